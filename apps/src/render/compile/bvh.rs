@@ -1,0 +1,231 @@
+//! Builds the eight-wide BVH, by the surface area heuristic.
+
+use glam::Vec3;
+use idlegrid_kernels::pathtrace::{
+    Detail, LANES, MAX_LEVELS, Node, Packet, SMOOTH, TAG_INSTANCE, TAG_LEAF,
+};
+use rayon::prelude::*;
+
+use super::bounds::Aabb;
+use super::split::{self, Item, Summary};
+use crate::render::scene::Triangle;
+
+/// Entering an instance, and the search inside it, cost about as much as this many packets.
+const INSTANCE_COST: u32 = 4;
+/// Below this many items, a subtree is not worth handing to another thread.
+const PARALLEL_ITEMS: usize = 4096;
+
+/// A triangle or an instance, to be placed in a tree.
+#[derive(Clone, Copy)]
+pub struct Reference {
+    aabb: Aabb,
+    /// The index of a triangle, or a tagged instance.
+    target: u32,
+}
+
+impl Reference {
+    pub fn instance(index: usize, aabb: Aabb) -> Self {
+        Self { aabb, target: TAG_INSTANCE | index as u32 }
+    }
+
+    fn is_instance(&self) -> bool {
+        self.target & TAG_INSTANCE != 0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Bundle {
+    aabb: Aabb,
+    triangles: u32,
+    instances: u32,
+}
+
+impl Item<4> for Reference {
+    type Summary = Bundle;
+
+    fn summary(&self) -> Bundle {
+        Bundle {
+            aabb: self.aabb,
+            triangles: (!self.is_instance()).into(),
+            instances: self.is_instance().into(),
+        }
+    }
+
+    /// The centre, and the size, by which a room's walls are parted from the things in it.
+    fn keys(&self) -> [f32; 4] {
+        self.aabb.centre().extend(self.aabb.size().max_element()).to_array()
+    }
+}
+
+impl Summary for Bundle {
+    const EMPTY: Self = Self { aabb: Aabb::EMPTY, triangles: 0, instances: 0 };
+
+    fn merge(self, other: Self) -> Self {
+        Self {
+            aabb: self.aabb.union(other.aabb),
+            triangles: self.triangles + other.triangles,
+            instances: self.instances + other.instances,
+        }
+    }
+
+    fn cost(&self) -> f32 {
+        self.aabb.half_area()
+            * (self.triangles.div_ceil(LANES as u32) + self.instances * INSTANCE_COST) as f32
+    }
+
+    fn urgency(&self) -> Option<f32> {
+        let is_leaf = (self.instances == 0 && self.triangles <= LANES as u32)
+            || self.instances + self.triangles == 1;
+        (!is_leaf).then(|| self.aabb.half_area())
+    }
+}
+
+/// A tree before it is laid out in arrays.
+pub struct Draft<'a> {
+    children: Vec<(Aabb, Child<'a>)>,
+}
+
+enum Child<'a> {
+    Node(Draft<'a>),
+    Leaf(&'a [Reference]),
+}
+
+/// A reference to each triangle.
+pub fn references(triangles: &[Triangle]) -> Vec<Reference> {
+    let refer = |(index, triangle): (usize, &Triangle)| Reference {
+        aabb: Aabb::around(triangle.corners),
+        target: index as u32,
+    };
+    triangles.iter().enumerate().map(refer).collect()
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(references: &'a mut [Reference]) -> Self {
+        Self::with_levels(references, MAX_LEVELS)
+    }
+
+    fn with_levels(references: &'a mut [Reference], levels: u32) -> Self {
+        let parallel = references.len() >= PARALLEL_ITEMS;
+        let child = |(run, bundle): (&'a mut [Reference], Bundle)| match bundle.urgency() {
+            Some(_) => (bundle.aabb, Child::Node(Self::with_levels(run, levels - 1))),
+            None => (bundle.aabb, Child::Leaf(run)),
+        };
+        let mut runs = split::children(references, levels);
+        // A shadow ray tries the first child first, and small, full boxes are the likeliest to stop it.
+        runs.sort_by(|a, b| a.1.aabb.half_area().total_cmp(&b.1.aabb.half_area()));
+        Self {
+            children: if parallel {
+                runs.into_par_iter().map(child).collect()
+            } else {
+                runs.into_iter().map(child).collect()
+            },
+        }
+    }
+}
+
+/// The arrays of the top tree and of every instanced mesh.
+#[derive(Default)]
+pub struct Tree {
+    pub nodes: Vec<Node>,
+    pub packets: Vec<Packet>,
+    pub details: Vec<Detail>,
+}
+
+impl Tree {
+    /// Lays out a draft over `triangles`, and returns its root. `emitter` numbers the emissive ones.
+    pub fn add(
+        &mut self,
+        draft: &Draft,
+        triangles: &[Triangle],
+        emitter: &impl Fn(usize) -> u32,
+    ) -> u32 {
+        let index = self.nodes.len();
+        let inside_out = std::array::from_fn(|row| {
+            [if row % 2 == 0 { f32::INFINITY } else { f32::NEG_INFINITY }; LANES]
+        });
+        self.nodes.push(Node { bounds: inside_out, child: [0; LANES] });
+        for (lane, (aabb, child)) in draft.children.iter().enumerate() {
+            let target = match child {
+                Child::Node(draft) => self.add(draft, triangles, emitter),
+                Child::Leaf([only]) if only.is_instance() => only.target,
+                Child::Leaf(leaf) => TAG_LEAF | self.add_packet(leaf, triangles, emitter),
+            };
+            let node = &mut self.nodes[index];
+            node.child[lane] = target;
+            for axis in 0..3 {
+                node.bounds[2 * axis][lane] = aabb.min[axis];
+                node.bounds[2 * axis + 1][lane] = aabb.max[axis];
+            }
+        }
+        index as u32
+    }
+
+    fn add_packet(
+        &mut self,
+        leaf: &[Reference],
+        triangles: &[Triangle],
+        emitter: &impl Fn(usize) -> u32,
+    ) -> u32 {
+        let mut packet = Packet { corner: [[[f32::NAN; LANES]; 3]; 3], material: [0; LANES] };
+        let mut details = [Detail::default(); LANES];
+        for (lane, reference) in leaf.iter().enumerate() {
+            let triangle = &triangles[reference.target as usize];
+            for (rows, corner) in packet.corner.iter_mut().zip(triangle.corners) {
+                (0..3).for_each(|axis| rows[axis][lane] = corner[axis]);
+            }
+            packet.material[lane] = triangle.material;
+            details[lane].emitter = emitter(reference.target as usize);
+            if is_smooth(triangle) {
+                packet.material[lane] |= SMOOTH;
+                details[lane].normal = triangle.normals.map(pack_direction);
+            }
+        }
+        self.packets.push(packet);
+        self.details.extend(details);
+        self.packets.len() as u32 - 1
+    }
+}
+
+/// Exporters store normals for flat faces too; those need no interpolating.
+fn is_smooth(triangle: &Triangle) -> bool {
+    let flat = triangle.cross().normalize_or_zero().as_vec3();
+    !triangle.normals.contains(&Vec3::ZERO)
+        && triangle.normals.iter().any(|normal| normal.dot(flat).abs() < 0.999_99)
+}
+
+/// The inverse of the kernel's `unpack_direction`.
+fn pack_direction(direction: Vec3) -> u32 {
+    let Vec3 { x, y, z } = direction / direction.abs().element_sum();
+    let (x, y) =
+        if z >= 0.0 { (x, y) } else { ((1.0 - y.abs()).copysign(x), (1.0 - x.abs()).copysign(y)) };
+    let code = |coordinate: f32| ((coordinate + 1.0) * 32_767.0).round() as u32;
+    code(x) | code(y) << 16
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn depth_and_count(draft: &Draft) -> (u32, usize) {
+        draft.children.iter().fold((1, 0), |(depth, count), (_, child)| match child {
+            Child::Node(node) => {
+                let (below, within) = depth_and_count(node);
+                (depth.max(below + 1), count + within)
+            }
+            Child::Leaf(leaf) => (depth, count + leaf.len()),
+        })
+    }
+
+    #[test]
+    fn awkward_input_never_makes_a_tree_deeper_than_allowed() {
+        let cube = |size: f32| Aabb::around([Vec3::splat(size), Vec3::splat(1.01 * size)]);
+        let layouts: [&dyn Fn(usize) -> Aabb; 2] =
+            [&|_| cube(1.0), &|i| cube(1.1f32.powi(i as i32 % 500 - 250))];
+        for layout in layouts {
+            let mut items: Vec<_> = (0..4096).map(|i| Reference::instance(i, layout(i))).collect();
+            assert_eq!(depth_and_count(&Draft::with_levels(&mut items, 4)), (4, 4096));
+            let (depth, count) = depth_and_count(&Draft::with_levels(&mut items, 6));
+            assert!(depth <= 6 && count == 4096);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Builds the tree through which the kernel picks an emissive triangle.
+
+use glam::{Vec3, Vec3A};
+use idlegrid_kernels::pathtrace::{
+    Emitter, EmitterNode, MARGIN, MAX_EMITTER_LEVELS, Material, TAG_LEAF,
+};
+
+use super::bounds::Aabb;
+use super::enclosure::Side;
+use super::split::{self, Item, Summary};
+use crate::render::scene::Triangle;
+
+/// An emissive triangle.
+pub struct Glow {
+    emitter: Emitter,
+    corners: [Vec3; 3],
+    power: f64,
+}
+
+impl Glow {
+    pub fn new(triangle: &Triangle, material: &Material, seen: Side) -> Self {
+        let side = if material.double_sided == 0 { Side::Front } else { seen };
+        let ([a, b, c], cross) = (triangle.corners, triangle.cross());
+        let area = cross.length() / 2.0;
+        let emitter = Emitter {
+            corner: a.into(),
+            edge: [(b - a).into(), (c - a).into()],
+            normal: (if side == Side::Back { -cross } else { cross }).normalize().as_vec3().into(),
+            radiance: material.emission,
+            area: area as f32,
+            margin: MARGIN * a.abs().max(b.abs()).max(c.abs()).max_element(),
+            two_sided: (side == Side::Both).into(),
+            trail: 0,
+        };
+        Self {
+            emitter,
+            corners: triangle.corners,
+            power: area * f64::from(Vec3::from(material.emission).element_sum()),
+        }
+    }
+}
+
+/// An emitter while the tree is built.
+struct Entry {
+    index: usize,
+    corners: [Vec3; 3],
+    normal: Vec3,
+    two_sided: bool,
+    /// Its share of all the power.
+    power: f32,
+}
+
+#[derive(Clone, Copy)]
+struct Cluster {
+    places: Aabb,
+    normals: Aabb,
+    power: f32,
+    count: u32,
+}
+
+impl Item<6> for Entry {
+    type Summary = Cluster;
+
+    fn summary(&self) -> Cluster {
+        Cluster {
+            places: Aabb::around(self.corners),
+            normals: Aabb::around([self.normal]),
+            power: self.power,
+            count: 1,
+        }
+    }
+
+    fn keys(&self) -> [f32; 6] {
+        let (centre, normal) = (Aabb::around(self.corners).centre(), self.normal);
+        [centre.x, centre.y, centre.z, normal.x, normal.y, normal.z]
+    }
+}
+
+impl Summary for Cluster {
+    const EMPTY: Self = Self { places: Aabb::EMPTY, normals: Aabb::EMPTY, power: 0.0, count: 0 };
+
+    fn merge(self, other: Self) -> Self {
+        let (places, normals) =
+            (self.places.union(other.places), self.normals.union(other.normals));
+        Self { places, normals, power: self.power + other.power, count: self.count + other.count }
+    }
+
+    /// The wider a cluster's places and normals, the worse its light can be estimated.
+    fn cost(&self) -> f32 {
+        self.power * self.places.size().length() * (0.1 + self.normals.size().length())
+    }
+
+    fn urgency(&self) -> Option<f32> {
+        (self.count > 1).then(|| self.cost())
+    }
+}
+
+pub struct EmitterTree {
+    pub nodes: Vec<EmitterNode>,
+    /// In the order in which they were given.
+    pub emitters: Vec<Emitter>,
+}
+
+impl EmitterTree {
+    pub fn build(glows: Vec<Glow>) -> Self {
+        let total: f64 = glows.iter().map(|glow| glow.power).sum();
+        let entry = |(index, glow): (usize, &Glow)| Entry {
+            index,
+            corners: glow.corners,
+            normal: glow.emitter.normal.into(),
+            two_sided: glow.emitter.two_sided != 0,
+            power: (glow.power / total) as f32,
+        };
+        let mut entries: Vec<Entry> = glows.iter().enumerate().map(entry).collect();
+        let mut tree =
+            Self { nodes: Vec::new(), emitters: glows.iter().map(|glow| glow.emitter).collect() };
+        if !entries.is_empty() {
+            tree.add_node(&mut entries, 0, 0);
+        }
+        tree
+    }
+
+    fn add_node(&mut self, entries: &mut [Entry], depth: u32, trail: u32) -> u32 {
+        let index = self.nodes.len();
+        // An unused lane has no power, and a radius so that its weight is zero rather than NaN.
+        self.nodes.push(EmitterNode { radius: [1.0; _], ..EmitterNode::default() });
+        for (lane, (run, cluster)) in
+            split::children(entries, MAX_EMITTER_LEVELS - depth).into_iter().enumerate()
+        {
+            describe(&mut self.nodes[index], lane, run, &cluster);
+            let trail = trail | (lane as u32) << (3 * depth);
+            self.nodes[index].child[lane] = match run {
+                [only] => {
+                    self.emitters[only.index].trail = trail;
+                    TAG_LEAF | only.index as u32
+                }
+                _ => self.add_node(run, depth + 1, trail),
+            };
+        }
+        index as u32
+    }
+}
+
+fn describe(node: &mut EmitterNode, lane: usize, run: &[Entry], cluster: &Cluster) {
+    let two_sided = run.iter().any(|entry| entry.two_sided);
+    // Where both sides shine, a normal and its opposite are the same.
+    let normal = |entry: &Entry| {
+        if two_sided && entry.normal.dot(run[0].normal) < 0.0 {
+            -entry.normal
+        } else {
+            entry.normal
+        }
+    };
+    let axis = run.iter().map(normal).sum::<Vec3>().normalize_or(Vec3::Y);
+    let (centre, extent) = (cluster.places.centre(), cluster.places.size() / 2.0);
+    for k in 0..3 {
+        (node.centre[k][lane], node.extent[k][lane], node.axis[k][lane]) =
+            (centre[k], extent[k], axis[k]);
+    }
+    let corners = run.iter().flat_map(|entry| entry.corners);
+    node.thickness[lane] = corners
+        .map(|corner| (Vec3A::from(corner) - centre).dot(axis.into()).abs())
+        .fold(0.0, f32::max);
+    node.spread[lane] = run.iter().map(|entry| normal(entry).distance(axis)).fold(0.0, f32::max);
+    node.radius[lane] = extent.length();
+    node.back[lane] = if two_sided { -1.0 } else { 1.0 };
+    node.power[lane] = cluster.power;
+}

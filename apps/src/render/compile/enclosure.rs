@@ -1,0 +1,80 @@
+//! Finds the side of a closed mesh that the camera's paths can reach.
+//!
+//! Exporters mark nearly everything as double-sided, so half of a lamp's light goes into the lamp
+//! itself. Sampling only the side that counts halves the noise. A wrong guess costs noise but never
+//! bias, since bounces find at full weight whatever is not sampled.
+
+use std::collections::HashMap;
+use std::f64::consts::TAU;
+
+use glam::{DVec3, Vec3};
+
+use crate::render::scene::Triangle;
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub enum Side {
+    Front,
+    Back,
+    Both,
+}
+
+#[derive(Clone, Copy)]
+pub struct Enclosure {
+    closed: bool,
+}
+
+impl Enclosure {
+    /// A mesh is closed if each edge is walked as often in one direction as in the other.
+    pub fn of(mesh: &[Triangle]) -> Self {
+        // Adding zero turns -0 into 0.
+        let key = |corner: Vec3| (corner + 0.0).to_array().map(f32::to_bits);
+        let mut balance = HashMap::new();
+        for triangle in mesh {
+            let [a, b, c] = triangle.corners.map(key);
+            for (from, to) in [(a, b), (b, c), (c, a)] {
+                *balance.entry((from.min(to), from.max(to))).or_insert(0i64) +=
+                    if from < to { 1 } else { -1 };
+            }
+        }
+        Self { closed: balance.values().all(|&count| count == 0) }
+    }
+
+    /// The side of one placing of the mesh that is on the same side as `eye`.
+    pub fn side_seen(self, placed: &[Triangle], eye: DVec3) -> Side {
+        if !self.closed {
+            return Side::Both;
+        }
+        let (mut volume, mut solid_angle) = (0.0, 0.0);
+        for triangle in placed {
+            let [a, b, c] = triangle.corners.map(|corner| corner.as_dvec3() - eye);
+            let (triple, [la, lb, lc]) = (a.dot(b.cross(c)), [a, b, c].map(DVec3::length));
+            volume += triple;
+            solid_angle +=
+                2.0 * triple.atan2(la * lb * lc + a.dot(b) * lc + b.dot(c) * la + c.dot(a) * lb);
+        }
+        let (faces_outwards, eye_is_inside) = (volume > 0.0, solid_angle.abs() > TAU);
+        if faces_outwards == eye_is_inside { Side::Back } else { Side::Front }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_side_follows_the_eye_and_the_winding() {
+        let [o, x, y, z] = [Vec3::ZERO, Vec3::X, Vec3::Y, Vec3::Z];
+        let outwards = [[o, y, x], [o, x, z], [o, z, y], [x, y, z]];
+        let inwards = outwards.map(|[a, b, c]| [a, c, b]);
+        let side = |faces: &[[Vec3; 3]], eye: f64| {
+            let mesh: Vec<_> = faces
+                .iter()
+                .map(|&corners| Triangle { corners, normals: Default::default(), material: 0 })
+                .collect();
+            Enclosure::of(&mesh).side_seen(&mesh, DVec3::splat(eye))
+        };
+        assert_eq!([side(&outwards, 2.0), side(&outwards, 0.2)], [Side::Front, Side::Back]);
+        assert_eq!([side(&inwards, 2.0), side(&inwards, 0.2)], [Side::Back, Side::Front]);
+        assert_eq!(side(&outwards[1..], 2.0), Side::Both);
+    }
+}

@@ -1,0 +1,86 @@
+//! The built-in scene: a knot afloat over a grid of pillars, some of them at work.
+
+use std::f32::consts::TAU;
+
+use glam::Vec3;
+use idlegrid_common::SplitMix64;
+use serde_json::json;
+
+use super::glb_writer::{GlbWriter, Shape};
+
+const DARK: [f32; 3] = [0.0; 3];
+
+/// The scene as a `.glb` file.
+pub fn scene() -> Vec<u8> {
+    let mut glb = GlbWriter::default();
+    add_pillars(&mut glb);
+
+    let coral = glb.material([0.85, 0.2, 0.1], DARK);
+    let knot = glb.mesh(&trefoil(), coral);
+    glb.node(
+        json!({"mesh": knot, "translation": [0, 4.1, 0], "rotation": [-0.14, 0.2, 0.1, 0.964]}),
+    );
+
+    let sphere = Shape::sphere(32);
+    for (albedo, centre, radius) in
+        [([0.9, 0.88, 0.82], [5.2, 2.1, 1.0], 1.15), ([0.9, 0.6, 0.12], [-3.0, 1.5, 4.0], 0.8)]
+    {
+        let material = glb.material(albedo, DARK);
+        let mesh = glb.mesh(&sphere, material);
+        glb.place(mesh, centre, [radius; 3]);
+    }
+
+    for (radiance, centre, size) in
+        [([22.0, 19.0, 15.5], [-9.0, 17.0, 10.0], 3.5), ([1.6, 3.0, 6.0], [12.0, 15.0, -9.0], 6.0)]
+    {
+        let material = glb.material(DARK, radiance);
+        let mesh = glb.mesh(&Shape::square(), material);
+        glb.place(mesh, centre, [size; 3]);
+    }
+    glb.camera([8.5, 11.0, 16.0], [0.3, 2.7, 0.0], 0.52);
+    glb.to_glb()
+}
+
+fn add_pillars(glb: &mut GlbWriter) {
+    let cube = Shape::cube();
+    let mut mesh = |albedo, emission| {
+        let material = glb.material(albedo, emission);
+        glb.mesh(&cube, material)
+    };
+    let idle =
+        [[0.62, 0.66, 0.7], [0.3, 0.45, 0.55], [0.1, 0.3, 0.42]].map(|albedo| mesh(albedo, DARK));
+    let busy = [[7.0, 3.0, 0.6], [0.6, 3.6, 4.2]].map(|emission| mesh(DARK, emission));
+    glb.place(idle[2], [0.0, -3.0, 0.0], [200.0, 1.0, 200.0]);
+
+    let mut random = SplitMix64::new(11);
+    for (x, z) in (-44..16).flat_map(|x| (-44..14).map(move |z| (x as f32, z as f32))) {
+        let mut draw = || random.fraction() as f32;
+        let distance = x.hypot(z);
+        let top = 0.45 * (0.62 * distance + 2.6).cos() + 0.55 * draw();
+        if distance < 22.0 && draw() < 0.045 {
+            glb.place(busy[usize::from(draw() < 0.35)], [x, top - 0.35, z], [0.36; 3]);
+        } else {
+            let shade = (distance / 9.0 + 1.2 * draw() - 0.4) as usize;
+            glb.place(idle[shade.min(2)], [x, top - 1.5, z], [0.45, 1.5, 0.45]);
+        }
+    }
+}
+
+fn trefoil() -> Shape {
+    const STEPS: u32 = 360;
+    const SIDES: u32 = 32;
+    let curve = |t: f32| {
+        Vec3::new(
+            t.sin() + 2.0 * (2.0 * t).sin(),
+            t.cos() - 2.0 * (2.0 * t).cos(),
+            -1.2 * (3.0 * t).sin(),
+        ) * 0.85
+    };
+    Shape::wrapped(STEPS, SIDES, |step, side| {
+        let (t, round) = (TAU * step as f32 / STEPS as f32, TAU * side as f32 / SIDES as f32);
+        let tangent = (curve(t + 0.01) - curve(t - 0.01)).normalize();
+        let across = tangent.cross(Vec3::Z).normalize();
+        let normal = across * round.cos() + tangent.cross(across) * round.sin();
+        (curve(t) + 0.52 * normal, normal)
+    })
+}

@@ -1,0 +1,147 @@
+//! Finds a glTF file's JSON and the bytes of its buffers.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
+use bytes::Bytes;
+use percent_encoding::percent_decode_str;
+
+use super::document::{Buffer, Document};
+use crate::{JobError, Result, Upload, refuse};
+
+/// A few bytes of JSON can stand for hundreds in memory, so entries are counted before parsing.
+const MAX_OBJECTS: usize = 4_000_000;
+const MAX_VALUES: usize = 40_000_000;
+
+pub struct File {
+    pub document: Document,
+    /// The binary chunk of a `.glb`.
+    binary: Option<Bytes>,
+}
+
+impl File {
+    /// Goes by the contents, not by the file's ending.
+    pub fn parse(bytes: &Bytes) -> Result<Self> {
+        let (json, binary) =
+            if bytes.starts_with(b"glTF") { split_glb(bytes)? } else { (bytes.clone(), None) };
+        Ok(Self { document: parse_json(&json)?, binary })
+    }
+
+    pub fn external_paths(&self) -> Result<Vec<String>> {
+        let uris = self.document.buffers.iter().filter_map(|buffer| buffer.uri.as_deref());
+        uris.filter(|uri| data_of(uri).is_none()).map(|uri| path_of("", uri)).collect()
+    }
+
+    /// The bytes of each buffer, for the scene at `path` in `upload`.
+    pub fn buffers(&self, path: &str, upload: &Upload) -> Result<Vec<Bytes>> {
+        let load = |index: usize, buffer: &Buffer| {
+            let bytes = match (buffer.uri.as_deref(), &self.binary) {
+                (Some(uri), _) => match data_of(uri) {
+                    Some(data) => decode_data(data)?,
+                    None => upload.get(&path_of(path, uri)?)?.clone(),
+                },
+                (None, Some(binary)) if index == 0 => binary.clone(),
+                (None, _) => refuse!(
+                    "its data is missing: it has no uri, and the file has no binary chunk for it"
+                ),
+            };
+            if (bytes.len() as u64) < buffer.byte_length {
+                refuse!(
+                    "it is truncated: byteLength is {}, but only {} bytes are there",
+                    buffer.byte_length,
+                    bytes.len()
+                );
+            }
+            Ok(bytes)
+        };
+        let buffers = self.document.buffers.iter().enumerate();
+        buffers
+            .map(|(index, buffer)| {
+                load(index, buffer).map_err(|error| error.within(format_args!("buffer {index}")))
+            })
+            .collect()
+    }
+}
+
+fn split_glb(bytes: &Bytes) -> Result<(Bytes, Option<Bytes>)> {
+    let word = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize);
+    let (Some(version), Some(length)) = (word(4), word(8)) else {
+        refuse!("the file is truncated: it ends within its header");
+    };
+    if version != 2 {
+        refuse!("it is binary glTF version {version}, and only version 2 is read");
+    }
+    if bytes.len() < length {
+        refuse!(
+            "the file is truncated: its header says {length} bytes, but it has {}",
+            bytes.len()
+        );
+    }
+    let (mut json, mut binary, mut at) = (None, None, 12);
+    while at + 8 <= length {
+        let start = at + 8;
+        let Some(end) =
+            word(at).and_then(|size| start.checked_add(size)).filter(|&end| end <= length)
+        else {
+            refuse!("the file is truncated: the chunk at byte {at} runs past its end");
+        };
+        match &bytes[at + 4..start] {
+            b"JSON" if json.is_none() => json = Some(bytes.slice(start..end)),
+            b"BIN\0" if binary.is_none() => binary = Some(bytes.slice(start..end)),
+            _ => {}
+        }
+        at = end;
+    }
+    let Some(json) = json else { refuse!("the file has no JSON chunk") };
+    Ok((json, binary))
+}
+
+fn parse_json(json: &[u8]) -> Result<Document> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    match json.trim_ascii_start() {
+        [] => refuse!("the file is empty"),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] => {
+            refuse!("the file is UTF-16; save it as UTF-8, which glTF requires")
+        }
+        [b'{', ..] => {}
+        _ => refuse!("it is not a glTF file; export the scene as .glb or .gltf"),
+    }
+    let count = |wanted: u8| json.iter().filter(|&&byte| byte == wanted).count();
+    if count(b'{') > MAX_OBJECTS || count(b',') > MAX_VALUES {
+        refuse!(
+            "its JSON is too large: the limits are {MAX_OBJECTS} objects and {MAX_VALUES} values"
+        );
+    }
+    // Names are not used, so one in a legacy code page need not stop the render.
+    let json = String::from_utf8_lossy(json);
+    let document: Document =
+        match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&json)) {
+            Ok(document) => document,
+            Err(error) if error.inner().is_eof() => {
+                refuse!("the file is truncated: {}", error.inner())
+            }
+            Err(error) => refuse!("its JSON is not valid glTF 2.0: {error}"),
+        };
+    if !document.asset.version.starts_with("2.") {
+        refuse!("its asset.version is {:?}, and only glTF 2 is read", document.asset.version);
+    }
+    Ok(document)
+}
+
+/// What follows `data:`, if the URI holds its own data.
+fn data_of(uri: &str) -> Option<&str> {
+    uri.split_at_checked(5)
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("data:"))
+        .map(|(_, data)| data)
+}
+
+fn decode_data(data: &str) -> Result<Bytes> {
+    let Some((_, text)) = data.split_once(";base64,") else {
+        refuse!("its data URI is not base64")
+    };
+    let bytes = STANDARD_NO_PAD.decode(text.trim_end_matches('='));
+    Ok(bytes.map_err(|error| JobError(format!("its data URI is damaged: {error}")))?.into())
+}
+
+fn path_of(scene: &str, uri: &str) -> Result<String> {
+    Upload::resolve(scene, &percent_decode_str(uri).decode_utf8_lossy())
+}

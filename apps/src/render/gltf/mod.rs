@@ -1,0 +1,85 @@
+//! Reads glTF 2.0, as `.gltf` or `.glb`.
+//!
+//! The `gltf` crate indexes and slices by a file's own numbers, and panics when they are wrong.
+//! Uploads come from anyone, so this reads the part of the format that is drawn, and checks each one.
+
+mod accessor;
+mod container;
+mod document;
+mod features;
+mod material;
+mod mesh;
+mod nodes;
+mod rig;
+
+use std::collections::HashMap;
+
+use self::container::File;
+use self::document::lookup;
+use self::features::Undrawn;
+use self::mesh::MeshReader;
+use super::scene::{MAX_LAMPS, Placement, Scene};
+use crate::{Result, Upload, refuse};
+
+/// The other files that a scene is drawn from, by their paths from its folder.
+pub fn files_needed(scene: &bytes::Bytes) -> Result<Vec<String>> {
+    File::parse(scene)?.external_paths()
+}
+
+pub(super) fn import(path: &str, upload: &Upload) -> Result<Scene> {
+    let file = File::parse(upload.get(path)?)?;
+    let document = &file.document;
+    let mut undrawn = Undrawn::of_document(document)?;
+    let buffers = file.buffers(path, upload)?;
+    let mut reader = MeshReader::new(document, &buffers);
+
+    let mut scene = Scene::default();
+    let mut mesh_indices = HashMap::new();
+    let mut cameras = Vec::new();
+    for (index, to_world) in nodes::placed(document)? {
+        let node = &document.nodes[index];
+        let in_node = |error: crate::JobError| error.within(format_args!("node {index}"));
+        undrawn.note_if(node.skin.is_some(), "skins (meshes keep their rest pose)");
+        if let Some(source) = node.mesh {
+            let mesh = *mesh_indices.entry(source).or_insert(scene.meshes.len());
+            if mesh == scene.meshes.len() {
+                let primitives =
+                    &lookup(&document.meshes, source, "mesh").map_err(in_node)?.primitives;
+                let read = reader.read(primitives, &mut undrawn);
+                scene
+                    .meshes
+                    .push(read.map_err(|error| error.within(format_args!("mesh {source}")))?);
+            }
+            scene.placements.push(Placement { mesh, to_world });
+        }
+        if let Some(camera) = node.camera {
+            cameras.push((camera, index, to_world));
+        }
+        if let Some(reference) = &node.extensions.light {
+            let light = lookup(&document.extensions.punctual.lights, reference.light, "light");
+            scene
+                .lamps
+                .extend(light.and_then(|light| rig::lamp(light, to_world)).map_err(in_node)?);
+        }
+    }
+    if scene.lamps.len() > MAX_LAMPS {
+        refuse!("it places {} lights, and the limit is {MAX_LAMPS}", scene.lamps.len());
+    }
+
+    if let Some(&(camera, node, to_world)) =
+        cameras.iter().min_by_key(|(camera, node, _)| (*camera, *node))
+    {
+        let found = lookup(&document.cameras, camera, "camera")
+            .and_then(|found| rig::camera(found, to_world));
+        scene.camera = Some(found.map_err(|error| error.within(format_args!("node {node}")))?);
+        if cameras.len() > 1 {
+            scene
+                .warnings
+                .push(format!("the scene has {} cameras; the first is used", cameras.len()));
+        }
+    }
+    scene.warnings.extend(reader.warning());
+    scene.materials = reader.materials.into_list();
+    scene.warnings.extend(undrawn.into_warnings());
+    Ok(scene)
+}

@@ -1,0 +1,147 @@
+//! What the REST API tells owners and scripts.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::protocol::DeviceInfo;
+use crate::spec::JobSpec;
+use crate::{BlockRange, HostId, JobId, RangeSet, Round};
+
+/// The most that one submission may upload.
+pub const MAX_UPLOAD_BYTES: u64 = 2 << 30;
+
+/// Where a job stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum JobState {
+    /// No device has started on it.
+    Queued,
+    /// Its blocks are being computed.
+    Running,
+    /// Its result can be downloaded.
+    Done,
+    /// It ended without a result; `error` says why.
+    Failed,
+    /// Its owner stopped it.
+    Cancelled,
+}
+
+impl JobState {
+    /// Whether the state will never change again.
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A job and how far it has come.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobStatus {
+    /// Its id.
+    pub id: JobId,
+    /// Where it stands.
+    pub state: JobState,
+    /// The share of its blocks that are durably stored, from 0 to 1.
+    pub progress: f64,
+    /// How many blocks it has.
+    pub blocks: u64,
+    /// The time left at the measured rates, once there are any.
+    pub seconds_left: Option<f64>,
+    /// How many devices are working on it.
+    pub devices: u64,
+    /// What was asked for.
+    pub spec: JobSpec,
+    /// What its files use that is not drawn, or had to be left out.
+    pub warnings: Vec<String>,
+    /// Why it failed.
+    pub error: Option<String>,
+    /// What has gone wrong on devices since a block was last stored.
+    pub trouble: Option<Trouble>,
+    /// When it was submitted, in milliseconds since 1970 (UTC).
+    pub submitted_ms: u64,
+    /// When it ended, likewise.
+    pub ended_ms: Option<u64>,
+}
+
+/// Leases that devices gave up. Their blocks are leased again.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Trouble {
+    /// How many.
+    pub failures: u32,
+    /// The host, device and cause of the latest.
+    pub latest: String,
+}
+
+/// One device's stored result for some blocks.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Attempt {
+    /// Its number; later attempts have higher ones.
+    pub id: u64,
+    /// The round.
+    pub round: Round,
+    /// The blocks that were computed.
+    pub range: BlockRange,
+    /// Those of them for which this is the accepted attempt.
+    pub accepted: RangeSet,
+    /// The host that computed them.
+    pub host: HostId,
+    /// The device that did.
+    pub device: DeviceInfo,
+    /// How long it says that took.
+    pub busy_seconds: f64,
+}
+
+/// Part of a list.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    /// The entries.
+    pub items: Vec<T>,
+    /// The `cursor` that gives the next page, if there may be one.
+    pub next: Option<u64>,
+}
+
+/// The file format of a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// Tone-mapped sRGB, 8 bits a channel.
+    #[default]
+    Png,
+    /// Linear RGB radiance, as 32-bit floats.
+    Exr,
+}
+
+impl Format {
+    /// The value of `Content-Type`.
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Png => "image/png",
+            Self::Exr => "image/x-exr",
+        }
+    }
+}
+
+/// The format's name, which is also its file ending.
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The body of every error (`application/problem+json`).
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    /// The name of the HTTP status.
+    pub title: String,
+    /// The HTTP status.
+    pub status: u16,
+    /// The cause, and what to do about it.
+    pub detail: String,
+}

@@ -1,0 +1,114 @@
+//! Finished blocks on their way to the server.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::protocol::{MAX_ENTRIES, Report};
+use crate::{BlockRange, LeaseId};
+
+const MIN_BUDGET: usize = 128 << 10;
+const MAX_BUDGET: usize = 16 << 20;
+/// A call that takes much longer than this would hold up heartbeats and new leases.
+const CALL_TIME: Duration = Duration::from_secs(1);
+
+struct Entry {
+    lease: LeaseId,
+    range: BlockRange,
+    busy: Duration,
+    results: Vec<u8>,
+    /// It has been sent once. It must not grow, or a retry would look like another attempt.
+    sealed: bool,
+}
+
+pub(super) struct Outbox {
+    entries: VecDeque<Entry>,
+    /// How many entries the call under way carries.
+    in_call: usize,
+    /// How many bytes a call should carry; it follows the speed of the line.
+    budget: usize,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self { entries: VecDeque::new(), in_call: 0, budget: MIN_BUDGET }
+    }
+}
+
+impl Outbox {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether a whole call's worth is waiting.
+    pub fn is_full(&self) -> bool {
+        self.entries.len() >= MAX_ENTRIES || self.bytes(self.entries.len()) >= self.budget
+    }
+
+    pub fn push(&mut self, lease: LeaseId, range: BlockRange, busy: Duration, results: &[u8]) {
+        match self.entries.back_mut() {
+            Some(last)
+                if !last.sealed
+                    && (last.lease, last.range.end) == (lease, range.start)
+                    && last.results.len() + results.len() <= self.budget =>
+            {
+                last.range.end = range.end;
+                last.busy += busy;
+                last.results.extend_from_slice(results);
+            }
+            _ => self.entries.push_back(Entry {
+                lease,
+                range,
+                busy,
+                results: results.to_vec(),
+                sealed: false,
+            }),
+        }
+    }
+
+    /// The oldest entries, up to the one that fills the budget, as reports and their payload.
+    pub fn send(&mut self) -> (Vec<Report>, Vec<u8>) {
+        let (mut reports, mut payload) = (Vec::new(), Vec::new());
+        for entry in self.entries.iter_mut().take(MAX_ENTRIES) {
+            if payload.len() >= self.budget {
+                break;
+            }
+            entry.sealed = true;
+            let bytes = entry.results.len() as u32;
+            reports.push(Report {
+                lease: entry.lease,
+                range: entry.range,
+                busy: entry.busy.into(),
+                bytes,
+            });
+            payload.extend_from_slice(&entry.results);
+        }
+        self.in_call = reports.len();
+        (reports, payload)
+    }
+
+    /// The blocks of `lease` that wait for a later call.
+    pub fn unsent(&self, lease: LeaseId) -> impl Iterator<Item = BlockRange> + '_ {
+        let later = self.entries.iter().skip(self.in_call);
+        later.filter(move |entry| entry.lease == lease).map(|entry| entry.range)
+    }
+
+    /// The call under way was answered after `took`.
+    pub fn delivered(&mut self, took: Duration) {
+        if took > 2 * CALL_TIME {
+            self.budget = (self.budget / 2).max(MIN_BUDGET);
+        } else if took < CALL_TIME && self.bytes(self.in_call) >= self.budget {
+            self.budget = (self.budget * 2).min(MAX_BUDGET);
+        }
+        self.entries.drain(..std::mem::take(&mut self.in_call));
+    }
+
+    /// The call under way failed, perhaps for being too large for the line.
+    pub fn undelivered(&mut self) {
+        self.in_call = 0;
+        self.budget = (self.budget / 2).max(MIN_BUDGET);
+    }
+
+    fn bytes(&self, entries: usize) -> usize {
+        self.entries.iter().take(entries).map(|entry| entry.results.len()).sum()
+    }
+}

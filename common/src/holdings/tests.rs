@@ -1,0 +1,98 @@
+use super::*;
+use crate::protocol::Kept;
+use crate::{BlockShape, Digest, Order};
+
+const ROUND_TRIP: Duration = Duration::from_millis(100);
+const HEARTBEAT: Duration = Duration::from_secs(3);
+const ROUND: RoundId = RoundId { job: JobId(1), round: crate::Round(0) };
+
+fn grant(end: u64, parts: u32) -> Grant {
+    let shape = BlockShape { parts, items: 1, floats: 1 };
+    let order = Order::sequential(1000, 1);
+    Grant {
+        lease: crate::protocol::Lease {
+            id: LeaseId(7),
+            of: ROUND,
+            ranges: BlockRange::new(0, end).into(),
+        },
+        mac: Digest::of(b""),
+        work: Arc::new(Work { kernel: "k".into(), params: vec![], inputs: vec![], order, shape }),
+    }
+}
+
+fn holding(grant: Grant) -> Holdings {
+    let mut holdings = Holdings::new(DeviceInfo::default(), 1);
+    assert!(holdings.begin_call(Duration::ZERO, vec![]).0.wants_work);
+    let reply =
+        SyncReply { grants: vec![grant], next_call: HEARTBEAT.into(), ..Default::default() };
+    holdings.on_reply(ROUND_TRIP, reply);
+    holdings
+}
+
+fn compute(holdings: &mut Holdings, blocks: u64) {
+    let run = holdings.start(|_| blocks).unwrap();
+    holdings.finish(&run, Duration::from_millis(10 * blocks), &vec![0; 4 * blocks as usize]);
+}
+
+#[test]
+fn asks_for_the_next_chunk_two_round_trips_before_this_one_ends() {
+    let mut holdings = holding(grant(100, 1));
+    compute(&mut holdings, 79);
+    assert_eq!(holdings.call_due(), Some(ROUND_TRIP + HEARTBEAT));
+    compute(&mut holdings, 2);
+    assert_eq!(holdings.call_due(), Some(Duration::ZERO));
+    let (request, payload) = holdings.begin_call(ROUND_TRIP, vec![]);
+    assert!(request.wants_work);
+    assert_eq!((request.reports[0].range, payload.len()), (BlockRange::new(0, 81), 4 * 81));
+    assert_eq!(request.claims[0].open, BlockRange::new(81, 100).into());
+}
+
+#[test]
+fn a_retry_waits_and_repeats_its_number_and_its_reports() {
+    let mut holdings = holding(grant(100, 1));
+    compute(&mut holdings, 10);
+    let (first, _) = holdings.begin_call(HEARTBEAT, vec![]);
+    holdings.on_no_reply(HEARTBEAT);
+    compute(&mut holdings, 90);
+    assert!(holdings.call_due().unwrap() > HEARTBEAT);
+    let (retry, _) = holdings.begin_call(2 * HEARTBEAT, vec![]);
+    assert_eq!((retry.call, retry.reports[0]), (first.call, first.reports[0]));
+    assert_eq!(retry.reports[1].range, BlockRange::new(10, 100));
+}
+
+#[test]
+fn a_shortened_lease_stops_where_the_server_says() {
+    let mut holdings = holding(grant(100, 1));
+    holdings.begin_call(HEARTBEAT, vec![]);
+    let kept = vec![Kept { lease: LeaseId(7), ranges: BlockRange::new(0, 30).into() }];
+    holdings.on_reply(HEARTBEAT, SyncReply { kept, ..Default::default() });
+    let run = holdings.start(|_| 1000).unwrap();
+    assert_eq!(run.range, BlockRange::new(0, 30));
+    holdings.begin_call(HEARTBEAT, vec![]);
+    holdings.on_reply(HEARTBEAT, SyncReply::default());
+    assert!(!holdings.is_wanted(&run));
+}
+
+#[test]
+fn a_failure_reports_only_the_blocks_known_to_be_complete() {
+    let mut holdings = holding(grant(100, 1));
+    compute(&mut holdings, 25);
+    holdings.start(|_| 25).unwrap();
+    holdings.fail(ROUND, "the driver broke");
+    assert_eq!(holdings.call_due(), Some(Duration::ZERO));
+    let (request, _) = holdings.begin_call(HEARTBEAT, vec![]);
+    assert_eq!(
+        request.reports.iter().map(|r| r.range).collect::<Vec<_>>(),
+        [BlockRange::new(0, 25)]
+    );
+    assert!(request.claims[0].open.is_empty());
+    assert_eq!(request.failures[0].message, "the driver broke");
+}
+
+#[test]
+fn senseless_work_is_handed_back_unstarted() {
+    let mut holdings = holding(grant(100, 0));
+    assert!(holdings.start(|_| 1).is_none());
+    let (request, _) = holdings.begin_call(HEARTBEAT, vec![]);
+    assert!(request.failures[0].message.contains("parts"));
+}

@@ -1,0 +1,115 @@
+//! Distinct types for everything that has an identity.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+macro_rules! id {
+    ($(#[$doc:meta])* $name:ident($number:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, ToSchema)]
+        pub struct $name(pub $number);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = std::num::ParseIntError;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.parse().map(Self)
+            }
+        }
+    };
+}
+
+id!(
+    /// A job, numbered from 1 in the order of submission.
+    JobId(u64)
+);
+id!(
+    /// One pass over a job's blocks, numbered from 0.
+    Round(u32)
+);
+id!(
+    /// A block's place in its loop, from 0.
+    BlockId(u64)
+);
+id!(
+    /// A PC with an agent on it.
+    HostId(u64)
+);
+id!(
+    /// A device's number among those of its host.
+    DeviceIndex(u8)
+);
+id!(
+    /// A lease. Drawn at random, so that ids from before a restart do not come round again.
+    LeaseId(u64)
+);
+
+/// One round of one job: the key under which blocks are leased and stored.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+)]
+pub struct RoundId {
+    /// The job.
+    pub job: JobId,
+    /// Which of its rounds.
+    pub round: Round,
+}
+
+impl RoundId {
+    /// The round that every job starts with.
+    pub fn first(job: JobId) -> Self {
+        Self { job, round: Round(0) }
+    }
+}
+
+/// One device of one host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeviceId {
+    /// The host.
+    pub host: HostId,
+    /// Which of its devices.
+    pub index: DeviceIndex,
+}
+
+/// A BLAKE3 hash or MAC, written as 64 hexadecimal digits. Compares in constant time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(into = "String", try_from = "String")]
+#[schema(value_type = String)]
+pub struct Digest(pub blake3::Hash);
+
+impl Digest {
+    /// The hash of `bytes`.
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl From<Digest> for String {
+    fn from(digest: Digest) -> Self {
+        digest.to_string()
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = blake3::HexError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        blake3::Hash::from_hex(text).map(Self)
+    }
+}

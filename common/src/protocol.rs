@@ -1,0 +1,217 @@
+//! What agents and the server say to each other.
+//!
+//! Only agents call. Every call is safe to repeat, unknown fields are ignored, and times are
+//! durations, so that no two clocks need agree.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId, RangeSet, RoundId, Work};
+
+/// The version that this release speaks.
+pub const VERSION: u32 = 1;
+/// The most devices that a host may have.
+pub const MAX_DEVICES: usize = 32;
+/// The most entries in any list of a [`SyncRequest`], and ranges in any of its sets.
+pub const MAX_ENTRIES: usize = 256;
+/// The longest that the server keeps a call waiting for work.
+pub const LONG_POLL: Duration = Duration::from_secs(25);
+
+/// A duration in microseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Micros(pub u64);
+
+impl From<Duration> for Micros {
+    fn from(duration: Duration) -> Self {
+        Self(duration.as_micros().try_into().unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Micros> for Duration {
+    fn from(micros: Micros) -> Self {
+        Self::from_micros(micros.0)
+    }
+}
+
+/// Enrols a host. The agent makes up its own secret, so that a repeated call finds the same host.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct JoinRequest {
+    /// The protocol version.
+    pub version: u32,
+    /// The PC's name, for people to recognise it by.
+    pub name: String,
+    /// The bearer token that the host will use from now on: 32 to 128 letters and digits.
+    pub secret: String,
+}
+
+/// The answer to a [`JoinRequest`].
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JoinReply {
+    /// The protocol version.
+    pub version: u32,
+    /// The host's id.
+    pub host: HostId,
+}
+
+/// What a device is. Devices that agree in `name` and `driver` are one arithmetic class.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct DeviceInfo {
+    /// Its number on its host.
+    pub index: DeviceIndex,
+    /// Its model.
+    pub name: String,
+    /// The OpenCL driver and its version, or the native build and its vector width.
+    pub driver: String,
+}
+
+/// A chunk lent to one device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Lease {
+    /// Its id.
+    pub id: LeaseId,
+    /// Whose blocks these are.
+    pub of: RoundId,
+    /// The chunk as it was granted.
+    pub ranges: RangeSet,
+}
+
+/// A device's one call: finished blocks, what it still holds, and the wish for more. It is sent as
+/// a frame whose payload is the results of `reports`, one after another.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct SyncRequest {
+    /// The protocol version.
+    pub version: u32,
+    /// Which device calls.
+    pub device: DeviceInfo,
+    /// Drawn afresh each time that the agent starts.
+    pub run: u64,
+    /// How many replies this device has had in this run. A retry therefore repeats the number.
+    pub call: u64,
+    /// Every lease that it holds or reports on. The server frees any other.
+    pub claims: Vec<Claim>,
+    /// Finished blocks.
+    pub reports: Vec<Report>,
+    /// Leases that it could not finish.
+    pub failures: Vec<Failure>,
+    /// Jobs whose inputs it has at hand.
+    pub loaded: Vec<JobId>,
+    /// Whether it wants another lease.
+    pub wants_work: bool,
+    /// Whether this is its last call; all that it holds is handed back.
+    pub leaving: bool,
+    /// How long its recent calls took, not counting any wait for work.
+    pub round_trip: Micros,
+}
+
+/// A lease that a device says it was granted.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Claim {
+    /// The lease, unchanged.
+    pub lease: Lease,
+    /// The server's signature over the lease and the host.
+    pub mac: Digest,
+    /// The blocks that it means to report in later calls. The rest are handed back.
+    pub open: RangeSet,
+}
+
+/// Finished blocks of one lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Report {
+    /// The lease, which must be among the claims.
+    pub lease: LeaseId,
+    /// The blocks.
+    pub range: BlockRange,
+    /// How long the device spent computing them.
+    pub busy: Micros,
+    /// How much of the payload is their results.
+    pub bytes: u32,
+}
+
+/// Why a device gave up a lease.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Failure {
+    /// The lease, which must be among the claims.
+    pub lease: LeaseId,
+    /// The cause, for the job's owner to read.
+    pub message: String,
+}
+
+/// The answer to a [`SyncRequest`]. It is sent only once the reports are durable.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct SyncReply {
+    /// The protocol version.
+    pub version: u32,
+    /// One for each report, in order.
+    pub receipts: Vec<Receipt>,
+    /// What is still wanted of each claim. A claim that is missing here is cancelled.
+    pub kept: Vec<Kept>,
+    /// New leases.
+    pub grants: Vec<Grant>,
+    /// The longest that the device should wait before it calls again.
+    pub next_call: Micros,
+    /// How long the server kept this call waiting for work.
+    pub waited: Micros,
+}
+
+/// What became of a report. Every answer is final: the report is not to be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Receipt {
+    /// Stored, and the accepted attempt for at least one of its blocks.
+    Accepted,
+    /// Stored, but each of its blocks already had an accepted attempt.
+    Duplicate,
+    /// Its job has ended.
+    JobOver,
+    /// It has the wrong size, or no genuine lease covers it.
+    #[serde(other)]
+    Refused,
+}
+
+/// The part of a claimed lease that is still the device's to compute.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Kept {
+    /// The lease.
+    pub lease: LeaseId,
+    /// Its blocks that are still wanted.
+    pub ranges: RangeSet,
+}
+
+/// A new lease, with all that is needed to compute it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Grant {
+    /// The lease.
+    pub lease: Lease,
+    /// The signature to show when claiming it.
+    pub mac: Digest,
+    /// The round's kernel and inputs.
+    pub work: Arc<Work>,
+}
+
+/// Cuts `text` to at most `bytes` and blanks its control characters, so that what another machine
+/// wrote is safe to store, log and print.
+pub fn plain_text(text: &str, bytes: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(bytes)];
+    kept.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_from_a_later_release_is_understood() {
+        let json = r#"{"version":2,"receipts":["accepted","pending"],"kept":[],"grants":[],
+                       "next_call":5,"waited":0,"novelty":{"a":1}}"#;
+        let reply: SyncReply = serde_json::from_str(json).unwrap();
+        assert_eq!(reply.receipts, [Receipt::Accepted, Receipt::Refused]);
+    }
+
+    #[test]
+    fn plain_text_has_no_escapes_and_no_half_characters() {
+        assert_eq!(plain_text("a\x1b[2J\0é", 7), "a [2J ");
+    }
+}

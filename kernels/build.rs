@@ -1,0 +1,72 @@
+//! Builds the kernels natively, joins their OpenCL sources, and unhooks `ocl` from `libOpenCL`.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=cl");
+    println!("cargo::rerun-if-changed=native");
+    let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
+
+    let source = inline_includes("prelude.cl")? + &inline_includes("pathtrace.cl")?;
+    fs::write(out.join("pathtrace.cl"), source)?;
+
+    compile_native("pathtrace", "baseline", &[], &[]);
+    if target("ARCH") == "x86_64" {
+        compile_native(
+            "pathtrace",
+            "avx2",
+            &["-mavx2", "-mfma", "-mbmi", "-mbmi2"],
+            &["/arch:AVX2"],
+        );
+    }
+
+    // `ocl` asks the linker for this library. It gets an empty one, and src/opencl/loader.rs
+    // supplies the functions. Every Mac has the real thing.
+    if target("OS") != "macos" {
+        let name = if target("ENV") == "msvc" { "OpenCL.lib" } else { "libOpenCL.a" };
+        fs::write(out.join(name), "!<arch>\n")?;
+        println!("cargo::rustc-link-search=native={}", out.display());
+    }
+    Ok(())
+}
+
+fn target(key: &str) -> String {
+    env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default()
+}
+
+/// A driver gets one string, with `#line` marks so that its messages name the real files.
+fn inline_includes(file: &str) -> io::Result<String> {
+    let mut joined = format!("#line 1 \"{file}\"\n");
+    for (index, line) in fs::read_to_string(Path::new("cl").join(file))?.lines().enumerate() {
+        joined += &match line.strip_prefix("#include ") {
+            Some(name) => format!(
+                "{}#line {} \"{file}\"\n",
+                inline_includes(name.trim_matches('"'))?,
+                index + 2
+            ),
+            None => format!("{line}\n"),
+        };
+    }
+    Ok(joined)
+}
+
+fn compile_native(kernel: &str, width: &str, gnu_flags: &[&str], msvc_flags: &[&str]) {
+    let entry = format!("idlegrid_{kernel}_{width}");
+    let mut build = cc::Build::new();
+    // The same options in every profile, so that debug and release builds draw the same bits.
+    build.cpp(true).std("c++17").opt_level(3).cpp_link_stdlib(None);
+    if build.get_compiler().is_like_msvc() {
+        build.flag("/fp:precise").flags(msvc_flags);
+    } else {
+        build
+            .flags([
+                "-ffp-contract=off",
+                "-fno-math-errno",
+                "-fno-exceptions",
+                "-fno-strict-aliasing",
+            ])
+            .flags(gnu_flags);
+    }
+    build.define("ENTRY", entry.as_str()).file(format!("native/{kernel}.cpp")).compile(&entry);
+}

@@ -1,0 +1,135 @@
+// The path tracer: unbiased, with next-event estimation, multiple importance sampling and Russian
+// roulette. A work-item sums a fixed run of samples of one pixel.
+
+#include "pathtrace/vector.cl"
+#include "pathtrace/scene.cl"
+#include "pathtrace/sampler.cl"
+#include "pathtrace/trace.cl"
+#include "pathtrace/surface.cl"
+#include "pathtrace/lights.cl"
+
+// Roulette keeps a path's throughput near this level.
+#define ROULETTE_LEVEL 0.5f
+// From this bounce on even a path that has lost nothing may end, or a white room would never finish.
+#define LONG_PATH 16
+
+typedef struct {
+    Sampler sampler;
+    uint bounce;
+    float3 origin, direction;
+    float limit;
+    float3 throughput, radiance;
+    // How `direction` was chosen, to weigh it against light sampling: the normal and the density.
+    float3 normal;
+    float density;
+} Path;
+
+INLINE void start_path(Path *path, __global const Params *params, uint x, uint y, uint sample) {
+    path->sampler.reversed_sample = reverse_bits(sample);
+    float across = 2.0f * ((float)x + draw(path->sampler, 0)) / (float)params->width - 1.0f;
+    float down = 2.0f * ((float)y + draw(path->sampler, 1)) / (float)params->height - 1.0f;
+    float3 aside = load3(params->right) * across - load3(params->up) * down;
+    float3 origin = load3(params->eye), ahead = load3(params->forward);
+    if (params->orthographic) origin = origin + aside;
+    else ahead = ahead + aside;
+
+    float length = sqrt1(dot3(ahead, ahead));
+    path->origin = origin + ahead * params->znear;
+    path->direction = path->normal = ahead * (1.0f / length);
+    path->limit = min1((params->zfar - params->znear) * length, FAR);
+    path->throughput = vec3(1.0f, 1.0f, 1.0f);
+    path->radiance = vec3(0.0f, 0.0f, 0.0f);
+    path->density = 0.0f;
+    path->bounce = 0;
+}
+
+// The power heuristic: the weight of a sample drawn with density `own` rather than `other`.
+INLINE float mis_weight(float own, float other) {
+    float ratio = other / own;
+    return 1.0f / (1.0f + ratio * ratio);
+}
+
+INLINE void add_emission(const Scene *scene, Path *path, Hit hit, const Surface *surface) {
+    float3 emission = load3(surface->material->emission);
+    if (!(largest3(emission) > 0.0f) || !(surface->front || surface->material->double_sided)) return;
+    float weight = 1.0f;
+    if (path->bounce > 0) {
+        uint emitter = scene->details[hit.triangle].emitter;
+        weight = mis_weight(path->density, emitter_density(scene, emitter, path->origin, path->normal, path->direction, hit.t));
+    }
+    path->radiance = path->radiance + path->throughput * emission * weight;
+}
+
+// One shadow ray for the emitters and one for the lamps, in a loop so that trace is inlined once.
+INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surface, uint dimension) {
+    float u = draw(path->sampler, dimension), v = draw(path->sampler, dimension + 1);
+    uint last = scene->header->lamp_count ? 1 : 0;
+    for (uint kind = scene->header->emitter_count ? 0 : 1; kind <= last; kind++) {
+        LightSample sample = kind == 0 ? sample_emitters(scene, path->origin, surface->shading, u, v)
+                                       : sample_lamps(scene, path->origin, surface->shading, u, v);
+        float density = dot3(surface->shading, sample.incoming) * (1.0f / PI);
+        if (!(density > 0.0f && dot3(surface->normal, sample.incoming) > 0.0f)) continue;
+        if (trace(scene, path->origin, sample.reach, sample.limit, true).triangle != NONE) continue;
+        path->radiance = path->radiance + path->throughput * sample.light * (density * mis_weight(sample.density, density));
+    }
+}
+
+// Follows the path to its next surface. Returns whether it goes on from there.
+INLINE bool extend_path(const Scene *scene, Path *path) {
+    Hit hit = trace(scene, path->origin, path->direction, path->limit, false);
+    if (hit.triangle == NONE) {
+        path->radiance = path->radiance + path->throughput * sky(scene->header, path->direction);
+        return false;
+    }
+    Surface surface = surface_at(scene, hit, path->direction);
+    add_emission(scene, path, hit, &surface);
+
+    path->throughput = path->throughput * load3(surface.material->albedo);
+    float strength = largest3(path->throughput);
+    if (!(strength > 0.0f)) return false;
+    uint dimension = PIXEL_DIMENSIONS + path->bounce * BOUNCE_DIMENSIONS;
+    path->origin = surface.point + surface.normal * surface.margin;
+    add_direct_light(scene, path, &surface, dimension + FOR_LIGHT);
+
+    float survival = min1(strength * (1.0f / ROULETTE_LEVEL), path->bounce < LONG_PATH ? 1.0f : 0.97f);
+    if (path->bounce > 0) {
+        if (!(draw(path->sampler, dimension + FOR_ROULETTE) < survival)) return false;
+        path->throughput = path->throughput * (1.0f / survival);
+    }
+
+    float u = draw(path->sampler, dimension + FOR_DIRECTION), cosine = sqrt1(1.0f - u);
+    path->direction = around(surface.shading, sqrt1(u), cosine, draw(path->sampler, dimension + FOR_DIRECTION + 1));
+    path->normal = surface.shading;
+    path->density = cosine * (1.0f / PI);
+    path->limit = FAR;
+    path->bounce++;
+    return dot3(path->direction, surface.normal) > 0.0f;
+}
+
+// `parts` holds a block and a part of it for each row of work-items. A block is one tile in one
+// pass; tiles come first.
+__kernel void pathtrace(__global const Params *params, __global const uint *parts, __global float *out,
+                        __global const Header *header) {
+    uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);
+    uint block = parts[2 * row], part = parts[2 * row + 1];
+    uint across = (params->width + TILE - 1) / TILE, tiles = across * ((params->height + TILE - 1) / TILE);
+    uint x = block % tiles % across * TILE + item % TILE, y = block % tiles / across * TILE + item / TILE;
+    uint sample = block / tiles * params->block_samples + part * params->part_samples;
+    uint end = sample + params->part_samples < params->samples ? sample + params->part_samples : params->samples;
+    if (x >= params->width || y >= params->height) end = 0;
+
+    Scene scene = open_scene(header);
+    Path path;
+    path.sampler.pixel_key = scramble(scramble(y * params->width + x + params->seed[0]) ^ params->seed[1]);
+    float3 sum = vec3(0.0f, 0.0f, 0.0f);
+    // One flat loop, so that on a GPU a short path does not wait for its neighbours' long ones.
+    start_path(&path, params, x, y, sample);
+    while (sample < end) {
+        if (extend_path(&scene, &path)) continue;
+        // A sliver of a triangle can give NaN, which must not spoil the pixel.
+        if (path.radiance.x + path.radiance.y + path.radiance.z < FAR) sum = sum + path.radiance;
+        start_path(&path, params, x, y, ++sample);
+    }
+    out += 3 * ((size_t)row * TILE * TILE + item);
+    out[0] = sum.x, out[1] = sum.y, out[2] = sum.z;
+}

@@ -1,0 +1,147 @@
+// Chooses light for a surface: an emissive triangle through a tree, a lamp, or the sky.
+
+#define ALMOST_ONE 0.99999994f
+
+// Light that reaches a point unless something is in the way.
+typedef struct {
+    float3 reach;    // the shadow ray's direction
+    float limit;     // and where it ends
+    float3 incoming; // unit direction towards the light
+    float3 light;    // radiance over probability density
+    float density;   // over solid angle; 0 if there is no light, FAR if only this way finds it
+} LightSample;
+
+INLINE float8 dot8(float8 x, float8 y, float8 z, float3 a, float8 plus) {
+    return fma8(x, splat8(a.x), fma8(y, splat8(a.y), fma8(z, splat8(a.z), plus)));
+}
+
+// Estimates how much light each child sends to a surface, and returns the sum. An estimate is zero
+// only if the child lies wholly behind the surface or wholly faces away.
+INLINE float weigh_children(__global const EmitterNode *node, float3 point, float3 normal, float *weights) {
+    float8 x = load8(node->centre[0]) - splat8(point.x), y = load8(node->centre[1]) - splat8(point.y),
+           z = load8(node->centre[2]) - splat8(point.z), radius = load8(node->radius), zero = splat8(0.0f);
+    float8 squared = fma8(x, x, fma8(y, y, fma8(z, z, radius * radius * splat8(0.5f))));
+    float8 distance = sqrt8(squared);
+
+    float8 height = dot8(load8(node->extent[0]), load8(node->extent[1]), load8(node->extent[2]), abs3(normal), zero);
+    height = dot8(x, y, z, normal, height);
+    float8 facing = zero - fma8(x, load8(node->axis[0]), fma8(y, load8(node->axis[1]), z * load8(node->axis[2])));
+    facing = max8(facing, facing * load8(node->back)) + fma8(load8(node->spread), distance + radius, load8(node->thickness));
+
+    float8 cosines = min8(max8(height, zero), distance) * min8(max8(facing, zero), distance);
+    store8(load8(node->power) * (cosines / squared) / squared, weights);
+    return ((weights[0] + weights[1]) + (weights[2] + weights[3])) + ((weights[4] + weights[5]) + (weights[6] + weights[7]));
+}
+
+// The density with which sample_emitters would have chosen the direction that hit an emitter.
+INLINE float emitter_density(const Scene *scene, uint index, float3 point, float3 normal, float3 direction, float t) {
+    __global const Emitter *emitter = scene->emitters + index;
+    float cosine = -dot3(load3(emitter->normal), direction);
+    if (emitter->two_sided) cosine = abs1(cosine);
+    if (!(cosine > 0.0f)) return 0.0f;
+    float chance = 1.0f;
+    for (uint next = 0, trail = emitter->trail; !(next & TAG_LEAF); trail >>= 3) {
+        float weights[8];
+        float total = weigh_children(scene->emitter_nodes + next, point, normal, weights);
+        if (!(total > 0.0f)) return 0.0f;
+        chance *= weights[trail & 7] / total;
+        next = scene->emitter_nodes[next].child[trail & 7];
+    }
+    return chance * t * t / (emitter->area * cosine);
+}
+
+INLINE LightSample no_light(void) {
+    float3 zero = vec3(0.0f, 0.0f, 0.0f);
+    LightSample sample = {zero, 0.0f, zero, zero, 0.0f};
+    return sample;
+}
+
+// Each choice on the way down stretches what is left of `u`, so that the samples stay stratified.
+INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 normal, float u, float v) {
+    float chance = 1.0f;
+    uint next = 0;
+    while (!(next & TAG_LEAF)) {
+        float weights[8], sums[8];
+        weigh_children(scene->emitter_nodes + next, point, normal, weights);
+        sums[0] = 0.0f;
+        for (uint i = 1; i < 8; i++) sums[i] = sums[i - 1] + weights[i - 1];
+        float total = sums[7] + weights[7], target = u * total;
+        uint lane = 0;
+        for (uint i = 1; i < 8; i++) lane += (uint)(sums[i] <= target);
+        if (!(weights[lane] > 0.0f)) return no_light();
+        chance *= weights[lane] / total;
+        u = min1((target - sums[lane]) / weights[lane], ALMOST_ONE);
+        next = scene->emitter_nodes[next].child[lane];
+    }
+
+    __global const Emitter *emitter = scene->emitters + (next & INDEX_BITS);
+    float root = sqrt1(u);
+    float3 reach = load3(emitter->corner) - point + (load3(emitter->edge[0]) * (1.0f - v) + load3(emitter->edge[1]) * v) * root;
+    float squared = dot3(reach, reach);
+    LightSample sample;
+    sample.incoming = reach * (1.0f / sqrt1(squared));
+    float facing = -dot3(load3(emitter->normal), sample.incoming);
+    float cosine = emitter->two_sided ? abs1(facing) : facing;
+    if (!(cosine > 0.0f)) return no_light();
+    // Stop short of the emitter by the rounding of both its own coordinates and the ray's.
+    sample.reach = reach + load3(emitter->normal) * flip1(emitter->margin + MARGIN * largest3(abs3(reach)), facing);
+    sample.limit = 1.0f;
+    sample.density = chance * squared / (emitter->area * cosine);
+    sample.light = load3(emitter->radiance) * (1.0f / sample.density);
+    return sample;
+}
+
+// A point, spot or directional light, as KHR_lights_punctual defines them.
+INLINE LightSample shine(__global const Lamp *lamp, float3 point) {
+    LightSample sample;
+    float strength = 1.0f;
+    if (lamp->directional) {
+        sample.reach = sample.incoming = -load3(lamp->axis);
+        sample.limit = FAR;
+    } else {
+        sample.reach = load3(lamp->place) - point;
+        float squared = dot3(sample.reach, sample.reach), fade = squared / lamp->range_squared;
+        sample.incoming = sample.reach * (1.0f / sqrt1(squared));
+        float cone = min1(max1(lamp->cone_offset - lamp->cone_scale * dot3(load3(lamp->axis), sample.incoming), 0.0f), 1.0f);
+        strength = cone * cone * max1(1.0f - fade * fade, 0.0f) / squared;
+        // A lamp is often placed exactly on a ceiling, which must not shade it.
+        sample.limit = 0.9999f;
+    }
+    sample.light = load3(lamp->colour) * strength;
+    sample.density = FAR;
+    return sample;
+}
+
+// Picks one lamp, in proportion to the light that it would give if nothing were in the way.
+INLINE LightSample sample_lamps(const Scene *scene, float3 point, float3 normal, float u, float v) {
+    LightSample chosen = no_light();
+    float total = 0.0f, chosen_weight = 0.0f, blur = 0.0f;
+    for (uint i = 0; i < scene->header->lamp_count; i++) {
+        LightSample sample = shine(scene->lamps + i, point);
+        float weight = largest3(sample.light) * (dot3(normal, sample.incoming) + scene->lamps[i].blur);
+        if (!(weight > 0.0f)) continue;
+        total += weight;
+        float share = weight / total;
+        if (u < share) {
+            chosen = sample, chosen_weight = weight, blur = scene->lamps[i].blur;
+            u = min1(u / share, ALMOST_ONE);
+        } else {
+            u = min1((u - share) / (1.0f - share), ALMOST_ONE);
+        }
+    }
+    if (!(chosen_weight > 0.0f)) return chosen;
+    chosen.light = chosen.light * (total / chosen_weight);
+    if (blur > 0.0f) {
+        float sine = blur * sqrt1(u);
+        chosen.reach = chosen.incoming = around(chosen.incoming, sine, sqrt1(1.0f - sine * sine), v);
+    }
+    return chosen;
+}
+
+// The sky is smooth enough to be found by bounces alone. It is black if the scene has its own light.
+INLINE float3 sky(__global const Header *header, float3 direction) {
+    float3 horizon = load3(header->horizon);
+    float3 pole = direction.y > 0.0f ? load3(header->zenith) : load3(header->ground);
+    float level = 1.0f - abs1(direction.y);
+    return pole + (horizon - pole) * (level * level * level);
+}

@@ -1,0 +1,43 @@
+// Low-discrepancy samples: an extensible rank-1 lattice, shifted at random for each pixel. A value
+// depends on seed, pixel, sample and dimension alone, and costs one multiplication.
+
+// Two dimensions for the place in the pixel, then these for each bounce.
+#define PIXEL_DIMENSIONS 2
+#define FOR_LIGHT 0
+#define FOR_DIRECTION 2
+#define FOR_ROULETTE 4
+#define BOUNCE_DIMENSIONS 5
+
+// Found by tools/lattice.py. Later dimensions get independent random numbers.
+#define LATTICE_DIMENSIONS 32
+__constant uint LATTICE[LATTICE_DIMENSIONS] = {
+    1, 760621, 242969, 351587, 919919, 459381, 23537, 839187, 135743, 720481, 890423, 805461,
+    335421, 394363, 1039953, 262093, 361561, 751383, 446043, 24407, 537909, 691265, 166213, 551543,
+    73971, 823785, 37659, 672653, 482843, 988067, 733959, 304489
+};
+
+typedef struct {
+    uint pixel_key;
+    uint reversed_sample;
+} Sampler;
+
+INLINE uint scramble(uint x) {
+    x = (x ^ x >> 16) * 0x7feb352du;
+    x = (x ^ x >> 15) * 0x846ca68bu;
+    return x ^ x >> 16;
+}
+
+INLINE uint reverse_bits(uint x) {
+    x = (x & 0x55555555u) << 1 | (x >> 1 & 0x55555555u);
+    x = (x & 0x33333333u) << 2 | (x >> 2 & 0x33333333u);
+    x = (x & 0x0f0f0f0fu) << 4 | (x >> 4 & 0x0f0f0f0fu);
+    return x << 24 | (x & 0xff00u) << 8 | (x >> 8 & 0xff00u) | x >> 24;
+}
+
+// A number from 0 up to, but not including, 1.
+INLINE float draw(Sampler sampler, uint dimension) {
+    uint shift = scramble(sampler.pixel_key + dimension * 0x9e3779b9u);
+    uint bits = dimension < LATTICE_DIMENSIONS ? shift + sampler.reversed_sample * LATTICE[dimension]
+                                               : scramble(shift ^ sampler.reversed_sample);
+    return (float)(int)(bits >> 8) * (1.0f / 16777216);
+}

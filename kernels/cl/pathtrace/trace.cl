@@ -1,0 +1,153 @@
+// Finds what a ray hits, in a BVH with eight boxes to a node and eight triangles to a leaf.
+
+// The builder keeps the top tree and each mesh's within 12 levels; a level leaves 7 entries behind.
+#define STACK_SIZE (2 * 12 * 7 + 2)
+
+// Boxes are widened by this much, relatively, so that rounding never lets a ray slip past one.
+#define BOX_SLACK 1e-6f
+
+typedef struct {
+    float t;
+    float weight[2]; // of the second and third corner
+    uint triangle;   // 8 * packet + lane, or NONE
+    uint instance;   // or NONE
+} Hit;
+
+// A ray, with all that the box and triangle tests can work out beforehand.
+typedef struct {
+    float enter_scale[3], enter_offset[3], leave_scale[3], leave_offset[3];
+    uint enter_row[3];
+    // The triangle test works in a frame whose third axis is the ray's longest.
+    uint axis[3];
+    float origin[3], shear[3];
+} Probe;
+
+INLINE void aim_axis(Probe *probe, uint k, float origin, float inverse) {
+    float offset = -origin * inverse, slack = abs1(offset) * BOX_SLACK;
+    probe->enter_scale[k] = inverse * (1.0f - BOX_SLACK);
+    probe->leave_scale[k] = inverse * (1.0f + BOX_SLACK);
+    probe->enter_offset[k] = offset * (1.0f - BOX_SLACK) - slack;
+    probe->leave_offset[k] = offset * (1.0f + BOX_SLACK) + slack;
+    probe->enter_row[k] = 2 * k + (as_uint(inverse) >> 31);
+}
+
+INLINE void aim(Probe *probe, float3 origin, float3 direction) {
+    float3 size = abs3(direction);
+    float least = largest3(size) * 1e-12f;
+    float o[3] = {origin.x, origin.y, origin.z}, d[3] = {direction.x, direction.y, direction.z};
+    float inverse[3] = {flip1(1.0f / max1(size.x, least), d[0]), flip1(1.0f / max1(size.y, least), d[1]),
+                        flip1(1.0f / max1(size.z, least), d[2])};
+    aim_axis(probe, 0, o[0], inverse[0]);
+    aim_axis(probe, 1, o[1], inverse[1]);
+    aim_axis(probe, 2, o[2], inverse[2]);
+
+    // Bit tricks in place of branches, which would be mispredicted half of the time.
+    uint z_longest = size.z > max1(size.x, size.y);
+    uint kz = z_longest << 1 | ((uint)(size.y > size.x) & ~z_longest);
+    uint kx = 0x9u >> 2 * kz & 3, ky = 3 - kx - kz;
+    probe->axis[0] = kx, probe->axis[1] = ky, probe->axis[2] = kz;
+    probe->origin[0] = o[kx], probe->origin[1] = o[ky], probe->origin[2] = o[kz];
+    probe->shear[0] = -d[kx] * inverse[kz], probe->shear[1] = -d[ky] * inverse[kz], probe->shear[2] = inverse[kz];
+}
+
+#define ENTER(k) \
+    fma8(load8(node->bounds[probe->enter_row[k]]), splat8(probe->enter_scale[k]), splat8(probe->enter_offset[k]))
+#define LEAVE(k) \
+    fma8(load8(node->bounds[probe->enter_row[k] ^ 1]), splat8(probe->leave_scale[k]), splat8(probe->leave_offset[k]))
+
+// The children that the ray enters before `limit`, as bits, and where it enters each.
+INLINE uint hit_boxes(__global const Node *node, const Probe *probe, float limit, float *entries) {
+    float8 enter = max8(max8(ENTER(0), ENTER(1)), max8(ENTER(2), splat8(0.0f)));
+    float8 leave = min8(min8(LEAVE(0), LEAVE(1)), min8(LEAVE(2), splat8(limit)));
+    store8(enter, entries);
+    return lanes8(enter <= leave);
+}
+
+#define RELATIVE(c, k) (load8(packet->corner[c][probe->axis[k]]) - splat8(probe->origin[k]))
+#define SHEARED(c, k, depth) fma8(depth, splat8(probe->shear[k]), RELATIVE(c, k))
+
+// The watertight test of Woop, Benthin and Wald. Two triangles compute their shared edge from the
+// same two products, and zero counts as inside for both, so no ray passes between them.
+INLINE bool hit_triangles(__global const Packet *packet, const Probe *probe, bool any, Hit *hit, uint *lane) {
+    float8 az = RELATIVE(0, 2), bz = RELATIVE(1, 2), cz = RELATIVE(2, 2);
+    float8 ax = SHEARED(0, 0, az), bx = SHEARED(1, 0, bz), cx = SHEARED(2, 0, cz);
+    float8 ay = SHEARED(0, 1, az), by = SHEARED(1, 1, bz), cy = SHEARED(2, 1, cz);
+    float8 u = cx * by - cy * bx, v = ax * cy - ay * cx, w = bx * ay - by * ax, zero = splat8(0.0f);
+    uint lanes = lanes8(zero <= min8(u, min8(v, w))) | lanes8(max8(u, max8(v, w)) <= zero);
+    if (!lanes) return false;
+
+    float8 inverse = splat8(1.0f) / (u + v + w);
+    float8 t = fma8(u, az, fma8(v, bz, w * cz)) * splat8(probe->shear[2]) * inverse;
+    lanes &= lanes8(zero < t) & lanes8(t < splat8(hit->t));
+    if (!lanes || any) return lanes != 0;
+
+    float ts[8], vs[8], ws[8];
+    store8(t, ts), store8(v * inverse, vs), store8(w * inverse, ws);
+    uint best = lowest_bit(lanes);
+    for (lanes &= lanes - 1; lanes; lanes &= lanes - 1) {
+        uint other = lowest_bit(lanes);
+        best = ts[other] < ts[best] ? other : best;
+    }
+    hit->t = ts[best], hit->weight[0] = vs[best], hit->weight[1] = ws[best];
+    *lane = best;
+    return true;
+}
+
+// The nearest hit before `limit`; or with `any`, whichever is found first, and only its `triangle`.
+INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limit, bool any) {
+    Hit hit = {limit, {0.0f, 0.0f}, NONE, NONE};
+    Probe probes[2];
+    Probe *probe = probes;
+    aim(probe, origin, direction);
+
+    uint stack[STACK_SIZE];
+    float stack_entry[STACK_SIZE];
+    uint top = 0, next = 0, instance = NONE, instance_base = 0;
+    for (;;) {
+        if (next <= INDEX_BITS) {
+            __global const Node *node = scene->nodes + next;
+            float entries[8];
+            uint lanes = hit_boxes(node, probe, hit.t, entries);
+            if (lanes) {
+                uint lane = lowest_bit(lanes), first = top;
+                float entry = entries[lane];
+                next = node->child[lane];
+                // Go on with the nearest child, and stack the others, farthest at the bottom.
+                for (lanes &= lanes - 1; lanes; lanes &= lanes - 1) {
+                    lane = lowest_bit(lanes);
+                    uint other = node->child[lane], slot = top++;
+                    if (!any) {
+                        uint swap = (other ^ next) & (0u - (uint)(entries[lane] < entry));
+                        float other_entry = max1(entries[lane], entry);
+                        entry = min1(entries[lane], entry), next ^= swap, other ^= swap;
+                        for (; slot > first && stack_entry[slot - 1] < other_entry; slot--) {
+                            stack[slot] = stack[slot - 1], stack_entry[slot] = stack_entry[slot - 1];
+                        }
+                        stack_entry[slot] = other_entry;
+                    }
+                    stack[slot] = other;
+                }
+                continue;
+            }
+        } else if (next & TAG_LEAF) {
+            uint packet = next & INDEX_BITS, lane = 0;
+            if (hit_triangles(scene->packets + packet, probe, any, &hit, &lane)) {
+                hit.triangle = 8 * packet + lane, hit.instance = instance;
+                if (any) return hit;
+            }
+        } else {
+            instance = next & INDEX_BITS, instance_base = top;
+            __global const Instance *placed = scene->instances + instance;
+            probe = probes + 1;
+            aim(probe, map_point(placed->to_object, origin), map_vector(placed->to_object, direction));
+            next = placed->root;
+            continue;
+        }
+
+        do {
+            if (top == 0) return hit;
+            next = stack[--top];
+        } while (!any && stack_entry[top] > hit.t);
+        if (top < instance_base) probe = probes, instance = NONE, instance_base = 0;
+    }
+}

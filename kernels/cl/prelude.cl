@@ -1,0 +1,39 @@
+// The OpenCL half of the small dialect in which built-in kernels are written. native/prelude.h
+// gives the same names to C++.
+
+// Watertight intersection needs products rounded as written. Fusing is asked for by name.
+#pragma OPENCL FP_CONTRACT OFF
+
+#define INLINE static inline __attribute__((always_inline))
+
+// Never write (float3)(a, b, c): in C++ that is a comma expression.
+#define vec3(x, y, z) ((float3)((x), (y), (z)))
+#define splat8(x) ((float8)(x))
+#define load8(p) (*(__global const float8 *)(p))
+#define store8(v, p) vstore8((v), 0, (p))
+
+#if defined(__AVX2__) && defined(__FMA__) && defined(__clang__)
+// An x86 CPU runtime. Its library's versions of these are calls, or handle cases that cannot arise.
+#define fma8(a, b, c) __builtin_ia32_vfmaddps256((a), (b), (c))
+#define min8(a, b) __builtin_ia32_minps256((a), (b))
+#define max8(a, b) __builtin_ia32_maxps256((a), (b))
+#define sqrt8(a) __builtin_ia32_sqrtps256(a)
+#define sqrt1(a) __builtin_sqrtf(a)
+#define lanes8(test) ((uint)__builtin_ia32_movmskps256(as_float8(test)))
+#define lowest_bit(bits) ((uint)__builtin_ctz(bits))
+#else
+#define fma8(a, b, c) mad((a), (b), (c))
+#define min8(a, b) fmin((a), (b))
+#define max8(a, b) fmax((a), (b))
+#define sqrt8(a) sqrt(a)
+#define sqrt1(a) sqrt(a)
+
+// One bit for each lane in which a comparison holds.
+INLINE uint lanes8(int8 test) {
+    int8 bits = test & (int8)(1, 2, 4, 8, 16, 32, 64, 128);
+    int4 four = bits.lo | bits.hi;
+    return (uint)(four.x | four.y | four.z | four.w);
+}
+
+INLINE uint lowest_bit(uint bits) { return 31 - clz(bits & -bits); }
+#endif

@@ -1,0 +1,108 @@
+//! Finding devices, and opening one.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use idlegrid_common::Work;
+use serde::{Deserialize, Serialize};
+
+use crate::builtin::Builtin;
+use crate::{Input, KernelError, Session, native, opencl};
+
+/// How to reach a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    /// The CPU, through the kernels compiled into the binary.
+    Native,
+    /// A device of an OpenCL driver.
+    OpenCl {
+        /// The driver's place in the loader's list.
+        platform: usize,
+        /// The device's place in the driver's list.
+        device: usize,
+    },
+}
+
+/// What sort of hardware a device is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeviceKind {
+    /// The PC's processor.
+    Cpu,
+    /// A graphics card or other accelerator.
+    Gpu {
+        /// Its maker's PCI id.
+        vendor: u32,
+    },
+}
+
+/// A device that was found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeviceDescription {
+    /// How to reach it.
+    pub place: Place,
+    /// What it is.
+    pub kind: DeviceKind,
+    /// Its model.
+    pub name: String,
+    /// Its driver and version; for the native build, the release and vector width.
+    pub driver: String,
+    /// A launch of fewer work-items than this leaves part of it idle.
+    pub width: u64,
+}
+
+impl DeviceDescription {
+    /// The CPU, through the native build, which is always there.
+    pub fn native(threads: usize) -> Self {
+        Self {
+            place: Place::Native,
+            kind: DeviceKind::Cpu,
+            name: format!("{} CPU", std::env::consts::ARCH),
+            driver: format!(
+                "native {} {}",
+                env!("CARGO_PKG_VERSION"),
+                native::Width::best().name()
+            ),
+            width: 64 * threads as u64,
+        }
+    }
+}
+
+/// Every device of every OpenCL driver. One piece of hardware may be listed by several.
+pub fn find_devices() -> Result<Vec<DeviceDescription>, KernelError> {
+    opencl::describe_all()
+}
+
+/// An open device.
+pub struct Device(Backend);
+
+enum Backend {
+    Native(native::Cpu),
+    OpenCl(opencl::Gpu),
+}
+
+impl Device {
+    /// Opens a device. `threads` binds the native build; OpenCL keeps compiled kernels in `cache`.
+    pub fn open(place: Place, threads: usize, cache: Option<PathBuf>) -> Result<Self, KernelError> {
+        Ok(Self(match place {
+            Place::Native => Backend::Native(native::Cpu::new(threads, native::Width::best())?),
+            Place::OpenCl { platform, device } => {
+                Backend::OpenCl(opencl::Gpu::open(platform, device, cache)?)
+            }
+        }))
+    }
+
+    /// Opens the CPU as one without any optional instructions would, so that tests reach that build.
+    pub fn open_baseline(threads: usize) -> Result<Self, KernelError> {
+        Ok(Self(Backend::Native(native::Cpu::new(threads, native::Width::Baseline)?)))
+    }
+
+    /// Compiles the kernel of `work` if need be, and moves its inputs to the device.
+    pub fn load(&mut self, work: Arc<Work>, inputs: Vec<Input>) -> Result<Session, KernelError> {
+        let kernel = Builtin::for_work(&work, inputs.len())?;
+        let launcher = match &mut self.0 {
+            Backend::Native(cpu) => cpu.load(kernel, &work, inputs),
+            Backend::OpenCl(gpu) => gpu.load(kernel, &work, &inputs)?,
+        };
+        Session::new(work, launcher)
+    }
+}

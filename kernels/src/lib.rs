@@ -1,0 +1,39 @@
+//! The built-in kernels, and running one launch of one on one device.
+//!
+//! Each kernel has one OpenCL C source under `cl/`, which also compiles as C++ into this crate.
+//! [`find_devices`] lists what can run them, and a [`Session`] runs a job's blocks on one device.
+//!
+//! A driver may crash or hang, and a kernel trusts the indices in its inputs, so the agent calls
+//! this crate only from a child process.
+
+mod builtin;
+mod device;
+#[allow(unsafe_code, reason = "calls the kernels that were compiled as C++")]
+mod native;
+#[allow(unsafe_code, reason = "calls the OpenCL driver")]
+mod opencl;
+pub mod pathtrace;
+mod session;
+
+pub use device::{Device, DeviceDescription, DeviceKind, Place, find_devices};
+pub use session::{Input, Session};
+
+/// Why a kernel could not be loaded or launched.
+#[derive(Debug, thiserror::Error)]
+pub enum KernelError {
+    /// The job needs a kernel from another release.
+    #[error("this agent has no kernel {0:?}; it needs the same release as the server")]
+    UnknownKernel(String),
+    /// The job's description does not fit its kernel, or a launch does not fit the job.
+    #[error("{0}")]
+    Mismatch(String),
+    /// There is no OpenCL library, or it lists no driver.
+    #[error("{0}")]
+    NoOpenCl(String),
+    /// The driver refused or failed.
+    #[error("OpenCL: {0}")]
+    Driver(String),
+    /// An input could not be read, or threads could not be started.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}

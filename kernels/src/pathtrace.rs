@@ -1,0 +1,210 @@
+//! The path tracer's arguments, laid out as `cl/pathtrace/scene.cl` reads them.
+//!
+//! Its one input is a [`Header`] followed by the arrays that the header points to.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The kernel's name. The number changes whenever a layout here does.
+pub const KERNEL: &str = "pathtrace/1";
+/// The side of a block's tile, in pixels.
+pub const TILE: u32 = 8;
+/// Children in a node, and triangles in a packet.
+pub const LANES: usize = 8;
+/// The most levels in the top tree, and in each mesh's, that the kernel's stack can hold.
+pub const MAX_LEVELS: u32 = 12;
+/// The most levels in the tree of emitters, at three bits of a trail each.
+pub const MAX_EMITTER_LEVELS: u32 = 10;
+/// Arrays start at multiples of this many bytes, and the header counts in them.
+pub const SECTION_UNIT: usize = 64;
+/// Marks a child as a packet, or in the tree of emitters as an emitter.
+pub const TAG_LEAF: u32 = 1 << 31;
+/// Marks a child as an instance.
+pub const TAG_INSTANCE: u32 = 1 << 30;
+/// Marks, in a triangle's material, that its [`Detail`] has normals.
+pub const SMOOTH: u32 = 1 << 31;
+/// How far rays keep off a triangle, relative to its largest coordinate.
+pub const MARGIN: f32 = 2e-6;
+/// Farther than anything.
+pub const FAR: f32 = 1e30;
+
+/// One value for each lane.
+pub type Lanes<T = f32> = [T; LANES];
+
+macro_rules! layouts {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $kind:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct $name { $($(#[$field_doc])* pub $field: $kind,)* }
+    )*};
+}
+
+layouts! {
+    /// The picture and the camera.
+    Params {
+        /// Pixels across.
+        width: u32,
+        /// Pixels down.
+        height: u32,
+        /// Samples in a pixel.
+        samples: u32,
+        /// Samples that one work-item takes.
+        part_samples: u32,
+        /// Samples of each pixel in one block. With fewer than `samples`, a tile takes several passes.
+        block_samples: u32,
+        /// Keys the random numbers.
+        seed: [u32; 2],
+        /// 1 if rays are parallel.
+        orthographic: u32,
+        /// Where the camera is.
+        eye: [f32; 3],
+        /// Where it looks; a unit vector.
+        forward: [f32; 3],
+        /// From the picture's centre to its right edge, one unit ahead.
+        right: [f32; 3],
+        /// Likewise to its top edge.
+        up: [f32; 3],
+        /// The depth at which it starts to see.
+        znear: f32,
+        /// The depth at which it stops.
+        zfar: f32,
+    }
+
+    /// Where each array starts, and the sky.
+    Header {
+        /// The [`Node`]s; the first is the root.
+        nodes: u32,
+        /// The [`Packet`]s.
+        packets: u32,
+        /// A [`Detail`] for each lane of each packet.
+        details: u32,
+        /// The [`Instance`]s.
+        instances: u32,
+        /// The [`Material`]s.
+        materials: u32,
+        /// The [`EmitterNode`]s; the first is the root.
+        emitter_nodes: u32,
+        /// The [`Emitter`]s.
+        emitters: u32,
+        /// The [`Lamp`]s.
+        lamps: u32,
+        /// How many emitters there are.
+        emitter_count: u32,
+        /// How many lamps.
+        lamp_count: u32,
+        /// The sky's radiance straight up.
+        zenith: [f32; 3],
+        /// Its radiance at the horizon.
+        horizon: [f32; 3],
+        /// Its radiance straight down.
+        ground: [f32; 3],
+    }
+
+    /// A node of the BVH.
+    Node {
+        /// The children's least x, greatest x, least y and so on. An unused lane is inside out.
+        bounds: [Lanes; 6],
+        /// The index of a node, or a tag and the index of a packet or instance.
+        child: Lanes<u32>,
+    }
+
+    /// The triangles of a leaf. An unused lane has NaN corners.
+    Packet {
+        /// By corner, then axis.
+        corner: [[Lanes; 3]; 3],
+        /// The index of a material, perhaps with [`SMOOTH`].
+        material: Lanes<u32>,
+    }
+
+    /// What only shading needs to know of a triangle.
+    Detail {
+        /// The corners' normals, as two 16-bit coordinates on an unfolded octahedron.
+        normal: [u32; 3],
+        /// Its index among the emitters, if its material is emissive.
+        emitter: u32,
+    }
+
+    /// One placing of a mesh that has its own BVH. Such a mesh holds no emitters or instances.
+    Instance {
+        /// From the world to the mesh: four columns of three.
+        to_object: [f32; 12],
+        /// The inverse.
+        to_world: [f32; 12],
+        /// The most by which `to_world` multiplies a coordinate.
+        stretch: f32,
+        /// The mesh's root node.
+        root: u32,
+    }
+
+    /// A Lambertian surface that may glow.
+    Material {
+        /// The share of light that it reflects, on either side.
+        albedo: [f32; 3],
+        /// Its radiance.
+        emission: [f32; 3],
+        /// 1 if its back glows too.
+        double_sided: u32,
+    }
+
+    /// A node of the tree of emitters: bounds on where each child is and which way it shines.
+    EmitterNode {
+        /// The centre of its box, by axis.
+        centre: [Lanes; 3],
+        /// Half of the box's size.
+        extent: [Lanes; 3],
+        /// Half of its diagonal.
+        radius: Lanes,
+        /// The mean normal.
+        axis: [Lanes; 3],
+        /// How far any corner is from the centre along the axis.
+        thickness: Lanes,
+        /// How far any normal is from the axis, as a chord.
+        spread: Lanes,
+        /// -1 if it shines against its normals too, or else 1.
+        back: Lanes,
+        /// Its share of all emitted power; 0 in an unused lane.
+        power: Lanes,
+        /// The index of a node, or [`TAG_LEAF`] and that of an emitter.
+        child: Lanes<u32>,
+    }
+
+    /// An emissive triangle.
+    Emitter {
+        /// Its first corner.
+        corner: [f32; 3],
+        /// From there to the other two.
+        edge: [[f32; 3]; 2],
+        /// The side on which it is sampled.
+        normal: [f32; 3],
+        /// Its material's emission.
+        radiance: [f32; 3],
+        /// Its area.
+        area: f32,
+        /// How far short of it a shadow ray stops.
+        margin: f32,
+        /// 1 if it is sampled on the other side too.
+        two_sided: u32,
+        /// The lanes that lead to it from the root, three bits each, lowest first.
+        trail: u32,
+    }
+
+    /// A point, spot or directional light.
+    Lamp {
+        /// Where it is.
+        place: [f32; 3],
+        /// Where it shines; a unit vector.
+        axis: [f32; 3],
+        /// Its radiant intensity, or if it is directional its irradiance.
+        colour: [f32; 3],
+        /// A spot fades as the square of `cone_offset + cone_scale * cosine`, held between 0 and 1.
+        cone_scale: f32,
+        /// See `cone_scale`.
+        cone_offset: f32,
+        /// The square of the distance at which its light ends.
+        range_squared: f32,
+        /// The sine of a directional light's angular radius.
+        blur: f32,
+        /// 1 if it is infinitely far away.
+        directional: u32,
+    }
+}
