@@ -1,6 +1,7 @@
 //! Distinct types for everything that has an identity.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,11 @@ impl RoundId {
     /// The round that every job starts with.
     pub fn first(job: JobId) -> Self {
         Self { job, round: Round(0) }
+    }
+
+    /// Every round that `job` could have, for looking them up in a sorted map.
+    pub fn all_of(job: JobId) -> RangeInclusive<Self> {
+        Self::first(job)..=Self { job, round: Round(u32::MAX) }
     }
 }
 

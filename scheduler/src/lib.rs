@@ -1,1 +1,124 @@
-//! x
+//! Every scheduling decision, as a pure state machine.
+//!
+//! There is no I/O, clock, async or SQL here. The caller feeds [`Scheduler::handle`] an [`Event`]
+//! and the time, carries out the [`Effect`]s, and sends [`Event::Tick`] at
+//! [`Scheduler::next_deadline`]. The scheduler knows only what agents report. Late and repeated
+//! messages are normal, and no event costs more than a logarithm of the number of devices, apart
+//! from the leases that it hands out.
+
+mod calls;
+mod device;
+mod dispatch;
+mod round;
+mod rules;
+mod scheduler;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use idlegrid_common::protocol::{Kept, Lease, SyncRequest};
+use idlegrid_common::spec::Rule;
+use idlegrid_common::{BlockRange, DeviceId, HostId, RangeSet, RoundId};
+
+pub use scheduler::Scheduler;
+
+/// The most leases that a device holds at once.
+pub const MAX_LEASES: usize = 4;
+
+/// How often devices call, and how long their silence is borne.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    /// The longest that a working device goes without calling.
+    pub heartbeat: Duration,
+    /// After this long without a call, its leases expire.
+    pub lease_timeout: Duration,
+}
+
+impl Timing {
+    /// Leases outlast four missed heartbeats.
+    pub fn with_heartbeat(heartbeat: Duration) -> Self {
+        Self { heartbeat, lease_timeout: heartbeat * 5 }
+    }
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self::with_heartbeat(Duration::from_secs(3))
+    }
+}
+
+/// The caller's name for one call, by which the answer finds its way back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub u64);
+
+/// Something that happened.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A round can be computed: it is new, or the server has restarted.
+    Opened {
+        /// The round.
+        of: RoundId,
+        /// How many blocks it has.
+        blocks: u64,
+        /// How its chunks are sized.
+        rule: Rule,
+        /// The blocks that already have an accepted attempt.
+        accepted: RangeSet,
+    },
+    /// A round is over, finished or not. Its leases are cancelled.
+    Closed(RoundId),
+    /// These blocks have an accepted attempt that is durable.
+    Stored(RoundId, RangeSet),
+    /// A device called. Its claims are genuine, and its reports have been [`Event::Stored`].
+    Called {
+        /// The call.
+        ticket: Ticket,
+        /// Who made it.
+        host: HostId,
+        /// What it said.
+        request: Box<SyncRequest>,
+    },
+    /// A call's connection closed before it was answered.
+    HungUp(DeviceId, Ticket),
+    /// Time has passed.
+    Tick,
+}
+
+/// Something for the caller to do.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    /// Reply to a call. Each gets one answer, unless it hangs up.
+    Answer(Ticket, Answer),
+    /// Every block of a round is stored.
+    Finished(RoundId),
+    /// A device fell silent, and its leases were taken back.
+    Expired(DeviceId),
+}
+
+/// The scheduler's part of a reply.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Answer {
+    /// What is still wanted of each claim.
+    pub kept: Vec<Kept>,
+    /// New leases.
+    pub granted: Vec<Lease>,
+    /// When to call again.
+    pub next_call: Duration,
+}
+
+/// How far a round has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Progress {
+    /// Blocks that are durably stored.
+    pub stored: u64,
+    /// Whether any block has been leased or stored.
+    pub started: bool,
+    /// How many devices are working on it.
+    pub devices: u64,
+    /// How long the rest will take at their measured rates.
+    pub time_left: Option<Duration>,
+}
+
+/// Blocks that a device has computed, not yet stored.
+pub type Offer = (RoundId, BlockRange);

@@ -1,0 +1,135 @@
+//! A scheduler on a virtual clock, and short ways to talk to it.
+
+use std::time::Duration;
+
+use idlegrid_common::protocol::{Claim, Lease, Report, SyncRequest};
+use idlegrid_common::spec::Rule;
+use idlegrid_common::{BlockRange, Digest, HostId, JobId, RangeSet, RoundId};
+
+use crate::{Answer, Effect, Event, Scheduler, Ticket, Timing};
+
+pub struct Bench {
+    pub scheduler: Scheduler,
+    pub now: Duration,
+    /// Effects that no test step has taken yet.
+    pub effects: Vec<Effect>,
+}
+
+pub fn round(job: u64) -> RoundId {
+    RoundId::first(JobId(job))
+}
+
+pub fn blocks(start: u64, end: u64) -> RangeSet {
+    BlockRange::new(start, end).into()
+}
+
+pub fn claim(lease: &Lease, open: RangeSet) -> Claim {
+    Claim { lease: lease.clone(), mac: Digest::of(b""), open }
+}
+
+/// A call that wants work and says that `held` is untouched.
+pub fn asking(call: u64, held: &[Lease]) -> SyncRequest {
+    let claims = held.iter().map(|lease| claim(lease, lease.ranges.clone())).collect();
+    SyncRequest { call, claims, wants_work: true, ..SyncRequest::default() }
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        Self {
+            scheduler: Scheduler::new(Timing::default(), 1),
+            now: Duration::ZERO,
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn with_job(rule: Rule, blocks: u64) -> Self {
+        let mut bench = Self::new();
+        bench.open(1, rule, blocks);
+        bench
+    }
+
+    pub fn send(&mut self, event: Event) {
+        self.effects.extend(self.scheduler.handle(event, self.now));
+        check_invariants(&self.scheduler);
+    }
+
+    pub fn open(&mut self, job: u64, rule: Rule, blocks: u64) {
+        self.send(Event::Opened { of: round(job), blocks, rule, accepted: RangeSet::default() });
+    }
+
+    pub fn wait(&mut self, time: Duration) {
+        self.now += time;
+        self.send(Event::Tick);
+    }
+
+    /// Makes a call, whose ticket is the host's number. `None` if it is kept waiting.
+    pub fn call(&mut self, host: u64, request: SyncRequest) -> Option<Answer> {
+        self.send(Event::Called {
+            ticket: Ticket(host),
+            host: HostId(host),
+            request: Box::new(request),
+        });
+        self.answer_to(host)
+    }
+
+    pub fn answer_to(&mut self, host: u64) -> Option<Answer> {
+        let mine =
+            |effect: &mut Effect| matches!(effect, Effect::Answer(ticket, _) if ticket.0 == host);
+        match self.effects.extract_if(.., mine).last() {
+            Some(Effect::Answer(_, answer)) => Some(answer),
+            _ => None,
+        }
+    }
+
+    pub fn lease(&mut self, host: u64, request: SyncRequest) -> Lease {
+        self.call(host, request).unwrap().granted.pop().unwrap()
+    }
+
+    /// Stores a whole lease, and makes the call that reports it at `rate` blocks a second.
+    pub fn finishing(&mut self, call: u64, lease: &Lease, rate: f64) -> SyncRequest {
+        self.send(Event::Stored(lease.of, lease.ranges.clone()));
+        let report = |range: BlockRange| Report {
+            lease: lease.id,
+            range,
+            busy: Duration::from_secs_f64(range.len() as f64 / rate).into(),
+            bytes: 0,
+        };
+        SyncRequest {
+            claims: vec![claim(lease, RangeSet::default())],
+            reports: lease.ranges.iter().map(report).collect(),
+            loaded: vec![lease.of.job],
+            ..asking(call, &[])
+        }
+    }
+}
+
+/// Each block is in exactly one place, the indices are true, and nobody waits beside free work.
+pub fn check_invariants(scheduler: &Scheduler) {
+    for (&of, round) in &scheduler.rounds {
+        let mut seen = round.stored.clone();
+        let leases = scheduler.devices.values().flat_map(|device| &device.leases);
+        let leased = leases
+            .filter(|held| held.lease.of == of)
+            .map(|held| held.open.difference(&round.stored));
+        for part in leased.chain([round.free.clone()]) {
+            assert!(part.intersection(&seen).is_empty(), "{part:?} is in two places");
+            seen.extend(part.iter());
+        }
+        assert_eq!(seen, blocks(0, round.blocks), "blocks are lost");
+        assert_eq!(scheduler.queue.contains(&(round.service, of)), !round.free.is_empty());
+        let posted = scheduler
+            .devices
+            .values()
+            .filter(|device| device.post.is_some_and(|(post, _)| post == of));
+        assert_eq!(round.progress().devices, posted.count() as u64);
+        for id in scheduler.waiting.iter().filter(|_| !round.free.is_empty()) {
+            let device = &scheduler.devices[id];
+            assert!(
+                device.is_benched(of, scheduler.now) || device.deadline <= scheduler.now,
+                "{id:?} waits beside free work"
+            );
+        }
+    }
+    assert_eq!(scheduler.timers.len(), scheduler.devices.len());
+    assert!(scheduler.devices.values().all(|device| device.leases.len() <= crate::MAX_LEASES));
+}

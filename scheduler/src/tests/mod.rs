@@ -1,0 +1,4 @@
+mod bench;
+mod chaos;
+mod leases;
+mod sizes;
