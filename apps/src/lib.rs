@@ -9,7 +9,7 @@ mod upload;
 use bytes::Bytes;
 use idlegrid_common::api::Format;
 use idlegrid_common::spec::{JobKind, JobSpec, Rule};
-use idlegrid_common::{BlockRange, BlockShape, Digest, Order, Work};
+use idlegrid_common::{BlockRange, BlockShape, Digest, Order, RangeSet, Work};
 
 pub use upload::Upload;
 
@@ -82,7 +82,7 @@ pub struct Assembly {
     work: Work,
     /// Every block's result, by block id.
     values: Vec<f32>,
-    missing: idlegrid_common::RangeSet,
+    missing: RangeSet,
 }
 
 impl Assembly {
@@ -92,21 +92,26 @@ impl Assembly {
         Self { spec, missing: BlockRange::new(0, work.order.blocks).into(), work, values }
     }
 
-    /// Takes the results of the blocks in `range`.
-    pub fn add(&mut self, range: BlockRange, results: &[u8]) -> Result<()> {
-        let shape = self.work.shape;
-        if range.end > self.work.order.blocks
+    /// From the results of the blocks in `range`, takes those that are `accepted`.
+    pub fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) -> Result<()> {
+        let Work { order, shape, .. } = self.work;
+        if range.end > order.blocks
             || results.len() as u64 != range.len() * shape.result_bytes() as u64
         {
             refuse!("the stored result of blocks {range} has the wrong size");
         }
-        for (position, result) in (range.start..).zip(results.chunks_exact(shape.result_bytes())) {
-            let first = self.work.order.block_at(position).0 as usize * shape.result_floats();
-            for (value, bytes) in self.values[first..].iter_mut().zip(result.as_chunks().0) {
-                *value = f32::from_le_bytes(*bytes);
+        for part in accepted.within(range) {
+            let results = results
+                .chunks_exact(shape.result_bytes())
+                .skip((part.start - range.start) as usize);
+            for (position, result) in (part.start..part.end).zip(results) {
+                let first = order.block_at(position).0 as usize * shape.result_floats();
+                for (value, bytes) in self.values[first..].iter_mut().zip(result.as_chunks().0) {
+                    *value = f32::from_le_bytes(*bytes);
+                }
             }
+            self.missing.remove(part);
         }
-        self.missing.remove(range);
         Ok(())
     }
 

@@ -6,6 +6,8 @@ use bytes::Bytes;
 
 use crate::{Result, refuse};
 
+const MAX_NAME_BYTES: usize = 1024;
+
 /// Files by their path within the upload.
 #[derive(Clone, Default)]
 pub struct Upload {
@@ -20,6 +22,9 @@ impl Upload {
     pub fn add(&mut self, name: &str, contents: Bytes) -> Result<()> {
         if self.files.len() == Self::MAX_FILES {
             refuse!("an upload has at most {} files", Self::MAX_FILES);
+        }
+        if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+            refuse!("a file's name has at most {MAX_NAME_BYTES} bytes, and no control characters");
         }
         if self.files.insert(Self::resolve("", name)?, contents).is_some() {
             refuse!("the upload has two files named {name:?}");

@@ -1,1 +1,78 @@
-fn main() {}
+//! The `idlegrid` program: server, agent and client.
+
+mod bench;
+mod client;
+mod demo;
+mod jobs;
+mod output;
+mod private;
+mod progress;
+mod render;
+mod scene_files;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use idlegrid_agent::command::AgentCommand;
+use idlegrid_agent::process;
+use tracing::Level;
+
+/// Turns idle PCs into one fast computer for loops. Try `idlegrid demo`.
+#[derive(Parser)]
+#[command(name = "idlegrid", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// End the output with one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Render a built-in scene on a private grid
+    Demo(demo::Demo),
+    /// Render a glTF scene and wait for the picture
+    Render(render::Render),
+    /// Run a job file and wait for its result
+    Run(render::Run),
+    /// List, watch, cancel and download a grid's jobs
+    Jobs(jobs::Jobs),
+    /// Run a grid's server
+    Serve(serve::Serve),
+    /// Lend this PC to a grid
+    #[command(subcommand)]
+    Agent(AgentCommand),
+    /// Measure what the grid itself costs
+    #[command(subcommand)]
+    Bench(bench::Bench),
+}
+
+fn main() -> ExitCode {
+    idlegrid_agent::child::serve_if_asked();
+    let Arguments { command, json } = Arguments::parse();
+    // A private grid's routine messages would bury the progress bar.
+    process::log_to_stderr(if matches!(command, Command::Serve(_) | Command::Agent(_)) {
+        Level::INFO
+    } else {
+        Level::ERROR
+    });
+    process::run(json, async |stop| match command {
+        Command::Demo(demo) => demo.run(stop).await,
+        Command::Render(render) => render.run(stop).await,
+        Command::Run(run) => run.run(stop).await,
+        Command::Jobs(jobs) => jobs.run(stop).await,
+        Command::Serve(serve) => serve.run(stop).await,
+        Command::Agent(agent) => agent.run(stop).await,
+        Command::Bench(bench) => bench.run(stop).await,
+    })
+}
+
+/// Does `work`, unless Ctrl-C or SIGTERM comes first.
+async fn unless_stopped<T>(
+    stop: &tokio_util::sync::CancellationToken,
+    work: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    stop.run_until_cancelled(work).await.unwrap_or_else(|| anyhow::bail!("interrupted"))
+}

@@ -17,6 +17,8 @@ pub const VERSION: u32 = 1;
 pub const MAX_DEVICES: usize = 32;
 /// The most entries in any list of a [`SyncRequest`], and ranges in any of its sets.
 pub const MAX_ENTRIES: usize = 256;
+/// The most of a failure's message that is kept.
+pub const MAX_FAILURE_BYTES: usize = 4000;
 /// The longest that the server keeps a call waiting for work.
 pub const LONG_POLL: Duration = Duration::from_secs(25);
 

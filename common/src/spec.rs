@@ -154,6 +154,12 @@ impl TryFrom<String> for Size {
     }
 }
 
+impl From<RenderSpec> for JobSpec {
+    fn from(render: RenderSpec) -> Self {
+        Self { kind: JobKind::Render(render), rule: Rule::default(), verify: Verify::default() }
+    }
+}
+
 impl JobSpec {
     /// Reads an owner's spec. Unlike plain deserialising, it names the key that is wrong.
     pub fn read(value: Value) -> Result<Self, SpecError> {

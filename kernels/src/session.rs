@@ -73,6 +73,16 @@ impl Session {
         Ok(Self { work, launcher, out, sum: vec![0.0; floats], next_part: 0 })
     }
 
+    /// Runs the whole job in launches of `size` parts, and returns the results in the job's order.
+    pub fn run_all(&mut self, size: u64) -> Result<Vec<u8>, KernelError> {
+        let total = self.work.order.blocks * u64::from(self.work.shape.parts);
+        let mut results = Vec::new();
+        for start in (0..total).step_by(size as usize) {
+            results.append(&mut self.launch(start..total.min(start + size))?);
+        }
+        Ok(results)
+    }
+
     /// Runs one launch, and returns the results of the blocks that it completes.
     ///
     /// `parts` counts through the blocks in the job's order: the block at position `p` has the

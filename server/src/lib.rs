@@ -1,1 +1,116 @@
-//! x
+//! The server: it keeps jobs, carries out the scheduler's decisions, and answers HTTP.
+//!
+//! `routes` speaks HTTP, `grid` holds the scheduler and what is running, and [`store`] and `blobs`
+//! hold what must survive. A handler fails with a `Refusal`, which reaches the caller as it is;
+//! anything that goes wrong below becomes "try again later", and its cause goes to the log.
+
+mod address;
+mod blobs;
+mod data_folder;
+mod grid;
+mod refusal;
+mod routes;
+mod signer;
+pub mod store;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::serve::ListenerExt;
+use idlegrid_common::JoinLink;
+pub use idlegrid_scheduler::Timing;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::blobs::Blobs;
+use self::data_folder::DataFolder;
+use self::grid::Grid;
+use self::routes::Tokens;
+use self::store::Store;
+
+/// How long calls under way may take to end, once the server is asked to stop.
+const DRAIN_TIME: Duration = Duration::from_secs(5);
+
+/// How to run a server.
+pub struct Config {
+    /// The folder for its tokens, and by default its database and blobs.
+    pub data: PathBuf,
+    /// `HOST:PORT` to listen on.
+    pub listen: String,
+    /// The address at which other PCs reach it, if that is not where it listens.
+    pub public_url: Option<String>,
+    /// A `sqlite:` or `postgres://` URL.
+    pub database: Option<String>,
+    /// A folder, as a path or a `file://` URL.
+    pub blobs: Option<String>,
+    /// The heartbeat and lease timeout.
+    pub timing: Timing,
+}
+
+/// A server that has its port and has recovered its jobs.
+pub struct Server {
+    /// Where it listens.
+    pub address: SocketAddr,
+    /// The token for the REST API.
+    pub admin_token: String,
+    /// The link for agents, which includes the server's public address.
+    pub join_link: JoinLink,
+    listener: TcpListener,
+    grid: Arc<Grid>,
+    folder: DataFolder,
+}
+
+impl Server {
+    /// Does all that can fail. Once `stop` is cancelled, [`Server::run`] winds down.
+    pub async fn start(config: Config, stop: CancellationToken) -> Result<Self> {
+        let folder = DataFolder::open(&config.data)?;
+        let listener = TcpListener::bind(&config.listen)
+            .await
+            .with_context(|| format!("cannot listen on {}", config.listen))?;
+        let address = listener.local_addr()?;
+        let public_url = address::public_url(config.public_url.as_deref(), address)?;
+
+        let blobs = Blobs::open(config.blobs.as_deref(), &folder.path)?;
+        let database =
+            config.database.unwrap_or_else(|| store::sqlite_url(&folder.path.join("idlegrid.db")));
+        let store = Store::open(&database).await.context("cannot open the database")?;
+        let grid = Grid::recover(store, blobs, config.timing, stop)
+            .await
+            .context("cannot recover the jobs")?;
+        Ok(Self {
+            address,
+            admin_token: folder.admin_token()?,
+            join_link: folder.join_link(public_url)?,
+            listener,
+            grid,
+            folder,
+        })
+    }
+
+    /// Serves until it is stopped, lets calls under way end, and closes the store.
+    pub async fn run(self) -> Result<()> {
+        let tokens = Tokens::new(&self.admin_token, &self.join_link.token);
+        let app = routes::app(Arc::clone(&self.grid), tokens);
+        // Replies are small and an agent is waiting for them. Failing to say so costs only time.
+        let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
+        let stop = self.grid.stop.clone();
+        let serving = async {
+            let served = axum::serve(listener, app)
+                .with_graceful_shutdown(stop.clone().cancelled_owned())
+                .await;
+            self.grid.store.close().await;
+            served
+        };
+        tokio::select! {
+            served = serving => served?,
+            () = async { stop.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => {
+                tracing::warn!("stopping with calls still under way");
+            }
+        }
+        drop(self.folder);
+        Ok(())
+    }
+}

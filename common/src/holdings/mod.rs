@@ -18,6 +18,9 @@ const MAX_HELD: usize = 8;
 /// A server cannot make a device fall silent for longer than this.
 const MAX_QUIET: Duration = Duration::from_secs(300);
 
+/// Nor can it make a device that has nothing to do call more often than this.
+const MIN_IDLE_POLL: Duration = Duration::from_secs(1);
+
 /// Blocks of one lease that the device has been given to compute.
 #[derive(Clone, Debug)]
 pub struct Run {
@@ -229,6 +232,8 @@ impl Holdings {
         if had_leases && self.held.is_empty() {
             // Only a call that claims nothing is kept waiting for work.
             self.turned_down = false;
+        } else if self.held.is_empty() {
+            self.call_by = self.call_by.max(call.began + MIN_IDLE_POLL);
         }
     }
 

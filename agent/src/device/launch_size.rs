@@ -1,0 +1,78 @@
+//! How many parts go into one launch.
+
+use std::time::Duration;
+
+use idlegrid_common::BlockShape;
+use idlegrid_kernels::Session;
+
+/// Short enough to keep a desktop smooth and to stop at once, and long enough to hide the gaps.
+const LAUNCH_TIME: Duration = Duration::from_millis(50);
+/// Cheap parts say little about the next ones, so launches grow by at most this factor.
+const GROWTH: u64 = 4;
+/// The most output that one launch may write.
+const MAX_OUTPUT_BYTES: usize = 32 << 20;
+
+pub struct LaunchSize {
+    /// Fewer parts than this would leave some of the device idle, and take no less time.
+    least: u64,
+    most: u64,
+    largest: u64,
+    /// Recent launches, added up with fading weights.
+    parts: f64,
+    seconds: f64,
+}
+
+impl LaunchSize {
+    /// For a device that runs `width` work-items at once.
+    pub fn new(shape: BlockShape, width: u64) -> Self {
+        let most = ((MAX_OUTPUT_BYTES / shape.result_bytes()) as u64).min(Session::MAX_PARTS);
+        let least = width.div_ceil(shape.items.into()).clamp(1, most);
+        Self { least, most, largest: least, parts: 0.0, seconds: 0.0 }
+    }
+
+    pub fn parts(&self) -> u64 {
+        let fitting = if self.parts > 0.0 {
+            self.parts / self.seconds * LAUNCH_TIME.as_secs_f64()
+        } else {
+            0.0
+        };
+        (fitting as u64).min(self.largest * GROWTH).clamp(self.least, self.most)
+    }
+
+    pub fn measure(&mut self, parts: u64, busy: Duration) {
+        self.parts = 0.7 * self.parts + parts as f64;
+        self.seconds = 0.7 * self.seconds + busy.as_secs_f64();
+        self.largest = self.largest.max(parts);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The sizes that a device settles on if a launch costs `fixed` plus `each` for a part.
+    fn sizes(width: u64, fixed: Duration, each: Duration) -> Vec<u64> {
+        let mut size = LaunchSize::new(BlockShape { parts: 16, items: 64, floats: 3 }, width);
+        let launch = |_| {
+            let parts = size.parts();
+            size.measure(parts, fixed + each * parts as u32);
+            parts
+        };
+        (0..30).map(launch).collect()
+    }
+
+    #[test]
+    fn launches_grow_fourfold_to_fifty_milliseconds() {
+        let sizes = sizes(128, Duration::ZERO, Duration::from_micros(390));
+        assert_eq!((&sizes[..5], sizes[29]), (&[2, 8, 32, 128, 128][..], 128));
+    }
+
+    #[test]
+    fn a_slow_wide_device_is_not_starved_by_its_own_latency() {
+        assert!(
+            sizes(65_536, Duration::from_millis(80), Duration::from_micros(1))
+                .iter()
+                .all(|&parts| parts == 1024)
+        );
+    }
+}

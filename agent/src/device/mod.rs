@@ -1,0 +1,143 @@
+//! One device's loop. Calls, downloads and launches all go on at once, and `Holdings` decides.
+
+mod inputs;
+mod launch_size;
+mod pipeline;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use idlegrid_common::holdings::Holdings;
+use idlegrid_common::protocol::{
+    DeviceInfo, MAX_FAILURE_BYTES, Receipt, SyncReply, SyncRequest, plain_text,
+};
+use idlegrid_common::{DeviceIndex, RoundId};
+use idlegrid_kernels::DeviceDescription;
+use reqwest::StatusCode;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::inputs::Inputs;
+use self::pipeline::Pipeline;
+use crate::Host;
+use crate::child::Setup;
+use crate::http::CallError;
+
+/// How long the last calls may take when the agent is stopped.
+const LEAVING_TIME: Duration = Duration::from_secs(5);
+
+type Call = Pin<Box<dyn Future<Output = Result<SyncReply, CallError>> + Send>>;
+
+pub(crate) async fn work(
+    host: Arc<Host>,
+    index: DeviceIndex,
+    description: DeviceDescription,
+    setup: Setup,
+    stop: CancellationToken,
+) -> Result<()> {
+    let mut pipeline = Pipeline::new(setup, &description);
+    let mut inputs = Inputs::new(Arc::clone(&host));
+    let info = DeviceInfo { index, name: description.name, driver: description.driver };
+    let mut caller = Caller {
+        host,
+        holdings: Holdings::new(info, getrandom::u64()?),
+        epoch: Instant::now(),
+        complaint: None,
+    };
+    let mut call: Option<Call> = None;
+    loop {
+        inputs.fetch_missing(&caller.holdings, |of| pipeline.has(of));
+        pipeline.feed(&mut caller.holdings, &mut inputs).await;
+        let due = caller.holdings.call_due().map(|due| caller.epoch + due);
+        // Checked here, because a timer would add its own tick to every urgent call.
+        if due.is_some_and(|due| due <= Instant::now()) {
+            call = Some(caller.begin(&inputs, false));
+            continue;
+        }
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => break,
+            Some(outcome) = async { Some(call.as_mut()?.await) } => {
+                call = None;
+                caller.end(outcome)?;
+            }
+            progress = pipeline.progress() => pipeline.take(progress, &mut caller.holdings),
+            Some(fetched) = inputs.next_fetched() => inputs.take(fetched, &mut caller.holdings),
+            () = sleep_until(due.unwrap_or(caller.epoch)), if due.is_some() => {}
+        }
+    }
+    drop((pipeline, call));
+    if timeout(LEAVING_TIME, caller.leave(&inputs)).await != Ok(true) {
+        tracing::warn!(
+            "could not tell the server of leaving; it will hand the unreported blocks to others"
+        );
+    }
+    Ok(())
+}
+
+struct Caller {
+    host: Arc<Host>,
+    holdings: Holdings,
+    /// The holdings' time counts from here, and is monotonic.
+    epoch: Instant,
+    /// Why the last call failed, so that an outage is logged once.
+    complaint: Option<String>,
+}
+
+impl Caller {
+    fn begin(&mut self, inputs: &Inputs, leaving: bool) -> Call {
+        let (request, payload) =
+            self.holdings.begin_call(self.epoch.elapsed(), inputs.recent_jobs());
+        Box::pin(self.host.uplink.clone().sync(SyncRequest { leaving, ..request }, payload))
+    }
+
+    /// Fails only if the server will never take this host's calls.
+    fn end(&mut self, outcome: Result<SyncReply, CallError>) -> Result<()> {
+        match outcome {
+            Ok(reply) => {
+                if self.complaint.take().is_some() {
+                    tracing::info!("the server answers again");
+                }
+                if reply.receipts.contains(&Receipt::Refused) {
+                    tracing::warn!("the server refused a result");
+                }
+                self.host
+                    .activity
+                    .send_modify(|activity| activity.leases += reply.grants.len() as u64);
+                self.holdings.on_reply(self.epoch.elapsed(), reply);
+            }
+            Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
+                bail!("the server no longer knows this host; join again with --join")
+            }
+            Err(error) => {
+                let complaint = error.to_string();
+                if self.complaint.as_ref() != Some(&complaint) {
+                    tracing::warn!("{complaint}; going on, and calling again");
+                }
+                self.complaint = Some(complaint);
+                self.holdings.on_no_reply(self.epoch.elapsed());
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns whether all was delivered.
+    async fn leave(&mut self, inputs: &Inputs) -> bool {
+        while let Ok(reply) = self.begin(inputs, true).await {
+            self.holdings.on_reply(self.epoch.elapsed(), reply);
+            if !self.holdings.has_undelivered() {
+                return true;
+            }
+        }
+        false
+    }
+}
+
+/// Hands a round's leases back, with the reason.
+fn give_up(holdings: &mut Holdings, of: RoundId, error: &anyhow::Error) {
+    let cause = plain_text(&format!("{error:#}"), MAX_FAILURE_BYTES);
+    tracing::warn!("giving up blocks of job {}: {cause}", of.job);
+    holdings.fail(of, &cause);
+}

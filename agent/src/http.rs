@@ -1,0 +1,126 @@
+//! Calls to a server, for the agent and for the command-line client.
+
+use std::time::Duration;
+
+use idlegrid_common::api::Problem;
+use idlegrid_common::protocol::plain_text;
+use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
+use serde::de::DeserializeOwned;
+use url::{Host, Url};
+
+const CONNECT_TIME: Duration = Duration::from_secs(10);
+/// No honest reply in JSON comes near this.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+const MAX_DETAIL_BYTES: usize = 4000;
+
+/// Why a call failed.
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    /// No proper reply came, or the server asked for patience. The call may be repeated.
+    #[error("{0}")]
+    Passing(String),
+    /// The server said no, and why.
+    #[error("{1}")]
+    Refused(StatusCode, String),
+}
+
+impl From<reqwest::Error> for CallError {
+    fn from(error: reqwest::Error) -> Self {
+        let server =
+            error.url().map_or("the server".into(), |url| url.origin().ascii_serialization());
+        Self::Passing(format!(
+            "no reply from {server}: {}",
+            anyhow::Error::from(error).root_cause()
+        ))
+    }
+}
+
+/// A server, and the token to show it.
+#[derive(Clone)]
+pub struct Endpoint {
+    client: Client,
+    base: String,
+    token: String,
+}
+
+impl Endpoint {
+    /// `server` is an `http` or `https` URL.
+    pub fn new(server: &str, token: &str) -> anyhow::Result<Self> {
+        let url = Url::parse(server)?;
+        let mut client = Client::builder()
+            .connect_timeout(CONNECT_TIME)
+            .user_agent(concat!("idlegrid/", env!("CARGO_PKG_VERSION")));
+        if url.scheme() == "http" {
+            // Loading the system's certificates is slow, and fails on a system that has none.
+            client = client.tls_certs_only([]);
+        }
+        let is_this_pc = match url.host() {
+            Some(Host::Ipv4(ip)) => ip.is_loopback(),
+            Some(Host::Ipv6(ip)) => ip.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        if is_this_pc {
+            client = client.no_proxy();
+        }
+        Ok(Self {
+            client: client.build()?,
+            base: server.trim_end_matches('/').to_owned(),
+            token: token.to_owned(),
+        })
+    }
+
+    /// Begins a call to a path under `/api/v1/`.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}/api/v1/{path}", self.base)).bearer_auth(&self.token)
+    }
+}
+
+/// Sends a call, and turns any status but success into an error.
+pub async fn send(request: RequestBuilder) -> Result<Response, CallError> {
+    let response = request.send().await?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    Err(
+        match read_json::<Problem>(response)
+            .await
+            .map(|problem| plain_text(&problem.detail, MAX_DETAIL_BYTES))
+        {
+            Ok(detail) if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS => {
+                CallError::Refused(status, detail)
+            }
+            Ok(detail) => CallError::Passing(detail),
+            // Not idlegrid's own words, but those of a proxy or a sign-in page.
+            Err(_) => CallError::Passing(format!(
+                "the address answers {status}, and not as an idlegrid server does"
+            )),
+        },
+    )
+}
+
+/// Sends a call and reads its reply as JSON.
+pub async fn call<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, CallError> {
+    read_json(send(request).await?).await
+}
+
+/// The next piece of a download. A line that has gone dead gives no error of its own.
+pub async fn next_piece(
+    response: &mut Response,
+) -> Result<Option<impl AsRef<[u8]> + use<>>, CallError> {
+    let piece = tokio::time::timeout(Duration::from_secs(60), response.chunk()).await;
+    Ok(piece.map_err(|_| CallError::Passing("the download has stalled".into()))??)
+}
+
+async fn read_json<T: DeserializeOwned>(mut response: Response) -> Result<T, CallError> {
+    let mut body = Vec::new();
+    while let Some(piece) = next_piece(&mut response).await? {
+        body.extend_from_slice(piece.as_ref());
+        if body.len() > MAX_REPLY_BYTES {
+            return Err(CallError::Passing("the server's reply is absurdly long".into()));
+        }
+    }
+    serde_json::from_slice(&body).map_err(|error| {
+        CallError::Passing(format!("the reply is not that of an idlegrid server: {error}"))
+    })
+}

@@ -1,0 +1,25 @@
+//! The volunteer's program: the agent alone.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use idlegrid_agent::command::AgentCommand;
+use idlegrid_agent::process;
+
+/// Lends this PC to an idlegrid.
+#[derive(Parser)]
+#[command(name = "idlegrid-agent", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: AgentCommand,
+    /// End the output with one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+fn main() -> ExitCode {
+    idlegrid_agent::child::serve_if_asked();
+    let Arguments { command, json } = Arguments::parse();
+    process::log_to_stderr(tracing::Level::INFO);
+    process::run(json, |stop| command.run(stop))
+}

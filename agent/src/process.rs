@@ -1,0 +1,96 @@
+//! What every command of both programs does alike: signals, logs, output and the exit code.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+/// A command's result, for people and for scripts.
+pub struct Outcome {
+    /// Printed unless `--json` is given, or it is empty.
+    pub text: String,
+    /// Printed for `--json`.
+    pub json: Value,
+}
+
+/// A mistake in the command line that its parser cannot see. It gives exit code 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongCall(pub String);
+
+/// Prints a line of results. Unlike `println!`, it does not panic on a closed pipe.
+pub fn say(line: impl Display) {
+    writeln!(io::stdout(), "{line}").ok();
+}
+
+/// Prints a line of progress, a warning or an error.
+pub fn note(line: impl Display) {
+    writeln!(io::stderr(), "{line}").ok();
+}
+
+/// Logs idlegrid's own messages from `level` up, and other crates' errors.
+pub fn log_to_stderr(level: Level) {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let filter = Targets::new().with_target("idlegrid", level).with_default(Level::ERROR);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+}
+
+/// Runs a command, which is told through its token of Ctrl-C or SIGTERM, and prints its outcome.
+pub fn run<F: Future<Output = Result<Outcome>>>(
+    json: bool,
+    command: impl FnOnce(CancellationToken) -> F,
+) -> ExitCode {
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(async { command(stop_on_signal()?).await });
+        // An import that nobody is waiting for any more must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(outcome) if json => say(outcome.json),
+        Ok(outcome) if outcome.text.is_empty() => {}
+        Ok(outcome) => say(outcome.text),
+        Err(error) => {
+            note(format_args!("error: {error:#}"));
+            if json {
+                say(json!({"error": format!("{error:#}")}));
+            }
+            return ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 });
+        }
+    }
+    ExitCode::SUCCESS
+}
+
+fn stop_on_signal() -> io::Result<CancellationToken> {
+    #[cfg(unix)]
+    let (mut interrupt, mut terminate) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    #[cfg(windows)]
+    let (mut interrupt, mut terminate) =
+        (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_close()?);
+
+    let stop = CancellationToken::new();
+    let token = stop.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+            if token.is_cancelled() {
+                // A second signal means that the user will not wait.
+                std::process::exit(1);
+            }
+            token.cancel();
+        }
+    });
+    Ok(stop)
+}

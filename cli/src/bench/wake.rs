@@ -1,0 +1,71 @@
+//! How soon a waiting agent holds a lease on a new job.
+//!
+//! The clock starts before the submission is sent, so it includes importing and storing a small
+//! scene: the time from the job being ready is less.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use clap::Args;
+use idlegrid_agent::DeviceChoice;
+use idlegrid_agent::command::count_parser;
+use idlegrid_agent::process::Outcome;
+use idlegrid_apps::Upload;
+use idlegrid_apps::render::glb_writer::{GlbWriter, Shape};
+use idlegrid_common::spec::{RenderSpec, Size};
+use serde_json::json;
+
+use super::median;
+use crate::private::{Fleet, PrivateGrid};
+
+/// The agent rests this long before each job, so that its call is truly waiting at the server.
+const REST: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Wake {
+    /// How many jobs to submit, one after another
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = count_parser(10_000))]
+    jobs: usize,
+}
+
+impl Wake {
+    pub async fn run(self) -> Result<Outcome> {
+        let mut glb = GlbWriter::default();
+        let grey = glb.material([0.5; 3], [0.0; 3]);
+        let cube = glb.mesh(&Shape::cube(), grey);
+        glb.place(cube, [0.0; 3], [1.0; 3]);
+        let mut upload = Upload::default();
+        upload.add("cube.glb", glb.to_glb().into())?;
+        let spec = RenderSpec {
+            scene: "cube.glb".into(),
+            size: Some(Size { width: 32, height: 32 }),
+            samples: 16,
+            seed: 0,
+        }
+        .into();
+
+        let grid =
+            PrivateGrid::start(Fleet { device: Some(DeviceChoice::Native), ..Fleet::default() })
+                .await?;
+        let (mut activity, mut times) = (grid.activity[0].clone(), Vec::new());
+        for _ in 0..self.jobs {
+            tokio::time::sleep(REST).await;
+            let (before, began) = (activity.borrow().leases, Instant::now());
+            let leased = async {
+                Ok(activity.wait_for(|now| now.leases > before).await.map(|_| began.elapsed())?)
+            };
+            let (job, time) = tokio::try_join!(grid.client.submit(&spec, &upload), leased)?;
+            times.push(time.as_secs_f64() * 1000.0);
+            while !grid.client.wait(job.id, Duration::from_secs(1)).await?.state.is_final() {}
+        }
+        grid.stop().await;
+        let (median, worst) = (median(&times), times.iter().copied().fold(0.0, f64::max));
+        Ok(Outcome {
+            text: format!(
+                "From submission to lease: {median:.1} ms at the median, {worst:.1} ms at worst ({} jobs)",
+                self.jobs
+            ),
+            json: json!({"median_ms": median, "worst_ms": worst}),
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! A grid on this PC alone: a real server on loopback and real agents, within this process.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use idlegrid_agent::command::{MAX_THREADS, count_parser};
+use idlegrid_agent::{Activity, Agent, DeviceChoice};
+use idlegrid_common::JoinLink;
+use idlegrid_server::{Server, Timing};
+use tempfile::TempDir;
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use crate::client::Client;
+
+const MAX_AGENTS: u64 = 64;
+/// Calls cost next to nothing here, and they move the progress bar.
+const HEARTBEAT: Duration = Duration::from_millis(500);
+
+#[derive(Args, Clone, Copy, Default, PartialEq)]
+#[command(next_help_heading = "Private grid")]
+pub struct Fleet {
+    /// How many agents to start
+    #[arg(long, value_name = "N", value_parser = count_parser(MAX_AGENTS))]
+    pub agents: Option<usize>,
+    /// Which devices they use [default: auto]
+    #[arg(long, value_enum)]
+    pub device: Option<DeviceChoice>,
+    /// CPU threads for each agent [default: the cores, shared out]
+    #[arg(long, value_name = "N", value_parser = count_parser(MAX_THREADS))]
+    pub threads: Option<usize>,
+}
+
+pub struct PrivateGrid {
+    pub client: Client,
+    pub admin_token: String,
+    pub join_link: JoinLink,
+    /// What each agent is doing.
+    pub activity: Vec<watch::Receiver<Activity>>,
+    agents: (CancellationToken, JoinSet<Result<()>>),
+    server: (CancellationToken, JoinHandle<Result<()>>),
+    _folder: TempDir,
+}
+
+/// Where compiled kernels outlive a private grid.
+pub fn kernel_cache() -> Option<std::path::PathBuf> {
+    Some(dirs::cache_dir()?.join("idlegrid").join("kernels"))
+}
+
+impl PrivateGrid {
+    pub async fn start(fleet: Fleet) -> Result<Self> {
+        let folder = tempfile::Builder::new()
+            .prefix("idlegrid-")
+            .tempdir()
+            .context("cannot make a temporary folder for the private grid")?;
+        let config = idlegrid_server::Config {
+            data: folder.path().join("server"),
+            listen: "127.0.0.1:0".into(),
+            public_url: None,
+            database: None,
+            blobs: None,
+            timing: Timing { heartbeat: HEARTBEAT, ..Timing::default() },
+        };
+        let (stop_server, stop_agents) = (CancellationToken::new(), CancellationToken::new());
+        let server = Server::start(config, stop_server.clone()).await?;
+        let (admin_token, join_link) = (server.admin_token.clone(), server.join_link.clone());
+        let server = tokio::spawn(server.run());
+
+        let count = fleet.agents.unwrap_or(1);
+        let (mut agents, mut activity) = (JoinSet::new(), Vec::new());
+        for index in 0..count {
+            let agent = Agent::start(idlegrid_agent::Config {
+                data: folder.path().join(format!("agent-{index}")),
+                kernel_cache: kernel_cache(),
+                join: Some(join_link.clone()),
+                device: match fleet.device.unwrap_or_default() {
+                    // The first agent has the GPUs.
+                    DeviceChoice::Auto if index > 0 => DeviceChoice::Native,
+                    choice => choice,
+                },
+                threads: fleet
+                    .threads
+                    .or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count))),
+            });
+            let agent = agent.await?;
+            activity.push(agent.activity());
+            agents.spawn(agent.run(stop_agents.clone()));
+        }
+        let client = Client::new(&join_link.server, &admin_token)?;
+        Ok(Self {
+            client,
+            admin_token,
+            join_link,
+            activity,
+            agents: (stop_agents, agents),
+            server: (stop_server, server),
+            _folder: folder,
+        })
+    }
+
+    /// Stops it and deletes its files. A failure in stopping changes nothing for its user.
+    pub async fn stop(self) {
+        self.agents.0.cancel();
+        self.agents.1.join_all().await;
+        self.server.0.cancel();
+        self.server.1.await.ok();
+    }
+}

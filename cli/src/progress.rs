@@ -1,0 +1,97 @@
+//! Follows a job to its end: a bar on a terminal, and an occasional line anywhere else.
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use idlegrid_agent::process::note;
+use idlegrid_common::api::{JobState, JobStatus};
+use idlegrid_common::protocol::plain_text;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::client::Client;
+
+/// The longest between two looks at the job. Its end is heard of at once.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const LINE_EVERY: Duration = Duration::from_secs(5);
+const BAR_STEPS: u64 = 1000;
+
+/// What to do when devices fail, and nothing gets done.
+#[derive(Clone, Copy)]
+pub enum OnTrouble {
+    /// Other PCs may yet come.
+    Wait,
+    /// There are no others: fail at this many failures in a row.
+    GiveUpAt(u32),
+}
+
+/// Returns the status of a job that is done; any other end is an error.
+pub async fn follow(
+    client: &Client,
+    mut job: JobStatus,
+    on_trouble: OnTrouble,
+) -> Result<JobStatus> {
+    job.warnings.iter().for_each(|warning| note(format_args!("warning: {}", printable(warning))));
+    let style =
+        ProgressStyle::with_template("job {prefix} [{bar:30}] {msg}")?.progress_chars("=> ");
+    let bar = ProgressBar::new(BAR_STEPS)
+        .with_style(style)
+        .with_prefix(job.id.to_string())
+        .with_finish(ProgressFinish::AndClear);
+    let (mut last_line, mut last_trouble) = (Instant::now(), String::new());
+    while !job.state.is_final() {
+        if let Some(trouble) = &job.trouble {
+            if matches!(on_trouble, OnTrouble::GiveUpAt(limit) if trouble.failures >= limit) {
+                bail!("the job cannot run on this PC: {}", printable(&trouble.latest));
+            }
+            if trouble.latest != last_trouble {
+                bar.suspend(|| note(format_args!("warning: {}", printable(&trouble.latest))));
+                last_trouble.clone_from(&trouble.latest);
+            }
+        }
+        bar.set_position((job.progress * BAR_STEPS as f64) as u64);
+        bar.set_message(summary(&job));
+        if !std::io::stderr().is_terminal() && last_line.elapsed() >= LINE_EVERY {
+            note(format_args!("job {}: {}", job.id, summary(&job)));
+            last_line = Instant::now();
+        }
+        job = client.wait(job.id, LOOK_EVERY).await?;
+    }
+    match job.state {
+        JobState::Done => Ok(job),
+        JobState::Cancelled => bail!("job {} was cancelled", job.id),
+        _ => {
+            bail!("job {} failed: {}", job.id, printable(job.error.as_deref().unwrap_or_default()))
+        }
+    }
+}
+
+fn summary(job: &JobStatus) -> String {
+    let devices =
+        if job.devices == 1 { "1 device".to_owned() } else { format!("{} devices", job.devices) };
+    let state = match job.seconds_left {
+        _ if job.progress >= 1.0 => "writing the result".to_owned(),
+        _ if job.devices == 0 => "waiting for an agent".to_owned(),
+        Some(seconds) => format!("{} left on {devices}", span(seconds)),
+        None => format!("starting on {devices}"),
+    };
+    format!("{}, {state}", percent(job.progress))
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{}%", (share * 100.0).floor())
+}
+
+/// A length of time, in the one or two units that matter.
+pub fn span(seconds: f64) -> String {
+    match seconds.ceil() as u64 {
+        whole @ ..60 => format!("{whole} s"),
+        whole @ ..3600 => format!("{} min {} s", whole / 60, whole % 60),
+        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
+    }
+}
+
+/// Text from a server, which must not steer the terminal.
+pub fn printable(text: &str) -> String {
+    plain_text(text, usize::MAX)
+}

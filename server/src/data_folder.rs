@@ -1,0 +1,92 @@
+//! The server's folder: its lock, and the two secrets that the admin reads from it.
+//!
+//! The files are the only copy, so deleting one and restarting revokes its secret.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use idlegrid_common::{Digest, JoinLink};
+
+const MIN_TOKEN_LENGTH: usize = 16;
+
+/// 256 random bits.
+pub fn random_key() -> Result<Digest> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes)?;
+    Ok(Digest(bytes.into()))
+}
+
+fn new_token() -> Result<String> {
+    Ok(random_key()?.to_string()[..32].to_owned())
+}
+
+pub struct DataFolder {
+    pub path: PathBuf,
+    _lock: File,
+}
+
+impl DataFolder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let unusable = || format!("cannot use {} as the data folder", path.display());
+        let mut folder = fs::DirBuilder::new();
+        // The database holds the key that signs leases.
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+        folder.recursive(true).create(path).with_context(unusable)?;
+        let lock = File::create(path.join("server.lock")).with_context(unusable)?;
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            bail!("another server is running in {}", path.display());
+        }
+        Ok(Self { path: std::path::absolute(path)?, _lock: lock })
+    }
+
+    pub fn admin_token(&self) -> Result<String> {
+        let Some(token) = self.read("admin.token")? else {
+            let token = new_token()?;
+            self.write("admin.token", &token)?;
+            return Ok(token);
+        };
+        let usable =
+            token.len() >= MIN_TOKEN_LENGTH && token.bytes().all(|byte| byte.is_ascii_graphic());
+        ensure!(
+            usable,
+            "admin.token must hold at least {MIN_TOKEN_LENGTH} visible ASCII characters; delete it to get a new one"
+        );
+        Ok(token)
+    }
+
+    /// The link keeps its token when the server's address changes.
+    pub fn join_link(&self, server: String) -> Result<JoinLink> {
+        let stored = self.read("join.url")?.map(|text| text.parse::<JoinLink>()).transpose();
+        let stored = stored.context("join.url is damaged; delete it to get a new link")?;
+        let link = JoinLink {
+            server,
+            token: stored.clone().map_or_else(new_token, |link| Ok(link.token))?,
+        };
+        if stored.as_ref() != Some(&link) {
+            self.write("join.url", &link.to_string())?;
+        }
+        Ok(link)
+    }
+
+    fn read(&self, name: &str) -> Result<Option<String>> {
+        match fs::read_to_string(self.path.join(name)) {
+            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
+        }
+    }
+
+    /// A temporary file is readable by its owner alone, and stays so when it is renamed.
+    fn write(&self, name: &str, secret: &str) -> Result<()> {
+        let write = || -> std::io::Result<()> {
+            let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;
+            writeln!(draft, "{secret}")?;
+            draft.as_file().sync_all()?;
+            Ok(draft.persist(self.path.join(name)).map(drop)?)
+        };
+        write().with_context(|| format!("cannot write {name}"))
+    }
+}

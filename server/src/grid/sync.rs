@@ -1,0 +1,174 @@
+//! An agent's call: check its claims, store its results, then ask the scheduler.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use idlegrid_common::api::Trouble;
+use idlegrid_common::protocol::{
+    Grant, MAX_DEVICES, MAX_ENTRIES, MAX_FAILURE_BYTES, Receipt, Report, SyncReply, SyncRequest,
+    VERSION, plain_text,
+};
+use idlegrid_common::{DeviceId, Digest, RoundId};
+use idlegrid_scheduler::{Answer, Event, Ticket};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::Grid;
+use crate::refusal::Refusal;
+use crate::store::{Host, NewAttempt, StoredResult};
+
+/// A result up to this size rides in its row.
+const MAX_INLINE_BYTES: usize = 256 << 10;
+const MAX_NAME_BYTES: usize = 200;
+
+impl Grid {
+    pub async fn sync(
+        self: &Arc<Self>,
+        host: &Host,
+        mut request: SyncRequest,
+        mut payload: Bytes,
+    ) -> Result<SyncReply, Refusal> {
+        check_limits(&request, payload.len())?;
+        request.device.name = plain_text(&request.device.name, MAX_NAME_BYTES);
+        request.device.driver = plain_text(&request.device.driver, MAX_NAME_BYTES);
+        request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
+
+        let (mut refusals, mut attempts) = (Vec::new(), Vec::new());
+        for report in std::mem::take(&mut request.reports) {
+            let result = payload.split_to(report.bytes as usize);
+            let admitted = self.admit(&request, &report);
+            refusals.push(admitted.err());
+            let Ok(of) = admitted else { continue };
+            let result = match result.len() <= MAX_INLINE_BYTES {
+                true => StoredResult::Inline(result),
+                false => StoredResult::Blob(self.blobs.put(result).await?),
+            };
+            let Report { lease, range, busy, .. } = report;
+            attempts.push(NewAttempt {
+                of,
+                range,
+                lease,
+                host: host.id,
+                device: request.device.clone(),
+                busy,
+                result,
+            });
+            request.reports.push(report);
+        }
+        let mut stored = self.commit(attempts).await?.into_iter();
+        let receipts =
+            refusals.into_iter().filter_map(|refusal| refusal.or_else(|| stored.next())).collect();
+
+        self.note_failures(host, &request);
+        let began = Instant::now();
+        let answer = self.ask(host, request).await?;
+        let live = self.live();
+        let grants = answer.granted.into_iter().filter_map(|lease| {
+            let work = Arc::clone(live.rounds.get(&lease.of)?);
+            Some(Grant { mac: self.signer.sign(host.id, &lease), lease, work })
+        });
+        Ok(SyncReply {
+            version: VERSION,
+            receipts,
+            kept: answer.kept,
+            grants: grants.collect(),
+            next_call: answer.next_call.into(),
+            waited: began.elapsed().into(),
+        })
+    }
+
+    /// Whether a host may download this blob: only the inputs of open jobs are handed out.
+    pub fn is_input(&self, digest: Digest) -> bool {
+        self.live().rounds.values().any(|work| work.inputs.contains(&digest))
+    }
+
+    /// The round of a report that is fit to be stored, or else its receipt.
+    fn admit(&self, request: &SyncRequest, report: &Report) -> Result<RoundId, Receipt> {
+        let claim = request
+            .claims
+            .iter()
+            .find(|claim| claim.lease.id == report.lease)
+            .ok_or(Receipt::Refused)?;
+        let block_bytes =
+            self.live().rounds.get(&claim.lease.of).ok_or(Receipt::JobOver)?.shape.result_bytes();
+        let fits = !report.range.is_empty()
+            && claim.lease.ranges.covers(report.range)
+            && report.range.len() * block_bytes as u64 == u64::from(report.bytes);
+        if fits { Ok(claim.lease.of) } else { Err(Receipt::Refused) }
+    }
+
+    fn note_failures(&self, host: &Host, request: &SyncRequest) {
+        for failure in &request.failures {
+            let Some(claim) = request.claims.iter().find(|claim| claim.lease.id == failure.lease)
+            else {
+                continue;
+            };
+            let cause = plain_text(&failure.message, MAX_FAILURE_BYTES);
+            let latest =
+                format!("{} on {} (host {}): {cause}", request.device.name, host.name, host.id);
+            tracing::warn!("job {}: {latest}", claim.lease.of.job);
+            if let Some(job) = self.live().jobs.get_mut(&claim.lease.of.job) {
+                let failures =
+                    job.trouble.as_ref().map_or(1, |trouble| trouble.failures.saturating_add(1));
+                job.trouble = Some(Trouble { failures, latest });
+            }
+        }
+    }
+
+    /// The scheduler's answer, which may not come until there is work.
+    async fn ask(self: &Arc<Self>, host: &Host, request: SyncRequest) -> Result<Answer, Refusal> {
+        let (caller, answer) = oneshot::channel();
+        let device = DeviceId { host: host.id, index: request.device.index };
+        let _call = {
+            let mut live = self.live();
+            live.tickets_issued += 1;
+            let ticket = Ticket(live.tickets_issued);
+            live.calls.insert(ticket, caller);
+            self.handle(
+                &mut live,
+                Event::Called { ticket, host: host.id, request: Box::new(request) },
+            );
+            OpenCall { grid: self, device, ticket }
+        };
+        let answer = self.stop.run_until_cancelled(answer).await.and_then(Result::ok);
+        answer.ok_or(Refusal::Unavailable("the server is stopping"))
+    }
+}
+
+/// Tells the scheduler when a waiting call's connection closes, so that no work is sent down it.
+struct OpenCall<'a> {
+    grid: &'a Arc<Grid>,
+    device: DeviceId,
+    ticket: Ticket,
+}
+
+impl Drop for OpenCall<'_> {
+    fn drop(&mut self) {
+        let mut live = self.grid.live();
+        if live.calls.remove(&self.ticket).is_some() {
+            self.grid.handle(&mut live, Event::HungUp(self.device, self.ticket));
+        }
+    }
+}
+
+fn check_limits(request: &SyncRequest, payload_bytes: usize) -> Result<(), Refusal> {
+    let lists =
+        [request.claims.len(), request.reports.len(), request.failures.len(), request.loaded.len()];
+    let sets = request
+        .claims
+        .iter()
+        .flat_map(|claim| [&claim.open, &claim.lease.ranges])
+        .map(|set| set.iter().count());
+    let problem = if lists.into_iter().chain(sets).any(|length| length > MAX_ENTRIES) {
+        format!("a list in a call has at most {MAX_ENTRIES} entries")
+    } else if usize::from(request.device.index.0) >= MAX_DEVICES {
+        format!("a host has at most {MAX_DEVICES} devices")
+    } else if request.reports.iter().map(|report| u64::from(report.bytes)).sum::<u64>()
+        != payload_bytes as u64
+    {
+        "the payload is not the size that the reports add up to".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::Malformed(problem))
+}

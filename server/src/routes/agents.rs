@@ -1,0 +1,98 @@
+//! The calls that agents make.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::HeaderMap;
+use axum::response::Response;
+use bytes::Bytes;
+use idlegrid_common::protocol::{
+    JoinReply, JoinRequest, SyncReply, SyncRequest, VERSION, plain_text,
+};
+use idlegrid_common::{Digest, frame};
+
+use super::AppState;
+use super::auth::Invited;
+use super::download::{self, File};
+use crate::refusal::Refusal;
+use crate::store::Host;
+
+const MAX_NAME_BYTES: usize = 100;
+
+/// Enrol a host.
+///
+/// Repeating the call with the same secret gives the same host.
+#[utoipa::path(post, path = "/api/v1/agent/join", tag = "agents", security(("join_token" = [])),
+    request_body = JoinRequest,
+    responses((status = OK, description = "The host's id", body = JoinReply)))]
+pub async fn join_grid(
+    State(app): AppState,
+    _: Invited,
+    body: Bytes,
+) -> Result<Json<JoinReply>, Refusal> {
+    let request: JoinRequest =
+        serde_json::from_slice(&body).map_err(|error| Refusal::Malformed(error.to_string()))?;
+    check_version(request.version)?;
+    if !(32..=128).contains(&request.secret.len())
+        || !request.secret.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    {
+        return Err(Refusal::Malformed("a host's secret is 32 to 128 letters and digits".into()));
+    }
+    let (secret, name) =
+        (Digest::of(request.secret.as_bytes()), plain_text(&request.name, MAX_NAME_BYTES));
+    let id = app.grid.store.enrol(secret, &name).await?;
+    tracing::info!("host {id} joined: {name}");
+    app.tokens.hosts().insert(secret, Host { id, name });
+    Ok(Json(JoinReply { version: VERSION, host: id }))
+}
+
+/// Report finished blocks and ask for more.
+///
+/// The body is a frame: the lengths of a JSON message and of a payload, as little-endian 32-bit
+/// numbers, then the message described here, then the payload. A call that claims nothing and wants
+/// work waits up to 25 seconds for some.
+#[utoipa::path(post, path = "/api/v1/agent/sync", tag = "agents", security(("host_secret" = [])),
+    request_body(content = SyncRequest, content_type = "application/vnd.idlegrid.frame"),
+    responses(
+        (status = OK, description = "The reports are durable", body = SyncReply),
+        (status = PAYLOAD_TOO_LARGE, description = "The frame is over 64 MiB"),
+    ))]
+pub async fn sync_device(
+    State(app): AppState,
+    host: Host,
+    body: Bytes,
+) -> Result<Json<SyncReply>, Refusal> {
+    let (request, payload) = frame::decode::<SyncRequest>(&body)
+        .map_err(|error| Refusal::Malformed(error.to_string()))?;
+    check_version(request.version)?;
+    Ok(Json(app.grid.sync(&host, request, body.slice_ref(payload)).await?))
+}
+
+/// Download an input of an open job.
+#[utoipa::path(get, path = "/api/v1/agent/inputs/{digest}", tag = "agents", security(("host_secret" = [])),
+    params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
+    responses(
+        (status = OK, description = "The file", body = File, content_type = "application/octet-stream"),
+        (status = PARTIAL_CONTENT, description = "The rest of it, for `Range: bytes=N-`", body = File, content_type = "application/octet-stream"),
+        (status = NOT_FOUND, description = "No open job has this input"),
+    ))]
+pub async fn get_input(
+    State(app): AppState,
+    _: Host,
+    Path(digest): Path<Digest>,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    if !app.grid.is_input(digest) {
+        return Err(Refusal::NotFound(format!("no open job has the input {digest}")));
+    }
+    download::send(&app.grid.blobs, digest, "application/octet-stream", &headers).await
+}
+
+/// Every release serves all earlier versions.
+fn check_version(version: u32) -> Result<(), Refusal> {
+    if (1..=VERSION).contains(&version) {
+        return Ok(());
+    }
+    Err(Refusal::Malformed(format!(
+        "the agent speaks protocol version {version}, and this server only up to {VERSION}; upgrade the server"
+    )))
+}

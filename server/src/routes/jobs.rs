@@ -1,0 +1,149 @@
+//! Jobs that have been submitted.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_DISPOSITION;
+use axum::response::IntoResponse;
+use idlegrid_common::JobId;
+use idlegrid_common::api::{Attempt, Format, JobStatus, Page};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::AppState;
+use super::auth::Admin;
+use super::download::{self, File};
+use crate::refusal::Refusal;
+
+const DEFAULT_PAGE: u32 = 100;
+const MAX_PAGE: u32 = 1000;
+const MAX_WAIT_SECONDS: f64 = 60.0;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The `next` of the page before.
+    cursor: Option<u64>,
+    /// The most entries to return: 100 unless given, and never more than 1000.
+    limit: Option<u32>,
+}
+
+impl Paging {
+    fn limit(&self) -> u32 {
+        self.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
+    }
+
+    fn page<T>(&self, items: Vec<T>, id: impl Fn(&T) -> u64) -> Json<Page<T>> {
+        let next = items.last().filter(|_| items.len() == self.limit() as usize).map(id);
+        Json(Page { items, next })
+    }
+}
+
+/// List jobs, newest first.
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("admin_token" = [])), params(Paging),
+    responses((status = OK, description = "A page of jobs", body = Page<JobStatus>)))]
+pub async fn list_jobs(
+    State(app): AppState,
+    _: Admin,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<JobStatus>>, Refusal> {
+    let jobs = app.grid.store.jobs(paging.cursor.unwrap_or(u64::MAX), paging.limit()).await?;
+    Ok(paging.page(jobs.into_iter().map(|job| app.grid.describe(job)).collect(), |job| job.id.0))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Patience {
+    /// Wait up to this many seconds (at most 60) for the job to end before replying.
+    wait: Option<f64>,
+}
+
+/// Get a job's status.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}", tag = "jobs", security(("admin_token" = [])),
+    params(("id" = u64, Path, description = "The job"), Patience),
+    responses(
+        (status = OK, description = "Its status", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+    ))]
+pub async fn get_job(
+    State(app): AppState,
+    _: Admin,
+    Path(id): Path<JobId>,
+    Query(patience): Query<Patience>,
+) -> Result<Json<JobStatus>, Refusal> {
+    let wait =
+        Duration::try_from_secs_f64(patience.wait.unwrap_or(0.0).clamp(0.0, MAX_WAIT_SECONDS))
+            .unwrap_or_default();
+    Ok(Json(app.grid.status(id, wait).await?))
+}
+
+/// Cancel a job.
+///
+/// Agents stop at their next heartbeat.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/cancel", tag = "jobs", security(("admin_token" = [])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "It is cancelled, or already was", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It is done, or has failed"),
+    ))]
+pub async fn cancel_job(
+    State(app): AppState,
+    _: Admin,
+    Path(id): Path<JobId>,
+) -> Result<Json<JobStatus>, Refusal> {
+    Ok(Json(app.grid.cancel(id).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Wanted {
+    /// `png` unless given.
+    format: Option<Format>,
+}
+
+/// Download a job's result.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/result", tag = "jobs", security(("admin_token" = [])),
+    params(("id" = u64, Path, description = "The job"), Wanted),
+    responses(
+        (status = OK, description = "The output file", content((File = "image/png"), (File = "image/x-exr"))),
+        (status = PARTIAL_CONTENT, description = "The rest of it, for `Range: bytes=N-`", content((File = "image/png"), (File = "image/x-exr"))),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "The job is not done"),
+    ))]
+pub async fn get_result(
+    State(app): AppState,
+    _: Admin,
+    Path(id): Path<JobId>,
+    Query(wanted): Query<Wanted>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Refusal> {
+    let format = wanted.format.unwrap_or_default();
+    let state = app.grid.status(id, Duration::ZERO).await?.state;
+    let output = app.grid.store.output(id, format).await?;
+    let output = output.ok_or_else(|| {
+        Refusal::Conflict(format!("job {id} has no result: its state is {state}"))
+    })?;
+    let name = [(CONTENT_DISPOSITION, format!("attachment; filename=\"job-{id}.{format}\""))];
+    Ok((name, download::send(&app.grid.blobs, output, format.media_type(), &headers).await?))
+}
+
+/// List who computed what, oldest first.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/attempts", tag = "jobs", security(("admin_token" = [])),
+    params(("id" = u64, Path, description = "The job"), Paging),
+    responses(
+        (status = OK, description = "A page of attempts", body = Page<Attempt>),
+        (status = NOT_FOUND, description = "There is no such job"),
+    ))]
+pub async fn list_attempts(
+    State(app): AppState,
+    _: Admin,
+    Path(id): Path<JobId>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Attempt>>, Refusal> {
+    app.grid.status(id, Duration::ZERO).await?;
+    let attempts = app.grid.store.attempts(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
+    Ok(paging.page(attempts, |attempt| attempt.id))
+}

@@ -1,0 +1,94 @@
+//! Every error leaves as `application/problem+json`.
+
+use axum::Json;
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use idlegrid_common::api::Problem;
+use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
+use utoipa::{PartialSchema, ToSchema};
+
+use crate::refusal::Refusal;
+
+const MEDIA_TYPE: &str = "application/problem+json";
+const MAX_DETAIL_BYTES: usize = 4000;
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let (status, header) = match self {
+            Self::Malformed(_) => (StatusCode::BAD_REQUEST, None),
+            Self::Unauthorised(_) => {
+                (StatusCode::UNAUTHORIZED, Some([(WWW_AUTHENTICATE, "Bearer")]))
+            }
+            Self::NotFound(_) => (StatusCode::NOT_FOUND, None),
+            Self::Conflict(_) => (StatusCode::CONFLICT, None),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None),
+            Self::BadJob(_) => (StatusCode::UNPROCESSABLE_ENTITY, None),
+            Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, Some([(RETRY_AFTER, "1")])),
+        };
+        (status, header, [(CONTENT_TYPE, MEDIA_TYPE)], body(status, &self.to_string()))
+            .into_response()
+    }
+}
+
+fn body(status: StatusCode, detail: &str) -> Json<Problem> {
+    let title = status.canonical_reason().unwrap_or("Error").to_owned();
+    Json(Problem {
+        title,
+        status: status.as_u16(),
+        detail: idlegrid_common::protocol::plain_text(detail, MAX_DETAIL_BYTES),
+    })
+}
+
+/// Rewrites the plain-text errors that axum and the layers make.
+pub async fn from_plain_error(response: Response) -> Response {
+    let status = response.status();
+    if status.as_u16() < 400
+        || response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == MEDIA_TYPE)
+    {
+        return response;
+    }
+    let (mut head, text) = response.into_parts();
+    let text = axum::body::to_bytes(text, super::SMALL_BODY_BYTES).await.unwrap_or_default();
+    let detail = if text.is_empty() {
+        "the API has no such call; see /api/v1/openapi.json".into()
+    } else {
+        String::from_utf8_lossy(&text)
+    };
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
+    (head, body(status, &detail)).into_response()
+}
+
+/// Gives each operation that needs a token the errors that all of them share, and every error its body.
+pub fn describe(api: &mut OpenApi) {
+    api.components
+        .get_or_insert_default()
+        .schemas
+        .insert(Problem::name().into(), Problem::schema());
+    for operation in
+        api.paths.paths.values_mut().flat_map(|path| [&mut path.get, &mut path.post]).flatten()
+    {
+        let responses = &mut operation.responses.responses;
+        if operation.security.as_ref().is_some_and(|needs| !needs.is_empty()) {
+            for (status, description) in [
+                ("400", "The call is malformed"),
+                ("401", "The token is missing or wrong"),
+                ("503", "Try again after `Retry-After` seconds"),
+            ] {
+                responses
+                    .insert(status.into(), ResponseBuilder::new().description(description).into());
+            }
+        }
+        for (_, response) in
+            responses.iter_mut().filter(|(status, _)| status.starts_with(['4', '5']))
+        {
+            if let RefOr::T(response) = response {
+                response.content.insert(
+                    MEDIA_TYPE.into(),
+                    Content::new(Some(Ref::from_schema_name(Problem::name()))).into(),
+                );
+            }
+        }
+    }
+}

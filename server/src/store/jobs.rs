@@ -1,0 +1,186 @@
+//! Jobs, their rounds and their files.
+
+use anyhow::Result;
+use idlegrid_common::api::{Format, JobState};
+use idlegrid_common::spec::JobSpec;
+use idlegrid_common::{Digest, JobId, Round, RoundId, Work};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use super::{Store, cursor, digest, json, now_ms, number, only};
+
+/// A job to be stored.
+pub struct NewJob<'a> {
+    /// What was asked for.
+    pub spec: &'a JobSpec,
+    /// Its first round.
+    pub work: &'a Work,
+    /// What its owner should know.
+    pub warnings: &'a [String],
+    /// The uploaded files, kept so that a later release can prepare the job again.
+    pub uploads: &'a [(String, Digest)],
+}
+
+/// A stored job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    /// Its id.
+    pub id: JobId,
+    /// `Queued` until it ends.
+    pub state: JobState,
+    /// What was asked for.
+    pub spec: JobSpec,
+    /// What its owner should know.
+    pub warnings: Vec<String>,
+    /// How many blocks it has.
+    pub blocks: u64,
+    /// How many were stored when it ended.
+    pub blocks_stored: u64,
+    /// Why it failed.
+    pub error: Option<String>,
+    /// When it was submitted, in milliseconds since 1970.
+    pub submitted_ms: u64,
+    /// When it ended.
+    pub ended_ms: Option<u64>,
+}
+
+/// How a job ends.
+pub enum Ending {
+    /// With these outputs.
+    Done(Vec<(Format, Digest)>),
+    /// For this reason.
+    Failed(String),
+    /// At its owner's wish.
+    Cancelled,
+}
+
+impl Store {
+    /// Stores a job with its first round.
+    pub async fn add_job(&self, job: NewJob<'_>) -> Result<Job> {
+        let mut transaction = self.writer.begin().await?;
+        let rows = sqlx::query(
+            "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms) VALUES ('queued', $1, $2, $3, $4) RETURNING *",
+        )
+        .bind(serde_json::to_string(job.spec)?)
+        .bind(serde_json::to_string(job.warnings)?)
+        .bind(job.work.order.blocks.cast_signed())
+        .bind(now_ms().cast_signed())
+        .fetch_all(&mut *transaction)
+        .await?;
+        let stored = read_job(&only(rows)?)?;
+        sqlx::query("INSERT INTO rounds (job, round, work) VALUES ($1, 0, $2)")
+            .bind(stored.id.0.cast_signed())
+            .bind(serde_json::to_string(job.work)?)
+            .execute(&mut *transaction)
+            .await?;
+        for (name, digest) in job.uploads {
+            add_file(&mut transaction, stored.id, "upload", name.clone(), *digest).await?;
+        }
+        transaction.commit().await?;
+        Ok(stored)
+    }
+
+    /// Ends a job. Returns false, and changes nothing, if it had already ended.
+    pub async fn end_job(&self, id: JobId, ending: &Ending, blocks_stored: u64) -> Result<bool> {
+        let (state, error, outputs) = match ending {
+            Ending::Done(outputs) => (JobState::Done, "", &outputs[..]),
+            Ending::Failed(error) => (JobState::Failed, &error[..], &[][..]),
+            Ending::Cancelled => (JobState::Cancelled, "", &[][..]),
+        };
+        let mut transaction = self.writer.begin().await?;
+        let updated = sqlx::query(
+            "UPDATE jobs SET state = $1, error = NULLIF($2, ''), blocks_stored = $3, ended_ms = $4 WHERE id = $5 AND state = 'queued'",
+        )
+        .bind(state.to_string())
+        .bind(error.to_owned())
+        .bind(blocks_stored.cast_signed())
+        .bind(now_ms().cast_signed())
+        .bind(id.0.cast_signed())
+        .execute(&mut *transaction)
+        .await?;
+        if updated.rows_affected() == 0 {
+            return Ok(false);
+        }
+        for (format, digest) in outputs {
+            add_file(&mut transaction, id, "output", format.to_string(), *digest).await?;
+        }
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    /// One job.
+    pub async fn job(&self, id: JobId) -> Result<Option<Job>> {
+        let query = sqlx::query("SELECT * FROM jobs WHERE id = $1").bind(id.0.cast_signed());
+        query.fetch_optional(&self.readers).await?.as_ref().map(read_job).transpose()
+    }
+
+    /// At most `limit` jobs with ids below `before`, newest first.
+    pub async fn jobs(&self, before: u64, limit: u32) -> Result<Vec<Job>> {
+        let query = sqlx::query("SELECT * FROM jobs WHERE id < $1 ORDER BY id DESC LIMIT $2");
+        query
+            .bind(cursor(before))
+            .bind(i64::from(limit))
+            .fetch_all(&self.readers)
+            .await?
+            .iter()
+            .map(read_job)
+            .collect()
+    }
+
+    /// The rounds of every job that has not ended.
+    pub async fn open_rounds(&self) -> Result<Vec<(Job, RoundId, Work)>> {
+        let query = "SELECT jobs.*, round, work FROM jobs JOIN rounds ON job = id WHERE state = 'queued' ORDER BY id, round";
+        let read = |row: &AnyRow| {
+            let job = read_job(row)?;
+            let of = RoundId { job: job.id, round: Round(number(row, "round")?.try_into()?) };
+            Ok((job, of, json(row, "work")?))
+        };
+        sqlx::query(query).fetch_all(&self.readers).await?.iter().map(read).collect()
+    }
+
+    /// The blob of a finished job's output.
+    pub async fn output(&self, id: JobId, format: Format) -> Result<Option<Digest>> {
+        let query = sqlx::query(
+            "SELECT digest FROM job_files WHERE job = $1 AND role = 'output' AND name = $2",
+        );
+        let row = query
+            .bind(id.0.cast_signed())
+            .bind(format.to_string())
+            .fetch_optional(&self.readers)
+            .await?;
+        row.map(|row| digest(&row, "digest")).transpose()
+    }
+}
+
+async fn add_file(
+    connection: &mut AnyConnection,
+    job: JobId,
+    role: &'static str,
+    name: String,
+    digest: Digest,
+) -> Result<()> {
+    let query =
+        sqlx::query("INSERT INTO job_files (job, role, name, digest) VALUES ($1, $2, $3, $4)");
+    query
+        .bind(job.0.cast_signed())
+        .bind(role)
+        .bind(name)
+        .bind(digest.to_string())
+        .execute(connection)
+        .await?;
+    Ok(())
+}
+
+fn read_job(row: &AnyRow) -> Result<Job> {
+    Ok(Job {
+        id: JobId(number(row, "id")?),
+        state: row.try_get::<String, _>("state")?.parse()?,
+        spec: json(row, "spec")?,
+        warnings: json(row, "warnings")?,
+        blocks: number(row, "blocks")?,
+        blocks_stored: number(row, "blocks_stored")?,
+        error: row.try_get("error")?,
+        submitted_ms: number(row, "submitted_ms")?,
+        ended_ms: row.try_get::<Option<i64>, _>("ended_ms")?.map(i64::cast_unsigned),
+    })
+}

@@ -1,0 +1,133 @@
+//! Hard state, in SQLite or Postgres. Each method is one whole transaction.
+//!
+//! One set of queries serves both through sqlx's `Any` driver, so columns are only 64-bit integers,
+//! text and bytes.
+
+mod attempts;
+mod hosts;
+mod jobs;
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use idlegrid_common::Digest;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use sqlx::any::{AnyPoolOptions, AnyRow};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{AnyPool, Row, SqlSafeStr};
+
+pub use self::attempts::{NewAttempt, StoredResult};
+pub use self::hosts::Host;
+pub use self::jobs::{Ending, Job, NewJob};
+
+/// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
+const MIGRATIONS: [(&str, &str, &str); 1] = [(
+    "jobs",
+    include_str!("../../../migrations/sqlite/0001_jobs.sql"),
+    include_str!("../../../migrations/postgres/0001_jobs.sql"),
+)];
+
+const SQLITE_SETTINGS: &str =
+    "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
+const READERS: u32 = 4;
+
+/// The URL of the SQLite database in a file, whatever characters its path has.
+pub fn sqlite_url(file: &Path) -> String {
+    format!("sqlite:{}", utf8_percent_encode(&file.to_string_lossy(), NON_ALPHANUMERIC))
+}
+
+/// An open database.
+pub struct Store {
+    /// One connection, so that writers queue here and never meet a lock.
+    writer: AnyPool,
+    readers: AnyPool,
+}
+
+impl Store {
+    /// Opens a database, creating and migrating its tables as needed.
+    pub async fn open(url: &str) -> Result<Self> {
+        sqlx::any::install_default_drivers();
+        let (url, is_sqlite) = match url.split_once(':') {
+            Some(("sqlite", _)) if url.contains(":memory:") || url.contains("mode=memory") => {
+                bail!("a database in memory would lose results")
+            }
+            Some(("sqlite", _)) if !url.contains('?') => (format!("{url}?mode=rwc"), true),
+            Some(("sqlite", _)) => (url.to_owned(), true),
+            Some(("postgres" | "postgresql", _)) => (url.to_owned(), false),
+            _ => bail!("its URL must start with sqlite: or postgres://"),
+        };
+        // A pool would retry a refused connection, and in the end report only that it timed out.
+        sqlx::Connection::close(<sqlx::AnyConnection as sqlx::Connection>::connect(&url).await?)
+            .await?;
+        let pool = |connections| {
+            let options = AnyPoolOptions::new()
+                .max_connections(connections)
+                .acquire_timeout(Duration::from_secs(10));
+            options.after_connect(move |connection, _| {
+                Box::pin(async move {
+                    if is_sqlite {
+                        sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await?;
+                    }
+                    Ok(())
+                })
+            })
+        };
+        let writer = pool(1).connect(&url).await?;
+        let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sqlite, postgres), version)| {
+            let sql = if is_sqlite { sqlite } else { postgres };
+            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
+        });
+        match Migrator::with_migrations(migrations.collect()).run(&writer).await {
+            Err(MigrateError::VersionMissing(version)) => {
+                bail!("a later release of idlegrid has upgraded it (to version {version})")
+            }
+            migrated => migrated?,
+        }
+        Ok(Self { writer, readers: pool(READERS).connect(&url).await? })
+    }
+
+    /// Waits for transactions under way, and closes the connections.
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+    }
+
+    /// The key that signs leases. `fresh` becomes it if there is none yet.
+    pub async fn lease_key(&self, fresh: Digest) -> Result<Digest> {
+        let row = sqlx::query(
+            "INSERT INTO settings (name, value) VALUES ('lease_key', $1)
+             ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING value",
+        );
+        digest(&row.bind(fresh.to_string()).fetch_all(&self.writer).await.map(only)??, "value")
+    }
+}
+
+/// The row of a statement that returns one. `fetch_one` would return before SQLite has committed.
+fn only(mut rows: Vec<AnyRow>) -> Result<AnyRow> {
+    rows.pop().ok_or_else(|| sqlx::Error::RowNotFound.into())
+}
+
+/// Unsigned numbers are stored as the signed ones with the same bits.
+fn number(row: &AnyRow, column: &str) -> Result<u64> {
+    Ok(row.try_get::<i64, _>(column)?.cast_unsigned())
+}
+
+fn json<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
+    Ok(serde_json::from_str(&row.try_get::<String, _>(column)?)?)
+}
+
+fn digest(row: &AnyRow, column: &str) -> Result<Digest> {
+    Ok(row.try_get::<String, _>(column)?.try_into()?)
+}
+
+/// A cursor, as something that every id can be compared with.
+fn cursor(id: u64) -> i64 {
+    id.try_into().unwrap_or(i64::MAX)
+}
+
+/// The time of day. It is only ever shown, and decides nothing.
+fn now_ms() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
