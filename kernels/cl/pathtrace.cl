@@ -55,7 +55,8 @@ INLINE void add_emission(const Scene *scene, Path *path, Hit hit, const Surface 
     float weight = 1.0f;
     if (path->bounce > 0) {
         uint emitter = scene->details[hit.triangle].emitter;
-        weight = mis_weight(path->density, emitter_density(scene, emitter, path->origin, path->normal, path->direction, hit.t));
+        weight = mis_weight(path->density, emitter_density(scene, emitter, path->origin, path->normal,
+                                                           path->direction, hit.t));
     }
     path->radiance = path->radiance + path->throughput * emission * weight;
 }
@@ -70,7 +71,8 @@ INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surf
         float density = dot3(surface->shading, sample.incoming) * (1.0f / PI);
         if (!(density > 0.0f && dot3(surface->normal, sample.incoming) > 0.0f)) continue;
         if (trace(scene, path->origin, sample.reach, sample.limit, true).triangle != NONE) continue;
-        path->radiance = path->radiance + path->throughput * sample.light * (density * mis_weight(sample.density, density));
+        path->radiance = path->radiance +
+                         path->throughput * sample.light * (density * mis_weight(sample.density, density));
     }
 }
 
@@ -98,7 +100,8 @@ INLINE bool extend_path(const Scene *scene, Path *path) {
     }
 
     float u = draw(path->sampler, dimension + FOR_DIRECTION), cosine = sqrt1(1.0f - u);
-    path->direction = around(surface.shading, sqrt1(u), cosine, draw(path->sampler, dimension + FOR_DIRECTION + 1));
+    path->direction =
+        around(surface.shading, sqrt1(u), cosine, draw(path->sampler, dimension + FOR_DIRECTION + 1));
     path->normal = surface.shading;
     path->density = cosine * (1.0f / PI);
     path->limit = FAR;
@@ -115,7 +118,8 @@ __kernel void pathtrace(__global const Params *params, __global const uint *part
     uint across = (params->width + TILE - 1) / TILE, tiles = across * ((params->height + TILE - 1) / TILE);
     uint x = block % tiles % across * TILE + item % TILE, y = block % tiles / across * TILE + item / TILE;
     uint sample = block / tiles * params->block_samples + part * params->part_samples;
-    uint end = sample + params->part_samples < params->samples ? sample + params->part_samples : params->samples;
+    uint end =
+        sample + params->part_samples < params->samples ? sample + params->part_samples : params->samples;
     if (x >= params->width || y >= params->height) end = 0;
 
     Scene scene = open_scene(header);

@@ -22,7 +22,7 @@ INLINE float8 load8(const float *p) { return {_mm256_loadu_ps(p)}; }
 INLINE void store8(float8 a, float *p) { _mm256_storeu_ps(p, a.v); }
 INLINE float8 sqrt8(float8 a) { return {_mm256_sqrt_ps(a.v)}; }
 
-#elif defined(__x86_64__) || defined(_M_X64)
+#elif (defined(__x86_64__) || defined(_M_X64)) && !defined(PORTABLE_FLOAT8)
 
 struct float8 {
     __m128 lo, hi;
@@ -64,10 +64,11 @@ struct float8 {
         return bits; \
     }
 
-INLINE float8 splat8(float a) { EACH_LANE(a) }
-INLINE float8 load8(const float *p) { EACH_LANE(p[i]) }
-INLINE void store8(float8 a, float *p) { memcpy(p, a.v, sizeof a.v); }
-INLINE float8 sqrt8(float8 a) { EACH_LANE(sqrtf(a.v[i])) }
+INLINE float8 splat8(float a){EACH_LANE(a)} INLINE float8 load8(const float *p){EACH_LANE(p[i])} INLINE
+    void store8(float8 a, float *p) {
+    memcpy(p, a.v, sizeof a.v);
+}
+INLINE float8 sqrt8(float8 a){EACH_LANE(sqrtf(a.v[i]))}
 
 #endif
 

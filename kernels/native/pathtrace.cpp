@@ -6,9 +6,11 @@ namespace {
 } // namespace
 
 // Runs the work-items of one part, as a launch with a single row.
-extern "C" void ENTRY(uint items, const uint *params, const uint *part, float *out, const void *const *inputs) {
+extern "C" void ENTRY(uint items, const uint *params, const uint *part, float *out,
+                      const void *const *inputs) {
     for (uint item = 0; item < items; item++) {
         current_item = item;
-        pathtrace(reinterpret_cast<const Params *>(params), part, out, static_cast<const Header *>(inputs[0]));
+        pathtrace(reinterpret_cast<const Params *>(params), part, out,
+                  static_cast<const Header *>(inputs[0]));
     }
 }

@@ -23,18 +23,23 @@ INLINE float weigh_children(__global const EmitterNode *node, float3 point, floa
     float8 squared = fma8(x, x, fma8(y, y, fma8(z, z, radius * radius * splat8(0.5f))));
     float8 distance = sqrt8(squared);
 
-    float8 height = dot8(load8(node->extent[0]), load8(node->extent[1]), load8(node->extent[2]), abs3(normal), zero);
+    float8 height =
+        dot8(load8(node->extent[0]), load8(node->extent[1]), load8(node->extent[2]), abs3(normal), zero);
     height = dot8(x, y, z, normal, height);
-    float8 facing = zero - fma8(x, load8(node->axis[0]), fma8(y, load8(node->axis[1]), z * load8(node->axis[2])));
-    facing = max8(facing, facing * load8(node->back)) + fma8(load8(node->spread), distance + radius, load8(node->thickness));
+    float8 facing =
+        zero - fma8(x, load8(node->axis[0]), fma8(y, load8(node->axis[1]), z * load8(node->axis[2])));
+    facing = max8(facing, facing * load8(node->back)) +
+             fma8(load8(node->spread), distance + radius, load8(node->thickness));
 
     float8 cosines = min8(max8(height, zero), distance) * min8(max8(facing, zero), distance);
     store8(load8(node->power) * (cosines / squared) / squared, weights);
-    return ((weights[0] + weights[1]) + (weights[2] + weights[3])) + ((weights[4] + weights[5]) + (weights[6] + weights[7]));
+    return ((weights[0] + weights[1]) + (weights[2] + weights[3])) +
+           ((weights[4] + weights[5]) + (weights[6] + weights[7]));
 }
 
 // The density with which sample_emitters would have chosen the direction that hit an emitter.
-INLINE float emitter_density(const Scene *scene, uint index, float3 point, float3 normal, float3 direction, float t) {
+INLINE float emitter_density(const Scene *scene, uint index, float3 point, float3 normal, float3 direction,
+                             float t) {
     __global const Emitter *emitter = scene->emitters + index;
     float cosine = -dot3(load3(emitter->normal), direction);
     if (emitter->two_sided) cosine = abs1(cosine);
@@ -76,7 +81,8 @@ INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 norm
 
     __global const Emitter *emitter = scene->emitters + (next & INDEX_BITS);
     float root = sqrt1(u);
-    float3 reach = load3(emitter->corner) - point + (load3(emitter->edge[0]) * (1.0f - v) + load3(emitter->edge[1]) * v) * root;
+    float3 reach = load3(emitter->corner) - point +
+                   (load3(emitter->edge[0]) * (1.0f - v) + load3(emitter->edge[1]) * v) * root;
     float squared = dot3(reach, reach);
     LightSample sample;
     sample.incoming = reach * (1.0f / sqrt1(squared));
@@ -84,7 +90,8 @@ INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 norm
     float cosine = emitter->two_sided ? abs1(facing) : facing;
     if (!(cosine > 0.0f)) return no_light();
     // Stop short of the emitter by the rounding of both its own coordinates and the ray's.
-    sample.reach = reach + load3(emitter->normal) * flip1(emitter->margin + MARGIN * largest3(abs3(reach)), facing);
+    sample.reach =
+        reach + load3(emitter->normal) * flip1(emitter->margin + MARGIN * largest3(abs3(reach)), facing);
     sample.limit = 1.0f;
     sample.density = chance * squared / (emitter->area * cosine);
     sample.light = load3(emitter->radiance) * (1.0f / sample.density);
@@ -102,7 +109,9 @@ INLINE LightSample shine(__global const Lamp *lamp, float3 point) {
         sample.reach = load3(lamp->place) - point;
         float squared = dot3(sample.reach, sample.reach), fade = squared / lamp->range_squared;
         sample.incoming = sample.reach * (1.0f / sqrt1(squared));
-        float cone = min1(max1(lamp->cone_offset - lamp->cone_scale * dot3(load3(lamp->axis), sample.incoming), 0.0f), 1.0f);
+        float cone =
+            min1(max1(lamp->cone_offset - lamp->cone_scale * dot3(load3(lamp->axis), sample.incoming), 0.0f),
+                 1.0f);
         strength = cone * cone * max1(1.0f - fade * fade, 0.0f) / squared;
         // A lamp is often placed exactly on a ceiling, which must not shade it.
         sample.limit = 0.9999f;

@@ -47,13 +47,16 @@ INLINE void aim(Probe *probe, float3 origin, float3 direction) {
     uint kx = 0x9u >> 2 * kz & 3, ky = 3 - kx - kz;
     probe->axis[0] = kx, probe->axis[1] = ky, probe->axis[2] = kz;
     probe->origin[0] = o[kx], probe->origin[1] = o[ky], probe->origin[2] = o[kz];
-    probe->shear[0] = -d[kx] * inverse[kz], probe->shear[1] = -d[ky] * inverse[kz], probe->shear[2] = inverse[kz];
+    probe->shear[0] = -d[kx] * inverse[kz], probe->shear[1] = -d[ky] * inverse[kz],
+    probe->shear[2] = inverse[kz];
 }
 
 #define ENTER(k) \
-    fma8(load8(node->bounds[probe->enter_row[k]]), splat8(probe->enter_scale[k]), splat8(probe->enter_offset[k]))
+    fma8(load8(node->bounds[probe->enter_row[k]]), splat8(probe->enter_scale[k]), \
+         splat8(probe->enter_offset[k]))
 #define LEAVE(k) \
-    fma8(load8(node->bounds[probe->enter_row[k] ^ 1]), splat8(probe->leave_scale[k]), splat8(probe->leave_offset[k]))
+    fma8(load8(node->bounds[probe->enter_row[k] ^ 1]), splat8(probe->leave_scale[k]), \
+         splat8(probe->leave_offset[k]))
 
 // The children that the ray enters before `limit`, as bits, and where it enters each.
 INLINE uint hit_boxes(__global const Node *node, const Probe *probe, float limit, float *entries) {

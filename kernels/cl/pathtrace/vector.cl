@@ -52,7 +52,8 @@ INLINE float3 around(float3 axis, float sine, float cosine, float turns) {
 
 // A unit vector, up to its length, from two 16-bit coordinates on an unfolded octahedron.
 INLINE float3 unpack_direction(uint bits) {
-    float x = (float)(bits & 0xffffu) * (1.0f / 32767) - 1.0f, y = (float)(bits >> 16) * (1.0f / 32767) - 1.0f;
+    float x = (float)(bits & 0xffffu) * (1.0f / 32767) - 1.0f,
+          y = (float)(bits >> 16) * (1.0f / 32767) - 1.0f;
     float z = 1.0f - abs1(x) - abs1(y), fold = max1(-z, 0.0f);
     return vec3(x - flip1(fold, x), y - flip1(fold, y), z);
 }

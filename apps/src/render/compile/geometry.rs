@@ -14,8 +14,10 @@ use crate::render::scene::{
 };
 use crate::{Result, refuse};
 
-/// One tree is quicker to trace than two levels, so repeated meshes are copied out, the smallest
-/// first, until the copies come to this many triangles.
+/// A repeated mesh of at most this many triangles is quicker to trace as copies in the top tree. A
+/// larger one is as quick as an instance, which stays in the cache, and is built only once.
+const SMALL_MESH: u64 = 128;
+/// Small meshes are copied, the smallest first, until the copies come to this many triangles.
 const COPY_BUDGET: u64 = 250_000;
 
 /// Leaves out what cannot be drawn, and returns the box around the rest.
@@ -125,9 +127,10 @@ fn choose_copies(scene: &Scene) -> Result<(Vec<Placement>, Vec<Placement>)> {
     // Each emitter needs its own place in the tree of emitters, so a glowing mesh is always copied.
     let mut copy: Vec<bool> =
         (0..uses.len()).map(|mesh| uses[mesh] <= 1 || glowing[mesh] > 0).collect();
-    let mut repeated: Vec<usize> = (0..uses.len()).filter(|&mesh| !copy[mesh]).collect();
+    let mut repeated: Vec<usize> =
+        (0..uses.len()).filter(|&mesh| !copy[mesh] && size(mesh) <= SMALL_MESH).collect();
     repeated.sort_by_key(|&mesh| size(mesh));
-    let mut budget = std::env::var("COPY").map_or(COPY_BUDGET, |v| v.parse().unwrap());
+    let mut budget = COPY_BUDGET;
     for mesh in repeated {
         if let Some(left) = budget.checked_sub(uses[mesh] * size(mesh)) {
             (budget, copy[mesh]) = (left, true);

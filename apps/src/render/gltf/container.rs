@@ -113,10 +113,11 @@ fn parse_json(json: &[u8]) -> Result<Document> {
     }
     // Names are not used, so one in a legacy code page need not stop the render.
     let json = String::from_utf8_lossy(json);
+    let is_closed = json.trim_end().ends_with('}');
     let document: Document =
         match serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&json)) {
             Ok(document) => document,
-            Err(error) if error.inner().is_eof() => {
+            Err(error) if error.inner().is_eof() || (error.inner().is_syntax() && !is_closed) => {
                 refuse!("the file is truncated: {}", error.inner())
             }
             Err(error) => refuse!("its JSON is not valid glTF 2.0: {error}"),

@@ -1,0 +1,6 @@
+//! Scenes go through the real importer and the real kernel, natively and on OpenCL.
+
+mod analytic;
+mod geometry;
+mod import;
+mod support;

@@ -1,0 +1,116 @@
+//! Whatever dies on the way, the picture has the same bits.
+
+use std::collections::HashSet;
+
+use idlegrid_common::RangeSet;
+use rustix::process::Signal;
+
+use crate::support::grid::{Grid, medium_job, medium_picture, small_job, undisturbed};
+use crate::support::postgres::Database;
+use crate::support::process::{Process, parent_of_living};
+use crate::support::proxy::{Proxy, Record};
+use crate::support::{on_both_databases, until};
+
+on_both_databases!(
+    three_agents_draw_what_one_does,
+    a_killed_agent_loses_no_acknowledged_block,
+    a_killed_server_loses_no_acknowledged_block
+);
+
+fn three_agents_draw_what_one_does(database: Database) {
+    let grid = Grid::start(database);
+    let _agents = ["a", "b", "c"].map(|name| grid.agent(name));
+    let mut textbook = medium_job();
+    textbook["rule"] = "fac2".into();
+    for job in [grid.submit(&medium_job()), grid.submit(&textbook)] {
+        assert!(grid.finish(job) == medium_picture());
+        assert!(
+            grid.attempts(job).iter().map(|attempt| attempt.host).collect::<HashSet<_>>().len() > 1
+        );
+    }
+}
+
+fn a_killed_agent_loses_no_acknowledged_block(database: Database) {
+    let grid = Grid::start(database);
+    let proxy = Proxy::start(&grid.link, Record::default());
+    let mut victim = grid.agent_via("victim", &proxy.link);
+    let job = grid.submit(&medium_job());
+    grid.wait_for_progress(job, 0.2);
+    let children = victim.children();
+    victim.end(Signal::KILL);
+    assert_eq!(children.len(), 1);
+    until("its kernel process has ended too", || {
+        parent_of_living(children[0]).is_none().then_some(())
+    });
+    assert!(grid.status(job).progress < 1.0);
+
+    let _others = ["b", "c"].map(|name| grid.agent_via(name, &proxy.link));
+    assert!(grid.finish(job) == medium_picture());
+    assert!(grid.server.log().contains("leases have expired"));
+    assert_eq!(proxy.record().leased_again, RangeSet::default());
+}
+
+/// F12.
+fn a_killed_server_loses_no_acknowledged_block(database: Database) {
+    let mut grid = Grid::start(database);
+    let proxy = Proxy::start(&grid.link, Record::default());
+    let agents = [grid.agent_via("watched", &proxy.link), grid.agent("direct")];
+    let job = grid.submit(&medium_job());
+    for share in [0.15, 0.5] {
+        let progress = grid.wait_for_progress(job, share);
+        grid.server.end(Signal::KILL);
+        let acknowledged = proxy.record().acknowledged.clone();
+        agents[1].wait_for_log("calling again");
+        grid.restart();
+        assert!(grid.server.log().contains("resumes with"), "it died in the middle of the job");
+        assert!(grid.status(job).progress >= progress);
+        let stored: RangeSet = grid.attempts(job).iter().map(|attempt| attempt.range).collect();
+        assert_eq!(acknowledged.difference(&stored), RangeSet::default());
+    }
+    assert!(grid.finish(job) == medium_picture());
+    assert_eq!(proxy.record().leased_again, RangeSet::default());
+}
+
+#[test]
+fn opencl_gives_the_same_bits_through_a_killed_agent_and_a_killed_server() {
+    let expected = undisturbed(&medium_job(), "opencl");
+    let mut grid = Grid::start(Database::Sqlite);
+    let mut agents = ["a", "b", "c"]
+        .map(|name| Process::start(&mut grid.agent_command(name, &grid.link, "opencl")));
+    agents.iter().for_each(|agent| agent.wait_for_log("working as host"));
+    let job = grid.submit(&medium_job());
+    grid.wait_for_progress(job, 0.1);
+    agents[0].end(Signal::KILL);
+    grid.server.end(Signal::KILL);
+    grid.restart();
+    assert!(grid.server.log().contains("resumes with"));
+    assert!(grid.finish(job) == expected);
+    assert!(grid.attempts(job).iter().all(|attempt| !attempt.device.driver.contains("native")));
+}
+
+#[test]
+fn a_crash_of_postgres_only_delays_a_job() {
+    let mut grid = Grid::start(Database::postgres());
+    let agent = grid.agent("a");
+    let job = grid.submit(&medium_job());
+    grid.wait_for_progress(job, 0.2);
+    let Database::Postgres(postgres) = &mut grid.database else { unreachable!() };
+    postgres.crash();
+    agent.wait_for_log("could not store the results");
+    postgres.restart();
+    assert!(grid.finish(job) == medium_picture());
+}
+
+#[test]
+fn sigterm_stops_the_server_cleanly_and_it_keeps_its_jobs_and_secrets() {
+    let mut grid = Grid::patient(Database::Sqlite);
+    let _waiting = grid.agent("a");
+    let job = grid.submit(&small_job());
+    let picture = grid.finish(job);
+    assert!(grid.server.end(Signal::TERM).success());
+    assert!(!grid.server.log().contains("still under way"), "a waiting agent does not hold it up");
+    assert!(!grid.path("server/idlegrid.db-wal").exists(), "the database was closed");
+    grid.restart();
+    assert!(grid.finish(job) == picture);
+    assert!(grid.finish(grid.submit(&small_job())) == picture);
+}

@@ -1,0 +1,15 @@
+//! End-to-end tests, on real processes, sockets, databases and OpenCL. They run on Linux.
+//!
+//! `scripts/test` installs what they need.
+
+#![cfg(target_os = "linux")]
+
+mod agents;
+mod api;
+mod commands;
+mod crashes;
+mod leases;
+mod references;
+mod scene_files;
+mod store;
+mod support;

@@ -1,0 +1,222 @@
+//! A real server process, agents for it, and its API as an owner's script would use it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use idlegrid_common::api::{Attempt, JobState, JobStatus, Page};
+use idlegrid_common::{BlockRange, JobId, JoinLink, RangeSet};
+use reqwest::Method;
+use reqwest::blocking::multipart::Form;
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::postgres::Database;
+use super::process::{Process, idlegrid};
+use super::{fixture, scratch, until};
+
+/// Leases expire after a second of silence.
+const QUICK_HEARTBEAT: f64 = 0.2;
+
+pub struct Grid {
+    pub server: Process,
+    pub database: Database,
+    pub link: JoinLink,
+    pub token: String,
+    pub http: Client,
+    heartbeat: f64,
+    folder: TempDir,
+}
+
+/// A job of `box.glb` that one thread takes a few seconds over.
+pub fn medium_job() -> Value {
+    json!({"kind": "render", "scene": "box.glb", "size": "150x100", "samples": 200, "seed": 5})
+}
+
+/// The same picture, over in a moment.
+pub fn small_job() -> Value {
+    json!({"kind": "render", "scene": "box.glb", "size": "64x64", "samples": 4})
+}
+
+/// A job that no test waits out.
+pub fn endless_job() -> Value {
+    json!({"kind": "render", "scene": "box.glb", "size": "4000x4000", "samples": 500})
+}
+
+impl Grid {
+    pub fn start(database: Database) -> Self {
+        Self::with_heartbeat(database, QUICK_HEARTBEAT)
+    }
+
+    /// A grid on which no lease expires while a test runs.
+    pub fn patient(database: Database) -> Self {
+        Self::with_heartbeat(database, 60.0)
+    }
+
+    pub fn with_heartbeat(database: Database, heartbeat: f64) -> Self {
+        let folder = scratch();
+        let server = serve(folder.path(), "127.0.0.1:0", &database, heartbeat);
+        let read = |name| fs::read_to_string(folder.path().join("server").join(name)).unwrap();
+        let (link, token) =
+            (read("join.url").parse().unwrap(), read("admin.token").trim().to_owned());
+        Self {
+            server,
+            database,
+            link,
+            token,
+            http: Client::builder().no_proxy().build().unwrap(),
+            heartbeat,
+            folder,
+        }
+    }
+
+    /// Starts the server again, on the same port.
+    pub fn restart(&mut self) {
+        let address = self.link.server.trim_start_matches("http://");
+        self.server = serve(self.folder.path(), address, &self.database, self.heartbeat);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// The command for an agent with one thread and the data folder `name`.
+    pub fn agent_command(&self, name: &str, link: &JoinLink, device: &str) -> Command {
+        let mut command =
+            idlegrid(["agent", "run", "--when", "always", "--threads", "1", "--device", device]);
+        command.args(["--join", &link.to_string()]).arg("--data").arg(self.path(name));
+        command
+    }
+
+    pub fn agent(&self, name: &str) -> Process {
+        self.agent_via(name, &self.link)
+    }
+
+    pub fn agent_via(&self, name: &str, link: &JoinLink) -> Process {
+        let agent = Process::start(&mut self.agent_command(name, link, "native"));
+        agent.wait_for_log("working as host");
+        agent
+    }
+
+    /// A client command that knows this grid from its environment.
+    pub fn client(&self, arguments: &[&str]) -> Command {
+        let mut command = idlegrid(arguments);
+        command
+            .env("IDLEGRID_SERVER", &self.link.server)
+            .env("IDLEGRID_TOKEN", &self.token)
+            .current_dir(&self.folder);
+        command
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}{path}", self.link.server))
+    }
+
+    pub fn get(&self, path: &str) -> Response {
+        self.request(Method::GET, &format!("/api/v1/{path}"))
+            .bearer_auth(&self.token)
+            .send()
+            .unwrap()
+    }
+
+    pub fn cancel(&self, id: JobId) -> Response {
+        self.request(Method::POST, &format!("/api/v1/jobs/{id}/cancel"))
+            .bearer_auth(&self.token)
+            .send()
+            .unwrap()
+    }
+
+    pub fn post_job(&self, form: Form) -> Response {
+        self.request(Method::POST, "/api/v1/jobs")
+            .bearer_auth(&self.token)
+            .multipart(form)
+            .send()
+            .unwrap()
+    }
+
+    /// Submits a job of one of the reference scenes.
+    pub fn submit(&self, spec: &Value) -> JobId {
+        let scene = fixture("scenes").join(spec["scene"].as_str().unwrap());
+        let response =
+            self.post_job(Form::new().file("file", scene).unwrap().text("spec", spec.to_string()));
+        assert_eq!(response.status(), 201);
+        response.json::<JobStatus>().unwrap().id
+    }
+
+    pub fn status(&self, id: JobId) -> JobStatus {
+        self.get(&format!("jobs/{id}")).json().unwrap()
+    }
+
+    /// Waits until more than `share` is stored, and returns how much is.
+    #[track_caller]
+    pub fn wait_for_progress(&self, id: JobId, share: f64) -> f64 {
+        until("the job gets on", || {
+            Some(self.status(id).progress).filter(|&progress| progress > share)
+        })
+    }
+
+    /// Waits for the job, checks that each block has exactly one accepted attempt, and returns its EXR.
+    #[track_caller]
+    pub fn finish(&self, id: JobId) -> Vec<u8> {
+        let job =
+            until("the job ends", || Some(self.status(id)).filter(|job| job.state.is_final()));
+        assert_eq!((job.state, job.progress), (JobState::Done, 1.0), "{:?}", job.error);
+        let accepted: Vec<BlockRange> =
+            self.attempts(id).iter().flat_map(|attempt| attempt.accepted.iter()).collect();
+        assert_eq!(accepted.iter().map(|range| range.len()).sum::<u64>(), job.blocks);
+        assert_eq!(RangeSet::from(accepted), BlockRange::new(0, job.blocks).into());
+        self.get(&format!("jobs/{id}/result?format=exr"))
+            .error_for_status()
+            .unwrap()
+            .bytes()
+            .unwrap()
+            .into()
+    }
+
+    pub fn attempts(&self, id: JobId) -> Vec<Attempt> {
+        let (mut attempts, mut cursor) = (Vec::new(), Some(0));
+        while let Some(after) = cursor {
+            let page: Page<Attempt> =
+                self.get(&format!("jobs/{id}/attempts?limit=20&cursor={after}")).json().unwrap();
+            attempts.extend(page.items);
+            cursor = page.next;
+        }
+        attempts
+    }
+}
+
+fn serve(folder: &Path, address: &str, database: &Database, heartbeat: f64) -> Process {
+    let mut command =
+        idlegrid(["serve", "--listen", address, "--heartbeat", &heartbeat.to_string()]);
+    command
+        .arg("--data")
+        .arg(folder.join("server"))
+        .args(database.url().map(|url| format!("--database={url}")));
+    let mut server = Process::start(&mut command);
+    until("the server is up", || {
+        assert!(!server.has_ended(), "the server did not start");
+        server.stdout().contains("--join").then_some(())
+    });
+    server
+}
+
+/// The EXR of a job on a private grid of one undisturbed agent. Every fault must leave it unchanged.
+pub fn undisturbed(spec: &Value, device: &str) -> Vec<u8> {
+    let folder = scratch();
+    let mut command = idlegrid(["render", "-o", "out.exr", "--agents", "1", "--device", device]);
+    for key in ["size", "samples", "seed"].into_iter().filter(|&key| !spec[key].is_null()) {
+        command.arg(format!("--{key}={}", spec[key].to_string().trim_matches('"')));
+    }
+    Process::ends_with(
+        command.arg(fixture("scenes").join(spec["scene"].as_str().unwrap())).current_dir(&folder),
+        0,
+    );
+    fs::read(folder.path().join("out.exr")).unwrap()
+}
+
+/// [`undisturbed`] for [`medium_job`] on the native build, made once.
+pub fn medium_picture() -> &'static [u8] {
+    static PICTURE: std::sync::OnceLock<Vec<u8>> = std::sync::OnceLock::new();
+    PICTURE.get_or_init(|| undisturbed(&medium_job(), "native"))
+}

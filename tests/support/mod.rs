@@ -1,0 +1,81 @@
+//! What the tests build their grids from.
+
+pub mod grid;
+pub mod postgres;
+pub mod process;
+pub mod proxy;
+pub mod scripted;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// Far longer than anything should take, even on a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits until `look` gives something.
+#[track_caller]
+pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A file under `tests/`.
+pub fn fixture(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(path)
+}
+
+/// Its name has what people's folders have, and URLs and shells dislike.
+pub fn scratch() -> tempfile::TempDir {
+    tempfile::Builder::new().prefix("idlegrid é 100%? #").tempdir().unwrap()
+}
+
+/// Compiles `tests/shims/NAME.rs` into a shared library, which lives as long as the folder.
+pub fn shim(name: &str) -> (tempfile::TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join(format!("lib{name}.so"));
+    let mut rustc = std::process::Command::new("rustc");
+    rustc
+        .args(["--edition=2024", "--crate-type=cdylib", "-Dwarnings", "-o"])
+        .arg(&library)
+        .arg(fixture(&format!("shims/{name}.rs")));
+    assert!(rustc.status().unwrap().success());
+    (folder, library)
+}
+
+/// Runs each function of a `Database` as two tests, one on each.
+macro_rules! on_both_databases {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use $crate::support::postgres::Database;
+
+            #[test]
+            fn on_sqlite() {
+                super::$test(Database::Sqlite);
+            }
+
+            #[test]
+            fn on_postgres() {
+                super::$test(Database::postgres());
+            }
+        }
+    )*};
+}
+pub(crate) use on_both_databases;
+
+/// The pixels of an EXR file, top row first.
+pub fn pixels(file: &[u8]) -> Vec<[f32; 3]> {
+    use exr::prelude::{ReadChannels, ReadLayers};
+    let reader = exr::prelude::read().no_deep_data().largest_resolution_level().rgb_channels(
+        |size, _| (size.width(), vec![[0.0; 3]; size.area()]),
+        |(width, pixels), at, rgb: (f32, f32, f32)| pixels[at.y() * *width + at.x()] = rgb.into(),
+    );
+    let image =
+        reader.first_valid_layer().all_attributes().from_buffered(std::io::Cursor::new(file));
+    image.unwrap().layer_data.channel_data.pixels.1
+}

@@ -1,0 +1,113 @@
+//! Programs that a test starts, and that end with it.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use super::until;
+
+/// `idlegrid`, unaffected by the developer's own grid.
+pub fn idlegrid(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_idlegrid"));
+    command.args(arguments).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
+    for variable in ["IDLEGRID_SERVER", "IDLEGRID_TOKEN", "IDLEGRID_DATABASE"] {
+        command.env_remove(variable);
+    }
+    command
+}
+
+pub struct Process {
+    child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(stdout.reopen().unwrap())
+            .stderr(stderr.reopen().unwrap())
+            .spawn();
+        Self {
+            child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")),
+            stdout,
+            stderr,
+        }
+    }
+
+    /// Runs a command to its end, which must have this exit code.
+    #[track_caller]
+    pub fn ends_with(command: &mut Command, code: i32) -> Self {
+        let mut process = Self::start(command);
+        assert_eq!(process.wait().code(), Some(code), "{command:?}");
+        process
+    }
+
+    pub fn stdout(&self) -> String {
+        fs::read_to_string(&self.stdout).unwrap()
+    }
+
+    /// The last line of its output.
+    pub fn json(&self) -> Value {
+        serde_json::from_str(self.stdout().lines().last().unwrap()).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        until(&format!("the log says {text:?}"), || self.log().contains(text).then_some(()));
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        until("the process ends", || self.child.try_wait().unwrap())
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn end(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
+        self.wait()
+    }
+
+    /// The processes that it has started.
+    pub fn children(&self) -> Vec<Pid> {
+        let pids = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
+        pids.filter(|&pid| parent_of_living(pid) == Some(self.child.id())).collect()
+    }
+}
+
+/// `None` once the process has ended.
+pub fn parent_of_living(pid: Pid) -> Option<u32> {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|&state| state != "Z").and_then(|_| fields.next()?.parse().ok())
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+        if std::thread::panicking() {
+            eprintln!("--- the log of process {}\n{}", self.child.id(), self.log());
+        } else {
+            assert!(!self.log().contains("panicked"), "{}", self.log());
+        }
+    }
+}

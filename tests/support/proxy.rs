@@ -1,0 +1,130 @@
+//! Stands between agents and a server, to watch their calls and to spoil some.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use idlegrid_common::protocol::{Receipt, SyncReply, SyncRequest};
+use idlegrid_common::{JoinLink, RangeSet, frame};
+
+/// What the proxy has seen, and what it is to spoil. It expects a single job.
+#[derive(Default)]
+pub struct Record {
+    /// Each call that the server answered.
+    pub calls: Vec<(SyncRequest, SyncReply)>,
+    /// The blocks of every acknowledged report.
+    pub acknowledged: RangeSet,
+    /// Blocks that were leased by a call that began after they were acknowledged.
+    pub leased_again: RangeSet,
+    /// The `Range` header of each download of an input.
+    pub downloads: Vec<Option<String>>,
+    /// This many more replies that grant a lease are lost.
+    pub grants_to_lose: u32,
+    /// This many more downloads get one wrong byte.
+    pub downloads_to_corrupt: u32,
+    /// This many more downloads break off half way.
+    pub downloads_to_cut: u32,
+}
+
+struct Shared {
+    server: String,
+    client: reqwest::Client,
+    record: Mutex<Record>,
+}
+
+pub struct Proxy {
+    /// Joins the grid through the proxy.
+    pub link: JoinLink,
+    shared: Arc<Shared>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Proxy {
+    pub fn start(link: &JoinLink, record: Record) -> Self {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let shared =
+            Arc::new(Shared { server: link.server.clone(), client, record: Mutex::new(record) });
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let link = JoinLink {
+            server: format!("http://{}", listener.local_addr().unwrap()),
+            token: link.token.clone(),
+        };
+        let app = axum::Router::new().fallback(forward).with_state(Arc::clone(&shared));
+        runtime.spawn(axum::serve(listener, app).into_future());
+        Self { link, shared, _runtime: runtime }
+    }
+
+    pub fn record(&self) -> MutexGuard<'_, Record> {
+        self.shared.record.lock().unwrap()
+    }
+}
+
+fn use_up(count: &mut u32) -> bool {
+    std::mem::replace(count, count.saturating_sub(1)) > 0
+}
+
+async fn forward(
+    State(shared): State<Arc<Shared>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let acknowledged_before = shared.record.lock().unwrap().acknowledged.clone();
+    let range = headers.get("range").map(|range| range.to_str().unwrap().to_owned());
+    let call = shared
+        .client
+        .request(method, format!("{}{uri}", shared.server))
+        .headers(headers)
+        .body(body.clone());
+    let Ok(response) = call.send().await else { return StatusCode::BAD_GATEWAY.into_response() };
+    let status = response.status();
+    let Ok(mut reply) = response.bytes().await.map(Vec::from) else {
+        return StatusCode::BAD_GATEWAY.into_response();
+    };
+
+    let record = &mut *shared.record.lock().unwrap();
+    if status.is_success() && uri.path().contains("/inputs/") {
+        record.downloads.push(range);
+        let middle = reply.len() / 2;
+        reply[middle] ^= u8::from(use_up(&mut record.downloads_to_corrupt));
+        if use_up(&mut record.downloads_to_cut) {
+            reply.truncate(middle);
+            return (status, broken_off(reply)).into_response();
+        }
+    } else if status.is_success() && uri.path().ends_with("/sync") {
+        let (request, answer): (SyncRequest, SyncReply) =
+            (frame::decode(&body).unwrap().0, serde_json::from_slice(&reply).unwrap());
+        let stored = request
+            .reports
+            .iter()
+            .zip(&answer.receipts)
+            .filter(|(_, receipt)| matches!(receipt, Receipt::Accepted | Receipt::Duplicate));
+        record.acknowledged.extend(stored.map(|(report, _)| report.range));
+        for grant in &answer.grants {
+            record
+                .leased_again
+                .extend(grant.lease.ranges.intersection(&acknowledged_before).iter());
+        }
+        let lose = !answer.grants.is_empty() && use_up(&mut record.grants_to_lose);
+        record.calls.push((request, answer));
+        if lose {
+            return broken_off(Vec::new()).into_response();
+        }
+    }
+    (status, reply).into_response()
+}
+
+/// A body that ends in a broken connection, once its beginning has been sent.
+fn broken_off(beginning: Vec<u8>) -> Body {
+    use futures_util::{StreamExt, stream};
+    let breaking = async {
+        tokio::task::yield_now().await;
+        Err(std::io::Error::other("cut"))
+    };
+    let pieces: Vec<_> = beginning.chunks(4096).map(|piece| Ok(piece.to_vec())).collect();
+    Body::from_stream(stream::iter(pieces).chain(stream::once(breaking)))
+}
