@@ -68,5 +68,9 @@ fn compile_native(kernel: &str, width: &str, gnu_flags: &[&str], msvc_flags: &[&
             ])
             .flags(gnu_flags);
     }
+    if target("ARCH") == "x86_64" {
+        // The eight-wide code is written out there, and packing float3s costs more than it saves.
+        build.flag_if_supported("-fno-tree-vectorize").flag_if_supported("-fno-tree-slp-vectorize");
+    }
     build.define("ENTRY", entry.as_str()).file(format!("native/{kernel}.cpp")).compile(&entry);
 }

@@ -9,7 +9,7 @@
 #include "pathtrace/lights.cl"
 
 // Roulette keeps a path's throughput near this level.
-#define ROULETTE_LEVEL 0.5f
+#define ROULETTE_LEVEL 0.35f
 // From this bounce on even a path that has lost nothing may end, or a white room would never finish.
 #define LONG_PATH 16
 
@@ -91,6 +91,10 @@ INLINE bool extend_path(const Scene *scene, Path *path) {
     if (!(strength > 0.0f)) return false;
     uint dimension = PIXEL_DIMENSIONS + path->bounce * BOUNCE_DIMENSIONS;
     path->origin = surface.point + surface.normal * surface.margin;
+    // The bounce is chosen first, so that a CPU works it out while it waits on the light sample.
+    float u = draw(path->sampler, dimension + FOR_DIRECTION), cosine = sqrt1(1.0f - u);
+    path->direction =
+        around(surface.shading, sqrt1(u), cosine, draw(path->sampler, dimension + FOR_DIRECTION + 1));
     add_direct_light(scene, path, &surface, dimension + FOR_LIGHT);
 
     float survival = min1(strength * (1.0f / ROULETTE_LEVEL), path->bounce < LONG_PATH ? 1.0f : 0.97f);
@@ -99,9 +103,6 @@ INLINE bool extend_path(const Scene *scene, Path *path) {
         path->throughput = path->throughput * (1.0f / survival);
     }
 
-    float u = draw(path->sampler, dimension + FOR_DIRECTION), cosine = sqrt1(1.0f - u);
-    path->direction =
-        around(surface.shading, sqrt1(u), cosine, draw(path->sampler, dimension + FOR_DIRECTION + 1));
     path->normal = surface.shading;
     path->density = cosine * (1.0f / PI);
     path->limit = FAR;

@@ -77,7 +77,7 @@ pub struct Device(Backend);
 
 enum Backend {
     Native(native::Cpu),
-    OpenCl(opencl::Gpu),
+    OpenCl(opencl::Opened),
 }
 
 impl Device {
@@ -86,7 +86,7 @@ impl Device {
         Ok(Self(match place {
             Place::Native => Backend::Native(native::Cpu::new(threads, native::Width::best())?),
             Place::OpenCl { platform, device } => {
-                Backend::OpenCl(opencl::Gpu::open(platform, device, cache)?)
+                Backend::OpenCl(opencl::Opened::open(platform, device, cache)?)
             }
         }))
     }
@@ -101,7 +101,7 @@ impl Device {
         let kernel = Builtin::for_work(&work, inputs.len())?;
         let launcher = match &mut self.0 {
             Backend::Native(cpu) => cpu.load(kernel, &work, inputs),
-            Backend::OpenCl(gpu) => gpu.load(kernel, &work, &inputs)?,
+            Backend::OpenCl(device) => device.load(kernel, &work, &inputs)?,
         };
         Session::new(work, launcher)
     }

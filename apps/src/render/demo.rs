@@ -15,7 +15,7 @@ pub fn scene() -> Vec<u8> {
     let mut glb = GlbWriter::default();
     add_pillars(&mut glb);
 
-    let coral = glb.material([0.85, 0.2, 0.1], DARK);
+    let coral = glb.material([0.8, 0.13, 0.07], DARK);
     let knot = glb.mesh(&trefoil(), coral);
     glb.node(
         json!({"mesh": knot, "translation": [0, 4.1, 0], "rotation": [-0.14, 0.2, 0.1, 0.964]}),
@@ -31,13 +31,13 @@ pub fn scene() -> Vec<u8> {
     }
 
     for (radiance, centre, size) in
-        [([22.0, 19.0, 15.5], [-9.0, 17.0, 10.0], 3.5), ([1.6, 3.0, 6.0], [12.0, 15.0, -9.0], 6.0)]
+        [([34.0, 29.0, 23.0], [-5.0, 13.5, 7.5], 2.0), ([1.0, 2.2, 5.0], [10.0, 14.0, -9.0], 5.0)]
     {
         let material = glb.material(DARK, radiance);
         let mesh = glb.mesh(&Shape::square(), material);
         glb.place(mesh, centre, [size; 3]);
     }
-    glb.camera([8.5, 11.0, 16.0], [0.3, 2.7, 0.0], 0.52);
+    glb.camera([8.5, 11.5, 16.0], [0.3, 2.9, 0.0], 0.5);
     glb.to_glb()
 }
 
@@ -48,8 +48,8 @@ fn add_pillars(glb: &mut GlbWriter) {
         glb.mesh(&cube, material)
     };
     let idle =
-        [[0.62, 0.66, 0.7], [0.3, 0.45, 0.55], [0.1, 0.3, 0.42]].map(|albedo| mesh(albedo, DARK));
-    let busy = [[7.0, 3.0, 0.6], [0.6, 3.6, 4.2]].map(|emission| mesh(DARK, emission));
+        [[0.42, 0.5, 0.58], [0.2, 0.36, 0.48], [0.1, 0.26, 0.4]].map(|albedo| mesh(albedo, DARK));
+    let busy = [[4.5, 1.7, 0.2], [0.15, 2.2, 2.6]].map(|emission| mesh(DARK, emission));
     glb.place(idle[2], [0.0, -3.0, 0.0], [200.0, 1.0, 200.0]);
 
     let mut random = SplitMix64::new(11);

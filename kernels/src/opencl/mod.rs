@@ -82,15 +82,15 @@ fn describe(
     })
 }
 
-/// An open OpenCL device; despite the name, it may be a driver for the CPU.
-pub(crate) struct Gpu {
+/// An open OpenCL device.
+pub(crate) struct Opened {
     queue: Queue,
     description: DeviceDescription,
     cache: Option<PathBuf>,
     programs: HashMap<&'static str, Program>,
 }
 
-impl Gpu {
+impl Opened {
     pub fn open(
         platform: usize,
         device: usize,
@@ -144,6 +144,8 @@ impl Gpu {
 
         let items = work.shape.items as usize;
         let group = match kernel.wg_info(self.queue.device(), KernelWorkGroupInfo::WorkGroupSize)? {
+            // A CPU driver deals out whole groups, and small ones let its threads finish together.
+            _ if self.description.kind == DeviceKind::Cpu => (1, 1).into(),
             KernelWorkGroupInfoResult::WorkGroupSize(most) if most >= items => (items, 1).into(),
             _ => SpatialDims::Unspecified,
         };

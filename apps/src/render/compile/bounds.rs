@@ -1,6 +1,6 @@
 //! Axis-aligned boxes.
 
-use glam::{DAffine3, DVec3, Vec3, Vec3A};
+use glam::{DVec3, Vec3, Vec3A};
 
 /// The precise box of a mesh or the scene.
 #[derive(Clone, Copy)]
@@ -30,10 +30,6 @@ impl Extent {
         std::array::from_fn(|i| {
             DVec3::select([1, 2, 4].map(|bit| i & bit != 0).into(), self.max, self.min)
         })
-    }
-
-    pub fn corners_through(self, transform: DAffine3) -> [DVec3; 8] {
-        self.corners().map(|corner| transform.transform_point3(corner))
     }
 }
 

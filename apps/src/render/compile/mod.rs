@@ -5,6 +5,7 @@ mod bvh;
 mod emitters;
 mod enclosure;
 mod geometry;
+mod placing;
 mod split;
 mod staging;
 
@@ -13,6 +14,7 @@ use glam::DVec3;
 use idlegrid_common::spec::Size;
 use idlegrid_kernels::pathtrace::{Header, Params, SECTION_UNIT};
 
+use self::bounds::Extent;
 use self::emitters::EmitterTree;
 use self::geometry::Geometry;
 use super::scene::Scene;
@@ -27,13 +29,19 @@ pub struct Compiled {
 
 pub fn compile(mut scene: Scene, size: Size) -> Result<Compiled> {
     let aspect = f64::from(size.width) / f64::from(size.height);
-    let extent = geometry::measure(&mut scene)?;
+    let mut placed = placing::place(&mut scene)?;
+    let extent =
+        Extent::around(placed.iter().flat_map(|placed| [placed.extent.min, placed.extent.max]));
     let camera = scene.camera.unwrap_or_else(|| staging::frame(extent, aspect));
     // Surveyed models sit far from the origin, where 32-bit floats are too coarse.
     let centre = extent.centre();
     let origin = if centre.length() > extent.size().length() { centre } else { DVec3::ZERO };
+    for placed in &mut placed {
+        placed.to_world.translation -= origin;
+        placed.extent = Extent { min: placed.extent.min - origin, max: placed.extent.max - origin };
+    }
 
-    let geometry = Geometry::build(&scene, origin, camera.eye - origin)?;
+    let geometry = Geometry::build(&scene, placed, camera.eye - origin)?;
     let emitters = EmitterTree::build(geometry.emitters);
     let mut header = Header { emitter_count: emitters.emitters.len() as u32, ..Header::default() };
     if emitters.emitters.is_empty() && scene.lamps.is_empty() {

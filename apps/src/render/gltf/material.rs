@@ -11,6 +11,9 @@ use crate::Result;
 /// Brighter than the sun in any unit, yet far from overflowing a sum of samples.
 pub const MAX_RADIANCE: f32 = 1e15;
 
+/// A textured material's factor is usually pure white, on which no shape can be made out.
+const TEXTURE_GREY: f32 = 0.5;
+
 /// The materials that are in use, in the order of first use.
 #[derive(Default)]
 pub struct Materials {
@@ -49,7 +52,7 @@ fn convert(source: &document::Material, undrawn: &mut Undrawn) -> Material {
     for (used, feature) in [
         (metallic > 0.0, "metallic materials (they are drawn matte)"),
         (metallic < 1.0 && specular > 0.0, "specular highlights (surfaces are drawn matte)"),
-        (pbr.base_color_texture.is_some(), "base colour textures"),
+        (pbr.base_color_texture.is_some(), "base colour textures (a plain grey stands in)"),
         (pbr.metallic_roughness_texture.is_some(), "metallic-roughness textures"),
         (source.normal_texture.is_some(), "normal textures"),
         (source.occlusion_texture.is_some(), "occlusion textures"),
@@ -63,6 +66,7 @@ fn convert(source: &document::Material, undrawn: &mut Undrawn) -> Material {
     }
 
     let [red, green, blue, _] = pbr.base_color_factor.unwrap_or([1.0; 4]);
+    let texture = if pbr.base_color_texture.is_some() { TEXTURE_GREY } else { 1.0 };
     // An emissive texture is mostly black, so its factor alone would set a whole model alight.
     let strength = match source.emissive_texture {
         Some(_) => 0.0,
@@ -71,7 +75,7 @@ fn convert(source: &document::Material, undrawn: &mut Undrawn) -> Material {
         }
     };
     Material {
-        albedo: [red, green, blue].map(|share| share.clamp(0.0, 1.0)),
+        albedo: [red, green, blue].map(|share| share.clamp(0.0, 1.0) * texture),
         emission: source
             .emissive_factor
             .map(|factor| (factor.clamp(0.0, MAX_RADIANCE) * strength).min(MAX_RADIANCE)),
