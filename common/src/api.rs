@@ -75,6 +75,8 @@ pub struct JobStatus {
 pub struct Trouble {
     /// How many.
     pub failures: u32,
+    /// On how many different devices.
+    pub devices: u32,
     /// The host, device and cause of the latest.
     pub latest: String,
 }

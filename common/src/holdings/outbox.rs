@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::protocol::{MAX_ENTRIES, Report};
 use crate::{BlockRange, LeaseId};
 
+/// Also the size of an entry, which cannot be cut once it has been sent.
 const MIN_BUDGET: usize = 128 << 10;
 const MAX_BUDGET: usize = 16 << 20;
 /// A call that takes much longer than this would hold up heartbeats and new leases.
@@ -45,23 +46,27 @@ impl Outbox {
     }
 
     pub fn push(&mut self, lease: LeaseId, range: BlockRange, busy: Duration, results: &[u8]) {
-        match self.entries.back_mut() {
-            Some(last)
-                if !last.sealed
-                    && (last.lease, last.range.end) == (lease, range.start)
-                    && last.results.len() + results.len() <= self.budget =>
-            {
-                last.range.end = range.end;
-                last.busy += busy;
-                last.results.extend_from_slice(results);
+        let block_bytes = (results.len() / range.len() as usize).max(1);
+        let mut start = range.start;
+        for piece in results.chunks((MIN_BUDGET / block_bytes).max(1) * block_bytes) {
+            let end = start + (piece.len() / block_bytes) as u64;
+            let busy = busy.mul_f64(piece.len() as f64 / results.len() as f64);
+            match self.entries.back_mut() {
+                Some(last)
+                    if !last.sealed
+                        && (last.lease, last.range.end) == (lease, start)
+                        && last.results.len() + piece.len() <= MIN_BUDGET =>
+                {
+                    last.range.end = end;
+                    last.busy += busy;
+                    last.results.extend_from_slice(piece);
+                }
+                _ => {
+                    let (range, results) = (BlockRange::new(start, end), piece.to_vec());
+                    self.entries.push_back(Entry { lease, range, busy, results, sealed: false });
+                }
             }
-            _ => self.entries.push_back(Entry {
-                lease,
-                range,
-                busy,
-                results: results.to_vec(),
-                sealed: false,
-            }),
+            start = end;
         }
     }
 

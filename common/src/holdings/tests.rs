@@ -96,3 +96,21 @@ fn senseless_work_is_handed_back_unstarted() {
     let (request, _) = holdings.begin_call(HEARTBEAT, vec![]);
     assert!(request.failures[0].message.contains("parts"));
 }
+
+#[test]
+fn one_huge_launch_gets_through_a_line_that_refuses_large_calls() {
+    let mut holdings = holding(grant(1000, 1));
+    let run = holdings.start(|_| 1000).unwrap();
+    holdings.finish(&run, Duration::from_secs(1), &vec![0; 1000 * 8192]);
+    let mut delivered = RangeSet::default();
+    for _ in 0..100 {
+        let (request, payload) = holdings.begin_call(HEARTBEAT, vec![]);
+        if payload.len() > 500_000 {
+            holdings.on_no_reply(HEARTBEAT);
+            continue;
+        }
+        delivered.extend(request.reports.iter().map(|report| report.range));
+        holdings.on_reply(HEARTBEAT, SyncReply::default());
+    }
+    assert_eq!(delivered, run.range.into());
+}
