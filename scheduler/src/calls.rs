@@ -10,10 +10,10 @@ impl Scheduler {
     pub(crate) fn on_call(&mut self, ticket: Ticket, host: HostId, request: &SyncRequest) {
         let id = DeviceId { host, index: request.device.index };
         let call = (request.run, request.call);
-        if self
-            .devices
-            .get(&id)
-            .is_some_and(|device| device.latest_call.0 == call.0 && device.latest_call.1 > call.1)
+        let overtook =
+            |device: &Device| device.latest_call.0 == call.0 && device.latest_call.1 > call.1;
+        if self.devices.get(&id).is_some_and(overtook)
+            || self.departed.get(&id) == Some(&request.run)
         {
             // A later call has overtaken this one, so nobody is listening, and its list is out of date.
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
@@ -24,6 +24,7 @@ impl Scheduler {
         }
         if request.leaving {
             self.drop_device(device);
+            self.departed.insert(id, request.run);
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
         device.latest_call = call;

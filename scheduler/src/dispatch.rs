@@ -23,7 +23,7 @@ impl Scheduler {
         let workers = self.devices.len() as u64 + 1;
         let of = self.choose_round(device, workers)?;
         self.post(device, Some(of));
-        let rate = device.rate(of);
+        let (rate, level) = (device.rate(of), self.level);
         let record = device.records.entry(of).or_default();
         let ranges = self.change_round(of, |round| {
             let chunk = round.take_chunk(&Ask {
@@ -36,7 +36,8 @@ impl Scheduler {
             });
             let cost =
                 rate.and_then(|rate| Duration::try_from_secs_f64(chunk.len() as f64 / rate).ok());
-            round.service = round.service.saturating_add(cost.unwrap_or(UNMEASURED_COST));
+            round.service =
+                round.service.max(level).saturating_add(cost.unwrap_or(UNMEASURED_COST));
             chunk
         })?;
         record.largest_chunk = record.largest_chunk.max(ranges.len());
@@ -50,14 +51,16 @@ impl Scheduler {
     }
 
     /// Jobs share the grid's time equally, give or take a preference for inputs that are in place.
-    fn choose_round(&self, device: &Device, workers: u64) -> Option<RoundId> {
+    fn choose_round(&mut self, device: &Device, workers: u64) -> Option<RoundId> {
         let &(least, neediest) =
             self.queue.iter().find(|&&(_, of)| !device.is_benched(of, self.now))?;
+        self.level = self.level.max(least);
         if !self.rounds[&neediest].was_leased {
             return Some(neediest);
         }
-        let limit =
-            least.saturating_add(WARM_LEAD.saturating_mul(workers.try_into().unwrap_or(u32::MAX)));
+        let limit = self
+            .level
+            .saturating_add(WARM_LEAD.saturating_mul(workers.try_into().unwrap_or(u32::MAX)));
         let warm = (device.loaded.iter().flat_map(|&job| self.rounds.range(RoundId::all_of(job))))
             .filter(|&(&of, round)| {
                 !round.free.is_empty() && round.service <= limit && !device.is_benched(of, self.now)

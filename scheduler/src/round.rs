@@ -17,7 +17,7 @@ pub(crate) struct RoundState {
     pub free: RangeSet,
     rule: Box<dyn ChunkRule>,
     pub crew: Crew,
-    /// Device time leased to it, counted from the level of the other rounds when it opened.
+    /// Device time leased to it, counted from the scheduler's level.
     pub service: Duration,
     pub was_leased: bool,
     /// Waiting devices that have its inputs.

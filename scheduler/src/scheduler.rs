@@ -17,8 +17,13 @@ pub struct Scheduler {
     pub(crate) rounds: BTreeMap<RoundId, RoundState>,
     /// Rounds with free blocks, least served first.
     pub(crate) queue: BTreeSet<(Duration, RoundId)>,
+    /// The service that rounds in the queue have reached. It never falls, and a round that is new,
+    /// or had nothing to lease for a while, counts from here rather than making up for lost time.
+    pub(crate) level: Duration,
     /// Devices that are online. One that is being dealt with is taken out, and put back after.
     pub(crate) devices: BTreeMap<DeviceId, Device>,
+    /// The run in which each departed device said that it was leaving.
+    pub(crate) departed: BTreeMap<DeviceId, u64>,
     pub(crate) waiting: BTreeSet<DeviceId>,
     /// Each device's next deadline.
     pub(crate) timers: BTreeSet<(Duration, DeviceId)>,
@@ -36,7 +41,9 @@ impl Scheduler {
             now: Duration::ZERO,
             rounds: BTreeMap::new(),
             queue: BTreeSet::new(),
+            level: Duration::ZERO,
             devices: BTreeMap::new(),
+            departed: BTreeMap::new(),
             waiting: BTreeSet::new(),
             timers: BTreeSet::new(),
             to_offer: BTreeSet::new(),
@@ -49,8 +56,7 @@ impl Scheduler {
         self.now = self.now.max(now);
         match event {
             Event::Opened { of, blocks, rule, accepted } => {
-                let level = self.queue.first().map_or(Duration::ZERO, |&(service, _)| service);
-                self.rounds.entry(of).or_insert_with(|| RoundState::new(blocks, rule, level));
+                self.rounds.entry(of).or_insert_with(|| RoundState::new(blocks, rule, self.level));
                 self.on_stored(of, &accepted);
                 self.to_offer.insert(of);
             }

@@ -148,3 +148,12 @@ fn a_failing_device_is_kept_off_that_job_for_longer_each_time() {
         lease = bench.answer_to(1).unwrap().granted.remove(0);
     }
 }
+
+#[test]
+fn a_call_that_arrives_after_its_agent_has_left_takes_nothing_back() {
+    let mut bench = Bench::with_job(Rule::Fac2, 1000);
+    let held = [bench.lease(1, asking(0, &[]))];
+    bench.call(1, SyncRequest { leaving: true, ..asking(1, &held) });
+    assert_eq!(bench.call(1, asking(1, &held)), Some(Answer::default()));
+    assert_eq!(bench.lease(1, SyncRequest { run: 2, ..asking(0, &[]) }).ranges, blocks(0, 500));
+}

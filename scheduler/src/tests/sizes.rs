@@ -76,5 +76,32 @@ fn jobs_share_a_device_equally_and_it_does_not_flit_between_them() {
         }
     }
     assert!(done[0].abs_diff(done[1]) <= 350, "{done:?}");
-    assert_eq!(jobs[..4], [1, 2, 2, 2], "the newcomer's first small chunks run back to back");
+    assert_eq!(
+        jobs[..4],
+        [2, 2, 2, 2],
+        "the newcomer starts at once, and its small chunks run back to back"
+    );
+}
+
+#[test]
+fn an_old_jobs_last_blocks_do_not_wait_for_a_new_job_to_catch_up() {
+    let mut bench = Bench::with_job(Rule::Adaptive, 50_000);
+    bench.lease(2, asking(0, &[]));
+    let (mut lease, mut call) = (bench.lease(1, asking(0, &[])), 0);
+    let mut next = |bench: &mut Bench, lease: &Lease| {
+        call += 1;
+        let request = bench.finishing(call, lease, 10.0);
+        bench.lease(1, request)
+    };
+    while !bench.scheduler.rounds[&round(1)].free.is_empty() {
+        lease = next(&mut bench, &lease);
+    }
+    bench.open(2, Rule::Adaptive, 50_000);
+    lease = next(&mut bench, &lease);
+    bench.call(2, SyncRequest { leaving: true, ..asking(1, &[]) });
+    let jobs = [(); 6].map(|()| {
+        lease = next(&mut bench, &lease);
+        lease.of
+    });
+    assert!(jobs.contains(&round(1)), "{jobs:?}");
 }
