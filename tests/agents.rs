@@ -101,13 +101,13 @@ fn a_clock_that_jumps_a_month_ahead_and_back_changes_nothing() {
     let jump = grid.path("jump");
     let mut command = grid.agent_command("a", &grid.link, "native");
     let agent = Process::start(command.env("LD_PRELOAD", library).env("JUMP_WHILE", &jump));
-    let job = grid.submit(&medium_job());
-    let before = grid.wait_for_progress(job, 0.0);
+    agent.wait_for_log("working as host");
     fs::write(&jump, "").unwrap();
-    // Loading a second job makes the agent log the date that it believes in.
-    grid.finish(grid.submit(&small_job()));
-    assert!(grid.wait_for_progress(job, before) < 1.0);
+    let job = grid.submit(&medium_job());
+    grid.wait_for_progress(job, 0.0);
     fs::remove_file(&jump).unwrap();
+    assert!(grid.wait_for_progress(job, 0.1) < 1.0);
+    fs::write(&jump, "").unwrap();
 
     assert!(grid.finish(job) == medium_picture());
     let log = agent.log();

@@ -32,7 +32,7 @@ fn three_agents_draw_what_one_does(database: Database) {
 
 fn a_killed_agent_loses_no_acknowledged_block(database: Database) {
     let grid = Grid::start(database);
-    let proxy = Proxy::start(&grid.link, Record::default());
+    let proxy = Proxy::start(&grid.link, Record { gate: Some(120), ..Record::default() });
     let mut victim = grid.agent_via("victim", &proxy.link);
     let job = grid.submit(&medium_job());
     grid.wait_for_progress(job, 0.2);
@@ -43,6 +43,7 @@ fn a_killed_agent_loses_no_acknowledged_block(database: Database) {
         parent_of_living(children[0]).is_none().then_some(())
     });
     assert!(grid.status(job).progress < 1.0);
+    proxy.record().gate = None;
 
     let _others = ["b", "c"].map(|name| grid.agent_via(name, &proxy.link));
     assert!(grid.finish(job) == medium_picture());
@@ -54,18 +55,19 @@ fn a_killed_agent_loses_no_acknowledged_block(database: Database) {
 fn a_killed_server_loses_no_acknowledged_block(database: Database) {
     let mut grid = Grid::start(database);
     let proxy = Proxy::start(&grid.link, Record::default());
-    let agents = [grid.agent_via("watched", &proxy.link), grid.agent("direct")];
+    let _agents = ["a", "b"].map(|name| grid.agent_via(name, &proxy.link));
+    proxy.record().gate = Some(60);
     let job = grid.submit(&medium_job());
-    for share in [0.15, 0.5] {
+    for (share, next_gate) in [(0.1, Some(130)), (0.4, None)] {
         let progress = grid.wait_for_progress(job, share);
         grid.server.end(Signal::KILL);
         let acknowledged = proxy.record().acknowledged.clone();
-        agents[1].wait_for_log("calling again");
         grid.restart();
         assert!(grid.server.log().contains("resumes with"), "it died in the middle of the job");
         assert!(grid.status(job).progress >= progress);
         let stored: RangeSet = grid.attempts(job).iter().map(|attempt| attempt.range).collect();
         assert_eq!(acknowledged.difference(&stored), RangeSet::default());
+        proxy.record().gate = next_gate;
     }
     assert!(grid.finish(job) == medium_picture());
     assert_eq!(proxy.record().leased_again, RangeSet::default());
@@ -75,8 +77,9 @@ fn a_killed_server_loses_no_acknowledged_block(database: Database) {
 fn opencl_gives_the_same_bits_through_a_killed_agent_and_a_killed_server() {
     let expected = undisturbed(&medium_job(), "opencl");
     let mut grid = Grid::start(Database::Sqlite);
+    let proxy = Proxy::start(&grid.link, Record { gate: Some(100), ..Record::default() });
     let mut agents = ["a", "b", "c"]
-        .map(|name| Process::start(&mut grid.agent_command(name, &grid.link, "opencl")));
+        .map(|name| Process::start(&mut grid.agent_command(name, &proxy.link, "opencl")));
     agents.iter().for_each(|agent| agent.wait_for_log("working as host"));
     let job = grid.submit(&medium_job());
     grid.wait_for_progress(job, 0.1);
@@ -84,6 +87,7 @@ fn opencl_gives_the_same_bits_through_a_killed_agent_and_a_killed_server() {
     grid.server.end(Signal::KILL);
     grid.restart();
     assert!(grid.server.log().contains("resumes with"));
+    proxy.record().gate = None;
     assert!(grid.finish(job) == expected);
     assert!(grid.attempts(job).iter().all(|attempt| !attempt.device.driver.contains("native")));
 }
@@ -113,4 +117,33 @@ fn sigterm_stops_the_server_cleanly_and_it_keeps_its_jobs_and_secrets() {
     grid.restart();
     assert!(grid.finish(job) == picture);
     assert!(grid.finish(grid.submit(&small_job())) == picture);
+}
+
+#[test]
+fn no_work_is_sent_to_an_agent_that_died_while_it_waited() {
+    let grid = Grid::patient(Database::Sqlite);
+    let mut dead = grid.agent("dead");
+    grid.finish(grid.submit(&small_job()));
+    until("it has long been idle", || dead.children().is_empty().then_some(()));
+    dead.end(Signal::KILL);
+    let _living = grid.agent("living");
+    // A lease in the dead agent's hands would outlast the test's patience.
+    grid.finish(grid.submit(&small_job()));
+}
+
+#[test]
+fn a_job_whose_input_the_server_has_lost_fails_and_says_so() {
+    let grid = Grid::start(Database::Sqlite);
+    let job = grid.submit(&small_job());
+    for folder in grid.path("server/blobs").read_dir().unwrap() {
+        folder
+            .unwrap()
+            .path()
+            .read_dir()
+            .unwrap()
+            .for_each(|blob| std::fs::write(blob.unwrap().path(), "rot").unwrap());
+    }
+    let _agent = grid.agent("a");
+    assert!(until("the job fails", || grid.status(job).error).contains("blob store"));
+    grid.finish(grid.submit(&small_job()));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::grid::undisturbed;
+use crate::support::grid::undisturbed_with;
 use crate::support::{fixture, pixels};
 
 const SIDE: usize = 128;
@@ -18,9 +18,9 @@ fn patches(picture: &[[f32; 3]]) -> Vec<[f64; 3]> {
     means
 }
 
-fn assert_matches(scene: &str, device: &str) {
+fn assert_matches(scene: &str, device: &str, environment: &[(&str, &str)]) {
     let spec = json!({"scene": format!("{scene}.glb"), "size": "128x128", "samples": 256});
-    let got = patches(&pixels(&undisturbed(&spec, device)));
+    let got = patches(&pixels(&undisturbed_with(&spec, device, environment)));
     let wanted = patches(&pixels(&std::fs::read(fixture(&format!("scenes/{scene}.exr"))).unwrap()));
     let mut levels = wanted.concat();
     levels.sort_by(f64::total_cmp);
@@ -45,20 +45,31 @@ fn assert_matches(scene: &str, device: &str) {
 
 #[test]
 fn box_natively() {
-    assert_matches("box", "native");
+    assert_matches("box", "native", &[]);
 }
 
 #[test]
 fn box_on_opencl() {
-    assert_matches("box", "opencl");
+    assert_matches("box", "opencl", &[]);
 }
 
 #[test]
 fn knots_natively() {
-    assert_matches("knots", "native");
+    assert_matches("knots", "native", &[]);
 }
 
 #[test]
 fn knots_on_opencl() {
-    assert_matches("knots", "opencl");
+    assert_matches("knots", "opencl", &[]);
+}
+
+/// A GPU's compiler takes the plain OpenCL C branch of the prelude, which PoCL on x86 would skip.
+#[test]
+fn box_on_opencl_as_a_gpu_compiles_it() {
+    let cache = tempfile::tempdir().unwrap();
+    let environment = [
+        ("POCL_EXTRA_BUILD_FLAGS", "-DPORTABLE_FLOAT8"),
+        ("XDG_CACHE_HOME", cache.path().to_str().unwrap()),
+    ];
+    assert_matches("box", "opencl", &environment);
 }

@@ -37,6 +37,8 @@ pub struct PrivateGrid {
     pub client: Client,
     pub admin_token: String,
     pub join_link: JoinLink,
+    /// How many devices its agents have.
+    pub devices: u32,
     /// What each agent is doing.
     pub activity: Vec<watch::Receiver<Activity>>,
     agents: (CancellationToken, JoinSet<Result<()>>),
@@ -69,7 +71,7 @@ impl PrivateGrid {
         let server = tokio::spawn(server.run());
 
         let count = fleet.agents.unwrap_or(1);
-        let (mut agents, mut activity) = (JoinSet::new(), Vec::new());
+        let (mut agents, mut activity, mut devices) = (JoinSet::new(), Vec::new(), 0);
         for index in 0..count {
             let agent = Agent::start(idlegrid_agent::Config {
                 data: folder.path().join(format!("agent-{index}")),
@@ -85,6 +87,7 @@ impl PrivateGrid {
                     .or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count))),
             });
             let agent = agent.await?;
+            devices += agent.devices.len() as u32;
             activity.push(agent.activity());
             agents.spawn(agent.run(stop_agents.clone()));
         }
@@ -93,6 +96,7 @@ impl PrivateGrid {
             client,
             admin_token,
             join_link,
+            devices,
             activity,
             agents: (stop_agents, agents),
             server: (stop_server, server),

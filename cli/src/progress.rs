@@ -14,6 +14,7 @@ use crate::client::Client;
 /// The longest between two looks at the job. Its end is heard of at once.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const LINE_EVERY: Duration = Duration::from_secs(5);
+const TRIES: u32 = 3;
 const BAR_STEPS: u64 = 1000;
 
 /// What to do when devices fail, and nothing gets done.
@@ -21,8 +22,8 @@ const BAR_STEPS: u64 = 1000;
 pub enum OnTrouble {
     /// Other PCs may yet come.
     Wait,
-    /// There are no others: fail at this many failures in a row.
-    GiveUpAt(u32),
+    /// The grid has only so many devices: fail once all of them have, repeatedly.
+    GiveUp { devices: u32 },
 }
 
 /// Returns the status of a job that is done; any other end is an error.
@@ -41,7 +42,8 @@ pub async fn follow(
     let (mut last_line, mut last_trouble) = (Instant::now(), String::new());
     while !job.state.is_final() {
         if let Some(trouble) = &job.trouble {
-            if matches!(on_trouble, OnTrouble::GiveUpAt(limit) if trouble.failures >= limit) {
+            if matches!(on_trouble, OnTrouble::GiveUp { devices } if trouble.devices >= devices && trouble.failures >= TRIES * devices)
+            {
                 bail!("the job cannot run on this PC: {}", printable(&trouble.latest));
             }
             if trouble.latest != last_trouble {

@@ -144,8 +144,7 @@ pub async fn run_privately(
 ) -> Result<Outcome> {
     let began = Instant::now();
     let job = grid.client.submit(spec, upload).await?;
-    collect(&grid.client, job, output, began, OnTrouble::GiveUpAt(3 * grid.activity.len() as u32))
-        .await
+    collect(&grid.client, job, output, began, OnTrouble::GiveUp { devices: grid.devices }).await
 }
 
 async fn collect(

@@ -12,12 +12,27 @@
 #define load8(p) (*(__global const float8 *)(p))
 #define store8(v, p) vstore8((v), 0, (p))
 
-#if defined(__AVX2__) && defined(__FMA__) && defined(__clang__)
-// An x86 CPU runtime. Its library's versions of these are calls, or handle cases that cannot arise.
+#if defined(__AVX2__) && defined(__FMA__) && defined(__has_builtin) && !defined(PORTABLE_FLOAT8)
+#if __has_builtin(__builtin_ia32_minps256) && __has_builtin(__builtin_ia32_movmskps256)
+#define X86_RUNTIME
+#endif
+#endif
+
+#ifdef X86_RUNTIME
+// A CPU runtime's library versions of these are calls, or handle cases that cannot arise. Which
+// built-ins there are depends on the version of Clang.
+#if __has_builtin(__builtin_ia32_vfmaddps256)
 #define fma8(a, b, c) __builtin_ia32_vfmaddps256((a), (b), (c))
+#else
+#define fma8(a, b, c) fma((a), (b), (c))
+#endif
+#if __has_builtin(__builtin_ia32_sqrtps256)
+#define sqrt8(a) __builtin_ia32_sqrtps256(a)
+#else
+#define sqrt8(a) sqrt(a)
+#endif
 #define min8(a, b) __builtin_ia32_minps256((a), (b))
 #define max8(a, b) __builtin_ia32_maxps256((a), (b))
-#define sqrt8(a) __builtin_ia32_sqrtps256(a)
 #define sqrt1(a) __builtin_sqrtf(a)
 #define lanes8(test) ((uint)__builtin_ia32_movmskps256(as_float8(test)))
 #define lowest_bit(bits) ((uint)__builtin_ctz(bits))

@@ -28,7 +28,7 @@ pub enum Place {
 pub enum DeviceKind {
     /// The PC's processor.
     Cpu,
-    /// A graphics card or other accelerator.
+    /// A graphics card.
     Gpu {
         /// Its maker's PCI id.
         vendor: u32,

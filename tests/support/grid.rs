@@ -29,7 +29,7 @@ pub struct Grid {
     folder: TempDir,
 }
 
-/// A job of `box.glb` that one thread takes a few seconds over.
+/// A job of `box.glb` that one thread takes a few seconds over. It has 247 blocks.
 pub fn medium_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "150x100", "samples": 200, "seed": 5})
 }
@@ -203,8 +203,13 @@ fn serve(folder: &Path, address: &str, database: &Database, heartbeat: f64) -> P
 
 /// The EXR of a job on a private grid of one undisturbed agent. Every fault must leave it unchanged.
 pub fn undisturbed(spec: &Value, device: &str) -> Vec<u8> {
+    undisturbed_with(spec, device, &[])
+}
+
+pub fn undisturbed_with(spec: &Value, device: &str, environment: &[(&str, &str)]) -> Vec<u8> {
     let folder = scratch();
     let mut command = idlegrid(["render", "-o", "out.exr", "--agents", "1", "--device", device]);
+    command.envs(environment.iter().copied());
     for key in ["size", "samples", "seed"].into_iter().filter(|&key| !spec[key].is_null()) {
         command.arg(format!("--{key}={}", spec[key].to_string().trim_matches('"')));
     }

@@ -20,6 +20,9 @@ pub struct Record {
     pub leased_again: RangeSet,
     /// The `Range` header of each download of an input.
     pub downloads: Vec<Option<String>>,
+    /// Once this many blocks are acknowledged no call gets through, so the job cannot end before
+    /// the test has done its worst, however fast the machine is.
+    pub gate: Option<u64>,
     /// This many more replies that grant a lease are lost.
     pub grants_to_lose: u32,
     /// This many more downloads get one wrong byte.
@@ -73,7 +76,13 @@ async fn forward(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let acknowledged_before = shared.record.lock().unwrap().acknowledged.clone();
+    let (acknowledged_before, gate) = {
+        let record = shared.record.lock().unwrap();
+        (record.acknowledged.clone(), record.gate)
+    };
+    if gate.is_some_and(|gate| acknowledged_before.len() >= gate) {
+        return StatusCode::BAD_GATEWAY.into_response();
+    }
     let range = headers.get("range").map(|range| range.to_str().unwrap().to_owned());
     let call = shared
         .client

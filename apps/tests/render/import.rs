@@ -120,7 +120,12 @@ fn small_files_that_stand_for_absurd_scenes_are_refused() {
     let doubling =
         (1..64).map(|next| json!({"children": [next, next]})).chain([json!({"mesh": 0})]);
     assert_refused(changed(|file| file["nodes"] = doubling.collect()), "too large");
-    assert_refused(format!("{{\"nodes\":[{}", "{},".repeat(4_000_001)).into_bytes(), "too large");
+    for entry in ["{},", "[],"] {
+        assert_refused(
+            format!("{{\"nodes\":[{}", entry.repeat(8_000_000)).into_bytes(),
+            "too large",
+        );
+    }
 
     let mut glb = GlbWriter::default();
     let lamp = mesh(&mut glb, &Shape::sphere(50), BLACK, WHITE);

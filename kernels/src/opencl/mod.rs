@@ -73,6 +73,10 @@ fn describe(
         return Err(KernelError::Driver("the device does not describe itself".into()));
     };
     let is_cpu = kind.contains(DeviceType::CPU);
+    if !is_cpu && !kind.contains(DeviceType::GPU) {
+        // What desktops list as accelerators are emulators, which would take the CPU a second time.
+        return Err(KernelError::Driver("the device is neither a CPU nor a GPU".into()));
+    }
     Ok(DeviceDescription {
         place,
         kind: if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu { vendor } },

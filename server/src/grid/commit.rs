@@ -74,7 +74,7 @@ impl Grid {
     fn stored(self: &Arc<Self>, of: RoundId, blocks: RangeSet) {
         let mut live = self.live();
         if let Some(job) = live.jobs.get_mut(&of.job).filter(|_| !blocks.is_empty()) {
-            job.trouble = None;
+            job.failures = Default::default();
         }
         self.handle(&mut live, Event::Stored(of, blocks));
     }

@@ -130,7 +130,7 @@ impl Grid {
             spec: job.spec,
             warnings: job.warnings,
             error: job.error,
-            trouble: live.jobs.get(&job.id).and_then(|job| job.trouble.clone()),
+            trouble: live.jobs.get(&job.id).and_then(|job| job.failures.summary()),
             submitted_ms: job.submitted_ms,
             ended_ms: job.ended_ms,
         }

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod commit;
+mod failures;
 mod jobs;
 mod sync;
 
@@ -9,13 +10,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use idlegrid_common::api::Trouble;
 use idlegrid_common::{JobId, RangeSet, RoundId, Work};
 use idlegrid_scheduler::{Answer, Effect, Event, Scheduler, Ticket, Timing};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::failures::Failures;
 use crate::blobs::Blobs;
 use crate::data_folder::random_key;
 use crate::signer::Signer;
@@ -46,7 +47,8 @@ struct Live {
 
 struct OpenJob {
     stored: Job,
-    trouble: Option<Trouble>,
+    failures: Failures,
+    checking_inputs: bool,
     /// Cancelled once the job's end is stored.
     ended: CancellationToken,
 }
@@ -108,7 +110,12 @@ impl Grid {
         live.rounds.insert(of, Arc::new(work));
         live.jobs.insert(
             job.id,
-            OpenJob { stored: job, trouble: None, ended: CancellationToken::new() },
+            OpenJob {
+                stored: job,
+                failures: Failures::default(),
+                checking_inputs: false,
+                ended: CancellationToken::new(),
+            },
         );
         self.handle(&mut live, opened);
     }

@@ -3,10 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use idlegrid_common::api::Trouble;
 use idlegrid_common::protocol::{
-    Grant, MAX_DEVICES, MAX_ENTRIES, MAX_FAILURE_BYTES, Receipt, Report, SyncReply, SyncRequest,
-    VERSION, plain_text,
+    Grant, MAX_DEVICES, MAX_ENTRIES, Receipt, Report, SyncReply, SyncRequest, VERSION, plain_text,
 };
 use idlegrid_common::{DeviceId, Digest, RoundId};
 use idlegrid_scheduler::{Answer, Event, Ticket};
@@ -95,24 +93,6 @@ impl Grid {
             && claim.lease.ranges.covers(report.range)
             && report.range.len() * block_bytes as u64 == u64::from(report.bytes);
         if fits { Ok(claim.lease.of) } else { Err(Receipt::Refused) }
-    }
-
-    fn note_failures(&self, host: &Host, request: &SyncRequest) {
-        for failure in &request.failures {
-            let Some(claim) = request.claims.iter().find(|claim| claim.lease.id == failure.lease)
-            else {
-                continue;
-            };
-            let cause = plain_text(&failure.message, MAX_FAILURE_BYTES);
-            let latest =
-                format!("{} on {} (host {}): {cause}", request.device.name, host.name, host.id);
-            tracing::warn!("job {}: {latest}", claim.lease.of.job);
-            if let Some(job) = self.live().jobs.get_mut(&claim.lease.of.job) {
-                let failures =
-                    job.trouble.as_ref().map_or(1, |trouble| trouble.failures.saturating_add(1));
-                job.trouble = Some(Trouble { failures, latest });
-            }
-        }
     }
 
     /// The scheduler's answer, which may not come until there is work.

@@ -143,7 +143,8 @@ impl Tree {
         let inside_out = std::array::from_fn(|row| {
             [if row % 2 == 0 { f32::INFINITY } else { f32::NEG_INFINITY }; LANES]
         });
-        self.nodes.push(Node { bounds: inside_out, child: [0; LANES] });
+        // A ray of NaNs enters even an unused lane, which must not lead it back to the root.
+        self.nodes.push(Node { bounds: inside_out, child: [TAG_LEAF; LANES] });
         for (lane, (aabb, child)) in draft.children.iter().enumerate() {
             let target = match child {
                 Child::Node(draft) => self.add(draft, triangles, emitter),

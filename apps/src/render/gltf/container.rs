@@ -9,7 +9,7 @@ use super::document::{Buffer, Document};
 use crate::{JobError, Result, Upload, refuse};
 
 /// A few bytes of JSON can stand for hundreds in memory, so entries are counted before parsing.
-const MAX_OBJECTS: usize = 4_000_000;
+const MAX_OBJECTS: usize = 8_000_000;
 const MAX_VALUES: usize = 40_000_000;
 
 pub struct File {
@@ -106,9 +106,9 @@ fn parse_json(json: &[u8]) -> Result<Document> {
         _ => refuse!("it is not a glTF file; export the scene as .glb or .gltf"),
     }
     let count = |wanted: u8| json.iter().filter(|&&byte| byte == wanted).count();
-    if count(b'{') > MAX_OBJECTS || count(b',') > MAX_VALUES {
+    if count(b'{') + count(b'[') > MAX_OBJECTS || count(b',') > MAX_VALUES {
         refuse!(
-            "its JSON is too large: the limits are {MAX_OBJECTS} objects and {MAX_VALUES} values"
+            "its JSON is too large: the limits are {MAX_OBJECTS} objects and arrays, and {MAX_VALUES} values"
         );
     }
     // Names are not used, so one in a legacy code page need not stop the render.

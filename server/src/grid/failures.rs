@@ -1,0 +1,71 @@
+//! Leases that devices give up: telling the owner, and noticing when the fault is the server's.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use idlegrid_common::api::Trouble;
+use idlegrid_common::protocol::{MAX_FAILURE_BYTES, SyncRequest, plain_text};
+use idlegrid_common::{DeviceId, RoundId};
+
+use super::{Grid, persevere};
+use crate::store::{Ending, Host};
+
+/// What has gone wrong with a job since a block of it was last stored.
+#[derive(Default)]
+pub struct Failures {
+    count: u32,
+    devices: HashSet<DeviceId>,
+    latest: String,
+}
+
+impl Failures {
+    pub fn summary(&self) -> Option<Trouble> {
+        (self.count > 0).then(|| Trouble {
+            failures: self.count,
+            devices: self.devices.len() as u32,
+            latest: self.latest.clone(),
+        })
+    }
+}
+
+impl Grid {
+    pub(super) fn note_failures(self: &Arc<Self>, host: &Host, request: &SyncRequest) {
+        for failure in &request.failures {
+            let Some(claim) = request.claims.iter().find(|claim| claim.lease.id == failure.lease)
+            else {
+                continue;
+            };
+            let (of, cause) = (claim.lease.of, plain_text(&failure.message, MAX_FAILURE_BYTES));
+            let latest =
+                format!("{} on {} (host {}): {cause}", request.device.name, host.name, host.id);
+            tracing::warn!("job {}: {latest}", of.job);
+            let mut live = self.live();
+            let Some(job) = live.jobs.get_mut(&of.job) else { continue };
+            job.failures.count = job.failures.count.saturating_add(1);
+            job.failures.devices.insert(DeviceId { host: host.id, index: request.device.index });
+            job.failures.latest = latest;
+            if job.failures.count == 1 && !std::mem::replace(&mut job.checking_inputs, true) {
+                let grid = Arc::clone(self);
+                self.spawn(async move {
+                    persevere("check a job's inputs", || grid.check_inputs(of)).await
+                });
+            }
+        }
+    }
+
+    /// Another device may succeed where one failed, but none can if the server has lost an input.
+    async fn check_inputs(self: &Arc<Self>, of: RoundId) -> Result<()> {
+        let inputs = self.live().rounds.get(&of).map(|work| work.inputs.clone());
+        for digest in inputs.unwrap_or_default() {
+            if self.blobs.get(digest).await?.is_none() {
+                let cause = "its input is missing from the server's blob store, or damaged; submit it again";
+                return self.end(of.job, &Ending::Failed(cause.into())).await;
+            }
+        }
+        if let Some(job) = self.live().jobs.get_mut(&of.job) {
+            job.checking_inputs = false;
+        }
+        Ok(())
+    }
+}
