@@ -40,6 +40,7 @@ pub async fn follow(
         .with_prefix(job.id.to_string())
         .with_finish(ProgressFinish::AndClear);
     let (mut last_line, mut last_trouble) = (Instant::now(), String::new());
+    let mut last_report = Instant::now();
     while !job.state.is_final() {
         if let Some(trouble) = &job.trouble {
             if matches!(on_trouble, OnTrouble::GiveUp { devices } if trouble.devices >= devices && trouble.failures >= TRIES * devices)
@@ -57,7 +58,14 @@ pub async fn follow(
             note(format_args!("job {}: {}", job.id, summary(&job)));
             last_line = Instant::now();
         }
+        let progress_before = job.progress;
         job = client.wait(job.id, LOOK_EVERY).await?;
+        if job.progress != progress_before {
+            last_report = Instant::now();
+        }
+        // Agents report only every few seconds, and have gone on working since.
+        job.seconds_left =
+            job.seconds_left.map(|left| (left - last_report.elapsed().as_secs_f64()).max(1.0));
     }
     match job.state {
         JobState::Done => Ok(job),

@@ -4,7 +4,10 @@
 // Watertight intersection needs products rounded as written. Fusing is asked for by name.
 #pragma OPENCL FP_CONTRACT OFF
 
+// Oclgrind cannot run what LLVM's inliner leaves behind, and is given -DINLINE=static.
+#ifndef INLINE
 #define INLINE static inline __attribute__((always_inline))
+#endif
 
 // Never write (float3)(a, b, c): in C++ that is a comma expression.
 #define vec3(x, y, z) ((float3)((x), (y), (z)))

@@ -224,6 +224,21 @@ fn numbers(value: &mut Value) -> Vec<&mut Value> {
 }
 
 #[test]
+fn integers_may_be_written_as_decimals() {
+    let decimals = changed(|file| {
+        numbers(file).into_iter().for_each(|number| *number = number.as_f64().into())
+    });
+    assert_eq!(
+        prepare(decimals, 8, 1).unwrap().inputs,
+        prepare(cube().to_glb(), 8, 1).unwrap().inputs
+    );
+    assert_refused(
+        changed(|file| file["nodes"][0]["mesh"] = 0.5.into()),
+        "nodes[0].mesh: 0.5 is not a whole number",
+    );
+}
+
+#[test]
 fn no_number_in_a_file_can_cause_a_panic_a_hang_or_a_nan() {
     let extremes = [
         json!(0),

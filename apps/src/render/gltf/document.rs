@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::whole::whole;
 use crate::{Result, refuse};
 
 /// The entry that an index in the file refers to.
@@ -30,6 +31,7 @@ objects! {
         extensions_used: Vec<String>,
         extensions_required: Vec<String>,
         extensions: DocumentExtensions,
+        #[serde(deserialize_with = "whole")]
         scene: Option<usize>,
         scenes: Vec<SceneRoots>,
         nodes: Vec<Node>,
@@ -64,16 +66,21 @@ objects! {
         outer_cone_angle: Option<f64>,
     }
     SceneRoots {
+        #[serde(deserialize_with = "whole")]
         nodes: Vec<usize>,
     }
     Node {
+        #[serde(deserialize_with = "whole")]
         children: Vec<usize>,
         matrix: Option<Box<[f64; 16]>>,
         translation: [f64; 3],
         rotation: Option<[f64; 4]>,
         scale: Option<[f64; 3]>,
+        #[serde(deserialize_with = "whole")]
         mesh: Option<usize>,
+        #[serde(deserialize_with = "whole")]
         camera: Option<usize>,
+        #[serde(deserialize_with = "whole")]
         skin: Option<usize>,
         extensions: NodeExtensions,
     }
@@ -85,9 +92,13 @@ objects! {
         primitives: Vec<Primitive>,
     }
     Primitive {
+        #[serde(deserialize_with = "whole")]
         attributes: BTreeMap<String, usize>,
+        #[serde(deserialize_with = "whole")]
         indices: Option<usize>,
+        #[serde(deserialize_with = "whole")]
         material: Option<usize>,
+        #[serde(deserialize_with = "whole")]
         mode: Option<u32>,
         targets: Vec<IgnoredAny>,
     }
@@ -133,34 +144,42 @@ objects! {
     }
     Buffer {
         uri: Option<String>,
+        #[serde(deserialize_with = "whole")]
         byte_length: u64,
     }
 }
 
 #[derive(Deserialize)]
 pub struct LightReference {
+    #[serde(deserialize_with = "whole")]
     pub light: usize,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BufferView {
+    #[serde(deserialize_with = "whole")]
     pub buffer: usize,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole")]
     pub byte_offset: u64,
+    #[serde(deserialize_with = "whole")]
     pub byte_length: u64,
+    #[serde(default, deserialize_with = "whole")]
     pub byte_stride: Option<u64>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Accessor {
+    #[serde(default, deserialize_with = "whole")]
     pub buffer_view: Option<usize>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole")]
     pub byte_offset: u64,
+    #[serde(deserialize_with = "whole")]
     pub component_type: u32,
     #[serde(default)]
     pub normalized: bool,
+    #[serde(deserialize_with = "whole")]
     pub count: u64,
     #[serde(rename = "type")]
     pub kind: String,
@@ -169,6 +188,7 @@ pub struct Accessor {
 
 #[derive(Deserialize)]
 pub struct Sparse {
+    #[serde(deserialize_with = "whole")]
     pub count: u64,
     pub indices: SparseData,
     pub values: SparseData,
@@ -177,10 +197,11 @@ pub struct Sparse {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SparseData {
+    #[serde(deserialize_with = "whole")]
     pub buffer_view: usize,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole")]
     pub byte_offset: u64,
     /// Only `indices` has one.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "whole")]
     pub component_type: u32,
 }

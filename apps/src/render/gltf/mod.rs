@@ -11,6 +11,7 @@ mod material;
 mod mesh;
 mod nodes;
 mod rig;
+mod whole;
 
 use std::collections::HashMap;
 
