@@ -1,7 +1,8 @@
 //! Runs the kernels that were compiled as C++, on a pool of threads.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
 use idlegrid_common::Work;
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -10,7 +11,11 @@ use crate::builtin::Builtin;
 use crate::session::Launcher;
 use crate::{Input, KernelError};
 
-type Entry = unsafe extern "C" fn(u32, *const u32, *const [u32; 2], *mut f32, *const *const u8);
+/// Threads take this many work-items at a time, so at a launch's end they wait little for each other.
+const ITEMS_AT_A_TIME: u32 = 8;
+
+type Entry =
+    unsafe extern "C" fn(u32, u32, *const u32, *const [u32; 2], *mut f32, *const *const u8);
 
 /// One kernel, compiled for each vector width.
 pub(crate) struct Entries {
@@ -23,7 +28,8 @@ macro_rules! entry {
     ($symbol:ident) => {{
         unsafe extern "C" {
             fn $symbol(
-                items: u32,
+                first_item: u32,
+                end_item: u32,
                 params: *const u32,
                 part: *const [u32; 2],
                 out: *mut f32,
@@ -103,24 +109,23 @@ struct Loaded {
 
 impl Launcher for Loaded {
     fn launch(&mut self, parts: &[[u32; 2]], out: &mut [f32]) -> Result<(), KernelError> {
-        // Threads take one part at a time, so they all finish within one part of each other.
-        let floats = out.len() / parts.len();
-        let queue = Mutex::new(parts.iter().zip(out.chunks_exact_mut(floats)));
-        let next = || queue.lock().ok()?.next();
+        let (floats, turns) =
+            (out.len() / parts.len(), self.items.div_ceil(ITEMS_AT_A_TIME) as usize);
+        let (next, out) = (AtomicUsize::new(0), AtomicPtr::new(out.as_mut_ptr()));
         self.pool.broadcast(|_| {
             let inputs: Vec<_> = self.inputs.iter().map(|input| input.bytes().as_ptr()).collect();
-            while let Some((part, out)) = next() {
+            let (params, out) = (self.params.as_ptr(), out.load(Ordering::Relaxed));
+            loop {
+                let turn = next.fetch_add(1, Ordering::Relaxed);
+                let (row, first) = (turn / turns, (turn % turns) as u32 * ITEMS_AT_A_TIME);
+                let Some(part) = parts.get(row) else { break };
+                let end = self.items.min(first + ITEMS_AT_A_TIME);
                 // SAFETY: `Builtin::for_work` checked the number of parameters and inputs and the
-                // size of a part's output, and `Width::best` the instructions. Indices inside the
-                // inputs are trusted, as a driver would trust them; see the crate's documentation.
+                // size of a part's output, of which each item writes only its own share, and
+                // `Width::best` checked the instructions. Indices inside the inputs are trusted, as
+                // a driver would trust them; see the crate's documentation.
                 unsafe {
-                    (self.entry)(
-                        self.items,
-                        self.params.as_ptr(),
-                        part,
-                        out.as_mut_ptr(),
-                        inputs.as_ptr(),
-                    )
+                    (self.entry)(first, end, params, part, out.add(row * floats), inputs.as_ptr())
                 };
             }
         });
