@@ -93,7 +93,6 @@ fn the_next_chunk_is_fetched_and_results_go_up_while_it_computes() {
     assert!(busy().any(|(request, reply)| !request.reports.is_empty() && !reply.grants.is_empty()));
 }
 
-/// F8.
 #[test]
 fn a_clock_that_jumps_a_month_ahead_and_back_changes_nothing() {
     let (grid, (_folder, library)) =
@@ -121,7 +120,6 @@ fn a_clock_that_jumps_a_month_ahead_and_back_changes_nothing() {
     ));
 }
 
-/// F9.
 #[test]
 fn opencl_failing_a_quarter_of_the_way_is_reported_and_only_whole_blocks_count() {
     let (grid, (_folder, library)) = (Grid::start(Database::Sqlite), shim("failing_opencl"));
@@ -167,7 +165,6 @@ fn a_crash_of_the_kernel_process_costs_only_its_launch() {
     assert!(grid.server.log().contains("the kernel process died"));
 }
 
-/// F16.
 #[test]
 fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
     let grid = Grid::start(Database::Sqlite);
@@ -192,7 +189,6 @@ fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
     assert_eq!((proxy.record().downloads.len(), before.len(), compiled()), (1, 1, before));
 }
 
-/// F23.
 #[test]
 fn an_input_with_one_wrong_byte_is_fetched_again() {
     let grid = Grid::patient(Database::Sqlite);
@@ -223,7 +219,6 @@ fn a_broken_download_goes_on_where_it_stopped() {
     assert!(!agent.log().contains("does not match"));
 }
 
-/// F34.
 #[test]
 fn a_cancelled_job_stops_on_every_agent_at_its_next_call() {
     let grid = Grid::start(Database::Sqlite);

@@ -51,7 +51,6 @@ fn a_killed_agent_loses_no_acknowledged_block(database: Database) {
     assert_eq!(proxy.record().leased_again, RangeSet::default());
 }
 
-/// F12.
 fn a_killed_server_loses_no_acknowledged_block(database: Database) {
     let mut grid = Grid::start(database);
     let proxy = Proxy::start(&grid.link, Record::default());

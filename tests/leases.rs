@@ -26,7 +26,6 @@ fn strip() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "64x8", "samples": 1, "rule": "fac2"})
 }
 
-/// F5.
 #[test]
 fn a_grant_whose_reply_is_lost_many_times_is_given_again_unchanged() {
     let grid = Grid::patient(Database::Sqlite);
@@ -49,7 +48,6 @@ fn a_grant_whose_reply_is_lost_many_times_is_given_again_unchanged() {
     );
 }
 
-/// F6.
 fn a_late_result_is_recorded_and_overwrites_nothing(database: Database) {
     let grid = Grid::start(database);
     let job = grid.submit(&strip());
@@ -81,7 +79,6 @@ fn a_late_result_is_recorded_and_overwrites_nothing(database: Database) {
     assert_eq!([0, 8, 16, 24].map(|x| picture[x][0]), [1.0, 2.0, 2.0, 1.0]);
 }
 
-/// F30.
 fn a_result_that_arrives_ten_times_counts_once(database: Database) {
     let grid = Grid::start(database);
     let job = grid.submit(&strip());
