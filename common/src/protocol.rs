@@ -108,6 +108,13 @@ pub struct SyncRequest {
     pub round_trip: Micros,
 }
 
+impl SyncRequest {
+    /// The device's claim to a lease.
+    pub fn claim(&self, lease: LeaseId) -> Option<&Claim> {
+        self.claims.iter().find(|claim| claim.lease.id == lease)
+    }
+}
+
 /// A lease that a device says it was granted.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Claim {

@@ -51,8 +51,7 @@ impl Scheduler {
     fn take_news(&mut self, device: &mut Device, request: &SyncRequest) {
         device.records.retain(|of, _| self.rounds.contains_key(of));
         for report in &request.reports {
-            if let Some(claim) = request.claims.iter().find(|claim| claim.lease.id == report.lease)
-            {
+            if let Some(claim) = request.claim(report.lease) {
                 device
                     .records
                     .entry(claim.lease.of)
@@ -74,7 +73,7 @@ impl Scheduler {
         let mut known = Vec::new();
         for mut held in std::mem::take(&mut device.leases) {
             known.push(held.lease.id);
-            let claim = request.claims.iter().find(|claim| claim.lease.id == held.lease.id);
+            let claim = request.claim(held.lease.id);
             if claim.is_none()
                 && held.granted_in == Some(device.latest_call)
                 && self.rounds.contains_key(&held.lease.of)

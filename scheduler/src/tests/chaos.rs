@@ -103,13 +103,7 @@ impl World {
 
     fn deliver(&mut self, ticket: Ticket, host: usize, request: SyncRequest) {
         for report in &request.reports {
-            let of = request
-                .claims
-                .iter()
-                .find(|claim| claim.lease.id == report.lease)
-                .unwrap()
-                .lease
-                .of;
+            let of = request.claim(report.lease).unwrap().lease.of;
             let verdict = self.bench.scheduler.judge([(of, report.range)]).remove(0);
             let accepted = &mut self.accepted[of.job.0 as usize];
             assert!(verdict.intersection(accepted).is_empty(), "a block was accepted twice");

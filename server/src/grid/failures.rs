@@ -32,8 +32,7 @@ impl Failures {
 impl Grid {
     pub(super) fn note_failures(self: &Arc<Self>, host: &Host, request: &SyncRequest) {
         for failure in &request.failures {
-            let Some(claim) = request.claims.iter().find(|claim| claim.lease.id == failure.lease)
-            else {
+            let Some(claim) = request.claim(failure.lease) else {
                 continue;
             };
             let (of, cause) = (claim.lease.of, plain_text(&failure.message, MAX_FAILURE_BYTES));

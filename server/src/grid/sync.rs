@@ -82,11 +82,7 @@ impl Grid {
 
     /// The round of a report that is fit to be stored, or else its receipt.
     fn admit(&self, request: &SyncRequest, report: &Report) -> Result<RoundId, Receipt> {
-        let claim = request
-            .claims
-            .iter()
-            .find(|claim| claim.lease.id == report.lease)
-            .ok_or(Receipt::Refused)?;
+        let claim = request.claim(report.lease).ok_or(Receipt::Refused)?;
         let block_bytes =
             self.live().rounds.get(&claim.lease.of).ok_or(Receipt::JobOver)?.shape.result_bytes();
         let fits = !report.range.is_empty()
