@@ -1,0 +1,105 @@
+#!/usr/bin/env python3
+"""Check that a simulator's trace is physically possible, and score it.
+
+It shares no code with the simulator. Prints one line of JSON, or exits with 1 and names the stretch
+that could not have happened. Needs only the standard library.
+"""
+
+import argparse
+import json
+import math
+import sys
+from pathlib import Path
+from typing import TypedDict
+
+# Seconds of rounding that a trace may have.
+SLACK = 1e-3
+
+
+class Host(TypedDict):
+    speed: float
+    rtt: float
+    online: list[tuple[float, float | None, str | None]]
+
+
+class Scenario(TypedDict):
+    iterations: int
+    cost: list[float]
+    hosts: list[Host]
+
+
+class Stretch(TypedDict):
+    host: int
+    start: float
+    end: float
+    sent: float | None
+    blocks: list[int]
+
+
+def windows(host: Host) -> list[tuple[float, float]]:
+    return [(start, math.inf if end is None else end) for start, end, _ in host["online"]]
+
+
+def offered(host: Host, until: float) -> float:
+    """The seconds at speed 1 that a host offers before `until`."""
+    return host["speed"] * sum(max(0.0, min(end, until) - start) for start, end in windows(host))
+
+
+def ideal_makespan(hosts: list[Host], work: float) -> float:
+    low, high = 0.0, 1e9
+    for _ in range(60):
+        middle = (low + high) / 2
+        is_short = sum(offered(host, middle) for host in hosts) < work
+        low, high = (middle, high) if is_short else (low, middle)
+    return high
+
+
+def impossibility(stretch: Stretch, host: Host, work: float, free_at: float) -> str | None:
+    start, end, sent = stretch["start"], stretch["end"], stretch["sent"]
+    last = end if sent is None else sent
+    if start < free_at - SLACK:
+        return "computes two things at once"
+    if end - start < work / host["speed"] - SLACK:
+        return "faster than its speed"
+    if last < end - SLACK:
+        return "sent before it was computed"
+    if not any(came - SLACK <= start and last <= went + SLACK for came, went in windows(host)):
+        return "not online for all of it"
+    return None
+
+
+def audit(scenario: Scenario, trace: list[Stretch]) -> dict[str, float]:
+    hosts, count, profile = scenario["hosts"], scenario["iterations"], scenario["cost"]
+    cost = [profile[i * len(profile) // count] for i in range(count)]
+    arrived, free_at = [math.inf] * count, [0.0] * len(hosts)
+    for stretch in sorted(trace, key=lambda stretch: (stretch["start"], stretch["end"])):
+        index, sent = stretch["host"], stretch["sent"]
+        work = sum(cost[i] for i in stretch["blocks"])
+        if problem := impossibility(stretch, hosts[index], work, free_at[index]):
+            sys.exit(f"host {index} at {stretch['start']}: {problem}")
+        free_at[index] = stretch["end"]
+        if sent is not None:
+            for i in stretch["blocks"]:
+                arrived[i] = min(arrived[i], sent + hosts[index]["rtt"] / 2)
+
+    makespan = max(arrived)
+    if makespan == math.inf:
+        sys.exit(f"iteration {arrived.index(math.inf)} never reached the server")
+    spent = sum((s["end"] - s["start"]) * hosts[s["host"]]["speed"] for s in trace)
+    reports = sum(stretch["sent"] is not None for stretch in trace)
+    return {
+        "makespan": makespan,
+        "over_ideal": makespan / ideal_makespan(hosts, sum(cost)),
+        "wasted": spent / sum(cost) - 1,
+        "reports_per_host_minute": reports / len(hosts) / (makespan / 60),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scenario", type=Path)
+    parser.add_argument("trace", type=Path)
+    arguments = parser.parse_args()
+    stretches = [json.loads(line) for line in arguments.trace.read_text().splitlines()]
+    score = audit(json.loads(arguments.scenario.read_text()), stretches)
+    print(json.dumps({name: round(value, 4) for name, value in score.items()}))
