@@ -47,7 +47,6 @@ fn a_killed_agent_loses_no_acknowledged_block(database: Database) {
 
     let _others = ["b", "c"].map(|name| grid.agent_via(name, &proxy.link));
     assert!(grid.finish(job) == medium_picture());
-    assert!(grid.server.log().contains("leases have expired"));
     assert_eq!(proxy.record().leased_again, RangeSet::default());
 }
 

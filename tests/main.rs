@@ -11,5 +11,8 @@ mod crashes;
 mod leases;
 mod references;
 mod scene_files;
+mod scheduling;
+mod sharing;
+mod simulation;
 mod store;
 mod support;

@@ -39,7 +39,7 @@ fn work() -> Work {
 }
 
 async fn add_job(store: &Store) -> Job {
-    let spec = RenderSpec { scene: AWKWARD.into(), size: None, samples: 1, seed: u64::MAX }.into();
+    let spec = RenderSpec { seed: u64::MAX, ..RenderSpec::new(AWKWARD, None, 1) }.into();
     let uploads = [(AWKWARD.to_owned(), Digest::of(b"upload"))];
     store
         .add_job(NewJob {
@@ -47,6 +47,7 @@ async fn add_job(store: &Store) -> Job {
             work: &work(),
             warnings: &[AWKWARD.into()],
             uploads: &uploads,
+            cost_map: Some(Digest::of(b"costs")),
         })
         .await
         .unwrap()
@@ -103,6 +104,10 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
         );
         assert!(!store.end_job(done.id, &Ending::Cancelled, 0).await.unwrap());
         assert!(store.end_job(failed.id, &Ending::Failed(AWKWARD.into()), 3).await.unwrap());
+        let mut open = Job { state: JobState::Paused, ..open };
+        open.spec.priority = (-7).try_into().unwrap();
+        store.change_job(&open).await.unwrap();
+        store.change_job(&Job { state: JobState::Paused, ..done.clone() }).await.unwrap();
         store.close().await;
 
         let store = Store::open(url).await.unwrap();
@@ -114,6 +119,7 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
         assert_eq!(store.host(Digest::of(b"other")).await.unwrap(), None);
         assert_eq!(store.open_rounds().await.unwrap(), [(open.clone(), small.of, work())]);
         assert_eq!(store.accepted(small.of).await.unwrap(), small.range.into());
+        assert_eq!(store.cost_map(small.of).await.unwrap(), Some(Digest::of(b"costs")));
         let stored = store.results(open.id, 0, 10).await.unwrap();
         assert_eq!(stored.iter().map(|(_, result)| result.clone()).collect::<Vec<_>>(), results);
         assert_eq!((&stored[0].0.device, stored[0].0.busy_seconds), (&small.device, 1.5));
@@ -127,7 +133,7 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
             [
                 (JobState::Failed, 3, Some(AWKWARD), true),
                 (JobState::Done, 100, None, true),
-                (JobState::Queued, 0, None, false)
+                (JobState::Paused, 0, None, false)
             ]
         );
         assert_eq!(

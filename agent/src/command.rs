@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::process::{Outcome, WrongCall};
-use crate::{Agent, Config, DeviceChoice};
+use crate::{Agent, Config, DeviceChoice, Devices};
 
 /// Reads a number of threads, or of agents, from the command line.
 pub fn count_parser(most: u64) -> RangedU64ValueParser<usize> {
@@ -61,8 +61,13 @@ impl AgentCommand {
         let data = data.ok_or_else(|| {
             WrongCall("this user has no data folder; name one with --data".into())
         })?;
-        let config =
-            Config { kernel_cache: Some(data.join("kernels")), data, join, device, threads };
+        let config = Config {
+            kernel_cache: Some(data.join("kernels")),
+            data,
+            join,
+            devices: Devices::Real(device),
+            threads,
+        };
 
         let agent = stop.run_until_cancelled(Agent::start(config)).await.transpose()?;
         let host = agent.as_ref().map(|agent| agent.id);

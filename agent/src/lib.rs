@@ -39,9 +39,18 @@ pub struct Config {
     /// The grid to join. Without it, the one that it joined before.
     pub join: Option<JoinLink>,
     /// Which devices to use.
-    pub device: DeviceChoice,
+    pub devices: Devices,
     /// How many threads the CPU runs; by default, one for each core that no GPU needs.
     pub threads: Option<usize>,
+}
+
+/// An agent's devices.
+#[derive(Clone, Copy)]
+pub enum Devices {
+    /// Some of the PC's own.
+    Real(DeviceChoice),
+    /// One stand-in of this speed, which sleeps for each block's cost.
+    Sleeper(f64),
 }
 
 /// What an agent has done since it started.
@@ -74,7 +83,10 @@ impl Agent {
     /// Finds the devices and joins. While the server cannot be reached, it goes on trying.
     pub async fn start(config: Config) -> Result<Self> {
         let lock = identity::lock_folder(&config.data, config.join.is_some())?;
-        let mut devices = hardware::find(config.device, config.threads).await?;
+        let mut devices = match config.devices {
+            Devices::Real(choice) => hardware::find(choice, config.threads).await?,
+            Devices::Sleeper(speed) => vec![DeviceDescription::sleeper(speed)],
+        };
         devices.truncate(MAX_DEVICES);
         let (id, uplink) = identity::establish(&config.data, config.join).await?;
         let host = Host {

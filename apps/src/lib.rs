@@ -4,12 +4,13 @@
 //! here touches the disk or the network: a job can reach only the files of its [`Upload`].
 
 pub mod render;
+mod sleep;
 mod upload;
 
 use bytes::Bytes;
 use idlegrid_common::api::Format;
-use idlegrid_common::spec::{JobKind, JobSpec, Rule};
-use idlegrid_common::{BlockRange, BlockShape, Digest, Order, RangeSet, Work};
+use idlegrid_common::spec::{JobKind, JobSpec};
+use idlegrid_common::{BlockRange, BlockShape, Digest, RangeSet, Work};
 
 pub use upload::Upload;
 
@@ -41,6 +42,8 @@ pub struct Prepared {
     pub work: Work,
     /// The contents of `work.inputs`.
     pub inputs: Vec<Bytes>,
+    /// Its cost map, if it has one: what each block should cost, by position in `work.order`.
+    pub costs: Option<Vec<u32>>,
     /// What was left out or simplified.
     pub warnings: Vec<String>,
 }
@@ -53,6 +56,8 @@ struct Plan {
     blocks: u64,
     group_size: u64,
     shape: BlockShape,
+    /// By block.
+    costs: Option<Vec<u32>>,
     warnings: Vec<String>,
 }
 
@@ -60,11 +65,12 @@ struct Plan {
 pub fn prepare(mut spec: JobSpec, upload: &Upload) -> Result<Prepared> {
     let plan = match &mut spec.kind {
         JobKind::Render(render) => render::plan(render, upload)?,
+        JobKind::Sleep(sleep) => sleep::plan(sleep, upload)?,
     };
-    let order = match spec.rule {
-        Rule::Adaptive => Order::scattered(plan.blocks, plan.group_size),
-        Rule::Fac2 => Order::sequential(plan.blocks, plan.group_size),
-    };
+    let order = spec.rule.order(plan.blocks, plan.group_size);
+    let costs = plan.costs.map(|costs| {
+        (0..order.blocks).map(|position| costs[order.block_at(position).0 as usize]).collect()
+    });
     let inputs = plan.inputs.iter().map(|input| Digest::of(input)).collect();
     let work = Work {
         kernel: plan.kernel.to_owned(),
@@ -73,7 +79,18 @@ pub fn prepare(mut spec: JobSpec, upload: &Upload) -> Result<Prepared> {
         order,
         shape: plan.shape,
     };
-    Ok(Prepared { spec, work, inputs: plan.inputs, warnings: plan.warnings })
+    work.check().map_err(|error| JobError(error.to_string()))?;
+    Ok(Prepared { spec, work, inputs: plan.inputs, costs, warnings: plan.warnings })
+}
+
+/// Names the block at `position` for the job's owner.
+pub fn name_block(spec: &JobSpec, work: &Work, position: u64) -> String {
+    let block = work.order.block_at(position);
+    let place = match spec.kind {
+        JobKind::Render(_) => render::place_of(work, block),
+        JobKind::Sleep(_) => None,
+    };
+    format!("block {block}{}", place.map(|place| format!(" ({place})")).unwrap_or_default())
 }
 
 /// Gathers a job's results, in any order, and makes its output files.
@@ -122,6 +139,7 @@ impl Assembly {
         }
         match &self.spec.kind {
             JobKind::Render(_) => render::outputs(&self.work, self.values),
+            JobKind::Sleep(_) => sleep::outputs(&self.values),
         }
     }
 }

@@ -7,7 +7,7 @@ use clap::Args;
 use idlegrid_agent::http::{self, CallError, Endpoint};
 use idlegrid_agent::process::{WrongCall, note};
 use idlegrid_apps::Upload;
-use idlegrid_common::api::{JobStatus, Page};
+use idlegrid_common::api::{JobChange, JobStatus, Page};
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{Backoff, JobId};
 use reqwest::multipart::{Form, Part};
@@ -105,10 +105,15 @@ impl Client {
         http::call(call.timeout(wait + REPLY_TIME)).await
     }
 
-    pub async fn cancel(&self, id: JobId) -> Result<JobStatus> {
-        http::call(self.0.request(Method::POST, &format!("jobs/{id}/cancel")).timeout(REPLY_TIME))
-            .await
-            .map_err(explain)
+    /// `action` is `cancel`, `pause` or `resume`.
+    pub async fn act(&self, id: JobId, action: &str) -> Result<JobStatus> {
+        let call = self.0.request(Method::POST, &format!("jobs/{id}/{action}"));
+        http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
+    }
+
+    pub async fn change(&self, id: JobId, change: JobChange) -> Result<JobStatus> {
+        let call = self.0.request(Method::PATCH, &format!("jobs/{id}")).json(&change);
+        http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
     }
 
     /// The file appears only once it is whole.

@@ -45,8 +45,7 @@ impl Demo {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
         self.output.check()?;
         let (scene, upload) = scene()?;
-        let spec =
-            RenderSpec { scene, size: Some(self.size), samples: self.samples, seed: 0 }.into();
+        let spec = RenderSpec::new(scene, Some(self.size), self.samples).into();
         let agents = self.fleet.agents.unwrap_or(AGENTS);
         let grid =
             unless_stopped(&stop, PrivateGrid::start(Fleet { agents: Some(agents), ..self.fleet }))

@@ -6,8 +6,8 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use idlegrid_agent::process::{Outcome, WrongCall};
 use idlegrid_common::JobId;
-use idlegrid_common::api::JobStatus;
-use idlegrid_common::spec::JobKind;
+use idlegrid_common::api::{JobChange, JobStatus};
+use idlegrid_common::spec::{JobKind, Priority};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -39,7 +39,25 @@ enum Action {
         /// The job's number
         id: JobId,
     },
-    /// Stop a job
+    /// Take a job's devices away, and keep what it has done
+    Pause {
+        /// The job's number
+        id: JobId,
+    },
+    /// Let a paused job go on
+    Resume {
+        /// The job's number
+        id: JobId,
+    },
+    /// Change how a job ranks among its owner's jobs
+    Priority {
+        /// The job's number
+        id: JobId,
+        /// From -100 to 100; higher goes first
+        #[arg(allow_negative_numbers = true)]
+        priority: Priority,
+    },
+    /// Stop a job for good
     Cancel {
         /// The job's number
         id: JobId,
@@ -73,7 +91,7 @@ impl Jobs {
 
 impl Action {
     async fn run(self, client: &Client) -> Result<Outcome> {
-        let ended = |job: JobStatus| Outcome {
+        let stands = |job: JobStatus| Outcome {
             text: format!("Job {} is {}", job.id, job.state),
             json: json!(job),
         };
@@ -83,9 +101,17 @@ impl Action {
                 Ok(Outcome { text: table(&jobs)?, json: json!({"jobs": jobs}) })
             }
             Self::Watch { id } => {
-                progress::follow(client, client.status(id).await?, OnTrouble::Wait).await.map(ended)
+                progress::follow(client, client.status(id).await?, OnTrouble::Wait)
+                    .await
+                    .map(stands)
             }
-            Self::Cancel { id } => client.cancel(id).await.map(ended),
+            Self::Pause { id } => client.act(id, "pause").await.map(stands),
+            Self::Resume { id } => client.act(id, "resume").await.map(stands),
+            Self::Priority { id, priority } => {
+                let job = client.change(id, JobChange { priority }).await?;
+                Ok(Outcome { text: format!("Job {id} has priority {priority}"), json: json!(job) })
+            }
+            Self::Cancel { id } => client.act(id, "cancel").await.map(stands),
             Self::Download { id, output } => {
                 let output = output.unwrap_or_else(|| Output {
                     path: format!("job-{id}.png").into(),
@@ -121,23 +147,28 @@ fn table(jobs: &[JobStatus]) -> Result<String> {
     if jobs.is_empty() {
         return Ok("No jobs yet. Submit one with `idlegrid render SCENE -o OUT.png`.".into());
     }
-    let mut table = format!("{:>5}  {:<9}  {:>4}  {:<17}  WHAT", "JOB", "STATE", "DONE", "TIME");
+    let owners = jobs.iter().map(|job| job.spec.owner.to_string().chars().count());
+    let width = owners.fold("OWNER".len(), usize::max);
+    let row = |[id, state, done, time, owner, priority, what]: [&str; 7]| {
+        format!(
+            "{id:>5}  {state:<9}  {done:>4}  {time:<17}  {owner:<width$}  {priority:>8}  {what}"
+        )
+    };
+    let mut rows = vec![row(["JOB", "STATE", "DONE", "TIME", "OWNER", "PRIORITY", "WHAT"])];
     for job in jobs {
         let time = match (job.ended_ms, job.seconds_left) {
             (Some(ended), _) => span(ended.saturating_sub(job.submitted_ms) as f64 / 1000.0),
             (None, Some(left)) => format!("{} left", span(left)),
             (None, None) => String::new(),
         };
-        let JobKind::Render(render) = &job.spec.kind;
-        let size = render.size.map(|size| format!(", {size}")).unwrap_or_default();
-        let what = format!("{}{size}, {} samples", printable(&render.scene), render.samples);
-        write!(
-            table,
-            "\n{:>5}  {:<9}  {:>4}  {time:<17}  {what}",
-            job.id,
-            job.state.to_string(),
-            percent(job.progress)
-        )?;
+        let mut what = printable(job.spec.title());
+        if let JobKind::Render(render) = &job.spec.kind {
+            let size = render.size.map(|size| format!(", {size}")).unwrap_or_default();
+            write!(what, "{size}, {} samples", render.samples)?;
+        }
+        let (owner, priority) = (job.spec.owner.to_string(), job.spec.priority.to_string());
+        let (id, state) = (job.id.to_string(), job.state.to_string());
+        rows.push(row([&id, &state, &percent(job.progress), &time, &owner, &priority, &what]));
     }
-    Ok(table)
+    Ok(rows.join("\n"))
 }

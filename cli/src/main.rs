@@ -5,11 +5,15 @@ mod client;
 mod demo;
 mod jobs;
 mod output;
+mod plan;
 mod private;
 mod progress;
 mod render;
+mod rule_choice;
 mod scene_files;
 mod serve;
+mod sim;
+mod table;
 
 use std::process::ExitCode;
 
@@ -37,13 +41,18 @@ enum Command {
     Render(render::Render),
     /// Run a job file and wait for its result
     Run(render::Run),
-    /// List, watch, cancel and download a grid's jobs
+    /// List, watch, pause, cancel and download a grid's jobs
     Jobs(jobs::Jobs),
     /// Run a grid's server
     Serve(serve::Serve),
     /// Lend this PC to a grid
     #[command(subcommand)]
     Agent(AgentCommand),
+    /// Show what a scheduling policy would do
+    #[command(subcommand)]
+    Plan(plan::Plan),
+    /// Simulate a job on a fleet, with the real scheduler
+    Sim(sim::Sim),
     /// Measure what the grid itself costs
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -65,6 +74,8 @@ fn main() -> ExitCode {
         Command::Jobs(jobs) => jobs.run(stop).await,
         Command::Serve(serve) => serve.run(stop).await,
         Command::Agent(agent) => agent.run(stop).await,
+        Command::Plan(plan) => plan.run(json),
+        Command::Sim(sim) => unless_stopped(&stop, sim.run()).await,
         Command::Bench(bench) => bench.run(stop).await,
     })
 }

@@ -1,13 +1,14 @@
 //! A grid on this PC alone: a real server on loopback and real agents, within this process.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use idlegrid_agent::command::{MAX_THREADS, count_parser};
-use idlegrid_agent::{Activity, Agent, DeviceChoice};
+use idlegrid_agent::{Activity, Agent, DeviceChoice, Devices};
 use idlegrid_common::JoinLink;
-use idlegrid_server::{Server, Timing};
+use idlegrid_server::{Config, Server, Timing};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
@@ -47,8 +48,21 @@ pub struct PrivateGrid {
 }
 
 /// Where compiled kernels outlive a private grid.
-pub fn kernel_cache() -> Option<std::path::PathBuf> {
+pub fn kernel_cache() -> Option<PathBuf> {
     Some(dirs::cache_dir()?.join("idlegrid").join("kernels"))
+}
+
+/// A server on loopback that keeps everything in `folder`.
+pub fn server_config(folder: &Path) -> Config {
+    Config {
+        data: folder.join("server"),
+        listen: "127.0.0.1:0".into(),
+        public_url: None,
+        database: None,
+        blobs: None,
+        timing: Timing::default(),
+        takes_sleep_jobs: false,
+    }
 }
 
 impl PrivateGrid {
@@ -57,14 +71,8 @@ impl PrivateGrid {
             .prefix("idlegrid-")
             .tempdir()
             .context("cannot make a temporary folder for the private grid")?;
-        let config = idlegrid_server::Config {
-            data: folder.path().join("server"),
-            listen: "127.0.0.1:0".into(),
-            public_url: None,
-            database: None,
-            blobs: None,
-            timing: Timing { heartbeat: HEARTBEAT, ..Timing::default() },
-        };
+        let timing = Timing { heartbeat: HEARTBEAT, ..Timing::default() };
+        let config = Config { timing, ..server_config(folder.path()) };
         let (stop_server, stop_agents) = (CancellationToken::new(), CancellationToken::new());
         let server = Server::start(config, stop_server.clone()).await?;
         let (admin_token, join_link) = (server.admin_token.clone(), server.join_link.clone());
@@ -77,11 +85,11 @@ impl PrivateGrid {
                 data: folder.path().join(format!("agent-{index}")),
                 kernel_cache: kernel_cache(),
                 join: Some(join_link.clone()),
-                device: match fleet.device.unwrap_or_default() {
+                devices: Devices::Real(match fleet.device.unwrap_or_default() {
                     // The first agent has the GPUs.
                     DeviceChoice::Auto if index > 0 => DeviceChoice::Native,
                     choice => choice,
-                },
+                }),
                 threads: fleet
                     .threads
                     .or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count))),

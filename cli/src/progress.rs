@@ -81,6 +81,7 @@ fn summary(job: &JobStatus) -> String {
         if job.devices == 1 { "1 device".to_owned() } else { format!("{} devices", job.devices) };
     let state = match job.seconds_left {
         _ if job.progress >= 1.0 => "writing the result".to_owned(),
+        _ if job.state == JobState::Paused => "paused".to_owned(),
         _ if job.devices == 0 => "waiting for an agent".to_owned(),
         Some(seconds) => format!("{} left on {devices}", span(seconds)),
         None => format!("starting on {devices}"),

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_apps::Upload;
 use idlegrid_common::api::JobStatus;
 use idlegrid_common::spec::{
-    DEFAULT_SAMPLES, JobKind, JobSpec, MAX_SAMPLES, RenderSpec, Rule, Size, Verify,
+    CostMap, DEFAULT_SAMPLES, JobKind, JobSpec, MAX_SAMPLES, Owner, Priority, RenderSpec,
+    SLEEP_IS_FOR_REPLAYS, Size, Verify,
 };
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +19,7 @@ use crate::client::{Client, Remote};
 use crate::output::Output;
 use crate::private::{Fleet, PrivateGrid};
 use crate::progress::{self, OnTrouble};
+use crate::rule_choice::RuleChoice;
 use crate::{scene_files, unless_stopped};
 
 #[derive(Args)]
@@ -52,9 +54,17 @@ struct Delivery {
     /// The file to write: .png (tone-mapped sRGB) or .exr (linear radiance)
     #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
     output: Output,
-    /// How chunks are sized: adaptive or fac2 [default: adaptive]
-    #[arg(long, value_name = "R")]
-    rule: Option<Rule>,
+    #[command(flatten)]
+    rule: RuleChoice,
+    /// Make chunks hold equal cost rather than equal area: none, depth or measured [default: none]
+    #[arg(long, value_name = "HOW")]
+    cost_map: Option<CostMap>,
+    /// Whose share of the grid the job uses [default: admin]
+    #[arg(long, value_name = "NAME")]
+    owner: Option<Owner>,
+    /// From -100 to 100; of one owner's jobs, higher goes first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<Priority>,
     /// How results are checked: none or spot [default: spot]
     #[arg(long, value_name = "HOW")]
     verify: Option<Verify>,
@@ -71,7 +81,8 @@ pub fn samples_parser() -> clap::builder::RangedI64ValueParser<u32> {
 impl Render {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
         let (scene, upload) = scene_files::gather(&self.scene)?;
-        let render = RenderSpec { scene, size: self.size, samples: self.samples, seed: self.seed };
+        let render =
+            RenderSpec { seed: self.seed, ..RenderSpec::new(scene, self.size, self.samples) };
         self.delivery.deliver(render.into(), upload, stop).await
     }
 }
@@ -79,7 +90,7 @@ impl Render {
 impl Run {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
         let mut spec = read_job_file(&self.job).with_context(|| self.job.display().to_string())?;
-        let JobKind::Render(render) = &mut spec.kind;
+        let JobKind::Render(render) = &mut spec.kind else { bail!(SLEEP_IS_FOR_REPLAYS) };
         let (scene, upload) =
             scene_files::gather(&self.job.with_file_name(render.scene.replace('\\', "/")))?;
         render.scene = scene;
@@ -97,12 +108,19 @@ fn read_job_file(path: &Path) -> Result<JobSpec> {
 impl Delivery {
     async fn deliver(
         self,
-        spec: JobSpec,
+        mut spec: JobSpec,
         upload: Upload,
         stop: CancellationToken,
     ) -> Result<Outcome> {
+        if let (JobKind::Render(render), Some(cost_map)) = (&mut spec.kind, self.cost_map) {
+            render.cost_map = cost_map;
+        }
+        let (rule, rule_params) = self.rule.over(spec.rule, spec.rule_params)?;
         let spec = JobSpec {
-            rule: self.rule.unwrap_or(spec.rule),
+            rule,
+            rule_params,
+            owner: self.owner.unwrap_or(spec.owner),
+            priority: self.priority.unwrap_or(spec.priority),
             verify: self.verify.unwrap_or(spec.verify),
             ..spec
         };

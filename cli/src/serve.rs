@@ -28,7 +28,7 @@ pub struct Serve {
     /// The folder for uploads and results, as a path or file:// URL [default: in the data folder]
     #[arg(long, value_name = "URL")]
     blobs: Option<String>,
-    /// How often working agents report; leases expire after five times this [default: 3]
+    /// The longest that working agents go without reporting; leases expire after five times this [default: 5]
     #[arg(long, value_name = "SECONDS", value_parser = heartbeat)]
     heartbeat: Option<Duration>,
 }
@@ -56,9 +56,11 @@ impl Serve {
         let Self { data, listen, public_url, database, blobs, heartbeat } = self;
         let (token_file, is_proxied) = (data.join("admin.token"), public_url.is_some());
         let timing = heartbeat.map_or_else(Timing::default, Timing::with_heartbeat);
-        let server =
-            Server::start(Config { data, listen, public_url, database, blobs, timing }, stop)
-                .await?;
+        let server = Server::start(
+            Config { data, listen, public_url, database, blobs, timing, takes_sleep_jobs: false },
+            stop,
+        )
+        .await?;
 
         let url = server.join_link.server.clone();
         say(format_args!("Serving at {url}; the admin token is in {}", token_file.display()));

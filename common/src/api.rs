@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::protocol::DeviceInfo;
-use crate::spec::JobSpec;
+use crate::spec::{JobSpec, Priority};
 use crate::{BlockRange, HostId, JobId, RangeSet, Round};
 
 /// The most that one submission may upload.
@@ -20,6 +20,8 @@ pub enum JobState {
     Queued,
     /// Its blocks are being computed.
     Running,
+    /// It keeps its stored blocks, and gets no device until it is resumed.
+    Paused,
     /// Its result can be downloaded.
     Done,
     /// It ended without a result; `error` says why.
@@ -31,7 +33,7 @@ pub enum JobState {
 impl JobState {
     /// Whether the state will never change again.
     pub fn is_final(self) -> bool {
-        !matches!(self, Self::Queued | Self::Running)
+        !matches!(self, Self::Queued | Self::Running | Self::Paused)
     }
 }
 
@@ -56,7 +58,7 @@ pub struct JobStatus {
     pub seconds_left: Option<f64>,
     /// How many devices are working on it.
     pub devices: u64,
-    /// What was asked for.
+    /// What was asked for, with the priority that it has now.
     pub spec: JobSpec,
     /// What its files use that is not drawn, or had to be left out.
     pub warnings: Vec<String>,
@@ -68,6 +70,14 @@ pub struct JobStatus {
     pub submitted_ms: u64,
     /// When it ended, likewise.
     pub ended_ms: Option<u64>,
+}
+
+/// What can be changed of a job that has not ended.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobChange {
+    /// Its new priority.
+    pub priority: Priority,
 }
 
 /// Leases that devices gave up. Their blocks are leased again.

@@ -43,6 +43,10 @@ id!(
     BlockId(u64)
 );
 id!(
+    /// Someone who submits jobs.
+    OwnerId(u64)
+);
+id!(
     /// A PC with an agent on it.
     HostId(u64)
 );

@@ -13,13 +13,17 @@ mod order;
 pub mod protocol;
 mod random;
 mod ranges;
+mod rule;
+mod share;
 pub mod spec;
 mod work;
 
 pub use backoff::Backoff;
-pub use ids::{BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, Round, RoundId};
+pub use ids::{
+    BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, OwnerId, Round, RoundId,
+};
 pub use join_link::{BadJoinLink, JoinLink};
 pub use order::Order;
 pub use random::SplitMix64;
 pub use ranges::{BlockRange, RangeSet};
-pub use work::{BadWork, BlockShape, Work};
+pub use work::{BadWork, BlockShape, MAX_BLOCKS, Work};

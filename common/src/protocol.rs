@@ -127,7 +127,7 @@ pub struct Claim {
 }
 
 /// Finished blocks of one lease.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Report {
     /// The lease, which must be among the claims.
     pub lease: LeaseId,
@@ -137,6 +137,35 @@ pub struct Report {
     pub busy: Micros,
     /// How much of the payload is their results.
     pub bytes: u32,
+    /// How their launches varied. Without it they count as one launch.
+    #[serde(default)]
+    pub paces: Paces,
+}
+
+/// The seconds that a block took, sampled once for each launch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Paces {
+    /// How many samples.
+    pub launches: u64,
+    /// Their sum.
+    pub sum: f64,
+    /// The sum of their squares.
+    pub squares: f64,
+}
+
+impl Paces {
+    /// One launch of `blocks` blocks.
+    pub fn of_launch(blocks: u64, busy: Duration) -> Self {
+        let pace = busy.as_secs_f64() / blocks.max(1) as f64;
+        Self { launches: 1, sum: pace, squares: pace * pace }
+    }
+
+    /// Takes in more samples.
+    pub fn add(&mut self, more: Self) {
+        self.launches = self.launches.saturating_add(more.launches);
+        self.sum += more.sum;
+        self.squares += more.squares;
+    }
 }
 
 /// Why a device gave up a lease.
@@ -146,6 +175,9 @@ pub struct Failure {
     pub lease: LeaseId,
     /// The cause, for the job's owner to read.
     pub message: String,
+    /// The blocks of the launch that crashed or hung, if it was a launch.
+    #[serde(default)]
+    pub range: Option<BlockRange>,
 }
 
 /// The answer to a [`SyncRequest`]. It is sent only once the reports are durable.

@@ -62,7 +62,7 @@ impl RangeSet {
     }
 
     /// Its ranges, lowest first.
-    pub fn iter(&self) -> impl Iterator<Item = BlockRange> + '_ {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = BlockRange> + '_ {
         self.ends_by_start.iter().map(|(&start, &end)| BlockRange::new(start, end))
     }
 

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+pub use crate::rule::{Rule, RuleParams};
+pub use crate::share::{Owner, Priority};
+
 /// The most pixels along one side of a picture.
 pub const MAX_SIDE: u32 = 16_384;
 /// The most pixels in a picture.
@@ -17,10 +20,13 @@ pub const MAX_SAMPLES: u32 = 1 << 20;
 /// Samples in a pixel, unless the owner says otherwise.
 pub const DEFAULT_SAMPLES: u32 = 128;
 
+/// Why a job of the kind `sleep` is refused.
+pub const SLEEP_IS_FOR_REPLAYS: &str = "kind: \"sleep\" is only for `idlegrid bench replay`";
+
 /// A mistake in a job's spec.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct SpecError(String);
+pub struct SpecError(pub(crate) String);
 
 /// A job file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -31,6 +37,15 @@ pub struct JobSpec {
     /// How chunks are sized.
     #[serde(default)]
     pub rule: Rule,
+    /// The rule's parameters.
+    #[serde(default, skip_serializing_if = "RuleParams::is_empty")]
+    pub rule_params: RuleParams,
+    /// Whose share of the grid it uses; by default `admin`.
+    #[serde(default)]
+    pub owner: Owner,
+    /// How it ranks among that owner's jobs; by default 0.
+    #[serde(default)]
+    pub priority: Priority,
     /// How results are checked.
     #[serde(default)]
     pub verify: Verify,
@@ -42,6 +57,20 @@ pub struct JobSpec {
 pub enum JobKind {
     /// A path-traced picture of a glTF scene.
     Render(RenderSpec),
+    /// Blocks that only take time. Only the private grid of `idlegrid bench replay` accepts it.
+    Sleep(SleepSpec),
+}
+
+/// A loop for devices that sleep.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SleepSpec {
+    /// The loop's length. Each iteration is a block.
+    pub iterations: u64,
+    /// The name of the uploaded table of their seconds.
+    pub costs: String,
+    /// How many launches a block can be cut into.
+    pub parts: u32,
 }
 
 /// A picture to render.
@@ -61,22 +90,39 @@ pub struct RenderSpec {
     /// Another seed gives other noise.
     #[serde(default)]
     pub seed: u64,
+    /// Makes chunks hold equal cost rather than equal area.
+    #[serde(default)]
+    pub cost_map: CostMap,
+}
+
+impl RenderSpec {
+    /// A picture with the default seed, and no cost map.
+    pub fn new(scene: impl Into<String>, size: Option<Size>, samples: u32) -> Self {
+        Self { scene: scene.into(), size, samples, seed: 0, cost_map: CostMap::None }
+    }
+}
+
+/// How the cost of each part of a picture is foreseen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum CostMap {
+    /// It is not: every block counts the same.
+    #[default]
+    None,
+    /// By the rays that a few unshaded paths through each tile follow.
+    Depth,
+    /// By the time that a short first pass takes over each tile.
+    Measured,
+}
+
+impl fmt::Display for CostMap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 fn default_samples() -> u32 {
     DEFAULT_SAMPLES
-}
-
-/// How the size of the next chunk is chosen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Rule {
-    /// Factoring weighted by measured rates, with guards, in scattered order.
-    #[default]
-    Adaptive,
-    /// Textbook factoring, in loop order: each batch hands out half of what is left. Also `fss`.
-    #[serde(alias = "fss")]
-    Fac2,
 }
 
 /// How results are checked.
@@ -102,7 +148,7 @@ macro_rules! parse_by_name {
         }
     )*};
 }
-parse_by_name!(Rule, Verify, crate::api::JobState, crate::api::Format);
+parse_by_name!(Rule, CostMap, Verify, crate::api::JobState, crate::api::Format);
 
 /// A picture's size in pixels, written `WIDTHxHEIGHT`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -156,7 +202,20 @@ impl TryFrom<String> for Size {
 
 impl From<RenderSpec> for JobSpec {
     fn from(render: RenderSpec) -> Self {
-        Self { kind: JobKind::Render(render), rule: Rule::default(), verify: Verify::default() }
+        JobKind::Render(render).into()
+    }
+}
+
+impl From<JobKind> for JobSpec {
+    fn from(kind: JobKind) -> Self {
+        Self {
+            kind,
+            rule: Rule::default(),
+            rule_params: RuleParams::default(),
+            owner: Owner::default(),
+            priority: Priority::default(),
+            verify: Verify::default(),
+        }
     }
 }
 
@@ -169,26 +228,33 @@ impl JobSpec {
             ));
         };
         let rule = take(&mut keys, "rule")?.unwrap_or_default();
+        let rule_params: RuleParams = take(&mut keys, "rule_params")?.unwrap_or_default();
+        rule_params.check(rule).map_err(|error| SpecError(format!("rule_params: {error}")))?;
+        let owner = take(&mut keys, "owner")?.unwrap_or_default();
+        let priority = take(&mut keys, "priority")?.unwrap_or_default();
         let verify = take(&mut keys, "verify")?.unwrap_or_default();
         let kind = match take::<String>(&mut keys, "kind")?.as_deref() {
             Some("render") => JobKind::Render(rest(keys)?),
+            Some("sleep") => JobKind::Sleep(rest(keys)?),
             Some(other) => {
                 return Err(SpecError(format!("kind: expected \"render\", not {other:?}")));
             }
             None => return Err(SpecError("missing field `kind`".into())),
         };
-        let JobKind::Render(render) = &kind;
-        if !(1..=MAX_SAMPLES).contains(&render.samples) {
-            let samples = render.samples;
+        if let JobKind::Render(RenderSpec { samples, .. }) = &kind
+            && !(1..=MAX_SAMPLES).contains(samples)
+        {
             return Err(SpecError(format!("samples: {samples} is not from 1 to {MAX_SAMPLES}")));
         }
-        Ok(Self { kind, rule, verify })
+        Ok(Self { kind, rule, rule_params, owner, priority, verify })
     }
 
     /// What to call the job in a list.
     pub fn title(&self) -> &str {
-        let JobKind::Render(render) = &self.kind;
-        &render.scene
+        match &self.kind {
+            JobKind::Render(render) => &render.scene,
+            JobKind::Sleep(_) => "sleep",
+        }
     }
 }
 
@@ -231,6 +297,11 @@ mod tests {
             ("size", json!("16384x16384"), "out of range"),
             ("size", json!("99999999999x99999999999"), "out of range"),
             ("rule", json!("best"), "rule: unknown variant `best`"),
+            ("rule_params", json!({"k": 4}), "rule_params: adaptive has no parameter k"),
+            ("rule_params", json!({"size": 4}), "rule_params: unknown field `size`"),
+            ("priority", json!(101), "priority: 101 is not a whole number from -100 to 100"),
+            ("owner", json!("a\nb"), "owner: a name is"),
+            ("cost_map", json!("best"), "cost_map: unknown variant `best`"),
             ("kind", json!("bake"), "not \"bake\""),
         ] {
             let mut spec = json!({"kind": "render", "scene": "a.glb"});

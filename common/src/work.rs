@@ -5,7 +5,8 @@ use utoipa::ToSchema;
 
 use crate::{Digest, Order};
 
-const MAX_BLOCKS: u64 = 1 << 24;
+/// The most blocks in a round.
+pub const MAX_BLOCKS: u64 = 1 << 24;
 const MAX_PARTS: u32 = 1 << 20;
 const MAX_RESULT_BYTES: u64 = 1 << 20;
 const MAX_INPUTS: usize = 64;

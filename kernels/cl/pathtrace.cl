@@ -24,6 +24,10 @@ typedef struct {
     float density;
 } Path;
 
+INLINE uint key_of_pixel(__global const Params *params, uint x, uint y) {
+    return scramble(scramble(y * params->width + x + params->seed[0]) ^ params->seed[1]);
+}
+
 INLINE void start_path(Path *path, __global const Params *params, uint x, uint y, uint sample) {
     path->sampler.reversed_sample = reverse_bits(sample);
     float across = 2.0f * ((float)x + draw(path->sampler, 0)) / (float)params->width - 1.0f;
@@ -125,7 +129,7 @@ __kernel void pathtrace(__global const Params *params, __global const uint *part
 
     Scene scene = open_scene(header);
     Path path;
-    path.sampler.pixel_key = scramble(scramble(y * params->width + x + params->seed[0]) ^ params->seed[1]);
+    path.sampler.pixel_key = key_of_pixel(params, x, y);
     float3 sum = vec3(0.0f, 0.0f, 0.0f);
     // One flat loop, so that on a GPU a short path does not wait for its neighbours' long ones.
     start_path(&path, params, x, y, sample);

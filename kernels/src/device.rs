@@ -7,10 +7,10 @@ use idlegrid_common::Work;
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::Builtin;
-use crate::{Input, KernelError, Session, native, opencl};
+use crate::{Input, KernelError, Session, native, opencl, sleep};
 
 /// How to reach a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Place {
     /// The CPU, through the kernels compiled into the binary.
     Native,
@@ -20,6 +20,11 @@ pub enum Place {
         platform: usize,
         /// The device's place in the driver's list.
         device: usize,
+    },
+    /// No device, but a stand-in that [sleeps](crate::sleep).
+    Sleeper {
+        /// How many seconds of work it does in one.
+        speed: f64,
     },
 }
 
@@ -36,7 +41,7 @@ pub enum DeviceKind {
 }
 
 /// A device that was found.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceDescription {
     /// How to reach it.
     pub place: Place,
@@ -65,6 +70,12 @@ impl DeviceDescription {
             width: 64 * threads as u64,
         }
     }
+
+    /// A stand-in that does `speed` seconds of work in one, by [sleeping](crate::sleep).
+    pub fn sleeper(speed: f64) -> Self {
+        let (name, driver) = (format!("sleeper of speed {speed}"), "none".into());
+        Self { place: Place::Sleeper { speed }, kind: DeviceKind::Cpu, name, driver, width: 1 }
+    }
 }
 
 /// Every device of every OpenCL driver. One piece of hardware may be listed by several.
@@ -78,6 +89,7 @@ pub struct Device(Backend);
 enum Backend {
     Native(native::Cpu),
     OpenCl(opencl::Opened),
+    Sleeper { speed: f64 },
 }
 
 impl Device {
@@ -88,6 +100,7 @@ impl Device {
             Place::OpenCl { platform, device } => {
                 Backend::OpenCl(opencl::Opened::open(platform, device, cache)?)
             }
+            Place::Sleeper { speed } => Backend::Sleeper { speed },
         }))
     }
 
@@ -98,10 +111,11 @@ impl Device {
 
     /// Compiles the kernel of `work` if need be, and moves its inputs to the device.
     pub fn load(&mut self, work: Arc<Work>, inputs: Vec<Input>) -> Result<Session, KernelError> {
-        let kernel = Builtin::for_work(&work, inputs.len())?;
+        let kernel = Builtin::for_work(&work, inputs.len());
         let launcher = match &mut self.0 {
-            Backend::Native(cpu) => cpu.load(kernel, &work, inputs),
-            Backend::OpenCl(device) => device.load(kernel, &work, &inputs)?,
+            Backend::Native(cpu) => cpu.load(kernel?, &work, inputs),
+            Backend::OpenCl(device) => device.load(kernel?, &work, &inputs)?,
+            Backend::Sleeper { speed } => sleep::load(*speed, &work, &inputs)?,
         };
         Session::new(work, launcher)
     }

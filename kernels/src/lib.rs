@@ -4,7 +4,7 @@
 //! [`find_devices`] lists what can run them, and a [`Session`] runs a job's blocks on one device.
 //!
 //! A driver may crash or hang, and a kernel trusts the indices in its inputs, so the agent calls
-//! this crate only from a child process.
+//! this crate only from a child process. The server follows paths only in scenes that it compiled.
 
 mod builtin;
 mod device;
@@ -14,8 +14,10 @@ mod native;
 mod opencl;
 pub mod pathtrace;
 mod session;
+pub mod sleep;
 
 pub use device::{Device, DeviceDescription, DeviceKind, Place, find_devices};
+pub use native::PathFollower;
 pub use session::{Input, Session};
 
 /// Why a kernel could not be loaded or launched.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use idlegrid_common::Work;
+use idlegrid_common::holdings::MAX_LAUNCH_PARTS;
 
 use crate::KernelError;
 
@@ -59,9 +60,6 @@ pub struct Session {
 }
 
 impl Session {
-    /// The most parts in one launch. PoCL compiles a kernel again for a larger grid.
-    pub const MAX_PARTS: u64 = 65_000;
-
     pub(crate) fn new(
         work: Arc<Work>,
         mut launcher: Box<dyn Launcher>,
@@ -94,7 +92,7 @@ impl Session {
         if parts.is_empty()
             || !continues
             || parts.end > order.blocks * per_block
-            || parts.end - parts.start > Self::MAX_PARTS
+            || parts.end - parts.start > MAX_LAUNCH_PARTS
         {
             return Err(KernelError::Mismatch(format!("cannot launch the parts {parts:?}")));
         }

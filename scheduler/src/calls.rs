@@ -1,9 +1,11 @@
 //! What a device's call, or its silence, means for its leases.
 
-use idlegrid_common::protocol::{Claim, Kept, LONG_POLL, SyncRequest};
+use idlegrid_common::protocol::{Claim, Kept, LONG_POLL, Lease, SyncRequest};
 use idlegrid_common::{DeviceId, HostId, RangeSet};
 
 use crate::device::{Device, Held, Waiting};
+use crate::end_game::{block, first_block};
+use crate::round::RoundState;
 use crate::{Answer, Effect, MAX_LEASES, Scheduler, Ticket};
 
 impl Scheduler {
@@ -12,132 +14,136 @@ impl Scheduler {
         let call = (request.run, request.call);
         let overtook =
             |device: &Device| device.latest_call.0 == call.0 && device.latest_call.1 > call.1;
-        if self.devices.get(&id).is_some_and(overtook)
+        if self.devices.get(&id).is_some_and(|device| overtook(device))
             || self.departed.get(&id) == Some(&request.run)
         {
             // A later call has overtaken this one, so nobody is listening, and its list is out of date.
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
-        let mut device = self.take_device(id).unwrap_or_default();
+        let mut device = self.take_device(id).unwrap_or_else(|| Box::new(Device::new(id)));
         if let Some(abandoned) = device.waiting.take() {
             self.effects.push(Effect::Answer(abandoned.ticket, Answer::default()));
         }
         if request.leaving {
-            self.drop_device(device);
+            self.drop_device(&mut device);
             self.departed.insert(id, request.run);
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
-        device.latest_call = call;
-        device.round_trip = request.round_trip.into();
-        device.loaded.clone_from(&request.loaded);
         self.take_news(&mut device, request);
 
-        let mut answer = self.settle_leases(&mut device, request);
-        let latest =
-            device.leases.last().map(|held| held.lease.of).or(device.post.map(|(of, _)| of));
+        let mut granted = self.settle_leases(&mut device, request);
+        let latest = device.current_round().or(device.post.map(|(of, _)| of));
         self.post(&mut device, latest);
-        if request.wants_work && answer.granted.is_empty() && device.leases.len() < MAX_LEASES {
-            answer.granted.extend(self.grant(&mut device));
+        if granted.is_empty() && device.leases.len() < MAX_LEASES {
+            granted.extend(match request.wants_work {
+                true => self.grant(&mut device, None),
+                false => self.preempt(&mut device),
+            });
         }
-        if request.wants_work && request.claims.is_empty() && answer.granted.is_empty() {
+        self.bill(&mut device);
+        if request.wants_work && request.claims.is_empty() && granted.is_empty() {
             device.waiting = Some(Waiting { ticket, until: self.now + LONG_POLL });
         } else {
+            device.next_call = self.next_call(&device);
+            let known = device.leases.iter().filter(|held| held.granted_in.is_none());
+            let kept = known.map(|held| Kept {
+                lease: held.lease.id,
+                ranges: held.open.iter().chain(held.racing.map(block)).collect(),
+            });
+            let answer = Answer { kept: kept.collect(), granted, next_call: device.next_call };
             self.effects.push(Effect::Answer(ticket, answer));
         }
-        self.put_device(id, device);
+        self.put_device(device);
     }
 
-    /// Learns from the reports and failures.
-    fn take_news(&mut self, device: &mut Device, request: &SyncRequest) {
-        device.records.retain(|of, _| self.rounds.contains_key(of));
-        for report in &request.reports {
-            if let Some(claim) = request.claim(report.lease) {
-                device
-                    .records
-                    .entry(claim.lease.of)
-                    .or_default()
-                    .measure(report.range.len(), report.busy.into());
-            }
-        }
-        for failure in &request.failures {
-            // When a call is repeated the lease is gone, so a failure counts once.
-            if let Some(held) = device.leases.iter().find(|held| held.lease.id == failure.lease) {
-                device.records.entry(held.lease.of).or_default().bench(self.now);
-            }
-        }
-    }
-
-    /// Brings the device's leases into line with its claims.
-    fn settle_leases(&mut self, device: &mut Device, request: &SyncRequest) -> Answer {
-        let mut answer = Answer { next_call: self.timing.heartbeat, ..Answer::default() };
-        let mut known = Vec::new();
-        for mut held in std::mem::take(&mut device.leases) {
-            known.push(held.lease.id);
+    /// Brings the device's leases into line with its claims, and returns those to grant again.
+    fn settle_leases(&mut self, device: &mut Device, request: &SyncRequest) -> Vec<Lease> {
+        let mut granted = Vec::new();
+        for held in &mut device.leases {
             let claim = request.claim(held.lease.id);
-            if claim.is_none()
-                && held.granted_in == Some(device.latest_call)
-                && self.rounds.contains_key(&held.lease.of)
-            {
+            let is_running = self.rounds.get(&held.lease.of).is_some_and(RoundState::is_running);
+            if claim.is_none() && held.granted_in == Some(device.latest_call) && is_running {
                 // The reply was lost, and this is the same call again.
-                answer.granted.push(held.lease.clone());
-                device.leases.push(held);
+                granted.push(held.lease.clone());
                 continue;
             }
             let claimed =
-                claim.map(|claim| held.open.intersection(&claim.open)).unwrap_or_default();
-            let settled = self.change_round(held.lease.of, |round| {
+                claim.filter(|_| is_running).map(|claim| held.open.intersection(&claim.open));
+            let claimed = claimed.unwrap_or_default();
+            let open = self.change_round(held.lease.of, |round| {
                 round.release(&held.open.difference(&claimed));
                 claimed.difference(&round.stored)
             });
-            (held.open, held.granted_in) = (settled.unwrap_or_default(), None);
-            keep(device, held, &mut answer);
+            (held.open, held.racing, held.granted_in) = (open.unwrap_or_default(), None, None);
         }
-        for claim in &request.claims {
-            if !known.contains(&claim.lease.id) && device.leases.len() < MAX_LEASES {
-                known.push(claim.lease.id);
-                let open = self.adopt(claim);
-                let record = device.records.entry(claim.lease.of).or_default();
-                record.largest_chunk = record.largest_chunk.max(claim.lease.ranges.len());
-                keep(
-                    device,
-                    Held { lease: claim.lease.clone(), open, granted_in: None },
-                    &mut answer,
-                );
-            }
+        for (place, claim) in
+            request.claims.iter().filter(|claim| !claim.open.is_empty()).enumerate()
+        {
+            self.adopt(device, claim, place);
         }
-        answer
+        device.leases.retain(|held| !held.is_empty() || held.granted_in.is_some());
+        granted
     }
 
-    /// A lease that expired, or dates from before a restart, gets back what nobody else has taken.
-    fn adopt(&mut self, claim: &Claim) -> RangeSet {
-        let wanted = claim.open.intersection(&claim.lease.ranges);
-        self.change_round(claim.lease.of, |round| round.take_these(&wanted)).unwrap_or_default()
+    /// Takes up what is left of a claim, which is at this `place` among those with blocks to compute.
+    fn adopt(&mut self, device: &mut Device, claim: &Claim, place: usize) {
+        let of = claim.lease.of;
+        let Some(round) = self.rounds.get_mut(&of).filter(|round| round.is_running()) else {
+            return;
+        };
+        let known = device.leases.iter().position(|held| held.lease.id == claim.lease.id);
+        let at = match known {
+            Some(at) => at,
+            None if device.leases.iter().filter(|held| !held.is_empty()).count() >= MAX_LEASES => {
+                return;
+            }
+            None => {
+                // It expired, or dates from before a restart, and gets what nobody else has taken.
+                let open = round.take_these(&claim.open.intersection(&claim.lease.ranges));
+                let record = device.record_mut(of);
+                record.largest_chunk =
+                    record.largest_chunk.max(round.costs.weigh(claim.lease.ranges.iter()));
+                let at = place.min(device.leases.len());
+                device.leases.insert(at, Held::new(claim.lease.clone(), open, None));
+                at
+            }
+        };
+        // The block that it is in the middle of stays its to finish, even if another device has it.
+        let held = &mut device.leases[at];
+        if let Some(running) = first_block(&claim.open).filter(|_| place == 0 && round.has_end_game)
+            && !held.open.covers(running)
+            && !round.stored.covers(running)
+            && claim.lease.ranges.covers(running)
+        {
+            held.open.extend(round.take_these(&RangeSet::from(running)).iter());
+            held.racing = (!held.open.covers(running)).then_some(running.start);
+        }
+        self.relist(of);
     }
 
     pub(crate) fn on_hang_up(&mut self, id: DeviceId, ticket: Ticket) {
         let waiting = self.devices.get(&id).and_then(|device| device.waiting);
         if waiting.is_some_and(|waiting| waiting.ticket == ticket)
-            && let Some(device) = self.take_device(id)
+            && let Some(mut device) = self.take_device(id)
         {
-            self.drop_device(device);
+            self.drop_device(&mut device);
         }
     }
 
     pub(crate) fn on_deadline(&mut self, id: DeviceId) {
         if self.devices.get(&id).is_some_and(|device| device.waiting.is_some()) {
-            return self.wake(id);
+            self.wake(id, None);
+            return;
         }
-        let Some(device) = self.take_device(id) else { return };
+        let Some(mut device) = self.take_device(id) else { return };
+        if self.now < device.answered_at + self.timing.lease_timeout {
+            device.is_late = true;
+            return self.put_device(device);
+        }
         if !device.leases.is_empty() {
+            self.churn.on_vanish();
             self.effects.push(Effect::Expired(id));
         }
-        self.drop_device(device);
-    }
-}
-
-fn keep(device: &mut Device, held: Held, answer: &mut Answer) {
-    if !held.open.is_empty() {
-        answer.kept.push(Kept { lease: held.lease.id, ranges: held.open.clone() });
-        device.leases.push(held);
+        self.drop_device(&mut device);
     }
 }

@@ -1,43 +1,92 @@
 //! What the scheduler knows of one device.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::{JobId, RangeSet, RoundId};
+use idlegrid_common::{DeviceId, JobId, RangeSet, RoundId};
 
 use crate::Ticket;
+use crate::record::{Effort, Record};
 
-/// A measurement loses half of its weight over this much later computing.
-const HALF_LIFE_SECONDS: f64 = 10.0;
-/// Blocks a second. Claims outside this range would wreck the sums of rates.
-const RATES: (f64, f64) = (1e-6, 1e9);
-const FIRST_BENCH: Duration = Duration::from_millis(500);
-const LONGEST_BENCH: Duration = Duration::from_secs(120);
-
-#[derive(Default)]
 pub(crate) struct Device {
+    pub id: DeviceId,
     /// The run and number of its latest call.
     pub latest_call: (u64, u64),
+    /// How many reports that call had. A retry brings the same ones first.
+    pub reports_seen: usize,
+    /// Oldest first, which is how it computes them.
     pub leases: Vec<Held>,
     pub round_trip: Duration,
     /// Jobs whose inputs it has.
     pub loaded: Vec<JobId>,
-    pub records: BTreeMap<RoundId, Record>,
+    /// Oldest first.
+    pub records: Vec<(RoundId, Record)>,
     /// The round in whose crew it counts, and the rate with which it counts there.
     pub post: Option<(RoundId, Option<f64>)>,
+    /// The round that is charged for its time, and up to when that has been done.
+    pub billed: Option<(RoundId, Duration)>,
     pub waiting: Option<Waiting>,
+    /// When it was last answered, and within what time it was told to call again.
+    pub answered_at: Duration,
+    pub next_call: Duration,
+    /// When it last reported a block, or could first have started after being idle.
+    pub progressed_at: Duration,
+    /// It has missed that call.
+    pub is_late: bool,
     /// Its entry among the scheduler's timers.
     pub deadline: Duration,
 }
 
 impl Device {
+    pub fn new(id: DeviceId) -> Self {
+        Self {
+            id,
+            latest_call: (0, 0),
+            reports_seen: 0,
+            leases: Vec::new(),
+            round_trip: Duration::ZERO,
+            loaded: Vec::new(),
+            records: Vec::new(),
+            post: None,
+            billed: None,
+            waiting: None,
+            answered_at: Duration::ZERO,
+            next_call: Duration::ZERO,
+            progressed_at: Duration::ZERO,
+            is_late: false,
+            deadline: Duration::ZERO,
+        }
+    }
+
+    pub fn record(&self, of: RoundId) -> Option<&Record> {
+        self.records.iter().find(|(round, _)| *round == of).map(|(_, record)| record)
+    }
+
+    pub fn record_mut(&mut self, of: RoundId) -> &mut Record {
+        let at = self.records.iter().position(|(round, _)| *round == of).unwrap_or_else(|| {
+            self.records.reserve_exact(1);
+            self.records.push((of, Record::default()));
+            self.records.len() - 1
+        });
+        &mut self.records[at].1
+    }
+
     pub fn rate(&self, of: RoundId) -> Option<f64> {
-        self.records.get(&of)?.rate()
+        self.record(of)?.rate()
     }
 
     pub fn is_benched(&self, of: RoundId, now: Duration) -> bool {
-        self.records.get(&of).is_some_and(|record| record.benched_until > now)
+        self.record(of).is_some_and(|record| record.benched_until > now)
+    }
+
+    /// The round of its newest lease.
+    pub fn current_round(&self) -> Option<RoundId> {
+        self.leases.last().map(|held| held.lease.of)
+    }
+
+    /// How long it had gone without finishing a block when it was last answered.
+    pub fn stall(&self) -> Duration {
+        self.answered_at.saturating_sub(self.progressed_at)
     }
 }
 
@@ -50,38 +99,27 @@ pub(crate) struct Waiting {
 
 pub(crate) struct Held {
     pub lease: Lease,
-    /// Its blocks that the device has neither reported nor handed back.
+    /// Its blocks that the device has neither reported nor lost.
     pub open: RangeSet,
+    /// A block that is now in another lease, but which the device has started and may finish first.
+    pub racing: Option<u64>,
     /// The call that granted it, until the device shows that the reply arrived.
     pub granted_in: Option<(u64, u64)>,
+    /// What has been reported of it.
+    pub done: Effort,
+    /// For a copy, how many times its expected cost the block has shown itself to be.
+    pub weight: f64,
+    /// Its entry among its round's stragglers.
+    pub due: Option<Duration>,
 }
 
-/// How a device has done on one round.
-#[derive(Default)]
-pub(crate) struct Record {
-    blocks: f64,
-    seconds: f64,
-    pub largest_chunk: u64,
-    failures: u32,
-    pub benched_until: Duration,
-}
-
-impl Record {
-    fn rate(&self) -> Option<f64> {
-        (self.blocks > 0.0).then(|| (self.blocks / self.seconds).clamp(RATES.0, RATES.1))
+impl Held {
+    pub fn new(lease: Lease, open: RangeSet, granted_in: Option<(u64, u64)>) -> Self {
+        let done = Effort::default();
+        Self { lease, open, racing: None, granted_in, done, weight: 1.0, due: None }
     }
 
-    pub fn measure(&mut self, blocks: u64, busy: Duration) {
-        let kept = 0.5f64.powf(busy.as_secs_f64() / HALF_LIFE_SECONDS);
-        self.blocks = self.blocks * kept + blocks as f64;
-        self.seconds = self.seconds * kept + busy.as_secs_f64();
-        self.failures = 0;
-    }
-
-    /// Keeps the device off the round for a time that doubles with each failure in a row.
-    pub fn bench(&mut self, now: Duration) {
-        self.benched_until =
-            now + FIRST_BENCH.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_BENCH);
-        self.failures = self.failures.saturating_add(1);
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty() && self.racing.is_none()
     }
 }

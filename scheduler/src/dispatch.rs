@@ -5,108 +5,200 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::{DeviceId, LeaseId, RoundId};
+use idlegrid_common::{DeviceId, DeviceIndex, LeaseId, RangeSet, RoundId};
 
 use crate::device::{Device, Held};
+use crate::pacing::call_spacing;
+use crate::round::Phase;
 use crate::rules::Ask;
+use crate::shares::Service;
 use crate::{Answer, Effect, Scheduler};
 
-/// A device stays with a job whose inputs it has, until that job is this far ahead of the least
-/// served one, in time for each device that is online.
-const WARM_LEAD: Duration = Duration::from_secs(5);
-/// What a chunk is taken to cost while the device's rate is unknown.
-const UNMEASURED_COST: Duration = Duration::from_secs(1);
+/// A device stays with its job until that is this far ahead of a needier one, in time for each
+/// device that is online. Changing jobs costs a download and a load.
+const SLICE: Duration = Duration::from_secs(5);
+/// A device that is moved to a needier job keeps this much of its work, to do meanwhile.
+const NOTICE: Duration = Duration::from_millis(500);
+/// What taking over from another device must save, if there is no other work and if there is.
+const IDLE_GAIN: Duration = Duration::from_millis(20);
+const BUSY_GAIN: Duration = Duration::from_secs(1);
+/// How many rounds in their end game a device looks at, besides its own.
+const ENDINGS_CONSIDERED: usize = 3;
 
 impl Scheduler {
-    /// Leases a chunk to a device that has been taken out, if there is any that it may have.
-    pub(crate) fn grant(&mut self, device: &mut Device) -> Option<Lease> {
-        let workers = self.devices.len() as u64 + 1;
-        let of = self.choose_round(device, workers)?;
-        self.post(device, Some(of));
-        let (rate, level) = (device.rate(of), self.level);
-        let record = device.records.entry(of).or_default();
-        let ranges = self.change_round(of, |round| {
-            let chunk = round.take_chunk(&Ask {
-                remaining: round.free.len(),
-                workers,
-                rate,
-                total_rate: round.crew.total_rate().max(rate.unwrap_or(0.0)),
-                largest_chunk: record.largest_chunk,
-                round_trip: device.round_trip,
-            });
-            let cost =
-                rate.and_then(|rate| Duration::try_from_secs_f64(chunk.len() as f64 / rate).ok());
-            round.service =
-                round.service.max(level).saturating_add(cost.unwrap_or(UNMEASURED_COST));
-            chunk
-        })?;
-        record.largest_chunk = record.largest_chunk.max(ranges.len());
-        let lease = Lease { id: LeaseId(self.random.next_u64()), of, ranges };
-        device.leases.push(Held {
-            lease: lease.clone(),
-            open: lease.ranges.clone(),
-            granted_in: Some(device.latest_call),
-        });
-        Some(lease)
-    }
-
-    /// Jobs share the grid's time equally, give or take a preference for inputs that are in place.
-    fn choose_round(&mut self, device: &Device, workers: u64) -> Option<RoundId> {
-        let &(least, neediest) =
-            self.queue.iter().find(|&&(_, of)| !device.is_benched(of, self.now))?;
-        self.level = self.level.max(least);
-        if !self.rounds[&neediest].was_leased {
-            return Some(neediest);
-        }
-        let limit = self
-            .level
-            .saturating_add(WARM_LEAD.saturating_mul(workers.try_into().unwrap_or(u32::MAX)));
-        let warm = (device.loaded.iter().flat_map(|&job| self.rounds.range(RoundId::all_of(job))))
-            .filter(|&(&of, round)| {
-                !round.free.is_empty() && round.service <= limit && !device.is_benched(of, self.now)
-            })
-            .min_by_key(|(_, round)| round.service);
-        Some(warm.map_or(neediest, |(&of, _)| of))
-    }
-
-    /// Wakes waiting devices while a round has free blocks; first those that have its inputs.
-    pub(crate) fn offer(&mut self, of: RoundId) {
-        for warm_only in [true, false] {
-            let mut last = None;
-            while let Some(round) = self.rounds.get(&of).filter(|round| !round.free.is_empty())
-                && let Some(id) =
-                    next_after(if warm_only { &round.waiting_warm } else { &self.waiting }, last)
+    /// Leases a chunk to a device that has been taken out, if there is any that it should have.
+    /// `hint` is a round that may need help.
+    pub(crate) fn grant(&mut self, device: &mut Device, hint: Option<RoundId>) -> Option<Lease> {
+        let neediest = self.neediest(device);
+        let own = hint.or(device.post.map(|(of, _)| of)).filter(|of| self.ending.contains(of));
+        let others: Vec<_> = (0..ENDINGS_CONSIDERED.min(self.ending.len()))
+            .filter_map(|_| self.next_ending().filter(|&of| Some(of) != own))
+            .collect();
+        for of in own.into_iter().chain(others) {
+            let gain = if neediest.is_some() { BUSY_GAIN } else { IDLE_GAIN };
+            if !device.is_benched(of, self.now)
+                && neediest.is_none_or(|neediest| self.may_keep(of, neediest))
+                && let Some(help) = self.find_help(device, of, gain)
             {
-                self.wake(id);
-                last = Some(id);
+                return Some(self.lease(device, of, help.blocks, help.weight));
+            }
+        }
+        let of = self.warmest(device, neediest?);
+        self.lease_chunk(device, of)
+    }
+
+    /// Moves a busy device to a job that has a better right to it, so that a new job need not wait
+    /// for long chunks to end.
+    pub(crate) fn preempt(&mut self, device: &mut Device) -> Option<Lease> {
+        let (of, neediest) = (device.current_round()?, self.neediest(device)?);
+        if self.may_keep(of, neediest) {
+            return None;
+        }
+        // A device that has yet to report is still loading, and would never get anything done.
+        let mut notice = (device.rate(of)? * NOTICE.as_secs_f64()).ceil() as u64;
+        for held in device.leases.iter_mut().filter(|held| held.lease.of == of) {
+            self.change_round(of, |round| {
+                let kept = round.costs.front(&held.open, std::mem::take(&mut notice), usize::MAX);
+                round.release(&held.open.difference(&kept));
+                held.open = kept;
+            });
+        }
+        device.leases.retain(|held| !held.is_empty());
+        self.lease_chunk(device, neediest)
+    }
+
+    /// Charges a device's job for the time that it has used, and for a slice in advance, so that
+    /// devices which ask at the same moment are shared out too.
+    pub(crate) fn bill(&mut self, device: &mut Device) {
+        let micros = |time: Duration| Service::try_from(time.as_micros()).unwrap_or(Service::MAX);
+        let old = device.billed.take().map(|(of, until)| (of, micros(self.now) - micros(until)));
+        device.billed = device.current_round().map(|of| (of, self.now + SLICE));
+        match (old, device.billed) {
+            (Some((was, owed)), Some((of, _))) if was == of => {
+                self.shares.charge(of, owed + micros(SLICE));
+            }
+            (old, new) => {
+                let charges = old.into_iter().chain(new.map(|(of, _)| (of, micros(SLICE))));
+                charges.for_each(|(of, amount)| self.shares.charge(of, amount));
             }
         }
     }
 
-    /// Answers a device's waiting call, if there is work for it or its time is up.
-    pub(crate) fn wake(&mut self, id: DeviceId) {
-        let Some(mut device) = self.take_device(id) else { return };
-        if let Some(waiting) = device.waiting {
-            let answer = match self.grant(&mut device) {
-                Some(lease) => Some(Answer {
-                    kept: Vec::new(),
-                    granted: vec![lease],
-                    next_call: self.timing.heartbeat,
-                }),
-                None => (waiting.until <= self.now).then(Answer::default),
-            };
-            if let Some(answer) = answer {
-                device.waiting = None;
-                self.effects.push(Effect::Answer(waiting.ticket, answer));
-            }
+    /// How far a job may get ahead of a needier one before devices leave it.
+    pub(crate) fn lead(&self, slices: u64) -> Service {
+        (SLICE.as_micros() as u64 * slices) as Service
+    }
+
+    fn may_keep(&self, of: RoundId, neediest: RoundId) -> bool {
+        of == neediest || self.shares.may_keep(of, neediest, self.lead(self.online()))
+    }
+
+    fn neediest(&self, device: &Device) -> Option<RoundId> {
+        self.shares.wanting().find(|&of| !device.is_benched(of, self.now))
+    }
+
+    /// The round that the device is on, or else one whose inputs it has, if shares allow.
+    fn warmest(&self, device: &Device, neediest: RoundId) -> RoundId {
+        let loaded = device.loaded.iter().flat_map(|&job| self.rounds.range(RoundId::all_of(job)));
+        let mut warm = device.post.map(|(of, _)| of).into_iter().chain(loaded.map(|(&of, _)| of));
+        let is_fit = |&of: &RoundId| {
+            self.rounds.get(&of).is_some_and(|round| round.phase() == Phase::Leasing)
+                && !device.is_benched(of, self.now)
+                && self.may_keep(of, neediest)
+        };
+        warm.find(is_fit).unwrap_or(neediest)
+    }
+
+    /// The rounds in their end game, in turn.
+    fn next_ending(&mut self) -> Option<RoundId> {
+        self.last_ending =
+            next_after(&self.ending, self.last_ending).or(self.ending.first().copied());
+        self.last_ending
+    }
+
+    fn lease_chunk(&mut self, device: &mut Device, of: RoundId) -> Option<Lease> {
+        self.post(device, Some(of));
+        let (worker, workers) = (device.id, self.online());
+        let (call_spacing, devices) = (call_spacing(device.round_trip, workers), &self.devices);
+        let workers_of = |host| {
+            let [first, last] =
+                [0, u8::MAX].map(|index| DeviceId { host, index: DeviceIndex(index) });
+            devices.range(first..=last).count() as u64 + u64::from(host == worker.host)
+        };
+        let (round, record) = (self.rounds.get_mut(&of)?, &*device.record_mut(of));
+        let ranges = round.take_chunk(&Ask {
+            worker,
+            remaining: round.free.size(),
+            workers,
+            workers_of: &workers_of,
+            record,
+            total_rate: round.crew.total_rate().max(record.rate().unwrap_or(0.0)),
+            call_spacing,
+        });
+        self.relist(of);
+        Some(self.lease(device, of, ranges, 1.0))
+    }
+
+    fn lease(&mut self, device: &mut Device, of: RoundId, ranges: RangeSet, weight: f64) -> Lease {
+        self.post(device, Some(of));
+        let size = self.rounds.get(&of).map_or(0.0, |round| round.costs.weigh(ranges.iter()));
+        let record = device.record_mut(of);
+        record.largest_chunk = record.largest_chunk.max(size);
+        if device.leases.is_empty() {
+            device.progressed_at = self.now + device.round_trip;
         }
-        self.put_device(id, device);
+        let lease = Lease { id: LeaseId(self.random.next_u64()), of, ranges };
+        let held = Held::new(lease.clone(), lease.ranges.clone(), Some(device.latest_call));
+        device.leases.push(Held { weight, ..held });
+        lease
+    }
+
+    /// Gives a round's work to waiting devices: first to those that have its inputs, fastest first.
+    pub(crate) fn offer(&mut self, of: RoundId) {
+        self.reclaim_late(of);
+        let mut last = None;
+        while let Some(round) = self.rounds.get(&of).filter(|round| round.phase() != Phase::Still)
+            && let Some((rate, id)) = next_after(&round.waiting_warm, last)
+        {
+            if !self.offer_to(id, of) {
+                return;
+            }
+            last = Some((rate, id));
+        }
+        let mut last = None;
+        while self.rounds.get(&of).is_some_and(|round| round.phase() != Phase::Still)
+            && let Some(id) = next_after(&self.waiting, last)
+            && self.offer_to(id, of)
+        {
+            last = Some(id);
+        }
+    }
+
+    /// Returns whether to go on to other devices. If this one cannot help, a slower one cannot.
+    fn offer_to(&mut self, id: DeviceId, of: RoundId) -> bool {
+        self.devices[&id].is_benched(of, self.now) || self.wake(id, Some(of))
+    }
+
+    /// Answers a device's waiting call, if there is work for it or its time is up. Returns whether
+    /// it did.
+    pub(crate) fn wake(&mut self, id: DeviceId, hint: Option<RoundId>) -> bool {
+        let Some(mut device) = self.take_device(id) else { return false };
+        device.answered_at = self.now;
+        let granted: Vec<_> = self.grant(&mut device, hint).into_iter().collect();
+        let answered = device.waiting.take_if(|call| !granted.is_empty() || call.until <= self.now);
+        if let Some(call) = answered {
+            let next_call =
+                if granted.is_empty() { Duration::ZERO } else { self.next_call(&device) };
+            device.next_call = next_call;
+            self.bill(&mut device);
+            let answer = Answer { kept: Vec::new(), granted, next_call };
+            self.effects.push(Effect::Answer(call.ticket, answer));
+        }
+        self.put_device(device);
+        answered.is_some()
     }
 }
 
-fn next_after(devices: &BTreeSet<DeviceId>, last: Option<DeviceId>) -> Option<DeviceId> {
-    devices
-        .range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
-        .next()
-        .copied()
+fn next_after<T: Copy + Ord>(set: &BTreeSet<T>, last: Option<T>) -> Option<T> {
+    set.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
 }

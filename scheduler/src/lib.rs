@@ -4,23 +4,35 @@
 //! and the time, carries out the [`Effect`]s, and sends [`Event::Tick`] at
 //! [`Scheduler::next_deadline`]. The scheduler knows only what agents report. Late and repeated
 //! messages are normal, and no event costs more than a logarithm of the number of devices, apart
-//! from the leases that it hands out.
+//! from the leases that it hands out. [`sim`] runs it against whole fleets on a virtual clock.
 
 mod calls;
+mod costs;
 mod device;
 mod dispatch;
+mod end_game;
+mod faults;
+mod news;
+mod pacing;
+mod plan;
+mod record;
 mod round;
 mod rules;
 mod scheduler;
+mod shares;
+pub mod sim;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
 use idlegrid_common::protocol::{Kept, Lease, SyncRequest};
-use idlegrid_common::spec::Rule;
-use idlegrid_common::{BlockRange, DeviceId, HostId, RangeSet, RoundId};
+use idlegrid_common::spec::{Priority, Rule, RuleParams};
+use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, OwnerId, RangeSet, RoundId};
 
+pub use costs::Costs;
+pub use faults::{Fault, WITNESSES};
+pub use plan::chunk_sizes;
 pub use scheduler::Scheduler;
 
 /// The most leases that a device holds at once.
@@ -44,13 +56,35 @@ impl Timing {
 
 impl Default for Timing {
     fn default() -> Self {
-        Self::with_heartbeat(Duration::from_secs(3))
+        Self::with_heartbeat(Duration::from_secs(5))
     }
 }
 
 /// The caller's name for one call, by which the answer finds its way back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub u64);
+
+/// A round's blocks, and how they are cut into chunks.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    /// How many there are, and what each is expected to cost.
+    pub costs: Costs,
+    /// How chunks are sized.
+    pub rule: Rule,
+    /// The rule's parameters.
+    pub params: RuleParams,
+}
+
+/// A job's claim on the grid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Share {
+    /// Owners with work get equal device time.
+    pub owner: OwnerId,
+    /// An owner's time goes to their jobs of the highest priority.
+    pub priority: Priority,
+    /// A paused job's leases are taken back, and it gets no more.
+    pub is_paused: bool,
+}
 
 /// Something that happened.
 #[derive(Clone, Debug)]
@@ -59,13 +93,15 @@ pub enum Event {
     Opened {
         /// The round.
         of: RoundId,
-        /// How many blocks it has.
-        blocks: u64,
-        /// How its chunks are sized.
-        rule: Rule,
+        /// Its blocks, and how they are cut into chunks.
+        blocks: Box<Loop>,
+        /// Its job's claim on the grid.
+        share: Share,
         /// The blocks that already have an accepted attempt.
         accepted: RangeSet,
     },
+    /// A job's claim on the grid has changed.
+    Shared(JobId, Share),
     /// A round is over, finished or not. Its leases are cancelled.
     Closed(RoundId),
     /// These blocks have an accepted attempt that is durable.
@@ -92,6 +128,8 @@ pub enum Effect {
     Answer(Ticket, Answer),
     /// Every block of a round is stored.
     Finished(RoundId),
+    /// A round cannot be finished, and gets no more devices.
+    Failed(RoundId, Fault),
     /// A device fell silent, and its leases were taken back.
     Expired(DeviceId),
 }

@@ -1,56 +1,103 @@
 //! The state of one round of one job.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use idlegrid_common::spec::Rule;
-use idlegrid_common::{BlockRange, DeviceId, RangeSet};
+use idlegrid_common::{BlockRange, DeviceId, LeaseId, RangeSet};
 
-use crate::Progress;
+use crate::costs::{Costs, Tally};
+use crate::faults::Faults;
 use crate::rules::{self, Ask, ChunkRule};
+use crate::{Loop, Progress};
 
-/// Each block is stored, free, or in some lease. A lease may still list stored blocks; it is
-/// trimmed when its device next calls, so that storing never searches the leases.
+/// How many separate free ranges a chunk of the default rule may gather. The textbook rules take one.
+const MAX_RANGES: usize = 8;
+
+/// Each block is stored, free, or open in one lease. A lease may still list stored blocks; it is
+/// trimmed when it is next looked at, so that storing never searches the leases.
 pub(crate) struct RoundState {
-    pub blocks: u64,
-    pub stored: RangeSet,
-    pub free: RangeSet,
-    rule: Box<dyn ChunkRule>,
+    pub costs: Costs,
+    pub stored: Tally,
+    pub free: Tally,
+    pub rule: Box<dyn ChunkRule>,
+    /// Whether idle devices take over from others. The textbook rules stay as they are published.
+    pub has_end_game: bool,
+    pub is_paused: bool,
     pub crew: Crew,
-    /// Device time leased to it, counted from the scheduler's level.
-    pub service: Duration,
-    pub was_leased: bool,
-    /// Waiting devices that have its inputs.
-    pub waiting_warm: BTreeSet<DeviceId>,
+    pub faults: Faults,
+    was_leased: bool,
+    /// If it has an end game, its leases by when each should be finished.
+    pub stragglers: BTreeSet<(Duration, DeviceId, LeaseId)>,
+    /// Waiting devices that have its inputs, fastest first.
+    pub waiting_warm: BTreeSet<(Reverse<RateKey>, DeviceId)>,
+    /// What the scheduler's indices have it as.
+    pub listed_as: Phase,
+}
+
+/// The bits of a rate, which sort as it does.
+pub(crate) type RateKey = u64;
+
+/// What a round has for a device that asks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// Free blocks.
+    Leasing,
+    /// Perhaps a share of another device's lease.
+    Ending,
+    /// Nothing.
+    Still,
 }
 
 impl RoundState {
-    pub fn new(blocks: u64, rule: Rule, service: Duration) -> Self {
+    pub fn new(Loop { costs, rule, params }: Loop) -> Self {
+        let mut free = Tally::new(&costs);
+        free.insert(BlockRange::new(0, costs.blocks()));
         Self {
-            blocks,
-            stored: RangeSet::default(),
-            free: BlockRange::new(0, blocks).into(),
-            rule: rules::new(rule),
+            stored: Tally::new(&costs),
+            free,
+            costs,
+            rule: rules::new(rule, &params),
+            has_end_game: rule == Rule::Adaptive,
+            is_paused: false,
             crew: Crew::default(),
-            service,
+            faults: Faults::default(),
             was_leased: false,
+            stragglers: BTreeSet::new(),
             waiting_warm: BTreeSet::new(),
+            listed_as: Phase::Still,
         }
     }
 
-    /// Returns whether these blocks were the last.
-    pub fn store(&mut self, blocks: &RangeSet) -> bool {
-        let was_finished = self.stored.len() == self.blocks;
-        for range in blocks.within(BlockRange::new(0, self.blocks)) {
+    /// Whether devices should go on with it.
+    pub fn is_running(&self) -> bool {
+        !self.is_paused && self.faults.verdict.is_none() && !self.is_finished()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.stored.len() == self.costs.blocks()
+    }
+
+    pub fn phase(&self) -> Phase {
+        match self.is_running() {
+            true if !self.free.is_empty() => Phase::Leasing,
+            true if self.has_end_game => Phase::Ending,
+            _ => Phase::Still,
+        }
+    }
+
+    pub fn store(&mut self, blocks: &RangeSet) {
+        for range in blocks.within(BlockRange::new(0, self.costs.blocks())) {
             self.stored.insert(range);
             self.free.remove(range);
+            self.faults.on_stored(&self.stored);
         }
-        !was_finished && self.stored.len() == self.blocks
     }
 
     /// Takes leased blocks back.
     pub fn release(&mut self, blocks: &RangeSet) {
-        self.free.extend(blocks.difference(&self.stored).iter());
+        blocks.difference(&self.stored).iter().for_each(|range| self.free.insert(range));
     }
 
     /// Takes those of `wanted` that are free.
@@ -61,15 +108,45 @@ impl RoundState {
         taken
     }
 
-    /// Takes the next chunk, as the rule sizes it.
+    /// Takes the next chunk: suspect blocks if the asker is the one to try them, or else as the rule
+    /// sizes it.
     pub fn take_chunk(&mut self, ask: &Ask) -> RangeSet {
-        let size = self.rule.size(ask).max(1);
-        let mut chunk = RangeSet::default();
-        for _ in 0..self.rule.max_ranges() {
-            chunk.extend(self.free.take_first(size - chunk.len()));
+        let aside = self.faults.set_aside(&self.free);
+        let suspect = if aside.len() == self.free.len() {
+            self.faults.to_try(&self.free, None)
+        } else {
+            self.faults.to_try(&self.free, Some(ask.worker.host)).filter(|_| ask.record.is_proven())
+        };
+        let chunk = suspect.map(RangeSet::from).unwrap_or_else(|| {
+            aside.iter().for_each(|range| self.free.remove(range));
+            let chunk = self.by_rule(ask);
+            aside.iter().for_each(|range| self.free.insert(range));
+            chunk
+        });
+        self.take_these(&chunk)
+    }
+
+    fn by_rule(&mut self, ask: &Ask) -> RangeSet {
+        if self.costs.is_mapped()
+            && let Some(first) = self.free.iter().next()
+            && let Some(end) = self.rule.cut(ask, &self.costs, first.start)
+        {
+            return BlockRange::new(first.start, end.min(first.end)).into();
         }
-        self.was_leased = true;
-        chunk
+        let size = self.rule.size(ask).clamp(1, ask.remaining);
+        self.costs.front(&self.free, size, if self.has_end_game { MAX_RANGES } else { 1 })
+    }
+
+    /// A device has gone.
+    pub fn on_leave(&mut self, device: DeviceId) {
+        self.rule.on_leave(device);
+        self.faults.on_leave(device);
+    }
+
+    /// How long the rest will take at the crew's measured rates.
+    pub fn time_left(&self) -> Option<Duration> {
+        let left = (self.costs.blocks() - self.stored.size()).max(1);
+        Duration::try_from_secs_f64(left as f64 / self.crew.total_rate()).ok()
     }
 
     pub fn progress(&self) -> Progress {
@@ -77,11 +154,8 @@ impl RoundState {
         Progress {
             stored,
             started: self.was_leased || stored > 0,
-            devices: self.crew.devices,
-            time_left: Duration::try_from_secs_f64(
-                (self.blocks - stored) as f64 / self.crew.total_rate(),
-            )
-            .ok(),
+            devices: if self.is_paused { 0 } else { self.crew.devices },
+            time_left: self.time_left().filter(|_| !self.is_paused),
         }
     }
 }
@@ -102,8 +176,8 @@ impl Crew {
     }
 
     pub fn remove(&mut self, rate: Option<f64>) {
-        self.devices -= 1;
-        self.measured -= u64::from(rate.is_some());
+        self.devices = self.devices.saturating_sub(1);
+        self.measured = self.measured.saturating_sub(rate.is_some().into());
         // Rounding must not leave a rate behind with nobody to own it.
         self.measured_rate = if self.measured == 0 {
             0.0
@@ -112,8 +186,13 @@ impl Crew {
         };
     }
 
+    /// The mean rate of those that have reported.
+    pub fn mean_rate(&self) -> Option<f64> {
+        (self.measured_rate > 0.0).then(|| self.measured_rate / self.measured as f64)
+    }
+
     /// Devices that have not reported yet count as average.
     pub fn total_rate(&self) -> f64 {
-        self.measured_rate * self.devices as f64 / self.measured.max(1) as f64
+        self.mean_rate().unwrap_or(0.0) * self.devices as f64
     }
 }

@@ -1,13 +1,20 @@
-//! The state machine: its state, and the events that do not come from devices.
+//! The state machine: its state and indices, and the events that do not come from devices.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use idlegrid_common::{DeviceId, RangeSet, RoundId, SplitMix64};
+use idlegrid_common::{DeviceId, JobId, RangeSet, RoundId, SplitMix64};
 
 use crate::device::Device;
-use crate::round::RoundState;
-use crate::{Effect, Event, Offer, Progress, Timing};
+use crate::end_game::NEVER;
+use crate::pacing::{Churn, late_at};
+use crate::round::{Phase, RoundState};
+use crate::shares::Shares;
+use crate::{Effect, Event, MAX_LEASES, Offer, Progress, Share, Timing};
+
+/// No lease is expected to take longer than this, so only a late one is [`NEVER`] due.
+const FAR_OFF_SECONDS: f64 = 1e15;
 
 /// Decides which device computes which blocks, and when.
 pub struct Scheduler {
@@ -15,20 +22,22 @@ pub struct Scheduler {
     pub(crate) random: SplitMix64,
     pub(crate) now: Duration,
     pub(crate) rounds: BTreeMap<RoundId, RoundState>,
-    /// Rounds with free blocks, least served first.
-    pub(crate) queue: BTreeSet<(Duration, RoundId)>,
-    /// The service that rounds in the queue have reached. It never falls, and a round that is new,
-    /// or had nothing to lease for a while, counts from here rather than making up for lost time.
-    pub(crate) level: Duration,
+    pub(crate) shares: Shares,
+    /// Rounds in their end game, and the one that a device last looked at.
+    pub(crate) ending: BTreeSet<RoundId>,
+    pub(crate) last_ending: Option<RoundId>,
     /// Devices that are online. One that is being dealt with is taken out, and put back after.
-    pub(crate) devices: BTreeMap<DeviceId, Device>,
+    pub(crate) devices: BTreeMap<DeviceId, Box<Device>>,
     /// The run in which each departed device said that it was leaving.
     pub(crate) departed: BTreeMap<DeviceId, u64>,
     pub(crate) waiting: BTreeSet<DeviceId>,
     /// Each device's next deadline.
     pub(crate) timers: BTreeSet<(Duration, DeviceId)>,
-    /// Rounds that may have new free blocks for waiting devices.
-    pub(crate) to_offer: BTreeSet<RoundId>,
+    pub(crate) churn: Churn,
+    /// Rounds that may have something new for waiting devices.
+    to_offer: BTreeSet<RoundId>,
+    /// Rounds that have been reported as failed.
+    failed: BTreeSet<RoundId>,
     pub(crate) effects: Vec<Effect>,
 }
 
@@ -40,13 +49,16 @@ impl Scheduler {
             random: SplitMix64::new(seed),
             now: Duration::ZERO,
             rounds: BTreeMap::new(),
-            queue: BTreeSet::new(),
-            level: Duration::ZERO,
+            shares: Shares::default(),
+            ending: BTreeSet::new(),
+            last_ending: None,
             devices: BTreeMap::new(),
             departed: BTreeMap::new(),
             waiting: BTreeSet::new(),
             timers: BTreeSet::new(),
+            churn: Churn::default(),
             to_offer: BTreeSet::new(),
+            failed: BTreeSet::new(),
             effects: Vec::new(),
         }
     }
@@ -55,17 +67,21 @@ impl Scheduler {
     pub fn handle(&mut self, event: Event, now: Duration) -> Vec<Effect> {
         self.now = self.now.max(now);
         match event {
-            Event::Opened { of, blocks, rule, accepted } => {
-                self.rounds.entry(of).or_insert_with(|| RoundState::new(blocks, rule, self.level));
+            Event::Opened { of, blocks, share, accepted } if !self.rounds.contains_key(&of) => {
+                self.rounds.insert(of, RoundState::new(*blocks));
+                self.on_shared(of.job, share);
                 self.on_stored(of, &accepted);
-                self.to_offer.insert(of);
             }
+            Event::Opened { of, accepted: blocks, .. } | Event::Stored(of, blocks) => {
+                self.on_stored(of, &blocks);
+            }
+            Event::Shared(job, share) => self.on_shared(job, share),
             Event::Closed(of) => {
-                if let Some(round) = self.rounds.remove(&of) {
-                    self.queue.remove(&(round.service, of));
-                }
+                self.rounds.remove(&of);
+                self.shares.remove(of);
+                self.ending.remove(&of);
+                self.failed.remove(&of);
             }
-            Event::Stored(of, blocks) => self.on_stored(of, &blocks),
             Event::Called { ticket, host, request } => self.on_call(ticket, host, &request),
             Event::HungUp(device, ticket) => self.on_hang_up(device, ticket),
             Event::Tick => {
@@ -107,48 +123,120 @@ impl Scheduler {
     }
 
     fn on_stored(&mut self, of: RoundId, blocks: &RangeSet) {
-        if self.change_round(of, |round| round.store(blocks)) == Some(true) {
+        let were_the_last = self.change_round(of, |round| {
+            let was_finished = round.is_finished();
+            round.store(blocks);
+            round.is_finished() && !was_finished
+        });
+        if were_the_last == Some(true) {
             self.effects.push(Effect::Finished(of));
         }
     }
 
-    /// Changes a round, if it is open, and keeps its place in the queue true.
+    fn on_shared(&mut self, job: JobId, Share { owner, priority, is_paused }: Share) {
+        let rounds: Vec<_> = self.rounds.range(RoundId::all_of(job)).map(|(&of, _)| of).collect();
+        for of in rounds {
+            self.shares.place(of, owner, priority);
+            // Even a round with nothing to lease needs an account that is level with the others.
+            self.shares.set_wanting(of, true, self.head_start());
+            self.ending.remove(&of);
+            self.change_round(of, |round| {
+                (round.is_paused, round.listed_as) = (is_paused, Phase::Leasing)
+            });
+            self.to_offer.insert(of);
+        }
+    }
+
+    /// Devices online, counting one that has been taken out.
+    pub(crate) fn online(&self) -> u64 {
+        self.devices.len() as u64 + 1
+    }
+
+    /// A job that joins the others starts far enough behind for devices to leave them at once.
+    fn head_start(&self) -> i64 {
+        self.lead(self.online() + 1)
+    }
+
+    /// Changes a round, if it is open, and keeps the indices true.
     pub(crate) fn change_round<T>(
         &mut self,
         of: RoundId,
         change: impl FnOnce(&mut RoundState) -> T,
     ) -> Option<T> {
         let round = self.rounds.get_mut(&of)?;
-        self.queue.remove(&(round.service, of));
         let was_free = round.free.len();
         let outcome = change(round);
-        if !round.free.is_empty() {
-            self.queue.insert((round.service, of));
-        }
         if round.free.len() > was_free {
             self.to_offer.insert(of);
         }
+        self.relist(of);
         Some(outcome)
     }
 
+    /// Brings the indices into line with a round's phase.
+    pub(crate) fn relist(&mut self, of: RoundId) {
+        let Some(round) = self.rounds.get_mut(&of) else { return };
+        if let Some(fault) = round.faults.verdict
+            && self.failed.insert(of)
+        {
+            self.effects.push(Effect::Failed(of, fault));
+        }
+        let phase = round.phase();
+        if std::mem::replace(&mut round.listed_as, phase) != phase {
+            self.shares.set_wanting(of, phase == Phase::Leasing, self.head_start());
+            match phase {
+                Phase::Ending => self.ending.insert(of),
+                _ => self.ending.remove(&of),
+            };
+            self.to_offer.insert(of);
+        }
+    }
+
     /// Takes a device out of every index, to be dealt with.
-    pub(crate) fn take_device(&mut self, id: DeviceId) -> Option<Device> {
-        let device = self.devices.remove(&id)?;
+    pub(crate) fn take_device(&mut self, id: DeviceId) -> Option<Box<Device>> {
+        let mut device = self.devices.remove(&id)?;
         self.timers.remove(&(device.deadline, id));
-        if self.waiting.remove(&id) {
-            self.for_loaded_rounds(&device, |round| _ = round.waiting_warm.remove(&id));
+        if device.waiting.is_some() {
+            self.waiting.remove(&id);
+            self.list_as_warm(&device, false);
+        }
+        for held in &mut device.leases {
+            if let Some((due, round)) = held.due.take().zip(self.rounds.get_mut(&held.lease.of)) {
+                round.stragglers.remove(&(due, id, held.lease.id));
+            }
         }
         Some(device)
     }
 
-    /// Puts a device back, and sets its timer.
-    pub(crate) fn put_device(&mut self, id: DeviceId, mut device: Device) {
+    /// Puts a device back into the indices.
+    pub(crate) fn put_device(&mut self, mut device: Box<Device>) {
+        let mut dues = [NEVER; MAX_LEASES];
+        for (due, outlook) in
+            dues.iter_mut().zip(self.outlooks(&device)).filter(|_| !device.is_late)
+        {
+            *due = Duration::from_secs_f64(outlook.due.min(FAR_OFF_SECONDS));
+        }
+        let (id, mut can_be_late) = (device.id, false);
+        for (held, due) in
+            device.leases.iter_mut().zip(dues).filter(|(held, _)| !held.open.is_empty())
+        {
+            let of = held.lease.of;
+            if let Some(round) = self.rounds.get_mut(&of).filter(|round| round.has_end_game) {
+                round.stragglers.insert((due, id, held.lease.id));
+                (held.due, can_be_late) = (Some(due), !device.is_late);
+                if round.listed_as == Phase::Ending {
+                    self.to_offer.insert(of);
+                }
+            }
+        }
+        let expiry = device.answered_at + self.timing.lease_timeout;
         device.deadline = match device.waiting {
-            None => self.now + self.timing.lease_timeout,
+            None if can_be_late => late_at(&device).min(expiry),
+            None => expiry,
             Some(waiting) => {
                 self.waiting.insert(id);
-                self.for_loaded_rounds(&device, |round| _ = round.waiting_warm.insert(id));
-                let benches = device.records.values().map(|record| record.benched_until);
+                self.list_as_warm(&device, true);
+                let benches = device.records.iter().map(|(_, record)| record.benched_until);
                 benches.filter(|&end| end > self.now).fold(waiting.until, Duration::min)
             }
         };
@@ -157,10 +245,14 @@ impl Scheduler {
     }
 
     /// Forgets a device that was taken out, and frees all that it held.
-    pub(crate) fn drop_device(&mut self, mut device: Device) {
-        self.post(&mut device, None);
-        for held in device.leases {
+    pub(crate) fn drop_device(&mut self, device: &mut Device) {
+        self.post(device, None);
+        for held in std::mem::take(&mut device.leases) {
             self.change_round(held.lease.of, |round| round.release(&held.open));
+        }
+        self.bill(device);
+        for &(of, _) in &device.records {
+            self.change_round(of, |round| round.on_leave(device.id));
         }
     }
 
@@ -179,9 +271,16 @@ impl Scheduler {
         }
     }
 
-    fn for_loaded_rounds(&mut self, device: &Device, mut change: impl FnMut(&mut RoundState)) {
-        for &job in &device.loaded {
-            self.rounds.range_mut(RoundId::all_of(job)).for_each(|(_, round)| change(round));
+    fn list_as_warm(&mut self, device: &Device, is_waiting: bool) {
+        let worked_on = device.records.iter().map(|(of, _)| of.job);
+        for job in device.loaded.iter().copied().chain(worked_on) {
+            for (&of, round) in self.rounds.range_mut(RoundId::all_of(job)) {
+                let entry = (Reverse(device.rate(of).map_or(0, f64::to_bits)), device.id);
+                match is_waiting {
+                    true => round.waiting_warm.insert(entry),
+                    false => round.waiting_warm.remove(&entry),
+                };
+            }
         }
     }
 }

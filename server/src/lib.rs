@@ -48,6 +48,8 @@ pub struct Config {
     pub blobs: Option<String>,
     /// The heartbeat and lease timeout.
     pub timing: Timing,
+    /// Whether it accepts jobs of the kind `sleep`, which no real device can run.
+    pub takes_sleep_jobs: bool,
 }
 
 /// A server that has its port and has recovered its jobs.
@@ -61,6 +63,7 @@ pub struct Server {
     listener: TcpListener,
     grid: Arc<Grid>,
     folder: DataFolder,
+    takes_sleep_jobs: bool,
 }
 
 impl Server {
@@ -87,13 +90,14 @@ impl Server {
             listener,
             grid,
             folder,
+            takes_sleep_jobs: config.takes_sleep_jobs,
         })
     }
 
     /// Serves until it is stopped, lets calls under way end, and closes the store.
     pub async fn run(self) -> Result<()> {
         let tokens = Tokens::new(&self.admin_token, &self.join_link.token);
-        let app = routes::app(Arc::clone(&self.grid), tokens);
+        let app = routes::app(Arc::clone(&self.grid), tokens, self.takes_sleep_jobs);
         // Replies are small and an agent is waiting for them. Failing to say so costs only time.
         let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
         let stop = self.grid.stop.clone();

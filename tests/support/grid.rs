@@ -39,6 +39,12 @@ pub fn small_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "64x64", "samples": 4})
 }
 
+/// A job with more keys.
+pub fn with(mut job: Value, keys: Value) -> Value {
+    job.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    job
+}
+
 /// A job that no test waits out.
 pub fn endless_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "4000x4000", "samples": 500})
@@ -121,7 +127,11 @@ impl Grid {
     }
 
     pub fn cancel(&self, id: JobId) -> Response {
-        self.request(Method::POST, &format!("/api/v1/jobs/{id}/cancel"))
+        self.act(id, "cancel")
+    }
+
+    pub fn act(&self, id: JobId, action: &str) -> Response {
+        self.request(Method::POST, &format!("/api/v1/jobs/{id}/{action}"))
             .bearer_auth(&self.token)
             .send()
             .unwrap()

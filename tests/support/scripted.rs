@@ -81,6 +81,7 @@ pub fn reporting(grant: &Grant, range: BlockRange, bytes: usize) -> SyncRequest 
             range,
             busy: Duration::from_millis(5).into(),
             bytes: bytes as u32,
+            paces: Default::default(),
         }],
         ..SyncRequest::default()
     }

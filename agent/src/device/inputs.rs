@@ -80,7 +80,7 @@ impl Inputs {
             }
             Err(error) => {
                 self.states.remove(&of);
-                super::give_up(holdings, of, &error);
+                super::give_up(holdings, of, None, &error);
             }
         }
     }

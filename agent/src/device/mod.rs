@@ -1,7 +1,6 @@
 //! One device's loop. Calls, downloads and launches all go on at once, and `Holdings` decides.
 
 mod inputs;
-mod launch_size;
 mod pipeline;
 
 use std::pin::Pin;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use idlegrid_common::holdings::Holdings;
+use idlegrid_common::holdings::{Holdings, Run};
 use idlegrid_common::protocol::{
     DeviceInfo, MAX_FAILURE_BYTES, Receipt, SyncReply, SyncRequest, plain_text,
 };
@@ -63,7 +62,7 @@ pub(crate) async fn work(
                 call = None;
                 caller.end(outcome)?;
             }
-            progress = pipeline.progress() => pipeline.take(progress, &mut caller.holdings),
+            progress = pipeline.progress(&caller.holdings) => pipeline.take(progress, &mut caller.holdings),
             Some(fetched) = inputs.next_fetched() => inputs.take(fetched, &mut caller.holdings),
             () = sleep_until(due.unwrap_or(caller.epoch)), if due.is_some() => {}
         }
@@ -136,8 +135,8 @@ impl Caller {
 }
 
 /// Hands a round's leases back, with the reason.
-fn give_up(holdings: &mut Holdings, of: RoundId, error: &anyhow::Error) {
+fn give_up(holdings: &mut Holdings, of: RoundId, launch: Option<&Run>, error: &anyhow::Error) {
     let cause = plain_text(&format!("{error:#}"), MAX_FAILURE_BYTES);
     tracing::warn!("giving up blocks of job {}: {cause}", of.job);
-    holdings.fail(of, &cause);
+    holdings.fail(of, launch, &cause);
 }

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use idlegrid_common::holdings::{Holdings, Run};
+use idlegrid_common::holdings::{Holdings, LaunchSize, Run, UNWANTED_LAUNCH_LIMIT};
 use idlegrid_common::{BlockShape, RoundId};
 use idlegrid_kernels::DeviceDescription;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::inputs::Inputs;
-use super::launch_size::LaunchSize;
 use crate::child::{Child, Reply, Request, Setup};
 
 const QUEUED_STEPS: usize = 2;
@@ -42,11 +41,17 @@ impl Step {
             Self::Load(of) | Self::Launch { run: Run { of, .. }, .. } => *of,
         }
     }
+
+    fn run(&self) -> Option<&Run> {
+        if let Self::Launch { run, .. } = self { Some(run) } else { None }
+    }
 }
 
 pub enum Progress {
     Stepped(Result<(Reply, Vec<u8>)>),
     Idle,
+    /// A launch drags on although its blocks have been computed elsewhere, or cancelled.
+    Stuck,
 }
 
 pub struct Pipeline {
@@ -95,7 +100,7 @@ impl Pipeline {
             let of = step.round();
             self.steps.push_back(step);
             if let Err(error) = self.send(&requests).await {
-                return self.fail(of, &error, holdings);
+                return self.fail(of, None, &error, holdings);
             }
         }
     }
@@ -158,11 +163,15 @@ impl Pipeline {
     }
 
     /// Waits for the child. Nothing is lost if this is cancelled.
-    pub async fn progress(&mut self) -> Progress {
+    pub async fn progress(&mut self, holdings: &Holdings) -> Progress {
         let Some(child) = &mut self.child else { return std::future::pending().await };
         let limit = match self.steps.front() {
             Some(Step::Load(_)) => LOAD_LIMIT,
-            Some(Step::Launch { .. }) => LAUNCH_LIMIT,
+            Some(Step::Launch { run, .. }) if holdings.is_wanted(run) => LAUNCH_LIMIT,
+            Some(Step::Launch { .. }) => {
+                let reply = timeout_at(self.since + UNWANTED_LAUNCH_LIMIT, child.receive()).await;
+                return reply.map_or(Progress::Stuck, Progress::Stepped);
+            }
             None => {
                 sleep_until(self.since + LINGER).await;
                 return Progress::Idle;
@@ -178,10 +187,13 @@ impl Pipeline {
         self.since = Instant::now();
         match (progress, self.steps.pop_front()) {
             (Progress::Stepped(reply), Some(step)) => {
-                let of = step.round();
-                if let Err(error) = reply.and_then(|reply| self.complete(step, reply, holdings)) {
-                    self.fail(of, &error, holdings);
+                if let Err(error) = reply.and_then(|reply| self.complete(&step, reply, holdings)) {
+                    self.fail(step.round(), step.run(), &error, holdings);
                 }
+            }
+            (Progress::Stuck, _) => {
+                tracing::info!("ending a launch on {} that is no longer wanted", self.name);
+                self.end_child(holdings);
             }
             _ => self.end_child(holdings),
         }
@@ -189,7 +201,7 @@ impl Pipeline {
 
     fn complete(
         &mut self,
-        step: Step,
+        step: &Step,
         (reply, results): (Reply, Vec<u8>),
         holdings: &mut Holdings,
     ) -> Result<()> {
@@ -211,14 +223,20 @@ impl Pipeline {
         self.busy =
             if parts.start == run.range.start * per_block { busy } else { self.busy + busy };
         if parts.end == run.range.end * per_block {
-            holdings.finish(&run, self.busy, &results);
+            holdings.finish(run, self.busy, &results);
         }
         Ok(())
     }
 
     /// After any error the driver's state is unknown, so the next launch gets a new child.
-    fn fail(&mut self, of: RoundId, error: &anyhow::Error, holdings: &mut Holdings) {
-        super::give_up(holdings, of, error);
+    fn fail(
+        &mut self,
+        of: RoundId,
+        launch: Option<&Run>,
+        error: &anyhow::Error,
+        holdings: &mut Holdings,
+    ) {
+        super::give_up(holdings, of, launch, error);
         self.end_child(holdings);
     }
 

@@ -12,6 +12,15 @@ const DARK: [f32; 3] = [0.0; 3];
 
 /// The scene as a `.glb` file.
 pub fn scene() -> Vec<u8> {
+    seen_from([8.5, 11.5, 16.0], [0.3, 2.9, 0.0])
+}
+
+/// The same from low down, so that the picture's top is empty and costs next to nothing.
+pub fn uneven_scene() -> Vec<u8> {
+    seen_from([12.0, 3.0, 24.0], [0.3, 5.5, 0.0])
+}
+
+fn seen_from(eye: [f32; 3], target: [f32; 3]) -> Vec<u8> {
     let mut glb = GlbWriter::default();
     add_pillars(&mut glb);
 
@@ -37,7 +46,7 @@ pub fn scene() -> Vec<u8> {
         let mesh = glb.mesh(&Shape::square(), material);
         glb.place(mesh, centre, [size; 3]);
     }
-    glb.camera([8.5, 11.5, 16.0], [0.3, 2.9, 0.0], 0.5);
+    glb.camera(eye, target, 0.5);
     glb.to_glb()
 }
 

@@ -34,10 +34,7 @@ pub fn prepare_upload(
     samples: u32,
 ) -> Result<Prepared, JobError> {
     let size = Some(Size { width: side, height: side });
-    idlegrid_apps::prepare(
-        RenderSpec { scene: scene.into(), size, samples, seed: 0 }.into(),
-        upload,
-    )
+    idlegrid_apps::prepare(RenderSpec::new(scene, size, samples).into(), upload)
 }
 
 pub fn prepare(file: Vec<u8>, side: u32, samples: u32) -> Result<Prepared, JobError> {

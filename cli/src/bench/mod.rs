@@ -1,11 +1,16 @@
 //! `idlegrid bench`.
 
+mod cost_maps;
+mod line;
 mod overhead;
+mod replay;
+mod schedule;
 mod wake;
 
 use anyhow::Result;
 use clap::Subcommand;
 use idlegrid_agent::process::Outcome;
+use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Subcommand)]
@@ -14,14 +19,26 @@ pub enum Bench {
     Overhead(overhead::Overhead),
     /// The time from submitting a job to a waiting agent holding a lease on it
     Wake(wake::Wake),
+    /// A scenario in real time, through a real server and agents whose devices sleep
+    Replay(replay::Replay),
+    /// The time that the scheduler takes over one event, on a huge fleet and loop
+    Schedule(schedule::Schedule),
+    /// What each cost map does for each rule, on the timed blocks of a scene
+    CostMaps(cost_maps::CostMaps),
 }
 
 impl Bench {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        match self {
-            Self::Overhead(overhead) => crate::unless_stopped(&stop, overhead.run()).await,
-            Self::Wake(wake) => crate::unless_stopped(&stop, wake.run()).await,
-        }
+        let run = async {
+            match self {
+                Self::Overhead(overhead) => overhead.run().await,
+                Self::Wake(wake) => wake.run().await,
+                Self::Replay(replay) => replay.run().await,
+                Self::Schedule(schedule) => spawn_blocking(|| schedule.run()).await?,
+                Self::CostMaps(cost_maps) => spawn_blocking(|| cost_maps.run()).await?,
+            }
+        };
+        crate::unless_stopped(&stop, run).await
     }
 }
 

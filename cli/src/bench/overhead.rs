@@ -15,8 +15,9 @@ use idlegrid_agent::process::{Outcome, note};
 use idlegrid_apps::{Assembly, Upload};
 use idlegrid_common::BlockRange;
 use idlegrid_common::api::Format;
+use idlegrid_common::holdings::MAX_LAUNCH_PARTS;
 use idlegrid_common::spec::{JobSpec, MAX_SAMPLES, RenderSpec, Size};
-use idlegrid_kernels::{Device, Input, Place, Session};
+use idlegrid_kernels::{Device, Input, Place};
 use serde_json::json;
 
 use super::median;
@@ -65,14 +66,7 @@ impl Overhead {
                 ),
             },
         };
-        let spec_with = |samples| {
-            JobSpec::from(RenderSpec {
-                scene: scene.clone(),
-                size: Some(self.size),
-                samples,
-                seed: 0,
-            })
-        };
+        let spec_with = |samples| JobSpec::from(RenderSpec::new(&scene, Some(self.size), samples));
         let (trial, _) = run_directly(place, spec_with(TRIAL_SAMPLES), upload.clone()).await?;
         let samples = ((self.seconds as f64 / trial).round() as u32)
             .clamp(1, MAX_SAMPLES / TRIAL_SAMPLES)
@@ -117,7 +111,7 @@ async fn run_directly(place: Place, spec: JobSpec, upload: Upload) -> Result<(f6
         let mut session = Device::open(place, idlegrid_agent::cores(), kernel_cache())?
             .load(Arc::new(job.work.clone()), inputs)?;
         let began = Instant::now();
-        let results = session.run_all(Session::MAX_PARTS)?;
+        let results = session.run_all(MAX_LAUNCH_PARTS)?;
         let seconds = began.elapsed().as_secs_f64();
 
         let all = BlockRange::new(0, job.work.order.blocks);

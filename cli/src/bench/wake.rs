@@ -36,13 +36,7 @@ impl Wake {
         glb.place(cube, [0.0; 3], [1.0; 3]);
         let mut upload = Upload::default();
         upload.add("cube.glb", glb.to_glb().into())?;
-        let spec = RenderSpec {
-            scene: "cube.glb".into(),
-            size: Some(Size { width: 32, height: 32 }),
-            samples: 16,
-            seed: 0,
-        }
-        .into();
+        let spec = RenderSpec::new("cube.glb", Some(Size { width: 32, height: 32 }), 16).into();
 
         let grid =
             PrivateGrid::start(Fleet { device: Some(DeviceChoice::Native), ..Fleet::default() })

@@ -2,6 +2,7 @@
 //!
 //! It is pure, like the scheduler: the agent passes in the time since its start, and does the I/O.
 
+mod launch_size;
 mod outbox;
 #[cfg(test)]
 mod tests;
@@ -9,6 +10,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::launch_size::{LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, UNWANTED_LAUNCH_LIMIT};
 use self::outbox::Outbox;
 use crate::protocol::{Claim, DeviceInfo, Failure, Grant, SyncReply, SyncRequest, VERSION};
 use crate::{Backoff, BlockRange, JobId, LeaseId, RangeSet, RoundId, Work};
@@ -133,13 +135,15 @@ impl Holdings {
         }
     }
 
-    /// Gives up the unfinished blocks of `round`, and tells the server why.
-    pub fn fail(&mut self, round: RoundId, message: &str) {
+    /// Gives up the unfinished blocks of `round`, and tells the server why, and in which `launch`.
+    pub fn fail(&mut self, round: RoundId, launch: Option<&Run>, message: &str) {
         for held in
             self.held.iter_mut().filter(|held| held.grant.lease.of == round && !held.is_computed())
         {
             (held.unstarted, held.running) = Default::default();
-            self.failures.push(Failure { lease: held.grant.lease.id, message: message.to_owned() });
+            let (lease, message) = (held.grant.lease.id, message.to_owned());
+            let range = launch.filter(|run| run.lease == lease).map(|run| run.range);
+            self.failures.push(Failure { lease, message, range });
         }
     }
 
@@ -254,7 +258,8 @@ impl Holdings {
                 lease.ranges.intersection(&BlockRange::new(0, grant.work.order.blocks).into())
             }
             Err(error) => {
-                self.failures.push(Failure { lease: lease.id, message: error.to_string() });
+                let message = error.to_string();
+                self.failures.push(Failure { lease: lease.id, message, range: None });
                 RangeSet::default()
             }
         };

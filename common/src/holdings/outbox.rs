@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::protocol::{MAX_ENTRIES, Report};
+use crate::protocol::{MAX_ENTRIES, Paces, Report};
 use crate::{BlockRange, LeaseId};
 
 /// Also the size of an entry, which cannot be cut once it has been sent.
@@ -16,6 +16,7 @@ struct Entry {
     lease: LeaseId,
     range: BlockRange,
     busy: Duration,
+    paces: Paces,
     results: Vec<u8>,
     /// It has been sent once. It must not grow, or a retry would look like another attempt.
     sealed: bool,
@@ -47,10 +48,11 @@ impl Outbox {
 
     pub fn push(&mut self, lease: LeaseId, range: BlockRange, busy: Duration, results: &[u8]) {
         let block_bytes = (results.len() / range.len() as usize).max(1);
-        let mut start = range.start;
+        let (mut start, mut launch) = (range.start, Paces::of_launch(range.len(), busy));
         for piece in results.chunks((MIN_BUDGET / block_bytes).max(1) * block_bytes) {
             let end = start + (piece.len() / block_bytes) as u64;
             let busy = busy.mul_f64(piece.len() as f64 / results.len() as f64);
+            let paces = std::mem::take(&mut launch);
             match self.entries.back_mut() {
                 Some(last)
                     if !last.sealed
@@ -59,11 +61,19 @@ impl Outbox {
                 {
                     last.range.end = end;
                     last.busy += busy;
+                    last.paces.add(paces);
                     last.results.extend_from_slice(piece);
                 }
                 _ => {
                     let (range, results) = (BlockRange::new(start, end), piece.to_vec());
-                    self.entries.push_back(Entry { lease, range, busy, results, sealed: false });
+                    self.entries.push_back(Entry {
+                        lease,
+                        range,
+                        busy,
+                        paces,
+                        results,
+                        sealed: false,
+                    });
                 }
             }
             start = end;
@@ -84,6 +94,7 @@ impl Outbox {
                 range: entry.range,
                 busy: entry.busy.into(),
                 bytes,
+                paces: entry.paces,
             });
             payload.extend_from_slice(&entry.results);
         }

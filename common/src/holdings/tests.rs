@@ -77,8 +77,8 @@ fn a_shortened_lease_stops_where_the_server_says() {
 fn a_failure_reports_only_the_blocks_known_to_be_complete() {
     let mut holdings = holding(grant(100, 1));
     compute(&mut holdings, 25);
-    holdings.start(|_| 25).unwrap();
-    holdings.fail(ROUND, "the driver broke");
+    let run = holdings.start(|_| 25).unwrap();
+    holdings.fail(ROUND, Some(&run), "the driver broke");
     assert_eq!(holdings.call_due(), Some(Duration::ZERO));
     let (request, _) = holdings.begin_call(HEARTBEAT, vec![]);
     assert_eq!(
@@ -87,6 +87,7 @@ fn a_failure_reports_only_the_blocks_known_to_be_complete() {
     );
     assert!(request.claims[0].open.is_empty());
     assert_eq!(request.failures[0].message, "the driver broke");
+    assert_eq!(request.failures[0].range, Some(BlockRange::new(25, 50)));
 }
 
 #[test]

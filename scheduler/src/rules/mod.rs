@@ -1,41 +1,90 @@
 //! How large the next chunk is. Each rule has its own file.
+//!
+//! With a cost map, "blocks" here are blocks of the mean cost.
 
 mod adaptive;
+mod af;
+mod awf;
+mod batch;
+mod css;
+mod fac;
 mod fac2;
+mod fsc;
+mod gss;
+mod replanned;
+mod r#static;
+mod tfss;
+mod tss;
+mod wf;
 
 use std::time::Duration;
 
-use idlegrid_common::spec::Rule;
+use idlegrid_common::protocol::Paces;
+use idlegrid_common::spec::{Rule, RuleParams};
+use idlegrid_common::{DeviceId, HostId};
+
+use crate::costs::Costs;
+use crate::record::Record;
 
 /// What a rule may know when a device asks for work.
-pub(crate) struct Ask {
+pub(crate) struct Ask<'a> {
+    pub worker: DeviceId,
     /// Blocks that are neither stored nor leased; at least 1.
     pub remaining: u64,
     /// Devices that are online, the asker included.
     pub workers: u64,
-    /// The asker's measured blocks a second in this round.
-    pub rate: Option<f64>,
+    /// How many of those a host has.
+    pub workers_of: &'a dyn Fn(HostId) -> u64,
+    /// How the asker has done in this round.
+    pub record: &'a Record,
     /// The summed rates of all devices on this round, the asker included.
     pub total_rate: f64,
-    /// The largest chunk that the asker has had of this round.
-    pub largest_chunk: u64,
-    /// How long the asker's calls take.
-    pub round_trip: Duration,
+    /// The least time that the asker should leave between calls.
+    pub call_spacing: Duration,
 }
 
 pub(crate) trait ChunkRule: Send {
     /// The size of the next chunk. The caller holds it between 1 and what remains.
     fn size(&mut self, ask: &Ask) -> u64;
 
-    /// How many separate free ranges a chunk may gather. The textbook rules take one.
-    fn max_ranges(&self) -> usize {
-        1
+    /// Where the next chunk ends, for a rule that cuts a cost map itself.
+    fn cut(&mut self, _ask: &Ask, _costs: &Costs, _start: u64) -> Option<u64> {
+        None
+    }
+
+    /// A device has timed some launches.
+    fn on_launches(&mut self, _worker: DeviceId, _paces: Paces) {}
+
+    /// A device has finished a chunk.
+    fn on_chunk(&mut self, _worker: DeviceId, _blocks: f64, _seconds: f64) {}
+
+    /// A device has gone.
+    fn on_leave(&mut self, _worker: DeviceId) {}
+}
+
+pub(crate) fn new(rule: Rule, params: &RuleParams) -> Box<dyn ChunkRule> {
+    let [h, mu, sigma] = [params.h, params.mu, params.sigma].map(|time| time.unwrap_or(1.0));
+    match rule {
+        Rule::Adaptive => Box::new(adaptive::Adaptive),
+        Rule::Static => Box::new(r#static::Static::default()),
+        Rule::Pss => Box::new(css::Css::new(Some(1))),
+        Rule::Css => Box::new(css::Css::new(params.k)),
+        Rule::Fsc => Box::new(fsc::Fsc::new(h, sigma)),
+        Rule::Gss => Box::new(gss::Gss { min: params.min.unwrap_or(1) }),
+        Rule::Tss => Box::new(tss::Tss::default()),
+        Rule::Fac => Box::new(fac::Fac::new(mu, sigma)),
+        Rule::Fac2 => Box::new(fac2::Fac2::default()),
+        Rule::Tfss => Box::new(tfss::Tfss::default()),
+        Rule::Wf => Box::new(wf::Wf::new(params.weights.clone().unwrap_or_default())),
+        Rule::AwfB => Box::new(awf::Awf::by_batch()),
+        Rule::AwfC => Box::new(awf::Awf::default()),
+        Rule::Af => Box::new(af::Af::default()),
     }
 }
 
-pub(crate) fn new(rule: Rule) -> Box<dyn ChunkRule> {
-    match rule {
-        Rule::Adaptive => Box::new(adaptive::Adaptive),
-        Rule::Fac2 => Box::new(fac2::Fac2::default()),
-    }
+pub(crate) use adaptive::largest_chunk;
+
+/// Rounds up, unless it is only a float's error that lifts `size` over a whole number.
+fn ceil(size: f64) -> u64 {
+    (size * (1.0 - 1e-14)).ceil() as u64
 }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use idlegrid_common::protocol::{Claim, Lease, Report, SyncRequest};
-use idlegrid_common::spec::Rule;
+use idlegrid_common::spec::{Rule, RuleParams};
 use idlegrid_common::{BlockRange, Digest, HostId, JobId, RangeSet, RoundId};
 
-use crate::{Answer, Effect, Event, Scheduler, Ticket, Timing};
+use crate::end_game::NEVER;
+use crate::round::Phase;
+use crate::{Answer, Costs, Effect, Event, Loop, Progress, Scheduler, Share, Ticket, Timing};
 
 pub struct Bench {
     pub scheduler: Scheduler,
@@ -21,6 +23,10 @@ pub fn round(job: u64) -> RoundId {
 
 pub fn blocks(start: u64, end: u64) -> RangeSet {
     BlockRange::new(start, end).into()
+}
+
+pub fn even(rule: Rule, blocks: u64) -> Loop {
+    Loop { costs: Costs::even(blocks), rule, params: RuleParams::default() }
 }
 
 pub fn claim(lease: &Lease, open: RangeSet) -> Claim {
@@ -54,7 +60,16 @@ impl Bench {
     }
 
     pub fn open(&mut self, job: u64, rule: Rule, blocks: u64) {
-        self.send(Event::Opened { of: round(job), blocks, rule, accepted: RangeSet::default() });
+        self.open_loop(job, even(rule, blocks));
+    }
+
+    pub fn open_loop(&mut self, job: u64, blocks: Loop) {
+        let (blocks, share) = (Box::new(blocks), Share::default());
+        self.send(Event::Opened { of: round(job), blocks, share, accepted: RangeSet::default() });
+    }
+
+    pub fn progress(&self, job: u64) -> Progress {
+        self.scheduler.progress(round(job)).unwrap()
     }
 
     pub fn wait(&mut self, time: Duration) {
@@ -93,6 +108,7 @@ impl Bench {
             range,
             busy: Duration::from_secs_f64(range.len() as f64 / rate).into(),
             bytes: 0,
+            paces: Default::default(),
         };
         SyncRequest {
             claims: vec![claim(lease, RangeSet::default())],
@@ -106,27 +122,38 @@ impl Bench {
 /// Each block is in exactly one place, the indices are true, and nobody waits beside free work.
 pub fn check_invariants(scheduler: &Scheduler) {
     for (&of, round) in &scheduler.rounds {
-        let mut seen = round.stored.clone();
-        let leases = scheduler.devices.values().flat_map(|device| &device.leases);
-        let leased = leases
-            .filter(|held| held.lease.of == of)
-            .map(|held| held.open.difference(&round.stored));
-        for part in leased.chain([round.free.clone()]) {
+        let leases = || {
+            let all = scheduler.devices.values().flat_map(|device| &device.leases);
+            all.filter(|held| held.lease.of == of && !held.open.is_empty())
+        };
+        let mut seen = RangeSet::clone(&round.stored);
+        let leased = leases().map(|held| held.open.difference(&round.stored));
+        for part in leased.chain([RangeSet::clone(&round.free)]) {
             assert!(part.intersection(&seen).is_empty(), "{part:?} is in two places");
             seen.extend(part.iter());
         }
-        assert_eq!(seen, blocks(0, round.blocks), "blocks are lost");
-        assert_eq!(scheduler.queue.contains(&(round.service, of)), !round.free.is_empty());
-        let posted = scheduler
-            .devices
-            .values()
-            .filter(|device| device.post.is_some_and(|(post, _)| post == of));
-        assert_eq!(round.progress().devices, posted.count() as u64);
-        for id in scheduler.waiting.iter().filter(|_| !round.free.is_empty()) {
-            let device = &scheduler.devices[id];
+        assert_eq!(seen, blocks(0, round.costs.blocks()), "blocks are lost");
+        assert!((round.free.size() as f64 - round.costs.weigh(round.free.iter())).abs() <= 1.0);
+
+        let (is_leasing, is_ending) =
+            (round.phase() == Phase::Leasing, round.phase() == Phase::Ending);
+        assert_eq!(scheduler.shares.wanting().any(|wanting| wanting == of), is_leasing);
+        assert_eq!(scheduler.ending.contains(&of), is_ending);
+        assert_eq!(round.stragglers.len(), leases().filter(|_| round.has_end_game).count());
+        assert!(!is_ending || round.stragglers.iter().all(|&(due, ..)| due != NEVER));
+        assert!(round.waiting_warm.iter().all(|(_, id)| scheduler.waiting.contains(id)));
+        let posted = scheduler.devices.values().filter_map(|device| device.post);
+        assert!(
+            round.is_paused
+                || round.progress().devices == posted.filter(|post| post.0 == of).count() as u64
+        );
+        for device in
+            scheduler.waiting.iter().map(|id| &scheduler.devices[id]).filter(|_| is_leasing)
+        {
             assert!(
                 device.is_benched(of, scheduler.now) || device.deadline <= scheduler.now,
-                "{id:?} waits beside free work"
+                "{:?} waits beside free work",
+                device.id
             );
         }
     }

@@ -4,7 +4,7 @@ use idlegrid_common::protocol::{Failure, LONG_POLL, SyncRequest};
 use idlegrid_common::spec::Rule;
 use idlegrid_common::{BlockRange, DeviceId, DeviceIndex, HostId, JobId};
 
-use super::bench::{Bench, asking, blocks, claim, round};
+use super::bench::{Bench, asking, blocks, claim, even, round};
 use crate::{Answer, Effect, Event, MAX_LEASES, Ticket, Timing};
 
 fn device(host: u64) -> DeviceId {
@@ -83,8 +83,8 @@ fn after_a_restart_a_claim_gets_back_what_is_still_free() {
     let mut bench = Bench::new();
     bench.send(Event::Opened {
         of: round(1),
-        blocks: 1000,
-        rule: Rule::Fac2,
+        blocks: Box::new(even(Rule::Fac2, 1000)),
+        share: Default::default(),
         accepted: blocks(0, 120),
     });
     let greedy = SyncRequest { claims: vec![claim(&lease, blocks(100, 1000))], ..asking(7, &[]) };
@@ -132,7 +132,7 @@ fn a_failing_device_is_kept_off_that_job_for_longer_each_time() {
     let mut bench = Bench::with_job(Rule::Adaptive, 1000);
     let mut lease = bench.lease(1, asking(0, &[]));
     for (call, millis) in [(1, 500), (3, 1000), (5, 2000)] {
-        let failures = vec![Failure { lease: lease.id, message: String::new() }];
+        let failures = vec![Failure { lease: lease.id, message: String::new(), range: None }];
         let failed = SyncRequest {
             claims: vec![claim(&lease, blocks(0, 0))],
             failures,

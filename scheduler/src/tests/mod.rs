@@ -1,4 +1,9 @@
 mod bench;
 mod chaos;
+mod faults;
+mod fleet;
 mod leases;
+mod rules;
+mod scenarios;
+mod sharing;
 mod sizes;

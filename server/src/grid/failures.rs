@@ -1,4 +1,4 @@
-//! Leases that devices give up: telling the owner, and noticing when the fault is the server's.
+//! Leases that devices give up: telling the owner, and ending a job that no device can finish.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -7,8 +7,9 @@ use anyhow::Result;
 use idlegrid_common::api::Trouble;
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, SyncRequest, plain_text};
 use idlegrid_common::{DeviceId, RoundId};
+use idlegrid_scheduler::{Fault, WITNESSES};
 
-use super::{Grid, persevere};
+use super::{Grid, Live, persevere};
 use crate::store::{Ending, Host};
 
 /// What has gone wrong with a job since a block of it was last stored.
@@ -43,6 +44,9 @@ impl Grid {
             let Some(job) = live.jobs.get_mut(&of.job) else { continue };
             job.failures.count = job.failures.count.saturating_add(1);
             job.failures.devices.insert(DeviceId { host: host.id, index: request.device.index });
+            if failure.range.is_some() {
+                job.failed_launch.clone_from(&latest);
+            }
             job.failures.latest = latest;
             if job.failures.count == 1 && !std::mem::replace(&mut job.checking_inputs, true) {
                 let grid = Arc::clone(self);
@@ -51,6 +55,30 @@ impl Grid {
                 });
             }
         }
+    }
+
+    /// Fails a job on the scheduler's word.
+    pub(super) fn give_up(self: &Arc<Self>, live: &Live, of: RoundId, fault: Fault) {
+        let (Some(job), Some(work)) = (live.jobs.get(&of.job), live.rounds.get(&of)) else {
+            return;
+        };
+        let name = |position| idlegrid_apps::name_block(&job.stored.spec, work, position);
+        let what = match fault {
+            Fault::Block(position) => {
+                format!("{} failed on {WITNESSES} hosts that can compute others", name(position))
+            }
+            Fault::Everywhere(range) => {
+                format!(
+                    "it fails on every device, most lately in a launch from {}",
+                    name(range.start)
+                )
+            }
+        };
+        let (grid, ending) =
+            (Arc::clone(self), Ending::Failed(format!("{what}; {}", job.failed_launch)));
+        self.spawn(
+            async move { persevere("store a job's end", || grid.end(of.job, &ending)).await },
+        );
     }
 
     /// Another device may succeed where one failed, but none can if the server has lost an input.

@@ -9,9 +9,9 @@ use idlegrid_apps::{Prepared, Upload};
 use idlegrid_common::api::{JobState, JobStatus};
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{JobId, RangeSet, RoundId};
-use idlegrid_scheduler::Event;
+use idlegrid_scheduler::{Costs, Event};
 
-use super::Grid;
+use super::{Grid, to_the_end};
 use crate::refusal::Refusal;
 use crate::store::{Ending, Job, NewJob};
 
@@ -26,13 +26,19 @@ impl Grid {
         let prepared = tokio::task::spawn_blocking(move || idlegrid_apps::prepare(spec, &files))
             .await
             .map_err(anyhow::Error::from)?;
-        let Prepared { spec, work, inputs, warnings } =
+        let Prepared { spec, work, inputs, costs, warnings } =
             prepared.map_err(|error| Refusal::BadJob(error.to_string()))?;
         let uploads = upload.files().map(|(name, contents)| async move {
             Ok((name.to_owned(), self.blobs.put(contents.clone()).await?))
         });
         let inputs = inputs.into_iter().map(|input| self.blobs.put(input));
         let (uploads, _) = tokio::try_join!(try_join_all(uploads), try_join_all(inputs))?;
+        let cost_map = match &costs {
+            Some(costs) => Some(
+                self.blobs.put(costs.iter().flat_map(|cost| cost.to_le_bytes()).collect()).await?,
+            ),
+            None => None,
+        };
 
         let grid = Arc::clone(self);
         let job = to_the_end(async move {
@@ -43,10 +49,17 @@ impl Grid {
                     work: &work,
                     warnings: &warnings,
                     uploads: &uploads,
+                    cost_map,
                 })
                 .await?;
             tracing::info!("job {} submitted: {:?}, {} blocks", job.id, spec.title(), job.blocks);
-            grid.open(job.clone(), RoundId::first(job.id), work, RangeSet::default());
+            grid.open(
+                job.clone(),
+                RoundId::first(job.id),
+                work,
+                costs.map(Costs::mapped),
+                RangeSet::default(),
+            );
             Ok(job)
         });
         Ok(self.describe(job.await?))
@@ -54,11 +67,13 @@ impl Grid {
 
     /// The job's status, once it has ended or `wait` has passed.
     pub async fn status(&self, id: JobId, wait: Duration) -> Result<JobStatus, Refusal> {
-        let open = self.live().jobs.get(&id).map(|job| (job.stored.clone(), job.ended.clone()));
-        if let Some((job, ended)) = open {
+        let ended = self.live().jobs.get(&id).map(|job| job.ended.clone());
+        if let Some(ended) = ended {
             tokio::time::timeout(wait, self.stop.run_until_cancelled(ended.cancelled())).await.ok();
-            let status = self.describe(job);
-            if !ended.is_cancelled() {
+            let job = self.live().jobs.get(&id).map(|job| job.stored.clone());
+            if let Some(status) = job.map(|job| self.describe(job))
+                && !ended.is_cancelled()
+            {
                 return Ok(status);
             }
         }
@@ -115,7 +130,9 @@ impl Grid {
             live.scheduler.progress(RoundId::first(job.id)).filter(|_| !job.state.is_final());
         JobStatus {
             id: job.id,
-            state: if progress.is_some_and(|progress| progress.started) {
+            state: if job.state == JobState::Queued
+                && progress.is_some_and(|progress| progress.started)
+            {
                 JobState::Running
             } else {
                 job.state
@@ -135,12 +152,4 @@ impl Grid {
             ended_ms: job.ended_ms,
         }
     }
-}
-
-/// A handler is dropped when its caller hangs up, which must not leave the store and the scheduler
-/// at odds.
-async fn to_the_end<T: Send + 'static>(
-    steps: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    tokio::spawn(steps).await?
 }

@@ -4,19 +4,22 @@ mod assemble;
 mod commit;
 mod failures;
 mod jobs;
+mod share;
 mod sync;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use bytes::Bytes;
 use idlegrid_common::{JobId, RangeSet, RoundId, Work};
-use idlegrid_scheduler::{Answer, Effect, Event, Scheduler, Ticket, Timing};
+use idlegrid_scheduler::{Answer, Costs, Effect, Event, Loop, Scheduler, Ticket, Timing};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::failures::Failures;
+pub use self::share::Change;
 use crate::blobs::Blobs;
 use crate::data_folder::random_key;
 use crate::signer::Signer;
@@ -28,6 +31,8 @@ pub struct Grid {
     pub stop: CancellationToken,
     signer: Signer,
     commits: mpsc::Sender<commit::Request>,
+    /// Held while a job is changed, so that the store and the scheduler see changes in one order.
+    changes: tokio::sync::Mutex<()>,
     /// Never held across an `await`.
     live: Mutex<Live>,
     /// The scheduler's time counts from here.
@@ -49,6 +54,8 @@ struct OpenJob {
     stored: Job,
     failures: Failures,
     checking_inputs: bool,
+    /// The host, device and cause of the latest launch that failed.
+    failed_launch: String,
     /// Cancelled once the job's end is stored.
     ended: CancellationToken,
 }
@@ -76,6 +83,7 @@ impl Grid {
             blobs,
             stop,
             commits,
+            changes: Default::default(),
             live: Mutex::new(live),
             epoch: Instant::now(),
             deadline: watch::Sender::new(None),
@@ -88,7 +96,8 @@ impl Grid {
                 accepted.len(),
                 job.blocks
             );
-            grid.open(job, of, work, accepted);
+            let costs = grid.stored_costs(of).await?;
+            grid.open(job, of, work, costs, accepted);
         }
         grid.spawn(Arc::clone(&grid).keep_time());
         grid.spawn(Arc::clone(&grid).commit_groups(queue));
@@ -104,8 +113,26 @@ impl Grid {
         self.live.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn open(self: &Arc<Self>, job: Job, of: RoundId, work: Work, accepted: RangeSet) {
-        let opened = Event::Opened { of, blocks: work.order.blocks, rule: job.spec.rule, accepted };
+    /// A map only sizes chunks, so a job whose map is lost goes on without.
+    async fn stored_costs(&self, of: RoundId) -> Result<Option<Costs>> {
+        let Some(digest) = self.store.cost_map(of).await? else { return Ok(None) };
+        let read =
+            |map: Bytes| Costs::mapped(map.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+        Ok(self.blobs.get(digest).await?.map(read))
+    }
+
+    fn open(
+        self: &Arc<Self>,
+        job: Job,
+        of: RoundId,
+        work: Work,
+        costs: Option<Costs>,
+        accepted: RangeSet,
+    ) {
+        let costs = costs.unwrap_or(Costs::even(work.order.blocks));
+        let blocks =
+            Box::new(Loop { costs, rule: job.spec.rule, params: job.spec.rule_params.clone() });
+        let opened = Event::Opened { of, blocks, share: share::share_of(&job), accepted };
         let mut live = self.live();
         live.rounds.insert(of, Arc::new(work));
         live.jobs.insert(
@@ -114,6 +141,7 @@ impl Grid {
                 stored: job,
                 failures: Failures::default(),
                 checking_inputs: false,
+                failed_launch: String::new(),
                 ended: CancellationToken::new(),
             },
         );
@@ -129,6 +157,7 @@ impl Grid {
                     live.calls.remove(&ticket).map(|caller| caller.send(answer));
                 }
                 Effect::Finished(of) => self.spawn(Arc::clone(self).finish(of)),
+                Effect::Failed(of, fault) => self.give_up(live, of, fault),
                 Effect::Expired(device) => {
                     tracing::warn!(
                         "host {}, device {} fell silent; its leases have expired",
@@ -166,4 +195,12 @@ async fn persevere<T, F: Future<Output = Result<T>>>(what: &str, operation: impl
         }
         tokio::time::sleep(backoff.next_delay()).await;
     }
+}
+
+/// A handler is dropped when its caller hangs up, which must not leave the store and the scheduler
+/// at odds.
+async fn to_the_end<T: Send + 'static>(
+    steps: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
+    tokio::spawn(steps).await?
 }

@@ -7,14 +7,16 @@ use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
+use bytes::Bytes;
 use idlegrid_common::JobId;
-use idlegrid_common::api::{Attempt, Format, JobStatus, Page};
+use idlegrid_common::api::{Attempt, Format, JobChange, JobStatus, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::AppState;
 use super::auth::Admin;
 use super::download::{self, File};
+use crate::grid::Change;
 use crate::refusal::Refusal;
 
 const DEFAULT_PAGE: u32 = 100;
@@ -95,6 +97,60 @@ pub async fn cancel_job(
     Path(id): Path<JobId>,
 ) -> Result<Json<JobStatus>, Refusal> {
     Ok(Json(app.grid.cancel(id).await?))
+}
+
+/// Pause a job.
+///
+/// Agents report what they have finished and stop, at their next heartbeat.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/pause", tag = "jobs", security(("admin_token" = [])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "It is paused, or already was", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has ended"),
+    ))]
+pub async fn pause_job(
+    State(app): AppState,
+    _: Admin,
+    Path(id): Path<JobId>,
+) -> Result<Json<JobStatus>, Refusal> {
+    Ok(Json(app.grid.change(id, Change::Pause).await?))
+}
+
+/// Resume a paused job.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/resume", tag = "jobs", security(("admin_token" = [])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "It is no longer paused, or never was", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has ended"),
+    ))]
+pub async fn resume_job(
+    State(app): AppState,
+    _: Admin,
+    Path(id): Path<JobId>,
+) -> Result<Json<JobStatus>, Refusal> {
+    Ok(Json(app.grid.change(id, Change::Resume).await?))
+}
+
+/// Change a job's priority.
+#[utoipa::path(patch, path = "/api/v1/jobs/{id}", tag = "jobs", security(("admin_token" = [])),
+    params(("id" = u64, Path, description = "The job")),
+    request_body = JobChange,
+    responses(
+        (status = OK, description = "It is changed", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has ended"),
+    ))]
+pub async fn change_job(
+    State(app): AppState,
+    _: Admin,
+    Path(id): Path<JobId>,
+    body: Bytes,
+) -> Result<Json<JobStatus>, Refusal> {
+    let JobChange { priority } =
+        serde_json::from_slice(&body).map_err(|error| Refusal::Malformed(error.to_string()))?;
+    Ok(Json(app.grid.change(id, Change::Priority(priority)).await?))
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -39,6 +39,7 @@ struct App {
     grid: Arc<Grid>,
     tokens: Tokens,
     submissions: Semaphore,
+    takes_sleep_jobs: bool,
     description: Bytes,
 }
 
@@ -54,7 +55,7 @@ type AppState = State<Arc<App>>;
 )]
 struct Description;
 
-pub fn app(grid: Arc<Grid>, tokens: Tokens) -> Router {
+pub fn app(grid: Arc<Grid>, tokens: Tokens, takes_sleep_jobs: bool) -> Router {
     let (router, mut description) = OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(get_health))
         .routes(routes!(get_description))
@@ -62,7 +63,9 @@ pub fn app(grid: Arc<Grid>, tokens: Tokens) -> Router {
             routes!(submit::submit_job, jobs::list_jobs)
                 .layer(DefaultBodyLimit::max(MAX_UPLOAD_BYTES as usize)),
         )
-        .routes(routes!(jobs::get_job))
+        .routes(routes!(jobs::get_job, jobs::change_job))
+        .routes(routes!(jobs::pause_job))
+        .routes(routes!(jobs::resume_job))
         .routes(routes!(jobs::cancel_job))
         .routes(routes!(jobs::get_result))
         .routes(routes!(jobs::list_attempts))
@@ -84,7 +87,13 @@ pub fn app(grid: Arc<Grid>, tokens: Tokens) -> Router {
         .layer(CatchPanicLayer::new())
         .layer(RequestBodyTimeoutLayer::new(BODY_SILENCE))
         .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES));
-    let app = App { grid, tokens, submissions: Semaphore::new(SUBMISSIONS_AT_ONCE), description };
+    let app = App {
+        grid,
+        tokens,
+        submissions: Semaphore::new(SUBMISSIONS_AT_ONCE),
+        takes_sleep_jobs,
+        description,
+    };
     router
         .layer(layers)
         .layer(middleware::map_response(problem::from_plain_error))

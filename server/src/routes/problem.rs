@@ -66,8 +66,12 @@ pub fn describe(api: &mut OpenApi) {
         .get_or_insert_default()
         .schemas
         .insert(Problem::name().into(), Problem::schema());
-    for operation in
-        api.paths.paths.values_mut().flat_map(|path| [&mut path.get, &mut path.post]).flatten()
+    for operation in api
+        .paths
+        .paths
+        .values_mut()
+        .flat_map(|path| [&mut path.get, &mut path.post, &mut path.patch])
+        .flatten()
     {
         let responses = &mut operation.responses.responses;
         if operation.security.as_ref().is_some_and(|needs| !needs.is_empty()) {

@@ -8,7 +8,7 @@ use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
 use idlegrid_apps::Upload;
 use idlegrid_common::api::{JobStatus, MAX_UPLOAD_BYTES};
-use idlegrid_common::spec::JobSpec;
+use idlegrid_common::spec::{JobKind, JobSpec, SLEEP_IS_FOR_REPLAYS};
 use utoipa::ToSchema;
 
 use super::auth::Admin;
@@ -58,6 +58,9 @@ pub async fn submit_job(
         }
     }
     let spec = spec.ok_or_else(|| Refusal::Malformed("the form has no field `spec`".into()))?;
+    if matches!(spec.kind, JobKind::Sleep(_)) && !app.takes_sleep_jobs {
+        return Err(Refusal::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
+    }
     let status = app.grid.submit(spec, upload).await?;
     Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", status.id))], Json(status)))
 }

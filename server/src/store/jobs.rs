@@ -19,6 +19,8 @@ pub struct NewJob<'a> {
     pub warnings: &'a [String],
     /// The uploaded files, kept so that a later release can prepare the job again.
     pub uploads: &'a [(String, Digest)],
+    /// The blob of its cost map.
+    pub cost_map: Option<Digest>,
 }
 
 /// A stored job.
@@ -26,7 +28,7 @@ pub struct NewJob<'a> {
 pub struct Job {
     /// Its id.
     pub id: JobId,
-    /// `Queued` until it ends.
+    /// `Queued` or `Paused` until it ends.
     pub state: JobState,
     /// What was asked for.
     pub spec: JobSpec,
@@ -76,8 +78,24 @@ impl Store {
         for (name, digest) in job.uploads {
             add_file(&mut transaction, stored.id, "upload", name.clone(), *digest).await?;
         }
+        if let Some(digest) = job.cost_map {
+            add_file(&mut transaction, stored.id, "cost map", Round(0).to_string(), digest).await?;
+        }
         transaction.commit().await?;
         Ok(stored)
+    }
+
+    /// Stores a job's spec and whether it is paused, unless it has ended.
+    pub async fn change_job(&self, job: &Job) -> Result<()> {
+        sqlx::query(
+            "UPDATE jobs SET state = $1, spec = $2 WHERE id = $3 AND state IN ('queued', 'paused')",
+        )
+        .bind(job.state.to_string())
+        .bind(serde_json::to_string(&job.spec)?)
+        .bind(job.id.0.cast_signed())
+        .execute(&self.writer)
+        .await?;
+        Ok(())
     }
 
     /// Ends a job. Returns false, and changes nothing, if it had already ended.
@@ -89,7 +107,7 @@ impl Store {
         };
         let mut transaction = self.writer.begin().await?;
         let updated = sqlx::query(
-            "UPDATE jobs SET state = $1, error = NULLIF($2, ''), blocks_stored = $3, ended_ms = $4 WHERE id = $5 AND state = 'queued'",
+            "UPDATE jobs SET state = $1, error = NULLIF($2, ''), blocks_stored = $3, ended_ms = $4 WHERE id = $5 AND state IN ('queued', 'paused')",
         )
         .bind(state.to_string())
         .bind(error.to_owned())
@@ -129,7 +147,7 @@ impl Store {
 
     /// The rounds of every job that has not ended.
     pub async fn open_rounds(&self) -> Result<Vec<(Job, RoundId, Work)>> {
-        let query = "SELECT jobs.*, round, work FROM jobs JOIN rounds ON job = id WHERE state = 'queued' ORDER BY id, round";
+        let query = "SELECT jobs.*, round, work FROM jobs JOIN rounds ON job = id WHERE state IN ('queued', 'paused') ORDER BY id, round";
         let read = |row: &AnyRow| {
             let job = read_job(row)?;
             let of = RoundId { job: job.id, round: Round(number(row, "round")?.try_into()?) };
@@ -140,12 +158,21 @@ impl Store {
 
     /// The blob of a finished job's output.
     pub async fn output(&self, id: JobId, format: Format) -> Result<Option<Digest>> {
-        let query = sqlx::query(
-            "SELECT digest FROM job_files WHERE job = $1 AND role = 'output' AND name = $2",
-        );
+        self.file(id, "output", format.to_string()).await
+    }
+
+    /// The blob of a round's cost map: a little-endian `u32` for each position.
+    pub async fn cost_map(&self, of: RoundId) -> Result<Option<Digest>> {
+        self.file(of.job, "cost map", of.round.to_string()).await
+    }
+
+    async fn file(&self, id: JobId, role: &'static str, name: String) -> Result<Option<Digest>> {
+        let query =
+            sqlx::query("SELECT digest FROM job_files WHERE job = $1 AND role = $2 AND name = $3");
         let row = query
             .bind(id.0.cast_signed())
-            .bind(format.to_string())
+            .bind(role)
+            .bind(name)
             .fetch_optional(&self.readers)
             .await?;
         row.map(|row| digest(&row, "digest")).transpose()

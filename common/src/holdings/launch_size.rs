@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use idlegrid_common::BlockShape;
-use idlegrid_kernels::Session;
+use crate::BlockShape;
 
 /// Short enough to keep a desktop smooth and to stop at once, and long enough to hide the gaps.
-const LAUNCH_TIME: Duration = Duration::from_millis(50);
+pub const LAUNCH_TIME: Duration = Duration::from_millis(50);
+/// A launch that nobody wants any more is taken to be stuck, and ended, once it is this old.
+pub const UNWANTED_LAUNCH_LIMIT: Duration = Duration::from_secs(2);
+/// The most parts in one launch. PoCL compiles a kernel again for a larger grid.
+pub const MAX_LAUNCH_PARTS: u64 = 65_000;
 /// Cheap parts say little about the next ones, so launches grow by at most this factor.
 const GROWTH: u64 = 4;
 /// The most output that one launch may write.
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
 
+/// Sizes the launches of one round on one device.
 pub struct LaunchSize {
     /// Fewer parts than this would leave some of the device idle, and take no less time.
     least: u64,
@@ -25,11 +29,12 @@ pub struct LaunchSize {
 impl LaunchSize {
     /// For a device that runs `width` work-items at once.
     pub fn new(shape: BlockShape, width: u64) -> Self {
-        let most = ((MAX_OUTPUT_BYTES / shape.result_bytes()) as u64).min(Session::MAX_PARTS);
+        let most = ((MAX_OUTPUT_BYTES / shape.result_bytes()) as u64).min(MAX_LAUNCH_PARTS);
         let least = width.div_ceil(shape.items.into()).clamp(1, most);
         Self { least, most, largest: least, parts: 0.0, seconds: 0.0 }
     }
 
+    /// The size of the next launch.
     pub fn parts(&self) -> u64 {
         let fitting = if self.parts > 0.0 {
             self.parts / self.seconds * LAUNCH_TIME.as_secs_f64()
@@ -39,6 +44,7 @@ impl LaunchSize {
         (fitting as u64).min(self.largest * GROWTH).clamp(self.least, self.most)
     }
 
+    /// Learns from a launch that has ended.
     pub fn measure(&mut self, parts: u64, busy: Duration) {
         self.parts = 0.7 * self.parts + parts as f64;
         self.seconds = 0.7 * self.seconds + busy.as_secs_f64();

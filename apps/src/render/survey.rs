@@ -1,0 +1,69 @@
+//! Cost maps: what each block of a picture will take, from a few paths through its tile.
+
+use std::time::Instant;
+
+use idlegrid_common::spec::CostMap;
+use idlegrid_kernels::PathFollower;
+use idlegrid_kernels::pathtrace::{Params, TILE};
+use rayon::prelude::*;
+
+/// Paths through the centre of each tile, for its depth. Roulette makes a single one a poor guide.
+const DEPTH_PATHS: u32 = 4;
+/// A timed pass follows about this many paths in all, and so takes much the same for any size.
+const TIMED_PATHS: u32 = 1 << 18;
+/// It times each tile this often and takes the least, because other programs interrupt it.
+const TIMINGS: u32 = 2;
+
+/// The expected cost of each block, in no particular unit.
+pub(super) fn block_costs(
+    kind: CostMap,
+    params: &Params,
+    follower: &PathFollower,
+) -> Option<Vec<u32>> {
+    let across = params.width.div_ceil(TILE);
+    let tiles = across * params.height.div_ceil(TILE);
+    let cost_of_path: fn(&PathFollower, Tile, u32) -> f64 = match kind {
+        CostMap::None => return None,
+        CostMap::Depth => depth,
+        CostMap::Measured => time,
+    };
+    let costs = (0..tiles).into_par_iter().map(|index| {
+        let (left, top) = (index % across * TILE, index / across * TILE);
+        let (width, height) = (TILE.min(params.width - left), TILE.min(params.height - top));
+        cost_of_path(follower, Tile { left, top, width, height }, tiles) * f64::from(width * height)
+    });
+    let costs: Vec<f64> = costs.collect();
+    let firsts = (0..params.samples).step_by(params.block_samples as usize);
+    let shares = firsts.map(|first| {
+        (f64::from(params.samples - first) / f64::from(params.block_samples)).min(1.0)
+    });
+    Some(shares.flat_map(|share| costs.iter().map(move |cost| (cost * share) as u32)).collect())
+}
+
+#[derive(Clone, Copy)]
+struct Tile {
+    left: u32,
+    top: u32,
+    width: u32,
+    height: u32,
+}
+
+fn depth(follower: &PathFollower, tile: Tile, _tiles: u32) -> f64 {
+    let centre = [tile.left + tile.width / 2, tile.top + tile.height / 2];
+    follower.rays(centre, 0..DEPTH_PATHS, false).into()
+}
+
+/// Nanoseconds a path.
+fn time(follower: &PathFollower, tile: Tile, tiles: u32) -> f64 {
+    let paths = (TIMED_PATHS / TIMINGS / tiles).clamp(2, TILE * TILE);
+    let timing = |sample: u32| {
+        let began = Instant::now();
+        // This stride reaches every pixel, and spreads any few of them over the tile.
+        for item in (0..paths).map(|path| (path + sample * paths) * 27 + 9) {
+            let pixel = [tile.left + item % tile.width, tile.top + item / TILE % tile.height];
+            follower.rays(pixel, sample..sample + 1, true);
+        }
+        began.elapsed()
+    };
+    (0..TIMINGS).map(timing).min().unwrap_or_default().as_secs_f64() * 1e9 / f64::from(paths)
+}

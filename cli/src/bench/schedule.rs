@@ -1,0 +1,205 @@
+//! What one event costs the scheduler, on a fleet and a loop far beyond any test.
+//!
+//! A whole job is run, from its first probe to the end game, on a virtual clock. The hosts are
+//! simple stand-ins, a hundredfold apart in speed, some of which vanish. Only the scheduler is timed.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use idlegrid_agent::command::count_parser;
+use idlegrid_agent::process::Outcome;
+use idlegrid_common::protocol::{Claim, Paces, Report, SyncRequest};
+use idlegrid_common::{Digest, HostId, JobId, RangeSet, RoundId, SplitMix64};
+use idlegrid_scheduler::{Answer, Costs, Effect, Event, Loop, Scheduler, Share, Ticket, Timing};
+use serde_json::json;
+
+use crate::rule_choice::RuleChoice;
+
+/// The job's ideal time.
+const SECONDS: f64 = 120.0;
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+/// The share of hosts that vanish at some time in the job.
+const VANISHING: f64 = 0.05;
+
+#[derive(Args)]
+pub struct Schedule {
+    /// How many hosts
+    #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = count_parser(1_000_000))]
+    hosts: usize,
+    /// The length of the loop, each iteration a block
+    #[arg(long, value_name = "N", default_value_t = 1_000_000_000_000,
+          value_parser = clap::value_parser!(u64).range(1..=1_000_000_000_000_000))]
+    iterations: u64,
+    #[command(flatten)]
+    rule: RuleChoice,
+}
+
+struct Host {
+    /// Blocks a second.
+    rate: f64,
+    vanishes: Duration,
+    calls: u64,
+    claims: Vec<Claim>,
+    /// Up to when its computing has been reported.
+    since: Duration,
+}
+
+impl Host {
+    fn call(&mut self, now: Duration) -> SyncRequest {
+        let mut reports = Vec::new();
+        for claim in &mut self.claims {
+            let time_for = |blocks: u64| Duration::from_secs_f64(blocks as f64 / self.rate);
+            let finished = |since| (now.saturating_sub(since).as_secs_f64() * self.rate) as u64;
+            while let Some(range) = claim.open.take_first(finished(self.since)) {
+                let (lease, busy) = (claim.lease.id, time_for(range.len()));
+                self.since += busy;
+                reports.push(Report {
+                    lease,
+                    range,
+                    busy: busy.into(),
+                    bytes: 0,
+                    paces: Paces::default(),
+                });
+            }
+        }
+        self.calls += 1;
+        SyncRequest {
+            call: self.calls,
+            claims: self.claims.clone(),
+            reports,
+            wants_work: self.blocks_left() == 0,
+            round_trip: ROUND_TRIP.into(),
+            ..SyncRequest::default()
+        }
+    }
+
+    /// Returns when it calls next.
+    fn hear(&mut self, now: Duration, answer: Answer, mac: Digest) -> Duration {
+        self.claims.retain_mut(|claim| {
+            let kept = answer.kept.iter().find(|kept| kept.lease == claim.lease.id);
+            kept.inspect(|kept| claim.open = kept.ranges.clone()).is_some()
+        });
+        if self.claims.is_empty() {
+            self.since = now + ROUND_TRIP / 2;
+        }
+        let granted = answer.granted.into_iter();
+        self.claims.extend(granted.map(|lease| Claim { open: lease.ranges.clone(), lease, mac }));
+        let ends = self.since + Duration::from_secs_f64(self.blocks_left() as f64 / self.rate);
+        ends.clamp(now, now + answer.next_call) + ROUND_TRIP / 2
+    }
+
+    fn blocks_left(&self) -> u64 {
+        self.claims.iter().map(|claim| claim.open.len()).sum()
+    }
+}
+
+struct Fleet {
+    scheduler: Scheduler,
+    hosts: Vec<Host>,
+    mac: Digest,
+    calls: BinaryHeap<Reverse<(Duration, usize)>>,
+    now: Duration,
+    is_finished: bool,
+    events: u64,
+    spent: Duration,
+}
+
+impl Schedule {
+    pub fn run(self) -> Result<Outcome> {
+        let (rule, params) = self.rule.get()?;
+        let (of, mut fleet) = (RoundId::first(JobId(1)), self.fleet());
+        (0..self.hosts).for_each(|host| fleet.call(host));
+        let blocks = Box::new(Loop { costs: Costs::even(self.iterations), rule, params });
+        fleet.send(Event::Opened {
+            of,
+            blocks,
+            share: Share::default(),
+            accepted: RangeSet::default(),
+        });
+        while !fleet.is_finished {
+            let (call, tick) =
+                (fleet.calls.peek().map(|call| call.0.0), fleet.scheduler.next_deadline());
+            fleet.now = call.into_iter().chain(tick).min().context("every host has vanished")?;
+            match call == Some(fleet.now) {
+                true => {
+                    fleet.calls.pop().into_iter().for_each(|Reverse((_, host))| fleet.call(host))
+                }
+                false => fleet.send(Event::Tick),
+            }
+        }
+        let (events, micros) =
+            (fleet.events, 1e6 * fleet.spent.as_secs_f64() / fleet.events as f64);
+        Ok(Outcome {
+            text: format!(
+                "{micros:.2} microseconds an event, over {events} events ({} hosts, {} iterations)",
+                self.hosts, self.iterations
+            ),
+            json: json!({"micros_per_event": micros, "events": events, "makespan": fleet.now.as_secs_f64()}),
+        })
+    }
+
+    fn fleet(&self) -> Fleet {
+        let mut random = SplitMix64::new(0);
+        let speeds: Vec<f64> = (0..self.hosts).map(|_| 100f64.powf(random.fraction())).collect();
+        let scale = self.iterations as f64 / SECONDS / speeds.iter().sum::<f64>();
+        let host = |speed: &f64| {
+            let fate = random.fraction() / VANISHING;
+            let vanishes =
+                if fate < 1.0 { Duration::from_secs_f64(SECONDS * fate) } else { Duration::MAX };
+            Host {
+                rate: speed * scale,
+                vanishes,
+                calls: 0,
+                claims: Vec::new(),
+                since: Duration::ZERO,
+            }
+        };
+        Fleet {
+            scheduler: Scheduler::new(Timing::default(), 0),
+            hosts: speeds.iter().map(host).collect(),
+            mac: Digest::of(b""),
+            calls: BinaryHeap::new(),
+            now: Duration::ZERO,
+            is_finished: false,
+            events: 0,
+            spent: Duration::ZERO,
+        }
+    }
+}
+
+impl Fleet {
+    fn call(&mut self, index: usize) {
+        if self.hosts[index].vanishes <= self.now {
+            return;
+        }
+        let request = Box::new(self.hosts[index].call(self.now));
+        for report in &request.reports {
+            self.send(Event::Stored(RoundId::first(JobId(1)), report.range.into()));
+        }
+        self.send(Event::Called {
+            ticket: Ticket(index as u64),
+            host: HostId(index as u64 + 1),
+            request,
+        });
+    }
+
+    fn send(&mut self, event: Event) {
+        let began = Instant::now();
+        let effects = self.scheduler.handle(event, self.now);
+        self.spent += began.elapsed();
+        self.events += 1;
+        for effect in effects {
+            match effect {
+                Effect::Answer(Ticket(index), answer) => {
+                    let time = self.hosts[index as usize].hear(self.now, answer, self.mac);
+                    self.calls.push(Reverse((time, index as usize)));
+                }
+                Effect::Finished(_) => self.is_finished = true,
+                Effect::Expired(_) | Effect::Failed(..) => {}
+            }
+        }
+    }
+}

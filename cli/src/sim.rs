@@ -1,0 +1,135 @@
+//! `idlegrid sim`.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use idlegrid_agent::process::{Outcome, note};
+use idlegrid_common::spec::{Rule, RuleParams};
+use idlegrid_scheduler::sim::{self, Policy, Scenario, Score};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+
+use crate::rule_choice::RuleChoice;
+use crate::table::table;
+
+const MAX_SCENARIO_BYTES: u64 = 1 << 30;
+
+#[derive(Args)]
+pub struct Sim {
+    /// One job on one fleet
+    #[arg(value_name = "SCENARIO.json")]
+    scenario: PathBuf,
+    #[command(flatten)]
+    rule: RuleChoice,
+    /// Write a line of JSON for each stretch of computing
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Draw who computed what and when
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    /// Run every rule, or those listed, side by side
+    #[arg(long, value_name = "R,R,...", num_args = 0..=1, require_equals = true, value_delimiter = ',',
+          conflicts_with_all = ["rule", "params", "trace"])]
+    compare: Option<Vec<Rule>>,
+}
+
+pub fn read_scenario(path: &Path) -> Result<Scenario> {
+    let read = || {
+        let mut json = Vec::new();
+        File::open(path)?.take(MAX_SCENARIO_BYTES + 1).read_to_end(&mut json)?;
+        ensure!(json.len() as u64 <= MAX_SCENARIO_BYTES, "a scenario has at most 1 GiB");
+        Ok(Scenario::read(&json)?)
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+impl Sim {
+    pub async fn run(self) -> Result<Outcome> {
+        tokio::task::spawn_blocking(move || match &self.compare {
+            None => self.run_one(),
+            Some(rules) if rules.is_empty() => self.compare(&Rule::ALL),
+            Some(rules) => self.compare(rules),
+        })
+        .await?
+    }
+
+    fn run_one(&self) -> Result<Outcome> {
+        let (rule, given) = self.rule.get()?;
+        let scenario = read_scenario(&self.scenario)?;
+        let params = scenario.informed_params(rule, given);
+        let trace = sim::simulate(&scenario, &Policy { rule, params, cost_map: None })?;
+        if let Some(path) = &self.trace {
+            let written = File::create(path).and_then(|file| trace.write(BufWriter::new(file)));
+            written.with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        self.draw(&scenario, &[(rule, &trace)])?;
+        let score = trace.score(&scenario);
+        let Score { makespan, ideal, over_ideal, wasted, reports_per_host_minute, chunks, .. } =
+            score;
+        let text = format!(
+            "{rule} ends after {makespan:.2} s, {over_ideal:.4} times the ideal of {ideal:.2} s\n\
+             {chunks} chunks, {:.2} % of the work lost or repeated, \
+             {reports_per_host_minute:.1} reports a host a minute",
+            100.0 * wasted.max(0.0)
+        );
+        Ok(Outcome { text, json: scored(rule, score) })
+    }
+
+    fn compare(&self, rules: &[Rule]) -> Result<Outcome> {
+        let scenario = read_scenario(&self.scenario)?;
+        let run = |&rule: &Rule| {
+            let params = scenario.informed_params(rule, RuleParams::default());
+            let trace = sim::simulate(&scenario, &Policy { rule, params, cost_map: None })?;
+            anyhow::Ok((trace.score(&scenario), self.plot.is_some().then_some(trace)))
+        };
+        let runs: Vec<_> = rules.par_iter().with_max_len(1).map(run).collect();
+        let heads = ["rule", "seconds", "over ideal", "wasted", "chunks", "reports/host/min"];
+        let (mut rows, mut scores, mut traces) =
+            (vec![heads.map(String::from).into()], vec![], vec![]);
+        for (&rule, run) in rules.iter().zip(&runs) {
+            match run {
+                Ok((score, trace)) => {
+                    rows.push(row(rule, score));
+                    scores.push(scored(rule, *score));
+                    traces.extend(trace.as_ref().map(|trace| (rule, trace)));
+                }
+                Err(error) => {
+                    note(format_args!("warning: {rule}: {error}"));
+                    rows.push(vec![rule.to_string(), "never".into()]);
+                    scores.push(json!({"rule": rule, "error": error.to_string()}));
+                }
+            }
+        }
+        self.draw(&scenario, &traces)?;
+        Ok(Outcome {
+            text: table(&rows),
+            json: json!({"ideal": scenario.ideal(), "rules": scores}),
+        })
+    }
+
+    fn draw(&self, scenario: &Scenario, runs: &[(Rule, &sim::Trace)]) -> Result<()> {
+        let Some(path) = &self.plot else { return Ok(()) };
+        let written = fs::write(path, sim::plot(scenario, runs));
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+fn scored(rule: Rule, score: Score) -> Value {
+    let mut json = json!(score);
+    json["rule"] = json!(rule);
+    json
+}
+
+fn row(rule: Rule, score: &Score) -> Vec<String> {
+    vec![
+        rule.to_string(),
+        format!("{:.1}", score.makespan),
+        format!("{:.3}", score.over_ideal),
+        format!("{:.1} %", 100.0 * score.wasted.max(0.0)),
+        score.chunks.to_string(),
+        format!("{:.1}", score.reports_per_host_minute),
+    ]
+}

@@ -1,0 +1,109 @@
+//! Whose a job is, and how it ranks among that owner's jobs.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::spec::SpecError;
+
+const MAX_PRIORITY: i64 = 100;
+const MAX_NAME_BYTES: usize = 100;
+
+/// From -100 to 100. An owner's share of the grid goes to their jobs of the highest priority.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
+#[serde(into = "i64", try_from = "i64")]
+pub struct Priority(i64);
+
+impl Priority {
+    /// No job ranks above one that has this.
+    pub const HIGHEST: Self = Self(MAX_PRIORITY);
+}
+
+impl TryFrom<i64> for Priority {
+    type Error = SpecError;
+
+    fn try_from(number: i64) -> Result<Self, SpecError> {
+        let is_in_range = (-MAX_PRIORITY..=MAX_PRIORITY).contains(&number);
+        is_in_range.then_some(Self(number)).ok_or_else(|| not_a_priority(number))
+    }
+}
+
+impl FromStr for Priority {
+    type Err = SpecError;
+
+    fn from_str(text: &str) -> Result<Self, SpecError> {
+        text.parse::<i64>().map_err(|_| not_a_priority(text))?.try_into()
+    }
+}
+
+fn not_a_priority(given: impl fmt::Debug) -> SpecError {
+    SpecError(format!("{given:?} is not a whole number from -{MAX_PRIORITY} to {MAX_PRIORITY}"))
+}
+
+impl From<Priority> for i64 {
+    fn from(priority: Priority) -> Self {
+        priority.0
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The name of whom a job is for, in at most 100 bytes. Owners with work get equal shares.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(into = "String", try_from = "String")]
+pub struct Owner(String);
+
+impl Owner {
+    /// The same for every job of this name.
+    pub fn id(&self) -> crate::OwnerId {
+        let mut first = [0; 8];
+        first.copy_from_slice(&blake3::hash(self.0.as_bytes()).as_bytes()[..8]);
+        crate::OwnerId(u64::from_le_bytes(first))
+    }
+}
+
+impl Default for Owner {
+    fn default() -> Self {
+        Self("admin".into())
+    }
+}
+
+impl FromStr for Owner {
+    type Err = SpecError;
+
+    fn from_str(name: &str) -> Result<Self, SpecError> {
+        let name = name.trim();
+        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+            return Err(SpecError(format!("a name is 1 to {MAX_NAME_BYTES} bytes of plain text")));
+        }
+        Ok(Self(name.to_owned()))
+    }
+}
+
+impl TryFrom<String> for Owner {
+    type Error = SpecError;
+
+    fn try_from(name: String) -> Result<Self, SpecError> {
+        name.parse()
+    }
+}
+
+impl From<Owner> for String {
+    fn from(owner: Owner) -> Self {
+        owner.0
+    }
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

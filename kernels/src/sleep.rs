@@ -1,0 +1,50 @@
+//! A stand-in for a device, which sleeps for as long as each block would take. It lets a whole
+//! fleet be measured on one PC.
+//!
+//! Its input is a table of little-endian `f64`: block `i` of `n` takes entry `i * entries / n`, in
+//! seconds at speed 1. A block's result is its own number.
+
+use std::time::Duration;
+
+use idlegrid_common::Work;
+
+use crate::session::Launcher;
+use crate::{Input, KernelError};
+
+/// The kernel's name. Its one parameter is the number of entries in its table.
+pub const KERNEL: &str = "sleep/1";
+
+struct Sleeper {
+    /// Seconds for one part.
+    table: Vec<f64>,
+    blocks: u64,
+}
+
+pub(crate) fn load(
+    speed: f64,
+    work: &Work,
+    inputs: &[Input],
+) -> Result<Box<dyn Launcher>, KernelError> {
+    work.check().map_err(|error| KernelError::Mismatch(error.to_string()))?;
+    let (KERNEL, &[entries @ (1..)], [input]) = (work.kernel.as_str(), &work.params[..], inputs)
+    else {
+        return Err(KernelError::UnknownKernel(work.kernel.clone()));
+    };
+    let costs = input.bytes().as_chunks().0.iter().take(entries as usize);
+    let part = |&cost: &[u8; 8]| f64::from_le_bytes(cost) / speed / f64::from(work.shape.parts);
+    Ok(Box::new(Sleeper { table: costs.map(part).collect(), blocks: work.order.blocks }))
+}
+
+impl Launcher for Sleeper {
+    fn launch(&mut self, parts: &[[u32; 2]], out: &mut [f32]) -> Result<(), KernelError> {
+        let mut seconds = 0.0;
+        for (&[block, part], out) in parts.iter().zip(out) {
+            seconds +=
+                self.table[(u64::from(block) * self.table.len() as u64 / self.blocks) as usize];
+            *out = if part == 0 { block as f32 } else { 0.0 };
+        }
+        let time = Duration::try_from_secs_f64(seconds);
+        std::thread::sleep(time.map_err(|error| KernelError::Mismatch(error.to_string()))?);
+        Ok(())
+    }
+}

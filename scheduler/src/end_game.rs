@@ -1,0 +1,169 @@
+//! With nothing left to lease, an idle device takes over from the lease that would finish last.
+//!
+//! There is no handshake. The blocks change hands at once, and their old holder hears of it at its
+//! next call. Whatever both compute meanwhile is accepted once.
+
+use std::time::Duration;
+
+use idlegrid_common::{BlockRange, DeviceId, LeaseId, RangeSet, RoundId};
+
+use crate::device::{Device, Held};
+use crate::record::Record;
+use crate::round::Phase;
+use crate::{Scheduler, rules};
+
+/// The `due` of a lease whose device has missed its call.
+pub(crate) const NEVER: Duration = Duration::MAX;
+/// How many of the last leases a device considers. The very last may be one that it cannot speed up.
+const LEASES_CONSIDERED: usize = 4;
+/// Seconds a block, while no device has been measured.
+const UNKNOWN_PACE: f64 = 1.0;
+/// A block is copied only if the copy should end this many times sooner,
+const COPY_MARGIN: f64 = 1.5;
+/// or, once the block has proved heavy, on a device that is this many times faster.
+const HEAVY_COPY_MARGIN: f64 = 1.05;
+/// A block that has run for some time without ending is taken to need this many times as long. Each
+/// copy on equal devices thus waits longer than the last, and a huge block is copied only a few times.
+const COPY_PATIENCE: f64 = 2.0;
+
+/// When a device should finish one lease, in seconds on the scheduler's clock.
+#[derive(Clone, Copy)]
+pub(crate) struct Outlook {
+    /// Seconds a block.
+    pace: f64,
+    pub due: f64,
+}
+
+/// Blocks for a helper, and their weight if they are a copy.
+pub(crate) struct Help {
+    pub blocks: RangeSet,
+    pub weight: f64,
+}
+
+/// What a device could do for others.
+struct Helper {
+    /// When it could begin.
+    ready: f64,
+    pace: f64,
+    most: f64,
+    /// The seconds that it must save.
+    least_gain: f64,
+}
+
+impl Scheduler {
+    fn pace(&self, device: &Device, of: RoundId) -> f64 {
+        let usual = || Some(1.0 / self.rounds.get(&of)?.crew.mean_rate()?);
+        device.record(of).and_then(Record::pace).or_else(usual).unwrap_or(UNKNOWN_PACE)
+    }
+
+    /// For each lease of a device, as of its last call.
+    pub(crate) fn outlooks(&self, device: &Device) -> impl Iterator<Item = Outlook> {
+        let mut due = device.answered_at.max(device.progressed_at).as_secs_f64();
+        // However long a block has run, as much again is the best guess of what it still needs.
+        let mut stall = device.stall().as_secs_f64();
+        device.leases.iter().map(move |held| {
+            let (pace, stall) = (self.pace(device, held.lease.of), std::mem::take(&mut stall));
+            if let Some(round) = self.rounds.get(&held.lease.of) {
+                let racing = held.racing.map(block);
+                let all = round.costs.weigh(held.open.iter().chain(racing));
+                let first = round.costs.weigh(racing.or(first_block(&held.open)));
+                due += (all - first) * pace + stall.max(first * held.weight * pace);
+            }
+            Outlook { pace, due }
+        })
+    }
+
+    /// Frees the leases of devices that have missed their call, if the round has nothing else to
+    /// lease. A device that comes back gets what is still free, as it would after an expiry.
+    pub(crate) fn reclaim_late(&mut self, of: RoundId) {
+        if self.rounds.get(&of).is_none_or(|round| round.phase() != Phase::Ending) {
+            return;
+        }
+        while let Some(&(NEVER, id, _)) = self.rounds[&of].stragglers.last()
+            && let Some(mut device) = self.take_device(id)
+        {
+            for held in device.leases.extract_if(.., |held| held.lease.of == of) {
+                self.change_round(of, |round| round.release(&held.open));
+            }
+            self.put_device(device);
+        }
+    }
+
+    /// Takes blocks from another device for one that has been taken out, if that should end a lease
+    /// at least `least_gain` sooner.
+    pub(crate) fn find_help(
+        &mut self,
+        device: &Device,
+        of: RoundId,
+        least_gain: Duration,
+    ) -> Option<Help> {
+        let unmeasured = Record::default();
+        let record = device.record(of).unwrap_or(&unmeasured);
+        let own_work = self.outlooks(device).last().map_or(0.0, |outlook| outlook.due);
+        let helper = Helper {
+            ready: own_work.max((self.now + device.round_trip).as_secs_f64()) + record.fixed_cost(),
+            pace: self.pace(device, of),
+            most: rules::largest_chunk(record).max(1.0),
+            least_gain: least_gain.as_secs_f64(),
+        };
+        let last = self.rounds.get(&of)?.stragglers.iter().rev().take(LEASES_CONSIDERED);
+        let (id, lease, help) = last
+            .take_while(|(due, ..)| due.as_secs_f64() > helper.ready + helper.least_gain)
+            .find_map(|&(_, id, lease)| Some((id, lease, self.consider(&helper, id, lease)?)))?;
+
+        let mut holder = self.take_device(id)?;
+        let is_first = |held: &Held| holder.leases[0].lease.id == held.lease.id;
+        let is_running = holder.leases.iter().any(|held| held.lease.id == lease && is_first(held));
+        for held in holder.leases.iter_mut().filter(|held| held.lease.id == lease) {
+            let first = first_block(&held.open);
+            held.open = held.open.difference(&help.blocks);
+            if is_running && held.open.is_empty() {
+                held.racing = held.racing.or(first.map(|first| first.start));
+            }
+        }
+        self.put_device(holder);
+        Some(help)
+    }
+
+    fn consider(&self, helper: &Helper, id: DeviceId, lease: LeaseId) -> Option<Help> {
+        let holder = self.devices.get(&id)?;
+        let place = holder.leases.iter().position(|held| held.lease.id == lease)?;
+        let (held, Outlook { pace, due }) =
+            (&holder.leases[place], self.outlooks(holder).nth(place)?);
+        let round = self.rounds.get(&held.lease.of)?;
+        let mut spare = held.open.difference(&round.stored);
+        let running = first_block(&held.open).filter(|_| place == 0 && held.racing.is_none());
+        let (helper_ends, now) =
+            (|blocks| helper.ready + blocks * helper.pace, self.now.as_secs_f64());
+
+        if running.is_some_and(|running| spare == running.into()) {
+            let cost = round.costs.weigh(running);
+            let ends = helper_ends(cost * held.weight);
+            let weight =
+                held.weight.max(COPY_PATIENCE * holder.stall().as_secs_f64() / (cost * pace));
+            let is_faster = held.weight > 1.0 && helper.pace * HEAVY_COPY_MARGIN < pace;
+            let is_worth_it = (is_faster || (ends - now) * COPY_MARGIN <= due - now)
+                && due - ends >= helper.least_gain;
+            return is_worth_it.then_some(Help { blocks: spare, weight });
+        }
+        running.into_iter().for_each(|running| spare.remove(running));
+        // Both then finish together. The extra block rounds towards the faster of the two.
+        let fair = (due - helper.ready + pace) / (pace + helper.pace * held.weight);
+        let mut blocks = round.costs.back(&spare, fair.min(helper.most));
+        if blocks.is_empty() && fair > helper.most {
+            blocks.extend(spare.iter().next_back().map(|last| block(last.end - 1)));
+        }
+        let cost = round.costs.weigh(blocks.iter()) * held.weight;
+        let saves = !blocks.is_empty() && due - helper_ends(cost) >= helper.least_gain;
+        (saves && (fair > helper.most || fair * pace >= helper.least_gain))
+            .then_some(Help { blocks, weight: held.weight })
+    }
+}
+
+pub(crate) fn block(position: u64) -> BlockRange {
+    BlockRange::new(position, position + 1)
+}
+
+pub(crate) fn first_block(set: &RangeSet) -> Option<BlockRange> {
+    set.iter().next().map(|range| block(range.start))
+}

@@ -1,0 +1,131 @@
+//! What a device's reports and failures tell of it, and of the blocks.
+
+use std::time::Duration;
+
+use idlegrid_common::RoundId;
+use idlegrid_common::protocol::{Failure, Paces, Report, SyncRequest};
+
+use crate::Scheduler;
+use crate::device::Device;
+use crate::record::Effort;
+
+/// How many rounds a device's record is kept for.
+const MAX_RECORDS: usize = 32;
+/// No round trip is believed to be longer than this.
+const MAX_ROUND_TRIP: Duration = Duration::from_secs(60);
+
+impl Scheduler {
+    /// Learns from a call of a device that has been taken out.
+    pub(crate) fn take_news(&mut self, device: &mut Device, request: &SyncRequest) {
+        let call = (request.run, request.call);
+        let seen = if call == device.latest_call { device.reports_seen } else { 0 };
+        if device.leases.is_empty() {
+            device.progressed_at = self.now;
+        } else if request.run == device.latest_call.0 {
+            self.churn.on_work(self.now - device.answered_at);
+        } else {
+            self.churn.on_vanish();
+        }
+        (device.latest_call, device.reports_seen) = (call, seen.max(request.reports.len()));
+        (device.answered_at, device.is_late) = (self.now, false);
+        device.round_trip = Duration::from(request.round_trip).min(MAX_ROUND_TRIP);
+        device.loaded.clone_from(&request.loaded);
+
+        self.take_reports(device, request, request.reports.get(seen..).unwrap_or_default());
+        request.failures.iter().for_each(|failure| self.take_failure(device, failure));
+        device.records.retain(|(of, _)| self.rounds.contains_key(of));
+        for (of, _) in device.records.drain(..device.records.len().saturating_sub(MAX_RECORDS)) {
+            self.change_round(of, |round| round.on_leave(device.id));
+        }
+    }
+
+    fn take_reports(&mut self, device: &mut Device, request: &SyncRequest, reports: &[Report]) {
+        // A device is as fast as its results arrive, whatever it says of its own time.
+        let busy = |report: &Report| Duration::from(report.busy).as_secs_f64().max(1e-7);
+        let elapsed = self.now.saturating_sub(device.progressed_at).as_secs_f64();
+        let stretch = (elapsed / reports.iter().map(busy).sum::<f64>()).max(1.0);
+        let had_rate = |of| device.rate(of).is_some();
+        let was_loading =
+            !reports.iter().filter_map(|report| round_of(request, report)).all(had_rate);
+
+        for report in reports {
+            let Some(of) = round_of(request, report) else { continue };
+            let Some(round) = self.rounds.get_mut(&of) else { continue };
+            let (blocks, seconds) = (round.costs.weigh([report.range]), busy(report));
+            let held = device.leases.iter_mut().find(|held| held.lease.id == report.lease);
+            if let Some(held) = held {
+                held.done = Effort {
+                    blocks: held.done.blocks + blocks,
+                    seconds: held.done.seconds + seconds,
+                };
+                let is_racing = held
+                    .racing
+                    .is_some_and(|block| (report.range.start..report.range.end).contains(&block));
+                // Blocks that were not its to compute are no progress.
+                if is_racing || held.open.within(report.range).next().is_some() {
+                    device.progressed_at = self.now;
+                }
+            }
+            round.rule.on_launches(device.id, paces(report, blocks));
+            let (host, record) = (device.id.host, device.record_mut(of));
+            record.measure(Effort {
+                blocks,
+                seconds: seconds * if was_loading { 1.0 } else { stretch },
+            });
+            if let Some(range) = record.accused.take() {
+                self.change_round(of, |round| round.faults.confirm(range, host));
+            }
+        }
+        for at in 0..device.leases.len() {
+            let held = &mut device.leases[at];
+            let (of, claim) = (held.lease.of, request.claim(held.lease.id));
+            if claim.is_some_and(|claim| claim.open.is_empty())
+                && let Some(round) = self.rounds.get_mut(&of)
+                && held.done.blocks > 0.0
+            {
+                let chunk = std::mem::take(&mut held.done);
+                round.rule.on_chunk(device.id, chunk.blocks, chunk.seconds);
+                device.record_mut(of).finish_chunk(chunk);
+            }
+        }
+    }
+
+    fn take_failure(&mut self, device: &mut Device, failure: &Failure) {
+        // When a call is repeated the lease is gone, so a failure counts once.
+        let Some(held) = device.leases.iter().find(|held| held.lease.id == failure.lease) else {
+            return;
+        };
+        let (id, of, online) = (device.id, held.lease.of, self.online());
+        let launch =
+            failure.range.filter(|&range| !range.is_empty() && held.lease.ranges.covers(range));
+        let record = device.record_mut(of);
+        let was_proven = record.is_proven();
+        record.bench(self.now);
+        let Some(range) = launch else { return };
+        let is_repeat = record.accused.replace(range).is_some();
+        self.change_round(of, |round| {
+            round.faults.accuse(range, id.host);
+            // With no other blocks left to show that it works, the ones before must do.
+            if was_proven && round.faults.set_aside(&round.free).len() == round.free.len() {
+                round.faults.confirm(range, id.host);
+            }
+            if is_repeat {
+                round.faults.keep_failing(id, range, online);
+            }
+        });
+    }
+}
+
+fn round_of(request: &SyncRequest, report: &Report) -> Option<RoundId> {
+    request.claim(report.lease).map(|claim| claim.lease.of)
+}
+
+/// A report's paces for a block of the mean cost, given that it weighs `blocks` of those.
+fn paces(report: &Report, blocks: f64) -> Paces {
+    let Paces { launches, sum, squares } = match report.paces.launches {
+        0 => Paces::of_launch(report.range.len(), report.busy.into()),
+        _ => report.paces,
+    };
+    let scale = report.range.len() as f64 / blocks;
+    Paces { launches, sum: sum * scale, squares: squares * scale * scale }
+}

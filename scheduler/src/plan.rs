@@ -1,0 +1,55 @@
+//! The chunks that a rule gives a fixed set of workers who ask in turn.
+
+use std::time::Duration;
+
+use idlegrid_common::protocol::Paces;
+use idlegrid_common::spec::{Rule, RuleParams};
+use idlegrid_common::{DeviceId, DeviceIndex, HostId};
+
+use crate::pacing::call_spacing;
+use crate::record::{Effort, Record};
+use crate::round::Crew;
+use crate::rules::{self, Ask};
+
+/// The sizes of the chunks of a loop, in the order of asking. There is a worker for each of `rates`
+/// (blocks a second), and each reports its last chunk, as one launch, when it asks for the next.
+pub fn chunk_sizes(
+    rule: Rule,
+    params: &RuleParams,
+    blocks: u64,
+    rates: &[f64],
+) -> impl Iterator<Item = u64> {
+    let (mut rule, mut remaining, mut crew) = (rules::new(rule, params), blocks, Crew::default());
+    let workers = rates.len() as u64;
+    let mut histories: Vec<(Record, u64)> = rates.iter().map(|_| Default::default()).collect();
+    rates.iter().for_each(|_| crew.add(None));
+    (0..rates.len()).cycle().map_while(move |index| {
+        if remaining == 0 {
+            return None;
+        }
+        let worker = DeviceId { host: HostId(index as u64 + 1), index: DeviceIndex(0) };
+        let (record, last) = &mut histories[index];
+        if *last > 0 {
+            let (pace, blocks) = (1.0 / rates[index], *last as f64);
+            let chunk = Effort { blocks, seconds: blocks * pace };
+            crew.remove(record.rate());
+            record.measure(chunk);
+            crew.add(record.rate());
+            rule.on_launches(worker, Paces { launches: 1, sum: pace, squares: pace * pace });
+            rule.on_chunk(worker, chunk.blocks, chunk.seconds);
+        }
+        let ask = Ask {
+            worker,
+            remaining,
+            workers,
+            workers_of: &|host| u64::from(host.0 <= workers),
+            record,
+            total_rate: crew.total_rate(),
+            call_spacing: call_spacing(Duration::ZERO, workers),
+        };
+        *last = rule.size(&ask).clamp(1, remaining);
+        record.largest_chunk = record.largest_chunk.max(*last as f64);
+        remaining -= *last;
+        Some(*last)
+    })
+}

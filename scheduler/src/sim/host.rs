@@ -1,0 +1,172 @@
+//! A host while it is online: the agent's own `Holdings`, and a device that only takes time.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use idlegrid_common::holdings::{
+    Holdings, LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, Run, UNWANTED_LAUNCH_LIMIT,
+};
+use idlegrid_common::protocol::{DeviceInfo, SyncReply, SyncRequest};
+use idlegrid_common::{BlockRange, BlockShape, JobId, Order};
+
+use super::scenario::{HostSpec, Profile};
+use super::trace::{Fate, Piece};
+
+pub(super) const SHAPE: BlockShape = BlockShape { parts: 1, items: 1, floats: 1 };
+static RESULTS: [u8; 4 * MAX_LAUNCH_PARTS as usize] = [0; _];
+
+/// What is true of the job, and hidden from scheduler and agent alike.
+pub(super) struct Truth<'a> {
+    pub profile: Profile<'a>,
+    pub order: Order,
+    /// The scenario's time 0 on the simulator's clock.
+    pub zero: Duration,
+}
+
+struct Launch {
+    run: Run,
+    start: Duration,
+    end: Duration,
+    is_cut_short: bool,
+}
+
+pub(super) struct Session<'a> {
+    index: u32,
+    spec: &'a HostSpec,
+    truth: &'a Truth<'a>,
+    holdings: Holdings,
+    size: LaunchSize,
+    /// As in the agent, one more launch is queued behind the one that is running.
+    running: Option<Launch>,
+    queued: Option<Run>,
+    loaded: Option<JobId>,
+    /// Finished blocks that no call has carried yet, and how many the call under way does carry.
+    unsent: VecDeque<Piece>,
+    in_call: u64,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(index: u32, spec: &'a HostSpec, truth: &'a Truth, run: u64) -> Self {
+        Self {
+            index,
+            spec,
+            truth,
+            holdings: Holdings::new(DeviceInfo::default(), run),
+            size: LaunchSize::new(SHAPE, 1),
+            running: None,
+            queued: None,
+            loaded: None,
+            unsent: VecDeque::new(),
+            in_call: 0,
+        }
+    }
+
+    /// Computes up to `now`, and returns when there is next something to do.
+    pub fn advance(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
+        loop {
+            if let Some(launch) = self.running.take_if(|launch| launch.end <= now) {
+                self.finish(&launch, trace);
+            }
+            // A heavy block takes several launches, and the next block is queued behind its last.
+            let queue_at =
+                self.running.as_ref().map_or(now, |Launch { run, start, end, .. }| {
+                    if run.range.len() == 1 { end.saturating_sub(LAUNCH_TIME) } else { *start }
+                });
+            if self.queued.is_none() && queue_at <= now {
+                self.queued = self.holdings.start(|_| self.size.parts());
+            }
+            if let Some(launch) = &self.running {
+                return Some(if queue_at > now { queue_at } else { launch.end });
+            }
+            let run = self.queued.take()?;
+            let end = now + self.time_for(run.range, now);
+            self.loaded = Some(run.of.job);
+            self.running = Some(Launch { run, start: now, end, is_cut_short: false });
+            self.cut_short_if_unwanted(now);
+        }
+    }
+
+    pub fn call_due(&self) -> Option<Duration> {
+        self.holdings.call_due()
+    }
+
+    pub fn begin_call(&mut self, now: Duration, trace: &mut Vec<Piece>) -> SyncRequest {
+        let (request, _) = self.holdings.begin_call(now, self.loaded.into_iter().collect());
+        let carried: u64 = request.reports.iter().map(|report| report.range.len()).sum();
+        // A last call carries again what the one that it abandons did.
+        let mut fresh = carried - std::mem::replace(&mut self.in_call, carried).min(carried);
+        while fresh > 0
+            && let Some(mut piece) = self.unsent.pop_front()
+        {
+            if piece.range.len() > fresh {
+                let rest = BlockRange::new(piece.range.start + fresh, piece.range.end);
+                let (whole, sent) = (piece, BlockRange::new(piece.range.start, rest.start));
+                let end = (piece.start + self.time_for(sent, piece.start)).min(whole.end);
+                self.unsent.push_front(Piece { start: end, range: rest, ..whole });
+                piece = Piece { end, range: sent, ..whole };
+            }
+            fresh -= piece.range.len();
+            trace.push(Piece { fate: Fate::Sent(now), ..piece });
+        }
+        request
+    }
+
+    pub fn on_reply(&mut self, now: Duration, reply: SyncReply) {
+        self.holdings.on_reply(now, reply);
+        self.in_call = 0;
+        self.cut_short_if_unwanted(now);
+    }
+
+    /// Ends the session. What it has not sent meets this `fate`.
+    pub fn end(mut self, now: Duration, fate: Fate, trace: &mut Vec<Piece>) {
+        trace.extend(self.unsent.iter().map(|&piece| Piece { fate, ..piece }));
+        if let Some(launch) = self.running.take() {
+            let launch = Launch { end: launch.end.min(now), is_cut_short: true, ..launch };
+            trace.push(Piece { fate, ..self.piece(&launch) });
+        }
+    }
+
+    /// A heavy block stops after its current launch, and a launch that is stuck is killed.
+    fn cut_short_if_unwanted(&mut self, now: Duration) {
+        if let Some(launch) = self.running.as_mut().filter(|l| !self.holdings.is_wanted(&l.run)) {
+            let stop = match launch.run.range.len() {
+                1 => now + 2 * LAUNCH_TIME,
+                _ => now.max(launch.start + UNWANTED_LAUNCH_LIMIT),
+            };
+            launch.is_cut_short |= stop < launch.end;
+            launch.end = launch.end.min(stop);
+        }
+    }
+
+    fn finish(&mut self, launch: &Launch, trace: &mut Vec<Piece>) {
+        let (Launch { run, .. }, piece) = (launch, self.piece(launch));
+        let busy = launch.end - launch.start;
+        if !launch.is_cut_short {
+            self.size.measure(run.range.len(), busy);
+        }
+        if launch.is_cut_short || !self.holdings.is_wanted(run) {
+            return trace.push(piece);
+        }
+        self.holdings.finish(run, busy, &RESULTS[..4 * run.range.len() as usize]);
+        match self.unsent.back_mut() {
+            Some(last)
+                if (last.lease, last.end, last.range.end)
+                    == (piece.lease, piece.start, piece.range.start) =>
+            {
+                (last.end, last.range.end) = (piece.end, piece.range.end);
+            }
+            _ => self.unsent.push_back(piece),
+        }
+    }
+
+    fn piece(&self, &Launch { ref run, start, end, is_cut_short }: &Launch) -> Piece {
+        let range = if is_cut_short { BlockRange::new(0, 0) } else { run.range };
+        Piece { host: self.index, lease: run.lease, start, end, range, fate: Fate::Cancelled }
+    }
+
+    fn time_for(&self, range: BlockRange, start: Duration) -> Duration {
+        let Truth { profile, order, zero } = self.truth;
+        let work = (range.start..range.end).map(|at| profile.cost(order.block_at(at))).sum();
+        self.spec.time_for(start.saturating_sub(*zero).as_secs_f64(), work)
+    }
+}

@@ -1,0 +1,213 @@
+//! One job on one fleet, as a scenario file describes it.
+
+use std::time::Duration;
+
+use idlegrid_common::{BlockId, MAX_BLOCKS};
+use serde::Deserialize;
+
+const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
+const MAX_HOSTS: usize = 1_000_000;
+const MAX_ROUND_TRIP: f64 = 10.0;
+/// No time in a scenario, and no run of one, is longer than these seconds.
+pub(super) const HORIZON: f64 = 1e9;
+const SPEEDS: (f64, f64) = (1e-9, 1e12);
+
+/// What is wrong with a scenario, or why it cannot be run to its end.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ScenarioError(pub(super) String);
+
+/// A job that is submitted at time 0, and the fleet that it meets.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Scenario {
+    /// The length of the loop.
+    pub iterations: u64,
+    /// At speed 1, iteration `i` takes `cost[i * cost.len() / iterations]` seconds.
+    pub cost: Vec<f64>,
+    /// Each has one device.
+    pub hosts: Vec<HostSpec>,
+}
+
+/// One host of a scenario.
+#[derive(Clone, Debug, Deserialize)]
+pub struct HostSpec {
+    /// Its relative speed.
+    pub speed: f64,
+    /// The seconds that a call's round trip takes, half each way.
+    pub rtt: f64,
+    /// When it can work, in order.
+    pub online: Vec<Window>,
+    /// From each time on, it runs at that share of its speed. At 0 it calls but gets nowhere.
+    #[serde(default)]
+    pub slowdowns: Vec<(f64, f64)>,
+}
+
+/// When a host comes, when it goes if ever, and how.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Window(pub f64, pub Option<f64>, pub Option<Departure>);
+
+/// How a host goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Departure {
+    /// Its user is back, and the agent can still report.
+    Yield,
+    /// Its power or network has gone, and with it all that was not reported.
+    Vanish,
+}
+
+impl Scenario {
+    /// Reads and checks a scenario file.
+    pub fn read(json: &[u8]) -> Result<Self, ScenarioError> {
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let scenario: Self = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            let is_at_top = error.path().iter().all(|step| step.to_string() == "?");
+            ScenarioError(if is_at_top { error.inner().to_string() } else { error.to_string() })
+        })?;
+        reader.end().map_err(|error| ScenarioError(error.to_string()))?;
+        scenario.check().map_err(ScenarioError)?;
+        Ok(scenario)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        require((1..=MAX_ITERATIONS).contains(&self.iterations), || {
+            format!("iterations: must be from 1 to {MAX_ITERATIONS:e}")
+        })?;
+        require((1..=MAX_HOSTS).contains(&self.hosts.len()), || {
+            format!("hosts: there must be from 1 to {MAX_HOSTS}")
+        })?;
+        let is_sound = !self.cost.is_empty() && self.cost.iter().all(|&cost| cost >= 0.0);
+        require(is_sound && self.work() > 0.0, || {
+            "cost: must list seconds that are not negative, and not all 0".into()
+        })?;
+        for (index, host) in self.hosts.iter().enumerate() {
+            host.check().map_err(|problem| format!("hosts[{index}].{problem}"))?;
+        }
+        require(self.offered(HORIZON) >= self.work(), || {
+            format!("the hosts are not online for long enough to finish within {HORIZON:e} s")
+        })
+    }
+
+    /// The seconds that the whole loop takes at speed 1.
+    pub fn work(&self) -> f64 {
+        Profile::new(self).before(self.iterations)
+    }
+
+    /// When the fleet's summed capacity first equals the loop's cost. No schedule beats it.
+    pub fn ideal(&self) -> f64 {
+        let (work, mut low, mut high) = (self.work(), 0.0, HORIZON);
+        for _ in 0..80 {
+            let middle = f64::midpoint(low, high);
+            (low, high) = if self.offered(middle) < work { (middle, high) } else { (low, middle) };
+        }
+        high
+    }
+
+    fn offered(&self, until: f64) -> f64 {
+        let windows = self.hosts.iter().flat_map(|host| host.online.iter().map(move |w| (host, w)));
+        windows.map(|(host, w)| host.capacity(w.0, w.1.unwrap_or(until).min(until))).sum()
+    }
+}
+
+fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(problem()) }
+}
+
+impl HostSpec {
+    fn check(&self) -> Result<(), String> {
+        let (slowest, fastest) = SPEEDS;
+        require((slowest..=fastest).contains(&self.speed), || {
+            format!("speed: must be from {slowest:e} to {fastest:e}")
+        })?;
+        require((0.0..=MAX_ROUND_TRIP).contains(&self.rtt), || {
+            format!("rtt: must be from 0 to {MAX_ROUND_TRIP} s")
+        })?;
+        let in_order = |times: Vec<f64>| times.is_sorted() && times.iter().all(|&time| time >= 0.0);
+        let edges = self.online.iter().flat_map(|w| [w.0, w.1.unwrap_or(f64::INFINITY)]);
+        require(in_order(edges.collect()), || {
+            "online: times must start at 0 or later, and windows must be in order".into()
+        })?;
+        require(self.online.iter().all(|w| w.1.is_none() || w.2.is_some()), || {
+            "online: a window that ends must say how, \"yield\" or \"vanish\"".into()
+        })?;
+        let (times, shares): (Vec<f64>, Vec<f64>) = self.slowdowns.iter().copied().unzip();
+        require(in_order(times) && shares.iter().all(|share| (0.0..=1.0).contains(share)), || {
+            "slowdowns: times must be in order, and shares from 0 to 1".into()
+        })
+    }
+
+    /// Its stretches of one speed from `start` on, as their beginning, end and speed.
+    fn speeds(&self, start: f64) -> impl Iterator<Item = (f64, f64, f64)> {
+        let changes = || self.slowdowns.iter().copied();
+        let ends = changes().map(|(time, _)| time).chain([f64::INFINITY]);
+        let stretches = [(0.0, 1.0)].into_iter().chain(changes()).zip(ends);
+        stretches
+            .filter(move |&(_, end)| end > start)
+            .map(move |((from, share), end)| (from.max(start), end, share * self.speed))
+    }
+
+    /// The work that it can do between two times.
+    pub(super) fn capacity(&self, start: f64, end: f64) -> f64 {
+        self.speeds(start).map(|(from, to, speed)| speed * (to.min(end) - from).max(0.0)).sum()
+    }
+
+    /// How long `work` takes from `start`; at most twice the horizon.
+    pub(super) fn time_for(&self, start: f64, mut work: f64) -> Duration {
+        let ending = self.speeds(start).find_map(|(from, to, speed)| {
+            let taken = work / speed;
+            work -= speed * (to - from);
+            (from + taken <= to).then_some(from - start + taken)
+        });
+        Duration::from_nanos((ending.unwrap_or(f64::MAX).min(2.0 * HORIZON) * 1e9).ceil() as u64)
+    }
+}
+
+/// The true costs of a scenario's blocks.
+pub(super) struct Profile<'a> {
+    scenario: &'a Scenario,
+    /// The cost of the iterations before each entry of `cost` begins.
+    sums: Vec<f64>,
+    /// As in any job, a very long loop has several iterations in a block.
+    pub iterations_per_block: u64,
+}
+
+impl<'a> Profile<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        let iterations_per_block = scenario.iterations.div_ceil(MAX_BLOCKS);
+        let mut profile = Self { scenario, sums: vec![0.0], iterations_per_block };
+        for (entry, cost) in scenario.cost.iter().enumerate() {
+            let count = profile.first_of(entry + 1) - profile.first_of(entry);
+            profile.sums.push(profile.sums[entry] + cost * count as f64);
+        }
+        profile
+    }
+
+    pub fn blocks(&self) -> u64 {
+        self.scenario.iterations.div_ceil(self.iterations_per_block)
+    }
+
+    pub fn cost(&self, BlockId(block): BlockId) -> f64 {
+        if self.iterations_per_block == 1 {
+            return self.scenario.cost[self.entry_of(block)];
+        }
+        let [start, end] = [block, block + 1].map(|block| block * self.iterations_per_block);
+        self.before(end.min(self.scenario.iterations)) - self.before(start)
+    }
+
+    fn before(&self, iteration: u64) -> f64 {
+        let entry = self.entry_of(iteration);
+        let each = self.scenario.cost.get(entry).unwrap_or(&0.0);
+        self.sums[entry] + each * (iteration - self.first_of(entry)) as f64
+    }
+
+    fn entry_of(&self, iteration: u64) -> usize {
+        let Scenario { iterations, cost, .. } = self.scenario;
+        (u128::from(iteration) * cost.len() as u128 / u128::from(*iterations)) as usize
+    }
+
+    fn first_of(&self, entry: usize) -> u64 {
+        let Scenario { iterations, cost, .. } = self.scenario;
+        (entry as u128 * u128::from(*iterations)).div_ceil(cost.len() as u128) as u64
+    }
+}

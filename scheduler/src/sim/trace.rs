@@ -1,0 +1,148 @@
+//! Who computed what and when, and how good that was.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use idlegrid_common::{BlockRange, LeaseId, Order};
+use serde::Serialize;
+
+use super::host::Truth;
+use super::scenario::Scenario;
+
+/// What became of some computing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    /// Its results left the host at this time.
+    Sent(Duration),
+    /// Its host went before they could.
+    Lost,
+    /// It was no longer wanted.
+    Cancelled,
+}
+
+/// Unbroken computing on one lease.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Piece {
+    pub host: u32,
+    pub lease: LeaseId,
+    pub start: Duration,
+    pub end: Duration,
+    /// The blocks that were wholly computed.
+    pub range: BlockRange,
+    pub fate: Fate,
+}
+
+impl Piece {
+    pub fn sent(&self) -> Option<Duration> {
+        if let Fate::Sent(time) = self.fate { Some(time) } else { None }
+    }
+}
+
+/// All the computing of one run, lost and repeated work included.
+pub struct Trace {
+    /// By host and then time, once the run has ended.
+    pub(super) pieces: Vec<Piece>,
+    pub(super) makespan: Duration,
+    pub(super) calls: u64,
+    pub(super) chunks: u64,
+    order: Order,
+    iterations_per_block: u64,
+    zero: Duration,
+}
+
+/// The figures of one run.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Score {
+    /// The seconds from submission until the last block reached the server.
+    pub makespan: f64,
+    /// The seconds that no schedule beats.
+    pub ideal: f64,
+    /// The one over the other.
+    pub over_ideal: f64,
+    /// Work that was lost or repeated, as a share of the loop's.
+    pub wasted: f64,
+    /// Stretches of computing whose results were sent, for each host of the scenario and minute.
+    pub reports_per_host_minute: f64,
+    /// Leases granted.
+    pub chunks: u64,
+    /// Calls that reached the server, with results or without.
+    pub calls: u64,
+}
+
+#[derive(Serialize)]
+struct Line {
+    host: u32,
+    start: f64,
+    end: f64,
+    sent: Option<f64>,
+    blocks: Vec<u64>,
+}
+
+impl Trace {
+    pub(super) fn new(truth: &Truth) -> Self {
+        Self {
+            pieces: Vec::new(),
+            makespan: Duration::ZERO,
+            calls: 0,
+            chunks: 0,
+            order: truth.order,
+            iterations_per_block: truth.profile.iterations_per_block,
+            zero: truth.zero,
+        }
+    }
+
+    /// Puts the pieces in order, and on the scenario's clock.
+    pub(super) fn ended_at(mut self, now: Duration) -> Self {
+        self.pieces.sort_by_key(|piece| (piece.host, piece.start, piece.end));
+        for piece in &mut self.pieces {
+            (piece.start, piece.end) = (piece.start - self.zero, piece.end - self.zero);
+            if let Fate::Sent(time) = &mut piece.fate {
+                *time -= self.zero;
+            }
+        }
+        Self { makespan: now - self.zero, ..self }
+    }
+
+    /// Pieces that one host computed without a rest, and sent together or not at all.
+    fn stretches(&self) -> impl Iterator<Item = &[Piece]> {
+        self.pieces.chunk_by(|a, b| (a.host, a.end, a.sent()) == (b.host, b.start, b.sent()))
+    }
+
+    /// Scores a run of `scenario`.
+    pub fn score(&self, scenario: &Scenario) -> Score {
+        let (makespan, ideal) = (self.makespan.as_secs_f64(), scenario.ideal());
+        let spent = self.pieces.iter().map(|&Piece { host, start, end, .. }| {
+            scenario.hosts[host as usize].capacity(start.as_secs_f64(), end.as_secs_f64())
+        });
+        let reports = self.stretches().filter(|stretch| stretch[0].sent().is_some()).count();
+        Score {
+            makespan,
+            ideal,
+            over_ideal: makespan / ideal,
+            wasted: spent.sum::<f64>() / scenario.work() - 1.0,
+            reports_per_host_minute: 60.0 * reports as f64 / scenario.hosts.len() as f64 / makespan,
+            chunks: self.chunks,
+            calls: self.calls,
+        }
+    }
+
+    /// Writes a line of JSON for each stretch of computing.
+    pub fn write(&self, mut file: impl Write) -> io::Result<()> {
+        if self.iterations_per_block > 1 {
+            return Err(io::Error::other("the loop has too many iterations to list"));
+        }
+        for stretch in self.stretches() {
+            let positions = stretch.iter().flat_map(|piece| piece.range.start..piece.range.end);
+            let line = Line {
+                host: stretch[0].host,
+                start: stretch[0].start.as_secs_f64(),
+                end: stretch[stretch.len() - 1].end.as_secs_f64(),
+                sent: stretch[0].sent().map(|time| time.as_secs_f64()),
+                blocks: positions.map(|position| self.order.block_at(position).0).collect(),
+            };
+            serde_json::to_writer(&mut file, &line)?;
+            file.write_all(b"\n")?;
+        }
+        file.flush()
+    }
+}

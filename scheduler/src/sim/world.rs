@@ -1,0 +1,264 @@
+//! The virtual clock, the lines, and a server whose store takes no time.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use idlegrid_common::protocol::{Grant, SyncReply, SyncRequest};
+use idlegrid_common::spec::{Rule, RuleParams};
+use idlegrid_common::{BlockId, Digest, HostId, JobId, RangeSet, RoundId, Work};
+
+use super::host::{SHAPE, Session, Truth};
+use super::scenario::{Departure, HORIZON, Profile, Scenario, ScenarioError, Window};
+use super::trace::{Fate, Piece, Trace};
+use crate::{Answer, Costs, Effect, Event, Loop, Scheduler, Share, Ticket, Timing};
+
+/// A run in which this many calls in a row bring no new block is taken never to end.
+const MAX_FRUITLESS_CALLS: u64 = 5_000_000;
+
+/// How the scenario's job is to be scheduled.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// Its rule.
+    pub rule: Rule,
+    /// The rule's parameters.
+    pub params: RuleParams,
+    /// A cost map: what each block is expected to cost, in any unit.
+    pub cost_map: Option<Vec<u32>>,
+}
+
+/// What can be due for a host. Each is about one of its windows, and is void in any other.
+enum Happening {
+    Comes,
+    Goes(Departure),
+    Alarm,
+    Call(Box<SyncRequest>),
+    Reply(Box<SyncReply>),
+}
+
+#[derive(Clone, Copy)]
+struct Visit {
+    host: u32,
+    window: u32,
+}
+
+struct Host<'a> {
+    window: u32,
+    session: Option<Session<'a>>,
+    alarm: Option<Duration>,
+}
+
+struct World<'a> {
+    scenario: &'a Scenario,
+    truth: &'a Truth<'a>,
+    /// A grant but for its lease. Claims are not checked here, so any MAC will do.
+    grant: (Arc<Work>, Digest),
+    now: Duration,
+    /// When, in what order among equals, and where in `happenings`.
+    agenda: BinaryHeap<Reverse<(u64, u64, usize)>>,
+    happenings: Vec<Option<(Visit, Happening)>>,
+    vacant: Vec<usize>,
+    planned: u64,
+    hosts: Vec<Host<'a>>,
+    scheduler: Scheduler,
+    /// Calls that await an answer, and since when.
+    calls: HashMap<Ticket, (Visit, Duration)>,
+    fruitless_calls: u64,
+    is_finished: bool,
+    trace: Trace,
+}
+
+/// Runs a scenario until every block of its job has reached the server.
+pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioError> {
+    let profile = Profile::new(scenario);
+    let order = policy.rule.order(profile.blocks(), 1);
+    let costs = policy.cost_map.as_ref().map_or(Costs::even(order.blocks), |map| {
+        let cost = |BlockId(block)| map.get(block as usize).copied().unwrap_or(0);
+        Costs::mapped((0..order.blocks).map(|position| cost(order.block_at(position))))
+    });
+    // Hosts that are there at time 0 already have a call waiting, as on any running grid.
+    let zero = Duration::from_secs_f64(scenario.hosts.iter().map(|h| h.rtt).fold(1e-3, f64::max));
+    let truth = Truth { profile, order, zero };
+    let mut world = World::new(scenario, &truth);
+    while world.next_time().is_some_and(|time| time < zero) {
+        world.step();
+    }
+    world.now = zero;
+    world.handle(Event::Opened {
+        of: RoundId::first(JobId(1)),
+        blocks: Box::new(Loop { costs, rule: policy.rule, params: policy.params.clone() }),
+        share: Share::default(),
+        accepted: RangeSet::default(),
+    });
+    while !world.is_finished {
+        if world.next_time().is_none_or(|time| time.as_secs_f64() > HORIZON) {
+            return Err(ScenarioError("the hosts leave for good before the job has ended".into()));
+        } else if world.fruitless_calls > MAX_FRUITLESS_CALLS {
+            let cause =
+                format!("the job does not end: {MAX_FRUITLESS_CALLS} calls brought nothing");
+            return Err(ScenarioError(cause));
+        }
+        world.step();
+    }
+    for session in world.hosts.into_iter().filter_map(|host| host.session) {
+        session.end(world.now, Fate::Cancelled, &mut world.trace.pieces);
+    }
+    Ok(world.trace.ended_at(world.now))
+}
+
+impl<'a> World<'a> {
+    fn new(scenario: &'a Scenario, truth: &'a Truth) -> Self {
+        let (kernel, order) = (String::new(), truth.order);
+        let work = Work { kernel, params: Vec::new(), inputs: Vec::new(), order, shape: SHAPE };
+        let offline = |_| Host { window: 0, session: None, alarm: None };
+        let mut world = Self {
+            scenario,
+            truth,
+            grant: (Arc::new(work), Digest::of(b"")),
+            now: Duration::ZERO,
+            agenda: BinaryHeap::new(),
+            happenings: Vec::new(),
+            vacant: Vec::new(),
+            planned: 0,
+            hosts: scenario.hosts.iter().map(offline).collect(),
+            scheduler: Scheduler::new(Timing::default(), 0),
+            calls: HashMap::new(),
+            fruitless_calls: 0,
+            is_finished: false,
+            trace: Trace::new(truth),
+        };
+        (0..scenario.hosts.len() as u32).for_each(|host| world.expect(Visit { host, window: 0 }));
+        world
+    }
+
+    fn plan(&mut self, time: Duration, visit: Visit, happening: Happening) {
+        let slot = self.vacant.pop().unwrap_or_else(|| {
+            self.happenings.push(None);
+            self.happenings.len() - 1
+        });
+        self.happenings[slot] = Some((visit, happening));
+        self.planned += 1;
+        self.agenda.push(Reverse((time.as_nanos() as u64, self.planned, slot)));
+    }
+
+    /// Plans a host's coming and going, if it has such a window.
+    fn expect(&mut self, visit: Visit) {
+        self.hosts[visit.host as usize] = Host { window: visit.window, session: None, alarm: None };
+        let windows = &self.scenario.hosts[visit.host as usize].online;
+        let Some(&Window(start, end, how)) = windows.get(visit.window as usize) else { return };
+        let at = |time: f64| self.truth.zero + Duration::from_secs_f64(time.min(2.0 * HORIZON));
+        let (comes, goes) = (if start == 0.0 { self.now } else { at(start) }, end.map(at).zip(how));
+        self.plan(comes, visit, Happening::Comes);
+        if let Some((time, how)) = goes {
+            self.plan(time, visit, Happening::Goes(how));
+        }
+    }
+
+    fn next_time(&self) -> Option<Duration> {
+        let planned = self.agenda.peek().map(|&Reverse((time, ..))| Duration::from_nanos(time));
+        planned.into_iter().chain(self.scheduler.next_deadline()).min()
+    }
+
+    fn step(&mut self) {
+        self.now = self.next_time().unwrap_or(self.now).max(self.now);
+        if self.scheduler.next_deadline().is_some_and(|deadline| deadline <= self.now) {
+            return self.handle(Event::Tick);
+        }
+        let Some(Reverse((.., slot))) = self.agenda.pop() else { return };
+        let Some((visit, happening)) = self.happenings[slot].take() else { return };
+        self.vacant.push(slot);
+        let (now, host) = (self.now, &mut self.hosts[visit.host as usize]);
+        match happening {
+            Happening::Call(request) => return self.serve(visit, request),
+            _ if host.window != visit.window => return,
+            Happening::Alarm if host.alarm != Some(now) => return,
+            Happening::Alarm => host.alarm = None,
+            Happening::Comes => {
+                let spec = &self.scenario.hosts[visit.host as usize];
+                host.session = Some(Session::new(visit.host, spec, self.truth, self.planned));
+            }
+            Happening::Reply(reply) => {
+                host.session.iter_mut().zip([*reply]).for_each(|(s, reply)| s.on_reply(now, reply));
+            }
+            Happening::Goes(how) => return self.leave(visit, how),
+        }
+        self.work(visit);
+    }
+
+    /// Lets a host compute and call, and sets its alarm.
+    fn work(&mut self, visit: Visit) {
+        let (now, host) = (self.now, &mut self.hosts[visit.host as usize]);
+        let Some(session) = &mut host.session else { return };
+        let busy_until = session.advance(now, &mut self.trace.pieces);
+        let is_due = session.call_due().is_some_and(|due| due <= now);
+        let request = is_due.then(|| session.begin_call(now, &mut self.trace.pieces));
+        if let Some(alarm) = busy_until.into_iter().chain(session.call_due()).min()
+            && host.alarm.is_none_or(|set| alarm < set)
+        {
+            host.alarm = Some(alarm);
+            self.plan(alarm, visit, Happening::Alarm);
+        }
+        if let Some(request) = request {
+            self.send(visit, Happening::Call(Box::new(request)));
+        }
+    }
+
+    fn leave(&mut self, visit: Visit, how: Departure) {
+        if let Some(mut session) = self.hosts[visit.host as usize].session.take() {
+            let pieces: &mut Vec<Piece> = &mut self.trace.pieces;
+            session.advance(self.now, pieces);
+            let request = (how == Departure::Yield).then(|| session.begin_call(self.now, pieces));
+            session.end(self.now, Fate::Lost, pieces);
+            if let Some(request) = request {
+                self.send(
+                    visit,
+                    Happening::Call(Box::new(SyncRequest { leaving: true, ..request })),
+                );
+            }
+        }
+        self.expect(Visit { window: visit.window + 1, ..visit });
+    }
+
+    fn send(&mut self, visit: Visit, message: Happening) {
+        let one_way = Duration::from_secs_f64(self.scenario.hosts[visit.host as usize].rtt / 2.0);
+        self.plan(self.now + one_way, visit, message);
+    }
+
+    fn serve(&mut self, visit: Visit, request: Box<SyncRequest>) {
+        self.trace.calls += 1;
+        self.fruitless_calls =
+            if request.reports.is_empty() { self.fruitless_calls + 1 } else { 0 };
+        for report in &request.reports {
+            self.handle(Event::Stored(RoundId::first(JobId(1)), report.range.into()));
+        }
+        let (ticket, host) = (Ticket(self.trace.calls), HostId(u64::from(visit.host) + 1));
+        self.calls.insert(ticket, (visit, self.now));
+        self.handle(Event::Called { ticket, host, request });
+    }
+
+    fn handle(&mut self, event: Event) {
+        for effect in self.scheduler.handle(event, self.now) {
+            match effect {
+                Effect::Answer(ticket, answer) => self.answer(ticket, answer),
+                Effect::Finished(_) => self.is_finished = true,
+                Effect::Expired(_) | Effect::Failed(..) => {}
+            }
+        }
+    }
+
+    fn answer(&mut self, ticket: Ticket, Answer { kept, granted, next_call }: Answer) {
+        let Some((visit, since)) = self.calls.remove(&ticket) else { return };
+        self.trace.chunks += granted.len() as u64;
+        let (work, mac) = &self.grant;
+        let grant = |lease| Grant { lease, mac: *mac, work: Arc::clone(work) };
+        let reply = SyncReply {
+            kept,
+            grants: granted.into_iter().map(grant).collect(),
+            next_call: next_call.into(),
+            waited: (self.now - since).into(),
+            ..SyncReply::default()
+        };
+        self.send(visit, Happening::Reply(Box::new(reply)));
+    }
+}

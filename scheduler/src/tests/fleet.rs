@@ -1,0 +1,240 @@
+//! The scheduler against the agent's real logic, in small steps of time, with several jobs and a
+//! link that can lose, repeat, delay and reorder.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use idlegrid_common::holdings::{Holdings, Run};
+use idlegrid_common::protocol::{DeviceInfo, Grant, LONG_POLL, SyncReply, SyncRequest};
+use idlegrid_common::spec::{Rule, RuleParams};
+use idlegrid_common::{BlockShape, Digest, HostId, JobId, Order, RangeSet, SplitMix64, Work};
+
+use super::bench::{Bench, round};
+use crate::{Costs, Effect, Event, Fault, Loop, Scheduler, Share, Ticket, Timing};
+
+pub const STEP: Duration = Duration::from_millis(50);
+
+pub struct Host {
+    holdings: Holdings,
+    pub blocks_a_step: u64,
+    /// Its every launch fails.
+    pub is_broken: bool,
+    pub failures: u32,
+    running: Option<Run>,
+    /// The call under way, and when it is given up.
+    call: Option<(Ticket, Duration)>,
+    pub asleep_until: Duration,
+}
+
+pub struct Job {
+    blocks: Loop,
+    pub share: Share,
+    /// What the store has.
+    pub accepted: RangeSet,
+    /// Blocks computed, accepted or not.
+    pub computed: u64,
+    /// A launch that has any of these fails.
+    pub poison: RangeSet,
+    pub fault: Option<Fault>,
+}
+
+impl Job {
+    pub fn is_done(&self) -> bool {
+        self.accepted.len() == self.blocks.costs.blocks()
+    }
+}
+
+pub struct Fleet {
+    pub bench: Bench,
+    pub random: SplitMix64,
+    /// Whether the link, the agents and the server misbehave.
+    pub is_chaotic: bool,
+    pub hosts: Vec<Host>,
+    /// By id.
+    pub jobs: Vec<Job>,
+    in_transit: Vec<(Duration, Ticket, usize, SyncRequest)>,
+    tickets: u64,
+}
+
+impl Fleet {
+    pub fn new(hosts: usize, seed: u64) -> Self {
+        let mut fleet = Self {
+            bench: Bench::new(),
+            random: SplitMix64::new(seed),
+            is_chaotic: false,
+            hosts: vec![],
+            jobs: vec![],
+            in_transit: vec![],
+            tickets: 0,
+        };
+        fleet.hosts = (0..hosts).map(|_| fleet.new_host(4)).collect();
+        fleet.run_for(2 * STEP);
+        fleet
+    }
+
+    pub fn submit(&mut self, rule: Rule, blocks: u64, share: Share) -> usize {
+        self.submit_with(rule, Costs::even(blocks), share)
+    }
+
+    pub fn submit_with(&mut self, rule: Rule, costs: Costs, share: Share) -> usize {
+        let (blocks, none) =
+            (Loop { costs, rule, params: RuleParams::default() }, RangeSet::default);
+        self.jobs.push(Job {
+            blocks,
+            share,
+            accepted: none(),
+            computed: 0,
+            poison: none(),
+            fault: None,
+        });
+        self.open(self.jobs.len() - 1);
+        self.jobs.len() - 1
+    }
+
+    pub fn change(&mut self, job: usize, share: Share) {
+        self.jobs[job].share = share;
+        self.bench.send(Event::Shared(JobId(job as u64), share));
+    }
+
+    pub fn run_for(&mut self, time: Duration) {
+        (0..time.as_millis() / STEP.as_millis()).for_each(|_| self.step());
+    }
+
+    /// Returns how many seconds it took.
+    #[track_caller]
+    pub fn run_until(&mut self, holds: impl Fn(&Self) -> bool) -> f64 {
+        let began = self.bench.now;
+        while !holds(self) {
+            assert!(self.bench.now - began < Duration::from_secs(900), "it never happens");
+            self.step();
+        }
+        (self.bench.now - began).as_secs_f64()
+    }
+
+    pub fn step(&mut self) {
+        self.bench.wait(STEP);
+        if self.mishap(0.002) {
+            self.bench.scheduler = Scheduler::new(Timing::default(), self.random.next_u64());
+            (0..self.jobs.len()).for_each(|job| self.open(job));
+        }
+        (0..self.hosts.len()).for_each(|host| self.step_host(host));
+        let now = self.bench.now;
+        for (_, ticket, host, request) in
+            self.in_transit.extract_if(.., |call| call.0 <= now).collect::<Vec<_>>()
+        {
+            self.deliver(ticket, host, request);
+        }
+        self.carry_out_effects();
+    }
+
+    pub fn mishap(&mut self, chance: f64) -> bool {
+        self.is_chaotic && self.random.fraction() < chance
+    }
+
+    fn new_host(&mut self, blocks_a_step: u64) -> Host {
+        Host {
+            holdings: Holdings::new(DeviceInfo::default(), self.random.next_u64()),
+            blocks_a_step,
+            is_broken: false,
+            failures: 0,
+            running: None,
+            call: None,
+            asleep_until: Duration::ZERO,
+        }
+    }
+
+    fn open(&mut self, id: usize) {
+        let Job { blocks, share, accepted, .. } = &self.jobs[id];
+        let (blocks, accepted) = (Box::new(blocks.clone()), accepted.clone());
+        self.bench.send(Event::Opened { of: round(id as u64), blocks, share: *share, accepted });
+    }
+
+    fn step_host(&mut self, index: usize) {
+        let now = self.bench.now;
+        if self.mishap(0.001) {
+            let speed = 1 + self.random.next_u64() % 8;
+            self.hosts[index] = self.new_host(speed);
+        } else if self.mishap(0.002) {
+            self.hosts[index].asleep_until = now + Duration::from_secs(self.random.next_u64() % 40);
+        }
+        let is_unlucky = self.mishap(0.003);
+        let copies = if self.mishap(0.15) { 0 } else { 1 + u64::from(self.mishap(0.15)) };
+        let host = &mut self.hosts[index];
+        if host.asleep_until > now {
+            return;
+        }
+        if let Some(run) = host.running.take() {
+            let job = &mut self.jobs[run.of.job.0 as usize];
+            if is_unlucky || host.is_broken || job.poison.within(run.range).next().is_some() {
+                host.failures += 1;
+                host.holdings.fail(run.of, Some(&run), "fault");
+            } else {
+                job.computed += run.range.len();
+                host.holdings.finish(&run, STEP, &vec![0; 4 * run.range.len() as usize]);
+            }
+        }
+        host.running = host.holdings.start(|_| host.blocks_a_step);
+        if host.call.take_if(|(_, give_up)| *give_up <= now).is_some() {
+            host.holdings.on_no_reply(now);
+        }
+        if host.holdings.call_due().is_some_and(|due| due <= now) {
+            let (request, _) = host.holdings.begin_call(now, Vec::new());
+            self.tickets += 1;
+            let patience = if request.claims.is_empty() { LONG_POLL } else { Duration::ZERO };
+            host.call = Some((Ticket(self.tickets), now + patience + 10 * STEP));
+            for copy in 0..copies {
+                let steps =
+                    self.random.next_u64() % if self.is_chaotic { 3 + 100 * copy } else { 1 };
+                let ticket = Ticket(self.tickets + (copy << 32));
+                self.in_transit.push((now + STEP * steps as u32, ticket, index, request.clone()));
+            }
+        }
+    }
+
+    fn deliver(&mut self, ticket: Ticket, host: usize, request: SyncRequest) {
+        for report in &request.reports {
+            let of = request.claim(report.lease).unwrap().lease.of;
+            let verdict = self.bench.scheduler.judge([(of, report.range)]).remove(0);
+            let accepted = &mut self.jobs[of.job.0 as usize].accepted;
+            // Whatever has become of its lease, a result is accepted for exactly the blocks that
+            // have none, so it can overwrite nothing.
+            assert_eq!(verdict, RangeSet::from(report.range).difference(accepted));
+            accepted.extend(verdict.iter());
+            self.bench.send(Event::Stored(of, verdict));
+        }
+        self.bench.send(Event::Called {
+            ticket,
+            host: HostId(host as u64),
+            request: Box::new(request),
+        });
+    }
+
+    fn carry_out_effects(&mut self) {
+        for effect in std::mem::take(&mut self.bench.effects) {
+            match effect {
+                Effect::Answer(ticket, answer) if !self.mishap(0.1) => self.answer(ticket, answer),
+                Effect::Finished(of) => assert!(self.jobs[of.job.0 as usize].is_done()),
+                Effect::Failed(of, fault) => self.jobs[of.job.0 as usize].fault = Some(fault),
+                _ => {}
+            }
+        }
+    }
+
+    fn answer(&mut self, ticket: Ticket, answer: crate::Answer) {
+        let is_caller = |host: &&mut Host| host.call.is_some_and(|(own, _)| own == ticket);
+        let Some(host) = self.hosts.iter_mut().find(is_caller) else { return };
+        let grants = answer.granted.into_iter().map(|lease| {
+            let order =
+                Order::sequential(self.jobs[lease.of.job.0 as usize].blocks.costs.blocks(), 1);
+            let shape = BlockShape { parts: 1, items: 1, floats: 1 };
+            let work = Work { kernel: String::new(), params: vec![], inputs: vec![], order, shape };
+            Grant { lease, mac: Digest::of(b""), work: Arc::new(work) }
+        });
+        let (kept, next_call) = (answer.kept, answer.next_call.into());
+        let waited = host.call.take().filter(|&(_, give_up)| give_up > self.bench.now + 10 * STEP);
+        let waited = waited.map(|(_, give_up)| self.bench.now + LONG_POLL + 10 * STEP - give_up);
+        let (grants, waited) = (grants.collect(), waited.unwrap_or_default().into());
+        let reply = SyncReply { kept, grants, next_call, waited, ..SyncReply::default() };
+        host.holdings.on_reply(self.bench.now, reply);
+    }
+}

@@ -1,0 +1,101 @@
+//! Hosts here do 80 blocks a second each.
+
+use std::time::Duration;
+
+use idlegrid_common::OwnerId;
+use idlegrid_common::spec::Rule;
+
+use super::fleet::Fleet;
+use crate::Share;
+
+const HUGE: u64 = 1 << 24;
+const MINUTE: Duration = Duration::from_secs(60);
+
+fn share(owner: u64, priority: i64) -> Share {
+    Share { owner: OwnerId(owner), priority: priority.try_into().unwrap(), is_paused: false }
+}
+
+/// Checks each job's share of what is computed in the next minutes.
+#[track_caller]
+fn expect_shares(fleet: &mut Fleet, minutes: u32, expected: &[f64]) {
+    fleet.run_for(Duration::from_secs(10));
+    fleet.jobs.iter_mut().for_each(|job| job.computed = 0);
+    fleet.run_for(minutes * MINUTE);
+    let capacity = f64::from(minutes * 60 * 80) * fleet.hosts.len() as f64;
+    let shares: Vec<f64> = fleet.jobs.iter().map(|job| job.computed as f64 / capacity).collect();
+    assert!(shares.iter().zip(expected).all(|(a, b)| (a - b).abs() < 0.04), "{shares:?}");
+    assert!(shares.iter().sum::<f64>() > 0.97, "{shares:?}");
+}
+
+#[test]
+fn owners_share_equally_however_many_jobs_and_whatever_priorities_they_have() {
+    for hosts in [1, 12] {
+        let mut fleet = Fleet::new(hosts, 1);
+        fleet.submit(Rule::Adaptive, HUGE, share(1, -50));
+        fleet.run_for(2 * MINUTE);
+        for rule in [Rule::Adaptive, Rule::Static, Rule::Gss] {
+            fleet.submit(rule, HUGE, share(2, 100));
+        }
+        expect_shares(&mut fleet, 8, &[0.5, 0.167, 0.167, 0.167]);
+    }
+}
+
+#[test]
+fn an_owners_share_goes_to_the_highest_priority_and_follows_a_change() {
+    let mut fleet = Fleet::new(4, 1);
+    for (owner, priority) in [(1, 0), (1, 5), (2, 0)] {
+        fleet.submit(Rule::Adaptive, HUGE, share(owner, priority));
+    }
+    expect_shares(&mut fleet, 4, &[0.0, 0.5, 0.5]);
+    fleet.change(0, share(1, 6));
+    expect_shares(&mut fleet, 4, &[0.5, 0.0, 0.5]);
+    fleet.change(0, share(1, 5));
+    expect_shares(&mut fleet, 4, &[0.25, 0.25, 0.5]);
+}
+
+#[test]
+fn a_small_job_behind_a_huge_one_starts_within_seconds_whatever_its_rule() {
+    for (rule, hosts, owner) in [
+        (Rule::Adaptive, 1, 1),
+        (Rule::Adaptive, 20, 2),
+        (Rule::Static, 1, 2),
+        (Rule::Static, 20, 1),
+    ] {
+        let mut fleet = Fleet::new(hosts, 1);
+        fleet.submit(rule, HUGE, share(1, 0));
+        for wait in [100, 31, 47] {
+            fleet.run_for(Duration::from_secs(wait));
+            let small = fleet.submit(Rule::Adaptive, 160 * hosts as u64, share(owner, 0));
+            let start = fleet.run_until(|fleet| fleet.jobs[small].computed > 0);
+            let rest = fleet.run_until(|fleet| fleet.jobs[small].is_done());
+            assert!(start < 6.0 && rest < 9.0, "{rule} on {hosts}: {start} s and {rest} s more");
+        }
+    }
+}
+
+#[test]
+fn a_small_job_does_not_wait_for_an_expiry_while_a_huge_one_keeps_everyone_busy() {
+    let mut fleet = Fleet::new(4, 1);
+    let small = fleet.submit(Rule::Adaptive, 3000, share(1, 0));
+    fleet.submit(Rule::Adaptive, HUGE, share(1, -1));
+    fleet.run_until(|fleet| fleet.jobs[small].computed > 2400);
+    fleet.hosts[0].asleep_until = Duration::MAX;
+    let seconds = fleet.run_until(|fleet| fleet.jobs[small].is_done());
+    assert!(seconds < 10.0, "{seconds}");
+}
+
+#[test]
+fn a_paused_job_keeps_its_results_gives_up_its_devices_and_gets_no_back_pay() {
+    let mut fleet = Fleet::new(4, 1);
+    let job = fleet.submit(Rule::Adaptive, HUGE, share(1, 0));
+    fleet.run_for(MINUTE);
+    fleet.change(job, Share { is_paused: true, ..share(1, 0) });
+    fleet.run_for(Duration::from_secs(6));
+    let computed = fleet.jobs[job].computed;
+    assert!(computed - fleet.jobs[job].accepted.len() <= 4 * 4, "only a launch each is lost");
+    fleet.submit(Rule::Adaptive, HUGE, share(1, 0));
+    fleet.run_for(5 * MINUTE);
+    assert_eq!(fleet.jobs[job].computed, computed);
+    fleet.change(job, share(1, 0));
+    expect_shares(&mut fleet, 4, &[0.5, 0.5]);
+}
