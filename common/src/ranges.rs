@@ -43,9 +43,11 @@ impl fmt::Display for BlockRange {
 }
 
 /// A set of blocks, kept as ranges that neither overlap nor touch.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(into = "Vec<BlockRange>", from = "Vec<BlockRange>")]
 pub struct RangeSet {
+    /// Most sets are one range, which needs no allocation. The map is then empty.
+    only: Option<BlockRange>,
     ends_by_start: BTreeMap<u64, u64>,
     len: u64,
 }
@@ -63,16 +65,15 @@ impl RangeSet {
 
     /// Its ranges, lowest first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = BlockRange> + '_ {
-        self.ends_by_start.iter().map(|(&start, &end)| BlockRange::new(start, end))
+        self.only.into_iter().chain(self.ends_by_start.iter().map(entry))
     }
 
     /// The parts of `range` that are in the set, lowest first.
     pub fn within(&self, range: BlockRange) -> impl Iterator<Item = BlockRange> + '_ {
-        let before = self.ends_by_start.range(..=range.start).next_back();
-        self.ends_by_start
-            .range(before.map_or(range.start, |(&start, _)| start)..)
-            .take_while(move |(start, _)| **start < range.end)
-            .map(move |(&start, &end)| BlockRange::new(start.max(range.start), end.min(range.end)))
+        let first = self.last_starting_by(range.start).map_or(range.start, |first| first.start);
+        (self.only.into_iter().chain(self.ends_by_start.range(first..).map(entry)))
+            .take_while(move |own| own.start < range.end)
+            .map(move |own| BlockRange::new(own.start.max(range.start), own.end.min(range.end)))
             .filter(|part| !part.is_empty())
     }
 
@@ -87,12 +88,11 @@ impl RangeSet {
             return;
         }
         let mut merged = range;
-        while let Some((&start, &end)) = self.ends_by_start.range(..=merged.end).next_back()
-            && end >= merged.start
+        while let Some(own) = self.last_starting_by(merged.end)
+            && own.end >= merged.start
         {
-            self.ends_by_start.remove(&start);
-            self.len -= end - start;
-            merged = BlockRange::new(start.min(merged.start), end.max(merged.end));
+            self.take_out(own);
+            merged = BlockRange::new(own.start.min(merged.start), own.end.max(merged.end));
         }
         self.put(merged);
     }
@@ -102,13 +102,12 @@ impl RangeSet {
         if range.is_empty() {
             return;
         }
-        while let Some((&start, &end)) = self.ends_by_start.range(..range.end).next_back()
-            && end > range.start
+        while let Some(own) = self.last_starting_by(range.end - 1)
+            && own.end > range.start
         {
-            self.ends_by_start.remove(&start);
-            self.len -= end - start;
-            self.put(BlockRange::new(start, range.start));
-            self.put(BlockRange::new(range.end, end));
+            self.take_out(own);
+            self.put(BlockRange::new(own.start, range.start));
+            self.put(BlockRange::new(range.end, own.end));
         }
     }
 
@@ -132,11 +131,48 @@ impl RangeSet {
         rest
     }
 
+    fn last_starting_by(&self, position: u64) -> Option<BlockRange> {
+        let only = self.only.filter(|only| only.start <= position);
+        only.or_else(|| self.ends_by_start.range(..=position).next_back().map(entry))
+    }
+
+    /// Adds a range that touches no other.
     fn put(&mut self, range: BlockRange) {
-        if !range.is_empty() {
-            self.ends_by_start.insert(range.start, range.end);
-            self.len += range.len();
+        if range.is_empty() {
+            return;
+        } else if self.is_empty() {
+            self.only = Some(range);
+        } else {
+            let ranges = self.only.take().into_iter().chain([range]);
+            self.ends_by_start.extend(ranges.map(|range| (range.start, range.end)));
         }
+        self.len += range.len();
+    }
+
+    /// Removes one of its own ranges.
+    fn take_out(&mut self, own: BlockRange) {
+        if self.only.take().is_none() {
+            self.ends_by_start.remove(&own.start);
+        }
+        self.len -= own.len();
+    }
+}
+
+fn entry((&start, &end): (&u64, &u64)) -> BlockRange {
+    BlockRange::new(start, end)
+}
+
+impl PartialEq for RangeSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl Eq for RangeSet {}
+
+impl fmt::Debug for RangeSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter().map(|range| range.start..range.end)).finish()
     }
 }
 

@@ -132,12 +132,15 @@ impl Schedule {
         }
         let (events, micros) =
             (fleet.events, 1e6 * fleet.spent.as_secs_f64() / fleet.events as f64);
+        let calls: u64 = fleet.hosts.iter().map(|host| host.calls).sum();
+        let per_call = micros * events as f64 / calls as f64;
         Ok(Outcome {
             text: format!(
-                "{micros:.2} microseconds an event, over {events} events ({} hosts, {} iterations)",
+                "{micros:.2} microseconds an event, and {per_call:.2} a call with its results \
+                 ({events} events, {} hosts, {} iterations)",
                 self.hosts, self.iterations
             ),
-            json: json!({"micros_per_event": micros, "events": events, "makespan": fleet.now.as_secs_f64()}),
+            json: json!({"micros_per_event": micros, "micros_per_call": per_call, "events": events, "makespan": fleet.now.as_secs_f64()}),
         })
     }
 
