@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
+use idlegrid_common::MAX_BLOCKS;
 use idlegrid_common::spec::{Rule, RuleParams};
 use idlegrid_scheduler::sim::{self, Policy, Scenario, Score};
 use rayon::prelude::*;
@@ -59,6 +60,10 @@ impl Sim {
     fn run_one(&self) -> Result<Outcome> {
         let (rule, given) = self.rule.get()?;
         let scenario = read_scenario(&self.scenario)?;
+        ensure!(
+            self.trace.is_none() || scenario.iterations <= MAX_BLOCKS,
+            "a trace lists every iteration, and so takes a loop of at most {MAX_BLOCKS}"
+        );
         let params = scenario.informed_params(rule, given);
         let trace = sim::simulate(&scenario, &Policy { rule, params, cost_map: None })?;
         if let Some(path) = &self.trace {

@@ -34,6 +34,11 @@ impl BlockRange {
     pub fn is_empty(self) -> bool {
         self.start >= self.end
     }
+
+    /// Whether any block is in both.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.start.max(other.start) < self.end.min(other.end)
+    }
 }
 
 impl fmt::Display for BlockRange {

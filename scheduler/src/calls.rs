@@ -81,6 +81,18 @@ impl Scheduler {
         {
             self.adopt(device, claim, place);
         }
+        if let Some(first) =
+            device.leases.first().filter(|held| held.is_empty() && held.granted_in.is_none())
+        {
+            // Any time since its last result has come to nothing, and its next starts afresh.
+            let (of, stall) = (first.lease.of, device.stall());
+            device
+                .records
+                .iter_mut()
+                .filter(|(round, _)| *round == of)
+                .for_each(|(_, record)| record.waste(stall));
+            device.progressed_at = self.now;
+        }
         device.leases.retain(|held| !held.is_empty() || held.granted_in.is_some());
         granted
     }

@@ -6,6 +6,7 @@ use idlegrid_common::protocol::Lease;
 use idlegrid_common::{DeviceId, JobId, RangeSet, RoundId};
 
 use crate::Ticket;
+use crate::end_game::Hunch;
 use crate::record::{Effort, Record};
 
 pub(crate) struct Device {
@@ -79,6 +80,12 @@ impl Device {
         self.record(of).is_some_and(|record| record.benched_until > now)
     }
 
+    /// Its place among waiting devices: after all that have not failed, or failed longer ago.
+    pub fn place_in_line(&self) -> (Duration, DeviceId) {
+        let failing = self.records.iter().filter(|(_, record)| record.failures > 0);
+        (failing.map(|(_, record)| record.benched_until).max().unwrap_or_default(), self.id)
+    }
+
     /// The round of its newest lease.
     pub fn current_round(&self) -> Option<RoundId> {
         self.leases.last().map(|held| held.lease.of)
@@ -107,8 +114,7 @@ pub(crate) struct Held {
     pub granted_in: Option<(u64, u64)>,
     /// What has been reported of it.
     pub done: Effort,
-    /// For a copy, how many times its expected cost the block has shown itself to be.
-    pub weight: f64,
+    pub hunch: Hunch,
     /// Its entry among its round's stragglers.
     pub due: Option<Duration>,
 }
@@ -116,7 +122,7 @@ pub(crate) struct Held {
 impl Held {
     pub fn new(lease: Lease, open: RangeSet, granted_in: Option<(u64, u64)>) -> Self {
         let done = Effort::default();
-        Self { lease, open, racing: None, granted_in, done, weight: 1.0, due: None }
+        Self { lease, open, racing: None, granted_in, done, hunch: Hunch::NONE, due: None }
     }
 
     pub fn is_empty(&self) -> bool {

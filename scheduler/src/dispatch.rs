@@ -8,6 +8,7 @@ use idlegrid_common::protocol::Lease;
 use idlegrid_common::{DeviceId, DeviceIndex, LeaseId, RangeSet, RoundId};
 
 use crate::device::{Device, Held};
+use crate::end_game::Hunch;
 use crate::pacing::call_spacing;
 use crate::round::Phase;
 use crate::rules::Ask;
@@ -24,6 +25,9 @@ const IDLE_GAIN: Duration = Duration::from_millis(20);
 const BUSY_GAIN: Duration = Duration::from_secs(1);
 /// How many rounds in their end game a device looks at, besides its own.
 const ENDINGS_CONSIDERED: usize = 3;
+/// Benched devices are last in line, and an offer stops after this many. Any that it misses has
+/// failed of late, and is woken by its own timer.
+const BENCHED_CONSIDERED: usize = 32;
 
 impl Scheduler {
     /// Leases a chunk to a device that has been taken out, if there is any that it should have.
@@ -40,7 +44,7 @@ impl Scheduler {
                 && neediest.is_none_or(|neediest| self.may_keep(of, neediest))
                 && let Some(help) = self.find_help(device, of, gain)
             {
-                return Some(self.lease(device, of, help.blocks, help.weight));
+                return Some(self.lease(device, of, help.blocks, help.hunch));
             }
         }
         let of = self.warmest(device, neediest?);
@@ -73,13 +77,14 @@ impl Scheduler {
         let micros = |time: Duration| Service::try_from(time.as_micros()).unwrap_or(Service::MAX);
         let old = device.billed.take().map(|(of, until)| (of, micros(self.now) - micros(until)));
         device.billed = device.current_round().map(|of| (of, self.now + SLICE));
+        let lead = self.lead(self.online());
         match (old, device.billed) {
             (Some((was, owed)), Some((of, _))) if was == of => {
-                self.shares.charge(of, owed + micros(SLICE));
+                self.shares.charge(of, owed + micros(SLICE), lead);
             }
             (old, new) => {
                 let charges = old.into_iter().chain(new.map(|(of, _)| (of, micros(SLICE))));
-                charges.for_each(|(of, amount)| self.shares.charge(of, amount));
+                charges.for_each(|(of, amount)| self.shares.charge(of, amount, lead));
             }
         }
     }
@@ -118,7 +123,8 @@ impl Scheduler {
 
     fn lease_chunk(&mut self, device: &mut Device, of: RoundId) -> Option<Lease> {
         self.post(device, Some(of));
-        let (worker, workers) = (device.id, self.online());
+        let worker = device.id;
+        let workers = self.online() - self.rounds.get(&of)?.faults.others_failing(worker);
         let (call_spacing, devices) = (call_spacing(device.round_trip, workers), &self.devices);
         let workers_of = |host| {
             let [first, last] =
@@ -136,10 +142,10 @@ impl Scheduler {
             call_spacing,
         });
         self.relist(of);
-        Some(self.lease(device, of, ranges, 1.0))
+        Some(self.lease(device, of, ranges, Hunch::NONE))
     }
 
-    fn lease(&mut self, device: &mut Device, of: RoundId, ranges: RangeSet, weight: f64) -> Lease {
+    fn lease(&mut self, device: &mut Device, of: RoundId, ranges: RangeSet, hunch: Hunch) -> Lease {
         self.post(device, Some(of));
         let size = self.rounds.get(&of).map_or(0.0, |round| round.costs.weigh(ranges.iter()));
         let record = device.record_mut(of);
@@ -149,7 +155,7 @@ impl Scheduler {
         }
         let lease = Lease { id: LeaseId(self.random.next_u64()), of, ranges };
         let held = Held::new(lease.clone(), lease.ranges.clone(), Some(device.latest_call));
-        device.leases.push(Held { weight, ..held });
+        device.leases.push(Held { hunch, ..held });
         lease
     }
 
@@ -160,23 +166,24 @@ impl Scheduler {
         while let Some(round) = self.rounds.get(&of).filter(|round| round.phase() != Phase::Still)
             && let Some((rate, id)) = next_after(&round.waiting_warm, last)
         {
-            if !self.offer_to(id, of) {
+            // If this one cannot help, a slower one cannot.
+            if !self.wake(id, Some(of)) {
                 return;
             }
             last = Some((rate, id));
         }
-        let mut last = None;
+        let (mut last, mut benched) = (None, 0);
         while self.rounds.get(&of).is_some_and(|round| round.phase() != Phase::Still)
-            && let Some(id) = next_after(&self.waiting, last)
-            && self.offer_to(id, of)
+            && benched < BENCHED_CONSIDERED
+            && let Some((since, id)) = next_after(&self.waiting, last)
         {
-            last = Some(id);
+            if self.devices[&id].is_benched(of, self.now) {
+                benched += 1;
+            } else if !self.wake(id, Some(of)) {
+                return;
+            }
+            last = Some((since, id));
         }
-    }
-
-    /// Returns whether to go on to other devices. If this one cannot help, a slower one cannot.
-    fn offer_to(&mut self, id: DeviceId, of: RoundId) -> bool {
-        self.devices[&id].is_benched(of, self.now) || self.wake(id, Some(of))
     }
 
     /// Answers a device's waiting call, if there is work for it or its time is up. Returns whether

@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
+use idlegrid_common::holdings::LAUNCH_TIME;
 use idlegrid_common::{BlockRange, DeviceId, LeaseId, RangeSet, RoundId};
 
-use crate::device::{Device, Held};
+use crate::device::Device;
 use crate::record::Record;
 use crate::round::Phase;
 use crate::{Scheduler, rules};
@@ -18,13 +19,35 @@ pub(crate) const NEVER: Duration = Duration::MAX;
 const LEASES_CONSIDERED: usize = 4;
 /// Seconds a block, while no device has been measured.
 const UNKNOWN_PACE: f64 = 1.0;
-/// A block is copied only if the copy should end this many times sooner,
+/// A block is copied if its device has stalled for this many times what the copy should take, or onto
+/// a device that is this many times faster,
 const COPY_MARGIN: f64 = 1.5;
-/// or, once the block has proved heavy, on a device that is this many times faster.
+/// or this many once the block has proved heavy.
 const HEAVY_COPY_MARGIN: f64 = 1.05;
-/// A block that has run for some time without ending is taken to need this many times as long. Each
-/// copy on equal devices thus waits longer than the last, and a huge block is copied only a few times.
-const COPY_PATIENCE: f64 = 2.0;
+/// Each copy of a block is given this many times as long as the last. A few stuck devices in a row
+/// thus cost little, and a huge block is copied only a few times.
+const PATIENCE_GROWTH: f64 = 8.0;
+
+/// What the running of a block has shown, once it has been copied. It was slow either because it is
+/// heavy or because its device is stuck. The first is believed for a time, and then the second.
+#[derive(Clone, Copy)]
+pub(crate) struct Hunch {
+    /// How many times its expected cost it is taken to be.
+    weight: f64,
+    /// For how many seconds its new holder may stall before that is doubted.
+    patience: f64,
+}
+
+impl Hunch {
+    pub const NONE: Self = Self { weight: 1.0, patience: 0.0 };
+
+    /// For a copy that would take `usual` seconds, of a block that has run `overrun` times as long
+    /// as it should.
+    fn of_copy(self, overrun: f64, usual: f64) -> Self {
+        let patience = PATIENCE_GROWTH * self.patience.max(usual).max(LAUNCH_TIME.as_secs_f64());
+        Self { weight: self.weight.max(2.0 * overrun), patience }
+    }
+}
 
 /// When a device should finish one lease, in seconds on the scheduler's clock.
 #[derive(Clone, Copy)]
@@ -34,10 +57,10 @@ pub(crate) struct Outlook {
     pub due: f64,
 }
 
-/// Blocks for a helper, and their weight if they are a copy.
+/// Blocks for a helper.
 pub(crate) struct Help {
     pub blocks: RangeSet,
-    pub weight: f64,
+    pub hunch: Hunch,
 }
 
 /// What a device could do for others.
@@ -53,7 +76,9 @@ struct Helper {
 impl Scheduler {
     fn pace(&self, device: &Device, of: RoundId) -> f64 {
         let usual = || Some(1.0 / self.rounds.get(&of)?.crew.mean_rate()?);
-        device.record(of).and_then(Record::pace).or_else(usual).unwrap_or(UNKNOWN_PACE)
+        let record = device.record(of);
+        let guess = || usual().unwrap_or(UNKNOWN_PACE).max(record.map_or(0.0, Record::least_pace));
+        record.and_then(Record::pace).unwrap_or_else(guess)
     }
 
     /// For each lease of a device, as of its last call.
@@ -67,7 +92,7 @@ impl Scheduler {
                 let racing = held.racing.map(block);
                 let all = round.costs.weigh(held.open.iter().chain(racing));
                 let first = round.costs.weigh(racing.or(first_block(&held.open)));
-                due += (all - first) * pace + stall.max(first * held.weight * pace);
+                due += (all - first) * pace + stall.max(first * held.hunch.weight * pace);
             }
             Outlook { pace, due }
         })
@@ -97,6 +122,10 @@ impl Scheduler {
         of: RoundId,
         least_gain: Duration,
     ) -> Option<Help> {
+        if device.leases.iter().any(|held| held.racing.is_some()) {
+            // It is being overtaken itself.
+            return None;
+        }
         let unmeasured = Record::default();
         let record = device.record(of).unwrap_or(&unmeasured);
         let own_work = self.outlooks(device).last().map_or(0.0, |outlook| outlook.due);
@@ -112,8 +141,7 @@ impl Scheduler {
             .find_map(|&(_, id, lease)| Some((id, lease, self.consider(&helper, id, lease)?)))?;
 
         let mut holder = self.take_device(id)?;
-        let is_first = |held: &Held| holder.leases[0].lease.id == held.lease.id;
-        let is_running = holder.leases.iter().any(|held| held.lease.id == lease && is_first(held));
+        let is_running = holder.leases.first().is_some_and(|held| held.lease.id == lease);
         for held in holder.leases.iter_mut().filter(|held| held.lease.id == lease) {
             let first = first_block(&held.open);
             held.open = held.open.difference(&help.blocks);
@@ -133,30 +161,34 @@ impl Scheduler {
         let round = self.rounds.get(&held.lease.of)?;
         let mut spare = held.open.difference(&round.stored);
         let running = first_block(&held.open).filter(|_| place == 0 && held.racing.is_none());
-        let (helper_ends, now) =
-            (|blocks| helper.ready + blocks * helper.pace, self.now.as_secs_f64());
+        let (hunch, stall, now) =
+            (held.hunch, holder.stall().as_secs_f64(), self.now.as_secs_f64());
+        let helper_pace = helper.pace * if stall < hunch.patience { hunch.weight } else { 1.0 };
+        let helper_ends = |blocks| helper.ready + blocks * helper_pace;
 
         if running.is_some_and(|running| spare == running.into()) {
             let cost = round.costs.weigh(running);
-            let ends = helper_ends(cost * held.weight);
-            let weight =
-                held.weight.max(COPY_PATIENCE * holder.stall().as_secs_f64() / (cost * pace));
-            let is_faster = held.weight > 1.0 && helper.pace * HEAVY_COPY_MARGIN < pace;
-            let is_worth_it = (is_faster || (ends - now) * COPY_MARGIN <= due - now)
-                && due - ends >= helper.least_gain;
-            return is_worth_it.then_some(Help { blocks: spare, weight });
+            let (ends, is_heavy) = (helper_ends(cost), hunch.weight > 1.0);
+            let is_sooner = (ends - now) * COPY_MARGIN <= stall;
+            let is_faster =
+                helper.pace * if is_heavy { HEAVY_COPY_MARGIN } else { COPY_MARGIN } < pace;
+            let is_worth_it = (is_faster || is_sooner) && due - ends >= helper.least_gain;
+            return is_worth_it.then_some(Help {
+                blocks: spare,
+                hunch: hunch.of_copy(stall / (cost * pace), cost * helper.pace),
+            });
         }
         running.into_iter().for_each(|running| spare.remove(running));
         // Both then finish together. The extra block rounds towards the faster of the two.
-        let fair = (due - helper.ready + pace) / (pace + helper.pace * held.weight);
+        let fair = (due - helper.ready + pace) / (pace + helper_pace);
         let mut blocks = round.costs.back(&spare, fair.min(helper.most));
         if blocks.is_empty() && fair > helper.most {
             blocks.extend(spare.iter().next_back().map(|last| block(last.end - 1)));
         }
-        let cost = round.costs.weigh(blocks.iter()) * held.weight;
+        let cost = round.costs.weigh(blocks.iter());
         let saves = !blocks.is_empty() && due - helper_ends(cost) >= helper.least_gain;
         (saves && (fair > helper.most || fair * pace >= helper.least_gain))
-            .then_some(Help { blocks, weight: held.weight })
+            .then_some(Help { blocks, hunch })
     }
 }
 

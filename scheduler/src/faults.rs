@@ -8,7 +8,9 @@ use std::collections::BTreeSet;
 use idlegrid_common::{BlockRange, DeviceId, HostId, RangeSet};
 
 /// This many hosts must agree before a job is given up.
-pub const WITNESSES: usize = 3;
+const WITNESSES: usize = 3;
+/// With no other blocks left on which to show that they work, this many must.
+const UNPROVEN_WITNESSES: usize = 6;
 /// Blocks that have failed twice are tried again in this many pieces.
 const PIECES: u64 = 8;
 /// Beyond this many suspects, the blocks of a failed launch are leased like any others.
@@ -17,16 +19,27 @@ const MAX_SUSPECTS: usize = 16;
 /// Why a round cannot be finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// The block at this position fails on hosts that compute others.
+    /// The block at this position fails on hosts that are otherwise sound.
     Block(u64),
     /// Every device fails, and one did on these blocks.
     Everywhere(BlockRange),
 }
 
+/// A lease that a device has given up.
+pub(crate) struct Failed {
+    pub device: DeviceId,
+    /// The blocks of the launch, unless it failed before any.
+    pub launch: Option<BlockRange>,
+    /// It has reported nothing since its last failure.
+    pub is_repeat: bool,
+    /// Any such failures were on these same blocks.
+    pub was_sound: bool,
+}
+
 struct Suspect {
     range: BlockRange,
     has_failed_twice: bool,
-    /// Hosts that have failed on it, and those of them whose word counts.
+    /// Hosts that were sound until they failed on it, and those that have been sound since.
     accusers: BTreeSet<HostId>,
     witnesses: BTreeSet<HostId>,
 }
@@ -34,51 +47,61 @@ struct Suspect {
 #[derive(Default)]
 pub(crate) struct Faults {
     suspects: Vec<Suspect>,
-    /// Devices whose launches keep failing, since a block was last stored.
+    /// Devices whose latest news was a failure.
     failing: BTreeSet<DeviceId>,
+    /// Since a block was last stored: devices that have failed again, and hosts whose launches have.
+    hopeless: BTreeSet<DeviceId>,
+    crashed: BTreeSet<HostId>,
     pub verdict: Option<Fault>,
 }
 
 impl Faults {
-    /// A launch of `range` has failed on `host`.
-    pub fn accuse(&mut self, range: BlockRange, host: HostId) {
+    /// `online` devices are there to try.
+    pub fn on_failure(&mut self, failed: Failed, free: &RangeSet, online: u64) {
+        let Failed { device, launch, is_repeat, was_sound } = failed;
+        self.failing.insert(device);
+        self.hopeless.extend(is_repeat.then_some(device));
+        let Some(range) = launch else { return };
+        self.crashed.insert(device.host);
+        let accuser = was_sound.then_some(device.host);
         if let Some(suspect) = self.suspect_in(range) {
             let BlockRange { start, end } = suspect.range;
             suspect.range = BlockRange::new(start.max(range.start), end.min(range.end));
             suspect.has_failed_twice = true;
-            suspect.accusers.insert(host);
-            self.judge();
+            suspect.accusers.extend(accuser);
         } else if self.suspects.len() < MAX_SUSPECTS {
-            let (accusers, witnesses) = ([host].into(), BTreeSet::new());
+            let (accusers, witnesses) = (accuser.into_iter().collect(), BTreeSet::new());
             self.suspects.push(Suspect { range, has_failed_twice: false, accusers, witnesses });
+        }
+        self.judge(self.set_aside(free).len() == free.len());
+        if self.hopeless.len() as u64 >= online && self.crashed.len() >= WITNESSES {
+            self.verdict.get_or_insert(Fault::Everywhere(range));
         }
     }
 
-    /// The host that failed on `range` is otherwise sound.
+    /// A host that failed on `range` has computed other blocks.
     pub fn confirm(&mut self, range: BlockRange, host: HostId) {
         if let Some(suspect) = self.suspect_in(range) {
             suspect.witnesses.insert(host);
-            self.judge();
+            self.judge(false);
         }
     }
 
-    /// A device has failed more than once in a row, while `online` are there to try.
-    pub fn keep_failing(&mut self, device: DeviceId, range: BlockRange, online: u64) {
-        self.failing.insert(device);
-        if self.failing.len() as u64 >= online {
-            let hosts: BTreeSet<_> = self.failing.iter().map(|device| device.host).collect();
-            self.verdict =
-                self.verdict.or((hosts.len() >= WITNESSES).then_some(Fault::Everywhere(range)));
-        }
-    }
-
-    pub fn on_leave(&mut self, device: DeviceId) {
+    /// A device works again, or has gone.
+    pub fn on_recovery(&mut self, device: DeviceId) {
         self.failing.remove(&device);
+        self.hopeless.remove(&device);
     }
 
     pub fn on_stored(&mut self, stored: &RangeSet) {
-        self.failing.clear();
+        self.hopeless.clear();
+        self.crashed.clear();
         self.suspects.retain(|suspect| !stored.covers(suspect.range));
+    }
+
+    /// How many devices besides this one cannot run the round at present.
+    pub fn others_failing(&self, device: DeviceId) -> u64 {
+        self.failing.len() as u64 - u64::from(self.failing.contains(&device))
     }
 
     /// The free blocks that are under suspicion.
@@ -98,14 +121,14 @@ impl Faults {
     }
 
     fn suspect_in(&mut self, range: BlockRange) -> Option<&mut Suspect> {
-        let overlaps = |other: BlockRange| other.start < range.end && range.start < other.end;
-        self.suspects.iter_mut().find(|suspect| overlaps(suspect.range))
+        self.suspects.iter_mut().find(|suspect| suspect.range.overlaps(range))
     }
 
-    fn judge(&mut self) {
-        let is_proven =
-            |suspect: &&Suspect| suspect.range.len() == 1 && suspect.witnesses.len() >= WITNESSES;
-        let guilty = self.suspects.iter().find(is_proven);
+    fn judge(&mut self, is_all_that_is_left: bool) {
+        let guilty = self.suspects.iter().find(|Suspect { range, accusers, witnesses, .. }| {
+            let is_outvoted = is_all_that_is_left && accusers.len() >= UNPROVEN_WITNESSES;
+            range.len() == 1 && (witnesses.len() >= WITNESSES || is_outvoted)
+        });
         self.verdict = self.verdict.or(guilty.map(|suspect| Fault::Block(suspect.range.start)));
     }
 }

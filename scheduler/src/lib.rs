@@ -31,7 +31,7 @@ use idlegrid_common::spec::{Priority, Rule, RuleParams};
 use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, OwnerId, RangeSet, RoundId};
 
 pub use costs::Costs;
-pub use faults::{Fault, WITNESSES};
+pub use faults::Fault;
 pub use plan::chunk_sizes;
 pub use scheduler::Scheduler;
 

@@ -7,6 +7,7 @@ use idlegrid_common::protocol::{Failure, Paces, Report, SyncRequest};
 
 use crate::Scheduler;
 use crate::device::Device;
+use crate::faults::Failed;
 use crate::record::Effort;
 
 /// How many rounds a device's record is kept for.
@@ -67,13 +68,16 @@ impl Scheduler {
                 }
             }
             round.rule.on_launches(device.id, paces(report, blocks));
-            let (host, record) = (device.id.host, device.record_mut(of));
+            let (id, record) = (device.id, device.record_mut(of));
+            if record.failures > 0 {
+                round.faults.on_recovery(id);
+            }
             record.measure(Effort {
                 blocks,
                 seconds: seconds * if was_loading { 1.0 } else { stretch },
             });
             if let Some(range) = record.accused.take() {
-                self.change_round(of, |round| round.faults.confirm(range, host));
+                self.change_round(of, |round| round.faults.confirm(range, id.host));
             }
         }
         for at in 0..device.leases.len() {
@@ -99,20 +103,16 @@ impl Scheduler {
         let launch =
             failure.range.filter(|&range| !range.is_empty() && held.lease.ranges.covers(range));
         let record = device.record_mut(of);
-        let was_proven = record.is_proven();
+        let earlier = launch.and_then(|range| record.accused.replace(range));
+        let failed = Failed {
+            device: id,
+            launch,
+            is_repeat: record.failures > 0,
+            was_sound: record.failures == 0
+                || earlier.zip(launch).is_some_and(|(a, b)| a.overlaps(b)),
+        };
         record.bench(self.now);
-        let Some(range) = launch else { return };
-        let is_repeat = record.accused.replace(range).is_some();
-        self.change_round(of, |round| {
-            round.faults.accuse(range, id.host);
-            // With no other blocks left to show that it works, the ones before must do.
-            if was_proven && round.faults.set_aside(&round.free).len() == round.free.len() {
-                round.faults.confirm(range, id.host);
-            }
-            if is_repeat {
-                round.faults.keep_failing(id, range, online);
-            }
-        });
+        self.change_round(of, |round| round.faults.on_failure(failed, &round.free, online));
     }
 }
 

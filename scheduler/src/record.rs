@@ -84,6 +84,16 @@ impl Record {
         self.failures = 0;
     }
 
+    /// It spent this long on blocks that it never finished.
+    pub fn waste(&mut self, time: Duration) {
+        self.recent.seconds += time.as_secs_f64();
+    }
+
+    /// For one that has finished no block, the seconds in which it has failed to.
+    pub fn least_pace(&self) -> f64 {
+        self.recent.seconds
+    }
+
     pub fn finish_chunk(&mut self, chunk: Effort) {
         let (quick, large) = self.extremes.get_or_insert((chunk, chunk));
         if chunk.seconds < quick.seconds {

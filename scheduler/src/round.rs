@@ -30,7 +30,7 @@ pub(crate) struct RoundState {
     was_leased: bool,
     /// If it has an end game, its leases by when each should be finished.
     pub stragglers: BTreeSet<(Duration, DeviceId, LeaseId)>,
-    /// Waiting devices that have its inputs, fastest first.
+    /// Waiting devices that have its inputs and are not failing, fastest first.
     pub waiting_warm: BTreeSet<(Reverse<RateKey>, DeviceId)>,
     /// What the scheduler's indices have it as.
     pub listed_as: Phase,
@@ -140,7 +140,7 @@ impl RoundState {
     /// A device has gone.
     pub fn on_leave(&mut self, device: DeviceId) {
         self.rule.on_leave(device);
-        self.faults.on_leave(device);
+        self.faults.on_recovery(device);
     }
 
     /// How long the rest will take at the crew's measured rates.

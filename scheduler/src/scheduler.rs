@@ -9,6 +9,7 @@ use idlegrid_common::{DeviceId, JobId, RangeSet, RoundId, SplitMix64};
 use crate::device::Device;
 use crate::end_game::NEVER;
 use crate::pacing::{Churn, late_at};
+use crate::record::Record;
 use crate::round::{Phase, RoundState};
 use crate::shares::Shares;
 use crate::{Effect, Event, MAX_LEASES, Offer, Progress, Share, Timing};
@@ -30,7 +31,8 @@ pub struct Scheduler {
     pub(crate) devices: BTreeMap<DeviceId, Box<Device>>,
     /// The run in which each departed device said that it was leaving.
     pub(crate) departed: BTreeMap<DeviceId, u64>,
-    pub(crate) waiting: BTreeSet<DeviceId>,
+    /// Devices with a call that waits for work, by their place in line.
+    pub(crate) waiting: BTreeSet<(Duration, DeviceId)>,
     /// Each device's next deadline.
     pub(crate) timers: BTreeSet<(Duration, DeviceId)>,
     pub(crate) churn: Churn,
@@ -197,7 +199,7 @@ impl Scheduler {
         let mut device = self.devices.remove(&id)?;
         self.timers.remove(&(device.deadline, id));
         if device.waiting.is_some() {
-            self.waiting.remove(&id);
+            self.waiting.remove(&device.place_in_line());
             self.list_as_warm(&device, false);
         }
         for held in &mut device.leases {
@@ -234,7 +236,7 @@ impl Scheduler {
             None if can_be_late => late_at(&device).min(expiry),
             None => expiry,
             Some(waiting) => {
-                self.waiting.insert(id);
+                self.waiting.insert(device.place_in_line());
                 self.list_as_warm(&device, true);
                 let benches = device.records.iter().map(|(_, record)| record.benched_until);
                 benches.filter(|&end| end > self.now).fold(waiting.until, Duration::min)
@@ -275,8 +277,10 @@ impl Scheduler {
         let worked_on = device.records.iter().map(|(of, _)| of.job);
         for job in device.loaded.iter().copied().chain(worked_on) {
             for (&of, round) in self.rounds.range_mut(RoundId::all_of(job)) {
-                let entry = (Reverse(device.rate(of).map_or(0, f64::to_bits)), device.id);
-                match is_waiting {
+                let record = device.record(of);
+                let rate = record.and_then(Record::pace).map_or(0.0, f64::recip);
+                let entry = (Reverse(rate.to_bits()), device.id);
+                match is_waiting && record.is_none_or(|record| record.failures == 0) {
                     true => round.waiting_warm.insert(entry),
                     false => round.waiting_warm.remove(&entry),
                 };

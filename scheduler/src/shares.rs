@@ -52,11 +52,12 @@ impl Shares {
         self.owners.set_wanting(rank.0, owner_wants, head_start);
     }
 
-    /// Adds to a round's service, and its owner's. A negative amount is a refund.
-    pub fn charge(&mut self, of: RoundId, amount: Service) {
+    /// Adds to a round's service, and its owner's. A negative amount is a refund. Devices leave a
+    /// round that is `lead` ahead, if they can.
+    pub fn charge(&mut self, of: RoundId, amount: Service, lead: Service) {
         let Some(&rank) = self.rank_of.get(&of) else { return };
-        self.ranks.entry(rank).or_default().charge(of, amount);
-        self.owners.charge(rank.0, amount);
+        self.ranks.entry(rank).or_default().charge(of, amount, lead);
+        self.owners.charge(rank.0, amount, lead);
     }
 
     /// The rounds that have blocks to lease, neediest first.
@@ -111,14 +112,22 @@ impl<K: Copy + Ord> Accounts<K> {
         }
     }
 
-    fn charge(&mut self, key: K, amount: Service) {
+    fn charge(&mut self, key: K, amount: Service, lead: Service) {
         let Some(service) = self.service.get_mut(&key) else { return };
         let was_wanting = self.queue.remove(&(*service, key));
         *service = service.saturating_add(amount);
         if was_wanting {
             self.queue.insert((*service, key));
         }
-        self.level = self.level.max(self.queue.first().map_or(*service, |&(least, _)| least));
+        let (service, floor) = (*service, service.saturating_sub(2 * lead));
+        // One that falls this far behind is one that devices cannot run. It earns no more credit,
+        // and must not hold down the level at which newcomers start.
+        if let Some(&(_, laggard)) = self.queue.first().filter(|&&(least, _)| least < floor) {
+            self.queue.pop_first();
+            self.queue.insert((floor, laggard));
+            self.service.insert(laggard, floor);
+        }
+        self.level = self.level.max(self.queue.first().map_or(service, |&(least, _)| least));
     }
 
     fn wanting(&self) -> impl Iterator<Item = K> {

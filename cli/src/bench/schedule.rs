@@ -16,8 +16,6 @@ use idlegrid_common::{Digest, HostId, JobId, RangeSet, RoundId, SplitMix64};
 use idlegrid_scheduler::{Answer, Costs, Effect, Event, Loop, Scheduler, Share, Ticket, Timing};
 use serde_json::json;
 
-use crate::rule_choice::RuleChoice;
-
 /// The job's ideal time.
 const SECONDS: f64 = 120.0;
 const ROUND_TRIP: Duration = Duration::from_millis(20);
@@ -33,8 +31,6 @@ pub struct Schedule {
     #[arg(long, value_name = "N", default_value_t = 1_000_000_000_000,
           value_parser = clap::value_parser!(u64).range(1..=1_000_000_000_000_000))]
     iterations: u64,
-    #[command(flatten)]
-    rule: RuleChoice,
 }
 
 struct Host {
@@ -109,7 +105,7 @@ struct Fleet {
 
 impl Schedule {
     pub fn run(self) -> Result<Outcome> {
-        let (rule, params) = self.rule.get()?;
+        let (rule, params) = Default::default();
         let (of, mut fleet) = (RoundId::first(JobId(1)), self.fleet());
         (0..self.hosts).for_each(|host| fleet.call(host));
         let blocks = Box::new(Loop { costs: Costs::even(self.iterations), rule, params });

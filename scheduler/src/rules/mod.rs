@@ -86,5 +86,5 @@ pub(crate) use adaptive::largest_chunk;
 
 /// Rounds up, unless it is only a float's error that lifts `size` over a whole number.
 fn ceil(size: f64) -> u64 {
-    (size * (1.0 - 1e-14)).ceil() as u64
+    (size - (size * 1e-14).min(1e-3)).ceil() as u64
 }

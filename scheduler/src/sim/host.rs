@@ -9,7 +9,7 @@ use idlegrid_common::holdings::{
 use idlegrid_common::protocol::{DeviceInfo, SyncReply, SyncRequest};
 use idlegrid_common::{BlockRange, BlockShape, JobId, Order};
 
-use super::scenario::{HostSpec, Profile};
+use super::scenario::{HORIZON, HostSpec, Profile};
 use super::trace::{Fate, Piece};
 
 pub(super) const SHAPE: BlockShape = BlockShape { parts: 1, items: 1, floats: 1 };
@@ -84,6 +84,16 @@ impl<'a> Session<'a> {
             self.running = Some(Launch { run, start: now, end, is_cut_short: false });
             self.cut_short_if_unwanted(now);
         }
+    }
+
+    pub fn is_computing(&self) -> bool {
+        self.running.is_some()
+    }
+
+    /// Whether it has nothing to send, and nothing under way that will ever end.
+    pub fn is_at_rest(&self) -> bool {
+        let never_ends = |launch: &Launch| launch.end.as_secs_f64() > HORIZON;
+        !self.holdings.has_undelivered() && self.running.as_ref().is_none_or(never_ends)
     }
 
     pub fn call_due(&self) -> Option<Duration> {

@@ -169,7 +169,7 @@ pub(super) struct Profile<'a> {
     /// The cost of the iterations before each entry of `cost` begins.
     sums: Vec<f64>,
     /// As in any job, a very long loop has several iterations in a block.
-    pub iterations_per_block: u64,
+    iterations_per_block: u64,
 }
 
 impl<'a> Profile<'a> {

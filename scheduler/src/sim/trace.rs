@@ -46,7 +46,6 @@ pub struct Trace {
     pub(super) calls: u64,
     pub(super) chunks: u64,
     order: Order,
-    iterations_per_block: u64,
     zero: Duration,
 }
 
@@ -86,7 +85,6 @@ impl Trace {
             calls: 0,
             chunks: 0,
             order: truth.order,
-            iterations_per_block: truth.profile.iterations_per_block,
             zero: truth.zero,
         }
     }
@@ -128,9 +126,6 @@ impl Trace {
 
     /// Writes a line of JSON for each stretch of computing.
     pub fn write(&self, mut file: impl Write) -> io::Result<()> {
-        if self.iterations_per_block > 1 {
-            return Err(io::Error::other("the loop has too many iterations to list"));
-        }
         for stretch in self.stretches() {
             let positions = stretch.iter().flat_map(|piece| piece.range.start..piece.range.end);
             let line = Line {

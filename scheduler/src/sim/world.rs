@@ -10,7 +10,7 @@ use idlegrid_common::spec::{Rule, RuleParams};
 use idlegrid_common::{BlockId, Digest, HostId, JobId, RangeSet, RoundId, Work};
 
 use super::host::{SHAPE, Session, Truth};
-use super::scenario::{Departure, HORIZON, Profile, Scenario, ScenarioError, Window};
+use super::scenario::{Departure, HORIZON, HostSpec, Profile, Scenario, ScenarioError, Window};
 use super::trace::{Fate, Piece, Trace};
 use crate::{Answer, Costs, Effect, Event, Loop, Scheduler, Share, Ticket, Timing};
 
@@ -94,10 +94,12 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     while !world.is_finished {
         if world.next_time().is_none_or(|time| time.as_secs_f64() > HORIZON) {
             return Err(ScenarioError("the hosts leave for good before the job has ended".into()));
-        } else if world.fruitless_calls > MAX_FRUITLESS_CALLS {
-            let cause =
-                format!("the job does not end: {MAX_FRUITLESS_CALLS} calls brought nothing");
-            return Err(ScenarioError(cause));
+        } else if world.fruitless_calls > MAX_FRUITLESS_CALLS
+            || (policy.rule != Rule::Adaptive && world.is_stuck())
+        {
+            return Err(ScenarioError(
+                "the job does not end: a host keeps blocks that it never finishes".into(),
+            ));
         }
         world.step();
     }
@@ -153,6 +155,20 @@ impl<'a> World<'a> {
         if let Some((time, how)) = goes {
             self.plan(time, visit, Happening::Goes(how));
         }
+    }
+
+    /// Whether nothing would ever change without an end game. It looks only now and then.
+    fn is_stuck(&self) -> bool {
+        let is_for_ever =
+            |(host, spec): (&Host, &HostSpec)| match spec.online.get(host.window as usize) {
+                Some(Window(_, end, _)) => {
+                    end.is_none() && host.session.as_ref().is_some_and(Session::is_at_rest)
+                }
+                None => true,
+            };
+        (self.fruitless_calls + 1).is_multiple_of(100 * self.hosts.len() as u64)
+            && self.hosts.iter().zip(&self.scenario.hosts).all(is_for_ever)
+            && self.hosts.iter().filter_map(|host| host.session.as_ref()).any(Session::is_computing)
     }
 
     fn next_time(&self) -> Option<Duration> {

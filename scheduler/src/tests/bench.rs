@@ -141,14 +141,14 @@ pub fn check_invariants(scheduler: &Scheduler) {
         assert_eq!(scheduler.ending.contains(&of), is_ending);
         assert_eq!(round.stragglers.len(), leases().filter(|_| round.has_end_game).count());
         assert!(!is_ending || round.stragglers.iter().all(|&(due, ..)| due != NEVER));
-        assert!(round.waiting_warm.iter().all(|(_, id)| scheduler.waiting.contains(id)));
+        assert!(round.waiting_warm.iter().all(|(_, id)| scheduler.devices[id].waiting.is_some()));
         let posted = scheduler.devices.values().filter_map(|device| device.post);
         assert!(
             round.is_paused
                 || round.progress().devices == posted.filter(|post| post.0 == of).count() as u64
         );
         for device in
-            scheduler.waiting.iter().map(|id| &scheduler.devices[id]).filter(|_| is_leasing)
+            scheduler.waiting.iter().map(|(_, id)| &scheduler.devices[id]).filter(|_| is_leasing)
         {
             assert!(
                 device.is_benched(of, scheduler.now) || device.deadline <= scheduler.now,

@@ -56,3 +56,28 @@ fn hosts_that_fail_every_chunk_are_benched_cannot_fail_the_job_and_earn_their_wa
         assert!(seconds < 90.0, "the one sound host would take over 400 s, and it took {seconds}");
     }
 }
+
+#[test]
+fn a_lone_bad_block_ends_its_job_on_a_fleet_that_has_proved_nothing() {
+    for (rule, hosts) in
+        [(Rule::Gss, 3), (Rule::Gss, 50), (Rule::Adaptive, 4), (Rule::Adaptive, 50)]
+    {
+        let mut fleet = Fleet::new(hosts, 1);
+        let job = fleet.submit(rule, 1, Share::default());
+        fleet.jobs[job].poison = blocks(0, 1);
+        fleet.run_until(|fleet| fleet.jobs[job].fault.is_some());
+        assert!(failures(&fleet) <= 9, "{rule}, {hosts} hosts: {}", failures(&fleet));
+    }
+}
+
+#[test]
+fn hosts_that_break_at_the_very_end_do_not_outvote_a_sound_one() {
+    for left in [4, 40, 400] {
+        let mut fleet = Fleet::new(5, 1);
+        fleet.hosts[0].blocks_a_step = 1;
+        let job = fleet.submit(Rule::Adaptive, 5000, Share::default());
+        fleet.run_until(|fleet| fleet.jobs[job].computed + left >= 5000);
+        fleet.hosts[1..].iter_mut().for_each(|host| host.is_broken = true);
+        fleet.run_until(|fleet| fleet.jobs[job].is_done());
+    }
+}

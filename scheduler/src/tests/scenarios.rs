@@ -1,5 +1,6 @@
 //! Whole simulated jobs under the default rule.
 
+use idlegrid_common::spec::Rule;
 use serde_json::{Value, json};
 
 use crate::sim::{Policy, Scenario, Score, simulate};
@@ -47,6 +48,33 @@ fn a_host_that_reports_progress_but_never_ends_is_overtaken() {
     };
     let scores = spoilt("slowdowns", halving);
     assert!(scores.iter().all(|score| (1.0..1.01).contains(score)), "{scores:?}");
+}
+
+#[test]
+fn stuck_hosts_cannot_hold_a_block_back_however_fast_they_once_were() {
+    for (speed, stuck, sound) in [(100.0, 1, 1), (10.0, 2, 4), (100.0, 2, 4), (100.0, 5, 1)] {
+        for time in [3, 11, 20, 27] {
+            let fast = json!({"speed": speed, "rtt": 0.004, "online": [[0, null, null]], "slowdowns": [[time, 0]]});
+            let hosts = [vec![fast; stuck], vec![host(1.0); sound]].concat();
+            let iterations = (speed as usize * stuck + sound) * 30;
+            let Score { makespan, ideal, .. } =
+                score(&json!({"iterations": iterations, "cost": [1], "hosts": hosts}));
+            assert!(
+                makespan < 1.05 * ideal + 10.0,
+                "{speed} {stuck} {sound} {time}: {makespan} for {ideal}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_copy_on_a_second_stuck_host_is_not_waited_for_as_long_as_the_original() {
+    let stuck = |from: u32| json!({"speed": 1, "rtt": 0, "online": [[from, null, null]], "slowdowns": [[0, 0]]});
+    for late in 195..201 {
+        let hosts = [host(1.0), stuck(0), stuck(late), stuck(late)];
+        let makespan = score(&json!({"iterations": 200, "cost": [1], "hosts": hosts})).makespan;
+        assert!(makespan < 280.0, "{makespan}");
+    }
 }
 
 #[test]
@@ -129,4 +157,11 @@ fn a_job_that_cannot_end_is_an_error() {
     let scenario = read(&json!({"iterations": 1, "cost": [10], "hosts": hosts})).unwrap();
     let error = simulate(&scenario, &Policy::default()).err().unwrap();
     assert!(error.to_string().contains("leave for good"));
+
+    let stuck = json!({"speed": 1, "rtt": 0, "online": [[0, null, null]], "slowdowns": [[2, 0]]});
+    let scenario =
+        read(&json!({"iterations": 100, "cost": [1], "hosts": [stuck, host(1.0)]})).unwrap();
+    let error =
+        simulate(&scenario, &Policy { rule: Rule::Gss, ..Policy::default() }).err().unwrap();
+    assert!(error.to_string().contains("never finishes"));
 }

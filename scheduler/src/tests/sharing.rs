@@ -99,3 +99,14 @@ fn a_paused_job_keeps_its_results_gives_up_its_devices_and_gets_no_back_pay() {
     fleet.change(job, share(1, 0));
     expect_shares(&mut fleet, 4, &[0.5, 0.5]);
 }
+
+#[test]
+fn a_job_that_no_device_can_run_does_not_upset_the_shares_of_the_others() {
+    let mut fleet = Fleet::new(2, 1);
+    let broken = fleet.submit(Rule::Adaptive, HUGE, share(1, 0));
+    fleet.jobs[broken].poison = super::bench::blocks(0, HUGE);
+    fleet.submit(Rule::Adaptive, HUGE, share(2, 0));
+    fleet.run_for(20 * MINUTE);
+    fleet.submit(Rule::Adaptive, HUGE, share(3, 0));
+    expect_shares(&mut fleet, 8, &[0.0, 0.5, 0.5]);
+}

@@ -7,7 +7,7 @@ use anyhow::Result;
 use idlegrid_common::api::Trouble;
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, SyncRequest, plain_text};
 use idlegrid_common::{DeviceId, RoundId};
-use idlegrid_scheduler::{Fault, WITNESSES};
+use idlegrid_scheduler::Fault;
 
 use super::{Grid, Live, persevere};
 use crate::store::{Ending, Host};
@@ -65,7 +65,7 @@ impl Grid {
         let name = |position| idlegrid_apps::name_block(&job.stored.spec, work, position);
         let what = match fault {
             Fault::Block(position) => {
-                format!("{} failed on {WITNESSES} hosts that can compute others", name(position))
+                format!("{} fails on several hosts that are otherwise sound", name(position))
             }
             Fault::Everywhere(range) => {
                 format!(
