@@ -12,6 +12,7 @@ mod device;
 mod dispatch;
 mod end_game;
 mod faults;
+mod indices;
 mod news;
 mod pacing;
 mod plan;

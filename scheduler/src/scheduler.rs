@@ -1,21 +1,15 @@
-//! The state machine: its state and indices, and the events that do not come from devices.
+//! The state machine: its state, and the events that do not come from devices.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use idlegrid_common::{DeviceId, JobId, RangeSet, RoundId, SplitMix64};
 
 use crate::device::Device;
-use crate::end_game::NEVER;
-use crate::pacing::{Churn, late_at};
-use crate::record::Record;
+use crate::pacing::Churn;
 use crate::round::{Phase, RoundState};
 use crate::shares::Shares;
-use crate::{Effect, Event, MAX_LEASES, Offer, Progress, Share, Timing};
-
-/// No lease is expected to take longer than this, so only a late one is [`NEVER`] due.
-const FAR_OFF_SECONDS: f64 = 1e15;
+use crate::{Effect, Event, Offer, Progress, Share, Timing};
 
 /// Decides which device computes which blocks, and when.
 pub struct Scheduler {
@@ -37,9 +31,9 @@ pub struct Scheduler {
     pub(crate) timers: BTreeSet<(Duration, DeviceId)>,
     pub(crate) churn: Churn,
     /// Rounds that may have something new for waiting devices.
-    to_offer: BTreeSet<RoundId>,
+    pub(crate) to_offer: BTreeSet<RoundId>,
     /// Rounds that have been reported as failed.
-    failed: BTreeSet<RoundId>,
+    pub(crate) failed: BTreeSet<RoundId>,
     pub(crate) effects: Vec<Effect>,
 }
 
@@ -155,136 +149,7 @@ impl Scheduler {
     }
 
     /// A job that joins the others starts far enough behind for devices to leave them at once.
-    fn head_start(&self) -> i64 {
+    pub(crate) fn head_start(&self) -> i64 {
         self.lead(self.online() + 1)
-    }
-
-    /// Changes a round, if it is open, and keeps the indices true.
-    pub(crate) fn change_round<T>(
-        &mut self,
-        of: RoundId,
-        change: impl FnOnce(&mut RoundState) -> T,
-    ) -> Option<T> {
-        let round = self.rounds.get_mut(&of)?;
-        let was_free = round.free.len();
-        let outcome = change(round);
-        if round.free.len() > was_free {
-            self.to_offer.insert(of);
-        }
-        self.relist(of);
-        Some(outcome)
-    }
-
-    /// Brings the indices into line with a round's phase.
-    pub(crate) fn relist(&mut self, of: RoundId) {
-        let Some(round) = self.rounds.get_mut(&of) else { return };
-        if let Some(fault) = round.faults.verdict
-            && self.failed.insert(of)
-        {
-            self.effects.push(Effect::Failed(of, fault));
-        }
-        let phase = round.phase();
-        if std::mem::replace(&mut round.listed_as, phase) != phase {
-            self.shares.set_wanting(of, phase == Phase::Leasing, self.head_start());
-            match phase {
-                Phase::Ending => self.ending.insert(of),
-                _ => self.ending.remove(&of),
-            };
-            self.to_offer.insert(of);
-        }
-    }
-
-    /// Takes a device out of every index, to be dealt with.
-    pub(crate) fn take_device(&mut self, id: DeviceId) -> Option<Box<Device>> {
-        let mut device = self.devices.remove(&id)?;
-        self.timers.remove(&(device.deadline, id));
-        if device.waiting.is_some() {
-            self.waiting.remove(&device.place_in_line());
-            self.list_as_warm(&device, false);
-        }
-        for held in &mut device.leases {
-            if let Some((due, round)) = held.due.take().zip(self.rounds.get_mut(&held.lease.of)) {
-                round.stragglers.remove(&(due, id, held.lease.id));
-            }
-        }
-        Some(device)
-    }
-
-    /// Puts a device back into the indices.
-    pub(crate) fn put_device(&mut self, mut device: Box<Device>) {
-        let mut dues = [NEVER; MAX_LEASES];
-        for (due, outlook) in
-            dues.iter_mut().zip(self.outlooks(&device)).filter(|_| !device.is_late)
-        {
-            *due = Duration::from_secs_f64(outlook.due.min(FAR_OFF_SECONDS));
-        }
-        let (id, mut can_be_late) = (device.id, false);
-        for (held, due) in
-            device.leases.iter_mut().zip(dues).filter(|(held, _)| !held.open.is_empty())
-        {
-            let of = held.lease.of;
-            if let Some(round) = self.rounds.get_mut(&of).filter(|round| round.has_end_game) {
-                round.stragglers.insert((due, id, held.lease.id));
-                (held.due, can_be_late) = (Some(due), !device.is_late);
-                if round.listed_as == Phase::Ending {
-                    self.to_offer.insert(of);
-                }
-            }
-        }
-        let expiry = device.answered_at + self.timing.lease_timeout;
-        device.deadline = match device.waiting {
-            None if can_be_late => late_at(&device).min(expiry),
-            None => expiry,
-            Some(waiting) => {
-                self.waiting.insert(device.place_in_line());
-                self.list_as_warm(&device, true);
-                let benches = device.records.iter().map(|(_, record)| record.benched_until);
-                benches.filter(|&end| end > self.now).fold(waiting.until, Duration::min)
-            }
-        };
-        self.timers.insert((device.deadline, id));
-        self.devices.insert(id, device);
-    }
-
-    /// Forgets a device that was taken out, and frees all that it held.
-    pub(crate) fn drop_device(&mut self, device: &mut Device) {
-        self.post(device, None);
-        for held in std::mem::take(&mut device.leases) {
-            self.change_round(held.lease.of, |round| round.release(&held.open));
-        }
-        self.bill(device);
-        for &(of, _) in &device.records {
-            self.change_round(of, |round| round.on_leave(device.id));
-        }
-    }
-
-    /// Counts a device, at its present rate, in the crew of `round` and of no other.
-    pub(crate) fn post(&mut self, device: &mut Device, round: Option<RoundId>) {
-        if let Some((of, rate)) = device.post.take()
-            && let Some(round) = self.rounds.get_mut(&of)
-        {
-            round.crew.remove(rate);
-        }
-        if let Some(of) = round
-            && let Some(round) = self.rounds.get_mut(&of)
-        {
-            round.crew.add(device.rate(of));
-            device.post = Some((of, device.rate(of)));
-        }
-    }
-
-    fn list_as_warm(&mut self, device: &Device, is_waiting: bool) {
-        let worked_on = device.records.iter().map(|(of, _)| of.job);
-        for job in device.loaded.iter().copied().chain(worked_on) {
-            for (&of, round) in self.rounds.range_mut(RoundId::all_of(job)) {
-                let record = device.record(of);
-                let rate = record.and_then(Record::pace).map_or(0.0, f64::recip);
-                let entry = (Reverse(rate.to_bits()), device.id);
-                match is_waiting && record.is_none_or(|record| record.failures == 0) {
-                    true => round.waiting_warm.insert(entry),
-                    false => round.waiting_warm.remove(&entry),
-                };
-            }
-        }
     }
 }

@@ -122,10 +122,21 @@ fn a_yielding_host_loses_one_launch_and_a_vanishing_one_what_it_has_not_reported
 }
 
 #[test]
+fn a_trillion_iterations_run_as_blocks_of_many() {
+    let hosts = [host(1.0), host(3.0)];
+    let score = score(&json!({"iterations": 1e12, "cost": [1e-10, 7e-10], "hosts": hosts}));
+    assert!(
+        (score.ideal - 100.0).abs() < 1e-6 && (1.0..1.01).contains(&score.over_ideal),
+        "{score:?}"
+    );
+}
+
+#[test]
 fn each_mistake_in_a_scenario_is_named() {
     for (pointer, value, expected) in [
         ("/iterations", json!(0), "iterations: must be from 1"),
-        ("/iterations", json!(-1), "iterations: invalid value"),
+        ("/iterations", json!(-1), "iterations: must be from 1"),
+        ("/iterations", json!(2.5), "iterations: must be a whole number"),
         ("/cost", json!([]), "cost: must list"),
         ("/cost", json!([1, -1, 1]), "cost: must list"),
         ("/cost", json!([1e308]), "not online for long enough"),
