@@ -18,6 +18,13 @@ impl Upload {
     /// The most files in one upload.
     pub const MAX_FILES: usize = 4096;
 
+    /// An upload that starts with this one file.
+    pub fn of_file(name: &str, contents: Bytes) -> Result<Self> {
+        let mut upload = Self::default();
+        upload.add(name, contents)?;
+        Ok(upload)
+    }
+
     /// Adds a file.
     pub fn add(&mut self, name: &str, contents: Bytes) -> Result<()> {
         if self.files.len() == Self::MAX_FILES {

@@ -36,8 +36,7 @@ pub struct Demo {
 
 /// The built-in scene's name within the upload, and the upload.
 pub fn scene() -> Result<(String, Upload)> {
-    let mut upload = Upload::default();
-    upload.add(NAME, idlegrid_apps::render::demo::scene().into())?;
+    let upload = Upload::of_file(NAME, idlegrid_apps::render::demo::scene().into())?;
     Ok((NAME.to_owned(), upload))
 }
 

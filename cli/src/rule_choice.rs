@@ -5,7 +5,7 @@ use clap::Args;
 use idlegrid_agent::process::WrongCall;
 use idlegrid_common::spec::{Rule, RuleParams};
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args)]
 pub struct RuleChoice {
     /// How chunks are sized: adaptive, static, pss, css, fsc, gss, tss, fac, fac2, tfss, wf, awf-b,
     /// awf-c or af [default: adaptive]

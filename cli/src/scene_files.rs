@@ -24,8 +24,7 @@ pub fn gather(scene: &Path) -> Result<(String, Upload)> {
     needed.sort_unstable();
     needed.dedup();
 
-    let mut upload = Upload::default();
-    upload.add(&name, contents)?;
+    let mut upload = Upload::of_file(&name, contents)?;
     let folder =
         std::path::absolute(scene)?.parent().context("the scene has no folder")?.canonicalize()?;
     for path in needed.iter().filter(|&path| *path != name) {

@@ -9,7 +9,7 @@ use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_common::MAX_BLOCKS;
 use idlegrid_common::spec::{Rule, RuleParams};
-use idlegrid_scheduler::sim::{self, Policy, Scenario, Score};
+use idlegrid_scheduler::sim::{self, Scenario, Score};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -64,8 +64,7 @@ impl Sim {
             self.trace.is_none() || scenario.iterations <= MAX_BLOCKS,
             "a trace lists every iteration, and so takes a loop of at most {MAX_BLOCKS}"
         );
-        let params = scenario.informed_params(rule, given);
-        let trace = sim::simulate(&scenario, &Policy { rule, params, cost_map: None })?;
+        let trace = sim::simulate(&scenario, &scenario.informed_policy(rule, given))?;
         if let Some(path) = &self.trace {
             let written = File::create(path).and_then(|file| trace.write(BufWriter::new(file)));
             written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -86,8 +85,8 @@ impl Sim {
     fn compare(&self, rules: &[Rule]) -> Result<Outcome> {
         let scenario = read_scenario(&self.scenario)?;
         let run = |&rule: &Rule| {
-            let params = scenario.informed_params(rule, RuleParams::default());
-            let trace = sim::simulate(&scenario, &Policy { rule, params, cost_map: None })?;
+            let policy = scenario.informed_policy(rule, RuleParams::default());
+            let trace = sim::simulate(&scenario, &policy)?;
             anyhow::Ok((trace.score(&scenario), self.plot.is_some().then_some(trace)))
         };
         let runs: Vec<_> = rules.par_iter().with_max_len(1).map(run).collect();

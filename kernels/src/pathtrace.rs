@@ -208,3 +208,16 @@ layouts! {
         directional: u32,
     }
 }
+
+impl Params {
+    /// How many tiles the picture has.
+    pub fn tiles(&self) -> u32 {
+        self.width.div_ceil(TILE) * self.height.div_ceil(TILE)
+    }
+
+    /// The top left pixel of a block's tile.
+    pub fn corner_of(&self, block: u32) -> [u32; 2] {
+        let (tile, across) = (block % self.tiles(), self.width.div_ceil(TILE));
+        [tile % across * TILE, tile / across * TILE]
+    }
+}

@@ -23,8 +23,11 @@ impl Scheduler {
         change: impl FnOnce(&mut RoundState) -> T,
     ) -> Option<T> {
         let round = self.rounds.get_mut(&of)?;
-        let was_free = round.free.len();
+        let (was_free, had_failed) = (round.free.len(), round.faults.verdict.is_some());
         let outcome = change(round);
+        if let Some(fault) = round.faults.verdict.filter(|_| !had_failed) {
+            self.effects.push(Effect::Failed(of, fault));
+        }
         if round.free.len() > was_free {
             self.to_offer.insert(of);
         }
@@ -35,11 +38,6 @@ impl Scheduler {
     /// Brings the indices into line with a round's phase.
     pub(crate) fn relist(&mut self, of: RoundId) {
         let Some(round) = self.rounds.get_mut(&of) else { return };
-        if let Some(fault) = round.faults.verdict
-            && self.failed.insert(of)
-        {
-            self.effects.push(Effect::Failed(of, fault));
-        }
         let phase = round.phase();
         if std::mem::replace(&mut round.listed_as, phase) != phase {
             self.shares.set_wanting(of, phase == Phase::Leasing, self.head_start());

@@ -7,6 +7,7 @@ use idlegrid_common::protocol::{Failure, Paces, Report, SyncRequest};
 
 use crate::Scheduler;
 use crate::device::Device;
+use crate::end_game::block;
 use crate::faults::Failed;
 use crate::record::Effort;
 
@@ -59,9 +60,7 @@ impl Scheduler {
                     blocks: held.done.blocks + blocks,
                     seconds: held.done.seconds + seconds,
                 };
-                let is_racing = held
-                    .racing
-                    .is_some_and(|block| (report.range.start..report.range.end).contains(&block));
+                let is_racing = held.racing.is_some_and(|at| block(at).overlaps(report.range));
                 // Blocks that were not its to compute are no progress.
                 if is_racing || held.open.within(report.range).next().is_some() {
                     device.progressed_at = self.now;

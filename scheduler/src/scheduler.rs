@@ -32,8 +32,6 @@ pub struct Scheduler {
     pub(crate) churn: Churn,
     /// Rounds that may have something new for waiting devices.
     pub(crate) to_offer: BTreeSet<RoundId>,
-    /// Rounds that have been reported as failed.
-    pub(crate) failed: BTreeSet<RoundId>,
     pub(crate) effects: Vec<Effect>,
 }
 
@@ -54,7 +52,6 @@ impl Scheduler {
             timers: BTreeSet::new(),
             churn: Churn::default(),
             to_offer: BTreeSet::new(),
-            failed: BTreeSet::new(),
             effects: Vec::new(),
         }
     }
@@ -76,7 +73,6 @@ impl Scheduler {
                 self.rounds.remove(&of);
                 self.shares.remove(of);
                 self.ending.remove(&of);
-                self.failed.remove(&of);
             }
             Event::Called { ticket, host, request } => self.on_call(ticket, host, &request),
             Event::HungUp(device, ticket) => self.on_hang_up(device, ticket),

@@ -9,14 +9,13 @@ mod scene;
 mod survey;
 
 use idlegrid_common::api::Format;
-use idlegrid_common::spec::{CostMap, MAX_SIDE, RenderSpec, Size};
+use idlegrid_common::spec::{MAX_SIDE, RenderSpec, Size};
 use idlegrid_common::{BlockId, BlockShape, SplitMix64, Work};
 use idlegrid_kernels::pathtrace::{KERNEL, Params, TILE};
-use idlegrid_kernels::{Input, PathFollower};
 
 pub use self::gltf::files_needed;
 use self::picture::Picture;
-use crate::{JobError, Plan, Result, Upload, refuse};
+use crate::{Plan, Result, Upload, refuse};
 
 const DEFAULT_HEIGHT: u32 = 720;
 /// Samples that one work-item takes: few enough for a short launch on a GPU.
@@ -49,14 +48,7 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload) -> Result<Plan> {
         seed: [key as u32, (key >> 32) as u32],
         ..compiled.view
     };
-    let costs = match spec.cost_map {
-        CostMap::None => None,
-        kind => {
-            let input = Input::copy(&compiled.input)
-                .map_err(|error| JobError(format!("cannot make the cost map: {error}")))?;
-            survey::block_costs(kind, &params, &PathFollower::new(params, input))
-        }
-    };
+    let costs = survey::block_costs(spec.cost_map, params, &compiled.input)?;
     Ok(Plan {
         kernel: KERNEL,
         params: bytemuck::cast_slice(&[params]).to_vec(),
@@ -72,9 +64,7 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload) -> Result<Plan> {
 /// Where in the picture a block is.
 pub(crate) fn place_of(work: &Work, BlockId(block): BlockId) -> Option<String> {
     let Ok([params]) = bytemuck::try_cast_slice::<u32, Params>(&work.params) else { return None };
-    let across = params.width.div_ceil(TILE);
-    let tile = block as u32 % (across * params.height.div_ceil(TILE));
-    let (x, y) = (tile % across * TILE, tile / across * TILE);
+    let [x, y] = params.corner_of(block as u32);
     Some(format!("the {TILE}x{TILE} pixels from x = {x}, y = {y}"))
 }
 

@@ -3,9 +3,11 @@
 use std::time::Instant;
 
 use idlegrid_common::spec::CostMap;
-use idlegrid_kernels::PathFollower;
 use idlegrid_kernels::pathtrace::{Params, TILE};
+use idlegrid_kernels::{Input, PathFollower};
 use rayon::prelude::*;
+
+use crate::{JobError, Result};
 
 /// Paths through the centre of each tile, for its depth. Roulette makes a single one a poor guide.
 const DEPTH_PATHS: u32 = 4;
@@ -15,20 +17,17 @@ const TIMED_PATHS: u32 = 1 << 18;
 const TIMINGS: u32 = 2;
 
 /// The expected cost of each block, in no particular unit.
-pub(super) fn block_costs(
-    kind: CostMap,
-    params: &Params,
-    follower: &PathFollower,
-) -> Option<Vec<u32>> {
-    let across = params.width.div_ceil(TILE);
-    let tiles = across * params.height.div_ceil(TILE);
+pub(super) fn block_costs(kind: CostMap, params: Params, input: &[u8]) -> Result<Option<Vec<u32>>> {
     let cost_of_path: fn(&PathFollower, Tile, u32) -> f64 = match kind {
-        CostMap::None => return None,
+        CostMap::None => return Ok(None),
         CostMap::Depth => depth,
         CostMap::Measured => time,
     };
+    let input = Input::copy(input)
+        .map_err(|error| JobError(format!("cannot make the cost map: {error}")))?;
+    let (follower, tiles) = (&PathFollower::new(params, input), params.tiles());
     let costs = (0..tiles).into_par_iter().map(|index| {
-        let (left, top) = (index % across * TILE, index / across * TILE);
+        let [left, top] = params.corner_of(index);
         let (width, height) = (TILE.min(params.width - left), TILE.min(params.height - top));
         cost_of_path(follower, Tile { left, top, width, height }, tiles) * f64::from(width * height)
     });
@@ -37,7 +36,7 @@ pub(super) fn block_costs(
     let shares = firsts.map(|first| {
         (f64::from(params.samples - first) / f64::from(params.block_samples)).min(1.0)
     });
-    Some(shares.flat_map(|share| costs.iter().map(move |cost| (cost * share) as u32)).collect())
+    Ok(Some(shares.flat_map(|share| costs.iter().map(move |cost| (cost * share) as u32)).collect()))
 }
 
 #[derive(Clone, Copy)]

@@ -64,10 +64,10 @@ impl CostMaps {
         let (mut rows, mut rules) =
             (vec![row("rule".into(), MAPS.map(|map| map.to_string()))], vec![]);
         for rule in Rule::ALL {
-            let mut scores = [0.0; 3];
+            let (plain, mut scores) =
+                (scenario.informed_policy(rule, RuleParams::default()), [0.0; 3]);
             for (score, job) in scores.iter_mut().zip(&jobs) {
-                let params = scenario.informed_params(rule, RuleParams::default());
-                let policy = Policy { rule, params, cost_map: job.costs.clone() };
+                let policy = Policy { cost_map: job.costs.clone(), ..plain.clone() };
                 *score = sim::simulate(&scenario, &policy)?.score(&scenario).over_ideal;
             }
             rows.push(row(rule.to_string(), scores.map(|score| format!("{score:.4}"))));
@@ -85,9 +85,8 @@ impl CostMaps {
 }
 
 fn built_in() -> Result<(String, Upload)> {
-    let (name, mut upload) = ("uneven.glb".to_owned(), Upload::default());
-    upload.add(&name, idlegrid_apps::render::demo::uneven_scene().into())?;
-    Ok((name, upload))
+    let (name, scene) = ("uneven.glb", idlegrid_apps::render::demo::uneven_scene());
+    Ok((name.to_owned(), Upload::of_file(name, scene.into())?))
 }
 
 fn time_blocks(job: &Prepared) -> Result<Vec<f64>> {

@@ -58,7 +58,7 @@ impl Replay {
             scenario.hosts.iter().all(|host| host.slowdowns.is_empty()),
             "a replay's devices cannot slow down; only `idlegrid sim` reads slowdowns"
         );
-        let policy = Policy { rule, params: scenario.informed_params(rule, given), cost_map: None };
+        let policy = scenario.informed_policy(rule, given);
         let simulated = sim::simulate(&scenario, &policy)?.score(&scenario);
         note(format_args!(
             "Replaying in real time; the simulator takes {}",
@@ -121,8 +121,9 @@ async fn replay(scenario: &Scenario, policy: Policy) -> Result<Duration> {
 }
 
 fn job(scenario: &Scenario, Policy { rule, params, .. }: Policy) -> Result<(JobSpec, Upload)> {
-    let (costs, mut upload) = ("costs".to_owned(), Upload::default());
-    upload.add(&costs, scenario.cost.iter().flat_map(|cost| cost.to_le_bytes()).collect())?;
+    let costs = "costs".to_owned();
+    let table = scenario.cost.iter().flat_map(|cost| cost.to_le_bytes()).collect();
+    let upload = Upload::of_file(&costs, table)?;
     let slowest = scenario.hosts.iter().map(|host| host.speed).fold(f64::MAX, f64::min);
     let longest = scenario.cost.iter().copied().fold(0.0, f64::max) / slowest;
     let parts = (longest / LAUNCH_TIME.as_secs_f64()).ceil().clamp(1.0, MAX_PARTS) as u32;

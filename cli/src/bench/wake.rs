@@ -34,8 +34,7 @@ impl Wake {
         let grey = glb.material([0.5; 3], [0.0; 3]);
         let cube = glb.mesh(&Shape::cube(), grey);
         glb.place(cube, [0.0; 3], [1.0; 3]);
-        let mut upload = Upload::default();
-        upload.add("cube.glb", glb.to_glb().into())?;
+        let upload = Upload::of_file("cube.glb", glb.to_glb().into())?;
         let spec = RenderSpec::new("cube.glb", Some(Size { width: 32, height: 32 }), 16).into();
 
         let grid =

@@ -4,6 +4,7 @@ use idlegrid_common::BlockId;
 use idlegrid_common::spec::{Rule, RuleParams};
 
 use super::scenario::{Profile, Scenario};
+use super::world::Policy;
 
 /// The fixed-size baseline cuts the loop into this many chunks for each host.
 const BASELINE_CHUNKS: u64 = 20;
@@ -13,8 +14,12 @@ const TOP_WEIGHT: f64 = 1000.0;
 const SAMPLES: u64 = 100_000;
 
 impl Scenario {
-    /// Fills in the parameters of `rule` that are not `given`.
-    pub fn informed_params(&self, rule: Rule, given: RuleParams) -> RuleParams {
+    /// `rule` with no cost map, and with those of its parameters filled in that are not `given`.
+    pub fn informed_policy(&self, rule: Rule, given: RuleParams) -> Policy {
+        Policy { rule, params: self.informed_params(rule, given), cost_map: None }
+    }
+
+    fn informed_params(&self, rule: Rule, given: RuleParams) -> RuleParams {
         let (profile, hosts) = (Profile::new(self), self.hosts.len() as u64);
         let speeds = || self.hosts.iter().map(|host| host.speed);
         let speed = speeds().sum::<f64>() / hosts as f64;

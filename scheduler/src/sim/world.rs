@@ -195,7 +195,8 @@ impl<'a> World<'a> {
                 host.session = Some(Session::new(visit.host, spec, self.truth, self.planned));
             }
             Happening::Reply(reply) => {
-                host.session.iter_mut().zip([*reply]).for_each(|(s, reply)| s.on_reply(now, reply));
+                let Some(session) = &mut host.session else { return };
+                session.on_reply(now, *reply);
             }
             Happening::Goes(how) => return self.leave(visit, how),
         }
