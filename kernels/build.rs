@@ -3,22 +3,37 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
+/// One way to compile a kernel.
+struct Build {
+    name: &'static str,
+    kernel: &'static str,
+    doubles: bool,
+}
+
+const BUILDS: [Build; 5] = [
+    Build { name: "pathtrace", kernel: "pathtrace", doubles: false },
+    Build { name: "matmul_f32", kernel: "matmul", doubles: false },
+    Build { name: "matmul_f64", kernel: "matmul", doubles: true },
+    Build { name: "mandelbrot_f32", kernel: "mandelbrot", doubles: false },
+    Build { name: "mandelbrot_f64", kernel: "mandelbrot", doubles: true },
+];
+
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=cl");
     println!("cargo::rerun-if-changed=native");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
 
-    let source = inline_includes("prelude.cl")? + &inline_includes("pathtrace.cl")?;
-    fs::write(out.join("pathtrace.cl"), source)?;
+    for build in &BUILDS {
+        let mut source = String::from(if build.doubles { "#define DOUBLES\n" } else { "" });
+        for file in ["prelude", "real", build.kernel] {
+            source += &inline_includes(&format!("{file}.cl"))?;
+        }
+        fs::write(out.join(format!("{}.cl", build.name)), source)?;
 
-    compile_native("pathtrace", "baseline", &[], &[]);
-    if target("ARCH") == "x86_64" {
-        compile_native(
-            "pathtrace",
-            "avx2",
-            &["-mavx2", "-mfma", "-mbmi", "-mbmi2"],
-            &["/arch:AVX2"],
-        );
+        compile_native(build, "baseline", &[], &[]);
+        if target("ARCH") == "x86_64" {
+            compile_native(build, "avx2", &["-mavx2", "-mfma", "-mbmi", "-mbmi2"], &["/arch:AVX2"]);
+        }
     }
 
     // `ocl` asks the linker for this library. It gets an empty one, and src/opencl/loader.rs
@@ -51,8 +66,9 @@ fn inline_includes(file: &str) -> io::Result<String> {
     Ok(joined)
 }
 
-fn compile_native(kernel: &str, width: &str, gnu_flags: &[&str], msvc_flags: &[&str]) {
-    let entry = format!("idlegrid_{kernel}_{width}");
+fn compile_native(what: &Build, width: &str, gnu_flags: &[&str], msvc_flags: &[&str]) {
+    let Build { name, kernel, doubles } = *what;
+    let entry = format!("idlegrid_{name}_{width}");
     let mut build = cc::Build::new();
     // The same options in every profile, so that debug and release builds draw the same bits.
     build.cpp(true).std("c++17").opt_level(3).cpp_link_stdlib(None);
@@ -68,7 +84,9 @@ fn compile_native(kernel: &str, width: &str, gnu_flags: &[&str], msvc_flags: &[&
             ])
             .flags(gnu_flags);
     }
-    if target("ARCH") == "x86_64" {
+    if doubles {
+        build.define("DOUBLES", None);
+    } else if target("ARCH") == "x86_64" {
         // The eight-wide code is written out there, and packing float3s costs more than it saves.
         build.flag_if_supported("-fno-tree-vectorize").flag_if_supported("-fno-tree-slp-vectorize");
     }

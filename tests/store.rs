@@ -28,13 +28,11 @@ fn with_url(database: Database, story: impl AsyncFnOnce(&str)) {
 }
 
 fn work() -> Work {
-    let shape = BlockShape { parts: 1, items: 1, floats: 1 };
+    let shape = BlockShape::summed(1, 1, 1);
     Work {
-        kernel: "k".into(),
         params: vec![u32::MAX],
         inputs: vec![Digest::of(b"input")],
-        order: Order::scattered(100, 1),
-        shape,
+        ..Work::bare("k", Order::scattered(100, 1), shape)
     }
 }
 
@@ -73,7 +71,7 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
             (add_job(&store).await, add_job(&store).await, add_job(&store).await);
         let results = [
             StoredResult::Inline(vec![0, 255, 0, 1].into()),
-            StoredResult::Blob(Digest::of(b"large")),
+            StoredResult::Blob(Digest::of(b"large"), 5 << 30),
         ];
         let (small, large) = (
             attempt(&store, open.id, 0, results[0].clone()).await,

@@ -15,6 +15,7 @@ use crate::process::WrongCall;
 use crate::uplink::{REPLY_TIME, Uplink};
 
 const FILE: &str = "identity.json";
+pub const LOCK_FILE: &str = "agent.lock";
 
 #[derive(Serialize, Deserialize)]
 struct Identity {
@@ -33,7 +34,7 @@ pub fn lock_folder(data: &Path, joining: bool) -> Result<File> {
             data.display()
         )));
     }
-    let lock = fs::create_dir_all(data).and_then(|()| File::create(data.join("agent.lock")));
+    let lock = fs::create_dir_all(data).and_then(|()| File::create(data.join(LOCK_FILE)));
     let lock = lock.with_context(|| format!("cannot use {} as the data folder", data.display()))?;
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
         bail!("another agent is running in {}", data.display());

@@ -7,10 +7,12 @@ mod cache;
 pub mod child;
 pub mod command;
 mod device;
+pub mod download;
 mod hardware;
 pub mod http;
 mod identity;
 pub mod process;
+pub mod trial;
 mod uplink;
 
 use std::fs::File;
@@ -20,21 +22,20 @@ use std::sync::Arc;
 use anyhow::Result;
 use idlegrid_common::protocol::MAX_DEVICES;
 use idlegrid_common::{DeviceIndex, HostId, JoinLink};
-use idlegrid_kernels::DeviceDescription;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::cache::Cache;
-use self::child::Setup;
-pub use self::hardware::{DeviceChoice, cores};
+use self::hardware::Offer;
+pub use self::hardware::{DeviceChoice, Hardware, Limits, cores};
 use self::uplink::Uplink;
 
 /// How to run an agent.
 pub struct Config {
     /// The folder for its identity and its cache of inputs.
     pub data: PathBuf,
-    /// The folder for compiled kernels.
+    /// The folder for compiled kernels, if not within that.
     pub kernel_cache: Option<PathBuf>,
     /// The grid to join. Without it, the one that it joined before.
     pub join: Option<JoinLink>,
@@ -42,6 +43,8 @@ pub struct Config {
     pub devices: Devices,
     /// How many threads the CPU runs; by default, one for each core that no GPU needs.
     pub threads: Option<usize>,
+    /// What it may run and use.
+    pub limits: Limits,
 }
 
 /// An agent's devices.
@@ -72,10 +75,8 @@ pub struct Agent {
     /// Its id on the grid.
     pub id: HostId,
     /// The devices that it will use.
-    pub devices: Vec<DeviceDescription>,
+    pub devices: Vec<Hardware>,
     host: Arc<Host>,
-    threads: usize,
-    kernel_cache: Option<PathBuf>,
     _lock: File,
 }
 
@@ -83,26 +84,24 @@ impl Agent {
     /// Finds the devices and joins. While the server cannot be reached, it goes on trying.
     pub async fn start(config: Config) -> Result<Self> {
         let lock = identity::lock_folder(&config.data, config.join.is_some())?;
+        let offer = Offer {
+            threads: config.threads,
+            limits: config.limits,
+            kernel_cache: config.kernel_cache.unwrap_or_else(|| config.data.join("kernels")),
+            secret: config.data.join(identity::LOCK_FILE),
+        };
         let mut devices = match config.devices {
-            Devices::Real(choice) => hardware::find(choice, config.threads).await?,
-            Devices::Sleeper(speed) => vec![DeviceDescription::sleeper(speed)],
+            Devices::Real(choice) => hardware::find(choice, &offer).await?,
+            Devices::Sleeper(speed) => vec![Hardware::sleeper(speed)],
         };
         devices.truncate(MAX_DEVICES);
         let (id, uplink) = identity::establish(&config.data, config.join).await?;
         let host = Host {
             uplink,
-            cache: Cache::open(&config.data.join("inputs"))?,
+            cache: Cache::open(&config.data.join("inputs"), config.limits.cache.0)?,
             activity: watch::Sender::default(),
         };
-        let threads = config.threads.unwrap_or_else(|| hardware::spare_cores(&devices));
-        Ok(Self {
-            id,
-            devices,
-            host: Arc::new(host),
-            threads,
-            kernel_cache: config.kernel_cache,
-            _lock: lock,
-        })
+        Ok(Self { id, devices, host: Arc::new(host), _lock: lock })
     }
 
     /// Follows what it does.
@@ -113,19 +112,9 @@ impl Agent {
     /// Works until `stop`, then reports what is finished and hands back the rest.
     pub async fn run(self, stop: CancellationToken) -> Result<()> {
         let mut loops = JoinSet::new();
-        for (index, description) in (0..).zip(&self.devices) {
-            let setup = Setup {
-                place: description.place,
-                threads: self.threads,
-                kernel_cache: self.kernel_cache.clone(),
-            };
-            loops.spawn(device::work(
-                Arc::clone(&self.host),
-                DeviceIndex(index),
-                description.clone(),
-                setup,
-                stop.clone(),
-            ));
+        for (index, hardware) in (0..).zip(self.devices) {
+            let host = Arc::clone(&self.host);
+            loops.spawn(device::work(host, DeviceIndex(index), hardware, stop.clone()));
         }
         while let Some(ended) = loops.join_next().await {
             ended??;

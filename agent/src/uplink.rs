@@ -35,10 +35,19 @@ impl Uplink {
         http::call(call.timeout(wait + REPLY_TIME).body(body)).await
     }
 
-    /// An input from byte `start` on; or from its beginning, if the reply's status is not 206.
-    pub async fn input(&self, digest: Digest, start: u64) -> Result<Response, CallError> {
+    /// An input from byte `start` up to `end`, or its own; or all of it, if the status is not 206.
+    pub async fn input(
+        &self,
+        digest: Digest,
+        start: u64,
+        end: Option<u64>,
+    ) -> Result<Response, CallError> {
         let call = self.0.request(Method::GET, &format!("agent/inputs/{digest}"));
-        let call = if start > 0 { call.header(RANGE, format!("bytes={start}-")) } else { call };
+        let call = match end {
+            Some(end) => call.header(RANGE, format!("bytes={start}-{}", end - 1)),
+            None if start > 0 => call.header(RANGE, format!("bytes={start}-")),
+            None => call,
+        };
         tokio::time::timeout(REPLY_TIME, http::send(call))
             .await
             .map_err(|_| CallError::Passing("the server does not answer".into()))?

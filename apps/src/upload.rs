@@ -2,31 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
+use idlegrid_common::ByteSize;
 
-use crate::{Result, refuse};
+use crate::{Content, Result, refuse};
 
 const MAX_NAME_BYTES: usize = 1024;
 
 /// Files by their path within the upload.
 #[derive(Clone, Default)]
 pub struct Upload {
-    files: BTreeMap<String, Bytes>,
+    files: BTreeMap<String, Content>,
 }
 
 impl Upload {
     /// The most files in one upload.
     pub const MAX_FILES: usize = 4096;
 
+    /// The most bytes in the files of a job that is prepared in memory, as a render is.
+    pub const MAX_IN_MEMORY: u64 = 2 << 30;
+
     /// An upload that starts with this one file.
-    pub fn of_file(name: &str, contents: Bytes) -> Result<Self> {
+    pub fn of_file(name: &str, contents: Content) -> Result<Self> {
         let mut upload = Self::default();
         upload.add(name, contents)?;
         Ok(upload)
     }
 
     /// Adds a file.
-    pub fn add(&mut self, name: &str, contents: Bytes) -> Result<()> {
+    pub fn add(&mut self, name: &str, contents: Content) -> Result<()> {
         if self.files.len() == Self::MAX_FILES {
             refuse!("an upload has at most {} files", Self::MAX_FILES);
         }
@@ -40,12 +43,12 @@ impl Upload {
     }
 
     /// Each file's path and contents.
-    pub fn files(&self) -> impl Iterator<Item = (&str, &Bytes)> {
+    pub fn files(&self) -> impl Iterator<Item = (&str, &Content)> {
         self.files.iter().map(|(name, contents)| (name.as_str(), contents))
     }
 
     /// The path within the upload that `path` means when the file `from` names it.
-    pub(crate) fn resolve(from: &str, path: &str) -> Result<String> {
+    pub fn resolve(from: &str, path: &str) -> Result<String> {
         let first = path.split(['/', '\\']).next().unwrap_or_default();
         if first.is_empty() || first.contains(':') {
             refuse!(
@@ -58,28 +61,40 @@ impl Upload {
             match part {
                 "" | "." => {}
                 ".." if parts.pop().is_some() => {}
-                ".." => refuse!(
-                    "{path:?} leads out of the scene's folder; put the file beside the scene"
-                ),
+                ".." => refuse!("{path:?} leads out of the job's folder; put the file there"),
                 _ => parts.push(part),
             }
         }
         Ok(parts.join("/"))
     }
 
-    /// The file at a resolved path. Failing that, the only one with the same name in any folder and
-    /// case: browsers and `curl` drop folders, and scenes made on Windows are careless of case.
-    pub(crate) fn get(&self, path: &str) -> Result<&Bytes> {
-        if let Some(contents) = self.files.get(path) {
-            return Ok(contents);
+    /// A resolved path, if there is such a file. Failing that, the only one with the same name in any
+    /// folder and case: browsers and `curl` drop folders, and files made on Windows are careless of case.
+    pub(crate) fn find(&self, path: &str) -> Result<&str> {
+        if let Some((exact, _)) = self.files.get_key_value(path) {
+            return Ok(exact);
         }
         let name = |path: &str| path.rsplit('/').next().unwrap_or_default().to_lowercase();
         let wanted = name(path);
-        let mut alike = self.files.iter().filter(|(other, _)| name(other) == wanted);
+        let mut alike = self.files.keys().filter(|other| name(other) == wanted);
         match (alike.next(), alike.next()) {
-            (Some((_, contents)), None) => Ok(contents),
+            (Some(only), None) => Ok(only),
             _ => refuse!("the file {path:?} is missing from the upload"),
         }
+    }
+
+    /// The file that [`find`](Self::find) finds.
+    pub(crate) fn get(&self, path: &str) -> Result<&Content> {
+        Ok(&self.files[self.find(path)?])
+    }
+
+    /// The same files, each read into memory once.
+    pub(crate) fn in_memory(&self) -> Result<Self> {
+        if self.files.values().map(|file| file.length).sum::<u64>() > Self::MAX_IN_MEMORY {
+            refuse!("a scene's files have at most {}", ByteSize(Self::MAX_IN_MEMORY));
+        }
+        let read = |(name, file): (&str, &Content)| Ok((name.to_owned(), file.bytes()?.into()));
+        Ok(Self { files: self.files().map(read).collect::<Result<_>>()? })
     }
 }
 
@@ -107,9 +122,9 @@ mod tests {
     #[test]
     fn a_file_is_found_without_its_folder_or_case_unless_that_is_ambiguous() {
         let mut upload = Upload::default();
-        upload.add("Mesh.BIN", Bytes::from_static(b"1")).unwrap();
-        assert_eq!(upload.get("data/mesh.bin").unwrap(), &b"1"[..]);
-        upload.add("other/mesh.bin", Bytes::from_static(b"2")).unwrap();
+        upload.add("Mesh.BIN", vec![1].into()).unwrap();
+        assert_eq!(upload.find("data/mesh.bin").unwrap(), "Mesh.BIN");
+        upload.add("other/mesh.bin", vec![2].into()).unwrap();
         assert!(upload.get("data/mesh.bin").is_err());
     }
 }

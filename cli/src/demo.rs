@@ -7,9 +7,10 @@ use idlegrid_apps::Upload;
 use idlegrid_common::spec::{RenderSpec, Size};
 use tokio_util::sync::CancellationToken;
 
+use crate::deliver::run_privately;
 use crate::output::Output;
 use crate::private::{Fleet, PrivateGrid};
-use crate::render::{run_privately, samples_parser};
+use crate::render::samples_parser;
 use crate::serve::join_command;
 use crate::unless_stopped;
 
@@ -42,9 +43,10 @@ pub fn scene() -> Result<(String, Upload)> {
 
 impl Demo {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        self.output.check()?;
         let (scene, upload) = scene()?;
         let spec = RenderSpec::new(scene, Some(self.size), self.samples).into();
+        self.output.check_format(&spec)?;
+        self.output.check()?;
         let agents = self.fleet.agents.unwrap_or(AGENTS);
         let grid =
             unless_stopped(&stop, PrivateGrid::start(Fleet { agents: Some(agents), ..self.fleet }))

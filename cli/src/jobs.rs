@@ -1,13 +1,11 @@
 //! `idlegrid jobs`.
 
-use std::fmt::Write;
-
 use anyhow::Result;
 use clap::{Args, Subcommand};
 use idlegrid_agent::process::{Outcome, WrongCall};
 use idlegrid_common::JobId;
 use idlegrid_common::api::{JobChange, JobStatus};
-use idlegrid_common::spec::{JobKind, Priority};
+use idlegrid_common::spec::Priority;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -66,7 +64,7 @@ enum Action {
     Download {
         /// The job's number
         id: JobId,
-        /// The file to write: .png or .exr [default: job-ID.png]
+        /// The file to write: .png, .exr, .npy or .csv [default: job-ID.png or job-ID.npy]
         #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
         output: Option<Output>,
     },
@@ -98,7 +96,7 @@ impl Action {
         match self {
             Self::List { limit } => {
                 let jobs = list(client, limit).await?;
-                Ok(Outcome { text: table(&jobs)?, json: json!({"jobs": jobs}) })
+                Ok(Outcome { text: table(&jobs), json: json!({"jobs": jobs}) })
             }
             Self::Watch { id } => {
                 progress::follow(client, client.status(id).await?, OnTrouble::Wait)
@@ -113,13 +111,12 @@ impl Action {
             }
             Self::Cancel { id } => client.act(id, "cancel").await.map(stands),
             Self::Download { id, output } => {
-                let output = output.unwrap_or_else(|| Output {
-                    path: format!("job-{id}.png").into(),
-                    format: Default::default(),
-                });
+                let spec = client.status(id).await?.spec;
+                let format = spec.format(None)?;
+                let output =
+                    output.unwrap_or(Output { path: format!("job-{id}.{format}").into(), format });
+                output.check_format(&spec)?;
                 output.check()?;
-                // Unlike the download, this fails at once if the address is wrong.
-                client.status(id).await?;
                 client.download(id, &output).await?;
                 Ok(Outcome {
                     text: format!("Wrote {}", output.path.display()),
@@ -143,9 +140,9 @@ async fn list(client: &Client, limit: usize) -> Result<Vec<JobStatus>> {
     Ok(jobs)
 }
 
-fn table(jobs: &[JobStatus]) -> Result<String> {
+fn table(jobs: &[JobStatus]) -> String {
     if jobs.is_empty() {
-        return Ok("No jobs yet. Submit one with `idlegrid render SCENE -o OUT.png`.".into());
+        return "No jobs yet. Submit one with `idlegrid render` or `idlegrid run`.".into();
     }
     let owners = jobs.iter().map(|job| job.spec.owner.to_string().chars().count());
     let width = owners.fold("OWNER".len(), usize::max);
@@ -161,14 +158,11 @@ fn table(jobs: &[JobStatus]) -> Result<String> {
             (None, Some(left)) => format!("{} left", span(left)),
             (None, None) => String::new(),
         };
-        let mut what = printable(job.spec.title());
-        if let JobKind::Render(render) = &job.spec.kind {
-            let size = render.size.map(|size| format!(", {size}")).unwrap_or_default();
-            write!(what, "{size}, {} samples", render.samples)?;
-        }
+        let obstacle = job.obstacle.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+        let what = printable(&(job.spec.title() + &obstacle));
         let (owner, priority) = (job.spec.owner.to_string(), job.spec.priority.to_string());
         let (id, state) = (job.id.to_string(), job.state.to_string());
         rows.push(row([&id, &state, &percent(job.progress), &time, &owner, &priority, &what]));
     }
-    Ok(rows.join("\n"))
+    rows.join("\n")
 }

@@ -1,9 +1,13 @@
 //! The `idlegrid` program: server, agent and client.
 
 mod bench;
+mod check;
 mod client;
+mod deliver;
 mod demo;
+mod job_file;
 mod jobs;
+mod new;
 mod output;
 mod plan;
 mod private;
@@ -39,6 +43,10 @@ enum Command {
     Demo(demo::Demo),
     /// Render a glTF scene and wait for the picture
     Render(render::Render),
+    /// Write a working job to start from
+    New(new::New),
+    /// Find a job's mistakes: compile its kernel here, and run a few iterations
+    Check(check::Check),
     /// Run a job file and wait for its result
     Run(render::Run),
     /// List, watch, pause, cancel and download a grid's jobs
@@ -70,6 +78,8 @@ fn main() -> ExitCode {
     process::run(json, async |stop| match command {
         Command::Demo(demo) => demo.run(stop).await,
         Command::Render(render) => render.run(stop).await,
+        Command::New(new) => new.run(),
+        Command::Check(check) => unless_stopped(&stop, check.run()).await,
         Command::Run(run) => run.run(stop).await,
         Command::Jobs(jobs) => jobs.run(stop).await,
         Command::Serve(serve) => serve.run(stop).await,

@@ -1,11 +1,13 @@
 //! The file that a result goes to.
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use idlegrid_agent::process::WrongCall;
+use idlegrid_common::Digest;
 use idlegrid_common::api::Format;
-use tempfile::NamedTempFile;
+use idlegrid_common::spec::JobSpec;
 
 #[derive(Clone)]
 pub struct Output {
@@ -18,7 +20,12 @@ impl Output {
     pub fn parse(path: PathBuf) -> Result<Self, &'static str> {
         let format =
             path.extension().and_then(|ending| ending.to_str()?.to_ascii_lowercase().parse().ok());
-        Ok(Self { format: format.ok_or("the name must end in .png or .exr")?, path })
+        Ok(Self {
+            format: format.ok_or(
+                "the name must end in .png or .exr for a picture, or .npy or .csv for an array",
+            )?,
+            path,
+        })
     }
 
     pub fn parser() -> impl clap::builder::TypedValueParser<Value = Self> {
@@ -28,33 +35,24 @@ impl Output {
         )
     }
 
-    /// Fails now, rather than after the render, if the file could not be written.
+    /// Fails if a job has no result of this format.
+    pub fn check_format(&self, spec: &JobSpec) -> Result<(), WrongCall> {
+        let wrong = |error| WrongCall(format!("cannot write {}: {error}", self.path.display()));
+        spec.format(Some(self.format)).map(drop).map_err(wrong)
+    }
+
+    /// Fails now, rather than after the job, if the file could not be written.
     pub fn check(&self) -> Result<()> {
         ensure!(!self.path.is_dir(), "cannot write {}: it is a folder", self.path.display());
-        self.in_context(self.draft().map(drop))
+        let trial = self.draft(&std::process::id().to_string());
+        fs::File::create(&trial)
+            .and_then(|_| fs::remove_file(trial))
+            .with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    /// Replaces the file in one step, so that nobody sees half of it.
-    pub fn write(&self, pieces: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Result<()> {
-        self.in_context(self.draft().and_then(|mut draft| {
-            pieces.into_iter().try_for_each(|piece| draft.write_all(piece.as_ref()))?;
-            Ok(draft.persist(&self.path).map(drop)?)
-        }))
-    }
-
-    fn draft(&self) -> io::Result<NamedTempFile> {
-        let folder = self
-            .path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty())
-            .unwrap_or(Path::new("."));
-        // `File::create_new` gives the usual permissions, where a temporary file would be private.
-        tempfile::Builder::new()
-            .prefix(".idlegrid-")
-            .make_in(folder, |path| std::fs::File::create_new(path))
-    }
-
-    fn in_context(&self, outcome: io::Result<()>) -> Result<()> {
-        outcome.with_context(|| format!("cannot write {}", self.path.display()))
+    /// Where the file is gathered, so that nobody sees half of it. `tag` tells its contents from others.
+    pub fn draft(&self, tag: &str) -> PathBuf {
+        let name = Digest::of(self.path.file_name().unwrap_or_default().as_encoded_bytes());
+        self.path.with_file_name(format!(".idlegrid-{:.8}-{tag}.part", name.to_string()))
     }
 }

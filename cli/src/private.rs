@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use idlegrid_agent::command::{MAX_THREADS, count_parser};
-use idlegrid_agent::{Activity, Agent, DeviceChoice, Devices};
+use idlegrid_agent::{Activity, Agent, DeviceChoice, Devices, Limits};
 use idlegrid_common::JoinLink;
+use idlegrid_common::spec::{JobKind, JobSpec};
 use idlegrid_server::{Config, Server, Timing};
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -32,6 +33,16 @@ pub struct Fleet {
     /// CPU threads for each agent [default: the cores, shared out]
     #[arg(long, value_name = "N", value_parser = count_parser(MAX_THREADS))]
     pub threads: Option<usize>,
+    /// Whether they run owners' kernels, which takes a moment more to set up.
+    #[arg(skip)]
+    pub allow_custom: bool,
+}
+
+impl Fleet {
+    /// The owner's own PC takes the owner's own kernel.
+    pub fn for_job(self, spec: &JobSpec) -> Self {
+        Self { allow_custom: matches!(spec.kind, JobKind::Kernel(_)), ..self }
+    }
 }
 
 pub struct PrivateGrid {
@@ -61,6 +72,7 @@ pub fn server_config(folder: &Path) -> Config {
         database: None,
         blobs: None,
         timing: Timing::default(),
+        is_durable: true,
         takes_sleep_jobs: false,
     }
 }
@@ -72,7 +84,7 @@ impl PrivateGrid {
             .tempdir()
             .context("cannot make a temporary folder for the private grid")?;
         let timing = Timing { heartbeat: HEARTBEAT, ..Timing::default() };
-        let config = Config { timing, ..server_config(folder.path()) };
+        let config = Config { timing, is_durable: false, ..server_config(folder.path()) };
         let (stop_server, stop_agents) = (CancellationToken::new(), CancellationToken::new());
         let server = Server::start(config, stop_server.clone()).await?;
         let (admin_token, join_link) = (server.admin_token.clone(), server.join_link.clone());
@@ -87,14 +99,24 @@ impl PrivateGrid {
                 join: Some(join_link.clone()),
                 devices: Devices::Real(match fleet.device.unwrap_or_default() {
                     // The first agent has the GPUs.
-                    DeviceChoice::Auto if index > 0 => DeviceChoice::Native,
+                    DeviceChoice::Auto if index > 0 && !fleet.allow_custom => DeviceChoice::Native,
                     choice => choice,
                 }),
                 threads: fleet
                     .threads
                     .or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count))),
+                limits: Limits { allow_custom: fleet.allow_custom, ..Limits::default() },
             });
             let agent = agent.await?;
+            if let Some(Err(why)) = agent
+                .devices
+                .iter()
+                .map(|device| &device.custom)
+                .min_by_key(|custom| custom.is_err())
+                && fleet.allow_custom
+            {
+                bail!("this PC cannot run owners' kernels: {why}");
+            }
             devices += agent.devices.len() as u32;
             activity.push(agent.activity());
             agents.spawn(agent.run(stop_agents.clone()));

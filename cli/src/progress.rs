@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use idlegrid_agent::process::note;
-use idlegrid_common::api::{JobState, JobStatus};
-use idlegrid_common::protocol::plain_text;
+use idlegrid_common::api::{JobState, JobStatus, Trouble};
+use idlegrid_common::protocol::{plain_lines, plain_text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::client::Client;
@@ -26,6 +26,26 @@ pub enum OnTrouble {
     GiveUp { devices: u32 },
 }
 
+impl OnTrouble {
+    fn cause_to_give_up(self, job: &JobStatus) -> Option<&String> {
+        let Self::GiveUp { devices } = self else { return None };
+        let is_hopeless =
+            |trouble: &&Trouble| trouble.devices >= devices && trouble.failures >= TRIES * devices;
+        job.obstacle.as_ref().or(job
+            .trouble
+            .as_ref()
+            .filter(is_hopeless)
+            .map(|trouble| &trouble.latest))
+    }
+}
+
+/// A bar for a file that is sent or fetched. It shows only on a terminal.
+pub fn transfer_bar(name: &str, bytes: u64) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{prefix} [{bar:30}] {bytes}, {bytes_per_sec}")?;
+    let bar = ProgressBar::new(bytes).with_style(style.progress_chars("=> "));
+    Ok(bar.with_prefix(printable(name)).with_finish(ProgressFinish::AndClear))
+}
+
 /// Returns the status of a job that is done; any other end is an error.
 pub async fn follow(
     client: &Client,
@@ -42,15 +62,14 @@ pub async fn follow(
     let (mut last_line, mut last_trouble) = (Instant::now(), String::new());
     let mut last_report = Instant::now();
     while !job.state.is_final() {
-        if let Some(trouble) = &job.trouble {
-            if matches!(on_trouble, OnTrouble::GiveUp { devices } if trouble.devices >= devices && trouble.failures >= TRIES * devices)
-            {
-                bail!("the job cannot run on this PC: {}", printable(&trouble.latest));
-            }
-            if trouble.latest != last_trouble {
-                bar.suspend(|| note(format_args!("warning: {}", printable(&trouble.latest))));
-                last_trouble.clone_from(&trouble.latest);
-            }
+        if let Some(cause) = on_trouble.cause_to_give_up(&job) {
+            bail!("the job cannot run on this PC: {}", printable_lines(cause));
+        }
+        let trouble = job.trouble.as_ref().map(|trouble| &trouble.latest);
+        if let Some(news) = job.obstacle.as_ref().or(trouble).filter(|&news| *news != last_trouble)
+        {
+            bar.suspend(|| note(format_args!("warning: {}", printable_lines(news))));
+            last_trouble.clone_from(news);
         }
         bar.set_position((job.progress * BAR_STEPS as f64) as u64);
         bar.set_message(summary(&job));
@@ -71,7 +90,11 @@ pub async fn follow(
         JobState::Done => Ok(job),
         JobState::Cancelled => bail!("job {} was cancelled", job.id),
         _ => {
-            bail!("job {} failed: {}", job.id, printable(job.error.as_deref().unwrap_or_default()))
+            bail!(
+                "job {} failed: {}",
+                job.id,
+                printable_lines(job.error.as_deref().unwrap_or_default())
+            )
         }
     }
 }
@@ -82,6 +105,7 @@ fn summary(job: &JobStatus) -> String {
     let state = match job.seconds_left {
         _ if job.progress >= 1.0 => "writing the result".to_owned(),
         _ if job.state == JobState::Paused => "paused".to_owned(),
+        _ if job.obstacle.is_some() => "waiting for an agent that can run it".to_owned(),
         _ if job.devices == 0 => "waiting for an agent".to_owned(),
         Some(seconds) => format!("{} left on {devices}", span(seconds)),
         None => format!("starting on {devices}"),
@@ -105,4 +129,9 @@ pub fn span(seconds: f64) -> String {
 /// Text from a server, which must not steer the terminal.
 pub fn printable(text: &str) -> String {
     plain_text(text, usize::MAX)
+}
+
+/// The same, for text of several lines.
+pub fn printable_lines(text: &str) -> String {
+    plain_lines(text, usize::MAX)
 }

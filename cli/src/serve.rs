@@ -57,7 +57,16 @@ impl Serve {
         let (token_file, is_proxied) = (data.join("admin.token"), public_url.is_some());
         let timing = heartbeat.map_or_else(Timing::default, Timing::with_heartbeat);
         let server = Server::start(
-            Config { data, listen, public_url, database, blobs, timing, takes_sleep_jobs: false },
+            Config {
+                data,
+                listen,
+                public_url,
+                database,
+                blobs,
+                timing,
+                is_durable: true,
+                takes_sleep_jobs: false,
+            },
             stop,
         )
         .await?;

@@ -9,8 +9,8 @@ use crate::protocol::DeviceInfo;
 use crate::spec::{JobSpec, Priority};
 use crate::{BlockRange, HostId, JobId, RangeSet, Round};
 
-/// The most that one submission may upload.
-pub const MAX_UPLOAD_BYTES: u64 = 2 << 30;
+/// The most that one submission may upload, and the largest result.
+pub const MAX_UPLOAD_BYTES: u64 = 256 << 30;
 
 /// Where a job stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -64,6 +64,9 @@ pub struct JobStatus {
     pub warnings: Vec<String>,
     /// Why it failed.
     pub error: Option<String>,
+    /// What the connected devices lack, if none of them can run it.
+    #[serde(default)]
+    pub obstacle: Option<String>,
     /// What has gone wrong on devices since a block was last stored.
     pub trouble: Option<Trouble>,
     /// When it was submitted, in milliseconds since 1970 (UTC).
@@ -78,6 +81,15 @@ pub struct JobStatus {
 pub struct JobChange {
     /// Its new priority.
     pub priority: Priority,
+}
+
+/// How much of a file the server has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FileStatus {
+    /// How many of its bytes, counted from its start.
+    pub bytes: u64,
+    /// Whether it is whole and checked, so that a job can name it.
+    pub stored: bool,
 }
 
 /// Leases that devices gave up. Their blocks are leased again.
@@ -120,14 +132,17 @@ pub struct Page<T> {
 }
 
 /// The file format of a result.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
-    /// Tone-mapped sRGB, 8 bits a channel.
-    #[default]
+    /// sRGB, 8 bits a channel.
     Png,
     /// Linear RGB radiance, as 32-bit floats.
     Exr,
+    /// A NumPy array.
+    Npy,
+    /// The same array as text, a row to a line.
+    Csv,
 }
 
 impl Format {
@@ -136,6 +151,8 @@ impl Format {
         match self {
             Self::Png => "image/png",
             Self::Exr => "image/x-exr",
+            Self::Npy => "application/octet-stream",
+            Self::Csv => "text/csv",
         }
     }
 }

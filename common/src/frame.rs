@@ -28,12 +28,17 @@ pub enum FrameError {
 
 /// Joins `message` and `payload` into a frame.
 pub fn encode(message: &impl Serialize, payload: &[u8]) -> Result<Vec<u8>, FrameError> {
+    Ok([&head(message, payload.len())?, payload].concat())
+}
+
+/// All of a frame that comes before its payload.
+pub fn head(message: &impl Serialize, payload_bytes: usize) -> Result<Vec<u8>, FrameError> {
     let json = serde_json::to_vec(message)?;
-    if json.len() + payload.len() > MAX_BYTES {
+    if json.len() + payload_bytes > MAX_BYTES {
         return Err(FrameError::TooLarge);
     }
-    let length = |bytes: &[u8]| (bytes.len() as u32).to_le_bytes();
-    Ok([&length(&json)[..], &length(payload), &json, payload].concat())
+    let length = |bytes: usize| (bytes as u32).to_le_bytes();
+    Ok([&length(json.len())[..], &length(payload_bytes), &json].concat())
 }
 
 /// The length of the whole frame that starts with `head`.

@@ -5,6 +5,9 @@
 
 pub mod api;
 mod backoff;
+mod byte_size;
+mod fit;
+mod fold;
 pub mod frame;
 pub mod holdings;
 mod ids;
@@ -14,11 +17,16 @@ pub mod protocol;
 mod random;
 mod ranges;
 mod rule;
+mod scalar;
 mod share;
+mod slices;
 pub mod spec;
 mod work;
 
 pub use backoff::Backoff;
+pub use byte_size::ByteSize;
+pub use fit::{Abilities, Custom, KERNEL_SET, Lack, Needs};
+pub use fold::{Fold, Reduce};
 pub use ids::{
     BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, OwnerId, Round, RoundId,
 };
@@ -26,4 +34,11 @@ pub use join_link::{BadJoinLink, JoinLink};
 pub use order::Order;
 pub use random::SplitMix64;
 pub use ranges::{BlockRange, RangeSet};
-pub use work::{BadWork, BlockShape, MAX_BLOCKS, Work};
+pub use scalar::Scalar;
+pub use slices::{Digit, MAX_SLICE_BYTES, MAX_SLICES, SliceId, Slices};
+pub use work::{BadWork, BlockShape, Gather, MAX_BLOCKS, MAX_RESULT_BYTES, Work};
+
+#[cfg(target_endian = "big")]
+compile_error!(
+    "arrays and results are handled in memory as the little-endian numbers that they are"
+);

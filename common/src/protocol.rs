@@ -9,7 +9,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId, RangeSet, RoundId, Work};
+use crate::{
+    Abilities, BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId, RangeSet, RoundId, Work,
+};
 
 /// The version that this release speaks.
 pub const VERSION: u32 = 1;
@@ -88,6 +90,12 @@ pub struct SyncRequest {
     pub version: u32,
     /// Which device calls.
     pub device: DeviceInfo,
+    /// What it can run.
+    #[serde(default)]
+    pub abilities: Abilities,
+    /// For a CPU that runs built-in kernels natively, the OpenCL device through which it runs owners'.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub custom_device: Option<DeviceInfo>,
     /// Drawn afresh each time that the agent starts.
     pub run: u64,
     /// How many replies this device has had in this run. A retry therefore repeats the number.
@@ -133,7 +141,7 @@ pub struct Report {
     pub lease: LeaseId,
     /// The blocks.
     pub range: BlockRange,
-    /// How long the device spent computing them.
+    /// How long the device spent computing them, or fetching their slices if that was longer.
     pub busy: Micros,
     /// How much of the payload is their results.
     pub bytes: u32,
@@ -178,6 +186,9 @@ pub struct Failure {
     /// The blocks of the launch that crashed or hung, if it was a launch.
     #[serde(default)]
     pub range: Option<BlockRange>,
+    /// Whether it was the kernel's build that failed.
+    #[serde(default)]
+    pub in_build: bool,
 }
 
 /// The answer to a [`SyncRequest`]. It is sent only once the reports are durable.
@@ -239,6 +250,12 @@ pub fn plain_text(text: &str, bytes: usize) -> String {
     kept.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
+/// The same, but lines stay lines, as a compiler's log needs.
+pub fn plain_lines(text: &str, bytes: usize) -> String {
+    let lines = text[..text.floor_char_boundary(bytes)].lines();
+    lines.map(|line| plain_text(line, bytes)).collect::<Vec<_>>().join("\n")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -254,5 +271,6 @@ mod tests {
     #[test]
     fn plain_text_has_no_escapes_and_no_half_characters() {
         assert_eq!(plain_text("a\x1b[2J\0é", 7), "a [2J ");
+        assert_eq!(plain_lines("a\r\nb\rc\x1b\n", 99), "a\nb c ");
     }
 }

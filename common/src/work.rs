@@ -3,51 +3,89 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Digest, Order};
+use crate::{Digest, Needs, Order, Reduce, Scalar, SliceId, Slices};
 
 /// The most blocks in a round.
 pub const MAX_BLOCKS: u64 = 1 << 24;
+/// The largest result of one block.
+pub const MAX_RESULT_BYTES: usize = 1 << 20;
 const MAX_PARTS: u32 = 1 << 20;
-const MAX_RESULT_BYTES: u64 = 1 << 20;
 const MAX_INPUTS: usize = 64;
 
 /// A kernel, its arguments, and how its loop is cut into blocks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Work {
-    /// The name of a built-in kernel, with the version of its argument layout.
+    /// The name of a kernel, with the version of its argument layout.
     pub kernel: String,
     /// The kernel's small arguments.
     pub params: Vec<u32>,
-    /// Its input files, by content.
+    /// The input files that every block needs, by content.
     pub inputs: Vec<Digest>,
+    /// The inputs of which a block needs one slice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sliced: Vec<Slices>,
     /// The blocks, and the order in which ranges count them.
     pub order: Order,
     /// What one block consists of.
     pub shape: BlockShape,
+    /// What a device must have.
+    #[serde(default)]
+    pub needs: Needs,
+    /// For an owner's kernel, the seconds after which a launch is taken to hang.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_limit: Option<u32>,
 }
 
-/// A block is `parts` runs of `items` work-items, each of which writes `floats` numbers. Its result
-/// is the sum of its parts, taken in order. Parts give a GPU enough work-items, and let a heavy
-/// block take several launches.
+/// A block is `parts` runs of `items` work-items, each of which writes `values` numbers. Parts give
+/// a GPU enough work-items, and let a heavy block take several launches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct BlockShape {
     /// Parts in a block.
     pub parts: u32,
     /// Work-items in a part.
     pub items: u32,
-    /// 32-bit floats written by a work-item.
-    pub floats: u32,
+    /// Numbers written by a work-item.
+    #[serde(rename = "floats")]
+    pub values: u32,
+    /// Their type.
+    #[serde(default)]
+    pub scalar: Scalar,
+    /// How they become the block's result.
+    #[serde(default)]
+    pub gather: Gather,
+}
+
+/// How the parts of a block make its result. They are always taken in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Gather {
+    /// The parts are summed.
+    #[default]
+    Add,
+    /// The parts follow one another.
+    Join,
+    /// All of their work-items are reduced to one, of 64-bit numbers.
+    Reduce(Reduce),
 }
 
 impl BlockShape {
-    /// The numbers in one part, and so in one block's result.
-    pub fn result_floats(self) -> usize {
-        self.items as usize * self.floats as usize
+    /// Parts of 32-bit floats, which are summed.
+    pub const fn summed(parts: u32, items: u32, values: u32) -> Self {
+        Self { parts, items, values, scalar: Scalar::F32, gather: Gather::Add }
     }
 
-    /// The size of one block's result, as little-endian floats.
+    /// What one part writes.
+    pub fn part_bytes(self) -> usize {
+        self.items as usize * self.values as usize * self.scalar.bytes()
+    }
+
+    /// The size of one block's result.
     pub fn result_bytes(self) -> usize {
-        self.result_floats() * size_of::<f32>()
+        match self.gather {
+            Gather::Add => self.part_bytes(),
+            Gather::Join => self.part_bytes() * self.parts as usize,
+            Gather::Reduce(_) => self.values as usize * self.scalar.widest().bytes(),
+        }
     }
 }
 
@@ -57,13 +95,53 @@ impl BlockShape {
 pub struct BadWork(&'static str);
 
 impl Work {
-    /// Checks the limits under which arithmetic on blocks and parts cannot overflow.
+    /// A kernel with no arguments and no needs.
+    pub fn bare(kernel: &str, order: Order, shape: BlockShape) -> Self {
+        let (params, inputs, sliced, needs) = Default::default();
+        Self {
+            kernel: kernel.into(),
+            params,
+            inputs,
+            sliced,
+            order,
+            shape,
+            needs,
+            time_limit: None,
+        }
+    }
+
+    /// Checks the limits under which arithmetic on blocks, parts and slices cannot overflow.
     pub fn check(&self) -> Result<(), BadWork> {
         let require = |holds: bool, what| if holds { Ok(()) } else { Err(BadWork(what)) };
-        let floats = u64::from(self.shape.items) * u64::from(self.shape.floats);
+        let (shape, sizes) = (self.shape, 1..=MAX_RESULT_BYTES);
+        let values = u64::from(shape.items) * u64::from(shape.values);
         require((1..=MAX_BLOCKS).contains(&self.order.blocks), "number of blocks")?;
-        require((1..=MAX_PARTS).contains(&self.shape.parts), "number of parts in a block")?;
-        require((1..=MAX_RESULT_BYTES / 4).contains(&floats), "result size")?;
-        require(self.inputs.len() <= MAX_INPUTS, "number of inputs")
+        require((1..=MAX_PARTS).contains(&shape.parts), "number of parts in a block")?;
+        require(
+            values <= MAX_RESULT_BYTES as u64
+                && sizes.contains(&shape.part_bytes())
+                && sizes.contains(&shape.result_bytes()),
+            "result size",
+        )?;
+        require(self.inputs.len() + self.sliced.len() <= MAX_INPUTS, "number of inputs")?;
+        require(self.sliced.iter().all(Slices::is_sound), "slicing")
+    }
+
+    /// Every file that a device may fetch from.
+    pub fn files(&self) -> impl Iterator<Item = Digest> {
+        let sliced = self.sliced.iter().flat_map(|slices| [slices.file, slices.hashes]);
+        self.inputs.iter().copied().chain(sliced)
+    }
+
+    /// The slices that the block at `position` needs, one of each sliced input.
+    pub fn slices_at(&self, position: u64) -> impl Iterator<Item = SliceId> {
+        let block = self.order.block_at(position);
+        (self.sliced.iter().enumerate())
+            .map(move |(input, slices)| SliceId { input, number: slices.number_for(block) })
+    }
+
+    /// A block's share of the sliced inputs, in bytes.
+    pub fn block_slice_bytes(&self) -> u64 {
+        self.sliced.iter().map(|slices| slices.end - slices.start).sum::<u64>() / self.order.blocks
     }
 }

@@ -120,6 +120,7 @@ __kernel void pathtrace(__global const Params *params, __global const uint *part
                         __global const Header *header) {
     uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);
     uint block = parts[2 * row], part = parts[2 * row + 1];
+    if (block == IDLE) return;
     uint across = (params->width + TILE - 1) / TILE, tiles = across * ((params->height + TILE - 1) / TILE);
     uint x = block % tiles % across * TILE + item % TILE, y = block % tiles / across * TILE + item / TILE;
     uint sample = block / tiles * params->block_samples + part * params->part_samples;

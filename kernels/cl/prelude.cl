@@ -9,6 +9,9 @@
 #define INLINE static inline __attribute__((always_inline))
 #endif
 
+// In place of a block, it marks a row of work-items that only fills up a launch.
+#define IDLE 0xFFFFFFFFu
+
 // Never write (float3)(a, b, c): in C++ that is a comma expression.
 #define vec3(x, y, z) ((float3)((x), (y), (z)))
 #define splat8(x) ((float8)(x))

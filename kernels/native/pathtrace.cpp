@@ -1,19 +1,12 @@
-// The path tracer as a native function. build.rs names ENTRY after the vector width.
+// The path tracer as a native function.
 #include "prelude.h"
 
 namespace {
 #include "../cl/pathtrace.cl"
 } // namespace
 
-// Runs some work-items of one part, as a launch with a single row.
-extern "C" void ENTRY(uint first_item, uint end_item, const uint *params, const uint *part, float *out,
-                      const void *const *inputs) {
-    for (uint item = first_item; item < end_item; item++) {
-        current_item = item;
-        pathtrace(reinterpret_cast<const Params *>(params), part, out,
-                  static_cast<const Header *>(inputs[0]));
-    }
-}
+DEFINE_ENTRY(pathtrace(reinterpret_cast<const Params *>(params), part, static_cast<float *>(out),
+                       static_cast<const Header *>(inputs[0]));)
 
 #define JOIN(a, b) a##b
 #define SUFFIXED(name, suffix) JOIN(name, suffix)

@@ -21,6 +21,18 @@
 #define __kernel static
 #define __global
 #define __constant static const
+#define IDLE 0xFFFFFFFFu
+
+// Runs some work-items of one part, as a launch with a single row. build.rs names ENTRY after the
+// kernel and the vector width.
+#define DEFINE_ENTRY(call) \
+    extern "C" void ENTRY(uint first_item, uint end_item, const uint *params, const uint *part, void *out, \
+                          const void *const *inputs) { \
+        for (uint item = first_item; item < end_item; item++) { \
+            current_item = item; \
+            call \
+        } \
+    }
 
 namespace {
 

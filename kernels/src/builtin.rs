@@ -1,12 +1,13 @@
 //! The list of kernels that are compiled into the binary.
 //!
-//! Each has the signature `(params, parts, out, inputs...)` and runs over two dimensions: the items
-//! of a part, and the parts of the launch. `parts` holds a block and a part number for each.
+//! Each has the signature `(params, parts, out, inputs..., sliced inputs...)` and runs over two
+//! dimensions: the items of a part, and the parts of the launch. For each of those, `parts` holds a
+//! block, a part number, and a slot of each sliced input.
 
 use idlegrid_common::Work;
 
-use crate::native::{self, Entries};
-use crate::{KernelError, pathtrace};
+use crate::native::{Entries, entries};
+use crate::{KernelError, mandelbrot, matmul, pathtrace};
 
 pub(crate) struct Builtin {
     /// Its name in a [`Work`]. The number changes with the layout of its arguments.
@@ -15,35 +16,60 @@ pub(crate) struct Builtin {
     pub function: &'static str,
     pub source: &'static str,
     pub native: Entries,
-    params: usize,
-    inputs: usize,
-    items: u32,
-    floats: u32,
+    /// Whether a job gives it the buffers that it will touch.
+    fits: fn(&Work) -> bool,
 }
 
-static BUILTINS: [Builtin; 1] = [Builtin {
-    name: pathtrace::KERNEL,
-    function: "pathtrace",
-    source: include_str!(concat!(env!("OUT_DIR"), "/pathtrace.cl")),
-    native: native::PATHTRACE,
-    params: size_of::<pathtrace::Params>() / size_of::<u32>(),
-    inputs: 1,
-    items: pathtrace::TILE * pathtrace::TILE,
-    floats: 3,
-}];
+macro_rules! builtin {
+    ($name:expr, $function:literal, $build:literal, $fits:expr) => {
+        Builtin {
+            name: $name,
+            function: $function,
+            source: include_str!(concat!(env!("OUT_DIR"), "/", $build, ".cl")),
+            native: entries!($build),
+            fits: $fits,
+        }
+    };
+}
+
+static BUILTINS: [Builtin; 5] = [
+    builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", fits_pathtrace),
+    builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", fits_matmul),
+    builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", fits_matmul),
+    builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", fits_mandelbrot),
+    builtin!(mandelbrot::KERNEL_F64, "mandelbrot", "mandelbrot_f64", fits_mandelbrot),
+];
+
+/// How many parameters, whole inputs and sliced inputs a job has.
+fn counts(work: &Work) -> [usize; 3] {
+    [work.params.len(), work.inputs.len(), work.sliced.len()]
+}
+
+fn fits_pathtrace(work: &Work) -> bool {
+    let pixels = pathtrace::TILE * pathtrace::TILE;
+    counts(work) == [size_of::<pathtrace::Params>() / size_of::<u32>(), 1, 0]
+        && work.shape == idlegrid_common::BlockShape::summed(work.shape.parts, pixels, 3)
+}
+
+fn fits_matmul(work: &Work) -> bool {
+    let shape = work.shape;
+    counts(work)[1..] == [0, 2]
+        && work.params.get(1..3) == Some(&[shape.items, shape.parts])
+        && shape.part_bytes() == shape.items as usize * matmul::ROWS * matmul::STRIP_BYTES
+}
+
+fn fits_mandelbrot(work: &Work) -> bool {
+    counts(work) == [2, 1, 0] && work.shape == mandelbrot::SHAPE
+}
 
 impl Builtin {
-    /// The kernel that `work` names, if `work` gives it the buffers that it will touch.
-    pub fn for_work(work: &Work, inputs: usize) -> Result<&'static Self, KernelError> {
-        work.check().map_err(|error| KernelError::Mismatch(error.to_string()))?;
+    /// The kernel that `work` names, if `work` fits it.
+    pub fn for_work(work: &Work) -> Result<&'static Self, KernelError> {
         let found = BUILTINS.iter().find(|kernel| kernel.name == work.kernel);
         let kernel = found.ok_or_else(|| KernelError::UnknownKernel(work.kernel.clone()))?;
-        let given = (work.params.len(), inputs, work.shape.items, work.shape.floats);
-        if given != (kernel.params, kernel.inputs, kernel.items, kernel.floats) {
-            return Err(KernelError::Mismatch(format!(
-                "the job's arguments do not fit {}",
-                kernel.name
-            )));
+        if !(kernel.fits)(work) {
+            let mismatch = format!("the job's arguments do not fit {}", kernel.name);
+            return Err(KernelError::Mismatch(mismatch));
         }
         Ok(kernel)
     }

@@ -7,7 +7,10 @@ use idlegrid_common::Work;
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::Builtin;
-use crate::{Input, KernelError, Session, native, opencl, sleep};
+use crate::{Input, KernelError, Session, custom, native, opencl, sleep};
+
+/// The work-items that a thread of a CPU counts for.
+pub const CPU_THREAD_WIDTH: u64 = 64;
 
 /// How to reach a device.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +56,12 @@ pub struct DeviceDescription {
     pub driver: String,
     /// A launch of fewer work-items than this leaves part of it idle.
     pub width: u64,
+    /// Whether it has doubles.
+    pub doubles: bool,
+    /// Bytes of memory, where a driver says.
+    pub memory: u64,
+    /// The largest single buffer.
+    pub buffer: u64,
 }
 
 impl DeviceDescription {
@@ -67,14 +76,17 @@ impl DeviceDescription {
                 env!("CARGO_PKG_VERSION"),
                 native::Width::best().name()
             ),
-            width: 64 * threads as u64,
+            width: CPU_THREAD_WIDTH * threads as u64,
+            doubles: true,
+            memory: u64::MAX,
+            buffer: u64::MAX,
         }
     }
 
     /// A stand-in that does `speed` seconds of work in one, by [sleeping](crate::sleep).
     pub fn sleeper(speed: f64) -> Self {
         let (name, driver) = (format!("sleeper of speed {speed}"), "none".into());
-        Self { place: Place::Sleeper { speed }, kind: DeviceKind::Cpu, name, driver, width: 1 }
+        Self { place: Place::Sleeper { speed }, name, driver, width: 1, ..Self::native(1) }
     }
 }
 
@@ -111,12 +123,22 @@ impl Device {
 
     /// Compiles the kernel of `work` if need be, and moves its inputs to the device.
     pub fn load(&mut self, work: Arc<Work>, inputs: Vec<Input>) -> Result<Session, KernelError> {
-        let kernel = Builtin::for_work(&work, inputs.len());
-        let launcher = match &mut self.0 {
-            Backend::Native(cpu) => cpu.load(kernel?, &work, inputs),
-            Backend::OpenCl(device) => device.load(kernel?, &work, &inputs)?,
-            Backend::Sleeper { speed } => sleep::load(*speed, &work, &inputs)?,
+        work.check().map_err(|error| KernelError::Mismatch(error.to_string()))?;
+        // Whoever runs this goes by `needs` in choosing a sandbox.
+        if inputs.len() != work.inputs.len() || work.needs.custom != (work.kernel == custom::KERNEL)
+        {
+            return Err(KernelError::Mismatch("the job's description contradicts itself".into()));
+        }
+        let (launcher, log) = match &mut self.0 {
+            Backend::OpenCl(device) if work.needs.custom => device.load_custom(&work, inputs)?,
+            Backend::OpenCl(device) => {
+                (device.load(Builtin::for_work(&work)?, &work, inputs)?, String::new())
+            }
+            Backend::Native(cpu) => {
+                (cpu.load(Builtin::for_work(&work)?, &work, inputs), String::new())
+            }
+            Backend::Sleeper { speed } => (sleep::load(*speed, &work, &inputs)?, String::new()),
         };
-        Session::new(work, launcher)
+        Session::new(work, launcher, log)
     }
 }

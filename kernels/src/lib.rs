@@ -1,13 +1,17 @@
-//! The built-in kernels, and running one launch of one on one device.
+//! The kernels, and running one launch of one on one device.
 //!
-//! Each kernel has one OpenCL C source under `cl/`, which also compiles as C++ into this crate.
+//! Each built-in kernel has one OpenCL C source under `cl/`, which also compiles as C++ into this crate.
 //! [`find_devices`] lists what can run them, and a [`Session`] runs a job's blocks on one device.
 //!
 //! A driver may crash or hang, and a kernel trusts the indices in its inputs, so the agent calls
 //! this crate only from a child process. The server follows paths only in scenes that it compiled.
 
 mod builtin;
+pub mod custom;
 mod device;
+mod input;
+pub mod mandelbrot;
+pub mod matmul;
 #[allow(unsafe_code, reason = "calls the kernels that were compiled as C++")]
 mod native;
 #[allow(unsafe_code, reason = "calls the OpenCL driver")]
@@ -15,10 +19,14 @@ mod opencl;
 pub mod pathtrace;
 mod session;
 pub mod sleep;
+mod slots;
 
-pub use device::{Device, DeviceDescription, DeviceKind, Place, find_devices};
+pub use device::{CPU_THREAD_WIDTH, Device, DeviceDescription, DeviceKind, Place, find_devices};
+pub use input::Input;
 pub use native::PathFollower;
-pub use session::{Input, Session};
+pub use opencl::run_plainly;
+pub use session::Session;
+pub use slots::Slots;
 
 /// Why a kernel could not be loaded or launched.
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +40,9 @@ pub enum KernelError {
     /// There is no OpenCL library, or it lists no driver.
     #[error("{0}")]
     NoOpenCl(String),
+    /// The compiler refused the source, and this is its log.
+    #[error("the kernel does not build:\n{0}")]
+    Build(String),
     /// The driver refused or failed.
     #[error("OpenCL: {0}")]
     Driver(String),

@@ -1,5 +1,6 @@
 //! Runs the kernels that were compiled as C++, on a pool of threads.
 
+use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,43 +11,42 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::builtin::Builtin;
 use crate::pathtrace::Params;
-use crate::session::Launcher;
+use crate::session::{IDLE, Launcher, part_words};
 use crate::{Input, KernelError};
 
 /// Threads take this many work-items at a time, so at a launch's end they wait little for each other.
 const ITEMS_AT_A_TIME: u32 = 8;
 
-type Entry =
-    unsafe extern "C" fn(u32, u32, *const u32, *const [u32; 2], *mut f32, *const *const u8);
+/// Runs some work-items of one part: `(first, end, params, part, out, inputs)`.
+pub(crate) type Entry =
+    unsafe extern "C" fn(u32, u32, *const u32, *const u32, *mut u8, *const *const u8);
 
 /// One kernel, compiled for each vector width.
 pub(crate) struct Entries {
-    baseline: Entry,
+    pub baseline: Entry,
     #[cfg(target_arch = "x86_64")]
-    avx2: Entry,
+    pub avx2: Entry,
 }
 
-macro_rules! entry {
-    ($symbol:ident) => {{
-        unsafe extern "C" {
-            fn $symbol(
-                first_item: u32,
-                end_item: u32,
-                params: *const u32,
-                part: *const [u32; 2],
-                out: *mut f32,
-                inputs: *const *const u8,
-            );
+/// The [`Entries`] of one of the builds that `build.rs` lists.
+macro_rules! entries {
+    ($build:literal) => {
+        Entries {
+            baseline: entries!($build, "baseline"),
+            #[cfg(target_arch = "x86_64")]
+            avx2: entries!($build, "avx2"),
         }
-        $symbol
+    };
+    ($build:literal, $width:literal) => {{
+        #[allow(unsafe_code, reason = "declares a kernel that was compiled as C++")]
+        unsafe extern "C" {
+            #[link_name = concat!("idlegrid_", $build, "_", $width)]
+            fn entry(_: u32, _: u32, _: *const u32, _: *const u32, _: *mut u8, _: *const *const u8);
+        }
+        entry
     }};
 }
-
-pub(crate) const PATHTRACE: Entries = Entries {
-    baseline: entry!(idlegrid_pathtrace_baseline),
-    #[cfg(target_arch = "x86_64")]
-    avx2: entry!(idlegrid_pathtrace_avx2),
-};
+pub(crate) use entries;
 
 /// Which build of the kernels to run.
 #[derive(Clone, Copy)]
@@ -96,8 +96,15 @@ impl Cpu {
             #[cfg(target_arch = "x86_64")]
             Width::Avx2 => kernel.native.avx2,
         };
-        let (params, items) = (work.params.clone(), work.shape.items);
-        Box::new(Loaded { pool: Arc::clone(&self.pool), entry, params, items, inputs })
+        Box::new(Loaded {
+            pool: Arc::clone(&self.pool),
+            entry,
+            params: work.params.clone(),
+            items: work.shape.items,
+            part_words: part_words(work),
+            inputs,
+            slots: HashMap::new(),
+        })
     }
 }
 
@@ -106,29 +113,45 @@ struct Loaded {
     entry: Entry,
     params: Vec<u32>,
     items: u32,
+    part_words: usize,
     inputs: Vec<Input>,
+    slots: HashMap<(usize, u32), Input>,
 }
 
 impl Launcher for Loaded {
-    fn launch(&mut self, parts: &[[u32; 2]], out: &mut [f32]) -> Result<(), KernelError> {
-        let (floats, turns) =
-            (out.len() / parts.len(), self.items.div_ceil(ITEMS_AT_A_TIME) as usize);
+    fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError> {
+        self.slots.insert((input, slot), slice);
+        Ok(())
+    }
+
+    fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError> {
+        let part_bytes = out.len() / (parts.len() / self.part_words);
+        let turns = self.items.div_ceil(ITEMS_AT_A_TIME) as usize;
         let (next, out) = (AtomicUsize::new(0), AtomicPtr::new(out.as_mut_ptr()));
         self.pool.broadcast(|_| {
-            let inputs: Vec<_> = self.inputs.iter().map(|input| input.bytes().as_ptr()).collect();
+            let mut inputs: Vec<_> =
+                self.inputs.iter().map(|input| input.bytes().as_ptr()).collect();
             let (params, out) = (self.params.as_ptr(), out.load(Ordering::Relaxed));
+            // Each slice is passed as an input of its own, so to the kernel it is always in slot 0.
+            let mut part = vec![0; self.part_words];
             loop {
                 let turn = next.fetch_add(1, Ordering::Relaxed);
                 let (row, first) = (turn / turns, (turn % turns) as u32 * ITEMS_AT_A_TIME);
-                let Some(part) = parts.get(row) else { break };
+                let words = parts.chunks_exact(self.part_words).nth(row);
+                let Some(words) = words.filter(|words| words[0] != IDLE) else { break };
+                part[..2].copy_from_slice(&words[..2]);
+                let slices =
+                    words[2..].iter().enumerate().map(|(input, &slot)| &self.slots[&(input, slot)]);
+                inputs.splice(self.inputs.len().., slices.map(|slice| slice.bytes().as_ptr()));
                 let end = self.items.min(first + ITEMS_AT_A_TIME);
                 // SAFETY: `Builtin::for_work` checked the number of parameters and inputs and the
                 // size of a part's output, of which each item writes only its own share, and
                 // `Width::best` checked the instructions. Indices inside the inputs are trusted, as
                 // a driver would trust them; see the crate's documentation.
                 unsafe {
-                    (self.entry)(first, end, params, part, out.add(row * floats), inputs.as_ptr())
-                };
+                    let out = out.add(row * part_bytes);
+                    (self.entry)(first, end, params, part.as_ptr(), out, inputs.as_ptr());
+                }
             }
         });
         Ok(())

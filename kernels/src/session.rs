@@ -1,82 +1,105 @@
 //! One job loaded on one device.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::collections::HashMap;
+use std::io;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
-use idlegrid_common::Work;
 use idlegrid_common::holdings::MAX_LAUNCH_PARTS;
+use idlegrid_common::{BlockRange, BlockShape, Fold, Gather, Reduce, SliceId, Work};
 
-use crate::KernelError;
+use crate::{Input, KernelError, Slots};
 
-/// An input file in memory, aligned so that no vector load straddles two cache lines.
-pub struct Input(Vec<CacheLine>);
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; 64]);
-
-impl Input {
-    /// Reads a whole file.
-    pub fn read(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        Self::fill(file.metadata()?.len().try_into().map_err(io::Error::other)?, file)
-    }
-
-    /// Copies `bytes`.
-    pub fn copy(bytes: &[u8]) -> io::Result<Self> {
-        Self::fill(bytes.len(), bytes)
-    }
-
-    fn fill(length: usize, mut source: impl Read) -> io::Result<Self> {
-        let lines = bytemuck::try_zeroed_vec(length.div_ceil(size_of::<CacheLine>()).max(1));
-        let mut lines: Vec<CacheLine> = lines.map_err(|()| io::ErrorKind::OutOfMemory)?;
-        source.read_exact(&mut bytemuck::cast_slice_mut(&mut lines)[..length])?;
-        Ok(Self(lines))
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.0)
-    }
-}
+/// In place of a block, it makes a part's work-items do nothing.
+pub(crate) const IDLE: u32 = u32::MAX;
 
 /// A kernel with its parameters and inputs in place.
 pub(crate) trait Launcher {
-    /// Runs each `[block, part]`, and writes the parts' results to `out`, one after another.
-    fn launch(&mut self, parts: &[[u32; 2]], out: &mut [f32]) -> Result<(), KernelError>;
+    /// Puts a slice into a slot of a sliced input. It is no larger than the slot.
+    fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError>;
+
+    /// Runs some parts, and writes their results to `out`, one after another. For each, `parts` has
+    /// [`part_words`] numbers.
+    fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError>;
+}
+
+/// A launch names each part by its block, its number, and a slot of each sliced input.
+pub fn part_words(work: &Work) -> usize {
+    2 + work.sliced.len()
 }
 
 /// Runs a job's blocks, in launches of any size, and always gives a block the same result.
 pub struct Session {
+    /// What the compiler had to say of an owner's kernel that it built.
+    pub build_log: String,
     work: Arc<Work>,
     launcher: Box<dyn Launcher>,
-    out: Vec<f32>,
-    /// The sum so far of a block that takes several launches, and the part that it needs next.
-    sum: Vec<f64>,
+    /// Where each slice is, and what is in each input's slots.
+    slots: HashMap<SliceId, u32>,
+    occupants: HashMap<(usize, u32), SliceId>,
+    out: Input,
+    /// The block that is being gathered, unless its parts are only joined, and the part it needs next.
+    fold: Option<Fold>,
     next_part: u64,
+    /// The results of the latest launch, then the joined parts of a block that it left unfinished.
+    results: Vec<u8>,
 }
 
 impl Session {
     pub(crate) fn new(
         work: Arc<Work>,
         mut launcher: Box<dyn Launcher>,
+        build_log: String,
     ) -> Result<Self, KernelError> {
-        let floats = work.shape.result_floats();
+        let BlockShape { items, values, scalar, gather, .. } = work.shape;
         // Drivers put off compiling and copying until the first launch, which would then mismeasure.
-        let mut out = vec![0.0; floats];
-        launcher.launch(&[[0, 0]], &mut out)?;
-        Ok(Self { work, launcher, out, sum: vec![0.0; floats], next_part: 0 })
+        let mut out = Input::default();
+        launcher.launch(&vec![IDLE; part_words(&work)], out.resized(work.shape.part_bytes())?)?;
+        let fold = match gather {
+            Gather::Add => Some(Fold::new(Reduce::Sum, scalar, (items * values) as usize)),
+            Gather::Reduce(reduce) => Some(Fold::new(reduce, scalar, values as usize)),
+            Gather::Join => None,
+        };
+        let (slots, occupants, results) = Default::default();
+        Ok(Self { build_log, work, launcher, slots, occupants, out, fold, next_part: 0, results })
     }
 
-    /// Runs the whole job in launches of `size` parts, and returns the results in the job's order.
-    pub fn run_all(&mut self, size: u64) -> Result<Vec<u8>, KernelError> {
-        let total = self.work.order.blocks * u64::from(self.work.shape.parts);
-        let mut results = Vec::new();
-        for start in (0..total).step_by(size as usize) {
-            results.append(&mut self.launch(start..total.min(start + size))?);
+    /// Puts a slice where [`Slots`] has made room for it.
+    pub fn place(&mut self, slice: SliceId, slot: u32, bytes: Input) -> Result<(), KernelError> {
+        let fits = self.work.sliced.get(slice.input).is_some_and(|slices| {
+            let Range { start, end } = slices.bytes_of(slice.number.min(slices.count() - 1));
+            slot < slices.slots && bytes.bytes().len() as u64 == end - start
+        });
+        if !fits {
+            return Err(KernelError::Mismatch(format!("{slice:?} does not fit slot {slot}")));
+        }
+        if let Some(old) = self.occupants.insert((slice.input, slot), slice) {
+            self.slots.remove(&old);
+        }
+        self.slots.insert(slice, slot);
+        self.launcher.place(slice.input, slot, bytes)
+    }
+
+    /// Runs the whole job in launches of up to `size` parts, and returns the results in the job's
+    /// order. `read` gives a slice.
+    pub fn run_all(
+        &mut self,
+        size: u64,
+        mut read: impl FnMut(SliceId) -> io::Result<Input>,
+    ) -> Result<Vec<u8>, KernelError> {
+        let (work, per_block) = (Arc::clone(&self.work), u64::from(self.work.shape.parts));
+        let (mut slots, mut results, mut start) = (Slots::new(&work), Vec::new(), 0);
+        while start < work.order.blocks {
+            let most =
+                BlockRange::new(start, work.order.blocks.min(start + size.div_ceil(per_block)));
+            let end = start + slots.reach(&work, most, |_| true);
+            for (slice, slot) in slots.assign(&work, BlockRange::new(start, end)) {
+                self.place(slice, slot, read(slice)?)?;
+            }
+            for first in (start * per_block..end * per_block).step_by(size as usize) {
+                results.extend_from_slice(self.launch(first..(end * per_block).min(first + size))?);
+            }
+            start = end;
         }
         Ok(results)
     }
@@ -85,35 +108,62 @@ impl Session {
     ///
     /// `parts` counts through the blocks in the job's order: the block at position `p` has the
     /// parts from `p * shape.parts`. It must start a block, or go on where the last launch ended.
-    pub fn launch(&mut self, parts: Range<u64>) -> Result<Vec<u8>, KernelError> {
-        let Work { order, shape, .. } = *self.work;
-        let (per_block, floats) = (u64::from(shape.parts), shape.result_floats());
+    pub fn launch(&mut self, parts: Range<u64>) -> Result<&[u8], KernelError> {
+        let shape = self.work.shape;
+        let per_block = u64::from(shape.parts);
+        let list = self.list(parts.clone())?;
+        let out = self.out.resized((parts.end - parts.start) as usize * shape.part_bytes())?;
+        self.next_part = 0;
+        self.launcher.launch(&list, out)?;
+        self.next_part = parts.end;
+
+        let unfinished = |part: u64| (part % per_block) as usize * shape.part_bytes();
+        let Some(fold) = &mut self.fold else {
+            if unfinished(parts.start) + unfinished(parts.end) == 0 {
+                return Ok(out);
+            }
+            self.results.drain(..self.results.len() - unfinished(parts.start));
+            self.results.extend_from_slice(out);
+            return Ok(&self.results[..self.results.len() - unfinished(parts.end)]);
+        };
+        let scalar = if shape.gather == Gather::Add { shape.scalar } else { shape.scalar.widest() };
+        self.results.clear();
+        if parts.start.is_multiple_of(per_block) {
+            // A block may have been dropped half way.
+            fold.take(scalar);
+        }
+        for (part, values) in parts.zip(out.chunks_exact(shape.part_bytes())) {
+            fold.add(values);
+            if (part + 1).is_multiple_of(per_block) {
+                self.results.append(&mut fold.take(scalar));
+            }
+        }
+        Ok(&self.results)
+    }
+
+    /// What the kernel is told of these parts.
+    fn list(&self, parts: Range<u64>) -> Result<Vec<u32>, KernelError> {
+        let (order, per_block) = (self.work.order, u64::from(self.work.shape.parts));
+        let mismatch = || KernelError::Mismatch(format!("cannot launch the parts {parts:?}"));
         let continues = parts.start.is_multiple_of(per_block) || parts.start == self.next_part;
         if parts.is_empty()
             || !continues
             || parts.end > order.blocks * per_block
             || parts.end - parts.start > MAX_LAUNCH_PARTS
         {
-            return Err(KernelError::Mismatch(format!("cannot launch the parts {parts:?}")));
+            return Err(mismatch());
         }
-        let list: Vec<[u32; 2]> = (parts.clone())
-            .map(|part| [order.block_at(part / per_block).0 as u32, (part % per_block) as u32])
-            .collect();
-        self.out.resize(list.len() * floats, 0.0);
-        self.next_part = 0;
-        self.launcher.launch(&list, &mut self.out)?;
-        self.next_part = parts.end;
-
-        let mut results = Vec::new();
-        for (&[_, part], values) in list.iter().zip(self.out.chunks_exact(floats)) {
-            if part == 0 {
-                self.sum.fill(0.0);
+        let (mut list, mut row) = (Vec::new(), Vec::new());
+        for part in parts.clone() {
+            if row.is_empty() || part.is_multiple_of(per_block) {
+                row.splice(.., [order.block_at(part / per_block).0 as u32, 0]);
+                for slice in self.work.slices_at(part / per_block) {
+                    row.push(*self.slots.get(&slice).ok_or_else(mismatch)?);
+                }
             }
-            self.sum.iter_mut().zip(values).for_each(|(sum, &value)| *sum += f64::from(value));
-            if part + 1 == shape.parts {
-                results.extend(self.sum.iter().flat_map(|&sum| (sum as f32).to_le_bytes()));
-            }
+            row[1] = (part % per_block) as u32;
+            list.extend_from_slice(&row);
         }
-        Ok(results)
+        Ok(list)
     }
 }

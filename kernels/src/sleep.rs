@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use idlegrid_common::Work;
 
-use crate::session::Launcher;
+use crate::session::{IDLE, Launcher};
 use crate::{Input, KernelError};
 
 /// The kernel's name. Its one parameter is the number of entries in its table.
@@ -25,7 +25,6 @@ pub(crate) fn load(
     work: &Work,
     inputs: &[Input],
 ) -> Result<Box<dyn Launcher>, KernelError> {
-    work.check().map_err(|error| KernelError::Mismatch(error.to_string()))?;
     let (KERNEL, &[entries @ (1..)], [input]) = (work.kernel.as_str(), &work.params[..], inputs)
     else {
         return Err(KernelError::UnknownKernel(work.kernel.clone()));
@@ -36,12 +35,17 @@ pub(crate) fn load(
 }
 
 impl Launcher for Sleeper {
-    fn launch(&mut self, parts: &[[u32; 2]], out: &mut [f32]) -> Result<(), KernelError> {
+    fn place(&mut self, _: usize, _: u32, _: Input) -> Result<(), KernelError> {
+        Err(KernelError::Mismatch("a sleeper takes no slices".into()))
+    }
+
+    fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError> {
         let mut seconds = 0.0;
-        for (&[block, part], out) in parts.iter().zip(out) {
+        let parts = parts.as_chunks().0.iter().filter(|&&[block, _]| block != IDLE);
+        for (&[block, part], out) in parts.zip(out.as_chunks_mut().0) {
             seconds +=
                 self.table[(u64::from(block) * self.table.len() as u64 / self.blocks) as usize];
-            *out = if part == 0 { block as f32 } else { 0.0 };
+            *out = if part == 0 { block as f32 } else { 0.0 }.to_le_bytes();
         }
         let time = Duration::try_from_secs_f64(seconds);
         std::thread::sleep(time.map_err(|error| KernelError::Mismatch(error.to_string()))?);

@@ -20,7 +20,11 @@ impl Scheduler {
             // A later call has overtaken this one, so nobody is listening, and its list is out of date.
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
-        let mut device = self.take_device(id).unwrap_or_else(|| Box::new(Device::new(id)));
+        let known = self.take_device(id);
+        self.classes.join(request.abilities);
+        known.iter().for_each(|device| self.classes.leave(device.abilities));
+        let mut device = known.unwrap_or_else(|| Box::new(Device::new(id, request.abilities)));
+        device.abilities = request.abilities;
         if let Some(abandoned) = device.waiting.take() {
             self.effects.push(Effect::Answer(abandoned.ticket, Answer::default()));
         }

@@ -3,14 +3,16 @@
 use std::time::Duration;
 
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::{DeviceId, JobId, RangeSet, RoundId};
+use idlegrid_common::{Abilities, DeviceId, JobId, RangeSet, RoundId};
 
 use crate::Ticket;
+use crate::classes::PlaceInLine;
 use crate::end_game::Hunch;
 use crate::record::{Effort, Record};
 
 pub(crate) struct Device {
     pub id: DeviceId,
+    pub abilities: Abilities,
     /// The run and number of its latest call.
     pub latest_call: (u64, u64),
     /// How many reports that call had. A retry brings the same ones first.
@@ -39,9 +41,10 @@ pub(crate) struct Device {
 }
 
 impl Device {
-    pub fn new(id: DeviceId) -> Self {
+    pub fn new(id: DeviceId, abilities: Abilities) -> Self {
         Self {
             id,
+            abilities,
             latest_call: (0, 0),
             reports_seen: 0,
             leases: Vec::new(),
@@ -81,7 +84,7 @@ impl Device {
     }
 
     /// Its place among waiting devices: after all that have not failed, or failed longer ago.
-    pub fn place_in_line(&self) -> (Duration, DeviceId) {
+    pub fn place_in_line(&self) -> PlaceInLine {
         let failing = self.records.iter().filter(|(_, record)| record.failures > 0);
         (failing.map(|(_, record)| record.benched_until).max().unwrap_or_default(), self.id)
     }

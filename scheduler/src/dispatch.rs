@@ -40,7 +40,7 @@ impl Scheduler {
             .collect();
         for of in own.into_iter().chain(others) {
             let gain = if neediest.is_some() { BUSY_GAIN } else { IDLE_GAIN };
-            if !device.is_benched(of, self.now)
+            if self.may_run(device, of)
                 && neediest.is_none_or(|neediest| self.may_keep(of, neediest))
                 && let Some(help) = self.find_help(device, of, gain)
             {
@@ -94,12 +94,17 @@ impl Scheduler {
         (SLICE.as_micros() as u64 * slices) as Service
     }
 
+    fn may_run(&self, device: &Device, of: RoundId) -> bool {
+        self.rounds.get(&of).is_some_and(|round| device.abilities.meets(&round.needs))
+            && !device.is_benched(of, self.now)
+    }
+
     fn may_keep(&self, of: RoundId, neediest: RoundId) -> bool {
         of == neediest || self.shares.may_keep(of, neediest, self.lead(self.online()))
     }
 
     fn neediest(&self, device: &Device) -> Option<RoundId> {
-        self.shares.wanting().find(|&of| !device.is_benched(of, self.now))
+        self.shares.wanting().find(|&of| self.may_run(device, of))
     }
 
     /// The round that the device is on, or else one whose inputs it has, if shares allow.
@@ -108,7 +113,7 @@ impl Scheduler {
         let mut warm = device.post.map(|(of, _)| of).into_iter().chain(loaded.map(|(&of, _)| of));
         let is_fit = |&of: &RoundId| {
             self.rounds.get(&of).is_some_and(|round| round.phase() == Phase::Leasing)
-                && !device.is_benched(of, self.now)
+                && self.may_run(device, of)
                 && self.may_keep(of, neediest)
         };
         warm.find(is_fit).unwrap_or(neediest)
@@ -123,8 +128,9 @@ impl Scheduler {
 
     fn lease_chunk(&mut self, device: &mut Device, of: RoundId) -> Option<Lease> {
         self.post(device, Some(of));
-        let worker = device.id;
-        let workers = self.online() - self.rounds.get(&of)?.faults.others_failing(worker);
+        let (worker, round) = (device.id, self.rounds.get(&of)?);
+        let failing = round.faults.others_failing(worker);
+        let workers = self.classes.able(&round.needs).saturating_sub(failing).max(1);
         let (call_spacing, devices) = (call_spacing(device.round_trip, workers), &self.devices);
         let workers_of = |host| {
             let [first, last] =
@@ -140,6 +146,7 @@ impl Scheduler {
             record,
             total_rate: round.crew.total_rate().max(record.rate().unwrap_or(0.0)),
             call_spacing,
+            leap: round.leap,
         });
         self.relist(of);
         Some(self.lease(device, of, ranges, Hunch::NONE))
@@ -173,9 +180,9 @@ impl Scheduler {
             last = Some((rate, id));
         }
         let (mut last, mut benched) = (None, 0);
-        while self.rounds.get(&of).is_some_and(|round| round.phase() != Phase::Still)
+        while let Some(round) = self.rounds.get(&of).filter(|round| round.phase() != Phase::Still)
             && benched < BENCHED_CONSIDERED
-            && let Some((since, id)) = next_after(&self.waiting, last)
+            && let Some((since, id)) = self.classes.next_waiting(&round.needs, last)
         {
             if self.devices[&id].is_benched(of, self.now) {
                 benched += 1;
@@ -206,6 +213,6 @@ impl Scheduler {
     }
 }
 
-fn next_after<T: Copy + Ord>(set: &BTreeSet<T>, last: Option<T>) -> Option<T> {
+pub(crate) fn next_after<T: Copy + Ord>(set: &BTreeSet<T>, last: Option<T>) -> Option<T> {
     set.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
 }

@@ -132,7 +132,7 @@ impl Scheduler {
         let helper = Helper {
             ready: own_work.max((self.now + device.round_trip).as_secs_f64()) + record.fixed_cost(),
             pace: self.pace(device, of),
-            most: rules::largest_chunk(record).max(1.0),
+            most: rules::largest_chunk(record, self.rounds.get(&of)?.leap).max(1.0),
             least_gain: least_gain.as_secs_f64(),
         };
         let last = self.rounds.get(&of)?.stragglers.iter().rev().take(LEASES_CONSIDERED);

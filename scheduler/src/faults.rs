@@ -7,8 +7,10 @@ use std::collections::BTreeSet;
 
 use idlegrid_common::{BlockRange, DeviceId, HostId, RangeSet};
 
+use crate::complaints::Complaints;
+
 /// This many hosts must agree before a job is given up.
-const WITNESSES: usize = 3;
+pub(crate) const WITNESSES: usize = 3;
 /// With no other blocks left on which to show that they work, this many must.
 const UNPROVEN_WITNESSES: usize = 6;
 /// Blocks that have failed twice are tried again in this many pieces.
@@ -23,6 +25,8 @@ pub enum Fault {
     Block(u64),
     /// Every device fails, and one did on these blocks.
     Everywhere(BlockRange),
+    /// An owner's kernel does not build.
+    Build,
 }
 
 /// A lease that a device has given up.
@@ -52,6 +56,7 @@ pub(crate) struct Faults {
     /// Since a block was last stored: devices that have failed again, and hosts whose launches have.
     hopeless: BTreeSet<DeviceId>,
     crashed: BTreeSet<HostId>,
+    pub complaints: Complaints,
     pub verdict: Option<Fault>,
 }
 
@@ -93,7 +98,8 @@ impl Faults {
         self.hopeless.remove(&device);
     }
 
-    pub fn on_stored(&mut self, stored: &RangeSet) {
+    pub fn on_stored(&mut self, range: BlockRange, stored: &RangeSet) {
+        self.complaints.on_stored(range);
         self.hopeless.clear();
         self.crashed.clear();
         self.suspects.retain(|suspect| !stored.covers(suspect.range));

@@ -54,7 +54,7 @@ impl Scheduler {
         let mut device = self.devices.remove(&id)?;
         self.timers.remove(&(device.deadline, id));
         if device.waiting.is_some() {
-            self.waiting.remove(&device.place_in_line());
+            self.classes.set_waiting(device.abilities, device.place_in_line(), false);
             self.list_as_warm(&device, false);
         }
         for held in &mut device.leases {
@@ -91,7 +91,7 @@ impl Scheduler {
             None if can_be_late => late_at(&device).min(expiry),
             None => expiry,
             Some(waiting) => {
-                self.waiting.insert(device.place_in_line());
+                self.classes.set_waiting(device.abilities, device.place_in_line(), true);
                 self.list_as_warm(&device, true);
                 let benches = device.records.iter().map(|(_, record)| record.benched_until);
                 benches.filter(|&end| end > self.now).fold(waiting.until, Duration::min)
@@ -103,6 +103,7 @@ impl Scheduler {
 
     /// Forgets a device that was taken out, and frees all that it held.
     pub(crate) fn drop_device(&mut self, device: &mut Device) {
+        self.classes.leave(device.abilities);
         self.post(device, None);
         for held in std::mem::take(&mut device.leases) {
             self.change_round(held.lease.of, |round| round.release(&held.open));
@@ -135,7 +136,8 @@ impl Scheduler {
                 let record = device.record(of);
                 let rate = record.and_then(Record::pace).map_or(0.0, f64::recip);
                 let entry = (Reverse(rate.to_bits()), device.id);
-                match is_waiting && record.is_none_or(|record| record.failures == 0) {
+                let is_sound = record.is_none_or(|record| record.failures == 0);
+                match is_waiting && is_sound && device.abilities.meets(&round.needs) {
                     true => round.waiting_warm.insert(entry),
                     false => round.waiting_warm.remove(&entry),
                 };

@@ -7,6 +7,8 @@
 //! from the leases that it hands out. [`sim`] runs it against whole fleets on a virtual clock.
 
 mod calls;
+mod classes;
+mod complaints;
 mod costs;
 mod device;
 mod dispatch;
@@ -29,7 +31,7 @@ use std::time::Duration;
 
 use idlegrid_common::protocol::{Kept, Lease, SyncRequest};
 use idlegrid_common::spec::{Priority, Rule, RuleParams};
-use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, OwnerId, RangeSet, RoundId};
+use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Needs, OwnerId, RangeSet, RoundId};
 
 pub use costs::Costs;
 pub use faults::Fault;
@@ -74,6 +76,19 @@ pub struct Loop {
     pub rule: Rule,
     /// The rule's parameters.
     pub params: RuleParams,
+    /// How many consecutive blocks need the same slices.
+    pub group_size: u64,
+    /// The bytes that travel for each block.
+    pub block_bytes: u64,
+    /// What a device must have to get any.
+    pub needs: Needs,
+}
+
+impl Loop {
+    /// A loop that carries no data, and that any device can run.
+    pub fn new(costs: Costs, rule: Rule, params: RuleParams) -> Self {
+        Self { costs, rule, params, group_size: 1, block_bytes: 0, needs: Needs::default() }
+    }
 }
 
 /// A job's claim on the grid.

@@ -6,10 +6,12 @@ use idlegrid_common::RoundId;
 use idlegrid_common::protocol::{Failure, Paces, Report, SyncRequest};
 
 use crate::Scheduler;
+use crate::complaints::Jury;
 use crate::device::Device;
 use crate::end_game::block;
 use crate::faults::Failed;
 use crate::record::Effort;
+use crate::round::RoundState;
 
 /// How many rounds a device's record is kept for.
 const MAX_RECORDS: usize = 32;
@@ -98,7 +100,9 @@ impl Scheduler {
         let Some(held) = device.leases.iter().find(|held| held.lease.id == failure.lease) else {
             return;
         };
-        let (id, of, online) = (device.id, held.lease.of, self.online());
+        let (id, of) = (device.id, held.lease.of);
+        let Some(round) = self.rounds.get(&of) else { return };
+        let jury = Jury { able: self.classes.able(&round.needs), crew: round.crew.devices };
         let launch =
             failure.range.filter(|&range| !range.is_empty() && held.lease.ranges.covers(range));
         let record = device.record_mut(of);
@@ -111,7 +115,12 @@ impl Scheduler {
                 || earlier.zip(launch).is_some_and(|(a, b)| a.overlaps(b)),
         };
         record.bench(self.now);
-        self.change_round(of, |round| round.faults.on_failure(failed, &round.free, online));
+        self.change_round(of, |RoundState { faults, free, needs, .. }| {
+            if needs.custom && (failure.in_build || launch.is_some()) {
+                faults.verdict = faults.verdict.or(faults.complaints.hear(id, launch, jury));
+            }
+            faults.on_failure(failed, free, jury.able);
+        });
     }
 }
 

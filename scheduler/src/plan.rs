@@ -46,6 +46,7 @@ pub fn chunk_sizes(
             record,
             total_rate: crew.total_rate(),
             call_spacing: call_spacing(Duration::ZERO, workers),
+            leap: f64::INFINITY,
         };
         *last = rule.size(&ask).clamp(1, remaining);
         record.largest_chunk = record.largest_chunk.max(*last as f64);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use idlegrid_common::spec::Rule;
-use idlegrid_common::{BlockRange, DeviceId, LeaseId, RangeSet};
+use idlegrid_common::{BlockRange, DeviceId, LeaseId, Needs, RangeSet};
 
 use crate::costs::{Costs, Tally};
 use crate::faults::Faults;
@@ -14,6 +14,8 @@ use crate::{Loop, Progress};
 
 /// How many separate free ranges a chunk of the default rule may gather. The textbook rules take one.
 const MAX_RANGES: usize = 8;
+/// The bytes that any line is trusted to carry soon, before it has shown its speed.
+const UNTRIED_LINE_BYTES: f64 = 4e6;
 
 /// Each block is stored, free, or open in one lease. A lease may still list stored blocks; it is
 /// trimmed when it is next looked at, so that storing never searches the leases.
@@ -22,6 +24,11 @@ pub(crate) struct RoundState {
     pub stored: Tally,
     pub free: Tally,
     pub rule: Box<dyn ChunkRule>,
+    pub needs: Needs,
+    group_size: u64,
+    /// The most blocks that a chunk may leap to on a device's own word. A first rate leaves out the
+    /// line, which may be far slower.
+    pub leap: f64,
     /// Whether idle devices take over from others. The textbook rules stay as they are published.
     pub has_end_game: bool,
     pub is_paused: bool,
@@ -51,7 +58,7 @@ pub(crate) enum Phase {
 }
 
 impl RoundState {
-    pub fn new(Loop { costs, rule, params }: Loop) -> Self {
+    pub fn new(Loop { costs, rule, params, group_size, block_bytes, needs }: Loop) -> Self {
         let mut free = Tally::new(&costs);
         free.insert(BlockRange::new(0, costs.blocks()));
         Self {
@@ -59,6 +66,9 @@ impl RoundState {
             free,
             costs,
             rule: rules::new(rule, &params),
+            needs,
+            group_size: group_size.max(1),
+            leap: UNTRIED_LINE_BYTES / block_bytes as f64,
             has_end_game: rule == Rule::Adaptive,
             is_paused: false,
             crew: Crew::default(),
@@ -91,7 +101,7 @@ impl RoundState {
         for range in blocks.within(BlockRange::new(0, self.costs.blocks())) {
             self.stored.insert(range);
             self.free.remove(range);
-            self.faults.on_stored(&self.stored);
+            self.faults.on_stored(range, &self.stored);
         }
     }
 
@@ -134,7 +144,20 @@ impl RoundState {
             return BlockRange::new(first.start, end.min(first.end)).into();
         }
         let size = self.rule.size(ask).clamp(1, ask.remaining);
-        self.costs.front(&self.free, size, if self.has_end_game { MAX_RANGES } else { 1 })
+        if !self.has_end_game {
+            return self.costs.front(&self.free, size, 1);
+        }
+        let mut chunk = self.costs.front(&self.free, size, MAX_RANGES);
+        // A group that is shared between two hosts is downloaded by both.
+        let last = chunk.iter().next_back();
+        if let Some(BlockRange { start, end }) = last
+            && let whole = end - end % self.group_size
+            && whole > start
+            && self.free.covers(BlockRange::new(end, end + 1))
+        {
+            chunk.remove(BlockRange::new(whole, end));
+        }
+        chunk
     }
 
     /// A device has gone.
@@ -163,7 +186,7 @@ impl RoundState {
 /// The devices whose latest lease is of this round.
 #[derive(Default)]
 pub(crate) struct Crew {
-    devices: u64,
+    pub devices: u64,
     measured: u64,
     measured_rate: f64,
 }

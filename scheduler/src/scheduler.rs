@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use idlegrid_common::{DeviceId, JobId, RangeSet, RoundId, SplitMix64};
+use idlegrid_common::{DeviceId, JobId, Lack, RangeSet, RoundId, SplitMix64};
 
+use crate::classes::Classes;
 use crate::device::Device;
 use crate::pacing::Churn;
 use crate::round::{Phase, RoundState};
@@ -25,8 +26,7 @@ pub struct Scheduler {
     pub(crate) devices: BTreeMap<DeviceId, Box<Device>>,
     /// The run in which each departed device said that it was leaving.
     pub(crate) departed: BTreeMap<DeviceId, u64>,
-    /// Devices with a call that waits for work, by their place in line.
-    pub(crate) waiting: BTreeSet<(Duration, DeviceId)>,
+    pub(crate) classes: Classes,
     /// Each device's next deadline.
     pub(crate) timers: BTreeSet<(Duration, DeviceId)>,
     pub(crate) churn: Churn,
@@ -48,7 +48,7 @@ impl Scheduler {
             last_ending: None,
             devices: BTreeMap::new(),
             departed: BTreeMap::new(),
-            waiting: BTreeSet::new(),
+            classes: Classes::default(),
             timers: BTreeSet::new(),
             churn: Churn::default(),
             to_offer: BTreeSet::new(),
@@ -112,6 +112,11 @@ impl Scheduler {
     /// How far an open round has come.
     pub fn progress(&self, of: RoundId) -> Option<Progress> {
         self.rounds.get(&of).map(RoundState::progress)
+    }
+
+    /// If no device that is online can run a round, how many of them lack what.
+    pub fn lacks(&self, of: RoundId) -> BTreeMap<Lack, u64> {
+        self.rounds.get(&of).map(|round| self.classes.lacks(&round.needs)).unwrap_or_default()
     }
 
     fn on_stored(&mut self, of: RoundId, blocks: &RangeSet) {

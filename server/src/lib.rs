@@ -48,6 +48,8 @@ pub struct Config {
     pub blobs: Option<String>,
     /// The heartbeat and lease timeout.
     pub timing: Timing,
+    /// Whether blobs must outlast a power cut. They need not if the folder goes when the server does.
+    pub is_durable: bool,
     /// Whether it accepts jobs of the kind `sleep`, which no real device can run.
     pub takes_sleep_jobs: bool,
 }
@@ -76,7 +78,7 @@ impl Server {
         let address = listener.local_addr()?;
         let public_url = address::public_url(config.public_url.as_deref(), address)?;
 
-        let blobs = Blobs::open(config.blobs.as_deref(), &folder.path)?;
+        let blobs = Blobs::open(config.blobs.as_deref(), &folder.path, config.is_durable)?;
         let database =
             config.database.unwrap_or_else(|| store::sqlite_url(&folder.path.join("idlegrid.db")));
         let store = Store::open(&database).await.context("cannot open the database")?;

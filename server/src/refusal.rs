@@ -1,5 +1,7 @@
 //! Why a call was not carried out.
 
+use idlegrid_apps::JobError;
+
 /// Each variant has its own HTTP status, and its text is for the caller.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -31,5 +33,14 @@ impl From<anyhow::Error> for Refusal {
     fn from(error: anyhow::Error) -> Self {
         tracing::error!("{error:#}");
         Self::Unavailable("the server cannot use its storage, and its log says why")
+    }
+}
+
+impl From<JobError> for Refusal {
+    fn from(error: JobError) -> Self {
+        match error {
+            JobError::Mistake(mistake) => Self::BadJob(mistake),
+            JobError::Io(error) => anyhow::Error::from(error).into(),
+        }
     }
 }

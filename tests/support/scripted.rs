@@ -67,7 +67,7 @@ impl Scripted {
         value: f32,
     ) -> SyncReply {
         let payload =
-            value.to_le_bytes().repeat(range.len() as usize * grant.work.shape.result_floats());
+            value.to_le_bytes().repeat(range.len() as usize * grant.work.shape.result_bytes() / 4);
         self.sync(grid, reporting(grant, range, payload.len()), &payload)
     }
 }

@@ -5,34 +5,69 @@ use std::io::{self, Read, Write};
 use std::sync::{LazyLock, mpsc};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use idlegrid_common::{RoundId, frame};
 use idlegrid_kernels::{Device, Input, Session};
 
+use super::messages::Envelope;
 use super::{MARK, PROGRAM, Reply, Request, Setup};
 
 /// Call this first in `main`. If this process was started as a child, it does not return.
 pub fn serve_if_asked() {
-    if std::env::args_os().nth(1).is_none_or(|argument| argument != MARK) {
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_none_or(|argument| argument != MARK) {
         LazyLock::force(&PROGRAM);
         return;
     }
-    let (sender, requests) = mpsc::channel();
-    // Input is read on its own thread, so that the agent's death ends even a launch that hangs.
-    std::thread::spawn(move || {
-        while read_request().is_ok_and(|request| sender.send(request).is_ok()) {}
-        std::process::exit(0);
-    });
-    std::process::exit(serve(requests).is_err().into());
+    let memory = arguments.next().and_then(|limit| limit.to_str()?.parse().ok());
+    std::process::exit(serve(memory).is_err().into());
 }
 
-fn read_request() -> Result<Request> {
-    let mut head = [0; frame::HEAD_BYTES];
-    io::stdin().read_exact(&mut head)?;
+fn serve(memory: Option<u64>) -> Result<()> {
+    let entered = memory.map(idlegrid_sandbox::enter).transpose();
+    let mut replies = reply_pipe()?;
+    let mut reply = |reply: &Reply, payload: &[u8]| {
+        replies.write_all(&frame::head(reply, payload.len())?)?;
+        replies.write_all(payload)?;
+        anyhow::Ok(replies.flush()?)
+    };
+    if let Err(error) = entered {
+        return reply(&Reply::Failed(format!("the sandbox cannot be set up: {error}")), &[]);
+    }
+    let (sender, requests) = mpsc::channel();
+    // Input is read on its own thread, so that the agent's death ends even a launch that hangs.
+    std::thread::Builder::new().spawn(move || {
+        while read_request().is_ok_and(|request| sender.send(request).is_ok()) {}
+        std::process::exit(0);
+    })?;
+    let mut state = State { is_sandboxed: memory.is_some(), ..State::default() };
+    for (request, files) in requests {
+        match files.context("cannot hold an input").and_then(|files| state.handle(request, files)) {
+            Ok(Some((answer, payload))) => reply(&answer, payload)?,
+            Ok(None) => {}
+            Err(error) => reply(&Reply::Failed(format!("{error:#}")), &[])?,
+        }
+    }
+    Ok(())
+}
+
+/// The inner error is a lack of memory.
+fn read_request() -> Result<(Request, io::Result<Vec<Input>>)> {
+    let (mut pipe, mut head) = (io::stdin().lock(), [0; frame::HEAD_BYTES]);
+    pipe.read_exact(&mut head)?;
     let mut bytes = head.to_vec();
     bytes.resize(frame::length(&head)?, 0);
-    io::stdin().read_exact(&mut bytes[frame::HEAD_BYTES..])?;
-    Ok(frame::decode(&bytes)?.0)
+    pipe.read_exact(&mut bytes[frame::HEAD_BYTES..])?;
+    let ((request, lengths), _): (Envelope, _) = frame::decode(&bytes)?;
+    let mut files = pipe.take(lengths.iter().sum());
+    match lengths
+        .into_iter()
+        .map(|length| Input::read(length, &mut files))
+        .collect::<io::Result<_>>()
+    {
+        Err(error) if error.kind() != io::ErrorKind::OutOfMemory => Err(error.into()),
+        read => Ok(io::copy(&mut files, &mut io::sink()).map(|_| (request, read))?),
+    }
 }
 
 /// Takes the pipe for replies, and sends whatever a driver prints to standard error instead.
@@ -48,33 +83,28 @@ fn reply_pipe() -> io::Result<impl Write> {
     Ok(io::stdout())
 }
 
-fn serve(requests: mpsc::Receiver<Request>) -> Result<()> {
-    let mut replies = reply_pipe()?;
-    let mut state = State::default();
-    for request in requests {
-        let outcome = state
-            .handle(request)
-            .unwrap_or_else(|error| Some((Reply::Failed(format!("{error:#}")), Vec::new())));
-        if let Some((reply, payload)) = outcome {
-            replies.write_all(&frame::encode(&reply, &payload)?)?;
-            replies.flush()?;
-        }
-    }
-    Ok(())
-}
-
 #[derive(Default)]
 struct State {
+    is_sandboxed: bool,
     device: Option<Device>,
     sessions: HashMap<RoundId, Session>,
 }
 
 impl State {
-    fn handle(&mut self, request: Request) -> Result<Option<(Reply, Vec<u8>)>> {
+    fn handle(
+        &mut self,
+        request: Request,
+        mut files: Vec<Input>,
+    ) -> Result<Option<(Reply, &[u8])>> {
         let began = Instant::now();
         let payload = match request {
             Request::FindDevices => {
-                return Ok(Some((Reply::Devices(idlegrid_kernels::find_devices()?), Vec::new())));
+                return Ok(Some((Reply::Devices(idlegrid_kernels::find_devices()?), &[])));
+            }
+            Request::Probe { file, port } => {
+                let leak = |way| anyhow!("the sandbox does not hold: {way}");
+                idlegrid_sandbox::probe(&file, port).map_err(leak)?;
+                &[]
             }
             Request::Open(Setup { place, threads, kernel_cache }) => {
                 self.device = Some(Device::open(place, threads, kernel_cache)?);
@@ -84,22 +114,28 @@ impl State {
                 self.sessions.remove(&of);
                 return Ok(None);
             }
-            Request::Load { of, work, inputs } => {
-                let inputs = inputs
-                    .iter()
-                    .map(|path| Input::read(path))
-                    .collect::<io::Result<_>>()
-                    .context("cannot read an input")?;
-                self.sessions.insert(
-                    of,
-                    self.device.as_mut().context("no device is open")?.load(work, inputs)?,
+            Request::Load { of, work, seal } => {
+                ensure!(
+                    self.is_sandboxed || !work.needs.custom,
+                    "an owner's kernel needs the sandbox"
                 );
-                Vec::new()
+                let session =
+                    self.device.as_mut().context("no device is open")?.load(work, files)?;
+                if seal {
+                    idlegrid_sandbox::seal().context("the sandbox cannot be sealed")?;
+                }
+                self.sessions.entry(of).insert_entry(session).into_mut().build_log.as_bytes()
             }
-            Request::Launch { of, parts } => {
-                self.sessions.get_mut(&of).context("the job is not loaded")?.launch(parts)?
+            Request::Place { of, slice, slot } => {
+                self.session(of)?.place(slice, slot, files.pop().unwrap_or_default())?;
+                return Ok(None);
             }
+            Request::Launch { of, parts } => self.session(of)?.launch(parts)?,
         };
         Ok(Some((Reply::Done { busy: began.elapsed().into() }, payload)))
+    }
+
+    fn session(&mut self, of: RoundId) -> Result<&mut Session> {
+        self.sessions.get_mut(&of).context("the job is not loaded")
     }
 }

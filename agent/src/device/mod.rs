@@ -1,18 +1,20 @@
 //! One device's loop. Calls, downloads and launches all go on at once, and `Holdings` decides.
 
 mod inputs;
+mod loaded;
 mod pipeline;
+mod watch;
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use idlegrid_common::holdings::{Holdings, Run};
+use idlegrid_common::holdings::{Holdings, Stage};
 use idlegrid_common::protocol::{
-    DeviceInfo, MAX_FAILURE_BYTES, Receipt, SyncReply, SyncRequest, plain_text,
+    DeviceInfo, MAX_FAILURE_BYTES, Receipt, SyncReply, SyncRequest, plain_lines,
 };
-use idlegrid_common::{DeviceIndex, RoundId};
+use idlegrid_common::{Abilities, DeviceIndex, RoundId};
 use idlegrid_kernels::DeviceDescription;
 use reqwest::StatusCode;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -21,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::inputs::Inputs;
 use self::pipeline::Pipeline;
 use crate::Host;
-use crate::child::Setup;
+use crate::hardware::Hardware;
 use crate::http::CallError;
 
 /// How long the last calls may take when the agent is stopped.
@@ -32,23 +34,29 @@ type Call = Pin<Box<dyn Future<Output = Result<SyncReply, CallError>> + Send>>;
 pub(crate) async fn work(
     host: Arc<Host>,
     index: DeviceIndex,
-    description: DeviceDescription,
-    setup: Setup,
+    hardware: Hardware,
     stop: CancellationToken,
 ) -> Result<()> {
-    let mut pipeline = Pipeline::new(setup, &description);
     let mut inputs = Inputs::new(Arc::clone(&host));
-    let info = DeviceInfo { index, name: description.name, driver: description.driver };
+    let info = |device: &DeviceDescription| DeviceInfo {
+        index,
+        name: device.name.clone(),
+        driver: device.driver.clone(),
+    };
+    let twin = hardware.custom.as_ref().ok().filter(|&custom| *custom != hardware.description);
     let mut caller = Caller {
         host,
-        holdings: Holdings::new(info, getrandom::u64()?),
+        holdings: Holdings::new(info(&hardware.description), getrandom::u64()?),
+        abilities: hardware.abilities,
+        custom_device: twin.map(info),
         epoch: Instant::now(),
         complaint: None,
     };
+    let mut pipeline = Pipeline::new(hardware);
     let mut call: Option<Call> = None;
     loop {
-        inputs.fetch_missing(&caller.holdings, |of| pipeline.has(of));
-        pipeline.feed(&mut caller.holdings, &mut inputs).await;
+        pipeline.feed(&mut caller.holdings, &mut inputs);
+        inputs.fetch_missing(&caller.holdings, &pipeline);
         let due = caller.holdings.call_due().map(|due| caller.epoch + due);
         // Checked here, because a timer would add its own tick to every urgent call.
         if due.is_some_and(|due| due <= Instant::now()) {
@@ -62,7 +70,7 @@ pub(crate) async fn work(
                 call = None;
                 caller.end(outcome)?;
             }
-            progress = pipeline.progress(&caller.holdings) => pipeline.take(progress, &mut caller.holdings),
+            progress = pipeline.progress(&caller.holdings) => pipeline.take(progress, &mut caller.holdings, &inputs),
             Some(fetched) = inputs.next_fetched() => inputs.take(fetched, &mut caller.holdings),
             () = sleep_until(due.unwrap_or(caller.epoch)), if due.is_some() => {}
         }
@@ -79,6 +87,8 @@ pub(crate) async fn work(
 struct Caller {
     host: Arc<Host>,
     holdings: Holdings,
+    abilities: Abilities,
+    custom_device: Option<DeviceInfo>,
     /// The holdings' time counts from here, and is monotonic.
     epoch: Instant,
     /// Why the last call failed, so that an outage is logged once.
@@ -89,7 +99,9 @@ impl Caller {
     fn begin(&mut self, inputs: &Inputs, leaving: bool) -> Call {
         let (request, payload) =
             self.holdings.begin_call(self.epoch.elapsed(), inputs.recent_jobs());
-        Box::pin(self.host.uplink.clone().sync(SyncRequest { leaving, ..request }, payload))
+        let (abilities, custom_device) = (self.abilities, self.custom_device.clone());
+        let request = SyncRequest { abilities, custom_device, leaving, ..request };
+        Box::pin(self.host.uplink.clone().sync(request, payload))
     }
 
     /// Fails only if the server will never take this host's calls.
@@ -135,8 +147,8 @@ impl Caller {
 }
 
 /// Hands a round's leases back, with the reason.
-fn give_up(holdings: &mut Holdings, of: RoundId, launch: Option<&Run>, error: &anyhow::Error) {
-    let cause = plain_text(&format!("{error:#}"), MAX_FAILURE_BYTES);
-    tracing::warn!("giving up blocks of job {}: {cause}", of.job);
-    holdings.fail(of, launch, &cause);
+fn give_up(holdings: &mut Holdings, of: RoundId, stage: Stage, error: &anyhow::Error) {
+    let cause = plain_lines(&format!("{error:#}"), MAX_FAILURE_BYTES);
+    tracing::warn!("giving up blocks of job {}: {}", of.job, cause.replace('\n', "\n    "));
+    holdings.fail(of, stage, &cause);
 }

@@ -1,66 +1,55 @@
 //! Keeps a device's child process busy, with the next launch always queued behind the current one.
+//!
+//! One child serves all built-in kernels, and each owner's kernel has one to itself. Only one of
+//! them lives at a time.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use idlegrid_common::holdings::{Holdings, LaunchSize, Run, UNWANTED_LAUNCH_LIMIT};
-use idlegrid_common::{BlockShape, RoundId};
-use idlegrid_kernels::DeviceDescription;
+use anyhow::{Error, Result, anyhow, ensure};
+use idlegrid_common::holdings::{Holdings, Run, Stage, UNWANTED_LAUNCH_LIMIT};
+use idlegrid_common::{BlockRange, RoundId, SliceId, Work};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::give_up;
 use super::inputs::Inputs;
-use crate::child::{Child, Reply, Request, Setup};
+use super::loaded::Loaded;
+use super::watch::Watch;
+use crate::child::{Child, Reply, Request, Unsent};
+use crate::hardware::Hardware;
 
 const QUEUED_STEPS: usize = 2;
 /// How many rounds stay in the device's memory, unless more than that are held.
 const MAX_LOADED: usize = 4;
-/// A launch or a load that takes longer than this has hung.
+/// A launch of a built-in kernel, or a load, that takes longer than this has hung.
 const LAUNCH_LIMIT: Duration = Duration::from_secs(30);
 const LOAD_LIMIT: Duration = Duration::from_secs(300);
 /// With nothing to do for this long, the child is ended and its memory is free.
 const LINGER: Duration = Duration::from_secs(5);
 
-struct Loaded {
-    of: RoundId,
-    shape: BlockShape,
-    size: LaunchSize,
-}
-
 /// A request that awaits its reply.
 enum Step {
     Load(RoundId),
-    Launch { run: Run, parts: Range<u64>, shape: BlockShape },
-}
-
-impl Step {
-    fn round(&self) -> RoundId {
-        match self {
-            Self::Load(of) | Self::Launch { run: Run { of, .. }, .. } => *of,
-        }
-    }
-
-    fn run(&self) -> Option<&Run> {
-        if let Self::Launch { run, .. } = self { Some(run) } else { None }
-    }
+    Launch { run: Run, parts: Range<u64> },
 }
 
 pub enum Progress {
     Stepped(Result<(Reply, Vec<u8>)>),
+    Hung(Duration),
     Idle,
     /// A launch drags on although its blocks have been computed elsewhere, or cancelled.
     Stuck,
 }
 
 pub struct Pipeline {
-    setup: Setup,
-    name: String,
-    width: u64,
+    hardware: Hardware,
     child: Option<Child>,
     /// Most recently used last.
     loaded: Vec<Loaded>,
+    /// One for each owner's kernel that is held or loaded. It outlives the child.
+    watches: HashMap<RoundId, Watch>,
     steps: VecDeque<Step>,
     /// When the child began its current step, or ended its last.
     since: Instant,
@@ -71,132 +60,160 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(setup: Setup, device: &DeviceDescription) -> Self {
-        Self {
-            setup,
-            name: device.name.clone(),
-            width: device.width,
-            child: None,
-            loaded: Vec::new(),
-            steps: VecDeque::new(),
-            since: Instant::now(),
-            unsent: None,
-            busy: Duration::ZERO,
-        }
+    pub fn new(hardware: Hardware) -> Self {
+        let (child, loaded, watches, steps, unsent, busy) = Default::default();
+        Self { hardware, child, loaded, watches, steps, since: Instant::now(), unsent, busy }
+    }
+
+    fn find(&self, of: RoundId) -> Option<usize> {
+        self.loaded.iter().position(|loaded| loaded.of == of)
     }
 
     pub fn has(&self, of: RoundId) -> bool {
-        self.loaded.iter().any(|loaded| loaded.of == of)
+        self.find(of).is_some()
+    }
+
+    pub fn holds(&self, of: RoundId, slice: SliceId) -> bool {
+        self.find(of).is_some_and(|at| self.loaded[at].slots.holds(slice))
     }
 
     /// Tops up the child's queue.
-    pub async fn feed(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) {
+    pub fn feed(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) {
         while self.steps.len() < QUEUED_STEPS {
-            let next = self.next_launch(holdings).or_else(|| self.next_load(holdings, inputs));
-            let Some((step, requests)) = next else { break };
+            let is_due_elsewhere = holdings.rounds().next().is_some_and(|(of, work)| {
+                !self.has(of) && inputs.has(of, None) && !self.may_share(work, holdings)
+            });
+            if is_due_elsewhere && self.steps.is_empty() {
+                self.end_child(holdings);
+            } else if is_due_elsewhere {
+                break;
+            }
+            let next = self.next_launch(holdings, inputs);
+            let Some(step) = next.or_else(|| self.next_load(holdings, inputs)) else { break };
             if self.steps.is_empty() {
                 self.since = Instant::now();
             }
-            let of = step.round();
             self.steps.push_back(step);
-            if let Err(error) = self.send(&requests).await {
-                return self.fail(of, None, &error, holdings);
-            }
         }
     }
 
-    async fn send(&mut self, requests: &[Request]) -> Result<()> {
-        let child = match &mut self.child {
-            Some(child) => child,
-            none => none.insert(Child::open(&self.setup).await?),
-        };
-        for request in requests {
-            child.send(request).await?;
-        }
-        Ok(())
+    /// Whether the child that there is could take this too, beside the rounds that are held.
+    fn may_share(&self, work: &Work, holdings: &Holdings) -> bool {
+        let held = self.loaded.iter().filter(|loaded| is_held(holdings, loaded.of));
+        let memory =
+            held.fold(work.needs.memory, |sum, held| sum.saturating_add(held.work.needs.memory));
+        let is_built_in =
+            !work.needs.custom && !self.loaded.iter().any(|loaded| loaded.work.needs.custom);
+        self.child.is_none() || (is_built_in && memory <= self.hardware.abilities.memory)
     }
 
-    fn next_launch(&mut self, holdings: &mut Holdings) -> Option<(Step, Vec<Request>)> {
-        let find = |of| self.loaded.iter().position(|loaded| loaded.of == of);
-        let (run, rest) =
-            self.unsent.take().filter(|(run, _)| holdings.is_wanted(run)).or_else(|| {
-                let per_block = |at: usize| u64::from(self.loaded[at].shape.parts);
-                let run = holdings.start(|of| {
-                    find(of).map_or(0, |at| (self.loaded[at].size.parts() / per_block(at)).max(1))
-                })?;
-                let per_block = per_block(find(run.of)?);
-                let parts = run.range.start * per_block..run.range.end * per_block;
-                Some((run, parts))
+    fn next_launch(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) -> Option<Step> {
+        let unsent = self.unsent.take().filter(|(run, _)| holdings.is_wanted(run));
+        let (run, rest) = unsent.or_else(|| {
+            let run = holdings.start(|of, range| {
+                let most =
+                    self.watches.get(&of).map_or(range.len(), |watch| watch.most_blocks(range));
+                let range = BlockRange::new(range.start, range.start + most);
+                self.find(of).map_or(0, |at| self.loaded[at].run_length(range, inputs))
             })?;
-        let loaded = self.loaded.remove(find(run.of)?);
+            let at = self.find(run.of)?;
+            let parts = self.loaded[at].begin(&run, self.child.as_ref()?, inputs);
+            Some((run, parts))
+        })?;
+        let loaded = self.loaded.remove(self.find(run.of)?);
         let parts = rest.start..rest.end.min(rest.start + loaded.size.parts());
-        self.unsent = (parts.end < rest.end).then(|| (run.clone(), parts.end..rest.end));
-        let request = Request::Launch { of: run.of, parts: parts.clone() };
-        let step = Step::Launch { run, parts, shape: loaded.shape };
         self.loaded.push(loaded);
-        Some((step, vec![request]))
+        self.unsent = (parts.end < rest.end).then(|| (run.clone(), parts.end..rest.end));
+        self.child.as_ref()?.send(Request::Launch { of: run.of, parts: parts.clone() }, Vec::new());
+        Some(Step::Launch { run, parts })
     }
 
-    fn next_load(
-        &mut self,
-        holdings: &Holdings,
-        inputs: &mut Inputs,
-    ) -> Option<(Step, Vec<Request>)> {
-        let (of, work, paths) =
-            holdings.rounds().find_map(|(of, work)| Some((of, work, inputs.take_ready(of)?)))?;
-        let mut requests = Vec::new();
-        while self.loaded.len() >= MAX_LOADED
-            && let Some(unused) = self
-                .loaded
-                .iter()
-                .position(|loaded| holdings.rounds().all(|(held, _)| held != loaded.of))
-        {
-            requests.push(Request::Unload(self.loaded.remove(unused).of));
-        }
-        requests.push(Request::Load { of, work: Arc::clone(work), inputs: paths });
-        self.loaded.push(Loaded {
-            of,
-            shape: work.shape,
-            size: LaunchSize::new(work.shape, self.width),
+    fn next_load(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) -> Option<Step> {
+        let is_ready = |&(of, work): &(RoundId, &Arc<Work>)| {
+            !self.has(of) && inputs.has(of, None) && self.may_share(work, holdings)
+        };
+        let (of, work) =
+            holdings.rounds().find(is_ready).map(|(of, work)| (of, Arc::clone(work)))?;
+        let opened = self.hardware.device_for(&work).and_then(|device| {
+            Ok((device, self.child.take().map_or_else(|| self.hardware.open(&work), Ok)?))
         });
-        Some((Step::Load(of), requests))
+        let (device, child) = match opened {
+            Ok((device, child)) => (device, self.child.insert(child)),
+            Err(error) => {
+                give_up(holdings, of, Stage::Preparing, &error);
+                return None;
+            }
+        };
+        let room = self.hardware.abilities.memory - work.needs.memory;
+        while (self.loaded.len() >= MAX_LOADED
+            || self.loaded.iter().map(|loaded| loaded.work.needs.memory).sum::<u64>() > room)
+            && let Some(unused) =
+                self.loaded.iter().position(|loaded| !is_held(holdings, loaded.of))
+        {
+            child.send(Request::Unload(self.loaded.remove(unused).of), Vec::new());
+        }
+        self.loaded.push(Loaded::new((of, &work), device, child, inputs));
+        self.watches.retain(|&of, _| is_held(holdings, of));
+        if work.needs.custom {
+            self.watches.entry(of).or_insert_with(|| Watch::new(&work));
+        }
+        Some(Step::Load(of))
     }
 
     /// Waits for the child. Nothing is lost if this is cancelled.
     pub async fn progress(&mut self, holdings: &Holdings) -> Progress {
         let Some(child) = &mut self.child else { return std::future::pending().await };
-        let limit = match self.steps.front() {
-            Some(Step::Load(_)) => LOAD_LIMIT,
-            Some(Step::Launch { run, .. }) if holdings.is_wanted(run) => LAUNCH_LIMIT,
-            Some(Step::Launch { .. }) => {
-                let reply = timeout_at(self.since + UNWANTED_LAUNCH_LIMIT, child.receive()).await;
-                return reply.map_or(Progress::Stuck, Progress::Stepped);
+        let (limit, otherwise) = match self.steps.front() {
+            Some(Step::Load(of)) if !is_held(holdings, *of) && self.watches.contains_key(of) => {
+                (UNWANTED_LAUNCH_LIMIT, Progress::Stuck)
+            }
+            Some(Step::Load(_)) => (LOAD_LIMIT, Progress::Hung(LOAD_LIMIT)),
+            Some(Step::Launch { run, .. }) if holdings.is_wanted(run) => {
+                let limit = self
+                    .watches
+                    .get(&run.of)
+                    .map_or(LAUNCH_LIMIT, |watch| watch.time_for(run.range));
+                (limit, Progress::Hung(limit))
+            }
+            Some(Step::Launch { .. }) => (UNWANTED_LAUNCH_LIMIT, Progress::Stuck),
+            // It may be waiting for a slow line.
+            None if self.loaded.iter().any(|loaded| is_held(holdings, loaded.of)) => {
+                return std::future::pending().await;
             }
             None => {
                 sleep_until(self.since + LINGER).await;
                 return Progress::Idle;
             }
         };
-        let reply = timeout_at(self.since + limit, child.receive()).await;
-        Progress::Stepped(reply.unwrap_or_else(|_| {
-            Err(anyhow!("the kernel hung, and was ended after {} s", limit.as_secs()))
-        }))
+        timeout_at(self.since + limit, child.receive()).await.map_or(otherwise, Progress::Stepped)
     }
 
-    pub fn take(&mut self, progress: Progress, holdings: &mut Holdings) {
+    pub fn take(&mut self, progress: Progress, holdings: &mut Holdings, inputs: &Inputs) {
         self.since = Instant::now();
         match (progress, self.steps.pop_front()) {
             (Progress::Stepped(reply), Some(step)) => {
-                if let Err(error) = reply.and_then(|reply| self.complete(&step, reply, holdings)) {
-                    self.fail(step.round(), step.run(), &error, holdings);
+                match reply.and_then(|reply| self.complete(&step, reply, holdings, inputs)) {
+                    Ok(()) => return,
+                    Err(error) => self.blame(&step, &error, false, holdings),
                 }
             }
-            (Progress::Stuck, _) => {
-                tracing::info!("ending a launch on {} that is no longer wanted", self.name);
-                self.end_child(holdings);
+            (Progress::Hung(limit), Some(step)) => {
+                let is_custom =
+                    matches!(&step, Step::Launch { run, .. } if self.watches.contains_key(&run.of));
+                let advice =
+                    if is_custom { "; if it needs longer, raise `time_limit`" } else { "" };
+                let error =
+                    anyhow!("the kernel hung, and was ended after {} s{advice}", limit.as_secs());
+                self.blame(&step, &error, true, holdings);
             }
-            _ => self.end_child(holdings),
+            (Progress::Stuck, _) => {
+                let name = &self.hardware.description.name;
+                tracing::info!("ending a launch on {name} that is no longer wanted");
+            }
+            _ => {}
         }
+        // After any error the driver's state is unknown, so the next launch gets a new child.
+        self.end_child(holdings);
     }
 
     fn complete(
@@ -204,40 +221,56 @@ impl Pipeline {
         step: &Step,
         (reply, results): (Reply, Vec<u8>),
         holdings: &mut Holdings,
+        inputs: &Inputs,
     ) -> Result<()> {
-        let Reply::Done { busy } = reply else { bail!("the kernel process answered out of turn") };
-        let busy = Duration::from(busy);
-        let Step::Launch { run, parts, shape } = step else {
-            tracing::info!(
-                "loaded job {} on {} in {:.2} s",
-                step.round().job,
-                self.name,
-                busy.as_secs_f64()
-            );
-            return Ok(());
+        let out_of_turn = || anyhow!("the kernel process answered out of turn");
+        let Reply::Done { busy } = reply else { return Err(out_of_turn()) };
+        let busy = Duration::from(busy).min(LOAD_LIMIT * 2);
+        let (run, parts) = match step {
+            Step::Launch { run, parts } => (run, parts),
+            Step::Load(of) => {
+                let (name, seconds) = (&self.hardware.description.name, busy.as_secs_f64());
+                tracing::info!("loaded job {} on {name} in {seconds:.2} s", of.job);
+                return Ok(());
+            }
         };
-        if let Some(loaded) = self.loaded.iter_mut().find(|loaded| loaded.of == run.of) {
-            loaded.size.measure(parts.end - parts.start, busy);
-        }
-        let per_block = u64::from(shape.parts);
+        self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
+        let Some(at) = self.find(run.of) else { return Ok(()) };
+        let Loaded { work, size, .. } = &mut self.loaded[at];
+        size.measure(parts.end - parts.start, busy);
+        let (per_block, blocks) = (u64::from(work.shape.parts), run.range.len());
         self.busy =
             if parts.start == run.range.start * per_block { busy } else { self.busy + busy };
         if parts.end == run.range.end * per_block {
-            holdings.finish(run, self.busy, &results);
+            ensure!(results.len() == blocks as usize * work.shape.result_bytes(), out_of_turn());
+            // A fast device on a slow line is as fast as the line.
+            let fetching = inputs.fetch_time((blocks * work.block_slice_bytes()) as f64);
+            holdings.finish(run, self.busy.max(fetching), &results);
         }
         Ok(())
     }
 
-    /// After any error the driver's state is unknown, so the next launch gets a new child.
-    fn fail(
-        &mut self,
-        of: RoundId,
-        launch: Option<&Run>,
-        error: &anyhow::Error,
-        holdings: &mut Holdings,
-    ) {
-        super::give_up(holdings, of, launch, error);
-        self.end_child(holdings);
+    fn blame(&mut self, step: &Step, error: &Error, has_hung: bool, holdings: &mut Holdings) {
+        match step {
+            Step::Load(of) | Step::Launch { run: Run { of, .. }, .. } if error.is::<Unsent>() => {
+                give_up(holdings, *of, Stage::Preparing, error);
+            }
+            Step::Load(of) => give_up(holdings, *of, Stage::Building, error),
+            Step::Launch { run, .. } => {
+                if self
+                    .watches
+                    .get_mut(&run.of)
+                    .is_some_and(|watch| watch.retries(run.range, has_hung))
+                {
+                    tracing::info!(
+                        "a launch of job {} failed; trying its blocks singly",
+                        run.of.job
+                    );
+                } else {
+                    give_up(holdings, run.of, Stage::Computing(run), error);
+                }
+            }
+        }
     }
 
     fn end_child(&mut self, holdings: &mut Holdings) {
@@ -246,4 +279,8 @@ impl Pipeline {
         self.steps.clear();
         holdings.restart();
     }
+}
+
+fn is_held(holdings: &Holdings, of: RoundId) -> bool {
+    holdings.rounds().any(|(held, _)| held == of)
 }

@@ -15,7 +15,8 @@ use idlegrid_kernels::pathtrace::{KERNEL, Params, TILE};
 
 pub use self::gltf::files_needed;
 use self::picture::Picture;
-use crate::{Plan, Result, Upload, refuse};
+use crate::plan::Plan;
+use crate::{Content, Result, Upload, refuse};
 
 const DEFAULT_HEIGHT: u32 = 720;
 /// Samples that one work-item takes: few enough for a short launch on a GPU.
@@ -27,7 +28,8 @@ const MIN_BLOCK_SAMPLES: u32 = 256;
 
 pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload) -> Result<Plan> {
     let in_scene = |error: crate::JobError| error.within(&spec.scene);
-    let scene = gltf::import(&Upload::resolve("", &spec.scene)?, upload).map_err(in_scene)?;
+    let scene =
+        gltf::import(&Upload::resolve("", &spec.scene)?, &upload.in_memory()?).map_err(in_scene)?;
     let aspect = scene.camera.and_then(|camera| camera.aspect).unwrap_or(16.0 / 9.0);
     let width = ((f64::from(DEFAULT_HEIGHT) * aspect).round() as u32).clamp(1, MAX_SIDE);
     let size = spec.size.unwrap_or(Size { width, height: DEFAULT_HEIGHT });
@@ -49,15 +51,13 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload) -> Result<Plan> {
         ..compiled.view
     };
     let costs = survey::block_costs(spec.cost_map, params, &compiled.input)?;
+    let blocks = u64::from(tiles) * u64::from(spec.samples.div_ceil(block_samples));
     Ok(Plan {
-        kernel: KERNEL,
         params: bytemuck::cast_slice(&[params]).to_vec(),
         inputs: vec![compiled.input.into()],
-        blocks: u64::from(tiles) * u64::from(spec.samples.div_ceil(block_samples)),
-        group_size: 1,
-        shape: BlockShape { parts, items: TILE * TILE, floats: 3 },
         costs,
         warnings: compiled.warnings,
+        ..Plan::new(KERNEL, blocks, BlockShape::summed(parts, TILE * TILE, 3))
     })
 }
 
@@ -68,11 +68,11 @@ pub(crate) fn place_of(work: &Work, BlockId(block): BlockId) -> Option<String> {
     Some(format!("the {TILE}x{TILE} pixels from x = {x}, y = {y}"))
 }
 
-pub(crate) fn outputs(work: &Work, blocks: Vec<f32>) -> Result<Vec<(Format, Vec<u8>)>> {
+pub(crate) fn outputs(work: &Work, blocks: Vec<f32>) -> Result<Vec<(Format, Content)>> {
     let Ok([params]) = bytemuck::try_cast_slice::<u32, Params>(&work.params) else {
         refuse!("the job was prepared for {}, which this release does not have", work.kernel);
     };
     let picture = Picture::from_blocks(params, blocks);
     let (png, exr) = rayon::join(|| picture.to_png(), || picture.to_exr());
-    Ok(vec![(Format::Png, png?), (Format::Exr, exr?)])
+    Ok(vec![(Format::Png, png?.into()), (Format::Exr, exr?.into())])
 }

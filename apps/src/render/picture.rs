@@ -64,7 +64,7 @@ impl Picture {
             .write()
             .non_parallel()
             .to_unbuffered(&mut file)
-            .map_err(|error| JobError(format!("cannot write the EXR: {error}")))?;
+            .map_err(|error| JobError::Mistake(format!("cannot write the EXR: {error}")))?;
         Ok(file.into_inner())
     }
 
@@ -79,7 +79,7 @@ impl Picture {
             writer.write_image_data(codes.as_flattened())?;
             writer.finish()
         });
-        written.map_err(|error| JobError(format!("cannot write the PNG: {error}")))?;
+        written.map_err(|error| JobError::Mistake(format!("cannot write the PNG: {error}")))?;
         Ok(file)
     }
 }

@@ -24,7 +24,7 @@ pub(super) fn block_costs(kind: CostMap, params: Params, input: &[u8]) -> Result
         CostMap::Measured => time,
     };
     let input = Input::copy(input)
-        .map_err(|error| JobError(format!("cannot make the cost map: {error}")))?;
+        .map_err(|error| JobError::Mistake(format!("cannot make the cost map: {error}")))?;
     let (follower, tiles) = (&PathFollower::new(params, input), params.tiles());
     let costs = (0..tiles).into_par_iter().map(|index| {
         let [left, top] = params.corner_of(index);

@@ -41,7 +41,7 @@ fn balls(shared: bool) -> GlbWriter {
 fn instances_look_like_copies_and_are_stored_once() {
     let [shared, copied] =
         [true, false].map(|shared| prepare(balls(shared).to_glb(), 40, 16).unwrap());
-    assert!(shared.inputs[0].len() * 5 < copied.inputs[0].len() * 2);
+    assert!(shared.files[0].length * 5 < copied.files[0].length * 2);
     let (expected, differs) =
         (pixels(&copied, Build::Native), |(a, b): &(&[f32; 3], &[f32; 3])| {
             (a[0] - b[0]).abs() > 1e-3

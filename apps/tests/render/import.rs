@@ -229,8 +229,8 @@ fn integers_may_be_written_as_decimals() {
         numbers(file).into_iter().for_each(|number| *number = number.as_f64().into())
     });
     assert_eq!(
-        prepare(decimals, 8, 1).unwrap().inputs,
-        prepare(cube().to_glb(), 8, 1).unwrap().inputs
+        prepare(decimals, 8, 1).unwrap().work.inputs,
+        prepare(cube().to_glb(), 8, 1).unwrap().work.inputs
     );
     assert_refused(
         changed(|file| file["nodes"][0]["mesh"] = 0.5.into()),
@@ -306,7 +306,7 @@ fn real_files_are_drawn_or_refused_for_a_required_extension() {
                 .add(&needed, std::fs::read(path.with_file_name(&needed)).unwrap().into())
                 .unwrap();
         }
-        upload.add("scene", scene).unwrap();
+        upload.add("scene", scene.into()).unwrap();
         match prepare_upload(&upload, "scene", 24, 4) {
             Ok(job) => assert!(
                 mean(&pixels(&job, Build::Native))

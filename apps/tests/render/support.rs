@@ -1,5 +1,5 @@
 use std::io::Cursor;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use exr::prelude::{ReadChannels, ReadLayers};
 use idlegrid_apps::render::glb_writer::{GlbWriter, Shape};
@@ -7,7 +7,7 @@ use idlegrid_apps::{Assembly, JobError, Prepared, Upload};
 use idlegrid_common::BlockRange;
 use idlegrid_common::api::Format;
 use idlegrid_common::spec::{RenderSpec, Size};
-use idlegrid_kernels::{Device, Input, Place};
+use idlegrid_kernels::{Device, Place};
 
 pub const BLACK: [f32; 3] = [0.0; 3];
 pub const WHITE: [f32; 3] = [1.0; 3];
@@ -34,7 +34,11 @@ pub fn prepare_upload(
     samples: u32,
 ) -> Result<Prepared, JobError> {
     let size = Some(Size { width: side, height: side });
-    idlegrid_apps::prepare(RenderSpec::new(scene, size, samples).into(), upload)
+    idlegrid_apps::prepare(
+        RenderSpec::new(scene, size, samples).into(),
+        upload,
+        &std::env::temp_dir(),
+    )
 }
 
 pub fn prepare(file: Vec<u8>, side: u32, samples: u32) -> Result<Prepared, JobError> {
@@ -57,14 +61,14 @@ pub fn compute(job: &Prepared, build: Build, threads: usize, size: u64) -> Vec<u
             Device::open(found[0].place, threads, None)
         }
     };
-    let inputs = job.inputs.iter().map(|input| Input::copy(input).unwrap()).collect();
-    device.unwrap().load(Arc::new(job.work.clone()), inputs).unwrap().run_all(size).unwrap()
+    job.load(&mut device.unwrap()).unwrap().run_all(size, |slice| job.slice(slice)).unwrap()
 }
 
 /// The pixels of the job's EXR, top row first.
 pub fn pixels(job: &Prepared, build: Build) -> Vec<[f32; 3]> {
     let all = BlockRange::new(0, job.work.order.blocks);
-    let mut assembly = Assembly::new(job.spec.clone(), job.work.clone());
+    let mut assembly =
+        Assembly::new(job.spec.clone(), job.work.clone(), &std::env::temp_dir()).unwrap();
     assembly.add(all, &compute(job, build, 2, 4096), &all.into()).unwrap();
     let (_, file) =
         assembly.finish().unwrap().into_iter().find(|(format, _)| *format == Format::Exr).unwrap();
@@ -75,7 +79,7 @@ pub fn pixels(job: &Prepared, build: Build) -> Vec<[f32; 3]> {
     reader
         .first_valid_layer()
         .all_attributes()
-        .from_buffered(Cursor::new(file))
+        .from_buffered(Cursor::new(file.bytes().unwrap()))
         .unwrap()
         .layer_data
         .channel_data

@@ -5,7 +5,6 @@
 //! is given apart.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -14,7 +13,7 @@ use idlegrid_agent::process::{Outcome, note};
 use idlegrid_apps::{Prepared, Upload};
 use idlegrid_common::holdings::MAX_LAUNCH_PARTS;
 use idlegrid_common::spec::{CostMap, JobSpec, RenderSpec, Rule, RuleParams, Size};
-use idlegrid_kernels::{Device, Input, Place};
+use idlegrid_kernels::{Device, Place};
 use idlegrid_scheduler::sim::{self, Policy, Scenario};
 use serde_json::json;
 
@@ -51,7 +50,7 @@ impl CostMaps {
                 RenderSpec { cost_map, ..RenderSpec::new(&scene, Some(self.size), self.samples) };
             // Under a textbook rule, positions are blocks.
             let (spec, began) = (JobSpec { rule: Rule::Static, ..render.into() }, Instant::now());
-            jobs.push(idlegrid_apps::prepare(spec, &upload)?);
+            jobs.push(idlegrid_apps::prepare(spec, &upload, &std::env::temp_dir())?);
             seconds.push(began.elapsed().as_secs_f64());
         }
         note("Timing every block");
@@ -92,9 +91,7 @@ fn built_in() -> Result<(String, Upload)> {
 fn time_blocks(job: &Prepared) -> Result<Vec<f64>> {
     let parts = u64::from(job.work.shape.parts);
     ensure!(parts <= MAX_LAUNCH_PARTS, "a block has too many samples to be timed in one launch");
-    let inputs = job.inputs.iter().map(|input| Input::copy(input)).collect::<Result<_, _>>()?;
-    let mut session =
-        Device::open(Place::Native, 1, None)?.load(Arc::new(job.work.clone()), inputs)?;
+    let mut session = job.load(&mut Device::open(Place::Native, 1, None)?)?;
     let time = |block| {
         let began = Instant::now();
         session.launch(block * parts..(block + 1) * parts)?;

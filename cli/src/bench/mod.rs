@@ -1,8 +1,11 @@
 //! `idlegrid bench`.
 
 mod cost_maps;
+mod kernel;
+mod launches;
 mod line;
 mod overhead;
+mod pairs;
 mod replay;
 mod schedule;
 mod wake;
@@ -17,6 +20,10 @@ use tokio_util::sync::CancellationToken;
 pub enum Bench {
     /// A render through server and agent, against the same kernel run directly
     Overhead(overhead::Overhead),
+    /// An owner's kernel through server and agent, against one launch of it through `ocl`
+    Kernel(kernel::Kernel),
+    /// The launches of a built-in kind's job alone, with no grid
+    Launches(launches::Launches),
     /// The time from submitting a job to a waiting agent holding a lease on it
     Wake(wake::Wake),
     /// A scenario in real time, through a real server and agents whose devices sleep
@@ -32,6 +39,8 @@ impl Bench {
         let run = async {
             match self {
                 Self::Overhead(overhead) => overhead.run().await,
+                Self::Kernel(kernel) => kernel.run().await,
+                Self::Launches(launches) => spawn_blocking(|| launches.run()).await?,
                 Self::Wake(wake) => wake.run().await,
                 Self::Replay(replay) => replay.run().await,
                 Self::Schedule(schedule) => spawn_blocking(|| schedule.run()).await?,

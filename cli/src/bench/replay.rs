@@ -122,8 +122,8 @@ async fn replay(scenario: &Scenario, policy: Policy) -> Result<Duration> {
 
 fn job(scenario: &Scenario, Policy { rule, params, .. }: Policy) -> Result<(JobSpec, Upload)> {
     let costs = "costs".to_owned();
-    let table = scenario.cost.iter().flat_map(|cost| cost.to_le_bytes()).collect();
-    let upload = Upload::of_file(&costs, table)?;
+    let table: Vec<u8> = scenario.cost.iter().flat_map(|cost| cost.to_le_bytes()).collect();
+    let upload = Upload::of_file(&costs, table.into())?;
     let slowest = scenario.hosts.iter().map(|host| host.speed).fold(f64::MAX, f64::min);
     let longest = scenario.cost.iter().copied().fold(0.0, f64::max) / slowest;
     let parts = (longest / LAUNCH_TIME.as_secs_f64()).ceil().clamp(1.0, MAX_PARTS) as u32;
@@ -146,6 +146,7 @@ impl Host {
             join: Some(JoinLink { server: format!("http://{through}"), token: self.token.clone() }),
             devices: Devices::Sleeper(self.spec.speed),
             threads: Some(1),
+            limits: Default::default(),
         })
         .await
     }

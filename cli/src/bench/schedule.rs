@@ -108,7 +108,7 @@ impl Schedule {
         let (rule, params) = Default::default();
         let (of, mut fleet) = (RoundId::first(JobId(1)), self.fleet());
         (0..self.hosts).for_each(|host| fleet.call(host));
-        let blocks = Box::new(Loop { costs: Costs::even(self.iterations), rule, params });
+        let blocks = Box::new(Loop::new(Costs::even(self.iterations), rule, params));
         fleet.send(Event::Opened {
             of,
             blocks,

@@ -12,8 +12,12 @@ pub const UNWANTED_LAUNCH_LIMIT: Duration = Duration::from_secs(2);
 pub const MAX_LAUNCH_PARTS: u64 = 65_000;
 /// Cheap parts say little about the next ones, so launches grow by at most this factor.
 const GROWTH: u64 = 4;
+/// Threads that take whole parts wait half a part for each other at a launch's end. Launches grow to
+/// this many parts a thread to make that little, but not beyond this time.
+const WAVES: u64 = 32;
+const WAVES_TIME: Duration = Duration::from_secs(1);
 /// The most output that one launch may write.
-const MAX_OUTPUT_BYTES: usize = 32 << 20;
+pub const MAX_OUTPUT_BYTES: usize = 32 << 20;
 
 /// Sizes the launches of one round on one device.
 pub struct LaunchSize {
@@ -21,6 +25,7 @@ pub struct LaunchSize {
     least: u64,
     most: u64,
     largest: u64,
+    is_in_waves: bool,
     /// Recent launches, added up with fading weights.
     parts: f64,
     seconds: f64,
@@ -29,19 +34,26 @@ pub struct LaunchSize {
 impl LaunchSize {
     /// For a device that runs `width` work-items at once.
     pub fn new(shape: BlockShape, width: u64) -> Self {
-        let most = ((MAX_OUTPUT_BYTES / shape.result_bytes()) as u64).min(MAX_LAUNCH_PARTS);
+        let most = ((MAX_OUTPUT_BYTES / shape.part_bytes()) as u64).min(MAX_LAUNCH_PARTS);
         let least = width.div_ceil(shape.items.into()).clamp(1, most);
-        Self { least, most, largest: least, parts: 0.0, seconds: 0.0 }
+        Self { least, most, largest: least, is_in_waves: false, parts: 0.0, seconds: 0.0 }
+    }
+
+    /// For a CPU whose `threads` each take a whole part at a time, and whose parts may be long.
+    pub fn in_waves(shape: BlockShape, threads: u64) -> Self {
+        Self { is_in_waves: true, ..Self::new(shape, threads * u64::from(shape.items)) }
     }
 
     /// The size of the next launch.
     pub fn parts(&self) -> u64 {
-        let fitting = if self.parts > 0.0 {
-            self.parts / self.seconds * LAUNCH_TIME.as_secs_f64()
-        } else {
-            0.0
-        };
-        (fitting as u64).min(self.largest * GROWTH).clamp(self.least, self.most)
+        // With nothing measured this is NaN, which makes 0.
+        let fitting = |time: Duration| (self.parts / self.seconds * time.as_secs_f64()) as u64;
+        let mut parts = fitting(LAUNCH_TIME);
+        if self.is_in_waves {
+            parts = parts.max(fitting(WAVES_TIME).min(WAVES * self.least));
+            parts -= parts % self.least;
+        }
+        parts.min(self.largest * GROWTH).clamp(self.least, self.most)
     }
 
     /// Learns from a launch that has ended.
@@ -58,7 +70,7 @@ mod tests {
 
     /// The sizes that a device settles on if a launch costs `fixed` plus `each` for a part.
     fn sizes(width: u64, fixed: Duration, each: Duration) -> Vec<u64> {
-        let mut size = LaunchSize::new(BlockShape { parts: 16, items: 64, floats: 3 }, width);
+        let mut size = LaunchSize::new(BlockShape::summed(16, 64, 3), width);
         let launch = |_| {
             let parts = size.parts();
             size.measure(parts, fixed + each * parts as u32);

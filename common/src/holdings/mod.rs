@@ -10,7 +10,9 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::launch_size::{LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, UNWANTED_LAUNCH_LIMIT};
+pub use self::launch_size::{
+    LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES, UNWANTED_LAUNCH_LIMIT,
+};
 use self::outbox::Outbox;
 use crate::protocol::{Claim, DeviceInfo, Failure, Grant, SyncReply, SyncRequest, VERSION};
 use crate::{Backoff, BlockRange, JobId, LeaseId, RangeSet, RoundId, Work};
@@ -32,6 +34,17 @@ pub struct Run {
     pub of: RoundId,
     /// The blocks.
     pub range: BlockRange,
+}
+
+/// What a device was doing when it had to give a round up.
+#[derive(Clone, Copy)]
+pub enum Stage<'a> {
+    /// Getting its inputs, or anything else that says nothing about the kernel.
+    Preparing,
+    /// Compiling its kernel.
+    Building,
+    /// Computing these blocks.
+    Computing(&'a Run),
 }
 
 struct Held {
@@ -59,6 +72,7 @@ pub struct Holdings {
     /// The call that is under way.
     call: Option<Call>,
     round_trip: Option<Duration>,
+    fetch_time: Duration,
     /// When the server expects the next call.
     call_by: Duration,
     /// After a failed call, nothing is sent until then.
@@ -86,6 +100,7 @@ impl Holdings {
             failures: Vec::new(),
             call: None,
             round_trip: None,
+            fetch_time: Duration::ZERO,
             call_by: Duration::ZERO,
             retry_at: None,
             backoff: Backoff::new(run),
@@ -99,16 +114,28 @@ impl Holdings {
         open.map(|held| (held.grant.lease.of, &held.grant.work))
     }
 
+    /// The blocks that are yet to be started, in the order in which they will be.
+    pub fn upcoming(&self) -> impl Iterator<Item = (RoundId, &Arc<Work>, BlockRange)> {
+        self.held.iter().flat_map(|Held { grant, unstarted, .. }| {
+            unstarted.iter().map(|range| (grant.lease.of, &grant.work, range))
+        })
+    }
+
     /// Whether any finished blocks have yet to be acknowledged.
     pub fn has_undelivered(&self) -> bool {
         !self.outbox.is_empty()
     }
 
-    /// Starts the next blocks. `limit` says how many of a round to take; none if it is not ready.
-    pub fn start(&mut self, limit: impl Fn(RoundId) -> u64) -> Option<Run> {
+    /// Starts the next blocks. `limit` says how many of a round's range to take; none if they are not
+    /// ready. Nothing starts while results pile up behind a slow line.
+    pub fn start(&mut self, limit: impl Fn(RoundId, BlockRange) -> u64) -> Option<Run> {
+        if self.outbox.is_overflowing() {
+            return None;
+        }
         self.held.iter_mut().find_map(|held| {
             let lease = &held.grant.lease;
-            let range = held.unstarted.take_first(limit(lease.of))?;
+            let limit = limit(lease.of, held.unstarted.iter().next()?);
+            let range = held.unstarted.take_first(limit)?;
             held.running.insert(range);
             Some(Run { lease: lease.id, of: lease.of, range })
         })
@@ -135,15 +162,19 @@ impl Holdings {
         }
     }
 
-    /// Gives up the unfinished blocks of `round`, and tells the server why, and in which `launch`.
-    pub fn fail(&mut self, round: RoundId, launch: Option<&Run>, message: &str) {
+    /// Gives up the unfinished blocks of `round`, and tells the server why.
+    pub fn fail(&mut self, round: RoundId, stage: Stage, message: &str) {
         for held in
             self.held.iter_mut().filter(|held| held.grant.lease.of == round && !held.is_computed())
         {
             (held.unstarted, held.running) = Default::default();
             let (lease, message) = (held.grant.lease.id, message.to_owned());
-            let range = launch.filter(|run| run.lease == lease).map(|run| run.range);
-            self.failures.push(Failure { lease, message, range });
+            let range = match stage {
+                Stage::Computing(run) if run.lease == lease => Some(run.range),
+                _ => None,
+            };
+            let in_build = matches!(stage, Stage::Building);
+            self.failures.push(Failure { lease, message, range, in_build });
         }
     }
 
@@ -167,13 +198,20 @@ impl Holdings {
         Some(self.retry_at.unwrap_or(if urgent { Duration::ZERO } else { self.call_by }))
     }
 
-    /// Whether what is left to start would be over before a new lease could arrive.
+    /// Says how long a slice takes to fetch, so that a lease is asked for that much sooner.
+    pub fn set_fetch_time(&mut self, time: Duration) {
+        self.fetch_time = time;
+    }
+
+    /// Whether what is left to start would be over before a new lease could, and its first slices.
     fn wants_work(&self) -> bool {
-        let lead = 2.0 * self.round_trip.unwrap_or_default().as_secs_f64();
+        let lead = 2.0 * (self.round_trip.unwrap_or_default() + self.fetch_time).as_secs_f64();
         let left: Option<f64> = (self.held.iter().filter(|held| !held.is_computed()))
             .map(|held| Some(held.pace?.as_secs_f64() * held.unstarted.len() as f64))
             .sum();
-        self.held.len() < MAX_HELD && left.is_some_and(|left| left <= lead)
+        self.held.len() < MAX_HELD
+            && !self.outbox.is_backed_up()
+            && left.is_some_and(|left| left <= lead)
     }
 
     /// Makes the next call's message and payload. Any call under way is thereby abandoned.
@@ -197,8 +235,8 @@ impl Holdings {
             failures: self.failures.clone(),
             loaded,
             wants_work,
-            leaving: false,
             round_trip: self.round_trip.unwrap_or_default().into(),
+            ..SyncRequest::default()
         };
         self.call = Some(Call { began: now, failures: self.failures.len(), wants_work });
         (request, payload)
@@ -259,7 +297,12 @@ impl Holdings {
             }
             Err(error) => {
                 let message = error.to_string();
-                self.failures.push(Failure { lease: lease.id, message, range: None });
+                self.failures.push(Failure {
+                    lease: lease.id,
+                    message,
+                    range: None,
+                    in_build: false,
+                });
                 RangeSet::default()
             }
         };

@@ -8,7 +8,11 @@ use crate::{BlockRange, LeaseId};
 
 /// Also the size of an entry, which cannot be cut once it has been sent.
 const MIN_BUDGET: usize = 128 << 10;
-const MAX_BUDGET: usize = 16 << 20;
+const MAX_BUDGET: usize = 8 << 20;
+/// With this many calls' worth waiting, the line is what limits the device.
+const BACKLOG_CALLS: usize = 8;
+/// The most memory that waiting results take, give or take the launches under way.
+const MAX_WAITING: usize = 128 << 20;
 /// A call that takes much longer than this would hold up heartbeats and new leases.
 const CALL_TIME: Duration = Duration::from_secs(1);
 
@@ -28,11 +32,13 @@ pub(super) struct Outbox {
     in_call: usize,
     /// How many bytes a call should carry; it follows the speed of the line.
     budget: usize,
+    /// The bytes of all entries.
+    waiting: usize,
 }
 
 impl Default for Outbox {
     fn default() -> Self {
-        Self { entries: VecDeque::new(), in_call: 0, budget: MIN_BUDGET }
+        Self { entries: VecDeque::new(), in_call: 0, budget: MIN_BUDGET, waiting: 0 }
     }
 }
 
@@ -43,10 +49,19 @@ impl Outbox {
 
     /// Whether a whole call's worth is waiting.
     pub fn is_full(&self) -> bool {
-        self.entries.len() >= MAX_ENTRIES || self.bytes(self.entries.len()) >= self.budget
+        self.entries.len() >= MAX_ENTRIES || self.waiting >= self.budget
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.waiting >= BACKLOG_CALLS * self.budget
+    }
+
+    pub fn is_overflowing(&self) -> bool {
+        self.waiting >= MAX_WAITING
     }
 
     pub fn push(&mut self, lease: LeaseId, range: BlockRange, busy: Duration, results: &[u8]) {
+        self.waiting += results.len();
         let block_bytes = (results.len() / range.len() as usize).max(1);
         let (mut start, mut launch) = (range.start, Paces::of_launch(range.len(), busy));
         for piece in results.chunks((MIN_BUDGET / block_bytes).max(1) * block_bytes) {
@@ -110,21 +125,18 @@ impl Outbox {
 
     /// The call under way was answered after `took`.
     pub fn delivered(&mut self, took: Duration) {
+        let sent: usize = self.entries.drain(..self.in_call).map(|entry| entry.results.len()).sum();
         if took > 2 * CALL_TIME {
             self.budget = (self.budget / 2).max(MIN_BUDGET);
-        } else if took < CALL_TIME && self.bytes(self.in_call) >= self.budget {
+        } else if took < CALL_TIME && sent >= self.budget {
             self.budget = (self.budget * 2).min(MAX_BUDGET);
         }
-        self.entries.drain(..std::mem::take(&mut self.in_call));
+        (self.in_call, self.waiting) = (0, self.waiting - sent);
     }
 
     /// The call under way failed, perhaps for being too large for the line.
     pub fn undelivered(&mut self) {
         self.in_call = 0;
         self.budget = (self.budget / 2).max(MIN_BUDGET);
-    }
-
-    fn bytes(&self, entries: usize) -> usize {
-        self.entries.iter().take(entries).map(|entry| entry.results.len()).sum()
     }
 }

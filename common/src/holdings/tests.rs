@@ -7,7 +7,7 @@ const HEARTBEAT: Duration = Duration::from_secs(3);
 const ROUND: RoundId = RoundId { job: JobId(1), round: crate::Round(0) };
 
 fn grant(end: u64, parts: u32) -> Grant {
-    let shape = BlockShape { parts, items: 1, floats: 1 };
+    let shape = BlockShape::summed(parts, 1, 1);
     let order = Order::sequential(1000, 1);
     Grant {
         lease: crate::protocol::Lease {
@@ -16,7 +16,7 @@ fn grant(end: u64, parts: u32) -> Grant {
             ranges: BlockRange::new(0, end).into(),
         },
         mac: Digest::of(b""),
-        work: Arc::new(Work { kernel: "k".into(), params: vec![], inputs: vec![], order, shape }),
+        work: Arc::new(Work::bare("k", order, shape)),
     }
 }
 
@@ -30,7 +30,7 @@ fn holding(grant: Grant) -> Holdings {
 }
 
 fn compute(holdings: &mut Holdings, blocks: u64) {
-    let run = holdings.start(|_| blocks).unwrap();
+    let run = holdings.start(|_, _| blocks).unwrap();
     holdings.finish(&run, Duration::from_millis(10 * blocks), &vec![0; 4 * blocks as usize]);
 }
 
@@ -66,7 +66,7 @@ fn a_shortened_lease_stops_where_the_server_says() {
     holdings.begin_call(HEARTBEAT, vec![]);
     let kept = vec![Kept { lease: LeaseId(7), ranges: BlockRange::new(0, 30).into() }];
     holdings.on_reply(HEARTBEAT, SyncReply { kept, ..Default::default() });
-    let run = holdings.start(|_| 1000).unwrap();
+    let run = holdings.start(|_, _| 1000).unwrap();
     assert_eq!(run.range, BlockRange::new(0, 30));
     holdings.begin_call(HEARTBEAT, vec![]);
     holdings.on_reply(HEARTBEAT, SyncReply::default());
@@ -77,8 +77,8 @@ fn a_shortened_lease_stops_where_the_server_says() {
 fn a_failure_reports_only_the_blocks_known_to_be_complete() {
     let mut holdings = holding(grant(100, 1));
     compute(&mut holdings, 25);
-    let run = holdings.start(|_| 25).unwrap();
-    holdings.fail(ROUND, Some(&run), "the driver broke");
+    let run = holdings.start(|_, _| 25).unwrap();
+    holdings.fail(ROUND, Stage::Computing(&run), "the driver broke");
     assert_eq!(holdings.call_due(), Some(Duration::ZERO));
     let (request, _) = holdings.begin_call(HEARTBEAT, vec![]);
     assert_eq!(
@@ -93,7 +93,7 @@ fn a_failure_reports_only_the_blocks_known_to_be_complete() {
 #[test]
 fn senseless_work_is_handed_back_unstarted() {
     let mut holdings = holding(grant(100, 0));
-    assert!(holdings.start(|_| 1).is_none());
+    assert!(holdings.start(|_, _| 1).is_none());
     let (request, _) = holdings.begin_call(HEARTBEAT, vec![]);
     assert!(request.failures[0].message.contains("parts"));
 }
@@ -101,7 +101,7 @@ fn senseless_work_is_handed_back_unstarted() {
 #[test]
 fn one_huge_launch_gets_through_a_line_that_refuses_large_calls() {
     let mut holdings = holding(grant(1000, 1));
-    let run = holdings.start(|_| 1000).unwrap();
+    let run = holdings.start(|_, _| 1000).unwrap();
     holdings.finish(&run, Duration::from_secs(1), &vec![0; 1000 * 8192]);
     let mut delivered = RangeSet::default();
     for _ in 0..100 {
@@ -114,4 +114,16 @@ fn one_huge_launch_gets_through_a_line_that_refuses_large_calls() {
         holdings.on_reply(HEARTBEAT, SyncReply::default());
     }
     assert_eq!(delivered, run.range.into());
+}
+
+#[test]
+fn behind_a_slow_line_it_asks_for_no_more_and_then_stops_computing() {
+    let mut holdings = holding(grant(1000, 1));
+    let mut computed = 0;
+    while let Some(run) = holdings.start(|_, _| 1) {
+        holdings.finish(&run, Duration::ZERO, &vec![0; 1 << 20]);
+        computed += 1;
+    }
+    assert_eq!(computed, 128);
+    assert!(!holdings.begin_call(HEARTBEAT, vec![]).0.wants_work);
 }

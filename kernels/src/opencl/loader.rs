@@ -15,9 +15,10 @@ use crate::KernelError;
 const LIBRARY_VARIABLE: &str = "IDLEGRID_OPENCL_LIBRARY";
 const LIBRARY_NAME: &str = if cfg!(windows) { "OpenCL.dll" } else { "libOpenCL.so.1" };
 const ADVICE: &str = if cfg!(windows) {
-    "install the graphics card's driver from its maker"
+    "install the graphics card's driver from its maker, or Intel's CPU Runtime for OpenCL"
 } else {
-    "install the graphics card's OpenCL driver, or PoCL (pocl-opencl-icd) for the CPU"
+    "install the graphics card's OpenCL driver, or PoCL for the CPU: `apt install pocl-opencl-icd` \
+     on Debian and Ubuntu, `dnf install pocl ocl-icd` on Fedora, `pacman -S pocl` on Arch"
 };
 
 static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {

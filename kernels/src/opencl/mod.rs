@@ -1,20 +1,25 @@
 //! Runs kernels through an OpenCL driver.
 
+mod launcher;
 #[cfg(not(target_os = "macos"))]
 mod loader;
+mod plain;
 mod program;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
 use idlegrid_common::Work;
-use ocl::enums::{DeviceInfo, DeviceInfoResult, KernelWorkGroupInfo, KernelWorkGroupInfoResult};
+use ocl::enums::{DeviceInfo, DeviceInfoResult};
 use ocl::flags::DeviceType;
-use ocl::{Buffer, Context, Kernel, MemFlags, OclPrm, Platform, Program, Queue, SpatialDims};
+use ocl::{Context, Platform, Program, Queue};
 
+use self::launcher::Loaded;
+pub use self::plain::run_plainly;
 use crate::builtin::Builtin;
+use crate::device::CPU_THREAD_WIDTH;
 use crate::session::Launcher;
-use crate::{DeviceDescription, DeviceKind, Input, KernelError, Place};
+use crate::{DeviceDescription, DeviceKind, Input, KernelError, Place, custom};
 
 /// Work-items that keep one compute unit of a GPU busy.
 const GPU_UNIT_WIDTH: u64 = 1024;
@@ -63,11 +68,15 @@ fn describe(
         device.info(DeviceInfo::Type)?,
         device.info(DeviceInfo::VendorId)?,
         device.info(DeviceInfo::MaxComputeUnits)?,
+        device.info(DeviceInfo::GlobalMemSize)?,
+        device.info(DeviceInfo::MaxMemAllocSize)?,
     );
     let (
         DeviceInfoResult::Type(kind),
         DeviceInfoResult::VendorId(vendor),
         DeviceInfoResult::MaxComputeUnits(units),
+        DeviceInfoResult::GlobalMemSize(memory),
+        DeviceInfoResult::MaxMemAllocSize(buffer),
     ) = facts
     else {
         return Err(KernelError::Driver("the device does not describe itself".into()));
@@ -82,7 +91,10 @@ fn describe(
         kind: if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu { vendor } },
         name: device.name()?.trim().to_owned(),
         driver: format!("{} {}", platform.name()?, device.info(DeviceInfo::DriverVersion)?),
-        width: u64::from(units) * if is_cpu { 64 } else { GPU_UNIT_WIDTH },
+        width: u64::from(units) * if is_cpu { CPU_THREAD_WIDTH } else { GPU_UNIT_WIDTH },
+        doubles: device.info(DeviceInfo::Extensions)?.to_string().contains("cl_khr_fp64"),
+        memory,
+        buffer,
     })
 }
 
@@ -116,100 +128,28 @@ impl Opened {
         &mut self,
         builtin: &Builtin,
         work: &Work,
-        inputs: &[Input],
+        inputs: Vec<Input>,
     ) -> Result<Box<dyn Launcher>, KernelError> {
         if !self.programs.contains_key(builtin.name) {
-            let program = program::build(
-                &self.queue,
-                &self.description,
-                builtin.source,
-                self.cache.as_deref(),
-            )?;
+            let cache = self.cache.as_deref();
+            let program = program::cached(&self.queue, &self.description, builtin.source, cache)?;
             self.programs.insert(builtin.name, program);
         }
-        let params = upload(&self.queue, &work.params)?;
-        let inputs: Vec<_> = inputs
-            .iter()
-            .map(|input| upload(&self.queue, input.bytes()))
-            .collect::<Result<_, _>>()?;
-
-        let mut builder = Kernel::builder();
-        // SAFETY: the check only compares type names, and knows none of a kernel's structs.
-        unsafe { builder.disable_arg_type_check() };
-        builder
-            .program(&self.programs[builtin.name])
-            .name(builtin.function)
-            .queue(self.queue.clone());
-        builder.arg(&params).arg(None::<&Buffer<u32>>).arg(None::<&Buffer<f32>>);
-        for input in &inputs {
-            builder.arg(input);
-        }
-        let kernel = builder.build()?;
-
-        let items = work.shape.items as usize;
-        let group = match kernel.wg_info(self.queue.device(), KernelWorkGroupInfo::WorkGroupSize)? {
-            // A CPU driver deals out whole groups, and small ones let its threads finish together.
-            _ if self.description.kind == DeviceKind::Cpu => (1, 1).into(),
-            KernelWorkGroupInfoResult::WorkGroupSize(most) if most >= items => (items, 1).into(),
-            _ => SpatialDims::Unspecified,
-        };
-        let queue = self.queue.clone();
-        Ok(Box::new(Loaded {
-            queue,
-            kernel,
-            items,
-            group,
-            scratch: None,
-            _arguments: (params, inputs),
-        }))
+        let kernel = (&self.programs[builtin.name], builtin.function);
+        let kind = self.description.kind;
+        Ok(Box::new(Loaded::new(&self.queue, kind, kernel, work, inputs.into_iter())?))
     }
-}
 
-fn upload<T: OclPrm>(queue: &Queue, data: &[T]) -> ocl::Result<Buffer<T>> {
-    let flags = MemFlags::READ_ONLY;
-    Buffer::builder()
-        .queue(queue.clone())
-        .flags(flags)
-        .len(data.len())
-        .copy_host_slice(data)
-        .build()
-}
-
-struct Loaded {
-    queue: Queue,
-    kernel: Kernel,
-    items: usize,
-    group: SpatialDims,
-    /// The list of parts and their output, kept from launch to launch.
-    scratch: Option<(Buffer<u32>, Buffer<f32>)>,
-    _arguments: (Buffer<u32>, Vec<Buffer<u8>>),
-}
-
-impl Launcher for Loaded {
-    fn launch(&mut self, parts: &[[u32; 2]], out: &mut [f32]) -> Result<(), KernelError> {
-        let list = parts.as_flattened();
-        let scratch = match self.scratch.take() {
-            Some(scratch) if scratch.0.len() >= list.len() => scratch,
-            _ => (
-                Buffer::builder().queue(self.queue.clone()).len(2 * list.len()).build()?,
-                Buffer::builder().queue(self.queue.clone()).len(2 * out.len()).build()?,
-            ),
-        };
-        let (list_buffer, out_buffer) = self.scratch.insert(scratch);
-        list_buffer.write(list).enq()?;
-        self.kernel.set_arg(1, &*list_buffer)?;
-        self.kernel.set_arg(2, &*out_buffer)?;
-        let command = self
-            .kernel
-            .cmd()
-            .global_work_size((self.items, parts.len()))
-            .local_work_size(self.group);
-        // A kernel that fails while it runs says so only through its event.
-        let mut done = ocl::Event::empty();
-        // SAFETY: the buffers hold every part of this launch. Indices inside the inputs are
-        // trusted; see the crate's documentation.
-        unsafe { command.enew(&mut done).enq()? };
-        out_buffer.read(out).enq()?;
-        Ok(done.wait_for()?)
+    /// Also returns the compiler's log.
+    pub fn load_custom(
+        &self,
+        work: &Work,
+        inputs: Vec<Input>,
+    ) -> Result<(Box<dyn Launcher>, String), KernelError> {
+        let mut inputs = inputs.into_iter();
+        let (program, log) =
+            program::compile(&self.queue, inputs.next().unwrap_or_default().bytes())?;
+        let (kernel, kind) = ((&program, custom::FUNCTION), self.description.kind);
+        Ok((Box::new(Loaded::new(&self.queue, kind, kernel, work, inputs)?), log))
     }
 }

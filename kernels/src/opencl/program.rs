@@ -6,14 +6,28 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use idlegrid_common::Digest;
-use ocl::enums::{ProgramInfo, ProgramInfoResult};
+use ocl::enums::{ProgramBuildInfo, ProgramInfo, ProgramInfoResult};
 use ocl::{Program, Queue};
 
 use crate::{DeviceDescription, KernelError};
 
 const OPTIONS: &std::ffi::CStr = c"-cl-std=CL1.2";
 
-pub(super) fn build(
+/// The program, and the compiler's log.
+pub(super) fn compile(queue: &Queue, source: &[u8]) -> Result<(Program, String), KernelError> {
+    let (source, device) = (CString::new(source).map_err(io::Error::other)?, queue.device());
+    let program = ocl::core::create_program_with_source(queue, &[source])?;
+    let built = ocl::core::build_program(&program, Some(&[device]), &OPTIONS.into(), None, None);
+    let log = ocl::core::get_program_build_info(&program, device, ProgramBuildInfo::BuildLog)?;
+    let log = log.to_string().trim().to_owned();
+    match built {
+        Ok(()) => Ok((program.into(), log)),
+        Err(error) if log.is_empty() => Err(error.into()),
+        Err(_) => Err(KernelError::Build(log)),
+    }
+}
+
+pub(super) fn cached(
     queue: &Queue,
     device: &DeviceDescription,
     source: &str,
@@ -29,8 +43,7 @@ pub(super) fn build(
         return Ok(program);
     }
 
-    let source = CString::new(source).map_err(io::Error::other)?;
-    let program = Program::with_source(&context, &[source], Some(&devices), &options)?;
+    let (program, _) = compile(queue, source.as_bytes())?;
     if let Some(file) = file
         && let Ok(ProgramInfoResult::Binaries(binaries)) = program.info(ProgramInfo::Binaries)
         && let Some(binary) = binaries.first()

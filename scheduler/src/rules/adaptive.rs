@@ -18,10 +18,10 @@ const MAX_SECONDS: f64 = 30.0;
 pub(super) struct Adaptive;
 
 /// The most that the guards let a device take at once.
-pub(crate) fn largest_chunk(record: &Record) -> f64 {
+pub(crate) fn largest_chunk(record: &Record, leap: f64) -> f64 {
     let Some(rate) = record.rate() else { return PROBE as f64 };
     let longest = MAX_SECONDS.max(MIN_OVERHEADS * record.fixed_cost());
-    (GROWTH * record.largest_chunk).max(rate * SAFE_SECONDS).min(rate * longest)
+    (GROWTH * record.largest_chunk).max((rate * SAFE_SECONDS).min(leap)).min(rate * longest)
 }
 
 impl ChunkRule for Adaptive {
@@ -35,6 +35,7 @@ impl ChunkRule for Adaptive {
         }
         let half_of_the_rest = ask.remaining as f64 / (2.0 * ask.total_rate);
         let shortest = ask.call_spacing.as_secs_f64().max(MIN_OVERHEADS * ask.record.fixed_cost());
-        (rate * half_of_the_rest.max(shortest)).min(largest_chunk(ask.record)).round() as u64
+        (rate * half_of_the_rest.max(shortest)).min(largest_chunk(ask.record, ask.leap)).round()
+            as u64
     }
 }

@@ -41,6 +41,8 @@ pub(crate) struct Ask<'a> {
     pub total_rate: f64,
     /// The least time that the asker should leave between calls.
     pub call_spacing: Duration,
+    /// The most blocks whose data an untried line is trusted with.
+    pub leap: f64,
 }
 
 pub(crate) trait ChunkRule: Send {

@@ -12,7 +12,7 @@ use idlegrid_common::{BlockRange, BlockShape, JobId, Order};
 use super::scenario::{HORIZON, HostSpec, Profile};
 use super::trace::{Fate, Piece};
 
-pub(super) const SHAPE: BlockShape = BlockShape { parts: 1, items: 1, floats: 1 };
+pub(super) const SHAPE: BlockShape = BlockShape::summed(1, 1, 1);
 static RESULTS: [u8; 4 * MAX_LAUNCH_PARTS as usize] = [0; _];
 
 /// What is true of the job, and hidden from scheduler and agent alike.
@@ -73,7 +73,7 @@ impl<'a> Session<'a> {
                     if run.range.len() == 1 { end.saturating_sub(LAUNCH_TIME) } else { *start }
                 });
             if self.queued.is_none() && queue_at <= now {
-                self.queued = self.holdings.start(|_| self.size.parts());
+                self.queued = self.holdings.start(|_, _| self.size.parts());
             }
             if let Some(launch) = &self.running {
                 return Some(if queue_at > now { queue_at } else { launch.end });

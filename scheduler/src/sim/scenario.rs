@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_common::{BlockId, MAX_BLOCKS};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
 const MAX_HOSTS: usize = 1_000_000;
@@ -21,19 +21,12 @@ pub struct ScenarioError(pub(super) String);
 #[derive(Clone, Debug, Deserialize)]
 pub struct Scenario {
     /// The length of the loop.
-    #[serde(deserialize_with = "whole_number")]
+    #[serde(deserialize_with = "idlegrid_common::spec::whole_number")]
     pub iterations: u64,
     /// At speed 1, iteration `i` takes `cost[i * cost.len() / iterations]` seconds.
     pub cost: Vec<f64>,
     /// Each has one device.
     pub hosts: Vec<HostSpec>,
-}
-
-/// People write a long loop as 1e12, which JSON takes for a fraction. Every allowed one is exact.
-fn whole_number<'de, D: Deserializer<'de>>(reader: D) -> Result<u64, D::Error> {
-    let number = f64::deserialize(reader)?;
-    let whole = (number.fract() == 0.0).then_some(number as u64);
-    whole.ok_or_else(|| serde::de::Error::custom("must be a whole number"))
 }
 
 /// One host of a scenario.

@@ -87,7 +87,7 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     world.now = zero;
     world.handle(Event::Opened {
         of: RoundId::first(JobId(1)),
-        blocks: Box::new(Loop { costs, rule: policy.rule, params: policy.params.clone() }),
+        blocks: Box::new(Loop::new(costs, policy.rule, policy.params.clone())),
         share: Share::default(),
         accepted: RangeSet::default(),
     });
@@ -111,8 +111,7 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
 
 impl<'a> World<'a> {
     fn new(scenario: &'a Scenario, truth: &'a Truth) -> Self {
-        let (kernel, order) = (String::new(), truth.order);
-        let work = Work { kernel, params: Vec::new(), inputs: Vec::new(), order, shape: SHAPE };
+        let work = Work::bare("", truth.order, SHAPE);
         let offline = |_| Host { window: 0, session: None, alarm: None };
         let mut world = Self {
             scenario,

@@ -26,7 +26,7 @@ pub fn blocks(start: u64, end: u64) -> RangeSet {
 }
 
 pub fn even(rule: Rule, blocks: u64) -> Loop {
-    Loop { costs: Costs::even(blocks), rule, params: RuleParams::default() }
+    Loop::new(Costs::even(blocks), rule, RuleParams::default())
 }
 
 pub fn claim(lease: &Lease, open: RangeSet) -> Claim {
@@ -147,9 +147,9 @@ pub fn check_invariants(scheduler: &Scheduler) {
             round.is_paused
                 || round.progress().devices == posted.filter(|post| post.0 == of).count() as u64
         );
-        for device in
-            scheduler.waiting.iter().map(|(_, id)| &scheduler.devices[id]).filter(|_| is_leasing)
-        {
+        let able = || scheduler.devices.values().filter(|d| d.abilities.meets(&round.needs));
+        assert_eq!(scheduler.classes.able(&round.needs), able().count() as u64);
+        for device in able().filter(|device| is_leasing && device.waiting.is_some()) {
             assert!(
                 device.is_benched(of, scheduler.now) || device.deadline <= scheduler.now,
                 "{:?} waits beside free work",

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::holdings::{Holdings, Run};
+use idlegrid_common::holdings::{Holdings, Run, Stage};
 use idlegrid_common::protocol::{DeviceInfo, Grant, LONG_POLL, SyncReply, SyncRequest};
 use idlegrid_common::spec::{Rule, RuleParams};
 use idlegrid_common::{BlockShape, Digest, HostId, JobId, Order, RangeSet, SplitMix64, Work};
@@ -77,8 +77,7 @@ impl Fleet {
     }
 
     pub fn submit_with(&mut self, rule: Rule, costs: Costs, share: Share) -> usize {
-        let (blocks, none) =
-            (Loop { costs, rule, params: RuleParams::default() }, RangeSet::default);
+        let (blocks, none) = (Loop::new(costs, rule, RuleParams::default()), RangeSet::default);
         self.jobs.push(Job {
             blocks,
             share,
@@ -167,13 +166,13 @@ impl Fleet {
             let job = &mut self.jobs[run.of.job.0 as usize];
             if is_unlucky || host.is_broken || job.poison.within(run.range).next().is_some() {
                 host.failures += 1;
-                host.holdings.fail(run.of, Some(&run), "fault");
+                host.holdings.fail(run.of, Stage::Computing(&run), "fault");
             } else {
                 job.computed += run.range.len();
                 host.holdings.finish(&run, STEP, &vec![0; 4 * run.range.len() as usize]);
             }
         }
-        host.running = host.holdings.start(|_| host.blocks_a_step);
+        host.running = host.holdings.start(|_, _| host.blocks_a_step);
         if host.call.take_if(|(_, give_up)| *give_up <= now).is_some() {
             host.holdings.on_no_reply(now);
         }
@@ -226,8 +225,7 @@ impl Fleet {
         let grants = answer.granted.into_iter().map(|lease| {
             let order =
                 Order::sequential(self.jobs[lease.of.job.0 as usize].blocks.costs.blocks(), 1);
-            let shape = BlockShape { parts: 1, items: 1, floats: 1 };
-            let work = Work { kernel: String::new(), params: vec![], inputs: vec![], order, shape };
+            let work = Work::bare("", order, BlockShape::summed(1, 1, 1));
             Grant { lease, mac: Digest::of(b""), work: Arc::new(work) }
         });
         let (kept, next_call) = (answer.kept, answer.next_call.into());

@@ -132,7 +132,8 @@ fn a_failing_device_is_kept_off_that_job_for_longer_each_time() {
     let mut bench = Bench::with_job(Rule::Adaptive, 1000);
     let mut lease = bench.lease(1, asking(0, &[]));
     for (call, millis) in [(1, 500), (3, 1000), (5, 2000)] {
-        let failures = vec![Failure { lease: lease.id, message: String::new(), range: None }];
+        let failures =
+            vec![Failure { lease: lease.id, message: String::new(), range: None, in_build: false }];
         let failed = SyncRequest {
             claims: vec![claim(&lease, blocks(0, 0))],
             failures,

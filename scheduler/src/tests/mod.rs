@@ -1,6 +1,7 @@
 mod bench;
 mod chaos;
 mod faults;
+mod fit;
 mod fleet;
 mod leases;
 mod rules;

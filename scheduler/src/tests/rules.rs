@@ -36,6 +36,7 @@ fn ask(rule: &mut dyn ChunkRule, host: u64, remaining: u64, workers: u64) -> u64
         record: &Record::default(),
         total_rate: 0.0,
         call_spacing: Duration::ZERO,
+        leap: f64::INFINITY,
     })
 }
 

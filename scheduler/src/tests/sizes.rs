@@ -20,7 +20,7 @@ pub fn chunks(
     let (mut bench, count) = (Bench::new(), costs.blocks());
     let hosts = 1..=rates.len() as u64;
     hosts.clone().for_each(|host| assert_eq!(bench.call(host, asking(0, &[])), None));
-    bench.open_loop(1, Loop { costs, rule, params });
+    bench.open_loop(1, Loop::new(costs, rule, params));
     let mut held: Vec<Option<Lease>> =
         hosts.map(|host| bench.answer_to(host)?.granted.pop()).collect();
     let mut sizes: Vec<u64> = held.iter().flatten().map(|lease| lease.ranges.len()).collect();

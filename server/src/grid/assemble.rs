@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use bytes::Bytes;
 use futures_util::future::try_join_all;
-use idlegrid_apps::Assembly;
+use idlegrid_apps::{Assembly, JobError};
 use idlegrid_common::spec::JobSpec;
-use idlegrid_common::{RoundId, Work};
+use idlegrid_common::{Digest, RoundId, Work};
+use tokio::task::spawn_blocking;
 
 use super::{Grid, persevere};
 use crate::store::{Ending, StoredResult};
@@ -25,14 +27,20 @@ impl Grid {
                 .zip(live.rounds.get(&of).cloned())
         };
         let Some((spec, work)) = open else { return };
-        let ending = persevere("assemble a job's output", || self.assemble(of, &spec, &work)).await;
+        // A failure of storage may pass, but a job that cannot be assembled has failed.
+        let assemble = || async {
+            self.assemble(of, &spec, &work).await.or_else(|error| match error.downcast_ref() {
+                Some(JobError::Mistake(cause)) => Ok(Ending::Failed(cause.clone())),
+                _ => Err(error),
+            })
+        };
+        let ending = persevere("assemble a job's output", assemble).await;
         persevere("store a job's end", || self.end(of.job, &ending)).await;
     }
 
-    /// An error is one of storage, and may pass; a job that cannot be assembled has failed.
     async fn assemble(&self, of: RoundId, spec: &JobSpec, work: &Work) -> Result<Ending> {
-        let mut assembly = Assembly::new(spec.clone(), work.clone());
-        let mut after = 0;
+        let mut assembly = Assembly::new(spec.clone(), work.clone(), &self.blobs.drafts())?;
+        let (mut after, mut blob) = (0, None);
         loop {
             let page = self.store.results(of.job, after, PAGE).await?;
             let Some((last, _)) = page.last() else { break };
@@ -41,28 +49,42 @@ impl Grid {
                 .into_iter()
                 .filter(|(attempt, _)| attempt.round == of.round && !attempt.accepted.is_empty())
             {
-                let result = match result {
-                    StoredResult::Inline(result) => Some(result),
-                    StoredResult::Blob(digest) => self.blobs.get(digest).await?,
-                };
-                let Some(result) = result else {
+                let length = attempt.range.len() as usize * work.shape.result_bytes();
+                let Some(result) = self.read(result, length, &mut blob).await? else {
                     return Ok(Ending::Failed(format!(
                         "the result of blocks {} is missing from the blob store, or damaged",
                         attempt.range
                     )));
                 };
-                if let Err(error) = assembly.add(attempt.range, &result, &attempt.accepted) {
-                    return Ok(Ending::Failed(error.to_string()));
-                }
+                let add = move || {
+                    assembly.add(attempt.range, &result, &attempt.accepted).map(|()| assembly)
+                };
+                assembly = spawn_blocking(add).await??;
             }
         }
-        let outputs = match tokio::task::spawn_blocking(|| assembly.finish()).await? {
-            Ok(outputs) => outputs,
-            Err(error) => return Ok(Ending::Failed(error.to_string())),
-        };
+        let outputs = spawn_blocking(|| assembly.finish()).await??;
         let stored = outputs.into_iter().map(|(format, file)| async move {
-            anyhow::Ok((format, self.blobs.put(file.into()).await?))
+            anyhow::Ok((format, self.blobs.keep(file).await?))
         });
         Ok(Ending::Done(try_join_all(stored).await?))
+    }
+
+    /// The attempts of one call follow each other and share a blob, which stays in `last`.
+    async fn read(
+        &self,
+        result: StoredResult,
+        length: usize,
+        last: &mut Option<(Digest, Bytes)>,
+    ) -> Result<Option<Bytes>> {
+        let (digest, start) = match result {
+            StoredResult::Inline(result) => return Ok(Some(result)),
+            StoredResult::Blob(digest, start) => (digest, start as usize),
+        };
+        if last.as_ref().is_none_or(|(held, _)| *held != digest) {
+            *last = self.blobs.get(digest).await?.map(|blob| (digest, blob));
+        }
+        Ok(last
+            .as_ref()
+            .and_then(|(_, blob)| Some(blob.slice_ref(blob.get(start..start + length)?))))
     }
 }

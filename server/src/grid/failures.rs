@@ -1,12 +1,12 @@
-//! Leases that devices give up: telling the owner, and ending a job that no device can finish.
+//! Why a job does not get on: telling the owner, and ending one that no device can finish.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
 use idlegrid_common::api::Trouble;
-use idlegrid_common::protocol::{MAX_FAILURE_BYTES, SyncRequest, plain_text};
-use idlegrid_common::{DeviceId, RoundId};
+use idlegrid_common::protocol::{DeviceInfo, MAX_FAILURE_BYTES, SyncRequest, plain_lines};
+use idlegrid_common::{DeviceId, Lack, RoundId};
 use idlegrid_scheduler::Fault;
 
 use super::{Grid, Live, persevere};
@@ -30,21 +30,32 @@ impl Failures {
     }
 }
 
+/// What keeps a job from every device, given how many lack what.
+pub fn obstacle(lacks: BTreeMap<Lack, u64>) -> Option<String> {
+    let clause = |(lack, devices)| match devices {
+        1 => format!("1 device lacks {lack}"),
+        _ => format!("{devices} devices lack {lack}"),
+    };
+    let clauses: Vec<_> = lacks.into_iter().map(clause).collect();
+    (!clauses.is_empty()).then(|| format!("no connected device can run it: {}", clauses.join("; ")))
+}
+
 impl Grid {
     pub(super) fn note_failures(self: &Arc<Self>, host: &Host, request: &SyncRequest) {
         for failure in &request.failures {
             let Some(claim) = request.claim(failure.lease) else {
                 continue;
             };
-            let (of, cause) = (claim.lease.of, plain_text(&failure.message, MAX_FAILURE_BYTES));
-            let latest =
-                format!("{} on {} (host {}): {cause}", request.device.name, host.name, host.id);
-            tracing::warn!("job {}: {latest}", of.job);
+            let (of, cause) = (claim.lease.of, plain_lines(&failure.message, MAX_FAILURE_BYTES));
             let mut live = self.live();
+            let DeviceInfo { name, driver, .. } = live.device_for(of, request);
+            let latest = format!("{name} ({driver}) on {} (host {}): {cause}", host.name, host.id);
+            // Its further lines must not pass for entries of the log.
+            tracing::warn!("job {}: {}", of.job, latest.replace('\n', "\n    "));
             let Some(job) = live.jobs.get_mut(&of.job) else { continue };
             job.failures.count = job.failures.count.saturating_add(1);
             job.failures.devices.insert(DeviceId { host: host.id, index: request.device.index });
-            if failure.range.is_some() {
+            if failure.range.is_some() || failure.in_build {
                 job.failed_launch.clone_from(&latest);
             }
             job.failures.latest = latest;
@@ -64,6 +75,13 @@ impl Grid {
         };
         let name = |position| idlegrid_apps::name_block(&job.stored.spec, work, position);
         let what = match fault {
+            Fault::Build => "the kernel cannot be built".to_owned(),
+            Fault::Block(position) if work.needs.custom => {
+                format!("the kernel fails in {}", name(position))
+            }
+            Fault::Everywhere(range) if work.needs.custom => {
+                format!("the kernel fails wherever it runs, most lately in {}", name(range.start))
+            }
             Fault::Block(position) => {
                 format!("{} fails on several hosts that are otherwise sound", name(position))
             }
@@ -83,9 +101,9 @@ impl Grid {
 
     /// Another device may succeed where one failed, but none can if the server has lost an input.
     async fn check_inputs(self: &Arc<Self>, of: RoundId) -> Result<()> {
-        let inputs = self.live().rounds.get(&of).map(|work| work.inputs.clone());
+        let inputs = self.live().rounds.get(&of).map(|work| work.files().collect::<Vec<_>>());
         for digest in inputs.unwrap_or_default() {
-            if self.blobs.get(digest).await?.is_none() {
+            if !self.blobs.is_sound(digest).await? {
                 let cause = "its input is missing from the server's blob store, or damaged; submit it again";
                 return self.end(of.job, &Ending::Failed(cause.into())).await;
             }

@@ -1,5 +1,6 @@
 //! What an owner does with a job: submit it, ask after it, cancel it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +11,9 @@ use idlegrid_common::api::{JobState, JobStatus};
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{JobId, RangeSet, RoundId};
 use idlegrid_scheduler::{Costs, Event};
+use tokio::task::spawn_blocking;
 
-use super::{Grid, to_the_end};
+use super::{Grid, failures, to_the_end};
 use crate::refusal::Refusal;
 use crate::store::{Ending, Job, NewJob};
 
@@ -22,17 +24,19 @@ impl Grid {
         spec: JobSpec,
         upload: Upload,
     ) -> Result<JobStatus, Refusal> {
-        let files = upload.clone();
-        let prepared = tokio::task::spawn_blocking(move || idlegrid_apps::prepare(spec, &files))
-            .await
-            .map_err(anyhow::Error::from)?;
-        let Prepared { spec, work, inputs, costs, warnings } =
-            prepared.map_err(|error| Refusal::BadJob(error.to_string()))?;
-        let uploads = upload.files().map(|(name, contents)| async move {
-            Ok((name.to_owned(), self.blobs.put(contents.clone()).await?))
-        });
-        let inputs = inputs.into_iter().map(|input| self.blobs.put(input));
-        let (uploads, _) = tokio::try_join!(try_join_all(uploads), try_join_all(inputs))?;
+        let (files, drafts) = (upload.clone(), self.blobs.drafts());
+        let preparing = spawn_blocking(move || idlegrid_apps::prepare(spec, &files, &drafts));
+        let Prepared { spec, work, files, costs, warnings } =
+            preparing.await.map_err(anyhow::Error::from)??;
+        // A sliced input may be the uploaded file itself, and must be moved only once.
+        let (mut uploads, mut distinct) = (Vec::new(), HashMap::new());
+        for (name, file) in upload.files() {
+            let digest = file.digest().map_err(anyhow::Error::from)?;
+            uploads.push((name.to_owned(), digest));
+            distinct.insert(digest, file.clone());
+        }
+        distinct.extend(work.files().zip(files));
+        try_join_all(distinct.into_values().map(|file| self.blobs.keep(file))).await?;
         let cost_map = match &costs {
             Some(costs) => Some(
                 self.blobs.put(costs.iter().flat_map(|cost| cost.to_le_bytes()).collect()).await?,
@@ -108,7 +112,9 @@ impl Grid {
         if self.store.end_job(id, ending, stored).await? {
             match ending {
                 Ending::Done(_) => tracing::info!("job {id} is done"),
-                Ending::Failed(error) => tracing::error!("job {id} failed: {error}"),
+                Ending::Failed(error) => {
+                    tracing::warn!("job {id} failed: {}", error.replace('\n', "\n    "));
+                }
                 Ending::Cancelled => tracing::info!("job {id} was cancelled"),
             }
         }
@@ -147,6 +153,7 @@ impl Grid {
             spec: job.spec,
             warnings: job.warnings,
             error: job.error,
+            obstacle: failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))),
             trouble: live.jobs.get(&job.id).and_then(|job| job.failures.summary()),
             submitted_ms: job.submitted_ms,
             ended_ms: job.ended_ms,

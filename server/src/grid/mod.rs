@@ -54,7 +54,7 @@ struct OpenJob {
     stored: Job,
     failures: Failures,
     checking_inputs: bool,
-    /// The host, device and cause of the latest launch that failed.
+    /// The host, device and cause of the latest build or launch that failed.
     failed_launch: String,
     /// Cancelled once the job's end is stored.
     ended: CancellationToken,
@@ -130,8 +130,12 @@ impl Grid {
         accepted: RangeSet,
     ) {
         let costs = costs.unwrap_or(Costs::even(work.order.blocks));
-        let blocks =
-            Box::new(Loop { costs, rule: job.spec.rule, params: job.spec.rule_params.clone() });
+        let blocks = Box::new(Loop {
+            group_size: work.order.group_size,
+            block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
+            needs: work.needs,
+            ..Loop::new(costs, job.spec.rule, job.spec.rule_params.clone())
+        });
         let opened = Event::Opened { of, blocks, share: share::share_of(&job), accepted };
         let mut live = self.live();
         live.rounds.insert(of, Arc::new(work));

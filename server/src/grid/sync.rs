@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use idlegrid_common::protocol::{
-    Grant, MAX_DEVICES, MAX_ENTRIES, Receipt, Report, SyncReply, SyncRequest, VERSION, plain_text,
+    DeviceInfo, Grant, MAX_DEVICES, MAX_ENTRIES, Receipt, Report, SyncReply, SyncRequest, VERSION,
+    plain_text,
 };
 use idlegrid_common::{DeviceId, Digest, RoundId};
 use idlegrid_scheduler::{Answer, Event, Ticket};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::Grid;
+use super::{Grid, Live};
 use crate::refusal::Refusal;
 use crate::store::{Host, NewAttempt, StoredResult};
 
-/// A result up to this size rides in its row.
+/// A call's results ride in their rows up to this size in all. Beyond it they share a blob.
 const MAX_INLINE_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 200;
 
@@ -24,33 +25,32 @@ impl Grid {
         self: &Arc<Self>,
         host: &Host,
         mut request: SyncRequest,
-        mut payload: Bytes,
+        payload: Bytes,
     ) -> Result<SyncReply, Refusal> {
         check_limits(&request, payload.len())?;
-        request.device.name = plain_text(&request.device.name, MAX_NAME_BYTES);
-        request.device.driver = plain_text(&request.device.driver, MAX_NAME_BYTES);
+        for device in [&mut request.device].into_iter().chain(&mut request.custom_device) {
+            device.name = plain_text(&device.name, MAX_NAME_BYTES);
+            device.driver = plain_text(&device.driver, MAX_NAME_BYTES);
+        }
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
 
         let (mut refusals, mut attempts) = (Vec::new(), Vec::new());
+        let (mut blob, mut bytes) = (None, 0..0);
         for report in std::mem::take(&mut request.reports) {
-            let result = payload.split_to(report.bytes as usize);
+            bytes = bytes.end..bytes.end + report.bytes as usize;
             let admitted = self.admit(&request, &report);
             refusals.push(admitted.err());
             let Ok(of) = admitted else { continue };
-            let result = match result.len() <= MAX_INLINE_BYTES {
-                true => StoredResult::Inline(result),
-                false => StoredResult::Blob(self.blobs.put(result).await?),
+            if blob.is_none() && payload.len() > MAX_INLINE_BYTES {
+                blob = Some(self.blobs.put(payload.clone()).await?);
+            }
+            let result = match blob {
+                Some(blob) => StoredResult::Blob(blob, bytes.start as u64),
+                None => StoredResult::Inline(payload.slice(bytes.clone())),
             };
+            let device = self.live().device_for(of, &request).clone();
             let Report { lease, range, busy, .. } = report;
-            attempts.push(NewAttempt {
-                of,
-                range,
-                lease,
-                host: host.id,
-                device: request.device.clone(),
-                busy,
-                result,
-            });
+            attempts.push(NewAttempt { of, range, lease, host: host.id, device, busy, result });
             request.reports.push(report);
         }
         let mut stored = self.commit(attempts).await?.into_iter();
@@ -77,7 +77,7 @@ impl Grid {
 
     /// Whether a host may download this blob: only the inputs of open jobs are handed out.
     pub fn is_input(&self, digest: Digest) -> bool {
-        self.live().rounds.values().any(|work| work.inputs.contains(&digest))
+        self.live().rounds.values().any(|work| work.files().any(|file| file == digest))
     }
 
     /// The round of a report that is fit to be stored, or else its receipt.
@@ -108,6 +108,14 @@ impl Grid {
         };
         let answer = self.stop.run_until_cancelled(answer).await.and_then(Result::ok);
         answer.ok_or(Refusal::Unavailable("the server is stopping"))
+    }
+}
+
+impl Live {
+    /// The device, with its driver, on which a caller computes a round.
+    pub(super) fn device_for<'a>(&self, of: RoundId, request: &'a SyncRequest) -> &'a DeviceInfo {
+        let is_custom = self.rounds.get(&of).is_some_and(|work| work.needs.custom);
+        request.custom_device.as_ref().filter(|_| is_custom).unwrap_or(&request.device)
     }
 }
 

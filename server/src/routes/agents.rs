@@ -72,7 +72,7 @@ pub async fn sync_device(
     params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
     responses(
         (status = OK, description = "The file", body = File, content_type = "application/octet-stream"),
-        (status = PARTIAL_CONTENT, description = "The rest of it, for `Range: bytes=N-`", body = File, content_type = "application/octet-stream"),
+        (status = PARTIAL_CONTENT, description = "Part of it, for `Range: bytes=A-` or `A-B`", body = File, content_type = "application/octet-stream"),
         (status = NOT_FOUND, description = "No open job has this input"),
     ))]
 pub async fn get_input(

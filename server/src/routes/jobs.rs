@@ -156,16 +156,18 @@ pub async fn change_job(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Wanted {
-    /// `png` unless given.
+    /// By default `png` for a picture, and `npy` for an array.
     format: Option<Format>,
 }
 
 /// Download a job's result.
+///
+/// Except for CSV, the `ETag` is the BLAKE3 hash of the file.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/result", tag = "jobs", security(("admin_token" = [])),
     params(("id" = u64, Path, description = "The job"), Wanted),
     responses(
-        (status = OK, description = "The output file", content((File = "image/png"), (File = "image/x-exr"))),
-        (status = PARTIAL_CONTENT, description = "The rest of it, for `Range: bytes=N-`", content((File = "image/png"), (File = "image/x-exr"))),
+        (status = OK, description = "The output file", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"), (File = "text/csv"))),
+        (status = PARTIAL_CONTENT, description = "Part of it, for `Range: bytes=A-` or `A-B`; never of a CSV", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"))),
         (status = NOT_FOUND, description = "There is no such job"),
         (status = CONFLICT, description = "The job is not done"),
     ))]
@@ -176,14 +178,20 @@ pub async fn get_result(
     Query(wanted): Query<Wanted>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
-    let format = wanted.format.unwrap_or_default();
-    let state = app.grid.status(id, Duration::ZERO).await?.state;
-    let output = app.grid.store.output(id, format).await?;
+    let JobStatus { state, spec, .. } = app.grid.status(id, Duration::ZERO).await?;
+    let format =
+        spec.format(wanted.format).map_err(|error| Refusal::Malformed(error.to_string()))?;
+    let stored_as = if format == Format::Csv { Format::Npy } else { format };
+    let output = app.grid.store.output(id, stored_as).await?;
     let output = output.ok_or_else(|| {
         Refusal::Conflict(format!("job {id} has no result: its state is {state}"))
     })?;
     let name = [(CONTENT_DISPOSITION, format!("attachment; filename=\"job-{id}.{format}\""))];
-    Ok((name, download::send(&app.grid.blobs, output, format.media_type(), &headers).await?))
+    let file = match format {
+        Format::Csv => download::send_as_csv(&app.grid.blobs, output).await?,
+        _ => download::send(&app.grid.blobs, output, format.media_type(), &headers).await?,
+    };
+    Ok((name, file))
 }
 
 /// List who computed what, oldest first.

@@ -3,6 +3,7 @@
 mod agents;
 mod auth;
 mod download;
+mod files;
 mod jobs;
 mod problem;
 mod submit;
@@ -29,7 +30,7 @@ use utoipa_axum::routes;
 pub use self::auth::Tokens;
 use crate::grid::Grid;
 
-/// Uploads are held in memory, so further submissions wait their turn.
+/// A scene is imported in memory, so further submissions wait their turn.
 const SUBMISSIONS_AT_ONCE: usize = 4;
 /// A sender that is silent for this long in the middle of a body is cut off.
 const BODY_SILENCE: Duration = Duration::from_secs(60);
@@ -69,6 +70,7 @@ pub fn app(grid: Arc<Grid>, tokens: Tokens, takes_sleep_jobs: bool) -> Router {
         .routes(routes!(jobs::cancel_job))
         .routes(routes!(jobs::get_result))
         .routes(routes!(jobs::list_attempts))
+        .routes(routes!(files::get_file, files::put_file))
         .routes(routes!(agents::join_grid))
         .routes(
             routes!(agents::sync_device)

@@ -70,7 +70,7 @@ pub fn describe(api: &mut OpenApi) {
         .paths
         .paths
         .values_mut()
-        .flat_map(|path| [&mut path.get, &mut path.post, &mut path.patch])
+        .flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.patch])
         .flatten()
     {
         let responses = &mut operation.responses.responses;

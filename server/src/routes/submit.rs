@@ -1,19 +1,25 @@
 //! Taking in a job.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
-use axum::extract::multipart::MultipartError;
+use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{Multipart, State};
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::IntoResponse;
-use idlegrid_apps::Upload;
-use idlegrid_common::api::{JobStatus, MAX_UPLOAD_BYTES};
+use futures_util::TryStreamExt;
+use idlegrid_apps::{Draft, Upload};
+use idlegrid_common::Digest;
+use idlegrid_common::api::JobStatus;
 use idlegrid_common::spec::{JobKind, JobSpec, SLEEP_IS_FOR_REPLAYS};
+use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
 
 use super::auth::Admin;
 use super::download::File;
-use super::{AppState, SMALL_BODY_BYTES};
+use super::{AppState, SMALL_BODY_BYTES, files};
+use crate::blobs::pour;
 use crate::refusal::Refusal;
 
 /// A job file and the files that it names.
@@ -23,7 +29,9 @@ struct Submission {
     /// The job file, as JSON.
     spec: JobSpec,
     /// One part for each file, named by its `filename`.
-    file: Vec<File>,
+    file: Option<Vec<File>>,
+    /// Files that were sent ahead, as JSON: each one's name in the job, and its hash.
+    stored: Option<BTreeMap<String, String>>,
 }
 
 /// Submit a job.
@@ -33,7 +41,7 @@ struct Submission {
     request_body(content = Submission, content_type = "multipart/form-data"),
     responses(
         (status = CREATED, description = "The job is stored and on offer", body = JobStatus),
-        (status = PAYLOAD_TOO_LARGE, description = "The upload is over 2 GiB"),
+        (status = PAYLOAD_TOO_LARGE, description = "The upload is over 256 GiB"),
         (status = UNPROCESSABLE_ENTITY, description = "The spec or the files are wrong"),
     ))]
 pub async fn submit_job(
@@ -41,14 +49,25 @@ pub async fn submit_job(
     _: Admin,
     mut form: Multipart,
 ) -> Result<impl IntoResponse, Refusal> {
-    let _turn = app.submissions.acquire().await.map_err(anyhow::Error::from)?;
-    let (mut spec, mut upload) = (None, Upload::default());
+    let (mut spec, mut upload, blobs) = (None, Upload::default(), &app.grid.blobs);
     while let Some(field) = form.next_field().await? {
         match (field.name(), field.file_name().map(str::to_owned)) {
-            (Some("spec"), _) => spec = Some(read_spec(&field.bytes().await?)?),
-            (_, Some(name)) => upload
-                .add(&name, field.bytes().await?)
-                .map_err(|error| Refusal::BadJob(error.to_string()))?,
+            (Some("spec"), _) => {
+                let read = JobSpec::read(read_json(field, "spec").await?);
+                spec = Some(read.map_err(|error| Refusal::BadJob(format!("spec: {error}")))?);
+            }
+            (Some("stored"), None) => {
+                for (name, digest) in read_json::<BTreeMap<String, Digest>>(field, "stored").await?
+                {
+                    let absent =
+                        |_| Refusal::BadJob(format!("{name:?}: the server has no file {digest}"));
+                    upload.add(&name, blobs.content(digest).map_err(absent)?)?;
+                }
+            }
+            (_, Some(name)) => {
+                let draft = pour(field.err_into(), Draft::new(&blobs.drafts())).await?;
+                upload.add(&name, draft.finish())?;
+            }
             (name, None) => {
                 let name = name.unwrap_or_default();
                 return Err(Refusal::Malformed(format!(
@@ -61,26 +80,32 @@ pub async fn submit_job(
     if matches!(spec.kind, JobKind::Sleep(_)) && !app.takes_sleep_jobs {
         return Err(Refusal::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
     }
+    let _turn = app.submissions.acquire().await.map_err(anyhow::Error::from)?;
     let status = app.grid.submit(spec, upload).await?;
     Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", status.id))], Json(status)))
 }
 
-fn read_spec(text: &[u8]) -> Result<JobSpec, Refusal> {
-    if text.len() > SMALL_BODY_BYTES {
-        return Err(Refusal::TooLarge(format!("a spec has at most {SMALL_BODY_BYTES} bytes")));
+async fn read_json<T: DeserializeOwned>(mut field: Field<'_>, name: &str) -> Result<T, Refusal> {
+    let mut text = Vec::new();
+    while let Some(piece) = field.chunk().await? {
+        text.extend_from_slice(&piece);
+        if text.len() > SMALL_BODY_BYTES {
+            return Err(Refusal::TooLarge(format!(
+                "a {name} has at most {SMALL_BODY_BYTES} bytes"
+            )));
+        }
     }
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let value = serde_json::from_slice(text)
-        .map_err(|error| Refusal::Malformed(format!("the spec is not JSON: {error}")))?;
-    JobSpec::read(value).map_err(|error| Refusal::BadJob(format!("spec: {error}")))
+    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)).map_err(
+        |error| {
+            Refusal::Malformed(format!("the {name} is not JSON, or not the right JSON: {error}"))
+        },
+    )
 }
 
 impl From<MultipartError> for Refusal {
     fn from(error: MultipartError) -> Self {
         match error.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => {
-                Self::TooLarge(format!("an upload has at most {} GiB", MAX_UPLOAD_BYTES >> 30))
-            }
+            StatusCode::PAYLOAD_TOO_LARGE => files::too_large(),
             _ => Self::Malformed(format!("the form cannot be read: {}", error.body_text())),
         }
     }

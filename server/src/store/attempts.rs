@@ -19,8 +19,8 @@ use super::{Store, cursor, json, number};
 pub enum StoredResult {
     /// In its row.
     Inline(Bytes),
-    /// In the blob store.
-    Blob(Digest),
+    /// In the blob store, from this byte of a blob on.
+    Blob(Digest, u64),
 }
 
 /// An attempt to be stored.
@@ -48,14 +48,14 @@ impl Store {
     pub async fn append(&self, attempts: &[(&NewAttempt, &RangeSet)]) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         for (attempt, accepted) in attempts {
-            let (digest, inline) = match &attempt.result {
-                StoredResult::Inline(result) => (String::new(), result.to_vec()),
-                StoredResult::Blob(digest) => (digest.to_string(), Vec::new()),
+            let (digest, start, inline) = match &attempt.result {
+                StoredResult::Inline(result) => (String::new(), 0, result.to_vec()),
+                StoredResult::Blob(digest, start) => (digest.to_string(), *start, Vec::new()),
             };
             sqlx::query(
                 "INSERT INTO attempts (job, round, host, lease, range_start, range_end, accepted,
-                                       device_index, device_name, driver, busy_us, result_digest, result)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) ON CONFLICT DO NOTHING",
+                                       device_index, device_name, driver, busy_us, result_digest, result_start, result)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) ON CONFLICT DO NOTHING",
             )
             .bind(attempt.of.job.0.cast_signed())
             .bind(i64::from(attempt.of.round.0))
@@ -69,6 +69,7 @@ impl Store {
             .bind(attempt.device.driver.clone())
             .bind(attempt.busy.0.cast_signed())
             .bind(digest)
+            .bind(start.cast_signed())
             .bind(inline)
             .execute(&mut *transaction)
             .await?;
@@ -110,7 +111,7 @@ impl Store {
             let digest: String = row.try_get("result_digest")?;
             let result = match digest.is_empty() {
                 true => StoredResult::Inline(row.try_get::<Vec<u8>, _>("result")?.into()),
-                false => StoredResult::Blob(digest.try_into()?),
+                false => StoredResult::Blob(digest.try_into()?, number(row, "result_start")?),
             };
             Ok((read_attempt(row)?, result))
         };

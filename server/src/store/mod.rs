@@ -23,11 +23,18 @@ pub use self::hosts::Host;
 pub use self::jobs::{Ending, Job, NewJob};
 
 /// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
-const MIGRATIONS: [(&str, &str, &str); 1] = [(
-    "jobs",
-    include_str!("../../../migrations/sqlite/0001_jobs.sql"),
-    include_str!("../../../migrations/postgres/0001_jobs.sql"),
-)];
+const MIGRATIONS: [(&str, &str, &str); 2] = [
+    (
+        "jobs",
+        include_str!("../../../migrations/sqlite/0001_jobs.sql"),
+        include_str!("../../../migrations/postgres/0001_jobs.sql"),
+    ),
+    (
+        "result start",
+        include_str!("../../../migrations/sqlite/0002_result_start.sql"),
+        include_str!("../../../migrations/postgres/0002_result_start.sql"),
+    ),
+];
 
 const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";

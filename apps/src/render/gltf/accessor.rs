@@ -118,7 +118,7 @@ impl<'a, const N: usize> Accessor<'a, N> {
             let sparse = source.sparse.as_ref().map(|sparse| {
                 let (indices, values) = (&sparse.indices, &sparse.values);
                 let index_type = Component::from_code(indices.component_type)?;
-                Ok((
+                Result::<_>::Ok((
                     view(indices.buffer_view, indices.byte_offset, index_type, 1, sparse.count)?,
                     view(values.buffer_view, values.byte_offset, component, N, sparse.count)?,
                 ))

@@ -37,7 +37,7 @@ impl File {
             let bytes = match (buffer.uri.as_deref(), &self.binary) {
                 (Some(uri), _) => match data_of(uri) {
                     Some(data) => decode_data(data)?,
-                    None => upload.get(&path_of(path, uri)?)?.clone(),
+                    None => upload.get(&path_of(path, uri)?)?.bytes()?,
                 },
                 (None, Some(binary)) if index == 0 => binary.clone(),
                 (None, _) => refuse!(
@@ -140,7 +140,9 @@ fn decode_data(data: &str) -> Result<Bytes> {
         refuse!("its data URI is not base64")
     };
     let bytes = STANDARD_NO_PAD.decode(text.trim_end_matches('='));
-    Ok(bytes.map_err(|error| JobError(format!("its data URI is damaged: {error}")))?.into())
+    Ok(bytes
+        .map_err(|error| JobError::Mistake(format!("its data URI is damaged: {error}")))?
+        .into())
 }
 
 fn path_of(scene: &str, uri: &str) -> Result<String> {

@@ -28,7 +28,7 @@ pub fn files_needed(scene: &bytes::Bytes) -> Result<Vec<String>> {
 }
 
 pub(super) fn import(path: &str, upload: &Upload) -> Result<Scene> {
-    let file = File::parse(upload.get(path)?)?;
+    let file = File::parse(&upload.get(path)?.bytes()?)?;
     let document = &file.document;
     let mut undrawn = Undrawn::of_document(document)?;
     let buffers = file.buffers(path, upload)?;

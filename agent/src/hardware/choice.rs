@@ -2,11 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
-
-use crate::child;
 
 /// Which devices to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -20,33 +17,7 @@ pub enum DeviceChoice {
     Opencl,
 }
 
-/// How many threads this PC can run at once.
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// Each GPU keeps a core, so that it never waits to be fed.
-pub fn spare_cores(devices: &[DeviceDescription]) -> usize {
-    cores()
-        .saturating_sub(devices.iter().filter(|device| device.kind != DeviceKind::Cpu).count())
-        .max(1)
-}
-
-pub async fn find(choice: DeviceChoice, threads: Option<usize>) -> Result<Vec<DeviceDescription>> {
-    let listed = match choice {
-        DeviceChoice::Native => Vec::new(),
-        DeviceChoice::Opencl => child::find_devices().await?,
-        DeviceChoice::Auto => child::find_devices().await.unwrap_or_else(|error| {
-            tracing::info!("using the CPU alone ({error:#})");
-            Vec::new()
-        }),
-    };
-    let devices = choose(choice, listed, DeviceDescription::native(threads.unwrap_or_else(cores)));
-    ensure!(!devices.is_empty(), "no OpenCL: the drivers list no device that this user may open");
-    Ok(devices)
-}
-
-fn choose(
+pub fn choose(
     choice: DeviceChoice,
     listed: Vec<DeviceDescription>,
     native: DeviceDescription,

@@ -1,20 +1,18 @@
 //! The REST API, from the owner's side.
 
+mod download;
+mod upload;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_agent::http::{self, CallError, Endpoint};
 use idlegrid_agent::process::{WrongCall, note};
-use idlegrid_apps::Upload;
 use idlegrid_common::api::{JobChange, JobStatus, Page};
-use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{Backoff, JobId};
-use reqwest::multipart::{Form, Part};
 use reqwest::{Method, StatusCode};
 use url::Url;
-
-use crate::output::Output;
 
 const REPLY_TIME: Duration = Duration::from_secs(30);
 /// How long a job is followed through a server that does not answer.
@@ -63,23 +61,6 @@ impl Client {
         Endpoint::new(server, token).map(Self)
     }
 
-    pub async fn submit(&self, spec: &JobSpec, upload: &Upload) -> Result<JobStatus> {
-        let mut form = Form::new().percent_encode_noop().text("spec", serde_json::to_string(spec)?);
-        for (name, contents) in upload.files() {
-            form = form.part(
-                "file",
-                Part::stream_with_length(contents.clone(), contents.len() as u64)
-                    .file_name(name.to_owned()),
-            );
-        }
-        let submitted = http::call(self.0.request(Method::POST, "jobs").multipart(form)).await;
-        if let Err(CallError::Passing(_)) = submitted {
-            // A server that refuses the token hangs up on the upload, and its reason is lost.
-            self.list(None, 1).await?;
-        }
-        submitted.map_err(explain)
-    }
-
     pub async fn list(&self, cursor: Option<u64>, limit: usize) -> Result<Page<JobStatus>> {
         let call = self
             .0
@@ -114,23 +95,6 @@ impl Client {
     pub async fn change(&self, id: JobId, change: JobChange) -> Result<JobStatus> {
         let call = self.0.request(Method::PATCH, &format!("jobs/{id}")).json(&change);
         http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
-    }
-
-    /// The file appears only once it is whole.
-    pub async fn download(&self, id: JobId, output: &Output) -> Result<()> {
-        let attempt = || async {
-            let call = self
-                .0
-                .request(Method::GET, &format!("jobs/{id}/result"))
-                .query(&[("format", output.format)]);
-            let mut response = http::send(call).await?;
-            let mut pieces = Vec::new();
-            while let Some(piece) = http::next_piece(&mut response).await? {
-                pieces.push(piece);
-            }
-            Ok(pieces)
-        };
-        output.write(patiently(attempt).await?)
     }
 }
 

@@ -1,6 +1,10 @@
 //! What an owner asks for: the job file.
 
-use std::fmt;
+mod builtin;
+mod kernel;
+mod render;
+
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
@@ -8,17 +12,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+pub use self::builtin::*;
+pub use self::kernel::*;
+pub use self::render::*;
+use crate::api::Format;
 pub use crate::rule::{Rule, RuleParams};
 pub use crate::share::{Owner, Priority};
 
-/// The most pixels along one side of a picture.
-pub const MAX_SIDE: u32 = 16_384;
-/// The most pixels in a picture.
-pub const MAX_PIXELS: u64 = 1 << 26;
-/// The most samples in a pixel.
-pub const MAX_SAMPLES: u32 = 1 << 20;
-/// Samples in a pixel, unless the owner says otherwise.
-pub const DEFAULT_SAMPLES: u32 = 128;
+const KINDS: &str = r#""render", "kernel", "matmul" or "mandelbrot""#;
 
 /// Why a job of the kind `sleep` is refused.
 pub const SLEEP_IS_FOR_REPLAYS: &str = "kind: \"sleep\" is only for `idlegrid bench replay`";
@@ -57,72 +58,14 @@ pub struct JobSpec {
 pub enum JobKind {
     /// A path-traced picture of a glTF scene.
     Render(RenderSpec),
+    /// An owner's own loop.
+    Kernel(KernelSpec),
+    /// The product of two matrices.
+    Matmul(MatmulSpec),
+    /// A picture of the Mandelbrot set.
+    Mandelbrot(MandelbrotSpec),
     /// Blocks that only take time. Only the private grid of `idlegrid bench replay` accepts it.
     Sleep(SleepSpec),
-}
-
-/// A loop for devices that sleep.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SleepSpec {
-    /// The loop's length. Each iteration is a block.
-    pub iterations: u64,
-    /// The name of the uploaded table of their seconds.
-    pub costs: String,
-    /// How many launches a block can be cut into.
-    pub parts: u32,
-}
-
-/// A picture to render.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RenderSpec {
-    /// The name of the uploaded `.glb` or `.gltf`.
-    pub scene: String,
-    /// By default 720 pixels high, and as wide as the camera's aspect ratio (or 16:9) makes it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>, example = "640x480")]
-    pub size: Option<Size>,
-    /// Samples in each pixel.
-    #[serde(default = "default_samples")]
-    #[schema(minimum = 1, maximum = 1_048_576, default = 128)]
-    pub samples: u32,
-    /// Another seed gives other noise.
-    #[serde(default)]
-    pub seed: u64,
-    /// Makes chunks hold equal cost rather than equal area.
-    #[serde(default)]
-    pub cost_map: CostMap,
-}
-
-impl RenderSpec {
-    /// A picture with the default seed, and no cost map.
-    pub fn new(scene: impl Into<String>, size: Option<Size>, samples: u32) -> Self {
-        Self { scene: scene.into(), size, samples, seed: 0, cost_map: CostMap::None }
-    }
-}
-
-/// How the cost of each part of a picture is foreseen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum CostMap {
-    /// It is not: every block counts the same.
-    #[default]
-    None,
-    /// By the rays that a few unshaded paths through each tile follow.
-    Depth,
-    /// By the time that a short first pass takes over each tile.
-    Measured,
-}
-
-impl fmt::Display for CostMap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-fn default_samples() -> u32 {
-    DEFAULT_SAMPLES
 }
 
 /// How results are checked.
@@ -149,56 +92,6 @@ macro_rules! parse_by_name {
     )*};
 }
 parse_by_name!(Rule, CostMap, Verify, crate::api::JobState, crate::api::Format);
-
-/// A picture's size in pixels, written `WIDTHxHEIGHT`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Size {
-    /// Pixels across.
-    pub width: u32,
-    /// Pixels down.
-    pub height: u32,
-}
-
-impl FromStr for Size {
-    type Err = SpecError;
-
-    fn from_str(text: &str) -> Result<Self, SpecError> {
-        let side = |side: &str| side.trim().parse::<u64>().ok();
-        let (width, height) = text
-            .split_once(['x', 'X', '×'])
-            .and_then(|(width, height)| side(width).zip(side(height)))
-            .ok_or_else(|| SpecError(format!("a size looks like 640x480, not {text:?}")))?;
-        let sides = 1..=u64::from(MAX_SIDE);
-        if !sides.contains(&width) || !sides.contains(&height) || width * height > MAX_PIXELS {
-            return Err(SpecError(format!(
-                "the size {width}x{height} is out of range: each side is 1 to {MAX_SIDE} pixels, \
-                 and a picture has at most {MAX_PIXELS}"
-            )));
-        }
-        Ok(Self { width: width as u32, height: height as u32 })
-    }
-}
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}x{}", self.width, self.height)
-    }
-}
-
-impl From<Size> for String {
-    fn from(size: Size) -> Self {
-        size.to_string()
-    }
-}
-
-impl TryFrom<String> for Size {
-    type Error = SpecError;
-
-    fn try_from(text: String) -> Result<Self, SpecError> {
-        text.parse()
-    }
-}
 
 impl From<RenderSpec> for JobSpec {
     fn from(render: RenderSpec) -> Self {
@@ -235,27 +128,69 @@ impl JobSpec {
         let verify = take(&mut keys, "verify")?.unwrap_or_default();
         let kind = match take::<String>(&mut keys, "kind")?.as_deref() {
             Some("render") => JobKind::Render(rest(keys)?),
+            Some("kernel") => JobKind::Kernel(rest(keys)?),
+            Some("matmul") => JobKind::Matmul(rest(keys)?),
+            Some("mandelbrot") => JobKind::Mandelbrot(rest(keys)?),
             Some("sleep") => JobKind::Sleep(rest(keys)?),
-            Some(other) => {
-                return Err(SpecError(format!("kind: expected \"render\", not {other:?}")));
-            }
-            None => return Err(SpecError("missing field `kind`".into())),
+            Some(other) => return Err(SpecError(format!("kind: expected {KINDS}, not {other:?}"))),
+            None => return Err(SpecError(format!("missing field `kind`, which is {KINDS}"))),
         };
-        if let JobKind::Render(RenderSpec { samples, .. }) = &kind
-            && !(1..=MAX_SAMPLES).contains(samples)
-        {
-            return Err(SpecError(format!("samples: {samples} is not from 1 to {MAX_SAMPLES}")));
+        match &kind {
+            JobKind::Render(render) => {
+                within("samples", render.samples.into(), 1..=MAX_SAMPLES.into())?;
+            }
+            JobKind::Kernel(kernel) => kernel.check()?,
+            JobKind::Mandelbrot(picture) => picture.check()?,
+            JobKind::Matmul(_) | JobKind::Sleep(_) => {}
         }
         Ok(Self { kind, rule, rule_params, owner, priority, verify })
     }
 
     /// What to call the job in a list.
-    pub fn title(&self) -> &str {
+    pub fn title(&self) -> String {
         match &self.kind {
-            JobKind::Render(render) => &render.scene,
-            JobKind::Sleep(_) => "sleep",
+            JobKind::Render(RenderSpec { scene, size, samples, .. }) => {
+                let size = size.map(|size| format!(", {size}")).unwrap_or_default();
+                format!("{scene}{size}, {samples} samples")
+            }
+            JobKind::Kernel(kernel) => {
+                format!("{}, {} iterations", kernel.source, kernel.iterations)
+            }
+            JobKind::Matmul(MatmulSpec { a, b }) => format!("{a} times {b}"),
+            JobKind::Mandelbrot(picture) => format!("mandelbrot, {}", picture.size),
+            JobKind::Sleep(_) => "sleep".into(),
         }
     }
+
+    /// The formats of its result, the default first.
+    pub fn formats(&self) -> &'static [Format] {
+        match self.kind {
+            JobKind::Render(_) => &[Format::Png, Format::Exr],
+            JobKind::Mandelbrot(_) => &[Format::Png, Format::Npy, Format::Csv],
+            JobKind::Kernel(_) | JobKind::Matmul(_) | JobKind::Sleep(_) => {
+                &[Format::Npy, Format::Csv]
+            }
+        }
+    }
+
+    /// The format that is `wanted`, if its result has that, or else by default its first.
+    pub fn format(&self, wanted: Option<Format>) -> Result<Format, SpecError> {
+        let formats = self.formats();
+        match wanted.unwrap_or(formats[0]) {
+            format if formats.contains(&format) => Ok(format),
+            format => {
+                let names: Vec<_> = formats.iter().map(Format::to_string).collect();
+                Err(SpecError(format!("this job's result is {}, not {format}", names.join(" or "))))
+            }
+        }
+    }
+}
+
+fn within(key: &str, value: u64, range: RangeInclusive<u64>) -> Result<(), SpecError> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(SpecError(format!("{key}: {value} is not from {} to {}", range.start(), range.end())))
 }
 
 fn take<T: DeserializeOwned>(

@@ -1,0 +1,122 @@
+//! The files that drivers and their compilers need.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetStatus,
+    Scope, make_bitflags, path_beneath_rules,
+};
+
+/// Older kernels enforce what they know of this, and the filter on system calls covers the rest.
+const VERSION: ABI = ABI::V6;
+
+/// Not all of /usr, /opt or /etc, where people keep things. A `*` ends the start of a name.
+const SYSTEM: [&str; 25] = [
+    "/bin",
+    "/lib*",
+    "/usr/bin",
+    "/usr/lib*",
+    "/usr/include",
+    "/usr/share",
+    "/usr/local/bin",
+    "/usr/local/lib*",
+    "/usr/local/share/pocl",
+    "/usr/local/cuda*",
+    "/opt/rocm*",
+    "/opt/amdgpu*",
+    "/opt/intel",
+    "/nix/store",
+    "/etc/OpenCL",
+    "/etc/ld.so.*",
+    "/sys/bus",
+    "/sys/class",
+    "/sys/dev*",
+    "/sys/module",
+    "/proc/self",
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/driver",
+    "/dev/urandom",
+];
+const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/nvidia*", "/dev/dri/renderD*", "/dev/kfd", "/dev/dxg"];
+
+pub fn restrict(scratch: &Path) -> io::Result<()> {
+    let use_device = make_bitflags!(AccessFs::{ReadFile | WriteFile | IoctlDev});
+    let write = make_bitflags!(AccessFs::{
+        ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer
+    });
+    let readable = expand(&SYSTEM).chain(drivers_elsewhere());
+    let status = (|| {
+        Ruleset::default()
+            .handle_access(AccessFs::from_all(VERSION))?
+            .handle_access(AccessNet::from_all(VERSION))?
+            .scope(Scope::from_all(VERSION))?
+            .create()?
+            .add_rules(path_beneath_rules(readable, AccessFs::from_read(VERSION)))?
+            .add_rules(path_beneath_rules(expand(&DEVICES), use_device))?
+            // NVIDIA's driver gives up unless it may name its threads.
+            .add_rules(path_beneath_rules(
+                ["/proc/self/task"],
+                AccessFs::WriteFile | AccessFs::Truncate,
+            ))?
+            .add_rules(path_beneath_rules([scratch], write))?
+            .restrict_self()
+    })();
+    match status.map_err(io::Error::other)?.ruleset {
+        RulesetStatus::NotEnforced => {
+            Err(io::Error::other("Landlock is off, or this Linux is older than 5.13"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn expand(patterns: &'static [&str]) -> impl Iterator<Item = PathBuf> {
+    patterns.iter().flat_map(|pattern| match pattern.strip_suffix('*') {
+        Some(start) => entries(Path::new(start).parent().unwrap_or(Path::new("/")))
+            .filter(|path| path.to_string_lossy().starts_with(start))
+            .collect(),
+        None => vec![PathBuf::from(pattern)],
+    })
+}
+
+/// Drivers and loaders that are named by their full path, such as those of a conda environment.
+fn drivers_elsewhere() -> Vec<PathBuf> {
+    let named = |variable| env::var_os(variable).map(PathBuf::from);
+    let mut lists: Vec<_> =
+        ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"].into_iter().filter_map(named).collect();
+    let mut libraries: Vec<_> = named("IDLEGRID_OPENCL_LIBRARY").into_iter().collect();
+    libraries.extend(env::split_paths(&env::var_os("OCL_ICD_FILENAMES").unwrap_or_default()));
+    lists.push("/etc/OpenCL/vendors".into());
+
+    let mut readable = Vec::new();
+    for list in lists {
+        let is_icd = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "icd");
+        let files: Vec<_> = entries(&list).chain([list.clone()]).filter(is_icd).collect();
+        libraries.extend(
+            files.iter().filter_map(|file| Some(fs::read_to_string(file).ok()?.trim().into())),
+        );
+        // Listing a folder needs all of it, so it must be one that has nothing else.
+        readable.extend(entries(&list).all(|entry| is_icd(&entry)).then_some(list));
+        readable.extend(files);
+    }
+    for library in libraries.into_iter().filter(|library| library.is_absolute()) {
+        // What it needs is beside it, but only a folder of libraries is opened for that.
+        let is_for_libraries =
+            |folder: &&Path| folder.ends_with("lib") || folder.ends_with("lib64");
+        if let Some(folder) = library.parent().filter(is_for_libraries) {
+            readable.extend([
+                folder.into(),
+                folder.with_file_name("bin"),
+                folder.with_file_name("share/pocl"),
+            ]);
+        }
+        readable.push(library);
+    }
+    readable
+}

@@ -1,0 +1,21 @@
+//! Linux: Landlock decides which files, and seccomp which system calls.
+
+mod calls;
+mod files;
+
+use std::io;
+use std::path::Path;
+
+pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
+    crate::unix::restrict(memory)?;
+    // SAFETY: it takes only numbers. A kernel cannot then outlive an agent that is killed.
+    if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
+        return Err(io::Error::last_os_error());
+    }
+    files::restrict(scratch)?;
+    calls::allow_only(calls::for_building())
+}
+
+pub fn seal() -> io::Result<()> {
+    calls::allow_only(calls::for_computing())
+}

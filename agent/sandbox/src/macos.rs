@@ -1,0 +1,73 @@
+//! macOS: a sandbox profile that denies all but what OpenCL needs.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+use std::{io, ptr};
+
+const PROFILE: &CStr = cr#"
+(version 1)
+(deny default)
+(allow file-read-metadata sysctl-read)
+(allow file-read* file-map-executable
+    (subpath "/System/Library") (subpath "/System/Volumes/Preboot/Cryptexes") (subpath "/usr/lib")
+    (subpath "/usr/share") (subpath "/Library/GPUBundles") (subpath "/private/var/db/CVMS")
+    (literal "/dev/null") (literal "/dev/urandom"))
+(allow file-read* file-write* file-map-executable (subpath (param "SCRATCH")))
+(allow signal process-info* (target self))
+(allow iokit-get-properties)
+(allow iokit-open
+    (iokit-connection "IOAccelerator")
+    (iokit-user-client-class "AGXDeviceUserClient" "IOAccelerationUserClient" "IOSurfaceRootUserClient"))
+(allow mach-lookup
+    (global-name "com.apple.cvmsServ")
+    (xpc-service-name "com.apple.MTLCompilerService"))
+"#;
+const MEMORY_CHECK: Duration = Duration::from_millis(100);
+
+unsafe extern "C" {
+    fn sandbox_init_with_parameters(
+        profile: *const c_char,
+        flags: u64,
+        parameters: *const *const c_char,
+        error: *mut *mut c_char,
+    ) -> c_int;
+}
+
+pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
+    crate::unix::restrict(memory)?;
+    let scratch = CString::new(scratch.canonicalize()?.as_os_str().as_bytes())?;
+    let (parameters, mut error) =
+        ([c"SCRATCH".as_ptr(), scratch.as_ptr(), ptr::null()], ptr::null_mut());
+    // SAFETY: the strings and the list are terminated, and `error` is read only if it was set.
+    unsafe {
+        if sandbox_init_with_parameters(PROFILE.as_ptr(), 0, parameters.as_ptr(), &mut error) != 0 {
+            let cause =
+                if error.is_null() { c"the profile is refused" } else { CStr::from_ptr(error) };
+            return Err(io::Error::other(cause.to_string_lossy()));
+        }
+    }
+    // The system enforces no limit on memory, so the process watches its own.
+    std::thread::Builder::new().spawn(move || {
+        while peak_bytes() <= memory {
+            std::thread::sleep(MEMORY_CHECK);
+        }
+        std::process::abort()
+    })?;
+    Ok(())
+}
+
+fn peak_bytes() -> u64 {
+    // SAFETY: zeros are a valid `rusage`, which the call fills in.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage.ru_maxrss.cast_unsigned()
+    }
+}
+
+/// The compiler is a service of the system, so the profile had nothing extra for it.
+pub fn seal() -> io::Result<()> {
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! Windows: a restricted token, a job object, and an AppContainer with no capabilities, which is what
+//! takes away the network and the user's files.
+//!
+//! A process cannot put itself under these. So it starts itself again under them, with the same
+//! pipes, and waits. The job ends the second process when the first ends.
+
+use std::ffi::c_void;
+use std::os::windows::ffi::OsStrExt;
+use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+use std::path::Path;
+use std::ptr::{from_ref, null, null_mut};
+use std::{env, io};
+
+use windows_sys::Win32::Foundation::{HANDLE, HANDLE_FLAG_INHERIT, SetHandleInformation};
+use windows_sys::Win32::Security::Isolation::*;
+use windows_sys::Win32::Security::*;
+use windows_sys::Win32::System::Console::*;
+use windows_sys::Win32::System::Environment::GetCommandLineW;
+use windows_sys::Win32::System::JobObjects::*;
+use windows_sys::Win32::System::Threading::*;
+use windows_sys::core::{BOOL, PCWSTR, w};
+
+const CONTAINER: PCWSTR = w!("idlegrid.kernel");
+/// A driver may run its compiler as a process of its own.
+const MAX_PROCESSES: u32 = 4;
+
+pub fn enter(_: &Path, memory: u64) -> io::Result<()> {
+    let token = own_token()?;
+    if is_contained(&token)? {
+        return Ok(());
+    }
+    let job = job(memory)?;
+    let process = start_again(&restricted(&token)?, &job)?;
+    let mut code = 1;
+    // SAFETY: the handle is open, and `code` is written.
+    unsafe {
+        WaitForSingleObject(process.as_raw_handle(), INFINITE);
+        GetExitCodeProcess(process.as_raw_handle(), &mut code);
+    }
+    std::process::exit(code.cast_signed())
+}
+
+/// Nothing was left open for the compiler's sake.
+pub fn seal() -> io::Result<()> {
+    Ok(())
+}
+
+fn check(succeeded: BOOL) -> io::Result<()> {
+    if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// The new handle that `open` writes.
+fn opened(open: impl FnOnce(&mut HANDLE) -> BOOL) -> io::Result<OwnedHandle> {
+    let mut handle = null_mut();
+    check(open(&mut handle))?;
+    // SAFETY: it is open, and nothing else owns it.
+    Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
+}
+
+fn own_token() -> io::Result<OwnedHandle> {
+    let access = TOKEN_QUERY | TOKEN_DUPLICATE | TOKEN_ASSIGN_PRIMARY | TOKEN_ADJUST_DEFAULT;
+    // SAFETY: each writes only the handle. A contained process may get no more than the second asks.
+    opened(|token| unsafe { OpenProcessToken(GetCurrentProcess(), access, token) }).or_else(|_| {
+        opened(|token| unsafe { OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, token) })
+    })
+}
+
+fn is_contained(token: &OwnedHandle) -> io::Result<bool> {
+    let (mut answer, mut length) = (0u32, 0);
+    let place = (&raw mut answer).cast();
+    // SAFETY: the answer has the four bytes that are asked for.
+    check(unsafe {
+        GetTokenInformation(token.as_raw_handle(), TokenIsAppContainer, place, 4, &mut length)
+    })?;
+    Ok(answer != 0)
+}
+
+/// The token without privileges, and without an administrator's groups.
+fn restricted(token: &OwnedHandle) -> io::Result<OwnedHandle> {
+    let (token, flags) = (token.as_raw_handle(), DISABLE_MAX_PRIVILEGE | LUA_TOKEN);
+    // SAFETY: the three lists are empty.
+    opened(|new| unsafe {
+        CreateRestrictedToken(token, flags, 0, null(), 0, null(), 0, null(), new)
+    })
+}
+
+fn job(memory: u64) -> io::Result<OwnedHandle> {
+    fn set<T>(job: &OwnedHandle, class: JOBOBJECTINFOCLASS, value: &T) -> io::Result<()> {
+        let (value, size) = (from_ref(value).cast(), size_of::<T>() as u32);
+        // SAFETY: the value has the size that is stated, which the system checks against the class.
+        check(unsafe { SetInformationJobObject(job.as_raw_handle(), class, value, size) })
+    }
+    let job = opened(|job| {
+        // SAFETY: both arguments are optional.
+        *job = unsafe { CreateJobObjectW(null(), null()) };
+        (!job.is_null()).into()
+    })?;
+    let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION {
+        JobMemoryLimit: memory.try_into().unwrap_or(usize::MAX),
+        ..Default::default()
+    };
+    limits.BasicLimitInformation.ActiveProcessLimit = MAX_PROCESSES;
+    limits.BasicLimitInformation.LimitFlags = JOB_OBJECT_LIMIT_JOB_MEMORY
+        | JOB_OBJECT_LIMIT_ACTIVE_PROCESS
+        | JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
+        | JOB_OBJECT_LIMIT_DIE_ON_UNHANDLED_EXCEPTION;
+    set(&job, JobObjectExtendedLimitInformation, &limits)?;
+    let desktop = JOBOBJECT_BASIC_UI_RESTRICTIONS {
+        UIRestrictionsClass: JOB_OBJECT_UILIMIT_HANDLES
+            | JOB_OBJECT_UILIMIT_READCLIPBOARD
+            | JOB_OBJECT_UILIMIT_WRITECLIPBOARD
+            | JOB_OBJECT_UILIMIT_SYSTEMPARAMETERS
+            | JOB_OBJECT_UILIMIT_DISPLAYSETTINGS
+            | JOB_OBJECT_UILIMIT_GLOBALATOMS
+            | JOB_OBJECT_UILIMIT_DESKTOP
+            | JOB_OBJECT_UILIMIT_EXITWINDOWS,
+    };
+    set(&job, JobObjectBasicUIRestrictions, &desktop).map(|()| job)
+}
+
+fn container() -> io::Result<SECURITY_CAPABILITIES> {
+    let mut sid = null_mut();
+    // SAFETY: the names are terminated, and there are no capabilities. Making it fails if it exists.
+    let is_found = unsafe {
+        CreateAppContainerProfile(CONTAINER, CONTAINER, CONTAINER, null(), 0, &mut sid) >= 0
+            || DeriveAppContainerSidFromAppContainerName(CONTAINER, &mut sid) >= 0
+    };
+    check(is_found.into())?;
+    Ok(SECURITY_CAPABILITIES { AppContainerSid: sid, ..Default::default() })
+}
+
+fn start_again(token: &OwnedHandle, job: &OwnedHandle) -> io::Result<OwnedHandle> {
+    fn entry<T>(attribute: u32, value: &T) -> (usize, *const c_void, usize) {
+        (attribute as usize, from_ref(value).cast(), size_of::<T>())
+    }
+    let wide = |path: &Path| path.as_os_str().encode_wide().chain([0]).collect::<Vec<_>>();
+    let program = wide(&env::current_exe()?);
+    // The container may not enter the scratch folder, and has a temporary folder of its own.
+    let folder = wide(env::var_os("SystemRoot").ok_or(io::ErrorKind::NotFound)?.as_ref());
+    let (container, job) = (container()?, job.as_raw_handle());
+
+    // SAFETY: the list has the size that was asked for, and what it points to outlives the start of
+    // the process. The command line is copied, since the call may write to it.
+    unsafe {
+        let pipes = [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE]
+            .map(|which| GetStdHandle(which));
+        for pipe in pipes {
+            check(SetHandleInformation(pipe, HANDLE_FLAG_INHERIT, HANDLE_FLAG_INHERIT))?;
+        }
+        let entries = [
+            entry(PROC_THREAD_ATTRIBUTE_SECURITY_CAPABILITIES, &container),
+            entry(PROC_THREAD_ATTRIBUTE_JOB_LIST, &job),
+            entry(PROC_THREAD_ATTRIBUTE_HANDLE_LIST, &pipes),
+        ];
+        let mut size = 0;
+        InitializeProcThreadAttributeList(null_mut(), entries.len() as u32, 0, &mut size);
+        let mut room = vec![0usize; size.div_ceil(size_of::<usize>())];
+        let list = room.as_mut_ptr().cast();
+        check(InitializeProcThreadAttributeList(list, entries.len() as u32, 0, &mut size))?;
+        for (attribute, value, size) in entries {
+            check(UpdateProcThreadAttribute(list, 0, attribute, value, size, null_mut(), null()))?;
+        }
+        let [input, output, error] = pipes;
+        let start = STARTUPINFOEXW {
+            StartupInfo: STARTUPINFOW {
+                cb: size_of::<STARTUPINFOEXW>() as u32,
+                dwFlags: STARTF_USESTDHANDLES,
+                hStdInput: input,
+                hStdOutput: output,
+                hStdError: error,
+                ..Default::default()
+            },
+            lpAttributeList: list,
+        };
+        let line = GetCommandLineW();
+        let mut line: Vec<_> =
+            (0..).map(|at| *line.add(at)).take_while(|&unit| unit != 0).chain([0]).collect();
+        let mut started = PROCESS_INFORMATION::default();
+        check(CreateProcessAsUserW(
+            token.as_raw_handle(),
+            program.as_ptr(),
+            line.as_mut_ptr(),
+            null(),
+            null(),
+            true.into(),
+            EXTENDED_STARTUPINFO_PRESENT | DETACHED_PROCESS,
+            null(),
+            folder.as_ptr(),
+            from_ref(&start).cast(),
+            &mut started,
+        ))?;
+        drop(OwnedHandle::from_raw_handle(started.hThread));
+        Ok(OwnedHandle::from_raw_handle(started.hProcess))
+    }
+}

@@ -1,0 +1,137 @@
+//! Inputs and slices on disk, by content. Nothing is used without its hash being checked.
+
+mod room;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail};
+use idlegrid_common::{Backoff, Digest};
+use reqwest::StatusCode;
+use tokio::sync::Mutex;
+
+use self::room::{Hold, Room};
+use crate::child::Attachment;
+use crate::download::Download;
+use crate::http::CallError;
+use crate::uplink::Uplink;
+
+/// Downloads that may fail before the lease is handed back. What they fetched is kept.
+const TRIES: u32 = 6;
+/// The ending of a file that is not whole yet.
+const PARTIAL: &str = "part";
+
+/// Something to fetch.
+#[derive(Clone)]
+pub struct Wanted {
+    /// Its hash.
+    pub digest: Digest,
+    /// If it is a slice: of which file, and where.
+    pub part_of: Option<(Digest, Range<u64>)>,
+}
+
+pub struct Cache {
+    room: Arc<Room>,
+    /// A lock for each input that is being fetched, so that two devices fetch it once.
+    fetching: Mutex<HashMap<Digest, Weak<Mutex<()>>>>,
+}
+
+impl Cache {
+    pub fn open(folder: &Path, limit: u64) -> Result<Self> {
+        let room = Room::open(folder, limit)
+            .with_context(|| format!("cannot use {}", folder.display()))?;
+        Ok(Self { room, fetching: Mutex::default() })
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.room.limit
+    }
+
+    /// A sound copy, which is fetched if there is none, and stays while the attachment lives.
+    pub async fn get(&self, uplink: &Uplink, wanted: &Wanted) -> Result<Attachment> {
+        let lock = self.lock_for(wanted.digest).await;
+        let _mine = lock.lock().await;
+        let hold = self.room.hold(wanted.digest);
+        let (path, partial) = (hold.path(), hold.path().with_extension(PARTIAL));
+        let length = match path.exists() {
+            true => Download::open(&path).await?.checked(wanted.digest),
+            false => None,
+        };
+        let length = match length {
+            Some(length) => length,
+            None => {
+                if fs::remove_file(&path).is_ok() {
+                    tracing::warn!(
+                        "input {} does not match its hash, and is fetched again",
+                        wanted.digest
+                    );
+                }
+                let length = fetch(uplink, wanted, &partial, &hold).await?;
+                fs::rename(&partial, &path)?;
+                length
+            }
+        };
+        Ok(Attachment { path, length, _keeper: Box::new(hold) })
+    }
+
+    async fn lock_for(&self, digest: Digest) -> Arc<Mutex<()>> {
+        let mut fetching = self.fetching.lock().await;
+        fetching.retain(|_, lock| lock.strong_count() > 0);
+        let lock = fetching.get(&digest).and_then(Weak::upgrade).unwrap_or_default();
+        fetching.insert(digest, Arc::downgrade(&lock));
+        lock
+    }
+}
+
+/// Completes `partial`, and returns its length.
+async fn fetch(uplink: &Uplink, wanted: &Wanted, partial: &Path, hold: &Hold) -> Result<u64> {
+    let (mut backoff, mut cause) = (Backoff::new(getrandom::u64()?), String::new());
+    for _ in 0..TRIES {
+        let mut download = Download::open(partial).await?;
+        let fetched = match download.checked(wanted.digest) {
+            Some(length) => return Ok(length),
+            None => fetch_rest(uplink, wanted, &mut download, hold).await,
+        };
+        match (fetched.context("cannot store an input")?, download.checked(wanted.digest)) {
+            (_, Some(length)) => return Ok(length),
+            (Ok(()), None) => {
+                tracing::warn!(
+                    "input {} does not match its hash, and is fetched again",
+                    wanted.digest
+                );
+                download.clear()?;
+                cause = "it arrives with the wrong contents".into();
+            }
+            (Err(CallError::Passing(passing)), None) => cause = passing,
+            (Err(CallError::Refused(_, detail)), None) => bail!("cannot fetch an input: {detail}"),
+        }
+        tokio::time::sleep(backoff.next_delay()).await;
+    }
+    bail!("cannot fetch an input: {cause}")
+}
+
+/// The outer error is the disk's, and the inner one the network's.
+async fn fetch_rest(
+    uplink: &Uplink,
+    wanted: &Wanted,
+    download: &mut Download,
+    hold: &Hold,
+) -> io::Result<Result<(), CallError>> {
+    let (file, start, end) = match &wanted.part_of {
+        Some((file, range)) => (*file, range.start + download.length(), Some(range.end)),
+        None => (wanted.digest, download.length(), None),
+    };
+    if end.is_some_and(|end| start >= end) {
+        return Ok(Ok(()));
+    }
+    let response = match uplink.input(file, start, end).await {
+        Ok(response) if response.status() == StatusCode::PARTIAL_CONTENT => response,
+        Ok(response) if end.is_none() => download.clear().map(|()| response)?,
+        Ok(_) => return Ok(Err(CallError::Passing("a proxy on the way ignores `Range`".into()))),
+        Err(error) => return Ok(Err(error)),
+    };
+    download.append(response, |length| hold.resize(length)).await
+}

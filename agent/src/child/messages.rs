@@ -1,0 +1,64 @@
+//! What the agent and its child say to each other.
+//!
+//! Frames go down the child's standard input, each followed by the files that it announces, so the
+//! child need open none. Each but `Open`, `Place` and `Unload` gets one reply on its standard output,
+//! in order.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use idlegrid_common::protocol::Micros;
+use idlegrid_common::{RoundId, SliceId, Work};
+use idlegrid_kernels::{DeviceDescription, Place};
+use serde::{Deserialize, Serialize};
+
+/// Which device a child opens, and how.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Setup {
+    pub place: Place,
+    pub threads: usize,
+    pub kernel_cache: Option<PathBuf>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    FindDevices,
+    /// Fails if the child can open this file or this port on loopback.
+    Probe {
+        file: PathBuf,
+        port: u16,
+    },
+    Open(Setup),
+    /// The files are its inputs. With `seal`, the child then gives up all that only a build needs.
+    Load {
+        of: RoundId,
+        work: Arc<Work>,
+        seal: bool,
+    },
+    Unload(RoundId),
+    /// The file is the slice.
+    Place {
+        of: RoundId,
+        slice: SliceId,
+        slot: u32,
+    },
+    Launch {
+        of: RoundId,
+        parts: Range<u64>,
+    },
+}
+
+/// A request, and the lengths of the files that follow it.
+pub(super) type Envelope = (Request, Vec<u64>);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Devices(Vec<DeviceDescription>),
+    /// After a load the payload is the compiler's log, and after a launch the results of the blocks
+    /// that it completed.
+    Done {
+        busy: Micros,
+    },
+    Failed(String),
+}

@@ -1,0 +1,56 @@
+//! A round that is in a device's memory, and the requests that go to it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use idlegrid_common::holdings::{LaunchSize, Run};
+use idlegrid_common::{BlockRange, RoundId, Work};
+use idlegrid_kernels::{CPU_THREAD_WIDTH, DeviceDescription, DeviceKind, Slots};
+
+use super::inputs::Inputs;
+use crate::child::{Child, Request};
+
+pub struct Loaded {
+    pub of: RoundId,
+    pub work: Arc<Work>,
+    pub size: LaunchSize,
+    pub slots: Slots,
+}
+
+impl Loaded {
+    /// Has the child load a round whose inputs are ready.
+    pub fn new(
+        (of, work): (RoundId, &Arc<Work>),
+        device: &DeviceDescription,
+        child: &Child,
+        inputs: &mut Inputs,
+    ) -> Self {
+        let is_custom_on_cpu = work.needs.custom && device.kind == DeviceKind::Cpu;
+        let load = Request::Load { of, work: Arc::clone(work), seal: is_custom_on_cpu };
+        child.send(load, inputs.hand_over(of, None));
+        let size = match is_custom_on_cpu {
+            true => LaunchSize::in_waves(work.shape, device.width / CPU_THREAD_WIDTH),
+            false => LaunchSize::new(work.shape, device.width),
+        };
+        Self { of, work: Arc::clone(work), size, slots: Slots::new(work) }
+    }
+
+    /// How many blocks from the start of `range` the next run should have; none if it must wait.
+    pub fn run_length(&self, range: BlockRange, inputs: &Inputs) -> u64 {
+        let blocks = (self.size.parts() / u64::from(self.work.shape.parts)).max(1);
+        let most = BlockRange::new(range.start, range.end.min(range.start + blocks));
+        self.slots.reach(&self.work, most, |slice| inputs.has(self.of, Some(slice)))
+    }
+
+    /// Sends the slices that a run needs, and returns its parts.
+    pub fn begin(&mut self, run: &Run, child: &Child, inputs: &mut Inputs) -> Range<u64> {
+        for (slice, slot) in self.slots.assign(&self.work, run.range) {
+            child.send(
+                Request::Place { of: self.of, slice, slot },
+                inputs.hand_over(self.of, Some(slice)),
+            );
+        }
+        let per_block = u64::from(self.work.shape.parts);
+        run.range.start * per_block..run.range.end * per_block
+    }
+}

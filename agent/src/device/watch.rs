@@ -1,0 +1,58 @@
+//! Finds the block in which an owner's kernel crashes or hangs, so that its owner can be told.
+//!
+//! A launch has many blocks. When one fails, its blocks are run again singly, and only a failure
+//! among those is reported. That also keeps a mishap on this PC from being held against the kernel.
+
+use std::time::Duration;
+
+use idlegrid_common::spec::{DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT};
+use idlegrid_common::{BlockRange, RangeSet, Work};
+
+/// A launch of several blocks is broken up after this long, and this many times the longest yet.
+const FIRST_PATIENCE: Duration = Duration::from_secs(3);
+const PATIENCE_FACTOR: u32 = 8;
+
+pub struct Watch {
+    limit: Duration,
+    patience: Duration,
+    longest: Option<Duration>,
+    /// The blocks of launches that failed.
+    doubted: RangeSet,
+}
+
+impl Watch {
+    pub fn new(work: &Work) -> Self {
+        let seconds = work.time_limit.unwrap_or(DEFAULT_TIME_LIMIT).clamp(1, MAX_TIME_LIMIT);
+        let limit = Duration::from_secs(seconds.into());
+        Self { limit, patience: FIRST_PATIENCE, longest: None, doubted: RangeSet::default() }
+    }
+
+    /// The most blocks from the start of `range` that may share a launch.
+    pub fn most_blocks(&self, range: BlockRange) -> u64 {
+        let first_doubted = self.doubted.within(range).next();
+        first_doubted.map_or(range.len(), |doubted| (doubted.start - range.start).max(1))
+    }
+
+    /// How long a launch of these blocks may take.
+    pub fn time_for(&self, range: BlockRange) -> Duration {
+        let usual = self.longest.filter(|_| range.len() > 1);
+        usual.map_or(self.limit, |longest| {
+            self.limit.min(self.patience.max(longest * PATIENCE_FACTOR))
+        })
+    }
+
+    pub fn on_launch(&mut self, busy: Duration) {
+        self.longest = self.longest.max(Some(busy));
+    }
+
+    /// Notes a launch that failed, and returns whether to try its blocks again before reporting it.
+    pub fn retries(&mut self, range: BlockRange, has_hung: bool) -> bool {
+        let is_certain = range.len() == 1 && (has_hung || self.doubted.covers(range));
+        self.doubted.insert(range);
+        if has_hung {
+            // If that was a false alarm, the loop is uneven, and there would be more.
+            self.patience = self.limit.min(self.patience * 2);
+        }
+        !is_certain
+    }
+}

@@ -1,0 +1,84 @@
+//! An owner's kernel on this PC alone, block by block, in the sandbox that a volunteer would use.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use idlegrid_common::{JobId, RoundId, SliceId, Work};
+use idlegrid_kernels::{DeviceDescription, DeviceKind};
+
+use crate::child::{Attachment, Child, Reply, Request};
+use crate::hardware::{self, Offer};
+use crate::{DeviceChoice, Limits};
+
+const ROUND: RoundId = RoundId { job: JobId(0), round: idlegrid_common::Round(0) };
+
+/// A kernel process with one job in it.
+pub struct Trial {
+    /// What it runs on.
+    pub device: DeviceDescription,
+    child: Child,
+    work: Arc<Work>,
+    folder: tempfile::TempDir,
+}
+
+impl Trial {
+    /// Starts a process on the first device that can run `work`, a GPU if there is one.
+    pub async fn start(work: Work, kernel_cache: Option<&Path>) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let secret = folder.path().join("secret");
+        std::fs::write(&secret, "")?;
+        let offer = Offer {
+            threads: None,
+            limits: Limits { allow_custom: true, ..Limits::default() },
+            kernel_cache: kernel_cache.unwrap_or(&folder.path().join("kernels")).to_owned(),
+            secret,
+        };
+        let mut devices = hardware::find(DeviceChoice::Opencl, &offer).await?;
+        devices.sort_by_key(|hardware| hardware.device_for(&work).is_err());
+        let hardware = devices.first().context("there is no device")?;
+        let (device, child) = (hardware.device_for(&work)?.clone(), hardware.open(&work)?);
+        Ok(Self { device, child, work: Arc::new(work), folder })
+    }
+
+    /// Compiles the kernel, and returns the compiler's log.
+    pub async fn load(&mut self, inputs: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<String> {
+        let files = inputs.map(|input| self.attach(input.as_ref())).collect::<Result<_>>()?;
+        let (work, seal) = (Arc::clone(&self.work), self.device.kind == DeviceKind::Cpu);
+        self.child.send(Request::Load { of: ROUND, work, seal }, files);
+        Ok(String::from_utf8_lossy(&self.child.receive().await?.1).into_owned())
+    }
+
+    /// Computes the block at a position, of one part, and returns the time that it took and its result.
+    pub async fn run<B: AsRef<[u8]>>(
+        &mut self,
+        position: u64,
+        read: impl Fn(SliceId) -> Result<B>,
+    ) -> Result<(Duration, Vec<u8>)> {
+        for slice in self.work.slices_at(position) {
+            let file = self.attach(read(slice)?.as_ref())?;
+            self.child.send(Request::Place { of: ROUND, slice, slot: 0 }, vec![file]);
+        }
+        self.child.send(Request::Launch { of: ROUND, parts: position..position + 1 }, Vec::new());
+        match self.child.receive().await? {
+            (Reply::Done { busy }, result) => Ok((busy.into(), result)),
+            _ => bail!("the kernel process answered out of turn"),
+        }
+    }
+
+    /// Ends the process, and returns what the kernel and its driver printed.
+    pub async fn end(self) -> String {
+        String::from_utf8_lossy(&self.child.end().await).into_owned()
+    }
+
+    fn attach(&self, bytes: &[u8]) -> Result<Attachment> {
+        let file = tempfile::NamedTempFile::new_in(&self.folder)?.into_temp_path();
+        std::fs::write(&file, bytes)?;
+        Ok(Attachment {
+            path: file.to_path_buf(),
+            length: bytes.len() as u64,
+            _keeper: Box::new(file),
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! An owner's files, read and checked against each other.
+
+use idlegrid_common::spec::KernelSpec;
+use idlegrid_common::{ByteSize, MAX_SLICE_BYTES, Scalar};
+
+use super::signature::{self, Parameter};
+use super::source::Joined;
+use crate::array::{Array, npy};
+use crate::{Result, Upload, refuse};
+
+/// An input, as `iteration` gets it.
+pub(super) struct Argument {
+    pub array: Array,
+    pub is_sliced: bool,
+    /// How many numbers make one element of its parameter: 4 for a `float4`.
+    pub width: u64,
+}
+
+impl Argument {
+    /// How many numbers an iteration sees.
+    pub fn visible(&self) -> u64 {
+        if self.is_sliced { self.array.row_len() } else { self.array.len() }
+    }
+}
+
+pub(super) struct Body {
+    /// The source, with its includes in place.
+    pub text: String,
+    pub arguments: Vec<Argument>,
+    /// Likewise for `out`.
+    pub out_width: u64,
+    pub doubles: bool,
+}
+
+impl Body {
+    pub fn read(spec: &KernelSpec, upload: &Upload) -> Result<Self> {
+        let Joined { text, code, .. } = Joined::new(upload, &spec.source)?;
+        let tokens = signature::tokens(&code);
+        let mut definitions = signature::definitions(&tokens);
+        let is_absent = definitions.is_empty();
+        // Of several, only the compiler knows which counts.
+        let parameters = definitions.pop().filter(|_| definitions.is_empty()).flatten();
+        let declared = |place: usize| parameters.as_ref()?.get(place)?.numbers;
+
+        let mut arguments = Vec::new();
+        for (place, input) in (2..).zip(&spec.inputs) {
+            let (text_as, width) = declared(place).unwrap_or((spec.output.scalar, 1));
+            let array = Array::open(upload, &input.file, text_as)?;
+            if input.slice {
+                check_rows(&array, spec.iterations).map_err(|error| error.within(&input.file))?;
+            }
+            arguments.push(Argument { array, is_sliced: input.slice, width });
+        }
+        let types = arguments.iter().map(|argument| argument.array.header.scalar);
+        let doubles = signature::uses_doubles(&tokens)
+            || types.chain([spec.output.scalar]).any(|scalar| scalar == Scalar::F64);
+        let body = Self { text, arguments, out_width: declared(1).map_or(1, |out| out.1), doubles };
+
+        let mismatch = match parameters {
+            _ if is_absent => Some("it defines no function `iteration`".to_owned()),
+            Some(parameters) => body.mismatch(spec, &parameters),
+            None => None,
+        };
+        if let Some(mismatch) = mismatch {
+            refuse!(
+                "{}: {mismatch}; this job needs the signature `{}`",
+                spec.source,
+                body.wanted(spec)
+            );
+        }
+        Ok(body)
+    }
+
+    fn wanted(&self, spec: &KernelSpec) -> String {
+        let inputs = (1..).zip(&self.arguments).map(|(number, argument)| {
+            format!(", __global const {} *input{number}", argument.array.header.scalar.c_name())
+        });
+        let out = spec.output.scalar.c_name();
+        format!("void iteration(ulong i, __global {out} *out{})", inputs.collect::<String>())
+    }
+
+    fn mismatch(&self, spec: &KernelSpec, parameters: &[Parameter]) -> Option<String> {
+        let inputs = self.arguments.len();
+        if parameters.len() != 2 + inputs {
+            return Some(format!(
+                "`iteration` has {} parameters, and i, out and the job's {inputs} inputs make {}",
+                parameters.len(),
+                2 + inputs
+            ));
+        }
+        let index = &parameters[0];
+        let holds_any_index = index.numbers.is_none_or(|(scalar, width)| {
+            let bits = 8 * scalar.bytes() - usize::from(scalar.widest() == Scalar::I64);
+            width == 1 && !scalar.is_float() && u128::from(spec.iterations) <= 1 << bits
+        });
+        if index.is_pointer || !holds_any_index {
+            return Some(format!(
+                "the parameter `{}` cannot hold the iteration's number",
+                index.text
+            ));
+        }
+        let output = ("output.type", spec.output.scalar, u64::from(spec.output.count), false);
+        let inputs = (spec.inputs.iter().zip(&self.arguments))
+            .map(|(input, given)| (&*input.file, given.array.header.scalar, given.visible(), true));
+        let mut pairs = parameters[1..].iter().zip([output].into_iter().chain(inputs));
+        pairs.find_map(|(parameter, (what, given, count, is_input))| {
+            let (scalar, width) = parameter.numbers?;
+            let problem = if !parameter.is_pointer || !parameter.is_global {
+                "must be a __global pointer".to_owned()
+            } else if scalar != given {
+                format!("is of {scalar}, but {what} is {given}")
+            } else if parameter.is_const != is_input {
+                format!("must {}be const", if is_input { "" } else { "not " })
+            } else if width == 3 || !count.is_multiple_of(width) {
+                format!("is of vectors, which {count} numbers do not fill")
+            } else {
+                return None;
+            };
+            Some(format!("the parameter `{}` {problem}", parameter.text))
+        })
+    }
+}
+
+fn check_rows(array: &Array, iterations: u64) -> Result<()> {
+    if array.rows() != iterations {
+        refuse!(
+            "with `slice = true` it needs a row for each of the {iterations} iterations, but it has \
+             {} rows: its shape is {}",
+            array.rows(),
+            npy::tuple(&array.header.shape)
+        );
+    }
+    if array.row_bytes() > MAX_SLICE_BYTES {
+        refuse!("a sliced row has at most {}", ByteSize(MAX_SLICE_BYTES));
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! How an owner's loop is cut into blocks. It depends on the job alone, which is what makes a
+//! reduction repeatable. Nothing is known of what an iteration costs, so the cut is fine.
+
+use idlegrid_common::spec::KernelSpec;
+use idlegrid_common::{BlockShape, Gather, MAX_RESULT_BYTES, Reduce, Scalar};
+
+/// Enough for a large fleet to share. Longer loops get larger blocks, up to `LONG_BLOCK`, and then more.
+const WANTED_BLOCKS: u64 = 1 << 14;
+const LONG_BLOCK: u64 = 1 << 18;
+const MOST_BLOCKS: u64 = 1 << 20;
+/// A block's result should fit the smallest call of an agent.
+const RESULT_BYTES: u64 = 128 << 10;
+/// What a reduction's partials may take on the server.
+const PARTIALS_BYTES: u64 = 256 << 20;
+/// Work-items in a part, and so in a work-group.
+const ITEMS: u64 = 64;
+/// The host reduces one row for each work-item. To keep those to this many, a work-item takes up to
+/// `MAX_RUN` iterations, if their totals fit its registers.
+const WANTED_ITEMS: u64 = 1 << 24;
+const MAX_RUN: u64 = 1024;
+const MAX_RUN_COUNT: u64 = 256;
+/// Slices are small enough that two hosts seldom fetch the same, and large enough to be worth a call.
+const WANTED_SLICES: u64 = 1024;
+const SLICE_BYTES: (u64, u64) = (64 << 10, 4 << 20);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    pub blocks: u64,
+    /// Blocks in a slice.
+    pub group: u64,
+    /// Iterations in a work-item.
+    pub run: u64,
+    pub shape: BlockShape,
+}
+
+impl Layout {
+    /// `row_bytes` is what one iteration has of all sliced inputs.
+    pub fn new(spec: &KernelSpec, row_bytes: u64) -> Self {
+        let (iterations, count) = (spec.iterations, u64::from(spec.output.count));
+        let out_bytes = count * spec.output.scalar.bytes() as u64;
+        let slice_bytes =
+            (iterations * row_bytes / WANTED_SLICES).clamp(SLICE_BYTES.0, SLICE_BYTES.1);
+
+        let wanted = (iterations / WANTED_BLOCKS).min(LONG_BLOCK).max(iterations / MOST_BLOCKS);
+        let wanted = match spec.reduce {
+            None => wanted.min(RESULT_BYTES / out_bytes),
+            Some(_) => wanted.max(iterations / (PARTIALS_BYTES / (8 * count))),
+        };
+        let wanted = wanted.min(slice_bytes.checked_div(row_bytes).unwrap_or(u64::MAX)).max(1);
+        let run = match spec.reduce {
+            Some(_) if count <= MAX_RUN_COUNT => {
+                (iterations / WANTED_ITEMS).min(wanted / ITEMS).clamp(1, MAX_RUN)
+            }
+            _ => 1,
+        };
+        let items = 1 << (wanted / run).min(ITEMS).min(MAX_RESULT_BYTES as u64 / out_bytes).ilog2();
+        let parts = wanted / (run * items);
+        let (block, scalar) = (run * items * parts, spec.output.scalar);
+        let blocks = iterations.div_ceil(block);
+        Self {
+            blocks,
+            group: slice_bytes.checked_div(block * row_bytes).unwrap_or(1).clamp(1, blocks),
+            run,
+            shape: BlockShape {
+                parts: parts.try_into().unwrap_or(u32::MAX),
+                items: items as u32,
+                values: spec.output.count,
+                scalar: if run > 1 { result_type(scalar, spec.reduce) } else { scalar },
+                gather: spec.reduce.map_or(Gather::Join, Gather::Reduce),
+            },
+        }
+    }
+
+    /// Blocks of one iteration each, with no reduction.
+    pub fn single_steps(spec: &KernelSpec, blocks: u64) -> Self {
+        let (values, scalar) = (spec.output.count, spec.output.scalar);
+        let shape = BlockShape { parts: 1, items: 1, values, scalar, gather: Gather::Join };
+        Self { blocks, group: 1, run: 1, shape }
+    }
+}
+
+/// The iterations in each block of a job with this shape, whose work-items each take `run`.
+pub(super) fn block_length(shape: BlockShape, run: u64) -> u64 {
+    run * u64::from(shape.items) * u64::from(shape.parts)
+}
+
+/// As in NumPy, integers are summed in 64 bits.
+pub(super) fn result_type(scalar: Scalar, reduce: Option<Reduce>) -> Scalar {
+    if reduce == Some(Reduce::Sum) && !scalar.is_float() { scalar.widest() } else { scalar }
+}

@@ -1,0 +1,104 @@
+//! From what a kind makes of a job to what devices are told.
+
+use std::io;
+use std::ops::Range;
+
+use idlegrid_common::holdings::MAX_OUTPUT_BYTES;
+use idlegrid_common::spec::{JobKind, JobSpec};
+use idlegrid_common::{BlockShape, Digit, Needs, Slices, Work};
+use rayon::prelude::*;
+
+use crate::{Content, JobError, Prepared, Result};
+
+/// What a kind makes of a job.
+pub(crate) struct Plan {
+    pub kernel: &'static str,
+    pub params: Vec<u32>,
+    pub inputs: Vec<Content>,
+    pub sliced: Vec<Sliced>,
+    pub blocks: u64,
+    pub group_size: u64,
+    pub shape: BlockShape,
+    pub doubles: bool,
+    pub time_limit: Option<u32>,
+    /// By block.
+    pub costs: Option<Vec<u32>>,
+    pub warnings: Vec<String>,
+}
+
+/// An input that is to be cut into [`Slices`].
+pub(crate) struct Sliced {
+    pub content: Content,
+    pub extent: Range<u64>,
+    pub slice_bytes: u64,
+    pub numbering: Vec<Digit>,
+    /// The most slots that are worth having.
+    pub slots: u64,
+}
+
+impl Sliced {
+    /// Also returns the file of hashes.
+    fn describe(&self) -> io::Result<(Slices, Content)> {
+        let (Range { start, end }, slice_bytes) = (self.extent.clone(), self.slice_bytes);
+        let count = (end - start).div_ceil(slice_bytes);
+        let hash = |number| {
+            let first = start + number * slice_bytes;
+            Ok(*self.content.digest_of(first..end.min(first + slice_bytes))?.0.as_bytes())
+        };
+        let hashes: Vec<_> = (0..count).into_par_iter().map(hash).collect::<io::Result<_>>()?;
+        let file_of_hashes = Content::from(hashes.into_flattened());
+        let (file, hashes) = (self.content.digest()?, file_of_hashes.digest()?);
+        let (numbering, slots) = (self.numbering.clone(), self.slots.min(count) as u32);
+        Ok((Slices { file, start, end, slice_bytes, hashes, numbering, slots }, file_of_hashes))
+    }
+}
+
+impl Plan {
+    /// A kernel with no arguments yet.
+    pub fn new(kernel: &'static str, blocks: u64, shape: BlockShape) -> Self {
+        Self {
+            kernel,
+            params: Vec::new(),
+            inputs: Vec::new(),
+            sliced: Vec::new(),
+            blocks,
+            group_size: 1,
+            shape,
+            doubles: false,
+            time_limit: None,
+            costs: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    pub fn prepare(self, spec: JobSpec) -> Result<Prepared> {
+        let order = spec.rule.order(self.blocks, self.group_size);
+        let costs = self.costs.map(|costs| {
+            (0..order.blocks).map(|position| costs[order.block_at(position).0 as usize]).collect()
+        });
+        let mut work = Work::bare(self.kernel, order, self.shape);
+        work.inputs = self.inputs.iter().map(Content::digest).collect::<io::Result<_>>()?;
+        let mut buffers: Vec<u64> = self.inputs.iter().map(|input| input.length).collect();
+        let (mut disk, mut files) = (buffers.iter().sum::<u64>(), self.inputs);
+        for input in self.sliced {
+            let (slices, hashes) = input.describe()?;
+            buffers.push(slices.resident_bytes());
+            // One slice is fetched while another is used.
+            disk += hashes.length + 2 * slices.slice_bytes;
+            work.sliced.push(slices);
+            files.extend([input.content, hashes]);
+        }
+        buffers.push(MAX_OUTPUT_BYTES as u64);
+        let needs = Needs {
+            kernel_set: (!matches!(spec.kind, JobKind::Render(_) | JobKind::Sleep(_))).into(),
+            custom: matches!(spec.kind, JobKind::Kernel(_)),
+            doubles: self.doubles,
+            memory: buffers.iter().sum(),
+            buffer: buffers.into_iter().max().unwrap_or_default(),
+            disk,
+        };
+        let work = Work { params: self.params, needs, time_limit: self.time_limit, ..work };
+        work.check().map_err(|error| JobError::Mistake(error.to_string()))?;
+        Ok(Prepared { spec, work, files, costs, warnings: self.warnings })
+    }
+}

@@ -1,0 +1,88 @@
+//! What the grid adds to an owner's kernel.
+//!
+//! The grid is timed from submission to the saved file. The direct run is what the owner would write
+//! with `ocl` alone: one launch, of one iteration a work-item. It is timed for that launch and the
+//! reading of its output, and compiling is not charged to it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use idlegrid_agent::command::count_parser;
+use idlegrid_agent::process::Outcome;
+use idlegrid_apps::array::npy::HEADER_BYTES;
+use idlegrid_apps::{Upload, decode_text};
+use idlegrid_common::api::Format;
+use idlegrid_common::spec::JobSpec;
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use super::launches::Build;
+use super::pairs;
+use crate::scene_files::open;
+
+/// How fast two orbits of the logistic map part.
+const BODY: &str = "void iteration(ulong i, __global float *out) {
+    float rate = 3.5f + (float)(i % 4096) / 8192.0f, x = 0.3f, sum = 0.0f;
+    for (int step = 0; step < 10000; step++) {
+        x = rate * x * (1.0f - x);
+        sum += log(fabs(rate * (1.0f - 2.0f * x)) + 1e-30f);
+    }
+    out[0] = sum / 10000.0f;
+}";
+/// A length that any driver can cut into the groups that it likes.
+const ROUND_LENGTH: usize = 256;
+
+#[derive(Args)]
+pub struct Kernel {
+    /// A file that defines `void iteration(ulong i, __global float *out)` [default: a built-in one]
+    body: Option<PathBuf>,
+    /// About how long each run should take
+    #[arg(long, value_name = "S", default_value_t = 20, value_parser = count_parser(3600))]
+    seconds: usize,
+    /// How many times to run both, in alternating order
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = count_parser(100))]
+    pairs: usize,
+}
+
+impl Kernel {
+    pub async fn run(self) -> Result<Outcome> {
+        let body = match &self.body {
+            Some(path) => decode_text(&open(path)?.bytes()?),
+            None => BODY.to_owned(),
+        };
+        let (place, choice) = Build::Opencl.find()?;
+        let directly = async |iterations| {
+            let body = body.clone();
+            let run =
+                spawn_blocking(move || idlegrid_kernels::run_plainly(place, &body, iterations));
+            run.await?.map(|(time, out)| (time.as_secs_f64(), out)).context("the direct run failed")
+        };
+        let (mut iterations, mut seconds) = (ROUND_LENGTH, 0.0);
+        while seconds < 0.3 {
+            iterations *= 4;
+            ensure!(iterations <= 1 << 28, "the body is too light for this benchmark");
+            seconds = directly(iterations).await?.0;
+        }
+        let iterations = (iterations as f64 * self.seconds as f64 / seconds) as usize;
+        let iterations = iterations.clamp(1, 1 << 28).next_multiple_of(ROUND_LENGTH);
+
+        let upload = Upload::of_file("body.cl", body.clone().into_bytes().into())?;
+        let spec = json!({"kind": "kernel", "source": "body.cl", "iterations": iterations, "output": {"type": "f32"}});
+        let spec = JobSpec::read(spec)?;
+        let on_grid = async || {
+            let (seconds, file) = pairs::run_on_grid(choice, &spec, &upload, Format::Npy).await?;
+            Ok((seconds, file[HEADER_BYTES..].to_vec()))
+        };
+        let (ratio, mut json) =
+            pairs::compare(self.pairs, async || directly(iterations).await, on_grid).await?;
+        json["iterations"] = iterations.into();
+        let pairs = self.pairs;
+        Ok(Outcome {
+            text: format!(
+                "The grid takes {ratio:.3} times a direct run (median of {pairs}, {iterations} iterations)"
+            ),
+            json,
+        })
+    }
+}

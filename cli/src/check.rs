@@ -1,0 +1,180 @@
+//! `idlegrid check`: finds a job's mistakes on this PC, before a grid is troubled with it.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::Args;
+use idlegrid_agent::process::{Outcome, WrongCall, note};
+use idlegrid_agent::trial::Trial;
+use idlegrid_apps::Upload;
+use idlegrid_apps::array::CsvWriter;
+use idlegrid_apps::kernel::{self, Sample};
+use idlegrid_common::spec::{JobKind, KernelSpec};
+use idlegrid_kernels::DeviceKind;
+use serde_json::json;
+use tokio::time::timeout;
+
+use crate::job_file;
+use crate::private::kernel_cache;
+use crate::progress::printable_lines;
+
+const SAMPLES: u64 = 8;
+const MAX_CHOSEN: usize = 4096;
+/// Unless they were asked for, no more iterations are started after this long.
+const ENOUGH: Duration = Duration::from_secs(3);
+const BUILD_LIMIT: Duration = Duration::from_secs(300);
+const SHOWN_VALUES: usize = 8;
+/// Windows resets a GPU whose kernel runs this long.
+const WATCHDOG: Duration = Duration::from_secs(2);
+/// How many times longer a work-item may take on some GPU than on this CPU, or on this GPU.
+const SLOWER_THAN_CPU: u32 = 20;
+const SLOWER_THAN_GPU: u32 = 4;
+/// A shorter time is mostly the launch's own, and says nothing about many iterations.
+const MEASURABLE: Duration = Duration::from_millis(20);
+
+#[derive(Args)]
+pub struct Check {
+    /// A job file; paths in it are relative to it
+    #[arg(value_name = "JOB.toml")]
+    job: PathBuf,
+    /// The iterations to run: N, or FIRST-LAST [default: eight, from the first to the last]
+    #[arg(long, value_name = "WHICH", value_parser = span)]
+    at: Option<(u64, u64)>,
+}
+
+fn span(text: &str) -> Result<(u64, u64), String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    (first.parse().ok().zip(last.parse().ok()))
+        .filter(|&(first, last): &(u64, u64)| first <= last && last - first < MAX_CHOSEN as u64)
+        .ok_or_else(|| format!("give a number, or up to {MAX_CHOSEN} of them as in 640-703"))
+}
+
+impl Check {
+    pub async fn run(self) -> Result<Outcome> {
+        let (spec, upload) = job_file::read(&self.job)?;
+        if let JobKind::Kernel(kernel) = &spec.kind {
+            return self.try_kernel(kernel, &upload).await;
+        }
+        let drafts = tempfile::tempdir()?;
+        let job = idlegrid_apps::prepare(spec, &upload, drafts.path())?;
+        job.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        let blocks = job.work.order.blocks;
+        Ok(Outcome {
+            text: format!("The job can be run: {}, in {blocks} blocks", job.spec.title()),
+            json: json!({"warnings": job.warnings}),
+        })
+    }
+
+    fn chosen(&self, iterations: u64) -> Result<Vec<u64>> {
+        let steps = SAMPLES.min(iterations) - 1;
+        match self.at {
+            Some((_, last)) if last >= iterations => {
+                bail!(WrongCall(format!("--at: the last iteration is {}", iterations - 1)))
+            }
+            Some((first, last)) => Ok((first..=last).collect()),
+            None => Ok((0..=steps).map(|step| (iterations - 1) * step / steps.max(1)).collect()),
+        }
+    }
+
+    async fn try_kernel(&self, spec: &KernelSpec, upload: &Upload) -> Result<Outcome> {
+        let (chosen, drafts) = (self.chosen(spec.iterations)?, tempfile::tempdir()?);
+        let sample = kernel::sample(spec, upload, drafts.path(), &chosen)?;
+        let mut trial = Trial::start(sample.job.work.clone(), kernel_cache().as_deref()).await?;
+        let device = trial.device.clone();
+        let ran = self.run_sample(&mut trial, spec, &sample, &chosen).await;
+        let printed = printable_lines(&trial.end().await);
+        // What a compiler prints beside its log says nothing new.
+        let is_news = |line: &&str| !line.ends_with(" generated.");
+        printed.lines().filter(is_news).for_each(note);
+        let ran = ran?;
+
+        let longest = ran.iter().map(|&(_, time, _)| time).max().unwrap_or_default();
+        let warnings = warnings(spec, &sample, device.kind, longest);
+        warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        let mut text =
+            format!("{} builds and runs on {} ({})", spec.source, device.name, device.driver);
+        let width = chosen.last().map_or(0, |last| last.to_string().len());
+        for (iteration, time, out) in &ran {
+            let (ms, more) =
+                (time.as_secs_f64() * 1000.0, if out.len() > SHOWN_VALUES { ", ..." } else { "" });
+            let shown = out[..out.len().min(SHOWN_VALUES)].join(", ");
+            write!(text, "\n  i = {iteration:<width$} {ms:>9.2} ms   {shown}{more}")?;
+        }
+        let describe = |(i, time, out): &(u64, Duration, Vec<String>)| {
+            // JSON has no NaN or infinity, so those stay text.
+            let number = |text: &String| text.parse().unwrap_or_else(|_| json!(text));
+            json!({"i": i, "seconds": time.as_secs_f64(), "out": out.iter().map(number).collect::<Vec<_>>()})
+        };
+        let iterations: Vec<_> = ran.iter().map(describe).collect();
+        Ok(Outcome {
+            text,
+            json: json!({"device": device.name, "iterations": iterations, "warnings": warnings}),
+        })
+    }
+
+    /// Each iteration that ran, with its time and its output.
+    async fn run_sample(
+        &self,
+        trial: &mut Trial,
+        spec: &KernelSpec,
+        Sample { job, .. }: &Sample,
+        chosen: &[u64],
+    ) -> Result<Vec<(u64, Duration, Vec<String>)>> {
+        let inputs: Result<Vec<_>, _> =
+            job.files[..job.work.inputs.len()].iter().map(|file| file.bytes()).collect();
+        let log = timeout(BUILD_LIMIT, trial.load(inputs?.into_iter()))
+            .await
+            .context("the compiler hangs")?;
+        printable_lines(&log.map_err(|error| anyhow!(printable_lines(&error.to_string())))?)
+            .lines()
+            .for_each(note);
+
+        let (began, limit, mut ran) = (Instant::now(), spec.time_limit, Vec::new());
+        for (position, &iteration) in (0..).zip(chosen) {
+            let running = trial.run(position, |slice| Ok(job.slice(slice)?));
+            let Ok(outcome) = timeout(Duration::from_secs(limit.into()), running).await else {
+                bail!(
+                    "iteration {iteration} was ended after {limit} s, far past a GPU's watchdog. If it \
+                     does not loop for ever, split it up, or raise `time_limit`"
+                );
+            };
+            let (time, out) = outcome.with_context(|| format!("iteration {iteration}"))?;
+            let line = CsvWriter::new(spec.output.scalar, &[]).write(&out);
+            ran.push((iteration, time, line.lines().map(str::to_owned).collect()));
+            if self.at.is_none() && began.elapsed() > ENOUGH {
+                break;
+            }
+        }
+        Ok(ran)
+    }
+}
+
+fn warnings(
+    spec: &KernelSpec,
+    sample: &Sample,
+    device: DeviceKind,
+    longest: Duration,
+) -> Vec<String> {
+    let in_a_row =
+        |count: u64| if longest < MEASURABLE { longest } else { longest.mul_f64(count as f64) };
+    let slower = if device == DeviceKind::Cpu { SLOWER_THAN_CPU } else { SLOWER_THAN_GPU };
+    let (seconds, mut warnings) = (longest.as_secs_f64(), Vec::new());
+    if in_a_row(sample.item_iterations) * slower >= WATCHDOG {
+        warnings.push(format!(
+            "an iteration takes {seconds:.2} s here. A GPU may take {slower} times as long over one, \
+             and its watchdog resets it after {} s; split the work into more, shorter iterations",
+            WATCHDOG.as_secs()
+        ));
+    }
+    let launch = in_a_row(sample.part_iterations).as_secs_f64();
+    if 2.0 * launch >= spec.time_limit.into() {
+        warnings.push(format!(
+            "the shortest launch would take {launch:.0} s on a CPU, and one is ended after {} s; raise \
+             `time_limit`",
+            spec.time_limit
+        ));
+    }
+    warnings
+}

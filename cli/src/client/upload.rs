@@ -1,0 +1,135 @@
+//! Submitting a job. Large files go ahead under their hashes, so that a broken line loses nothing and
+//! a file that the server has is not sent again.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use futures_util::stream;
+use idlegrid_agent::http::{self, CallError};
+use idlegrid_apps::{Content, Upload};
+use idlegrid_common::Digest;
+use idlegrid_common::api::{FileStatus, JobStatus};
+use idlegrid_common::spec::JobSpec;
+use indicatif::ProgressBar;
+use reqwest::multipart::{Form, Part};
+use reqwest::{Body, Method, StatusCode};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use super::{Client, explain, patiently};
+use crate::progress::transfer_bar;
+
+/// Smaller files go with the submission itself.
+const LARGE_BYTES: u64 = 4 << 20;
+/// Each name takes room in one field of the form.
+const MAX_SENT_AHEAD: usize = 40;
+const PIECE_BYTES: u64 = 512 << 10;
+/// A line that has gone dead gives no error of its own.
+const STALL: Duration = Duration::from_secs(90);
+
+impl Client {
+    pub async fn submit(&self, spec: &JobSpec, upload: &Upload) -> Result<JobStatus> {
+        let large =
+            upload.files().filter(|(_, file)| file.length > LARGE_BYTES).take(MAX_SENT_AHEAD);
+        let large: Vec<_> = large.collect();
+        let mut form = Form::new().percent_encode_noop().text("spec", serde_json::to_string(spec)?);
+        let mut stored = BTreeMap::new();
+        if !large.is_empty() {
+            // Unlike the uploads, this fails at once if the address or the token is wrong.
+            self.list(None, 1).await?;
+            stored = self.send_ahead(&large).await?;
+            form = form.text("stored", serde_json::to_string(&stored)?);
+        }
+        for (name, file) in upload.files().filter(|(name, _)| !stored.contains_key(name)) {
+            let part = Part::stream_with_length(body(file, 0, ProgressBar::hidden()), file.length);
+            form = form.part("file", part.file_name(name.to_owned()));
+        }
+        let submitted = http::call(self.0.request(Method::POST, "jobs").multipart(form)).await;
+        if let Err(CallError::Passing(_)) = submitted {
+            // A server that refuses the token hangs up on the upload, and its reason is lost.
+            self.list(None, 1).await?;
+        }
+        submitted.map_err(explain)
+    }
+
+    async fn send_ahead<'a>(
+        &self,
+        files: &[(&'a str, &Content)],
+    ) -> Result<BTreeMap<&'a str, Digest>> {
+        let hash = async |&(name, file): &(&'a str, &Content)| {
+            let file = file.clone();
+            anyhow::Ok((name, spawn_blocking(move || file.digest()).await??))
+        };
+        let digests = try_join_all(files.iter().map(hash)).await?;
+        for (&(name, file), &(_, digest)) in files.iter().zip(&digests) {
+            let bar = transfer_bar(name, file.length)?;
+            // Each try that gets further starts the patience afresh.
+            while !patiently(|| self.send_rest(file, digest, &bar)).await? {}
+        }
+        Ok(digests.into_iter().collect())
+    }
+
+    /// Returns whether the file is now stored, or an error if the call got nowhere.
+    async fn send_rest(
+        &self,
+        file: &Content,
+        digest: Digest,
+        bar: &ProgressBar,
+    ) -> Result<bool, CallError> {
+        let path = format!("files/{digest}");
+        // The server reads a whole file to check it.
+        let ask =
+            || http::call::<FileStatus>(self.0.request(Method::GET, &path).timeout(10 * STALL));
+        let before = ask().await?;
+        if before.stored {
+            return Ok(true);
+        }
+        bar.set_position(before.bytes);
+        let call = (self.0.request(Method::PUT, &path))
+            .query(&[("size", file.length), ("offset", before.bytes)])
+            .body(body(file, before.bytes, bar.clone()));
+        let stalled = async {
+            let mut position = None;
+            while position.replace(bar.position()) != Some(bar.position()) {
+                tokio::time::sleep(STALL).await;
+            }
+        };
+        let cause = tokio::select! {
+            sent = http::call::<FileStatus>(call) => match sent {
+                Ok(after) if after.stored => return Ok(true),
+                Ok(_) => return Err(CallError::Refused(StatusCode::CONFLICT, "a file shrank while it was sent".into())),
+                Err(CallError::Passing(cause) | CallError::Refused(StatusCode::CONFLICT, cause)) => cause,
+                Err(refused) => return Err(refused),
+            },
+            () = stalled => "the upload has stalled".into(),
+        };
+        if ask().await?.bytes > before.bytes { Ok(false) } else { Err(CallError::Passing(cause)) }
+    }
+}
+
+/// A file from `start` on, read a little ahead of the line, and not before it is first asked for.
+fn body(file: &Content, start: u64, bar: ProgressBar) -> Body {
+    let file = file.clone();
+    let begin = async move {
+        let (pieces, mut queue) = mpsc::channel(4);
+        spawn_blocking(move || {
+            let read_all = || {
+                let mut source = file.open(start)?.take(file.length.saturating_sub(start));
+                loop {
+                    let mut piece = Vec::with_capacity(PIECE_BYTES.min(source.limit()) as usize);
+                    bar.inc((&mut source).take(PIECE_BYTES).read_to_end(&mut piece)? as u64);
+                    if piece.is_empty() || pieces.blocking_send(Ok(Bytes::from(piece))).is_err() {
+                        return io::Result::Ok(());
+                    }
+                }
+            };
+            read_all().or_else(|error| pieces.blocking_send(Err(error))).ok();
+        });
+        stream::poll_fn(move |context| queue.poll_recv(context))
+    };
+    Body::wrap_stream(futures_util::FutureExt::flatten_stream(begin))
+}

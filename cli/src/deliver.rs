@@ -1,0 +1,124 @@
+//! Submits a job, follows it, and saves its result.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::Args;
+use idlegrid_agent::process::{Outcome, WrongCall, note};
+use idlegrid_apps::Upload;
+use idlegrid_common::api::JobStatus;
+use idlegrid_common::spec::{CostMap, JobKind, JobSpec, Owner, Priority, Verify};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::client::{Client, Remote};
+use crate::output::Output;
+use crate::private::{Fleet, PrivateGrid};
+use crate::progress::{self, OnTrouble};
+use crate::rule_choice::RuleChoice;
+use crate::unless_stopped;
+
+/// Where and how a job runs, and where its result goes.
+#[derive(Args)]
+pub struct Delivery {
+    /// The file to write: .png (sRGB) or .exr (linear radiance) for a picture, .npy or .csv for an array
+    #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
+    output: Output,
+    #[command(flatten)]
+    rule: RuleChoice,
+    /// For a render, make chunks hold equal cost rather than equal area: none, depth or measured [default: none]
+    #[arg(long, value_name = "HOW")]
+    cost_map: Option<CostMap>,
+    /// Whose share of the grid the job uses [default: admin]
+    #[arg(long, value_name = "NAME")]
+    owner: Option<Owner>,
+    /// From -100 to 100; of one owner's jobs, higher goes first [default: 0]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<Priority>,
+    /// How results are checked: none or spot [default: spot]
+    #[arg(long, value_name = "HOW")]
+    verify: Option<Verify>,
+    #[command(flatten)]
+    remote: Remote,
+    #[command(flatten)]
+    fleet: Fleet,
+}
+
+impl Delivery {
+    pub async fn deliver(
+        self,
+        mut spec: JobSpec,
+        upload: Upload,
+        stop: CancellationToken,
+    ) -> Result<Outcome> {
+        match (&mut spec.kind, self.cost_map) {
+            (JobKind::Render(render), Some(cost_map)) => render.cost_map = cost_map,
+            (_, Some(_)) => return Err(WrongCall("--cost-map is for renders".into()).into()),
+            (_, None) => {}
+        }
+        self.output.check_format(&spec)?;
+        let (rule, rule_params) = self.rule.over(spec.rule, spec.rule_params)?;
+        let spec = JobSpec {
+            rule,
+            rule_params,
+            owner: self.owner.unwrap_or(spec.owner),
+            priority: self.priority.unwrap_or(spec.priority),
+            verify: self.verify.unwrap_or(spec.verify),
+            ..spec
+        };
+        let remote = self.remote.client()?;
+        self.output.check()?;
+        let Some(client) = remote else {
+            let grid = unless_stopped(&stop, PrivateGrid::start(self.fleet.for_job(&spec))).await?;
+            let outcome =
+                unless_stopped(&stop, run_privately(&grid, &spec, &upload, &self.output)).await;
+            grid.stop().await;
+            return outcome;
+        };
+        if self.fleet != Fleet::default() {
+            note(
+                "warning: --agents, --device and --threads are for a private grid, and a server is named",
+            );
+        }
+        let began = Instant::now();
+        let job = unless_stopped(&stop, client.submit(&spec, &upload)).await?;
+        let id = job.id;
+        let outcome =
+            unless_stopped(&stop, collect(&client, job, &self.output, began, OnTrouble::Wait))
+                .await;
+        if stop.is_cancelled() {
+            note(format_args!(
+                "Job {id} stays on the grid: see `idlegrid jobs watch {id}` and `idlegrid jobs cancel {id}`."
+            ));
+        }
+        outcome
+    }
+}
+
+/// Runs one job on a private grid.
+pub async fn run_privately(
+    grid: &PrivateGrid,
+    spec: &JobSpec,
+    upload: &Upload,
+    output: &Output,
+) -> Result<Outcome> {
+    let began = Instant::now();
+    let job = grid.client.submit(spec, upload).await?;
+    collect(&grid.client, job, output, began, OnTrouble::GiveUp { devices: grid.devices }).await
+}
+
+async fn collect(
+    client: &Client,
+    job: JobStatus,
+    output: &Output,
+    began: Instant,
+    on_trouble: OnTrouble,
+) -> Result<Outcome> {
+    let job = progress::follow(client, job, on_trouble).await?;
+    client.download(job.id, output).await?;
+    let seconds = began.elapsed().as_secs_f64();
+    Ok(Outcome {
+        text: format!("Wrote {} in {seconds:.1} s", output.path.display()),
+        json: json!({"job": job.id, "seconds": seconds, "output": output.path.to_string_lossy(), "warnings": job.warnings}),
+    })
+}

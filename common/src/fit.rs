@@ -1,0 +1,128 @@
+//! What a job needs of a device, and what a device has.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::ByteSize;
+
+/// The kernels that this release runs. It goes up whenever one is added.
+pub const KERNEL_SET: u32 = 1;
+
+/// What a device must have to be leased a job's blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Needs {
+    /// The first set of kernels that has the job's.
+    pub kernel_set: u32,
+    /// Whether the kernel is its owner's own.
+    pub custom: bool,
+    /// Whether it computes with doubles.
+    pub doubles: bool,
+    /// Bytes of the device's memory.
+    pub memory: u64,
+    /// The largest single buffer among those.
+    pub buffer: u64,
+    /// Bytes of the agent's cache.
+    pub disk: u64,
+}
+
+/// What a device can run. One that does not say is taken to run renders of any size, and no more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Abilities {
+    /// The set of kernels that its agent has.
+    pub kernel_set: u32,
+    /// Whether it runs owners' kernels.
+    pub custom: Custom,
+    /// Whether it has doubles.
+    pub doubles: bool,
+    /// Bytes of memory that a job may use.
+    pub memory: u64,
+    /// The largest single buffer.
+    pub buffer: u64,
+    /// The limit of its agent's cache.
+    pub disk: u64,
+}
+
+impl Default for Abilities {
+    fn default() -> Self {
+        let (custom, any) = (Custom::NoConsent, u64::MAX);
+        Self { kernel_set: 0, custom, doubles: false, memory: any, buffer: any, disk: any }
+    }
+}
+
+/// Whether a device runs owners' kernels, and if not, why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Custom {
+    /// It does.
+    Runs,
+    /// It has no OpenCL driver to compile them.
+    NoOpencl,
+    /// The sandbox cannot be set up on its host.
+    NoSandbox,
+    /// Its volunteer has not allowed them.
+    #[serde(other)]
+    NoConsent,
+}
+
+/// Why a device cannot run a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lack {
+    /// Its agent is of an earlier release.
+    Kernel,
+    /// It does not run owners' kernels.
+    Custom(Custom),
+    /// It has no doubles.
+    Doubles,
+    /// It has less memory than this.
+    Memory(ByteSize),
+    /// It allows no buffer of this size.
+    Buffer(ByteSize),
+    /// Its agent's cache is smaller than this.
+    Disk(ByteSize),
+}
+
+impl Abilities {
+    /// The first reason why it cannot run a job with these needs.
+    pub fn lack(&self, needs: &Needs) -> Option<Lack> {
+        let checks = [
+            (self.kernel_set < needs.kernel_set, Lack::Kernel),
+            (needs.custom && self.custom != Custom::Runs, Lack::Custom(self.custom)),
+            (needs.doubles && !self.doubles, Lack::Doubles),
+            (self.memory < needs.memory, Lack::Memory(ByteSize(needs.memory))),
+            (self.buffer < needs.buffer, Lack::Buffer(ByteSize(needs.buffer))),
+            (self.disk < needs.disk, Lack::Disk(ByteSize(needs.disk))),
+        ];
+        checks.into_iter().find_map(|(is_lacking, lack)| is_lacking.then_some(lack))
+    }
+
+    /// Whether it can run a job with these needs.
+    pub fn meets(&self, needs: &Needs) -> bool {
+        self.lack(needs).is_none()
+    }
+}
+
+/// What is missing, to follow "lacks".
+impl fmt::Display for Lack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kernel => f.write_str("this kind of job (upgrade the agent)"),
+            Self::Custom(Custom::NoOpencl) => {
+                f.write_str("an OpenCL driver, which owners' kernels need")
+            }
+            Self::Custom(Custom::NoSandbox) => {
+                f.write_str("a sandbox for owners' kernels (the agent's log says why)")
+            }
+            Self::Custom(_) => {
+                f.write_str("consent to owners' kernels (start the agent with --allow-custom)")
+            }
+            Self::Doubles => f.write_str("doubles (f64)"),
+            Self::Memory(size) => write!(f, "{size} of memory"),
+            Self::Buffer(size) => write!(f, "room for a single buffer of {size}"),
+            Self::Disk(size) => write!(f, "a cache of {size} (see the agent's --cache-limit)"),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! `kind = "kernel"`: an owner's own loop.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{SpecError, within};
+use crate::{Reduce, Scalar};
+
+/// The longest loop.
+pub const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
+const MAX_COUNT: u64 = 1 << 17;
+const MAX_INPUTS: u64 = 32;
+/// The seconds that a launch may take, unless the owner says otherwise.
+pub const DEFAULT_TIME_LIMIT: u32 = 15;
+/// The most that an owner may ask for, and that an agent allows.
+pub const MAX_TIME_LIMIT: u32 = 600;
+
+/// A loop whose body is a function in OpenCL C.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KernelSpec {
+    /// The name of the uploaded file that defines `iteration`.
+    pub source: String,
+    /// The loop's length.
+    #[serde(deserialize_with = "whole_number")]
+    pub iterations: u64,
+    /// Compile-time constants: numbers, booleans, or lists of numbers.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, Value>,
+    /// What each iteration writes.
+    pub output: OutputSpec,
+    /// Makes one row of all iterations' outputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reduce: Option<Reduce>,
+    /// The arrays that follow `out` among the function's parameters.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<InputSpec>,
+    /// Keys the random numbers.
+    #[serde(default)]
+    pub seed: u64,
+    /// The seconds after which a launch is taken to hang.
+    #[serde(default = "default_time_limit")]
+    #[schema(minimum = 1, maximum = 600, default = 15)]
+    pub time_limit: u32,
+}
+
+/// What each iteration writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as { type = \"f32\", count = 2 }")]
+pub struct OutputSpec {
+    /// The type of its numbers.
+    #[serde(rename = "type")]
+    pub scalar: Scalar,
+    /// How many.
+    #[serde(default = "one")]
+    #[schema(minimum = 1, maximum = 131_072, default = 1)]
+    pub count: u32,
+}
+
+/// An array that iterations read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as { file = \"rows.npy\", slice = true }")]
+pub struct InputSpec {
+    /// The name of the uploaded `.npy` or CSV file.
+    pub file: String,
+    /// Whether row `i` belongs to iteration `i`, which then sees that row alone.
+    #[serde(default)]
+    pub slice: bool,
+}
+
+fn default_time_limit() -> u32 {
+    DEFAULT_TIME_LIMIT
+}
+
+fn one() -> u32 {
+    1
+}
+
+/// People write a long loop as 1e12, which JSON and TOML take for a fraction. Every allowed one is exact.
+pub fn whole_number<'de, D: Deserializer<'de>>(reader: D) -> Result<u64, D::Error> {
+    let value = Value::deserialize(reader)?;
+    let whole = value.as_f64().filter(|number| number.fract() == 0.0);
+    (whole.map(|number| number as u64))
+        .ok_or_else(|| serde::de::Error::custom(format!("must be a whole number, not {value}")))
+}
+
+impl KernelSpec {
+    pub(super) fn check(&self) -> Result<(), SpecError> {
+        within("iterations", self.iterations, 1..=MAX_ITERATIONS)?;
+        within("output.count", self.output.count.into(), 1..=MAX_COUNT)?;
+        within("the number of inputs", self.inputs.len() as u64, 0..=MAX_INPUTS)?;
+        within("time_limit", self.time_limit.into(), 1..=MAX_TIME_LIMIT.into())
+    }
+}

@@ -1,0 +1,42 @@
+// The kernel around an owner's `iteration`. It follows their source, whose macros are therefore in
+// force, so every name here starts with ig_. The server defines the upper-case ones.
+//
+// A work-item runs IG_RUN iterations. If that is more than one, it reduces them.
+
+// A parameter of the wrong type must not be a mere warning.
+#pragma clang diagnostic error "-Wincompatible-pointer-types"
+#pragma clang diagnostic error "-Wpointer-sign"
+
+// A work-item's totals replace what its iterations wrote, in a type that may be wider.
+typedef IG_TOTAL __attribute__((__may_alias__)) ig_total;
+
+__kernel void ig_loop(__global const ulong *restrict ig_params, __global const uint *restrict ig_parts,
+                      __global uchar *restrict ig_results IG_INPUTS) {
+    ig_parts += IG_PART_WORDS * get_global_id(1);
+    if (ig_parts[0] == 0xFFFFFFFFu) return;
+    ulong ig_block = ig_parts[0], ig_item = get_global_id(0);
+    ulong ig_in_block = (ig_parts[1] * IG_ITEMS + ig_item) * IG_RUN;
+    ulong ig_i = IG_BLOCK_START + ig_in_block;
+    ulong ig_in_slice = ig_block % IG_GROUP * IG_BLOCK + ig_in_block;
+    __global ig_total *ig_totals = (__global ig_total *)ig_results;
+    ig_totals += (get_global_id(1) * IG_ITEMS + ig_item) * IG_COUNT;
+    __global IG_OUT *ig_out = (__global IG_OUT *)ig_totals;
+
+#if IG_RUN == 1
+    for (uint ig_k = 0; ig_k < IG_COUNT; ig_k++) ig_out[ig_k] = ig_i < IG_ITERATIONS ? 0 : IG_NEUTRAL;
+    if (ig_i < IG_ITERATIONS) iteration(ig_i, IG_ARGUMENTS);
+#else
+    IG_TOTAL ig_so_far[IG_COUNT];
+    for (uint ig_k = 0; ig_k < IG_COUNT; ig_k++) ig_so_far[ig_k] = IG_NEUTRAL;
+    ulong ig_end = ig_i + IG_RUN < IG_ITERATIONS ? ig_i + IG_RUN : IG_ITERATIONS;
+    for (; ig_i < ig_end; ig_i++, ig_in_slice++) {
+        for (uint ig_k = 0; ig_k < IG_COUNT; ig_k++) ig_out[ig_k] = 0;
+        iteration(ig_i, IG_ARGUMENTS);
+        for (uint ig_k = 0; ig_k < IG_COUNT; ig_k++) {
+            IG_TOTAL ig_a = ig_so_far[ig_k], ig_b = ig_out[ig_k];
+            ig_so_far[ig_k] = IG_REDUCED;
+        }
+    }
+    for (uint ig_k = 0; ig_k < IG_COUNT; ig_k++) ig_totals[ig_k] = ig_so_far[ig_k];
+#endif
+}

@@ -1,0 +1,38 @@
+// A matrix product. A block is a tile of it, a part is a strip two vectors wide, and a work-item keeps
+// six rows of that strip in twelve vectors, which fills the registers of a CPU.
+//
+// The server has packed both matrices so that a work-item reads each straight through, and has
+// padded them with zeros, so there are no edges here.
+
+#define ROWS 6
+
+typedef struct {
+    uint depth, items, parts;
+} Params;
+
+#define EACH_ROW(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5)
+#define CLEAR(r) realv left##r = splatv(0), right##r = splatv(0);
+#define ADD(r) \
+    factor = splatv(a[r]); \
+    left##r = fmav(factor, left, left##r); \
+    right##r = fmav(factor, right, right##r);
+#define WRITE(r) \
+    storev(left##r, out + 2 * r * LANES); \
+    storev(right##r, out + (2 * r + 1) * LANES);
+
+__kernel void matmul(__global const Params *params, __global const uint *parts, __global real *out,
+                     __global const real *a, __global const real *b) {
+    size_t item = get_global_id(0), row = get_global_id(1), depth = params->depth;
+    parts += 4 * row;
+    if (parts[0] == IDLE) return;
+    a += ((size_t)parts[2] * params->items + item) * depth * ROWS;
+    b += ((size_t)parts[3] * params->parts + parts[1]) * depth * 2 * LANES;
+
+    EACH_ROW(CLEAR)
+    for (size_t step = 0; step < depth; step++, a += ROWS, b += 2 * LANES) {
+        realv left = loadv(b), right = loadv(b + LANES), factor;
+        EACH_ROW(ADD)
+    }
+    out += (row * params->items + item) * ROWS * 2 * LANES;
+    EACH_ROW(WRITE)
+}

@@ -1,0 +1,14 @@
+//! The matrix product's arguments, laid out as `cl/matmul.cl` reads them.
+//!
+//! Its parameters start with the depth of a slice, and a block's items and parts. Both inputs are sliced.
+//! A slice of the left matrix has, for each item and each step of the depth, [`ROWS`] numbers. A
+//! slice of the right one has, for each part and step, [`STRIP_BYTES`].
+
+/// The kernel's name in floats.
+pub const KERNEL_F32: &str = "matmul-f32/1";
+/// And in doubles.
+pub const KERNEL_F64: &str = "matmul-f64/1";
+/// The rows of the product that a work-item computes.
+pub const ROWS: usize = 6;
+/// The width of a part, in bytes.
+pub const STRIP_BYTES: usize = 64;

@@ -1,0 +1,144 @@
+//! Files on their way in. One that is sent under its hash can be broken off, and taken up again.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use idlegrid_common::Digest;
+use idlegrid_common::api::FileStatus;
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use super::Blobs;
+use crate::refusal::Refusal;
+
+/// Pieces that may wait for the disk.
+const QUEUED_PIECES: usize = 8;
+/// A start of the server deletes the beginnings that nobody has added to for this long.
+const PARTIAL_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Writes a body out while more of it arrives. What came before an error is written too.
+pub async fn pour<W: Write + Send + 'static>(
+    body: impl Stream<Item = Result<Bytes, Refusal>>,
+    mut writer: W,
+) -> Result<W, Refusal> {
+    let (pieces, mut queue) = mpsc::channel::<Bytes>(QUEUED_PIECES);
+    let writing = spawn_blocking(move || {
+        while let Some(piece) = queue.blocking_recv() {
+            writer.write_all(&piece)?;
+        }
+        anyhow::Ok(writer)
+    });
+    let reading = async move {
+        let mut body = std::pin::pin!(body);
+        while let Some(piece) = body.next().await
+            && pieces.send(piece?).await.is_ok()
+        {}
+        Ok::<_, Refusal>(())
+    };
+    let read = reading.await;
+    let writer = writing.await.map_err(anyhow::Error::from)??;
+    read.map(|()| writer)
+}
+
+/// The beginning of a file, locked, with its hash so far.
+struct Partial {
+    file: File,
+    hasher: blake3::Hasher,
+}
+
+impl Write for Partial {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes)?;
+        self.hasher.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Partial {
+    /// `None` if another call has it.
+    fn open(path: &Path) -> Result<Option<Self>> {
+        let file = File::options().create(true).read(true).append(true).open(path)?;
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            locked => locked?,
+        }
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(&file)?;
+        Ok(Some(Self { file, hasher }))
+    }
+}
+
+impl Blobs {
+    fn partial(&self, digest: Digest) -> PathBuf {
+        self.folder.join(super::PARTIAL).join(digest.to_string())
+    }
+
+    /// How much of a file is here. A whole one is checked, since a job is about to rely on it.
+    pub async fn status(&self, digest: Digest) -> Result<FileStatus> {
+        if self.is_sound(digest).await? {
+            return Ok(FileStatus { bytes: self.size(digest).await?, stored: true });
+        }
+        let bytes = match tokio::fs::metadata(self.partial(digest)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => 0,
+            facts => facts?.len(),
+        };
+        Ok(FileStatus { bytes, stored: false })
+    }
+
+    /// Adds to the first `offset` bytes of a file of `size`, and stores it once it is whole. It is
+    /// durable only when a job names it.
+    pub async fn receive(
+        &self,
+        digest: Digest,
+        (offset, size): (u64, u64),
+        body: impl Stream<Item = Result<Bytes, Refusal>>,
+    ) -> Result<FileStatus, Refusal> {
+        let path = self.partial(digest);
+        let opening = spawn_blocking({
+            let path = path.clone();
+            move || Partial::open(&path)
+        });
+        let partial = opening.await.map_err(anyhow::Error::from)??;
+        let partial = partial.ok_or(Refusal::Unavailable("another call is sending this file"))?;
+        let mut length = partial.hasher.count();
+        if length != offset {
+            return Err(Refusal::Conflict(format!("the server has {length} bytes, not {offset}")));
+        }
+        let body = body.map(|piece| {
+            length += piece.as_ref().map_or(0, |piece| piece.len() as u64);
+            let excess = || Refusal::Malformed(format!("the body goes past the size, {size}"));
+            piece.and_then(|piece| (length <= size).then_some(piece).ok_or_else(excess))
+        });
+        let Partial { file: _lock, hasher } = pour(body, partial).await?;
+        if hasher.count() < size {
+            return Ok(FileStatus { bytes: hasher.count(), stored: false });
+        }
+        if hasher.finalize() != digest.0 {
+            fs::remove_file(&path).map_err(anyhow::Error::from)?;
+            let mismatch =
+                "the file does not have the hash under which it was sent, and is dropped";
+            return Err(Refusal::BadJob(mismatch.into()));
+        }
+        self.move_in(&path, digest).map_err(anyhow::Error::from)?;
+        Ok(FileStatus { bytes: hasher.count(), stored: true })
+    }
+}
+
+pub(super) fn drop_stale(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.metadata()?.modified()?.elapsed().is_ok_and(|age| age > PARTIAL_LIFE) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    Ok(())
+}
