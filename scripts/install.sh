@@ -18,3 +18,15 @@ install_packages() {
         return 1
     fi
 }
+
+# python_packages FOLDER REQUIREMENTS: makes a virtual environment with them, unless it is there.
+python_packages() {
+    local wanted
+    wanted=$(cat "$2")
+    if [ "$(cat "$1/installed.txt" 2>/dev/null)" != "$wanted" ]; then
+        python3 -c 'import ensurepip' 2>/dev/null || install_packages "Python" "python3-venv" "python3"
+        python3 -m venv --clear "$1"
+        "$1/bin/pip" install --quiet --requirement <(echo "$wanted")
+        echo "$wanted" >"$1/installed.txt"
+    fi
+}

@@ -6,10 +6,14 @@
 
 mod agents;
 mod api;
+mod arrays;
 mod commands;
 mod crashes;
+mod data;
+mod edit_loop;
 mod leases;
 mod references;
+mod sandbox;
 mod scene_files;
 mod scheduling;
 mod sharing;

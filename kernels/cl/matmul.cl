@@ -5,6 +5,8 @@
 // padded them with zeros, so there are no edges here.
 
 #define ROWS 6
+// Products are summed this many at a time, and then those sums, which rounds far less than one long sum.
+#define STRETCH 256
 
 typedef struct {
     uint depth, items, parts;
@@ -16,9 +18,9 @@ typedef struct {
     factor = splatv(a[r]); \
     left##r = fmav(factor, left, left##r); \
     right##r = fmav(factor, right, right##r);
-#define WRITE(r) \
-    storev(left##r, out + 2 * r * LANES); \
-    storev(right##r, out + (2 * r + 1) * LANES);
+#define KEEP(r) \
+    storev(loadv(out + 2 * r * LANES) + left##r, out + 2 * r * LANES); \
+    storev(loadv(out + (2 * r + 1) * LANES) + right##r, out + (2 * r + 1) * LANES);
 
 __kernel void matmul(__global const Params *params, __global const uint *parts, __global real *out,
                      __global const real *a, __global const real *b) {
@@ -27,12 +29,16 @@ __kernel void matmul(__global const Params *params, __global const uint *parts, 
     if (parts[0] == IDLE) return;
     a += ((size_t)parts[2] * params->items + item) * depth * ROWS;
     b += ((size_t)parts[3] * params->parts + parts[1]) * depth * 2 * LANES;
-
-    EACH_ROW(CLEAR)
-    for (size_t step = 0; step < depth; step++, a += ROWS, b += 2 * LANES) {
-        realv left = loadv(b), right = loadv(b + LANES), factor;
-        EACH_ROW(ADD)
-    }
     out += (row * params->items + item) * ROWS * 2 * LANES;
-    EACH_ROW(WRITE)
+
+    for (int place = 0; place < 2 * ROWS; place++) storev(splatv(0), out + place * LANES);
+    for (size_t step = 0; step < depth;) {
+        EACH_ROW(CLEAR)
+        size_t end = step + STRETCH < depth ? step + STRETCH : depth;
+        for (; step < end; step++, a += ROWS, b += 2 * LANES) {
+            realv left = loadv(b), right = loadv(b + LANES), factor;
+            EACH_ROW(ADD)
+        }
+        EACH_ROW(KEEP)
+    }
 }

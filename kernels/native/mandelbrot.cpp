@@ -5,4 +5,5 @@ namespace {
 #include "../cl/mandelbrot.cl"
 } // namespace
 
-DEFINE_ENTRY(mandelbrot(reinterpret_cast<const Params *>(params), part, static_cast<uint *>(out), static_cast<const real *>(inputs[0]));)
+DEFINE_ENTRY(mandelbrot(reinterpret_cast<const Params *>(params), part, static_cast<uint *>(out),
+                        static_cast<const real *>(inputs[0]));)

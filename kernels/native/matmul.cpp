@@ -5,4 +5,5 @@ namespace {
 #include "../cl/matmul.cl"
 } // namespace
 
-DEFINE_ENTRY(matmul(reinterpret_cast<const Params *>(params), part, static_cast<real *>(out), static_cast<const real *>(inputs[0]), static_cast<const real *>(inputs[1]));)
+DEFINE_ENTRY(matmul(reinterpret_cast<const Params *>(params), part, static_cast<real *>(out),
+                    static_cast<const real *>(inputs[0]), static_cast<const real *>(inputs[1]));)

@@ -19,7 +19,7 @@ pub(crate) trait Launcher {
     fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError>;
 
     /// Runs some parts, and writes their results to `out`, one after another. For each, `parts` has
-    /// [`part_words`] numbers.
+    /// [`part_words`] numbers. Idle parts come last, and need no room in `out`.
     fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError>;
 }
 
@@ -53,8 +53,13 @@ impl Session {
     ) -> Result<Self, KernelError> {
         let BlockShape { items, values, scalar, gather, .. } = work.shape;
         // Drivers put off compiling and copying until the first launch, which would then mismeasure.
+        // PoCL goes back to its files for a wider launch than any before, which a sealed sandbox refuses.
+        let widest = if work.needs.custom { MAX_LAUNCH_PARTS as usize } else { 1 };
         let mut out = Input::default();
-        launcher.launch(&vec![IDLE; part_words(&work)], out.resized(work.shape.part_bytes())?)?;
+        launcher.launch(
+            &vec![IDLE; widest * part_words(&work)],
+            out.resized(work.shape.part_bytes())?,
+        )?;
         let fold = match gather {
             Gather::Add => Some(Fold::new(Reduce::Sum, scalar, (items * values) as usize)),
             Gather::Reduce(reduce) => Some(Fold::new(reduce, scalar, values as usize)),

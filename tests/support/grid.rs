@@ -105,6 +105,18 @@ impl Grid {
         agent
     }
 
+    /// One that runs owners' kernels. `flags` may name another link or device.
+    pub fn willing_agent(&self, name: &str, flags: &[&str]) -> Process {
+        let mut command =
+            idlegrid(["agent", "run", "--when=always", "--threads=1", "--allow-custom"]);
+        if !flags.iter().any(|flag| flag.starts_with("--join")) {
+            command.args(["--join", &self.link.to_string()]);
+        }
+        let agent = Process::start(command.args(flags).arg("--data").arg(self.path(name)));
+        agent.wait_for_log("working as host");
+        agent
+    }
+
     /// A client command that knows this grid from its environment.
     pub fn client(&self, arguments: &[&str]) -> Command {
         let mut command = idlegrid(arguments);

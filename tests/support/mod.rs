@@ -1,5 +1,6 @@
 //! What the tests build their grids from.
 
+pub mod desk;
 pub mod grid;
 pub mod postgres;
 pub mod process;
@@ -33,6 +34,15 @@ pub fn fixture(path: &str) -> PathBuf {
 /// Its name has what people's folders have, and URLs and shells dislike.
 pub fn scratch() -> tempfile::TempDir {
     tempfile::Builder::new().prefix("idlegrid é 100%? #").tempdir().unwrap()
+}
+
+/// The bytes of all files within it.
+pub fn size_of_folder(folder: &Path) -> u64 {
+    let size = |entry: std::fs::DirEntry| match entry.metadata() {
+        Ok(facts) if facts.is_dir() => size_of_folder(&entry.path()),
+        facts => facts.map_or(0, |facts| facts.len()),
+    };
+    std::fs::read_dir(folder).unwrap().flatten().map(size).sum()
 }
 
 /// Compiles `tests/shims/NAME.rs` into a shared library, which lives as long as the folder.

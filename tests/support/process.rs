@@ -84,6 +84,17 @@ impl Process {
         self.wait()
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// The most bytes of memory that it has had.
+    pub fn peak_memory(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        kib.parse::<u64>().unwrap() << 10
+    }
+
     /// The processes that it has started.
     pub fn children(&self) -> Vec<Pid> {
         let pids = fs::read_dir("/proc")

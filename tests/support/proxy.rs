@@ -1,9 +1,10 @@
 //! Stands between agents and a server, to watch their calls and to spoil some.
 
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::State;
+use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use idlegrid_common::protocol::{Receipt, SyncReply, SyncRequest};
@@ -29,12 +30,21 @@ pub struct Record {
     pub downloads_to_corrupt: u32,
     /// This many more downloads break off half way.
     pub downloads_to_cut: u32,
+    /// The bytes of all downloads of inputs, and the speed of the one line that they share.
+    pub bytes_downloaded: u64,
+    pub bytes_a_second: Option<u64>,
+    /// The bytes of files that were sent ahead of a job.
+    pub bytes_put: u64,
+    /// This many more downloads of a result break off half way, and the `Range` of each that has one.
+    pub results_to_cut: u32,
+    pub result_ranges: Vec<String>,
 }
 
 struct Shared {
     server: String,
     client: reqwest::Client,
     record: Mutex<Record>,
+    line: tokio::sync::Mutex<()>,
 }
 
 pub struct Proxy {
@@ -48,14 +58,19 @@ impl Proxy {
     pub fn start(link: &JoinLink, record: Record) -> Self {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        let shared =
-            Arc::new(Shared { server: link.server.clone(), client, record: Mutex::new(record) });
+        let shared = Arc::new(Shared {
+            server: link.server.clone(),
+            client,
+            record: Mutex::new(record),
+            line: Default::default(),
+        });
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let link = JoinLink {
             server: format!("http://{}", listener.local_addr().unwrap()),
             token: link.token.clone(),
         };
-        let app = axum::Router::new().fallback(forward).with_state(Arc::clone(&shared));
+        let app = axum::Router::new().fallback(forward).layer(DefaultBodyLimit::disable());
+        let app = app.with_state(Arc::clone(&shared));
         runtime.spawn(axum::serve(listener, app).into_future());
         Self { link, shared, _runtime: runtime }
     }
@@ -76,9 +91,10 @@ async fn forward(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let (acknowledged_before, gate) = {
-        let record = shared.record.lock().unwrap();
-        (record.acknowledged.clone(), record.gate)
+    let (acknowledged_before, gate, speed) = {
+        let mut record = shared.record.lock().unwrap();
+        record.bytes_put += if method == Method::PUT { body.len() as u64 } else { 0 };
+        (record.acknowledged.clone(), record.gate, record.bytes_a_second)
     };
     if gate.is_some_and(|gate| acknowledged_before.len() >= gate) {
         return StatusCode::BAD_GATEWAY.into_response();
@@ -91,18 +107,30 @@ async fn forward(
         .body(body.clone());
     let Ok(response) = call.send().await else { return StatusCode::BAD_GATEWAY.into_response() };
     let status = response.status();
+    let tag = response.headers().get("etag").map(|tag| [("etag", tag.clone())]);
     let Ok(mut reply) = response.bytes().await.map(Vec::from) else {
         return StatusCode::BAD_GATEWAY.into_response();
     };
+    if let Some(speed) = speed.filter(|_| uri.path().contains("/inputs/")) {
+        let _mine = shared.line.lock().await;
+        tokio::time::sleep(Duration::from_secs_f64(reply.len() as f64 / speed as f64)).await;
+    }
 
     let record = &mut *shared.record.lock().unwrap();
     if status.is_success() && uri.path().contains("/inputs/") {
         record.downloads.push(range);
+        record.bytes_downloaded += reply.len() as u64;
         let middle = reply.len() / 2;
         reply[middle] ^= u8::from(use_up(&mut record.downloads_to_corrupt));
         if use_up(&mut record.downloads_to_cut) {
             reply.truncate(middle);
             return (status, broken_off(reply)).into_response();
+        }
+    } else if status.is_success() && uri.path().ends_with("/result") {
+        record.result_ranges.extend(range);
+        if use_up(&mut record.results_to_cut) {
+            reply.truncate(reply.len() / 2);
+            return (status, tag, broken_off(reply)).into_response();
         }
     } else if status.is_success() && uri.path().ends_with("/sync") {
         let (request, answer): (SyncRequest, SyncReply) =
@@ -124,7 +152,7 @@ async fn forward(
             return broken_off(Vec::new()).into_response();
         }
     }
-    (status, reply).into_response()
+    (status, tag, reply).into_response()
 }
 
 /// A body that ends in a broken connection, once its beginning has been sent.

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use idlegrid_common::holdings::{Holdings, Run, Stage, UNWANTED_LAUNCH_LIMIT};
+use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
 use idlegrid_common::{BlockRange, RoundId, SliceId, Work};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -262,10 +263,9 @@ impl Pipeline {
                     .get_mut(&run.of)
                     .is_some_and(|watch| watch.retries(run.range, has_hung))
                 {
-                    tracing::info!(
-                        "a launch of job {} failed; trying its blocks singly",
-                        run.of.job
-                    );
+                    let (job, cause) =
+                        (run.of.job, plain_text(&error.to_string(), MAX_FAILURE_BYTES));
+                    tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
                 } else {
                     give_up(holdings, run.of, Stage::Computing(run), error);
                 }

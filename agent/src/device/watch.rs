@@ -11,6 +11,8 @@ use idlegrid_common::{BlockRange, RangeSet, Work};
 /// A launch of several blocks is broken up after this long, and this many times the longest yet.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE_FACTOR: u32 = 8;
+/// Crashes that no single block repeats are reported too, once there are more than this.
+const MISHAPS: u32 = 3;
 
 pub struct Watch {
     limit: Duration,
@@ -18,13 +20,20 @@ pub struct Watch {
     longest: Option<Duration>,
     /// The blocks of launches that failed.
     doubted: RangeSet,
+    crashes: u32,
 }
 
 impl Watch {
     pub fn new(work: &Work) -> Self {
         let seconds = work.time_limit.unwrap_or(DEFAULT_TIME_LIMIT).clamp(1, MAX_TIME_LIMIT);
         let limit = Duration::from_secs(seconds.into());
-        Self { limit, patience: FIRST_PATIENCE, longest: None, doubted: RangeSet::default() }
+        Self {
+            limit,
+            patience: FIRST_PATIENCE,
+            longest: None,
+            doubted: RangeSet::default(),
+            crashes: 0,
+        }
     }
 
     /// The most blocks from the start of `range` that may share a launch.
@@ -53,6 +62,7 @@ impl Watch {
             // If that was a false alarm, the loop is uneven, and there would be more.
             self.patience = self.limit.min(self.patience * 2);
         }
-        !is_certain
+        self.crashes += u32::from(!has_hung && !is_certain);
+        !is_certain && (has_hung || self.crashes <= MISHAPS)
     }
 }

@@ -1,0 +1,237 @@
+//! Every kind's results, against NumPy's.
+
+use crate::support::desk::Desk;
+use crate::support::grid::Grid;
+use crate::support::postgres::Database;
+use crate::support::process::Process;
+
+fn grid_of(agents: usize) -> (Grid, Vec<Process>) {
+    let grid = Grid::patient(Database::Sqlite);
+    let agents = (0..agents).map(|index| grid.willing_agent(&format!("a{index}"), &[])).collect();
+    (grid, agents)
+}
+
+#[test]
+fn a_loop_of_any_length_reads_every_kind_of_npy_file() {
+    let (grid, _agents) = grid_of(2);
+    let source = "void iteration(ulong i, __global long *out, __global const int *cube,
+                                 __global const short *table, __global const double *value,
+                                 __global const uchar *flags) {
+        for (int k = 0; k < 6; k++) out[0] += (long)cube[k] * table[(i + k) % 35] * (k + 1);
+        out[1] = (long)*value + OFFSET;
+        out[2] = i * 1000003 + flags[1];
+    }";
+    for length in [1, 997, 1_299_709] {
+        let keys = format!(
+            "iterations = {length}\nparams = {{ OFFSET = -5000000000 }}\noutput = {{ type = 'i64', count = 3 }}
+             inputs = [{{ file = 'cube.npy', slice = true }}, {{ file = 'table.npy' }},
+                       {{ file = 'Wert é.NPY', slice = true }}, {{ file = 'flags.npy', slice = true }}]"
+        );
+        let desk = Desk::with_kernel(&keys, source);
+        let arrays = format!(
+            "n = {length}; i = np.arange(n)
+             cube, table = rng.integers(-2**31, 2**31, (n, 2, 3)), rng.integers(-999, 999, (5, 7))
+             value, flags = rng.integers(-2**50, 2**50, n), rng.random((n, 2)) < 0.5\n"
+        );
+        desk.numpy(&format!(
+            "{arrays}np.save('cube.npy', np.asfortranarray(cube.astype('>i4')))
+             np.lib.format.write_array(open('table.npy', 'wb'), np.asfortranarray(table.astype('i2')), (2, 0))
+             np.lib.format.write_array(open('Wert é.NPY', 'wb'), value.astype('>f8'), (3, 0))
+             np.save('flags.npy', flags)"
+        ));
+        desk.run(&grid);
+        desk.numpy(&format!(
+            "{arrays}first = sum(cube.reshape(n, 6)[:, k] * table.ravel()[(i + k) % 35] * (k + 1) for k in range(6))
+             same(np.load('out.npy'), np.stack([first, value - 5000000000, i * 1000003 + flags[:, 1]], 1))"
+        ));
+    }
+}
+
+#[test]
+fn reductions_equal_numpys_in_type_and_value() {
+    let (grid, _agents) = grid_of(2);
+    // In the longest, a work-item takes several iterations.
+    for (length, reduce, scalar, c_name, dtype) in [
+        (33_554_467, "sum", "u8", "uchar", "u1"),
+        (33_554_467, "max", "i32", "int", "i4"),
+        (1_299_709, "sum", "i32", "int", "i4"),
+        (1_299_709, "min", "u32", "uint", "u4"),
+        (1_299_709, "max", "f32", "float", "f4"),
+        (1, "min", "f64", "double", "f8"),
+    ] {
+        let keys = format!(
+            "iterations = {length}\nreduce = '{reduce}'\noutput = {{ type = '{scalar}', count = 2 }}"
+        );
+        let source = format!(
+            "void iteration(ulong i, __global {c_name} *out) {{
+                out[0] = (int)(i * 2654435761u + 9);
+                out[1] = -1 - (int)(i % 100);
+            }}"
+        );
+        let desk = Desk::with_kernel(&keys, &source);
+        desk.run(&grid);
+        desk.numpy(&format!(
+            "i = np.arange({length})
+             columns = (i * 2654435761 + 9).astype('i4'), -1 - i % 100
+             same(np.load('out.npy'), np.array([column.astype('{dtype}').{reduce}() for column in columns]))"
+        ));
+    }
+}
+
+#[test]
+fn a_sum_of_floats_has_the_same_bits_under_any_rule_and_fleet_and_keeps_only_partials() {
+    let desk = Desk::with_kernel(
+        "iterations = 3000017\nseed = 5\nreduce = 'sum'\noutput = { type = 'f64', count = 4 }",
+        "void iteration(ulong i, __global double *out) {
+            ig_random random = ig_random_for(i);
+            out[0] = ig_uniform(&random), out[1] = ig_uniform_double(&random);
+            out[2] = pown(ig_normal(&random), 2), out[3] = pown(ig_normal_double(&random), 4);
+        }",
+    );
+    Process::ends_with(&mut desk.command(None, "run job.toml -o alone.npy --rule static"), 0);
+    let (grid, _agents) = grid_of(3);
+    desk.run(&grid);
+    assert_eq!(desk.read("out.npy"), desk.read("alone.npy"));
+    desk.numpy(
+        "np.testing.assert_allclose(np.load('out.npy') / 3000017, [0.5, 0.5, 1, 3], rtol=0.008)",
+    );
+    assert!(
+        crate::support::size_of_folder(&grid.path("server")) < 10 << 20,
+        "the outputs are 96 MB"
+    );
+}
+
+#[test]
+fn the_random_numbers_are_philox() {
+    let desk = Desk::with_kernel(
+        "iterations = 1e12\nreduce = 'max'\noutput = { type = 'u32', count = 5 }",
+        "void iteration(ulong i, __global uint *out) {
+            ig_random random = ig_random_for(i);
+            for (int k = 0; k < 4; k++) out[k] = ig_uint(&random);
+            out[4] = i / 1000;
+        }",
+    );
+    let ran = Process::ends_with(&mut desk.command(None, "check job.toml --json"), 0).json();
+    // The published answer for a counter and a key of zeros.
+    let zeros =
+        serde_json::json!([0x6627_e8d5_u32, 0xe169_c58d_u32, 0xbc57_ac4c_u32, 0x9b00_dbd8_u32, 0]);
+    assert_eq!(ran["iterations"][0]["out"], zeros);
+    assert_eq!(ran["iterations"][7]["out"][4], 999_999_999);
+}
+
+#[test]
+fn a_table_goes_in_and_out_as_csv() {
+    let desk = Desk::with_kernel(
+        "iterations = 3\noutput = { type = 'f32', count = 2 }\ninputs = [{ file = 'in.CSV', slice = true }]",
+        "void iteration(ulong i, __global float2 *out, __global const float2 *row) { *out = row->yx / 4; }",
+    );
+    desk.write("in.CSV", "\u{feff}a;b\r\n1;0,5\r\n-2;4e30\r\n0,4;8\r\n");
+    Process::ends_with(&mut desk.command(None, "run job.toml -o out.csv"), 0);
+    assert_eq!(desk.read("out.csv"), b"0.125,0.25\n1e30,-0.5\n2.0,0.1\n");
+}
+
+fn products_equal_numpys(device: &str) {
+    let grid = Grid::patient(Database::Sqlite);
+    let _agents =
+        ["a", "b"].map(|name| Process::start(&mut grid.agent_command(name, &grid.link, device)));
+    let desk = Desk::new();
+    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'");
+    for (left, right, types) in [
+        ("1, 1", "1, 1", "'f4', 'f4'"),
+        ("211, 97", "97, 521", "'f8', 'f8'"),
+        ("1567, 263", "263, 1301", "'>f4', 'f4'"),
+        ("7, 17011", "17011, 277", "'f4', '>f8'"),
+        ("389, 1", "1, 3", "'f4', 'f4'"),
+        ("5003", "5003, 31", "'f4', 'f4'"),
+        ("13, 9001", "9001", "'f4', 'f4'"),
+    ] {
+        // Small whole numbers, so that the product is exact in any order.
+        let order = if device == "native" { "'CF'" } else { "'FC'" };
+        desk.numpy(&format!(
+            "for name, shape, kind, order in zip('ab', [({left},), ({right},)], [{types}], {order}):
+             |  np.save(name, rng.integers(-9, 10, shape).astype(kind, order=order))"
+        ));
+        desk.run(&grid);
+        desk.numpy("same(np.load('out.npy'), np.load('a.npy') @ np.load('b.npy'))");
+    }
+    desk.numpy("for name, shape in ('a', (50, 4096)), ('b', (4096, 50)): np.save(name, rng.random(shape, 'f4'))");
+    desk.run(&grid);
+    desk.numpy("np.testing.assert_allclose(np.load('out.npy'), np.load('a.npy').astype('f8') @ np.load('b.npy'), 5e-7)");
+}
+
+#[test]
+fn native_products_equal_numpys() {
+    products_equal_numpys("native");
+}
+
+#[test]
+fn opencl_products_equal_numpys() {
+    products_equal_numpys("opencl");
+}
+
+#[test]
+fn mandelbrot_counts_equal_numpys_in_floats_and_doubles_on_both_builds() {
+    let desk = Desk::new();
+    for (width, kind) in [(3.0, "f4"), (1e-7, "f8")] {
+        let keys = format!(
+            "size = '101x67'\ncenter = [-0.7436439, 0.1318259]\nwidth = {width}\nmax_iterations = 2500"
+        );
+        desk.write("job.toml", format!("kind = 'mandelbrot'\n{keys}"));
+        for device in ["native", "opencl"] {
+            Process::ends_with(
+                &mut desk.command(None, &format!("run job.toml -o {device}.npy --device {device}")),
+                0,
+            );
+        }
+        desk.numpy(&format!(
+            "cx = (-0.7436439 + (np.arange(101) + 0.5 - 50.5) * ({width} / 101)).astype('{kind}')
+             cy = (0.1318259 - (np.arange(67) + 0.5 - 33.5) * ({width} / 101)).astype('{kind}')[:, None]
+             x = y = np.zeros((67, 101), '{kind}'); steps = np.zeros(x.shape, 'u4'); inside = steps == 0
+             for _ in range(2500):
+             |  inside &= x * x + y * y <= 4; steps += inside
+             |  x, y = np.where(inside, x * x - y * y + cx, 0), np.where(inside, (x + x) * y + cy, 0)
+             assert len(np.unique(steps)) > 50
+             same(np.load('native.npy'), steps); same(np.load('opencl.npy'), steps)"
+        ));
+    }
+}
+
+#[test]
+fn each_example_runs_as_new_writes_it() {
+    let (grid, _agents) = grid_of(2);
+    for (example, check) in [
+        ("starter", "np.testing.assert_allclose(out[:, 0], np.arange(1e5) ** 0.5 / 2, 1e-6); assert abs(out[:, 1].std() - 1) < 0.01"),
+        (
+            "monte-carlo",
+            "paths = 100 * np.exp(np.cumsum(0.03 / 12 + 0.2 / 12**0.5 * rng.standard_normal((10**6, 12)), 1))
+             assert abs(out[0] / 1e6 - np.exp(-0.05) * np.maximum(paths.mean(1) - 100, 0).mean()) < 0.05",
+        ),
+        // The final size of an epidemic has a closed form.
+        (
+            "sweep",
+            "number = np.loadtxt('cases.csv', delimiter=',', skiprows=1)[:, 0]
+             np.testing.assert_allclose(out[:, 2], 1 - np.exp(-number * out[:, 2]), 1e-4); assert out.min() > 0.05",
+        ),
+        ("search", "assert (out[0] >> 48, out[0] % 2**48) == (685, 8400511)"),
+        (
+            "filter",
+            "answers = np.array([np.correlate(row, np.load('pulse.npy')) for row in np.load('recordings.npy')[::97]])
+             same(out[::97, 0], answers.argmax(1).astype('f4')); np.testing.assert_allclose(out[::97, 1], answers.max(1), 1e-5)",
+        ),
+        ("mandelbrot", "assert out.shape == (1080, 1920) and out.max() == 5000 > out.min()"),
+    ] {
+        let desk = Desk::new();
+        Process::ends_with(&mut desk.command(None, &format!("new --from {example}")), 0);
+        if example == "filter" {
+            desk.numpy("import runpy; runpy.run_path('make_data.py')");
+        }
+        desk.run(&grid);
+        desk.numpy(&format!("out = np.load('out.npy')\n{check}"));
+        assert!(desk.refusal(None, "new").contains("job.toml is already there"));
+    }
+    let picture = grid.get("jobs/6/result").bytes().unwrap();
+    let mut reader = png::Decoder::new(std::io::Cursor::new(picture)).read_info().unwrap();
+    let frame = reader.next_frame(&mut vec![0; 1920 * 1080 * 3]).unwrap();
+    assert_eq!((frame.width, frame.height), (1920, 1080));
+    assert_eq!(grid.get("jobs/1/result?format=png").status(), 400);
+}

@@ -1,0 +1,123 @@
+"""Runs a large sliced input on three agents, and reports the server's memory and the downloads.
+
+Usage: python3 tools/stream_data.py target/release/idlegrid [--megabytes N] [--copy]
+
+The agents reach the server through a relay on loopback, which counts every byte sent to them. With
+--copy the output is as large as the input. Needs NumPy and Linux.
+"""
+
+import argparse
+import contextlib
+import json
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import numpy as np
+
+AGENTS, ROW = 3, 256
+SUM = "for (int k = 0; k < IG_LENGTH_0; k++) out[0] += row[k];"
+COPY = "for (int k = 0; k < IG_LENGTH_0; k++) out[k] = row[k] + 1;"
+
+
+class Relay:
+    """Forwards a port, and counts the bytes that come back."""
+
+    def __init__(self, port: int) -> None:
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.sizes: list[int] = []
+        threading.Thread(target=self.accept, args=(port,), daemon=True).start()
+
+    def accept(self, port: int) -> None:
+        while True:
+            near, far = self.listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+            for ends in (near, far, []), (far, near, self.sizes):
+                threading.Thread(target=self.pump, args=ends, daemon=True).start()
+
+    @staticmethod
+    def pump(source: socket.socket, sink: socket.socket, sizes: list[int]) -> None:
+        with contextlib.suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while piece := source.recv(1 << 20):
+                sizes.append(len(piece))
+                sink.sendall(piece)
+            sink.shutdown(socket.SHUT_WR)
+
+
+@contextlib.contextmanager
+def running(command: list[str | Path], log: Path, ready: str) -> Iterator[int]:
+    """Runs a program until the block ends, and gives its id once it has printed `ready`."""
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            while ready not in log.read_text():
+                if process.poll() is not None:
+                    raise SystemExit(log.read_text())
+                time.sleep(0.02)
+            yield process.pid
+        finally:
+            process.terminate()
+
+
+def write_job(folder: Path, rows: int, copies: bool) -> None:
+    data = np.lib.format.open_memmap(folder / "rows.npy", "w+", np.uint32, (rows, ROW))
+    random = np.random.default_rng(1)
+    for band in np.array_split(data, 64):
+        band[:] = random.integers(1 << 20, size=band.shape, dtype=np.uint32)
+    head = "void iteration(ulong i, __global uint *out, __global const uint *row)"
+    (folder / "kernel.cl").write_text(f"{head} {{ {COPY if copies else SUM} }}")
+    (folder / "job.toml").write_text(
+        f'kind = "kernel"\nsource = "kernel.cl"\niterations = {rows}\n'
+        f'output = {{ type = "u32", count = {ROW if copies else 1} }}\n'
+        'inputs = [{ file = "rows.npy", slice = true }]\n'
+    )
+
+
+def measure(program: str, folder: Path) -> dict[str, float]:
+    with contextlib.ExitStack() as stack:
+        data = folder / "server"
+        serve: list[str | Path] = [program, "serve", "--data", data, "--listen", "127.0.0.1:0"]
+        server = stack.enter_context(running(serve, folder / "server.log", "--join"))
+        link = urlsplit((data / "join.url").read_text().strip())
+        relay = Relay(link.port or 0)
+        join = f"--join=http://127.0.0.1:{relay.listener.getsockname()[1]}{link.path}"
+        for index in range(AGENTS):
+            agent = [program, "agent", "run", "--allow-custom", "--threads=1", join]
+            log, own = folder / f"agent-{index}.log", folder / f"agent-{index}"
+            stack.enter_context(running([*agent, "--data", own], log, "working as"))
+
+        token = (data / "admin.token").read_text()
+        run = [program, "run", "job.toml", "-o", "out.npy", "--json"]
+        run += ["--server", link.netloc, "--token", token]
+        outcome = json.loads(subprocess.check_output(run, cwd=folder))
+        peak = Path(f"/proc/{server}/status").read_text().split("VmHWM:")[1].split()[0]
+        return {
+            "seconds": outcome["seconds"],
+            "server_peak_mib": int(peak) / 1024,
+            "downloaded_over_input": sum(relay.sizes) / (folder / "rows.npy").stat().st_size,
+        }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", type=lambda path: str(Path(path).absolute()))
+    parser.add_argument("--megabytes", type=int, default=2000)
+    parser.add_argument("--copy", action="store_true")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_job(folder, options.megabytes * 10**6 // (4 * ROW), options.copy)
+        figures = measure(options.program, folder)
+        rows, out = (np.load(folder / file, mmap_mode="r") for file in ("rows.npy", "out.npy"))
+        for given, got in zip(np.array_split(rows, 64), np.array_split(out, 64), strict=True):
+            wanted = given + 1 if options.copy else given.sum(axis=1, keepdims=True)
+            np.testing.assert_array_equal(got, wanted)
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()
