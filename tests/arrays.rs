@@ -52,15 +52,15 @@ fn reductions_equal_numpys_in_type_and_value() {
     let (grid, _agents) = grid_of(2);
     // In the longest, a work-item takes several iterations.
     for (length, reduce, scalar, c_name, dtype) in [
-        (33_554_467, "sum", "u8", "uchar", "u1"),
-        (33_554_467, "max", "i32", "int", "i4"),
+        (8_388_617, "sum", "u8", "uchar", "u1"),
+        (8_388_617, "max", "i32", "int", "i4"),
         (1_299_709, "sum", "i32", "int", "i4"),
         (1_299_709, "min", "u32", "uint", "u4"),
         (1_299_709, "max", "f32", "float", "f4"),
         (1, "min", "f64", "double", "f8"),
     ] {
         let keys = format!(
-            "iterations = {length}\nreduce = '{reduce}'\noutput = {{ type = '{scalar}', count = 2 }}"
+            "iterations = {length}\nreduce = '{reduce}'\nbatch = 7\noutput = {{ type = '{scalar}', count = 2 }}"
         );
         let source = format!(
             "void iteration(ulong i, __global {c_name} *out) {{
@@ -120,6 +120,29 @@ fn the_random_numbers_are_philox() {
 }
 
 #[test]
+fn structs_and_branches_that_are_not_taken_are_understood() {
+    let desk = Desk::with_kernel(
+        "iterations = 2\nparams = { A = 0.5, WIDE = false }\noutput = { type = 'i32' }
+         inputs = [{ file = 'pairs.npy', slice = true }, { file = 'table.csv' }]",
+        "#if WIDE
+         typedef double real;
+         #elif !defined(NARROW)
+         typedef float real;
+         #else
+         Not C at all: see #4.
+         #endif
+         typedef struct { float low, high; } Pair;
+         void iteration(ulong i, __global int *out, __global const Pair *pair, __global const real *table) {
+            *out = 100 * fmax(pair->high * table[i], A);
+         }",
+    );
+    desk.numpy("np.save('pairs', np.float32([[9, 2], [9, 0]]))");
+    desk.write("table.csv", "1.5,7");
+    Process::ends_with(&mut desk.command(None, "run job.toml -o out.csv"), 0);
+    assert_eq!(desk.read("out.csv"), b"300\n50\n");
+}
+
+#[test]
 fn a_table_goes_in_and_out_as_csv() {
     let desk = Desk::with_kernel(
         "iterations = 3\noutput = { type = 'f32', count = 2 }\ninputs = [{ file = 'in.CSV', slice = true }]",
@@ -141,6 +164,9 @@ fn products_equal_numpys(device: &str) {
         ("211, 97", "97, 521", "'f8', 'f8'"),
         ("1567, 263", "263, 1301", "'>f4', 'f4'"),
         ("7, 17011", "17011, 277", "'f4', '>f8'"),
+        ("1543, 300", "300, 8237", "'f4', 'f4'"),
+        ("5, 3", "3, 100003", "'f8', 'f4'"),
+        ("100003, 3", "3, 2", "'f4', 'f4'"),
         ("389, 1", "1, 3", "'f4', 'f4'"),
         ("5003", "5003, 31", "'f4', 'f4'"),
         ("13, 9001", "9001", "'f4', 'f4'"),

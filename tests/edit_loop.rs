@@ -35,6 +35,11 @@ fn each_mistake_in_a_job_is_named_before_there_is_a_job() {
         (base.replace('5', "'5'"), SOUND, "iterations: must be a whole number"),
         (base.replace('5', "0"), SOUND, "iterations: 0 is not from 1"),
         (base.replace('5', "1e12"), SOUND, "set `reduce`"),
+        (
+            "iterations = 1e15\nreduce = 'sum'\noutput = { type = 'f32', count = 99999 }".into(),
+            SOUND,
+            "lower `output.count`",
+        ),
         (base.replace("f32", "float"), SOUND, "output.type: unknown variant `float`"),
         (format!("{base}reduce = 'mean'"), SOUND, "reduce: unknown variant `mean`"),
         (format!("{base}params = {{ A = 'x' }}"), SOUND, "params.A: a constant is"),
@@ -113,6 +118,16 @@ fn check_names_the_owners_file_and_line_a_crash_and_an_iteration_that_is_too_lon
     assert_has(
         &Process::ends_with(&mut desk.command(None, "check job.toml --at 3"), 0).log(),
         &["at 3", "watchdog"],
+    );
+
+    let batched = "iterations = 1e12\nreduce = 'sum'\noutput = { type = 'f32' }";
+    desk.write_kernel(
+        batched,
+        &String::from_utf8(desk.read("body.cl")).unwrap().replace("300000000", "2000000"),
+    );
+    assert_has(
+        &Process::ends_with(&mut desk.command(None, "check job.toml"), 0).log(),
+        &["a batch of 1024", "lower `batch`"],
     );
 }
 

@@ -72,20 +72,26 @@ fn a_kernel_cannot_open_a_file_or_a_socket_or_take_all_memory() {
     }
 }
 
+/// The assembler has an include of its own, which only the sandbox stops.
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn the_compiler_cannot_read_a_file_either() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("private.txt");
     fs::write(&file, "the volunteer's").unwrap();
-    let source = format!(
-        r#"void iteration(ulong i, __global float *out) {{
-            __asm__ volatile(".pushsection .rodata; .incbin \"{}\"; .popsection");
-        }}"#,
-        file.display()
-    );
-    let desk = Desk::with_kernel("iterations = 1\noutput = { type = 'f32' }", &source);
-    let refused = Process::ends_with(&mut desk.command(None, "check job.toml"), 1);
-    assert_has(&refused.log(), &["Could not find incbin file"]);
+    let first_byte = |path: &str| {
+        let source = format!(
+            r#"void iteration(ulong i, __global uchar *out) {{
+                __asm__(".pushsection .rodata; 1: .incbin \"{path}\"; .byte 0; .popsection; mov 1b(%%rip), %0" : "=r"(*out));
+            }}"#
+        );
+        let desk = Desk::with_kernel("iterations = 1\noutput = { type = 'u8' }", &source);
+        let mut check = Process::start(&mut desk.command(None, "check job.toml --json"));
+        check.wait();
+        check.json()["iterations"][0]["out"][0].as_u64().unwrap_or(0)
+    };
+    assert_eq!(first_byte("/bin/sh"), 0x7f, "the system's own programs can be read");
+    assert_eq!(first_byte(file.to_str().unwrap()), 0);
 }
 
 #[test]

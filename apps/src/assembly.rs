@@ -29,12 +29,8 @@ impl Assembly {
         let block_bytes = work.shape.result_bytes();
         let bytes = work.order.blocks * block_bytes as u64;
         // A render's picture is made in memory anyway.
-        let space = if bytes <= MEMORY_BYTES || matches!(spec.kind, JobKind::Render(_)) {
-            Space::Memory(vec![0; bytes as usize])
-        } else {
-            Space::Disk(NamedTempFile::new_in(drafts)?)
-        };
-        let shelf = Shelf { space, block_bytes, bytes, drafts: drafts.into() };
+        let in_memory = bytes <= MEMORY_BYTES || matches!(spec.kind, JobKind::Render(_));
+        let shelf = Shelf::new(bytes, block_bytes, in_memory, drafts)?;
         Ok(Self { spec, missing: BlockRange::new(0, work.order.blocks).into(), work, shelf })
     }
 
@@ -89,7 +85,20 @@ enum Space {
 }
 
 impl Shelf {
-    fn put(&mut self, at: u64, results: &[u8]) -> io::Result<()> {
+    fn new(bytes: u64, block_bytes: usize, in_memory: bool, drafts: &Path) -> io::Result<Self> {
+        let space = match in_memory {
+            true => Space::Memory(vec![0; bytes as usize]),
+            false => Space::Disk(NamedTempFile::new_in(drafts)?),
+        };
+        Ok(Self { space, block_bytes, bytes, drafts: drafts.into() })
+    }
+
+    /// An empty one, for an output that is not written from front to back.
+    pub fn another(&self, bytes: u64) -> io::Result<Self> {
+        Self::new(bytes, self.block_bytes, bytes <= MEMORY_BYTES, &self.drafts)
+    }
+
+    pub fn put(&mut self, at: u64, results: &[u8]) -> io::Result<()> {
         match &mut self.space {
             Space::Memory(bytes) => (&mut bytes[at as usize..]).write_all(results),
             Space::Disk(file) => {

@@ -31,8 +31,8 @@ const WATCHDOG: Duration = Duration::from_secs(2);
 /// How many times longer a work-item may take on some GPU than on this CPU, or on this GPU.
 const SLOWER_THAN_CPU: u32 = 20;
 const SLOWER_THAN_GPU: u32 = 4;
-/// A shorter time is mostly the launch's own, and says nothing about many iterations.
-const MEASURABLE: Duration = Duration::from_millis(20);
+/// What a launch takes with nothing to do, which must not be multiplied.
+const LAUNCH_COST: Duration = Duration::from_micros(300);
 
 #[derive(Args)]
 pub struct Check {
@@ -90,8 +90,7 @@ impl Check {
         printed.lines().filter(is_news).for_each(note);
         let ran = ran?;
 
-        let longest = ran.iter().map(|&(_, time, _)| time).max().unwrap_or_default();
-        let warnings = warnings(spec, &sample, device.kind, longest);
+        let warnings = warnings(spec, &sample, device.kind, ran.iter().map(|ran| ran.1).collect());
         warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         let mut text =
             format!("{} builds and runs on {} ({})", spec.source, device.name, device.driver);
@@ -151,28 +150,36 @@ impl Check {
     }
 }
 
+/// `times` must not be empty.
 fn warnings(
     spec: &KernelSpec,
     sample: &Sample,
     device: DeviceKind,
-    longest: Duration,
+    mut times: Vec<Duration>,
 ) -> Vec<String> {
-    let in_a_row =
-        |count: u64| if longest < MEASURABLE { longest } else { longest.mul_f64(count as f64) };
+    times.sort();
+    let (usual, longest) =
+        (times[(times.len() - 1) / 2].saturating_sub(LAUNCH_COST), times[times.len() - 1]);
+    let in_a_row = |count: u64| longest.max(usual.mul_f64(count as f64));
     let slower = if device == DeviceKind::Cpu { SLOWER_THAN_CPU } else { SLOWER_THAN_GPU };
-    let (seconds, mut warnings) = (longest.as_secs_f64(), Vec::new());
-    if in_a_row(sample.item_iterations) * slower >= WATCHDOG {
+    let (batch, mut warnings) = (sample.item_iterations, Vec::new());
+    if in_a_row(batch) * slower >= WATCHDOG {
+        let (what, advice) = match batch {
+            1 => ("an iteration".to_owned(), "split the work into more, shorter iterations"),
+            _ => (format!("a batch of {batch} iterations"), "lower `batch`"),
+        };
         warnings.push(format!(
-            "an iteration takes {seconds:.2} s here. A GPU may take {slower} times as long over one, \
-             and its watchdog resets it after {} s; split the work into more, shorter iterations",
+            "{what} takes {:.2} s here. A GPU may take {slower} times as long over one, and its \
+             watchdog resets it after {} s; {advice}",
+            in_a_row(batch).as_secs_f64(),
             WATCHDOG.as_secs()
         ));
     }
     let launch = in_a_row(sample.part_iterations).as_secs_f64();
     if 2.0 * launch >= spec.time_limit.into() {
+        let advice = if batch > 1 { "lower `batch`" } else { "raise `time_limit`" };
         warnings.push(format!(
-            "the shortest launch would take {launch:.0} s on a CPU, and one is ended after {} s; raise \
-             `time_limit`",
+            "the shortest launch would take {launch:.0} s on a CPU, and one is ended after {} s; {advice}",
             spec.time_limit
         ));
     }

@@ -17,8 +17,13 @@ const MAX_JOB_FILE_BYTES: u64 = 1 << 20;
 pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
     let file = open(path)?;
     let gather = || {
-        ensure!(file.length <= MAX_JOB_FILE_BYTES, "it is far too large for a job file");
-        let mut spec = JobSpec::read(toml::from_str(&decode_text(&file.bytes()?))?)?;
+        ensure!(
+            file.length <= MAX_JOB_FILE_BYTES,
+            "it is far too large for a job file, which is text in UTF-8"
+        );
+        let text = decode_text(&file.bytes()?);
+        ensure!(!text.contains('\0'), "a job file must be text, saved as UTF-8");
+        let mut spec = JobSpec::read(toml::from_str(&text)?)?;
         let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
         let mut files = Files { folder, upload: Upload::default(), names: HashMap::new() };
         match &mut spec.kind {

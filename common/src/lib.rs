@@ -36,7 +36,7 @@ pub use random::SplitMix64;
 pub use ranges::{BlockRange, RangeSet};
 pub use scalar::Scalar;
 pub use slices::{Digit, MAX_SLICE_BYTES, MAX_SLICES, SliceId, Slices};
-pub use work::{BadWork, BlockShape, Gather, MAX_BLOCKS, MAX_RESULT_BYTES, Work};
+pub use work::{BadWork, BlockShape, Gather, MAX_BLOCKS, MAX_PARTS, MAX_RESULT_BYTES, Work};
 
 #[cfg(target_endian = "big")]
 compile_error!(

@@ -9,7 +9,8 @@ use crate::{Digest, Needs, Order, Reduce, Scalar, SliceId, Slices};
 pub const MAX_BLOCKS: u64 = 1 << 24;
 /// The largest result of one block.
 pub const MAX_RESULT_BYTES: usize = 1 << 20;
-const MAX_PARTS: u32 = 1 << 20;
+/// The most parts in a block.
+pub const MAX_PARTS: u32 = 1 << 20;
 const MAX_INPUTS: usize = 64;
 
 /// A kernel, its arguments, and how its loop is cut into blocks.

@@ -1,35 +1,33 @@
-//! A Linux without Landlock, for a program that calls it through `syscall`.
+//! A Linux without Landlock, for the program that loads this and for all that it starts.
 
-use std::ffi::{c_char, c_int, c_long, c_void};
+use std::ffi::{c_int, c_ulong};
 
-type Syscall =
-    unsafe extern "C" fn(c_long, c_long, c_long, c_long, c_long, c_long, c_long) -> c_long;
+/// An operation, where to jump if it holds and if not, and its number.
+#[repr(C)]
+struct Instruction(u16, u8, u8, u32);
 
-const RTLD_NEXT: *mut c_void = -1isize as _;
-const LANDLOCK_CALLS: std::ops::RangeInclusive<c_long> = 444..=446;
-const ENOSYS: c_int = 38;
+#[repr(C)]
+struct Program(u16, *const Instruction);
 
 unsafe extern "C" {
-    fn dlsym(library: *mut c_void, name: *const c_char) -> Option<Syscall>;
-    fn __errno_location() -> *mut c_int;
+    fn prctl(option: c_int, ...) -> c_int;
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn syscall(
-    n: c_long,
-    a: c_long,
-    b: c_long,
-    c: c_long,
-    d: c_long,
-    e: c_long,
-    f: c_long,
-) -> c_long {
-    // SAFETY: errno is this thread's own, and the arguments are passed on unchanged.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: extern "C" fn() = refuse_landlock;
+
+extern "C" fn refuse_landlock() {
+    let (no_new_privileges, seccomp, zero) = (38, 22, 0 as c_ulong);
+    let filter = [
+        Instruction(0x20, 0, 0, 0),           // Load the call's number.
+        Instruction(0x15, 0, 1, 444),         // If it is landlock_create_ruleset,
+        Instruction(0x06, 0, 0, 0x0005_0026), // fail with ENOSYS,
+        Instruction(0x06, 0, 0, 0x7fff_0000), // or else allow it.
+    ];
+    // SAFETY: the program has that many instructions, and is copied by the call.
     unsafe {
-        if LANDLOCK_CALLS.contains(&n) {
-            *__errno_location() = ENOSYS;
-            return -1;
-        }
-        dlsym(RTLD_NEXT, c"syscall".as_ptr()).unwrap()(n, a, b, c, d, e, f)
+        assert_eq!(prctl(no_new_privileges, zero + 1, zero, zero, zero), 0);
+        assert_eq!(prctl(seccomp, zero + 2, &Program(4, filter.as_ptr())), 0);
     }
 }

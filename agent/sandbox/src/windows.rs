@@ -59,10 +59,11 @@ fn opened(open: impl FnOnce(&mut HANDLE) -> BOOL) -> io::Result<OwnedHandle> {
 
 fn own_token() -> io::Result<OwnedHandle> {
     let access = TOKEN_QUERY | TOKEN_DUPLICATE | TOKEN_ASSIGN_PRIMARY | TOKEN_ADJUST_DEFAULT;
-    // SAFETY: each writes only the handle. A contained process may get no more than the second asks.
-    opened(|token| unsafe { OpenProcessToken(GetCurrentProcess(), access, token) }).or_else(|_| {
-        opened(|token| unsafe { OpenProcessToken(GetCurrentProcess(), TOKEN_QUERY, token) })
-    })
+    // SAFETY: it writes only the handle.
+    let open =
+        |access| opened(|token| unsafe { OpenProcessToken(GetCurrentProcess(), access, token) });
+    // A contained process may be allowed no more than to ask.
+    open(access).or_else(|_| open(TOKEN_QUERY))
 }
 
 fn is_contained(token: &OwnedHandle) -> io::Result<bool> {

@@ -201,8 +201,11 @@ impl Pipeline {
             (Progress::Hung(limit), Some(step)) => {
                 let is_custom =
                     matches!(&step, Step::Launch { run, .. } if self.watches.contains_key(&run.of));
-                let advice =
-                    if is_custom { "; if it needs longer, raise `time_limit`" } else { "" };
+                let advice = if is_custom {
+                    "; if it needs longer, raise `time_limit` or lower `batch`"
+                } else {
+                    ""
+                };
                 let error =
                     anyhow!("the kernel hung, and was ended after {} s{advice}", limit.as_secs());
                 self.blame(&step, &error, true, holdings);

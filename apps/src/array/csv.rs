@@ -6,56 +6,81 @@ use idlegrid_common::{Scalar, with_scalar};
 
 use crate::{JobError, Result, refuse};
 
-/// Reads a table as numbers of this type, and returns them with its rows and columns. A first row
-/// with no number in it is a heading.
+/// What spreadsheets and statistics programs write in place of a number.
+const GAPS: [&str; 11] = [
+    "#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "NA", "N/A", "NULL", "None",
+];
+
+/// Reads a table as numbers of this type, and returns them with its rows and columns. Comments and a
+/// heading may come first. No row is ever dropped, nor any cell guessed at.
 pub(super) fn read(text: &str, scalar: Scalar) -> Result<(Vec<u8>, [u64; 2])> {
-    let is_data = |line: &&str| !line.trim().is_empty() && !line.starts_with('#');
+    let is_comment =
+        |line: &&str| line.starts_with('#') && !GAPS.iter().any(|gap| line.starts_with(gap));
+    let comments: Vec<_> = text.split_inclusive('\n').take_while(is_comment).collect();
+    let text = &text[comments.iter().map(|line| line.len()).sum()..];
+    // Spreadsheets leave empty rows at the end.
+    let text = &text[..text.trim_end_matches([',', ';', '\t', ' ', '\n']).len()];
     // The last line is asked, as a heading may have any of these in its words.
-    let last = text.lines().rfind(is_data).unwrap_or_default().trim();
-    let delimiter = ['\t', ';', ',', ' '].into_iter().find(|&mark| last.contains(mark));
+    let last = text.lines().next_back().unwrap_or_default().trim();
+    let delimiter =
+        ['\t', ';', ',', ' '].into_iter().find(|&mark| last.contains(mark)).unwrap_or(',');
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
-        .comment(Some(b'#'))
         .trim(csv::Trim::All)
-        .delimiter(delimiter.unwrap_or(',') as u8)
+        .delimiter(delimiter as u8)
         .from_reader(text.as_bytes());
 
-    let (mut numbers, mut rows, mut columns) = (Vec::new(), 0, 0);
-    let (mut record, mut is_first) = (csv::StringRecord::new(), true);
+    let (mut numbers, mut rows, mut columns) = (Vec::new(), 0, None);
+    // Where commas do not part the cells they may be decimal points, unless each has three digits after it.
+    let (mut record, mut are_thousands) = (csv::StringRecord::new(), None);
     while reader.read_record(&mut record).map_err(|error| JobError::Mistake(error.to_string()))? {
-        // Where commas do not part the cells, spreadsheets may use them for the decimal point.
-        let cells: Vec<_> = (record.iter())
-            .filter(|cell| !cell.is_empty() || delimiter != Some(' '))
-            .map(|cell| if delimiter == Some(',') { cell.into() } else { cell.replace(',', ".") })
-            .collect();
-        if cells.iter().all(String::is_empty)
-            || (std::mem::take(&mut is_first) && cells.iter().all(|c| c.parse::<f64>().is_err()))
-        {
-            continue;
+        let cells: Vec<_> =
+            record.iter().filter(|cell| !cell.is_empty() || delimiter != ' ').collect();
+        let line = record.position().map_or(0, csv::Position::line) + comments.len() as u64;
+        let is_heading = columns.is_none() && is_heading(&cells);
+        if *columns.get_or_insert(cells.len()) != cells.len() {
+            refuse!(
+                "line {line} has {} cells, and the first has {}",
+                cells.len(),
+                columns.unwrap_or(0)
+            );
         }
-        let line = record.position().map_or(0, csv::Position::line);
-        if rows > 0 && cells.len() != columns {
-            refuse!("line {line} has {} cells, and those before have {columns}", cells.len());
-        }
-        for (column, cell) in (1..).zip(&cells) {
-            if parse(cell, scalar, &mut numbers).is_none() {
+        for (column, cell) in (1..).zip(&cells).filter(|_| !is_heading) {
+            if let Some((_, digits)) = cell.split_once(',') {
+                *are_thousands.get_or_insert(delimiter != ';') &= digits.len() == 3;
+            }
+            if parse(&cell.replace(',', "."), scalar, &mut numbers).is_none() {
                 refuse!(
                     "line {line}, column {column}: {cell:.40?} is not a number of the type {scalar}"
                 );
             }
         }
-        (rows, columns) = (rows + 1, cells.len());
+        rows += u64::from(!is_heading);
     }
-    Ok((numbers, [rows, columns as u64]))
+    if are_thousands == Some(true) {
+        refuse!("its commas may be decimal points or may group thousands; save it without them");
+    }
+    Ok((numbers, [rows, columns.unwrap_or(0) as u64]))
+}
+
+fn is_heading(cells: &[&str]) -> bool {
+    let is_word = |cell: &&str| {
+        cell.starts_with(|c: char| !c.is_ascii_digit() && !"+-.".contains(c))
+            && !GAPS.contains(cell)
+    };
+    cells.iter().any(is_word) && cells.iter().all(|cell| cell.parse::<f64>().is_err())
 }
 
 fn parse(cell: &str, scalar: Scalar, numbers: &mut Vec<u8>) -> Option<()> {
+    let number = cell.parse::<f64>().ok()?;
+    let is_infinite =
+        if scalar == Scalar::F32 { (number as f32).is_infinite() } else { number.is_infinite() };
+    if is_infinite && cell.contains(|c: char| c.is_ascii_digit()) {
+        return None;
+    }
     // NumPy writes even whole numbers as 1.0e+00.
-    let whole = || {
-        let number = cell.parse::<f64>().ok().filter(|n| n.fract() == 0.0 && n.abs() < 9e15)?;
-        Some(format!("{number:.0}"))
-    };
+    let whole = || (number.fract() == 0.0 && number.abs() < 9e15).then(|| format!("{number:.0}"));
     with_scalar!(scalar, T => {
         numbers.extend(cell.parse::<T>().ok().or_else(|| whole()?.parse().ok())?.to_le_bytes());
     });
@@ -108,6 +133,7 @@ mod tests {
             let table = read(&decode_text(file.as_bytes()), Scalar::F32).unwrap();
             assert_eq!(table, (expected.clone(), [2, 2]), "{file:?}");
         }
+        assert!(read("1e50", Scalar::F32).is_err() && read("-inf", Scalar::F32).is_ok());
         let exact = read("9007199254740993,2.0e+00", Scalar::I64).unwrap().0;
         assert_eq!(exact, bytemuck::cast_slice::<i64, u8>(&[9_007_199_254_740_993, 2]));
     }
@@ -119,6 +145,12 @@ mod tests {
             ("1,x\n3,4", "line 1, column 2: \"x\""),
             ("a,b\n1,\n3,4", "line 2, column 2: \"\""),
             ("1,2.5", "not a number of the type u8"),
+            ("a,b\n1,2\n#N/A,4\n5,6", "line 3, column 1"),
+            ("# note\n1,2\n,\n5,6", "line 3, column 1"),
+            ("NA\n2\n3", "line 1, column 1"),
+            ("1f,2f\n3,4", "line 1, column 1"),
+            ("x\n1,5\n2,5", "line 2 has 2 cells"),
+            ("1,000\t5\n2,000\t6", "thousands"),
             ("256", "not a number of the type u8"),
         ] {
             let message = read(file, Scalar::U8).unwrap_err().to_string();

@@ -12,8 +12,8 @@ use crate::{Result, Upload, refuse};
 pub(super) struct Argument {
     pub array: Array,
     pub is_sliced: bool,
-    /// How many numbers make one element of its parameter: 4 for a `float4`.
-    pub width: u64,
+    /// What its parameter points to, such as `float4`; `void` for a struct.
+    pub element: String,
 }
 
 impl Argument {
@@ -28,33 +28,42 @@ pub(super) struct Body {
     pub text: String,
     pub arguments: Vec<Argument>,
     /// Likewise for `out`.
-    pub out_width: u64,
+    pub out_element: String,
     pub doubles: bool,
 }
 
 impl Body {
     pub fn read(spec: &KernelSpec, upload: &Upload) -> Result<Self> {
-        let Joined { text, code, .. } = Joined::new(upload, &spec.source)?;
+        let Joined { text, code, .. } = Joined::new(upload, spec)?;
         let tokens = signature::tokens(&code);
         let mut definitions = signature::definitions(&tokens);
         let is_absent = definitions.is_empty();
         // Of several, only the compiler knows which counts.
         let parameters = definitions.pop().filter(|_| definitions.is_empty()).flatten();
-        let declared = |place: usize| parameters.as_ref()?.get(place)?.numbers;
+        let declared = |place: usize| parameters.as_ref()?.get(place);
+        let element = |place, scalar: Scalar| match declared(place) {
+            Some(Parameter { is_struct: true, .. }) => "void".to_owned(),
+            Some(Parameter { numbers: Some((_, width @ 2..)), .. }) => {
+                format!("{}{width}", scalar.c_name())
+            }
+            _ => scalar.c_name().to_owned(),
+        };
 
         let mut arguments = Vec::new();
         for (place, input) in (2..).zip(&spec.inputs) {
-            let (text_as, width) = declared(place).unwrap_or((spec.output.scalar, 1));
+            let text_as =
+                declared(place).and_then(|it| it.numbers).map_or(spec.output.scalar, |it| it.0);
             let array = Array::open(upload, &input.file, text_as)?;
             if input.slice {
                 check_rows(&array, spec.iterations).map_err(|error| error.within(&input.file))?;
             }
-            arguments.push(Argument { array, is_sliced: input.slice, width });
+            let element = element(place, array.header.scalar);
+            arguments.push(Argument { array, is_sliced: input.slice, element });
         }
         let types = arguments.iter().map(|argument| argument.array.header.scalar);
         let doubles = signature::uses_doubles(&tokens)
             || types.chain([spec.output.scalar]).any(|scalar| scalar == Scalar::F64);
-        let body = Self { text, arguments, out_width: declared(1).map_or(1, |out| out.1), doubles };
+        let body = Self { text, arguments, out_element: element(1, spec.output.scalar), doubles };
 
         let mismatch = match parameters {
             _ if is_absent => Some("it defines no function `iteration`".to_owned()),

@@ -1,8 +1,13 @@
 //! How an owner's loop is cut into blocks. It depends on the job alone, which is what makes a
 //! reduction repeatable. Nothing is known of what an iteration costs, so the cut is fine.
 
-use idlegrid_common::spec::KernelSpec;
-use idlegrid_common::{BlockShape, Gather, MAX_RESULT_BYTES, Reduce, Scalar};
+use idlegrid_common::api::MAX_UPLOAD_BYTES;
+use idlegrid_common::spec::{KernelSpec, MAX_BATCH};
+use idlegrid_common::{
+    BlockShape, ByteSize, Gather, MAX_BLOCKS, MAX_PARTS, MAX_RESULT_BYTES, Reduce, Scalar,
+};
+
+use crate::{Result, refuse};
 
 /// Enough for a large fleet to share. Longer loops get larger blocks, up to `LONG_BLOCK`, and then more.
 const WANTED_BLOCKS: u64 = 1 << 14;
@@ -15,9 +20,8 @@ const PARTIALS_BYTES: u64 = 256 << 20;
 /// Work-items in a part, and so in a work-group.
 const ITEMS: u64 = 64;
 /// The host reduces one row for each work-item. To keep those to this many, a work-item takes up to
-/// `MAX_RUN` iterations, if their totals fit its registers.
-const WANTED_ITEMS: u64 = 1 << 24;
-const MAX_RUN: u64 = 1024;
+/// `MAX_BATCH` iterations, if their totals fit its registers.
+const WANTED_ITEMS: u64 = 1 << 27;
 const MAX_RUN_COUNT: u64 = 256;
 /// Slices are small enough that two hosts seldom fetch the same, and large enough to be worth a call.
 const WANTED_SLICES: u64 = 1024;
@@ -35,7 +39,7 @@ pub(super) struct Layout {
 
 impl Layout {
     /// `row_bytes` is what one iteration has of all sliced inputs.
-    pub fn new(spec: &KernelSpec, row_bytes: u64) -> Self {
+    pub fn new(spec: &KernelSpec, row_bytes: u64) -> Result<Self> {
         let (iterations, count) = (spec.iterations, u64::from(spec.output.count));
         let out_bytes = count * spec.output.scalar.bytes() as u64;
         let slice_bytes =
@@ -49,26 +53,38 @@ impl Layout {
         let wanted = wanted.min(slice_bytes.checked_div(row_bytes).unwrap_or(u64::MAX)).max(1);
         let run = match spec.reduce {
             Some(_) if count <= MAX_RUN_COUNT => {
-                (iterations / WANTED_ITEMS).min(wanted / ITEMS).clamp(1, MAX_RUN)
+                let batch = spec.batch.map_or(iterations / WANTED_ITEMS, u64::from);
+                batch.min(wanted / ITEMS).clamp(1, MAX_BATCH.into())
             }
             _ => 1,
         };
         let items = 1 << (wanted / run).min(ITEMS).min(MAX_RESULT_BYTES as u64 / out_bytes).ilog2();
-        let parts = wanted / (run * items);
+        let parts = (wanted / (run * items)).min(MAX_PARTS.into());
         let (block, scalar) = (run * items * parts, spec.output.scalar);
         let blocks = iterations.div_ceil(block);
-        Self {
+        let (stored, advice) = match spec.reduce {
+            None => (iterations.saturating_mul(out_bytes), "set `reduce`"),
+            Some(_) => (blocks.saturating_mul(8 * count), "lower `output.count`"),
+        };
+        if stored > MAX_UPLOAD_BYTES || blocks > MAX_BLOCKS {
+            let (stored, most) = (ByteSize(stored), ByteSize(MAX_UPLOAD_BYTES));
+            refuse!(
+                "the results would take {stored} in {blocks} blocks, and the limits are {most} and \
+                 {MAX_BLOCKS}; {advice}, or run fewer iterations"
+            );
+        }
+        Ok(Self {
             blocks,
             group: slice_bytes.checked_div(block * row_bytes).unwrap_or(1).clamp(1, blocks),
             run,
             shape: BlockShape {
-                parts: parts.try_into().unwrap_or(u32::MAX),
+                parts: parts as u32,
                 items: items as u32,
                 values: spec.output.count,
                 scalar: if run > 1 { result_type(scalar, spec.reduce) } else { scalar },
                 gather: spec.reduce.map_or(Gather::Join, Gather::Reduce),
             },
-        }
+        })
     }
 
     /// Blocks of one iteration each, with no reduction.

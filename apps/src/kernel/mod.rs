@@ -1,6 +1,7 @@
 //! `kind = "kernel"`: an owner's own loop.
 
 mod body;
+mod branches;
 mod layout;
 mod program;
 mod signature;
@@ -10,9 +11,9 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use idlegrid_common::api::{Format, MAX_UPLOAD_BYTES};
+use idlegrid_common::api::Format;
 use idlegrid_common::spec::{JobKind, JobSpec, KernelSpec, Rule};
-use idlegrid_common::{BlockId, ByteSize, Digit, Fold, Work};
+use idlegrid_common::{BlockId, Digit, Fold, Work};
 use idlegrid_kernels::custom::KERNEL;
 
 use self::body::Body;
@@ -22,14 +23,14 @@ pub use self::source::{MAX_SOURCE_BYTES, files_included};
 use crate::array::{Array, npy};
 use crate::assembly::Shelf;
 use crate::plan::{Plan, Sliced};
-use crate::{Content, Draft, Prepared, Result, Upload, refuse};
+use crate::{Content, Draft, Prepared, Result, Upload};
 
 /// The device memory for slices: enough for a launch that fills a GPU.
 const RESIDENT_BYTES: u64 = 64 << 20;
 
 pub(crate) fn plan(spec: &KernelSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
-    let body = read(spec, upload)?;
-    let layout = Layout::new(spec, row_bytes(&body));
+    let body = Body::read(spec, upload)?;
+    let layout = Layout::new(spec, row_bytes(&body))?;
     let program = program::write(spec, &body, &layout, Numbering::Consecutive)?;
     let mut plan = plan_with(spec, &body, layout, program, drafts, |array| array.in_place(drafts))?;
     plan.params = vec![layout.run as u32, 0];
@@ -48,7 +49,7 @@ pub struct Sample {
 
 /// Checks a job as [`prepare`](crate::prepare) would, but prepares only these iterations.
 pub fn sample(spec: &KernelSpec, upload: &Upload, drafts: &Path, chosen: &[u64]) -> Result<Sample> {
-    let body = read(spec, upload)?;
+    let body = Body::read(spec, upload)?;
     let layout = Layout::single_steps(spec, chosen.len() as u64);
     let program = program::write(spec, &body, &layout, Numbering::Listed)?;
     let mut plan = plan_with(spec, &body, layout, program, drafts, |array| {
@@ -59,21 +60,8 @@ pub fn sample(spec: &KernelSpec, upload: &Upload, drafts: &Path, chosen: &[u64])
     plan.params = bytemuck::cast_slice(chosen).to_vec();
     // A textbook rule keeps the blocks in order.
     let job = plan.prepare(JobSpec { rule: Rule::Pss, ..JobKind::Kernel(spec.clone()).into() })?;
-    let Layout { run, shape, .. } = Layout::new(spec, row_bytes(&body));
+    let Layout { run, shape, .. } = Layout::new(spec, row_bytes(&body))?;
     Ok(Sample { job, item_iterations: run, part_iterations: run * u64::from(shape.items) })
-}
-
-fn read(spec: &KernelSpec, upload: &Upload) -> Result<Body> {
-    let row = u64::from(spec.output.count) * spec.output.scalar.bytes() as u64;
-    let bytes = spec.iterations.saturating_mul(row);
-    if spec.reduce.is_none() && bytes > MAX_UPLOAD_BYTES {
-        refuse!(
-            "the result would take {}, and at most {} is kept; set `reduce`, or run fewer iterations",
-            ByteSize(bytes),
-            ByteSize(MAX_UPLOAD_BYTES)
-        );
-    }
-    Body::read(spec, upload)
 }
 
 fn row_bytes(body: &Body) -> u64 {

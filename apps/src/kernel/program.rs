@@ -48,17 +48,13 @@ fn settings(
 ) -> Vec<(String, String)> {
     let (shape, out) = (layout.shape, spec.output.scalar);
     let block = block_length(shape, layout.run);
-    let pointer = |scalar: Scalar, width: u64| match width {
-        1 => format!("{} *", scalar.c_name()),
-        _ => format!("{}{width} *", scalar.c_name()),
-    };
     let mut settings = Vec::new();
-    let mut arguments = format!("(__global {})ig_out", pointer(out, body.out_width));
+    let mut arguments = format!("(__global {} *)ig_out", body.out_element);
     // The kernel takes whole inputs first, and the owner's function takes them as they are listed.
     let (mut whole, mut sliced, mut part_words) = (String::new(), String::new(), 2);
     for (index, argument) in body.arguments.iter().enumerate() {
         let (scalar, length) = (argument.array.header.scalar, argument.visible());
-        let parameter = format!(", __global const {}restrict ig_input{index}", pointer(scalar, 1));
+        let parameter = format!(", __global const {} *restrict ig_input{index}", scalar.c_name());
         let mut place = format!("ig_input{index}");
         if argument.is_sliced {
             let slot = format!("ig_parts[{part_words}] * IG_GROUP * IG_BLOCK");
@@ -67,7 +63,7 @@ fn settings(
         } else {
             whole += &parameter;
         }
-        arguments += &format!(", (__global const {})({place})", pointer(scalar, argument.width));
+        arguments += &format!(", (__global const {} *)({place})", argument.element);
         settings.push((format!("LENGTH_{index}"), format!("{length}L")));
     }
     let (neutral, reduced) = match shape.gather {

@@ -42,6 +42,8 @@ pub(super) struct Parameter {
     pub text: String,
     /// Its type of number and how many make a vector; `None` if some word is not understood.
     pub numbers: Option<(Scalar, u64)>,
+    /// Whether it is of a struct, which may stand for a row of any type.
+    pub is_struct: bool,
     pub is_pointer: bool,
     pub is_global: bool,
     pub is_const: bool,
@@ -80,7 +82,12 @@ fn aliases<'a>(tokens: &'a [&'a str]) -> HashMap<&'a str, Option<&'a [&'a str]>>
             Some(&rest[..rest.iter().take(LONGEST).position(|&token| token == mark)?])
         };
         let alias = match token {
-            "typedef" => until(";").and_then(<[_]>::split_last),
+            "typedef" => {
+                until(";").filter(|words| !words.contains(&"{")).and_then(<[_]>::split_last)
+            }
+            "}" => {
+                until(";").filter(|name| name.len() == 1).map(|name| (&name[0], &["struct"][..]))
+            }
             "define" => until("\n").and_then(<[_]>::split_first),
             _ => None,
         };
@@ -110,6 +117,7 @@ fn parameter(words: &[&str], aliases: &HashMap<&str, Option<&[&str]>>) -> Parame
             _ => type_words.push(word),
         }
     }
+    parameter.is_struct = type_words.contains(&"struct");
     parameter.numbers = numbers(&type_words);
     parameter
 }

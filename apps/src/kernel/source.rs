@@ -6,7 +6,9 @@
 use std::fmt::Write;
 
 use idlegrid_common::ByteSize;
+use idlegrid_common::spec::KernelSpec;
 
+use super::branches::Branches;
 use crate::{JobError, Result, Upload, decode_text, refuse};
 
 /// For all files together, each counted as often as it is included.
@@ -103,19 +105,18 @@ pub fn files_included(path: &str, file: &[u8]) -> Vec<String> {
 pub(super) struct Joined {
     /// What the compiler gets.
     pub text: String,
-    /// The same with no quoted text and no marks, to be searched.
+    /// The same with no quoted text, marks or skipped branches, to be searched.
     pub code: String,
     bytes: u64,
     /// The files that are being read, outermost first.
     open: Vec<String>,
-    /// How many `#if`s are open.
-    conditions: usize,
+    branches: Branches,
 }
 
 impl Joined {
-    pub fn new(upload: &Upload, name: &str) -> Result<Self> {
-        let mut joined = Self::default();
-        joined.add_file(upload, upload.find(&Upload::resolve("", name)?)?)?;
+    pub fn new(upload: &Upload, spec: &KernelSpec) -> Result<Self> {
+        let mut joined = Self { branches: Branches::new(&spec.params), ..Self::default() };
+        joined.add_file(upload, upload.find(&Upload::resolve("", &spec.source)?)?)?;
         Ok(joined)
     }
 
@@ -152,10 +153,14 @@ impl Joined {
     /// Returns whether the compiler's count of lines is still right.
     fn add_line(&mut self, upload: &Upload, path: &str, line: &Line) -> Result<bool> {
         let directive = line.directive().map(|(name, _)| name);
+        let is_skipped = self.branches.is_reached() == Some(false);
         let odd = ["??=", "??/", "??'", "\0"].into_iter().find(|odd| line.text.contains(odd));
         let is_stray = |mark: &&str| directive.is_none() && line.code.contains(mark);
         let ends_in_splice = line.text.trim_end().ends_with('\\').then_some("\\");
         if let Some(mark) = odd.or(["#", "%:"].into_iter().find(is_stray)).or(ends_in_splice) {
+            if is_skipped && directive.is_none() {
+                return Ok(false);
+            }
             refuse!("stray {mark:?}; is this a file of OpenCL C?");
         }
         if line.code.contains("__has_include") || line.code.contains("__has_embed") {
@@ -163,15 +168,20 @@ impl Joined {
         }
         match directive {
             Some("include") => return self.include(upload, path, line).map(|()| false),
-            Some("if" | "ifdef" | "ifndef") => self.conditions += 1,
-            Some("endif") => self.conditions = self.conditions.saturating_sub(1),
+            Some("if" | "ifdef" | "ifndef" | "endif") => {}
             Some("") if line.text.trim() == "#" => {}
             None | Some("elif" | "else" | "define" | "undef" | "pragma" | "error" | "warning") => {}
             Some("line") => return Ok(false),
+            Some(_) if is_skipped => return Ok(false),
             Some(other) => refuse!("a kernel cannot use #{other:.40}"),
         }
         writeln!(self.text, "{}", line.text).ok();
-        writeln!(self.code, "{}", line.code).ok();
+        if !is_skipped {
+            writeln!(self.code, "{}", line.code).ok();
+        }
+        if line.directive().is_some_and(|(name, rest)| !self.branches.follow(name, rest)) {
+            refuse!("its #ifs nest too deeply");
+        }
         // A mark in a branch that is not taken is not seen.
         Ok(!matches!(directive, Some("elif" | "else" | "endif")))
     }
@@ -188,7 +198,7 @@ impl Joined {
             Ok(path) if self.open.iter().any(|open| open == path) => Ok(()),
             Ok(path) => self.add_file(upload, path),
             // Only the compiler knows whether it comes to this line.
-            Err(error) if self.conditions > 0 => {
+            Err(error) if self.branches.is_reached() != Some(true) => {
                 writeln!(self.text, "#error {}", c_string(&error.to_string())).ok();
                 Ok(())
             }
@@ -212,7 +222,8 @@ mod tests {
         for (name, text) in [("main.cl", main), ("lib/a.h", loops), ("bomb.h", &bomb)] {
             upload.add(name, text.as_bytes().to_vec().into())?;
         }
-        Joined::new(&upload, "main.cl").map(|joined| joined.text)
+        let spec = r#"{"source": "main.cl", "iterations": 1, "output": {"type": "u8"}}"#;
+        Joined::new(&upload, &serde_json::from_str(spec).unwrap()).map(|joined| joined.text)
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
@@ -13,6 +14,8 @@ use crate::{Reduce, Scalar};
 pub const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
 const MAX_COUNT: u64 = 1 << 17;
 const MAX_INPUTS: u64 = 32;
+/// The most iterations that one work-item runs in a row.
+pub const MAX_BATCH: u32 = 1024;
 /// The seconds that a launch may take, unless the owner says otherwise.
 pub const DEFAULT_TIME_LIMIT: u32 = 15;
 /// The most that an owner may ask for, and that an agent allows.
@@ -35,6 +38,10 @@ pub struct KernelSpec {
     /// Makes one row of all iterations' outputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reduce: Option<Reduce>,
+    /// In a reduction, the most iterations that one work-item runs in a row; by default one in 2^27.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 1024)]
+    pub batch: Option<u32>,
     /// The arrays that follow `out` among the function's parameters.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputSpec>,
@@ -81,10 +88,10 @@ fn one() -> u32 {
 
 /// People write a long loop as 1e12, which JSON and TOML take for a fraction. Every allowed one is exact.
 pub fn whole_number<'de, D: Deserializer<'de>>(reader: D) -> Result<u64, D::Error> {
-    let value = Value::deserialize(reader)?;
-    let whole = value.as_f64().filter(|number| number.fract() == 0.0);
-    (whole.map(|number| number as u64))
-        .ok_or_else(|| serde::de::Error::custom(format!("must be a whole number, not {value}")))
+    let number = f64::deserialize(reader)
+        .map_err(|error| D::Error::custom(format!("must be a whole number; {error}")))?;
+    let whole = (number.fract() == 0.0 && number >= 0.0).then_some(number as u64);
+    whole.ok_or_else(|| D::Error::custom(format!("must be a whole number, not {number}")))
 }
 
 impl KernelSpec {
@@ -92,6 +99,7 @@ impl KernelSpec {
         within("iterations", self.iterations, 1..=MAX_ITERATIONS)?;
         within("output.count", self.output.count.into(), 1..=MAX_COUNT)?;
         within("the number of inputs", self.inputs.len() as u64, 0..=MAX_INPUTS)?;
+        within("batch", self.batch.unwrap_or(1).into(), 1..=MAX_BATCH.into())?;
         within("time_limit", self.time_limit.into(), 1..=MAX_TIME_LIMIT.into())
     }
 }

@@ -135,7 +135,7 @@ fn a_trillion_iterations_run_as_blocks_of_many() {
 fn each_mistake_in_a_scenario_is_named() {
     for (pointer, value, expected) in [
         ("/iterations", json!(0), "iterations: must be from 1"),
-        ("/iterations", json!(-1), "iterations: must be from 1"),
+        ("/iterations", json!(-1), "iterations: must be a whole number, not -1"),
         ("/iterations", json!(2.5), "iterations: must be a whole number"),
         ("/cost", json!([]), "cost: must list"),
         ("/cost", json!([1, -1, 1]), "cost: must list"),
