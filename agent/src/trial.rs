@@ -62,7 +62,7 @@ impl Trial {
         }
         self.child.send(Request::Launch { of: ROUND, parts: position..position + 1 }, Vec::new());
         match self.child.receive().await? {
-            (Reply::Done { busy }, result) => Ok((busy.into(), result)),
+            (Reply::Done { busy }, result) => Ok((busy.into(), result.into())),
             _ => bail!("the kernel process answered out of turn"),
         }
     }

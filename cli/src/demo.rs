@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::deliver::run_privately;
 use crate::output::Output;
-use crate::private::{Fleet, PrivateGrid};
+use crate::private::{Fleet, OwnKernels, PrivateGrid};
 use crate::render::samples_parser;
 use crate::serve::join_command;
 use crate::unless_stopped;
@@ -48,9 +48,12 @@ impl Demo {
         self.output.check_format(&spec)?;
         self.output.check()?;
         let agents = self.fleet.agents.unwrap_or(AGENTS);
-        let grid =
-            unless_stopped(&stop, PrivateGrid::start(Fleet { agents: Some(agents), ..self.fleet }))
-                .await?;
+        let kernels = if self.keep { OwnKernels::Welcome } else { OwnKernels::Unused };
+        let grid = unless_stopped(
+            &stop,
+            PrivateGrid::start(Fleet { agents: Some(agents), kernels, ..self.fleet }),
+        )
+        .await?;
         note(format_args!(
             "Rendering the built-in scene at {} on a private grid of {agents}",
             self.size

@@ -33,15 +33,25 @@ pub struct Fleet {
     /// CPU threads for each agent [default: the cores, shared out]
     #[arg(long, value_name = "N", value_parser = count_parser(MAX_THREADS))]
     pub threads: Option<usize>,
-    /// Whether they run owners' kernels, which takes a moment more to set up.
     #[arg(skip)]
-    pub allow_custom: bool,
+    pub kernels: OwnKernels,
+}
+
+/// Whether its agents run owners' kernels, which takes a moment more to set up.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum OwnKernels {
+    #[default]
+    Unused,
+    Welcome,
+    /// The grid is of no use without them.
+    Needed,
 }
 
 impl Fleet {
     /// The owner's own PC takes the owner's own kernel.
     pub fn for_job(self, spec: &JobSpec) -> Self {
-        Self { allow_custom: matches!(spec.kind, JobKind::Kernel(_)), ..self }
+        let is_custom = matches!(spec.kind, JobKind::Kernel(_));
+        Self { kernels: if is_custom { OwnKernels::Needed } else { OwnKernels::Unused }, ..self }
     }
 }
 
@@ -61,6 +71,7 @@ pub struct PrivateGrid {
 /// Where compiled kernels outlive a private grid.
 pub fn kernel_cache() -> Option<PathBuf> {
     Some(dirs::cache_dir()?.join("idlegrid").join("kernels"))
+        .filter(|folder| std::fs::create_dir_all(folder).is_ok())
 }
 
 /// A server on loopback that keeps everything in `folder`.
@@ -99,13 +110,18 @@ impl PrivateGrid {
                 join: Some(join_link.clone()),
                 devices: Devices::Real(match fleet.device.unwrap_or_default() {
                     // The first agent has the GPUs.
-                    DeviceChoice::Auto if index > 0 && !fleet.allow_custom => DeviceChoice::Native,
+                    DeviceChoice::Auto if index > 0 && fleet.kernels != OwnKernels::Needed => {
+                        DeviceChoice::Native
+                    }
                     choice => choice,
                 }),
                 threads: fleet
                     .threads
                     .or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count))),
-                limits: Limits { allow_custom: fleet.allow_custom, ..Limits::default() },
+                limits: Limits {
+                    allow_custom: fleet.kernels != OwnKernels::Unused,
+                    ..Limits::default()
+                },
             });
             let agent = agent.await?;
             if let Some(Err(why)) = agent
@@ -113,7 +129,7 @@ impl PrivateGrid {
                 .iter()
                 .map(|device| &device.custom)
                 .min_by_key(|custom| custom.is_err())
-                && fleet.allow_custom
+                && fleet.kernels == OwnKernels::Needed
             {
                 bail!("this PC cannot run owners' kernels: {why}");
             }

@@ -146,3 +146,42 @@ impl Work {
         self.sliced.iter().map(|slices| slices.end - slices.start).sum::<u64>() / self.order.blocks
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_is_left_out_means_a_render_and_slicing_that_overreaches_is_refused() {
+        let mut work = json!({"kernel": "k", "params": [], "inputs": [],
+            "order": {"blocks": 9, "group_size": 1, "stride": 1}, "shape": {"parts": 2, "items": 64, "floats": 3}});
+        let read = |work: &serde_json::Value| serde_json::from_value::<Work>(work.clone()).unwrap();
+        assert_eq!(
+            read(&work),
+            Work::bare("k", Order::sequential(9, 1), BlockShape::summed(2, 64, 3))
+        );
+
+        let file = Digest::of(b"");
+        work["sliced"] = json!([{"file": file, "hashes": file, "start": 10, "end": 35, "slice_bytes": 10,
+            "slots": 2, "numbering": [{"every": 3, "count": 3, "step": 1}]}]);
+        assert!(read(&work).check().is_ok());
+        assert_eq!(
+            read(&work).sliced[0].bytes_of(read(&work).slices_at(8).next().unwrap().number),
+            30..35
+        );
+        for (place, value) in [
+            ("end", 30),
+            ("end", 5),
+            ("slice_bytes", 0),
+            ("slots", 0),
+            ("numbering/0/every", 0),
+            ("numbering/0/count", 0),
+        ] {
+            let mut work = work.clone();
+            *work.pointer_mut(&format!("/sliced/0/{place}")).unwrap() = value.into();
+            assert!(read(&work).check().is_err(), "{place}");
+        }
+    }
+}

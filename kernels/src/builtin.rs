@@ -16,28 +16,32 @@ pub(crate) struct Builtin {
     pub function: &'static str,
     pub source: &'static str,
     pub native: Entries,
+    /// How many work-items a native thread takes at a time. With few, threads wait little for each
+    /// other at a launch's end; with many, what the items share stays in the cache.
+    pub turn: u32,
     /// Whether a job gives it the buffers that it will touch.
     fits: fn(&Work) -> bool,
 }
 
 macro_rules! builtin {
-    ($name:expr, $function:literal, $build:literal, $fits:expr) => {
+    ($name:expr, $function:literal, $build:literal, $turn:literal, $fits:expr) => {
         Builtin {
             name: $name,
             function: $function,
             source: include_str!(concat!(env!("OUT_DIR"), "/", $build, ".cl")),
             native: entries!($build),
+            turn: $turn,
             fits: $fits,
         }
     };
 }
 
 static BUILTINS: [Builtin; 5] = [
-    builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", fits_pathtrace),
-    builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", fits_matmul),
-    builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", fits_matmul),
-    builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", fits_mandelbrot),
-    builtin!(mandelbrot::KERNEL_F64, "mandelbrot", "mandelbrot_f64", fits_mandelbrot),
+    builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 8, fits_pathtrace),
+    builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul),
+    builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul),
+    builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", 8, fits_mandelbrot),
+    builtin!(mandelbrot::KERNEL_F64, "mandelbrot", "mandelbrot_f64", 8, fits_mandelbrot),
 ];
 
 /// How many parameters, whole inputs and sliced inputs a job has.

@@ -2,18 +2,16 @@
 
 use std::io::{self, Read};
 
-use bytemuck::{Pod, Zeroable};
+use memmap2::MmapMut;
 
-/// Bytes in memory, aligned so that no vector load straddles two cache lines.
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Bytes in pages of their own, so that no vector load straddles two cache lines.
 #[derive(Default)]
 pub struct Input {
-    lines: Vec<CacheLine>,
+    pages: Option<MmapMut>,
     length: usize,
 }
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; 64]);
 
 impl AsRef<[u8]> for Input {
     fn as_ref(&self) -> &[u8] {
@@ -36,16 +34,27 @@ impl Input {
 
     /// Its bytes, at a new length, with no promise of what they hold.
     pub(crate) fn resized(&mut self, length: usize) -> io::Result<&mut [u8]> {
-        let lines = length.div_ceil(size_of::<CacheLine>());
-        if lines > self.lines.len() {
-            self.lines =
-                bytemuck::try_zeroed_vec(lines).map_err(|()| io::ErrorKind::OutOfMemory)?;
-        }
+        let pages = match self.pages.take().filter(|pages| pages.len() >= length) {
+            Some(pages) => pages,
+            None => map(length).map_err(|_| io::ErrorKind::OutOfMemory)?,
+        };
         self.length = length;
-        Ok(&mut bytemuck::cast_slice_mut(&mut self.lines)[..length])
+        Ok(&mut self.pages.insert(pages)[..length])
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.lines)[..self.length]
+        self.pages.as_ref().map_or(&[], |pages| &pages[..self.length])
     }
+}
+
+/// Huge pages are quicker to get and to read through. Linux aligns a mapping that is a whole number
+/// of them, and what is never touched costs nothing.
+fn map(length: usize) -> io::Result<MmapMut> {
+    if length < HUGE_PAGE {
+        return MmapMut::map_anon(length.next_power_of_two());
+    }
+    let pages = MmapMut::map_anon(length.next_multiple_of(HUGE_PAGE))?;
+    #[cfg(target_os = "linux")]
+    pages.advise_range(memmap2::Advice::HugePage, 0, length - length % HUGE_PAGE).ok();
+    Ok(pages)
 }

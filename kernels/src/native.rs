@@ -14,9 +14,6 @@ use crate::pathtrace::Params;
 use crate::session::{IDLE, Launcher, part_words};
 use crate::{Input, KernelError};
 
-/// Threads take this many work-items at a time, so at a launch's end they wait little for each other.
-const ITEMS_AT_A_TIME: u32 = 8;
-
 /// Runs some work-items of one part: `(first, end, params, part, out, inputs)`.
 pub(crate) type Entry =
     unsafe extern "C" fn(u32, u32, *const u32, *const u32, *mut u8, *const *const u8);
@@ -101,6 +98,7 @@ impl Cpu {
             entry,
             params: work.params.clone(),
             items: work.shape.items,
+            turn: kernel.turn,
             part_words: part_words(work),
             inputs,
             slots: HashMap::new(),
@@ -113,6 +111,7 @@ struct Loaded {
     entry: Entry,
     params: Vec<u32>,
     items: u32,
+    turn: u32,
     part_words: usize,
     inputs: Vec<Input>,
     slots: HashMap<(usize, u32), Input>,
@@ -126,7 +125,7 @@ impl Launcher for Loaded {
 
     fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError> {
         let part_bytes = out.len() / (parts.len() / self.part_words);
-        let turns = self.items.div_ceil(ITEMS_AT_A_TIME) as usize;
+        let turns = self.items.div_ceil(self.turn) as usize;
         let (next, out) = (AtomicUsize::new(0), AtomicPtr::new(out.as_mut_ptr()));
         self.pool.broadcast(|_| {
             let mut inputs: Vec<_> =
@@ -136,14 +135,14 @@ impl Launcher for Loaded {
             let mut part = vec![0; self.part_words];
             loop {
                 let turn = next.fetch_add(1, Ordering::Relaxed);
-                let (row, first) = (turn / turns, (turn % turns) as u32 * ITEMS_AT_A_TIME);
+                let (row, first) = (turn / turns, (turn % turns) as u32 * self.turn);
                 let words = parts.chunks_exact(self.part_words).nth(row);
                 let Some(words) = words.filter(|words| words[0] != IDLE) else { break };
                 part[..2].copy_from_slice(&words[..2]);
                 let slices =
                     words[2..].iter().enumerate().map(|(input, &slot)| &self.slots[&(input, slot)]);
                 inputs.splice(self.inputs.len().., slices.map(|slice| slice.bytes().as_ptr()));
-                let end = self.items.min(first + ITEMS_AT_A_TIME);
+                let end = self.items.min(first + self.turn);
                 // SAFETY: `Builtin::for_work` checked the number of parameters and inputs and the
                 // size of a part's output, of which each item writes only its own share, and
                 // `Width::best` checked the instructions. Indices inside the inputs are trusted, as

@@ -13,6 +13,7 @@ use std::sync::{Arc, LazyLock, OnceLock, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use bytes::{Bytes, BytesMut};
 use idlegrid_common::frame;
 use idlegrid_kernels::DeviceDescription;
 use tokio::io::AsyncReadExt;
@@ -54,7 +55,7 @@ pub(crate) struct Child {
     unsent: Arc<OnceLock<String>>,
     replies: ChildStdout,
     /// What has been read of the coming replies.
-    received: Vec<u8>,
+    received: BytesMut,
     printed: Option<JoinHandle<Vec<u8>>>,
 }
 
@@ -97,7 +98,7 @@ impl Child {
         let cause = Arc::clone(&unsent);
         std::thread::Builder::new().spawn(move || write_requests(queue, pipe, &cause))?;
         let printed = process.stderr.take().map(|stream| tokio::spawn(keep_beginning(stream)));
-        Ok(Self { process, requests, unsent, replies, received: Vec::new(), printed })
+        Ok(Self { process, requests, unsent, replies, received: BytesMut::new(), printed })
     }
 
     pub fn send(&self, request: Request, files: Vec<Attachment>) {
@@ -106,16 +107,15 @@ impl Child {
     }
 
     /// The next reply and its payload; a failure is an error. Nothing is lost if this is cancelled.
-    pub async fn receive(&mut self) -> Result<(Reply, Vec<u8>)> {
+    pub async fn receive(&mut self) -> Result<(Reply, Bytes)> {
         loop {
             let length = self.received.first_chunk().map(frame::length).transpose()?;
             if let Some(length) = length.filter(|&length| length <= self.received.len()) {
-                let (reply, payload) = frame::decode(&self.received[..length])?;
-                let payload = payload.to_vec();
-                self.received.drain(..length);
+                let whole = self.received.split_to(length).freeze();
+                let (reply, payload) = frame::decode(&whole)?;
                 return match reply {
                     Reply::Failed(cause) => Err(anyhow::Error::msg(cause)),
-                    reply => Ok((reply, payload)),
+                    reply => Ok((reply, whole.slice_ref(payload))),
                 };
             }
             self.received.reserve(length.unwrap_or(64 << 10) - self.received.len());

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, ensure};
+use bytes::Bytes;
 use idlegrid_common::holdings::{Holdings, Run, Stage, UNWANTED_LAUNCH_LIMIT};
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
 use idlegrid_common::{BlockRange, RoundId, SliceId, Work};
@@ -37,7 +38,7 @@ enum Step {
 }
 
 pub enum Progress {
-    Stepped(Result<(Reply, Vec<u8>)>),
+    Stepped(Result<(Reply, Bytes)>),
     Hung(Duration),
     Idle,
     /// A launch drags on although its blocks have been computed elsewhere, or cancelled.
@@ -223,7 +224,7 @@ impl Pipeline {
     fn complete(
         &mut self,
         step: &Step,
-        (reply, results): (Reply, Vec<u8>),
+        (reply, results): (Reply, Bytes),
         holdings: &mut Holdings,
         inputs: &Inputs,
     ) -> Result<()> {

@@ -129,6 +129,15 @@ impl Blobs {
             return Err(Refusal::BadJob(mismatch.into()));
         }
         self.move_in(&path, digest).map_err(anyhow::Error::from)?;
+        // The disk gets on with it while the rest of the job arrives. An error would go unheard by a
+        // later sync, so it costs the file.
+        let (flushing, path) = (self.flush(self.path(digest)), self.path(digest));
+        tokio::spawn(async move {
+            if let Ok(Err(error)) = flushing.await {
+                tracing::error!("cannot store the file {digest}: {error}");
+                fs::remove_file(path).ok();
+            }
+        });
         Ok(FileStatus { bytes: hasher.count(), stored: true })
     }
 }

@@ -15,7 +15,7 @@ use idlegrid_apps::{Content, Place};
 use idlegrid_common::Digest;
 use object_store::local::LocalFileSystem;
 use object_store::{ObjectStore, ObjectStoreExt};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 use url::Url;
 
 pub use self::incoming::pour;
@@ -71,15 +71,19 @@ impl Blobs {
     /// The same, for bytes in memory, a draft, or a file that is in the store already.
     pub async fn keep(&self, content: Content) -> Result<Digest> {
         let (blobs, place) = (self.clone(), content.place.clone());
-        let digest = spawn_blocking(move || content.digest()).await??;
+        let hashing = spawn_blocking(move || content.digest());
         if let Place::Memory(bytes) = place {
+            let digest = hashing.await??;
             self.store.put(&key(digest), bytes.into()).await?;
             return Ok(digest);
         }
+        if let Place::Draft(draft) = &place {
+            // Before it can replace a copy that other jobs rely on.
+            self.flush(draft.to_path_buf()).await??;
+        }
+        let digest = hashing.await??;
         spawn_blocking(move || {
             if let Place::Draft(draft) = &place {
-                // Before it can replace a copy that other jobs rely on.
-                blobs.sync(draft)?;
                 blobs.move_in(draft, digest)?;
             }
             // The file, and the two folders that lead to it. Windows has no such call for a folder.
@@ -90,6 +94,12 @@ impl Blobs {
         })
         .await??;
         Ok(digest)
+    }
+
+    /// Has a file written to the disk, whether or not anybody waits for that.
+    fn flush(&self, path: PathBuf) -> JoinHandle<io::Result<()>> {
+        let blobs = self.clone();
+        spawn_blocking(move || blobs.sync(&path))
     }
 
     fn sync(&self, path: &Path) -> io::Result<()> {

@@ -39,7 +39,9 @@ impl Grid {
     }
 
     async fn assemble(&self, of: RoundId, spec: &JobSpec, work: &Work) -> Result<Ending> {
-        let mut assembly = Assembly::new(spec.clone(), work.clone(), &self.blobs.drafts())?;
+        let (spec, copy, drafts) = (spec.clone(), work.clone(), self.blobs.drafts());
+        // One result is put in its place while the next is read.
+        let mut adding = spawn_blocking(move || Assembly::new(spec, copy, &drafts));
         let (mut after, mut blob) = (0, None);
         loop {
             let page = self.store.results(of.job, after, PAGE).await?;
@@ -56,12 +58,14 @@ impl Grid {
                         attempt.range
                     )));
                 };
+                let mut assembly = adding.await??;
                 let add = move || {
                     assembly.add(attempt.range, &result, &attempt.accepted).map(|()| assembly)
                 };
-                assembly = spawn_blocking(add).await??;
+                adding = spawn_blocking(add);
             }
         }
+        let assembly = adding.await??;
         let outputs = spawn_blocking(|| assembly.finish()).await??;
         let stored = outputs.into_iter().map(|(format, file)| async move {
             anyhow::Ok((format, self.blobs.keep(file).await?))
