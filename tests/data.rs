@@ -50,6 +50,15 @@ fn three_agents_fetch_a_sliced_input_about_once_and_the_server_never_holds_it() 
 }
 
 #[test]
+fn a_private_grid_reads_a_large_input_in_place_and_leaves_it_as_it_was() {
+    let desk = copying(8009);
+    let before = desk.read("rows.npy");
+    Process::ends_with(&mut desk.command(None, "run job.toml -o out.npy --agents 2"), 0);
+    desk.numpy(CHECK);
+    assert!(desk.read("rows.npy") == before);
+}
+
+#[test]
 fn a_host_fetches_only_the_panels_of_its_tiles() {
     let (grid, desk) = (Grid::patient(Database::Sqlite), Desk::new());
     desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'\nrule = 'static'");

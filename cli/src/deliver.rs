@@ -103,6 +103,7 @@ pub async fn run_privately(
     output: &Output,
 ) -> Result<Outcome> {
     let began = Instant::now();
+    grid.lend(upload).await;
     let job = grid.client.submit(spec, upload).await?;
     collect(&grid.client, job, output, began, OnTrouble::GiveUp { devices: grid.devices }).await
 }

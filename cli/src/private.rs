@@ -7,15 +7,16 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use idlegrid_agent::command::{MAX_THREADS, count_parser};
 use idlegrid_agent::{Activity, Agent, DeviceChoice, Devices, Limits};
+use idlegrid_apps::Upload;
 use idlegrid_common::JoinLink;
 use idlegrid_common::spec::{JobKind, JobSpec};
-use idlegrid_server::{Config, Server, Timing};
+use idlegrid_server::{Borrower, Config, Server, Timing};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::client::Client;
+use crate::client::{Client, LARGE_BYTES};
 
 const MAX_AGENTS: u64 = 64;
 /// Calls cost next to nothing here, and they move the progress bar.
@@ -63,6 +64,7 @@ pub struct PrivateGrid {
     pub devices: u32,
     /// What each agent is doing.
     pub activity: Vec<watch::Receiver<Activity>>,
+    borrower: Borrower,
     agents: (CancellationToken, JoinSet<Result<()>>),
     server: (CancellationToken, JoinHandle<Result<()>>),
     _folder: TempDir,
@@ -99,6 +101,7 @@ impl PrivateGrid {
         let (stop_server, stop_agents) = (CancellationToken::new(), CancellationToken::new());
         let server = Server::start(config, stop_server.clone()).await?;
         let (admin_token, join_link) = (server.admin_token.clone(), server.join_link.clone());
+        let borrower = server.borrower();
         let server = tokio::spawn(server.run());
 
         let count = fleet.agents.unwrap_or(1);
@@ -144,10 +147,21 @@ impl PrivateGrid {
             join_link,
             devices,
             activity,
+            borrower,
             agents: (stop_agents, agents),
             server: (stop_server, server),
             _folder: folder,
         })
+    }
+
+    /// Saves copying large files. Any that cannot be lent is uploaded as usual.
+    pub async fn lend(&self, upload: &Upload) {
+        let mut lending = JoinSet::new();
+        for (_, file) in upload.files().filter(|(_, file)| file.length > LARGE_BYTES) {
+            let (borrower, file) = (self.borrower.clone(), file.clone());
+            lending.spawn_blocking(move || borrower(&file));
+        }
+        lending.join_all().await;
     }
 
     /// Stops it and deletes its files. A failure in stopping changes nothing for its user.

@@ -54,6 +54,9 @@ pub struct Config {
     pub takes_sleep_jobs: bool,
 }
 
+/// See [`Server::borrower`]. It blocks while it hashes the file.
+pub type Borrower = Arc<dyn Fn(&idlegrid_apps::Content) -> std::io::Result<()> + Send + Sync>;
+
 /// A server that has its port and has recovered its jobs.
 pub struct Server {
     /// Where it listens.
@@ -94,6 +97,13 @@ impl Server {
             folder,
             takes_sleep_jobs: config.takes_sleep_jobs,
         })
+    }
+
+    /// For a server that ends with its one job: a way to have it read a file where that lies, so that
+    /// the file need not be uploaded.
+    pub fn borrower(&self) -> Borrower {
+        let blobs = self.grid.blobs.clone();
+        Arc::new(move |file| blobs.borrow(file))
     }
 
     /// Serves until it is stopped, lets calls under way end, and closes the store.

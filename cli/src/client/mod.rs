@@ -14,6 +14,8 @@ use idlegrid_common::{Backoff, JobId};
 use reqwest::{Method, StatusCode};
 use url::Url;
 
+pub use self::upload::LARGE_BYTES;
+
 const REPLY_TIME: Duration = Duration::from_secs(30);
 /// How long a job is followed through a server that does not answer.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(600);

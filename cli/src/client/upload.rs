@@ -24,7 +24,7 @@ use super::{Client, explain, patiently};
 use crate::progress::transfer_bar;
 
 /// Smaller files go with the submission itself.
-const LARGE_BYTES: u64 = 4 << 20;
+pub const LARGE_BYTES: u64 = 4 << 20;
 /// Each name takes room in one field of the form.
 const MAX_SENT_AHEAD: usize = 40;
 const PIECE_BYTES: u64 = 512 << 10;

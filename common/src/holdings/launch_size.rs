@@ -12,10 +12,11 @@ pub const UNWANTED_LAUNCH_LIMIT: Duration = Duration::from_secs(2);
 pub const MAX_LAUNCH_PARTS: u64 = 65_000;
 /// Cheap parts say little about the next ones, so launches grow by at most this factor.
 const GROWTH: u64 = 4;
-/// Threads that take whole parts wait half a part for each other at a launch's end. Launches grow to
-/// this many parts a thread to make that little, but not beyond this time.
+/// Threads that take whole parts wait half a part for each other at a launch's end. To make that
+/// little, their launches last the first of these times, or up to the second for `WAVES` parts each.
+/// A CPU has no watchdog, and does not hold up the screen.
+const WAVES_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
 const WAVES: u64 = 32;
-const WAVES_TIME: Duration = Duration::from_secs(1);
 /// The most output that one launch may write.
 pub const MAX_OUTPUT_BYTES: usize = 32 << 20;
 
@@ -50,7 +51,7 @@ impl LaunchSize {
         let fitting = |time: Duration| (self.parts / self.seconds * time.as_secs_f64()) as u64;
         let mut parts = fitting(LAUNCH_TIME);
         if self.is_in_waves {
-            parts = parts.max(fitting(WAVES_TIME).min(WAVES * self.least));
+            parts = fitting(WAVES_TIME.0).max(fitting(WAVES_TIME.1).min(WAVES * self.least));
             parts -= parts % self.least;
         }
         parts.min(self.largest * GROWTH).clamp(self.least, self.most)
@@ -83,6 +84,17 @@ mod tests {
     fn launches_grow_fourfold_to_fifty_milliseconds() {
         let sizes = sizes(128, Duration::ZERO, Duration::from_micros(390));
         assert_eq!((&sizes[..5], sizes[29]), (&[2, 8, 32, 128, 128][..], 128));
+    }
+
+    #[test]
+    fn threads_that_take_whole_parts_get_the_same_number_each() {
+        for (each, expected) in [(1, 249), (7, 96), (70, 12), (5000, 3)] {
+            let mut size = LaunchSize::in_waves(BlockShape::summed(1, 8, 1), 3);
+            (0..30).for_each(|_| {
+                size.measure(size.parts(), Duration::from_millis(each * size.parts()))
+            });
+            assert_eq!(size.parts(), expected);
+        }
     }
 
     #[test]

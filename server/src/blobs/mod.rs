@@ -119,6 +119,18 @@ impl Blobs {
         self.folder.join(key(digest).as_ref())
     }
 
+    /// Lets a file of this PC stand for the blob of its contents, where there are links. If the file
+    /// changes, the blob is damaged like any other.
+    pub fn borrow(&self, file: &Content) -> io::Result<()> {
+        #[cfg(unix)]
+        if let Place::File(original) = &file.place {
+            let path = self.path(file.digest()?);
+            path.parent().map(fs::create_dir_all).transpose()?;
+            std::os::unix::fs::symlink(std::path::absolute(original)?, path)?;
+        }
+        Ok(())
+    }
+
     /// A blob, to be read at will.
     pub fn content(&self, digest: Digest) -> io::Result<Content> {
         Content::of_file(self.path(digest), Some(digest))
