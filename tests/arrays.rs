@@ -195,6 +195,31 @@ fn opencl_products_equal_numpys() {
     products_equal_numpys("opencl");
 }
 
+/// A GPU's work-groups span several parts, and its launches are padded to fill them.
+#[test]
+fn launches_shaped_for_a_gpu_give_the_same_and_one_without_doubles_is_not_given_any() {
+    let (grid, (_folder, library)) =
+        (Grid::patient(Database::Sqlite), crate::support::shim("posing_gpu"));
+    let mut command = grid.agent_command("gpu", &grid.link, "opencl");
+    let _agent =
+        Process::start(command.arg("--allow-custom").env("IDLEGRID_OPENCL_LIBRARY", library));
+    let desk = Desk::with_kernel(
+        "iterations = 50021\noutput = { type = 'i32' }\ninputs = [{ file = 'a.npy', slice = true }]",
+        "void iteration(ulong i, __global int *out, __global const float *row) {
+            *out = (int)row[1] + i + 1000000 * get_local_size(0) * get_local_size(1);
+        }",
+    );
+    desk.numpy("for name, shape in ('a', (50021, 3)), ('b', (3, 301)): np.save(name, rng.integers(9, size=shape).astype('f4'))");
+    desk.run(&grid);
+    desk.numpy("same(np.load('out.npy')[:, 0], np.int32(np.load('a.npy')[:, 1] + np.arange(50021) + 64000000))");
+    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'");
+    desk.numpy("np.save('a', np.load('a.npy')[:61])");
+    desk.run(&grid);
+    desk.numpy("same(np.load('out.npy'), np.load('a.npy') @ np.load('b.npy')); np.save('b', np.ones((3, 1)))");
+    Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"))
+        .wait_for_log("1 device lacks doubles");
+}
+
 #[test]
 fn mandelbrot_counts_equal_numpys_in_floats_and_doubles_on_both_builds() {
     let desk = Desk::new();

@@ -54,7 +54,7 @@ pub(crate) fn outputs(work: &Work, shelf: Shelf) -> Result<Vec<(Format, Content)
             }
         }
         let (start, end) = (left - left % width, row_bytes.min(left + tile_width));
-        if (place + 1) % band != 0 || (end < row_bytes && end - start < width) {
+        if !(place + 1).is_multiple_of(band) || (end < row_bytes && end - start < width) {
             return Ok(());
         }
         let filled = &window[..rows.saturating_sub(top).min(band * tile_rows) * width];

@@ -62,6 +62,8 @@ impl Kernel {
         while seconds < 0.3 {
             iterations *= 4;
             ensure!(iterations <= 1 << 28, "the body is too light for this benchmark");
+            // A driver may compile again for each new size.
+            directly(iterations).await?;
             seconds = directly(iterations).await?.0;
         }
         let iterations = (iterations as f64 * self.seconds as f64 / seconds) as usize;

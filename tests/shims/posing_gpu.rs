@@ -1,0 +1,48 @@
+//! The real OpenCL library, except that its device says that it is a GPU with no doubles.
+//!
+//! Every other function is found in the library that this one is linked against.
+
+use std::ffi::{c_char, c_void};
+
+type P = *mut c_void;
+type Info = unsafe extern "C" fn(P, u32, usize, *mut u8, P) -> i32;
+
+const RTLD_NEXT: P = -1isize as _;
+const DEVICE_TYPE: u32 = 0x1000;
+const EXTENSIONS: u32 = 0x1030;
+const GPU: u8 = 4;
+
+unsafe extern "C" {
+    fn dlsym(library: P, name: *const c_char) -> Option<Info>;
+}
+
+#[link(name = "libOpenCL.so.1", modifiers = "+verbatim")]
+unsafe extern "C" {
+    fn clFinish(queue: P) -> i32;
+}
+
+/// Keeps the link to the real library.
+#[used]
+static LINKED: unsafe extern "C" fn(P) -> i32 = clFinish;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clGetDeviceInfo(
+    device: P,
+    what: u32,
+    size: usize,
+    out: *mut u8,
+    needed: P,
+) -> i32 {
+    // SAFETY: the arguments are passed on unchanged, and `out` has that size unless it is null.
+    unsafe {
+        let status =
+            dlsym(RTLD_NEXT, c"clGetDeviceInfo".as_ptr()).unwrap()(device, what, size, out, needed);
+        match what {
+            _ if out.is_null() || status != 0 => {}
+            DEVICE_TYPE => *out = GPU,
+            EXTENSIONS => out.write_bytes(b' ', size - 1),
+            _ => {}
+        }
+        status
+    }
+}
