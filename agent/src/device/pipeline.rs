@@ -203,7 +203,7 @@ impl Pipeline {
                 let is_custom =
                     matches!(&step, Step::Launch { run, .. } if self.watches.contains_key(&run.of));
                 let advice = if is_custom {
-                    "; if it needs longer, raise `time_limit` or lower `batch`"
+                    "; if it needs longer, raise `time_limit`, or lower a reduction's `batch`"
                 } else {
                     ""
                 };

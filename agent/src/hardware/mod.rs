@@ -136,9 +136,12 @@ pub(crate) async fn find(choice: DeviceChoice, offer: &Offer) -> Result<Vec<Hard
             Place::Native => listed.find(|other| other.kind == DeviceKind::Cpu),
             _ => Some(device),
         };
-        let twin = twin.context("no OpenCL driver offers the CPU; PoCL would");
+        let twin = twin
+            .context("no OpenCL driver offers the CPU; PoCL does, if it can write to its cache");
         let twin = twin.as_ref().map_err(because(Custom::NoOpencl))?;
-        let seen = sandboxed.as_ref().map_err(because(Custom::NoSandbox))?;
+        let seen = sandboxed
+            .as_ref()
+            .map_err(|error| (Custom::NoSandbox, format!("in the sandbox: {error:#}")))?;
         match seen.iter().any(|seen| (seen.place, &seen.name) == (twin.place, &twin.name)) {
             true => Ok((*twin).clone()),
             false => Err((Custom::NoSandbox, "its driver does not work in the sandbox".to_owned())),

@@ -75,7 +75,7 @@ impl Grid {
         };
         let name = |position| idlegrid_apps::name_block(&job.stored.spec, work, position);
         let what = match fault {
-            Fault::Build => "the kernel cannot be built".to_owned(),
+            Fault::Build => "the kernel fails before its first iteration".to_owned(),
             Fault::Block(position) if work.needs.custom => {
                 format!("the kernel fails in {}", name(position))
             }

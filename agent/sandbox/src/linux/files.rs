@@ -55,6 +55,10 @@ pub fn restrict(scratch: &Path) -> io::Result<()> {
             .scope(Scope::from_all(VERSION))?
             .create()?
             .add_rules(path_beneath_rules(readable, AccessFs::from_read(VERSION)))?
+            .add_rules(path_beneath_rules(
+                driver_lists().filter(|list| list.is_dir()),
+                AccessFs::ReadDir,
+            ))?
             .add_rules(path_beneath_rules(expand(&DEVICES), use_device))?
             // NVIDIA's driver gives up unless it may name its threads.
             .add_rules(path_beneath_rules(
@@ -85,26 +89,23 @@ fn expand(patterns: &'static [&str]) -> impl Iterator<Item = PathBuf> {
     })
 }
 
+/// Where the loader looks for `.icd` files, each of which names a driver.
+fn driver_lists() -> impl Iterator<Item = PathBuf> {
+    let named = ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"].into_iter().filter_map(env::var_os);
+    named.map(PathBuf::from).chain(["/etc/OpenCL/vendors".into()])
+}
+
 /// Drivers and loaders that are named by their full path, such as those of a conda environment.
 fn drivers_elsewhere() -> Vec<PathBuf> {
-    let named = |variable| env::var_os(variable).map(PathBuf::from);
-    let mut lists: Vec<_> =
-        ["OCL_ICD_VENDORS", "OPENCL_VENDOR_PATH"].into_iter().filter_map(named).collect();
-    let mut libraries: Vec<_> = named("IDLEGRID_OPENCL_LIBRARY").into_iter().collect();
+    let files = driver_lists().flat_map(|list| entries(&list).chain([list]));
+    let mut readable: Vec<_> =
+        files.filter(|file| file.extension().is_some_and(|ending| ending == "icd")).collect();
+    let mut libraries: Vec<PathBuf> = readable
+        .iter()
+        .filter_map(|file| Some(fs::read_to_string(file).ok()?.trim().into()))
+        .collect();
+    libraries.extend(env::var_os("IDLEGRID_OPENCL_LIBRARY").map(PathBuf::from));
     libraries.extend(env::split_paths(&env::var_os("OCL_ICD_FILENAMES").unwrap_or_default()));
-    lists.push("/etc/OpenCL/vendors".into());
-
-    let mut readable = Vec::new();
-    for list in lists {
-        let is_icd = |path: &PathBuf| path.extension().is_some_and(|ending| ending == "icd");
-        let files: Vec<_> = entries(&list).chain([list.clone()]).filter(is_icd).collect();
-        libraries.extend(
-            files.iter().filter_map(|file| Some(fs::read_to_string(file).ok()?.trim().into())),
-        );
-        // Listing a folder needs all of it, so it must be one that has nothing else.
-        readable.extend(entries(&list).all(|entry| is_icd(&entry)).then_some(list));
-        readable.extend(files);
-    }
     for library in libraries.into_iter().filter(|library| library.is_absolute()) {
         // What it needs is beside it, but only a folder of libraries is opened for that.
         let is_for_libraries =
