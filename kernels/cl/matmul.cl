@@ -1,8 +1,8 @@
 // A matrix product. A block is a tile of it, a part is a strip two vectors wide, and a work-item keeps
 // six rows of that strip in twelve vectors, which fills the registers of a CPU.
 //
-// The server has packed both matrices so that a work-item reads each straight through, and has
-// padded them with zeros, so there are no edges here.
+// The left matrix comes as rows, and the right one packed into strips, so a work-item reads straight
+// through each. Both are padded with zeros, so there are no edges here.
 
 #define ROWS 6
 // Products are summed this many at a time, and then those sums, which rounds far less than one long sum.
@@ -15,7 +15,7 @@ typedef struct {
 #define EACH_ROW(DO) DO(0) DO(1) DO(2) DO(3) DO(4) DO(5)
 #define CLEAR(r) realv left##r = splatv(0), right##r = splatv(0);
 #define ADD(r) \
-    factor = splatv(a[r]); \
+    factor = splatv(a[r * depth]); \
     left##r = fmav(factor, left, left##r); \
     right##r = fmav(factor, right, right##r);
 #define KEEP(r) \
@@ -35,7 +35,7 @@ __kernel void matmul(__global const Params *params, __global const uint *parts, 
     for (size_t step = 0; step < depth;) {
         EACH_ROW(CLEAR)
         size_t end = step + STRETCH < depth ? step + STRETCH : depth;
-        for (; step < end; step++, a += ROWS, b += 2 * LANES) {
+        for (; step < end; step++, a++, b += 2 * LANES) {
             realv left = loadv(b), right = loadv(b + LANES), factor;
             EACH_ROW(ADD)
         }

@@ -1,8 +1,8 @@
 //! The matrix product's arguments, laid out as `cl/matmul.cl` reads them.
 //!
 //! Its parameters start with the depth of a slice, and a block's items and parts. Both inputs are sliced.
-//! A slice of the left matrix has, for each item and each step of the depth, [`ROWS`] numbers. A
-//! slice of the right one has, for each part and step, [`STRIP_BYTES`].
+//! A slice of the left matrix has [`ROWS`] rows of that depth for each item. A slice of the right one
+//! has [`STRIP_BYTES`] for each part and each step of the depth.
 
 /// The kernel's name in floats.
 pub const KERNEL_F32: &str = "matmul-f32/1";

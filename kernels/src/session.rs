@@ -1,7 +1,7 @@
 //! One job loaded on one device.
 
 use std::collections::HashMap;
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ pub(crate) const IDLE: u32 = u32::MAX;
 
 /// A kernel with its parameters and inputs in place.
 pub(crate) trait Launcher {
-    /// Puts a slice into a slot of a sliced input. It is no larger than the slot.
+    /// Puts a slice into a slot of a sliced input. It fills the slot.
     fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError>;
 
     /// Runs some parts, and writes their results to `out`, one after another. For each, `parts` has
@@ -82,6 +82,11 @@ impl Session {
             self.slots.remove(&old);
         }
         self.slots.insert(slice, slot);
+        // The last slice may be short, and a kernel may read all of a slot.
+        let bytes = match self.work.sliced[slice.input].slice_bytes {
+            whole if whole == bytes.bytes().len() as u64 => bytes,
+            whole => Input::read(whole, bytes.bytes().chain(io::repeat(0)))?,
+        };
         self.launcher.place(slice.input, slot, bytes)
     }
 

@@ -19,7 +19,7 @@ use self::pack::{pack_columns, pack_rows};
 pub(crate) use self::product::outputs;
 use crate::array::{Array, npy};
 use crate::plan::{Plan, Sliced};
-use crate::{Content, Draft, Result, Upload, refuse};
+use crate::{Result, Upload, refuse};
 
 /// With these a block is some ten milliseconds of a core, and a panel a few MiB. Where the product is
 /// narrow one way, a tile is longer the other.
@@ -124,15 +124,15 @@ pub(crate) fn plan(spec: &MatmulSpec, upload: &Upload, drafts: &Path) -> Result<
         Cut { depth, items, parts, across, band, bands: down / band, slabs, rows, columns, axes };
 
     let (left, right) = rayon::join(
-        || pack_rows(&a, cut, scalar, Draft::new(drafts)),
-        || pack_columns(&b, cut, scalar, Draft::new(drafts)),
+        || pack_rows(&a, cut, scalar, drafts),
+        || pack_columns(&b, cut, scalar, drafts),
     );
     // From the fastest digit up, a block's number has its slab, its row in its band, its column, and
     // its band. The panels of either side are numbered by slab within row, or within column.
     let digit = |every, count, step| Digit { every, count, step };
-    let sliced = |content: Content, panels: u32, numbering: &[Digit]| {
-        let slice_bytes = content.length / (u64::from(panels) * u64::from(slabs));
-        let (extent, slots) = (0..content.length, RESIDENT_BYTES / slice_bytes);
+    let sliced = |(content, extent), side: u64, numbering: &[Digit]| {
+        let slice_bytes = side * u64::from(depth) * scalar.bytes() as u64;
+        let slots = RESIDENT_BYTES / slice_bytes;
         Sliced { content, extent, slice_bytes, numbering: numbering.into(), slots }
     };
     let (tall, wide) = (slabs * band, slabs * band * across);
@@ -141,8 +141,12 @@ pub(crate) fn plan(spec: &MatmulSpec, upload: &Upload, drafts: &Path) -> Result<
     Ok(Plan {
         params: bytemuck::cast_slice(&[cut]).to_vec(),
         sliced: vec![
-            sliced(left?, down, &[digit(1, tall, 1), digit(wide, cut.bands, tall)]),
-            sliced(right?, across, &[digit(1, slabs, 1), digit(tall, across, slabs)]),
+            sliced(left?, cut.tile_rows(), &[digit(1, tall, 1), digit(wide, cut.bands, tall)]),
+            sliced(
+                right?,
+                cut.tile_columns(scalar),
+                &[digit(1, slabs, 1), digit(tall, across, slabs)],
+            ),
         ],
         // Tiles all cost the same, so nothing is gained by scattering them, and panels are lost.
         group_size: u64::from(wide) * u64::from(cut.bands),

@@ -1,10 +1,11 @@
-//! Rewrites both matrices as panels, in the order in which the kernel reads them.
+//! Both matrices as panels, in the order in which the kernel reads them.
 
 use std::io::{self, Write};
 use std::ops::Range;
+use std::path::Path;
 
 use idlegrid_common::Scalar;
-use idlegrid_kernels::matmul::{ROWS, STRIP_BYTES};
+use idlegrid_kernels::matmul::STRIP_BYTES;
 
 use super::Cut;
 use crate::array::Array;
@@ -38,42 +39,48 @@ fn nth(index: u32, size: u64) -> Range<u64> {
     u64::from(index) * size..u64::from(index + 1) * size
 }
 
+/// A file with the left matrix's panels, and where they are. Usually its own file will do.
 pub(super) fn pack_rows(
     a: &Array,
     cut: Cut,
     scalar: Scalar,
-    mut packed: Draft,
-) -> io::Result<Content> {
-    fn interleave<const SIZE: usize>(rows: &[u8], width: usize, item: &mut [u8]) {
-        for (index, row) in rows.chunks(width).enumerate() {
-            let places = item.as_chunks_mut::<SIZE>().0.as_chunks_mut::<ROWS>().0.iter_mut();
-            places.zip(row.as_chunks().0).for_each(|(step, number)| step[index] = *number);
-        }
+    drafts: &Path,
+) -> io::Result<(Content, Range<u64>)> {
+    let panels = cut.band * cut.bands;
+    if cut.slabs == 1
+        && a.header.scalar == scalar
+        && a.rows().div_ceil(cut.tile_rows()) == u64::from(panels)
+    {
+        return a.in_place(drafts);
     }
-    let mut item = vec![0; cut.depth as usize * ROWS * scalar.bytes()];
-    for panel in 0..cut.band * cut.bands {
+    let (mut packed, row_bytes) = (Draft::new(drafts), cut.depth as usize * scalar.bytes());
+    for panel in 0..panels {
         for slab in 0..cut.slabs {
-            let place = (nth(panel, cut.tile_rows()), nth(slab, cut.depth.into()));
-            let (numbers, width) = piece(a, place, scalar)?;
-            let mut rows = numbers.chunks(ROWS * width);
-            for _ in 0..cut.items {
-                item.fill(0);
-                let interleave =
-                    if scalar == Scalar::F64 { interleave::<8> } else { interleave::<4> };
-                interleave(rows.next().unwrap_or_default(), width, &mut item);
-                packed.write_all(&item)?;
+            let (numbers, width) =
+                piece(a, (nth(panel, cut.tile_rows()), nth(slab, cut.depth.into())), scalar)?;
+            let mut padded = vec![0; cut.tile_rows() as usize * row_bytes];
+            for (to, row) in padded.chunks_mut(row_bytes).zip(numbers.chunks(width)) {
+                to[..width].copy_from_slice(row);
             }
+            packed.write_all(&padded)?;
         }
     }
-    Ok(packed.finish())
+    Ok(all_of(packed))
 }
 
+fn all_of(packed: Draft) -> (Content, Range<u64>) {
+    let content = packed.finish();
+    (content.clone(), 0..content.length)
+}
+
+/// Likewise for the right matrix, which is always rewritten.
 pub(super) fn pack_columns(
     b: &Array,
     cut: Cut,
     scalar: Scalar,
-    mut packed: Draft,
-) -> io::Result<Content> {
+    drafts: &Path,
+) -> io::Result<(Content, Range<u64>)> {
+    let mut packed = Draft::new(drafts);
     let mut strip = vec![[0; STRIP_BYTES]; cut.depth as usize];
     let panel_bytes = u64::from(cut.parts) * size_of_val(&strip[..]) as u64;
     let together = if cut.slabs == 1 { (READ_BYTES / panel_bytes).max(1) as u32 } else { 1 };
@@ -96,5 +103,5 @@ pub(super) fn pack_columns(
             }
         }
     }
-    Ok(packed.finish())
+    Ok(all_of(packed))
 }

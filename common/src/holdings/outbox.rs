@@ -8,9 +8,10 @@ use crate::{BlockRange, LeaseId};
 
 /// Also the size of an entry, which cannot be cut once it has been sent.
 const MIN_BUDGET: usize = 128 << 10;
-const MAX_BUDGET: usize = 8 << 20;
+/// The server holds a call in memory, for each device that is making one.
+const MAX_BUDGET: usize = 2 << 20;
 /// With this many calls' worth waiting, the line is what limits the device.
-const BACKLOG_CALLS: usize = 8;
+const BACKLOG_CALLS: usize = 16;
 /// The most memory that waiting results take, give or take the launches under way.
 const MAX_WAITING: usize = 128 << 20;
 /// A call that takes much longer than this would hold up heartbeats and new leases.
