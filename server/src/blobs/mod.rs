@@ -22,9 +22,10 @@ pub use self::incoming::pour;
 
 /// How much of a download is in memory at a time.
 const PIECE_BYTES: usize = 1 << 20;
-/// Folders within the store, so that a file moves from them without being copied.
-const DRAFTS: &str = "drafts";
-const PARTIAL: &str = "partial";
+/// Folders within the store, so that a file moves from them without being copied. A start deletes
+/// from both, so their names must be none that the admin could have there already.
+const DRAFTS: &str = ".idlegrid-drafts";
+const PARTIAL: &str = ".idlegrid-partial";
 
 #[derive(Clone)]
 pub struct Blobs {
