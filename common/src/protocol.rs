@@ -256,6 +256,11 @@ pub fn plain_lines(text: &str, bytes: usize) -> String {
     lines.map(|line| plain_text(line, bytes)).collect::<Vec<_>>().join("\n")
 }
 
+/// For a log, in which further lines must not pass for entries.
+pub fn indented(text: &str) -> String {
+    text.replace('\n', "\n    ")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use idlegrid_common::holdings::{Holdings, Stage};
 use idlegrid_common::protocol::{
-    DeviceInfo, MAX_FAILURE_BYTES, Receipt, SyncReply, SyncRequest, plain_lines,
+    DeviceInfo, MAX_FAILURE_BYTES, Receipt, SyncReply, SyncRequest, indented, plain_lines,
 };
 use idlegrid_common::{Abilities, DeviceIndex, RoundId};
 use idlegrid_kernels::DeviceDescription;
@@ -149,6 +149,6 @@ impl Caller {
 /// Hands a round's leases back, with the reason.
 fn give_up(holdings: &mut Holdings, of: RoundId, stage: Stage, error: &anyhow::Error) {
     let cause = plain_lines(&format!("{error:#}"), MAX_FAILURE_BYTES);
-    tracing::warn!("giving up blocks of job {}: {}", of.job, cause.replace('\n', "\n    "));
+    tracing::warn!("giving up blocks of job {}: {}", of.job, indented(&cause));
     holdings.fail(of, stage, &cause);
 }

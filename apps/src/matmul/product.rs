@@ -21,7 +21,8 @@ pub(crate) fn outputs(work: &Work, shelf: Shelf) -> Result<Vec<(Format, Content)
     let shape: Vec<_> =
         lengths.filter(|&(_, is_axis)| is_axis == 1).map(|(n, _)| n.into()).collect();
     let (rows, row_bytes) = (cut.rows as usize, cut.columns as usize * scalar.bytes());
-    let mut product = shelf.another(rows as u64 * row_bytes as u64)?;
+    let bytes = rows as u64 * row_bytes as u64;
+    let mut product = shelf.another(bytes)?;
 
     // A window onto a band of the product is filled in memory, a tile at a time.
     let (tile_rows, tile_width) = (cut.tile_rows() as usize, cut.parts as usize * STRIP_BYTES);
@@ -65,6 +66,5 @@ pub(crate) fn outputs(work: &Work, shelf: Shelf) -> Result<Vec<(Format, Content)
                 .try_for_each(|(row, line)| product.put(at(row), &line[..end - start])),
         }
     })?;
-    let bytes = rows as u64 * row_bytes as u64;
     Ok(vec![(Format::Npy, product.into_file(&npy::header(scalar, &shape), bytes)?)])
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use idlegrid_common::api::Trouble;
-use idlegrid_common::protocol::{DeviceInfo, MAX_FAILURE_BYTES, SyncRequest, plain_lines};
+use idlegrid_common::protocol::{
+    DeviceInfo, MAX_FAILURE_BYTES, SyncRequest, indented, plain_lines,
+};
 use idlegrid_common::{DeviceId, Lack, RoundId};
 use idlegrid_scheduler::Fault;
 
@@ -50,8 +52,7 @@ impl Grid {
             let mut live = self.live();
             let DeviceInfo { name, driver, .. } = live.device_for(of, request);
             let latest = format!("{name} ({driver}) on {} (host {}): {cause}", host.name, host.id);
-            // Its further lines must not pass for entries of the log.
-            tracing::warn!("job {}: {}", of.job, latest.replace('\n', "\n    "));
+            tracing::warn!("job {}: {}", of.job, indented(&latest));
             let Some(job) = live.jobs.get_mut(&of.job) else { continue };
             job.failures.count = job.failures.count.saturating_add(1);
             job.failures.devices.insert(DeviceId { host: host.id, index: request.device.index });

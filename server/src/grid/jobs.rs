@@ -8,6 +8,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use idlegrid_apps::{Prepared, Upload};
 use idlegrid_common::api::{JobState, JobStatus};
+use idlegrid_common::protocol::indented;
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{JobId, RangeSet, RoundId};
 use idlegrid_scheduler::{Costs, Event};
@@ -113,7 +114,7 @@ impl Grid {
             match ending {
                 Ending::Done(_) => tracing::info!("job {id} is done"),
                 Ending::Failed(error) => {
-                    tracing::warn!("job {id} failed: {}", error.replace('\n', "\n    "));
+                    tracing::warn!("job {id} failed: {}", indented(error));
                 }
                 Ending::Cancelled => tracing::info!("job {id} was cancelled"),
             }
