@@ -56,7 +56,7 @@ async fn attempt(store: &Store, job: JobId, start: u64, result: StoredResult) ->
         of: RoundId::first(job),
         range: BlockRange::new(start, start + 1),
         lease: LeaseId(u64::MAX),
-        host: store.enrol(Digest::of(b"secret"), AWKWARD).await.unwrap(),
+        host: store.enrol(Digest::of(b"secret"), AWKWARD, None).await.unwrap(),
         device: DeviceInfo { name: AWKWARD.into(), ..DeviceInfo::default() },
         busy: Micros(1_500_000),
         result,

@@ -10,6 +10,7 @@ use reqwest::Response;
 use tokio::task::spawn_blocking;
 
 use crate::http::{self, CallError};
+use crate::throttle::Throttle;
 
 /// How much is gathered before it is written.
 const BATCH_BYTES: usize = 1 << 20;
@@ -18,6 +19,7 @@ const BATCH_BYTES: usize = 1 << 20;
 pub struct Download {
     file: Arc<File>,
     hasher: blake3::Hasher,
+    pub(crate) throttle: Option<Throttle>,
 }
 
 impl Download {
@@ -28,7 +30,7 @@ impl Download {
         let read = move || {
             let mut hasher = blake3::Hasher::new();
             hasher.update_reader(&file)?;
-            Ok(Self { file: Arc::new(file), hasher })
+            Ok(Self { file: Arc::new(file), hasher, throttle: None })
         };
         spawn_blocking(read).await?
     }
@@ -62,6 +64,9 @@ impl Download {
             while bytes < BATCH_BYTES && end.is_none() {
                 match http::next_piece(&mut response).await {
                     Ok(Some(piece)) => {
+                        if let Some(throttle) = &self.throttle {
+                            throttle.pass(piece.as_ref().len()).await;
+                        }
                         bytes += piece.as_ref().len();
                         batch.push(piece);
                     }

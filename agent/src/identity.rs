@@ -1,118 +1,116 @@
 //! Who this host is, and joining a grid.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use idlegrid_common::protocol::{JoinReply, JoinRequest, VERSION};
+use anyhow::{Result, bail};
+use idlegrid_common::protocol::{JoinReply, JoinRequest, SplitRequest, VERSION};
 use idlegrid_common::{Backoff, Digest, HostId, JoinLink};
-use reqwest::{Method, StatusCode};
+use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::Instant;
 
-use crate::http::{self, CallError, Endpoint};
+use crate::folder::{DataFolder, IDENTITY, UNDELIVERED};
+use crate::http::CallError;
+use crate::limits::Limits;
 use crate::process::WrongCall;
-use crate::uplink::{REPLY_TIME, Uplink};
+use crate::uplink::Uplink;
 
-const FILE: &str = "identity.json";
-pub const LOCK_FILE: &str = "agent.lock";
-
-#[derive(Serialize, Deserialize)]
-struct Identity {
-    server: String,
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub server: String,
     /// The hash of the link's token, by which the same link is recognised.
     link: Digest,
     secret: String,
-    host: HostId,
+    pub host: HostId,
 }
 
-/// Makes the data folder if the agent is joining, and keeps other agents out of it.
-pub fn lock_folder(data: &Path, joining: bool) -> Result<File> {
-    if !joining && !data.join(FILE).exists() {
-        bail!(WrongCall(format!(
-            "no grid has been joined in {}; give --join with the link that the server printed",
-            data.display()
-        )));
-    }
-    let lock = fs::create_dir_all(data).and_then(|()| File::create(data.join(LOCK_FILE)));
-    let lock = lock.with_context(|| format!("cannot use {} as the data folder", data.display()))?;
-    if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-        bail!("another agent is running in {}", data.display());
-    }
-    Ok(lock)
-}
-
-/// Joins through `link`, or takes up the stored identity.
-pub async fn establish(data: &Path, link: Option<JoinLink>) -> Result<(HostId, Uplink)> {
-    let identity = match (link, load(data)?) {
-        (Some(link), known) => {
-            let identity = join(link, known).await?;
-            save(data, &identity)
-                .with_context(|| format!("cannot write {FILE} in {}", data.display()))?;
-            identity
-        }
-        (None, Some(known)) => known,
-        (None, None) => {
-            bail!("{FILE} in {} is damaged; give --join to join afresh", data.display())
-        }
-    };
-    Ok((identity.host, Uplink(Endpoint::new(&identity.server, &identity.secret)?)))
-}
-
-async fn join(link: JoinLink, known: Option<Identity>) -> Result<Identity> {
-    let link_hash = Digest::of(link.token.as_bytes());
-    // Another link may be another grid, which must not learn this one's secret.
-    let secret = match known.filter(|known| known.link == link_hash) {
-        Some(known) => known.secret,
-        None => format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?),
-    };
-    let request = JoinRequest {
-        version: VERSION,
-        name: gethostname::gethostname().to_string_lossy().into_owned(),
-        secret,
-    };
-    let endpoint = Endpoint::new(&link.server, &link.token)?;
-    let mut backoff = Backoff::new(getrandom::u64()?);
-    loop {
-        match http::call::<JoinReply>(
-            endpoint.request(Method::POST, "agent/join").timeout(REPLY_TIME).json(&request),
-        )
-        .await
-        {
-            Ok(reply) => {
-                return Ok(Identity {
-                    server: link.server,
-                    link: link_hash,
-                    secret: request.secret,
-                    host: reply.host,
-                });
+impl Identity {
+    /// The stored one.
+    pub fn load(folder: &DataFolder) -> Result<Self> {
+        let (data, advice) = (
+            folder.path().display(),
+            "use `join LINK`, or give --join, with the link that the server printed",
+        );
+        match folder.read(IDENTITY)? {
+            Some(identity) => Ok(identity),
+            None if folder.join(IDENTITY).exists() => {
+                bail!("{IDENTITY} in {data} is damaged; {advice}")
             }
-            Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
-                bail!("{} does not know this join link; ask for its current one", link.server)
+            None => bail!(WrongCall(format!("no grid has been joined in {data}; {advice}"))),
+        }
+    }
+
+    /// Joins, and goes on trying for `patience` while the server cannot be reached. Each such cause is `told`.
+    pub async fn join(
+        folder: &DataFolder,
+        link: JoinLink,
+        limits: watch::Receiver<Limits>,
+        patience: Duration,
+        told: impl Fn(String),
+    ) -> Result<Self> {
+        let link_hash = Digest::of(link.token.as_bytes());
+        // Another link may be another grid, which must not learn this one's secret or results.
+        let known = folder.read::<Self>(IDENTITY)?.filter(|known| known.link == link_hash);
+        let request =
+            application(known.as_ref().map_or_else(secret, |known| Ok(known.secret.clone()))?);
+        let uplink = Uplink::new(&link.server, &link.token, limits);
+        let (mut backoff, began) = (Backoff::new(getrandom::u64()?), Instant::now());
+        let JoinReply { host, .. } = loop {
+            match uplink.post("agent/join", &request).await {
+                Ok(reply) => break reply,
+                Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
+                    bail!("{} does not know this join link; ask for its current one", link.server)
+                }
+                Err(CallError::Passing(cause)) if began.elapsed() < patience => told(cause),
+                Err(error) => bail!("cannot join {}: {error}", link.server),
             }
-            Err(CallError::Refused(_, detail)) => bail!("cannot join {}: {detail}", link.server),
-            Err(CallError::Passing(cause)) => tracing::warn!("cannot join yet: {cause}"),
+            tokio::time::sleep(backoff.next_delay().min(patience)).await;
+        };
+        let identity = Self { server: link.server, link: link_hash, secret: request.secret, host };
+        if known.is_none() {
+            folder.remove(UNDELIVERED)?;
         }
-        tokio::time::sleep(backoff.next_delay()).await;
+        // A host that is known can start on a full disk.
+        if known.as_ref() != Some(&identity) {
+            identity.save(folder)?;
+        }
+        Ok(identity)
+    }
+
+    /// Becomes a host of its own, after the server has said that another agent has this identity.
+    pub async fn split(
+        &mut self,
+        folder: &DataFolder,
+        uplink: &Uplink,
+        instance: u64,
+    ) -> Result<()> {
+        let request = SplitRequest { instance, host: application(secret()?) };
+        let JoinReply { host, .. } = uplink.post("agent/split", &request).await?;
+        tracing::warn!(
+            "another agent is host {} too, so this data folder is a copy; going on as host {host}",
+            self.host
+        );
+        (self.secret, self.host) = (request.host.secret, host);
+        uplink.set_token(&self.secret);
+        self.save(folder)
+    }
+
+    pub fn uplink(&self, limits: watch::Receiver<Limits>) -> Uplink {
+        Uplink::new(&self.server, &self.secret, limits)
+    }
+
+    fn save(&self, folder: &DataFolder) -> Result<()> {
+        folder.write(IDENTITY, &serde_json::to_vec_pretty(self)?)
     }
 }
 
-/// `None` if there is none, or it is damaged.
-fn load(data: &Path) -> Result<Option<Identity>> {
-    match fs::read(data.join(FILE)) {
-        Ok(json) => Ok(serde_json::from_slice(&json).ok()),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Err(error) => {
-            Err(error).with_context(|| format!("cannot read {FILE} in {}", data.display()))
-        }
-    }
+fn application(secret: String) -> JoinRequest {
+    let name = gethostname::gethostname().to_string_lossy().into_owned();
+    JoinRequest { version: VERSION, name, secret }
 }
 
-/// A temporary file is readable by its owner alone, and stays so when it is renamed.
-fn save(data: &Path, identity: &Identity) -> Result<()> {
-    let mut draft = tempfile::NamedTempFile::new_in(data)?;
-    draft.write_all(&serde_json::to_vec_pretty(identity)?)?;
-    draft.as_file().sync_all()?;
-    draft.persist(data.join(FILE))?;
-    Ok(())
+/// 128 random bits, as letters and digits.
+pub fn secret() -> Result<String> {
+    Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
 }

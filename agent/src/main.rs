@@ -3,14 +3,14 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use idlegrid_agent::command::AgentCommand;
+use idlegrid_agent::commands::{self, AgentCommand};
 use idlegrid_agent::process;
 
 /// Lends this PC to an idlegrid.
 #[derive(Parser)]
 #[command(name = "idlegrid-agent", version)]
 struct Arguments {
-    #[command(subcommand)]
+    #[command(flatten)]
     command: AgentCommand,
     /// End the output with one JSON object
     #[arg(long, global = true)]
@@ -20,6 +20,6 @@ struct Arguments {
 fn main() -> ExitCode {
     idlegrid_agent::child::serve_if_asked();
     let Arguments { command, json } = Arguments::parse();
-    process::log_to_stderr(tracing::Level::INFO);
-    process::run(json, |stop| command.run(stop))
+    process::log_to_stderr(command.log_level());
+    process::run(json, commands::THREADS, |stop| command.run(&[], stop))
 }

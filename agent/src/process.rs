@@ -12,6 +12,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 /// A command's result, for people and for scripts.
+#[derive(Debug)]
 pub struct Outcome {
     /// Printed unless `--json` is given, or it is empty.
     pub text: String,
@@ -23,6 +24,14 @@ pub struct Outcome {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct WrongCall(pub String);
+
+/// A command that has a result, but is to give exit code 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct Failed {
+    pub cause: String,
+    pub outcome: Outcome,
+}
 
 /// Prints a line of results. Unlike `println!`, it does not panic on a closed pipe.
 pub fn say(line: impl Display) {
@@ -37,32 +46,43 @@ pub fn note(line: impl Display) {
 /// Logs idlegrid's own messages from `level` up, and other crates' errors.
 pub fn log_to_stderr(level: Level) {
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| crate::log_file::Tee)
         .with_target(false)
         .log_internal_errors(false);
     let filter = Targets::new().with_target("idlegrid", level).with_default(Level::ERROR);
     tracing_subscriber::registry().with(lines).with(filter).init();
 }
 
-/// Runs a command, which is told through its token of Ctrl-C or SIGTERM, and prints its outcome.
+/// Runs a command on so many threads, tells it through its token of Ctrl-C or SIGTERM, and prints its outcome.
 pub fn run<F: Future<Output = Result<Outcome>>>(
     json: bool,
+    threads: usize,
     command: impl FnOnce(CancellationToken) -> F,
 ) -> ExitCode {
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let outcome = runtime.block_on(async { command(stop_on_signal()?).await });
-        // An import that nobody is waiting for any more must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
+    let outcome = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .enable_all()
+        .build()
+        .map_err(anyhow::Error::from)
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(async { command(stop_on_signal()?).await });
+            // An import that nobody is waiting for any more must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
     match outcome {
         Ok(outcome) if json => say(outcome.json),
         Ok(outcome) if outcome.text.is_empty() => {}
         Ok(outcome) => say(outcome.text),
         Err(error) => {
+            if let (Some(Failed { outcome, .. }), false) = (error.downcast_ref(), json) {
+                say(&outcome.text);
+            }
             note(format_args!("error: {error:#}"));
-            if json {
-                say(json!({"error": format!("{error:#}")}));
+            match error.downcast_ref() {
+                Some(Failed { outcome, .. }) if json => say(&outcome.json),
+                _ if json => say(json!({"error": format!("{error:#}")})),
+                _ => {}
             }
             return ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 });
         }

@@ -10,7 +10,7 @@ use idlegrid_kernels::{DeviceDescription, DeviceKind};
 
 use crate::child::{Attachment, Child, Reply, Request};
 use crate::hardware::{self, Offer};
-use crate::{DeviceChoice, Limits};
+use crate::{DeviceChoice, Limits, Priority};
 
 const ROUND: RoundId = RoundId { job: JobId(0), round: idlegrid_common::Round(0) };
 
@@ -30,12 +30,16 @@ impl Trial {
         let secret = folder.path().join("secret");
         std::fs::write(&secret, "")?;
         let offer = Offer {
-            threads: None,
-            limits: Limits { allow_custom: true, ..Limits::default() },
+            limits: Limits {
+                allow_custom: true,
+                device: DeviceChoice::Opencl,
+                ..Limits::default()
+            },
+            priority: Priority::Normal,
             kernel_cache: kernel_cache.unwrap_or(&folder.path().join("kernels")).to_owned(),
             secret,
         };
-        let mut devices = hardware::find(DeviceChoice::Opencl, &offer).await?;
+        let mut devices = hardware::find(&offer).await?.devices;
         devices.sort_by_key(|hardware| hardware.device_for(&work).is_err());
         let hardware = devices.first().context("there is no device")?;
         let (device, child) = (hardware.device_for(&work)?.clone(), hardware.open(&work)?);

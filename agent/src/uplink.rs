@@ -1,38 +1,137 @@
-//! The calls of a host that has joined.
+//! An agent's calls to its server, by the route and at the rates that the limits give.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::stream;
+use idlegrid_common::api::HostStatus;
 use idlegrid_common::protocol::{LONG_POLL, SyncReply, SyncRequest};
 use idlegrid_common::{Digest, frame};
-use reqwest::header::{CONTENT_TYPE, RANGE};
-use reqwest::{Method, Response};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RANGE};
+use reqwest::{Body, Method, RequestBuilder, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 
-use crate::http::{self, CallError, Endpoint};
+use crate::http::{self, CallError, Endpoint, Route};
+use crate::limits::Limits;
+use crate::sleep::SleepWatch;
+use crate::throttle::Throttle;
 
 /// How long a reply may take, beyond any wait for work and the upload.
-pub const REPLY_TIME: Duration = Duration::from_secs(20);
+const REPLY_TIME: Duration = Duration::from_secs(20);
 /// The slowest upload that is waited for, in bytes a second.
-const SLOWEST_LINE: u64 = 16 << 10;
+const SLOWEST_LINE: u64 = 8 << 10;
+/// A limited upload leaves in pieces of this size.
+const PIECE_BYTES: usize = 16 << 10;
 
-#[derive(Clone)]
-pub struct Uplink(pub Endpoint);
+pub struct Uplink {
+    pub server: String,
+    pub download: Throttle,
+    upload: Throttle,
+    limits: watch::Receiver<Limits>,
+    line: Mutex<Line>,
+    /// How many syncs have been answered.
+    replies: AtomicU64,
+}
+
+struct Line {
+    token: String,
+    /// Its connections are given up after a sleep or a failed call, as the network may be another.
+    open: Option<(Endpoint, Route, SleepWatch)>,
+}
 
 impl Uplink {
-    pub async fn sync(
-        self,
-        request: SyncRequest,
-        payload: Vec<u8>,
-    ) -> Result<SyncReply, CallError> {
-        let wait = if request.claims.is_empty() {
-            LONG_POLL
-        } else {
-            Duration::from_secs(payload.len() as u64 / SLOWEST_LINE)
+    pub fn new(server: &str, token: &str, limits: watch::Receiver<Limits>) -> Self {
+        Self {
+            server: server.to_owned(),
+            download: Throttle::new(limits.clone(), |limits| limits.download),
+            upload: Throttle::new(limits.clone(), |limits| limits.upload),
+            limits,
+            line: Mutex::new(Line { token: token.to_owned(), open: None }),
+            replies: AtomicU64::new(0),
+        }
+    }
+
+    pub fn set_token(&self, token: &str) {
+        *self.line() = Line { token: token.to_owned(), open: None };
+    }
+
+    pub fn replies(&self) -> u64 {
+        self.replies.load(Ordering::Relaxed)
+    }
+
+    fn line(&self) -> MutexGuard<'_, Line> {
+        self.line.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, CallError> {
+        let (route, line) = (self.limits.borrow().route(), &mut *self.line());
+        let open = line.open.take().filter(|(_, used, watch)| *used == route && !watch.has_slept());
+        let open = match open {
+            Some(open) => open,
+            None => match Endpoint::new(&self.server, &line.token, &route) {
+                Ok(endpoint) => (endpoint, route, SleepWatch::start()),
+                Err(error) => return Err(CallError::Passing(format!("{error:#}"))),
+            },
         };
-        let body = frame::encode(&request, &payload)
+        Ok(line.open.insert(open).0.request(method, path))
+    }
+
+    async fn call<T: DeserializeOwned>(&self, call: RequestBuilder) -> Result<T, CallError> {
+        http::call(call).await.inspect_err(|_| self.line().open = None)
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, CallError> {
+        self.call(self.request(Method::POST, path)?.timeout(REPLY_TIME).json(body)).await
+    }
+
+    pub async fn own_host(&self) -> Result<HostStatus, CallError> {
+        self.call(self.request(Method::GET, "agent/host")?.timeout(REPLY_TIME)).await
+    }
+
+    pub async fn leave(&self) -> Result<(), CallError> {
+        http::send(self.request(Method::POST, "agent/leave")?.timeout(REPLY_TIME)).await.map(drop)
+    }
+
+    pub async fn sync(
+        &self,
+        request: &SyncRequest,
+        payload: &[u8],
+    ) -> Result<SyncReply, CallError> {
+        let wait = match request.wants_work && request.claims.is_empty() {
+            true => LONG_POLL,
+            false => Duration::from_secs(payload.len() as u64 / SLOWEST_LINE),
+        };
+        let frame = frame::encode(request, payload)
             .map_err(|error| CallError::Passing(error.to_string()))?;
-        let call =
-            self.0.request(Method::POST, "agent/sync").header(CONTENT_TYPE, frame::MEDIA_TYPE);
-        http::call(call.timeout(wait + REPLY_TIME).body(body)).await
+        let call = (self.request(Method::POST, "agent/sync")?.timeout(wait + REPLY_TIME))
+            .header(CONTENT_TYPE, frame::MEDIA_TYPE)
+            .header(CONTENT_LENGTH, frame.len());
+        let reply = self.call(call.body(self.paced(frame.into()))).await?;
+        self.replies.fetch_add(1, Ordering::Relaxed);
+        Ok(reply)
+    }
+
+    fn paced(&self, body: Bytes) -> Body {
+        if self.upload.time_for(body.len()).is_none() {
+            return body.into();
+        }
+        Body::wrap_stream(stream::unfold(
+            (body, self.upload.clone()),
+            |(mut rest, throttle)| async {
+                let piece = Some(rest.split_to(rest.len().min(PIECE_BYTES)))
+                    .filter(|piece| !piece.is_empty())?;
+                throttle.pass(piece.len()).await;
+                Some((std::io::Result::Ok(piece), (rest, throttle)))
+            },
+        ))
     }
 
     /// An input from byte `start` up to `end`, or its own; or all of it, if the status is not 206.
@@ -42,7 +141,7 @@ impl Uplink {
         start: u64,
         end: Option<u64>,
     ) -> Result<Response, CallError> {
-        let call = self.0.request(Method::GET, &format!("agent/inputs/{digest}"));
+        let call = self.request(Method::GET, &format!("agent/inputs/{digest}"))?;
         let call = match end {
             Some(end) => call.header(RANGE, format!("bytes={start}-{}", end - 1)),
             None if start > 0 => call.header(RANGE, format!("bytes={start}-")),

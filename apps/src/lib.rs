@@ -12,7 +12,6 @@ mod matmul;
 mod plan;
 pub mod render;
 mod sleep;
-mod text;
 mod upload;
 
 use std::io;
@@ -25,7 +24,6 @@ use idlegrid_kernels::{Device, Input, KernelError, Session};
 
 pub use assembly::Assembly;
 pub use content::{Content, Draft, Place, Source};
-pub use text::decode_text;
 pub use upload::Upload;
 
 /// Why a job cannot be prepared or assembled.

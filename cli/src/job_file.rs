@@ -5,8 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use idlegrid_apps::Upload;
 use idlegrid_apps::kernel::{MAX_SOURCE_BYTES, files_included};
-use idlegrid_apps::{Upload, decode_text};
+use idlegrid_common::decode_text;
 use idlegrid_common::spec::{JobKind, JobSpec, SLEEP_IS_FOR_REPLAYS};
 
 use crate::scene_files::{self, locate, open, upload_name};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_agent::process::{Outcome, WrongCall};
+use idlegrid_agent::process::Outcome;
 use idlegrid_common::JobId;
 use idlegrid_common::api::{JobChange, JobStatus};
 use idlegrid_common::spec::Priority;
@@ -72,13 +72,7 @@ enum Action {
 
 impl Jobs {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let client = self.remote.client()?;
-        let client = client.ok_or_else(|| {
-            WrongCall(
-                "name a grid with --server and --token, or IDLEGRID_SERVER and IDLEGRID_TOKEN"
-                    .into(),
-            )
-        })?;
+        let client = self.remote.required()?;
         unless_stopped(
             &stop,
             self.action.unwrap_or(Action::List { limit: DEFAULT_LIMIT }).run(&client),

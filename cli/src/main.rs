@@ -5,6 +5,7 @@ mod check;
 mod client;
 mod deliver;
 mod demo;
+mod hosts;
 mod job_file;
 mod jobs;
 mod new;
@@ -22,7 +23,7 @@ mod table;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use idlegrid_agent::command::AgentCommand;
+use idlegrid_agent::commands::{self, AgentCommand};
 use idlegrid_agent::process;
 use tracing::Level;
 
@@ -51,10 +52,11 @@ enum Command {
     Run(render::Run),
     /// List, watch, pause, cancel and download a grid's jobs
     Jobs(jobs::Jobs),
+    /// List the PCs that have joined a grid
+    Hosts(hosts::Hosts),
     /// Run a grid's server
     Serve(serve::Serve),
     /// Lend this PC to a grid
-    #[command(subcommand)]
     Agent(AgentCommand),
     /// Show what a scheduling policy would do
     #[command(subcommand)]
@@ -70,20 +72,22 @@ fn main() -> ExitCode {
     idlegrid_agent::child::serve_if_asked();
     let Arguments { command, json } = Arguments::parse();
     // A private grid's routine messages would bury the progress bar.
-    process::log_to_stderr(if matches!(command, Command::Serve(_) | Command::Agent(_)) {
-        Level::INFO
-    } else {
-        Level::ERROR
-    });
-    process::run(json, async |stop| match command {
+    let (level, threads) = match &command {
+        Command::Serve(_) => (Level::INFO, idlegrid_agent::cores()),
+        Command::Agent(agent) => (agent.log_level(), commands::THREADS),
+        _ => (Level::ERROR, idlegrid_agent::cores()),
+    };
+    process::log_to_stderr(level);
+    process::run(json, threads, async |stop| match command {
         Command::Demo(demo) => demo.run(stop).await,
         Command::Render(render) => render.run(stop).await,
         Command::New(new) => new.run(),
         Command::Check(check) => unless_stopped(&stop, check.run()).await,
         Command::Run(run) => run.run(stop).await,
         Command::Jobs(jobs) => jobs.run(stop).await,
+        Command::Hosts(hosts) => unless_stopped(&stop, hosts.run()).await,
         Command::Serve(serve) => serve.run(stop).await,
-        Command::Agent(agent) => agent.run(stop).await,
+        Command::Agent(agent) => agent.run(&["agent"], stop).await,
         Command::Plan(plan) => plan.run(json),
         Command::Sim(sim) => unless_stopped(&stop, sim.run()).await,
         Command::Bench(bench) => bench.run(stop).await,

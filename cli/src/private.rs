@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use idlegrid_agent::command::{MAX_THREADS, count_parser};
-use idlegrid_agent::{Activity, Agent, DeviceChoice, Devices, Limits};
+use idlegrid_agent::commands::count_parser;
+use idlegrid_agent::limits::{Bounded, MAX_THREADS};
+use idlegrid_agent::{Activity, Agent, DataFolder, DeviceChoice, Limits};
 use idlegrid_apps::Upload;
 use idlegrid_common::JoinLink;
 use idlegrid_common::spec::{JobKind, JobSpec};
@@ -32,7 +33,7 @@ pub struct Fleet {
     #[arg(long, value_enum)]
     pub device: Option<DeviceChoice>,
     /// CPU threads for each agent [default: the cores, shared out]
-    #[arg(long, value_name = "N", value_parser = count_parser(MAX_THREADS))]
+    #[arg(long, value_name = "N", value_parser = count_parser(MAX_THREADS.into()))]
     pub threads: Option<usize>,
     #[arg(skip)]
     pub kernels: OwnKernels,
@@ -107,30 +108,29 @@ impl PrivateGrid {
         let count = fleet.agents.unwrap_or(1);
         let (mut agents, mut activity, mut devices) = (JoinSet::new(), Vec::new(), 0);
         for index in 0..count {
-            let agent = Agent::start(idlegrid_agent::Config {
-                data: folder.path().join(format!("agent-{index}")),
-                kernel_cache: kernel_cache(),
-                join: Some(join_link.clone()),
-                devices: Devices::Real(match fleet.device.unwrap_or_default() {
+            let threads =
+                fleet.threads.or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count)));
+            let limits = Limits {
+                device: match fleet.device.unwrap_or_default() {
                     // The first agent has the GPUs.
                     DeviceChoice::Auto if index > 0 && fleet.kernels != OwnKernels::Needed => {
                         DeviceChoice::Native
                     }
                     choice => choice,
-                }),
-                threads: fleet
-                    .threads
-                    .or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count))),
-                limits: Limits {
-                    allow_custom: fleet.kernels != OwnKernels::Unused,
-                    ..Limits::default()
                 },
-            });
-            let agent = agent.await?;
+                threads: threads.map(|threads| Bounded(threads as u32)),
+                allow_custom: fleet.kernels != OwnKernels::Unused,
+                ..Limits::default()
+            };
+            let data = DataFolder::at(folder.path().join(format!("agent-{index}")))?;
+            let config = idlegrid_agent::Config::steady(data, join_link.clone(), limits);
+            let agent =
+                Agent::start(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
+                    .await?;
             if let Some(Err(why)) = agent
                 .devices
                 .iter()
-                .map(|device| &device.custom)
+                .map(|device| device.custom_device())
                 .min_by_key(|custom| custom.is_err())
                 && fleet.kernels == OwnKernels::Needed
             {

@@ -105,7 +105,7 @@ fn summary(job: &JobStatus) -> String {
     let state = match job.seconds_left {
         _ if job.progress >= 1.0 => "writing the result".to_owned(),
         _ if job.state == JobState::Paused => "paused".to_owned(),
-        _ if job.obstacle.is_some() => "waiting for an agent that can run it".to_owned(),
+        _ if job.obstacle.is_some() => "held up".to_owned(),
         _ if job.devices == 0 => "waiting for an agent".to_owned(),
         Some(seconds) => format!("{} left on {devices}", span(seconds)),
         None => format!("starting on {devices}"),

@@ -11,7 +11,7 @@ pub fn table(rows: &[Vec<String>]) -> String {
             (0, width) => format!("{cell:<width$}"),
             (_, width) => format!("{cell:>width$}"),
         });
-        cells.collect::<Vec<_>>().join("  ")
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

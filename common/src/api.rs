@@ -64,7 +64,7 @@ pub struct JobStatus {
     pub warnings: Vec<String>,
     /// Why it failed.
     pub error: Option<String>,
-    /// What the connected devices lack, if none of them can run it.
+    /// What the connected devices lack, if none of them can run it, or why its results cannot be stored.
     #[serde(default)]
     pub obstacle: Option<String>,
     /// What has gone wrong on devices since a block was last stored.
@@ -120,6 +120,27 @@ pub struct Attempt {
     pub device: DeviceInfo,
     /// How long it says that took.
     pub busy_seconds: f64,
+}
+
+/// A PC that has joined.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct HostStatus {
+    /// Its id.
+    pub id: HostId,
+    /// What it calls itself.
+    pub name: String,
+    /// Its agent's release, as last seen.
+    pub release: Option<String>,
+    /// Whether that is older than the server's.
+    pub outdated: bool,
+    /// Its credit: the blocks for which its attempt is the accepted one.
+    pub blocks: u64,
+    /// The host whose data folder it began as a copy of.
+    pub copy_of: Option<HostId>,
+    /// When it joined, in milliseconds since 1970 (UTC).
+    pub joined_ms: u64,
+    /// When it left, likewise.
+    pub left_ms: Option<u64>,
 }
 
 /// Part of a list.

@@ -21,6 +21,7 @@ mod scalar;
 mod share;
 mod slices;
 pub mod spec;
+mod text;
 mod work;
 
 pub use backoff::Backoff;
@@ -36,6 +37,7 @@ pub use random::SplitMix64;
 pub use ranges::{BlockRange, RangeSet};
 pub use scalar::Scalar;
 pub use slices::{Digit, MAX_SLICE_BYTES, MAX_SLICES, SliceId, Slices};
+pub use text::decode_text;
 pub use work::{BadWork, BlockShape, Gather, MAX_BLOCKS, MAX_PARTS, MAX_RESULT_BYTES, Work};
 
 #[cfg(target_endian = "big")]

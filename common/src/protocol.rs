@@ -51,6 +51,15 @@ pub struct JoinRequest {
     pub secret: String,
 }
 
+/// Gives an agent that was told that it is a copy a host of its own.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SplitRequest {
+    /// The `instance` of its calls.
+    pub instance: u64,
+    /// The new host.
+    pub host: JoinRequest,
+}
+
 /// The answer to a [`JoinRequest`].
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct JoinReply {
@@ -96,7 +105,10 @@ pub struct SyncRequest {
     /// For a CPU that runs built-in kernels natively, the OpenCL device through which it runs owners'.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub custom_device: Option<DeviceInfo>,
-    /// Drawn afresh each time that the agent starts.
+    /// Drawn afresh each time that the agent starts, and the same for all its devices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<u64>,
+    /// Drawn afresh each time that the device starts, or comes back after leaving.
     pub run: u64,
     /// How many replies this device has had in this run. A retry therefore repeats the number.
     pub call: u64,
@@ -206,6 +218,9 @@ pub struct SyncReply {
     pub next_call: Micros,
     /// How long the server kept this call waiting for work.
     pub waited: Micros,
+    /// Another agent has this host's identity too, so this one gets no work until it has its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_copy: bool,
 }
 
 /// What became of a report. Every answer is final: the report is not to be sent again.
@@ -241,6 +256,18 @@ pub struct Grant {
     pub mac: Digest,
     /// The round's kernel and inputs.
     pub work: Arc<Work>,
+    /// What the volunteer is told of the job.
+    #[serde(default)]
+    pub label: Label,
+}
+
+/// What a job is, and whose.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Label {
+    /// Its kind and size. It names none of the owner's files.
+    pub what: String,
+    /// Its owner.
+    pub owner: String,
 }
 
 /// Cuts `text` to at most `bytes` and blanks its control characters, so that what another machine

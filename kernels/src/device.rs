@@ -50,6 +50,8 @@ pub struct DeviceDescription {
     pub place: Place,
     /// What it is.
     pub kind: DeviceKind,
+    /// Its bus on the PCI tree, where a driver says.
+    pub bus: Option<u32>,
     /// Its model.
     pub name: String,
     /// Its driver and version; for the native build, the release and vector width.
@@ -70,6 +72,7 @@ impl DeviceDescription {
         Self {
             place: Place::Native,
             kind: DeviceKind::Cpu,
+            bus: None,
             name: format!("{} CPU", std::env::consts::ARCH),
             driver: format!(
                 "native {} {}",
@@ -92,7 +95,18 @@ impl DeviceDescription {
 
 /// Every device of every OpenCL driver. One piece of hardware may be listed by several.
 pub fn find_devices() -> Result<Vec<DeviceDescription>, KernelError> {
-    opencl::describe_all()
+    let each = (0..find_platforms()?.len()).map(devices_of);
+    Ok(each.collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// The names of the OpenCL drivers, in the loader's order.
+pub fn find_platforms() -> Result<Vec<String>, KernelError> {
+    opencl::platform_names()
+}
+
+/// The devices of one of those.
+pub fn devices_of(platform: usize) -> Result<Vec<DeviceDescription>, KernelError> {
+    opencl::describe_all(platform)
 }
 
 /// An open device.
@@ -119,6 +133,14 @@ impl Device {
     /// Opens the CPU as one without any optional instructions would, so that tests reach that build.
     pub fn open_baseline(threads: usize) -> Result<Self, KernelError> {
         Ok(Self(Backend::Native(native::Cpu::new(threads, native::Width::Baseline)?)))
+    }
+
+    /// Fails if a driver does not get the answer of a small kernel right.
+    pub fn check_known_answer(&self) -> Result<(), KernelError> {
+        match &self.0 {
+            Backend::OpenCl(device) => device.check_known_answer(),
+            Backend::Native(_) | Backend::Sleeper { .. } => Ok(()),
+        }
     }
 
     /// Compiles the kernel of `work` if need be, and moves its inputs to the device.

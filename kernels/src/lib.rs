@@ -21,12 +21,26 @@ mod session;
 pub mod sleep;
 mod slots;
 
-pub use device::{CPU_THREAD_WIDTH, Device, DeviceDescription, DeviceKind, Place, find_devices};
+pub use device::{
+    CPU_THREAD_WIDTH, Device, DeviceDescription, DeviceKind, Place, devices_of, find_devices,
+    find_platforms,
+};
 pub use input::Input;
 pub use native::PathFollower;
 pub use opencl::run_plainly;
 pub use session::Session;
 pub use slots::Slots;
+
+/// How to get OpenCL.
+pub const ADVICE: &str = if cfg!(windows) {
+    "install the graphics card's driver from its maker, or Intel's CPU Runtime for OpenCL"
+} else {
+    "install the graphics card's OpenCL driver, or PoCL for the CPU: `apt install pocl-opencl-icd` \
+     on Debian and Ubuntu, `dnf install pocl ocl-icd` on Fedora, `pacman -S pocl` on Arch"
+};
+
+/// What an error says if there is a loader, but it finds no driver.
+pub const NO_DRIVER: &str = "the library lists no driver";
 
 /// Why a kernel could not be loaded or launched.
 #[derive(Debug, thiserror::Error)]

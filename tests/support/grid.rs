@@ -91,7 +91,11 @@ impl Grid {
     pub fn agent_command(&self, name: &str, link: &JoinLink, device: &str) -> Command {
         let mut command =
             idlegrid(["agent", "run", "--when", "always", "--threads", "1", "--device", device]);
-        command.args(["--join", &link.to_string()]).arg("--data").arg(self.path(name));
+        // At the lowest priority it would starve while another test computes.
+        command
+            .args(["--priority=normal", "--join", &link.to_string()])
+            .arg("--data")
+            .arg(self.path(name));
         command
     }
 
@@ -107,8 +111,14 @@ impl Grid {
 
     /// One that runs owners' kernels. `flags` may name another link or device.
     pub fn willing_agent(&self, name: &str, flags: &[&str]) -> Process {
-        let mut command =
-            idlegrid(["agent", "run", "--when=always", "--threads=1", "--allow-custom"]);
+        let mut command = idlegrid([
+            "agent",
+            "run",
+            "--when=always",
+            "--threads=1",
+            "--allow-custom",
+            "--priority=normal",
+        ]);
         if !flags.iter().any(|flag| flag.starts_with("--join")) {
             command.args(["--join", &self.link.to_string()]);
         }

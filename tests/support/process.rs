@@ -14,10 +14,27 @@ use super::until;
 pub fn idlegrid(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_idlegrid"));
     command.args(arguments).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
-    for variable in ["IDLEGRID_SERVER", "IDLEGRID_TOKEN", "IDLEGRID_DATABASE"] {
-        command.env_remove(variable);
-    }
+    command.env("POCL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/pocl"));
+    apart(&mut command);
     command
+}
+
+/// Hides the developer's own grid, desktop, daemons and proxy from a program.
+pub fn apart(command: &mut Command) -> &mut Command {
+    let is_own = |name: &str| {
+        ["IDLEGRID_", "XDG_SESSION", "XDG_RUNTIME", "SSH_"]
+            .iter()
+            .any(|start| name.starts_with(start))
+            || ["DISPLAY", "_PROXY"].iter().any(|end| name.ends_with(end))
+    };
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| is_own(&name.to_string_lossy().to_uppercase()))
+    {
+        command.env_remove(name);
+    }
+    command.envs(
+        ["SESSION", "SYSTEM"].map(|bus| (format!("DBUS_{bus}_BUS_ADDRESS"), "unix:path=/absent")),
+    )
 }
 
 pub struct Process {

@@ -64,6 +64,12 @@ pub fn seal() -> io::Result<()> {
     system::seal()
 }
 
+/// Removes what the system has kept for the sandbox.
+pub fn forget() {
+    #[cfg(windows)]
+    system::forget();
+}
+
 /// Tries a file and a port on loopback that are known to be there, and fails if it reaches either.
 pub fn probe(file: &Path, port: u16) -> Result<(), &'static str> {
     if File::open(file).is_ok() {

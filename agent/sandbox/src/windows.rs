@@ -45,6 +45,11 @@ pub fn seal() -> io::Result<()> {
     Ok(())
 }
 
+pub fn forget() {
+    // SAFETY: the name ends in a zero.
+    unsafe { DeleteAppContainerProfile(CONTAINER) };
+}
+
 fn check(succeeded: BOOL) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

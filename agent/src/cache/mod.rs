@@ -47,7 +47,15 @@ impl Cache {
     }
 
     pub fn limit(&self) -> u64 {
-        self.room.limit
+        self.room.limit()
+    }
+
+    pub fn set_limit(&self, limit: u64) {
+        self.room.set_limit(limit);
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        !self.room.has_space(0)
     }
 
     /// A sound copy, which is fetched if there is none, and stays while the attachment lives.
@@ -56,8 +64,9 @@ impl Cache {
         let _mine = lock.lock().await;
         let hold = self.room.hold(wanted.digest);
         let (path, partial) = (hold.path(), hold.path().with_extension(PARTIAL));
+        // A file that cannot be read is as damaged as one that is wrong.
         let length = match path.exists() {
-            true => Download::open(&path).await?.checked(wanted.digest),
+            true => Download::open(&path).await.ok().and_then(|file| file.checked(wanted.digest)),
             false => None,
         };
         let length = match length {
@@ -69,6 +78,8 @@ impl Cache {
                         wanted.digest
                     );
                 }
+                // Its user may have deleted the whole cache.
+                partial.parent().map(fs::create_dir_all);
                 let length = fetch(uplink, wanted, &partial, &hold).await?;
                 fs::rename(&partial, &path)?;
                 length
@@ -89,8 +100,12 @@ impl Cache {
 /// Completes `partial`, and returns its length.
 async fn fetch(uplink: &Uplink, wanted: &Wanted, partial: &Path, hold: &Hold) -> Result<u64> {
     let (mut backoff, mut cause) = (Backoff::new(getrandom::u64()?), String::new());
-    for _ in 0..TRIES {
-        let mut download = Download::open(partial).await?;
+    let mut failures = 0;
+    while failures < TRIES {
+        let (mut download, replies) =
+            (Download::open(partial).await.context("cannot store an input")?, uplink.replies());
+        download.throttle = Some(uplink.download.clone());
+        let mut is_outage = false;
         let fetched = match download.checked(wanted.digest) {
             Some(length) => return Ok(length),
             None => fetch_rest(uplink, wanted, &mut download, hold).await,
@@ -105,10 +120,12 @@ async fn fetch(uplink: &Uplink, wanted: &Wanted, partial: &Path, hold: &Hold) ->
                 download.clear()?;
                 cause = "it arrives with the wrong contents".into();
             }
-            (Err(CallError::Passing(passing)), None) => cause = passing,
+            (Err(CallError::Passing(passing)), None) => (cause, is_outage) = (passing, true),
             (Err(CallError::Refused(_, detail)), None) => bail!("cannot fetch an input: {detail}"),
         }
         tokio::time::sleep(backoff.next_delay()).await;
+        // While no call gets through, a download that fails is nobody's error.
+        failures += u32::from(!is_outage || uplink.replies() > replies);
     }
     bail!("cannot fetch an input: {cause}")
 }

@@ -14,16 +14,18 @@ use tokio::sync::Notify;
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A file counts for at least this, as it does on the disk.
 const LEAST_BYTES: u64 = 4096;
+/// The cache leaves this much of the disk free, or a hundredth of a small one.
+const SPARE_BYTES: u64 = 128 << 20;
 
 pub struct Room {
     folder: PathBuf,
-    pub limit: u64,
     ledger: Mutex<Ledger>,
     freed: Notify,
 }
 
 #[derive(Default)]
 struct Ledger {
+    limit: u64,
     entries: HashMap<Digest, Entry>,
     /// Those with no users, by when they last had one.
     unused: BTreeMap<u64, Digest>,
@@ -48,8 +50,8 @@ impl Room {
     /// Takes stock of a folder, and cuts it down to the limit.
     pub fn open(folder: &Path, limit: u64) -> io::Result<Arc<Self>> {
         fs::create_dir_all(folder)?;
-        let (ledger, freed) = Default::default();
-        let room = Arc::new(Self { folder: folder.into(), limit, ledger, freed });
+        let ledger = Mutex::new(Ledger { limit, ..Ledger::default() });
+        let room = Arc::new(Self { folder: folder.into(), ledger, freed: Notify::new() });
         let facts = |entry: fs::DirEntry| {
             let digest = Digest::try_from(entry.path().file_stem()?.to_str()?.to_owned()).ok()?;
             let facts = entry.metadata().ok()?;
@@ -74,6 +76,30 @@ impl Room {
         Hold { room: Arc::clone(self), digest }
     }
 
+    pub fn limit(&self) -> u64 {
+        self.ledger().limit
+    }
+
+    pub fn set_limit(&self, limit: u64) {
+        let ledger = &mut *self.ledger();
+        ledger.limit = limit;
+        while ledger.bytes > limit && self.evict(ledger) {}
+    }
+
+    /// Whether the disk can take this much more, and still have some to spare for its user.
+    pub fn has_space(&self, bytes: u64) -> bool {
+        let Ok(disk) = fs4::statvfs(&self.folder) else { return true };
+        disk.available_space() >= bytes + SPARE_BYTES.min(disk.total_space() / 100)
+    }
+
+    /// Returns whether there was a file that nobody is using.
+    fn evict(&self, ledger: &mut Ledger) -> bool {
+        let Some((_, oldest)) = ledger.unused.pop_first() else { return false };
+        ledger.bytes -= ledger.entries.remove(&oldest).map_or(0, |entry| entry.bytes);
+        self.delete(oldest);
+        true
+    }
+
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -92,6 +118,12 @@ impl Hold {
 
     /// Returns once the file may have this size.
     pub async fn resize(&self, bytes: u64) -> io::Result<()> {
+        let growth = bytes.saturating_sub(self.room.ledger().entries[&self.digest].bytes);
+        while !self.room.has_space(growth) {
+            if !self.room.evict(&mut self.room.ledger()) {
+                return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is full"));
+            }
+        }
         let waiting = async {
             loop {
                 let freed = self.room.freed.notified();
@@ -101,8 +133,8 @@ impl Hold {
                 freed.await;
             }
         };
-        if bytes > self.room.limit || tokio::time::timeout(PATIENCE, waiting).await.is_err() {
-            let limit = ByteSize(self.room.limit);
+        if bytes > self.room.limit() || tokio::time::timeout(PATIENCE, waiting).await.is_err() {
+            let limit = ByteSize(self.room.limit());
             return Err(io::Error::other(format!("the cache is full at its limit of {limit}")));
         }
         Ok(())
@@ -111,11 +143,10 @@ impl Hold {
     fn try_resize(&self, bytes: u64) -> bool {
         let (ledger, bytes) = (&mut *self.room.ledger(), bytes.max(LEAST_BYTES));
         let own = ledger.entries[&self.digest].bytes;
-        while ledger.bytes - own + bytes > self.room.limit {
-            let oldest = (bytes <= self.room.limit).then(|| ledger.unused.pop_first()).flatten();
-            let Some((_, oldest)) = oldest else { return false };
-            ledger.bytes -= ledger.entries.remove(&oldest).map_or(0, |entry| entry.bytes);
-            self.room.delete(oldest);
+        while ledger.bytes - own + bytes > ledger.limit {
+            if bytes > ledger.limit || !self.room.evict(ledger) {
+                return false;
+            }
         }
         ledger.bytes = ledger.bytes - own + bytes;
         ledger.entries.entry(self.digest).and_modify(|entry| entry.bytes = bytes);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use idlegrid_common::Work;
 use idlegrid_kernels::DeviceDescription;
 
-use super::{Child, Request};
+use super::{Child, Request, Start};
 
 /// What a compiler may use, and each of a driver's threads.
 const BASE_MEMORY: u64 = 2 << 30;
@@ -49,12 +49,17 @@ impl Cell {
 }
 
 /// Shows that a sandbox holds, by having a child in one try the agent's `secret` file and a port,
-/// and returns the devices that can be used from within.
-pub(crate) async fn prove(folders: &Path, secret: &Path) -> Result<Vec<DeviceDescription>> {
+/// and returns a platform's devices that can be used from within.
+pub(crate) async fn prove(
+    start: &Start,
+    folders: &Path,
+    secret: &Path,
+    platform: usize,
+) -> Result<Vec<DeviceDescription>> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let (file, port) = (std::path::absolute(secret)?, listener.local_addr()?.port());
     fs::File::open(&file)?;
-    let threads = crate::cores();
-    let child = Child::spawn(threads, Some(&Cell::new(folders, "probe", 0, threads)?))?;
-    child.list_devices(Some(Request::Probe { file, port })).await
+    let child = Child::spawn(start, Some(&Cell::new(folders, "probe", 0, crate::cores())?))?;
+    child.send(Request::Probe { file, port }, Vec::new());
+    child.devices_of(platform).await
 }

@@ -23,13 +23,17 @@ pub(crate) struct Setup {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    FindDevices,
+    FindPlatforms,
+    FindDevices {
+        platform: usize,
+    },
     /// Fails if the child can open this file or this port on loopback.
     Probe {
         file: PathBuf,
         port: u16,
     },
     Open(Setup),
+    CheckKnownAnswer,
     /// The files are its inputs. With `seal`, the child then gives up all that only a build needs.
     Load {
         of: RoundId,
@@ -54,6 +58,7 @@ pub(super) type Envelope = (Request, Vec<u64>);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
+    Platforms(Vec<String>),
     Devices(Vec<DeviceDescription>),
     /// After a load the payload is the compiler's log, and after a launch the results of the blocks
     /// that it completed.

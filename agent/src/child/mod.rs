@@ -4,35 +4,30 @@
 mod cell;
 mod messages;
 mod serve;
+mod start;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
-use std::sync::{Arc, LazyLock, OnceLock, mpsc};
-use std::time::Duration;
+use std::process::ExitStatus;
+use std::sync::{Arc, OnceLock, mpsc};
 
 use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
 use idlegrid_common::frame;
 use idlegrid_kernels::DeviceDescription;
 use tokio::io::AsyncReadExt;
-use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio::process::{ChildStderr, ChildStdout};
 use tokio::task::JoinHandle;
 
 pub(crate) use self::cell::{Cell, prove};
 pub(crate) use self::messages::{Reply, Request, Setup};
 pub use self::serve::serve_if_asked;
+use self::start::Member;
+pub(crate) use self::start::{Family, Icd, Start, family};
 
-/// The argument that makes either program the child. A limit on memory after it asks for the sandbox.
-const MARK: &str = "--kernel-child";
-/// How long drivers may take to list their devices.
-const LISTING_TIME: Duration = Duration::from_secs(30);
 /// How much is kept of what a sandboxed child prints.
 const PRINTED_BYTES: u64 = 64 << 10;
-
-/// Looked up once: after an upgrade has replaced the file, Linux no longer gives its path.
-static PROGRAM: LazyLock<Option<PathBuf>> = LazyLock::new(|| std::env::current_exe().ok());
 
 /// A file that is sent with a request.
 pub(crate) struct Attachment {
@@ -57,36 +52,21 @@ pub(crate) struct Child {
     /// What has been read of the coming replies.
     received: BytesMut,
     printed: Option<JoinHandle<Vec<u8>>>,
+    _member: Member,
 }
 
 impl Child {
-    pub fn open(setup: Setup, cell: Option<&Cell>) -> Result<Self> {
-        let child = Self::spawn(setup.threads, cell)?;
+    pub fn open(start: &Start, setup: Setup, cell: Option<&Cell>) -> Result<Self> {
+        let child = Self::spawn(start, cell)?;
         child.send(Request::Open(setup), Vec::new());
         Ok(child)
     }
 
-    fn spawn(threads: usize, cell: Option<&Cell>) -> Result<Self> {
-        let mut command =
-            Command::new(PROGRAM.as_ref().context("cannot find this program's own file")?);
+    pub fn spawn(start: &Start, cell: Option<&Cell>) -> Result<Self> {
         let (input, pipe) = io::pipe()?;
-        command.arg(MARK).stdin(input).stdout(Stdio::piped()).kill_on_drop(true);
-        if let Some(cell) = cell {
-            idlegrid_sandbox::isolate(command.as_std_mut(), &cell.scratch);
-            // It must not hold the agent's terminal or log.
-            command.arg(cell.memory.to_string()).stderr(Stdio::piped());
-        }
-        // OpenCL has no portable limit on a CPU driver's threads. These are PoCL's, old and new.
-        command.envs(
-            ["POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"]
-                .map(|name| (name, threads.to_string())),
-        );
-        // Ctrl-C is for the agent, which must not mistake its child's end for a crash.
-        #[cfg(unix)]
-        command.process_group(0);
-        #[cfg(windows)]
-        command.creation_flags(0x0000_0200); // CREATE_NEW_PROCESS_GROUP
-        let mut process = command.spawn().context("cannot start the kernel process")?;
+        let mut process =
+            start.command(cell)?.stdin(input).spawn().context("cannot start the kernel process")?;
+        let _member = Member::new(process.id().unwrap_or_default());
         let replies = process.stdout.take().context("the kernel process has no pipes")?;
         // Wide pipes save switching between the two processes.
         #[cfg(target_os = "linux")]
@@ -98,7 +78,7 @@ impl Child {
         let cause = Arc::clone(&unsent);
         std::thread::Builder::new().spawn(move || write_requests(queue, pipe, &cause))?;
         let printed = process.stderr.take().map(|stream| tokio::spawn(keep_beginning(stream)));
-        Ok(Self { process, requests, unsent, replies, received: BytesMut::new(), printed })
+        Ok(Self { process, requests, unsent, replies, received: BytesMut::new(), printed, _member })
     }
 
     pub fn send(&self, request: Request, files: Vec<Attachment>) {
@@ -136,22 +116,14 @@ impl Child {
         printed.await.unwrap_or_default()
     }
 
-    /// `first` is a request that must succeed before.
-    async fn list_devices(mut self, first: Option<Request>) -> Result<Vec<DeviceDescription>> {
-        first
-            .into_iter()
-            .chain([Request::FindDevices])
-            .for_each(|request| self.send(request, Vec::new()));
-        let listing = async {
-            loop {
-                if let (Reply::Devices(devices), _) = self.receive().await? {
-                    return Ok(devices);
-                }
+    /// Lists one platform's devices, after whatever it has been asked before.
+    pub async fn devices_of(mut self, platform: usize) -> Result<Vec<DeviceDescription>> {
+        self.send(Request::FindDevices { platform }, Vec::new());
+        loop {
+            if let (Reply::Devices(devices), _) = self.receive().await? {
+                return Ok(devices);
             }
-        };
-        tokio::time::timeout(LISTING_TIME, listing)
-            .await
-            .context("an OpenCL driver hangs when it is listed")?
+        }
     }
 }
 
@@ -196,9 +168,4 @@ fn likely_cause(status: ExitStatus) -> &'static str {
     #[cfg(windows)]
     let is_bad_address = status.code() == Some(0xC000_0005_u32.cast_signed());
     if is_bad_address { ", which points to a wild pointer or an index out of range" } else { "" }
-}
-
-/// Asks a child for the OpenCL devices, because a broken driver can crash or hang when it is listed.
-pub(crate) async fn find_devices() -> Result<Vec<DeviceDescription>> {
-    Child::spawn(crate::cores(), None)?.list_devices(None).await
 }

@@ -10,7 +10,8 @@ use idlegrid_common::{RoundId, frame};
 use idlegrid_kernels::{Device, Input, Session};
 
 use super::messages::Envelope;
-use super::{MARK, PROGRAM, Reply, Request, Setup};
+use super::start::{LOWEST, MARK, PROGRAM};
+use super::{Reply, Request, Setup};
 
 /// Call this first in `main`. If this process was started as a child, it does not return.
 pub fn serve_if_asked() {
@@ -19,7 +20,11 @@ pub fn serve_if_asked() {
         LazyLock::force(&PROGRAM);
         return;
     }
-    let memory = arguments.next().and_then(|limit| limit.to_str()?.parse().ok());
+    let arguments: Vec<_> = arguments.collect();
+    if arguments.iter().any(|argument| argument == LOWEST) {
+        idlegrid_system::lower_kernels();
+    }
+    let memory = arguments.iter().find_map(|limit| limit.to_str()?.parse().ok());
     std::process::exit(serve(memory).is_err().into());
 }
 
@@ -98,8 +103,15 @@ impl State {
     ) -> Result<Option<(Reply, &[u8])>> {
         let began = Instant::now();
         let payload = match request {
-            Request::FindDevices => {
-                return Ok(Some((Reply::Devices(idlegrid_kernels::find_devices()?), &[])));
+            Request::FindPlatforms => {
+                return Ok(Some((Reply::Platforms(idlegrid_kernels::find_platforms()?), &[])));
+            }
+            Request::FindDevices { platform } => {
+                return Ok(Some((Reply::Devices(idlegrid_kernels::devices_of(platform)?), &[])));
+            }
+            Request::CheckKnownAnswer => {
+                self.device.as_ref().context("no device is open")?.check_known_answer()?;
+                &[]
             }
             Request::Probe { file, port } => {
                 let leak = |way| anyhow!("the sandbox does not hold: {way}");

@@ -12,9 +12,9 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
 use super::pipeline::Pipeline;
-use crate::Host;
 use crate::cache::Wanted;
 use crate::child::Attachment;
+use crate::host::Host;
 
 /// How many jobs the server is told that the device has the inputs of.
 const RECENT_JOBS: usize = 8;
@@ -161,7 +161,7 @@ impl Inputs {
             Ok(state) => state,
             Err(error) => {
                 self.states.remove(&key);
-                return super::give_up(holdings, of, Stage::Preparing, &error);
+                return self.host.give_up(holdings, of, Stage::Preparing, &error);
             }
         };
         if let (Item::Slice(_), State::Files(files)) = (item, &state) {

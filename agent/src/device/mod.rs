@@ -2,153 +2,149 @@
 
 mod inputs;
 mod loaded;
+mod pace;
 mod pipeline;
 mod watch;
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Result, bail};
-use idlegrid_common::holdings::{Holdings, Stage};
-use idlegrid_common::protocol::{
-    DeviceInfo, MAX_FAILURE_BYTES, Receipt, SyncReply, SyncRequest, indented, plain_lines,
-};
-use idlegrid_common::{Abilities, DeviceIndex, RoundId};
+use anyhow::Result;
+use idlegrid_common::holdings::Holdings;
+use idlegrid_common::protocol::{DeviceInfo, Grant, SyncReply, SyncRequest, plain_text};
+use idlegrid_common::{Abilities, DeviceIndex, JobId};
 use idlegrid_kernels::DeviceDescription;
-use reqwest::StatusCode;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use self::inputs::Inputs;
-use self::pipeline::Pipeline;
-use crate::Host;
+use self::inputs::{Fetched, Inputs};
+use self::pipeline::{Pipeline, Progress};
+use crate::activity::JobActivity;
 use crate::hardware::Hardware;
+use crate::host::Host;
 use crate::http::CallError;
+use crate::sleep::SleepWatch;
 
-/// How long the last calls may take when the agent is stopped.
-const LEAVING_TIME: Duration = Duration::from_secs(5);
+const MAX_LABEL_BYTES: usize = 200;
 
 type Call = Pin<Box<dyn Future<Output = Result<SyncReply, CallError>> + Send>>;
 
+/// A stretch of work. Any device may end it for all.
+#[derive(Clone)]
+pub(crate) struct Shift {
+    pub end: CancellationToken,
+    pub sleep: SleepWatch,
+}
+
+enum Event {
+    Called(Result<SyncReply, CallError>),
+    Progressed(Progress),
+    Fetched(Fetched),
+    Due,
+}
+
+/// Works until the shift ends, and returns the calls that deliver what is finished and hand back the
+/// rest. `place` is the device's among those that are lent.
 pub(crate) async fn work(
     host: Arc<Host>,
-    index: DeviceIndex,
+    place: usize,
     hardware: Hardware,
-    stop: CancellationToken,
-) -> Result<()> {
+    shift: Shift,
+) -> Result<Vec<(SyncRequest, Vec<u8>)>> {
+    let _ends_for_all = shift.end.drop_guard_ref();
     let mut inputs = Inputs::new(Arc::clone(&host));
     let info = |device: &DeviceDescription| DeviceInfo {
-        index,
+        index: DeviceIndex(place as u8),
         name: device.name.clone(),
         driver: device.driver.clone(),
     };
-    let twin = hardware.custom.as_ref().ok().filter(|&custom| *custom != hardware.description);
-    let mut caller = Caller {
-        host,
-        holdings: Holdings::new(info(&hardware.description), getrandom::u64()?),
+    let twin = hardware.custom_device().ok().filter(|&custom| *custom != hardware.description);
+    let caller = Caller {
+        instance: host.instance,
         abilities: hardware.abilities,
         custom_device: twin.map(info),
-        epoch: Instant::now(),
-        complaint: None,
     };
-    let mut pipeline = Pipeline::new(hardware);
-    let mut call: Option<Call> = None;
+    let mut holdings = Holdings::new(info(&hardware.description), getrandom::u64()?);
+    let mut pipeline = Pipeline::new(Arc::clone(&host), hardware);
+    // The holdings' time counts from here, and is monotonic.
+    let (epoch, mut call, mut shown) = (Instant::now(), None::<Call>, (None, false));
     loop {
-        pipeline.feed(&mut caller.holdings, &mut inputs);
-        inputs.fetch_missing(&caller.holdings, &pipeline);
-        let due = caller.holdings.call_due().map(|due| caller.epoch + due);
+        pipeline.feed(&mut holdings, &mut inputs);
+        inputs.fetch_missing(&holdings, &pipeline);
+        show(&host, place, &holdings, &mut shown);
+        let due = holdings.call_due().map(|due| epoch + due);
         // Checked here, because a timer would add its own tick to every urgent call.
         if due.is_some_and(|due| due <= Instant::now()) {
-            call = Some(caller.begin(&inputs, false));
+            let (request, payload) =
+                caller.complete(holdings.begin_call(epoch.elapsed(), inputs.recent_jobs()));
+            let uplink = Arc::clone(&host.uplink);
+            call = Some(Box::pin(async move { uplink.sync(&request, &payload).await }));
             continue;
         }
-        tokio::select! {
+        let event = tokio::select! {
             biased;
-            () = stop.cancelled() => break,
-            Some(outcome) = async { Some(call.as_mut()?.await) } => {
+            () = shift.end.cancelled() => break,
+            Some(outcome) = async { Some(call.as_mut()?.await) } => Event::Called(outcome),
+            progress = pipeline.progress(&holdings) => Event::Progressed(progress),
+            Some(fetched) = inputs.next_fetched() => Event::Fetched(fetched),
+            () = sleep_until(due.unwrap_or(epoch)), if due.is_some() => Event::Due,
+        };
+        // What spans a sleep is neither believed nor blamed.
+        if shift.sleep.has_slept() {
+            break;
+        }
+        match event {
+            Event::Called(outcome) => {
                 call = None;
-                caller.end(outcome)?;
+                host.on_call(&outcome)?;
+                match outcome {
+                    Ok(reply) if reply.is_copy => break,
+                    Ok(reply) => holdings.on_reply(epoch.elapsed(), reply),
+                    Err(_) => holdings.on_no_reply(epoch.elapsed()),
+                }
             }
-            progress = pipeline.progress(&caller.holdings) => pipeline.take(progress, &mut caller.holdings, &inputs),
-            Some(fetched) = inputs.next_fetched() => inputs.take(fetched, &mut caller.holdings),
-            () = sleep_until(due.unwrap_or(caller.epoch)), if due.is_some() => {}
+            Event::Progressed(progress) => pipeline.take(progress, &mut holdings, &inputs),
+            Event::Fetched(fetched) => inputs.take(fetched, &mut holdings),
+            Event::Due => {}
         }
     }
-    drop((pipeline, call));
-    if timeout(LEAVING_TIME, caller.leave(&inputs)).await != Ok(true) {
-        tracing::warn!(
-            "could not tell the server of leaving; it will hand the unreported blocks to others"
-        );
-    }
-    Ok(())
+    // This kills the child, which frees the device and its memory.
+    drop((pipeline, inputs, call));
+    let is_delivering = holdings.has_undelivered();
+    show_job(&host, place, None, is_delivering);
+    Ok(holdings.into_last_calls().into_iter().map(|call| caller.complete(call)).collect())
 }
 
+/// What every call of a device says.
 struct Caller {
-    host: Arc<Host>,
-    holdings: Holdings,
+    instance: u64,
     abilities: Abilities,
     custom_device: Option<DeviceInfo>,
-    /// The holdings' time counts from here, and is monotonic.
-    epoch: Instant,
-    /// Why the last call failed, so that an outage is logged once.
-    complaint: Option<String>,
 }
 
 impl Caller {
-    fn begin(&mut self, inputs: &Inputs, leaving: bool) -> Call {
-        let (request, payload) =
-            self.holdings.begin_call(self.epoch.elapsed(), inputs.recent_jobs());
-        let (abilities, custom_device) = (self.abilities, self.custom_device.clone());
-        let request = SyncRequest { abilities, custom_device, leaving, ..request };
-        Box::pin(self.host.uplink.clone().sync(request, payload))
-    }
-
-    /// Fails only if the server will never take this host's calls.
-    fn end(&mut self, outcome: Result<SyncReply, CallError>) -> Result<()> {
-        match outcome {
-            Ok(reply) => {
-                if self.complaint.take().is_some() {
-                    tracing::info!("the server answers again");
-                }
-                if reply.receipts.contains(&Receipt::Refused) {
-                    tracing::warn!("the server refused a result");
-                }
-                self.host
-                    .activity
-                    .send_modify(|activity| activity.leases += reply.grants.len() as u64);
-                self.holdings.on_reply(self.epoch.elapsed(), reply);
-            }
-            Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
-                bail!("the server no longer knows this host; join again with --join")
-            }
-            Err(error) => {
-                let complaint = error.to_string();
-                if self.complaint.as_ref() != Some(&complaint) {
-                    tracing::warn!("{complaint}; going on, and calling again");
-                }
-                self.complaint = Some(complaint);
-                self.holdings.on_no_reply(self.epoch.elapsed());
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns whether all was delivered.
-    async fn leave(&mut self, inputs: &Inputs) -> bool {
-        while let Ok(reply) = self.begin(inputs, true).await {
-            self.holdings.on_reply(self.epoch.elapsed(), reply);
-            if !self.holdings.has_undelivered() {
-                return true;
-            }
-        }
-        false
+    fn complete(&self, (request, payload): (SyncRequest, Vec<u8>)) -> (SyncRequest, Vec<u8>) {
+        let (instance, custom_device) = (Some(self.instance), self.custom_device.clone());
+        (SyncRequest { instance, abilities: self.abilities, custom_device, ..request }, payload)
     }
 }
 
-/// Hands a round's leases back, with the reason.
-fn give_up(holdings: &mut Holdings, of: RoundId, stage: Stage, error: &anyhow::Error) {
-    let cause = plain_lines(&format!("{error:#}"), MAX_FAILURE_BYTES);
-    tracing::warn!("giving up blocks of job {}: {}", of.job, indented(&cause));
-    holdings.fail(of, stage, &cause);
+fn show(host: &Host, place: usize, holdings: &Holdings, shown: &mut (Option<JobId>, bool)) {
+    let now = (holdings.current().map(|grant| grant.lease.of.job), holdings.has_undelivered());
+    if std::mem::replace(shown, now) != now {
+        show_job(host, place, holdings.current(), now.1);
+    }
+}
+
+fn show_job(host: &Host, place: usize, grant: Option<&Grant>, is_delivering: bool) {
+    let job = grant.map(|Grant { lease, label, .. }| JobActivity {
+        id: lease.of.job,
+        what: plain_text(&label.what, MAX_LABEL_BYTES),
+        owner: plain_text(&label.owner, MAX_LABEL_BYTES),
+    });
+    host.activity.send_modify(|activity| {
+        if let Some(device) = activity.devices.get_mut(place) {
+            (device.job, device.is_delivering) = (job, is_delivering);
+        }
+    });
 }

@@ -15,14 +15,14 @@ use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
 use idlegrid_common::{BlockRange, RoundId, SliceId, Work};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::give_up;
 use super::inputs::Inputs;
 use super::loaded::Loaded;
+use super::pace::Pace;
 use super::watch::Watch;
 use crate::child::{Child, Reply, Request, Unsent};
 use crate::hardware::Hardware;
+use crate::host::Host;
 
-const QUEUED_STEPS: usize = 2;
 /// How many rounds stay in the device's memory, unless more than that are held.
 const MAX_LOADED: usize = 4;
 /// A launch of a built-in kernel, or a load, that takes longer than this has hung.
@@ -30,6 +30,8 @@ const LAUNCH_LIMIT: Duration = Duration::from_secs(30);
 const LOAD_LIMIT: Duration = Duration::from_secs(300);
 /// With nothing to do for this long, the child is ended and its memory is free.
 const LINGER: Duration = Duration::from_secs(5);
+/// A timer that rings this late shows that the whole agent stood still, as in a paused virtual machine.
+const STANDSTILL: Duration = Duration::from_secs(1);
 
 /// A request that awaits its reply.
 enum Step {
@@ -41,11 +43,13 @@ pub enum Progress {
     Stepped(Result<(Reply, Bytes)>),
     Hung(Duration),
     Idle,
+    Rested,
     /// A launch drags on although its blocks have been computed elsewhere, or cancelled.
     Stuck,
 }
 
 pub struct Pipeline {
+    host: Arc<Host>,
     hardware: Hardware,
     child: Option<Child>,
     /// Most recently used last.
@@ -55,6 +59,11 @@ pub struct Pipeline {
     steps: VecDeque<Step>,
     /// When the child began its current step, or ended its last.
     since: Instant,
+    /// How long kernels had been starved of the CPU by then.
+    starved: Duration,
+    pace: Pace,
+    /// When the rest ends that kept the queue from being topped up.
+    rest: Option<Instant>,
     /// A run of one heavy block that takes several launches, and its parts that are yet to be sent.
     unsent: Option<(Run, Range<u64>)>,
     /// The time spent on the run that is being computed.
@@ -62,9 +71,27 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(hardware: Hardware) -> Self {
-        let (child, loaded, watches, steps, unsent, busy) = Default::default();
-        Self { hardware, child, loaded, watches, steps, since: Instant::now(), unsent, busy }
+    pub fn new(host: Arc<Host>, hardware: Hardware) -> Self {
+        let (child, loaded, watches, steps, starved, rest, unsent, busy) = Default::default();
+        let (since, pace) = (Instant::now(), Pace::new());
+        Self {
+            host,
+            hardware,
+            child,
+            loaded,
+            watches,
+            steps,
+            since,
+            starved,
+            pace,
+            rest,
+            unsent,
+            busy,
+        }
+    }
+
+    fn restart_clock(&mut self) {
+        (self.since, self.starved) = (Instant::now(), self.host.welcome.borrow().starved);
     }
 
     fn find(&self, of: RoundId) -> Option<usize> {
@@ -81,7 +108,9 @@ impl Pipeline {
 
     /// Tops up the child's queue.
     pub fn feed(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) {
-        while self.steps.len() < QUEUED_STEPS {
+        self.pace.set_share(self.host.limits.borrow().shares.of(self.hardware.label));
+        self.rest = self.pace.resting_until();
+        while self.rest.is_none() && self.steps.len() < self.pace.queue_length() {
             let is_due_elsewhere = holdings.rounds().next().is_some_and(|(of, work)| {
                 !self.has(of) && inputs.has(of, None) && !self.may_share(work, holdings)
             });
@@ -93,7 +122,7 @@ impl Pipeline {
             let next = self.next_launch(holdings, inputs);
             let Some(step) = next.or_else(|| self.next_load(holdings, inputs)) else { break };
             if self.steps.is_empty() {
-                self.since = Instant::now();
+                self.restart_clock();
             }
             self.steps.push_back(step);
         }
@@ -142,7 +171,7 @@ impl Pipeline {
         let (device, child) = match opened {
             Ok((device, child)) => (device, self.child.insert(child)),
             Err(error) => {
-                give_up(holdings, of, Stage::Preparing, &error);
+                self.host.give_up(holdings, of, Stage::Preparing, &error);
                 return None;
             }
         };
@@ -164,6 +193,10 @@ impl Pipeline {
 
     /// Waits for the child. Nothing is lost if this is cancelled.
     pub async fn progress(&mut self, holdings: &Holdings) -> Progress {
+        if let Some(until) = self.rest.filter(|_| self.steps.is_empty()) {
+            sleep_until(until).await;
+            return Progress::Rested;
+        }
         let Some(child) = &mut self.child else { return std::future::pending().await };
         let (limit, otherwise) = match self.steps.front() {
             Some(Step::Load(of)) if !is_held(holdings, *of) && self.watches.contains_key(of) => {
@@ -187,12 +220,26 @@ impl Pipeline {
                 return Progress::Idle;
             }
         };
-        timeout_at(self.since + limit, child.receive()).await.map_or(otherwise, Progress::Stepped)
+        // A kernel is not blamed for time in which it could not run.
+        let starved = || match otherwise {
+            Progress::Hung(_) => self.host.welcome.borrow().starved.saturating_sub(self.starved),
+            _ => Duration::ZERO,
+        };
+        loop {
+            let deadline = self.since + limit + starved();
+            match timeout_at(deadline, child.receive()).await {
+                Ok(reply) => return Progress::Stepped(reply),
+                Err(_) if deadline.elapsed() > STANDSTILL => self.since = Instant::now(),
+                Err(_) if self.since + limit + starved() > deadline => {}
+                Err(_) => return otherwise,
+            }
+        }
     }
 
     pub fn take(&mut self, progress: Progress, holdings: &mut Holdings, inputs: &Inputs) {
-        self.since = Instant::now();
+        self.restart_clock();
         match (progress, self.steps.pop_front()) {
+            (Progress::Rested, _) => return,
             (Progress::Stepped(reply), Some(step)) => {
                 match reply.and_then(|reply| self.complete(&step, reply, holdings, inputs)) {
                     Ok(()) => return,
@@ -240,12 +287,13 @@ impl Pipeline {
             }
         };
         self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
+        let cost = self.pace.on_launch(busy);
         let Some(at) = self.find(run.of) else { return Ok(()) };
         let Loaded { work, size, .. } = &mut self.loaded[at];
         size.measure(parts.end - parts.start, busy);
         let (per_block, blocks) = (u64::from(work.shape.parts), run.range.len());
         self.busy =
-            if parts.start == run.range.start * per_block { busy } else { self.busy + busy };
+            if parts.start == run.range.start * per_block { cost } else { self.busy + cost };
         if parts.end == run.range.end * per_block {
             ensure!(results.len() == blocks as usize * work.shape.result_bytes(), out_of_turn());
             // A fast device on a slow line is as fast as the line.
@@ -258,9 +306,12 @@ impl Pipeline {
     fn blame(&mut self, step: &Step, error: &Error, has_hung: bool, holdings: &mut Holdings) {
         match step {
             Step::Load(of) | Step::Launch { run: Run { of, .. }, .. } if error.is::<Unsent>() => {
-                give_up(holdings, *of, Stage::Preparing, error);
+                self.host.give_up(holdings, *of, Stage::Preparing, error);
             }
-            Step::Load(of) => give_up(holdings, *of, Stage::Building, error),
+            Step::Load(of) if self.host.cache.is_disk_full() => {
+                self.host.give_up(holdings, *of, Stage::Preparing, &anyhow!("the disk is full"));
+            }
+            Step::Load(of) => self.host.give_up(holdings, *of, Stage::Building, error),
             Step::Launch { run, .. } => {
                 if self
                     .watches
@@ -271,7 +322,7 @@ impl Pipeline {
                         (run.of.job, plain_text(&error.to_string(), MAX_FAILURE_BYTES));
                     tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
                 } else {
-                    give_up(holdings, run.of, Stage::Computing(run), error);
+                    self.host.give_up(holdings, run.of, Stage::Computing(run), error);
                 }
             }
         }

@@ -1,12 +1,17 @@
 //! Which of a PC's devices are used. Each piece of hardware is used once, however many drivers list it.
 
-use std::collections::BTreeMap;
-
 use clap::ValueEnum;
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
+use serde::Deserialize;
+
+use super::drivers::Found;
+
+/// Drivers that reach a GPU through another interface, and are slower than its maker's.
+const GO_BETWEENS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", "Portable Computing"];
 
 /// Which devices to use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum DeviceChoice {
     /// Every GPU through OpenCL, and the CPU natively
     #[default]
@@ -17,60 +22,89 @@ pub enum DeviceChoice {
     Opencl,
 }
 
-pub fn choose(
-    choice: DeviceChoice,
-    listed: Vec<DeviceDescription>,
-    native: DeviceDescription,
-) -> Vec<DeviceDescription> {
-    // Drivers name one card differently, so each maker's cards are taken from a single driver: the
-    // first that lists the most. Two identical cards then stay two.
-    let mut by_vendor: BTreeMap<u32, BTreeMap<usize, Vec<DeviceDescription>>> = BTreeMap::new();
-    let mut cpu = (choice != DeviceChoice::Opencl).then_some(native);
-    for device in listed {
-        match (device.kind, device.place) {
-            (DeviceKind::Gpu { vendor }, Place::OpenCl { platform, .. }) => {
-                by_vendor.entry(vendor).or_default().entry(platform).or_default().push(device);
-            }
-            _ => _ = cpu.get_or_insert(device),
+/// The GPUs, then the CPU.
+pub fn choose(choice: DeviceChoice, listed: &[Found], native: DeviceDescription) -> Vec<Found> {
+    let is_cpu = |found: &&Found| found.description.kind == DeviceKind::Cpu;
+    let mut gpus: Vec<&Found> = listed.iter().filter(|found| !is_cpu(found)).collect();
+    gpus.sort_by_key(|gpu| GO_BETWEENS.iter().any(|name| gpu.description.driver.contains(name)));
+    let is_used = |&(at, gpu): &(usize, &&Found)| {
+        let makers = || gpus.iter().filter(|other| other.description.kind == gpu.description.kind);
+        let bus = |found: &Found| found.description.bus;
+        if makers().all(|other| bus(other).is_some()) {
+            let is_same = |other: &&Found| {
+                (other.description.kind, bus(other)) == (gpu.description.kind, bus(gpu))
+            };
+            return gpus[..at].iter().all(|other| !is_same(other) || same_driver(other, gpu));
         }
-    }
-    let gpus = by_vendor
-        .into_values()
-        .filter_map(|drivers| drivers.into_values().rev().max_by_key(Vec::len));
-    gpus.flatten().chain(cpu).collect()
+        // Drivers name one card differently, so without addresses each maker's cards are taken from a
+        // single driver: the first that lists the most. Two identical cards then stay two.
+        let cards = |one: &&&Found| makers().filter(|other| same_driver(one, other)).count();
+        makers().rev().max_by_key(cards).is_some_and(|best| same_driver(best, gpu))
+    };
+    let cpu = match choice {
+        DeviceChoice::Opencl => listed.iter().find(is_cpu).cloned(),
+        _ => Some(Found { description: native, icd: None }),
+    };
+    gpus.iter().enumerate().filter(is_used).map(|(_, &gpu)| gpu.clone()).chain(cpu).collect()
+}
+
+fn same_driver(one: &Found, other: &Found) -> bool {
+    let platform = |found: &Found| match found.description.place {
+        Place::OpenCl { platform, .. } => Some(platform),
+        _ => None,
+    };
+    one.icd == other.icd && platform(one) == platform(other)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    #[test]
-    fn each_piece_of_hardware_is_used_once() {
-        let (amd, nvidia) =
-            (DeviceKind::Gpu { vendor: 0x1002 }, DeviceKind::Gpu { vendor: 0x10de });
-        let listed = [
-            ("pocl cpu", DeviceKind::Cpu, 0),
-            ("pocl cuda", nvidia, 0),
-            ("rocm", amd, 1),
-            ("mesa", amd, 2),
-            ("mesa cpu", DeviceKind::Cpu, 2),
-            ("twin a", nvidia, 3),
-            ("twin b", nvidia, 3),
-        ]
-        .map(|(name, kind, platform)| DeviceDescription {
-            name: name.into(),
-            kind,
-            place: Place::OpenCl { platform, device: 0 },
-            ..DeviceDescription::native(1)
-        });
-        let native = DeviceDescription { name: "native".into(), ..DeviceDescription::native(1) };
-        let names = |choice| {
-            choose(choice, listed.to_vec(), native.clone())
-                .into_iter()
-                .map(|device| device.name)
-                .collect::<Vec<_>>()
+    const AMD: DeviceKind = DeviceKind::Gpu { vendor: 0x1002 };
+    const NVIDIA: DeviceKind = DeviceKind::Gpu { vendor: 0x10de };
+
+    fn chosen(
+        choice: DeviceChoice,
+        listed: &[(&str, DeviceKind, usize, Option<u32>)],
+    ) -> Vec<String> {
+        let found = |&(driver, kind, platform, bus): &(&str, _, _, _)| {
+            let place = Place::OpenCl { platform, device: 0 };
+            let description = DeviceDescription {
+                driver: driver.into(),
+                kind,
+                bus,
+                place,
+                ..DeviceDescription::native(1)
+            };
+            Found { description, icd: None }
         };
-        assert_eq!(names(DeviceChoice::Auto), ["rocm", "twin a", "twin b", "native"]);
-        assert_eq!(names(DeviceChoice::Opencl), ["rocm", "twin a", "twin b", "pocl cpu"]);
+        let native = DeviceDescription { driver: "native".into(), ..DeviceDescription::native(1) };
+        let chosen = choose(choice, &listed.iter().map(found).collect::<Vec<_>>(), native);
+        chosen.into_iter().map(|found| found.description.driver).collect()
+    }
+
+    #[test]
+    fn a_gpu_that_two_drivers_list_is_used_once_and_two_like_cards_stay_two() {
+        let listed = [
+            ("pocl cpu", DeviceKind::Cpu, 0, None),
+            ("pocl cuda", NVIDIA, 0, None),
+            ("Clover", AMD, 1, None),
+            ("mesa cpu", DeviceKind::Cpu, 1, None),
+            ("rocm", AMD, 2, Some(3)),
+            ("twin a", NVIDIA, 3, None),
+            ("twin b", NVIDIA, 3, None),
+        ];
+        assert_eq!(chosen(DeviceChoice::Auto, &listed), ["rocm", "twin a", "twin b", "native"]);
+        assert_eq!(chosen(DeviceChoice::Opencl, &listed), ["rocm", "twin a", "twin b", "pocl cpu"]);
+    }
+
+    #[test]
+    fn with_addresses_each_card_gets_its_best_driver() {
+        let listed = [
+            ("rusticl a", AMD, 0, Some(3)),
+            ("rusticl b", AMD, 0, Some(9)),
+            ("rocm a", AMD, 1, Some(3)),
+        ];
+        assert_eq!(chosen(DeviceChoice::Opencl, &listed), ["rocm a", "rusticl b"]);
     }
 }

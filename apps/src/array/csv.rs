@@ -118,7 +118,7 @@ impl CsvWriter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decode_text;
+    use idlegrid_common::decode_text;
 
     #[test]
     fn tables_are_read_as_spreadsheets_and_numpy_save_them() {

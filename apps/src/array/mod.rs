@@ -8,12 +8,13 @@ use std::io::{self, Read, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 
+use idlegrid_common::decode_text;
 use idlegrid_common::{ByteSize, MAX_SLICE_BYTES, Scalar, with_scalar};
 
 pub use self::csv::CsvWriter;
 use self::npy::Header;
 use crate::content::PIECE_BYTES;
-use crate::{Content, Draft, Result, Upload, decode_text, refuse};
+use crate::{Content, Draft, Result, Upload, refuse};
 
 const MAX_CSV_BYTES: u64 = 64 << 20;
 /// How much of an array in Fortran order is turned at a time.

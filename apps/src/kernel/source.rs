@@ -6,10 +6,11 @@
 use std::fmt::Write;
 
 use idlegrid_common::ByteSize;
+use idlegrid_common::decode_text;
 use idlegrid_common::spec::KernelSpec;
 
 use super::branches::Branches;
-use crate::{JobError, Result, Upload, decode_text, refuse};
+use crate::{JobError, Result, Upload, refuse};
 
 /// For all files together, each counted as often as it is included.
 pub const MAX_SOURCE_BYTES: u64 = 4 << 20;

@@ -8,11 +8,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use idlegrid_agent::command::count_parser;
+use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
+use idlegrid_apps::Upload;
 use idlegrid_apps::array::npy::HEADER_BYTES;
-use idlegrid_apps::{Upload, decode_text};
 use idlegrid_common::api::Format;
+use idlegrid_common::decode_text;
 use idlegrid_common::spec::JobSpec;
 use serde_json::json;
 use tokio::task::spawn_blocking;

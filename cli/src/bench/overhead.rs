@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use idlegrid_agent::command::count_parser;
+use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
 use idlegrid_apps::{Assembly, Upload};
 use idlegrid_common::BlockRange;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
-use idlegrid_agent::{Agent, Devices};
+use idlegrid_agent::{Agent, DataFolder};
 use idlegrid_apps::Upload;
 use idlegrid_common::holdings::LAUNCH_TIME;
 use idlegrid_common::spec::{JobKind, JobSpec, SleepSpec};
@@ -140,15 +140,10 @@ struct Host {
 
 impl Host {
     async fn start(&self, through: SocketAddr) -> Result<Agent> {
-        Agent::start(idlegrid_agent::Config {
-            data: self.data.clone(),
-            kernel_cache: None,
-            join: Some(JoinLink { server: format!("http://{through}"), token: self.token.clone() }),
-            devices: Devices::Sleeper(self.spec.speed),
-            threads: Some(1),
-            limits: Default::default(),
-        })
-        .await
+        let link = JoinLink { server: format!("http://{through}"), token: self.token.clone() };
+        let config =
+            idlegrid_agent::Config::steady(DataFolder::at(&self.data)?, link, Default::default());
+        Agent::start(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await
     }
 
     /// Comes and goes as the scenario says, whose time 0 is announced through `zero`.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use idlegrid_agent::command::count_parser;
+use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::protocol::{Claim, Paces, Report, SyncRequest};
 use idlegrid_common::{Digest, HostId, JobId, RangeSet, RoundId, SplitMix64};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::DeviceChoice;
-use idlegrid_agent::command::count_parser;
+use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
 use idlegrid_apps::Upload;
 use idlegrid_apps::render::glb_writer::{GlbWriter, Shape};

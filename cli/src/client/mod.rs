@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_agent::http::{self, CallError, Endpoint};
 use idlegrid_agent::process::{WrongCall, note};
-use idlegrid_common::api::{JobChange, JobStatus, Page};
+use idlegrid_common::api::{HostStatus, JobChange, JobStatus, Page};
 use idlegrid_common::{Backoff, JobId};
 use reqwest::{Method, StatusCode};
 use url::Url;
@@ -32,6 +32,12 @@ pub struct Remote {
 }
 
 impl Remote {
+    /// For a command that makes no sense on a private grid.
+    pub fn required(&self) -> Result<Client> {
+        let advice = "name a grid with --server and --token, or IDLEGRID_SERVER and IDLEGRID_TOKEN";
+        Ok(self.client()?.ok_or_else(|| WrongCall(advice.into()))?)
+    }
+
     /// `None` if no server is named.
     pub fn client(&self) -> Result<Option<Client>> {
         let given = |text: &Option<String>| {
@@ -60,7 +66,7 @@ pub struct Client(Endpoint);
 
 impl Client {
     pub fn new(server: &str, token: &str) -> Result<Self> {
-        Endpoint::new(server, token).map(Self)
+        Endpoint::new(server, token, &Default::default()).map(Self)
     }
 
     pub async fn list(&self, cursor: Option<u64>, limit: usize) -> Result<Page<JobStatus>> {
@@ -68,6 +74,12 @@ impl Client {
             .0
             .request(Method::GET, "jobs")
             .query(&[("cursor", cursor), ("limit", Some(limit as u64))]);
+        http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
+    }
+
+    pub async fn hosts(&self, cursor: u64) -> Result<Page<HostStatus>> {
+        let call =
+            self.0.request(Method::GET, "hosts").query(&[("cursor", cursor), ("limit", 1000)]);
         http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
     }
 

@@ -121,6 +121,11 @@ impl Holdings {
         })
     }
 
+    /// The oldest lease with blocks still to compute.
+    pub fn current(&self) -> Option<&Grant> {
+        self.held.iter().find(|held| !held.is_computed()).map(|held| &held.grant)
+    }
+
     /// Whether any finished blocks have yet to be acknowledged.
     pub fn has_undelivered(&self) -> bool {
         !self.outbox.is_empty()
@@ -284,6 +289,26 @@ impl Holdings {
         self.call = None;
         self.outbox.undelivered();
         self.retry_at = Some(now + self.backoff.next_delay());
+    }
+
+    /// Gives up all that is not computed. The calls deliver the rest, and are to be made in order.
+    pub fn into_last_calls(mut self) -> Vec<(SyncRequest, Vec<u8>)> {
+        for held in &mut self.held {
+            (held.unstarted, held.running) = Default::default();
+        }
+        let mut calls = Vec::new();
+        loop {
+            let (request, payload) = self.begin_call(Duration::ZERO, Vec::new());
+            self.outbox.forget_sent();
+            self.failures.clear();
+            self.replies += 1;
+            // Until the last call, the claims keep finished blocks from being leased to others.
+            let leaving = self.outbox.is_empty();
+            calls.push((SyncRequest { leaving, wants_work: false, ..request }, payload));
+            if leaving {
+                return calls;
+            }
+        }
     }
 
     fn hold(&mut self, grant: Grant) {

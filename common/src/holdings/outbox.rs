@@ -126,13 +126,19 @@ impl Outbox {
 
     /// The call under way was answered after `took`.
     pub fn delivered(&mut self, took: Duration) {
-        let sent: usize = self.entries.drain(..self.in_call).map(|entry| entry.results.len()).sum();
+        let sent = self.forget_sent();
         if took > 2 * CALL_TIME {
             self.budget = (self.budget / 2).max(MIN_BUDGET);
         } else if took < CALL_TIME && sent >= self.budget {
             self.budget = (self.budget * 2).min(MAX_BUDGET);
         }
+    }
+
+    /// Lets go of what the call under way carries, and returns its size.
+    pub fn forget_sent(&mut self) -> usize {
+        let sent: usize = self.entries.drain(..self.in_call).map(|entry| entry.results.len()).sum();
         (self.in_call, self.waiting) = (0, self.waiting - sent);
+        sent
     }
 
     /// The call under way failed, perhaps for being too large for the line.

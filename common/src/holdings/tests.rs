@@ -17,6 +17,7 @@ fn grant(end: u64, parts: u32) -> Grant {
         },
         mac: Digest::of(b""),
         work: Arc::new(Work::bare("k", order, shape)),
+        label: Default::default(),
     }
 }
 
@@ -126,4 +127,19 @@ fn behind_a_slow_line_it_asks_for_no_more_and_then_stops_computing() {
     }
     assert_eq!(computed, 128);
     assert!(!holdings.begin_call(HEARTBEAT, vec![]).0.wants_work);
+}
+
+#[test]
+fn a_device_that_steps_aside_delivers_what_is_finished_and_gives_up_the_rest() {
+    let mut grant = grant(100, 1);
+    Arc::make_mut(&mut grant.work).shape = BlockShape::summed(1, 1024, 1);
+    let mut holdings = holding(grant);
+    let run = holdings.start(|_, _| 60).unwrap();
+    holdings.finish(&run, Duration::from_secs(1), &[0; 60 * 4096]);
+    holdings.start(|_, _| 10).unwrap();
+    let summary = |(request, payload): &(SyncRequest, Vec<u8>)| {
+        (request.call, payload.len() / 4096, request.claims[0].open.len(), request.leaving)
+    };
+    let calls: Vec<_> = holdings.into_last_calls().iter().map(summary).collect();
+    assert_eq!(calls, [(1, 32, 28, false), (2, 28, 0, true)]);
 }

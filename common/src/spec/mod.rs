@@ -162,6 +162,18 @@ impl JobSpec {
         }
     }
 
+    /// What the volunteers who compute it are told.
+    pub fn label(&self) -> crate::protocol::Label {
+        let what = match &self.kind {
+            JobKind::Render(render) => format!("a render with {} samples", render.samples),
+            JobKind::Kernel(kernel) => format!("a loop of {} iterations", kernel.iterations),
+            JobKind::Matmul(_) => "a matrix product".into(),
+            JobKind::Mandelbrot(_) => "the Mandelbrot set".into(),
+            JobKind::Sleep(_) => "a replay".into(),
+        };
+        crate::protocol::Label { what, owner: self.owner.to_string() }
+    }
+
     /// The formats of its result, the default first.
     pub fn formats(&self) -> &'static [Format] {
         match self.kind {

@@ -9,17 +9,11 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-use crate::KernelError;
+use crate::{ADVICE, KernelError, NO_DRIVER};
 
 /// Names the library, where the system's search does not find it.
 const LIBRARY_VARIABLE: &str = "IDLEGRID_OPENCL_LIBRARY";
 const LIBRARY_NAME: &str = if cfg!(windows) { "OpenCL.dll" } else { "libOpenCL.so.1" };
-const ADVICE: &str = if cfg!(windows) {
-    "install the graphics card's driver from its maker, or Intel's CPU Runtime for OpenCL"
-} else {
-    "install the graphics card's OpenCL driver, or PoCL for the CPU: `apt install pocl-opencl-icd` \
-     on Debian and Ubuntu, `dnf install pocl ocl-icd` on Fedora, `pacman -S pocl` on Arch"
-};
 
 static LIBRARY: LazyLock<Result<Library, String>> = LazyLock::new(|| {
     let name = std::env::var_os(LIBRARY_VARIABLE).unwrap_or_else(|| OsString::from(LIBRARY_NAME));
@@ -35,7 +29,7 @@ pub(super) fn require_driver() -> Result<(), KernelError> {
     // SAFETY: with no list to fill, it writes only the count.
     let status = unsafe { clGetPlatformIDs(0, ptr::null_mut(), (&raw mut platforms).cast()) };
     if status != 0 || platforms == 0 {
-        return Err(missing("the library lists no driver"));
+        return Err(missing(NO_DRIVER));
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Runs kernels through an OpenCL driver.
 
+mod known_answer;
 mod launcher;
 #[cfg(not(target_os = "macos"))]
 mod loader;
@@ -46,17 +47,29 @@ fn platforms() -> Result<Vec<Platform>, KernelError> {
     Ok(ocl::core::get_platform_ids()?.into_iter().map(Platform::new).collect())
 }
 
-pub(crate) fn describe_all() -> Result<Vec<DeviceDescription>, KernelError> {
-    let mut found = Vec::new();
-    for (platform, driver) in platforms()?.into_iter().enumerate() {
-        // A driver whose hardware is absent answers with an error, and must not hide the others.
-        for (device, id) in
-            ocl::Device::list_all(driver).unwrap_or_default().into_iter().enumerate()
-        {
-            found.extend(describe(driver, id, Place::OpenCl { platform, device }).ok());
-        }
-    }
-    Ok(found)
+pub(crate) fn platform_names() -> Result<Vec<String>, KernelError> {
+    Ok(platforms()?.iter().map(|platform| platform.name().unwrap_or_default()).collect())
+}
+
+/// A driver whose hardware is absent answers with an error, which is taken for an empty list.
+pub(crate) fn describe_all(platform: usize) -> Result<Vec<DeviceDescription>, KernelError> {
+    let Some(&driver) = platforms()?.get(platform) else { return Ok(Vec::new()) };
+    let devices = ocl::Device::list_all(driver).unwrap_or_default().into_iter().enumerate();
+    let found = |(device, id)| describe(driver, id, Place::OpenCl { platform, device }).ok();
+    Ok(devices.filter_map(found).collect())
+}
+
+/// Asks by the common extension, then by NVIDIA's, then by AMD's.
+fn pci_bus(device: ocl::Device, extensions: &str) -> Option<u32> {
+    let ways = [
+        ("cl_khr_pci_bus_info", 0x410f, 4..8),
+        ("cl_nv_device_attribute_query", 0x4008, 0..4),
+        ("cl_amd_device_attribute_query", 0x4037, 21..22),
+    ];
+    ways.into_iter().filter(|(name, ..)| extensions.contains(name)).find_map(|(_, query, bytes)| {
+        let answer = device.info_raw(query).ok()?;
+        Some(answer.get(bytes)?.iter().rfold(0, |bus, &byte| bus << 8 | u32::from(byte)))
+    })
 }
 
 fn describe(
@@ -86,13 +99,15 @@ fn describe(
         // What desktops list as accelerators are emulators, which would take the CPU a second time.
         return Err(KernelError::Driver("the device is neither a CPU nor a GPU".into()));
     }
+    let extensions = device.info(DeviceInfo::Extensions)?.to_string();
     Ok(DeviceDescription {
         place,
+        bus: pci_bus(device, &extensions),
         kind: if is_cpu { DeviceKind::Cpu } else { DeviceKind::Gpu { vendor } },
         name: device.name()?.trim().to_owned(),
         driver: format!("{} {}", platform.name()?, device.info(DeviceInfo::DriverVersion)?),
         width: u64::from(units) * if is_cpu { CPU_THREAD_WIDTH } else { GPU_UNIT_WIDTH },
-        doubles: device.info(DeviceInfo::Extensions)?.to_string().contains("cl_khr_fp64"),
+        doubles: extensions.contains("cl_khr_fp64"),
         memory,
         buffer,
     })

@@ -267,7 +267,8 @@ impl<'a> World<'a> {
         let Some((visit, since)) = self.calls.remove(&ticket) else { return };
         self.trace.chunks += granted.len() as u64;
         let (work, mac) = &self.grant;
-        let grant = |lease| Grant { lease, mac: *mac, work: Arc::clone(work) };
+        let grant =
+            |lease| Grant { lease, mac: *mac, work: Arc::clone(work), label: Default::default() };
         let reply = SyncReply {
             kept,
             grants: granted.into_iter().map(grant).collect(),

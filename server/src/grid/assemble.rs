@@ -31,7 +31,10 @@ impl Grid {
         let assemble = || async {
             self.assemble(of, &spec, &work).await.or_else(|error| match error.downcast_ref() {
                 Some(JobError::Mistake(cause)) => Ok(Ending::Failed(cause.clone())),
-                _ => Err(error),
+                _ => {
+                    self.cannot_store(&error);
+                    Err(error)
+                }
             })
         };
         let ending = persevere("assemble a job's output", assemble).await;

@@ -46,11 +46,13 @@ impl Grid {
             let rows: Vec<_> = attempts().zip(&verdicts).collect();
             if let Err(error) = self.store.append(&rows).await {
                 tracing::error!("cannot store results: {error:#}");
+                self.cannot_store(&error);
                 let rounds = attempts().map(|attempt| attempt.of).collect();
                 group.clear();
                 self.reread(rounds).await;
                 continue;
             }
+            self.live().storage_failure = None;
             for (attempt, accepted) in rows {
                 self.stored(attempt.of, accepted.clone());
             }
@@ -62,6 +64,13 @@ impl Grid {
                 request.done.send(receipts.by_ref().take(request.attempts.len()).collect()).ok();
             }
         }
+    }
+
+    /// Has every open job's status say so.
+    pub(super) fn cannot_store(&self, error: &anyhow::Error) {
+        let cause = error.root_cause();
+        self.live().storage_failure =
+            Some(format!("the server cannot store results, and will go on when it can: {cause}"));
     }
 
     /// A commit that reported an error may have gone through, so ask before judging any more.

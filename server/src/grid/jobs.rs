@@ -154,7 +154,8 @@ impl Grid {
             spec: job.spec,
             warnings: job.warnings,
             error: job.error,
-            obstacle: failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))),
+            obstacle: (live.storage_failure.clone().filter(|_| progress.is_some()))
+                .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id)))),
             trouble: live.jobs.get(&job.id).and_then(|job| job.failures.summary()),
             submitted_ms: job.submitted_ms,
             ended_ms: job.ended_ms,

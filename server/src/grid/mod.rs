@@ -2,6 +2,7 @@
 
 mod assemble;
 mod commit;
+mod copies;
 mod failures;
 mod jobs;
 mod share;
@@ -18,6 +19,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::copies::Copies;
 use self::failures::Failures;
 pub use self::share::Change;
 use crate::blobs::Blobs;
@@ -48,6 +50,9 @@ struct Live {
     rounds: BTreeMap<RoundId, Arc<Work>>,
     calls: HashMap<Ticket, oneshot::Sender<Answer>>,
     tickets_issued: u64,
+    copies: Copies,
+    /// Why results could not be stored, until something is stored again.
+    storage_failure: Option<String>,
 }
 
 struct OpenJob {
@@ -75,6 +80,8 @@ impl Grid {
             rounds: BTreeMap::new(),
             calls: HashMap::new(),
             tickets_issued: 0,
+            copies: Copies::default(),
+            storage_failure: None,
         };
         let (commits, queue) = mpsc::channel(commit::QUEUE_LENGTH);
         let grid = Arc::new(Self {
@@ -138,6 +145,7 @@ impl Grid {
         });
         let opened = Event::Opened { of, blocks, share: share::share_of(&job), accepted };
         let mut live = self.live();
+        live.storage_failure = None;
         live.rounds.insert(of, Arc::new(work));
         live.jobs.insert(
             job.id,

@@ -7,7 +7,7 @@ use idlegrid_common::protocol::{
     DeviceInfo, Grant, MAX_DEVICES, MAX_ENTRIES, Receipt, Report, SyncReply, SyncRequest, VERSION,
     plain_text,
 };
-use idlegrid_common::{DeviceId, Digest, RoundId};
+use idlegrid_common::{DeviceId, Digest, HostId, RoundId};
 use idlegrid_scheduler::{Answer, Event, Ticket};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -42,7 +42,8 @@ impl Grid {
             refusals.push(admitted.err());
             let Ok(of) = admitted else { continue };
             if blob.is_none() && payload.len() > MAX_INLINE_BYTES {
-                blob = Some(self.blobs.put(payload.clone()).await?);
+                let stored = self.blobs.put(payload.clone()).await;
+                blob = Some(stored.inspect_err(|error| self.cannot_store(error))?);
             }
             let result = match blob {
                 Some(blob) => StoredResult::Blob(blob, bytes.start as u64),
@@ -57,13 +58,25 @@ impl Grid {
         let receipts =
             refusals.into_iter().filter_map(|refusal| refusal.or_else(|| stored.next())).collect();
 
+        let is_copy =
+            |instance| self.live().copies.on_call(host.id, instance, request.device.index);
+        if request.instance.is_some_and(is_copy) {
+            // The scheduler would take its call for the original's.
+            return Ok(SyncReply {
+                version: VERSION,
+                receipts,
+                is_copy: true,
+                ..SyncReply::default()
+            });
+        }
         self.note_failures(host, &request);
         let began = Instant::now();
         let answer = self.ask(host, request).await?;
         let live = self.live();
         let grants = answer.granted.into_iter().filter_map(|lease| {
             let work = Arc::clone(live.rounds.get(&lease.of)?);
-            Some(Grant { mac: self.signer.sign(host.id, &lease), lease, work })
+            let label = live.jobs.get(&lease.of.job)?.stored.spec.label();
+            Some(Grant { mac: self.signer.sign(host.id, &lease), lease, work, label })
         });
         Ok(SyncReply {
             version: VERSION,
@@ -72,7 +85,13 @@ impl Grid {
             grants: grants.collect(),
             next_call: answer.next_call.into(),
             waited: began.elapsed().into(),
+            is_copy: false,
         })
+    }
+
+    /// Whether an agent has been found to share its identity with an earlier one.
+    pub fn is_copy(&self, host: HostId, instance: u64) -> bool {
+        self.live().copies.is_copy(host, instance)
     }
 
     /// Whether a host may download this blob: only the inputs of open jobs are handed out.

@@ -6,13 +6,14 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use bytes::Bytes;
 use idlegrid_common::protocol::{
-    JoinReply, JoinRequest, SyncReply, SyncRequest, VERSION, plain_text,
+    JoinReply, JoinRequest, SplitRequest, SyncReply, SyncRequest, VERSION, plain_text,
 };
-use idlegrid_common::{Digest, frame};
+use idlegrid_common::{Digest, HostId, frame};
+use serde::de::DeserializeOwned;
 
-use super::AppState;
 use super::auth::Invited;
 use super::download::{self, File};
+use super::{App, AppState};
 use crate::refusal::Refusal;
 use crate::store::Host;
 
@@ -29,8 +30,39 @@ pub async fn join_grid(
     _: Invited,
     body: Bytes,
 ) -> Result<Json<JoinReply>, Refusal> {
-    let request: JoinRequest =
-        serde_json::from_slice(&body).map_err(|error| Refusal::Malformed(error.to_string()))?;
+    enrol(&app, parse(&body)?, None).await
+}
+
+/// Give a copied agent a host of its own.
+///
+/// It is for an agent whose reply said `is_copy`. Repeating the call gives the same host.
+#[utoipa::path(post, path = "/api/v1/agent/split", tag = "agents", security(("host_secret" = [])),
+    request_body = SplitRequest,
+    responses(
+        (status = OK, description = "The new host's id", body = JoinReply),
+        (status = CONFLICT, description = "The server does not know it as a copy"),
+    ))]
+pub async fn split_host(
+    State(app): AppState,
+    original: Host,
+    body: Bytes,
+) -> Result<Json<JoinReply>, Refusal> {
+    let request: SplitRequest = parse(&body)?;
+    if !app.grid.is_copy(original.id, request.instance) {
+        return Err(Refusal::Conflict(format!("no other agent is known as host {}", original.id)));
+    }
+    enrol(&app, request.host, Some(original.id)).await
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(body).map_err(|error| Refusal::Malformed(error.to_string()))
+}
+
+async fn enrol(
+    app: &App,
+    request: JoinRequest,
+    copy_of: Option<HostId>,
+) -> Result<Json<JoinReply>, Refusal> {
     check_version(request.version)?;
     if !(32..=128).contains(&request.secret.len())
         || !request.secret.bytes().all(|byte| byte.is_ascii_alphanumeric())
@@ -39,9 +71,13 @@ pub async fn join_grid(
     }
     let (secret, name) =
         (Digest::of(request.secret.as_bytes()), plain_text(&request.name, MAX_NAME_BYTES));
-    let id = app.grid.store.enrol(secret, &name).await?;
-    tracing::info!("host {id} joined: {name}");
-    app.tokens.hosts().insert(secret, Host { id, name });
+    let id = app.grid.store.enrol(secret, &name, copy_of).await?;
+    match copy_of {
+        Some(original) => tracing::info!("host {id} joined: {name}, a copy of host {original}"),
+        None => tracing::info!("host {id} joined: {name}"),
+    }
+    // It may have a new name.
+    app.tokens.hosts().remove(&secret);
     Ok(Json(JoinReply { version: VERSION, host: id }))
 }
 
@@ -92,7 +128,9 @@ fn check_version(version: u32) -> Result<(), Refusal> {
     if (1..=VERSION).contains(&version) {
         return Ok(());
     }
+    let (release, older) =
+        (env!("CARGO_PKG_VERSION"), if version > VERSION { "server" } else { "agent" });
     Err(Refusal::Malformed(format!(
-        "the agent speaks protocol version {version}, and this server only up to {VERSION}; upgrade the server"
+        "the agent speaks protocol version {version}, and this server (release {release}) only 1 to {VERSION}; upgrade the {older}"
     )))
 }

@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::extract::FromRequestParts;
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, USER_AGENT};
 use axum::http::request::Parts;
 use idlegrid_common::Digest;
 
 use super::App;
 use crate::refusal::Refusal;
 use crate::store::Host;
+
+const MAX_RELEASE_BYTES: usize = 40;
 
 /// Tokens are kept, and compared, only as hashes.
 pub struct Tokens {
@@ -37,6 +39,13 @@ impl Tokens {
 fn bearer(parts: &Parts) -> Option<Digest> {
     let (scheme, token) = parts.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| Digest::of(token.trim().as_bytes()))
+}
+
+/// Every agent names its release in `User-Agent`.
+fn release(parts: &Parts) -> Option<&str> {
+    let release = parts.headers.get(USER_AGENT)?.to_str().ok()?.strip_prefix("idlegrid/")?;
+    (release.len() <= MAX_RELEASE_BYTES && semver::Version::parse(release).is_ok())
+        .then_some(release)
 }
 
 /// The caller has the admin token.
@@ -71,10 +80,16 @@ impl FromRequestParts<Arc<App>> for Host {
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refusal> {
         let unknown = || Refusal::Unauthorised("the secret of a host that has joined");
         let secret = bearer(parts).ok_or_else(unknown)?;
-        if let Some(host) = app.tokens.hosts().get(&secret) {
+        let release = release(parts);
+        let is_current = |host: &Host| release.is_none() || host.release.as_deref() == release;
+        if let Some(host) = app.tokens.hosts().get(&secret).filter(|host| is_current(host)) {
             return Ok(host.clone());
         }
-        let host = app.grid.store.host(secret).await?.ok_or_else(unknown)?;
+        let mut host = app.grid.store.host(secret).await?.ok_or_else(unknown)?;
+        if let Some(release) = release.filter(|_| !is_current(&host)) {
+            app.grid.store.set_release(host.id, release).await?;
+            host.release = Some(release.to_owned());
+        }
         app.tokens.hosts().insert(secret, host.clone());
         Ok(host)
     }

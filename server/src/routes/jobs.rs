@@ -16,32 +16,11 @@ use utoipa::IntoParams;
 use super::AppState;
 use super::auth::Admin;
 use super::download::{self, File};
+use super::paging::Paging;
 use crate::grid::Change;
 use crate::refusal::Refusal;
 
-const DEFAULT_PAGE: u32 = 100;
-const MAX_PAGE: u32 = 1000;
 const MAX_WAIT_SECONDS: f64 = 60.0;
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Paging {
-    /// The `next` of the page before.
-    cursor: Option<u64>,
-    /// The most entries to return: 100 unless given, and never more than 1000.
-    limit: Option<u32>,
-}
-
-impl Paging {
-    fn limit(&self) -> u32 {
-        self.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
-    }
-
-    fn page<T>(&self, items: Vec<T>, id: impl Fn(&T) -> u64) -> Json<Page<T>> {
-        let next = items.last().filter(|_| items.len() == self.limit() as usize).map(id);
-        Json(Page { items, next })
-    }
-}
 
 /// List jobs, newest first.
 #[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("admin_token" = [])), params(Paging),

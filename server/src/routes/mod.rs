@@ -4,7 +4,9 @@ mod agents;
 mod auth;
 mod download;
 mod files;
+mod hosts;
 mod jobs;
+mod paging;
 mod problem;
 mod submit;
 
@@ -71,7 +73,11 @@ pub fn app(grid: Arc<Grid>, tokens: Tokens, takes_sleep_jobs: bool) -> Router {
         .routes(routes!(jobs::get_result))
         .routes(routes!(jobs::list_attempts))
         .routes(routes!(files::get_file, files::put_file))
+        .routes(routes!(hosts::list_hosts))
         .routes(routes!(agents::join_grid))
+        .routes(routes!(agents::split_host))
+        .routes(routes!(hosts::get_own_host))
+        .routes(routes!(hosts::leave_grid))
         .routes(
             routes!(agents::sync_device)
                 .layer(DefaultBodyLimit::max(frame::HEAD_BYTES + frame::MAX_BYTES)),

@@ -1,5 +1,6 @@
 //! Results, as they came.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -43,16 +44,17 @@ pub struct NewAttempt {
 }
 
 impl Store {
-    /// Stores attempts, each with the blocks for which it is accepted, in one commit. One that is
+    /// Stores attempts, each with the blocks for which it is accepted, and credits those, in one commit. One that is
     /// already there, from the same host and lease for the same range, is left as it is.
     pub async fn append(&self, attempts: &[(&NewAttempt, &RangeSet)]) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
+        let mut credit = BTreeMap::<HostId, u64>::new();
         for (attempt, accepted) in attempts {
             let (digest, start, inline) = match &attempt.result {
                 StoredResult::Inline(result) => (String::new(), 0, result.to_vec()),
                 StoredResult::Blob(digest, start) => (digest.to_string(), *start, Vec::new()),
             };
-            sqlx::query(
+            let added = sqlx::query(
                 "INSERT INTO attempts (job, round, host, lease, range_start, range_end, accepted,
                                        device_index, device_name, driver, busy_us, result_digest, result_start, result)
                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) ON CONFLICT DO NOTHING",
@@ -73,6 +75,15 @@ impl Store {
             .bind(inline)
             .execute(&mut *transaction)
             .await?;
+            *credit.entry(attempt.host).or_default() += added.rows_affected() * accepted.len();
+        }
+        for (host, blocks) in credit.into_iter().filter(|&(_, blocks)| blocks > 0) {
+            let query = sqlx::query("UPDATE hosts SET blocks = blocks + $1 WHERE id = $2");
+            query
+                .bind(blocks.cast_signed())
+                .bind(host.0.cast_signed())
+                .execute(&mut *transaction)
+                .await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -23,7 +23,7 @@ pub use self::hosts::Host;
 pub use self::jobs::{Ending, Job, NewJob};
 
 /// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
-const MIGRATIONS: [(&str, &str, &str); 2] = [
+const MIGRATIONS: [(&str, &str, &str); 3] = [
     (
         "jobs",
         include_str!("../../../migrations/sqlite/0001_jobs.sql"),
@@ -33,6 +33,11 @@ const MIGRATIONS: [(&str, &str, &str); 2] = [
         "result start",
         include_str!("../../../migrations/sqlite/0002_result_start.sql"),
         include_str!("../../../migrations/postgres/0002_result_start.sql"),
+    ),
+    (
+        "hosts",
+        include_str!("../../../migrations/sqlite/0003_hosts.sql"),
+        include_str!("../../../migrations/postgres/0003_hosts.sql"),
     ),
 ];
 

@@ -1,12 +1,16 @@
 //! Calls to a server, for the agent and for the command-line client.
 
+mod route;
+
 use std::time::Duration;
 
 use idlegrid_common::api::Problem;
 use idlegrid_common::protocol::plain_text;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
-use url::{Host, Url};
+use url::Url;
+
+pub use self::route::{ProxyChoice, Route};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// No honest reply in JSON comes near this.
@@ -28,6 +32,9 @@ impl From<reqwest::Error> for CallError {
     fn from(error: reqwest::Error) -> Self {
         let server =
             error.url().map_or("the server".into(), |url| url.origin().ascii_serialization());
+        if let Some(problem) = route::certificate_problem(&error) {
+            return Self::Passing(format!("the certificate of {server} {problem}"));
+        }
         Self::Passing(format!(
             "no reply from {server}: {}",
             anyhow::Error::from(error).root_cause()
@@ -45,25 +52,12 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// `server` is an `http` or `https` URL.
-    pub fn new(server: &str, token: &str) -> anyhow::Result<Self> {
-        let url = Url::parse(server)?;
-        let mut client = Client::builder()
+    pub fn new(server: &str, token: &str, route: &Route) -> anyhow::Result<Self> {
+        let client = Client::builder()
             .connect_timeout(CONNECT_TIME)
             .user_agent(concat!("idlegrid/", env!("CARGO_PKG_VERSION")));
-        if url.scheme() == "http" {
-            // Loading the system's certificates is slow, and fails on a system that has none.
-            client = client.tls_certs_only([]);
-        }
-        let is_this_pc = match url.host() {
-            Some(Host::Ipv4(ip)) => ip.is_loopback(),
-            Some(Host::Ipv6(ip)) => ip.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        if is_this_pc {
-            client = client.no_proxy();
-        }
         Ok(Self {
-            client: client.build()?,
+            client: route.apply(&Url::parse(server)?, client)?.build()?,
             base: server.trim_end_matches('/').to_owned(),
             token: token.to_owned(),
         })
@@ -91,6 +85,10 @@ pub async fn send(request: RequestBuilder) -> Result<Response, CallError> {
                 CallError::Refused(status, detail)
             }
             Ok(detail) => CallError::Passing(detail),
+            Err(_) if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => CallError::Passing(
+                "the proxy wants a name and a password, as in http://USER:PASSWORD@HOST:PORT"
+                    .into(),
+            ),
             // Not idlegrid's own words, but those of a proxy or a sign-in page.
             Err(_) => CallError::Passing(format!(
                 "the address answers {status}, and not as an idlegrid server does"

@@ -1,0 +1,171 @@
+// The agent's page. All that the server or an owner wrote is put in as text.
+
+/**
+ * @typedef {{id: number, what: string, owner: string}} Job
+ * @typedef {{label: string, name: string, is_gpu: boolean, job: Job | null, is_delivering: boolean}} Device
+ * @typedef {object} Status
+ * @property {keyof typeof HEADINGS} state
+ * @property {string | null} server
+ * @property {number | null} host
+ * @property {{reason: string, text: string}[]} holds
+ * @property {string | null} idle_source
+ * @property {Device[]} devices
+ * @property {number | null} blocks
+ * @property {string[]} notes
+ * @typedef {Record<string, string | number | boolean | string[]>} Limits
+ */
+
+const REFRESH_MS = 1000;
+const HEADINGS = {
+  stopped: "Not running",
+  starting: "Starting",
+  paused: "Paused",
+  offline: "Cannot reach the server",
+  waiting: "Waiting for work",
+  working: "Working",
+};
+
+const form = /** @type {HTMLFormElement} */ (byId("limits"));
+/** What each field held when the limits were last read. @type {Map<string, string>} */
+const saved = new Map();
+
+/** @param {string} id */
+function byId(id) {
+  return /** @type {HTMLElement} */ (document.getElementById(id));
+}
+
+/** @param {string} tag @param {string} text */
+function element(tag, text) {
+  return Object.assign(document.createElement(tag), { textContent: text });
+}
+
+/** Leaves alone what has not changed, so that it can be selected, and is not read out again.
+ * @param {string} id @param {HTMLElement[]} children */
+function fill(id, children) {
+  if (byId(id).textContent !== children.map((child) => child.textContent).join("")) {
+    byId(id).replaceChildren(...children);
+  }
+}
+
+/** The token comes after the `#`, and is kept out of the history. */
+function takeToken() {
+  if (location.hash) {
+    sessionStorage.setItem("token", location.hash.slice(1));
+    history.replaceState(null, "", "/");
+  }
+}
+
+/** @param {string} method @param {string} path @param {object} [body] */
+async function call(method, path, body) {
+  const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}`, "Content-Type": "application/json" };
+  const response = await fetch(`/api/v1/${path}`, { method, headers, body: body ? JSON.stringify(body) : null }).catch(() => {
+    throw new Error("the agent has stopped or started again; open its page with `idlegrid-agent open`");
+  });
+  const reply = await response.json();
+  if (!response.ok) throw new Error(reply.detail);
+  return reply;
+}
+
+/** @param {Device} device */
+function doing({ name, job, is_delivering }) {
+  if (job) return `${name}: ${job.what} for ${job.owner} (job ${job.id})`;
+  return is_delivering ? `${name}: sending results` : name;
+}
+
+/** @param {string} heading @param {string} state @param {string[]} reasons */
+function showState(heading, state, reasons) {
+  fill("state", [element("span", heading)]);
+  byId("state").dataset.state = state;
+  fill("holds", reasons.map((text) => element("li", text)));
+  document.title = `${heading} · idlegrid agent`;
+}
+
+/** @param {Status} status */
+function show(status) {
+  showState(HEADINGS[status.state], status.state, status.holds.map((hold) => hold.text));
+  const isPaused = status.holds.some((hold) => hold.reason === "paused");
+  byId("buttons").hidden = false;
+  byId("resume").hidden = !isPaused;
+  byId("pause").hidden = isPaused;
+  byId("pause-hour").hidden = isPaused;
+  const facts = [
+    ...status.devices.map((device) => [device.label.toUpperCase(), doing(device)]),
+    ["Credit", status.blocks !== null && `${status.blocks.toLocaleString()} blocks`],
+    ["Grid", status.server && `${status.server}, as host ${status.host}`],
+    ["Goes by", status.idle_source],
+  ];
+  fill("facts", facts.flatMap(([name, text]) => (text ? [element("dt", `${name}`), element("dd", text)] : [])));
+  fill("notes", status.notes.map((note) => element("li", note)));
+  for (const gpu of status.devices.filter((device) => device.is_gpu)) addShare(gpu.label);
+}
+
+/** @param {unknown} error */
+function showFailure(error) {
+  showState("Not connected", "offline", [/** @type {Error} */ (error).message]);
+  byId("buttons").hidden = true;
+  fill("facts", []);
+  fill("notes", []);
+}
+
+/** Adds a field for one GPU's own share. @param {string} device */
+function addShare(device) {
+  const name = `shares.${device}`;
+  if (form.elements.namedItem(name)) return;
+  const label = element("label", `Share of ${device.toUpperCase()} (%)`);
+  label.append(Object.assign(document.createElement("input"), { name, placeholder: "as for each GPU" }));
+  byId("shares").append(label);
+}
+
+function fields() {
+  return /** @type {HTMLInputElement[]} */ ([...form.querySelectorAll("[name]")]);
+}
+
+/** @param {HTMLInputElement} field */
+function typed(field) {
+  return field.type === "checkbox" ? `${field.checked}` : field.value;
+}
+
+/** @param {Limits} limits */
+function showLimits(limits) {
+  for (const key of Object.keys(limits).filter((key) => key.startsWith("shares."))) addShare(key.slice("shares.".length));
+  for (const field of fields()) {
+    const value = limits[field.name] ?? "";
+    if (field.type === "checkbox") field.checked = value === true;
+    else field.value = Array.isArray(value) ? value.join("; ") : `${value}`;
+    saved.set(field.name, typed(field));
+  }
+  form.hidden = false;
+}
+
+/** @param {string} text @param {boolean} hasFailed */
+function report(text, hasFailed) {
+  Object.assign(byId("saved"), { textContent: text, className: hasFailed ? "failed" : "" });
+}
+
+async function refresh() {
+  try {
+    takeToken();
+    show(await call("GET", "status"));
+    if (form.hidden) showLimits(await call("GET", "limits"));
+  } catch (error) {
+    showFailure(error);
+  }
+  setTimeout(refresh, REFRESH_MS);
+}
+
+byId("pause").onclick = () => call("POST", "pause", {}).then(show, showFailure);
+byId("pause-hour").onclick = () => call("POST", "pause", { length: "1h" }).then(show, showFailure);
+byId("resume").onclick = () => call("POST", "resume").then(show, showFailure);
+form.oninput = () => report("", false);
+form.onsubmit = async (event) => {
+  event.preventDefault();
+  // Only what was changed here, so that a change to the file is not undone.
+  const changed = fields().filter((field) => typed(field) !== (saved.get(field.name) ?? ""));
+  try {
+    showLimits(await call("PATCH", "limits", Object.fromEntries(changed.map((field) => [field.name, typed(field)]))));
+    report("Saved", false);
+  } catch (error) {
+    report(/** @type {Error} */ (error).message, true);
+  }
+};
+refresh();

@@ -1,0 +1,49 @@
+//! What an agent is doing, for whoever watches it.
+
+use std::sync::Arc;
+
+use idlegrid_common::{HostId, JobId};
+use serde::{Deserialize, Serialize};
+
+use crate::uplink::Uplink;
+
+/// What an agent is doing, and has done since it started.
+#[derive(Clone, Default)]
+pub struct Activity {
+    /// Leases that it was granted.
+    pub leases: u64,
+    /// Once it has joined, as which host and through what.
+    pub(crate) joined: Option<(HostId, Arc<Uplink>)>,
+    /// The devices that it lends.
+    pub(crate) devices: Vec<DeviceActivity>,
+    /// What is amiss with the PC's drivers.
+    pub(crate) driver_notes: Vec<String>,
+    /// Why the last call to the server failed.
+    pub(crate) server_trouble: Option<String>,
+    /// Why blocks were last given up, until others have been delivered.
+    pub(crate) trouble: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DeviceActivity {
+    pub label: String,
+    pub name: String,
+    pub is_gpu: bool,
+    pub job: Option<JobActivity>,
+    /// Whether finished blocks are on their way to the server.
+    pub is_delivering: bool,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct JobActivity {
+    pub id: JobId,
+    pub what: String,
+    pub owner: String,
+}
+
+impl Activity {
+    /// Whether any device has blocks to compute.
+    pub(crate) fn is_working(&self) -> bool {
+        self.devices.iter().any(|device| device.job.is_some())
+    }
+}

@@ -1,0 +1,267 @@
+//! An agent's life: shifts of work while it is welcome, and delivering what each leaves.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::Result;
+use idlegrid_common::{HostId, JoinLink};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::activity::DeviceActivity;
+use crate::cache::Cache;
+use crate::device::{self, Shift};
+use crate::folder::{INPUTS, KERNELS, LOCK, Lock};
+use crate::hardware::{self, Offer, Survey};
+use crate::host::Host;
+use crate::identity::Identity;
+use crate::limits::DeviceLabel;
+use crate::parcels::Parcels;
+use crate::sleep::SleepWatch;
+use crate::{Activity, DataFolder, Hardware, Limits, Priority, until};
+
+/// How long the last calls may take when the agent is stopped.
+const LEAVING_TIME: Duration = Duration::from_secs(5);
+/// How often an agent that waits for work asks whether the PC has slept.
+const SLEEP_CHECK: Duration = Duration::from_secs(5);
+/// How long a copy waits after it has failed to become a host of its own.
+const SPLIT_RETRY: Duration = Duration::from_secs(5);
+
+/// How to run an agent.
+pub struct Config {
+    /// The folder for its identity and its cache of inputs, which no other agent may be using.
+    pub data: DataFolder,
+    /// Its lock, if the caller has taken that already.
+    pub lock: Option<Lock>,
+    /// The folder for compiled kernels, if not within that.
+    pub kernel_cache: Option<PathBuf>,
+    /// The grid to join. Without it, the one that it joined before.
+    pub join: Option<JoinLink>,
+    /// How long to go on trying to join.
+    pub patience: Duration,
+    /// In place of the PC's devices, one stand-in of this speed, which sleeps for each block's cost.
+    pub sleeper: Option<f64>,
+    /// How its kernels rank among the PC's programs.
+    pub priority: Priority,
+    /// What it may run and use.
+    pub limits: watch::Receiver<Limits>,
+    /// Whether it may work.
+    pub welcome: watch::Receiver<Welcome>,
+    /// Where it tells what it does.
+    pub activity: watch::Sender<Activity>,
+}
+
+/// How the PC's other uses bear on the agent.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Welcome {
+    /// Whether it may work.
+    pub is_welcome: bool,
+    /// A clock that runs while other programs leave its kernels no CPU.
+    pub starved: Duration,
+}
+
+impl Config {
+    /// For an agent that is always welcome, at normal priority, with limits that never change.
+    pub fn steady(data: DataFolder, link: JoinLink, limits: Limits) -> Self {
+        Self {
+            data,
+            lock: None,
+            kernel_cache: None,
+            join: Some(link),
+            patience: Duration::MAX,
+            sleeper: None,
+            priority: Priority::Normal,
+            limits: watch::channel(limits).1,
+            welcome: watch::channel(Welcome { is_welcome: true, ..Welcome::default() }).1,
+            activity: watch::Sender::default(),
+        }
+    }
+}
+
+/// An agent that has joined, and knows its devices.
+pub struct Agent {
+    /// The devices that it will use.
+    pub devices: Vec<Hardware>,
+    data: DataFolder,
+    identity: Identity,
+    /// The terms on which those devices were found.
+    offer: Offer,
+    host: Arc<Host>,
+    _lock: Lock,
+}
+
+impl Agent {
+    /// Finds the devices and joins.
+    pub async fn start(config: Config) -> Result<Self> {
+        let Config { data, limits, welcome, activity, priority, .. } = config;
+        let lock = match config.lock {
+            Some(lock) => lock,
+            None => data.lock()?,
+        };
+        let offer = Offer {
+            limits: limits.borrow().clone(),
+            priority,
+            kernel_cache: config.kernel_cache.unwrap_or_else(|| data.join(KERNELS)),
+            secret: data.join(LOCK),
+        };
+        let survey = match config.sleeper {
+            Some(speed) => Survey { devices: vec![Hardware::sleeper(speed)], notes: Vec::new() },
+            None => hardware::find(&offer).await?,
+        };
+        let told = |cause: String| {
+            if activity.borrow().server_trouble.as_ref() != Some(&cause) {
+                tracing::warn!("cannot join yet: {cause}");
+            }
+            activity.send_modify(|activity| activity.server_trouble = Some(cause));
+        };
+        let identity = match config.join {
+            Some(link) => {
+                Identity::join(&data, link, limits.clone(), config.patience, told).await?
+            }
+            None => Identity::load(&data)?,
+        };
+        activity.send_modify(|activity| activity.server_trouble = None);
+        let host = Host {
+            uplink: Arc::new(identity.uplink(limits.clone())),
+            cache: Cache::open(&data.join(INPUTS), offer.limits.disk.0)?,
+            limits,
+            welcome,
+            activity,
+            instance: getrandom::u64()?,
+            is_copy: false.into(),
+        };
+        let mut agent =
+            Self { devices: Vec::new(), data, identity, offer, host: Arc::new(host), _lock: lock };
+        agent.lend(survey);
+        Ok(agent)
+    }
+
+    /// Its id on the grid.
+    pub fn id(&self) -> HostId {
+        self.identity.host
+    }
+
+    /// Follows what it does.
+    pub fn activity(&self) -> watch::Receiver<Activity> {
+        self.host.activity.subscribe()
+    }
+
+    /// Works until `stop`, then reports what is finished and hands back the rest.
+    pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
+        let mut parcels = Parcels::stored(&self.data);
+        while let Some(ready) = stop.run_until_cancelled(self.prepare(&mut parcels)).await {
+            ready?;
+            self.work(&stop, &mut parcels).await?;
+        }
+        timeout(LEAVING_TIME, parcels.deliver(&self.host)).await.ok();
+        if parcels.has_results() {
+            tracing::warn!(
+                "the server has not taken all finished blocks; they go at the next start"
+            );
+        }
+        parcels.store(&self.data)
+    }
+
+    /// Returns when a shift can begin.
+    async fn prepare(&mut self, parcels: &mut Parcels) -> Result<()> {
+        // What has to wait does so on disk too, where there is room, in case the PC is switched off.
+        let at_once = timeout(LEAVING_TIME, parcels.deliver(&self.host)).await;
+        at_once.unwrap_or_else(|_| parcels.store(&self.data).or(Ok(())))?;
+        parcels.deliver(&self.host).await?;
+        parcels.store(&self.data).ok();
+        self.show_devices();
+        idlegrid_system::trim_memory();
+        if self.host.is_copy.swap(false, Ordering::Relaxed) {
+            if let Err(error) =
+                self.identity.split(&self.data, &self.host.uplink, self.host.instance).await
+            {
+                tracing::warn!("this agent shares its identity with another: {error:#}");
+                sleep(SPLIT_RETRY).await;
+            }
+            self.show_devices();
+        }
+        loop {
+            tokio::select! {
+                biased;
+                () = self.new_offer() => self.survey().await,
+                () = until(&self.host.welcome, |welcome| welcome.is_welcome) => return Ok(()),
+            }
+        }
+    }
+
+    async fn new_offer(&self) {
+        until(&self.host.limits, |limits| !limits.offers_same(&self.offer.limits)).await;
+    }
+
+    async fn survey(&mut self) {
+        self.offer.limits = self.host.limits.borrow().clone();
+        self.host.cache.set_limit(self.offer.limits.disk.0);
+        let none = |error| Survey { devices: Vec::new(), notes: vec![format!("{error:#}")] };
+        self.lend(hardware::find(&self.offer).await.unwrap_or_else(none));
+    }
+
+    fn lend(&mut self, Survey { mut devices, mut notes }: Survey) {
+        devices.retain(|device| self.offer.limits.shares.of(device.label).0 > 0);
+        if devices.is_empty() {
+            notes.push("no device is lent; see `idlegrid-agent devices`".into());
+        }
+        notes.iter().for_each(|note| tracing::warn!("{note}"));
+        for Hardware { description: device, .. } in &devices {
+            tracing::info!(
+                "working as host {} with {} ({})",
+                self.id(),
+                device.name,
+                device.driver
+            );
+        }
+        self.devices = devices;
+        self.host.activity.send_modify(|activity| activity.driver_notes = notes);
+        self.show_devices();
+    }
+
+    fn show_devices(&self) {
+        let idle = |hardware: &Hardware| DeviceActivity {
+            label: hardware.label.to_string(),
+            name: hardware.description.name.clone(),
+            is_gpu: hardware.label != DeviceLabel::Cpu,
+            job: None,
+            is_delivering: false,
+        };
+        self.host.activity.send_modify(|activity| {
+            activity.joined = Some((self.id(), Arc::clone(&self.host.uplink)));
+            activity.devices = self.devices.iter().map(idle).collect();
+        });
+    }
+
+    /// One shift.
+    async fn work(&self, stop: &CancellationToken, parcels: &mut Parcels) -> Result<()> {
+        let (shift, mut loops) =
+            (Shift { end: stop.child_token(), sleep: SleepWatch::start() }, JoinSet::new());
+        for (place, hardware) in self.devices.iter().cloned().enumerate() {
+            loops.spawn(device::work(Arc::clone(&self.host), place, hardware, shift.clone()));
+        }
+        let slept = async {
+            while !shift.sleep.has_slept() {
+                sleep(SLEEP_CHECK).await;
+            }
+        };
+        tokio::select! {
+            () = until(&self.host.welcome, |welcome| !welcome.is_welcome) => {}
+            () = self.new_offer() => {}
+            () = slept => {}
+            () = shift.end.cancelled() => {}
+        }
+        shift.end.cancel();
+        if shift.sleep.has_slept() {
+            tracing::info!("the PC has slept; starting afresh");
+        }
+        while let Some(calls) = loops.join_next().await {
+            parcels.add(calls??);
+        }
+        Ok(())
+    }
+}

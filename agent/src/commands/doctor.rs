@@ -1,0 +1,193 @@
+//! `devices` and `doctor`. Both look for themselves, so they work whether or not an agent is running.
+
+use anyhow::{Result, bail};
+use idlegrid_common::ByteSize;
+use idlegrid_system::startup::Mode;
+use serde::Serialize;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::install::Installation;
+use crate::control::Remote;
+use crate::folder::{DataFolder, LIMITS};
+use crate::hardware::{self, Offer, Survey};
+use crate::identity::Identity;
+use crate::limits::file::LimitsFile;
+use crate::process::{Failed, Outcome};
+use crate::welcome::{Hold, Sentry};
+use crate::{Limits, Priority};
+
+/// Below this, few jobs' inputs fit.
+const LITTLE_DISK: u64 = 256 << 20;
+
+/// It keeps nothing, so that it leaves no folder where there was none.
+async fn survey(limits: &Limits) -> Result<Survey> {
+    let scratch = tempfile::tempdir()?;
+    let (kernel_cache, secret) = (scratch.path().join("kernels"), scratch.path().join("secret"));
+    std::fs::write(&secret, "")?;
+    hardware::find(&Offer {
+        limits: limits.clone(),
+        priority: Priority::Normal,
+        kernel_cache,
+        secret,
+    })
+    .await
+}
+
+pub async fn devices(folder: &DataFolder) -> Result<Outcome> {
+    let limits = LimitsFile::read(folder)?.limits(folder)?;
+    let Survey { devices, notes } = survey(&limits).await?;
+    let (mut lines, mut listed) = (Vec::new(), Vec::new());
+    for device in &devices {
+        let (label, share) = (device.label.to_string(), limits.shares.of(device.label).0);
+        let (name, driver, memory) =
+            (&device.description.name, &device.description.driver, device.abilities.memory);
+        let custom = device.custom_device().is_ok();
+        let terms = match (share, custom) {
+            (0, _) => "not lent".to_owned(),
+            (_, true) => format!("{share} % of its time and {}, for any kernel", ByteSize(memory)),
+            (_, false) => {
+                format!("{share} % of its time and {}, for built-in kernels", ByteSize(memory))
+            }
+        };
+        lines.push(format!("{label:<6}{name} ({driver}): {terms}"));
+        listed.push(json!({"label": label, "name": name, "driver": driver, "share": share, "memory": memory, "custom": custom}));
+    }
+    lines.extend(notes.iter().map(|note| format!("note  {note}")));
+    Ok(Outcome { text: lines.join("\n"), json: json!({"devices": listed, "notes": notes}) })
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    /// The agent works, but could do more.
+    Note,
+    /// It does not work.
+    Problem,
+}
+
+#[derive(Default, Serialize)]
+struct Checks(Vec<Check>);
+
+#[derive(Serialize)]
+struct Check {
+    what: &'static str,
+    verdict: Verdict,
+    text: String,
+}
+
+impl Checks {
+    fn add(&mut self, what: &'static str, verdict: Verdict, text: impl Into<String>) {
+        self.0.push(Check { what, verdict, text: text.into() });
+    }
+
+    fn passed<T>(&mut self, what: &'static str, outcome: Result<T>) -> Option<T> {
+        outcome.map_err(|error| self.add(what, Verdict::Problem, format!("{error:#}"))).ok()
+    }
+}
+
+pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
+    let mut checks = Checks::default();
+    let limits =
+        checks.passed("limits", LimitsFile::read(folder).and_then(|file| file.limits(folder)));
+    if limits.is_some() {
+        checks.add("limits", Verdict::Ok, folder.join(LIMITS).display().to_string());
+    }
+    let limits = limits.unwrap_or_default();
+    check_server(&mut checks, folder, &limits).await;
+    if let Ok(free) = fs4::available_space(folder.path()) {
+        let verdict = if free < LITTLE_DISK { Verdict::Note } else { Verdict::Ok };
+        checks.add("disk", verdict, format!("{} free", ByteSize(free)));
+    }
+    match installation.mode() {
+        Some(Mode::Login) => checks.add("start", Verdict::Ok, "at login"),
+        Some(Mode::Service) => checks.add("start", Verdict::Ok, "as a service"),
+        None => checks.add(
+            "start",
+            Verdict::Note,
+            "only by hand; `join LINK --start login` changes that",
+        ),
+    }
+    match checks.passed("agent", Remote::find(folder).await) {
+        Some(Some(Remote { status, .. })) => {
+            checks.add("agent", Verdict::Ok, "running");
+            let holds = status.holds.into_iter().map(|hold| (hold.reason, hold.text));
+            check_idleness(&mut checks, status.idle_source, holds);
+        }
+        _ => {
+            checks.add("agent", Verdict::Note, "not running; use `start`");
+            let sentry = Sentry::new(
+                watch::channel(limits.clone()).1,
+                watch::channel(Default::default()).1,
+                watch::channel(Default::default()).1,
+            );
+            tokio::select! { never = sentry.watch() => match never {}, () = sentry.first_look() => {} }
+            let finding = sentry.finding();
+            let holds =
+                finding.holds.iter().map(|hold: &Hold| (hold.reason().into(), hold.to_string()));
+            check_idleness(&mut checks, finding.source.map(str::to_owned), holds);
+        }
+    }
+    if let Some(Survey { devices, notes }) = checks.passed("devices", survey(&limits).await) {
+        let lent: Vec<_> = devices
+            .iter()
+            .filter(|device| limits.shares.of(device.label).0 > 0)
+            .map(|device| &*device.description.name)
+            .collect();
+        match lent.is_empty() {
+            true => {
+                checks.add("devices", Verdict::Problem, "the limits give every device a share of 0")
+            }
+            false => checks.add("devices", Verdict::Ok, lent.join(", ")),
+        }
+        notes.into_iter().for_each(|note| checks.add("devices", Verdict::Note, note));
+    }
+
+    let line = |Check { what, verdict, text }: &Check| {
+        format!("{:<9}{what:<10}{text}", json!(verdict).as_str().unwrap_or_default())
+    };
+    let outcome = Outcome {
+        text: checks.0.iter().map(line).collect::<Vec<_>>().join("\n"),
+        json: json!({"checks": checks}),
+    };
+    if checks.0.iter().any(|check| check.verdict == Verdict::Problem) {
+        bail!(Failed {
+            cause: "the agent cannot work until each problem is mended".into(),
+            outcome
+        });
+    }
+    Ok(outcome)
+}
+
+async fn check_server(checks: &mut Checks, folder: &DataFolder, limits: &Limits) {
+    let Some(identity) = checks.passed("server", Identity::load(folder)) else { return };
+    let host = identity.uplink(watch::channel(limits.clone()).1).own_host().await;
+    let Some(host) = checks.passed("server", host.map_err(Into::into)) else { return };
+    checks.add(
+        "server",
+        Verdict::Ok,
+        format!("{} knows this PC as host {}", identity.server, host.id),
+    );
+    if host.outdated {
+        checks.add(
+            "server",
+            Verdict::Note,
+            "it has a later release; run `start` with the new program",
+        );
+    }
+}
+
+fn check_idleness(
+    checks: &mut Checks,
+    source: Option<String>,
+    holds: impl Iterator<Item = (String, String)>,
+) {
+    if let Some(source) = source {
+        checks.add("idleness", Verdict::Ok, format!("it goes by {source}"));
+    }
+    for (reason, text) in holds {
+        let verdict = if reason == "unknown" { Verdict::Problem } else { Verdict::Note };
+        checks.add("idleness", verdict, format!("no work now, because {text}"));
+    }
+}

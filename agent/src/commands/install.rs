@@ -1,0 +1,152 @@
+//! An agent that the system starts. It runs from a copy of this program, which outlives a tidied Downloads
+//! folder, and which a service's account can read.
+
+use std::env::consts::EXE_SUFFIX;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use idlegrid_common::Digest;
+use idlegrid_system::startup::{self, Entry, Mode};
+use tokio::time::{Instant, sleep};
+
+use crate::control::{Remote, Status};
+use crate::folder::{DataFolder, PROGRAM};
+use crate::identity::Identity;
+
+const NAME: &str = "idlegrid-agent";
+/// How long the system may take to start it, and how long its drivers are then waited for.
+const STARTING_TIME: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(100);
+
+/// The data folder of a user's own agent.
+pub fn own_data() -> Option<PathBuf> {
+    Some(dirs::data_local_dir()?.join("idlegrid").join("agent"))
+}
+
+pub struct Installation {
+    folder: DataFolder,
+    /// Among the system's services.
+    name: String,
+    prefix: Vec<String>,
+}
+
+impl Installation {
+    pub fn new(folder: &DataFolder, prefix: &[&str]) -> Self {
+        let path = folder.path();
+        let name = if own_data().is_some_and(|own| own == path) {
+            NAME.to_owned()
+        } else if startup::service_data() == path {
+            format!("{NAME}-service")
+        } else {
+            format!("{NAME}-{:.8}", Digest::of(path.as_os_str().as_encoded_bytes()).to_string())
+        };
+        Self {
+            folder: folder.clone(),
+            name,
+            prefix: prefix.iter().map(|&word| word.into()).collect(),
+        }
+    }
+
+    fn entry(&self, program: PathBuf) -> Entry {
+        Entry {
+            name: self.name.clone(),
+            program,
+            prefix: self.prefix.clone(),
+            data: self.folder.path().into(),
+        }
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        self.entry(PathBuf::new()).installed()
+    }
+
+    fn copy(&self, mode: Mode) -> PathBuf {
+        match mode {
+            Mode::Login => self.folder.join(PROGRAM).join(format!("{NAME}{EXE_SUFFIX}")),
+            Mode::Service => startup::service_programs().join(format!("{}{EXE_SUFFIX}", self.name)),
+        }
+    }
+
+    /// Has the system start this program from now on. The agent must not be running.
+    pub fn install(&self, mode: Mode) -> Result<()> {
+        self.entry(PathBuf::new()).remove()?;
+        let copy = self.copy(mode);
+        let installed = copy_program(&copy).and_then(|()| self.entry(copy).install(mode));
+        installed.inspect_err(|_| self.remove().unwrap_or(()))
+    }
+
+    /// Takes that back.
+    pub fn remove(&self) -> Result<()> {
+        self.entry(PathBuf::new()).remove()?;
+        for copy in [Mode::Login, Mode::Service]
+            .map(|mode| self.copy(mode))
+            .iter()
+            .filter(|copy| copy.exists())
+        {
+            delete_program(copy).with_context(|| format!("cannot remove {}", copy.display()))?;
+            copy.parent().map(fs::remove_dir);
+        }
+        Ok(())
+    }
+
+    /// Starts the agent in the background, in place of any that is running. An installed one is brought up to
+    /// this program first.
+    pub async fn start(&self) -> Result<Status> {
+        Identity::load(&self.folder)?;
+        Remote::stop(&self.folder).await?;
+        let program = match self.mode() {
+            Some(mode) if !is_this_program(&self.copy(mode)) => {
+                self.install(mode).map(|()| self.copy(mode))?
+            }
+            Some(mode) => self.copy(mode),
+            None => std::env::current_exe()?,
+        };
+        self.entry(program).start()?;
+        let (began, mut was_running) = (Instant::now(), false);
+        loop {
+            sleep(POLL).await;
+            let is_late = began.elapsed() > STARTING_TIME;
+            match Remote::find(&self.folder).await? {
+                Some(remote) if is_late || remote.status.has_started() => return Ok(remote.status),
+                Some(_) => was_running = true,
+                None if is_late || was_running => {
+                    bail!("the agent did not start; `logs` and `doctor` say why")
+                }
+                None => {}
+            }
+        }
+    }
+}
+
+fn is_this_program(copy: &Path) -> bool {
+    let own = std::env::current_exe().and_then(fs::read);
+    own.is_ok_and(|own| fs::read(copy).is_ok_and(|copy| copy == own))
+}
+
+fn copy_program(copy: &Path) -> Result<()> {
+    let write = || {
+        let draft = copy.with_extension("new");
+        copy.parent().map(fs::create_dir_all).transpose()?;
+        fs::copy(std::env::current_exe()?, &draft)?;
+        #[cfg(unix)]
+        for path in [&draft, &draft.with_file_name("")] {
+            fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+        }
+        fs::rename(&draft, copy)
+    };
+    if is_this_program(copy) {
+        return Ok(());
+    }
+    write().with_context(|| format!("cannot copy this program to {}", copy.display()))
+}
+
+fn delete_program(copy: &Path) -> std::io::Result<()> {
+    // Windows will not delete a program that is running.
+    #[cfg(windows)]
+    if std::env::current_exe().and_then(fs::canonicalize)? == copy.canonicalize()? {
+        return self_replace::self_delete_outside_path(copy.ancestors().nth(2).unwrap_or(copy));
+    }
+    fs::remove_file(copy)
+}

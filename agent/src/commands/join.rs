@@ -1,0 +1,185 @@
+//! `join`: all of the set-up, in one command.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, ValueEnum};
+use idlegrid_common::JoinLink;
+use idlegrid_system::startup::Mode;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::install::Installation;
+use super::{leave, steer};
+use crate::control::{Remote, Status};
+use crate::folder::{DataFolder, IDENTITY, LIMITS};
+use crate::identity::Identity;
+use crate::limits::file::LimitsFile;
+use crate::limits::{Bounded, When};
+use crate::process::{Outcome, note};
+
+/// How long it goes on trying a server that does not answer.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Args)]
+pub struct Join {
+    /// The link that the server printed
+    link: JoinLink,
+    /// Ask nothing, and take the suggested answers: keep the PC awake while it computes, and start at login
+    #[arg(short, long)]
+    yes: bool,
+    /// How the agent is started from now on
+    #[arg(long, value_enum, value_name = "HOW")]
+    start: Option<Start>,
+    /// When to compute [default: idle, or logged-out for a service]
+    #[arg(long, value_enum)]
+    when: Option<When>,
+    /// Also run owners' own kernels, in the system's sandbox
+    #[arg(long)]
+    allow_custom: bool,
+    /// The proxy to use, such as proxy.example:3128
+    #[arg(long, value_name = "ADDRESS")]
+    proxy: Option<String>,
+    /// Certificates to trust beside the system's
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Any other limit, such as shares.cpu=50; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = steer::change)]
+    set: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Start {
+    /// Now, and whenever you log in
+    Login,
+    /// Now, and whenever the PC starts; needs an administrator
+    Service,
+    /// Only by `start` or `run`
+    Manual,
+}
+
+impl Join {
+    pub fn is_for_service(&self) -> bool {
+        self.start == Some(Start::Service)
+    }
+
+    pub async fn run(self, folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
+        let (mut file, is_first) = (LimitsFile::read(folder)?, !folder.join(IDENTITY).exists());
+        let given = self.given()?;
+        given.iter().try_for_each(|(key, value)| file.set(key, value))?;
+        let (limits, was_there) = (watch::channel(file.limits(folder)?).1, folder.path().exists());
+        let was_running = Remote::stop(folder).await?;
+        let lock = folder.lock()?;
+        let joined = Identity::join(folder, self.link.clone(), limits, PATIENCE, drop).await;
+        drop(lock);
+        if joined.is_err() && !was_there {
+            leave::wipe(folder)?;
+        } else if joined.is_err() && was_running {
+            installation.start().await?;
+        }
+        let Identity { server, host, .. } = joined?;
+        note(format_args!("Joined {server} as host {host}."));
+        file.write(folder)?;
+
+        let asker = Asker { yes: self.yes, is_heard: !self.yes && io::stdin().is_terminal() };
+        let is_open = |key: &str| is_first && given.iter().all(|(set, _)| !set.starts_with(key));
+        if is_open("shares") && asker.is_heard {
+            let question =
+                "How hard may it work while the PC is idle? Less is quieter. 1 to 100 % [100]";
+            let Bounded::<1, 100>(share) =
+                ask(question, "100", |answer| answer.trim_end_matches('%').parse().ok()).await?;
+            ["shares.cpu", "shares.gpu"]
+                .iter()
+                .try_for_each(|key| file.set(key, &share.to_string()))?;
+        }
+        for (key, question, suggested) in [
+            ("keep_awake", "Keep the PC awake while it computes on mains?", true),
+            ("allow_custom", "Also run programs that the grid's users wrote, in a sandbox?", false),
+        ] {
+            if is_open(key) {
+                file.set(key, &asker.agrees(question, suggested).await?.to_string())?;
+            }
+        }
+        file.write(folder)?;
+        let mode = match self.start {
+            Some(Start::Login) => Some(Mode::Login),
+            Some(Start::Service) => Some(Mode::Service),
+            Some(Start::Manual) => None,
+            None if installation.mode().is_some() => installation.mode(),
+            None => asker
+                .agrees("Start now, and whenever you log in?", true)
+                .await?
+                .then_some(Mode::Login),
+        };
+        match mode {
+            Some(mode) => {
+                installation.install(mode).context("it has joined, but will not start by itself")?
+            }
+            None => installation.remove()?,
+        }
+        let status = match mode.is_some() || was_running {
+            true => installation.start().await?,
+            false => Status::of_stopped(folder),
+        };
+        let limits = folder.join(LIMITS);
+        let text = format!(
+            "{status}\n\n`open` shows its page, and `pause 1h` pauses it. Its limits are in {}",
+            limits.display()
+        );
+        Ok(Outcome { text, json: json!(status) })
+    }
+
+    /// The limits that flags set.
+    fn given(&self) -> Result<Vec<(String, String)>> {
+        let when = self.when.or(self.is_for_service().then_some(When::LoggedOut));
+        let ca_file = self.ca_file.as_ref().map(std::path::absolute).transpose()?;
+        let flags = [
+            (
+                "when",
+                when.and_then(|when| when.to_possible_value())
+                    .map(|when| when.get_name().to_owned()),
+            ),
+            ("allow_custom", self.allow_custom.then(|| "true".into())),
+            ("proxy", self.proxy.clone()),
+            ("ca_file", ca_file.map(|file| file.to_string_lossy().into_owned())),
+        ];
+        let flags = flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        Ok(flags.chain(self.set.iter().cloned()).collect())
+    }
+}
+
+struct Asker {
+    yes: bool,
+    /// Whether there is somebody to ask. If not, and without `yes`, every answer is no.
+    is_heard: bool,
+}
+
+impl Asker {
+    async fn agrees(&self, question: &str, suggested: bool) -> Result<bool> {
+        if !self.is_heard {
+            return Ok(self.yes && suggested);
+        }
+        let (hint, default) = if suggested { ("Y/n", "y") } else { ("y/N", "n") };
+        let read = |answer: &str| match answer {
+            "y" | "yes" => Some(true),
+            "n" | "no" => Some(false),
+            _ => None,
+        };
+        ask(&format!("{question} [{hint}]"), default, read).await
+    }
+}
+
+/// Asks until the answer can be `read`.
+async fn ask<T>(question: &str, default: &str, read: impl Fn(&str) -> Option<T>) -> Result<T> {
+    loop {
+        write!(io::stderr(), "{question} ")?;
+        let line = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await?.transpose()?;
+        ensure!(line.is_some(), "there was no answer; it has joined, and `start` starts it");
+        let answer = line.unwrap_or_default().trim().to_lowercase();
+        if let Some(answer) = read(if answer.is_empty() { default } else { &answer }) {
+            return Ok(answer);
+        }
+    }
+}

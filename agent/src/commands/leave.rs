@@ -1,0 +1,85 @@
+//! `leave` and `uninstall`.
+
+use std::fs;
+
+use anyhow::Result;
+use reqwest::StatusCode;
+use serde_json::json;
+use tokio::sync::watch;
+
+use super::install::{Installation, own_data};
+use crate::control::Remote;
+use crate::folder::{DRAFT, DataFolder, IDENTITY, LOCK, OF_THE_GRID, OF_THE_PC};
+use crate::http::CallError;
+use crate::identity::Identity;
+use crate::limits::file::LimitsFile;
+use crate::process::{Outcome, note};
+
+pub async fn leave(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
+    if !folder.join(IDENTITY).exists() {
+        Identity::load(folder)?;
+    }
+    let server = part(folder, installation).await?;
+    let text = format!(
+        "Left {}. The limits and the log are kept; `uninstall` removes them too",
+        server.as_deref().unwrap_or("the grid")
+    );
+    Ok(Outcome { text, json: json!({"left": server}) })
+}
+
+pub async fn uninstall(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
+    // Its files have common names, so a folder that no agent has used is left alone.
+    let is_agents = folder.is_locked().map(|_| folder.join(LOCK).exists())?
+        || own_data().is_some_and(|own| own == folder.path());
+    if !is_agents {
+        installation.remove()?;
+        let text = format!("No agent has used {}", folder.path().display());
+        return Ok(Outcome { text, json: json!({"left": null}) });
+    }
+    let server = part(folder, installation).await?;
+    wipe(folder)?;
+    idlegrid_sandbox::forget();
+    let mut text = "The agent and all that it kept are gone.".to_owned();
+    if folder.path().exists() {
+        text += &format!(
+            " {} stays, as it holds files that are not the agent's.",
+            folder.path().display()
+        );
+    }
+    if let Some(own) = std::env::current_exe().ok().filter(|own| own.exists()) {
+        text += &format!(" The program that you ran, {}, is yours to delete.", own.display());
+    }
+    Ok(Outcome { text, json: json!({"left": server}) })
+}
+
+/// Stops the agent for good, tells the server, and removes what was that grid's. Returns the server.
+async fn part(folder: &DataFolder, installation: &Installation) -> Result<Option<String>> {
+    Remote::stop(folder).await?;
+    installation.remove()?;
+    let identity = Identity::load(folder).ok();
+    if let Some(identity) = &identity {
+        let limits =
+            LimitsFile::read(folder).and_then(|file| file.limits(folder)).unwrap_or_default();
+        match identity.uplink(watch::channel(limits).1).leave().await {
+            Ok(()) | Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {}
+            Err(error) => note(format_args!("warning: the server was not told: {error}")),
+        }
+    }
+    OF_THE_GRID.into_iter().try_for_each(|name| folder.remove(name))?;
+    Ok(identity.map(|identity| identity.server))
+}
+
+/// Removes the agent's files, and the folder unless it holds others.
+pub fn wipe(folder: &DataFolder) -> Result<()> {
+    let names =
+        fs::read_dir(folder.path()).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let is_own = |name: &str| {
+        name.starts_with(DRAFT) || OF_THE_GRID.contains(&name) || OF_THE_PC.contains(&name)
+    };
+    names
+        .filter(|name| name.to_str().is_some_and(is_own))
+        .try_for_each(|name| folder.remove(name))?;
+    let folders = if own_data().is_some_and(|own| own == folder.path()) { 2 } else { 1 };
+    folder.path().ancestors().take(folders).try_for_each(fs::remove_dir).ok();
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! The agent's command line, which `idlegrid agent` and `idlegrid-agent` share.
+
+mod doctor;
+mod install;
+mod join;
+mod leave;
+mod logs;
+mod run;
+mod steer;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Subcommand};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+
+use self::install::Installation;
+use crate::DataFolder;
+use crate::folder::IDENTITY;
+use crate::limits::Span;
+use crate::process::{Outcome, WrongCall};
+
+/// The agent's own threads only pass data along, and each costs memory.
+pub const THREADS: usize = 2;
+
+/// Reads a number of threads, or of agents, from the command line.
+pub fn count_parser(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+/// A command, and the agent that it is for.
+#[derive(Args)]
+pub struct AgentCommand {
+    #[command(subcommand)]
+    action: Action,
+    /// The folder for this PC's identity, limits and caches [default: in the user's data folder]
+    #[arg(long, value_name = "DIR", global = true)]
+    data: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Join a grid, and offer to start at login
+    Join(join::Join),
+    /// Say what the agent is doing, or why it is not
+    Status,
+    /// Stop computing, for a time or until `resume`
+    Pause {
+        /// How long, such as 30m, 1h or 2d
+        length: Option<Span>,
+    },
+    /// End a pause
+    Resume,
+    /// Show the agent's page in the browser
+    Open {
+        /// Only print its address
+        #[arg(long)]
+        print: bool,
+    },
+    /// Show the limits, or change some
+    Limits {
+        /// Such as shares.cpu=50 or "hours=mon-fri 19-7; sat-sun"
+        #[arg(value_name = "KEY=VALUE", value_parser = steer::change)]
+        changes: Vec<(String, String)>,
+    },
+    /// List this PC's devices, and any driver that is set aside
+    Devices,
+    /// Check all that the agent needs, and say how to mend what is amiss
+    Doctor,
+    /// Show the end of the agent's log
+    Logs(logs::Logs),
+    /// Start the agent in the background, or start it again
+    Start,
+    /// Stop the agent, until `start` or the next login
+    Stop,
+    /// Leave the grid, and no longer start at login
+    Leave,
+    /// Leave the grid, and remove all that the agent has put on this PC
+    Uninstall,
+    /// Work for a grid, in the foreground, until Ctrl-C or SIGTERM
+    Run(run::Run),
+}
+
+impl AgentCommand {
+    /// The least important entries that are logged.
+    pub fn log_level(&self) -> Level {
+        if matches!(self.action, Action::Run(_)) { Level::INFO } else { Level::ERROR }
+    }
+
+    /// Carries the command out. `prefix` is what came between the program and the command.
+    pub async fn run(self, prefix: &[&str], stop: CancellationToken) -> Result<Outcome> {
+        let folder = self.folder()?;
+        let installation = Installation::new(&folder, prefix);
+        let (folder, installation) = (&folder, &installation);
+        // These two end well when they are stopped.
+        let is_endless = matches!(self.action, Action::Run(_) | Action::Logs(_));
+        let command = async {
+            match self.action {
+                Action::Join(join) => join.run(folder, installation).await,
+                Action::Status => steer::status(folder).await,
+                Action::Pause { length } => steer::pause(folder, length).await,
+                Action::Resume => steer::resume(folder).await,
+                Action::Open { print } => steer::open(folder, print).await,
+                Action::Limits { changes } => steer::limits(folder, &changes),
+                Action::Devices => doctor::devices(folder).await,
+                Action::Doctor => doctor::run(folder, installation).await,
+                Action::Start => installation.start().await.map(steer::shown),
+                Action::Stop => steer::stop(folder).await,
+                Action::Leave => leave::leave(folder, installation).await,
+                Action::Uninstall => leave::uninstall(folder, installation).await,
+                Action::Logs(logs) => logs.run(folder, &stop).await,
+                Action::Run(run) => run.run(folder, &stop).await,
+            }
+        };
+        tokio::select! {
+            outcome = command => outcome,
+            () = stop.cancelled(), if !is_endless => anyhow::bail!("interrupted"),
+        }
+    }
+
+    /// Unless it is named: the user's own, or the service's if there is only that.
+    fn folder(&self) -> Result<DataFolder> {
+        let (own, service) = (install::own_data(), idlegrid_system::startup::service_data());
+        let is_for_service = match &self.action {
+            Action::Join(join) => join.is_for_service(),
+            Action::Run(_) => false,
+            _ => service.exists() && !own.as_ref().is_some_and(|own| own.join(IDENTITY).exists()),
+        };
+        let path = self.data.clone().or(if is_for_service { Some(service) } else { own });
+        DataFolder::at(path.ok_or_else(|| {
+            WrongCall("this user has no data folder; name one with --data".into())
+        })?)
+    }
+}

@@ -1,0 +1,160 @@
+//! `run`: the agent itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use idlegrid_common::{ByteSize, HostId, JoinLink};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::control::{self, Station};
+use crate::folder::{CONTROL, LIMITS, Lock, OPENER};
+use crate::identity::Identity;
+use crate::limits::file::LimitsFile;
+use crate::limits::{Bounded, MAX_THREADS, Span, When};
+use crate::process::Outcome;
+use crate::{Activity, Agent, Config, DataFolder, DeviceChoice, Limits, Priority, log_file, until};
+
+/// A flag overrides the file of limits, for this run.
+#[derive(Args, Clone)]
+pub struct Run {
+    /// The link that the server printed; needed only the first time
+    #[arg(long, value_name = "URL")]
+    join: Option<JoinLink>,
+    /// When to compute [default: idle]
+    #[arg(long, value_enum)]
+    when: Option<When>,
+    /// Which devices to use [default: auto]
+    #[arg(long, value_enum)]
+    device: Option<DeviceChoice>,
+    /// Threads for the CPU [default: all cores, less one for each GPU]
+    #[arg(long, value_name = "N")]
+    threads: Option<Bounded<1, MAX_THREADS>>,
+    /// Also run owners' own kernels, in the system's sandbox
+    #[arg(long)]
+    allow_custom: bool,
+    /// The most that the cache of inputs may hold [default: 10GiB]
+    #[arg(long, value_name = "SIZE")]
+    cache_limit: Option<ByteSize>,
+    /// The most memory that jobs' data may take on each device [default: three quarters of it]
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+    /// How it ranks among the PC's programs
+    #[arg(long, value_enum, default_value_t)]
+    priority: Priority,
+    /// Exit once it has had no work for this long, as in a slot of a batch system [default: 10s]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "10s")]
+    exit_when_no_work: Option<Span>,
+    /// It was started by the system's manager of services
+    #[arg(long, hide = true)]
+    service: bool,
+}
+
+impl Run {
+    pub async fn run(self, folder: &DataFolder, stop: &CancellationToken) -> Result<Outcome> {
+        // Not the caller's own token, whose second cancelling is a demand to exit at once.
+        let stop = stop.child_token();
+        let asked = stop.clone();
+        let _running =
+            self.service.then(|| idlegrid_system::startup::run_as_service(move || asked.cancel()));
+        if self.join.is_none() {
+            Identity::load(folder)?;
+        }
+        let lock = folder.lock()?;
+        log_file::start(folder);
+        if self.priority == Priority::Lowest {
+            idlegrid_system::lower_agent();
+        }
+        folder.remove(CONTROL)?;
+        if !folder.join(LIMITS).exists() {
+            LimitsFile::change(folder, &[]).ok();
+        }
+        let flags = self.clone();
+        let station =
+            Station::new(folder.clone(), Box::new(move |limits| flags.apply(limits)), stop);
+        let mut background = JoinSet::new();
+        let watching = Arc::clone(&station).watch();
+        background.spawn(async { match watching.await {} });
+        background.spawn(control::serve(Arc::clone(&station)));
+        let ended = tokio::select! {
+            ended = self.work(&station, lock.clone()) => ended,
+            // An agent that can no longer see its volunteer must not go on.
+            Some(failed) = background.join_next() => failed?.map(|()| None),
+        };
+        background.shutdown().await;
+        [CONTROL, OPENER].into_iter().try_for_each(|file| folder.remove(file)).ok();
+        let logged = |error: &anyhow::Error| {
+            log_file::append(format!("error: {error:#}\n").as_bytes()).unwrap_or(())
+        };
+        Ok(Outcome { text: String::new(), json: json!({"host": ended.inspect_err(logged)?}) })
+    }
+
+    async fn work(self, station: &Station, lock: Lock) -> Result<Option<HostId>> {
+        let patience = self.exit_when_no_work.map_or(Duration::MAX, |span| span.0);
+        let config = Config {
+            data: station.folder.clone(),
+            lock: Some(lock),
+            kernel_cache: None,
+            join: self.join,
+            patience,
+            sleeper: None,
+            priority: self.priority,
+            limits: station.limits.subscribe(),
+            welcome: station.sentry.welcome(),
+            activity: station.activity.clone(),
+        };
+        let Some(agent) =
+            station.stop.run_until_cancelled(Agent::start(config)).await.transpose()?
+        else {
+            return Ok(None);
+        };
+        let (activity, mut outage) = (agent.activity(), None);
+        let leaving = async {
+            no_work_for(patience, &activity).await;
+            tracing::info!("no work for {}; exiting", Span(patience));
+            outage = activity.borrow().server_trouble.clone();
+            station.stop.cancel();
+        };
+        let working = async {
+            let ended = agent.run(station.stop.clone()).await;
+            station.stop.cancel();
+            ended
+        };
+        tokio::join!(working, station.stop.run_until_cancelled(leaving)).0?;
+        if let Some(cause) = outage {
+            bail!(cause);
+        }
+        Ok(activity.borrow().joined.as_ref().map(|(host, _)| *host))
+    }
+
+    fn apply(&self, limits: &mut Limits) -> Vec<&'static str> {
+        fn set<T>(limit: &mut T, flag: Option<T>) -> bool {
+            flag.map(|flag| *limit = flag).is_some()
+        }
+        let keys = [
+            ("when", set(&mut limits.when, self.when)),
+            ("device", set(&mut limits.device, self.device)),
+            ("threads", set(&mut limits.threads, self.threads.map(Some))),
+            ("allow_custom", set(&mut limits.allow_custom, self.allow_custom.then_some(true))),
+            ("disk", set(&mut limits.disk, self.cache_limit)),
+            ("memory", set(&mut limits.memory, self.memory_limit.map(Some))),
+        ];
+        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
+    }
+}
+
+async fn no_work_for(span: Duration, activity: &watch::Receiver<Activity>) {
+    // Results that the server does not take can wait on disk.
+    let is_busy = |activity: &Activity| {
+        let is_delivering = activity.devices.iter().any(|device| device.is_delivering);
+        activity.is_working() || (is_delivering && activity.server_trouble.is_none())
+    };
+    while timeout(span, until(activity, is_busy)).await.is_ok() {
+        until(activity, |activity| !is_busy(activity)).await;
+    }
+}

@@ -1,0 +1,94 @@
+//! The commands that show or steer an agent.
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use crate::control::{Remote, Status};
+use crate::folder::{DataFolder, LIMITS, OPENER};
+use crate::identity::Identity;
+use crate::limits::Span;
+use crate::limits::file::LimitsFile;
+use crate::process::{Outcome, note};
+use crate::welcome::Pause;
+
+pub fn shown(status: Status) -> Outcome {
+    Outcome { text: status.to_string(), json: json!(status) }
+}
+
+pub async fn status(folder: &DataFolder) -> Result<Outcome> {
+    Ok(shown(
+        Remote::find(folder)
+            .await?
+            .map_or_else(|| Status::of_stopped(folder), |remote| remote.status),
+    ))
+}
+
+pub async fn pause(folder: &DataFolder, length: Option<Span>) -> Result<Outcome> {
+    let length = length.map(|length| length.0);
+    match Remote::find(folder).await? {
+        Some(remote) => remote.pause(length).await.map(shown),
+        None => pause_stopped(folder, Some(Pause::new(length))),
+    }
+}
+
+pub async fn resume(folder: &DataFolder) -> Result<Outcome> {
+    match Remote::find(folder).await? {
+        Some(remote) => remote.resume().await.map(shown),
+        None => pause_stopped(folder, None),
+    }
+}
+
+fn pause_stopped(folder: &DataFolder, pause: Option<Pause>) -> Result<Outcome> {
+    Identity::load(folder)?;
+    Pause::save(pause, folder)?;
+    Ok(shown(Status::of_stopped(folder)))
+}
+
+pub async fn stop(folder: &DataFolder) -> Result<Outcome> {
+    let was_running = Remote::stop(folder).await?;
+    let text = if was_running { "Stopped" } else { "It was not running" };
+    Ok(Outcome { text: text.into(), json: json!({"was_running": was_running}) })
+}
+
+pub async fn open(folder: &DataFolder, only_print: bool) -> Result<Outcome> {
+    let Remote { page, .. } =
+        Remote::find(folder).await?.context("the agent is not running; use `start`")?;
+    if !only_print {
+        // Other users can read a browser's command line, so it gets a file that leads to the token.
+        let opener = format!(
+            "<!doctype html><meta http-equiv=refresh content=\"0; url={page}\"><title>idlegrid</title>"
+        );
+        let opened = folder
+            .write(OPENER, opener.as_bytes())
+            .and_then(|()| Ok(open::that_detached(folder.join(OPENER))?));
+        note(match opened {
+            Ok(()) => "If the page does not appear, open this address, and keep it to yourself:",
+            Err(_) => "No browser could be started. Open this address, and keep it to yourself:",
+        });
+    }
+    Ok(Outcome { json: json!({"url": page}), text: page })
+}
+
+pub fn change(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as shares.cpu=50")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+pub fn limits(folder: &DataFolder, changes: &[(String, String)]) -> Result<Outcome> {
+    let file = match changes {
+        [] => LimitsFile::read(folder)?,
+        _ => folder.create().and_then(|()| LimitsFile::change(folder, changes))?,
+    };
+    file.limits(folder)?;
+    let values = file.values();
+    let is_shown =
+        |key: &String| changes.is_empty() || changes.iter().any(|(changed, _)| changed == key);
+    let lines = values
+        .iter()
+        .filter(|(key, _)| is_shown(key))
+        .map(|(key, value)| format!("\n{key} = {value}"));
+    Ok(Outcome {
+        text: format!("# {}{}", folder.join(LIMITS).display(), lines.collect::<String>()),
+        json: Value::from_iter(values.iter().map(|(key, value)| (key.clone(), json!(value)))),
+    })
+}

@@ -1,0 +1,85 @@
+//! The commands' side of that server.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use reqwest::{Method, RequestBuilder};
+use tokio::time::{Instant, sleep};
+
+use super::Status;
+use super::server::{Address, PauseRequest};
+use crate::folder::{CONTROL, DataFolder};
+use crate::http::{self, Endpoint, Route};
+
+const REPLY_TIME: Duration = Duration::from_secs(10);
+/// How long an agent that has just started may take to listen, and one that is stopped to end.
+const STARTING_TIME: Duration = Duration::from_secs(5);
+const STOPPING_TIME: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(50);
+
+/// An agent that is running.
+pub struct Remote {
+    /// As it was when it was found.
+    pub status: Status,
+    /// The address of its page, with the token.
+    pub page: String,
+    endpoint: Endpoint,
+}
+
+impl Remote {
+    /// `None` if no agent is running in this folder.
+    pub async fn find(folder: &DataFolder) -> Result<Option<Self>> {
+        let began = Instant::now();
+        while folder.is_locked()? {
+            match Self::reach(folder).await {
+                Ok(remote) => return Ok(Some(remote)),
+                Err(error) if began.elapsed() > STARTING_TIME => {
+                    bail!(
+                        "an agent is running in {}, but cannot be reached: {error:#}",
+                        folder.path().display()
+                    )
+                }
+                Err(_) => sleep(POLL).await,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn reach(folder: &DataFolder) -> Result<Self> {
+        let Some(Address { port, token }) = folder.read(CONTROL)? else {
+            bail!("it has not written {CONTROL}; is the disk full?")
+        };
+        let server = format!("http://127.0.0.1:{port}");
+        let endpoint = Endpoint::new(&server, &token, &Route::default())?;
+        let status =
+            http::call(endpoint.request(Method::GET, "status").timeout(REPLY_TIME)).await?;
+        Ok(Self { status, page: format!("{server}/#{token}"), endpoint })
+    }
+
+    fn post(&self, action: &str) -> RequestBuilder {
+        self.endpoint.request(Method::POST, action).timeout(REPLY_TIME)
+    }
+
+    pub async fn pause(&self, length: Option<Duration>) -> Result<Status> {
+        let request =
+            PauseRequest { length: length.map(|length| format!("{}ms", length.as_millis())) };
+        Ok(http::call(self.post("pause").json(&request)).await?)
+    }
+
+    pub async fn resume(&self) -> Result<Status> {
+        Ok(http::call(self.post("resume")).await?)
+    }
+
+    /// Stops the agent in a folder, and returns whether there was one.
+    pub async fn stop(folder: &DataFolder) -> Result<bool> {
+        let Some(remote) = Self::find(folder).await? else { return Ok(false) };
+        // It may end before it has answered.
+        http::send(remote.post("stop")).await.ok();
+        let began = Instant::now();
+        while folder.is_locked()? {
+            anyhow::ensure!(began.elapsed() < STOPPING_TIME, "the agent does not stop");
+            sleep(POLL).await;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,120 @@
+//! How a volunteer sees and steers a running agent: a server on loopback, for the commands and the page.
+
+mod client;
+mod server;
+mod status;
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use self::client::Remote;
+pub use self::server::serve;
+pub use self::status::Status;
+use crate::limits::file::LimitsFile;
+use crate::welcome::{Pause, Sentry, Wishes};
+use crate::{Activity, DataFolder, Limits};
+
+/// How often the file of limits is read.
+const RELOAD: Duration = Duration::from_secs(2);
+/// How long the credit is shown before the server is asked again, and how long its answer is waited for.
+const CREDIT_AGE: Duration = Duration::from_secs(5);
+const CREDIT_WAIT: Duration = Duration::from_millis(500);
+
+/// Changes the limits as a run's flags say, and returns the keys that they set.
+pub type Overrides = Box<dyn Fn(&mut Limits) -> Vec<&'static str> + Send + Sync>;
+
+/// A running agent, as its volunteer has it.
+pub struct Station {
+    pub folder: DataFolder,
+    pub sentry: Sentry,
+    pub limits: watch::Sender<Limits>,
+    pub activity: watch::Sender<Activity>,
+    pub stop: CancellationToken,
+    wishes: watch::Sender<Wishes>,
+    overrides: Overrides,
+    /// The file as it was last read.
+    file: Mutex<Option<LimitsFile>>,
+    /// Accepted blocks, and when the server was last asked.
+    credit: Mutex<(Option<u64>, Option<Instant>)>,
+}
+
+impl Station {
+    pub fn new(folder: DataFolder, overrides: Overrides, stop: CancellationToken) -> Arc<Self> {
+        let mut defaults = Limits::default();
+        overrides(&mut defaults);
+        let (limits, activity) = (watch::Sender::new(defaults), watch::Sender::default());
+        let wishes = watch::Sender::new(Wishes { pause: Pause::load(&folder), bad_limits: None });
+        let sentry = Sentry::new(limits.subscribe(), wishes.subscribe(), activity.subscribe());
+        let (file, credit) = Default::default();
+        let station =
+            Self { folder, sentry, limits, activity, stop, wishes, overrides, file, credit };
+        station.reload();
+        Arc::new(station)
+    }
+
+    /// Watches the PC and the file of limits.
+    pub async fn watch(self: Arc<Self>) -> Infallible {
+        let reloading = async {
+            loop {
+                sleep(RELOAD).await;
+                let station = Arc::clone(&self);
+                spawn_blocking(move || station.reload()).await.ok();
+            }
+        };
+        tokio::select! { never = self.sentry.watch() => never, never = reloading => never }
+    }
+
+    fn reload(&self) {
+        let known = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = LimitsFile::read(&self.folder);
+        if file.as_ref().is_ok_and(|file| known.as_ref() == Some(file)) {
+            return;
+        }
+        *known = file.as_ref().ok().cloned();
+        let limits = file.and_then(|file| file.limits(&self.folder)).map(|mut limits| {
+            (self.overrides)(&mut limits);
+            self.limits.send_replace(limits);
+        });
+        self.wishes.send_modify(|wishes| {
+            wishes.bad_limits = limits.err().map(|error| format!("{error:#}"))
+        });
+    }
+
+    /// It holds even if it cannot be saved.
+    fn pause(&self, pause: Option<Pause>) {
+        self.wishes.send_modify(|wishes| wishes.pause = pause);
+        if let Err(error) = Pause::save(pause, &self.folder) {
+            tracing::warn!("the pause will not outlast this run: {error:#}");
+        }
+    }
+
+    fn change_limits(&self, changes: &[(String, String)]) -> Result<()> {
+        LimitsFile::change(&self.folder, changes).map(|_| self.reload())
+    }
+
+    async fn credit(self: &Arc<Self>) -> Option<u64> {
+        let credit =
+            |station: &Self| *station.credit.lock().unwrap_or_else(PoisonError::into_inner);
+        let (_, uplink) = self.activity.borrow().joined.clone()?;
+        if credit(self).1.is_none_or(|asked| asked.elapsed() > CREDIT_AGE) {
+            self.credit.lock().unwrap_or_else(PoisonError::into_inner).1 = Some(Instant::now());
+            let station = Arc::clone(self);
+            // An answer that comes late serves the next time.
+            let asking = tokio::spawn(async move {
+                if let Ok(host) = uplink.own_host().await {
+                    station.credit.lock().unwrap_or_else(PoisonError::into_inner).0 =
+                        Some(host.blocks);
+                }
+            });
+            timeout(CREDIT_WAIT, asking).await.ok();
+        }
+        credit(self).0
+    }
+}

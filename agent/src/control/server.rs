@@ -1,0 +1,164 @@
+//! The server on loopback.
+//!
+//! Other users are kept out by a token, which is only in files that they cannot read. Other sites are kept
+//! out by that too, and by the check of `Host` and `Origin`. There is no cookie, as every port would get it.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::*;
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use idlegrid_common::Digest;
+use idlegrid_common::api::Problem;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use super::{Station, Status};
+use crate::folder::CONTROL;
+use crate::limits::Span;
+use crate::limits::file::LimitsFile;
+use crate::welcome::Pause;
+
+const MAX_BODY_BYTES: usize = 64 << 10;
+/// How often it tries again to leave its address on a disk that is full.
+const RETRY: Duration = Duration::from_secs(2);
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+                      img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+/// Where a running agent listens, and what it must be shown.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Address {
+    pub port: u16,
+    pub token: String,
+}
+
+type Shared = State<Arc<Station>>;
+
+/// Serves until it is dropped.
+pub async fn serve(station: Arc<Station>) -> Result<()> {
+    let listener =
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+    let address =
+        Address { port: listener.local_addr()?.port(), token: crate::identity::secret()? };
+    let asset = |kind: &'static str, text: &'static str| {
+        get(move || async move { ([(CONTENT_TYPE, kind)], text) })
+    };
+    let app = Router::new()
+        .route("/", asset("text/html; charset=utf-8", include_str!("../../page/index.html")))
+        .route("/page.css", asset("text/css", include_str!("../../page/page.css")))
+        .route("/page.js", asset("text/javascript", include_str!("../../page/page.js")))
+        .route("/api/v1/status", get(status))
+        .route("/api/v1/pause", post(pause))
+        .route("/api/v1/resume", post(resume))
+        .route("/api/v1/stop", post(stop))
+        .route("/api/v1/limits", get(limits).patch(change_limits))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(address.clone(), guard))
+        .with_state(Arc::clone(&station));
+    let (folder, json) = (station.folder.clone(), serde_json::to_vec(&address)?);
+    let announce = async {
+        let write = || {
+            let (folder, json) = (folder.clone(), json.clone());
+            tokio::task::spawn_blocking(move || folder.write(CONTROL, &json))
+        };
+        while write().await?.is_err() {
+            tokio::time::sleep(RETRY).await;
+        }
+        anyhow::Ok(())
+    };
+    tokio::try_join!(announce, async { Ok(axum::serve(listener, app).await?) }).map(drop)
+}
+
+async fn guard(
+    State(Address { port, token }): State<Address>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let headers = request.headers();
+    let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let own = format!("127.0.0.1:{port}");
+    let shown = header(AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
+    let is_own_page = header(HOST) == Some(&own)
+        && header(ORIGIN).is_none_or(|origin| origin == format!("http://{own}"));
+    // Hashes are compared in constant time.
+    let has_token =
+        shown.is_some_and(|shown| Digest::of(shown.as_bytes()) == Digest::of(token.as_bytes()));
+    if !is_own_page {
+        return refuse(StatusCode::FORBIDDEN, "this is closed to other sites");
+    } else if request.uri().path().starts_with("/api/") && !has_token {
+        return refuse(StatusCode::UNAUTHORIZED, "open this page with `idlegrid-agent open`");
+    }
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (CACHE_CONTROL, "no-store"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    (headers, next.run(request).await).into_response()
+}
+
+fn refuse(status: StatusCode, detail: impl Into<String>) -> Response {
+    let title = status.canonical_reason().unwrap_or_default().to_owned();
+    let problem = Problem { title, status: status.as_u16(), detail: detail.into() };
+    (status, [(CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
+}
+
+struct Mistake(anyhow::Error);
+
+impl IntoResponse for Mistake {
+    fn into_response(self) -> Response {
+        refuse(StatusCode::UNPROCESSABLE_ENTITY, format!("{:#}", self.0))
+    }
+}
+
+async fn status(State(station): Shared) -> Json<Status> {
+    Json(Status::of_running(&station).await)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct PauseRequest {
+    /// Such as `1h`.
+    pub length: Option<String>,
+}
+
+async fn pause(
+    station: Shared,
+    Json(request): Json<PauseRequest>,
+) -> Result<Json<Status>, Mistake> {
+    let length = request.length.map(|length| length.parse::<Span>()).transpose();
+    let length = length.map_err(|why| Mistake(anyhow::anyhow!(why)))?;
+    station.pause(Some(Pause::new(length.map(|length| length.0))));
+    Ok(status(station).await)
+}
+
+async fn resume(station: Shared) -> Json<Status> {
+    station.pause(None);
+    status(station).await
+}
+
+async fn stop(State(station): Shared) -> Json<Value> {
+    station.stop.cancel();
+    Json(json!({}))
+}
+
+async fn limits(State(station): Shared) -> Result<Json<Value>, Mistake> {
+    let values = LimitsFile::read(&station.folder).map_err(Mistake)?.values();
+    Ok(Json(Value::from_iter(values.into_iter().map(|(key, value)| (key, json!(value))))))
+}
+
+/// The values are text, as it would be typed.
+async fn change_limits(
+    station: Shared,
+    Json(changes): Json<BTreeMap<String, String>>,
+) -> Result<Json<Value>, Mistake> {
+    station.change_limits(&Vec::from_iter(changes)).map_err(Mistake)?;
+    limits(station).await
+}

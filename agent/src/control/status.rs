@@ -1,0 +1,133 @@
+//! What a volunteer is told of their agent.
+
+use std::fmt;
+use std::sync::Arc;
+
+use idlegrid_common::HostId;
+use serde::{Deserialize, Serialize};
+
+use super::Station;
+use crate::activity::{DeviceActivity, JobActivity};
+use crate::identity::Identity;
+use crate::welcome::{Hold, Pause};
+use crate::{DataFolder, Limits};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub state: State,
+    pub server: Option<String>,
+    pub host: Option<HostId>,
+    /// Why it is not working.
+    pub holds: Vec<Reason>,
+    /// What tells it whether the PC is in use.
+    pub idle_source: Option<String>,
+    pub devices: Vec<DeviceActivity>,
+    /// Its credit: the blocks that the grid has accepted from this host.
+    pub blocks: Option<u64>,
+    /// Whatever else is amiss, or worth knowing.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[default]
+    Stopped,
+    Starting,
+    Paused,
+    /// The server cannot be reached, and there is nothing left to compute.
+    Offline,
+    Waiting,
+    Working,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reason {
+    pub reason: String,
+    pub text: String,
+}
+
+impl From<Hold> for Reason {
+    fn from(hold: Hold) -> Self {
+        Self { reason: hold.reason().into(), text: hold.to_string() }
+    }
+}
+
+impl Status {
+    pub async fn of_running(station: &Arc<Station>) -> Self {
+        let blocks = station.credit().await;
+        let (activity, finding) = (station.activity.borrow().clone(), station.sentry.finding());
+        let state = match &finding.holds[..] {
+            [Hold::Starting] => State::Starting,
+            [_, ..] => State::Paused,
+            [] if activity.is_working() => State::Working,
+            [] if activity.server_trouble.is_some() => State::Offline,
+            [] if activity.joined.is_none() => State::Starting,
+            [] => State::Waiting,
+        };
+        let flagged = (station.overrides)(&mut Limits::default());
+        let flagged = (!flagged.is_empty())
+            .then(|| format!("this run's flags override the limits {}", flagged.join(", ")));
+        let troubles = [activity.server_trouble, activity.trouble].into_iter().flatten();
+        Self {
+            state,
+            server: activity.joined.as_ref().map(|(_, uplink)| uplink.server.clone()),
+            host: activity.joined.map(|(host, _)| host),
+            holds: finding.holds.into_iter().map(Reason::from).collect(),
+            idle_source: finding.source.map(str::to_owned),
+            devices: activity.devices,
+            blocks,
+            notes: troubles
+                .chain(activity.driver_notes)
+                .chain(finding.notes)
+                .chain(flagged)
+                .collect(),
+        }
+    }
+
+    pub fn of_stopped(folder: &DataFolder) -> Self {
+        let (server, host) =
+            Identity::load(folder).ok().map(|identity| (identity.server, identity.host)).unzip();
+        let holds =
+            Pause::load(folder).and_then(Pause::hold).map(Reason::from).into_iter().collect();
+        Self { server, host, holds, ..Self::default() }
+    }
+
+    /// Whether it has joined and knows whether it is welcome.
+    pub fn has_started(&self) -> bool {
+        self.state != State::Starting && self.host.is_some()
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.state {
+            State::Stopped if self.host.is_none() => "No grid has been joined; use `join LINK`",
+            State::Stopped => "Not running; use `start`",
+            State::Starting => "Starting",
+            State::Paused => "Paused",
+            State::Offline => "Cannot reach the server",
+            State::Waiting => "Waiting for work",
+            State::Working => "Working",
+        })?;
+        let mut line = |label: &str, text: &dyn fmt::Display| write!(f, "\n  {label:<9}{text}");
+        self.holds.iter().try_for_each(|hold| line("because", &hold.text))?;
+        if let (Some(server), Some(host)) = (&self.server, self.host) {
+            line("grid", &format_args!("{server}, as host {host}"))?;
+        }
+        for DeviceActivity { label, name, job, is_delivering, .. } in &self.devices {
+            let doing = match job {
+                Some(JobActivity { id, what, owner }) => format!(": {what} for {owner} (job {id})"),
+                None if *is_delivering => ": sending results".into(),
+                None => String::new(),
+            };
+            line(label, &format_args!("{name}{doing}"))?;
+        }
+        self.blocks
+            .iter()
+            .try_for_each(|blocks| line("credit", &format_args!("{blocks} blocks")))?;
+        self.idle_source.iter().try_for_each(|source| line("goes by", source))?;
+        self.notes.iter().try_for_each(|note| line("note", note))
+    }
+}

@@ -1,0 +1,139 @@
+//! The agent's data folder, and all that it keeps there.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+
+pub(crate) const CONTROL: &str = "control.json";
+pub(crate) const IDENTITY: &str = "identity.json";
+pub(crate) const INPUTS: &str = "inputs";
+pub(crate) const KERNELS: &str = "kernels";
+pub(crate) const LIMITS: &str = "limits.toml";
+pub(crate) const LOCK: &str = "agent.lock";
+pub(crate) const LOG: &str = "agent.log";
+pub(crate) const OLD_LOG: &str = "agent.old.log";
+pub(crate) const OPENER: &str = "open.html";
+pub(crate) const PAUSE: &str = "pause.json";
+pub(crate) const PROGRAM: &str = "program";
+pub(crate) const UNDELIVERED: &str = "undelivered";
+/// What belongs to one grid.
+pub(crate) const OF_THE_GRID: [&str; 5] = [IDENTITY, INPUTS, KERNELS, PAUSE, UNDELIVERED];
+/// And what else there is.
+pub(crate) const OF_THE_PC: [&str; 7] = [CONTROL, LIMITS, LOCK, LOG, OLD_LOG, OPENER, PROGRAM];
+/// The start of the name of a file that is being written.
+pub(crate) const DRAFT: &str = ".idlegrid-draft";
+
+/// An absolute path, which need not exist yet.
+#[derive(Clone, PartialEq)]
+pub struct DataFolder(PathBuf);
+
+/// Keeps other agents out of a folder.
+#[derive(Clone)]
+pub struct Lock(#[allow(dead_code, reason = "it acts by being closed")] Arc<File>);
+
+impl DataFolder {
+    /// The folder at a path.
+    pub fn at(path: impl AsRef<Path>) -> Result<Self> {
+        let path = std::path::absolute(path).context("the data folder needs a name")?;
+        Ok(Self(path.components().collect()))
+    }
+
+    /// Its path.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub(crate) fn join(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.join(name)
+    }
+
+    /// Makes it if need be, for this user alone.
+    pub(crate) fn create(&self) -> Result<()> {
+        let mut builder = fs::DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        let parent = self.0.parent().map_or(Ok(()), fs::create_dir_all);
+        parent
+            .and_then(|()| builder.recursive(true).create(&self.0))
+            .with_context(|| self.unusable())
+    }
+
+    fn unusable(&self) -> String {
+        format!("cannot use {} as the data folder", self.0.display())
+    }
+
+    /// Makes it if need be, and keeps other agents out.
+    pub fn lock(&self) -> Result<Lock> {
+        self.create()?;
+        let lock = File::options().create(true).truncate(false).write(true).open(self.join(LOCK));
+        let lock = lock.with_context(|| self.unusable())?;
+        // A command that asks whether an agent runs holds it for an instant.
+        for _ in 0..10 {
+            if !matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+                return Ok(Lock(Arc::new(lock)));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        bail!("another agent is running in {}", self.0.display())
+    }
+
+    /// Whether an agent is running in it.
+    pub(crate) fn is_locked(&self) -> Result<bool> {
+        match File::open(self.join(LOCK)) {
+            Ok(lock) => Ok(matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(error).with_context(|| {
+                format!(
+                    "cannot look into {}; a service's folder needs an administrator",
+                    self.0.display()
+                )
+            }),
+        }
+    }
+
+    /// `None` if there is no such file, or it is damaged.
+    pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        match fs::read(self.join(name)) {
+            Ok(json) => Ok(serde_json::from_slice(&json).ok()),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            Err(error) => {
+                Err(error).with_context(|| format!("cannot read {name} in {}", self.0.display()))
+            }
+        }
+    }
+
+    /// Replaces a file at one stroke, with one that only the folder's owner can read.
+    pub(crate) fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
+        let write = || {
+            let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.0)?;
+            // An administrator may be changing a service's file.
+            #[cfg(unix)]
+            std::os::unix::fs::fchown(
+                &draft,
+                Some(std::os::unix::fs::MetadataExt::uid(&self.0.metadata()?)),
+                None,
+            )
+            .ok();
+            draft.as_file_mut().write_all(contents)?;
+            draft.as_file().sync_all()?;
+            io::Result::Ok(draft.persist(self.join(name))?)
+        };
+        write().map(drop).with_context(|| format!("cannot write {name} in {}", self.0.display()))
+    }
+
+    /// Removes a file or a folder within it, if it is there.
+    pub(crate) fn remove(&self, name: impl AsRef<Path>) -> Result<()> {
+        let path = self.join(name);
+        match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(error).with_context(|| format!("cannot remove {}", path.display()))
+            }
+            _ => Ok(()),
+        }
+    }
+}

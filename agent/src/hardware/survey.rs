@@ -1,0 +1,188 @@
+//! Finds the devices that work, and the terms on which each is lent.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use futures_util::future::join_all;
+use idlegrid_common::protocol::MAX_DEVICES;
+use idlegrid_common::{Abilities, Custom, KERNEL_SET};
+use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use super::drivers::{self, Found, LISTING_TIME};
+use super::{CELLS, DeviceChoice, Hardware, Priority, choice, cores};
+use crate::Limits;
+use crate::child::{self, Start};
+use crate::limits::DeviceLabel;
+
+/// The terms on which devices are lent.
+pub struct Offer {
+    pub limits: Limits,
+    pub priority: Priority,
+    pub kernel_cache: PathBuf,
+    /// A file of the agent's, which a sandbox must be shown to hide.
+    pub secret: PathBuf,
+}
+
+/// What a PC has.
+pub struct Survey {
+    /// Those with a share of 0 too.
+    pub devices: Vec<Hardware>,
+    /// What is amiss, and how to mend it.
+    pub notes: Vec<String>,
+}
+
+/// Fails if there is no device at all.
+pub async fn find(offer: &Offer) -> Result<Survey> {
+    let Limits { device: choice, threads, .. } = offer.limits;
+    let threads = threads.map(|threads| threads.0 as usize);
+    let start = Start {
+        threads: threads.unwrap_or_else(cores),
+        icd: None,
+        kernel_cache: offer.kernel_cache.clone(),
+        // On a busy PC, a driver at the lowest priority would be taken for one that hangs.
+        priority: Priority::Normal,
+    };
+    let (mut listed, mut notes) = Default::default();
+    if choice != DeviceChoice::Native {
+        (listed, notes) = drivers::list(&start).await;
+        notes.extend(idlegrid_system::gpu_obstacle());
+    }
+    let chosen = choose_sound(offer, &start, &mut listed, &mut notes).await;
+    if chosen.is_empty() {
+        bail!("no device can be used: {}", notes.join("; "));
+    }
+
+    // Each GPU keeps a core, so that it never waits to be fed.
+    let is_fed =
+        |label: DeviceLabel| label != DeviceLabel::Cpu && offer.limits.shares.of(label).0 > 0;
+    let gpus = chosen.iter().filter(|(label, _)| is_fed(*label)).count();
+    let threads = threads.unwrap_or(cores().saturating_sub(gpus).max(1));
+    let customs =
+        join_all(chosen.iter().map(|(_, device)| for_custom(offer, &start, device, &listed))).await;
+    let mut devices = Vec::new();
+    for ((label, Found { description, icd }), custom) in chosen.into_iter().zip(customs) {
+        if let (Err((_, why)), true) = (&custom, offer.limits.allow_custom) {
+            notes.push(format!("owners' kernels are refused on {}: {why}", description.name));
+        }
+        let abilities = abilities(&offer.limits, &description, &custom);
+        let start = Start { threads, icd, priority: offer.priority, ..start.clone() };
+        devices.push(Hardware {
+            label,
+            description,
+            abilities,
+            custom: custom.map_err(|(_, why)| why),
+            start,
+        });
+    }
+    Ok(Survey { devices, notes })
+}
+
+/// Chooses until all that would be used have computed the known answer. Those that fail leave `listed`,
+/// so another driver may stand in.
+async fn choose_sound(
+    offer: &Offer,
+    start: &Start,
+    listed: &mut Vec<Found>,
+    notes: &mut Vec<String>,
+) -> Vec<(DeviceLabel, Found)> {
+    let mut sound = Vec::new();
+    loop {
+        let chosen =
+            choice::choose(offer.limits.device, listed, DeviceDescription::native(start.threads));
+        let label = |(number, found): (usize, Found)| match found.description.kind {
+            DeviceKind::Cpu => (DeviceLabel::Cpu, found),
+            DeviceKind::Gpu { .. } => (DeviceLabel::Gpu(number), found),
+        };
+        let chosen: Vec<_> = (1..=MAX_DEVICES).zip(chosen).map(label).collect();
+        let lent = chosen.iter().filter(|(label, _)| offer.limits.shares.of(*label).0 > 0);
+        let used = lent.filter_map(|(_, device)| {
+            if offer.limits.allow_custom { twin(device, listed) } else { Some(device) }
+        });
+        let untried: Vec<_> = used.filter(|&device| !sound.contains(device)).cloned().collect();
+        if untried.is_empty() {
+            return chosen;
+        }
+        let outcomes = join_all(untried.iter().map(|device| drivers::check(start, device))).await;
+        for (device, outcome) in untried.into_iter().zip(outcomes) {
+            let Err(error) = outcome else {
+                sound.push(device);
+                continue;
+            };
+            let DeviceDescription { name, driver, .. } = &device.description;
+            notes.push(format!("{name} is set aside under the driver {driver}: {error:#}"));
+            listed.retain(|other| *other != device);
+        }
+    }
+}
+
+/// The same hardware under an OpenCL driver.
+fn twin<'a>(device: &'a Found, listed: &'a [Found]) -> Option<&'a Found> {
+    match device.description.place {
+        Place::Native => listed.iter().find(|other| other.description.kind == DeviceKind::Cpu),
+        _ => Some(device),
+    }
+}
+
+/// Where a device runs owners' kernels, or why it does not.
+type ForCustom = Result<Found, (Custom, String)>;
+
+async fn for_custom(offer: &Offer, start: &Start, device: &Found, listed: &[Found]) -> ForCustom {
+    if !offer.limits.allow_custom {
+        return Err((
+            Custom::NoConsent,
+            "its volunteer has not allowed them (--allow-custom)".into(),
+        ));
+    }
+    let lack = match offer.limits.device {
+        DeviceChoice::Native => "they need OpenCL, and the device is set to native".to_owned(),
+        _ => format!("no OpenCL driver offers the CPU; {}", idlegrid_kernels::ADVICE),
+    };
+    let twin = twin(device, listed).ok_or((Custom::NoOpencl, lack))?;
+    let proof = async {
+        let Place::OpenCl { platform, .. } = twin.description.place else {
+            bail!("it has no driver")
+        };
+        let start = Start { icd: twin.icd.clone(), ..start.clone() };
+        let seen =
+            child::prove(&start, &offer.kernel_cache.join(CELLS), &offer.secret, platform).await?;
+        let is_twin = |seen: &DeviceDescription| {
+            (seen.place, &seen.name) == (twin.description.place, &twin.description.name)
+        };
+        ensure!(seen.iter().any(is_twin), "its driver does not work there");
+        Ok(twin.clone())
+    };
+    let proven = drivers::within(LISTING_TIME, proof).await;
+    proven.map_err(|error| (Custom::NoSandbox, format!("in the sandbox: {error:#}")))
+}
+
+fn abilities(limits: &Limits, device: &DeviceDescription, custom: &ForCustom) -> Abilities {
+    let both = || [device].into_iter().chain(custom.as_ref().ok().map(|twin| &twin.description));
+    let memory = both().map(|device| device.memory).fold(ram(), u64::min);
+    let memory = limits.memory.map_or(rough(memory / 4 * 3), |most| most.0.min(memory));
+    Abilities {
+        kernel_set: KERNEL_SET,
+        custom: custom.as_ref().map_or_else(|&(status, _)| status, |_| Custom::Runs),
+        doubles: both().all(|device| device.doubles),
+        memory,
+        buffer: both().map(|device| rough(device.buffer)).fold(memory, u64::min),
+        disk: limits.disk.0,
+    }
+}
+
+/// The memory of this PC, or of its container.
+fn ram() -> u64 {
+    let system = System::new_with_specifics(
+        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
+    );
+    let total = |system: System| {
+        system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+    };
+    system.ok().map(total).filter(|&total| total > 0).unwrap_or(u64::MAX)
+}
+
+/// Rounds down to four bits, so that the server finds like PCs alike.
+fn rough(bytes: u64) -> u64 {
+    let dropped = bytes.max(8).ilog2() - 3;
+    bytes >> dropped << dropped
+}

@@ -1,0 +1,83 @@
+//! What the devices of one agent share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Result, bail};
+use idlegrid_common::RoundId;
+use idlegrid_common::holdings::{Holdings, Stage};
+use idlegrid_common::protocol::{MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines};
+use reqwest::StatusCode;
+use tokio::sync::watch;
+
+use crate::cache::Cache;
+use crate::http::CallError;
+use crate::uplink::Uplink;
+use crate::{Activity, Limits, Welcome};
+
+pub struct Host {
+    pub uplink: Arc<Uplink>,
+    pub cache: Cache,
+    pub limits: watch::Receiver<Limits>,
+    pub welcome: watch::Receiver<Welcome>,
+    pub activity: watch::Sender<Activity>,
+    /// Drawn at this start of the agent.
+    pub instance: u64,
+    /// The server has said that another agent has this identity.
+    pub is_copy: AtomicBool,
+}
+
+impl Host {
+    /// Takes note of how a call went. It fails only if the server will never take this host's calls.
+    pub fn on_call(&self, outcome: &Result<SyncReply, CallError>) -> Result<()> {
+        let trouble = match outcome {
+            Ok(reply) => {
+                if reply.receipts.contains(&Receipt::Refused) {
+                    tracing::warn!("the server refused a result");
+                }
+                self.is_copy.fetch_or(reply.is_copy, Ordering::Relaxed);
+                None
+            }
+            Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
+                bail!(
+                    "the server no longer knows this host; join again, with `join LINK` or --join"
+                )
+            }
+            Err(error) => Some(error.to_string()),
+        };
+        self.activity.send_modify(|activity| {
+            match (&activity.server_trouble, &trouble) {
+                (Some(_), None) => tracing::info!("the server answers again"),
+                (known, Some(new)) if *known != trouble => {
+                    tracing::warn!("{new}; going on, and calling again")
+                }
+                _ => {}
+            }
+            activity.server_trouble = trouble;
+            if let Ok(reply) = outcome {
+                activity.leases += reply.grants.len() as u64;
+                activity.trouble.take_if(|_| !reply.receipts.is_empty());
+            }
+        });
+        Ok(())
+    }
+
+    /// Hands a round's leases back, with the reason.
+    pub fn give_up(
+        &self,
+        holdings: &mut Holdings,
+        of: RoundId,
+        stage: Stage,
+        error: &anyhow::Error,
+    ) {
+        let cause = plain_lines(&format!("{error:#}"), MAX_FAILURE_BYTES);
+        tracing::warn!("giving up blocks of job {}: {}", of.job, indented(&cause));
+        holdings.fail(of, stage, &cause);
+        let trouble = format!(
+            "blocks of job {} were given up: {}",
+            of.job,
+            cause.lines().next().unwrap_or_default()
+        );
+        self.activity.send_modify(|activity| activity.trouble = Some(trouble));
+    }
+}

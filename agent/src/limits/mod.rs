@@ -1,0 +1,114 @@
+//! What the volunteer allows. `limits.toml`, beside this file, explains each limit.
+
+pub mod file;
+mod hours;
+mod shares;
+mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use idlegrid_common::ByteSize;
+use serde::Deserialize;
+
+pub use self::hours::Hours;
+pub use self::shares::{DeviceLabel, Shares};
+pub use self::values::{Bounded, Percent, Rate, Span};
+use self::values::{optional, parsed};
+use crate::DeviceChoice;
+use crate::http::{ProxyChoice, Route};
+
+/// The most threads that can be asked for.
+pub const MAX_THREADS: u32 = 1024;
+
+/// All that a volunteer allows.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs, reason = "limits.toml explains each")]
+pub struct Limits {
+    pub when: When,
+    #[serde(deserialize_with = "parsed")]
+    pub idle_after: Span,
+    pub others_cpu: Percent,
+    pub others_gpu: Percent,
+    pub hours: Hours,
+    pub pause_for: Vec<String>,
+    #[serde(deserialize_with = "optional")]
+    pub temperature: Option<Bounded<30, 120>>,
+    pub on_battery: bool,
+    pub on_metered: bool,
+    pub keep_awake: bool,
+    pub device: DeviceChoice,
+    #[serde(deserialize_with = "optional")]
+    pub threads: Option<Bounded<1, MAX_THREADS>>,
+    pub allow_custom: bool,
+    #[serde(deserialize_with = "optional")]
+    pub memory: Option<ByteSize>,
+    #[serde(deserialize_with = "parsed")]
+    pub disk: ByteSize,
+    #[serde(deserialize_with = "optional")]
+    pub download: Option<Rate>,
+    #[serde(deserialize_with = "optional")]
+    pub upload: Option<Rate>,
+    #[serde(deserialize_with = "parsed")]
+    pub proxy: ProxyChoice,
+    #[serde(deserialize_with = "optional")]
+    pub ca_file: Option<PathBuf>,
+    pub shares: Shares,
+}
+
+/// When to compute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum When {
+    /// While nobody is using the PC
+    Idle,
+    /// While nobody is logged in
+    LoggedOut,
+    /// Whether or not someone is using the PC
+    Always,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            when: When::Idle,
+            idle_after: Span(Duration::from_secs(180)),
+            others_cpu: Percent(25),
+            others_gpu: Percent(25),
+            hours: Hours::default(),
+            pause_for: Vec::new(),
+            temperature: None,
+            on_battery: false,
+            on_metered: false,
+            keep_awake: false,
+            device: DeviceChoice::Auto,
+            threads: None,
+            allow_custom: false,
+            memory: None,
+            disk: ByteSize(10 << 30),
+            download: None,
+            upload: None,
+            proxy: ProxyChoice::Auto,
+            ca_file: None,
+            shares: Shares::default(),
+        }
+    }
+}
+
+impl Limits {
+    /// How the server is reached.
+    pub fn route(&self) -> Route {
+        Route { proxy: self.proxy.clone(), ca_file: self.ca_file.clone() }
+    }
+
+    /// Whether the same devices are lent on the same terms, so that they need not be found again.
+    pub(crate) fn offers_same(&self, other: &Self) -> bool {
+        let offer = |limits: &Self| {
+            let Self { device, threads, allow_custom, memory, disk, .. } = *limits;
+            (device, threads, allow_custom, memory, disk, limits.shares.unused())
+        };
+        offer(self) == offer(other)
+    }
+}

@@ -1,0 +1,73 @@
+//! How much of its time each device gives.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use idlegrid_common::protocol::MAX_DEVICES;
+use serde::Deserialize;
+
+use super::Percent;
+
+const WHOLE: Percent = Percent(100);
+
+/// What the volunteer calls a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceLabel {
+    /// `cpu`.
+    Cpu,
+    /// `gpu1` and up.
+    Gpu(usize),
+}
+
+impl DeviceLabel {
+    fn all() -> impl Iterator<Item = Self> {
+        (1..=MAX_DEVICES).map(Self::Gpu).chain([Self::Cpu])
+    }
+}
+
+impl fmt::Display for DeviceLabel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => f.write_str("cpu"),
+            Self::Gpu(number) => write!(f, "gpu{number}"),
+        }
+    }
+}
+
+/// The shares that are not whole.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "BTreeMap<String, Percent>")]
+pub struct Shares(BTreeMap<String, Percent>);
+
+impl Shares {
+    /// A device's own share, or else that of all GPUs.
+    pub fn of(&self, device: DeviceLabel) -> Percent {
+        let common = self.0.get("gpu").filter(|_| device != DeviceLabel::Cpu);
+        self.0.get(&device.to_string()).or(common).copied().unwrap_or(WHOLE)
+    }
+
+    pub(super) fn unused(&self) -> Vec<DeviceLabel> {
+        DeviceLabel::all().filter(|&device| self.of(device).0 == 0).collect()
+    }
+}
+
+impl PartialEq for Shares {
+    fn eq(&self, other: &Self) -> bool {
+        DeviceLabel::all().all(|device| self.of(device) == other.of(device))
+    }
+}
+
+impl TryFrom<BTreeMap<String, Percent>> for Shares {
+    type Error = String;
+
+    fn try_from(shares: BTreeMap<String, Percent>) -> Result<Self, String> {
+        let is_device =
+            |key: &str| key == "gpu" || DeviceLabel::all().any(|device| device.to_string() == key);
+        match shares.keys().find(|key| !is_device(key)) {
+            Some(key) => Err(format!(
+                "{key:?} is not cpu, gpu, gpu1, gpu2 or the like; other limits go above [shares]"
+            )),
+            None => Ok(Self(shares)),
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Holds all of an agent's traffic in one direction to a rate.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use crate::limits::{Limits, Rate};
+
+/// A timer that rings late is made up for, by up to this much.
+const SLACK: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub struct Throttle {
+    limits: watch::Receiver<Limits>,
+    pick: fn(&Limits) -> Option<Rate>,
+    /// When all that has been let through is paid for.
+    paid_at: Arc<Mutex<Instant>>,
+}
+
+impl Throttle {
+    pub fn new(limits: watch::Receiver<Limits>, pick: fn(&Limits) -> Option<Rate>) -> Self {
+        Self { limits, pick, paid_at: Arc::new(Mutex::new(Instant::now())) }
+    }
+
+    /// How long this many bytes take, if there is a limit.
+    pub fn time_for(&self, bytes: usize) -> Option<Duration> {
+        let Rate(rate) = (self.pick)(&self.limits.borrow())?;
+        Some(Duration::from_secs_f64(bytes as f64 / rate as f64))
+    }
+
+    /// Returns when this many bytes may pass.
+    pub async fn pass(&self, bytes: usize) {
+        let Some(time) = self.time_for(bytes) else { return };
+        let until = {
+            let mut paid_at = self.paid_at.lock().unwrap_or_else(PoisonError::into_inner);
+            let unused = paid_at.elapsed().saturating_sub(SLACK);
+            *paid_at += unused + time;
+            *paid_at
+        };
+        sleep_until(until).await;
+    }
+}

@@ -1,0 +1,46 @@
+//! The keyboard and the mouse.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use idlegrid_system::Sense;
+
+use super::hold::Input;
+use super::probe::Probe;
+use super::{PATIENCE, Sentry};
+use crate::limits::When;
+
+/// How often it looks while there is work to stop, and otherwise.
+const WORKING: Duration = Duration::from_millis(50);
+const WAITING: Duration = Duration::from_secs(2);
+/// And when input has no say, but the status names its source.
+const UNHEEDED: Duration = Duration::from_secs(60);
+
+pub async fn watch(sentry: &Sentry, senses: Vec<Sense<Duration>>) -> Infallible {
+    let mut probes: Vec<_> = senses.into_iter().map(|sense| Probe::new(sense, PATIENCE)).collect();
+    loop {
+        let (is_working, limits) = (sentry.is_working(), sentry.limits.borrow().clone());
+        let input = read(&mut probes).await;
+        let (working, waiting) = match input {
+            _ if limits.when != When::Idle || probes.is_empty() => (UNHEEDED, UNHEEDED),
+            Input::Seen { idle, .. } if idle < limits.idle_after.0 => {
+                (WORKING, (limits.idle_after.0 - idle).clamp(WORKING, WAITING))
+            }
+            _ => (WORKING, WAITING),
+        };
+        sentry.facts.send_modify(|facts| facts.input = Some(input));
+        sentry.rest((is_working, &limits), working, waiting).await;
+    }
+}
+
+/// The word of the first source that has one.
+async fn read(probes: &mut [Probe<Duration>]) -> Input {
+    let mut failures = Vec::new();
+    for probe in probes {
+        match probe.read().await {
+            Ok(idle) => return Input::Seen { idle, source: probe.name },
+            Err(why) => failures.push(why),
+        }
+    }
+    if failures.is_empty() { Input::NoDesktop } else { Input::Unknown(failures.join("; ")) }
+}

@@ -1,0 +1,159 @@
+//! Watches the PC, and says whether the agent is welcome to work.
+//!
+//! Three loops sense at their own paces, so that a slow or silent sense holds up no other: `input`, which
+//! must notice a move of the mouse at once; `surroundings`; and `rivals`, which is dear. All are slow while
+//! there is nothing to stop.
+
+mod hold;
+mod input;
+mod load;
+mod pause;
+mod probe;
+mod rivals;
+mod surroundings;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+pub use self::hold::Hold;
+use self::hold::{Facts, Input};
+pub use self::pause::Pause;
+use crate::{Activity, Limits, Welcome, until};
+
+/// How long a sense may take. Longer, and the volunteer would notice.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// What the volunteer has asked for, beside the limits.
+#[derive(Clone, Default, PartialEq)]
+pub struct Wishes {
+    pub pause: Option<Pause>,
+    /// Why the file of limits cannot be used.
+    pub bad_limits: Option<String>,
+}
+
+/// What the sentry has found.
+#[derive(Clone, Default)]
+pub struct Finding {
+    pub holds: Vec<Hold>,
+    /// What tells it of input.
+    pub source: Option<&'static str>,
+    /// What cannot be sensed or done.
+    pub notes: Vec<String>,
+}
+
+/// What the loops share.
+pub struct Sentry {
+    limits: watch::Receiver<Limits>,
+    wishes: watch::Receiver<Wishes>,
+    activity: watch::Receiver<Activity>,
+    facts: watch::Sender<Facts>,
+    welcome: watch::Sender<Welcome>,
+}
+
+impl Sentry {
+    pub fn new(
+        limits: watch::Receiver<Limits>,
+        wishes: watch::Receiver<Wishes>,
+        activity: watch::Receiver<Activity>,
+    ) -> Self {
+        Self { limits, wishes, activity, facts: Default::default(), welcome: Default::default() }
+    }
+
+    pub fn welcome(&self) -> watch::Receiver<Welcome> {
+        self.welcome.subscribe()
+    }
+
+    pub fn finding(&self) -> Finding {
+        let (facts, wishes) = (self.facts.borrow().clone(), self.wishes.borrow().clone());
+        let paused = wishes.pause.and_then(Pause::hold);
+        let wished = paused.into_iter().chain(wishes.bad_limits.map(Hold::BadLimits));
+        let holds = wished.chain(facts.holds(&self.limits.borrow())).collect();
+        let source = match facts.input {
+            Some(Input::Seen { source, .. }) => Some(source),
+            Some(Input::NoDesktop) => Some("the CPU's load, as there is no desktop"),
+            _ => None,
+        };
+        let notes = facts
+            .surroundings
+            .map(|around| around.notes)
+            .into_iter()
+            .chain(facts.rivals.map(|rivals| rivals.notes));
+        Finding { holds, source, notes: notes.flatten().collect() }
+    }
+
+    /// Returns once every sense has been read.
+    pub async fn first_look(&self) {
+        until(&self.facts.subscribe(), |facts| {
+            facts.holds(&self.limits.borrow()) != [Hold::Starting]
+        })
+        .await;
+    }
+
+    pub async fn watch(&self) -> Infallible {
+        let idlegrid_system::Senses {
+            input,
+            screen,
+            logins,
+            on_battery,
+            metered,
+            gpu,
+            gpu_temperature,
+        } = idlegrid_system::senses();
+        tokio::select! {
+            never = input::watch(self, input) => never,
+            never = surroundings::Watcher::new(screen, logins, on_battery, metered).watch(self) => never,
+            never = rivals::Watcher::new(gpu, gpu_temperature).watch(self) => never,
+            never = self.judge() => never,
+        }
+    }
+
+    async fn judge(&self) -> Infallible {
+        let (mut facts, mut wishes, mut logged) =
+            (self.facts.subscribe(), self.wishes.clone(), Some("starting"));
+        loop {
+            let holds = self.finding().holds;
+            let starved = self.facts.borrow().surroundings.as_ref().map(|around| around.starved);
+            let now =
+                Welcome { is_welcome: holds.is_empty(), starved: starved.unwrap_or_default() };
+            self.welcome.send_if_modified(|welcome| std::mem::replace(welcome, now) != now);
+            let reason = holds.first().map(Hold::reason);
+            if std::mem::replace(&mut logged, reason) != reason {
+                match holds.first() {
+                    Some(hold) => tracing::info!("stepping aside: {hold}"),
+                    None => tracing::info!("free to work"),
+                }
+            }
+            // A pause runs out between readings.
+            let left = holds
+                .iter()
+                .find_map(|hold| if let Hold::Paused(left) = hold { *left } else { None });
+            tokio::select! {
+                Ok(()) = facts.changed() => {}
+                Ok(()) = wishes.changed() => {}
+                () = sleep(left.unwrap_or(Duration::MAX)) => {}
+            }
+        }
+    }
+
+    fn is_working(&self) -> bool {
+        self.activity.borrow().is_working()
+    }
+
+    /// Rests for `working` if there was work at the last reading, and else for `waiting` or until there is.
+    /// Limits other than the `known` end it too.
+    async fn rest(
+        &self,
+        (was_working, known): (bool, &Limits),
+        working: Duration,
+        waiting: Duration,
+    ) {
+        tokio::select! {
+            () = sleep(if was_working { working } else { waiting }) => {}
+            () = until(&self.activity, Activity::is_working), if !was_working => {}
+            () = until(&self.limits, |limits| limits != known) => {}
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Who uses the GPUs. Drivers other than NVIDIA's count each client's time in `/proc`.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::{GpuUse, Sense, nvidia};
+
+/// Two readings further apart than this say little about now.
+const STALE: Duration = Duration::from_secs(30);
+
+/// Nanoseconds of work, and the process, for each client and engine.
+type Counters = HashMap<(String, String), (u64, u32)>;
+
+pub fn load() -> Sense<Vec<GpuUse>> {
+    let mut before = (Instant::now(), Counters::new());
+    Sense::new("the GPUs' drivers", move || {
+        let (then, earlier) = std::mem::replace(&mut before, (Instant::now(), counters()));
+        let mut uses = nvidia_uses(&nvidia::ask(&["pmon", "-c", "1", "-s", "u"]));
+        if before.0 - then < STALE {
+            uses.extend(compare(&earlier, &before.1, before.0 - then));
+        }
+        Ok(uses)
+    })
+}
+
+/// The columns begin with GPU, process, type and the percentage of time, or a hyphen.
+fn nvidia_uses(table: &str) -> Vec<GpuUse> {
+    let read = |line: &str| {
+        let mut cells = line.split_whitespace();
+        let process = Some(cells.nth(1)?.parse().ok()?);
+        Some(GpuUse { process, load: cells.nth(1)?.parse::<f32>().ok()? / 100.0 })
+    };
+    table.lines().filter_map(read).collect()
+}
+
+fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn counters() -> Counters {
+    let mut counters = Counters::new();
+    for folder in entries("/proc") {
+        let process = folder.file_name().and_then(|name| name.to_str()?.parse().ok());
+        let Some(process) = process else { continue };
+        let is_gpu =
+            |file: &PathBuf| fs::read_link(file).is_ok_and(|to| to.starts_with("/dev/dri"));
+        for file in entries(folder.join("fd")).filter(is_gpu) {
+            let facts = folder.join("fdinfo").join(file.file_name().unwrap_or_default());
+            count(&fs::read_to_string(facts).unwrap_or_default(), process, &mut counters);
+        }
+    }
+    counters
+}
+
+/// A client that has several descriptors is counted once.
+fn count(facts: &str, process: u32, counters: &mut Counters) {
+    let facts = || facts.lines().filter_map(|line| line.split_once(':'));
+    let client: String = facts()
+        .filter(|(key, _)| matches!(*key, "drm-pdev" | "drm-client-id"))
+        .map(|(_, value)| value)
+        .collect();
+    for (key, value) in facts().filter(|(key, _)| key.starts_with("drm-engine-")) {
+        if let Some(time) = value.trim().strip_suffix(" ns").and_then(|time| time.parse().ok()) {
+            counters.insert((client.clone(), key.to_owned()), (time, process));
+        }
+    }
+}
+
+/// Each process counts with its busiest engine.
+fn compare(earlier: &Counters, later: &Counters, span: Duration) -> Vec<GpuUse> {
+    let mut loads = HashMap::<u32, f32>::new();
+    for (key, &(time, process)) in later {
+        let spent = earlier.get(key).map_or(0, |(before, _)| time.saturating_sub(*before));
+        let load = loads.entry(process).or_default();
+        *load = load.max(Duration::from_nanos(spent).div_duration_f32(span));
+    }
+    loads.into_iter().map(|(process, load)| GpuUse { process: Some(process), load }).collect()
+}
+
+pub fn obstacle() -> Option<String> {
+    let is_for_computing = |node: &PathBuf| node.to_string_lossy().contains("renderD");
+    let nodes = entries("/dev/dri").filter(is_for_computing);
+    let closed = nodes.chain(["/dev/kfd", "/dev/nvidiactl"].map(PathBuf::from)).find(|node| {
+        let opened = fs::File::options().read(true).write(true).open(node);
+        opened.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    })?;
+    Some(format!(
+        "this user may not open the GPU at {}; add it to that file's group (usually with `usermod -aG \
+         render,video USER`) and log in again",
+        closed.display()
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_counts_once_with_its_busiest_engine() {
+        let read = |graphics: u64, copy: u64| {
+            let facts = format!(
+                "pos:\t0\ndrm-client-id:\t7\ndrm-pdev:\t0000:03:00.0\ndrm-engine-gfx:\t{graphics} ns\n\
+                 drm-engine-dma:\t{copy} ns\ndrm-engine-capacity-video:\t2\n"
+            );
+            let mut counters = Counters::new();
+            (0..2).for_each(|_| count(&facts, 42, &mut counters));
+            counters
+        };
+        let uses = compare(&read(5, 0), &read(1_500_000_005, 100), Duration::from_secs(2));
+        assert_eq!(uses, [GpuUse { process: Some(42), load: 0.75 }]);
+    }
+
+    #[test]
+    fn nvidias_headings_and_blanks_are_passed_over() {
+        let table = "# gpu  pid  type  sm  mem\n# Idx  #  C/G  %  %\n0  811  G  -  -  Xorg\n0  90  C+G  50  9  a game\n";
+        assert_eq!(nvidia_uses(table), [GpuUse { process: Some(90), load: 0.5 }]);
+    }
+}

@@ -1,0 +1,52 @@
+//! Linux, under X11, under Wayland, and with no desktop.
+
+mod bus;
+mod gpu;
+mod logins;
+mod power;
+mod priority;
+pub mod startup;
+mod wayland;
+mod x11;
+
+use std::env;
+use std::time::Duration;
+
+pub use self::gpu::obstacle as gpu_obstacle;
+pub use self::power::stay_awake;
+pub use self::priority::{lower_agent, lower_kernels};
+use crate::{Senses, unix};
+
+pub fn senses() -> Senses {
+    let variable = |name| env::var(name).unwrap_or_default();
+    let (kind, display) = (variable("XDG_SESSION_TYPE"), variable("DISPLAY"));
+    // A display that ssh forwards is that of another PC.
+    let is_forwarded = !display.starts_with(':') && !variable("SSH_CONNECTION").is_empty();
+    let (input, screen) = if kind == "wayland" || !variable("WAYLAND_DISPLAY").is_empty() {
+        // X11 would answer here too, but it sees only its own windows.
+        (vec![wayland::input(), bus::gnome_input()], vec![bus::screen()])
+    } else if kind == "x11" || !(display.is_empty() || is_forwarded) {
+        (vec![x11::input(), bus::gnome_input()], vec![x11::screen(), bus::screen()])
+    } else {
+        (Vec::new(), Vec::new())
+    };
+    Senses {
+        input,
+        screen,
+        logins: logins::sense(),
+        on_battery: power::on_battery(),
+        metered: bus::metered(),
+        gpu: gpu::load(),
+        gpu_temperature: crate::nvidia::temperature(),
+    }
+}
+
+pub fn time_asleep() -> Duration {
+    unix::lead(libc::CLOCK_BOOTTIME, libc::CLOCK_MONOTONIC)
+}
+
+#[cfg(target_env = "gnu")]
+pub fn trim_memory() {
+    // SAFETY: it touches only memory that is free.
+    unsafe { libc::malloc_trim(0) };
+}

@@ -1,0 +1,78 @@
+//! A Wayland desktop under KDE or wlroots, which say when input stops and when it starts again.
+//!
+//! They say nothing while a film or a game keeps the screen on, so that counts as input.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use wayland_client::globals::{GlobalListContents, registry_queue_init};
+use wayland_client::protocol::wl_registry::WlRegistry;
+use wayland_client::protocol::wl_seat::WlSeat;
+use wayland_client::{Connection, Dispatch, EventQueue, Proxy, QueueHandle, delegate_noop};
+use wayland_protocols::ext::idle_notify::v1::client::ext_idle_notification_v1::{
+    self as notification, ExtIdleNotificationV1,
+};
+use wayland_protocols::ext::idle_notify::v1::client::ext_idle_notifier_v1::ExtIdleNotifierV1;
+use wayland_protocols_plasma::idle::client::org_kde_kwin_idle::OrgKdeKwinIdle;
+use wayland_protocols_plasma::idle::client::org_kde_kwin_idle_timeout::{
+    self as timeout, OrgKdeKwinIdleTimeout,
+};
+
+use crate::Sense;
+
+/// How long after the last input the compositor says that it has stopped.
+const QUIET_MS: u32 = 1000;
+
+/// Since when input is known to have stopped.
+struct Quiet(Option<Instant>);
+
+pub fn input() -> Sense<Duration> {
+    Sense::connected("Wayland's idle notifier", connect, |(queue, quiet)| {
+        queue.roundtrip(quiet)?;
+        let before = Duration::from_millis(QUIET_MS.into());
+        Ok(quiet.0.map_or(Duration::ZERO, |since| before + since.elapsed()))
+    })
+}
+
+fn connect() -> Result<(EventQueue<Quiet>, Quiet)> {
+    let (globals, queue) = registry_queue_init(&Connection::connect_to_env()?)?;
+    let events = &queue.handle();
+    let seat: WlSeat = globals.bind(events, 1..=1, ()).context("the compositor has no seat")?;
+    if let Ok(notifier) = globals.bind::<ExtIdleNotifierV1, _, _>(events, 1..=1, ()) {
+        notifier.get_idle_notification(QUIET_MS, &seat, events, ());
+    } else {
+        // Compositors from before 2023 have only KDE's protocol.
+        let idle = globals.bind::<OrgKdeKwinIdle, _, _>(events, 1..=1, ());
+        let idle = idle.ok().context("the compositor has no ext-idle-notify")?;
+        idle.get_idle_timeout(&seat, QUIET_MS, events, ());
+    }
+    Ok((queue, Quiet(None)))
+}
+
+macro_rules! on_event {
+    ($object:ty, $data:ty, |$quiet:pat_param, $event:pat_param| $body:expr) => {
+        impl Dispatch<$object, $data> for Quiet {
+            fn event(
+                $quiet: &mut Self,
+                _: &$object,
+                $event: <$object as Proxy>::Event,
+                _: &$data,
+                _: &Connection,
+                _: &QueueHandle<Self>,
+            ) {
+                $body
+            }
+        }
+    };
+}
+
+on_event!(ExtIdleNotificationV1, (), |quiet, event| {
+    quiet.0 = matches!(event, notification::Event::Idled).then(Instant::now);
+});
+on_event!(OrgKdeKwinIdleTimeout, (), |quiet, event| {
+    quiet.0 = matches!(event, timeout::Event::Idle).then(Instant::now);
+});
+on_event!(WlRegistry, GlobalListContents, |_, _| ());
+delegate_noop!(Quiet: ignore WlSeat);
+delegate_noop!(Quiet: ExtIdleNotifierV1);
+delegate_noop!(Quiet: OrgKdeKwinIdle);

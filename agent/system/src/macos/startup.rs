@@ -1,0 +1,75 @@
+//! Starting through launchd: as a launch agent, or as a daemon.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::startup::{Entry, Mode, tool};
+pub use crate::unix::detach;
+use crate::unix::{self, remove_entry, write_entry};
+
+/// The account that macOS keeps for daemons.
+const ACCOUNT: &str = "daemon";
+
+pub fn service_data() -> PathBuf {
+    "/Library/Application Support/idlegrid-agent".into()
+}
+
+pub fn service_programs() -> PathBuf {
+    "/usr/local/libexec/idlegrid-agent".into()
+}
+
+fn file(entry: &Entry, mode: Mode) -> Result<PathBuf> {
+    let folder = match mode {
+        Mode::Login => {
+            dirs::home_dir().context("this user has no home folder")?.join("Library/LaunchAgents")
+        }
+        Mode::Service => "/Library/LaunchDaemons".into(),
+    };
+    Ok(folder.join(format!("{}.plist", entry.name)))
+}
+
+fn domain(mode: Mode) -> String {
+    if mode == Mode::Login { format!("gui/{}", unix::user()) } else { "system".into() }
+}
+
+pub fn is_installed(entry: &Entry, mode: Mode) -> bool {
+    file(entry, mode).is_ok_and(|file| file.exists())
+}
+
+pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
+    let escape = |word: &str| word.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let words = entry.words(&["run"])?;
+    let command: String =
+        words.iter().map(|word| format!("<string>{}</string>", escape(word))).collect();
+    let mut account = String::new();
+    if mode == Mode::Service {
+        ensure!(unix::user() == 0, "only root can set up a service; try sudo");
+        tool("chown", &["-RP", ACCOUNT, &entry.data.to_string_lossy()])?;
+        account = format!("<key>UserName</key><string>{ACCOUNT}</string>\n");
+    }
+    // The agent sets its own priority. Any other type would have launchd throttle an idle Mac.
+    let list = format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<plist version=\"1.0\"><dict>\n\
+         <key>Label</key><string>{}</string>\n<key>ProgramArguments</key><array>{command}</array>\n\
+         <key>RunAtLoad</key><true/>\n<key>KeepAlive</key><dict><key>SuccessfulExit</key><false/></dict>\n\
+         <key>ThrottleInterval</key><integer>60</integer>\n\
+         <key>ProcessType</key><string>Interactive</string>\n{account}</dict></plist>\n",
+        entry.name
+    );
+    write_entry(&file(entry, mode)?, &list)
+}
+
+pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
+    // It may not be loaded.
+    tool("launchctl", &["bootout", &format!("{}/{}", domain(mode), entry.name)]).ok();
+    remove_entry(&file(entry, mode)?, 0)
+}
+
+/// Returns whether launchd has it. It has no launch agents while the user has no desktop.
+pub fn start(entry: &Entry, mode: Mode) -> Result<bool> {
+    let (domain, file) = (domain(mode), file(entry, mode)?);
+    let started = tool("launchctl", &["bootstrap", &domain, &file.to_string_lossy()])
+        .or_else(|_| tool("launchctl", &["kickstart", &format!("{domain}/{}", entry.name)]));
+    if mode == Mode::Login { Ok(started.is_ok()) } else { started.map(|()| true) }
+}

@@ -1,0 +1,108 @@
+//! Having the system start the agent.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::system::startup as system;
+
+/// When the system starts the agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// When this user logs in, within their desktop.
+    Login,
+    /// When the PC starts, under an account of its own.
+    Service,
+}
+
+/// One agent, as the system knows it.
+pub struct Entry {
+    /// Its name among the system's services: letters, digits and hyphens.
+    pub name: String,
+    /// The program.
+    pub program: PathBuf,
+    /// The arguments that come before an agent's command.
+    pub prefix: Vec<String>,
+    /// Its data folder, as an absolute path.
+    pub data: PathBuf,
+}
+
+/// Tells the system that a service is running, until it is dropped.
+pub struct Running(#[allow(dead_code, reason = "it acts by being dropped")] Box<dyn Send>);
+
+impl Entry {
+    /// Has the system start it from now on.
+    pub fn install(&self, mode: Mode) -> Result<()> {
+        system::install(self, mode)
+    }
+
+    /// How the system starts it, if it does.
+    pub fn installed(&self) -> Option<Mode> {
+        [Mode::Service, Mode::Login].into_iter().find(|&mode| system::is_installed(self, mode))
+    }
+
+    /// Takes back all that [`install`](Self::install) did.
+    pub fn remove(&self) -> Result<()> {
+        while let Some(mode) = self.installed() {
+            system::remove(self, mode)?;
+            ensure!(!system::is_installed(self, mode), "the system still lists {}", self.name);
+        }
+        Ok(())
+    }
+
+    /// Starts it in the background, through the system's manager if that has it.
+    pub fn start(&self) -> Result<()> {
+        if let Some(mode) = self.installed()
+            && system::start(self, mode)?
+        {
+            return Ok(());
+        }
+        let words = self.words(&["run"])?;
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        system::detach(command.current_dir(self.data.ancestors().last().unwrap_or(&self.data)));
+        command.spawn().map(drop).with_context(|| format!("cannot start {}", words[0]))
+    }
+
+    /// The command line for one of the agent's commands.
+    pub(crate) fn words(&self, command: &[&str]) -> Result<Vec<String>> {
+        let text = |path: &PathBuf| {
+            let text = path.to_str().filter(|text| !text.contains(char::is_control));
+            text.map(str::to_owned)
+                .with_context(|| format!("the system cannot be given the path {path:?}"))
+        };
+        let mut words = vec![text(&self.program)?];
+        words.extend(self.prefix.iter().cloned());
+        words.extend(command.iter().map(|&word| word.to_owned()));
+        words.extend(["--data".to_owned(), text(&self.data)?]);
+        Ok(words)
+    }
+}
+
+/// The data folder of a service.
+pub fn service_data() -> PathBuf {
+    system::service_data()
+}
+
+/// The folder for a service's program, to which the service itself cannot write.
+pub fn service_programs() -> PathBuf {
+    system::service_programs()
+}
+
+/// Answers the system's manager of services, where that expects it. `stop` is called when it asks.
+pub fn run_as_service(stop: impl Fn() + Send + 'static) -> Running {
+    #[cfg(windows)]
+    return Running(Box::new(system::report_running(Box::new(stop))));
+    #[cfg(not(windows))]
+    Running(Box::new(stop))
+}
+
+/// Runs one of the system's own tools.
+pub(crate) fn tool(program: &str, arguments: &[&str]) -> Result<()> {
+    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{program} {}` failed: {}", arguments.join(" "), said.trim());
+    Ok(())
+}

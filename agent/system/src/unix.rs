@@ -1,0 +1,86 @@
+//! What Linux and macOS do alike.
+
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+
+pub fn user() -> u32 {
+    // SAFETY: it has no arguments, and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+/// How far one clock is ahead of another.
+pub fn lead(ahead: libc::clockid_t, behind: libc::clockid_t) -> Duration {
+    let read = |clock| {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: it writes only the `timespec`.
+        unsafe { libc::clock_gettime(clock, &mut time) };
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    };
+    // A thread that is interrupted between the readings would otherwise see a sleep.
+    let once = |_| {
+        let behind = read(behind);
+        read(ahead).saturating_sub(behind)
+    };
+    (0..3).map(once).min().unwrap_or_default()
+}
+
+/// The terminal and the origin of each login.
+pub fn login_records() -> Vec<(String, String)> {
+    static TABLE: Mutex<()> = Mutex::new(());
+    let _mine = TABLE.lock().unwrap_or_else(PoisonError::into_inner);
+    let text = |field: &[libc::c_char]| {
+        field.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as u8 as char).collect()
+    };
+    let mut records = Vec::new();
+    // SAFETY: the lock keeps other threads from the table, and a record is copied before the next call.
+    unsafe {
+        libc::setutxent();
+        while let Some(record) = libc::getutxent().as_ref() {
+            if record.ut_type == libc::USER_PROCESS {
+                records.push((text(&record.ut_line), text(&record.ut_host)));
+            }
+        }
+        libc::endutxent();
+    }
+    records
+}
+
+/// Makes a process outlive the terminal.
+pub fn detach(command: &mut Command) {
+    // SAFETY: `setsid` may be called between fork and exec.
+    unsafe {
+        command.pre_exec(|| {
+            libc::setsid();
+            Ok(())
+        });
+    }
+}
+
+/// Writes a file that the system's manager reads.
+pub fn write_entry(path: &Path, contents: &str) -> Result<()> {
+    let write = || {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        fs::write(path, contents)?;
+        fs::set_permissions(path, fs::Permissions::from_mode(0o644))
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Removes such a file if it is there, and the folders that held nothing else, `folders` deep.
+pub fn remove_entry(path: &Path, folders: usize) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            return Err(error).with_context(|| format!("cannot remove {}", path.display()));
+        }
+        _ => {}
+    }
+    path.ancestors().skip(1).take(folders).try_for_each(fs::remove_dir).ok();
+    Ok(())
+}

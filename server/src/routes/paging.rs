@@ -1,0 +1,29 @@
+//! Every list comes in pages.
+
+use axum::Json;
+use idlegrid_common::api::Page;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+const DEFAULT_PAGE: u32 = 100;
+const MAX_PAGE: u32 = 1000;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The `next` of the page before.
+    pub cursor: Option<u64>,
+    /// The most entries to return: 100 unless given, and never more than 1000.
+    limit: Option<u32>,
+}
+
+impl Paging {
+    pub fn limit(&self) -> u32 {
+        self.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
+    }
+
+    pub fn page<T>(&self, items: Vec<T>, id: impl Fn(&T) -> u64) -> Json<Page<T>> {
+        let next = items.last().filter(|_| items.len() == self.limit() as usize).map(id);
+        Json(Page { items, next })
+    }
+}
