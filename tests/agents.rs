@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::support::grid::{Grid, endless_job, medium_job, medium_picture, small_job, undisturbed};
 use crate::support::postgres::Database;
-use crate::support::process::{Process, idlegrid};
+use crate::support::process::{Process, apart, idlegrid};
 use crate::support::proxy::{Proxy, Record};
 use crate::support::{shim, until};
 
@@ -26,9 +26,13 @@ fn the_printed_command_joins_and_the_identity_is_kept() {
         printed.lines().find(|line| line.contains("--join")).unwrap().split_whitespace().collect();
     assert_eq!(words[0], "idlegrid");
     let start = |words: &[&str]| {
-        Process::start(idlegrid(words).arg("--json").env("XDG_DATA_HOME", grid.path("home")))
+        Process::start(
+            idlegrid(words)
+                .args(["--json", "--priority=normal"])
+                .env("XDG_DATA_HOME", grid.path("home")),
+        )
     };
-    for words in [&words[1..], &words[1..], &["agent", "run"]] {
+    for words in [&words[1..], &words[1..], &["agent", "run", "--when=always"]] {
         let mut agent = start(words);
         grid.finish(grid.submit(&small_job()));
         let mut twin = start(words);
@@ -51,8 +55,15 @@ fn the_volunteers_program_works_with_no_opencl_library() {
     let program =
         std::path::Path::new(env!("CARGO_BIN_EXE_idlegrid")).with_file_name("idlegrid-agent");
     let mut command = std::process::Command::new(program);
-    command
-        .args(["run", "--join", &grid.link.to_string(), "--data"])
+    apart(&mut command)
+        .args([
+            "run",
+            "--when=always",
+            "--priority=normal",
+            "--join",
+            &grid.link.to_string(),
+            "--data",
+        ])
         .arg(grid.path("a"))
         .env("IDLEGRID_OPENCL_LIBRARY", "absent");
     let agent = Process::start(&mut command);
@@ -182,11 +193,12 @@ fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
             .map(|file| file.unwrap().metadata().unwrap().modified().unwrap())
             .collect::<Vec<_>>()
     };
+    // The known-answer kernel is there too.
     let before = compiled();
     agent.end(Signal::TERM);
     let _agent = start();
     grid.finish(grid.submit(&knots(2)));
-    assert_eq!((proxy.record().downloads.len(), before.len(), compiled()), (1, 1, before));
+    assert_eq!((proxy.record().downloads.len(), before.len(), compiled()), (1, 2, before));
 }
 
 #[test]

@@ -20,3 +20,4 @@ mod sharing;
 mod simulation;
 mod store;
 mod support;
+mod volunteers;

@@ -16,6 +16,7 @@ use crate::support::{on_both_databases, scratch};
 on_both_databases!(
     all_that_is_stored_is_there_after_reopening,
     many_callers_at_once_meet_no_lock,
+    credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database,
     a_database_from_a_later_release_is_refused
 );
 
@@ -169,6 +170,35 @@ fn many_callers_at_once_meet_no_lock(database: Database) {
             store.accepted(RoundId::first(job)).await.unwrap(),
             BlockRange::new(0, 100).into()
         );
+    });
+}
+
+fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(database: Database) {
+    with_url(database, async |url| {
+        let store = Store::open(url).await.unwrap();
+        let job = add_job(&store).await.id;
+        let first = attempt(&store, job, 0, StoredResult::Inline(vec![1].into())).await;
+        let second = NewAttempt { range: BlockRange::new(0, 9), ..first.clone() };
+        let rest = RangeSet::from(vec![BlockRange::new(1, 3), BlockRange::new(5, 9)]);
+        store
+            .append(&[(&first, &first.range.into()), (&second, &rest), (&second, &rest)])
+            .await
+            .unwrap();
+        store.enrol(Digest::of(b"idle"), "idle", None).await.unwrap();
+        let credit = async |store: Store| {
+            let hosts = store.hosts(0, 9).await.unwrap();
+            store.close().await;
+            hosts.iter().map(|host| host.blocks).collect::<Vec<_>>()
+        };
+        assert_eq!(credit(store).await, [7, 0]);
+
+        let pool = sqlx::AnyPool::connect(url).await.unwrap();
+        let back = "ALTER TABLE hosts DROP COLUMN release; ALTER TABLE hosts DROP COLUMN copy_of;
+                    ALTER TABLE hosts DROP COLUMN left_ms; ALTER TABLE hosts DROP COLUMN blocks;
+                    DELETE FROM _sqlx_migrations WHERE version = 3";
+        sqlx::raw_sql(back).execute(&pool).await.unwrap();
+        pool.close().await;
+        assert_eq!(credit(Store::open(url).await.unwrap()).await, [7, 0]);
     });
 }
 

@@ -86,7 +86,7 @@ def measure(program: str, folder: Path) -> dict[str, float]:
         relay = Relay(link.port or 0)
         join = f"--join=http://127.0.0.1:{relay.listener.getsockname()[1]}{link.path}"
         for index in range(AGENTS):
-            agent = [program, "agent", "run", "--allow-custom", "--threads=1", join]
+            agent = [program, "agent", "run", "--allow-custom", "--threads=1", "--when=always", join]
             log, own = folder / f"agent-{index}.log", folder / f"agent-{index}"
             stack.enter_context(running([*agent, "--data", own], log, "working as"))
 

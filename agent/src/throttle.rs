@@ -42,3 +42,26 @@ impl Throttle {
         sleep_until(until).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn all_who_share_it_keep_to_the_rate_together_and_a_lull_saves_nothing_up() {
+        let limits =
+            watch::Sender::new(Limits { upload: Some(Rate(100_000)), ..Limits::default() });
+        let throttle = Throttle::new(limits.subscribe(), |limits| limits.upload);
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        let (began, send) = (Instant::now(), async || {
+            for _ in 0..50 {
+                throttle.pass(10_000).await;
+            }
+        });
+        tokio::join!(send(), send());
+        assert_eq!(began.elapsed(), Duration::from_secs(10) - SLACK);
+        limits.send_modify(|limits| limits.upload = None);
+        send().await;
+        assert_eq!(began.elapsed(), Duration::from_secs(10) - SLACK);
+    }
+}

@@ -11,7 +11,7 @@ use crate::deliver::run_privately;
 use crate::output::Output;
 use crate::private::{Fleet, OwnKernels, PrivateGrid};
 use crate::render::samples_parser;
-use crate::serve::join_command;
+use crate::serve::join_commands;
 use crate::unless_stopped;
 
 const AGENTS: usize = 3;
@@ -64,12 +64,12 @@ impl Demo {
             && self.keep
         {
             note(std::mem::take(&mut done.text));
-            note("The grid stays up until Ctrl-C. To give it work, or another agent:\n");
+            note("The grid stays up until Ctrl-C. To give it work:\n");
             note(format_args!(
-                "    export IDLEGRID_SERVER={} IDLEGRID_TOKEN={}",
+                "    export IDLEGRID_SERVER={} IDLEGRID_TOKEN={}\n",
                 grid.join_link.server, grid.admin_token
             ));
-            note(format_args!("    {}", join_command(&grid.join_link)));
+            note(join_commands(&grid.join_link));
             stop.cancelled().await;
         }
         grid.stop().await;

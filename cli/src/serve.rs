@@ -38,8 +38,8 @@ fn heartbeat(text: &str) -> Result<Duration, &'static str> {
     seconds.map(Duration::from_secs_f64).ok_or("expected a number from 0.05 to 60")
 }
 
-/// The command that lends a PC to the grid.
-pub fn join_command(link: &JoinLink) -> String {
+/// The commands that lend a PC to the grid.
+pub fn join_commands(link: &JoinLink) -> String {
     let link = link.to_string();
     // Brackets round an IPv6 address are a pattern to a shell. Every shell understands double quotes.
     let quote = if link.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/.-_".contains(&byte))
@@ -48,7 +48,11 @@ pub fn join_command(link: &JoinLink) -> String {
     } else {
         "\""
     };
-    format!("idlegrid agent run --when always --join {quote}{link}{quote}")
+    format!(
+        "To lend a PC of your own to this grid whenever it is idle, run on it:\n\n    \
+         idlegrid agent join {quote}{link}{quote}\n\nOr to have it work at once, until Ctrl-C:\n\n    \
+         idlegrid agent run --when always --join {quote}{link}{quote}\n"
+    )
 }
 
 impl Serve {
@@ -73,10 +77,7 @@ impl Serve {
 
         let url = server.join_link.server.clone();
         say(format_args!("Serving at {url}; the admin token is in {}", token_file.display()));
-        say(format_args!(
-            "To lend a PC of your own to this grid, run on it:\n\n    {}\n",
-            join_command(&server.join_link)
-        ));
+        say(join_commands(&server.join_link));
         if server.address.ip().is_loopback() && !is_proxied {
             note(format_args!(
                 "Only this PC can reach that address. For others, add --listen 0.0.0.0:{}",

@@ -1,4 +1,4 @@
-//! The real OpenCL library, except that launches fail while a certain file exists.
+//! The real OpenCL library, except that jobs' launches fail while a certain file exists.
 //!
 //! Every other function is found in the library that this one is linked against.
 
@@ -23,7 +23,7 @@ unsafe extern "C" {
 unsafe extern "C" fn clEnqueueNDRangeKernel(
     queue: P,
     a: P,
-    b: u32,
+    dimensions: u32,
     c: P,
     d: P,
     e: P,
@@ -33,10 +33,13 @@ unsafe extern "C" fn clEnqueueNDRangeKernel(
 ) -> i32 {
     // SAFETY: the arguments are passed on unchanged, to the function of the same name.
     unsafe {
-        if std::fs::exists(std::env::var_os("FAIL_WHILE").unwrap()).unwrap() {
+        // The known-answer kernel has one dimension.
+        if dimensions == 2 && std::fs::exists(std::env::var_os("FAIL_WHILE").unwrap()).unwrap() {
             clFinish(queue);
             return CL_OUT_OF_RESOURCES;
         }
-        dlsym(RTLD_NEXT, c"clEnqueueNDRangeKernel".as_ptr()).unwrap()(queue, a, b, c, d, e, f, g, h)
+        dlsym(RTLD_NEXT, c"clEnqueueNDRangeKernel".as_ptr()).unwrap()(
+            queue, a, dimensions, c, d, e, f, g, h,
+        )
     }
 }

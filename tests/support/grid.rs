@@ -62,7 +62,7 @@ impl Grid {
 
     pub fn with_heartbeat(database: Database, heartbeat: f64) -> Self {
         let folder = scratch();
-        let server = serve(folder.path(), "127.0.0.1:0", &database, heartbeat);
+        let server = serve(folder.path(), "127.0.0.1:0", &database, heartbeat, &[]);
         let read = |name| fs::read_to_string(folder.path().join("server").join(name)).unwrap();
         let (link, token) =
             (read("join.url").parse().unwrap(), read("admin.token").trim().to_owned());
@@ -79,8 +79,13 @@ impl Grid {
 
     /// Starts the server again, on the same port.
     pub fn restart(&mut self) {
+        self.restart_with(&[]);
+    }
+
+    pub fn restart_with(&mut self, environment: &[(&str, &Path)]) {
         let address = self.link.server.trim_start_matches("http://");
-        self.server = serve(self.folder.path(), address, &self.database, self.heartbeat);
+        self.server =
+            serve(self.folder.path(), address, &self.database, self.heartbeat, environment);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -218,12 +223,19 @@ impl Grid {
     }
 }
 
-fn serve(folder: &Path, address: &str, database: &Database, heartbeat: f64) -> Process {
+fn serve(
+    folder: &Path,
+    address: &str,
+    database: &Database,
+    heartbeat: f64,
+    environment: &[(&str, &Path)],
+) -> Process {
     let mut command =
         idlegrid(["serve", "--listen", address, "--heartbeat", &heartbeat.to_string()]);
     command
         .arg("--data")
         .arg(folder.join("server"))
+        .envs(environment.iter().copied())
         .args(database.url().map(|url| format!("--database={url}")));
     let mut server = Process::start(&mut command);
     until("the server is up", || {

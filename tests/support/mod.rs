@@ -1,13 +1,19 @@
 //! What the tests build their grids from.
 
+pub mod browser;
+pub mod daemons;
 pub mod desk;
+pub mod desktop;
 pub mod grid;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod scripted;
+pub mod volunteer;
 
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// Far longer than anything should take, even on a loaded machine.
@@ -36,6 +42,16 @@ pub fn scratch() -> tempfile::TempDir {
     tempfile::Builder::new().prefix("idlegrid é 100%? #").tempdir().unwrap()
 }
 
+/// Runs a command in `folder`. Under root, both become those of a user with no rights.
+pub fn as_nobody<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command {
+    const NOBODY: u32 = 65_534;
+    if rustix::process::geteuid().is_root() {
+        std::os::unix::fs::chown(folder, Some(NOBODY), Some(NOBODY)).unwrap();
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command.current_dir(folder)
+}
+
 /// The bytes of all files within it.
 pub fn size_of_folder(folder: &Path) -> u64 {
     let size = |entry: std::fs::DirEntry| match entry.metadata() {
@@ -49,7 +65,7 @@ pub fn size_of_folder(folder: &Path) -> u64 {
 pub fn shim(name: &str) -> (tempfile::TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
     let library = folder.path().join(format!("lib{name}.so"));
-    let mut rustc = std::process::Command::new("rustc");
+    let mut rustc = Command::new("rustc");
     rustc
         .args(["--edition=2024", "--crate-type=cdylib", "-Dwarnings", "-o"])
         .arg(&library)

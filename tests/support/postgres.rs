@@ -1,7 +1,6 @@
 //! A throwaway Postgres for each test that wants one.
 
 use std::net::TcpListener;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -9,9 +8,6 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use super::process::Process;
-
-/// Postgres refuses to run as root.
-const NOBODY: u32 = 65_534;
 
 pub enum Database {
     Sqlite,
@@ -21,9 +17,6 @@ pub enum Database {
 impl Database {
     pub fn postgres() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        if rustix::process::geteuid().is_root() {
-            std::os::unix::fs::chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
-        }
         Process::ends_with(
             tool("initdb", folder.path()).args([
                 "--no-sync",
@@ -96,9 +89,7 @@ fn tool(name: &str, folder: &Path) -> Command {
         .filter(|path| path.exists())
         .max();
     let mut command = Command::new(debian.unwrap_or_else(|| PathBuf::from(name)));
-    command.current_dir(folder).env("PGDATA", folder.join("data")).env("LC_ALL", "C");
-    if rustix::process::geteuid().is_root() {
-        command.uid(NOBODY).gid(NOBODY);
-    }
+    // Postgres refuses to run as root.
+    super::as_nobody(&mut command, folder).env("PGDATA", folder.join("data")).env("LC_ALL", "C");
     command
 }

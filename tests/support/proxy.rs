@@ -102,7 +102,7 @@ async fn forward(
     let range = headers.get("range").map(|range| range.to_str().unwrap().to_owned());
     let call = shared
         .client
-        .request(method, format!("{}{uri}", shared.server))
+        .request(method, format!("{}{}", shared.server, uri.path_and_query().unwrap()))
         .headers(headers)
         .body(body.clone());
     let Ok(response) = call.send().await else { return StatusCode::BAD_GATEWAY.into_response() };

@@ -26,15 +26,36 @@ impl Pace {
         if self.share.0 < 100 { 1 } else { 2 }
     }
 
-    /// Takes note of a launch, and returns the time that it costs with its rest.
-    pub fn on_launch(&mut self, busy: Duration) -> Duration {
-        self.latest = (Instant::now(), busy);
+    /// Takes note of a launch that has just ended, and returns the time that it costs with its rest.
+    pub fn on_launch(&mut self, busy: Duration, now: Instant) -> Duration {
+        self.latest = (now, busy);
         busy * 100 / self.share.0
     }
 
     /// When the rest ends, if there is one now.
-    pub fn resting_until(&self) -> Option<Instant> {
+    pub fn resting_until(&self, now: Instant) -> Option<Instant> {
         let (ended, busy) = self.latest;
-        Some(ended + (busy * 100 / self.share.0 - busy)).filter(|&until| until > Instant::now())
+        Some(ended + (busy * 100 / self.share.0 - busy)).filter(|&until| until > now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uneven_launches_add_up_to_the_share_and_are_reported_with_their_rests() {
+        let (mut pace, began) = (Pace::new(), Instant::now());
+        pace.set_share(Percent(30));
+        let (mut now, mut worked, mut reported) = (began, Duration::ZERO, Duration::ZERO);
+        for busy in [3, 48, 51, 900, 6].map(Duration::from_millis) {
+            (now, worked) = (now + busy, worked + busy);
+            reported += pace.on_launch(busy, now);
+            now = pace.resting_until(now).unwrap();
+        }
+        assert_eq!((worked * 10, reported), ((now - began) * 3, now - began));
+        pace.on_launch(Duration::from_secs(1), now);
+        pace.set_share(Percent(100));
+        assert_eq!((pace.resting_until(now), pace.queue_length()), (None, 2));
     }
 }

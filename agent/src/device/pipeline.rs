@@ -109,7 +109,7 @@ impl Pipeline {
     /// Tops up the child's queue.
     pub fn feed(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) {
         self.pace.set_share(self.host.limits.borrow().shares.of(self.hardware.label));
-        self.rest = self.pace.resting_until();
+        self.rest = self.pace.resting_until(Instant::now());
         while self.rest.is_none() && self.steps.len() < self.pace.queue_length() {
             let is_due_elsewhere = holdings.rounds().next().is_some_and(|(of, work)| {
                 !self.has(of) && inputs.has(of, None) && !self.may_share(work, holdings)
@@ -287,7 +287,7 @@ impl Pipeline {
             }
         };
         self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
-        let cost = self.pace.on_launch(busy);
+        let cost = self.pace.on_launch(busy, self.since);
         let Some(at) = self.find(run.of) else { return Ok(()) };
         let Loaded { work, size, .. } = &mut self.loaded[at];
         size.measure(parts.end - parts.start, busy);

@@ -143,3 +143,17 @@ fn a_device_that_steps_aside_delivers_what_is_finished_and_gives_up_the_rest() {
     let calls: Vec<_> = holdings.into_last_calls().iter().map(summary).collect();
     assert_eq!(calls, [(1, 32, 28, false), (2, 28, 0, true)]);
 }
+
+#[test]
+fn after_an_hour_without_a_server_a_thousand_devices_return_spread_over_half_a_minute() {
+    let (hour, mut calls_each_second) = (Duration::from_secs(3600), [0; 31]);
+    for seed in 0..1000 {
+        let mut holdings = Holdings::new(DeviceInfo::default(), seed);
+        while let Some(now) = holdings.call_due().filter(|&due| due < hour) {
+            holdings.begin_call(now, vec![]);
+            holdings.on_no_reply(now);
+        }
+        calls_each_second[(holdings.call_due().unwrap() - hour).as_secs() as usize] += 1;
+    }
+    assert!(calls_each_second.iter().all(|&calls| calls < 80), "{calls_each_second:?}");
+}
