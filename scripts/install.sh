@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Sourced by the other scripts.
 
+# has PROGRAM...: whether all of them are on the PATH.
+has() { type -P "$@" >/dev/null; }
+
 # install_packages WHAT "DEBIAN PACKAGES" "FEDORA PACKAGES"
 install_packages() {
     local as_root=() debian fedora
@@ -8,10 +11,10 @@ install_packages() {
     read -ra fedora <<<"$3"
     [ "$(id -u)" = 0 ] || as_root=(sudo)
     echo "Installing $1" >&2
-    if command -v apt-get >/dev/null; then
+    if has apt-get; then
         "${as_root[@]}" apt-get update -qq
         "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${debian[@]}" >/dev/null
-    elif command -v dnf >/dev/null; then
+    elif has dnf; then
         "${as_root[@]}" dnf install -y -q "${fedora[@]}"
     else
         echo "Please install $1: this script knows only apt-get and dnf." >&2

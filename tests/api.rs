@@ -93,6 +93,8 @@ fn every_route_takes_exactly_the_token_that_its_description_names() {
                 continue;
             }
             assert_problem(request().send().unwrap(), 401, "Bearer");
+            // One route makes it leave.
+            Scripted::join(&grid, "host");
             for (scheme, token) in tokens {
                 let status = request().bearer_auth(token).send().unwrap().status();
                 assert_eq!(

@@ -10,15 +10,13 @@ import argparse
 import contextlib
 import json
 import socket
-import subprocess
 import tempfile
 import threading
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
+from harness import program_path, running, serving
 
 AGENTS, ROW = 3, 256
 SUM = "for (int k = 0; k < IG_LENGTH_0; k++) out[0] += row[k];"
@@ -49,20 +47,6 @@ class Relay:
             sink.shutdown(socket.SHUT_WR)
 
 
-@contextlib.contextmanager
-def running(command: list[str | Path], log: Path, ready: str) -> Iterator[int]:
-    """Runs a program until the block ends, and gives its id once it has printed `ready`."""
-    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
-        try:
-            while ready not in log.read_text():
-                if process.poll() is not None:
-                    raise SystemExit(log.read_text())
-                time.sleep(0.02)
-            yield process.pid
-        finally:
-            process.terminate()
-
-
 def write_job(folder: Path, rows: int, copies: bool) -> None:
     data = np.lib.format.open_memmap(folder / "rows.npy", "w+", np.uint32, (rows, ROW))
     random = np.random.default_rng(1)
@@ -79,10 +63,8 @@ def write_job(folder: Path, rows: int, copies: bool) -> None:
 
 def measure(program: str, folder: Path) -> dict[str, float]:
     with contextlib.ExitStack() as stack:
-        data = folder / "server"
-        serve: list[str | Path] = [program, "serve", "--data", data, "--listen", "127.0.0.1:0"]
-        server = stack.enter_context(running(serve, folder / "server.log", "--join"))
-        link = urlsplit((data / "join.url").read_text().strip())
+        grid = stack.enter_context(serving(program, folder))
+        link = urlsplit(grid.link)
         relay = Relay(link.port or 0)
         join = f"--join=http://127.0.0.1:{relay.listener.getsockname()[1]}{link.path}"
         for index in range(AGENTS):
@@ -90,11 +72,8 @@ def measure(program: str, folder: Path) -> dict[str, float]:
             log, own = folder / f"agent-{index}.log", folder / f"agent-{index}"
             stack.enter_context(running([*agent, "--data", own], log, "working as"))
 
-        token = (data / "admin.token").read_text()
-        run = [program, "run", "job.toml", "-o", "out.npy", "--json"]
-        run += ["--server", link.netloc, "--token", token]
-        outcome = json.loads(subprocess.check_output(run, cwd=folder))
-        peak = Path(f"/proc/{server}/status").read_text().split("VmHWM:")[1].split()[0]
+        outcome = grid.ask("run", folder / "job.toml", "-o", folder / "out.npy")
+        peak = Path(f"/proc/{grid.process}/status").read_text().split("VmHWM:")[1].split()[0]
         return {
             "seconds": outcome["seconds"],
             "server_peak_mib": int(peak) / 1024,
@@ -104,7 +83,7 @@ def measure(program: str, folder: Path) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", type=lambda path: str(Path(path).absolute()))
+    parser.add_argument("program", type=program_path)
     parser.add_argument("--megabytes", type=int, default=2000)
     parser.add_argument("--copy", action="store_true")
     options = parser.parse_args()

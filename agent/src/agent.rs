@@ -9,7 +9,7 @@ use anyhow::Result;
 use idlegrid_common::{HostId, JoinLink};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::activity::DeviceActivity;
@@ -30,6 +30,8 @@ const LEAVING_TIME: Duration = Duration::from_secs(5);
 const SLEEP_CHECK: Duration = Duration::from_secs(5);
 /// How long a copy waits after it has failed to become a host of its own.
 const SPLIT_RETRY: Duration = Duration::from_secs(5);
+/// A driver may have been slow, or a GPU closed, only for a while.
+const DRIVER_RETRY: Duration = Duration::from_secs(3600);
 
 /// How to run an agent.
 pub struct Config {
@@ -90,6 +92,8 @@ pub struct Agent {
     identity: Identity,
     /// The terms on which those devices were found.
     offer: Offer,
+    /// If something was amiss with them, a shift that begins after this looks again.
+    retry_drivers_at: Option<Instant>,
     host: Arc<Host>,
     _lock: Lock,
 }
@@ -134,8 +138,15 @@ impl Agent {
             instance: getrandom::u64()?,
             is_copy: false.into(),
         };
-        let mut agent =
-            Self { devices: Vec::new(), data, identity, offer, host: Arc::new(host), _lock: lock };
+        let mut agent = Self {
+            devices: Vec::new(),
+            data,
+            identity,
+            offer,
+            retry_drivers_at: None,
+            host: Arc::new(host),
+            _lock: lock,
+        };
         agent.lend(survey);
         Ok(agent)
     }
@@ -156,6 +167,10 @@ impl Agent {
         while let Some(ready) = stop.run_until_cancelled(self.prepare(&mut parcels)).await {
             ready?;
             self.work(&stop, &mut parcels).await?;
+        }
+        // The system may not wait for a server that is out.
+        if self.host.activity.borrow().server_trouble.is_some() {
+            parcels.store(&self.data).ok();
         }
         timeout(LEAVING_TIME, parcels.deliver(&self.host)).await.ok();
         if parcels.has_results() {
@@ -188,7 +203,12 @@ impl Agent {
             tokio::select! {
                 biased;
                 () = self.new_offer() => self.survey().await,
-                () = until(&self.host.welcome, |welcome| welcome.is_welcome) => return Ok(()),
+                () = until(&self.host.welcome, |welcome| welcome.is_welcome) => {
+                    if self.retry_drivers_at.is_none_or(|then| then > Instant::now()) {
+                        return Ok(());
+                    }
+                    self.survey().await;
+                }
             }
         }
     }
@@ -205,6 +225,7 @@ impl Agent {
     }
 
     fn lend(&mut self, Survey { mut devices, mut notes }: Survey) {
+        self.retry_drivers_at = (!notes.is_empty()).then(|| Instant::now() + DRIVER_RETRY);
         devices.retain(|device| self.offer.limits.shares.of(device.label).0 > 0);
         if devices.is_empty() {
             notes.push("no device is lent; see `idlegrid-agent devices`".into());

@@ -1,5 +1,6 @@
 //! The agent's data folder, and all that it keeps there.
 
+use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -8,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
+
+use crate::process::WrongCall;
 
 pub(crate) const CONTROL: &str = "control.json";
 pub(crate) const IDENTITY: &str = "identity.json";
@@ -24,9 +27,9 @@ pub(crate) const UNDELIVERED: &str = "undelivered";
 /// What belongs to one grid.
 pub(crate) const OF_THE_GRID: [&str; 5] = [IDENTITY, INPUTS, KERNELS, PAUSE, UNDELIVERED];
 /// And what else there is.
-pub(crate) const OF_THE_PC: [&str; 7] = [CONTROL, LIMITS, LOCK, LOG, OLD_LOG, OPENER, PROGRAM];
+const OF_THE_PC: [&str; 7] = [CONTROL, LIMITS, LOCK, LOG, OLD_LOG, OPENER, PROGRAM];
 /// The start of the name of a file that is being written.
-pub(crate) const DRAFT: &str = ".idlegrid-draft";
+const DRAFT: &str = ".idlegrid-draft";
 
 /// An absolute path, which need not exist yet.
 #[derive(Clone, PartialEq)]
@@ -69,8 +72,18 @@ impl DataFolder {
 
     /// Makes it if need be, and keeps other agents out.
     pub fn lock(&self) -> Result<Lock> {
+        // The agent empties these, so it must not take over somebody's own.
+        let taken = [INPUTS, KERNELS, PROGRAM, UNDELIVERED]
+            .into_iter()
+            .find(|name| self.join(name).exists());
+        if let Some(name) = taken.filter(|_| !self.is_agents()) {
+            bail!(WrongCall(format!(
+                "{} already has `{name}`; give the agent a folder of its own",
+                self.0.display()
+            )));
+        }
         self.create()?;
-        let lock = File::options().create(true).truncate(false).write(true).open(self.join(LOCK));
+        let lock = self.open_in_place(LOCK);
         let lock = lock.with_context(|| self.unusable())?;
         // A command that asks whether an agent runs holds it for an instant.
         for _ in 0..10 {
@@ -80,6 +93,33 @@ impl DataFolder {
             std::thread::sleep(Duration::from_millis(20));
         }
         bail!("another agent is running in {}", self.0.display())
+    }
+
+    /// Whether an agent has used it.
+    pub(crate) fn is_agents(&self) -> bool {
+        self.join(LOCK).exists() || self.join(IDENTITY).exists()
+    }
+
+    /// The names within it, and whether each is one of the agent's.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (OsString, bool)> {
+        let is_own = |name: &str| {
+            name.starts_with(DRAFT) || OF_THE_GRID.contains(&name) || OF_THE_PC.contains(&name)
+        };
+        let names =
+            fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
+        names.map(move |name| (name.clone(), name.to_str().is_some_and(is_own)))
+    }
+
+    /// Opens a file to be written over, which a full disk allows. An administrator may be doing this in a
+    /// service's folder, so no link is followed.
+    pub(crate) fn open_in_place(&self, name: &str) -> io::Result<File> {
+        let mut options = File::options();
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::OpenOptionsExt;
+            options.mode(0o600).custom_flags(rustix::fs::OFlags::NOFOLLOW.bits().cast_signed());
+        }
+        options.create(true).truncate(false).write(true).open(self.join(name))
     }
 
     /// Whether an agent is running in it.

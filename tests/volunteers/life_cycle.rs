@@ -145,7 +145,7 @@ fn with_systemd_it_is_a_user_unit_that_is_given_the_desktop() {
     let script = r#"#!/bin/sh
 echo "$*" >>"$HOME/../calls"
 [ "$2" = restart ] || exit 0
-eval "$(/bin/sed -n 's/%%/%/g; s/^ExecStart=://p' "$HOME/.config/systemd/user/$3.service") >/dev/null 2>&1 &"
+eval "$(/bin/sed -n 's/%%/%/g; s/^ExecStart=//p' "$HOME/.config/systemd/user/$3.service") >/dev/null 2>&1 &"
 "#;
     put(&tool, script);
     fs::set_permissions(&tool, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
@@ -171,8 +171,16 @@ fn uninstall_takes_only_the_agents_own_files() {
     let grid = Grid::patient(Database::Sqlite);
     let data = grid.path("documents");
     put(data.join("inputs/thesis.txt"), "mine");
+    put(data.join("thesis/notes.txt"), "mine");
     ask(&data, &["uninstall"]);
-    fs::rename(data.join("inputs"), data.join("thesis")).unwrap();
+    for start in ["--start=manual", "--start=service"] {
+        let refused = Process::ends_with(
+            &mut agent_command(&data, &["join", &grid.link.to_string(), start]),
+            2,
+        );
+        assert!(refused.log().contains("a folder of its own"));
+    }
+    fs::rename(data.join("inputs"), data.join("thesis/inputs")).unwrap();
     ask(&data, &["join", &grid.link.to_string()]);
     ask(&data, &["uninstall"]);
     assert_eq!(

@@ -25,7 +25,13 @@ fn five_sleeps_that_each_lose_the_gpus_context_blame_nobody() {
     let (job, mut progress) = (grid.submit(&medium_job()), 0.0);
     for count in 1..=5 {
         assert!(grid.wait_for_progress(job, progress) < 1.0);
-        put(&sleeps, "z".repeat(count));
+        fs::File::options()
+            .create(true)
+            .append(true)
+            .open(&sleeps)
+            .unwrap()
+            .set_len(count as u64)
+            .unwrap();
         until("it has left", || {
             (proxy.record().calls.iter().filter(|(request, _)| request.leaving).count() == count)
                 .then_some(())

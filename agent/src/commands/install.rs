@@ -93,7 +93,7 @@ impl Installation {
 
     /// Starts the agent in the background, in place of any that is running. An installed one is brought up to
     /// this program first.
-    pub async fn start(&self) -> Result<Status> {
+    pub async fn launch(&self) -> Result<()> {
         Identity::load(&self.folder)?;
         Remote::stop(&self.folder).await?;
         let program = match self.mode() {
@@ -103,7 +103,12 @@ impl Installation {
             Some(mode) => self.copy(mode),
             None => std::env::current_exe()?,
         };
-        self.entry(program).start()?;
+        self.entry(program).start()
+    }
+
+    /// The same, and waits until it is up.
+    pub async fn start(&self) -> Result<Status> {
+        self.launch().await?;
         let (began, mut was_running) = (Instant::now(), false);
         loop {
             sleep(POLL).await;

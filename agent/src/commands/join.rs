@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use idlegrid_common::JoinLink;
-use idlegrid_system::startup::Mode;
+use idlegrid_system::startup::{self, Mode};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -18,7 +18,7 @@ use crate::folder::{DataFolder, IDENTITY, LIMITS};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
 use crate::limits::{Bounded, When};
-use crate::process::{Outcome, note};
+use crate::process::{Outcome, WrongCall, note};
 
 /// How long it goes on trying a server that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -66,10 +66,23 @@ impl Join {
     }
 
     pub async fn run(self, folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
+        let was_there = folder.path().exists();
+        if self.is_for_service() {
+            // The folder is handed over to the service's account.
+            let is_shared = folder.entries().any(|(_, is_own)| !is_own);
+            ensure!(
+                !is_shared,
+                WrongCall(format!(
+                    "a service needs a folder of its own, and {} holds other files",
+                    folder.path().display()
+                ))
+            );
+            startup::prepare_service(folder.path())?;
+        }
         let (mut file, is_first) = (LimitsFile::read(folder)?, !folder.join(IDENTITY).exists());
         let given = self.given()?;
         given.iter().try_for_each(|(key, value)| file.set(key, value))?;
-        let (limits, was_there) = (watch::channel(file.limits(folder)?).1, folder.path().exists());
+        let limits = watch::channel(file.limits(folder)?).1;
         let was_running = Remote::stop(folder).await?;
         let lock = folder.lock()?;
         let joined = Identity::join(folder, self.link.clone(), limits, PATIENCE, drop).await;
@@ -118,6 +131,11 @@ impl Join {
                 installation.install(mode).context("it has joined, but will not start by itself")?
             }
             None => installation.remove()?,
+        }
+        if mode.is_some() && file.limits(folder)?.route().needs_this_shell(&server) {
+            note(
+                "warning: an agent that the system starts does not see this shell's proxy; if it needs that, give --proxy",
+            );
         }
         let status = match mode.is_some() || was_running {
             true => installation.start().await?,

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::install::{Installation, own_data};
 use crate::control::Remote;
-use crate::folder::{DRAFT, DataFolder, IDENTITY, LOCK, OF_THE_GRID, OF_THE_PC};
+use crate::folder::{DataFolder, IDENTITY, OF_THE_GRID};
 use crate::http::CallError;
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
@@ -29,7 +29,7 @@ pub async fn leave(folder: &DataFolder, installation: &Installation) -> Result<O
 
 pub async fn uninstall(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
     // Its files have common names, so a folder that no agent has used is left alone.
-    let is_agents = folder.is_locked().map(|_| folder.join(LOCK).exists())?
+    let is_agents = folder.is_locked().map(|_| folder.is_agents())?
         || own_data().is_some_and(|own| own == folder.path());
     if !is_agents {
         installation.remove()?;
@@ -71,14 +71,7 @@ async fn part(folder: &DataFolder, installation: &Installation) -> Result<Option
 
 /// Removes the agent's files, and the folder unless it holds others.
 pub fn wipe(folder: &DataFolder) -> Result<()> {
-    let names =
-        fs::read_dir(folder.path()).into_iter().flatten().flatten().map(|entry| entry.file_name());
-    let is_own = |name: &str| {
-        name.starts_with(DRAFT) || OF_THE_GRID.contains(&name) || OF_THE_PC.contains(&name)
-    };
-    names
-        .filter(|name| name.to_str().is_some_and(is_own))
-        .try_for_each(|name| folder.remove(name))?;
+    folder.entries().filter(|&(_, is_own)| is_own).try_for_each(|(name, _)| folder.remove(name))?;
     let folders = if own_data().is_some_and(|own| own == folder.path()) { 2 } else { 1 };
     folder.path().ancestors().take(folders).try_for_each(fs::remove_dir).ok();
     Ok(())

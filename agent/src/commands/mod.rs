@@ -18,7 +18,7 @@ use tracing::Level;
 
 use self::install::Installation;
 use crate::DataFolder;
-use crate::folder::IDENTITY;
+use crate::folder::LOCK;
 use crate::limits::Span;
 use crate::process::{Outcome, WrongCall};
 
@@ -72,7 +72,11 @@ enum Action {
     /// Show the end of the agent's log
     Logs(logs::Logs),
     /// Start the agent in the background, or start it again
-    Start,
+    Start {
+        /// Return before it is up, and print nothing
+        #[arg(long)]
+        no_wait: bool,
+    },
     /// Stop the agent, until `start` or the next login
     Stop,
     /// Leave the grid, and no longer start at login
@@ -106,7 +110,11 @@ impl AgentCommand {
                 Action::Limits { changes } => steer::limits(folder, &changes),
                 Action::Devices => doctor::devices(folder).await,
                 Action::Doctor => doctor::run(folder, installation).await,
-                Action::Start => installation.start().await.map(steer::shown),
+                Action::Start { no_wait: false } => installation.start().await.map(steer::shown),
+                Action::Start { no_wait: true } => installation
+                    .launch()
+                    .await
+                    .map(|()| Outcome { text: String::new(), json: serde_json::json!({}) }),
                 Action::Stop => steer::stop(folder).await,
                 Action::Leave => leave::leave(folder, installation).await,
                 Action::Uninstall => leave::uninstall(folder, installation).await,
@@ -126,7 +134,7 @@ impl AgentCommand {
         let is_for_service = match &self.action {
             Action::Join(join) => join.is_for_service(),
             Action::Run(_) => false,
-            _ => service.exists() && !own.as_ref().is_some_and(|own| own.join(IDENTITY).exists()),
+            _ => service.exists() && !own.as_ref().is_some_and(|own| own.join(LOCK).exists()),
         };
         let path = self.data.clone().or(if is_for_service { Some(service) } else { own });
         DataFolder::at(path.ok_or_else(|| {

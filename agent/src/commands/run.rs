@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_common::{ByteSize, HostId, JoinLink};
+use idlegrid_system::startup::Running;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -13,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::control::{self, Station};
-use crate::folder::{CONTROL, LIMITS, Lock, OPENER};
+use crate::folder::{LIMITS, Lock, OPENER};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
 use crate::limits::{Bounded, MAX_THREADS, Span, When};
@@ -24,7 +25,7 @@ use crate::{Activity, Agent, Config, DataFolder, DeviceChoice, Limits, Priority,
 #[derive(Args, Clone)]
 pub struct Run {
     /// The link that the server printed; needed only the first time
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", env = "IDLEGRID_JOIN", hide_env_values = true)]
     join: Option<JoinLink>,
     /// When to compute [default: idle]
     #[arg(long, value_enum)]
@@ -60,8 +61,7 @@ impl Run {
         // Not the caller's own token, whose second cancelling is a demand to exit at once.
         let stop = stop.child_token();
         let asked = stop.clone();
-        let _running =
-            self.service.then(|| idlegrid_system::startup::run_as_service(move || asked.cancel()));
+        let running = self.service.then(|| Running::start(move || asked.cancel()));
         if self.join.is_none() {
             Identity::load(folder)?;
         }
@@ -70,7 +70,6 @@ impl Run {
         if self.priority == Priority::Lowest {
             idlegrid_system::lower_agent();
         }
-        folder.remove(CONTROL)?;
         if !folder.join(LIMITS).exists() {
             LimitsFile::change(folder, &[]).ok();
         }
@@ -87,11 +86,13 @@ impl Run {
             Some(failed) = background.join_next() => failed?.map(|()| None),
         };
         background.shutdown().await;
-        [CONTROL, OPENER].into_iter().try_for_each(|file| folder.remove(file)).ok();
+        folder.remove(OPENER).ok();
         let logged = |error: &anyhow::Error| {
             log_file::append(format!("error: {error:#}\n").as_bytes()).unwrap_or(())
         };
-        Ok(Outcome { text: String::new(), json: json!({"host": ended.inspect_err(logged)?}) })
+        let host = ended.inspect_err(logged)?;
+        running.into_iter().for_each(Running::end_well);
+        Ok(Outcome { text: String::new(), json: json!({"host": host}) })
     }
 
     async fn work(self, station: &Station, lock: Lock) -> Result<Option<HostId>> {

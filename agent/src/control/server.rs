@@ -4,6 +4,7 @@
 //! out by that too, and by the check of `Host` and `Origin`. There is no cookie, as every port would get it.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +29,7 @@ use crate::limits::Span;
 use crate::limits::file::LimitsFile;
 use crate::welcome::Pause;
 
+const ADDRESS_BYTES: usize = 128;
 const MAX_BODY_BYTES: usize = 64 << 10;
 /// How often it tries again to leave its address on a disk that is full.
 const RETRY: Duration = Duration::from_secs(2);
@@ -64,11 +66,15 @@ pub async fn serve(station: Arc<Station>) -> Result<()> {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(address.clone(), guard))
         .with_state(Arc::clone(&station));
-    let (folder, json) = (station.folder.clone(), serde_json::to_vec(&address)?);
+    // Always of one length, so that it can replace the last one on a full disk.
+    let json = format!("{:ADDRESS_BYTES$}", serde_json::to_string(&address)?);
     let announce = async {
         let write = || {
-            let (folder, json) = (folder.clone(), json.clone());
-            tokio::task::spawn_blocking(move || folder.write(CONTROL, &json))
+            let (folder, json) = (station.folder.clone(), json.clone());
+            tokio::task::spawn_blocking(move || {
+                let in_place = |_| folder.open_in_place(CONTROL)?.write_all(json.as_bytes());
+                folder.write(CONTROL, json.as_bytes()).or_else(in_place)
+            })
         };
         while write().await?.is_err() {
             tokio::time::sleep(RETRY).await;

@@ -8,6 +8,7 @@ mod watch;
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_common::holdings::Holdings;
@@ -26,6 +27,9 @@ use crate::http::CallError;
 use crate::sleep::SleepWatch;
 
 const MAX_LABEL_BYTES: usize = 200;
+/// After this long without the server, a device that cannot go on ends the shift. Its results then wait on
+/// disk, and the PC may sleep.
+const OUTAGE: Duration = Duration::from_secs(60);
 
 type Call = Pin<Box<dyn Future<Output = Result<SyncReply, CallError>> + Send>>;
 
@@ -68,6 +72,7 @@ pub(crate) async fn work(
     let mut pipeline = Pipeline::new(Arc::clone(&host), hardware);
     // The holdings' time counts from here, and is monotonic.
     let (epoch, mut call, mut shown) = (Instant::now(), None::<Call>, (None, false));
+    let mut heard_at = epoch;
     loop {
         pipeline.feed(&mut holdings, &mut inputs);
         inputs.fetch_missing(&holdings, &pipeline);
@@ -99,7 +104,17 @@ pub(crate) async fn work(
                 host.on_call(&outcome)?;
                 match outcome {
                     Ok(reply) if reply.is_copy => break,
-                    Ok(reply) => holdings.on_reply(epoch.elapsed(), reply),
+                    Ok(reply) => {
+                        heard_at = Instant::now();
+                        holdings.on_reply(epoch.elapsed(), reply);
+                    }
+                    Err(_)
+                        if heard_at.elapsed() > OUTAGE
+                            && shown != (None, false)
+                            && pipeline.is_still() =>
+                    {
+                        break;
+                    }
                     Err(_) => holdings.on_no_reply(epoch.elapsed()),
                 }
             }

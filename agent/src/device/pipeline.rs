@@ -106,6 +106,11 @@ impl Pipeline {
         self.find(of).is_some_and(|at| self.loaded[at].slots.holds(slice))
     }
 
+    /// Whether it has nothing that it can compute.
+    pub fn is_still(&self) -> bool {
+        self.steps.is_empty() && self.rest.is_none()
+    }
+
     /// Tops up the child's queue.
     pub fn feed(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) {
         self.pace.set_share(self.host.limits.borrow().shares.of(self.hardware.label));

@@ -92,6 +92,7 @@ async fn choose_sound(
             choice::choose(offer.limits.device, listed, DeviceDescription::native(start.threads));
         let label = |(number, found): (usize, Found)| match found.description.kind {
             DeviceKind::Cpu => (DeviceLabel::Cpu, found),
+            DeviceKind::Gpu { .. } if !notes.is_empty() => (DeviceLabel::UnsureGpu(number), found),
             DeviceKind::Gpu { .. } => (DeviceLabel::Gpu(number), found),
         };
         let chosen: Vec<_> = (1..=MAX_DEVICES).zip(chosen).map(label).collect();

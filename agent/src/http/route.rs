@@ -63,15 +63,18 @@ fn proxy_url(address: &str) -> Result<Url, &'static str> {
 }
 
 impl Route {
-    pub(super) fn apply(&self, server: &Url, mut client: ClientBuilder) -> Result<ClientBuilder> {
-        let is_this_pc = match server.host() {
-            Some(Host::Ipv4(ip)) => ip.is_loopback(),
-            Some(Host::Ipv6(ip)) => ip.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
+    /// Whether the way to a server depends on this process's variables.
+    pub fn needs_this_shell(&self, server: &str) -> bool {
+        let is_proxied = |server: Url| {
+            !is_this_pc(&server) && matches!(proxy_in_environment(server.scheme()), Ok(Some(_)))
         };
+        self.proxy == ProxyChoice::Auto && Url::parse(server).is_ok_and(is_proxied)
+    }
+
+    pub(super) fn apply(&self, server: &Url, mut client: ClientBuilder) -> Result<ClientBuilder> {
         let proxy = match &self.proxy {
             ProxyChoice::At(url) => Some(Proxy::all(url.clone())?),
-            ProxyChoice::Auto if !is_this_pc => proxy_in_environment(server.scheme())?,
+            ProxyChoice::Auto if !is_this_pc(server) => proxy_in_environment(server.scheme())?,
             _ => {
                 client = client.no_proxy();
                 None
@@ -83,6 +86,14 @@ impl Route {
         let is_secure = server.scheme() == "https"
             || matches!(&self.proxy, ProxyChoice::At(url) if url.scheme() == "https");
         Ok(if is_secure { client.tls_certs_merge(own) } else { client.tls_certs_only(own) })
+    }
+}
+
+fn is_this_pc(server: &Url) -> bool {
+    match server.host() {
+        Some(Host::Ipv4(ip)) => ip.is_loopback(),
+        Some(Host::Ipv6(ip)) => ip.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
     }
 }
 

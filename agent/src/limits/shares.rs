@@ -17,6 +17,8 @@ pub enum DeviceLabel {
     Cpu,
     /// `gpu1` and up.
     Gpu(usize),
+    /// The same, on a PC where something is set aside, so that it may usually have another number.
+    UnsureGpu(usize),
 }
 
 impl DeviceLabel {
@@ -29,7 +31,7 @@ impl fmt::Display for DeviceLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cpu => f.write_str("cpu"),
-            Self::Gpu(number) => write!(f, "gpu{number}"),
+            Self::Gpu(number) | Self::UnsureGpu(number) => write!(f, "gpu{number}"),
         }
     }
 }
@@ -40,8 +42,15 @@ impl fmt::Display for DeviceLabel {
 pub struct Shares(BTreeMap<String, Percent>);
 
 impl Shares {
-    /// A device's own share, or else that of all GPUs.
+    /// A device's own share, or else that of all GPUs. One whose number is unsure gets the least that it could have.
     pub fn of(&self, device: DeviceLabel) -> Percent {
+        if let DeviceLabel::UnsureGpu(first) = device {
+            let named = (first..=MAX_DEVICES)
+                .map(DeviceLabel::Gpu)
+                .filter(|gpu| self.0.contains_key(&gpu.to_string()));
+            let each = named.chain([DeviceLabel::Gpu(first)]).map(|gpu| self.of(gpu).0);
+            return each.min().map_or(WHOLE, Percent);
+        }
         let common = self.0.get("gpu").filter(|_| device != DeviceLabel::Cpu);
         self.0.get(&device.to_string()).or(common).copied().unwrap_or(WHOLE)
     }
@@ -69,5 +78,22 @@ impl TryFrom<BTreeMap<String, Percent>> for Shares {
             )),
             None => Ok(Self(shares)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_that_is_not_lent_stays_so_when_it_moves_up_the_list() {
+        let shares = Shares([("gpu2".into(), Percent(0)), ("gpu".into(), Percent(60))].into());
+        let devices = [
+            DeviceLabel::Gpu(1),
+            DeviceLabel::UnsureGpu(1),
+            DeviceLabel::UnsureGpu(3),
+            DeviceLabel::Cpu,
+        ];
+        assert_eq!(devices.map(|device| shares.of(device).0), [60, 0, 60, 100]);
     }
 }

@@ -36,7 +36,8 @@ pub struct Surroundings {
     pub on_battery: bool,
     pub is_metered: bool,
     pub screen: Screen,
-    pub logins: Logins,
+    /// `None` if that has never been learnt.
+    pub logins: Option<Logins>,
     /// Whether other programs want the CPU, or did a moment ago.
     pub is_cpu_wanted: bool,
     pub starved: Duration,
@@ -87,7 +88,11 @@ impl Facts {
         };
         let gives_way = limits.when != When::Always;
         let others = [
-            (limits.when == When::LoggedOut && around.logins.anyone).then_some(Hold::LoggedIn),
+            match around.logins {
+                _ if limits.when != When::LoggedOut => None,
+                Some(logins) => logins.anyone.then_some(Hold::LoggedIn),
+                None => Some(unknown_logins()),
+            },
             (around.on_battery && !limits.on_battery).then_some(Hold::Battery),
             (around.is_metered && !limits.on_metered).then_some(Hold::Metered),
             (!around.is_within_hours).then_some(Hold::Hours),
@@ -103,17 +108,23 @@ impl Facts {
     }
 }
 
+fn unknown_logins() -> Hold {
+    Hold::Unknown("nothing says who is logged in".into())
+}
+
 /// Whether somebody may be at the PC.
 fn person(input: &Input, around: &Surroundings, idle_after: Duration) -> Option<Hold> {
-    let is_locked = around.screen.is_locked || around.logins.is_locked;
+    let logins = around.logins.unwrap_or_default();
+    let is_locked = around.screen.is_locked || logins.is_locked;
     let delay = if is_locked { idle_after.min(LOCKED_DELAY) } else { idle_after };
     match input {
-        _ if around.logins.other_desktop => Some(Hold::OtherUser),
+        _ if logins.other_desktop => Some(Hold::OtherUser),
         // A lock screen fills the screen too.
         _ if around.screen.is_watched && !is_locked => Some(Hold::FullScreen),
         Input::Seen { idle, .. } if *idle < delay => Some(Hold::Input(delay - *idle)),
         Input::Unknown(why) if !is_locked => Some(Hold::Unknown(why.clone())),
-        Input::NoDesktop if around.logins.own_desktop => Some(Hold::UnseenDesktop),
+        Input::NoDesktop if around.logins.is_none() => Some(unknown_logins()),
+        Input::NoDesktop if logins.own_desktop => Some(Hold::UnseenDesktop),
         _ => None,
     }
 }
@@ -179,7 +190,11 @@ mod tests {
     use super::*;
 
     fn reasons(when: When, input: &Input, change: impl Fn(&mut Surroundings)) -> Vec<&'static str> {
-        let mut around = Surroundings { is_within_hours: true, ..Surroundings::default() };
+        let mut around = Surroundings {
+            is_within_hours: true,
+            logins: Some(Logins::default()),
+            ..Surroundings::default()
+        };
         change(&mut around);
         let facts = Facts {
             input: Some(input.clone()),
@@ -206,13 +221,28 @@ mod tests {
     #[test]
     fn unknown_is_not_idle_and_a_pc_with_no_desktop_goes_by_load() {
         assert_eq!(Facts::default().holds(&Limits::default()), [Hold::Starting]);
+        for when in [When::Idle, When::LoggedOut] {
+            assert_eq!(
+                reasons(when, &Input::NoDesktop, |around| around.logins = None),
+                ["unknown"]
+            );
+        }
         assert_eq!(reasons(When::Idle, &Input::Unknown(String::new()), |_| {}), ["unknown"]);
         assert_eq!(
-            reasons(When::Idle, &Input::NoDesktop, |around| around.logins.own_desktop = true),
+            reasons(When::Idle, &Input::NoDesktop, |around| around
+                .logins
+                .as_mut()
+                .unwrap()
+                .own_desktop = true),
             ["unknown"]
         );
         assert!(
-            reasons(When::Idle, &Input::NoDesktop, |around| around.logins.anyone = true).is_empty()
+            reasons(When::Idle, &Input::NoDesktop, |around| around
+                .logins
+                .as_mut()
+                .unwrap()
+                .anyone = true)
+            .is_empty()
         );
         assert_eq!(
             reasons(When::Idle, &Input::NoDesktop, |around| around.is_cpu_wanted = true),
@@ -223,7 +253,8 @@ mod tests {
     #[test]
     fn always_ignores_people_and_load_but_not_the_battery() {
         let all = |around: &mut Surroundings| {
-            (around.is_cpu_wanted, around.on_battery, around.logins.anyone) = (true, true, true);
+            (around.is_cpu_wanted, around.on_battery, around.logins.as_mut().unwrap().anyone) =
+                (true, true, true);
         };
         assert_eq!(reasons(When::Always, &seen(0), all), ["battery"]);
         assert_eq!(reasons(When::LoggedOut, &seen(0), all), ["logged_in", "battery", "cpu_load"]);

@@ -33,12 +33,15 @@ pub async fn watch(sentry: &Sentry, senses: Vec<Sense<Duration>>) -> Infallible 
     }
 }
 
-/// The word of the first source that has one.
+/// The word of the first source that has one, which is asked first from then on.
 async fn read(probes: &mut [Probe<Duration>]) -> Input {
     let mut failures = Vec::new();
-    for probe in probes {
-        match probe.read().await {
-            Ok(idle) => return Input::Seen { idle, source: probe.name },
+    for at in 0..probes.len() {
+        match probes[at].read().await {
+            Ok(idle) => {
+                probes.rotate_left(at);
+                return Input::Seen { idle, source: probes[0].name };
+            }
             Err(why) => failures.push(why),
         }
     }

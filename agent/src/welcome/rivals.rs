@@ -105,7 +105,10 @@ impl Watcher {
         }
         let uses = self.gpu.read().await;
         // A sum over all programs would count the agent too.
-        let others = uses.iter().flatten().filter(|used| used.process.is_some() || !had_gpu);
+        let others = uses
+            .iter()
+            .flatten()
+            .filter(|used| used.process.is_some() || !(had_gpu || self.had_gpu));
         self.pressure.take(
             others.map(|used| used.load).sum::<f32>().min(1.0) > limits.others_gpu.share(),
             span,

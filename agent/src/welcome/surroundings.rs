@@ -19,7 +19,8 @@ const WAITING: Duration = Duration::from_secs(5);
 const LEAST_SPAN: Duration = Duration::from_millis(250);
 
 pub struct Watcher {
-    screen: Vec<Probe<Screen>>,
+    /// Each with whether it last saw a film.
+    screen: Vec<(Probe<Screen>, bool)>,
     logins: Probe<Logins>,
     on_battery: Probe<bool>,
     metered: Probe<bool>,
@@ -39,7 +40,7 @@ impl Watcher {
         metered: Sense<bool>,
     ) -> Self {
         Self {
-            screen: screen.into_iter().map(|sense| Probe::new(sense, PATIENCE)).collect(),
+            screen: screen.into_iter().map(|sense| (Probe::new(sense, PATIENCE), false)).collect(),
             logins: Probe::new(logins, PATIENCE),
             on_battery: Probe::new(on_battery, PATIENCE),
             metered: Probe::new(metered, PATIENCE),
@@ -80,10 +81,12 @@ impl Watcher {
         // Many PCs have nothing that could say.
         let is_metered = !limits.on_metered && self.metered.read().await.unwrap_or(last.is_metered);
         if limits.when != When::Always {
-            logins = self.logins.read().await.map_err(|why| notes.push(why)).unwrap_or(logins);
+            logins = self.logins.read().await.map_err(|why| notes.push(why)).ok().or(logins);
         }
-        for probe in self.screen.iter_mut().filter(|_| limits.when == When::Idle) {
-            let Screen { is_locked, is_watched } = probe.read().await.unwrap_or_default();
+        for (probe, was_watched) in self.screen.iter_mut().filter(|_| limits.when == When::Idle) {
+            let unsure = Screen { is_locked: false, is_watched: *was_watched };
+            let Screen { is_locked, is_watched } = probe.read().await.unwrap_or(unsure);
+            *was_watched = is_watched;
             screen = Screen {
                 is_locked: screen.is_locked || is_locked,
                 is_watched: screen.is_watched || is_watched,

@@ -1,6 +1,6 @@
 //! Having the system start the agent.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -28,8 +28,20 @@ pub struct Entry {
     pub data: PathBuf,
 }
 
-/// Tells the system that a service is running, until it is dropped.
-pub struct Running(#[allow(dead_code, reason = "it acts by being dropped")] Box<dyn Send>);
+/// Answers the system's manager of services, where that expects it. Dropped, it reports a failure.
+pub struct Running(system::Running);
+
+impl Running {
+    /// `stop` is called when the manager asks for that.
+    pub fn start(stop: impl Fn() + Send + 'static) -> Self {
+        Self(system::Running::start(Box::new(stop)))
+    }
+
+    /// Reports an end after which it is not to be started again.
+    pub fn end_well(self) {
+        self.0.end_well();
+    }
+}
 
 impl Entry {
     /// Has the system start it from now on.
@@ -90,12 +102,9 @@ pub fn service_programs() -> PathBuf {
     system::service_programs()
 }
 
-/// Answers the system's manager of services, where that expects it. `stop` is called when it asks.
-pub fn run_as_service(stop: impl Fn() + Send + 'static) -> Running {
-    #[cfg(windows)]
-    return Running(Box::new(system::report_running(Box::new(stop))));
-    #[cfg(not(windows))]
-    Running(Box::new(stop))
+/// Fails unless this user can set up a service with this data folder, and keeps other users out of that.
+pub fn prepare_service(data: &Path) -> Result<()> {
+    system::prepare_service(data)
 }
 
 /// Runs one of the system's own tools.

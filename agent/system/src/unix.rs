@@ -84,3 +84,19 @@ pub fn remove_entry(path: &Path, folders: usize) -> Result<()> {
     path.ancestors().skip(1).take(folders).try_for_each(fs::remove_dir).ok();
     Ok(())
 }
+
+/// These systems' managers go by signals and exit codes alone.
+pub struct Running;
+
+impl Running {
+    pub fn start(_: Box<dyn Fn() + Send>) -> Self {
+        Self
+    }
+
+    pub fn end_well(self) {}
+}
+
+pub fn require_root() -> Result<()> {
+    anyhow::ensure!(user() == 0, "only root can set up a service; try sudo");
+    Ok(())
+}

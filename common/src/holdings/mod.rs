@@ -296,6 +296,7 @@ impl Holdings {
         for held in &mut self.held {
             (held.unstarted, held.running) = Default::default();
         }
+        self.outbox.use_least_budget();
         let mut calls = Vec::new();
         loop {
             let (request, payload) = self.begin_call(Duration::ZERO, Vec::new());

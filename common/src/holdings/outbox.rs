@@ -141,6 +141,11 @@ impl Outbox {
         sent
     }
 
+    /// For calls that cannot be made smaller later, should a proxy refuse them.
+    pub fn use_least_budget(&mut self) {
+        self.budget = MIN_BUDGET;
+    }
+
     /// The call under way failed, perhaps for being too large for the line.
     pub fn undelivered(&mut self) {
         self.in_call = 0;

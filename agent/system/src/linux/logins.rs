@@ -1,5 +1,7 @@
 //! Who is logged in, by logind or else by the old table of logins.
 
+use std::path::Path;
+
 use anyhow::Result;
 use zbus::OwnedObjectPath;
 
@@ -10,8 +12,15 @@ use crate::{Logins, Sense, unix};
 type Session = (String, u32, String, String, OwnedObjectPath);
 
 pub fn sense() -> Sense<Logins> {
-    let mut logind = Sense::connected("logind", Bus::system, |bus| from_logind(bus));
-    Sense::new("logind", move || Ok(logind.read().ok().flatten().unwrap_or_else(from_records)))
+    let mut kept = None;
+    Sense::new("logind", move || {
+        let Some(bus) = kept.take().or_else(|| Bus::system().ok()) else {
+            return Ok(from_records());
+        };
+        let logins = from_logind(&bus)?.unwrap_or_else(from_records);
+        kept = Some(bus);
+        Ok(logins)
+    })
 }
 
 fn from_logind(bus: &Bus) -> Result<Option<Logins>> {
@@ -30,7 +39,11 @@ fn from_logind(bus: &Bus) -> Result<Option<Logins>> {
             continue;
         }
         logins.anyone = true;
-        let is_desktop = matches!(text("Type"), Some("x11" | "wayland" | "mir"));
+        let is_desktop = match text("Type") {
+            Some("x11" | "wayland" | "mir") => true,
+            // An X server that is started from a console may leave its type as it was.
+            _ => !seat.is_empty() && Path::new("/tmp/.X11-unix/X0").exists(),
+        };
         if !is_desktop || !is("Active") {
             continue;
         }

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::startup::{Entry, Mode, tool};
-pub use crate::unix::detach;
 use crate::unix::{self, remove_entry, write_entry};
+pub use crate::unix::{Running, detach};
 
 const ACCOUNT: &str = "idlegrid-agent";
 const DESKTOP_VARIABLES: [&str; 4] =
@@ -51,16 +51,22 @@ pub fn is_installed(entry: &Entry, mode: Mode) -> bool {
     exists(unit_file(entry, mode)) || (mode == Mode::Login && exists(autostart_file(entry)))
 }
 
+pub fn prepare_service(data: &Path) -> Result<()> {
+    unix::require_root()?;
+    let is_closed = ["/home", "/root", "/usr", "/etc", "/tmp", "/var/tmp"]
+        .iter()
+        .any(|top| data.starts_with(top));
+    ensure!(!is_closed, "a service may not write in {}", data.display());
+    systemctl(Mode::Service, &["show-environment"]).context("a service needs systemd")
+}
+
 pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
-    let has_systemd = systemctl(mode, &["show-environment"]);
     if mode == Mode::Login {
         write_entry(&autostart_file(entry)?, &autostart(entry)?)?;
-        if has_systemd.is_err() {
+        if systemctl(mode, &["show-environment"]).is_err() {
             return Ok(());
         }
     } else {
-        ensure!(unix::user() == 0, "only root can set up a service; try sudo");
-        has_systemd.context("a service needs systemd")?;
         make_account(&entry.data)?;
     }
     write_entry(&unit_file(entry, mode)?, &unit(entry, mode)?)?;
@@ -118,20 +124,23 @@ fn target(mode: Mode) -> &'static str {
 }
 
 fn unit(entry: &Entry, mode: Mode) -> Result<String> {
-    let quote = |word: &String| {
-        format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
+    let quote = |(at, word): (usize, &String)| {
+        let word = word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%");
+        // The program's own path has no variables expanded in it.
+        format!("\"{}\"", if at == 0 { word } else { word.replace('$', "$$") })
     };
-    let command = entry.words(&["run"])?.iter().map(quote).collect::<Vec<_>>().join(" ");
+    let command =
+        entry.words(&["run"])?.iter().enumerate().map(quote).collect::<Vec<_>>().join(" ");
     let place = match mode {
         Mode::Login => "Slice=background.slice\n".to_owned(),
         Mode::Service => {
             format!("User={ACCOUNT}\nProtectSystem=full\nProtectHome=read-only\nPrivateTmp=yes\n")
         }
     };
-    // The colon keeps `$` plain, and `mixed` leaves it to the agent to end its kernels.
+    // `mixed` leaves it to the agent to end its kernels.
     Ok(format!(
         "[Unit]\nDescription=Lends this PC to an idlegrid\n\n\
-         [Service]\nExecStart=:{command}\nRestart=on-failure\nRestartSec=60\nKillMode=mixed\n\
+         [Service]\nExecStart={command}\nRestart=on-failure\nRestartSec=60\nKillMode=mixed\n\
          CPUWeight=1\nIOWeight=1\nOOMScoreAdjust=500\n{place}\n\
          [Install]\nWantedBy={}\n",
         target(mode)
@@ -167,7 +176,7 @@ mod tests {
             data: data.into(),
         };
         let odd = entry(r#"/é 5%/$x"\"#);
-        let line = r#"ExecStart=:"/a b/agent" "run" "--data" "/é 5%%/$x\"\\""#;
+        let line = r#"ExecStart="/a b/agent" "run" "--data" "/é 5%%/$$x\"\\""#;
         assert!(unit(&odd, Mode::Login).unwrap().lines().any(|found| found == line));
         let line = r#"Exec="/a b/agent" "start" "--data" "/é 5%%/\\$x\\"\\\\""#;
         assert!(autostart(&odd).unwrap().lines().any(|found| found == line));

@@ -1,12 +1,12 @@
 //! Starting through launchd: as a launch agent, or as a daemon.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::startup::{Entry, Mode, tool};
-pub use crate::unix::detach;
 use crate::unix::{self, remove_entry, write_entry};
+pub use crate::unix::{Running, detach};
 
 /// The account that macOS keeps for daemons.
 const ACCOUNT: &str = "daemon";
@@ -37,6 +37,10 @@ pub fn is_installed(entry: &Entry, mode: Mode) -> bool {
     file(entry, mode).is_ok_and(|file| file.exists())
 }
 
+pub fn prepare_service(_: &Path) -> Result<()> {
+    unix::require_root()
+}
+
 pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
     let escape = |word: &str| word.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let words = entry.words(&["run"])?;
@@ -44,7 +48,6 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
         words.iter().map(|word| format!("<string>{}</string>", escape(word))).collect();
     let mut account = String::new();
     if mode == Mode::Service {
-        ensure!(unix::user() == 0, "only root can set up a service; try sudo");
         tool("chown", &["-RP", ACCOUNT, &entry.data.to_string_lossy()])?;
         account = format!("<key>UserName</key><string>{ACCOUNT}</string>\n");
     }

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod power;
+mod service;
 mod sessions;
 pub mod startup;
 

@@ -26,7 +26,11 @@ pub fn logins() -> Result<Logins> {
         sessions
     };
     let mut logins = Logins::default();
-    for session in sessions.iter().filter(|session| session.SessionId != 0) {
+    // The others wait for a login, or for Remote Desktop's callers.
+    let may_have_user = |session: &&WTS_SESSION_INFOW| {
+        session.SessionId != 0 && [WTSActive, WTSDisconnected].contains(&session.State)
+    };
+    for session in sessions.iter().filter(may_have_user) {
         let id = session.SessionId;
         if query::<u16>(id, WTSUserName) == Some(0) {
             continue;

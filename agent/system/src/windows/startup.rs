@@ -2,21 +2,19 @@
 
 use std::ffi::OsString;
 use std::os::windows::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, mpsc};
-use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use windows_registry::CURRENT_USER;
 use windows_service::service::*;
-use windows_service::service_control_handler::{self, ServiceControlHandlerResult};
 use windows_service::service_manager::{ServiceManager, ServiceManagerAccess};
 use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::System::Console::*;
 use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW};
 
+pub use super::service::Running;
 use crate::startup::{Entry, Mode, tool};
 
 const RUN_KEY: &str = r"Software\Microsoft\Windows\CurrentVersion\Run";
@@ -49,19 +47,32 @@ pub fn is_installed(entry: &Entry, mode: Mode) -> bool {
     }
 }
 
+fn manager() -> Result<ServiceManager> {
+    let manager =
+        ServiceManager::local_computer(None::<&str>, ServiceManagerAccess::CREATE_SERVICE);
+    manager.context("only an administrator can set up a service")
+}
+
+/// Any user can make a folder in ProgramData, so one that is there is taken away from its owner.
+pub fn prepare_service(data: &Path) -> Result<()> {
+    manager()?;
+    std::fs::create_dir_all(data)?;
+    let data = &*data.to_string_lossy();
+    tool("icacls", &[data, "/setowner", "*S-1-5-32-544", "/T", "/L"])?;
+    tool("icacls", &[data, "/reset", "/T", "/L"])?;
+    tool("icacls", &[&[data, "/inheritance:r", "/grant:r"][..], &MAY_USE_DATA].concat())
+}
+
 pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
     if mode == Mode::Login {
         // No path has a quote, and backslashes are plain unless one follows.
         let quote =
             |word: &String| format!("\"{word}{}\"", if word.ends_with('\\') { "\\" } else { "" });
-        let command = entry.words(&["start"])?.iter().map(quote).collect::<Vec<_>>().join(" ");
+        let command =
+            entry.words(&["start", "--no-wait"])?.iter().map(quote).collect::<Vec<_>>().join(" ");
         return Ok(CURRENT_USER.create(RUN_KEY)?.set_string(&entry.name, command)?);
     }
-    let manager =
-        ServiceManager::local_computer(None::<&str>, ServiceManagerAccess::CREATE_SERVICE)
-            .context("only an administrator can set up a service")?;
-    let data = entry.data.to_string_lossy();
-    tool("icacls", &[&[&*data, "/inheritance:r", "/grant:r"][..], &MAY_USE_DATA].concat())?;
+    let manager = manager()?;
     let info = ServiceInfo {
         name: entry.name.clone().into(),
         display_name: entry.name.clone().into(),
@@ -82,6 +93,7 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
         manager.create_service(&info, ServiceAccess::CHANGE_CONFIG | ServiceAccess::START)?;
     let restart =
         ServiceAction { action_type: ServiceActionType::Restart, delay: Duration::from_secs(60) };
+    service.set_failure_actions_on_non_crash_failures(true)?;
     Ok(service.update_failure_actions(ServiceFailureActions {
         reset_period: ServiceFailureResetPeriod::Never,
         reboot_msg: None,
@@ -120,54 +132,4 @@ pub fn detach(command: &mut Command) {
         // SAFETY: neither takes a pointer, and a bad handle is only an error.
         unsafe { SetHandleInformation(GetStdHandle(stream), HANDLE_FLAG_INHERIT, 0) };
     }
-}
-
-type Stop = Box<dyn Fn() + Send>;
-
-/// For the service's own thread, to which Windows passes nothing.
-static HANDOVER: Mutex<Option<(Stop, mpsc::Receiver<()>)>> = Mutex::new(None);
-
-pub struct Running(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if let Some((running, dispatcher)) = self.0.take() {
-            drop(running);
-            dispatcher.join().ok();
-        }
-    }
-}
-
-pub fn report_running(stop: Stop) -> Running {
-    windows_service::define_windows_service!(entry_point, serve);
-    let (running, ended) = mpsc::channel();
-    HANDOVER.lock().map(|mut handover| *handover = Some((stop, ended))).ok();
-    // A process that is one service need not know its name.
-    let dispatch = || windows_service::service_dispatcher::start("", entry_point).unwrap_or(());
-    Running(Some((running, std::thread::spawn(dispatch))))
-}
-
-fn serve(_: Vec<OsString>) {
-    let Some((stop, ended)) = HANDOVER.lock().ok().and_then(|mut handover| handover.take()) else {
-        return;
-    };
-    let obey = move |control| {
-        if matches!(control, ServiceControl::Stop | ServiceControl::Shutdown) {
-            stop();
-        }
-        ServiceControlHandlerResult::NoError
-    };
-    let Ok(manager) = service_control_handler::register("", obey) else { return };
-    let status = |current_state| ServiceStatus {
-        service_type: ServiceType::OWN_PROCESS,
-        current_state,
-        controls_accepted: ServiceControlAccept::STOP | ServiceControlAccept::SHUTDOWN,
-        exit_code: ServiceExitCode::NO_ERROR,
-        checkpoint: 0,
-        wait_hint: Duration::ZERO,
-        process_id: None,
-    };
-    manager.set_service_status(status(ServiceState::Running)).ok();
-    ended.recv().ok();
-    manager.set_service_status(status(ServiceState::Stopped)).ok();
 }

@@ -1,0 +1,66 @@
+//! A service's side of its talk with the manager.
+
+use std::ffi::OsString;
+use std::sync::{Mutex, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use windows_service::service::*;
+use windows_service::service_control_handler::{self, ServiceControlHandlerResult};
+
+type Stop = Box<dyn Fn() + Send>;
+
+/// For the service's own thread, to which Windows passes nothing.
+static HANDOVER: Mutex<Option<(Stop, mpsc::Receiver<()>)>> = Mutex::new(None);
+
+pub struct Running(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some((running, dispatcher)) = self.0.take() {
+            drop(running);
+            dispatcher.join().ok();
+        }
+    }
+}
+
+impl Running {
+    pub fn end_well(self) {
+        self.0.iter().for_each(|(running, _)| running.send(()).unwrap_or(()));
+    }
+
+    pub fn start(stop: Stop) -> Self {
+        windows_service::define_windows_service!(entry_point, serve);
+        let (running, ended) = mpsc::channel();
+        HANDOVER.lock().map(|mut handover| *handover = Some((stop, ended))).ok();
+        // A process that is one service need not know its name.
+        let dispatch = || windows_service::service_dispatcher::start("", entry_point).unwrap_or(());
+        Self(Some((running, std::thread::spawn(dispatch))))
+    }
+}
+
+fn serve(_: Vec<OsString>) {
+    let Some((stop, ended)) = HANDOVER.lock().ok().and_then(|mut handover| handover.take()) else {
+        return;
+    };
+    let obey = move |control| {
+        if matches!(control, ServiceControl::Stop | ServiceControl::Shutdown) {
+            stop();
+        }
+        ServiceControlHandlerResult::NoError
+    };
+    let Ok(manager) = service_control_handler::register("", obey) else { return };
+    let status = |current_state, exit_code| ServiceStatus {
+        service_type: ServiceType::OWN_PROCESS,
+        current_state,
+        controls_accepted: ServiceControlAccept::STOP | ServiceControlAccept::SHUTDOWN,
+        exit_code,
+        checkpoint: 0,
+        wait_hint: Duration::ZERO,
+        process_id: None,
+    };
+    manager.set_service_status(status(ServiceState::Running, ServiceExitCode::NO_ERROR)).ok();
+    let code =
+        ended.recv().map_or(ServiceExitCode::ServiceSpecific(1), |()| ServiceExitCode::NO_ERROR);
+    manager.set_service_status(status(ServiceState::Stopped, code)).ok();
+}

@@ -1,0 +1,85 @@
+"""Starts the programs that the other tools measure."""
+
+import contextlib
+import json
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SCENE = Path(__file__).parent.parent / "tests/scenes/box.glb"
+
+
+def program_path(path: str) -> str:
+    return str(Path(path).absolute())
+
+
+def until(what: str, look: Callable[[], Any], every: float = 0.1, patience: float = 120) -> Any:
+    """Waits until `look` gives something."""
+    deadline = time.monotonic() + patience
+    while not (found := look()):
+        if time.monotonic() > deadline:
+            raise SystemExit(f"gave up waiting until {what}")
+        time.sleep(every)
+    return found
+
+
+@contextlib.contextmanager
+def running(command: list[str | Path], log: Path, ready: str) -> Iterator[int]:
+    """Runs a program until the block ends, and gives its id once it has printed `ready`."""
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            while ready not in log.read_text():
+                if process.poll() is not None:
+                    raise SystemExit(log.read_text())
+                time.sleep(0.02)
+            yield process.pid
+        finally:
+            process.terminate()
+
+
+@contextlib.contextmanager
+def xvfb(folder: Path) -> Iterator[str]:
+    """Runs an X server with no screen, and gives its display."""
+    log = folder / "xvfb.log"
+    with running(["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset"], log, "\n"):
+        yield ":" + until("Xvfb is up", lambda: [*filter(str.isdigit, log.read_text().splitlines())])[0]
+
+
+@dataclass
+class Grid:
+    program: str
+    process: int
+    link: str
+    token: str
+
+    def command(self, *words: str | Path) -> list[str | Path]:
+        server = self.link.split("/join/")[0]
+        return [self.program, *words, "--json", "--server", server, "--token", self.token]
+
+    def ask(self, *words: str | Path) -> Any:
+        """Runs one of the client's commands, and returns its JSON."""
+        return json.loads(subprocess.check_output(self.command(*words)))
+
+    @contextlib.contextmanager
+    def busy(self, folder: Path) -> Iterator[None]:
+        """Has a render that does not end before the block does."""
+        render = self.command("render", SCENE, "--size=4000x4000", "--samples=500", "-o", folder / "no.png")
+        with running(render, folder / "render.log", ""):
+            job = until("the job is there", lambda: self.open_jobs())[0]
+            yield
+            self.ask("jobs", "cancel", str(job))
+
+    def open_jobs(self) -> list[int]:
+        return [job["id"] for job in self.ask("jobs")["jobs"] if job["ended_ms"] is None]
+
+
+@contextlib.contextmanager
+def serving(program: str, folder: Path) -> Iterator[Grid]:
+    data = folder / "server"
+    serve: list[str | Path] = [program, "serve", "--data", data, "--listen", "127.0.0.1:0"]
+    with running(serve, folder / "server.log", "--join") as process:
+        link, token = ((data / name).read_text().strip() for name in ("join.url", "admin.token"))
+        yield Grid(program, process, link, token)

@@ -1,0 +1,112 @@
+"""Takes the Windows agent through its life under Wine, against the Linux server.
+
+Usage: python3 tools/try_wine.py target/release/idlegrid idlegrid-agent.exe
+
+`scripts/wine` builds both, and sets Wine up. Needs Wine and Xvfb.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from harness import SCENE, Grid, program_path, serving, until, xvfb
+
+RENDER: list[str | Path] = ["render", SCENE, "--size=160x120", "--samples=64"]
+RUN_KEY = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run"
+# Other programs' load is not what is tried here.
+ANY_LOAD = "--set=others_cpu=100"
+
+
+def check(what: str, holds: object) -> None:
+    if not holds:
+        raise SystemExit(f"FAILED: {what}")
+    print(f"ok: {what}", flush=True)
+
+
+def wine(*words: str) -> str:
+    # Wine's own background processes would hold a pipe open.
+    with tempfile.TemporaryFile("w+") as output:
+        subprocess.run(["wine", *words], stdin=subprocess.DEVNULL, stdout=output, timeout=120)
+        output.seek(0)
+        return output.read()
+
+
+def ask(agent: str, *words: str) -> Any:
+    reply = json.loads(wine(agent, *words, "--json").splitlines()[-1])
+    if "error" in reply:
+        raise SystemExit(f"FAILED: {words[0]}: {reply['error']}")
+    return reply
+
+
+def wait_for(agent: str, state: str) -> Any:
+    return until(f"it is {state}", lambda: (status := ask(agent, "status"))["state"] == state and status)
+
+
+def leftovers() -> list[Path]:
+    return [*Path(os.environ["WINEPREFIX"], "drive_c").rglob("*idlegrid*")]
+
+
+def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
+    joined = ask(agent, "join", grid.link, "--yes", ANY_LOAD, "--set=idle_after=1s")
+    check(f"it joins as host {joined['host']}, and goes by {joined['idle_source']}", joined["idle_source"])
+    check("it starts at login", "idlegrid-agent.exe" in wine("reg", "query", RUN_KEY))
+
+    wait_for(agent, "waiting")
+    grid.ask(*RENDER, "-o", folder / "windows.exr")
+    blocks = grid.ask("jobs")["jobs"][0]["blocks"]
+    check(f"the server accepts all its {blocks} blocks", grid.ask("hosts")["hosts"][0]["blocks"] == blocks)
+    subprocess.run([grid.program, *RENDER, "--device=native", "-o", folder / "linux.exr"], check=True)
+    pictures = {(folder / name).read_bytes() for name in ("windows.exr", "linux.exr")}
+    check("its picture has the same bits as that of Linux", len(pictures) == 1)
+
+    with grid.busy(folder):
+        wait_for(agent, "working")
+        ask(agent, "limits", "idle_after=24h")
+        check("recent input makes it step aside", wait_for(agent, "paused")["holds"][0]["reason"] == "input")
+        ask(agent, "limits", "idle_after=1s")
+        wait_for(agent, "working")
+        check("it pauses", ask(agent, "pause", "1h")["state"] == "paused")
+        until("it has handed back", lambda: grid.ask("jobs")["jobs"][0]["devices"] == 0, patience=10)
+    check("doctor finds no problem", all(c["verdict"] != "problem" for c in ask(agent, "doctor")["checks"]))
+    ask(agent, "uninstall")
+    check("uninstall leaves nothing", not leftovers() and "idlegrid" not in wine("reg", "query", RUN_KEY))
+
+
+def try_as_service(grid: Grid, agent: str, folder: Path) -> None:
+    ask(agent, "join", grid.link, "--start=service", ANY_LOAD)
+    check("it runs as a service", "idlegrid-agent-service" in wine("net", "start"))
+    check("it waits while somebody is logged in", wait_for(agent, "paused")["holds"][0]["reason"] == "logged_in")
+    ask(agent, "limits", "when=always")
+    grid.ask(*RENDER, "-o", folder / "service.exr")
+    check("the service renders", (folder / "service.exr").read_bytes() == (folder / "linux.exr").read_bytes())
+    wine("net", "stop", "idlegrid-agent-service")
+    check("Windows can stop it", wait_for(agent, "stopped"))
+    ask(agent, "uninstall")
+    check("uninstall leaves nothing", not leftovers())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", type=program_path)
+    parser.add_argument("agent", type=program_path)
+    options = parser.parse_args()
+    if "WINEPREFIX" not in os.environ:
+        parser.error("WINEPREFIX must name a prefix that is there for this alone")
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        os.environ["DISPLAY"] = stack.enter_context(xvfb(folder))
+        # This ends the processes of this prefix alone.
+        stack.callback(subprocess.run, ["wineserver", "--kill"])
+        subprocess.run(["wineserver", "--persistent"], check=True)
+        grid = stack.enter_context(serving(options.program, folder))
+        try_at_login(grid, options.agent, folder)
+        try_as_service(grid, options.agent, folder)
+
+
+if __name__ == "__main__":
+    main()
