@@ -162,7 +162,9 @@ def main() -> None:
         parser.error(f"the measures are {', '.join(MEASURES)}")
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        os.environ.update(DISPLAY=stack.enter_context(xvfb(folder)), XDG_SESSION_TYPE="x11", WAYLAND_DISPLAY="")
+        os.environ.update(
+            DISPLAY=stack.enter_context(xvfb(folder)), XDG_SESSION_TYPE="x11", WAYLAND_DISPLAY=""
+        )
         grid, program = stack.enter_context(serving(options.program, folder)), options.program + "-agent"
         run = [program, "run", "--join", grid.link, "--device", options.device, "--data", folder / "agent"]
         agent = Agent(program, folder, stack.enter_context(running(run, folder / "agent.log", "working as")))

@@ -80,7 +80,9 @@ def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
 def try_as_service(grid: Grid, agent: str, folder: Path) -> None:
     ask(agent, "join", grid.link, "--start=service", ANY_LOAD)
     check("it runs as a service", "idlegrid-agent-service" in wine("net", "start"))
-    check("it waits while somebody is logged in", wait_for(agent, "paused")["holds"][0]["reason"] == "logged_in")
+    check(
+        "it waits while somebody is logged in", wait_for(agent, "paused")["holds"][0]["reason"] == "logged_in"
+    )
     ask(agent, "limits", "when=always")
     grid.ask(*RENDER, "-o", folder / "service.exr")
     check("the service renders", (folder / "service.exr").read_bytes() == (folder / "linux.exr").read_bytes())

@@ -57,8 +57,15 @@ function takeToken() {
 
 /** @param {string} method @param {string} path @param {object} [body] */
 async function call(method, path, body) {
-  const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}`, "Content-Type": "application/json" };
-  const response = await fetch(`/api/v1/${path}`, { method, headers, body: body ? JSON.stringify(body) : null }).catch(() => {
+  const headers = {
+    Authorization: `Bearer ${sessionStorage.getItem("token")}`,
+    "Content-Type": "application/json",
+  };
+  const response = await fetch(`/api/v1/${path}`, {
+    method,
+    headers,
+    body: body ? JSON.stringify(body) : null,
+  }).catch(() => {
     throw new Error("the agent has stopped or started again; open its page with `idlegrid-agent open`");
   });
   const reply = await response.json();
@@ -76,13 +83,20 @@ function doing({ name, job, is_delivering }) {
 function showState(heading, state, reasons) {
   fill("state", [element("span", heading)]);
   byId("state").dataset.state = state;
-  fill("holds", reasons.map((text) => element("li", text)));
+  fill(
+    "holds",
+    reasons.map((text) => element("li", text)),
+  );
   document.title = `${heading} · idlegrid agent`;
 }
 
 /** @param {Status} status */
 function show(status) {
-  showState(HEADINGS[status.state], status.state, status.holds.map((hold) => hold.text));
+  showState(
+    HEADINGS[status.state],
+    status.state,
+    status.holds.map((hold) => hold.text),
+  );
   const isPaused = status.holds.some((hold) => hold.reason === "paused");
   byId("buttons").hidden = false;
   byId("resume").hidden = !isPaused;
@@ -94,8 +108,14 @@ function show(status) {
     ["Grid", status.server && `${status.server}, as host ${status.host}`],
     ["Goes by", status.idle_source],
   ];
-  fill("facts", facts.flatMap(([name, text]) => (text ? [element("dt", `${name}`), element("dd", text)] : [])));
-  fill("notes", status.notes.map((note) => element("li", note)));
+  fill(
+    "facts",
+    facts.flatMap(([name, text]) => (text ? [element("dt", `${name}`), element("dd", text)] : [])),
+  );
+  fill(
+    "notes",
+    status.notes.map((note) => element("li", note)),
+  );
   for (const gpu of status.devices.filter((device) => device.is_gpu)) addShare(gpu.label);
 }
 
@@ -127,7 +147,8 @@ function typed(field) {
 
 /** @param {Limits} limits */
 function showLimits(limits) {
-  for (const key of Object.keys(limits).filter((key) => key.startsWith("shares."))) addShare(key.slice("shares.".length));
+  for (const key of Object.keys(limits).filter((key) => key.startsWith("shares.")))
+    addShare(key.slice("shares.".length));
   for (const field of fields()) {
     const value = limits[field.name] ?? "";
     if (field.type === "checkbox") field.checked = value === true;
@@ -162,7 +183,9 @@ form.onsubmit = async (event) => {
   // Only what was changed here, so that a change to the file is not undone.
   const changed = fields().filter((field) => typed(field) !== (saved.get(field.name) ?? ""));
   try {
-    showLimits(await call("PATCH", "limits", Object.fromEntries(changed.map((field) => [field.name, typed(field)]))));
+    showLimits(
+      await call("PATCH", "limits", Object.fromEntries(changed.map((field) => [field.name, typed(field)]))),
+    );
     report("Saved", false);
   } catch (error) {
     report(/** @type {Error} */ (error).message, true);

@@ -193,6 +193,12 @@ fn a_pc_with_no_desktop_goes_by_load() {
     let _hog = Process::start(Command::new("sh").args(["-c", "while :; do :; done"]));
     volunteer.ask(&["limits", "others_cpu=0"]);
     volunteer.steps_aside_for("cpu_load");
+
+    // Nor does it begin on a busy PC.
+    drop(volunteer);
+    let volunteer = Volunteer::start(&grid, &["others_cpu=0"], &[]);
+    volunteer.steps_aside_for("cpu_load");
+    assert!(!volunteer.process.log().contains("free to work"));
 }
 
 #[test]

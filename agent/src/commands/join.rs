@@ -1,7 +1,6 @@
 //! `join`: all of the set-up, in one command.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,8 +10,9 @@ use idlegrid_system::startup::{self, Mode};
 use serde_json::json;
 use tokio::sync::watch;
 
+use super::flags::LimitFlags;
 use super::install::Installation;
-use super::{leave, steer};
+use super::leave;
 use crate::control::{Remote, Status};
 use crate::folder::{DataFolder, IDENTITY, LIMITS};
 use crate::identity::Identity;
@@ -33,21 +33,8 @@ pub struct Join {
     /// How the agent is started from now on
     #[arg(long, value_enum, value_name = "HOW")]
     start: Option<Start>,
-    /// When to compute [default: idle, or logged-out for a service]
-    #[arg(long, value_enum)]
-    when: Option<When>,
-    /// Also run owners' own kernels, in the system's sandbox
-    #[arg(long)]
-    allow_custom: bool,
-    /// The proxy to use, such as proxy.example:3128
-    #[arg(long, value_name = "ADDRESS")]
-    proxy: Option<String>,
-    /// Certificates to trust beside the system's
-    #[arg(long, value_name = "FILE")]
-    ca_file: Option<PathBuf>,
-    /// Any other limit, such as shares.cpu=50; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = steer::change)]
-    set: Vec<(String, String)>,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -65,8 +52,13 @@ impl Join {
         self.start == Some(Start::Service)
     }
 
-    pub async fn run(self, folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
-        let was_there = folder.path().exists();
+    pub async fn run(
+        mut self,
+        folder: &DataFolder,
+        installation: &Installation,
+    ) -> Result<Outcome> {
+        self.limits.when = self.limits.when.or(self.is_for_service().then_some(When::LoggedOut));
+        let (given, was_there) = (self.limits.changes()?, folder.path().exists());
         if self.is_for_service() {
             // The folder is handed over to the service's account.
             let is_shared = folder.entries().any(|(_, is_own)| !is_own);
@@ -79,9 +71,8 @@ impl Join {
             );
             startup::prepare_service(folder.path())?;
         }
-        let (mut file, is_first) = (LimitsFile::read(folder)?, !folder.join(IDENTITY).exists());
-        let given = self.given()?;
-        given.iter().try_for_each(|(key, value)| file.set(key, value))?;
+        let (mut file, is_first) =
+            (LimitsFile::read(folder)?.with(&given)?, !folder.join(IDENTITY).exists());
         let limits = watch::channel(file.limits(folder)?).1;
         let was_running = Remote::stop(folder).await?;
         let lock = folder.lock()?;
@@ -147,24 +138,6 @@ impl Join {
             limits.display()
         );
         Ok(Outcome { text, json: json!(status) })
-    }
-
-    /// The limits that flags set.
-    fn given(&self) -> Result<Vec<(String, String)>> {
-        let when = self.when.or(self.is_for_service().then_some(When::LoggedOut));
-        let ca_file = self.ca_file.as_ref().map(std::path::absolute).transpose()?;
-        let flags = [
-            (
-                "when",
-                when.and_then(|when| when.to_possible_value())
-                    .map(|when| when.get_name().to_owned()),
-            ),
-            ("allow_custom", self.allow_custom.then(|| "true".into())),
-            ("proxy", self.proxy.clone()),
-            ("ca_file", ca_file.map(|file| file.to_string_lossy().into_owned())),
-        ];
-        let flags = flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
-        Ok(flags.chain(self.set.iter().cloned()).collect())
     }
 }
 

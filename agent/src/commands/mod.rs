@@ -1,6 +1,7 @@
 //! The agent's command line, which `idlegrid agent` and `idlegrid-agent` share.
 
 mod doctor;
+mod flags;
 mod install;
 mod join;
 mod leave;
@@ -20,6 +21,7 @@ use self::install::Installation;
 use crate::DataFolder;
 use crate::folder::LOCK;
 use crate::limits::Span;
+use crate::limits::file::Change;
 use crate::process::{Outcome, WrongCall};
 
 /// The agent's own threads only pass data along, and each costs memory.
@@ -62,8 +64,8 @@ enum Action {
     /// Show the limits, or change some
     Limits {
         /// Such as shares.cpu=50 or "hours=mon-fri 19-7; sat-sun"
-        #[arg(value_name = "KEY=VALUE", value_parser = steer::change)]
-        changes: Vec<(String, String)>,
+        #[arg(value_name = "KEY=VALUE", value_parser = flags::change)]
+        changes: Vec<Change>,
     },
     /// List this PC's devices, and any driver that is set aside
     Devices,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use idlegrid_common::{ByteSize, HostId, JoinLink};
+use idlegrid_common::{HostId, JoinLink};
 use idlegrid_system::startup::Running;
 use serde_json::json;
 use tokio::sync::watch;
@@ -13,38 +13,20 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::flags::LimitFlags;
 use crate::control::{self, Station};
 use crate::folder::{LIMITS, Lock, OPENER};
 use crate::identity::Identity;
+use crate::limits::Span;
 use crate::limits::file::LimitsFile;
-use crate::limits::{Bounded, MAX_THREADS, Span, When};
 use crate::process::Outcome;
-use crate::{Activity, Agent, Config, DataFolder, DeviceChoice, Limits, Priority, log_file, until};
+use crate::{Activity, Agent, Config, DataFolder, Priority, log_file, until};
 
-/// A flag overrides the file of limits, for this run.
-#[derive(Args, Clone)]
+#[derive(Args)]
 pub struct Run {
     /// The link that the server printed; needed only the first time
     #[arg(long, value_name = "URL", env = "IDLEGRID_JOIN", hide_env_values = true)]
     join: Option<JoinLink>,
-    /// When to compute [default: idle]
-    #[arg(long, value_enum)]
-    when: Option<When>,
-    /// Which devices to use [default: auto]
-    #[arg(long, value_enum)]
-    device: Option<DeviceChoice>,
-    /// Threads for the CPU [default: all cores, less one for each GPU]
-    #[arg(long, value_name = "N")]
-    threads: Option<Bounded<1, MAX_THREADS>>,
-    /// Also run owners' own kernels, in the system's sandbox
-    #[arg(long)]
-    allow_custom: bool,
-    /// The most that the cache of inputs may hold [default: 10GiB]
-    #[arg(long, value_name = "SIZE")]
-    cache_limit: Option<ByteSize>,
-    /// The most memory that jobs' data may take on each device [default: three quarters of it]
-    #[arg(long, value_name = "SIZE")]
-    memory_limit: Option<ByteSize>,
     /// How it ranks among the PC's programs
     #[arg(long, value_enum, default_value_t)]
     priority: Priority,
@@ -54,6 +36,8 @@ pub struct Run {
     /// It was started by the system's manager of services
     #[arg(long, hide = true)]
     service: bool,
+    #[command(flatten)]
+    limits: LimitFlags,
 }
 
 impl Run {
@@ -62,6 +46,7 @@ impl Run {
         let stop = stop.child_token();
         let asked = stop.clone();
         let running = self.service.then(|| Running::start(move || asked.cancel()));
+        let overrides = self.limits.changes()?;
         if self.join.is_none() {
             Identity::load(folder)?;
         }
@@ -73,9 +58,7 @@ impl Run {
         if !folder.join(LIMITS).exists() {
             LimitsFile::change(folder, &[]).ok();
         }
-        let flags = self.clone();
-        let station =
-            Station::new(folder.clone(), Box::new(move |limits| flags.apply(limits)), stop);
+        let station = Station::new(folder.clone(), overrides, stop)?;
         let mut background = JoinSet::new();
         let watching = Arc::clone(&station).watch();
         background.spawn(async { match watching.await {} });
@@ -131,21 +114,6 @@ impl Run {
             bail!(cause);
         }
         Ok(activity.borrow().joined.as_ref().map(|(host, _)| *host))
-    }
-
-    fn apply(&self, limits: &mut Limits) -> Vec<&'static str> {
-        fn set<T>(limit: &mut T, flag: Option<T>) -> bool {
-            flag.map(|flag| *limit = flag).is_some()
-        }
-        let keys = [
-            ("when", set(&mut limits.when, self.when)),
-            ("device", set(&mut limits.device, self.device)),
-            ("threads", set(&mut limits.threads, self.threads.map(Some))),
-            ("allow_custom", set(&mut limits.allow_custom, self.allow_custom.then_some(true))),
-            ("disk", set(&mut limits.disk, self.cache_limit)),
-            ("memory", set(&mut limits.memory, self.memory_limit.map(Some))),
-        ];
-        keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
     }
 }
 

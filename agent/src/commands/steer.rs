@@ -7,7 +7,7 @@ use crate::control::{Remote, Status};
 use crate::folder::{DataFolder, LIMITS, OPENER};
 use crate::identity::Identity;
 use crate::limits::Span;
-use crate::limits::file::LimitsFile;
+use crate::limits::file::{Change, LimitsFile};
 use crate::process::{Outcome, note};
 use crate::welcome::Pause;
 
@@ -24,10 +24,9 @@ pub async fn status(folder: &DataFolder) -> Result<Outcome> {
 }
 
 pub async fn pause(folder: &DataFolder, length: Option<Span>) -> Result<Outcome> {
-    let length = length.map(|length| length.0);
     match Remote::find(folder).await? {
         Some(remote) => remote.pause(length).await.map(shown),
-        None => pause_stopped(folder, Some(Pause::new(length))),
+        None => pause_stopped(folder, Some(Pause::new(length.map(|length| length.0)))),
     }
 }
 
@@ -69,12 +68,7 @@ pub async fn open(folder: &DataFolder, only_print: bool) -> Result<Outcome> {
     Ok(Outcome { json: json!({"url": page}), text: page })
 }
 
-pub fn change(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as shares.cpu=50")?;
-    Ok((key.trim().to_owned(), value.to_owned()))
-}
-
-pub fn limits(folder: &DataFolder, changes: &[(String, String)]) -> Result<Outcome> {
+pub fn limits(folder: &DataFolder, changes: &[Change]) -> Result<Outcome> {
     let file = match changes {
         [] => LimitsFile::read(folder)?,
         _ => folder.create().and_then(|()| LimitsFile::change(folder, changes))?,

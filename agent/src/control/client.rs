@@ -10,6 +10,7 @@ use super::Status;
 use super::server::{Address, PauseRequest};
 use crate::folder::{CONTROL, DataFolder};
 use crate::http::{self, Endpoint, Route};
+use crate::limits::Span;
 
 const REPLY_TIME: Duration = Duration::from_secs(10);
 /// How long an agent that has just started may take to listen, and one that is stopped to end.
@@ -60,9 +61,8 @@ impl Remote {
         self.endpoint.request(Method::POST, action).timeout(REPLY_TIME)
     }
 
-    pub async fn pause(&self, length: Option<Duration>) -> Result<Status> {
-        let request =
-            PauseRequest { length: length.map(|length| format!("{}ms", length.as_millis())) };
+    pub async fn pause(&self, length: Option<Span>) -> Result<Status> {
+        let request = PauseRequest { length: length.map(Span::exactly) };
         Ok(http::call(self.post("pause").json(&request)).await?)
     }
 

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::client::Remote;
 pub use self::server::serve;
 pub use self::status::Status;
-use crate::limits::file::LimitsFile;
+use crate::limits::file::{Change, LimitsFile};
 use crate::welcome::{Pause, Sentry, Wishes};
 use crate::{Activity, DataFolder, Limits};
 
@@ -27,9 +27,6 @@ const RELOAD: Duration = Duration::from_secs(2);
 const CREDIT_AGE: Duration = Duration::from_secs(5);
 const CREDIT_WAIT: Duration = Duration::from_millis(500);
 
-/// Changes the limits as a run's flags say, and returns the keys that they set.
-pub type Overrides = Box<dyn Fn(&mut Limits) -> Vec<&'static str> + Send + Sync>;
-
 /// A running agent, as its volunteer has it.
 pub struct Station {
     pub folder: DataFolder,
@@ -38,7 +35,8 @@ pub struct Station {
     pub activity: watch::Sender<Activity>,
     pub stop: CancellationToken,
     wishes: watch::Sender<Wishes>,
-    overrides: Overrides,
+    /// What this run's flags set.
+    overrides: Vec<Change>,
     /// The file as it was last read.
     file: Mutex<Option<LimitsFile>>,
     /// Accepted blocks, and when the server was last asked.
@@ -46,9 +44,12 @@ pub struct Station {
 }
 
 impl Station {
-    pub fn new(folder: DataFolder, overrides: Overrides, stop: CancellationToken) -> Arc<Self> {
-        let mut defaults = Limits::default();
-        overrides(&mut defaults);
+    pub fn new(
+        folder: DataFolder,
+        overrides: Vec<Change>,
+        stop: CancellationToken,
+    ) -> Result<Arc<Self>> {
+        let defaults = LimitsFile::default().with(&overrides)?.limits(&folder)?;
         let (limits, activity) = (watch::Sender::new(defaults), watch::Sender::default());
         let wishes = watch::Sender::new(Wishes { pause: Pause::load(&folder), bad_limits: None });
         let sentry = Sentry::new(limits.subscribe(), wishes.subscribe(), activity.subscribe());
@@ -56,7 +57,7 @@ impl Station {
         let station =
             Self { folder, sentry, limits, activity, stop, wishes, overrides, file, credit };
         station.reload();
-        Arc::new(station)
+        Ok(Arc::new(station))
     }
 
     /// Watches the PC and the file of limits.
@@ -78,9 +79,10 @@ impl Station {
             return;
         }
         *known = file.as_ref().ok().cloned();
-        let limits = file.and_then(|file| file.limits(&self.folder)).map(|mut limits| {
-            (self.overrides)(&mut limits);
-            self.limits.send_replace(limits);
+        let limits = file.and_then(|file| {
+            // As it stands first, so that a mistake has its true line.
+            file.limits(&self.folder)?;
+            Ok(self.limits.send_replace(file.with(&self.overrides)?.limits(&self.folder)?))
         });
         self.wishes.send_modify(|wishes| {
             wishes.bad_limits = limits.err().map(|error| format!("{error:#}"))
@@ -95,7 +97,7 @@ impl Station {
         }
     }
 
-    fn change_limits(&self, changes: &[(String, String)]) -> Result<()> {
+    fn change_limits(&self, changes: &[Change]) -> Result<()> {
         LimitsFile::change(&self.folder, changes).map(|_| self.reload())
     }
 

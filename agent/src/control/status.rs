@@ -7,10 +7,10 @@ use idlegrid_common::HostId;
 use serde::{Deserialize, Serialize};
 
 use super::Station;
+use crate::DataFolder;
 use crate::activity::{DeviceActivity, JobActivity};
 use crate::identity::Identity;
 use crate::welcome::{Hold, Pause};
-use crate::{DataFolder, Limits};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -57,7 +57,7 @@ impl From<Hold> for Reason {
 impl Status {
     pub async fn of_running(station: &Arc<Station>) -> Self {
         let blocks = station.credit().await;
-        let (activity, finding) = (station.activity.borrow().clone(), station.sentry.finding());
+        let (mut activity, finding) = (station.activity.borrow().clone(), station.sentry.finding());
         let state = match &finding.holds[..] {
             [Hold::Starting] => State::Starting,
             [_, ..] => State::Paused,
@@ -66,9 +66,13 @@ impl Status {
             [] if activity.joined.is_none() => State::Starting,
             [] => State::Waiting,
         };
-        let flagged = (station.overrides)(&mut Limits::default());
+        if state == State::Paused {
+            // They are being dropped this instant.
+            activity.devices.iter_mut().for_each(|device| device.job = None);
+        }
+        let flagged: Vec<_> = station.overrides.iter().map(|(key, _)| &**key).collect();
         let flagged = (!flagged.is_empty())
-            .then(|| format!("this run's flags override the limits {}", flagged.join(", ")));
+            .then(|| format!("this run's flags override `{}` in the limits", flagged.join("`, `")));
         let troubles = [activity.server_trouble, activity.trouble].into_iter().flatten();
         Self {
             state,

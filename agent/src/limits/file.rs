@@ -16,9 +16,18 @@ use crate::process::WrongCall;
 const TEMPLATE: &str = include_str!("limits.toml");
 const MAX_BYTES: u64 = 64 << 10;
 
+/// A limit's key, and its value as it is typed.
+pub type Change = (String, String);
+
 /// The file's text, or what it would be if there were one.
 #[derive(Clone, PartialEq)]
 pub struct LimitsFile(String);
+
+impl Default for LimitsFile {
+    fn default() -> Self {
+        Self(decode_text(TEMPLATE.as_bytes()))
+    }
+}
 
 impl LimitsFile {
     /// Reads it, whatever an editor has saved it as.
@@ -26,7 +35,7 @@ impl LimitsFile {
         let (path, mut bytes) = (folder.join(LIMITS), Vec::new());
         match File::open(&path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Ok(Self(decode_text(TEMPLATE.as_bytes())));
+                return Ok(Self::default());
             }
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };
@@ -35,10 +44,14 @@ impl LimitsFile {
     }
 
     /// Makes all these changes, or none.
-    pub fn change(folder: &DataFolder, changes: &[(String, String)]) -> Result<Self> {
-        let mut file = Self::read(folder)?;
-        changes.iter().try_for_each(|(key, typed)| file.set(key, typed))?;
+    pub fn change(folder: &DataFolder, changes: &[Change]) -> Result<Self> {
+        let file = Self::read(folder)?.with(changes)?;
         file.write(folder).map(|()| file)
+    }
+
+    /// With these changes, which are not saved.
+    pub fn with(mut self, changes: &[Change]) -> Result<Self> {
+        changes.iter().try_for_each(|(key, typed)| self.set(key, typed)).map(|()| self)
     }
 
     /// Saves it, unless it has a mistake.

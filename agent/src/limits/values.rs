@@ -84,6 +84,13 @@ impl FromStr for Span {
     }
 }
 
+impl Span {
+    /// As text that is read back as the same.
+    pub fn exactly(self) -> String {
+        format!("{}s", self.0.as_secs_f64())
+    }
+}
+
 /// To the second, or to the minute from ten minutes up.
 impl Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -115,7 +122,7 @@ pub(super) fn optional<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
 ) -> Result<Option<T>, D::Error> {
     let text = text(deserializer)?;
     match &*text.trim().to_lowercase() {
-        "" | "none" | "auto" => Ok(None),
+        "" | "none" | "auto" | "unlimited" => Ok(None),
         _ => text.parse().map(Some).map_err(Error::custom),
     }
 }

@@ -13,7 +13,7 @@ use crate::limits::When;
 /// How often it looks while there is work to stop, and otherwise.
 const WORKING: Duration = Duration::from_millis(50);
 const WAITING: Duration = Duration::from_secs(2);
-/// And when input has no say, but the status names its source.
+/// And when input has no say.
 const UNHEEDED: Duration = Duration::from_secs(60);
 
 pub async fn watch(sentry: &Sentry, senses: Vec<Sense<Duration>>) -> Infallible {

@@ -93,6 +93,16 @@ pub struct Pressure {
 }
 
 impl Pressure {
+    /// From a first reading, before which it may have been high for any time.
+    pub fn starting(is_high: bool) -> Self {
+        Self { built_up: if is_high { BURST } else { Duration::ZERO }, is_on: is_high }
+    }
+
+    /// How soon it could be off.
+    pub fn least_left(&self) -> Option<Duration> {
+        self.is_on.then_some(self.built_up)
+    }
+
     pub fn take(&mut self, is_high: bool, span: Duration) {
         if is_high {
             self.built_up = (self.built_up + span).min(MAX_CALM);

@@ -21,6 +21,7 @@ use tokio::time::sleep;
 pub use self::hold::Hold;
 use self::hold::{Facts, Input};
 pub use self::pause::Pause;
+use crate::limits::When;
 use crate::{Activity, Limits, Welcome, until};
 
 /// How long a sense may take. Longer, and the volunteer would notice.
@@ -72,6 +73,7 @@ impl Sentry {
         let wished = paused.into_iter().chain(wishes.bad_limits.map(Hold::BadLimits));
         let holds = wished.chain(facts.holds(&self.limits.borrow())).collect();
         let source = match facts.input {
+            _ if self.limits.borrow().when != When::Idle => None,
             Some(Input::Seen { source, .. }) => Some(source),
             Some(Input::NoDesktop) => Some("the CPU's load, as there is no desktop"),
             _ => None,

@@ -17,6 +17,7 @@ const WORKING: Duration = Duration::from_secs(1);
 const WAITING: Duration = Duration::from_secs(5);
 /// The system's count of CPU time is too coarse for a shorter span.
 const LEAST_SPAN: Duration = Duration::from_millis(250);
+const FIRST_TRIES: u32 = 8;
 
 pub struct Watcher {
     /// Each with whether it last saw a film.
@@ -56,14 +57,31 @@ impl Watcher {
     }
 
     pub async fn watch(mut self, sentry: &Sentry) -> Infallible {
+        if sentry.limits.borrow().when != When::Always {
+            let most = sentry.limits.borrow().others_cpu.share();
+            self.pressure = Pressure::starting(self.first_load().await > most);
+        }
         let mut last = Surroundings::default();
         loop {
             let (is_working, limits) = (sentry.is_working(), sentry.limits.borrow().clone());
             last = self.read(&limits, is_working, last).await;
             sentry.facts.send_modify(|facts| facts.surroundings = Some(last.clone()));
             sleep(LEAST_SPAN).await;
-            sentry.rest((is_working, &limits), WORKING - LEAST_SPAN, WAITING - LEAST_SPAN).await;
+            let waiting = self.pressure.least_left().unwrap_or(WAITING).clamp(WORKING, WAITING);
+            sentry.rest((is_working, &limits), WORKING - LEAST_SPAN, waiting - LEAST_SPAN).await;
         }
+    }
+
+    /// The children that try the drivers spoil readings for a while.
+    async fn first_load(&mut self) -> f32 {
+        for _ in 0..FIRST_TRIES {
+            let reading = self.cpu.read().await;
+            sleep(LEAST_SPAN).await;
+            if let Ok(Some(load)) = reading {
+                return load.others;
+            }
+        }
+        0.0
     }
 
     /// Where a sense fails, what it `last` said stands.

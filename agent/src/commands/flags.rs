@@ -1,0 +1,76 @@
+//! The flags that set limits: for good under `join`, and for one run under `run`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use idlegrid_common::ByteSize;
+
+use crate::DeviceChoice;
+use crate::limits::file::{Change, LimitsFile};
+use crate::limits::{Bounded, MAX_THREADS, Span, When};
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitFlags {
+    /// When to compute [default: idle, or logged-out for a service]
+    #[arg(long, value_enum)]
+    pub when: Option<When>,
+    /// How long after the last input the PC counts as idle [default: 3m]
+    #[arg(long, value_name = "TIME")]
+    idle_after: Option<Span>,
+    /// Which devices to use [default: auto]
+    #[arg(long, value_enum)]
+    device: Option<DeviceChoice>,
+    /// Threads for the CPU [default: all cores, less one for each GPU]
+    #[arg(long, value_name = "N")]
+    threads: Option<Bounded<1, MAX_THREADS>>,
+    /// Also run owners' own kernels, in the system's sandbox
+    #[arg(long)]
+    allow_custom: bool,
+    /// The most that the cache of inputs may hold [default: 10GiB]
+    #[arg(long, value_name = "SIZE")]
+    cache_limit: Option<ByteSize>,
+    /// The most memory that jobs' data may take on each device [default: three quarters of it]
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+    /// The proxy to use, such as proxy.example:3128
+    #[arg(long, value_name = "ADDRESS")]
+    proxy: Option<String>,
+    /// Certificates to trust beside the system's
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// Any other limit, such as shares.cpu=50; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = change)]
+    set: Vec<Change>,
+}
+
+pub fn change(text: &str) -> Result<Change, &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE, such as shares.cpu=50")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+impl LimitFlags {
+    /// Fails if any has a mistake.
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        fn name(value: impl ValueEnum) -> String {
+            value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+        }
+        let bytes = |size: ByteSize| format!("{}B", size.0);
+        let ca_file = self.ca_file.as_ref().map(std::path::absolute).transpose()?;
+        let flags = [
+            ("when", self.when.map(name)),
+            ("idle_after", self.idle_after.map(Span::exactly)),
+            ("device", self.device.map(name)),
+            ("threads", self.threads.map(|threads| threads.0.to_string())),
+            ("allow_custom", self.allow_custom.then(|| "true".into())),
+            ("disk", self.cache_limit.map(bytes)),
+            ("memory", self.memory_limit.map(bytes)),
+            ("proxy", self.proxy.clone()),
+            ("ca_file", ca_file.map(|file| file.to_string_lossy().into_owned())),
+        ];
+        let flags = flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        let changes: Vec<_> = flags.chain(self.set.iter().cloned()).collect();
+        LimitsFile::default().with(&changes).map(|_| changes)
+    }
+}
