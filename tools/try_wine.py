@@ -64,26 +64,33 @@ def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
     pictures = {(folder / name).read_bytes() for name in ("windows.exr", "linux.exr")}
     check("its picture has the same bits as that of Linux", len(pictures) == 1)
 
+    ask(agent, "limits", "device=opencl")
+    until("it has changed device", lambda: "x86_64 CPU" not in str(ask(agent, "status")["devices"]))
+    grid.ask(*RENDER, "-o", folder / "opencl.exr")
+    check("it renders through OpenCL too", "native" not in ask(agent, "devices")["devices"][0]["driver"])
+    ask(agent, "limits", "device=native")
+
     with grid.busy(folder):
         wait_for(agent, "working")
         ask(agent, "limits", "idle_after=24h")
         check("recent input makes it step aside", wait_for(agent, "paused")["holds"][0]["reason"] == "input")
         ask(agent, "limits", "idle_after=1s")
         wait_for(agent, "working")
-        check("it pauses", ask(agent, "pause", "1h")["state"] == "paused")
+        ask(agent, "limits", "when=logged-out")
+        check("it sees who is logged in", wait_for(agent, "paused")["holds"][0]["reason"] == "logged_in")
+        check("it pauses", ask(agent, "pause", "1h")["holds"][0]["reason"] == "paused")
         until("it has handed back", lambda: grid.ask("jobs")["jobs"][0]["devices"] == 0, patience=10)
     check("doctor finds no problem", all(c["verdict"] != "problem" for c in ask(agent, "doctor")["checks"]))
-    ask(agent, "uninstall")
-    check("uninstall leaves nothing", not leftovers() and "idlegrid" not in wine("reg", "query", RUN_KEY))
+    # From the installed copy, which has to delete itself.
+    ask(str(next(path for path in leftovers() if path.suffix == ".exe")), "uninstall")
+    until("its files are gone", lambda: not leftovers(), patience=20)
+    check("uninstall leaves nothing", "idlegrid" not in wine("reg", "query", RUN_KEY))
 
 
 def try_as_service(grid: Grid, agent: str, folder: Path) -> None:
     ask(agent, "join", grid.link, "--start=service", ANY_LOAD)
     check("it runs as a service", "idlegrid-agent-service" in wine("net", "start"))
-    check(
-        "it waits while somebody is logged in", wait_for(agent, "paused")["holds"][0]["reason"] == "logged_in"
-    )
-    ask(agent, "limits", "when=always")
+    # Wine shows a service no session but its own, so it works.
     grid.ask(*RENDER, "-o", folder / "service.exr")
     check("the service renders", (folder / "service.exr").read_bytes() == (folder / "linux.exr").read_bytes())
     wine("net", "stop", "idlegrid-agent-service")

@@ -46,8 +46,13 @@ pub fn seal() -> io::Result<()> {
 }
 
 pub fn forget() {
-    // SAFETY: the name ends in a zero.
-    unsafe { DeleteAppContainerProfile(CONTAINER) };
+    // Wine has no profiles, and would end this process for asking.
+    let profile = std::env::var_os("LOCALAPPDATA")
+        .map(|local| Path::new(&local).join(r"Packages\idlegrid.kernel"));
+    if profile.is_some_and(|profile| profile.exists()) {
+        // SAFETY: the name ends in a zero.
+        unsafe { DeleteAppContainerProfile(CONTAINER) };
+    }
 }
 
 fn check(succeeded: BOOL) -> io::Result<()> {

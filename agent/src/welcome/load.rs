@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use idlegrid_system::Sense;
+use idlegrid_system::{CpuTime, Sense};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::child::{Family, family};
@@ -32,34 +32,43 @@ pub fn cpu() -> Sense<Option<CpuLoad>> {
 
 struct Meter {
     system: System,
-    /// When it was read, how many children had ended, and each own process's milliseconds.
-    last: Option<(Instant, u64, HashMap<Pid, u64>)>,
+    last: Option<Counters>,
+}
+
+#[derive(Clone)]
+struct Counters {
+    at: Instant,
+    all: CpuTime,
+    /// The milliseconds of each of the agent's processes.
+    own: HashMap<Pid, u64>,
+    children_ended: u64,
 }
 
 impl Meter {
     fn read(&mut self) -> Result<Option<CpuLoad>> {
-        self.system.refresh_cpu_usage();
-        let (all, cores) =
-            (self.system.global_cpu_usage() / 100.0, self.system.cpus().len().max(1));
-        let own = own_processes(&mut self.system);
-        let time = |pid| Some((pid, self.system.process(pid)?.accumulated_cpu_time()));
-        let (now, ended, times) = (
-            Instant::now(),
-            family().ended,
-            own.into_iter().filter_map(time).collect::<HashMap<_, _>>(),
-        );
-        let last = self.last.replace((now, ended, times.clone()));
-        let Some((then, _, earlier)) = last.filter(|last| last.1 == ended) else { return Ok(None) };
+        let own = own_processes(&mut self.system).into_iter();
+        let own =
+            own.filter_map(|pid| Some((pid, self.system.process(pid)?.accumulated_cpu_time())));
+        let (own, all) = (own.collect(), idlegrid_system::cpu_time()?);
+        let now = Counters { at: Instant::now(), all, own, children_ended: family().ended };
+        let last =
+            self.last.replace(now.clone()).filter(|last| last.children_ended == now.children_ended);
+        Ok(last.and_then(|last| now.since(&last)))
+    }
+}
+
+impl Counters {
+    fn since(&self, last: &Self) -> Option<CpuLoad> {
         let spent =
-            times.iter().map(|(pid, time)| time.saturating_sub(*earlier.get(pid).unwrap_or(&0)));
-        let span = now - then;
-        let own_cores = Duration::from_millis(spent.sum()).div_duration_f32(span);
-        let starved = if all > SATURATED && own_cores < 1.0 {
-            span.mul_f32(1.0 - own_cores)
-        } else {
-            Duration::ZERO
-        };
-        Ok(Some(CpuLoad { span, others: all - own_cores / cores as f32, starved }))
+            |(pid, time): (&Pid, &u64)| time.saturating_sub(*last.own.get(pid).unwrap_or(&0));
+        let (span, own) =
+            (self.at - last.at, Duration::from_millis(self.own.iter().map(spent).sum()));
+        let busy = self.all.busy.checked_sub(last.all.busy)?;
+        let whole = Some(busy + self.all.idle.checked_sub(last.all.idle)?)
+            .filter(|whole| !whole.is_zero())?;
+        let is_saturated = busy.div_duration_f32(whole) > SATURATED;
+        let starved = if is_saturated { span.saturating_sub(own) } else { Duration::ZERO };
+        Some(CpuLoad { span, others: busy.saturating_sub(own).div_duration_f32(whole), starved })
     }
 }
 
@@ -117,6 +126,30 @@ impl Pressure {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_agents_own_time_is_no_load_and_what_it_cannot_get_is_starvation() {
+        let began = Instant::now();
+        // Of four cores.
+        let after = |seconds: u64, busy: u64, own: u64| Counters {
+            at: began + Duration::from_secs(seconds),
+            all: CpuTime {
+                busy: Duration::from_secs(busy),
+                idle: Duration::from_secs(4 * seconds - busy),
+            },
+            own: [(Pid::from_u32(7), 1000 * own)].into(),
+            children_ended: 0,
+        };
+        let load = |busy, own| {
+            after(10, busy, own)
+                .since(&after(0, 0, 0))
+                .map(|load| (load.others, load.starved.as_secs()))
+        };
+        assert_eq!(
+            [load(40, 30), load(40, 0), load(20, 0)],
+            [(0.25, 0), (1.0, 10), (0.5, 0)].map(Some)
+        );
+    }
 
     #[test]
     fn a_burst_is_ignored_and_a_lull_is_waited_out() {

@@ -96,6 +96,15 @@ pub struct Logins {
     pub other_desktop: bool,
 }
 
+/// How all cores together have spent their time, since some moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuTime {
+    /// On any program, or on the system.
+    pub busy: Duration,
+    /// On nothing.
+    pub idle: Duration,
+}
+
 /// One program's use of a GPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GpuUse {
@@ -116,6 +125,11 @@ pub fn senses() -> Senses {
 /// Asks the system to stay awake. It may block, as a [`Sense`] may.
 pub fn stay_awake() -> Result<Awake> {
     system::stay_awake().map(Awake)
+}
+
+/// Reads the CPU's counters.
+pub fn cpu_time() -> Result<CpuTime> {
+    system::cpu_time()
 }
 
 /// A clock that runs only while the PC sleeps.

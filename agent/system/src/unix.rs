@@ -15,6 +15,13 @@ pub fn user() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+/// A count of the ticks in which the system keeps CPU time.
+pub fn ticks(count: u64) -> Duration {
+    // SAFETY: it takes no pointer.
+    let each_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) };
+    Duration::from_secs(count) / each_second.max(1) as u32
+}
+
 /// How far one clock is ahead of another.
 pub fn lead(ahead: libc::clockid_t, behind: libc::clockid_t) -> Duration {
     let read = |clock| {

@@ -10,12 +10,16 @@ mod wayland;
 mod x11;
 
 use std::env;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::time::Duration;
+
+use anyhow::{Result, bail};
 
 pub use self::gpu::obstacle as gpu_obstacle;
 pub use self::power::stay_awake;
 pub use self::priority::{lower_agent, lower_kernels};
-use crate::{Senses, unix};
+use crate::{CpuTime, Senses, unix};
 
 pub fn senses() -> Senses {
     let variable = |name| env::var(name).unwrap_or_default();
@@ -39,6 +43,19 @@ pub fn senses() -> Senses {
         gpu: gpu::load(),
         gpu_temperature: crate::nvidia::temperature(),
     }
+}
+
+pub fn cpu_time() -> Result<CpuTime> {
+    let mut line = String::new();
+    BufReader::new(File::open("/proc/stat")?).read_line(&mut line)?;
+    let counts: Vec<u64> = line.split_whitespace().filter_map(|count| count.parse().ok()).collect();
+    let [user, nice, system, idle, waiting, interrupts, soft, ..] = counts[..] else {
+        bail!("/proc/stat has too few counters")
+    };
+    Ok(CpuTime {
+        busy: unix::ticks(user + nice + system + interrupts + soft),
+        idle: unix::ticks(idle + waiting),
+    })
 }
 
 pub fn time_asleep() -> Duration {

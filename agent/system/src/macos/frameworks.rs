@@ -48,5 +48,6 @@ unsafe extern "C" {
 }
 
 unsafe extern "C" {
+    pub fn mach_host_self() -> u32;
     pub fn setiopolicy_np(kind: c_int, scope: c_int, policy: c_int) -> c_int;
 }

@@ -5,6 +5,7 @@ mod network;
 pub mod startup;
 
 use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -15,7 +16,7 @@ use core_foundation::number::CFNumber;
 use core_foundation::string::CFString;
 
 use self::frameworks::*;
-use crate::{GpuUse, Logins, Screen, Sense, Senses, unix};
+use crate::{CpuTime, GpuUse, Logins, Screen, Sense, Senses, unix};
 
 pub fn senses() -> Senses {
     // A daemon has no window server, which would call the keyboard idle for ever.
@@ -131,6 +132,24 @@ pub fn stay_awake() -> Result<Box<dyn Send>> {
     let status = unsafe { IOPMAssertionCreateWithName(kind, ASSERTION_ON, why, &mut id) };
     ensure!(status == 0, "macOS refuses it (error {status:#x})");
     Ok(Box::new(Assertion(id)))
+}
+
+pub fn cpu_time() -> Result<CpuTime> {
+    // SAFETY: it has no arguments. Each call would add a right to the port, so there is one.
+    static HOST: LazyLock<u32> = LazyLock::new(|| unsafe { mach_host_self() });
+    let (mut counts, mut length) = ([0u32; 4], libc::HOST_CPU_LOAD_INFO_COUNT);
+    // SAFETY: it writes as many numbers as it is told of.
+    let status = unsafe {
+        libc::host_statistics(
+            *HOST,
+            libc::HOST_CPU_LOAD_INFO,
+            counts.as_mut_ptr().cast(),
+            &mut length,
+        )
+    };
+    ensure!(status == 0, "macOS does not give it (error {status:#x})");
+    let [user, system, idle, nice] = counts.map(u64::from);
+    Ok(CpuTime { busy: unix::ticks(user + system + nice), idle: unix::ticks(idle) })
 }
 
 pub fn time_asleep() -> Duration {

@@ -11,6 +11,7 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use windows_sys::Win32::Foundation::FILETIME;
 use windows_sys::Win32::Networking::WinSock::*;
 use windows_sys::Win32::System::LibraryLoader::*;
 use windows_sys::Win32::System::SystemInformation::GetTickCount;
@@ -20,7 +21,7 @@ use windows_sys::Win32::UI::Shell::*;
 use windows_sys::core::BOOL;
 
 pub use self::power::{stay_awake, time_asleep};
-use crate::{Screen, Sense, Senses};
+use crate::{CpuTime, Screen, Sense, Senses};
 
 pub fn senses() -> Senses {
     // Services live in session 0, which gets no input.
@@ -93,6 +94,22 @@ fn metered() -> Result<bool> {
     ensure!(status == 0, io::Error::from_raw_os_error(status.cast_signed()));
     let costs = [NetworkConnectivityCostHintFixed, NetworkConnectivityCostHintVariable];
     Ok(costs.contains(&hint.ConnectivityCost) || hint.Roaming || hint.OverDataLimit)
+}
+
+/// The performance counters tell this too, but on many PCs they are damaged.
+pub fn cpu_time() -> Result<CpuTime> {
+    let [mut idle, mut kernel, mut user] = [FILETIME::default(); 3];
+    // SAFETY: it writes only the three times.
+    check(unsafe { GetSystemTimes(&mut idle, &mut kernel, &mut user) })?;
+    let length = |time: FILETIME| {
+        Duration::from_nanos(u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime))
+            * 100
+    };
+    // The kernel's time includes idling.
+    Ok(CpuTime {
+        busy: (length(kernel) + length(user)).saturating_sub(length(idle)),
+        idle: length(idle),
+    })
 }
 
 pub fn lower_agent() {

@@ -93,7 +93,8 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
         manager.create_service(&info, ServiceAccess::CHANGE_CONFIG | ServiceAccess::START)?;
     let restart =
         ServiceAction { action_type: ServiceActionType::Restart, delay: Duration::from_secs(60) };
-    service.set_failure_actions_on_non_crash_failures(true)?;
+    // Without this, which Wine lacks, only a crash has it started again.
+    service.set_failure_actions_on_non_crash_failures(true).ok();
     Ok(service.update_failure_actions(ServiceFailureActions {
         reset_period: ServiceFailureResetPeriod::Never,
         reboot_msg: None,
