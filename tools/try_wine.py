@@ -76,8 +76,6 @@ def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
         check("recent input makes it step aside", wait_for(agent, "paused")["holds"][0]["reason"] == "input")
         ask(agent, "limits", "idle_after=1s")
         wait_for(agent, "working")
-        ask(agent, "limits", "when=logged-out")
-        check("it sees who is logged in", wait_for(agent, "paused")["holds"][0]["reason"] == "logged_in")
         check("it pauses", ask(agent, "pause", "1h")["holds"][0]["reason"] == "paused")
         until("it has handed back", lambda: grid.ask("jobs")["jobs"][0]["devices"] == 0, patience=10)
     check("doctor finds no problem", all(c["verdict"] != "problem" for c in ask(agent, "doctor")["checks"]))
@@ -90,7 +88,7 @@ def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
 def try_as_service(grid: Grid, agent: str, folder: Path) -> None:
     ask(agent, "join", grid.link, "--start=service", ANY_LOAD)
     check("it runs as a service", "idlegrid-agent-service" in wine("net", "start"))
-    # Wine shows a service no session but its own, so it works.
+    # Wine lists no logins, so it works.
     grid.ask(*RENDER, "-o", folder / "service.exr")
     check("the service renders", (folder / "service.exr").read_bytes() == (folder / "linux.exr").read_bytes())
     wine("net", "stop", "idlegrid-agent-service")

@@ -27,7 +27,7 @@ use crate::{Activity, DataFolder, Hardware, Limits, Priority, until};
 /// How long the last calls may take when the agent is stopped.
 const LEAVING_TIME: Duration = Duration::from_secs(5);
 /// How often an agent that waits for work asks whether the PC has slept.
-const SLEEP_CHECK: Duration = Duration::from_secs(5);
+const SLEEP_CHECK: Duration = Duration::from_secs(10);
 /// How long a copy waits after it has failed to become a host of its own.
 const SPLIT_RETRY: Duration = Duration::from_secs(5);
 /// A driver may have been slow, or a GPU closed, only for a while.

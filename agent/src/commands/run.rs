@@ -52,6 +52,7 @@ impl Run {
         }
         let lock = folder.lock()?;
         log_file::start(folder);
+        idlegrid_system::spare_memory();
         if self.priority == Priority::Lowest {
             idlegrid_system::lower_agent();
         }

@@ -22,10 +22,11 @@ use crate::welcome::{Pause, Sentry, Wishes};
 use crate::{Activity, DataFolder, Limits};
 
 /// How often the file of limits is read.
-const RELOAD: Duration = Duration::from_secs(2);
-/// How long the credit is shown before the server is asked again, and how long its answer is waited for.
+const RELOAD: Duration = Duration::from_secs(3);
+/// How long the credit is shown before the server is asked again.
 const CREDIT_AGE: Duration = Duration::from_secs(5);
-const CREDIT_WAIT: Duration = Duration::from_millis(500);
+/// How long a status waits for the server or the disk.
+const STATUS_WAIT: Duration = Duration::from_millis(500);
 
 /// A running agent, as its volunteer has it.
 pub struct Station {
@@ -72,6 +73,13 @@ impl Station {
         tokio::select! { never = self.sentry.watch() => never, never = reloading => never }
     }
 
+    /// Brings what it knows up to date, as far as that goes at once.
+    async fn refresh(self: &Arc<Self>) {
+        let station = Arc::clone(self);
+        timeout(STATUS_WAIT, spawn_blocking(move || station.reload())).await.ok();
+        self.sentry.refresh().await;
+    }
+
     fn reload(&self) {
         let known = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let file = LimitsFile::read(&self.folder);
@@ -115,7 +123,7 @@ impl Station {
                         Some(host.blocks);
                 }
             });
-            timeout(CREDIT_WAIT, asking).await.ok();
+            timeout(STATUS_WAIT, asking).await.ok();
         }
         credit(self).0
     }

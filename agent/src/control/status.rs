@@ -56,7 +56,7 @@ impl From<Hold> for Reason {
 
 impl Status {
     pub async fn of_running(station: &Arc<Station>) -> Self {
-        let blocks = station.credit().await;
+        let (blocks, ()) = tokio::join!(station.credit(), station.refresh());
         let (mut activity, finding) = (station.activity.borrow().clone(), station.sentry.finding());
         let state = match &finding.holds[..] {
             [Hold::Starting] => State::Starting,

@@ -245,6 +245,10 @@ impl Pipeline {
         self.restart_clock();
         match (progress, self.steps.pop_front()) {
             (Progress::Rested, _) => return,
+            (Progress::Idle, _) => {
+                self.end_child(holdings);
+                return idlegrid_system::trim_memory();
+            }
             (Progress::Stepped(reply), Some(step)) => {
                 match reply.and_then(|reply| self.complete(&step, reply, holdings, inputs)) {
                     Ok(()) => return,

@@ -12,7 +12,7 @@ use crate::limits::When;
 
 /// How often it looks while there is work to stop, and otherwise.
 const WORKING: Duration = Duration::from_millis(50);
-const WAITING: Duration = Duration::from_secs(2);
+const WAITING: Duration = Duration::from_secs(5);
 /// And when input has no say.
 const UNHEEDED: Duration = Duration::from_secs(60);
 

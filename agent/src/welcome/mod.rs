@@ -15,7 +15,7 @@ mod surroundings;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
 pub use self::hold::Hold;
@@ -26,6 +26,7 @@ use crate::{Activity, Limits, Welcome, until};
 
 /// How long a sense may take. Longer, and the volunteer would notice.
 const PATIENCE: Duration = Duration::from_secs(1);
+const MOMENT: Duration = Duration::from_millis(30);
 
 /// What the volunteer has asked for, beside the limits.
 #[derive(Clone, Default, PartialEq)]
@@ -52,6 +53,8 @@ pub struct Sentry {
     activity: watch::Receiver<Activity>,
     facts: watch::Sender<Facts>,
     welcome: watch::Sender<Welcome>,
+    /// Somebody wants to know how things stand now.
+    asked: Notify,
 }
 
 impl Sentry {
@@ -60,7 +63,14 @@ impl Sentry {
         wishes: watch::Receiver<Wishes>,
         activity: watch::Receiver<Activity>,
     ) -> Self {
-        Self { limits, wishes, activity, facts: Default::default(), welcome: Default::default() }
+        Self {
+            limits,
+            wishes,
+            activity,
+            facts: Default::default(),
+            welcome: Default::default(),
+            asked: Notify::new(),
+        }
     }
 
     pub fn welcome(&self) -> watch::Receiver<Welcome> {
@@ -84,6 +94,12 @@ impl Sentry {
             .into_iter()
             .chain(facts.rivals.map(|rivals| rivals.notes));
         Finding { holds, source, notes: notes.flatten().collect() }
+    }
+
+    /// Has the loops look again, and gives them a moment for it.
+    pub async fn refresh(&self) {
+        self.asked.notify_waiters();
+        sleep(MOMENT).await;
     }
 
     /// Returns once every sense has been read.
@@ -145,7 +161,7 @@ impl Sentry {
     }
 
     /// Rests for `working` if there was work at the last reading, and else for `waiting` or until there is.
-    /// Limits other than the `known` end it too.
+    /// Limits other than the `known` end it too, and so does being asked.
     async fn rest(
         &self,
         (was_working, known): (bool, &Limits),
@@ -155,6 +171,7 @@ impl Sentry {
         tokio::select! {
             () = sleep(if was_working { working } else { waiting }) => {}
             () = until(&self.activity, Activity::is_working), if !was_working => {}
+            () = self.asked.notified(), if !was_working => {}
             () = until(&self.limits, |limits| limits != known) => {}
         }
     }

@@ -15,7 +15,7 @@ use crate::limits::{Limits, When};
 
 /// How often it looks while there is work to stop, and otherwise.
 const WORKING: Duration = Duration::from_secs(3);
-const WAITING: Duration = Duration::from_secs(10);
+const WAITING: Duration = Duration::from_secs(15);
 const LEAST_REST: Duration = Duration::from_millis(500);
 /// NVIDIA's tool samples for a second.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -14,7 +14,7 @@ use crate::limits::{Limits, When};
 
 /// How often it looks while there is work to stop, and otherwise.
 const WORKING: Duration = Duration::from_secs(1);
-const WAITING: Duration = Duration::from_secs(5);
+const WAITING: Duration = Duration::from_secs(15);
 /// The system's count of CPU time is too coarse for a shorter span.
 const LEAST_SPAN: Duration = Duration::from_millis(250);
 const FIRST_TRIES: u32 = 8;

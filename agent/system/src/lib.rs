@@ -147,6 +147,12 @@ pub fn lower_kernels() {
     system::lower_kernels();
 }
 
+/// Has the allocator keep little for later, so that [`trim_memory`] can return nearly all.
+pub fn spare_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    system::spare_memory();
+}
+
 /// Returns freed memory to the system, where the allocator would keep it.
 pub fn trim_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

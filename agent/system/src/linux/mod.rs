@@ -62,6 +62,16 @@ pub fn time_asleep() -> Duration {
     unix::lead(libc::CLOCK_BOOTTIME, libc::CLOCK_MONOTONIC)
 }
 
+/// Left alone, these two rise with the largest buffer, and each thread's heap keeps twice that.
+#[cfg(target_env = "gnu")]
+pub fn spare_memory() {
+    // SAFETY: neither takes a pointer.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 10);
+    }
+}
+
 #[cfg(target_env = "gnu")]
 pub fn trim_memory() {
     // SAFETY: it touches only memory that is free.
