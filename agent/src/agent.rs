@@ -224,11 +224,11 @@ impl Agent {
         self.lend(hardware::find(&self.offer).await.unwrap_or_else(none));
     }
 
-    fn lend(&mut self, Survey { mut devices, mut notes }: Survey) {
+    fn lend(&mut self, Survey { mut devices, notes }: Survey) {
         self.retry_drivers_at = (!notes.is_empty()).then(|| Instant::now() + DRIVER_RETRY);
         devices.retain(|device| self.offer.limits.shares.of(device.label).0 > 0);
         if devices.is_empty() {
-            notes.push("no device is lent; see `idlegrid-agent devices`".into());
+            tracing::warn!("no device is lent; see `devices`");
         }
         notes.iter().for_each(|note| tracing::warn!("{note}"));
         for Hardware { description: device, .. } in &devices {

@@ -127,12 +127,13 @@ impl DataFolder {
         match File::open(self.join(LOCK)) {
             Ok(lock) => Ok(matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            Err(error) => Err(error).with_context(|| {
-                format!(
-                    "cannot look into {}; a service's folder needs an administrator",
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                bail!(
+                    "this user may not look into {}; a service's folder needs an administrator",
                     self.0.display()
                 )
-            }),
+            }
+            Err(error) => Err(error).with_context(|| self.unusable()),
         }
     }
 

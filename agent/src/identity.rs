@@ -30,7 +30,7 @@ impl Identity {
     pub fn load(folder: &DataFolder) -> Result<Self> {
         let (data, advice) = (
             folder.path().display(),
-            "use `join LINK`, or give --join, with the link that the server printed",
+            "use `join LINK` or `run --join LINK`, with the link that the server printed",
         );
         match folder.read(IDENTITY)? {
             Some(identity) => Ok(identity),

@@ -190,6 +190,14 @@ fn uninstall_takes_only_the_agents_own_files() {
 }
 
 #[test]
+fn it_stops_when_its_data_folder_is_deleted() {
+    let grid = Grid::patient(Database::Sqlite);
+    let mut agent = grid.agent("a");
+    fs::rename(grid.path("a"), grid.path("bin")).unwrap();
+    assert!(agent.wait().success() && agent.log().contains("its data folder has been deleted"));
+}
+
+#[test]
 fn in_a_batch_slot_it_exits_when_there_is_no_work() {
     let mut grid = Grid::patient(Database::Sqlite);
     let (job, link) = (grid.submit(&medium_job()), grid.link.clone());

@@ -10,7 +10,7 @@ use crate::support::grid::{Grid, endless_job, medium_job, medium_picture, small_
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::proxy::{Proxy, Record};
-use crate::support::volunteer::{Volunteer, agent_command, wait_for_status};
+use crate::support::volunteer::{Volunteer, agent_command, ask, wait_for_status};
 use crate::support::{size_of_folder, until};
 
 #[test]
@@ -33,7 +33,7 @@ fn hours_programs_and_mistakes_in_the_file_apply_without_a_restart() {
     let file = volunteer.data.join("limits.toml");
     let text = fs::read_to_string(&file)
         .unwrap()
-        .replace("pause_for = []", "pause_for = ['VIDÉO EDITOR.exe']");
+        .replace("pause_for = []", "pause_for = ['obs, VIDÉO EDITOR.exe']");
     let wide = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     fs::write(&file, wide.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
     volunteer.steps_aside_for("program");
@@ -66,7 +66,7 @@ fn devices_memory_and_disk_change_in_the_middle_of_a_job() {
     let job = grid.submit(&medium_job());
     grid.wait_for_progress(job, 0.0);
     volunteer.ask(&["limits", "shares.cpu=0", "disk=1KB"]);
-    volunteer.notes("no device is lent");
+    volunteer.steps_aside_for("no_device");
     assert!(
         volunteer.process.children().is_empty()
             && size_of_folder(&volunteer.data.join("inputs")) == 0
@@ -75,6 +75,23 @@ fn devices_memory_and_disk_change_in_the_middle_of_a_job() {
     assert!(until("the owner hears why", || grid.status(job).obstacle).contains("of memory"));
     volunteer.ask(&["limits", "memory=auto", "threads=2"]);
     assert!(grid.finish(job) == medium_picture());
+}
+
+#[test]
+fn a_runs_flags_override_the_file_and_leave_it_as_it_is() {
+    let grid = Grid::patient(Database::Sqlite);
+    let data = grid.path("a");
+    let before = ask(&data, &["limits", "shares.cpu=0", "when=logged-out"]);
+    let mut command = grid.agent_command("a", &grid.link, "native");
+    let _agent = Process::start(command.args([
+        "--set=shares.cpu=90",
+        "--idle-after=1.5s",
+        "--cache-limit=1.5GB",
+    ]));
+    grid.finish(grid.submit(&small_job()));
+    assert!(ask(&data, &["status"])["notes"].to_string().contains("`disk`, `shares.cpu`"));
+    assert_eq!(ask(&data, &["limits"]), before);
+    Process::ends_with(grid.agent_command("b", &grid.link, "native").arg("--set=colour=red"), 2);
 }
 
 #[test]

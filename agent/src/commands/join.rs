@@ -14,7 +14,7 @@ use super::flags::LimitFlags;
 use super::install::Installation;
 use super::leave;
 use crate::control::{Remote, Status};
-use crate::folder::{DataFolder, IDENTITY, LIMITS};
+use crate::folder::{DataFolder, LIMITS};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
 use crate::limits::{Bounded, When};
@@ -71,8 +71,8 @@ impl Join {
             );
             startup::prepare_service(folder.path())?;
         }
-        let (mut file, is_first) =
-            (LimitsFile::read(folder)?.with(&given)?, !folder.join(IDENTITY).exists());
+        let (mut file, before) =
+            (LimitsFile::read(folder)?.with(&given)?, Identity::load(folder).ok());
         let limits = watch::channel(file.limits(folder)?).1;
         let was_running = Remote::stop(folder).await?;
         let lock = folder.lock()?;
@@ -85,10 +85,18 @@ impl Join {
         }
         let Identity { server, host, .. } = joined?;
         note(format_args!("Joined {server} as host {host}."));
+        if let Some(old) = before.filter(|old| (&old.server, old.host) != (&server, host)) {
+            note(format_args!("It no longer works as host {} of {}.", old.host, old.server));
+        }
         file.write(folder)?;
 
         let asker = Asker { yes: self.yes, is_heard: !self.yes && io::stdin().is_terminal() };
-        let is_open = |key: &str| is_first && given.iter().all(|(set, _)| !set.starts_with(key));
+        // What a flag or an earlier answer has changed is not asked about.
+        let usual = LimitsFile::default().values();
+        let changed =
+            file.values().into_iter().filter(|value| !usual.contains(value)).map(|(key, _)| key);
+        let settled: Vec<_> = changed.chain(given.iter().map(|(key, _)| key.clone())).collect();
+        let is_open = |key: &str| settled.iter().all(|set| !set.starts_with(key));
         if is_open("shares") && asker.is_heard {
             let question =
                 "How hard may it work while the PC is idle? Less is quieter. 1 to 100 % [100]";
@@ -134,7 +142,7 @@ impl Join {
         };
         let limits = folder.join(LIMITS);
         let text = format!(
-            "{status}\n\n`open` shows its page, and `pause 1h` pauses it. Its limits are in {}",
+            "{status}\n\nWhile it runs, `open` shows its page and `pause 1h` pauses it.\nIts limits are in {}",
             limits.display()
         );
         Ok(Outcome { text, json: json!(status) })
@@ -172,5 +180,6 @@ async fn ask<T>(question: &str, default: &str, read: impl Fn(&str) -> Option<T>)
         if let Some(answer) = read(if answer.is_empty() { default } else { &answer }) {
             return Ok(answer);
         }
+        note(format_args!("{answer:?} is not one of the answers. Enter alone takes {default}."));
     }
 }

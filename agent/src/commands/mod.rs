@@ -109,7 +109,7 @@ impl AgentCommand {
                 Action::Pause { length } => steer::pause(folder, length).await,
                 Action::Resume => steer::resume(folder).await,
                 Action::Open { print } => steer::open(folder, print).await,
-                Action::Limits { changes } => steer::limits(folder, &changes),
+                Action::Limits { changes } => steer::limits(folder, &changes).await,
                 Action::Devices => doctor::devices(folder).await,
                 Action::Doctor => doctor::run(folder, installation).await,
                 Action::Start { no_wait: false } => installation.start().await.map(steer::shown),

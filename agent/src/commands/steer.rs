@@ -50,6 +50,9 @@ pub async fn stop(folder: &DataFolder) -> Result<Outcome> {
 }
 
 pub async fn open(folder: &DataFolder, only_print: bool) -> Result<Outcome> {
+    if !folder.is_locked()? {
+        Identity::load(folder)?;
+    }
     let Remote { page, .. } =
         Remote::find(folder).await?.context("the agent is not running; use `start`")?;
     if !only_print {
@@ -68,12 +71,16 @@ pub async fn open(folder: &DataFolder, only_print: bool) -> Result<Outcome> {
     Ok(Outcome { json: json!({"url": page}), text: page })
 }
 
-pub fn limits(folder: &DataFolder, changes: &[Change]) -> Result<Outcome> {
+pub async fn limits(folder: &DataFolder, changes: &[Change]) -> Result<Outcome> {
     let file = match changes {
         [] => LimitsFile::read(folder)?,
         _ => folder.create().and_then(|()| LimitsFile::change(folder, changes))?,
     };
     file.limits(folder)?;
+    if !changes.is_empty() {
+        // Asked for its status, a running agent reads the file at once.
+        Remote::find(folder).await.ok();
+    }
     let values = file.values();
     let is_shown =
         |key: &String| changes.is_empty() || changes.iter().any(|(changed, _)| changed == key);

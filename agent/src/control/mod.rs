@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::client::Remote;
 pub use self::server::serve;
 pub use self::status::Status;
+use crate::folder::LOCK;
 use crate::limits::file::{Change, LimitsFile};
 use crate::welcome::{Pause, Sentry, Wishes};
 use crate::{Activity, DataFolder, Limits};
@@ -81,6 +82,11 @@ impl Station {
     }
 
     fn reload(&self) {
+        // No command could find it any more, and its limits would be gone.
+        if self.folder.join(LOCK).try_exists().is_ok_and(|is_there| !is_there) {
+            tracing::warn!("its data folder has been deleted; stopping");
+            return self.stop.cancel();
+        }
         let known = &mut *self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let file = LimitsFile::read(&self.folder);
         if file.as_ref().is_ok_and(|file| known.as_ref() == Some(file)) {

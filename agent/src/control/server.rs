@@ -151,6 +151,7 @@ async fn resume(station: Shared) -> Json<Status> {
 }
 
 async fn stop(State(station): Shared) -> Json<Value> {
+    tracing::info!("stopping, as another of the agent's commands asks");
     station.stop.cancel();
     Json(json!({}))
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Station;
 use crate::DataFolder;
 use crate::activity::{DeviceActivity, JobActivity};
+use crate::folder::IDENTITY;
 use crate::identity::Identity;
 use crate::welcome::{Hold, Pause};
 
@@ -57,7 +58,10 @@ impl From<Hold> for Reason {
 impl Status {
     pub async fn of_running(station: &Arc<Station>) -> Self {
         let (blocks, ()) = tokio::join!(station.credit(), station.refresh());
-        let (mut activity, finding) = (station.activity.borrow().clone(), station.sentry.finding());
+        let (mut activity, mut finding) =
+            (station.activity.borrow().clone(), station.sentry.finding());
+        let has_no_device = activity.joined.is_some() && activity.devices.is_empty();
+        finding.holds.extend(has_no_device.then_some(Hold::NoDevice));
         let state = match &finding.holds[..] {
             [Hold::Starting] => State::Starting,
             [_, ..] => State::Paused,
@@ -95,7 +99,9 @@ impl Status {
             Identity::load(folder).ok().map(|identity| (identity.server, identity.host)).unzip();
         let holds =
             Pause::load(folder).and_then(Pause::hold).map(Reason::from).into_iter().collect();
-        Self { server, host, holds, ..Self::default() }
+        let damage = Identity::load(folder).err().filter(|_| folder.join(IDENTITY).exists());
+        let notes = damage.iter().map(|error| format!("{error:#}")).collect();
+        Self { server, host, holds, notes, ..Self::default() }
     }
 
     /// Whether it has joined and knows whether it is welcome.

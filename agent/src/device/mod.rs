@@ -1,5 +1,6 @@
 //! One device's loop. Calls, downloads and launches all go on at once, and `Holdings` decides.
 
+mod clock;
 mod inputs;
 mod loaded;
 mod pace;

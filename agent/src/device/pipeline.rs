@@ -15,6 +15,7 @@ use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
 use idlegrid_common::{BlockRange, RoundId, SliceId, Work};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use super::clock::StepClock;
 use super::inputs::Inputs;
 use super::loaded::Loaded;
 use super::pace::Pace;
@@ -30,8 +31,6 @@ const LAUNCH_LIMIT: Duration = Duration::from_secs(30);
 const LOAD_LIMIT: Duration = Duration::from_secs(300);
 /// With nothing to do for this long, the child is ended and its memory is free.
 const LINGER: Duration = Duration::from_secs(5);
-/// A timer that rings this late shows that the whole agent stood still, as in a paused virtual machine.
-const STANDSTILL: Duration = Duration::from_secs(1);
 
 /// A request that awaits its reply.
 enum Step {
@@ -57,10 +56,7 @@ pub struct Pipeline {
     /// One for each owner's kernel that is held or loaded. It outlives the child.
     watches: HashMap<RoundId, Watch>,
     steps: VecDeque<Step>,
-    /// When the child began its current step, or ended its last.
-    since: Instant,
-    /// How long kernels had been starved of the CPU by then.
-    starved: Duration,
+    clock: StepClock,
     pace: Pace,
     /// When the rest ends that kept the queue from being topped up.
     rest: Option<Instant>,
@@ -72,26 +68,9 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(host: Arc<Host>, hardware: Hardware) -> Self {
-        let (child, loaded, watches, steps, starved, rest, unsent, busy) = Default::default();
-        let (since, pace) = (Instant::now(), Pace::new());
-        Self {
-            host,
-            hardware,
-            child,
-            loaded,
-            watches,
-            steps,
-            since,
-            starved,
-            pace,
-            rest,
-            unsent,
-            busy,
-        }
-    }
-
-    fn restart_clock(&mut self) {
-        (self.since, self.starved) = (Instant::now(), self.host.welcome.borrow().starved);
+        let (child, loaded, watches, steps, rest, unsent, busy) = Default::default();
+        let (clock, pace) = (StepClock::new(host.welcome.clone()), Pace::new());
+        Self { host, hardware, child, loaded, watches, steps, clock, pace, rest, unsent, busy }
     }
 
     fn find(&self, of: RoundId) -> Option<usize> {
@@ -127,7 +106,7 @@ impl Pipeline {
             let next = self.next_launch(holdings, inputs);
             let Some(step) = next.or_else(|| self.next_load(holdings, inputs)) else { break };
             if self.steps.is_empty() {
-                self.restart_clock();
+                self.clock.restart();
             }
             self.steps.push_back(step);
         }
@@ -145,7 +124,7 @@ impl Pipeline {
 
     fn next_launch(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) -> Option<Step> {
         let unsent = self.unsent.take().filter(|(run, _)| holdings.is_wanted(run));
-        let (run, rest) = unsent.or_else(|| {
+        let (run, left) = unsent.or_else(|| {
             let run = holdings.start(|of, range| {
                 let most =
                     self.watches.get(&of).map_or(range.len(), |watch| watch.most_blocks(range));
@@ -157,9 +136,9 @@ impl Pipeline {
             Some((run, parts))
         })?;
         let loaded = self.loaded.remove(self.find(run.of)?);
-        let parts = rest.start..rest.end.min(rest.start + loaded.size.parts());
+        let parts = left.start..left.end.min(left.start + loaded.size.parts());
         self.loaded.push(loaded);
-        self.unsent = (parts.end < rest.end).then(|| (run.clone(), parts.end..rest.end));
+        self.unsent = (parts.end < left.end).then(|| (run.clone(), parts.end..left.end));
         self.child.as_ref()?.send(Request::Launch { of: run.of, parts: parts.clone() }, Vec::new());
         Some(Step::Launch { run, parts })
     }
@@ -221,28 +200,19 @@ impl Pipeline {
                 return std::future::pending().await;
             }
             None => {
-                sleep_until(self.since + LINGER).await;
+                sleep_until(self.clock.since + LINGER).await;
                 return Progress::Idle;
             }
         };
-        // A kernel is not blamed for time in which it could not run.
-        let starved = || match otherwise {
-            Progress::Hung(_) => self.host.welcome.borrow().starved.saturating_sub(self.starved),
-            _ => Duration::ZERO,
+        let reply = match otherwise {
+            Progress::Hung(_) => self.clock.within(limit, child.receive()).await,
+            _ => timeout_at(self.clock.since + limit, child.receive()).await.ok(),
         };
-        loop {
-            let deadline = self.since + limit + starved();
-            match timeout_at(deadline, child.receive()).await {
-                Ok(reply) => return Progress::Stepped(reply),
-                Err(_) if deadline.elapsed() > STANDSTILL => self.since = Instant::now(),
-                Err(_) if self.since + limit + starved() > deadline => {}
-                Err(_) => return otherwise,
-            }
-        }
+        reply.map_or(otherwise, Progress::Stepped)
     }
 
     pub fn take(&mut self, progress: Progress, holdings: &mut Holdings, inputs: &Inputs) {
-        self.restart_clock();
+        self.clock.restart();
         match (progress, self.steps.pop_front()) {
             (Progress::Rested, _) => return,
             (Progress::Idle, _) => {
@@ -296,7 +266,7 @@ impl Pipeline {
             }
         };
         self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
-        let cost = self.pace.on_launch(busy, self.since);
+        let cost = self.pace.on_launch(busy, self.clock.since);
         let Some(at) = self.find(run.of) else { return Ok(()) };
         let Loaded { work, size, .. } = &mut self.loaded[at];
         size.measure(parts.end - parts.start, busy);

@@ -63,6 +63,11 @@ fn proxy_url(address: &str) -> Result<Url, &'static str> {
 }
 
 impl Route {
+    /// Fails if its file of certificates cannot be used.
+    pub fn check(&self) -> Result<()> {
+        self.ca_file.as_deref().map(certificates).transpose().map(drop)
+    }
+
     /// Whether the way to a server depends on this process's variables.
     pub fn needs_this_shell(&self, server: &str) -> bool {
         let is_proxied = |server: Url| {

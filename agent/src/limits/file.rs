@@ -45,7 +45,15 @@ impl LimitsFile {
 
     /// Makes all these changes, or none.
     pub fn change(folder: &DataFolder, changes: &[Change]) -> Result<Self> {
-        let file = Self::read(folder)?.with(changes)?;
+        let file = Self::read(folder)?;
+        if file.0.parse::<DocumentMut>().is_err() {
+            // Its error has the line.
+            file.limits(folder)?;
+        }
+        let file = file.with(changes)?;
+        if changes.iter().any(|(key, _)| key == "ca_file") {
+            file.limits(folder)?.route().check()?;
+        }
         file.write(folder).map(|()| file)
     }
 
@@ -118,6 +126,14 @@ fn value_of(key: &str, typed: &str) -> Result<Value> {
         (Some(Item::Value(Value::Array(_))), _) => {
             typed.split(';').map(str::trim).filter(|entry| !entry.is_empty()).collect()
         }
+        (Some(Item::Value(Value::Boolean(_))), _) => match &*typed.to_lowercase() {
+            "true" | "yes" | "on" => true.into(),
+            "false" | "no" | "off" => false.into(),
+            _ => bail!(WrongCall(format!("{key}: expected true or false"))),
+        },
+        (Some(Item::Table(_)), _) => {
+            bail!(WrongCall(format!("name one of them, as in {key}.cpu=50")))
+        }
         (_, Ok(plain @ (Value::Boolean(_) | Value::Integer(_) | Value::String(_)))) => plain,
         _ => typed.into(),
     })
@@ -183,7 +199,10 @@ mod tests {
             ("idle_after = 5", "line 1: expected a time such as"),
             ("[shares]\ncpu = 0.3", "line 2: expected a whole number or text"),
             ("[shares]\ncpu = 130", "from 0 to 100"),
-            ("[shares]\nothers_cpu = 5", "other limits go above [shares]"),
+            (
+                "[shares]\nupload = '1MB'",
+                "line 2: \"upload\" is not cpu, gpu, gpu1, gpu2 or the like; other limits go above [shares]",
+            ),
             ("hours = ['mon 9']", "is not like"),
             ("proxy = 'socks5://a:1'", "only http"),
             ("disk = 'big'", "a size looks like"),

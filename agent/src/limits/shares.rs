@@ -38,8 +38,12 @@ impl fmt::Display for DeviceLabel {
 
 /// The shares that are not whole.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(try_from = "BTreeMap<String, Percent>")]
-pub struct Shares(BTreeMap<String, Percent>);
+pub struct Shares(BTreeMap<Key, Percent>);
+
+/// `gpu`, or a device's label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct Key(String);
 
 impl Shares {
     /// A device's own share, or else that of all GPUs. One whose number is unsure gets the least that it could have.
@@ -47,12 +51,12 @@ impl Shares {
         if let DeviceLabel::UnsureGpu(first) = device {
             let named = (first..=MAX_DEVICES)
                 .map(DeviceLabel::Gpu)
-                .filter(|gpu| self.0.contains_key(&gpu.to_string()));
+                .filter(|gpu| self.0.contains_key(&Key(gpu.to_string())));
             let each = named.chain([DeviceLabel::Gpu(first)]).map(|gpu| self.of(gpu).0);
             return each.min().map_or(WHOLE, Percent);
         }
-        let common = self.0.get("gpu").filter(|_| device != DeviceLabel::Cpu);
-        self.0.get(&device.to_string()).or(common).copied().unwrap_or(WHOLE)
+        let common = self.0.get(&Key("gpu".into())).filter(|_| device != DeviceLabel::Cpu);
+        self.0.get(&Key(device.to_string())).or(common).copied().unwrap_or(WHOLE)
     }
 
     pub(super) fn unused(&self) -> Vec<DeviceLabel> {
@@ -66,18 +70,16 @@ impl PartialEq for Shares {
     }
 }
 
-impl TryFrom<BTreeMap<String, Percent>> for Shares {
+impl TryFrom<String> for Key {
     type Error = String;
 
-    fn try_from(shares: BTreeMap<String, Percent>) -> Result<Self, String> {
-        let is_device =
-            |key: &str| key == "gpu" || DeviceLabel::all().any(|device| device.to_string() == key);
-        match shares.keys().find(|key| !is_device(key)) {
-            Some(key) => Err(format!(
-                "{key:?} is not cpu, gpu, gpu1, gpu2 or the like; other limits go above [shares]"
-            )),
-            None => Ok(Self(shares)),
+    fn try_from(key: String) -> Result<Self, String> {
+        if key == "gpu" || DeviceLabel::all().any(|device| device.to_string() == key) {
+            return Ok(Self(key));
         }
+        Err(format!(
+            "{key:?} is not cpu, gpu, gpu1, gpu2 or the like; other limits go above [shares]"
+        ))
     }
 }
 
@@ -87,7 +89,8 @@ mod tests {
 
     #[test]
     fn a_gpu_that_is_not_lent_stays_so_when_it_moves_up_the_list() {
-        let shares = Shares([("gpu2".into(), Percent(0)), ("gpu".into(), Percent(60))].into());
+        let shares =
+            Shares([(Key("gpu2".into()), Percent(0)), (Key("gpu".into()), Percent(60))].into());
         let devices = [
             DeviceLabel::Gpu(1),
             DeviceLabel::UnsureGpu(1),

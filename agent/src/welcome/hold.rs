@@ -62,6 +62,7 @@ pub enum Hold {
     Paused(Option<Duration>),
     BadLimits(String),
     Starting,
+    NoDevice,
     /// With the time left if there is no more input.
     Input(Duration),
     Unknown(String),
@@ -136,6 +137,7 @@ impl Hold {
             Self::Paused(_) => "paused",
             Self::BadLimits(_) => "bad_limits",
             Self::Starting => "starting",
+            Self::NoDevice => "no_device",
             Self::Input(_) => "input",
             Self::Unknown(_) | Self::UnseenDesktop => "unknown",
             Self::OtherUser => "other_user",
@@ -171,6 +173,7 @@ impl fmt::Display for Hold {
                 f,
                 "it was started outside your desktop, and cannot tell whether that is in use. {ADVICE}"
             ),
+            Self::NoDevice => f.write_str("it has no device to lend; see `devices`"),
             Self::OtherUser => f.write_str("another user is at the PC"),
             Self::LoggedIn => f.write_str("somebody is logged in"),
             Self::FullScreen => f.write_str("a film, a game or another program has the screen"),

@@ -68,8 +68,10 @@ impl Watcher {
                     .map_err(|why| rivals.notes.push(why))
                     .unwrap_or_default();
                 let is_running =
-                    |wanted: &&String| running.iter().any(|name| is_same_program(name, wanted));
-                rivals.program = limits.pause_for.iter().find(is_running).cloned();
+                    |wanted: &&str| running.iter().any(|name| is_same_program(name, wanted));
+                // Several names in one entry are a likelier slip than a name with a comma.
+                let mut wanted = limits.pause_for.iter().flat_map(|entry| entry.split([',', ';']));
+                rivals.program = wanted.find(is_running).map(|name| name.trim().to_owned());
             }
             if let Some(most) = limits.temperature {
                 let readings = [self.temperature.read().await, self.gpu_temperature.read().await];

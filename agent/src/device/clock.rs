@@ -1,0 +1,75 @@
+//! Times a child's step, so that a kernel is not blamed for time in which it could not run.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout_at};
+
+use crate::Welcome;
+
+/// A timer that rings this late shows that the whole agent stood still, as in a paused virtual machine.
+const STANDSTILL: Duration = Duration::from_secs(1);
+
+pub struct StepClock {
+    /// When the child began its current step, or ended its last.
+    pub since: Instant,
+    /// How long kernels had been starved of the CPU by then.
+    starved: Duration,
+    welcome: watch::Receiver<Welcome>,
+}
+
+impl StepClock {
+    pub fn new(welcome: watch::Receiver<Welcome>) -> Self {
+        let starved = welcome.borrow().starved;
+        Self { since: Instant::now(), starved, welcome }
+    }
+
+    pub fn restart(&mut self) {
+        (self.since, self.starved) = (Instant::now(), self.welcome.borrow().starved);
+    }
+
+    /// `None` once the step has had its `limit`. Nothing is lost if this is cancelled.
+    pub async fn within<T>(&mut self, limit: Duration, step: impl Future<Output = T>) -> Option<T> {
+        let mut step = std::pin::pin!(step);
+        loop {
+            let deadline = self.deadline(limit);
+            match timeout_at(deadline, &mut step).await {
+                Ok(outcome) => return Some(outcome),
+                Err(_) if deadline.elapsed() > STANDSTILL => self.restart(),
+                Err(_) if self.deadline(limit) > deadline => {}
+                Err(_) => return None,
+            }
+        }
+    }
+
+    fn deadline(&self, limit: Duration) -> Instant {
+        self.since + limit + self.welcome.borrow().starved.saturating_sub(self.starved)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+
+    use tokio::time::{advance, sleep};
+
+    use super::*;
+
+    const LIMIT: Duration = Duration::from_secs(30);
+
+    #[tokio::test(start_paused = true)]
+    async fn neither_starvation_nor_a_standstill_counts_towards_a_hang() {
+        let welcome = watch::Sender::new(Welcome { is_welcome: true, starved: LIMIT * 9 });
+        let (mut clock, began) = (StepClock::new(welcome.subscribe()), Instant::now());
+        let starving = async {
+            sleep(LIMIT / 2).await;
+            welcome.send_modify(|welcome| welcome.starved += LIMIT / 3);
+        };
+        assert_eq!(tokio::join!(clock.within(LIMIT, pending::<()>()), starving).0, None);
+        assert_eq!(began.elapsed(), LIMIT + LIMIT / 3);
+
+        clock.restart();
+        advance(LIMIT * 2).await;
+        assert_eq!(clock.within(LIMIT, sleep(LIMIT / 2)).await, Some(()));
+    }
+}
