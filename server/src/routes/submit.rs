@@ -1,6 +1,7 @@
 //! Taking in a job.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::multipart::{Field, MultipartError};
@@ -14,13 +15,17 @@ use idlegrid_common::Digest;
 use idlegrid_common::api::JobStatus;
 use idlegrid_common::spec::{JobKind, JobSpec, SLEEP_IS_FOR_REPLAYS};
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::auth::Admin;
 use super::download::File;
 use super::{AppState, SMALL_BODY_BYTES, files};
-use crate::blobs::pour;
+use crate::blobs::{Blobs, pour};
 use crate::refusal::Refusal;
+
+/// How long the rest of a refused form is still read.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// A job file and the files that it names.
 #[derive(ToSchema)]
@@ -49,7 +54,22 @@ pub async fn submit_job(
     _: Admin,
     mut form: Multipart,
 ) -> Result<impl IntoResponse, Refusal> {
-    let (mut spec, mut upload, blobs) = (None, Upload::default(), &app.grid.blobs);
+    let read = read_form(&mut form, &app.grid.blobs).await;
+    if read.is_err() {
+        // Many clients lose the answer if the connection closes while they are still sending.
+        timeout(LINGER, async { while let Ok(Some(_)) = form.next_field().await {} }).await.ok();
+    }
+    let (spec, upload) = read?;
+    if matches!(spec.kind, JobKind::Sleep(_)) && !app.takes_sleep_jobs {
+        return Err(Refusal::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
+    }
+    let _turn = app.submissions.acquire().await.map_err(anyhow::Error::from)?;
+    let status = app.grid.submit(spec, upload).await?;
+    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", status.id))], Json(status)))
+}
+
+async fn read_form(form: &mut Multipart, blobs: &Blobs) -> Result<(JobSpec, Upload), Refusal> {
+    let (mut spec, mut upload) = (None, Upload::default());
     while let Some(field) = form.next_field().await? {
         match (field.name(), field.file_name().map(str::to_owned)) {
             (Some("spec"), _) => {
@@ -77,12 +97,7 @@ pub async fn submit_job(
         }
     }
     let spec = spec.ok_or_else(|| Refusal::Malformed("the form has no field `spec`".into()))?;
-    if matches!(spec.kind, JobKind::Sleep(_)) && !app.takes_sleep_jobs {
-        return Err(Refusal::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
-    }
-    let _turn = app.submissions.acquire().await.map_err(anyhow::Error::from)?;
-    let status = app.grid.submit(spec, upload).await?;
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", status.id))], Json(status)))
+    Ok((spec, upload))
 }
 
 async fn read_json<T: DeserializeOwned>(mut field: Field<'_>, name: &str) -> Result<T, Refusal> {
