@@ -20,8 +20,15 @@ fn knots(samples: u32) -> Value {
 
 #[test]
 fn the_printed_command_joins_and_the_identity_is_kept() {
-    let grid = Grid::patient(Database::Sqlite);
-    let printed = grid.server.stdout();
+    let mut grid = Grid::patient(Database::Sqlite);
+    // The link itself is shown only on a terminal.
+    grid.server.end(Signal::TERM);
+    let serve = format!("exec \"$PROGRAM\" serve --data server --listen {}", grid.address());
+    let mut terminal = std::process::Command::new("script");
+    terminal.args(["-qfc", &serve, "/dev/null"]).env("PROGRAM", env!("CARGO_BIN_EXE_idlegrid"));
+    grid.server = Process::start(apart(&mut terminal).current_dir(grid.path("")));
+    let printed =
+        until("it is up", || Some(grid.server.stdout()).filter(|text| text.contains("is trusted")));
     let words: Vec<&str> =
         printed.lines().find(|line| line.contains("--join")).unwrap().split_whitespace().collect();
     assert_eq!(words[0], "idlegrid");

@@ -1,31 +1,17 @@
 //! The REST API, as a script sees it.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use idlegrid_common::JobId;
-use reqwest::Method;
-use reqwest::blocking::Response;
+
 use reqwest::blocking::multipart::{Form, Part};
 use serde_json::{Value, json};
 
 use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
-use crate::support::scripted::Scripted;
-use crate::support::{fixture, on_both_databases};
+use crate::support::{assert_problem, fixture, on_both_databases};
 
 on_both_databases!(a_job_goes_from_queued_to_a_picture, jobs_are_cancelled_and_listed_in_pages);
-
-#[track_caller]
-fn assert_problem(response: Response, status: u16, cause: &str) {
-    assert_eq!(response.status(), status);
-    assert_eq!(response.headers()["content-type"], "application/problem+json");
-    let problem: Value = response.json().unwrap();
-    assert!(
-        problem["status"] == status && problem["detail"].as_str().unwrap().contains(cause),
-        "{problem}"
-    );
-}
 
 fn a_job_goes_from_queued_to_a_picture(database: Database) {
     let grid = Grid::patient(database);
@@ -68,55 +54,6 @@ fn jobs_are_cancelled_and_listed_in_pages(database: Database) {
     for missing in [JobId(4), JobId(u64::MAX)] {
         assert_problem(grid.cancel(missing), 404, "no job");
     }
-}
-
-#[test]
-fn every_route_takes_exactly_the_token_that_its_description_names() {
-    let grid = Grid::patient(Database::Sqlite);
-    let host = Scripted::join(&grid, "host");
-    let tokens = [
-        ("admin_token", &grid.token),
-        ("join_token", &grid.link.token),
-        ("host_secret", &host.secret),
-        ("wrong", &"x".repeat(32)),
-    ];
-    let description: Value =
-        grid.request(Method::GET, "/api/v1/openapi.json").send().unwrap().json().unwrap();
-    let mut open = Vec::new();
-    for (path, operations) in description["paths"].as_object().unwrap() {
-        for (method, operation) in operations.as_object().unwrap() {
-            let concrete = path.replace("{id}", "1").replace("{digest}", &"0".repeat(64));
-            let request = || grid.request(method.to_uppercase().parse().unwrap(), &concrete);
-            if operation["security"] == json!([]) {
-                assert_eq!(request().send().unwrap().status(), 200);
-                open.push(path.as_str());
-                continue;
-            }
-            assert_problem(request().send().unwrap(), 401, "Bearer");
-            // One route makes it leave.
-            Scripted::join(&grid, "host");
-            for (scheme, token) in tokens {
-                let status = request().bearer_auth(token).send().unwrap().status();
-                assert_eq!(
-                    status != 401,
-                    operation["security"] == json!([{scheme: []}]),
-                    "{method} {path} with {scheme}"
-                );
-                assert!(
-                    operation["responses"].get(status.as_str()).is_some(),
-                    "{method} {path} does not describe {status}"
-                );
-            }
-        }
-    }
-    assert_eq!(open, ["/api/v1/openapi.json", "/healthz"]);
-    for name in ["admin.token", "join.url"] {
-        assert_eq!(
-            fs::metadata(grid.path("server").join(name)).unwrap().permissions().mode() & 0o777,
-            0o600
-        );
-    }
-    assert!(tokens.iter().all(|(_, token)| !grid.server.log().contains(*token)));
 }
 
 /// So that a change to the API shows in review. `UPDATE_OPENAPI=1` rewrites the copy.
@@ -167,7 +104,7 @@ fn each_mistake_in_a_call_is_named_and_leaves_no_job() {
         (with("size", "100000x100000".into()), 422, "out of range"),
         (with("samples", json!(1u64 << 40)), 422, "samples"),
         (with("sampels", 1.into()), 422, "unknown field `sampels`"),
-        (with("verify", "quorum".into()), 422, "quorum"),
+        (with("verify", "twice".into()), 422, "quorum"),
     ] {
         assert_problem(grid.post_job(form), status, cause);
     }

@@ -149,7 +149,7 @@ fn a_broken_upload_and_a_broken_download_go_on_where_they_stopped() {
     let proxy = Proxy::start(&grid.link, Record { results_to_cut: 2, ..Record::default() });
     for _ in 0..2 {
         let mut owner = desk.command(Some(&grid), "run job.toml -o out.npy");
-        Process::ends_with(owner.env("IDLEGRID_SERVER", &proxy.link.server), 0);
+        Process::ends_with(owner.env("IDLEGRID_SERVER", &proxy.link.server.url), 0);
         desk.numpy(CHECK);
         assert_eq!(proxy.record().bytes_put, file.len() as u64 - 5_000_000);
     }

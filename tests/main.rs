@@ -20,4 +20,5 @@ mod sharing;
 mod simulation;
 mod store;
 mod support;
+mod trust;
 mod volunteers;

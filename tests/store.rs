@@ -6,9 +6,14 @@ use idlegrid_common::api::{Format, JobState};
 use idlegrid_common::protocol::{DeviceInfo, Micros};
 use idlegrid_common::spec::RenderSpec;
 use idlegrid_common::{
-    BlockRange, BlockShape, Digest, JobId, LeaseId, Order, RangeSet, RoundId, Work,
+    AttemptId, BlockRange, BlockShape, Digest, HostId, JobId, LeaseId, Order, RangeSet, RoundId,
+    Work,
 };
-use idlegrid_server::store::{Ending, Job, NewAttempt, NewJob, Store, StoredResult, sqlite_url};
+use idlegrid_scheduler::{Findings, HostFindings, Judgement, Ruling, Standing};
+use idlegrid_server::store::{
+    Ending, Job, NewAttempt, NewHost, NewJob, NewSecret, Price, Purpose, ROOT, Store, StoredResult,
+    sqlite_url,
+};
 
 use crate::support::postgres::Database;
 use crate::support::{on_both_databases, scratch};
@@ -17,6 +22,7 @@ on_both_databases!(
     all_that_is_stored_is_there_after_reopening,
     many_callers_at_once_meet_no_lock,
     credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database,
+    rulings_revoke_blocks_flag_jobs_and_withdraw_credit,
     a_database_from_a_later_release_is_refused
 );
 
@@ -47,9 +53,47 @@ async fn add_job(store: &Store) -> Job {
             warnings: &[AWKWARD.into()],
             uploads: &uploads,
             cost_map: Some(Digest::of(b"costs")),
+            account: ROOT,
+            files: &[(Digest::of(b"upload"), 5 << 30)],
+            price: Price::of_block(100e9, 100),
         })
         .await
         .unwrap()
+}
+
+async fn enrol(store: &Store, secret: &[u8]) -> HostId {
+    let host = NewHost {
+        secret_hash: Digest::of(secret),
+        name: AWKWARD,
+        account: ROOT,
+        is_trusted: false,
+        copy_of: None,
+    };
+    store.enrol(host).await.unwrap().id
+}
+
+/// Each attempt earns as much as is accepted of it.
+async fn append(
+    store: &Store,
+    attempts: &[(&NewAttempt, &RangeSet)],
+) -> anyhow::Result<Vec<Option<AttemptId>>> {
+    let judge = |&(_, accepted): &(_, &RangeSet)| Judgement {
+        accepted: accepted.clone(),
+        earned: accepted.len(),
+        ..Judgement::default()
+    };
+    let judged: Vec<_> = attempts.iter().map(judge).collect();
+    store.append(&[], &attempts.iter().map(|pair| pair.0).zip(&judged).collect::<Vec<_>>()).await
+}
+
+async fn accepted(store: &Store, of: RoundId) -> RangeSet {
+    store
+        .deliveries(of)
+        .await
+        .unwrap()
+        .iter()
+        .flat_map(|delivery| delivery.accepted.iter())
+        .collect()
 }
 
 async fn attempt(store: &Store, job: JobId, start: u64, result: StoredResult) -> NewAttempt {
@@ -57,7 +101,7 @@ async fn attempt(store: &Store, job: JobId, start: u64, result: StoredResult) ->
         of: RoundId::first(job),
         range: BlockRange::new(start, start + 1),
         lease: LeaseId(u64::MAX),
-        host: store.enrol(Digest::of(b"secret"), AWKWARD, None).await.unwrap(),
+        host: enrol(store, b"secret").await,
         device: DeviceInfo { name: AWKWARD.into(), ..DeviceInfo::default() },
         busy: Micros(1_500_000),
         result,
@@ -67,6 +111,24 @@ async fn attempt(store: &Store, job: JobId, start: u64, result: StoredResult) ->
 fn all_that_is_stored_is_there_after_reopening(database: Database) {
     with_url(database, async |url| {
         let store = Store::open(url).await.unwrap();
+        let holder = &store.person(ROOT).await.unwrap().unwrap();
+        for name in ["a", "b", "a", "a"] {
+            let token = NewSecret {
+                holder,
+                purpose: Purpose::Token,
+                name: name.into(),
+                is_trusted: false,
+                gives: None,
+            };
+            let count = store.secrets(Purpose::Token, None, 0, 9).await.unwrap().len();
+            store.add_secret(token, Digest::of(&count.to_le_bytes())).await.unwrap();
+        }
+        assert!(
+            store.revoke_older(ROOT, "a", 2).await.unwrap()
+                && !store.revoke_older(ROOT, "a", 2).await.unwrap()
+        );
+        let kept = store.secrets(Purpose::Token, Some(ROOT), 0, 9).await.unwrap();
+        assert_eq!(kept.iter().map(|token| token.id.0).collect::<Vec<_>>(), [2, 3, 4]);
         let key = store.lease_key(Digest::of(b"first")).await.unwrap();
         let (open, done, failed) =
             (add_job(&store).await, add_job(&store).await, add_job(&store).await);
@@ -78,12 +140,11 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
             attempt(&store, open.id, 0, results[0].clone()).await,
             attempt(&store, open.id, 7, results[1].clone()).await,
         );
-        store
-            .append(&[(&small, &small.range.into()), (&large, &RangeSet::default())])
+        append(&store, &[(&small, &small.range.into()), (&large, &RangeSet::default())])
             .await
             .unwrap();
         let repeat = attempt(&store, open.id, 0, results[1].clone()).await;
-        store.append(&[(&repeat, &RangeSet::default())]).await.unwrap();
+        append(&store, &[(&repeat, &RangeSet::default())]).await.unwrap();
 
         // A group with one bad row leaves none.
         let (good, orphan) = (
@@ -91,15 +152,21 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
             attempt(&store, JobId(99), 0, results[0].clone()).await,
         );
         assert!(
-            store
-                .append(&[(&good, &good.range.into()), (&orphan, &orphan.range.into())])
+            append(&store, &[(&good, &good.range.into()), (&orphan, &orphan.range.into())])
                 .await
                 .is_err()
         );
 
         let output = Digest::of(b"picture");
         assert!(
-            store.end_job(done.id, &Ending::Done(vec![(Format::Exr, output)]), 100).await.unwrap()
+            store
+                .end_job(
+                    done.id,
+                    &Ending::Done(vec![(Format::Exr, output)], Findings::default()),
+                    100
+                )
+                .await
+                .unwrap()
         );
         assert!(!store.end_job(done.id, &Ending::Cancelled, 0).await.unwrap());
         assert!(store.end_job(failed.id, &Ending::Failed(AWKWARD.into()), 3).await.unwrap());
@@ -117,12 +184,12 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
         );
         assert_eq!(store.host(Digest::of(b"other")).await.unwrap(), None);
         assert_eq!(store.open_rounds().await.unwrap(), [(open.clone(), small.of, work())]);
-        assert_eq!(store.accepted(small.of).await.unwrap(), small.range.into());
+        assert_eq!(accepted(&store, small.of).await, small.range.into());
         assert_eq!(store.cost_map(small.of).await.unwrap(), Some(Digest::of(b"costs")));
         let stored = store.results(open.id, 0, 10).await.unwrap();
         assert_eq!(stored.iter().map(|(_, result)| result.clone()).collect::<Vec<_>>(), results);
         assert_eq!((&stored[0].0.device, stored[0].0.busy_seconds), (&small.device, 1.5));
-        let jobs = store.jobs(u64::MAX, 10).await.unwrap();
+        let jobs = store.jobs(None, u64::MAX, 10).await.unwrap();
         let ends: Vec<_> = jobs
             .iter()
             .map(|job| (job.state, job.blocks_stored, job.error.as_deref(), job.ended_ms.is_some()))
@@ -154,7 +221,7 @@ fn many_callers_at_once_meet_no_lock(database: Database) {
             async move {
                 let attempt =
                     attempt(&store, job, block, StoredResult::Inline(vec![1; 4].into())).await;
-                store.append(&[(&attempt, &attempt.range.into())]).await.unwrap();
+                append(&store, &[(&attempt, &attempt.range.into())]).await.unwrap();
                 assert!(
                     store
                         .attempts(job, 0, 100)
@@ -166,10 +233,7 @@ fn many_callers_at_once_meet_no_lock(database: Database) {
             }
         });
         callers.collect::<tokio::task::JoinSet<_>>().join_all().await;
-        assert_eq!(
-            store.accepted(RoundId::first(job)).await.unwrap(),
-            BlockRange::new(0, 100).into()
-        );
+        assert_eq!(accepted(&store, RoundId::first(job)).await, BlockRange::new(0, 100).into());
     });
 }
 
@@ -180,25 +244,99 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
         let first = attempt(&store, job, 0, StoredResult::Inline(vec![1].into())).await;
         let second = NewAttempt { range: BlockRange::new(0, 9), ..first.clone() };
         let rest = RangeSet::from(vec![BlockRange::new(1, 3), BlockRange::new(5, 9)]);
-        store
-            .append(&[(&first, &first.range.into()), (&second, &rest), (&second, &rest)])
+        append(&store, &[(&first, &first.range.into()), (&second, &rest), (&second, &rest)])
             .await
             .unwrap();
-        store.enrol(Digest::of(b"idle"), "idle", None).await.unwrap();
+        enrol(&store, b"idle").await;
         let credit = async |store: Store| {
-            let hosts = store.hosts(0, 9).await.unwrap();
+            let hosts = store.hosts(None, 0, 9).await.unwrap();
             store.close().await;
             hosts.iter().map(|host| host.blocks).collect::<Vec<_>>()
         };
         assert_eq!(credit(store).await, [7, 0]);
 
         let pool = sqlx::AnyPool::connect(url).await.unwrap();
-        let back = "ALTER TABLE hosts DROP COLUMN release; ALTER TABLE hosts DROP COLUMN copy_of;
-                    ALTER TABLE hosts DROP COLUMN left_ms; ALTER TABLE hosts DROP COLUMN blocks;
-                    DELETE FROM _sqlx_migrations WHERE version = 3";
-        sqlx::raw_sql(back).execute(&pool).await.unwrap();
+        let columns = [
+            ("hosts", "release copy_of left_ms blocks account passed strikes mismatches credit"),
+            ("attempts", "checks"),
+            ("jobs", "account price block_bytes checking flagged"),
+        ];
+        let mut back = "DROP TABLE contributions; DROP TABLE account_files; DROP TABLE secrets; DROP TABLE accounts;
+                        DROP INDEX hosts_by_account; DROP INDEX jobs_by_account;
+                        DELETE FROM _sqlx_migrations WHERE version >= 3;".to_owned();
+        for (table, names) in columns {
+            back.extend(
+                names.split(' ').map(|name| format!("ALTER TABLE {table} DROP COLUMN {name};")),
+            );
+        }
+        sqlx::raw_sql(sqlx::AssertSqlSafe(back)).execute(&pool).await.unwrap();
         pool.close().await;
-        assert_eq!(credit(Store::open(url).await.unwrap()).await, [7, 0]);
+        let store = Store::open(url).await.unwrap();
+        let parts = store.contributions(job, 0, 9).await.unwrap();
+        assert!(matches!(&parts[..], [part] if part.blocks == 7 && part.volunteer == "admin"));
+        assert_eq!(store.job(job).await.unwrap().unwrap().account, ROOT);
+        assert_eq!(credit(store).await, [7, 0]);
+    });
+}
+
+fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
+    with_url(database, async |url| {
+        let store = Store::open(url).await.unwrap();
+        let (mut jobs, mut until, ten) = (Vec::new(), None, BlockRange::new(0, 10));
+        for _ in 0..4 {
+            let job = add_job(&store).await.id;
+            let given = NewAttempt {
+                range: ten,
+                ..attempt(&store, job, 0, StoredResult::Inline(vec![1].into())).await
+            };
+            until = append(&store, &[(&given, &ten.into())]).await.unwrap()[0];
+            jobs.push(job);
+        }
+        let ([partly, wholly, late, open], host) =
+            (jobs.try_into().unwrap(), enrol(&store, b"secret").await);
+        let end = async |job, checked| {
+            let hosts =
+                [(host, HostFindings { blocks: 10, checked, ..HostFindings::default() })].into();
+            assert!(
+                store
+                    .end_job(
+                        job,
+                        &Ending::Done(vec![], Findings { hosts, ..Findings::default() }),
+                        10
+                    )
+                    .await
+                    .unwrap()
+            );
+        };
+        let totals = async || {
+            let host = store.hosts(Some(ROOT), 0, 1).await.unwrap().remove(0);
+            (host.blocks, host.credit, store.account(ROOT).await.unwrap().credit)
+        };
+        end(partly, 9).await;
+        end(wholly, 10).await;
+        assert_eq!(totals().await, (40, 20.0, 20.0));
+
+        let strike = |strikes| {
+            Ruling::Struck(host, Standing { strikes, mismatches: strikes, ..Standing::default() })
+        };
+        let (of, blocks) = (RoundId::first(open), BlockRange::new(2, 10).into());
+        let rulings = [strike(1), Ruling::Revoked { of, host, until: until.unwrap(), blocks }];
+        for _ in 0..2 {
+            store.append(&rulings, &[]).await.unwrap();
+        }
+        end(late, 9).await;
+        let jobs = store.jobs(None, u64::MAX, 9).await.unwrap();
+        assert_eq!(
+            jobs.iter().filter(|job| job.is_flagged).map(|job| job.id).collect::<Vec<_>>(),
+            [late, partly]
+        );
+        let kept = store.deliveries(of).await.unwrap().remove(0);
+        assert_eq!((kept.accepted, kept.is_void), (BlockRange::new(0, 2).into(), true));
+        assert_eq!(totals().await, (32, 30.0, 30.0));
+
+        store.append(&[strike(2)], &[]).await.unwrap();
+        store.end_job(open, &Ending::Cancelled, 2).await.unwrap();
+        assert_eq!(totals().await, (32, 0.0, 0.0));
     });
 }
 

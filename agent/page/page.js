@@ -11,6 +11,8 @@
  * @property {string | null} idle_source
  * @property {Device[]} devices
  * @property {number | null} blocks
+ * @property {number | null} credit
+ * @property {string | null} trust
  * @property {string[]} notes
  * @typedef {Record<string, string | number | boolean | string[]>} Limits
  */
@@ -104,7 +106,9 @@ function show(status) {
   byId("pause-hour").hidden = isPaused;
   const facts = [
     ...status.devices.map((device) => [device.label.toUpperCase(), doing(device)]),
-    ["Credit", status.blocks !== null && `${status.blocks.toLocaleString()} blocks`],
+    ["Credit", status.credit !== null && status.credit.toLocaleString(undefined, { maximumFractionDigits: 1 })],
+    ["Accepted", status.blocks !== null && `${status.blocks.toLocaleString()} blocks`],
+    ["Standing", status.trust !== null && status.trust],
     ["Grid", status.server && `${status.server}, as host ${status.host}`],
     ["Goes by", status.idle_source],
   ];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use idlegrid_common::protocol::{JoinReply, JoinRequest, SplitRequest, VERSION};
-use idlegrid_common::{Backoff, Digest, HostId, JoinLink};
+use idlegrid_common::{Address, Backoff, Digest, HostId, JoinLink};
 use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -18,11 +18,15 @@ use crate::uplink::Uplink;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
-    pub server: String,
+    #[serde(flatten)]
+    pub server: Address,
     /// The hash of the link's token, by which the same link is recognised.
     link: Digest,
     secret: String,
     pub host: HostId,
+    /// Who lends it; `None` if it is trusted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub volunteer: Option<String>,
 }
 
 impl Identity {
@@ -54,20 +58,30 @@ impl Identity {
         let known = folder.read::<Self>(IDENTITY)?.filter(|known| known.link == link_hash);
         let request =
             application(known.as_ref().map_or_else(secret, |known| Ok(known.secret.clone()))?);
-        let uplink = Uplink::new(&link.server, &link.token, limits);
+        let uplink = Uplink::new(&link.server, &link.token, limits.clone());
         let (mut backoff, began) = (Backoff::new(getrandom::u64()?), Instant::now());
-        let JoinReply { host, .. } = loop {
+        let JoinReply { host, volunteer, .. } = loop {
             match uplink.post("agent/join", &request).await {
                 Ok(reply) => break reply,
                 Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
-                    bail!("{} does not know this join link; ask for its current one", link.server)
+                    // Revoking a link leaves its hosts in the grid.
+                    if let Some(known) = known.filter(|known| known.server == link.server)
+                        && known.uplink(limits).own_host().await.is_ok()
+                    {
+                        return Ok(known);
+                    }
+                    bail!(
+                        "{} does not know this join link; ask for its current one",
+                        link.server.url
+                    )
                 }
                 Err(CallError::Passing(cause)) if began.elapsed() < patience => told(cause),
-                Err(error) => bail!("cannot join {}: {error}", link.server),
+                Err(error) => bail!("cannot join {}: {error}", link.server.url),
             }
             tokio::time::sleep(backoff.next_delay().min(patience)).await;
         };
-        let identity = Self { server: link.server, link: link_hash, secret: request.secret, host };
+        let identity =
+            Self { server: link.server, link: link_hash, secret: request.secret, host, volunteer };
         if known.is_none() {
             folder.remove(UNDELIVERED)?;
         }

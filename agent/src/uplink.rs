@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::stream;
 use idlegrid_common::api::HostStatus;
 use idlegrid_common::protocol::{LONG_POLL, SyncReply, SyncRequest};
-use idlegrid_common::{Digest, frame};
+use idlegrid_common::{Address, Digest, frame};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RANGE};
 use reqwest::{Body, Method, RequestBuilder, Response};
 use serde::Serialize;
@@ -28,7 +28,7 @@ const SLOWEST_LINE: u64 = 8 << 10;
 const PIECE_BYTES: usize = 16 << 10;
 
 pub struct Uplink {
-    pub server: String,
+    pub server: Address,
     pub download: Throttle,
     upload: Throttle,
     limits: watch::Receiver<Limits>,
@@ -44,9 +44,9 @@ struct Line {
 }
 
 impl Uplink {
-    pub fn new(server: &str, token: &str, limits: watch::Receiver<Limits>) -> Self {
+    pub fn new(server: &Address, token: &str, limits: watch::Receiver<Limits>) -> Self {
         Self {
-            server: server.to_owned(),
+            server: server.clone(),
             download: Throttle::new(limits.clone(), |limits| limits.download),
             upload: Throttle::new(limits.clone(), |limits| limits.upload),
             limits,

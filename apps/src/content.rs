@@ -123,6 +123,8 @@ impl Content {
 pub struct Draft {
     folder: PathBuf,
     small: Vec<u8>,
+    /// The most that stays in memory.
+    room: usize,
     file: Option<NamedTempFile>,
     hasher: blake3::Hasher,
 }
@@ -130,7 +132,18 @@ pub struct Draft {
 impl Draft {
     /// If it grows large, it goes to a file in `folder`.
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), small: Vec::new(), file: None, hasher: blake3::Hasher::new() }
+        Self { room: SMALL_BYTES, ..Self::on_disk(folder) }
+    }
+
+    /// It goes there even if it is small.
+    pub fn on_disk(folder: &Path) -> Self {
+        Self {
+            folder: folder.into(),
+            small: Vec::new(),
+            room: 0,
+            file: None,
+            hasher: blake3::Hasher::new(),
+        }
     }
 
     /// Ends the writing.
@@ -145,7 +158,7 @@ impl Draft {
 
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.file.is_none() && self.small.len() + bytes.len() > SMALL_BYTES {
+        if self.file.is_none() && self.small.len() + bytes.len() > self.room {
             let file = self.file.insert(NamedTempFile::new_in(&self.folder)?);
             file.write_all(&std::mem::take(&mut self.small))?;
         }

@@ -5,11 +5,13 @@
 
 pub mod array;
 mod assembly;
+mod compare;
 mod content;
 pub mod kernel;
 mod mandelbrot;
 mod matmul;
 mod plan;
+mod referee;
 pub mod render;
 mod sleep;
 mod upload;
@@ -24,6 +26,7 @@ use idlegrid_kernels::{Device, Input, KernelError, Session};
 
 pub use assembly::Assembly;
 pub use content::{Content, Draft, Place, Source};
+pub use referee::Referee;
 pub use upload::Upload;
 
 /// Why a job cannot be prepared or assembled.
@@ -100,6 +103,21 @@ impl Prepared {
         let slices = &self.work.sliced[input];
         let bytes = slices.bytes_of(number);
         Input::read(bytes.end - bytes.start, self.file(slices.file)?.open(bytes.start)?)
+    }
+}
+
+/// About how many operations a job takes, on any device. It is what its blocks are paid by.
+pub fn operations(job: &Prepared) -> f64 {
+    match &job.spec.kind {
+        JobKind::Render(spec) => {
+            render::operations(spec, job.files.first().map_or(0, |scene| scene.length))
+        }
+        JobKind::Kernel(spec) => {
+            spec.iterations as f64 * spec.operations.unwrap_or(kernel::USUAL_OPERATIONS)
+        }
+        JobKind::Matmul(_) => matmul::operations(&job.work),
+        JobKind::Mandelbrot(spec) => mandelbrot::operations(spec),
+        JobKind::Sleep(_) => 0.0,
     }
 }
 

@@ -13,6 +13,7 @@ use rayon::prelude::*;
 
 use crate::array::npy;
 use crate::assembly::Shelf;
+use crate::compare::within;
 use crate::plan::Plan;
 use crate::{Content, Result, refuse};
 
@@ -46,6 +47,33 @@ pub(crate) fn plan(spec: &MandelbrotSpec) -> Result<Plan> {
         inputs: vec![axes.into()],
         doubles,
         ..Plan::new(kernel, (across * down) as u64, SHAPE)
+    })
+}
+
+/// Ten for each step, counted on a coarse grid of points.
+pub(crate) fn operations(spec: &MandelbrotSpec) -> f64 {
+    const SIDE: u32 = 12;
+    let (width, height) = (f64::from(spec.size.width), f64::from(spec.size.height));
+    let offset = |index: u32| ((f64::from(index) + 0.5) / f64::from(SIDE) - 0.5) * spec.width;
+    let steps = |point: u32| {
+        let c = [
+            spec.center[0] + offset(point % SIDE),
+            spec.center[1] + offset(point / SIDE) * height / width,
+        ];
+        let next = |&[x, y]: &[f64; 2]| Some([x * x - y * y + c[0], 2.0 * x * y + c[1]]);
+        let orbit = std::iter::successors(Some([0.0; 2]), next).take(spec.max_iterations as usize);
+        orbit.take_while(|[x, y]| x * x + y * y <= 4.0).count()
+    };
+    let steps: usize = (0..SIDE * SIDE).into_par_iter().map(steps).sum();
+    10.0 * width * height * steps as f64 / f64::from(SIDE * SIDE)
+}
+
+/// The steps take only sums and products, which every device rounds alike.
+pub(crate) fn is_close(a: &[u8], b: &[u8]) -> bool {
+    let pixels = |bytes| bytemuck::cast_slice::<u8, [[u8; 4]; 2]>(bytes).iter();
+    pixels(a).zip(pixels(b)).all(|([steps, far], [other_steps, other_far])| {
+        let [far, other] = [far, other_far].map(|far| f64::from(f32::from_le_bytes(*far)));
+        steps == other_steps && within(far, other, 1e-4 * far.min(other))
     })
 }
 

@@ -29,13 +29,13 @@ pub struct Delivery {
     /// For a render, make chunks hold equal cost rather than equal area: none, depth or measured [default: none]
     #[arg(long, value_name = "HOW")]
     cost_map: Option<CostMap>,
-    /// Whose share of the grid the job uses [default: admin]
+    /// For an admin: whose share of the grid the job uses [default: your own]
     #[arg(long, value_name = "NAME")]
     owner: Option<Owner>,
     /// From -100 to 100; of one owner's jobs, higher goes first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<Priority>,
-    /// How results are checked: none or spot [default: spot]
+    /// How results are checked: none, spot or quorum [default: spot]
     #[arg(long, value_name = "HOW")]
     verify: Option<Verify>,
     #[command(flatten)]
@@ -120,6 +120,7 @@ async fn collect(
     let seconds = began.elapsed().as_secs_f64();
     Ok(Outcome {
         text: format!("Wrote {} in {seconds:.1} s", output.path.display()),
-        json: json!({"job": job.id, "seconds": seconds, "output": output.path.to_string_lossy(), "warnings": job.warnings}),
+        json: json!({"job": job.id, "seconds": seconds, "output": output.path.to_string_lossy(), "warnings": job.warnings,
+                     "checking": job.checking}),
     })
 }

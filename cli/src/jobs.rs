@@ -60,6 +60,11 @@ enum Action {
         /// The job's number
         id: JobId,
     },
+    /// Show how a finished job was checked, and by whom
+    Report {
+        /// The job's number
+        id: JobId,
+    },
     /// Save a finished job's result
     Download {
         /// The job's number
@@ -104,8 +109,10 @@ impl Action {
                 Ok(Outcome { text: format!("Job {id} has priority {priority}"), json: json!(job) })
             }
             Self::Cancel { id } => client.act(id, "cancel").await.map(stands),
+            Self::Report { id } => crate::report::report(client, id).await,
             Self::Download { id, output } => {
-                let spec = client.status(id).await?.spec;
+                let JobStatus { spec, warnings, .. } = client.status(id).await?;
+                progress::warn(&warnings);
                 let format = spec.format(None)?;
                 let output =
                     output.unwrap_or(Output { path: format!("job-{id}.{format}").into(), format });
@@ -152,7 +159,9 @@ fn table(jobs: &[JobStatus]) -> String {
             (None, Some(left)) => format!("{} left", span(left)),
             (None, None) => String::new(),
         };
-        let obstacle = job.obstacle.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+        let flag = job.flagged.then_some("flagged: see `idlegrid jobs report`");
+        let obstacle =
+            job.obstacle.as_deref().or(flag).map(|why| format!(" ({why})")).unwrap_or_default();
         let what = printable(&(job.spec.title() + &obstacle));
         let (owner, priority) = (job.spec.owner.to_string(), job.spec.priority.to_string());
         let (id, state) = (job.id.to_string(), job.state.to_string());

@@ -1,5 +1,6 @@
 //! The `idlegrid` program: server, agent and client.
 
+mod accounts;
 mod bench;
 mod check;
 mod client;
@@ -8,14 +9,18 @@ mod demo;
 mod hosts;
 mod job_file;
 mod jobs;
+mod login;
 mod new;
 mod output;
+mod password;
 mod plan;
 mod private;
 mod progress;
 mod render;
+mod report;
 mod rule_choice;
 mod scene_files;
+mod secrets;
 mod serve;
 mod sim;
 mod table;
@@ -52,8 +57,22 @@ enum Command {
     Run(render::Run),
     /// List, watch, pause, cancel and download a grid's jobs
     Jobs(jobs::Jobs),
-    /// List the PCs that have joined a grid
+    /// List, remove and pardon the PCs that have joined a grid
     Hosts(hosts::Hosts),
+    /// Sign in to a grid, which the other commands then use
+    Login(login::SignIn),
+    /// Forget the saved login, and revoke its token
+    Logout,
+    /// Make an account on a grid, and sign in to it
+    Signup(login::SignUp),
+    /// Show credit and quotas, and change passwords and roles
+    Accounts(accounts::Accounts),
+    /// API tokens, for scripts
+    Tokens(secrets::Secrets<secrets::Token>),
+    /// Join links, for PCs
+    Links(secrets::Secrets<secrets::Link>),
+    /// Invitations, for people
+    Invitations(secrets::Secrets<secrets::Invitation>),
     /// Run a grid's server
     Serve(serve::Serve),
     /// Lend this PC to a grid
@@ -86,6 +105,13 @@ fn main() -> ExitCode {
         Command::Run(run) => run.run(stop).await,
         Command::Jobs(jobs) => jobs.run(stop).await,
         Command::Hosts(hosts) => unless_stopped(&stop, hosts.run()).await,
+        Command::Login(login) => unless_stopped(&stop, login.run()).await,
+        Command::Logout => unless_stopped(&stop, login::logout()).await,
+        Command::Signup(signup) => unless_stopped(&stop, signup.run()).await,
+        Command::Accounts(accounts) => unless_stopped(&stop, accounts.run()).await,
+        Command::Tokens(tokens) => unless_stopped(&stop, tokens.run()).await,
+        Command::Links(links) => unless_stopped(&stop, links.run()).await,
+        Command::Invitations(invitations) => unless_stopped(&stop, invitations.run()).await,
         Command::Serve(serve) => serve.run(stop).await,
         Command::Agent(agent) => agent.run(&["agent"], stop).await,
         Command::Plan(plan) => plan.run(json),

@@ -10,7 +10,7 @@ use idlegrid_agent::limits::{Bounded, MAX_THREADS};
 use idlegrid_agent::{Activity, Agent, DataFolder, DeviceChoice, Limits};
 use idlegrid_apps::Upload;
 use idlegrid_common::JoinLink;
-use idlegrid_common::spec::{JobKind, JobSpec};
+use idlegrid_common::spec::{JobKind, JobSpec, Verify};
 use idlegrid_server::{Borrower, Config, Server, Timing};
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -50,10 +50,16 @@ pub enum OwnKernels {
 }
 
 impl Fleet {
-    /// The owner's own PC takes the owner's own kernel.
+    /// The owner's own PC takes the owner's own kernel, and a quorum takes two hosts.
     pub fn for_job(self, spec: &JobSpec) -> Self {
         let is_custom = matches!(spec.kind, JobKind::Kernel(_));
-        Self { kernels: if is_custom { OwnKernels::Needed } else { OwnKernels::Unused }, ..self }
+        let agents =
+            if spec.verify == Verify::Quorum { self.agents.max(Some(2)) } else { self.agents };
+        Self {
+            agents,
+            kernels: if is_custom { OwnKernels::Needed } else { OwnKernels::Unused },
+            ..self
+        }
     }
 }
 
@@ -83,6 +89,8 @@ pub fn server_config(folder: &Path) -> Config {
         data: folder.join("server"),
         listen: "127.0.0.1:0".into(),
         public_url: None,
+        transport: Default::default(),
+        open_signup: None,
         database: None,
         blobs: None,
         timing: Timing::default(),

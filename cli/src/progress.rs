@@ -52,7 +52,8 @@ pub async fn follow(
     mut job: JobStatus,
     on_trouble: OnTrouble,
 ) -> Result<JobStatus> {
-    job.warnings.iter().for_each(|warning| note(format_args!("warning: {}", printable(warning))));
+    warn(&job.warnings);
+    let told = job.warnings.len();
     let style =
         ProgressStyle::with_template("job {prefix} [{bar:30}] {msg}")?.progress_chars("=> ");
     let bar = ProgressBar::new(BAR_STEPS)
@@ -87,7 +88,14 @@ pub async fn follow(
             job.seconds_left.map(|left| (left - last_report.elapsed().as_secs_f64()).max(1.0));
     }
     match job.state {
-        JobState::Done => Ok(job),
+        JobState::Done => {
+            bar.finish_and_clear();
+            warn(job.warnings.get(told..).unwrap_or_default());
+            let checking =
+                job.checking.iter().filter(|checking| checking.counts.trusted < job.blocks);
+            checking.for_each(|checking| note(printable(&checking.summary)));
+            Ok(job)
+        }
         JobState::Cancelled => bail!("job {} was cancelled", job.id),
         _ => {
             bail!(
@@ -99,13 +107,17 @@ pub async fn follow(
     }
 }
 
+pub fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(format_args!("warning: {}", printable(warning))));
+}
+
 fn summary(job: &JobStatus) -> String {
     let devices =
         if job.devices == 1 { "1 device".to_owned() } else { format!("{} devices", job.devices) };
     let state = match job.seconds_left {
-        _ if job.progress >= 1.0 => "writing the result".to_owned(),
         _ if job.state == JobState::Paused => "paused".to_owned(),
         _ if job.obstacle.is_some() => "held up".to_owned(),
+        _ if job.progress >= 1.0 => "checking and writing the result".to_owned(),
         _ if job.devices == 0 => "waiting for an agent".to_owned(),
         Some(seconds) => format!("{} left on {devices}", span(seconds)),
         None => format!("starting on {devices}"),

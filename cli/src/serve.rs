@@ -1,15 +1,21 @@
 //! `idlegrid serve`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note, say};
-use idlegrid_common::JoinLink;
-use idlegrid_server::{Config, Server, Timing};
+
+use idlegrid_common::api::Role;
+use idlegrid_server::{Config, Server, Timing, Transport};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
+
+/// Said wherever one is shown.
+pub const TRUSTED_LINK: &str =
+    "This link is trusted: results from its PCs go unchecked, so never give it to a volunteer.";
 
 #[derive(Args)]
 pub struct Serve {
@@ -31,6 +37,48 @@ pub struct Serve {
     /// The longest that working agents go without reporting; leases expire after five times this [default: 5]
     #[arg(long, value_name = "SECONDS", value_parser = heartbeat)]
     heartbeat: Option<Duration>,
+    /// Let anybody make an account, as a volunteer or as an owner
+    #[arg(long, value_name = "ROLE", num_args = 0..=1, default_missing_value = "volunteer", value_parser = open_role)]
+    open_signup: Option<Role>,
+    #[command(flatten)]
+    encryption: Encryption,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Encryption (by default none on loopback, and --tls anywhere else)")]
+#[group(skip)]
+struct Encryption {
+    /// Make a certificate, and put its fingerprint in every link
+    #[arg(long, group = "transport")]
+    tls: bool,
+    /// Use this certificate chain, in PEM; it is read again when it changes
+    #[arg(long, value_name = "FILE", group = "transport", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Leave TLS to a reverse proxy, and believe its X-Forwarded-For
+    #[arg(long, group = "transport", requires = "public_url")]
+    behind_proxy: bool,
+    /// Send passwords, tokens and files unencrypted, even beyond this PC
+    #[arg(long, group = "transport")]
+    plain_http: bool,
+}
+
+impl From<Encryption> for Transport {
+    fn from(flags: Encryption) -> Self {
+        match flags.tls_cert.zip(flags.tls_key) {
+            Some((chain, key)) => Self::Given(chain, key),
+            None if flags.tls => Self::Generated,
+            None if flags.behind_proxy => Self::Proxied,
+            None if flags.plain_http => Self::Plain,
+            None => Self::Auto,
+        }
+    }
+}
+
+fn open_role(text: &str) -> Result<Role, &'static str> {
+    text.parse().ok().filter(|&role| role != Role::Admin).ok_or("expected volunteer or owner")
 }
 
 fn heartbeat(text: &str) -> Result<Duration, &'static str> {
@@ -39,25 +87,29 @@ fn heartbeat(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// The commands that lend a PC to the grid.
-pub fn join_commands(link: &JoinLink) -> String {
-    let link = link.to_string();
-    // Brackets round an IPv6 address are a pattern to a shell. Every shell understands double quotes.
-    let quote = if link.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/.-_".contains(&byte))
-    {
-        ""
-    } else {
-        "\""
-    };
+pub fn join_commands(link: &str) -> String {
+    let link = quoted(link);
     format!(
         "To lend a PC of your own to this grid whenever it is idle, run on it:\n\n    \
-         idlegrid agent join {quote}{link}{quote}\n\nOr to have it work at once, until Ctrl-C:\n\n    \
-         idlegrid agent run --when always --join {quote}{link}{quote}\n"
+         idlegrid agent join {link}\n\nOr to have it work at once, until Ctrl-C:\n\n    \
+         idlegrid agent run --when always --join {link}\n\n{TRUSTED_LINK}\n\
+         For a volunteer, use `idlegrid links create NAME --for VOLUNTEER`.\n"
     )
+}
+
+/// Brackets round an IPv6 address are a pattern to a shell. Every shell understands double quotes.
+fn quoted(word: &str) -> String {
+    let is_plain =
+        word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/.-_".contains(&byte));
+    if is_plain { word.to_owned() } else { format!("\"{word}\"") }
 }
 
 impl Serve {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let Self { data, listen, public_url, database, blobs, heartbeat } = self;
+        let Self { data, listen, public_url, database, blobs, heartbeat, open_signup, encryption } =
+            self;
+        let login = format!("idlegrid login --data {}", quoted(&data.to_string_lossy()));
+        let link_file = data.join("join.url");
         let (token_file, is_proxied) = (data.join("admin.token"), public_url.is_some());
         let timing = heartbeat.map_or_else(Timing::default, Timing::with_heartbeat);
         let server = Server::start(
@@ -65,6 +117,8 @@ impl Serve {
                 data,
                 listen,
                 public_url,
+                transport: encryption.into(),
+                open_signup,
                 database,
                 blobs,
                 timing,
@@ -75,18 +129,23 @@ impl Serve {
         )
         .await?;
 
-        let url = server.join_link.server.clone();
+        let url = server.join_link.server.to_string();
         say(format_args!("Serving at {url}; the admin token is in {}", token_file.display()));
-        say(join_commands(&server.join_link));
+        say(format_args!("To be its admin from this PC, run:\n\n    {login}\n"));
+        if std::io::stdout().is_terminal() {
+            say(join_commands(&server.join_link.to_string()));
+        } else {
+            // This is somebody's log, where no secret belongs.
+            say(format_args!("Below, LINK is the link in {}.", link_file.display()));
+            say(join_commands("LINK"));
+        }
         if server.address.ip().is_loopback() && !is_proxied {
             note(format_args!(
                 "Only this PC can reach that address. For others, add --listen 0.0.0.0:{}",
                 server.address.port()
             ));
         } else if url.starts_with("http:") {
-            note(
-                "Tokens and scenes travel unencrypted. Beyond a network that you trust, put an HTTPS proxy in front.",
-            );
+            note("warning: passwords, tokens and files travel unencrypted");
         }
         server.run().await?;
         tracing::info!("stopped");

@@ -8,8 +8,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_common::MAX_BLOCKS;
-use idlegrid_common::spec::{Rule, RuleParams};
-use idlegrid_scheduler::sim::{self, Scenario, Score};
+use idlegrid_common::spec::{Rule, RuleParams, Verify};
+use idlegrid_scheduler::sim::{self, Policy, Scenario, Score};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
@@ -25,6 +25,12 @@ pub struct Sim {
     scenario: PathBuf,
     #[command(flatten)]
     rule: RuleChoice,
+    /// How results are checked: none, spot or quorum
+    #[arg(long, value_name = "HOW", default_value = "spot")]
+    verify: Verify,
+    /// Decides which blocks are checked, and which a cheat spoils
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
     /// Write a line of JSON for each stretch of computing
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -57,6 +63,10 @@ impl Sim {
         .await?
     }
 
+    fn policy(&self, scenario: &Scenario, rule: Rule, given: RuleParams) -> Policy {
+        Policy { verify: self.verify, seed: self.seed, ..scenario.informed_policy(rule, given) }
+    }
+
     fn run_one(&self) -> Result<Outcome> {
         let (rule, given) = self.rule.get()?;
         let scenario = read_scenario(&self.scenario)?;
@@ -64,7 +74,7 @@ impl Sim {
             self.trace.is_none() || scenario.iterations <= MAX_BLOCKS,
             "a trace lists every iteration, and so takes a loop of at most {MAX_BLOCKS}"
         );
-        let trace = sim::simulate(&scenario, &scenario.informed_policy(rule, given))?;
+        let trace = sim::simulate(&scenario, &self.policy(&scenario, rule, given))?;
         if let Some(path) = &self.trace {
             let written = File::create(path).and_then(|file| trace.write(BufWriter::new(file)));
             written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -73,19 +83,28 @@ impl Sim {
         let score = trace.score(&scenario);
         let Score { makespan, ideal, over_ideal, wasted, reports_per_host_minute, chunks, .. } =
             score;
-        let text = format!(
+        let mut text = format!(
             "{rule} ends after {makespan:.2} s, {over_ideal:.4} times the ideal of {ideal:.2} s\n\
              {chunks} chunks, {:.2} % of the work lost or repeated, \
              {reports_per_host_minute:.1} reports a host a minute",
             100.0 * wasted.max(0.0)
         );
+        let sim::Honesty { checking, wrong_blocks, cheats_quarantined, honest_quarantined, .. } =
+            score.checking;
+        if checking.checked + checking.unchecked + wrong_blocks > 0 {
+            text += &format!(
+                "\n{}\n{wrong_blocks} wrong blocks in the result; {cheats_quarantined} cheats and \
+                 {honest_quarantined} honest hosts in quarantine",
+                checking.report().summary
+            );
+        }
         Ok(Outcome { text, json: scored(rule, score) })
     }
 
     fn compare(&self, rules: &[Rule]) -> Result<Outcome> {
         let scenario = read_scenario(&self.scenario)?;
         let run = |&rule: &Rule| {
-            let policy = scenario.informed_policy(rule, RuleParams::default());
+            let policy = self.policy(&scenario, rule, RuleParams::default());
             let trace = sim::simulate(&scenario, &policy)?;
             anyhow::Ok((trace.score(&scenario), self.plot.is_some().then_some(trace)))
         };

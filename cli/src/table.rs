@@ -1,5 +1,18 @@
 //! Figures in columns.
 
+use crate::progress::printable;
+
+/// What a server has sent, under a heading; or `none` if that is nothing.
+pub fn listing<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+    none: &str,
+) -> String {
+    let rows = rows.map(|row| row.map(|cell| printable(&cell)).to_vec());
+    let rows: Vec<_> = [heading.map(String::from).to_vec()].into_iter().chain(rows).collect();
+    if rows.len() == 1 { none.to_owned() } else { table(&rows) }
+}
+
 /// Lines up rows of cells: the first column to the left, and the others to the right.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column| {

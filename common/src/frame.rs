@@ -48,6 +48,11 @@ pub fn length(head: &[u8; HEAD_BYTES]) -> Result<usize, FrameError> {
     Ok(HEAD_BYTES + body.ok_or(FrameError::TooLarge)?)
 }
 
+/// The length of its JSON alone.
+pub fn message_length(head: &[u8; HEAD_BYTES]) -> usize {
+    lengths(head).0
+}
+
 /// Splits a frame into its message and payload.
 pub fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<(T, &[u8]), FrameError> {
     let (head, body) = frame.split_first_chunk().ok_or(FrameError::Length)?;

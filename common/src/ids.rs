@@ -47,6 +47,18 @@ id!(
     OwnerId(u64)
 );
 id!(
+    /// A person: an admin, an owner or a volunteer.
+    AccountId(u64)
+);
+id!(
+    /// An API token, a join link or an invitation.
+    SecretId(u64)
+);
+id!(
+    /// A stored result. Later ones have higher numbers.
+    AttemptId(u64)
+);
+id!(
     /// A PC with an agent on it.
     HostId(u64)
 );
@@ -101,6 +113,13 @@ impl Digest {
     /// The hash of `bytes`.
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes))
+    }
+
+    /// The MAC of some numbers, with this as the key.
+    pub fn keyed(self, words: impl IntoIterator<Item = u64>) -> Self {
+        let mut mac = blake3::Hasher::new_keyed(self.0.as_bytes());
+        words.into_iter().for_each(|word| _ = mac.update(&word.to_le_bytes()));
+        Self(mac.finalize())
     }
 }
 

@@ -11,7 +11,8 @@ mod fold;
 pub mod frame;
 pub mod holdings;
 mod ids;
-mod join_link;
+mod likeness;
+mod link;
 mod order;
 pub mod protocol;
 mod random;
@@ -29,9 +30,11 @@ pub use byte_size::ByteSize;
 pub use fit::{Abilities, Custom, KERNEL_SET, Lack, Needs};
 pub use fold::{Fold, Reduce};
 pub use ids::{
-    BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, OwnerId, Round, RoundId,
+    AccountId, AttemptId, BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, OwnerId,
+    Round, RoundId, SecretId,
 };
-pub use join_link::{BadJoinLink, JoinLink};
+pub use likeness::Likeness;
+pub use link::{Address, BadLink, Fingerprint, Invitation, JoinLink};
 pub use order::Order;
 pub use random::SplitMix64;
 pub use ranges::{BlockRange, RangeSet};

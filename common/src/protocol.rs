@@ -67,6 +67,9 @@ pub struct JoinReply {
     pub version: u32,
     /// The host's id.
     pub host: HostId,
+    /// Who lends it; `None` if it is trusted.
+    #[serde(default)]
+    pub volunteer: Option<String>,
 }
 
 /// What a device is. Devices that agree in `name` and `driver` are one arithmetic class.

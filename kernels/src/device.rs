@@ -54,7 +54,7 @@ pub struct DeviceDescription {
     pub bus: Option<u32>,
     /// Its model.
     pub name: String,
-    /// Its driver and version; for the native build, the release and vector width.
+    /// Its driver and version; for the native build, the release, vector width and system.
     pub driver: String,
     /// A launch of fewer work-items than this leaves part of it idle.
     pub width: u64,
@@ -75,9 +75,10 @@ impl DeviceDescription {
             bus: None,
             name: format!("{} CPU", std::env::consts::ARCH),
             driver: format!(
-                "native {} {}",
+                "native {} {} {}",
                 env!("CARGO_PKG_VERSION"),
-                native::Width::best().name()
+                native::Width::best().name(),
+                std::env::consts::OS
             ),
             width: CPU_THREAD_WIDTH * threads as u64,
             doubles: true,

@@ -14,7 +14,7 @@ use crate::{Input, KernelError, Slots};
 pub(crate) const IDLE: u32 = u32::MAX;
 
 /// A kernel with its parameters and inputs in place.
-pub(crate) trait Launcher {
+pub(crate) trait Launcher: Send {
     /// Puts a slice into a slot of a sliced input. It fills the slot.
     fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError>;
 

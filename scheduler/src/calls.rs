@@ -14,17 +14,26 @@ impl Scheduler {
         let call = (request.run, request.call);
         let overtook =
             |device: &Device| device.latest_call.0 == call.0 && device.latest_call.1 > call.1;
+        let standing = self.standing(host);
+        if standing.is_quarantined() {
+            return self.effects.push(Effect::Answer(ticket, Answer::default()));
+        }
         if self.devices.get(&id).is_some_and(|device| overtook(device))
             || self.departed.get(&id) == Some(&request.run)
         {
             // A later call has overtaken this one, so nobody is listening, and its list is out of date.
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
-        let known = self.take_device(id);
-        self.classes.join(request.abilities);
-        known.iter().for_each(|device| self.classes.leave(device.abilities));
-        let mut device = known.unwrap_or_else(|| Box::new(Device::new(id, request.abilities)));
-        device.abilities = request.abilities;
+        let mut device = self.take_device(id).unwrap_or_else(|| {
+            let device = Device::new(id, standing.party(host), request.abilities);
+            self.classes.join(&device);
+            Box::new(device)
+        });
+        if device.abilities != request.abilities {
+            self.classes.leave(&device);
+            device.abilities = request.abilities;
+            self.classes.join(&device);
+        }
         if let Some(abandoned) = device.waiting.take() {
             self.effects.push(Effect::Answer(abandoned.ticket, Answer::default()));
         }
@@ -75,8 +84,8 @@ impl Scheduler {
                 claim.filter(|_| is_running).map(|claim| held.open.intersection(&claim.open));
             let claimed = claimed.unwrap_or_default();
             let open = self.change_round(held.lease.of, |round| {
-                round.release(&held.open.difference(&claimed));
-                claimed.difference(&round.stored)
+                round.release(device.party, &held.open.difference(&claimed));
+                round.still_wanted(device.party, &claimed)
             });
             (held.open, held.racing, held.granted_in) = (open.unwrap_or_default(), None, None);
         }
@@ -104,7 +113,9 @@ impl Scheduler {
     /// Takes up what is left of a claim, which is at this `place` among those with blocks to compute.
     fn adopt(&mut self, device: &mut Device, claim: &Claim, place: usize) {
         let of = claim.lease.of;
-        let Some(round) = self.rounds.get_mut(&of).filter(|round| round.is_running()) else {
+        let round = self.rounds.get_mut(&of).filter(|round| round.is_running());
+        let Some(round) = round.filter(|round| !round.ledger.barred.contains_key(&device.id.host))
+        else {
             return;
         };
         let known = device.leases.iter().position(|held| held.lease.id == claim.lease.id);
@@ -115,7 +126,7 @@ impl Scheduler {
             }
             None => {
                 // It expired, or dates from before a restart, and gets what nobody else has taken.
-                let open = round.take_these(&claim.open.intersection(&claim.lease.ranges));
+                let open = round.take_free(&claim.open.intersection(&claim.lease.ranges));
                 let record = device.record_mut(of);
                 record.largest_chunk =
                     record.largest_chunk.max(round.costs.weigh(claim.lease.ranges.iter()));
@@ -128,10 +139,11 @@ impl Scheduler {
         let held = &mut device.leases[at];
         if let Some(running) = first_block(&claim.open).filter(|_| place == 0 && round.has_end_game)
             && !held.open.covers(running)
-            && !round.stored.covers(running)
+            && !round.still_wanted(device.party, &running.into()).is_empty()
+            && (held.checks.covers(running) || !round.ledger.accepted.covers(running))
             && claim.lease.ranges.covers(running)
         {
-            held.open.extend(round.take_these(&RangeSet::from(running)).iter());
+            held.open.extend(round.take_free(&RangeSet::from(running)).iter());
             held.racing = (!held.open.covers(running)).then_some(running.start);
         }
         self.relist(of);

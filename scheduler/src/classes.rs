@@ -4,8 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use idlegrid_common::{Abilities, DeviceId, Lack, Needs};
+use idlegrid_common::{Abilities, DeviceId, DeviceIndex, HostId, Lack, Needs};
 
+use crate::checking::Party;
+use crate::device::Device;
 use crate::dispatch::next_after;
 
 /// A waiting device's turn: lower goes first.
@@ -16,30 +18,62 @@ struct Class {
     online: u64,
     /// Those with a call that waits for work.
     waiting: BTreeSet<PlaceInLine>,
+    /// The same two, by party.
+    parties: BTreeMap<Party, u64>,
+    waiting_parties: BTreeSet<(Party, DeviceId)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Classes(BTreeMap<Abilities, Class>);
 
 impl Classes {
-    pub fn join(&mut self, abilities: Abilities) {
-        self.0.entry(abilities).or_default().online += 1;
+    pub fn join(&mut self, device: &Device) {
+        let class = self.0.entry(device.abilities).or_default();
+        class.online += 1;
+        *class.parties.entry(device.party).or_default() += 1;
     }
 
-    pub fn leave(&mut self, abilities: Abilities) {
-        if let Some(class) = self.0.get_mut(&abilities) {
-            class.online -= 1;
-            if class.online == 0 {
-                self.0.remove(&abilities);
-            }
+    pub fn leave(&mut self, &Device { abilities, party, .. }: &Device) {
+        let Some(class) = self.0.get_mut(&abilities) else { return };
+        class.online -= 1;
+        match class.parties.get_mut(&party) {
+            Some(devices @ 2..) => *devices -= 1,
+            _ => _ = class.parties.remove(&party),
+        }
+        if class.online == 0 {
+            self.0.remove(&abilities);
         }
     }
 
-    pub fn set_waiting(&mut self, abilities: Abilities, place: PlaceInLine, is_waiting: bool) {
-        self.0.get_mut(&abilities).map(|class| match is_waiting {
-            true => class.waiting.insert(place),
-            false => class.waiting.remove(&place),
-        });
+    pub fn set_waiting(&mut self, device: &Device, is_waiting: bool) {
+        let Some(class) = self.0.get_mut(&device.abilities) else { return };
+        let (place, member) = (device.place_in_line(), (device.party, device.id));
+        if is_waiting {
+            class.waiting.insert(place);
+            class.waiting_parties.insert(member);
+        } else {
+            class.waiting.remove(&place);
+            class.waiting_parties.remove(&member);
+        }
+    }
+
+    /// The parties with a device that has what it takes. One may come several times.
+    pub fn parties(&self, needs: &Needs) -> impl Iterator<Item = Party> {
+        self.meeting(needs).flat_map(|class| class.parties.keys().copied())
+    }
+
+    /// How many there are: exactly if they are few, and otherwise at least.
+    pub fn party_count(&self, needs: &Needs) -> u64 {
+        const FEW: usize = 32;
+        let most = self.meeting(needs).map(|class| class.parties.len()).max().unwrap_or(0);
+        (if most < FEW { self.parties(needs).collect::<BTreeSet<_>>().len() } else { most }) as u64
+    }
+
+    /// A waiting device of the party that comes after `last`.
+    pub fn next_party(&self, needs: &Needs, last: Option<Party>) -> Option<(Party, DeviceId)> {
+        let end = DeviceId { host: HostId(u64::MAX), index: DeviceIndex(u8::MAX) };
+        let last = last.map(|party| (party, end));
+        self.meeting(needs).filter_map(|class| next_after(&class.waiting_parties, last)).min()
     }
 
     /// How many devices have what it takes.

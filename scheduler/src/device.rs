@@ -6,12 +6,14 @@ use idlegrid_common::protocol::Lease;
 use idlegrid_common::{Abilities, DeviceId, JobId, RangeSet, RoundId};
 
 use crate::Ticket;
+use crate::checking::Party;
 use crate::classes::PlaceInLine;
 use crate::end_game::Hunch;
 use crate::record::{Effort, Record};
 
 pub(crate) struct Device {
     pub id: DeviceId,
+    pub party: Party,
     pub abilities: Abilities,
     /// The run and number of its latest call.
     pub latest_call: (u64, u64),
@@ -41,9 +43,10 @@ pub(crate) struct Device {
 }
 
 impl Device {
-    pub fn new(id: DeviceId, abilities: Abilities) -> Self {
+    pub fn new(id: DeviceId, party: Party, abilities: Abilities) -> Self {
         Self {
             id,
+            party,
             abilities,
             latest_call: (0, 0),
             reports_seen: 0,
@@ -117,6 +120,8 @@ pub(crate) struct Held {
     pub granted_in: Option<(u64, u64)>,
     /// What has been reported of it.
     pub done: Effort,
+    /// Its blocks that were granted for a second opinion.
+    pub checks: RangeSet,
     pub hunch: Hunch,
     /// Its entry among its round's stragglers.
     pub due: Option<Duration>,
@@ -124,8 +129,8 @@ pub(crate) struct Held {
 
 impl Held {
     pub fn new(lease: Lease, open: RangeSet, granted_in: Option<(u64, u64)>) -> Self {
-        let done = Effort::default();
-        Self { lease, open, racing: None, granted_in, done, hunch: Hunch::NONE, due: None }
+        let (done, checks) = Default::default();
+        Self { lease, open, racing: None, granted_in, done, checks, hunch: Hunch::NONE, due: None }
     }
 
     pub fn is_empty(&self) -> bool {

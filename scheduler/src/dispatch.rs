@@ -28,6 +28,8 @@ const ENDINGS_CONSIDERED: usize = 3;
 /// Benched devices are last in line, and an offer stops after this many. Any that it misses has
 /// failed of late, and is woken by its own timer.
 const BENCHED_CONSIDERED: usize = 32;
+/// How many waiting devices are offered checks in one event.
+const PARTIES_CONSIDERED: usize = 32;
 
 impl Scheduler {
     /// Leases a chunk to a device that has been taken out, if there is any that it should have.
@@ -41,6 +43,7 @@ impl Scheduler {
         for of in own.into_iter().chain(others) {
             let gain = if neediest.is_some() { BUSY_GAIN } else { IDLE_GAIN };
             if self.may_run(device, of)
+                && !self.has_work(device, of)
                 && neediest.is_none_or(|neediest| self.may_keep(of, neediest))
                 && let Some(help) = self.find_help(device, of, gain)
             {
@@ -63,7 +66,7 @@ impl Scheduler {
         for held in device.leases.iter_mut().filter(|held| held.lease.of == of) {
             self.change_round(of, |round| {
                 let kept = round.costs.front(&held.open, std::mem::take(&mut notice), usize::MAX);
-                round.release(&held.open.difference(&kept));
+                round.release(device.party, &held.open.difference(&kept));
                 held.open = kept;
             });
         }
@@ -95,8 +98,14 @@ impl Scheduler {
     }
 
     fn may_run(&self, device: &Device, of: RoundId) -> bool {
-        self.rounds.get(&of).is_some_and(|round| device.abilities.meets(&round.needs))
-            && !device.is_benched(of, self.now)
+        self.rounds.get(&of).is_some_and(|round| {
+            device.abilities.meets(&round.needs)
+                && !round.ledger.barred.contains_key(&device.id.host)
+        }) && !device.is_benched(of, self.now)
+    }
+
+    fn has_work(&self, device: &Device, of: RoundId) -> bool {
+        self.rounds.get(&of).is_some_and(|round| round.has_work_for(device.party))
     }
 
     fn may_keep(&self, of: RoundId, neediest: RoundId) -> bool {
@@ -104,7 +113,7 @@ impl Scheduler {
     }
 
     fn neediest(&self, device: &Device) -> Option<RoundId> {
-        self.shares.wanting().find(|&of| self.may_run(device, of))
+        self.shares.wanting().find(|&of| self.may_run(device, of) && self.has_work(device, of))
     }
 
     /// The round that the device is on, or else one whose inputs it has, if shares allow.
@@ -112,9 +121,7 @@ impl Scheduler {
         let loaded = device.loaded.iter().flat_map(|&job| self.rounds.range(RoundId::all_of(job)));
         let mut warm = device.post.map(|(of, _)| of).into_iter().chain(loaded.map(|(&of, _)| of));
         let is_fit = |&of: &RoundId| {
-            self.rounds.get(&of).is_some_and(|round| round.phase() == Phase::Leasing)
-                && self.may_run(device, of)
-                && self.may_keep(of, neediest)
+            self.has_work(device, of) && self.may_run(device, of) && self.may_keep(of, neediest)
         };
         warm.find(is_fit).unwrap_or(neediest)
     }
@@ -137,17 +144,21 @@ impl Scheduler {
                 [0, u8::MAX].map(|index| DeviceId { host, index: DeviceIndex(index) });
             devices.range(first..=last).count() as u64 + u64::from(host == worker.host)
         };
+        let party = device.party;
         let (round, record) = (self.rounds.get_mut(&of)?, &*device.record_mut(of));
-        let ranges = round.take_chunk(&Ask {
-            worker,
-            remaining: round.free.size(),
-            workers,
-            workers_of: &workers_of,
-            record,
-            total_rate: round.crew.total_rate().max(record.rate().unwrap_or(0.0)),
-            call_spacing,
-            leap: round.leap,
-        });
+        let ranges = round.take_chunk(
+            party,
+            &Ask {
+                worker,
+                remaining: round.free.size(),
+                workers,
+                workers_of: &workers_of,
+                record,
+                total_rate: round.crew.total_rate().max(record.rate().unwrap_or(0.0)),
+                call_spacing,
+                leap: round.leap,
+            },
+        );
         self.relist(of);
         Some(self.lease(device, of, ranges, Hunch::NONE))
     }
@@ -162,29 +173,47 @@ impl Scheduler {
         }
         let lease = Lease { id: LeaseId(self.random.next_u64()), of, ranges };
         let held = Held::new(lease.clone(), lease.ranges.clone(), Some(device.latest_call));
-        device.leases.push(Held { hunch, ..held });
+        let checks =
+            self.rounds.get(&of).map(|round| lease.ranges.intersection(&round.ledger.wanted));
+        device.leases.push(Held { hunch, checks: checks.unwrap_or_default(), ..held });
         lease
     }
 
     /// Gives a round's work to waiting devices: first to those that have its inputs, fastest first.
     pub(crate) fn offer(&mut self, of: RoundId) {
         self.reclaim_late(of);
+        self.offer_in_order(of);
+        // Checks are not for everybody, so one who is turned down says nothing of the next.
         let mut last = None;
-        while let Some(round) = self.rounds.get(&of).filter(|round| round.phase() != Phase::Still)
+        for _ in 0..PARTIES_CONSIDERED {
+            let round = self.rounds.get(&of).filter(|round| !round.ledger.wanted.is_empty());
+            let next = round.and_then(|round| self.classes.next_party(&round.needs, last));
+            let Some((party, id)) = next else { return };
+            if !self.wake(id, Some(of)) {
+                last = Some(party);
+            }
+        }
+    }
+
+    fn offer_in_order(&mut self, of: RoundId) {
+        let mut last = None;
+        while let Some(round) =
+            self.rounds.get(&of).filter(|round| round.phase() != Phase::default())
             && let Some((rate, id)) = next_after(&round.waiting_warm, last)
         {
             // If this one cannot help, a slower one cannot.
-            if !self.wake(id, Some(of)) {
+            if !round.ledger.barred.contains_key(&id.host) && !self.wake(id, Some(of)) {
                 return;
             }
             last = Some((rate, id));
         }
         let (mut last, mut benched) = (None, 0);
-        while let Some(round) = self.rounds.get(&of).filter(|round| round.phase() != Phase::Still)
+        while let Some(round) =
+            self.rounds.get(&of).filter(|round| round.phase() != Phase::default())
             && benched < BENCHED_CONSIDERED
             && let Some((since, id)) = self.classes.next_waiting(&round.needs, last)
         {
-            if self.devices[&id].is_benched(of, self.now) {
+            if !self.may_run(&self.devices[&id], of) {
                 benched += 1;
             } else if !self.wake(id, Some(of)) {
                 return;

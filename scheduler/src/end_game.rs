@@ -8,9 +8,9 @@ use std::time::Duration;
 use idlegrid_common::holdings::LAUNCH_TIME;
 use idlegrid_common::{BlockRange, DeviceId, LeaseId, RangeSet, RoundId};
 
+use crate::checking::Party;
 use crate::device::Device;
 use crate::record::Record;
-use crate::round::Phase;
 use crate::{Scheduler, rules};
 
 /// The `due` of a lease whose device has missed its call.
@@ -65,6 +65,7 @@ pub(crate) struct Help {
 
 /// What a device could do for others.
 struct Helper {
+    party: Party,
     /// When it could begin.
     ready: f64,
     pace: f64,
@@ -101,14 +102,14 @@ impl Scheduler {
     /// Frees the leases of devices that have missed their call, if the round has nothing else to
     /// lease. A device that comes back gets what is still free, as it would after an expiry.
     pub(crate) fn reclaim_late(&mut self, of: RoundId) {
-        if self.rounds.get(&of).is_none_or(|round| round.phase() != Phase::Ending) {
+        if self.rounds.get(&of).is_none_or(|round| !round.phase().is_ending) {
             return;
         }
         while let Some(&(NEVER, id, _)) = self.rounds[&of].stragglers.last()
             && let Some(mut device) = self.take_device(id)
         {
             for held in device.leases.extract_if(.., |held| held.lease.of == of) {
-                self.change_round(of, |round| round.release(&held.open));
+                self.change_round(of, |round| round.release(device.party, &held.open));
             }
             self.put_device(device);
         }
@@ -130,6 +131,7 @@ impl Scheduler {
         let record = device.record(of).unwrap_or(&unmeasured);
         let own_work = self.outlooks(device).last().map_or(0.0, |outlook| outlook.due);
         let helper = Helper {
+            party: device.party,
             ready: own_work.max((self.now + device.round_trip).as_secs_f64()) + record.fixed_cost(),
             pace: self.pace(device, of),
             most: rules::largest_chunk(record, self.rounds.get(&of)?.leap).max(1.0),
@@ -159,7 +161,8 @@ impl Scheduler {
         let (held, Outlook { pace, due }) =
             (&holder.leases[place], self.outlooks(holder).nth(place)?);
         let round = self.rounds.get(&held.lease.of)?;
-        let mut spare = held.open.difference(&round.stored);
+        let spare = round.still_wanted(holder.party, &held.open);
+        let mut spare = spare.difference(&round.ledger.not_to_take_over(helper.party, &spare));
         let running = first_block(&held.open).filter(|_| place == 0 && held.racing.is_none());
         let (hunch, stall, now) =
             (held.hunch, holder.stall().as_secs_f64(), self.now.as_secs_f64());

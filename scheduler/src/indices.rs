@@ -9,7 +9,7 @@ use crate::device::Device;
 use crate::end_game::NEVER;
 use crate::pacing::late_at;
 use crate::record::Record;
-use crate::round::{Phase, RoundState};
+use crate::round::RoundState;
 use crate::{Effect, MAX_LEASES, Scheduler};
 
 /// No lease is expected to take longer than this, so only a late one is [`NEVER`] due.
@@ -23,12 +23,14 @@ impl Scheduler {
         change: impl FnOnce(&mut RoundState) -> T,
     ) -> Option<T> {
         let round = self.rounds.get_mut(&of)?;
-        let (was_free, had_failed) = (round.free.len(), round.faults.verdict.is_some());
+        let unleased = |round: &RoundState| round.free.len() + round.ledger.unleased();
+        let (was_free, had_failed) = (unleased(round), round.faults.verdict.is_some());
         let outcome = change(round);
+        round.follow_ledger();
         if let Some(fault) = round.faults.verdict.filter(|_| !had_failed) {
             self.effects.push(Effect::Failed(of, fault));
         }
-        if round.free.len() > was_free {
+        if unleased(round) > was_free {
             self.to_offer.insert(of);
         }
         self.relist(of);
@@ -40,10 +42,10 @@ impl Scheduler {
         let Some(round) = self.rounds.get_mut(&of) else { return };
         let phase = round.phase();
         if std::mem::replace(&mut round.listed_as, phase) != phase {
-            self.shares.set_wanting(of, phase == Phase::Leasing, self.head_start());
-            match phase {
-                Phase::Ending => self.ending.insert(of),
-                _ => self.ending.remove(&of),
+            self.shares.set_wanting(of, phase.is_leasing, self.head_start());
+            match phase.is_ending {
+                true => self.ending.insert(of),
+                false => self.ending.remove(&of),
             };
             self.to_offer.insert(of);
         }
@@ -54,7 +56,7 @@ impl Scheduler {
         let mut device = self.devices.remove(&id)?;
         self.timers.remove(&(device.deadline, id));
         if device.waiting.is_some() {
-            self.classes.set_waiting(device.abilities, device.place_in_line(), false);
+            self.classes.set_waiting(&device, false);
             self.list_as_warm(&device, false);
         }
         for held in &mut device.leases {
@@ -81,7 +83,7 @@ impl Scheduler {
             if let Some(round) = self.rounds.get_mut(&of).filter(|round| round.has_end_game) {
                 round.stragglers.insert((due, id, held.lease.id));
                 (held.due, can_be_late) = (Some(due), !device.is_late);
-                if round.listed_as == Phase::Ending {
+                if round.listed_as.is_ending {
                     self.to_offer.insert(of);
                 }
             }
@@ -91,7 +93,7 @@ impl Scheduler {
             None if can_be_late => late_at(&device).min(expiry),
             None => expiry,
             Some(waiting) => {
-                self.classes.set_waiting(device.abilities, device.place_in_line(), true);
+                self.classes.set_waiting(&device, true);
                 self.list_as_warm(&device, true);
                 let benches = device.records.iter().map(|(_, record)| record.benched_until);
                 benches.filter(|&end| end > self.now).fold(waiting.until, Duration::min)
@@ -103,10 +105,10 @@ impl Scheduler {
 
     /// Forgets a device that was taken out, and frees all that it held.
     pub(crate) fn drop_device(&mut self, device: &mut Device) {
-        self.classes.leave(device.abilities);
+        self.classes.leave(device);
         self.post(device, None);
         for held in std::mem::take(&mut device.leases) {
-            self.change_round(held.lease.of, |round| round.release(&held.open));
+            self.change_round(held.lease.of, |round| round.release(device.party, &held.open));
         }
         self.bill(device);
         for &(of, _) in &device.records {

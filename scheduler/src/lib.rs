@@ -7,6 +7,7 @@
 //! from the leases that it hands out. [`sim`] runs it against whole fleets on a virtual clock.
 
 mod calls;
+mod checking;
 mod classes;
 mod complaints;
 mod costs;
@@ -31,8 +32,14 @@ use std::time::Duration;
 
 use idlegrid_common::protocol::{Kept, Lease, SyncRequest};
 use idlegrid_common::spec::{Priority, Rule, RuleParams};
-use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Needs, OwnerId, RangeSet, RoundId};
+use idlegrid_common::{
+    BlockRange, DeviceId, HostId, JobId, LeaseId, Likeness, Needs, OwnerId, RoundId,
+};
 
+pub use checking::{
+    Checks, Comparison, Delivery, Findings, HostFindings, Judgement, QUARANTINE_STRIKES, Ruling,
+    Standing,
+};
 pub use costs::Costs;
 pub use faults::Fault;
 pub use plan::chunk_sizes;
@@ -82,12 +89,15 @@ pub struct Loop {
     pub block_bytes: u64,
     /// What a device must have to get any.
     pub needs: Needs,
+    /// How their results are checked.
+    pub checks: Checks,
 }
 
 impl Loop {
     /// A loop that carries no data, and that any device can run.
     pub fn new(costs: Costs, rule: Rule, params: RuleParams) -> Self {
-        Self { costs, rule, params, group_size: 1, block_bytes: 0, needs: Needs::default() }
+        let (needs, checks) = Default::default();
+        Self { costs, rule, params, group_size: 1, block_bytes: 0, needs, checks }
     }
 }
 
@@ -113,15 +123,21 @@ pub enum Event {
         blocks: Box<Loop>,
         /// Its job's claim on the grid.
         share: Share,
-        /// The blocks that already have an accepted attempt.
-        accepted: RangeSet,
+        /// The attempts that it already has, oldest first.
+        stored: Vec<Delivery>,
     },
     /// A job's claim on the grid has changed.
     Shared(JobId, Share),
     /// A round is over, finished or not. Its leases are cancelled.
     Closed(RoundId),
-    /// These blocks have an accepted attempt that is durable.
-    Stored(RoundId, RangeSet),
+    /// An attempt is durable.
+    Stored(RoundId, Delivery),
+    /// The outcome of an [`Effect::Compare`]; empty if the server cannot compute the blocks.
+    Compared(Comparison, Vec<(BlockRange, Likeness)>),
+    /// What is stored of a host, unless the scheduler knows it already. Until then it is trusted.
+    Met(HostId, Standing),
+    /// The admin has forgiven a host its strikes.
+    Pardoned(HostId),
     /// A device called. Its claims are genuine, and its reports have been [`Event::Stored`].
     Called {
         /// The call.
@@ -142,7 +158,11 @@ pub enum Event {
 pub enum Effect {
     /// Reply to a call. Each gets one answer, unless it hangs up.
     Answer(Ticket, Answer),
-    /// Every block of a round is stored.
+    /// Compare two results, and answer with [`Event::Compared`].
+    Compare(Comparison),
+    /// Store a decision.
+    Ruled(Ruling),
+    /// Every block of a round is stored, and checked as far as it will be.
     Finished(RoundId),
     /// A round cannot be finished, and gets no more devices.
     Failed(RoundId, Fault),
@@ -172,7 +192,19 @@ pub struct Progress {
     pub devices: u64,
     /// How long the rest will take at their measured rates.
     pub time_left: Option<Duration>,
+    /// Whether it waits for the opinion of a volunteer who is not there.
+    pub lacks_volunteer: bool,
 }
 
 /// Blocks that a device has computed, not yet stored.
-pub type Offer = (RoundId, BlockRange);
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    /// Whose blocks.
+    pub of: RoundId,
+    /// Which blocks.
+    pub range: BlockRange,
+    /// Which device.
+    pub device: DeviceId,
+    /// Under which lease.
+    pub lease: LeaseId,
+}

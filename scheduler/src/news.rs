@@ -69,7 +69,7 @@ impl Scheduler {
                 }
             }
             round.rule.on_launches(device.id, paces(report, blocks));
-            let (id, record) = (device.id, device.record_mut(of));
+            let (id, party, record) = (device.id, device.party, device.record_mut(of));
             if record.failures > 0 {
                 round.faults.on_recovery(id);
             }
@@ -78,7 +78,7 @@ impl Scheduler {
                 seconds: seconds * if was_loading { 1.0 } else { stretch },
             });
             if let Some(range) = record.accused.take() {
-                self.change_round(of, |round| round.faults.confirm(range, id.host));
+                self.change_round(of, |round| round.faults.confirm(range, party));
             }
         }
         for at in 0..device.leases.len() {
@@ -100,7 +100,7 @@ impl Scheduler {
         let Some(held) = device.leases.iter().find(|held| held.lease.id == failure.lease) else {
             return;
         };
-        let (id, of) = (device.id, held.lease.of);
+        let (id, party, of) = (device.id, device.party, held.lease.of);
         let Some(round) = self.rounds.get(&of) else { return };
         let jury = Jury { able: self.classes.able(&round.needs), crew: round.crew.devices };
         let launch =
@@ -109,6 +109,7 @@ impl Scheduler {
         let earlier = launch.and_then(|range| record.accused.replace(range));
         let failed = Failed {
             device: id,
+            party,
             launch,
             is_repeat: record.failures > 0,
             was_sound: record.failures == 0
@@ -117,7 +118,8 @@ impl Scheduler {
         record.bench(self.now);
         self.change_round(of, |RoundState { faults, free, needs, .. }| {
             if needs.custom && (failure.in_build || launch.is_some()) {
-                faults.verdict = faults.verdict.or(faults.complaints.hear(id, launch, jury));
+                faults.verdict =
+                    faults.verdict.or(faults.complaints.hear((party, id), launch, jury));
             }
             faults.on_failure(failed, free, jury.able);
         });

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use idlegrid_common::spec::Rule;
-use idlegrid_common::{BlockRange, DeviceId, LeaseId, Needs, RangeSet};
+use idlegrid_common::{BlockRange, DeviceId, LeaseId, Needs, RangeSet, RoundId};
 
+use crate::checking::{Ledger, Party, Place, Watch};
 use crate::costs::{Costs, Tally};
 use crate::faults::Faults;
 use crate::rules::{self, Ask, ChunkRule};
@@ -17,12 +18,14 @@ const MAX_RANGES: usize = 8;
 /// The bytes that any line is trusted to carry soon, before it has shown its speed.
 const UNTRIED_LINE_BYTES: f64 = 4e6;
 
-/// Each block is stored, free, or open in one lease. A lease may still list stored blocks; it is
-/// trimmed when it is next looked at, so that storing never searches the leases.
+/// Each block is stored, free, in the ledger's pool, or open in one lease. One that wants another
+/// opinion does not count as stored. A lease may still list stored blocks; it is trimmed when it is
+/// next looked at, so that storing never searches the leases.
 pub(crate) struct RoundState {
     pub costs: Costs,
     pub stored: Tally,
     pub free: Tally,
+    pub ledger: Ledger,
     pub rule: Box<dyn ChunkRule>,
     pub needs: Needs,
     group_size: u64,
@@ -35,6 +38,7 @@ pub(crate) struct RoundState {
     pub crew: Crew,
     pub faults: Faults,
     was_leased: bool,
+    is_finished: bool,
     /// If it has an end game, its leases by when each should be finished.
     pub stragglers: BTreeSet<(Duration, DeviceId, LeaseId)>,
     /// Waiting devices that have its inputs and are not failing, fastest first.
@@ -47,23 +51,24 @@ pub(crate) struct RoundState {
 pub(crate) type RateKey = u64;
 
 /// What a round has for a device that asks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
-    /// Free blocks.
-    Leasing,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Phase {
+    /// Blocks that are in no lease.
+    pub is_leasing: bool,
     /// Perhaps a share of another device's lease.
-    Ending,
-    /// Nothing.
-    Still,
+    pub is_ending: bool,
 }
 
 impl RoundState {
-    pub fn new(Loop { costs, rule, params, group_size, block_bytes, needs }: Loop) -> Self {
+    pub fn new(of: RoundId, blocks: Loop, watch: Watch) -> Self {
+        let Loop { costs, rule, params, group_size, block_bytes, needs, checks } = blocks;
         let mut free = Tally::new(&costs);
         free.insert(BlockRange::new(0, costs.blocks()));
         Self {
             stored: Tally::new(&costs),
             free,
+            ledger: Ledger::new(of, costs.blocks(), checks, watch),
+            is_finished: false,
             costs,
             rule: rules::new(rule, &params),
             needs,
@@ -76,7 +81,7 @@ impl RoundState {
             was_leased: false,
             stragglers: BTreeSet::new(),
             waiting_warm: BTreeSet::new(),
-            listed_as: Phase::Still,
+            listed_as: Phase::default(),
         }
     }
 
@@ -86,54 +91,90 @@ impl RoundState {
     }
 
     pub fn is_finished(&self) -> bool {
-        self.stored.len() == self.costs.blocks()
+        self.is_finished
+    }
+
+    pub fn finish(&mut self) {
+        self.is_finished = true;
     }
 
     pub fn phase(&self) -> Phase {
-        match self.is_running() {
-            true if !self.free.is_empty() => Phase::Leasing,
-            true if self.has_end_game => Phase::Ending,
-            _ => Phase::Still,
+        let (is_running, has_free) = (self.is_running(), !self.free.is_empty());
+        Phase {
+            is_leasing: is_running && (has_free || self.ledger.unleased() > 0),
+            is_ending: is_running && !has_free && self.has_end_game,
         }
     }
 
-    pub fn store(&mut self, blocks: &RangeSet) {
-        for range in blocks.within(BlockRange::new(0, self.costs.blocks())) {
-            self.stored.insert(range);
-            self.free.remove(range);
-            self.faults.on_stored(range, &self.stored);
+    /// Whether it has blocks in no lease that a party may compute.
+    pub fn has_work_for(&self, party: Party) -> bool {
+        self.is_running() && (!self.free.is_empty() || !self.ledger.pick(party, 1).is_empty())
+    }
+
+    /// Brings the blocks into line with the ledger.
+    pub fn follow_ledger(&mut self) {
+        for (range, place) in self.ledger.moves.drain(..) {
+            if place == Place::Nothing {
+                self.stored.insert(range);
+                self.faults.on_stored(range, &self.stored);
+            } else {
+                self.stored.remove(range);
+            }
+            if place == Place::Result { self.free.insert(range) } else { self.free.remove(range) }
         }
     }
 
-    /// Takes leased blocks back.
-    pub fn release(&mut self, blocks: &RangeSet) {
-        blocks.difference(&self.stored).iter().for_each(|range| self.free.insert(range));
+    /// Those of a party's leased blocks that it is still to compute.
+    pub fn still_wanted(&self, party: Party, blocks: &RangeSet) -> RangeSet {
+        let open = blocks.difference(&self.stored);
+        open.difference(&self.ledger.closed_to(party, &open))
     }
 
-    /// Takes those of `wanted` that are free.
-    pub fn take_these(&mut self, wanted: &RangeSet) -> RangeSet {
+    /// Takes a party's leased blocks back.
+    pub fn release(&mut self, party: Party, blocks: &RangeSet) {
+        self.ledger.give_back(party, blocks);
+        blocks.difference(&self.ledger.accepted).iter().for_each(|range| self.free.insert(range));
+    }
+
+    /// Takes those of `wanted` that have no result, and are in no lease. A claim gets no checks, because
+    /// a host must not choose whom it checks.
+    pub fn take_free(&mut self, wanted: &RangeSet) -> RangeSet {
         let taken = wanted.intersection(&self.free);
         taken.iter().for_each(|range| self.free.remove(range));
         self.was_leased |= !taken.is_empty();
         taken
     }
 
-    /// Takes the next chunk: suspect blocks if the asker is the one to try them, or else as the rule
-    /// sizes it.
-    pub fn take_chunk(&mut self, ask: &Ask) -> RangeSet {
+    /// Takes the next chunk. Checks go first, and ride with other blocks if they are few.
+    pub fn take_chunk(&mut self, party: Party, ask: &Ask) -> RangeSet {
+        let (mut chunk, mut room) = (RangeSet::default(), 1);
+        if self.ledger.unleased() > 0 {
+            let ask = Ask { remaining: ask.remaining + self.ledger.unleased(), ..*ask };
+            room = rules::new(Rule::Adaptive, &Default::default()).size(&ask).max(1);
+            chunk = self.ledger.pick(party, room);
+        }
+        if !self.free.is_empty() && 2 * chunk.len() <= room {
+            chunk.extend(self.first_results(party, ask).iter());
+        }
+        let mut taken = self.take_free(&chunk);
+        taken.extend(self.ledger.take(party, &chunk).iter());
+        taken
+    }
+
+    /// Suspect blocks if the asker is the one to try them, or else what the rule gives it.
+    fn first_results(&mut self, party: Party, ask: &Ask) -> RangeSet {
         let aside = self.faults.set_aside(&self.free);
         let suspect = if aside.len() == self.free.len() {
             self.faults.to_try(&self.free, None)
         } else {
-            self.faults.to_try(&self.free, Some(ask.worker.host)).filter(|_| ask.record.is_proven())
+            self.faults.to_try(&self.free, Some(party)).filter(|_| ask.record.is_proven())
         };
-        let chunk = suspect.map(RangeSet::from).unwrap_or_else(|| {
+        suspect.map(RangeSet::from).unwrap_or_else(|| {
             aside.iter().for_each(|range| self.free.remove(range));
             let chunk = self.by_rule(ask);
             aside.iter().for_each(|range| self.free.insert(range));
             chunk
-        });
-        self.take_these(&chunk)
+        })
     }
 
     fn by_rule(&mut self, ask: &Ask) -> RangeSet {
@@ -168,17 +209,20 @@ impl RoundState {
 
     /// How long the rest will take at the crew's measured rates.
     pub fn time_left(&self) -> Option<Duration> {
-        let left = (self.costs.blocks() - self.stored.size()).max(1);
+        let copies =
+            (self.costs.blocks() - self.ledger.accepted.len()) * u64::from(self.ledger.is_quorum());
+        let left = (self.costs.blocks() - self.stored.size() + copies).max(1);
         Duration::try_from_secs_f64(left as f64 / self.crew.total_rate()).ok()
     }
 
     pub fn progress(&self) -> Progress {
-        let stored = self.stored.len();
+        let stored = self.ledger.accepted.len();
         Progress {
             stored,
             started: self.was_leased || stored > 0,
             devices: if self.is_paused { 0 } else { self.crew.devices },
             time_left: self.time_left().filter(|_| !self.is_paused),
+            lacks_volunteer: self.ledger.watch.is_stalled,
         }
     }
 }

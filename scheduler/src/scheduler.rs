@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use idlegrid_common::{DeviceId, JobId, Lack, RangeSet, RoundId, SplitMix64};
+use idlegrid_common::{DeviceId, HostId, JobId, Lack, RangeSet, RoundId, SplitMix64};
 
+use crate::checking::{Party, Watch};
 use crate::classes::Classes;
 use crate::device::Device;
+use crate::end_game::block;
 use crate::pacing::Churn;
 use crate::round::{Phase, RoundState};
 use crate::shares::Shares;
-use crate::{Effect, Event, Offer, Progress, Share, Timing};
+use crate::{Effect, Event, Findings, Judgement, Offer, Progress, Share, Standing, Timing};
 
 /// Decides which device computes which blocks, and when.
 pub struct Scheduler {
@@ -30,6 +32,12 @@ pub struct Scheduler {
     /// Each device's next deadline.
     pub(crate) timers: BTreeSet<(Duration, DeviceId)>,
     pub(crate) churn: Churn,
+    pub(crate) standings: BTreeMap<HostId, Standing>,
+    /// When any round last had a block accepted.
+    pub(crate) busy_at: Duration,
+    /// Rounds whose checks must be looked at now, and when each of the others must.
+    pub(crate) to_tend: BTreeSet<RoundId>,
+    pub(crate) round_timers: BTreeSet<(Duration, RoundId)>,
     /// Rounds that may have something new for waiting devices.
     pub(crate) to_offer: BTreeSet<RoundId>,
     pub(crate) effects: Vec<Effect>,
@@ -51,6 +59,10 @@ impl Scheduler {
             classes: Classes::default(),
             timers: BTreeSet::new(),
             churn: Churn::default(),
+            standings: BTreeMap::new(),
+            busy_at: Duration::ZERO,
+            to_tend: BTreeSet::new(),
+            round_timers: BTreeSet::new(),
             to_offer: BTreeSet::new(),
             effects: Vec::new(),
         }
@@ -60,14 +72,19 @@ impl Scheduler {
     pub fn handle(&mut self, event: Event, now: Duration) -> Vec<Effect> {
         self.now = self.now.max(now);
         match event {
-            Event::Opened { of, blocks, share, accepted } if !self.rounds.contains_key(&of) => {
-                self.rounds.insert(of, RoundState::new(*blocks));
-                self.on_shared(of.job, share);
-                self.on_stored(of, &accepted);
+            Event::Opened { of, blocks, share, stored } => {
+                if !self.rounds.contains_key(&of) {
+                    let quiet = self.timing.lease_timeout * u32::from(!stored.is_empty());
+                    self.rounds
+                        .insert(of, RoundState::new(of, *blocks, Watch::new(self.now, quiet)));
+                    self.on_shared(of.job, share);
+                }
+                self.on_stored(of, &stored);
             }
-            Event::Opened { of, accepted: blocks, .. } | Event::Stored(of, blocks) => {
-                self.on_stored(of, &blocks);
-            }
+            Event::Stored(of, delivery) => self.on_stored(of, &[delivery]),
+            Event::Compared(asked, outcome) => self.on_compared(asked, &outcome),
+            Event::Met(host, standing) => _ = self.standings.entry(host).or_insert(standing),
+            Event::Pardoned(host) => self.on_pardon(host),
             Event::Shared(job, share) => self.on_shared(job, share),
             Event::Closed(of) => {
                 self.rounds.remove(&of);
@@ -82,7 +99,16 @@ impl Scheduler {
                 {
                     self.on_deadline(device);
                 }
+                while let Some(&(deadline, of)) = self.round_timers.first()
+                    && deadline <= self.now
+                {
+                    self.round_timers.pop_first();
+                    self.to_tend.insert(of);
+                }
             }
+        }
+        while let Some(of) = self.to_tend.pop_first() {
+            self.tend(of);
         }
         while let Some(of) = self.to_offer.pop_first() {
             self.offer(of);
@@ -92,21 +118,46 @@ impl Scheduler {
 
     /// When an [`Event::Tick`] is next needed.
     pub fn next_deadline(&self) -> Option<Duration> {
-        self.timers.first().map(|&(deadline, _)| deadline)
+        let device = self.timers.first().map(|&(deadline, _)| deadline);
+        device.into_iter().chain(self.round_timers.first().map(|&(deadline, _)| deadline)).min()
     }
 
-    /// For results that are about to be stored together, the blocks for which each is the accepted
-    /// attempt: the first to arrive wins. The outcome must be [`Event::Stored`] before the next call.
-    pub fn judge(&self, offers: impl IntoIterator<Item = Offer>) -> Vec<RangeSet> {
+    /// What results are good for that are about to be stored together: the first to arrive is the
+    /// accepted one. Each must be [`Event::Stored`] before the next call.
+    pub fn judge(&self, offers: impl IntoIterator<Item = Offer>) -> Vec<Judgement> {
         let mut earlier: BTreeMap<RoundId, RangeSet> = BTreeMap::new();
-        let verdict = |(of, range): Offer| {
-            let Some(round) = self.rounds.get(&of) else { return RangeSet::default() };
-            let earlier = earlier.entry(of).or_default();
-            let accepted = RangeSet::from(range).difference(&round.stored).difference(earlier);
+        let mut earlier_own: BTreeMap<(RoundId, Party), RangeSet> = BTreeMap::new();
+        let verdict = |Offer { of, range, device, lease }| {
+            let ledger = self.rounds.get(&of).map(|round| &round.ledger);
+            let Some(ledger) = ledger.filter(|ledger| !ledger.barred.contains_key(&device.host))
+            else {
+                return Judgement::default();
+            };
+            let (offered, earlier) = (RangeSet::from(range), earlier.entry(of).or_default());
+            let accepted = offered.difference(&ledger.accepted).difference(earlier);
             earlier.insert(range);
-            accepted
+            // Anybody can send blocks again under an old lease, so a copy must have been asked for.
+            let party = self.standing(device.host).party(device.host);
+            let earlier_own = earlier_own.entry((of, party)).or_default();
+            let copies = offered.difference(&accepted).difference(earlier_own);
+            earlier_own.insert(range);
+            let mut leases = self.devices.get(&device).into_iter().flat_map(|own| &own.leases);
+            let Some(held) =
+                leases.find(|held| held.lease.id == lease).filter(|_| !copies.is_empty())
+            else {
+                return Judgement { earned: accepted.len(), accepted, checks: RangeSet::default() };
+            };
+            let checks = ledger.awaiting(party, &copies.intersection(&held.checks));
+            let asked: RangeSet = held.open.within(range).chain(held.racing.map(block)).collect();
+            let others = ledger.new_from(party, &copies.intersection(&asked).difference(&checks));
+            Judgement { earned: accepted.len() + checks.len() + others.len(), accepted, checks }
         };
         offers.into_iter().map(verdict).collect()
+    }
+
+    /// What checking has made of an open round. It takes time for each of its attempts.
+    pub fn findings(&self, of: RoundId) -> Option<Findings> {
+        self.rounds.get(&of).map(|round| round.ledger.findings())
     }
 
     /// How far an open round has come.
@@ -119,17 +170,6 @@ impl Scheduler {
         self.rounds.get(&of).map(|round| self.classes.lacks(&round.needs)).unwrap_or_default()
     }
 
-    fn on_stored(&mut self, of: RoundId, blocks: &RangeSet) {
-        let were_the_last = self.change_round(of, |round| {
-            let was_finished = round.is_finished();
-            round.store(blocks);
-            round.is_finished() && !was_finished
-        });
-        if were_the_last == Some(true) {
-            self.effects.push(Effect::Finished(of));
-        }
-    }
-
     fn on_shared(&mut self, job: JobId, Share { owner, priority, is_paused }: Share) {
         let rounds: Vec<_> = self.rounds.range(RoundId::all_of(job)).map(|(&of, _)| of).collect();
         for of in rounds {
@@ -137,10 +177,14 @@ impl Scheduler {
             // Even a round with nothing to lease needs an account that is level with the others.
             self.shares.set_wanting(of, true, self.head_start());
             self.ending.remove(&of);
+            let now = self.now;
             self.change_round(of, |round| {
-                (round.is_paused, round.listed_as) = (is_paused, Phase::Leasing)
+                round.ledger.watch.on_progress(now);
+                (round.is_paused, round.listed_as) =
+                    (is_paused, Phase { is_leasing: true, is_ending: false })
             });
             self.to_offer.insert(of);
+            self.to_tend.insert(of);
         }
     }
 

@@ -1,30 +1,109 @@
-//! The address that goes into the join link.
+//! How other PCs reach the server: its address, and what protects the way there.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use idlegrid_common::Address;
+use tokio_rustls::TlsAcceptor;
 use url::Url;
 
-/// The operator's URL if there is one, or else the best guess at how other PCs reach `bound`.
-pub fn public_url(given: Option<&str>, bound: SocketAddr) -> Result<String> {
-    if let Some(text) = given {
-        return match Url::parse(text) {
+use crate::data_folder::DataFolder;
+use crate::listener::tls::Certificate;
+
+/// What protects calls on their way.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Transport {
+    /// Nothing on loopback, and a generated certificate anywhere else.
+    #[default]
+    Auto,
+    /// A generated certificate, whose fingerprint goes into every link.
+    Generated,
+    /// A certificate chain and its key, in PEM files.
+    Given(PathBuf, PathBuf),
+    /// Nothing.
+    Plain,
+    /// A reverse proxy, whose `X-Forwarded-For` is believed.
+    Proxied,
+}
+
+/// The address for links, from the operator's URL if there is one, and any TLS that goes with it.
+pub fn settle(
+    given: Option<&str>,
+    bound: SocketAddr,
+    transport: &Transport,
+    folder: &DataFolder,
+) -> Result<(Address, Option<TlsAcceptor>)> {
+    let has_tls = match transport {
+        Transport::Auto => !bound.ip().to_canonical().is_loopback(),
+        Transport::Generated | Transport::Given(..) => true,
+        Transport::Plain | Transport::Proxied => false,
+    };
+    let url = given.map_or_else(|| guess(bound, has_tls), read)?;
+    let mut address = Address::of_url(url.as_str().trim_end_matches('/').to_owned());
+    ensure!(
+        url.scheme() == "https"
+            || *transport == Transport::Plain
+            || (!has_tls && address.is_this_pc()),
+        "{} would send secrets unencrypted; make the public URL https://, or allow that with --plain-http",
+        address.url
+    );
+    let host = url.host_str().context("the public URL names no host")?.trim_matches(['[', ']']);
+    let certificate = match transport {
+        Transport::Given(chain, key) => {
+            let certificate = Certificate::given(chain, key)?;
+            ensure!(
+                certificate.covers(host),
+                "{} is not for {host}; give the name that it is for in --public-url",
+                chain.display()
+            );
+            certificate
+        }
+        _ if has_tls => {
+            let certificate = Certificate::generated(folder, host)?;
+            address.fingerprint = Some(certificate.fingerprint()?);
+            certificate
+        }
+        _ => return Ok((address, None)),
+    };
+    Ok((address, Some(certificate.acceptor()?)))
+}
+
+/// The address that works on the server's own PC, whatever has become of its name or its proxy.
+pub fn local(bound: SocketAddr, public: &Address) -> Address {
+    let ip = match bound.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        ip if ip.is_loopback() => ip,
+        _ => return public.clone(),
+    };
+    Address::of_url(format!("http://{}", SocketAddr::new(ip, bound.port())))
+}
+
+fn read(text: &str) -> Result<Url> {
+    match Url::parse(text) {
+        Ok(url)
+            if matches!(url.scheme(), "http" | "https")
+                && url.query().is_none()
+                && url.fragment().is_none() =>
+        {
             Ok(url)
-                if matches!(url.scheme(), "http" | "https")
-                    && url.query().is_none()
-                    && url.fragment().is_none() =>
-            {
-                Ok(url.as_str().trim_end_matches('/').to_owned())
-            }
-            _ => bail!("the public URL {text:?} should look like https://grid.example.org"),
-        };
+        }
+        _ => bail!("the public URL {text:?} should look like https://grid.example.org"),
     }
+}
+
+fn guess(bound: SocketAddr, has_tls: bool) -> Result<Url> {
     let ip = if bound.ip().is_unspecified() {
         network_address().unwrap_or(Ipv4Addr::LOCALHOST.into())
     } else {
         bound.ip()
     };
-    Ok(format!("http://{}", SocketAddr::new(ip, bound.port())))
+    read(&format!(
+        "{}://{}",
+        if has_tls { "https" } else { "http" },
+        SocketAddr::new(ip, bound.port())
+    ))
 }
 
 fn network_address() -> Option<IpAddr> {

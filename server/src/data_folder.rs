@@ -1,4 +1,4 @@
-//! The server's folder: its lock, and the two secrets that the admin reads from it.
+//! The server's folder: its lock, and the secrets that the admin reads from it.
 //!
 //! The files are the only copy, so deleting one and restarting revokes its secret.
 
@@ -7,7 +7,7 @@ use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use idlegrid_common::{Digest, JoinLink};
+use idlegrid_common::{Address, Digest, JoinLink};
 
 const MIN_TOKEN_LENGTH: usize = 16;
 
@@ -18,8 +18,14 @@ pub fn random_key() -> Result<Digest> {
     Ok(Digest(bytes.into()))
 }
 
-fn new_token() -> Result<String> {
+/// 128 random bits, as letters and digits.
+pub fn new_token() -> Result<String> {
     Ok(random_key()?.to_string()[..32].to_owned())
+}
+
+/// Whoever is shown a trusted link can see what it is.
+pub fn new_trusted_token() -> Result<String> {
+    Ok(format!("trusted{}", new_token()?))
 }
 
 pub struct DataFolder {
@@ -58,20 +64,23 @@ impl DataFolder {
     }
 
     /// The link keeps its token when the server's address changes.
-    pub fn join_link(&self, server: String) -> Result<JoinLink> {
+    pub fn join_link(&self, server: Address) -> Result<JoinLink> {
         let stored = self.read("join.url")?.map(|text| text.parse::<JoinLink>()).transpose();
         let stored = stored.context("join.url is damaged; delete it to get a new link")?;
         let link = JoinLink {
             server,
-            token: stored.clone().map_or_else(new_token, |link| Ok(link.token))?,
+            token: stored.map_or_else(new_trusted_token, |link| Ok(link.token))?,
         };
-        if stored.as_ref() != Some(&link) {
-            self.write("join.url", &link.to_string())?;
-        }
+        self.keep("join.url", &link.to_string())?;
         Ok(link)
     }
 
-    fn read(&self, name: &str) -> Result<Option<String>> {
+    /// Writes only what has changed, so that a server can start on a full disk.
+    pub fn keep(&self, name: &str, text: &str) -> Result<()> {
+        if self.read(name)?.as_deref() == Some(text) { Ok(()) } else { self.write(name, text) }
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<String>> {
         match fs::read_to_string(self.path.join(name)) {
             Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned())),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -80,7 +89,7 @@ impl DataFolder {
     }
 
     /// A temporary file is readable by its owner alone, and stays so when it is renamed.
-    fn write(&self, name: &str, secret: &str) -> Result<()> {
+    pub fn write(&self, name: &str, secret: &str) -> Result<()> {
         let write = || -> std::io::Result<()> {
             let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;
             writeln!(draft, "{secret}")?;

@@ -1,6 +1,7 @@
 //! The server: it keeps jobs, carries out the scheduler's decisions, and answers HTTP.
 //!
-//! `routes` speaks HTTP, `grid` holds the scheduler and what is running, and [`store`] and `blobs`
+//! `listener` takes connections, `routes` speaks HTTP,
+//! `grid` holds the scheduler and what is running, and [`store`] and `blobs`
 //! hold what must survive. A handler fails with a `Refusal`, which reaches the caller as it is;
 //! anything that goes wrong below becomes "try again later", and its cause goes to the log.
 
@@ -8,10 +9,13 @@ mod address;
 mod blobs;
 mod data_folder;
 mod grid;
+mod listener;
+mod quotas;
 mod refusal;
 mod routes;
 mod signer;
 pub mod store;
+mod tally;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -19,16 +23,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::serve::ListenerExt;
 use idlegrid_common::JoinLink;
+use idlegrid_common::api::Role;
 pub use idlegrid_scheduler::Timing;
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+pub use self::address::Transport;
 use self::blobs::Blobs;
 use self::data_folder::DataFolder;
 use self::grid::Grid;
-use self::routes::Tokens;
+use self::routes::Settings;
 use self::store::Store;
 
 /// How long calls under way may take to end, once the server is asked to stop.
@@ -42,6 +48,10 @@ pub struct Config {
     pub listen: String,
     /// The address at which other PCs reach it, if that is not where it listens.
     pub public_url: Option<String>,
+    /// What protects calls on their way.
+    pub transport: Transport,
+    /// What anybody may become without an invitation.
+    pub open_signup: Option<Role>,
     /// A `sqlite:` or `postgres://` URL.
     pub database: Option<String>,
     /// A folder, as a path or a `file://` URL.
@@ -63,12 +73,13 @@ pub struct Server {
     pub address: SocketAddr,
     /// The token for the REST API.
     pub admin_token: String,
-    /// The link for agents, which includes the server's public address.
+    /// The trusted link for agents, which includes the server's public address.
     pub join_link: JoinLink,
     listener: TcpListener,
     grid: Arc<Grid>,
     folder: DataFolder,
-    takes_sleep_jobs: bool,
+    tls: Option<TlsAcceptor>,
+    settings: Settings,
 }
 
 impl Server {
@@ -79,7 +90,9 @@ impl Server {
             .await
             .with_context(|| format!("cannot listen on {}", config.listen))?;
         let address = listener.local_addr()?;
-        let public_url = address::public_url(config.public_url.as_deref(), address)?;
+        let (public, tls) =
+            address::settle(config.public_url.as_deref(), address, &config.transport, &folder)?;
+        listener::allow_many_files();
 
         let blobs = Blobs::open(config.blobs.as_deref(), &folder.path, config.is_durable)?;
         let database =
@@ -88,15 +101,16 @@ impl Server {
         let grid = Grid::recover(store, blobs, config.timing, stop)
             .await
             .context("cannot recover the jobs")?;
-        Ok(Self {
-            address,
-            admin_token: folder.admin_token()?,
-            join_link: folder.join_link(public_url)?,
-            listener,
-            grid,
-            folder,
+        folder.keep("local.url", &address::local(address, &public).to_string())?;
+        let (admin_token, join_link) = (folder.admin_token()?, folder.join_link(public)?);
+        let settings = Settings {
+            admin_token: admin_token.clone(),
+            join_link: join_link.clone(),
+            open_signup: config.open_signup,
+            is_proxied: config.transport == Transport::Proxied,
             takes_sleep_jobs: config.takes_sleep_jobs,
-        })
+        };
+        Ok(Self { address, admin_token, join_link, listener, grid, folder, tls, settings })
     }
 
     /// For a server that ends with its one job: a way to have it read a file where that lies, so that
@@ -108,20 +122,14 @@ impl Server {
 
     /// Serves until it is stopped, lets calls under way end, and closes the store.
     pub async fn run(self) -> Result<()> {
-        let tokens = Tokens::new(&self.admin_token, &self.join_link.token);
-        let app = routes::app(Arc::clone(&self.grid), tokens, self.takes_sleep_jobs);
-        // Replies are small and an agent is waiting for them. Failing to say so costs only time.
-        let listener = self.listener.tap_io(|stream| _ = stream.set_nodelay(true));
+        let app = routes::app(Arc::clone(&self.grid), self.settings);
         let stop = self.grid.stop.clone();
         let serving = async {
-            let served = axum::serve(listener, app)
-                .with_graceful_shutdown(stop.clone().cancelled_owned())
-                .await;
+            listener::serve(self.listener, self.tls, app, stop.clone()).await;
             self.grid.store.close().await;
-            served
         };
         tokio::select! {
-            served = serving => served?,
+            () = serving => {}
             () = async { stop.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => {
                 tracing::warn!("stopping with calls still under way");
             }

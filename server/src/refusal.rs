@@ -1,9 +1,11 @@
 //! Why a call was not carried out.
 
+use std::time::Duration;
+
 use idlegrid_apps::JobError;
 
 /// Each variant has its own HTTP status, and its text is for the caller.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Refusal {
     /// The call is malformed.
     #[error("{0}")]
@@ -11,6 +13,18 @@ pub enum Refusal {
     /// It has no token, or not the one that it needs.
     #[error("this call needs the header `Authorization: Bearer TOKEN` with {0}")]
     Unauthorised(&'static str),
+    /// Its name and password do not go together.
+    #[error("the name or the password is wrong")]
+    WrongPassword,
+    /// The caller is known, and may not do this.
+    #[error("{0}")]
+    Forbidden(String),
+    /// Its body comes too slowly.
+    #[error("the body comes more slowly than 1 KiB a second")]
+    TooSlow,
+    /// The caller has asked for too much at once, and should wait this long.
+    #[error("{0}; try again in {seconds} s", seconds = .1.as_secs() + 1)]
+    TooMany(&'static str, Duration),
     /// What it names does not exist.
     #[error("{0}")]
     NotFound(String),

@@ -25,7 +25,8 @@ pub struct Grid {
     pub link: JoinLink,
     pub token: String,
     pub http: Client,
-    heartbeat: f64,
+    /// What the server is started with.
+    pub flags: Vec<String>,
     folder: TempDir,
 }
 
@@ -61,8 +62,13 @@ impl Grid {
     }
 
     pub fn with_heartbeat(database: Database, heartbeat: f64) -> Self {
-        let folder = scratch();
-        let server = serve(folder.path(), "127.0.0.1:0", &database, heartbeat, &[]);
+        Self::with_flags(database, &[&format!("--heartbeat={heartbeat}")])
+    }
+
+    pub fn with_flags(database: Database, flags: &[&str]) -> Self {
+        let (folder, flags): (_, Vec<_>) =
+            (scratch(), flags.iter().map(|&flag| flag.into()).collect());
+        let server = serve(folder.path(), "127.0.0.1:0", &database, &flags, &[]);
         let read = |name| fs::read_to_string(folder.path().join("server").join(name)).unwrap();
         let (link, token) =
             (read("join.url").parse().unwrap(), read("admin.token").trim().to_owned());
@@ -72,7 +78,7 @@ impl Grid {
             link,
             token,
             http: Client::builder().no_proxy().build().unwrap(),
-            heartbeat,
+            flags,
             folder,
         }
     }
@@ -83,9 +89,13 @@ impl Grid {
     }
 
     pub fn restart_with(&mut self, environment: &[(&str, &Path)]) {
-        let address = self.link.server.trim_start_matches("http://");
         self.server =
-            serve(self.folder.path(), address, &self.database, self.heartbeat, environment);
+            serve(self.folder.path(), self.address(), &self.database, &self.flags, environment);
+    }
+
+    /// `HOST:PORT`.
+    pub fn address(&self) -> &str {
+        self.link.server.url.split_once("://").unwrap().1
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -136,14 +146,14 @@ impl Grid {
     pub fn client(&self, arguments: &[&str]) -> Command {
         let mut command = idlegrid(arguments);
         command
-            .env("IDLEGRID_SERVER", &self.link.server)
+            .env("IDLEGRID_SERVER", self.link.server.to_string())
             .env("IDLEGRID_TOKEN", &self.token)
             .current_dir(&self.folder);
         command
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}{path}", self.link.server))
+        self.http.request(method, format!("http://{}{path}", self.address()))
     }
 
     pub fn get(&self, path: &str) -> Response {
@@ -227,12 +237,12 @@ fn serve(
     folder: &Path,
     address: &str,
     database: &Database,
-    heartbeat: f64,
+    flags: &[String],
     environment: &[(&str, &Path)],
 ) -> Process {
-    let mut command =
-        idlegrid(["serve", "--listen", address, "--heartbeat", &heartbeat.to_string()]);
+    let mut command = idlegrid(["serve", "--listen", address]);
     command
+        .args(flags)
         .arg("--data")
         .arg(folder.join("server"))
         .envs(environment.iter().copied())
@@ -240,7 +250,7 @@ fn serve(
     let mut server = Process::start(&mut command);
     until("the server is up", || {
         assert!(!server.has_ended(), "the server did not start");
-        server.stdout().contains("--join").then_some(())
+        server.stdout().contains("For a volunteer").then_some(())
     });
     server
 }

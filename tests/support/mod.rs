@@ -1,10 +1,12 @@
 //! What the tests build their grids from.
 
 pub mod browser;
+pub mod cheat;
 pub mod daemons;
 pub mod desk;
 pub mod desktop;
 pub mod grid;
+pub mod people;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
@@ -104,4 +106,13 @@ pub fn pixels(file: &[u8]) -> Vec<[f32; 3]> {
     let image =
         reader.first_valid_layer().all_attributes().from_buffered(std::io::Cursor::new(file));
     image.unwrap().layer_data.channel_data.pixels.1
+}
+
+/// The reply must be this error, and name this cause.
+#[track_caller]
+pub fn assert_problem(response: reqwest::blocking::Response, status: u16, cause: &str) {
+    assert_eq!(response.headers()["content-type"], "application/problem+json", "{response:?}");
+    let (actual, problem) = (response.status(), response.json::<serde_json::Value>().unwrap());
+    let is_named = problem["detail"].as_str().unwrap().contains(cause);
+    assert!(actual == status && problem["status"] == status && is_named, "{problem}");
 }

@@ -15,6 +15,7 @@ pub fn idlegrid(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comma
     let mut command = Command::new(env!("CARGO_BIN_EXE_idlegrid"));
     command.args(arguments).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command.env("POCL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/pocl"));
+    command.env("XDG_CONFIG_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/no-login"));
     apart(&mut command);
     command
 }
@@ -45,9 +46,13 @@ pub struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> Self {
+        Self::reading(command, Stdio::null())
+    }
+
+    pub fn reading(command: &mut Command, input: impl Into<Stdio>) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let child = command
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(stdout.reopen().unwrap())
             .stderr(stderr.reopen().unwrap())
             .spawn();

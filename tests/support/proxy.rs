@@ -10,6 +10,8 @@ use axum::response::{IntoResponse, Response};
 use idlegrid_common::protocol::{Receipt, SyncReply, SyncRequest};
 use idlegrid_common::{JoinLink, RangeSet, frame};
 
+use super::cheat::Cheat;
+
 /// What the proxy has seen, and what it is to spoil. It expects a single job.
 #[derive(Default)]
 pub struct Record {
@@ -38,6 +40,8 @@ pub struct Record {
     /// This many more downloads of a result break off half way, and the `Range` of each that has one.
     pub results_to_cut: u32,
     pub result_ranges: Vec<String>,
+    /// What it makes of the agent behind it.
+    pub cheat: Option<Cheat>,
 }
 
 struct Shared {
@@ -59,14 +63,14 @@ impl Proxy {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
         let shared = Arc::new(Shared {
-            server: link.server.clone(),
+            server: link.server.url.clone(),
             client,
             record: Mutex::new(record),
             line: Default::default(),
         });
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let link = JoinLink {
-            server: format!("http://{}", listener.local_addr().unwrap()),
+            server: listener.local_addr().unwrap().to_string().parse().unwrap(),
             token: link.token.clone(),
         };
         let app = axum::Router::new().fallback(forward).layer(DefaultBodyLimit::disable());
@@ -88,12 +92,18 @@ async fn forward(
     State(shared): State<Arc<Shared>>,
     method: Method,
     uri: Uri,
-    headers: HeaderMap,
-    body: Bytes,
+    mut headers: HeaderMap,
+    mut body: Bytes,
 ) -> Response {
     let (acknowledged_before, gate, speed) = {
         let mut record = shared.record.lock().unwrap();
         record.bytes_put += if method == Method::PUT { body.len() as u64 } else { 0 };
+        if uri.path().ends_with("/sync")
+            && let Some(cheat) = &mut record.cheat
+        {
+            body = cheat.spoil_call(&body).into();
+            headers.remove("content-length");
+        }
         (record.acknowledged.clone(), record.gate, record.bytes_a_second)
     };
     if gate.is_some_and(|gate| acknowledged_before.len() >= gate) {
@@ -133,8 +143,12 @@ async fn forward(
             return (status, tag, broken_off(reply)).into_response();
         }
     } else if status.is_success() && uri.path().ends_with("/sync") {
-        let (request, answer): (SyncRequest, SyncReply) =
+        let (request, mut answer): (SyncRequest, SyncReply) =
             (frame::decode(&body).unwrap().0, serde_json::from_slice(&reply).unwrap());
+        if let Some(cheat) = &mut record.cheat {
+            cheat.spoil_reply(&mut answer);
+            reply = serde_json::to_vec(&answer).unwrap();
+        }
         let stored = request
             .reports
             .iter()

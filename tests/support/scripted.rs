@@ -5,7 +5,7 @@ use std::time::Duration;
 use idlegrid_common::protocol::{
     Claim, DeviceInfo, Grant, JoinReply, Report, SyncReply, SyncRequest, VERSION,
 };
-use idlegrid_common::{BlockRange, HostId, RangeSet, frame};
+use idlegrid_common::{BlockRange, HostId, JoinLink, RangeSet, frame};
 use reqwest::Method;
 use reqwest::blocking::Response;
 use serde_json::json;
@@ -20,8 +20,12 @@ pub struct Scripted {
 
 impl Scripted {
     pub fn join(grid: &Grid, name: &str) -> Self {
+        Self::join_with(grid, name, &grid.link)
+    }
+
+    pub fn join_with(grid: &Grid, name: &str, link: &JoinLink) -> Self {
         let secret = format!("{name:x<32}");
-        let call = grid.request(Method::POST, "/api/v1/agent/join").bearer_auth(&grid.link.token);
+        let call = grid.request(Method::POST, "/api/v1/agent/join").bearer_auth(&link.token);
         let reply: JoinReply = call
             .json(&json!({"version": 1, "name": name, "secret": secret}))
             .send()

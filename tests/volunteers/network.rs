@@ -40,10 +40,10 @@ fn secure(
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()));
     let (acceptor, server) =
-        (TlsAcceptor::from(Arc::new(config.unwrap())), grid.link.server.replace("http://", ""));
+        (TlsAcceptor::from(Arc::new(config.unwrap())), grid.address().to_owned());
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let link = JoinLink {
-        server: format!("https://{}", listener.local_addr().unwrap()),
+        server: format!("https://{}", listener.local_addr().unwrap()).parse().unwrap(),
         ..grid.link.clone()
     };
     runtime.spawn(async move {
@@ -114,9 +114,10 @@ fn a_bad_certificate_is_told_from_an_absent_server_and_a_companys_authority_can_
 fn a_proxy_with_no_scheme_is_used_and_one_that_cannot_be_is_explained() {
     let grid = Grid::patient(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record::default());
-    let address = proxy.link.server.replace("http://", "");
+    let address = proxy.link.server.url.replace("http://", "");
     // Only the proxy knows this name.
-    let link = JoinLink { server: "http://grid.invalid".into(), ..grid.link.clone() }.to_string();
+    let link = JoinLink { server: "http://grid.invalid".parse().unwrap(), ..grid.link.clone() }
+        .to_string();
     let volunteer = Volunteer::with_link(&grid, &link, &[], &[("http_proxy", address.as_ref())]);
     grid.finish(grid.submit(&small_job()));
     drop(volunteer);

@@ -167,7 +167,7 @@ async fn check_server(checks: &mut Checks, folder: &DataFolder, limits: &Limits)
     checks.add(
         "server",
         Verdict::Ok,
-        format!("{} knows this PC as host {}", identity.server, host.id),
+        format!("{} knows this PC as host {}", identity.server.url, host.id),
     );
     if host.outdated {
         checks.add(

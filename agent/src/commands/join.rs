@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use idlegrid_common::JoinLink;
+use idlegrid_common::protocol::plain_text;
 use idlegrid_system::startup::{self, Mode};
 use serde_json::json;
 use tokio::sync::watch;
@@ -22,6 +23,7 @@ use crate::process::{Outcome, WrongCall, note};
 
 /// How long it goes on trying a server that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);
+const MAX_NAME_BYTES: usize = 100;
 
 #[derive(Args)]
 pub struct Join {
@@ -83,10 +85,13 @@ impl Join {
         } else if joined.is_err() && was_running {
             installation.start().await?;
         }
-        let Identity { server, host, .. } = joined?;
-        note(format_args!("Joined {server} as host {host}."));
-        if let Some(old) = before.filter(|old| (&old.server, old.host) != (&server, host)) {
-            note(format_args!("It no longer works as host {} of {}.", old.host, old.server));
+        let Identity { server, host, volunteer, .. } = joined?;
+        let whose = volunteer.map_or("trusted as one of its admin's own PCs".into(), |name| {
+            format!("lent by {}", plain_text(&name, MAX_NAME_BYTES))
+        });
+        note(format_args!("Joined {} as host {host}, {whose}.", server.url));
+        if let Some(old) = before.filter(|old| (&old.server.url, old.host) != (&server.url, host)) {
+            note(format_args!("It no longer works as host {} of {}.", old.host, old.server.url));
         }
         file.write(folder)?;
 

@@ -61,12 +61,13 @@ async fn part(folder: &DataFolder, installation: &Installation) -> Result<Option
         let limits =
             LimitsFile::read(folder).and_then(|file| file.limits(folder)).unwrap_or_default();
         match identity.uplink(watch::channel(limits).1).leave().await {
-            Ok(()) | Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {}
+            Ok(())
+            | Err(CallError::Refused(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {}
             Err(error) => note(format_args!("warning: the server was not told: {error}")),
         }
     }
     OF_THE_GRID.into_iter().try_for_each(|name| folder.remove(name))?;
-    Ok(identity.map(|identity| identity.server))
+    Ok(identity.map(|identity| identity.server.url))
 }
 
 /// Removes the agent's files, and the folder unless it holds others.

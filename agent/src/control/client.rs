@@ -51,7 +51,7 @@ impl Remote {
             bail!("it has not written {CONTROL}; is the disk full?")
         };
         let server = format!("http://127.0.0.1:{port}");
-        let endpoint = Endpoint::new(&server, &token, &Route::default())?;
+        let endpoint = Endpoint::new(&server.parse()?, &token, &Route::default())?;
         let status =
             http::call(endpoint.request(Method::GET, "status").timeout(REPLY_TIME)).await?;
         Ok(Self { status, page: format!("{server}/#{token}"), endpoint })

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
+use idlegrid_common::api::HostStatus;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
@@ -41,8 +42,8 @@ pub struct Station {
     overrides: Vec<Change>,
     /// The file as it was last read.
     file: Mutex<Option<LimitsFile>>,
-    /// Accepted blocks, and when the server was last asked.
-    credit: Mutex<(Option<u64>, Option<Instant>)>,
+    /// What the server last said of this host, and when the server was last asked.
+    credit: Mutex<(Option<HostStatus>, Option<Instant>)>,
 }
 
 impl Station {
@@ -115,9 +116,9 @@ impl Station {
         LimitsFile::change(&self.folder, changes).map(|_| self.reload())
     }
 
-    async fn credit(self: &Arc<Self>) -> Option<u64> {
+    async fn credit(self: &Arc<Self>) -> Option<HostStatus> {
         let credit =
-            |station: &Self| *station.credit.lock().unwrap_or_else(PoisonError::into_inner);
+            |station: &Self| station.credit.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let (_, uplink) = self.activity.borrow().joined.clone()?;
         if credit(self).1.is_none_or(|asked| asked.elapsed() > CREDIT_AGE) {
             self.credit.lock().unwrap_or_else(PoisonError::into_inner).1 = Some(Instant::now());
@@ -125,8 +126,7 @@ impl Station {
             // An answer that comes late serves the next time.
             let asking = tokio::spawn(async move {
                 if let Ok(host) = uplink.own_host().await {
-                    station.credit.lock().unwrap_or_else(PoisonError::into_inner).0 =
-                        Some(host.blocks);
+                    station.credit.lock().unwrap_or_else(PoisonError::into_inner).0 = Some(host);
                 }
             });
             timeout(STATUS_WAIT, asking).await.ok();

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use idlegrid_common::HostId;
+use idlegrid_common::api::Trust;
 use serde::{Deserialize, Serialize};
 
 use super::Station;
@@ -24,8 +25,11 @@ pub struct Status {
     /// What tells it whether the PC is in use.
     pub idle_source: Option<String>,
     pub devices: Vec<DeviceActivity>,
-    /// Its credit: the blocks that the grid has accepted from this host.
+    /// The blocks that the grid has accepted from this host.
     pub blocks: Option<u64>,
+    /// What it has earned in jobs that have ended, in 10^9 operations.
+    pub credit: Option<f64>,
+    pub trust: Option<Trust>,
     /// Whatever else is amiss, or worth knowing.
     pub notes: Vec<String>,
 }
@@ -57,7 +61,7 @@ impl From<Hold> for Reason {
 
 impl Status {
     pub async fn of_running(station: &Arc<Station>) -> Self {
-        let (blocks, ()) = tokio::join!(station.credit(), station.refresh());
+        let (own, ()) = tokio::join!(station.credit(), station.refresh());
         let (mut activity, mut finding) =
             (station.activity.borrow().clone(), station.sentry.finding());
         let has_no_device = activity.joined.is_some() && activity.devices.is_empty();
@@ -80,12 +84,14 @@ impl Status {
         let troubles = [activity.server_trouble, activity.trouble].into_iter().flatten();
         Self {
             state,
-            server: activity.joined.as_ref().map(|(_, uplink)| uplink.server.clone()),
+            server: activity.joined.as_ref().map(|(_, uplink)| uplink.server.url.clone()),
             host: activity.joined.map(|(host, _)| host),
             holds: finding.holds.into_iter().map(Reason::from).collect(),
             idle_source: finding.source.map(str::to_owned),
             devices: activity.devices,
-            blocks,
+            blocks: own.as_ref().map(|own| own.blocks),
+            credit: own.as_ref().map(|own| own.credit),
+            trust: own.map(|own| own.trust),
             notes: troubles
                 .chain(activity.driver_notes)
                 .chain(finding.notes)
@@ -95,8 +101,10 @@ impl Status {
     }
 
     pub fn of_stopped(folder: &DataFolder) -> Self {
-        let (server, host) =
-            Identity::load(folder).ok().map(|identity| (identity.server, identity.host)).unzip();
+        let (server, host) = Identity::load(folder)
+            .ok()
+            .map(|identity| (identity.server.url, identity.host))
+            .unzip();
         let holds =
             Pause::load(folder).and_then(Pause::hold).map(Reason::from).into_iter().collect();
         let damage = Identity::load(folder).err().filter(|_| folder.join(IDENTITY).exists());
@@ -117,6 +125,7 @@ impl fmt::Display for Status {
             State::Stopped => "Not running; use `start`",
             State::Starting => "Starting",
             State::Paused => "Paused",
+            State::Offline if self.trust == Some(Trust::Quarantined) => "In quarantine",
             State::Offline => "Cannot reach the server",
             State::Waiting => "Waiting for work",
             State::Working => "Working",
@@ -134,9 +143,10 @@ impl fmt::Display for Status {
             };
             line(label, &format_args!("{name}{doing}"))?;
         }
-        self.blocks
-            .iter()
-            .try_for_each(|blocks| line("credit", &format_args!("{blocks} blocks")))?;
+        if let (Some(credit), Some(blocks)) = (self.credit, self.blocks) {
+            line("credit", &format_args!("{credit:.1}, and {blocks} blocks accepted"))?;
+        }
+        self.trust.iter().try_for_each(|trust| line("standing", trust))?;
         self.idle_source.iter().try_for_each(|source| line("goes by", source))?;
         self.notes.iter().try_for_each(|note| line("note", note))
     }

@@ -1,14 +1,15 @@
 //! Calls to a server, for the agent and for the command-line client.
 
+mod pin;
 mod route;
 
 use std::time::Duration;
 
+use idlegrid_common::Address;
 use idlegrid_common::api::Problem;
 use idlegrid_common::protocol::plain_text;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
-use url::Url;
 
 pub use self::route::{ProxyChoice, Route};
 
@@ -16,6 +17,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// No honest reply in JSON comes near this.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_DETAIL_BYTES: usize = 4000;
+const MAY_PASS: [StatusCode; 2] = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT];
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -51,14 +53,14 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// `server` is an `http` or `https` URL.
-    pub fn new(server: &str, token: &str, route: &Route) -> anyhow::Result<Self> {
+    /// Nothing is sent yet.
+    pub fn new(server: &Address, token: &str, route: &Route) -> anyhow::Result<Self> {
         let client = Client::builder()
             .connect_timeout(CONNECT_TIME)
             .user_agent(concat!("idlegrid/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
-            client: route.apply(&Url::parse(server)?, client)?.build()?,
-            base: server.trim_end_matches('/').to_owned(),
+            client: route.apply(server, client)?.build()?,
+            base: server.url.clone(),
             token: token.to_owned(),
         })
     }
@@ -81,7 +83,7 @@ pub async fn send(request: RequestBuilder) -> Result<Response, CallError> {
             .await
             .map(|problem| plain_text(&problem.detail, MAX_DETAIL_BYTES))
         {
-            Ok(detail) if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS => {
+            Ok(detail) if status.is_client_error() && !MAY_PASS.contains(&status) => {
                 CallError::Refused(status, detail)
             }
             Ok(detail) => CallError::Passing(detail),

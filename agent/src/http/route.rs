@@ -6,10 +6,12 @@ use std::str::FromStr;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use idlegrid_common::decode_text;
+use idlegrid_common::{Address, decode_text};
 use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy};
 use rustls::CertificateError;
-use url::{Host, Url};
+use url::Url;
+
+use super::pin;
 
 const MAX_CA_BYTES: u64 = 4 << 20;
 
@@ -69,17 +71,20 @@ impl Route {
     }
 
     /// Whether the way to a server depends on this process's variables.
-    pub fn needs_this_shell(&self, server: &str) -> bool {
-        let is_proxied = |server: Url| {
-            !is_this_pc(&server) && matches!(proxy_in_environment(server.scheme()), Ok(Some(_)))
-        };
-        self.proxy == ProxyChoice::Auto && Url::parse(server).is_ok_and(is_proxied)
+    pub fn needs_this_shell(&self, server: &Address) -> bool {
+        let is_proxied =
+            !server.is_this_pc() && matches!(proxy_in_environment(server.scheme()), Ok(Some(_)));
+        self.proxy == ProxyChoice::Auto && is_proxied
     }
 
-    pub(super) fn apply(&self, server: &Url, mut client: ClientBuilder) -> Result<ClientBuilder> {
+    pub(super) fn apply(
+        &self,
+        server: &Address,
+        mut client: ClientBuilder,
+    ) -> Result<ClientBuilder> {
         let proxy = match &self.proxy {
             ProxyChoice::At(url) => Some(Proxy::all(url.clone())?),
-            ProxyChoice::Auto if !is_this_pc(server) => proxy_in_environment(server.scheme())?,
+            ProxyChoice::Auto if !server.is_this_pc() => proxy_in_environment(server.scheme())?,
             _ => {
                 client = client.no_proxy();
                 None
@@ -87,18 +92,13 @@ impl Route {
         };
         let own = self.ca_file.as_deref().map(certificates).transpose()?.unwrap_or_default();
         client = proxy.into_iter().fold(client, ClientBuilder::proxy);
+        if let Some(fingerprint) = server.fingerprint {
+            return Ok(client.tls_backend_preconfigured(pin::config(fingerprint)?));
+        }
         // Loading the system's certificates is slow, and fails on a system that has none.
         let is_secure = server.scheme() == "https"
             || matches!(&self.proxy, ProxyChoice::At(url) if url.scheme() == "https");
         Ok(if is_secure { client.tls_certs_merge(own) } else { client.tls_certs_only(own) })
-    }
-}
-
-fn is_this_pc(server: &Url) -> bool {
-    match server.host() {
-        Some(Host::Ipv4(ip)) => ip.is_loopback(),
-        Some(Host::Ipv6(ip)) => ip.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
     }
 }
 
@@ -147,8 +147,14 @@ pub(super) fn certificate_problem(error: &(dyn Error + 'static)) -> Option<Strin
         }
         NotValidForName | NotValidForNameContext { .. } => "is for another name".into(),
         UnknownIssuer => {
-            "is from an authority that this PC does not trust; add that to the system's, or \
-                          name its certificate in an agent's `ca_file`"
+            "is from an authority that this PC does not trust; add that to the system's, or name its \
+             certificate in an agent's `ca_file`. If the server made it itself, end its address with the \
+             #FINGERPRINT that it prints"
+                .into()
+        }
+        other if *other == pin::MISMATCH => {
+            "does not have the fingerprint that was given: the server has a new key, or something on the \
+             way poses as it"
                 .into()
         }
         other => format!("is refused: {other}"),

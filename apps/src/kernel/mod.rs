@@ -2,6 +2,7 @@
 
 mod body;
 mod branches;
+mod compare;
 mod layout;
 mod program;
 mod signature;
@@ -17,6 +18,7 @@ use idlegrid_common::{BlockId, Digit, Fold, Work};
 use idlegrid_kernels::custom::KERNEL;
 
 use self::body::Body;
+pub(crate) use self::compare::is_close;
 use self::layout::{Layout, block_length, result_type};
 use self::program::Numbering;
 pub use self::source::{MAX_SOURCE_BYTES, files_included};
@@ -27,6 +29,8 @@ use crate::{Content, Draft, Prepared, Result, Upload};
 
 /// The device memory for slices: enough for a launch that fills a GPU.
 const RESIDENT_BYTES: u64 = 64 << 20;
+/// What an iteration is taken to cost, unless its owner says.
+pub(crate) const USUAL_OPERATIONS: f64 = 1000.0;
 
 pub(crate) fn plan(spec: &KernelSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
     let body = Body::read(spec, upload)?;

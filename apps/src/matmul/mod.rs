@@ -4,6 +4,7 @@
 //! columns from the right, and those are the slices. A long inner dimension is cut into slabs, whose
 //! tiles are added up here.
 
+mod compare;
 mod pack;
 mod product;
 
@@ -15,6 +16,7 @@ use idlegrid_common::spec::MatmulSpec;
 use idlegrid_common::{BlockId, BlockShape, ByteSize, Digit, Gather, Scalar, Work};
 use idlegrid_kernels::matmul::{KERNEL_F32, KERNEL_F64, ROWS, STRIP_BYTES};
 
+pub(crate) use self::compare::is_close;
 use self::pack::{pack_columns, pack_rows};
 pub(crate) use self::product::outputs;
 use crate::array::{Array, npy};
@@ -153,6 +155,11 @@ pub(crate) fn plan(spec: &MatmulSpec, upload: &Upload, drafts: &Path) -> Result<
         doubles,
         ..Plan::new(kernel, u64::from(wide) * u64::from(cut.bands), shape)
     })
+}
+
+pub(crate) fn operations(work: &Work) -> f64 {
+    let sides = |cut: Cut| [2, cut.rows, cut.columns, cut.depth, cut.slabs].map(f64::from);
+    Cut::of(work).map_or(0.0, |cut| sides(cut).iter().product())
 }
 
 /// Where in the product a block is.

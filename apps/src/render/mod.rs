@@ -1,5 +1,6 @@
 //! `kind = "render"`: a path-traced picture of a glTF scene.
 
+mod compare;
 mod compile;
 pub mod demo;
 pub mod glb_writer;
@@ -13,6 +14,7 @@ use idlegrid_common::spec::{MAX_SIDE, RenderSpec, Size};
 use idlegrid_common::{BlockId, BlockShape, SplitMix64, Work};
 use idlegrid_kernels::pathtrace::{KERNEL, Params, TILE};
 
+pub(crate) use self::compare::is_close;
 pub use self::gltf::files_needed;
 use self::picture::Picture;
 use crate::plan::Plan;
@@ -59,6 +61,12 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload) -> Result<Plan> {
         warnings: compiled.warnings,
         ..Plan::new(KERNEL, blocks, BlockShape::summed(parts, TILE * TILE, 3))
     })
+}
+
+/// A path takes some thousands, and more as the tree of a larger scene gets deeper.
+pub(crate) fn operations(spec: &RenderSpec, scene_bytes: u64) -> f64 {
+    let pixels = spec.size.map_or(0.0, |size| f64::from(size.width) * f64::from(size.height));
+    pixels * f64::from(spec.samples) * 250.0 * (scene_bytes.max(2) as f64).log2()
 }
 
 /// Where in the picture a block is.

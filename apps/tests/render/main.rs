@@ -1,6 +1,7 @@
 //! Scenes go through the real importer and the real kernel, natively and on OpenCL.
 
 mod analytic;
+mod comparing;
 mod geometry;
 mod import;
 mod support;

@@ -57,7 +57,7 @@ impl CostMaps {
         let times = time_blocks(&jobs[0])?;
         let scale = fleet.work() / times.iter().sum::<f64>();
         let cost = times.iter().map(|time| time * scale).collect();
-        let scenario = Scenario { iterations: times.len() as u64, cost, hosts: fleet.hosts };
+        let scenario = Scenario { iterations: times.len() as u64, cost, ..fleet };
 
         let row = |name: String, cells: [String; 3]| [name].into_iter().chain(cells).collect();
         let (mut rows, mut rules) =

@@ -1,5 +1,6 @@
 //! `idlegrid bench`.
 
+mod checking;
 mod cost_maps;
 mod kernel;
 mod launches;
@@ -32,6 +33,8 @@ pub enum Bench {
     Schedule(schedule::Schedule),
     /// What each cost map does for each rule, on the timed blocks of a scene
     CostMaps(cost_maps::CostMaps),
+    /// What checking catches and what it costs, on simulated fleets with cheats
+    Checking(checking::Checking),
 }
 
 impl Bench {
@@ -44,6 +47,7 @@ impl Bench {
                 Self::Wake(wake) => wake.run().await,
                 Self::Replay(replay) => replay.run().await,
                 Self::Schedule(schedule) => spawn_blocking(|| schedule.run()).await?,
+                Self::Checking(checking) => spawn_blocking(|| checking.run()).await?,
                 Self::CostMaps(cost_maps) => spawn_blocking(|| cost_maps.run()).await?,
             }
         };

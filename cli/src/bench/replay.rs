@@ -15,7 +15,7 @@ use idlegrid_agent::{Agent, DataFolder};
 use idlegrid_apps::Upload;
 use idlegrid_common::holdings::LAUNCH_TIME;
 use idlegrid_common::spec::{JobKind, JobSpec, SleepSpec};
-use idlegrid_common::{JoinLink, MAX_BLOCKS};
+use idlegrid_common::{Address, JoinLink, MAX_BLOCKS};
 use idlegrid_scheduler::sim::{self, Departure, HostSpec, Policy, Scenario, Window};
 use idlegrid_server::{Config, Server};
 use serde_json::json;
@@ -57,6 +57,10 @@ impl Replay {
         ensure!(
             scenario.hosts.iter().all(|host| host.slowdowns.is_empty()),
             "a replay's devices cannot slow down; only `idlegrid sim` reads slowdowns"
+        );
+        ensure!(
+            scenario.hosts.iter().all(|host| host.volunteer.is_none() && host.spoils == 0.0),
+            "a replay's hosts are trusted and honest; only `idlegrid sim` reads volunteer and spoils"
         );
         let policy = scenario.informed_policy(rule, given);
         let simulated = sim::simulate(&scenario, &policy)?.score(&scenario);
@@ -140,7 +144,10 @@ struct Host {
 
 impl Host {
     async fn start(&self, through: SocketAddr) -> Result<Agent> {
-        let link = JoinLink { server: format!("http://{through}"), token: self.token.clone() };
+        let link = JoinLink {
+            server: Address::of_url(format!("http://{through}")),
+            token: self.token.clone(),
+        };
         let config =
             idlegrid_agent::Config::steady(DataFolder::at(&self.data)?, link, Default::default());
         Agent::start(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await

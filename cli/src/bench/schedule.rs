@@ -12,8 +12,11 @@ use clap::Args;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::protocol::{Claim, Paces, Report, SyncRequest};
-use idlegrid_common::{Digest, HostId, JobId, RangeSet, RoundId, SplitMix64};
-use idlegrid_scheduler::{Answer, Costs, Effect, Event, Loop, Scheduler, Share, Ticket, Timing};
+use idlegrid_common::{AttemptId, DeviceId, Digest, HostId, JobId, RoundId, SplitMix64};
+use idlegrid_scheduler::{
+    Answer, Costs, Delivery, Effect, Event, Judgement, Loop, Offer, Scheduler, Share, Ticket,
+    Timing,
+};
 use serde_json::json;
 
 /// The job's ideal time.
@@ -109,12 +112,7 @@ impl Schedule {
         let (of, mut fleet) = (RoundId::first(JobId(1)), self.fleet());
         (0..self.hosts).for_each(|host| fleet.call(host));
         let blocks = Box::new(Loop::new(Costs::even(self.iterations), rule, params));
-        fleet.send(Event::Opened {
-            of,
-            blocks,
-            share: Share::default(),
-            accepted: RangeSet::default(),
-        });
+        fleet.send(Event::Opened { of, blocks, share: Share::default(), stored: Vec::new() });
         while !fleet.is_finished {
             let (call, tick) =
                 (fleet.calls.peek().map(|call| call.0.0), fleet.scheduler.next_deadline());
@@ -175,14 +173,20 @@ impl Fleet {
             return;
         }
         let request = Box::new(self.hosts[index].call(self.now));
-        for report in &request.reports {
-            self.send(Event::Stored(RoundId::first(JobId(1)), report.range.into()));
+        let (of, host) = (RoundId::first(JobId(1)), HostId(index as u64 + 1));
+        for &Report { range, lease, .. } in &request.reports {
+            let (device, began) = (DeviceId { host, index: request.device.index }, Instant::now());
+            let judged = self.scheduler.judge([Offer { of, range, device, lease }]);
+            self.spent += began.elapsed();
+            for Judgement { accepted, checks, .. } in judged {
+                let id = AttemptId(self.events + 1);
+                self.send(Event::Stored(
+                    of,
+                    Delivery { id, host, range, accepted, checks, is_void: false },
+                ));
+            }
         }
-        self.send(Event::Called {
-            ticket: Ticket(index as u64),
-            host: HostId(index as u64 + 1),
-            request,
-        });
+        self.send(Event::Called { ticket: Ticket(index as u64), host, request });
     }
 
     fn send(&mut self, event: Event) {
@@ -197,7 +201,7 @@ impl Fleet {
                     self.calls.push(Reverse((time, index as usize)));
                 }
                 Effect::Finished(_) => self.is_finished = true,
-                Effect::Expired(_) | Effect::Failed(..) => {}
+                _ => {}
             }
         }
     }

@@ -1,86 +1,82 @@
 //! The REST API, from the owner's side.
 
 mod download;
+mod remote;
 mod upload;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use clap::Args;
+use anyhow::Result;
 use idlegrid_agent::http::{self, CallError, Endpoint};
-use idlegrid_agent::process::{WrongCall, note};
-use idlegrid_common::api::{HostStatus, JobChange, JobStatus, Page};
-use idlegrid_common::{Backoff, JobId};
-use reqwest::{Method, StatusCode};
-use url::Url;
+use idlegrid_agent::process::note;
+use idlegrid_common::api::{JobChange, JobStatus, Page};
+use idlegrid_common::{Address, Backoff, JobId};
+use reqwest::{Method, RequestBuilder, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+pub use self::remote::{Login, Remote};
 pub use self::upload::LARGE_BYTES;
 
 const REPLY_TIME: Duration = Duration::from_secs(30);
 /// How long a job is followed through a server that does not answer.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(600);
 
-/// Which grid to talk to.
-#[derive(Args)]
-pub struct Remote {
-    /// The grid's address
-    #[arg(long, value_name = "URL", env = "IDLEGRID_SERVER", global = true)]
-    server: Option<String>,
-    /// Its admin token
-    #[arg(long, env = "IDLEGRID_TOKEN", hide_env_values = true, global = true)]
-    token: Option<String>,
-}
-
-impl Remote {
-    /// For a command that makes no sense on a private grid.
-    pub fn required(&self) -> Result<Client> {
-        let advice = "name a grid with --server and --token, or IDLEGRID_SERVER and IDLEGRID_TOKEN";
-        Ok(self.client()?.ok_or_else(|| WrongCall(advice.into()))?)
-    }
-
-    /// `None` if no server is named.
-    pub fn client(&self) -> Result<Option<Client>> {
-        let given = |text: &Option<String>| {
-            Some(text.as_deref()?.trim().to_owned()).filter(|text| !text.is_empty())
-        };
-        let Some(server) = given(&self.server) else { return Ok(None) };
-        let server = if server.contains("://") { server } else { format!("http://{server}") };
-        if !Url::parse(&server).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
-            bail!(WrongCall(format!(
-                "the server's address {server:?} should look like http://HOST:PORT"
-            )));
-        }
-        let Some(token) =
-            given(&self.token).filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()))
-        else {
-            bail!(WrongCall(
-                "give --token or IDLEGRID_TOKEN, with the contents of the server's admin.token"
-                    .into()
-            ));
-        };
-        Client::new(&server, &token).map(Some)
-    }
-}
-
 pub struct Client(Endpoint);
 
 impl Client {
-    pub fn new(server: &str, token: &str) -> Result<Self> {
+    pub fn new(server: &Address, token: &str) -> Result<Self> {
         Endpoint::new(server, token, &Default::default()).map(Self)
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.0.request(method, path).timeout(REPLY_TIME)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        http::call(self.request(Method::GET, path)).await.map_err(explain)
+    }
+
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        http::call(self.request(method, path).json(body)).await.map_err(explain)
+    }
+
+    /// For a call whose reply is empty.
+    pub async fn tell(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&impl Serialize>,
+    ) -> Result<()> {
+        let call = body.into_iter().fold(self.request(method, path), RequestBuilder::json);
+        http::send(call).await.map(drop).map_err(explain)
+    }
+
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        self.tell(Method::DELETE, path, None::<&()>).await
+    }
+
+    /// Every entry of a list whose ids rise.
+    pub async fn all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        let (mut items, mut cursor) = (Vec::new(), Some(0));
+        while let Some(after) = cursor {
+            let page: Page<T> = self.get(&format!("{path}?cursor={after}&limit=1000")).await?;
+            items.extend(page.items);
+            cursor = page.next.filter(|&next| next > after);
+        }
+        Ok(items)
     }
 
     pub async fn list(&self, cursor: Option<u64>, limit: usize) -> Result<Page<JobStatus>> {
         let call = self
-            .0
             .request(Method::GET, "jobs")
             .query(&[("cursor", cursor), ("limit", Some(limit as u64))]);
-        http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
-    }
-
-    pub async fn hosts(&self, cursor: u64) -> Result<Page<HostStatus>> {
-        let call =
-            self.0.request(Method::GET, "hosts").query(&[("cursor", cursor), ("limit", 1000)]);
-        http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
+        http::call(call).await.map_err(explain)
     }
 
     pub async fn status(&self, id: JobId) -> Result<JobStatus> {
@@ -102,13 +98,13 @@ impl Client {
 
     /// `action` is `cancel`, `pause` or `resume`.
     pub async fn act(&self, id: JobId, action: &str) -> Result<JobStatus> {
-        let call = self.0.request(Method::POST, &format!("jobs/{id}/{action}"));
-        http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
+        http::call(self.request(Method::POST, &format!("jobs/{id}/{action}")))
+            .await
+            .map_err(explain)
     }
 
     pub async fn change(&self, id: JobId, change: JobChange) -> Result<JobStatus> {
-        let call = self.0.request(Method::PATCH, &format!("jobs/{id}")).json(&change);
-        http::call(call.timeout(REPLY_TIME)).await.map_err(explain)
+        self.send(Method::PATCH, &format!("jobs/{id}"), &change).await
     }
 }
 
@@ -130,8 +126,10 @@ async fn patiently<T, F: Future<Output = Result<T, CallError>>>(call: impl Fn() 
 
 fn explain(error: CallError) -> anyhow::Error {
     match error {
-        CallError::Refused(StatusCode::UNAUTHORIZED, _) => {
-            anyhow::anyhow!("the server refuses the token; the right one is in its admin.token")
+        CallError::Refused(StatusCode::UNAUTHORIZED, detail) if detail.contains("Bearer") => {
+            anyhow::anyhow!(
+                "the server refuses the token; use `idlegrid login`, or the token in its admin.token"
+            )
         }
         other => other.into(),
     }

@@ -107,7 +107,13 @@ impl Client {
             },
             () = stalled => "the upload has stalled".into(),
         };
-        if ask().await?.bytes > before.bytes { Ok(false) } else { Err(CallError::Passing(cause)) }
+        // A server that refuses a file hangs up on it, and its reason may be lost. An empty piece hears it.
+        let after = ask().await?;
+        if !after.stored && after.bytes == before.bytes {
+            let query = [("size", file.length), ("offset", after.bytes)];
+            http::send(self.request(Method::PUT, &path).query(&query)).await?;
+        }
+        if after.bytes > before.bytes { Ok(false) } else { Err(CallError::Passing(cause)) }
     }
 }
 

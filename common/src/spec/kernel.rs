@@ -52,6 +52,14 @@ pub struct KernelSpec {
     #[serde(default = "default_time_limit")]
     #[schema(minimum = 1, maximum = 600, default = 15)]
     pub time_limit: u32,
+    /// By what share two hosts' floats may differ; by default 1e-4 for `f32`, and 1e-9 for `f64`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 0, maximum = 1)]
+    pub tolerance: Option<f64>,
+    /// About how many operations an iteration takes, which sets its credit; by default 1,000.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 1e12)]
+    pub operations: Option<f64>,
 }
 
 /// What each iteration writes.
@@ -100,6 +108,17 @@ impl KernelSpec {
         within("output.count", self.output.count.into(), 1..=MAX_COUNT)?;
         within("the number of inputs", self.inputs.len() as u64, 0..=MAX_INPUTS)?;
         within("batch", self.batch.unwrap_or(1).into(), 1..=MAX_BATCH.into())?;
+        for (key, given, range) in
+            [("tolerance", self.tolerance, 0.0..=1.0), ("operations", self.operations, 1.0..=1e12)]
+        {
+            if let Some(value) = given.filter(|value| !range.contains(value)) {
+                return Err(SpecError(format!(
+                    "{key}: {value} is not from {} to {}",
+                    range.start(),
+                    range.end()
+                )));
+            }
+        }
         within("time_limit", self.time_limit.into(), 1..=MAX_TIME_LIMIT.into())
     }
 }

@@ -41,7 +41,7 @@ pub struct JobSpec {
     /// The rule's parameters.
     #[serde(default, skip_serializing_if = "RuleParams::is_empty")]
     pub rule_params: RuleParams,
-    /// Whose share of the grid it uses; by default `admin`.
+    /// Whose share of the grid it uses: its submitter's, unless an admin names another.
     #[serde(default)]
     pub owner: Owner,
     /// How it ranks among that owner's jobs; by default 0.
@@ -74,9 +74,11 @@ pub enum JobKind {
 pub enum Verify {
     /// Not at all.
     None,
-    /// Trusted hosts are left alone, and the admin's link, the only kind, marks its hosts trusted.
+    /// A secret sample of each host's blocks is computed again. Trusted hosts are left alone.
     #[default]
     Spot,
+    /// Every block is computed by two volunteers, and a third breaks a tie.
+    Quorum,
 }
 
 /// Gives an enum the names on the command line that it has in JSON.
@@ -91,7 +93,7 @@ macro_rules! parse_by_name {
         }
     )*};
 }
-parse_by_name!(Rule, CostMap, Verify, crate::api::JobState, crate::api::Format);
+parse_by_name!(Rule, CostMap, Verify, crate::api::JobState, crate::api::Role, crate::api::Format);
 
 impl From<RenderSpec> for JobSpec {
     fn from(render: RenderSpec) -> Self {

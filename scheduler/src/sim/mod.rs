@@ -3,6 +3,8 @@
 //! They exchange the messages of the real protocol. Only the devices, the lines and the store are
 //! models, and neither side sees a true speed, a true cost or a host's future.
 
+mod cheats;
+mod crowd;
 mod host;
 mod plot;
 mod scenario;
@@ -10,6 +12,8 @@ mod textbook;
 mod trace;
 mod world;
 
+pub use self::cheats::Honesty;
+pub use self::crowd::Crowd;
 pub use self::plot::plot;
 pub use self::scenario::{Departure, HostSpec, Scenario, ScenarioError, Window};
 pub use self::trace::{Score, Trace};

@@ -27,10 +27,13 @@ pub struct Scenario {
     pub cost: Vec<f64>,
     /// Each has one device.
     pub hosts: Vec<HostSpec>,
+    /// The speed at which the server computes blocks itself; without it, it cannot.
+    #[serde(default)]
+    pub server_speed: Option<f64>,
 }
 
 /// One host of a scenario.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct HostSpec {
     /// Its relative speed.
     pub speed: f64,
@@ -41,6 +44,18 @@ pub struct HostSpec {
     /// From each time on, it runs at that share of its speed. At 0 it calls but gets nowhere.
     #[serde(default)]
     pub slowdowns: Vec<(f64, f64)>,
+    /// The number of the volunteer who lends it; without it, it is trusted.
+    #[serde(default)]
+    pub volunteer: Option<u64>,
+    /// How many of its blocks earlier jobs have confirmed.
+    #[serde(default)]
+    pub passed: u64,
+    /// The share of its blocks that it gets wrong,
+    #[serde(default)]
+    pub spoils: f64,
+    /// from this time on.
+    #[serde(default)]
+    pub spoils_from: f64,
 }
 
 /// When a host comes, when it goes if ever, and how.
@@ -82,6 +97,10 @@ impl Scenario {
         require(is_sound && self.work() > 0.0, || {
             "cost: must list seconds that are not negative, and not all 0".into()
         })?;
+        require(
+            self.server_speed.is_none_or(|speed| (SPEEDS.0..=SPEEDS.1).contains(&speed)),
+            || format!("server_speed: must be from {:e} to {:e}", SPEEDS.0, SPEEDS.1),
+        )?;
         for (index, host) in self.hosts.iter().enumerate() {
             host.check().map_err(|problem| format!("hosts[{index}].{problem}"))?;
         }
@@ -124,6 +143,7 @@ impl HostSpec {
         require((0.0..=MAX_ROUND_TRIP).contains(&self.rtt), || {
             format!("rtt: must be from 0 to {MAX_ROUND_TRIP} s")
         })?;
+        require((0.0..=1.0).contains(&self.spoils), || "spoils: must be from 0 to 1".into())?;
         let in_order = |times: Vec<f64>| times.is_sorted() && times.iter().all(|&time| time >= 0.0);
         let edges = self.online.iter().flat_map(|w| [w.0, w.1.unwrap_or(f64::INFINITY)]);
         require(in_order(edges.collect()), || {

@@ -16,7 +16,7 @@ const SAMPLES: u64 = 100_000;
 impl Scenario {
     /// `rule` with no cost map, and with those of its parameters filled in that are not `given`.
     pub fn informed_policy(&self, rule: Rule, given: RuleParams) -> Policy {
-        Policy { rule, params: self.informed_params(rule, given), cost_map: None }
+        Policy { rule, params: self.informed_params(rule, given), ..Policy::default() }
     }
 
     fn informed_params(&self, rule: Rule, given: RuleParams) -> RuleParams {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use idlegrid_common::{BlockRange, LeaseId, Order};
 use serde::Serialize;
 
+use super::cheats::Honesty;
 use super::host::Truth;
 use super::scenario::Scenario;
 
@@ -45,6 +46,7 @@ pub struct Trace {
     pub(super) makespan: Duration,
     pub(super) calls: u64,
     pub(super) chunks: u64,
+    pub(super) honesty: Honesty,
     order: Order,
     zero: Duration,
 }
@@ -66,6 +68,8 @@ pub struct Score {
     pub chunks: u64,
     /// Calls that reached the server, with results or without.
     pub calls: u64,
+    /// What checking achieved.
+    pub checking: Honesty,
 }
 
 #[derive(Serialize)]
@@ -84,6 +88,7 @@ impl Trace {
             makespan: Duration::ZERO,
             calls: 0,
             chunks: 0,
+            honesty: Honesty::default(),
             order: truth.order,
             zero: truth.zero,
         }
@@ -121,6 +126,7 @@ impl Trace {
             reports_per_host_minute: 60.0 * reports as f64 / scenario.hosts.len() as f64 / makespan,
             chunks: self.chunks,
             calls: self.calls,
+            checking: self.honesty,
         }
     }
 

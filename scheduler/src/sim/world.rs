@@ -5,17 +5,24 @@ use std::collections::{BinaryHeap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::protocol::{Grant, SyncReply, SyncRequest};
-use idlegrid_common::spec::{Rule, RuleParams};
-use idlegrid_common::{BlockId, Digest, HostId, JobId, RangeSet, RoundId, Work};
+use idlegrid_common::protocol::{Grant, Report, SyncReply, SyncRequest};
+use idlegrid_common::spec::{Rule, RuleParams, Verify};
+use idlegrid_common::{
+    BlockId, BlockRange, DeviceId, Digest, HostId, JobId, Likeness, RoundId, Work,
+};
 
+use super::cheats::Store;
 use super::host::{SHAPE, Session, Truth};
 use super::scenario::{Departure, HORIZON, HostSpec, Profile, Scenario, ScenarioError, Window};
 use super::trace::{Fate, Piece, Trace};
-use crate::{Answer, Costs, Effect, Event, Loop, Scheduler, Share, Ticket, Timing};
+use crate::{
+    Answer, Checks, Comparison, Costs, Effect, Event, Loop, Offer, Scheduler, Share, Ticket, Timing,
+};
 
 /// A run in which this many calls in a row bring no new block is taken never to end.
 const MAX_FRUITLESS_CALLS: u64 = 5_000_000;
+/// So is one in which no host does anything for this long, or ever will.
+const PATIENCE: Duration = Duration::from_secs(3600);
 
 /// How the scenario's job is to be scheduled.
 #[derive(Clone, Debug, Default)]
@@ -26,6 +33,10 @@ pub struct Policy {
     pub params: RuleParams,
     /// A cost map: what each block is expected to cost, in any unit.
     pub cost_map: Option<Vec<u32>>,
+    /// How its results are checked.
+    pub verify: Verify,
+    /// Decides which blocks are checked, and which are spoiled.
+    pub seed: u64,
 }
 
 /// What can be due for a host. Each is about one of its windows, and is void in any other.
@@ -35,6 +46,8 @@ enum Happening {
     Alarm,
     Call(Box<SyncRequest>),
     Reply(Box<SyncReply>),
+    /// This one is the server's own.
+    Compared(Box<(Comparison, Vec<(BlockRange, Likeness)>)>),
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +68,8 @@ struct World<'a> {
     /// A grant but for its lease. Claims are not checked here, so any MAC will do.
     grant: (Arc<Work>, Digest),
     now: Duration,
+    /// When anything last happened, other than to the scheduler alone.
+    last_step: Duration,
     /// When, in what order among equals, and where in `happenings`.
     agenda: BinaryHeap<Reverse<(u64, u64, usize)>>,
     happenings: Vec<Option<(Visit, Happening)>>,
@@ -62,10 +77,12 @@ struct World<'a> {
     planned: u64,
     hosts: Vec<Host<'a>>,
     scheduler: Scheduler,
+    store: Store<'a>,
     /// Calls that await an answer, and since when.
     calls: HashMap<Ticket, (Visit, Duration)>,
     fruitless_calls: u64,
     is_finished: bool,
+    has_failed: bool,
     trace: Trace,
 }
 
@@ -80,19 +97,23 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     // Hosts that are there at time 0 already have a call waiting, as on any running grid.
     let zero = Duration::from_secs_f64(scenario.hosts.iter().map(|h| h.rtt).fold(1e-3, f64::max));
     let truth = Truth { profile, order, zero };
-    let mut world = World::new(scenario, &truth);
+    let mut world = World::new(scenario, &truth, policy.seed);
+    for (spec, id) in scenario.hosts.iter().zip(1..) {
+        world.handle(Event::Met(HostId(id), spec.standing()));
+    }
     while world.next_time().is_some_and(|time| time < zero) {
         world.step();
     }
     world.now = zero;
-    world.handle(Event::Opened {
-        of: RoundId::first(JobId(1)),
-        blocks: Box::new(Loop::new(costs, policy.rule, policy.params.clone())),
-        share: Share::default(),
-        accepted: RangeSet::default(),
-    });
+    let (of, key) = (RoundId::first(JobId(1)), Digest::of(&policy.seed.to_le_bytes()));
+    let checks =
+        Checks { verify: policy.verify, server_can_compute: scenario.server_speed.is_some(), key };
+    let blocks = Box::new(Loop { checks, ..Loop::new(costs, policy.rule, policy.params.clone()) });
+    world.handle(Event::Opened { of, blocks, share: Share::default(), stored: Vec::new() });
     while !world.is_finished {
-        if world.next_time().is_none_or(|time| time.as_secs_f64() > HORIZON) {
+        if let Some(problem) = world.dead_end(of) {
+            return Err(ScenarioError(problem.into()));
+        } else if world.next_time().is_none_or(|time| time.as_secs_f64() > HORIZON) {
             return Err(ScenarioError("the hosts leave for good before the job has ended".into()));
         } else if world.fruitless_calls > MAX_FRUITLESS_CALLS
             || (policy.rule != Rule::Adaptive && world.is_stuck())
@@ -103,6 +124,8 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
         }
         world.step();
     }
+    let findings = world.scheduler.findings(of).unwrap_or_default();
+    world.trace.honesty = world.store.honesty(findings.checking);
     for session in world.hosts.into_iter().filter_map(|host| host.session) {
         session.end(world.now, Fate::Cancelled, &mut world.trace.pieces);
     }
@@ -110,7 +133,7 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
 }
 
 impl<'a> World<'a> {
-    fn new(scenario: &'a Scenario, truth: &'a Truth) -> Self {
+    fn new(scenario: &'a Scenario, truth: &'a Truth, seed: u64) -> Self {
         let work = Work::bare("", truth.order, SHAPE);
         let offline = |_| Host { window: 0, session: None, alarm: None };
         let mut world = Self {
@@ -118,12 +141,15 @@ impl<'a> World<'a> {
             truth,
             grant: (Arc::new(work), Digest::of(b"")),
             now: Duration::ZERO,
+            last_step: Duration::ZERO,
             agenda: BinaryHeap::new(),
             happenings: Vec::new(),
             vacant: Vec::new(),
             planned: 0,
             hosts: scenario.hosts.iter().map(offline).collect(),
-            scheduler: Scheduler::new(Timing::default(), 0),
+            scheduler: Scheduler::new(Timing::default(), seed),
+            store: Store::new(scenario, seed),
+            has_failed: false,
             calls: HashMap::new(),
             fruitless_calls: 0,
             is_finished: false,
@@ -156,6 +182,21 @@ impl<'a> World<'a> {
         }
     }
 
+    /// Why checking will never let the job end, if that is so.
+    fn dead_end(&self, of: RoundId) -> Option<&'static str> {
+        const LACKS: &str = "the job does not end: it needs the opinion of another volunteer";
+        let will_come = |(host, spec): (&Host, &HostSpec)| {
+            spec.online.len() > host.window as usize + usize::from(host.session.is_some())
+        };
+        let is_alone = self.fruitless_calls > 0 || self.agenda.is_empty();
+        let waits = is_alone && self.scheduler.progress(of).is_some_and(|own| own.lacks_volunteer);
+        match self.has_failed {
+            true => Some("the job fails: its results have no majority"),
+            false => (waits && !self.hosts.iter().zip(&self.scenario.hosts).any(will_come))
+                .then_some(LACKS),
+        }
+    }
+
     /// Whether nothing would ever change without an end game. It looks only now and then.
     fn is_stuck(&self) -> bool {
         let is_for_ever =
@@ -172,7 +213,9 @@ impl<'a> World<'a> {
 
     fn next_time(&self) -> Option<Duration> {
         let planned = self.agenda.peek().map(|&Reverse((time, ..))| Duration::from_nanos(time));
-        planned.into_iter().chain(self.scheduler.next_deadline()).min()
+        // With nobody left to come, a round's own timer would go on for ever.
+        let has_hope = planned.is_some() || self.now < self.last_step + PATIENCE;
+        planned.into_iter().chain(self.scheduler.next_deadline().filter(|_| has_hope)).min()
     }
 
     fn step(&mut self) {
@@ -183,9 +226,11 @@ impl<'a> World<'a> {
         let Some(Reverse((.., slot))) = self.agenda.pop() else { return };
         let Some((visit, happening)) = self.happenings[slot].take() else { return };
         self.vacant.push(slot);
+        self.last_step = self.now;
         let (now, host) = (self.now, &mut self.hosts[visit.host as usize]);
         match happening {
             Happening::Call(request) => return self.serve(visit, request),
+            Happening::Compared(done) => return self.handle(Event::Compared(done.0, done.1)),
             _ if host.window != visit.window => return,
             Happening::Alarm if host.alarm != Some(now) => return,
             Happening::Alarm => host.alarm = None,
@@ -245,10 +290,16 @@ impl<'a> World<'a> {
         self.trace.calls += 1;
         self.fruitless_calls =
             if request.reports.is_empty() { self.fruitless_calls + 1 } else { 0 };
-        for report in &request.reports {
-            self.handle(Event::Stored(RoundId::first(JobId(1)), report.range.into()));
-        }
         let (ticket, host) = (Ticket(self.trace.calls), HostId(u64::from(visit.host) + 1));
+        let (of, device) =
+            (RoundId::first(JobId(1)), DeviceId { host, index: request.device.index });
+        let time = self.now.saturating_sub(self.truth.zero).as_secs_f64();
+        for &Report { range, lease, .. } in &request.reports {
+            for judged in self.scheduler.judge([Offer { of, range, device, lease }]) {
+                let delivery = self.store.append(host, range, judged, time);
+                self.handle(Event::Stored(of, delivery));
+            }
+        }
         self.calls.insert(ticket, (visit, self.now));
         self.handle(Event::Called { ticket, host, request });
     }
@@ -258,7 +309,14 @@ impl<'a> World<'a> {
             match effect {
                 Effect::Answer(ticket, answer) => self.answer(ticket, answer),
                 Effect::Finished(_) => self.is_finished = true,
-                Effect::Expired(_) | Effect::Failed(..) => {}
+                Effect::Compare(asked) => {
+                    let (outcome, time) = self.store.compare(asked, self.truth);
+                    let done = Happening::Compared(Box::new((asked, outcome)));
+                    self.plan(self.now + time, Visit { host: 0, window: 0 }, done);
+                }
+                Effect::Ruled(ruling) => self.store.rule(ruling),
+                Effect::Failed(..) => self.has_failed = true,
+                Effect::Expired(_) => {}
             }
         }
     }

@@ -4,17 +4,20 @@ use std::time::Duration;
 
 use idlegrid_common::protocol::{Claim, Lease, Report, SyncRequest};
 use idlegrid_common::spec::{Rule, RuleParams};
-use idlegrid_common::{BlockRange, Digest, HostId, JobId, RangeSet, RoundId};
+use idlegrid_common::{AttemptId, BlockRange, Digest, HostId, JobId, RangeSet, RoundId};
 
 use crate::end_game::NEVER;
 use crate::round::Phase;
-use crate::{Answer, Costs, Effect, Event, Loop, Progress, Scheduler, Share, Ticket, Timing};
+use crate::{
+    Answer, Costs, Delivery, Effect, Event, Loop, Progress, Scheduler, Share, Ticket, Timing,
+};
 
 pub struct Bench {
     pub scheduler: Scheduler,
     pub now: Duration,
     /// Effects that no test step has taken yet.
     pub effects: Vec<Effect>,
+    attempts: u64,
 }
 
 pub fn round(job: u64) -> RoundId {
@@ -45,6 +48,7 @@ impl Bench {
             scheduler: Scheduler::new(Timing::default(), 1),
             now: Duration::ZERO,
             effects: Vec::new(),
+            attempts: 0,
         }
     }
 
@@ -65,7 +69,28 @@ impl Bench {
 
     pub fn open_loop(&mut self, job: u64, blocks: Loop) {
         let (blocks, share) = (Box::new(blocks), Share::default());
-        self.send(Event::Opened { of: round(job), blocks, share, accepted: RangeSet::default() });
+        self.send(Event::Opened { of: round(job), blocks, share, stored: Vec::new() });
+    }
+
+    /// An attempt of a trusted host, accepted for all of its blocks.
+    pub fn delivery(&mut self, range: BlockRange) -> Delivery {
+        self.attempts += 1;
+        let (id, host) = (AttemptId(self.attempts), HostId(u64::MAX));
+        Delivery {
+            id,
+            host,
+            range,
+            accepted: range.into(),
+            checks: Default::default(),
+            is_void: false,
+        }
+    }
+
+    pub fn store(&mut self, of: RoundId, blocks: RangeSet) {
+        for range in blocks.iter() {
+            let delivery = self.delivery(range);
+            self.send(Event::Stored(of, delivery));
+        }
     }
 
     pub fn progress(&self, job: u64) -> Progress {
@@ -102,7 +127,7 @@ impl Bench {
 
     /// Stores a whole lease, and makes the call that reports it at `rate` blocks a second.
     pub fn finishing(&mut self, call: u64, lease: &Lease, rate: f64) -> SyncRequest {
-        self.send(Event::Stored(lease.of, lease.ranges.clone()));
+        self.store(lease.of, lease.ranges.clone());
         let report = |range: BlockRange| Report {
             lease: lease.id,
             range,
@@ -127,16 +152,22 @@ pub fn check_invariants(scheduler: &Scheduler) {
             all.filter(|held| held.lease.of == of && !held.open.is_empty())
         };
         let mut seen = RangeSet::clone(&round.stored);
-        let leased = leases().map(|held| held.open.difference(&round.stored));
-        for part in leased.chain([RangeSet::clone(&round.free)]) {
-            assert!(part.intersection(&seen).is_empty(), "{part:?} is in two places");
+        let leased = scheduler.devices.values().flat_map(|device| {
+            let own = device.leases.iter().filter(|held| held.lease.of == of);
+            own.map(|held| round.still_wanted(device.party, &held.open))
+        });
+        for part in leased.chain([RangeSet::clone(&round.free), round.ledger.pooled()]) {
+            // A block that checking has opened again may be in a lease that had yet to hear that it was stored.
+            let is_checked = round.ledger.has_runs();
+            assert!(is_checked || part.intersection(&seen).is_empty(), "{part:?} is in two places");
             seen.extend(part.iter());
         }
         assert_eq!(seen, blocks(0, round.costs.blocks()), "blocks are lost");
+        assert_eq!(round.ledger.accepted.difference(&round.ledger.wanted), *round.stored);
+        assert!(round.free.intersection(&round.ledger.accepted).is_empty());
         assert!((round.free.size() as f64 - round.costs.weigh(round.free.iter())).abs() <= 1.0);
 
-        let (is_leasing, is_ending) =
-            (round.phase() == Phase::Leasing, round.phase() == Phase::Ending);
+        let Phase { is_leasing, is_ending } = round.phase();
         assert_eq!(scheduler.shares.wanting().any(|wanting| wanting == of), is_leasing);
         assert_eq!(scheduler.ending.contains(&of), is_ending);
         assert_eq!(round.stragglers.len(), leases().filter(|_| round.has_end_game).count());
@@ -149,9 +180,13 @@ pub fn check_invariants(scheduler: &Scheduler) {
         );
         let able = || scheduler.devices.values().filter(|d| d.abilities.meets(&round.needs));
         assert_eq!(scheduler.classes.able(&round.needs), able().count() as u64);
-        for device in able().filter(|device| is_leasing && device.waiting.is_some()) {
+        for device in
+            able().filter(|device| is_leasing && !round.free.is_empty() && device.waiting.is_some())
+        {
             assert!(
-                device.is_benched(of, scheduler.now) || device.deadline <= scheduler.now,
+                device.is_benched(of, scheduler.now)
+                    || round.ledger.barred.contains_key(&device.id.host)
+                    || device.deadline <= scheduler.now,
                 "{:?} waits beside free work",
                 device.id
             );

@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use idlegrid_common::holdings::{Holdings, Run, Stage};
 use idlegrid_common::protocol::{DeviceInfo, Grant, LONG_POLL, SyncReply, SyncRequest};
-use idlegrid_common::spec::{Rule, RuleParams};
-use idlegrid_common::{BlockShape, Digest, HostId, JobId, Order, RangeSet, SplitMix64, Work};
+use idlegrid_common::spec::{Rule, RuleParams, Verify};
+use idlegrid_common::{
+    BlockShape, DeviceId, Digest, HostId, JobId, Order, RangeSet, SplitMix64, Work,
+};
 
 use super::bench::{Bench, round};
-use crate::{Costs, Effect, Event, Fault, Loop, Scheduler, Share, Ticket, Timing};
+use super::records::Records;
+use crate::{Checks, Costs, Effect, Event, Fault, Loop, Offer, Scheduler, Share, Ticket, Timing};
 
 pub const STEP: Duration = Duration::from_millis(50);
 
@@ -36,6 +39,7 @@ pub struct Job {
     /// A launch that has any of these fails.
     pub poison: RangeSet,
     pub fault: Option<Fault>,
+    pub is_finished: bool,
 }
 
 impl Job {
@@ -52,22 +56,31 @@ pub struct Fleet {
     pub hosts: Vec<Host>,
     /// By id.
     pub jobs: Vec<Job>,
+    pub records: Records,
     in_transit: Vec<(Duration, Ticket, usize, SyncRequest)>,
     tickets: u64,
 }
 
 impl Fleet {
     pub fn new(hosts: usize, seed: u64) -> Self {
+        Self::of_volunteers(&vec![None; hosts], seed)
+    }
+
+    /// Each host is lent by that volunteer, or else trusted.
+    pub fn of_volunteers(volunteers: &[Option<u64>], seed: u64) -> Self {
+        let hosts = volunteers.len();
         let mut fleet = Self {
             bench: Bench::new(),
             random: SplitMix64::new(seed),
             is_chaotic: false,
             hosts: vec![],
             jobs: vec![],
+            records: Records::new(volunteers),
             in_transit: vec![],
             tickets: 0,
         };
         fleet.hosts = (0..hosts).map(|_| fleet.new_host(4)).collect();
+        fleet.restart();
         fleet.run_for(2 * STEP);
         fleet
     }
@@ -77,7 +90,23 @@ impl Fleet {
     }
 
     pub fn submit_with(&mut self, rule: Rule, costs: Costs, share: Share) -> usize {
-        let (blocks, none) = (Loop::new(costs, rule, RuleParams::default()), RangeSet::default);
+        self.submit_loop(Loop::new(costs, rule, RuleParams::default()), share)
+    }
+
+    pub fn submit_checked(
+        &mut self,
+        blocks: u64,
+        verify: Verify,
+        server_can_compute: bool,
+    ) -> usize {
+        let key = Digest::of(&self.random.next_u64().to_le_bytes());
+        let plain = Loop::new(Costs::even(blocks), Rule::Adaptive, RuleParams::default());
+        let checks = Checks { verify, server_can_compute, key };
+        self.submit_loop(Loop { checks, ..plain }, Share::default())
+    }
+
+    fn submit_loop(&mut self, blocks: Loop, share: Share) -> usize {
+        let none = RangeSet::default;
         self.jobs.push(Job {
             blocks,
             share,
@@ -85,6 +114,7 @@ impl Fleet {
             computed: 0,
             poison: none(),
             fault: None,
+            is_finished: false,
         });
         self.open(self.jobs.len() - 1);
         self.jobs.len() - 1
@@ -113,8 +143,7 @@ impl Fleet {
     pub fn step(&mut self) {
         self.bench.wait(STEP);
         if self.mishap(0.002) {
-            self.bench.scheduler = Scheduler::new(Timing::default(), self.random.next_u64());
-            (0..self.jobs.len()).for_each(|job| self.open(job));
+            self.restart();
         }
         (0..self.hosts.len()).for_each(|host| self.step_host(host));
         let now = self.bench.now;
@@ -123,6 +152,16 @@ impl Fleet {
         {
             self.deliver(ticket, host, request);
         }
+        self.carry_out_effects();
+    }
+
+    /// Starts the scheduler again from what is stored.
+    pub fn restart(&mut self) {
+        self.bench.scheduler = Scheduler::new(Timing::default(), self.random.next_u64());
+        for (&standing, host) in self.records.standings.iter().zip(0..) {
+            self.bench.send(Event::Met(HostId(host), standing));
+        }
+        (0..self.jobs.len()).for_each(|job| self.open(job));
         self.carry_out_effects();
     }
 
@@ -143,9 +182,11 @@ impl Fleet {
     }
 
     fn open(&mut self, id: usize) {
-        let Job { blocks, share, accepted, .. } = &self.jobs[id];
-        let (blocks, accepted) = (Box::new(blocks.clone()), accepted.clone());
-        self.bench.send(Event::Opened { of: round(id as u64), blocks, share: *share, accepted });
+        let (Job { blocks, share, is_finished, .. }, of) = (&self.jobs[id], round(id as u64));
+        if !is_finished {
+            let (blocks, stored) = (Box::new(blocks.clone()), self.records.deliveries(of));
+            self.bench.send(Event::Opened { of, blocks, share: *share, stored });
+        }
     }
 
     fn step_host(&mut self, index: usize) {
@@ -193,13 +234,22 @@ impl Fleet {
     fn deliver(&mut self, ticket: Ticket, host: usize, request: SyncRequest) {
         for report in &request.reports {
             let of = request.claim(report.lease).unwrap().lease.of;
-            let verdict = self.bench.scheduler.judge([(of, report.range)]).remove(0);
-            let accepted = &mut self.jobs[of.job.0 as usize].accepted;
+            let device = DeviceId { host: HostId(host as u64), index: request.device.index };
+            let offer = Offer { of, range: report.range, device, lease: report.lease };
+            let judged = self.bench.scheduler.judge([offer]).remove(0);
+            let job = &mut self.jobs[of.job.0 as usize];
             // Whatever has become of its lease, a result is accepted for exactly the blocks that
             // have none, so it can overwrite nothing.
-            assert_eq!(verdict, RangeSet::from(report.range).difference(accepted));
-            accepted.extend(verdict.iter());
-            self.bench.send(Event::Stored(of, verdict));
+            let is_barred =
+                |round: &crate::round::RoundState| round.ledger.barred.contains_key(&device.host);
+            if !self.bench.scheduler.rounds.get(&of).is_some_and(is_barred) {
+                assert_eq!(judged.accepted, RangeSet::from(report.range).difference(&job.accepted));
+            }
+            if let Some(delivery) = self.records.append(offer, judged) {
+                job.accepted.extend(delivery.accepted.iter());
+                self.bench.send(Event::Stored(of, delivery));
+                self.carry_out_effects();
+            }
         }
         self.bench.send(Event::Called {
             ticket,
@@ -209,11 +259,24 @@ impl Fleet {
     }
 
     fn carry_out_effects(&mut self) {
-        for effect in std::mem::take(&mut self.bench.effects) {
-            match effect {
+        while !self.bench.effects.is_empty() {
+            match self.bench.effects.remove(0) {
                 Effect::Answer(ticket, answer) if !self.mishap(0.1) => self.answer(ticket, answer),
-                Effect::Finished(of) => assert!(self.jobs[of.job.0 as usize].is_done()),
+                Effect::Finished(of) => {
+                    let job = &mut self.jobs[of.job.0 as usize];
+                    assert!(job.is_done() && !std::mem::replace(&mut job.is_finished, true));
+                }
                 Effect::Failed(of, fault) => self.jobs[of.job.0 as usize].fault = Some(fault),
+                Effect::Compare(asked) => {
+                    self.bench.send(Event::Compared(asked, self.records.compare(asked)));
+                }
+                Effect::Ruled(ruling) => {
+                    if let crate::Ruling::Revoked { of, blocks, .. } = &ruling {
+                        let accepted = &mut self.jobs[of.job.0 as usize].accepted;
+                        *accepted = accepted.difference(blocks);
+                    }
+                    self.records.rule(ruling);
+                }
                 _ => {}
             }
         }

@@ -56,7 +56,7 @@ fn an_overtaken_call_frees_nothing() {
 fn silence_loses_only_the_unreported_blocks() {
     let mut bench = Bench::with_job(Rule::Fac2, 1000);
     bench.lease(1, asking(0, &[]));
-    bench.send(Event::Stored(round(1), blocks(0, 300)));
+    bench.store(round(1), blocks(0, 300));
     bench.wait(Timing::default().lease_timeout - Duration::from_millis(1));
     assert_eq!(bench.effects, []);
     bench.wait(Duration::from_millis(1));
@@ -70,10 +70,16 @@ fn the_first_result_wins_and_the_other_holder_is_told() {
     bench.lease(1, asking(0, &[]));
     bench.wait(Timing::default().lease_timeout);
     let reissued = bench.lease(2, asking(0, &[]));
-    bench.send(Event::Stored(round(1), blocks(0, 100)));
-    let offers = [(50, 200), (150, 300), (0, 100)]
-        .map(|(start, end)| (round(1), BlockRange::new(start, end)));
-    assert_eq!(bench.scheduler.judge(offers), [blocks(100, 200), blocks(200, 300), blocks(0, 0)]);
+    bench.store(round(1), blocks(0, 100));
+    let offers = [(50, 200), (150, 300), (0, 100)].map(|(start, end)| crate::Offer {
+        of: round(1),
+        range: BlockRange::new(start, end),
+        device: device(1),
+        lease: reissued.id,
+    });
+    let accepted: Vec<_> =
+        bench.scheduler.judge(offers).into_iter().map(|own| own.accepted).collect();
+    assert_eq!(accepted, [blocks(100, 200), blocks(200, 300), blocks(0, 0)]);
     assert_eq!(bench.call(2, asking(1, &[reissued])).unwrap().kept[0].ranges, blocks(100, 500));
 }
 
@@ -81,11 +87,12 @@ fn the_first_result_wins_and_the_other_holder_is_told() {
 fn after_a_restart_a_claim_gets_back_what_is_still_free() {
     let lease = Bench::with_job(Rule::Fac2, 1000).lease(1, asking(0, &[]));
     let mut bench = Bench::new();
+    let stored = vec![bench.delivery(BlockRange::new(0, 120))];
     bench.send(Event::Opened {
         of: round(1),
         blocks: Box::new(even(Rule::Fac2, 1000)),
         share: Default::default(),
-        accepted: blocks(0, 120),
+        stored,
     });
     let greedy = SyncRequest { claims: vec![claim(&lease, blocks(100, 1000))], ..asking(7, &[]) };
     let answer = bench.call(1, greedy).unwrap();

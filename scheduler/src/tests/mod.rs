@@ -1,9 +1,11 @@
 mod bench;
 mod chaos;
+mod checking;
 mod faults;
 mod fit;
 mod fleet;
 mod leases;
+mod records;
 mod rules;
 mod scenarios;
 mod sharing;

@@ -3,23 +3,22 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use idlegrid_common::Digest;
 use idlegrid_common::api::FileStatus;
+use idlegrid_common::{AccountId, Digest};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::Blobs;
 use crate::refusal::Refusal;
+use crate::store::{PARTIAL_LIFE, ROOT};
 
 /// Pieces that may wait for the disk.
 const QUEUED_PIECES: usize = 8;
-/// A start of the server deletes the beginnings that nobody has added to for this long.
-const PARTIAL_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+const SWEEPS_IN_A_LIFE: u32 = 28;
 
 /// Writes a body out while more of it arrives. What came before an error is written too.
 pub async fn pour<W: Write + Send + 'static>(
@@ -78,31 +77,41 @@ impl Partial {
 }
 
 impl Blobs {
-    fn partial(&self, digest: Digest) -> PathBuf {
-        self.folder.join(super::PARTIAL).join(digest.to_string())
+    /// Each account has its own, so that none can finish or spoil another's.
+    fn partial(&self, sender: AccountId, digest: Digest) -> PathBuf {
+        let name = if sender == ROOT { digest.to_string() } else { format!("{digest}-{sender}") };
+        self.folder.join(super::PARTIAL).join(name)
     }
 
-    /// How much of a file is here. A whole one is checked, since a job is about to rely on it.
-    pub async fn status(&self, digest: Digest) -> Result<FileStatus> {
-        if self.is_sound(digest).await? {
-            return Ok(FileStatus { bytes: self.size(digest).await?, stored: true });
+    /// How much has come of a file that an account has yet to finish.
+    pub async fn received(&self, sender: AccountId, digest: Digest) -> Result<u64> {
+        match tokio::fs::metadata(self.partial(sender, digest)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+            facts => Ok(facts?.len()),
         }
-        let bytes = match tokio::fs::metadata(self.partial(digest)).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => 0,
-            facts => facts?.len(),
-        };
-        Ok(FileStatus { bytes, stored: false })
+    }
+
+    /// Deletes the beginnings that have lapsed, for as long as it runs.
+    pub async fn sweep(self) {
+        loop {
+            tokio::time::sleep(PARTIAL_LIFE / SWEEPS_IN_A_LIFE).await;
+            let folder = self.folder.join(super::PARTIAL);
+            if let Ok(Err(error)) = spawn_blocking(move || drop_stale(&folder)).await {
+                tracing::warn!("cannot delete broken uploads: {error}");
+            }
+        }
     }
 
     /// Adds to the first `offset` bytes of a file of `size`, and stores it once it is whole. It is
     /// durable only when a job names it.
     pub async fn receive(
         &self,
+        sender: AccountId,
         digest: Digest,
         (offset, size): (u64, u64),
         body: impl Stream<Item = Result<Bytes, Refusal>>,
     ) -> Result<FileStatus, Refusal> {
-        let path = self.partial(digest);
+        let path = self.partial(sender, digest);
         let opening = spawn_blocking({
             let path = path.clone();
             move || Partial::open(&path)

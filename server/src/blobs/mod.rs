@@ -20,8 +20,9 @@ use url::Url;
 
 pub use self::incoming::pour;
 
-/// How much of a download is in memory at a time.
+/// How much of a download is in memory at a time: much for speed, or little where there may be thousands.
 const PIECE_BYTES: usize = 1 << 20;
+const SMALL_PIECE_BYTES: usize = 64 << 10;
 /// Folders within the store, so that a file moves from them without being copied. A start deletes
 /// from both, so their names must be none that the admin could have there already.
 const DRAFTS: &str = ".idlegrid-drafts";
@@ -32,6 +33,7 @@ pub struct Blobs {
     store: Arc<dyn ObjectStore>,
     folder: Arc<Path>,
     is_durable: bool,
+    piece_bytes: usize,
 }
 
 impl Blobs {
@@ -56,7 +58,20 @@ impl Blobs {
         let store = LocalFileSystem::new_with_prefix(&folder).with_context(unusable)?;
         // A row must never point at a blob that a power cut could take.
         let store = Arc::new(store.with_fsync(is_durable));
-        Ok(Self { store, folder: std::path::absolute(folder)?.into(), is_durable })
+        Ok(Self {
+            store,
+            folder: std::path::absolute(folder)?.into(),
+            is_durable,
+            piece_bytes: PIECE_BYTES,
+        })
+    }
+
+    /// The same store, for a caller who is or is not trusted with the server's memory.
+    pub fn for_caller(&self, is_trusted: bool) -> Self {
+        Self {
+            piece_bytes: if is_trusted { PIECE_BYTES } else { SMALL_PIECE_BYTES },
+            ..self.clone()
+        }
     }
 
     /// Where files are made that may become blobs.
@@ -170,9 +185,9 @@ impl Blobs {
         digest: Digest,
         range: Range<u64>,
     ) -> impl Stream<Item = Result<Bytes>> + use<> {
-        let (store, end) = (Arc::clone(&self.store), range.end);
-        stream::iter(range.step_by(PIECE_BYTES)).then(move |start| {
-            let (store, piece) = (Arc::clone(&store), start..end.min(start + PIECE_BYTES as u64));
+        let (store, end, step) = (Arc::clone(&self.store), range.end, self.piece_bytes);
+        stream::iter(range.step_by(step)).then(move |start| {
+            let (store, piece) = (Arc::clone(&store), start..end.min(start + step as u64));
             async move {
                 let contents = store.get_range(&key(digest), piece.clone()).await?;
                 ensure!(

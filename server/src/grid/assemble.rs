@@ -8,6 +8,7 @@ use futures_util::future::try_join_all;
 use idlegrid_apps::{Assembly, JobError};
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{Digest, RoundId, Work};
+use idlegrid_scheduler::Findings;
 use tokio::task::spawn_blocking;
 
 use super::{Grid, persevere};
@@ -25,15 +26,20 @@ impl Grid {
                 .get(&of.job)
                 .map(|job| job.stored.spec.clone())
                 .zip(live.rounds.get(&of).cloned())
+                .zip(live.scheduler.findings(of))
         };
-        let Some((spec, work)) = open else { return };
+        let Some(((spec, work), findings)) = open else { return };
+        // The store must know which attempts have been revoked.
+        persevere("store rulings", || async { Ok(self.commit(Vec::new()).await?) }).await;
         // A failure of storage may pass, but a job that cannot be assembled has failed.
         let assemble = || async {
-            self.assemble(of, &spec, &work).await.or_else(|error| match error.downcast_ref() {
-                Some(JobError::Mistake(cause)) => Ok(Ending::Failed(cause.clone())),
-                _ => {
-                    self.cannot_store(&error);
-                    Err(error)
+            self.assemble(of, &spec, &work, &findings).await.or_else(|error| {
+                match error.downcast_ref() {
+                    Some(JobError::Mistake(cause)) => Ok(Ending::Failed(cause.clone())),
+                    _ => {
+                        self.cannot_store(&error);
+                        Err(error)
+                    }
                 }
             })
         };
@@ -41,7 +47,13 @@ impl Grid {
         persevere("store a job's end", || self.end(of.job, &ending)).await;
     }
 
-    async fn assemble(&self, of: RoundId, spec: &JobSpec, work: &Work) -> Result<Ending> {
+    async fn assemble(
+        &self,
+        of: RoundId,
+        spec: &JobSpec,
+        work: &Work,
+        findings: &Findings,
+    ) -> Result<Ending> {
         let (spec, copy, drafts) = (spec.clone(), work.clone(), self.blobs.drafts());
         // One result is put in its place while the next is read.
         let mut adding = spawn_blocking(move || Assembly::new(spec, copy, &drafts));
@@ -73,7 +85,7 @@ impl Grid {
         let stored = outputs.into_iter().map(|(format, file)| async move {
             anyhow::Ok((format, self.blobs.keep(file).await?))
         });
-        Ok(Ending::Done(try_join_all(stored).await?))
+        Ok(Ending::Done(try_join_all(stored).await?, findings.clone()))
     }
 
     /// The attempts of one call follow each other and share a blob, which stays in `last`.

@@ -1,14 +1,15 @@
-//! Group commit: the results that arrive during one commit all go into the next.
+//! Group commit: the results and rulings that arrive during one commit all go into the next.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use idlegrid_common::protocol::Receipt;
-use idlegrid_common::{RangeSet, RoundId};
-use idlegrid_scheduler::Event;
+use idlegrid_common::{DeviceId, RoundId};
+use idlegrid_scheduler::{Delivery, Event, Judgement, Offer, Ruling};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Grid, persevere};
+use super::{Grid, Live, persevere};
 use crate::refusal::Refusal;
 use crate::store::NewAttempt;
 
@@ -16,6 +17,8 @@ use crate::store::NewAttempt;
 pub const QUEUE_LENGTH: usize = 4096;
 /// The most calls in one commit.
 const GROUP_SIZE: usize = 512;
+/// How long rulings that could not be stored wait for the next try.
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// The attempts of one call. If they cannot be stored, `done` is dropped.
 pub struct Request {
@@ -24,11 +27,8 @@ pub struct Request {
 }
 
 impl Grid {
-    /// Returns once the attempts are durable and the scheduler knows of them.
+    /// Returns once the attempts and all earlier rulings are durable, and the scheduler knows of them.
     pub(super) async fn commit(&self, attempts: Vec<NewAttempt>) -> Result<Vec<Receipt>, Refusal> {
-        if attempts.is_empty() {
-            return Ok(Vec::new());
-        }
         let (done, receipts) = oneshot::channel();
         self.commits
             .try_send(Request { attempts, done })
@@ -36,29 +36,79 @@ impl Grid {
         receipts.await.map_err(|_| Refusal::Unavailable("the server could not store the results"))
     }
 
+    /// Has a ruling stored.
+    pub(super) fn rule(&self, live: &mut Live, ruling: Ruling) {
+        match &ruling {
+            Ruling::Struck(host, standing) if standing.is_quarantined() => {
+                tracing::warn!("host {host} has been wrong more than once, and is in quarantine");
+            }
+            Ruling::Struck(host, _) => {
+                tracing::warn!("host {host} was wrong on a block, and has a strike")
+            }
+            Ruling::Revoked { of, host, blocks, .. } if !blocks.is_empty() => {
+                tracing::info!(
+                    "job {}: {} blocks of host {host} are done again",
+                    of.job,
+                    blocks.len()
+                );
+            }
+            _ => {}
+        }
+        if live.rulings.is_empty() {
+            self.wake_committer();
+        }
+        live.rulings.push(ruling);
+    }
+
+    /// If the queue is full, it is awake.
+    fn wake_committer(&self) {
+        self.commits.try_send(Request { attempts: Vec::new(), done: oneshot::channel().0 }).ok();
+    }
+
     /// The only place where attempts are judged and stored, so no block is accepted twice.
     pub(super) async fn commit_groups(self: Arc<Self>, mut queue: mpsc::Receiver<Request>) {
         let mut group = Vec::new();
         while queue.recv_many(&mut group, GROUP_SIZE).await > 0 {
             let attempts = || group.iter().flat_map(|request: &Request| &request.attempts);
-            let verdicts =
-                self.live().scheduler.judge(attempts().map(|attempt| (attempt.of, attempt.range)));
-            let rows: Vec<_> = attempts().zip(&verdicts).collect();
-            if let Err(error) = self.store.append(&rows).await {
-                tracing::error!("cannot store results: {error:#}");
-                self.cannot_store(&error);
-                let rounds = attempts().map(|attempt| attempt.of).collect();
-                group.clear();
-                self.reread(rounds).await;
-                continue;
+            let (rulings, judgements) = {
+                let mut live = self.live();
+                (std::mem::take(&mut live.rulings), live.scheduler.judge(attempts().map(offer)))
+            };
+            let rows: Vec<_> = attempts().zip(&judgements).collect();
+            let ids = match self.store.append(&rulings, &rows).await {
+                Ok(ids) => ids,
+                Err(error) => {
+                    tracing::error!("cannot store results: {error:#}");
+                    self.cannot_store(&error);
+                    let rounds = attempts().map(|attempt| attempt.of).collect();
+                    group.clear();
+                    self.recover_from_failure(rounds, rulings).await;
+                    continue;
+                }
+            };
+            let mut receipts = Vec::new();
+            for ((&NewAttempt { of, host, range, .. }, judged), id) in rows.into_iter().zip(ids) {
+                let Judgement { accepted, checks, earned } =
+                    id.map(|_| judged.clone()).unwrap_or_default();
+                receipts.push(if accepted.is_empty() {
+                    Receipt::Duplicate
+                } else {
+                    Receipt::Accepted
+                });
+                let mut live = self.live();
+                live.storage_failure = None;
+                if let Some(job) = live.jobs.get_mut(&of.job) {
+                    *job.workers.entry(host).or_default() += range.len() - earned;
+                    if earned > 0 {
+                        job.failures = Default::default();
+                    }
+                }
+                if let Some(id) = id {
+                    let delivery = Delivery { id, host, range, accepted, checks, is_void: false };
+                    self.handle(&mut live, Event::Stored(of, delivery));
+                }
             }
-            self.live().storage_failure = None;
-            for (attempt, accepted) in rows {
-                self.stored(attempt.of, accepted.clone());
-            }
-            let mut receipts = verdicts.iter().map(|accepted| {
-                if accepted.is_empty() { Receipt::Duplicate } else { Receipt::Accepted }
-            });
+            let mut receipts = receipts.into_iter();
             for request in group.drain(..) {
                 // A caller that has gone will send the same results again.
                 request.done.send(receipts.by_ref().take(request.attempts.len()).collect()).ok();
@@ -74,17 +124,26 @@ impl Grid {
     }
 
     /// A commit that reported an error may have gone through, so ask before judging any more.
-    async fn reread(self: &Arc<Self>, rounds: BTreeSet<RoundId>) {
+    async fn recover_from_failure(
+        self: &Arc<Self>,
+        rounds: BTreeSet<RoundId>,
+        rulings: Vec<Ruling>,
+    ) {
         for of in rounds {
-            self.stored(of, persevere("read the stored results", || self.store.accepted(of)).await);
+            for delivery in persevere("read the stored results", || self.store.deliveries(of)).await
+            {
+                self.handle(&mut self.live(), Event::Stored(of, delivery));
+            }
+        }
+        if !rulings.is_empty() {
+            self.live().rulings.splice(..0, rulings);
+            tokio::time::sleep(RETRY_PAUSE).await;
+            self.wake_committer();
         }
     }
+}
 
-    fn stored(self: &Arc<Self>, of: RoundId, blocks: RangeSet) {
-        let mut live = self.live();
-        if let Some(job) = live.jobs.get_mut(&of.job).filter(|_| !blocks.is_empty()) {
-            job.failures = Default::default();
-        }
-        self.handle(&mut live, Event::Stored(of, blocks));
-    }
+fn offer(attempt: &NewAttempt) -> Offer {
+    let device = DeviceId { host: attempt.host, index: attempt.device.index };
+    Offer { of: attempt.of, range: attempt.range, device, lease: attempt.lease }
 }

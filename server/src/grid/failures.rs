@@ -76,6 +76,11 @@ impl Grid {
         };
         let name = |position| idlegrid_apps::name_block(&job.stored.spec, work, position);
         let what = match fault {
+            Fault::Disagreement(position) => format!(
+                "hosts disagree on {}, with no majority. A kernel must give the same result every time; if \
+                 its floats differ by more than rounding between devices, raise its `tolerance`",
+                name(position)
+            ),
             Fault::Build => "the kernel fails before its first iteration".to_owned(),
             Fault::Block(position) if work.needs.custom => {
                 format!("the kernel fails in {}", name(position))
@@ -93,8 +98,11 @@ impl Grid {
                 )
             }
         };
-        let (grid, ending) =
-            (Arc::clone(self), Ending::Failed(format!("{what}; {}", job.failed_launch)));
+        let cause = match fault {
+            Fault::Disagreement(_) => what,
+            _ => format!("{what}; {}", job.failed_launch),
+        };
+        let (grid, ending) = (Arc::clone(self), Ending::Failed(cause));
         self.spawn(
             async move { persevere("store a job's end", || grid.end(of.job, &ending)).await },
         );

@@ -1,73 +1,37 @@
-//! What an owner does with a job: submit it, ask after it, cancel it.
+//! A job's status, and its end.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
-use idlegrid_apps::{Prepared, Upload};
-use idlegrid_common::api::{JobState, JobStatus};
+use idlegrid_common::api::{Checking, JobState, JobStatus};
 use idlegrid_common::protocol::indented;
-use idlegrid_common::spec::JobSpec;
-use idlegrid_common::{JobId, RangeSet, RoundId};
-use idlegrid_scheduler::{Costs, Event};
-use tokio::task::spawn_blocking;
+use idlegrid_common::{JobId, RoundId};
+use idlegrid_scheduler::Event;
 
 use super::{Grid, failures, to_the_end};
 use crate::refusal::Refusal;
-use crate::store::{Ending, Job, NewJob};
+use crate::store::{Ending, Job, Person};
+
+const FLAGGED: &str = "a host that gave unchecked blocks to this result has been found wrong; \
+                       run the job again to be sure";
+const LACKS_VOLUNTEER: &str =
+    "its results wait to be checked by another volunteer, or another trusted host";
+
+fn no_such_job(id: JobId) -> Refusal {
+    Refusal::NotFound(format!("there is no job {id}"))
+}
 
 impl Grid {
-    /// Returns once the job is durable and on offer.
-    pub async fn submit(
-        self: &Arc<Self>,
-        spec: JobSpec,
-        upload: Upload,
-    ) -> Result<JobStatus, Refusal> {
-        let (files, drafts) = (upload.clone(), self.blobs.drafts());
-        let preparing = spawn_blocking(move || idlegrid_apps::prepare(spec, &files, &drafts));
-        let Prepared { spec, work, files, costs, warnings } =
-            preparing.await.map_err(anyhow::Error::from)??;
-        // A sliced input may be the uploaded file itself, and must be moved only once.
-        let (mut uploads, mut distinct) = (Vec::new(), HashMap::new());
-        for (name, file) in upload.files() {
-            let digest = file.digest().map_err(anyhow::Error::from)?;
-            uploads.push((name.to_owned(), digest));
-            distinct.insert(digest, file.clone());
-        }
-        distinct.extend(work.files().zip(files));
-        try_join_all(distinct.into_values().map(|file| self.blobs.keep(file))).await?;
-        let cost_map = match &costs {
-            Some(costs) => Some(
-                self.blobs.put(costs.iter().flat_map(|cost| cost.to_le_bytes()).collect()).await?,
-            ),
-            None => None,
+    /// To anybody but its owner and the admins, a job does not exist.
+    pub async fn allow_job(&self, person: &Person, id: JobId) -> Result<(), Refusal> {
+        let Some(own) = person.scope() else { return Ok(()) };
+        let open = self.live().jobs.get(&id).map(|job| job.stored.account);
+        let account = match open {
+            None => self.store.job(id).await?.map(|job| job.account),
+            known => known,
         };
-
-        let grid = Arc::clone(self);
-        let job = to_the_end(async move {
-            let job = grid
-                .store
-                .add_job(NewJob {
-                    spec: &spec,
-                    work: &work,
-                    warnings: &warnings,
-                    uploads: &uploads,
-                    cost_map,
-                })
-                .await?;
-            tracing::info!("job {} submitted: {:?}, {} blocks", job.id, spec.title(), job.blocks);
-            grid.open(
-                job.clone(),
-                RoundId::first(job.id),
-                work,
-                costs.map(Costs::mapped),
-                RangeSet::default(),
-            );
-            Ok(job)
-        });
-        Ok(self.describe(job.await?))
+        if account == Some(own) { Ok(()) } else { Err(no_such_job(id)) }
     }
 
     /// The job's status, once it has ended or `wait` has passed.
@@ -82,11 +46,7 @@ impl Grid {
                 return Ok(status);
             }
         }
-        let job = self
-            .store
-            .job(id)
-            .await?
-            .ok_or_else(|| Refusal::NotFound(format!("there is no job {id}")))?;
+        let job = self.store.job(id).await?.ok_or_else(|| no_such_job(id))?;
         Ok(self.describe(job))
     }
 
@@ -105,6 +65,8 @@ impl Grid {
 
     /// Stores a job's end, unless it has one, and then withdraws its rounds.
     pub(super) async fn end(self: &Arc<Self>, id: JobId, ending: &Ending) -> Result<()> {
+        // So that nobody is paid for blocks that have been revoked. If this fails, so will the rest.
+        self.commit(Vec::new()).await.ok();
         let stored = self
             .live()
             .scheduler
@@ -112,7 +74,7 @@ impl Grid {
             .map_or(0, |progress| progress.stored);
         if self.store.end_job(id, ending, stored).await? {
             match ending {
-                Ending::Done(_) => tracing::info!("job {id} is done"),
+                Ending::Done(..) => tracing::info!("job {id} is done"),
                 Ending::Failed(error) => {
                     tracing::warn!("job {id} failed: {}", indented(error));
                 }
@@ -135,6 +97,8 @@ impl Grid {
         let live = self.live();
         let progress =
             live.scheduler.progress(RoundId::first(job.id)).filter(|_| !job.state.is_final());
+        let doubts = job.checking.into_iter().flat_map(Checking::warnings);
+        let doubts = doubts.chain(job.is_flagged.then(|| FLAGGED.to_owned()));
         JobStatus {
             id: job.id,
             state: if job.state == JobState::Queued
@@ -152,10 +116,13 @@ impl Grid {
                 .map(|left| left.as_secs_f64()),
             devices: progress.map_or(0, |progress| progress.devices),
             spec: job.spec,
-            warnings: job.warnings,
+            warnings: job.warnings.into_iter().chain(doubts).collect(),
+            checking: job.checking.map(Checking::report),
+            flagged: job.is_flagged,
             error: job.error,
             obstacle: (live.storage_failure.clone().filter(|_| progress.is_some()))
-                .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id)))),
+                .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))))
+                .or_else(|| progress?.lacks_volunteer.then(|| LACKS_VOLUNTEER.to_owned())),
             trouble: live.jobs.get(&job.id).and_then(|job| job.failures.summary()),
             submitted_ms: job.submitted_ms,
             ended_ms: job.ended_ms,

@@ -2,10 +2,13 @@
 
 mod assemble;
 mod commit;
+mod compare;
 mod copies;
 mod failures;
+mod hosts;
 mod jobs;
 mod share;
+mod submit;
 mod sync;
 
 use std::collections::{BTreeMap, HashMap};
@@ -13,8 +16,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use bytes::Bytes;
-use idlegrid_common::{JobId, RangeSet, RoundId, Work};
-use idlegrid_scheduler::{Answer, Costs, Effect, Event, Loop, Scheduler, Ticket, Timing};
+use idlegrid_apps::Referee;
+use idlegrid_common::{HostId, JobId, RoundId, Work};
+use idlegrid_scheduler::{
+    Answer, Checks, Comparison, Costs, Delivery, Effect, Event, Loop, Ruling, Scheduler, Ticket,
+    Timing,
+};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -33,6 +40,11 @@ pub struct Grid {
     pub stop: CancellationToken,
     signer: Signer,
     commits: mpsc::Sender<commit::Request>,
+    /// For two hosts' results, and for one that the server must compute itself. A job that waits for
+    /// its comparisons has no work to give, which keeps the queues short.
+    comparisons: [mpsc::UnboundedSender<Comparison>; 2],
+    /// Until then, a host may hold a lease from before the start that it has yet to claim.
+    settled_at: Instant,
     /// Held while a job is changed, so that the store and the scheduler see changes in one order.
     changes: tokio::sync::Mutex<()>,
     /// Never held across an `await`.
@@ -51,12 +63,16 @@ struct Live {
     calls: HashMap<Ticket, oneshot::Sender<Answer>>,
     tickets_issued: u64,
     copies: Copies,
+    /// They go into the next commit.
+    rulings: Vec<Ruling>,
     /// Why results could not be stored, until something is stored again.
     storage_failure: Option<String>,
 }
 
 struct OpenJob {
     stored: Job,
+    /// The hosts that have had a lease on it, and how many blocks each has sent that nobody asked for.
+    workers: HashMap<HostId, u64>,
     failures: Failures,
     checking_inputs: bool,
     /// The host, device and cause of the latest build or launch that failed.
@@ -81,10 +97,16 @@ impl Grid {
             calls: HashMap::new(),
             tickets_issued: 0,
             copies: Copies::default(),
+            rulings: Vec::new(),
             storage_failure: None,
         };
         let (commits, queue) = mpsc::channel(commit::QUEUE_LENGTH);
+        let [(pairs, pair_queue), (singles, single_queue)] =
+            [(); 2].map(|()| mpsc::unbounded_channel());
+        let open_rounds = store.open_rounds().await?;
         let grid = Arc::new(Self {
+            comparisons: [pairs, singles],
+            settled_at: Instant::now() + timing.lease_timeout * u32::from(!open_rounds.is_empty()),
             signer: Signer(store.lease_key(random_key()?).await?),
             store,
             blobs,
@@ -95,17 +117,19 @@ impl Grid {
             epoch: Instant::now(),
             deadline: watch::Sender::new(None),
         });
-        for (job, of, work) in grid.store.open_rounds().await? {
-            let accepted = grid.store.accepted(of).await?;
-            tracing::info!(
-                "job {} resumes with {} of {} blocks",
-                job.id,
-                accepted.len(),
-                job.blocks
-            );
+        for (job, of, work) in open_rounds {
+            for host in grid.store.contributors(job.id).await? {
+                grid.meet(&host);
+            }
+            let stored = grid.store.deliveries(of).await?;
+            let accepted: u64 = stored.iter().map(|delivery| delivery.accepted.len()).sum();
+            tracing::info!("job {} resumes with {accepted} of {} blocks", job.id, job.blocks);
             let costs = grid.stored_costs(of).await?;
-            grid.open(job, of, work, costs, accepted);
+            grid.open(job, of, work, costs, stored);
         }
+        grid.spawn(Arc::clone(&grid).compare_all(pair_queue));
+        grid.spawn(Arc::clone(&grid).compare_all(single_queue));
+        grid.spawn(grid.blobs.clone().sweep());
         grid.spawn(Arc::clone(&grid).keep_time());
         grid.spawn(Arc::clone(&grid).commit_groups(queue));
         Ok(grid)
@@ -134,16 +158,21 @@ impl Grid {
         of: RoundId,
         work: Work,
         costs: Option<Costs>,
-        accepted: RangeSet,
+        stored: Vec<Delivery>,
     ) {
         let costs = costs.unwrap_or(Costs::even(work.order.blocks));
         let blocks = Box::new(Loop {
             group_size: work.order.group_size,
             block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
             needs: work.needs,
+            checks: Checks {
+                verify: job.spec.verify,
+                server_can_compute: Referee::can_compute(&job.spec.kind, &work),
+                key: self.signer.checking_key(),
+            },
             ..Loop::new(costs, job.spec.rule, job.spec.rule_params.clone())
         });
-        let opened = Event::Opened { of, blocks, share: share::share_of(&job), accepted };
+        let opened = Event::Opened { of, blocks, share: share::share_of(&job), stored };
         let mut live = self.live();
         live.storage_failure = None;
         live.rounds.insert(of, Arc::new(work));
@@ -151,6 +180,7 @@ impl Grid {
             job.id,
             OpenJob {
                 stored: job,
+                workers: HashMap::new(),
                 failures: Failures::default(),
                 checking_inputs: false,
                 failed_launch: String::new(),
@@ -170,6 +200,10 @@ impl Grid {
                 }
                 Effect::Finished(of) => self.spawn(Arc::clone(self).finish(of)),
                 Effect::Failed(of, fault) => self.give_up(live, of, fault),
+                Effect::Compare(asked) => {
+                    self.comparisons[usize::from(asked.other.is_none())].send(asked).ok();
+                }
+                Effect::Ruled(ruling) => self.rule(live, ruling),
                 Effect::Expired(device) => {
                     tracing::warn!(
                         "host {}, device {} fell silent; its leases have expired",
@@ -209,9 +243,9 @@ async fn persevere<T, F: Future<Output = Result<T>>>(what: &str, operation: impl
     }
 }
 
-/// A handler is dropped when its caller hangs up, which must not leave the store and the scheduler
-/// at odds.
-async fn to_the_end<T: Send + 'static>(
+/// A handler is dropped when its caller hangs up, which must not leave the store and memory at
+/// odds.
+pub async fn to_the_end<T: Send + 'static>(
     steps: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     tokio::spawn(steps).await?

@@ -7,7 +7,7 @@ use idlegrid_common::protocol::{
     DeviceInfo, Grant, MAX_DEVICES, MAX_ENTRIES, Receipt, Report, SyncReply, SyncRequest, VERSION,
     plain_text,
 };
-use idlegrid_common::{DeviceId, Digest, HostId, RoundId};
+use idlegrid_common::{DeviceId, HostId, RoundId};
 use idlegrid_scheduler::{Answer, Event, Ticket};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -19,6 +19,10 @@ use crate::store::{Host, NewAttempt, StoredResult};
 /// A call's results ride in their rows up to this size in all. Beyond it they share a blob.
 const MAX_INLINE_BYTES: usize = 256 << 10;
 const MAX_NAME_BYTES: usize = 200;
+/// A volunteer's host may send a job's blocks this many times over without being asked, and a few more. It
+/// could otherwise fill the disk under one lease.
+const SURPLUS_JOBS: u64 = 2;
+const SURPLUS_BLOCKS: u64 = 100;
 
 impl Grid {
     pub async fn sync(
@@ -28,33 +32,32 @@ impl Grid {
         payload: Bytes,
     ) -> Result<SyncReply, Refusal> {
         check_limits(&request, payload.len())?;
+        self.meet(host);
         for device in [&mut request.device].into_iter().chain(&mut request.custom_device) {
             device.name = plain_text(&device.name, MAX_NAME_BYTES);
             device.driver = plain_text(&device.driver, MAX_NAME_BYTES);
         }
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
+        request.claims.iter().for_each(|claim| self.live().employ(host.id, claim.lease.of));
 
-        let (mut refusals, mut attempts) = (Vec::new(), Vec::new());
-        let (mut blob, mut bytes) = (None, 0..0);
+        let (mut refusals, mut admitted, mut rest) = (Vec::new(), Vec::new(), payload.clone());
         for report in std::mem::take(&mut request.reports) {
-            bytes = bytes.end..bytes.end + report.bytes as usize;
-            let admitted = self.admit(&request, &report);
-            refusals.push(admitted.err());
-            let Ok(of) = admitted else { continue };
-            if blob.is_none() && payload.len() > MAX_INLINE_BYTES {
-                let stored = self.blobs.put(payload.clone()).await;
-                blob = Some(stored.inspect_err(|error| self.cannot_store(error))?);
-            }
-            let result = match blob {
-                Some(blob) => StoredResult::Blob(blob, bytes.start as u64),
-                None => StoredResult::Inline(payload.slice(bytes.clone())),
-            };
+            let (result, round) =
+                (rest.split_to(report.bytes as usize), self.admit(host, &request, &report));
+            refusals.push(round.err());
+            admitted.extend(round.map(|of| (of, report, result)));
+        }
+        let results =
+            self.store_large(payload, admitted.iter().map(|each| each.2.clone()).collect()).await?;
+        let mut attempts = Vec::new();
+        for ((of, report, _), result) in admitted.into_iter().zip(results) {
             let device = self.live().device_for(of, &request).clone();
             let Report { lease, range, busy, .. } = report;
             attempts.push(NewAttempt { of, range, lease, host: host.id, device, busy, result });
             request.reports.push(report);
         }
-        let mut stored = self.commit(attempts).await?.into_iter();
+        let mut stored =
+            if attempts.is_empty() { Vec::new() } else { self.commit(attempts).await? }.into_iter();
         let receipts =
             refusals.into_iter().filter_map(|refusal| refusal.or_else(|| stored.next())).collect();
 
@@ -72,8 +75,9 @@ impl Grid {
         self.note_failures(host, &request);
         let began = Instant::now();
         let answer = self.ask(host, request).await?;
-        let live = self.live();
+        let mut live = self.live();
         let grants = answer.granted.into_iter().filter_map(|lease| {
+            live.employ(host.id, lease.of);
             let work = Arc::clone(live.rounds.get(&lease.of)?);
             let label = live.jobs.get(&lease.of.job)?.stored.spec.label();
             Some(Grant { mac: self.signer.sign(host.id, &lease), lease, work, label })
@@ -89,25 +93,46 @@ impl Grid {
         })
     }
 
-    /// Whether an agent has been found to share its identity with an earlier one.
-    pub fn is_copy(&self, host: HostId, instance: u64) -> bool {
-        self.live().copies.is_copy(host, instance)
-    }
-
-    /// Whether a host may download this blob: only the inputs of open jobs are handed out.
-    pub fn is_input(&self, digest: Digest) -> bool {
-        self.live().rounds.values().any(|work| work.files().any(|file| file == digest))
+    /// Where each of these parts of a payload is to be found. The rest of it is stored nowhere.
+    async fn store_large(
+        &self,
+        payload: Bytes,
+        results: Vec<Bytes>,
+    ) -> anyhow::Result<Vec<StoredResult>> {
+        let all = match results.iter().map(Bytes::len).sum() {
+            ..=MAX_INLINE_BYTES => {
+                return Ok(results.into_iter().map(StoredResult::Inline).collect());
+            }
+            bytes if bytes == payload.len() => payload,
+            _ => results.concat().into(),
+        };
+        let (blob, mut end) =
+            (self.blobs.put(all).await.inspect_err(|error| self.cannot_store(error))?, 0);
+        let place = |result: &Bytes| {
+            end += result.len() as u64;
+            StoredResult::Blob(blob, end - result.len() as u64)
+        };
+        Ok(results.iter().map(place).collect())
     }
 
     /// The round of a report that is fit to be stored, or else its receipt.
-    fn admit(&self, request: &SyncRequest, report: &Report) -> Result<RoundId, Receipt> {
+    fn admit(
+        &self,
+        host: &Host,
+        request: &SyncRequest,
+        report: &Report,
+    ) -> Result<RoundId, Receipt> {
         let claim = request.claim(report.lease).ok_or(Receipt::Refused)?;
-        let block_bytes =
-            self.live().rounds.get(&claim.lease.of).ok_or(Receipt::JobOver)?.shape.result_bytes();
+        let (live, of) = (self.live(), claim.lease.of);
+        let (job, work) =
+            live.jobs.get(&of.job).zip(live.rounds.get(&of)).ok_or(Receipt::JobOver)?;
+        let (block_bytes, surplus) =
+            (work.shape.result_bytes(), job.workers.get(&host.id).copied().unwrap_or(0));
         let fits = !report.range.is_empty()
+            && (host.is_trusted() || surplus <= SURPLUS_JOBS * work.order.blocks + SURPLUS_BLOCKS)
             && claim.lease.ranges.covers(report.range)
             && report.range.len() * block_bytes as u64 == u64::from(report.bytes);
-        if fits { Ok(claim.lease.of) } else { Err(Receipt::Refused) }
+        if fits { Ok(of) } else { Err(Receipt::Refused) }
     }
 
     /// The scheduler's answer, which may not come until there is work.
@@ -131,6 +156,10 @@ impl Grid {
 }
 
 impl Live {
+    fn employ(&mut self, host: HostId, of: RoundId) {
+        self.jobs.entry(of.job).and_modify(|job| _ = job.workers.entry(host).or_default());
+    }
+
     /// The device, with its driver, on which a caller computes a round.
     pub(super) fn device_for<'a>(&self, of: RoundId, request: &'a SyncRequest) -> &'a DeviceInfo {
         let is_custom = self.rounds.get(&of).is_some_and(|work| work.needs.custom);

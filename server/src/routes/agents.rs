@@ -1,22 +1,26 @@
 //! The calls that agents make.
 
 use axum::Json;
+use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::HeaderMap;
 use axum::response::Response;
-use bytes::Bytes;
 use idlegrid_common::protocol::{
     JoinReply, JoinRequest, SplitRequest, SyncReply, SyncRequest, VERSION, plain_text,
 };
-use idlegrid_common::{Digest, HostId, frame};
-use serde::de::DeserializeOwned;
+use idlegrid_common::{ByteSize, Digest, HostId, frame};
 
-use super::auth::Invited;
+use super::auth::{Fetcher, Invited, unauthorised};
+use super::body::{self, Message};
+use super::directory::Credential;
 use super::download::{self, File};
 use super::{App, AppState};
+use crate::quotas::Room;
 use crate::refusal::Refusal;
-use crate::store::Host;
+use crate::store::{Host, NewHost, Person};
 
+/// More than the longest lists that a call may have take.
+const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_NAME_BYTES: usize = 100;
 
 /// Enrol a host.
@@ -24,13 +28,16 @@ const MAX_NAME_BYTES: usize = 100;
 /// Repeating the call with the same secret gives the same host.
 #[utoipa::path(post, path = "/api/v1/agent/join", tag = "agents", security(("join_token" = [])),
     request_body = JoinRequest,
-    responses((status = OK, description = "The host's id", body = JoinReply)))]
+    responses(
+        (status = OK, description = "The host's id", body = JoinReply),
+        (status = CONFLICT, description = "Another account's host has this secret"),
+    ))]
 pub async fn join_grid(
     State(app): AppState,
-    _: Invited,
-    body: Bytes,
+    Invited(link): Invited,
+    Message(request): Message<JoinRequest>,
 ) -> Result<Json<JoinReply>, Refusal> {
-    enrol(&app, parse(&body)?, None).await
+    enrol(&app, request, (&link.person, link.is_trusted), None).await
 }
 
 /// Give a copied agent a host of its own.
@@ -45,22 +52,25 @@ pub async fn join_grid(
 pub async fn split_host(
     State(app): AppState,
     original: Host,
-    body: Bytes,
+    Message(request): Message<SplitRequest>,
 ) -> Result<Json<JoinReply>, Refusal> {
-    let request: SplitRequest = parse(&body)?;
+    app.grid.welcome(&original)?;
     if !app.grid.is_copy(original.id, request.instance) {
         return Err(Refusal::Conflict(format!("no other agent is known as host {}", original.id)));
     }
-    enrol(&app, request.host, Some(original.id)).await
-}
-
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(body).map_err(|error| Refusal::Malformed(error.to_string()))
+    let lender = app
+        .grid
+        .store
+        .person(original.account)
+        .await?
+        .ok_or(unauthorised(Credential::HostSecret))?;
+    enrol(&app, request.host, (&lender, original.is_trusted()), Some(original.id)).await
 }
 
 async fn enrol(
     app: &App,
     request: JoinRequest,
+    (lender, is_trusted): (&Person, bool),
     copy_of: Option<HostId>,
 ) -> Result<Json<JoinReply>, Refusal> {
     check_version(request.version)?;
@@ -71,14 +81,28 @@ async fn enrol(
     }
     let (secret, name) =
         (Digest::of(request.secret.as_bytes()), plain_text(&request.name, MAX_NAME_BYTES));
-    let id = app.grid.store.enrol(secret, &name, copy_of).await?;
-    match copy_of {
-        Some(original) => tracing::info!("host {id} joined: {name}, a copy of host {original}"),
-        None => tracing::info!("host {id} joined: {name}"),
+    let (store, _turn) = (&app.grid.store, app.quota_turn(lender).await);
+    let known = store.host(secret).await?;
+    if known.is_none() {
+        Room::of(store, lender).await?.for_host()?;
+        lender.scope().iter().try_for_each(|account| app.allowances.new_hosts.check(account))?;
+    } else if known.is_some_and(|known| known.account != lender.id) {
+        return Err(Refusal::Conflict("somebody else's host has this secret".into()));
     }
-    // It may have a new name.
-    app.tokens.hosts().remove(&secret);
-    Ok(Json(JoinReply { version: VERSION, host: id }))
+    let host =
+        NewHost { secret_hash: secret, name: &name, account: lender.id, is_trusted, copy_of };
+    let host = store.enrol(host).await?;
+    let volunteer = (!host.is_trusted()).then(|| lender.name.to_string());
+    let whose =
+        volunteer.as_ref().map_or("trusted".into(), |volunteer| format!("lent by {volunteer}"));
+    match copy_of {
+        Some(original) => {
+            tracing::info!("host {} joined: {name}, a copy of host {original}, {whose}", host.id)
+        }
+        None => tracing::info!("host {} joined: {name}, {whose}", host.id),
+    }
+    app.directory.forget_host(secret).await;
+    Ok(Json(JoinReply { version: VERSION, host: host.id, volunteer }))
 }
 
 /// Report finished blocks and ask for more.
@@ -95,32 +119,39 @@ async fn enrol(
 pub async fn sync_device(
     State(app): AppState,
     host: Host,
-    body: Bytes,
+    body: Body,
 ) -> Result<Json<SyncReply>, Refusal> {
+    app.grid.welcome(&host)?;
+    let mut room = host.standing.volunteer.map(|volunteer| app.allowances.frame(volunteer));
+    let make_room = |bytes| room.as_mut().map_or(Ok(()), |room| room.grow(bytes));
+    let body = body::whole(body, frame::HEAD_BYTES + frame::MAX_BYTES, make_room).await?;
+    if body.first_chunk().is_some_and(|head| frame::message_length(head) > MAX_MESSAGE_BYTES) {
+        let limit = ByteSize(MAX_MESSAGE_BYTES as u64);
+        return Err(Refusal::TooLarge(format!("a frame's message has at most {limit}")));
+    }
     let (request, payload) = frame::decode::<SyncRequest>(&body)
         .map_err(|error| Refusal::Malformed(error.to_string()))?;
     check_version(request.version)?;
     Ok(Json(app.grid.sync(&host, request, body.slice_ref(payload)).await?))
 }
 
-/// Download an input of an open job.
+/// Download an input of an open job on which the host has had a lease.
 #[utoipa::path(get, path = "/api/v1/agent/inputs/{digest}", tag = "agents", security(("host_secret" = [])),
     params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
     responses(
         (status = OK, description = "The file", body = File, content_type = "application/octet-stream"),
         (status = PARTIAL_CONTENT, description = "Part of it, for `Range: bytes=A-` or `A-B`", body = File, content_type = "application/octet-stream"),
-        (status = NOT_FOUND, description = "No open job has this input"),
+        (status = NOT_FOUND, description = "No such job has this input"),
     ))]
 pub async fn get_input(
     State(app): AppState,
-    _: Host,
+    Fetcher(host): Fetcher,
     Path(digest): Path<Digest>,
     headers: HeaderMap,
 ) -> Result<Response, Refusal> {
-    if !app.grid.is_input(digest) {
-        return Err(Refusal::NotFound(format!("no open job has the input {digest}")));
-    }
-    download::send(&app.grid.blobs, digest, "application/octet-stream", &headers).await
+    app.grid.allow_input(&host, digest)?;
+    let blobs = app.grid.blobs.for_caller(host.is_trusted());
+    download::send(&blobs, digest, "application/octet-stream", &headers).await
 }
 
 /// Every release serves all earlier versions.

@@ -1,39 +1,161 @@
-//! Who is calling. A handler states the token that it needs by taking one of these extractors.
+//! Who is calling. A handler states whom it is for by taking one of these extractors.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::net::IpAddr;
+use std::sync::Arc;
 
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequestParts, Path};
 use axum::http::header::{AUTHORIZATION, USER_AGENT};
 use axum::http::request::Parts;
-use idlegrid_common::Digest;
+use idlegrid_common::api::Role;
+use idlegrid_common::{Digest, JobId};
 
 use super::App;
+use super::allowance::Holder;
+use super::directory::{Caller, Credential};
+use crate::listener::{Line, Origin};
 use crate::refusal::Refusal;
-use crate::store::Host;
+use crate::store::{Host, Person};
 
 const MAX_RELEASE_BYTES: usize = 40;
 
-/// Tokens are kept, and compared, only as hashes.
-pub struct Tokens {
-    admin: Digest,
-    join: Digest,
-    /// Hosts that have called, so that a heartbeat needs no query.
-    hosts: Mutex<HashMap<Digest, Host>>,
+/// Any account.
+pub struct Member(pub Person);
+/// An owner or an admin.
+pub struct Submitter(pub Person);
+pub struct Admin(pub Person);
+/// The job in the path, which is the caller's own unless that is an admin.
+pub struct OwnJob(pub JobId, pub Person);
+/// The holder of a join link.
+pub struct Invited(pub Arc<Caller>);
+/// A host that fetches an input, which it may do more often than it calls.
+pub struct Fetcher(pub Host);
+
+macro_rules! extractor {
+    ($name:ty, |$parts:ident, $app:ident| $steps:expr) => {
+        impl FromRequestParts<Arc<App>> for $name {
+            type Rejection = Refusal;
+
+            async fn from_request_parts(
+                $parts: &mut Parts,
+                $app: &Arc<App>,
+            ) -> Result<Self, Refusal> {
+                $steps
+            }
+        }
+    };
 }
 
-impl Tokens {
-    pub fn new(admin: &str, join: &str) -> Self {
-        Self {
-            admin: Digest::of(admin.as_bytes()),
-            join: Digest::of(join.as_bytes()),
-            hosts: Mutex::default(),
-        }
-    }
+extractor!(Member, |parts, app| person(parts, app, Role::Volunteer).await.map(Self));
+extractor!(Submitter, |parts, app| person(parts, app, Role::Owner).await.map(Self));
+extractor!(Admin, |parts, app| person(parts, app, Role::Admin).await.map(Self));
 
-    pub(super) fn hosts(&self) -> MutexGuard<'_, HashMap<Digest, Host>> {
-        self.hosts.lock().unwrap_or_else(PoisonError::into_inner)
+extractor!(OwnJob, |parts, app| {
+    let owner = person(parts, app, Role::Owner).await?;
+    let path = Path::from_request_parts(parts, app).await;
+    let Path(id) = path.map_err(|error| Refusal::Malformed(error.body_text()))?;
+    app.grid.allow_job(&owner, id).await.map(|()| Self(id, owner))
+});
+
+extractor!(Invited, |parts, app| {
+    let (_, caller) = identify(parts, app, Credential::Link).await?;
+    if !caller.is_trusted {
+        app.allowances.calls.check(&Holder::Account(caller.person.id))?;
     }
+    Ok(Self(caller))
+});
+
+extractor!(Host, |parts, app| {
+    let (secret, mut host) = host(parts, app).await?;
+    if !host.is_trusted() {
+        app.allowances.calls.check(&Holder::Host(host.id))?;
+    }
+    if let Some(release) =
+        release(parts).filter(|&release| host.release.as_deref() != Some(release))
+        && app.allowances.upgrades.check(&host.id).is_ok()
+    {
+        app.grid.store.set_release(host.id, release).await?;
+        app.directory.forget_host(secret).await;
+        host.release = Some(release.to_owned());
+    }
+    Ok(host)
+});
+
+extractor!(Fetcher, |parts, app| {
+    let (_, host) = host(parts, app).await?;
+    if !host.is_trusted() {
+        app.allowances.downloads.check(&host.id)?;
+    }
+    Ok(Self(host))
+});
+
+extractor!(Origin, |parts, app| {
+    // A proxy adds the address that it saw to whatever the caller claimed.
+    let forwarded = || {
+        let list = parts.headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;
+        list.rsplit(',').next()?.trim().parse::<IpAddr>().ok()
+    };
+    Ok(forwarded().filter(|_| app.settings.is_proxied).map_or(line(parts)?.origin, Self::from))
+});
+
+async fn person(parts: &Parts, app: &App, least: Role) -> Result<Person, Refusal> {
+    let person = identify(parts, app, Credential::Token).await?.1.person.clone();
+    if let Some(account) = person.scope() {
+        app.allowances.calls.check(&Holder::Account(account))?;
+    }
+    if person.role < least {
+        let Person { name, role, .. } = person;
+        return Err(Refusal::Forbidden(format!(
+            "this call is for an {least}, and the role of {name} is {role}"
+        )));
+    }
+    Ok(person)
+}
+
+async fn host(parts: &Parts, app: &App) -> Result<(Digest, Host), Refusal> {
+    let (secret, caller) = identify(parts, app, Credential::HostSecret).await?;
+    Ok((secret, caller.host.clone().ok_or(unauthorised(Credential::HostSecret))?))
+}
+
+/// Also makes the connection the caller's.
+async fn identify(
+    parts: &Parts,
+    app: &App,
+    kind: Credential,
+) -> Result<(Digest, Arc<Caller>), Refusal> {
+    let secret = bearer(parts).ok_or(unauthorised(kind))?;
+    let caller =
+        app.directory.find(&app.grid.store, kind, secret).await?.ok_or(unauthorised(kind))?;
+    let Caller { person, host, is_trusted } = &*caller;
+    require_enabled(person)?;
+    let is_free = *is_trusted || (kind == Credential::Token && person.role == Role::Admin);
+    line(parts)?.assign(secret, || match is_free {
+        true => Ok(Vec::new()),
+        false => app.allowances.connection(person, host.as_ref().map(|host| host.id)),
+    })?;
+    Ok((secret, caller))
+}
+
+pub fn require_enabled(person: &Person) -> Result<(), Refusal> {
+    match person.is_disabled {
+        true => {
+            Err(Refusal::Forbidden(format!("an admin has disabled the account {}", person.name)))
+        }
+        false => Ok(()),
+    }
+}
+
+pub fn unauthorised(needed: Credential) -> Refusal {
+    Refusal::Unauthorised(match needed {
+        Credential::Token => {
+            "an API token, such as `idlegrid tokens create` makes or the server's admin.token holds"
+        }
+        Credential::Link => "the token of a join link",
+        Credential::HostSecret => "the secret of a host that has joined",
+    })
+}
+
+fn line(parts: &Parts) -> Result<&Arc<Line>, Refusal> {
+    parts.extensions.get().ok_or(Refusal::Unavailable("the connection is unknown"))
 }
 
 fn bearer(parts: &Parts) -> Option<Digest> {
@@ -46,51 +168,4 @@ fn release(parts: &Parts) -> Option<&str> {
     let release = parts.headers.get(USER_AGENT)?.to_str().ok()?.strip_prefix("idlegrid/")?;
     (release.len() <= MAX_RELEASE_BYTES && semver::Version::parse(release).is_ok())
         .then_some(release)
-}
-
-/// The caller has the admin token.
-pub struct Admin;
-
-impl FromRequestParts<Arc<App>> for Admin {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refusal> {
-        (bearer(parts) == Some(app.tokens.admin))
-            .then_some(Self)
-            .ok_or(Refusal::Unauthorised("the token in the server's admin.token"))
-    }
-}
-
-/// The caller has the join link.
-pub struct Invited;
-
-impl FromRequestParts<Arc<App>> for Invited {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refusal> {
-        (bearer(parts) == Some(app.tokens.join))
-            .then_some(Self)
-            .ok_or(Refusal::Unauthorised("the token of the link in the server's join.url"))
-    }
-}
-
-impl FromRequestParts<Arc<App>> for Host {
-    type Rejection = Refusal;
-
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Refusal> {
-        let unknown = || Refusal::Unauthorised("the secret of a host that has joined");
-        let secret = bearer(parts).ok_or_else(unknown)?;
-        let release = release(parts);
-        let is_current = |host: &Host| release.is_none() || host.release.as_deref() == release;
-        if let Some(host) = app.tokens.hosts().get(&secret).filter(|host| is_current(host)) {
-            return Ok(host.clone());
-        }
-        let mut host = app.grid.store.host(secret).await?.ok_or_else(unknown)?;
-        if let Some(release) = release.filter(|_| !is_current(&host)) {
-            app.grid.store.set_release(host.id, release).await?;
-            host.release = Some(release.to_owned());
-        }
-        app.tokens.hosts().insert(secret, host.clone());
-        Ok(host)
-    }
 }

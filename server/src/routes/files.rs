@@ -3,27 +3,41 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use futures_util::TryStreamExt;
+
 use idlegrid_common::api::{FileStatus, MAX_UPLOAD_BYTES};
 use idlegrid_common::{ByteSize, Digest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::AppState;
-use super::auth::Admin;
+use super::auth::Submitter;
 use super::download::File;
+use super::{App, AppState, body, to_the_end};
+use crate::quotas::Room;
 use crate::refusal::Refusal;
+use crate::store::Person;
 
-/// Ask how much of a file the server has.
-#[utoipa::path(get, path = "/api/v1/files/{digest}", tag = "files", security(("admin_token" = [])),
+/// What the beginning of a file counts for, however short it is.
+const LEAST_CHARGE: u64 = 64 << 10;
+
+/// Ask how much of a file the server has from the caller.
+#[utoipa::path(get, path = "/api/v1/files/{digest}", tag = "files", security(("api_token" = ["owner"])),
     params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
     responses((status = OK, description = "How much; 0 bytes if it is unknown", body = FileStatus)))]
 pub async fn get_file(
     State(app): AppState,
-    _: Admin,
+    Submitter(person): Submitter,
     Path(digest): Path<Digest>,
 ) -> Result<Json<FileStatus>, Refusal> {
-    Ok(Json(app.grid.blobs.status(digest).await?))
+    let blobs = &app.grid.blobs;
+    // Reading a file through takes long, so only an admin's call does. A job finds any damage later.
+    let is_there = match person.scope() {
+        None => blobs.is_sound(digest).await?,
+        Some(_) => may_use(&app, &person, digest).await? && blobs.content(digest).is_ok(),
+    };
+    Ok(Json(match is_there {
+        true => FileStatus { bytes: blobs.size(digest).await?, stored: true },
+        false => FileStatus { bytes: blobs.received(person.id, digest).await?, stored: false },
+    }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -38,7 +52,7 @@ pub struct Piece {
 /// Send a file, or more of it.
 ///
 /// What arrives is kept if the call breaks off. A job names a stored file in its field `stored`.
-#[utoipa::path(put, path = "/api/v1/files/{digest}", tag = "files", security(("admin_token" = [])),
+#[utoipa::path(put, path = "/api/v1/files/{digest}", tag = "files", security(("api_token" = ["owner"])),
     params(("digest" = String, Path, description = "The BLAKE3 hash of its contents"), Piece),
     request_body(content = File, content_type = "application/octet-stream"),
     responses(
@@ -49,7 +63,7 @@ pub struct Piece {
     ))]
 pub async fn put_file(
     State(app): AppState,
-    _: Admin,
+    Submitter(person): Submitter,
     Path(digest): Path<Digest>,
     Query(Piece { size, offset }): Query<Piece>,
     body: Body,
@@ -57,9 +71,45 @@ pub async fn put_file(
     if size > MAX_UPLOAD_BYTES {
         return Err(too_large());
     }
-    let broken = |error| Refusal::Malformed(format!("the body broke off: {error}"));
-    let body = body.into_data_stream().map_err(broken);
-    Ok(Json(app.grid.blobs.receive(digest, (offset.unwrap_or(0), size), body).await?))
+    let excess = Refusal::Malformed(format!("the body goes past the size, {size}"));
+    let (body, share) = (body::pieces(body, size, excess)?, app.allowances.upload(&person).await?);
+    reserve(&app, &person, digest, size).await?;
+    let receiving = to_the_end(async move {
+        let (blobs, _share) = (&app.grid.blobs, share);
+        let outcome = blobs.receive(person.id, digest, (offset.unwrap_or(0), size), body).await;
+        let kept = match outcome {
+            Ok(whole @ FileStatus { stored: true, .. }) => whole,
+            // The reservation may be that of another call, which is sending it.
+            Err(Refusal::Unavailable(_)) => return Ok(outcome),
+            _ => FileStatus {
+                bytes: blobs.received(person.id, digest).await?.max(LEAST_CHARGE),
+                stored: false,
+            },
+        };
+        app.grid.store.note_file(person.id, digest, kept).await.map(|()| outcome)
+    });
+    receiving.await?.map(Json)
+}
+
+/// Counts a file's full size against the quota while it is being sent.
+async fn reserve(app: &App, person: &Person, digest: Digest, size: u64) -> Result<(), Refusal> {
+    let (store, _turn) = (&app.grid.store, app.quota_turn(person).await);
+    let counted = store.account_file(person.id, digest).await?;
+    if let Some(FileStatus { bytes, .. }) = counted.filter(|file| file.stored && file.bytes != size)
+    {
+        return Err(Refusal::BadJob(format!(
+            "the file with this hash has {bytes} bytes, not {size}"
+        )));
+    }
+    let bytes = size.max(counted.map_or(LEAST_CHARGE, |file| file.bytes));
+    Room::of(store, person).await?.for_files(&[(digest, bytes)], 0).await?;
+    Ok(store.note_file(person.id, digest, FileStatus { bytes, stored: false }).await?)
+}
+
+/// Whether an account has sent a file itself. Others may know its hash, as every host that used it does.
+pub async fn may_use(app: &App, person: &Person, digest: Digest) -> anyhow::Result<bool> {
+    let Some(own) = person.scope() else { return Ok(true) };
+    Ok(app.grid.store.account_file(own, digest).await?.is_some_and(|file| file.stored))
 }
 
 pub fn too_large() -> Refusal {

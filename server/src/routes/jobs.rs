@@ -3,18 +3,17 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
-use bytes::Bytes;
-use idlegrid_common::JobId;
-use idlegrid_common::api::{Attempt, Format, JobChange, JobStatus, Page};
+use idlegrid_common::api::{Attempt, Contribution, Format, JobChange, JobStatus, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::AppState;
-use super::auth::Admin;
+use super::auth::{OwnJob, Submitter};
+use super::body::Message;
 use super::download::{self, File};
 use super::paging::Paging;
 use crate::grid::Change;
@@ -23,14 +22,20 @@ use crate::refusal::Refusal;
 const MAX_WAIT_SECONDS: f64 = 60.0;
 
 /// List jobs, newest first.
-#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("admin_token" = [])), params(Paging),
+///
+/// An admin sees everybody's.
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Paging),
     responses((status = OK, description = "A page of jobs", body = Page<JobStatus>)))]
 pub async fn list_jobs(
     State(app): AppState,
-    _: Admin,
+    Submitter(person): Submitter,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<JobStatus>>, Refusal> {
-    let jobs = app.grid.store.jobs(paging.cursor.unwrap_or(u64::MAX), paging.limit()).await?;
+    let jobs = app
+        .grid
+        .store
+        .jobs(person.scope(), paging.cursor.unwrap_or(u64::MAX), paging.limit())
+        .await?;
     Ok(paging.page(jobs.into_iter().map(|job| app.grid.describe(job)).collect(), |job| job.id.0))
 }
 
@@ -42,7 +47,7 @@ pub struct Patience {
 }
 
 /// Get a job's status.
-#[utoipa::path(get, path = "/api/v1/jobs/{id}", tag = "jobs", security(("admin_token" = [])),
+#[utoipa::path(get, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job"), Patience),
     responses(
         (status = OK, description = "Its status", body = JobStatus),
@@ -50,8 +55,7 @@ pub struct Patience {
     ))]
 pub async fn get_job(
     State(app): AppState,
-    _: Admin,
-    Path(id): Path<JobId>,
+    OwnJob(id, _): OwnJob,
     Query(patience): Query<Patience>,
 ) -> Result<Json<JobStatus>, Refusal> {
     let wait =
@@ -63,7 +67,7 @@ pub async fn get_job(
 /// Cancel a job.
 ///
 /// Agents stop at their next heartbeat.
-#[utoipa::path(post, path = "/api/v1/jobs/{id}/cancel", tag = "jobs", security(("admin_token" = [])),
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/cancel", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job")),
     responses(
         (status = OK, description = "It is cancelled, or already was", body = JobStatus),
@@ -72,8 +76,7 @@ pub async fn get_job(
     ))]
 pub async fn cancel_job(
     State(app): AppState,
-    _: Admin,
-    Path(id): Path<JobId>,
+    OwnJob(id, _): OwnJob,
 ) -> Result<Json<JobStatus>, Refusal> {
     Ok(Json(app.grid.cancel(id).await?))
 }
@@ -81,7 +84,7 @@ pub async fn cancel_job(
 /// Pause a job.
 ///
 /// Agents report what they have finished and stop, at their next heartbeat.
-#[utoipa::path(post, path = "/api/v1/jobs/{id}/pause", tag = "jobs", security(("admin_token" = [])),
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/pause", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job")),
     responses(
         (status = OK, description = "It is paused, or already was", body = JobStatus),
@@ -90,14 +93,13 @@ pub async fn cancel_job(
     ))]
 pub async fn pause_job(
     State(app): AppState,
-    _: Admin,
-    Path(id): Path<JobId>,
+    OwnJob(id, _): OwnJob,
 ) -> Result<Json<JobStatus>, Refusal> {
     Ok(Json(app.grid.change(id, Change::Pause).await?))
 }
 
 /// Resume a paused job.
-#[utoipa::path(post, path = "/api/v1/jobs/{id}/resume", tag = "jobs", security(("admin_token" = [])),
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/resume", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job")),
     responses(
         (status = OK, description = "It is no longer paused, or never was", body = JobStatus),
@@ -106,14 +108,13 @@ pub async fn pause_job(
     ))]
 pub async fn resume_job(
     State(app): AppState,
-    _: Admin,
-    Path(id): Path<JobId>,
+    OwnJob(id, _): OwnJob,
 ) -> Result<Json<JobStatus>, Refusal> {
     Ok(Json(app.grid.change(id, Change::Resume).await?))
 }
 
 /// Change a job's priority.
-#[utoipa::path(patch, path = "/api/v1/jobs/{id}", tag = "jobs", security(("admin_token" = [])),
+#[utoipa::path(patch, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job")),
     request_body = JobChange,
     responses(
@@ -123,12 +124,9 @@ pub async fn resume_job(
     ))]
 pub async fn change_job(
     State(app): AppState,
-    _: Admin,
-    Path(id): Path<JobId>,
-    body: Bytes,
+    OwnJob(id, _): OwnJob,
+    Message(JobChange { priority }): Message<JobChange>,
 ) -> Result<Json<JobStatus>, Refusal> {
-    let JobChange { priority } =
-        serde_json::from_slice(&body).map_err(|error| Refusal::Malformed(error.to_string()))?;
     Ok(Json(app.grid.change(id, Change::Priority(priority)).await?))
 }
 
@@ -142,7 +140,7 @@ pub struct Wanted {
 /// Download a job's result.
 ///
 /// Except for CSV, the `ETag` is the BLAKE3 hash of the file.
-#[utoipa::path(get, path = "/api/v1/jobs/{id}/result", tag = "jobs", security(("admin_token" = [])),
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/result", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job"), Wanted),
     responses(
         (status = OK, description = "The output file", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"), (File = "text/csv"))),
@@ -152,8 +150,7 @@ pub struct Wanted {
     ))]
 pub async fn get_result(
     State(app): AppState,
-    _: Admin,
-    Path(id): Path<JobId>,
+    OwnJob(id, person): OwnJob,
     Query(wanted): Query<Wanted>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Refusal> {
@@ -166,15 +163,16 @@ pub async fn get_result(
         Refusal::Conflict(format!("job {id} has no result: its state is {state}"))
     })?;
     let name = [(CONTENT_DISPOSITION, format!("attachment; filename=\"job-{id}.{format}\""))];
+    let blobs = app.grid.blobs.for_caller(person.scope().is_none());
     let file = match format {
-        Format::Csv => download::send_as_csv(&app.grid.blobs, output).await?,
-        _ => download::send(&app.grid.blobs, output, format.media_type(), &headers).await?,
+        Format::Csv => download::send_as_csv(&blobs, output).await?,
+        _ => download::send(&blobs, output, format.media_type(), &headers).await?,
     };
     Ok((name, file))
 }
 
 /// List who computed what, oldest first.
-#[utoipa::path(get, path = "/api/v1/jobs/{id}/attempts", tag = "jobs", security(("admin_token" = [])),
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/attempts", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job"), Paging),
     responses(
         (status = OK, description = "A page of attempts", body = Page<Attempt>),
@@ -182,11 +180,30 @@ pub async fn get_result(
     ))]
 pub async fn list_attempts(
     State(app): AppState,
-    _: Admin,
-    Path(id): Path<JobId>,
+    OwnJob(id, _): OwnJob,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Attempt>>, Refusal> {
     app.grid.status(id, Duration::ZERO).await?;
     let attempts = app.grid.store.attempts(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
     Ok(paging.page(attempts, |attempt| attempt.id))
+}
+
+/// List what each host gave to a job, how much of that was checked, and what it checked of others.
+///
+/// Only `blocks` is known before the job has ended.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/hosts", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job"), Paging),
+    responses(
+        (status = OK, description = "A page of hosts", body = Page<Contribution>),
+        (status = NOT_FOUND, description = "There is no such job"),
+    ))]
+pub async fn list_contributions(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Contribution>>, Refusal> {
+    app.grid.status(id, Duration::ZERO).await?;
+    let hosts =
+        app.grid.store.contributions(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
+    Ok(paging.page(hosts, |part| part.host.0))
 }

@@ -1,49 +1,73 @@
 //! HTTP. The routes and their OpenAPI description come from one list.
 
+mod accounts;
 mod agents;
+mod allowance;
 mod auth;
+mod body;
+mod directory;
 mod download;
 mod files;
 mod hosts;
 mod jobs;
 mod paging;
+mod passwords;
 mod problem;
+mod secrets;
 mod submit;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::{Router, middleware};
 use bytes::Bytes;
-use idlegrid_common::api::{Format, MAX_UPLOAD_BYTES};
-use idlegrid_common::frame;
-use tokio::sync::Semaphore;
-use tower::ServiceBuilder;
+use idlegrid_common::JoinLink;
+use idlegrid_common::api::{Format, Role};
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
+
 use tower_http::catch_panic::CatchPanicLayer;
-use tower_http::timeout::RequestBodyTimeoutLayer;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
-pub use self::auth::Tokens;
-use crate::grid::Grid;
+use self::allowance::Allowances;
+use self::directory::Directory;
+use self::passwords::Passwords;
+use crate::grid::{Grid, to_the_end};
+use crate::store::Person;
 
 /// A scene is imported in memory, so further submissions wait their turn.
 const SUBMISSIONS_AT_ONCE: usize = 4;
-/// A sender that is silent for this long in the middle of a body is cut off.
-const BODY_SILENCE: Duration = Duration::from_secs(60);
-const SMALL_BODY_BYTES: usize = 64 << 10;
 
-struct App {
+/// What the operator and the data folder have settled.
+pub struct Settings {
+    pub admin_token: String,
+    pub join_link: JoinLink,
+    pub open_signup: Option<Role>,
+    pub is_proxied: bool,
+    pub takes_sleep_jobs: bool,
+}
+
+pub struct App {
     grid: Arc<Grid>,
-    tokens: Tokens,
-    submissions: Semaphore,
-    takes_sleep_jobs: bool,
+    settings: Settings,
+    directory: Directory,
+    allowances: Allowances,
+    passwords: Passwords,
+    submissions: Arc<Semaphore>,
+    quota_turn: Mutex<()>,
     description: Bytes,
+}
+
+impl App {
+    /// Held from checking a quota until what it allowed is counted.
+    async fn quota_turn(&self, person: &Person) -> Option<MutexGuard<'_, ()>> {
+        person.scope()?;
+        Some(self.quota_turn.lock().await)
+    }
 }
 
 type AppState = State<Arc<App>>;
@@ -58,52 +82,60 @@ type AppState = State<Arc<App>>;
 )]
 struct Description;
 
-pub fn app(grid: Arc<Grid>, tokens: Tokens, takes_sleep_jobs: bool) -> Router {
+pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
     let (router, mut description) = OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(get_health))
         .routes(routes!(get_description))
-        .routes(
-            routes!(submit::submit_job, jobs::list_jobs)
-                .layer(DefaultBodyLimit::max(MAX_UPLOAD_BYTES as usize)),
-        )
+        .routes(routes!(submit::submit_job, jobs::list_jobs).layer(DefaultBodyLimit::disable()))
         .routes(routes!(jobs::get_job, jobs::change_job))
         .routes(routes!(jobs::pause_job))
         .routes(routes!(jobs::resume_job))
         .routes(routes!(jobs::cancel_job))
         .routes(routes!(jobs::get_result))
         .routes(routes!(jobs::list_attempts))
+        .routes(routes!(jobs::list_contributions))
         .routes(routes!(files::get_file, files::put_file))
+        .routes(routes!(accounts::sign_in))
+        .routes(routes!(accounts::sign_up, accounts::list_accounts))
+        .routes(routes!(accounts::change_account))
+        .routes(routes!(accounts::get_own_account))
+        .routes(routes!(accounts::change_password))
+        .routes(routes!(secrets::create_token, secrets::list_tokens))
+        .routes(routes!(secrets::revoke_token))
+        .routes(routes!(secrets::create_link, secrets::list_links))
+        .routes(routes!(secrets::revoke_link))
+        .routes(routes!(secrets::create_invitation, secrets::list_invitations))
+        .routes(routes!(secrets::revoke_invitation))
         .routes(routes!(hosts::list_hosts))
+        .routes(routes!(hosts::remove_host))
+        .routes(routes!(hosts::pardon_host))
         .routes(routes!(agents::join_grid))
         .routes(routes!(agents::split_host))
         .routes(routes!(hosts::get_own_host))
         .routes(routes!(hosts::leave_grid))
-        .routes(
-            routes!(agents::sync_device)
-                .layer(DefaultBodyLimit::max(frame::HEAD_BYTES + frame::MAX_BYTES)),
-        )
+        .routes(routes!(agents::sync_device))
         .routes(routes!(agents::get_input))
         .split_for_parts();
-    for scheme in ["admin_token", "join_token", "host_secret"] {
+    for scheme in ["api_token", "join_token", "host_secret"] {
         let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
         description.components.get_or_insert_default().add_security_scheme(scheme, bearer);
     }
     problem::describe(&mut description);
     let description = description.to_pretty_json().unwrap_or_default().into();
 
-    let layers = ServiceBuilder::new()
-        .layer(CatchPanicLayer::new())
-        .layer(RequestBodyTimeoutLayer::new(BODY_SILENCE))
-        .layer(DefaultBodyLimit::max(SMALL_BODY_BYTES));
+    let (allowances, passwords, quota_turn) = Default::default();
     let app = App {
         grid,
-        tokens,
-        submissions: Semaphore::new(SUBMISSIONS_AT_ONCE),
-        takes_sleep_jobs,
+        directory: Directory::new(&settings.admin_token, &settings.join_link.token),
+        settings,
+        allowances,
+        passwords,
+        submissions: Semaphore::new(SUBMISSIONS_AT_ONCE).into(),
+        quota_turn,
         description,
     };
     router
-        .layer(layers)
+        .layer(CatchPanicLayer::new())
         .layer(middleware::map_response(problem::from_plain_error))
         .with_state(Arc::new(app))
 }

@@ -15,16 +15,25 @@ const MAX_DETAIL_BYTES: usize = 4000;
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let (status, header) = match self {
-            Self::Malformed(_) => (StatusCode::BAD_REQUEST, None),
-            Self::Unauthorised(_) => {
-                (StatusCode::UNAUTHORIZED, Some([(WWW_AUTHENTICATE, "Bearer")]))
+        let status = match self {
+            Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            Self::Unauthorised(_) | Self::WrongPassword => StatusCode::UNAUTHORIZED,
+            Self::Forbidden(_) => StatusCode::FORBIDDEN,
+            Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::TooSlow => StatusCode::REQUEST_TIMEOUT,
+            Self::Conflict(_) => StatusCode::CONFLICT,
+            Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::BadJob(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::TooMany(..) => StatusCode::TOO_MANY_REQUESTS,
+            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        let header = match self {
+            Self::Unauthorised(_) | Self::WrongPassword => {
+                Some([(WWW_AUTHENTICATE, "Bearer".to_owned())])
             }
-            Self::NotFound(_) => (StatusCode::NOT_FOUND, None),
-            Self::Conflict(_) => (StatusCode::CONFLICT, None),
-            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None),
-            Self::BadJob(_) => (StatusCode::UNPROCESSABLE_ENTITY, None),
-            Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, Some([(RETRY_AFTER, "1")])),
+            Self::TooMany(_, wait) => Some([(RETRY_AFTER, (wait.as_secs() + 1).to_string())]),
+            Self::Unavailable(_) => Some([(RETRY_AFTER, "1".to_owned())]),
+            _ => None,
         };
         (status, header, [(CONTENT_TYPE, MEDIA_TYPE)], body(status, &self.to_string()))
             .into_response()
@@ -49,7 +58,7 @@ pub async fn from_plain_error(response: Response) -> Response {
         return response;
     }
     let (mut head, text) = response.into_parts();
-    let text = axum::body::to_bytes(text, super::SMALL_BODY_BYTES).await.unwrap_or_default();
+    let text = axum::body::to_bytes(text, super::body::SMALL_BYTES).await.unwrap_or_default();
     let detail = if text.is_empty() {
         "the API has no such call; see /api/v1/openapi.json".into()
     } else {
@@ -60,7 +69,7 @@ pub async fn from_plain_error(response: Response) -> Response {
     (head, body(status, &detail)).into_response()
 }
 
-/// Gives each operation that needs a token the errors that all of them share, and every error its body.
+/// Gives each operation the errors that all of its sort share, and every error its body.
 pub fn describe(api: &mut OpenApi) {
     api.components
         .get_or_insert_default()
@@ -70,18 +79,30 @@ pub fn describe(api: &mut OpenApi) {
         .paths
         .paths
         .values_mut()
-        .flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.patch])
+        .flat_map(|path| {
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete]
+        })
         .flatten()
     {
         let responses = &mut operation.responses.responses;
-        if operation.security.as_ref().is_some_and(|needs| !needs.is_empty()) {
-            for (status, description) in [
-                ("400", "The call is malformed"),
-                ("401", "The token is missing or wrong"),
-                ("503", "Try again after `Retry-After` seconds"),
-            ] {
-                responses
-                    .insert(status.into(), ResponseBuilder::new().description(description).into());
+        let needs_token = operation.security.as_ref().is_some_and(|needs| !needs.is_empty());
+        let has_body = operation.request_body.is_some();
+        for (status, description, applies) in [
+            ("400", "The call is malformed", needs_token || has_body),
+            ("401", "The token is missing or wrong", needs_token),
+            ("403", "The caller's role, quota or standing does not allow it", needs_token),
+            ("408", "The body comes too slowly", has_body),
+            ("413", "The body is over 64 KiB", has_body),
+            (
+                "429",
+                "The caller is over a limit; try again after `Retry-After` seconds",
+                needs_token || has_body,
+            ),
+            ("503", "Try again after `Retry-After` seconds", needs_token || has_body),
+        ] {
+            if applies {
+                let shared = ResponseBuilder::new().description(description).into();
+                responses.entry(status.into()).or_insert(shared);
             }
         }
         for (_, response) in

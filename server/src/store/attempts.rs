@@ -8,12 +8,13 @@ use bytes::Bytes;
 use idlegrid_common::api::Attempt;
 use idlegrid_common::protocol::{DeviceInfo, Micros};
 use idlegrid_common::{
-    BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId, RangeSet, Round, RoundId,
+    AttemptId, BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId, Round, RoundId,
 };
+use idlegrid_scheduler::{Delivery, Judgement, Ruling};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{Store, cursor, json, number};
+use super::{Store, contributions, cursor, json, number, only};
 
 /// Where an attempt's result is.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,20 +45,30 @@ pub struct NewAttempt {
 }
 
 impl Store {
-    /// Stores attempts, each with the blocks for which it is accepted, and credits those, in one commit. One that is
-    /// already there, from the same host and lease for the same range, is left as it is.
-    pub async fn append(&self, attempts: &[(&NewAttempt, &RangeSet)]) -> Result<()> {
+    /// Stores rulings and then attempts, in one commit, and returns the attempts' ids. One that is already
+    /// there, from the same host and lease for the same range, is left as it is, and gets none.
+    pub async fn append(
+        &self,
+        rulings: &[Ruling],
+        attempts: &[(&NewAttempt, &Judgement)],
+    ) -> Result<Vec<Option<AttemptId>>> {
+        if rulings.is_empty() && attempts.is_empty() {
+            return Ok(Vec::new());
+        }
         let mut transaction = self.writer.begin().await?;
-        let mut credit = BTreeMap::<HostId, u64>::new();
-        for (attempt, accepted) in attempts {
+        for ruling in rulings {
+            contributions::apply(&mut transaction, ruling).await?;
+        }
+        let (mut ids, mut gains) = (Vec::new(), BTreeMap::<(JobId, HostId), [u64; 2]>::new());
+        for (attempt, Judgement { accepted, checks, earned }) in attempts {
             let (digest, start, inline) = match &attempt.result {
                 StoredResult::Inline(result) => (String::new(), 0, result.to_vec()),
                 StoredResult::Blob(digest, start) => (digest.to_string(), *start, Vec::new()),
             };
             let added = sqlx::query(
                 "INSERT INTO attempts (job, round, host, lease, range_start, range_end, accepted,
-                                       device_index, device_name, driver, busy_us, result_digest, result_start, result)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14) ON CONFLICT DO NOTHING",
+                                       device_index, device_name, driver, busy_us, result_digest, result_start, result, checks)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) ON CONFLICT DO NOTHING RETURNING id",
             )
             .bind(attempt.of.job.0.cast_signed())
             .bind(i64::from(attempt.of.round.0))
@@ -73,35 +84,45 @@ impl Store {
             .bind(digest)
             .bind(start.cast_signed())
             .bind(inline)
-            .execute(&mut *transaction)
+            .bind(serde_json::to_string(checks)?)
+            .fetch_all(&mut *transaction)
             .await?;
-            *credit.entry(attempt.host).or_default() += added.rows_affected() * accepted.len();
+            ids.push(added.first().map(|row| number(row, "id").map(AttemptId)).transpose()?);
+            if !added.is_empty() {
+                let gain = gains.entry((attempt.of.job, attempt.host)).or_default();
+                *gain = [gain[0] + accepted.len(), gain[1] + earned];
+            }
         }
-        for (host, blocks) in credit.into_iter().filter(|&(_, blocks)| blocks > 0) {
-            let query = sqlx::query("UPDATE hosts SET blocks = blocks + $1 WHERE id = $2");
-            query
-                .bind(blocks.cast_signed())
-                .bind(host.0.cast_signed())
-                .execute(&mut *transaction)
-                .await?;
+        for (whose, gain) in gains {
+            contributions::add(&mut transaction, whose, gain).await?;
         }
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        Ok(ids)
     }
 
-    /// The blocks of a round that have an accepted attempt.
-    pub async fn accepted(&self, of: RoundId) -> Result<RangeSet> {
-        let query = sqlx::query("SELECT accepted FROM attempts WHERE job = $1 AND round = $2");
+    /// A round's attempts as the scheduler knows them, oldest first.
+    pub async fn deliveries(&self, of: RoundId) -> Result<Vec<Delivery>> {
+        let query = sqlx::query(
+            "SELECT id, attempts.host, range_start, range_end, accepted, checks, COALESCE(void_until, 0) AS void_until
+             FROM attempts LEFT JOIN contributions USING (job, host) WHERE attempts.job = $1 AND round = $2 ORDER BY id",
+        );
         // Through the writer, so that it comes after a commit whose outcome was never heard.
         let rows = query
             .bind(of.job.0.cast_signed())
             .bind(i64::from(of.round.0))
             .fetch_all(&self.writer)
             .await?;
-        let mut accepted = RangeSet::default();
-        for row in &rows {
-            accepted.extend(json::<RangeSet>(row, "accepted")?.iter());
-        }
-        Ok(accepted)
+        let read = |row: &AnyRow| {
+            Ok(Delivery {
+                id: AttemptId(number(row, "id")?),
+                host: HostId(number(row, "host")?),
+                range: read_range(row)?,
+                accepted: json(row, "accepted")?,
+                checks: json(row, "checks")?,
+                is_void: number(row, "id")? <= number(row, "void_until")?,
+            })
+        };
+        rows.iter().map(read).collect()
     }
 
     /// At most `limit` attempts of a job with ids above `after`, oldest first.
@@ -118,16 +139,14 @@ impl Store {
         after: u64,
         limit: u32,
     ) -> Result<Vec<(Attempt, StoredResult)>> {
-        let read = |row: &AnyRow| {
-            let digest: String = row.try_get("result_digest")?;
-            let result = match digest.is_empty() {
-                true => StoredResult::Inline(row.try_get::<Vec<u8>, _>("result")?.into()),
-                false => StoredResult::Blob(digest.try_into()?, number(row, "result_start")?),
-            };
-            Ok((read_attempt(row)?, result))
-        };
         let sql = "SELECT * FROM attempts WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3";
-        self.page(sql, job, after, limit).await?.iter().map(read).collect()
+        self.page(sql, job, after, limit).await?.iter().map(read_result).collect()
+    }
+
+    /// One attempt, with its result.
+    pub async fn result(&self, id: AttemptId) -> Result<(Attempt, StoredResult)> {
+        let query = sqlx::query("SELECT * FROM attempts WHERE id = $1").bind(id.0.cast_signed());
+        read_result(&only(query.fetch_all(&self.readers).await?)?)
     }
 
     async fn page(
@@ -147,7 +166,7 @@ fn read_attempt(row: &AnyRow) -> Result<Attempt> {
     Ok(Attempt {
         id: number(row, "id")?,
         round: Round(number(row, "round")?.try_into()?),
-        range: BlockRange::new(number(row, "range_start")?, number(row, "range_end")?),
+        range: read_range(row)?,
         accepted: json(row, "accepted")?,
         host: HostId(number(row, "host")?),
         device: DeviceInfo {
@@ -157,4 +176,17 @@ fn read_attempt(row: &AnyRow) -> Result<Attempt> {
         },
         busy_seconds: Duration::from_micros(number(row, "busy_us")?).as_secs_f64(),
     })
+}
+
+fn read_range(row: &AnyRow) -> Result<BlockRange> {
+    Ok(BlockRange::new(number(row, "range_start")?, number(row, "range_end")?))
+}
+
+fn read_result(row: &AnyRow) -> Result<(Attempt, StoredResult)> {
+    let digest: String = row.try_get("result_digest")?;
+    let result = match digest.is_empty() {
+        true => StoredResult::Inline(row.try_get::<Vec<u8>, _>("result")?.into()),
+        false => StoredResult::Blob(digest.try_into()?, number(row, "result_start")?),
+    };
+    Ok((read_attempt(row)?, result))
 }

@@ -1,13 +1,14 @@
 //! The PCs that have joined.
 
 use anyhow::Result;
-use idlegrid_common::api::HostStatus;
-use idlegrid_common::{Digest, HostId};
+use idlegrid_common::api::{HostStatus, Trust};
+use idlegrid_common::{AccountId, Digest, HostId, JobId};
+use idlegrid_scheduler::Standing;
 use semver::Version;
-use sqlx::Row;
 use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
 
-use super::{Store, cursor, now_ms, number, only};
+use super::{Store, accounts_between, contributions, cursor, flag, now_ms, number, only};
 
 /// A PC that has joined.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,35 +19,77 @@ pub struct Host {
     pub name: String,
     /// Its agent's release, as last seen.
     pub release: Option<String>,
+    /// Who lends it.
+    pub account: AccountId,
+    /// As it was when this was read. Once the scheduler has met the host, it knows better.
+    pub standing: Standing,
+}
+
+impl Host {
+    /// Whether it is one of an admin's own.
+    pub fn is_trusted(&self) -> bool {
+        self.standing.volunteer.is_none()
+    }
+}
+
+/// A host to be stored.
+#[derive(Clone, Copy)]
+pub struct NewHost<'a> {
+    /// The hash of its secret.
+    pub secret_hash: Digest,
+    /// What it calls itself.
+    pub name: &'a str,
+    /// Who lends it.
+    pub account: AccountId,
+    /// Whether it is one of an admin's own.
+    pub is_trusted: bool,
+    /// The host whose data folder it began as a copy of.
+    pub copy_of: Option<HostId>,
 }
 
 impl Store {
-    /// Adds a trusted host, or renames the one that has this secret.
-    pub async fn enrol(
-        &self,
-        secret_hash: Digest,
-        name: &str,
-        copy_of: Option<HostId>,
-    ) -> Result<HostId> {
+    /// Adds a host, or renames the one that has this secret.
+    pub async fn enrol(&self, host: NewHost<'_>) -> Result<Host> {
         let rows = sqlx::query(
-            "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of) VALUES ($1, $2, 1, $3, $4)
-             ON CONFLICT (secret_hash) DO UPDATE SET name = excluded.name RETURNING id",
+            "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of, account) VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT (secret_hash) DO UPDATE SET name = excluded.name RETURNING *",
         )
-        .bind(name.to_owned())
-        .bind(secret_hash.to_string())
+        .bind(host.name.to_owned())
+        .bind(host.secret_hash.to_string())
+        .bind(i64::from(host.is_trusted))
         .bind(now_ms().cast_signed())
-        .bind(copy_of.map(|host| host.0.cast_signed()))
+        .bind(host.copy_of.map(|host| host.0.cast_signed()))
+        .bind(host.account.0.cast_signed())
         .fetch_all(&self.writer)
         .await?;
-        Ok(HostId(number(&only(rows)?, "id")?))
+        read_host(&only(rows)?)
     }
 
     /// The host that has this secret.
     pub async fn host(&self, secret_hash: Digest) -> Result<Option<Host>> {
         let query =
             sqlx::query("SELECT * FROM hosts WHERE secret_hash = $1").bind(secret_hash.to_string());
-        let status = query.fetch_optional(&self.readers).await?.as_ref().map(read).transpose()?;
-        Ok(status.map(|HostStatus { id, name, release, .. }| Host { id, name, release }))
+        query.fetch_optional(&self.readers).await?.as_ref().map(read_host).transpose()
+    }
+
+    /// The one that has this id.
+    pub async fn host_by_id(&self, id: HostId) -> Result<Option<Host>> {
+        let query = sqlx::query("SELECT * FROM hosts WHERE id = $1").bind(id.0.cast_signed());
+        query.fetch_optional(&self.readers).await?.as_ref().map(read_host).transpose()
+    }
+
+    /// Those that have an attempt at a job.
+    pub async fn contributors(&self, job: JobId) -> Result<Vec<Host>> {
+        let query = sqlx::query(
+            "SELECT * FROM hosts WHERE id IN (SELECT host FROM attempts WHERE job = $1)",
+        );
+        query
+            .bind(job.0.cast_signed())
+            .fetch_all(&self.readers)
+            .await?
+            .iter()
+            .map(read_host)
+            .collect()
     }
 
     /// Notes the release that a host's agent has now.
@@ -58,35 +101,83 @@ impl Store {
 
     /// Forgets a host's secret. Its attempts stay.
     pub async fn dismiss(&self, host: HostId) -> Result<()> {
-        sqlx::query("UPDATE hosts SET secret_hash = $1, left_ms = $2 WHERE id = $3")
-            .bind(format!("none: host {host} has left"))
-            .bind(now_ms().cast_signed())
-            .bind(host.0.cast_signed())
-            .execute(&self.writer)
-            .await?;
-        Ok(())
+        dismiss(&mut *self.writer.acquire().await?, host).await
     }
 
     /// At most `limit` hosts with ids above `after`, oldest first.
-    pub async fn hosts(&self, after: u64, limit: u32) -> Result<Vec<HostStatus>> {
-        let query = sqlx::query("SELECT * FROM hosts WHERE id > $1 ORDER BY id LIMIT $2");
-        let rows = query.bind(cursor(after)).bind(i64::from(limit)).fetch_all(&self.readers);
-        rows.await?.iter().map(read).collect()
+    pub async fn hosts(
+        &self,
+        scope: Option<AccountId>,
+        after: u64,
+        limit: u32,
+    ) -> Result<Vec<HostStatus>> {
+        let [first, last] = accounts_between(scope);
+        let rows = sqlx::query(
+            "SELECT hosts.*, accounts.name AS volunteer FROM hosts JOIN accounts ON accounts.id = account
+             WHERE hosts.id > $1 AND account BETWEEN $2 AND $3 ORDER BY hosts.id LIMIT $4",
+        );
+        let rows = rows.bind(cursor(after)).bind(first).bind(last).bind(i64::from(limit));
+        rows.fetch_all(&self.readers).await?.iter().map(read_status).collect()
     }
 }
 
-fn read(row: &AnyRow) -> Result<HostStatus> {
+async fn dismiss(connection: &mut AnyConnection, host: HostId) -> Result<()> {
+    sqlx::query(
+        "UPDATE hosts SET secret_hash = $1, left_ms = $2 WHERE id = $3 AND left_ms IS NULL",
+    )
+    .bind(format!("none: host {host} has left"))
+    .bind(now_ms().cast_signed())
+    .bind(host.0.cast_signed())
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub(super) async fn dismiss_trusted(connection: &mut AnyConnection, of: AccountId) -> Result<()> {
+    let query = sqlx::query("SELECT id FROM hosts WHERE account = $1 AND trusted = 1");
+    for row in query.bind(of.0.cast_signed()).fetch_all(&mut *connection).await? {
+        dismiss(connection, HostId(number(&row, "id")?)).await?;
+    }
+    Ok(())
+}
+
+fn read_host(row: &AnyRow) -> Result<Host> {
+    let account = AccountId(number(row, "account")?);
+    Ok(Host {
+        id: HostId(number(row, "id")?),
+        name: row.try_get("name")?,
+        release: row.try_get("release")?,
+        account,
+        standing: Standing {
+            volunteer: (!flag(row, "trusted")?).then_some(account),
+            passed: number(row, "passed")?,
+            strikes: number(row, "strikes")?,
+            mismatches: number(row, "mismatches")?,
+        },
+    })
+}
+
+fn read_status(row: &AnyRow) -> Result<HostStatus> {
     let optional =
         |column| anyhow::Ok(row.try_get::<Option<i64>, _>(column)?.map(i64::cast_unsigned));
-    let release: Option<String> = row.try_get("release")?;
+    let Host { id, name, release, standing, .. } = read_host(row)?;
     let (own, its) =
         (Version::parse(env!("CARGO_PKG_VERSION"))?, release.as_deref().map(Version::parse));
     Ok(HostStatus {
-        id: HostId(number(row, "id")?),
-        name: row.try_get("name")?,
+        id,
+        name,
         outdated: matches!(its, Some(Ok(its)) if its < own),
         release,
         blocks: number(row, "blocks")?,
+        credit: contributions::credit(row)?,
+        volunteer: row.try_get("volunteer")?,
+        trust: match standing.volunteer {
+            _ if standing.is_quarantined() => Trust::Quarantined,
+            None => Trust::Trusted,
+            Some(_) if standing.is_proven() => Trust::Proven,
+            Some(_) => Trust::New,
+        },
+        strikes: standing.strikes,
         copy_of: optional("copy_of")?.map(HostId),
         joined_ms: number(row, "joined_ms")?,
         left_ms: optional("left_ms")?,

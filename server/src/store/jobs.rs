@@ -1,13 +1,17 @@
 //! Jobs, their rounds and their files.
 
 use anyhow::Result;
-use idlegrid_common::api::{Format, JobState};
+use idlegrid_common::api::{Checking, FileStatus, Format, JobState};
 use idlegrid_common::spec::JobSpec;
-use idlegrid_common::{Digest, JobId, Round, RoundId, Work};
+use idlegrid_common::{AccountId, Digest, JobId, Round, RoundId, Work};
+use idlegrid_scheduler::Findings;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Store, cursor, digest, json, now_ms, number, only};
+use super::{
+    Price, Store, accounts_between, contributions, cursor, digest, files, flag, json, now_ms,
+    number, only,
+};
 
 /// A job to be stored.
 pub struct NewJob<'a> {
@@ -21,6 +25,12 @@ pub struct NewJob<'a> {
     pub uploads: &'a [(String, Digest)],
     /// The blob of its cost map.
     pub cost_map: Option<Digest>,
+    /// Who submits it.
+    pub account: AccountId,
+    /// The blobs that it uses, with their sizes.
+    pub files: &'a [(Digest, u64)],
+    /// What a block of it earns.
+    pub price: Price,
 }
 
 /// A stored job.
@@ -28,6 +38,8 @@ pub struct NewJob<'a> {
 pub struct Job {
     /// Its id.
     pub id: JobId,
+    /// Who submitted it.
+    pub account: AccountId,
     /// `Queued` or `Paused` until it ends.
     pub state: JobState,
     /// What was asked for.
@@ -44,12 +56,16 @@ pub struct Job {
     pub submitted_ms: u64,
     /// When it ended.
     pub ended_ms: Option<u64>,
+    /// How it was checked, once it is done.
+    pub checking: Option<Checking>,
+    /// Whether a host that gave unchecked blocks to its result has been found wrong.
+    pub is_flagged: bool,
 }
 
 /// How a job ends.
 pub enum Ending {
-    /// With these outputs.
-    Done(Vec<(Format, Digest)>),
+    /// With these outputs, checked this far.
+    Done(Vec<(Format, Digest)>, Findings),
     /// For this reason.
     Failed(String),
     /// At its owner's wish.
@@ -61,12 +77,16 @@ impl Store {
     pub async fn add_job(&self, job: NewJob<'_>) -> Result<Job> {
         let mut transaction = self.writer.begin().await?;
         let rows = sqlx::query(
-            "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms) VALUES ('queued', $1, $2, $3, $4) RETURNING *",
+            "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms, account, price, block_bytes)
+             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7) RETURNING *",
         )
         .bind(serde_json::to_string(job.spec)?)
         .bind(serde_json::to_string(job.warnings)?)
         .bind(job.work.order.blocks.cast_signed())
         .bind(now_ms().cast_signed())
+        .bind(job.account.0.cast_signed())
+        .bind(job.price.0.cast_signed())
+        .bind(job.work.shape.result_bytes() as i64)
         .fetch_all(&mut *transaction)
         .await?;
         let stored = read_job(&only(rows)?)?;
@@ -77,6 +97,10 @@ impl Store {
             .await?;
         for (name, digest) in job.uploads {
             add_file(&mut transaction, stored.id, "upload", name.clone(), *digest).await?;
+        }
+        for &(digest, bytes) in job.files {
+            files::note(&mut transaction, job.account, digest, FileStatus { bytes, stored: true })
+                .await?;
         }
         if let Some(digest) = job.cost_map {
             add_file(&mut transaction, stored.id, "cost map", Round(0).to_string(), digest).await?;
@@ -98,10 +122,10 @@ impl Store {
         Ok(())
     }
 
-    /// Ends a job. Returns false, and changes nothing, if it had already ended.
+    /// Ends a job, and pays its hosts. Returns false, and changes nothing, if it had already ended.
     pub async fn end_job(&self, id: JobId, ending: &Ending, blocks_stored: u64) -> Result<bool> {
         let (state, error, outputs) = match ending {
-            Ending::Done(outputs) => (JobState::Done, "", &outputs[..]),
+            Ending::Done(outputs, _) => (JobState::Done, "", &outputs[..]),
             Ending::Failed(error) => (JobState::Failed, &error[..], &[][..]),
             Ending::Cancelled => (JobState::Cancelled, "", &[][..]),
         };
@@ -122,6 +146,10 @@ impl Store {
         for (format, digest) in outputs {
             add_file(&mut transaction, id, "output", format.to_string(), *digest).await?;
         }
+        if let Ending::Done(_, findings) = ending {
+            contributions::record(&mut transaction, id, findings).await?;
+        }
+        contributions::pay(&mut transaction, id).await?;
         transaction.commit().await?;
         Ok(true)
     }
@@ -133,10 +161,17 @@ impl Store {
     }
 
     /// At most `limit` jobs with ids below `before`, newest first.
-    pub async fn jobs(&self, before: u64, limit: u32) -> Result<Vec<Job>> {
-        let query = sqlx::query("SELECT * FROM jobs WHERE id < $1 ORDER BY id DESC LIMIT $2");
-        query
+    pub async fn jobs(
+        &self,
+        scope: Option<AccountId>,
+        before: u64,
+        limit: u32,
+    ) -> Result<Vec<Job>> {
+        let [first, last] = accounts_between(scope);
+        sqlx::query("SELECT * FROM jobs WHERE id < $1 AND account BETWEEN $2 AND $3 ORDER BY id DESC LIMIT $4")
             .bind(cursor(before))
+            .bind(first)
+            .bind(last)
             .bind(i64::from(limit))
             .fetch_all(&self.readers)
             .await?
@@ -199,8 +234,12 @@ async fn add_file(
 }
 
 fn read_job(row: &AnyRow) -> Result<Job> {
+    let checking: Option<String> = row.try_get("checking")?;
     Ok(Job {
         id: JobId(number(row, "id")?),
+        account: AccountId(number(row, "account")?),
+        checking: checking.as_deref().map(serde_json::from_str).transpose()?,
+        is_flagged: flag(row, "flagged")?,
         state: row.try_get::<String, _>("state")?.parse()?,
         spec: json(row, "spec")?,
         warnings: json(row, "warnings")?,

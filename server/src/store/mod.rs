@@ -3,27 +3,35 @@
 //! One set of queries serves both through sqlx's `Any` driver, so columns are only 64-bit integers,
 //! text and bytes.
 
+mod accounts;
 mod attempts;
+mod contributions;
+mod files;
 mod hosts;
 mod jobs;
+mod secrets;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
-use idlegrid_common::Digest;
+use idlegrid_common::{AccountId, Digest};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyPool, Row, SqlSafeStr};
 
+pub use self::accounts::{Admission, NotAdded, Person, ROOT};
 pub use self::attempts::{NewAttempt, StoredResult};
-pub use self::hosts::Host;
+pub use self::contributions::Price;
+pub use self::files::PARTIAL_LIFE;
+pub use self::hosts::{Host, NewHost};
 pub use self::jobs::{Ending, Job, NewJob};
+pub use self::secrets::{NewSecret, Purpose};
 
 /// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
-const MIGRATIONS: [(&str, &str, &str); 3] = [
+const MIGRATIONS: [(&str, &str, &str); 4] = [
     (
         "jobs",
         include_str!("../../../migrations/sqlite/0001_jobs.sql"),
@@ -38,6 +46,11 @@ const MIGRATIONS: [(&str, &str, &str); 3] = [
         "hosts",
         include_str!("../../../migrations/sqlite/0003_hosts.sql"),
         include_str!("../../../migrations/postgres/0003_hosts.sql"),
+    ),
+    (
+        "trust",
+        include_str!("../../../migrations/sqlite/0004_trust.sql"),
+        include_str!("../../../migrations/postgres/0004_trust.sql"),
     ),
 ];
 
@@ -126,6 +139,10 @@ fn number(row: &AnyRow, column: &str) -> Result<u64> {
     Ok(row.try_get::<i64, _>(column)?.cast_unsigned())
 }
 
+fn flag(row: &AnyRow, column: &str) -> Result<bool> {
+    Ok(number(row, column)? != 0)
+}
+
 fn json<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
     Ok(serde_json::from_str(&row.try_get::<String, _>(column)?)?)
 }
@@ -134,12 +151,17 @@ fn digest(row: &AnyRow, column: &str) -> Result<Digest> {
     Ok(row.try_get::<String, _>(column)?.try_into()?)
 }
 
+/// The lowest and the highest id of the accounts whose rows are wanted: one's, or everybody's.
+fn accounts_between(only: Option<AccountId>) -> [i64; 2] {
+    only.map_or([0, i64::MAX], |account| [cursor(account.0); 2])
+}
+
 /// A cursor, as something that every id can be compared with.
 fn cursor(id: u64) -> i64 {
     id.try_into().unwrap_or(i64::MAX)
 }
 
-/// The time of day. It is only ever shown, and decides nothing.
+/// The time of day. It decides nothing but when invitations and broken uploads lapse.
 fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

@@ -1,10 +1,15 @@
 //! What the REST API tells owners and scripts.
 
+mod accounts;
+mod checking;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::accounts::*;
+pub use self::checking::{CheckReport, Checking, Contribution};
 use crate::protocol::DeviceInfo;
 use crate::spec::{JobSpec, Priority};
 use crate::{BlockRange, HostId, JobId, RangeSet, Round};
@@ -60,11 +65,17 @@ pub struct JobStatus {
     pub devices: u64,
     /// What was asked for, with the priority that it has now.
     pub spec: JobSpec,
-    /// What its files use that is not drawn, or had to be left out.
+    /// What its files use that is not drawn, and any reason to doubt its result.
     pub warnings: Vec<String>,
+    /// How it was checked, once it is done.
+    #[serde(default)]
+    pub checking: Option<CheckReport>,
+    /// Whether a host that gave unchecked blocks to its result has been found wrong.
+    #[serde(default)]
+    pub flagged: bool,
     /// Why it failed.
     pub error: Option<String>,
-    /// What the connected devices lack, if none of them can run it, or why its results cannot be stored.
+    /// What the connected devices lack, if none of them can run or check it, or why its results cannot be stored.
     #[serde(default)]
     pub obstacle: Option<String>,
     /// What has gone wrong on devices since a block was last stored.
@@ -133,14 +144,48 @@ pub struct HostStatus {
     pub release: Option<String>,
     /// Whether that is older than the server's.
     pub outdated: bool,
-    /// Its credit: the blocks for which its attempt is the accepted one.
+    /// The blocks for which its attempt is the accepted one.
     pub blocks: u64,
+    /// What it has earned in jobs that have ended, in 10^9 operations.
+    #[serde(default)]
+    pub credit: f64,
+    /// Who lends it.
+    #[serde(default)]
+    pub volunteer: String,
+    /// What its word is worth.
+    #[serde(default)]
+    pub trust: Trust,
+    /// Its wrong blocks that count against it.
+    #[serde(default)]
+    pub strikes: u64,
     /// The host whose data folder it began as a copy of.
     pub copy_of: Option<HostId>,
     /// When it joined, in milliseconds since 1970 (UTC).
     pub joined_ms: u64,
     /// When it left, likewise.
     pub left_ms: Option<u64>,
+}
+
+/// How closely `spot` checks a host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Trust {
+    /// Not at all: it is one of the admin's own.
+    #[default]
+    Trusted,
+    /// Lightly.
+    Proven,
+    /// It has been wrong twice, and gets no work until an admin pardons it.
+    Quarantined,
+    /// Heavily.
+    #[serde(other)]
+    New,
+}
+
+impl fmt::Display for Trust {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 /// Part of a list.

@@ -1,0 +1,117 @@
+//! What checking catches and what it costs, on seeded fleets of volunteers in the simulator.
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use idlegrid_agent::commands::count_parser;
+use idlegrid_agent::process::{Outcome, WrongCall, note};
+use idlegrid_common::MAX_BLOCKS;
+use idlegrid_common::spec::Verify;
+use idlegrid_scheduler::sim::{self, Crowd, Policy, Score};
+use rayon::prelude::*;
+use serde_json::json;
+
+use crate::table::table;
+
+#[derive(Args)]
+pub struct Checking {
+    /// How many jobs of each sort, each on a fleet of its own
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = count_parser(100_000))]
+    jobs: usize,
+    /// The size of each
+    #[arg(long, value_name = "N", default_value_t = 500_000, value_parser = count_parser(MAX_BLOCKS))]
+    blocks: usize,
+    /// How many volunteers there are, with a host each
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = count_parser(10_000))]
+    volunteers: usize,
+    /// How many of them cheat
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    cheats: usize,
+    /// The share of its blocks that a cheat spoils
+    #[arg(long, value_name = "SHARE", default_value_t = 0.1)]
+    spoils: f64,
+    /// Jobs are owners' kernels, which the server cannot compute itself
+    #[arg(long)]
+    custom: bool,
+    /// How results are checked: spot or quorum
+    #[arg(long, value_name = "HOW", default_value = "spot")]
+    verify: Verify,
+    /// The first job's seed
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u32,
+}
+
+impl Checking {
+    pub fn run(self) -> Result<Outcome> {
+        ensure!(
+            self.cheats < self.volunteers,
+            WrongCall("--cheats must be fewer than --volunteers".into())
+        );
+        ensure!((0.0..=1.0).contains(&self.spoils), WrongCall("--spoils is from 0 to 1".into()));
+        let heading = [
+            "fleet",
+            "right",
+            "cheats caught",
+            "honest struck",
+            "honest quarantined",
+            "more work",
+            "more time",
+        ];
+        let (mut rows, mut fleets) = (vec![heading.map(String::from).to_vec()], Vec::new());
+        for (standing, is_proven) in [("new", false), ("proven", true)] {
+            note(format_args!("Simulating {} volunteers who are {standing}", self.volunteers));
+            let cheated = self.scores(is_proven, self.cheats, self.verify)?;
+            let (honest, unchecked) =
+                (self.scores(is_proven, 0, self.verify)?, self.scores(is_proven, 0, Verify::None)?);
+            let count =
+                |each: fn(&Score) -> u64| cheated.iter().chain(&honest).map(each).sum::<u64>();
+            let right = cheated.iter().filter(|score| score.checking.wrong_blocks == 0).count();
+            let caught = count(|score| score.checking.cheats_quarantined);
+            let struck = count(|score| score.checking.honest_struck);
+            let quarantined = count(|score| score.checking.honest_quarantined);
+            let extra = |of: fn(&Score) -> f64| {
+                let ratios = honest
+                    .iter()
+                    .zip(&unchecked)
+                    .map(|(with, without)| of(with) / of(without) - 1.0);
+                (ratios.clone().sum::<f64>() / self.jobs as f64, ratios.fold(f64::MIN, f64::max))
+            };
+            let (work, time) = (extra(|score| 1.0 + score.wasted), extra(|score| score.makespan));
+            let percent = |(mean, most): (f64, f64)| {
+                format!("{:.2} % (at most {:.2})", 100.0 * mean, 100.0 * most)
+            };
+            rows.push(vec![
+                standing.into(),
+                format!("{right} of {}", self.jobs),
+                format!("{caught} of {}", self.jobs * self.cheats),
+                struck.to_string(),
+                quarantined.to_string(),
+                percent(work),
+                percent(time),
+            ]);
+            fleets.push(json!({
+                "standing": standing, "right_jobs": right, "cheats_quarantined": caught,
+                "honest_struck": struck, "honest_quarantined": quarantined,
+                "more_work": work.0, "most_work": work.1, "more_time": time.0, "most_time": time.1,
+            }));
+        }
+        Ok(Outcome { text: table(&rows), json: json!({"jobs": self.jobs, "fleets": fleets}) })
+    }
+
+    fn scores(&self, is_proven: bool, cheats: usize, verify: Verify) -> Result<Vec<Score>> {
+        let crowd = Crowd {
+            blocks: self.blocks as u64,
+            volunteers: self.volunteers as u64,
+            cheats: cheats as u64,
+            spoils: self.spoils,
+            is_proven,
+            is_built_in: !self.custom,
+        };
+        let run = |job: usize| {
+            let seed = u64::from(self.seed) + job as u64;
+            let scenario = crowd.draw(seed);
+            Ok(sim::simulate(&scenario, &Policy { verify, seed, ..Policy::default() })?
+                .score(&scenario))
+        };
+        (0..self.jobs).into_par_iter().map(run).collect()
+    }
+}

@@ -1,0 +1,41 @@
+//! Passwords come from the terminal or from standard input, and never from a flag that others could see.
+
+use std::io::{self, BufRead, IsTerminal, Read};
+
+use anyhow::{Context, Result, ensure};
+use idlegrid_agent::process::WrongCall;
+use tokio::task::spawn_blocking;
+
+const MAX_LINE_BYTES: u64 = 4096;
+
+pub async fn ask(prompt: &'static str) -> Result<String> {
+    if !io::stdin().is_terminal() {
+        return read_line().await;
+    }
+    spawn_blocking(move || rpassword::prompt_password(format!("{prompt}: ")))
+        .await?
+        .context("cannot read the password")
+}
+
+/// On a terminal it is asked for twice.
+pub async fn choose() -> Result<String> {
+    let password = ask("New password").await?;
+    ensure!(
+        !io::stdin().is_terminal() || ask("Once more").await? == password,
+        "the two passwords differ"
+    );
+    Ok(password)
+}
+
+pub async fn read_line() -> Result<String> {
+    let read = || {
+        let mut line = String::new();
+        io::stdin().lock().take(MAX_LINE_BYTES).read_line(&mut line).map(|_| line)
+    };
+    let line = spawn_blocking(read).await?.context("cannot read standard input")?;
+    ensure!(
+        !line.is_empty(),
+        WrongCall("standard input has ended; give each password on a line of it".into())
+    );
+    Ok(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}

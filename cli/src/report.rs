@@ -1,0 +1,44 @@
+//! `idlegrid jobs report`.
+
+use anyhow::{Context, Result};
+use idlegrid_agent::process::Outcome;
+use idlegrid_common::JobId;
+use idlegrid_common::api::Contribution;
+use serde_json::json;
+
+use crate::client::Client;
+use crate::progress::printable;
+use crate::table::listing;
+
+pub async fn report(client: &Client, id: JobId) -> Result<Outcome> {
+    let job = client.status(id).await?;
+    let checking = job
+        .checking
+        .with_context(|| format!("job {id} has no report: its state is {}", job.state))?;
+    let hosts: Vec<Contribution> = client.all(&format!("jobs/{id}/hosts")).await?;
+    let heading = ["lent by", "host", "blocks", "checked", "checks done", "credit", ""];
+    let mut lines = vec![printable(&checking.summary)];
+    lines.extend(job.warnings.iter().map(|warning| format!("warning: {}", printable(warning))));
+    lines.push(format!("\n{}", listing(heading, hosts.iter().map(row), "No hosts")));
+    let json = json!({"job": id, "checking": checking, "flagged": job.flagged, "warnings": job.warnings, "hosts": hosts});
+    Ok(Outcome { text: lines.join("\n"), json })
+}
+
+fn row(part: &Contribution) -> [String; 7] {
+    let remark = match part {
+        Contribution { flagged: true, .. } => "found wrong",
+        Contribution { trusted: true, .. } => "trusted",
+        _ => "",
+    };
+    let [host, blocks, checked, vouched] =
+        [part.host.0, part.blocks, part.checked, part.vouched].map(|n| n.to_string());
+    [
+        part.volunteer.clone(),
+        host,
+        blocks,
+        checked,
+        vouched,
+        format!("{:.1}", part.credit),
+        remark.into(),
+    ]
+}

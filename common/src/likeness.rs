@@ -1,0 +1,21 @@
+//! How two results for one block compare.
+
+/// What a job's kind makes of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Likeness {
+    /// They have the same bits.
+    Same,
+    /// They differ by no more than other hardware's rounding.
+    Close,
+    /// They differ by more, but an owner's kernel may do that on unlike devices.
+    Apart,
+    /// At least one is wrong.
+    Different,
+}
+
+impl Likeness {
+    /// Whether each confirms the other.
+    pub fn agrees(self) -> bool {
+        matches!(self, Self::Same | Self::Close)
+    }
+}

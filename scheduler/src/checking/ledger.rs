@@ -1,0 +1,291 @@
+//! Who gave which blocks of a round, and what others say of them.
+
+use std::collections::BTreeMap;
+
+use idlegrid_common::spec::Verify;
+use idlegrid_common::{AttemptId, BlockRange, HostId, Likeness, RangeSet, RoundId};
+
+use super::pool::Pool;
+use super::sample::{Author, BLOCKS_PER_CHECK, PLANNED_SHARE};
+use super::tend::Watch;
+use super::votes::{Verdict, Vote, Votes};
+use super::{Checks, Comparison, Delivery, Party, Standing};
+use crate::end_game::block;
+
+/// What blocks need of the devices.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    Nothing,
+    Result,
+    Opinion,
+}
+
+/// What a change of the ledger means for the rest of the scheduler.
+pub(crate) enum Note {
+    Compare(Comparison),
+    /// A host's result is wrong. It is not blamed if other hardware may explain that.
+    Wrong {
+        host: HostId,
+        blocks: u64,
+        is_blamed: bool,
+    },
+    Revoked(HostId, RangeSet),
+    Unsettled(u64),
+}
+
+pub(crate) struct Ledger {
+    of: RoundId,
+    pub(super) checks: Checks,
+    pub(super) blocks: u64,
+    pub(super) latest: Option<AttemptId>,
+    /// The blocks that have an accepted attempt.
+    pub accepted: RangeSet,
+    pub(super) authors: BTreeMap<HostId, Author>,
+    /// By first position, with their ends. Results that nobody is to check have none.
+    pub(super) runs: BTreeMap<u64, (u64, Votes)>,
+    /// The blocks that want another opinion, those on which opinions differ, and those not leased.
+    pub wanted: RangeSet,
+    pub(super) disputed: RangeSet,
+    pub(super) pool: Pool,
+    pub(super) comparing: RangeSet,
+    /// Hosts that are outvoted again and again, but may not be to blame.
+    pub barred: BTreeMap<HostId, Party>,
+    /// All that each volunteer has sent.
+    sent: BTreeMap<Party, RangeSet>,
+    pub watch: Watch,
+    quotas: u64,
+    drawn: u64,
+    /// Once no more blocks than this are left, every author's sample is topped up.
+    sweep_at: u64,
+    pub(super) redone: u64,
+    pub moves: Vec<(BlockRange, Place)>,
+    pub notes: Vec<Note>,
+}
+
+impl Ledger {
+    pub fn new(of: RoundId, blocks: u64, checks: Checks, watch: Watch) -> Self {
+        Self {
+            of,
+            checks,
+            blocks,
+            latest: None,
+            accepted: RangeSet::default(),
+            authors: BTreeMap::new(),
+            runs: BTreeMap::new(),
+            wanted: RangeSet::default(),
+            disputed: RangeSet::default(),
+            pool: Pool::default(),
+            comparing: RangeSet::default(),
+            barred: BTreeMap::new(),
+            sent: BTreeMap::new(),
+            watch,
+            quotas: 0,
+            drawn: 0,
+            sweep_at: blocks / 2,
+            redone: 0,
+            moves: Vec::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    pub fn is_quorum(&self) -> bool {
+        self.checks.verify == Verify::Quorum
+    }
+
+    /// Whether every block has a result.
+    pub fn is_complete(&self) -> bool {
+        self.accepted.len() == self.blocks
+    }
+
+    /// Whether nothing more is to be done. From then on the ledger does not change.
+    pub fn is_settled(&self) -> bool {
+        self.is_complete() && self.wanted.is_empty() && self.comparing.is_empty()
+    }
+
+    /// Takes in an attempt of a host that has this standing.
+    pub fn record(&mut self, delivery: &Delivery, standing: Standing) {
+        let Delivery { id, host, range, is_void, .. } = *delivery;
+        if Some(id) <= self.latest {
+            return;
+        }
+        self.latest = Some(id);
+        let all = RangeSet::from(BlockRange::new(0, self.blocks));
+        let accepted = delivery.accepted.intersection(&all).difference(&self.accepted);
+        if standing.is_quarantined() && !is_void {
+            return self.notes.push(Note::Revoked(host, accepted));
+        }
+        let (verify, left) = (self.checks.verify, self.blocks - self.accepted.len());
+        let author = self.authors.entry(host).or_insert_with(|| {
+            let mut author = Author::new(standing.party(host), left);
+            if verify == Verify::Spot && standing.volunteer.is_some() {
+                author.start_sampling(self.checks.key, self.of, host, standing);
+                self.quotas += author.quota;
+            }
+            author
+        });
+        if is_void {
+            author.put_on_probation();
+        }
+        author.give(&accepted);
+        let is_drawn =
+            verify == Verify::Quorum || (verify == Verify::Spot && author.is_on_probation);
+        let (needs_runs, party) = (is_drawn || author.quota > 0, author.party);
+        let vote = Vote { attempt: Some(id), host, party, is_accepted: true };
+        for part in accepted.iter() {
+            self.accepted.insert(part);
+            self.moves.push((part, Place::Nothing));
+            if needs_runs {
+                self.fill(part);
+            }
+            self.cast(part, vote, Some(is_drawn));
+        }
+        for part in delivery.checks.iter().filter(|_| !is_void) {
+            self.cast(part, Vote { is_accepted: false, ..vote }, None);
+        }
+        if standing.volunteer.is_some() {
+            self.sent.entry(party).or_default().insert(range);
+        }
+        if self.quotas > 0 && !accepted.is_empty() {
+            self.draw(host);
+        }
+    }
+
+    /// Those of `blocks` that a party has not sent before.
+    pub fn new_from(&self, party: Party, blocks: &RangeSet) -> RangeSet {
+        self.sent.get(&party).map_or_else(|| blocks.clone(), |sent| blocks.difference(sent))
+    }
+
+    pub(super) fn cast(&mut self, range: BlockRange, vote: Vote, is_drawn: Option<bool>) {
+        let (of, mut notes, mut authors) = (self.of, Vec::new(), Vec::new());
+        let has_referee = self.has_referee();
+        self.change(range, |range, votes| {
+            votes.is_drawn = is_drawn.unwrap_or(votes.is_drawn);
+            votes.has_referee = has_referee;
+            authors.extend(votes.accepted().filter(|own| own.party != vote.party));
+            let compare =
+                |(attempt, other)| Note::Compare(Comparison { of, range, attempt, other });
+            notes.extend(votes.add(vote).into_iter().map(compare));
+        });
+        for Vote { host, .. } in authors {
+            self.authors.entry(host).and_modify(|author| _ = author.witnesses.insert(vote.party));
+        }
+        self.watch.on_notes(&notes);
+        self.notes.append(&mut notes);
+    }
+
+    /// Takes in a comparison. With no outcome, the server could not compute the blocks.
+    pub fn learn(&mut self, asked: Comparison, outcome: &[(BlockRange, Likeness)]) {
+        for &(range, likeness) in outcome {
+            self.change(range, |_, votes| votes.learn((asked.attempt, asked.other), likeness));
+        }
+        if outcome.is_empty() && asked.other.is_none() {
+            self.checks.server_can_compute = false;
+            self.change(asked.range, |_, votes| votes.remove(|vote| vote.party == Party::Server));
+        }
+    }
+
+    fn draw(&mut self, host: HostId) {
+        let left = self.blocks - self.accepted.len();
+        let hosts: Vec<_> = match left <= self.sweep_at {
+            true => self.authors.keys().copied().collect(),
+            false => vec![host],
+        };
+        if left <= self.sweep_at {
+            self.sweep_at = left / 2;
+        }
+        let most = self.blocks / BLOCKS_PER_CHECK;
+        let scale = (PLANNED_SHARE * most as f64 / self.quotas as f64).min(1.0);
+        for host in hosts {
+            let room = most.saturating_sub(self.drawn);
+            let author = self.authors.get_mut(&host);
+            for position in author.map(|author| author.draw(left, scale, room)).unwrap_or_default()
+            {
+                self.drawn += 1;
+                self.change(block(position), |_, votes| votes.is_drawn = true);
+            }
+        }
+    }
+
+    /// The runs that overlap `range`, cut to it.
+    pub(super) fn runs_in(&self, range: BlockRange) -> impl Iterator<Item = (BlockRange, &Votes)> {
+        let first = self.runs.range(..=range.start).next_back().map_or(range.start, |run| *run.0);
+        let runs = self.runs.range(first..range.end.max(first));
+        runs.map(move |(&start, (end, votes))| {
+            (BlockRange::new(start.max(range.start), range.end.min(*end)), votes)
+        })
+        .filter(|(part, _)| !part.is_empty())
+    }
+
+    /// Gives every block of `range` a run.
+    fn fill(&mut self, range: BlockRange) {
+        let there: RangeSet = self.runs_in(range).map(|(part, _)| part).collect();
+        for gap in RangeSet::from(range).difference(&there).iter() {
+            self.runs.insert(gap.start, (gap.end, Votes::default()));
+        }
+    }
+
+    /// Changes the votes on `range`, and keeps everything that follows from them true.
+    pub(super) fn change(
+        &mut self,
+        range: BlockRange,
+        mut change: impl FnMut(BlockRange, &mut Votes),
+    ) {
+        for cut in [range.start, range.end] {
+            if let Some((_, (end, votes))) = self.runs.range_mut(..cut).next_back()
+                && *end > cut
+            {
+                let rest = (std::mem::replace(end, cut), votes.clone());
+                self.runs.insert(cut, rest);
+            }
+        }
+        for part in self.runs_in(range).map(|(part, _)| part).collect::<Vec<_>>() {
+            let Some((_, mut votes)) = self.runs.remove(&part.start) else { continue };
+            let (before, author) = (votes.verdict(), votes.accepted());
+            change(part, &mut votes);
+            let author = author.or(votes.accepted());
+            while let Verdict::Wrong(vote) = votes.verdict() {
+                let is_blamed = votes.likenesses_of(&vote).any(|l| l == Likeness::Different);
+                self.notes.push(Note::Wrong { host: vote.host, blocks: part.len(), is_blamed });
+                votes.remove(|other| *other == vote);
+            }
+            if let Some(author) = author {
+                self.place(part, author, (before, votes.verdict()));
+            }
+            self.runs.insert(part.start, (part.end, votes));
+        }
+    }
+
+    fn place(&mut self, part: BlockRange, author: Vote, (before, after): (Verdict, Verdict)) {
+        let mark =
+            |set: &mut RangeSet, is_in| if is_in { set.insert(part) } else { set.remove(part) };
+        mark(&mut self.wanted, after.wants_opinion());
+        mark(&mut self.disputed, matches!(after, Verdict::Tied | Verdict::Outvoted));
+        mark(&mut self.comparing, after == Verdict::Comparing);
+        if after.wants_opinion() && !before.wants_opinion() {
+            self.pool.insert(author, part);
+            self.moves.push((part, Place::Opinion));
+        } else if before.wants_opinion() && !after.wants_opinion() {
+            self.pool.remove(author, part);
+            self.moves.push((part, Place::Nothing));
+        }
+        match after {
+            Verdict::Open => self.revoke(author.host, part.into()),
+            Verdict::Unsettled => self.notes.push(Note::Unsettled(part.start)),
+            _ => {}
+        }
+    }
+
+    /// For blocks that have no accepted vote.
+    pub(super) fn revoke(&mut self, host: HostId, blocks: RangeSet) {
+        for range in blocks.iter() {
+            self.accepted.remove(range);
+            self.authors.entry(host).and_modify(|author| author.given.remove(range));
+            self.moves.push((range, Place::Result));
+        }
+        self.redone += blocks.len();
+        match self.notes.last_mut() {
+            Some(Note::Revoked(last, earlier)) if *last == host => earlier.extend(blocks.iter()),
+            _ => self.notes.push(Note::Revoked(host, blocks)),
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Checks that no volunteer is there to do: the server does them, or they are given up.
+
+use std::time::Duration;
+
+use idlegrid_common::{BlockRange, RangeSet, RoundId};
+
+use super::votes::{Verdict, Vote, Votes};
+use super::{Comparison, Ledger, Note, Party};
+use crate::end_game::block;
+use crate::{Effect, Scheduler};
+
+/// How often a round with checks outstanding is looked at.
+const TICK: Duration = Duration::from_millis(500);
+/// The server computes a round's blocks for this long, and for this share of the round's age,
+const FIRST_BUDGET: Duration = Duration::from_secs(2);
+const BUDGET_SHARE: f64 = 0.05;
+/// but no longer than this. A dispute may take as much again.
+const MAX_BUDGET: Duration = Duration::from_secs(60);
+/// A complete round waits a tick, or this share of its age, for checks to reach more parties.
+const WITNESS_WAIT_SHARE: f64 = 0.01;
+/// It gives up on checks once none has come in for a lease's timeout, and the time of so many blocks.
+const PATIENCE_IN_BLOCKS: f64 = 8.0;
+/// Hosts state their own speed, and may be busy with other jobs. Neither adds more than this.
+const MAX_EXTRA_PATIENCE: Duration = Duration::from_secs(1800);
+/// How many disputes are looked at in one event.
+const DISPUTES_CONSIDERED: usize = 16;
+
+/// A round's clock, as far as checking goes.
+pub(crate) struct Watch {
+    opened_at: Duration,
+    /// After a restart, hosts have until then to come back.
+    quiet_until: Duration,
+    delivered_at: Duration,
+    completed_at: Option<Duration>,
+    /// The most parties that an author's checks should be spread over.
+    pub(super) witnesses: u64,
+    /// The server's comparisons that are under way, since when, and its time before those.
+    refereeing: u32,
+    asked_at: Duration,
+    spent: Duration,
+    /// Only a volunteer who is not there could take the round further.
+    pub is_stalled: bool,
+    tick: Option<Duration>,
+}
+
+impl Watch {
+    pub fn new(now: Duration, quiet: Duration) -> Self {
+        Self {
+            opened_at: now,
+            quiet_until: now + quiet,
+            delivered_at: now,
+            completed_at: None,
+            witnesses: 0,
+            refereeing: 0,
+            asked_at: now,
+            spent: Duration::ZERO,
+            is_stalled: false,
+            tick: None,
+        }
+    }
+
+    /// Starts its patience afresh.
+    pub fn on_progress(&mut self, now: Duration) {
+        self.delivered_at = now;
+    }
+
+    pub(super) fn on_delivery(&mut self, now: Duration) {
+        if self.refereeing == 0 {
+            self.asked_at = now;
+        }
+    }
+
+    pub(super) fn on_notes(&mut self, notes: &[Note]) {
+        let is_its = |note: &&Note| matches!(note, Note::Compare(Comparison { other: None, .. }));
+        self.refereeing += notes.iter().filter(is_its).count() as u32;
+    }
+
+    pub(super) fn on_compared(&mut self, asked: Comparison, now: Duration) {
+        if asked.other.is_none() {
+            self.refereeing = self.refereeing.saturating_sub(1);
+            self.spent += now.saturating_sub(std::mem::replace(&mut self.asked_at, now));
+        }
+    }
+
+    fn budget(&self, now: Duration) -> Duration {
+        (FIRST_BUDGET + now.saturating_sub(self.opened_at).mul_f64(BUDGET_SHARE)).min(MAX_BUDGET)
+    }
+}
+
+/// What is known of the fleet.
+struct Outlook<'a> {
+    now: Duration,
+    /// Whether any party that is online has yet to give an opinion.
+    has_newcomer: &'a dyn Fn(&Votes) -> bool,
+    parties: u64,
+    patience: Duration,
+    /// When any round last had a block accepted.
+    busy_at: Duration,
+    /// Where the server looks first for a block to compute, so that it favours no part of the loop.
+    start: u64,
+}
+
+impl Ledger {
+    /// Whether the server can still settle a dispute.
+    pub(super) fn has_referee(&self) -> bool {
+        self.checks.server_can_compute
+            && self.watch.spent < self.watch.budget(self.watch.delivered_at) + MAX_BUDGET
+    }
+
+    fn tend(&mut self, Outlook { now, has_newcomer, parties, patience, busy_at, start }: Outlook) {
+        let is_queued = self.unleased() > 0;
+        let (is_complete, watch) = (self.is_complete(), &mut self.watch);
+        watch.completed_at = is_complete.then(|| watch.completed_at.unwrap_or(now));
+        let wait = (now - watch.opened_at).mul_f64(WITNESS_WAIT_SHARE).max(TICK);
+        let has_waited = watch.completed_at.is_some_and(|since| now >= since + wait);
+        watch.witnesses = if has_waited { 0 } else { parties.saturating_sub(1) };
+        let (idle, is_quiet) = (now - watch.delivered_at, now < watch.quiet_until);
+        // Checks that nobody has taken wait their turn behind other jobs.
+        let excused =
+            busy_at.saturating_sub(watch.delivered_at).min(MAX_EXTRA_PATIENCE) * is_queued.into();
+        let is_overdue = is_complete && idle >= patience + excused;
+        if parties <= self.barred.len() as u64 {
+            self.barred.clear();
+        }
+        if self.watch.refereeing > 0 {
+            return;
+        }
+
+        let is_stuck = |votes: &Votes| is_overdue || !has_newcomer(votes);
+        if let Some(position) = self.for_the_server(now, start, &is_stuck) {
+            self.watch.asked_at = now;
+            return self.cast(block(position), Vote::SERVER, None);
+        }
+        let gives_up = is_complete && !self.is_quorum() && self.comparing.is_empty();
+        let mut runs = self.runs_of(if gives_up { &self.wanted } else { &self.disputed });
+        let most =
+            if gives_up && (is_overdue || parties < 3) { usize::MAX } else { DISPUTES_CONSIDERED };
+        let stuck = runs.by_ref().take(most).filter(|(_, votes)| !is_quiet && is_stuck(votes));
+        let closed = stuck.filter(|(_, votes)| match votes.verdict() {
+            Verdict::Due => true,
+            verdict => !self.has_referee() && (gives_up || verdict == Verdict::Outvoted),
+        });
+        let closed: RangeSet = closed.map(|run| run.0).collect();
+        drop(runs);
+        closed.iter().for_each(|range| self.change(range, |_, votes| votes.is_closed = true));
+        let is_stalled = self.runs_of(&self.wanted).next().is_some_and(|run| !has_newcomer(run.1));
+        self.watch.is_stalled = is_stalled && is_complete && !is_quiet && idle >= 2 * TICK;
+    }
+
+    /// A block for the server to compute, if its budget allows: before anybody is blamed, or where
+    /// there is nobody else.
+    fn for_the_server(
+        &mut self,
+        now: Duration,
+        start: u64,
+        is_stuck: &dyn Fn(&Votes) -> bool,
+    ) -> Option<u64> {
+        let (budget, spent) = (self.watch.budget(now), self.watch.spent);
+        if !self.has_referee() {
+            return None;
+        }
+        let dispute = (self.runs_of(&self.disputed).take(DISPUTES_CONSIDERED))
+            .find(|(_, votes)| votes.verdict() == Verdict::Outvoted || is_stuck(votes))
+            .map(|run| run.0.start);
+        // Half is kept for the end, so that the last blocks are as likely to be checked as the first.
+        if dispute.is_some() || spent >= budget / if self.is_complete() { 1 } else { 2 } {
+            return dispute;
+        }
+        let from = |blocks: &RangeSet| {
+            let range =
+                blocks.within(BlockRange::new(start, u64::MAX)).chain(blocks.iter()).next()?;
+            self.runs_in(range).next().filter(|run| is_stuck(run.1)).map(|run| run.0.start)
+        };
+        let next =
+            self.pool.in_turn(Party::Server).find_map(|(shelf, on)| Some((shelf, from(on)?)));
+        let position = next.map(|(_, position)| position).or_else(|| from(&self.wanted));
+        self.pool.last = next.map(|(shelf, _)| shelf).or(self.pool.last);
+        position
+    }
+}
+
+impl Scheduler {
+    /// Does all that a round's ledger calls for, and finishes the round if that was all.
+    pub(crate) fn tend(&mut self, of: RoundId) {
+        while self.follow_up(of) {}
+        let Some(round) = self.rounds.get_mut(&of) else { return };
+        if let Some(tick) = round.ledger.watch.tick.take() {
+            self.round_timers.remove(&(tick, of));
+        }
+        let has_business = |ledger: &Ledger| !ledger.wanted.is_empty() || !ledger.barred.is_empty();
+        round.ledger.watch.is_stalled = false;
+        if round.is_running() && has_business(&round.ledger) {
+            let (classes, needs) = (&self.classes, round.needs);
+            let pace = round.crew.mean_rate().map_or(0.0, |rate| PATIENCE_IN_BLOCKS / rate);
+            let pace = Duration::from_secs_f64(pace.min(MAX_EXTRA_PATIENCE.as_secs_f64()));
+            let barred: Vec<_> = round.ledger.barred.values().copied().collect();
+            let is_new = |party, votes: &Votes| !votes.has_heard(party) && !barred.contains(&party);
+            round.ledger.tend(Outlook {
+                busy_at: self.busy_at,
+                now: self.now,
+                has_newcomer: &|votes| classes.parties(&needs).any(|party| is_new(party, votes)),
+                parties: classes.party_count(&needs),
+                patience: self.timing.lease_timeout + pace,
+                start: self.random.next_u64() % round.ledger.blocks,
+            });
+            round.ledger.watch.tick = Some(self.now + TICK);
+            self.round_timers.insert((self.now + TICK, of));
+            self.change_round(of, |_| ());
+            self.to_offer.insert(of);
+            if self.follow_up(of) {
+                self.to_tend.insert(of);
+                return;
+            }
+        }
+        let Some(round) = self.rounds.get_mut(&of) else { return };
+        if round.ledger.is_settled() && !round.is_finished() && round.faults.verdict.is_none() {
+            self.change_round(of, |round| round.finish());
+            self.commend(of);
+            self.effects.push(Effect::Finished(of));
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! A store for a test's fleet, in which a result is a number: 0 if it is right.
+
+use idlegrid_common::{AccountId, AttemptId, BlockRange, HostId, Likeness, RoundId};
+
+use crate::{Comparison, Delivery, Judgement, Offer, Ruling, Standing};
+
+/// A host's result for the block at a position.
+pub type Conduct = fn(u64) -> u64;
+
+struct Attempt {
+    offer: Offer,
+    delivery: Delivery,
+    earned: u64,
+    conduct: Conduct,
+}
+
+pub struct Records {
+    /// These two are by host.
+    pub standings: Vec<Standing>,
+    pub conducts: Vec<Conduct>,
+    /// What is made of results that differ.
+    pub mismatch: Likeness,
+    attempts: Vec<Attempt>,
+}
+
+impl Records {
+    pub fn new(volunteers: &[Option<u64>]) -> Self {
+        let standing =
+            |id: &Option<u64>| Standing { volunteer: id.map(AccountId), ..Standing::default() };
+        Self {
+            standings: volunteers.iter().map(standing).collect(),
+            conducts: vec![|_| 0; volunteers.len()],
+            mismatch: Likeness::Different,
+            attempts: Vec::new(),
+        }
+    }
+
+    /// `None` if it is there already.
+    pub fn append(
+        &mut self,
+        offer: Offer,
+        Judgement { accepted, checks, earned }: Judgement,
+    ) -> Option<Delivery> {
+        let key = |offer: Offer| (offer.device.host, offer.lease, offer.range);
+        if self.attempts.iter().rev().any(|attempt| key(attempt.offer) == key(offer)) {
+            return None;
+        }
+        let (id, host) = (AttemptId(self.attempts.len() as u64), offer.device.host);
+        let delivery = Delivery { id, host, range: offer.range, accepted, checks, is_void: false };
+        let conduct = self.conducts[host.0 as usize];
+        self.attempts.push(Attempt { offer, delivery: delivery.clone(), earned, conduct });
+        Some(delivery)
+    }
+
+    fn of(&self, of: RoundId) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().filter(move |attempt| attempt.offer.of == of)
+    }
+
+    pub fn deliveries(&self, of: RoundId) -> Vec<Delivery> {
+        self.of(of).map(|attempt| attempt.delivery.clone()).collect()
+    }
+
+    pub fn earned(&self, of: RoundId, host: HostId) -> u64 {
+        self.of(of).filter(|own| own.delivery.host == host).map(|own| own.earned).sum()
+    }
+
+    /// How many blocks of a round's result are wrong.
+    pub fn wrong(&self, of: RoundId) -> usize {
+        let in_one = |own: &Attempt| {
+            let accepted = own.delivery.accepted.iter().flat_map(|range| range.start..range.end);
+            accepted.filter(|&at| (own.conduct)(at) != 0).count()
+        };
+        self.of(of).map(in_one).sum()
+    }
+
+    pub fn compare(&self, asked: Comparison) -> Vec<(BlockRange, Likeness)> {
+        let result = |id: Option<AttemptId>, at| {
+            id.map_or(0, |id| (self.attempts[id.0 as usize].conduct)(at))
+        };
+        let mut runs: Vec<(BlockRange, Likeness)> = Vec::new();
+        for at in asked.range.start..asked.range.end {
+            let is_same = result(Some(asked.attempt), at) == result(asked.other, at);
+            let likeness = if is_same { Likeness::Same } else { self.mismatch };
+            match runs.last_mut() {
+                Some((run, last)) if *last == likeness => run.end += 1,
+                _ => runs.push((BlockRange::new(at, at + 1), likeness)),
+            }
+        }
+        runs
+    }
+
+    pub fn rule(&mut self, ruling: Ruling) {
+        match ruling {
+            Ruling::Revoked { of, host, blocks, .. } => {
+                let is_its = |own: &&mut Attempt| (own.offer.of, own.delivery.host) == (of, host);
+                for Attempt { delivery, earned, .. } in self.attempts.iter_mut().filter(is_its) {
+                    delivery.accepted = delivery.accepted.difference(&blocks);
+                    (delivery.is_void, *earned) = (true, delivery.accepted.len());
+                }
+            }
+            Ruling::Struck(host, standing) | Ruling::Rated(host, standing) => {
+                self.standings[host.0 as usize] = standing;
+            }
+        }
+    }
+}

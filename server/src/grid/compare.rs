@@ -1,0 +1,182 @@
+//! Carries out the comparisons that the scheduler asks for.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use bytes::Bytes;
+use idlegrid_apps::{Prepared, Referee};
+use idlegrid_common::protocol::DeviceInfo;
+use idlegrid_common::{AttemptId, BlockRange, Digest, Likeness, RoundId};
+use idlegrid_scheduler::{Comparison, Event};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::{Grid, persevere};
+use crate::store::{Ending, StoredResult};
+
+/// The server computes no more of a job once one block has taken it this long.
+const BLOCK_TIME_LIMIT: Duration = Duration::from_secs(10);
+/// A job stays loaded this long after its last comparison.
+const KEPT_FOR: Duration = Duration::from_secs(10);
+
+type Outcome = Vec<(BlockRange, Likeness)>;
+
+/// A job, ready for its next comparison.
+struct Loaded {
+    of: RoundId,
+    job: Arc<Prepared>,
+    referee: Option<Referee>,
+}
+
+/// One attempt's result for the blocks in question.
+struct Evidence {
+    bytes: Bytes,
+    device: DeviceInfo,
+    blob: Option<Digest>,
+}
+
+/// A file that no retry will bring back.
+#[derive(Debug, thiserror::Error)]
+#[error("a file that is needed to check it is missing from the server's blob store, or damaged")]
+struct Lost;
+
+impl Grid {
+    /// Takes one at a time, and so at most one core.
+    pub(super) async fn compare_all(
+        self: Arc<Self>,
+        mut queue: mpsc::UnboundedReceiver<Comparison>,
+    ) {
+        let (mut loaded, mut backoff) = (None, idlegrid_common::Backoff::new(0));
+        loop {
+            let asked = match timeout(KEPT_FOR, queue.recv()).await {
+                Ok(Some(asked)) => asked,
+                Ok(None) => return,
+                Err(_) => {
+                    loaded = None;
+                    continue;
+                }
+            };
+            while let Err(error) = self.compare(asked, &mut loaded).await {
+                let is_missing = |error: &io::Error| {
+                    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
+                };
+                if error.is::<Lost>() || error.downcast_ref().is_some_and(is_missing) {
+                    let ending = Ending::Failed(Lost.to_string());
+                    persevere("store a job's end", || self.end(asked.of.job, &ending)).await;
+                    break;
+                }
+                tracing::error!("cannot compare results, and will try again: {error:#}");
+                tokio::time::sleep(backoff.next_delay()).await;
+            }
+        }
+    }
+
+    async fn compare(self: &Arc<Self>, asked: Comparison, kept: &mut Option<Loaded>) -> Result<()> {
+        let Some(mut loaded) = self.load(asked.of, kept.take())? else { return Ok(()) };
+        let own = self.evidence(asked.attempt, asked.range, &loaded.job).await?;
+        let other = match asked.other {
+            Some(other) => Some(self.evidence(other, asked.range, &loaded.job).await?),
+            None => None,
+        };
+        let mut blobs: Vec<_> = other.iter().chain([&own]).filter_map(|each| each.blob).collect();
+        let comparing = spawn_blocking(move || {
+            let outcome = match other.or_else(|| loaded.compute(asked.range)) {
+                Some(other) => likenesses(&loaded.job, asked.range, &own, &other),
+                None => Ok(Outcome::new()),
+            };
+            (outcome, loaded)
+        });
+        let (outcome, loaded) = comparing.await?;
+        let outcome = outcome?;
+        // No host is to be blamed for the server's own disk.
+        if outcome.iter().any(|(_, likeness)| !likeness.agrees()) {
+            blobs.extend(loaded.job.work.inputs.iter().filter(|_| asked.other.is_none()));
+            for blob in blobs {
+                anyhow::ensure!(self.blobs.is_sound(blob).await?, Lost);
+            }
+        }
+        *kept = Some(loaded);
+        self.handle(&mut self.live(), Event::Compared(asked, outcome));
+        Ok(())
+    }
+
+    /// `None` if the job has ended.
+    fn load(&self, of: RoundId, kept: Option<Loaded>) -> io::Result<Option<Loaded>> {
+        let live = self.live();
+        let Some((job, work)) = live.jobs.get(&of.job).zip(live.rounds.get(&of)) else {
+            return Ok(None);
+        };
+        if let Some(kept) = kept.filter(|kept| kept.of == of) {
+            return Ok(Some(kept));
+        }
+        let (spec, work) = (job.stored.spec.clone(), (**work).clone());
+        drop(live);
+        let files = work.files().map(|file| self.blobs.content(file)).collect::<io::Result<_>>()?;
+        let job = Arc::new(Prepared { spec, work, files, costs: None, warnings: Vec::new() });
+        Ok(Some(Loaded { of, job, referee: None }))
+    }
+
+    async fn evidence(&self, id: AttemptId, range: BlockRange, job: &Prepared) -> Result<Evidence> {
+        let (attempt, result) = self.store.result(id).await?;
+        let size = job.work.shape.result_bytes();
+        let (skip, length) =
+            ((range.start - attempt.range.start) as usize * size, range.len() as usize * size);
+        let (bytes, blob) = match result {
+            StoredResult::Inline(all) => {
+                (all.slice_ref(all.get(skip..skip + length).ok_or(Lost)?), None)
+            }
+            StoredResult::Blob(digest, start) => {
+                let (content, mut bytes) = (self.blobs.content(digest)?, vec![0; length]);
+                let read = move || {
+                    content.open(start + skip as u64)?.read_exact(&mut bytes).map(|()| bytes)
+                };
+                (spawn_blocking(read).await??.into(), Some(digest))
+            }
+        };
+        Ok(Evidence { bytes, device: attempt.device, blob })
+    }
+}
+
+impl Loaded {
+    /// The server's own result; `None` if it cannot have one in good time.
+    fn compute(&mut self, range: BlockRange) -> Option<Evidence> {
+        let warn =
+            |error: &_| tracing::warn!("the server cannot compute job {}: {error}", self.of.job);
+        if self.referee.is_none() {
+            self.referee = Some(Referee::new(Arc::clone(&self.job)).inspect_err(warn).ok()?);
+        }
+        let (referee, mut bytes) = (self.referee.as_mut()?, Vec::new());
+        for position in range.start..range.end {
+            let block = referee.compute(position, Instant::now() + BLOCK_TIME_LIMIT);
+            bytes.append(&mut block.inspect_err(warn).ok()??);
+        }
+        let own = Referee::device();
+        let device = DeviceInfo { name: own.name, driver: own.driver, ..DeviceInfo::default() };
+        Some(Evidence { bytes: bytes.into(), device, blob: None })
+    }
+}
+
+/// Runs of blocks that compare alike. Where some have the same bits and some are only close, the run is close.
+fn likenesses(
+    job: &Prepared,
+    range: BlockRange,
+    a: &Evidence,
+    b: &Evidence,
+) -> io::Result<Outcome> {
+    let is_same_class = (&a.device.name, &a.device.driver) == (&b.device.name, &b.device.driver);
+    let (size, mut runs) = (job.work.shape.result_bytes(), Outcome::new());
+    for (position, (a, b)) in (range.start..).zip(a.bytes.chunks(size).zip(b.bytes.chunks(size))) {
+        let likeness = job.likeness(position, [a, b], is_same_class)?;
+        match runs.last_mut() {
+            Some((run, last)) if *last == likeness => run.end += 1,
+            Some((run, last)) if last.agrees() && likeness.agrees() => {
+                (run.end, *last) = (run.end + 1, Likeness::Close)
+            }
+            _ => runs.push((BlockRange::new(position, position + 1), likeness)),
+        }
+    }
+    Ok(runs)
+}

@@ -1,0 +1,64 @@
+//! What a host may do, and what it may read.
+
+use std::sync::Arc;
+
+use idlegrid_common::{Digest, HostId};
+use idlegrid_scheduler::{Event, Standing};
+use tokio::time::Instant;
+
+use super::Grid;
+use crate::refusal::Refusal;
+use crate::store::Host;
+
+impl Grid {
+    /// Makes sure that the scheduler knows a host, which it would otherwise trust.
+    pub(super) fn meet(self: &Arc<Self>, host: &Host) -> Standing {
+        let mut live = self.live();
+        self.handle(&mut live, Event::Met(host.id, host.standing));
+        live.scheduler.standing(host.id)
+    }
+
+    /// Refuses a host that is in quarantine.
+    pub fn welcome(self: &Arc<Self>, host: &Host) -> Result<(), Refusal> {
+        if !self.meet(host).is_quarantined() {
+            return Ok(());
+        }
+        Err(Refusal::Forbidden(format!(
+            "host {} is in quarantine for returning wrong results; test its hardware, and ask the grid's admin for a pardon",
+            host.id
+        )))
+    }
+
+    /// Clears a host's strikes, and returns once that is durable.
+    pub async fn pardon(self: &Arc<Self>, host: &Host) -> Result<(), Refusal> {
+        self.meet(host);
+        self.handle(&mut self.live(), Event::Pardoned(host.id));
+        self.commit(Vec::new()).await.map(drop)
+    }
+
+    /// Whether an agent has been found to share its identity with an earlier one.
+    pub fn is_copy(&self, host: HostId, instance: u64) -> bool {
+        self.live().copies.is_copy(host, instance)
+    }
+
+    /// Refuses unless the blob is an input of an open job on which the host has had a lease.
+    pub fn allow_input(self: &Arc<Self>, host: &Host, digest: Digest) -> Result<(), Refusal> {
+        self.welcome(host)?;
+        let live = self.live();
+        let mut using =
+            live.rounds.iter().filter(|(_, work)| work.files().any(|file| file == digest));
+        if using.any(|(of, _)| {
+            live.jobs.get(&of.job).is_some_and(|job| job.workers.contains_key(&host.id))
+        }) {
+            return Ok(());
+        }
+        Err(match Instant::now() < self.settled_at {
+            true => Refusal::Unavailable(
+                "the server has restarted, and has yet to hear of this host's leases",
+            ),
+            false => Refusal::NotFound(format!(
+                "no open job that this host works on has the input {digest}"
+            )),
+        })
+    }
+}

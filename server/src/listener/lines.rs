@@ -1,0 +1,136 @@
+//! Whose each connection is. Until a call on it shows a good secret it is a stranger's, and strangers
+//! make way for each other.
+
+use std::any::Any;
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio_util::sync::CancellationToken;
+
+const MAX_STRANGERS: usize = 1024;
+
+/// Where calls come from, as far as limits go: one subscriber has a whole /64 of IPv6.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Origin(IpAddr);
+
+impl From<IpAddr> for Origin {
+    fn from(address: IpAddr) -> Self {
+        Self(match address.to_canonical() {
+            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+            address => address,
+        })
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Strangers(Arc<Mutex<Crowd>>);
+
+#[derive(Default)]
+struct Crowd {
+    /// Each origin's connections, oldest first, and how to cut them.
+    lines: HashMap<Origin, BTreeMap<u64, CancellationToken>>,
+    count: usize,
+    opened: u64,
+}
+
+/// One connection. Every call on it carries this.
+pub struct Line {
+    pub origin: Origin,
+    pub(super) cut: CancellationToken,
+    number: u64,
+    strangers: Strangers,
+    /// The hash of the latest good secret, and what that caller's allowance has given for the connection.
+    holder: Mutex<Option<(idlegrid_common::Digest, Box<dyn Any + Send>)>>,
+}
+
+impl Strangers {
+    pub fn admit(&self, origin: Origin) -> Line {
+        if self.crowd().count >= MAX_STRANGERS {
+            self.evict_one();
+        }
+        let (mut crowd, cut) = (self.crowd(), CancellationToken::new());
+        (crowd.opened, crowd.count) = (crowd.opened + 1, crowd.count + 1);
+        let number = crowd.opened;
+        crowd.lines.entry(origin).or_default().insert(number, cut.clone());
+        Line { origin, cut, number, strangers: self.clone(), holder: Mutex::default() }
+    }
+
+    /// Cuts the oldest connection of the origin that has the most.
+    pub fn evict_one(&self) {
+        let mut crowd = self.crowd();
+        let oldest = crowd
+            .lines
+            .iter()
+            .filter_map(|(&origin, own)| Some((own.len(), *own.first_key_value()?.0, origin)));
+        let victim = oldest.max_by_key(|&(count, number, _)| (count, std::cmp::Reverse(number)));
+        if let Some(cut) = victim.and_then(|(_, number, origin)| crowd.remove(origin, number)) {
+            cut.cancel();
+        }
+    }
+
+    fn crowd(&self) -> MutexGuard<'_, Crowd> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Crowd {
+    fn remove(&mut self, origin: Origin, number: u64) -> Option<CancellationToken> {
+        let own = self.lines.get_mut(&origin)?;
+        let cut = own.remove(&number)?;
+        if own.is_empty() {
+            self.lines.remove(&origin);
+        }
+        self.count -= 1;
+        Some(cut)
+    }
+}
+
+impl Line {
+    /// Counts the connection as that of the secret's holder, if `allow` lets it. A proxy sends the calls
+    /// of many down one.
+    pub fn assign<T: Send + 'static, E>(
+        &self,
+        secret: idlegrid_common::Digest,
+        allow: impl FnOnce() -> Result<T, E>,
+    ) -> Result<(), E> {
+        let mut holder = self.holder.lock().unwrap_or_else(PoisonError::into_inner);
+        if holder.as_ref().is_none_or(|(known, _)| *known != secret) {
+            *holder = Some((secret, Box::new(allow()?)));
+            self.strangers.crowd().remove(self.origin, self.number);
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_strangers(&self) -> bool {
+        self.holder.lock().unwrap_or_else(PoisonError::into_inner).is_none()
+    }
+}
+
+impl Drop for Line {
+    fn drop(&mut self) {
+        self.strangers.crowd().remove(self.origin, self.number);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_from_one_network_cuts_only_its_own_oldest_connections() {
+        let (strangers, origin) =
+            (Strangers::default(), |text: &str| Origin::from(text.parse::<IpAddr>().unwrap()));
+        let (other, known) =
+            (strangers.admit(origin("2001:db8:1::1")), strangers.admit(origin("2001:db8::1")));
+        known.assign(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
+        let flood: Vec<_> =
+            (0..2000).map(|n| strangers.admit(origin(&format!("2001:db8::{n}")))).collect();
+        assert!(!other.cut.is_cancelled() && !known.cut.is_cancelled());
+        assert_eq!(
+            flood.iter().position(|line| !line.cut.is_cancelled()),
+            Some(2000 - (MAX_STRANGERS - 1))
+        );
+        assert_eq!(strangers.crowd().count, MAX_STRANGERS);
+    }
+}

@@ -1,0 +1,143 @@
+//! The server's certificate: one that is given, or one that it makes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use idlegrid_common::{Fingerprint, decode_text};
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::client::verify_server_name;
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
+use tokio_rustls::rustls::sign::CertifiedKey;
+
+use crate::data_folder::DataFolder;
+
+const KEY_FILE: &str = "tls.key";
+const CERTIFICATE_FILE: &str = "tls.crt";
+const DAY: Duration = Duration::from_secs(24 * 3600);
+/// Apple's systems refuse a certificate that lasts more than 825 days.
+const LIFE_DAYS: u32 = 820;
+const RENEWED_AFTER_DAYS: u32 = 730;
+
+/// A certificate chain and its key, in PEM files that are read again when they change.
+#[derive(Debug)]
+pub struct Certificate {
+    files: [PathBuf; 2],
+    current: Mutex<(Arc<CertifiedKey>, [Option<SystemTime>; 2])>,
+}
+
+impl Certificate {
+    pub fn given(chain: &Path, key: &Path) -> Result<Self> {
+        let files = [chain.to_owned(), key.to_owned()];
+        let times = modified(&files);
+        Ok(Self { current: Mutex::new((read(&files)?, times)), files })
+    }
+
+    /// The one in the data folder. Agents know the server by its key, so a new name or a renewal keeps that.
+    pub fn generated(folder: &DataFolder, host: &str) -> Result<Self> {
+        let [chain, key] = [CERTIFICATE_FILE, KEY_FILE].map(|name| folder.path.join(name));
+        let is_young = modified(&[&chain, &key])[0]
+            .is_some_and(|made| made.elapsed().unwrap_or_default() < RENEWED_AFTER_DAYS * DAY);
+        if let Some(known) =
+            Self::given(&chain, &key).ok().filter(|known| is_young && known.covers(host))
+        {
+            return Ok(known);
+        }
+        let pair = match folder.read(KEY_FILE)? {
+            Some(pem) => KeyPair::from_pem(&pem).context(
+                "tls.key is damaged; restore it, or delete it and have every host join again",
+            )?,
+            None => {
+                let pair = KeyPair::generate()?;
+                folder.write(KEY_FILE, pair.serialize_pem().trim_end())?;
+                pair
+            }
+        };
+        let local = ["localhost", "127.0.0.1", "::1"].into_iter().filter(|&name| name != host);
+        let mut params =
+            CertificateParams::new(local.chain([host]).map(String::from).collect::<Vec<_>>())?;
+        params.distinguished_name.push(DnType::CommonName, "idlegrid server");
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // A browser refuses a second certificate with the serial number of one that it has seen.
+        params.serial_number = Some((getrandom::u64()? >> 1).into());
+        params.not_before =
+            rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed()? - DAY;
+        params.not_after = params.not_before + LIFE_DAYS * DAY;
+        folder.write(CERTIFICATE_FILE, params.self_signed(&pair)?.pem().trim_end())?;
+        Self::given(&chain, &key)
+    }
+
+    /// Whether it is for this DNS name or address.
+    pub fn covers(&self, host: &str) -> bool {
+        let covers = |own: ParsedCertificate| {
+            ServerName::try_from(host).is_ok_and(|name| verify_server_name(&own, &name).is_ok())
+        };
+        self.inspect(covers).unwrap_or(false)
+    }
+
+    pub fn fingerprint(&self) -> Result<Fingerprint> {
+        self.inspect(|own| Fingerprint::of_key(&own.subject_public_key_info()))
+    }
+
+    fn inspect<T>(&self, look: impl FnOnce(ParsedCertificate) -> T) -> Result<T> {
+        Ok(look(self.latest().end_entity_cert()?.try_into()?))
+    }
+
+    /// While a renewal has replaced only one of the files, the old pair serves.
+    fn latest(&self) -> Arc<CertifiedKey> {
+        let (times, mut current) =
+            (modified(&self.files), self.current.lock().unwrap_or_else(PoisonError::into_inner));
+        if std::mem::replace(&mut current.1, times) != times {
+            match read(&self.files) {
+                Ok(renewed) => current.0 = renewed,
+                Err(error) => tracing::warn!("the certificate stays as it was: {error:#}"),
+            }
+        }
+        Arc::clone(&current.0)
+    }
+
+    pub fn acceptor(self) -> Result<TlsAcceptor> {
+        let config = ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()?;
+        Ok(Arc::new(config.with_no_client_auth().with_cert_resolver(Arc::new(self))).into())
+    }
+}
+
+impl ResolvesServerCert for Certificate {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.latest())
+    }
+}
+
+fn modified(files: &[impl AsRef<Path>; 2]) -> [Option<SystemTime>; 2] {
+    files.each_ref().map(|file| fs::metadata(file).and_then(|facts| facts.modified()).ok())
+}
+
+fn read([chain_file, key_file]: &[PathBuf; 2]) -> Result<Arc<CertifiedKey>> {
+    let text = |file: &Path| {
+        let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        anyhow::Ok(decode_text(&bytes).to_string())
+    };
+    let chain: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(text(chain_file)?.as_bytes()).collect();
+    let chain = chain.unwrap_or_default();
+    ensure!(!chain.is_empty(), "{} holds no certificate in PEM", chain_file.display());
+    // The error could quote the key.
+    let key = PrivateKeyDer::from_pem_slice(text(key_file)?.as_bytes()).ok();
+    let key = key.with_context(|| {
+        format!("{} holds no unencrypted private key in PEM", key_file.display())
+    })?;
+    let pair = CertifiedKey::from_der(chain, key, &default_provider());
+    Ok(pair
+        .with_context(|| {
+            format!("{} is not the key of {}", key_file.display(), chain_file.display())
+        })?
+        .into())
+}

@@ -1,0 +1,90 @@
+//! From a secret to its holder, with no query for one who has called before.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use anyhow::Result;
+use idlegrid_common::{AccountId, Digest};
+
+use crate::store::{Host, Person, Purpose, ROOT, Store};
+
+/// Which kind of secret a call needs.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Credential {
+    Token,
+    Link,
+    HostSecret,
+}
+
+/// The holder of a secret.
+#[derive(Clone)]
+pub struct Caller {
+    pub person: Person,
+    pub host: Option<Host>,
+    /// Whether it is a trusted link, or a trusted host.
+    pub is_trusted: bool,
+}
+
+/// Secrets are kept, and compared, only as hashes.
+pub struct Directory {
+    /// Those in the data folder.
+    admin_token: Digest,
+    join_token: Digest,
+    known: Mutex<HashMap<(Credential, Digest), Arc<Caller>>>,
+    /// Held over a query, so that false secrets take up one connection to the database, and so that no
+    /// answer outlives [`Directory::forget`].
+    asking: tokio::sync::Mutex<()>,
+}
+
+impl Directory {
+    pub fn new(admin_token: &str, join_token: &str) -> Self {
+        let [admin_token, join_token] =
+            [admin_token, join_token].map(|token| Digest::of(token.as_bytes()));
+        Self { admin_token, join_token, known: Mutex::default(), asking: Default::default() }
+    }
+
+    pub async fn find(
+        &self,
+        store: &Store,
+        kind: Credential,
+        secret: Digest,
+    ) -> Result<Option<Arc<Caller>>> {
+        if let Some(caller) = self.known().get(&(kind, secret)) {
+            return Ok(Some(Arc::clone(caller)));
+        }
+        let _turn = self.asking.lock().await;
+        let (holder, host) = match kind {
+            Credential::Token if secret == self.admin_token => (Some((ROOT, false)), None),
+            Credential::Link if secret == self.join_token => (Some((ROOT, true)), None),
+            Credential::Token => (store.holder(Purpose::Token, secret).await?, None),
+            Credential::Link => (store.holder(Purpose::Link, secret).await?, None),
+            Credential::HostSecret => {
+                let host = store.host(secret).await?;
+                (host.as_ref().map(|host| (host.account, host.is_trusted())), host)
+            }
+        };
+        let Some((account, is_trusted)) = holder else { return Ok(None) };
+        let caller = store
+            .person(account)
+            .await?
+            .map(|person| Arc::new(Caller { person, host, is_trusted }));
+        self.known().extend(caller.clone().map(|caller| ((kind, secret), caller)));
+        Ok(caller)
+    }
+
+    /// For after a change to an account, its secrets or its hosts.
+    pub async fn forget(&self, account: AccountId) {
+        let _turn = self.asking.lock().await;
+        self.known().retain(|_, caller| caller.person.id != account);
+    }
+
+    /// For after a host's name or release has changed.
+    pub async fn forget_host(&self, secret: Digest) {
+        let _turn = self.asking.lock().await;
+        self.known().remove(&(Credential::HostSecret, secret));
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<(Credential, Digest), Arc<Caller>>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,187 @@
+//! People, and how much of the grid they use.
+
+use anyhow::{Context, Result};
+use idlegrid_common::api::{Account, AccountChange, Amounts, Role};
+use idlegrid_common::spec::Owner;
+use idlegrid_common::{AccountId, Digest};
+
+use sqlx::Row;
+use sqlx::any::AnyRow;
+
+use super::{PARTIAL_LIFE, Store, cursor, flag, hosts, now_ms, number, secrets};
+
+/// The account of the data folder's `admin.token` and `join.url`. It is always an admin.
+pub const ROOT: AccountId = AccountId(1);
+
+/// An account, without what takes time to add up.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Person {
+    /// Its id.
+    pub id: AccountId,
+    /// Its name.
+    pub name: Owner,
+    /// What it may do.
+    pub role: Role,
+    /// Whether it is shut out.
+    pub is_disabled: bool,
+    /// What it may have, unless it is an admin.
+    pub quotas: Amounts,
+}
+
+impl Person {
+    /// Whose things it may see: its own, or with `None` everybody's.
+    pub fn scope(&self) -> Option<AccountId> {
+        (self.role != Role::Admin).then_some(self.id)
+    }
+}
+
+/// By what right an account is made.
+#[derive(Clone, Copy)]
+pub enum Admission {
+    /// The caller has seen to that.
+    As(Role),
+    /// The invitation that has this hash, which is used up.
+    Invited(Digest),
+}
+
+/// Why an account was not made.
+#[derive(Debug, PartialEq)]
+pub enum NotAdded {
+    /// Another has its name.
+    NameTaken,
+    /// The invitation is unknown, used or too old.
+    NoInvitation,
+}
+
+impl Store {
+    /// Makes an account. With an empty `password_hash`, nobody can sign in to it.
+    pub async fn add_account(
+        &self,
+        name: &Owner,
+        password_hash: &str,
+        admission: Admission,
+    ) -> Result<Result<Person, NotAdded>> {
+        let mut transaction = self.writer.begin().await?;
+        let role = match admission {
+            Admission::As(role) => Some(role),
+            Admission::Invited(hash) => secrets::redeem(&mut transaction, hash).await?,
+        };
+        let Some(role) = role else { return Ok(Err(NotAdded::NoInvitation)) };
+        let rows = sqlx::query(
+            "INSERT INTO accounts (name, name_key, role, password_hash) VALUES ($1, $2, $3, $4)
+             ON CONFLICT DO NOTHING RETURNING *",
+        )
+        .bind(name.to_string())
+        .bind(key_of(name))
+        .bind(role.to_string())
+        .bind(password_hash.to_owned())
+        .fetch_all(&mut *transaction)
+        .await?;
+        let Some(row) = rows.first() else { return Ok(Err(NotAdded::NameTaken)) };
+        transaction.commit().await?;
+        Ok(Ok(read_person(row)?))
+    }
+
+    /// The account that has this id.
+    pub async fn person(&self, id: AccountId) -> Result<Option<Person>> {
+        let query = sqlx::query("SELECT * FROM accounts WHERE id = $1").bind(id.0.cast_signed());
+        query.fetch_optional(&self.readers).await?.as_ref().map(read_person).transpose()
+    }
+
+    /// The one that has this name, in any case of letters, and the hash of its password.
+    pub async fn person_named(&self, name: &Owner) -> Result<Option<(Person, String)>> {
+        let query = sqlx::query("SELECT * FROM accounts WHERE name_key = $1").bind(key_of(name));
+        let read = |row: AnyRow| Ok((read_person(&row)?, row.try_get("password_hash")?));
+        query.fetch_optional(&self.readers).await?.map(read).transpose()
+    }
+
+    /// An account that is known to exist, with its totals.
+    pub async fn account(&self, id: AccountId) -> Result<Account> {
+        let found = self.accounts(id.0.saturating_sub(1), 1).await?.pop();
+        found.filter(|account| account.id == id).with_context(|| format!("account {id} is missing"))
+    }
+
+    /// At most `limit` accounts with ids above `after`, oldest first.
+    pub async fn accounts(&self, after: u64, limit: u32) -> Result<Vec<Account>> {
+        let rows = sqlx::query(
+            "SELECT accounts.*,
+                (SELECT COUNT(*) FROM jobs WHERE account = accounts.id AND ended_ms IS NULL) AS open_jobs,
+                (SELECT CAST(COALESCE(SUM(block_bytes * CASE WHEN ended_ms IS NULL THEN blocks ELSE blocks_stored END), 0) AS BIGINT)
+                 FROM jobs WHERE account = accounts.id) AS result_bytes,
+                (SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT)
+                 FROM account_files WHERE account = accounts.id AND (whole = 1 OR touched_ms > $1)) AS file_bytes,
+                (SELECT COUNT(*) FROM hosts WHERE account = accounts.id AND (left_ms IS NULL OR strikes > 0)) AS host_count,
+                (SELECT CAST(COALESCE(SUM(credit / 1000), 0) AS BIGINT) FROM hosts WHERE account = accounts.id) AS millions
+             FROM accounts WHERE id > $2 ORDER BY id LIMIT $3",
+        )
+        .bind(now_ms().cast_signed() - PARTIAL_LIFE.as_millis() as i64)
+
+        .bind(cursor(after))
+        .bind(i64::from(limit))
+        .fetch_all(&self.readers)
+        .await?;
+        let read = |row: &AnyRow| {
+            let Person { id, name, role, is_disabled, quotas } = read_person(row)?;
+            let usage = Amounts {
+                jobs: number(row, "open_jobs")?,
+                storage: number(row, "result_bytes")? + number(row, "file_bytes")?,
+                hosts: number(row, "host_count")?,
+            };
+            let credit = number(row, "millions")? as f64 / 1e3;
+            Ok(Account { id, name, role, disabled: is_disabled, quotas, usage, credit })
+        };
+        rows.iter().map(read).collect()
+    }
+
+    /// Changes all that is given, except that a password is given as its hash. What only an admin can
+    /// have goes when the account is no longer one.
+    pub async fn change_account(
+        &self,
+        id: AccountId,
+        change: &AccountChange,
+        password_hash: Option<String>,
+    ) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        sqlx::query(
+            "UPDATE accounts SET role = COALESCE(NULLIF($1, ''), role), password_hash = COALESCE(NULLIF($2, ''), password_hash),
+                disabled = COALESCE($3, disabled), max_jobs = COALESCE($4, max_jobs),
+                max_storage = COALESCE($5, max_storage), max_hosts = COALESCE($6, max_hosts)
+             WHERE id = $7",
+        )
+        .bind(change.role.map(|role| role.to_string()).unwrap_or_default())
+        .bind(password_hash.unwrap_or_default())
+        .bind(change.disabled.map(i64::from))
+        .bind(change.max_jobs.map(i64::from))
+        .bind(change.max_storage.map(cursor))
+        .bind(change.max_hosts.map(i64::from))
+        .bind(id.0.cast_signed())
+        .execute(&mut *transaction)
+        .await?;
+        let is_demoted = change.role.is_some_and(|role| role != Role::Admin);
+        if is_demoted || change.disabled == Some(true) {
+            secrets::revoke_privileged(&mut transaction, id).await?;
+        }
+        if is_demoted {
+            hosts::dismiss_trusted(&mut transaction, id).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
+
+fn key_of(name: &Owner) -> String {
+    name.to_string().to_lowercase()
+}
+
+fn read_person(row: &AnyRow) -> Result<Person> {
+    Ok(Person {
+        id: AccountId(number(row, "id")?),
+        name: row.try_get::<String, _>("name")?.parse()?,
+        role: row.try_get::<String, _>("role")?.parse()?,
+        is_disabled: flag(row, "disabled")?,
+        quotas: Amounts {
+            jobs: number(row, "max_jobs")?,
+            storage: number(row, "max_storage")?,
+            hosts: number(row, "max_hosts")?,
+        },
+    })
+}

@@ -1,0 +1,194 @@
+//! Each host's part in a job: what it gave, what checking made of that, and what it earns.
+
+use anyhow::Result;
+use idlegrid_common::api::Contribution;
+use idlegrid_common::{AttemptId, HostId, JobId, RangeSet, RoundId};
+use idlegrid_scheduler::{Findings, QUARANTINE_STRIKES, Ruling, Standing};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use super::{Store, cursor, flag, json, number};
+
+/// The most operations that one job pays for, and the credit at which a host's stops, so that no sum
+/// overflows.
+const MAX_OPERATIONS: f64 = 1e18;
+const MAX_CREDIT: i64 = 1 << 62;
+
+/// What one block earns, in thousands of operations.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Price(pub(super) u64);
+
+impl Price {
+    /// Every block of a job earns the same, because every chunk is a fair sample of them.
+    pub fn of_block(operations: f64, blocks: u64) -> Self {
+        Self((operations.min(MAX_OPERATIONS) / 1e3 / blocks as f64).ceil() as u64)
+    }
+}
+
+/// Stored credit, in the API's unit of 10^9 operations.
+pub(super) fn credit(row: &AnyRow) -> Result<f64> {
+    Ok(number(row, "credit")? as f64 / 1e6)
+}
+
+impl Store {
+    /// At most `limit` of a job's contributions, from hosts with ids above `after`.
+    pub async fn contributions(
+        &self,
+        job: JobId,
+        after: u64,
+        limit: u32,
+    ) -> Result<Vec<Contribution>> {
+        let rows = sqlx::query(
+            "SELECT contributions.*, trusted, accounts.name AS volunteer
+             FROM contributions JOIN hosts ON hosts.id = host JOIN accounts ON accounts.id = hosts.account
+             WHERE job = $1 AND host > $2 ORDER BY host LIMIT $3",
+        )
+        .bind(job.0.cast_signed())
+        .bind(cursor(after))
+        .bind(i64::from(limit))
+        .fetch_all(&self.readers)
+        .await?;
+        let read = |row: &AnyRow| {
+            Ok(Contribution {
+                host: HostId(number(row, "host")?),
+                volunteer: row.try_get("volunteer")?,
+                trusted: flag(row, "trusted")?,
+                blocks: number(row, "blocks")?,
+                checked: number(row, "checked")?,
+                vouched: number(row, "vouched")?,
+                credit: credit(row)?,
+                flagged: flag(row, "flagged")?,
+            })
+        };
+        rows.iter().map(read).collect()
+    }
+}
+
+/// Runs a statement whose arguments are all numbers.
+async fn run<const N: usize>(
+    connection: &mut AnyConnection,
+    sql: &'static str,
+    arguments: [u64; N],
+) -> Result<()> {
+    let query =
+        arguments.iter().fold(sqlx::query(sql), |query, number| query.bind(number.cast_signed()));
+    query.execute(connection).await?;
+    Ok(())
+}
+
+/// Adds accepted blocks, and blocks that earn credit.
+pub(super) async fn add(
+    connection: &mut AnyConnection,
+    (job, host): (JobId, HostId),
+    [blocks, earned]: [u64; 2],
+) -> Result<()> {
+    let sql = "INSERT INTO contributions (job, host, blocks, earned, mismatches)
+               VALUES ($1, $2, $3, $4, (SELECT mismatches FROM hosts WHERE id = $2)) ON CONFLICT (job, host)
+               DO UPDATE SET blocks = contributions.blocks + excluded.blocks, earned = contributions.earned + excluded.earned";
+    run(connection, sql, [job.0, host.0, blocks, earned]).await?;
+    run(connection, "UPDATE hosts SET blocks = blocks + $1 WHERE id = $2", [blocks, host.0]).await
+}
+
+/// Doing it twice is the same as once.
+pub(super) async fn apply(connection: &mut AnyConnection, ruling: &Ruling) -> Result<()> {
+    match *ruling {
+        Ruling::Revoked { of, host, until, ref blocks } => {
+            revoke(connection, of, host, until, blocks).await
+        }
+        Ruling::Rated(host, standing) => set_standing(connection, host, standing).await,
+        Ruling::Struck(host, standing) => {
+            set_standing(connection, host, standing).await?;
+            let mut statements = vec![
+                "UPDATE contributions SET flagged = 1
+                 WHERE host = $1 AND blocks > checked AND EXISTS (SELECT 1 FROM jobs WHERE id = job AND state = 'done')",
+                "UPDATE jobs SET flagged = 1 WHERE id IN (SELECT job FROM contributions WHERE host = $1 AND flagged = 1)",
+            ];
+            if standing.is_quarantined() {
+                statements.push("UPDATE hosts SET credit = 0 WHERE id = $1");
+                statements.push("UPDATE contributions SET credit = 0, earned = 0 WHERE host = $1");
+            }
+            for sql in statements {
+                run(connection, sql, [host.0]).await?;
+            }
+            Ok(())
+        }
+    }
+}
+
+async fn set_standing(
+    connection: &mut AnyConnection,
+    host: HostId,
+    standing: Standing,
+) -> Result<()> {
+    let sql = "UPDATE hosts SET passed = $1, strikes = $2, mismatches = $3 WHERE id = $4";
+    run(connection, sql, [standing.passed, standing.strikes, standing.mismatches, host.0]).await
+}
+
+async fn revoke(
+    connection: &mut AnyConnection,
+    of: RoundId,
+    host: HostId,
+    until: AttemptId,
+    blocks: &RangeSet,
+) -> Result<()> {
+    let rows = sqlx::query(
+        "SELECT id, accepted FROM attempts WHERE job = $1 AND round = $2 AND host = $3 AND id <= $4 AND accepted <> '[]'",
+    )
+    .bind(of.job.0.cast_signed())
+    .bind(i64::from(of.round.0))
+    .bind(host.0.cast_signed())
+    .bind(until.0.cast_signed())
+    .fetch_all(&mut *connection)
+    .await?;
+    let mut lost = 0;
+    for row in &rows {
+        let before: RangeSet = json(row, "accepted")?;
+        let after = before.difference(blocks);
+        if after != before {
+            lost += before.len() - after.len();
+            sqlx::query("UPDATE attempts SET accepted = $1 WHERE id = $2")
+                .bind(serde_json::to_string(&after)?)
+                .bind(number(row, "id")?.cast_signed())
+                .execute(&mut *connection)
+                .await?;
+        }
+    }
+    let sql = "UPDATE contributions SET blocks = blocks - $1, earned = CASE WHEN earned > $1 THEN earned - $1 ELSE 0 END, void_until = $2
+               WHERE job = $3 AND host = $4";
+    run(connection, sql, [lost, until.0, of.job.0, host.0]).await?;
+    run(connection, "UPDATE hosts SET blocks = blocks - $1 WHERE id = $2", [lost, host.0]).await
+}
+
+/// Stores how a job that is done was checked. It is flagged if a host that was caught while it ran has
+/// unchecked blocks in it.
+pub(super) async fn record(
+    connection: &mut AnyConnection,
+    job: JobId,
+    findings: &Findings,
+) -> Result<()> {
+    for (host, found) in &findings.hosts {
+        let sql = "UPDATE contributions SET checked = $1, vouched = $2,
+                       flagged = (SELECT COUNT(*) FROM hosts WHERE id = host AND contributions.blocks > $1
+                                  AND (hosts.mismatches > contributions.mismatches OR void_until > 0))
+                   WHERE job = $3 AND host = $4";
+        run(connection, sql, [found.checked, found.vouched, job.0, host.0]).await?;
+    }
+    sqlx::query(
+        "UPDATE jobs SET checking = $1, flagged = (SELECT COUNT(*) FROM contributions WHERE job = $2 AND flagged = 1) WHERE id = $2",
+    )
+    .bind(serde_json::to_string(&findings.checking)?)
+    .bind(job.0.cast_signed())
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+/// Pays for a job that has ended, once.
+pub(super) async fn pay(connection: &mut AnyConnection, job: JobId) -> Result<()> {
+    let sql = "UPDATE contributions SET credit = earned * (SELECT price FROM jobs WHERE id = $1)
+               WHERE job = $1 AND (SELECT strikes FROM hosts WHERE id = host) < $2";
+    run(connection, sql, [job.0, QUARANTINE_STRIKES]).await?;
+    let sql = "UPDATE hosts SET credit = hosts.credit + contributions.credit FROM contributions
+               WHERE job = $1 AND host = hosts.id AND hosts.credit < $2";
+    run(connection, sql, [job.0, MAX_CREDIT.cast_unsigned()]).await
+}

@@ -1,0 +1,172 @@
+//! API tokens, join links and invitations, each known only by its hash.
+
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::Result;
+use idlegrid_common::api::{Role, Secret};
+use idlegrid_common::{AccountId, Digest, SecretId};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use super::{Person, Store, accounts_between, cursor, flag, now_ms, number, only};
+
+const INVITATION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// What a secret admits to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Purpose {
+    /// The REST API.
+    Token,
+    /// Enrolling hosts.
+    Link,
+    /// Making one account.
+    Invitation,
+}
+
+impl fmt::Display for Purpose {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Token => "token",
+            Self::Link => "link",
+            Self::Invitation => "invitation",
+        })
+    }
+}
+
+/// A secret to be stored.
+pub struct NewSecret<'a> {
+    /// Whose it is.
+    pub holder: &'a Person,
+    /// What it admits to.
+    pub purpose: Purpose,
+    /// What it is for.
+    pub name: String,
+    /// For a link, whether its hosts are trusted.
+    pub is_trusted: bool,
+    /// For an invitation, the role that it gives.
+    pub gives: Option<Role>,
+}
+
+impl Store {
+    /// Stores a secret's hash.
+    pub async fn add_secret(&self, secret: NewSecret<'_>, hash: Digest) -> Result<Secret> {
+        let rows = sqlx::query(
+            "INSERT INTO secrets (account, purpose, name, hash, trusted, gives, created_ms)
+             VALUES ($1, $2, $3, $4, $5, NULLIF($6, ''), $7) RETURNING *",
+        )
+        .bind(secret.holder.id.0.cast_signed())
+        .bind(secret.purpose.to_string())
+        .bind(secret.name)
+        .bind(hash.to_string())
+        .bind(i64::from(secret.is_trusted))
+        .bind(secret.gives.map(|role| role.to_string()).unwrap_or_default())
+        .bind(now_ms().cast_signed())
+        .fetch_all(&self.writer)
+        .await?;
+        read(&only(rows)?, secret.holder.name.to_string())
+    }
+
+    /// Whose the token or link with this hash is, and whether it is a trusted link.
+    pub async fn holder(
+        &self,
+        purpose: Purpose,
+        hash: Digest,
+    ) -> Result<Option<(AccountId, bool)>> {
+        let query =
+            sqlx::query("SELECT account, trusted FROM secrets WHERE hash = $1 AND purpose = $2");
+        let row =
+            query.bind(hash.to_string()).bind(purpose.to_string()).fetch_optional(&self.readers);
+        let read = |row: AnyRow| Ok((AccountId(number(&row, "account")?), flag(&row, "trusted")?));
+        row.await?.map(read).transpose()
+    }
+
+    /// At most `limit` secrets with ids above `after`, oldest first.
+    pub async fn secrets(
+        &self,
+        purpose: Purpose,
+        scope: Option<AccountId>,
+        after: u64,
+        limit: u32,
+    ) -> Result<Vec<Secret>> {
+        let [first, last] = accounts_between(scope);
+        let rows = sqlx::query(
+            "SELECT secrets.*, accounts.name AS holder FROM secrets JOIN accounts ON accounts.id = account
+             WHERE purpose = $1 AND account BETWEEN $2 AND $3 AND secrets.id > $4 AND (gives IS NULL OR created_ms > $5)
+             ORDER BY secrets.id LIMIT $6",
+        )
+        .bind(purpose.to_string())
+        .bind(first)
+        .bind(last)
+        .bind(cursor(after))
+        .bind(oldest_invitation())
+        .bind(i64::from(limit))
+        .fetch_all(&self.readers)
+        .await?;
+        rows.iter().map(|row| read(row, row.try_get("holder")?)).collect()
+    }
+
+    /// Deletes all but the latest `kept` of an account's tokens that have this name, and returns whether there were any.
+    pub async fn revoke_older(&self, account: AccountId, name: &str, kept: u32) -> Result<bool> {
+        let query = sqlx::query(
+            "DELETE FROM secrets WHERE account = $1 AND purpose = 'token' AND name = $2 AND id <=
+                (SELECT id FROM secrets WHERE account = $1 AND purpose = 'token' AND name = $2 ORDER BY id DESC LIMIT 1 OFFSET $3)",
+        );
+        let query = query.bind(account.0.cast_signed()).bind(name.to_owned()).bind(i64::from(kept));
+        Ok(query.execute(&self.writer).await?.rows_affected() > 0)
+    }
+
+    /// Deletes a secret, and returns whose it was.
+    pub async fn revoke(
+        &self,
+        purpose: Purpose,
+        scope: Option<AccountId>,
+        id: SecretId,
+    ) -> Result<Option<AccountId>> {
+        let [first, last] = accounts_between(scope);
+        let rows = sqlx::query(
+            "DELETE FROM secrets WHERE id = $1 AND purpose = $2 AND account BETWEEN $3 AND $4 RETURNING account",
+        )
+        .bind(id.0.cast_signed())
+        .bind(purpose.to_string())
+        .bind(first)
+        .bind(last)
+        .fetch_all(&self.writer)
+        .await?;
+        rows.first().map(|row| number(row, "account").map(AccountId)).transpose()
+    }
+}
+
+/// Uses up an invitation, and returns the role that it gives.
+pub(super) async fn redeem(connection: &mut AnyConnection, hash: Digest) -> Result<Option<Role>> {
+    let query = sqlx::query(
+        "DELETE FROM secrets WHERE hash = $1 AND gives IS NOT NULL AND created_ms > $2 RETURNING gives",
+    );
+    let rows = query.bind(hash.to_string()).bind(oldest_invitation()).fetch_all(connection).await?;
+    rows.first().map(|row| Ok(row.try_get::<String, _>("gives")?.parse()?)).transpose()
+}
+
+/// Deletes an account's trusted links and its invitations.
+pub(super) async fn revoke_privileged(connection: &mut AnyConnection, of: AccountId) -> Result<()> {
+    let query = sqlx::query(
+        "DELETE FROM secrets WHERE account = $1 AND (trusted = 1 OR gives IS NOT NULL)",
+    );
+    query.bind(of.0.cast_signed()).execute(connection).await?;
+    Ok(())
+}
+
+fn oldest_invitation() -> i64 {
+    now_ms().cast_signed() - INVITATION_LIFE.as_millis() as i64
+}
+
+fn read(row: &AnyRow, account: String) -> Result<Secret> {
+    Ok(Secret {
+        id: SecretId(number(row, "id")?),
+        name: row.try_get("name")?,
+        account,
+        trusted: flag(row, "trusted")?,
+        role: row.try_get::<Option<String>, _>("gives")?.map(|role| role.parse()).transpose()?,
+        created_ms: number(row, "created_ms")?,
+        secret: None,
+    })
+}

@@ -1,0 +1,143 @@
+//! Too much, too slowly and too often, all on loopback and all bounded.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use idlegrid_common::frame;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+
+use crate::support::grid::{Grid, medium_job, medium_picture};
+use crate::support::people::Person;
+use crate::support::postgres::Database;
+use crate::support::scripted::Scripted;
+use crate::support::{assert_problem, until};
+
+const MEMORY_CAP: u64 = 400 << 20;
+const FORM: &str = "Content-Type: multipart/form-data; boundary=b\r\n";
+
+/// Sends the head of a call, with `more` headers, and leaves its body to the caller.
+fn begin(grid: &Grid, call: &str, token: &str, more: &str) -> TcpStream {
+    let (mut stream, (method, path)) = (connect(grid), call.split_once(' ').unwrap());
+    let head = format!(
+        "{method} /api/v1/{path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {token}\r\n{more}\r\n"
+    );
+    stream.write_all(head.as_bytes()).unwrap();
+    stream
+}
+
+fn connect(grid: &Grid) -> TcpStream {
+    let stream = TcpStream::connect(grid.address()).unwrap();
+    stream.set_read_timeout(Some(Duration::from_secs(100))).unwrap();
+    stream
+}
+
+fn length(bytes: usize) -> String {
+    format!("Content-Length: {bytes}\r\n")
+}
+
+/// The status of the reply; `None` if the server has hung up.
+fn status(mut stream: &TcpStream) -> Option<u16> {
+    let mut line = [0; 12];
+    let read = stream.read_exact(&mut line);
+    assert!(
+        !read.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock),
+        "it is still open"
+    );
+    read.ok().map(|()| String::from_utf8_lossy(&line[9..]).parse().unwrap())
+}
+
+/// Four callers, each until it is refused for its rate.
+fn flood(call: impl Fn(usize) -> reqwest::blocking::Response + Sync) {
+    std::thread::scope(|scope| {
+        for caller in 0..4 {
+            let call = &call;
+            scope.spawn(move || {
+                let refused = (0..20_000)
+                    .map(|n| call(4 * n + caller))
+                    .find(|reply| reply.status() == 429)
+                    .unwrap();
+                assert!(refused.headers().contains_key("retry-after"));
+                assert_problem(refused, 429, "try again in");
+            });
+        }
+    });
+}
+
+#[test]
+fn floods_are_refused_under_a_memory_cap_while_an_honest_agent_works() {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
+    let grid = Grid::patient(Database::Sqlite);
+    let (owner, link) = (grid.person("olga", "owner"), grid.link_for("mallory"));
+    let [poller, sender, hog] =
+        ["poller", "sender", "hog"].map(|name| Scripted::join_with(&grid, name, &link).secret);
+    let job = grid.submit(&medium_job());
+
+    // Heads that never end, and bodies that never come.
+    let head = format!("GET /healthz HTTP/1.1\r\nX: {}", "x".repeat(60_000));
+    let silent: Vec<_> = (0..3000)
+        .map(|_| connect(&grid))
+        .inspect(|mut stream| _ = stream.write_all(head.as_bytes()))
+        .collect();
+    let slow = [
+        begin(&grid, "POST agent/sync", &sender, &length(1000)),
+        begin(&grid, "POST jobs", &owner.0, &(length(1000) + FORM)),
+    ];
+    let _agent = grid.agent_via("honest", &grid.link_for("vera"));
+
+    // Each of these is answered with none of its body sent.
+    for (call, token, bytes, expected) in [
+        ("POST login", "", 1 << 20, 413),
+        ("POST agent/sync", &*sender, 65 << 20, 413),
+        ("POST agent/sync", "false", 1 << 20, 401),
+        ("POST jobs", &grid.token, 1 << 40, 413),
+        ("POST jobs", &owner.0, 200 << 30, 403),
+    ] {
+        assert_eq!(
+            status(&begin(&grid, call, token, &(length(bytes) + FORM))),
+            Some(expected),
+            "{call}"
+        );
+    }
+    // These are cut off: a body with no stated length, a part whose head has no end, and more frames than
+    // one volunteer may have in memory.
+    let megabyte = vec![b'x'; 1 << 20];
+    let is_taken = |mut stream: &TcpStream, megabytes| {
+        (0..megabytes).all(|_| stream.write_all(&megabyte).is_ok())
+    };
+    assert!(!is_taken(
+        &begin(&grid, "POST login", "", "Transfer-Encoding: chunked\r\n\r\nfffffff"),
+        200
+    ));
+    assert!(!is_taken(
+        &begin(&grid, "POST jobs", &owner.0, &(length(1 << 30) + FORM + "\r\n--b\r\nX: ")),
+        1000
+    ));
+    let frames: Vec<_> = (0..10)
+        .map(|_| begin(&grid, "POST agent/sync", &sender, &length(frame::MAX_BYTES)))
+        .collect();
+    assert!(frames.iter().filter(|stream| is_taken(stream, 60)).count() <= 2);
+
+    let held: Vec<_> = (0..200).map(|_| begin(&grid, "GET agent/host", &hog, "")).collect();
+    assert_eq!(held.iter().filter(|stream| status(stream) == Some(200)).count(), 128);
+    flood(|n| {
+        grid.nobody().send(
+            &grid,
+            "POST login",
+            json!({"name": format!("n{n}"), "password": "a guess"}),
+        )
+    });
+    flood(|_| Person(poller.clone()).send(&grid, "POST agent/sync", json!(0)));
+    flood(|_| owner.send(&grid, "POST tokens", json!(0)));
+
+    assert!(grid.finish(job) == medium_picture());
+    assert!(silent.iter().all(|stream| status(stream).is_none()));
+    assert_eq!(slow.each_ref().map(status), [Some(408); 2]);
+    assert!(grid.server.peak_memory() < MEMORY_CAP, "{} MiB", grid.server.peak_memory() >> 20);
+    drop(held);
+    until("the hog is heard again", || {
+        (status(&begin(&grid, "GET agent/host", &hog, "")) == Some(200)).then_some(())
+    });
+}
