@@ -245,7 +245,7 @@ fn a_long_pause_costs_a_job_none_of_its_checks() {
 }
 
 fn crowd(cheats: u64, seed: u64, verify: Verify) -> Score {
-    let (is_proven, is_built_in) = (cheats == 0 || seed % 2 == 0, seed % 4 < 2);
+    let (is_proven, is_built_in) = (cheats == 0 || seed.is_multiple_of(2), seed % 4 < 2);
     let crowd =
         Crowd { blocks: 500_000, volunteers: 100, cheats, spoils: 0.1, is_proven, is_built_in };
     let scenario = crowd.draw(seed);
