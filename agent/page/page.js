@@ -106,7 +106,7 @@ function show(status) {
   byId("pause-hour").hidden = isPaused;
   const facts = [
     ...status.devices.map((device) => [device.label.toUpperCase(), doing(device)]),
-    ["Credit", status.credit !== null && status.credit.toLocaleString(undefined, { maximumFractionDigits: 1 })],
+    ["Credit", status.credit?.toLocaleString(undefined, { maximumFractionDigits: 1 })],
     ["Accepted", status.blocks !== null && `${status.blocks.toLocaleString()} blocks`],
     ["Standing", status.trust !== null && status.trust],
     ["Grid", status.server && `${status.server}, as host ${status.host}`],
