@@ -87,11 +87,15 @@ fn two_volunteers_catch_a_cheat_where_the_server_cannot_compute() {
     let proxy = cheating(&grid, "zeros", Cheat::Zeros);
     proxy.record().gate = Some(2);
     let _cheat = grid.willing_agent("zeros", &[&format!("--join={}", proxy.link)]);
-    let _honest = ["ann", "bob"].map(|name| willing(&grid, name, name));
     let job = submit_kernel(&grid, "spot");
+    grid.wait_for_progress(job, 0.0);
+    // Both must be there before either can finish the job.
+    grid.act(job, "pause");
+    let _honest = ["ann", "bob"].map(|name| willing(&grid, name, name));
+    finish_kernel(&grid, submit_kernel(&grid, "quorum"));
+    grid.act(job, "resume");
     let checking = finish_kernel(&grid, job).checking.unwrap().counts;
-    let gave = grid.attempts(job).iter().any(|attempt| attempt.host.0 == 1);
-    assert!(gave && checking.by_server == 0, "{checking:?}");
+    assert!(checking.redone > 0 && checking.by_server == 0, "{checking:?}");
     assert_eq!([1, 2, 3].map(|id| grid.host(id).strikes > 0), [true, false, false]);
 }
 
