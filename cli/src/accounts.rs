@@ -83,9 +83,8 @@ impl Accounts {
                 (name, AccountChange { disabled: Some(false), ..none }, false)
             }
         };
-        let key = |name: &Owner| name.to_string().to_lowercase();
         let all: Vec<Account> = client.all("accounts").await?;
-        let found = all.into_iter().find(|account| key(&account.name) == key(&name));
+        let found = all.into_iter().find(|account| account.name.key() == name.key());
         let id = found.with_context(|| format!("no account has the name {name}"))?.id;
         if asks {
             change.password = Some(password::choose().await?);

@@ -62,6 +62,11 @@ impl fmt::Display for Priority {
 pub struct Owner(String);
 
 impl Owner {
+    /// The same for all names that differ only in the case of their letters.
+    pub fn key(&self) -> String {
+        self.0.to_lowercase()
+    }
+
     /// The same for every job of this name.
     pub fn id(&self) -> crate::OwnerId {
         let mut first = [0; 8];

@@ -1,9 +1,9 @@
 //! The server: it keeps jobs, carries out the scheduler's decisions, and answers HTTP.
 //!
-//! `listener` takes connections, `routes` speaks HTTP,
-//! `grid` holds the scheduler and what is running, and [`store`] and `blobs`
-//! hold what must survive. A handler fails with a `Refusal`, which reaches the caller as it is;
-//! anything that goes wrong below becomes "try again later", and its cause goes to the log.
+//! `listener` takes connections, `routes` speaks HTTP, `grid` holds the scheduler and what is
+//! running, and [`store`] and `blobs` hold what must survive. A handler fails with a `Refusal`, which
+//! reaches the caller as it is; anything that goes wrong below
+//! becomes "try again later", and its cause goes to the log.
 
 mod address;
 mod blobs;

@@ -42,7 +42,7 @@ impl Ledger {
             );
         }
         let mut checking = Checking { redone: self.redone, odds: 1.0, ..Checking::default() };
-        // A copy from the end game is a check too, but not one that a cheat could not foresee.
+        // Only blocks that were drawn count towards the odds.
         let mut sampled = BTreeMap::<HostId, u64>::new();
         for (range, votes) in self.runs_in(BlockRange::new(0, self.blocks)) {
             let (Some(own), blocks) = (votes.accepted(), range.len()) else { continue };

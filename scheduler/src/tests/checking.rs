@@ -53,7 +53,6 @@ fn a_small_job_pays_at_most_a_fifth_and_every_host_is_still_looked_at() {
         let mut fleet = strangers(8, blocks);
         let Findings { hosts, checking } = run(&mut fleet, blocks, Verify::Spot, false);
         assert!(hosts.values().all(|host| host.blocks == 0 || host.checked > 0), "{hosts:?}");
-        // The end game's copies are compared too.
         assert!(checking.checked <= blocks / 5 + 8 + blocks / 20, "{checking:?}");
     }
 }

@@ -28,12 +28,13 @@ impl Grid {
         turn: OwnedSemaphorePermit,
     ) -> Result<JobStatus, Refusal> {
         let (files, drafts) = (upload.clone(), self.blobs.drafts());
-        let preparing =
-            spawn_blocking(move || (idlegrid_apps::prepare(spec, &files, &drafts), turn));
+        let preparing = spawn_blocking(move || {
+            let prepared = idlegrid_apps::prepare(spec, &files, &drafts);
+            (prepared.map(|job| (idlegrid_apps::operations(&job), job)), turn)
+        });
         let (prepared, _turn) = preparing.await.map_err(anyhow::Error::from)?;
-        let prepared = prepared?;
-        let price =
-            Price::of_block(idlegrid_apps::operations(&prepared), prepared.work.order.blocks);
+        let (operations, prepared) = prepared?;
+        let price = Price::of_block(operations, prepared.work.order.blocks);
         let Prepared { spec, work, files, costs, warnings } = prepared;
         // A sliced input may be the uploaded file itself, and must be moved only once.
         let (mut uploads, mut distinct) = (Vec::new(), HashMap::new());

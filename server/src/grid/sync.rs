@@ -25,6 +25,7 @@ const SURPLUS_JOBS: u64 = 2;
 const SURPLUS_BLOCKS: u64 = 100;
 
 impl Grid {
+    /// The host must have had its [`Grid::welcome`], or the scheduler would trust it.
     pub async fn sync(
         self: &Arc<Self>,
         host: &Host,
@@ -32,7 +33,6 @@ impl Grid {
         payload: Bytes,
     ) -> Result<SyncReply, Refusal> {
         check_limits(&request, payload.len())?;
-        self.meet(host);
         for device in [&mut request.device].into_iter().chain(&mut request.custom_device) {
             device.name = plain_text(&device.name, MAX_NAME_BYTES);
             device.driver = plain_text(&device.driver, MAX_NAME_BYTES);

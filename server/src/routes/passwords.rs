@@ -47,7 +47,7 @@ impl Default for Passwords {
 impl Passwords {
     /// Counts a try at a name's password, or at taking the name.
     pub fn count_try(&self, origin: Origin, name: &Owner) -> Result<(), Refusal> {
-        let name = name.to_string().to_lowercase();
+        let name = name.key();
         self.by_origin_and_name.check(&(origin, name.clone()))?;
         self.by_origin.check(&origin)?;
         self.by_name.check(&name)

@@ -8,7 +8,7 @@ use idlegrid_common::{AccountId, Digest};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{PARTIAL_LIFE, Store, cursor, flag, hosts, now_ms, number, secrets};
+use super::{PARTIAL_LIFE, Store, cursor, flag, hosts, ms_ago, number, secrets};
 
 /// The account of the data folder's `admin.token` and `join.url`. It is always an admin.
 pub const ROOT: AccountId = AccountId(1);
@@ -72,7 +72,7 @@ impl Store {
              ON CONFLICT DO NOTHING RETURNING *",
         )
         .bind(name.to_string())
-        .bind(key_of(name))
+        .bind(name.key())
         .bind(role.to_string())
         .bind(password_hash.to_owned())
         .fetch_all(&mut *transaction)
@@ -90,7 +90,7 @@ impl Store {
 
     /// The one that has this name, in any case of letters, and the hash of its password.
     pub async fn person_named(&self, name: &Owner) -> Result<Option<(Person, String)>> {
-        let query = sqlx::query("SELECT * FROM accounts WHERE name_key = $1").bind(key_of(name));
+        let query = sqlx::query("SELECT * FROM accounts WHERE name_key = $1").bind(name.key());
         let read = |row: AnyRow| Ok((read_person(&row)?, row.try_get("password_hash")?));
         query.fetch_optional(&self.readers).await?.map(read).transpose()
     }
@@ -114,7 +114,7 @@ impl Store {
                 (SELECT CAST(COALESCE(SUM(credit / 1000), 0) AS BIGINT) FROM hosts WHERE account = accounts.id) AS millions
              FROM accounts WHERE id > $2 ORDER BY id LIMIT $3",
         )
-        .bind(now_ms().cast_signed() - PARTIAL_LIFE.as_millis() as i64)
+        .bind(ms_ago(PARTIAL_LIFE))
 
         .bind(cursor(after))
         .bind(i64::from(limit))
@@ -166,10 +166,6 @@ impl Store {
         }
         Ok(transaction.commit().await?)
     }
-}
-
-fn key_of(name: &Owner) -> String {
-    name.to_string().to_lowercase()
 }
 
 fn read_person(row: &AnyRow) -> Result<Person> {

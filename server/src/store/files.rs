@@ -7,7 +7,7 @@ use idlegrid_common::api::FileStatus;
 use idlegrid_common::{AccountId, Digest};
 use sqlx::AnyConnection;
 
-use super::{Store, flag, now_ms, number};
+use super::{Store, flag, ms_ago, now_ms, number};
 
 /// The beginning of a file that nobody has added to for this long no longer counts, and may be deleted.
 pub const PARTIAL_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -34,7 +34,7 @@ impl Store {
         )
         .bind(account.0.cast_signed())
         .bind(digest.to_string())
-        .bind(now_ms().cast_signed() - PARTIAL_LIFE.as_millis() as i64)
+        .bind(ms_ago(PARTIAL_LIFE))
         .fetch_optional(&self.readers)
         .await?;
         row.map(|row| {

@@ -165,3 +165,8 @@ fn cursor(id: u64) -> i64 {
 fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
+
+/// What it was this long ago, to be compared with a column.
+fn ms_ago(span: Duration) -> i64 {
+    now_ms().cast_signed() - span.as_millis() as i64
+}

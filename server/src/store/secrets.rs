@@ -9,7 +9,7 @@ use idlegrid_common::{AccountId, Digest, SecretId};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Person, Store, accounts_between, cursor, flag, now_ms, number, only};
+use super::{Person, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, only};
 
 const INVITATION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -99,7 +99,7 @@ impl Store {
         .bind(first)
         .bind(last)
         .bind(cursor(after))
-        .bind(oldest_invitation())
+        .bind(ms_ago(INVITATION_LIFE))
         .bind(i64::from(limit))
         .fetch_all(&self.readers)
         .await?;
@@ -142,7 +142,8 @@ pub(super) async fn redeem(connection: &mut AnyConnection, hash: Digest) -> Resu
     let query = sqlx::query(
         "DELETE FROM secrets WHERE hash = $1 AND gives IS NOT NULL AND created_ms > $2 RETURNING gives",
     );
-    let rows = query.bind(hash.to_string()).bind(oldest_invitation()).fetch_all(connection).await?;
+    let rows =
+        query.bind(hash.to_string()).bind(ms_ago(INVITATION_LIFE)).fetch_all(connection).await?;
     rows.first().map(|row| Ok(row.try_get::<String, _>("gives")?.parse()?)).transpose()
 }
 
@@ -153,10 +154,6 @@ pub(super) async fn revoke_privileged(connection: &mut AnyConnection, of: Accoun
     );
     query.bind(of.0.cast_signed()).execute(connection).await?;
     Ok(())
-}
-
-fn oldest_invitation() -> i64 {
-    now_ms().cast_signed() - INVITATION_LIFE.as_millis() as i64
 }
 
 fn read(row: &AnyRow, account: String) -> Result<Secret> {
