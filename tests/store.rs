@@ -11,8 +11,8 @@ use idlegrid_common::{
 };
 use idlegrid_scheduler::{Findings, HostFindings, Judgement, Ruling, Standing};
 use idlegrid_server::store::{
-    Ending, Job, NewAttempt, NewHost, NewJob, NewSecret, Price, Purpose, ROOT, Store, StoredResult,
-    sqlite_url,
+    Closing, Ending, Job, JobFilter, NewAttempt, NewHost, NewJob, NewSecret, Price, Purpose, ROOT,
+    Store, StoredResult, sqlite_url,
 };
 
 use crate::support::postgres::Database;
@@ -43,12 +43,22 @@ fn work() -> Work {
     }
 }
 
+fn with_blocks(blocks_stored: u64) -> Closing {
+    Closing { blocks_stored, ..Closing::default() }
+}
+
+async fn all_jobs(store: &Store) -> Vec<Job> {
+    store.jobs(&store.find_jobs(&JobFilter::default(), u64::MAX, 10).await.unwrap()).await.unwrap()
+}
+
 async fn add_job(store: &Store) -> Job {
     let spec = RenderSpec { seed: u64::MAX, ..RenderSpec::new(AWKWARD, None, 1) }.into();
     let uploads = [(AWKWARD.to_owned(), Digest::of(b"upload"))];
     store
         .add_job(NewJob {
             spec: &spec,
+            name: None,
+            request: None,
             work: &work(),
             warnings: &[AWKWARD.into()],
             uploads: &uploads,
@@ -163,13 +173,18 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
                 .end_job(
                     done.id,
                     &Ending::Done(vec![(Format::Exr, output)], Findings::default()),
-                    100
+                    &with_blocks(100)
                 )
                 .await
                 .unwrap()
         );
-        assert!(!store.end_job(done.id, &Ending::Cancelled, 0).await.unwrap());
-        assert!(store.end_job(failed.id, &Ending::Failed(AWKWARD.into()), 3).await.unwrap());
+        assert!(!store.end_job(done.id, &Ending::Cancelled, &with_blocks(0)).await.unwrap());
+        assert!(
+            store
+                .end_job(failed.id, &Ending::Failed(AWKWARD.into()), &with_blocks(3))
+                .await
+                .unwrap()
+        );
         let mut open = Job { state: JobState::Paused, ..open };
         open.spec.priority = (-7).try_into().unwrap();
         store.change_job(&open).await.unwrap();
@@ -189,7 +204,7 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
         let stored = store.results(open.id, 0, 10).await.unwrap();
         assert_eq!(stored.iter().map(|(_, result)| result.clone()).collect::<Vec<_>>(), results);
         assert_eq!((&stored[0].0.device, stored[0].0.busy_seconds), (&small.device, 1.5));
-        let jobs = store.jobs(None, u64::MAX, 10).await.unwrap();
+        let jobs = all_jobs(&store).await;
         let ends: Vec<_> = jobs
             .iter()
             .map(|job| (job.state, job.blocks_stored, job.error.as_deref(), job.ended_ms.is_some()))
@@ -249,19 +264,27 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
             .unwrap();
         enrol(&store, b"idle").await;
         let credit = async |store: Store| {
-            let hosts = store.hosts(None, 0, 9).await.unwrap();
+            let hosts = store.hosts(&[1, 2].map(HostId)).await.unwrap();
             store.close().await;
-            hosts.iter().map(|host| host.blocks).collect::<Vec<_>>()
+            hosts.iter().map(|(host, _)| host.blocks).collect::<Vec<_>>()
         };
         assert_eq!(credit(store).await, [7, 0]);
 
         let pool = sqlx::AnyPool::connect(url).await.unwrap();
         let columns = [
-            ("hosts", "release copy_of left_ms blocks account passed strikes mismatches credit"),
+            (
+                "hosts",
+                "release copy_of left_ms blocks account passed strikes mismatches credit disabled devices seen_ms",
+            ),
             ("attempts", "checks"),
-            ("jobs", "account price block_bytes checking flagged"),
+            (
+                "jobs",
+                "account price block_bytes checking flagged name kind words request_key request_hash finish",
+            ),
         ];
         let mut back = "DROP TABLE contributions; DROP TABLE account_files; DROP TABLE secrets; DROP TABLE accounts;
+                        DROP TABLE histories; DROP TABLE lanes; DROP TABLE throughput; DROP TABLE orphans;
+                        DROP INDEX jobs_by_request; DROP INDEX jobs_by_end; DROP INDEX job_files_by_digest; DROP INDEX attempts_by_blob;
                         DROP INDEX hosts_by_account; DROP INDEX jobs_by_account;
                         DELETE FROM _sqlx_migrations WHERE version >= 3;".to_owned();
         for (table, names) in columns {
@@ -275,6 +298,12 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
         let parts = store.contributions(job, 0, 9).await.unwrap();
         assert!(matches!(&parts[..], [part] if part.blocks == 7 && part.volunteer == "admin"));
         assert_eq!(store.job(job).await.unwrap().unwrap().account, ROOT);
+        let filter = JobFilter {
+            kind: "render".parse().ok(),
+            text: AWKWARD[..2].into(),
+            ..JobFilter::default()
+        };
+        assert_eq!(store.find_jobs(&filter, u64::MAX, 9).await.unwrap(), [job]);
         assert_eq!(credit(store).await, [7, 0]);
     });
 }
@@ -302,14 +331,14 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
                     .end_job(
                         job,
                         &Ending::Done(vec![], Findings { hosts, ..Findings::default() }),
-                        10
+                        &with_blocks(10)
                     )
                     .await
                     .unwrap()
             );
         };
         let totals = async || {
-            let host = store.hosts(Some(ROOT), 0, 1).await.unwrap().remove(0);
+            let (host, _) = store.hosts(&[host]).await.unwrap().remove(0);
             (host.blocks, host.credit, store.account(ROOT).await.unwrap().credit)
         };
         end(partly, 9).await;
@@ -325,7 +354,7 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
             store.append(&rulings, &[]).await.unwrap();
         }
         end(late, 9).await;
-        let jobs = store.jobs(None, u64::MAX, 9).await.unwrap();
+        let jobs = all_jobs(&store).await;
         assert_eq!(
             jobs.iter().filter(|job| job.is_flagged).map(|job| job.id).collect::<Vec<_>>(),
             [late, partly]
@@ -335,7 +364,7 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
         assert_eq!(totals().await, (32, 30.0, 30.0));
 
         store.append(&[strike(2)], &[]).await.unwrap();
-        store.end_job(open, &Ending::Cancelled, 2).await.unwrap();
+        store.end_job(open, &Ending::Cancelled, &with_blocks(2)).await.unwrap();
         assert_eq!(totals().await, (32, 0.0, 0.0));
     });
 }

@@ -1,11 +1,13 @@
 //! An agent's life: shifts of work while it is welcome, and delivering what each leaves.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
+use idlegrid_common::protocol::{REST_REPEAT, Rest};
 use idlegrid_common::{HostId, JoinLink};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -62,6 +64,8 @@ pub struct Config {
 pub struct Welcome {
     /// Whether it may work.
     pub is_welcome: bool,
+    /// If not, what the server is told.
+    pub rest: Option<Rest>,
     /// A clock that runs while other programs leave its kernels no CPU.
     pub starved: Duration,
 }
@@ -209,7 +213,21 @@ impl Agent {
                     }
                     self.survey().await;
                 }
+                never = self.tell_of_rest() => match never {},
             }
+        }
+    }
+
+    /// Only the fleet's page depends on it, so a call that fails waits for its next turn.
+    async fn tell_of_rest(&self) -> Infallible {
+        loop {
+            let rest = self.host.welcome.borrow().rest;
+            if let Some(why) = rest {
+                self.host.uplink.rest(why).await.ok();
+            }
+            timeout(REST_REPEAT, until(&self.host.welcome, |welcome| welcome.rest != rest))
+                .await
+                .ok();
         }
     }
 

@@ -49,8 +49,12 @@ pub fn log_to_stderr(level: Level) {
         .with_writer(|| crate::log_file::Tee)
         .with_target(false)
         .log_internal_errors(false);
-    let filter = Targets::new().with_target("idlegrid", level).with_default(Level::ERROR);
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry().with(lines).with(log_filter(level)).init();
+}
+
+/// Which messages that is.
+pub fn log_filter(level: Level) -> Targets {
+    Targets::new().with_target("idlegrid", level).with_default(Level::ERROR)
 }
 
 /// Runs a command on so many threads, tells it through its token of Ctrl-C or SIGTERM, and prints its outcome.

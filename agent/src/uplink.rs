@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream;
 use idlegrid_common::api::HostStatus;
-use idlegrid_common::protocol::{LONG_POLL, SyncReply, SyncRequest};
+use idlegrid_common::protocol::{LONG_POLL, Rest, RestRequest, SyncReply, SyncRequest};
 use idlegrid_common::{Address, Digest, frame};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RANGE};
 use reqwest::{Body, Method, RequestBuilder, Response};
@@ -98,6 +98,11 @@ impl Uplink {
 
     pub async fn leave(&self) -> Result<(), CallError> {
         http::send(self.request(Method::POST, "agent/leave")?.timeout(REPLY_TIME)).await.map(drop)
+    }
+
+    pub async fn rest(&self, why: Rest) -> Result<(), CallError> {
+        let call = self.request(Method::POST, "agent/rest")?.timeout(REPLY_TIME);
+        http::send(call.json(&RestRequest { why })).await.map(drop)
     }
 
     pub async fn sync(

@@ -11,6 +11,7 @@ pub mod kernel;
 mod mandelbrot;
 mod matmul;
 mod plan;
+mod preview;
 mod referee;
 pub mod render;
 mod sleep;
@@ -20,12 +21,14 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use idlegrid_common::api::HeatMap;
 use idlegrid_common::spec::{JobKind, JobSpec};
 use idlegrid_common::{Digest, SliceId, Work};
 use idlegrid_kernels::{Device, Input, KernelError, Session};
 
 pub use assembly::Assembly;
 pub use content::{Content, Draft, Place, Source};
+pub use preview::{Preview, shrink_png};
 pub use referee::Referee;
 pub use upload::Upload;
 
@@ -119,6 +122,15 @@ pub fn operations(job: &Prepared) -> f64 {
         JobKind::Mandelbrot(spec) => mandelbrot::operations(spec),
         JobKind::Sleep(_) => 0.0,
     }
+}
+
+/// What each part of a picture costs, from a short trial. `input` is the first of `work.files()`.
+pub fn heat_map(spec: &JobSpec, work: &Work, input: &Content) -> Result<Option<HeatMap>> {
+    Ok(match &spec.kind {
+        JobKind::Render(_) => Some(render::heat_map(work, input)?),
+        JobKind::Mandelbrot(picture) => Some(mandelbrot::heat_map(picture)),
+        JobKind::Kernel(_) | JobKind::Matmul(_) | JobKind::Sleep(_) => None,
+    })
 }
 
 /// Names the block at `position` for the job's owner.

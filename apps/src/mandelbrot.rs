@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 use std::io::{self, Write};
 
-use idlegrid_common::api::Format;
+use idlegrid_common::api::{Format, HeatMap};
 use idlegrid_common::spec::{MandelbrotSpec, Size};
 use idlegrid_common::{BlockId, Scalar};
 use idlegrid_kernels::mandelbrot::{
@@ -15,12 +15,17 @@ use crate::array::npy;
 use crate::assembly::Shelf;
 use crate::compare::within;
 use crate::plan::Plan;
+use crate::preview::{Canvas, png_writer};
 use crate::{Content, Result, refuse};
 
 /// Floats will do while a pixel is at least this wide, which is some eighty of their steps near 2.
 const FLOAT_PIXEL: f64 = 1e-5;
 /// Under this, neighbouring pixels are the same double.
 const DOUBLE_PIXEL: f64 = 4e-16;
+
+/// The most cells along a heat map, and the most steps that it may take.
+const HEAT_SIDE: u32 = 160;
+const HEAT_STEPS: u32 = 1 << 26;
 
 fn tiles(Size { width, height }: Size) -> (usize, usize) {
     ((width as usize).div_ceil(TILE_WIDTH), (height as usize).div_ceil(TILE_HEIGHT))
@@ -50,22 +55,50 @@ pub(crate) fn plan(spec: &MandelbrotSpec) -> Result<Plan> {
     })
 }
 
-/// Ten for each step, counted on a coarse grid of points.
-pub(crate) fn operations(spec: &MandelbrotSpec) -> f64 {
-    const SIDE: u32 = 12;
-    let (width, height) = (f64::from(spec.size.width), f64::from(spec.size.height));
-    let offset = |index: u32| ((f64::from(index) + 0.5) / f64::from(SIDE) - 0.5) * spec.width;
+/// The steps of the middle of each cell of a grid over the picture, up to `most`.
+fn steps_on_grid(spec: &MandelbrotSpec, [columns, rows]: [u32; 2], most: u32) -> Vec<f64> {
+    let aspect = f64::from(spec.size.height) / f64::from(spec.size.width);
+    let offset =
+        |index: u32, of: u32| ((f64::from(index) + 0.5) / f64::from(of) - 0.5) * spec.width;
     let steps = |point: u32| {
         let c = [
-            spec.center[0] + offset(point % SIDE),
-            spec.center[1] + offset(point / SIDE) * height / width,
+            spec.center[0] + offset(point % columns, columns),
+            spec.center[1] - offset(point / columns, rows) * aspect,
         ];
         let next = |&[x, y]: &[f64; 2]| Some([x * x - y * y + c[0], 2.0 * x * y + c[1]]);
-        let orbit = std::iter::successors(Some([0.0; 2]), next).take(spec.max_iterations as usize);
-        orbit.take_while(|[x, y]| x * x + y * y <= 4.0).count()
+        let orbit = std::iter::successors(Some([0.0; 2]), next).take(most as usize);
+        orbit.take_while(|[x, y]| x * x + y * y <= 4.0).count() as f64
     };
-    let steps: usize = (0..SIDE * SIDE).into_par_iter().map(steps).sum();
-    10.0 * width * height * steps as f64 / f64::from(SIDE * SIDE)
+    (0..columns * rows).into_par_iter().map(steps).collect()
+}
+
+/// Ten for each step, counted on a coarse grid of points.
+pub(crate) fn operations(spec: &MandelbrotSpec) -> f64 {
+    let steps = steps_on_grid(spec, [12; 2], spec.max_iterations);
+    let pixels = f64::from(spec.size.width) * f64::from(spec.size.height);
+    10.0 * pixels * steps.iter().sum::<f64>() / steps.len() as f64
+}
+
+pub(crate) fn heat_map(spec: &MandelbrotSpec) -> HeatMap {
+    // The more steps a point may take, the fewer points are tried.
+    let side = (HEAT_STEPS / spec.max_iterations).isqrt().min(HEAT_SIDE);
+    let Size { width, height } = spec.size;
+    let grid = [width, height].map(|pixels| (pixels * side).div_ceil(width.max(height)));
+    let steps = steps_on_grid(spec, grid, spec.max_iterations);
+    HeatMap::new(grid[0], &steps, "The steps of one point in each cell, counted on the server.")
+}
+
+pub(crate) fn paint(spec: &MandelbrotSpec, block: BlockId, result: &[u8], canvas: &mut Canvas) {
+    let [left, top] = corner_of(spec, block);
+    for (index, &pixel) in result.as_chunks::<4>().0.as_chunks().0.iter().enumerate() {
+        let place = [left + index % TILE_WIDTH, top + index / TILE_WIDTH];
+        canvas.add(place.map(|along| along as u32), colour(spec, pixel).map(f32::from), 1.0);
+    }
+}
+
+fn corner_of(spec: &MandelbrotSpec, BlockId(block): BlockId) -> [usize; 2] {
+    let (block, across) = (block as usize, tiles(spec.size).0);
+    [block % across * TILE_WIDTH, block / across * TILE_HEIGHT]
 }
 
 /// The steps take only sums and products, which every device rounds alike.
@@ -78,9 +111,8 @@ pub(crate) fn is_close(a: &[u8], b: &[u8]) -> bool {
 }
 
 /// Where in the picture a block is.
-pub(crate) fn place_of(spec: &MandelbrotSpec, BlockId(block): BlockId) -> String {
-    let (block, across) = (block as usize, tiles(spec.size).0);
-    let (x, y) = (block % across * TILE_WIDTH, block / across * TILE_HEIGHT);
+pub(crate) fn place_of(spec: &MandelbrotSpec, block: BlockId) -> String {
+    let [x, y] = corner_of(spec, block);
     format!("the {TILE_WIDTH}x{TILE_HEIGHT} pixels from x = {x}, y = {y}")
 }
 
@@ -88,11 +120,7 @@ pub(crate) fn outputs(spec: &MandelbrotSpec, shelf: Shelf) -> Result<Vec<(Format
     let Size { width, height } = spec.size;
     let (mut array, mut picture) = (shelf.draft(), shelf.draft());
     array.write_all(&npy::header(Scalar::U32, &[height.into(), width.into()]))?;
-    let mut encoder = png::Encoder::new(&mut picture, width, height);
-    encoder.set_color(png::ColorType::Rgb);
-    encoder.set_source_srgb(png::SrgbRenderingIntent::Perceptual);
-    encoder.set_compression(png::Compression::Fast);
-    let mut png = encoder.write_header().map_err(io::Error::from)?;
+    let mut png = png_writer(&mut picture, spec.size, png::ColorType::Rgb)?;
     let mut rows = png.stream_writer_with_size(1 << 16).map_err(io::Error::from)?;
 
     let mut rows_left = height as usize;
@@ -105,10 +133,7 @@ pub(crate) fn outputs(spec: &MandelbrotSpec, shelf: Shelf) -> Result<Vec<(Format
         rows_left = rows_left.saturating_sub(TILE_HEIGHT);
         array
             .write_all(pixels.iter().map(|[steps, _]| *steps).collect::<Vec<_>>().as_flattened())?;
-        let colours = pixels.par_iter().map(|&[steps, far]| match u32::from_le_bytes(steps) {
-            steps if steps >= spec.max_iterations => [0; 3],
-            steps => colour(steps, f32::from_le_bytes(far)),
-        });
+        let colours = pixels.par_iter().map(|&pixel| colour(spec, pixel));
         rows.write_all(colours.collect::<Vec<_>>().as_flattened())
     })?;
     rows.finish().map_err(io::Error::from)?;
@@ -117,7 +142,11 @@ pub(crate) fn outputs(spec: &MandelbrotSpec, shelf: Shelf) -> Result<Vec<(Format
 }
 
 /// A step squares the radius, so its double logarithm says how far between two steps a point escaped.
-fn colour(steps: u32, squared_radius: f32) -> [u8; 3] {
+fn colour(spec: &MandelbrotSpec, [steps, far]: [[u8; 4]; 2]) -> [u8; 3] {
+    let (steps, squared_radius) = (u32::from_le_bytes(steps), f32::from_le_bytes(far));
+    if steps >= spec.max_iterations {
+        return [0; 3];
+    }
     let smooth = (steps + SMOOTHING_STEPS) as f32 - squared_radius.min(f32::MAX).log2().log2();
     let smooth = smooth.max(0.0);
     // The hue goes round ever more slowly, and the far outside is dark.

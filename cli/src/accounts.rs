@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use idlegrid_agent::process::{Outcome, WrongCall};
 use idlegrid_common::ByteSize;
-use idlegrid_common::api::{Account, AccountChange, PasswordChange, Role};
+use idlegrid_common::api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
 use idlegrid_common::spec::Owner;
 use reqwest::Method;
 use serde_json::json;
@@ -47,6 +47,12 @@ enum Action {
         #[arg(long, value_name = "N")]
         hosts: Option<u32>,
     },
+    /// Show who has earned the most credit
+    Leaderboard {
+        /// First say whether it is to name you
+        #[arg(long, value_name = "BOOL")]
+        listed: Option<bool>,
+    },
     /// Shut an account out, with its tokens, links and hosts
     Disable {
         /// Whose
@@ -64,6 +70,7 @@ impl Accounts {
         let (client, none) = (self.remote.required()?, AccountChange::default());
         let (name, mut change, asks) = match self.action.unwrap_or(Action::List) {
             Action::List => return list(&client).await,
+            Action::Leaderboard { listed } => return leaderboard(&client, listed).await,
             Action::Password { name: None } => return change_own_password(&client).await,
             Action::Password { name: Some(name) } => (name, none, true),
             Action::Set { name, role, jobs, storage, hosts } => {
@@ -103,6 +110,18 @@ async fn list(client: &Client) -> Result<Outcome> {
     let own: Account = client.get("account").await?;
     let accounts = if own.role == Role::Admin { client.all("accounts").await? } else { vec![own] };
     Ok(Outcome { text: table(&accounts), json: json!({"accounts": accounts}) })
+}
+
+async fn leaderboard(client: &Client, listed: Option<bool>) -> Result<Outcome> {
+    let Lending { leaders, listed, .. } = match listed {
+        Some(listed) => client.send(Method::PATCH, "lending", &LendingChange { listed }).await?,
+        None => client.get("lending").await?,
+    };
+    let rows = leaders
+        .iter()
+        .map(|row| [row.name.clone(), format!("{:.1}", row.credit), row.hosts.to_string()]);
+    let text = listing(["name", "credit", "hosts"], rows, "Nobody who is listed has credit yet");
+    Ok(Outcome { text, json: json!({"leaders": leaders, "listed": listed}) })
 }
 
 async fn change_own_password(client: &Client) -> Result<Outcome> {

@@ -7,7 +7,7 @@ use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_apps::Upload;
 use idlegrid_common::api::JobStatus;
-use idlegrid_common::spec::{CostMap, JobKind, JobSpec, Owner, Priority, Verify};
+use idlegrid_common::spec::{CostMap, JobKind, JobName, JobSpec, Owner, Priority, Verify};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +24,9 @@ pub struct Delivery {
     /// The file to write: .png (sRGB) or .exr (linear radiance) for a picture, .npy or .csv for an array
     #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
     output: Output,
+    /// What to call the job in lists [default: its main file and its size]
+    #[arg(long)]
+    name: Option<JobName>,
     #[command(flatten)]
     rule: RuleChoice,
     /// For a render, make chunks hold equal cost rather than equal area: none, depth or measured [default: none]
@@ -59,6 +62,7 @@ impl Delivery {
         self.output.check_format(&spec)?;
         let (rule, rule_params) = self.rule.over(spec.rule, spec.rule_params)?;
         let spec = JobSpec {
+            name: self.name.or(spec.name),
             rule,
             rule_params,
             owner: self.owner.unwrap_or(spec.owner),

@@ -4,7 +4,9 @@ use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_apps::Upload;
-use idlegrid_common::spec::{RenderSpec, Size};
+use idlegrid_common::spec::{
+    JobKind, JobSpec, MAX_SAMPLES, MandelbrotSpec, RenderSpec, Size, Verify,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::deliver::run_privately;
@@ -15,6 +17,7 @@ use crate::serve::join_commands;
 use crate::unless_stopped;
 
 const AGENTS: usize = 3;
+const ENCORE_SAMPLES: u32 = 16;
 const NAME: &str = "demo.glb";
 
 #[derive(Args)]
@@ -28,7 +31,7 @@ pub struct Demo {
     /// Samples in each pixel
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = samples_parser())]
     samples: u32,
-    /// Leave the grid up afterwards, until Ctrl-C
+    /// Leave the grid and its pages up afterwards, with more jobs to watch, until Ctrl-C
     #[arg(long)]
     keep: bool,
     #[command(flatten)]
@@ -39,6 +42,43 @@ pub struct Demo {
 pub fn scene() -> Result<(String, Upload)> {
     let upload = Upload::of_file(NAME, idlegrid_apps::render::demo::scene().into())?;
     Ok((NAME.to_owned(), upload))
+}
+
+/// Something to watch for whoever comes late. A job of their own goes first.
+async fn encore(grid: &PrivateGrid, demo: &JobSpec, upload: &Upload) -> Result<()> {
+    let JobKind::Render(render) = &demo.kind else { return Ok(()) };
+    let samples = render.samples.saturating_mul(ENCORE_SAMPLES).min(MAX_SAMPLES);
+    let valley = MandelbrotSpec {
+        center: [-0.7453, 0.1127],
+        width: 0.012,
+        max_iterations: 3000,
+        ..MandelbrotSpec::default()
+    };
+    for (name, kind, verify, upload) in [
+        (
+            "Seahorse valley, computed twice",
+            JobKind::Mandelbrot(valley),
+            Verify::Quorum,
+            &Upload::default(),
+        ),
+        (
+            "The knot, with less noise",
+            JobKind::Render(RenderSpec { samples, ..render.clone() }),
+            Verify::Spot,
+            upload,
+        ),
+    ] {
+        // A quorum takes two hosts.
+        let verify = if grid.activity.len() > 1 { verify } else { Verify::Spot };
+        let spec = JobSpec {
+            name: Some(name.parse()?),
+            priority: (-1).try_into()?,
+            verify,
+            ..kind.into()
+        };
+        grid.client.submit(&spec, upload).await?;
+    }
+    Ok(())
 }
 
 impl Demo {
@@ -58,13 +98,21 @@ impl Demo {
             "Rendering the built-in scene at {} on a private grid of {agents}",
             self.size
         ));
+        if self.keep {
+            note(format_args!("Watch it in a browser:\n\n    {}\n", grid.sign_in_link));
+        }
         let mut outcome =
             unless_stopped(&stop, run_privately(&grid, &spec, &upload, &self.output)).await;
         if let Ok(done) = &mut outcome
             && self.keep
         {
             note(std::mem::take(&mut done.text));
-            note("The grid stays up until Ctrl-C. To give it work:\n");
+            if let Err(error) = unless_stopped(&stop, encore(&grid, &spec, &upload)).await {
+                note(format_args!("warning: cannot submit more jobs: {error:#}"));
+            }
+            note(
+                "The grid stays up until Ctrl-C, and has two more jobs to show. To give it your own:\n",
+            );
             note(format_args!(
                 "    export IDLEGRID_SERVER={} IDLEGRID_TOKEN={}\n",
                 grid.join_link.server, grid.admin_token

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::HostId;
-use idlegrid_common::api::HostStatus;
+use idlegrid_common::api::{HostChange, HostState, HostStatus};
 use reqwest::Method;
 use serde_json::json;
 
@@ -18,12 +18,25 @@ pub struct Hosts {
     /// Only those whose agent is older than the server
     #[arg(long)]
     outdated: bool,
+    /// Only those that are working, waiting, resting, offline, disabled, quarantined or left
+    #[arg(long)]
+    state: Option<HostState>,
     #[command(flatten)]
     remote: Remote,
 }
 
 #[derive(Subcommand)]
 enum Action {
+    /// Give a host no work; its agent stays joined, and waits
+    Disable {
+        /// The host's number
+        id: HostId,
+    },
+    /// Give it work again
+    Enable {
+        /// The host's number
+        id: HostId,
+    },
     /// Make a host's secret stop working
     Remove {
         /// The host's number
@@ -43,12 +56,22 @@ impl Hosts {
             None => {
                 let mut hosts: Vec<HostStatus> = client.all("hosts").await?;
                 hosts.retain(|host| !self.outdated || (host.outdated && host.left_ms.is_none()));
-                let heading =
-                    ["name", "host", "lent by", "standing", "credit", "blocks", "release", ""];
+                hosts.retain(|host| self.state.is_none_or(|state| host.state == state));
+                let heading = [
+                    "name", "host", "lent by", "standing", "credit", "blocks", "release", "state",
+                    "",
+                ];
                 Outcome {
                     text: listing(heading, hosts.iter().map(row), "No hosts"),
                     json: json!({"hosts": hosts}),
                 }
+            }
+            Some(action @ (Action::Disable { id } | Action::Enable { id })) => {
+                let change = HostChange { disabled: matches!(action, Action::Disable { .. }) };
+                let host: HostStatus =
+                    client.send(Method::PATCH, &format!("hosts/{id}"), &change).await?;
+                let done = if change.disabled { "disabled" } else { "enabled" };
+                Outcome { text: format!("Host {id} is {done}"), json: json!(host) }
             }
             Some(Action::Remove { id }) => {
                 client.delete(&format!("hosts/{id}")).await?;
@@ -63,12 +86,13 @@ impl Hosts {
     }
 }
 
-fn row(host: &HostStatus) -> [String; 8] {
+fn row(host: &HostStatus) -> [String; 9] {
     let remark = match host {
-        HostStatus { left_ms: Some(_), .. } => "left".to_owned(),
+        HostStatus { left_ms: Some(_), .. } => String::new(),
         HostStatus { strikes: 1, .. } => "one strike".to_owned(),
         HostStatus { outdated: true, .. } => "outdated".to_owned(),
         HostStatus { copy_of: Some(original), .. } => format!("copied from {original}"),
+        HostStatus { state: HostState::Resting, why: Some(why), .. } => why.clone(),
         _ => String::new(),
     };
     let HostStatus { id, name, volunteer, trust, credit, blocks, release, .. } = host.clone();
@@ -81,6 +105,7 @@ fn row(host: &HostStatus) -> [String; 8] {
         format!("{credit:.1}"),
         blocks.to_string(),
         release,
+        host.state.to_string(),
         remark,
     ]
 }

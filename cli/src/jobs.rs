@@ -4,8 +4,9 @@ use anyhow::Result;
 use clap::{Args, Subcommand};
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::JobId;
-use idlegrid_common::api::{JobChange, JobStatus};
-use idlegrid_common::spec::Priority;
+use idlegrid_common::api::{JobChange, JobState, JobStatus};
+use idlegrid_common::spec::{KindName, Owner, Priority};
+use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +25,23 @@ pub struct Jobs {
     remote: Remote,
 }
 
+#[derive(Args, Default, Serialize)]
+struct Filter {
+    /// Only those that are queued, running, paused, done, failed or cancelled
+    #[arg(long)]
+    state: Option<JobState>,
+    /// Only those of the kind render, kernel, matmul or mandelbrot
+    #[arg(long)]
+    kind: Option<KindName>,
+    /// Only those that this account submitted
+    #[arg(long, value_name = "NAME")]
+    account: Option<Owner>,
+    /// Only those with this in their name, or that of their main file
+    #[arg(long, value_name = "TEXT")]
+    #[serde(rename = "q")]
+    search: Option<String>,
+}
+
 #[derive(Subcommand)]
 enum Action {
     /// List jobs, newest first (the default)
@@ -31,6 +49,8 @@ enum Action {
         /// The most to show
         #[arg(long, value_name = "N", default_value_t = DEFAULT_LIMIT)]
         limit: usize,
+        #[command(flatten)]
+        filter: Filter,
     },
     /// Follow a job until it ends; fails unless it ends as done
     Watch {
@@ -60,6 +80,16 @@ enum Action {
         /// The job's number
         id: JobId,
     },
+    /// Submit a job again, with the same files
+    Rerun {
+        /// The job's number
+        id: JobId,
+    },
+    /// Delete a job that has ended, with its result and its files
+    Delete {
+        /// The job's number
+        id: JobId,
+    },
     /// Show how a finished job was checked, and by whom
     Report {
         /// The job's number
@@ -80,7 +110,9 @@ impl Jobs {
         let client = self.remote.required()?;
         unless_stopped(
             &stop,
-            self.action.unwrap_or(Action::List { limit: DEFAULT_LIMIT }).run(&client),
+            self.action
+                .unwrap_or(Action::List { limit: DEFAULT_LIMIT, filter: Filter::default() })
+                .run(&client),
         )
         .await
     }
@@ -93,8 +125,8 @@ impl Action {
             json: json!(job),
         };
         match self {
-            Self::List { limit } => {
-                let jobs = list(client, limit).await?;
+            Self::List { limit, filter } => {
+                let jobs = list(client, &filter, limit).await?;
                 Ok(Outcome { text: table(&jobs), json: json!({"jobs": jobs}) })
             }
             Self::Watch { id } => {
@@ -109,6 +141,11 @@ impl Action {
                 Ok(Outcome { text: format!("Job {id} has priority {priority}"), json: json!(job) })
             }
             Self::Cancel { id } => client.act(id, "cancel").await.map(stands),
+            Self::Rerun { id } => client.rerun(id).await.map(stands),
+            Self::Delete { id } => {
+                client.delete(&format!("jobs/{id}")).await?;
+                Ok(Outcome { text: format!("Job {id} is deleted"), json: json!({"deleted": id}) })
+            }
             Self::Report { id } => crate::report::report(client, id).await,
             Self::Download { id, output } => {
                 let JobStatus { spec, warnings, .. } = client.status(id).await?;
@@ -128,10 +165,10 @@ impl Action {
     }
 }
 
-async fn list(client: &Client, limit: usize) -> Result<Vec<JobStatus>> {
+async fn list(client: &Client, filter: &Filter, limit: usize) -> Result<Vec<JobStatus>> {
     let (mut jobs, mut cursor) = (Vec::new(), None);
     while jobs.len() < limit {
-        let page = client.list(cursor, limit - jobs.len()).await?;
+        let page = client.list(filter, cursor, limit - jobs.len()).await?;
         cursor = page.next.filter(|_| !page.items.is_empty());
         jobs.extend(page.items);
         if cursor.is_none() {
@@ -160,9 +197,16 @@ fn table(jobs: &[JobStatus]) -> String {
             (None, None) => String::new(),
         };
         let flag = job.flagged.then_some("flagged: see `idlegrid jobs report`");
-        let obstacle =
-            job.obstacle.as_deref().or(flag).map(|why| format!(" ({why})")).unwrap_or_default();
-        let what = printable(&(job.spec.title() + &obstacle));
+        let obstacle = job
+            .obstacle
+            .as_deref()
+            .or(job.waiting.as_deref().filter(|_| job.state != JobState::Paused))
+            .or(flag)
+            .map(|why| format!(" ({why})"))
+            .unwrap_or_default();
+        // An older server gives no name.
+        let name = if job.name.is_empty() { job.spec.title() } else { job.name.clone() };
+        let what = printable(&(name + &obstacle));
         let (owner, priority) = (job.spec.owner.to_string(), job.spec.priority.to_string());
         let (id, state) = (job.id.to_string(), job.state.to_string());
         rows.push(row([&id, &state, &percent(job.progress), &time, &owner, &priority, &what]));

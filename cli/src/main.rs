@@ -11,6 +11,7 @@ mod job_file;
 mod jobs;
 mod login;
 mod new;
+mod open;
 mod output;
 mod password;
 mod plan;
@@ -22,14 +23,16 @@ mod rule_choice;
 mod scene_files;
 mod secrets;
 mod serve;
+mod serve_config;
+mod settings;
 mod sim;
 mod table;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use idlegrid_agent::commands::{self, AgentCommand};
-use idlegrid_agent::process;
+use idlegrid_agent::process::{self, Outcome, WrongCall};
 use tracing::Level;
 
 /// Turns idle PCs into one fast computer for loops. Try `idlegrid demo`.
@@ -55,10 +58,12 @@ enum Command {
     Check(check::Check),
     /// Run a job file and wait for its result
     Run(render::Run),
-    /// List, watch, pause, cancel and download a grid's jobs
+    /// List, watch, pause, cancel, download and delete a grid's jobs
     Jobs(jobs::Jobs),
-    /// List, remove and pardon the PCs that have joined a grid
+    /// List, disable, remove and pardon the PCs that have joined a grid
     Hosts(hosts::Hosts),
+    /// Open a grid's pages in the browser, signed in
+    Open(open::Open),
     /// Sign in to a grid, which the other commands then use
     Login(login::SignIn),
     /// Forget the saved login, and revoke its token
@@ -73,6 +78,8 @@ enum Command {
     Links(secrets::Secrets<secrets::Link>),
     /// Invitations, for people
     Invitations(secrets::Secrets<secrets::Invitation>),
+    /// Show a grid's storage, and set how long it keeps jobs
+    Settings(settings::Settings),
     /// Run a grid's server
     Serve(serve::Serve),
     /// Lend this PC to a grid
@@ -85,18 +92,34 @@ enum Command {
     /// Measure what the grid itself costs
     #[command(subcommand)]
     Bench(bench::Bench),
+    /// Print a script that completes commands in a shell
+    Completions {
+        /// Which
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
     idlegrid_agent::child::serve_if_asked();
-    let Arguments { command, json } = Arguments::parse();
-    // A private grid's routine messages would bury the progress bar.
-    let (level, threads) = match &command {
-        Command::Serve(_) => (Level::INFO, idlegrid_agent::cores()),
-        Command::Agent(agent) => (agent.log_level(), commands::THREADS),
-        _ => (Level::ERROR, idlegrid_agent::cores()),
+    let words = match serve_config::complete(Arguments::command(), std::env::args_os().collect()) {
+        Ok(words) => words,
+        Err(error) => {
+            let json = std::env::args_os().any(|word| word == "--json");
+            return process::run(json, 1, async |_| Err(WrongCall(format!("{error:#}")).into()));
+        }
     };
-    process::log_to_stderr(level);
+    let Arguments { command, json } = Arguments::parse_from(words);
+    match &command {
+        Command::Serve(serve) => serve.start_log(),
+        Command::Agent(agent) => process::log_to_stderr(agent.log_level()),
+        // A private grid's routine messages would bury the progress bar.
+        _ => process::log_to_stderr(Level::ERROR),
+    }
+    let threads = if matches!(command, Command::Agent(_)) {
+        commands::THREADS
+    } else {
+        idlegrid_agent::cores()
+    };
     process::run(json, threads, async |stop| match command {
         Command::Demo(demo) => demo.run(stop).await,
         Command::Render(render) => render.run(stop).await,
@@ -117,7 +140,17 @@ fn main() -> ExitCode {
         Command::Plan(plan) => plan.run(json),
         Command::Sim(sim) => unless_stopped(&stop, sim.run()).await,
         Command::Bench(bench) => bench.run(stop).await,
+        Command::Open(open) => unless_stopped(&stop, open.run()).await,
+        Command::Settings(settings) => unless_stopped(&stop, settings.run()).await,
+        Command::Completions { shell } => completions(shell),
     })
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<Outcome> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "idlegrid", &mut script);
+    let text = String::from_utf8(script)?;
+    Ok(Outcome { json: serde_json::json!({"script": text}), text })
 }
 
 /// Does `work`, unless Ctrl-C or SIGTERM comes first.

@@ -67,6 +67,8 @@ pub struct PrivateGrid {
     pub client: Client,
     pub admin_token: String,
     pub join_link: JoinLink,
+    /// It signs a browser in as the admin, once.
+    pub sign_in_link: String,
     /// How many devices its agents have.
     pub devices: u32,
     /// What each agent is doing.
@@ -110,7 +112,8 @@ impl PrivateGrid {
         let (stop_server, stop_agents) = (CancellationToken::new(), CancellationToken::new());
         let server = Server::start(config, stop_server.clone()).await?;
         let (admin_token, join_link) = (server.admin_token.clone(), server.join_link.clone());
-        let borrower = server.borrower();
+        let (borrower, sign_in_link) =
+            (server.borrower(), format!("{}{}", server.local.url, server.sign_in_path()?));
         let server = tokio::spawn(server.run());
 
         let count = fleet.agents.unwrap_or(1);
@@ -153,6 +156,7 @@ impl PrivateGrid {
             client,
             admin_token,
             join_link,
+            sign_in_link,
             devices,
             activity,
             borrower,

@@ -13,7 +13,7 @@ use crate::{job_file, scene_files};
 
 #[derive(Args)]
 pub struct Render {
-    /// A .glb or .gltf file
+    /// A .glb or .gltf file, or a zip with one in it
     scene: PathBuf,
     /// The picture's size [default: 720 high, in the camera's aspect ratio]
     #[arg(long, value_name = "WxH")]

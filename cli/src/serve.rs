@@ -5,23 +5,30 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Args;
-use idlegrid_agent::process::{Outcome, note, say};
-
+use clap::{Args, ValueEnum};
+use idlegrid_agent::process::{self, Outcome, note, say};
 use idlegrid_common::api::Role;
 use idlegrid_server::{Config, Server, Timing, Transport};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::prelude::*;
 
 /// Said wherever one is shown.
 pub const TRUSTED_LINK: &str =
     "This link is trusted: results from its PCs go unchecked, so never give it to a volunteer.";
 
 #[derive(Args)]
+#[command(
+    after_help = "Each flag can be set in the environment too, as IDLEGRID_LISTEN and so on. A flag overrides that, and that the file."
+)]
 pub struct Serve {
     /// The folder for the tokens, and by default the database and the files
     #[arg(long, value_name = "DIR")]
     data: PathBuf,
+    /// A TOML file with any of these flags as keys [default: idlegrid.toml in the data folder, if it is there]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Where to listen; 0.0.0.0:7600 lets other PCs in
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7600")]
     listen: String,
@@ -29,7 +36,7 @@ pub struct Serve {
     #[arg(long, value_name = "URL")]
     public_url: Option<String>,
     /// postgres://USER:PASSWORD@HOST/NAME or sqlite:FILE [default: SQLite in the data folder]
-    #[arg(long, value_name = "URL", env = "IDLEGRID_DATABASE", hide_env_values = true)]
+    #[arg(long, value_name = "URL")]
     database: Option<String>,
     /// The folder for uploads and results, as a path or file:// URL [default: in the data folder]
     #[arg(long, value_name = "URL")]
@@ -40,8 +47,20 @@ pub struct Serve {
     /// Let anybody make an account, as a volunteer or as an owner
     #[arg(long, value_name = "ROLE", num_args = 0..=1, default_missing_value = "volunteer", value_parser = open_role)]
     open_signup: Option<Role>,
+    /// How lines of the log are written to stderr
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+    /// error, warn, info, or debug, which has a line for every call
+    #[arg(long, value_name = "LEVEL", default_value_t = Level::INFO)]
+    log_level: Level,
     #[command(flatten)]
     encryption: Encryption,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Args)]
@@ -105,9 +124,29 @@ fn quoted(word: &str) -> String {
 }
 
 impl Serve {
+    pub fn start_log(&self) {
+        if self.log_format == LogFormat::Text {
+            return process::log_to_stderr(self.log_level);
+        }
+        let lines =
+            tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
+        let lines =
+            lines.with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+        tracing_subscriber::registry().with(lines).with(process::log_filter(self.log_level)).init();
+    }
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let Self { data, listen, public_url, database, blobs, heartbeat, open_signup, encryption } =
-            self;
+        let Self {
+            data,
+            listen,
+            public_url,
+            database,
+            blobs,
+            heartbeat,
+            open_signup,
+            encryption,
+            log_format,
+            ..
+        } = self;
         let login = format!("idlegrid login --data {}", quoted(&data.to_string_lossy()));
         let link_file = data.join("join.url");
         let (token_file, is_proxied) = (data.join("admin.token"), public_url.is_some());
@@ -131,21 +170,36 @@ impl Serve {
 
         let url = server.join_link.server.to_string();
         say(format_args!("Serving at {url}; the admin token is in {}", token_file.display()));
-        say(format_args!("To be its admin from this PC, run:\n\n    {login}\n"));
-        if std::io::stdout().is_terminal() {
+        let is_terminal = std::io::stdout().is_terminal();
+        // Anywhere else this is somebody's log, where no lasting secret belongs.
+        if is_terminal || server.is_new {
+            let (path, public) = (server.sign_in_path()?, &server.join_link.server.url);
+            say(format_args!(
+                "Open its pages as the admin with this link, which works once within an hour:\n\n    {public}{path}\n"
+            ));
+            if server.local.url != *public {
+                say(format_args!("Or, on this PC:\n\n    {}{path}\n", server.local.url));
+            }
+        }
+        say(format_args!(
+            "To be its admin in a terminal on this PC, and for a new link to the pages, run:\n\n    {login}\n    idlegrid open\n"
+        ));
+        if is_terminal {
             say(join_commands(&server.join_link.to_string()));
         } else {
-            // This is somebody's log, where no secret belongs.
             say(format_args!("Below, LINK is the link in {}.", link_file.display()));
             say(join_commands("LINK"));
         }
+        let tell = |advice: String| {
+            if log_format == LogFormat::Json { tracing::warn!("{advice}") } else { note(advice) }
+        };
         if server.address.ip().is_loopback() && !is_proxied {
-            note(format_args!(
+            tell(format!(
                 "Only this PC can reach that address. For others, add --listen 0.0.0.0:{}",
                 server.address.port()
             ));
         } else if url.starts_with("http:") {
-            note("warning: passwords, tokens and files travel unencrypted");
+            tell("warning: passwords, tokens and files travel unencrypted".into());
         }
         server.run().await?;
         tracing::info!("stopped");

@@ -103,6 +103,13 @@ pub struct DeviceId {
     pub index: DeviceIndex,
 }
 
+impl DeviceId {
+    /// Every device that `host` could have, for looking them up in a sorted map.
+    pub fn all_of(host: HostId) -> RangeInclusive<Self> {
+        Self { host, index: DeviceIndex(0) }..=Self { host, index: DeviceIndex(u8::MAX) }
+    }
+}
+
 /// A BLAKE3 hash or MAC, written as 64 hexadecimal digits. Compares in constant time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(into = "String", try_from = "String")]

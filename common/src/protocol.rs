@@ -24,6 +24,9 @@ pub const MAX_FAILURE_BYTES: usize = 4000;
 /// The longest that the server keeps a call waiting for work.
 pub const LONG_POLL: Duration = Duration::from_secs(25);
 
+/// How often an agent that rests says so again.
+pub const REST_REPEAT: Duration = Duration::from_secs(300);
+
 /// A duration in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Micros(pub u64);
@@ -70,6 +73,34 @@ pub struct JoinReply {
     /// Who lends it; `None` if it is trusted.
     #[serde(default)]
     pub volunteer: Option<String>,
+}
+
+/// Tells the server that an agent runs, and why it asks for no work.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RestRequest {
+    /// Why.
+    pub why: Rest,
+}
+
+/// Why an agent does not work. It says nothing of what the PC is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Rest {
+    /// Somebody, or another program, uses the PC.
+    InUse,
+    /// Its volunteer has paused it.
+    Paused,
+    /// The PC is on its battery.
+    Battery,
+    /// The connection is metered.
+    Metered,
+    /// It is outside its hours.
+    Hours,
+    /// The PC is too hot.
+    Heat,
+    /// Something that its `status` command names.
+    #[serde(other)]
+    Other,
 }
 
 /// What a device is. Devices that agree in `name` and `driver` are one arithmetic class.

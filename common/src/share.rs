@@ -61,6 +61,25 @@ impl fmt::Display for Priority {
 #[serde(into = "String", try_from = "String")]
 pub struct Owner(String);
 
+/// What an owner calls a job, in at most 100 bytes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = String)]
+pub struct JobName(Owner);
+
+impl FromStr for JobName {
+    type Err = SpecError;
+
+    fn from_str(name: &str) -> Result<Self, SpecError> {
+        name.parse().map(Self)
+    }
+}
+
+impl fmt::Display for JobName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 impl Owner {
     /// The same for all names that differ only in the case of their letters.
     pub fn key(&self) -> String {

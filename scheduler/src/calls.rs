@@ -158,6 +158,16 @@ impl Scheduler {
         }
     }
 
+    pub(crate) fn on_dismissal(&mut self, host: HostId) {
+        while let Some((&id, _)) = self.devices.range(DeviceId::all_of(host)).next()
+            && let Some(mut device) = self.take_device(id)
+        {
+            let waiting = device.waiting.take();
+            self.effects.extend(waiting.map(|call| Effect::Answer(call.ticket, Answer::default())));
+            self.drop_device(&mut device);
+        }
+    }
+
     pub(crate) fn on_deadline(&mut self, id: DeviceId) {
         if self.devices.get(&id).is_some_and(|device| device.waiting.is_some()) {
             self.wake(id, None);

@@ -33,7 +33,7 @@ use std::time::Duration;
 use idlegrid_common::protocol::{Kept, Lease, SyncRequest};
 use idlegrid_common::spec::{Priority, Rule, RuleParams};
 use idlegrid_common::{
-    BlockRange, DeviceId, HostId, JobId, LeaseId, Likeness, Needs, OwnerId, RoundId,
+    BlockRange, DeviceId, HostId, JobId, Lack, LeaseId, Likeness, Needs, OwnerId, RoundId,
 };
 
 pub use checking::{
@@ -138,6 +138,8 @@ pub enum Event {
     Met(HostId, Standing),
     /// The admin has forgiven a host its strikes.
     Pardoned(HostId),
+    /// A host is to have no work: its leases are taken back, and its devices forgotten.
+    Dismissed(HostId),
     /// A device called. Its claims are genuine, and its reports have been [`Event::Stored`].
     Called {
         /// The call.
@@ -194,6 +196,19 @@ pub struct Progress {
     pub time_left: Option<Duration>,
     /// Whether it waits for the opinion of a volunteer who is not there.
     pub lacks_volunteer: bool,
+}
+
+/// What a device that is online is doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Doing {
+    /// It holds a lease of this job.
+    Working(JobId),
+    /// It has failed on a job, and is kept off it for a while.
+    Benched,
+    /// It cannot run the oldest jobs that are running.
+    Unfit(Lack),
+    /// There is nothing for it.
+    Waiting,
 }
 
 /// Blocks that a device has computed, not yet stored.

@@ -12,7 +12,10 @@ use crate::end_game::block;
 use crate::pacing::Churn;
 use crate::round::{Phase, RoundState};
 use crate::shares::Shares;
-use crate::{Effect, Event, Findings, Judgement, Offer, Progress, Share, Standing, Timing};
+use crate::{Doing, Effect, Event, Findings, Judgement, Offer, Progress, Share, Standing, Timing};
+
+/// How many rounds are looked at for why a device has no work.
+const ROUNDS_TO_EXPLAIN: usize = 16;
 
 /// Decides which device computes which blocks, and when.
 pub struct Scheduler {
@@ -85,6 +88,7 @@ impl Scheduler {
             Event::Compared(asked, outcome) => self.on_compared(asked, &outcome),
             Event::Met(host, standing) => _ = self.standings.entry(host).or_insert(standing),
             Event::Pardoned(host) => self.on_pardon(host),
+            Event::Dismissed(host) => self.on_dismissal(host),
             Event::Shared(job, share) => self.on_shared(job, share),
             Event::Closed(of) => {
                 self.rounds.remove(&of);
@@ -168,6 +172,34 @@ impl Scheduler {
     /// If no device that is online can run a round, how many of them lack what.
     pub fn lacks(&self, of: RoundId) -> BTreeMap<Lack, u64> {
         self.rounds.get(&of).map(|round| self.classes.lacks(&round.needs)).unwrap_or_default()
+    }
+
+    /// How many devices are online.
+    pub fn devices_online(&self) -> u64 {
+        self.devices.len() as u64
+    }
+
+    /// What a device is doing, if it is online.
+    pub fn doing(&self, id: DeviceId) -> Option<Doing> {
+        let device = self.devices.get(&id)?;
+        let is_running = |of: &RoundId| self.rounds.get(of).is_some_and(RoundState::is_running);
+        if let Some(of) = device.leases.iter().map(|held| held.lease.of).find(is_running) {
+            return Some(Doing::Working(of.job));
+        }
+        if device
+            .records
+            .iter()
+            .any(|(of, record)| record.benched_until > self.now && is_running(of))
+        {
+            return Some(Doing::Benched);
+        }
+        let mut running =
+            self.rounds.values().take(ROUNDS_TO_EXPLAIN).filter(|round| round.is_running());
+        Some(
+            running
+                .find_map(|round| device.abilities.lack(&round.needs))
+                .map_or(Doing::Waiting, Doing::Unfit),
+        )
     }
 
     fn on_shared(&mut self, job: JobId, Share { owner, priority, is_paused }: Share) {

@@ -10,6 +10,7 @@ mod blobs;
 mod data_folder;
 mod grid;
 mod listener;
+mod metrics;
 mod quotas;
 mod refusal;
 mod routes;
@@ -23,8 +24,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use idlegrid_common::JoinLink;
 use idlegrid_common::api::Role;
+use idlegrid_common::{Address, JoinLink};
 pub use idlegrid_scheduler::Timing;
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -71,6 +72,10 @@ pub type Borrower = Arc<dyn Fn(&idlegrid_apps::Content) -> std::io::Result<()> +
 pub struct Server {
     /// Where it listens.
     pub address: SocketAddr,
+    /// The address that works on its own PC.
+    pub local: Address,
+    /// Whether its data folder had no admin token before.
+    pub is_new: bool,
     /// The token for the REST API.
     pub admin_token: String,
     /// The trusted link for agents, which includes the server's public address.
@@ -101,7 +106,9 @@ impl Server {
         let grid = Grid::recover(store, blobs, config.timing, stop)
             .await
             .context("cannot recover the jobs")?;
-        folder.keep("local.url", &address::local(address, &public).to_string())?;
+        let (local, is_new) =
+            (address::local(address, &public), folder.read("admin.token")?.is_none());
+        folder.keep("local.url", &local.to_string())?;
         let (admin_token, join_link) = (folder.admin_token()?, folder.join_link(public)?);
         let settings = Settings {
             admin_token: admin_token.clone(),
@@ -109,8 +116,26 @@ impl Server {
             open_signup: config.open_signup,
             is_proxied: config.transport == Transport::Proxied,
             takes_sleep_jobs: config.takes_sleep_jobs,
+            downloads: folder.path.join("downloads"),
+            codes: Default::default(),
         };
-        Ok(Self { address, admin_token, join_link, listener, grid, folder, tls, settings })
+        Ok(Self {
+            address,
+            local,
+            is_new,
+            admin_token,
+            join_link,
+            listener,
+            grid,
+            folder,
+            tls,
+            settings,
+        })
+    }
+
+    /// What follows its address in a link that signs the admin in, once, within an hour.
+    pub fn sign_in_path(&self) -> Result<String> {
+        self.settings.codes.issue(store::ROOT)
     }
 
     /// For a server that ends with its one job: a way to have it read a file where that lies, so that
@@ -126,6 +151,7 @@ impl Server {
         let stop = self.grid.stop.clone();
         let serving = async {
             listener::serve(self.listener, self.tls, app, stop.clone()).await;
+            self.grid.store_notes().await;
             self.grid.store.close().await;
         };
         tokio::select! {

@@ -64,7 +64,7 @@ impl<'a> Room<'a> {
     pub fn lack_of_storage(&self) -> Refusal {
         let (quota, left) = (ByteSize(self.person.quotas.storage), ByteSize(self.storage()));
         self.refusal(format!(
-            "{quota} of files and results, and the {left} that are left are too few; send less"
+            "{quota} of files and results, and the {left} that are left are too few; delete old jobs"
         ))
     }
 

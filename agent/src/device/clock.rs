@@ -59,7 +59,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn neither_starvation_nor_a_standstill_counts_towards_a_hang() {
-        let welcome = watch::Sender::new(Welcome { is_welcome: true, starved: LIMIT * 9 });
+        let welcome =
+            watch::Sender::new(Welcome { is_welcome: true, rest: None, starved: LIMIT * 9 });
         let (mut clock, began) = (StepClock::new(welcome.subscribe()), Instant::now());
         let starving = async {
             sleep(LIMIT / 2).await;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use idlegrid_common::protocol::Rest;
 use idlegrid_system::{Logins, Screen};
 
 use crate::limits::{Limits, Span, When};
@@ -131,6 +132,28 @@ fn person(input: &Input, around: &Surroundings, idle_after: Duration) -> Option<
 }
 
 impl Hold {
+    /// As much of it as the server is told.
+    pub fn rest(&self) -> Option<Rest> {
+        Some(match self {
+            Self::Starting => return None,
+            Self::Paused(_) => Rest::Paused,
+            Self::Battery => Rest::Battery,
+            Self::Metered => Rest::Metered,
+            Self::Hours => Rest::Hours,
+            Self::Heat(_) => Rest::Heat,
+            Self::BadLimits(_) | Self::NoDevice | Self::Unknown(_) | Self::UnseenDesktop => {
+                Rest::Other
+            }
+            Self::Input(_)
+            | Self::OtherUser
+            | Self::LoggedIn
+            | Self::FullScreen
+            | Self::Program(_)
+            | Self::CpuLoad
+            | Self::GpuLoad => Rest::InUse,
+        })
+    }
+
     /// Its name for scripts.
     pub fn reason(&self) -> &'static str {
         match self {

@@ -134,8 +134,11 @@ impl Sentry {
         loop {
             let holds = self.finding().holds;
             let starved = self.facts.borrow().surroundings.as_ref().map(|around| around.starved);
-            let now =
-                Welcome { is_welcome: holds.is_empty(), starved: starved.unwrap_or_default() };
+            let now = Welcome {
+                is_welcome: holds.is_empty(),
+                rest: holds.first().and_then(Hold::rest),
+                starved: starved.unwrap_or_default(),
+            };
             self.welcome.send_if_modified(|welcome| std::mem::replace(welcome, now) != now);
             let reason = holds.first().map(Hold::reason);
             if std::mem::replace(&mut logged, reason) != reason {

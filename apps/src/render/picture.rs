@@ -4,9 +4,11 @@ use std::io::Cursor;
 use std::sync::LazyLock;
 
 use exr::prelude::{Encoding, Image, SpecificChannels, Vec2, WritableImage};
+use idlegrid_common::spec::Size;
 use idlegrid_kernels::pathtrace::{Params, TILE};
 use rayon::prelude::*;
 
+use crate::preview::png_of;
 use crate::{JobError, Result};
 
 /// Radiance up to this level is shown as it is; brighter colours roll off towards white.
@@ -70,22 +72,13 @@ impl Picture {
 
     pub fn to_png(&self) -> Result<Vec<u8>> {
         let codes: Vec<[u8; 3]> = self.pixels.par_iter().map(|&pixel| display(pixel)).collect();
-        let mut file = Vec::new();
-        let mut encoder = png::Encoder::new(&mut file, self.width as u32, self.height as u32);
-        encoder.set_color(png::ColorType::Rgb);
-        encoder.set_source_srgb(png::SrgbRenderingIntent::Perceptual);
-        encoder.set_compression(png::Compression::Fast);
-        let written = encoder.write_header().and_then(|mut writer| {
-            writer.write_image_data(codes.as_flattened())?;
-            writer.finish()
-        });
-        written.map_err(|error| JobError::Mistake(format!("cannot write the PNG: {error}")))?;
-        Ok(file)
+        let size = Size { width: self.width as u32, height: self.height as u32 };
+        Ok(png_of(size, png::ColorType::Rgb, codes.as_flattened())?)
     }
 }
 
 /// Tone-maps a pixel and encodes it as sRGB. Hue is kept, so a material shows its own colour.
-fn display(mut pixel: [f32; 3]) -> [u8; 3] {
+pub(crate) fn display(mut pixel: [f32; 3]) -> [u8; 3] {
     let peak = pixel[0].max(pixel[1]).max(pixel[2]);
     if peak > SHOULDER {
         let (room, excess) = (1.0 - SHOULDER, peak - SHOULDER);

@@ -6,6 +6,7 @@ mod kernel;
 mod launches;
 mod line;
 mod overhead;
+mod pages;
 mod pairs;
 mod replay;
 mod schedule;
@@ -35,6 +36,8 @@ pub enum Bench {
     CostMaps(cost_maps::CostMaps),
     /// What checking catches and what it costs, on simulated fleets with cheats
     Checking(checking::Checking),
+    /// How soon each page's calls are answered, with many hosts, jobs and chunks
+    Pages(pages::Pages),
 }
 
 impl Bench {
@@ -44,6 +47,7 @@ impl Bench {
                 Self::Overhead(overhead) => overhead.run().await,
                 Self::Kernel(kernel) => kernel.run().await,
                 Self::Launches(launches) => spawn_blocking(|| launches.run()).await?,
+                Self::Pages(pages) => pages.run().await,
                 Self::Wake(wake) => wake.run().await,
                 Self::Replay(replay) => replay.run().await,
                 Self::Schedule(schedule) => spawn_blocking(|| schedule.run()).await?,

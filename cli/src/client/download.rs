@@ -37,7 +37,7 @@ impl Client {
     /// The inner error is the disk's.
     async fn fetch(&self, id: JobId, output: &Output) -> Result<io::Result<Fetched>, CallError> {
         let call = || {
-            self.0
+            self.endpoint
                 .request(Method::GET, &format!("jobs/{id}/result"))
                 .query(&[("format", output.format)])
         };

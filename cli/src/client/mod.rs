@@ -22,15 +22,22 @@ const REPLY_TIME: Duration = Duration::from_secs(30);
 /// How long a job is followed through a server that does not answer.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(600);
 
-pub struct Client(Endpoint);
+pub struct Client {
+    endpoint: Endpoint,
+    /// The server's address.
+    pub url: String,
+}
 
 impl Client {
     pub fn new(server: &Address, token: &str) -> Result<Self> {
-        Endpoint::new(server, token, &Default::default()).map(Self)
+        Ok(Self {
+            endpoint: Endpoint::new(server, token, &Default::default())?,
+            url: server.url.clone(),
+        })
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.0.request(method, path).timeout(REPLY_TIME)
+        self.endpoint.request(method, path).timeout(REPLY_TIME)
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -72,11 +79,29 @@ impl Client {
         Ok(items)
     }
 
-    pub async fn list(&self, cursor: Option<u64>, limit: usize) -> Result<Page<JobStatus>> {
+    pub async fn list(
+        &self,
+        filter: &impl Serialize,
+        cursor: Option<u64>,
+        limit: usize,
+    ) -> Result<Page<JobStatus>> {
         let call = self
             .request(Method::GET, "jobs")
+            .query(filter)
             .query(&[("cursor", cursor), ("limit", Some(limit as u64))]);
         http::call(call).await.map_err(explain)
+    }
+
+    /// Fails if the address or the token is wrong.
+    async fn try_token(&self) -> Result<()> {
+        self.list(&(), None, 1).await.map(drop)
+    }
+
+    /// Preparing a job may take longer than other calls do.
+    pub async fn rerun(&self, id: JobId) -> Result<JobStatus> {
+        http::call(self.endpoint.request(Method::POST, &format!("jobs/{id}/rerun")))
+            .await
+            .map_err(explain)
     }
 
     pub async fn status(&self, id: JobId) -> Result<JobStatus> {
@@ -90,7 +115,7 @@ impl Client {
 
     async fn status_within(&self, id: JobId, wait: Duration) -> Result<JobStatus, CallError> {
         let call = self
-            .0
+            .endpoint
             .request(Method::GET, &format!("jobs/{id}"))
             .query(&[("wait", wait.as_secs_f64())]);
         http::call(call.timeout(wait + REPLY_TIME)).await

@@ -27,6 +27,8 @@ use crate::progress::transfer_bar;
 pub const LARGE_BYTES: u64 = 4 << 20;
 /// Each name takes room in one field of the form.
 const MAX_SENT_AHEAD: usize = 40;
+/// Its key makes sure that a submission whose reply was lost does not become two jobs.
+const SUBMIT_TRIES: u32 = 3;
 const PIECE_BYTES: u64 = 512 << 10;
 /// A line that has gone dead gives no error of its own.
 const STALL: Duration = Duration::from_secs(90);
@@ -36,24 +38,36 @@ impl Client {
         let large =
             upload.files().filter(|(_, file)| file.length > LARGE_BYTES).take(MAX_SENT_AHEAD);
         let large: Vec<_> = large.collect();
-        let mut form = Form::new().percent_encode_noop().text("spec", serde_json::to_string(spec)?);
         let mut stored = BTreeMap::new();
         if !large.is_empty() {
             // Unlike the uploads, this fails at once if the address or the token is wrong.
-            self.list(None, 1).await?;
+            self.try_token().await?;
             stored = self.send_ahead(&large).await?;
-            form = form.text("stored", serde_json::to_string(&stored)?);
         }
-        for (name, file) in upload.files().filter(|(name, _)| !stored.contains_key(name)) {
-            let part = Part::stream_with_length(body(file, 0, ProgressBar::hidden()), file.length);
-            form = form.part("file", part.file_name(name.to_owned()));
+        let (key, mut tries) =
+            (format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?), 1..SUBMIT_TRIES);
+        loop {
+            let mut form =
+                Form::new().percent_encode_noop().text("spec", serde_json::to_string(spec)?);
+            if !stored.is_empty() {
+                form = form.text("stored", serde_json::to_string(&stored)?);
+            }
+            for (name, file) in upload.files().filter(|(name, _)| !stored.contains_key(name)) {
+                let part =
+                    Part::stream_with_length(body(file, 0, ProgressBar::hidden()), file.length);
+                form = form.part("file", part.file_name(name.to_owned()));
+            }
+            let call = self.endpoint.request(Method::POST, "jobs").header("Idempotency-Key", &key);
+            let submitted = http::call(call.multipart(form)).await;
+            if let Err(CallError::Passing(_)) = submitted {
+                // A server that refuses the token hangs up on the upload, and its reason is lost.
+                self.try_token().await?;
+                if tries.next().is_some() {
+                    continue;
+                }
+            }
+            return submitted.map_err(explain);
         }
-        let submitted = http::call(self.0.request(Method::POST, "jobs").multipart(form)).await;
-        if let Err(CallError::Passing(_)) = submitted {
-            // A server that refuses the token hangs up on the upload, and its reason is lost.
-            self.list(None, 1).await?;
-        }
-        submitted.map_err(explain)
     }
 
     async fn send_ahead<'a>(
@@ -82,14 +96,15 @@ impl Client {
     ) -> Result<bool, CallError> {
         let path = format!("files/{digest}");
         // The server reads a whole file to check it.
-        let ask =
-            || http::call::<FileStatus>(self.0.request(Method::GET, &path).timeout(10 * STALL));
+        let ask = || {
+            http::call::<FileStatus>(self.endpoint.request(Method::GET, &path).timeout(10 * STALL))
+        };
         let before = ask().await?;
         if before.stored {
             return Ok(true);
         }
         bar.set_position(before.bytes);
-        let call = (self.0.request(Method::PUT, &path))
+        let call = (self.endpoint.request(Method::PUT, &path))
             .query(&[("size", file.length), ("offset", before.bytes)])
             .body(body(file, before.bytes, bar.clone()));
         let stalled = async {

@@ -48,6 +48,12 @@ pub struct Account {
     pub role: Role,
     /// Whether its password, tokens, links and hosts are refused.
     pub disabled: bool,
+    /// Whether it has a password to sign in with.
+    #[serde(default)]
+    pub has_password: bool,
+    /// Whether the leaderboard names it.
+    #[serde(default)]
+    pub listed: bool,
     /// What it may have, unless it is an admin.
     pub quotas: Amounts,
     /// What it has.
@@ -80,6 +86,25 @@ pub struct SignIn {
     /// What to call the token; by default `login`.
     #[serde(default)]
     pub token_name: Option<Owner>,
+}
+
+/// How a browser shows whose it is.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// With a name and a password.
+    SignIn(SignIn),
+    /// By making an account.
+    SignUp(SignUp),
+    /// With the code of a sign-in link, or an API token.
+    Code(String),
+}
+
+/// A link that signs a browser in, once, within an hour.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SignInLink {
+    /// What follows the server's address.
+    pub path: String,
 }
 
 /// Changes one's own password.

@@ -2,6 +2,9 @@
 
 mod accounts;
 mod checking;
+mod grid;
+mod history;
+mod hosts;
 
 use std::fmt;
 
@@ -10,6 +13,9 @@ use utoipa::ToSchema;
 
 pub use self::accounts::*;
 pub use self::checking::{CheckReport, Checking, Contribution};
+pub use self::grid::*;
+pub use self::history::*;
+pub use self::hosts::*;
 use crate::protocol::DeviceInfo;
 use crate::spec::{JobSpec, Priority};
 use crate::{BlockRange, HostId, JobId, RangeSet, Round};
@@ -18,7 +24,7 @@ use crate::{BlockRange, HostId, JobId, RangeSet, Round};
 pub const MAX_UPLOAD_BYTES: u64 = 256 << 30;
 
 /// Where a job stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum JobState {
     /// No device has started on it.
@@ -53,6 +59,9 @@ impl fmt::Display for JobState {
 pub struct JobStatus {
     /// Its id.
     pub id: JobId,
+    /// Its name, or else its main file and its size.
+    #[serde(default)]
+    pub name: String,
     /// Where it stands.
     pub state: JobState,
     /// The share of its blocks that are durably stored, from 0 to 1.
@@ -78,12 +87,24 @@ pub struct JobStatus {
     /// What the connected devices lack, if none of them can run or check it, or why its results cannot be stored.
     #[serde(default)]
     pub obstacle: Option<String>,
+    /// Why no device is computing it, whenever it has not ended and none is.
+    #[serde(default)]
+    pub waiting: Option<String>,
+    /// Its time against the ideal, once it is done.
+    #[serde(default)]
+    pub finish: Option<Finish>,
+    /// The formats of its result, the default first.
+    #[serde(default)]
+    pub formats: Vec<Format>,
     /// What has gone wrong on devices since a block was last stored.
     pub trouble: Option<Trouble>,
     /// When it was submitted, in milliseconds since 1970 (UTC).
     pub submitted_ms: u64,
     /// When it ended, likewise.
     pub ended_ms: Option<u64>,
+    /// When it will be deleted, if the grid keeps jobs only for a time.
+    #[serde(default)]
+    pub expires_ms: Option<u64>,
 }
 
 /// What can be changed of a job that has not ended.
@@ -131,61 +152,6 @@ pub struct Attempt {
     pub device: DeviceInfo,
     /// How long it says that took.
     pub busy_seconds: f64,
-}
-
-/// A PC that has joined.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct HostStatus {
-    /// Its id.
-    pub id: HostId,
-    /// What it calls itself.
-    pub name: String,
-    /// Its agent's release, as last seen.
-    pub release: Option<String>,
-    /// Whether that is older than the server's.
-    pub outdated: bool,
-    /// The blocks for which its attempt is the accepted one.
-    pub blocks: u64,
-    /// What it has earned in jobs that have ended, in 10^9 operations.
-    #[serde(default)]
-    pub credit: f64,
-    /// Who lends it.
-    #[serde(default)]
-    pub volunteer: String,
-    /// What its word is worth.
-    #[serde(default)]
-    pub trust: Trust,
-    /// Its wrong blocks that count against it.
-    #[serde(default)]
-    pub strikes: u64,
-    /// The host whose data folder it began as a copy of.
-    pub copy_of: Option<HostId>,
-    /// When it joined, in milliseconds since 1970 (UTC).
-    pub joined_ms: u64,
-    /// When it left, likewise.
-    pub left_ms: Option<u64>,
-}
-
-/// How closely `spot` checks a host.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Trust {
-    /// Not at all: it is one of the admin's own.
-    #[default]
-    Trusted,
-    /// Lightly.
-    Proven,
-    /// It has been wrong twice, and gets no work until an admin pardons it.
-    Quarantined,
-    /// Heavily.
-    #[serde(other)]
-    New,
-}
-
-impl fmt::Display for Trust {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 /// Part of a list.

@@ -4,6 +4,7 @@ mod builtin;
 mod kernel;
 mod render;
 
+use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -15,9 +16,9 @@ use utoipa::ToSchema;
 pub use self::builtin::*;
 pub use self::kernel::*;
 pub use self::render::*;
-use crate::api::Format;
+use crate::api::{Format, HostState, JobState, Role};
 pub use crate::rule::{Rule, RuleParams};
-pub use crate::share::{Owner, Priority};
+pub use crate::share::{JobName, Owner, Priority};
 
 const KINDS: &str = r#""render", "kernel", "matmul" or "mandelbrot""#;
 
@@ -35,6 +36,9 @@ pub struct JobSpec {
     /// What to compute.
     #[serde(flatten)]
     pub kind: JobKind,
+    /// What to call it. A job's status has this beside its spec, and not in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<JobName>,
     /// How chunks are sized.
     #[serde(default)]
     pub rule: Rule,
@@ -68,6 +72,37 @@ pub enum JobKind {
     Sleep(SleepSpec),
 }
 
+/// The name of a kind of job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "each is that of a `JobKind`")]
+pub enum KindName {
+    Render,
+    Kernel,
+    Matmul,
+    Mandelbrot,
+    Sleep,
+}
+
+impl fmt::Display for KindName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl JobKind {
+    /// What `kind` says in its job file.
+    pub fn name(&self) -> KindName {
+        match self {
+            Self::Render(_) => KindName::Render,
+            Self::Kernel(_) => KindName::Kernel,
+            Self::Matmul(_) => KindName::Matmul,
+            Self::Mandelbrot(_) => KindName::Mandelbrot,
+            Self::Sleep(_) => KindName::Sleep,
+        }
+    }
+}
+
 /// How results are checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -93,7 +128,7 @@ macro_rules! parse_by_name {
         }
     )*};
 }
-parse_by_name!(Rule, CostMap, Verify, crate::api::JobState, crate::api::Role, crate::api::Format);
+parse_by_name!(Rule, CostMap, Verify, KindName, JobState, HostState, Role, Format);
 
 impl From<RenderSpec> for JobSpec {
     fn from(render: RenderSpec) -> Self {
@@ -105,6 +140,7 @@ impl From<JobKind> for JobSpec {
     fn from(kind: JobKind) -> Self {
         Self {
             kind,
+            name: None,
             rule: Rule::default(),
             rule_params: RuleParams::default(),
             owner: Owner::default(),
@@ -125,6 +161,7 @@ impl JobSpec {
         let rule = take(&mut keys, "rule")?.unwrap_or_default();
         let rule_params: RuleParams = take(&mut keys, "rule_params")?.unwrap_or_default();
         rule_params.check(rule).map_err(|error| SpecError(format!("rule_params: {error}")))?;
+        let name = take(&mut keys, "name")?;
         let owner = take(&mut keys, "owner")?.unwrap_or_default();
         let priority = take(&mut keys, "priority")?.unwrap_or_default();
         let verify = take(&mut keys, "verify")?.unwrap_or_default();
@@ -145,7 +182,7 @@ impl JobSpec {
             JobKind::Mandelbrot(picture) => picture.check()?,
             JobKind::Matmul(_) | JobKind::Sleep(_) => {}
         }
-        Ok(Self { kind, rule, rule_params, owner, priority, verify })
+        Ok(Self { kind, name, rule, rule_params, owner, priority, verify })
     }
 
     /// What to call the job in a list.

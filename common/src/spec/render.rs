@@ -21,7 +21,7 @@ pub const DEFAULT_SAMPLES: u32 = 128;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RenderSpec {
-    /// The name of the uploaded `.glb` or `.gltf`.
+    /// The name of the uploaded `.glb` or `.gltf`, or of a zip with one in it.
     pub scene: String,
     /// By default 720 pixels high, and as wide as the camera's aspect ratio (or 16:9) makes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -1,10 +1,10 @@
 //! What follows from a result: comparisons, strikes, and doing a caught host's work again.
 
-use idlegrid_common::{BlockRange, DeviceId, DeviceIndex, HostId, Likeness, RangeSet, RoundId};
+use idlegrid_common::{BlockRange, HostId, Likeness, RangeSet, RoundId};
 
 use super::votes::{Vote, Votes};
 use super::{Comparison, Delivery, FORGIVEN_AFTER, Ledger, Note, Ruling, Standing};
-use crate::{Answer, Effect, Fault, Scheduler};
+use crate::{Effect, Fault, Scheduler};
 
 /// A host that is outvoted this often in a round, and is not to blame, is left out of it.
 const BARRING_CONVICTIONS: u32 = 2;
@@ -151,14 +151,8 @@ impl Scheduler {
             self.change_round(of, |round| round.ledger.look_back(host));
             self.to_tend.insert(of);
         }
-        let [first, last] = [0, u8::MAX].map(|index| DeviceId { host, index: DeviceIndex(index) });
-        while standing.is_quarantined()
-            && let Some((&id, _)) = self.devices.range(first..=last).next()
-            && let Some(mut device) = self.take_device(id)
-        {
-            let waiting = device.waiting.take();
-            self.effects.extend(waiting.map(|call| Effect::Answer(call.ticket, Answer::default())));
-            self.drop_device(&mut device);
+        if standing.is_quarantined() {
+            self.on_dismissal(host);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Files by content: uploads, kernel inputs, large results and outputs.
 
+mod holds;
 mod incoming;
 
 use std::fs::{self, File};
@@ -18,6 +19,8 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::task::{JoinHandle, spawn_blocking};
 use url::Url;
 
+pub use self::holds::Held;
+use self::holds::Holds;
 pub use self::incoming::pour;
 
 /// How much of a download is in memory at a time: much for speed, or little where there may be thousands.
@@ -34,6 +37,7 @@ pub struct Blobs {
     folder: Arc<Path>,
     is_durable: bool,
     piece_bytes: usize,
+    holds: Holds,
 }
 
 impl Blobs {
@@ -63,6 +67,7 @@ impl Blobs {
             folder: std::path::absolute(folder)?.into(),
             is_durable,
             piece_bytes: PIECE_BYTES,
+            holds: Holds::default(),
         })
     }
 
@@ -79,25 +84,31 @@ impl Blobs {
         self.folder.join(DRAFTS)
     }
 
+    /// The size of its disk, and how much of that is free.
+    pub fn disk(&self) -> io::Result<(u64, u64)> {
+        fs4::statvfs(&self.folder).map(|disk| (disk.total_space(), disk.available_space()))
+    }
+
     /// Returns once the blob is durable.
-    pub async fn put(&self, contents: Bytes) -> Result<Digest> {
+    pub async fn put(&self, contents: Bytes) -> Result<Held> {
         self.keep(contents.into()).await
     }
 
     /// The same, for bytes in memory, a draft, or a file that is in the store already.
-    pub async fn keep(&self, content: Content) -> Result<Digest> {
+    pub async fn keep(&self, content: Content) -> Result<Held> {
         let (blobs, place) = (self.clone(), content.place.clone());
         let hashing = spawn_blocking(move || content.digest());
         if let Place::Memory(bytes) = place {
-            let digest = hashing.await??;
-            self.store.put(&key(digest), bytes.into()).await?;
-            return Ok(digest);
+            let held = self.hold(hashing.await??);
+            self.store.put(&key(held.digest), bytes.into()).await?;
+            return Ok(held);
         }
         if let Place::Draft(draft) = &place {
             // Before it can replace a copy that other jobs rely on.
             self.flush(draft.to_path_buf()).await??;
         }
         let digest = hashing.await??;
+        let held = self.hold(digest);
         spawn_blocking(move || {
             if let Place::Draft(draft) = &place {
                 blobs.move_in(draft, digest)?;
@@ -109,7 +120,7 @@ impl Blobs {
                 .try_for_each(|path| blobs.sync(path))
         })
         .await??;
-        Ok(digest)
+        Ok(held)
     }
 
     /// Has a file written to the disk, whether or not anybody waits for that.

@@ -12,6 +12,7 @@ use idlegrid_scheduler::Findings;
 use tokio::task::spawn_blocking;
 
 use super::{Grid, persevere};
+use crate::blobs::Held;
 use crate::store::{Ending, StoredResult};
 
 /// Attempts read at a time.
@@ -30,12 +31,14 @@ impl Grid {
         };
         let Some(((spec, work), findings)) = open else { return };
         // The store must know which attempts have been revoked.
-        persevere("store rulings", || async { Ok(self.commit(Vec::new()).await?) }).await;
+        persevere("store rulings", || async { Ok(self.commit_rulings().await?) }).await;
         // A failure of storage may pass, but a job that cannot be assembled has failed.
         let assemble = || async {
             self.assemble(of, &spec, &work, &findings).await.or_else(|error| {
                 match error.downcast_ref() {
-                    Some(JobError::Mistake(cause)) => Ok(Ending::Failed(cause.clone())),
+                    Some(JobError::Mistake(cause)) => {
+                        Ok((Ending::Failed(cause.clone()), Vec::new()))
+                    }
                     _ => {
                         self.cannot_store(&error);
                         Err(error)
@@ -43,7 +46,7 @@ impl Grid {
                 }
             })
         };
-        let ending = persevere("assemble a job's output", assemble).await;
+        let (ending, _outputs) = persevere("assemble a job's output", assemble).await;
         persevere("store a job's end", || self.end(of.job, &ending)).await;
     }
 
@@ -53,7 +56,7 @@ impl Grid {
         spec: &JobSpec,
         work: &Work,
         findings: &Findings,
-    ) -> Result<Ending> {
+    ) -> Result<(Ending, Vec<Held>)> {
         let (spec, copy, drafts) = (spec.clone(), work.clone(), self.blobs.drafts());
         // One result is put in its place while the next is read.
         let mut adding = spawn_blocking(move || Assembly::new(spec, copy, &drafts));
@@ -68,10 +71,13 @@ impl Grid {
             {
                 let length = attempt.range.len() as usize * work.shape.result_bytes();
                 let Some(result) = self.read(result, length, &mut blob).await? else {
-                    return Ok(Ending::Failed(format!(
-                        "the result of blocks {} is missing from the blob store, or damaged",
-                        attempt.range
-                    )));
+                    return Ok((
+                        Ending::Failed(format!(
+                            "the result of blocks {} is missing from the blob store, or damaged",
+                            attempt.range
+                        )),
+                        Vec::new(),
+                    ));
                 };
                 let mut assembly = adding.await??;
                 let add = move || {
@@ -85,11 +91,16 @@ impl Grid {
         let stored = outputs.into_iter().map(|(format, file)| async move {
             anyhow::Ok((format, self.blobs.keep(file).await?))
         });
-        Ok(Ending::Done(try_join_all(stored).await?, findings.clone()))
+        let (outputs, held) = try_join_all(stored)
+            .await?
+            .into_iter()
+            .map(|(format, held)| ((format, held.digest), held))
+            .unzip();
+        Ok((Ending::Done(outputs, findings.clone()), held))
     }
 
     /// The attempts of one call follow each other and share a blob, which stays in `last`.
-    async fn read(
+    pub(super) async fn read(
         &self,
         result: StoredResult,
         length: usize,

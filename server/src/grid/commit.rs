@@ -10,6 +10,7 @@ use idlegrid_scheduler::{Delivery, Event, Judgement, Offer, Ruling};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Grid, Live, persevere};
+use crate::blobs::Held;
 use crate::refusal::Refusal;
 use crate::store::NewAttempt;
 
@@ -24,16 +25,27 @@ const RETRY_PAUSE: Duration = Duration::from_millis(250);
 pub struct Request {
     attempts: Vec<NewAttempt>,
     done: oneshot::Sender<Vec<Receipt>>,
+    /// Their blob, which must be there even if the caller hangs up.
+    _held: Option<Held>,
 }
 
 impl Grid {
     /// Returns once the attempts and all earlier rulings are durable, and the scheduler knows of them.
-    pub(super) async fn commit(&self, attempts: Vec<NewAttempt>) -> Result<Vec<Receipt>, Refusal> {
+    pub(super) async fn commit(
+        &self,
+        attempts: Vec<NewAttempt>,
+        held: Option<Held>,
+    ) -> Result<Vec<Receipt>, Refusal> {
         let (done, receipts) = oneshot::channel();
         self.commits
-            .try_send(Request { attempts, done })
+            .try_send(Request { attempts, done, _held: held })
             .map_err(|_| Refusal::Unavailable("the server cannot take more results now"))?;
         receipts.await.map_err(|_| Refusal::Unavailable("the server could not store the results"))
+    }
+
+    /// Returns once all earlier rulings are durable.
+    pub(super) async fn commit_rulings(&self) -> Result<(), Refusal> {
+        self.commit(Vec::new(), None).await.map(drop)
     }
 
     /// Has a ruling stored.
@@ -62,7 +74,9 @@ impl Grid {
 
     /// If the queue is full, it is awake.
     fn wake_committer(&self) {
-        self.commits.try_send(Request { attempts: Vec::new(), done: oneshot::channel().0 }).ok();
+        self.commits
+            .try_send(Request { attempts: Vec::new(), done: oneshot::channel().0, _held: None })
+            .ok();
     }
 
     /// The only place where attempts are judged and stored, so no block is accepted twice.
@@ -86,8 +100,14 @@ impl Grid {
                     continue;
                 }
             };
+            for ruling in &rulings {
+                if let Ruling::Revoked { of, .. } = ruling {
+                    self.views.forget(of.job);
+                }
+            }
             let mut receipts = Vec::new();
-            for ((&NewAttempt { of, host, range, .. }, judged), id) in rows.into_iter().zip(ids) {
+            for ((attempt, judged), id) in rows.into_iter().zip(ids) {
+                let &NewAttempt { of, host, range, .. } = attempt;
                 let Judgement { accepted, checks, earned } =
                     id.map(|_| judged.clone()).unwrap_or_default();
                 receipts.push(if accepted.is_empty() {
@@ -104,6 +124,9 @@ impl Grid {
                     }
                 }
                 if let Some(id) = id {
+                    live.on_stored(attempt, judged);
+                    self.metrics.blocks_accepted.inc_by(accepted.len());
+                    self.metrics.blocks_repeated.inc_by(range.len() - accepted.len());
                     let delivery = Delivery { id, host, range, accepted, checks, is_void: false };
                     self.handle(&mut live, Event::Stored(of, delivery));
                 }

@@ -33,7 +33,12 @@ impl Grid {
     pub async fn pardon(self: &Arc<Self>, host: &Host) -> Result<(), Refusal> {
         self.meet(host);
         self.handle(&mut self.live(), Event::Pardoned(host.id));
-        self.commit(Vec::new()).await.map(drop)
+        self.commit_rulings().await
+    }
+
+    /// Answers the waiting calls of hosts that were disabled.
+    pub fn on_enabled(&self) {
+        self.enabled.notify_waiters();
     }
 
     /// Whether an agent has been found to share its identity with an earlier one.

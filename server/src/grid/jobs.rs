@@ -7,19 +7,48 @@ use anyhow::Result;
 use idlegrid_common::api::{Checking, JobState, JobStatus};
 use idlegrid_common::protocol::indented;
 use idlegrid_common::{JobId, RoundId};
-use idlegrid_scheduler::Event;
+use idlegrid_scheduler::{Event, Progress};
 
-use super::{Grid, failures, to_the_end};
+use super::{Grid, Live, failures, tidy, to_the_end};
 use crate::refusal::Refusal;
-use crate::store::{Ending, Job, Person};
+use crate::store::{Ending, Job, JobFilter, Person};
 
 const FLAGGED: &str = "a host that gave unchecked blocks to this result has been found wrong; \
                        run the job again to be sure";
 const LACKS_VOLUNTEER: &str =
     "its results wait to be checked by another volunteer, or another trusted host";
 
-fn no_such_job(id: JobId) -> Refusal {
+pub fn no_such_job(id: JobId) -> Refusal {
     Refusal::NotFound(format!("there is no job {id}"))
+}
+
+/// That a job runs is known only from its leases and its blocks.
+pub(super) fn state_of(job: &Job, progress: Option<Progress>) -> JobState {
+    let has_started = progress.is_some_and(|progress| progress.started);
+    if job.state == JobState::Queued && has_started { JobState::Running } else { job.state }
+}
+
+impl Live {
+    fn why_waiting(&self, job: &Job, progress: Progress, obstacle: Option<&str>) -> Option<String> {
+        let is_failing = self.jobs.get(&job.id).is_some_and(|job| job.failures.summary().is_some());
+        let why = match obstacle {
+            _ if job.state == JobState::Paused => "it is paused",
+            Some(obstacle) => obstacle,
+            None if progress.stored == job.blocks => {
+                "every block is in, and the result is being checked and put together"
+            }
+            None if is_failing => "devices have failed on it, and will try again shortly",
+            None if progress.devices > 0 => return None,
+            None if self.scheduler.devices_online() > 0 => {
+                "every device that can run it is on another job; it gets one when its owner's share and its priority allow"
+            }
+            None if self.fleet.is_anybody_resting() => {
+                "no PC is free: those that are switched on are in use, or paused"
+            }
+            None => "no PC is connected",
+        };
+        Some(why.into())
+    }
 }
 
 impl Grid {
@@ -66,13 +95,10 @@ impl Grid {
     /// Stores a job's end, unless it has one, and then withdraws its rounds.
     pub(super) async fn end(self: &Arc<Self>, id: JobId, ending: &Ending) -> Result<()> {
         // So that nobody is paid for blocks that have been revoked. If this fails, so will the rest.
-        self.commit(Vec::new()).await.ok();
-        let stored = self
-            .live()
-            .scheduler
-            .progress(RoundId::first(id))
-            .map_or(0, |progress| progress.stored);
-        if self.store.end_job(id, ending, stored).await? {
+        self.commit_rulings().await.ok();
+        let _turn = self.noting.lock().await;
+        let closing = self.live().closing(id, matches!(ending, Ending::Done(..)));
+        if self.store.end_job(id, ending, &closing).await? {
             match ending {
                 Ending::Done(..) => tracing::info!("job {id} is done"),
                 Ending::Failed(error) => {
@@ -89,7 +115,38 @@ impl Grid {
         if let Some(job) = live.jobs.remove(&id) {
             job.ended.cancel();
         }
+        self.views.forget(id);
         Ok(())
+    }
+
+    /// At most `limit` jobs with ids below `before`, newest first.
+    pub async fn find_jobs(
+        &self,
+        filter: &JobFilter,
+        before: u64,
+        limit: u32,
+    ) -> Result<Vec<JobStatus>> {
+        let open_state =
+            filter.state.filter(|state| matches!(state, JobState::Queued | JobState::Running));
+        let mut ids = self
+            .store
+            .find_jobs(filter, before, if open_state.is_some() { u32::MAX } else { limit })
+            .await?;
+        if let Some(state) = open_state {
+            let live = self.live();
+            let state_now = |id| {
+                Some(state_of(
+                    &live.jobs.get(&id)?.stored,
+                    live.scheduler.progress(RoundId::first(id)),
+                ))
+            };
+            ids = ids
+                .into_iter()
+                .filter(|&id| state_now(id) == Some(state))
+                .take(limit as usize)
+                .collect();
+        }
+        Ok(self.store.jobs(&ids).await?.into_iter().map(|job| self.describe(job)).collect())
     }
 
     /// A stored job, with what the scheduler knows of it.
@@ -99,15 +156,19 @@ impl Grid {
             live.scheduler.progress(RoundId::first(job.id)).filter(|_| !job.state.is_final());
         let doubts = job.checking.into_iter().flat_map(Checking::warnings);
         let doubts = doubts.chain(job.is_flagged.then(|| FLAGGED.to_owned()));
+        let obstacle = (live.storage_failure.clone().filter(|_| progress.is_some()))
+            .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))))
+            .or_else(|| progress?.lacks_volunteer.then(|| LACKS_VOLUNTEER.to_owned()));
+        let life = tidy::life(&live.settings).map(|life| life.as_millis() as u64);
         JobStatus {
             id: job.id,
-            state: if job.state == JobState::Queued
-                && progress.is_some_and(|progress| progress.started)
-            {
-                JobState::Running
-            } else {
-                job.state
-            },
+            name: job.name.as_ref().map_or_else(|| job.spec.title(), ToString::to_string),
+            state: state_of(&job, progress),
+            waiting: progress
+                .and_then(|progress| live.why_waiting(&job, progress, obstacle.as_deref())),
+            finish: job.finish,
+            formats: job.spec.formats().into(),
+            expires_ms: job.ended_ms.zip(life).map(|(ended, life)| ended + life),
             progress: progress.map_or(job.blocks_stored, |progress| progress.stored) as f64
                 / job.blocks as f64,
             blocks: job.blocks,
@@ -120,9 +181,7 @@ impl Grid {
             checking: job.checking.map(Checking::report),
             flagged: job.is_flagged,
             error: job.error,
-            obstacle: (live.storage_failure.clone().filter(|_| progress.is_some()))
-                .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))))
-                .or_else(|| progress?.lacks_volunteer.then(|| LACKS_VOLUNTEER.to_owned())),
+            obstacle,
             trouble: live.jobs.get(&job.id).and_then(|job| job.failures.summary()),
             submitted_ms: job.submitted_ms,
             ended_ms: job.ended_ms,

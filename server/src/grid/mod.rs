@@ -5,11 +5,17 @@ mod commit;
 mod compare;
 mod copies;
 mod failures;
+mod fleet;
+mod history;
 mod hosts;
 mod jobs;
+mod measure;
 mod share;
 mod submit;
 mod sync;
+mod tidy;
+mod views;
+mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -17,27 +23,37 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use bytes::Bytes;
 use idlegrid_apps::Referee;
-use idlegrid_common::{HostId, JobId, RoundId, Work};
+use idlegrid_common::api::GridSettings;
+use idlegrid_common::{DeviceId, HostId, JobId, RoundId, Work};
 use idlegrid_scheduler::{
     Answer, Checks, Comparison, Costs, Delivery, Effect, Event, Loop, Ruling, Scheduler, Ticket,
     Timing,
 };
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
 use self::copies::Copies;
 use self::failures::Failures;
+use self::fleet::Fleet;
+use self::history::History;
+pub use self::jobs::no_such_job;
 pub use self::share::Change;
+pub use self::submit::{Submission, Submitted};
+use self::views::Views;
+use self::watch::Engagement;
 use crate::blobs::Blobs;
 use crate::data_folder::random_key;
+use crate::metrics::Metrics;
 use crate::signer::Signer;
-use crate::store::{Job, Store};
+use crate::store::{Job, Store, now_ms};
 
 pub struct Grid {
     pub store: Store,
     pub blobs: Blobs,
     pub stop: CancellationToken,
+    pub metrics: Metrics,
     signer: Signer,
     commits: mpsc::Sender<commit::Request>,
     /// For two hosts' results, and for one that the server must compute itself. A job that waits for
@@ -52,7 +68,17 @@ pub struct Grid {
     /// The scheduler's time counts from here.
     epoch: Instant,
     /// When the scheduler next wants a tick.
-    deadline: watch::Sender<Option<Instant>>,
+    deadline: tokio::sync::watch::Sender<Option<Instant>>,
+    timing: Timing,
+    views: Views,
+    /// Held while histories are stored, so that none overwrites a later one.
+    noting: tokio::sync::Mutex<()>,
+    /// Held while orphans are made or settled, so that one that is made again is not forgotten.
+    orphanage: tokio::sync::Mutex<()>,
+    /// Told when there may be something to delete.
+    untidy: Notify,
+    /// Told when a host is enabled.
+    enabled: Notify,
 }
 
 /// Soft state, rebuilt at each start.
@@ -63,6 +89,9 @@ struct Live {
     calls: HashMap<Ticket, oneshot::Sender<Answer>>,
     tickets_issued: u64,
     copies: Copies,
+    fleet: Fleet,
+    engaged: BTreeMap<DeviceId, Engagement>,
+    settings: GridSettings,
     /// They go into the next commit.
     rulings: Vec<Ruling>,
     /// Why results could not be stored, until something is stored again.
@@ -79,6 +108,16 @@ struct OpenJob {
     failed_launch: String,
     /// Cancelled once the job's end is stored.
     ended: CancellationToken,
+    history: History,
+    /// When it was opened, and its age in seconds then.
+    opened: (Instant, f64),
+}
+
+impl OpenJob {
+    /// Seconds since it was submitted.
+    fn age(&self) -> f64 {
+        self.opened.1 + self.opened.0.elapsed().as_secs_f64()
+    }
 }
 
 impl Grid {
@@ -97,6 +136,9 @@ impl Grid {
             calls: HashMap::new(),
             tickets_issued: 0,
             copies: Copies::default(),
+            fleet: Fleet::default(),
+            engaged: BTreeMap::new(),
+            settings: store.settings().await?,
             rulings: Vec::new(),
             storage_failure: None,
         };
@@ -115,7 +157,14 @@ impl Grid {
             changes: Default::default(),
             live: Mutex::new(live),
             epoch: Instant::now(),
-            deadline: watch::Sender::new(None),
+            deadline: tokio::sync::watch::Sender::new(None),
+            timing,
+            metrics: Metrics::default(),
+            views: Views::default(),
+            noting: Default::default(),
+            orphanage: Default::default(),
+            untidy: Notify::new(),
+            enabled: Notify::new(),
         });
         for (job, of, work) in open_rounds {
             for host in grid.store.contributors(job.id).await? {
@@ -125,12 +174,16 @@ impl Grid {
             let accepted: u64 = stored.iter().map(|delivery| delivery.accepted.len()).sum();
             tracing::info!("job {} resumes with {accepted} of {} blocks", job.id, job.blocks);
             let costs = grid.stored_costs(of).await?;
-            grid.open(job, of, work, costs, stored);
+            let lanes = grid.store.lanes(job.id, 0, u32::MAX).await?;
+            let history = History::resume(grid.store.summary(job.id).await?, lanes);
+            grid.open(job, of, work, costs, (stored, history));
         }
         grid.spawn(Arc::clone(&grid).compare_all(pair_queue));
         grid.spawn(Arc::clone(&grid).compare_all(single_queue));
         grid.spawn(grid.blobs.clone().sweep());
         grid.spawn(Arc::clone(&grid).keep_time());
+        grid.spawn(Arc::clone(&grid).keep_noting());
+        grid.spawn(Arc::clone(&grid).keep_tidy());
         grid.spawn(Arc::clone(&grid).commit_groups(queue));
         Ok(grid)
     }
@@ -158,7 +211,7 @@ impl Grid {
         of: RoundId,
         work: Work,
         costs: Option<Costs>,
-        stored: Vec<Delivery>,
+        (stored, history): (Vec<Delivery>, History),
     ) {
         let costs = costs.unwrap_or(Costs::even(work.order.blocks));
         let blocks = Box::new(Loop {
@@ -179,6 +232,12 @@ impl Grid {
         live.jobs.insert(
             job.id,
             OpenJob {
+                opened: (
+                    Instant::now(),
+                    (now_ms().saturating_sub(job.submitted_ms) as f64 / 1e3)
+                        .max(history.summary().total.end),
+                ),
+                history,
                 stored: job,
                 workers: HashMap::new(),
                 failures: Failures::default(),
@@ -205,6 +264,8 @@ impl Grid {
                 }
                 Effect::Ruled(ruling) => self.rule(live, ruling),
                 Effect::Expired(device) => {
+                    live.on_expiry(device);
+                    self.metrics.devices_expired.inc();
                     tracing::warn!(
                         "host {}, device {} fell silent; its leases have expired",
                         device.host,
@@ -248,5 +309,5 @@ async fn persevere<T, F: Future<Output = Result<T>>>(what: &str, operation: impl
 pub async fn to_the_end<T: Send + 'static>(
     steps: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
-    tokio::spawn(steps).await?
+    tokio::spawn(steps.in_current_span()).await?
 }

@@ -5,28 +5,74 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use idlegrid_apps::{Prepared, Upload};
-use idlegrid_common::RoundId;
 use idlegrid_common::api::JobStatus;
 use idlegrid_common::spec::JobSpec;
+use idlegrid_common::{Digest, RoundId};
 use idlegrid_scheduler::Costs;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::spawn_blocking;
 
 use super::{Grid, to_the_end};
+use crate::blobs::Held;
 use crate::quotas::Room;
 use crate::refusal::Refusal;
-use crate::store::{NewJob, Person, Price};
+use crate::store::{NewJob, Person, Price, Request};
+
+/// A job, as it came.
+pub struct Submission {
+    pub spec: JobSpec,
+    pub upload: Upload,
+    /// Those of its files that are blobs already.
+    pub held: Vec<Held>,
+    /// Its `Idempotency-Key`.
+    pub key: Option<String>,
+}
+
+pub enum Submitted {
+    New(JobStatus),
+    /// The job that the same submission made before.
+    Again(JobStatus),
+}
+
+impl Submission {
+    fn request(&self) -> anyhow::Result<Option<Request>> {
+        let Some(key) = self.key.clone() else { return Ok(None) };
+        let files = self.upload.files().map(|(name, file)| Ok((name, file.digest()?)));
+        let whole = serde_json::to_vec(&(&self.spec, files.collect::<anyhow::Result<Vec<_>>>()?))?;
+        Ok(Some(Request { key, hash: Digest::of(&whole) }))
+    }
+}
 
 impl Grid {
+    async fn repeated(
+        &self,
+        person: &Person,
+        request: Option<&Request>,
+    ) -> Result<Option<Submitted>, Refusal> {
+        let Some(Request { key, hash }) = request else { return Ok(None) };
+        match self.store.job_for_key(person.id, key).await? {
+            Some((job, earlier)) if earlier != *hash => Err(Refusal::BadJob(format!(
+                "the Idempotency-Key {key:?} is that of job {}, which has another spec or other files",
+                job.id
+            ))),
+            found => Ok(found.map(|(job, _)| Submitted::Again(self.describe(job)))),
+        }
+    }
+
     /// Returns once the job is durable and on offer. `turn` is held for as long as the import runs, even if
     /// the caller hangs up.
     pub async fn submit(
         self: &Arc<Self>,
         person: &Person,
-        spec: JobSpec,
-        upload: Upload,
+        submission: Submission,
         turn: OwnedSemaphorePermit,
-    ) -> Result<JobStatus, Refusal> {
+    ) -> Result<Submitted, Refusal> {
+        let request = submission.request()?;
+        if let Some(again) = self.repeated(person, request.as_ref()).await? {
+            return Ok(again);
+        }
+        let Submission { mut spec, upload, mut held, .. } = submission;
+        let name = spec.name.take();
         let (files, drafts) = (upload.clone(), self.blobs.drafts());
         let preparing = spawn_blocking(move || {
             let prepared = idlegrid_apps::prepare(spec, &files, &drafts);
@@ -48,27 +94,29 @@ impl Grid {
 
         let result_bytes = work.order.blocks * work.shape.result_bytes() as u64;
         Room::of(&self.store, person).await?.for_whole_job(&sizes, result_bytes).await?;
-        try_join_all(distinct.into_values().map(|file| self.blobs.keep(file))).await?;
-        let cost_map = match &costs {
-            Some(costs) => Some(
-                self.blobs.put(costs.iter().flat_map(|cost| cost.to_le_bytes()).collect()).await?,
-            ),
-            None => None,
-        };
+        held.extend(try_join_all(distinct.into_values().map(|file| self.blobs.keep(file))).await?);
+        let mut cost_map = None;
+        if let Some(costs) = &costs {
+            let map =
+                self.blobs.put(costs.iter().flat_map(|cost| cost.to_le_bytes()).collect()).await?;
+            cost_map = Some(map.digest);
+            held.push(map);
+        }
 
         let (grid, person) = (Arc::clone(self), person.clone());
-        let job = to_the_end(async move {
-            // Another of its jobs may have come in meanwhile.
-            let _turn = grid.changes.lock().await;
-            if let Err(refusal) =
-                Room::of(&grid.store, &person).await?.for_whole_job(&sizes, result_bytes).await
-            {
-                return Ok(Err(refusal));
+        let add = async move {
+            // The same submission, or another of its owner's, may have come in meanwhile.
+            let (_turn, _held) = (grid.changes.lock().await, held);
+            if let Some(again) = grid.repeated(&person, request.as_ref()).await? {
+                return Ok(again);
             }
+            Room::of(&grid.store, &person).await?.for_whole_job(&sizes, result_bytes).await?;
             let account = person.id;
             let (warnings, uploads, files) = (&warnings, &uploads, &sizes);
             let job = NewJob {
                 spec: &spec,
+                name: name.as_ref(),
+                request: request.as_ref(),
                 work: &work,
                 warnings,
                 uploads,
@@ -84,10 +132,10 @@ impl Grid {
                 RoundId::first(job.id),
                 work,
                 costs.map(Costs::mapped),
-                Vec::new(),
+                Default::default(),
             );
-            Ok(Ok(job))
-        });
-        Ok(self.describe(job.await??))
+            Ok(Submitted::New(grid.describe(job)))
+        };
+        to_the_end(async { Ok(add.await) }).await?
     }
 }

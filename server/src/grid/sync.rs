@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use idlegrid_common::protocol::{
-    DeviceInfo, Grant, MAX_DEVICES, MAX_ENTRIES, Receipt, Report, SyncReply, SyncRequest, VERSION,
-    plain_text,
+    DeviceInfo, Grant, LONG_POLL, MAX_DEVICES, MAX_ENTRIES, Receipt, Report, SyncReply,
+    SyncRequest, VERSION, plain_text,
 };
 use idlegrid_common::{DeviceId, HostId, RoundId};
 use idlegrid_scheduler::{Answer, Event, Ticket};
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{Grid, Live};
+use crate::blobs::Held;
 use crate::refusal::Refusal;
 use crate::store::{Host, NewAttempt, StoredResult};
 
@@ -37,6 +38,7 @@ impl Grid {
             device.name = plain_text(&device.name, MAX_NAME_BYTES);
             device.driver = plain_text(&device.driver, MAX_NAME_BYTES);
         }
+        self.live().fleet.on_call(host, &request.device, request.leaving);
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
         request.claims.iter().for_each(|claim| self.live().employ(host.id, claim.lease.of));
 
@@ -47,7 +49,7 @@ impl Grid {
             refusals.push(round.err());
             admitted.extend(round.map(|of| (of, report, result)));
         }
-        let results =
+        let (results, held) =
             self.store_large(payload, admitted.iter().map(|each| each.2.clone()).collect()).await?;
         let mut attempts = Vec::new();
         for ((of, report, _), result) in admitted.into_iter().zip(results) {
@@ -57,7 +59,8 @@ impl Grid {
             request.reports.push(report);
         }
         let mut stored =
-            if attempts.is_empty() { Vec::new() } else { self.commit(attempts).await? }.into_iter();
+            if attempts.is_empty() { Vec::new() } else { self.commit(attempts, held).await? }
+                .into_iter();
         let receipts =
             refusals.into_iter().filter_map(|refusal| refusal.or_else(|| stored.next())).collect();
 
@@ -73,11 +76,18 @@ impl Grid {
             });
         }
         self.note_failures(host, &request);
-        let began = Instant::now();
-        let answer = self.ask(host, request).await?;
+        let (began, id) = (Instant::now(), DeviceId { host: host.id, index: request.device.index });
+        self.live().on_call(id, &request);
+        let device = request.device.clone();
+        let answer = match host.is_disabled {
+            true => self.turn_away(host, &request).await,
+            false => self.ask(host, request).await?,
+        };
+        self.metrics.leases_granted.inc_by(answer.granted.len() as u64);
         let mut live = self.live();
         let grants = answer.granted.into_iter().filter_map(|lease| {
             live.employ(host.id, lease.of);
+            live.on_grant(id, &device, &lease);
             let work = Arc::clone(live.rounds.get(&lease.of)?);
             let label = live.jobs.get(&lease.of.job)?.stored.spec.label();
             Some(Grant { mac: self.signer.sign(host.id, &lease), lease, work, label })
@@ -98,10 +108,10 @@ impl Grid {
         &self,
         payload: Bytes,
         results: Vec<Bytes>,
-    ) -> anyhow::Result<Vec<StoredResult>> {
+    ) -> anyhow::Result<(Vec<StoredResult>, Option<Held>)> {
         let all = match results.iter().map(Bytes::len).sum() {
             ..=MAX_INLINE_BYTES => {
-                return Ok(results.into_iter().map(StoredResult::Inline).collect());
+                return Ok((results.into_iter().map(StoredResult::Inline).collect(), None));
             }
             bytes if bytes == payload.len() => payload,
             _ => results.concat().into(),
@@ -110,9 +120,9 @@ impl Grid {
             (self.blobs.put(all).await.inspect_err(|error| self.cannot_store(error))?, 0);
         let place = |result: &Bytes| {
             end += result.len() as u64;
-            StoredResult::Blob(blob, end - result.len() as u64)
+            StoredResult::Blob(blob.digest, end - result.len() as u64)
         };
-        Ok(results.iter().map(place).collect())
+        Ok((results.iter().map(place).collect(), Some(blob)))
     }
 
     /// The round of a report that is fit to be stored, or else its receipt.
@@ -133,6 +143,15 @@ impl Grid {
             && claim.lease.ranges.covers(report.range)
             && report.range.len() * block_bytes as u64 == u64::from(report.bytes);
         if fits { Ok(of) } else { Err(Receipt::Refused) }
+    }
+
+    /// A disabled host keeps no lease, and waits for work as any other does.
+    async fn turn_away(self: &Arc<Self>, host: &Host, request: &SyncRequest) -> Answer {
+        self.dismiss(host.id);
+        if request.wants_work && request.claims.is_empty() {
+            timeout(LONG_POLL, self.stop.run_until_cancelled(self.enabled.notified())).await.ok();
+        }
+        Answer::default()
     }
 
     /// The scheduler's answer, which may not come until there is work.

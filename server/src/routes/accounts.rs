@@ -6,6 +6,7 @@ use axum::http::StatusCode;
 use idlegrid_common::api::{
     Account, AccountChange, Page, PasswordChange, Role, Secret, SignIn, SignUp,
 };
+use idlegrid_common::spec::Owner;
 use idlegrid_common::{AccountId, Digest};
 
 use super::auth::{Admin, Member, require_enabled};
@@ -14,7 +15,7 @@ use super::paging::Paging;
 use super::{App, AppState, secrets, to_the_end};
 use crate::listener::Origin;
 use crate::refusal::Refusal;
-use crate::store::{Admission, NotAdded, ROOT};
+use crate::store::{Admission, NotAdded, Person, ROOT};
 
 const LOGIN_TOKEN_NAME: &str = "login";
 /// A script that signs in at every run leaves no more tokens behind than this.
@@ -35,16 +36,33 @@ pub async fn sign_in(
     origin: Origin,
     Message(SignIn { name, password, token_name }): Message<SignIn>,
 ) -> Result<(StatusCode, Json<Secret>), Refusal> {
-    app.passwords.count_try(origin, &name)?;
-    let (person, hash) = app.grid.store.person_named(&name).await?.unzip();
+    let person = verify(&app, origin, &name, password).await?;
+    issue_login(&app, &person, token_name.map_or(LOGIN_TOKEN_NAME.into(), String::from)).await
+}
+
+/// The account that has this name and password.
+pub async fn verify(
+    app: &App,
+    origin: Origin,
+    name: &Owner,
+    password: String,
+) -> Result<Person, Refusal> {
+    app.passwords.count_try(origin, name)?;
+    let (person, hash) = app.grid.store.person_named(name).await?.unzip();
     app.passwords.verify(password, hash.unwrap_or_default()).await?;
     let person = person.ok_or(Refusal::WrongPassword)?;
-    require_enabled(&person)?;
-    let token_name = token_name.map_or(LOGIN_TOKEN_NAME.into(), String::from);
-    if app.grid.store.revoke_older(person.id, &token_name, LOGINS_KEPT - 1).await? {
+    require_enabled(&person).map(|()| person)
+}
+
+pub async fn issue_login(
+    app: &App,
+    person: &Person,
+    name: String,
+) -> Result<(StatusCode, Json<Secret>), Refusal> {
+    if app.grid.store.revoke_older(person.id, &name, LOGINS_KEPT - 1).await? {
         app.directory.forget(person.id).await;
     }
-    secrets::issue_token(&app, &person, token_name).await
+    secrets::issue_token(app, person, name).await
 }
 
 /// Make an account, and sign in to it.
@@ -59,8 +77,16 @@ pub async fn sign_in(
 pub async fn sign_up(
     State(app): AppState,
     origin: Origin,
-    Message(SignUp { name, password, invitation }): Message<SignUp>,
+    Message(form): Message<SignUp>,
 ) -> Result<(StatusCode, Json<Secret>), Refusal> {
+    issue_login(&app, &admit(&app, origin, form).await?, LOGIN_TOKEN_NAME.into()).await
+}
+
+pub async fn admit(
+    app: &App,
+    origin: Origin,
+    SignUp { name, password, invitation }: SignUp,
+) -> Result<Person, Refusal> {
     let invited = invitation.map(|token| Admission::Invited(Digest::of(token.as_bytes())));
     let closed = || {
         Refusal::Forbidden("this grid has no open sign-up; ask its admin for an invitation".into())
@@ -77,7 +103,7 @@ pub async fn sign_up(
             ),
         })?;
     tracing::info!("account {} signed up: {name}, {}", person.id, person.role);
-    secrets::issue_token(&app, &person, LOGIN_TOKEN_NAME.into()).await
+    Ok(person)
 }
 
 /// List accounts, oldest first.

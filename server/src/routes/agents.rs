@@ -3,10 +3,10 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
 use idlegrid_common::protocol::{
-    JoinReply, JoinRequest, SplitRequest, SyncReply, SyncRequest, VERSION, plain_text,
+    JoinReply, JoinRequest, RestRequest, SplitRequest, SyncReply, SyncRequest, VERSION, plain_text,
 };
 use idlegrid_common::{ByteSize, Digest, HostId, frame};
 
@@ -133,6 +133,21 @@ pub async fn sync_device(
         .map_err(|error| Refusal::Malformed(error.to_string()))?;
     check_version(request.version)?;
     Ok(Json(app.grid.sync(&host, request, body.slice_ref(payload)).await?))
+}
+
+/// Say why the agent asks for no work.
+///
+/// An agent calls this when the reason changes, and every five minutes.
+#[utoipa::path(post, path = "/api/v1/agent/rest", tag = "agents", security(("host_secret" = [])),
+    request_body = RestRequest,
+    responses((status = NO_CONTENT, description = "It is noted")))]
+pub async fn note_rest(
+    State(app): AppState,
+    host: Host,
+    Message(request): Message<RestRequest>,
+) -> StatusCode {
+    app.grid.on_rest(&host, request.why);
+    StatusCode::NO_CONTENT
 }
 
 /// Download an input of an open job on which the host has had a lease.

@@ -9,6 +9,7 @@ use governor::clock::Clock;
 use governor::{DefaultKeyedRateLimiter, Quota};
 use idlegrid_common::{AccountId, HostId};
 
+use crate::listener::Origin;
 use crate::refusal::Refusal;
 use crate::store::Person;
 use crate::tally::{Share, Tally};
@@ -19,6 +20,7 @@ const HOST_CONNECTIONS: u64 = 128;
 const OWN_CONNECTIONS: u64 = 64;
 const CONNECTIONS_PER_HOST: u64 = 8;
 const UPLOADS: Limit = Limit { each: 8, all: 128 };
+const STRANGER_DOWNLOADS: Limit = Limit { each: 32, all: 512 };
 const UPLOAD_TRIES: u32 = 600;
 const UPLOAD_PAUSE: Duration = Duration::from_millis(100);
 /// The bytes of agents' calls that are in memory.
@@ -35,6 +37,7 @@ struct Limit {
 pub enum Holder {
     Host(HostId),
     Account(AccountId),
+    Stranger(Origin),
     Everybody,
 }
 
@@ -73,6 +76,8 @@ pub struct Allowances {
     /// These two are writes to the database that cost a caller nothing.
     pub new_hosts: Rate<AccountId>,
     pub upgrades: Rate<HostId>,
+    /// Lines in the log, for calls that fail and for others.
+    pub log_lines: Rate<bool>,
     connections: Tally<Holder>,
     uploads: Tally<Holder>,
     frames: Tally<Holder>,
@@ -105,6 +110,7 @@ impl Default for Allowances {
                 Duration::from_secs(600),
                 "this host changes its release too often",
             ),
+            log_lines: Rate::new(1000, Duration::from_millis(50), "too many lines"),
             connections,
             uploads,
             frames,
@@ -113,6 +119,17 @@ impl Default for Allowances {
 }
 
 impl Allowances {
+    pub fn count_call(&self, person: &Person) -> Result<(), Refusal> {
+        person.scope().map_or(Ok(()), |account| self.calls.check(&Holder::Account(account)))
+    }
+
+    /// For a connection on which anybody fetches a build.
+    pub fn stranger_download(&self, origin: Origin) -> Result<[Share<Holder>; 2], Refusal> {
+        let own = self.connections.take(Holder::Stranger(origin), STRANGER_DOWNLOADS.each);
+        let shares = own.zip(self.connections.take(Holder::Everybody, STRANGER_DOWNLOADS.all));
+        shares.map(Into::into).ok_or(busy("too many builds are being fetched"))
+    }
+
     /// For a connection of an account, or of one of its hosts.
     pub fn connection(
         &self,

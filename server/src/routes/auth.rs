@@ -9,9 +9,9 @@ use axum::http::request::Parts;
 use idlegrid_common::api::Role;
 use idlegrid_common::{Digest, JobId};
 
-use super::App;
 use super::allowance::Holder;
 use super::directory::{Caller, Credential};
+use super::{App, session};
 use crate::listener::{Line, Origin};
 use crate::refusal::Refusal;
 use crate::store::{Host, Person};
@@ -29,6 +29,15 @@ pub struct OwnJob(pub JobId, pub Person);
 pub struct Invited(pub Arc<Caller>);
 /// A host that fetches an input, which it may do more often than it calls.
 pub struct Fetcher(pub Host);
+/// Any account, or the holder of one of its join links.
+pub struct Lender {
+    pub person: Person,
+    pub has_only_link: bool,
+}
+/// The hash of the caller's token, for a reply that lasts long enough for it to be revoked.
+pub struct Token(Digest);
+/// Anybody, on a connection that may last as long as a download takes.
+pub struct Stranger;
 
 macro_rules! extractor {
     ($name:ty, |$parts:ident, $app:ident| $steps:expr) => {
@@ -62,6 +71,22 @@ extractor!(Invited, |parts, app| {
         app.allowances.calls.check(&Holder::Account(caller.person.id))?;
     }
     Ok(Self(caller))
+});
+
+extractor!(Lender, |parts, app| match person(parts, app, Role::Volunteer).await {
+    Err(no_token @ Refusal::Unauthorised(_)) => match Invited::from_request_parts(parts, app).await
+    {
+        Err(Refusal::Unauthorised(_)) => Err(no_token),
+        link => Ok(Self { person: link?.0.person.clone(), has_only_link: true }),
+    },
+    person => Ok(Self { person: person?, has_only_link: false }),
+});
+
+extractor!(Token, |parts, app| secret_in(parts, app, Credential::Token).map(Self));
+
+extractor!(Stranger, |parts, app| {
+    let origin = Origin::from_request_parts(parts, app).await?;
+    line(parts)?.assign(Digest::of(b""), || app.allowances.stranger_download(origin)).map(|()| Self)
 });
 
 extractor!(Host, |parts, app| {
@@ -99,9 +124,7 @@ extractor!(Origin, |parts, app| {
 
 async fn person(parts: &Parts, app: &App, least: Role) -> Result<Person, Refusal> {
     let person = identify(parts, app, Credential::Token).await?.1.person.clone();
-    if let Some(account) = person.scope() {
-        app.allowances.calls.check(&Holder::Account(account))?;
-    }
+    app.allowances.count_call(&person)?;
     if person.role < least {
         let Person { name, role, .. } = person;
         return Err(Refusal::Forbidden(format!(
@@ -116,13 +139,35 @@ async fn host(parts: &Parts, app: &App) -> Result<(Digest, Host), Refusal> {
     Ok((secret, caller.host.clone().ok_or(unauthorised(Credential::HostSecret))?))
 }
 
+fn secret_in(parts: &Parts, app: &App, kind: Credential) -> Result<Digest, Refusal> {
+    let secret = match bearer(parts) {
+        None if kind == Credential::Token => session::token_in(app, &parts.method, &parts.headers)?,
+        given => given,
+    };
+    secret.ok_or(unauthorised(kind))
+}
+
+impl Token {
+    /// Whether its holder may still see a job.
+    pub async fn still_sees(&self, app: &App, job: JobId) -> bool {
+        let Ok(Some(caller)) = app.directory.find(&app.grid.store, Credential::Token, self.0).await
+        else {
+            return false;
+        };
+        let person = &caller.person;
+        !person.is_disabled
+            && person.role >= Role::Owner
+            && app.grid.allow_job(person, job).await.is_ok()
+    }
+}
+
 /// Also makes the connection the caller's.
 async fn identify(
     parts: &Parts,
     app: &App,
     kind: Credential,
 ) -> Result<(Digest, Arc<Caller>), Refusal> {
-    let secret = bearer(parts).ok_or(unauthorised(kind))?;
+    let secret = secret_in(parts, app, kind)?;
     let caller =
         app.directory.find(&app.grid.store, kind, secret).await?.ok_or(unauthorised(kind))?;
     let Caller { person, host, is_trusted } = &*caller;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use idlegrid_common::{AccountId, Digest};
+use idlegrid_common::{AccountId, Digest, HostId};
 
 use crate::store::{Host, Person, Purpose, ROOT, Store};
 
@@ -82,6 +82,12 @@ impl Directory {
     pub async fn forget_host(&self, secret: Digest) {
         let _turn = self.asking.lock().await;
         self.known().remove(&(Credential::HostSecret, secret));
+    }
+
+    /// For after a change to a host whose secret is not at hand.
+    pub async fn forget_host_by_id(&self, id: HostId) {
+        let _turn = self.asking.lock().await;
+        self.known().retain(|_, caller| caller.host.as_ref().is_none_or(|host| host.id != id));
     }
 
     fn known(&self) -> MutexGuard<'_, HashMap<(Credential, Digest), Arc<Caller>>> {

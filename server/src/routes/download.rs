@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 use axum::body::Body;
-use axum::http::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, RANGE};
+use axum::http::header::{
+    ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, RANGE,
+};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
@@ -22,7 +24,6 @@ use crate::refusal::Refusal;
 #[schema(value_type = String, format = Binary)]
 pub struct File(#[expect(dead_code, reason = "it exists for the API's description")] Vec<u8>);
 
-/// Honours `Range: bytes=A-` and `A-B`. Any other range gets the whole file, as HTTP allows.
 pub async fn send(
     blobs: &Blobs,
     digest: Digest,
@@ -30,7 +31,22 @@ pub async fn send(
     headers: &HeaderMap,
 ) -> Result<Response, Refusal> {
     let size = blobs.size(digest).await?;
-    let part = asked_range(headers, size);
+    Ok(ranged(headers, size, &digest.to_string(), media_type, |range| {
+        Body::from_stream(blobs.stream(digest, range))
+    }))
+}
+
+/// Honours one range, unless `If-Range` names another version. Any other gets the whole file, as HTTP allows.
+pub fn ranged(
+    headers: &HeaderMap,
+    size: u64,
+    version: &str,
+    media_type: &str,
+    read: impl FnOnce(Range<u64>) -> Body,
+) -> Response {
+    let tag = format!("\"{version}\"");
+    let part = asked_range(headers, size)
+        .filter(|_| headers.get(IF_RANGE).is_none_or(|known| *known == tag));
     let which = (part.as_ref())
         .map(|Range { start, end }| [(CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1))]);
     let (status, range) =
@@ -38,16 +54,21 @@ pub async fn send(
     let head = [
         (CONTENT_TYPE, media_type.to_owned()),
         (CONTENT_LENGTH, (range.end - range.start).to_string()),
-        (ETAG, format!("\"{digest}\"")),
+        (ACCEPT_RANGES, "bytes".to_owned()),
+        (ETAG, tag),
     ];
-    Ok((status, which, head, Body::from_stream(blobs.stream(digest, range))).into_response())
+    (status, which, head, read(range)).into_response()
 }
 
 fn asked_range(headers: &HeaderMap, size: u64) -> Option<Range<u64>> {
     let (first, last) =
         headers.get(RANGE)?.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')?;
-    let last = if last.is_empty() { u64::MAX } else { last.parse().ok()? };
-    Some(first.parse().ok()?..size.min(last.saturating_add(1))).filter(|range| !range.is_empty())
+    let range = match (first, last) {
+        ("", length) => size.saturating_sub(length.parse().ok()?)..size,
+        (first, "") => first.parse().ok()?..size,
+        (first, last) => first.parse().ok()?..size.min(last.parse::<u64>().ok()?.saturating_add(1)),
+    };
+    Some(range).filter(|range| !range.is_empty())
 }
 
 /// Turns a stored `.npy` into text as it goes out.

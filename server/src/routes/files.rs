@@ -73,9 +73,10 @@ pub async fn put_file(
     }
     let excess = Refusal::Malformed(format!("the body goes past the size, {size}"));
     let (body, share) = (body::pieces(body, size, excess)?, app.allowances.upload(&person).await?);
+    let held = app.grid.blobs.hold(digest);
     reserve(&app, &person, digest, size).await?;
     let receiving = to_the_end(async move {
-        let (blobs, _share) = (&app.grid.blobs, share);
+        let (blobs, _share, _held) = (&app.grid.blobs, share, held);
         let outcome = blobs.receive(person.id, digest, (offset.unwrap_or(0), size), body).await;
         let kept = match outcome {
             Ok(whole @ FileStatus { stored: true, .. }) => whole,

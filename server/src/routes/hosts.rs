@@ -1,32 +1,121 @@
 //! The PCs that have joined.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use idlegrid_common::HostId;
-use idlegrid_common::api::{HostStatus, Page};
+use idlegrid_common::api::{FleetStatus, HostChange, HostState, HostStatus, Page};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::auth::{Admin, Member};
+use super::body::Message;
 use super::paging::Paging;
 use super::{App, AppState, to_the_end};
 use crate::refusal::Refusal;
-use crate::store::{Host, Person};
+use crate::store::{Host, HostFilter, Person};
+
+const DEFAULT_SPAN: u32 = 600;
+const MAX_SPAN: u32 = 24 * 3600;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Which {
+    /// Only those in this state.
+    state: Option<HostState>,
+    /// Only those with this text in their name, their volunteer's or a device's.
+    q: Option<String>,
+}
 
 /// List hosts, oldest first.
 ///
 /// An admin sees everybody's.
-#[utoipa::path(get, path = "/api/v1/hosts", tag = "hosts", security(("api_token" = [])), params(Paging),
+#[utoipa::path(get, path = "/api/v1/hosts", tag = "hosts", security(("api_token" = [])), params(Which, Paging),
     responses((status = OK, description = "A page of hosts", body = Page<HostStatus>)))]
 pub async fn list_hosts(
     State(app): AppState,
     Member(person): Member,
+    Query(Which { state, q }): Query<Which>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<HostStatus>>, Refusal> {
+    let filter = HostFilter { scope: person.scope(), text: q.unwrap_or_default() };
+    let wanted = state.map(|wanted| move |state| state == wanted);
     let hosts =
-        app.grid.store.hosts(person.scope(), paging.cursor.unwrap_or(0), paging.limit()).await?;
+        app.grid.find_hosts(&filter, wanted, paging.cursor.unwrap_or(0), paging.limit()).await?;
     Ok(paging.page(hosts, |host| host.id.0))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Span {
+    /// How far back the throughput goes: 600 seconds at least and unless given, and at most a day.
+    seconds: Option<u32>,
+}
+
+/// Get the whole fleet's figures, and its throughput over time.
+#[utoipa::path(get, path = "/api/v1/fleet", tag = "hosts", security(("api_token" = [])), params(Span),
+    responses((status = OK, description = "The figures", body = FleetStatus)))]
+pub async fn get_fleet(
+    State(app): AppState,
+    _: Member,
+    Query(Span { seconds }): Query<Span>,
+) -> Result<Json<FleetStatus>, Refusal> {
+    let span = Duration::from_secs(seconds.unwrap_or(DEFAULT_SPAN).min(MAX_SPAN).into());
+    Ok(Json(app.grid.fleet_status(span).await?))
+}
+
+/// Get a host.
+#[utoipa::path(get, path = "/api/v1/hosts/{id}", tag = "hosts", security(("api_token" = [])),
+    params(("id" = u64, Path, description = "The host")),
+    responses(
+        (status = OK, description = "The host", body = HostStatus),
+        (status = NOT_FOUND, description = "The caller has no such host"),
+    ))]
+pub async fn get_host(
+    State(app): AppState,
+    Member(person): Member,
+    Path(id): Path<HostId>,
+) -> Result<Json<HostStatus>, Refusal> {
+    status(&app, visible(&app, &person, id).await?.id).await
+}
+
+/// Disable a host, or enable it again.
+///
+/// A disabled host loses its leases and gets no more. Its agent stays joined, and waits.
+#[utoipa::path(patch, path = "/api/v1/hosts/{id}", tag = "hosts", security(("api_token" = ["admin"])),
+    params(("id" = u64, Path, description = "The host")),
+    request_body = HostChange,
+    responses(
+        (status = OK, description = "The host", body = HostStatus),
+        (status = NOT_FOUND, description = "There is no such host"),
+    ))]
+pub async fn change_host(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Path(id): Path<HostId>,
+    Message(HostChange { disabled }): Message<HostChange>,
+) -> Result<Json<HostStatus>, Refusal> {
+    let (host, changer) = (visible(&app, &admin, id).await?, Arc::clone(&app));
+    to_the_end(async move {
+        changer.grid.store.disable(id, disabled).await?;
+        changer.directory.forget_host_by_id(host.id).await;
+        if disabled {
+            changer.grid.dismiss(id)
+        } else {
+            changer.grid.on_enabled()
+        }
+        tracing::info!(
+            "{} {} host {id}",
+            admin.name,
+            if disabled { "disabled" } else { "enabled" }
+        );
+        Ok(())
+    })
+    .await?;
+    status(&app, id).await
 }
 
 /// Remove a host.
@@ -93,13 +182,14 @@ async fn visible(app: &App, person: &Person, id: HostId) -> Result<Host, Refusal
 }
 
 async fn status(app: &App, id: HostId) -> Result<Json<HostStatus>, Refusal> {
-    app.grid.store.hosts(None, id.0 - 1, 1).await?.pop().map(Json).ok_or_else(|| no_such_host(id))
+    app.grid.host_statuses(&[id]).await?.pop().map(Json).ok_or_else(|| no_such_host(id))
 }
 
 async fn dismiss(app: Arc<App>, host: Host) -> Result<StatusCode, Refusal> {
     Ok(to_the_end(async move {
         app.grid.store.dismiss(host.id).await?;
-        app.directory.forget(host.account).await;
+        app.directory.forget_host_by_id(host.id).await;
+        app.grid.dismiss(host.id);
         tracing::info!("host {} left: {}", host.id, host.name);
         Ok(StatusCode::NO_CONTENT)
     })

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Query, State};
-use axum::http::HeaderMap;
 use axum::http::header::CONTENT_DISPOSITION;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use idlegrid_common::api::{Attempt, Contribution, Format, JobChange, JobStatus, Page};
+use idlegrid_common::api::{Attempt, Contribution, Format, JobChange, JobState, JobStatus, Page};
+use idlegrid_common::spec::{KindName, Owner};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -18,25 +19,39 @@ use super::download::{self, File};
 use super::paging::Paging;
 use crate::grid::Change;
 use crate::refusal::Refusal;
+use crate::store::JobFilter;
 
 const MAX_WAIT_SECONDS: f64 = 60.0;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Which {
+    /// Only those in this state.
+    state: Option<JobState>,
+    /// Only those of this kind.
+    kind: Option<KindName>,
+    /// Only those that the account of this name submitted.
+    account: Option<Owner>,
+    /// Only those with this text in their name, or that of their main file.
+    q: Option<String>,
+}
 
 /// List jobs, newest first.
 ///
 /// An admin sees everybody's.
-#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Paging),
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Which, Paging),
     responses((status = OK, description = "A page of jobs", body = Page<JobStatus>)))]
 pub async fn list_jobs(
     State(app): AppState,
     Submitter(person): Submitter,
+    Query(Which { state, kind, account, q }): Query<Which>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<JobStatus>>, Refusal> {
-    let jobs = app
-        .grid
-        .store
-        .jobs(person.scope(), paging.cursor.unwrap_or(u64::MAX), paging.limit())
-        .await?;
-    Ok(paging.page(jobs.into_iter().map(|job| app.grid.describe(job)).collect(), |job| job.id.0))
+    let filter =
+        JobFilter { scope: person.scope(), account, state, kind, text: q.unwrap_or_default() };
+    let jobs =
+        app.grid.find_jobs(&filter, paging.cursor.unwrap_or(u64::MAX), paging.limit()).await?;
+    Ok(paging.page(jobs, |job| job.id.0))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -62,6 +77,23 @@ pub async fn get_job(
         Duration::try_from_secs_f64(patience.wait.unwrap_or(0.0).clamp(0.0, MAX_WAIT_SECONDS))
             .unwrap_or_default();
     Ok(Json(app.grid.status(id, wait).await?))
+}
+
+/// Delete a job that has ended.
+///
+/// Its result goes, and so do the files that no other job uses. Hosts keep their credit.
+#[utoipa::path(delete, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = NO_CONTENT, description = "It is deleted"),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has not ended"),
+    ))]
+pub async fn delete_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+) -> Result<StatusCode, Refusal> {
+    app.grid.delete(id).await.map(|()| StatusCode::NO_CONTENT)
 }
 
 /// Cancel a job.
@@ -144,7 +176,7 @@ pub struct Wanted {
     params(("id" = u64, Path, description = "The job"), Wanted),
     responses(
         (status = OK, description = "The output file", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"), (File = "text/csv"))),
-        (status = PARTIAL_CONTENT, description = "Part of it, for `Range: bytes=A-` or `A-B`; never of a CSV", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"))),
+        (status = PARTIAL_CONTENT, description = "Part of it, for a `Range` of `bytes=A-B`, `A-` or `-N`; never of a CSV", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"))),
         (status = NOT_FOUND, description = "There is no such job"),
         (status = CONFLICT, description = "The job is not done"),
     ))]

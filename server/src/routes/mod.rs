@@ -1,21 +1,29 @@
 //! HTTP. The routes and their OpenAPI description come from one list.
 
 mod accounts;
+mod admin;
 mod agents;
 mod allowance;
 mod auth;
 mod body;
 mod directory;
 mod download;
+mod every_call;
 mod files;
+mod form;
 mod hosts;
 mod jobs;
+mod lending;
+mod pages;
 mod paging;
 mod passwords;
 mod problem;
+mod progress;
 mod secrets;
+mod session;
 mod submit;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
@@ -24,7 +32,8 @@ use axum::response::IntoResponse;
 use axum::{Router, middleware};
 use bytes::Bytes;
 use idlegrid_common::JoinLink;
-use idlegrid_common::api::{Format, Role};
+use idlegrid_common::api::{Format, HostState, JobState, Role};
+use idlegrid_common::spec::KindName;
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
 
 use tower_http::catch_panic::CatchPanicLayer;
@@ -36,6 +45,7 @@ use utoipa_axum::routes;
 use self::allowance::Allowances;
 use self::directory::Directory;
 use self::passwords::Passwords;
+pub use self::session::Codes;
 use crate::grid::{Grid, to_the_end};
 use crate::store::Person;
 
@@ -49,6 +59,9 @@ pub struct Settings {
     pub open_signup: Option<Role>,
     pub is_proxied: bool,
     pub takes_sleep_jobs: bool,
+    /// The folder of the agent's builds.
+    pub downloads: PathBuf,
+    pub codes: Codes,
 }
 
 pub struct App {
@@ -60,6 +73,8 @@ pub struct App {
     submissions: Arc<Semaphore>,
     quota_turn: Mutex<()>,
     description: Bytes,
+    /// The name of a session's cookie.
+    cookie: String,
 }
 
 impl App {
@@ -78,7 +93,19 @@ type AppState = State<Arc<App>>;
         title = "idlegrid",
         description = "Submit jobs to a desktop grid and fetch their results."
     ),
-    components(schemas(Format))
+    tags(
+        (name = "jobs", description = "Submit jobs, follow them and fetch their results."),
+        (name = "files", description = "Send large files ahead of a job, so that they can be resumed and travel only once."),
+        (name = "hosts", description = "The PCs that have joined."),
+        (name = "lending", description = "What a volunteer needs and sees."),
+        (name = "accounts", description = "People, their roles and their quotas."),
+        (name = "secrets", description = "API tokens, join links and invitations."),
+        (name = "sessions", description = "How the pages sign in. A script needs none of these."),
+        (name = "admin", description = "Settings, storage and metrics."),
+        (name = "server", description = "The server itself."),
+        (name = "agents", description = "The calls that agents make."),
+    ),
+    components(schemas(Format, JobState, HostState, KindName))
 )]
 struct Description;
 
@@ -87,7 +114,13 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .routes(routes!(get_health))
         .routes(routes!(get_description))
         .routes(routes!(submit::submit_job, jobs::list_jobs).layer(DefaultBodyLimit::disable()))
-        .routes(routes!(jobs::get_job, jobs::change_job))
+        .routes(routes!(jobs::get_job, jobs::change_job, jobs::delete_job))
+        .routes(routes!(submit::rerun_job))
+        .routes(routes!(submit::get_sample))
+        .routes(routes!(progress::follow_job))
+        .routes(routes!(progress::get_preview))
+        .routes(routes!(progress::get_timeline))
+        .routes(routes!(progress::get_costs))
         .routes(routes!(jobs::pause_job))
         .routes(routes!(jobs::resume_job))
         .routes(routes!(jobs::cancel_job))
@@ -96,6 +129,8 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .routes(routes!(jobs::list_contributions))
         .routes(routes!(files::get_file, files::put_file))
         .routes(routes!(accounts::sign_in))
+        .routes(routes!(session::get_session, session::start_session, session::end_session))
+        .routes(routes!(session::create_sign_in_link))
         .routes(routes!(accounts::sign_up, accounts::list_accounts))
         .routes(routes!(accounts::change_account))
         .routes(routes!(accounts::get_own_account))
@@ -107,13 +142,21 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .routes(routes!(secrets::create_invitation, secrets::list_invitations))
         .routes(routes!(secrets::revoke_invitation))
         .routes(routes!(hosts::list_hosts))
-        .routes(routes!(hosts::remove_host))
+        .routes(routes!(hosts::get_host, hosts::change_host, hosts::remove_host))
+        .routes(routes!(hosts::get_fleet))
+        .routes(routes!(lending::get_grid))
+        .routes(routes!(lending::get_build))
+        .routes(routes!(lending::get_lending, lending::change_lending))
+        .routes(routes!(admin::get_settings, admin::put_settings))
+        .routes(routes!(admin::get_storage))
+        .routes(routes!(admin::get_metrics))
         .routes(routes!(hosts::pardon_host))
         .routes(routes!(agents::join_grid))
         .routes(routes!(agents::split_host))
         .routes(routes!(hosts::get_own_host))
         .routes(routes!(hosts::leave_grid))
         .routes(routes!(agents::sync_device))
+        .routes(routes!(agents::note_rest))
         .routes(routes!(agents::get_input))
         .split_for_parts();
     for scheme in ["api_token", "join_token", "host_secret"] {
@@ -124,20 +167,23 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
     let description = description.to_pretty_json().unwrap_or_default().into();
 
     let (allowances, passwords, quota_turn) = Default::default();
-    let app = App {
+    let app = Arc::new(App {
         grid,
         directory: Directory::new(&settings.admin_token, &settings.join_link.token),
+        cookie: session::cookie_name(&settings.join_link.token),
         settings,
         allowances,
         passwords,
         submissions: Semaphore::new(SUBMISSIONS_AT_ONCE).into(),
         quota_turn,
         description,
-    };
+    });
     router
+        .merge(pages::routes())
         .layer(CatchPanicLayer::new())
         .layer(middleware::map_response(problem::from_plain_error))
-        .with_state(Arc::new(app))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), every_call::observe))
+        .with_state(app)
 }
 
 /// Whether the server is ready.

@@ -45,7 +45,7 @@ fn body(status: StatusCode, detail: &str) -> Json<Problem> {
     Json(Problem {
         title,
         status: status.as_u16(),
-        detail: idlegrid_common::protocol::plain_text(detail, MAX_DETAIL_BYTES),
+        detail: idlegrid_common::protocol::plain_lines(detail, MAX_DETAIL_BYTES),
     })
 }
 
@@ -87,8 +87,9 @@ pub fn describe(api: &mut OpenApi) {
         let responses = &mut operation.responses.responses;
         let needs_token = operation.security.as_ref().is_some_and(|needs| !needs.is_empty());
         let has_body = operation.request_body.is_some();
+        let is_api = operation.tags.iter().flatten().any(|tag| tag != "server");
         for (status, description, applies) in [
-            ("400", "The call is malformed", needs_token || has_body),
+            ("400", "The call is malformed", needs_token || is_api),
             ("401", "The token is missing or wrong", needs_token),
             ("403", "The caller's role, quota or standing does not allow it", needs_token),
             ("408", "The body comes too slowly", has_body),
@@ -96,9 +97,9 @@ pub fn describe(api: &mut OpenApi) {
             (
                 "429",
                 "The caller is over a limit; try again after `Retry-After` seconds",
-                needs_token || has_body,
+                needs_token || is_api,
             ),
-            ("503", "Try again after `Retry-After` seconds", needs_token || has_body),
+            ("503", "Try again after `Retry-After` seconds", needs_token || is_api),
         ] {
             if applies {
                 let shared = ResponseBuilder::new().description(description).into();

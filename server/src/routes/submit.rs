@@ -1,50 +1,39 @@
-//! Taking in a job.
+//! Taking in a job: a new one, or an old one again.
 
 use std::collections::BTreeMap;
-use std::error::Error;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
 
 use axum::Json;
 use axum::body::Body;
-use axum::extract::multipart::{Field, MultipartError};
-use axum::extract::{FromRequest, Multipart, Request, State};
-use axum::http::StatusCode;
-use axum::http::header::LOCATION;
-use axum::response::IntoResponse;
-use futures_util::{StreamExt, TryStreamExt};
-use idlegrid_apps::{Draft, Upload};
-use idlegrid_common::Digest;
+use axum::extract::{Request, State};
+use axum::http::header::{CONTENT_TYPE, LOCATION};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use idlegrid_apps::Upload;
 use idlegrid_common::api::{JobStatus, MAX_UPLOAD_BYTES};
 use idlegrid_common::spec::{JobKind, JobSpec, Owner, SLEEP_IS_FOR_REPLAYS};
-use serde::de::DeserializeOwned;
-use tokio::time::timeout;
-use utoipa::ToSchema;
+use serde_json::{Map, Value};
 
-use super::auth::Submitter;
+use utoipa::{IntoParams, ToSchema};
+
+use super::auth::{OwnJob, Submitter};
 use super::body::{self, SMALL_BYTES};
 use super::download::File;
-use super::{App, AppState, files};
-use crate::blobs::pour;
+use super::{App, AppState, files, form};
+use crate::grid::{self, Submitted};
 use crate::quotas::Room;
 use crate::refusal::Refusal;
 use crate::store::Person;
 
-/// The most of a form that may be read and not yet taken. The parser would keep an endless head of a part.
-const MAX_BACKLOG_BYTES: usize = 16 << 20;
-/// Small files stay in memory, but only so many.
-const FILES_IN_MEMORY: usize = 64;
 /// An account that has used up its storage can still send files of this size again.
 const SPARE_BYTES: u64 = 64 << 20;
-/// How long the rest of a refused form is still read.
-const LINGER: Duration = Duration::from_secs(1);
+const MAX_KEY_BYTES: usize = 255;
 
 /// A job file and the files that it names.
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it exists for the API's description")]
 struct Submission {
-    /// The job file, as JSON.
+    /// The job file, as JSON; or as it is, if this part's `filename` ends in `.toml`.
     spec: JobSpec,
     /// One part for each file, named by its `filename`.
     file: Option<Vec<File>>,
@@ -52,45 +41,113 @@ struct Submission {
     stored: Option<BTreeMap<String, String>>,
 }
 
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code, reason = "it exists for the API's description")]
+struct Repeatable {
+    /// Makes the call safe to repeat: for as long as its job is kept, the same key and submission give that
+    /// job again, with the header `Idempotent-Replayed`.
+    #[param(rename = "Idempotency-Key", nullable = false, min_length = 1, max_length = 255)]
+    key: Option<String>,
+}
+
+fn key_in(headers: &HeaderMap) -> Result<Option<String>, Refusal> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
+    let wrong = || {
+        Refusal::Malformed(format!(
+            "an Idempotency-Key is 1 to {MAX_KEY_BYTES} characters of ASCII"
+        ))
+    };
+    Ok(Some(key.ok_or_else(wrong)?.to_owned()))
+}
+
 /// Submit a job.
 ///
 /// The files are checked before the reply, so a job that is accepted can be run.
-#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])),
+#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Repeatable),
     request_body(content = Submission, content_type = "multipart/form-data"),
     responses(
         (status = CREATED, description = "The job is stored and on offer", body = JobStatus),
         (status = PAYLOAD_TOO_LARGE, description = "The upload is over 256 GiB"),
-        (status = UNPROCESSABLE_ENTITY, description = "The spec or the files are wrong"),
+        (status = UNPROCESSABLE_ENTITY, description = "The spec or the files are wrong, or the key is that of another job"),
     ))]
 pub async fn submit_job(
     State(app): AppState,
     Submitter(person): Submitter,
     call: Request,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<Response, Refusal> {
+    let (key, store) = (key_in(call.headers())?, &app.grid.store);
     let _share = app.allowances.upload(&person).await?;
-    let room = Room::of(&app.grid.store, &person).await?;
-    let (limit, excess) = match room.storage().saturating_add(SPARE_BYTES) {
+    let room = Room::of(store, &person).await?;
+    // The job that a repeat stands for may itself have filled the quota.
+    let is_repeat = match &key {
+        Some(key) => store.job_for_key(person.id, key).await?.is_some(),
+        None => false,
+    };
+    let limit = match room
+        .storage()
+        .saturating_add(if is_repeat { person.quotas.storage } else { 0 })
+        .saturating_add(SPARE_BYTES)
+    {
         limit @ ..MAX_UPLOAD_BYTES => (limit, room.lack_of_storage()),
         _ => (MAX_UPLOAD_BYTES, files::too_large()),
     };
-    let (mut form, backlog) = open_form(call, limit, excess).await?;
-    let read = async {
-        room.for_job()?;
-        read_form(&mut form, &backlog, &app, &person).await
-    };
-    let read = read.await;
-    if read.is_err() {
-        // Many clients lose the answer if the connection closes while they are still sending.
-        let drain = async {
-            while let Ok(Some(mut field)) = form.next_field().await {
-                while let Ok(Some(_)) = field.chunk().await {
-                    backlog.store(0, Ordering::Relaxed);
-                }
-            }
+    let submission =
+        form::read(&app, &person, call, limit, if is_repeat { Ok(()) } else { room.for_job() })
+            .await?;
+    submit(&app, &person, grid::Submission { key, ..submission }).await
+}
+
+/// Run a job again, as a new job with the same files.
+///
+/// Any keys in the body take the place of those in its spec, and null puts one back to its default.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/rerun", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job"), Repeatable),
+    request_body(content = Option<Object>, example = json!({"samples": 1024})),
+    responses(
+        (status = CREATED, description = "The new job", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = UNPROCESSABLE_ENTITY, description = "The changed spec is wrong, or the key is that of another job"),
+    ))]
+pub async fn rerun_job(
+    State(app): AppState,
+    OwnJob(id, person): OwnJob,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, Refusal> {
+    let (key, grid) = (key_in(&headers)?, &app.grid);
+    let changes: Option<Map<String, Value>> =
+        match body::whole(body, SMALL_BYTES, |_| Ok(())).await? {
+            text if text.is_empty() => None,
+            text => body::parse(&text).map_err(|error| Refusal::Malformed(error.to_string()))?,
         };
-        timeout(LINGER, drain).await.ok();
+    let job = grid.store.job(id).await?.ok_or_else(|| grid::no_such_job(id))?;
+    let old = serde_json::to_value(JobSpec { name: job.name, ..job.spec })
+        .and_then(serde_json::from_value);
+    let mut keys: Map<String, Value> = old.map_err(anyhow::Error::from)?;
+    keys.extend(changes.unwrap_or_default());
+    keys.retain(|_, value| !value.is_null());
+    let spec =
+        JobSpec::read(keys.into()).map_err(|error| Refusal::BadJob(format!("spec: {error}")))?;
+
+    let (mut upload, mut held) = (Upload::default(), Vec::new());
+    for (name, digest) in grid.store.uploads(id).await? {
+        held.push(grid.blobs.hold(digest));
+        let lost = |_| {
+            Refusal::BadJob(format!("the server has lost the file {name:?}; submit the job afresh"))
+        };
+        upload.add(&name, grid.blobs.content(digest).map_err(lost)?)?;
     }
-    let (mut spec, upload) = read?;
+    submit(&app, &person, grid::Submission { spec, upload, held, key }).await
+}
+
+async fn submit(
+    app: &App,
+    person: &Person,
+    mut submission: grid::Submission,
+) -> Result<Response, Refusal> {
+    let spec = &mut submission.spec;
     // Only an admin may spend somebody else's share of the grid.
     if person.scope().is_some() || spec.owner == Owner::default() {
         spec.owner = person.name.clone();
@@ -99,98 +156,18 @@ pub async fn submit_job(
         return Err(Refusal::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
     }
     let turn = Arc::clone(&app.submissions).acquire_owned().await.map_err(anyhow::Error::from)?;
-    let status = app.grid.submit(&person, spec, upload, turn).await?;
-    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", status.id))], Json(status)))
+    let (job, replayed) = match app.grid.submit(person, submission, turn).await? {
+        Submitted::New(job) => (job, None),
+        Submitted::Again(job) => (job, Some([("idempotent-replayed", "true")])),
+    };
+    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", job.id))], replayed, Json(job))
+        .into_response())
 }
 
-/// The form, and the count of its backlog, which its reader must clear.
-async fn open_form(
-    call: Request,
-    limit: u64,
-    excess: Refusal,
-) -> Result<(Multipart, Arc<AtomicUsize>), Refusal> {
-    let ((head, body), backlog) = (call.into_parts(), Arc::new(AtomicUsize::new(0)));
-    let count = Arc::clone(&backlog);
-    let body = body::pieces(body, limit, excess)?.map(move |piece| {
-        let piece = piece?;
-        match count.fetch_add(piece.len(), Ordering::Relaxed) {
-            ..MAX_BACKLOG_BYTES => Ok(piece),
-            _ => Err(Refusal::Malformed(
-                "the form has no boundary or no end of a part's head where one is due".into(),
-            )),
-        }
-    });
-    let form =
-        Multipart::from_request(Request::from_parts(head, Body::from_stream(body)), &()).await;
-    Ok((form.map_err(|error| Refusal::Malformed(error.body_text()))?, backlog))
-}
-
-async fn read_form(
-    form: &mut Multipart,
-    backlog: &AtomicUsize,
-    app: &App,
-    person: &Person,
-) -> Result<(JobSpec, Upload), Refusal> {
-    let (mut spec, mut upload, blobs) = (None, Upload::default(), &app.grid.blobs);
-    while let Some(field) = form.next_field().await? {
-        backlog.store(0, Ordering::Relaxed);
-        match (field.name(), field.file_name().map(str::to_owned)) {
-            (Some("spec"), _) => {
-                let read = JobSpec::read(read_json(field, "spec").await?);
-                spec = Some(read.map_err(|error| Refusal::BadJob(format!("spec: {error}")))?);
-            }
-            (Some("stored"), None) => {
-                for (name, digest) in read_json::<BTreeMap<String, Digest>>(field, "stored").await?
-                {
-                    let has_right = files::may_use(app, person, digest).await?;
-                    let absent =
-                        || Refusal::BadJob(format!("{name:?}: the server has no file {digest}"));
-                    upload.add(
-                        &name,
-                        blobs.content(digest).ok().filter(|_| has_right).ok_or_else(absent)?,
-                    )?;
-                }
-            }
-            (_, Some(name)) => {
-                let pieces = field.inspect(|_| backlog.store(0, Ordering::Relaxed));
-                let draft = match upload.files().count() {
-                    ..FILES_IN_MEMORY => Draft::new(&blobs.drafts()),
-                    _ => Draft::on_disk(&blobs.drafts()),
-                };
-                let draft = pour(pieces.err_into(), draft).await?;
-                upload.add(&name, draft.finish())?;
-            }
-            (name, None) => {
-                let name = name.unwrap_or_default();
-                return Err(Refusal::Malformed(format!(
-                    "the field {name:?} is neither `spec` nor a file; with curl, send a file as -F file=@PATH"
-                )));
-            }
-        }
-    }
-    let spec = spec.ok_or_else(|| Refusal::Malformed("the form has no field `spec`".into()))?;
-    Ok((spec, upload))
-}
-
-async fn read_json<T: DeserializeOwned>(mut field: Field<'_>, name: &str) -> Result<T, Refusal> {
-    let mut text = Vec::new();
-    while let Some(piece) = field.chunk().await? {
-        text.extend_from_slice(&piece);
-        if text.len() > SMALL_BYTES {
-            return Err(Refusal::TooLarge(format!("a {name} has at most {SMALL_BYTES} bytes")));
-        }
-    }
-    body::parse(&text).map_err(|error| {
-        Refusal::Malformed(format!("the {name} is not JSON, or not the right JSON: {error}"))
-    })
-}
-
-impl From<MultipartError> for Refusal {
-    fn from(error: MultipartError) -> Self {
-        let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-        let own = causes.find_map(|cause| cause.downcast_ref::<Self>()).cloned();
-        own.unwrap_or_else(|| {
-            Self::Malformed(format!("the form cannot be read: {}", error.body_text()))
-        })
-    }
+/// Download the built-in scene, to try the grid with.
+#[utoipa::path(get, path = "/api/v1/sample.glb", tag = "jobs", security(("api_token" = ["owner"])),
+    responses((status = OK, description = "The scene", body = File, content_type = "model/gltf-binary")))]
+pub async fn get_sample(_: Submitter) -> impl IntoResponse {
+    static SCENE: LazyLock<Vec<u8>> = LazyLock::new(idlegrid_apps::render::demo::scene);
+    ([(CONTENT_TYPE, "model/gltf-binary")], &SCENE[..])
 }

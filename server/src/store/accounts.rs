@@ -8,7 +8,7 @@ use idlegrid_common::{AccountId, Digest};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{PARTIAL_LIFE, Store, cursor, flag, hosts, ms_ago, number, secrets};
+use super::{PARTIAL_LIFE, Store, cursor, flag, hosts, ms_ago, number, run, secrets};
 
 /// The account of the data folder's `admin.token` and `join.url`. It is always an admin.
 pub const ROOT: AccountId = AccountId(1);
@@ -114,9 +114,7 @@ impl Store {
                 (SELECT CAST(COALESCE(SUM(credit / 1000), 0) AS BIGINT) FROM hosts WHERE account = accounts.id) AS millions
              FROM accounts WHERE id > $2 ORDER BY id LIMIT $3",
         )
-        .bind(ms_ago(PARTIAL_LIFE))
-
-        .bind(cursor(after))
+        .bind(ms_ago(PARTIAL_LIFE)).bind(cursor(after))
         .bind(i64::from(limit))
         .fetch_all(&self.readers)
         .await?;
@@ -128,9 +126,26 @@ impl Store {
                 hosts: number(row, "host_count")?,
             };
             let credit = number(row, "millions")? as f64 / 1e3;
-            Ok(Account { id, name, role, disabled: is_disabled, quotas, usage, credit })
+            let has_password = !row.try_get::<String, _>("password_hash")?.is_empty();
+            Ok(Account {
+                id,
+                name,
+                role,
+                disabled: is_disabled,
+                has_password,
+                listed: flag(row, "listed")?,
+                quotas,
+                usage,
+                credit,
+            })
         };
         rows.iter().map(read).collect()
+    }
+
+    /// Has the leaderboard name an account, or leave it out.
+    pub async fn set_listed(&self, id: AccountId, is_listed: bool) -> Result<()> {
+        let sql = "UPDATE accounts SET listed = $1 WHERE id = $2";
+        run(&mut *self.writer.acquire().await?, sql, [is_listed.into(), id.0]).await
     }
 
     /// Changes all that is given, except that a password is given as its hash. What only an admin can

@@ -7,7 +7,7 @@ use idlegrid_scheduler::{Findings, QUARANTINE_STRIKES, Ruling, Standing};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Store, cursor, flag, json, number};
+use super::{Store, cursor, flag, json, number, run};
 
 /// The most operations that one job pays for, and the credit at which a host's stops, so that no sum
 /// overflows.
@@ -22,6 +22,11 @@ impl Price {
     /// Every block of a job earns the same, because every chunk is a fair sample of them.
     pub fn of_block(operations: f64, blocks: u64) -> Self {
         Self((operations.min(MAX_OPERATIONS) / 1e3 / blocks as f64).ceil() as u64)
+    }
+
+    /// The operations in so many blocks.
+    pub fn operations(self, blocks: u64) -> f64 {
+        self.0 as f64 * 1e3 * blocks as f64
     }
 }
 
@@ -62,18 +67,6 @@ impl Store {
         };
         rows.iter().map(read).collect()
     }
-}
-
-/// Runs a statement whose arguments are all numbers.
-async fn run<const N: usize>(
-    connection: &mut AnyConnection,
-    sql: &'static str,
-    arguments: [u64; N],
-) -> Result<()> {
-    let query =
-        arguments.iter().fold(sqlx::query(sql), |query, number| query.bind(number.cast_signed()));
-    query.execute(connection).await?;
-    Ok(())
 }
 
 /// Adds accepted blocks, and blocks that earn credit.

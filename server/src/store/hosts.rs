@@ -1,14 +1,18 @@
 //! The PCs that have joined.
 
 use anyhow::Result;
-use idlegrid_common::api::{HostStatus, Trust};
+use idlegrid_common::api::{HostState, HostStatus, Trust};
 use idlegrid_common::{AccountId, Digest, HostId, JobId};
 use idlegrid_scheduler::Standing;
 use semver::Version;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
+use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use super::{Store, accounts_between, contributions, cursor, flag, now_ms, number, only};
+use super::search::read_marks;
+use super::{
+    HostMarks, Store, contributions, flag, id_list, json, now_ms, number, only, optional_number,
+    run,
+};
 
 /// A PC that has joined.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +27,8 @@ pub struct Host {
     pub account: AccountId,
     /// As it was when this was read. Once the scheduler has met the host, it knows better.
     pub standing: Standing,
+    /// Whether it is kept from all work.
+    pub is_disabled: bool,
 }
 
 impl Host {
@@ -104,20 +110,22 @@ impl Store {
         dismiss(&mut *self.writer.acquire().await?, host).await
     }
 
-    /// At most `limit` hosts with ids above `after`, oldest first.
-    pub async fn hosts(
-        &self,
-        scope: Option<AccountId>,
-        after: u64,
-        limit: u32,
-    ) -> Result<Vec<HostStatus>> {
-        let [first, last] = accounts_between(scope);
-        let rows = sqlx::query(
+    /// Keeps a host from all work, or lets it work again.
+    pub async fn disable(&self, host: HostId, is_disabled: bool) -> Result<()> {
+        let sql = "UPDATE hosts SET disabled = $1 WHERE id = $2";
+        run(&mut *self.writer.acquire().await?, sql, [is_disabled.into(), host.0]).await
+    }
+
+    /// What is stored of these hosts, oldest first. Each is taken to be offline.
+    pub async fn hosts(&self, ids: &[HostId]) -> Result<Vec<(HostStatus, HostMarks)>> {
+        let sql = format!(
             "SELECT hosts.*, accounts.name AS volunteer FROM hosts JOIN accounts ON accounts.id = account
-             WHERE hosts.id > $1 AND account BETWEEN $2 AND $3 ORDER BY hosts.id LIMIT $4",
+             WHERE hosts.id IN ({}) ORDER BY hosts.id",
+            id_list(ids.iter().map(|id| id.0))
         );
-        let rows = rows.bind(cursor(after)).bind(first).bind(last).bind(i64::from(limit));
-        rows.fetch_all(&self.readers).await?.iter().map(read_status).collect()
+        let rows =
+            sqlx::query(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.readers).await?;
+        rows.iter().map(|row| Ok((read_status(row)?, read_marks(row)?))).collect()
     }
 }
 
@@ -148,6 +156,7 @@ fn read_host(row: &AnyRow) -> Result<Host> {
         name: row.try_get("name")?,
         release: row.try_get("release")?,
         account,
+        is_disabled: flag(row, "disabled")?,
         standing: Standing {
             volunteer: (!flag(row, "trusted")?).then_some(account),
             passed: number(row, "passed")?,
@@ -158,8 +167,7 @@ fn read_host(row: &AnyRow) -> Result<Host> {
 }
 
 fn read_status(row: &AnyRow) -> Result<HostStatus> {
-    let optional =
-        |column| anyhow::Ok(row.try_get::<Option<i64>, _>(column)?.map(i64::cast_unsigned));
+    let optional = |column| optional_number(row, column);
     let Host { id, name, release, standing, .. } = read_host(row)?;
     let (own, its) =
         (Version::parse(env!("CARGO_PKG_VERSION"))?, release.as_deref().map(Version::parse));
@@ -181,5 +189,9 @@ fn read_status(row: &AnyRow) -> Result<HostStatus> {
         copy_of: optional("copy_of")?.map(HostId),
         joined_ms: number(row, "joined_ms")?,
         left_ms: optional("left_ms")?,
+        state: HostState::Offline,
+        why: None,
+        devices: json(row, "devices")?,
+        seen_ms: optional("seen_ms")?,
     })
 }

@@ -1,22 +1,36 @@
-//! Jobs, their rounds and their files.
+//! Jobs and their rounds.
 
 use anyhow::Result;
-use idlegrid_common::api::{Checking, FileStatus, Format, JobState};
-use idlegrid_common::spec::JobSpec;
+use idlegrid_common::api::{Checking, FileStatus, Finish, Format, JobState};
+use idlegrid_common::spec::{JobName, JobSpec};
 use idlegrid_common::{AccountId, Digest, JobId, Round, RoundId, Work};
 use idlegrid_scheduler::Findings;
 use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
+use sqlx::{AssertSqlSafe, Row};
 
+use super::job_files::{self, Role};
 use super::{
-    Price, Store, accounts_between, contributions, cursor, digest, files, flag, json, now_ms,
-    number, only,
+    HistoryNote, Price, Store, contributions, digest, files, flag, id_list, json, notes, now_ms,
+    number, only, optional_json, optional_number,
 };
+
+/// What tells a submission that is repeated from a new one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Request {
+    /// What its sender calls it.
+    pub key: String,
+    /// The hash of its spec and its files.
+    pub hash: Digest,
+}
 
 /// A job to be stored.
 pub struct NewJob<'a> {
     /// What was asked for.
     pub spec: &'a JobSpec,
+    /// What its owner calls it.
+    pub name: Option<&'a JobName>,
+    /// Its submission, if that may be repeated.
+    pub request: Option<&'a Request>,
     /// Its first round.
     pub work: &'a Work,
     /// What its owner should know.
@@ -44,6 +58,10 @@ pub struct Job {
     pub state: JobState,
     /// What was asked for.
     pub spec: JobSpec,
+    /// What its owner calls it.
+    pub name: Option<JobName>,
+    /// What a block of it earns.
+    pub price: Price,
     /// What its owner should know.
     pub warnings: Vec<String>,
     /// How many blocks it has.
@@ -60,6 +78,19 @@ pub struct Job {
     pub checking: Option<Checking>,
     /// Whether a host that gave unchecked blocks to its result has been found wrong.
     pub is_flagged: bool,
+    /// Its time against the ideal, once it is done.
+    pub finish: Option<Finish>,
+}
+
+/// What is known of a job as it ends.
+#[derive(Default)]
+pub struct Closing {
+    /// How many of its blocks are stored.
+    pub blocks_stored: u64,
+    /// Its time against the ideal.
+    pub finish: Option<Finish>,
+    /// What is not yet stored of how it went.
+    pub history: Option<HistoryNote>,
 }
 
 /// How a job ends.
@@ -75,10 +106,12 @@ pub enum Ending {
 impl Store {
     /// Stores a job with its first round.
     pub async fn add_job(&self, job: NewJob<'_>) -> Result<Job> {
+        let name = job.name.map(JobName::to_string).unwrap_or_default();
         let mut transaction = self.writer.begin().await?;
         let rows = sqlx::query(
-            "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms, account, price, block_bytes)
-             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7) RETURNING *",
+            "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms, account, price, block_bytes,
+                               name, kind, words, request_key, request_hash)
+             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7, NULLIF($8, ''), $9, $10, NULLIF($11, ''), NULLIF($12, '')) RETURNING *",
         )
         .bind(serde_json::to_string(job.spec)?)
         .bind(serde_json::to_string(job.warnings)?)
@@ -87,6 +120,11 @@ impl Store {
         .bind(job.account.0.cast_signed())
         .bind(job.price.0.cast_signed())
         .bind(job.work.shape.result_bytes() as i64)
+        .bind(name.clone())
+        .bind(job.spec.kind.name().to_string())
+        .bind(format!("{name} {}", job.spec.title()).to_lowercase().replace('\0', ""))
+        .bind(job.request.map(|request| request.key.clone()).unwrap_or_default())
+        .bind(job.request.map(|request| request.hash.to_string()).unwrap_or_default())
         .fetch_all(&mut *transaction)
         .await?;
         let stored = read_job(&only(rows)?)?;
@@ -96,14 +134,17 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         for (name, digest) in job.uploads {
-            add_file(&mut transaction, stored.id, "upload", name.clone(), *digest).await?;
+            job_files::add(&mut transaction, stored.id, Role::Upload(name), *digest).await?;
+        }
+        for digest in job.work.files() {
+            job_files::add(&mut transaction, stored.id, Role::Input(digest), digest).await?;
         }
         for &(digest, bytes) in job.files {
             files::note(&mut transaction, job.account, digest, FileStatus { bytes, stored: true })
                 .await?;
         }
         if let Some(digest) = job.cost_map {
-            add_file(&mut transaction, stored.id, "cost map", Round(0).to_string(), digest).await?;
+            job_files::add(&mut transaction, stored.id, Role::CostMap(Round(0)), digest).await?;
         }
         transaction.commit().await?;
         Ok(stored)
@@ -123,7 +164,7 @@ impl Store {
     }
 
     /// Ends a job, and pays its hosts. Returns false, and changes nothing, if it had already ended.
-    pub async fn end_job(&self, id: JobId, ending: &Ending, blocks_stored: u64) -> Result<bool> {
+    pub async fn end_job(&self, id: JobId, ending: &Ending, closing: &Closing) -> Result<bool> {
         let (state, error, outputs) = match ending {
             Ending::Done(outputs, _) => (JobState::Done, "", &outputs[..]),
             Ending::Failed(error) => (JobState::Failed, &error[..], &[][..]),
@@ -131,23 +172,25 @@ impl Store {
         };
         let mut transaction = self.writer.begin().await?;
         let updated = sqlx::query(
-            "UPDATE jobs SET state = $1, error = NULLIF($2, ''), blocks_stored = $3, ended_ms = $4 WHERE id = $5 AND state IN ('queued', 'paused')",
+            "UPDATE jobs SET state = $1, error = NULLIF($2, ''), blocks_stored = $3, ended_ms = $4, finish = NULLIF($6, 'null')
+             WHERE id = $5 AND state IN ('queued', 'paused')",
         )
         .bind(state.to_string())
         .bind(error.to_owned())
-        .bind(blocks_stored.cast_signed())
-        .bind(now_ms().cast_signed())
-        .bind(id.0.cast_signed())
+        .bind(closing.blocks_stored.cast_signed()).bind(now_ms().cast_signed()).bind(id.0.cast_signed()).bind(serde_json::to_string(&closing.finish)?)
         .execute(&mut *transaction)
         .await?;
         if updated.rows_affected() == 0 {
             return Ok(false);
         }
         for (format, digest) in outputs {
-            add_file(&mut transaction, id, "output", format.to_string(), *digest).await?;
+            job_files::add(&mut transaction, id, Role::Output(*format), *digest).await?;
         }
         if let Ending::Done(_, findings) = ending {
             contributions::record(&mut transaction, id, findings).await?;
+        }
+        if let Some(history) = &closing.history {
+            notes::keep_history(&mut transaction, history).await?;
         }
         contributions::pay(&mut transaction, id).await?;
         transaction.commit().await?;
@@ -156,28 +199,41 @@ impl Store {
 
     /// One job.
     pub async fn job(&self, id: JobId) -> Result<Option<Job>> {
-        let query = sqlx::query("SELECT * FROM jobs WHERE id = $1").bind(id.0.cast_signed());
+        let query = sqlx::query("SELECT * FROM jobs WHERE id = $1 AND state <> 'deleted'")
+            .bind(id.0.cast_signed());
         query.fetch_optional(&self.readers).await?.as_ref().map(read_job).transpose()
     }
 
-    /// At most `limit` jobs with ids below `before`, newest first.
-    pub async fn jobs(
+    /// Those of these jobs that there are, newest first.
+    pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
+        let ids = id_list(ids.iter().map(|id| id.0));
+        let sql = format!(
+            "SELECT * FROM jobs WHERE id IN ({ids}) AND state <> 'deleted' ORDER BY id DESC"
+        );
+        let query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
+        query.fetch_all(&self.readers).await?.iter().map(read_job).collect()
+    }
+
+    /// The job that an account submitted under a key, and the hash of that submission.
+    pub async fn job_for_key(
         &self,
-        scope: Option<AccountId>,
-        before: u64,
-        limit: u32,
-    ) -> Result<Vec<Job>> {
-        let [first, last] = accounts_between(scope);
-        sqlx::query("SELECT * FROM jobs WHERE id < $1 AND account BETWEEN $2 AND $3 ORDER BY id DESC LIMIT $4")
-            .bind(cursor(before))
-            .bind(first)
-            .bind(last)
-            .bind(i64::from(limit))
-            .fetch_all(&self.readers)
-            .await?
-            .iter()
-            .map(read_job)
-            .collect()
+        account: AccountId,
+        key: &str,
+    ) -> Result<Option<(Job, Digest)>> {
+        let query = sqlx::query("SELECT * FROM jobs WHERE account = $1 AND request_key = $2");
+        let row =
+            query.bind(account.0.cast_signed()).bind(key.to_owned()).fetch_optional(&self.readers);
+        row.await?.map(|row| Ok((read_job(&row)?, digest(&row, "request_hash")?))).transpose()
+    }
+
+    /// What devices are told of a round.
+    pub async fn work(&self, of: RoundId) -> Result<Option<Work>> {
+        let query = sqlx::query("SELECT work FROM rounds WHERE job = $1 AND round = $2");
+        let row = query
+            .bind(of.job.0.cast_signed())
+            .bind(i64::from(of.round.0))
+            .fetch_optional(&self.readers);
+        row.await?.map(|row| json(&row, "work")).transpose()
     }
 
     /// The rounds of every job that has not ended.
@@ -190,55 +246,17 @@ impl Store {
         };
         sqlx::query(query).fetch_all(&self.readers).await?.iter().map(read).collect()
     }
-
-    /// The blob of a finished job's output.
-    pub async fn output(&self, id: JobId, format: Format) -> Result<Option<Digest>> {
-        self.file(id, "output", format.to_string()).await
-    }
-
-    /// The blob of a round's cost map: a little-endian `u32` for each position.
-    pub async fn cost_map(&self, of: RoundId) -> Result<Option<Digest>> {
-        self.file(of.job, "cost map", of.round.to_string()).await
-    }
-
-    async fn file(&self, id: JobId, role: &'static str, name: String) -> Result<Option<Digest>> {
-        let query =
-            sqlx::query("SELECT digest FROM job_files WHERE job = $1 AND role = $2 AND name = $3");
-        let row = query
-            .bind(id.0.cast_signed())
-            .bind(role)
-            .bind(name)
-            .fetch_optional(&self.readers)
-            .await?;
-        row.map(|row| digest(&row, "digest")).transpose()
-    }
-}
-
-async fn add_file(
-    connection: &mut AnyConnection,
-    job: JobId,
-    role: &'static str,
-    name: String,
-    digest: Digest,
-) -> Result<()> {
-    let query =
-        sqlx::query("INSERT INTO job_files (job, role, name, digest) VALUES ($1, $2, $3, $4)");
-    query
-        .bind(job.0.cast_signed())
-        .bind(role)
-        .bind(name)
-        .bind(digest.to_string())
-        .execute(connection)
-        .await?;
-    Ok(())
 }
 
 fn read_job(row: &AnyRow) -> Result<Job> {
-    let checking: Option<String> = row.try_get("checking")?;
+    let name: Option<String> = row.try_get("name")?;
     Ok(Job {
         id: JobId(number(row, "id")?),
         account: AccountId(number(row, "account")?),
-        checking: checking.as_deref().map(serde_json::from_str).transpose()?,
+        name: name.as_deref().map(str::parse).transpose()?,
+        price: Price(number(row, "price")?),
+        finish: optional_json(row, "finish")?,
+        checking: optional_json(row, "checking")?,
         is_flagged: flag(row, "flagged")?,
         state: row.try_get::<String, _>("state")?.parse()?,
         spec: json(row, "spec")?,
@@ -247,6 +265,6 @@ fn read_job(row: &AnyRow) -> Result<Job> {
         blocks_stored: number(row, "blocks_stored")?,
         error: row.try_get("error")?,
         submitted_ms: number(row, "submitted_ms")?,
-        ended_ms: row.try_get::<Option<i64>, _>("ended_ms")?.map(i64::cast_unsigned),
+        ended_ms: optional_number(row, "ended_ms")?,
     })
 }

@@ -6,32 +6,40 @@
 mod accounts;
 mod attempts;
 mod contributions;
+mod deletion;
 mod files;
 mod hosts;
+mod job_files;
 mod jobs;
+mod notes;
+mod search;
 mod secrets;
+mod totals;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
+use idlegrid_common::api::GridSettings;
 use idlegrid_common::{AccountId, Digest};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, Row, SqlSafeStr};
+use sqlx::{AnyConnection, AnyPool, Row, SqlSafeStr};
 
 pub use self::accounts::{Admission, NotAdded, Person, ROOT};
 pub use self::attempts::{NewAttempt, StoredResult};
 pub use self::contributions::Price;
 pub use self::files::PARTIAL_LIFE;
 pub use self::hosts::{Host, NewHost};
-pub use self::jobs::{Ending, Job, NewJob};
+pub use self::jobs::{Closing, Ending, Job, NewJob, Request};
+pub use self::notes::{HistoryNote, Notes, Sighting, Summary, THROUGHPUT_STEP_MS};
+pub use self::search::{HostFilter, HostMarks, JobFilter};
 pub use self::secrets::{NewSecret, Purpose};
 
 /// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
-const MIGRATIONS: [(&str, &str, &str); 4] = [
+const MIGRATIONS: [(&str, &str, &str); 5] = [
     (
         "jobs",
         include_str!("../../../migrations/sqlite/0001_jobs.sql"),
@@ -51,6 +59,11 @@ const MIGRATIONS: [(&str, &str, &str); 4] = [
         "trust",
         include_str!("../../../migrations/sqlite/0004_trust.sql"),
         include_str!("../../../migrations/postgres/0004_trust.sql"),
+    ),
+    (
+        "pages",
+        include_str!("../../../migrations/sqlite/0005_pages.sql"),
+        include_str!("../../../migrations/postgres/0005_pages.sql"),
     ),
 ];
 
@@ -127,6 +140,35 @@ impl Store {
         );
         digest(&row.bind(fresh.to_string()).fetch_all(&self.writer).await.map(only)??, "value")
     }
+
+    /// What the admin has set.
+    pub async fn settings(&self) -> Result<GridSettings> {
+        let row = sqlx::query("SELECT value FROM settings WHERE name = 'grid'")
+            .fetch_optional(&self.readers)
+            .await?;
+        row.map_or_else(|| Ok(GridSettings::default()), |row| json(&row, "value"))
+    }
+
+    /// Replaces that.
+    pub async fn set_settings(&self, settings: &GridSettings) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO settings (name, value) VALUES ('grid', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+        );
+        query.bind(serde_json::to_string(settings)?).execute(&self.writer).await?;
+        Ok(())
+    }
+}
+
+/// Runs a statement whose arguments are all numbers.
+async fn run<const N: usize>(
+    connection: &mut AnyConnection,
+    sql: &'static str,
+    arguments: [u64; N],
+) -> Result<()> {
+    let query =
+        arguments.iter().fold(sqlx::query(sql), |query, number| query.bind(number.cast_signed()));
+    query.execute(connection).await?;
+    Ok(())
 }
 
 /// The row of a statement that returns one. `fetch_one` would return before SQLite has committed.
@@ -137,6 +179,15 @@ fn only(mut rows: Vec<AnyRow>) -> Result<AnyRow> {
 /// Unsigned numbers are stored as the signed ones with the same bits.
 fn number(row: &AnyRow, column: &str) -> Result<u64> {
     Ok(row.try_get::<i64, _>(column)?.cast_unsigned())
+}
+
+fn optional_number(row: &AnyRow, column: &str) -> Result<Option<u64>> {
+    Ok(row.try_get::<Option<i64>, _>(column)?.map(i64::cast_unsigned))
+}
+
+fn optional_json<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<Option<T>> {
+    let text: Option<String> = row.try_get(column)?;
+    Ok(text.as_deref().map(serde_json::from_str).transpose()?)
 }
 
 fn flag(row: &AnyRow, column: &str) -> Result<bool> {
@@ -161,8 +212,13 @@ fn cursor(id: u64) -> i64 {
     id.try_into().unwrap_or(i64::MAX)
 }
 
-/// The time of day. It decides nothing but when invitations and broken uploads lapse.
-fn now_ms() -> u64 {
+/// Ids as a list in a statement, which may not be empty.
+fn id_list(ids: impl Iterator<Item = u64>) -> String {
+    ids.fold("0".into(), |list, id| format!("{list}, {}", cursor(id)))
+}
+
+/// The time of day. It decides nothing but when invitations, broken uploads and old jobs lapse.
+pub fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 

@@ -116,6 +116,15 @@ impl Store {
         Ok(query.execute(&self.writer).await?.rows_affected() > 0)
     }
 
+    /// Deletes the secret that has this hash.
+    pub async fn revoke_by_hash(&self, hash: Digest) -> Result<()> {
+        sqlx::query("DELETE FROM secrets WHERE hash = $1")
+            .bind(hash.to_string())
+            .execute(&self.writer)
+            .await?;
+        Ok(())
+    }
+
     /// Deletes a secret, and returns whose it was.
     pub async fn revoke(
         &self,

@@ -1,0 +1,153 @@
+//! Small pictures of a job: as far as it has come, and once it is done.
+
+use std::io::{self, BufReader};
+
+use idlegrid_common::spec::{JobKind, JobSpec, Size};
+use idlegrid_common::{BlockRange, RangeSet, Work};
+
+use crate::{Content, Result, mandelbrot, refuse, render};
+
+/// Sums of colours, each with its weight, in cells that stand for a square of the picture's pixels.
+pub(crate) struct Canvas {
+    picture: Size,
+    shrink: u32,
+    cells: Vec<[f32; 4]>,
+}
+
+impl Canvas {
+    fn new(picture: Size, longest_side: u32) -> Self {
+        let shrink = picture.width.max(picture.height).div_ceil(longest_side);
+        let cells = picture.width.div_ceil(shrink) * picture.height.div_ceil(shrink);
+        Self { picture, shrink, cells: vec![[0.0; 4]; cells as usize] }
+    }
+
+    fn across(&self) -> u32 {
+        self.picture.width.div_ceil(self.shrink)
+    }
+
+    /// A pixel beyond the picture's edge is left out.
+    pub fn add(&mut self, [x, y]: [u32; 2], [r, g, b]: [f32; 3], weight: f32) {
+        if x < self.picture.width && y < self.picture.height {
+            let at = y / self.shrink * self.across() + x / self.shrink;
+            self.cells[at as usize]
+                .iter_mut()
+                .zip([r, g, b, weight])
+                .for_each(|(sum, more)| *sum += more);
+        }
+    }
+
+    /// A cell with nothing in it is transparent.
+    fn to_png(&self, display: impl Fn([f32; 3]) -> [u8; 3]) -> io::Result<Vec<u8>> {
+        let code = |&[r, g, b, weight]: &[f32; 4]| match weight > 0.0 {
+            true => {
+                let [r, g, b] = display([r, g, b].map(|sum| sum / weight));
+                [r, g, b, u8::MAX]
+            }
+            false => [0; 4],
+        };
+        let size = Size { width: self.across(), height: self.picture.height.div_ceil(self.shrink) };
+        let codes: Vec<_> = self.cells.iter().map(code).collect();
+        png_of(size, png::ColorType::Rgba, codes.as_flattened())
+    }
+}
+
+/// An sRGB file, compressed quickly because its owner is waiting.
+pub(crate) fn png_of(size: Size, colour: png::ColorType, codes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut file = Vec::new();
+    let mut writer = png_writer(&mut file, size, colour)?;
+    writer.write_image_data(codes)?;
+    writer.finish()?;
+    Ok(file)
+}
+
+pub(crate) fn png_writer<W: io::Write>(
+    file: W,
+    size: Size,
+    colour: png::ColorType,
+) -> io::Result<png::Writer<W>> {
+    let mut encoder = png::Encoder::new(file, size.width, size.height);
+    encoder.set_color(colour);
+    encoder.set_source_srgb(png::SrgbRenderingIntent::Perceptual);
+    encoder.set_compression(png::Compression::Fast);
+    Ok(encoder.write_header()?)
+}
+
+fn as_codes(colour: [f32; 3]) -> [u8; 3] {
+    colour.map(|code| (code + 0.5) as u8)
+}
+
+/// The blocks of a picture that have come so far.
+pub struct Preview {
+    kind: JobKind,
+    work: Work,
+    canvas: Canvas,
+}
+
+impl Preview {
+    /// An empty one, if the job's result is a picture.
+    pub fn new(spec: &JobSpec, work: Work, longest_side: u32) -> Option<Self> {
+        let size = match &spec.kind {
+            JobKind::Render(render) => render.size?,
+            JobKind::Mandelbrot(picture) => picture.size,
+            JobKind::Kernel(_) | JobKind::Matmul(_) | JobKind::Sleep(_) => return None,
+        };
+        Some(Self { kind: spec.kind.clone(), work, canvas: Canvas::new(size, longest_side) })
+    }
+
+    /// From the results of the blocks in `range`, takes those that are `accepted`.
+    pub fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) {
+        let blocks =
+            (range.start..range.end).zip(results.chunks_exact(self.work.shape.result_bytes()));
+        for (position, result) in
+            blocks.filter(|&(at, _)| accepted.covers(BlockRange::new(at, at + 1)))
+        {
+            let block = self.work.order.block_at(position);
+            match &self.kind {
+                JobKind::Mandelbrot(spec) => {
+                    mandelbrot::paint(spec, block, result, &mut self.canvas)
+                }
+                _ => render::paint(&self.work, block, result, &mut self.canvas),
+            }
+        }
+    }
+
+    /// A copy, no longer than this on either side.
+    pub fn shrunk(&self, longest_side: u32) -> Self {
+        let (across, cells) = (self.canvas.across(), &self.canvas.cells);
+        let mut canvas =
+            Canvas::new(Size { width: across, height: cells.len() as u32 / across }, longest_side);
+        match canvas.shrink {
+            1 => canvas.cells.copy_from_slice(cells),
+            _ => (0..).zip(cells).for_each(|(at, &[r, g, b, weight])| {
+                canvas.add([at % across, at / across], [r, g, b], weight)
+            }),
+        }
+        Self { kind: self.kind.clone(), work: self.work.clone(), canvas }
+    }
+
+    /// What has no result yet is transparent.
+    pub fn to_png(&self) -> io::Result<Vec<u8>> {
+        match self.kind {
+            JobKind::Mandelbrot(_) => self.canvas.to_png(as_codes),
+            _ => self.canvas.to_png(render::display),
+        }
+    }
+}
+
+/// A job's finished PNG, made small. It is read a row at a time.
+pub fn shrink_png(file: &Content, longest_side: u32) -> Result<Vec<u8>> {
+    let mut reader =
+        png::Decoder::new(BufReader::new(file.open(0)?)).read_info().map_err(io::Error::from)?;
+    if reader.output_color_type() != (png::ColorType::Rgb, png::BitDepth::Eight) {
+        refuse!("the job's picture is not in 8-bit RGB");
+    }
+    let (width, height) = reader.info().size();
+    let mut canvas = Canvas::new(Size { width, height }, longest_side);
+    for y in 0..height {
+        let row = reader.next_row().map_err(io::Error::from)?;
+        for (x, codes) in (0..).zip(row.iter().flat_map(|row| row.data().as_chunks::<3>().0)) {
+            canvas.add([x, y], codes.map(f32::from), 1.0);
+        }
+    }
+    Ok(canvas.to_png(as_codes)?)
+}

@@ -1,0 +1,222 @@
+//! How soon the server answers the calls of each page, on a large grid.
+//!
+//! The grid is built through the real API: hosts join, jobs are submitted, and one render is leased and
+//! reported a block at a time. The hosts are scripts, and their results a gradient.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use idlegrid_agent::commands::count_parser;
+use idlegrid_agent::http::{self, Endpoint};
+use idlegrid_agent::process::{Outcome, note};
+use idlegrid_apps::Upload;
+use idlegrid_common::protocol::{
+    Claim, DeviceInfo, Grant, JoinRequest, Micros, Report, SyncReply, SyncRequest, VERSION,
+};
+use idlegrid_common::spec::{JobKind, JobSpec, MandelbrotSpec, RenderSpec, Rule, Size};
+use idlegrid_common::{JobId, JoinLink, frame};
+use idlegrid_server::{Config, Server, Timing};
+use reqwest::Method;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use super::median;
+use crate::client::Client;
+use crate::demo;
+use crate::private::server_config;
+use crate::table::listing;
+
+const CALLERS: usize = 64;
+const ROUNDS: usize = 9;
+const TILE: u32 = idlegrid_kernels::pathtrace::TILE;
+
+#[derive(Args)]
+pub struct Pages {
+    /// How many hosts join and work
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count_parser(100_000))]
+    hosts: usize,
+    /// How many small jobs there are
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count_parser(100_000))]
+    jobs: usize,
+    /// How many chunks of the large job are computed
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = count_parser(1_000_000))]
+    chunks: usize,
+    /// Leave the grid up afterwards, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+impl Pages {
+    pub async fn run(self) -> Result<Outcome> {
+        let (folder, stop) = (tempfile::tempdir()?, CancellationToken::new());
+        // No lease expires while the other hosts take their turns.
+        let timing =
+            Timing { lease_timeout: std::time::Duration::from_secs(3600), ..Timing::default() };
+        let server =
+            Server::start(Config { timing, ..server_config(folder.path()) }, stop.clone()).await?;
+        let (link, token, sign_in) =
+            (server.join_link.clone(), server.admin_token.clone(), server.sign_in_path()?);
+        let (client, serving) = (Client::new(&link.server, &token)?, tokio::spawn(server.run()));
+
+        note(format_args!("Submitting {} jobs", self.jobs));
+        let small = &JobSpec::from(JobKind::Mandelbrot(MandelbrotSpec {
+            size: "8x8".parse()?,
+            ..Default::default()
+        }));
+        let submit = async |_| {
+            client.act(client.submit(small, &Upload::default()).await?.id, "cancel").await.map(drop)
+        };
+        stream::iter(0..self.jobs).map(Ok).try_for_each_concurrent(4, submit).await?;
+        let job = self.compute(&client, &link).await?;
+
+        let admin = Endpoint::new(&link.server, &token, &Default::default())?;
+        let (mut rows, mut worst) = (Vec::new(), 0.0f64);
+        for (page, calls) in calls_of_pages(job) {
+            let mut times = Vec::new();
+            for _ in 0..ROUNDS {
+                let began = Instant::now();
+                let fetch = async |path: &String| {
+                    anyhow::Ok(http::send(admin.request(Method::GET, path)).await?.bytes().await?)
+                };
+                try_join_all(calls.iter().map(fetch)).await?;
+                times.push(began.elapsed().as_secs_f64() * 1e3);
+            }
+            let slowest = times.iter().copied().fold(0.0, f64::max);
+            worst = worst.max(slowest);
+            rows.push((page, median(&times), slowest));
+        }
+        let cells = rows.iter().map(|(page, usual, slowest)| {
+            [page.to_string(), format!("{usual:.0}"), format!("{slowest:.0}")]
+        });
+        let text = listing(["page", "median ms", "worst ms"], cells, "");
+        if self.keep {
+            note(format_args!(
+                "{text}\n\nThe grid stays up until Ctrl-C: {}{sign_in}",
+                link.server
+            ));
+            std::future::pending::<()>().await;
+        }
+        stop.cancel();
+        serving.await??;
+        let pages: Vec<_> = rows.iter().map(|(page, usual, slowest)| json!({"page": page, "median_ms": usual, "worst_ms": slowest})).collect();
+        Ok(Outcome { text, json: json!({"worst_ms": worst, "pages": pages}) })
+    }
+
+    /// Leaves the job running, with a lease on every host.
+    async fn compute(&self, client: &Client, link: &JoinLink) -> Result<JobId> {
+        let ((scene, upload), blocks) = (demo::scene()?, self.chunks + 2 * self.hosts);
+        let side = (blocks.isqrt() as u32 + 1) * TILE;
+        let size: Size = format!("{side}x{side}").parse()?;
+        let spec = JobSpec { rule: Rule::Pss, ..RenderSpec::new(scene, Some(size), 1).into() };
+        let job = client.submit(&spec, &upload).await?.id;
+
+        note(format_args!("Computing {} chunks on {} hosts", self.chunks, self.hosts));
+        let (line, left) = (
+            &Endpoint::new(&link.server, &link.token, &Default::default())?,
+            &AtomicU64::new(self.chunks as u64),
+        );
+        let drive = async |first: usize| {
+            let mut hosts = Vec::new();
+            for number in (first..self.hosts).step_by(CALLERS) {
+                hosts.push(Script::join(line, number).await?);
+            }
+            for turn in (0..hosts.len()).cycle() {
+                if left
+                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
+                    .is_err()
+                {
+                    break;
+                }
+                hosts[turn].call(line).await?;
+            }
+            anyhow::Ok(())
+        };
+        try_join_all((0..CALLERS).map(drive)).await.map(|_| job)
+    }
+}
+
+/// What each page asks for as it opens, with its costliest filter.
+fn calls_of_pages(job: JobId) -> Vec<(&'static str, Vec<String>)> {
+    let of_job = |parts: &[&str]| parts.iter().map(|part| format!("jobs/{job}{part}")).collect();
+    let plain = |calls: &[&str]| calls.iter().map(|&call| call.to_owned()).collect();
+    vec![
+        ("any, on loading", plain(&["session", "grid"])),
+        ("jobs", plain(&["jobs?limit=25"])),
+        ("jobs, searched", plain(&["jobs?limit=25&state=running&q=nothing"])),
+        ("job", of_job(&["", "/timeline?limit=24", "/hosts?limit=20", "/preview"])),
+        ("job, heat map", of_job(&["/costs"])),
+        ("fleet", plain(&["fleet?seconds=86400", "hosts?limit=50"])),
+        ("fleet, searched", plain(&["fleet", "hosts?limit=50&state=offline&q=pc"])),
+        ("join", plain(&["lending"])),
+        (
+            "admin",
+            plain(&[
+                "accounts?limit=50",
+                "settings",
+                "storage",
+                "tokens?limit=50",
+                "links?limit=50",
+            ]),
+        ),
+        ("reference", plain(&["openapi.json"])),
+    ]
+}
+
+/// A host that computes nothing.
+struct Script {
+    secret: String,
+    calls: u64,
+    held: Option<Grant>,
+}
+
+impl Script {
+    /// It then holds a lease.
+    async fn join(line: &Endpoint, number: usize) -> Result<Self> {
+        let request = JoinRequest {
+            version: VERSION,
+            name: format!("pc-{number}"),
+            secret: format!("{number:032}"),
+        };
+        http::send(line.request(Method::POST, "agent/join").json(&request)).await?;
+        let mut host = Self { secret: request.secret, calls: 0, held: None };
+        host.call(line).await.map(|()| host)
+    }
+
+    /// Reports its lease, and gets the next.
+    async fn call(&mut self, line: &Endpoint) -> Result<()> {
+        let device =
+            DeviceInfo { name: "script".into(), driver: "none".into(), ..DeviceInfo::default() };
+        let mut request = SyncRequest {
+            version: VERSION,
+            device,
+            call: self.calls,
+            wants_work: true,
+            ..SyncRequest::default()
+        };
+        let mut payload = Vec::new();
+        if let Some(Grant { lease, mac, work, .. }) = self.held.take() {
+            let range = lease.ranges.iter().next().context("a lease is empty")?;
+            let shade = (range.start as f32 / work.order.blocks as f32).to_le_bytes();
+            payload = shade.repeat(range.len() as usize * work.shape.result_bytes() / shade.len());
+            let (bytes, paces) = (payload.len() as u32, Default::default());
+            request.reports.push(Report {
+                lease: lease.id,
+                range,
+                busy: Micros(1_000_000),
+                bytes,
+                paces,
+            });
+            request.claims.push(Claim { lease, mac, open: Default::default() });
+        }
+        let own = [(reqwest::header::AUTHORIZATION, format!("Bearer {}", self.secret).parse()?)];
+        let call = line.request(Method::POST, "agent/sync").headers(own.into_iter().collect());
+        let mut reply: SyncReply =
+            http::call(call.body(frame::encode(&request, &payload)?)).await?;
+        (self.calls, self.held) = (self.calls + 1, reply.grants.pop());
+        Ok(())
+    }
+}

@@ -1,0 +1,35 @@
+//! `idlegrid open`.
+
+use std::io::IsTerminal;
+
+use anyhow::Result;
+use clap::Args;
+use idlegrid_agent::process::{Outcome, note};
+use idlegrid_common::api::SignInLink;
+use idlegrid_common::protocol::plain_text;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::client::Remote;
+
+#[derive(Args)]
+pub struct Open {
+    /// Only print the link, which works once within an hour
+    #[arg(long)]
+    print: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Open {
+    pub async fn run(self) -> Result<Outcome> {
+        let client = self.remote.required()?;
+        let SignInLink { path } = client.send(Method::POST, "session/links", &()).await?;
+        // Whatever the server says, the link stays on that server.
+        let link = format!("{}/{}", client.url, plain_text(path.trim_start_matches('/'), 200));
+        if !self.print && std::io::stdout().is_terminal() && open::that_detached(&link).is_err() {
+            note("No browser could be started. This link works once, within an hour:");
+        }
+        Ok(Outcome { json: json!({"link": link}), text: link })
+    }
+}

@@ -1,0 +1,62 @@
+//! `idlegrid settings`.
+
+use anyhow::Result;
+use clap::Args;
+use idlegrid_agent::process::Outcome;
+use idlegrid_common::ByteSize;
+use idlegrid_common::api::{GridSettings, Storage};
+use reqwest::Method;
+use serde_json::json;
+
+use crate::client::Remote;
+use crate::progress::printable_lines;
+
+#[derive(Args)]
+pub struct Settings {
+    /// Delete each job this many days after it ends, starting with those that are older already
+    #[arg(long, value_name = "DAYS", value_parser = days)]
+    keep_days: Option<f64>,
+    /// Keep jobs until somebody deletes them
+    #[arg(long, conflicts_with = "keep_days")]
+    keep_forever: bool,
+    /// Say what the grid computes, for anybody who opens its pages
+    #[arg(long, value_name = "TEXT")]
+    about: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+fn days(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|&days: &f64| days.is_finite() && days > 0.0)
+        .ok_or("expected a number above 0")
+}
+
+impl Settings {
+    pub async fn run(self) -> Result<Outcome> {
+        let client = self.remote.required()?;
+        let before: GridSettings = client.get("settings").await?;
+        let mut settings = GridSettings {
+            about: self.about.unwrap_or(before.about.clone()),
+            keep_days: self.keep_days.or(before.keep_days).filter(|_| !self.keep_forever),
+        };
+        if settings != before {
+            settings = client.send(Method::PUT, "settings", &settings).await?;
+        }
+        let storage: Storage = client.get("storage").await?;
+        let kept = settings
+            .keep_days
+            .map_or("until they are deleted".into(), |days| format!("for {days} days"));
+        let [files, results, free] = [storage.files, storage.results, storage.free].map(ByteSize);
+        let text = format!(
+            "Jobs are kept {kept}.\n{} jobs hold {files} of files and {results} of results; {free} are free.\n{}",
+            storage.jobs,
+            printable_lines(&settings.about)
+        );
+        Ok(Outcome {
+            text: text.trim_end().into(),
+            json: json!({"settings": settings, "storage": storage}),
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! The grid as a whole: what it tells anybody, and what its admin sets.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Role;
+
+/// What anybody may know of a grid.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct GridInfo {
+    /// What its admin says that it computes.
+    pub about: String,
+    /// The server's release.
+    pub release: String,
+    /// The address in its links, with any fingerprint.
+    pub address: String,
+    /// What anybody may become without an invitation.
+    pub open_signup: Option<Role>,
+    /// The files in the folder `downloads` of its data folder.
+    pub builds: Vec<Build>,
+}
+
+/// A build of the agent that the server offers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Build {
+    /// Its file's name.
+    pub name: String,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// What an admin sets while the server runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GridSettings {
+    /// What the grid computes, for anybody to read.
+    #[schema(max_length = 2000)]
+    pub about: String,
+    /// A job is deleted this many days after it ends; with null, never.
+    #[schema(required, minimum = 0.00001, maximum = 36_500)]
+    pub keep_days: Option<f64>,
+}
+
+/// What the server stores, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Storage {
+    /// How many jobs there are.
+    pub jobs: u64,
+    /// Uploads, and the inputs made from them, as quotas count them.
+    pub files: u64,
+    /// The results of blocks, as quotas count them. Output files take about as much again.
+    pub results: u64,
+    /// The size of the disk that holds the blobs.
+    pub disk: u64,
+    /// What is free of it.
+    pub free: u64,
+}

@@ -1,0 +1,32 @@
+//! When a job could at best have ended, from what its devices were seen to do.
+
+use idlegrid_common::api::{Finish, Lane, Stretch};
+
+const HALVINGS: u32 = 24;
+
+/// A device counts, at its mean rate, while it held a chunk; and if it is free, from its last one to the end.
+pub fn finish<'a>(
+    total: Stretch,
+    blocks: u64,
+    lanes: impl Iterator<Item = (&'a Lane, bool)>,
+) -> Finish {
+    let mut spans: Vec<(f64, f64, f64)> = Vec::new();
+    for (lane, is_free) in lanes.filter(|(lane, _)| lane.busy_seconds > 0.0) {
+        let rate =
+            lane.stretches.iter().map(Stretch::computed).sum::<u64>() as f64 / lane.busy_seconds;
+        let held = lane.stretches.iter().filter(|stretch| stretch.chunks > 0);
+        spans.extend(held.map(|stretch| (stretch.start, stretch.end, rate)));
+        spans.extend(
+            lane.stretches.last().filter(|_| is_free).map(|last| (last.end, total.end, rate)),
+        );
+    }
+    let capacity = |by: f64| {
+        spans.iter().map(|&(start, end, rate)| rate * (end.min(by) - start).max(0.0)).sum::<f64>()
+    };
+    let (mut early, mut late) = (total.start, total.end);
+    for _ in 0..HALVINGS {
+        let middle = early.midpoint(late);
+        if capacity(middle) < blocks as f64 { early = middle } else { late = middle }
+    }
+    Finish { seconds: total.end - total.start, ideal_seconds: late - total.start }
+}

@@ -1,0 +1,110 @@
+//! Deletes jobs, at their owner's wish or when their time is up, and then what they leave behind.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use idlegrid_common::api::GridSettings;
+use idlegrid_common::{Digest, JobId};
+use tokio::task::spawn_blocking;
+
+use super::{Grid, to_the_end};
+use crate::refusal::Refusal;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// A file that is sent ahead is kept at least this long for its job to come.
+const UNUSED_FILE_LIFE: Duration = Duration::from_secs(24 * 3600);
+
+/// How long a job is kept once it has ended.
+pub fn life(settings: &GridSettings) -> Option<Duration> {
+    Duration::try_from_secs_f64(settings.keep_days? * 24.0 * 3600.0).ok()
+}
+
+impl Grid {
+    pub async fn delete(self: &Arc<Self>, id: JobId) -> Result<(), Refusal> {
+        let state = self.status(id, Duration::ZERO).await?.state;
+        if !state.is_final() {
+            return Err(Refusal::Conflict(format!("job {id} is {state}; cancel it first")));
+        }
+        let grid = Arc::clone(self);
+        Ok(to_the_end(async move { grid.hide(id).await.map(|()| grid.untidy.notify_one()) })
+            .await?)
+    }
+
+    pub async fn change_settings(self: &Arc<Self>, settings: GridSettings) -> Result<()> {
+        let grid = Arc::clone(self);
+        to_the_end(async move {
+            let _turn = grid.changes.lock().await;
+            grid.store.set_settings(&settings).await?;
+            grid.live().settings = settings;
+            grid.untidy.notify_one();
+            Ok(())
+        })
+        .await
+    }
+
+    pub fn settings(&self) -> GridSettings {
+        self.live().settings.clone()
+    }
+
+    pub(super) async fn keep_tidy(self: Arc<Self>) {
+        loop {
+            let life = life(&self.settings());
+            if let Err(error) = self.tidy(life).await {
+                tracing::warn!("cannot delete old jobs and files: {error:#}");
+            }
+            let pause = life.map_or(LONGEST_PAUSE, |life| life.min(LONGEST_PAUSE));
+            tokio::time::timeout(pause, self.untidy.notified()).await.ok();
+        }
+    }
+
+    async fn hide(&self, id: JobId) -> Result<()> {
+        let _turn = self.orphanage.lock().await;
+        if self.store.delete_job(id).await? {
+            tracing::info!("job {id} was deleted");
+        }
+        self.views.forget(id);
+        Ok(())
+    }
+
+    async fn tidy(&self, life: Option<Duration>) -> Result<()> {
+        // An admin who has set too short a time can still save what is left.
+        while let Some(age) = life.filter(|_| life == self::life(&self.settings())) {
+            let old = self.store.jobs_older_than(age).await?;
+            if old.is_empty() {
+                self.store.release_files_older_than(age.max(UNUSED_FILE_LIFE)).await?;
+                break;
+            }
+            for id in old.into_iter().take_while(|_| life == self::life(&self.settings())) {
+                self.hide(id).await?;
+            }
+        }
+        while self.store.purge_some().await? {}
+        let mut after = None;
+        loop {
+            let (_turn, mut settled) = (self.orphanage.lock().await, Vec::new());
+            let orphans = self.store.orphans(after).await?;
+            let Some(&last) = orphans.last() else { return Ok(()) };
+            for blob in orphans {
+                settled.extend(self.settle_orphan(blob).await?.then_some(blob));
+            }
+            self.store.forget_orphans(&settled).await?;
+            after = Some(last);
+        }
+    }
+
+    /// Deletes a blob unless a row names it. Returns false if that has to wait.
+    async fn settle_orphan(&self, blob: Digest) -> Result<bool> {
+        // A job from before migration 5 has no rows for its inputs.
+        let is_input =
+            || self.live().rounds.values().any(|work| work.files().any(|file| file == blob));
+        if !self.blobs.condemn(blob) {
+            return Ok(false);
+        }
+        if self.store.uses(blob).await? || is_input() {
+            return Ok(true);
+        }
+        let blobs = self.blobs.clone();
+        Ok(spawn_blocking(move || blobs.delete_condemned()).await??)
+    }
+}

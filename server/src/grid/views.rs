@@ -1,0 +1,205 @@
+//! A job's preview and its heat map. They are made only when somebody looks.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use idlegrid_apps::{JobError, Preview};
+use idlegrid_common::api::{Format, HeatMap, JobState, JobStatus};
+use idlegrid_common::{JobId, RoundId};
+use tokio::sync::{OwnedMutexGuard, Semaphore};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::Grid;
+use crate::refusal::Refusal;
+
+/// The longest side of a preview, and of a small one.
+const SIDES: [u32; 2] = [1280, 320];
+/// A finished picture of no more bytes than this is its own preview.
+const SMALL_FILE_BYTES: u64 = 8 << 20;
+/// How many unfinished pictures are kept, at up to 26 MB each.
+const EASELS: usize = 8;
+/// How long a call waits for the newest results. The rest go on being read for the next.
+const CATCH_UP_TIME: Duration = Duration::from_millis(60);
+const ATTEMPTS_AT_A_TIME: u32 = 128;
+/// A result of up to this size is painted without leaving the runtime's thread.
+const QUICK_BYTES: usize = 32 << 10;
+const AT_ONCE: usize = 2;
+
+pub struct Views {
+    /// The latest to be looked at comes last.
+    easels: Mutex<VecDeque<(JobId, Arc<Easel>)>>,
+    turns: Arc<Semaphore>,
+}
+
+struct Easel {
+    preview: Mutex<Preview>,
+    block_bytes: usize,
+    /// The last attempt that is painted. Whoever holds this is reading more.
+    after: Arc<tokio::sync::Mutex<u64>>,
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Default for Views {
+    fn default() -> Self {
+        Self { easels: Mutex::default(), turns: Semaphore::new(AT_ONCE).into() }
+    }
+}
+
+impl Views {
+    /// For when some of a job's blocks are revoked, or all are of no more use.
+    pub fn forget(&self, job: JobId) {
+        lock(&self.easels).retain(|&(id, _)| id != job);
+    }
+
+    fn easel(&self, job: JobId, fresh: Option<Easel>) -> Option<Arc<Easel>> {
+        let mut easels = lock(&self.easels);
+        let known = easels.iter().position(|&(id, _)| id == job).and_then(|at| easels.remove(at));
+        let easel = known.map(|(_, easel)| easel).or(fresh.map(Arc::new))?;
+        if easels.len() == EASELS {
+            easels.pop_front();
+        }
+        easels.push_back((job, Arc::clone(&easel)));
+        Some(easel)
+    }
+
+    /// Only a few run at a time, whoever hangs up.
+    async fn make<T: Send + 'static>(
+        &self,
+        steps: impl FnOnce() -> Result<T, JobError> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let turn = Arc::clone(&self.turns).acquire_owned().await;
+        let made = spawn_blocking(move || (steps(), turn).0).await.map_err(anyhow::Error::from)?;
+        made.map_err(|error| match error {
+            JobError::Mistake(cause) => Refusal::Conflict(cause),
+            other => other.into(),
+        })
+    }
+}
+
+impl Grid {
+    /// A PNG of the job's picture, as far as it has come.
+    pub async fn preview(
+        self: &Arc<Self>,
+        job: &JobStatus,
+        is_small: bool,
+    ) -> Result<Bytes, Refusal> {
+        let (id, side) = (job.id, SIDES[usize::from(is_small)]);
+        let no_picture = || Refusal::Conflict(format!("the result of job {id} is not a picture"));
+        if job.state == JobState::Done {
+            let output = self.store.output(id, Format::Png).await?.ok_or_else(no_picture)?;
+            let file = self.blobs.content(output).map_err(|_| lost(id, "picture"))?;
+            if !is_small && file.length <= SMALL_FILE_BYTES {
+                return self.blobs.get(output).await?.ok_or_else(|| lost(id, "picture"));
+            }
+            return self
+                .view(id, &format!("preview {side}"), move || {
+                    idlegrid_apps::shrink_png(&file, side)
+                })
+                .await;
+        }
+        let easel = match self.views.easel(id, None) {
+            Some(easel) => easel,
+            None => {
+                let work = self.store.work(RoundId::first(id)).await?.ok_or_else(no_picture)?;
+                let block_bytes = work.shape.result_bytes();
+                let fresh = Preview::new(&job.spec, work, SIDES[0]).map(|preview| Easel {
+                    preview: preview.into(),
+                    block_bytes,
+                    after: Arc::default(),
+                });
+                self.views.easel(id, fresh).ok_or_else(no_picture)?
+            }
+        };
+        if let Ok(after) = Arc::clone(&easel.after).try_lock_owned() {
+            let (grid, easel) = (Arc::clone(self), Arc::clone(&easel));
+            self.spawn(async move {
+                if let Err(error) = grid.catch_up(id, easel, after).await {
+                    tracing::warn!("cannot paint the preview of job {id}: {error:#}");
+                }
+            });
+        }
+        timeout(CATCH_UP_TIME, easel.after.lock()).await.ok();
+        let encode = move || {
+            let preview = lock(&easel.preview).shrunk(side);
+            Ok(preview.to_png()?.into())
+        };
+        self.views.make(encode).await
+    }
+
+    pub async fn heat_map(&self, job: &JobStatus) -> Result<HeatMap, Refusal> {
+        let (id, spec) = (job.id, job.spec.clone());
+        if !job.formats.contains(&Format::Png) {
+            let none = || HeatMap::new(0, &[], "No device has reported on it.");
+            return Ok(self.reported_heat(id).await?.unwrap_or_else(none));
+        }
+        let work = self.store.work(RoundId::first(id)).await?.ok_or_else(|| lost(id, "input"))?;
+        let input = work.files().next().and_then(|input| self.blobs.content(input).ok());
+        let input = input.ok_or_else(|| lost(id, "input"))?;
+        let survey = move || {
+            let map = idlegrid_apps::heat_map(&spec, &work, &input)?;
+            Ok(serde_json::to_vec(&map).map_err(std::io::Error::from)?)
+        };
+        Ok(serde_json::from_slice(&self.view(id, "heat map", survey).await?)
+            .context("a heat map is damaged")?)
+    }
+
+    /// Something that is made from a job once, and kept with it.
+    async fn view(
+        &self,
+        id: JobId,
+        name: &str,
+        make: impl FnOnce() -> Result<Vec<u8>, JobError> + Send + 'static,
+    ) -> Result<Bytes, Refusal> {
+        if let Some(blob) = self.store.view(id, name).await?
+            && let Some(kept) = self.blobs.get(blob).await?
+        {
+            return Ok(kept);
+        }
+        let made = Bytes::from(self.views.make(make).await?);
+        // On a full disk it is made again next time.
+        if let Ok(held) = self.blobs.put(made.clone()).await {
+            self.store.add_view(id, name, held.digest).await.ok();
+        }
+        Ok(made)
+    }
+
+    /// It stops when nothing else has the easel.
+    async fn catch_up(
+        &self,
+        id: JobId,
+        easel: Arc<Easel>,
+        mut after: OwnedMutexGuard<u64>,
+    ) -> Result<()> {
+        let mut blob = None;
+        while Arc::strong_count(&easel) > 1 {
+            let page = self.store.results(id, *after, ATTEMPTS_AT_A_TIME).await?;
+            let is_last = page.len() < ATTEMPTS_AT_A_TIME as usize;
+            for (attempt, stored) in page {
+                let length = attempt.range.len() as usize * easel.block_bytes;
+                let result = self.read(stored, length, &mut blob).await?.unwrap_or_default();
+                *after = attempt.id;
+                let easel = Arc::clone(&easel);
+                let paint =
+                    move || lock(&easel.preview).add(attempt.range, &result, &attempt.accepted);
+                if length <= QUICK_BYTES { paint() } else { spawn_blocking(paint).await? }
+            }
+            if is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn lost(id: JobId, what: &str) -> Refusal {
+    Refusal::Conflict(format!(
+        "the {what} of job {id} is missing from the server's blob store, or damaged"
+    ))
+}

@@ -1,0 +1,177 @@
+//! Watches leases and results go by, for the jobs' histories and the fleet's figures, and stores those.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use idlegrid_common::api::{Format, HeatMap, Stretch, Timeline};
+use idlegrid_common::protocol::{DeviceInfo, Lease, SyncRequest};
+use idlegrid_common::{DeviceId, HostId, JobId, LeaseId, RoundId};
+use idlegrid_scheduler::{Doing, Judgement};
+
+use super::history::{self, Fate, Worker};
+use super::{Grid, Live};
+use crate::store::{Closing, HistoryNote, NewAttempt, Notes};
+
+const NOTE_EVERY: Duration = Duration::from_secs(5);
+/// The most lanes, and the most hosts, in one commit, which results wait for.
+const NOTED_AT_ONCE: usize = 500;
+
+/// The jobs of which a device holds chunks, and the run in which it was granted them.
+#[derive(Default)]
+pub struct Engagement {
+    run: u64,
+    jobs: Vec<JobId>,
+}
+
+impl Live {
+    /// For a call whose results have been stored.
+    pub(super) fn on_call(&mut self, id: DeviceId, request: &SyncRequest) {
+        let has_restarted =
+            std::mem::replace(&mut self.engaged.entry(id).or_default().run, request.run)
+                != request.run;
+        self.settle(id, |lease| match request.claim(lease) {
+            _ if request.failures.iter().any(|failure| failure.lease == lease) => Fate::Lost,
+            Some(claim) if !claim.open.is_empty() && !request.leaving => {
+                Fate::Held(claim.open.len())
+            }
+            None if has_restarted => Fate::Lost,
+            _ => Fate::Over,
+        });
+    }
+
+    pub(super) fn on_grant(&mut self, id: DeviceId, device: &DeviceInfo, lease: &Lease) {
+        let Some(job) = self.jobs.get_mut(&lease.of.job) else { return };
+        let (worker, now) = (Worker { id, name: self.fleet.name(id.host), device }, job.age());
+        job.history.on_grant(worker, lease.id, lease.ranges.len(), now);
+        self.engage(id, lease.of.job);
+    }
+
+    pub(super) fn on_stored(&mut self, attempt: &NewAttempt, judged: &Judgement) {
+        let &NewAttempt { of, range, lease, host, ref device, busy, .. } = attempt;
+        let Some((job, work)) = self.jobs.get_mut(&of.job).zip(self.rounds.get(&of)) else {
+            return;
+        };
+        let (id, now) = (DeviceId { host, index: device.index }, job.age());
+        let busy = Duration::from(busy).as_secs_f64().min(now);
+        let (accepted, checks) = (judged.accepted.len(), judged.checks.len());
+        let blocks = Stretch {
+            accepted,
+            checks,
+            copied: range.len() - accepted - checks,
+            ..Stretch::default()
+        };
+        let worker = Worker { id, name: self.fleet.name(host), device };
+        let heat = job.history.on_result(worker, lease, blocks, busy, now);
+        if !job.stored.spec.formats().contains(&Format::Png) {
+            heat.add(work.order, range, busy);
+        }
+        self.fleet.on_result(
+            id,
+            [range.len(), accepted].map(|blocks| job.stored.price.operations(blocks)),
+            busy,
+        );
+        self.engage(id, of.job);
+    }
+
+    pub(super) fn on_expiry(&mut self, id: DeviceId) {
+        self.settle(id, |_| Fate::Lost);
+    }
+
+    pub(super) fn on_dismissal(&mut self, host: HostId) {
+        let devices: Vec<_> =
+            self.engaged.range(DeviceId::all_of(host)).map(|(&id, _)| id).collect();
+        devices.into_iter().for_each(|id| self.settle(id, |_| Fate::Over));
+    }
+
+    /// What to store of a job that is ending.
+    pub(super) fn closing(&mut self, id: JobId, is_done: bool) -> Closing {
+        let blocks_stored =
+            self.scheduler.progress(RoundId::first(id)).map_or(0, |progress| progress.stored);
+        let Some(job) = self.jobs.get_mut(&id) else {
+            return Closing { blocks_stored, ..Closing::default() };
+        };
+        job.history.close();
+        let is_free = |device| match self.scheduler.doing(device) {
+            Some(Doing::Working(other)) => other == id,
+            doing => doing == Some(Doing::Waiting),
+        };
+        let mut summary = job.history.summary();
+        summary.heat = job.history.heat_map();
+        let lanes =
+            job.history.take_note(id, usize::MAX).map(|note| note.lanes).unwrap_or_default();
+        let note = (summary.lanes > 0).then_some(HistoryNote { job: id, summary, lanes });
+        // They count as stored only once the job is gone.
+        note.iter().for_each(|note| job.history.take_back(note));
+        let finish = is_done.then(|| job.history.finish(job.stored.blocks, is_free)).flatten();
+        Closing { blocks_stored, finish, history: note }
+    }
+
+    fn engage(&mut self, id: DeviceId, job: JobId) {
+        let jobs = &mut self.engaged.entry(id).or_default().jobs;
+        if !jobs.contains(&job) {
+            jobs.push(job);
+        }
+    }
+
+    fn settle(&mut self, id: DeviceId, fate_of: impl Fn(LeaseId) -> Fate) {
+        let Some(engagement) = self.engaged.get_mut(&id) else { return };
+        engagement.jobs.retain(|job| {
+            self.jobs.get_mut(job).is_some_and(|job| {
+                let now = job.age();
+                job.history.settle(id, &fate_of, now)
+            })
+        });
+    }
+
+    fn take_notes(&mut self) -> Notes {
+        let (mut histories, mut room) = (Vec::new(), NOTED_AT_ONCE);
+        for (&id, job) in &mut self.jobs {
+            histories
+                .extend(job.history.take_note(id, room).inspect(|note| room -= note.lanes.len()));
+        }
+        let (sightings, work) =
+            (self.fleet.take_sightings(NOTED_AT_ONCE), std::mem::take(&mut self.fleet.work));
+        Notes { histories, sightings, work }
+    }
+}
+
+impl Grid {
+    pub(super) async fn keep_noting(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(NOTE_EVERY).await;
+            self.store_notes().await;
+        }
+    }
+
+    pub async fn store_notes(&self) {
+        let _turn = self.noting.lock().await;
+        let notes = self.live().take_notes();
+        if let Err(error) = self.store.keep_notes(&notes).await {
+            tracing::warn!("cannot store the jobs' histories: {error:#}");
+            for note in &notes.histories {
+                self.live().jobs.entry(note.job).and_modify(|job| job.history.take_back(note));
+            }
+        }
+    }
+
+    /// At most `limit` of a job's lanes, from the number `first` on.
+    pub async fn timeline(&self, id: JobId, first: u64, limit: u32) -> Result<Timeline> {
+        if let Some(job) = self.live().jobs.get(&id) {
+            return Ok(job.history.timeline(first, limit, job.age()));
+        }
+        Ok(history::timeline(
+            &self.store.summary(id).await?,
+            first,
+            self.store.lanes(id, first, limit).await?,
+        ))
+    }
+
+    /// What the parts of a loop took, as far as devices have reported.
+    pub(super) async fn reported_heat(&self, id: JobId) -> Result<Option<HeatMap>> {
+        if let Some(job) = self.live().jobs.get(&id) {
+            return Ok(job.history.heat_map());
+        }
+        Ok(self.store.summary(id).await?.heat)
+    }
+}

@@ -1,0 +1,107 @@
+//! What is counted for Prometheus.
+
+use std::time::Duration;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+/// Gauges are set just before they are read.
+pub struct Metrics {
+    registry: Registry,
+    calls: Family<Labels<3>, Counter>,
+    call_seconds: Family<Labels<2>, Histogram>,
+    pub leases_granted: Counter,
+    pub devices_expired: Counter,
+    pub blocks_accepted: Counter,
+    pub blocks_repeated: Counter,
+    pub jobs: Family<Labels<1>, Gauge>,
+    pub hosts: Family<Labels<1>, Gauge>,
+    pub storage: Family<Labels<1>, Gauge>,
+    pub devices: Gauge,
+    pub commit_queue: Gauge,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("idlegrid");
+        macro_rules! registered {
+            ($name:literal, $help:literal, $metric:expr) => {{
+                let metric = $metric;
+                registry.register($name, $help, metric.clone());
+                metric
+            }};
+        }
+        let seconds = Family::<Labels<2>, Histogram>::new_with_constructor(|| {
+            Histogram::new(exponential_buckets(0.001, 4.0, 9))
+        });
+        let gauges = Family::<Labels<1>, Gauge>::default;
+        Self {
+            calls: registered!(
+                "http_requests",
+                "Calls that were answered",
+                Family::<Labels<3>, Counter>::default()
+            ),
+            call_seconds: registered!(
+                "http_request_duration_seconds",
+                "The time until a reply began, with any wait for work",
+                seconds
+            ),
+            leases_granted: registered!(
+                "leases_granted",
+                "Chunks that were lent to devices",
+                <Counter>::default()
+            ),
+            devices_expired: registered!(
+                "devices_expired",
+                "Devices that fell silent with a lease",
+                <Counter>::default()
+            ),
+            blocks_accepted: registered!(
+                "blocks_accepted",
+                "Blocks whose first result was stored",
+                <Counter>::default()
+            ),
+            blocks_repeated: registered!(
+                "blocks_repeated",
+                "Further results of blocks: checks and copies",
+                <Counter>::default()
+            ),
+            jobs: registered!("jobs", "Jobs by state", gauges()),
+            hosts: registered!("hosts", "Hosts by state", gauges()),
+            storage: registered!("storage_bytes", "What is stored, and what is free", gauges()),
+            devices: registered!(
+                "devices",
+                "Devices that are working or waiting",
+                <Gauge>::default()
+            ),
+            commit_queue: registered!(
+                "commit_queue",
+                "Calls whose results wait to be stored",
+                <Gauge>::default()
+            ),
+            registry,
+        }
+    }
+}
+
+impl Metrics {
+    pub fn on_call(&self, method: &str, route: &str, status: u16, time: Duration) {
+        let [method, route] = [("method", method.to_owned()), ("route", route.to_owned())];
+        self.calls
+            .get_or_create(&[method.clone(), route.clone(), ("status", status.to_string())])
+            .inc();
+        self.call_seconds.get_or_create(&[method, route]).observe(time.as_secs_f64());
+    }
+
+    /// In the OpenMetrics format.
+    pub fn text(&self) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        encode(&mut text, &self.registry).map(|()| text)
+    }
+}

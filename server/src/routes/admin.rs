@@ -1,0 +1,65 @@
+//! Looking after the server: its settings, its storage and its metrics.
+
+use std::ops::RangeInclusive;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use idlegrid_common::api::{GridSettings, Storage};
+
+use super::AppState;
+use super::auth::Admin;
+use super::body::Message;
+use crate::refusal::Refusal;
+
+const MAX_ABOUT_CHARACTERS: usize = 2000;
+const KEEP_DAYS: RangeInclusive<f64> = 1e-5..=36_500.0;
+
+/// Get the grid's settings.
+#[utoipa::path(get, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
+    responses((status = OK, description = "The settings", body = GridSettings)))]
+pub async fn get_settings(State(app): AppState, _: Admin) -> Json<GridSettings> {
+    Json(app.grid.settings())
+}
+
+/// Replace the grid's settings.
+///
+/// Jobs that are already older than `keep_days` are deleted at once.
+#[utoipa::path(put, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
+    request_body = GridSettings,
+    responses((status = OK, description = "The settings", body = GridSettings)))]
+pub async fn put_settings(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Message(settings): Message<GridSettings>,
+) -> Result<Json<GridSettings>, Refusal> {
+    if settings.about.chars().count() > MAX_ABOUT_CHARACTERS {
+        return Err(Refusal::Malformed(format!(
+            "about: it has at most {MAX_ABOUT_CHARACTERS} characters"
+        )));
+    }
+    if let Some(days) = settings.keep_days.filter(|days| !KEEP_DAYS.contains(days)) {
+        let (least, most) = KEEP_DAYS.into_inner();
+        return Err(Refusal::Malformed(format!("keep_days: {days} is not from {least} to {most}")));
+    }
+    app.grid.change_settings(settings.clone()).await?;
+    let time = settings.keep_days.map_or("ever".into(), |days| format!("{days} days"));
+    tracing::info!("{} changed the settings; jobs are kept for {time}", admin.name);
+    Ok(Json(settings))
+}
+
+/// Get how much the server stores.
+#[utoipa::path(get, path = "/api/v1/storage", tag = "admin", security(("api_token" = ["admin"])),
+    responses((status = OK, description = "The figures", body = Storage)))]
+pub async fn get_storage(State(app): AppState, _: Admin) -> Result<Json<Storage>, Refusal> {
+    Ok(Json(app.grid.storage().await?))
+}
+
+/// Get the metrics, for Prometheus.
+#[utoipa::path(get, path = "/metrics", tag = "admin", security(("api_token" = ["admin"])),
+    responses((status = OK, description = "The metrics", body = String, content_type = "application/openmetrics-text")))]
+pub async fn get_metrics(State(app): AppState, _: Admin) -> Result<impl IntoResponse, Refusal> {
+    let media_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(CONTENT_TYPE, media_type)], app.grid.measure().await?))
+}

@@ -1,0 +1,217 @@
+//! A browser's session: an API token of its own, in a cookie that scripts cannot read.
+//!
+//! Another site can make a browser send that cookie, but cannot make it add a header. So a call that
+//! changes anything counts as the session's only with [`PAGE_HEADER`].
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::{COOKIE, ORIGIN, SET_COOKIE};
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
+use axum::response::IntoResponse;
+use idlegrid_common::api::{Account, Entry, SignInLink};
+use idlegrid_common::{AccountId, Digest};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::auth::{Member, require_enabled};
+use super::body::Message;
+use super::directory::Credential;
+use super::{App, AppState, accounts, to_the_end};
+use crate::data_folder::new_token;
+use crate::listener::Origin;
+use crate::refusal::Refusal;
+use crate::store::Person;
+
+pub const PAGE_HEADER: &str = "idlegrid-page";
+const TOKEN_NAME: &str = "browser";
+const COOKIE_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
+const CODE_LIFE: Duration = Duration::from_secs(3600);
+/// An account's older links stop working when it has made this many.
+const CODES_KEPT: usize = 10;
+
+/// The hashes of the codes in sign-in links. A restart forgets them.
+#[derive(Default)]
+pub struct Codes(Mutex<HashMap<Digest, (AccountId, Instant)>>);
+
+impl Codes {
+    /// What follows the server's address in a link. The code is in its fragment, which no proxy logs.
+    pub fn issue(&self, account: AccountId) -> anyhow::Result<String> {
+        let (code, mut codes) = (new_token()?, self.codes());
+        let mut own: Vec<_> =
+            codes.values().filter(|(whose, _)| *whose == account).map(|&(_, made)| made).collect();
+        own.sort_unstable();
+        let dropped = own.iter().rev().nth(CODES_KEPT - 1).copied();
+        codes.retain(|_, &mut (whose, made)| {
+            made.elapsed() < CODE_LIFE && (whose != account || Some(made) > dropped)
+        });
+        codes.insert(Digest::of(code.as_bytes()), (account, Instant::now()));
+        Ok(format!("/#/sign-in/{code}"))
+    }
+
+    fn redeem(&self, code: Digest) -> Option<AccountId> {
+        self.codes()
+            .remove(&code)
+            .filter(|(_, made)| made.elapsed() < CODE_LIFE)
+            .map(|(account, _)| account)
+    }
+
+    fn codes(&self) -> MutexGuard<'_, HashMap<Digest, (AccountId, Instant)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Cookies are not kept apart by port, so each grid has a name of its own.
+pub fn cookie_name(join_token: &str) -> String {
+    format!("idlegrid-{:.8}", Digest::of(format!("cookie {join_token}").as_bytes()).to_string())
+}
+
+/// The hash of the token in the cookie, if there is one and the call may use it.
+pub fn token_in(
+    app: &App,
+    method: &Method,
+    headers: &HeaderMap,
+) -> Result<Option<Digest>, Refusal> {
+    let cookies =
+        headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    let mut own = cookies.filter_map(|cookie| {
+        cookie.trim_ascii().strip_prefix(app.cookie.as_bytes())?.strip_prefix(b"=")
+    });
+    own.next()
+        .map(|token| require_own_page(method, headers).map(|()| Digest::of(token)))
+        .transpose()
+}
+
+fn require_own_page(method: &Method, headers: &HeaderMap) -> Result<(), Refusal> {
+    // `none` is an address that was typed or bookmarked.
+    let is_foreign =
+        headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none");
+    if is_foreign || !(method.is_safe() || headers.contains_key(PAGE_HEADER)) {
+        let cause = "a session is for the grid's own pages, which send the header `Idlegrid-Page`; a script uses an API token";
+        return Err(Refusal::Forbidden(cause.into()));
+    }
+    Ok(())
+}
+
+/// The browser knows better than a server behind a proxy whether the page is encrypted.
+fn set_cookie(
+    app: &App,
+    headers: &HeaderMap,
+    token: &str,
+    life: Duration,
+) -> [(HeaderName, String); 1] {
+    let is_encrypted =
+        headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
+    let (name, seconds, secure) =
+        (&app.cookie, life.as_secs(), if is_encrypted { "; Secure" } else { "" });
+    [(
+        SET_COOKIE,
+        format!("{name}={token}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"),
+    )]
+}
+
+/// Whose a browser is.
+#[derive(Serialize, ToSchema)]
+pub struct Session {
+    /// Null if it is not signed in.
+    account: Option<Account>,
+}
+
+/// Get a browser's session.
+#[utoipa::path(get, path = "/api/v1/session", tag = "sessions", security(),
+    responses((status = OK, description = "Whose it is", body = Session)))]
+pub async fn get_session(
+    State(app): AppState,
+    member: Result<Member, Refusal>,
+) -> Result<Json<Session>, Refusal> {
+    let account = match member {
+        Ok(Member(person)) => Some(app.grid.store.account(person.id).await?),
+        Err(Refusal::Unauthorised(_) | Refusal::Forbidden(_)) => None,
+        Err(passing) => return Err(passing),
+    };
+    Ok(Json(Session { account }))
+}
+
+/// Sign a browser in.
+///
+/// It makes an API token named `browser`, and sets a cookie that stands for it in any call. A call that
+/// changes anything must then have the header `Idlegrid-Page`.
+#[utoipa::path(post, path = "/api/v1/session", tag = "sessions", security(), request_body = Entry,
+    params(("Idlegrid-Page" = String, Header, description = "Any value")),
+    responses(
+        (status = CREATED, description = "The cookie is set", body = Session),
+        (status = UNAUTHORIZED, description = "The name or the password is wrong"),
+        (status = FORBIDDEN, description = "The code or the invitation is no good, the account is disabled, or the call is another site's"),
+        (status = CONFLICT, description = "The name is taken"),
+    ))]
+pub async fn start_session(
+    State(app): AppState,
+    origin: Origin,
+    headers: HeaderMap,
+    Message(entry): Message<Entry>,
+) -> Result<impl IntoResponse, Refusal> {
+    require_own_page(&Method::POST, &headers)?;
+    let person = match entry {
+        Entry::SignIn(form) => accounts::verify(&app, origin, &form.name, form.password).await?,
+        Entry::SignUp(form) => accounts::admit(&app, origin, form).await?,
+        Entry::Code(code) => holder_of(&app, Digest::of(code.trim().as_bytes())).await?,
+    };
+    let (status, Json(token)) = accounts::issue_login(&app, &person, TOKEN_NAME.into()).await?;
+    let cookie = set_cookie(&app, &headers, &token.secret.unwrap_or_default(), COOKIE_LIFE);
+    Ok((status, cookie, Json(Session { account: Some(app.grid.store.account(person.id).await?) })))
+}
+
+async fn holder_of(app: &App, code: Digest) -> Result<Person, Refusal> {
+    let store = &app.grid.store;
+    let person = match app.settings.codes.redeem(code) {
+        Some(account) => store.person(account).await?,
+        None => app
+            .directory
+            .find(store, Credential::Token, code)
+            .await?
+            .map(|caller| caller.person.clone()),
+    };
+    let cause = "this is no API token, and no sign-in link that is unused and under an hour old; `idlegrid open` makes one";
+    let person = person.ok_or_else(|| Refusal::Forbidden(cause.into()))?;
+    require_enabled(&person)?;
+    app.allowances.count_call(&person).map(|()| person)
+}
+
+/// Sign a browser out, and revoke its token.
+#[utoipa::path(delete, path = "/api/v1/session", tag = "sessions", security(),
+    params(("Idlegrid-Page" = String, Header, description = "Any value")),
+    responses(
+        (status = NO_CONTENT, description = "It is signed out, or never was signed in"),
+        (status = FORBIDDEN, description = "The call is another site's"),
+    ))]
+pub async fn end_session(
+    State(app): AppState,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, Refusal> {
+    require_own_page(&Method::DELETE, &headers)?;
+    let cookie = set_cookie(&app, &headers, "", Duration::ZERO);
+    if let Some(token) = token_in(&app, &Method::DELETE, &headers)?
+        && let Some(caller) = app.directory.find(&app.grid.store, Credential::Token, token).await?
+    {
+        to_the_end(async move {
+            app.grid.store.revoke_by_hash(token).await?;
+            app.directory.forget(caller.person.id).await;
+            Ok(())
+        })
+        .await?;
+    }
+    Ok((StatusCode::NO_CONTENT, cookie))
+}
+
+/// Make a link that signs a browser in as the caller.
+#[utoipa::path(post, path = "/api/v1/session/links", tag = "sessions", security(("api_token" = [])),
+    responses((status = CREATED, description = "The link, which works once within an hour", body = SignInLink)))]
+pub async fn create_sign_in_link(
+    State(app): AppState,
+    Member(person): Member,
+) -> Result<impl IntoResponse, Refusal> {
+    Ok((StatusCode::CREATED, Json(SignInLink { path: app.settings.codes.issue(person.id)? })))
+}

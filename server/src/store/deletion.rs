@@ -1,0 +1,145 @@
+//! Deleting jobs. One is first marked `deleted`, which hides it and frees its quota. Its rows then go in
+//! small transactions, so that results never wait long, and its blobs go last.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::Result;
+use idlegrid_common::{Digest, JobId, Work};
+use sqlx::AnyConnection;
+
+use super::{Store, digest, json, ms_ago, number, run};
+
+/// The most rows that one step reads or deletes.
+const BATCH: u64 = 2000;
+
+impl Store {
+    /// Hides a job that has ended, and lets go of its files. Returns false if there is no such job.
+    pub async fn delete_job(&self, id: JobId) -> Result<bool> {
+        let (job, mut transaction) = (id.0.cast_signed(), self.writer.begin().await?);
+        let query = sqlx::query(
+            "UPDATE jobs SET state = 'deleted', request_key = NULL, blocks_stored = 0
+             WHERE id = $1 AND ended_ms IS NOT NULL AND state <> 'deleted' RETURNING account",
+        );
+        let Some(row) = query.bind(job).fetch_all(&mut *transaction).await?.pop() else {
+            return Ok(false);
+        };
+        let query = sqlx::query("DELETE FROM job_files WHERE job = $1 RETURNING digest").bind(job);
+        let files = query.fetch_all(&mut *transaction).await?;
+        let mut blobs: BTreeSet<String> =
+            files.iter().map(|row| Ok(digest(row, "digest")?.into())).collect::<Result<_>>()?;
+        // A job from before migration 5 names its inputs only here.
+        for round in sqlx::query("SELECT work FROM rounds WHERE job = $1")
+            .bind(job)
+            .fetch_all(&mut *transaction)
+            .await?
+        {
+            blobs.extend(json::<Work>(&round, "work")?.files().map(String::from));
+        }
+        for blob in blobs {
+            let query = sqlx::query(
+                "DELETE FROM account_files WHERE account = $1 AND digest = $2 AND whole = 1 AND NOT EXISTS
+                    (SELECT 1 FROM job_files JOIN jobs ON id = job WHERE job_files.digest = $2 AND jobs.account = $1)",
+            );
+            query
+                .bind(number(&row, "account")?.cast_signed())
+                .bind(blob.clone())
+                .execute(&mut *transaction)
+                .await?;
+            orphan(&mut transaction, blob.try_into()?).await?;
+        }
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    /// Some jobs that ended longer ago than this.
+    pub async fn jobs_older_than(&self, age: Duration) -> Result<Vec<JobId>> {
+        let query =
+            sqlx::query("SELECT id FROM jobs WHERE ended_ms < $1 AND state <> 'deleted' LIMIT $2");
+        let rows =
+            query.bind(ms_ago(age)).bind(BATCH.cast_signed()).fetch_all(&self.readers).await?;
+        rows.iter().map(|row| number(row, "id").map(JobId)).collect()
+    }
+
+    /// Lets go of files that were sent longer ago than this, and that no job of their account uses.
+    pub async fn release_files_older_than(&self, age: Duration) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        let query = sqlx::query(
+            "DELETE FROM account_files WHERE whole = 1 AND touched_ms < $1 AND NOT EXISTS
+                (SELECT 1 FROM job_files JOIN jobs ON id = job
+                 WHERE job_files.digest = account_files.digest AND jobs.account = account_files.account)
+             RETURNING digest",
+        );
+        for row in query.bind(ms_ago(age)).fetch_all(&mut *transaction).await? {
+            orphan(&mut transaction, digest(&row, "digest")?).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// Deletes some rows of a deleted job. Returns false if there are none.
+    pub async fn purge_some(&self) -> Result<bool> {
+        let query = sqlx::query("SELECT id FROM jobs WHERE state = 'deleted' LIMIT 1");
+        let Some(row) = query.fetch_optional(&self.readers).await? else { return Ok(false) };
+        let (job, mut transaction) = (number(&row, "id")?, self.writer.begin().await?);
+        let query = sqlx::query(
+            "DELETE FROM attempts WHERE id IN (SELECT id FROM attempts WHERE job = $1 LIMIT $2) RETURNING result_digest",
+        );
+        let rows = query
+            .bind(job.cast_signed())
+            .bind(BATCH.cast_signed())
+            .fetch_all(&mut *transaction)
+            .await?;
+        // A result that rides in its row has no digest.
+        for blob in rows.iter().filter_map(|row| digest(row, "result_digest").ok()) {
+            orphan(&mut transaction, blob).await?;
+        }
+        if (rows.len() as u64) < BATCH {
+            for sql in [
+                "DELETE FROM contributions WHERE job = $1",
+                "DELETE FROM lanes WHERE job = $1",
+                "DELETE FROM histories WHERE job = $1",
+                "DELETE FROM rounds WHERE job = $1",
+                "DELETE FROM jobs WHERE id = $1",
+            ] {
+                run(&mut transaction, sql, [job]).await?;
+            }
+        }
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    /// Some blobs that may be unused, in order from `after`.
+    pub async fn orphans(&self, after: Option<Digest>) -> Result<Vec<Digest>> {
+        let query =
+            sqlx::query("SELECT digest FROM orphans WHERE digest > $1 ORDER BY digest LIMIT $2");
+        let query =
+            query.bind(after.map(String::from).unwrap_or_default()).bind(BATCH.cast_signed());
+        query.fetch_all(&self.readers).await?.iter().map(|row| digest(row, "digest")).collect()
+    }
+
+    /// Whether any row names a blob. It asks through the writer, to come after a commit that is under way.
+    pub async fn uses(&self, blob: Digest) -> Result<bool> {
+        let query = sqlx::query(
+            "SELECT digest FROM job_files WHERE digest = $1
+             UNION ALL SELECT digest FROM account_files WHERE digest = $1 AND whole = 1
+             UNION ALL SELECT result_digest FROM attempts WHERE result_digest = $1 AND result_digest <> '' LIMIT 1",
+        );
+        Ok(!query.bind(blob.to_string()).fetch_all(&self.writer).await?.is_empty())
+    }
+
+    /// For orphans that have been deleted, or found to be in use.
+    pub async fn forget_orphans(&self, blobs: &[Digest]) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        for blob in blobs {
+            let query = sqlx::query("DELETE FROM orphans WHERE digest = $1").bind(blob.to_string());
+            query.execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+}
+
+pub(super) async fn orphan(connection: &mut AnyConnection, blob: Digest) -> Result<()> {
+    let query = sqlx::query("INSERT INTO orphans (digest) VALUES ($1) ON CONFLICT DO NOTHING");
+    query.bind(blob.to_string()).execute(connection).await?;
+    Ok(())
+}

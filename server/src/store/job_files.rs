@@ -1,0 +1,91 @@
+//! The blobs that belong to a job.
+
+use anyhow::Result;
+use idlegrid_common::api::Format;
+use idlegrid_common::{Digest, JobId, Round, RoundId};
+use sqlx::{AnyConnection, Row};
+
+use super::{Store, deletion, digest};
+
+/// What a blob is to its job.
+#[derive(Clone, Copy)]
+pub(super) enum Role<'a> {
+    /// By its path.
+    Upload(&'a str),
+    Input(Digest),
+    CostMap(Round),
+    Output(Format),
+    /// Made when it was first asked for.
+    View(&'a str),
+}
+
+impl Role<'_> {
+    fn columns(self) -> (&'static str, String) {
+        match self {
+            Self::Upload(path) => ("upload", path.into()),
+            Self::Input(digest) => ("input", digest.to_string()),
+            Self::CostMap(round) => ("cost map", round.to_string()),
+            Self::Output(format) => ("output", format.to_string()),
+            Self::View(name) => ("view", name.into()),
+        }
+    }
+}
+
+impl Store {
+    /// The blob of a finished job's output.
+    pub async fn output(&self, id: JobId, format: Format) -> Result<Option<Digest>> {
+        self.file(id, Role::Output(format)).await
+    }
+
+    /// The blob of a round's cost map: a little-endian `u32` for each position.
+    pub async fn cost_map(&self, of: RoundId) -> Result<Option<Digest>> {
+        self.file(of.job, Role::CostMap(of.round)).await
+    }
+
+    /// The blob of something that has been made from a job for its page.
+    pub async fn view(&self, id: JobId, name: &str) -> Result<Option<Digest>> {
+        self.file(id, Role::View(name)).await
+    }
+
+    /// Keeps such a blob, unless the job has one of that name or has been deleted.
+    pub async fn add_view(&self, id: JobId, name: &str, blob: Digest) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        if !add(&mut transaction, id, Role::View(name), blob).await? {
+            deletion::orphan(&mut transaction, blob).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// The files that came with a job, by path.
+    pub async fn uploads(&self, id: JobId) -> Result<Vec<(String, Digest)>> {
+        let query =
+            sqlx::query("SELECT name, digest FROM job_files WHERE job = $1 AND role = 'upload'");
+        let rows = query.bind(id.0.cast_signed()).fetch_all(&self.readers).await?;
+        rows.iter().map(|row| Ok((row.try_get("name")?, digest(row, "digest")?))).collect()
+    }
+
+    async fn file(&self, id: JobId, role: Role<'_>) -> Result<Option<Digest>> {
+        let (role, name) = role.columns();
+        let query =
+            sqlx::query("SELECT digest FROM job_files WHERE job = $1 AND role = $2 AND name = $3");
+        let row =
+            query.bind(id.0.cast_signed()).bind(role).bind(name).fetch_optional(&self.readers);
+        row.await?.map(|row| digest(&row, "digest")).transpose()
+    }
+}
+
+/// Returns whether it was added.
+pub(super) async fn add(
+    connection: &mut AnyConnection,
+    job: JobId,
+    role: Role<'_>,
+    blob: Digest,
+) -> Result<bool> {
+    let (role, name) = role.columns();
+    let query = sqlx::query(
+        "INSERT INTO job_files (job, role, name, digest) SELECT id, $2, $3, $4 FROM jobs WHERE id = $1 AND state <> 'deleted'
+         ON CONFLICT DO NOTHING",
+    );
+    let query = query.bind(job.0.cast_signed()).bind(role).bind(name).bind(blob.to_string());
+    Ok(query.execute(connection).await?.rows_affected() > 0)
+}

@@ -1,0 +1,119 @@
+//! Which jobs and hosts a list is to have. Only ids are read, since what runs is known only in memory
+//! and may rule many of them out.
+
+use anyhow::Result;
+use idlegrid_common::api::JobState;
+use idlegrid_common::spec::{KindName, Owner};
+use idlegrid_common::{AccountId, HostId, JobId};
+use idlegrid_scheduler::QUARANTINE_STRIKES;
+use sqlx::any::AnyRow;
+
+use super::{Store, accounts_between, cursor, flag, number, optional_number};
+
+/// What is left out matches all.
+#[derive(Default)]
+pub struct JobFilter {
+    /// Whose jobs the caller may see.
+    pub scope: Option<AccountId>,
+    /// Who submitted them.
+    pub account: Option<Owner>,
+    /// Their state. The store cannot tell `Running` from `Queued`.
+    pub state: Option<JobState>,
+    /// Their kind.
+    pub kind: Option<KindName>,
+    /// Part of their name, or that of their main file.
+    pub text: String,
+}
+
+/// What is left out matches all.
+#[derive(Default)]
+pub struct HostFilter {
+    /// Whose hosts the caller may see.
+    pub scope: Option<AccountId>,
+    /// Part of their name, their volunteer's, or a device's.
+    pub text: String,
+}
+
+/// What is stored of a host that decides its state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct HostMarks {
+    /// Whether it has left.
+    pub has_left: bool,
+    /// Whether it is in quarantine.
+    pub is_quarantined: bool,
+    /// Whether it is disabled.
+    pub is_disabled: bool,
+}
+
+/// A pattern for `LIKE ... ESCAPE '!'` in which the text stands for itself.
+fn containing(text: &str) -> String {
+    let escaped =
+        text.trim().replace('\0', "").replace('!', "!!").replace('%', "!%").replace('_', "!_");
+    format!("%{escaped}%")
+}
+
+impl Store {
+    /// At most `limit` jobs with ids below `before`, newest first.
+    pub async fn find_jobs(
+        &self,
+        filter: &JobFilter,
+        before: u64,
+        limit: u32,
+    ) -> Result<Vec<JobId>> {
+        let [first, last] = accounts_between(filter.scope);
+        let state = filter
+            .state
+            .map(|state| if state == JobState::Running { JobState::Queued } else { state });
+        let rows = sqlx::query(
+            "SELECT id FROM jobs WHERE id < $1 AND account BETWEEN $2 AND $3 AND state <> 'deleted'
+                AND $4 IN ('', state) AND $5 IN ('', kind) AND words LIKE $6 ESCAPE '!'
+                AND ($7 = '' OR account IN (SELECT id FROM accounts WHERE name_key = $7))
+             ORDER BY id DESC LIMIT $8",
+        )
+        .bind(cursor(before))
+        .bind(first)
+        .bind(last)
+        .bind(state.map(|state| state.to_string()).unwrap_or_default())
+        .bind(filter.kind.map(|kind| kind.to_string()).unwrap_or_default())
+        .bind(containing(&filter.text.to_lowercase()))
+        .bind(filter.account.as_ref().map(Owner::key).unwrap_or_default())
+        .bind(i64::from(limit));
+        rows.fetch_all(&self.readers)
+            .await?
+            .iter()
+            .map(|row| number(row, "id").map(JobId))
+            .collect()
+    }
+
+    /// At most `limit` hosts with ids above `after`, oldest first.
+    pub async fn find_hosts(
+        &self,
+        filter: &HostFilter,
+        after: u64,
+        limit: u32,
+    ) -> Result<Vec<(HostId, HostMarks)>> {
+        let [first, last] = accounts_between(filter.scope);
+        let rows = sqlx::query(
+            "SELECT id, left_ms, strikes, disabled FROM hosts WHERE id > $1 AND account BETWEEN $2 AND $3
+                AND ($4 = '%%' OR LOWER(name) LIKE LOWER($4) ESCAPE '!' OR LOWER(devices) LIKE LOWER($4) ESCAPE '!'
+                     OR account IN (SELECT id FROM accounts WHERE LOWER(accounts.name) LIKE LOWER($4) ESCAPE '!'))
+             ORDER BY id LIMIT $5",
+        );
+        let rows = rows
+            .bind(cursor(after))
+            .bind(first)
+            .bind(last)
+            .bind(containing(&filter.text))
+            .bind(i64::from(limit));
+        let read = |row: &AnyRow| Ok((HostId(number(row, "id")?), read_marks(row)?));
+        rows.fetch_all(&self.readers).await?.iter().map(read).collect()
+    }
+}
+
+pub(super) fn read_marks(row: &AnyRow) -> Result<HostMarks> {
+    Ok(HostMarks {
+        has_left: optional_number(row, "left_ms")?.is_some(),
+        is_quarantined: number(row, "strikes")? >= QUARANTINE_STRIKES,
+        is_disabled: flag(row, "disabled")?,
+    })
+}
