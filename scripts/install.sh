@@ -33,3 +33,14 @@ python_packages() {
         echo "$wanted" >"$1/installed.txt"
     fi
 }
+
+# node_packages FOLDER LIST: fetches them with npm, unless they are there.
+node_packages() {
+    local wanted
+    wanted=$(cat "$2")
+    if [ "$(cat "$1/installed.txt" 2>/dev/null)" != "$wanted" ]; then
+        has npm || install_packages "Node.js" "nodejs npm" "nodejs npm"
+        xargs npm install --silent --prefix "$1" <<<"$wanted"
+        echo "$wanted" >"$1/installed.txt"
+    fi
+}

@@ -6,6 +6,7 @@ mod agents;
 mod allowance;
 mod auth;
 mod body;
+mod description;
 mod directory;
 mod download;
 mod every_call;
@@ -32,13 +33,11 @@ use axum::response::IntoResponse;
 use axum::{Router, middleware};
 use bytes::Bytes;
 use idlegrid_common::JoinLink;
-use idlegrid_common::api::{Format, HostState, JobState, Role};
-use idlegrid_common::spec::KindName;
+use idlegrid_common::api::Role;
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
-
 use tower_http::catch_panic::CatchPanicLayer;
 use utoipa::OpenApi;
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
@@ -87,30 +86,8 @@ impl App {
 
 type AppState = State<Arc<App>>;
 
-#[derive(OpenApi)]
-#[openapi(
-    info(
-        title = "idlegrid",
-        description = "Submit jobs to a desktop grid and fetch their results."
-    ),
-    tags(
-        (name = "jobs", description = "Submit jobs, follow them and fetch their results."),
-        (name = "files", description = "Send large files ahead of a job, so that they can be resumed and travel only once."),
-        (name = "hosts", description = "The PCs that have joined."),
-        (name = "lending", description = "What a volunteer needs and sees."),
-        (name = "accounts", description = "People, their roles and their quotas."),
-        (name = "secrets", description = "API tokens, join links and invitations."),
-        (name = "sessions", description = "How the pages sign in. A script needs none of these."),
-        (name = "admin", description = "Settings, storage and metrics."),
-        (name = "server", description = "The server itself."),
-        (name = "agents", description = "The calls that agents make."),
-    ),
-    components(schemas(Format, JobState, HostState, KindName))
-)]
-struct Description;
-
 pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
-    let (router, mut description) = OpenApiRouter::with_openapi(Description::openapi())
+    let (router, description) = OpenApiRouter::with_openapi(description::Head::openapi())
         .routes(routes!(get_health))
         .routes(routes!(get_description))
         .routes(routes!(submit::submit_job, jobs::list_jobs).layer(DefaultBodyLimit::disable()))
@@ -159,14 +136,9 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .routes(routes!(agents::note_rest))
         .routes(routes!(agents::get_input))
         .split_for_parts();
-    for scheme in ["api_token", "join_token", "host_secret"] {
-        let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-        description.components.get_or_insert_default().add_security_scheme(scheme, bearer);
-    }
-    problem::describe(&mut description);
-    let description = description.to_pretty_json().unwrap_or_default().into();
+    let description = description::finish(description).into();
 
-    let (allowances, passwords, quota_turn) = Default::default();
+let (allowances, passwords, quota_turn) = Default::default();
     let app = Arc::new(App {
         grid,
         directory: Directory::new(&settings.admin_token, &settings.join_link.token),

@@ -5,12 +5,11 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTI
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use idlegrid_common::api::Problem;
-use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
-use utoipa::{PartialSchema, ToSchema};
+
 
 use crate::refusal::Refusal;
 
-const MEDIA_TYPE: &str = "application/problem+json";
+pub const MEDIA_TYPE: &str = "application/problem+json";
 const MAX_DETAIL_BYTES: usize = 4000;
 
 impl IntoResponse for Refusal {
@@ -67,54 +66,4 @@ pub async fn from_plain_error(response: Response) -> Response {
     head.headers.remove(CONTENT_LENGTH);
     head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
     (head, body(status, &detail)).into_response()
-}
-
-/// Gives each operation the errors that all of its sort share, and every error its body.
-pub fn describe(api: &mut OpenApi) {
-    api.components
-        .get_or_insert_default()
-        .schemas
-        .insert(Problem::name().into(), Problem::schema());
-    for operation in api
-        .paths
-        .paths
-        .values_mut()
-        .flat_map(|path| {
-            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete]
-        })
-        .flatten()
-    {
-        let responses = &mut operation.responses.responses;
-        let needs_token = operation.security.as_ref().is_some_and(|needs| !needs.is_empty());
-        let has_body = operation.request_body.is_some();
-        let is_api = operation.tags.iter().flatten().any(|tag| tag != "server");
-        for (status, description, applies) in [
-            ("400", "The call is malformed", needs_token || is_api),
-            ("401", "The token is missing or wrong", needs_token),
-            ("403", "The caller's role, quota or standing does not allow it", needs_token),
-            ("408", "The body comes too slowly", has_body),
-            ("413", "The body is over 64 KiB", has_body),
-            (
-                "429",
-                "The caller is over a limit; try again after `Retry-After` seconds",
-                needs_token || is_api,
-            ),
-            ("503", "Try again after `Retry-After` seconds", needs_token || is_api),
-        ] {
-            if applies {
-                let shared = ResponseBuilder::new().description(description).into();
-                responses.entry(status.into()).or_insert(shared);
-            }
-        }
-        for (_, response) in
-            responses.iter_mut().filter(|(status, _)| status.starts_with(['4', '5']))
-        {
-            if let RefOr::T(response) = response {
-                response.content.insert(
-                    MEDIA_TYPE.into(),
-                    Content::new(Some(Ref::from_schema_name(Problem::name()))).into(),
-                );
-            }
-        }
-    }
 }

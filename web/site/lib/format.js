@@ -1,0 +1,77 @@
+// Numbers and times, in words.
+
+const WHOLE = new Intl.NumberFormat("en");
+const ROUGH = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+/** @param {number} number */
+export function whole(number) {
+  return WHOLE.format(Math.round(number));
+}
+
+/**
+ * @param {number} number
+ * @param {string} thing
+ */
+export function count(number, thing) {
+  return `${whole(number)} ${thing}${number === 1 ? "" : "s"}`;
+}
+
+/**
+ * @param {number} number
+ * @param {number} step
+ * @param {string[]} units
+ */
+function scaled(number, step, units) {
+  const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log(number) / Math.log(step))));
+  return `${ROUGH.format(number / step ** power)} ${units[power]}`;
+}
+
+/** @param {number} number */
+export function bytes(number) {
+  return scaled(number, 1024, ["B", "KiB", "MiB", "GiB", "TiB", "PiB"]);
+}
+
+/** @param {number} giga In 10^9 operations a second. */
+export function speed(giga) {
+  return giga ? scaled(giga * 1e3, 1000, ["Mop/s", "Gop/s", "Top/s", "Pop/s"]) : "0";
+}
+
+/** @param {number} number */
+export function credit(number) {
+  return number < 1000 ? ROUGH.format(number) : whole(number);
+}
+
+/** @param {number} seconds */
+export function duration(seconds) {
+  if (seconds < 59.95) return `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`;
+  const [unit, large, small] = seconds < 3599.5 ? [1, "min", "s"] : [60, "h", "min"];
+  const units = Math.round(seconds / unit);
+  return `${Math.floor(units / 60)} ${large} ${units % 60} ${small}`;
+}
+
+/** @param {number} share */
+export function percent(share) {
+  return `${Math.floor(share * 100)} %`;
+}
+
+/** @param {number} ms Since 1970. */
+export function date(ms) {
+  return DATE.format(ms);
+}
+
+/** @param {number} ms Since 1970. */
+export function ago(ms) {
+  const minutes = Math.floor((Date.now() - ms) / 60_000);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 24 * 60 ? `${Math.floor(minutes / 60)} h ago` : date(ms);
+}
+
+/**
+ * The server's messages start in lower case, and have no full stop. A file's name keeps its case.
+ * @param {string} text
+ */
+export function sentence(text) {
+  return text.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase()).replace(/(?<![.?!])$/, ".");
+}

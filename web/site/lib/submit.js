@@ -1,0 +1,124 @@
+// Submits a job. Large files go ahead under their hashes, so that a broken line loses nothing, and a file
+// that the server has is not sent again.
+
+import { address, get, PAGE_HEADER, Problem, request } from "./api.js";
+import { hash } from "./blake3.js";
+import { patiently } from "./live.js";
+
+const LARGE_BYTES = 256 << 10;
+/** Each name takes room in one field of the form. */
+const MAX_SENT_AHEAD = 200;
+/** A proxy may limit the size of one call. */
+const PIECE_BYTES = 16 << 20;
+
+/**
+ * Unlike `fetch`, this tells how much has been sent.
+ * @param {string} method
+ * @param {string} path
+ * @param {{body: Blob | FormData, key?: string, signal: AbortSignal, onProgress: (share: number) => void}} options
+ * @returns {Promise<Reply>}
+ */
+function send(method, path, { body, key, signal, onProgress }) {
+  return new Promise((resolve, reject) => {
+    const call = new XMLHttpRequest();
+    call.open(method, address(path));
+    for (const [name, value] of Object.entries({
+      ...PAGE_HEADER,
+      ...(key ? { "Idempotency-Key": key } : {}),
+    })) {
+      call.setRequestHeader(name, value);
+    }
+    call.upload.onprogress = ({ loaded, total }) => onProgress(loaded / (total || 1));
+    call.onloadend = () => {
+      if (signal.aborted) reject(signal.reason);
+      else if (call.status >= 200 && call.status < 300) resolve(JSON.parse(call.responseText));
+      else reject(new Problem(call.status, call.responseText));
+    };
+    signal.addEventListener("abort", () => call.abort());
+    call.send(body);
+  });
+}
+
+/**
+ * A file that has changed since it was chosen fails to send just as if the line were down.
+ * @param {[string, Blob]} entry
+ */
+async function requireReadable([name, file]) {
+  await file
+    .slice(0, 1)
+    .arrayBuffer()
+    .catch(() => {
+      throw new Error(`${name} has changed or gone since it was chosen; add it again`);
+    });
+}
+
+/**
+ * @param {[string, Blob]} entry
+ * @param {AbortSignal} signal
+ * @param {OnProgress} onProgress
+ */
+async function sendAhead(entry, signal, onProgress) {
+  const [name, file] = entry;
+  const digest = await hash(file, (done) => {
+    signal.throwIfAborted();
+    onProgress(`Reading ${name}`, done / file.size);
+  });
+  await patiently(async () => {
+    await requireReadable(entry);
+    /** @type {FileStatus} */
+    let known = await get(`files/${digest}`, signal);
+    while (!known.stored) {
+      const offset = known.bytes;
+      const body = file.slice(offset, offset + PIECE_BYTES);
+      known = await send("PUT", `files/${digest}?size=${file.size}&offset=${offset}`, {
+        body,
+        signal,
+        onProgress: (share) => onProgress(`Sending ${name}`, (offset + share * body.size) / file.size),
+      }).catch((error) => {
+        // The rest of a call that broke off may have arrived meanwhile.
+        throw error instanceof Problem && error.status === 409 ? new Problem(0) : error;
+      });
+    }
+  }, signal);
+  return digest;
+}
+
+/**
+ * @param {object | File} spec The spec, or a job file.
+ * @param {Map<string, Blob>} files
+ * @param {AbortSignal} signal
+ * @param {OnProgress} onProgress
+ * @returns {Promise<JobStatus>}
+ */
+export async function submit(spec, files, signal, onProgress) {
+  const form = new FormData();
+  form.append("spec", spec instanceof File ? spec : JSON.stringify(spec));
+  /** @type {Map<string, string>} */
+  const stored = new Map();
+  for (const entry of [...files].sort(([, a], [, b]) => b.size - a.size)) {
+    const [name, file] = entry;
+    await requireReadable(entry);
+    if (file.size > LARGE_BYTES && stored.size < MAX_SENT_AHEAD)
+      stored.set(name, await sendAhead(entry, signal, onProgress));
+    else form.append("file", file, name);
+  }
+  form.append("stored", JSON.stringify(Object.fromEntries(stored)));
+  const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  return patiently(async () => {
+    if (spec instanceof File) await requireReadable([spec.name, spec]);
+    return send("POST", "jobs", {
+      body: form,
+      key,
+      signal,
+      onProgress: (share) =>
+        share < 1 ? onProgress("Sending the job", share) : onProgress("Checking the files", null),
+    });
+  }, signal);
+}
+
+/** @param {AbortSignal} signal */
+export async function submitSample(signal) {
+  const scene = await request("GET", "sample.glb", { signal }, (reply) => reply.blob());
+  const spec = { kind: "render", name: "Sample scene", scene: "sample.glb", size: "960x540", samples: 64 };
+  return submit(spec, new Map([[spec.scene, scene]]), signal, () => {});
+}

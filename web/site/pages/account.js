@@ -1,0 +1,80 @@
+// One's own account.
+
+import { call, get } from "../lib/api.js";
+import { h, update } from "../lib/dom.js";
+import { bytes, credit, whole } from "../lib/format.js";
+import { keepLooking, toast } from "../lib/live.js";
+import { go, session } from "../lib/session.js";
+import { badge, button, card, figure, heading } from "../parts/bits.js";
+import { field, form, Mistake, submitButton } from "../parts/forms.js";
+import { secretsCard } from "../parts/secrets.js";
+
+/** @param {() => void} onChanged */
+export function passwordForm(onChanged) {
+  /** @param {Record<string, string>} values */
+  const change = async ({ old = "", password }) => {
+    await call("POST", "account/password", { body: { old, new: password } }).catch((error) => {
+      throw error.status === 403 ? new Mistake("old", error.message) : error;
+    });
+    session.account = await get("account");
+    element.reset();
+    toast("Your password is set.");
+    onChanged();
+  };
+  const element = form(
+    change,
+    h("input", { hidden: true, autocomplete: "username", value: session.account?.name }),
+    session.account?.has_password &&
+      field("Present password", "old", {
+        required: true,
+        type: "password",
+        autocomplete: "current-password",
+      }),
+    field(
+      "New password",
+      "password",
+      { required: true, type: "password", minlength: 8, autocomplete: "new-password" },
+      "At least 8 characters.",
+    ),
+    submitButton("Set the password", ""),
+  );
+  element.classList.add("narrow");
+  return element;
+}
+
+/** @type {Page} */
+export function accountPage({ body, signal }) {
+  const { name, role } = /** @type {Account} */ (session.account);
+  const figures = h("dl", { class: "card figures" });
+  const signOut = async () => {
+    await call("DELETE", "session");
+    sessionStorage.clear();
+    // Nothing of this account may stay in the page's memory.
+    location.replace(location.pathname);
+  };
+  body.append(
+    heading(name, badge(role), button("Sign out", signOut)),
+    figures,
+    secretsCard(signal, "tokens"),
+    secretsCard(signal, "links"),
+    card(
+      "Password",
+      null,
+      passwordForm(() => go("account", true)),
+    ),
+  );
+  keepLooking(signal, 10_000, async () => {
+    /** @type {Account} */
+    const account = await get("account", signal);
+    /** @type {(label: string, key: keyof Amounts, show: (amount: number) => string) => Child} */
+    const use = (label, key, show) =>
+      figure(label, show(account.usage[key]), role !== "admin" && `of ${show(account.quotas[key])}`);
+    update(
+      figures,
+      use("Unfinished jobs", "jobs", whole),
+      use("Storage", "storage", bytes),
+      use("Hosts", "hosts", whole),
+      figure("Credit", credit(account.credit)),
+    );
+  });
+}

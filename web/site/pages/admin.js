@@ -1,0 +1,183 @@
+// People, their secrets, and what the server keeps.
+
+import { call, get } from "../lib/api.js";
+import { h, update } from "../lib/dom.js";
+import { bytes, count, credit, whole } from "../lib/format.js";
+import { keepLooking, toast } from "../lib/live.js";
+import { session } from "../lib/session.js";
+import { badge, bar, button, card, figure, heading, table, tabs } from "../parts/bits.js";
+import { ask, checkbox, confirm, field, form, labelled, select, submitButton } from "../parts/forms.js";
+import { paged } from "../parts/paged.js";
+import { secretsCard } from "../parts/secrets.js";
+
+const GIB = 2 ** 30;
+
+/**
+ * @param {Account} account
+ * @param {() => void} refresh
+ */
+function edit({ id, name, role, disabled, quotas }, refresh) {
+  const amount = { type: "number", min: 0, required: true };
+  const fields = [
+    labelled(
+      "Role",
+      select({ name: "role" }, ["volunteer", "owner", "admin"], role),
+      "Quotas do not bind an admin.",
+    ),
+    h(
+      "div",
+      { class: "columns" },
+      field("Unfinished jobs", "jobs", { ...amount, max: 1e9, value: quotas.jobs }),
+      field("Storage, in GiB", "storage", { ...amount, max: 1e6, step: "any", value: quotas.storage / GIB }),
+      field("Hosts", "hosts", { ...amount, max: 1e9, value: quotas.hosts }),
+    ),
+    h("input", { hidden: true, autocomplete: "username", value: name }),
+    field(
+      "New password",
+      "password",
+      { type: "password", minlength: 8, autocomplete: "new-password" },
+      "Leave it empty to keep the present one.",
+    ),
+    checkbox("Disabled: its password, tokens, links and hosts are refused", {
+      name: "disabled",
+      checked: disabled,
+    }),
+  ];
+  ask(name, fields, submitButton("Save"), async (values) => {
+    const limits = {
+      max_jobs: Number(values.jobs),
+      max_storage: Math.round(Number(values.storage) * GIB),
+      max_hosts: Number(values.hosts),
+    };
+    await call("PATCH", `accounts/${id}`, {
+      body: {
+        ...limits,
+        role: values.role,
+        disabled: "disabled" in values,
+        password: values.password || null,
+      },
+    });
+    refresh();
+  });
+}
+
+/** @param {AbortSignal} signal */
+function people(signal) {
+  /** @param {Account} account */
+  const row = (account) => {
+    /** @type {(key: keyof Amounts, show: (amount: number) => string) => Child} */
+    const use = (key, show) => [
+      show(account.usage[key]),
+      account.role !== "admin" && h("small", {}, `of ${show(account.quotas[key])}`),
+    ];
+    const change = button("Edit", () => edit(account, list.refresh), {
+      class: "plain",
+      "aria-label": `Edit ${account.name}`,
+    });
+    const cells = [
+      h("strong", {}, account.name),
+      [badge(account.role), " ", account.disabled && badge("disabled")],
+      use("jobs", whole),
+      use("storage", bytes),
+      use("hosts", whole),
+      credit(account.credit),
+      change,
+    ];
+    return { key: account.id, cells };
+  };
+  const list = paged(signal, { path: "accounts", limit: 50 }, (/** @type {Page_Account} */ { items }) =>
+    table(["Name", "Role", ">Unfinished jobs", ">Storage", ">Hosts", ">Credit", ""], items.map(row)),
+  );
+  return [card("People", null, list.element), secretsCard(signal, "invitations")];
+}
+
+/** @param {GridSettings} settings */
+function settingsForm(settings) {
+  /** @param {GridSettings} body */
+  const store = async (body) => {
+    settings = await call("PUT", "settings", { body });
+    session.grid.about = settings.about;
+    toast("Saved.");
+  };
+  /** @param {Record<string, string>} values */
+  const save = ({ about, keep_days }) => {
+    const wanted = { about, keep_days: keep_days ? Number(keep_days) : null };
+    if (wanted.keep_days === null || wanted.keep_days >= (settings.keep_days ?? Infinity))
+      return store(wanted);
+    confirm(
+      `Keep jobs for only ${keep_days} days?`,
+      "Every job that ended longer ago is deleted now, with its result.",
+      "Save and delete",
+      () => store(wanted),
+    );
+  };
+  return form(
+    save,
+    field(
+      "Days to keep a job after it ends",
+      "keep_days",
+      {
+        type: "number",
+        min: 0.00001,
+        max: 36_500,
+        step: "any",
+        value: settings.keep_days,
+        placeholder: "For ever",
+      },
+      "Its result and its files go with it. Hosts keep their credit.",
+    ),
+    labelled(
+      "What this grid computes",
+      h("textarea", { name: "about", rows: 4, maxlength: 2000 }, settings.about),
+      "Anybody who opens the pages can read this.",
+    ),
+    submitButton("Save"),
+  );
+}
+
+/** @param {AbortSignal} signal */
+function storage(signal) {
+  const [use, settings] = [h("div", { class: "stack" }), h("div", { class: "narrow" })];
+  keepLooking(signal, 5000, async () => {
+    /** @type {ApiStorage} */
+    const { jobs, files, results, disk, free } = await get("storage", signal);
+    update(
+      use,
+      h(
+        "dl",
+        { class: "figures" },
+        figure("Files", bytes(files), "uploads and inputs"),
+        figure("Results", bytes(results), `of ${count(jobs, "job")}`),
+        figure("Free", bytes(free), `of a disk of ${bytes(disk)}`),
+      ),
+      bar(1 - free / (disk || 1), "The disk in use"),
+    );
+  });
+  keepLooking(signal, 0, async () => {
+    if (!settings.firstChild) settings.append(settingsForm(await get("settings", signal)));
+    return false;
+  });
+  return [card("Storage in use", null, use), card("Settings", null, settings)];
+}
+
+/** @type {[string, string, (signal: AbortSignal) => Node[]][]} */
+const SECTIONS = [
+  ["admin", "People", people],
+  ["admin/tokens", "Tokens", (signal) => [secretsCard(signal, "tokens")]],
+  ["admin/links", "Join links", (signal) => [secretsCard(signal, "links")]],
+  ["admin/storage", "Storage and settings", storage],
+];
+
+/** @type {Page} */
+export function adminPage({ body, argument, signal }) {
+  const [current, , show] = SECTIONS.find(([path]) => path === `admin/${argument}`) ?? SECTIONS[0];
+  body.append(
+    heading("Admin", h("small", {}, `idlegrid ${session.grid.release}`)),
+    tabs(
+      "Sections",
+      SECTIONS.map(([path, text]) => [path, text]),
+      current,
+    ),
+    ...show(signal),
+  );
+}

@@ -1,0 +1,94 @@
+// A job from a scene, or from a job file, with the files that it names.
+
+import { h, update } from "../lib/dom.js";
+import { dropZone } from "../parts/drop.js";
+import { field, labelled, Mistake, select } from "../parts/forms.js";
+
+/** What a job can start from. The earlier kinds are preferred. */
+const MAIN_FILES = [/\.toml$/i, /\.(glb|gltf)$/i, /\.zip$/i];
+
+/** They outlast a visit to another page. */
+const files = /** @type {Map<string, File>} */ (new Map());
+
+/** @param {string} name */
+function isJobFile(name) {
+  return MAIN_FILES[0].test(name);
+}
+
+/** @type {JobForm} */
+export function filesForm(visit, common) {
+  const main = select({ name: "scene" }, []);
+  const choice = labelled("Start from", main);
+  const sizes = h(
+    "datalist",
+    { id: "sizes" },
+    ["640x360", "1280x720", "1920x1080", "3840x2160"].map((value) => h("option", { value })),
+  );
+  const render = h(
+    "fieldset",
+    { class: "columns" },
+    field(
+      "Size",
+      "size",
+      { list: "sizes", placeholder: "Automatic" },
+      "Such as 1920x1080. By default 720 high, in the camera's shape.",
+    ),
+    field(
+      "Samples",
+      "samples",
+      { type: "number", min: 1, max: 1 << 20, value: 128, required: true },
+      "Four times as many halve the noise.",
+    ),
+    sizes,
+  );
+  const remark = h("p", { class: "faint" }, "The job file says all the rest.");
+  const adapt = () => {
+    render.hidden = render.disabled = common.hidden = common.disabled = isJobFile(main.value);
+    remark.hidden = !render.hidden;
+  };
+  const onChange = () => {
+    const names = MAIN_FILES.flatMap((kind) => [...files.keys()].filter((name) => kind.test(name)));
+    update(
+      main,
+      names.map((value) => h("option", { value, "data-key": value }, value)),
+    );
+    main.selectedIndex = 0;
+    choice.hidden = names.length < 2;
+    adapt();
+  };
+  main.onchange = adapt;
+  const prompt = "Drop a .glb, a .gltf with its files, a zip, or a job file with its arrays";
+
+  return {
+    fields: [dropZone(visit, { label: "Files", prompt, files, onChange }), choice, render, remark],
+    gather({ scene, size, samples }) {
+      const file = files.get(scene);
+      if (!file)
+        throw new Mistake(
+          "files",
+          files.size ? "none of these is a .glb, .gltf, .zip or .toml file" : "add a scene, or a job file",
+        );
+      if (!isJobFile(scene)) {
+        // Only a .gltf is likely to need others, and never another scene.
+        const needed = [...files].filter(
+          ([name]) => name === scene || !MAIN_FILES.some((kind) => kind.test(name)),
+        );
+        return {
+          spec: { kind: "render", scene, size: size.trim() || undefined, samples: Number(samples) },
+          files: new Map(needed),
+        };
+      }
+      // Paths in a job file are relative to it.
+      const folder = scene.slice(0, scene.lastIndexOf("/") + 1);
+      const others = [...files].filter(([name]) => name !== scene);
+      return {
+        spec: file,
+        files: new Map(
+          others.map(([name, other]) => [name.startsWith(folder) ? name.slice(folder.length) : name, other]),
+        ),
+      };
+    },
+    blame: () => "files",
+    onSubmitted: () => files.clear(),
+  };
+}

@@ -1,0 +1,155 @@
+// For volunteers: what the grid computes, how to lend a PC, and what that has earned.
+
+import { call, Problem } from "../lib/api.js";
+import { h, update } from "../lib/dom.js";
+import { count, credit, whole } from "../lib/format.js";
+import { complain, keepLooking } from "../lib/live.js";
+import { session } from "../lib/session.js";
+import { button, card, empty, heading, table } from "../parts/bits.js";
+import { hostTable } from "../parts/hosts.js";
+import { joinSteps } from "../parts/join-steps.js";
+
+const KINDS = {
+  render: "path-traced picture",
+  kernel: "custom kernel",
+  matmul: "matrix product",
+  mandelbrot: "fractal",
+  sleep: "replay",
+};
+const PROMISES = [
+  "It works only while the PC is idle, and steps aside the moment that you are back.",
+  "It stays off on battery, and keeps to the hours and limits that you set.",
+  "Owners' own code runs only if you allow it, and then in a sandbox.",
+  "The grid learns the PC's name and devices, and whether it is in use; never what for.",
+];
+
+/** @param {string} token */
+function linkOf(token) {
+  const [url, fingerprint] = session.grid.address.split("#");
+  return `${url}/join/${token}${fingerprint ? `#${fingerprint}` : ""}`;
+}
+
+/** @param {Lending} lending */
+function leaderboard({ leaders, name }) {
+  if (!leaders.length) return empty("Nobody is on it yet", "Credit is paid when a job ends.");
+  const rows = leaders.map((leader, place) => ({
+    key: leader.name,
+    cells: [
+      [
+        h("span", { class: "place" }, place + 1),
+        leader.name === name ? h("strong", {}, leader.name, " (you)") : leader.name,
+      ],
+      whole(leader.hosts),
+      credit(leader.credit),
+    ],
+  }));
+  return table(["Name", ">Hosts", ">Credit"], rows);
+}
+
+/** @type {Page} */
+export function joinPage({ body, argument, signal }) {
+  // It goes into a command, so it must be no more than a token.
+  const token = /^[A-Za-z0-9]+$/.test(argument) ? argument : undefined;
+  const [kinds, steps, own] = [
+    h("p", { class: "faint" }),
+    h("div", { class: "stack" }),
+    h("div", { class: "stack" }),
+  ];
+  const makeLink = async () =>
+    steps.replaceChildren(joinSteps((await call("POST", "links", { body: { name: "My PCs" } })).secret));
+  if (token) steps.append(joinSteps(linkOf(token)));
+  else if (session.account)
+    steps.append(
+      h("p", {}, "One command joins a PC, and its credit goes to you."),
+      h("div", {}, button("Show the command", makeLink, { class: "primary" })),
+    );
+  else if (session.grid.open_signup)
+    steps.append(
+      h(
+        "p",
+        {},
+        h("a", { href: "#/sign-up" }, "Make an account"),
+        " or ",
+        h("a", { href: "#/sign-in" }, "sign in"),
+        ", and you get a command to run.",
+      ),
+    );
+  else
+    steps.append(
+      h(
+        "p",
+        {},
+        "Ask this grid's admin for a join link, and open it here; or ",
+        h("a", { href: "#/sign-in" }, "sign in"),
+        ".",
+      ),
+    );
+
+  const about = session.grid.about || "Pictures and calculations for the people who have an account on it.";
+  body.append(
+    heading("Lend your PC's idle time"),
+    h(
+      "div",
+      { class: "halves" },
+      card(
+        "What this grid computes",
+        null,
+        h("p", { class: "about" }, about),
+        kinds,
+        h(
+          "ul",
+          { class: "promises" },
+          PROMISES.map((promise) => h("li", {}, promise)),
+        ),
+      ),
+      card("Join", null, steps),
+    ),
+    own,
+  );
+  if (!token && !session.account) return;
+
+  /** @param {Lending} lending */
+  const show = (lending) => {
+    const { name, listed, hosts } = lending;
+    const toggle = () => call("PATCH", "lending", { token, body: { listed: !listed } }).then(show);
+    update(
+      kinds,
+      lending.kinds.length > 0 &&
+        `Its latest jobs: ${lending.kinds.map(({ kind, jobs }) => count(jobs, KINDS[kind])).join(", ")}.`,
+    );
+    update(
+      own,
+      card(
+        `${name}'s PCs`,
+        h("strong", {}, `${credit(lending.credit)} credit`),
+        hosts.length
+          ? hostTable(hosts)
+          : empty("None has joined yet", "It appears here a moment after you run the command."),
+      ),
+      card(
+        "Leaderboard",
+        button(listed ? "Leave me out" : "List me", toggle),
+        h(
+          "p",
+          { class: "faint" },
+          "A credit is 10⁹ operations of accepted work. ",
+          !listed && "You are not listed.",
+        ),
+        leaderboard(lending),
+      ),
+    );
+  };
+  const look = async () => {
+    // A link that is no good says nothing about the session.
+    const refuse = (/** @type {Error} */ error) =>
+      Promise.reject(token && error instanceof Problem && error.status === 401 ? new Error("link") : error);
+    show(await call("GET", "lending", { token, signal }).catch(refuse));
+  };
+  keepLooking(signal, 4000, look, (error) =>
+    error instanceof Problem
+      ? complain(error)
+      : steps.replaceChildren(
+          empty("This link has been revoked, or cut short", "Ask the grid's admin for another."),
+        ),
+  );
+}

@@ -1,0 +1,182 @@
+// A job from a kernel that is written in the page. The draft stays, to be mended and run again.
+
+import { h, update } from "../lib/dom.js";
+import { dropZone } from "../parts/drop.js";
+import { checkbox, field, labelled, Mistake, select } from "../parts/forms.js";
+
+const SOURCE_NAME = "kernel.cl";
+const STARTER = {
+  source: `// Runs once for each i, in any order. \`out\` starts as zeros.
+void iteration(ulong i, __global float *out) {
+    ig_random random = ig_random_for(i);
+    out[0] = SCALE * sqrt((float)i);
+    out[1] = ig_normal(&random);
+}
+`,
+  iterations: "100000",
+  type: "f32",
+  output: "2",
+  reduce: "",
+  params: "SCALE = 0.5",
+  job: 0,
+};
+
+/** They outlast a visit to another page. */
+const files = /** @type {Map<string, File>} */ (new Map());
+const sliced = /** @type {Set<string>} */ (new Set());
+
+/** @returns {typeof STARTER} */
+function draft() {
+  return { ...STARTER, ...JSON.parse(sessionStorage.kernel ?? "{}") };
+}
+
+/** @param {Partial<typeof STARTER>} change */
+function keep(change) {
+  sessionStorage.kernel = JSON.stringify({ ...draft(), ...change });
+}
+
+/** @param {number} job */
+export function isDraftOf(job) {
+  return draft().job === job;
+}
+
+/** @param {string} text */
+function constants(text) {
+  const lines = text.split("\n").filter((line) => line.trim());
+  return Object.fromEntries(
+    lines.map((line) => {
+      const [, name, value] = line.match(/^\s*(\w+)\s*=(.*)$/) ?? [];
+      try {
+        // In a kernel 2.0 is not 2, and JavaScript would write it so.
+        return [
+          name,
+          JSON.parse(value, (_, read, context) =>
+            typeof read === "number" && context ? JSON.rawJSON(context.source) : read,
+          ),
+        ];
+      } catch {
+        throw new Mistake("params", `write “${line.trim()}” as NAME = 1.5, NAME = true or NAME = [1, 2]`);
+      }
+    }),
+  );
+}
+
+function arrays() {
+  return [...files.keys()].filter((name) => /\.(npy|csv)$/i.test(name));
+}
+
+/** @param {string} text */
+function editor(text) {
+  const source = h(
+    "textarea",
+    { name: "source", class: "code", rows: 14, spellcheck: "false", autocapitalize: "none", wrap: "off" },
+    text,
+  );
+  const numbers = h("pre", { class: "numbers", "aria-hidden": "true" });
+  const follow = () => {
+    update(
+      numbers,
+      source.value
+        .split("\n")
+        .map((_, line) => line + 1)
+        .join("\n"),
+      "\n\n",
+    );
+    numbers.scrollTop = source.scrollTop;
+  };
+  source.oninput = source.onscroll = follow;
+  follow();
+  const element = labelled(
+    "The body of the loop, in OpenCL C",
+    source,
+    "Each array below is one more parameter, such as __global const float *row.",
+  );
+  const frame = h("div", { class: "editor" }, numbers);
+  source.replaceWith(frame);
+  frame.append(source);
+  return element;
+}
+
+/** @type {JobForm} */
+export function kernelForm(visit) {
+  const saved = draft();
+  const slices = h("div");
+  const onChange = () => {
+    const boxes = arrays().map((name) => {
+      const onchange = () => sliced.delete(name) || sliced.add(name);
+      return checkbox(`Row i of ${name} belongs to iteration i`, {
+        checked: sliced.has(name),
+        onchange,
+        "data-key": name,
+      });
+    });
+    update(slices, boxes);
+  };
+  const texts = h(
+    "fieldset",
+    {},
+    editor(saved.source),
+    h(
+      "div",
+      { class: "columns" },
+      field("Iterations", "iterations", { type: "number", min: 1, value: saved.iterations, required: true }),
+      labelled(
+        "Type of out",
+        select({ name: "type" }, ["f32", "f64", "i32", "u32", "i64", "u64", "u8"], saved.type),
+      ),
+      field("Numbers in out", "output", { type: "number", min: 1, value: saved.output, required: true }),
+      labelled(
+        "Result",
+        select(
+          { name: "reduce" },
+          [
+            ["", "A row for each i"],
+            ["sum", "Their sum"],
+            ["min", "Their least"],
+            ["max", "Their greatest"],
+          ],
+          saved.reduce,
+        ),
+      ),
+    ),
+    labelled(
+      "Constants",
+      h("textarea", { name: "params", class: "code", rows: 2, spellcheck: "false" }, saved.params),
+      "One to a line, as NAME = value.",
+    ),
+  );
+  texts.addEventListener("input", ({ target }) => {
+    const { name, value } = /** @type {HTMLInputElement} */ (target);
+    keep({ [name]: value });
+  });
+
+  return {
+    fields: [
+      texts,
+      dropZone(visit, {
+        label: "Arrays, if it needs any",
+        prompt: "Drop .npy or CSV files, in the order of their parameters",
+        files,
+        onChange,
+      }),
+      slices,
+    ],
+    gather: ({ source, iterations, type, output, reduce, params }) => ({
+      spec: {
+        kind: "kernel",
+        source: SOURCE_NAME,
+        iterations: Number(iterations),
+        output: { type, count: Number(output) },
+        reduce: reduce || undefined,
+        params: constants(params),
+        inputs: arrays().map((file) => ({ file, slice: sliced.has(file) })),
+      },
+      files: new Map([...files, [SOURCE_NAME, new Blob([source])]]),
+    }),
+    blame: (message) =>
+      !message.startsWith(SOURCE_NAME) && arrays().some((name) => message.includes(name))
+        ? "files"
+        : "source",
+    onSubmitted: ({ id }) => keep({ job: id }),
+  };
+}

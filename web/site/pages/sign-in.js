@@ -1,0 +1,85 @@
+// Signing in, and making an account.
+
+import { get } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
+import { patiently, toast } from "../lib/live.js";
+import { go, may, session, showAgain, signIn } from "../lib/session.js";
+import { field, form, Mistake, submitButton } from "../parts/forms.js";
+
+/** Goes on to the page that was asked for, or else to the first. */
+async function enter() {
+  if (!/^#\/(sign-in|sign-up|invite|jobs$)/.test(location.hash)) return showAgain();
+  const isNew = may("admin") && !(await get("jobs?limit=1")).items.length;
+  go(isNew ? "start" : "", true);
+}
+
+/** @type {Page} */
+export function signInPage({ body, argument, signal }) {
+  const byPassword = form(
+    ({ name, password }) => signIn({ sign_in: { name, password } }).then(enter),
+    field("Name", "name", { required: true, autocomplete: "username", autocapitalize: "none" }),
+    field("Password", "password", { required: true, type: "password", autocomplete: "current-password" }),
+    submitButton("Sign in"),
+  );
+  /** @param {Error} error */
+  const refuse = (error) => Promise.reject(new Mistake("token", error.message));
+  const byToken = form(
+    ({ token }) => signIn({ code: token }).then(enter, refuse),
+    field("API token", "token", { required: true, type: "password" }, [
+      "The admin's is in the file ",
+      h("code", {}, "admin.token"),
+      " of the server's data folder. Or run ",
+      h("code", {}, "idlegrid open"),
+      ".",
+    ]),
+    submitButton("Sign in with the token", ""),
+  );
+  const page = h(
+    "section",
+    { class: "card gate" },
+    h("h1", {}, "Sign in"),
+    session.grid.about && h("p", { class: "about" }, session.grid.about),
+    byPassword,
+    h("details", {}, h("summary", {}, "I have no password"), byToken),
+    session.grid.open_signup && h("p", {}, h("a", { href: "#/sign-up" }, "Make an account")),
+  );
+  if (!argument) return body.append(page);
+
+  history.replaceState(null, "", "#/sign-in");
+  patiently(() => signIn({ code: argument }), signal).then(enter, (error) => {
+    if (session.account) return enter();
+    body.append(page);
+    toast(sentence(error.message));
+  });
+}
+
+/** @type {Page} */
+export function signUpPage({ body, argument }) {
+  const isOpen = argument || session.grid.open_signup;
+  const fields = form(
+    ({ name, password }) => signIn({ sign_up: { name, password, invitation: argument || null } }).then(enter),
+    field(
+      "Name",
+      "name",
+      { required: true, maxlength: 100, autocomplete: "username" },
+      "Others on this grid can see it.",
+    ),
+    field(
+      "Password",
+      "password",
+      { required: true, type: "password", minlength: 8, autocomplete: "new-password" },
+      "At least 8 characters.",
+    ),
+    submitButton("Make the account"),
+  );
+  body.append(
+    h(
+      "section",
+      { class: "card gate" },
+      h("h1", {}, argument ? "You are invited" : "Make an account"),
+      session.grid.about && h("p", { class: "about" }, session.grid.about),
+      isOpen ? fields : h("p", {}, "This grid has no open sign-up. Ask its admin for an invitation."),
+    ),
+  );
+}

@@ -1,0 +1,101 @@
+// From a new server to its first picture.
+
+import { call, get } from "../lib/api.js";
+import { h, update } from "../lib/dom.js";
+import { count, sentence } from "../lib/format.js";
+import { keepLooking } from "../lib/live.js";
+import { go, session } from "../lib/session.js";
+import { submitSample } from "../lib/submit.js";
+import { badge, button, copyable, heading } from "../parts/bits.js";
+import { joinSteps } from "../parts/join-steps.js";
+import { passwordForm } from "./account.js";
+
+/**
+ * @param {string} title
+ * @param {Child[]} body
+ */
+function step(title, ...body) {
+  return h("li", { class: "card" }, h("h2", {}, title), body);
+}
+
+/** @type {Page} */
+export function startPage({ body, signal }) {
+  const [commands, news] = [h("div", { class: "stack" }), h("p", { role: "status" })];
+  const showCommands = async () => {
+    const { secret } = await call("POST", "links", { body: { name: "My own PCs", trusted: true } });
+    const isLocal = /\/\/(127\.|localhost|\[::1\])/.test(secret);
+    commands.replaceChildren(
+      h("p", {}, "To have this PC work at once, until Ctrl-C:"),
+      copyable(`idlegrid agent run --when always --allow-custom --join "${secret}"`, "the command for now"),
+      h("p", {}, "To lend a PC whenever it is idle:"),
+      joinSteps(secret),
+      h(
+        "p",
+        { class: "faint" },
+        "This link is trusted: results from its PCs go unchecked, so never give it to a volunteer. ",
+        isLocal && [
+          "Only this PC can reach the server. For others, start it with ",
+          h("code", {}, "--listen 0.0.0.0:7600"),
+          ".",
+        ],
+      ),
+    );
+  };
+  commands.append(h("div", {}, button("Show the command", showCommands, { class: "primary" })));
+  const sample = async () => go(`jobs/${(await submitSample(signal)).id}`);
+
+  const hosts = step(
+    "Add a PC",
+    h(
+      "p",
+      {},
+      "The server only hands out work. PCs with the agent on them do it, and this one can be the first.",
+    ),
+    commands,
+    news,
+  );
+  const password = step(
+    "Choose a password",
+    h("p", {}, `To come back, and to sign in elsewhere as ${session.account?.name}.`),
+  );
+  const hasPassword = () => password.classList.add("finished");
+  if (session.account?.has_password) hasPassword();
+  else password.append(passwordForm(hasPassword));
+  body.append(
+    heading("Welcome to your grid"),
+    h(
+      "ol",
+      { class: "steps" },
+      hosts,
+      step(
+        "Run a first job",
+        h("p", {}, "Watch the fleet paint a built-in scene, or bring your own."),
+        h(
+          "div",
+          { class: "row" },
+          button("Render the sample", sample, { class: "primary" }),
+          h("a", { class: "button", href: "#/new" }, "Upload a scene"),
+        ),
+      ),
+      password,
+    ),
+  );
+  keepLooking(signal, 1000, async () => {
+    /** @type {Page_HostStatus} */
+    const { items } = await get("hosts?limit=100", signal);
+    const joined = items.filter(({ state }) => state !== "left");
+    const latest = joined.at(-1);
+    hosts.classList.toggle("finished", latest !== undefined);
+    update(
+      news,
+      latest
+        ? [
+            `${count(joined.length, "PC")} joined. ${latest.name}: `,
+            badge(latest.state),
+            " ",
+            latest.state === "resting" && sentence(latest.why ?? ""),
+          ]
+        : h("span", { class: "faint" }, "No PC has joined yet."),
+    );
+  });
+}

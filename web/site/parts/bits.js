@@ -1,0 +1,179 @@
+// Small pieces that several pages have.
+
+import { h } from "../lib/dom.js";
+import { complain, toast } from "../lib/live.js";
+
+/**
+ * @param {string} title
+ * @param {Child[]} beside
+ */
+export function heading(title, ...beside) {
+  return h("div", { class: "heading" }, h("h1", {}, title), h("div", { class: "row" }, beside));
+}
+
+/**
+ * @param {Child} title
+ * @param {Child} beside
+ * @param {Child[]} body
+ */
+export function card(title, beside, ...body) {
+  return h(
+    "section",
+    { class: "card" },
+    h("div", { class: "heading" }, h("h2", {}, title), h("div", { class: "row" }, beside)),
+    body,
+  );
+}
+
+/**
+ * @param {string} title
+ * @param {Child} next What to do about it.
+ * @param {"h1" | "h2" | "h3"} level
+ */
+export function empty(title, next, level = "h3") {
+  return h("div", { class: "empty" }, h(level, {}, title), h("p", {}, next));
+}
+
+/** @param {string} state */
+export function badge(state) {
+  return h("span", { class: `badge ${state}` }, state);
+}
+
+/**
+ * @param {string} label
+ * @param {Child} value
+ * @param {Child} [remark]
+ */
+export function figure(label, value, remark) {
+  return h(
+    "div",
+    { class: "figure" },
+    h("dt", {}, label),
+    h("dd", {}, value, remark && h("small", {}, remark)),
+  );
+}
+
+/**
+ * @param {number | null} share Null while it is unknown.
+ * @param {string} label
+ */
+export function bar(share, label) {
+  const now = share === null ? null : Math.floor(share * 100);
+  return h("div", {
+    class: "bar",
+    role: "progressbar",
+    "aria-label": label,
+    "aria-valuenow": now,
+    "--share": share ?? 1,
+  });
+}
+
+/**
+ * A button that takes no second click while its action runs, and says so if that fails.
+ * @param {string} text
+ * @param {() => unknown} action
+ * @param {Attributes} attributes
+ */
+export function button(text, action, attributes = {}) {
+  /** @param {Event} event */
+  const onclick = async ({ currentTarget }) => {
+    if (!(currentTarget instanceof HTMLElement) || busy.has(currentTarget)) return;
+    busy.add(currentTarget);
+    try {
+      await action();
+    } catch (error) {
+      complain(/** @type {Error} */ (error));
+    }
+    busy.delete(currentTarget);
+  };
+  return h("button", { type: "button", onclick, ...attributes }, text);
+}
+
+/** @type {WeakSet<HTMLElement>} */
+const busy = new WeakSet();
+
+/**
+ * Text to be pasted elsewhere.
+ * @param {string} text
+ * @param {string} what
+ */
+export function copyable(text, what) {
+  const copy = async () => {
+    // There is no clipboard on a page that is not encrypted.
+    if (!navigator.clipboard) return toast("Select the text, and copy it from the menu.");
+    await navigator.clipboard.writeText(text);
+    toast("Copied.");
+  };
+  return h(
+    "div",
+    { class: "copyable" },
+    h("code", {}, text),
+    button("Copy", copy, { "aria-label": `Copy ${what}` }),
+  );
+}
+
+/**
+ * On a narrow screen each row becomes a block, whose cells are labelled. A heading that starts with ">" is
+ * that of numbers, and an empty one that of buttons.
+ * @param {string[]} headings
+ * @param {{key: string | number, cells: Child[]}[]} rows
+ */
+export function table(headings, rows) {
+  const columns = headings.map((text) => ({
+    label: text.replace(">", ""),
+    kind: text ? text.startsWith(">") && "number" : "actions",
+  }));
+  return h(
+    "table",
+    {},
+    h(
+      "thead",
+      {},
+      h(
+        "tr",
+        {},
+        columns.map(({ label, kind }) =>
+          h("th", { scope: "col", class: kind }, label || h("span", { class: "unseen" }, "Actions")),
+        ),
+      ),
+    ),
+    h(
+      "tbody",
+      {},
+      rows.map(({ key, cells }) =>
+        h(
+          "tr",
+          { "data-key": key },
+          cells.map((cell, at) =>
+            h("td", { class: columns[at].kind, "data-label": columns[at].label }, h("div", {}, cell)),
+          ),
+        ),
+      ),
+    ),
+  );
+}
+
+/**
+ * @param {string} label
+ * @param {[string, string][]} choices Each address, and its text.
+ * @param {string} current
+ */
+export function tabs(label, choices, current) {
+  const links = choices.map(([path, text]) =>
+    h("a", { href: `#/${path}`, "aria-current": path === current && "page" }, text),
+  );
+  return h("nav", { class: "tabs", "aria-label": label }, links);
+}
+
+/**
+ * @param {string} label
+ * @param {string[]} choices
+ * @param {string} chosen
+ * @param {(choice: string) => void} choose
+ */
+export function switcher(label, choices, chosen, choose) {
+  const buttons = choices.map((choice) =>
+    button(choice, () => choose(choice), { "aria-pressed": `${choice === chosen}` }),
+  );
+  return h("div", { class: "switcher", role: "group", "aria-label": label }, buttons);
+}

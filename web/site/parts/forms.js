@@ -1,0 +1,172 @@
+// Forms and dialogs. A mistake is shown beside its field, and what was typed stays.
+
+import { h, update } from "../lib/dom.js";
+import { sentence } from "../lib/format.js";
+import { button } from "./bits.js";
+
+let fieldsMade = 0;
+
+/** A mistake in the field of this name. */
+export class Mistake extends Error {
+  /**
+   * @param {string} field
+   * @param {string} message
+   */
+  constructor(field, message) {
+    super(message);
+    this.field = field;
+  }
+}
+
+/**
+ * @param {string} label
+ * @param {HTMLElement} control
+ * @param {Child} [hint]
+ */
+export function labelled(label, control, hint) {
+  const id = `field-${fieldsMade++}`;
+  control.id = id;
+  control.setAttribute("aria-describedby", `${id}-mistake ${id}-hint`);
+  return h(
+    "div",
+    { class: "field" },
+    h("label", { for: id }, label),
+    control,
+    h("p", { class: "mistake", id: `${id}-mistake`, role: "alert" }),
+    h("small", { id: `${id}-hint` }, hint),
+  );
+}
+
+/**
+ * @param {string} label
+ * @param {string} name
+ * @param {Attributes} attributes
+ * @param {Child} [hint]
+ */
+export function field(label, name, attributes = {}, hint = null) {
+  return labelled(label, h("input", { name, autocomplete: "off", ...attributes }), hint);
+}
+
+/**
+ * @param {Attributes} attributes
+ * @param {(string | [string, string])[]} choices Each a value, or a value and its text.
+ * @param {string} [chosen]
+ */
+export function select(attributes, choices, chosen) {
+  const pairs = choices.map((choice) => (typeof choice === "string" ? [choice, choice] : choice));
+  return h(
+    "select",
+    attributes,
+    pairs.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
+  );
+}
+
+/**
+ * @param {string} label
+ * @param {Attributes} attributes
+ */
+export function checkbox(label, attributes) {
+  return h("label", { class: "check" }, h("input", { type: "checkbox", ...attributes }), label);
+}
+
+/**
+ * The server starts a message with the key that is wrong. Failing that, a field's name in it will do.
+ * @param {HTMLFormElement} form
+ * @param {Error} error
+ * @returns {[Element | RadioNodeList | null, string]}
+ */
+function blame(form, error) {
+  if (error instanceof Mistake) return [form.elements.namedItem(error.field), error.message];
+  const [, key = "", rest = ""] = error.message.match(/^(?:spec: )?([\w.]+): (.*)$/s) ?? [];
+  const named = form.elements.namedItem(key) ?? form.elements.namedItem(key.split(".")[0]);
+  if (named) return [named, rest];
+  const word = error.message.match(/password|\bname\b/)?.[0] ?? "";
+  return [form.elements.namedItem(error.message.includes("password") ? "password" : word), error.message];
+}
+
+/**
+ * @param {(values: Record<string, string>) => unknown} action
+ * @param {Child[]} children
+ */
+export function form(action, ...children) {
+  const general = h("p", { class: "mistake", role: "alert" });
+  const element = h("form", { novalidate: true }, children.slice(0, -1), general, children.at(-1));
+  /** @type {(control: unknown, text: string) => void} */
+  const mark = (control, text) => {
+    const place = control instanceof HTMLElement && control.closest(".field")?.querySelector(".mistake");
+    update(place || general, text.includes("\n") ? h("samp", {}, text) : sentence(text));
+    if (!place) return;
+    control.setAttribute("aria-invalid", "true");
+    control.closest("details")?.setAttribute("open", "");
+    control.focus();
+  };
+  element.onsubmit = async (event) => {
+    event.preventDefault();
+    if (element.ariaBusy) return;
+    for (const old of element.querySelectorAll(".mistake")) update(old);
+    for (const old of element.querySelectorAll("[aria-invalid]")) old.removeAttribute("aria-invalid");
+    const invalid = [...element.querySelectorAll("input:invalid")].reverse();
+    for (const input of invalid) mark(input, /** @type {HTMLInputElement} */ (input).validationMessage);
+    if (invalid.length) return;
+    element.ariaBusy = "true";
+    try {
+      await action(/** @type {Record<string, string>} */ (Object.fromEntries(new FormData(element))));
+    } catch (error) {
+      if (error instanceof Error && error.name !== "AbortError") mark(...blame(element, error));
+    }
+    element.ariaBusy = null;
+  };
+  return element;
+}
+
+/**
+ * @param {string} text
+ * @param {string} kind
+ */
+export function submitButton(text, kind = "primary") {
+  return h("button", { type: "submit", class: kind }, text);
+}
+
+/**
+ * @param {string} title
+ * @param {(close: () => void) => Child} body
+ */
+export function dialog(title, body) {
+  const element = h(
+    "dialog",
+    { "aria-label": title },
+    h("h2", {}, title),
+    body(() => element.close()),
+  );
+  element.onclose = () => element.remove();
+  document.body.append(element);
+  element.showModal();
+}
+
+/**
+ * A dialog that stays open until its action has succeeded.
+ * @param {string} title
+ * @param {Child} body
+ * @param {HTMLElement} confirm
+ * @param {(values: Record<string, string>) => unknown} action
+ */
+export function ask(title, body, confirm, action) {
+  dialog(title, (close) => {
+    /** @param {Record<string, string>} values */
+    const act = async (values) => {
+      await action(values);
+      close();
+    };
+    return form(act, body, h("div", { class: "row end" }, button("Back", close), confirm));
+  });
+}
+
+/**
+ * @param {string} question
+ * @param {string} consequence
+ * @param {string} verb
+ * @param {() => unknown} action
+ */
+export function confirm(question, consequence, verb, action) {
+  ask(question, h("p", {}, consequence), submitButton(verb, "danger"), action);
+}

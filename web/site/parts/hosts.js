@@ -1,0 +1,85 @@
+// A table of hosts, and what can be done to one.
+
+import { call } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { ago, count, credit, sentence, speed } from "../lib/format.js";
+import { may } from "../lib/session.js";
+import { badge, button, table } from "./bits.js";
+import { confirm } from "./forms.js";
+
+/** @param {HostStatus} host */
+function doing({ state, why, seen_ms, devices }) {
+  const jobs = [...new Set(devices.flatMap(({ job }) => job ?? []))];
+  const links = jobs.map((job) => [
+    " ",
+    may("admin") ? h("a", { href: `#/jobs/${job}` }, `job ${job}`) : `job ${job}`,
+  ]);
+  const seen = state === "offline" && seen_ms && ` Last seen ${ago(seen_ms)}.`;
+  return [badge(state), h("small", {}, why ? [sentence(why), seen || ""] : jobs.length > 0 && ["On", links])];
+}
+
+/**
+ * @param {HostStatus} host
+ * @param {() => void} refresh
+ */
+function actions({ id, name, state, strikes }, refresh) {
+  if (state === "left") return null;
+  /** @type {(text: string, action: () => unknown) => HTMLElement} */
+  const act = (text, action) => button(text, action, { class: "plain", "aria-label": `${text} ${name}` });
+  const disabled = state !== "disabled";
+  const remove = () => call("DELETE", `hosts/${id}`).then(refresh);
+  return [
+    may("admin") && strikes > 0 && act("Pardon", () => call("POST", `hosts/${id}/pardon`).then(refresh)),
+    may("admin") &&
+      act(disabled ? "Disable" : "Enable", () =>
+        call("PATCH", `hosts/${id}`, { body: { disabled } }).then(refresh),
+      ),
+    act("Remove", () =>
+      confirm(
+        `Remove ${name}?`,
+        "Its agent is shut out, and would have to join again. Its results and its credit stay.",
+        "Remove",
+        remove,
+      ),
+    ),
+  ];
+}
+
+/**
+ * @param {HostStatus[]} hosts
+ * @param {() => void} [refresh] Without it, the table has no buttons.
+ */
+export function hostTable(hosts, refresh) {
+  const rows = hosts.map((host) => {
+    const remarks = [
+      `#${host.id}`,
+      host.volunteer,
+      host.trust,
+      host.strikes > 0 && count(host.strikes, "strike"),
+      host.outdated && `outdated (${host.release})`,
+    ];
+    const total = host.devices.reduce((sum, device) => sum + (device.speed ?? 0), 0);
+    const devices = host.devices.map((device) =>
+      h(
+        "div",
+        {},
+        device.name,
+        h(
+          "small",
+          {},
+          device.driver,
+          host.devices.length > 1 && device.speed !== null && ` · ${speed(device.speed)}`,
+        ),
+      ),
+    );
+    const cells = [
+      [h("strong", {}, host.name), h("small", {}, remarks.filter(Boolean).join(" · "))],
+      doing(host),
+      devices.length ? devices : h("small", {}, "None seen yet"),
+      total ? speed(total) : "–",
+      credit(host.credit),
+    ];
+    return { key: host.id, cells: refresh ? [...cells, actions(host, refresh)] : cells };
+  });
+  return table(["Host", "State", "Devices", ">Speed", ">Credit", ...(refresh ? [""] : [])], rows);
+}

@@ -1,0 +1,98 @@
+// API tokens, join links and invitations: a list of each, and making and revoking them.
+
+import { call } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { date } from "../lib/format.js";
+import { may } from "../lib/session.js";
+import { badge, button, card, copyable, empty, table } from "./bits.js";
+import { ask, checkbox, confirm, dialog, field, labelled, select, submitButton } from "./forms.js";
+import { paged } from "./paged.js";
+
+const KINDS = {
+  tokens: {
+    title: "API tokens",
+    noun: "token",
+    purpose: "A script uses one to do all that you can. A browser that signs in gets one too.",
+    loss: "Whatever uses it is shut out at once.",
+    fields: () => [],
+  },
+  links: {
+    title: "Join links",
+    noun: "link",
+    purpose: "Any number of PCs can join the grid with one. It opens in a browser too.",
+    loss: "No more PCs can join with it. Those that have joined stay.",
+    fields: () =>
+      may("admin") && [
+        field(
+          "For the volunteer",
+          "volunteer",
+          {},
+          "Their PCs' results are checked, and earn them credit. Leave it empty for your own PCs.",
+        ),
+        checkbox("Trusted: these are my own PCs, and their results go unchecked", { name: "trusted" }),
+      ],
+  },
+  invitations: {
+    title: "Invitations",
+    noun: "invitation",
+    purpose: "Each lets one person make an account, within a week.",
+    loss: "Nobody can make an account with it.",
+    fields: () =>
+      labelled(
+        "Role",
+        select({ name: "role" }, [
+          ["owner", "Owner: submits jobs"],
+          ["volunteer", "Volunteer: lends PCs"],
+          ["admin", "Admin: may do anything"],
+        ]),
+      ),
+  },
+};
+
+/**
+ * @param {AbortSignal} signal
+ * @param {keyof KINDS} path
+ */
+export function secretsCard(signal, path) {
+  const { title, noun, purpose, loss, fields } = KINDS[path];
+  /** @param {Secret} secret */
+  const row = ({ id, name, account, trusted, role, created_ms }) => {
+    const revoke = () =>
+      confirm(`Revoke ${name}?`, loss, "Revoke", () => call("DELETE", `${path}/${id}`).then(list.refresh));
+    const cells = [
+      [h("strong", {}, name), " ", trusted && badge("trusted"), role && badge(role)],
+      account,
+      date(created_ms),
+      button("Revoke", revoke, { class: "plain", "aria-label": `Revoke ${name}` }),
+    ];
+    return { key: id, cells };
+  };
+  const list = paged(signal, { path, limit: 50 }, (/** @type {Page_Secret} */ { items }) =>
+    items.length
+      ? table(["Name", "Account", "Made", ""], items.map(row))
+      : empty(`No ${noun}s yet`, `Make one with “New ${noun}”.`),
+  );
+  /** @param {Record<string, string>} values */
+  const create = async ({ name, volunteer, trusted, role }) => {
+    const body = { name, role, volunteer: volunteer || undefined, trusted: trusted ? true : undefined };
+    const { secret } = await call("POST", path, { body });
+    list.refresh();
+    // After the dialog that asked has closed, and given the focus back.
+    setTimeout(dialog, 0, `Your new ${noun}`, (/** @type {() => void} */ close) => [
+      h("p", {}, "Copy it now: the server keeps only a hash of it."),
+      copyable(secret, `the ${noun}`),
+      h("div", { class: "row end" }, button("Done", close, { class: "primary" })),
+    ]);
+  };
+  const start = () =>
+    ask(
+      `New ${noun}`,
+      [
+        field("Name", "name", { required: true, maxlength: 100 }, "What it is for, to know it by later."),
+        fields(),
+      ],
+      submitButton("Create"),
+      create,
+    );
+  return card(title, button(`New ${noun}`, start), h("p", { class: "faint" }, purpose), list.element);
+}

@@ -1,0 +1,150 @@
+// What a job makes: its picture as it fills in, or the start of its array; and what its parts cost.
+
+import { get, request } from "../lib/api.js";
+import { h, update } from "../lib/dom.js";
+import { complain, keepLooking } from "../lib/live.js";
+import { empty, switcher } from "./bits.js";
+
+const PREVIEW_PAUSE_MS = 400;
+/** A preview that is behind the job goes on changing for a while. */
+const STILL_LOOKS = 3;
+const [ROWS_SHOWN, COLUMNS_SHOWN] = [12, 8];
+/** From cheap to costly. Each is lighter than the one before. */
+const HEAT = [
+  [20, 16, 60],
+  [106, 28, 129],
+  [200, 62, 96],
+  [248, 142, 50],
+  [252, 245, 170],
+];
+
+/**
+ * Cells are coloured on a logarithmic scale, between all but the most extreme.
+ * @param {HeatMap} map
+ */
+function heatView({ columns, cells, method }) {
+  const known = cells.filter((cell) => cell > 0).sort((a, b) => a - b);
+  if (!known.length) return empty("Nothing is known of its costs yet", method);
+  const low = Math.min(known[Math.floor(known.length * 0.02)], 0.8);
+  const high = Math.max(known[Math.floor(known.length * 0.98)], 1.25);
+  const rows = cells.length / columns;
+  const label = `Heat map: parts cost from ${low.toFixed(2)} to ${high.toFixed(2)} times the mean`;
+  const canvas = h("canvas", {
+    width: columns,
+    height: rows,
+    class: rows > 1 ? "heat" : "heat strip",
+    role: "img",
+    "aria-label": label,
+  });
+  const image = new ImageData(columns, rows);
+  cells.forEach((cell, at) => {
+    if (!cell) return;
+    const level =
+      Math.max(0, Math.min(0.999, Math.log(cell / low) / Math.log(high / low))) * (HEAT.length - 1);
+    const [from, to] = [HEAT[Math.floor(level)], HEAT[Math.floor(level) + 1]];
+    image.data.set([...from.map((code, c) => code + (to[c] - code) * (level % 1)), 255], 4 * at);
+  });
+  canvas.getContext("2d")?.putImageData(image, 0, 0);
+  return [
+    h("div", { class: "frame" }, canvas),
+    h("p", { class: "scale" }, `${low.toFixed(2)}×`, h("span"), `${high.toFixed(2)}× the mean`),
+    h("p", { class: "faint" }, rows > 1 ? method : `The loop runs from left to right. ${method}`),
+  ];
+}
+
+/**
+ * Reads only the start of the result, which may be huge.
+ * @param {Response} reply
+ */
+async function firstRows(reply) {
+  const reader = /** @type {ReadableStream<BufferSource>} */ (reply.body)
+    .pipeThrough(new TextDecoderStream())
+    .getReader();
+  const { value = "" } = await reader.read();
+  await reader.cancel();
+  const lines = value.split("\n").filter((line, at, all) => line && (at < all.length - 1 || at === 0));
+  const rows = lines.slice(0, ROWS_SHOWN).map((line) => line.split(",", COLUMNS_SHOWN + 1));
+  const cells = rows.map((row, at) =>
+    h(
+      "tr",
+      {},
+      h("th", { scope: "row" }, at),
+      row.map((cell, column) => h("td", {}, column < COLUMNS_SHOWN ? cell : "…")),
+    ),
+  );
+  return h(
+    "div",
+    { class: "array", tabindex: 0, role: "group", "aria-label": "The first rows" },
+    h("table", {}, h("caption", {}, "The first rows"), h("tbody", {}, cells)),
+  );
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {() => JobStatus} job
+ */
+export function stage(signal, job) {
+  const { id, formats, spec } = job();
+  const isPicture = formats.includes("png");
+  const [choices, result, heat] = [h("div"), h("div"), h("div", { hidden: true })];
+  const [width, height] = "size" in spec && spec.size ? spec.size.split("x") : [16, 9];
+  // The blurred copy behind it stands in for the tiles that have yet to come.
+  const [glow, picture] = [
+    h("img", { class: "glow", alt: "" }),
+    h("img", { alt: "The job's picture", id: "preview" }),
+  ];
+  const frame = h("div", { class: "frame", "--aspect": `${width} / ${height}` });
+  if (isPicture) result.append(frame);
+
+  let [shown, stillFor, lastSize] = ["", 0, 0];
+  const showPicture = async () => {
+    const { state, progress, ended_ms } = job();
+    const wanted = `${state === "done"} ${progress}`;
+    if (shown === wanted && (stillFor >= STILL_LOOKS || state === "done")) return !ended_ms;
+    const file = await request("GET", `jobs/${id}/preview`, { signal }, (reply) => reply.blob());
+    const isSame = shown === wanted && file.size === lastSize;
+    [shown, stillFor, lastSize] = [wanted, isSame ? stillFor + 1 : 0, file.size];
+    if (isSame) return true;
+    const old = picture.src;
+    glow.src = picture.src = URL.createObjectURL(file);
+    await picture.decode().catch(() => {});
+    URL.revokeObjectURL(old);
+    if (!picture.isConnected) frame.append(glow, picture);
+    return true;
+  };
+  const showArray = async () => {
+    const { state, ended_ms } = job();
+    if (state === "done")
+      update(result, await request("GET", `jobs/${id}/result?format=csv`, { signal }, firstRows));
+    else
+      update(
+        result,
+        empty(
+          ended_ms ? "It has no result" : "Its result is an array",
+          ended_ms
+            ? "It ended before every block was computed."
+            : "The first rows appear here when it is done.",
+        ),
+      );
+    return !ended_ms;
+  };
+  signal.addEventListener("abort", () => URL.revokeObjectURL(picture.src));
+  const refresh = keepLooking(signal, PREVIEW_PAUSE_MS, isPicture ? showPicture : showArray);
+
+  const names = [isPicture ? "Picture" : "Result", "Cost"];
+  /** @param {string} chosen */
+  const choose = (chosen) => {
+    update(choices, switcher("What to show", names, chosen, choose));
+    [result.hidden, heat.hidden] = [chosen === "Cost", chosen !== "Cost"];
+    if (chosen === "Cost")
+      get(`jobs/${id}/costs`, signal).then(
+        (map) => heat.replaceChildren(h("div", {}, heatView(map))),
+        (error) => signal.aborted || complain(error),
+      );
+  };
+  choose(names[0]);
+  return {
+    element: h("section", { class: "card stage", "aria-label": "Result" }, choices, result, heat),
+    refresh,
+  };
+}
