@@ -34,7 +34,7 @@ fn the_demo_needs_no_opencl_and_leaves_only_its_picture() {
 }
 
 #[test]
-fn a_kept_demo_grid_takes_more_work() {
+fn a_kept_demo_grid_takes_more_work_and_shows_its_pages() {
     let folder = scratch();
     let mut demo = Process::start(
         idlegrid(["demo", "--keep", "--size=8x8", "--samples=1"]).current_dir(&folder),
@@ -43,6 +43,10 @@ fn a_kept_demo_grid_takes_more_work() {
     let log = demo.log();
     let settings = log.split_whitespace().filter_map(|word| word.split_once('='));
     assert!(Process::ends_with(idlegrid(["jobs"]).envs(settings), 0).stdout().contains("demo.glb"));
+    let browser = crate::support::browser::Browser::start();
+    browser.open(log.split_whitespace().find(|word| word.contains("/sign-in/")).unwrap());
+    browser.press("Seahorse valley, computed twice");
+    browser.wait_for_text("3 devices");
     assert!(demo.end(Signal::INT).success());
 }
 

@@ -1,6 +1,7 @@
 //! Chromium, driven over WebDriver.
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use reqwest::blocking::Client;
@@ -25,7 +26,7 @@ pub struct Browser {
     session: String,
     http: Client,
     driver: Process,
-    _profile: TempDir,
+    profile: TempDir,
 }
 
 impl Browser {
@@ -53,11 +54,11 @@ impl Browser {
             format!("http://127.0.0.1:{port}/session"),
             Client::builder().no_proxy().timeout(None).build().unwrap(),
         );
-        let mut browser = Self { session, http, driver, _profile: profile };
-        let started = browser.post(
-            "",
-            json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}),
-        );
+        let mut browser = Self { session, http, driver, profile };
+        let options =
+            json!({"args": flags, "prefs": {"download.default_directory": browser.profile.path()}});
+        let wanted = json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}, "timeouts": {"script": 120_000}});
+        let started = browser.post("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session += &format!("/{}", started["sessionId"].as_str().unwrap());
         browser
     }
@@ -95,10 +96,64 @@ impl Browser {
     }
 
     #[track_caller]
+    pub fn wait_until(&self, expression: &str) {
+        until(expression, || {
+            (self.evaluate(&format!("Boolean({expression})")) == true).then_some(())
+        });
+    }
+
+    /// Waits for the element, which is given in CSS, or in XPath if that starts with a slash.
+    #[track_caller]
     fn act(&self, selector: &str, action: &str, body: Value) {
-        let found = self.post("/element", json!({"using": "css selector", "value": selector}));
-        let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        let using = if selector.starts_with('/') { "xpath" } else { "css selector" };
+        let element = until(&format!("the page has {selector}"), || {
+            let found = self.post("/elements", json!({"using": using, "value": selector}));
+            Some(found[0].as_object()?.values().next()?.as_str()?.to_owned())
+        });
         self.post(&format!("/element/{element}/{action}"), body);
+    }
+
+    /// Presses the button or link that has this text or label; in the dialog, if one is open.
+    #[track_caller]
+    pub fn press(&self, text: &str) {
+        let is_in_reach = "ancestor::dialog or not(//dialog)";
+        self.click(&format!("//*[self::button or self::a or self::summary][{is_in_reach}][.='{text}' or @aria-label='{text}']"));
+    }
+
+    /// Types into whatever has the focus.
+    pub fn type_keys(&self, keys: &str) {
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|way| json!({"type": way, "value": key})));
+        self.post("/actions", json!({"actions": [{"type": "key", "id": "keys", "actions": strokes.collect::<Vec<_>>()}]}));
+    }
+
+    pub fn choose_files(&self, paths: &[PathBuf]) {
+        let paths: Vec<_> =
+            paths.iter().map(|path| path.canonicalize().unwrap().display().to_string()).collect();
+        self.act("input[name=files]", "value", json!({"text": paths.join("\n")}));
+    }
+
+    pub fn downloaded(&self, name: &str) -> Vec<u8> {
+        until("the download ends", || {
+            std::fs::read(self.profile.path().join(name)).ok().filter(|file| !file.is_empty())
+        })
+    }
+
+    /// A command of Chromium's own protocol.
+    pub fn devtools(&self, command: &str, params: Value) -> Value {
+        self.post("/goog/cdp/execute", json!({"cmd": command, "params": params}))
+    }
+
+    /// The console's warnings and errors since the last call.
+    pub fn complaints(&self) -> Vec<String> {
+        let log = self.post("/se/log", json!({"type": "browser"}));
+        let grave = log
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|entry| entry["level"] == "SEVERE" || entry["level"] == "WARNING");
+        grave.map(|entry| entry["message"].as_str().unwrap().to_owned()).collect()
     }
 
     #[track_caller]

@@ -6,4 +6,5 @@ mod checking;
 mod credit;
 mod floods;
 mod login;
+mod sessions;
 mod tls;

@@ -3,9 +3,9 @@
 use idlegrid_common::api::{Format, HostState, JobState, Problem};
 use idlegrid_common::spec::KindName;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
-use utoipa::ToSchema;
 
 use super::problem::MEDIA_TYPE;
 
@@ -45,8 +45,13 @@ fn flatten_job_spec(schemas: &mut Value) {
     let (spec, mut choices) = (schemas["JobSpec"].take(), Vec::new());
     for kind in kinds["oneOf"].as_array().into_iter().flatten() {
         let (own, tag) = (&kind["allOf"][0]["$ref"], &kind["allOf"][1]);
-        let schema = &mut schemas[own.as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default()];
-        for (key, value) in [tag, &spec["allOf"][1]].iter().filter_map(|part| part["properties"].as_object()).flatten() {
+        let schema =
+            &mut schemas[own.as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default()];
+        for (key, value) in [tag, &spec["allOf"][1]]
+            .iter()
+            .filter_map(|part| part["properties"].as_object())
+            .flatten()
+        {
             schema["properties"][key] = value.clone();
         }
         let required = schema["required"].as_array().into_iter().flatten().cloned();
@@ -58,7 +63,7 @@ fn flatten_job_spec(schemas: &mut Value) {
 
 /// Gives each operation the errors that all of its sort share, and every error its body.
 fn add_errors(api: &mut OpenApi) {
-for operation in api
+    for operation in api
         .paths
         .paths
         .values_mut()

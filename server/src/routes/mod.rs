@@ -138,7 +138,7 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .split_for_parts();
     let description = description::finish(description).into();
 
-let (allowances, passwords, quota_turn) = Default::default();
+    let (allowances, passwords, quota_turn) = Default::default();
     let app = Arc::new(App {
         grid,
         directory: Directory::new(&settings.admin_token, &settings.join_link.token),

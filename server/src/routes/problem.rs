@@ -6,7 +6,6 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use idlegrid_common::api::Problem;
 
-
 use crate::refusal::Refusal;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";

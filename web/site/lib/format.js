@@ -24,7 +24,7 @@ export function count(number, thing) {
  */
 function scaled(number, step, units) {
   const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log(number) / Math.log(step))));
-  return `${ROUGH.format(number / step ** power)} ${units[power]}`;
+  return `${ROUGH.format(number / step ** power)}\u00a0${units[power]}`;
 }
 
 /** @param {number} number */
@@ -44,10 +44,10 @@ export function credit(number) {
 
 /** @param {number} seconds */
 export function duration(seconds) {
-  if (seconds < 59.95) return `${seconds.toFixed(seconds < 1 ? 2 : 1)} s`;
+  if (seconds < 59.95) return `${seconds.toFixed(seconds < 1 ? 2 : 1)}\u00a0s`;
   const [unit, large, small] = seconds < 3599.5 ? [1, "min", "s"] : [60, "h", "min"];
   const units = Math.round(seconds / unit);
-  return `${Math.floor(units / 60)} ${large} ${units % 60} ${small}`;
+  return `${Math.floor(units / 60)}\u00a0${large} ${units % 60}\u00a0${small}`;
 }
 
 /** @param {number} share */

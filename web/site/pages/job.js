@@ -182,7 +182,7 @@ function figures({ state, progress, blocks, seconds_left, devices, finish, submi
         figure(
           "Over the ideal",
           `${(over * 100).toFixed(1)} %`,
-          `${duration(finish.seconds)} of computing, against ${duration(finish.ideal_seconds)}`,
+          `which was ${duration(finish.ideal_seconds)}`,
         ),
     ),
   ];

@@ -95,9 +95,7 @@ export function joinPage({ body, argument, signal }) {
         "What this grid computes",
         null,
         h("p", { class: "about" }, about),
-        kinds,
-        h(
-          "ul",
+        kinds, h("h3", {}, "The agent on your PC"), h("ul",
           { class: "promises" },
           PROMISES.map((promise) => h("li", {}, promise)),
         ),

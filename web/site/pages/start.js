@@ -61,8 +61,8 @@ export function startPage({ body, signal }) {
   const hasPassword = () => password.classList.add("finished");
   if (session.account?.has_password) hasPassword();
   else password.append(passwordForm(hasPassword));
-  body.append(
-    heading("Welcome to your grid"),
+  body.classList.add("slim");
+ body.append( heading("Welcome to your grid"),
     h(
       "ol",
       { class: "steps" },

@@ -51,7 +51,7 @@ const KINDS = {
 
 /**
  * @param {AbortSignal} signal
- * @param {keyof KINDS} path
+ * @param {keyof typeof KINDS} path
  */
 export function secretsCard(signal, path) {
   const { title, noun, purpose, loss, fields } = KINDS[path];

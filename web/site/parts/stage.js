@@ -94,12 +94,15 @@ export function stage(signal, job) {
     h("img", { alt: "The job's picture", id: "preview" }),
   ];
   const frame = h("div", { class: "frame", "--aspect": `${width} / ${height}` });
-  if (isPicture) result.append(frame);
+  const blank = h("p");
+ frame.append(blank);
+ if (isPicture) result.append(frame);
 
   let [shown, stillFor, lastSize] = ["", 0, 0];
   const showPicture = async () => {
     const { state, progress, ended_ms } = job();
-    const wanted = `${state === "done"} ${progress}`;
+    update(blank, progress === 0 && (ended_ms ? "None of it was computed." : "The picture appears here, tile by tile."));
+ const wanted = `${state === "done"} ${progress}`;
     if (shown === wanted && (stillFor >= STILL_LOOKS || state === "done")) return !ended_ms;
     const file = await request("GET", `jobs/${id}/preview`, { signal }, (reply) => reply.blob());
     const isSame = shown === wanted && file.size === lastSize;

@@ -18,7 +18,7 @@ const KEY = [
  * A stretch's parts, by their share of its time.
  * @param {Stretch} stretch
  * @param {number} place
- * @returns {[keyof KINDS, number][]}
+ * @returns {[keyof typeof KINDS, number][]}
  */
 function partsOf({ accepted, checks, copied, lost, open, chunks }, place) {
   const [own, computed] = [place % 2 ? /** @type {const} */ ("odd") : "even", accepted + checks + copied];
@@ -59,7 +59,7 @@ function laneRow({ host, name, device, stretches }, start, span) {
       paths[kind] += `M${x.toFixed(1)} ${(20 - KINDS[kind]) / 2}h${shown}v${KINDS[kind]}h-${shown}z`;
       x += width;
     }
-    for (const key of /** @type {(keyof sum)[]} */ (Object.keys(sum))) sum[key] += stretch[key];
+    for (const key of /** @type {(keyof typeof sum)[]} */ (Object.keys(sum))) sum[key] += stretch[key];
   });
   /** @param {PointerEvent} event */
   const onpointermove = ({ currentTarget, clientX }) => {

@@ -113,8 +113,9 @@ impl History {
             (JOB_STRETCHES / self.tracks.len().max(1)).clamp(LANE_STRETCHES.0, LANE_STRETCHES.1);
         let Some(&place) = self.places.get(&device) else { return false };
         let (track, mut lost, mut lost_from) = (&mut self.tracks[place], 0, now);
-        let mut chunks = std::mem::take(&mut track.held).into_iter().peekable();
+        let mut chunks = std::mem::take(&mut track.held).into_iter();
         while let Some(chunk) = chunks.next() {
+            let later_busy: f64 = chunks.as_slice().iter().map(|later| later.busy).sum();
             let start = track.free_from(chunk.stretch.start);
             let end = match fate_of(chunk.lease) {
                 Fate::Held(left) => {
@@ -122,9 +123,7 @@ impl History {
                     continue;
                 }
                 // Only the device's own timing tells apart two chunks that one call reports on.
-                _ if chunks.peek().is_some_and(|next| next.busy > 0.0) => {
-                    now.min(start + chunk.busy)
-                }
+                _ if later_busy > 0.0 => now - later_busy,
                 Fate::Lost => {
                     (lost, lost_from) = (lost + chunk.left, lost_from.min(start));
                     chunk.stretch.end

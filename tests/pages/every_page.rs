@@ -1,0 +1,116 @@
+//! What holds of all pages.
+
+use idlegrid_common::frame;
+use idlegrid_common::protocol::{DeviceInfo, SyncRequest, VERSION};
+use reqwest::blocking::multipart::{Form, Part};
+use serde_json::{Value, json};
+
+use super::{assert_console_has_only, browser_of, visit};
+use crate::support::browser::Browser;
+use crate::support::fixture;
+use crate::support::grid::{Grid, small_job, with};
+use crate::support::postgres::Database;
+use crate::support::scripted::Scripted;
+use crate::support::volunteer::put;
+
+const MARKUP: &str = "<img src=x id=planted onerror=alert(1)>";
+
+/// In a wide, light window and in a narrow, dark one.
+#[track_caller]
+fn assert_accessible(browser: &Browser, page: &str) {
+    if browser.evaluate("typeof axe") == "undefined" {
+        let axe =
+            std::fs::read_to_string(fixture("../target/axe/node_modules/axe-core/axe.min.js"));
+        browser.devtools(
+            "Runtime.evaluate",
+            json!({"expression": axe.expect("scripts/test installs axe-core")}),
+        );
+    }
+    for (width, scheme) in [(1280, "light"), (340, "dark")] {
+        let screen =
+            json!({"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": false});
+        browser.devtools("Emulation.setDeviceMetricsOverride", screen);
+        browser.devtools(
+            "Emulation.setEmulatedMedia",
+            json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+        );
+        let faults = browser.evaluate(
+            "axe.run({resultTypes: ['violations']}).then(({violations}) => violations.map(({id, nodes}) => `${id}: ${nodes[0].html}`))",
+        );
+        assert_eq!(faults, json!([]), "{page}, {scheme}");
+        browser.wait_until("document.documentElement.scrollWidth <= innerWidth");
+    }
+    assert!(browser.evaluate("document.getElementById('planted')").is_null(), "{page}");
+}
+
+#[test]
+fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
+    let grid = Grid::start(Database::Sqlite);
+    let (admin, owner) = (grid.admin(), grid.person(&format!("p{MARKUP}"), "owner"));
+    admin.ask(&grid, "PUT settings", json!({"about": format!("a{MARKUP}"), "keep_days": 9}));
+    admin.make(&grid, "invitations", json!({"name": format!("i{MARKUP}"), "role": "owner"}));
+    put(grid.path(&format!("server/downloads/b{MARKUP}")), "");
+    let link = owner.make(&grid, "links", json!({"name": format!("l{MARKUP}")})).parse().unwrap();
+    let file = format!("f{MARKUP}.glb");
+    let scene =
+        Part::bytes(std::fs::read(fixture("scenes/box.glb")).unwrap()).file_name(file.clone());
+    let spec = with(small_job(), json!({"scene": file, "name": format!("j{MARKUP}")}));
+    let form = Form::new().percent_encode_noop().part("file", scene).text("spec", spec.to_string());
+    let job: Value =
+        owner.request(&grid, "POST jobs").multipart(form).send().unwrap().json().unwrap();
+
+    // It vanishes with a lease, and a real agent finishes the job.
+    let host = Scripted::join_with(&grid, "host", &link);
+    let renaming = json!({"version": 1, "name": format!("h{MARKUP}"), "secret": host.secret});
+    crate::support::people::Person(link.token.clone()).ask(&grid, "POST agent/join", renaming);
+    let device =
+        DeviceInfo { name: format!("d{MARKUP}"), driver: "W".repeat(200), ..DeviceInfo::default() };
+    host.send(
+        &grid,
+        frame::encode(
+            &SyncRequest { version: VERSION, device, wants_work: true, ..SyncRequest::default() },
+            &[],
+        )
+        .unwrap(),
+    );
+    let agent = grid.agent_via("agent", &link);
+    grid.finish(serde_json::from_value(job["id"].clone()).unwrap());
+    drop(agent);
+    grid.submit(&small_job());
+
+    let browser = browser_of(&grid, &admin);
+    for (page, marks, text) in [
+        ("jobs", "jp", "Took"),
+        ("jobs/1", "jfphd", "Over the ideal"),
+        ("jobs/2", "", "Why it is not running"),
+        ("new", "", "Drop a .glb"),
+        ("new/kernel", "", "Constants"),
+        ("start", "", "joined"),
+        ("fleet", "hdp", "connected"),
+        (&format!("join/{}", link.token), "abphd", "Leaderboard"),
+        ("admin", "pi", "Edit"),
+        ("admin/links", "lp", "Revoke"),
+        ("admin/storage", "", "Days to keep"),
+        ("account", "l", "Unfinished jobs"),
+        ("sign-in", "a", "Password"),
+        ("invite/abc", "a", "You are invited"),
+        ("nowhere", "", "no such page"),
+        ("api", "", "Submit a job"),
+    ] {
+        visit(&browser, &grid, page);
+        browser.wait_for_text(text);
+        marks.chars().for_each(|mark| browser.wait_for_text(&format!("{mark}{MARKUP}")));
+        if page == "api" {
+            browser.click("//summary[contains(., 'Submit a job.')]");
+            browser.wait_for_text("Idempotency-Key");
+        }
+        assert_accessible(&browser, page);
+    }
+    visit(&browser, &grid, "admin");
+    browser.press("Edit");
+    assert_accessible(&browser, "a dialog");
+    assert_console_has_only(&browser, &[]);
+
+    let plant = "(() => { try { document.body.innerHTML = '<b>'; } catch (error) { return error.name; } })()";
+    assert_eq!(browser.evaluate(plant), "TypeError");
+}

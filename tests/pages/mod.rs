@@ -1,0 +1,51 @@
+//! The server's pages, in Chromium.
+
+mod every_page;
+mod owner;
+mod people;
+
+use serde_json::Value;
+
+use crate::support::browser::Browser;
+use crate::support::grid::Grid;
+use crate::support::people::Person;
+
+fn visit(browser: &Browser, grid: &Grid, page: &str) {
+    browser.open(&format!("{}/#/{page}", grid.link.server));
+}
+
+/// A browser that a link has signed in.
+fn browser_of(grid: &Grid, person: &Person) -> Browser {
+    let (browser, link) = (Browser::start(), person.ask(grid, "POST session/links", Value::Null));
+    browser.open(&format!("{}{}", grid.link.server, link["path"].as_str().unwrap()));
+    browser.wait_until("document.querySelector('#who a[href$=account]')");
+    browser
+}
+
+/// Chromium logs each refused call as an error, so those that a test provokes are named by their status.
+#[track_caller]
+fn assert_console_has_only(browser: &Browser, statuses: &[u16]) {
+    let mut complaints = browser.complaints();
+    complaints.retain(|line| {
+        !statuses.iter().any(|status| line.contains(&format!("with a status of {status} ")))
+    });
+    assert_eq!(complaints, [""; 0]);
+}
+
+/// The text in the first box that can be copied, once there is one.
+fn copyable(browser: &Browser) -> String {
+    browser.wait_until("document.querySelector('.copyable code')");
+    browser
+        .evaluate("document.querySelector('.copyable code').textContent")
+        .as_str()
+        .unwrap()
+        .into()
+}
+
+#[track_caller]
+fn wait_for_mistake(browser: &Browser, field: &str, text: &str) {
+    let place =
+        format!("document.querySelector('[name={field}][aria-invalid]')?.closest('.field')");
+    browser
+        .wait_until(&format!("{place}?.querySelector('.mistake').textContent.includes({text:?})"));
+}

@@ -1,0 +1,170 @@
+//! From a file to a result, with no terminal.
+
+use idlegrid_common::{Digest, JobId};
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{assert_console_has_only, browser_of, copyable, visit, wait_for_mistake};
+use crate::support::browser::Browser;
+use crate::support::desk::Desk;
+use crate::support::grid::Grid;
+use crate::support::postgres::Database;
+use crate::support::scripted::Scripted;
+use crate::support::{fixture, until};
+
+/// How many pixels of the preview are not transparent.
+const PAINTED: &str = "((image) => {
+    if (!image?.complete || !image.naturalWidth) return -1;
+    const pen = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext('2d');
+    pen.drawImage(image, 0, 0);
+    return pen.getImageData(0, 0, 999, 999).data.filter((code, at) => at % 4 === 3 && code).length;
+})(document.getElementById('preview'))";
+
+#[test]
+fn the_printed_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_downloaded() {
+    let (mut grid, browser) = (Grid::patient(Database::Sqlite), Browser::start());
+    let printed = grid.server.stdout();
+    browser.open(printed.split_whitespace().find(|word| word.contains("/sign-in/")).unwrap());
+    browser.press("Show the command");
+    let link = copyable(&browser).split('"').nth(1).unwrap().parse().unwrap();
+    let mut script = Scripted::join_with(&grid, "first", &link);
+    browser.wait_for_text("1 PC joined");
+
+    browser.press("Upload a scene");
+    browser.choose_files(&[fixture("scenes/box.glb")]);
+    browser.fill("[name=size]", "96 by 64");
+    browser.fill("[name=samples]", "16");
+    browser.press("Start the job");
+    wait_for_mistake(&browser, "size", "640x480");
+    browser.fill("[name=size]", "96x64");
+    browser.press("Start the job");
+    browser.wait_for_text("box.glb, 96x64, 16 samples");
+    browser.wait_for_text("No PC is connected");
+    browser.wait_until(&format!("{PAINTED} === 0"));
+
+    let grant = script.lease(&grid);
+    let range = grant.lease.ranges.iter().next().unwrap();
+    script.report(&grid, &grant, range, 8.0);
+    browser.wait_until(&format!("{PAINTED} === {}", range.len() * 64));
+    browser.wait_for_text("1 device, 1 chunk");
+    browser.press("Priority");
+    browser.fill("[name=priority]", "7");
+    browser.press("Set");
+    browser.wait_until("!document.querySelector('dialog')");
+    browser.press("Pause");
+    browser.wait_for_text("It is paused");
+    assert_eq!(i64::from(grid.status(JobId(1)).spec.priority), 7);
+    assert_console_has_only(&browser, &[422]);
+
+    grid.server.end(Signal::TERM);
+    browser.wait_for_text("This page goes on when it can");
+    grid.restart();
+    browser.wait_until("!document.getElementById('outage').textContent");
+    assert!(browser.complaints().iter().all(|line| line.contains("net::ERR_")));
+    let _agent = grid.agent("a");
+    browser.press("Resume");
+    browser.wait_until(&format!("{PAINTED} === 96 * 64"));
+    browser.press("Download PNG");
+    assert!(browser.downloaded("job-1.png") == grid.get("jobs/1/result").bytes().unwrap());
+    browser.wait_for_text("Over the ideal");
+    browser.wait_for_text("2 devices");
+    browser.press("Cost");
+    browser.wait_until("document.querySelector('canvas.heat')?.width === 64");
+
+    browser.press("Run again");
+    browser.fill("[name=samples]", "2");
+    browser.press("Run");
+    browser.wait_for_text("box.glb, 96x64, 2 samples");
+    browser.press("Delete");
+    browser.press("Delete");
+    browser.wait_until("document.querySelectorAll('.jobs tbody tr').length === 1");
+    assert_eq!(grid.get("jobs/2").status(), 404);
+    assert_console_has_only(&browser, &[]);
+}
+
+#[test]
+fn a_broken_kernel_shows_its_compilers_log_as_text_and_is_mended_in_the_page() {
+    let grid = Grid::start(Database::Sqlite);
+    let (browser, unwilling) =
+        (browser_of(&grid, &grid.person("olga", "owner")), grid.agent("unwilling"));
+    visit(&browser, &grid, "new/kernel");
+    browser.fill("[name=source]", "void loop(ulong i) {}");
+    browser.fill("[name=iterations]", "3");
+    browser.fill("[name=params]", "HALF = 2.0");
+    browser.press("Start the job");
+    wait_for_mistake(&browser, "source", "iteration");
+
+    let body = "void iteration(ulong i, __global float *out) { out[0] = 1 / HALF + i; }";
+    browser.fill("[name=source]", &format!("{body}\n#error <img src=x id=planted>"));
+    browser.press("Start the job");
+    browser.wait_for_text("No connected device can run it");
+    let _agent = (grid.willing_agent("willing", &[]), unwilling);
+    browser.wait_for_text("It has failed");
+    browser.wait_for_text("kernel.cl:2:2: <img src=x id=planted>");
+    assert!(browser.evaluate("document.getElementById('planted')").is_null());
+
+    browser.press("Edit the kernel");
+    browser.wait_until("document.querySelector('[name=source]')?.value.includes('#error')");
+    browser.fill("[name=source]", body);
+    browser.press("Start the job");
+    browser.wait_for_text("2.5");
+    assert_console_has_only(&browser, &[422]);
+}
+
+#[test]
+fn a_job_file_comes_with_its_arrays_and_a_large_one_is_resumed_and_sent_only_once() {
+    let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
+    desk.numpy("np.save('big é.npy', rng.integers(0, 9, (1100, 700)).astype('f4')); np.save('b.npy', np.ones((700, 2), 'f4'))");
+    desk.write(
+        "JOB.TOML",
+        "\u{feff}kind = 'matmul'\r\na = 'big é.npy'\r\nb = 'b.npy'\r\nname = 'Row sums'\r\n",
+    );
+    let (owner, big, _agent) =
+        (grid.person("olga", "owner"), desk.read("big é.npy"), grid.agent("a"));
+    let beginning = format!("PUT files/{}?size={}", Digest::of(&big), big.len());
+    owner.request(&grid, &beginning).body(big[..1000].to_vec()).send().unwrap();
+
+    let browser = browser_of(&grid, &owner);
+    for job in [1, 2] {
+        visit(&browser, &grid, "new");
+        browser.choose_files(&["JOB.TOML", "big é.npy"].map(|name| desk.path(name)));
+        browser.press("Start the job");
+        wait_for_mistake(&browser, "files", "b.npy");
+        browser.choose_files(&[desk.path("b.npy")]);
+        browser.press("Start the job");
+        browser.wait_for_text("Row sums");
+        browser.press("Download NPY");
+        desk.write("out.npy", browser.downloaded(&format!("job-{job}.npy")));
+        desk.numpy("same(np.load('out.npy'), np.load('big é.npy') @ np.load('b.npy'))");
+    }
+    let sent = "performance.getEntriesByType('resource').flatMap(({name}) => name.match(/offset=\\d+/) ?? [])";
+    assert_eq!(browser.evaluate(sent), json!(["offset=1000"]));
+    assert_console_has_only(&browser, &[422]);
+
+    for length in [0, 1, 64, 65, 1024, 1025, 2048, 3072, 5121, 2 << 20, (2 << 20) + 1] {
+        let file =
+            format!("new Blob([Uint8Array.from({{length: {length}}}, (_, at) => at % 251)])");
+        let hash = browser.evaluate(&format!(
+            "import('/assets/lib/blake3.js').then(({{hash}}) => hash({file}, () => {{}}))"
+        ));
+        assert_eq!(
+            hash,
+            json!(Digest::of(&(0..length).map(|at| (at % 251) as u8).collect::<Vec<_>>())),
+            "{length}"
+        );
+    }
+
+    visit(&browser, &grid, "new");
+    browser.wait_for_text("Drop a .glb");
+    browser.evaluate(
+        "fetch('api/v1/sample.glb').then((reply) => reply.blob()).then((scene) => {
+            const dataTransfer = new DataTransfer();
+            dataTransfer.items.add(new File([scene], 'Dropped.GLB'));
+            dispatchEvent(new DragEvent('drop', {dataTransfer}));
+        })",
+    );
+    browser.fill("[name=size]", "8x8");
+    browser.press("Start the job");
+    until("it is submitted", || grid.get("jobs/3").status().is_success().then_some(()));
+    grid.finish(JobId(3));
+}

@@ -1,0 +1,63 @@
+//! Deleting jobs, by hand and by age.
+
+use idlegrid_common::JobId;
+use serde_json::{Value, json};
+
+use crate::support::grid::{Grid, small_job, with};
+use crate::support::postgres::Database;
+use crate::support::process::Process;
+use crate::support::{assert_problem, on_both_databases, size_of_folder, until};
+
+on_both_databases!(a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses);
+
+fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database: Database) {
+    let grid = Grid::patient(database);
+    let (owner, agent) = (grid.person("olga", "owner"), grid.agent("a"));
+    // One chunk, whose result is too large for its row. The twins share every blob.
+    let spec = with(
+        small_job(),
+        json!({"size": "200x200", "samples": 1, "rule": "css", "rule_params": {"k": 1000}}),
+    );
+    let [first, twin] = [(); 2].map(|()| {
+        JobId(owner.submit(&grid, &spec).json::<Value>().unwrap()["id"].as_u64().unwrap())
+    });
+    let (picture, _) = (grid.finish(first), grid.finish(twin));
+    drop(agent);
+    let other = grid.submit(&small_job());
+    for view in ["preview?small=true", "costs"] {
+        assert_eq!(grid.get(&format!("jobs/{first}/{view}")).status(), 200);
+    }
+    let (credit, usage) =
+        (grid.host(1).credit, || owner.get(&grid, "account")["usage"]["storage"].as_u64().unwrap());
+    let (blobs, used) = (|| size_of_folder(&grid.path("server/blobs")), usage());
+    let before = blobs();
+
+    assert_problem(
+        grid.admin().send(&grid, &format!("DELETE jobs/{other}"), Value::Null),
+        409,
+        "cancel it first",
+    );
+    owner.ask(&grid, &format!("DELETE jobs/{first}"), Value::Null);
+    assert_problem(grid.get(&format!("jobs/{first}/result")), 404, "no job");
+    assert_eq!(used - usage(), 625 * 768);
+    until("its views are gone", || (blobs() < before).then_some(()));
+    assert!(grid.finish(twin) == picture);
+
+    let settings =
+        Process::ends_with(&mut grid.client(&["settings", "--keep-days=0.00001", "--json"]), 0)
+            .json();
+    assert_eq!(settings["settings"]["keep_days"], 1e-5);
+    until("the twin has lapsed", || (usage() == 0).then_some(()));
+    Process::ends_with(&mut grid.client(&["settings", "--keep-forever"]), 0);
+    let agent = grid.agent("a");
+    grid.finish(other);
+    drop(agent);
+    Process::ends_with(&mut grid.client(&["jobs", "delete", &other.to_string()]), 0);
+    until("every blob is gone", || (blobs() == 0).then_some(()));
+    let storage = grid.admin().get(&grid, "storage");
+    assert!(
+        ["jobs", "files", "results"].iter().all(|part| storage[part] == 0)
+            && grid.host(1).credit > credit,
+        "{storage}"
+    );
+}

@@ -1,0 +1,75 @@
+//! The description and the manual, against the server. These use the Python that `scripts/test` sets up.
+
+use std::fs;
+use std::process::Command;
+
+use crate::support::desk::Desk;
+use crate::support::fixture;
+use crate::support::grid::{Grid, small_job};
+use crate::support::on_both_databases;
+use crate::support::postgres::Database;
+use crate::support::process::{Process, apart};
+
+on_both_databases!(
+    schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_description
+);
+
+fn program(name: &str, desk: &Desk) -> Command {
+    let mut command = Command::new(fixture("../target/api-clients/bin").join(name));
+    apart(&mut command).current_dir(desk.path(""));
+    command
+}
+
+/// `SCHEMATHESIS_EXAMPLES` makes it a longer run, with every phase.
+fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_description(
+    database: Database,
+) {
+    let (grid, desk) = (Grid::start(database), Desk::new());
+    let agent = grid.agent("a");
+    grid.finish(grid.submit(&small_job()));
+    drop(agent);
+    // Left to itself it would wait out streams and polls, and seldom name a job that is there.
+    desk.write("schemathesis.toml", fs::read(fixture("scripts/schemathesis.toml")).unwrap());
+    let (examples, phases) = match std::env::var("SCHEMATHESIS_EXAMPLES") {
+        Ok(examples) => (examples, "examples,coverage,fuzzing,stateful"),
+        Err(_) => ("4".into(), "examples,fuzzing"),
+    };
+    let mut command = program("schemathesis", &desk);
+    command
+        .args(["run", &format!("{}/api/v1/openapi.json", grid.link.server)])
+        .args(["--header", &format!("Authorization: Bearer {}", grid.token)])
+        .args(["--max-examples", &examples, "--phases", phases, "--seed=1"]);
+    let report = command.output().unwrap();
+    assert!(
+        report.status.success(),
+        "{}{}",
+        String::from_utf8_lossy(&report.stdout),
+        String::from_utf8_lossy(&report.stderr)
+    );
+}
+
+#[test]
+fn the_examples_in_the_manual_work() {
+    let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
+    let (owner, _agent) = (grid.person("olga", "owner"), grid.agent("a"));
+    desk.write("box.glb", fs::read(fixture("scenes/box.glb")).unwrap());
+    desk.numpy("np.save('a.npy', rng.integers(0, 9, (300, 200)).astype('f4'))");
+    desk.numpy("np.save('b.npy', np.eye(200, dtype='f4'))");
+    let manual = fs::read_to_string(fixture("../docs/api.md")).unwrap();
+    for (language, mut command) in
+        [("sh", Command::new("sh")), ("python", program("python", &desk))]
+    {
+        let blocks =
+            manual.split("```").filter_map(|block| block.strip_prefix(&format!("{language}\n")));
+        let script: String = blocks.collect();
+        apart(&mut command)
+            .args([if language == "sh" { "-ec" } else { "-c" }, &script])
+            .current_dir(desk.path(""));
+        command
+            .env("IDLEGRID_SERVER", grid.link.server.to_string())
+            .env("IDLEGRID_TOKEN", &owner.0);
+        assert!(Process::ends_with(&mut command, 0).stdout().contains("done"));
+    }
+    assert!(desk.read("box.png").starts_with(b"\x89PNG"));
+    desk.numpy("same(np.load('product.npy'), np.load('a.npy'))");
+}
