@@ -39,6 +39,17 @@ fn a_flag_overrides_the_environment_and_that_the_file() {
         );
     }
 
+    desk.write("grid/idlegrid.toml", "open_signup = true\nlisten = '127.0.0.1:0'");
+    let mut server = Process::start(
+        desk.command(None, "serve --data grid").env("IDLEGRID_OPEN_SIGNUP", "false"),
+    );
+    until("it is up", || server.stdout().contains("For a volunteer").then_some(()));
+    let url = String::from_utf8(desk.read("grid/local.url")).unwrap();
+    let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+    let info: Value =
+        http.get(format!("{}/api/v1/grid", url.trim())).send().unwrap().json().unwrap();
+    assert!(info["open_signup"].is_null() && server.end(Signal::TERM).success());
+
     for (text, variable, causes) in [
         ("lisen = 1", "", &["idlegrid.toml: lisen", "no such setting", "listen"][..]),
         ("heartbeat = 900", "", &["idlegrid.toml: heartbeat", "0.05 to 60"]),

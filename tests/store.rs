@@ -156,11 +156,13 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
         let repeat = attempt(&store, open.id, 0, results[1].clone()).await;
         append(&store, &[(&repeat, &RangeSet::default())]).await.unwrap();
 
-        // A group with one bad row leaves none.
-        let (good, orphan) = (
+        let (good, late) = (
             attempt(&store, open.id, 9, results[0].clone()).await,
             attempt(&store, JobId(99), 0, results[0].clone()).await,
         );
+        assert_eq!(append(&store, &[(&late, &late.range.into())]).await.unwrap(), [None]);
+        // A group with one bad row leaves none.
+        let orphan = NewAttempt { host: HostId(99), ..good.clone() };
         assert!(
             append(&store, &[(&good, &good.range.into()), (&orphan, &orphan.range.into())])
                 .await
@@ -285,6 +287,7 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
         let mut back = "DROP TABLE contributions; DROP TABLE account_files; DROP TABLE secrets; DROP TABLE accounts;
                         DROP TABLE histories; DROP TABLE lanes; DROP TABLE throughput; DROP TABLE orphans;
                         DROP INDEX jobs_by_request; DROP INDEX jobs_by_end; DROP INDEX job_files_by_digest; DROP INDEX attempts_by_blob;
+                        DELETE FROM job_files WHERE role = 'input';
                         DROP INDEX hosts_by_account; DROP INDEX jobs_by_account;
                         DELETE FROM _sqlx_migrations WHERE version >= 3;".to_owned();
         for (table, names) in columns {
@@ -298,6 +301,7 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
         let parts = store.contributions(job, 0, 9).await.unwrap();
         assert!(matches!(&parts[..], [part] if part.blocks == 7 && part.volunteer == "admin"));
         assert_eq!(store.job(job).await.unwrap().unwrap().account, ROOT);
+        assert!(store.uses(Digest::of(b"input")).await.unwrap());
         let filter = JobFilter {
             kind: "render".parse().ok(),
             text: AWKWARD[..2].into(),

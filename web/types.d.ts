@@ -53,12 +53,3 @@ type Description = {
   paths: Record<string, Record<string, Operation>>;
   components: { schemas: Record<string, Schema> };
 };
-
-/** Numbers as they were written, which TypeScript's library does not have yet. */
-interface JSON {
-  parse(
-    text: string,
-    reviver: (key: string, value: unknown, context?: { source: string }) => unknown,
-  ): unknown;
-  rawJSON(text: string): unknown;
-}

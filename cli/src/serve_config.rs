@@ -12,8 +12,9 @@ use idlegrid_common::decode_text;
 
 /// It is read from the data folder unless another is named.
 const FILE_NAME: &str = "idlegrid.toml";
-/// Whichever source first names one of these settles them all.
-const TRANSPORT: [&str; 5] = ["tls", "tls_cert", "tls_key", "behind_proxy", "plain_http"];
+/// Whichever source first chooses one of these ways rules out the others.
+const TRANSPORT: [&[&str]; 4] =
+    [&["tls"], &["tls_cert", "tls_key"], &["behind_proxy"], &["plain_http"]];
 /// In a file, these are relative to it.
 const PATHS: [&str; 4] = ["data", "blobs", "tls_cert", "tls_key"];
 
@@ -23,11 +24,13 @@ type Setting = (String, OsString, String);
 struct CommandLine {
     program: Command,
     words: Vec<OsString>,
+    /// Keys that a source has turned off, which no word can say.
+    off: Vec<String>,
 }
 
 /// The command line, with what the environment and the file add to it.
 pub fn complete(program: Command, words: Vec<OsString>) -> Result<Vec<OsString>> {
-    let mut line = CommandLine { program, words };
+    let mut line = CommandLine { program, words, off: Vec::new() };
     if line.given().is_none() {
         return Ok(line.words);
     }
@@ -101,14 +104,22 @@ impl CommandLine {
                 let known: Vec<_> = self.flags().map(|flag| flag.get_id().as_str()).collect();
                 bail!("{source}: there is no such setting; there are {}", known.join(", "));
             };
-            if has(&key) || (TRANSPORT.contains(&&*key) && TRANSPORT.into_iter().any(has)) {
+            let way = TRANSPORT.iter().position(|way| way.contains(&&*key));
+            let chosen = TRANSPORT.iter().position(|way| way.iter().copied().any(has));
+            if has(&key)
+                || self.off.contains(&key)
+                || way.zip(chosen).is_some_and(|(way, chosen)| way != chosen)
+            {
                 continue;
             }
             let mut word = OsString::from(format!("--{}", flag.get_long().unwrap_or_default()));
             let may_be_bare = !flag.get_action().takes_values()
                 || flag.get_num_args().is_some_and(|count| count.min_values() == 0);
             match &*value.to_string_lossy().to_lowercase() {
-                "false" | "0" | "no" if may_be_bare => continue,
+                "false" | "0" | "no" if may_be_bare => {
+                    self.off.push(key);
+                    continue;
+                }
                 "true" | "1" | "yes" if may_be_bare => {}
                 _ => word.extend(["=".as_ref(), &*value]),
             }

@@ -38,6 +38,17 @@ CREATE TABLE orphans (
     digest TEXT PRIMARY KEY
 );
 
+-- A job's inputs are among its files, so that none is deleted while the job is kept.
+INSERT INTO job_files (job, role, name, digest)
+SELECT job, 'input', digest, digest FROM (
+    SELECT job, value AS digest FROM rounds, json_array_elements_text(work::json -> 'inputs')
+    UNION SELECT job, value ->> 'file' FROM rounds, json_array_elements(work::json -> 'sliced')
+    UNION SELECT job, value ->> 'hashes' FROM rounds, json_array_elements(work::json -> 'sliced')
+) AS inputs;
+
+-- When its account last sent it or asked after it, unless a job has used it since.
+ALTER TABLE account_files ADD COLUMN wanted_ms BIGINT;
+
 CREATE INDEX job_files_by_digest ON job_files (digest);
 CREATE INDEX account_files_by_digest ON account_files (digest);
 CREATE INDEX attempts_by_blob ON attempts (result_digest) WHERE result_digest <> '';

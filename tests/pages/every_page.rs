@@ -60,9 +60,7 @@ fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
         owner.request(&grid, "POST jobs").multipart(form).send().unwrap().json().unwrap();
 
     // It vanishes with a lease, and a real agent finishes the job.
-    let host = Scripted::join_with(&grid, "host", &link);
-    let renaming = json!({"version": 1, "name": format!("h{MARKUP}"), "secret": host.secret});
-    crate::support::people::Person(link.token.clone()).ask(&grid, "POST agent/join", renaming);
+    let host = Scripted::join_with(&grid, &format!("h{MARKUP}"), &link);
     let device =
         DeviceInfo { name: format!("d{MARKUP}"), driver: "W".repeat(200), ..DeviceInfo::default() };
     host.send(

@@ -155,7 +155,11 @@ fn a_job_file_comes_with_its_arrays_and_a_large_one_is_resumed_and_sent_only_onc
     }
 
     visit(&browser, &grid, "new");
-    browser.wait_for_text("Drop a .glb");
+    desk.write("scene.gltf", "{");
+    browser.choose_files(&[desk.path("scene.gltf")]);
+    browser.press("Start the job");
+    wait_for_mistake(&browser, "files", "scene.gltf: ");
+    browser.press("Remove scene.gltf");
     browser.evaluate(
         "fetch('api/v1/sample.glb').then((reply) => reply.blob()).then((scene) => {
             const dataTransfer = new DataTransfer();
@@ -163,6 +167,7 @@ fn a_job_file_comes_with_its_arrays_and_a_large_one_is_resumed_and_sent_only_onc
             dispatchEvent(new DragEvent('drop', {dataTransfer}));
         })",
     );
+    browser.wait_for_text("Dropped.GLB");
     browser.fill("[name=size]", "8x8");
     browser.press("Start the job");
     until("it is submitted", || grid.get("jobs/3").status().is_success().then_some(()));

@@ -1,12 +1,13 @@
 //! Deleting jobs, by hand and by age.
 
-use idlegrid_common::JobId;
+use idlegrid_common::{Digest, JobId};
+use reqwest::blocking::multipart::Form;
 use serde_json::{Value, json};
 
 use crate::support::grid::{Grid, small_job, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
-use crate::support::{assert_problem, on_both_databases, size_of_folder, until};
+use crate::support::{assert_problem, fixture, on_both_databases, size_of_folder, until};
 
 on_both_databases!(a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses);
 
@@ -60,4 +61,24 @@ fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database:
             && grid.host(1).credit > credit,
         "{storage}"
     );
+}
+
+#[test]
+fn a_file_that_a_client_was_told_is_stored_outlasts_the_job_that_brought_it() {
+    let grid = Grid::patient(Database::Sqlite);
+    let (owner, scene) = (
+        grid.person("olga", "owner"),
+        Digest::of(&std::fs::read(fixture("scenes/box.glb")).unwrap()),
+    );
+    owner.submit(&grid, &small_job());
+    let known = owner.get(&grid, &format!("files/{scene}"));
+    grid.cancel(JobId(1));
+    owner.ask(&grid, "DELETE jobs/1", Value::Null);
+    until("only that file is left", || {
+        (size_of_folder(&grid.path("server/blobs")) == known["bytes"]).then_some(())
+    });
+    let form = Form::new()
+        .text("spec", small_job().to_string())
+        .text("stored", json!({"box.glb": scene}).to_string());
+    assert_eq!(owner.request(&grid, "POST jobs").multipart(form).send().unwrap().status(), 201);
 }

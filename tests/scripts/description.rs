@@ -9,6 +9,7 @@ use crate::support::grid::{Grid, small_job};
 use crate::support::on_both_databases;
 use crate::support::postgres::Database;
 use crate::support::process::{Process, apart};
+use crate::support::scripted::Scripted;
 
 on_both_databases!(
     schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_description
@@ -28,24 +29,52 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_descrip
     let agent = grid.agent("a");
     grid.finish(grid.submit(&small_job()));
     drop(agent);
+    grid.submit(&small_job());
+    let host = Scripted::join(&grid, "fuzzed");
     // Left to itself it would wait out streams and polls, and seldom name a job that is there.
     desk.write("schemathesis.toml", fs::read(fixture("scripts/schemathesis.toml")).unwrap());
     let (examples, phases) = match std::env::var("SCHEMATHESIS_EXAMPLES") {
         Ok(examples) => (examples, "examples,coverage,fuzzing,stateful"),
-        Err(_) => ("4".into(), "examples,fuzzing"),
+        Err(_) => ("10".into(), "examples,fuzzing"),
     };
     let mut command = program("schemathesis", &desk);
-    command
-        .args(["run", &format!("{}/api/v1/openapi.json", grid.link.server)])
-        .args(["--header", &format!("Authorization: Bearer {}", grid.token)])
-        .args(["--max-examples", &examples, "--phases", phases, "--seed=1"]);
-    let report = command.output().unwrap();
+    command.args(["run", &format!("{}/api/v1/openapi.json", grid.link.server)]).args([
+        "--max-examples",
+        &examples,
+        "--phases",
+        phases,
+        "--seed=1",
+    ]);
+    let report = command
+        .env("HOST_SECRET", host.secret)
+        .env("JOIN_TOKEN", &grid.link.token)
+        .env("API_TOKEN", &grid.token)
+        .output()
+        .unwrap();
     assert!(
         report.status.success(),
         "{}{}",
         String::from_utf8_lossy(&report.stdout),
         String::from_utf8_lossy(&report.stderr)
     );
+    let metrics = grid
+        .request(reqwest::Method::GET, "/metrics")
+        .bearer_auth(&grid.token)
+        .send()
+        .unwrap()
+        .text()
+        .unwrap();
+    for (route, status) in [
+        ("jobs/{id}/timeline", 200),
+        ("jobs/{id}/events", 200),
+        ("jobs/{id}/pause", 200),
+        ("agent/rest", 204),
+    ] {
+        assert!(
+            metrics.contains(&format!("route=\"/api/v1/{route}\",status=\"{status}\"")),
+            "it never got as far as {route}"
+        );
+    }
 }
 
 #[test]

@@ -45,12 +45,18 @@ fn jobs_and_hosts_are_found_by_state_owner_and_text(database: Database) {
     ] {
         assert_eq!(ids(admin.get(&grid, list)), expected, "{list}");
     }
+    assert!(grid.status(idlegrid_common::JobId(2)).waiting.unwrap().contains("on another job"));
     assert_eq!(ids(owner.get(&grid, "jobs?account=admin")), [0; 0]);
-    assert_problem(grid.get("jobs?state=busy"), 400, "busy");
+    for list in ["jobs", "hosts"] {
+        assert_problem(grid.get(&format!("{list}?state=busy")), 400, "busy");
+    }
     let listed = Process::ends_with(
         &mut grid.client(&["jobs", "list", "--search=steps", "--state=queued"]),
         0,
     )
     .stdout();
-    assert!(listed.lines().count() == 2 && listed.contains("1000 steps (every device"), "{listed}");
+    assert!(
+        listed.lines().count() == 2 && listed.contains("1000 steps (no connected device"),
+        "{listed}"
+    );
 }

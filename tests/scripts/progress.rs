@@ -3,7 +3,8 @@
 use std::io::{BufRead, BufReader, Cursor};
 
 use idlegrid_common::api::{HeatMap, JobState, JobStatus, Timeline};
-use idlegrid_common::{BlockRange, JobId};
+use idlegrid_common::protocol::SyncRequest;
+use idlegrid_common::{Abilities, BlockRange, JobId, KERNEL_SET};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -114,8 +115,12 @@ fn a_preview_has_the_pixels_that_the_result_will_and_the_heat_is_where_the_cost_
     ] {
         let spec = with(spec, json!({"rule": "css", "rule_params": {"k": 1}}));
         let id = grid.admin().submit(&grid, &spec).json::<JobStatus>().unwrap().id;
-        let mut laggard = Scripted::join(&grid, "laggard");
-        let grant = laggard.lease(&grid);
+        let mut laggard = Scripted::join(&grid, &format!("laggard{id}"));
+        let abilities = Abilities { kernel_set: KERNEL_SET, ..Abilities::default() };
+        let grant = laggard
+            .sync(&grid, SyncRequest { abilities, wants_work: true, ..SyncRequest::default() }, &[])
+            .grants
+            .remove(0);
         let agent = grid.agent("a");
         until("the others are in", || {
             laggard.report(&grid, &grant, BlockRange::new(0, 0), 0.0);

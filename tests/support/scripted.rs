@@ -24,7 +24,7 @@ impl Scripted {
     }
 
     pub fn join_with(grid: &Grid, name: &str, link: &JoinLink) -> Self {
-        let secret = format!("{name:x<32}");
+        let secret = format!("{:x<32}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "0"));
         let call = grid.request(Method::POST, "/api/v1/agent/join").bearer_auth(&link.token);
         let reply: JoinReply = call
             .json(&json!({"version": 1, "name": name, "secret": secret}))

@@ -41,7 +41,7 @@ fn a_link_signs_in_once_and_another_site_can_do_nothing_with_the_cookie() {
         let (method, path) = call.split_once(' ').unwrap();
         let mut request = grid
             .request(method.parse().unwrap(), &format!("/api/v1/{path}"))
-            .header("cookie", format!("a=é; {cookie}"));
+            .header("cookie", format!("a=é; {cookie}").into_bytes());
         for (name, value) in
             [("idlegrid-page", if page { "1" } else { "" }), ("sec-fetch-site", site)]
         {

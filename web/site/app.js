@@ -80,6 +80,7 @@ function show(movesFocus) {
 
   const route = Object.hasOwn(ROUTES, name) ? ROUTES[name] : undefined;
   showFrame(name);
+  if (session.account) sessionStorage.account = session.account.id;
   document.title = `${route?.title ?? "Not found"} · idlegrid`;
   const body = h("div", { class: "page" });
   view.replaceChildren(body);

@@ -1,5 +1,6 @@
 //! A scene that comes as a zip. Only the files that it needs are unpacked, and only into memory.
 
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{Cursor, Read};
 
 use bytes::Bytes;
@@ -28,7 +29,9 @@ pub(super) struct Unpacked {
 struct Archive {
     zip: ZipArchive<Cursor<Bytes>>,
     /// Each file's path, and its place in the zip.
-    entries: Vec<(String, usize)>,
+    entries: BTreeMap<String, usize>,
+    /// The same, by paths in lower case.
+    alike: HashMap<String, usize>,
     limit: u64,
     unpacked: u64,
 }
@@ -36,10 +39,10 @@ struct Archive {
 /// Of several scenes, it takes the one nearest the top.
 pub(super) fn unpack(zip: Bytes) -> Result<Unpacked> {
     let mut archive = Archive::open(zip)?;
-    let is_scene = |(path, _): &&(String, usize)| {
-        [".glb", ".gltf"].iter().any(|ending| path.to_lowercase().ends_with(ending))
-    };
-    let mut scenes: Vec<_> = archive.entries.iter().filter(is_scene).cloned().collect();
+    let is_scene =
+        |path: &str| [".glb", ".gltf"].iter().any(|ending| path.to_lowercase().ends_with(ending));
+    let mut scenes: Vec<_> =
+        archive.entries.clone().into_iter().filter(|(path, _)| is_scene(path)).collect();
     scenes.sort_by_key(|(path, _)| (path.matches('/').count(), path.clone()));
     let Some((scene, index)) = scenes.first().cloned() else {
         refuse!("the zip has no .glb or .gltf file")
@@ -49,7 +52,7 @@ pub(super) fn unpack(zip: Bytes) -> Result<Unpacked> {
     let needed = gltf::files_needed(&contents).map_err(|error| error.within(&scene))?;
     let name = scene.rsplit('/').next().unwrap_or_default().to_owned();
     let mut files = Upload::of_file(&name, contents.into())?;
-    for path in needed.into_iter().collect::<std::collections::BTreeSet<_>>() {
+    for path in needed.into_iter().collect::<BTreeSet<_>>() {
         // The importer names any that is missing.
         if let Some(index) = archive.find(&Upload::resolve(&scene, &path)?).filter(|_| path != name)
         {
@@ -77,13 +80,13 @@ impl Archive {
             // The Finder adds a file of attributes for each real one.
             (!path.rsplit('/').next()?.starts_with("._")).then_some((path, index))
         };
-        Ok(Self { entries: (0..zip.len()).filter_map(entry).collect(), zip, limit, unpacked: 0 })
+        let entries: BTreeMap<_, _> = (0..zip.len()).filter_map(entry).collect();
+        let alike = entries.iter().map(|(path, &index)| (path.to_lowercase(), index)).collect();
+        Ok(Self { entries, alike, zip, limit, unpacked: 0 })
     }
 
     fn find(&self, wanted: &str) -> Option<usize> {
-        let exact = self.entries.iter().find(|(path, _)| path == wanted);
-        let alike = || self.entries.iter().find(|(path, _)| path.eq_ignore_ascii_case(wanted));
-        exact.or_else(alike).map(|&(_, index)| index)
+        self.entries.get(wanted).or_else(|| self.alike.get(&wanted.to_lowercase())).copied()
     }
 
     /// The sizes that a zip states are not believed.

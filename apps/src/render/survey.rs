@@ -18,7 +18,7 @@ const TIMED_PATHS: u32 = 1 << 18;
 const TIMINGS: u32 = 2;
 /// The cells along a heat map, and the paths in each timing of one.
 const HEAT_SIDE: u32 = 64;
-const HEAT_PATHS: u32 = 24;
+const HEAT_PATHS: u32 = 16;
 
 /// The expected cost of each block, in no particular unit.
 pub(super) fn block_costs(kind: CostMap, params: Params, input: &[u8]) -> Result<Option<Vec<u32>>> {

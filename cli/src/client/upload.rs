@@ -12,7 +12,7 @@ use futures_util::stream;
 use idlegrid_agent::http::{self, CallError};
 use idlegrid_apps::{Content, Upload};
 use idlegrid_common::Digest;
-use idlegrid_common::api::{FileStatus, JobStatus};
+use idlegrid_common::api::{FileStatus, GridInfo, JobStatus};
 use idlegrid_common::spec::JobSpec;
 use indicatif::ProgressBar;
 use reqwest::multipart::{Form, Part};
@@ -62,7 +62,11 @@ impl Client {
             if let Err(CallError::Passing(_)) = submitted {
                 // A server that refuses the token hangs up on the upload, and its reason is lost.
                 self.try_token().await?;
-                if tries.next().is_some() {
+                // A server too old to describe itself would ignore the key.
+                if let Some(number) = tries.next()
+                    && self.get::<GridInfo>("grid").await.is_ok()
+                {
+                    tokio::time::sleep(Duration::from_secs(number.into())).await;
                     continue;
                 }
             }

@@ -62,7 +62,7 @@ pub struct Finish {
     /// From its first lease to its last result.
     pub seconds: f64,
     /// From its first lease to when its devices, at their measured rates and for as long as each was
-    /// there, could have computed every block once.
+    /// there, could have computed every block and every check once.
     pub ideal_seconds: f64,
 }
 

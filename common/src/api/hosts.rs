@@ -1,6 +1,8 @@
 //! The fleet, and those who lend it.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -106,6 +108,32 @@ impl fmt::Display for HostState {
     }
 }
 
+/// In a reply, a state of a later release passes for `offline`. A word that somebody typed must not.
+impl FromStr for HostState {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let names = Self::ALL.map(|state| state.to_string());
+        let place = names.iter().position(|name| name == text);
+        place
+            .map(|place| Self::ALL[place])
+            .ok_or_else(|| format!("a host is {}, and not {text:?}", names.join(", ")))
+    }
+}
+
+impl HostState {
+    /// Every one.
+    pub const ALL: [Self; 7] = [
+        Self::Working,
+        Self::Waiting,
+        Self::Resting,
+        Self::Disabled,
+        Self::Quarantined,
+        Self::Left,
+        Self::Offline,
+    ];
+}
+
 /// One device of a host, as last seen.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct DeviceStatus {
@@ -131,7 +159,7 @@ pub struct HostChange {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct FleetStatus {
     /// How many hosts are in each state, for those that any is in.
-    pub hosts: std::collections::BTreeMap<HostState, u64>,
+    pub hosts: BTreeMap<HostState, u64>,
     /// The devices that are working or waiting.
     pub devices: u64,
     /// When the first of `throughput` begins, in milliseconds since 1970 (UTC).

@@ -16,7 +16,7 @@ use utoipa::ToSchema;
 pub use self::builtin::*;
 pub use self::kernel::*;
 pub use self::render::*;
-use crate::api::{Format, HostState, JobState, Role};
+use crate::api::{Format, JobState, Role};
 pub use crate::rule::{Rule, RuleParams};
 pub use crate::share::{JobName, Owner, Priority};
 
@@ -128,7 +128,7 @@ macro_rules! parse_by_name {
         }
     )*};
 }
-parse_by_name!(Rule, CostMap, Verify, KindName, JobState, HostState, Role, Format);
+parse_by_name!(Rule, CostMap, Verify, KindName, JobState, Role, Format);
 
 impl From<RenderSpec> for JobSpec {
     fn from(render: RenderSpec) -> Self {

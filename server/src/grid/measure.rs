@@ -36,8 +36,7 @@ impl Grid {
             };
             metrics.jobs.get_or_create(&[("state", state.to_string())]).set(count.cast_signed());
         }
-        use HostState::{Disabled, Left, Offline, Quarantined, Resting, Waiting, Working};
-        for state in [Working, Waiting, Resting, Disabled, Quarantined, Left, Offline] {
+        for state in HostState::ALL {
             let count = hosts.get(&state).copied().unwrap_or(0);
             metrics.hosts.get_or_create(&[("state", state.to_string())]).set(count.cast_signed());
         }

@@ -12,8 +12,6 @@ use super::{Grid, to_the_end};
 use crate::refusal::Refusal;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-/// A file that is sent ahead is kept at least this long for its job to come.
-const UNUSED_FILE_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// How long a job is kept once it has ended.
 pub fn life(settings: &GridSettings) -> Option<Duration> {
@@ -72,13 +70,13 @@ impl Grid {
         while let Some(age) = life.filter(|_| life == self::life(&self.settings())) {
             let old = self.store.jobs_older_than(age).await?;
             if old.is_empty() {
-                self.store.release_files_older_than(age.max(UNUSED_FILE_LIFE)).await?;
                 break;
             }
             for id in old.into_iter().take_while(|_| life == self::life(&self.settings())) {
                 self.hide(id).await?;
             }
         }
+        self.store.release_unused_files().await?;
         while self.store.purge_some().await? {}
         let mut after = None;
         loop {
@@ -95,13 +93,10 @@ impl Grid {
 
     /// Deletes a blob unless a row names it. Returns false if that has to wait.
     async fn settle_orphan(&self, blob: Digest) -> Result<bool> {
-        // A job from before migration 5 has no rows for its inputs.
-        let is_input =
-            || self.live().rounds.values().any(|work| work.files().any(|file| file == blob));
         if !self.blobs.condemn(blob) {
             return Ok(false);
         }
-        if self.store.uses(blob).await? || is_input() {
+        if self.store.uses(blob).await? {
             return Ok(true);
         }
         let blobs = self.blobs.clone();

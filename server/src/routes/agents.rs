@@ -111,7 +111,7 @@ async fn enrol(
 /// numbers, then the message described here, then the payload. A call that claims nothing and wants
 /// work waits up to 25 seconds for some.
 #[utoipa::path(post, path = "/api/v1/agent/sync", tag = "agents", security(("host_secret" = [])),
-    request_body(content = SyncRequest, content_type = "application/vnd.idlegrid.frame"),
+    request_body(content((SyncRequest = "application/vnd.idlegrid.frame"), (File = "application/octet-stream"))),
     responses(
         (status = OK, description = "The reports are durable", body = SyncReply),
         (status = PAYLOAD_TOO_LARGE, description = "The frame is over 64 MiB"),

@@ -53,7 +53,8 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
     let path = idlegrid_common::protocol::plain_text(path, 200);
     let (id, is_routine, began) = (id_of(&call), is_routine(&call, route), Instant::now());
 
-    let span = tracing::info_span!("call", request_id = %id);
+    // At this level, so that a line has its id whatever is left out of the log.
+    let span = tracing::error_span!("call", request_id = %id);
     let mut reply = next.run(call).instrument(span.clone()).await;
     let (status, time) = (reply.status().as_u16(), began.elapsed());
     app.grid.metrics.on_call(method, route, status, time);

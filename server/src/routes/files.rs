@@ -20,6 +20,8 @@ use crate::store::Person;
 const LEAST_CHARGE: u64 = 64 << 10;
 
 /// Ask how much of a file the server has from the caller.
+///
+/// One that is stored is then kept for a week at least, or until a job uses it.
 #[utoipa::path(get, path = "/api/v1/files/{digest}", tag = "files", security(("api_token" = ["owner"])),
     params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
     responses((status = OK, description = "How much; 0 bytes if it is unknown", body = FileStatus)))]
@@ -28,16 +30,21 @@ pub async fn get_file(
     Submitter(person): Submitter,
     Path(digest): Path<Digest>,
 ) -> Result<Json<FileStatus>, Refusal> {
-    let blobs = &app.grid.blobs;
+    let (blobs, _held) = (&app.grid.blobs, app.grid.blobs.hold(digest));
     // Reading a file through takes long, so only an admin's call does. A job finds any damage later.
     let is_there = match person.scope() {
         None => blobs.is_sound(digest).await?,
         Some(_) => may_use(&app, &person, digest).await? && blobs.content(digest).is_ok(),
     };
-    Ok(Json(match is_there {
-        true => FileStatus { bytes: blobs.size(digest).await?, stored: true },
-        false => FileStatus { bytes: blobs.received(person.id, digest).await?, stored: false },
-    }))
+    if !is_there {
+        return Ok(Json(FileStatus {
+            bytes: blobs.received(person.id, digest).await?,
+            stored: false,
+        }));
+    }
+    let bytes = blobs.size(digest).await?;
+    app.grid.store.want_file(person.id, digest, bytes).await?;
+    Ok(Json(FileStatus { bytes, stored: true }))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -78,16 +85,24 @@ pub async fn put_file(
     let receiving = to_the_end(async move {
         let (blobs, _share, _held) = (&app.grid.blobs, share, held);
         let outcome = blobs.receive(person.id, digest, (offset.unwrap_or(0), size), body).await;
-        let kept = match outcome {
-            Ok(whole @ FileStatus { stored: true, .. }) => whole,
+        let store = &app.grid.store;
+        match outcome {
+            Ok(FileStatus { stored: true, bytes }) => {
+                store.want_file(person.id, digest, bytes).await?
+            }
             // The reservation may be that of another call, which is sending it.
-            Err(Refusal::Unavailable(_)) => return Ok(outcome),
-            _ => FileStatus {
-                bytes: blobs.received(person.id, digest).await?.max(LEAST_CHARGE),
-                stored: false,
-            },
-        };
-        app.grid.store.note_file(person.id, digest, kept).await.map(|()| outcome)
+            Err(Refusal::Unavailable(_)) => {}
+            _ => {
+                store
+                    .note_beginning(
+                        person.id,
+                        digest,
+                        blobs.received(person.id, digest).await?.max(LEAST_CHARGE),
+                    )
+                    .await?
+            }
+        }
+        Ok(outcome)
     });
     receiving.await?.map(Json)
 }
@@ -104,7 +119,7 @@ async fn reserve(app: &App, person: &Person, digest: Digest, size: u64) -> Resul
     }
     let bytes = size.max(counted.map_or(LEAST_CHARGE, |file| file.bytes));
     Room::of(store, person).await?.for_files(&[(digest, bytes)], 0).await?;
-    Ok(store.note_file(person.id, digest, FileStatus { bytes, stored: false }).await?)
+    Ok(store.note_beginning(person.id, digest, bytes).await?)
 }
 
 /// Whether an account has sent a file itself. Others may know its hash, as every host that used it does.

@@ -25,7 +25,8 @@ const MAX_SPAN: u32 = 24 * 3600;
 #[into_params(parameter_in = Query)]
 pub struct Which {
     /// Only those in this state.
-    state: Option<HostState>,
+    #[param(value_type = Option<HostState>)]
+    state: Option<String>,
     /// Only those with this text in their name, their volunteer's or a device's.
     q: Option<String>,
 }
@@ -42,6 +43,8 @@ pub async fn list_hosts(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<HostStatus>>, Refusal> {
     let filter = HostFilter { scope: person.scope(), text: q.unwrap_or_default() };
+    let state =
+        state.map(|name| name.parse::<HostState>()).transpose().map_err(Refusal::Malformed)?;
     let wanted = state.map(|wanted| move |state| state == wanted);
     let hosts =
         app.grid.find_hosts(&filter, wanted, paging.cursor.unwrap_or(0), paging.limit()).await?;

@@ -14,7 +14,7 @@ use idlegrid_scheduler::{Delivery, Judgement, Ruling};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{Store, contributions, cursor, json, number, only};
+use super::{Store, contributions, cursor, deletion, json, number, only};
 
 /// Where an attempt's result is.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +46,8 @@ pub struct NewAttempt {
 
 impl Store {
     /// Stores rulings and then attempts, in one commit, and returns the attempts' ids. One that is already
-    /// there, from the same host and lease for the same range, is left as it is, and gets none.
+    /// there, from the same host and lease for the same range, is left as it is, and gets none. Nor does
+    /// one whose job is gone.
     pub async fn append(
         &self,
         rulings: &[Ruling],
@@ -68,7 +69,8 @@ impl Store {
             let added = sqlx::query(
                 "INSERT INTO attempts (job, round, host, lease, range_start, range_end, accepted,
                                        device_index, device_name, driver, busy_us, result_digest, result_start, result, checks)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) ON CONFLICT DO NOTHING RETURNING id",
+                 SELECT job, round, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15 FROM rounds WHERE job = $1 AND round = $2
+                 ON CONFLICT DO NOTHING RETURNING id",
             )
             .bind(attempt.of.job.0.cast_signed())
             .bind(i64::from(attempt.of.round.0))
@@ -91,6 +93,8 @@ impl Store {
             if !added.is_empty() {
                 let gain = gains.entry((attempt.of.job, attempt.host)).or_default();
                 *gain = [gain[0] + accepted.len(), gain[1] + earned];
+            } else if let StoredResult::Blob(blob, _) = attempt.result {
+                deletion::orphan(&mut transaction, blob).await?;
             }
         }
         for (whose, gain) in gains {

@@ -1,14 +1,13 @@
 //! Deleting jobs. One is first marked `deleted`, which hides it and frees its quota. Its rows then go in
 //! small transactions, so that results never wait long, and its blobs go last.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::{Digest, JobId, Work};
+use idlegrid_common::{Digest, JobId};
 use sqlx::AnyConnection;
 
-use super::{Store, digest, json, ms_ago, number, run};
+use super::{PARTIAL_LIFE, Store, digest, ms_ago, number, run};
 
 /// The most rows that one step reads or deletes.
 const BATCH: u64 = 2000;
@@ -26,27 +25,18 @@ impl Store {
         };
         let query = sqlx::query("DELETE FROM job_files WHERE job = $1 RETURNING digest").bind(job);
         let files = query.fetch_all(&mut *transaction).await?;
-        let mut blobs: BTreeSet<String> =
-            files.iter().map(|row| Ok(digest(row, "digest")?.into())).collect::<Result<_>>()?;
-        // A job from before migration 5 names its inputs only here.
-        for round in sqlx::query("SELECT work FROM rounds WHERE job = $1")
-            .bind(job)
-            .fetch_all(&mut *transaction)
-            .await?
-        {
-            blobs.extend(json::<Work>(&round, "work")?.files().map(String::from));
-        }
-        for blob in blobs {
+        for file in &files {
+            let blob = digest(file, "digest")?;
             let query = sqlx::query(
-                "DELETE FROM account_files WHERE account = $1 AND digest = $2 AND whole = 1 AND NOT EXISTS
+                "DELETE FROM account_files WHERE account = $1 AND digest = $2 AND whole = 1 AND wanted_ms IS NULL AND NOT EXISTS
                     (SELECT 1 FROM job_files JOIN jobs ON id = job WHERE job_files.digest = $2 AND jobs.account = $1)",
             );
             query
                 .bind(number(&row, "account")?.cast_signed())
-                .bind(blob.clone())
+                .bind(blob.to_string())
                 .execute(&mut *transaction)
                 .await?;
-            orphan(&mut transaction, blob.try_into()?).await?;
+            orphan(&mut transaction, blob).await?;
         }
         transaction.commit().await?;
         Ok(true)
@@ -61,16 +51,16 @@ impl Store {
         rows.iter().map(|row| number(row, "id").map(JobId)).collect()
     }
 
-    /// Lets go of files that were sent longer ago than this, and that no job of their account uses.
-    pub async fn release_files_older_than(&self, age: Duration) -> Result<()> {
+    /// Lets go of files that were sent ahead for a job that never came.
+    pub async fn release_unused_files(&self) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query(
-            "DELETE FROM account_files WHERE whole = 1 AND touched_ms < $1 AND NOT EXISTS
+            "DELETE FROM account_files WHERE whole = 1 AND wanted_ms < $1 AND NOT EXISTS
                 (SELECT 1 FROM job_files JOIN jobs ON id = job
                  WHERE job_files.digest = account_files.digest AND jobs.account = account_files.account)
              RETURNING digest",
         );
-        for row in query.bind(ms_ago(age)).fetch_all(&mut *transaction).await? {
+        for row in query.bind(ms_ago(PARTIAL_LIFE)).fetch_all(&mut *transaction).await? {
             orphan(&mut transaction, digest(&row, "digest")?).await?;
         }
         Ok(transaction.commit().await?)

@@ -9,18 +9,28 @@ use sqlx::AnyConnection;
 
 use super::{Store, flag, ms_ago, now_ms, number};
 
-/// The beginning of a file that nobody has added to for this long no longer counts, and may be deleted.
+/// The beginning of a file that nobody has added to for this long no longer counts, and may be deleted. So
+/// may a whole one that no job has come for.
 pub const PARTIAL_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 impl Store {
-    /// Notes the room that an account's file takes, and whether all of it has come.
-    pub async fn note_file(
+    /// Notes the room that the beginning of an account's file takes. A whole file stays so, and keeps its size.
+    pub async fn note_beginning(
         &self,
         account: AccountId,
         digest: Digest,
-        file: FileStatus,
+        bytes: u64,
     ) -> Result<()> {
-        note(&mut *self.writer.acquire().await?, account, digest, file).await
+        let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms) VALUES ($1, $2, $3, 0, $4)
+                   ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, touched_ms = $4 WHERE account_files.whole = 0";
+        note(&mut *self.writer.acquire().await?, sql, account, digest, bytes).await
+    }
+
+    /// Keeps a whole file for the account's next job, even if the jobs that have used it are deleted.
+    pub async fn want_file(&self, account: AccountId, digest: Digest, bytes: u64) -> Result<()> {
+        let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms, wanted_ms) VALUES ($1, $2, $3, 1, $4, $4)
+                   ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, whole = 1, wanted_ms = $4";
+        note(&mut *self.writer.acquire().await?, sql, account, digest, bytes).await
     }
 
     /// What was last noted.
@@ -44,24 +54,26 @@ impl Store {
     }
 }
 
-/// A whole file stays so, and keeps its size.
-pub(super) async fn note(
+/// For a file that a new job uses.
+pub(super) async fn claim(
     connection: &mut AnyConnection,
     account: AccountId,
     digest: Digest,
-    file: FileStatus,
+    bytes: u64,
 ) -> Result<()> {
-    sqlx::query(
-        "INSERT INTO account_files (account, digest, bytes, whole, touched_ms) VALUES ($1, $2, $3, $4, $5)
-         ON CONFLICT (account, digest) DO UPDATE SET bytes = excluded.bytes, whole = excluded.whole, touched_ms = excluded.touched_ms
-         WHERE account_files.whole = 0",
-    )
-    .bind(account.0.cast_signed())
-    .bind(digest.to_string())
-    .bind(file.bytes.cast_signed())
-    .bind(i64::from(file.stored))
-    .bind(now_ms().cast_signed())
-    .execute(connection)
-    .await?;
+    let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms) VALUES ($1, $2, $3, 1, $4)
+               ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, whole = 1, wanted_ms = NULL";
+    note(connection, sql, account, digest, bytes).await
+}
+
+async fn note(
+    connection: &mut AnyConnection,
+    sql: &'static str,
+    account: AccountId,
+    digest: Digest,
+    bytes: u64,
+) -> Result<()> {
+    let query = sqlx::query(sql).bind(account.0.cast_signed()).bind(digest.to_string());
+    query.bind(bytes.cast_signed()).bind(now_ms().cast_signed()).execute(connection).await?;
     Ok(())
 }

@@ -57,7 +57,8 @@ impl Store {
     /// Adds a host, or renames the one that has this secret.
     pub async fn enrol(&self, host: NewHost<'_>) -> Result<Host> {
         let rows = sqlx::query(
-            "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of, account) VALUES ($1, $2, $3, $4, $5, $6)
+            "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of, account, disabled)
+             VALUES ($1, $2, $3, $4, $5, $6, (SELECT COUNT(*) FROM hosts WHERE id = $5 AND disabled = 1))
              ON CONFLICT (secret_hash) DO UPDATE SET name = excluded.name RETURNING *",
         )
         .bind(host.name.to_owned())

@@ -1,7 +1,7 @@
 //! Jobs and their rounds.
 
 use anyhow::Result;
-use idlegrid_common::api::{Checking, FileStatus, Finish, Format, JobState};
+use idlegrid_common::api::{Checking, Finish, Format, JobState};
 use idlegrid_common::spec::{JobName, JobSpec};
 use idlegrid_common::{AccountId, Digest, JobId, Round, RoundId, Work};
 use idlegrid_scheduler::Findings;
@@ -10,8 +10,8 @@ use sqlx::{AssertSqlSafe, Row};
 
 use super::job_files::{self, Role};
 use super::{
-    HistoryNote, Price, Store, contributions, digest, files, flag, id_list, json, notes, now_ms,
-    number, only, optional_json, optional_number,
+    HistoryNote, Price, Store, contributions, deletion, digest, files, flag, id_list, json, notes,
+    now_ms, number, only, optional_json, optional_number,
 };
 
 /// What tells a submission that is repeated from a new one.
@@ -140,8 +140,7 @@ impl Store {
             job_files::add(&mut transaction, stored.id, Role::Input(digest), digest).await?;
         }
         for &(digest, bytes) in job.files {
-            files::note(&mut transaction, job.account, digest, FileStatus { bytes, stored: true })
-                .await?;
+            files::claim(&mut transaction, job.account, digest, bytes).await?;
         }
         if let Some(digest) = job.cost_map {
             job_files::add(&mut transaction, stored.id, Role::CostMap(Round(0)), digest).await?;
@@ -163,7 +162,7 @@ impl Store {
         Ok(())
     }
 
-    /// Ends a job, and pays its hosts. Returns false, and changes nothing, if it had already ended.
+    /// Ends a job, and pays its hosts. Returns false, and lets any outputs go, if it had already ended.
     pub async fn end_job(&self, id: JobId, ending: &Ending, closing: &Closing) -> Result<bool> {
         let (state, error, outputs) = match ending {
             Ending::Done(outputs, _) => (JobState::Done, "", &outputs[..]),
@@ -181,6 +180,10 @@ impl Store {
         .execute(&mut *transaction)
         .await?;
         if updated.rows_affected() == 0 {
+            for &(_, blob) in outputs {
+                deletion::orphan(&mut transaction, blob).await?;
+            }
+            transaction.commit().await?;
             return Ok(false);
         }
         for (format, digest) in outputs {

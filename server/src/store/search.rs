@@ -1,14 +1,15 @@
 //! Which jobs and hosts a list is to have. Only ids are read, since what runs is known only in memory
-//! and may rule many of them out.
+//! and may rule many of them out. They come as one text, because a row costs ten times what its id does.
 
 use anyhow::Result;
 use idlegrid_common::api::JobState;
 use idlegrid_common::spec::{KindName, Owner};
 use idlegrid_common::{AccountId, HostId, JobId};
 use idlegrid_scheduler::QUARANTINE_STRIKES;
+use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{Store, accounts_between, cursor, flag, number, optional_number};
+use super::{Store, accounts_between, cursor, flag, number, only, optional_number};
 
 /// What is left out matches all.
 #[derive(Default)]
@@ -65,10 +66,11 @@ impl Store {
             .state
             .map(|state| if state == JobState::Running { JobState::Queued } else { state });
         let rows = sqlx::query(
-            "SELECT id FROM jobs WHERE id < $1 AND account BETWEEN $2 AND $3 AND state <> 'deleted'
+            "SELECT COALESCE(string_agg(CAST(id AS TEXT), ' '), '') AS list FROM (
+             SELECT id FROM jobs WHERE id < $1 AND account BETWEEN $2 AND $3 AND state <> 'deleted'
                 AND $4 IN ('', state) AND $5 IN ('', kind) AND words LIKE $6 ESCAPE '!'
                 AND ($7 = '' OR account IN (SELECT id FROM accounts WHERE name_key = $7))
-             ORDER BY id DESC LIMIT $8",
+             ORDER BY id DESC LIMIT $8) AS found",
         )
         .bind(cursor(before))
         .bind(first)
@@ -78,11 +80,11 @@ impl Store {
         .bind(containing(&filter.text.to_lowercase()))
         .bind(filter.account.as_ref().map(Owner::key).unwrap_or_default())
         .bind(i64::from(limit));
-        rows.fetch_all(&self.readers)
-            .await?
-            .iter()
-            .map(|row| number(row, "id").map(JobId))
-            .collect()
+        Ok(sorted_list(rows.fetch_all(&self.readers).await?)?
+            .into_iter()
+            .rev()
+            .map(JobId)
+            .collect())
     }
 
     /// At most `limit` hosts with ids above `after`, oldest first.
@@ -94,20 +96,33 @@ impl Store {
     ) -> Result<Vec<(HostId, HostMarks)>> {
         let [first, last] = accounts_between(filter.scope);
         let rows = sqlx::query(
-            "SELECT id, left_ms, strikes, disabled FROM hosts WHERE id > $1 AND account BETWEEN $2 AND $3
+            "SELECT COALESCE(string_agg(CAST(code AS TEXT), ' '), '') AS list FROM (
+             SELECT id * 8 + CASE WHEN left_ms IS NULL THEN 0 ELSE 4 END + CASE WHEN strikes < $6 THEN 0 ELSE 2 END + disabled AS code
+             FROM hosts WHERE id > $1 AND account BETWEEN $2 AND $3
                 AND ($4 = '%%' OR LOWER(name) LIKE LOWER($4) ESCAPE '!' OR LOWER(devices) LIKE LOWER($4) ESCAPE '!'
                      OR account IN (SELECT id FROM accounts WHERE LOWER(accounts.name) LIKE LOWER($4) ESCAPE '!'))
-             ORDER BY id LIMIT $5",
+             ORDER BY id LIMIT $5) AS found",
         );
         let rows = rows
             .bind(cursor(after))
             .bind(first)
             .bind(last)
             .bind(containing(&filter.text))
-            .bind(i64::from(limit));
-        let read = |row: &AnyRow| Ok((HostId(number(row, "id")?), read_marks(row)?));
-        rows.fetch_all(&self.readers).await?.iter().map(read).collect()
+            .bind(i64::from(limit))
+            .bind(QUARANTINE_STRIKES.cast_signed());
+        let read = |code: u64| {
+            let [has_left, is_quarantined, is_disabled] = [4, 2, 1].map(|bit| code & bit != 0);
+            (HostId(code / 8), HostMarks { has_left, is_quarantined, is_disabled })
+        };
+        Ok(sorted_list(rows.fetch_all(&self.readers).await?)?.into_iter().map(read).collect())
     }
+}
+
+fn sorted_list(rows: Vec<AnyRow>) -> Result<Vec<u64>> {
+    let list: String = only(rows)?.try_get("list")?;
+    let mut numbers = list.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>()?;
+    numbers.sort_unstable();
+    Ok(numbers)
 }
 
 pub(super) fn read_marks(row: &AnyRow) -> Result<HostMarks> {

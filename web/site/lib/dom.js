@@ -62,9 +62,11 @@ export function svg(tag, attributes = {}, ...children) {
  */
 export function update(parent, ...children) {
   const wanted = nodes(children);
+  const keys = new Set(wanted.map(keyOf));
+  for (const old of [...parent.children]) if (keyOf(old) && !keys.has(keyOf(old))) old.remove();
   wanted.forEach((fresh, place) => {
     const old = parent.childNodes[place];
-    if (!old) parent.append(fresh);
+    if (!old || (keyOf(fresh) && keyOf(fresh) !== keyOf(old))) parent.insertBefore(fresh, old ?? null);
     else if (old instanceof Text && fresh instanceof Text) {
       if (old.data !== fresh.data) old.data = fresh.data;
     } else if (
@@ -77,6 +79,11 @@ export function update(parent, ...children) {
     } else old.replaceWith(fresh);
   });
   while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
+}
+
+/** @param {Node} node */
+function keyOf(node) {
+  return isStyled(node) ? node.dataset.key : undefined;
 }
 
 /** @param {Node} node */

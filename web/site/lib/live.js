@@ -6,6 +6,7 @@ import { sentence } from "./format.js";
 import { session, showAgain } from "./session.js";
 
 const RETRY_MS = 1000;
+const HIDDEN_PAUSE_MS = 15_000;
 const TOAST_MS = 6000;
 
 /** How many calls are waiting for the server to come back. */
@@ -44,7 +45,7 @@ export async function patiently(attempt, signal) {
 }
 
 /**
- * Runs `look` now, and again after each pause while the tab is in view, until it returns false.
+ * Runs `look` now, and again after each pause until it returns false. A hidden tab looks seldom.
  * @param {AbortSignal} signal
  * @param {number} pauseMs
  * @param {() => Promise<unknown>} look
@@ -66,15 +67,18 @@ export function keepLooking(signal, pauseMs, look, onRefusal = complain) {
     }
     isLooking = false;
     if (isWanted) run();
-    else if (goesOn) timer = setTimeout(() => document.hidden || run(), pauseMs);
+    else if (goesOn) timer = setTimeout(run, document.hidden ? Math.max(pauseMs, HIDDEN_PAUSE_MS) : pauseMs);
   };
   document.addEventListener("visibilitychange", () => document.hidden || run(), { signal });
   queueMicrotask(run);
   return run;
 }
 
-/** @param {unknown} error */
-function isSignedOut(error) {
+/**
+ * @param {unknown} error
+ * @returns {error is Problem}
+ */
+export function isSignedOut(error) {
   return error instanceof Problem && error.status === 401 && session.account !== null;
 }
 
@@ -87,7 +91,8 @@ export function toast(text) {
 
 /** @param {Error} error */
 export function complain(error) {
-  if (!isSignedOut(error)) return toast(sentence(error.message));
+  const text = sentence(error.message);
+  if (!isSignedOut(error)) return toast(text);
   session.account = null;
   toast("You have been signed out.");
   showAgain();

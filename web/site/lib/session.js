@@ -27,5 +27,17 @@ export function showAgain() {
 
 /** @param {object} entry */
 export async function signIn(entry) {
-  session.account = (await call("POST", "session", { body: entry })).account;
+  const { account } = await call("POST", "session", { body: entry }).catch((error) => {
+    // A wrong password says nothing of a session that this browser may have.
+    throw error.status === 401 ? new Error(error.message) : error;
+  });
+  const isSomebodyElse = (sessionStorage.account ?? `${account.id}`) !== `${account.id}`;
+  session.account = account;
+  if (isSomebodyElse) startAfresh();
+}
+
+/** Leaves nothing of an account's drafts and files in this tab. */
+export function startAfresh() {
+  sessionStorage.clear();
+  location.replace(location.pathname);
 }

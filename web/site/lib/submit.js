@@ -11,6 +11,25 @@ const MAX_SENT_AHEAD = 200;
 /** A proxy may limit the size of one call. */
 const PIECE_BYTES = 16 << 20;
 
+/** A value that is JSON already. */
+export class Verbatim {
+  /** @param {string} text */
+  constructor(text) {
+    this.text = text;
+  }
+}
+
+/**
+ * @param {unknown} value
+ * @returns {string}
+ */
+function toJson(value) {
+  if (value instanceof Verbatim) return value.text;
+  if (!(value instanceof Object) || Array.isArray(value)) return JSON.stringify(value);
+  const given = Object.entries(value).filter(([, inner]) => inner !== undefined);
+  return `{${given.map(([key, inner]) => `${JSON.stringify(key)}:${toJson(inner)}`).join()}}`;
+}
+
 /**
  * Unlike `fetch`, this tells how much has been sent.
  * @param {string} method
@@ -92,7 +111,7 @@ async function sendAhead(entry, signal, onProgress) {
  */
 export async function submit(spec, files, signal, onProgress) {
   const form = new FormData();
-  form.append("spec", spec instanceof File ? spec : JSON.stringify(spec));
+  form.append("spec", spec instanceof File ? spec : toJson(spec));
   /** @type {Map<string, string>} */
   const stored = new Map();
   for (const entry of [...files].sort(([, a], [, b]) => b.size - a.size)) {

@@ -4,7 +4,7 @@ import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { bytes, credit, whole } from "../lib/format.js";
 import { keepLooking, toast } from "../lib/live.js";
-import { go, session } from "../lib/session.js";
+import { go, session, startAfresh } from "../lib/session.js";
 import { badge, button, card, figure, heading } from "../parts/bits.js";
 import { field, form, Mistake, submitButton } from "../parts/forms.js";
 import { secretsCard } from "../parts/secrets.js";
@@ -48,9 +48,7 @@ export function accountPage({ body, signal }) {
   const figures = h("dl", { class: "card figures" });
   const signOut = async () => {
     await call("DELETE", "session");
-    sessionStorage.clear();
-    // Nothing of this account may stay in the page's memory.
-    location.replace(location.pathname);
+    startAfresh();
   };
   body.append(
     heading(name, badge(role), button("Sign out", signOut)),

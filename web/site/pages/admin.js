@@ -22,7 +22,9 @@ function edit({ id, name, role, disabled, quotas }, refresh) {
     labelled(
       "Role",
       select({ name: "role" }, ["volunteer", "owner", "admin"], role),
-      "Quotas do not bind an admin.",
+      role === "admin"
+        ? "With any other role they lose their trusted hosts, trusted links and invitations for good. Disabling them takes those links and invitations too."
+        : "Quotas do not bind an admin.",
     ),
     h(
       "div",

@@ -7,6 +7,9 @@ import { field, labelled, Mistake, select } from "../parts/forms.js";
 /** What a job can start from. The earlier kinds are preferred. */
 const MAIN_FILES = [/\.toml$/i, /\.(glb|gltf)$/i, /\.zip$/i];
 
+/** The buffers and images that a scene may name. Whatever else lies in its folder stays there. */
+const SCENE_PARTS = /\.(bin|buf|dat|data|raw|glbin|glbuf|png|jpe?g|webp|avif|ktx2?|dds)$|(^|\/)[^./]+$/i;
+
 /** They outlast a visit to another page. */
 const files = /** @type {Map<string, File>} */ (new Map());
 
@@ -46,17 +49,21 @@ export function filesForm(visit, common) {
     render.hidden = render.disabled = common.hidden = common.disabled = isJobFile(main.value);
     remark.hidden = !render.hidden;
   };
+  let chosen = "";
   const onChange = () => {
     const names = MAIN_FILES.flatMap((kind) => [...files.keys()].filter((name) => kind.test(name)));
     update(
       main,
       names.map((value) => h("option", { value, "data-key": value }, value)),
     );
-    main.selectedIndex = 0;
+    main.selectedIndex = Math.max(0, names.indexOf(chosen));
     choice.hidden = names.length < 2;
     adapt();
   };
-  main.onchange = adapt;
+  main.onchange = () => {
+    chosen = main.value;
+    adapt();
+  };
   const prompt = "Drop a .glb, a .gltf with its files, a zip, or a job file with its arrays";
 
   return {
@@ -69,9 +76,8 @@ export function filesForm(visit, common) {
           files.size ? "none of these is a .glb, .gltf, .zip or .toml file" : "add a scene, or a job file",
         );
       if (!isJobFile(scene)) {
-        // Only a .gltf is likely to need others, and never another scene.
         const needed = [...files].filter(
-          ([name]) => name === scene || !MAIN_FILES.some((kind) => kind.test(name)),
+          ([name]) => name === scene || (!/\.zip$/i.test(scene) && SCENE_PARTS.test(name)),
         );
         return {
           spec: { kind: "render", scene, size: size.trim() || undefined, samples: Number(samples) },

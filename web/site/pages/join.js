@@ -7,7 +7,7 @@ import { complain, keepLooking } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import { button, card, empty, heading, table } from "../parts/bits.js";
 import { hostTable } from "../parts/hosts.js";
-import { joinSteps } from "../parts/join-steps.js";
+import { joinSteps, newLink } from "../parts/join-steps.js";
 
 const KINDS = {
   render: "path-traced picture",
@@ -55,8 +55,7 @@ export function joinPage({ body, argument, signal }) {
     h("div", { class: "stack" }),
     h("div", { class: "stack" }),
   ];
-  const makeLink = async () =>
-    steps.replaceChildren(joinSteps((await call("POST", "links", { body: { name: "My PCs" } })).secret));
+  const makeLink = async () => steps.replaceChildren(joinSteps(await newLink(false)));
   if (token) steps.append(joinSteps(linkOf(token)));
   else if (session.account)
     steps.append(
@@ -95,7 +94,10 @@ export function joinPage({ body, argument, signal }) {
         "What this grid computes",
         null,
         h("p", { class: "about" }, about),
-        kinds, h("h3", {}, "The agent on your PC"), h("ul",
+        kinds,
+        h("h3", {}, "The agent on your PC"),
+        h(
+          "ul",
           { class: "promises" },
           PROMISES.map((promise) => h("li", {}, promise)),
         ),
@@ -109,7 +111,11 @@ export function joinPage({ body, argument, signal }) {
   /** @param {Lending} lending */
   const show = (lending) => {
     const { name, listed, hosts } = lending;
-    const toggle = () => call("PATCH", "lending", { token, body: { listed: !listed } }).then(show);
+    const toggle = () =>
+      call("PATCH", "lending", {
+        token: session.account?.name === name ? undefined : token,
+        body: { listed: !listed },
+      }).then(show);
     update(
       kinds,
       lending.kinds.length > 0 &&

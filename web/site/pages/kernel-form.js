@@ -1,6 +1,8 @@
 // A job from a kernel that is written in the page. The draft stays, to be mended and run again.
 
 import { h, update } from "../lib/dom.js";
+import { showAgain } from "../lib/session.js";
+import { Verbatim } from "../lib/submit.js";
 import { dropZone } from "../parts/drop.js";
 import { checkbox, field, labelled, Mistake, select } from "../parts/forms.js";
 
@@ -40,20 +42,18 @@ export function isDraftOf(job) {
   return draft().job === job;
 }
 
-/** @param {string} text */
+/**
+ * In a kernel 2.0 is not 2, so each value goes as it was typed.
+ * @param {string} text
+ */
 function constants(text) {
   const lines = text.split("\n").filter((line) => line.trim());
   return Object.fromEntries(
     lines.map((line) => {
       const [, name, value] = line.match(/^\s*(\w+)\s*=(.*)$/) ?? [];
       try {
-        // In a kernel 2.0 is not 2, and JavaScript would write it so.
-        return [
-          name,
-          JSON.parse(value, (_, read, context) =>
-            typeof read === "number" && context ? JSON.rawJSON(context.source) : read,
-          ),
-        ];
+        JSON.parse(value);
+        return [name, new Verbatim(value)];
       } catch {
         throw new Mistake("params", `write “${line.trim()}” as NAME = 1.5, NAME = true or NAME = [1, 2]`);
       }
@@ -102,6 +102,14 @@ export function kernelForm(visit) {
   const saved = draft();
   const slices = h("div");
   const onChange = () => {
+    const [name, file] = [...files].find(([name]) => /\.cl$/i.test(name)) ?? [];
+    if (name && file) {
+      files.delete(name);
+      file.text().then((source) => {
+        keep({ source });
+        showAgain();
+      });
+    }
     const boxes = arrays().map((name) => {
       const onchange = () => sliced.delete(name) || sliced.add(name);
       return checkbox(`Row i of ${name} belongs to iteration i`, {

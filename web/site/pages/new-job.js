@@ -1,6 +1,8 @@
 // A new job, from files or from a kernel that is written here.
 
+import { Problem } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
+import { toast } from "../lib/live.js";
 import { go } from "../lib/session.js";
 import { submit } from "../lib/submit.js";
 import { bar, button, heading, tabs } from "../parts/bits.js";
@@ -84,13 +86,12 @@ export function newJobPage(visit) {
       kind.onSubmitted(job);
       go(`jobs/${job.id}`);
     } catch (error) {
+      if (signal.aborted) return toast("The job was not started. Its files are still on the page “New job”.");
       if (!(error instanceof Error) || error.name === "AbortError") return;
-      // What names no field of this form is about the files.
-      const key = error.message.match(/^(?:spec: )?(\w+)[\w.]*: /)?.[1] ?? "";
-      const isAboutField = !(spec instanceof File) && element.elements.namedItem(key);
-      throw isAboutField || ("status" in error && error.status === 403)
-        ? error
-        : new Mistake(kind.blame(error.message), error.message);
+      // What names no field of this form is about the files, unless it is about the account.
+      const isAboutField = !(spec instanceof File) && error.message.startsWith("spec: ");
+      const isAboutAccount = error instanceof Problem && [401, 403].includes(error.status);
+      throw isAboutField || isAboutAccount ? error : new Mistake(kind.blame(error.message), error.message);
     } finally {
       update(status);
       removeEventListener("beforeunload", warn);

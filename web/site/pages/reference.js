@@ -120,7 +120,10 @@ class Reference {
   operation(method, path, { summary, description, security, parameters = [], requestBody, responses }) {
     const needs = security
       .flatMap(Object.entries)
-      .map(([scheme, [role]]) => NEEDS[/** @type {keyof typeof NEEDS} */ (scheme)] + (role ? ` of an ${role}` : ""));
+      .map(
+        ([scheme, [role]]) =>
+          NEEDS[/** @type {keyof typeof NEEDS} */ (scheme)] + (role ? ` of an ${role}` : ""),
+      );
     const [type, content] = Object.entries(requestBody?.content ?? {})[0] ?? [];
     const sends =
       {

@@ -1,13 +1,13 @@
 // From a new server to its first picture.
 
-import { call, get } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { count, sentence } from "../lib/format.js";
+import { count, whole } from "../lib/format.js";
 import { keepLooking } from "../lib/live.js";
 import { go, session } from "../lib/session.js";
 import { submitSample } from "../lib/submit.js";
 import { badge, button, copyable, heading } from "../parts/bits.js";
-import { joinSteps } from "../parts/join-steps.js";
+import { joinSteps, newLink } from "../parts/join-steps.js";
 import { passwordForm } from "./account.js";
 
 /**
@@ -22,7 +22,7 @@ function step(title, ...body) {
 export function startPage({ body, signal }) {
   const [commands, news] = [h("div", { class: "stack" }), h("p", { role: "status" })];
   const showCommands = async () => {
-    const { secret } = await call("POST", "links", { body: { name: "My own PCs", trusted: true } });
+    const secret = await newLink(true);
     const isLocal = /\/\/(127\.|localhost|\[::1\])/.test(secret);
     commands.replaceChildren(
       h("p", {}, "To have this PC work at once, until Ctrl-C:"),
@@ -62,7 +62,8 @@ export function startPage({ body, signal }) {
   if (session.account?.has_password) hasPassword();
   else password.append(passwordForm(hasPassword));
   body.classList.add("slim");
- body.append( heading("Welcome to your grid"),
+  body.append(
+    heading("Welcome to your grid"),
     h(
       "ol",
       { class: "steps" },
@@ -80,21 +81,17 @@ export function startPage({ body, signal }) {
       password,
     ),
   );
-  keepLooking(signal, 1000, async () => {
-    /** @type {Page_HostStatus} */
-    const { items } = await get("hosts?limit=100", signal);
-    const joined = items.filter(({ state }) => state !== "left");
-    const latest = joined.at(-1);
-    hosts.classList.toggle("finished", latest !== undefined);
+  keepLooking(signal, 1500, async () => {
+    /** @type {FleetStatus} */
+    const fleet = await get("fleet", signal);
+    const states = Object.entries(fleet.hosts).filter(([state]) => state !== "left");
+    const joined = states.reduce((sum, [, number]) => sum + number, 0);
+    const each = states.map(([state, number]) => [` ${whole(number)} `, badge(state)]);
+    hosts.classList.toggle("finished", joined > 0);
     update(
       news,
-      latest
-        ? [
-            `${count(joined.length, "PC")} joined. ${latest.name}: `,
-            badge(latest.state),
-            " ",
-            latest.state === "resting" && sentence(latest.why ?? ""),
-          ]
+      joined
+        ? [h("a", { href: "#/fleet" }, `${count(joined, "PC")} joined`), ":", each]
         : h("span", { class: "faint" }, "No PC has joined yet."),
     );
   });

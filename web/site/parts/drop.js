@@ -81,9 +81,15 @@ export function dropZone({ signal }, { label, prompt, files, onChange }) {
   const add = async (found) => {
     try {
       for await (const [path, file] of found) {
+        if (/(^|\/)\./.test(path)) continue;
         if (files.size === MAX_FILES) throw new Error(`a job has at most ${count(MAX_FILES, "file")}`);
         // A path within an upload gives a meaning to these, or cannot carry them.
-        files.set(path.replace(/[\p{Cc}:\\"]/gu, "_"), file);
+        const name = path.replace(/[\p{Cc}:\\"]/gu, "_");
+        // A file that has been mended comes back without its folder.
+        const [twin, other] = name.includes("/")
+          ? []
+          : [...files.keys()].filter((known) => `/${known}`.endsWith(`/${name}`));
+        files.set(twin && !other ? twin : name, file);
       }
     } catch (error) {
       complain(/** @type {Error} */ (error));

@@ -2,6 +2,7 @@
 
 import { h, update } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
+import { complain, isSignedOut } from "../lib/live.js";
 import { button } from "./bits.js";
 
 let fieldsMade = 0;
@@ -80,8 +81,8 @@ function blame(form, error) {
   const [, key = "", rest = ""] = error.message.match(/^(?:spec: )?([\w.]+): (.*)$/s) ?? [];
   const named = form.elements.namedItem(key) ?? form.elements.namedItem(key.split(".")[0]);
   if (named) return [named, rest];
-  const word = error.message.match(/password|\bname\b/)?.[0] ?? "";
-  return [form.elements.namedItem(error.message.includes("password") ? "password" : word), error.message];
+  const word = ["password", "name"].find((each) => error.message.includes(each)) ?? "";
+  return [form.elements.namedItem(word), error.message];
 }
 
 /**
@@ -93,7 +94,10 @@ export function form(action, ...children) {
   const element = h("form", { novalidate: true }, children.slice(0, -1), general, children.at(-1));
   /** @type {(control: unknown, text: string) => void} */
   const mark = (control, text) => {
-    const place = control instanceof HTMLElement && control.closest(".field")?.querySelector(".mistake");
+    const place =
+      control instanceof HTMLElement &&
+      !control.closest("[hidden]") &&
+      control.closest(".field")?.querySelector(".mistake");
     update(place || general, text.includes("\n") ? h("samp", {}, text) : sentence(text));
     if (!place) return;
     control.setAttribute("aria-invalid", "true");
@@ -112,7 +116,8 @@ export function form(action, ...children) {
     try {
       await action(/** @type {Record<string, string>} */ (Object.fromEntries(new FormData(element))));
     } catch (error) {
-      if (error instanceof Error && error.name !== "AbortError") mark(...blame(element, error));
+      if (isSignedOut(error)) complain(error);
+      else if (error instanceof Error && error.name !== "AbortError") mark(...blame(element, error));
     }
     element.ariaBusy = null;
   };

@@ -1,8 +1,8 @@
 // How to put the agent on a PC of each system.
 
-import { address } from "../lib/api.js";
+import { address, call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { bytes } from "../lib/format.js";
+import { bytes, date } from "../lib/format.js";
 import { may, session } from "../lib/session.js";
 import { copyable, switcher } from "./bits.js";
 
@@ -14,25 +14,52 @@ const SYSTEMS = {
 };
 const ARCHIVE = /\.(zip|gz|tgz|xz|zst|7z|deb|rpm|msi|pkg|dmg)$/i;
 
+const NO_PROGRAM = /\.(sha\d+|sig|asc|txt|md)$|SUMS|README|LICEN[CS]E/i;
+
 function ownSystem() {
   if (navigator.userAgent.includes("Windows")) return "Windows";
   return navigator.userAgent.includes("Mac") ? "macOS" : "Linux";
 }
 
 /**
+ * One for each program that the downloads hold.
  * @param {string} system
  * @param {Build[]} builds
  * @param {string} link
  */
-function command(system, builds, link) {
+function commands(system, builds, link) {
+  if (!builds.length) return [`idlegrid-agent join "${link}"`];
   // Only a name that means nothing to a shell goes into a command.
-  const [bare, other] = builds.filter(
-    ({ name }) => !ARCHIVE.test(name) && /^idlegrid-agent[\w.-]*$/.test(name),
+  const programs = builds.map(({ name }) =>
+    ARCHIVE.test(name) || !/^\w[\w.-]*$/.test(name) ? "idlegrid-agent" : name,
   );
-  const file = bare && !other ? bare.name : "idlegrid-agent";
-  if (!builds.length) return `idlegrid-agent join "${link}"`;
-  if (system === "Windows") return `.\\${file} join "${link}"`;
-  return `chmod +x ${file} && ./${file} join "${link}"`;
+  return [...new Set(programs)].map(
+    (file) => `${system === "Windows" ? ".\\" : `chmod +x ${file} && ./`}${file} join "${link}"`,
+  );
+}
+
+/**
+ * A build whose name gives no system is offered where there is no other.
+ * @param {string} system
+ */
+function buildsFor(system) {
+  const all = session.grid.builds.filter(({ name }) => !NO_PROGRAM.test(name));
+  const own = all.filter(({ name }) => SYSTEMS[system].inBuild.test(name));
+  return own.length
+    ? own
+    : all.filter(({ name }) => !Object.values(SYSTEMS).some(({ inBuild }) => inBuild.test(name)));
+}
+
+/**
+ * Makes a link of one's own. Its name tells it from others that were made the same way.
+ * @param {boolean} trusted
+ * @returns {Promise<string>}
+ */
+export async function newLink(trusted) {
+  const name = `My PCs, ${date(Date.now())}`;
+  // The admin may have added builds since the page was loaded.
+  session.grid = await get("grid");
+  return (await call("POST", "links", { body: { name, trusted } })).secret;
 }
 
 /** @param {string} link */
@@ -40,10 +67,7 @@ export function joinSteps(link) {
   const element = h("div", { class: "stack" });
   /** @param {string} system */
   const show = (system) => {
-    /** @param {Build} build */
-    const fits = ({ name }) =>
-      SYSTEMS[system].inBuild.test(name) || !Object.values(SYSTEMS).some(({ inBuild }) => inBuild.test(name));
-    const builds = session.grid.builds.filter(fits);
+    const builds = buildsFor(system);
     const downloads = builds.map(({ name, bytes: size }) =>
       h(
         "a",
@@ -76,7 +100,7 @@ export function joinSteps(link) {
           ]
         : h("p", {}, none),
       h("p", {}, `Then run this in ${SYSTEMS[system].terminal}${builds.length ? ", in that folder" : ""}:`),
-      copyable(command(system, builds, link), "the command"),
+      commands(system, builds, link).map((command) => copyable(command, "the command")),
     );
   };
   show(ownSystem());

@@ -55,7 +55,10 @@ const KINDS = {
  */
 export function secretsCard(signal, path) {
   const { title, noun, purpose, loss, fields } = KINDS[path];
-  /** @param {Secret} secret */
+  /**
+   * @param {Secret} secret
+   * @returns {{key: number, cells: Child[]}}
+   */
   const row = ({ id, name, account, trusted, role, created_ms }) => {
     const revoke = () =>
       confirm(`Revoke ${name}?`, loss, "Revoke", () => call("DELETE", `${path}/${id}`).then(list.refresh));

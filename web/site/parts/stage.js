@@ -2,10 +2,11 @@
 
 import { get, request } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { complain, keepLooking } from "../lib/live.js";
+import { keepLooking } from "../lib/live.js";
 import { empty, switcher } from "./bits.js";
 
 const PREVIEW_PAUSE_MS = 400;
+const HEAT_PAUSE_MS = 2000;
 /** A preview that is behind the job goes on changing for a while. */
 const STILL_LOOKS = 3;
 const [ROWS_SHOWN, COLUMNS_SHOWN] = [12, 8];
@@ -95,14 +96,17 @@ export function stage(signal, job) {
   ];
   const frame = h("div", { class: "frame", "--aspect": `${width} / ${height}` });
   const blank = h("p");
- frame.append(blank);
- if (isPicture) result.append(frame);
+  frame.append(blank);
+  if (isPicture) result.append(frame);
 
   let [shown, stillFor, lastSize] = ["", 0, 0];
   const showPicture = async () => {
     const { state, progress, ended_ms } = job();
-    update(blank, progress === 0 && (ended_ms ? "None of it was computed." : "The picture appears here, tile by tile."));
- const wanted = `${state === "done"} ${progress}`;
+    update(
+      blank,
+      progress === 0 && (ended_ms ? "None of it was computed." : "The picture appears here, tile by tile."),
+    );
+    const wanted = `${state === "done"} ${progress}`;
     if (shown === wanted && (stillFor >= STILL_LOOKS || state === "done")) return !ended_ms;
     const file = await request("GET", `jobs/${id}/preview`, { signal }, (reply) => reply.blob());
     const isSame = shown === wanted && file.size === lastSize;
@@ -134,16 +138,20 @@ export function stage(signal, job) {
   signal.addEventListener("abort", () => URL.revokeObjectURL(picture.src));
   const refresh = keepLooking(signal, PREVIEW_PAUSE_MS, isPicture ? showPicture : showArray);
 
+  const refreshHeat = keepLooking(signal, HEAT_PAUSE_MS, async () => {
+    if (heat.hidden) return false;
+    const mayChange = !isPicture && !job().ended_ms;
+    if (!heat.firstChild) heat.append(empty("Measuring", "This takes a moment the first time."));
+    heat.replaceChildren(h("div", {}, heatView(await get(`jobs/${id}/costs`, signal))));
+    return mayChange;
+  });
+
   const names = [isPicture ? "Picture" : "Result", "Cost"];
   /** @param {string} chosen */
   const choose = (chosen) => {
     update(choices, switcher("What to show", names, chosen, choose));
     [result.hidden, heat.hidden] = [chosen === "Cost", chosen !== "Cost"];
-    if (chosen === "Cost")
-      get(`jobs/${id}/costs`, signal).then(
-        (map) => heat.replaceChildren(h("div", {}, heatView(map))),
-        (error) => signal.aborted || complain(error),
-      );
+    if (!heat.hidden) refreshHeat();
   };
   choose(names[0]);
   return {

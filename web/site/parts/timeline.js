@@ -21,7 +21,8 @@ const KEY = [
  * @returns {[keyof typeof KINDS, number][]}
  */
 function partsOf({ accepted, checks, copied, lost, open, chunks }, place) {
-  const [own, computed] = [place % 2 ? /** @type {const} */ ("odd") : "even", accepted + checks + copied];
+  const own = place % 2 ? "odd" : "even";
+  const computed = accepted + checks + copied;
   if (!computed) return [[lost ? "lost" : open ? own : "copied", 1]];
   // A loss that has been joined with chunks counts as one more.
   const kept = lost ? chunks / (chunks + 1) : 1;

@@ -98,6 +98,7 @@ impl History {
         chunk.busy += busy;
         chunk.left = chunk.left.saturating_sub(blocks.computed());
         self.total.get_or_insert(report).absorb(&report);
+        self.unsaved.insert(place);
         self.tracks[place].lane.busy_seconds += busy;
         &mut self.tracks[place].heat
     }
@@ -155,7 +156,9 @@ impl History {
     /// For a job that is done. `is_free` says whether a device could have gone on to the end.
     pub fn finish(&self, blocks: u64, is_free: impl Fn(DeviceId) -> bool) -> Option<Finish> {
         let lanes = self.places.iter().map(|(&id, &place)| (&self.tracks[place].lane, is_free(id)));
-        self.total.map(|total| ideal::finish(total, blocks, lanes))
+        // A crash may have kept some blocks out of the lanes.
+        self.total
+            .map(|total| ideal::finish(total, total.accepted.min(blocks) + total.checks, lanes))
     }
 
     pub fn heat_map(&self) -> Option<HeatMap> {
@@ -179,7 +182,7 @@ impl History {
     pub fn take_note(&mut self, job: JobId, most: usize) -> Option<HistoryNote> {
         let places = std::iter::from_fn(|| self.unsaved.pop_first()).take(most);
         let lanes: Vec<_> =
-            places.map(|place| (place as u64, self.tracks[place].lane.clone())).collect();
+            places.map(|place| (place as u64, self.tracks[place].so_far())).collect();
         (!lanes.is_empty()).then(|| HistoryNote { job, summary: self.summary(), lanes })
     }
 
@@ -233,6 +236,16 @@ pub fn timeline(summary: &Summary, first: u64, items: Vec<Lane>) -> Timeline {
 impl Track {
     fn new(lane: Lane) -> Self {
         Self { lane, held: Vec::new(), heat: Heat::default() }
+    }
+
+    /// With what has been reported of the chunks that it holds, which a restart would otherwise forget.
+    fn so_far(&self) -> Lane {
+        let mut copy = Self::new(self.lane.clone());
+        for Chunk { stretch, .. } in self.held.iter().filter(|chunk| chunk.stretch.computed() > 0) {
+            let start = copy.free_from(stretch.start);
+            copy.push(Stretch { start, end: stretch.end.max(start), ..*stretch }, LANE_STRETCHES.1);
+        }
+        copy.lane
     }
 
     /// A chunk is granted while the one before still runs.

@@ -99,3 +99,16 @@ fn a_costly_part_of_a_loop_shows_and_a_slow_device_does_not() {
         "{cells:?}"
     );
 }
+
+#[test]
+fn what_was_reported_of_an_open_chunk_outlasts_a_restart() {
+    let history = &mut History::default();
+    grant(history, 1, 1, 100, 1.0);
+    history.take_note(JobId(1), 9);
+    report(history, 1, 1, 60, 3.0, 4.0);
+    let HistoryNote { summary, lanes, .. } = history.take_note(JobId(1), 9).unwrap();
+    let history = &mut History::resume(summary, lanes.into_iter().map(|(_, lane)| lane).collect());
+    report(history, 1, 1, 40, 2.0, 9.0);
+    history.close();
+    assert_eq!(lane(history, 9.0), [(1.0, 4.0, 60, 0, false), (7.0, 9.0, 40, 0, false)]);
+}
