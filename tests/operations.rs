@@ -101,13 +101,7 @@ fn a_call_is_found_in_the_log_by_its_id_and_counted_in_the_metrics() {
     assert_eq!((id.len(), &of(id)[0]["path"]), (16, &"/api/v1/jobs/9".into()));
     assert!(!grid.server.log().contains(&grid.link.token));
 
-    let metrics = grid
-        .request(reqwest::Method::GET, "/metrics")
-        .bearer_auth(&grid.token)
-        .send()
-        .unwrap()
-        .text()
-        .unwrap();
+    let metrics = grid.metrics();
     assert_has(
         &metrics,
         &[

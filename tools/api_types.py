@@ -32,7 +32,9 @@ def type_of(schema: dict[str, Any]) -> str:
     if kind == "array":
         return f"({type_of(schema.get('items') or {})})[]"
     if "properties" in schema:
-        return "{" + "".join(f"{name}: {type_of(part)}; " for name, part in schema["properties"].items()) + "}"
+        return (
+            "{" + "".join(f"{name}: {type_of(part)}; " for name, part in schema["properties"].items()) + "}"
+        )
     if kind == "object":
         return f"Record<string, {type_of(schema.get('additionalProperties') or {})}>"
     return PLAIN.get(kind, "unknown")

@@ -57,13 +57,7 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_descrip
         String::from_utf8_lossy(&report.stdout),
         String::from_utf8_lossy(&report.stderr)
     );
-    let metrics = grid
-        .request(reqwest::Method::GET, "/metrics")
-        .bearer_auth(&grid.token)
-        .send()
-        .unwrap()
-        .text()
-        .unwrap();
+    let metrics = grid.metrics();
     for (route, status) in [
         ("jobs/{id}/timeline", 200),
         ("jobs/{id}/events", 200),

@@ -163,6 +163,15 @@ impl Grid {
             .unwrap()
     }
 
+    pub fn metrics(&self) -> String {
+        self.request(Method::GET, "/metrics")
+            .bearer_auth(&self.token)
+            .send()
+            .unwrap()
+            .text()
+            .unwrap()
+    }
+
     pub fn cancel(&self, id: JobId) -> Response {
         self.act(id, "cancel")
     }

@@ -30,7 +30,10 @@ pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
+        // Looking costs as much as what is waited for, if it goes on being this frequent.
+        std::thread::sleep(
+            (began.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(60)),
+        );
     }
 }
 
