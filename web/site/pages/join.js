@@ -16,6 +16,7 @@ const KINDS = {
   mandelbrot: "fractal",
   sleep: "replay",
 };
+const HOSTS_SHOWN = 20;
 const PROMISES = [
   "It works only while the PC is idle, and steps aside the moment that you are back.",
   "It stays off on battery, and keeps to the hours and limits that you set.",
@@ -127,7 +128,10 @@ export function joinPage({ body, argument, signal }) {
         `${name}'s PCs`,
         h("strong", {}, `${credit(lending.credit)} credit`),
         hosts.length
-          ? hostTable(hosts)
+          ? [
+              hostTable(hosts.slice(0, HOSTS_SHOWN)),
+              hosts.length > HOSTS_SHOWN && h("p", {}, h("a", { href: "#/fleet" }, "See all of them")),
+            ]
           : empty("None has joined yet", "It appears here a moment after you run the command."),
       ),
       card(
