@@ -1,7 +1,7 @@
 //! Too much, too slowly and too often, all on loopback and all bounded.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
 use idlegrid_common::frame;
@@ -104,21 +104,24 @@ fn floods_are_refused_under_a_memory_cap_while_an_honest_agent_works() {
     // These are cut off: a body with no stated length, a part whose head has no end, and more frames than
     // one volunteer may have in memory.
     let megabyte = vec![b'x'; 1 << 20];
-    let is_taken = |mut stream: &TcpStream, megabytes| {
-        (0..megabytes).all(|_| stream.write_all(&megabyte).is_ok())
+    // Some systems swallow what is sent after the other end has closed, so only the reply tells.
+    let feed = |mut stream: TcpStream, megabytes| {
+        (0..megabytes).try_for_each(|_| stream.write_all(&megabyte)).ok();
+        stream
     };
-    assert!(!is_taken(
-        &begin(&grid, "POST login", "", "Transfer-Encoding: chunked\r\n\r\nfffffff"),
-        200
-    ));
-    assert!(!is_taken(
-        &begin(&grid, "POST jobs", &owner.0, &(length(1 << 30) + FORM + "\r\n--b\r\nX: ")),
-        1000
-    ));
+    let chunked = begin(&grid, "POST login", "", "Transfer-Encoding: chunked\r\n\r\nfffffff");
+    assert!(matches!(status(&feed(chunked, 200)), None | Some(413)));
+    let part = begin(&grid, "POST jobs", &owner.0, &(length(1 << 30) + FORM + "\r\n--b\r\nX: "));
+    assert!(matches!(status(&feed(part, 1000)), None | Some(400 | 413)));
     let frames: Vec<_> = (0..10)
-        .map(|_| begin(&grid, "POST agent/sync", &sender, &length(frame::MAX_BYTES)))
+        .map(|_| feed(begin(&grid, "POST agent/sync", &sender, &length(frame::MAX_BYTES)), 60))
         .collect();
-    assert!(frames.iter().filter(|stream| is_taken(stream, 60)).count() <= 2);
+    // Only a frame that is still being read can be found to end too soon.
+    let cut_short = frames.iter().filter(|stream| {
+        stream.shutdown(Shutdown::Write).ok();
+        status(stream) == Some(400)
+    });
+    assert!((1..=2).contains(&cut_short.count()));
 
     let held: Vec<_> = (0..200).map(|_| begin(&grid, "GET agent/host", &hog, "")).collect();
     assert_eq!(held.iter().filter(|stream| status(stream) == Some(200)).count(), 128);
