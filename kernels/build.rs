@@ -10,8 +10,9 @@ struct Build {
     doubles: bool,
 }
 
-const BUILDS: [Build; 5] = [
+const BUILDS: [Build; 6] = [
     Build { name: "pathtrace", kernel: "pathtrace", doubles: false },
+    Build { name: "studio", kernel: "studio", doubles: false },
     Build { name: "matmul_f32", kernel: "matmul", doubles: false },
     Build { name: "matmul_f64", kernel: "matmul", doubles: true },
     Build { name: "mandelbrot_f32", kernel: "mandelbrot", doubles: false },

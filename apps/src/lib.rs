@@ -78,7 +78,7 @@ pub struct Prepared {
 /// Checks a job's files and builds its kernel's inputs, large ones in `drafts`. It may take seconds.
 pub fn prepare(mut spec: JobSpec, upload: &Upload, drafts: &Path) -> Result<Prepared> {
     let plan = match &mut spec.kind {
-        JobKind::Render(render) => render::plan(render, upload)?,
+        JobKind::Render(render) => render::plan(render, upload, drafts)?,
         JobKind::Kernel(kernel) => kernel::plan(kernel, upload, drafts)?,
         JobKind::Matmul(matmul) => matmul::plan(matmul, upload, drafts)?,
         JobKind::Mandelbrot(picture) => mandelbrot::plan(picture)?,
@@ -124,10 +124,10 @@ pub fn operations(job: &Prepared) -> f64 {
     }
 }
 
-/// What each part of a picture costs, from a short trial. `input` is the first of `work.files()`.
-pub fn heat_map(spec: &JobSpec, work: &Work, input: &Content) -> Result<Option<HeatMap>> {
+/// What each part of a picture costs, from a short trial. `files` are the first two of `work.files()`.
+pub fn heat_map(spec: &JobSpec, work: &Work, files: &[Content]) -> Result<Option<HeatMap>> {
     Ok(match &spec.kind {
-        JobKind::Render(_) => Some(render::heat_map(work, input)?),
+        JobKind::Render(_) => Some(render::heat_map(work, files)?),
         JobKind::Mandelbrot(picture) => Some(mandelbrot::heat_map(picture)),
         JobKind::Kernel(_) | JobKind::Matmul(_) | JobKind::Sleep(_) => None,
     })

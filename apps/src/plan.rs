@@ -6,9 +6,10 @@ use std::ops::Range;
 use idlegrid_common::holdings::MAX_OUTPUT_BYTES;
 use idlegrid_common::spec::{JobKind, JobSpec};
 use idlegrid_common::{BlockShape, Digit, Needs, Slices, Work};
+use idlegrid_kernels::{pathtrace, sleep, studio};
 use rayon::prelude::*;
 
-use crate::{Content, JobError, Prepared, Result};
+use crate::{Content, JobError, Prepared, Result, render};
 
 /// What a kind makes of a job.
 pub(crate) struct Plan {
@@ -73,9 +74,6 @@ impl Plan {
 
     pub fn prepare(self, spec: JobSpec) -> Result<Prepared> {
         let order = spec.rule.order(self.blocks, self.group_size);
-        let costs = self.costs.map(|costs| {
-            (0..order.blocks).map(|position| costs[order.block_at(position).0 as usize]).collect()
-        });
         let mut work = Work::bare(self.kernel, order, self.shape);
         work.inputs = self.inputs.iter().map(Content::digest).collect::<io::Result<_>>()?;
         let mut buffers: Vec<u64> = self.inputs.iter().map(|input| input.length).collect();
@@ -90,7 +88,11 @@ impl Plan {
         }
         buffers.push(MAX_OUTPUT_BYTES as u64);
         let needs = Needs {
-            kernel_set: (!matches!(spec.kind, JobKind::Render(_) | JobKind::Sleep(_))).into(),
+            kernel_set: match self.kernel {
+                pathtrace::KERNEL | sleep::KERNEL => 0,
+                studio::KERNEL => 2,
+                _ => 1,
+            },
             custom: matches!(spec.kind, JobKind::Kernel(_)),
             doubles: self.doubles,
             memory: buffers.iter().sum(),
@@ -99,6 +101,13 @@ impl Plan {
         };
         let work = Work { params: self.params, needs, time_limit: self.time_limit, ..work };
         work.check().map_err(|error| JobError::Mistake(error.to_string()))?;
+        let costs = match &spec.kind {
+            JobKind::Render(render) => render::block_costs(render.cost_map, &work, &files)?,
+            _ => self.costs,
+        };
+        let costs = costs.map(|costs| {
+            (0..order.blocks).map(|position| costs[order.block_at(position).0 as usize]).collect()
+        });
         Ok(Prepared { spec, work, files, costs, warnings: self.warnings })
     }
 }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use crate::ByteSize;
 
 /// The kernels that this release runs. It goes up whenever one is added.
-pub const KERNEL_SET: u32 = 1;
+pub const KERNEL_SET: u32 = 2;
 
 /// What a device must have to be leased a job's blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

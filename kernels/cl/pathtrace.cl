@@ -1,17 +1,14 @@
-// The path tracer: unbiased, with next-event estimation, multiple importance sampling and Russian
-// roulette. A work-item sums a fixed run of samples of one pixel.
+// The path tracer for matte scenes: unbiased, with next-event estimation, multiple importance sampling
+// and Russian roulette. A work-item sums a fixed run of samples of one pixel.
 
 #include "pathtrace/vector.cl"
+#include "pathtrace/layout.cl"
 #include "pathtrace/scene.cl"
 #include "pathtrace/sampler.cl"
-#include "pathtrace/trace.cl"
+#include "pathtrace/camera.cl"
 #include "pathtrace/surface.cl"
+#include "pathtrace/trace.cl"
 #include "pathtrace/lights.cl"
-
-// Roulette keeps a path's throughput near this level.
-#define ROULETTE_LEVEL 0.35f
-// From this bounce on even a path that has lost nothing may end, or a white room would never finish.
-#define LONG_PATH 16
 
 typedef struct {
     Sampler sampler;
@@ -24,33 +21,18 @@ typedef struct {
     float density;
 } Path;
 
-INLINE uint key_of_pixel(__global const Params *params, uint x, uint y) {
-    return scramble(scramble(y * params->width + x + params->seed[0]) ^ params->seed[1]);
-}
-
 INLINE void start_path(Path *path, __global const Params *params, uint x, uint y, uint sample) {
+    __global const View *view = &params->view;
     path->sampler.reversed_sample = reverse_bits(sample);
-    float across = 2.0f * ((float)x + draw(path->sampler, 0)) / (float)params->width - 1.0f;
-    float down = 2.0f * ((float)y + draw(path->sampler, 1)) / (float)params->height - 1.0f;
-    float3 aside = load3(params->right) * across - load3(params->up) * down;
-    float3 origin = load3(params->eye), ahead = load3(params->forward);
-    if (params->orthographic) origin = origin + aside;
-    else ahead = ahead + aside;
-
-    float length = sqrt1(dot3(ahead, ahead));
-    path->origin = origin + ahead * params->znear;
-    path->direction = path->normal = ahead * (1.0f / length);
-    path->limit = min1((params->zfar - params->znear) * length, FAR);
+    Sight sight = sight_through(view, path->sampler, x, y, params->tiling.width, params->tiling.height);
+    float length = sqrt1(dot3(sight.ahead, sight.ahead));
+    path->origin = sight.origin + sight.ahead * view->znear;
+    path->direction = path->normal = sight.ahead * (1.0f / length);
+    path->limit = min1((view->zfar - view->znear) * length, FAR);
     path->throughput = vec3(1.0f, 1.0f, 1.0f);
     path->radiance = vec3(0.0f, 0.0f, 0.0f);
     path->density = 0.0f;
     path->bounce = 0;
-}
-
-// The power heuristic: the weight of a sample drawn with density `own` rather than `other`.
-INLINE float mis_weight(float own, float other) {
-    float ratio = other / own;
-    return 1.0f / (1.0f + ratio * ratio);
 }
 
 INLINE void add_emission(const Scene *scene, Path *path, Hit hit, const Surface *surface) {
@@ -68,13 +50,13 @@ INLINE void add_emission(const Scene *scene, Path *path, Hit hit, const Surface 
 // One shadow ray for the emitters and one for the lamps, in a loop so that trace is inlined once.
 INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surface, uint dimension) {
     float u = draw(path->sampler, dimension), v = draw(path->sampler, dimension + 1);
-    uint last = scene->header->lamp_count ? 1 : 0;
-    for (uint kind = scene->header->emitter_count ? 0 : 1; kind <= last; kind++) {
+    uint last = scene->lamp_count ? 1 : 0;
+    for (uint kind = scene->emitter_count ? 0 : 1; kind <= last; kind++) {
         LightSample sample = kind == 0 ? sample_emitters(scene, path->origin, surface->shading, u, v)
                                        : sample_lamps(scene, path->origin, surface->shading, u, v);
         float density = dot3(surface->shading, sample.incoming) * (1.0f / PI);
         if (!(density > 0.0f && dot3(surface->normal, sample.incoming) > 0.0f)) continue;
-        if (trace(scene, path->origin, sample.reach, sample.limit, true).triangle != NONE) continue;
+        if (trace(scene, path->origin, sample.reach, sample.limit, true, 0).triangle != NONE) continue;
         path->radiance = path->radiance +
                          path->throughput * sample.light * (density * mis_weight(sample.density, density));
     }
@@ -82,9 +64,9 @@ INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surf
 
 // Follows the path to its next surface. Returns whether it goes on from there.
 INLINE bool extend_path(const Scene *scene, Path *path) {
-    Hit hit = trace(scene, path->origin, path->direction, path->limit, false);
+    Hit hit = trace(scene, path->origin, path->direction, path->limit, false, 0);
     if (hit.triangle == NONE) {
-        path->radiance = path->radiance + path->throughput * sky(scene->header, path->direction);
+        path->radiance = path->radiance + path->throughput * sky(&scene->header->sky, path->direction);
         return false;
     }
     Surface surface = surface_at(scene, hit, path->direction);
@@ -101,7 +83,7 @@ INLINE bool extend_path(const Scene *scene, Path *path) {
         around(surface.shading, sqrt1(u), cosine, draw(path->sampler, dimension + FOR_DIRECTION + 1));
     add_direct_light(scene, path, &surface, dimension + FOR_LIGHT);
 
-    float survival = min1(strength * (1.0f / ROULETTE_LEVEL), path->bounce < LONG_PATH ? 1.0f : 0.97f);
+    float survival = survival_of(strength, path->bounce);
     if (path->bounce > 0) {
         if (!(draw(path->sampler, dimension + FOR_ROULETTE) < survival)) return false;
         path->throughput = path->throughput * (1.0f / survival);
@@ -121,20 +103,18 @@ __kernel void pathtrace(__global const Params *params, __global const uint *part
     uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);
     uint block = parts[2 * row], part = parts[2 * row + 1];
     if (block == IDLE) return;
-    uint across = (params->width + TILE - 1) / TILE, tiles = across * ((params->height + TILE - 1) / TILE);
-    uint x = block % tiles % across * TILE + item % TILE, y = block % tiles / across * TILE + item / TILE;
-    uint sample = block / tiles * params->block_samples + part * params->part_samples;
-    uint end =
-        sample + params->part_samples < params->samples ? sample + params->part_samples : params->samples;
-    if (x >= params->width || y >= params->height) end = 0;
+    __global const Tiling *tiling = &params->tiling;
+    uint across = tiles_across(tiling), tiles = across * tiles_down(tiling), tile = block % tiles;
+    Task task = task_of(tiling, tile % across, tile / across, item, block / tiles, part);
+    uint x = task.x, y = task.y, sample = task.sample;
 
     Scene scene = open_scene(header);
     Path path;
-    path.sampler.pixel_key = key_of_pixel(params, x, y);
+    path.sampler.pixel_key = key_of_pixel(tiling, y * tiling->width + x);
     float3 sum = vec3(0.0f, 0.0f, 0.0f);
     // One flat loop, so that on a GPU a short path does not wait for its neighbours' long ones.
     start_path(&path, params, x, y, sample);
-    while (sample < end) {
+    while (sample < task.end) {
         if (extend_path(&scene, &path)) continue;
         // A sliver of a triangle can give NaN, which must not spoil the pixel.
         if (path.radiance.x + path.radiance.y + path.radiance.z < FAR) sum = sum + path.radiance;

@@ -9,6 +9,9 @@
 #define INLINE static inline __attribute__((always_inline))
 #endif
 
+// For what is large, and called from several places.
+#define OUTLINE static
+
 // In place of a block, it marks a row of work-items that only fills up a launch.
 #define IDLE 0xFFFFFFFFu
 

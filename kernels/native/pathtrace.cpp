@@ -8,21 +8,13 @@ namespace {
 DEFINE_ENTRY(pathtrace(reinterpret_cast<const Params *>(params), part, static_cast<float *>(out),
                        static_cast<const Header *>(inputs[0]));)
 
-#define JOIN(a, b) a##b
-#define SUFFIXED(name, suffix) JOIN(name, suffix)
-
-// For cost maps: follows some paths through one pixel, and returns how many rays that took. Unless
-// `shaded`, no light is sampled.
-extern "C" uint SUFFIXED(ENTRY, _follow)(const void *picture, const void *input, uint x, uint y,
-                                         uint first_sample, uint paths, bool shaded) {
-    const Params *params = static_cast<const Params *>(picture);
-    Scene scene = open_scene(static_cast<const Header *>(input));
-    Header unlit = *scene.header;
-    unlit.emitter_count = unlit.lamp_count = 0;
-    if (!shaded) scene.header = &unlit;
+DECLARE_FOLLOW {
+    const Params *params = reinterpret_cast<const Params *>(words);
+    Scene scene = open_scene(static_cast<const Header *>(inputs[0]));
+    if (!shaded) scene.emitter_count = scene.lamp_count = 0;
 
     Path path;
-    path.sampler.pixel_key = key_of_pixel(params, x, y);
+    path.sampler.pixel_key = key_of_pixel(&params->tiling, y * params->tiling.width + x);
     uint rays = 0;
     // Nothing reads the radiance, and the compiler must not therefore skip the shading.
     volatile float sink = 0.0f;

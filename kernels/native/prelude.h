@@ -14,8 +14,10 @@
 #ifdef _MSC_VER
 #include <intrin.h>
 #define INLINE static __forceinline
+#define OUTLINE static __declspec(noinline)
 #else
 #define INLINE static inline __attribute__((always_inline))
+#define OUTLINE static __attribute__((noinline))
 #endif
 
 #define __kernel static
@@ -33,6 +35,15 @@
             call \
         } \
     }
+
+#define JOIN(a, b) a##b
+#define SUFFIXED(name, suffix) JOIN(name, suffix)
+
+// For cost maps: follows some paths through one pixel, and returns how many rays that took. Unless
+// `shaded`, no light is sampled.
+#define DECLARE_FOLLOW \
+    extern "C" uint SUFFIXED(ENTRY, _follow)(const uint *words, const void *const *inputs, uint x, uint y, \
+                                             uint first_sample, uint paths, bool shaded)
 
 namespace {
 

@@ -7,14 +7,14 @@
 use idlegrid_common::Work;
 
 use crate::native::{Entries, entries};
-use crate::{KernelError, mandelbrot, matmul, pathtrace};
+use crate::{KernelError, mandelbrot, matmul, pathtrace, studio};
 
 pub(crate) struct Builtin {
     /// Its name in a [`Work`]. The number changes with the layout of its arguments.
     pub name: &'static str,
     /// The `__kernel` function.
     pub function: &'static str,
-    pub source: &'static str,
+    source: &'static str,
     pub native: Entries,
     /// How many work-items a native thread takes at a time. With few, threads wait little for each
     /// other at a launch's end; with many, what the items share stays in the cache.
@@ -36,8 +36,9 @@ macro_rules! builtin {
     };
 }
 
-static BUILTINS: [Builtin; 5] = [
+static BUILTINS: [Builtin; 6] = [
     builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 8, fits_pathtrace),
+    builtin!(studio::KERNEL, "studio", "studio", 8, fits_studio),
     builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul),
     builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul),
     builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", 8, fits_mandelbrot),
@@ -53,6 +54,10 @@ fn fits_pathtrace(work: &Work) -> bool {
     let pixels = pathtrace::TILE * pathtrace::TILE;
     counts(work) == [size_of::<pathtrace::Params>() / size_of::<u32>(), 1, 0]
         && work.shape == idlegrid_common::BlockShape::summed(work.shape.parts, pixels, 3)
+}
+
+fn fits_studio(work: &Work) -> bool {
+    studio::Params::of(work).is_some_and(|params| params.fit(work))
 }
 
 fn fits_matmul(work: &Work) -> bool {
@@ -76,5 +81,13 @@ impl Builtin {
             return Err(KernelError::Mismatch(mismatch));
         }
         Ok(kernel)
+    }
+
+    /// Its source, less what `work` has no use for.
+    pub fn source_for(&self, work: &Work) -> String {
+        match studio::Params::of(work) {
+            Some(params) => format!("#define FEATURES {}u\n{}", params.features, self.source),
+            None => self.source.into(),
+        }
     }
 }

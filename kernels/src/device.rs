@@ -7,7 +7,9 @@ use idlegrid_common::Work;
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::Builtin;
-use crate::{Input, KernelError, Session, custom, native, opencl, sleep};
+use crate::session::part_words;
+use crate::settling::Settling;
+use crate::{Input, KernelError, Session, custom, native, opencl, sleep, studio};
 
 /// The work-items that a thread of a CPU counts for.
 pub const CPU_THREAD_WIDTH: u64 = 64;
@@ -161,6 +163,12 @@ impl Device {
                 (cpu.load(Builtin::for_work(&work)?, &work, inputs), String::new())
             }
             Backend::Sleeper { speed } => (sleep::load(*speed, &work, &inputs)?, String::new()),
+        };
+        let launcher = match studio::Params::of(&work)
+            .filter(|params| params.noise > 0.0 && params.fit(&work))
+        {
+            Some(params) => Box::new(Settling::new(launcher, params, part_words(&work))),
+            None => launcher,
         };
         Session::new(work, launcher, log)
     }

@@ -9,6 +9,8 @@
 mod builtin;
 pub mod custom;
 mod device;
+#[allow(unsafe_code, reason = "calls the kernels that were compiled as C++")]
+mod follower;
 mod input;
 pub mod mandelbrot;
 pub mod matmul;
@@ -18,15 +20,17 @@ mod native;
 mod opencl;
 pub mod pathtrace;
 mod session;
+mod settling;
 pub mod sleep;
 mod slots;
+pub mod studio;
 
 pub use device::{
     CPU_THREAD_WIDTH, Device, DeviceDescription, DeviceKind, Place, devices_of, find_devices,
     find_platforms,
 };
+pub use follower::PathFollower;
 pub use input::Input;
-pub use native::PathFollower;
 pub use opencl::run_plainly;
 pub use session::Session;
 pub use slots::Slots;

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
@@ -10,7 +9,6 @@ use idlegrid_common::Work;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::builtin::Builtin;
-use crate::pathtrace::Params;
 use crate::session::{IDLE, Launcher, part_words};
 use crate::{Input, KernelError};
 
@@ -154,51 +152,5 @@ impl Launcher for Loaded {
             }
         });
         Ok(())
-    }
-}
-
-type Follow = unsafe extern "C" fn(*const Params, *const u8, u32, u32, u32, u32, bool) -> u32;
-
-macro_rules! follow {
-    ($symbol:ident) => {{
-        unsafe extern "C" {
-            fn $symbol(
-                params: *const Params,
-                input: *const u8,
-                x: u32,
-                y: u32,
-                first_sample: u32,
-                paths: u32,
-                shaded: bool,
-            ) -> u32;
-        }
-        $symbol
-    }};
-}
-
-/// Follows single paths of the path tracer on the calling thread, to learn what they cost.
-pub struct PathFollower {
-    params: Params,
-    input: Input,
-    follow: Follow,
-}
-
-impl PathFollower {
-    /// `input` must be a scene that this process has compiled, since its indices are trusted.
-    pub fn new(params: Params, input: Input) -> Self {
-        let follow: Follow = match Width::best() {
-            Width::Baseline => follow!(idlegrid_pathtrace_baseline_follow),
-            #[cfg(target_arch = "x86_64")]
-            Width::Avx2 => follow!(idlegrid_pathtrace_avx2_follow),
-        };
-        Self { params, input, follow }
-    }
-
-    /// How many rays these samples of a pixel follow. Unless `shaded`, no light is sampled.
-    pub fn rays(&self, [x, y]: [u32; 2], samples: Range<u32>, shaded: bool) -> u32 {
-        let (input, paths) = (self.input.bytes().as_ptr(), samples.len() as u32);
-        // SAFETY: it writes nothing, the pixel only aims the camera, and `Width::best` checked the
-        // instructions. Indices inside the input are trusted; see `new`.
-        unsafe { (self.follow)(&self.params, input, x, y, samples.start, paths, shaded) }
     }
 }

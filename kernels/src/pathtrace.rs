@@ -1,8 +1,7 @@
-//! The path tracer's arguments, laid out as `cl/pathtrace/scene.cl` reads them.
+//! The matte path tracer's arguments, laid out as `cl/pathtrace/layout.cl` and `scene.cl` read them.
 //!
-//! Its one input is a [`Header`] followed by the arrays that the header points to.
-
-use bytemuck::{Pod, Zeroable};
+//! Its one input is a [`Header`] followed by the arrays that the header points to. The
+//! [full path tracer](crate::studio) has the same trees and lights.
 
 /// The kernel's name. The number changes whenever a layout here does.
 pub const KERNEL: &str = "pathtrace/1";
@@ -22,6 +21,8 @@ pub const TAG_LEAF: u32 = 1 << 31;
 pub const TAG_INSTANCE: u32 = 1 << 30;
 /// Marks, in a triangle's material, that its [`Detail`] has normals.
 pub const SMOOTH: u32 = 1 << 31;
+/// In place of an index, it says that there is no such thing.
+pub const NONE: u32 = u32::MAX;
 /// How far rays keep off a triangle, relative to its largest coordinate.
 pub const MARGIN: f32 = 2e-6;
 /// Farther than anything.
@@ -33,15 +34,24 @@ pub type Lanes<T = f32> = [T; LANES];
 macro_rules! layouts {
     ($($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $kind:ty,)* })*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+        #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
         #[repr(C)]
         pub struct $name { $($(#[$field_doc])* pub $field: $kind,)* }
     )*};
 }
+pub(crate) use layouts;
 
 layouts! {
     /// The picture and the camera.
     Params {
+        /// The picture.
+        tiling: Tiling,
+        /// The camera.
+        view: View,
+    }
+
+    /// A picture's pixels and samples.
+    Tiling {
         /// Pixels across.
         width: u32,
         /// Pixels down.
@@ -54,6 +64,10 @@ layouts! {
         block_samples: u32,
         /// Keys the random numbers.
         seed: [u32; 2],
+    }
+
+    /// A camera.
+    View {
         /// 1 if rays are parallel.
         orthographic: u32,
         /// Where the camera is.
@@ -92,7 +106,13 @@ layouts! {
         emitter_count: u32,
         /// How many lamps.
         lamp_count: u32,
-        /// The sky's radiance straight up.
+        /// What rays find that hit nothing.
+        sky: Sky,
+    }
+
+    /// A smooth sky.
+    Sky {
+        /// Its radiance straight up.
         zenith: [f32; 3],
         /// Its radiance at the horizon.
         horizon: [f32; 3],
@@ -120,7 +140,7 @@ layouts! {
     Detail {
         /// The corners' normals, as two 16-bit coordinates on an unfolded octahedron.
         normal: [u32; 3],
-        /// Its index among the emitters, if its material is emissive.
+        /// Its index among the emitters, or [`NONE`].
         emitter: u32,
     }
 
@@ -209,15 +229,20 @@ layouts! {
     }
 }
 
-impl Params {
+impl Tiling {
     /// How many tiles the picture has.
     pub fn tiles(&self) -> u32 {
         self.width.div_ceil(TILE) * self.height.div_ceil(TILE)
     }
 
-    /// The top left pixel of a block's tile.
-    pub fn corner_of(&self, block: u32) -> [u32; 2] {
-        let (tile, across) = (block % self.tiles(), self.width.div_ceil(TILE));
+    /// How many blocks each tile has.
+    pub fn passes(&self) -> u32 {
+        self.samples.div_ceil(self.block_samples)
+    }
+
+    /// The top left pixel of a tile, counted row by row.
+    pub fn corner_of(&self, tile: u32) -> [u32; 2] {
+        let across = self.width.div_ceil(TILE);
         [tile % across * TILE, tile / across * TILE]
     }
 }

@@ -51,7 +51,9 @@ impl Cheat {
 
     pub fn spoil_reply(&self, reply: &mut SyncReply) {
         for grant in reply.grants.iter_mut().filter(|_| matches!(self, Self::HalfSamples)) {
-            cast_slice_mut::<_, Params>(&mut Arc::make_mut(&mut grant.work).params)[0].samples /= 2;
+            cast_slice_mut::<_, Params>(&mut Arc::make_mut(&mut grant.work).params)[0]
+                .tiling
+                .samples /= 2;
         }
     }
 }

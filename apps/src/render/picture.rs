@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use exr::prelude::{Encoding, Image, SpecificChannels, Vec2, WritableImage};
 use idlegrid_common::spec::Size;
-use idlegrid_kernels::pathtrace::{Params, TILE};
+use idlegrid_kernels::pathtrace::{TILE, Tiling};
 use rayon::prelude::*;
 
 use crate::preview::png_of;
@@ -33,7 +33,7 @@ pub(super) struct Picture {
 
 impl Picture {
     /// Adds up each pixel's passes, in order, and divides by the samples.
-    pub fn from_blocks(params: &Params, blocks: Vec<f32>) -> Self {
+    pub fn from_blocks(params: &Tiling, blocks: Vec<f32>) -> Self {
         let (width, height, tile) = (params.width as usize, params.height as usize, TILE as usize);
         let across = width.div_ceil(tile);
         let pass_length = across * height.div_ceil(tile) * tile * tile;

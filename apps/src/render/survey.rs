@@ -3,11 +3,13 @@
 use std::time::Instant;
 
 use idlegrid_common::api::HeatMap;
-use idlegrid_common::spec::CostMap;
-use idlegrid_kernels::pathtrace::{Params, TILE};
+use idlegrid_common::spec::{CostMap, Size};
+use idlegrid_common::{BlockId, Work};
+use idlegrid_kernels::pathtrace::TILE;
 use idlegrid_kernels::{Input, PathFollower};
 use rayon::prelude::*;
 
+use super::Layout;
 use crate::{Content, JobError, Result};
 
 /// Paths through the centre of each tile, for its depth. Roulette makes a single one a poor guide.
@@ -20,42 +22,54 @@ const TIMINGS: u32 = 2;
 const HEAT_SIDE: u32 = 64;
 const HEAT_PATHS: u32 = 16;
 
-/// The expected cost of each block, in no particular unit.
-pub(super) fn block_costs(kind: CostMap, params: Params, input: &[u8]) -> Result<Option<Vec<u32>>> {
+/// The first frame of a render. `files` starts with the first two of `work.files()`.
+fn follower(work: &Work, files: &[Content]) -> Result<PathFollower> {
+    let lengths = files.iter().take(work.inputs.len()).map(|file| file.length);
+    let lengths = lengths.chain(work.sliced.iter().map(|frames| frames.slice_bytes));
+    let inputs = lengths.zip(files).map(|(length, file)| Input::read(length, file.open(0)?));
+    PathFollower::new(work, inputs.collect::<Result<_, _>>()?)
+        .map_err(|error| JobError::Mistake(format!("cannot make the cost map: {error}")))
+}
+
+/// The expected cost of each block, in no particular unit. Every frame is taken to be like the first.
+pub(crate) fn block_costs(
+    kind: CostMap,
+    work: &Work,
+    files: &[Content],
+) -> Result<Option<Vec<u32>>> {
     let cost_of_path: fn(&PathFollower, Tile, u32) -> f64 = match kind {
         CostMap::None => return Ok(None),
         CostMap::Depth => depth,
         CostMap::Measured => time,
     };
-    let input = Input::copy(input)
-        .map_err(|error| JobError::Mistake(format!("cannot make the cost map: {error}")))?;
-    let (follower, tiles) = (&PathFollower::new(params, input), params.tiles());
-    let paths = (TIMED_PATHS / TIMINGS / tiles).clamp(2, TILE * TILE);
-    let costs = (0..tiles).into_par_iter().map(|index| {
-        let [left, top] = params.corner_of(index);
-        let (width, height) = (TILE.min(params.width - left), TILE.min(params.height - top));
+    let (follower, layout) = (&follower(work, files)?, Layout::of(work)?);
+    let (tiling, tiles) = (layout.tiling, u64::from(layout.tiling.tiles()));
+    let paths = (TIMED_PATHS / TIMINGS / tiling.tiles()).clamp(2, TILE * TILE);
+    let costs = (0..tiles).into_par_iter().map(|tile| {
+        let [left, top] = layout.place_of(BlockId(tile)).corner;
+        let (width, height) = (TILE.min(tiling.width - left), TILE.min(tiling.height - top));
         cost_of_path(follower, Tile { left, top, width, height }, paths) * f64::from(width * height)
     });
     let costs: Vec<f64> = costs.collect();
-    let firsts = (0..params.samples).step_by(params.block_samples as usize);
-    let shares = firsts.map(|first| {
-        (f64::from(params.samples - first) / f64::from(params.block_samples)).min(1.0)
-    });
+    let samples = (0..work.order.blocks)
+        .step_by(costs.len())
+        .map(|first| layout.place_of(BlockId(first)).samples);
+    let shares = samples.map(|samples| f64::from(samples) / f64::from(tiling.block_samples));
     Ok(Some(shares.flat_map(|share| costs.iter().map(move |cost| (cost * share) as u32)).collect()))
 }
 
-/// The time of a path through each tile of the same picture, made small.
-pub(super) fn heat_map(params: Params, input: &Content) -> Result<HeatMap> {
-    let [width, height] = [params.width, params.height]
-        .map(|side| (side * HEAT_SIDE).div_ceil(params.width.max(params.height)) * TILE);
-    let small = Params { width, height, ..params };
-    let follower = &PathFollower::new(small, Input::read(input.length, input.open(0)?)?);
-    let costs = (0..small.tiles()).into_par_iter().map(|index| {
-        let [left, top] = small.corner_of(index);
-        time(follower, Tile { left, top, width: TILE, height: TILE }, HEAT_PATHS)
+/// The time of a path through each of some cells of the first frame.
+pub(crate) fn heat_map(work: &Work, files: &[Content]) -> Result<HeatMap> {
+    let (follower, Size { width, height }) = (&follower(work, files)?, Layout::of(work)?.size());
+    let [across, down] = [width, height].map(|side| (side * HEAT_SIDE).div_ceil(width.max(height)));
+    let span = |cell: u32, cells: u32, side: u32| (cell * side / cells, (side / cells).max(1));
+    let costs = (0..across * down).into_par_iter().map(|cell| {
+        let ((left, width), (top, height)) =
+            (span(cell % across, across, width), span(cell / across, down, height));
+        time(follower, Tile { left, top, width, height }, HEAT_PATHS)
     });
     let method = "The time of a few paths through each cell, measured on the server.";
-    Ok(HeatMap::new(width / TILE, &costs.collect::<Vec<_>>(), method))
+    Ok(HeatMap::new(across, &costs.collect::<Vec<_>>(), method))
 }
 
 #[derive(Clone, Copy)]
@@ -77,8 +91,8 @@ fn time(follower: &PathFollower, tile: Tile, paths: u32) -> f64 {
         let began = Instant::now();
         // This stride reaches every pixel, and spreads any few of them over the tile.
         for item in (0..paths).map(|path| (path + sample * paths) * 27 + 9) {
-            let pixel = [tile.left + item % tile.width, tile.top + item / TILE % tile.height];
-            follower.rays(pixel, sample..sample + 1, true);
+            let (x, y) = (item % TILE * tile.width / TILE, item / TILE % TILE * tile.height / TILE);
+            follower.rays([tile.left + x, tile.top + y], sample..sample + 1, true);
         }
         began.elapsed()
     };

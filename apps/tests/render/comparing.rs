@@ -55,15 +55,15 @@ fn renders_agree_through_any_rounding_and_not_with_half_the_samples() {
         let honest = run(&job, Build::Native);
         // Every ray then starts a few roundings away, as it may on other hardware.
         let nudged = with_params(&mut job, |params| {
-            params.eye = params.eye.map(|x| x * (1.0 + 4.0 * f32::EPSILON));
-            params.forward = params.forward.map(|x| x * (1.0 - 4.0 * f32::EPSILON));
+            params.view.eye = params.view.eye.map(|x| x * (1.0 + 4.0 * f32::EPSILON));
+            params.view.forward = params.view.forward.map(|x| x * (1.0 - 4.0 * f32::EPSILON));
         });
         assert!(nudged != honest);
         for other in [nudged, run(&job, Build::Baseline), run(&job, Build::OpenCl)] {
             assert_eq!(disputed(&job, &honest, &other), 0.0, "{samples} samples");
         }
 
-        let half = scaled(&with_params(&mut job, |params| params.samples /= 2), || 2.0);
+        let half = scaled(&with_params(&mut job, |params| params.tiling.samples /= 2), || 2.0);
         let mut random = SplitMix64::new(1);
         let noise = scaled(&honest, || 0.8 + 0.4 * random.fraction() as f32);
         let others =

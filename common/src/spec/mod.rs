@@ -2,6 +2,7 @@
 
 mod builtin;
 mod kernel;
+mod ranges;
 mod render;
 
 use std::fmt;
@@ -15,6 +16,7 @@ use utoipa::ToSchema;
 
 pub use self::builtin::*;
 pub use self::kernel::*;
+pub use self::ranges::*;
 pub use self::render::*;
 use crate::api::{Format, JobState, Role};
 pub use crate::rule::{Rule, RuleParams};
@@ -128,7 +130,7 @@ macro_rules! parse_by_name {
         }
     )*};
 }
-parse_by_name!(Rule, CostMap, Verify, KindName, JobState, Role, Format);
+parse_by_name!(Rule, CostMap, ToneMap, Verify, KindName, JobState, Role, Format);
 
 impl From<RenderSpec> for JobSpec {
     fn from(render: RenderSpec) -> Self {

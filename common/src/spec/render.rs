@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::SpecError;
+use super::{Crop, Frames, SpecError};
 
 /// The most pixels along one side of a picture.
 pub const MAX_SIDE: u32 = 16_384;
@@ -17,17 +17,20 @@ pub const MAX_SAMPLES: u32 = 1 << 20;
 /// Samples in a pixel, unless the owner says otherwise.
 pub const DEFAULT_SAMPLES: u32 = 128;
 
-/// A picture to render.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+/// The frames in a second of an animation, unless the owner says otherwise.
+pub const DEFAULT_FPS: f64 = 24.0;
+
+/// A picture to render, or an animation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RenderSpec {
-    /// The name of the uploaded `.glb` or `.gltf`, or of a zip with one in it.
+    /// The name of the uploaded `.glb`, `.gltf` or `.obj`, or of a zip with one in it.
     pub scene: String,
     /// By default 720 pixels high, and as wide as the camera's aspect ratio (or 16:9) makes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, example = "640x480")]
     pub size: Option<Size>,
-    /// Samples in each pixel.
+    /// Samples in each pixel; with `noise`, the most that it takes.
     #[serde(default = "default_samples")]
     #[schema(minimum = 1, maximum = 1_048_576, default = 128)]
     pub samples: u32,
@@ -37,13 +40,108 @@ pub struct RenderSpec {
     /// Makes chunks hold equal cost rather than equal area.
     #[serde(default)]
     pub cost_map: CostMap,
+    /// A tile stops taking samples once its noise is below this. 0.01 is hard to see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise: Option<f64>,
+    /// The most times that a path bounces. By default there is no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bounces: Option<u32>,
+    /// The most radiance that a path gains at once after its first bounce. It trades fireflies for
+    /// darker caustics. By default there is no limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clamp: Option<f64>,
+
+    /// The name of an uploaded `.hdr` or `.exr` panorama that lights the scene and is its background.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<String>,
+    /// Multiplies its light; by default 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment_strength: Option<f64>,
+    /// Turns it about the upward axis, in degrees, anticlockwise seen from above.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment_rotation: Option<f64>,
+
+    /// One of the scene's cameras, by name or by number from 1. By default the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub camera: Option<String>,
+    /// Puts the camera here, in the scene's coordinates, of which Y is up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eye: Option<[f64; 3]>,
+    /// Aims it here. With `eye`, it is by default the middle of the scene.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub look_at: Option<[f64; 3]>,
+    /// The picture's height, in degrees.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fov: Option<f64>,
+    /// Makes rays parallel. What is aimed at keeps its size.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub orthographic: bool,
+    /// The diameter of the lens, in the scene's units, for depth of field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aperture: Option<f64>,
+    /// How far ahead things are sharp. By default at `look_at`, or at what is in the picture's middle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub focus: Option<f64>,
+
+    /// Renders only this part of the picture.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, example = "200x100+40+60")]
+    pub crop: Option<Crop>,
+    /// Leaves the background out, and gives the files an alpha channel.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub transparent: bool,
+    /// Adds albedo, normal and depth layers to the EXR.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub layers: bool,
+    /// Makes the PNG brighter by so many stops.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exposure: f64,
+    /// How the PNG shows what is brighter than a screen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tone_map: ToneMap,
+
+    /// Renders these frames. Frame `n` shows the scene at `n / fps` seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, example = "1-120")]
+    pub frames: Option<Frames>,
+    /// Frames in a second; by default 24.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fps: Option<f64>,
+    /// One of the scene's animations, by name or by number from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub animation: Option<String>,
+    /// Turns the scene once round in the course of the frames, which are by default 1-120.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turntable: bool,
 }
 
 impl RenderSpec {
-    /// A picture with the default seed, and no cost map.
+    /// A picture for which all else is left to the defaults.
     pub fn new(scene: impl Into<String>, size: Option<Size>, samples: u32) -> Self {
-        Self { scene: scene.into(), size, samples, seed: 0, cost_map: CostMap::None }
+        Self { scene: scene.into(), size, samples, ..Self::default() }
     }
+
+    /// The frames of an animation; `None` for a still.
+    pub fn animated(&self) -> Option<Frames> {
+        self.frames.or(self.turntable.then_some(Frames::TURNTABLE))
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// How radiance becomes a colour on a screen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ToneMap {
+    /// Mid-tones are as they are, and highlights roll off to white.
+    #[default]
+    Neutral,
+    /// Like film: a long, soft shoulder, on which bright colours fade to white.
+    Filmic,
+    /// Whatever is above 1 is cut off.
+    None,
 }
 
 /// How the cost of each part of a picture is foreseen.
@@ -102,19 +200,5 @@ impl FromStr for Size {
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}x{}", self.width, self.height)
-    }
-}
-
-impl From<Size> for String {
-    fn from(size: Size) -> Self {
-        size.to_string()
-    }
-}
-
-impl TryFrom<String> for Size {
-    type Error = SpecError;
-
-    fn try_from(text: String) -> Result<Self, SpecError> {
-        text.parse()
     }
 }

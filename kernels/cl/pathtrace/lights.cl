@@ -1,7 +1,5 @@
 // Chooses light for a surface: an emissive triangle through a tree, a lamp, or the sky.
 
-#define ALMOST_ONE 0.99999994f
-
 // Light that reaches a point unless something is in the way.
 typedef struct {
     float3 reach;    // the shadow ray's direction
@@ -9,7 +7,15 @@ typedef struct {
     float3 incoming; // unit direction towards the light
     float3 light;    // radiance over probability density
     float density;   // over solid angle; 0 if there is no light, FAR if only this way finds it
+    uint emitter;    // for an emissive triangle: which it is,
+    float weight[2]; // and where on it
 } LightSample;
+
+// The power heuristic: the weight of a sample drawn with density `own` rather than `other`.
+INLINE float mis_weight(float own, float other) {
+    float ratio = other / own;
+    return 1.0f / (1.0f + ratio * ratio);
+}
 
 INLINE float8 dot8(float8 x, float8 y, float8 z, float3 a, float8 plus) {
     return fma8(x, splat8(a.x), fma8(y, splat8(a.y), fma8(z, splat8(a.z), plus)));
@@ -57,7 +63,7 @@ INLINE float emitter_density(const Scene *scene, uint index, float3 point, float
 
 INLINE LightSample no_light(void) {
     float3 zero = vec3(0.0f, 0.0f, 0.0f);
-    LightSample sample = {zero, 0.0f, zero, zero, 0.0f};
+    LightSample sample = {zero, 0.0f, zero, zero, 0.0f, NONE, {0.0f, 0.0f}};
     return sample;
 }
 
@@ -93,6 +99,7 @@ INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 norm
     sample.reach =
         reach + load3(emitter->normal) * flip1(emitter->margin + MARGIN * largest3(abs3(reach)), facing);
     sample.limit = 1.0f;
+    sample.emitter = next & INDEX_BITS, sample.weight[0] = (1.0f - v) * root, sample.weight[1] = v * root;
     sample.density = chance * squared / (emitter->area * cosine);
     sample.light = load3(emitter->radiance) * (1.0f / sample.density);
     return sample;
@@ -100,7 +107,7 @@ INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 norm
 
 // A point, spot or directional light, as KHR_lights_punctual defines them.
 INLINE LightSample shine(__global const Lamp *lamp, float3 point) {
-    LightSample sample;
+    LightSample sample = no_light();
     float strength = 1.0f;
     if (lamp->directional) {
         sample.reach = sample.incoming = -load3(lamp->axis);
@@ -125,7 +132,7 @@ INLINE LightSample shine(__global const Lamp *lamp, float3 point) {
 INLINE LightSample sample_lamps(const Scene *scene, float3 point, float3 normal, float u, float v) {
     LightSample chosen = no_light();
     float total = 0.0f, chosen_weight = 0.0f, blur = 0.0f;
-    for (uint i = 0; i < scene->header->lamp_count; i++) {
+    for (uint i = 0; i < scene->lamp_count; i++) {
         LightSample sample = shine(scene->lamps + i, point);
         float weight = largest3(sample.light) * (dot3(normal, sample.incoming) + scene->lamps[i].blur);
         if (!(weight > 0.0f)) continue;
@@ -148,9 +155,9 @@ INLINE LightSample sample_lamps(const Scene *scene, float3 point, float3 normal,
 }
 
 // The sky is smooth enough to be found by bounces alone. It is black if the scene has its own light.
-INLINE float3 sky(__global const Header *header, float3 direction) {
-    float3 horizon = load3(header->horizon);
-    float3 pole = direction.y > 0.0f ? load3(header->zenith) : load3(header->ground);
+INLINE float3 sky(__global const Sky *colours, float3 direction) {
+    float3 horizon = load3(colours->horizon);
+    float3 pole = direction.y > 0.0f ? load3(colours->zenith) : load3(colours->ground);
     float level = 1.0f - abs1(direction.y);
     return pole + (horizon - pole) * (level * level * level);
 }

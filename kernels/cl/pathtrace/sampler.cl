@@ -40,3 +40,13 @@ INLINE float draw(Sampler sampler, uint dimension) {
                                                : scramble(shift ^ sampler.reversed_sample);
     return (float)(int)(bits >> 8) * (1.0f / 16777216);
 }
+
+// Roulette keeps a path's throughput near this level.
+#define ROULETTE_LEVEL 0.35f
+// From this bounce on even a path that has lost nothing may end, or a white room would never finish.
+#define LONG_PATH 16
+
+// The chance that a path of this strength goes on.
+INLINE float survival_of(float strength, uint bounce) {
+    return min1(strength * (1.0f / ROULETTE_LEVEL), bounce < LONG_PATH ? 1.0f : 0.97f);
+}

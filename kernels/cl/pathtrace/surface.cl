@@ -5,6 +5,13 @@
 #define MARGIN 2e-6f
 
 typedef struct {
+    float t;
+    float weight[2]; // of the second and third corner
+    uint triangle;   // 8 * packet + lane, or NONE
+    uint instance;   // or NONE
+} Hit;
+
+typedef struct {
     float3 point;
     float3 normal;  // of the triangle, on the side that was hit
     float3 shading; // interpolated, on the same side
@@ -18,13 +25,13 @@ INLINE float3 corner_of(__global const Packet *packet, uint c, uint lane) {
 }
 
 INLINE Surface surface_at(const Scene *scene, Hit hit, float3 direction) {
-    __global const Packet *packet = scene->packets + hit.triangle / 8;
+    __global const Packet *packet = packet_at(scene, hit.triangle / 8);
     uint lane = hit.triangle % 8, material = packet->material[lane];
     float3 a = corner_of(packet, 0, lane), b = corner_of(packet, 1, lane), c = corner_of(packet, 2, lane);
     float3 point = a + ((b - a) * hit.weight[0] + (c - a) * hit.weight[1]), normal = cross3(b - a, c - a);
     float magnitude = max1(largest3(abs3(a)), max1(largest3(abs3(b)), largest3(abs3(c))));
     if (hit.instance != NONE) {
-        __global const Instance *placed = scene->instances + hit.instance;
+        __global const Instance *placed = instance_at(scene, hit.instance);
         point = map_point(placed->to_world, point);
         normal = map_normal(placed->to_object, normal);
         magnitude = magnitude * placed->stretch + largest3(abs3(load3(placed->to_world + 9)));
@@ -39,13 +46,13 @@ INLINE Surface surface_at(const Scene *scene, Hit hit, float3 direction) {
     surface.front = facing > 0.0f;
     surface.normal = surface.shading = normal * flip1(1.0f / sqrt1(dot3(normal, normal)), facing);
     surface.margin = magnitude * MARGIN;
-    surface.material = scene->materials + (material & ~SMOOTH);
+    surface.material = scene->materials + (material & MATERIAL_BITS);
     if (material & SMOOTH) {
-        __global const uint *normals = scene->details[hit.triangle].normal;
+        __global const uint *normals = detail_at(scene, hit.triangle)->normal;
         float3 shading = unit3(unpack_direction(normals[0])) * (1.0f - hit.weight[0] - hit.weight[1]) +
                          unit3(unpack_direction(normals[1])) * hit.weight[0] +
                          unit3(unpack_direction(normals[2])) * hit.weight[1];
-        if (hit.instance != NONE) shading = map_normal(scene->instances[hit.instance].to_object, shading);
+        if (hit.instance != NONE) shading = map_normal(instance_at(scene, hit.instance)->to_object, shading);
         shading = unit3(shading);
         float agreement = dot3(shading, surface.normal);
         // Normals that cancel out, or lie in the triangle's plane, are no use.

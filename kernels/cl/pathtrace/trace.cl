@@ -6,13 +6,6 @@
 // Boxes are widened by this much, relatively, so that rounding never lets a ray slip past one.
 #define BOX_SLACK 1e-6f
 
-typedef struct {
-    float t;
-    float weight[2]; // of the second and third corner
-    uint triangle;   // 8 * packet + lane, or NONE
-    uint instance;   // or NONE
-} Hit;
-
 // A ray, with all that the box and triangle tests can work out beforehand.
 typedef struct {
     float enter_scale[3], enter_offset[3], leave_scale[3], leave_offset[3];
@@ -71,7 +64,9 @@ INLINE uint hit_boxes(__global const Node *node, const Probe *probe, float limit
 
 // The watertight test of Woop, Benthin and Wald. Two triangles compute their shared edge from the
 // same two products, and zero counts as inside for both, so no ray passes between them.
-INLINE bool hit_triangles(__global const Packet *packet, const Probe *probe, bool any, Hit *hit, uint *lane) {
+INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const Probe *probe, bool any,
+                          Sieve *sieve, Hit *hit, uint *lane) {
+    __global const Packet *packet = packet_at(scene, index);
     float8 az = RELATIVE(0, 2), bz = RELATIVE(1, 2), cz = RELATIVE(2, 2);
     float8 ax = SHEARED(0, 0, az), bx = SHEARED(1, 0, bz), cx = SHEARED(2, 0, cz);
     float8 ay = SHEARED(0, 1, az), by = SHEARED(1, 1, bz), cy = SHEARED(2, 1, cz);
@@ -82,10 +77,16 @@ INLINE bool hit_triangles(__global const Packet *packet, const Probe *probe, boo
     float8 inverse = splat8(1.0f) / (u + v + w);
     float8 t = fma8(u, az, fma8(v, bz, w * cz)) * splat8(probe->shear[2]) * inverse;
     lanes &= lanes8(zero < t) & lanes8(t < splat8(hit->t));
-    if (!lanes || any) return lanes != 0;
+    if (!lanes) return false;
+    bool sifted = needs_sifting(packet, lanes, any);
+    if (any && !sifted) return true;
 
     float ts[8], vs[8], ws[8];
     store8(t, ts), store8(v * inverse, vs), store8(w * inverse, ws);
+    if (sifted) {
+        lanes = sift(scene, sieve, index, instance, lanes, vs, ws, any);
+        if (!lanes || any) return lanes != 0;
+    }
     uint best = lowest_bit(lanes);
     for (lanes &= lanes - 1; lanes; lanes &= lanes - 1) {
         uint other = lowest_bit(lanes);
@@ -97,7 +98,8 @@ INLINE bool hit_triangles(__global const Packet *packet, const Probe *probe, boo
 }
 
 // The nearest hit before `limit`; or with `any`, whichever is found first, and only its `triangle`.
-INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limit, bool any) {
+// The `sieve` decides on triangles that a ray may pass through.
+INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limit, bool any, Sieve *sieve) {
     Hit hit = {limit, {0.0f, 0.0f}, NONE, NONE};
     Probe probes[2];
     Probe *probe = probes;
@@ -105,10 +107,12 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
 
     uint stack[STACK_SIZE];
     float stack_entry[STACK_SIZE];
-    uint top = 0, next = 0, instance = NONE, instance_base = 0;
+    uint top = 0, next = scene->root, instance = NONE, instance_base = 0;
+    // What moves has a tree of its own, which is searched before that of the rest.
+    if (next != 0) stack[0] = 0, stack_entry[0] = 0.0f, top = 1;
     for (;;) {
         if (next <= INDEX_BITS) {
-            __global const Node *node = scene->nodes + next;
+            __global const Node *node = node_at(scene, next);
             float entries[8];
             uint lanes = hit_boxes(node, probe, hit.t, entries);
             if (lanes) {
@@ -134,13 +138,13 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
             }
         } else if (next & TAG_LEAF) {
             uint packet = next & INDEX_BITS, lane = 0;
-            if (hit_triangles(scene->packets + packet, probe, any, &hit, &lane)) {
+            if (hit_triangles(scene, packet, instance, probe, any, sieve, &hit, &lane)) {
                 hit.triangle = 8 * packet + lane, hit.instance = instance;
                 if (any) return hit;
             }
         } else {
             instance = next & INDEX_BITS, instance_base = top;
-            __global const Instance *placed = scene->instances + instance;
+            __global const Instance *placed = instance_at(scene, instance);
             probe = probes + 1;
             aim(probe, map_point(placed->to_object, origin), map_vector(placed->to_object, direction));
             next = placed->root;

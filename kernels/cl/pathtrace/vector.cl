@@ -2,6 +2,7 @@
 
 #define PI 3.14159265f
 #define FAR 1e30f
+#define ALMOST_ONE 0.99999994f
 
 INLINE float min1(float a, float b) { return a < b ? a : b; }
 INLINE float max1(float a, float b) { return a > b ? a : b; }

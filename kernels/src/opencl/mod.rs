@@ -7,7 +7,7 @@ mod loader;
 mod plain;
 mod program;
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::path::PathBuf;
 
 use idlegrid_common::Work;
@@ -118,7 +118,8 @@ pub(crate) struct Opened {
     queue: Queue,
     description: DeviceDescription,
     cache: Option<PathBuf>,
-    programs: HashMap<&'static str, Program>,
+    /// By their source.
+    programs: HashMap<String, Program>,
 }
 
 impl Opened {
@@ -145,12 +146,15 @@ impl Opened {
         work: &Work,
         inputs: Vec<Input>,
     ) -> Result<Box<dyn Launcher>, KernelError> {
-        if !self.programs.contains_key(builtin.name) {
-            let cache = self.cache.as_deref();
-            let program = program::cached(&self.queue, &self.description, builtin.source, cache)?;
-            self.programs.insert(builtin.name, program);
-        }
-        let kernel = (&self.programs[builtin.name], builtin.function);
+        let program = match self.programs.entry(builtin.source_for(work)) {
+            Entry::Occupied(built) => built.into_mut(),
+            Entry::Vacant(source) => {
+                let cache = self.cache.as_deref();
+                let program = program::cached(&self.queue, &self.description, source.key(), cache)?;
+                source.insert(program)
+            }
+        };
+        let kernel = (&*program, builtin.function);
         let kind = self.description.kind;
         Ok(Box::new(Loaded::new(&self.queue, kind, kernel, work, inputs.into_iter())?))
     }

@@ -140,10 +140,11 @@ impl Grid {
             return Ok(self.reported_heat(id).await?.unwrap_or_else(none));
         }
         let work = self.store.work(RoundId::first(id)).await?.ok_or_else(|| lost(id, "input"))?;
-        let input = work.files().next().and_then(|input| self.blobs.content(input).ok());
-        let input = input.ok_or_else(|| lost(id, "input"))?;
+        let files: Option<Vec<_>> =
+            work.files().take(2).map(|file| self.blobs.content(file).ok()).collect();
+        let files = files.ok_or_else(|| lost(id, "input"))?;
         let survey = move || {
-            let map = idlegrid_apps::heat_map(&spec, &work, &input)?;
+            let map = idlegrid_apps::heat_map(&spec, &work, &files)?;
             Ok(serde_json::to_vec(&map).map_err(std::io::Error::from)?)
         };
         Ok(serde_json::from_slice(&self.view(id, "heat map", survey).await?)

@@ -18,6 +18,14 @@ impl Extent {
         })
     }
 
+    pub fn union(self, other: Self) -> Self {
+        Self { min: self.min.min(other.min), max: self.max.max(other.max) }
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.min.x > self.max.x
+    }
+
     pub fn centre(self) -> DVec3 {
         self.min.midpoint(self.max)
     }

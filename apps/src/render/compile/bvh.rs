@@ -1,14 +1,11 @@
 //! Builds the eight-wide BVH, by the surface area heuristic.
 
-use glam::Vec3;
-use idlegrid_kernels::pathtrace::{
-    Detail, LANES, MAX_LEVELS, Node, Packet, SMOOTH, TAG_INSTANCE, TAG_LEAF,
-};
+use idlegrid_kernels::pathtrace::{LANES, MAX_LEVELS, Node, TAG_INSTANCE, TAG_LEAF};
 use rayon::prelude::*;
 
 use super::bounds::Aabb;
+use super::soup::Triangle;
 use super::split::{self, Item, Summary};
-use crate::render::scene::Triangle;
 
 /// Entering an instance, and the search inside it, cost about as much as this many packets.
 const INSTANCE_COST: u32 = 4;
@@ -26,6 +23,10 @@ pub struct Reference {
 impl Reference {
     pub fn instance(index: usize, aabb: Aabb) -> Self {
         Self { aabb, target: TAG_INSTANCE | index as u32 }
+    }
+
+    pub fn triangle(&self) -> usize {
+        self.target as usize
     }
 
     fn is_instance(&self) -> bool {
@@ -111,6 +112,7 @@ impl<'a> Draft<'a> {
             None => (bundle.aabb, Child::Leaf(run)),
         };
         let mut runs = split::children(references, levels);
+        runs.retain(|(run, _)| !run.is_empty());
         // A shadow ray tries the first child first, and small, full boxes are the likeliest to stop it.
         runs.sort_by(|a, b| a.1.aabb.half_area().total_cmp(&b.1.aabb.half_area()));
         Self {
@@ -123,36 +125,39 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// The arrays of the top tree and of every instanced mesh.
-#[derive(Default)]
-pub struct Tree {
-    pub nodes: Vec<Node>,
-    pub packets: Vec<Packet>,
-    pub details: Vec<Detail>,
+/// The nodes of a top tree and of every instanced mesh.
+pub struct Nodes {
+    pub list: Vec<Node>,
+    /// Set in every index of a node, packet or instance.
+    mark: u32,
+    packets: u32,
 }
 
-impl Tree {
-    /// Lays out a draft over `triangles`, and returns its root. `emitter` numbers the emissive ones.
-    pub fn add(
-        &mut self,
-        draft: &Draft,
-        triangles: &[Triangle],
-        emitter: &impl Fn(usize) -> u32,
-    ) -> u32 {
-        let index = self.nodes.len();
+impl Nodes {
+    pub fn new(mark: u32) -> Self {
+        Self { list: Vec::new(), mark, packets: 0 }
+    }
+
+    /// Lays out a draft, and returns its root. Its `leaves` are to become the next packets.
+    pub fn add<'a>(&mut self, draft: &Draft<'a>, leaves: &mut Vec<&'a [Reference]>) -> u32 {
+        let index = self.list.len();
         let inside_out = std::array::from_fn(|row| {
             [if row % 2 == 0 { f32::INFINITY } else { f32::NEG_INFINITY }; LANES]
         });
         // A ray of NaNs enters even an unused lane, which must not lead it back to the root.
-        self.nodes.push(Node { bounds: inside_out, child: [TAG_LEAF; LANES] });
+        self.list.push(Node { bounds: inside_out, child: [TAG_LEAF; LANES] });
         for (lane, (aabb, child)) in draft.children.iter().enumerate() {
             let target = match child {
-                Child::Node(draft) => self.add(draft, triangles, emitter),
+                Child::Node(draft) => self.add(draft, leaves),
                 Child::Leaf([only]) if only.is_instance() => only.target,
-                Child::Leaf(leaf) => TAG_LEAF | self.add_packet(leaf, triangles, emitter),
+                Child::Leaf(leaf) => {
+                    leaves.push(leaf);
+                    self.packets += 1;
+                    TAG_LEAF | (self.packets - 1)
+                }
             };
-            let node = &mut self.nodes[index];
-            node.child[lane] = target;
+            let node = &mut self.list[index];
+            node.child[lane] = target | self.mark;
             for axis in 0..3 {
                 node.bounds[2 * axis][lane] = aabb.min[axis];
                 node.bounds[2 * axis + 1][lane] = aabb.max[axis];
@@ -160,51 +165,12 @@ impl Tree {
         }
         index as u32
     }
-
-    fn add_packet(
-        &mut self,
-        leaf: &[Reference],
-        triangles: &[Triangle],
-        emitter: &impl Fn(usize) -> u32,
-    ) -> u32 {
-        let mut packet = Packet { corner: [[[f32::NAN; LANES]; 3]; 3], material: [0; LANES] };
-        let mut details = [Detail::default(); LANES];
-        for (lane, reference) in leaf.iter().enumerate() {
-            let triangle = &triangles[reference.target as usize];
-            for (rows, corner) in packet.corner.iter_mut().zip(triangle.corners) {
-                (0..3).for_each(|axis| rows[axis][lane] = corner[axis]);
-            }
-            packet.material[lane] = triangle.material;
-            details[lane].emitter = emitter(reference.target as usize);
-            if is_smooth(triangle) {
-                packet.material[lane] |= SMOOTH;
-                details[lane].normal = triangle.normals.map(pack_direction);
-            }
-        }
-        self.packets.push(packet);
-        self.details.extend(details);
-        self.packets.len() as u32 - 1
-    }
-}
-
-/// Exporters store normals for flat faces too; those need no interpolating.
-fn is_smooth(triangle: &Triangle) -> bool {
-    let flat = triangle.cross().normalize_or_zero().as_vec3();
-    !triangle.normals.contains(&Vec3::ZERO)
-        && triangle.normals.iter().any(|normal| normal.dot(flat).abs() < 0.999_99)
-}
-
-/// The inverse of the kernel's `unpack_direction`.
-fn pack_direction(direction: Vec3) -> u32 {
-    let Vec3 { x, y, z } = direction / direction.abs().element_sum();
-    let (x, y) =
-        if z >= 0.0 { (x, y) } else { ((1.0 - y.abs()).copysign(x), (1.0 - x.abs()).copysign(y)) };
-    let code = |coordinate: f32| ((coordinate + 1.0) * 32_767.0).round() as u32;
-    code(x) | code(y) << 16
 }
 
 #[cfg(test)]
 mod tests {
+    use glam::Vec3;
+
     use super::*;
 
     fn depth_and_count(draft: &Draft) -> (u32, usize) {

@@ -2,41 +2,48 @@
 
 use glam::{Vec3, Vec3A};
 use idlegrid_kernels::pathtrace::{
-    Emitter, EmitterNode, MARGIN, MAX_EMITTER_LEVELS, Material, TAG_LEAF,
+    Emitter, EmitterNode, MARGIN, MAX_EMITTER_LEVELS, NONE, TAG_LEAF,
 };
 
 use super::bounds::Aabb;
 use super::enclosure::Side;
+use super::model::cross_of;
 use super::split::{self, Item, Summary};
-use crate::render::scene::Triangle;
 
 /// An emissive triangle.
+#[derive(Clone, Copy)]
 pub struct Glow {
     emitter: Emitter,
     corners: [Vec3; 3],
     power: f64,
+    /// Whether a texture or its alpha changes its light from point to point.
+    varies: bool,
+    /// Its number in the tree of triangles.
+    pub triangle: u32,
 }
 
 impl Glow {
-    pub fn new(triangle: &Triangle, material: &Material, seen: Side) -> Self {
-        let side = if material.double_sided == 0 { Side::Front } else { seen };
-        let ([a, b, c], cross) = (triangle.corners, triangle.cross());
+    /// `glow` is the sum of the channels of its mean radiance.
+    pub fn new(
+        corners: [Vec3; 3],
+        radiance: [f32; 3],
+        glow: f32,
+        side: Side,
+        varies: bool,
+    ) -> Self {
+        let ([a, b, c], cross) = (corners, cross_of(corners));
         let area = cross.length() / 2.0;
         let emitter = Emitter {
             corner: a.into(),
             edge: [(b - a).into(), (c - a).into()],
             normal: (if side == Side::Back { -cross } else { cross }).normalize().as_vec3().into(),
-            radiance: material.emission,
+            radiance,
             area: area as f32,
             margin: MARGIN * a.abs().max(b.abs()).max(c.abs()).max_element(),
             two_sided: (side == Side::Both).into(),
             trail: 0,
         };
-        Self {
-            emitter,
-            corners: triangle.corners,
-            power: area * f64::from(Vec3::from(material.emission).element_sum()),
-        }
+        Self { emitter, corners, power: area * f64::from(glow), varies, triangle: NONE }
     }
 }
 
@@ -99,10 +106,12 @@ pub struct EmitterTree {
     pub nodes: Vec<EmitterNode>,
     /// In the order in which they were given.
     pub emitters: Vec<Emitter>,
+    /// The triangle of each whose light varies.
+    pub triangles: Vec<u32>,
 }
 
 impl EmitterTree {
-    pub fn build(glows: Vec<Glow>) -> Self {
+    pub fn build(glows: &[Glow]) -> Self {
         let total: f64 = glows.iter().map(|glow| glow.power).sum();
         let entry = |(index, glow): (usize, &Glow)| Entry {
             index,
@@ -112,8 +121,14 @@ impl EmitterTree {
             power: (glow.power / total) as f32,
         };
         let mut entries: Vec<Entry> = glows.iter().enumerate().map(entry).collect();
-        let mut tree =
-            Self { nodes: Vec::new(), emitters: glows.iter().map(|glow| glow.emitter).collect() };
+        let mut tree = Self {
+            nodes: Vec::new(),
+            emitters: glows.iter().map(|glow| glow.emitter).collect(),
+            triangles: glows
+                .iter()
+                .map(|glow| if glow.varies { glow.triangle } else { NONE })
+                .collect(),
+        };
         if !entries.is_empty() {
             tree.add_node(&mut entries, 0, 0);
         }

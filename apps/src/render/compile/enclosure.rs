@@ -9,8 +9,6 @@ use std::f64::consts::TAU;
 
 use glam::{DVec3, Vec3};
 
-use crate::render::scene::Triangle;
-
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Side {
     Front,
@@ -25,12 +23,12 @@ pub struct Enclosure {
 
 impl Enclosure {
     /// A mesh is closed if each edge is walked as often in one direction as in the other.
-    pub fn of(mesh: &[Triangle]) -> Self {
+    pub fn of(mesh: impl Iterator<Item = [Vec3; 3]>) -> Self {
         // Adding zero turns -0 into 0.
         let key = |corner: Vec3| (corner + 0.0).to_array().map(f32::to_bits);
         let mut balance = HashMap::new();
-        for triangle in mesh {
-            let [a, b, c] = triangle.corners.map(key);
+        for corners in mesh {
+            let [a, b, c] = corners.map(key);
             for (from, to) in [(a, b), (b, c), (c, a)] {
                 *balance.entry((from.min(to), from.max(to))).or_insert(0i64) +=
                     if from < to { 1 } else { -1 };
@@ -40,13 +38,13 @@ impl Enclosure {
     }
 
     /// The side of one placing of the mesh that is on the same side as `eye`.
-    pub fn side_seen(self, placed: &[Triangle], eye: DVec3) -> Side {
+    pub fn side_seen(self, placed: impl Iterator<Item = [Vec3; 3]>, eye: DVec3) -> Side {
         if !self.closed {
             return Side::Both;
         }
         let (mut volume, mut solid_angle) = (0.0, 0.0);
-        for triangle in placed {
-            let [a, b, c] = triangle.corners.map(|corner| corner.as_dvec3() - eye);
+        for corners in placed {
+            let [a, b, c] = corners.map(|corner| corner.as_dvec3() - eye);
             let (triple, [la, lb, lc]) = (a.dot(b.cross(c)), [a, b, c].map(DVec3::length));
             volume += triple;
             solid_angle +=
@@ -67,11 +65,8 @@ mod tests {
         let outwards = [[o, y, x], [o, x, z], [o, z, y], [x, y, z]];
         let inwards = outwards.map(|[a, b, c]| [a, c, b]);
         let side = |faces: &[[Vec3; 3]], eye: f64| {
-            let mesh: Vec<_> = faces
-                .iter()
-                .map(|&corners| Triangle { corners, normals: Default::default(), material: 0 })
-                .collect();
-            Enclosure::of(&mesh).side_seen(&mesh, DVec3::splat(eye))
+            let mesh = || faces.iter().copied();
+            Enclosure::of(mesh()).side_seen(mesh(), DVec3::splat(eye))
         };
         assert_eq!([side(&outwards, 2.0), side(&outwards, 0.2)], [Side::Front, Side::Back]);
         assert_eq!([side(&inwards, 2.0), side(&inwards, 0.2)], [Side::Back, Side::Front]);

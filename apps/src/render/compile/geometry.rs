@@ -1,106 +1,164 @@
 //! Builds the top tree, over copied triangles and instances, and a tree for each instanced mesh.
 
-use glam::{DAffine3, DMat3, DVec3};
-use idlegrid_kernels::pathtrace::Instance;
+use glam::{DAffine3, DVec3};
+use idlegrid_kernels::pathtrace::{Instance, LANES, NONE, Node};
+use idlegrid_kernels::studio::{IN_FRAME, VEILED};
 use rayon::prelude::*;
 
 use super::bounds::{Aabb, Extent};
-use super::bvh::{self, Draft, Reference, Tree};
+use super::bvh::{self, Draft, Nodes, Reference};
 use super::emitters::Glow;
-use super::enclosure::Enclosure;
-use super::placing::{Placed, choose_copies, stretch};
-use crate::render::scene::{Mesh, Scene, Triangle, glows};
-use crate::{Result, refuse};
+use super::enclosure::{Enclosure, Side};
+use super::model::Model;
+use super::packets::Packets;
+use super::placing::{Placed, check_size, choose_instanced, stretch};
+use super::soup::Soup;
+use crate::Result;
 
 pub struct Geometry {
-    pub tree: Tree,
+    pub nodes: Vec<Node>,
+    pub packets: Packets,
     pub instances: Vec<Instance>,
     pub emitters: Vec<Glow>,
+    /// Whether its top tree has nothing in it.
+    pub is_empty: bool,
 }
+
+/// For each of the scene's meshes, its root node if it has a tree.
+pub struct Roots(Vec<Option<u32>>);
 
 impl Geometry {
-    /// `eye` is the camera's place.
-    pub fn build(scene: &Scene, placed: Vec<Placed>, eye: DVec3) -> Result<Self> {
-        let (copied, instanced) = choose_copies(scene, placed)?;
-        let world = World::of(scene, &copied, eye);
-        let mut top = bvh::references(&world.triangles);
-        top.extend(
-            instanced
-                .iter()
-                .enumerate()
-                .map(|(index, placed)| Reference::instance(index, padded(placed.extent))),
-        );
-        if top.is_empty() {
-            refuse!("the scene has no triangles to draw: its nodes scale them all to nothing");
-        }
-
-        let mut shared: Vec<usize> = instanced.iter().map(|placed| placed.mesh).collect();
-        shared.sort_unstable();
-        shared.dedup();
-        let mut references: Vec<_> =
-            shared.iter().map(|&mesh| bvh::references(&scene.meshes[mesh])).collect();
-        let (top, drafts): (_, Vec<_>) = rayon::join(
-            || Draft::new(&mut top),
-            || references.par_iter_mut().map(|mesh| Draft::new(mesh)).collect(),
-        );
-
-        let mut tree = Tree::default();
-        tree.add(&top, &world.triangles, &|triangle| world.emitter_of[triangle]);
-        let mut roots = vec![0; scene.meshes.len()];
-        for (&mesh, draft) in shared.iter().zip(&drafts) {
-            roots[mesh] = tree.add(draft, &scene.meshes[mesh], &|_| 0);
-        }
-        let instances =
-            instanced.iter().map(|placed| instance(placed.to_world, roots[placed.mesh])).collect();
-        Ok(Self { tree, instances, emitters: world.emitters })
+    /// What every frame has, with trees for the meshes that are `moving`. `eye` is the camera's place.
+    pub fn still(
+        models: &[Model],
+        placed: &[Placed],
+        moving: &[Placed],
+        eye: DVec3,
+    ) -> Result<(Self, Roots)> {
+        let instanced = choose_instanced(models, placed, moving);
+        let meshes: Vec<usize> = (0..models.len()).filter(|&mesh| instanced[mesh]).collect();
+        let (instances, copied): (Vec<&Placed>, Vec<_>) = placed
+            .iter()
+            .partition(|placed| placed.instanceable().is_some_and(|mesh| instanced[mesh]));
+        let own = || meshes.iter().map(|&mesh| &models[mesh]);
+        check_size(copied.iter().map(|placed| placed.model).chain(own()), 0)?;
+        let (mut geometry, found) =
+            Self::build(&copied, &instances, &own().collect::<Vec<_>>(), eye, 0, 0);
+        let mut roots = Roots(vec![None; models.len()]);
+        meshes.iter().zip(found).for_each(|(&mesh, root)| roots.0[mesh] = Some(root));
+        geometry.instances = roots.instances(&instances);
+        Ok((geometry, roots))
     }
-}
 
-/// The triangles that are copied into the world.
-#[derive(Default)]
-struct World {
-    triangles: Vec<Triangle>,
-    emitters: Vec<Glow>,
-    /// For each triangle, its index among the emitters if it is one.
-    emitter_of: Vec<u32>,
-}
+    /// What one frame adds. Its emitters are numbered after the `earlier` ones.
+    pub fn moving(placed: &[Placed], roots: &Roots, eye: DVec3, earlier: usize) -> Result<Self> {
+        let (instances, copied): (Vec<&Placed>, Vec<_>) =
+            placed.iter().partition(|placed| roots.of(placed).is_some());
+        check_size(copied.iter().map(|placed| placed.model), earlier)?;
+        let (geometry, _) = Self::build(&copied, &instances, &[], eye, earlier, IN_FRAME);
+        Ok(Self { instances: roots.instances(&instances), ..geometry })
+    }
 
-impl World {
-    fn of(scene: &Scene, copied: &[Placed], eye: DVec3) -> Self {
-        let mut world = Self::default();
-        let mut enclosures: Vec<Option<Enclosure>> = vec![None; scene.meshes.len()];
-        for placed in copied {
-            let (mesh, first) = (&scene.meshes[placed.mesh], world.triangles.len());
-            world.triangles.extend(transformed(mesh, placed.to_world));
-            let (copy, mut seen_side) = (&world.triangles[first..], None);
-            for triangle in copy {
-                world.emitter_of.push(world.emitters.len() as u32);
-                let material = &scene.materials[triangle.material as usize];
-                if glows(material) {
-                    let enclosure =
-                        *enclosures[placed.mesh].get_or_insert_with(|| Enclosure::of(mesh));
-                    let side = *seen_side.get_or_insert_with(|| enclosure.side_seen(copy, eye));
-                    world.emitters.push(Glow::new(triangle, material, side));
+    /// All but the list of instances; and the roots of the `meshes`.
+    fn build(
+        copied: &[&Placed],
+        instances: &[&Placed],
+        meshes: &[&Model],
+        eye: DVec3,
+        earlier: usize,
+        mark: u32,
+    ) -> (Self, Vec<u32>) {
+        let (world, mut emitters) = world_of(copied, eye, earlier);
+        let mut soups = vec![world];
+        soups.par_extend(meshes.par_iter().map(|model| {
+            let mut soup = Soup::default();
+            soup.add(model, DAffine3::IDENTITY);
+            soup
+        }));
+        let mut references: Vec<_> =
+            soups.par_iter().map(|soup| bvh::references(&soup.triangles)).collect();
+        let boxes = instances.iter().map(|placed| padded(placed.extent));
+        references[0]
+            .extend(boxes.enumerate().map(|(index, aabb)| Reference::instance(index, aabb)));
+        let is_empty = references[0].is_empty();
+        let drafts: Vec<_> =
+            references.par_iter_mut().map(|references| Draft::new(references)).collect();
+
+        let (mut nodes, mut leaves, mut roots) = (Nodes::new(mark), Vec::new(), Vec::new());
+        for (draft, soup) in drafts.iter().zip(&soups) {
+            let mut own = Vec::new();
+            roots.push(nodes.add(draft, &mut own));
+            leaves.extend(own.into_iter().map(|leaf| (soup, leaf)));
+        }
+        let packets = Packets::fill(&leaves, &soups);
+        if !emitters.is_empty() {
+            for (triangle, detail) in (mark * LANES as u32..).zip(packets.details.as_flattened()) {
+                if detail.emitter != NONE {
+                    emitters[detail.emitter as usize - earlier].triangle = triangle;
                 }
             }
         }
-        world
+        (
+            Self { nodes: nodes.list, packets, instances: Vec::new(), emitters, is_empty },
+            roots.split_off(1),
+        )
     }
 }
 
-/// A mesh's triangles in the world, less those that end up with no area.
-fn transformed(mesh: &Mesh, to_world: DAffine3) -> impl Iterator<Item = Triangle> {
-    let DMat3 { x_axis: x, y_axis: y, z_axis: z } = to_world.matrix3;
-    // The cofactors map normals even where there is no inverse. The kernel ignores their sign.
-    let cofactors = DMat3::from_cols(y.cross(z), z.cross(x), x.cross(y));
-    let order = if to_world.matrix3.determinant() < 0.0 { [0, 2, 1] } else { [0, 1, 2] };
-    let transform = move |triangle: &Triangle| Triangle {
-        corners: order.map(|i| to_world.transform_point3(triangle.corners[i].as_dvec3()).as_vec3()),
-        normals: order
-            .map(|i| (cofactors * triangle.normals[i].as_dvec3()).normalize_or_zero().as_vec3()),
-        material: triangle.material,
-    };
-    mesh.iter().map(transform).filter(|triangle| triangle.cross() != DVec3::ZERO)
+impl Roots {
+    fn of(&self, placed: &Placed) -> Option<u32> {
+        self.0[placed.instanceable()?]
+    }
+
+    fn instances(&self, placed: &[&Placed]) -> Vec<Instance> {
+        placed
+            .iter()
+            .filter_map(|placed| Some(instance(placed.to_world, self.of(placed)?)))
+            .collect()
+    }
+}
+
+/// The triangles that are copied into the world, and those of them that glow.
+fn world_of<'a>(copied: &[&Placed<'a>], eye: DVec3, earlier: usize) -> (Soup<'a>, Vec<Glow>) {
+    let (mut world, mut emitters) = (Soup::default(), Vec::new());
+    for placed in copied {
+        let first = world.triangles.len();
+        world.add(placed.model, placed.to_world);
+        if placed.model.emitters == 0 {
+            continue;
+        }
+        let corners = || world.triangles[first..].iter().map(|triangle| triangle.corners);
+        let seen = match placed
+            .model
+            .pieces
+            .iter()
+            .any(|piece| piece.traits.glows && piece.traits.double_sided)
+        {
+            true => placed
+                .model
+                .enclosure
+                .get_or_init(|| Enclosure::of(placed.model.triangles()))
+                .side_seen(corners(), eye),
+            false => Side::Front,
+        };
+        for triangle in &mut world.triangles[first..] {
+            let piece = world.copies[triangle.copy as usize].piece;
+            let glow = piece.glow_of(triangle.face as usize);
+            if glow > 0.0 {
+                triangle.emitter = (earlier + emitters.len()) as u32;
+                let side = if piece.traits.double_sided { seen } else { Side::Front };
+                let varies = piece.traits.glow_varies || piece.marks & VEILED != 0;
+                emitters.push(Glow::new(
+                    triangle.corners,
+                    piece.traits.emission,
+                    glow,
+                    side,
+                    varies,
+                ));
+            }
+        }
+    }
+    (world, emitters)
 }
 
 /// The box around an instance, with room for the rounding of its 32-bit transform.

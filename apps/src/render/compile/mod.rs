@@ -1,71 +1,241 @@
-//! Turns a scene into the path tracer's input.
+//! Turns a scene into the inputs of a path tracer.
 
+mod albedo;
 mod bounds;
 mod bvh;
+mod camera;
 mod emitters;
 mod enclosure;
+mod frames;
 mod geometry;
+mod model;
+mod packets;
+mod palette;
+mod panorama;
 mod placing;
+mod sections;
+mod soup;
 mod split;
 mod staging;
+mod tangents;
 
-use bytemuck::cast_slice;
+use std::path::Path;
+
 use glam::DVec3;
-use idlegrid_common::spec::Size;
-use idlegrid_kernels::pathtrace::{Header, Params, SECTION_UNIT};
+use idlegrid_common::spec::{DEFAULT_FPS, RenderSpec, Size};
+use idlegrid_kernels::pathtrace::{self, Sky, View};
+use idlegrid_kernels::studio;
+use rayon::prelude::*;
 
 use self::bounds::Extent;
+use self::camera::Director;
 use self::emitters::EmitterTree;
+use self::frames::{Film, deformed_models};
 use self::geometry::Geometry;
-use super::scene::Scene;
-use crate::Result;
+use self::model::Model;
+use self::palette::{CURVES, Palette};
+use self::placing::{Placed, extent_of};
+use self::sections::Sections;
+use super::material::Panorama;
+use super::scene::{Lamp, Scene};
+use crate::{Content, Result, refuse};
+
+/// The frames at which an animation is measured, to frame all of it.
+const FRAMING_POSES: usize = 24;
 
 pub struct Compiled {
-    pub input: Vec<u8>,
-    /// The camera's part of the parameters.
-    pub view: Params,
+    /// What every block needs.
+    pub shared: Vec<u8>,
+    pub kernel: Kernel,
+    /// Of the whole picture.
+    pub size: Size,
     pub warnings: Vec<String>,
 }
 
-pub fn compile(mut scene: Scene, size: Size) -> Result<Compiled> {
-    let aspect = f64::from(size.width) / f64::from(size.height);
-    let mut placed = placing::place(&mut scene)?;
-    let extent =
-        Extent::around(placed.iter().flat_map(|placed| [placed.extent.min, placed.extent.max]));
-    let camera = scene.camera.unwrap_or_else(|| staging::frame(extent, aspect));
-    // Surveyed models sit far from the origin, where 32-bit floats are too coarse.
-    let centre = extent.centre();
-    let origin = if centre.length() > extent.size().length() { centre } else { DVec3::ZERO };
-    for placed in &mut placed {
-        placed.to_world.translation -= origin;
-        placed.extent = Extent { min: placed.extent.min - origin, max: placed.extent.max - origin };
+pub enum Kernel {
+    /// It is quicker, and every release of the agent has it.
+    Matte(View),
+    Studio {
+        features: u32,
+        frames: Content,
+        frame_bytes: u64,
+    },
+}
+
+/// Unless `may_be_matte`, the job asks for something that only the full kernel does.
+pub fn compile(
+    scene: Scene,
+    panorama: Option<Panorama>,
+    spec: &RenderSpec,
+    may_be_matte: bool,
+    drafts: &Path,
+) -> Result<Compiled> {
+    let Scene { meshes, materials, images, stage, mut warnings } = scene;
+    let (palette, times) = (&Palette::new(&materials, &images), frames::times(spec));
+    let models: Vec<Model> = meshes.par_iter().map(|mesh| Model::new(mesh, palette)).collect();
+    let first = stage.pose(times[0])?;
+    let deformed = deformed_models(&first, palette);
+    let (placed, left_out) = placing::place(&first, &models, &deformed, false);
+    warnings.extend(left_out.into_iter().chain(timing_warning(spec, stage.duration())));
+
+    let is_moving = times.len() > 1 && stage.duration().is_some();
+    let mut extent = extent_of(&placed);
+    for &time in times
+        .iter()
+        .step_by(times.len().div_ceil(FRAMING_POSES))
+        .chain(times.last())
+        .filter(|_| is_moving)
+    {
+        let pose = stage.pose(time)?;
+        extent = extent.union(extent_of(
+            &placing::place(&pose, &models, &deformed_models(&pose, palette), true).0,
+        ));
+    }
+    if extent.is_empty() {
+        let causes: String = warnings.iter().map(|warning| format!("; {warning}")).collect();
+        refuse!("the scene has no triangles to draw{causes}");
+    }
+    let director = Director::new(spec, &first, extent, &mut warnings)?;
+    let (camera, size) = (director.camera(&first)?, director.size);
+    let focus = director.focus(&camera, &placed);
+
+    let is_lit = panorama.is_some() || !first.lamps.is_empty();
+    let glows = placed.iter().any(|placed| placed.model.emitters > 0);
+    let sun = (!is_lit && !glows).then(|| staging::sun(&camera));
+    let sky = if sun.is_some() { staging::DAY_SKY } else { Sky::default() };
+    if !is_lit && glows && palette.traits.iter().all(|traits| traits.glow_varies || !traits.glows) {
+        warnings.push(
+            "its only light is its emissive textures; `environment` lights it with a panorama"
+                .into(),
+        );
     }
 
-    let geometry = Geometry::build(&scene, placed, camera.eye - origin)?;
-    let emitters = EmitterTree::build(geometry.emitters);
-    let mut header = Header { emitter_count: emitters.emitters.len() as u32, ..Header::default() };
-    if emitters.emitters.is_empty() && scene.lamps.is_empty() {
-        scene.lamps.push(staging::add_sky(&mut header, &camera));
+    let origin = origin_for(extent);
+    let (moving, still): (Vec<Placed>, Vec<_>) = placed
+        .into_iter()
+        .map(|placed| placed.seen_from(origin))
+        .partition(|placed| placed.moves && is_moving);
+    let (mut geometry, roots) = Geometry::still(&models, &still, &moving, camera.eye - origin)?;
+    if geometry.is_empty && !is_moving {
+        refuse!("the scene has no triangles to draw: its nodes scale them all to nothing");
     }
-    let lamps: Vec<_> = scene.lamps.iter().map(|lamp| staging::lamp(lamp, origin)).collect();
-    header.lamp_count = lamps.len() as u32;
+    if let Some(materials) =
+        palette.matte().filter(|_| may_be_matte && geometry.packets.colours.is_empty())
+    {
+        let lamps = first.lamps.iter().chain(&sun);
+        let (shared, view) =
+            (matte_input(geometry, &materials, lamps, origin, sky), director.view(&camera, origin));
+        return Ok(Compiled { shared, kernel: Kernel::Matte(view), size, warnings });
+    }
 
-    let tree = geometry.tree;
-    let mut input = vec![0; size_of::<Header>()];
-    for (start, section) in [
-        (&mut header.nodes, cast_slice(&tree.nodes)),
-        (&mut header.packets, cast_slice(&tree.packets)),
-        (&mut header.details, cast_slice(&tree.details)),
-        (&mut header.instances, cast_slice(&geometry.instances)),
-        (&mut header.materials, cast_slice(&scene.materials)),
-        (&mut header.emitter_nodes, cast_slice(&emitters.nodes)),
-        (&mut header.emitters, cast_slice(&emitters.emitters)),
-        (&mut header.lamps, cast_slice(&lamps)),
-    ] {
-        input.resize(input.len().next_multiple_of(SECTION_UNIT), 0);
-        *start = (input.len() / SECTION_UNIT) as u32;
-        input.extend_from_slice(section);
-    }
-    input[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(&header));
-    Ok(Compiled { input, view: staging::view(&camera, origin, aspect), warnings: scene.warnings })
+    let used = |holds: bool, feature: u32| if holds { feature } else { 0 };
+    let features = palette.features()
+        | used(panorama.is_some(), studio::PANORAMA)
+        | used(is_moving, studio::MOTION);
+    let emitters = std::mem::take(&mut geometry.emitters);
+    let strength = spec.environment_strength.unwrap_or(1.0) as f32;
+    let shared = studio_input(
+        geometry,
+        EmitterTree::build(&emitters),
+        palette,
+        panorama.map(|panorama| (panorama, strength)),
+        sky,
+    );
+    let (stage, models, fixed) = (&*stage, &models, (!is_moving).then_some(&first));
+    let film = Film {
+        spec,
+        stage,
+        palette,
+        models,
+        director,
+        times,
+        fixed,
+        origin,
+        roots,
+        emitters,
+        sun,
+        focus,
+    };
+    let (frames, frame_bytes) = match spec.animated() {
+        Some(_) => film.all_frames(drafts)?,
+        None => (film.frame(0)?.into(), 0),
+    };
+    Ok(Compiled {
+        shared,
+        kernel: Kernel::Studio { features, frames, frame_bytes },
+        size,
+        warnings,
+    })
+}
+
+/// Surveyed models sit far from the origin, where 32-bit floats are too coarse.
+fn origin_for(extent: Extent) -> DVec3 {
+    if extent.centre().length() > extent.size().length() { extent.centre() } else { DVec3::ZERO }
+}
+
+/// Says if frames would repeat.
+fn timing_warning(spec: &RenderSpec, duration: Option<f64>) -> Option<String> {
+    let frames = spec.animated().filter(|frames| frames.count() > 1 && !spec.turntable)?;
+    let Some(duration) = duration else {
+        return Some(
+            "nothing in the scene moves, so all frames are the same; `turntable` turns it".into(),
+        );
+    };
+    let last = (duration * spec.fps.unwrap_or(DEFAULT_FPS) - 1e-3).ceil();
+    (f64::from(frames.last) > last)
+        .then(|| format!("the animation ends at frame {last}; later frames repeat it"))
+}
+
+fn matte_input<'a>(
+    geometry: Geometry,
+    materials: &[pathtrace::Material],
+    lamps: impl Iterator<Item = &'a Lamp>,
+    origin: DVec3,
+    sky: Sky,
+) -> Vec<u8> {
+    let mut sections = Sections::after::<pathtrace::Header>();
+    let emitters = sections.add_emitters(EmitterTree::build(&geometry.emitters));
+    let studio::Geometry { nodes, packets, details, instances, .. } =
+        sections.add_geometry(geometry);
+    let lamps: Vec<_> = lamps.map(|lamp| staging::lamp(lamp, origin)).collect();
+    let header = pathtrace::Header {
+        nodes,
+        packets,
+        details,
+        instances,
+        materials: sections.add(materials),
+        emitter_nodes: emitters.nodes,
+        emitters: emitters.emitters,
+        emitter_count: emitters.count,
+        lamp_count: lamps.len() as u32,
+        lamps: sections.add(lamps),
+        sky,
+    };
+    sections.finish(header)
+}
+
+/// A panorama comes with its strength.
+fn studio_input(
+    geometry: Geometry,
+    emitters: EmitterTree,
+    palette: &Palette,
+    panorama: Option<(Panorama, f32)>,
+    sky: Sky,
+) -> Vec<u8> {
+    let mut sections = Sections::after::<studio::Header>();
+    let header = studio::Header {
+        geometry: sections.add_geometry(geometry),
+        emitters: sections.add_emitters(emitters),
+        materials: sections.add(&palette.materials),
+        textures: sections.add(&palette.textures),
+        curves: sections.add(*CURVES),
+        tables: sections.add(palette.tables()),
+        panorama: panorama
+            .map(|(panorama, strength)| panorama::add(&mut sections, panorama, strength))
+            .unwrap_or_default(),
+        sky,
+        texels: sections.add::<u8>([]),
+    };
+    palette.images.iter().for_each(|image| sections.extend(&image.texels));
+    sections.finish(header)
 }

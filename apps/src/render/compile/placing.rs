@@ -4,9 +4,8 @@ use glam::{DAffine3, DMat3, DVec3};
 use rayon::prelude::*;
 
 use super::bounds::Extent;
-use crate::render::scene::{
-    MAX_COORDINATE, MAX_EMITTERS, MAX_TRIANGLES, Mesh, Placement, Scene, glows, is_in_reach,
-};
+use super::model::Model;
+use crate::render::scene::{MAX_COORDINATE, MAX_EMITTERS, MAX_TRIANGLES, Pose, is_in_reach};
 use crate::{Result, refuse};
 
 /// A repeated mesh of at most this many triangles is quicker to trace as copies in the top tree. A
@@ -19,89 +18,111 @@ const COPY_BUDGET: u64 = 250_000;
 const EXACT_BUDGET: usize = 50_000_000;
 
 /// A placement, with its box in the world.
-pub struct Placed {
-    pub mesh: usize,
+#[derive(Clone, Copy)]
+pub struct Placed<'a> {
+    pub model: &'a Model<'a>,
+    /// Its index among the scene's meshes, unless it is deformed.
+    pub mesh: Option<usize>,
     pub to_world: DAffine3,
     pub extent: Extent,
+    pub moves: bool,
 }
 
-/// The placements that can be drawn; at least one.
-pub fn place(scene: &mut Scene) -> Result<Vec<Placed>> {
-    scene.placements.retain(|placement| !scene.meshes[placement.mesh].is_empty());
-    let own_extents: Vec<Extent> =
-        scene.meshes.par_iter().map(|mesh| Extent::around(vertices(mesh))).collect();
-    let measure = |&Placement { mesh, to_world }: &Placement| {
-        let corners = own_extents[mesh].corners().map(|corner| to_world.transform_point3(corner));
-        let extent = match scene.meshes[mesh].len() <= EXACT_BUDGET / scene.placements.len() {
-            true => Extent::around(
-                vertices(&scene.meshes[mesh]).map(|vertex| to_world.transform_point3(vertex)),
-            ),
+impl Placed<'_> {
+    /// In coordinates that start from `origin`.
+    pub fn seen_from(mut self, origin: DVec3) -> Self {
+        self.to_world.translation -= origin;
+        self.extent = Extent { min: self.extent.min - origin, max: self.extent.max - origin };
+        self
+    }
+
+    /// Its mesh, if it can be an instance of that. Each emitter needs its own place in the tree of
+    /// emitters, so a glowing mesh cannot.
+    pub fn instanceable(&self) -> Option<usize> {
+        self.mesh.filter(|_| self.model.emitters == 0 && !is_nearly_flat(self.to_world.matrix3))
+    }
+}
+
+/// What can be drawn of a pose, or of its moving part alone; and a warning of the rest.
+/// `models` are the scene's meshes, and `deformed` the pose's own.
+pub fn place<'a>(
+    pose: &Pose,
+    models: &'a [Model<'a>],
+    deformed: &'a [Model<'a>],
+    only_moving: bool,
+) -> (Vec<Placed<'a>>, Option<String>) {
+    let rigid =
+        pose.placements.iter().map(|at| (&models[at.mesh], Some(at.mesh), at.to_world, at.moves));
+    let soft = deformed
+        .iter()
+        .zip(&pose.deformed)
+        .map(|(model, (_, to_world))| (model, None, *to_world, true));
+    let wanted: Vec<_> = rigid
+        .chain(soft)
+        .filter(|&(model, .., moves)| model.triangles > 0 && (moves || !only_moving))
+        .collect();
+    let measure = |&(model, mesh, to_world, moves): &(&'a Model<'a>, _, DAffine3, _)| {
+        let corners = model.extent.corners().map(|corner| to_world.transform_point3(corner));
+        let extent = match model.triangles as usize <= EXACT_BUDGET / wanted.len() {
+            true => Extent::around(model.corners().map(|corner| to_world.transform_point3(corner))),
             false => Extent::around(corners),
         };
-        corners.into_iter().all(is_in_reach).then_some(Placed { mesh, to_world, extent })
+        corners.into_iter().all(is_in_reach).then_some(Placed {
+            model,
+            mesh,
+            to_world,
+            extent,
+            moves,
+        })
     };
-    let placed: Vec<Placed> = scene.placements.par_iter().filter_map(measure).collect();
-    if let count @ 1.. = scene.placements.len() - placed.len() {
-        scene.warnings.push(format!(
-            "left out {count} node(s) whose transform puts them beyond {MAX_COORDINATE:e}"
-        ));
-    }
-    if placed.is_empty() {
-        let causes: String = scene.warnings.iter().map(|warning| format!("; {warning}")).collect();
-        refuse!("the scene has no triangles to draw{causes}");
-    }
-    Ok(placed)
+    let placed: Vec<Placed> = wanted.par_iter().filter_map(measure).collect();
+    let count = wanted.len() - placed.len();
+    let warning =
+        || format!("left out {count} node(s) whose transform puts them beyond {MAX_COORDINATE:e}");
+    (placed, (count > 0).then(warning))
 }
 
-fn vertices(mesh: &Mesh) -> impl Iterator<Item = DVec3> {
-    mesh.iter().flat_map(|triangle| triangle.corners).map(|corner| corner.as_dvec3())
+pub fn extent_of(placed: &[Placed]) -> Extent {
+    Extent::around(placed.iter().flat_map(|placed| [placed.extent.min, placed.extent.max]))
 }
 
-/// Parts the placements into those to copy and those to instance.
-pub fn choose_copies(scene: &Scene, placed: Vec<Placed>) -> Result<(Vec<Placed>, Vec<Placed>)> {
-    let mut uses = vec![0u64; scene.meshes.len()];
-    placed.iter().for_each(|placement| uses[placement.mesh] += 1);
-    let size = |mesh: usize| scene.meshes[mesh].len() as u64;
-    let glowing = |mesh: &Mesh| {
-        mesh.iter().filter(|triangle| glows(&scene.materials[triangle.material as usize])).count()
-            as u64
-    };
-    let glowing: Vec<u64> = scene.meshes.iter().map(glowing).collect();
-
-    // Each emitter needs its own place in the tree of emitters, so a glowing mesh is always copied.
-    let mut copy: Vec<bool> =
-        (0..uses.len()).map(|mesh| uses[mesh] <= 1 || glowing[mesh] > 0).collect();
-    let mut repeated: Vec<usize> =
-        (0..uses.len()).filter(|&mesh| !copy[mesh] && size(mesh) <= SMALL_MESH).collect();
-    repeated.sort_by_key(|&mesh| size(mesh));
+/// For each mesh, whether it gets a tree of its own. One that moves does, so that it travels once.
+pub fn choose_instanced(models: &[Model], still: &[Placed], moving: &[Placed]) -> Vec<bool> {
+    let mut uses = vec![0u64; models.len()];
+    still.iter().filter_map(Placed::instanceable).for_each(|mesh| uses[mesh] += 1);
+    let mut instanced: Vec<bool> = uses.iter().map(|&uses| uses > 1).collect();
+    let size = |mesh: usize| models[mesh].triangles;
+    let mut small: Vec<usize> =
+        (0..uses.len()).filter(|&mesh| instanced[mesh] && size(mesh) <= SMALL_MESH).collect();
+    small.sort_by_key(|&mesh| size(mesh));
     let mut budget = COPY_BUDGET;
-    for mesh in repeated {
+    for mesh in small {
         if let Some(left) = budget.checked_sub(uses[mesh] * size(mesh)) {
-            (budget, copy[mesh]) = (left, true);
+            (budget, instanced[mesh]) = (left, false);
         }
     }
-    let (copied, instanced): (Vec<Placed>, _) = placed
-        .into_iter()
-        .partition(|placement| copy[placement.mesh] || is_nearly_flat(placement.to_world.matrix3));
+    for mesh in moving.iter().filter_map(|placed| placed.mesh) {
+        instanced[mesh] = models[mesh].emitters == 0;
+    }
+    instanced
+}
 
-    let emitters: u64 = copied.iter().map(|placement| glowing[placement.mesh]).sum();
+/// Refuses to store more than the limits allow. `earlier` emitters count too.
+pub fn check_size<'a>(stored: impl Iterator<Item = &'a Model<'a>>, earlier: usize) -> Result<()> {
+    let (triangles, emitters) = stored.fold((0, earlier as u64), |sums, model| {
+        (sums.0 + model.triangles, sums.1 + model.emitters)
+    });
     if emitters > MAX_EMITTERS {
         refuse!(
             "the scene is too large: it has {emitters} emissive triangles, and the limit is {MAX_EMITTERS}"
         );
     }
-    let stored: u64 = copied
-        .iter()
-        .map(|placement| placement.mesh)
-        .chain((0..copy.len()).filter(|&mesh| !copy[mesh]))
-        .map(size)
-        .sum();
-    if stored > MAX_TRIANGLES {
+    if triangles > MAX_TRIANGLES {
         refuse!(
-            "the scene is too large: it needs {stored} triangles stored, and the limit is {MAX_TRIANGLES}"
+            "the scene is too large: it needs {triangles} triangles stored, and the limit is {MAX_TRIANGLES}"
         );
     }
-    Ok((copied, instanced))
+    Ok(())
 }
 
 /// Whether a ray could not be taken through the inverse with enough precision.

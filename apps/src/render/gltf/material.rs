@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
-use idlegrid_kernels::pathtrace::Material;
-
 use super::document::{self, Document, lookup};
 use super::features::Undrawn;
 use crate::Result;
+use crate::render::material::Material;
 
 /// Brighter than the sun in any unit, yet far from overflowing a sum of samples.
 pub const MAX_RADIANCE: f32 = 1e15;
@@ -75,10 +74,14 @@ fn convert(source: &document::Material, undrawn: &mut Undrawn) -> Material {
         }
     };
     Material {
-        albedo: [red, green, blue].map(|share| share.clamp(0.0, 1.0) * texture),
+        base_colour: (glam::Vec3::new(red, green, blue) * texture).extend(1.0),
+        metallic: 0.0,
+        specular: 0.0,
         emission: source
             .emissive_factor
-            .map(|factor| (factor.clamp(0.0, MAX_RADIANCE) * strength).min(MAX_RADIANCE)),
-        double_sided: source.double_sided.into(),
+            .map(|factor| (factor.clamp(0.0, MAX_RADIANCE) * strength).min(MAX_RADIANCE))
+            .into(),
+        double_sided: source.double_sided,
+        ..Material::default()
     }
 }

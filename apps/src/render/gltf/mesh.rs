@@ -1,13 +1,12 @@
 //! Reads a mesh's primitives as triangles.
 
 use bytes::Bytes;
-use glam::{DVec3, Vec3};
 
 use super::accessor::Accessor;
 use super::document::{Document, Primitive};
 use super::features::Undrawn;
 use super::material::Materials;
-use crate::render::scene::{MAX_COORDINATE, MAX_TRIANGLES, Mesh, Triangle, is_in_reach};
+use crate::render::scene::{MAX_COORDINATE, MAX_TRIANGLES, Mesh, is_in_reach};
 use crate::{Result, refuse};
 
 const TRIANGLES: u32 = 4;
@@ -78,6 +77,7 @@ impl<'a> MeshReader<'a> {
                 self.triangles_read
             );
         }
+        let mut read = crate::render::scene::Primitive { material, ..Default::default() };
         for i in 0..count {
             let places = match mode {
                 TRIANGLES => [3 * i, 3 * i + 1, 3 * i + 2],
@@ -92,22 +92,20 @@ impl<'a> MeshReader<'a> {
                     positions.count
                 );
             }
-            let normals = normals
-                .as_ref()
-                .map(|normals| vertices.map(|vertex| normals.vector(vertex).normalize_or_zero()));
-            let triangle = Triangle {
-                corners: vertices.map(|vertex| positions.vector(vertex)),
-                normals: normals
-                    .filter(|normals| !normals.contains(&Vec3::ZERO))
-                    .unwrap_or_default(),
-                material,
-            };
-            if !triangle.corners.iter().all(|corner| is_in_reach(corner.as_dvec3())) {
+            let corners = vertices.map(|vertex| positions.vector(vertex));
+            if corners.iter().all(|corner| is_in_reach(corner.as_dvec3())) {
+                read.faces.push([0, 1, 2].map(|c| read.positions.len() as u32 + c));
+                read.positions.extend(corners);
+                read.normals.extend(
+                    normals
+                        .iter()
+                        .flat_map(|normals| vertices.map(|vertex| normals.vector(vertex))),
+                );
+            } else {
                 self.left_out += 1;
-            } else if triangle.cross() != DVec3::ZERO {
-                mesh.push(triangle);
             }
         }
+        mesh.push(read);
         Ok(())
     }
 }

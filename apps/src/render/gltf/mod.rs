@@ -19,7 +19,7 @@ use self::container::File;
 use self::document::lookup;
 use self::features::Undrawn;
 use self::mesh::MeshReader;
-use super::scene::{MAX_LAMPS, Placement, Scene};
+use super::scene::{MAX_LAMPS, NamedCamera, Placement, Pose, Scene};
 use crate::{Result, Upload, refuse};
 
 /// The other files that a scene is drawn from, by their paths from its folder.
@@ -34,7 +34,7 @@ pub(super) fn import(path: &str, upload: &Upload) -> Result<Scene> {
     let buffers = file.buffers(path, upload)?;
     let mut reader = MeshReader::new(document, &buffers);
 
-    let mut scene = Scene::default();
+    let (mut scene, mut meshes) = (Pose::default(), Vec::new());
     let mut mesh_indices = HashMap::new();
     let mut cameras = Vec::new();
     for (index, to_world) in nodes::placed(document)? {
@@ -42,16 +42,14 @@ pub(super) fn import(path: &str, upload: &Upload) -> Result<Scene> {
         let in_node = |error: crate::JobError| error.within(format_args!("node {index}"));
         undrawn.note_if(node.skin.is_some(), "skins (meshes keep their rest pose)");
         if let Some(source) = node.mesh {
-            let mesh = *mesh_indices.entry(source).or_insert(scene.meshes.len());
-            if mesh == scene.meshes.len() {
+            let mesh = *mesh_indices.entry(source).or_insert(meshes.len());
+            if mesh == meshes.len() {
                 let primitives =
                     &lookup(&document.meshes, source, "mesh").map_err(in_node)?.primitives;
                 let read = reader.read(primitives, &mut undrawn);
-                scene
-                    .meshes
-                    .push(read.map_err(|error| error.within(format_args!("mesh {source}")))?);
+                meshes.push(read.map_err(|error| error.within(format_args!("mesh {source}")))?);
             }
-            scene.placements.push(Placement { mesh, to_world });
+            scene.placements.push(Placement { mesh, to_world, moves: false });
         }
         if let Some(camera) = node.camera {
             cameras.push((camera, index, to_world));
@@ -67,20 +65,21 @@ pub(super) fn import(path: &str, upload: &Upload) -> Result<Scene> {
         refuse!("it places {} lights, and the limit is {MAX_LAMPS}", scene.lamps.len());
     }
 
-    if let Some(&(camera, node, to_world)) =
-        cameras.iter().min_by_key(|(camera, node, _)| (*camera, *node))
-    {
+    cameras.sort_by_key(|(camera, node, _)| (*camera, *node));
+    for (camera, node, to_world) in cameras {
         let found = lookup(&document.cameras, camera, "camera")
             .and_then(|found| rig::camera(found, to_world));
-        scene.camera = Some(found.map_err(|error| error.within(format_args!("node {node}")))?);
-        if cameras.len() > 1 {
-            scene
-                .warnings
-                .push(format!("the scene has {} cameras; the first is used", cameras.len()));
-        }
+        scene.cameras.push(NamedCamera {
+            names: Vec::new(),
+            camera: found.map_err(|error| format!("node {node}: {error}")),
+        });
     }
-    scene.warnings.extend(reader.warning());
-    scene.materials = reader.materials.into_list();
-    scene.warnings.extend(undrawn.into_warnings());
-    Ok(scene)
+    let warnings = reader.warning().into_iter().chain(undrawn.into_warnings()).collect();
+    Ok(Scene {
+        meshes,
+        materials: reader.materials.into_list(),
+        images: Vec::new(),
+        stage: Box::new(scene),
+        warnings,
+    })
 }

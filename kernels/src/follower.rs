@@ -1,0 +1,68 @@
+//! Follows single paths of a path tracer on the calling thread, to learn what they cost.
+
+use std::ops::Range;
+
+use idlegrid_common::Work;
+
+use crate::builtin::Builtin;
+use crate::native::Width;
+use crate::{Input, KernelError, pathtrace, studio};
+
+/// `(params, inputs, x, y, first sample, paths, shaded)`, which gives the number of rays.
+type Follow = unsafe extern "C" fn(*const u32, *const *const u8, u32, u32, u32, u32, bool) -> u32;
+
+macro_rules! follow {
+    ($build:literal) => {
+        match Width::best() {
+            Width::Baseline => follow!($build, "baseline"),
+            #[cfg(target_arch = "x86_64")]
+            Width::Avx2 => follow!($build, "avx2"),
+        }
+    };
+    ($build:literal, $width:literal) => {{
+        unsafe extern "C" {
+            #[link_name = concat!("idlegrid_", $build, "_", $width, "_follow")]
+            fn follow(
+                _: *const u32,
+                _: *const *const u8,
+                _: u32,
+                _: u32,
+                _: u32,
+                _: u32,
+                _: bool,
+            ) -> u32;
+        }
+        follow as Follow
+    }};
+}
+
+/// One frame of a render, loaded into this process.
+pub struct PathFollower {
+    params: Vec<u32>,
+    inputs: Vec<Input>,
+    follow: Follow,
+}
+
+impl PathFollower {
+    /// `inputs` are the job's whole inputs and one slice of any other. They must be ones that this
+    /// program has compiled, since their indices are trusted.
+    pub fn new(work: &Work, inputs: Vec<Input>) -> Result<Self, KernelError> {
+        let complete = inputs.len() == work.inputs.len() + work.sliced.len();
+        let follow = match Builtin::for_work(work)?.name {
+            pathtrace::KERNEL if complete => follow!("pathtrace"),
+            studio::KERNEL if complete => follow!("studio"),
+            other => return Err(KernelError::Mismatch(format!("cannot follow paths of {other}"))),
+        };
+        Ok(Self { params: work.params.clone(), inputs, follow })
+    }
+
+    /// How many rays these samples of a pixel follow. Unless `shaded`, no light is sampled.
+    pub fn rays(&self, [x, y]: [u32; 2], samples: Range<u32>, shaded: bool) -> u32 {
+        let inputs = [&self.inputs[0], &self.inputs[self.inputs.len() - 1]]
+            .map(|input| input.bytes().as_ptr());
+        let (params, paths) = (self.params.as_ptr(), samples.len() as u32);
+        // SAFETY: it writes nothing, the pixel only aims the camera, `new` checked the number of
+        // parameters and inputs, and `Width::best` the instructions. Indices inside the inputs are trusted.
+        unsafe { (self.follow)(params, inputs.as_ptr(), x, y, samples.start, paths, shaded) }
+    }
+}
