@@ -12,25 +12,22 @@ use idlegrid_common::ByteSize;
 pub fn gather(scene: &Path) -> Result<(String, Upload)> {
     let mut room = Upload::MAX_IN_MEMORY;
     let (name, contents) = (upload_name(scene), take(scene, &mut room)?.bytes()?);
-    let mut needed =
-        idlegrid_apps::render::files_needed(&contents).with_context(|| name.clone())?;
-    needed.sort_unstable();
-    needed.dedup();
-
-    let mut upload = Upload::of_file(&name, contents.into())?;
     let folder =
         std::path::absolute(scene)?.parent().context("the scene has no folder")?.canonicalize()?;
-    for path in needed.iter().filter(|&path| *path != name) {
-        let found = locate(&folder, path).with_context(|| {
-            format!("{name}: its buffer {path:?} is missing from {}", folder.display())
-        })?;
+    let upload = idlegrid_apps::render::import::gather(&name, contents, |path| {
+        // Downloaded models often name their textures where their author had them.
+        let own_name = path.rsplit('/').next().unwrap_or_default();
+        let places = [path, own_name, &format!("textures/{own_name}")];
+        let Some(found) = places.into_iter().find_map(|place| locate(&folder, place)) else {
+            return Ok(None);
+        };
         ensure!(
             found.starts_with(&folder),
-            "{name}: {path:?} is a link that leads out of the scene's folder; put the file itself there"
+            "{path:?} is a link that leads out of the scene's folder; put the file itself there"
         );
-        upload.add(path, take(&found, &mut room)?)?;
-    }
-    Ok((name, upload))
+        take(&found, &mut room).map(Some)
+    });
+    Ok((name.clone(), upload.context(name)?))
 }
 
 /// The real place of `path` under `folder`. Files made on Windows are careless of case.

@@ -1,14 +1,16 @@
 //! A scene that comes as a zip. Only the files that it needs are unpacked, and only into memory.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::io::{Cursor, Read};
 
 use bytes::Bytes;
 use idlegrid_common::ByteSize;
+use idlegrid_common::protocol::plain_text;
 use zip::ZipArchive;
 
-use super::gltf;
-use crate::{JobError, Result, Upload, refuse};
+use super::files::quoted;
+use super::import;
+use crate::{Content, JobError, Result, Upload, refuse};
 
 /// What is unpacked may be so many times the zip's size, and a little more.
 const MAX_GROWTH: u64 = 100;
@@ -32,36 +34,39 @@ struct Archive {
     entries: BTreeMap<String, usize>,
     /// The same, by paths in lower case.
     alike: HashMap<String, usize>,
+    /// The same, by names alone; `None` where several files have the name.
+    named: HashMap<String, Option<usize>>,
     limit: u64,
     unpacked: u64,
 }
 
-/// Of several scenes, it takes the one nearest the top.
+/// Of several scenes, it takes glTF before OBJ, and then the one nearest the top.
 pub(super) fn unpack(zip: Bytes) -> Result<Unpacked> {
     let mut archive = Archive::open(zip)?;
-    let is_scene =
-        |path: &str| [".glb", ".gltf"].iter().any(|ending| path.to_lowercase().ends_with(ending));
-    let mut scenes: Vec<_> =
+    let ends = |path: &str, ending: &str| path.to_lowercase().ends_with(ending);
+    let is_scene = |path: &str| [".glb", ".gltf", ".obj"].iter().any(|ending| ends(path, ending));
+    let scenes: Vec<_> =
         archive.entries.clone().into_iter().filter(|(path, _)| is_scene(path)).collect();
-    scenes.sort_by_key(|(path, _)| (path.matches('/').count(), path.clone()));
-    let Some((scene, index)) = scenes.first().cloned() else {
-        refuse!("the zip has no .glb or .gltf file")
+    let first = scenes.iter().min_by_key(|(path, _)| (ends(path, ".obj"), path.matches('/').count()));
+    let Some((scene, index)) = first.cloned() else {
+        refuse!("the zip has no .glb, .gltf or .obj file")
     };
 
     let contents = archive.read(index)?;
-    let needed = gltf::files_needed(&contents).map_err(|error| error.within(&scene))?;
-    let name = scene.rsplit('/').next().unwrap_or_default().to_owned();
-    let mut files = Upload::of_file(&name, contents.into())?;
-    for path in needed.into_iter().collect::<BTreeSet<_>>() {
-        // The importer names any that is missing.
-        if let Some(index) = archive.find(&Upload::resolve(&scene, &path)?).filter(|_| path != name)
-        {
-            files.add(&path, archive.read(index)?.into())?;
-        }
+    if is_zip(&contents) {
+        refuse!("{} is a zip within the zip; send it by itself", quoted(&scene));
     }
+    let files = import::gather(&scene, contents, |path| {
+        archive.find(path).map(|index| archive.read(index).map(Content::from)).transpose()
+    });
+    let files = files.map_err(|error| error.within(plain_text(&scene, 200)))?;
     let warning = (scenes.len() > 1)
         .then(|| format!("the zip has {} scenes, of which {scene:?} is drawn", scenes.len()));
-    Ok(Unpacked { scene: name, files, warning })
+    Ok(Unpacked { scene, files, warning })
+}
+
+fn name_of(path: &str) -> String {
+    path.rsplit('/').next().unwrap_or_default().to_lowercase()
 }
 
 fn unreadable(error: impl std::fmt::Display) -> JobError {
@@ -82,26 +87,32 @@ impl Archive {
         };
         let entries: BTreeMap<_, _> = (0..zip.len()).filter_map(entry).collect();
         let alike = entries.iter().map(|(path, &index)| (path.to_lowercase(), index)).collect();
-        Ok(Self { entries, alike, zip, limit, unpacked: 0 })
+        let mut named = HashMap::new();
+        for (path, &index) in &entries {
+            named.entry(name_of(path)).and_modify(|only| *only = None).or_insert(Some(index));
+        }
+        Ok(Self { entries, alike, named, zip, limit, unpacked: 0 })
     }
 
     fn find(&self, wanted: &str) -> Option<usize> {
-        self.entries.get(wanted).or_else(|| self.alike.get(&wanted.to_lowercase())).copied()
+        let by_path = self.entries.get(wanted).or_else(|| self.alike.get(&wanted.to_lowercase()));
+        by_path.copied().or_else(|| *self.named.get(&name_of(wanted))?)
     }
 
-    /// The sizes that a zip states are not believed.
+    /// An entry is held to the size that it states.
     fn read(&mut self, index: usize) -> Result<Bytes> {
-        let (entry, mut contents) = (self.zip.by_index(index).map_err(unreadable)?, Vec::new());
-        entry
-            .take(self.limit - self.unpacked + 1)
-            .read_to_end(&mut contents)
-            .map_err(unreadable)?;
-        self.unpacked += contents.len() as u64;
+        let entry = self.zip.by_index(index).map_err(unreadable)?;
+        let (size, mut contents) = (entry.size(), Vec::new());
+        self.unpacked = self.unpacked.saturating_add(size);
         if self.unpacked > self.limit {
             refuse!(
                 "the zip unpacks to more than {}; send the files themselves",
                 ByteSize(self.limit)
             );
+        }
+        entry.take(size + 1).read_to_end(&mut contents).map_err(unreadable)?;
+        if contents.len() as u64 > size {
+            return Err(unreadable("a file in it is larger than it says"));
         }
         Ok(contents.into())
     }

@@ -1,10 +1,51 @@
 //! Typed, bounds-checked views of a file's buffers.
 
-use bytes::Bytes;
-use glam::Vec3;
+use std::ops::Range;
 
-use super::document::{Document, lookup};
+use bytes::Bytes;
+
+use super::data::Data;
+use super::document::{self, lookup};
+use crate::render::budget::Budget;
+use crate::render::files::quoted;
 use crate::{Result, refuse};
+
+pub const SCALAR: &[&str] = &["SCALAR"];
+pub const VEC2: &[&str] = &["VEC2"];
+pub const VEC3: &[&str] = &["VEC3"];
+pub const VEC4: &[&str] = &["VEC4"];
+pub const MAT4: &[&str] = &["MAT4"];
+pub const COLOUR: &[&str] = &["VEC3", "VEC4"];
+
+/// Which elements to read.
+pub enum Picks {
+    Range(Range<u32>),
+    List(Vec<u32>),
+}
+
+impl Picks {
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Range(range) => range.len(),
+            Self::List(list) => list.len(),
+        }
+    }
+
+    fn map<T>(&self, read: impl Fn(u32) -> T) -> Vec<T> {
+        match self {
+            Self::Range(range) => range.clone().map(read).collect(),
+            Self::List(list) => list.iter().copied().map(read).collect(),
+        }
+    }
+
+    /// One past the highest.
+    fn end(&self) -> u64 {
+        match self {
+            Self::Range(range) => range.end.into(),
+            Self::List(list) => list.iter().max().map_or(0, |&last| u64::from(last) + 1),
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Component {
@@ -38,48 +79,79 @@ impl Component {
     }
 
     /// The value that stands for 1 in a normalised accessor.
-    fn unit(self) -> f64 {
+    fn unit(self) -> Option<f32> {
         match self {
-            Self::I8 => 127.0,
-            Self::U8 => 255.0,
-            Self::I16 => 32_767.0,
-            Self::U16 => 65_535.0,
-            Self::U32 | Self::F32 => 1.0,
+            Self::I8 => Some(127.0),
+            Self::U8 => Some(255.0),
+            Self::I16 => Some(32_767.0),
+            Self::U16 => Some(65_535.0),
+            Self::U32 | Self::F32 => None,
         }
     }
 
-    fn read(self, b: &[u8]) -> f64 {
+    #[inline]
+    fn float(self, b: &[u8]) -> f32 {
         match self {
-            Self::I8 => f64::from(b[0] as i8),
-            Self::U8 => f64::from(b[0]),
-            Self::I16 => f64::from(i16::from_le_bytes([b[0], b[1]])),
-            Self::U16 => f64::from(u16::from_le_bytes([b[0], b[1]])),
-            Self::U32 => f64::from(u32::from_le_bytes([b[0], b[1], b[2], b[3]])),
-            Self::F32 => f64::from(f32::from_le_bytes([b[0], b[1], b[2], b[3]])),
+            Self::I8 => (b[0] as i8).into(),
+            Self::I16 => i16::from_le_bytes([b[0], b[1]]).into(),
+            Self::F32 => f32::from_le_bytes([b[0], b[1], b[2], b[3]]),
+            Self::U8 | Self::U16 | Self::U32 => self.integer(b) as f32,
+        }
+    }
+
+    /// Indices are unsigned, but some exporters call them signed, or write floats.
+    #[inline]
+    fn integer(self, b: &[u8]) -> u32 {
+        match self {
+            Self::I8 | Self::U8 => b[0].into(),
+            Self::I16 | Self::U16 => u16::from_le_bytes([b[0], b[1]]).into(),
+            Self::U32 => u32::from_le_bytes([b[0], b[1], b[2], b[3]]),
+            Self::F32 => f32::from_le_bytes([b[0], b[1], b[2], b[3]]) as u32,
         }
     }
 }
 
-/// Elements that are known to lie within their buffer.
-struct Elements<'a> {
-    bytes: &'a [u8],
+/// Elements that are known to lie within their bytes.
+struct Elements {
+    bytes: Bytes,
     stride: usize,
     component: Component,
     count: u64,
 }
 
-impl Elements<'_> {
-    fn get<const N: usize>(&self, index: u64) -> [f64; N] {
-        let element = &self.bytes[index as usize * self.stride..];
-        std::array::from_fn(|i| self.component.read(&element[i * self.component.size()..]))
+impl Elements {
+    fn new(
+        data: &Data,
+        (view, offset): (usize, u64),
+        component: Component,
+        width: usize,
+        count: u64,
+    ) -> Result<Self> {
+        let (bytes, size) = (data.view(view)?, (component.size() * width) as u64);
+        let stated = data.document.buffer_views[view].byte_stride;
+        let stride = stated.filter(|&stride| stride > 0).unwrap_or(size);
+        let length =
+            count.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(size));
+        if offset.saturating_add(length) > bytes.len() as u64 {
+            refuse!(
+                "its count of {count} is out of range: bufferView {view} has only {} bytes",
+                bytes.len()
+            );
+        }
+        Ok(Self { bytes: bytes.slice(offset as usize..), stride: stride as usize, component, count })
+    }
+
+    #[inline]
+    fn at(&self, index: u64) -> &[u8] {
+        &self.bytes[index as usize * self.stride..]
     }
 
     /// The place of `wanted` among scalars that the specification requires to be sorted.
-    fn find(&self, wanted: u64) -> Option<u64> {
+    fn find(&self, wanted: u32) -> Option<u64> {
         let (mut low, mut high) = (0, self.count);
         while low < high {
             let middle = low.midpoint(high);
-            match (self.get::<1>(middle)[0] as u64).cmp(&wanted) {
+            match self.component.integer(self.at(middle)).cmp(&wanted) {
                 std::cmp::Ordering::Less => low = middle + 1,
                 std::cmp::Ordering::Greater => high = middle,
                 std::cmp::Ordering::Equal => return Some(middle),
@@ -89,102 +161,120 @@ impl Elements<'_> {
     }
 }
 
-/// An accessor of `N` components. It is read in place, so opening it costs nothing however large
-/// it is and however many primitives share it.
-pub struct Accessor<'a, const N: usize> {
+/// Opening one costs nothing, however large it is and however many primitives share it.
+pub struct Accessor<'a> {
     pub count: u64,
+    width: usize,
+    component: Component,
     /// `None` stands for zeros.
-    dense: Option<Elements<'a>>,
+    dense: Option<Elements>,
     /// The indices and values of elements that replace the dense ones.
-    sparse: Option<(Elements<'a>, Elements<'a>)>,
-    normalised_by: Option<f64>,
+    sparse: Option<(Elements, Elements)>,
+    normalised_by: Option<f32>,
+    budget: &'a Budget,
 }
 
-impl<'a, const N: usize> Accessor<'a, N> {
-    pub fn open(document: &Document, buffers: &'a [Bytes], index: usize) -> Result<Self> {
-        let source = lookup(&document.accessors, index, "accessor")?;
+impl<'a> Accessor<'a> {
+    /// It must be of one of these `kinds`.
+    pub fn open(data: &Data<'a>, index: usize, kinds: &[&str]) -> Result<Self> {
+        let source = lookup(&data.document.accessors, index, "accessor")?;
         let open = || {
-            let kind = if N == 1 { "SCALAR" } else { "VEC3" };
-            if source.kind != kind {
-                refuse!("its type is {:?}, where {kind} is needed", source.kind);
+            let mut accessor = Self::of_zeros(source, kinds, data.budget)?;
+            let (component, width) = (accessor.component, accessor.width);
+            if let Some(view) = source.buffer_view {
+                let place = (view, source.byte_offset);
+                accessor.dense = Some(Elements::new(data, place, component, width, source.count)?);
             }
-            let component = Component::from_code(source.component_type)?;
-            let view = |view, offset, component, width, count| {
-                elements(document, buffers, (view, offset), component, width, count)
-            };
-            let dense = source
-                .buffer_view
-                .map(|index| view(index, source.byte_offset, component, N, source.count));
-            let sparse = source.sparse.as_ref().map(|sparse| {
-                let (indices, values) = (&sparse.indices, &sparse.values);
-                let index_type = Component::from_code(indices.component_type)?;
-                Result::<_>::Ok((
-                    view(indices.buffer_view, indices.byte_offset, index_type, 1, sparse.count)?,
-                    view(values.buffer_view, values.byte_offset, component, N, sparse.count)?,
-                ))
-            });
-            let normalised_by =
-                (source.normalized && component != Component::F32).then(|| component.unit());
-            Ok(Self {
-                count: source.count,
-                dense: dense.transpose()?,
-                sparse: sparse.transpose()?,
-                normalised_by,
-            })
+            if let Some(sparse) = &source.sparse {
+                let part = |part: &document::SparseData, component, width| {
+                    let place = (part.buffer_view, part.byte_offset);
+                    Elements::new(data, place, component, width, sparse.count)
+                };
+                let index_type = Component::from_code(sparse.indices.component_type)?;
+                let indices = part(&sparse.indices, index_type, 1)?;
+                accessor.sparse = Some((indices, part(&sparse.values, component, width)?));
+            }
+            Result::<_>::Ok(accessor)
         };
         open().map_err(|error| error.within(format_args!("accessor {index}")))
     }
 
-    /// `index` must be less than `count`.
-    fn get(&self, index: u64) -> [f64; N] {
-        let replaced = self
-            .sparse
-            .as_ref()
-            .and_then(|(indices, values)| Some(values.get(indices.find(index)?)));
-        replaced.or_else(|| self.dense.as_ref().map(|dense| dense.get(index))).unwrap_or([0.0; N])
+    /// An accessor whose data is elsewhere: `unpack` gives it as floats, so many an element.
+    pub fn unpacked(
+        data: &Data<'a>,
+        index: usize,
+        kinds: &[&str],
+        unpack: impl FnOnce(usize) -> Result<Vec<f32>>,
+    ) -> Result<Self> {
+        let source = lookup(&data.document.accessors, index, "accessor")?;
+        let blank = Self::of_zeros(source, kinds, data.budget)
+            .map_err(|error| error.within(format_args!("accessor {index}")))?;
+        let floats = unpack(blank.width)?;
+        let (count, component) = ((floats.len() / blank.width) as u64, Component::F32);
+        let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&floats));
+        let dense = Some(Elements { bytes, stride: 4 * blank.width, component, count });
+        Ok(Self { count, component, dense, ..blank })
     }
-}
 
-impl Accessor<'_, 1> {
-    pub fn index(&self, at: u64) -> u64 {
-        self.get(at)[0] as u64
+    fn of_zeros(source: &document::Accessor, kinds: &[&str], budget: &'a Budget) -> Result<Self> {
+        let width = match source.kind.as_str() {
+            kind if !kinds.contains(&kind) => {
+                refuse!("its type is {}, where {} is needed", quoted(kind), kinds.join(" or "))
+            }
+            "SCALAR" => 1,
+            "VEC2" => 2,
+            "VEC3" => 3,
+            "VEC4" => 4,
+            _ => 16,
+        };
+        let component = Component::from_code(source.component_type)?;
+        let normalised_by = component.unit().filter(|_| source.normalized);
+        let count = source.count;
+        Ok(Self { count, width, component, dense: None, sparse: None, normalised_by, budget })
     }
-}
 
-impl Accessor<'_, 3> {
-    pub fn vector(&self, at: u64) -> Vec3 {
-        let scale =
-            |value: f64| self.normalised_by.map_or(value, |unit| (value / unit).max(-1.0)) as f32;
-        Vec3::from(self.get(at).map(scale))
+    pub fn all(&self) -> Result<Picks> {
+        match u32::try_from(self.count) {
+            Ok(count) => Ok(Picks::Range(0..count)),
+            Err(_) => refuse!("an accessor is too large: it has {} elements", self.count),
+        }
     }
-}
 
-fn elements<'a>(
-    document: &Document,
-    buffers: &'a [Bytes],
-    (view_index, offset): (usize, u64),
-    component: Component,
-    width: usize,
-    count: u64,
-) -> Result<Elements<'a>> {
-    let view = lookup(&document.buffer_views, view_index, "bufferView")?;
-    let buffer = lookup(buffers, view.buffer, "buffer")?;
-    if view.byte_offset.saturating_add(view.byte_length) > buffer.len() as u64 {
-        refuse!(
-            "bufferView {view_index} is out of range: it runs past the end of buffer {}",
-            view.buffer
-        );
+    /// Components that the elements lack are 1, as a colour's alpha is.
+    pub fn floats<const N: usize, T: From<[f32; N]>>(&self, picks: &Picks) -> Result<Vec<T>> {
+        let (component, size) = (self.component, self.component.size());
+        if component == Component::F32 && self.width == N && self.normalised_by.is_none() {
+            return self.read(picks, |element| {
+                let words = &element.as_chunks().0[..N];
+                T::from(std::array::from_fn(|i| f32::from_le_bytes(words[i])))
+            });
+        }
+        let scale = |value: f32| self.normalised_by.map_or(value, |unit| (value / unit).max(-1.0));
+        self.read(picks, |element| {
+            let number = |i| scale(component.float(&element[i * size..]));
+            T::from(std::array::from_fn(|i| if i < self.width { number(i) } else { 1.0 }))
+        })
     }
-    let size = (component.size() * width) as u64;
-    let stride = view.byte_stride.filter(|&stride| stride > 0).unwrap_or(size);
-    let length =
-        count.checked_sub(1).map_or(0, |last| last.saturating_mul(stride).saturating_add(size));
-    if offset.saturating_add(length) > view.byte_length {
-        refuse!(
-            "its count of {count} is out of range: bufferView {view_index} has only {} bytes",
-            view.byte_length
-        );
+
+    /// The elements must have `N` components.
+    pub fn integers<const N: usize>(&self, picks: &Picks) -> Result<Vec<[u32; N]>> {
+        let (component, size) = (self.component, self.component.size());
+        self.read(picks, |element| std::array::from_fn(|i| component.integer(&element[i * size..])))
     }
-    let bytes = &buffer[(view.byte_offset + offset) as usize..][..length as usize];
-    Ok(Elements { bytes, stride: stride as usize, component, count })
+
+    fn read<T>(&self, picks: &Picks, parse: impl Fn(&[u8]) -> T) -> Result<Vec<T>> {
+        if picks.end() > self.count {
+            refuse!("its accessor has only {} elements, where {} are needed", self.count, picks.end());
+        }
+        self.budget.spend(picks.count() as u64, size_of::<T>())?;
+        Ok(match (&self.dense, &self.sparse) {
+            (Some(dense), None) => picks.map(|index| parse(dense.at(index.into()))),
+            (dense, sparse) => picks.map(|index| {
+                let replaced =
+                    sparse.as_ref().and_then(|(indices, values)| Some(values.at(indices.find(index)?)));
+                let kept = || dense.as_ref().map(|dense| dense.at(index.into()));
+                parse(replaced.or_else(kept).unwrap_or(&[0; 64]))
+            }),
+        })
+    }
 }

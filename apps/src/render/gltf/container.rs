@@ -1,11 +1,14 @@
 //! Finds a glTF file's JSON and the bytes of its buffers.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 
 use super::document::{Buffer, Document};
+use crate::render::files::Files;
 use crate::{JobError, Result, Upload, refuse};
 
 /// A few bytes of JSON can stand for hundreds in memory, so entries are counted before parsing.
@@ -26,20 +29,30 @@ impl File {
         Ok(Self { document: parse_json(&json)?, binary })
     }
 
-    pub fn external_paths(&self) -> Result<Vec<String>> {
-        let uris = self.document.buffers.iter().filter_map(|buffer| buffer.uri.as_deref());
-        uris.filter(|uri| data_of(uri).is_none()).map(|uri| path_of("", uri)).collect()
+    /// The files that hold the buffers and these images, for the scene at `path`.
+    pub fn external_paths(&self, path: &str, images: &[usize]) -> Result<BTreeSet<String>> {
+        let buffers = self.document.buffers.iter().enumerate();
+        let buffers = buffers
+            .filter(|(_, buffer)| !buffer.extensions.meshopt.fallback)
+            .map(|(index, buffer)| ("buffer", index, &buffer.uri));
+        let images = images.iter().map(|&index| ("image", index, &self.document.images[index].uri));
+        let external = |(what, index, uri): (&str, usize, &Option<String>)| {
+            let uri = uri.as_deref().filter(|uri| data_of(uri).is_none())?;
+            Some(path_of(path, uri).map_err(|error| error.within(format_args!("{what} {index}"))))
+        };
+        buffers.chain(images).filter_map(external).collect()
     }
 
-    /// The bytes of each buffer, for the scene at `path` in `upload`.
-    pub fn buffers(&self, path: &str, upload: &Upload) -> Result<Vec<Bytes>> {
+    /// The bytes of each buffer. One that only stands for compressed data is empty.
+    pub fn buffers(&self, path: &str, files: &Files) -> Result<Vec<Bytes>> {
+        let views = &self.document.buffer_views;
+        let has_meshopt = views.iter().any(|view| view.extensions.meshopt.is_some());
         let load = |index: usize, buffer: &Buffer| {
             let bytes = match (buffer.uri.as_deref(), &self.binary) {
-                (Some(uri), _) => match data_of(uri) {
-                    Some(data) => decode_data(data)?,
-                    None => upload.get(&path_of(path, uri)?)?.bytes()?,
-                },
+                _ if buffer.extensions.meshopt.fallback => return Ok(Bytes::new()),
+                (Some(uri), _) => load(path, uri, files)?,
                 (None, Some(binary)) if index == 0 => binary.clone(),
+                (None, _) if index > 0 && has_meshopt => return Ok(Bytes::new()),
                 (None, _) => refuse!(
                     "its data is missing: it has no uri, and the file has no binary chunk for it"
                 ),
@@ -59,6 +72,14 @@ impl File {
                 load(index, buffer).map_err(|error| error.within(format_args!("buffer {index}")))
             })
             .collect()
+    }
+}
+
+/// What a URI in the scene at `path` stands for.
+pub fn load(path: &str, uri: &str, files: &Files) -> Result<Bytes> {
+    match data_of(uri) {
+        Some(data) => decode_data(data),
+        None => files.get(&path_of(path, uri)?),
     }
 }
 
@@ -103,15 +124,15 @@ fn parse_json(json: &[u8]) -> Result<Document> {
             refuse!("the file is UTF-16; save it as UTF-8, which glTF requires")
         }
         [b'{', ..] => {}
-        _ => refuse!("it is not a glTF file; export the scene as .glb or .gltf"),
+        _ => refuse!("it is not a glTF file; export the scene as .glb, .gltf or .obj"),
     }
-    let count = |wanted: u8| json.iter().filter(|&&byte| byte == wanted).count();
+    let count = |wanted: u8| memchr::memchr_iter(wanted, json).count();
     if count(b'{') + count(b'[') > MAX_OBJECTS || count(b',') > MAX_VALUES {
         refuse!(
             "its JSON is too large: the limits are {MAX_OBJECTS} objects and arrays, and {MAX_VALUES} values"
         );
     }
-    // Names are not used, so one in a legacy code page need not stop the render.
+    // A name in a legacy code page need not stop the render.
     let json = String::from_utf8_lossy(json);
     let is_closed = json.trim_end().ends_with('}');
     let document: Document =
@@ -129,7 +150,7 @@ fn parse_json(json: &[u8]) -> Result<Document> {
 }
 
 /// What follows `data:`, if the URI holds its own data.
-fn data_of(uri: &str) -> Option<&str> {
+pub fn data_of(uri: &str) -> Option<&str> {
     uri.split_at_checked(5)
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("data:"))
         .map(|(_, data)| data)

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
+use super::looks::{Image, Material, Sampler, Texture};
 use super::whole::whole;
 use crate::{Result, refuse};
 
@@ -24,6 +24,13 @@ macro_rules! objects {
         pub struct $name { $($(#[$attribute])* pub $field: $kind,)* }
     )*};
 }
+pub(super) use objects;
+
+/// The accessor of each attribute, by its name.
+pub type Attributes = BTreeMap<String, usize>;
+
+#[derive(Deserialize)]
+pub struct Target(#[serde(deserialize_with = "whole")] pub Attributes);
 
 objects! {
     Document {
@@ -41,7 +48,11 @@ objects! {
         accessors: Vec<Accessor>,
         buffer_views: Vec<BufferView>,
         buffers: Vec<Buffer>,
-        animations: Vec<IgnoredAny>,
+        textures: Vec<Texture>,
+        samplers: Vec<Sampler>,
+        images: Vec<Image>,
+        skins: Vec<Skin>,
+        animations: Vec<Animation>,
     }
     Asset {
         version: String,
@@ -70,6 +81,7 @@ objects! {
         nodes: Vec<usize>,
     }
     Node {
+        name: String,
         #[serde(deserialize_with = "whole")]
         children: Vec<usize>,
         matrix: Option<Box<[f64; 16]>>,
@@ -82,70 +94,81 @@ objects! {
         camera: Option<usize>,
         #[serde(deserialize_with = "whole")]
         skin: Option<usize>,
+        weights: Option<Vec<f32>>,
         extensions: NodeExtensions,
     }
     NodeExtensions {
         #[serde(rename = "KHR_lights_punctual")]
         light: Option<LightReference>,
+        #[serde(rename = "EXT_mesh_gpu_instancing")]
+        instancing: Option<Instancing>,
+    }
+    Instancing {
+        #[serde(deserialize_with = "whole")]
+        attributes: Attributes,
+    }
+    Skin {
+        #[serde(deserialize_with = "whole")]
+        joints: Vec<usize>,
+        #[serde(deserialize_with = "whole")]
+        inverse_bind_matrices: Option<usize>,
+    }
+    Animation {
+        name: String,
+        channels: Vec<Channel>,
+        samplers: Vec<Keys>,
+    }
+    Channel {
+        #[serde(deserialize_with = "whole")]
+        sampler: usize,
+        target: ChannelTarget,
+    }
+    ChannelTarget {
+        #[serde(deserialize_with = "whole")]
+        node: Option<usize>,
+        path: String,
     }
     Mesh {
         primitives: Vec<Primitive>,
+        weights: Vec<f32>,
     }
     Primitive {
         #[serde(deserialize_with = "whole")]
-        attributes: BTreeMap<String, usize>,
+        attributes: Attributes,
         #[serde(deserialize_with = "whole")]
         indices: Option<usize>,
         #[serde(deserialize_with = "whole")]
         material: Option<usize>,
         #[serde(deserialize_with = "whole")]
         mode: Option<u32>,
-        targets: Vec<IgnoredAny>,
+        targets: Vec<Target>,
+        extensions: PrimitiveExtensions,
     }
-    Material {
-        pbr_metallic_roughness: Pbr,
-        emissive_factor: [f32; 3],
-        emissive_texture: Option<IgnoredAny>,
-        normal_texture: Option<IgnoredAny>,
-        occlusion_texture: Option<IgnoredAny>,
-        alpha_mode: Option<String>,
-        double_sided: bool,
-        extensions: MaterialExtensions,
+    PrimitiveExtensions {
+        #[serde(rename = "KHR_draco_mesh_compression")]
+        draco: Option<Draco>,
     }
-    Pbr {
-        base_color_factor: Option<[f32; 4]>,
-        base_color_texture: Option<IgnoredAny>,
-        metallic_factor: Option<f32>,
-        metallic_roughness_texture: Option<IgnoredAny>,
+    ViewExtensions {
+        #[serde(rename = "EXT_meshopt_compression", alias = "KHR_meshopt_compression")]
+        meshopt: Option<Box<Meshopt>>,
     }
-    MaterialExtensions {
-        #[serde(rename = "KHR_materials_emissive_strength")]
-        emissive: EmissiveStrength,
-        #[serde(rename = "KHR_materials_specular")]
-        specular: Specular,
+    BufferExtensions {
+        #[serde(rename = "EXT_meshopt_compression", alias = "KHR_meshopt_compression")]
+        meshopt: Fallback,
     }
-    EmissiveStrength {
-        emissive_strength: Option<f32>,
-    }
-    Specular {
-        specular_factor: Option<f32>,
+    Fallback {
+        fallback: bool,
     }
     Camera {
+        name: String,
         perspective: Option<Lens>,
         orthographic: Option<Lens>,
-    }
-    Lens {
-        yfov: f64,
-        aspect_ratio: Option<f64>,
-        xmag: f64,
-        ymag: f64,
-        znear: f64,
-        zfar: Option<f64>,
     }
     Buffer {
         uri: Option<String>,
         #[serde(deserialize_with = "whole")]
         byte_length: u64,
+        extensions: BufferExtensions,
     }
 }
 
@@ -166,6 +189,55 @@ pub struct BufferView {
     pub byte_length: u64,
     #[serde(default, deserialize_with = "whole")]
     pub byte_stride: Option<u64>,
+    #[serde(default)]
+    pub extensions: ViewExtensions,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Meshopt {
+    #[serde(deserialize_with = "whole")]
+    pub buffer: usize,
+    #[serde(default, deserialize_with = "whole")]
+    pub byte_offset: u64,
+    #[serde(deserialize_with = "whole")]
+    pub byte_length: u64,
+    #[serde(deserialize_with = "whole")]
+    pub byte_stride: usize,
+    #[serde(deserialize_with = "whole")]
+    pub count: usize,
+    pub mode: String,
+    pub filter: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Draco {
+    #[serde(deserialize_with = "whole")]
+    pub buffer_view: usize,
+    /// The stream's own id of each.
+    #[serde(deserialize_with = "whole")]
+    pub attributes: BTreeMap<String, u32>,
+}
+
+/// An animation's sampler.
+#[derive(Deserialize)]
+pub struct Keys {
+    #[serde(deserialize_with = "whole")]
+    pub input: usize,
+    #[serde(deserialize_with = "whole")]
+    pub output: usize,
+    #[serde(default)]
+    pub interpolation: Interpolation,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Interpolation {
+    Step,
+    #[default]
+    Linear,
+    CubicSpline,
 }
 
 #[derive(Deserialize)]
@@ -204,4 +276,15 @@ pub struct SparseData {
     /// Only `indices` has one.
     #[serde(default, deserialize_with = "whole")]
     pub component_type: u32,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Lens {
+    pub yfov: f64,
+    pub aspect_ratio: Option<f64>,
+    pub xmag: f64,
+    pub ymag: f64,
+    pub znear: f64,
+    pub zfar: Option<f64>,
 }

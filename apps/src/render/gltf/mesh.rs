@@ -1,111 +1,126 @@
-//! Reads a mesh's primitives as triangles.
+//! Reads a mesh's primitives, with their morph targets and skin weights.
 
-use bytes::Bytes;
+use glam::{Vec3, Vec4};
+use rayon::prelude::*;
 
-use super::accessor::Accessor;
-use super::document::{Document, Primitive};
-use super::features::Undrawn;
+use super::accessor::{Accessor, COLOUR, Picks, SCALAR, VEC2, VEC3, VEC4};
+use super::data::Data;
+use super::deform::{Influences, Offsets, Pliable, Target};
+use super::document::{self, Attributes};
+use super::draco::Unpacked;
 use super::material::Materials;
-use crate::render::scene::{MAX_COORDINATE, MAX_TRIANGLES, Mesh, is_in_reach};
-use crate::{Result, refuse};
+use super::topology::{TRIANGLES, Topology};
+use crate::Result;
+use crate::render::reach;
+use crate::render::scene::Primitive;
 
-const TRIANGLES: u32 = 4;
-const STRIP: u32 = 5;
-const FAN: u32 = 6;
-
-pub struct MeshReader<'a> {
-    document: &'a Document,
-    buffers: &'a [Bytes],
-    pub materials: Materials,
-    triangles_read: u64,
-    left_out: u64,
+/// The primitives, and how many triangles were left out of them.
+pub fn read(mesh: &document::Mesh, data: &Data, materials: &Materials) -> Result<(Vec<Pliable>, u64)> {
+    let read = |(index, source): (usize, &document::Primitive)| {
+        let read = Reader::new(source, data).and_then(|reader| reader.primitive(materials));
+        read.map_err(|error| error.within(format_args!("primitive {index}")))
+    };
+    let all = mesh.primitives.par_iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
+    let mut parts: Vec<_> = all.into_iter().flatten().collect();
+    let dropped = parts.iter_mut().map(|part| reach::drop_unreachable(&mut part.rest)).sum();
+    parts.retain(|part| !part.rest.faces.is_empty());
+    Ok((parts, dropped))
 }
 
-impl<'a> MeshReader<'a> {
-    pub fn new(document: &'a Document, buffers: &'a [Bytes]) -> Self {
-        Self { document, buffers, materials: Materials::default(), triangles_read: 0, left_out: 0 }
+struct Reader<'a> {
+    source: &'a document::Primitive,
+    data: &'a Data<'a>,
+    draco: Option<Unpacked<'a>>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(source: &'a document::Primitive, data: &'a Data<'a>) -> Result<Self> {
+        let draco = source.extensions.draco.as_ref().map(|packed| Unpacked::of(packed, source, data));
+        Ok(Self { source, data, draco: draco.transpose()? })
     }
 
-    pub fn read(&mut self, primitives: &[Primitive], undrawn: &mut Undrawn) -> Result<Mesh> {
-        let mut mesh = Mesh::new();
-        for (index, primitive) in primitives.iter().enumerate() {
-            let read = self.read_primitive(primitive, &mut mesh, undrawn);
-            read.map_err(|error| error.within(format_args!("primitive {index}")))?;
-        }
-        Ok(mesh)
-    }
-
-    pub fn warning(&self) -> Option<String> {
-        let count = self.left_out;
-        (count > 0).then(|| format!("left out {count} triangle(s) with a vertex that is NaN, infinite or beyond {MAX_COORDINATE:e}"))
-    }
-
-    fn open<const N: usize>(&self, index: Option<usize>) -> Result<Option<Accessor<'a, N>>> {
-        index.map(|index| Accessor::open(self.document, self.buffers, index)).transpose()
-    }
-
-    fn read_primitive(
-        &mut self,
-        primitive: &Primitive,
-        mesh: &mut Mesh,
-        undrawn: &mut Undrawn,
-    ) -> Result<()> {
-        let mode = primitive.mode.unwrap_or(TRIANGLES);
-        if mode > FAN {
-            refuse!("mode {mode} is unknown");
-        }
-        undrawn.note_if(mode < TRIANGLES, "points and lines");
-        undrawn.note_if(!primitive.targets.is_empty(), "morph targets");
-        undrawn.note_if(primitive.attributes.contains_key("COLOR_0"), "vertex colours");
-        let attribute = |name: &str| self.open::<3>(primitive.attributes.get(name).copied());
-        let Some(positions) = attribute("POSITION")?.filter(|_| mode >= TRIANGLES) else {
-            return Ok(());
+    fn open(&self, name: &str, kinds: &[&str]) -> Result<Option<Accessor<'a>>> {
+        let open = |&index: &usize| match &self.draco {
+            Some(draco) => draco.attribute(name, self.data, index, kinds),
+            None => Accessor::open(self.data, index, kinds),
         };
-        let normals = attribute("NORMAL")?;
-        if normals.as_ref().is_some_and(|normals| normals.count < positions.count) {
-            refuse!("it has fewer normals than positions");
-        }
-        let indices = self.open::<1>(primitive.indices)?;
-        let material = self.materials.index_of(self.document, primitive.material, undrawn)?;
+        self.source.attributes.get(name).map(open).transpose()
+    }
 
-        let length = indices.as_ref().map_or(positions.count, |indices| indices.count);
-        let count = if mode == TRIANGLES { length / 3 } else { length.saturating_sub(2) };
-        self.triangles_read = self.triangles_read.saturating_add(count);
-        if self.triangles_read > MAX_TRIANGLES {
-            refuse!(
-                "the scene is too large: it has {} triangles or more, and the limit is {MAX_TRIANGLES}",
-                self.triangles_read
-            );
-        }
-        let mut read = crate::render::scene::Primitive { material, ..Default::default() };
-        for i in 0..count {
-            let places = match mode {
-                TRIANGLES => [3 * i, 3 * i + 1, 3 * i + 2],
-                STRIP => [i, i + 1 + i % 2, i + 2 - i % 2],
-                _ => [i + 1, i + 2, 0],
-            };
-            let vertices =
-                places.map(|place| indices.as_ref().map_or(place, |indices| indices.index(place)));
-            if let Some(vertex) = vertices.iter().find(|&&vertex| vertex >= positions.count) {
-                refuse!(
-                    "vertex index {vertex} is out of range (there are {} vertices)",
-                    positions.count
-                );
+    /// Empty if there is no such attribute.
+    fn floats<const N: usize, T: From<[f32; N]>>(
+        &self,
+        name: &str,
+        kinds: &[&str],
+        picks: &Picks,
+    ) -> Result<Vec<T>> {
+        let Some(accessor) = self.open(name, kinds)? else { return Ok(Vec::new()) };
+        accessor.floats(picks).map_err(|error| error.within(name))
+    }
+
+    fn primitive(&self, materials: &Materials) -> Result<Option<Pliable>> {
+        let (source, budget) = (self.source, self.data.budget);
+        let Some(positions) = self.open("POSITION", VEC3)? else { return Ok(None) };
+        let mode = source.mode.unwrap_or(TRIANGLES);
+        let Topology { picks, positions, faces } = match &self.draco {
+            Some(draco) => {
+                let faces = draco.faces();
+                budget.spend_triangles(faces.len() as u64)?;
+                Topology::of_faces(faces, &positions)?
             }
-            let corners = vertices.map(|vertex| positions.vector(vertex));
-            if corners.iter().all(|corner| is_in_reach(corner.as_dvec3())) {
-                read.faces.push([0, 1, 2].map(|c| read.positions.len() as u32 + c));
-                read.positions.extend(corners);
-                read.normals.extend(
-                    normals
-                        .iter()
-                        .flat_map(|normals| vertices.map(|vertex| normals.vector(vertex))),
-                );
-            } else {
-                self.left_out += 1;
+            None => {
+                let indices = source.indices.map(|index| Accessor::open(self.data, index, SCALAR));
+                Topology::read(mode, indices.transpose()?, &positions, budget)?
             }
+        };
+
+        let needs = materials.needs(source);
+        let mut rest = Primitive { positions, faces, material: needs.material, ..Default::default() };
+        // The shapes that stand for points and lines have normals of their own.
+        if mode >= TRIANGLES {
+            rest.normals = self.floats("NORMAL", VEC3, &picks)?;
         }
-        mesh.push(read);
-        Ok(())
+        if needs.tangents && !rest.normals.is_empty() {
+            rest.tangents = self.floats("TANGENT", VEC4, &picks)?;
+        }
+        for (uvs, set) in rest.uvs.iter_mut().zip(needs.uv_sets.into_iter().flatten()) {
+            *uvs = self.floats(&format!("TEXCOORD_{set}"), VEC2, &picks)?;
+        }
+        rest.colours = self.floats("COLOR_0", COLOUR, &picks)?;
+        reach::mend_attributes(&mut rest);
+
+        let targets = source.targets.iter().enumerate().map(|(index, target)| {
+            let read = self.target(&target.0, &rest, &picks);
+            read.map_err(|error| error.within(format_args!("morph target {index}")))
+        });
+        let targets = targets.collect::<Result<_>>()?;
+        Ok(Some(Pliable { influences: self.influences(&picks)?, targets, rest }))
+    }
+
+    fn target(&self, attributes: &Attributes, rest: &Primitive, picks: &Picks) -> Result<Target> {
+        let offsets = |name: &str, is_used: bool| -> Result<Offsets> {
+            let Some(&index) = attributes.get(name).filter(|_| is_used) else { return Ok(Vec::new()) };
+            let all: Vec<Vec3> = Accessor::open(self.data, index, VEC3)?.floats(picks)?;
+            Ok((0..).zip(all).filter(|(_, offset)| *offset != Vec3::ZERO).collect())
+        };
+        Ok(Target {
+            positions: offsets("POSITION", true)?,
+            normals: offsets("NORMAL", !rest.normals.is_empty())?,
+            tangents: offsets("TANGENT", !rest.tangents.is_empty())?,
+        })
+    }
+
+    fn influences(&self, picks: &Picks) -> Result<Vec<Influences>> {
+        let mut sets = Vec::new();
+        loop {
+            let [joints, weights] = ["JOINTS", "WEIGHTS"].map(|name| format!("{name}_{}", sets.len()));
+            let Some(accessor) = self.open(&joints, VEC4)? else { return Ok(sets) };
+            let weights: Vec<Vec4> = self.floats(&weights, VEC4, picks)?;
+            if weights.is_empty() {
+                return Ok(sets);
+            }
+            let joints = accessor.integers(picks).map_err(|error| error.within(&joints))?;
+            sets.push(Influences { joints, weights });
+        }
     }
 }

@@ -4,82 +4,111 @@
 //! Uploads come from anyone, so this reads the part of the format that is drawn, and checks each one.
 
 mod accessor;
+mod animation;
+mod cast;
 mod container;
+mod data;
+mod deform;
 mod document;
+mod draco;
 mod features;
+mod looks;
 mod material;
 mod mesh;
 mod nodes;
 mod rig;
+mod stage;
+mod topology;
 mod whole;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use rayon::prelude::*;
 
 use self::container::File;
-use self::document::lookup;
-use self::features::Undrawn;
-use self::mesh::MeshReader;
-use super::scene::{MAX_LAMPS, NamedCamera, Placement, Pose, Scene};
+use self::data::Data;
+use self::document::{Document, lookup};
+use self::material::Materials;
+use self::nodes::Tree;
+use super::budget::Budget;
+use super::files::{Files, quoted};
+use super::material::Image;
+use super::reach;
+use super::scene::Scene;
 use crate::{Result, Upload, refuse};
 
-/// The other files that a scene is drawn from, by their paths from its folder.
-pub fn files_needed(scene: &bytes::Bytes) -> Result<Vec<String>> {
-    File::parse(scene)?.external_paths()
+/// What the JSON alone tells of the default scene.
+struct Outline {
+    tree: Tree,
+    meshes: BTreeSet<usize>,
+    materials: Materials,
+    warnings: Vec<String>,
 }
 
-pub(super) fn import(path: &str, upload: &Upload) -> Result<Scene> {
-    let file = File::parse(&upload.get(path)?.bytes()?)?;
+impl Outline {
+    fn of(document: &Document) -> Result<Self> {
+        let mut warnings = features::undrawn(document)?;
+        let tree = Tree::of(document)?;
+        let (mut meshes, mut materials) = (BTreeSet::new(), Materials::default());
+        for node in tree.branches.iter().map(|branch| branch.node) {
+            let Some(index) = document.nodes[node].mesh.filter(|&mesh| meshes.insert(mesh)) else {
+                continue;
+            };
+            let mesh = lookup(&document.meshes, index, "mesh")
+                .map_err(|error| error.within(format_args!("node {node}")))?;
+            let added = mesh.primitives.iter().try_for_each(|part| materials.add(document, part));
+            added.map_err(|error| error.within(format_args!("mesh {index}")))?;
+        }
+        warnings.extend(materials.warnings());
+        Ok(Self { tree, meshes, materials, warnings })
+    }
+}
+
+/// The other files that the scene at `path` is drawn from.
+pub fn files_needed(path: &str, scene: &Bytes) -> Result<BTreeSet<String>> {
+    let file = File::parse(scene)?;
+    file.external_paths(path, Outline::of(&file.document)?.materials.album.sources())
+}
+
+pub fn import(
+    path: &str,
+    scene: &Bytes,
+    upload: &Upload,
+    animation: Option<&str>,
+    budget: &Budget,
+) -> Result<Scene> {
+    let file = File::parse(scene)?;
     let document = &file.document;
-    let mut undrawn = Undrawn::of_document(document)?;
-    let buffers = file.buffers(path, upload)?;
-    let mut reader = MeshReader::new(document, &buffers);
+    let Outline { tree, meshes, materials, mut warnings } = Outline::of(document)?;
+    let (played, choice) = animation::choose(&document.animations, animation)?;
+    let files = Files::load(file.external_paths(path, materials.album.sources())?, upload)?;
+    let data = Data::new(document, file.buffers(path, &files)?, budget);
 
-    let (mut scene, mut meshes) = (Pose::default(), Vec::new());
-    let mut mesh_indices = HashMap::new();
-    let mut cameras = Vec::new();
-    for (index, to_world) in nodes::placed(document)? {
-        let node = &document.nodes[index];
-        let in_node = |error: crate::JobError| error.within(format_args!("node {index}"));
-        undrawn.note_if(node.skin.is_some(), "skins (meshes keep their rest pose)");
-        if let Some(source) = node.mesh {
-            let mesh = *mesh_indices.entry(source).or_insert(meshes.len());
-            if mesh == meshes.len() {
-                let primitives =
-                    &lookup(&document.meshes, source, "mesh").map_err(in_node)?.primitives;
-                let read = reader.read(primitives, &mut undrawn);
-                meshes.push(read.map_err(|error| error.within(format_args!("mesh {source}")))?);
-            }
-            scene.placements.push(Placement { mesh, to_world, moves: false });
-        }
-        if let Some(camera) = node.camera {
-            cameras.push((camera, index, to_world));
-        }
-        if let Some(reference) = &node.extensions.light {
-            let light = lookup(&document.extensions.punctual.lights, reference.light, "light");
-            scene
-                .lamps
-                .extend(light.and_then(|light| rig::lamp(light, to_world)).map_err(in_node)?);
-        }
-    }
-    if scene.lamps.len() > MAX_LAMPS {
-        refuse!("it places {} lights, and the limit is {MAX_LAMPS}", scene.lamps.len());
-    }
+    let read = |index: usize| match mesh::read(&document.meshes[index], &data, &materials) {
+        Ok((parts, dropped)) => Ok(((index, parts.into()), dropped)),
+        Err(error) => Err(error.within(format_args!("mesh {index}"))),
+    };
+    let (read, images) = rayon::join(
+        || meshes.into_par_iter().map(read).collect::<Result<Vec<_>>>(),
+        || images(path, &materials, &files, &data),
+    );
+    let (sources, dropped): (cast::Sources, Vec<u64>) = read?.into_iter().unzip();
+    let (meshes, theatre) = cast::cast(tree, sources, animation::read(&played, &data)?, &data)?;
+    warnings.splice(0..0, reach::warning(dropped.iter().sum()).into_iter().chain(choice));
+    Ok(Scene { meshes, materials: materials.list, images: images?, stage: Box::new(theatre), warnings })
+}
 
-    cameras.sort_by_key(|(camera, node, _)| (*camera, *node));
-    for (camera, node, to_world) in cameras {
-        let found = lookup(&document.cameras, camera, "camera")
-            .and_then(|found| rig::camera(found, to_world));
-        scene.cameras.push(NamedCamera {
-            names: Vec::new(),
-            camera: found.map_err(|error| format!("node {node}: {error}")),
-        });
-    }
-    let warnings = reader.warning().into_iter().chain(undrawn.into_warnings()).collect();
-    Ok(Scene {
-        meshes,
-        materials: reader.materials.into_list(),
-        images: Vec::new(),
-        stage: Box::new(scene),
-        warnings,
-    })
+fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Result<Vec<Image>> {
+    let images = &data.document.images;
+    let load = |&index: &usize| match (&images[index].uri, images[index].buffer_view) {
+        (Some(uri), _) => container::load(path, uri, files),
+        (None, Some(view)) => data.view(view),
+        (None, None) => refuse!("it has neither a uri nor a bufferView"),
+    };
+    let name = |&index: &usize| match &images[index].uri {
+        Some(uri) if container::data_of(uri).is_none() => format!("image {index} ({})", quoted(uri)),
+        _ => format!("image {index}"),
+    };
+    materials.album.develop(load, name, data.budget)
 }

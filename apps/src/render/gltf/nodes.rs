@@ -6,31 +6,70 @@ use super::document::{Document, Node, lookup};
 use crate::render::scene::MAX_PLACEMENTS;
 use crate::{Result, refuse};
 
-/// Each node of the default scene, with its transform to the world.
-pub fn placed(document: &Document) -> Result<Vec<(usize, DAffine3)>> {
-    let parentless = check_tree(&document.nodes)?;
-    let roots = match document.scene {
-        None if document.scenes.is_empty() => &parentless,
-        index => &lookup(&document.scenes, index.unwrap_or(0), "scene")?.nodes,
-    };
-    let mut placed: Vec<_> = Vec::new();
-    let place = |placed: &mut Vec<_>, index: usize, parent: DAffine3| {
-        if placed.len() == MAX_PLACEMENTS {
+/// A node, where it hangs in the tree.
+pub struct Branch {
+    pub node: usize,
+    /// An earlier branch.
+    pub parent: Option<usize>,
+}
+
+/// The nodes of the default scene, parents first.
+pub struct Tree {
+    pub branches: Vec<Branch>,
+    /// How many of them are in the scene. The rest are joints from outside it.
+    pub placed: usize,
+    /// By node.
+    first_branch: Vec<Option<usize>>,
+    parent_node: Vec<Option<usize>>,
+}
+
+impl Tree {
+    pub fn of(document: &Document) -> Result<Self> {
+        let nodes = &document.nodes;
+        let parentless = check_tree(nodes)?;
+        let roots = match document.scene {
+            None if document.scenes.is_empty() => &parentless,
+            index => &lookup(&document.scenes, index.unwrap_or(0), "scene")?.nodes,
+        };
+        let none = vec![None; nodes.len()];
+        let mut tree =
+            Self { branches: Vec::new(), placed: 0, first_branch: none.clone(), parent_node: none };
+        for (index, node) in nodes.iter().enumerate() {
+            node.children.iter().for_each(|&child| tree.parent_node[child] = Some(index));
+        }
+        for &root in roots {
+            lookup(nodes, root, "node")?;
+            tree.grow(root, None)?;
+        }
+        while let Some(branch) = tree.branches.get(tree.placed) {
+            for &child in &nodes[branch.node].children {
+                tree.grow(child, Some(tree.placed))?;
+            }
+            tree.placed += 1;
+        }
+        Ok(tree)
+    }
+
+    /// A joint's branch, which is added with its ancestors if the scene lacks it.
+    pub fn branch_of(&mut self, node: usize) -> Result<usize> {
+        lookup(&self.first_branch, node, "joint node")?;
+        let ancestors = std::iter::successors(Some(node), |&node| self.parent_node[node]);
+        let lacking: Vec<_> =
+            ancestors.take_while(|&node| self.first_branch[node].is_none()).collect();
+        for node in lacking.into_iter().rev() {
+            self.grow(node, self.parent_node[node].and_then(|parent| self.first_branch[parent]))?;
+        }
+        Ok(self.first_branch[node].unwrap_or_default())
+    }
+
+    fn grow(&mut self, node: usize, parent: Option<usize>) -> Result<()> {
+        if self.branches.len() == MAX_PLACEMENTS {
             refuse!("the scene is too large: it places more than {MAX_PLACEMENTS} nodes");
         }
-        placed.push((index, parent * local_transform(lookup(&document.nodes, index, "node")?)));
+        self.first_branch[node].get_or_insert(self.branches.len());
+        self.branches.push(Branch { node, parent });
         Ok(())
-    };
-    roots.iter().try_for_each(|&root| place(&mut placed, root, DAffine3::IDENTITY))?;
-    let mut next = 0;
-    while let Some(&(index, to_world)) = placed.get(next) {
-        document.nodes[index]
-            .children
-            .iter()
-            .try_for_each(|&child| place(&mut placed, child, to_world))?;
-        next += 1;
     }
-    Ok(placed)
 }
 
 /// Refuses bad child indices and cycles, and returns the nodes that have no parent.
@@ -60,14 +99,40 @@ fn check_tree(nodes: &[Node]) -> Result<Vec<usize>> {
     }
 }
 
-fn local_transform(node: &Node) -> DAffine3 {
-    if let Some(matrix) = &node.matrix {
-        return DAffine3::from_mat4(DMat4::from_cols_array(matrix));
+/// A transform in the parts that can be animated.
+#[derive(Clone, Copy)]
+pub struct Parts {
+    pub translation: DVec3,
+    /// A quaternion of any length.
+    pub rotation: DVec4,
+    pub scale: DVec3,
+}
+
+impl Parts {
+    pub fn of(node: &Node) -> Self {
+        if node.matrix.is_some() {
+            let (scale, rotation, translation) = local_transform(node).to_scale_rotation_translation();
+            return Self { translation, rotation: rotation.into(), scale };
+        }
+        Self {
+            translation: node.translation.into(),
+            rotation: node.rotation.map_or(DVec4::W, DVec4::from),
+            scale: node.scale.map_or(DVec3::ONE, DVec3::from),
+        }
     }
-    let rotation = node.rotation.and_then(|rotation| DVec4::from(rotation).try_normalize());
-    DAffine3::from_scale_rotation_translation(
-        node.scale.map_or(DVec3::ONE, DVec3::from),
-        rotation.map_or(DQuat::IDENTITY, DQuat::from_vec4),
-        node.translation.into(),
-    )
+
+    pub fn transform(self) -> DAffine3 {
+        DAffine3::from_scale_rotation_translation(self.scale, unit(self.rotation), self.translation)
+    }
+}
+
+pub fn unit(rotation: DVec4) -> DQuat {
+    DQuat::from_vec4(rotation.normalize_or(DVec4::W))
+}
+
+pub fn local_transform(node: &Node) -> DAffine3 {
+    match &node.matrix {
+        Some(matrix) => DAffine3::from_mat4(DMat4::from_cols_array(matrix)),
+        None => Parts::of(node).transform(),
+    }
 }

@@ -5,7 +5,8 @@ use std::f64::consts::{FRAC_PI_4, PI};
 use glam::{DAffine3, DVec3, Vec3};
 
 use super::document;
-use super::material::MAX_RADIANCE;
+use crate::render::files::quoted;
+use crate::render::material::MAX_RADIANCE;
 use crate::render::scene::{Camera, Lamp, MAX_COORDINATE, is_in_reach};
 use crate::{Result, refuse};
 
@@ -45,23 +46,28 @@ pub fn camera(source: &document::Camera, to_world: DAffine3) -> Result<Camera> {
     })
 }
 
-/// `None` for a light that gives none.
-pub fn lamp(source: &document::Light, to_world: DAffine3) -> Result<Option<Lamp>> {
+/// A light at the origin, shining along -Z; `None` for one that gives none.
+pub fn lamp(source: &document::Light) -> Result<Option<Lamp>> {
     let intensity = source.intensity.unwrap_or(1.0).clamp(0.0, MAX_RADIANCE);
     let colour =
         source.color.map_or(Vec3::ONE, Vec3::from).clamp(Vec3::ZERO, Vec3::ONE) * intensity;
-    let (place, axis) = pose(to_world)?;
+    let spot = &source.spot;
     let (place, cone) = match source.kind.as_str() {
         "directional" => (None, None),
-        "point" => (Some(place), None),
-        "spot" => (
-            Some(place),
-            Some((source.spot.inner_cone_angle, source.spot.outer_cone_angle.unwrap_or(FRAC_PI_4))),
-        ),
-        other => refuse!("its light's type {other:?} is unknown"),
+        "point" => (Some(DVec3::ZERO), None),
+        "spot" => {
+            (Some(DVec3::ZERO), Some((spot.inner_cone_angle, spot.outer_cone_angle.unwrap_or(FRAC_PI_4))))
+        }
+        other => refuse!("its light's type {} is unknown", quoted(other)),
     };
-    let range = source.range.filter(|&range| range > 0.0);
+    let (axis, range) = (DVec3::NEG_Z, source.range.filter(|&range| range > 0.0));
     Ok((colour != Vec3::ZERO).then_some(Lamp { place, axis, colour, cone, range, blur: 0.0 }))
+}
+
+/// `None` where it has no place or direction, as when an animation scales it to nothing.
+pub fn place_lamp(lamp: Lamp, to_world: DAffine3) -> Option<Lamp> {
+    let (place, axis) = pose(to_world).ok()?;
+    Some(Lamp { place: lamp.place.and(Some(place)), axis, ..lamp })
 }
 
 /// Where a node is, and where its -Z axis points.

@@ -1,0 +1,202 @@
+//! The images that a scene's materials ask for. Those of other material models than glTF's are
+//! made from the channels of one or two files.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use bytes::Bytes;
+use glam::Vec3;
+use rayon::prelude::*;
+
+use super::admit;
+use super::texture::Encoded;
+use crate::Result;
+use crate::render::budget::Budget;
+use crate::render::material::Image;
+
+/// How far white stands above black in a height map, as a share of the image's width.
+const RELIEF: f32 = 0.01;
+
+/// How an image is made. Files are known by their numbers in the [`Album`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Recipe {
+    Plain(usize),
+    /// A normal map, or a grey height map that is turned into one.
+    Bumps(usize),
+    /// Red, green, blue and alpha, each from a file or else full.
+    Mixed([Option<(usize, Channel)>; 4]),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Channel {
+    Red,
+    Green,
+    Blue,
+    /// Alpha, or the grey of an image that is opaque all over.
+    Coverage,
+    /// One less glossiness, which is alpha times so many 255ths.
+    Roughness(u8),
+}
+
+/// Things numbered in the order of first mention.
+struct Numbered<T> {
+    list: Vec<T>,
+    numbers: HashMap<T, usize>,
+}
+
+impl<T: Clone + Eq + Hash> Numbered<T> {
+    fn new() -> Self {
+        Self { list: Vec::new(), numbers: HashMap::new() }
+    }
+
+    fn number(&mut self, thing: T) -> usize {
+        *self.numbers.entry(thing).or_insert_with_key(|thing| {
+            self.list.push(thing.clone());
+            self.list.len() - 1
+        })
+    }
+}
+
+/// `Source` is how an importer finds a file.
+pub struct Album<Source> {
+    files: Numbered<Source>,
+    recipes: Numbered<Recipe>,
+}
+
+impl<Source: Clone + Eq + Hash> Default for Album<Source> {
+    fn default() -> Self {
+        Self { files: Numbered::new(), recipes: Numbered::new() }
+    }
+}
+
+impl<Source: Clone + Eq + Hash + Sync> Album<Source> {
+    /// The number by which recipes know a file.
+    pub fn file(&mut self, source: Source) -> usize {
+        self.files.number(source)
+    }
+
+    /// The index that an image will have in the scene.
+    pub fn image(&mut self, recipe: Recipe) -> usize {
+        self.recipes.number(recipe)
+    }
+
+    pub fn sources(&self) -> &[Source] {
+        &self.files.list
+    }
+
+    /// Decodes nothing until all is paid for. `name` says which file an error is in.
+    pub fn develop(
+        &self,
+        load: impl Fn(&Source) -> Result<Bytes>,
+        name: impl Fn(&Source) -> String + Sync,
+        budget: &Budget,
+    ) -> Result<Vec<Image>> {
+        let (sources, recipes) = (self.sources(), &self.recipes.list);
+        let within = |file: usize, error: crate::JobError| error.within(name(&sources[file]));
+        let load = |(file, source)| {
+            // Many images may be the same long stretch of bytes.
+            let paid = |bytes: Bytes| budget.spend(bytes.len() as u64 + 4096, 1).map(|()| bytes);
+            load(source).and_then(paid).map_err(|error| within(file, error))
+        };
+        let files = sources.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
+        let mut encoded = Vec::new();
+        for (file, bytes) in files.iter().enumerate() {
+            let image = Encoded::open(bytes).map_err(|error| within(file, error))?;
+            admit(image.size, 4, budget).map_err(|error| within(file, error))?;
+            encoded.push(image);
+        }
+        for recipe in recipes.iter().filter(|recipe| !matches!(recipe, Recipe::Plain(_))) {
+            admit(recipe.size(|file| encoded[file].size), 4, budget)?;
+        }
+
+        let decode = |(file, image): (usize, &Encoded)| image.decode().map_err(|e| within(file, e));
+        let mut decoded = encoded.par_iter().enumerate().map(decode).collect::<Result<Vec<_>>>()?;
+        let mut images: Vec<_> = recipes.par_iter().map(|recipe| recipe.make(&decoded)).collect();
+        for (image, recipe) in images.iter_mut().zip(recipes) {
+            if let Recipe::Plain(file) = *recipe {
+                image.texels = std::mem::take(&mut decoded[file].texels);
+            }
+        }
+        Ok(images)
+    }
+}
+
+impl Recipe {
+    fn size(&self, size_of: impl Fn(usize) -> [usize; 2]) -> [usize; 2] {
+        match *self {
+            Self::Plain(file) | Self::Bumps(file) => size_of(file),
+            Self::Mixed(channels) => {
+                let sizes = channels.into_iter().flatten().map(|(file, _)| size_of(file));
+                sizes.fold([1, 1], |a, b| [a[0].max(b[0]), a[1].max(b[1])])
+            }
+        }
+    }
+
+    /// A plain image is left without texels, to be given its file's when all others are made.
+    fn make(&self, files: &[Image]) -> Image {
+        let size = self.size(|file| size_of(&files[file]));
+        let texels = match *self {
+            Self::Plain(_) => Vec::new(),
+            Self::Bumps(file) => normals(&files[file]),
+            Self::Mixed(channels) => {
+                let mut texels = vec![[255; 4]; size[0] * size[1]];
+                for (place, from) in channels.into_iter().enumerate() {
+                    if let Some((file, channel)) = from {
+                        copy_channel(&files[file], channel, &mut texels, size, place);
+                    }
+                }
+                texels
+            }
+        };
+        Image { width: size[0] as u32, height: size[1] as u32, texels }
+    }
+}
+
+fn size_of(image: &Image) -> [usize; 2] {
+    [image.width as usize, image.height as usize]
+}
+
+/// Stretches `from` over `texels`.
+fn copy_channel(
+    from: &Image,
+    channel: Channel,
+    texels: &mut [[u8; 4]],
+    [width, height]: [usize; 2],
+    place: usize,
+) {
+    let index = match channel {
+        Channel::Red => 0,
+        Channel::Green => 1,
+        Channel::Blue => 2,
+        Channel::Coverage if from.texels.iter().all(|texel| texel[3] == 255) => 1,
+        Channel::Coverage | Channel::Roughness(_) => 3,
+    };
+    let [from_width, from_height] = size_of(from);
+    for (y, row) in texels.chunks_exact_mut(width).enumerate() {
+        let source = &from.texels[y * from_height / height * from_width..];
+        for (x, texel) in row.iter_mut().enumerate() {
+            let code = source[x * from_width / width][index];
+            texel[place] = match channel {
+                Channel::Roughness(most) => 255 - (u16::from(code) * u16::from(most) / 255) as u8,
+                _ => code,
+            };
+        }
+    }
+}
+
+fn normals(image: &Image) -> Vec<[u8; 4]> {
+    // JPEG leaves a little colour in a grey image.
+    if image.texels.iter().any(|&[red, _, blue, _]| red.abs_diff(blue) > 32) {
+        return image.texels.clone();
+    }
+    let [width, height] = size_of(image);
+    let level = |x: usize, y: usize| f32::from(image.texels[y % height * width + x % width][1]);
+    let steepness = RELIEF * width as f32 / (2.0 * 255.0);
+    let normal = |index: usize| {
+        let (x, y) = (index % width + width, index / width + height);
+        let (left, down) = (level(x - 1, y) - level(x + 1, y), level(x, y + 1) - level(x, y - 1));
+        let normal = Vec3::new(left * steepness, down * steepness, 1.0).normalize();
+        (normal * 127.5 + 128.0).extend(255.0).to_array().map(|code| code as u8)
+    };
+    (0..width * height).map(normal).collect()
+}

@@ -1,0 +1,85 @@
+//! The lines and words of OBJ and MTL files.
+
+use crate::{Result, refuse};
+
+/// The text of a file, without its byte order mark.
+pub fn of(file: &[u8]) -> Result<&[u8]> {
+    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = file {
+        refuse!("the file is UTF-16; save it as UTF-8");
+    }
+    Ok(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file))
+}
+
+/// Lines however they end. One that ends in a backslash goes on in the next.
+#[derive(Clone, Copy)]
+pub struct Lines<'a> {
+    pub rest: &'a [u8],
+    /// That of the line last given.
+    pub number: u64,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { rest: text, number: 0 }
+    }
+
+    /// The next line's first word, and the others.
+    pub fn statement(&mut self) -> Option<(&'a [u8], Words<'a>)> {
+        let (text, mut start) = (Some(self.rest).filter(|rest| !rest.is_empty())?, 0);
+        loop {
+            let end = memchr::memchr2(b'\n', b'\r', &text[start..]).map_or(text.len(), |i| start + i);
+            let ending = if text[end..].starts_with(b"\r\n") { 2 } else { 1 };
+            start = text.len().min(end + ending);
+            self.number += 1;
+            // A comment or a name may well end in a folder's backslash.
+            let goes_on = text[..end].ends_with(b"\\") && matches!(text[0], b'f' | b'v' | b'l');
+            if !goes_on || start == text.len() {
+                self.rest = &text[start..];
+                let mut words = Words(&text[..end]);
+                return Some((words.next().unwrap_or_default(), words));
+            }
+        }
+    }
+}
+
+/// What is left of a line. It ends at a word that starts with `#`.
+#[derive(Clone, Copy)]
+pub struct Words<'a>(&'a [u8]);
+
+impl<'a> Iterator for Words<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let is_gap = |byte: &u8| *byte <= b' ' || *byte == b'\\';
+        let text = &self.0[self.0.iter().position(|byte| !is_gap(byte))?..];
+        let (word, rest) = text.split_at(text.iter().position(is_gap).unwrap_or(text.len()));
+        self.0 = if word[0] == b'#' { &[] } else { rest };
+        Some(word).filter(|word| word[0] != b'#')
+    }
+}
+
+impl Words<'_> {
+    /// All that is left, spaces included. Older programs write Latin-1.
+    pub fn name(self) -> String {
+        let name = self.0.trim_ascii();
+        let latin = |_| name.iter().map(|&byte| char::from(byte)).collect();
+        std::str::from_utf8(name).map_or_else(latin, str::to_owned)
+    }
+
+    /// Takes the next word only if it is a number.
+    pub fn number(&mut self) -> Option<f32> {
+        let mut ahead = *self;
+        let number = number(ahead.next()?)?;
+        *self = ahead;
+        Some(number)
+    }
+}
+
+pub fn number(word: &[u8]) -> Option<f32> {
+    let word = std::str::from_utf8(word).ok()?;
+    word.parse().ok().or_else(|| {
+        // Microsoft's C library writes `1.#QNAN` and `-nan(ind)`, and some locales a comma.
+        let is_nan = word.contains(".#") || word.contains("nan(");
+        if is_nan { Some(f32::NAN) } else { word.replace(',', ".").parse().ok() }
+    })
+}
