@@ -1,6 +1,6 @@
 //! From blocks, in the order in which they were stored, to a job's output files.
 
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ const MEMORY_BYTES: u64 = 32 << 20;
 pub struct Assembly {
     spec: JobSpec,
     work: Work,
+    blocks: BlockRange,
     shelf: Shelf,
     missing: RangeSet,
 }
@@ -26,12 +27,20 @@ pub struct Assembly {
 impl Assembly {
     /// An assembly with no blocks yet, for a job that [`prepare`](crate::prepare) made.
     pub fn new(spec: JobSpec, work: Work, drafts: &Path) -> Result<Self> {
-        let block_bytes = work.shape.result_bytes();
-        let bytes = work.order.blocks * block_bytes as u64;
-        // A render's picture is made in memory anyway.
-        let in_memory = bytes <= MEMORY_BYTES || matches!(spec.kind, JobKind::Render(_));
+        Self::of_frame(spec, work, 0, drafts)
+    }
+
+    /// The same for one frame of an animation, counted from 0. It passes over the others' blocks.
+    pub fn of_frame(spec: JobSpec, work: Work, index: u32, drafts: &Path) -> Result<Self> {
+        let (blocks, block_bytes) = (work.order.frame(index), work.shape.result_bytes());
+        let bytes = blocks.len() * block_bytes as u64;
+        // A render's picture is made in memory anyway, so one more copy may as well be there.
+        let picture_bytes = render::size_of(&work).map_or(0, |size| {
+            u64::from(size.width) * u64::from(size.height) * u64::from(work.shape.values) * 4
+        });
+        let in_memory = bytes <= MEMORY_BYTES.max(picture_bytes * 3 / 2);
         let shelf = Shelf::new(bytes, block_bytes, in_memory, drafts)?;
-        Ok(Self { spec, missing: BlockRange::new(0, work.order.blocks).into(), work, shelf })
+        Ok(Self { spec, work, blocks, shelf, missing: blocks.into() })
     }
 
     /// From the results of the blocks in `range`, takes those that are `accepted`.
@@ -41,12 +50,12 @@ impl Assembly {
             refuse!("the stored result of blocks {range} has the wrong size");
         }
         let offset = |position: u64| (position - range.start) as usize * size;
-        for part in accepted.within(range) {
+        for part in accepted.intersection(&self.blocks.into()).within(range) {
             let mut position = part.start;
             while position < part.end {
                 // The blocks of a group follow one another in the loop too.
                 let end = part.end.min((position + 1).next_multiple_of(order.group_size.max(1)));
-                let at = order.block_at(position).0 * size as u64;
+                let at = (order.block_at(position).0 - self.blocks.start) * size as u64;
                 self.shelf.put(at, &results[offset(position)..offset(end)])?;
                 position = end;
             }
@@ -61,7 +70,7 @@ impl Assembly {
             refuse!("no result is stored for blocks {range}");
         }
         match &self.spec.kind {
-            JobKind::Render(_) => render::outputs(&self.work, self.shelf.into_floats()?),
+            JobKind::Render(spec) => render::outputs(spec, &self.work, self.shelf),
             JobKind::Kernel(spec) => kernel::outputs(spec, &self.work, self.shelf),
             JobKind::Matmul(_) => matmul::outputs(&self.work, self.shelf),
             JobKind::Mandelbrot(spec) => mandelbrot::outputs(spec, self.shelf),
@@ -104,6 +113,18 @@ impl Shelf {
             Space::Disk(file) => {
                 file.seek(SeekFrom::Start(HEADER_BYTES as u64 + at))?;
                 file.write_all(results)
+            }
+        }
+    }
+
+    /// Fills `results` from this block on.
+    pub fn read(&mut self, block: u64, results: &mut [u8]) -> io::Result<()> {
+        let at = block * self.block_bytes as u64;
+        match &mut self.space {
+            Space::Memory(bytes) => (&bytes[at as usize..]).read_exact(results),
+            Space::Disk(file) => {
+                file.seek(SeekFrom::Start(HEADER_BYTES as u64 + at))?;
+                file.read_exact(results)
             }
         }
     }

@@ -69,7 +69,8 @@ pub struct Prepared {
     pub work: Work,
     /// The contents of `work.files()`.
     pub files: Vec<Content>,
-    /// Its cost map, if it has one: what each block should cost, by position in `work.order`.
+    /// Its cost map, if it has one: what each block should cost, by position in `work.order`. That
+    /// of an animation has one frame's blocks, and stands for every frame.
     pub costs: Option<Vec<u32>>,
     /// What was left out or simplified.
     pub warnings: Vec<String>,
@@ -137,7 +138,7 @@ pub fn heat_map(spec: &JobSpec, work: &Work, files: &[Content]) -> Result<Option
 pub fn name_block(spec: &JobSpec, work: &Work, position: u64) -> String {
     let block = work.order.block_at(position);
     let place = match &spec.kind {
-        JobKind::Render(_) => render::place_of(work, block),
+        JobKind::Render(render) => render::place_of(render, work, block),
         JobKind::Kernel(kernel) => kernel::place_of(kernel, work, block),
         JobKind::Matmul(_) => matmul::place_of(work, block),
         JobKind::Mandelbrot(picture) => Some(mandelbrot::place_of(picture, block)),

@@ -4,8 +4,8 @@ use std::io;
 use std::ops::Range;
 
 use idlegrid_common::holdings::MAX_OUTPUT_BYTES;
-use idlegrid_common::spec::{JobKind, JobSpec};
-use idlegrid_common::{BlockShape, Digit, Needs, Slices, Work};
+use idlegrid_common::spec::{CostMap, JobKind, JobSpec};
+use idlegrid_common::{BlockShape, Digit, Needs, Order, Slices, Work};
 use idlegrid_kernels::{pathtrace, sleep, studio};
 use rayon::prelude::*;
 
@@ -22,7 +22,7 @@ pub(crate) struct Plan {
     pub shape: BlockShape,
     pub doubles: bool,
     pub time_limit: Option<u32>,
-    /// By block.
+    /// By block. Of an animation's, only the first frame's are used.
     pub costs: Option<Vec<u32>>,
     pub warnings: Vec<String>,
 }
@@ -72,8 +72,21 @@ impl Plan {
         }
     }
 
+    fn order(&self, spec: &JobSpec) -> Order {
+        let (JobKind::Render(render), Some(frames)) = (&spec.kind, spec.frames()) else {
+            return spec.rule.order(self.blocks, self.group_size);
+        };
+        let blocks = self.blocks / u64::from(frames.count());
+        let frame = match render.cost_map {
+            // A chunk's time says what a part of the picture costs only if its tiles lie together.
+            CostMap::Measured | CostMap::Pbt => Order::sequential(blocks, 1),
+            CostMap::None | CostMap::Depth => spec.rule.order(blocks, 1),
+        };
+        frame.repeated(frames.count())
+    }
+
     pub fn prepare(self, spec: JobSpec) -> Result<Prepared> {
-        let order = spec.rule.order(self.blocks, self.group_size);
+        let order = self.order(&spec);
         let mut work = Work::bare(self.kernel, order, self.shape);
         work.inputs = self.inputs.iter().map(Content::digest).collect::<io::Result<_>>()?;
         let mut buffers: Vec<u64> = self.inputs.iter().map(|input| input.length).collect();

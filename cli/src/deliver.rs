@@ -29,7 +29,7 @@ pub struct Delivery {
     name: Option<JobName>,
     #[command(flatten)]
     rule: RuleChoice,
-    /// For a render, make chunks hold equal cost rather than equal area: none, depth or measured [default: none]
+    /// For a render, make chunks hold equal cost rather than equal area: none, depth, measured or pbt [default: none]
     #[arg(long, value_name = "HOW")]
     cost_map: Option<CostMap>,
     /// For an admin: whose share of the grid the job uses [default: your own]

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::deliver::run_privately;
 use crate::output::Output;
 use crate::private::{Fleet, OwnKernels, PrivateGrid};
-use crate::render::samples_parser;
+use crate::render_options::samples_parser;
 use crate::serve::join_commands;
 use crate::unless_stopped;
 

@@ -10,7 +10,8 @@ use idlegrid_apps::kernel::{MAX_SOURCE_BYTES, files_included};
 use idlegrid_common::decode_text;
 use idlegrid_common::spec::{JobKind, JobSpec, SLEEP_IS_FOR_REPLAYS};
 
-use crate::scene_files::{self, locate, open, upload_name};
+use crate::render_options::gather_files;
+use crate::scene_files::{locate, open, upload_name};
 
 const MAX_JOB_FILE_BYTES: u64 = 1 << 20;
 
@@ -29,7 +30,9 @@ pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
         let mut files = Files { folder, upload: Upload::default(), names: HashMap::new() };
         match &mut spec.kind {
             JobKind::Render(render) => {
-                (render.scene, files.upload) = scene_files::gather(&files.path_of(&render.scene))?;
+                let scene = files.path_of(&render.scene);
+                let environment = render.environment.as_ref().map(|name| files.path_of(name));
+                files.upload = gather_files(render, &scene, environment.as_deref())?;
             }
             JobKind::Kernel(kernel) => {
                 files.add_source(&mut kernel.source)?;

@@ -18,6 +18,7 @@ mod plan;
 mod private;
 mod progress;
 mod render;
+mod render_options;
 mod report;
 mod rule_choice;
 mod scene_files;
@@ -50,7 +51,7 @@ struct Arguments {
 enum Command {
     /// Render a built-in scene on a private grid
     Demo(demo::Demo),
-    /// Render a glTF scene and wait for the picture
+    /// Render a glTF or OBJ scene and wait for the picture, or the frames
     Render(render::Render),
     /// Write a working job to start from
     New(new::New),

@@ -5,25 +5,18 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::process::Outcome;
-use idlegrid_common::spec::{DEFAULT_SAMPLES, MAX_SAMPLES, RenderSpec, Size};
 use tokio_util::sync::CancellationToken;
 
 use crate::deliver::Delivery;
-use crate::{job_file, scene_files};
+use crate::job_file;
+use crate::render_options::RenderOptions;
 
 #[derive(Args)]
 pub struct Render {
-    /// A .glb or .gltf file, or a zip with one in it
+    /// A .glb, .gltf or .obj file, or a zip with one in it
     scene: PathBuf,
-    /// The picture's size [default: 720 high, in the camera's aspect ratio]
-    #[arg(long, value_name = "WxH")]
-    size: Option<Size>,
-    /// Samples in each pixel; four times as many halve the noise
-    #[arg(long, value_name = "N", default_value_t = DEFAULT_SAMPLES, value_parser = samples_parser())]
-    samples: u32,
-    /// Another seed gives other noise
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    options: RenderOptions,
     #[command(flatten)]
     delivery: Delivery,
 }
@@ -37,15 +30,9 @@ pub struct Run {
     delivery: Delivery,
 }
 
-pub fn samples_parser() -> clap::builder::RangedI64ValueParser<u32> {
-    clap::value_parser!(u32).range(1..=i64::from(MAX_SAMPLES))
-}
-
 impl Render {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let (scene, upload) = scene_files::gather(&self.scene)?;
-        let render =
-            RenderSpec { seed: self.seed, ..RenderSpec::new(scene, self.size, self.samples) };
+        let (render, upload) = self.options.gather(&self.scene)?;
         self.delivery.deliver(render.into(), upload, stop).await
     }
 }

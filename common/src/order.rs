@@ -3,26 +3,29 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::BlockId;
+use crate::{BlockId, BlockRange};
 
 /// Maps a position, which is what ranges count, to a block.
 ///
 /// Whole groups are visited with a stride, and the blocks of a group one after another. A last,
-/// short group stays last.
+/// short group stays last. A loop that has frames is visited frame by frame, each in that way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Order {
     /// How many blocks a round has.
     pub blocks: u64,
     /// How many consecutive blocks need the same inputs.
     pub group_size: u64,
-    /// The step from one group to the next; coprime with the number of whole groups.
+    /// The step from one group to the next; coprime with the number of whole groups in a frame.
     pub stride: u64,
+    /// How many blocks a frame has, if the loop has frames.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub frame_blocks: Option<u64>,
 }
 
 impl Order {
     /// The loop's own order.
     pub fn sequential(blocks: u64, group_size: u64) -> Self {
-        Self { blocks, group_size, stride: 1 }
+        Self { blocks, group_size, stride: 1, frame_blocks: None }
     }
 
     /// An order in which every run of positions samples the whole loop evenly.
@@ -34,18 +37,31 @@ impl Order {
             .filter_map(|stride| Some((unevenness(stride, groups)?, stride)))
             .min()
             .map_or(1, |(_, stride)| stride);
-        Self { blocks, group_size, stride }
+        Self { blocks, group_size, stride, frame_blocks: None }
+    }
+
+    /// So many frames, each of which is visited in this order.
+    pub fn repeated(self, frames: u32) -> Self {
+        Self { blocks: self.blocks * u64::from(frames), frame_blocks: Some(self.blocks), ..self }
+    }
+
+    /// The positions of a frame, which are also its blocks. A loop without frames counts as one.
+    pub fn frame(&self, index: u32) -> BlockRange {
+        let blocks = self.frame_blocks.unwrap_or(self.blocks);
+        BlockRange::new(u64::from(index) * blocks, (u64::from(index) + 1) * blocks)
     }
 
     /// The block visited at `position`.
     pub fn block_at(&self, position: u64) -> BlockId {
         let size = self.group_size.max(1);
-        let (groups, visit) = (self.blocks / size, position / size);
+        let blocks = self.frame_blocks.unwrap_or(self.blocks).max(1);
+        let (first, within) = (position / blocks * blocks, position % blocks);
+        let (groups, visit) = (blocks / size, within / size);
         if visit >= groups {
             return BlockId(position);
         }
         let group = u128::from(visit) * u128::from(self.stride) % u128::from(groups);
-        BlockId(group as u64 * size + position % size)
+        BlockId(first + group as u64 * size + within % size)
     }
 }
 
@@ -77,6 +93,14 @@ mod tests {
                 assert_eq!(seen, (0..blocks).collect::<Vec<_>>());
             }
         }
+    }
+
+    #[test]
+    fn each_frame_is_scattered_within_itself() {
+        let frame = Order::scattered(100, 1);
+        let order = frame.repeated(3);
+        assert_eq!((order.blocks, order.frame(2)), (300, BlockRange::new(200, 300)));
+        assert!((0..300).all(|p| order.block_at(p).0 == p / 100 * 100 + frame.block_at(p % 100).0));
     }
 
     #[test]

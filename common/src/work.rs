@@ -117,6 +117,8 @@ impl Work {
         let (shape, sizes) = (self.shape, 1..=MAX_RESULT_BYTES);
         let values = u64::from(shape.items) * u64::from(shape.values);
         require((1..=MAX_BLOCKS).contains(&self.order.blocks), "number of blocks")?;
+        let divides = |frame| self.order.blocks.is_multiple_of(frame);
+        require(self.order.frame_blocks.is_none_or(divides), "number of blocks in a frame")?;
         require((1..=MAX_PARTS).contains(&shape.parts), "number of parts in a block")?;
         require(
             values <= MAX_RESULT_BYTES as u64

@@ -40,7 +40,7 @@ pub(crate) fn block_costs(
     let cost_of_path: fn(&PathFollower, Tile, u32) -> f64 = match kind {
         CostMap::None => return Ok(None),
         CostMap::Depth => depth,
-        CostMap::Measured => time,
+        CostMap::Measured | CostMap::Pbt => time,
     };
     let (follower, layout) = (&follower(work, files)?, Layout::of(work)?);
     let (tiling, tiles) = (layout.tiling, u64::from(layout.tiling.tiles()));

@@ -17,7 +17,7 @@ use idlegrid_kernels::{Device, Place};
 use idlegrid_scheduler::sim::{self, Policy, Scenario};
 use serde_json::json;
 
-use crate::render::samples_parser;
+use crate::render_options::samples_parser;
 use crate::scene_files;
 use crate::sim::read_scenario;
 use crate::table::table;

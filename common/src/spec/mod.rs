@@ -4,6 +4,7 @@ mod builtin;
 mod kernel;
 mod ranges;
 mod render;
+mod render_limits;
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -18,6 +19,7 @@ pub use self::builtin::*;
 pub use self::kernel::*;
 pub use self::ranges::*;
 pub use self::render::*;
+pub use self::render_limits::*;
 use crate::api::{Format, JobState, Role};
 pub use crate::rule::{Rule, RuleParams};
 pub use crate::share::{JobName, Owner, Priority};
@@ -177,9 +179,7 @@ impl JobSpec {
             None => return Err(SpecError(format!("missing field `kind`, which is {KINDS}"))),
         };
         match &kind {
-            JobKind::Render(render) => {
-                within("samples", render.samples.into(), 1..=MAX_SAMPLES.into())?;
-            }
+            JobKind::Render(render) => render.check()?,
             JobKind::Kernel(kernel) => kernel.check()?,
             JobKind::Mandelbrot(picture) => picture.check()?,
             JobKind::Matmul(_) | JobKind::Sleep(_) => {}
@@ -190,10 +190,7 @@ impl JobSpec {
     /// What to call the job in a list.
     pub fn title(&self) -> String {
         match &self.kind {
-            JobKind::Render(RenderSpec { scene, size, samples, .. }) => {
-                let size = size.map(|size| format!(", {size}")).unwrap_or_default();
-                format!("{scene}{size}, {samples} samples")
-            }
+            JobKind::Render(render) => render.title(),
             JobKind::Kernel(kernel) => {
                 format!("{}, {} iterations", kernel.source, kernel.iterations)
             }
@@ -206,13 +203,21 @@ impl JobSpec {
     /// What the volunteers who compute it are told.
     pub fn label(&self) -> crate::protocol::Label {
         let what = match &self.kind {
-            JobKind::Render(render) => format!("a render with {} samples", render.samples),
+            JobKind::Render(render) => match render.animated() {
+                Some(frames) => format!("an animation of {} frames", frames.count()),
+                None => format!("a render with {} samples", render.samples),
+            },
             JobKind::Kernel(kernel) => format!("a loop of {} iterations", kernel.iterations),
             JobKind::Matmul(_) => "a matrix product".into(),
             JobKind::Mandelbrot(_) => "the Mandelbrot set".into(),
             JobKind::Sleep(_) => "a replay".into(),
         };
         crate::protocol::Label { what, owner: self.owner.to_string() }
+    }
+
+    /// The frames of its result, if that is an animation.
+    pub fn frames(&self) -> Option<Frames> {
+        if let JobKind::Render(render) = &self.kind { render.animated() } else { None }
     }
 
     /// The formats of its result, the default first.

@@ -125,6 +125,22 @@ impl RenderSpec {
     pub fn animated(&self) -> Option<Frames> {
         self.frames.or(self.turntable.then_some(Frames::TURNTABLE))
     }
+
+    pub(super) fn title(&self) -> String {
+        let size = match (self.crop, self.size) {
+            (Some(crop), Some(size)) => format!(", {crop} of {size}"),
+            (None, Some(size)) => format!(", {size}"),
+            (_, None) => String::new(),
+        };
+        let frames = match self.animated() {
+            Some(frames) if frames.count() == 1 => format!(", frame {}", frames.first),
+            Some(frames) if self.turntable => format!(", a turntable of {} frames", frames.count()),
+            Some(frames) => format!(", frames {frames}"),
+            None => String::new(),
+        };
+        let limit = if self.noise.is_some() { "up to " } else { "" };
+        format!("{}{size}, {limit}{} samples{frames}", self.scene, self.samples)
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -153,8 +169,12 @@ pub enum CostMap {
     None,
     /// By the rays that a few unshaded paths through each tile follow.
     Depth,
-    /// By the time that a short first pass takes over each tile.
+    /// By the time that a short first pass takes over each tile. In an animation, then by the
+    /// time that each part has taken in the frames before.
     Measured,
+    /// In an animation, by a tree of rectangles that adapts to the time that each took in the frame
+    /// before. In a still, it is `measured`.
+    Pbt,
 }
 
 impl fmt::Display for CostMap {
