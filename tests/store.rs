@@ -203,7 +203,8 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
         assert_eq!(store.open_rounds().await.unwrap(), [(open.clone(), small.of, work())]);
         assert_eq!(accepted(&store, small.of).await, small.range.into());
         assert_eq!(store.cost_map(small.of).await.unwrap(), Some(Digest::of(b"costs")));
-        let stored = store.results(open.id, 0, 10).await.unwrap();
+        let stored =
+            store.results(open.id, 0..=u64::MAX, BlockRange::new(0, u64::MAX), 10).await.unwrap();
         assert_eq!(stored.iter().map(|(_, result)| result.clone()).collect::<Vec<_>>(), results);
         assert_eq!((&stored[0].0.device, stored[0].0.busy_seconds), (&small.device, 1.5));
         let jobs = all_jobs(&store).await;

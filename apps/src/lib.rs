@@ -5,6 +5,7 @@
 
 pub mod array;
 mod assembly;
+mod bundle;
 mod compare;
 mod content;
 pub mod kernel;
@@ -27,6 +28,7 @@ use idlegrid_common::{Digest, SliceId, Work};
 use idlegrid_kernels::{Device, Input, KernelError, Session};
 
 pub use assembly::Assembly;
+pub use bundle::Bundle;
 pub use content::{Content, Draft, Place, Source};
 pub use preview::{Preview, shrink_png};
 pub use referee::Referee;
@@ -132,6 +134,12 @@ pub fn heat_map(spec: &JobSpec, work: &Work, files: &[Content]) -> Result<Option
         JobKind::Mandelbrot(picture) => Some(mandelbrot::heat_map(picture)),
         JobKind::Kernel(_) | JobKind::Matmul(_) | JobKind::Sleep(_) => None,
     })
+}
+
+/// For a render, how many tiles its picture has across and down.
+pub fn tiles(work: &Work) -> Option<[u32; 2]> {
+    let size = render::size_of(work)?;
+    Some([size.width, size.height].map(|side| side.div_ceil(idlegrid_kernels::pathtrace::TILE)))
 }
 
 /// Names the block at `position` for the job's owner.

@@ -135,7 +135,7 @@ impl Preview {
     }
 }
 
-/// A job's finished PNG, made small. It is read a row at a time.
+/// A finished PNG, made small. It is read a row at a time.
 pub fn shrink_png(file: &Content, longest_side: u32) -> Result<Vec<u8>> {
     let mut reader =
         png::Decoder::new(BufReader::new(file.open(0)?)).read_info().map_err(io::Error::from)?;

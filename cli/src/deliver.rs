@@ -2,16 +2,17 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_apps::Upload;
 use idlegrid_common::api::JobStatus;
 use idlegrid_common::spec::{CostMap, JobKind, JobName, JobSpec, Owner, Priority, Verify};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, Remote};
+use crate::frame_files::FrameFiles;
 use crate::output::Output;
 use crate::private::{Fleet, PrivateGrid};
 use crate::progress::{self, OnTrouble};
@@ -21,7 +22,8 @@ use crate::unless_stopped;
 /// Where and how a job runs, and where its result goes.
 #[derive(Args)]
 pub struct Delivery {
-    /// The file to write: .png (sRGB) or .exr (linear radiance) for a picture, .npy or .csv for an array
+    /// The file to write: .png (sRGB) or .exr (linear radiance) for a picture, .npy or .csv for an array.
+    /// Frames are numbered (OUT-0001.png, or in the place of ####), or go into a .zip or .exr.zip
     #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
     output: Output,
     /// What to call the job in lists [default: its main file and its size]
@@ -119,12 +121,34 @@ async fn collect(
     began: Instant,
     on_trouble: OnTrouble,
 ) -> Result<Outcome> {
-    let job = progress::follow(client, job, on_trouble).await?;
-    client.download(job.id, output).await?;
+    let mut frames = FrameFiles::of(client, &job, output);
+    let job = progress::follow_saving(client, job, on_trouble, frames.as_mut()).await?;
+    let (written, mut json) = save(client, &job, output, frames).await?;
     let seconds = began.elapsed().as_secs_f64();
-    Ok(Outcome {
-        text: format!("Wrote {} in {seconds:.1} s", output.path.display()),
-        json: json!({"job": job.id, "seconds": seconds, "output": output.path.to_string_lossy(), "warnings": job.warnings,
-                     "checking": job.checking}),
-    })
+    (json["seconds"], json["warnings"], json["checking"]) =
+        (json!(seconds), json!(job.warnings), json!(job.checking));
+    Ok(Outcome { text: format!("Wrote {written} in {seconds:.1} s"), json })
+}
+
+/// Saves a result, or those of its `frames` that have ended. Says what it wrote, in words and in JSON.
+pub async fn save(
+    client: &Client,
+    job: &JobStatus,
+    output: &Output,
+    frames: Option<FrameFiles<'_>>,
+) -> Result<(String, Value)> {
+    let mut json = json!({"job": job.id, "output": output.path.to_string_lossy()});
+    let Some(mut frames) = frames else {
+        client.download(job.id, output).await?;
+        return Ok((output.path.display().to_string(), json));
+    };
+    frames.save_all().await?;
+    ensure!(
+        !frames.paths().is_empty(),
+        "no frame of job {} has ended: it is {}",
+        job.id,
+        job.state
+    );
+    json["frames"] = json!(frames.paths());
+    Ok((frames.summary(), json))
 }

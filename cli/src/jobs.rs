@@ -11,9 +11,10 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, Remote};
+use crate::frame_files::FrameFiles;
 use crate::output::Output;
 use crate::progress::{self, OnTrouble, percent, printable, span};
-use crate::unless_stopped;
+use crate::{deliver, unless_stopped};
 
 const DEFAULT_LIMIT: usize = 50;
 
@@ -95,11 +96,11 @@ enum Action {
         /// The job's number
         id: JobId,
     },
-    /// Save a finished job's result
+    /// Save a finished job's result, or the frames that an animation has so far
     Download {
         /// The job's number
         id: JobId,
-        /// The file to write: .png, .exr, .npy or .csv [default: job-ID.png or job-ID.npy]
+        /// The file to write: .png, .exr, .zip, .npy or .csv [default: job-ID.png or job-ID.npy]
         #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
         output: Option<Output>,
     },
@@ -148,18 +149,16 @@ impl Action {
             }
             Self::Report { id } => crate::report::report(client, id).await,
             Self::Download { id, output } => {
-                let JobStatus { spec, warnings, .. } = client.status(id).await?;
-                progress::warn(&warnings);
-                let format = spec.format(None)?;
+                let job = client.status(id).await?;
+                progress::warn(&job.warnings);
+                let format = job.spec.format(None)?;
                 let output =
                     output.unwrap_or(Output { path: format!("job-{id}.{format}").into(), format });
-                output.check_format(&spec)?;
+                output.check_format(&job.spec)?;
                 output.check()?;
-                client.download(id, &output).await?;
-                Ok(Outcome {
-                    text: format!("Wrote {}", output.path.display()),
-                    json: json!({"job": id, "output": output.path.to_string_lossy()}),
-                })
+                let frames = FrameFiles::of(client, &job, &output);
+                let (written, json) = deliver::save(client, &job, &output, frames).await?;
+                Ok(Outcome { text: format!("Wrote {written}"), json })
             }
         }
     }

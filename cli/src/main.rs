@@ -6,6 +6,7 @@ mod check;
 mod client;
 mod deliver;
 mod demo;
+mod frame_files;
 mod hosts;
 mod job_file;
 mod jobs;

@@ -10,6 +10,7 @@ use idlegrid_common::protocol::{plain_lines, plain_text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::client::Client;
+use crate::frame_files::FrameFiles;
 
 /// The longest between two looks at the job. Its end is heard of at once.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -47,10 +48,16 @@ pub fn transfer_bar(name: &str, bytes: u64) -> Result<ProgressBar> {
 }
 
 /// Returns the status of a job that is done; any other end is an error.
-pub async fn follow(
+pub async fn follow(client: &Client, job: JobStatus, on_trouble: OnTrouble) -> Result<JobStatus> {
+    follow_saving(client, job, on_trouble, None).await
+}
+
+/// The same, while it saves `frames` as they end.
+pub async fn follow_saving(
     client: &Client,
     mut job: JobStatus,
     on_trouble: OnTrouble,
+    mut frames: Option<&mut FrameFiles<'_>>,
 ) -> Result<JobStatus> {
     warn(&job.warnings);
     let told = job.warnings.len();
@@ -80,6 +87,11 @@ pub async fn follow(
         }
         let progress_before = job.progress;
         job = client.wait(job.id, LOOK_EVERY).await?;
+        match &mut frames {
+            Some(frames) if job.state.is_final() => frames.save_all().await?,
+            Some(frames) => frames.catch_up().await?,
+            None => {}
+        }
         if job.progress != progress_before {
             last_report = Instant::now();
         }

@@ -143,6 +143,13 @@ impl Work {
             .map(move |(input, slices)| SliceId { input, number: slices.number_for(block) })
     }
 
+    /// The next position after this at which other slices may be needed.
+    pub fn next_slicing(&self, position: u64) -> u64 {
+        let digits = || self.sliced.iter().flat_map(|slices| &slices.numbering);
+        let is_shared = |&blocks: &u64| digits().all(|d| u64::from(d.every).is_multiple_of(blocks));
+        (position + 1).next_multiple_of(self.order.frame_blocks.filter(is_shared).unwrap_or(1))
+    }
+
     /// A block's share of the sliced inputs, in bytes.
     pub fn block_slice_bytes(&self) -> u64 {
         self.sliced.iter().map(|slices| slices.end - slices.start).sum::<u64>() / self.order.blocks

@@ -8,7 +8,8 @@ use idlegrid_common::{BlockRange, RangeSet};
 #[derive(Clone, Debug)]
 pub struct Costs {
     blocks: u64,
-    /// The cost of all blocks before each position. Without a map each costs 1.
+    /// The cost of all blocks before each position. Without a map each costs 1. A map that is
+    /// shorter than the loop is repeated.
     sums: Option<Arc<[u64]>>,
 }
 
@@ -27,6 +28,11 @@ impl Costs {
         Self { blocks: sums.len() as u64 - 1, sums: Some(sums.into()) }
     }
 
+    /// A loop of so many blocks, in which these costs come again and again.
+    pub fn repeated_over(self, blocks: u64) -> Self {
+        Self { blocks, ..self }
+    }
+
     /// How many blocks there are.
     pub fn blocks(&self) -> u64 {
         self.blocks
@@ -36,9 +42,16 @@ impl Costs {
         self.sums.is_some()
     }
 
+    /// Its sums, their number of blocks, and the cost of all of those.
+    fn map(&self) -> Option<(&[u64], u64, u64)> {
+        let sums = self.sums.as_deref().filter(|sums| sums.len() > 1)?;
+        Some((sums, sums.len() as u64 - 1, sums[sums.len() - 1]))
+    }
+
     fn before(&self, position: u64) -> u64 {
         let position = position.min(self.blocks);
-        self.sums.as_ref().map_or(position, |sums| sums[position as usize])
+        let Some((sums, period, whole)) = self.map() else { return position };
+        position / period * whole + sums[(position % period) as usize]
     }
 
     /// The cost of `range` in the map's own unit.
@@ -56,8 +69,11 @@ impl Costs {
 
     /// The first position before which the blocks cost at least `raw`, or else the end.
     fn reaching(&self, raw: u128) -> u64 {
-        let first = |sums: &Arc<[u64]>| sums.partition_point(|&sum| u128::from(sum) < raw) as u128;
-        self.sums.as_ref().map_or(raw, first).min(self.blocks.into()) as u64
+        let first = |(sums, period, whole): (&[u64], u64, u64)| {
+            let (laps, rest) = (raw / u128::from(whole), (raw % u128::from(whole)) as u64);
+            laps * u128::from(period) + sums.partition_point(|&sum| sum < rest) as u128
+        };
+        self.map().map_or(raw, first).min(self.blocks.into()) as u64
     }
 
     pub(crate) fn weigh(&self, ranges: impl IntoIterator<Item = BlockRange>) -> f64 {
@@ -105,6 +121,12 @@ pub(crate) struct Tally {
 impl Tally {
     pub fn new(costs: &Costs) -> Self {
         Self { costs: costs.clone(), blocks: RangeSet::default(), raw: 0 }
+    }
+
+    /// Weighs its blocks by another map.
+    pub fn recount(&mut self, costs: &Costs) {
+        self.raw = self.blocks.iter().map(|range| costs.raw(range)).sum();
+        self.costs = costs.clone();
     }
 
     pub fn insert(&mut self, range: BlockRange) {
@@ -160,6 +182,14 @@ mod tests {
             assert!(cuts.len() as u64 <= parts + 1 && cuts.is_sorted_by(|a, b| a < b));
             assert!(cuts.windows(2).all(|cut| costs.raw(BlockRange::new(cut[0], cut[1])) <= most));
         }
+    }
+
+    #[test]
+    fn a_repeated_map_is_the_same_as_one_that_is_written_out() {
+        let (short, long) =
+            (Costs::mapped(EXAMPLE).repeated_over(30), Costs::mapped(EXAMPLE.repeat(3)));
+        assert!((0..33).all(|at| short.before(at) == long.before(at)));
+        assert!((0..80).all(|raw| short.reaching(raw) == long.reaching(raw)));
     }
 
     #[test]

@@ -15,6 +15,7 @@ mod device;
 mod dispatch;
 mod end_game;
 mod faults;
+mod frames;
 mod indices;
 mod news;
 mod pacing;
@@ -42,6 +43,7 @@ pub use checking::{
 };
 pub use costs::Costs;
 pub use faults::Fault;
+pub use frames::{Frames, Learning};
 pub use plan::chunk_sizes;
 pub use scheduler::Scheduler;
 
@@ -91,13 +93,15 @@ pub struct Loop {
     pub needs: Needs,
     /// How their results are checked.
     pub checks: Checks,
+    /// Its frames, if it is an animation.
+    pub frames: Option<Frames>,
 }
 
 impl Loop {
     /// A loop that carries no data, and that any device can run.
     pub fn new(costs: Costs, rule: Rule, params: RuleParams) -> Self {
-        let (needs, checks) = Default::default();
-        Self { costs, rule, params, group_size: 1, block_bytes: 0, needs, checks }
+        let (needs, checks, frames) = Default::default();
+        Self { costs, rule, params, group_size: 1, block_bytes: 0, needs, checks, frames }
     }
 }
 
@@ -164,6 +168,10 @@ pub enum Effect {
     Compare(Comparison),
     /// Store a decision.
     Ruled(Ruling),
+    /// Every block of the frame with this index is stored, and no check of one is outstanding.
+    FrameEnded(RoundId, u32),
+    /// Blocks of a frame that had ended have been revoked. It will end again.
+    FrameReopened(RoundId, u32),
     /// Every block of a round is stored, and checked as far as it will be.
     Finished(RoundId),
     /// A round cannot be finished, and gets no more devices.

@@ -69,6 +69,9 @@ impl Scheduler {
                 }
             }
             round.rule.on_launches(device.id, paces(report, blocks));
+            if let Some(rate) = device.rate(of) {
+                round.learn(report.range, seconds * rate);
+            }
             let (id, party, record) = (device.id, device.party, device.record_mut(of));
             if record.failures > 0 {
                 round.faults.on_recovery(id);

@@ -10,6 +10,7 @@ use idlegrid_common::{BlockRange, DeviceId, LeaseId, Needs, RangeSet, RoundId};
 use crate::checking::{Ledger, Party, Place, Watch};
 use crate::costs::{Costs, Tally};
 use crate::faults::Faults;
+use crate::frames::FrameState;
 use crate::rules::{self, Ask, ChunkRule};
 use crate::{Loop, Progress};
 
@@ -26,6 +27,7 @@ pub(crate) struct RoundState {
     pub stored: Tally,
     pub free: Tally,
     pub ledger: Ledger,
+    pub frames: Option<FrameState>,
     pub rule: Box<dyn ChunkRule>,
     pub needs: Needs,
     group_size: u64,
@@ -61,7 +63,7 @@ pub(crate) struct Phase {
 
 impl RoundState {
     pub fn new(of: RoundId, blocks: Loop, watch: Watch) -> Self {
-        let Loop { costs, rule, params, group_size, block_bytes, needs, checks } = blocks;
+        let Loop { costs, rule, params, group_size, block_bytes, needs, checks, frames } = blocks;
         let mut free = Tally::new(&costs);
         free.insert(BlockRange::new(0, costs.blocks()));
         Self {
@@ -69,6 +71,7 @@ impl RoundState {
             free,
             ledger: Ledger::new(of, costs.blocks(), checks, watch),
             is_finished: false,
+            frames: frames.map(|frames| FrameState::new(frames, &costs)),
             costs,
             rule: rules::new(rule, &params),
             needs,
@@ -114,6 +117,7 @@ impl RoundState {
     /// Brings the blocks into line with the ledger.
     pub fn follow_ledger(&mut self) {
         for (range, place) in self.ledger.moves.drain(..) {
+            self.frames.iter_mut().for_each(|frames| frames.touch(range));
             if place == Place::Nothing {
                 self.stored.insert(range);
                 self.faults.on_stored(range, &self.stored);
@@ -121,6 +125,23 @@ impl RoundState {
                 self.stored.remove(range);
             }
             if place == Place::Result { self.free.insert(range) } else { self.free.remove(range) }
+        }
+    }
+
+    /// Has the frames of these blocks looked at when the round is next tended.
+    pub fn touch(&mut self, range: BlockRange) {
+        self.frames.iter_mut().for_each(|frames| frames.touch(range));
+    }
+
+    /// Some blocks took as long as this many of the mean cost take on the same device.
+    pub fn learn(&mut self, range: BlockRange, work: f64) {
+        let forecast = self.frames.as_mut().and_then(|frames| frames.forecast.as_mut());
+        let Some(forecast) = forecast else { return };
+        forecast.measure(range, work);
+        if let Some(map) = forecast.next_map(self.crew.devices) {
+            self.costs = map.repeated_over(self.costs.blocks());
+            self.stored.recount(&self.costs);
+            self.free.recount(&self.costs);
         }
     }
 
@@ -184,7 +205,17 @@ impl RoundState {
         {
             return BlockRange::new(first.start, end.min(first.end)).into();
         }
-        let size = self.rule.size(ask).clamp(1, ask.remaining);
+        let frames = self.frames.as_ref().filter(|_| self.has_end_game);
+        let remaining = frames.map_or(ask.remaining, |frames| frames.horizon(ask));
+        let size = self.rule.size(&Ask { remaining, ..*ask }).clamp(1, ask.remaining);
+        if let Some(forecast) = self.frames.as_mut().and_then(|frames| frames.forecast.as_mut())
+            && let leaves = forecast.leaves(&self.free, &self.costs, size, ask.workers)
+            && !leaves.is_empty()
+        {
+            // The default rule's guards hold even against a single leaf.
+            let size = if self.has_end_game { size } else { self.costs.blocks() };
+            return self.costs.front(&leaves, size, usize::MAX);
+        }
         if !self.has_end_game {
             return self.costs.front(&self.free, size, 1);
         }

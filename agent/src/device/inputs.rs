@@ -2,6 +2,7 @@
 //! the slices of the blocks that come next.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::iter::successors;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -97,8 +98,12 @@ impl Inputs {
         needed: &mut HashSet<Key>,
     ) {
         let most_bytes = AHEAD_BYTES.min(self.host.cache.limit() / 4);
-        let blocks = (holdings.upcoming().filter(|(_, work, _)| !work.sliced.is_empty()))
-            .flat_map(|(of, work, range)| (range.start..range.end).map(move |at| (of, work, at)));
+        let blocks = (holdings.upcoming().filter(|(_, work, _)| !work.sliced.is_empty())).flat_map(
+            |(of, work, range)| {
+                let starts = successors(Some(range.start), |&at| Some(work.next_slicing(at)));
+                starts.take_while(move |&at| at < range.end).map(move |at| (of, work, at))
+            },
+        );
         let (mut slices, mut bytes, mut in_flight) = (0, 0, 0);
         for (index, (of, work, position)) in blocks.take(AHEAD_BLOCKS).enumerate() {
             for slice in work.slices_at(position).filter(|&slice| !pipeline.holds(of, slice)) {

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use idlegrid_agent::download::Download;
 use idlegrid_agent::http::{self, CallError};
+use idlegrid_common::api::{Frame, Page};
 use idlegrid_common::{Digest, JobId};
+use indicatif::ProgressBar;
 use reqwest::header::{ETAG, RANGE};
 use reqwest::{Method, StatusCode};
 
@@ -23,11 +25,38 @@ enum Fetched {
 impl Client {
     /// The file appears only once it is whole.
     pub async fn download(&self, id: JobId, output: &Output) -> Result<()> {
+        self.save(id, None, output).await
+    }
+
+    /// Returns false if the frame has been withdrawn, to be made again.
+    pub async fn download_frame(&self, id: JobId, number: u32, output: &Output) -> Result<bool> {
+        self.save(id, Some(number), output).await.map(|()| true).or_else(|error| {
+            match error.downcast_ref() {
+                Some(CallError::Refused(StatusCode::CONFLICT, _)) => Ok(false),
+                _ => Err(error),
+            }
+        })
+    }
+
+    /// The frames that have ended, from this number on.
+    pub async fn frames(&self, id: JobId, first: u32) -> Result<Vec<Frame>> {
+        let (mut frames, mut cursor) = (Vec::new(), Some(u64::from(first)));
+        while let Some(from) = cursor {
+            let path = format!("jobs/{id}/frames?cursor={from}&limit=1000");
+            let page: Page<Frame> =
+                patiently(|| http::call(self.request(Method::GET, &path))).await?;
+            frames.extend(page.items);
+            cursor = page.next.filter(|&next| next > from);
+        }
+        Ok(frames)
+    }
+
+    async fn save(&self, id: JobId, frame: Option<u32>, output: &Output) -> Result<()> {
         let unwritable = || format!("cannot write {}", output.path.display());
         loop {
             // Each try that gets further starts the patience afresh.
             if let Fetched::Whole(draft) =
-                patiently(|| self.fetch(id, output)).await?.with_context(unwritable)?
+                patiently(|| self.fetch(id, frame, output)).await?.with_context(unwritable)?
             {
                 return std::fs::rename(draft, &output.path).with_context(unwritable);
             }
@@ -35,11 +64,17 @@ impl Client {
     }
 
     /// The inner error is the disk's.
-    async fn fetch(&self, id: JobId, output: &Output) -> Result<io::Result<Fetched>, CallError> {
+    async fn fetch(
+        &self,
+        id: JobId,
+        frame: Option<u32>,
+        output: &Output,
+    ) -> Result<io::Result<Fetched>, CallError> {
         let call = || {
             self.endpoint
                 .request(Method::GET, &format!("jobs/{id}/result"))
                 .query(&[("format", output.format)])
+                .query(&[("frame", frame)])
         };
         let mut response = http::send(call()).await?;
         let tag = response.headers().get(ETAG).and_then(|tag| tag.to_str().ok());
@@ -62,8 +97,12 @@ impl Client {
             if !is_rest {
                 download.clear()?;
             }
-            let bar = transfer_bar(&output.path.to_string_lossy(), size.unwrap_or(0))
-                .map_err(io::Error::other)?;
+            // Frames are fetched under the job's own bar.
+            let bar = match frame {
+                Some(_) => ProgressBar::hidden(),
+                None => transfer_bar(&output.path.to_string_lossy(), size.unwrap_or(0))
+                    .map_err(io::Error::other)?,
+            };
             download
                 .append(response, |length| {
                     bar.set_position(length);

@@ -18,7 +18,7 @@ pub use self::history::*;
 pub use self::hosts::*;
 use crate::protocol::DeviceInfo;
 use crate::spec::{JobSpec, Priority};
-use crate::{BlockRange, HostId, JobId, RangeSet, Round};
+use crate::{BlockRange, Digest, HostId, JobId, RangeSet, Round};
 
 /// The most that one submission may upload, and the largest result.
 pub const MAX_UPLOAD_BYTES: u64 = 256 << 30;
@@ -154,6 +154,24 @@ pub struct Attempt {
     pub busy_seconds: f64,
 }
 
+/// A frame of an animation that has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Frame {
+    /// Its number.
+    pub number: u32,
+    /// The hash of its PNG.
+    pub png: Digest,
+    /// The hash of its EXR.
+    pub exr: Digest,
+}
+
+impl Frame {
+    /// The hash of its EXR for that format, and otherwise of its PNG.
+    pub fn digest(&self, format: Format) -> Digest {
+        if format == Format::Exr { self.exr } else { self.png }
+    }
+}
+
 /// Part of a list.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
@@ -169,7 +187,7 @@ pub struct Page<T> {
 pub enum Format {
     /// sRGB, 8 bits a channel.
     Png,
-    /// Linear RGB radiance, as 32-bit floats.
+    /// Linear radiance, as 32-bit floats.
     Exr,
     /// A NumPy array.
     Npy,

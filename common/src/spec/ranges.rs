@@ -62,6 +62,11 @@ impl Frames {
     pub fn count(self) -> u32 {
         self.last - self.first + 1
     }
+
+    /// A frame's number for the name of its file, so that the names sort: 4 digits, or the last's.
+    pub fn padded(self, number: u32) -> String {
+        format!("{number:0width$}", width = self.last.to_string().len().max(4))
+    }
 }
 
 impl FromStr for Frames {

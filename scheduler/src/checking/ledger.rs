@@ -102,6 +102,11 @@ impl Ledger {
         self.is_complete() && self.wanted.is_empty() && self.comparing.is_empty()
     }
 
+    /// Whether any of these blocks wants an opinion, or waits for a comparison.
+    pub fn is_checking(&self, range: BlockRange) -> bool {
+        self.wanted.within(range).chain(self.comparing.within(range)).next().is_some()
+    }
+
     /// Takes in an attempt of a host that has this standing.
     pub fn record(&mut self, delivery: &Delivery, standing: Standing) {
         let Delivery { id, host, range, is_void, .. } = *delivery;

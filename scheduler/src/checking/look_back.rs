@@ -74,6 +74,7 @@ impl Scheduler {
             round.ledger.watch.on_compared(asked, now);
             if !round.is_finished() {
                 round.ledger.learn(asked, outcome);
+                round.touch(asked.range);
             }
         });
         self.to_tend.insert(asked.of);

@@ -213,7 +213,15 @@ impl Scheduler {
             }
         }
         let Some(round) = self.rounds.get_mut(&of) else { return };
-        if round.ledger.is_settled() && !round.is_finished() && round.faults.verdict.is_none() {
+        let is_over =
+            round.ledger.is_settled() && !round.is_finished() && round.faults.verdict.is_none();
+        if is_over {
+            round.touch(BlockRange::new(0, round.ledger.blocks));
+        }
+        if let Some(frames) = &mut round.frames {
+            frames.announce(of, &round.ledger, round.faults.verdict.is_some(), &mut self.effects);
+        }
+        if is_over {
             self.change_round(of, |round| round.finish());
             self.commend(of);
             self.effects.push(Effect::Finished(of));

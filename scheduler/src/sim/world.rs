@@ -316,7 +316,7 @@ impl<'a> World<'a> {
                 }
                 Effect::Ruled(ruling) => self.store.rule(ruling),
                 Effect::Failed(..) => self.has_failed = true,
-                Effect::Expired(_) => {}
+                Effect::Expired(_) | Effect::FrameEnded(..) | Effect::FrameReopened(..) => {}
             }
         }
     }

@@ -1,14 +1,15 @@
 //! From a finished round's attempts to the job's output files.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use idlegrid_apps::{Assembly, JobError};
+use idlegrid_common::api::Format;
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{Digest, RoundId, Work};
-use idlegrid_scheduler::Findings;
 use tokio::task::spawn_blocking;
 
 use super::{Grid, persevere};
@@ -17,6 +18,20 @@ use crate::store::{Ending, StoredResult};
 
 /// Attempts read at a time.
 const PAGE: u32 = 64;
+
+/// The blocks that make one set of output files.
+#[derive(Clone, PartialEq)]
+pub(super) struct Part {
+    /// From 0.
+    pub frame: u32,
+    /// Its accepted attempts are among these.
+    pub attempts: RangeInclusive<u64>,
+}
+
+impl Part {
+    /// All of a job that has no frames.
+    pub const WHOLE: Self = Self { frame: 0, attempts: 0..=u64::MAX };
+}
 
 impl Grid {
     /// If the server stops meanwhile, this is done again at the next start.
@@ -30,24 +45,41 @@ impl Grid {
                 .zip(live.scheduler.findings(of))
         };
         let Some(((spec, work), findings)) = open else { return };
+        if let Some(reel) = self.live().reel(of) {
+            return reel.on_finish(findings);
+        }
+        let outputs = self.outputs(of, &spec, &work, &Part::WHOLE).await;
+        let ending = match &outputs {
+            Ok(files) => Ending::Done(
+                files.iter().map(|(format, held)| (*format, held.digest)).collect(),
+                findings,
+            ),
+            Err(cause) => Ending::Failed(cause.clone()),
+        };
+        persevere("store a job's end", || self.end(of.job, &ending)).await;
+    }
+
+    /// A failure of storage may pass, and is waited out. The error is why they cannot be made.
+    pub(super) async fn outputs(
+        &self,
+        of: RoundId,
+        spec: &JobSpec,
+        work: &Work,
+        part: &Part,
+    ) -> Result<Vec<(Format, Held)>, String> {
         // The store must know which attempts have been revoked.
         persevere("store rulings", || async { Ok(self.commit_rulings().await?) }).await;
-        // A failure of storage may pass, but a job that cannot be assembled has failed.
         let assemble = || async {
-            self.assemble(of, &spec, &work, &findings).await.or_else(|error| {
-                match error.downcast_ref() {
-                    Some(JobError::Mistake(cause)) => {
-                        Ok((Ending::Failed(cause.clone()), Vec::new()))
-                    }
-                    _ => {
-                        self.cannot_store(&error);
-                        Err(error)
-                    }
+            let outputs = self.assemble(of, spec, work, part).await;
+            outputs.map(Ok).or_else(|error| match error.downcast_ref() {
+                Some(JobError::Mistake(cause)) => Ok(Err(cause.clone())),
+                _ => {
+                    self.cannot_store(&error);
+                    Err(error)
                 }
             })
         };
-        let (ending, _outputs) = persevere("assemble a job's output", assemble).await;
-        persevere("store a job's end", || self.end(of.job, &ending)).await;
+        persevere("assemble a job's output", assemble).await
     }
 
     async fn assemble(
@@ -55,30 +87,27 @@ impl Grid {
         of: RoundId,
         spec: &JobSpec,
         work: &Work,
-        findings: &Findings,
-    ) -> Result<(Ending, Vec<Held>)> {
+        &Part { frame, ref attempts }: &Part,
+    ) -> Result<Vec<(Format, Held)>> {
         let (spec, copy, drafts) = (spec.clone(), work.clone(), self.blobs.drafts());
         // One result is put in its place while the next is read.
-        let mut adding = spawn_blocking(move || Assembly::new(spec, copy, &drafts));
-        let (mut after, mut blob) = (0, None);
+        let mut adding = spawn_blocking(move || Assembly::of_frame(spec, copy, frame, &drafts));
+        let (mut first, blocks, mut blob) = (*attempts.start(), work.order.frame(frame), None);
         loop {
-            let page = self.store.results(of.job, after, PAGE).await?;
+            let page = self.store.results(of.job, first..=*attempts.end(), blocks, PAGE).await?;
             let Some((last, _)) = page.last() else { break };
-            after = last.id;
+            first = last.id + 1;
             for (attempt, result) in page
                 .into_iter()
                 .filter(|(attempt, _)| attempt.round == of.round && !attempt.accepted.is_empty())
             {
                 let length = attempt.range.len() as usize * work.shape.result_bytes();
-                let Some(result) = self.read(result, length, &mut blob).await? else {
-                    return Ok((
-                        Ending::Failed(format!(
-                            "the result of blocks {} is missing from the blob store, or damaged",
-                            attempt.range
-                        )),
-                        Vec::new(),
-                    ));
-                };
+                let result = self.read(result, length, &mut blob).await?.ok_or_else(|| {
+                    JobError::Mistake(format!(
+                        "the result of blocks {} is missing from the blob store, or damaged",
+                        attempt.range
+                    ))
+                })?;
                 let mut assembly = adding.await??;
                 let add = move || {
                     assembly.add(attempt.range, &result, &attempt.accepted).map(|()| assembly)
@@ -91,12 +120,7 @@ impl Grid {
         let stored = outputs.into_iter().map(|(format, file)| async move {
             anyhow::Ok((format, self.blobs.keep(file).await?))
         });
-        let (outputs, held) = try_join_all(stored)
-            .await?
-            .into_iter()
-            .map(|(format, held)| ((format, held.digest), held))
-            .unzip();
-        Ok((Ending::Done(outputs, findings.clone()), held))
+        try_join_all(stored).await
     }
 
     /// The attempts of one call follow each other and share a blob, which stays in `last`.

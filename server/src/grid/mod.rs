@@ -6,6 +6,7 @@ mod compare;
 mod copies;
 mod failures;
 mod fleet;
+mod frames;
 mod history;
 mod hosts;
 mod jobs;
@@ -37,6 +38,7 @@ use tracing::Instrument;
 use self::copies::Copies;
 use self::failures::Failures;
 use self::fleet::Fleet;
+use self::frames::Reel;
 use self::history::History;
 pub use self::jobs::no_such_job;
 pub use self::share::Change;
@@ -109,6 +111,7 @@ struct OpenJob {
     /// Cancelled once the job's end is stored.
     ended: CancellationToken,
     history: History,
+    reel: Option<Reel>,
     /// When it was opened, and its age in seconds then.
     opened: (Instant, f64),
 }
@@ -213,11 +216,13 @@ impl Grid {
         costs: Option<Costs>,
         (stored, history): (Vec<Delivery>, History),
     ) {
-        let costs = costs.unwrap_or(Costs::even(work.order.blocks));
+        let count = work.order.blocks;
+        let costs = costs.map_or(Costs::even(count), |costs| costs.repeated_over(count));
         let blocks = Box::new(Loop {
             group_size: work.order.group_size,
             block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
             needs: work.needs,
+            frames: frames::for_scheduler(&job.spec, &work),
             checks: Checks {
                 verify: job.spec.verify,
                 server_can_compute: Referee::can_compute(&job.spec.kind, &work),
@@ -225,6 +230,7 @@ impl Grid {
             },
             ..Loop::new(costs, job.spec.rule, job.spec.rule_params.clone())
         });
+        let reel = self.start_reel(of, &job.spec, &work, &stored);
         let opened = Event::Opened { of, blocks, share: share::share_of(&job), stored };
         let mut live = self.live();
         live.storage_failure = None;
@@ -238,6 +244,7 @@ impl Grid {
                         .max(history.summary().total.end),
                 ),
                 history,
+                reel,
                 stored: job,
                 workers: HashMap::new(),
                 failures: Failures::default(),
@@ -251,11 +258,22 @@ impl Grid {
 
     /// Gives the scheduler an event, and carries out what it decides.
     fn handle(self: &Arc<Self>, live: &mut Live, event: Event) {
+        if let Event::Stored(of, delivery) = &event
+            && let Some(reel) = live.reel(*of)
+        {
+            reel.on_stored(delivery);
+        }
         for effect in live.scheduler.handle(event, self.epoch.elapsed()) {
             match effect {
                 Effect::Answer(ticket, answer) => {
                     // If the caller has gone, its retry gets the same answer.
                     live.calls.remove(&ticket).map(|caller| caller.send(answer));
+                }
+                Effect::FrameEnded(of, frame) => {
+                    live.reel(of).into_iter().for_each(|reel| reel.on_end(frame))
+                }
+                Effect::FrameReopened(of, frame) => {
+                    live.reel(of).into_iter().for_each(|reel| reel.on_reopening(frame))
                 }
                 Effect::Finished(of) => self.spawn(Arc::clone(self).finish(of)),
                 Effect::Failed(of, fault) => self.give_up(live, of, fault),

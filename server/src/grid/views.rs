@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use idlegrid_apps::{JobError, Preview};
 use idlegrid_common::api::{Format, HeatMap, JobState, JobStatus};
-use idlegrid_common::{JobId, RoundId};
+use idlegrid_common::{BlockRange, JobId, RoundId};
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -20,7 +20,9 @@ use crate::refusal::Refusal;
 const SIDES: [u32; 2] = [1280, 320];
 /// A finished picture of no more bytes than this is its own preview.
 const SMALL_FILE_BYTES: u64 = 8 << 20;
-/// How many unfinished pictures are kept, at up to 26 MB each.
+/// The same for a frame, of which a page holds and plays many.
+const SMALL_FRAME_BYTES: u64 = 1 << 20;
+/// How many unfinished pictures are kept, at up to 33 MB each.
 const EASELS: usize = 8;
 /// How long a call waits for the newest results. The rest go on being read for the next.
 const CATCH_UP_TIME: Duration = Duration::from_millis(60);
@@ -37,6 +39,7 @@ pub struct Views {
 
 struct Easel {
     preview: Mutex<Preview>,
+    blocks: BlockRange,
     block_bytes: usize,
     /// The last attempt that is painted. Whoever holds this is reading more.
     after: Arc<tokio::sync::Mutex<u64>>,
@@ -84,33 +87,42 @@ impl Views {
 }
 
 impl Grid {
-    /// A PNG of the job's picture, as far as it has come.
+    /// A PNG of the job's picture, as far as it has come: of an animation, its first frame unless told.
     pub async fn preview(
         self: &Arc<Self>,
         job: &JobStatus,
+        frame: Option<u32>,
         is_small: bool,
     ) -> Result<Bytes, Refusal> {
         let (id, side) = (job.id, SIDES[usize::from(is_small)]);
         let no_picture = || Refusal::Conflict(format!("the result of job {id} is not a picture"));
-        if job.state == JobState::Done {
-            let output = self.store.output(id, Format::Png).await?.ok_or_else(no_picture)?;
+        let finished = match (frame, job.spec.frames()) {
+            (Some(number), _) => Some(self.frame(job, number, Format::Png).await?.1),
+            (None, Some(numbers)) => self.store.frame(id, numbers.first, Format::Png).await?,
+            (None, None) if job.state == JobState::Done => {
+                Some(self.store.output(id, Format::Png).await?.ok_or_else(no_picture)?)
+            }
+            (None, None) => None,
+        };
+        if let Some(output) = finished {
             let file = self.blobs.content(output).map_err(|_| lost(id, "picture"))?;
-            if !is_small && file.length <= SMALL_FILE_BYTES {
+            let (most_bytes, name) = match job.spec.frames() {
+                Some(_) => (SMALL_FRAME_BYTES, format!("preview {side} of {output}")),
+                None => (SMALL_FILE_BYTES, format!("preview {side}")),
+            };
+            if !is_small && file.length <= most_bytes {
                 return self.blobs.get(output).await?.ok_or_else(|| lost(id, "picture"));
             }
-            return self
-                .view(id, &format!("preview {side}"), move || {
-                    idlegrid_apps::shrink_png(&file, side)
-                })
-                .await;
+            return self.view(id, &name, move || idlegrid_apps::shrink_png(&file, side)).await;
         }
         let easel = match self.views.easel(id, None) {
             Some(easel) => easel,
             None => {
                 let work = self.store.work(RoundId::first(id)).await?.ok_or_else(no_picture)?;
-                let block_bytes = work.shape.result_bytes();
+                let (blocks, block_bytes) = (work.order.frame(0), work.shape.result_bytes());
                 let fresh = Preview::new(&job.spec, work, SIDES[0]).map(|preview| Easel {
                     preview: preview.into(),
+                    blocks,
                     block_bytes,
                     after: Arc::default(),
                 });
@@ -180,7 +192,8 @@ impl Grid {
     ) -> Result<()> {
         let mut blob = None;
         while Arc::strong_count(&easel) > 1 {
-            let page = self.store.results(id, *after, ATTEMPTS_AT_A_TIME).await?;
+            let later = *after + 1..=u64::MAX;
+            let page = self.store.results(id, later, easel.blocks, ATTEMPTS_AT_A_TIME).await?;
             let is_last = page.len() < ATTEMPTS_AT_A_TIME as usize;
             for (attempt, stored) in page {
                 let length = attempt.range.len() as usize * easel.block_bytes;

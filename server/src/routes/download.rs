@@ -9,11 +9,13 @@ use axum::http::header::{
 };
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
+use idlegrid_apps::Bundle;
 use idlegrid_apps::array::CsvWriter;
 use idlegrid_apps::array::npy::Header;
 use idlegrid_common::Digest;
 use idlegrid_common::api::Format;
+use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
 use crate::blobs::Blobs;
@@ -69,6 +71,15 @@ fn asked_range(headers: &HeaderMap, size: u64) -> Option<Range<u64>> {
         (first, last) => first.parse().ok()?..size.min(last.parse::<u64>().ok()?.saturating_add(1)),
     };
     Some(range).filter(|range| !range.is_empty())
+}
+
+/// Sends these names and blobs, with one piece of them in memory at a time.
+pub fn send_as_zip(blobs: Blobs, files: Vec<(String, Digest)>) -> Response {
+    let files = files.into_iter().map(move |(name, digest)| Ok((name, blobs.content(digest)?)));
+    let pieces = stream::unfold(Bundle::new(files), |mut bundle| async {
+        spawn_blocking(|| Some((bundle.next()?, bundle))).await.ok()?
+    });
+    ([(CONTENT_TYPE, "application/zip")], Body::from_stream(pieces)).into_response()
 }
 
 /// Turns a stored `.npy` into text as it goes out.

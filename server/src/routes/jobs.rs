@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Query, State};
-use axum::http::header::CONTENT_DISPOSITION;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::IntoResponse;
-use idlegrid_common::api::{Attempt, Contribution, Format, JobChange, JobState, JobStatus, Page};
+use axum::http::StatusCode;
+use idlegrid_common::api::{Attempt, Contribution, JobChange, JobState, JobStatus, Page};
 use idlegrid_common::spec::{KindName, Owner};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -15,7 +13,6 @@ use utoipa::IntoParams;
 use super::AppState;
 use super::auth::{OwnJob, Submitter};
 use super::body::Message;
-use super::download::{self, File};
 use super::paging::Paging;
 use crate::grid::Change;
 use crate::refusal::Refusal;
@@ -160,47 +157,6 @@ pub async fn change_job(
     Message(JobChange { priority }): Message<JobChange>,
 ) -> Result<Json<JobStatus>, Refusal> {
     Ok(Json(app.grid.change(id, Change::Priority(priority)).await?))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct Wanted {
-    /// By default `png` for a picture, and `npy` for an array.
-    format: Option<Format>,
-}
-
-/// Download a job's result.
-///
-/// Except for CSV, the `ETag` is the BLAKE3 hash of the file.
-#[utoipa::path(get, path = "/api/v1/jobs/{id}/result", tag = "jobs", security(("api_token" = ["owner"])),
-    params(("id" = u64, Path, description = "The job"), Wanted),
-    responses(
-        (status = OK, description = "The output file", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"), (File = "text/csv"))),
-        (status = PARTIAL_CONTENT, description = "Part of it, for a `Range` of `bytes=A-B`, `A-` or `-N`; never of a CSV", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"))),
-        (status = NOT_FOUND, description = "There is no such job"),
-        (status = CONFLICT, description = "The job is not done"),
-    ))]
-pub async fn get_result(
-    State(app): AppState,
-    OwnJob(id, person): OwnJob,
-    Query(wanted): Query<Wanted>,
-    headers: HeaderMap,
-) -> Result<impl IntoResponse, Refusal> {
-    let JobStatus { state, spec, .. } = app.grid.status(id, Duration::ZERO).await?;
-    let format =
-        spec.format(wanted.format).map_err(|error| Refusal::Malformed(error.to_string()))?;
-    let stored_as = if format == Format::Csv { Format::Npy } else { format };
-    let output = app.grid.store.output(id, stored_as).await?;
-    let output = output.ok_or_else(|| {
-        Refusal::Conflict(format!("job {id} has no result: its state is {state}"))
-    })?;
-    let name = [(CONTENT_DISPOSITION, format!("attachment; filename=\"job-{id}.{format}\""))];
-    let blobs = app.grid.blobs.for_caller(person.scope().is_none());
-    let file = match format {
-        Format::Csv => download::send_as_csv(&blobs, output).await?,
-        _ => download::send(&blobs, output, format.media_type(), &headers).await?,
-    };
-    Ok((name, file))
 }
 
 /// List who computed what, oldest first.

@@ -20,6 +20,7 @@ mod paging;
 mod passwords;
 mod problem;
 mod progress;
+mod results;
 mod secrets;
 mod session;
 mod submit;
@@ -101,7 +102,8 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .routes(routes!(jobs::pause_job))
         .routes(routes!(jobs::resume_job))
         .routes(routes!(jobs::cancel_job))
-        .routes(routes!(jobs::get_result))
+        .routes(routes!(results::get_result))
+        .routes(routes!(results::list_frames))
         .routes(routes!(jobs::list_attempts))
         .routes(routes!(jobs::list_contributions))
         .routes(routes!(files::get_file, files::put_file))

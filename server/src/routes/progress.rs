@@ -80,27 +80,30 @@ pub async fn follow_job(
 pub struct Size {
     /// Whether it is to have at most 320 pixels on a side.
     small: Option<bool>,
+    /// A frame of an animation that has ended. By default the first, as far as it has come.
+    frame: Option<u32>,
 }
 
 /// Get a job's picture as far as it has come.
 ///
-/// It has at most 1,280 pixels on a side, unless it is done and under 8 MiB. What has no result yet is transparent.
+/// It has at most 1,280 pixels on a side, unless it is done and under 8 MiB (a frame: 1 MiB).
+/// What has no result yet is transparent.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/preview", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job"), Size),
     responses(
         (status = OK, description = "The picture", body = File, content_type = "image/png"),
-        (status = NOT_FOUND, description = "There is no such job"),
-        (status = CONFLICT, description = "Its result is not a picture"),
+        (status = NOT_FOUND, description = "There is no such job, or no such frame"),
+        (status = CONFLICT, description = "Its result is not a picture, or the frame has not ended"),
     ))]
 pub async fn get_preview(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
-    Query(Size { small }): Query<Size>,
+    Query(Size { small, frame }): Query<Size>,
 ) -> Result<impl IntoResponse, Refusal> {
     let job = app.grid.status(id, Duration::ZERO).await?;
     Ok((
         [(CONTENT_TYPE, Format::Png.media_type())],
-        app.grid.preview(&job, small == Some(true)).await?,
+        app.grid.preview(&job, frame, small == Some(true)).await?,
     ))
 }
 

@@ -1,6 +1,7 @@
 //! Results, as they came.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -133,36 +134,38 @@ impl Store {
     pub async fn attempts(&self, job: JobId, after: u64, limit: u32) -> Result<Vec<Attempt>> {
         let sql = "SELECT id, round, range_start, range_end, accepted, host, device_index, device_name, driver, busy_us
                    FROM attempts WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3";
-        self.page(sql, job, after, limit).await?.iter().map(read_attempt).collect()
+        let query =
+            sqlx::query(sql).bind(job.0.cast_signed()).bind(cursor(after)).bind(i64::from(limit));
+        query.fetch_all(&self.readers).await?.iter().map(read_attempt).collect()
     }
 
-    /// The same, with their results.
+    /// The same with their results, of those among some `attempts` that have any of these `blocks`.
     pub async fn results(
         &self,
         job: JobId,
-        after: u64,
+        attempts: RangeInclusive<u64>,
+        blocks: BlockRange,
         limit: u32,
     ) -> Result<Vec<(Attempt, StoredResult)>> {
-        let sql = "SELECT * FROM attempts WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3";
-        self.page(sql, job, after, limit).await?.iter().map(read_result).collect()
+        let query = sqlx::query(
+            "SELECT * FROM attempts WHERE job = $1 AND id >= $2 AND id <= $3 AND range_end > $4 AND range_start < $5
+             ORDER BY id LIMIT $6",
+        );
+        let bounds = [job.0, *attempts.start(), *attempts.end(), blocks.start, blocks.end];
+        let query = bounds.into_iter().fold(query, |query, bound| query.bind(cursor(bound)));
+        query
+            .bind(i64::from(limit))
+            .fetch_all(&self.readers)
+            .await?
+            .iter()
+            .map(read_result)
+            .collect()
     }
 
     /// One attempt, with its result.
     pub async fn result(&self, id: AttemptId) -> Result<(Attempt, StoredResult)> {
         let query = sqlx::query("SELECT * FROM attempts WHERE id = $1").bind(id.0.cast_signed());
         read_result(&only(query.fetch_all(&self.readers).await?)?)
-    }
-
-    async fn page(
-        &self,
-        sql: &'static str,
-        job: JobId,
-        after: u64,
-        limit: u32,
-    ) -> Result<Vec<AnyRow>> {
-        let query =
-            sqlx::query(sql).bind(job.0.cast_signed()).bind(cursor(after)).bind(i64::from(limit));
-        Ok(query.fetch_all(&self.readers).await?)
     }
 }
 

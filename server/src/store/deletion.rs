@@ -7,7 +7,7 @@ use anyhow::Result;
 use idlegrid_common::{Digest, JobId};
 use sqlx::AnyConnection;
 
-use super::{PARTIAL_LIFE, Store, digest, ms_ago, number, run};
+use super::{PARTIAL_LIFE, Store, digest, frames, ms_ago, number, run};
 
 /// The most rows that one step reads or deletes.
 const BATCH: u64 = 2000;
@@ -23,6 +23,7 @@ impl Store {
         let Some(row) = query.bind(job).fetch_all(&mut *transaction).await?.pop() else {
             return Ok(false);
         };
+        frames::release(&mut transaction, id).await?;
         let query = sqlx::query("DELETE FROM job_files WHERE job = $1 RETURNING digest").bind(job);
         let files = query.fetch_all(&mut *transaction).await?;
         for file in &files {
@@ -115,6 +116,15 @@ impl Store {
              UNION ALL SELECT result_digest FROM attempts WHERE result_digest = $1 AND result_digest <> '' LIMIT 1",
         );
         Ok(!query.bind(blob.to_string()).fetch_all(&self.writer).await?.is_empty())
+    }
+
+    /// For blobs that were made and then not wanted.
+    pub async fn add_orphans(&self, blobs: &[Digest]) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        for &blob in blobs {
+            orphan(&mut transaction, blob).await?;
+        }
+        Ok(transaction.commit().await?)
     }
 
     /// For orphans that have been deleted, or found to be in use.

@@ -15,17 +15,21 @@ pub(super) enum Role<'a> {
     Input(Digest),
     CostMap(Round),
     Output(Format),
+    /// By its number.
+    Frame(u32, Format),
     /// Made when it was first asked for.
     View(&'a str),
 }
 
 impl Role<'_> {
-    fn columns(self) -> (&'static str, String) {
+    pub fn columns(self) -> (&'static str, String) {
         match self {
             Self::Upload(path) => ("upload", path.into()),
             Self::Input(digest) => ("input", digest.to_string()),
             Self::CostMap(round) => ("cost map", round.to_string()),
             Self::Output(format) => ("output", format.to_string()),
+            Self::Frame(number, Format::Exr) => ("exr frame", format!("{number:06}")),
+            Self::Frame(number, _) => ("png frame", format!("{number:06}")),
             Self::View(name) => ("view", name.into()),
         }
     }
@@ -64,7 +68,7 @@ impl Store {
         rows.iter().map(|row| Ok((row.try_get("name")?, digest(row, "digest")?))).collect()
     }
 
-    async fn file(&self, id: JobId, role: Role<'_>) -> Result<Option<Digest>> {
+    pub(super) async fn file(&self, id: JobId, role: Role<'_>) -> Result<Option<Digest>> {
         let (role, name) = role.columns();
         let query =
             sqlx::query("SELECT digest FROM job_files WHERE job = $1 AND role = $2 AND name = $3");

@@ -8,6 +8,7 @@ mod attempts;
 mod contributions;
 mod deletion;
 mod files;
+mod frames;
 mod hosts;
 mod job_files;
 mod jobs;

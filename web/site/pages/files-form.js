@@ -2,13 +2,14 @@
 
 import { h, update } from "../lib/dom.js";
 import { dropZone } from "../parts/drop.js";
-import { field, labelled, Mistake, select } from "../parts/forms.js";
+import { labelled, Mistake, select } from "../parts/forms.js";
+import { renderFields } from "./render-fields.js";
 
 /** What a job can start from. The earlier kinds are preferred. */
-const MAIN_FILES = [/\.toml$/i, /\.(glb|gltf)$/i, /\.zip$/i];
+const MAIN_FILES = [/\.toml$/i, /\.(glb|gltf)$/i, /\.obj$/i, /\.zip$/i];
 
-/** The buffers and images that a scene may name. Whatever else lies in its folder stays there. */
-const SCENE_PARTS = /\.(bin|buf|dat|data|raw|glbin|glbuf|png|jpe?g|webp|avif|ktx2?|dds)$|(^|\/)[^./]+$/i;
+/** The buffers, materials and images that a scene may name. Whatever else lies in its folder stays there. */
+const SCENE_PARTS = /\.(bin|buf|dat|data|raw|glbin|glbuf|mtl|png|jpe?g|webp|tga|bmp|gif|tiff?|avif|ktx2?|dds)$|(^|\/)[^./]+$/i;
 
 /** They outlast a visit to another page. */
 const files = /** @type {Map<string, File>} */ (new Map());
@@ -22,28 +23,8 @@ function isJobFile(name) {
 export function filesForm(visit, common) {
   const main = select({ name: "scene" }, []);
   const choice = labelled("Start from", main);
-  const sizes = h(
-    "datalist",
-    { id: "sizes" },
-    ["640x360", "1280x720", "1920x1080", "3840x2160"].map((value) => h("option", { value })),
-  );
-  const render = h(
-    "fieldset",
-    { class: "columns" },
-    field(
-      "Size",
-      "size",
-      { list: "sizes", placeholder: "Automatic" },
-      "Such as 1920x1080. By default 720 high, in the camera's shape.",
-    ),
-    field(
-      "Samples",
-      "samples",
-      { type: "number", min: 1, max: 1 << 20, value: 128, required: true },
-      "Four times as many halve the noise.",
-    ),
-    sizes,
-  );
+  const options = renderFields();
+  const render = options.element;
   const remark = h("p", { class: "faint" }, "The job file says all the rest.");
   const adapt = () => {
     render.hidden = render.disabled = common.hidden = common.disabled = isJobFile(main.value);
@@ -58,29 +39,30 @@ export function filesForm(visit, common) {
     );
     main.selectedIndex = Math.max(0, names.indexOf(chosen));
     choice.hidden = names.length < 2;
+    options.onFiles([...files.keys()]);
     adapt();
   };
   main.onchange = () => {
     chosen = main.value;
     adapt();
   };
-  const prompt = "Drop a .glb, a .gltf with its files, a zip, or a job file with its arrays";
+  const prompt = "Drop a .glb, .gltf, .obj or zip with its files and any .hdr or .exr to light it, or a job file with its arrays";
 
   return {
     fields: [dropZone(visit, { label: "Files", prompt, files, onChange }), choice, render, remark],
-    gather({ scene, size, samples }) {
+    gather({ scene }) {
       const file = files.get(scene);
       if (!file)
         throw new Mistake(
           "files",
-          files.size ? "none of these is a .glb, .gltf, .zip or .toml file" : "add a scene, or a job file",
+          files.size ? "none of these is a .glb, .gltf, .obj, .zip or .toml file" : "add a scene, or a job file",
         );
       if (!isJobFile(scene)) {
         const needed = [...files].filter(
-          ([name]) => name === scene || (!/\.zip$/i.test(scene) && SCENE_PARTS.test(name)),
+          ([name]) => [scene, options.environment()].includes(name) || (!/\.zip$/i.test(scene) && SCENE_PARTS.test(name)),
         );
         return {
-          spec: { kind: "render", scene, size: size.trim() || undefined, samples: Number(samples) },
+          spec: { kind: "render", scene, ...options.keys() },
           files: new Map(needed),
         };
       }
@@ -94,7 +76,7 @@ export function filesForm(visit, common) {
         ),
       };
     },
-    blame: () => "files",
+    blame: (message) => !render.hidden && options.environment() && message.startsWith(`${options.environment()}: `) ? "environment" : "files",
     onSubmitted: () => files.clear(),
   };
 }

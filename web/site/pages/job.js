@@ -8,6 +8,7 @@ import { go, may } from "../lib/session.js";
 import { badge, bar, button, card, empty, figure, table } from "../parts/bits.js";
 import { ask, confirm, field, submitButton } from "../parts/forms.js";
 import { paged } from "../parts/paged.js";
+import { framesOf } from "../parts/player.js";
 import { stage } from "../parts/stage.js";
 import { timelineChart } from "../parts/timeline.js";
 import { isDraftOf } from "./kernel-form.js";
@@ -89,7 +90,7 @@ function actions(job, show) {
             href: address(`jobs/${id}/result?format=${format}`),
             download: true,
           },
-          `${at ? "" : "Download "}${format.toUpperCase()}`,
+          `${at ? "" : "Download "}${format.toUpperCase()}${framesOf(spec) ? " zip" : ""}`,
         ),
       ),
     isDraftOf(id) && h("a", { class: "button", href: "#/new/kernel" }, "Edit the kernel"),

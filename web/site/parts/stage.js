@@ -4,6 +4,7 @@ import { get, request } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { keepLooking } from "../lib/live.js";
 import { empty, switcher } from "./bits.js";
+import { framesOf, player } from "./player.js";
 
 const PREVIEW_PAUSE_MS = 400;
 const HEAT_PAUSE_MS = 2000;
@@ -88,19 +89,24 @@ export function stage(signal, job) {
   const { id, formats, spec } = job();
   const isPicture = formats.includes("png");
   const [choices, result, heat] = [h("div"), h("div"), h("div", { hidden: true })];
-  const [width, height] = "size" in spec && spec.size ? spec.size.split("x") : [16, 9];
+  const size = ("crop" in spec && spec.crop) || ("size" in spec && spec.size) || "16x9";
+  const [width, height] = size.split(/[x+]/);
+  const isClear = "transparent" in spec && spec.transparent;
   // The blurred copy behind it stands in for the tiles that have yet to come.
   const [glow, picture] = [
-    h("img", { class: "glow", alt: "" }),
+    h("img", { class: "glow", alt: "", hidden: isClear }),
     h("img", { alt: "The job's picture", id: "preview" }),
   ];
-  const frame = h("div", { class: "frame", "--aspect": `${width} / ${height}` });
+  const frame = h("div", { class: isClear ? "frame clear" : "frame", "--aspect": `${width} / ${height}` });
   const blank = h("p");
   frame.append(blank);
-  if (isPicture) result.append(frame);
+  const frames = framesOf(spec);
+  const film = frames && player(signal, job, frames, frame);
+  if (isPicture) result.append(frame, film?.element ?? "");
 
   let [shown, stillFor, lastSize] = ["", 0, 0];
   const showPicture = async () => {
+    if (!frame.contains(blank)) return false;
     const { state, progress, ended_ms } = job();
     update(
       blank,
@@ -116,7 +122,7 @@ export function stage(signal, job) {
     glow.src = picture.src = URL.createObjectURL(file);
     await picture.decode().catch(() => {});
     URL.revokeObjectURL(old);
-    if (!picture.isConnected) frame.append(glow, picture);
+    if (!picture.isConnected && frame.contains(blank)) frame.append(glow, picture);
     return true;
   };
   const showArray = async () => {
@@ -156,6 +162,9 @@ export function stage(signal, job) {
   choose(names[0]);
   return {
     element: h("section", { class: "card stage", "aria-label": "Result" }, choices, result, heat),
-    refresh,
+    refresh() {
+ refresh();
+ film?.refresh();
+},
   };
 }

@@ -1,0 +1,89 @@
+//! A zip of files, made piece by piece as it is sent.
+
+use std::io::{self, Read, Write};
+use std::sync::mpsc;
+
+use zip::write::{SimpleFileOptions, StreamWriter};
+use zip::{CompressionMethod, ZipWriter};
+
+use crate::content::PIECE_BYTES;
+use crate::{Content, Source};
+
+/// Yields the pieces of the zip. Nothing is compressed: a PNG has been, and an EXR would gain little.
+pub struct Bundle<I> {
+    files: I,
+    open: Option<Box<dyn Source>>,
+    writer: Option<ZipWriter<StreamWriter<Pipe>>>,
+    written: mpsc::Receiver<Vec<u8>>,
+}
+
+struct Pipe(mpsc::Sender<Vec<u8>>);
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // Nobody listens once a download is abandoned.
+        self.0.send(bytes.to_vec()).ok();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl<I: Iterator<Item = io::Result<(String, Content)>>> Bundle<I> {
+    /// Of these names and files, each of which is under 4 GiB.
+    pub fn new(files: I) -> Self {
+        let (pipe, written) = mpsc::channel();
+        Self { files, open: None, writer: Some(ZipWriter::new_stream(Pipe(pipe))), written }
+    }
+
+    fn advance(&mut self, mut writer: ZipWriter<StreamWriter<Pipe>>) -> io::Result<()> {
+        let mut source = match self.open.take() {
+            Some(source) => source,
+            None => {
+                let Some((name, file)) = self.files.next().transpose()? else {
+                    return Ok(writer.finish().map(drop)?);
+                };
+                let stored =
+                    SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+                writer.start_file(name, stored)?;
+                file.open(0)?
+            }
+        };
+        let mut piece = Vec::with_capacity(PIECE_BYTES);
+        let length = source.by_ref().take(PIECE_BYTES as u64).read_to_end(&mut piece)?;
+        writer.write_all(&piece)?;
+        (self.open, self.writer) = ((length == PIECE_BYTES).then_some(source), Some(writer));
+        Ok(())
+    }
+}
+
+impl<I: Iterator<Item = io::Result<(String, Content)>>> Iterator for Bundle<I> {
+    type Item = io::Result<Vec<u8>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let writer = self.writer.take()?;
+        Some(self.advance(writer).map(|()| self.written.try_iter().collect::<Vec<_>>().concat()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_of_any_length_come_out_as_they_went_in() {
+        let files = [0, 1, PIECE_BYTES, 2 * PIECE_BYTES + 1]
+            .map(|length| (0..length).map(|at| (at % 251) as u8).collect::<Vec<_>>());
+        let named = files.iter().map(|file| Ok((file.len().to_string(), file.clone().into())));
+        let pieces: Vec<_> = Bundle::new(named).map(Result::unwrap).collect();
+        assert!(pieces.iter().all(|piece| piece.len() < PIECE_BYTES + 1024));
+        let mut zip = zip::ZipArchive::new(io::Cursor::new(pieces.concat())).unwrap();
+        for file in files {
+            let mut found = Vec::new();
+            zip.by_name(&file.len().to_string()).unwrap().read_to_end(&mut found).unwrap();
+            assert!(found == file);
+        }
+    }
+}

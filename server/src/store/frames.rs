@@ -1,0 +1,73 @@
+//! The files of an animation's frames. Each is one of its job's files, named by its frame's number.
+
+use anyhow::Result;
+use idlegrid_common::api::{Format, Frame};
+use idlegrid_common::{Digest, JobId};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use super::job_files::{self, Role};
+use super::{Store, deletion, digest, run};
+
+const FORMATS: [Format; 2] = [Format::Png, Format::Exr];
+
+impl Store {
+    /// Stores a frame's files in the place of any that it had. With none, it has not ended.
+    pub async fn set_frame(
+        &self,
+        id: JobId,
+        number: u32,
+        files: &[(Format, Digest)],
+    ) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        for format in FORMATS {
+            let (role, name) = Role::Frame(number, format).columns();
+            let query = sqlx::query(
+                "DELETE FROM job_files WHERE job = $1 AND role = $2 AND name = $3 RETURNING digest",
+            );
+            let query = query.bind(id.0.cast_signed()).bind(role).bind(name);
+            for old in query.fetch_all(&mut *transaction).await? {
+                deletion::orphan(&mut transaction, digest(&old, "digest")?).await?;
+            }
+        }
+        for &(format, blob) in files {
+            if !job_files::add(&mut transaction, id, Role::Frame(number, format), blob).await? {
+                deletion::orphan(&mut transaction, blob).await?;
+            }
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// The blob of a frame that has ended.
+    pub async fn frame(&self, id: JobId, number: u32, format: Format) -> Result<Option<Digest>> {
+        self.file(id, Role::Frame(number, format)).await
+    }
+
+    /// At most `limit` of the frames that have ended, in order, from the number `first` on.
+    pub async fn frames(&self, id: JobId, first: u32, limit: u32) -> Result<Vec<Frame>> {
+        let [(png, first), (exr, _)] = FORMATS.map(|format| Role::Frame(first, format).columns());
+        let query = sqlx::query(
+            "SELECT png.name AS name, png.digest AS png, exr.digest AS exr
+             FROM job_files AS png JOIN job_files AS exr ON exr.job = png.job AND exr.name = png.name
+             WHERE png.job = $1 AND png.role = $2 AND exr.role = $3 AND png.name >= $4 ORDER BY png.name LIMIT $5",
+        );
+        let query = query.bind(id.0.cast_signed()).bind(png).bind(exr).bind(first);
+        let read = |row: &AnyRow| {
+            let number = row.try_get::<String, _>("name")?.parse()?;
+            Ok(Frame { number, png: digest(row, "png")?, exr: digest(row, "exr")? })
+        };
+        query.bind(i64::from(limit)).fetch_all(&self.readers).await?.iter().map(read).collect()
+    }
+}
+
+/// Lets go of all of a job's frames and views at once, since there may be thousands.
+pub(super) async fn release(connection: &mut AnyConnection, job: JobId) -> Result<()> {
+    for sql in [
+        "INSERT INTO orphans (digest) SELECT DISTINCT digest FROM job_files
+         WHERE job = $1 AND role IN ('png frame', 'exr frame', 'view') ON CONFLICT DO NOTHING",
+        "DELETE FROM job_files WHERE job = $1 AND role IN ('png frame', 'exr frame', 'view')",
+    ] {
+        run(&mut *connection, sql, [job.0]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+// Plays the frames of an animation that have ended, and takes in more as they do.
+
+import { address, get, Problem, request } from "../lib/api.js";
+import { h, update } from "../lib/dom.js";
+import { count, whole } from "../lib/format.js";
+import { complain, keepLooking, patiently } from "../lib/live.js";
+import { button } from "./bits.js";
+
+const LIST_PAUSE_MS = 700;
+/** How many frames are fetched before their turn, and how many bytes of them are kept. */
+const AHEAD = 4;
+const KEPT_BYTES = 256 << 20;
+
+/**
+ * The numbers of a job's first and last frame, and their rate; null unless it is an animation.
+ * @param {JobSpec} spec
+ */
+export function framesOf(spec) {
+  if (spec.kind !== "render" || !(spec.frames || spec.turntable)) return null;
+  const [first, last] = (spec.frames ?? "1-120").split("-").map(Number);
+  return { first, last, fps: spec.fps ?? 24 };
+}
+
+/**
+ * Gives a frame's preview, or null if checking has withdrawn it.
+ * @param {AbortSignal} signal
+ * @param {number} id
+ */
+function previews(signal, id) {
+  /** @type {Map<string, Promise<Blob | null>>} By hash, the oldest first. */
+  const kept = new Map();
+  /** @param {Frame} frame */
+  const load = async ({ number, png }) => {
+    try {
+      const path = `jobs/${id}/preview?frame=${number}`;
+      const file = await patiently(() => request("GET", path, { signal }, (reply) => reply.blob()), signal);
+      for (const old of [...kept.keys()].slice(0, -Math.ceil(KEPT_BYTES / file.size))) kept.delete(old);
+      return file;
+    } catch (error) {
+      kept.delete(png);
+      if (error instanceof Problem && error.status === 409) return null;
+      throw error;
+    }
+  };
+  return (/** @type {Frame} */ frame) => {
+    const file = kept.get(frame.png) ?? load(frame);
+    kept.set(frame.png, file);
+    return file;
+  };
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {() => JobStatus} job
+ * @param {{first: number, last: number, fps: number}} frames
+ * @param {HTMLElement} screen What it shows gives way to the first frame that ends.
+ */
+export function player(signal, job, { first, last, fps }, screen) {
+  const { id, formats } = job();
+  const previewOf = previews(signal, id);
+  /** @type {Map<number, Frame>} */
+  let ended = new Map();
+  let [at, turns, isPlaying] = [first, 0, false];
+  const canvas = h("canvas", { role: "img", id: "film" });
+  const [lack, links, tally] = [h("p"), h("span", { class: "row" }), h("span")];
+  const toggle = button("Play", () => (isPlaying ? pause() : void play().catch(fail)));
+  const slider = h("input", { type: "range", min: first, max: last, value: first, "aria-label": "Frame" });
+  const counter = h("span", { class: "counter", "--digits": `${last}`.length });
+  const element = h(
+    "div",
+    { class: "player", hidden: true },
+    h("div", { class: "controls" }, toggle, slider, counter),
+    h("div", { class: "row faint" }, tally, links),
+  );
+
+  /** @param {Error} error */
+  const fail = (error) => {
+    pause();
+    if (!signal.aborted) complain(error);
+  };
+  const describe = () => {
+    const { state, ended_ms } = job();
+    /** @type {(title: string, query: string) => Child} */
+    const downloads = (title, query) => [
+      title,
+      formats.map((format) =>
+        h("a", { href: address(`jobs/${id}/result?format=${format}${query}`), download: true }, format.toUpperCase()),
+      ),
+    ];
+    update(toggle, isPlaying ? "Pause" : "Play");
+    toggle.ariaLabel = isPlaying ? "Pause the preview" : "Play the preview";
+    update(tally, `${whole(ended.size)} of ${count(last - first + 1, "frame")}`);
+    update(
+      links,
+      !isPlaying && ended.has(at) && downloads("This frame:", `&frame=${at}`),
+      ended_ms && state !== "done" && downloads("A zip of those that ended:", ""),
+    );
+  };
+  /** @param {number} number */
+  const show = async (number) => {
+    const [frame, turn] = [ended.get(number), ++turns];
+    at = slider.valueAsNumber = number;
+    update(counter, number);
+    describe();
+    const file = frame && (await previewOf(frame));
+    const picture = file && (await createImageBitmap(file));
+    if (turn === turns) {
+      canvas.hidden = !picture;
+      canvas.ariaLabel = `Frame ${number}`;
+      update(lack, !picture && `Frame ${number} has not ended.`);
+      if (picture) {
+        [canvas.width, canvas.height] = [picture.width, picture.height];
+        canvas.getContext("2d")?.drawImage(picture, 0, 0);
+      }
+    }
+    picture?.close();
+  };
+  /** The next that has ended, going round. */
+  const after = (/** @type {number} */ number) => {
+    let next = number;
+    do next = next === last ? first : next + 1;
+    while (next !== number && !ended.has(next));
+    return next;
+  };
+
+  let plays = 0;
+  const pause = () => {
+    isPlaying = false;
+    describe();
+  };
+  const play = async () => {
+    const own = ++plays;
+    isPlaying = true;
+    describe();
+    let due = performance.now() + 1000 / fps;
+    for (;;) {
+      // A hidden tab gets no such calls, and so fetches nothing.
+      const now = await new Promise(requestAnimationFrame);
+      if (!isPlaying || own !== plays || signal.aborted) return;
+      if (now < due || after(at) === at) continue;
+      // On a slow line it plays slowly, and skips nothing.
+      due = Math.max(due + 1000 / fps, now);
+      for (let [coming, left] = [after(at), AHEAD]; left > 0; [coming, left] = [after(coming), left - 1]) {
+        const frame = ended.get(coming);
+        if (frame) previewOf(frame).catch(() => {});
+      }
+      await show(after(at));
+    }
+  };
+  slider.oninput = () => {
+    isPlaying = false;
+    show(slider.valueAsNumber).catch(fail);
+  };
+
+  const refresh = keepLooking(signal, LIST_PAUSE_MS, async () => {
+    const [isOver, wasShown] = [Boolean(job().ended_ms), ended.get(at)?.png];
+    // Checking may have had any of them made again, so the last look is at all.
+    const known = new Map(isOver ? [] : ended);
+    /** @type {number | null | undefined} */
+    let cursor = first;
+    while (known.has(cursor)) cursor += 1;
+    while (typeof cursor === "number") {
+      /** @type {Page_Frame} */
+      const page = await get(`jobs/${id}/frames?cursor=${cursor}&limit=1000`, signal);
+      for (const frame of page.items) known.set(frame.number, frame);
+      cursor = page.next;
+    }
+    ended = known;
+    if (element.hidden && ended.size) {
+      await show(after(last));
+      screen.replaceChildren(canvas, lack);
+      element.hidden = false;
+      if (last > first && !matchMedia("(prefers-reduced-motion)").matches) play().catch(fail);
+    } else if (ended.get(at)?.png !== wasShown) await show(at);
+    describe();
+    return !isOver;
+  });
+  return { element, refresh };
+}
