@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod agents;
+mod animation;
 mod api;
 mod arrays;
 mod commands;
@@ -15,6 +16,7 @@ mod leases;
 mod operations;
 mod pages;
 mod references;
+mod render_options;
 mod sandbox;
 mod scene_files;
 mod scheduling;

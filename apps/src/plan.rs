@@ -76,13 +76,12 @@ impl Plan {
         let (JobKind::Render(render), Some(frames)) = (&spec.kind, spec.frames()) else {
             return spec.rule.order(self.blocks, self.group_size);
         };
-        let blocks = self.blocks / u64::from(frames.count());
-        let frame = match render.cost_map {
-            // A chunk's time says what a part of the picture costs only if its tiles lie together.
-            CostMap::Measured | CostMap::Pbt => Order::sequential(blocks, 1),
-            CostMap::None | CostMap::Depth => spec.rule.order(blocks, 1),
-        };
-        frame.repeated(frames.count())
+        let is_learning = matches!(render.cost_map, CostMap::Measured | CostMap::Pbt);
+        spec.rule.order_of_frames(
+            self.blocks / u64::from(frames.count()),
+            frames.count(),
+            is_learning,
+        )
     }
 
     pub fn prepare(self, spec: JobSpec) -> Result<Prepared> {

@@ -17,7 +17,7 @@ const MARKUP: &str = "<img src=x id=planted onerror=alert(1)>";
 
 /// In a wide, light window and in a narrow, dark one.
 #[track_caller]
-fn assert_accessible(browser: &Browser, page: &str) {
+pub fn assert_accessible(browser: &Browser, page: &str) {
     if browser.evaluate("typeof axe") == "undefined" {
         let axe =
             std::fs::read_to_string(fixture("../target/axe/node_modules/axe-core/axe.min.js"));

@@ -1,5 +1,6 @@
 //! The server's pages, in Chromium.
 
+mod animation;
 mod every_page;
 mod owner;
 mod people;

@@ -40,6 +40,11 @@ pub fn small_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "64x64", "samples": 4})
 }
 
+/// Twelve small frames, each over in a moment.
+pub fn turntable_job() -> Value {
+    json!({"kind": "render", "scene": "knots.glb", "size": "64x48", "samples": 8, "turntable": true, "frames": "0-11"})
+}
+
 /// A job with more keys.
 pub fn with(mut job: Value, keys: Value) -> Value {
     job.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());

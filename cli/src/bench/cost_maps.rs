@@ -11,18 +11,20 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_apps::{Prepared, Upload};
+use idlegrid_common::BlockRange;
 use idlegrid_common::holdings::MAX_LAUNCH_PARTS;
-use idlegrid_common::spec::{CostMap, JobSpec, RenderSpec, Rule, RuleParams, Size};
-use idlegrid_kernels::{Device, Place};
+use idlegrid_common::spec::{CostMap, Frames, JobSpec, RenderSpec, Rule, RuleParams, Size};
+use idlegrid_kernels::{Device, Place, Slots};
+use idlegrid_scheduler::Learning;
 use idlegrid_scheduler::sim::{self, Policy, Scenario};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::render_options::samples_parser;
 use crate::scene_files;
 use crate::sim::read_scenario;
 use crate::table::table;
 
-const MAPS: [CostMap; 3] = [CostMap::None, CostMap::Depth, CostMap::Measured];
+const MAPS: [CostMap; 4] = [CostMap::None, CostMap::Depth, CostMap::Measured, CostMap::Pbt];
 
 #[derive(Args)]
 pub struct CostMaps {
@@ -38,47 +40,75 @@ pub struct CostMaps {
     /// Samples in each pixel
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = samples_parser())]
     samples: u32,
+    /// Make it a turntable of these frames
+    #[arg(long, value_name = "FIRST-LAST")]
+    frames: Option<Frames>,
+    /// Only these rules
+    #[arg(long, value_name = "R", value_delimiter = ',')]
+    rule: Vec<Rule>,
 }
 
 impl CostMaps {
     pub fn run(self) -> Result<Outcome> {
         let fleet = read_scenario(&self.scenario)?;
         let (scene, upload) = self.scene.as_deref().map_or_else(built_in, scene_files::gather)?;
-        let (mut jobs, mut seconds) = (Vec::new(), Vec::new());
-        for cost_map in MAPS {
-            let render =
-                RenderSpec { cost_map, ..RenderSpec::new(&scene, Some(self.size), self.samples) };
+        // In a still, the last is the same as the one before.
+        let maps = &MAPS[..MAPS.len() - usize::from(self.frames.is_none())];
+        let (mut trials, mut seconds, mut times) = (Vec::new(), Vec::new(), Vec::new());
+        for &cost_map in maps {
+            let render = RenderSpec {
+                cost_map,
+                frames: self.frames,
+                turntable: self.frames.is_some(),
+                ..RenderSpec::new(&scene, Some(self.size), self.samples)
+            };
             // Under a textbook rule, positions are blocks.
             let (spec, began) = (JobSpec { rule: Rule::Static, ..render.into() }, Instant::now());
-            jobs.push(idlegrid_apps::prepare(spec, &upload, &std::env::temp_dir())?);
+            let job = idlegrid_apps::prepare(spec, &upload, &std::env::temp_dir())?;
             seconds.push(began.elapsed().as_secs_f64());
-        }
-        note("Timing every block");
-        let times = time_blocks(&jobs[0])?;
-        let scale = fleet.work() / times.iter().sum::<f64>();
-        let cost = times.iter().map(|time| time * scale).collect();
-        let scenario = Scenario { iterations: times.len() as u64, cost, ..fleet };
-
-        let row = |name: String, cells: [String; 3]| [name].into_iter().chain(cells).collect();
-        let (mut rows, mut rules) =
-            (vec![row("rule".into(), MAPS.map(|map| map.to_string()))], vec![]);
-        for rule in Rule::ALL {
-            let (plain, mut scores) =
-                (scenario.informed_policy(rule, RuleParams::default()), [0.0; 3]);
-            for (score, job) in scores.iter_mut().zip(&jobs) {
-                let policy = Policy { cost_map: job.costs.clone(), ..plain.clone() };
-                *score = sim::simulate(&scenario, &policy)?.score(&scenario).over_ideal;
+            let learning =
+                idlegrid_apps::tiles(&job.work).and_then(|all| Learning::of(cost_map, all));
+            let frames = job.work.order.frame_blocks.map(|blocks| idlegrid_scheduler::Frames {
+                blocks,
+                input_bytes: 0,
+                learning,
+            });
+            // Where an animation's costs are learnt, its tiles are numbered otherwise.
+            if times.is_empty() || (frames.is_some() && cost_map == CostMap::Measured) {
+                note("Timing every block");
+                times = time_blocks(&job)?;
             }
-            rows.push(row(rule.to_string(), scores.map(|score| format!("{score:.4}"))));
-            rules.push(
-                json!({"rule": rule, "none": scores[0], "depth": scores[1], "measured": scores[2]}),
-            );
+            let scale = fleet.work() / times.iter().sum::<f64>();
+            let cost = times.iter().map(|time| time * scale).collect();
+            let scenario = Scenario { iterations: times.len() as u64, cost, ..fleet.clone() };
+            trials.push((scenario, job.costs, frames));
         }
-        let making = [0, 1, 2].map(|map| (seconds[map] - seconds[0]).max(0.0));
-        rows.push(row("seconds to make".into(), making.map(|seconds| format!("{seconds:.2}"))));
+
+        let names = || maps.iter().map(CostMap::to_string);
+        let row =
+            |name: &str, cells: Vec<String>| [name.to_owned()].into_iter().chain(cells).collect();
+        let by_map = |values: &[f64]| -> Value { names().zip(values.iter().copied()).collect() };
+        let (mut rows, mut rules) = (vec![row("rule", names().collect())], vec![]);
+        for rule in if self.rule.is_empty() { &Rule::ALL[..] } else { &self.rule } {
+            let mut scores = Vec::new();
+            for (scenario, costs, frames) in &trials {
+                let plain = scenario.informed_policy(*rule, RuleParams::default());
+                let policy = Policy { cost_map: costs.clone(), frames: *frames, ..plain };
+                scores.push(sim::simulate(scenario, &policy)?.score(scenario).over_ideal);
+            }
+            rows.push(row(
+                &rule.to_string(),
+                scores.iter().map(|score| format!("{score:.4}")).collect(),
+            ));
+            let mut entry = by_map(&scores);
+            entry["rule"] = json!(rule);
+            rules.push(entry);
+        }
+        let making: Vec<_> = seconds.iter().map(|own| (own - seconds[0]).max(0.0)).collect();
+        rows.push(row("seconds to make", making.iter().map(|own| format!("{own:.2}")).collect()));
         Ok(Outcome {
             text: table(&rows),
-            json: json!({"rules": rules, "seconds_to_make": {"depth": making[1], "measured": making[2]}}),
+            json: json!({"rules": rules, "seconds_to_make": by_map(&making)}),
         })
     }
 }
@@ -92,7 +122,11 @@ fn time_blocks(job: &Prepared) -> Result<Vec<f64>> {
     let parts = u64::from(job.work.shape.parts);
     ensure!(parts <= MAX_LAUNCH_PARTS, "a block has too many samples to be timed in one launch");
     let mut session = job.load(&mut Device::open(Place::Native, 1, None)?)?;
+    let mut slots = Slots::new(&job.work);
     let time = |block| {
+        for (slice, slot) in slots.assign(&job.work, BlockRange::new(block, block + 1)) {
+            session.place(slice, slot, job.slice(slice)?)?;
+        }
         let began = Instant::now();
         session.launch(block * parts..(block + 1) * parts)?;
         Ok(began.elapsed().as_secs_f64())

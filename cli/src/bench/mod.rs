@@ -1,5 +1,6 @@
 //! `idlegrid bench`.
 
+mod animation;
 mod checking;
 mod cost_maps;
 mod kernel;
@@ -22,6 +23,8 @@ use tokio_util::sync::CancellationToken;
 pub enum Bench {
     /// A render through server and agent, against the same kernel run directly
     Overhead(overhead::Overhead),
+    /// How much of an animation's time the devices of real agents spend computing
+    Animation(animation::Animation),
     /// An owner's kernel through server and agent, against one launch of it through `ocl`
     Kernel(kernel::Kernel),
     /// The launches of a built-in kind's job alone, with no grid
@@ -45,6 +48,7 @@ impl Bench {
         let run = async {
             match self {
                 Self::Overhead(overhead) => overhead.run().await,
+                Self::Animation(animation) => animation.run().await,
                 Self::Kernel(kernel) => kernel.run().await,
                 Self::Launches(launches) => spawn_blocking(|| launches.run()).await?,
                 Self::Pages(pages) => pages.run().await,

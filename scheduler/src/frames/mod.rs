@@ -3,6 +3,7 @@
 mod forecast;
 mod tree;
 
+use idlegrid_common::spec::CostMap;
 use idlegrid_common::{BlockRange, RangeSet, RoundId};
 
 pub(crate) use self::forecast::Forecast;
@@ -34,6 +35,17 @@ pub enum Learning {
     /// By a prediction binary tree over so many tiles across and down. A frame's blocks are passes
     /// over the tiles, in the order of that tree's leaves.
     Tree([u32; 2]),
+}
+
+impl Learning {
+    /// What a kind of map learns, of a picture of so many tiles across and down.
+    pub fn of(map: CostMap, tiles: [u32; 2]) -> Option<Self> {
+        match map {
+            CostMap::None | CostMap::Depth => None,
+            CostMap::Measured => Some(Self::Map),
+            CostMap::Pbt => Some(Self::Tree(tiles)),
+        }
+    }
 }
 
 pub(crate) struct FrameState {

@@ -16,7 +16,8 @@ use super::host::{SHAPE, Session, Truth};
 use super::scenario::{Departure, HORIZON, HostSpec, Profile, Scenario, ScenarioError, Window};
 use super::trace::{Fate, Piece, Trace};
 use crate::{
-    Answer, Checks, Comparison, Costs, Effect, Event, Loop, Offer, Scheduler, Share, Ticket, Timing,
+    Answer, Checks, Comparison, Costs, Effect, Event, Frames, Loop, Offer, Scheduler, Share,
+    Ticket, Timing,
 };
 
 /// A run in which this many calls in a row bring no new block is taken never to end.
@@ -31,8 +32,10 @@ pub struct Policy {
     pub rule: Rule,
     /// The rule's parameters.
     pub params: RuleParams,
-    /// A cost map: what each block is expected to cost, in any unit.
+    /// A cost map: what each block is expected to cost, in any unit. With frames, each of one.
     pub cost_map: Option<Vec<u32>>,
+    /// Its frames, if it is an animation. Their size must divide the loop's.
+    pub frames: Option<Frames>,
     /// How its results are checked.
     pub verify: Verify,
     /// Decides which blocks are checked, and which are spoiled.
@@ -89,10 +92,18 @@ struct World<'a> {
 /// Runs a scenario until every block of its job has reached the server.
 pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioError> {
     let profile = Profile::new(scenario);
-    let order = policy.rule.order(profile.blocks(), 1);
+    let order = match policy.frames {
+        Some(Frames { blocks, learning, .. }) => policy.rule.order_of_frames(
+            blocks,
+            (profile.blocks() / blocks) as u32,
+            learning.is_some(),
+        ),
+        None => policy.rule.order(profile.blocks(), 1),
+    };
     let costs = policy.cost_map.as_ref().map_or(Costs::even(order.blocks), |map| {
         let cost = |BlockId(block)| map.get(block as usize).copied().unwrap_or(0);
-        Costs::mapped((0..order.blocks).map(|position| cost(order.block_at(position))))
+        Costs::mapped((0..order.frame(0).end).map(|position| cost(order.block_at(position))))
+            .repeated_over(order.blocks)
     });
     // Hosts that are there at time 0 already have a call waiting, as on any running grid.
     let zero = Duration::from_secs_f64(scenario.hosts.iter().map(|h| h.rtt).fold(1e-3, f64::max));
@@ -108,7 +119,11 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     let (of, key) = (RoundId::first(JobId(1)), Digest::of(&policy.seed.to_le_bytes()));
     let checks =
         Checks { verify: policy.verify, server_can_compute: scenario.server_speed.is_some(), key };
-    let blocks = Box::new(Loop { checks, ..Loop::new(costs, policy.rule, policy.params.clone()) });
+    let blocks = Box::new(Loop {
+        checks,
+        frames: policy.frames,
+        ..Loop::new(costs, policy.rule, policy.params.clone())
+    });
     world.handle(Event::Opened { of, blocks, share: Share::default(), stored: Vec::new() });
     while !world.is_finished {
         if let Some(problem) = world.dead_end(of) {

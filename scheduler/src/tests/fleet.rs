@@ -1,6 +1,7 @@
 //! The scheduler against the agent's real logic, in small steps of time, with several jobs and a
 //! link that can lose, repeat, delay and reorder.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use idlegrid_common::holdings::{Holdings, Run, Stage};
 use idlegrid_common::protocol::{DeviceInfo, Grant, LONG_POLL, SyncReply, SyncRequest};
 use idlegrid_common::spec::{Rule, RuleParams, Verify};
 use idlegrid_common::{
-    BlockShape, DeviceId, Digest, HostId, JobId, Order, RangeSet, SplitMix64, Work,
+    BlockRange, BlockShape, DeviceId, Digest, HostId, JobId, Order, RangeSet, SplitMix64, Work,
 };
 
 use super::bench::{Bench, round};
@@ -40,6 +41,9 @@ pub struct Job {
     pub poison: RangeSet,
     pub fault: Option<Fault>,
     pub is_finished: bool,
+    /// The frames that have ended, and how often one has been taken back.
+    pub ended: BTreeSet<u32>,
+    pub reopenings: u32,
 }
 
 impl Job {
@@ -105,7 +109,7 @@ impl Fleet {
         self.submit_loop(Loop { checks, ..plain }, Share::default())
     }
 
-    fn submit_loop(&mut self, blocks: Loop, share: Share) -> usize {
+    pub fn submit_loop(&mut self, blocks: Loop, share: Share) -> usize {
         let none = RangeSet::default;
         self.jobs.push(Job {
             blocks,
@@ -115,6 +119,8 @@ impl Fleet {
             poison: none(),
             fault: None,
             is_finished: false,
+            ended: BTreeSet::new(),
+            reopenings: 0,
         });
         self.open(self.jobs.len() - 1);
         self.jobs.len() - 1
@@ -265,6 +271,18 @@ impl Fleet {
                 Effect::Finished(of) => {
                     let job = &mut self.jobs[of.job.0 as usize];
                     assert!(job.is_done() && !std::mem::replace(&mut job.is_finished, true));
+                }
+                Effect::FrameEnded(of, frame) => {
+                    let job = &mut self.jobs[of.job.0 as usize];
+                    let size = job.blocks.frames.unwrap().blocks;
+                    let first = u64::from(frame) * size;
+                    assert!(job.accepted.covers(BlockRange::new(first, first + size)));
+                    job.ended.insert(frame);
+                }
+                Effect::FrameReopened(of, frame) => {
+                    let job = &mut self.jobs[of.job.0 as usize];
+                    assert!(job.ended.remove(&frame));
+                    job.reopenings += 1;
                 }
                 Effect::Failed(of, fault) => self.jobs[of.job.0 as usize].fault = Some(fault),
                 Effect::Compare(asked) => {

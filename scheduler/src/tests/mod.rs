@@ -4,6 +4,7 @@ mod checking;
 mod faults;
 mod fit;
 mod fleet;
+mod frames;
 mod leases;
 mod records;
 mod rules;

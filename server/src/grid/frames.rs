@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use idlegrid_common::api::{Format, JobStatus};
-use idlegrid_common::spec::{CostMap, Frames, JobKind, JobSpec};
+use idlegrid_common::spec::{Frames, JobKind, JobSpec};
 use idlegrid_common::{BlockRange, Digest, RoundId, Work};
 use idlegrid_scheduler::{Delivery, Findings, Learning};
 use tokio::sync::mpsc;
@@ -64,11 +64,7 @@ pub(super) fn for_scheduler(spec: &JobSpec, work: &Work) -> Option<idlegrid_sche
     Some(idlegrid_scheduler::Frames {
         blocks: work.order.frame_blocks?,
         input_bytes: work.sliced.iter().map(|slices| slices.slice_bytes).sum(),
-        learning: match render.cost_map {
-            CostMap::None | CostMap::Depth => None,
-            CostMap::Measured => Some(Learning::Map),
-            CostMap::Pbt => idlegrid_apps::tiles(work).map(Learning::Tree),
-        },
+        learning: Learning::of(render.cost_map, idlegrid_apps::tiles(work)?),
     })
 }
 
