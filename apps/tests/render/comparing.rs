@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::support::{Build, compute, prepare};
 
 /// The share of blocks on which two runs on unlike devices disagree.
-fn disputed(job: &Prepared, a: &[u8], b: &[u8]) -> f64 {
+pub fn disputed(job: &Prepared, a: &[u8], b: &[u8]) -> f64 {
     let size = job.work.shape.result_bytes();
     let pairs = a.chunks(size).zip(b.chunks(size)).zip(0..);
     let differing =

@@ -4,4 +4,5 @@ mod analytic;
 mod comparing;
 mod geometry;
 mod import;
+mod studio;
 mod support;
