@@ -14,7 +14,7 @@ pub fn gather(scene: &Path) -> Result<(String, Upload)> {
     let (name, contents) = (upload_name(scene), take(scene, &mut room)?.bytes()?);
     let folder =
         std::path::absolute(scene)?.parent().context("the scene has no folder")?.canonicalize()?;
-    let upload = idlegrid_apps::render::import::gather(&name, contents, |path| {
+    let upload = idlegrid_apps::render::gather(&name, contents, |path| {
         // Downloaded models often name their textures where their author had them.
         let own_name = path.rsplit('/').next().unwrap_or_default();
         let places = [path, own_name, &format!("textures/{own_name}")];

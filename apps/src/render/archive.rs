@@ -47,7 +47,8 @@ pub(super) fn unpack(zip: Bytes) -> Result<Unpacked> {
     let is_scene = |path: &str| [".glb", ".gltf", ".obj"].iter().any(|ending| ends(path, ending));
     let scenes: Vec<_> =
         archive.entries.clone().into_iter().filter(|(path, _)| is_scene(path)).collect();
-    let first = scenes.iter().min_by_key(|(path, _)| (ends(path, ".obj"), path.matches('/').count()));
+    let first =
+        scenes.iter().min_by_key(|(path, _)| (ends(path, ".obj"), path.matches('/').count()));
     let Some((scene, index)) = first.cloned() else {
         refuse!("the zip has no .glb, .gltf or .obj file")
     };

@@ -14,7 +14,11 @@ pub struct Files(HashMap<String, Bytes>);
 impl Files {
     pub fn check_count(paths: &BTreeSet<String>) -> Result<()> {
         if paths.len() >= Upload::MAX_FILES {
-            refuse!("it names {} files, and an upload has at most {}", paths.len(), Upload::MAX_FILES);
+            refuse!(
+                "it names {} files, and an upload has at most {}",
+                paths.len(),
+                Upload::MAX_FILES
+            );
         }
         Ok(())
     }

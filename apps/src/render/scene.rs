@@ -128,7 +128,3 @@ pub struct Lamp {
 pub fn is_in_reach(point: DVec3) -> bool {
     point.abs().cmple(DVec3::splat(MAX_COORDINATE)).all()
 }
-
-pub fn triangles_in(mesh: &Mesh) -> u64 {
-    mesh.iter().map(|primitive| primitive.faces.len() as u64).sum()
-}

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use idlegrid_apps::Upload;
 use idlegrid_apps::render::glb_writer::{GlbWriter, Shape};
 use idlegrid_common::SplitMix64;
 use serde_json::{Value, json};
@@ -300,13 +299,11 @@ fn real_files_are_drawn_or_refused_for_a_required_extension() {
         return eprintln!("skipped: there are no sample models in {}", folder.display());
     }
     for path in scenes_in(&folder) {
-        let (mut upload, scene) = (Upload::default(), std::fs::read(&path).unwrap().into());
-        for needed in idlegrid_apps::render::files_needed(&scene).unwrap() {
-            upload
-                .add(&needed, std::fs::read(path.with_file_name(&needed)).unwrap().into())
+        let scene = std::fs::read(&path).unwrap().into();
+        let fetch = |name: &str| Ok(std::fs::read(path.with_file_name(name)).ok().map(Into::into));
+        let upload =
+            idlegrid_apps::render::gather::<idlegrid_apps::JobError>("scene", scene, fetch)
                 .unwrap();
-        }
-        upload.add("scene", scene.into()).unwrap();
         match prepare_upload(&upload, "scene", 24, 4) {
             Ok(job) => assert!(
                 mean(&pixels(&job, Build::Native))

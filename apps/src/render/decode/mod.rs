@@ -26,7 +26,9 @@ pub fn panorama(file: &[u8], budget: &Budget) -> Result<Panorama> {
 /// Pays for an image whose texels take `size` bytes each.
 fn admit([width, height]: [usize; 2], size: usize, budget: &Budget) -> Result<()> {
     if width.max(height) > MAX_SIDE {
-        refuse!("it is too large: it has {width}x{height} pixels, and the limit is {MAX_SIDE} a side");
+        refuse!(
+            "it is too large: it has {width}x{height} pixels, and the limit is {MAX_SIDE} a side"
+        );
     }
     if width.min(height) == 0 {
         refuse!("it has no pixels");

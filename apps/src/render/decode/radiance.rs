@@ -24,7 +24,9 @@ pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
     admit([width, height], size_of::<[f32; 3]>(), budget)?;
 
     let scales: [f32; 256] =
-        std::array::from_fn(|code| if code == 0 { 0.0 } else { 2f64.powi(code as i32 - 136) as f32 });
+        std::array::from_fn(
+            |code| if code == 0 { 0.0 } else { 2f64.powi(code as i32 - 136) as f32 },
+        );
     let (mut texels, mut row) = (Vec::new(), vec![[0; 4]; width]);
     for _ in 0..height {
         rest.row(&mut row)?;

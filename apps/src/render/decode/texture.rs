@@ -54,11 +54,15 @@ impl<'a> Encoded<'a> {
         let bytes = texels.as_flattened_mut();
         let channels = match self.format {
             Format::Png => guarded("PNG", || {
-                png(self.file).read_info()?.next_frame(bytes).map(|frame| frame.color_type.samples())
+                png(self.file)
+                    .read_info()?
+                    .next_frame(bytes)
+                    .map(|frame| frame.color_type.samples())
             })?,
             Format::Jpeg => guarded("JPEG", || {
                 let mut decoder = jpeg(self.file)?;
-                let channels = decoder.output_colorspace().map_or(3, |space| space.num_components());
+                let channels =
+                    decoder.output_colorspace().map_or(3, |space| space.num_components());
                 decoder.decode_into(bytes).map(|()| channels)
             })?,
             Format::WebP => guarded("WebP", || {

@@ -138,7 +138,12 @@ impl Elements {
                 bytes.len()
             );
         }
-        Ok(Self { bytes: bytes.slice(offset as usize..), stride: stride as usize, component, count })
+        Ok(Self {
+            bytes: bytes.slice(offset as usize..),
+            stride: stride as usize,
+            component,
+            count,
+        })
     }
 
     #[inline]
@@ -264,14 +269,19 @@ impl<'a> Accessor<'a> {
 
     fn read<T>(&self, picks: &Picks, parse: impl Fn(&[u8]) -> T) -> Result<Vec<T>> {
         if picks.end() > self.count {
-            refuse!("its accessor has only {} elements, where {} are needed", self.count, picks.end());
+            refuse!(
+                "its accessor has only {} elements, where {} are needed",
+                self.count,
+                picks.end()
+            );
         }
         self.budget.spend(picks.count() as u64, size_of::<T>())?;
         Ok(match (&self.dense, &self.sparse) {
             (Some(dense), None) => picks.map(|index| parse(dense.at(index.into()))),
             (dense, sparse) => picks.map(|index| {
-                let replaced =
-                    sparse.as_ref().and_then(|(indices, values)| Some(values.at(indices.find(index)?)));
+                let replaced = sparse
+                    .as_ref()
+                    .and_then(|(indices, values)| Some(values.at(indices.find(index)?)));
                 let kept = || dense.as_ref().map(|dense| dense.at(index.into()));
                 parse(replaced.or_else(kept).unwrap_or(&[0; 64]))
             }),

@@ -93,7 +93,8 @@ impl Motion {
 /// The morph weights of a node at rest, one for each target of its mesh.
 pub fn rest_weights(document: &Document, node: &Node) -> Vec<f32> {
     let mesh = node.mesh.and_then(|mesh| document.meshes.get(mesh));
-    let count = mesh.and_then(|mesh| mesh.primitives.first()).map_or(0, |first| first.targets.len());
+    let count =
+        mesh.and_then(|mesh| mesh.primitives.first()).map_or(0, |first| first.targets.len());
     let stated = node.weights.as_ref().or(mesh.map(|mesh| &mesh.weights));
     stated.into_iter().flatten().copied().chain(std::iter::repeat(0.0)).take(count).collect()
 }
@@ -126,14 +127,17 @@ fn read_channel(
         "translation" => (&mut motion.translation, VEC3, parts.translation.to_array().to_vec()),
         "rotation" => (&mut motion.rotation, VEC4, parts.rotation.to_array().to_vec()),
         "scale" => (&mut motion.scale, VEC3, parts.scale.to_array().to_vec()),
-        "weights" => {
-            (&mut motion.weights, SCALAR, rest_weights(data.document, node).into_iter().map(f64::from).collect())
-        }
+        "weights" => (
+            &mut motion.weights,
+            SCALAR,
+            rest_weights(data.document, node).into_iter().map(f64::from).collect(),
+        ),
         _ => return Ok(()),
     };
     if !rest.is_empty() {
         let keys = lookup(&animation.samplers, channel.sampler, "sampler")?;
-        *place = Some(Track::read(keys, kinds, rest.len(), data)?).filter(|track| !track.holds(&rest));
+        *place =
+            Some(Track::read(keys, kinds, rest.len(), data)?).filter(|track| !track.holds(&rest));
     }
     Ok(())
 }

@@ -52,9 +52,14 @@ pub fn cast(
     let mut skins = HashMap::new();
     for branch in 0..tree.placed {
         let node = &nodes[tree.branches[branch].node];
-        if let Some(index) = node.skin.filter(|skin| node.mesh.is_some() && !skins.contains_key(skin)) {
+        if let Some(index) =
+            node.skin.filter(|skin| node.mesh.is_some() && !skins.contains_key(skin))
+        {
             let skin = read_skin(lookup(&data.document.skins, index, "skin")?, &mut tree, data);
-            skins.insert(index, skin.map_err(|error| error.within(format_args!("skin {index}")))?.into());
+            skins.insert(
+                index,
+                skin.map_err(|error| error.within(format_args!("skin {index}")))?.into(),
+            );
         }
     }
     let mut theatre = Theatre::default();
@@ -105,7 +110,8 @@ fn read_skin(skin: &document::Skin, tree: &mut Tree, data: &Data) -> Result<Skin
         Some(index) => Accessor::open(data, index, MAT4)?.floats(&Picks::Range(0..count as u32))?,
         None => Vec::new(),
     };
-    let unbind = |matrix: &[f32; 16]| DAffine3::from_mat4(DMat4::from_cols_array(&matrix.map(f64::from)));
+    let unbind =
+        |matrix: &[f32; 16]| DAffine3::from_mat4(DMat4::from_cols_array(&matrix.map(f64::from)));
     let joint = |(index, &node): (usize, &usize)| {
         Ok((tree.branch_of(node)?, matrices.get(index).map_or(DAffine3::IDENTITY, unbind)))
     };
@@ -121,7 +127,9 @@ impl Caster<'_> {
             let names = [&node.name, &camera.name].into_iter().filter(|name| !name.is_empty());
             self.theatre.viewpoints.push(Viewpoint {
                 bone,
-                names: names.map(|name| name[..name.floor_char_boundary(MAX_NAME_BYTES)].into()).collect(),
+                names: names
+                    .map(|name| name[..name.floor_char_boundary(MAX_NAME_BYTES)].into())
+                    .collect(),
                 lenses: document::Camera { name: String::new(), ..*camera },
             });
         }
@@ -146,7 +154,8 @@ impl Caster<'_> {
             instances: self.instances(node)?,
         };
         let Theatre { bones, motions, .. } = &self.theatre;
-        let morphs = motions.get(&bones[bone].node).is_some_and(|(motion, _)| motion.weights.is_some());
+        let morphs =
+            motions.get(&bones[bone].node).is_some_and(|(motion, _)| motion.weights.is_some());
         let bends = actor.skin.as_ref().is_some_and(|skin| {
             // Vertices without weights follow the node.
             let is_loose = || actor.parts.iter().any(|part| part.influences.is_empty());
@@ -199,7 +208,8 @@ impl Caster<'_> {
     /// Where `EXT_mesh_gpu_instancing` puts copies of a node's mesh.
     fn instances(&mut self, node: &Node) -> Result<Vec<DAffine3>> {
         let open = |name: &str, kinds| {
-            let index = node.extensions.instancing.as_ref().and_then(|all| all.attributes.get(name));
+            let index =
+                node.extensions.instancing.as_ref().and_then(|all| all.attributes.get(name));
             index.map(|&index| Accessor::open(self.data, index, kinds)).transpose()
         };
         let all = [open("TRANSLATION", VEC3)?, open("ROTATION", VEC4)?, open("SCALE", VEC3)?];
@@ -210,8 +220,10 @@ impl Caster<'_> {
         }
         self.data.budget.spend(count, 2 * size_of::<Prop>())?;
         let ([translations, rotations, scales], picks) = (all, Picks::Range(0..count as u32));
-        let vectors = |accessor: Option<Accessor>| accessor.map(|all| all.floats::<3, Vec3>(&picks));
-        let (translations, scales) = (vectors(translations).transpose()?, vectors(scales).transpose()?);
+        let vectors =
+            |accessor: Option<Accessor>| accessor.map(|all| all.floats::<3, Vec3>(&picks));
+        let (translations, scales) =
+            (vectors(translations).transpose()?, vectors(scales).transpose()?);
         let rotations = rotations.map(|all| all.floats::<4, Vec4>(&picks)).transpose()?;
         let instance = |index: usize| Parts {
             translation: translations.as_ref().map_or(Vec3::ZERO, |all| all[index]).as_dvec3(),

@@ -40,7 +40,8 @@ impl Pliable {
     /// The highest joint that has any weight.
     pub fn last_joint(&self) -> Option<u32> {
         let vertices = self.influences.iter().flat_map(|set| set.joints.iter().zip(&set.weights));
-        let pairs = vertices.flat_map(|(&joints, weights)| joints.into_iter().zip(weights.to_array()));
+        let pairs =
+            vertices.flat_map(|(&joints, weights)| joints.into_iter().zip(weights.to_array()));
         pairs.filter(|&(_, weight)| weight > 0.0).map(|(joint, _)| joint).max()
     }
 
@@ -101,6 +102,7 @@ impl Pliable {
                 total += weight;
             }
         }
-        (total > 0.0).then(|| Affine3A { matrix3: matrix / total, translation: translation / total })
+        (total > 0.0)
+            .then(|| Affine3A { matrix3: matrix / total, translation: translation / total })
     }
 }

@@ -27,7 +27,8 @@ impl<'a> Unpacked<'a> {
         };
         let vertices = count(primitive.attributes.get("POSITION").copied())?;
         let corners = count(primitive.indices)?.max(vertices);
-        let faces = if primitive.mode == Some(super::topology::STRIP) { corners } else { corners / 3 };
+        let faces =
+            if primitive.mode == Some(super::topology::STRIP) { corners } else { corners / 3 };
         let stream = data.view(packed.buffer_view)?;
         data.budget.spend(faces, BYTES_A_FACE)?;
         data.budget.spend(stream.len() as u64, 1)?;

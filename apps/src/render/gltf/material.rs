@@ -51,15 +51,19 @@ impl Materials {
         if self.needs.contains_key(&key) {
             return Ok(());
         }
-        let source = index.map(|index| lookup(&document.materials, index, "material")).transpose()?;
+        let source =
+            index.map(|index| lookup(&document.materials, index, "material")).transpose()?;
         let plain = looks::Material::default();
         let source = source.unwrap_or(&plain);
         let mut material = factors(source);
         material.unlit |= is_bare && material.emission == Vec3::ZERO;
-        let mut needs = Needs { material: self.list.len() as u32, uv_sets: [None; 2], tangents: false };
+        let mut needs =
+            Needs { material: self.list.len() as u32, uv_sets: [None; 2], tangents: false };
         for (slot, info) in maps(source, &material) {
             let texture = self.texture(document, source, slot, info, &mut needs);
-            let within = |error: crate::JobError| error.within(format_args!("material {}", index.unwrap_or(0)));
+            let within = |error: crate::JobError| {
+                error.within(format_args!("material {}", index.unwrap_or(0)))
+            };
             material.textures.extend(texture.map_err(within)?.map(|texture| (slot, texture)));
         }
         self.list.push(material);
@@ -100,7 +104,8 @@ impl Materials {
 
         let transform = &info.extensions.transform;
         let set = transform.tex_coord.unwrap_or(info.tex_coord);
-        let Some(uv_set) = needs.uv_sets.iter().position(|taken| taken.is_none_or(|taken| taken == set))
+        let Some(uv_set) =
+            needs.uv_sets.iter().position(|taken| taken.is_none_or(|taken| taken == set))
         else {
             self.lacks_uv_set = true;
             return Ok(None);
@@ -172,7 +177,8 @@ fn factors(source: &looks::Material) -> Material {
     // The older model is a dielectric that may reflect any colour.
     if let Some(glossy) = &extensions.glossy {
         material.base_colour = glossy.diffuse_factor.map_or(Vec4::ONE, Vec4::from);
-        material.specular_colour = glossy.specular_factor.map_or(Vec3::ONE, Vec3::from) / USUAL_REFLECTANCE;
+        material.specular_colour =
+            glossy.specular_factor.map_or(Vec3::ONE, Vec3::from) / USUAL_REFLECTANCE;
         material.metallic = 0.0;
         material.roughness = match glossy.specular_glossiness_texture {
             Some(_) => 1.0,
@@ -191,9 +197,11 @@ fn maps<'a>(source: &'a looks::Material, material: &Material) -> Vec<(Slot, &'a 
             let both = &glossy.specular_glossiness_texture;
             (&glossy.diffuse_texture, both, both)
         }
-        None => {
-            (&pbr.base_color_texture, &pbr.metallic_roughness_texture, &specular.specular_color_texture)
-        }
+        None => (
+            &pbr.base_color_texture,
+            &pbr.metallic_roughness_texture,
+            &specular.specular_color_texture,
+        ),
     };
     let (coated, sheeny) = (material.clearcoat > 0.0, material.sheen_colour != Vec3::ZERO);
     let all = [
@@ -210,6 +218,8 @@ fn maps<'a>(source: &'a looks::Material, material: &Material) -> Vec<(Slot, &'a 
         (Slot::SheenColour, &sheen.sheen_color_texture, sheeny),
         (Slot::SheenRoughness, &sheen.sheen_roughness_texture, sheeny),
     ];
-    let seen = all.into_iter().filter(|&(slot, _, seen)| seen && (slot == Slot::BaseColour || !material.unlit));
+    let seen = all
+        .into_iter()
+        .filter(|&(slot, _, seen)| seen && (slot == Slot::BaseColour || !material.unlit));
     seen.filter_map(|(slot, map, _)| Some((slot, map.as_deref()?))).collect()
 }

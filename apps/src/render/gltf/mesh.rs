@@ -15,7 +15,11 @@ use crate::render::reach;
 use crate::render::scene::Primitive;
 
 /// The primitives, and how many triangles were left out of them.
-pub fn read(mesh: &document::Mesh, data: &Data, materials: &Materials) -> Result<(Vec<Pliable>, u64)> {
+pub fn read(
+    mesh: &document::Mesh,
+    data: &Data,
+    materials: &Materials,
+) -> Result<(Vec<Pliable>, u64)> {
     let read = |(index, source): (usize, &document::Primitive)| {
         let read = Reader::new(source, data).and_then(|reader| reader.primitive(materials));
         read.map_err(|error| error.within(format_args!("primitive {index}")))
@@ -35,7 +39,8 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(source: &'a document::Primitive, data: &'a Data<'a>) -> Result<Self> {
-        let draco = source.extensions.draco.as_ref().map(|packed| Unpacked::of(packed, source, data));
+        let draco =
+            source.extensions.draco.as_ref().map(|packed| Unpacked::of(packed, source, data));
         Ok(Self { source, data, draco: draco.transpose()? })
     }
 
@@ -75,7 +80,8 @@ impl<'a> Reader<'a> {
         };
 
         let needs = materials.needs(source);
-        let mut rest = Primitive { positions, faces, material: needs.material, ..Default::default() };
+        let mut rest =
+            Primitive { positions, faces, material: needs.material, ..Default::default() };
         // The shapes that stand for points and lines have normals of their own.
         if mode >= TRIANGLES {
             rest.normals = self.floats("NORMAL", VEC3, &picks)?;
@@ -99,7 +105,9 @@ impl<'a> Reader<'a> {
 
     fn target(&self, attributes: &Attributes, rest: &Primitive, picks: &Picks) -> Result<Target> {
         let offsets = |name: &str, is_used: bool| -> Result<Offsets> {
-            let Some(&index) = attributes.get(name).filter(|_| is_used) else { return Ok(Vec::new()) };
+            let Some(&index) = attributes.get(name).filter(|_| is_used) else {
+                return Ok(Vec::new());
+            };
             let all: Vec<Vec3> = Accessor::open(self.data, index, VEC3)?.floats(picks)?;
             Ok((0..).zip(all).filter(|(_, offset)| *offset != Vec3::ZERO).collect())
         };
@@ -113,7 +121,8 @@ impl<'a> Reader<'a> {
     fn influences(&self, picks: &Picks) -> Result<Vec<Influences>> {
         let mut sets = Vec::new();
         loop {
-            let [joints, weights] = ["JOINTS", "WEIGHTS"].map(|name| format!("{name}_{}", sets.len()));
+            let [joints, weights] =
+                ["JOINTS", "WEIGHTS"].map(|name| format!("{name}_{}", sets.len()));
             let Some(accessor) = self.open(&joints, VEC4)? else { return Ok(sets) };
             let weights: Vec<Vec4> = self.floats(&weights, VEC4, picks)?;
             if weights.is_empty() {

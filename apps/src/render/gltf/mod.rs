@@ -96,7 +96,13 @@ pub fn import(
     let (sources, dropped): (cast::Sources, Vec<u64>) = read?.into_iter().unzip();
     let (meshes, theatre) = cast::cast(tree, sources, animation::read(&played, &data)?, &data)?;
     warnings.splice(0..0, reach::warning(dropped.iter().sum()).into_iter().chain(choice));
-    Ok(Scene { meshes, materials: materials.list, images: images?, stage: Box::new(theatre), warnings })
+    Ok(Scene {
+        meshes,
+        materials: materials.list,
+        images: images?,
+        stage: Box::new(theatre),
+        warnings,
+    })
 }
 
 fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Result<Vec<Image>> {
@@ -107,7 +113,9 @@ fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Resu
         (None, None) => refuse!("it has neither a uri nor a bufferView"),
     };
     let name = |&index: &usize| match &images[index].uri {
-        Some(uri) if container::data_of(uri).is_none() => format!("image {index} ({})", quoted(uri)),
+        Some(uri) if container::data_of(uri).is_none() => {
+            format!("image {index} ({})", quoted(uri))
+        }
         _ => format!("image {index}"),
     };
     materials.album.develop(load, name, data.budget)

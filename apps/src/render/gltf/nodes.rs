@@ -111,7 +111,8 @@ pub struct Parts {
 impl Parts {
     pub fn of(node: &Node) -> Self {
         if node.matrix.is_some() {
-            let (scale, rotation, translation) = local_transform(node).to_scale_rotation_translation();
+            let (scale, rotation, translation) =
+                local_transform(node).to_scale_rotation_translation();
             return Self { translation, rotation: rotation.into(), scale };
         }
         Self {

@@ -55,9 +55,10 @@ pub fn lamp(source: &document::Light) -> Result<Option<Lamp>> {
     let (place, cone) = match source.kind.as_str() {
         "directional" => (None, None),
         "point" => (Some(DVec3::ZERO), None),
-        "spot" => {
-            (Some(DVec3::ZERO), Some((spot.inner_cone_angle, spot.outer_cone_angle.unwrap_or(FRAC_PI_4))))
-        }
+        "spot" => (
+            Some(DVec3::ZERO),
+            Some((spot.inner_cone_angle, spot.outer_cone_angle.unwrap_or(FRAC_PI_4))),
+        ),
         other => refuse!("its light's type {} is unknown", quoted(other)),
     };
     let (axis, range) = (DVec3::NEG_Z, source.range.filter(|&range| range > 0.0));

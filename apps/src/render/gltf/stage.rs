@@ -107,7 +107,8 @@ impl Stage for Theatre {
             moves: prop.bone.is_some_and(|bone| self.bones[bone].moves),
         };
         let act = |actor: &Actor| {
-            let base = if actor.skin.is_some() { DAffine3::IDENTITY } else { transforms[actor.bone] };
+            let base =
+                if actor.skin.is_some() { DAffine3::IDENTITY } else { transforms[actor.bone] };
             let copies =
                 std::iter::repeat_n(self.shape(actor, seconds, &transforms), actor.instances.len());
             Vec::from_iter(copies.zip(actor.instances.iter().map(|&instance| base * instance)))

@@ -67,7 +67,9 @@ pub fn assemble(
                 Statement::Face(count) => {
                     let corners = rest.split_off_mut(..count as usize).unwrap_or_default();
                     points.clear();
-                    points.extend(corners.iter().map(|c| assembler.vertices.positions[c[0] as usize]));
+                    points.extend(
+                        corners.iter().map(|c| assembler.vertices.positions[c[0] as usize]),
+                    );
                     if group != 0 && corners.iter().any(|corner| corner[2] == NONE) {
                         assembler.smooth(corners, &points, group);
                     }
@@ -105,16 +107,19 @@ impl Assembler {
                 normals.push(Vec3::ZERO);
             }
             *normal = *shared;
-            let [next, last] = [i + 1, i + count - 1].map(|other| points[other % count] - points[i]);
+            let [next, last] =
+                [i + 1, i + count - 1].map(|other| points[other % count] - points[i]);
             let angle = next.angle_between(last);
-            normals[*normal as usize] += if angle.is_finite() { angle * facing } else { Vec3::ZERO };
+            normals[*normal as usize] +=
+                if angle.is_finite() { angle * facing } else { Vec3::ZERO };
         }
     }
 
     fn vertex(&mut self, part: u32, corner: Corner) -> u32 {
         let (vertices, made) = (&mut self.parts[part as usize].vertices, &mut self.made);
         let latest = &mut self.latest[corner[0] as usize];
-        let here = std::iter::successors(made.get(*latest as usize), |one| made.get(one.earlier as usize));
+        let here =
+            std::iter::successors(made.get(*latest as usize), |one| made.get(one.earlier as usize));
         let is_same = |one: &&Made| one.part == part && vertices[one.index as usize] == corner;
         if let Some(same) = here.take(MOST_TRIED).find(is_same) {
             return same.index;

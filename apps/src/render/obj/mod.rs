@@ -58,9 +58,13 @@ pub fn import(
     let mut mesh = mesh?;
     mesh.iter_mut().for_each(reach::mend_attributes);
 
-    let mut warnings = Vec::from_iter(reach::warning(mesh.iter_mut().map(reach::drop_unreachable).sum()));
+    let mut warnings =
+        Vec::from_iter(reach::warning(mesh.iter_mut().map(reach::drop_unreachable).sum()));
     if !undefined.is_empty() {
-        warnings.push(format!("no MTL file defines these materials, so they are grey: {}", listed(undefined)));
+        warnings.push(format!(
+            "no MTL file defines these materials, so they are grey: {}",
+            listed(undefined)
+        ));
     }
     warnings.extend(outline.undrawn.iter().map(|what| format!("not drawn: {what}")));
     let placements = vec![Placement { mesh: 0, to_world: DAffine3::IDENTITY, moves: false }];
@@ -92,7 +96,8 @@ impl Palette {
         });
         let undefined = undefined.map(|(name, _)| name.clone()).collect();
         let mut album = Album::default();
-        let materials = entries.into_iter().map(|entry| entry.unwrap_or_default().material(&mut album));
+        let materials =
+            entries.into_iter().map(|entry| entry.unwrap_or_default().material(&mut album));
         Ok(Self { materials: materials.collect(), album, undefined })
     }
 
@@ -119,6 +124,7 @@ fn libraries(path: &str, outline: &Outline) -> BTreeSet<String> {
 /// Programs write where a file was on its author's PC. Such a one is looked for by its name alone.
 fn resolve(from: &str, written: &str) -> Option<String> {
     let written = written.trim_matches('"');
-    let name = written.rsplit(['/', '\\', ':']).next().filter(|name| !matches!(*name, "" | "." | ".."))?;
+    let name =
+        written.rsplit(['/', '\\', ':']).next().filter(|name| !matches!(*name, "" | "." | ".."))?;
     Upload::resolve(from, written).or_else(|_| Upload::resolve(from, name)).ok()
 }

@@ -47,7 +47,8 @@ pub fn read(
             let entry = names.get(&words.name()).map(|&index| &mut entries[index as usize]);
             current = entry.filter(|entry| entry.is_none()).map(Option::get_or_insert_default);
         } else if let Some(entry) = &mut current {
-            if let Some((key, first)) = among(&FACTORS).and_then(|key| Some((key, words.number()?))) {
+            if let Some((key, first)) = among(&FACTORS).and_then(|key| Some((key, words.number()?)))
+            {
                 let [second, third] = [(); 2].map(|()| words.number().unwrap_or(first));
                 entry.factors.insert(key, Vec3::new(first, second, third));
             } else if let Some(key) = among(&MAPS) {
@@ -61,7 +62,8 @@ pub fn read(
 impl Map {
     /// Options, and then a name that may have spaces.
     fn read(library: &str, mut words: Words) -> Option<Self> {
-        let (mut scale, mut offset, mut wrap, mut strength) = (Vec2::ONE, Vec2::ZERO, Wrap::Repeat, 1.0);
+        let (mut scale, mut offset, mut wrap, mut strength) =
+            (Vec2::ONE, Vec2::ZERO, Wrap::Repeat, 1.0);
         let pair = |words: &mut Words, usual: f32| {
             let [u, v, _] = [(); 3].map(|()| words.number().unwrap_or(usual));
             Vec2::new(u, v)
@@ -114,14 +116,21 @@ impl Entry {
         let mut material = Material {
             base_colour: self.colour("kd").unwrap_or(Vec3::splat(0.8)).extend(alpha),
             // Without the PBR keys, Blender keeps it in the ambient colour.
-            metallic: self.factor("pm").or(self.factor("ka").filter(|_| matches!(model, 3 | 6))).unwrap_or(0.0),
+            metallic: self
+                .factor("pm")
+                .or(self.factor("ka").filter(|_| matches!(model, 3 | 6)))
+                .unwrap_or(0.0),
             roughness: roughness.unwrap_or(0.5),
             emission: self.colour("ke").unwrap_or_default(),
             alpha: if alpha < 1.0 { Alpha::Blend } else { Alpha::Opaque },
             double_sided: true,
             // Many programs write 0 or 1 for "not stated".
             ior: self.factor("ni").filter(|&ior| ior > 1.0).unwrap_or(1.5),
-            specular: if model < 2 { 0.0 } else { (2.0 * self.factor("ks").unwrap_or(0.5)).min(1.0) },
+            specular: if model < 2 {
+                0.0
+            } else {
+                (2.0 * self.factor("ks").unwrap_or(0.5)).min(1.0)
+            },
             // Older programs write `Tf 1 1 1` for what is opaque.
             transmission: self.factor("pr").and(self.factor("tf")).unwrap_or(0.0),
             clearcoat: self.factor("pc").unwrap_or(0.0),
@@ -141,14 +150,15 @@ impl Entry {
             }
             _ => {}
         }
-        material.volume =
-            (material.transmission > 0.0).then_some(Volume { colour: Vec3::ONE, distance: f32::INFINITY });
+        material.volume = (material.transmission > 0.0)
+            .then_some(Volume { colour: Vec3::ONE, distance: f32::INFINITY });
         material
     }
 
     /// A texture takes the place of its factor.
     fn add_textures(&self, material: &mut Material, album: &mut Album<String>) {
-        let mut find = |keys: &[&str]| self.map(keys).map(|map| (map, album.file(map.path.clone())));
+        let mut find =
+            |keys: &[&str]| self.map(keys).map(|map| (map, album.file(map.path.clone())));
         let (colour, alpha) = (find(&["map_kd"]), find(&["map_d"]));
         let (rough, metal) = (find(&["map_pr", "map_ns"]), find(&["map_pm", "map_refl"]));
         let bumps = find(&["norm", "map_bump", "bump"]);
@@ -156,11 +166,14 @@ impl Entry {
         let from = |found: Option<(&Map, usize)>, channel| found.map(|(_, file)| (file, channel));
         let mut add = |slot, map: &Map, recipe| {
             let (image, transform, wrap) = (album.image(recipe), map.transform, [map.wrap; 2]);
-            material.textures.push((slot, Texture { image, uv_set: 0, transform, wrap, nearest: false }));
+            material
+                .textures
+                .push((slot, Texture { image, uv_set: 0, transform, wrap, nearest: false }));
         };
 
         if let Some((map, file)) = colour.or(alpha) {
-            let [red, green, blue] = [Channel::Red, Channel::Green, Channel::Blue].map(|c| from(colour, c));
+            let [red, green, blue] =
+                [Channel::Red, Channel::Green, Channel::Blue].map(|c| from(colour, c));
             let cutout = Recipe::Mixed([red, green, blue, from(alpha, Channel::Coverage)]);
             add(Slot::BaseColour, map, if alpha.is_some() { cutout } else { Recipe::Plain(file) });
         }
@@ -172,14 +185,18 @@ impl Entry {
             add(Slot::Normal, map, Recipe::Bumps(file));
             material.normal_scale = map.strength;
         }
-        for (slot, found) in
-            [(Slot::Emission, emission), (Slot::SpecularColour, specular), (Slot::SheenColour, sheen)]
-        {
+        for (slot, found) in [
+            (Slot::Emission, emission),
+            (Slot::SpecularColour, specular),
+            (Slot::SheenColour, sheen),
+        ] {
             found.into_iter().for_each(|(map, file)| add(slot, map, Recipe::Plain(file)));
         }
 
-        let white = |found: Option<_>, factor: Vec3| found.map_or(factor, |_| factor.max(Vec3::ONE));
-        material.base_colour = white(colour, material.base_colour.truncate()).extend(material.base_colour.w);
+        let white =
+            |found: Option<_>, factor: Vec3| found.map_or(factor, |_| factor.max(Vec3::ONE));
+        material.base_colour =
+            white(colour, material.base_colour.truncate()).extend(material.base_colour.w);
         material.emission = white(emission, material.emission);
         material.sheen_colour = white(sheen, material.sheen_colour);
         for (found, factor) in [

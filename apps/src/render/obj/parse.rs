@@ -109,7 +109,8 @@ impl<'a> Outline<'a> {
                 read.map_err(|error| error.within(format_args!("line {}", lines.number)))?;
             }
             let faces: &Faces = &piece.1;
-            let count = faces.statements.iter().filter(|next| matches!(next, Statement::Face(_))).count();
+            let count =
+                faces.statements.iter().filter(|next| matches!(next, Statement::Face(_))).count();
             budget.spend_triangles((faces.corners.len() - 2 * count) as u64)?;
             Ok(piece)
         };
@@ -150,7 +151,9 @@ impl Reader<'_> {
     ) -> Result<()> {
         match keyword {
             b"v" => {
-                let Some(position) = vector(&mut words) else { refuse!("a vertex needs three numbers") };
+                let Some(position) = vector(&mut words) else {
+                    refuse!("a vertex needs three numbers")
+                };
                 if let Some(colour) = vector(&mut words) {
                     vertices.colours.resize(vertices.positions.len(), Vec3::ONE);
                     vertices.colours.push(colour);
@@ -159,17 +162,23 @@ impl Reader<'_> {
                 self.counts[0] += 1;
             }
             b"vt" => {
-                let Some(u) = words.number() else { refuse!("a texture coordinate needs a number") };
+                let Some(u) = words.number() else {
+                    refuse!("a texture coordinate needs a number")
+                };
                 vertices.uvs.push(Vec2::new(u, 1.0 - words.number().unwrap_or(0.0)));
                 self.counts[1] += 1;
             }
             b"vn" => {
-                let Some(normal) = vector(&mut words) else { refuse!("a normal needs three numbers") };
+                let Some(normal) = vector(&mut words) else {
+                    refuse!("a normal needs three numbers")
+                };
                 vertices.normals.push(normal);
                 self.counts[2] += 1;
             }
             b"f" => self.face(words, faces)?,
-            b"usemtl" => faces.statements.push(Statement::Material(self.outline.materials[&words.name()])),
+            b"usemtl" => {
+                faces.statements.push(Statement::Material(self.outline.materials[&words.name()]))
+            }
             b"s" => faces.statements.push(Statement::Smoothing(match words.next() {
                 Some(b"on") => 1,
                 word => word.and_then(integer).map_or(0, |group| group as u32),
@@ -223,6 +232,7 @@ fn integer(word: &[u8]) -> Option<i64> {
         [b'-', digits @ ..] => (-1, digits),
         [b'+', digits @ ..] | digits => (1, digits),
     };
-    let add = |sum: i64, digit: &u8| digit.is_ascii_digit().then(|| 10 * sum + i64::from(digit - b'0'));
+    let add =
+        |sum: i64, digit: &u8| digit.is_ascii_digit().then(|| 10 * sum + i64::from(digit - b'0'));
     (1..=18).contains(&digits.len()).then_some(sign * digits.iter().take(18).try_fold(0, add)?)
 }

@@ -18,8 +18,10 @@ pub fn triangulate(points: &[Vec3], mut add: impl FnMut([usize; 3])) {
     }
     let normal = area(points).normalize_or_zero();
     let is_forward = |corners: [usize; 3]| area(&corners.map(|i| points[i])).dot(normal) >= 0.0;
-    let fan = |hub: usize| (1..count - 1).map(move |i| [hub, (hub + i) % count, (hub + i + 1) % count]);
-    let is_sound = || normal != DVec3::ZERO && points.iter().all(|point| is_in_reach(point.as_dvec3()));
+    let fan =
+        |hub: usize| (1..count - 1).map(move |i| [hub, (hub + i) % count, (hub + i + 1) % count]);
+    let is_sound =
+        || normal != DVec3::ZERO && points.iter().all(|point| is_in_reach(point.as_dvec3()));
     if fan(0).all(is_forward) || !is_sound() {
         return fan(0).for_each(add);
     }

@@ -27,7 +27,8 @@ impl<'a> Lines<'a> {
     pub fn statement(&mut self) -> Option<(&'a [u8], Words<'a>)> {
         let (text, mut start) = (Some(self.rest).filter(|rest| !rest.is_empty())?, 0);
         loop {
-            let end = memchr::memchr2(b'\n', b'\r', &text[start..]).map_or(text.len(), |i| start + i);
+            let end =
+                memchr::memchr2(b'\n', b'\r', &text[start..]).map_or(text.len(), |i| start + i);
             let ending = if text[end..].starts_with(b"\r\n") { 2 } else { 1 };
             start = text.len().min(end + ending);
             self.number += 1;

@@ -45,7 +45,10 @@ fn a_lens_blurs_an_edge_by_its_distance_from_the_focus() {
         let shot = set.shoot(merged(view.clone(), lens));
         std::array::from_fn::<_, 8, _>(|x| shot.at(x, 4)[0])
     };
-    assert_eq!(row(json!({"aperture": 0.6})).map(|lit| (lit * 100.0).round()), [0., 0., 0., 0., 100., 100., 100., 100.]);
+    assert_eq!(
+        row(json!({"aperture": 0.6})).map(|lit| (lit * 100.0).round()),
+        [0., 0., 0., 0., 100., 100., 100., 100.]
+    );
     // Each point is then a disc with a radius of three pixels.
     let covered = |x: f64| {
         let t = ((x - 4.0) / 3.0).clamp(-1.0, 1.0);
@@ -74,7 +77,8 @@ fn coverage_albedo_normal_and_depth_are_those_of_the_first_surface() {
     set.add_card(matte([0.1, 0.2, 0.4]), json!({"translation": [1.125, 0, -2]}));
     set.face_card();
     for noise in [Value::Null, json!(0.1)] {
-        let shot = set.shoot(json!({"transparent": true, "layers": true, "samples": 600, "noise": noise}));
+        let shot =
+            set.shoot(json!({"transparent": true, "layers": true, "samples": 600, "noise": noise}));
         for (x, covered) in [(3, 0.0), (4, 0.5), (5, 1.0)] {
             let layer = |prefix| shot.layer(prefix)[x].map(f64::from);
             assert_near("alpha", [shot.channels["A"][x].into(); 3], [covered; 3], 0.02);

@@ -5,7 +5,9 @@ use std::f64::consts::PI;
 use idlegrid_apps::render::glb_writer::Shape;
 use serde_json::{Value, json};
 
-use super::props::{Set, assert_near, extension, glass, matte, merged, sheet, surface, unlit, white_materials};
+use super::props::{
+    Set, assert_near, extension, glass, matte, merged, sheet, surface, unlit, white_materials,
+};
 use crate::support::{BLACK, WHITE};
 
 fn glowing(radiance: f32) -> Value {
@@ -52,7 +54,9 @@ fn smooth_normals_gain_no_light_and_lose_little() {
 #[test]
 fn polished_surfaces_reflect_what_gltf_says() {
     let black = |name, fields| merged(surface(BLACK, 0.0, 0.0), extension(name, fields));
-    let schlick = |head_on: f64, degrees: f64| head_on + (1.0 - head_on) * (1.0 - degrees.to_radians().cos()).powi(5);
+    let schlick = |head_on: f64, degrees: f64| {
+        head_on + (1.0 - head_on) * (1.0 - degrees.to_radians().cos()).powi(5)
+    };
     let gold = [1.0, 0.7, 0.3];
     let coated = merged(matte(BLACK), extension("clearcoat", json!({"clearcoatFactor": 0.5})));
     let tinted = json!({"specularFactor": 0.5, "specularColorFactor": [1, 0.5, 10]});
@@ -82,7 +86,8 @@ fn a_highlight_has_the_shape_of_ggx() {
         look_down(&mut set, degrees);
         let angle = f64::from(degrees).to_radians();
         let facets = squared / (PI * ((angle / 2.0).cos().powi(2) * (squared - 1.0) + 1.0).powi(2));
-        let visible = 0.5 / (angle.cos() + (squared + (1.0 - squared) * angle.cos().powi(2)).sqrt());
+        let visible =
+            0.5 / (angle.cos() + (squared + (1.0 - squared) * angle.cos().powi(2)).sqrt());
         let expected = 1.01 * facets * visible;
         assert_near("highlight", set.shoot(json!({})).mean(), [expected; 3], 0.01 * expected);
     }
@@ -91,8 +96,10 @@ fn a_highlight_has_the_shape_of_ggx() {
 #[test]
 fn a_solid_absorbs_by_the_distance_through_it() {
     let colour = [0.9, 0.5, 0.1];
-    let volume = extension("volume", json!({"attenuationColor": colour, "attenuationDistance": 0.5}));
-    let dull = merged(merged(glass(0.0), volume), extension("specular", json!({"specularFactor": 0})));
+    let volume =
+        extension("volume", json!({"attenuationColor": colour, "attenuationDistance": 0.5}));
+    let dull =
+        merged(merged(glass(0.0), volume), extension("specular", json!({"specularFactor": 0})));
     let mut set = Set::lit_evenly(1.0);
     set.add(&Shape::cube(), dull, json!({"scale": [9, 0.5, 9]}));
     look_down(&mut set, 0.0);
@@ -103,9 +110,15 @@ fn a_solid_absorbs_by_the_distance_through_it() {
 fn glass_bends_light_by_snells_law_and_a_sheet_does_not() {
     let inside = (0.5f64.sqrt() / 1.5).asin();
     // Fresnel's reflectance at 45 degrees, and Schlick's guess at it.
-    for (material, shift, reflected) in [(glass(0.0), inside.tan(), 0.0502), (sheet(WHITE, 0.0), 1.0, 0.0421)] {
+    for (material, shift, reflected) in
+        [(glass(0.0), inside.tan(), 0.0502), (sheet(WHITE, 0.0), 1.0, 0.0421)]
+    {
         let mut set = Set::lit_evenly(0.0);
-        set.add(&Shape::cube(), material, json!({"translation": [0, -0.5, 0], "scale": [9, 0.5, 9]}));
+        set.add(
+            &Shape::cube(),
+            material,
+            json!({"translation": [0, -0.5, 0], "scale": [9, 0.5, 9]}),
+        );
         let target = json!({"translation": [0, -2, -1.0 - shift], "scale": [0.02, 1, 0.02]});
         set.add(&Shape::square(), unlit(WHITE), target);
         look_down(&mut set, 45.0);
@@ -141,7 +154,11 @@ fn an_unlit_surface_keeps_its_colour_and_lights_nothing() {
     for (height, expected) in [(1.0, [0.2, 0.4, 0.6]), (4.0, [0.0; 3])] {
         let mut set = Set::lit_evenly(0.0);
         set.add(&Shape::square(), matte(WHITE), json!({}));
-        set.add(&Shape::square(), unlit([0.2, 0.4, 0.6]), json!({"translation": [0, height, 0], "scale": [9, 9, 9]}));
+        set.add(
+            &Shape::square(),
+            unlit([0.2, 0.4, 0.6]),
+            json!({"translation": [0, height, 0], "scale": [9, 9, 9]}),
+        );
         look_down(&mut set, 0.0);
         assert_near("unlit", set.shoot(json!({})).mean(), expected, 1e-5);
     }

@@ -9,8 +9,16 @@ use super::props::{Set, matte, merged, surface};
 fn room(ball: Value, at: [f32; 3]) -> Set {
     let mut set = Set::default();
     set.add(&Shape::sphere(6), ball, json!({"translation": at}));
-    set.add(&Shape::sphere(40), matte([0.7; 3]), json!({"translation": [0, -11, 0], "scale": [10, 10, 10]}));
-    set.add(&Shape::cube(), merged(matte([0.0; 3]), json!({"emissiveFactor": [1, 1, 1]})), json!({"translation": [0, 3, 0]}));
+    set.add(
+        &Shape::sphere(40),
+        matte([0.7; 3]),
+        json!({"translation": [0, -11, 0], "scale": [10, 10, 10]}),
+    );
+    set.add(
+        &Shape::cube(),
+        merged(matte([0.0; 3]), json!({"emissiveFactor": [1, 1, 1]})),
+        json!({"translation": [0, 3, 0]}),
+    );
     set.glb.camera([0.0, 1.0, 5.0], [0.0; 3], 0.8);
     set
 }
@@ -19,10 +27,14 @@ fn room(ball: Value, at: [f32; 3]) -> Set {
 fn a_frame_is_the_still_of_its_moment_whether_or_not_what_moves_glows() {
     let plastic = surface([0.9, 0.2, 0.2], 0.0, 0.5);
     for ball in [plastic.clone(), merged(plastic, json!({"emissiveFactor": [0, 0.5, 0]}))] {
-        let (mut set, options) = (room(ball.clone(), [0.0; 3]), json!({"size": "20x12", "samples": 128}));
+        let (mut set, options) =
+            (room(ball.clone(), [0.0; 3]), json!({"size": "20x12", "samples": 128}));
         set.slide(0, [[-2.0, 0.0, 0.0], [2.0, 0.0, 0.0]]);
         for cost_map in ["none", "pbt"] {
-            let frames = set.film(merged(options.clone(), json!({"frames": "1-3", "fps": 4, "cost_map": cost_map})));
+            let frames = set.film(merged(
+                options.clone(),
+                json!({"frames": "1-3", "fps": 4, "cost_map": cost_map}),
+            ));
             for (frame, x) in frames.iter().zip([-1.0, 0.0, 1.0]) {
                 let still = room(ball.clone(), [x, 0.0, 0.0]).shoot(options.clone());
                 assert!(frame.distance(&still) < 0.004, "{}", frame.distance(&still));
@@ -48,7 +60,8 @@ fn a_turntable_turns_the_scene_anticlockwise_under_its_light() {
         set
     };
     let view = json!({"size": "16x16", "eye": [0, 2, 6], "look_at": [0, 0, 0]});
-    let frames = posed(1.0, 0.0).film(merged(view.clone(), json!({"turntable": true, "frames": "1-4"})));
+    let frames =
+        posed(1.0, 0.0).film(merged(view.clone(), json!({"turntable": true, "frames": "1-4"})));
     for (frame, (x, z)) in frames.iter().zip([(1.0, 0.0), (0.0, -1.0), (-1.0, 0.0), (0.0, 1.0)]) {
         assert!(frame.distance(&posed(x, z).shoot(view.clone())) < 0.002, "{x} {z}");
     }

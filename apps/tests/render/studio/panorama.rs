@@ -11,7 +11,8 @@ use crate::support::WHITE;
 /// As in Blender, whose +Y is glTF's -Z.
 #[test]
 fn its_middle_lies_along_x_and_it_turns_anticlockwise() {
-    let mut set = Set::lit_by([64, 32], |x, y| [(x as f32 + 0.5) / 64.0, (y as f32 + 0.5) / 32.0, 1e6]);
+    let mut set =
+        Set::lit_by([64, 32], |x, y| [(x as f32 + 0.5) / 64.0, (y as f32 + 0.5) / 32.0, 1e6]);
     set.add(&Shape::square(), matte(WHITE), json!({"translation": [0, -9, 0]}));
     for (towards, options, expected) in [
         ([1, 0, 0], json!({}), [0.5, 0.5, 1.0]),
@@ -19,7 +20,9 @@ fn its_middle_lies_along_x_and_it_turns_anticlockwise() {
         ([0, 0, 1], json!({"environment_strength": 2}), [1.5, 1.0, 2.0]),
         ([0, 0, -1], json!({"environment_rotation": 90}), [0.5, 0.5, 1.0]),
     ] {
-        let [u, v, blue] = set.shoot(merged(json!({"eye": [0, 0, 0], "look_at": towards, "fov": 1}), options)).mean();
+        let [u, v, blue] = set
+            .shoot(merged(json!({"eye": [0, 0, 0], "look_at": towards, "fov": 1}), options))
+            .mean();
         assert_near(&format!("{towards:?}"), [u, v, blue / 1e6], expected, 0.002);
     }
 }

@@ -29,7 +29,9 @@ pub struct Set {
 pub fn merged(mut value: Value, more: Value) -> Value {
     match more {
         Value::Object(fields) if value.is_object() => {
-            fields.into_iter().for_each(|(key, more)| value[&key] = merged(value[&key].take(), more));
+            fields
+                .into_iter()
+                .for_each(|(key, more)| value[&key] = merged(value[&key].take(), more));
             value
         }
         more => more,
@@ -70,7 +72,11 @@ pub fn white_materials(roughness: f32) -> Vec<(&'static str, Value)> {
     let with = |base: &Value, name, fields| merged(base.clone(), extension(name, fields));
     let coat = json!({"clearcoatFactor": 1, "clearcoatRoughnessFactor": roughness});
     let sheen = json!({"sheenColorFactor": [1, 1, 1], "sheenRoughnessFactor": roughness});
-    let blend = with(&surface([1.0; 3], 0.3, roughness), "transmission", json!({"transmissionFactor": 0.5}));
+    let blend = with(
+        &surface([1.0; 3], 0.3, roughness),
+        "transmission",
+        json!({"transmissionFactor": 0.5}),
+    );
     let all = with(&with(&blend, "clearcoat", coat.clone()), "sheen", sheen.clone());
     vec![
         ("dense plastic", with(&plastic, "ior", json!({"ior": 2.4}))),
@@ -92,10 +98,16 @@ impl Set {
         Self::lit_by([2, 1], |_, _| [radiance; 3])
     }
 
-    pub fn lit_by([width, height]: [usize; 2], texel: impl Fn(usize, usize) -> [f32; 3] + Sync) -> Self {
+    pub fn lit_by(
+        [width, height]: [usize; 2],
+        texel: impl Fn(usize, usize) -> [f32; 3] + Sync,
+    ) -> Self {
         let channels = SpecificChannels::rgb(|Vec2(x, y)| <(f32, f32, f32)>::from(texel(x, y)));
         let mut file = Vec::new();
-        Image::from_channels((width, height), channels).write().to_buffered(Cursor::new(&mut file)).unwrap();
+        Image::from_channels((width, height), channels)
+            .write()
+            .to_buffered(Cursor::new(&mut file))
+            .unwrap();
         Self { panorama: Some(file), ..Self::default() }
     }
 
@@ -117,7 +129,8 @@ impl Set {
     /// Looks along -Z with parallel rays, at the square from -1 to 1.
     pub fn face_card(&mut self) {
         let lens = json!({"xmag": 1, "ymag": 1, "znear": 0.01, "zfar": 100});
-        let camera = self.glb.push("cameras", json!({"type": "orthographic", "orthographic": lens}));
+        let camera =
+            self.glb.push("cameras", json!({"type": "orthographic", "orthographic": lens}));
         self.glb.node(json!({"camera": camera, "translation": [0, 0, 5]}));
     }
 
@@ -141,7 +154,8 @@ impl Set {
     pub fn floats<const N: usize>(&mut self, rows: &[[f32; N]]) -> usize {
         let view = self.view(bytemuck::cast_slice(rows.as_flattened()));
         let kind = if N == 1 { "SCALAR".into() } else { format!("VEC{N}") };
-        let accessor = json!({"bufferView": view, "componentType": 5126, "type": kind, "count": rows.len()});
+        let accessor =
+            json!({"bufferView": view, "componentType": 5126, "type": kind, "count": rows.len()});
         self.glb.push("accessors", accessor)
     }
 
@@ -168,7 +182,8 @@ impl Set {
 
     /// Moves a node from one place to another in the first second.
     pub fn slide(&mut self, node: usize, places: [[f32; 3]; 2]) {
-        let sampler = json!({"input": self.floats(&[[0.0], [1.0]]), "output": self.floats(&places)});
+        let sampler =
+            json!({"input": self.floats(&[[0.0], [1.0]]), "output": self.floats(&places)});
         let channel = json!({"sampler": 0, "target": {"node": node, "path": "translation"}});
         self.glb.push("animations", json!({"samplers": [sampler], "channels": [channel]}));
     }
@@ -181,7 +196,11 @@ impl Set {
             upload.add("sky.exr", panorama.clone().into()).unwrap();
             spec["environment"] = "sky.exr".into();
         }
-        idlegrid_apps::prepare(JobSpec::read(merged(spec, options)).unwrap(), &upload, &std::env::temp_dir())
+        idlegrid_apps::prepare(
+            JobSpec::read(merged(spec, options)).unwrap(),
+            &upload,
+            &std::env::temp_dir(),
+        )
     }
 
     pub fn prepare(&self, options: Value) -> Prepared {
@@ -190,13 +209,17 @@ impl Set {
 
     pub fn film(&self, options: Value) -> Vec<Shot> {
         let job = self.prepare(options);
-        let (all, results) = (BlockRange::new(0, job.work.order.blocks), compute(&job, Build::Native, 2, 4096));
+        let (all, results) =
+            (BlockRange::new(0, job.work.order.blocks), compute(&job, Build::Native, 2, 4096));
         let frame = |index| {
             let (spec, work) = (job.spec.clone(), job.work.clone());
-            let mut assembly = Assembly::of_frame(spec, work, index, &std::env::temp_dir()).unwrap();
+            let mut assembly =
+                Assembly::of_frame(spec, work, index, &std::env::temp_dir()).unwrap();
             assembly.add(all, &results, &all.into()).unwrap();
             let mut files = assembly.finish().unwrap().into_iter();
-            Shot::read(&files.find(|(format, _)| *format == Format::Exr).unwrap().1.bytes().unwrap())
+            Shot::read(
+                &files.find(|(format, _)| *format == Format::Exr).unwrap().1.bytes().unwrap(),
+            )
         };
         (0..Layout::of(&job.work).unwrap().frames).map(frame).collect()
     }
@@ -216,9 +239,15 @@ pub struct Shot {
 impl Shot {
     fn read(file: &[u8]) -> Self {
         let reader = exr::prelude::read().no_deep_data().largest_resolution_level().all_channels();
-        let layer = reader.first_valid_layer().all_attributes().from_buffered(Cursor::new(file)).unwrap().layer_data;
+        let layer = reader
+            .first_valid_layer()
+            .all_attributes()
+            .from_buffered(Cursor::new(file))
+            .unwrap()
+            .layer_data;
         let channels = layer.channel_data.list.iter();
-        let channels = channels.map(|each| (each.name.to_string(), each.sample_data.values_as_f32().collect()));
+        let channels = channels
+            .map(|each| (each.name.to_string(), each.sample_data.values_as_f32().collect()));
         Self { width: layer.size.width(), channels: channels.collect() }
     }
 

@@ -33,7 +33,8 @@ fn probe(set: &Set, cases: &[[f32; 3]]) -> Vec<Vec<[f32; 2]>> {
         "output": {"type": "f32", "count": 2 * ROWS * COLUMNS},
         "inputs": [{"file": "shared.npy"}, {"file": "frame.npy"}, {"file": "cases.npy", "slice": true}],
     });
-    let job = idlegrid_apps::prepare(JobSpec::read(spec).unwrap(), &upload, &std::env::temp_dir()).unwrap();
+    let job = idlegrid_apps::prepare(JobSpec::read(spec).unwrap(), &upload, &std::env::temp_dir())
+        .unwrap();
     let cells: Vec<[f32; 2]> = pod_collect_to_vec(&compute(&job, Build::OpenCl, 2, 4096));
     cells.chunks(ROWS * COLUMNS).take(cases.len()).map(<[_]>::to_vec).collect()
 }
@@ -43,14 +44,16 @@ fn excess(cells: impl Iterator<Item = [f32; 2]>) -> f32 {
     let (mut cells, few): (Vec<_>, Vec<_>) = cells.partition(|[_, expected]| *expected >= 10.0);
     let [seen, expected] = [0, 1].map(|at| few.iter().map(|cell| cell[at]).sum::<f32>());
     cells.push([seen + 10.0, expected + 10.0]);
-    let squares: f32 = cells.iter().map(|[seen, expected]| (seen - expected).powi(2) / expected).sum();
+    let squares: f32 =
+        cells.iter().map(|[seen, expected]| (seen - expected).powi(2) / expected).sum();
     (squares - cells.len() as f32) / (2.0 * cells.len() as f32).sqrt()
 }
 
 #[test]
 fn materials_and_panoramas_are_sampled_as_their_densities_say() {
     let is_sun = |x, y| [(5, 4), (0, 9), (20, 0)].contains(&(x, y));
-    let mut set = Set::lit_by([32, 16], |x, y| [if is_sun(x, y) { 90.0 } else { 0.0 }, x as f32 / 8.0, 1.0]);
+    let mut set =
+        Set::lit_by([32, 16], |x, y| [if is_sun(x, y) { 90.0 } else { 0.0 }, x as f32 / 8.0, 1.0]);
     let (mut cases, mut names) = (vec![[-1.0, 1.0, 1.0]], vec!["the panorama".to_owned()]);
     for roughness in [0.4, 0.9] {
         for (name, material) in white_materials(roughness) {

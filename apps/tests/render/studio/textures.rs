@@ -87,7 +87,10 @@ fn each_map_is_read_from_its_own_channels_and_colour_space() {
     };
     let plain = shoot(json!({}));
     for [mapped, factored] in [
-        [metal(json!({"metallicRoughnessTexture": map})), metal(json!({"metallicFactor": blue, "roughnessFactor": green}))],
+        [
+            metal(json!({"metallicRoughnessTexture": map})),
+            metal(json!({"metallicFactor": blue, "roughnessFactor": green})),
+        ],
         [json!({"emissiveTexture": map}), json!({"emissiveFactor": srgb})],
         pair("specular", "specularTexture", json!(alpha)),
         pair("specular", "specularColorTexture", json!(srgb)),
@@ -106,9 +109,15 @@ fn each_map_is_read_from_its_own_channels_and_colour_space() {
 
 #[test]
 fn a_textures_alpha_cuts_out_or_blends() {
-    for (mode, expected) in [("MASK", [1.0, 1.0, 0.0, 0.0]), ("BLEND", [1.0, 0.6, 0.4, 0.0]), ("OPAQUE", [0.0; 4])] {
+    for (mode, expected) in
+        [("MASK", [1.0, 1.0, 0.0, 0.0]), ("BLEND", [1.0, 0.6, 0.4, 0.0]), ("OPAQUE", [0.0; 4])]
+    {
         let mut set = Set::lit_evenly(1.0);
-        let texture = set.texture(4, &[0, 102, 153, 255].map(|alpha| [0, 0, 0, alpha]), json!({"magFilter": NEAREST}));
+        let texture = set.texture(
+            4,
+            &[0, 102, 153, 255].map(|alpha| [0, 0, 0, alpha]),
+            json!({"magFilter": NEAREST}),
+        );
         set.add_card(merged(painted(unlit(WHITE), texture), json!({"alphaMode": mode})), json!({}));
         set.face_card();
         let shot = set.shoot(json!({"size": "4x4", "samples": 4096}));
@@ -134,7 +143,10 @@ fn a_normal_map_leans_the_same_way_with_any_tangents_mirror_or_instance() {
     ] {
         let mut set = Set::default();
         let texture = set.plain_texture([code[0], code[1], code[2], 255]);
-        let card = set.add_card(merged(matte(WHITE), json!({"normalTexture": texture})), json!({"scale": [mirror, 1, 1]}));
+        let card = set.add_card(
+            merged(matte(WHITE), json!({"normalTexture": texture})),
+            json!({"scale": [mirror, 1, 1]}),
+        );
         set.attribute(card, "NORMAL", &[[0.0, 1.0, 0.0]; 4]);
         if let Some(tangent) = tangent {
             set.attribute(card, "TANGENT", &[tangent; 4]);
@@ -144,7 +156,12 @@ fn a_normal_map_leans_the_same_way_with_any_tangents_mirror_or_instance() {
         }
         set.add_sun([lean.x * sides[0], lean.y * sides[1], lean.z], PI as f32);
         set.face_card();
-        assert_near(&format!("{tangent:?} {mirror} {copies}"), set.shoot(json!({})).mean(), [1.0; 3], 0.002);
+        assert_near(
+            &format!("{tangent:?} {mirror} {copies}"),
+            set.shoot(json!({})).mean(),
+            [1.0; 3],
+            0.002,
+        );
     }
 }
 
@@ -167,10 +184,19 @@ fn triangles_with_no_area_in_space_or_in_the_image_leave_no_mark() {
 fn an_emissive_texture_lights_by_what_it_shows() {
     let mut set = Set::default();
     set.add(&Shape::square(), matte(WHITE), json!({}));
-    let texture = set.texture(2, &[[255, 0, 128, 255], [0, 0, 128, 255]], json!({"magFilter": NEAREST}));
-    let lamp = merged(matte(BLACK), json!({"emissiveFactor": WHITE, "emissiveTexture": texture, "doubleSided": true}));
+    let texture =
+        set.texture(2, &[[255, 0, 128, 255], [0, 0, 128, 255]], json!({"magFilter": NEAREST}));
+    let lamp = merged(
+        matte(BLACK),
+        json!({"emissiveFactor": WHITE, "emissiveTexture": texture, "doubleSided": true}),
+    );
     set.add_card(lamp, json!({"translation": [0, 1, 0], "rotation": [0, 0, 0, 1]}));
     set.glb.camera([0.0, 0.3, 0.4], [0.0; 3], 0.002);
     let whole = 4.0 * FRAC_1_SQRT_2 * FRAC_1_SQRT_2.atan() / PI;
-    assert_near("floor", set.shoot(json!({"samples": 256})).mean(), [whole / 2.0, 0.0, whole * GREY], 0.003);
+    assert_near(
+        "floor",
+        set.shoot(json!({"samples": 256})).mean(),
+        [whole / 2.0, 0.0, whole * GREY],
+        0.003,
+    );
 }
