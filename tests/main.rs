@@ -12,6 +12,7 @@ mod commands;
 mod crashes;
 mod data;
 mod edit_loop;
+mod large_renders;
 mod leases;
 mod operations;
 mod pages;

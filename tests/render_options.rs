@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::support::desk::{Desk, assert_has};
 use crate::support::fixture;
-use crate::support::grid::Grid;
+use crate::support::grid::{Grid, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 
@@ -102,6 +102,26 @@ fn a_job_file_names_its_environment_and_a_crop_is_that_part_of_the_picture() {
     let expected: Vec<_> = whole.chunks(30).skip(5).take(9).flat_map(|row| &row[10..21]).collect();
     assert_eq!(part.iter().collect::<Vec<_>>(), expected);
     assert_eq!(json!(grid.status(JobId(2)).spec)["environment"], "Grey é.HDR");
+}
+
+/// The server launches a block part by part, and an agent launches many blocks at once.
+#[test]
+fn tiles_that_stop_at_a_noise_threshold_pass_their_checks() {
+    let grid = Grid::start(Database::Sqlite);
+    let spec = json!({"kind": "render", "scene": "knots.glb", "size": "32x24", "samples": 100,
+        "layers": true, "transparent": true, "frames": "1-2"});
+    let run = |keys| {
+        let job = grid.submit(&with(spec.clone(), keys));
+        grid.finish(job);
+        grid.get(&format!("jobs/{job}/result?format=exr&frame=2")).bytes().unwrap()
+    };
+    let _ann = grid.agent_via("ann", &grid.link_for("ann"));
+    let (full, spot) = (run(json!({})), run(json!({"noise": 0.05})));
+    let _bob = grid.agent_via("bob", &grid.link_for("bob"));
+    assert!(spot != full && spot == run(json!({"noise": 0.05, "verify": "quorum"})));
+    let [spot, quorum] = [2, 3].map(|id| grid.status(JobId(id)).checking.unwrap().counts);
+    assert!(spot.by_server > 0 && quorum.checked == 24, "{spot:?}, {quorum:?}");
+    assert!(spot.redone + quorum.redone == 0 && grid.hosts().iter().all(|host| host.strikes == 0));
 }
 
 #[test]

@@ -79,7 +79,14 @@ pub struct Prepared {
 }
 
 /// Checks a job's files and builds its kernel's inputs, large ones in `drafts`. It may take seconds.
-pub fn prepare(mut spec: JobSpec, upload: &Upload, drafts: &Path) -> Result<Prepared> {
+///
+/// It has threads of its own, so that no other job's import or output queues behind its tasks.
+pub fn prepare(spec: JobSpec, upload: &Upload, drafts: &Path) -> Result<Prepared> {
+    let threads = rayon::ThreadPoolBuilder::new().build().map_err(io::Error::other)?;
+    threads.install(|| plan_and_prepare(spec, upload, drafts))
+}
+
+fn plan_and_prepare(mut spec: JobSpec, upload: &Upload, drafts: &Path) -> Result<Prepared> {
     let plan = match &mut spec.kind {
         JobKind::Render(render) => render::plan(render, upload, drafts)?,
         JobKind::Kernel(kernel) => kernel::plan(kernel, upload, drafts)?,

@@ -22,7 +22,7 @@ pub(crate) struct Plan {
     pub shape: BlockShape,
     pub doubles: bool,
     pub time_limit: Option<u32>,
-    /// By block. Of an animation's, only the first frame's are used.
+    /// By block. A render's are measured later, on its finished work.
     pub costs: Option<Vec<u32>>,
     pub warnings: Vec<String>,
 }
@@ -118,7 +118,8 @@ impl Plan {
             _ => self.costs,
         };
         let costs = costs.map(|costs| {
-            (0..order.blocks).map(|position| costs[order.block_at(position).0 as usize]).collect()
+            let cost = |position| costs[order.block_at(position).0 as usize];
+            (0..order.frame(0).end).map(cost).collect()
         });
         Ok(Prepared { spec, work, files, costs, warnings: self.warnings })
     }

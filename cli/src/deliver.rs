@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_apps::Upload;
-use idlegrid_common::api::JobStatus;
+use idlegrid_common::api::{Format, JobStatus};
 use idlegrid_common::spec::{CostMap, JobKind, JobName, JobSpec, Owner, Priority, Verify};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -75,6 +75,11 @@ impl Delivery {
         let remote = self.remote.client()?;
         self.output.check()?;
         let Some(client) = remote else {
+            if matches!(&spec.kind, JobKind::Render(render) if render.layers)
+                && self.output.format != Format::Exr
+            {
+                note("warning: only an EXR has layers, and a private grid keeps no other file");
+            }
             let grid = unless_stopped(&stop, PrivateGrid::start(self.fleet.for_job(&spec))).await?;
             let outcome =
                 unless_stopped(&stop, run_privately(&grid, &spec, &upload, &self.output)).await;

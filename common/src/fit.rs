@@ -10,6 +10,12 @@ use crate::ByteSize;
 /// The kernels that this release runs. It goes up whenever one is added.
 pub const KERNEL_SET: u32 = 2;
 
+/// A driver, as this release reports it. Another set's sources may round otherwise, even for a kernel
+/// that both have, so its devices must be of another arithmetic class.
+pub fn with_kernel_set(driver: &str) -> String {
+    format!("{driver}, kernel set {KERNEL_SET}")
+}
+
 /// What a device must have to be leased a job's blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]

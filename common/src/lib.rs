@@ -27,7 +27,7 @@ mod work;
 
 pub use backoff::Backoff;
 pub use byte_size::ByteSize;
-pub use fit::{Abilities, Custom, KERNEL_SET, Lack, Needs};
+pub use fit::{Abilities, Custom, KERNEL_SET, Lack, Needs, with_kernel_set};
 pub use fold::{Fold, Reduce};
 pub use ids::{
     AccountId, AttemptId, BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, OwnerId,

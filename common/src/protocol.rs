@@ -110,7 +110,7 @@ pub struct DeviceInfo {
     pub index: DeviceIndex,
     /// Its model.
     pub name: String,
-    /// The OpenCL driver and its version, or the native build and its vector width.
+    /// The OpenCL driver and its version, or the native build and its vector width; and the set of kernels.
     pub driver: String,
 }
 

@@ -168,10 +168,9 @@ pub enum Effect {
     Compare(Comparison),
     /// Store a decision.
     Ruled(Ruling),
-    /// Every block of the frame with this index is stored, and no check of one is outstanding.
+    /// Every block of the frame with this index is stored, and no check of one is outstanding. If
+    /// any is [revoked](Ruling::Revoked) later, the frame ends again.
     FrameEnded(RoundId, u32),
-    /// Blocks of a frame that had ended have been revoked. It will end again.
-    FrameReopened(RoundId, u32),
     /// Every block of a round is stored, and checked as far as it will be.
     Finished(RoundId),
     /// A round cannot be finished, and gets no more devices.

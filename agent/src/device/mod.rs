@@ -61,7 +61,7 @@ pub(crate) async fn work(
     let info = |device: &DeviceDescription| DeviceInfo {
         index: DeviceIndex(place as u8),
         name: device.name.clone(),
-        driver: device.driver.clone(),
+        driver: idlegrid_common::with_kernel_set(&device.driver),
     };
     let twin = hardware.custom_device().ok().filter(|&custom| *custom != hardware.description);
     let caller = Caller {

@@ -31,7 +31,7 @@ fn follower(work: &Work, files: &[Content]) -> Result<PathFollower> {
         .map_err(|error| JobError::Mistake(format!("cannot make the cost map: {error}")))
 }
 
-/// The expected cost of each block, in no particular unit. Every frame is taken to be like the first.
+/// The expected cost of each block of the first frame, in no particular unit.
 pub(crate) fn block_costs(
     kind: CostMap,
     work: &Work,
@@ -51,7 +51,7 @@ pub(crate) fn block_costs(
         cost_of_path(follower, Tile { left, top, width, height }, paths) * f64::from(width * height)
     });
     let costs: Vec<f64> = costs.collect();
-    let samples = (0..work.order.blocks)
+    let samples = (0..layout.frame_blocks())
         .step_by(costs.len())
         .map(|first| layout.place_of(BlockId(first)).samples);
     let shares = samples.map(|samples| f64::from(samples) / f64::from(tiling.block_samples));

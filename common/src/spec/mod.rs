@@ -64,7 +64,7 @@ pub struct JobSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum JobKind {
-    /// A path-traced picture of a glTF scene.
+    /// A path-traced picture of a scene, or an animation.
     Render(RenderSpec),
     /// An owner's own loop.
     Kernel(KernelSpec),

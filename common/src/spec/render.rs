@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use super::{Crop, Frames, SpecError};
@@ -62,7 +62,7 @@ pub struct RenderSpec {
     pub environment_rotation: Option<f64>,
 
     /// One of the scene's cameras, by name or by number from 1. By default the first.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "name_or_number", skip_serializing_if = "Option::is_none")]
     pub camera: Option<String>,
     /// Puts the camera here, in the scene's coordinates, of which Y is up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -108,7 +108,7 @@ pub struct RenderSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fps: Option<f64>,
     /// One of the scene's animations, by name or by number from 1.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, deserialize_with = "name_or_number", skip_serializing_if = "Option::is_none")]
     pub animation: Option<String>,
     /// Turns the scene once round in the course of the frames, which are by default 1-120.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -141,6 +141,20 @@ impl RenderSpec {
         let limit = if self.noise.is_some() { "up to " } else { "" };
         format!("{}{size}, {limit}{} samples{frames}", self.scene, self.samples)
     }
+}
+
+/// In a job file, a number needs no quotes.
+fn name_or_number<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a name, or a number from 1")]
+    enum Choice {
+        Name(String),
+        Number(u32),
+    }
+    Ok(Option::deserialize(from)?.map(|choice| match choice {
+        Choice::Name(name) => name,
+        Choice::Number(number) => number.to_string(),
+    }))
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -112,6 +112,7 @@ mod tests {
             (json!({"exposure": 40}), "exposure: 40 is not"),
             (json!({"tone_map": "aces"}), "tone_map: unknown variant"),
             (json!({"camera": ""}), "camera: a name has"),
+            (json!({"camera": 1.5}), "camera: expected a name, or a number"),
             (json!({"environment_rotation": 90}), "environment_rotation: it has no effect"),
             (json!({"size": "64x48", "crop": "8x8+0+41"}), "crop: 8x8+0+41 reaches outside"),
             (json!({"crop": "8x8"}), "crop: a crop looks like"),
@@ -125,6 +126,11 @@ mod tests {
         }
         let spec = RenderSpec { exposure: f64::NAN, ..RenderSpec::new("a.glb", None, 1) };
         assert!(spec.check().unwrap_err().to_string().starts_with("exposure: NaN"));
+    }
+
+    #[test]
+    fn a_cameras_number_needs_no_quotes() {
+        assert_eq!(read(json!({"camera": 2})).unwrap(), read(json!({"camera": "2"})).unwrap());
     }
 
     #[test]

@@ -67,8 +67,8 @@ impl FrameState {
         self.touched.insert(BlockRange::new(start / size, end.div_ceil(size)));
     }
 
-    /// Tells of the frames that have ended, or have lost a block that they had ended with. None
-    /// ends once the round `has_failed`, which may be over a block on which hosts disagree.
+    /// Tells of the frames that have ended. None does once the round `has_failed`, which may be over
+    /// a block on which hosts disagree.
     pub fn announce(
         &mut self,
         of: RoundId,
@@ -85,10 +85,7 @@ impl FrameState {
                     self.ended.insert(frame);
                     effects.push(Effect::FrameEnded(of, index as u32));
                 }
-                (true, false) => {
-                    self.ended.remove(frame);
-                    effects.push(Effect::FrameReopened(of, index as u32));
-                }
+                (true, false) => self.ended.remove(frame),
                 _ => {}
             }
         }

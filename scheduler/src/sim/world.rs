@@ -331,7 +331,7 @@ impl<'a> World<'a> {
                 }
                 Effect::Ruled(ruling) => self.store.rule(ruling),
                 Effect::Failed(..) => self.has_failed = true,
-                Effect::Expired(_) | Effect::FrameEnded(..) | Effect::FrameReopened(..) => {}
+                Effect::Expired(_) | Effect::FrameEnded(..) => {}
             }
         }
     }

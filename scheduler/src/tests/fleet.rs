@@ -47,6 +47,14 @@ pub struct Job {
 }
 
 impl Job {
+    fn revoke(&mut self, blocks: &RangeSet) {
+        self.accepted = self.accepted.difference(blocks);
+        let Some(frames) = self.blocks.frames else { return };
+        for position in blocks.iter().flat_map(|range| range.start..range.end) {
+            self.reopenings += u32::from(self.ended.remove(&((position / frames.blocks) as u32)));
+        }
+    }
+
     pub fn is_done(&self) -> bool {
         self.accepted.len() == self.blocks.costs.blocks()
     }
@@ -279,19 +287,13 @@ impl Fleet {
                     assert!(job.accepted.covers(BlockRange::new(first, first + size)));
                     job.ended.insert(frame);
                 }
-                Effect::FrameReopened(of, frame) => {
-                    let job = &mut self.jobs[of.job.0 as usize];
-                    assert!(job.ended.remove(&frame));
-                    job.reopenings += 1;
-                }
                 Effect::Failed(of, fault) => self.jobs[of.job.0 as usize].fault = Some(fault),
                 Effect::Compare(asked) => {
                     self.bench.send(Event::Compared(asked, self.records.compare(asked)));
                 }
                 Effect::Ruled(ruling) => {
                     if let crate::Ruling::Revoked { of, blocks, .. } = &ruling {
-                        let accepted = &mut self.jobs[of.job.0 as usize].accepted;
-                        *accepted = accepted.difference(blocks);
+                        self.jobs[of.job.0 as usize].revoke(blocks);
                     }
                     self.records.rule(ruling);
                 }

@@ -63,6 +63,7 @@ impl Grid {
                     of.job,
                     blocks.len()
                 );
+                live.reel(*of).into_iter().for_each(|reel| reel.on_revoked(blocks));
             }
             _ => {}
         }

@@ -154,7 +154,8 @@ impl Loaded {
             bytes.append(&mut block.inspect_err(warn).ok()??);
         }
         let own = Referee::device();
-        let device = DeviceInfo { name: own.name, driver: own.driver, ..DeviceInfo::default() };
+        let driver = idlegrid_common::with_kernel_set(&own.driver);
+        let device = DeviceInfo { name: own.name, driver, ..DeviceInfo::default() };
         Some(Evidence { bytes: bytes.into(), device, blob: None })
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use idlegrid_common::api::{Format, JobStatus};
 use idlegrid_common::spec::{Frames, JobKind, JobSpec};
-use idlegrid_common::{BlockRange, Digest, RoundId, Work};
+use idlegrid_common::{BlockRange, Digest, RangeSet, RoundId, Work};
 use idlegrid_scheduler::{Delivery, Findings, Learning};
 use tokio::sync::mpsc;
 
@@ -43,8 +43,12 @@ impl Reel {
         self.news.send(News::Ended(Part { frame, attempts })).ok();
     }
 
-    pub fn on_reopening(&self, frame: u32) {
-        self.news.send(News::Reopened(frame)).ok();
+    /// Their frames may have been made before a restart, and so without the scheduler knowing.
+    pub fn on_revoked(&self, blocks: &RangeSet) {
+        let frames = blocks.iter().flat_map(|range| frames_of(range, self.frame_blocks));
+        for frame in frames.collect::<BTreeSet<_>>() {
+            self.news.send(News::Reopened(frame)).ok();
+        }
     }
 
     /// Has the job ended, once its last frames are made.

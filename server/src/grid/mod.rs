@@ -272,9 +272,6 @@ impl Grid {
                 Effect::FrameEnded(of, frame) => {
                     live.reel(of).into_iter().for_each(|reel| reel.on_end(frame))
                 }
-                Effect::FrameReopened(of, frame) => {
-                    live.reel(of).into_iter().for_each(|reel| reel.on_reopening(frame))
-                }
                 Effect::Finished(of) => self.spawn(Arc::clone(self).finish(of)),
                 Effect::Failed(of, fault) => self.give_up(live, of, fault),
                 Effect::Compare(asked) => {

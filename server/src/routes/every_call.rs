@@ -37,6 +37,7 @@ fn id_of(call: &Request) -> String {
 /// Calls that are made over and over, and are logged only at the level `debug` unless they fail.
 fn is_routine(call: &Request, route: &str) -> bool {
     let is_polling = call.headers().contains_key(PAGE_HEADER)
+        || route.ends_with("/frames")
         || call.uri().query().is_some_and(|query| query.contains("wait="));
     !route.starts_with("/api/")
         || route.starts_with("/api/v1/agent/")
