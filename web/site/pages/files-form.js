@@ -9,7 +9,8 @@ import { renderFields } from "./render-fields.js";
 const MAIN_FILES = [/\.toml$/i, /\.(glb|gltf)$/i, /\.obj$/i, /\.zip$/i];
 
 /** The buffers, materials and images that a scene may name. Whatever else lies in its folder stays there. */
-const SCENE_PARTS = /\.(bin|buf|dat|data|raw|glbin|glbuf|mtl|png|jpe?g|webp|tga|bmp|gif|tiff?|avif|ktx2?|dds)$|(^|\/)[^./]+$/i;
+const SCENE_PARTS =
+  /\.(bin|buf|dat|data|raw|glbin|glbuf|mtl|png|jpe?g|webp|tga|bmp|gif|tiff?|avif|ktx2?|dds)$|(^|\/)[^./]+$/i;
 
 /** They outlast a visit to another page. */
 const files = /** @type {Map<string, File>} */ (new Map());
@@ -46,7 +47,8 @@ export function filesForm(visit, common) {
     chosen = main.value;
     adapt();
   };
-  const prompt = "Drop a .glb, .gltf, .obj or zip with its files and any .hdr or .exr to light it, or a job file with its arrays";
+  const prompt =
+    "Drop a .glb, .gltf, .obj or zip with its files and any .hdr or .exr to light it, or a job file with its arrays";
 
   return {
     fields: [dropZone(visit, { label: "Files", prompt, files, onChange }), choice, render, remark],
@@ -55,11 +57,15 @@ export function filesForm(visit, common) {
       if (!file)
         throw new Mistake(
           "files",
-          files.size ? "none of these is a .glb, .gltf, .obj, .zip or .toml file" : "add a scene, or a job file",
+          files.size
+            ? "none of these is a .glb, .gltf, .obj, .zip or .toml file"
+            : "add a scene, or a job file",
         );
       if (!isJobFile(scene)) {
         const needed = [...files].filter(
-          ([name]) => [scene, options.environment()].includes(name) || (!/\.zip$/i.test(scene) && SCENE_PARTS.test(name)),
+          ([name]) =>
+            [scene, options.environment()].includes(name) ||
+            (!/\.zip$/i.test(scene) && SCENE_PARTS.test(name)),
         );
         return {
           spec: { kind: "render", scene, ...options.keys() },
@@ -76,7 +82,10 @@ export function filesForm(visit, common) {
         ),
       };
     },
-    blame: (message) => !render.hidden && options.environment() && message.startsWith(`${options.environment()}: `) ? "environment" : "files",
+    blame: (message) =>
+      !render.hidden && options.environment() && message.startsWith(`${options.environment()}: `)
+        ? "environment"
+        : "files",
     onSubmitted: () => files.clear(),
   };
 }

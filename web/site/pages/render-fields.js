@@ -71,7 +71,12 @@ function groups() {
       [
         field("Frames", "frames", { placeholder: "A still" }, "Such as 1-120."),
         number("Frames a second", "fps", "24", ""),
-        field("Animation", "animation", { placeholder: "Automatic" }, "One of the scene's, by name or number."),
+        field(
+          "Animation",
+          "animation",
+          { placeholder: "Automatic" },
+          "One of the scene's, by name or number.",
+        ),
         labelled(
           "Cost map",
           select({ name: "cost_map" }, [

@@ -84,7 +84,11 @@ export function player(signal, job, { first, last, fps }, screen) {
     const downloads = (title, query) => [
       title,
       formats.map((format) =>
-        h("a", { href: address(`jobs/${id}/result?format=${format}${query}`), download: true }, format.toUpperCase()),
+        h(
+          "a",
+          { href: address(`jobs/${id}/result?format=${format}${query}`), download: true },
+          format.toUpperCase(),
+        ),
       ),
     ];
     update(toggle, isPlaying ? "Pause" : "Play");

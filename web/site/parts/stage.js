@@ -163,8 +163,8 @@ export function stage(signal, job) {
   return {
     element: h("section", { class: "card stage", "aria-label": "Result" }, choices, result, heat),
     refresh() {
- refresh();
- film?.refresh();
-},
+      refresh();
+      film?.refresh();
+    },
   };
 }
