@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::{Cursor, Read};
+use std::process::Command;
 
 use idlegrid_common::api::{Frame, JobState, Page};
 use idlegrid_common::{Digest, JobId};
@@ -22,14 +23,20 @@ on_both_databases!(a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash
 /// The blocks in a frame of [`turntable_job`].
 const FRAME_BLOCKS: u64 = 48;
 
+/// [`turntable_job`] from the command line.
+fn render(desk: &Desk, grid: Option<&Grid>, flags: &str) -> Command {
+    let line = "render --size 64x48 --samples 8 --eye 0,1,0.8 --turntable --frames 0-11";
+    let mut command = desk.command(grid, &format!("{line} {flags}"));
+    command.arg(fixture("scenes/knots.glb"));
+    command
+}
+
 /// The EXRs of [`turntable_job`] from one undisturbed device, made once.
 fn reference() -> &'static [Vec<u8>] {
     static FRAMES: std::sync::OnceLock<Vec<Vec<u8>>> = std::sync::OnceLock::new();
     FRAMES.get_or_init(|| {
         let desk = Desk::new();
-        let line =
-            "render --size 64x48 --samples 8 --turntable --frames 0-11 --device native -o ##.exr";
-        Process::ends_with(desk.command(None, line).arg(fixture("scenes/knots.glb")), 0);
+        Process::ends_with(&mut render(&desk, None, "--device native -o ##.exr"), 0);
         let frames: Vec<_> = (0..12).map(|number| desk.read(&format!("{number:02}.exr"))).collect();
         assert!(frames.windows(2).all(|pair| pair[0] != pair[1]), "the scene does not turn");
         frames
@@ -96,9 +103,8 @@ fn the_client_writes_frames_as_they_end_and_the_scene_travels_once() {
     let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
     let proxy = gated(&grid.link, 2);
     let _agent = grid.agent_via("agent", &proxy.link);
-    let line = "render --size 64x48 --samples 8 --turntable --frames 0-11 --rule css --param k=48 -o é.exr --json";
-    let mut client =
-        Process::start(desk.command(Some(&grid), line).arg(fixture("scenes/knots.glb")));
+    let flags = "--rule css --param k=48 -o é.exr --json";
+    let mut client = Process::start(&mut render(&desk, Some(&grid), flags));
     let first = until("a frame is written", || fs::read(desk.path("é-0000.exr")).ok());
     assert!(first == reference()[0] && !client.has_ended());
     let before = proxy.record().bytes_downloaded;
@@ -121,9 +127,8 @@ fn a_frame_with_a_cheats_blocks_is_withdrawn_and_made_again() {
     let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
     let proxy = gated(&grid.link_for("mallory"), 2);
     let _cheat = grid.agent_via("cheat", &proxy.link);
-    let line = "render --size 64x48 --samples 8 --turntable --frames 0-11 --rule css --param k=48 -o #.exr";
-    let mut client =
-        Process::start(desk.command(Some(&grid), line).arg(fixture("scenes/knots.glb")));
+    let flags = "--rule css --param k=48 -o #.exr";
+    let mut client = Process::start(&mut render(&desk, Some(&grid), flags));
     until("a frame is written", || desk.path("0.exr").exists().then_some(()));
     *proxy.record() = Record { cheat: Some(Cheat::Zeros), ..Record::default() };
     grid.server.wait_for_log("frame 0 is done again");

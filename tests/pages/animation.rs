@@ -33,7 +33,7 @@ fn the_form_makes_a_turntable_that_plays_while_it_runs_and_is_scrubbed_by_keyboa
     browser.fill("[name=fps]", "30");
     browser.press("Start the job");
     wait_for_mistake(&browser, "eye", "point looks like");
-    browser.fill("[name=eye]", "3, 2, -4");
+    browser.fill("[name=eye]", "0, 1, .8");
     browser.press("Start the job");
     wait_for_mistake(&browser, "fps", "without frames");
     browser.fill("[name=frames]", "1-8");
@@ -43,7 +43,7 @@ fn the_form_makes_a_turntable_that_plays_while_it_runs_and_is_scrubbed_by_keyboa
     let spec = json!(grid.status(JobId(1)).spec);
     assert_eq!(
         json!([spec["environment"], spec["environment_rotation"], spec["eye"]]),
-        json!(["sky.hdr", -22.5, [3.0, 2.0, -4.0]])
+        json!(["sky.hdr", -22.5, [0.0, 1.0, 0.8]])
     );
 
     // The rule's first chunk is half of the job.

@@ -40,9 +40,10 @@ pub fn small_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "64x64", "samples": 4})
 }
 
-/// Twelve small frames, each over in a moment.
+/// Twelve small frames from inside the room, each over in a moment.
 pub fn turntable_job() -> Value {
-    json!({"kind": "render", "scene": "knots.glb", "size": "64x48", "samples": 8, "turntable": true, "frames": "0-11"})
+    json!({"kind": "render", "scene": "knots.glb", "size": "64x48", "samples": 8, "eye": [0, 1, 0.8],
+        "turntable": true, "frames": "0-11"})
 }
 
 /// A job with more keys.
