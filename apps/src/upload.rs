@@ -47,6 +47,11 @@ impl Upload {
         self.files.iter().map(|(name, contents)| (name.as_str(), contents))
     }
 
+    /// Whether a file has just this path.
+    pub(crate) fn has(&self, path: &str) -> bool {
+        self.files.contains_key(path)
+    }
+
     /// The path within the upload that `path` means when the file `from` names it.
     pub fn resolve(from: &str, path: &str) -> Result<String> {
         let first = path.split(['/', '\\']).next().unwrap_or_default();

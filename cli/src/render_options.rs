@@ -32,6 +32,9 @@ pub struct RenderOptions {
     /// Another seed gives other noise
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// Draw the scene even if textures or MTL files are missing or cannot be read
+    #[arg(long)]
+    skip_missing: bool,
 
     /// A .hdr or .exr panorama that lights the scene and is its background
     #[arg(long, visible_alias = "env", value_name = "FILE", help_heading = LIGHT)]
@@ -115,6 +118,7 @@ impl RenderOptions {
     pub fn gather(self, scene: &Path) -> Result<(RenderSpec, Upload)> {
         let mut spec = RenderSpec {
             scene: scene_files::upload_name(scene),
+            skip_missing: self.skip_missing,
             size: self.size,
             samples: self.samples,
             seed: self.seed,

@@ -15,12 +15,7 @@ pub fn gather(scene: &Path) -> Result<(String, Upload)> {
     let folder =
         std::path::absolute(scene)?.parent().context("the scene has no folder")?.canonicalize()?;
     let upload = idlegrid_apps::render::gather(&name, contents, |path| {
-        // Downloaded models often name their textures where their author had them.
-        let own_name = path.rsplit('/').next().unwrap_or_default();
-        let places = [path, own_name, &format!("textures/{own_name}")];
-        let Some(found) = places.into_iter().find_map(|place| locate(&folder, place)) else {
-            return Ok(None);
-        };
+        let Some(found) = locate(&folder, path) else { return Ok(None) };
         ensure!(
             found.starts_with(&folder),
             "{path:?} is a link that leads out of the scene's folder; put the file itself there"

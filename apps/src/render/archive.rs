@@ -8,7 +8,8 @@ use idlegrid_common::ByteSize;
 use idlegrid_common::protocol::plain_text;
 use zip::ZipArchive;
 
-use super::files::quoted;
+use super::budget::Budget;
+use super::files::{Paths, may_stand_for, quoted};
 use super::import;
 use crate::{Content, JobError, Result, Upload, refuse};
 
@@ -34,14 +35,14 @@ struct Archive {
     entries: BTreeMap<String, usize>,
     /// The same, by paths in lower case.
     alike: HashMap<String, usize>,
-    /// The same, by names alone; `None` where several files have the name.
-    named: HashMap<String, Option<usize>>,
+    /// The path of each name in lower case; `None` where several files have the name.
+    named: HashMap<String, Option<String>>,
     limit: u64,
     unpacked: u64,
 }
 
 /// Of several scenes, it takes glTF before OBJ, and then the one nearest the top.
-pub(super) fn unpack(zip: Bytes) -> Result<Unpacked> {
+pub(super) fn unpack(zip: Bytes, budget: &Budget) -> Result<Unpacked> {
     let mut archive = Archive::open(zip)?;
     let ends = |path: &str, ending: &str| path.to_lowercase().ends_with(ending);
     let is_scene = |path: &str| [".glb", ".gltf", ".obj"].iter().any(|ending| ends(path, ending));
@@ -57,8 +58,8 @@ pub(super) fn unpack(zip: Bytes) -> Result<Unpacked> {
     if is_zip(&contents) {
         refuse!("{} is a zip within the zip; send it by itself", quoted(&scene));
     }
-    let files = import::gather(&scene, contents, |path| {
-        archive.find(path).map(|index| archive.read(index).map(Content::from)).transpose()
+    let files = import::gather_within(budget, &scene, contents, |path, needs| {
+        archive.find(path, needs).map(|index| archive.read(index).map(Content::from)).transpose()
     });
     let files = files.map_err(|error| error.within(plain_text(&scene, 200)))?;
     let warning = (scenes.len() > 1)
@@ -77,27 +78,39 @@ fn unreadable(error: impl std::fmt::Display) -> JobError {
 impl Archive {
     fn open(bytes: Bytes) -> Result<Self> {
         let limit = (FREE_BYTES + MAX_GROWTH * bytes.len() as u64).min(Upload::MAX_IN_MEMORY);
-        let zip = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
+        let mut zip = ZipArchive::new(Cursor::new(bytes)).map_err(unreadable)?;
         if zip.len() > MAX_ENTRIES {
             refuse!("a zip has at most {MAX_ENTRIES} entries");
         }
-        let entry = |index| {
-            let path = Upload::resolve("", zip.name_for_index(index)?).ok()?;
+        let mut entries = BTreeMap::new();
+        for index in 0..zip.len() {
+            let Ok(entry) = zip.by_index_raw(index) else { continue };
+            // macOS writes UTF-8 without saying so.
+            let name = std::str::from_utf8(entry.name_raw()).unwrap_or(entry.name());
+            let path = Upload::resolve("", name).ok().filter(|_| !entry.is_dir());
             // The Finder adds a file of attributes for each real one.
-            (!path.rsplit('/').next()?.starts_with("._")).then_some((path, index))
-        };
-        let entries: BTreeMap<_, _> = (0..zip.len()).filter_map(entry).collect();
+            entries.extend(
+                path.filter(|path| !name_of(path).starts_with("._")).map(|path| (path, index)),
+            );
+        }
         let alike = entries.iter().map(|(path, &index)| (path.to_lowercase(), index)).collect();
         let mut named = HashMap::new();
-        for (path, &index) in &entries {
-            named.entry(name_of(path)).and_modify(|only| *only = None).or_insert(Some(index));
+        for path in entries.keys() {
+            named
+                .entry(name_of(path))
+                .and_modify(|only| *only = None)
+                .or_insert(Some(path.clone()));
         }
         Ok(Self { entries, alike, named, zip, limit, unpacked: 0 })
     }
 
-    fn find(&self, wanted: &str) -> Option<usize> {
+    fn find(&self, wanted: &str, needs: &Paths) -> Option<usize> {
         let by_path = self.entries.get(wanted).or_else(|| self.alike.get(&wanted.to_lowercase()));
-        by_path.copied().or_else(|| *self.named.get(&name_of(wanted))?)
+        let by_name = || {
+            let namesake = self.named.get(&name_of(wanted))?.as_ref()?;
+            self.entries.get(namesake).filter(|_| may_stand_for(namesake, wanted, needs))
+        };
+        by_path.or_else(by_name).copied()
     }
 
     /// An entry is held to the size that it states.

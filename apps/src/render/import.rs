@@ -1,11 +1,10 @@
 //! Turns uploaded files into a [`Scene`] or a [`Panorama`], whatever their format.
 
-use std::collections::BTreeSet;
-
 use bytes::Bytes;
+use idlegrid_common::spec::RenderSpec;
 
 use super::budget::Budget;
-use super::files::Files;
+use super::files::{Files, Paths, may_stand_for};
 use super::material::Panorama;
 use super::scene::Scene;
 use super::{archive, decode, gltf, obj};
@@ -30,22 +29,21 @@ impl Format {
     }
 }
 
-/// Reads a `.gltf`, `.glb` or `.obj`, or a zip of one. `animation` is the one to play, by its name
-/// or its number from 1.
-pub fn scene(path: &str, upload: &Upload, animation: Option<&str>) -> Result<Scene> {
+/// Reads a render's `.gltf`, `.glb` or `.obj`, or a zip of one.
+pub fn scene(spec: &RenderSpec, upload: &Upload) -> Result<Scene> {
     let budget = Budget::for_bytes(upload.files().map(|(_, file)| file.length).sum());
-    read(path, upload, animation, &budget)
+    read(&Upload::resolve("", &spec.scene)?, upload, spec, &budget)
 }
 
-fn read(path: &str, upload: &Upload, animation: Option<&str>, budget: &Budget) -> Result<Scene> {
+fn read(path: &str, upload: &Upload, spec: &RenderSpec, budget: &Budget) -> Result<Scene> {
     let file = upload.get(path)?.bytes()?;
     match Format::of(path, &file) {
-        Format::Gltf => gltf::import(path, &file, upload, animation, budget),
-        Format::Obj => obj::import(path, &file, upload, animation, budget),
+        Format::Gltf => gltf::import(path, &file, upload, spec, budget),
+        Format::Obj => obj::import(path, &file, upload, spec, budget),
         Format::Zip => {
-            let archive::Unpacked { scene: path, files, warning } = archive::unpack(file)?;
+            let archive::Unpacked { scene: path, files, warning } = archive::unpack(file, budget)?;
             let mut scene =
-                read(&path, &files, animation, budget).map_err(|error| error.within(&path))?;
+                read(&path, &files, spec, budget).map_err(|error| error.within(&path))?;
             scene.warnings.splice(0..0, warning);
             Ok(scene)
         }
@@ -58,35 +56,50 @@ pub fn panorama(path: &str, upload: &Upload) -> Result<Panorama> {
     decode::panorama(&file, &Budget::for_bytes(file.len() as u64))
 }
 
-/// The other files that a scene is drawn from, as far as those in `upload` tell. A zip has its own.
-fn files_needed(path: &str, scene: &Bytes, upload: &Upload) -> Result<BTreeSet<String>> {
-    match Format::of(path, scene) {
-        Format::Zip => Ok(BTreeSet::new()),
-        Format::Gltf => gltf::files_needed(path, scene),
-        Format::Obj => obj::files_needed(path, scene, upload),
-    }
-}
-
-/// An upload of the scene at `path` and of the files that it needs, which `fetch` looks for.
-/// Those that it does not find are named in the error.
+/// An upload of the scene at `path`, and of those of its files that `fetch` finds. Preparing the job
+/// names the others.
 pub fn gather<E: From<JobError>>(
     path: &str,
     scene: Bytes,
     mut fetch: impl FnMut(&str) -> Result<Option<Content>, E>,
 ) -> Result<Upload, E> {
+    let budget = Budget::for_bytes(scene.len() as u64);
+    gather_within(&budget, path, scene, |wanted, needs| {
+        // Downloaded models often name their textures where their author had them.
+        let name = wanted.rsplit('/').next().unwrap_or_default();
+        let places = [wanted, name, &format!("textures/{name}")];
+        let mut places = places.into_iter().filter(|place| may_stand_for(place, wanted, needs));
+        places.find_map(|place| fetch(place).transpose()).transpose()
+    })
+}
+
+/// `fetch` is also told what else the scene needs.
+pub(super) fn gather_within<E: From<JobError>>(
+    budget: &Budget,
+    path: &str,
+    scene: Bytes,
+    mut fetch: impl FnMut(&str, &Paths) -> Result<Option<Content>, E>,
+) -> Result<Upload, E> {
     let mut upload = Upload::of_file(path, scene.clone().into())?;
-    let mut asked = BTreeSet::from([path.to_owned()]);
-    // An OBJ file names libraries of materials, and they name textures.
-    let rounds = if matches!(Format::of(path, &scene), Format::Obj) { 2 } else { 1 };
-    for _ in 0..rounds {
-        let needed = files_needed(path, &scene, &upload)?;
-        Files::check_count(&needed)?;
-        for path in needed.iter().filter(|&path| asked.insert(path.clone())) {
-            if let Some(file) = fetch(path)? {
-                upload.add(path, file)?;
+    let mut add = |needs: Paths, upload: &mut Upload| {
+        Files::check_count(&needs)?;
+        for wanted in &needs {
+            if !upload.has(wanted)
+                && let Some(file) = fetch(wanted, &needs)?
+            {
+                upload.add(wanted, file)?;
             }
         }
-        Files::require(&needed, &upload)?;
+        Ok::<_, E>(())
+    };
+    match Format::of(path, &scene) {
+        Format::Zip => {}
+        Format::Gltf => add(gltf::files_needed(path, &scene, budget)?, &mut upload)?,
+        Format::Obj => {
+            let needs = obj::Needs::of(path, &scene)?;
+            add(needs.libraries(), &mut upload)?;
+            add(needs.textures(&upload)?, &mut upload)?;
+        }
     }
     Ok(upload)
 }

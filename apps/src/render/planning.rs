@@ -97,10 +97,7 @@ fn import_and_compile(spec: &RenderSpec, upload: &Upload, drafts: &Path) -> Resu
         import::panorama(&Upload::resolve("", name)?, upload).map_err(|error| error.within(name))
     };
     let (scene, panorama) = rayon::join(
-        || {
-            import::scene(&Upload::resolve("", &spec.scene)?, upload, spec.animation.as_deref())
-                .map_err(in_scene)
-        },
+        || import::scene(spec, upload).map_err(in_scene),
         || spec.environment.as_ref().map(read_panorama).transpose(),
     );
     let is_plain = [spec.noise, spec.clamp, spec.aperture] == [None; 3]

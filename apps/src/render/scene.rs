@@ -24,6 +24,8 @@ pub struct Scene {
     pub images: Vec<Image>,
     pub stage: Box<dyn Stage>,
     pub warnings: Vec<String>,
+    /// How many triangles files of its size may have stored.
+    pub most_triangles: u64,
 }
 
 /// Poses a scene.

@@ -26,6 +26,9 @@ pub const DEFAULT_FPS: f64 = 24.0;
 pub struct RenderSpec {
     /// The name of the uploaded `.glb`, `.gltf` or `.obj`, or of a zip with one in it.
     pub scene: String,
+    /// Draws it even if textures or MTL files are missing or cannot be read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip_missing: bool,
     /// By default 720 pixels high, and as wide as the camera's aspect ratio (or 16:9) makes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, example = "640x480")]

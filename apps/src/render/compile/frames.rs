@@ -50,6 +50,7 @@ pub struct Film<'a> {
     /// The daylight's, if the scene has no light.
     pub sun: Option<Lamp>,
     pub focus: f64,
+    pub most_triangles: u64,
 }
 
 pub fn deformed_models<'a>(pose: &'a Pose, palette: &Palette) -> Vec<Model<'a>> {
@@ -98,6 +99,7 @@ impl Film<'_> {
                 &self.roots,
                 camera.eye - self.origin,
                 self.emitters.len(),
+                self.most_triangles,
             )?;
             if !geometry.emitters.is_empty() {
                 frame.emitters = sections.add_emitters(EmitterTree::build(

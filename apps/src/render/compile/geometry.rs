@@ -34,6 +34,7 @@ impl Geometry {
         placed: &[Placed],
         moving: &[Placed],
         eye: DVec3,
+        most_triangles: u64,
     ) -> Result<(Self, Roots)> {
         let instanced = choose_instanced(models, placed, moving);
         let meshes: Vec<usize> = (0..models.len()).filter(|&mesh| instanced[mesh]).collect();
@@ -41,7 +42,7 @@ impl Geometry {
             .iter()
             .partition(|placed| placed.instanceable().is_some_and(|mesh| instanced[mesh]));
         let own = || meshes.iter().map(|&mesh| &models[mesh]);
-        check_size(copied.iter().map(|placed| placed.model).chain(own()), 0)?;
+        check_size(copied.iter().map(|placed| placed.model).chain(own()), 0, most_triangles)?;
         let (mut geometry, found) =
             Self::build(&copied, &instances, &own().collect::<Vec<_>>(), eye, 0, 0);
         let mut roots = Roots(vec![None; models.len()]);
@@ -51,10 +52,16 @@ impl Geometry {
     }
 
     /// What one frame adds. Its emitters are numbered after the `earlier` ones.
-    pub fn moving(placed: &[Placed], roots: &Roots, eye: DVec3, earlier: usize) -> Result<Self> {
+    pub fn moving(
+        placed: &[Placed],
+        roots: &Roots,
+        eye: DVec3,
+        earlier: usize,
+        most_triangles: u64,
+    ) -> Result<Self> {
         let (instances, copied): (Vec<&Placed>, Vec<_>) =
             placed.iter().partition(|placed| roots.of(placed).is_some());
-        check_size(copied.iter().map(|placed| placed.model), earlier)?;
+        check_size(copied.iter().map(|placed| placed.model), earlier, most_triangles)?;
         let (geometry, _) = Self::build(&copied, &instances, &[], eye, earlier, IN_FRAME);
         Ok(Self { instances: roots.instances(&instances), ..geometry })
     }

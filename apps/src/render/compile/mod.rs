@@ -70,7 +70,7 @@ pub fn compile(
     may_be_matte: bool,
     drafts: &Path,
 ) -> Result<Compiled> {
-    let Scene { meshes, materials, images, stage, mut warnings } = scene;
+    let Scene { meshes, materials, images, stage, mut warnings, most_triangles } = scene;
     let (palette, times) = (&Palette::new(&materials, &images), frames::times(spec));
     let models: Vec<Model> = meshes.par_iter().map(|mesh| Model::new(mesh, palette)).collect();
     let first = stage.pose(times[0])?;
@@ -115,7 +115,8 @@ pub fn compile(
         .into_iter()
         .map(|placed| placed.seen_from(origin))
         .partition(|placed| placed.moves && is_moving);
-    let (mut geometry, roots) = Geometry::still(&models, &still, &moving, camera.eye - origin)?;
+    let (mut geometry, roots) =
+        Geometry::still(&models, &still, &moving, camera.eye - origin, most_triangles)?;
     if geometry.is_empty && !is_moving {
         refuse!("the scene has no triangles to draw: its nodes scale them all to nothing");
     }
@@ -155,6 +156,7 @@ pub fn compile(
         emitters,
         sun,
         focus,
+        most_triangles,
     };
     let (frames, frame_bytes) = match spec.animated() {
         Some(_) => film.all_frames(drafts)?,

@@ -5,7 +5,8 @@ use rayon::prelude::*;
 
 use super::bounds::Extent;
 use super::model::Model;
-use crate::render::scene::{MAX_COORDINATE, MAX_EMITTERS, MAX_TRIANGLES, Pose, is_in_reach};
+use crate::render::budget::check_triangles;
+use crate::render::scene::{MAX_COORDINATE, MAX_EMITTERS, Pose, is_in_reach};
 use crate::{Result, refuse};
 
 /// A repeated mesh of at most this many triangles is quicker to trace as copies in the top tree. A
@@ -108,7 +109,11 @@ pub fn choose_instanced(models: &[Model], still: &[Placed], moving: &[Placed]) -
 }
 
 /// Refuses to store more than the limits allow. `earlier` emitters count too.
-pub fn check_size<'a>(stored: impl Iterator<Item = &'a Model<'a>>, earlier: usize) -> Result<()> {
+pub fn check_size<'a>(
+    stored: impl Iterator<Item = &'a Model<'a>>,
+    earlier: usize,
+    most_triangles: u64,
+) -> Result<()> {
     let (triangles, emitters) = stored.fold((0, earlier as u64), |sums, model| {
         (sums.0 + model.triangles, sums.1 + model.emitters)
     });
@@ -117,12 +122,7 @@ pub fn check_size<'a>(stored: impl Iterator<Item = &'a Model<'a>>, earlier: usiz
             "the scene is too large: it has {emitters} emissive triangles, and the limit is {MAX_EMITTERS}"
         );
     }
-    if triangles > MAX_TRIANGLES {
-        refuse!(
-            "the scene is too large: it needs {triangles} triangles stored, and the limit is {MAX_TRIANGLES}"
-        );
-    }
-    Ok(())
+    check_triangles(triangles, most_triangles)
 }
 
 /// Whether a ray could not be taken through the inverse with enough precision.

@@ -9,6 +9,7 @@ use glam::Vec3;
 use rayon::prelude::*;
 
 use super::admit;
+use super::prints::Prints;
 use super::texture::Encoded;
 use crate::Result;
 use crate::render::budget::Budget;
@@ -90,46 +91,64 @@ impl<Source: Clone + Eq + Hash + Sync> Album<Source> {
         load: impl Fn(&Source) -> Result<Bytes>,
         name: impl Fn(&Source) -> String + Sync,
         budget: &Budget,
-    ) -> Result<Vec<Image>> {
+    ) -> Result<Prints> {
         let (sources, recipes) = (self.sources(), &self.recipes.list);
         let within = |file: usize, error: crate::JobError| error.within(name(&sources[file]));
-        let load = |(file, source)| {
+        let (mut files, mut encoded) = (Vec::new(), Vec::new());
+        for source in sources {
+            let bytes = load(source);
             // Many images may be the same long stretch of bytes.
-            let paid = |bytes: Bytes| budget.spend(bytes.len() as u64 + 4096, 1).map(|()| bytes);
-            load(source).and_then(paid).map_err(|error| within(file, error))
-        };
-        let files = sources.iter().enumerate().map(load).collect::<Result<Vec<_>>>()?;
-        let mut encoded = Vec::new();
+            budget.spend(bytes.as_ref().map_or(0, Bytes::len) as u64 + 4096, 1)?;
+            files.push(bytes.map_err(|error| error.to_string()));
+        }
         for (file, bytes) in files.iter().enumerate() {
-            let image = Encoded::open(bytes).map_err(|error| within(file, error))?;
-            admit(image.size, 4, budget).map_err(|error| within(file, error))?;
+            let bytes = bytes.as_ref().map_err(String::clone);
+            let image =
+                bytes.and_then(|bytes| Encoded::open(bytes).map_err(|error| error.to_string()));
+            if let Ok(image) = &image {
+                admit(image.size, 4, budget).map_err(|error| within(file, error))?;
+            }
             encoded.push(image);
         }
         for recipe in recipes.iter().filter(|recipe| !matches!(recipe, Recipe::Plain(_))) {
-            admit(recipe.size(|file| encoded[file].size), 4, budget)?;
+            let size =
+                recipe.size(|file| encoded[file].as_ref().map_or([1, 1], |image| image.size));
+            admit(size, 4, budget)?;
         }
 
-        let decode = |(file, image): (usize, &Encoded)| image.decode().map_err(|e| within(file, e));
-        let mut decoded = encoded.par_iter().enumerate().map(decode).collect::<Result<Vec<_>>>()?;
+        let decode =
+            |image: Result<Encoded, String>| image?.decode().map_err(|error| error.to_string());
+        let results: Vec<_> = encoded.into_par_iter().map(decode).collect();
+        let fault = |(source, result): (_, &Result<_, String>)| {
+            result.as_ref().err().map(|error| format!("{}: {error}", name(source)))
+        };
+        let faults: Vec<_> = sources.iter().zip(&results).map(fault).collect();
+        let blank = |_| Image { width: 1, height: 1, texels: vec![[255; 4]] };
+        let mut decoded: Vec<_> =
+            results.into_iter().map(|image| image.unwrap_or_else(blank)).collect();
         let mut images: Vec<_> = recipes.par_iter().map(|recipe| recipe.make(&decoded)).collect();
         for (image, recipe) in images.iter_mut().zip(recipes) {
             if let Recipe::Plain(file) = *recipe {
                 image.texels = std::mem::take(&mut decoded[file].texels);
             }
         }
-        Ok(images)
+        let is_spoilt = |recipe: &Recipe| recipe.files().any(|file| faults[file].is_some());
+        let spoilt = recipes.iter().map(is_spoilt).collect();
+        Ok(Prints { images, spoilt, faults: faults.into_iter().flatten().collect() })
     }
 }
 
 impl Recipe {
+    fn files(&self) -> impl Iterator<Item = usize> {
+        let files = match *self {
+            Self::Plain(file) | Self::Bumps(file) => [Some(file), None, None, None],
+            Self::Mixed(channels) => channels.map(|channel| channel.map(|(file, _)| file)),
+        };
+        files.into_iter().flatten()
+    }
+
     fn size(&self, size_of: impl Fn(usize) -> [usize; 2]) -> [usize; 2] {
-        match *self {
-            Self::Plain(file) | Self::Bumps(file) => size_of(file),
-            Self::Mixed(channels) => {
-                let sizes = channels.into_iter().flatten().map(|(file, _)| size_of(file));
-                sizes.fold([1, 1], |a, b| [a[0].max(b[0]), a[1].max(b[1])])
-            }
-        }
+        self.files().map(size_of).fold([1, 1], |a, b| [a[0].max(b[0]), a[1].max(b[1])])
     }
 
     /// A plain image is left without texels, to be given its file's when all others are made.

@@ -2,6 +2,7 @@
 
 mod album;
 mod openexr;
+mod prints;
 mod radiance;
 mod texture;
 
@@ -9,6 +10,7 @@ use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use self::album::{Album, Channel, Recipe};
+pub use self::prints::Prints;
 use super::budget::Budget;
 use super::material::Panorama;
 use crate::{JobError, Result, refuse};

@@ -44,6 +44,11 @@ impl<'a> Encoded<'a> {
             })?,
             Format::WebP => guarded("WebP", || webp(file).map(|decoder| decoder.dimensions()))?,
         };
+        if matches!(format, Format::WebP)
+            && lossy_frames(file).any(|[w, h]| w > width || h > height)
+        {
+            refuse!("its WebP data cannot be read: a frame is larger than the image");
+        }
         Ok(Self { file, format, size: [width as usize, height as usize] })
     }
 
@@ -110,4 +115,14 @@ fn jpeg(file: &[u8]) -> Result<JpegDecoder<ZCursor<&[u8]>>, DecodeErrors> {
 
 fn webp(file: &[u8]) -> Result<WebPDecoder<Cursor<&[u8]>>, image_webp::DecodingError> {
     WebPDecoder::new(Cursor::new(file))
+}
+
+/// The sizes of a WebP file's lossy frames, which the decoder checks only after it has unpacked them.
+fn lossy_frames(file: &[u8]) -> impl Iterator<Item = [u32; 2]> {
+    memchr::memmem::find_iter(file, b"VP8 ").filter_map(|chunk| match *file.get(chunk + 11..)? {
+        [0x9d, 0x01, 0x2a, a, b, c, d, ..] => {
+            Some([[a, b], [c, d]].map(|side| u32::from(u16::from_le_bytes(side) & 0x3fff)))
+        }
+        _ => None,
+    })
 }

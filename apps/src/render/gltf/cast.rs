@@ -62,6 +62,7 @@ pub fn cast(
             );
         }
     }
+    data.budget.spend(tree.branches.len() as u64, size_of::<(Bone, DAffine3)>())?;
     let mut theatre = Theatre::default();
     for branch in &tree.branches {
         let moves = motions.get(&branch.node).is_some_and(Motion::moves)

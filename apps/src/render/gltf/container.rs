@@ -1,19 +1,20 @@
 //! Finds a glTF file's JSON and the bytes of its buffers.
 
-use std::collections::BTreeSet;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 
 use super::document::{Buffer, Document};
-use crate::render::files::Files;
+use crate::render::budget::Budget;
+use crate::render::files::{Files, Paths, resolve_loosely};
 use crate::{JobError, Result, Upload, refuse};
 
 /// A few bytes of JSON can stand for hundreds in memory, so entries are counted before parsing.
 const MAX_OBJECTS: usize = 8_000_000;
 const MAX_VALUES: usize = 40_000_000;
+const BYTES_AN_OBJECT: usize = 384;
+const BYTES_A_VALUE: usize = 24;
 
 pub struct File {
     pub document: Document,
@@ -23,24 +24,30 @@ pub struct File {
 
 impl File {
     /// Goes by the contents, not by the file's ending.
-    pub fn parse(bytes: &Bytes) -> Result<Self> {
+    pub fn parse(bytes: &Bytes, budget: &Budget) -> Result<Self> {
         let (json, binary) =
             if bytes.starts_with(b"glTF") { split_glb(bytes)? } else { (bytes.clone(), None) };
-        Ok(Self { document: parse_json(&json)?, binary })
+        Ok(Self { document: parse_json(&json, budget)?, binary })
     }
 
     /// The files that hold the buffers and these images, for the scene at `path`.
-    pub fn external_paths(&self, path: &str, images: &[usize]) -> Result<BTreeSet<String>> {
-        let buffers = self.document.buffers.iter().enumerate();
-        let buffers = buffers
-            .filter(|(_, buffer)| !buffer.extensions.meshopt.fallback)
-            .map(|(index, buffer)| ("buffer", index, &buffer.uri));
-        let images = images.iter().map(|&index| ("image", index, &self.document.images[index].uri));
-        let external = |(what, index, uri): (&str, usize, &Option<String>)| {
-            let uri = uri.as_deref().filter(|uri| data_of(uri).is_none())?;
-            Some(path_of(path, uri).map_err(|error| error.within(format_args!("{what} {index}"))))
-        };
-        buffers.chain(images).filter_map(external).collect()
+    pub fn external_paths(&self, path: &str, images: &[usize]) -> Result<Paths> {
+        let external =
+            |uri: &Option<String>| uri.as_deref().filter(|uri| data_of(uri).is_none()).map(written);
+        let mut paths = Paths::new();
+        for (index, buffer) in self.document.buffers.iter().enumerate() {
+            if let Some(uri) = external(&buffer.uri).filter(|_| !buffer.extensions.meshopt.fallback)
+            {
+                let resolved = Upload::resolve(path, &uri);
+                paths.insert(
+                    resolved.map_err(|error| error.within(format_args!("buffer {index}")))?,
+                );
+            }
+        }
+        // An image that names no file at all fails when it is loaded.
+        let images = images.iter().filter_map(|&index| external(&self.document.images[index].uri));
+        paths.extend(images.filter_map(|uri| resolve_loosely(path, &uri).ok()));
+        Ok(paths)
     }
 
     /// The bytes of each buffer. One that only stands for compressed data is empty.
@@ -50,7 +57,7 @@ impl File {
         let load = |index: usize, buffer: &Buffer| {
             let bytes = match (buffer.uri.as_deref(), &self.binary) {
                 _ if buffer.extensions.meshopt.fallback => return Ok(Bytes::new()),
-                (Some(uri), _) => load(path, uri, files)?,
+                (Some(uri), _) => load(uri, files, |written| Upload::resolve(path, written))?,
                 (None, Some(binary)) if index == 0 => binary.clone(),
                 (None, _) if index > 0 && has_meshopt => return Ok(Bytes::new()),
                 (None, _) => refuse!(
@@ -75,11 +82,11 @@ impl File {
     }
 }
 
-/// What a URI in the scene at `path` stands for.
-pub fn load(path: &str, uri: &str, files: &Files) -> Result<Bytes> {
+/// What a URI stands for.
+pub fn load(uri: &str, files: &Files, resolve: impl Fn(&str) -> Result<String>) -> Result<Bytes> {
     match data_of(uri) {
         Some(data) => decode_data(data),
-        None => files.get(&path_of(path, uri)?),
+        None => files.get(&resolve(&written(uri))?),
     }
 }
 
@@ -116,7 +123,7 @@ fn split_glb(bytes: &Bytes) -> Result<(Bytes, Option<Bytes>)> {
     Ok((json, binary))
 }
 
-fn parse_json(json: &[u8]) -> Result<Document> {
+fn parse_json(json: &[u8], budget: &Budget) -> Result<Document> {
     let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
     match json.trim_ascii_start() {
         [] => refuse!("the file is empty"),
@@ -127,11 +134,13 @@ fn parse_json(json: &[u8]) -> Result<Document> {
         _ => refuse!("it is not a glTF file; export the scene as .glb, .gltf or .obj"),
     }
     let count = |wanted: u8| memchr::memchr_iter(wanted, json).count();
-    if count(b'{') + count(b'[') > MAX_OBJECTS || count(b',') > MAX_VALUES {
+    let (objects, values) = (count(b'{') + count(b'['), count(b','));
+    if objects > MAX_OBJECTS || values > MAX_VALUES {
         refuse!(
             "its JSON is too large: the limits are {MAX_OBJECTS} objects and arrays, and {MAX_VALUES} values"
         );
     }
+    budget.afford((objects * BYTES_AN_OBJECT + values * BYTES_A_VALUE) as u64)?;
     // A name in a legacy code page need not stop the render.
     let json = String::from_utf8_lossy(json);
     let is_closed = json.trim_end().ends_with('}');
@@ -166,6 +175,6 @@ fn decode_data(data: &str) -> Result<Bytes> {
         .into())
 }
 
-fn path_of(scene: &str, uri: &str) -> Result<String> {
-    Upload::resolve(scene, &percent_decode_str(uri).decode_utf8_lossy())
+fn written(uri: &str) -> String {
+    percent_decode_str(uri).decode_utf8_lossy().into_owned()
 }

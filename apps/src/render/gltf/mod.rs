@@ -24,6 +24,7 @@ mod whole;
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use idlegrid_common::spec::RenderSpec;
 use rayon::prelude::*;
 
 use self::container::File;
@@ -32,8 +33,8 @@ use self::document::{Document, lookup};
 use self::material::Materials;
 use self::nodes::Tree;
 use super::budget::Budget;
-use super::files::{Files, quoted};
-use super::material::Image;
+use super::decode::Prints;
+use super::files::{Files, Paths, SKIP_HINT, name_missing, quoted, resolve_loosely};
 use super::reach;
 use super::scene::Scene;
 use crate::{Result, Upload, refuse};
@@ -66,8 +67,8 @@ impl Outline {
 }
 
 /// The other files that the scene at `path` is drawn from.
-pub fn files_needed(path: &str, scene: &Bytes) -> Result<BTreeSet<String>> {
-    let file = File::parse(scene)?;
+pub fn files_needed(path: &str, scene: &Bytes, budget: &Budget) -> Result<Paths> {
+    let file = File::parse(scene, budget)?;
     file.external_paths(path, Outline::of(&file.document)?.materials.album.sources())
 }
 
@@ -75,40 +76,44 @@ pub fn import(
     path: &str,
     scene: &Bytes,
     upload: &Upload,
-    animation: Option<&str>,
+    spec: &RenderSpec,
     budget: &Budget,
 ) -> Result<Scene> {
-    let file = File::parse(scene)?;
+    let file = File::parse(scene, budget)?;
     let document = &file.document;
-    let Outline { tree, meshes, materials, mut warnings } = Outline::of(document)?;
-    let (played, choice) = animation::choose(&document.animations, animation)?;
-    let files = Files::load(file.external_paths(path, materials.album.sources())?, upload)?;
-    let data = Data::new(document, file.buffers(path, &files)?, budget);
+    let Outline { tree, meshes, mut materials, mut warnings } = Outline::of(document)?;
+    let (played, choice) = match spec.animated() {
+        Some(_) => animation::choose(&document.animations, spec.animation.as_deref())?,
+        None => Default::default(),
+    };
+    let files = Files::load(&file.external_paths(path, materials.album.sources())?, upload)?;
+    let buffers = match (file.buffers(path, &files), name_missing(&files.missing)) {
+        (Err(_), Some(missing)) if files.missing.len() > 1 => refuse!("{missing}"),
+        (Ok(_), Some(missing)) if !spec.skip_missing => refuse!("{missing}; {SKIP_HINT}"),
+        (buffers, _) => buffers?,
+    };
+    let data = Data::new(document, buffers, budget);
 
     let read = |index: usize| match mesh::read(&document.meshes[index], &data, &materials) {
         Ok((parts, dropped)) => Ok(((index, parts.into()), dropped)),
         Err(error) => Err(error.within(format_args!("mesh {index}"))),
     };
-    let (read, images) = rayon::join(
+    let (read, prints) = rayon::join(
         || meshes.into_par_iter().map(read).collect::<Result<Vec<_>>>(),
         || images(path, &materials, &files, &data),
     );
     let (sources, dropped): (cast::Sources, Vec<u64>) = read?.into_iter().unzip();
     let (meshes, theatre) = cast::cast(tree, sources, animation::read(&played, &data)?, &data)?;
     warnings.splice(0..0, reach::warning(dropped.iter().sum()).into_iter().chain(choice));
-    Ok(Scene {
-        meshes,
-        materials: materials.list,
-        images: images?,
-        stage: Box::new(theatre),
-        warnings,
-    })
+    let images = prints?.settle(spec.skip_missing, &mut materials.list, &mut warnings)?;
+    let (stage, most_triangles) = (Box::new(theatre), budget.most_triangles);
+    Ok(Scene { meshes, materials: materials.list, images, stage, warnings, most_triangles })
 }
 
-fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Result<Vec<Image>> {
+fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Result<Prints> {
     let images = &data.document.images;
     let load = |&index: &usize| match (&images[index].uri, images[index].buffer_view) {
-        (Some(uri), _) => container::load(path, uri, files),
+        (Some(uri), _) => container::load(uri, files, |written| resolve_loosely(path, written)),
         (None, Some(view)) => data.view(view),
         (None, None) => refuse!("it has neither a uri nor a bufferView"),
     };

@@ -9,43 +9,36 @@ mod text;
 use std::collections::BTreeSet;
 
 use glam::{DAffine3, Vec4};
+use idlegrid_common::spec::RenderSpec;
 
 use self::mtl::Entry;
 use self::parse::Outline;
 use super::budget::Budget;
 use super::decode::Album;
-use super::files::{Files, listed, quoted};
+use super::files::{Files, Paths, SKIP_HINT, listed, name_missing, quoted, resolve_loosely};
 use super::material::Material;
 use super::reach;
 use super::scene::{Placement, Pose, Scene};
 use crate::{Result, Upload, refuse};
 
-/// The libraries that the scene at `path` needs, and once `upload` has them, their textures.
-pub fn files_needed(path: &str, scene: &[u8], upload: &Upload) -> Result<BTreeSet<String>> {
-    let outline = Outline::of(scene)?;
-    let libraries = libraries(path, &outline);
-    if Files::require(&libraries, upload).is_err() {
-        return Ok(libraries);
-    }
-    Ok(Palette::read(path, &outline, upload)?.textures())
-}
-
 pub fn import(
     path: &str,
     scene: &[u8],
     upload: &Upload,
-    animation: Option<&str>,
+    spec: &RenderSpec,
     budget: &Budget,
 ) -> Result<Scene> {
-    if let Some(wanted) = animation {
+    if let Some(wanted) = &spec.animation {
         refuse!("it has no animations, so not {}", quoted(wanted));
     }
-    let outline = Outline::of(scene)?;
-    let palette = Palette::read(path, &outline, upload)?;
-    let files = Files::load(palette.textures(), upload)?;
-    let Palette { mut materials, album, undefined } = palette;
+    let needs = Needs::of(path, scene)?;
+    let Palette { mut materials, album, undefined, lost } = needs.palette(upload)?;
+    let files = Files::load(&album.sources().iter().cloned().collect(), upload)?;
+    if let Some(missing) = name_missing(&(&lost | &files.missing)).filter(|_| !spec.skip_missing) {
+        refuse!("{missing}; {SKIP_HINT}");
+    }
     let read_mesh = || {
-        let (vertices, faces) = outline.read(budget)?;
+        let (vertices, faces) = needs.outline.read(budget)?;
         let mut plain = Entry::default().material(&mut Album::default());
         if !vertices.colours.is_empty() {
             plain.base_colour = Vec4::ONE;
@@ -54,22 +47,39 @@ pub fn import(
         assemble::assemble(vertices, faces, &materials, budget)
     };
     let read_images = || album.develop(|path| files.get(path), |path| quoted(path), budget);
-    let (mesh, images) = rayon::join(read_mesh, read_images);
+    let (mesh, prints) = rayon::join(read_mesh, read_images);
     let mut mesh = mesh?;
     mesh.iter_mut().for_each(reach::mend_attributes);
 
+    let dropped = mesh.iter_mut().map(reach::drop_unreachable).sum();
     let mut warnings =
-        Vec::from_iter(reach::warning(mesh.iter_mut().map(reach::drop_unreachable).sum()));
+        Vec::from_iter(reach::warning(dropped).into_iter().chain(name_missing(&lost)));
     if !undefined.is_empty() {
         warnings.push(format!(
             "no MTL file defines these materials, so they are grey: {}",
             listed(undefined)
         ));
     }
-    warnings.extend(outline.undrawn.iter().map(|what| format!("not drawn: {what}")));
+    let images = prints?.settle(spec.skip_missing, &mut materials, &mut warnings)?;
+    warnings.extend(needs.outline.undrawn.iter().map(|what| format!("not drawn: {what}")));
     let placements = vec![Placement { mesh: 0, to_world: DAffine3::IDENTITY, moves: false }];
     let stage = Box::new(Pose { placements, ..Pose::default() });
-    Ok(Scene { meshes: vec![mesh], materials, images: images?, stage, warnings })
+    Ok(Scene {
+        meshes: vec![mesh],
+        materials,
+        images,
+        stage,
+        warnings,
+        most_triangles: budget.most_triangles,
+    })
+}
+
+/// An OBJ file names libraries of materials, and they name textures.
+pub struct Needs<'a> {
+    outline: Outline<'a>,
+    named: Paths,
+    /// The library that has the scene's own name. It serves where a renamed file names a lost one.
+    namesake: String,
 }
 
 /// The materials that a file uses.
@@ -78,53 +88,65 @@ struct Palette {
     /// Its files are paths.
     album: Album<String>,
     undefined: BTreeSet<String>,
+    /// Libraries that are missing, and would be of use.
+    lost: Paths,
 }
 
-impl Palette {
-    fn read(path: &str, outline: &Outline, upload: &Upload) -> Result<Self> {
-        let (names, libraries) = (&outline.materials, libraries(path, outline));
-        Files::require(&libraries, upload)?;
+impl<'a> Needs<'a> {
+    pub fn of(path: &str, scene: &'a [u8]) -> Result<Self> {
+        let (outline, mut named) = (Outline::of(scene)?, Paths::new());
+        // One `mtllib` may name several files, and a name may have spaces.
+        for line in &outline.libraries {
+            let lower = line.to_ascii_lowercase();
+            let ends = lower.match_indices(".mtl ").map(|(at, ending)| at + ending.len());
+            let mut start = 0;
+            for end in ends.chain([line.len()]) {
+                named.extend(resolve(path, line[start..end].trim()));
+                Files::check_count(&named)?;
+                start = end;
+            }
+        }
+        let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem);
+        Ok(Self { outline, named, namesake: format!("{stem}.mtl") })
+    }
+
+    pub fn libraries(&self) -> Paths {
+        let all = self.named.iter().chain([&self.namesake]);
+        all.filter(|_| !self.outline.materials.is_empty()).cloned().collect()
+    }
+
+    /// Those that the libraries in `upload` name.
+    pub fn textures(&self, upload: &Upload) -> Result<Paths> {
+        Ok(self.palette(upload)?.album.sources().iter().cloned().collect())
+    }
+
+    fn palette(&self, upload: &Upload) -> Result<Palette> {
+        let (names, files) = (&self.outline.materials, Files::load(&self.libraries(), upload)?);
         let mut entries: Vec<Option<Entry>> = names.iter().map(|_| None).collect();
-        let found = libraries.iter().map(|library| upload.find(library));
-        for library in found.collect::<Result<BTreeSet<_>>>()? {
-            let read = mtl::read(library, &upload.get(library)?.bytes()?, names, &mut entries);
-            read.map_err(|error| error.within(library))?;
+        let mut read = BTreeSet::new();
+        for library in self.named.iter().chain([&self.namesake]) {
+            // Many paths may lead to one file.
+            if let Some(file) = files.get(library).ok().filter(|file| read.insert(file.as_ptr())) {
+                mtl::read(library, &file, names, &mut entries)
+                    .map_err(|error| error.within(library))?;
+            }
         }
         // Blender's name for no material is "(null)".
         let undefined = names.iter().filter(|&(name, &index)| {
             entries[index as usize].is_none() && !matches!(name.as_str(), "" | "(null)")
         });
-        let undefined = undefined.map(|(name, _)| name.clone()).collect();
+        let undefined: BTreeSet<_> = undefined.map(|(name, _)| name.clone()).collect();
+        let lost = if undefined.is_empty() { Paths::new() } else { &files.missing & &self.named };
         let mut album = Album::default();
         let materials =
             entries.into_iter().map(|entry| entry.unwrap_or_default().material(&mut album));
-        Ok(Self { materials: materials.collect(), album, undefined })
-    }
-
-    fn textures(&self) -> BTreeSet<String> {
-        self.album.sources().iter().cloned().collect()
+        Ok(Palette { materials: materials.collect(), album, undefined, lost })
     }
 }
 
-/// One `mtllib` may name several files, and a name may have spaces.
-fn libraries(path: &str, outline: &Outline) -> BTreeSet<String> {
-    let mut paths = BTreeSet::new();
-    for line in outline.libraries.iter().filter(|_| !outline.materials.is_empty()) {
-        let lower = line.to_ascii_lowercase();
-        let ends = lower.match_indices(".mtl ").map(|(at, ending)| at + ending.len());
-        let mut start = 0;
-        for end in ends.chain([line.len()]).take(Upload::MAX_FILES) {
-            paths.extend(resolve(path, line[start..end].trim()));
-            start = end;
-        }
-    }
-    paths
-}
-
-/// Programs write where a file was on its author's PC. Such a one is looked for by its name alone.
+/// `None` for what names no file, as `map_Kd .` does.
 fn resolve(from: &str, written: &str) -> Option<String> {
     let written = written.trim_matches('"');
-    let name =
-        written.rsplit(['/', '\\', ':']).next().filter(|name| !matches!(*name, "" | "." | ".."))?;
-    Upload::resolve(from, written).or_else(|_| Upload::resolve(from, name)).ok()
+    let names_folder = matches!(written.rsplit(['/', '\\']).next(), Some("" | "." | ".."));
+    resolve_loosely(from, written).ok().filter(|_| !names_folder)
 }

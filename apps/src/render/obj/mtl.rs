@@ -60,7 +60,7 @@ pub fn read(
 }
 
 impl Map {
-    /// Options, and then a name that may have spaces.
+    /// A name that may have spaces, with options before or after it.
     fn read(library: &str, mut words: Words) -> Option<Self> {
         let (mut scale, mut offset, mut wrap, mut strength) =
             (Vec2::ONE, Vec2::ZERO, Wrap::Repeat, 1.0);
@@ -68,8 +68,9 @@ impl Map {
             let [u, v, _] = [(); 3].map(|()| words.number().unwrap_or(usual));
             Vec2::new(u, v)
         };
-        let name = loop {
-            let rest = words;
+        let mut name = None;
+        loop {
+            let mut rest = words;
             match words.next().unwrap_or_default() {
                 b"-s" => scale = pair(&mut words, 1.0),
                 b"-o" => offset = pair(&mut words, 0.0),
@@ -77,13 +78,14 @@ impl Map {
                 b"-clamp" => wrap = if words.next()? == b"on" { Wrap::Clamp } else { Wrap::Repeat },
                 b"-t" | b"-mm" | b"-boost" | b"-texres" => _ = pair(&mut words, 0.0),
                 b"-blendu" | b"-blendv" | b"-cc" | b"-imfchan" | b"-type" => _ = words.next(),
-                _ => break rest.name(),
+                _ if name.is_none() => (name, words) = (Some(rest.file_name()), rest),
+                _ => break,
             }
-        };
+        }
         // The options count V from the bottom.
         let corner = Vec2::new(offset.x, 1.0 - scale.y - offset.y);
         let transform = Affine2::from_scale_angle_translation(scale, 0.0, corner);
-        Some(Self { path: resolve(library, &name)?, transform, wrap, strength })
+        Some(Self { path: resolve(library, &name?)?, transform, wrap, strength })
     }
 }
 

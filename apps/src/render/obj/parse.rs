@@ -67,12 +67,12 @@ impl<'a> Outline<'a> {
         let mut at = Start { lines: Lines::new(text::of(file)?), counts: [0; 3] };
         let (mut starts, mut materials) = (vec![at], HashMap::new());
         let (mut libraries, mut undrawn) = (BTreeSet::new(), BTreeSet::new());
-        while let Some((keyword, words)) = at.lines.statement() {
+        while let Some((keyword, mut words)) = at.lines.statement() {
             match keyword {
                 b"v" => at.counts[0] += 1,
                 b"vt" => at.counts[1] += 1,
                 b"vn" => at.counts[2] += 1,
-                b"mtllib" => _ = libraries.insert(words.name()),
+                b"mtllib" => _ = libraries.insert(words.file_name()),
                 b"usemtl" => {
                     let next = materials.len() as u32;
                     materials.entry(words.name()).or_insert(next);

@@ -67,6 +67,24 @@ impl Words<'_> {
         std::str::from_utf8(name).map_or_else(latin, str::to_owned)
     }
 
+    /// Takes a name that may have spaces. After its ending, an option or a comment may follow.
+    pub fn file_name(&mut self) -> String {
+        let (text, mut has_ending) = (self.0, false);
+        for word in text.split_inclusive(u8::is_ascii_whitespace) {
+            if has_ending && matches!(word, [b'#', ..] | [b'-', b'a'..=b'z', ..]) {
+                break;
+            }
+            if let written @ [_, ..] = word.trim_ascii() {
+                has_ending = matches!(
+                    written,
+                    [.., b'.', b'A'..=b'z', _, _] | [.., b'.', b'A'..=b'z', _, _, _]
+                );
+            }
+            self.0 = &self.0[word.len()..];
+        }
+        Words(&text[..text.len() - self.0.len()]).name()
+    }
+
     /// Takes the next word only if it is a number.
     pub fn number(&mut self) -> Option<f32> {
         let mut ahead = *self;
