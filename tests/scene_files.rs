@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};
-use crate::support::scratch;
+use crate::support::{fixture, scratch};
 
 /// A `.gltf` whose buffer is at `uri`, and that buffer.
 fn scene(uri: &str) -> (String, Vec<u8>) {
@@ -121,4 +121,24 @@ fn files_work_as_people_save_and_name_them() {
         0,
     );
     assert!(picture() == expected);
+}
+
+#[test]
+fn a_missing_texture_is_named_and_one_from_its_authors_pc_is_found_by_its_name() {
+    let folder = scratch();
+    let write = |name: &str, file: &[u8]| fs::write(folder.path().join(name), file).unwrap();
+    write("s.obj", b"mtllib S.MTL\nv 0 0 0\nv 1 0 0\nv 0 1 0\nusemtl oak\nf 1 2 3\n");
+    write("s.mtl", b"newmtl oak\nmap_Kd C:\\Users\\me\\Oak.png\n");
+    let log = render(folder.path(), "s.obj", 1).log();
+    assert!(log.contains("the file \"Oak.png\" is missing"), "{log}");
+    assert!(!folder.path().join("out.EXR").exists());
+
+    let skipping =
+        ["render", "s.obj", "-o=a.png", "--size=8x8", "--device=native", "--skip-missing"];
+    let log = Process::ends_with(idlegrid(skipping).current_dir(&folder), 0).log();
+    assert!(log.contains("warning: not drawn: \"Oak.png\""), "{log}");
+
+    fs::create_dir(folder.path().join("Textures")).unwrap();
+    write("Textures/oak.png", &fs::read(fixture("scenes/formats/quarters.png")).unwrap());
+    assert!(!render(folder.path(), "s.obj", 0).log().contains("warning"));
 }

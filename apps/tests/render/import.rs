@@ -1,12 +1,10 @@
 //! Files that are odd, damaged or hostile.
 
-use std::path::{Path, PathBuf};
-
 use idlegrid_apps::render::glb_writer::{GlbWriter, Shape};
 use idlegrid_common::SplitMix64;
 use serde_json::{Value, json};
 
-use crate::support::{BLACK, Build, WHITE, mean, mesh, pixels, prepare, prepare_upload};
+use crate::support::{BLACK, Build, WHITE, mean, mesh, pixels, prepare};
 
 /// Accessor 0 holds its positions, and accessor 1 its indices.
 fn cube() -> GlbWriter {
@@ -143,26 +141,22 @@ fn deep_nesting_in_what_is_not_read_does_no_harm() {
 #[test]
 fn what_is_not_drawn_is_named_and_what_is_required_is_refused() {
     assert_eq!(prepare(cube().to_glb(), 8, 1).unwrap().warnings, [""; 0]);
+    let extensions = json!(["KHR_materials_sheen", "KHR_texture_basisu"]);
     let file = changed(|file| {
-        file["extensionsUsed"] = json!(["KHR_materials_sheen"]);
-        file["animations"] = json!([{}]);
-        file["materials"][0] = json!({"alphaMode": "MASK", "pbrMetallicRoughness": {"baseColorTexture": {"index": 0}}});
-        file["meshes"][0]["primitives"][0]["attributes"]["COLOR_0"] = 0.into();
+        file["extensionsUsed"] = extensions.clone();
+        file["textures"] = json!([{"extensions": {"KHR_texture_basisu": {"source": 0}}}]);
+        file["materials"][0]["normalTexture"] = json!({"index": 0});
     });
-    let warnings = prepare(file, 8, 1).unwrap().warnings.join("\n");
-    for feature in [
-        "KHR_materials_sheen",
-        "animations",
-        "alpha",
-        "base colour textures",
-        "metallic",
-        "vertex colours",
-    ] {
-        assert!(warnings.contains(feature), "{feature} is not in {warnings}");
-    }
+    assert_eq!(
+        prepare(file, 8, 1).unwrap().warnings,
+        [
+            "not drawn: the extension KHR_texture_basisu",
+            "not drawn: textures that have no PNG, JPEG or WebP image"
+        ]
+    );
     assert_refused(
-        changed(|file| file["extensionsRequired"] = json!(["KHR_draco_mesh_compression"])),
-        "KHR_draco_mesh_compression",
+        changed(|file| file["extensionsRequired"] = extensions),
+        "requires an extension that is not supported: KHR_texture_basisu",
     );
 }
 
@@ -281,39 +275,4 @@ fn no_number_in_a_file_can_cause_a_panic_a_hang_or_a_nan() {
         }
     }
     assert!(drawn > 300, "only {drawn} files reached the kernel");
-}
-
-fn scenes_in(folder: &Path) -> Vec<PathBuf> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    let found = paths.flat_map(|path| if path.is_dir() { scenes_in(&path) } else { vec![path] });
-    found
-        .filter(|path| path.extension().is_some_and(|ending| ending == "glb" || ending == "gltf"))
-        .collect()
-}
-
-/// Reads other people's models from outside the repository, and is skipped without them.
-#[test]
-fn real_files_are_drawn_or_refused_for_a_required_extension() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/scenes/real");
-    if !folder.is_dir() {
-        return eprintln!("skipped: there are no sample models in {}", folder.display());
-    }
-    for path in scenes_in(&folder) {
-        let scene = std::fs::read(&path).unwrap().into();
-        let fetch = |name: &str| Ok(std::fs::read(path.with_file_name(name)).ok().map(Into::into));
-        let upload =
-            idlegrid_apps::render::gather::<idlegrid_apps::JobError>("scene", scene, fetch)
-                .unwrap();
-        match prepare_upload(&upload, "scene", 24, 4) {
-            Ok(job) => assert!(
-                mean(&pixels(&job, Build::Native))
-                    .iter()
-                    .all(|level| level.is_finite() && *level > 1e-3),
-                "{path:?}"
-            ),
-            Err(error) => {
-                assert!(error.to_string().contains("requires an extension"), "{path:?}: {error}")
-            }
-        }
-    }
 }

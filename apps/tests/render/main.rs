@@ -2,6 +2,7 @@
 
 mod analytic;
 mod comparing;
+mod formats;
 mod geometry;
 mod import;
 mod studio;

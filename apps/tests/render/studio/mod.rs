@@ -6,6 +6,6 @@ mod camera;
 mod materials;
 mod motion;
 mod panorama;
-mod props;
+pub mod props;
 mod sampling;
 mod textures;

@@ -142,7 +142,7 @@ impl Set {
         self.glb.node(json!({"rotation": turn.to_array(), "extensions": {"KHR_lights_punctual": {"light": 0}}}));
     }
 
-    fn view(&mut self, bytes: &[u8]) -> usize {
+    pub fn view(&mut self, bytes: &[u8]) -> usize {
         let glb = &mut self.glb;
         let view = json!({"buffer": 0, "byteOffset": glb.binary.len(), "byteLength": bytes.len()});
         glb.binary.extend(bytes);
@@ -208,20 +208,7 @@ impl Set {
     }
 
     pub fn film(&self, options: Value) -> Vec<Shot> {
-        let job = self.prepare(options);
-        let (all, results) =
-            (BlockRange::new(0, job.work.order.blocks), compute(&job, Build::Native, 2, 4096));
-        let frame = |index| {
-            let (spec, work) = (job.spec.clone(), job.work.clone());
-            let mut assembly =
-                Assembly::of_frame(spec, work, index, &std::env::temp_dir()).unwrap();
-            assembly.add(all, &results, &all.into()).unwrap();
-            let mut files = assembly.finish().unwrap().into_iter();
-            Shot::read(
-                &files.find(|(format, _)| *format == Format::Exr).unwrap().1.bytes().unwrap(),
-            )
-        };
-        (0..Layout::of(&job.work).unwrap().frames).map(frame).collect()
+        Shot::all(&self.prepare(options))
     }
 
     pub fn shoot(&self, options: Value) -> Shot {
@@ -237,6 +224,23 @@ pub struct Shot {
 }
 
 impl Shot {
+    /// Each frame of a job.
+    pub fn all(job: &Prepared) -> Vec<Self> {
+        let (all, results) =
+            (BlockRange::new(0, job.work.order.blocks), compute(job, Build::Native, 2, 4096));
+        let frame = |index| {
+            let (spec, work) = (job.spec.clone(), job.work.clone());
+            let mut assembly =
+                Assembly::of_frame(spec, work, index, &std::env::temp_dir()).unwrap();
+            assembly.add(all, &results, &all.into()).unwrap();
+            let mut files = assembly.finish().unwrap().into_iter();
+            Self::read(
+                &files.find(|(format, _)| *format == Format::Exr).unwrap().1.bytes().unwrap(),
+            )
+        };
+        (0..Layout::of(&job.work).unwrap().frames).map(frame).collect()
+    }
+
     fn read(file: &[u8]) -> Self {
         let reader = exr::prelude::read().no_deep_data().largest_resolution_level().all_channels();
         let layer = reader
