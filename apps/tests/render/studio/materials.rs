@@ -35,7 +35,9 @@ fn every_white_material_vanishes_in_a_furnace_from_every_angle() {
                 set.add(&Shape::cube(), material.clone(), json!({"translation": [0, -1, 0]}));
                 look_down(&mut set, degrees);
                 let what = format!("{name}, roughness {roughness}, at {degrees} degrees");
-                assert_near(&what, set.shoot(json!({"samples": 256})).mean(), [1.0; 3], 0.025);
+                // Paths wander long inside a solid, and are noisy.
+                let samples = if name.ends_with("solid") { 2048 } else { 256 };
+                assert_near(&what, set.shoot(json!({"samples": samples})).mean(), [1.0; 3], 0.02);
             }
         }
     }
@@ -119,7 +121,7 @@ fn glass_bends_light_by_snells_law_and_a_sheet_does_not() {
             material,
             json!({"translation": [0, -0.5, 0], "scale": [9, 0.5, 9]}),
         );
-        let target = json!({"translation": [0, -2, -1.0 - shift], "scale": [0.02, 1, 0.02]});
+        let target = json!({"translation": [0, -2, -1.0 - shift], "scale": [0.1, 1, 0.1]});
         set.add(&Shape::square(), unlit(WHITE), target);
         look_down(&mut set, 45.0);
         let expected = f64::powi(1.0 - reflected, 2);

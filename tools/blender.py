@@ -1,0 +1,99 @@
+"""Has Blender's Cycles draw a model as idlegrid does: with the same camera, panorama and pixel filter."""
+
+import math
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import bpy
+import numpy as np
+import OpenEXR
+from mathutils import Vector
+from numpy.typing import NDArray
+
+Picture = NDArray[np.float32]
+# From the front, the right and above, in Blender's axes.
+VIEW_FROM = Vector((0.55, -0.8, 0.42)).normalized()
+FOV_DEGREES = 30
+# Paths end by roulette long before this.
+BOUNCES = 128
+
+
+def read_exr(path: Path) -> Picture:
+    channels = OpenEXR.File(str(path), separate_channels=True).channels()
+    return np.stack([channels[name].pixels for name in "RGB"], -1).astype(np.float32)
+
+
+def in_gltf_axes(point: Any) -> str:
+    return f"{point.x},{point.z},{-point.y}"
+
+
+@dataclass
+class Shot:
+    """The scene that Blender has loaded, and the flags with which idlegrid sees the same."""
+
+    scene: Any
+    flags: list[str]
+
+    def render(self, samples: int, seed: int, out: Path) -> tuple[float, Picture]:
+        self.scene.cycles.samples, self.scene.cycles.seed = samples, seed
+        start = time.perf_counter()
+        bpy.ops.render.render()
+        seconds = time.perf_counter() - start
+        bpy.data.images["Render Result"].save_render(str(out))
+        return seconds, read_exr(out)
+
+
+def import_model(model: Path) -> None:
+    bpy.ops.wm.read_factory_settings(use_empty=True)
+    if model.suffix.lower() == ".obj":
+        bpy.ops.wm.obj_import(filepath=str(model))
+    else:
+        bpy.ops.import_scene.gltf(
+            filepath=str(model), export_import_convert_lighting_mode="COMPAT", disable_bone_shape=True
+        )
+    # A still is of the scene at rest.
+    for armature in bpy.data.armatures:
+        armature.pose_position = "REST"
+
+
+def add_camera(scene: Any, zoom: float) -> list[str]:
+    graph = bpy.context.evaluated_depsgraph_get()
+    meshes = ((each.matrix_world, each.object) for each in graph.object_instances if each.object.type == "MESH")
+    corners = np.array([world @ Vector(corner) for world, mesh in meshes for corner in mesh.bound_box])
+    low, high = Vector(corners.min(0)), Vector(corners.max(0))
+    target, distance = (low + high) / 2, (high - low).length / 2 / math.tan(math.radians(FOV_DEGREES) / 2) / zoom
+    lens = bpy.data.cameras.new("view")
+    lens.sensor_fit, lens.angle_y = "VERTICAL", math.radians(FOV_DEGREES)
+    lens.clip_start, lens.clip_end = distance / 1000, distance * 10
+    scene.camera = bpy.data.objects.new("view", lens)
+    scene.camera.location = eye = target + VIEW_FROM * distance
+    scene.camera.rotation_euler = VIEW_FROM.to_track_quat("Z", "Y").to_euler()
+    scene.collection.objects.link(scene.camera)
+    return [f"--eye={in_gltf_axes(eye)}", f"--look-at={in_gltf_axes(target)}", f"--fov={FOV_DEGREES}"]
+
+
+def add_panorama(scene: Any, panorama: Path) -> list[str]:
+    scene.world = bpy.data.worlds.new("panorama")
+    tree = scene.world.node_tree
+    texture = tree.nodes.new("ShaderNodeTexEnvironment")
+    texture.image = bpy.data.images.load(str(panorama))
+    tree.links.new(texture.outputs["Color"], tree.nodes["Background"].inputs["Color"])
+    return [f"--environment={panorama}"]
+
+
+def load(model: Path, panorama: Path, size: tuple[int, int], zoom: float) -> Shot:
+    import_model(model.absolute())
+    scene = bpy.context.scene
+    render, cycles = scene.render, scene.cycles
+    render.engine, render.use_persistent_data = "CYCLES", True
+    render.resolution_x, render.resolution_y = size
+    render.image_settings.file_format, render.image_settings.color_depth = "OPEN_EXR", "32"
+    cycles.use_denoising = cycles.use_adaptive_sampling = False
+    cycles.pixel_filter_type = "BOX"
+    cycles.sample_clamp_indirect = cycles.blur_glossy = 0
+    cycles.max_bounces = cycles.diffuse_bounces = cycles.glossy_bounces = BOUNCES
+    cycles.transmission_bounces = cycles.transparent_max_bounces = BOUNCES
+    flags = add_camera(scene, zoom) + add_panorama(scene, panorama.absolute())
+    return Shot(scene, [*flags, f"--size={size[0]}x{size[1]}"])
