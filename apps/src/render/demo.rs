@@ -20,6 +20,23 @@ pub fn uneven_scene() -> Vec<u8> {
     seen_from([12.0, 3.0, 24.0], [0.3, 5.5, 0.0])
 }
 
+/// A knobbly, glossy ring of about so many triangles, as a scan might have them.
+pub fn dense_scene(triangles: usize) -> Vec<u8> {
+    let side = (triangles / 2).isqrt().max(2) as u32 + 1;
+    let ring = Shape::wrapped(side, side, |row, column| {
+        let [along, round] = [row, column].map(|step| TAU * step as f32 / side as f32);
+        let outwards = Vec3::new(along.cos(), 0.0, along.sin());
+        let normal = outwards * round.cos() + Vec3::Y * round.sin();
+        let knobs = 0.1 * (40.0 * along).sin() * (17.0 * round).sin();
+        (2.0 * outwards + (1.0 + knobs) * normal, normal)
+    });
+    let mut glb = GlbWriter::default();
+    let steel = glb.push("materials", json!({"pbrMetallicRoughness": {"roughnessFactor": 0.4}}));
+    let mesh = glb.mesh(&ring, steel);
+    glb.place(mesh, [0.0; 3], [1.0; 3]);
+    glb.to_glb()
+}
+
 fn seen_from(eye: [f32; 3], target: [f32; 3]) -> Vec<u8> {
     let mut glb = GlbWriter::default();
     add_pillars(&mut glb);

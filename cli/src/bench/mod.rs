@@ -3,6 +3,7 @@
 mod animation;
 mod checking;
 mod cost_maps;
+mod import;
 mod kernel;
 mod launches;
 mod line;
@@ -31,6 +32,8 @@ pub enum Bench {
     Launches(launches::Launches),
     /// The time from submitting a job to a waiting agent holding a lease on it
     Wake(wake::Wake),
+    /// The time from submitting a scene of millions of triangles to its first lease
+    Import(import::Import),
     /// A scenario in real time, through a real server and agents whose devices sleep
     Replay(replay::Replay),
     /// The time that the scheduler takes over one event, on a huge fleet and loop
@@ -53,6 +56,7 @@ impl Bench {
                 Self::Launches(launches) => spawn_blocking(|| launches.run()).await?,
                 Self::Pages(pages) => pages.run().await,
                 Self::Wake(wake) => wake.run().await,
+                Self::Import(import) => import.run().await,
                 Self::Replay(replay) => replay.run().await,
                 Self::Schedule(schedule) => spawn_blocking(|| schedule.run()).await?,
                 Self::Checking(checking) => spawn_blocking(|| checking.run()).await?,

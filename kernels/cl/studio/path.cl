@@ -136,7 +136,7 @@ INLINE bool scatter(Path *path, const Surface *surface, const Bsdf *bsdf, uint d
         side = flip1(1.0f, dot3(path->direction, surface->normal));
         if (built_for(TRANSMISSION) && side < 0.0f) path->absorption = absorption_behind(path, surface);
         path->density = is_sharp(bsdf) ? FAR : share.density;
-        path->spread = max1(path->spread, CAUSTIC_ALPHA / sqrt1(max1(share.density, 1.0f)));
+        path->spread = max1(path->spread, CAUSTIC_ALPHA / sqrt1(max1(path->density, 1.0f)));
         path->normal = bsdf->normal * side, path->travelled = 0.0f;
         path->bounce++;
     }

@@ -1,0 +1,49 @@
+//! How soon a scene of millions of triangles is ready for its first chunk.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use idlegrid_agent::DeviceChoice;
+use idlegrid_agent::commands::count_parser;
+use idlegrid_agent::process::Outcome;
+use idlegrid_apps::Upload;
+use idlegrid_apps::render::demo;
+use idlegrid_common::api::JobState;
+use idlegrid_common::spec::{RenderSpec, Size};
+use serde_json::json;
+
+use crate::private::{Fleet, PrivateGrid};
+
+#[derive(Args)]
+pub struct Import {
+    /// About how many triangles the scene has, all in one mesh
+    #[arg(long, value_name = "N", default_value_t = 5_000_000, value_parser = count_parser(16_000_000))]
+    triangles: usize,
+}
+
+impl Import {
+    pub async fn run(self) -> Result<Outcome> {
+        let upload = Upload::of_file("ring.glb", demo::dense_scene(self.triangles).into())?;
+        let spec = RenderSpec::new("ring.glb", Some(Size { width: 64, height: 64 }), 1).into();
+        let grid =
+            PrivateGrid::start(Fleet { device: Some(DeviceChoice::Native), ..Fleet::default() })
+                .await?;
+        let (mut activity, began) = (grid.activity[0].clone(), Instant::now());
+        let leased =
+            async { Ok(activity.wait_for(|now| now.leases > 0).await.map(|_| began.elapsed())?) };
+        let (mut job, ready) = tokio::try_join!(grid.client.submit(&spec, &upload), leased)?;
+        while !job.state.is_final() {
+            job = grid.client.wait(job.id, Duration::from_secs(1)).await?;
+        }
+        let [ready, drawn] = [ready, began.elapsed()].map(|time| time.as_secs_f64());
+        grid.stop().await;
+        ensure!(job.state == JobState::Done, "the scene was not drawn");
+        Ok(Outcome {
+            text: format!(
+                "From submission: {ready:.1} s to the first lease, and {drawn:.1} s to a tiny picture"
+            ),
+            json: json!({"lease_seconds": ready, "picture_seconds": drawn}),
+        })
+    }
+}
