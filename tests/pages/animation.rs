@@ -38,6 +38,10 @@ fn the_form_makes_a_turntable_that_plays_while_it_runs_and_is_scrubbed_by_keyboa
     wait_for_mistake(&browser, "fps", "without frames");
     browser.fill("[name=frames]", "1-8");
     browser.click("[name=turntable]");
+    browser.fill("[name=camera]", "2");
+    browser.press("Start the job");
+    wait_for_mistake(&browser, "camera", "has no camera");
+    browser.fill("[name=camera]", "1");
     browser.press("Start the job");
     browser.wait_for_text("a turntable of 8 frames");
     let spec = json!(grid.status(JobId(1)).spec);

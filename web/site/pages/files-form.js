@@ -82,10 +82,7 @@ export function filesForm(visit, common) {
         ),
       };
     },
-    blame: (message) =>
-      !render.hidden && options.environment() && message.startsWith(`${options.environment()}: `)
-        ? "environment"
-        : "files",
+    blame: (message) => options.blame(message) ?? "files",
     onSubmitted: () => files.clear(),
   };
 }

@@ -21,10 +21,10 @@ function number(label, name, placeholder, hint) {
 /**
  * @param {string} title
  * @param {Child[]} fields
- * @param {Child[]} switches
+ * @param {Child[]} below
  */
-function group(title, fields, switches = []) {
-  return h("details", {}, h("summary", {}, title), h("div", { class: "columns" }, fields), switches);
+function group(title, fields, below = []) {
+  return h("details", {}, h("summary", {}, title), h("div", { class: "columns" }, fields), below);
 }
 
 function groups() {
@@ -35,11 +35,17 @@ function groups() {
         field("Camera", "camera", { placeholder: "The first" }, "One of the scene's, by name or number."),
         field("Place", "eye", { placeholder: "x, y, z" }, "In the scene's coordinates. Y is up."),
         field("Aim at", "look_at", { placeholder: "x, y, z" }, "By default, the scene's middle."),
-        number("Field of view", "fov", "The camera's", "Degrees, from bottom to top."),
-        number("Aperture", "aperture", "0", "The lens's diameter, for depth of field."),
-        number("Focus", "focus", "Automatic", "How far ahead things are sharp."),
       ],
-      [checkbox("Orthographic", { name: "orthographic" })],
+      [
+        h(
+          "div",
+          { class: "columns" },
+          number("Field of view", "fov", "The camera's", "Degrees, from bottom to top."),
+          number("Aperture", "aperture", "0", "The lens's diameter, for depth of field."),
+          number("Focus", "focus", "Automatic", "How far ahead things are sharp."),
+        ),
+        checkbox("Orthographic", { name: "orthographic" }),
+      ],
     ),
     group("Noise and bounces", [
       number("Noise", "noise", "Off", "A tile stops below this. 0.01 is hard to see."),
@@ -159,6 +165,15 @@ export function renderFields() {
       light.hidden = light.disabled = values.length === 1;
     },
     environment: () => panorama.value,
+    /**
+     * The field that a message about the job's files is really about, if any.
+     * @param {string} message
+     */
+    blame(message) {
+      if (element.hidden) return undefined;
+      if (panorama.value && message.startsWith(`${panorama.value}: `)) return "environment";
+      return message.match(/(?:: it has no (?=animation|camera)|^the (?=crop))(animation|camera|crop)/)?.[1];
+    },
     /** The keys that have been given a value. */
     keys() {
       const controls = /** @type {NodeListOf<HTMLInputElement | HTMLSelectElement>} */ (
