@@ -12,7 +12,7 @@ use landlock::{
 const VERSION: ABI = ABI::V6;
 
 /// Not all of /usr, /opt or /etc, where people keep things. A `*` ends the start of a name.
-const SYSTEM: [&str; 25] = [
+const SYSTEM: [&str; 26] = [
     "/bin",
     "/lib*",
     "/usr/bin",
@@ -23,6 +23,7 @@ const SYSTEM: [&str; 25] = [
     "/usr/local/lib*",
     "/usr/local/share/pocl",
     "/usr/local/cuda*",
+    "/usr/local/nvidia",
     "/opt/rocm*",
     "/opt/amdgpu*",
     "/opt/intel",
