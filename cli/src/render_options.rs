@@ -39,7 +39,7 @@ pub struct RenderOptions {
     /// A .hdr or .exr panorama that lights the scene and is its background
     #[arg(long, visible_alias = "env", value_name = "FILE", help_heading = LIGHT)]
     environment: Option<PathBuf>,
-    /// Multiply its light [default: 1]
+    /// Multiply its light, or the daylight of a scene that has no light [default: 1]
     #[arg(long, value_name = "TIMES", allow_negative_numbers = true, help_heading = LIGHT)]
     environment_strength: Option<f64>,
     /// Turn it about the upward axis, anticlockwise seen from above

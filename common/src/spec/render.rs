@@ -57,7 +57,7 @@ pub struct RenderSpec {
     /// The name of an uploaded `.hdr` or `.exr` panorama that lights the scene and is its background.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
-    /// Multiplies its light; by default 1.
+    /// Multiplies its light, or the daylight of a scene that has no light; by default 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment_strength: Option<f64>,
     /// Turns it about the upward axis, in degrees, anticlockwise seen from above.

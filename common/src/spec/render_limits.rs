@@ -18,7 +18,6 @@ impl RenderSpec {
         let (has_sky, has_frames) = (self.environment.is_some(), self.animated().is_some());
         let (sky, frames) = ("an environment", "frames, or a turntable");
         for (key, is_given, has_need, need) in [
-            ("environment_strength", self.environment_strength.is_some(), has_sky, sky),
             ("environment_rotation", self.environment_rotation.is_some(), has_sky, sky),
             ("focus", self.focus.is_some(), self.aperture.is_some(), "an aperture"),
             ("fps", self.fps.is_some(), has_frames, frames),

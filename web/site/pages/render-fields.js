@@ -117,7 +117,7 @@ export function renderFields() {
     "fieldset",
     { class: "columns" },
     labelled("Environment", panorama, "It lights the scene, and is its background."),
-    number("Strength", "environment_strength", "1", "Multiplies its light."),
+    number("Strength", "environment_strength", "1", "Multiplies its light, or the daylight."),
     number("Rotation", "environment_rotation", "0", "Degrees, about the upward axis."),
   );
   const element = h(

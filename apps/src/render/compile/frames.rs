@@ -13,11 +13,11 @@ use rayon::prelude::*;
 use super::camera::Director;
 use super::emitters::{EmitterTree, Glow};
 use super::geometry::{Geometry, Roots};
+use super::lamps;
 use super::model::Model;
 use super::palette::Palette;
 use super::placing::{self, Placed};
 use super::sections::Sections;
-use super::staging;
 use crate::render::scene::{Lamp, Pose, Stage};
 use crate::{Content, Draft, Result, refuse};
 
@@ -74,7 +74,7 @@ impl Film<'_> {
         let camera = self.director.orbit(self.director.camera(pose)?, turn);
         let sun = self.sun.map(|sun| Lamp { axis: turn * sun.axis, ..sun });
         let lamps: Vec<_> =
-            pose.lamps.iter().chain(&sun).map(|lamp| staging::lamp(lamp, self.origin)).collect();
+            pose.lamps.iter().chain(&sun).map(|lamp| lamps::lamp(lamp, self.origin)).collect();
         let (sine, cosine) =
             (angle + self.spec.environment_rotation.unwrap_or(0.0).to_radians()).sin_cos();
 

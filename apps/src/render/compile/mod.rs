@@ -4,10 +4,12 @@ mod albedo;
 mod bounds;
 mod bvh;
 mod camera;
+mod daylight;
 mod emitters;
 mod enclosure;
 mod frames;
 mod geometry;
+mod lamps;
 mod model;
 mod packets;
 mod palette;
@@ -16,7 +18,6 @@ mod placing;
 mod sections;
 mod soup;
 mod split;
-mod staging;
 mod tangents;
 
 use std::path::Path;
@@ -99,15 +100,13 @@ pub fn compile(
     let (camera, size) = (director.camera(&first)?, director.size);
     let focus = director.focus(&camera, &placed);
 
-    let is_lit = panorama.is_some() || !first.lamps.is_empty();
-    let glows = placed.iter().any(|placed| placed.model.emitters > 0);
-    let sun = (!is_lit && !glows).then(|| staging::sun(&camera));
-    let sky = if sun.is_some() { staging::DAY_SKY } else { Sky::default() };
-    if !is_lit && glows && palette.traits.iter().all(|traits| traits.glow_varies || !traits.glows) {
-        warnings.push(
-            "its only light is its emissive textures; `environment` lights it with a panorama"
-                .into(),
-        );
+    let strength = spec.environment_strength.unwrap_or(1.0) as f32;
+    let is_dark = panorama.is_none() && first.lamps.is_empty() && daylight::is_needed(&placed);
+    let has_daylight = is_dark && strength > 0.0;
+    let sun = has_daylight.then(|| daylight::sun(&camera, strength));
+    let sky = if has_daylight { daylight::sky(strength) } else { Sky::default() };
+    if !is_dark && panorama.is_none() && spec.environment_strength.is_some() {
+        warnings.push("`environment_strength` has no effect: the scene has its own light".into());
     }
 
     let origin = origin_for(extent);
@@ -134,7 +133,6 @@ pub fn compile(
         | used(panorama.is_some(), studio::PANORAMA)
         | used(is_moving, studio::MOTION);
     let emitters = std::mem::take(&mut geometry.emitters);
-    let strength = spec.environment_strength.unwrap_or(1.0) as f32;
     let shared = studio_input(
         geometry,
         EmitterTree::build(&emitters),
@@ -199,7 +197,7 @@ fn matte_input<'a>(
     let emitters = sections.add_emitters(EmitterTree::build(&geometry.emitters));
     let studio::Geometry { nodes, packets, details, instances, .. } =
         sections.add_geometry(geometry);
-    let lamps: Vec<_> = lamps.map(|lamp| staging::lamp(lamp, origin)).collect();
+    let lamps: Vec<_> = lamps.map(|lamp| lamps::lamp(lamp, origin)).collect();
     let header = pathtrace::Header {
         nodes,
         packets,

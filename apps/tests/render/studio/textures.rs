@@ -200,3 +200,23 @@ fn an_emissive_texture_lights_by_what_it_shows() {
         0.003,
     );
 }
+
+#[test]
+fn glowing_trim_leaves_a_scene_its_daylight() {
+    let floor = |size: f64, options| {
+        let mut set = Set::default();
+        set.add(&Shape::square(), matte(WHITE), json!({}));
+        let texture = set.texture(2, &[[255, 0, 0, 255], [128, 0, 0, 255]], json!({}));
+        let lamp = json!({"emissiveFactor": WHITE, "emissiveTexture": texture});
+        let place = json!({"translation": [0, -9, 0], "scale": [size, size, size]});
+        set.add_card(merged(matte(BLACK), lamp), place);
+        set.glb.camera([0.0, 0.3, 0.4], [0.0; 3], 0.002);
+        set.shoot(options).mean()
+    };
+    let by_day = floor(0.1, json!({}));
+    assert!(by_day[2] > 0.5, "{by_day:?}");
+    let halved = floor(0.1, json!({"environment_strength": 0.5}));
+    assert_near("at half strength", halved, by_day.map(|channel| channel / 2.0), 0.001);
+    assert_near("by night", floor(0.1, json!({"environment_strength": 0})), [0.0; 3], 1e-6);
+    assert_near("beside a real lamp", floor(2.0, json!({})), [0.0; 3], 1e-6);
+}
