@@ -38,6 +38,8 @@ class Shot:
 
     def render(self, samples: int, seed: int, out: Path) -> tuple[float, Picture]:
         self.scene.cycles.samples, self.scene.cycles.seed = samples, seed
+        # A scene that is kept between renders would not notice.
+        self.scene.update_tag()
         start = time.perf_counter()
         bpy.ops.render.render()
         seconds = time.perf_counter() - start

@@ -47,6 +47,8 @@ def race(renderers: dict[str, Renderer], samples: int, pairs: int) -> dict[str, 
             "shown_variance": float(np.mean(shown_apart**2) / 2),
             "mean": float(np.mean(pictures)),
         }
+        if not apart.any():
+            raise SystemExit(f"{name} ignored its seed")
     theirs, ours = figures["cycles"], figures["idlegrid"]
     for figure, error in (("speedup", "variance"), ("shown_speedup", "shown_variance")):
         figures[figure] = round(theirs["seconds"] * theirs[error] / (ours["seconds"] * ours[error]), 2)
