@@ -6,7 +6,9 @@ Install first, with the Python that `bpy` is made for: pip install bpy numpy Ope
 Cycles keeps its scene between renders, and so is timed without importing or building it. idlegrid is
 timed from submission to the finished file. After a warm-up, each renders pairs of pictures with different
 seeds, in turn; the difference within a pair gives its variance. Neither clamps, denoises or stops early.
-speedup = Cycles's time x variance over idlegrid's.
+A speed-up is Cycles's time x variance over idlegrid's, and there is one for each of three variances:
+`linear`, relative to the brightness; `trimmed`, the same without each picture's worst 0.01 % of values,
+since a few fireflies can outweigh all the rest; and `shown`, as on a screen.
 
 With --picture nothing is timed: it saves idlegrid's picture, Cycles's, and four times their difference.
 """
@@ -34,24 +36,28 @@ def race(renderers: dict[str, Renderer], samples: int, pairs: int) -> dict[str, 
     for render in renderers.values():
         render(4, 0)
     rounds = [{name: render(samples, seed + 1) for name, render in renderers.items()} for seed in range(2 * pairs)]
-    truth = np.mean([each["cycles"][1] for each in rounds], 0)
+    # A mean would forgive whoever had put a firefly into it.
+    truth = np.median([picture for each in rounds for _, picture in each.values()], 0)
     weight = 1 / (uniform_filter(truth, (3, 3, 1)) ** 2 + 0.01)
     figures: dict[str, Any] = {}
     for name in renderers:
         times, pictures = zip(*(each[name] for each in rounds), strict=True)
-        apart = np.array(pictures[::2]) - np.array(pictures[1::2])
-        shown_apart = shown(np.array(pictures[::2])) - shown(np.array(pictures[1::2]))
+        even, odd = np.array(pictures[::2]), np.array(pictures[1::2])
+        if np.array_equal(even, odd):
+            raise SystemExit(f"{name} ignored its seed")
+        errors = np.sort((weight * (even - odd) ** 2 / 2).reshape(pairs, -1))
         figures[name] = {
             "seconds": float(np.median(times)),
-            "variance": float(np.mean(weight * apart**2) / 2),
-            "shown_variance": float(np.mean(shown_apart**2) / 2),
+            "linear": float(errors.mean()),
+            "trimmed": float(errors[:, : int(errors.shape[1] * 0.9999)].mean()),
+            "shown": float(np.mean((shown(even) - shown(odd)) ** 2) / 2),
             "mean": float(np.mean(pictures)),
         }
-        if not apart.any():
-            raise SystemExit(f"{name} ignored its seed")
     theirs, ours = figures["cycles"], figures["idlegrid"]
-    for figure, error in (("speedup", "variance"), ("shown_speedup", "shown_variance")):
-        figures[figure] = round(theirs["seconds"] * theirs[error] / (ours["seconds"] * ours[error]), 2)
+    figures["speedup"] = {
+        error: round(theirs["seconds"] * theirs[error] / (ours["seconds"] * ours[error]), 2)
+        for error in ("linear", "trimmed", "shown")
+    }
     return figures
 
 
@@ -75,7 +81,7 @@ def main() -> None:
     parser.add_argument("panorama", type=Path)
     parser.add_argument("--device", default="native")
     parser.add_argument("--size", type=int, nargs=2, default=(480, 320))
-    parser.add_argument("--zoom", type=float, default=1.2, help="at 1, a ball round the model fills the height")
+    parser.add_argument("--zoom", type=float, default=1.8, help="at 1, a ball round the model fills the height")
     parser.add_argument("--samples", type=int, default=64)
     parser.add_argument("--pairs", type=int, default=2)
     parser.add_argument("--picture", type=Path)
