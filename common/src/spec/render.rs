@@ -142,7 +142,8 @@ impl RenderSpec {
             None => String::new(),
         };
         let limit = if self.noise.is_some() { "up to " } else { "" };
-        format!("{}{size}, {limit}{} samples{frames}", self.scene, self.samples)
+        let plural = if self.samples == 1 { "" } else { "s" };
+        format!("{}{size}, {limit}{} sample{plural}{frames}", self.scene, self.samples)
     }
 }
 

@@ -114,9 +114,9 @@ function read(control) {
 export function renderFields() {
   const panorama = select({ name: "environment" }, []);
   const light = h(
-    "fieldset",
+    "div",
     { class: "columns" },
-    labelled("Environment", panorama, "It lights the scene, and is its background."),
+    labelled("Environment", panorama, "A .hdr or .exr among the files: the light, and the background."),
     number("Strength", "environment_strength", "1", "Multiplies its light, or the daylight."),
     number("Rotation", "environment_rotation", "0", "Degrees, about the upward axis."),
   );
@@ -162,7 +162,6 @@ export function renderFields() {
         values.map((value) => h("option", { value, "data-key": value }, value || "None")),
       );
       panorama.selectedIndex = Math.max(0, chosen === undefined ? 0 : values.indexOf(chosen));
-      light.hidden = light.disabled = values.length === 1;
     },
     environment: () => panorama.value,
     /**
