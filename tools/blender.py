@@ -62,10 +62,13 @@ def import_model(model: Path) -> None:
 
 def add_camera(scene: Any, zoom: float) -> list[str]:
     graph = bpy.context.evaluated_depsgraph_get()
-    meshes = ((each.matrix_world, each.object) for each in graph.object_instances if each.object.type == "MESH")
+    meshes = (
+        (each.matrix_world, each.object) for each in graph.object_instances if each.object.type == "MESH"
+    )
     corners = np.array([world @ Vector(corner) for world, mesh in meshes for corner in mesh.bound_box])
     low, high = Vector(corners.min(0)), Vector(corners.max(0))
-    target, distance = (low + high) / 2, (high - low).length / 2 / math.tan(math.radians(FOV_DEGREES) / 2) / zoom
+    target = (low + high) / 2
+    distance = (high - low).length / 2 / math.tan(math.radians(FOV_DEGREES) / 2) / zoom
     lens = bpy.data.cameras.new("view")
     lens.sensor_fit, lens.angle_y = "VERTICAL", math.radians(FOV_DEGREES)
     lens.clip_start, lens.clip_end = distance / 1000, distance * 10

@@ -21,12 +21,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import blender
 import numpy as np
+from blender import Picture
 from PIL import Image
 from scipy.ndimage import uniform_filter
-
-import blender
-from blender import Picture
 
 # From samples and a seed to the seconds that it took, and the picture.
 Renderer = Callable[[int, int], tuple[float, Picture]]
@@ -35,7 +34,9 @@ Renderer = Callable[[int, int], tuple[float, Picture]]
 def race(renderers: dict[str, Renderer], samples: int, pairs: int) -> dict[str, Any]:
     for render in renderers.values():
         render(4, 0)
-    rounds = [{name: render(samples, seed + 1) for name, render in renderers.items()} for seed in range(2 * pairs)]
+    rounds = [
+        {name: render(samples, seed + 1) for name, render in renderers.items()} for seed in range(2 * pairs)
+    ]
     # A mean would forgive whoever had put a firefly into it.
     truth = np.median([picture for each in rounds for _, picture in each.values()], 0)
     weight = 1 / (uniform_filter(truth, (3, 3, 1)) ** 2 + 0.01)
@@ -75,13 +76,17 @@ def compare(renderers: dict[str, Renderer], samples: int, out: Path) -> dict[str
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("idlegrid")
     parser.add_argument("model", type=Path)
     parser.add_argument("panorama", type=Path)
     parser.add_argument("--device", default="native")
     parser.add_argument("--size", type=int, nargs=2, default=(480, 320))
-    parser.add_argument("--zoom", type=float, default=1.8, help="at 1, a ball round the model fills the height")
+    parser.add_argument(
+        "--zoom", type=float, default=1.8, help="at 1, a ball round the model fills the height"
+    )
     parser.add_argument("--samples", type=int, default=64)
     parser.add_argument("--pairs", type=int, default=2)
     parser.add_argument("--picture", type=Path)

@@ -53,7 +53,7 @@ enum Command {
     /// Render a built-in scene on a private grid
     Demo(demo::Demo),
     /// Render a glTF or OBJ scene and wait for the picture, or the frames
-    Render(render::Render),
+    Render(Box<render::Render>),
     /// Write a working job to start from
     New(new::New),
     /// Find a job's mistakes: compile its kernel here, and run a few iterations

@@ -63,6 +63,7 @@ pub struct JobSpec {
 /// The kinds of job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "kind", rename_all = "lowercase")]
+#[expect(clippy::large_enum_variant, reason = "there is one for each job")]
 pub enum JobKind {
     /// A path-traced picture of a scene, or an animation.
     Render(RenderSpec),

@@ -11,7 +11,7 @@
 
 // The array that starts `start` units after `base`.
 #define SECTION(type, base, start) \
-    ((__global const type *)((__global const uint *)(base) + (size_t)(start)*16))
+    ((__global const type *)((__global const uint *)(base) + (size_t)(start) * 16))
 
 typedef struct {
     uint width, height, samples, part_samples, block_samples, seed[2];

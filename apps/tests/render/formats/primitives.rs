@@ -21,7 +21,7 @@ fn shoot(set: &Set) -> Shot {
 #[test]
 fn positions_and_indices_may_be_of_any_type() {
     // For each type: the bytes of -1 or 0, of 1, and what the node must do to make them -0.5 and 0.5.
-    let cases: [(u32, bool, &[u8], &[u8], f64, f64); 7] = [
+    let cases: [(_, _, &[u8], &[u8], _, _); 7] = [
         (5120, true, &[0x80], &[0x7f], 0.5, 0.0),
         (5120, false, &[0xfe], &[2], 0.25, 0.0),
         (5121, true, &[0], &[0xff], 1.0, -0.5),
