@@ -2,6 +2,8 @@
 
 use std::io::Cursor;
 
+use exr::block::chunk::CompressedBlock;
+use exr::compression::Compression;
 use exr::meta::{BlockDescription, MetaData};
 use exr::prelude::{ReadChannels, ReadLayers, Vec2};
 
@@ -29,6 +31,9 @@ pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
     if !meta.headers.iter().any(has_colours) {
         refuse!("it has no channels named R, G and B");
     }
+    if meta.headers.iter().any(|header| is_dwa(header.compression)) {
+        guarded("EXR", || check_dwa_sizes(file))?;
+    }
 
     let blank = |size: Vec2<usize>, _: &_| Panorama {
         width: size.0 as u32,
@@ -42,4 +47,38 @@ pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
     let reader = colours.rgb_channels(blank, set).first_valid_layer().all_attributes();
     let image = guarded("EXR", || reader.from_buffered(Cursor::new(file)))?;
     Ok(image.layer_data.channel_data.pixels)
+}
+
+fn is_dwa(compression: Compression) -> bool {
+    matches!(compression, Compression::DWAA(_) | Compression::DWAB(_))
+}
+
+/// A DWA chunk starts with a version and nine sizes. The decoder allocates whatever they say, and a
+/// failed allocation ends the process.
+fn check_dwa_sizes(file: &[u8]) -> exr::error::UnitResult {
+    let reader = exr::block::read(Cursor::new(file), false)?;
+    let headers = reader.headers().to_vec();
+    for chunk in reader.filter_chunks(false, |_, _, _| true)? {
+        let chunk = chunk?;
+        let header = &headers[chunk.layer_index];
+        let packed = match &chunk.compressed_block {
+            CompressedBlock::ScanLine(block) => &block.compressed_pixels_le,
+            CompressedBlock::Tile(block) => &block.compressed_pixels_le,
+            _ => continue,
+        };
+        let tile = header.get_block_data_indices(&chunk.compressed_block)?;
+        let size = header.get_absolute_block_pixel_coordinates(tile)?.size;
+        let bytes = header.channels.bytes_per_pixel;
+        // A chunk that would not shrink is stored as it is.
+        if !is_dwa(header.compression) || packed.len() == size.area() * bytes {
+            continue;
+        }
+        // Pixels are padded to blocks of 8x8, and coding can make them longer.
+        let most = (2 * (size.0 + 7) * (size.1 + 7) * bytes) as u64;
+        let mut sizes = packed.as_chunks().0.iter().skip(1).take(9);
+        if sizes.any(|&size| u64::from_le_bytes(size) > most) {
+            return Err(exr::error::Error::Invalid("a chunk claims more than it can hold".into()));
+        }
+    }
+    Ok(())
 }

@@ -122,3 +122,13 @@ fn a_damaged_image_is_named_with_its_fault() {
     assert_refused(under(&half("sky-piz.exr")), "sky: its EXR data cannot be read");
     assert_refused(under(&fixture("quarters.png")), "neither a Radiance .hdr nor an OpenEXR file");
 }
+
+#[test]
+fn the_sizes_in_a_dwa_chunk_are_not_believed() {
+    const FIRST_SIZE: usize = 0x16e;
+    for at in (FIRST_SIZE..).step_by(8).take(9) {
+        let mut file = fixture("sky-dwa.exr");
+        file[at..at + 8].copy_from_slice(&(1u64 << 40).to_le_bytes());
+        assert_refused(under(&file), "a chunk claims more than it can hold");
+    }
+}
