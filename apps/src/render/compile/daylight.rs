@@ -1,8 +1,12 @@
 //! A sky and a sun, for a scene that has no light of its own.
 
+use std::collections::HashMap;
+use std::ptr;
+
 use glam::{DVec3, Vec3};
 use idlegrid_kernels::pathtrace::Sky;
 
+use super::model::{Model, cross_of};
 use super::placing::Placed;
 use crate::render::scene::{Camera, Lamp};
 
@@ -20,14 +24,28 @@ pub fn is_needed(placed: &[Placed]) -> bool {
 }
 
 fn mean_radiance(placed: &[Placed]) -> f64 {
-    let (mut area, mut power) = (0.0, 0.0);
-    for placed in placed {
+    let (mut area, mut power, mut measured) = (0.0, 0.0, HashMap::new());
+    for &Placed { model, to_world, .. } in placed {
+        let own = measured.entry(ptr::from_ref(model)).or_insert_with(|| area_and_power(model));
         // Right for an even scale, and near enough for another, without a pass over each instance.
-        let scale = placed.to_world.matrix3.determinant().abs().powf(2.0 / 3.0);
-        area += scale * placed.model.area;
-        power += scale * placed.model.power;
+        let scale = to_world.matrix3.determinant().abs().powf(2.0 / 3.0);
+        area += scale * own.0;
+        power += scale * own.1;
     }
     power / 3.0 / area
+}
+
+/// Power is the sum of each face's area times its glow.
+fn area_and_power(model: &Model) -> (f64, f64) {
+    let (mut area, mut power) = (0.0, 0.0);
+    for piece in &model.pieces {
+        for (face, corners) in piece.faces() {
+            let size = cross_of(corners).length() / 2.0;
+            area += size;
+            power += size * f64::from(piece.glow_of(face));
+        }
+    }
+    (area, power)
 }
 
 pub fn sky(strength: f32) -> Sky {

@@ -102,9 +102,8 @@ pub fn compile(
 
     let strength = spec.environment_strength.unwrap_or(1.0) as f32;
     let is_dark = panorama.is_none() && first.lamps.is_empty() && daylight::is_needed(&placed);
-    let has_daylight = is_dark && strength > 0.0;
-    let sun = has_daylight.then(|| daylight::sun(&camera, strength));
-    let sky = if has_daylight { daylight::sky(strength) } else { Sky::default() };
+    let sun = (is_dark && strength > 0.0).then(|| daylight::sun(&camera, strength));
+    let sky = if sun.is_some() { daylight::sky(strength) } else { Sky::default() };
     if !is_dark && panorama.is_none() && spec.environment_strength.is_some() {
         warnings.push("`environment_strength` has no effect: the scene has its own light".into());
     }

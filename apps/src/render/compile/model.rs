@@ -18,9 +18,6 @@ pub struct Model<'a> {
     /// Those that have an area.
     pub triangles: u64,
     pub emitters: u64,
-    pub area: f64,
-    /// The sum of each face's area times its glow.
-    pub power: f64,
     pub enclosure: OnceLock<Enclosure>,
 }
 
@@ -38,17 +35,14 @@ pub struct Piece<'a> {
 impl<'a> Model<'a> {
     pub fn new(mesh: &'a Mesh, palette: &Palette) -> Self {
         let pieces: Vec<_> = mesh.iter().map(|primitive| Piece::new(primitive, palette)).collect();
-        let (mut triangles, mut emitters, mut area, mut power) = (0, 0, 0.0, 0.0);
+        let (mut triangles, mut emitters) = (0, 0);
         let corners = pieces.iter().flat_map(|piece| piece.faces().map(move |face| (piece, face)));
         let extent = Extent::around(corners.flat_map(|(piece, (face, corners))| {
-            let (size, glow) = (cross_of(corners).length() / 2.0, piece.glow_of(face));
             triangles += 1;
-            emitters += u64::from(glow > 0.0);
-            area += size;
-            power += size * f64::from(glow);
+            emitters += u64::from(piece.glow_of(face) > 0.0);
             corners.map(|corner| corner.as_dvec3())
         }));
-        Self { pieces, extent, triangles, emitters, area, power, enclosure: OnceLock::new() }
+        Self { pieces, extent, triangles, emitters, enclosure: OnceLock::new() }
     }
 
     pub fn triangles(&self) -> impl Iterator<Item = [Vec3; 3]> {
