@@ -10,13 +10,15 @@ struct Build {
     doubles: bool,
 }
 
-const BUILDS: [Build; 6] = [
+const BUILDS: [Build; 8] = [
     Build { name: "pathtrace", kernel: "pathtrace", doubles: false },
     Build { name: "studio", kernel: "studio", doubles: false },
     Build { name: "matmul_f32", kernel: "matmul", doubles: false },
     Build { name: "matmul_f64", kernel: "matmul", doubles: true },
     Build { name: "mandelbrot_f32", kernel: "mandelbrot", doubles: false },
     Build { name: "mandelbrot_f64", kernel: "mandelbrot", doubles: true },
+    Build { name: "heat_f32", kernel: "heat", doubles: false },
+    Build { name: "heat_f64", kernel: "heat", doubles: true },
 ];
 
 fn main() -> io::Result<()> {
@@ -87,7 +89,7 @@ fn compile_native(what: &Build, width: &str, gnu_flags: &[&str], msvc_flags: &[&
     }
     if doubles {
         build.define("DOUBLES", None);
-    } else if target("ARCH") == "x86_64" {
+    } else if target("ARCH") == "x86_64" && kernel != "heat" {
         // The eight-wide code is written out there, and packing float3s costs more than it saves.
         build.flag_if_supported("-fno-tree-vectorize").flag_if_supported("-fno-tree-slp-vectorize");
     }

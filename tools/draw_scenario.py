@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Print another random scenario of one of the six kinds in tests/scenarios.
+"""Print another random scenario of one of the kinds in tests/scenarios.
 
 Needs only the standard library. The same kind and seed give the same scenario.
 """
@@ -8,6 +8,7 @@ import argparse
 import json
 import math
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 ITERATIONS = 500_000
@@ -35,6 +36,8 @@ class Kind:
 
 
 LAN, WAN = (0.001, 0.005), (0.03, 0.3)
+# Bytes a second, and round trips.
+OFFICE_LINE, HOME_LINE = ((12e6, 100e6), LAN), ((1e6, 6e6), (0.02, 0.06))
 KINDS = {
     "lab": Kind(32, 1, LAN, 600),
     "mixed": Kind(64, 100, LAN, 600),
@@ -89,9 +92,71 @@ def draw_scenario(name: str, seed: int) -> dict[str, object]:
     return {"iterations": ITERATIONS, "cost": [cost * scale for cost in costs], "hosts": hosts}
 
 
+def draw_lined_hosts(count: int, slow_share: float, draw: random.Random) -> list[dict[str, object]]:
+    """Hosts up to ten times apart in speed, some on home lines and the others on an office's."""
+    hosts: list[dict[str, object]] = []
+    for place in draw.sample(range(count), count):
+        rates, round_trips = HOME_LINE if place < slow_share * count else OFFICE_LINE
+        line = {"bandwidth": round(draw.uniform(*rates)), "rtt": round(draw.uniform(*round_trips), 4)}
+        hosts.append({"speed": round(10 ** draw.random(), 3), **line, "online": [(0, None, None)]})
+    return hosts
+
+
+def scaled(costs: list[float], runs: float, hosts: list[dict[str, object]], ideal: float) -> list[float]:
+    """The costs with which so many runs of the mean one take the hosts `ideal` seconds."""
+    speed = sum(float(str(host["speed"])) for host in hosts)
+    return [float(f"{cost * speed * ideal * len(costs) / (runs * sum(costs)):.4g}") for cost in costs]
+
+
+def draw_rerun(draw: random.Random, ideal: float) -> dict[str, object]:
+    """A second job over 16 GB of slices. A tenth of the hosts have been replaced since the first."""
+    hosts = draw_lined_hosts(50, 0.5, draw)
+    costs = scaled(draw_costs("rerun", draw), 16_384, hosts, ideal)
+    for host in hosts[:5]:
+        hosts.append({**host, "online": [(0.001, None, None)]})
+        host["online"] = [(0, 0, "yield")]
+    slices = [{"bytes": 4_000_000, "every": 4, "count": 4096}]
+    return {"iterations": 16_384, "cost": costs, "slices": slices, "earlier": 600, "hosts": hosts}
+
+
+def draw_panels(draw: random.Random) -> dict[str, object]:
+    """A first matrix product of 64 by 64 tiles, each of which needs a panel of either side."""
+    hosts = draw_lined_hosts(32, 0.5, draw)
+    slices = [{"bytes": 8_000_000, "every": every, "count": 64} for every in (64, 1)]
+    return {"iterations": 4096, "cost": scaled([1], 4096, hosts, 30), "slices": slices, "hosts": hosts}
+
+
+def draw_plate(draw: random.Random) -> dict[str, object]:
+    """Heat on 32 by 32 tiles, under a mask of a few discs whose tiles cost five times the others."""
+    hosts = draw_lined_hosts(16, 0, draw)
+    discs = [((draw.uniform(0, 32), draw.uniform(0, 32)), draw.uniform(4, 9)) for _ in range(3)]
+    is_inside = [any(math.dist(divmod(tile, 32), at) < size for at, size in discs) for tile in range(1024)]
+    costs = scaled([5 if inside else 1 for inside in is_inside], 1024 * 20_000, hosts, 600)
+    plate = {"across": 32, "tile": 256, "steps": 20_000}
+    return {"iterations": 1024, "cost": costs, "plate": plate, "hosts": hosts}
+
+
+def draw_tree(draw: random.Random) -> dict[str, object]:
+    """A search that grows from one task to 100,000."""
+    hosts = draw_lined_hosts(32, 0.5, draw)
+    costs = scaled([draw.expovariate(1) for _ in range(COST_STEPS)], 100_000, hosts, 60)
+    return {"iterations": 100_000, "cost": costs, "tree": {"roots": 1, "children": 8}, "hosts": hosts}
+
+
+PLACED_KINDS: dict[str, Callable[[random.Random], dict[str, object]]] = {
+    "rerun": lambda draw: draw_rerun(draw, 30),
+    "panels": draw_panels,
+    "plate": draw_plate,
+    "tree": draw_tree,
+}
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=KINDS)
+    parser.add_argument("kind", choices=[*KINDS, *PLACED_KINDS])
     parser.add_argument("seed", type=int)
     arguments = parser.parse_args()
-    print(json.dumps(draw_scenario(arguments.kind, arguments.seed)))
+    if arguments.kind in KINDS:
+        print(json.dumps(draw_scenario(arguments.kind, arguments.seed)))
+    else:
+        print(json.dumps(PLACED_KINDS[arguments.kind](random.Random(f"{arguments.kind} {arguments.seed}"))))

@@ -7,7 +7,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream;
 use idlegrid_common::api::HostStatus;
-use idlegrid_common::protocol::{LONG_POLL, Rest, RestRequest, SyncReply, SyncRequest};
+use idlegrid_common::protocol::{
+    EXCHANGE_WAIT, ExchangeReply, ExchangeRequest, LONG_POLL, Rest, RestRequest, SyncReply,
+    SyncRequest,
+};
 use idlegrid_common::{Address, Digest, frame};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RANGE};
 use reqwest::{Body, Method, RequestBuilder, Response};
@@ -110,18 +113,41 @@ impl Uplink {
         request: &SyncRequest,
         payload: &[u8],
     ) -> Result<SyncReply, CallError> {
-        let wait = match request.wants_work && request.claims.is_empty() {
-            true => LONG_POLL,
-            false => Duration::from_secs(payload.len() as u64 / SLOWEST_LINE),
-        };
-        let frame = frame::encode(request, payload)
-            .map_err(|error| CallError::Passing(error.to_string()))?;
-        let call = (self.request(Method::POST, "agent/sync")?.timeout(wait + REPLY_TIME))
-            .header(CONTENT_TYPE, frame::MEDIA_TYPE)
-            .header(CONTENT_LENGTH, frame.len());
-        let reply = self.call(call.body(self.paced(frame.into()))).await?;
+        let wait = LONG_POLL * u32::from(request.wants_work && request.claims.is_empty());
+        let (call, time) = self.framed("agent/sync", request, payload)?;
+        let reply = self.call(call.timeout(wait + time)).await?;
         self.replies.fetch_add(1, Ordering::Relaxed);
         Ok(reply)
+    }
+
+    /// The reply, and its cells.
+    pub async fn exchange(
+        &self,
+        request: &ExchangeRequest,
+        cells: &[u8],
+    ) -> Result<(ExchangeReply, Bytes), CallError> {
+        let (call, time) = self.framed("agent/exchange", request, cells)?;
+        let response = within(EXCHANGE_WAIT + time, call).await?;
+        let whole = Bytes::from(http::read(response, Some(&self.download)).await?);
+        let (reply, cells) =
+            frame::decode(&whole).map_err(|it| CallError::Passing(it.to_string()))?;
+        Ok((reply, whole.slice_ref(cells)))
+    }
+
+    /// A call whose body is a frame, and how long it may take if it is not kept waiting.
+    fn framed(
+        &self,
+        path: &str,
+        message: &impl Serialize,
+        payload: &[u8],
+    ) -> Result<(RequestBuilder, Duration), CallError> {
+        let frame =
+            frame::encode(message, payload).map_err(|it| CallError::Passing(it.to_string()))?;
+        let call = (self.request(Method::POST, path)?)
+            .header(CONTENT_TYPE, frame::MEDIA_TYPE)
+            .header(CONTENT_LENGTH, frame.len());
+        let upload = Duration::from_secs(payload.len() as u64 / SLOWEST_LINE);
+        Ok((call.body(self.paced(frame.into())), upload + REPLY_TIME))
     }
 
     fn paced(&self, body: Bytes) -> Body {
@@ -152,8 +178,12 @@ impl Uplink {
             None if start > 0 => call.header(RANGE, format!("bytes={start}-")),
             None => call,
         };
-        tokio::time::timeout(REPLY_TIME, http::send(call))
-            .await
-            .map_err(|_| CallError::Passing("the server does not answer".into()))?
+        within(REPLY_TIME, call).await
     }
+}
+
+/// Only the head of the reply need come in that time.
+async fn within(time: Duration, call: RequestBuilder) -> Result<Response, CallError> {
+    let response = tokio::time::timeout(time, http::send(call)).await;
+    response.map_err(|_| CallError::Passing("the server does not answer".into()))?
 }

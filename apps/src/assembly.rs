@@ -10,7 +10,10 @@ use idlegrid_common::{BlockRange, RangeSet, Work};
 use tempfile::NamedTempFile;
 
 use crate::array::npy::HEADER_BYTES;
-use crate::{Content, Draft, Place, Result, kernel, mandelbrot, matmul, refuse, render, sleep};
+use crate::kernel::spawning::Harvest;
+use crate::{
+    Content, Draft, Place, Result, kernel, mandelbrot, matmul, plate, refuse, render, sleep,
+};
 
 /// Results of more than this in all are gathered on the disk.
 const MEMORY_BYTES: u64 = 32 << 20;
@@ -22,6 +25,8 @@ pub struct Assembly {
     blocks: BlockRange,
     shelf: Shelf,
     missing: RangeSet,
+    /// In place of the shelf, for a spawning job.
+    harvest: Option<Harvest>,
 }
 
 impl Assembly {
@@ -30,9 +35,18 @@ impl Assembly {
         Self::of_frame(spec, work, 0, drafts)
     }
 
+    /// Whose results make a frame. Those of a stepped job's last leg make its only one.
+    pub fn blocks_of(work: &Work, frame: u32) -> BlockRange {
+        work.order.frame(work.mesh().map_or(frame, |mesh| mesh.legs() - 1))
+    }
+
     /// The same for one frame of an animation, counted from 0. It passes over the others' blocks.
     pub fn of_frame(spec: JobSpec, work: Work, index: u32, drafts: &Path) -> Result<Self> {
-        let (blocks, block_bytes) = (work.order.frame(index), work.shape.result_bytes());
+        let (blocks, harvest) = match &spec.kind {
+            JobKind::Spawning(spec) => (BlockRange::new(0, 0), Some(Harvest::new(spec))),
+            _ => (Self::blocks_of(&work, index), None),
+        };
+        let block_bytes = work.shape.result_bytes();
         let bytes = blocks.len() * block_bytes as u64;
         // A render's picture is made in memory anyway, so one more copy may as well be there.
         let picture_bytes = render::size_of(&work).map_or(0, |size| {
@@ -40,7 +54,7 @@ impl Assembly {
         });
         let in_memory = bytes <= MEMORY_BYTES.max(picture_bytes * 3 / 2);
         let shelf = Shelf::new(bytes, block_bytes, in_memory, drafts)?;
-        Ok(Self { spec, work, blocks, shelf, missing: blocks.into() })
+        Ok(Self { spec, work, blocks, shelf, missing: blocks.into(), harvest })
     }
 
     /// From the results of the blocks in `range`, takes those that are `accepted`.
@@ -49,6 +63,7 @@ impl Assembly {
         if range.end > order.blocks || results.len() as u64 != range.len() * size as u64 {
             refuse!("the stored result of blocks {range} has the wrong size");
         }
+        self.harvest.iter_mut().for_each(|harvest| harvest.add(range, results, accepted));
         let offset = |position: u64| (position - range.start) as usize * size;
         for part in accepted.intersection(&self.blocks.into()).within(range) {
             let mut position = part.start;
@@ -72,6 +87,10 @@ impl Assembly {
         match &self.spec.kind {
             JobKind::Render(spec) => render::outputs(spec, &self.work, self.shelf),
             JobKind::Kernel(spec) => kernel::outputs(spec, &self.work, self.shelf),
+            JobKind::Stepped(_) | JobKind::Heat(_) => plate::outputs(&self.work, self.shelf),
+            JobKind::Spawning(spec) => {
+                Ok(self.harvest.map(|it| it.outputs(spec)).unwrap_or_default())
+            }
             JobKind::Matmul(_) => matmul::outputs(&self.work, self.shelf),
             JobKind::Mandelbrot(spec) => mandelbrot::outputs(spec, self.shelf),
             JobKind::Sleep(_) => sleep::outputs(&self.shelf.into_floats()?),

@@ -25,7 +25,9 @@ impl Prepared {
             JobKind::Render(_) => render::is_close(&self.work, a, b),
             JobKind::Matmul(_) => matmul::is_close(self, position, a, b)?,
             JobKind::Mandelbrot(_) => mandelbrot::is_close(a, b),
-            JobKind::Sleep(_) => false,
+            JobKind::Stepped(_) | JobKind::Spawning(_) | JobKind::Heat(_) | JobKind::Sleep(_) => {
+                false
+            }
         };
         Ok(match is_close {
             true => Likeness::Close,

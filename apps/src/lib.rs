@@ -8,10 +8,12 @@ mod assembly;
 mod bundle;
 mod compare;
 mod content;
+mod heat;
 pub mod kernel;
 mod mandelbrot;
 mod matmul;
 mod plan;
+mod plate;
 mod preview;
 mod referee;
 pub mod render;
@@ -30,6 +32,7 @@ use idlegrid_kernels::{Device, Input, KernelError, Session};
 pub use assembly::Assembly;
 pub use bundle::Bundle;
 pub use content::{Content, Draft, Place, Source};
+pub use kernel::spawning::Brood;
 pub use preview::{Preview, shrink_png};
 pub use referee::Referee;
 pub use upload::Upload;
@@ -90,6 +93,9 @@ fn plan_and_prepare(mut spec: JobSpec, upload: &Upload, drafts: &Path) -> Result
     let plan = match &mut spec.kind {
         JobKind::Render(render) => render::plan(render, upload, drafts)?,
         JobKind::Kernel(kernel) => kernel::plan(kernel, upload, drafts)?,
+        JobKind::Stepped(stepped) => kernel::stepped::plan(stepped, upload, drafts)?,
+        JobKind::Spawning(spawning) => kernel::spawning::plan(spawning, upload, drafts)?,
+        JobKind::Heat(heat) => heat::plan(heat, upload, drafts)?,
         JobKind::Matmul(matmul) => matmul::plan(matmul, upload, drafts)?,
         JobKind::Mandelbrot(picture) => mandelbrot::plan(picture)?,
         JobKind::Sleep(sleep) => sleep::plan(sleep, upload)?,
@@ -128,6 +134,8 @@ pub fn operations(job: &Prepared) -> f64 {
         JobKind::Kernel(spec) => {
             spec.iterations as f64 * spec.operations.unwrap_or(kernel::USUAL_OPERATIONS)
         }
+        JobKind::Stepped(_) | JobKind::Heat(_) => heat::OPERATIONS * plate::updates(&job.work),
+        JobKind::Spawning(spec) => spec.max_blocks as f64 * kernel::USUAL_OPERATIONS,
         JobKind::Matmul(_) => matmul::operations(&job.work),
         JobKind::Mandelbrot(spec) => mandelbrot::operations(spec),
         JobKind::Sleep(_) => 0.0,
@@ -139,7 +147,7 @@ pub fn heat_map(spec: &JobSpec, work: &Work, files: &[Content]) -> Result<Option
     Ok(match &spec.kind {
         JobKind::Render(_) => Some(render::heat_map(work, files)?),
         JobKind::Mandelbrot(picture) => Some(mandelbrot::heat_map(picture)),
-        JobKind::Kernel(_) | JobKind::Matmul(_) | JobKind::Sleep(_) => None,
+        _ => None,
     })
 }
 
@@ -157,7 +165,8 @@ pub fn name_block(spec: &JobSpec, work: &Work, position: u64) -> String {
         JobKind::Kernel(kernel) => kernel::place_of(kernel, work, block),
         JobKind::Matmul(_) => matmul::place_of(work, block),
         JobKind::Mandelbrot(picture) => Some(mandelbrot::place_of(picture, block)),
-        JobKind::Sleep(_) => None,
+        JobKind::Stepped(_) | JobKind::Heat(_) => plate::place_of(work, position),
+        JobKind::Spawning(_) | JobKind::Sleep(_) => None,
     };
     format!("block {block}{}", place.map(|place| format!(" ({place})")).unwrap_or_default())
 }

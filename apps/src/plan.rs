@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use idlegrid_common::holdings::MAX_OUTPUT_BYTES;
 use idlegrid_common::spec::{CostMap, JobKind, JobSpec};
-use idlegrid_common::{BlockShape, Digit, Needs, Order, Slices, Work};
+use idlegrid_common::{BlockShape, Digit, Fed, Needs, Order, Slices, Work};
 use idlegrid_kernels::{pathtrace, sleep, studio};
 use rayon::prelude::*;
 
@@ -22,6 +22,8 @@ pub(crate) struct Plan {
     pub shape: BlockShape,
     pub doubles: bool,
     pub time_limit: Option<u32>,
+    /// With the file that it names.
+    pub fed: Option<(Fed, Content)>,
     /// By block. A render's are measured later, on its finished work.
     pub costs: Option<Vec<u32>>,
     pub warnings: Vec<String>,
@@ -67,12 +69,18 @@ impl Plan {
             shape,
             doubles: false,
             time_limit: None,
+            fed: None,
             costs: None,
             warnings: Vec::new(),
         }
     }
 
     fn order(&self, spec: &JobSpec) -> Order {
+        match self.fed {
+            Some((Fed::Tiles { mesh, .. }, _)) => return mesh.order(),
+            Some((Fed::Tasks { .. }, _)) => return Order::sequential(self.blocks, 1),
+            None => {}
+        }
         let (JobKind::Render(render), Some(frames)) = (&spec.kind, spec.frames()) else {
             return spec.rule.order(self.blocks, self.group_size);
         };
@@ -99,17 +107,26 @@ impl Plan {
             files.extend([input.content, hashes]);
         }
         buffers.push(MAX_OUTPUT_BYTES as u64);
+        let mut plate = 0;
+        if let Some((fed, first)) = self.fed {
+            work.fed = Some(fed);
+            // The agent holds its tiles, and a single host may come to have them all.
+            plate = work.mesh().map_or(0, |_| first.length);
+            files.push(first);
+        }
         let needs = Needs {
             kernel_set: match self.kernel {
                 pathtrace::KERNEL | sleep::KERNEL => 0,
                 studio::KERNEL => 2,
+                _ if work.fed.is_some() => 3,
                 _ => 1,
             },
-            custom: matches!(spec.kind, JobKind::Kernel(_)),
+            custom: spec.kind.is_custom(),
             doubles: self.doubles,
-            memory: buffers.iter().sum(),
+            memory: buffers.iter().sum::<u64>() + plate,
             buffer: buffers.into_iter().max().unwrap_or_default(),
             disk,
+            trust: false,
         };
         let work = Work { params: self.params, needs, time_limit: self.time_limit, ..work };
         work.check().map_err(|error| JobError::Mistake(error.to_string()))?;

@@ -91,7 +91,7 @@ impl Preview {
         let size = match &spec.kind {
             JobKind::Render(_) => render::size_of(&work)?,
             JobKind::Mandelbrot(picture) => picture.size,
-            JobKind::Kernel(_) | JobKind::Matmul(_) | JobKind::Sleep(_) => return None,
+            _ => return None,
         };
         Some(Self { kind: spec.kind.clone(), work, canvas: Canvas::new(size, longest_side) })
     }

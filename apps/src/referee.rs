@@ -22,7 +22,9 @@ pub struct Referee {
 impl Referee {
     /// Whether it can compute such a job. It never runs an owner's kernel.
     pub fn can_compute(kind: &JobKind, work: &idlegrid_common::Work) -> bool {
-        !matches!(kind, JobKind::Kernel(_) | JobKind::Sleep(_)) && work.needs.memory <= MAX_MEMORY
+        !matches!(kind, JobKind::Kernel(_) | JobKind::Sleep(_))
+            && work.fed.is_none()
+            && work.needs.memory <= MAX_MEMORY
     }
 
     /// What it computes with.

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use crate::client::{Client, Remote};
 use crate::frame_files::FrameFiles;
 use crate::output::Output;
+use crate::policy_choice::PolicyChoice;
 use crate::private::{Fleet, PrivateGrid};
 use crate::progress::{self, OnTrouble};
 use crate::rule_choice::RuleChoice;
@@ -31,6 +32,8 @@ pub struct Delivery {
     name: Option<JobName>,
     #[command(flatten)]
     rule: RuleChoice,
+    #[command(flatten)]
+    policies: PolicyChoice,
     /// For a render, make chunks hold equal cost rather than equal area: none, depth, measured or pbt [default: none]
     #[arg(long, value_name = "HOW")]
     cost_map: Option<CostMap>,
@@ -67,11 +70,14 @@ impl Delivery {
             name: self.name.or(spec.name),
             rule,
             rule_params,
+            placement: self.policies.placement.unwrap_or(spec.placement),
+            balancer: self.policies.balancer.unwrap_or(spec.balancer),
             owner: self.owner.unwrap_or(spec.owner),
             priority: self.priority.unwrap_or(spec.priority),
             verify: self.verify.unwrap_or(spec.verify),
             ..spec
         };
+        spec.check_policies().map_err(|error| WrongCall(error.to_string()))?;
         let remote = self.remote.client()?;
         self.output.check()?;
         let Some(client) = remote else {
@@ -132,6 +138,7 @@ async fn collect(
     let seconds = began.elapsed().as_secs_f64();
     (json["seconds"], json["warnings"], json["checking"]) =
         (json!(seconds), json!(job.warnings), json!(job.checking));
+    json["traffic"] = json!(client.traffic(job.id).await.ok());
     Ok(Outcome { text: format!("Wrote {written} in {seconds:.1} s"), json })
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use idlegrid_apps::Upload;
 use idlegrid_apps::kernel::{MAX_SOURCE_BYTES, files_included};
 use idlegrid_common::decode_text;
-use idlegrid_common::spec::{JobKind, JobSpec, SLEEP_IS_FOR_REPLAYS};
+use idlegrid_common::spec::{JobKind, JobSpec, Roots, SLEEP_IS_FOR_REPLAYS};
 
 use crate::render_options::gather_files;
 use crate::scene_files::{locate, open, upload_name};
@@ -37,6 +37,22 @@ pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
             JobKind::Kernel(kernel) => {
                 files.add_source(&mut kernel.source)?;
                 kernel.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
+            }
+            JobKind::Stepped(stepped) => {
+                files.add_source(&mut stepped.source)?;
+                files.add(&mut stepped.initial)?;
+                stepped.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
+            }
+            JobKind::Spawning(spawning) => {
+                files.add_source(&mut spawning.source)?;
+                if let Roots::File(name) = &mut spawning.roots {
+                    files.add(name)?;
+                }
+                spawning.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
+            }
+            JobKind::Heat(heat) => {
+                files.add(&mut heat.initial)?;
+                heat.mask.iter_mut().try_for_each(|mask| files.add(mask))?;
             }
             JobKind::Matmul(matmul) => {
                 files.add(&mut matmul.a)?;

@@ -33,6 +33,14 @@ enum Example {
     Filter,
     /// A picture of the Mandelbrot set
     Mandelbrot,
+    /// Diffusion on a plate, with a mask
+    Heat,
+    /// A stepped kernel: the Game of Life
+    Life,
+    /// A spawning kernel: adaptive integration
+    Integrate,
+    /// A spawning kernel: a tree search
+    Queens,
 }
 
 impl Example {
@@ -49,6 +57,10 @@ impl Example {
             Self::Search => files!("search": "job.toml", "kernel.cl"),
             Self::Filter => files!("filter": "job.toml", "kernel.cl", "make_data.py"),
             Self::Mandelbrot => files!("mandelbrot": "job.toml"),
+            Self::Heat => files!("heat": "job.toml", "make_data.py"),
+            Self::Life => files!("life": "job.toml", "kernel.cl", "glider.csv"),
+            Self::Integrate => files!("integrate": "job.toml", "kernel.cl"),
+            Self::Queens => files!("queens": "job.toml", "kernel.cl"),
         }
     }
 }
@@ -66,9 +78,9 @@ impl New {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         let (first, result) = match self.from {
-            Example::Filter => ("    python3 make_data.py\n", "npy"),
+            Example::Filter | Example::Heat => ("    python3 make_data.py\n", "npy"),
             Example::Mandelbrot => ("", "png"),
-            Example::Sweep => ("", "csv"),
+            Example::Sweep | Example::Life | Example::Integrate | Example::Queens => ("", "csv"),
             _ => ("", "npy"),
         };
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();

@@ -7,6 +7,7 @@ use idlegrid_agent::process::{Outcome, WrongCall, say};
 use idlegrid_common::spec::Rule;
 use serde_json::json;
 
+use crate::ring::RingPlan;
 use crate::rule_choice::RuleChoice;
 
 const MAX_WORKERS: u64 = 1_000_000;
@@ -17,6 +18,8 @@ const DEFAULT_RATE: f64 = 1000.0;
 pub enum Plan {
     /// Print the chunk sizes that a rule gives workers who ask in turn
     Chunks(Chunks),
+    /// Read keys, one a line, and print the node that owns each on the MD5 ring
+    Ring(RingPlan),
 }
 
 #[derive(Args)]
@@ -41,7 +44,16 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 
 impl Plan {
     pub fn run(self, is_json: bool) -> Result<Outcome> {
-        let Self::Chunks(Chunks { rule, iterations, workers, mut rates }) = self;
+        match self {
+            Self::Chunks(chunks) => chunks.run(is_json),
+            Self::Ring(ring) => ring.run(is_json),
+        }
+    }
+}
+
+impl Chunks {
+    fn run(self, is_json: bool) -> Result<Outcome> {
+        let Self { rule, iterations, workers, mut rates } = self;
         let (rule, params) = rule.get()?;
         // A job falls back on defaults for these, but here they are all that there is to go by.
         if matches!(rule, Rule::Css | Rule::Fsc | Rule::Fac)

@@ -10,7 +10,7 @@ use idlegrid_agent::limits::{Bounded, MAX_THREADS};
 use idlegrid_agent::{Activity, Agent, DataFolder, DeviceChoice, Limits};
 use idlegrid_apps::Upload;
 use idlegrid_common::JoinLink;
-use idlegrid_common::spec::{JobKind, JobSpec, Verify};
+use idlegrid_common::spec::{JobSpec, Verify};
 use idlegrid_server::{Borrower, Config, Server, Timing};
 use tempfile::TempDir;
 use tokio::sync::watch;
@@ -52,7 +52,7 @@ pub enum OwnKernels {
 impl Fleet {
     /// The owner's own PC takes the owner's own kernel, and a quorum takes two hosts.
     pub fn for_job(self, spec: &JobSpec) -> Self {
-        let is_custom = matches!(spec.kind, JobKind::Kernel(_));
+        let is_custom = spec.kind.is_custom();
         let agents =
             if spec.verify == Verify::Quorum { self.agents.max(Some(2)) } else { self.agents };
         Self {

@@ -19,8 +19,10 @@ pub async fn report(client: &Client, id: JobId) -> Result<Outcome> {
     let heading = ["lent by", "host", "blocks", "checked", "checks done", "credit", ""];
     let mut lines = vec![printable(&checking.summary)];
     lines.extend(job.warnings.iter().map(|warning| format!("warning: {}", printable(warning))));
+    let traffic = client.traffic(id).await?;
+    lines.push(format!("Traffic: {traffic}."));
     lines.push(format!("\n{}", listing(heading, hosts.iter().map(row), "No hosts")));
-    let json = json!({"job": id, "checking": checking, "flagged": job.flagged, "warnings": job.warnings, "hosts": hosts});
+    let json = json!({"job": id, "checking": checking, "flagged": job.flagged, "warnings": job.warnings, "hosts": hosts, "traffic": traffic});
     Ok(Outcome { text: lines.join("\n"), json })
 }
 

@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use idlegrid_agent::process::{Outcome, note};
-use idlegrid_common::MAX_BLOCKS;
-use idlegrid_common::spec::{Rule, RuleParams, Verify};
+use idlegrid_agent::process::{Outcome, WrongCall, note};
+use idlegrid_common::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
+use idlegrid_common::{ByteSize, MAX_BLOCKS};
 use idlegrid_scheduler::sim::{self, Policy, Scenario, Score};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
+use crate::policy_choice::PolicyChoice;
 use crate::rule_choice::RuleChoice;
 use crate::table::table;
 
@@ -25,6 +26,8 @@ pub struct Sim {
     scenario: PathBuf,
     #[command(flatten)]
     rule: RuleChoice,
+    #[command(flatten)]
+    policies: PolicyChoice,
     /// How results are checked: none, spot or quorum
     #[arg(long, value_name = "HOW", default_value = "spot")]
     verify: Verify,
@@ -41,6 +44,9 @@ pub struct Sim {
     #[arg(long, value_name = "R,R,...", num_args = 0..=1, require_equals = true, value_delimiter = ',',
           conflicts_with_all = ["rule", "params", "trace"])]
     compare: Option<Vec<Rule>>,
+    /// Run every placement and balancer that the scenario's job can have, side by side
+    #[arg(long, conflicts_with_all = ["compare", "placement", "balancer", "trace", "plot"])]
+    compare_policies: bool,
 }
 
 pub fn read_scenario(path: &Path) -> Result<Scenario> {
@@ -56,6 +62,7 @@ pub fn read_scenario(path: &Path) -> Result<Scenario> {
 impl Sim {
     pub async fn run(self) -> Result<Outcome> {
         tokio::task::spawn_blocking(move || match &self.compare {
+            None if self.compare_policies => self.compare_policies(),
             None => self.run_one(),
             Some(rules) if rules.is_empty() => self.compare(&Rule::ALL),
             Some(rules) => self.compare(rules),
@@ -64,7 +71,15 @@ impl Sim {
     }
 
     fn policy(&self, scenario: &Scenario, rule: Rule, given: RuleParams) -> Policy {
-        Policy { verify: self.verify, seed: self.seed, ..scenario.informed_policy(rule, given) }
+        let placement = self.policies.placement.unwrap_or_default();
+        let balancer = self.policies.balancer.clone().unwrap_or_default();
+        Policy {
+            placement,
+            balancer,
+            verify: self.verify,
+            seed: self.seed,
+            ..scenario.informed_policy(rule, given)
+        }
     }
 
     fn run_one(&self) -> Result<Outcome> {
@@ -74,7 +89,13 @@ impl Sim {
             self.trace.is_none() || scenario.iterations <= MAX_BLOCKS,
             "a trace lists every iteration, and so takes a loop of at most {MAX_BLOCKS}"
         );
-        let trace = sim::simulate(&scenario, &self.policy(&scenario, rule, given))?;
+        ensure!(
+            self.trace.is_none() || scenario.flow() == Flow::Loop,
+            "a trace is of a loop, and this job is stepped or spawning"
+        );
+        let policy = self.policy(&scenario, rule, given);
+        policy.check(&scenario).map_err(|error| WrongCall(error.to_string()))?;
+        let trace = sim::simulate(&scenario, &policy)?;
         if let Some(path) = &self.trace {
             let written = File::create(path).and_then(|file| trace.write(BufWriter::new(file)));
             written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -89,6 +110,17 @@ impl Sim {
              {reports_per_host_minute:.1} reports a host a minute",
             100.0 * wasted.max(0.0)
         );
+        if !scenario.is_bare() {
+            text += &format!("\n{}", score.traffic);
+        }
+        if let Some(sim::EarlierRun { makespan, traffic }) = score.earlier {
+            let bytes = ByteSize(traffic.downloaded);
+            text += &format!("\nthe earlier job took {makespan:.2} s, and downloaded {bytes}");
+        }
+        if let Some(imbalance) = score.imbalance {
+            text +=
+                &format!("\nthe busiest host computed {imbalance:.3} times as long as the mean");
+        }
         let sim::Honesty { checking, wrong_blocks, cheats_quarantined, honest_quarantined, .. } =
             score.checking;
         if checking.checked + checking.unchecked + wrong_blocks > 0 {
@@ -130,6 +162,46 @@ impl Sim {
         Ok(Outcome {
             text: table(&rows),
             json: json!({"ideal": scenario.ideal(), "rules": scores}),
+        })
+    }
+
+    fn compare_policies(&self) -> Result<Outcome> {
+        let ((rule, given), scenario) = (self.rule.get()?, read_scenario(&self.scenario)?);
+        let balancers = Balancer::all_for(scenario.flow()).into_iter();
+        let mut choices: Vec<_> =
+            balancers.map(|(name, it)| (name.into(), Placement::Auto, it)).collect();
+        if scenario.flow() == Flow::Loop {
+            choices.splice(1..2, Placement::ALL.map(|it| (it.to_string(), it, Balancer::Auto)));
+        }
+        let run = |(_, placement, balancer): &(String, Placement, Balancer)| {
+            let (placement, balancer) = (*placement, balancer.clone());
+            let policy =
+                Policy { placement, balancer, ..self.policy(&scenario, rule, given.clone()) };
+            anyhow::Ok(sim::simulate(&scenario, &policy)?.score(&scenario))
+        };
+        let scores: Vec<_> = choices.par_iter().with_max_len(1).map(run).collect::<Result<_>>()?;
+        let heads = [
+            "policy",
+            "seconds",
+            "over ideal",
+            "downloaded",
+            "uploaded",
+            "migrations",
+            "imbalance",
+        ];
+        let (mut rows, mut all) = (vec![heads.map(String::from).to_vec()], Vec::new());
+        for ((name, ..), score) in choices.into_iter().zip(scores) {
+            let Score { makespan, over_ideal, traffic, imbalance, .. } = score;
+            let [down, up] =
+                [traffic.downloaded, traffic.uploaded].map(|it| ByteSize(it).to_string());
+            let (time, over) = (format!("{makespan:.1}"), format!("{over_ideal:.3}"));
+            let imbalance = imbalance.map_or("-".into(), |it| format!("{it:.3}"));
+            all.push_mut(scored(rule, score))["policy"] = json!(name);
+            rows.push(vec![name, time, over, down, up, traffic.migrations.to_string(), imbalance]);
+        }
+        Ok(Outcome {
+            text: table(&rows),
+            json: json!({"ideal": scenario.ideal(), "policies": all}),
         })
     }
 

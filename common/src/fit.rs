@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use crate::ByteSize;
 
 /// The kernels that this release runs. It goes up whenever one is added.
-pub const KERNEL_SET: u32 = 2;
+pub const KERNEL_SET: u32 = 3;
 
 /// A driver, as this release reports it. Another set's sources may round otherwise, even for a kernel
 /// that both have, so its devices must be of another arithmetic class.
@@ -32,6 +32,9 @@ pub struct Needs {
     pub buffer: u64,
     /// Bytes of the agent's cache.
     pub disk: u64,
+    /// Whether its host must be trusted. Only the scheduler asks this.
+    #[serde(skip)]
+    pub trust: bool,
 }
 
 /// What a device can run. One that does not say is taken to run renders of any size, and no more.
@@ -50,12 +53,16 @@ pub struct Abilities {
     pub buffer: u64,
     /// The limit of its agent's cache.
     pub disk: u64,
+    /// Whether its host is trusted, which is not for the host to say.
+    #[serde(skip)]
+    pub trust: bool,
 }
 
 impl Default for Abilities {
     fn default() -> Self {
         let (custom, any) = (Custom::NoConsent, u64::MAX);
-        Self { kernel_set: 0, custom, doubles: false, memory: any, buffer: any, disk: any }
+        let (doubles, trust) = (false, false);
+        Self { kernel_set: 0, custom, doubles, memory: any, buffer: any, disk: any, trust }
     }
 }
 
@@ -79,6 +86,8 @@ pub enum Custom {
 pub enum Lack {
     /// Its agent is of an earlier release.
     Kernel,
+    /// It is a volunteer's, and the job's results cannot be checked.
+    Trust,
     /// It does not run owners' kernels.
     Custom(Custom),
     /// It has no doubles.
@@ -96,6 +105,7 @@ impl Abilities {
     pub fn lack(&self, needs: &Needs) -> Option<Lack> {
         let checks = [
             (self.kernel_set < needs.kernel_set, Lack::Kernel),
+            (needs.trust && !self.trust, Lack::Trust),
             (needs.custom && self.custom != Custom::Runs, Lack::Custom(self.custom)),
             (needs.doubles && !self.doubles, Lack::Doubles),
             (self.memory < needs.memory, Lack::Memory(ByteSize(needs.memory))),
@@ -116,6 +126,10 @@ impl fmt::Display for Lack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kernel => f.write_str("this kind of job (upgrade the agent)"),
+            Self::Trust => f.write_str(
+                "trust (this kind of job cannot be checked, so volunteers' hosts get it only with \
+                 verify = \"none\")",
+            ),
             Self::Custom(Custom::NoOpencl) => {
                 f.write_str("an OpenCL driver, which owners' kernels need")
             }

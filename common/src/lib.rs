@@ -14,6 +14,8 @@ mod ids;
 mod likeness;
 mod link;
 mod order;
+mod packed;
+mod policy;
 pub mod protocol;
 mod random;
 mod ranges;
@@ -22,6 +24,7 @@ mod scalar;
 mod share;
 mod slices;
 pub mod spec;
+pub mod stepping;
 mod text;
 mod work;
 
@@ -36,12 +39,13 @@ pub use ids::{
 pub use likeness::Likeness;
 pub use link::{Address, BadLink, Fingerprint, Invitation, JoinLink};
 pub use order::Order;
+pub use packed::Packed;
 pub use random::SplitMix64;
 pub use ranges::{BlockRange, RangeSet};
 pub use scalar::Scalar;
 pub use slices::{Digit, MAX_SLICE_BYTES, MAX_SLICES, SliceId, Slices};
 pub use text::decode_text;
-pub use work::{BadWork, BlockShape, Gather, MAX_BLOCKS, MAX_PARTS, MAX_RESULT_BYTES, Work};
+pub use work::{BadWork, BlockShape, Fed, Gather, MAX_BLOCKS, MAX_PARTS, MAX_RESULT_BYTES, Work};
 
 #[cfg(target_endian = "big")]
 compile_error!(

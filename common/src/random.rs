@@ -18,6 +18,11 @@ impl SplitMix64 {
         z ^ (z >> 31)
     }
 
+    /// One of `count` places, of which there must be some.
+    pub fn pick(&mut self, count: usize) -> usize {
+        (self.next_u64() % count as u64) as usize
+    }
+
     /// A number from 0 up to, but not including, 1.
     pub fn fraction(&mut self) -> f64 {
         (self.next_u64() >> 11) as f64 / (1u64 << 53) as f64

@@ -116,6 +116,11 @@ impl RangeSet {
         }
     }
 
+    /// Each of its blocks, lowest first.
+    pub fn positions(&self) -> impl Iterator<Item = u64> + '_ {
+        self.iter().flat_map(|range| range.start..range.end)
+    }
+
     /// Takes out and returns at most `limit` blocks from the front of the lowest range.
     pub fn take_first(&mut self, limit: u64) -> Option<BlockRange> {
         let first = self.iter().next()?;

@@ -44,7 +44,7 @@ pub struct Digit {
 }
 
 /// One slice of one of a job's sliced inputs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SliceId {
     /// Which of the sliced inputs.
     pub input: usize,

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::spec::MAX_TASK_BYTES;
+use crate::stepping::Mesh;
 use crate::{Digest, Needs, Order, Reduce, Scalar, SliceId, Slices};
 
 /// The most blocks in a round.
@@ -35,6 +37,30 @@ pub struct Work {
     /// For an owner's kernel, the seconds after which a launch is taken to hang.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_limit: Option<u32>,
+    /// What each block is given, if that comes from other blocks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fed: Option<Fed>,
+}
+
+/// What the blocks of a stepped or a spawning job start from. A kernel has it as its last argument, with a
+/// row for each block of the launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "with", rename_all = "lowercase")]
+pub enum Fed {
+    /// A padded tile, which the kernel writes again, one step later.
+    Tiles {
+        /// How the plate is cut.
+        mesh: Mesh,
+        /// The file of the tiles at the start, which only the server reads.
+        first: Digest,
+    },
+    /// A task, which comes with the lease. The order's blocks are the most that there may be.
+    Tasks {
+        /// The size of one.
+        bytes: u32,
+        /// The file of the first ones, which only the server reads.
+        first: Digest,
+    },
 }
 
 /// A block is `parts` runs of `items` work-items, each of which writes `values` numbers. Parts give
@@ -93,7 +119,7 @@ impl BlockShape {
 /// The description of a job's work is outside the limits.
 #[derive(Debug, thiserror::Error)]
 #[error("the job's {0} is out of range")]
-pub struct BadWork(&'static str);
+pub struct BadWork(pub(crate) &'static str);
 
 impl Work {
     /// A kernel with no arguments and no needs.
@@ -108,6 +134,7 @@ impl Work {
             shape,
             needs,
             time_limit: None,
+            fed: None,
         }
     }
 
@@ -127,13 +154,44 @@ impl Work {
             "result size",
         )?;
         require(self.inputs.len() + self.sliced.len() <= MAX_INPUTS, "number of inputs")?;
+        let is_fed_soundly = self.fed.is_none_or(|fed| match fed {
+            _ if shape.parts > 1 || shape.gather != Gather::Join || !self.sliced.is_empty() => {
+                false
+            }
+            Fed::Tiles { mesh, .. } => {
+                mesh.is_sound(self.order.blocks) && mesh.tile_bytes() == shape.part_bytes()
+            }
+            Fed::Tasks { bytes, .. } => (1..=MAX_TASK_BYTES).contains(&bytes.into()),
+        });
+        require(is_fed_soundly, "feeding")?;
         require(self.sliced.iter().all(Slices::is_sound), "slicing")
     }
 
-    /// Every file that a device may fetch from.
+    /// Its mesh, if it is stepped.
+    pub fn mesh(&self) -> Option<Mesh> {
+        if let Some(Fed::Tiles { mesh, .. }) = self.fed { Some(mesh) } else { None }
+    }
+
+    /// The bytes that a launch is fed for each block, and that it writes for each part.
+    pub fn row_bytes(&self) -> [usize; 2] {
+        match self.fed {
+            None => [0, self.shape.part_bytes()],
+            Some(Fed::Tiles { mesh, .. }) => [mesh.padded_bytes(); 2],
+            Some(Fed::Tasks { bytes, .. }) => [bytes as usize, self.shape.part_bytes()],
+        }
+    }
+
+    /// The most that its results take on the server, which keeps two checkpoints of a stepped job.
+    pub fn stored_bytes(&self) -> u64 {
+        let kept = self.mesh().map_or(u64::MAX, |mesh| 2 * u64::from(mesh.tiles()));
+        self.order.blocks.min(kept) * self.shape.result_bytes() as u64
+    }
+
+    /// Every file that it names.
     pub fn files(&self) -> impl Iterator<Item = Digest> {
         let sliced = self.sliced.iter().flat_map(|slices| [slices.file, slices.hashes]);
-        self.inputs.iter().copied().chain(sliced)
+        let first = self.fed.map(|(Fed::Tiles { first, .. } | Fed::Tasks { first, .. })| first);
+        self.inputs.iter().copied().chain(sliced).chain(first)
     }
 
     /// The slices that the block at `position` needs, one of each sliced input.

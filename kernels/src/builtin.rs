@@ -2,12 +2,13 @@
 //!
 //! Each has the signature `(params, parts, out, inputs..., sliced inputs...)` and runs over two
 //! dimensions: the items of a part, and the parts of the launch. For each of those, `parts` holds a
-//! block, a part number, and a slot of each sliced input.
+//! block, a part number, and a slot of each sliced input. A kernel that is fed has that as one more argument,
+//! and the number of the step in place of the part's.
 
 use idlegrid_common::Work;
 
 use crate::native::{Entries, entries};
-use crate::{KernelError, mandelbrot, matmul, pathtrace, studio};
+use crate::{KernelError, heat, mandelbrot, matmul, pathtrace, studio};
 
 pub(crate) struct Builtin {
     /// Its name in a [`Work`]. The number changes with the layout of its arguments.
@@ -36,13 +37,15 @@ macro_rules! builtin {
     };
 }
 
-static BUILTINS: [Builtin; 6] = [
+static BUILTINS: [Builtin; 8] = [
     builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 8, fits_pathtrace),
     builtin!(studio::KERNEL, "studio", "studio", 8, fits_studio),
     builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul),
     builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul),
     builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", 8, fits_mandelbrot),
     builtin!(mandelbrot::KERNEL_F64, "mandelbrot", "mandelbrot_f64", 8, fits_mandelbrot),
+    builtin!(heat::KERNEL_F32, "heat", "heat_f32", 32, heat::fits),
+    builtin!(heat::KERNEL_F64, "heat", "heat_f64", 32, heat::fits),
 ];
 
 /// How many parameters, whole inputs and sliced inputs a job has.
@@ -76,7 +79,7 @@ impl Builtin {
     pub fn for_work(work: &Work) -> Result<&'static Self, KernelError> {
         let found = BUILTINS.iter().find(|kernel| kernel.name == work.kernel);
         let kernel = found.ok_or_else(|| KernelError::UnknownKernel(work.kernel.clone()))?;
-        if !(kernel.fits)(work) {
+        if !(kernel.fits)(work) || work.fed.is_some() != (kernel.function == "heat") {
             let mismatch = format!("the job's arguments do not fit {}", kernel.name);
             return Err(KernelError::Mismatch(mismatch));
         }

@@ -7,3 +7,9 @@ pub(crate) const FUNCTION: &str = "ig_loop";
 pub const HELPERS: &str = include_str!("../cl/custom/random.cl");
 /// What goes after it.
 pub const LOOP: &str = include_str!("../cl/custom/loop.cl");
+/// What else goes before the source of a stepped job, and what goes after it.
+pub const STEPPED: [&str; 2] =
+    [include_str!("../cl/custom/plate.cl"), include_str!("../cl/custom/step.cl")];
+/// The same for a spawning job.
+pub const SPAWNING: [&str; 2] =
+    [include_str!("../cl/custom/brood.cl"), include_str!("../cl/custom/spawn.cl")];

@@ -11,6 +11,7 @@ pub mod custom;
 mod device;
 #[allow(unsafe_code, reason = "calls the kernels that were compiled as C++")]
 mod follower;
+pub mod heat;
 mod input;
 pub mod mandelbrot;
 pub mod matmul;

@@ -121,8 +121,9 @@ impl Launcher for Loaded {
         Ok(())
     }
 
-    fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError> {
-        let part_bytes = out.len() / (parts.len() / self.part_words);
+    fn launch(&mut self, parts: &[u32], fed: &[u8], out: &mut [u8]) -> Result<(), KernelError> {
+        let [fed_bytes, part_bytes] =
+            [fed, out].map(|all| all.len() / (parts.len() / self.part_words));
         let turns = self.items.div_ceil(self.turn) as usize;
         let (next, out) = (AtomicUsize::new(0), AtomicPtr::new(out.as_mut_ptr()));
         self.pool.broadcast(|_| {
@@ -140,6 +141,7 @@ impl Launcher for Loaded {
                 let slices =
                     words[2..].iter().enumerate().map(|(input, &slot)| &self.slots[&(input, slot)]);
                 inputs.splice(self.inputs.len().., slices.map(|slice| slice.bytes().as_ptr()));
+                inputs.push(fed[row * fed_bytes..].as_ptr());
                 let end = self.items.min(first + self.turn);
                 // SAFETY: `Builtin::for_work` checked the number of parameters and inputs and the
                 // size of a part's output, of which each item writes only its own share, and

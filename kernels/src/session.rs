@@ -20,7 +20,8 @@ pub(crate) trait Launcher: Send {
 
     /// Runs some parts, and writes their results to `out`, one after another. For each, `parts` has
     /// [`part_words`] numbers. Idle parts come last, and need no room in `out`.
-    fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError>;
+    /// If the job is fed, `fed` has a row for each, which is as long as that of any other.
+    fn launch(&mut self, parts: &[u32], fed: &[u8], out: &mut [u8]) -> Result<(), KernelError>;
 }
 
 /// A launch names each part by its block, its number, and a slot of each sliced input.
@@ -58,6 +59,7 @@ impl Session {
         let mut out = Input::default();
         launcher.launch(
             &vec![IDLE; widest * part_words(&work)],
+            &[],
             out.resized(work.shape.part_bytes())?,
         )?;
         let fold = match gather {
@@ -124,7 +126,7 @@ impl Session {
         let list = self.list(parts.clone())?;
         let out = self.out.resized((parts.end - parts.start) as usize * shape.part_bytes())?;
         self.next_part = 0;
-        self.launcher.launch(&list, out)?;
+        self.launcher.launch(&list, &[], out)?;
         self.next_part = parts.end;
 
         let unfinished = |part: u64| (part % per_block) as usize * shape.part_bytes();
@@ -151,12 +153,39 @@ impl Session {
         Ok(&self.results)
     }
 
+    /// Runs some blocks of a job that is fed, once for each of `steps`. Each run but the first is fed what the
+    /// one before wrote, and that of the last is returned.
+    pub fn feed(
+        &mut self,
+        blocks: &[u32],
+        steps: Range<u32>,
+        mut fed: Input,
+    ) -> Result<&[u8], KernelError> {
+        let [fed_bytes, out_bytes] = self.work.row_bytes().map(|row| row * blocks.len());
+        let most = self.work.mesh().map_or(self.work.order.blocks, |mesh| mesh.tiles().into());
+        if !(1..=MAX_LAUNCH_PARTS).contains(&(blocks.len() as u64))
+            || blocks.iter().any(|&block| u64::from(block) >= most)
+            || (fed.bytes().len(), self.work.fed.is_some()) != (fed_bytes, true)
+            || (steps.len() != 1 && fed_bytes != out_bytes)
+        {
+            return Err(KernelError::Mismatch(format!("cannot feed {} blocks so", blocks.len())));
+        }
+        for step in steps {
+            let list: Vec<_> = blocks.iter().flat_map(|&block| [block, step]).collect();
+            self.launcher.launch(&list, fed.bytes(), self.out.resized(out_bytes)?)?;
+            std::mem::swap(&mut fed, &mut self.out);
+        }
+        self.out = fed;
+        Ok(self.out.bytes())
+    }
+
     /// What the kernel is told of these parts.
     fn list(&self, parts: Range<u64>) -> Result<Vec<u32>, KernelError> {
         let (order, per_block) = (self.work.order, u64::from(self.work.shape.parts));
         let mismatch = || KernelError::Mismatch(format!("cannot launch the parts {parts:?}"));
         let continues = parts.start.is_multiple_of(per_block) || parts.start == self.next_part;
         if parts.is_empty()
+            || self.work.fed.is_some()
             || !continues
             || parts.end > order.blocks * per_block
             || parts.end - parts.start > MAX_LAUNCH_PARTS

@@ -83,9 +83,9 @@ impl Launcher for Settling {
         self.launcher.place(input, slot, slice)
     }
 
-    fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError> {
+    fn launch(&mut self, parts: &[u32], _: &[u8], out: &mut [u8]) -> Result<(), KernelError> {
         if parts[0] == IDLE {
-            return self.launcher.launch(parts, out);
+            return self.launcher.launch(parts, &[], out);
         }
         let (params, values) = (&self.params, self.params.values() as usize);
         let length = values * (TILE * TILE) as usize;
@@ -119,7 +119,7 @@ impl Launcher for Settling {
             }
             let list: Vec<u32> = due.iter().flat_map(|&at| rows[at]).copied().collect();
             let results = self.results.resized(due.len() * length * size_of::<f32>())?;
-            self.launcher.launch(&list, results)?;
+            self.launcher.launch(&list, &[], results)?;
             for (&at, result) in due.iter().zip(bytemuck::cast_slice(results).chunks(length)) {
                 let (tally, part) = (&mut tallies[tally_of[at]], rows[at][1]);
                 sums[at].copy_from_slice(result);

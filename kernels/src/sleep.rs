@@ -39,7 +39,7 @@ impl Launcher for Sleeper {
         Err(KernelError::Mismatch("a sleeper takes no slices".into()))
     }
 
-    fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError> {
+    fn launch(&mut self, parts: &[u32], _: &[u8], out: &mut [u8]) -> Result<(), KernelError> {
         let mut seconds = 0.0;
         let parts = parts.as_chunks().0.iter().filter(|&&[block, _]| block != IDLE);
         for (&[block, part], out) in parts.zip(out.as_chunks_mut().0) {

@@ -1,7 +1,7 @@
 //! What a device's call, or its silence, means for its leases.
 
 use idlegrid_common::protocol::{Claim, Kept, LONG_POLL, Lease, SyncRequest};
-use idlegrid_common::{DeviceId, HostId, RangeSet};
+use idlegrid_common::{Abilities, DeviceId, HostId, RangeSet};
 
 use crate::device::{Device, Held, Waiting};
 use crate::end_game::{block, first_block};
@@ -24,30 +24,37 @@ impl Scheduler {
             // A later call has overtaken this one, so nobody is listening, and its list is out of date.
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
+        let abilities = Abilities { trust: standing.volunteer.is_none(), ..request.abilities };
         let mut device = self.take_device(id).unwrap_or_else(|| {
-            let device = Device::new(id, standing.party(host), request.abilities);
+            let device = Device::new(id, standing.party(host), abilities);
             self.classes.join(&device);
             Box::new(device)
         });
-        if device.abilities != request.abilities {
+        if device.abilities != abilities {
             self.classes.leave(&device);
-            device.abilities = request.abilities;
+            device.abilities = abilities;
             self.classes.join(&device);
         }
         if let Some(abandoned) = device.waiting.take() {
             self.effects.push(Effect::Answer(abandoned.ticket, Answer::default()));
         }
         if request.leaving {
+            self.take_habits(&mut device, request);
             self.drop_device(&mut device);
             self.departed.insert(id, request.run);
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
         self.take_news(&mut device, request);
+        self.take_habits(&mut device, request);
 
         let mut granted = self.settle_leases(&mut device, request);
         let latest = device.current_round().or(device.post.map(|(of, _)| of));
         self.post(&mut device, latest);
-        if granted.is_empty() && device.leases.len() < MAX_LEASES {
+        if let Some(&of) = self.teams.get(&id) {
+            if let Some(lease) = self.lease_tiles(&mut device, of) {
+                granted = vec![lease];
+            }
+        } else if granted.is_empty() && device.leases.len() < MAX_LEASES {
             granted.extend(match request.wants_work {
                 true => self.grant(&mut device, None),
                 false => self.preempt(&mut device),
@@ -63,10 +70,13 @@ impl Scheduler {
                 lease: held.lease.id,
                 ranges: held.open.iter().chain(held.racing.map(block)).collect(),
             });
-            let answer = Answer { kept: kept.collect(), granted, next_call: device.next_call };
+            let (next_call, wants_stock) = (device.next_call, self.wants_stock(&device));
+            let answer = Answer { kept: kept.collect(), granted, next_call, wants_stock };
             self.effects.push(Effect::Answer(ticket, answer));
         }
+        let of = device.current_round();
         self.put_device(device);
+        of.into_iter().for_each(|of| self.revise(of));
     }
 
     /// Brings the device's leases into line with its claims, and returns those to grant again.
@@ -113,7 +123,8 @@ impl Scheduler {
     /// Takes up what is left of a claim, which is at this `place` among those with blocks to compute.
     fn adopt(&mut self, device: &mut Device, claim: &Claim, place: usize) {
         let of = claim.lease.of;
-        let round = self.rounds.get_mut(&of).filter(|round| round.is_running());
+        // A leg that has been called off is never taken up again.
+        let round = self.rounds.get_mut(&of).filter(|it| it.is_running() && it.team.is_none());
         let Some(round) = round.filter(|round| !round.ledger.barred.contains_key(&device.id.host))
         else {
             return;

@@ -9,6 +9,7 @@ use crate::Ticket;
 use crate::checking::Party;
 use crate::classes::PlaceInLine;
 use crate::end_game::Hunch;
+use crate::habits::Habits;
 use crate::record::{Effort, Record};
 
 pub(crate) struct Device {
@@ -22,6 +23,7 @@ pub(crate) struct Device {
     /// Oldest first, which is how it computes them.
     pub leases: Vec<Held>,
     pub round_trip: Duration,
+    pub habits: Habits,
     /// Jobs whose inputs it has.
     pub loaded: Vec<JobId>,
     /// Oldest first.
@@ -52,6 +54,7 @@ impl Device {
             reports_seen: 0,
             leases: Vec::new(),
             round_trip: Duration::ZERO,
+            habits: Habits::UNKNOWN,
             loaded: Vec::new(),
             records: Vec::new(),
             post: None,

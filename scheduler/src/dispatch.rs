@@ -10,6 +10,7 @@ use idlegrid_common::{DeviceId, DeviceIndex, LeaseId, RangeSet, RoundId};
 use crate::device::{Device, Held};
 use crate::end_game::Hunch;
 use crate::pacing::call_spacing;
+use crate::placing::Taker;
 use crate::round::Phase;
 use crate::rules::Ask;
 use crate::shares::Service;
@@ -35,6 +36,9 @@ impl Scheduler {
     /// Leases a chunk to a device that has been taken out, if there is any that it should have.
     /// `hint` is a round that may need help.
     pub(crate) fn grant(&mut self, device: &mut Device, hint: Option<RoundId>) -> Option<Lease> {
+        if let Some(&of) = self.teams.get(&device.id) {
+            return self.lease_tiles(device, of);
+        }
         let neediest = self.neediest(device);
         let own = hint.or(device.post.map(|(of, _)| of)).filter(|of| self.ending.contains(of));
         let others: Vec<_> = (0..ENDINGS_CONSIDERED.min(self.ending.len()))
@@ -97,18 +101,18 @@ impl Scheduler {
         (SLICE.as_micros() as u64 * slices) as Service
     }
 
-    fn may_run(&self, device: &Device, of: RoundId) -> bool {
+    pub(crate) fn may_run(&self, device: &Device, of: RoundId) -> bool {
         self.rounds.get(&of).is_some_and(|round| {
             device.abilities.meets(&round.needs)
                 && !round.ledger.barred.contains_key(&device.id.host)
         }) && !device.is_benched(of, self.now)
     }
 
-    fn has_work(&self, device: &Device, of: RoundId) -> bool {
+    pub(crate) fn has_work(&self, device: &Device, of: RoundId) -> bool {
         self.rounds.get(&of).is_some_and(|round| round.has_work_for(device.party))
     }
 
-    fn may_keep(&self, of: RoundId, neediest: RoundId) -> bool {
+    pub(crate) fn may_keep(&self, of: RoundId, neediest: RoundId) -> bool {
         of == neediest || self.shares.may_keep(of, neediest, self.lead(self.online()))
     }
 
@@ -145,6 +149,12 @@ impl Scheduler {
             devices.range(first..=last).count() as u64 + u64::from(host == worker.host)
         };
         let party = device.party;
+        let taker = round.placer.as_ref().map(|placer| Taker {
+            id: worker,
+            rate: device.rate(of),
+            shelves: placer.tasks().map(|it| self.stocks.of(worker.host, it)).unwrap_or_default(),
+            bandwidth: device.habits.bandwidth,
+        });
         let (round, record) = (self.rounds.get_mut(&of)?, &*device.record_mut(of));
         let ranges = round.take_chunk(
             party,
@@ -158,12 +168,19 @@ impl Scheduler {
                 call_spacing,
                 leap: round.leap,
             },
+            taker.as_ref(),
         );
         self.relist(of);
         Some(self.lease(device, of, ranges, Hunch::NONE))
     }
 
     fn lease(&mut self, device: &mut Device, of: RoundId, ranges: RangeSet, hunch: Hunch) -> Lease {
+        let id = LeaseId(self.random.next_u64());
+        self.hold(device, Lease { id, of, ranges }, hunch)
+    }
+
+    pub(crate) fn hold(&mut self, device: &mut Device, lease: Lease, hunch: Hunch) -> Lease {
+        let Lease { of, ref ranges, .. } = lease;
         self.post(device, Some(of));
         let size = self.rounds.get(&of).map_or(0.0, |round| round.costs.weigh(ranges.iter()));
         let record = device.record_mut(of);
@@ -171,7 +188,6 @@ impl Scheduler {
         if device.leases.is_empty() {
             device.progressed_at = self.now + device.round_trip;
         }
-        let lease = Lease { id: LeaseId(self.random.next_u64()), of, ranges };
         let held = Held::new(lease.clone(), lease.ranges.clone(), Some(device.latest_call));
         let checks =
             self.rounds.get(&of).map(|round| lease.ranges.intersection(&round.ledger.wanted));
@@ -202,7 +218,9 @@ impl Scheduler {
             && let Some((rate, id)) = next_after(&round.waiting_warm, last)
         {
             // If this one cannot help, a slower one cannot.
-            if !round.ledger.barred.contains_key(&id.host) && !self.wake(id, Some(of)) {
+            let is_spare =
+                !round.ledger.barred.contains_key(&id.host) && !self.teams.contains_key(&id);
+            if is_spare && !self.wake(id, Some(of)) {
                 return;
             }
             last = Some((rate, id));
@@ -213,7 +231,7 @@ impl Scheduler {
             && benched < BENCHED_CONSIDERED
             && let Some((since, id)) = self.classes.next_waiting(&round.needs, last)
         {
-            if !self.may_run(&self.devices[&id], of) {
+            if !self.may_run(&self.devices[&id], of) || self.teams.contains_key(&id) {
                 benched += 1;
             } else if !self.wake(id, Some(of)) {
                 return;
@@ -234,7 +252,7 @@ impl Scheduler {
                 if granted.is_empty() { Duration::ZERO } else { self.next_call(&device) };
             device.next_call = next_call;
             self.bill(&mut device);
-            let answer = Answer { kept: Vec::new(), granted, next_call };
+            let answer = Answer { granted, next_call, ..Answer::default() };
             self.effects.push(Effect::Answer(call.ticket, answer));
         }
         self.put_device(device);

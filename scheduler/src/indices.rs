@@ -30,6 +30,9 @@ impl Scheduler {
         if let Some(fault) = round.faults.verdict.filter(|_| !had_failed) {
             self.effects.push(Effect::Failed(of, fault));
         }
+        if round.team.is_some() {
+            self.to_steer.insert(of);
+        }
         if unleased(round) > was_free {
             self.to_offer.insert(of);
         }
@@ -100,6 +103,7 @@ impl Scheduler {
             }
         };
         self.timers.insert((device.deadline, id));
+        self.volunteer(&device);
         self.devices.insert(id, device);
     }
 

@@ -4,28 +4,36 @@
 //! and the time, carries out the [`Effect`]s, and sends [`Event::Tick`] at
 //! [`Scheduler::next_deadline`]. The scheduler knows only what agents report. Late and repeated
 //! messages are normal, and no event costs more than a logarithm of the number of devices, apart
-//! from the leases that it hands out. [`sim`] runs it against whole fleets on a virtual clock.
+//! from the leases that it hands out and the copy that it makes for a [`Question`].
+//! [`sim`] runs it against whole fleets on a virtual clock.
 
+mod arrangement;
+mod balancers;
 mod calls;
 mod checking;
 mod classes;
 mod complaints;
 mod costs;
+mod crew;
 mod device;
 mod dispatch;
 mod end_game;
 mod faults;
 mod frames;
+mod habits;
 mod indices;
 mod news;
 mod pacing;
+mod placing;
 mod plan;
+mod question;
 mod record;
 mod round;
 mod rules;
 mod scheduler;
 mod shares;
 pub mod sim;
+mod stepping;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +45,7 @@ use idlegrid_common::{
     BlockRange, DeviceId, HostId, JobId, Lack, LeaseId, Likeness, Needs, OwnerId, RoundId,
 };
 
+pub use arrangement::Arrangement;
 pub use checking::{
     Checks, Comparison, Delivery, Findings, HostFindings, Judgement, QUARANTINE_STRIKES, Ruling,
     Standing,
@@ -44,7 +53,9 @@ pub use checking::{
 pub use costs::Costs;
 pub use faults::Fault;
 pub use frames::{Frames, Learning};
+pub use placing::Ring;
 pub use plan::chunk_sizes;
+pub use question::{Question, Solution};
 pub use scheduler::Scheduler;
 
 /// The most leases that a device holds at once.
@@ -95,13 +106,25 @@ pub struct Loop {
     pub checks: Checks,
     /// Its frames, if it is an animation.
     pub frames: Option<Frames>,
+    /// How its blocks depend on each other, and are placed.
+    pub arrangement: Arrangement,
 }
 
 impl Loop {
     /// A loop that carries no data, and that any device can run.
     pub fn new(costs: Costs, rule: Rule, params: RuleParams) -> Self {
-        let (needs, checks, frames) = Default::default();
-        Self { costs, rule, params, group_size: 1, block_bytes: 0, needs, checks, frames }
+        let (needs, checks, frames, arrangement) = Default::default();
+        Self {
+            costs,
+            rule,
+            params,
+            group_size: 1,
+            block_bytes: 0,
+            needs,
+            checks,
+            frames,
+            arrangement,
+        }
     }
 }
 
@@ -136,6 +159,11 @@ pub enum Event {
     Closed(RoundId),
     /// An attempt is durable.
     Stored(RoundId, Delivery),
+    /// A spawning round has so many more blocks, made by some that this device computed. It comes before those
+    /// are [`Event::Stored`].
+    Spawned(RoundId, DeviceId, u64),
+    /// The outcome of an [`Effect::Plan`].
+    Planned(Solution),
     /// The outcome of an [`Effect::Compare`]; empty if the server cannot compute the blocks.
     Compared(Comparison, Vec<(BlockRange, Likeness)>),
     /// What is stored of a host, unless the scheduler knows it already. Until then it is trusted.
@@ -166,6 +194,12 @@ pub enum Effect {
     Answer(Ticket, Answer),
     /// Compare two results, and answer with [`Event::Compared`].
     Compare(Comparison),
+    /// Solve this where it holds nothing up, and answer with [`Event::Planned`].
+    Plan(Question),
+    /// A leg of a stepped round is about to be leased so, and its edges are to be relayed between the leases.
+    LegBegan(RoundId, Vec<(DeviceId, Lease)>),
+    /// That leg is over, or has been called off.
+    LegEnded(RoundId),
     /// Store a decision.
     Ruled(Ruling),
     /// Every block of the frame with this index is stored, and no check of one is outstanding. If
@@ -188,11 +222,17 @@ pub struct Answer {
     pub granted: Vec<Lease>,
     /// When to call again.
     pub next_call: Duration,
+    /// Whether that call is to say which slices the host has.
+    pub wants_stock: bool,
 }
 
 /// How far a round has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Progress {
+    /// How many blocks it has, which grows if it is spawning.
+    pub blocks: u64,
+    /// How many times one has been moved between devices.
+    pub migrations: u64,
     /// Blocks that are durably stored.
     pub stored: u64,
     /// Whether any block has been leased or stored.

@@ -6,9 +6,9 @@ use idlegrid_common::protocol::Paces;
 use idlegrid_common::spec::{Rule, RuleParams};
 use idlegrid_common::{DeviceId, DeviceIndex, HostId};
 
+use crate::crew::Crew;
 use crate::pacing::call_spacing;
 use crate::record::{Effort, Record};
-use crate::round::Crew;
 use crate::rules::{self, Ask};
 
 /// The sizes of the chunks of a loop, in the order of asking. There is a worker for each of `rates`

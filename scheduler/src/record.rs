@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_common::BlockRange;
+use idlegrid_common::protocol::Usage;
 
 /// A measurement loses half of its weight once both so many seconds and so many blocks have
 /// followed it. Single blocks vary too much for time alone to decide.
@@ -39,6 +40,9 @@ impl Effort {
 pub(crate) struct Record {
     steady: Effort,
     recent: Effort,
+    /// Blocks a second by its own word, with no transfers, and the figures that that was last taken from.
+    pub speed: Option<f64>,
+    pub usage: Option<Usage>,
     /// The largest chunk that it has been leased.
     pub largest_chunk: f64,
     /// The quickest and the largest chunk that it has finished.

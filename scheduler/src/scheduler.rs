@@ -9,6 +9,7 @@ use crate::checking::{Party, Watch};
 use crate::classes::Classes;
 use crate::device::Device;
 use crate::end_game::block;
+use crate::habits::Stocks;
 use crate::pacing::Churn;
 use crate::round::{Phase, RoundState};
 use crate::shares::Shares;
@@ -43,6 +44,11 @@ pub struct Scheduler {
     pub(crate) round_timers: BTreeSet<(Duration, RoundId)>,
     /// Rounds that may have something new for waiting devices.
     pub(crate) to_offer: BTreeSet<RoundId>,
+    pub(crate) stocks: Stocks,
+    /// The stepped round that each device is kept for, those that have no device, and those to be looked at now.
+    pub(crate) teams: BTreeMap<DeviceId, RoundId>,
+    pub(crate) gathering: BTreeSet<RoundId>,
+    pub(crate) to_steer: BTreeSet<RoundId>,
     pub(crate) effects: Vec<Effect>,
 }
 
@@ -67,6 +73,10 @@ impl Scheduler {
             to_tend: BTreeSet::new(),
             round_timers: BTreeSet::new(),
             to_offer: BTreeSet::new(),
+            stocks: Stocks::default(),
+            teams: BTreeMap::new(),
+            gathering: BTreeSet::new(),
+            to_steer: BTreeSet::new(),
             effects: Vec::new(),
         }
     }
@@ -83,7 +93,14 @@ impl Scheduler {
                     self.on_shared(of.job, share);
                 }
                 self.on_stored(of, &stored);
+                self.change_round(of, RoundState::resume);
+                self.revise(of);
             }
+            Event::Spawned(of, parent, blocks) => {
+                let mut random = SplitMix64::new(self.random.next_u64());
+                self.change_round(of, |round| round.grow(blocks, parent, &mut random));
+            }
+            Event::Planned(solution) => self.on_solution(solution),
             Event::Stored(of, delivery) => self.on_stored(of, &[delivery]),
             Event::Compared(asked, outcome) => self.on_compared(asked, &outcome),
             Event::Met(host, standing) => _ = self.standings.entry(host).or_insert(standing),
@@ -91,9 +108,14 @@ impl Scheduler {
             Event::Dismissed(host) => self.on_dismissal(host),
             Event::Shared(job, share) => self.on_shared(job, share),
             Event::Closed(of) => {
+                let freed = self.disband(of);
                 self.rounds.remove(&of);
                 self.shares.remove(of);
                 self.ending.remove(&of);
+                self.gathering.remove(&of);
+                freed.into_iter().for_each(|id| self.set_free(id));
+                // Those that waited their turn behind it.
+                self.to_steer.extend(self.shares.wanting().find(|of| self.gathering.contains(of)));
             }
             Event::Called { ticket, host, request } => self.on_call(ticket, host, &request),
             Event::HungUp(device, ticket) => self.on_hang_up(device, ticket),
@@ -111,13 +133,17 @@ impl Scheduler {
                 }
             }
         }
-        while let Some(of) = self.to_tend.pop_first() {
-            self.tend(of);
+        loop {
+            if let Some(of) = self.to_tend.pop_first() {
+                self.tend(of);
+            } else if let Some(of) = self.to_steer.pop_first() {
+                self.steer(of);
+            } else if let Some(of) = self.to_offer.pop_first() {
+                self.offer(of);
+            } else {
+                return std::mem::take(&mut self.effects);
+            }
         }
-        while let Some(of) = self.to_offer.pop_first() {
-            self.offer(of);
-        }
-        std::mem::take(&mut self.effects)
     }
 
     /// When an [`Event::Tick`] is next needed.
@@ -183,7 +209,8 @@ impl Scheduler {
     pub fn doing(&self, id: DeviceId) -> Option<Doing> {
         let device = self.devices.get(&id)?;
         let is_running = |of: &RoundId| self.rounds.get(of).is_some_and(RoundState::is_running);
-        if let Some(of) = device.leases.iter().map(|held| held.lease.of).find(is_running) {
+        let leased = device.leases.iter().map(|held| held.lease.of);
+        if let Some(of) = leased.chain(self.teams.get(&id).copied()).find(is_running) {
             return Some(Doing::Working(of.job));
         }
         if device

@@ -58,8 +58,14 @@ impl Cache {
         !self.room.has_space(0)
     }
 
-    /// A sound copy, which is fetched if there is none, and stays while the attachment lives.
-    pub async fn get(&self, uplink: &Uplink, wanted: &Wanted) -> Result<Attachment> {
+    /// Whether it has a file, or some of it. That is only a hint.
+    pub fn has(&self, digest: Digest) -> bool {
+        self.room.has(digest)
+    }
+
+    /// A sound copy, which is fetched if there is none, and stays while the attachment lives. Also says whether
+    /// there was one.
+    pub async fn get(&self, uplink: &Uplink, wanted: &Wanted) -> Result<(Attachment, bool)> {
         let lock = self.lock_for(wanted.digest).await;
         let _mine = lock.lock().await;
         let hold = self.room.hold(wanted.digest);
@@ -69,6 +75,7 @@ impl Cache {
             true => Download::open(&path).await.ok().and_then(|file| file.checked(wanted.digest)),
             false => None,
         };
+        let was_there = length.is_some();
         let length = match length {
             Some(length) => length,
             None => {
@@ -85,7 +92,7 @@ impl Cache {
                 length
             }
         };
-        Ok(Attachment { path, length, _keeper: Box::new(hold) })
+        Ok((Attachment { path, length, _keeper: Box::new(hold) }, was_there))
     }
 
     async fn lock_for(&self, digest: Digest) -> Arc<Mutex<()>> {

@@ -76,6 +76,10 @@ impl Room {
         Hold { room: Arc::clone(self), digest }
     }
 
+    pub fn has(&self, digest: Digest) -> bool {
+        self.ledger().entries.get(&digest).is_some_and(|entry| entry.bytes > 0)
+    }
+
     pub fn limit(&self) -> u64 {
         self.ledger().limit
     }

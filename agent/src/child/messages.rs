@@ -51,6 +51,12 @@ pub(crate) enum Request {
         of: RoundId,
         parts: Range<u64>,
     },
+    /// A launch for each of the steps. The file is what the first is fed.
+    Feed {
+        of: RoundId,
+        blocks: Vec<u32>,
+        steps: Range<u32>,
+    },
 }
 
 /// A request, and the lengths of the files that follow it.

@@ -37,6 +37,9 @@ pub(crate) struct Attachment {
     pub _keeper: Box<dyn Send + Sync>,
 }
 
+/// A request, its files, and one more that is in memory.
+type Sending = (Request, Vec<Attachment>, Option<Vec<u8>>);
+
 /// A failure that is the host's own, and says nothing about the kernel.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read an input: {0}")]
@@ -46,7 +49,7 @@ pub(crate) struct Unsent(String);
 pub(crate) struct Child {
     process: tokio::process::Child,
     /// To a thread, so that large files hold up no calls.
-    requests: mpsc::Sender<(Request, Vec<Attachment>)>,
+    requests: mpsc::Sender<Sending>,
     unsent: Arc<OnceLock<String>>,
     replies: ChildStdout,
     /// What has been read of the coming replies.
@@ -83,7 +86,12 @@ impl Child {
 
     pub fn send(&self, request: Request, files: Vec<Attachment>) {
         // If the child has died, the next `receive` says how.
-        self.requests.send((request, files)).ok();
+        self.requests.send((request, files, None)).ok();
+    }
+
+    /// The same, with a file that is in memory.
+    pub fn send_bytes(&self, request: Request, file: Vec<u8>) {
+        self.requests.send((request, Vec::new(), Some(file))).ok();
     }
 
     /// The next reply and its payload; a failure is an error. Nothing is lost if this is cancelled.
@@ -129,13 +137,14 @@ impl Child {
 
 /// When this returns the pipe closes, and that ends the child.
 fn write_requests(
-    queue: mpsc::Receiver<(Request, Vec<Attachment>)>,
+    queue: mpsc::Receiver<Sending>,
     mut pipe: io::PipeWriter,
     cause: &OnceLock<String>,
 ) {
-    let written = queue.into_iter().try_for_each(|(request, files)| {
-        let envelope: messages::Envelope =
-            (request, files.iter().map(|file| file.length).collect());
+    let written = queue.into_iter().try_for_each(|(request, files, bytes)| {
+        let lengths =
+            files.iter().map(|file| file.length).chain(bytes.iter().map(|it| it.len() as u64));
+        let envelope: messages::Envelope = (request, lengths.collect());
         pipe.write_all(&frame::encode(&envelope, &[]).map_err(io::Error::other)?)?;
         files.into_iter().try_for_each(|file| {
             let sent = io::copy(&mut File::open(&file.path)?.take(file.length), &mut pipe)?;
@@ -144,7 +153,8 @@ fn write_requests(
             } else {
                 Err(io::Error::from(io::ErrorKind::UnexpectedEof))
             }
-        })
+        })?;
+        pipe.write_all(&bytes.unwrap_or_default())
     });
     if let Some(error) = written.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
         cause.get_or_init(|| error.to_string());

@@ -143,6 +143,9 @@ impl State {
                 return Ok(None);
             }
             Request::Launch { of, parts } => self.session(of)?.launch(parts)?,
+            Request::Feed { of, blocks, steps } => {
+                self.session(of)?.feed(&blocks, steps, files.pop().unwrap_or_default())?
+            }
         };
         Ok(Some((Reply::Done { busy: began.elapsed().into() }, payload)))
     }

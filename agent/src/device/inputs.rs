@@ -4,10 +4,9 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::iter::successors;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use idlegrid_common::holdings::{Holdings, Stage};
+use idlegrid_common::holdings::{AHEAD_SLICES, Holdings, Stage};
 use idlegrid_common::{Digest, JobId, RoundId, SliceId, Work};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
@@ -19,8 +18,7 @@ use crate::host::Host;
 
 /// How many jobs the server is told that the device has the inputs of.
 const RECENT_JOBS: usize = 8;
-/// How far ahead slices are fetched. What the end game then takes away was fetched for nothing.
-const AHEAD_SLICES: usize = 16;
+/// Slices are fetched no further ahead than this, even if they are few.
 const AHEAD_BYTES: u64 = 64 << 20;
 const AHEAD_BLOCKS: usize = 2048;
 /// Downloads overlap up to this, which hides round trips and does not hold up the first for long.
@@ -42,30 +40,51 @@ enum State {
     Hashes(Vec<Vec<u8>>),
 }
 
-pub struct Fetched(Key, Result<State>);
+/// An item, with the bytes of it that were downloaded, and those that the cache had.
+pub struct Fetched(Key, Result<(State, [u64; 2])>);
 
 pub struct Inputs {
     host: Arc<Host>,
     tasks: JoinSet<Fetched>,
     states: HashMap<Key, State>,
     recent: VecDeque<JobId>,
-    /// Recent slices and the time that the line gave them, with fading weights, and when one last came.
-    line: (f64, f64, Instant),
+    /// When a slice was last ready, and when anything was last downloaded. What overlaps those is not timed again.
+    supplied_at: Instant,
+    downloaded_at: Instant,
 }
 
 impl Inputs {
     pub fn new(host: Arc<Host>) -> Self {
         let (tasks, states, recent) = Default::default();
-        Self { host, tasks, states, recent, line: (0.0, 0.0, Instant::now()) }
+        Self {
+            host,
+            tasks,
+            states,
+            recent,
+            supplied_at: Instant::now(),
+            downloaded_at: Instant::now(),
+        }
     }
 
     pub fn recent_jobs(&self) -> Vec<JobId> {
         self.recent.iter().copied().collect()
     }
 
-    /// How long this many bytes of slices take to fetch.
-    pub fn fetch_time(&self, bytes: f64) -> Duration {
-        Duration::try_from_secs_f64(bytes * self.line.1 / self.line.0).unwrap_or_default()
+    /// Looks through the cache for the slices of the rounds that are held, if the server is to hear of them.
+    pub fn take_stock(&self, holdings: &mut Holdings) {
+        if !std::mem::take(&mut holdings.habits.is_stock_wanted) {
+            return;
+        }
+        let rounds: HashMap<_, _> =
+            holdings.rounds().map(|(of, work)| (of, Arc::clone(work))).collect();
+        for (of, work) in rounds {
+            let Some(State::Hashes(all)) = self.states.get(&(of, Item::Hashes)) else { continue };
+            for (slices, hashes) in work.sliced.iter().zip(all) {
+                let hashes = (0..).zip(hashes.as_chunks().0);
+                let kept = hashes.filter(|&(_, &hash)| self.host.cache.has(Digest(hash.into())));
+                holdings.habits.set_stock(slices.hashes, kept.map(|(number, _)| number));
+            }
+        }
     }
 
     /// Starts fetching what will be needed soon, and lets go of the rest.
@@ -162,20 +181,27 @@ impl Inputs {
 
     pub fn take(&mut self, Fetched(key @ (of, item), outcome): Fetched, holdings: &mut Holdings) {
         let Some(&State::Fetching { since, .. }) = self.states.get(&key) else { return };
-        let state = match outcome {
-            Ok(state) => state,
+        let (state, [downloaded, cached]) = match outcome {
+            Ok(fetched) => fetched,
             Err(error) => {
                 self.states.remove(&key);
                 return self.host.give_up(holdings, of, Stage::Preparing, &error);
             }
         };
-        if let (Item::Slice(_), State::Files(files)) = (item, &state) {
-            let (bytes, seconds, last) = self.line;
-            let length = files.iter().map(|file| file.length as f64).sum::<f64>();
-            let took = since.max(last).elapsed().as_secs_f64();
-            self.line = (0.8 * bytes + length, 0.8 * seconds + took, Instant::now());
-            holdings.set_fetch_time(self.fetch_time(length));
+        let took =
+            |last: &mut Instant| since.max(std::mem::replace(last, Instant::now())).elapsed();
+        let work =
+            holdings.rounds().find(|&(held, _)| held == of).map(|(_, work)| Arc::clone(work));
+        let habits = &mut holdings.habits;
+        habits.on_hit(of, cached);
+        if downloaded > 0 {
+            habits.on_download(of, downloaded, Some(took(&mut self.downloaded_at)));
         }
+        if let (Item::Slice(slice), Some(work)) = (item, work) {
+            habits.on_supplied(downloaded + cached, took(&mut self.supplied_at));
+            habits.on_slice(work.sliced[slice.input].hashes, slice.number);
+        }
+        habits.is_stock_wanted |= item == Item::Hashes;
         self.states.insert(key, state);
         self.recent.retain(|&job| job != of.job);
         self.recent.push_front(of.job);
@@ -203,18 +229,20 @@ fn whole(digests: impl Iterator<Item = Digest>) -> Option<Vec<Result<Wanted>>> {
     Some(digests.map(|digest| Ok(Wanted { digest, part_of: None })).collect())
 }
 
-async fn fetch(host: &Host, item: Item, wanted: Vec<Result<Wanted>>) -> Result<State> {
-    let mut files = Vec::new();
+async fn fetch(host: &Host, item: Item, wanted: Vec<Result<Wanted>>) -> Result<(State, [u64; 2])> {
+    let (mut files, mut bytes) = (Vec::new(), [0; 2]);
     for wanted in wanted {
-        files.push(host.cache.get(&host.uplink, &wanted?).await?);
+        let (file, was_there) = host.cache.get(&host.uplink, &wanted?).await?;
+        bytes[usize::from(was_there)] += file.length;
+        files.push(file);
     }
     if item != Item::Hashes {
-        return Ok(State::Files(files));
+        return Ok((State::Files(files), bytes));
     }
     let mut hashes = Vec::new();
     for file in files {
         ensure!(file.length <= 32 * idlegrid_common::MAX_SLICES, "the job has too many slices");
         hashes.push(tokio::fs::read(&file.path).await?);
     }
-    Ok(State::Hashes(hashes))
+    Ok((State::Hashes(hashes), bytes))
 }

@@ -32,7 +32,7 @@ impl Loaded {
             true => LaunchSize::in_waves(work.shape, device.width / CPU_THREAD_WIDTH),
             false => LaunchSize::new(work.shape, device.width),
         };
-        Self { of, work: Arc::clone(work), size, slots: Slots::new(work) }
+        Self { of, work: Arc::clone(work), size: size.fed(work), slots: Slots::new(work) }
     }
 
     /// How many blocks from the start of `range` the next run should have; none if it must wait.

@@ -1,7 +1,9 @@
 //! One device's loop. Calls, downloads and launches all go on at once, and `Holdings` decides.
 
 mod clock;
+mod exchange;
 mod inputs;
+mod leg;
 mod loaded;
 mod pace;
 mod pipeline;
@@ -19,7 +21,9 @@ use idlegrid_kernels::DeviceDescription;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use self::exchange::Exchanged;
 use self::inputs::{Fetched, Inputs};
+use self::leg::Legs;
 use self::pipeline::{Pipeline, Progress};
 use crate::activity::JobActivity;
 use crate::hardware::Hardware;
@@ -45,6 +49,7 @@ enum Event {
     Called(Result<SyncReply, CallError>),
     Progressed(Progress),
     Fetched(Fetched),
+    Exchanged(Exchanged),
     Due,
 }
 
@@ -70,13 +75,15 @@ pub(crate) async fn work(
         custom_device: twin.map(info),
     };
     let mut holdings = Holdings::new(info(&hardware.description), getrandom::u64()?);
-    let mut pipeline = Pipeline::new(Arc::clone(&host), hardware);
+    let (legs, mut exchanges) = Legs::new(Arc::clone(&host));
+    let mut pipeline = Pipeline::new(Arc::clone(&host), hardware, legs);
     // The holdings' time counts from here, and is monotonic.
     let (epoch, mut call, mut shown) = (Instant::now(), None::<Call>, (None, false));
     let mut heard_at = epoch;
     loop {
         pipeline.feed(&mut holdings, &mut inputs);
         inputs.fetch_missing(&holdings, &pipeline);
+        inputs.take_stock(&mut holdings);
         show(&host, place, &holdings, &mut shown);
         let due = holdings.call_due().map(|due| epoch + due);
         // Checked here, because a timer would add its own tick to every urgent call.
@@ -91,6 +98,7 @@ pub(crate) async fn work(
             biased;
             () = shift.end.cancelled() => break,
             Some(outcome) = async { Some(call.as_mut()?.await) } => Event::Called(outcome),
+            Some(exchanged) = exchanges.recv() => Event::Exchanged(exchanged),
             progress = pipeline.progress(&holdings) => Event::Progressed(progress),
             Some(fetched) = inputs.next_fetched() => Event::Fetched(fetched),
             () = sleep_until(due.unwrap_or(epoch)), if due.is_some() => Event::Due,
@@ -119,7 +127,8 @@ pub(crate) async fn work(
                     Err(_) => holdings.on_no_reply(epoch.elapsed()),
                 }
             }
-            Event::Progressed(progress) => pipeline.take(progress, &mut holdings, &inputs),
+            Event::Progressed(progress) => pipeline.take(progress, &mut holdings),
+            Event::Exchanged(exchanged) => pipeline.legs.take(exchanged, &mut holdings),
             Event::Fetched(fetched) => inputs.take(fetched, &mut holdings),
             Event::Due => {}
         }

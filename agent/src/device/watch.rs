@@ -42,6 +42,11 @@ impl Watch {
         first_doubted.map_or(range.len(), |doubted| (doubted.start - range.start).max(1))
     }
 
+    /// Whether any launch of these blocks has failed.
+    pub fn doubts(&self, range: BlockRange) -> bool {
+        self.doubted.within(range).next().is_some()
+    }
+
     /// How long a launch of these blocks may take.
     pub fn time_for(&self, range: BlockRange) -> Duration {
         let usual = self.longest.filter(|_| range.len() > 1);

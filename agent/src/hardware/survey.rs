@@ -162,6 +162,7 @@ fn abilities(limits: &Limits, device: &DeviceDescription, custom: &ForCustom) ->
     let memory = both().map(|device| device.memory).fold(ram(), u64::min);
     let memory = limits.memory.map_or(rough(memory / 4 * 3), |most| most.0.min(memory));
     Abilities {
+        trust: false,
         kernel_set: KERNEL_SET,
         custom: custom.as_ref().map_or_else(|&(status, _)| status, |_| Custom::Runs),
         doubles: both().all(|device| device.doubles),

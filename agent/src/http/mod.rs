@@ -12,6 +12,7 @@ use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 
 pub use self::route::{ProxyChoice, Route};
+use crate::throttle::Throttle;
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
 /// No honest reply in JSON comes near this.
@@ -112,15 +113,26 @@ pub async fn next_piece(
     Ok(piece.map_err(|_| CallError::Passing("the download has stalled".into()))??)
 }
 
-async fn read_json<T: DeserializeOwned>(mut response: Response) -> Result<T, CallError> {
+/// A whole reply, no faster than a throttle allows.
+pub(crate) async fn read(
+    mut response: Response,
+    throttle: Option<&Throttle>,
+) -> Result<Vec<u8>, CallError> {
     let mut body = Vec::new();
     while let Some(piece) = next_piece(&mut response).await? {
+        if let Some(throttle) = throttle {
+            throttle.pass(piece.as_ref().len()).await;
+        }
         body.extend_from_slice(piece.as_ref());
         if body.len() > MAX_REPLY_BYTES {
             return Err(CallError::Passing("the server's reply is absurdly long".into()));
         }
     }
-    serde_json::from_slice(&body).map_err(|error| {
+    Ok(body)
+}
+
+async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, CallError> {
+    serde_json::from_slice(&read(response, None).await?).map_err(|error| {
         CallError::Passing(format!("the reply is not that of an idlegrid server: {error}"))
     })
 }

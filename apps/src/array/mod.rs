@@ -46,7 +46,7 @@ impl Array {
         array.map_err(|error| error.within(name))
     }
 
-    fn of_content(content: Content, name: &str, text_as: Scalar) -> Result<Self> {
+    pub fn of_content(content: Content, name: &str, text_as: Scalar) -> Result<Self> {
         let mut head = Vec::new();
         content.open(0)?.take(npy::MAGIC.len() as u64).read_to_end(&mut head)?;
         if head.starts_with(b"PK\x03\x04") {

@@ -1,7 +1,10 @@
 //! An owner's files, read and checked against each other.
 
-use idlegrid_common::spec::KernelSpec;
+use std::collections::BTreeMap;
+
+use idlegrid_common::spec::{InputSpec, KernelSpec};
 use idlegrid_common::{ByteSize, MAX_SLICE_BYTES, Scalar};
+use serde_json::Value;
 
 use super::signature::{self, Parameter};
 use super::source::Joined;
@@ -23,6 +26,67 @@ impl Argument {
     }
 }
 
+/// An owner's source, and what its `iteration` is declared to take.
+pub(super) struct Source {
+    /// With its includes in place.
+    pub text: String,
+    /// `None` if only the compiler can tell.
+    pub parameters: Option<Vec<Parameter>>,
+    pub is_absent: bool,
+    uses_doubles: bool,
+}
+
+impl Source {
+    pub fn read(upload: &Upload, name: &str, params: &BTreeMap<String, Value>) -> Result<Self> {
+        let Joined { text, code, .. } = Joined::new(upload, name, params)?;
+        let tokens = signature::tokens(&code);
+        let mut definitions = signature::definitions(&tokens);
+        let is_absent = definitions.is_empty();
+        // Of several, only the compiler knows which counts.
+        let parameters = definitions.pop().filter(|_| definitions.is_empty()).flatten();
+        Ok(Self { text, parameters, is_absent, uses_doubles: signature::uses_doubles(&tokens) })
+    }
+
+    fn declared(&self, place: usize) -> Option<&Parameter> {
+        self.parameters.as_ref()?.get(place)
+    }
+
+    /// The type of a parameter's numbers, if it is known.
+    pub fn scalar(&self, place: usize) -> Option<Scalar> {
+        Some(self.declared(place)?.numbers?.0)
+    }
+
+    /// What a parameter points to, if it is given such numbers.
+    pub fn element(&self, place: usize, scalar: Scalar) -> String {
+        match self.declared(place) {
+            Some(Parameter { is_struct: true, .. }) => "void".to_owned(),
+            Some(Parameter { numbers: Some((_, width @ 2..)), .. }) => {
+                format!("{}{width}", scalar.c_name())
+            }
+            _ => scalar.c_name().to_owned(),
+        }
+    }
+
+    /// Opens the input for a parameter. Text is read as that parameter's type, or else as `usual`.
+    pub fn argument(
+        &self,
+        upload: &Upload,
+        input: &InputSpec,
+        place: usize,
+        usual: Scalar,
+    ) -> Result<Argument> {
+        let array = Array::open(upload, &input.file, self.scalar(place).unwrap_or(usual))?;
+        let element = self.element(place, array.header.scalar);
+        Ok(Argument { array, is_sliced: input.slice, element })
+    }
+
+    /// Whether it needs doubles, with these inputs and these other types.
+    pub fn has_doubles(&self, arguments: &[Argument], others: &[Scalar]) -> bool {
+        let is_double = |argument: &Argument| argument.array.header.scalar == Scalar::F64;
+        self.uses_doubles || others.contains(&Scalar::F64) || arguments.iter().any(is_double)
+    }
+}
+
 pub(super) struct Body {
     /// The source, with its includes in place.
     pub text: String,
@@ -34,39 +98,22 @@ pub(super) struct Body {
 
 impl Body {
     pub fn read(spec: &KernelSpec, upload: &Upload) -> Result<Self> {
-        let Joined { text, code, .. } = Joined::new(upload, spec)?;
-        let tokens = signature::tokens(&code);
-        let mut definitions = signature::definitions(&tokens);
-        let is_absent = definitions.is_empty();
-        // Of several, only the compiler knows which counts.
-        let parameters = definitions.pop().filter(|_| definitions.is_empty()).flatten();
-        let declared = |place: usize| parameters.as_ref()?.get(place);
-        let element = |place, scalar: Scalar| match declared(place) {
-            Some(Parameter { is_struct: true, .. }) => "void".to_owned(),
-            Some(Parameter { numbers: Some((_, width @ 2..)), .. }) => {
-                format!("{}{width}", scalar.c_name())
-            }
-            _ => scalar.c_name().to_owned(),
-        };
-
+        let source = Source::read(upload, &spec.source, &spec.params)?;
         let mut arguments = Vec::new();
         for (place, input) in (2..).zip(&spec.inputs) {
-            let text_as =
-                declared(place).and_then(|it| it.numbers).map_or(spec.output.scalar, |it| it.0);
-            let array = Array::open(upload, &input.file, text_as)?;
+            let argument = source.argument(upload, input, place, spec.output.scalar)?;
             if input.slice {
-                check_rows(&array, spec.iterations).map_err(|error| error.within(&input.file))?;
+                check_rows(&argument.array, spec.iterations)
+                    .map_err(|error| error.within(&input.file))?;
             }
-            let element = element(place, array.header.scalar);
-            arguments.push(Argument { array, is_sliced: input.slice, element });
+            arguments.push(argument);
         }
-        let types = arguments.iter().map(|argument| argument.array.header.scalar);
-        let doubles = signature::uses_doubles(&tokens)
-            || types.chain([spec.output.scalar]).any(|scalar| scalar == Scalar::F64);
-        let body = Self { text, arguments, out_element: element(1, spec.output.scalar), doubles };
+        let doubles = source.has_doubles(&arguments, &[spec.output.scalar]);
+        let out_element = source.element(1, spec.output.scalar);
+        let body = Self { text: source.text, arguments, out_element, doubles };
 
-        let mismatch = match parameters {
-            _ if is_absent => Some("it defines no function `iteration`".to_owned()),
+        let mismatch = match source.parameters {
+            _ if source.is_absent => Some("it defines no function `iteration`".to_owned()),
             Some(parameters) => body.mismatch(spec, &parameters),
             None => None,
         };

@@ -1,12 +1,15 @@
-//! `kind = "kernel"`: an owner's own loop.
+//! `kind = "kernel"`: an owner's own loop. Their stepped and spawning kernels are read the same way.
 
 mod body;
 mod branches;
 mod compare;
+mod fed;
 mod layout;
 mod program;
 mod signature;
 mod source;
+pub(crate) mod spawning;
+pub(crate) mod stepped;
 
 use std::io::{self, Write};
 use std::ops::Range;

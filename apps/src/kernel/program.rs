@@ -1,5 +1,7 @@
 //! Writes the whole program: the helpers, the owner's constants and source, and the loop around it.
 
+use std::collections::BTreeMap;
+
 use idlegrid_common::spec::KernelSpec;
 use idlegrid_common::{Gather, Reduce, Scalar};
 use idlegrid_kernels::custom::{HELPERS, LOOP};
@@ -24,19 +26,39 @@ pub(super) fn write(
     layout: &Layout,
     numbering: Numbering,
 ) -> Result<String> {
-    let constants = spec.params.iter().map(|(name, value)| {
-        constant(name, value, body.doubles).map_err(|error| error.within(format!("params.{name}")))
-    });
-    let constants: String = constants.collect::<Result<_>>()?;
-    let settings = settings(spec, body, layout, numbering).into_iter();
-    let settings: String =
-        settings.map(|(name, value)| format!("#define IG_{name} {value}\n")).collect();
-    let doubles = if body.doubles { "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" } else { "" };
-    let source = &body.text;
-    Ok(format!(
-        "{doubles}#line 1 \"idlegrid's settings\"\n{settings}#line 1 \"idlegrid's helpers\"\n{HELPERS}#line 1 \"params\"\n{constants}\
-         {source}#line 1 \"idlegrid's loop around iteration()\"\n{LOOP}"
-    ))
+    let frame =
+        Frame { before: "", after: LOOP, settings: settings(spec, body, layout, numbering) };
+    frame.around(&body.text, &spec.params, body.doubles)
+}
+
+/// What idlegrid puts round an owner's source, besides the helpers that all have.
+pub(super) struct Frame {
+    pub before: &'static str,
+    pub after: &'static str,
+    /// Constants, each of whose names is to follow `IG_`.
+    pub settings: Vec<(String, String)>,
+}
+
+impl Frame {
+    pub fn around(
+        self,
+        source: &str,
+        params: &BTreeMap<String, Value>,
+        doubles: bool,
+    ) -> Result<String> {
+        let constants = params.iter().map(|(name, value)| {
+            constant(name, value, doubles).map_err(|error| error.within(format!("params.{name}")))
+        });
+        let constants: String = constants.collect::<Result<_>>()?;
+        let Self { before, after, settings } = self;
+        let settings: String =
+            settings.iter().map(|(name, value)| format!("#define IG_{name} {value}\n")).collect();
+        let doubles = if doubles { "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" } else { "" };
+        Ok(format!(
+            "{doubles}#line 1 \"idlegrid's settings\"\n{settings}#line 1 \"idlegrid's helpers\"\n{HELPERS}{before}#line 1 \"params\"\n{constants}\
+             {source}#line 1 \"idlegrid's loop around iteration()\"\n{after}"
+        ))
+    }
 }
 
 /// What the helpers and the loop are told.
@@ -98,7 +120,7 @@ fn settings(
 }
 
 /// The number that changes nothing, and how `ig_a` and `ig_b` become one.
-fn reduction(reduce: Reduce, scalar: Scalar) -> (String, &'static str) {
+pub(super) fn reduction(reduce: Reduce, scalar: Scalar) -> (String, &'static str) {
     let name = scalar.c_name().to_uppercase().replace("SHORT", "SHRT");
     let (lowest, highest) = match scalar.widest() {
         Scalar::F64 => ("(-INFINITY)".to_owned(), "INFINITY".to_owned()),

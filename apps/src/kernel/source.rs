@@ -3,11 +3,12 @@
 //! The compiler gets only what was understood here: lines are joined and comments are gone, so no
 //! spelling of `#include` can mean one thing here and another there. Line numbers are kept.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use idlegrid_common::ByteSize;
 use idlegrid_common::decode_text;
-use idlegrid_common::spec::KernelSpec;
+use serde_json::Value;
 
 use super::branches::Branches;
 use crate::{JobError, Result, Upload, refuse};
@@ -115,9 +116,9 @@ pub(super) struct Joined {
 }
 
 impl Joined {
-    pub fn new(upload: &Upload, spec: &KernelSpec) -> Result<Self> {
-        let mut joined = Self { branches: Branches::new(&spec.params), ..Self::default() };
-        joined.add_file(upload, upload.find(&Upload::resolve("", &spec.source)?)?)?;
+    pub fn new(upload: &Upload, source: &str, params: &BTreeMap<String, Value>) -> Result<Self> {
+        let mut joined = Self { branches: Branches::new(params), ..Self::default() };
+        joined.add_file(upload, upload.find(&Upload::resolve("", source)?)?)?;
         Ok(joined)
     }
 
@@ -224,7 +225,8 @@ mod tests {
             upload.add(name, text.as_bytes().to_vec().into())?;
         }
         let spec = r#"{"source": "main.cl", "iterations": 1, "output": {"type": "u8"}}"#;
-        Joined::new(&upload, &serde_json::from_str(spec).unwrap()).map(|joined| joined.text)
+        let spec: idlegrid_common::spec::KernelSpec = serde_json::from_str(spec).unwrap();
+        Joined::new(&upload, &spec.source, &spec.params).map(|joined| joined.text)
     }
 
     #[test]

@@ -62,6 +62,10 @@ impl Replay {
             scenario.hosts.iter().all(|host| host.volunteer.is_none() && host.spoils == 0.0),
             "a replay's hosts are trusted and honest; only `idlegrid sim` reads volunteer and spoils"
         );
+        ensure!(
+            scenario.is_bare() && scenario.hosts.iter().all(|host| host.bandwidth.is_none()),
+            "a replay is of one loop that carries no data"
+        );
         let policy = scenario.informed_policy(rule, given);
         let simulated = sim::simulate(&scenario, &policy)?.score(&scenario);
         note(format_args!(

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use idlegrid_agent::http::{self, CallError, Endpoint};
 use idlegrid_agent::process::note;
-use idlegrid_common::api::{JobChange, JobStatus, Page};
+use idlegrid_common::api::{JobChange, JobStatus, Page, Timeline, Traffic};
 use idlegrid_common::{Address, Backoff, JobId};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
@@ -102,6 +102,10 @@ impl Client {
         http::call(self.endpoint.request(Method::POST, &format!("jobs/{id}/rerun")))
             .await
             .map_err(explain)
+    }
+
+    pub async fn traffic(&self, id: JobId) -> Result<Traffic> {
+        Ok(self.get::<Timeline>(&format!("jobs/{id}/timeline?limit=1")).await?.traffic)
     }
 
     pub async fn status(&self, id: JobId) -> Result<JobStatus> {

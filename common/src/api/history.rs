@@ -1,10 +1,12 @@
 //! How a job went: who computed when, and what its parts cost.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::HostId;
 use crate::protocol::DeviceInfo;
+use crate::{ByteSize, HostId};
 
 /// A stretch of one device's time: a chunk, several that are too small to tell apart, or a loss.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -54,6 +56,38 @@ pub struct Timeline {
     pub lanes: u64,
     /// All of their stretches as one, from the first lease to the latest news.
     pub total: Stretch,
+    /// What has travelled for it.
+    #[serde(default)]
+    pub traffic: Traffic,
+}
+
+/// What has travelled for a job, and what did not have to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Traffic {
+    /// The bytes that hosts say they downloaded: inputs, and a stepped job's tiles and edges.
+    #[schema(required)]
+    pub downloaded: u64,
+    /// The bytes that they sent: results, checkpoints and edges.
+    #[schema(required)]
+    pub uploaded: u64,
+    /// The bytes that they needed, and had already.
+    #[schema(required)]
+    pub cache_hits: u64,
+    /// How many times a block was moved from one device that was meant to have it to another.
+    #[schema(required)]
+    pub migrations: u64,
+}
+
+impl fmt::Display for Traffic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [down, up, hits] = [self.downloaded, self.uploaded, self.cache_hits].map(ByteSize);
+        let moved = self.migrations;
+        write!(
+            f,
+            "{down} downloaded, {up} uploaded, {hits} found in caches, {moved} blocks migrated"
+        )
+    }
 }
 
 /// How a job's computing compares with the best that its devices could have done.

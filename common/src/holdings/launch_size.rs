@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::BlockShape;
+use crate::{BlockShape, Work};
 
 /// Short enough to keep a desktop smooth and to stop at once, and long enough to hide the gaps.
 pub const LAUNCH_TIME: Duration = Duration::from_millis(50);
@@ -19,6 +19,8 @@ const WAVES_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::
 const WAVES: u64 = 32;
 /// The most output that one launch may write.
 pub const MAX_OUTPUT_BYTES: usize = 32 << 20;
+/// The most that one is fed, unless a single block needs more. Tiles then stay in a CPU's cache from step to step.
+const MAX_FED_BYTES: usize = 2 << 20;
 
 /// Sizes the launches of one round on one device.
 pub struct LaunchSize {
@@ -38,6 +40,13 @@ impl LaunchSize {
         let most = ((MAX_OUTPUT_BYTES / shape.part_bytes()) as u64).min(MAX_LAUNCH_PARTS);
         let least = width.div_ceil(shape.items.into()).clamp(1, most);
         Self { least, most, largest: least, is_in_waves: false, parts: 0.0, seconds: 0.0 }
+    }
+
+    /// Keeps its launches within what one of this job may be fed.
+    pub fn fed(self, work: &Work) -> Self {
+        let fitting = MAX_FED_BYTES.checked_div(work.row_bytes()[0]);
+        let most = fitting.map_or(self.most, |parts| self.most.min(parts.max(1) as u64));
+        Self { least: self.least.min(most), most, ..self }
     }
 
     /// For a CPU whose `threads` each take a whole part at a time, and whose parts may be long.

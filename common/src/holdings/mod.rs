@@ -2,6 +2,8 @@
 //!
 //! It is pure, like the scheduler: the agent passes in the time since its start, and does the I/O.
 
+mod fed;
+mod habits;
 mod launch_size;
 mod outbox;
 #[cfg(test)]
@@ -10,6 +12,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::habits::Habits;
 pub use self::launch_size::{
     LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES, UNWANTED_LAUNCH_LIMIT,
 };
@@ -17,6 +20,8 @@ use self::outbox::Outbox;
 use crate::protocol::{Claim, DeviceInfo, Failure, Grant, SyncReply, SyncRequest, VERSION};
 use crate::{Backoff, BlockRange, JobId, LeaseId, RangeSet, RoundId, Work};
 
+/// How far ahead slices are fetched. What the end game then takes away was fetched for nothing.
+pub const AHEAD_SLICES: usize = 16;
 /// A device with this many leases unfinished or undelivered asks for no more.
 const MAX_HELD: usize = 8;
 /// A server cannot make a device fall silent for longer than this.
@@ -63,6 +68,8 @@ impl Held {
 
 /// The leases and undelivered results of one device.
 pub struct Holdings {
+    /// What its calls say for placement.
+    pub habits: Habits,
     device: DeviceInfo,
     run: u64,
     replies: u64,
@@ -72,7 +79,6 @@ pub struct Holdings {
     /// The call that is under way.
     call: Option<Call>,
     round_trip: Option<Duration>,
-    fetch_time: Duration,
     /// When the server expects the next call.
     call_by: Duration,
     /// After a failed call, nothing is sent until then.
@@ -86,12 +92,14 @@ struct Call {
     began: Duration,
     failures: usize,
     wants_work: bool,
+    is_light: bool,
 }
 
 impl Holdings {
     /// A device that holds nothing. `run` must be random.
     pub fn new(device: DeviceInfo, run: u64) -> Self {
         Self {
+            habits: Habits::default(),
             device,
             run,
             replies: 0,
@@ -100,7 +108,6 @@ impl Holdings {
             failures: Vec::new(),
             call: None,
             round_trip: None,
-            fetch_time: Duration::ZERO,
             call_by: Duration::ZERO,
             retry_at: None,
             backoff: Backoff::new(run),
@@ -137,7 +144,7 @@ impl Holdings {
         if self.outbox.is_overflowing() {
             return None;
         }
-        self.held.iter_mut().find_map(|held| {
+        self.held.iter_mut().filter(|held| held.grant.work.mesh().is_none()).find_map(|held| {
             let lease = &held.grant.lease;
             let limit = limit(lease.of, held.unstarted.iter().next()?);
             let range = held.unstarted.take_first(limit)?;
@@ -149,7 +156,9 @@ impl Holdings {
     /// Whether any block of a started run is still wanted.
     pub fn is_wanted(&self, run: &Run) -> bool {
         self.held.iter().any(|held| {
-            held.grant.lease.id == run.lease && held.running.within(run.range).next().is_some()
+            let is_leg = held.grant.work.mesh().is_some() && !held.is_computed();
+            held.grant.lease.id == run.lease
+                && (is_leg || held.running.within(run.range).next().is_some())
         })
     }
 
@@ -158,6 +167,11 @@ impl Holdings {
         if !self.is_wanted(run) {
             return;
         }
+        let held = self.held.iter().find(|held| held.grant.lease.id == run.lease);
+        let bytes = held.map_or(0, |held| run.range.len() * held.grant.work.block_slice_bytes());
+        self.habits.on_computed(run.of, run.range.len(), busy);
+        // A fast device on a slow line is as fast as the line.
+        let busy = busy.max(self.habits.supply_time(bytes));
         self.outbox.push(run.lease, run.range, busy, results);
         for held in self.held.iter_mut().filter(|held| held.grant.lease.of == run.of) {
             held.pace = Some(busy.div_f64(run.range.len() as f64));
@@ -203,14 +217,10 @@ impl Holdings {
         Some(self.retry_at.unwrap_or(if urgent { Duration::ZERO } else { self.call_by }))
     }
 
-    /// Says how long a slice takes to fetch, so that a lease is asked for that much sooner.
-    pub fn set_fetch_time(&mut self, time: Duration) {
-        self.fetch_time = time;
-    }
-
     /// Whether what is left to start would be over before a new lease could, and its first slices.
     fn wants_work(&self) -> bool {
-        let lead = 2.0 * (self.round_trip.unwrap_or_default() + self.fetch_time).as_secs_f64();
+        let lead =
+            2.0 * (self.round_trip.unwrap_or_default() + self.habits.slice_time).as_secs_f64();
         let left: Option<f64> = (self.held.iter().filter(|held| !held.is_computed()))
             .map(|held| Some(held.pace?.as_secs_f64() * held.unstarted.len() as f64))
             .sum();
@@ -230,7 +240,7 @@ impl Holdings {
                 .chain(self.outbox.unsent(held.grant.lease.id))
                 .collect(),
         });
-        let request = SyncRequest {
+        let mut request = SyncRequest {
             version: VERSION,
             device: self.device.clone(),
             run: self.run,
@@ -243,7 +253,9 @@ impl Holdings {
             round_trip: self.round_trip.unwrap_or_default().into(),
             ..SyncRequest::default()
         };
-        self.call = Some(Call { began: now, failures: self.failures.len(), wants_work });
+        self.habits.tell(&mut request);
+        let (failures, is_light) = (self.failures.len(), payload.is_empty());
+        self.call = Some(Call { began: now, failures, wants_work, is_light });
         (request, payload)
     }
 
@@ -259,6 +271,10 @@ impl Holdings {
         self.turned_down = call.wants_work && reply.grants.is_empty();
         self.failures.drain(..call.failures);
         self.outbox.delivered(took);
+        self.habits.on_reply(reply.wants_stock);
+        if call.is_light {
+            self.habits.latency = took;
+        }
 
         for held in &mut self.held {
             let kept = reply.kept.iter().find(|kept| kept.lease == held.grant.lease.id);
@@ -317,7 +333,7 @@ impl Holdings {
         if self.held.iter().any(|held| held.grant.lease.id == lease.id) {
             return;
         }
-        let unstarted = match grant.work.check() {
+        let unstarted = match grant.work.check().and_then(|()| fed::check(&grant)) {
             Ok(()) => {
                 lease.ranges.intersection(&BlockRange::new(0, grant.work.order.blocks).into())
             }
@@ -332,6 +348,9 @@ impl Holdings {
                 RangeSet::default()
             }
         };
+        if !grant.tasks.is_empty() {
+            self.habits.on_download(lease.of, grant.tasks.0.len() as u64, None);
+        }
         let pace = self
             .held
             .iter()

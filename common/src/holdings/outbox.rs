@@ -96,6 +96,11 @@ impl Outbox {
         }
     }
 
+    /// Keeps the next results out of the last entry.
+    pub fn seal(&mut self) {
+        self.entries.back_mut().into_iter().for_each(|last| last.sealed = true);
+    }
+
     /// The oldest entries, up to the one that fills the budget, as reports and their payload.
     pub fn send(&mut self) -> (Vec<Report>, Vec<u8>) {
         let (mut reports, mut payload) = (Vec::new(), Vec::new());

@@ -10,6 +10,7 @@ fn grant(end: u64, parts: u32) -> Grant {
     let shape = BlockShape::summed(parts, 1, 1);
     let order = Order::sequential(1000, 1);
     Grant {
+        tasks: Default::default(),
         lease: crate::protocol::Lease {
             id: LeaseId(7),
             of: ROUND,

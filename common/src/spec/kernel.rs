@@ -86,7 +86,7 @@ pub struct InputSpec {
     pub slice: bool,
 }
 
-fn default_time_limit() -> u32 {
+pub(super) fn default_time_limit() -> u32 {
     DEFAULT_TIME_LIMIT
 }
 
@@ -106,7 +106,6 @@ impl KernelSpec {
     pub(super) fn check(&self) -> Result<(), SpecError> {
         within("iterations", self.iterations, 1..=MAX_ITERATIONS)?;
         within("output.count", self.output.count.into(), 1..=MAX_COUNT)?;
-        within("the number of inputs", self.inputs.len() as u64, 0..=MAX_INPUTS)?;
         within("batch", self.batch.unwrap_or(1).into(), 1..=MAX_BATCH.into())?;
         for (key, given, range) in
             [("tolerance", self.tolerance, 0.0..=1.0), ("operations", self.operations, 1.0..=1e12)]
@@ -119,6 +118,12 @@ impl KernelSpec {
                 )));
             }
         }
-        within("time_limit", self.time_limit.into(), 1..=MAX_TIME_LIMIT.into())
+        check_inputs(&self.inputs, self.time_limit)
     }
+}
+
+/// The limits that every owner's kernel has.
+pub(super) fn check_inputs(inputs: &[InputSpec], time_limit: u32) -> Result<(), SpecError> {
+    within("the number of inputs", inputs.len() as u64, 0..=MAX_INPUTS)?;
+    within("time_limit", time_limit.into(), 1..=MAX_TIME_LIMIT.into())
 }

@@ -1,12 +1,13 @@
 //! What an owner asks for: the job file.
 
 mod builtin;
+mod chained;
 mod kernel;
+mod kind;
 mod ranges;
 mod render;
 mod render_limits;
 
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -16,15 +17,19 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 pub use self::builtin::*;
+pub use self::chained::*;
 pub use self::kernel::*;
+pub use self::kind::*;
 pub use self::ranges::*;
 pub use self::render::*;
 pub use self::render_limits::*;
 use crate::api::{Format, JobState, Role};
+pub use crate::policy::{Balancer, Flow, Layout, Mapper, Placement, Seeding};
 pub use crate::rule::{Rule, RuleParams};
 pub use crate::share::{JobName, Owner, Priority};
 
-const KINDS: &str = r#""render", "kernel", "matmul" or "mandelbrot""#;
+const KINDS: &str =
+    r#""render", "kernel", "stepped", "spawning", "matmul", "mandelbrot" or "heat""#;
 
 /// Why a job of the kind `sleep` is refused.
 pub const SLEEP_IS_FOR_REPLAYS: &str = "kind: \"sleep\" is only for `idlegrid bench replay`";
@@ -49,6 +54,13 @@ pub struct JobSpec {
     /// The rule's parameters.
     #[serde(default, skip_serializing_if = "RuleParams::is_empty")]
     pub rule_params: RuleParams,
+    /// Which blocks a device gets by preference.
+    #[serde(default, skip_serializing_if = "Placement::is_auto")]
+    pub placement: Placement,
+    /// How work is moved between devices: a balancer's name, or for a stepped job several, joined by `+`.
+    #[serde(default, skip_serializing_if = "Balancer::is_auto")]
+    #[schema(value_type = String, default = "auto", example = "rec-bisect-bf+refine-comm")]
+    pub balancer: Balancer,
     /// Whose share of the grid it uses: its submitter's, unless an admin names another.
     #[serde(default)]
     pub owner: Owner,
@@ -58,54 +70,6 @@ pub struct JobSpec {
     /// How results are checked.
     #[serde(default)]
     pub verify: Verify,
-}
-
-/// The kinds of job.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(tag = "kind", rename_all = "lowercase")]
-#[expect(clippy::large_enum_variant, reason = "there is one for each job")]
-pub enum JobKind {
-    /// A path-traced picture of a scene, or an animation.
-    Render(RenderSpec),
-    /// An owner's own loop.
-    Kernel(KernelSpec),
-    /// The product of two matrices.
-    Matmul(MatmulSpec),
-    /// A picture of the Mandelbrot set.
-    Mandelbrot(MandelbrotSpec),
-    /// Blocks that only take time. Only the private grid of `idlegrid bench replay` accepts it.
-    Sleep(SleepSpec),
-}
-
-/// The name of a kind of job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-#[expect(missing_docs, reason = "each is that of a `JobKind`")]
-pub enum KindName {
-    Render,
-    Kernel,
-    Matmul,
-    Mandelbrot,
-    Sleep,
-}
-
-impl fmt::Display for KindName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl JobKind {
-    /// What `kind` says in its job file.
-    pub fn name(&self) -> KindName {
-        match self {
-            Self::Render(_) => KindName::Render,
-            Self::Kernel(_) => KindName::Kernel,
-            Self::Matmul(_) => KindName::Matmul,
-            Self::Mandelbrot(_) => KindName::Mandelbrot,
-            Self::Sleep(_) => KindName::Sleep,
-        }
-    }
 }
 
 /// How results are checked.
@@ -133,7 +97,7 @@ macro_rules! parse_by_name {
         }
     )*};
 }
-parse_by_name!(Rule, CostMap, ToneMap, Verify, KindName, JobState, Role, Format);
+parse_by_name!(Rule, Placement, CostMap, ToneMap, Verify, KindName, JobState, Role, Format);
 
 impl From<RenderSpec> for JobSpec {
     fn from(render: RenderSpec) -> Self {
@@ -148,6 +112,8 @@ impl From<JobKind> for JobSpec {
             name: None,
             rule: Rule::default(),
             rule_params: RuleParams::default(),
+            placement: Placement::default(),
+            balancer: Balancer::default(),
             owner: Owner::default(),
             priority: Priority::default(),
             verify: Verify::default(),
@@ -166,6 +132,8 @@ impl JobSpec {
         let rule = take(&mut keys, "rule")?.unwrap_or_default();
         let rule_params: RuleParams = take(&mut keys, "rule_params")?.unwrap_or_default();
         rule_params.check(rule).map_err(|error| SpecError(format!("rule_params: {error}")))?;
+        let placement = take(&mut keys, "placement")?.unwrap_or_default();
+        let balancer = take(&mut keys, "balancer")?.unwrap_or_default();
         let name = take(&mut keys, "name")?;
         let owner = take(&mut keys, "owner")?.unwrap_or_default();
         let priority = take(&mut keys, "priority")?.unwrap_or_default();
@@ -173,6 +141,9 @@ impl JobSpec {
         let kind = match take::<String>(&mut keys, "kind")?.as_deref() {
             Some("render") => JobKind::Render(rest(keys)?),
             Some("kernel") => JobKind::Kernel(rest(keys)?),
+            Some("stepped") => JobKind::Stepped(rest(keys)?),
+            Some("spawning") => JobKind::Spawning(rest(keys)?),
+            Some("heat") => JobKind::Heat(rest(keys)?),
             Some("matmul") => JobKind::Matmul(rest(keys)?),
             Some("mandelbrot") => JobKind::Mandelbrot(rest(keys)?),
             Some("sleep") => JobKind::Sleep(rest(keys)?),
@@ -182,10 +153,22 @@ impl JobSpec {
         match &kind {
             JobKind::Render(render) => render.check()?,
             JobKind::Kernel(kernel) => kernel.check()?,
+            JobKind::Stepped(stepped) => stepped.check()?,
+            JobKind::Spawning(spawning) => spawning.check()?,
+            JobKind::Heat(heat) => heat.check()?,
             JobKind::Mandelbrot(picture) => picture.check()?,
             JobKind::Matmul(_) | JobKind::Sleep(_) => {}
         }
-        Ok(Self { kind, name, rule, rule_params, owner, priority, verify })
+        let spec =
+            Self { kind, name, rule, rule_params, placement, balancer, owner, priority, verify };
+        spec.check_policies().map(|()| spec)
+    }
+
+    /// Refuses a policy that its kind has no use for.
+    pub fn check_policies(&self) -> Result<(), SpecError> {
+        let flow = self.kind.flow();
+        flow.check(self.rule, self.verify)?;
+        self.balancer.check(self.placement, flow)
     }
 
     /// What to call the job in a list.
@@ -194,6 +177,13 @@ impl JobSpec {
             JobKind::Render(render) => render.title(),
             JobKind::Kernel(kernel) => {
                 format!("{}, {} iterations", kernel.source, kernel.iterations)
+            }
+            JobKind::Stepped(SteppedSpec { source, steps, .. }) => {
+                format!("{source}, {steps} steps")
+            }
+            JobKind::Spawning(spawning) => format!("{}, spawning", spawning.source),
+            JobKind::Heat(HeatSpec { initial, steps, .. }) => {
+                format!("heat from {initial}, {steps} steps")
             }
             JobKind::Matmul(MatmulSpec { a, b }) => format!("{a} times {b}"),
             JobKind::Mandelbrot(picture) => format!("mandelbrot, {}", picture.size),
@@ -209,6 +199,9 @@ impl JobSpec {
                 None => format!("a render with {} samples", render.samples),
             },
             JobKind::Kernel(kernel) => format!("a loop of {} iterations", kernel.iterations),
+            JobKind::Stepped(stepped) => format!("a simulation of {} steps", stepped.steps),
+            JobKind::Spawning(_) => "a loop that grows".into(),
+            JobKind::Heat(_) => "the flow of heat".into(),
             JobKind::Matmul(_) => "a matrix product".into(),
             JobKind::Mandelbrot(_) => "the Mandelbrot set".into(),
             JobKind::Sleep(_) => "a replay".into(),
@@ -226,9 +219,7 @@ impl JobSpec {
         match self.kind {
             JobKind::Render(_) => &[Format::Png, Format::Exr],
             JobKind::Mandelbrot(_) => &[Format::Png, Format::Npy, Format::Csv],
-            JobKind::Kernel(_) | JobKind::Matmul(_) | JobKind::Sleep(_) => {
-                &[Format::Npy, Format::Csv]
-            }
+            _ => &[Format::Npy, Format::Csv],
         }
     }
 
@@ -296,6 +287,9 @@ mod tests {
             ("priority", json!(101), "priority: 101 is not a whole number from -100 to 100"),
             ("owner", json!("a\nb"), "owner: a name is"),
             ("cost_map", json!("best"), "cost_map: unknown variant `best`"),
+            ("placement", json!("best"), "placement: unknown variant `best`"),
+            ("balancer", json!("best"), "balancer: there is no balancer \"best\""),
+            ("balancer", json!("metis"), "this one takes auto, none, dlapgf"),
             ("kind", json!("bake"), "not \"bake\""),
         ] {
             let mut spec = json!({"kind": "render", "scene": "a.glb"});

@@ -22,6 +22,8 @@ pub(super) struct Loaded {
     /// The list of parts and their output, kept from launch to launch.
     list: Option<Buffer<u32>>,
     out: Option<Buffer<u8>>,
+    /// If it is fed, the number of that argument, and its buffer.
+    fed: Option<(u32, Option<Buffer<u8>>)>,
     _arguments: (Buffer<u32>, Vec<Buffer<u8>>),
 }
 
@@ -51,6 +53,10 @@ impl Loaded {
         for input in inputs.iter().chain(sliced.iter().map(|(slots, _)| slots)) {
             builder.arg(input);
         }
+        let fed = work.fed.map(|_| (3 + inputs.len() as u32, None));
+        if fed.is_some() {
+            builder.arg(None::<&Buffer<u8>>);
+        }
         let kernel = builder.build()?;
 
         let items = work.shape.items as usize;
@@ -59,6 +65,8 @@ impl Loaded {
             _ => 0,
         };
         let group = match kind {
+            // A row of a tile is as much work as a group of others' items.
+            DeviceKind::Cpu if work.fed.is_some() => Some((1, 1)),
             // A CPU driver deals out whole groups, and small ones let its threads finish together.
             DeviceKind::Cpu if !work.needs.custom => Some((1, 1)),
             // An owner's body may be tiny, and is vectorised only across the items of a group.
@@ -74,6 +82,7 @@ impl Loaded {
             sliced,
             list: None,
             out: None,
+            fed,
             _arguments: (params, inputs),
         })
     }
@@ -105,7 +114,7 @@ impl Launcher for Loaded {
         Ok(slots.write(slice.bytes()).offset(slot as usize * slot_bytes).enq()?)
     }
 
-    fn launch(&mut self, parts: &[u32], out: &mut [u8]) -> Result<(), KernelError> {
+    fn launch(&mut self, parts: &[u32], fed: &[u8], out: &mut [u8]) -> Result<(), KernelError> {
         let whole_groups = self.part_words * self.group.map_or(1, |(_, parts)| parts);
         let mut list = parts.to_vec();
         list.resize(list.len().next_multiple_of(whole_groups), IDLE);
@@ -114,6 +123,13 @@ impl Launcher for Loaded {
         list_buffer.write(&list).enq()?;
         self.kernel.set_arg(1, list_buffer)?;
         self.kernel.set_arg(2, out_buffer)?;
+        if let Some((argument, kept)) = &mut self.fed {
+            let buffer = at_least(&self.queue, kept, fed.len())?;
+            if !fed.is_empty() {
+                buffer.write(fed).enq()?;
+            }
+            self.kernel.set_arg(*argument, buffer)?;
+        }
         let command = (self.kernel.cmd())
             .global_work_size((self.items, list.len() / self.part_words))
             .local_work_size(self.group.map_or(SpatialDims::Unspecified, Into::into));

@@ -36,7 +36,7 @@ pub(crate) enum Note {
 pub(crate) struct Ledger {
     of: RoundId,
     pub(super) checks: Checks,
-    pub(super) blocks: u64,
+    pub blocks: u64,
     pub(super) latest: Option<AttemptId>,
     /// The blocks that have an accepted attempt.
     pub accepted: RangeSet,
@@ -153,6 +153,12 @@ impl Ledger {
         if self.quotas > 0 && !accepted.is_empty() {
             self.draw(host);
         }
+    }
+
+    /// Takes blocks to be accepted whose attempts are no longer kept.
+    pub fn assume(&mut self, range: BlockRange) {
+        self.accepted.insert(range);
+        self.moves.push((range, Place::Nothing));
     }
 
     /// Those of `blocks` that a party has not sent before.

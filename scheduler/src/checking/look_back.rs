@@ -57,7 +57,8 @@ impl Scheduler {
             }
             self.change_round(of, |round| {
                 if !round.is_finished() {
-                    round.ledger.record(delivery, standing);
+                    let strikes = if round.is_chained { 0 } else { standing.strikes };
+                    round.ledger.record(delivery, Standing { strikes, ..standing });
                     round.ledger.watch.on_delivery(now);
                     if !delivery.accepted.is_empty() || !delivery.checks.is_empty() {
                         round.ledger.watch.on_progress(now);
@@ -146,7 +147,8 @@ impl Scheduler {
         standing.mismatches += blocks;
         let standing = *standing;
         self.effects.push(Effect::Ruled(Ruling::Struck(host, standing)));
-        let open = self.rounds.iter().filter(|(_, round)| !round.is_finished());
+        let open =
+            self.rounds.iter().filter(|(_, round)| !round.is_finished() && !round.is_chained);
         let used = open.filter(|(_, round)| round.ledger.authors.contains_key(&host));
         for of in used.map(|(&of, _)| of).collect::<Vec<_>>() {
             self.change_round(of, |round| round.ledger.look_back(host));

@@ -114,7 +114,7 @@ impl<'a> Store<'a> {
                 _ => runs.push((BlockRange::new(at, at + 1), likeness)),
             }
             if let Some(speed) = self.scenario.server_speed.filter(|_| asked.other.is_none()) {
-                seconds += truth.profile.cost(truth.order.block_at(at)) / speed;
+                seconds += truth.cost(BlockRange::new(at, at + 1)) / speed;
             }
         }
         (runs, Duration::from_secs_f64(seconds.min(super::scenario::HORIZON)))

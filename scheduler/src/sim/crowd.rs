@@ -58,6 +58,6 @@ impl Crowd {
         let mean = SECONDS * hosts.iter().map(|host| host.speed).sum::<f64>() / self.blocks as f64;
         let cost = (0..256).map(|_| mean * (0.2 + 1.6 * random.fraction())).collect();
         let server_speed = self.is_built_in.then_some(2.0);
-        Scenario { iterations: self.blocks, cost, hosts, server_speed }
+        Scenario { iterations: self.blocks, cost, hosts, server_speed, ..Scenario::default() }
     }
 }

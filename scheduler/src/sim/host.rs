@@ -1,26 +1,48 @@
 //! A host while it is online: the agent's own `Holdings`, and a device that only takes time.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::holdings::{
-    Holdings, LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, Run, UNWANTED_LAUNCH_LIMIT,
-};
+use idlegrid_common::api::Traffic;
+use idlegrid_common::holdings::{Holdings, LAUNCH_TIME, LaunchSize, Run, UNWANTED_LAUNCH_LIMIT};
 use idlegrid_common::protocol::{DeviceInfo, SyncReply, SyncRequest};
-use idlegrid_common::{BlockRange, BlockShape, JobId, Order};
+use idlegrid_common::{BlockRange, BlockShape, JobId, LeaseId, MAX_RESULT_BYTES, Work};
 
+use super::line::{Cache, Line};
 use super::scenario::{HORIZON, HostSpec, Profile};
+use super::tiles::{Means, Tiles};
 use super::trace::{Fate, Piece};
+use super::workload::Brood;
 
 pub(super) const SHAPE: BlockShape = BlockShape::summed(1, 1, 1);
-static RESULTS: [u8; 4 * MAX_LAUNCH_PARTS as usize] = [0; _];
+pub(super) static RESULTS: [u8; MAX_RESULT_BYTES] = [0; _];
 
 /// What is true of the job, and hidden from scheduler and agent alike.
 pub(super) struct Truth<'a> {
     pub profile: Profile<'a>,
-    pub order: Order,
+    pub work: Arc<Work>,
+    pub brood: Option<Brood>,
+    pub traffic: RefCell<Traffic>,
     /// The scenario's time 0 on the simulator's clock.
     pub zero: Duration,
+}
+
+impl Truth<'_> {
+    /// The seconds that some blocks take at speed 1.
+    pub fn cost(&self, range: BlockRange) -> f64 {
+        let block = |at| match &self.brood {
+            Some(brood) => brood.iteration_at(at),
+            None => self.work.order.block_at(at),
+        };
+        (range.start..range.end).map(|at| self.profile.cost(block(at))).sum()
+    }
+
+    /// How long some work takes a host from `start`.
+    pub fn time_for(&self, spec: &HostSpec, start: Duration, work: f64) -> Duration {
+        spec.time_for(start.saturating_sub(self.zero).as_secs_f64(), work)
+    }
 }
 
 struct Launch {
@@ -35,6 +57,8 @@ pub(super) struct Session<'a> {
     spec: &'a HostSpec,
     truth: &'a Truth<'a>,
     holdings: Holdings,
+    pub line: Line,
+    pub tiles: Tiles,
     size: LaunchSize,
     /// As in the agent, one more launch is queued behind the one that is running.
     running: Option<Launch>,
@@ -46,8 +70,12 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    pub fn new(index: u32, spec: &'a HostSpec, truth: &'a Truth, run: u64) -> Self {
+    pub fn new(index: u32, spec: &'a HostSpec, truth: &'a Truth, run: u64, cache: Cache) -> Self {
+        let mut line = Line::default();
+        line.cache = cache;
         Self {
+            line,
+            tiles: Tiles::default(),
             index,
             spec,
             truth,
@@ -63,6 +91,17 @@ impl<'a> Session<'a> {
 
     /// Computes up to `now`, and returns when there is next something to do.
     pub fn advance(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
+        let (host, spec, truth) = (self.index, self.spec, self.truth);
+        if truth.work.mesh().is_some() {
+            let (holdings, down) = (&mut self.holdings, &mut self.line.down);
+            return self.tiles.advance(now, Means { host, spec, truth, holdings, down }, trace);
+        }
+        self.line.fetch(now, &mut self.holdings, spec, truth);
+        let computing = self.compute(now, trace);
+        computing.into_iter().chain(self.line.fetch(now, &mut self.holdings, spec, truth)).min()
+    }
+
+    fn compute(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
         loop {
             if let Some(launch) = self.running.take_if(|launch| launch.end <= now) {
                 self.finish(&launch, trace);
@@ -73,7 +112,9 @@ impl<'a> Session<'a> {
                     if run.range.len() == 1 { end.saturating_sub(LAUNCH_TIME) } else { *start }
                 });
             if self.queued.is_none() && queue_at <= now {
-                self.queued = self.holdings.start(|_, _| self.size.parts());
+                self.queued = self
+                    .holdings
+                    .start(|_, range| self.line.reach(self.truth, range, self.size.parts()));
             }
             if let Some(launch) = &self.running {
                 return Some(if queue_at > now { queue_at } else { launch.end });
@@ -100,8 +141,15 @@ impl<'a> Session<'a> {
         self.holdings.call_due()
     }
 
-    pub fn begin_call(&mut self, now: Duration, trace: &mut Vec<Piece>) -> SyncRequest {
-        let (request, _) = self.holdings.begin_call(now, self.loaded.into_iter().collect());
+    /// The server has called a leg off.
+    pub fn abandon(&mut self, lease: LeaseId) {
+        self.holdings.abandon(lease);
+    }
+
+    /// Also returns when the last of the call has left the host.
+    pub fn begin_call(&mut self, now: Duration, trace: &mut Vec<Piece>) -> (SyncRequest, Duration) {
+        let (request, payload) = self.holdings.begin_call(now, self.loaded.into_iter().collect());
+        self.truth.traffic.borrow_mut().uploaded += payload.len() as u64;
         let carried: u64 = request.reports.iter().map(|report| report.range.len()).sum();
         // A last call carries again what the one that it abandons did.
         let mut fresh = carried - std::mem::replace(&mut self.in_call, carried).min(carried);
@@ -118,7 +166,7 @@ impl<'a> Session<'a> {
             fresh -= piece.range.len();
             trace.push(Piece { fate: Fate::Sent(now), ..piece });
         }
-        request
+        (request, self.line.up.carry(self.spec, now, payload.len() as u64))
     }
 
     pub fn on_reply(&mut self, now: Duration, reply: SyncReply) {
@@ -128,12 +176,13 @@ impl<'a> Session<'a> {
     }
 
     /// Ends the session. What it has not sent meets this `fate`.
-    pub fn end(mut self, now: Duration, fate: Fate, trace: &mut Vec<Piece>) {
+    pub fn end(mut self, now: Duration, fate: Fate, trace: &mut Vec<Piece>) -> Cache {
         trace.extend(self.unsent.iter().map(|&piece| Piece { fate, ..piece }));
         if let Some(launch) = self.running.take() {
             let launch = Launch { end: launch.end.min(now), is_cut_short: true, ..launch };
             trace.push(Piece { fate, ..self.piece(&launch) });
         }
+        self.line.cache
     }
 
     /// A heavy block stops after its current launch, and a launch that is stuck is killed.
@@ -175,8 +224,6 @@ impl<'a> Session<'a> {
     }
 
     fn time_for(&self, range: BlockRange, start: Duration) -> Duration {
-        let Truth { profile, order, zero } = self.truth;
-        let work = (range.start..range.end).map(|at| profile.cost(order.block_at(at))).sum();
-        self.spec.time_for(start.saturating_sub(*zero).as_secs_f64(), work)
+        self.truth.time_for(self.spec, start, self.truth.cost(range))
     }
 }

@@ -6,15 +6,21 @@
 mod cheats;
 mod crowd;
 mod host;
+mod line;
 mod plot;
+mod run;
 mod scenario;
+mod server;
 mod textbook;
+mod tiles;
 mod trace;
+mod workload;
 mod world;
 
 pub use self::cheats::Honesty;
 pub use self::crowd::Crowd;
 pub use self::plot::plot;
+pub use self::run::{Policy, simulate};
 pub use self::scenario::{Departure, HostSpec, Scenario, ScenarioError, Window};
-pub use self::trace::{Score, Trace};
-pub use self::world::{Policy, simulate};
+pub use self::trace::{EarlierRun, Score, Trace};
+pub use self::workload::{Plate, SlicedInput, Tree};

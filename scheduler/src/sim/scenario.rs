@@ -5,9 +5,13 @@ use std::time::Duration;
 use idlegrid_common::{BlockId, MAX_BLOCKS};
 use serde::Deserialize;
 
+use super::workload::{Plate, SlicedInput, Tree};
+
 const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
 const MAX_HOSTS: usize = 1_000_000;
 const MAX_ROUND_TRIP: f64 = 10.0;
+/// On a slower line, a single call could outlast its leases.
+const MIN_BANDWIDTH: f64 = 1e5;
 /// No time in a scenario, and no run of one, is longer than these seconds.
 pub(super) const HORIZON: f64 = 1e9;
 const SPEEDS: (f64, f64) = (1e-9, 1e12);
@@ -18,7 +22,7 @@ const SPEEDS: (f64, f64) = (1e-9, 1e12);
 pub struct ScenarioError(pub(super) String);
 
 /// A job that is submitted at time 0, and the fleet that it meets.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Scenario {
     /// The length of the loop.
     #[serde(deserialize_with = "idlegrid_common::spec::whole_number")]
@@ -30,6 +34,15 @@ pub struct Scenario {
     /// The speed at which the server computes blocks itself; without it, it cannot.
     #[serde(default)]
     pub server_speed: Option<f64>,
+    /// The inputs of which an iteration needs one slice.
+    #[serde(default)]
+    pub slices: Vec<SlicedInput>,
+    /// If the job is stepped.
+    pub plate: Option<Plate>,
+    /// If it is spawning.
+    pub tree: Option<Tree>,
+    /// The same job was also submitted so many seconds before, to the hosts whose first window starts at 0.
+    pub earlier: Option<f64>,
 }
 
 /// One host of a scenario.
@@ -39,6 +52,10 @@ pub struct HostSpec {
     pub speed: f64,
     /// The seconds that a call's round trip takes, half each way.
     pub rtt: f64,
+    /// The bytes a second that its line carries each way; without it, they take no time.
+    pub bandwidth: Option<f64>,
+    /// The bytes of slices that it keeps; without it, all.
+    pub cache: Option<f64>,
     /// When it can work, in order.
     pub online: Vec<Window>,
     /// From each time on, it runs at that share of its speed. At 0 it calls but gets nowhere.
@@ -93,6 +110,7 @@ impl Scenario {
         require((1..=MAX_HOSTS).contains(&self.hosts.len()), || {
             format!("hosts: there must be from 1 to {MAX_HOSTS}")
         })?;
+        self.check_workload()?;
         let is_sound = !self.cost.is_empty() && self.cost.iter().all(|&cost| cost >= 0.0);
         require(is_sound && self.work() > 0.0, || {
             "cost: must list seconds that are not negative, and not all 0".into()
@@ -111,7 +129,7 @@ impl Scenario {
 
     /// The seconds that the whole loop takes at speed 1.
     pub fn work(&self) -> f64 {
-        Profile::new(self).before(self.iterations)
+        Profile::new(self).before(self.iterations) * self.passes()
     }
 
     /// When the fleet's summed capacity first equals the loop's cost. No schedule beats it.
@@ -130,7 +148,7 @@ impl Scenario {
     }
 }
 
-fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
+pub(super) fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(problem()) }
 }
 
@@ -143,6 +161,10 @@ impl HostSpec {
         require((0.0..=MAX_ROUND_TRIP).contains(&self.rtt), || {
             format!("rtt: must be from 0 to {MAX_ROUND_TRIP} s")
         })?;
+        require(self.bandwidth.is_none_or(|bandwidth| bandwidth >= MIN_BANDWIDTH), || {
+            format!("bandwidth: must be at least {MIN_BANDWIDTH} bytes a second")
+        })?;
+        require(self.cache.is_none_or(|bytes| bytes >= 0.0), || "cache: must be from 0".into())?;
         require((0.0..=1.0).contains(&self.spoils), || "spoils: must be from 0 to 1".into())?;
         let in_order = |times: Vec<f64>| times.is_sorted() && times.iter().all(|&time| time >= 0.0);
         let edges = self.online.iter().flat_map(|w| [w.0, w.1.unwrap_or(f64::INFINITY)]);

@@ -3,8 +3,8 @@
 use idlegrid_common::BlockId;
 use idlegrid_common::spec::{Rule, RuleParams};
 
+use super::run::Policy;
 use super::scenario::{Profile, Scenario};
-use super::world::Policy;
 
 /// The fixed-size baseline cuts the loop into this many chunks for each host.
 const BASELINE_CHUNKS: u64 = 20;

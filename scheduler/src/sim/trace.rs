@@ -1,8 +1,10 @@
 //! Who computed what and when, and how good that was.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use idlegrid_common::api::Traffic;
 use idlegrid_common::{BlockRange, LeaseId, Order};
 use serde::Serialize;
 
@@ -47,6 +49,10 @@ pub struct Trace {
     pub(super) calls: u64,
     pub(super) chunks: u64,
     pub(super) honesty: Honesty,
+    pub(super) traffic: Traffic,
+    pub(super) earlier: Option<EarlierRun>,
+    /// For each leg of a stepped job, how many hosts were online, and the seconds for which each computed.
+    pub(super) legs: Vec<(usize, BTreeMap<u32, f64>)>,
     order: Order,
     zero: Duration,
 }
@@ -70,6 +76,23 @@ pub struct Score {
     pub calls: u64,
     /// What checking achieved.
     pub checking: Honesty,
+    /// What travelled.
+    pub traffic: Traffic,
+    /// For a stepped job, the computing time of each leg's busiest host over the mean of all that were online.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub imbalance: Option<f64>,
+    /// The job before, if there was one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<EarlierRun>,
+}
+
+/// How the same job went on hosts that had nothing in their caches.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct EarlierRun {
+    /// Its seconds.
+    pub makespan: f64,
+    /// What travelled.
+    pub traffic: Traffic,
 }
 
 #[derive(Serialize)]
@@ -89,7 +112,10 @@ impl Trace {
             calls: 0,
             chunks: 0,
             honesty: Honesty::default(),
-            order: truth.order,
+            traffic: Traffic::default(),
+            earlier: None,
+            legs: Vec::new(),
+            order: truth.work.order,
             zero: truth.zero,
         }
     }
@@ -118,7 +144,15 @@ impl Trace {
             scenario.hosts[host as usize].capacity(start.as_secs_f64(), end.as_secs_f64())
         });
         let reports = self.stretches().filter(|stretch| stretch[0].sent().is_some()).count();
+        let (longest, mean) =
+            self.legs.iter().fold((0.0, 0.0), |(longest, mean), (hosts, busy)| {
+                let all = || busy.values().copied();
+                (longest + all().fold(0.0, f64::max), mean + all().sum::<f64>() / *hosts as f64)
+            });
         Score {
+            traffic: self.traffic,
+            imbalance: (mean > 0.0).then_some(longest / mean),
+            earlier: self.earlier,
             makespan,
             ideal,
             over_ideal: makespan / ideal,

@@ -309,7 +309,8 @@ impl Fleet {
             let order =
                 Order::sequential(self.jobs[lease.of.job.0 as usize].blocks.costs.blocks(), 1);
             let work = Work::bare("", order, BlockShape::summed(1, 1, 1));
-            Grant { lease, mac: Digest::of(b""), work: Arc::new(work), label: Default::default() }
+            let (label, tasks) = Default::default();
+            Grant { lease, mac: Digest::of(b""), work: Arc::new(work), label, tasks }
         });
         let (kept, next_call) = (answer.kept, answer.next_call.into());
         let waited = host.call.take().filter(|&(_, give_up)| give_up > self.bench.now + 10 * STEP);

@@ -92,7 +92,8 @@ impl Grid {
         let (spec, copy, drafts) = (spec.clone(), work.clone(), self.blobs.drafts());
         // One result is put in its place while the next is read.
         let mut adding = spawn_blocking(move || Assembly::of_frame(spec, copy, frame, &drafts));
-        let (mut first, blocks, mut blob) = (*attempts.start(), work.order.frame(frame), None);
+        let (mut first, blocks, mut blob) =
+            (*attempts.start(), Assembly::blocks_of(work, frame), None);
         loop {
             let page = self.store.results(of.job, first..=*attempts.end(), blocks, PAGE).await?;
             let Some((last, _)) = page.last() else { break };

@@ -9,6 +9,7 @@ use idlegrid_common::{DeviceId, RoundId};
 use idlegrid_scheduler::{Delivery, Event, Judgement, Offer, Ruling};
 use tokio::sync::{mpsc, oneshot};
 
+use super::nursery::Litter;
 use super::{Grid, Live, persevere};
 use crate::blobs::Held;
 use crate::refusal::Refusal;
@@ -128,6 +129,12 @@ impl Grid {
                     live.on_stored(attempt, judged);
                     self.metrics.blocks_accepted.inc_by(accepted.len());
                     self.metrics.blocks_repeated.inc_by(range.len() - accepted.len());
+                    let (device, result) = (offer(attempt).device, &attempt.result);
+                    self.take_litter(
+                        &mut live,
+                        of,
+                        &Litter { id, device, range, accepted: &accepted, result },
+                    );
                     let delivery = Delivery { id, host, range, accepted, checks, is_void: false };
                     self.handle(&mut live, Event::Stored(of, delivery));
                 }
@@ -154,8 +161,12 @@ impl Grid {
         rulings: Vec<Ruling>,
     ) {
         for of in rounds {
-            for delivery in persevere("read the stored results", || self.store.deliveries(of)).await
-            {
+            let stored = persevere("read the stored results", || self.store.deliveries(of)).await;
+            if self.live().jobs.get(&of.job).is_some_and(|job| job.nursery.is_some()) {
+                let take = |litter: &Litter| self.take_litter(&mut self.live(), of, litter);
+                persevere("read the stored results", || self.each_litter(of, take)).await;
+            }
+            for delivery in stored {
                 self.handle(&mut self.live(), Event::Stored(of, delivery));
             }
         }

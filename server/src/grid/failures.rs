@@ -8,11 +8,14 @@ use idlegrid_common::api::Trouble;
 use idlegrid_common::protocol::{
     DeviceInfo, MAX_FAILURE_BYTES, SyncRequest, indented, plain_lines,
 };
-use idlegrid_common::{DeviceId, Lack, RoundId};
+use idlegrid_common::{DeviceId, JobId, Lack, RoundId};
 use idlegrid_scheduler::Fault;
 
 use super::{Grid, Live, persevere};
 use crate::store::{Ending, Host};
+
+pub const LOST_INPUT: &str =
+    "its input is missing from the server's blob store, or damaged; submit it again";
 
 /// What has gone wrong with a job since a block of it was last stored.
 #[derive(Default)]
@@ -102,10 +105,13 @@ impl Grid {
             Fault::Disagreement(_) => what,
             _ => format!("{what}; {}", job.failed_launch),
         };
+        self.fail(of.job, cause);
+    }
+
+    /// Ends a job without a result, as soon as that can be stored.
+    pub(super) fn fail(self: &Arc<Self>, id: JobId, cause: String) {
         let (grid, ending) = (Arc::clone(self), Ending::Failed(cause));
-        self.spawn(
-            async move { persevere("store a job's end", || grid.end(of.job, &ending)).await },
-        );
+        self.spawn(async move { persevere("store a job's end", || grid.end(id, &ending)).await });
     }
 
     /// Another device may succeed where one failed, but none can if the server has lost an input.
@@ -113,8 +119,7 @@ impl Grid {
         let inputs = self.live().rounds.get(&of).map(|work| work.files().collect::<Vec<_>>());
         for digest in inputs.unwrap_or_default() {
             if !self.blobs.is_sound(digest).await? {
-                let cause = "its input is missing from the server's blob store, or damaged; submit it again";
-                return self.end(of.job, &Ending::Failed(cause.into())).await;
+                return self.end(of.job, &Ending::Failed(LOST_INPUT.into())).await;
             }
         }
         if let Some(job) = self.live().jobs.get_mut(&of.job) {

@@ -34,7 +34,7 @@ impl Live {
         let why = match obstacle {
             _ if job.state == JobState::Paused => "it is paused",
             Some(obstacle) => obstacle,
-            None if progress.stored == job.blocks => {
+            None if progress.stored == progress.blocks => {
                 "every block is in, and the result is being checked and put together"
             }
             None if is_failing => "devices have failed on it, and will try again shortly",
@@ -159,6 +159,7 @@ impl Grid {
         let obstacle = (live.storage_failure.clone().filter(|_| progress.is_some()))
             .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))))
             .or_else(|| progress?.lacks_volunteer.then(|| LACKS_VOLUNTEER.to_owned()));
+        let blocks = progress.map_or(job.blocks, |progress| progress.blocks);
         let life = tidy::life(&live.settings).map(|life| life.as_millis() as u64);
         JobStatus {
             id: job.id,
@@ -170,8 +171,8 @@ impl Grid {
             formats: job.spec.formats().into(),
             expires_ms: job.ended_ms.zip(life).map(|(ended, life)| ended + life),
             progress: progress.map_or(job.blocks_stored, |progress| progress.stored) as f64
-                / job.blocks as f64,
-            blocks: job.blocks,
+                / blocks as f64,
+            blocks,
             seconds_left: progress
                 .and_then(|progress| progress.time_left)
                 .map(|left| left.as_secs_f64()),

@@ -10,7 +10,11 @@ mod frames;
 mod history;
 mod hosts;
 mod jobs;
+mod legs;
 mod measure;
+mod nursery;
+mod open;
+mod relay;
 mod share;
 mod submit;
 mod sync;
@@ -22,13 +26,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use bytes::Bytes;
-use idlegrid_apps::Referee;
 use idlegrid_common::api::GridSettings;
 use idlegrid_common::{DeviceId, HostId, JobId, RoundId, Work};
 use idlegrid_scheduler::{
-    Answer, Checks, Comparison, Costs, Delivery, Effect, Event, Loop, Ruling, Scheduler, Ticket,
-    Timing,
+    Answer, Comparison, Effect, Event, Question, Ruling, Scheduler, Ticket, Timing,
 };
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
@@ -41,6 +42,8 @@ use self::fleet::Fleet;
 use self::frames::Reel;
 use self::history::History;
 pub use self::jobs::no_such_job;
+use self::legs::Legs;
+use self::nursery::Nursery;
 pub use self::share::Change;
 pub use self::submit::{Submission, Submitted};
 use self::views::Views;
@@ -49,7 +52,7 @@ use crate::blobs::Blobs;
 use crate::data_folder::random_key;
 use crate::metrics::Metrics;
 use crate::signer::Signer;
-use crate::store::{Job, Store, now_ms};
+use crate::store::{Job, Store};
 
 pub struct Grid {
     pub store: Store,
@@ -112,6 +115,8 @@ struct OpenJob {
     ended: CancellationToken,
     history: History,
     reel: Option<Reel>,
+    legs: Option<Legs>,
+    nursery: Option<Nursery>,
     /// When it was opened, and its age in seconds then.
     opened: (Instant, f64),
 }
@@ -170,16 +175,7 @@ impl Grid {
             enabled: Notify::new(),
         });
         for (job, of, work) in open_rounds {
-            for host in grid.store.contributors(job.id).await? {
-                grid.meet(&host);
-            }
-            let stored = grid.store.deliveries(of).await?;
-            let accepted: u64 = stored.iter().map(|delivery| delivery.accepted.len()).sum();
-            tracing::info!("job {} resumes with {accepted} of {} blocks", job.id, job.blocks);
-            let costs = grid.stored_costs(of).await?;
-            let lanes = grid.store.lanes(job.id, 0, u32::MAX).await?;
-            let history = History::resume(grid.store.summary(job.id).await?, lanes);
-            grid.open(job, of, work, costs, (stored, history));
+            grid.resume(job, of, work).await?;
         }
         grid.spawn(Arc::clone(&grid).compare_all(pair_queue));
         grid.spawn(Arc::clone(&grid).compare_all(single_queue));
@@ -200,68 +196,17 @@ impl Grid {
         self.live.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// A map only sizes chunks, so a job whose map is lost goes on without.
-    async fn stored_costs(&self, of: RoundId) -> Result<Option<Costs>> {
-        let Some(digest) = self.store.cost_map(of).await? else { return Ok(None) };
-        let read =
-            |map: Bytes| Costs::mapped(map.as_chunks().0.iter().copied().map(u32::from_le_bytes));
-        Ok(self.blobs.get(digest).await?.map(read))
-    }
-
-    fn open(
-        self: &Arc<Self>,
-        job: Job,
-        of: RoundId,
-        work: Work,
-        costs: Option<Costs>,
-        (stored, history): (Vec<Delivery>, History),
-    ) {
-        let count = work.order.blocks;
-        let costs = costs.map_or(Costs::even(count), |costs| costs.repeated_over(count));
-        let blocks = Box::new(Loop {
-            group_size: work.order.group_size,
-            block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
-            needs: work.needs,
-            frames: frames::for_scheduler(&job.spec, &work),
-            checks: Checks {
-                verify: job.spec.verify,
-                server_can_compute: Referee::can_compute(&job.spec.kind, &work),
-                key: self.signer.checking_key(),
-            },
-            ..Loop::new(costs, job.spec.rule, job.spec.rule_params.clone())
-        });
-        let reel = self.start_reel(of, &job.spec, &work, &stored);
-        let opened = Event::Opened { of, blocks, share: share::share_of(&job), stored };
-        let mut live = self.live();
-        live.storage_failure = None;
-        live.rounds.insert(of, Arc::new(work));
-        live.jobs.insert(
-            job.id,
-            OpenJob {
-                opened: (
-                    Instant::now(),
-                    (now_ms().saturating_sub(job.submitted_ms) as f64 / 1e3)
-                        .max(history.summary().total.end),
-                ),
-                history,
-                reel,
-                stored: job,
-                workers: HashMap::new(),
-                failures: Failures::default(),
-                checking_inputs: false,
-                failed_launch: String::new(),
-                ended: CancellationToken::new(),
-            },
-        );
-        self.handle(&mut live, opened);
-    }
-
     /// Gives the scheduler an event, and carries out what it decides.
     fn handle(self: &Arc<Self>, live: &mut Live, event: Event) {
         if let Event::Stored(of, delivery) = &event
-            && let Some(reel) = live.reel(*of)
+            && let Some(job) = live.jobs.get_mut(&of.job)
         {
-            reel.on_stored(delivery);
+            if job.nursery.as_ref().is_some_and(|nursery| nursery.fault.is_some()) {
+                // Its children are left out, so the job must not seem to be whole.
+                return;
+            }
+            job.reel.iter_mut().for_each(|reel| reel.on_stored(delivery));
+            job.legs.iter_mut().for_each(|legs| legs.on_stored(delivery));
         }
         for effect in live.scheduler.handle(event, self.epoch.elapsed()) {
             match effect {
@@ -277,6 +222,9 @@ impl Grid {
                 Effect::Compare(asked) => {
                     self.comparisons[usize::from(asked.other.is_none())].send(asked).ok();
                 }
+                Effect::Plan(question) => self.spawn(Arc::clone(self).solve(question)),
+                Effect::LegBegan(of, leases) => self.begin_leg(live, of, &leases),
+                Effect::LegEnded(of) => live.legs(of).into_iter().for_each(Legs::end_leg),
                 Effect::Ruled(ruling) => self.rule(live, ruling),
                 Effect::Expired(device) => {
                     live.on_expiry(device);
@@ -291,6 +239,18 @@ impl Grid {
         }
         let next = live.scheduler.next_deadline().map(|deadline| self.epoch + deadline);
         self.deadline.send_if_modified(|set| std::mem::replace(set, next) != next);
+    }
+
+    /// On a thread of its own, so that no call waits for it.
+    async fn solve(self: Arc<Self>, question: Question) {
+        let job = question.of.job;
+        match tokio::task::spawn_blocking(move || question.solve()).await {
+            Ok(solution) => self.handle(&mut self.live(), Event::Planned(solution)),
+            Err(error) if error.is_panic() => {
+                self.fail(job, format!("its blocks cannot be placed: {error}"))
+            }
+            Err(_) => {}
+        }
     }
 
     async fn keep_time(self: Arc<Self>) {

@@ -12,6 +12,7 @@ use idlegrid_scheduler::Costs;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::spawn_blocking;
 
+use super::open::Past;
 use super::{Grid, to_the_end};
 use crate::blobs::Held;
 use crate::quotas::Room;
@@ -92,7 +93,7 @@ impl Grid {
         distinct.extend(work.files().zip(files));
         let sizes: Vec<_> = distinct.iter().map(|(&digest, file)| (digest, file.length)).collect();
 
-        let result_bytes = work.order.blocks * work.shape.result_bytes() as u64;
+        let result_bytes = work.stored_bytes();
         Room::of(&self.store, person).await?.for_whole_job(&sizes, result_bytes).await?;
         held.extend(try_join_all(distinct.into_values().map(|file| self.blobs.keep(file))).await?);
         let mut cost_map = None;
@@ -102,6 +103,8 @@ impl Grid {
             cost_map = Some(map.digest);
             held.push(map);
         }
+
+        let past = Past { nursery: self.nursery(&spec, &work).await?, ..Past::default() };
 
         let (grid, person) = (Arc::clone(self), person.clone());
         let add = async move {
@@ -127,13 +130,7 @@ impl Grid {
             };
             let job = grid.store.add_job(job).await?;
             tracing::info!("job {} submitted: {:?}, {} blocks", job.id, spec.title(), job.blocks);
-            grid.open(
-                job.clone(),
-                RoundId::first(job.id),
-                work,
-                costs.map(Costs::mapped),
-                Default::default(),
-            );
+            grid.open(job.clone(), RoundId::first(job.id), work, costs.map(Costs::mapped), past);
             Ok(Submitted::New(grid.describe(job)))
         };
         to_the_end(async { Ok(add.await) }).await?

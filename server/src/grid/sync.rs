@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use idlegrid_common::protocol::{
-    DeviceInfo, Grant, LONG_POLL, MAX_DEVICES, MAX_ENTRIES, Receipt, Report, SyncReply,
+    DeviceInfo, Grant, LONG_POLL, MAX_DEVICES, MAX_ENTRIES, MAX_RANGES, Receipt, Report, SyncReply,
     SyncRequest, VERSION, plain_text,
 };
 use idlegrid_common::{DeviceId, HostId, RoundId};
@@ -41,6 +41,8 @@ impl Grid {
         self.live().fleet.on_call(host, &request.device, request.leaving);
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
         request.claims.iter().for_each(|claim| self.live().employ(host.id, claim.lease.of));
+        let id = DeviceId { host: host.id, index: request.device.index };
+        self.live().on_usage(id, &request);
 
         let (mut refusals, mut admitted, mut rest) = (Vec::new(), Vec::new(), payload.clone());
         for report in std::mem::take(&mut request.reports) {
@@ -49,8 +51,14 @@ impl Grid {
             refusals.push(round.err());
             admitted.extend(round.map(|of| (of, report, result)));
         }
-        let (results, held) =
-            self.store_large(payload, admitted.iter().map(|each| each.2.clone()).collect()).await?;
+        let results = admitted.iter().map(|each| each.2.clone()).collect();
+        // The tasks in a result are needed as soon as it is stored.
+        let spawns =
+            |of: RoundId| self.live().jobs.get(&of.job).is_some_and(|it| it.nursery.is_some());
+        let is_needed =
+            payload.len() > MAX_INLINE_BYTES && admitted.iter().any(|each| spawns(each.0));
+        let most_inline = if is_needed { usize::MAX } else { MAX_INLINE_BYTES };
+        let (results, held) = self.store_large(payload, results, most_inline).await?;
         let mut attempts = Vec::new();
         for ((of, report, _), result) in admitted.into_iter().zip(results) {
             let device = self.live().device_for(of, &request).clone();
@@ -76,7 +84,7 @@ impl Grid {
             });
         }
         self.note_failures(host, &request);
-        let (began, id) = (Instant::now(), DeviceId { host: host.id, index: request.device.index });
+        let began = Instant::now();
         self.live().on_call(id, &request);
         let device = request.device.clone();
         let answer = match host.is_disabled {
@@ -89,8 +97,11 @@ impl Grid {
             live.employ(host.id, lease.of);
             live.on_grant(id, &device, &lease);
             let work = Arc::clone(live.rounds.get(&lease.of)?);
-            let label = live.jobs.get(&lease.of.job)?.stored.spec.label();
-            Some(Grant { mac: self.signer.sign(host.id, &lease), lease, work, label })
+            let job = live.jobs.get(&lease.of.job)?;
+            let tasks =
+                job.nursery.as_ref().map(|nursery| nursery.tasks(&lease)).unwrap_or_default();
+            let (mac, label) = (self.signer.sign(host.id, &lease), job.stored.spec.label());
+            Some(Grant { mac, lease, work, label, tasks })
         });
         Ok(SyncReply {
             version: VERSION,
@@ -100,6 +111,7 @@ impl Grid {
             next_call: answer.next_call.into(),
             waited: began.elapsed().into(),
             is_copy: false,
+            wants_stock: answer.wants_stock,
         })
     }
 
@@ -108,9 +120,10 @@ impl Grid {
         &self,
         payload: Bytes,
         results: Vec<Bytes>,
+        most_inline: usize,
     ) -> anyhow::Result<(Vec<StoredResult>, Option<Held>)> {
-        let all = match results.iter().map(Bytes::len).sum() {
-            ..=MAX_INLINE_BYTES => {
+        let all = match results.iter().map(Bytes::len).sum::<usize>() {
+            bytes if bytes <= most_inline => {
                 return Ok((results.into_iter().map(StoredResult::Inline).collect(), None));
             }
             bytes if bytes == payload.len() => payload,
@@ -203,15 +216,20 @@ impl Drop for OpenCall<'_> {
 }
 
 fn check_limits(request: &SyncRequest, payload_bytes: usize) -> Result<(), Refusal> {
+    let SyncRequest { claims, reports, failures, loaded, usage, stocks, .. } = request;
     let lists =
-        [request.claims.len(), request.reports.len(), request.failures.len(), request.loaded.len()];
+        [claims.len(), reports.len(), failures.len(), loaded.len(), usage.len(), stocks.len()];
     let sets = request
         .claims
         .iter()
         .flat_map(|claim| [&claim.open, &claim.lease.ranges])
         .map(|set| set.iter().count());
-    let problem = if lists.into_iter().chain(sets).any(|length| length > MAX_ENTRIES) {
-        format!("a list in a call has at most {MAX_ENTRIES} entries")
+    let problem = if lists.into_iter().any(|length| length > MAX_ENTRIES)
+        || sets.sum::<usize>() > MAX_RANGES
+    {
+        format!(
+            "a list in a call has at most {MAX_ENTRIES} entries, and its claims {MAX_RANGES} ranges"
+        )
     } else if usize::from(request.device.index.0) >= MAX_DEVICES {
         format!("a host has at most {MAX_DEVICES} devices")
     } else if request.reports.iter().map(|report| u64::from(report.bytes)).sum::<u64>()

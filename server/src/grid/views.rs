@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use idlegrid_apps::{JobError, Preview};
 use idlegrid_common::api::{Format, HeatMap, JobState, JobStatus};
+use idlegrid_common::spec::Flow;
 use idlegrid_common::{BlockRange, JobId, RoundId};
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 use tokio::task::spawn_blocking;
@@ -148,7 +149,11 @@ impl Grid {
     pub async fn heat_map(&self, job: &JobStatus) -> Result<HeatMap, Refusal> {
         let (id, spec) = (job.id, job.spec.clone());
         if !job.formats.contains(&Format::Png) {
-            let none = || HeatMap::new(0, &[], "No device has reported on it.");
+            let why = match spec.kind.flow() {
+                Flow::Loop => "No device has reported on it.",
+                Flow::Stepped | Flow::Spawning => "None is made for this kind of job.",
+            };
+            let none = || HeatMap::new(0, &[], why);
             return Ok(self.reported_heat(id).await?.unwrap_or_else(none));
         }
         let work = self.store.work(RoundId::first(id)).await?.ok_or_else(|| lost(id, "input"))?;

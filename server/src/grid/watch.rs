@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_common::api::{Format, HeatMap, Stretch, Timeline};
-use idlegrid_common::protocol::{DeviceInfo, Lease, SyncRequest};
+use idlegrid_common::protocol::{DeviceInfo, Lease, SyncRequest, Usage};
 use idlegrid_common::{DeviceId, HostId, JobId, LeaseId, RoundId};
 use idlegrid_scheduler::{Doing, Judgement};
 
@@ -22,9 +22,28 @@ const NOTED_AT_ONCE: usize = 500;
 pub struct Engagement {
     run: u64,
     jobs: Vec<JobId>,
+    /// Its latest figures for rounds that are open.
+    usage: Vec<Usage>,
 }
 
 impl Live {
+    /// For a call whose results have yet to be stored, since they may end their job.
+    pub(super) fn on_usage(&mut self, id: DeviceId, request: &SyncRequest) {
+        for &usage in &request.usage {
+            let job =
+                self.jobs.get_mut(&usage.of.job).filter(|job| job.workers.contains_key(&id.host));
+            let Some(job) = job.filter(|_| self.rounds.contains_key(&usage.of)) else { continue };
+            let known = &mut self.engaged.entry(id).or_default().usage;
+            known.retain(|known| self.rounds.contains_key(&known.of));
+            let new = usage.since(known.extract_if(.., |known| known.of == usage.of).next());
+            known.push(usage);
+            // Hosts' own word, which must not overflow, nor be more than a page's number holds.
+            let add = |sum: &mut u64, more| *sum = sum.saturating_add(more).min(1 << 53);
+            add(&mut job.history.traffic.downloaded, new.fetched);
+            add(&mut job.history.traffic.cache_hits, new.cached);
+        }
+    }
+
     /// For a call whose results have been stored.
     pub(super) fn on_call(&mut self, id: DeviceId, request: &SyncRequest) {
         let has_restarted =
@@ -44,6 +63,7 @@ impl Live {
         let Some(job) = self.jobs.get_mut(&lease.of.job) else { return };
         let (worker, now) = (Worker { id, name: self.fleet.name(id.host), device }, job.age());
         job.history.on_grant(worker, lease.id, lease.ranges.len(), now);
+        job.history.on_migrations(self.scheduler.progress(lease.of).map_or(0, |it| it.migrations));
         self.engage(id, lease.of.job);
     }
 
@@ -62,8 +82,10 @@ impl Live {
             ..Stretch::default()
         };
         let worker = Worker { id, name: self.fleet.name(host), device };
+        job.history.traffic.uploaded += range.len() * work.shape.result_bytes() as u64;
         let heat = job.history.on_result(worker, lease, blocks, busy, now);
-        if !job.stored.spec.formats().contains(&Format::Png) {
+        // Neither a leg's tiles nor spawned blocks have a place along a loop.
+        if !job.stored.spec.formats().contains(&Format::Png) && work.fed.is_none() {
             heat.add(work.order, range, busy);
         }
         self.fleet.on_result(
@@ -86,8 +108,9 @@ impl Live {
 
     /// What to store of a job that is ending.
     pub(super) fn closing(&mut self, id: JobId, is_done: bool) -> Closing {
-        let blocks_stored =
-            self.scheduler.progress(RoundId::first(id)).map_or(0, |progress| progress.stored);
+        let progress = self.scheduler.progress(RoundId::first(id));
+        let (blocks_stored, blocks) =
+            (progress.map_or(0, |it| it.stored), progress.map(|it| it.blocks));
         let Some(job) = self.jobs.get_mut(&id) else {
             return Closing { blocks_stored, ..Closing::default() };
         };
@@ -103,8 +126,10 @@ impl Live {
         let note = (summary.lanes > 0).then_some(HistoryNote { job: id, summary, lanes });
         // They count as stored only once the job is gone.
         note.iter().for_each(|note| job.history.take_back(note));
-        let finish = is_done.then(|| job.history.finish(job.stored.blocks, is_free)).flatten();
-        Closing { blocks_stored, finish, history: note }
+        // The ideal goes by blocks a second, which says nothing of legs that differ in length.
+        let has_ideal = is_done && job.legs.is_none();
+        let finish = has_ideal.then(|| job.history.finish(blocks_stored, is_free)).flatten();
+        Closing { blocks_stored, blocks, finish, history: note }
     }
 
     fn engage(&mut self, id: DeviceId, job: JobId) {

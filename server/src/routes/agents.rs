@@ -3,13 +3,18 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use idlegrid_common::protocol::{
-    JoinReply, JoinRequest, RestRequest, SplitRequest, SyncReply, SyncRequest, VERSION, plain_text,
+    ExchangeReply, ExchangeRequest, JoinReply, JoinRequest, RestRequest, SplitRequest, SyncReply,
+    SyncRequest, VERSION, plain_text,
 };
 use idlegrid_common::{ByteSize, Digest, HostId, frame};
+use serde::de::DeserializeOwned;
 
+use super::allowance::FrameRoom;
 use super::auth::{Fetcher, Invited, unauthorised};
 use super::body::{self, Message};
 use super::directory::Credential;
@@ -121,7 +126,39 @@ pub async fn sync_device(
     host: Host,
     body: Body,
 ) -> Result<Json<SyncReply>, Refusal> {
-    app.grid.welcome(&host)?;
+    let (request, payload, _room) = read_frame::<SyncRequest>(&app, &host, body).await?;
+    check_version(request.version)?;
+    Ok(Json(app.grid.sync(&host, request, payload).await?))
+}
+
+/// Trade a stepped job's edges, and fetch its tiles.
+///
+/// The body and the reply are frames. A call with `heard` waits up to 10 seconds for edges.
+#[utoipa::path(post, path = "/api/v1/agent/exchange", tag = "agents", security(("host_secret" = [])),
+    request_body(content((ExchangeRequest = "application/vnd.idlegrid.frame"), (File = "application/octet-stream"))),
+    responses(
+        (status = OK, description = "The edges have been passed on", body = ExchangeReply, content_type = "application/vnd.idlegrid.frame"),
+        (status = CONFLICT, description = "The lease's leg is over, or has been called off"),
+        (status = PAYLOAD_TOO_LARGE, description = "The frame is over 64 MiB"),
+    ))]
+pub async fn exchange_edges(
+    State(app): AppState,
+    Fetcher(host): Fetcher,
+    body: Body,
+) -> Result<Response, Refusal> {
+    let (request, cells, _room) = read_frame::<ExchangeRequest>(&app, &host, body).await?;
+    let (reply, cells) = app.grid.exchange(host.id, &request, &cells).await?;
+    let reply = frame::encode(&reply, &cells).map_err(anyhow::Error::from)?;
+    Ok(([(CONTENT_TYPE, frame::MEDIA_TYPE)], reply).into_response())
+}
+
+/// Its message, its payload, and the room that a volunteer's takes up.
+async fn read_frame<T: DeserializeOwned>(
+    app: &App,
+    host: &Host,
+    body: Body,
+) -> Result<(T, Bytes, Option<FrameRoom>), Refusal> {
+    app.grid.welcome(host)?;
     let mut room = host.standing.volunteer.map(|volunteer| app.allowances.frame(volunteer));
     let make_room = |bytes| room.as_mut().map_or(Ok(()), |room| room.grow(bytes));
     let body = body::whole(body, frame::HEAD_BYTES + frame::MAX_BYTES, make_room).await?;
@@ -129,10 +166,9 @@ pub async fn sync_device(
         let limit = ByteSize(MAX_MESSAGE_BYTES as u64);
         return Err(Refusal::TooLarge(format!("a frame's message has at most {limit}")));
     }
-    let (request, payload) = frame::decode::<SyncRequest>(&body)
-        .map_err(|error| Refusal::Malformed(error.to_string()))?;
-    check_version(request.version)?;
-    Ok(Json(app.grid.sync(&host, request, body.slice_ref(payload)).await?))
+    let (message, payload) =
+        frame::decode(&body).map_err(|it| Refusal::Malformed(it.to_string()))?;
+    Ok((message, body.slice_ref(payload), room))
 }
 
 /// Say why the agent asks for no work.

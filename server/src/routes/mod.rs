@@ -132,6 +132,7 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .routes(routes!(hosts::pardon_host))
         .routes(routes!(agents::join_grid))
         .routes(routes!(agents::split_host))
+        .routes(routes!(agents::exchange_edges))
         .routes(routes!(hosts::get_own_host))
         .routes(routes!(hosts::leave_grid))
         .routes(routes!(agents::sync_device))

@@ -7,7 +7,7 @@ use anyhow::Result;
 use idlegrid_common::{Digest, JobId};
 use sqlx::AnyConnection;
 
-use super::{PARTIAL_LIFE, Store, digest, frames, ms_ago, number, run};
+use super::{PARTIAL_LIFE, Store, cursor, digest, frames, ms_ago, number, run};
 
 /// The most rows that one step reads or deletes.
 const BATCH: u64 = 2000;
@@ -72,19 +72,7 @@ impl Store {
         let query = sqlx::query("SELECT id FROM jobs WHERE state = 'deleted' LIMIT 1");
         let Some(row) = query.fetch_optional(&self.readers).await? else { return Ok(false) };
         let (job, mut transaction) = (number(&row, "id")?, self.writer.begin().await?);
-        let query = sqlx::query(
-            "DELETE FROM attempts WHERE id IN (SELECT id FROM attempts WHERE job = $1 LIMIT $2) RETURNING result_digest",
-        );
-        let rows = query
-            .bind(job.cast_signed())
-            .bind(BATCH.cast_signed())
-            .fetch_all(&mut *transaction)
-            .await?;
-        // A result that rides in its row has no digest.
-        for blob in rows.iter().filter_map(|row| digest(row, "result_digest").ok()) {
-            orphan(&mut transaction, blob).await?;
-        }
-        if (rows.len() as u64) < BATCH {
+        if delete_some_attempts(&mut transaction, job, u64::MAX).await? < BATCH {
             for sql in [
                 "DELETE FROM contributions WHERE job = $1",
                 "DELETE FROM lanes WHERE job = $1",
@@ -97,6 +85,18 @@ impl Store {
         }
         transaction.commit().await?;
         Ok(true)
+    }
+
+    /// Deletes a job's attempts for the blocks before a position: a stepped job's old checkpoints.
+    pub async fn drop_attempts_before(&self, job: JobId, position: u64) -> Result<()> {
+        loop {
+            let mut transaction = self.writer.begin().await?;
+            let deleted = delete_some_attempts(&mut transaction, job.0, position).await?;
+            transaction.commit().await?;
+            if deleted < BATCH {
+                return Ok(());
+            }
+        }
     }
 
     /// Some blobs that may be unused, in order from `after`.
@@ -136,6 +136,21 @@ impl Store {
         }
         Ok(transaction.commit().await?)
     }
+}
+
+/// Of those that end by a position. Returns how many.
+async fn delete_some_attempts(connection: &mut AnyConnection, job: u64, end: u64) -> Result<u64> {
+    let query = sqlx::query(
+        "DELETE FROM attempts WHERE id IN (SELECT id FROM attempts WHERE job = $1 AND range_end <= $2 LIMIT $3)
+         RETURNING result_digest",
+    );
+    let query = [job, end, BATCH].into_iter().fold(query, |query, it| query.bind(cursor(it)));
+    let rows = query.fetch_all(&mut *connection).await?;
+    // A result that rides in its row has no digest.
+    for blob in rows.iter().filter_map(|row| digest(row, "result_digest").ok()) {
+        orphan(connection, blob).await?;
+    }
+    Ok(rows.len() as u64)
 }
 
 pub(super) async fn orphan(connection: &mut AnyConnection, blob: Digest) -> Result<()> {

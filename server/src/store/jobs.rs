@@ -87,6 +87,8 @@ pub struct Job {
 pub struct Closing {
     /// How many of its blocks are stored.
     pub blocks_stored: u64,
+    /// How many it has, since a spawning job was stored with the most that it might.
+    pub blocks: Option<u64>,
     /// Its time against the ideal.
     pub finish: Option<Finish>,
     /// What is not yet stored of how it went.
@@ -119,7 +121,7 @@ impl Store {
         .bind(now_ms().cast_signed())
         .bind(job.account.0.cast_signed())
         .bind(job.price.0.cast_signed())
-        .bind(job.work.shape.result_bytes() as i64)
+        .bind(job.work.stored_bytes().div_ceil(job.work.order.blocks).cast_signed())
         .bind(name.clone())
         .bind(job.spec.kind.name().to_string())
         .bind(format!("{name} {}", job.spec.title()).to_lowercase().replace('\0', ""))
@@ -171,12 +173,14 @@ impl Store {
         };
         let mut transaction = self.writer.begin().await?;
         let updated = sqlx::query(
-            "UPDATE jobs SET state = $1, error = NULLIF($2, ''), blocks_stored = $3, ended_ms = $4, finish = NULLIF($6, 'null')
+            "UPDATE jobs SET state = $1, error = NULLIF($2, ''), blocks_stored = $3, ended_ms = $4, finish = NULLIF($6, 'null'),
+                 blocks = COALESCE(NULLIF($7, 0), blocks)
              WHERE id = $5 AND state IN ('queued', 'paused')",
         )
         .bind(state.to_string())
         .bind(error.to_owned())
         .bind(closing.blocks_stored.cast_signed()).bind(now_ms().cast_signed()).bind(id.0.cast_signed()).bind(serde_json::to_string(&closing.finish)?)
+        .bind(closing.blocks.unwrap_or(0).cast_signed())
         .execute(&mut *transaction)
         .await?;
         if updated.rows_affected() == 0 {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::{DeviceStatus, HeatMap, Lane, Stretch};
+use idlegrid_common::api::{DeviceStatus, HeatMap, Lane, Stretch, Traffic};
 use idlegrid_common::{HostId, JobId};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
@@ -27,6 +27,8 @@ pub struct Summary {
     pub total: Stretch,
     /// What its parts took, once it has ended, unless it is a picture.
     pub heat: Option<HeatMap>,
+    /// What has travelled for it.
+    pub traffic: Traffic,
 }
 
 /// What has changed of a job's history.

@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
-use idlegrid_common::api::{Finish, HeatMap, Lane, Stretch, Timeline};
+use idlegrid_common::api::{Finish, HeatMap, Lane, Stretch, Timeline, Traffic};
 use idlegrid_common::protocol::DeviceInfo;
 use idlegrid_common::{DeviceId, JobId, LeaseId};
 
@@ -29,6 +29,9 @@ pub struct History {
     /// Tracks that have changed since they were stored.
     unsaved: BTreeSet<usize>,
     total: Option<Stretch>,
+    pub traffic: Traffic,
+    /// Those that the scheduler has counted since the server started.
+    migrations: u64,
 }
 
 struct Track {
@@ -72,8 +75,15 @@ impl History {
             places: lanes.iter().map(id).zip(0..).collect(),
             total: (!lanes.is_empty()).then_some(summary.total),
             tracks: lanes.into_iter().map(Track::new).collect(),
-            unsaved: BTreeSet::new(),
+            traffic: summary.traffic,
+            ..Self::default()
         }
+    }
+
+    /// The scheduler has now counted so many.
+    pub fn on_migrations(&mut self, count: u64) {
+        self.traffic.migrations +=
+            count.saturating_sub(std::mem::replace(&mut self.migrations, count));
     }
 
     pub fn on_grant(&mut self, worker: Worker, lease: LeaseId, blocks: u64, now: f64) {
@@ -196,6 +206,7 @@ impl History {
             lanes: self.tracks.len() as u64,
             total: self.total.unwrap_or_default(),
             heat: None,
+            traffic: self.traffic,
         }
     }
 
@@ -230,7 +241,7 @@ impl History {
 pub fn timeline(summary: &Summary, first: u64, items: Vec<Lane>) -> Timeline {
     let next = Some(first.saturating_add(items.len() as u64))
         .filter(|&next| next > first && next < summary.lanes);
-    Timeline { items, next, lanes: summary.lanes, total: summary.total }
+    Timeline { items, next, lanes: summary.lanes, total: summary.total, traffic: summary.traffic }
 }
 
 impl Track {

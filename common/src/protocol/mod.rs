@@ -3,22 +3,31 @@
 //! Only agents call. Every call is safe to repeat, unknown fields are ignored, and times are
 //! durations, so that no two clocks need agree.
 
+mod exchange;
+mod habits;
+mod host;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::exchange::*;
+pub use self::habits::*;
+pub use self::host::*;
 use crate::{
-    Abilities, BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId, RangeSet, RoundId, Work,
+    Abilities, BlockRange, DeviceIndex, Digest, JobId, LeaseId, Packed, RangeSet, RoundId, Work,
 };
 
 /// The version that this release speaks.
 pub const VERSION: u32 = 1;
 /// The most devices that a host may have.
 pub const MAX_DEVICES: usize = 32;
-/// The most entries in any list of a [`SyncRequest`], and ranges in any of its sets.
+/// The most entries in any list of a [`SyncRequest`].
 pub const MAX_ENTRIES: usize = 256;
+/// The most ranges in all of its sets. A single lease may have every other tile of a plate.
+pub const MAX_RANGES: usize = 2 * MAX_ENTRIES * MAX_ENTRIES;
 /// The most of a failure's message that is kept.
 pub const MAX_FAILURE_BYTES: usize = 4000;
 /// The longest that the server keeps a call waiting for work.
@@ -41,66 +50,6 @@ impl From<Micros> for Duration {
     fn from(micros: Micros) -> Self {
         Self::from_micros(micros.0)
     }
-}
-
-/// Enrols a host. The agent makes up its own secret, so that a repeated call finds the same host.
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
-pub struct JoinRequest {
-    /// The protocol version.
-    pub version: u32,
-    /// The PC's name, for people to recognise it by.
-    pub name: String,
-    /// The bearer token that the host will use from now on: 32 to 128 letters and digits.
-    pub secret: String,
-}
-
-/// Gives an agent that was told that it is a copy a host of its own.
-#[derive(Clone, Serialize, Deserialize, ToSchema)]
-pub struct SplitRequest {
-    /// The `instance` of its calls.
-    pub instance: u64,
-    /// The new host.
-    pub host: JoinRequest,
-}
-
-/// The answer to a [`JoinRequest`].
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct JoinReply {
-    /// The protocol version.
-    pub version: u32,
-    /// The host's id.
-    pub host: HostId,
-    /// Who lends it; `None` if it is trusted.
-    #[serde(default)]
-    pub volunteer: Option<String>,
-}
-
-/// Tells the server that an agent runs, and why it asks for no work.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
-pub struct RestRequest {
-    /// Why.
-    pub why: Rest,
-}
-
-/// Why an agent does not work. It says nothing of what the PC is used for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Rest {
-    /// Somebody, or another program, uses the PC.
-    InUse,
-    /// Its volunteer has paused it.
-    Paused,
-    /// The PC is on its battery.
-    Battery,
-    /// The connection is metered.
-    Metered,
-    /// It is outside its hours.
-    Hours,
-    /// The PC is too hot.
-    Heat,
-    /// Something that its `status` command names.
-    #[serde(other)]
-    Other,
 }
 
 /// What a device is. Devices that agree in `name` and `driver` are one arithmetic class.
@@ -160,6 +109,18 @@ pub struct SyncRequest {
     pub leaving: bool,
     /// How long its recent calls took, not counting any wait for work.
     pub round_trip: Micros,
+    /// How long the latest of them took that carried no results; 0 if there has been none.
+    #[serde(default)]
+    pub latency: Micros,
+    /// The bytes a second of its recent downloads; 0 if it does not know.
+    #[serde(default)]
+    pub bandwidth: u64,
+    /// For each round in which that has changed, what it has done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub usage: Vec<Usage>,
+    /// For each input of which that has changed or been asked, the slices that its host has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stocks: Vec<Stock>,
 }
 
 impl SyncRequest {
@@ -255,6 +216,9 @@ pub struct SyncReply {
     /// Another agent has this host's identity too, so this one gets no work until it has its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_copy: bool,
+    /// The device is to look through its cache, and send its `stocks` with its next call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wants_stock: bool,
 }
 
 /// What became of a report. Every answer is final: the report is not to be sent again.
@@ -293,6 +257,9 @@ pub struct Grant {
     /// What the volunteer is told of the job.
     #[serde(default)]
     pub label: Label,
+    /// For a spawning job, the task of each of the lease's blocks, lowest first.
+    #[serde(default, skip_serializing_if = "Packed::is_empty")]
+    pub tasks: Packed,
 }
 
 /// What a job is, and whose.

@@ -3,24 +3,26 @@
 //! One child serves all built-in kernels, and each owner's kernel has one to itself. Only one of
 //! them lives at a time.
 
+mod replies;
+
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow, ensure};
+use anyhow::Result;
 use bytes::Bytes;
 use idlegrid_common::holdings::{Holdings, Run, Stage, UNWANTED_LAUNCH_LIMIT};
-use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
 use idlegrid_common::{BlockRange, RoundId, SliceId, Work};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::StepClock;
 use super::inputs::Inputs;
+use super::leg::Legs;
 use super::loaded::Loaded;
 use super::pace::Pace;
 use super::watch::Watch;
-use crate::child::{Child, Reply, Request, Unsent};
+use crate::child::{Child, Reply, Request};
 use crate::hardware::Hardware;
 use crate::host::Host;
 
@@ -35,7 +37,16 @@ const LINGER: Duration = Duration::from_secs(5);
 /// A request that awaits its reply.
 enum Step {
     Load(RoundId),
-    Launch { run: Run, parts: Range<u64> },
+    Launch { run: Run, launch: Launch },
+}
+
+enum Launch {
+    Parts(Range<u64>),
+    /// A round of some tiles. Its run starts at the first, and is as long as they are many.
+    Tiles {
+        round: u32,
+        tiles: Vec<u32>,
+    },
 }
 
 pub enum Progress {
@@ -48,6 +59,7 @@ pub enum Progress {
 }
 
 pub struct Pipeline {
+    pub legs: Legs,
     host: Arc<Host>,
     hardware: Hardware,
     child: Option<Child>,
@@ -67,10 +79,23 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(host: Arc<Host>, hardware: Hardware) -> Self {
+    pub fn new(host: Arc<Host>, hardware: Hardware, legs: Legs) -> Self {
         let (child, loaded, watches, steps, rest, unsent, busy) = Default::default();
         let (clock, pace) = (StepClock::new(host.welcome.clone()), Pace::new());
-        Self { host, hardware, child, loaded, watches, steps, clock, pace, rest, unsent, busy }
+        Self {
+            legs,
+            host,
+            hardware,
+            child,
+            loaded,
+            watches,
+            steps,
+            clock,
+            pace,
+            rest,
+            unsent,
+            busy,
+        }
     }
 
     fn find(&self, of: RoundId) -> Option<usize> {
@@ -92,6 +117,7 @@ impl Pipeline {
 
     /// Tops up the child's queue.
     pub fn feed(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) {
+        self.legs.tend(holdings);
         self.pace.set_share(self.host.limits.borrow().shares.of(self.hardware.label));
         self.rest = self.pace.resting_until(Instant::now());
         while self.rest.is_none() && self.steps.len() < self.pace.queue_length() {
@@ -103,7 +129,7 @@ impl Pipeline {
             } else if is_due_elsewhere {
                 break;
             }
-            let next = self.next_launch(holdings, inputs);
+            let next = self.next_tiles().or_else(|| self.next_launch(holdings, inputs));
             let Some(step) = next.or_else(|| self.next_load(holdings, inputs)) else { break };
             if self.steps.is_empty() {
                 self.clock.restart();
@@ -120,6 +146,20 @@ impl Pipeline {
         let is_built_in =
             !work.needs.custom && !self.loaded.iter().any(|loaded| loaded.work.needs.custom);
         self.child.is_none() || (is_built_in && memory <= self.hardware.abilities.memory)
+    }
+
+    fn next_tiles(&mut self) -> Option<Step> {
+        let (leg, child) = self.legs.current.as_mut().zip(self.child.as_ref())?;
+        let (of, positions) = (leg.of, leg.mesh.positions(leg.number));
+        let most = self.loaded.iter().find(|loaded| loaded.of == of)?.size.parts();
+        let is_doubted = self.watches.get(&of).is_some_and(|watch| watch.doubts(positions));
+        let (round, tiles) = leg.front.start(if is_doubted { 1 } else { most })?;
+        let request = Request::Feed { of, blocks: tiles.clone(), steps: leg.mesh.steps_of(round) };
+        child.send_bytes(request, leg.padded(round, &tiles));
+        let start = positions.start + u64::from(*tiles.first()?);
+        let run =
+            Run { lease: leg.lease, of, range: BlockRange::new(start, start + tiles.len() as u64) };
+        Some(Step::Launch { run, launch: Launch::Tiles { round, tiles } })
     }
 
     fn next_launch(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) -> Option<Step> {
@@ -139,8 +179,15 @@ impl Pipeline {
         let parts = left.start..left.end.min(left.start + loaded.size.parts());
         self.loaded.push(loaded);
         self.unsent = (parts.end < left.end).then(|| (run.clone(), parts.end..left.end));
-        self.child.as_ref()?.send(Request::Launch { of: run.of, parts: parts.clone() }, Vec::new());
-        Some(Step::Launch { run, parts })
+        let (of, child) = (run.of, self.child.as_ref()?);
+        match holdings.tasks_of(&run) {
+            Some(tasks) => {
+                let blocks = parts.clone().map(|block| block as u32).collect();
+                child.send_bytes(Request::Feed { of, blocks, steps: 0..1 }, tasks.to_vec());
+            }
+            None => child.send(Request::Launch { of, parts: parts.clone() }, Vec::new()),
+        }
+        Some(Step::Launch { run, launch: Launch::Parts(parts) })
     }
 
     fn next_load(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) -> Option<Step> {
@@ -211,106 +258,11 @@ impl Pipeline {
         reply.map_or(otherwise, Progress::Stepped)
     }
 
-    pub fn take(&mut self, progress: Progress, holdings: &mut Holdings, inputs: &Inputs) {
-        self.clock.restart();
-        match (progress, self.steps.pop_front()) {
-            (Progress::Rested, _) => return,
-            (Progress::Idle, _) => {
-                self.end_child(holdings);
-                return idlegrid_system::trim_memory();
-            }
-            (Progress::Stepped(reply), Some(step)) => {
-                match reply.and_then(|reply| self.complete(&step, reply, holdings, inputs)) {
-                    Ok(()) => return,
-                    Err(error) => self.blame(&step, &error, false, holdings),
-                }
-            }
-            (Progress::Hung(limit), Some(step)) => {
-                let is_custom =
-                    matches!(&step, Step::Launch { run, .. } if self.watches.contains_key(&run.of));
-                let advice = if is_custom {
-                    "; if it needs longer, raise `time_limit`, or lower a reduction's `batch`"
-                } else {
-                    ""
-                };
-                let error =
-                    anyhow!("the kernel hung, and was ended after {} s{advice}", limit.as_secs());
-                self.blame(&step, &error, true, holdings);
-            }
-            (Progress::Stuck, _) => {
-                let name = &self.hardware.description.name;
-                tracing::info!("ending a launch on {name} that is no longer wanted");
-            }
-            _ => {}
-        }
-        // After any error the driver's state is unknown, so the next launch gets a new child.
-        self.end_child(holdings);
-    }
-
-    fn complete(
-        &mut self,
-        step: &Step,
-        (reply, results): (Reply, Bytes),
-        holdings: &mut Holdings,
-        inputs: &Inputs,
-    ) -> Result<()> {
-        let out_of_turn = || anyhow!("the kernel process answered out of turn");
-        let Reply::Done { busy } = reply else { return Err(out_of_turn()) };
-        let busy = Duration::from(busy).min(LOAD_LIMIT * 2);
-        let (run, parts) = match step {
-            Step::Launch { run, parts } => (run, parts),
-            Step::Load(of) => {
-                let (name, seconds) = (&self.hardware.description.name, busy.as_secs_f64());
-                tracing::info!("loaded job {} on {name} in {seconds:.2} s", of.job);
-                return Ok(());
-            }
-        };
-        self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
-        let cost = self.pace.on_launch(busy, self.clock.since);
-        let Some(at) = self.find(run.of) else { return Ok(()) };
-        let Loaded { work, size, .. } = &mut self.loaded[at];
-        size.measure(parts.end - parts.start, busy);
-        let (per_block, blocks) = (u64::from(work.shape.parts), run.range.len());
-        self.busy =
-            if parts.start == run.range.start * per_block { cost } else { self.busy + cost };
-        if parts.end == run.range.end * per_block {
-            ensure!(results.len() == blocks as usize * work.shape.result_bytes(), out_of_turn());
-            // A fast device on a slow line is as fast as the line.
-            let fetching = inputs.fetch_time((blocks * work.block_slice_bytes()) as f64);
-            holdings.finish(run, self.busy.max(fetching), &results);
-        }
-        Ok(())
-    }
-
-    fn blame(&mut self, step: &Step, error: &Error, has_hung: bool, holdings: &mut Holdings) {
-        match step {
-            Step::Load(of) | Step::Launch { run: Run { of, .. }, .. } if error.is::<Unsent>() => {
-                self.host.give_up(holdings, *of, Stage::Preparing, error);
-            }
-            Step::Load(of) if self.host.cache.is_disk_full() => {
-                self.host.give_up(holdings, *of, Stage::Preparing, &anyhow!("the disk is full"));
-            }
-            Step::Load(of) => self.host.give_up(holdings, *of, Stage::Building, error),
-            Step::Launch { run, .. } => {
-                if self
-                    .watches
-                    .get_mut(&run.of)
-                    .is_some_and(|watch| watch.retries(run.range, has_hung))
-                {
-                    let (job, cause) =
-                        (run.of.job, plain_text(&error.to_string(), MAX_FAILURE_BYTES));
-                    tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
-                } else {
-                    self.host.give_up(holdings, run.of, Stage::Computing(run), error);
-                }
-            }
-        }
-    }
-
     fn end_child(&mut self, holdings: &mut Holdings) {
         (self.child, self.unsent) = (None, None);
         self.loaded.clear();
         self.steps.clear();
+        self.legs.current.iter_mut().for_each(|leg| leg.front.restart());
         holdings.restart();
     }
 }

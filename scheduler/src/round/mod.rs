@@ -1,23 +1,28 @@
 //! The state of one round of one job.
 
+mod chunks;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use idlegrid_common::spec::Rule;
-use idlegrid_common::{BlockRange, DeviceId, LeaseId, Needs, RangeSet, RoundId};
+use idlegrid_common::spec::{Rule, Verify};
+use idlegrid_common::{BlockRange, DeviceId, LeaseId, Needs, RangeSet, RoundId, SplitMix64};
 
 use crate::checking::{Ledger, Party, Place, Watch};
 use crate::costs::{Costs, Tally};
+use crate::crew::Crew;
 use crate::faults::Faults;
 use crate::frames::FrameState;
-use crate::rules::{self, Ask, ChunkRule};
-use crate::{Loop, Progress};
+use crate::placing::Placer;
+use crate::rules::{self, ChunkRule};
+use crate::stepping::Team;
+use crate::{Arrangement, Loop, Progress};
 
-/// How many separate free ranges a chunk of the default rule may gather. The textbook rules take one.
-const MAX_RANGES: usize = 8;
 /// The bytes that any line is trusted to carry soon, before it has shown its speed.
 const UNTRIED_LINE_BYTES: f64 = 4e6;
+/// The most blocks in a lease that carries their tasks.
+const MAX_CARRIED: u64 = 4096;
 
 /// Each block is stored, free, in the ledger's pool, or open in one lease. One that wants another
 /// opinion does not count as stored. A lease may still list stored blocks; it is trimmed when it is
@@ -28,6 +33,12 @@ pub(crate) struct RoundState {
     pub free: Tally,
     pub ledger: Ledger,
     pub frames: Option<FrameState>,
+    pub placer: Option<Placer>,
+    /// If it is stepped. None of its blocks is then ever free.
+    pub team: Option<Box<Team>>,
+    /// Whether other blocks are built on its results, which can then never be revoked.
+    pub is_chained: bool,
+    most_blocks: u64,
     pub rule: Box<dyn ChunkRule>,
     pub needs: Needs,
     group_size: u64,
@@ -63,13 +74,26 @@ pub(crate) struct Phase {
 
 impl RoundState {
     pub fn new(of: RoundId, blocks: Loop, watch: Watch) -> Self {
-        let Loop { costs, rule, params, group_size, block_bytes, needs, checks, frames } = blocks;
-        let mut free = Tally::new(&costs);
-        free.insert(BlockRange::new(0, costs.blocks()));
+        let Loop { costs, rule, params, group_size, block_bytes, frames, arrangement, .. } = blocks;
+        let (is_chained, mut needs, mut checks) =
+            (arrangement.is_chained(), blocks.needs, blocks.checks);
+        if is_chained {
+            needs.trust = std::mem::replace(&mut checks.verify, Verify::None) != Verify::None;
+        }
+        let Arrangement { policy, plate, spawned } = arrangement;
+        let (count, mut free) = (spawned.unwrap_or(costs.blocks()), Tally::new(&costs));
+        if plate.is_none() {
+            free.insert(BlockRange::new(0, count));
+        }
         Self {
             stored: Tally::new(&costs),
+            placer: policy.map(|policy| Placer::new(policy, &free)),
+            has_end_game: rule == Rule::Adaptive && plate.is_none(),
+            team: plate.map(|(mesh, balancer)| Box::new(Team::new(mesh, balancer))),
+            is_chained,
+            most_blocks: if spawned.is_some() { MAX_CARRIED } else { u64::MAX },
             free,
-            ledger: Ledger::new(of, costs.blocks(), checks, watch),
+            ledger: Ledger::new(of, count, checks, watch),
             is_finished: false,
             frames: frames.map(|frames| FrameState::new(frames, &costs)),
             costs,
@@ -77,7 +101,6 @@ impl RoundState {
             needs,
             group_size: group_size.max(1),
             leap: UNTRIED_LINE_BYTES / block_bytes as f64,
-            has_end_game: rule == Rule::Adaptive,
             is_paused: false,
             crew: Crew::default(),
             faults: Faults::default(),
@@ -86,6 +109,24 @@ impl RoundState {
             waiting_warm: BTreeSet::new(),
             listed_as: Phase::default(),
         }
+    }
+
+    /// For when the attempts that it was opened with are in. The server keeps only a stepped round's last
+    /// checkpoints, and a leg that has a result follows whole ones.
+    pub fn resume(&mut self) {
+        let last = self.ledger.accepted.iter().next_back();
+        if let Some((team, last)) = self.team.as_ref().zip(last) {
+            let (leg, _) = team.mesh.at(last.end - 1);
+            self.ledger.assume(BlockRange::new(0, team.mesh.positions(leg).start));
+        }
+    }
+
+    /// Adds the blocks that a device's have spawned.
+    pub fn grow(&mut self, blocks: u64, parent: DeviceId, random: &mut SplitMix64) {
+        let new = BlockRange::new(self.ledger.blocks, self.ledger.blocks + blocks);
+        self.ledger.blocks = new.end;
+        self.free.insert(new);
+        self.placer.iter_mut().for_each(|placer| placer.sow(new, parent, random));
     }
 
     /// Whether devices should go on with it.
@@ -104,14 +145,17 @@ impl RoundState {
     pub fn phase(&self) -> Phase {
         let (is_running, has_free) = (self.is_running(), !self.free.is_empty());
         Phase {
-            is_leasing: is_running && (has_free || self.ledger.unleased() > 0),
+            is_leasing: is_running
+                && (has_free || self.ledger.unleased() > 0 || self.team.is_some()),
             is_ending: is_running && !has_free && self.has_end_game,
         }
     }
 
     /// Whether it has blocks in no lease that a party may compute.
     pub fn has_work_for(&self, party: Party) -> bool {
-        self.is_running() && (!self.free.is_empty() || !self.ledger.pick(party, 1).is_empty())
+        self.is_running()
+            && self.placer.as_ref().is_none_or(|placer| placer.is_ready || self.free.is_empty())
+            && (!self.free.is_empty() || !self.ledger.pick(party, 1).is_empty())
     }
 
     /// Brings the blocks into line with the ledger.
@@ -147,14 +191,24 @@ impl RoundState {
 
     /// Those of a party's leased blocks that it is still to compute.
     pub fn still_wanted(&self, party: Party, blocks: &RangeSet) -> RangeSet {
+        if self.team.is_some() {
+            // Even a tile that is stored must take its rounds, for its neighbours' sake.
+            return blocks.clone();
+        }
         let open = blocks.difference(&self.stored);
         open.difference(&self.ledger.closed_to(party, &open))
     }
 
     /// Takes a party's leased blocks back.
     pub fn release(&mut self, party: Party, blocks: &RangeSet) {
+        if let Some(team) = &mut self.team {
+            return team.on_release(blocks);
+        }
         self.ledger.give_back(party, blocks);
-        blocks.difference(&self.ledger.accepted).iter().for_each(|range| self.free.insert(range));
+        for range in blocks.difference(&self.ledger.accepted).iter() {
+            self.free.insert(range);
+            self.placer.iter_mut().for_each(|placer| placer.queues.loose.insert(range));
+        }
     }
 
     /// Takes those of `wanted` that have no result, and are in no lease. A claim gets no checks, because
@@ -166,131 +220,34 @@ impl RoundState {
         taken
     }
 
-    /// Takes the next chunk. Checks go first, and ride with other blocks if they are few.
-    pub fn take_chunk(&mut self, party: Party, ask: &Ask) -> RangeSet {
-        let (mut chunk, mut room) = (RangeSet::default(), 1);
-        if self.ledger.unleased() > 0 {
-            let ask = Ask { remaining: ask.remaining + self.ledger.unleased(), ..*ask };
-            room = rules::new(Rule::Adaptive, &Default::default()).size(&ask).max(1);
-            chunk = self.ledger.pick(party, room);
-        }
-        if !self.free.is_empty() && 2 * chunk.len() <= room {
-            chunk.extend(self.first_results(party, ask).iter());
-        }
-        let mut taken = self.take_free(&chunk);
-        taken.extend(self.ledger.take(party, &chunk).iter());
-        taken
-    }
-
-    /// Suspect blocks if the asker is the one to try them, or else what the rule gives it.
-    fn first_results(&mut self, party: Party, ask: &Ask) -> RangeSet {
-        let aside = self.faults.set_aside(&self.free);
-        let suspect = if aside.len() == self.free.len() {
-            self.faults.to_try(&self.free, None)
-        } else {
-            self.faults.to_try(&self.free, Some(party)).filter(|_| ask.record.is_proven())
-        };
-        suspect.map(RangeSet::from).unwrap_or_else(|| {
-            aside.iter().for_each(|range| self.free.remove(range));
-            let chunk = self.by_rule(ask);
-            aside.iter().for_each(|range| self.free.insert(range));
-            chunk
-        })
-    }
-
-    fn by_rule(&mut self, ask: &Ask) -> RangeSet {
-        if self.costs.is_mapped()
-            && let Some(first) = self.free.iter().next()
-            && let Some(end) = self.rule.cut(ask, &self.costs, first.start)
-        {
-            return BlockRange::new(first.start, end.min(first.end)).into();
-        }
-        let frames = self.frames.as_ref().filter(|_| self.has_end_game);
-        let remaining = frames.map_or(ask.remaining, |frames| frames.horizon(ask));
-        let size = self.rule.size(&Ask { remaining, ..*ask }).clamp(1, ask.remaining);
-        if let Some(forecast) = self.frames.as_mut().and_then(|frames| frames.forecast.as_mut())
-            && let leaves = forecast.leaves(&self.free, &self.costs, size, ask.workers)
-            && !leaves.is_empty()
-        {
-            // The default rule's guards hold even against a single leaf.
-            let size = if self.has_end_game { size } else { self.costs.blocks() };
-            return self.costs.front(&leaves, size, usize::MAX);
-        }
-        if !self.has_end_game {
-            return self.costs.front(&self.free, size, 1);
-        }
-        let mut chunk = self.costs.front(&self.free, size, MAX_RANGES);
-        // A group that is shared between two hosts is downloaded by both.
-        let last = chunk.iter().next_back();
-        if let Some(BlockRange { start, end }) = last
-            && let whole = end - end % self.group_size
-            && whole > start
-            && self.free.covers(BlockRange::new(end, end + 1))
-        {
-            chunk.remove(BlockRange::new(whole, end));
-        }
-        chunk
-    }
-
     /// A device has gone.
     pub fn on_leave(&mut self, device: DeviceId) {
         self.rule.on_leave(device);
+        self.placer.iter_mut().for_each(|placer| placer.on_leave(device));
+        self.team.iter_mut().for_each(|team| team.on_leave(device));
         self.faults.on_recovery(device);
     }
 
     /// How long the rest will take at the crew's measured rates.
     pub fn time_left(&self) -> Option<Duration> {
         let copies =
-            (self.costs.blocks() - self.ledger.accepted.len()) * u64::from(self.ledger.is_quorum());
-        let left = (self.costs.blocks() - self.stored.size() + copies).max(1);
+            (self.ledger.blocks - self.ledger.accepted.len()) * u64::from(self.ledger.is_quorum());
+        let left = (self.ledger.blocks - self.stored.size() + copies).max(1);
         Duration::try_from_secs_f64(left as f64 / self.crew.total_rate()).ok()
     }
 
     pub fn progress(&self) -> Progress {
         let stored = self.ledger.accepted.len();
+        let (placer, team) = (self.placer.as_ref(), self.team.as_ref());
         Progress {
+            blocks: self.ledger.blocks,
+            migrations: placer
+                .map_or(team.map_or(0, |it| it.migrations), |it| it.queues.migrations),
             stored,
-            started: self.was_leased || stored > 0,
+            started: self.was_leased || stored > 0 || team.is_some_and(|it| !it.map.is_empty()),
             devices: if self.is_paused { 0 } else { self.crew.devices },
             time_left: self.time_left().filter(|_| !self.is_paused),
             lacks_volunteer: self.ledger.watch.is_stalled,
         }
-    }
-}
-
-/// The devices whose latest lease is of this round.
-#[derive(Default)]
-pub(crate) struct Crew {
-    pub devices: u64,
-    measured: u64,
-    measured_rate: f64,
-}
-
-impl Crew {
-    pub fn add(&mut self, rate: Option<f64>) {
-        self.devices += 1;
-        self.measured += u64::from(rate.is_some());
-        self.measured_rate += rate.unwrap_or(0.0);
-    }
-
-    pub fn remove(&mut self, rate: Option<f64>) {
-        self.devices = self.devices.saturating_sub(1);
-        self.measured = self.measured.saturating_sub(rate.is_some().into());
-        // Rounding must not leave a rate behind with nobody to own it.
-        self.measured_rate = if self.measured == 0 {
-            0.0
-        } else {
-            (self.measured_rate - rate.unwrap_or(0.0)).max(0.0)
-        };
-    }
-
-    /// The mean rate of those that have reported.
-    pub fn mean_rate(&self) -> Option<f64> {
-        (self.measured_rate > 0.0).then(|| self.measured_rate / self.measured as f64)
-    }
-
-    /// Devices that have not reported yet count as average.
-    pub fn total_rate(&self) -> f64 {
-        self.mean_rate().unwrap_or(0.0) * self.devices as f64
     }
 }

@@ -1,0 +1,70 @@
+//! The calls of one leg. Several are under way at once, and each is repeated until it is answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use idlegrid_common::Backoff;
+use idlegrid_common::protocol::ExchangeRequest;
+use idlegrid_common::stepping::Edge;
+use reqwest::StatusCode;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::host::Host;
+use crate::http::CallError;
+
+/// After so many failures the lease is given up, since a whole team waits for it.
+const TRIES: u32 = 6;
+
+/// The edges that came and all the cells; `None` if the leg is over.
+type Outcome = Result<Option<(Vec<Edge>, Bytes)>>;
+
+pub struct Exchanged {
+    pub request: ExchangeRequest,
+    pub outcome: Outcome,
+    pub took: Duration,
+}
+
+/// Dropping it ends its calls.
+pub struct Exchanges {
+    host: Arc<Host>,
+    news: mpsc::UnboundedSender<Exchanged>,
+    tasks: JoinSet<()>,
+}
+
+impl Exchanges {
+    pub fn new(host: Arc<Host>, news: mpsc::UnboundedSender<Exchanged>) -> Self {
+        Self { host, news, tasks: JoinSet::new() }
+    }
+
+    pub fn start(&mut self, request: ExchangeRequest, cells: Vec<u8>) {
+        while self.tasks.try_join_next().is_some() {}
+        let (host, news, began) = (Arc::clone(&self.host), self.news.clone(), Instant::now());
+        self.tasks.spawn(async move {
+            let outcome = exchange(&host, &request, &cells).await;
+            news.send(Exchanged { request, outcome, took: began.elapsed() }).ok();
+        });
+    }
+}
+
+async fn exchange(host: &Host, request: &ExchangeRequest, cells: &[u8]) -> Outcome {
+    let (mut backoff, mut failures) = (Backoff::new(request.lease.0), 0);
+    loop {
+        let replies = host.uplink.replies();
+        let cause = match host.uplink.exchange(request, cells).await {
+            Ok((reply, cells)) => return Ok(Some((reply.edges, cells))),
+            Err(CallError::Refused(StatusCode::CONFLICT, _)) => return Ok(None),
+            Err(CallError::Refused(_, cause)) => bail!("cannot trade edges: {cause}"),
+            Err(CallError::Passing(cause)) => cause,
+        };
+        tokio::time::sleep(backoff.next_delay()).await;
+        // While no call gets through, one that fails is nobody's error.
+        failures += u32::from(host.uplink.replies() > replies);
+        if failures == TRIES {
+            bail!("cannot trade edges: {cause}");
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What follows from the child's replies, and from its silence.
+
+use std::time::Duration;
+
+use anyhow::{Error, Result, anyhow, ensure};
+use bytes::Bytes;
+use idlegrid_common::holdings::{Holdings, Run, Stage};
+use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
+
+use super::{LOAD_LIMIT, Launch, Loaded, Pipeline, Progress, Step};
+use crate::child::{Reply, Unsent};
+
+impl Pipeline {
+    pub fn take(&mut self, progress: Progress, holdings: &mut Holdings) {
+        self.clock.restart();
+        match (progress, self.steps.pop_front()) {
+            (Progress::Rested, _) => return,
+            (Progress::Idle, _) => {
+                self.end_child(holdings);
+                return idlegrid_system::trim_memory();
+            }
+            (Progress::Stepped(reply), Some(step)) => {
+                match reply.and_then(|reply| self.complete(&step, reply, holdings)) {
+                    Ok(()) => return,
+                    Err(error) => self.blame(&step, &error, false, holdings),
+                }
+            }
+            (Progress::Hung(limit), Some(step)) => {
+                let is_custom =
+                    matches!(&step, Step::Launch { run, .. } if self.watches.contains_key(&run.of));
+                let advice = if is_custom {
+                    "; if it needs longer, raise `time_limit`, or lower a reduction's `batch`"
+                } else {
+                    ""
+                };
+                let error =
+                    anyhow!("the kernel hung, and was ended after {} s{advice}", limit.as_secs());
+                self.blame(&step, &error, true, holdings);
+            }
+            (Progress::Stuck, _) => {
+                let name = &self.hardware.description.name;
+                tracing::info!("ending a launch on {name} that is no longer wanted");
+            }
+            _ => {}
+        }
+        // After any error the driver's state is unknown, so the next launch gets a new child.
+        self.end_child(holdings);
+    }
+
+    fn complete(
+        &mut self,
+        step: &Step,
+        (reply, results): (Reply, Bytes),
+        holdings: &mut Holdings,
+    ) -> Result<()> {
+        let out_of_turn = || anyhow!("the kernel process answered out of turn");
+        let Reply::Done { busy } = reply else { return Err(out_of_turn()) };
+        let busy = Duration::from(busy).min(LOAD_LIMIT * 2);
+        let (run, launch) = match step {
+            Step::Launch { run, launch } => (run, launch),
+            Step::Load(of) => {
+                let (name, seconds) = (&self.hardware.description.name, busy.as_secs_f64());
+                tracing::info!("loaded job {} on {name} in {seconds:.2} s", of.job);
+                return Ok(());
+            }
+        };
+        self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
+        let cost = self.pace.on_launch(busy, self.clock.since);
+        let Some(at) = self.find(run.of) else { return Ok(()) };
+        let Loaded { work, size, .. } = &mut self.loaded[at];
+        let parts = match launch {
+            Launch::Parts(parts) => parts,
+            Launch::Tiles { round, tiles } => {
+                size.measure(tiles.len() as u64, busy);
+                ensure!(results.len() == tiles.len() * work.row_bytes()[1], out_of_turn());
+                let leg = self.legs.current.as_mut().filter(|leg| leg.lease == run.lease);
+                leg.into_iter().for_each(|leg| leg.finish(*round, tiles, cost, &results));
+                return Ok(());
+            }
+        };
+        size.measure(parts.end - parts.start, busy);
+        let (per_block, blocks) = (u64::from(work.shape.parts), run.range.len());
+        self.busy =
+            if parts.start == run.range.start * per_block { cost } else { self.busy + cost };
+        if parts.end == run.range.end * per_block {
+            ensure!(results.len() == blocks as usize * work.shape.result_bytes(), out_of_turn());
+            holdings.finish(run, self.busy, &results);
+        }
+        Ok(())
+    }
+
+    fn blame(&mut self, step: &Step, error: &Error, has_hung: bool, holdings: &mut Holdings) {
+        match step {
+            Step::Load(of) | Step::Launch { run: Run { of, .. }, .. } if error.is::<Unsent>() => {
+                self.host.give_up(holdings, *of, Stage::Preparing, error);
+            }
+            Step::Load(of) if self.host.cache.is_disk_full() => {
+                self.host.give_up(holdings, *of, Stage::Preparing, &anyhow!("the disk is full"));
+            }
+            Step::Load(of) => self.host.give_up(holdings, *of, Stage::Building, error),
+            Step::Launch { run, .. } => {
+                if self
+                    .watches
+                    .get_mut(&run.of)
+                    .is_some_and(|watch| watch.retries(run.range, has_hung))
+                {
+                    let (job, cause) =
+                        (run.of.job, plain_text(&error.to_string(), MAX_FAILURE_BYTES));
+                    tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
+                } else {
+                    self.host.give_up(holdings, run.of, Stage::Computing(run), error);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! `kind = "stepped"`: an owner's own rule for the cells of a plate.
+
+use std::path::Path;
+
+use idlegrid_common::Scalar;
+use idlegrid_common::spec::SteppedSpec;
+use idlegrid_kernels::custom::{KERNEL, STEPPED};
+
+use super::body::Source;
+use super::fed::{Recipe, Wrapping};
+use crate::array::Array;
+use crate::plan::Plan;
+use crate::plate::Plate;
+use crate::{Result, Upload};
+
+pub(crate) fn plan(spec: &SteppedSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
+    let SteppedSpec { source: name, initial, steps, params, inputs, seed, time_limit, cut } = spec;
+    let source = Source::read(upload, name, params)?;
+    let array = Array::open(upload, initial, source.scalar(1).unwrap_or(Scalar::F32))?;
+    let plate = Plate::of(&array).map_err(|error| error.within(initial))?;
+    let (mesh, scalar) = (plate.mesh(*steps, *cut)?, plate.scalar);
+    let numbers = [
+        ("WIDTH", plate.width),
+        ("HEIGHT", plate.height),
+        ("COUNT", plate.values.max(1)),
+        ("CELL_BYTES", mesh.cell_bytes),
+        ("ACROSS", mesh.across),
+        ("TILE", mesh.tile),
+        ("DEPTH", mesh.depth),
+        ("SIDE", mesh.tile + 2 * mesh.depth),
+    ];
+    let (numbers, cell) = (numbers.map(|(key, number)| (key, number.to_string())), scalar.c_name());
+    let [out, before] = [1, 2].map(|place| source.element(place, scalar));
+    let wrapping = Wrapping {
+        frame: STEPPED,
+        settings: numbers.into_iter().chain([("OUT", cell.to_owned())]).collect(),
+        declaration: format!("ig_cell at, __global {cell} *out, __global const {cell} *in"),
+        types: [None, Some(scalar), Some(scalar)],
+        arguments: format!("(__global {out} *)ig_out, (__global const {before} *)ig_in"),
+    };
+    let plan = plate.plan(KERNEL, mesh, Vec::new(), &array, drafts)?;
+    let recipe = Recipe { name, params, inputs, seed: *seed, time_limit: *time_limit };
+    recipe.complete(plan, &source, wrapping, (upload, drafts))
+}

@@ -1,0 +1,66 @@
+//! The calls that are about a host, and not about its work.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::HostId;
+
+/// Enrols a host. The agent makes up its own secret, so that a repeated call finds the same host.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct JoinRequest {
+    /// The protocol version.
+    pub version: u32,
+    /// The PC's name, for people to recognise it by.
+    pub name: String,
+    /// The bearer token that the host will use from now on: 32 to 128 letters and digits.
+    pub secret: String,
+}
+
+/// Gives an agent that was told that it is a copy a host of its own.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SplitRequest {
+    /// The `instance` of its calls.
+    pub instance: u64,
+    /// The new host.
+    pub host: JoinRequest,
+}
+
+/// The answer to a [`JoinRequest`].
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JoinReply {
+    /// The protocol version.
+    pub version: u32,
+    /// The host's id.
+    pub host: HostId,
+    /// Who lends it; `None` if it is trusted.
+    #[serde(default)]
+    pub volunteer: Option<String>,
+}
+
+/// Tells the server that an agent runs, and why it asks for no work.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RestRequest {
+    /// Why.
+    pub why: Rest,
+}
+
+/// Why an agent does not work. It says nothing of what the PC is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Rest {
+    /// Somebody, or another program, uses the PC.
+    InUse,
+    /// Its volunteer has paused it.
+    Paused,
+    /// The PC is on its battery.
+    Battery,
+    /// The connection is metered.
+    Metered,
+    /// It is outside its hours.
+    Hours,
+    /// The PC is too hot.
+    Heat,
+    /// Something that its `status` command names.
+    #[serde(other)]
+    Other,
+}

@@ -1,0 +1,70 @@
+//! How a plate and its steps are cut. It depends on the job alone.
+
+use super::{MAX_TILES, Mesh};
+use crate::spec::{Cut, SpecError};
+use crate::{BlockShape, ByteSize, Gather, MAX_BLOCKS, MAX_RESULT_BYTES, Order, Scalar};
+
+/// Enough for a balancer to share among unequal hosts, if the tiles are then no smaller than the least.
+const WANTED_TILES: u64 = 1024;
+const TILE_SIZES: [u32; 5] = [256, 128, 64, 32, 16];
+/// A round has a step for every so many cells along a tile, up to the most. The rim that is computed twice
+/// then adds an eighth.
+const CELLS_PER_STEP: u32 = 16;
+const USUAL_DEPTH: u32 = 8;
+/// A job has about so many full legs, unless they would have fewer or more steps than these.
+const WANTED_LEGS: u64 = 8;
+const LEG_STEPS: (u64, u64) = (100, 1000);
+/// Any one host may come to hold all of a plate.
+const MAX_PLATE_BYTES: u64 = 4 << 30;
+
+impl Mesh {
+    /// For a plate of so many cells across and down.
+    pub fn new(size: [u64; 2], cell_bytes: u32, steps: u64, cut: Cut) -> Result<Self, SpecError> {
+        cut.check(steps)?;
+        let tiles_of = |tile: u32| size.map(|cells| cells.div_ceil(tile.into()));
+        let count = |tile: u32| tiles_of(tile).into_iter().fold(1, u64::saturating_mul);
+        let bytes = |tile: u32| u64::from(tile * tile) * u64::from(cell_bytes);
+        let fits = |&tile: &u32| {
+            bytes(tile) <= MAX_RESULT_BYTES as u64
+                && count(tile) <= MAX_TILES.into()
+                && count(tile) * bytes(tile) <= MAX_PLATE_BYTES
+                && cut.depth.is_none_or(|depth| depth <= tile)
+        };
+        let sizes = cut.tile.as_ref().map_or(&TILE_SIZES[..], std::slice::from_ref);
+        let mut sizes = sizes.iter().copied().filter(fits);
+        let tile = sizes.clone().find(|&tile| count(tile) >= WANTED_TILES).or(sizes.next_back());
+        let Some(tile) = tile else {
+            let [width, height] = size;
+            let [each, all] = [MAX_RESULT_BYTES as u64, MAX_PLATE_BYTES].map(ByteSize);
+            return Err(SpecError(format!(
+                "{width}x{height} cells of {cell_bytes} bytes cannot be cut into at most {MAX_TILES} \
+                 tiles of at most {each}, and {all} in all{}",
+                if cut.tile.is_some() { "; change cut.tile" } else { "" }
+            )));
+        };
+        let [across, down] = tiles_of(tile).map(|tiles| tiles as u32);
+        let depth = cut.depth.unwrap_or((tile / CELLS_PER_STEP).clamp(1, USUAL_DEPTH));
+        let usual = (steps / WANTED_LEGS).clamp(LEG_STEPS.0, LEG_STEPS.1) as u32;
+        let (leg_rounds, steps) = ((cut.checkpoint.unwrap_or(usual) / depth).max(1), steps as u32);
+        let mesh = Self { across, down, tile, cell_bytes, steps, depth, leg_rounds };
+        if count(tile) * u64::from(mesh.legs()) > MAX_BLOCKS {
+            return Err(SpecError(format!(
+                "cut.checkpoint: {} checkpoints of {} tiles are more than {MAX_BLOCKS} blocks; raise it",
+                mesh.legs(),
+                mesh.tiles()
+            )));
+        }
+        Ok(mesh)
+    }
+
+    /// Its blocks, leg by leg.
+    pub fn order(self) -> Order {
+        Order::sequential(self.tiles().into(), 1).repeated(self.legs())
+    }
+
+    /// A tile of such numbers, with a work-item for each row.
+    pub fn shape(self, scalar: Scalar) -> BlockShape {
+        let values = self.tile * self.cell_bytes / scalar.bytes() as u32;
+        BlockShape { parts: 1, items: self.tile, values, scalar, gather: Gather::Join }
+    }
+}

@@ -1,0 +1,204 @@
+//! Stepped jobs: a plate of cells, cut into tiles that trade their edges from round to round.
+//!
+//! A *round* is a few steps, for which a tile needs that many cells from each of its eight neighbours.
+//! A *leg* is the rounds between two checkpoints. The blocks that are leased and stored are the tiles as
+//! they are at the end of each leg, so position `p` is tile `p % tiles` of leg `p / tiles`.
+
+mod cells;
+mod layout;
+mod wavefront;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::wavefront::Wavefront;
+use crate::{BlockRange, MAX_BLOCKS, MAX_RESULT_BYTES, RangeSet};
+
+/// The most tiles in a plate.
+pub const MAX_TILES: u32 = 1 << 14;
+/// The most cells along a tile.
+pub const MAX_TILE: u32 = 512;
+/// The most steps in a round.
+pub const MAX_DEPTH: u32 = 32;
+/// The most edges that an exchange carries each way, and their most bytes.
+const EXCHANGE: (usize, usize) = (4096, MAX_RESULT_BYTES);
+/// The most bytes of tiles that one asks for.
+const FETCH_BYTES: usize = 4 * MAX_RESULT_BYTES;
+/// The first legs are short, so that speeds are measured early. Each is this many times the last.
+const LEG_GROWTH: u64 = 4;
+/// A tile's neighbours, in the order of their numbers. The one opposite `side` is `7 - side`.
+const SIDES: [[i32; 2]; 8] = [[-1, -1], [0, -1], [1, -1], [-1, 0], [1, 0], [-1, 1], [0, 1], [1, 1]];
+
+/// How a plate and its steps are cut.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Mesh {
+    /// Tiles in a row. They are numbered row by row.
+    pub across: u32,
+    /// Rows of tiles.
+    pub down: u32,
+    /// Cells along a tile.
+    pub tile: u32,
+    /// The size of a cell.
+    pub cell_bytes: u32,
+    /// Steps in all.
+    pub steps: u32,
+    /// Steps in a round, and cells across an edge.
+    pub depth: u32,
+    /// Rounds in a full leg.
+    pub leg_rounds: u32,
+}
+
+/// The cells that a tile gives one neighbour at the start of a round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+pub struct Edge {
+    /// The tile that gives them.
+    pub tile: u32,
+    /// Towards which neighbour: 0 to 7, row by row from the upper left.
+    pub side: u8,
+    /// The round, counted from the job's first.
+    pub round: u32,
+}
+
+impl Mesh {
+    /// How many tiles there are.
+    pub fn tiles(self) -> u32 {
+        self.across * self.down
+    }
+
+    /// The size of one tile.
+    pub fn tile_bytes(self) -> usize {
+        (self.tile * self.tile) as usize * self.cell_bytes as usize
+    }
+
+    /// And with its neighbours' edges round it, which is how a kernel has it.
+    pub fn padded_bytes(self) -> usize {
+        (self.tile + 2 * self.depth).pow(2) as usize * self.cell_bytes as usize
+    }
+
+    /// The size of an edge.
+    pub fn edge_bytes(self, side: u8) -> usize {
+        let along = |offset| if offset == 0 { self.tile } else { self.depth } as usize;
+        SIDES[usize::from(side)].map(along).iter().product::<usize>() * self.cell_bytes as usize
+    }
+
+    /// The size of some edges, which must exist.
+    pub fn bytes_of(self, edges: &[Edge]) -> usize {
+        edges.iter().map(|edge| self.edge_bytes(edge.side)).sum()
+    }
+
+    /// How many of the first of some edges one exchange carries.
+    pub fn edges_at_once(self, edges: impl Iterator<Item = Edge>) -> usize {
+        let sums = edges.take(EXCHANGE.0).scan(0, |sum, edge| {
+            *sum += self.edge_bytes(edge.side);
+            Some(*sum)
+        });
+        sums.take_while(|&sum| sum <= EXCHANGE.1).count()
+    }
+
+    /// And how many tiles.
+    pub fn tiles_at_once(self) -> usize {
+        (FETCH_BYTES / self.tile_bytes()).min(EXCHANGE.0)
+    }
+
+    /// The tile on one side of another, if there are both.
+    pub fn neighbour(self, tile: u32, side: u8) -> Option<u32> {
+        let &[right, down] = SIDES.get(usize::from(side)).filter(|_| tile < self.tiles())?;
+        let x = (tile % self.across).checked_add_signed(right).filter(|&x| x < self.across)?;
+        let y = (tile / self.across).checked_add_signed(down).filter(|&y| y < self.down)?;
+        Some(y * self.across + x)
+    }
+
+    /// A tile's neighbours, lowest first, each with the side that it is on.
+    pub fn neighbours(self, tile: u32) -> impl Iterator<Item = (u8, u32)> {
+        (0..8).filter_map(move |side| Some((side, self.neighbour(tile, side)?)))
+    }
+
+    /// How many rounds there are.
+    pub fn rounds(self) -> u32 {
+        self.steps.div_ceil(self.depth)
+    }
+
+    /// The steps of a round.
+    pub fn steps_of(self, round: u32) -> Range<u32> {
+        let first = round * self.depth;
+        first..self.steps.min(first.saturating_add(self.depth))
+    }
+
+    fn short_legs(self) -> impl Iterator<Item = u64> {
+        let lengths = std::iter::successors(Some(1), |length| Some(length * LEG_GROWTH));
+        lengths.take_while(move |&length| length < self.leg_rounds.into())
+    }
+
+    /// How many legs there are.
+    pub fn legs(self) -> u32 {
+        let (mut legs, mut left) = (0, u64::from(self.rounds()));
+        for length in self.short_legs() {
+            (legs, left) = (legs + u32::from(left > 0), left.saturating_sub(length));
+        }
+        legs + left.div_ceil(self.leg_rounds.into()) as u32
+    }
+
+    /// The rounds of a leg.
+    pub fn rounds_of(self, leg: u32) -> Range<u32> {
+        let start = |leg: u32| {
+            let short = self.short_legs().take(leg as usize);
+            let (count, rounds) = short.fold((0, 0), |sum, length| (sum.0 + 1, sum.1 + length));
+            let rounds = rounds + u64::from(leg - count) * u64::from(self.leg_rounds);
+            rounds.min(self.rounds().into()) as u32
+        };
+        start(leg)..start(leg + 1)
+    }
+
+    /// The positions of a leg.
+    pub fn positions(self, leg: u32) -> BlockRange {
+        let tiles = u64::from(self.tiles());
+        BlockRange::new(u64::from(leg) * tiles, u64::from(leg + 1) * tiles)
+    }
+
+    /// The leg and the tile at a position.
+    pub fn at(self, position: u64) -> (u32, u32) {
+        let tiles = u64::from(self.tiles());
+        ((position / tiles) as u32, (position % tiles) as u32)
+    }
+
+    /// The leg of a lease, and its tiles; `None` unless it lies within one leg.
+    pub fn leased(self, ranges: &RangeSet) -> Option<(u32, Vec<u32>)> {
+        let (leg, _) = self.at(ranges.iter().next()?.start);
+        let end = ranges.iter().next_back()?.end;
+        (end <= u64::from(self.legs()) * u64::from(self.tiles()) && end <= self.positions(leg).end)
+            .then(|| (leg, ranges.positions().map(|position| self.at(position).1).collect()))
+    }
+
+    /// Whether no arithmetic here can overflow, and it has this many blocks.
+    pub(crate) fn is_sound(self, blocks: u64) -> bool {
+        let tiles = u64::from(self.across) * u64::from(self.down);
+        (1..=MAX_TILES.into()).contains(&tiles)
+            && (1..=MAX_TILE).contains(&self.tile)
+            && (1..=MAX_DEPTH.min(self.tile)).contains(&self.depth)
+            && (1..=MAX_RESULT_BYTES).contains(&self.tile_bytes())
+            && self.steps > 0
+            && self.leg_rounds > 0
+            && blocks == tiles * u64::from(self.legs())
+            && blocks <= MAX_BLOCKS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn legs_grow_to_their_full_length_and_tile_the_rounds() {
+        for (steps, leg_rounds) in [(1, 1), (7, 1), (7, 100), (1000, 10), (999, 64), (63, 17)] {
+            let mesh =
+                Mesh { across: 1, down: 1, tile: 4, cell_bytes: 4, steps, depth: 3, leg_rounds };
+            let legs: Vec<_> = (0..mesh.legs()).map(|leg| mesh.rounds_of(leg)).collect();
+            assert!(legs.iter().all(|leg| (1..=leg_rounds as usize).contains(&leg.len())));
+            assert_eq!(legs[0], 0..1);
+            let taken = legs.into_iter().flatten().flat_map(|round| mesh.steps_of(round));
+            assert!(taken.eq(0..steps));
+        }
+    }
+}

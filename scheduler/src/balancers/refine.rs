@@ -1,0 +1,81 @@
+//! RefineLB and RefineCommLB: moves blocks off the most loaded host until it is near the level.
+
+use std::collections::BTreeSet;
+
+use super::{Edges, Loads, Map, least};
+
+/// How far over the level a host may be, without and with edges.
+const TOLERANCES: [f64; 2] = [1.05, 1.003];
+/// When no move is left, that grows by this; and once it is over 2, by this share.
+const RELAXATION: f64 = 0.01;
+
+struct Move {
+    block: usize,
+    receiver: usize,
+    /// What it leaves the donor and the receiver with.
+    times: (f64, f64),
+}
+
+struct Refiner<'a> {
+    loads: &'a Loads,
+    edges: Edges,
+    map: Map,
+    times: Vec<f64>,
+    blocks_of: Vec<BTreeSet<usize>>,
+}
+
+pub(super) fn refine(loads: &Loads, map: Map, edges: Edges) -> Map {
+    let mut blocks_of = vec![BTreeSet::new(); loads.hosts.len()];
+    map.iter().enumerate().for_each(|(block, &host)| _ = blocks_of[host].insert(block));
+    let mut state = Refiner { loads, edges, times: loads.times(&map, edges), map, blocks_of };
+    let mut tolerance = TOLERANCES[usize::from(edges == Edges::Counted)];
+    let speeds = || loads.hosts.iter().map(|host| host.speed);
+    while let Some(donor) = least(0..loads.hosts.len(), |&host| -state.times[host]) {
+        let load: f64 = speeds().zip(&state.times).map(|(speed, time)| speed * time).sum();
+        let level = load / speeds().sum::<f64>();
+        if state.times[donor] <= tolerance * level || !level.is_normal() {
+            break;
+        }
+        let Some(Move { block, receiver, times }) = state.best_move(donor, level, tolerance) else {
+            tolerance += RELAXATION * if tolerance > 2.0 { tolerance } else { 1.0 };
+            continue;
+        };
+        state.blocks_of[donor].remove(&block);
+        state.blocks_of[receiver].insert(block);
+        (state.map[block], state.times[donor], state.times[receiver]) =
+            (receiver, times.0, times.1);
+    }
+    state.map
+}
+
+impl Refiner<'_> {
+    /// What a block adds to a host's time: its edges to that host's other blocks are then not cut.
+    fn adds(&self, block: usize, host: usize) -> f64 {
+        let bytes =
+            |is_own| self.loads.bytes(block, self.edges, |at| (self.map[at] == host) == is_own);
+        let is_alone = self.blocks_of[host].len() == usize::from(self.map[block] == host);
+        let background = if is_alone { self.loads.hosts[host].background } else { 0.0 };
+        background + self.loads.cost(block, host, bytes(false) - bytes(true))
+    }
+
+    fn best_move(&self, donor: usize, level: f64, tolerance: f64) -> Option<Move> {
+        let receivers: Vec<_> =
+            (0..self.times.len()).filter(|&host| self.times[host] < level).collect();
+        let mut best: Option<Move> = None;
+        for &block in &self.blocks_of[donor] {
+            let left = self.times[donor] - self.adds(block, donor);
+            if left >= self.times[donor] || best.as_ref().is_some_and(|best| left > best.times.0) {
+                continue;
+            }
+            let each =
+                receivers.iter().map(|&host| (host, self.times[host] + self.adds(block, host)));
+            if let Some((receiver, time)) = least(each, |(_, time)| *time)
+                && time <= tolerance * level
+                && best.as_ref().is_none_or(|best| (left, time) < best.times)
+            {
+                best = Some(Move { block, receiver, times: (left, time) });
+            }
+        }
+        best
+    }
+}

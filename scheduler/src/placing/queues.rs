@@ -1,0 +1,116 @@
+//! The blocks that are meant for each device. They are a preference, and stay free until they are leased.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use idlegrid_common::{BlockRange, DeviceId, RangeSet};
+
+use crate::round::RateKey;
+
+/// How far from the back of a queue a thief looks for something that it has the slices of.
+const LOOK_BACK: usize = 32;
+
+/// It may list blocks that have been leased or stored since. They are passed over when their turn comes.
+#[derive(Default)]
+pub(crate) struct Queue {
+    pub ranges: VecDeque<BlockRange>,
+    blocks: u64,
+    /// Its device's blocks a second.
+    pub rate: f64,
+}
+
+impl Queue {
+    fn seconds(&self) -> RateKey {
+        (self.blocks as f64 / self.rate).to_bits()
+    }
+
+    pub fn push_back(&mut self, range: BlockRange) {
+        self.blocks += range.len();
+        self.ranges.extend(Some(range).filter(|range| !range.is_empty()));
+    }
+
+    pub fn push_front(&mut self, range: BlockRange) {
+        self.blocks += range.len();
+        if !range.is_empty() {
+            self.ranges.push_front(range);
+        }
+    }
+
+    pub fn take(&mut self, place: usize) -> Option<BlockRange> {
+        self.ranges.remove(place).inspect(|range| self.blocks -= range.len())
+    }
+
+    /// At most so many blocks from the back.
+    pub fn take_back(&mut self, most: u64) -> Option<BlockRange> {
+        let BlockRange { start, end } = self.take(self.ranges.len().checked_sub(1)?)?;
+        let cut = start.max(end.saturating_sub(most));
+        self.push_back(BlockRange::new(start, cut));
+        Some(BlockRange::new(cut, end))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Queues {
+    queues: BTreeMap<DeviceId, Queue>,
+    /// Those that have any blocks, by how long they would take.
+    by_time: BTreeSet<(RateKey, DeviceId)>,
+    /// Blocks that are meant for nobody.
+    pub loose: RangeSet,
+    /// Blocks that have gone from one queue to another, or been taken from another's.
+    pub migrations: u64,
+}
+
+impl Queues {
+    pub fn get(&self, id: DeviceId) -> Option<&Queue> {
+        self.queues.get(&id)
+    }
+
+    /// Each device that has a queue, and how many blocks are in it.
+    pub fn loads(&self) -> impl ExactSizeIterator<Item = (DeviceId, u64)> {
+        self.queues.iter().map(|(&id, queue)| (id, queue.blocks))
+    }
+
+    /// Changes a device's queue, which is made if need be.
+    pub fn change<T>(&mut self, id: DeviceId, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let queue = self.queues.entry(id).or_insert(Queue { rate: 1.0, ..Queue::default() });
+        self.by_time.remove(&(queue.seconds(), id));
+        let outcome = change(queue);
+        self.by_time.extend((queue.blocks > 0).then(|| (queue.seconds(), id)));
+        outcome
+    }
+
+    /// Ends a device's queue, and sets its blocks loose. Returns whether it had one.
+    pub fn dissolve(&mut self, id: DeviceId) -> bool {
+        let Some(queue) = self.queues.remove(&id) else { return false };
+        self.by_time.remove(&(queue.seconds(), id));
+        self.loose.extend(queue.ranges);
+        true
+    }
+
+    /// Takes from the back of the queue that would finish last: the last range there that `is_at_hand`, or
+    /// else at most so many blocks. Also says whose it was.
+    pub fn steal(
+        &mut self,
+        most: u64,
+        is_at_hand: impl Fn(BlockRange) -> bool,
+    ) -> Option<(DeviceId, BlockRange)> {
+        let &(_, victim) = self.by_time.last()?;
+        let range = self.change(victim, |queue| {
+            let mut last = (0..queue.ranges.len()).rev().take(LOOK_BACK);
+            match last.find(|&at| is_at_hand(queue.ranges[at])) {
+                Some(place) => queue.take(place),
+                None => queue.take_back(most),
+            }
+        });
+        Some((victim, range?))
+    }
+
+    /// Moves so many blocks from the back of one queue to the back of another.
+    pub fn shift(&mut self, from: DeviceId, to: DeviceId, mut blocks: u64) {
+        while blocks > 0
+            && let Some(range) = self.change(from, |queue| queue.take_back(blocks))
+        {
+            self.change(to, |queue| queue.push_back(range));
+            (blocks, self.migrations) = (blocks - range.len(), self.migrations + range.len());
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A host's line, and the slices that it fetches over that and keeps.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use idlegrid_common::holdings::{AHEAD_SLICES, Holdings};
+use idlegrid_common::{BlockRange, RoundId, SliceId};
+
+use super::host::Truth;
+use super::scenario::HostSpec;
+
+/// Downloads overlap up to so many.
+const IN_FLIGHT: usize = 2;
+
+/// One way of a line. It carries one thing after another.
+#[derive(Default)]
+pub(super) struct Lane {
+    free_at: Duration,
+}
+
+impl Lane {
+    /// When bytes that can start at `start` are through.
+    pub fn carry(&mut self, spec: &HostSpec, start: Duration, bytes: u64) -> Duration {
+        let Some(bandwidth) = spec.bandwidth.filter(|_| bytes > 0) else { return start };
+        self.free_at = self.free_at.max(start) + Duration::from_secs_f64(bytes as f64 / bandwidth);
+        self.free_at
+    }
+}
+
+/// It outlasts a host's sessions. The longest unused slice goes first.
+#[derive(Default)]
+pub(super) struct Cache {
+    used: HashMap<SliceId, u64>,
+    by_use: BTreeMap<u64, SliceId>,
+    bytes: u64,
+}
+
+impl Cache {
+    fn touch(&mut self, slice: SliceId, truth: &Truth, limit: Option<f64>) {
+        let size = |slice: SliceId| truth.work.sliced[slice.input].slice_bytes;
+        let now = self.by_use.last_key_value().map_or(0, |(time, _)| time + 1);
+        match self.used.insert(slice, now) {
+            Some(before) => _ = self.by_use.remove(&before),
+            None => self.bytes += size(slice),
+        }
+        self.by_use.insert(now, slice);
+        while limit.is_some_and(|limit| self.bytes as f64 > limit)
+            && let Some((_, oldest)) = self.by_use.pop_first()
+        {
+            self.used.remove(&oldest);
+            self.bytes -= size(oldest);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Line {
+    pub up: Lane,
+    pub down: Lane,
+    pub cache: Cache,
+    /// The round whose slices are being fetched, and those that its next blocks have.
+    of: Option<RoundId>,
+    ready: HashSet<SliceId>,
+    /// Each with when it was asked for, and will have come.
+    fetching: VecDeque<(SliceId, Duration, Duration)>,
+    last_came: Duration,
+}
+
+impl Line {
+    /// Fetches ahead as an agent does, and returns when the next slice comes.
+    pub fn fetch(
+        &mut self,
+        now: Duration,
+        holdings: &mut Holdings,
+        spec: &HostSpec,
+        truth: &Truth,
+    ) -> Option<Duration> {
+        let work = Some(&truth.work).filter(|work| !work.sliced.is_empty())?;
+        let ahead = holdings.upcoming().flat_map(|(_, _, range)| range.start..range.end);
+        let mut needed = Vec::new();
+        for slice in ahead.take(2048).flat_map(|position| work.slices_at(position)) {
+            if needed.len() == AHEAD_SLICES {
+                break;
+            } else if !needed.contains(&slice) {
+                needed.push(slice);
+            }
+        }
+        let of = holdings.current().map(|grant| grant.lease.of).or(self.of)?;
+        let habits = &mut holdings.habits;
+        if self.of.replace(of) != Some(of) {
+            (self.ready, habits.is_stock_wanted) = (HashSet::new(), true);
+        }
+        if std::mem::take(&mut habits.is_stock_wanted) {
+            for (input, slices) in work.sliced.iter().enumerate() {
+                let is_kept =
+                    |&number: &u64| self.cache.used.contains_key(&SliceId { input, number });
+                habits.set_stock(slices.hashes, (0..slices.count()).filter(is_kept));
+            }
+        }
+        while let Some((slice, asked, came)) = self.fetching.pop_front_if(|next| next.2 <= now) {
+            let (slices, took) = (&work.sliced[slice.input], came - asked.max(self.last_came));
+            habits.on_download(of, slices.slice_bytes, Some(took));
+            habits.on_supplied(slices.slice_bytes, took);
+            habits.on_slice(slices.hashes, slice.number);
+            self.last_came = came;
+            self.cache.touch(slice, truth, spec.cache);
+            self.ready.insert(slice);
+        }
+        self.ready.retain(|slice| needed.contains(slice) || self.cache.used.contains_key(slice));
+        for slice in needed {
+            let bytes = work.sliced[slice.input].slice_bytes;
+            if self.ready.contains(&slice) || self.fetching.iter().any(|next| next.0 == slice) {
+                continue;
+            } else if self.cache.used.contains_key(&slice) {
+                truth.traffic.borrow_mut().cache_hits += bytes;
+                habits.on_supplied(bytes, Duration::ZERO);
+                self.cache.touch(slice, truth, spec.cache);
+                self.ready.insert(slice);
+            } else if self.fetching.len() < IN_FLIGHT {
+                truth.traffic.borrow_mut().downloaded += bytes;
+                let came = self.down.carry(spec, now + Duration::from_secs_f64(spec.rtt), bytes);
+                self.fetching.push_back((slice, now, came));
+            }
+        }
+        self.fetching.front().map(|next| next.2)
+    }
+
+    /// How many blocks from the start of `range` have their slices, up to `most`.
+    pub fn reach(&self, truth: &Truth, range: BlockRange, most: u64) -> u64 {
+        if truth.work.sliced.is_empty() {
+            return most;
+        }
+        let is_ready =
+            |&at: &u64| truth.work.slices_at(at).all(|slice| self.ready.contains(&slice));
+        (range.start..range.end).take(most as usize).take_while(is_ready).count() as u64
+    }
+}

@@ -1,0 +1,184 @@
+//! Runs a scenario's job from its submission to its end, or to the proof that it has none.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use idlegrid_common::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
+use idlegrid_common::{BlockId, Digest, HostId, JobId, RoundId};
+
+use super::cheats::Store;
+use super::host::{Session, Truth};
+use super::scenario::{HORIZON, HostSpec, Profile, Scenario, ScenarioError, Window};
+use super::trace::{EarlierRun, Fate, Trace};
+use super::workload::Brood;
+use super::world::{Host, World};
+use crate::{Arrangement, Checks, Costs, Event, Frames, Loop, Share};
+
+/// A run in which this many calls in a row bring no new block is taken never to end.
+const MAX_FRUITLESS_CALLS: u64 = 5_000_000;
+
+/// How the scenario's job is to be scheduled.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// Its rule.
+    pub rule: Rule,
+    /// The rule's parameters.
+    pub params: RuleParams,
+    /// Which blocks a device gets by preference.
+    pub placement: Placement,
+    /// How work is moved.
+    pub balancer: Balancer,
+    /// A cost map: what each block is expected to cost, in any unit. With frames, each of one.
+    pub cost_map: Option<Vec<u32>>,
+    /// Its frames, if it is an animation. Their size must divide the loop's.
+    pub frames: Option<Frames>,
+    /// How its results are checked.
+    pub verify: Verify,
+    /// Decides which blocks are checked, and which are spoiled.
+    pub seed: u64,
+}
+
+impl Policy {
+    /// Refuses what the scenario's job has no use for.
+    pub fn check(&self, scenario: &Scenario) -> Result<(), ScenarioError> {
+        let fits = self.balancer.check(self.placement, scenario.flow());
+        let fits = fits.and_then(|()| scenario.flow().check(self.rule, self.verify));
+        fits.map_err(|error| ScenarioError(error.to_string()))
+    }
+}
+
+/// Runs a scenario until every block of its job has reached the server.
+pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioError> {
+    policy.check(scenario)?;
+    let profile = Profile::new(scenario);
+    let work = scenario.describe(|group| match policy.frames {
+        Some(Frames { blocks, learning, .. }) => policy.rule.order_of_frames(
+            blocks,
+            (profile.blocks() / blocks) as u32,
+            learning.is_some(),
+        ),
+        None => policy.rule.order(profile.blocks(), group),
+    });
+    // Hosts that are there at the start already have a call waiting, as on any running grid.
+    let start = Duration::from_secs_f64(scenario.hosts.iter().map(|h| h.rtt).fold(1e-3, f64::max));
+    let zero = start + Duration::from_secs_f64(scenario.earlier.unwrap_or(0.0));
+    let brood = scenario.tree.map(|tree| Brood::new(tree, scenario.iterations, policy.seed));
+    let truth = Truth { profile, work: work.into(), brood, traffic: RefCell::default(), zero };
+    let mut world = World::new(scenario, &truth, policy.seed);
+    for (spec, id) in scenario.hosts.iter().zip(1..) {
+        world.handle(Event::Met(HostId(id), spec.standing()));
+    }
+    let mut earlier = None;
+    if scenario.earlier.is_some() {
+        world.run_job(JobId(1), start, policy)?;
+        let makespan = (world.now - start).as_secs_f64();
+        if world.now >= zero {
+            return Err(ScenarioError(format!(
+                "earlier: that job takes {makespan:.0} s, and is not over"
+            )));
+        }
+        earlier = Some(EarlierRun { makespan, traffic: world.trace.traffic });
+        world.handle(Event::Closed(world.of));
+    }
+    world.run_job(JobId(1 + u64::from(earlier.is_some())), zero, policy)?;
+    let findings = world.scheduler.findings(world.of).unwrap_or_default();
+    (world.trace.honesty, world.trace.earlier) = (world.store.honesty(findings.checking), earlier);
+    for session in world.hosts.into_iter().filter_map(|host| host.session) {
+        session.end(world.now, Fate::Cancelled, &mut world.trace.pieces);
+    }
+    Ok(world.trace.ended_at(world.now))
+}
+
+impl World<'_> {
+    fn run_job(
+        &mut self,
+        job: JobId,
+        start: Duration,
+        policy: &Policy,
+    ) -> Result<(), ScenarioError> {
+        while self.next_time().is_some_and(|time| time < start) {
+            self.step();
+        }
+        let of = RoundId::first(job);
+        (self.now, self.of, self.is_finished, self.fruitless_calls) = (start, of, false, 0);
+        (self.store, self.trace) = (Store::new(self.scenario, policy.seed), Trace::new(self.truth));
+        self.truth.traffic.take();
+        let blocks = Box::new(self.blocks(policy));
+        self.handle(Event::Opened { of, blocks, share: Share::default(), stored: Vec::new() });
+        let has_end_game = policy.rule == Rule::Adaptive && self.scenario.flow() != Flow::Stepped;
+        while !self.is_finished {
+            if let Some(problem) = self.dead_end(of) {
+                return Err(ScenarioError(problem.into()));
+            } else if self.next_time().is_none_or(|time| time.as_secs_f64() > HORIZON) {
+                return Err(ScenarioError(
+                    "the hosts leave for good before the job has ended".into(),
+                ));
+            } else if self.fruitless_calls > MAX_FRUITLESS_CALLS
+                || (!has_end_game && self.is_stuck())
+            {
+                return Err(ScenarioError(
+                    "the job does not end: a host keeps blocks that it never finishes".into(),
+                ));
+            }
+            self.step();
+        }
+        self.trace.traffic = self.truth.traffic.take();
+        self.trace.traffic.migrations = self.scheduler.progress(of).map_or(0, |it| it.migrations);
+        Ok(())
+    }
+
+    fn blocks(&self, policy: &Policy) -> Loop {
+        let (work, key) = (&self.truth.work, Digest::of(&policy.seed.to_le_bytes()));
+        let order = work.order;
+        let costs = policy.cost_map.as_ref().map_or(Costs::even(order.blocks), |map| {
+            let cost = |BlockId(block)| map.get(block as usize).copied().unwrap_or(0);
+            Costs::mapped((0..order.frame(0).end).map(|position| cost(order.block_at(position))))
+                .repeated_over(order.blocks)
+        });
+        let roots = self.truth.brood.as_ref().map_or(0, Brood::plant);
+        let server_can_compute = self.scenario.server_speed.is_some();
+        Loop {
+            group_size: order.group_size,
+            block_bytes: work.block_slice_bytes(),
+            checks: Checks { verify: policy.verify, server_can_compute, key },
+            frames: policy.frames,
+            arrangement: Arrangement::new(
+                work,
+                policy.rule,
+                policy.placement,
+                &policy.balancer,
+                roots,
+            ),
+            ..Loop::new(costs, policy.rule, policy.params.clone())
+        }
+    }
+
+    /// Why checking will never let the job end, if that is so.
+    fn dead_end(&self, of: RoundId) -> Option<&'static str> {
+        const LACKS: &str = "the job does not end: it needs the opinion of another volunteer";
+        let will_come = |(host, spec): (&Host, &HostSpec)| {
+            spec.online.len() > host.window as usize + usize::from(host.session.is_some())
+        };
+        let is_alone = self.fruitless_calls > 0 || self.agenda.is_empty();
+        let waits = is_alone && self.scheduler.progress(of).is_some_and(|own| own.lacks_volunteer);
+        match self.has_failed {
+            true => Some("the job fails: its results have no majority"),
+            false => (waits && !self.hosts.iter().zip(&self.scenario.hosts).any(will_come))
+                .then_some(LACKS),
+        }
+    }
+
+    /// Whether nothing would ever change without an end game. It looks only now and then.
+    fn is_stuck(&self) -> bool {
+        let is_for_ever =
+            |(host, spec): (&Host, &HostSpec)| match spec.online.get(host.window as usize) {
+                Some(Window(_, end, _)) => {
+                    end.is_none() && host.session.as_ref().is_some_and(Session::is_at_rest)
+                }
+                None => true,
+            };
+        (self.fruitless_calls + 1).is_multiple_of(100 * self.hosts.len() as u64)
+            && self.hosts.iter().zip(&self.scenario.hosts).all(is_for_ever)
+            && self.hosts.iter().filter_map(|host| host.session.as_ref()).any(Session::is_computing)
+    }
+}

@@ -1,0 +1,129 @@
+//! A server whose store and plans take no time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use idlegrid_common::protocol::{Grant, Lease, Report, SyncReply, SyncRequest};
+use idlegrid_common::stepping::Edge;
+use idlegrid_common::{DeviceId, Digest, HostId, LeaseId, Packed};
+
+use super::workload::TASK_BYTES;
+use super::world::{Happening, Visit, World};
+use crate::{Answer, Effect, Event, Offer, Ticket};
+
+impl World<'_> {
+    pub fn serve(&mut self, visit: Visit, request: Box<SyncRequest>) {
+        (self.trace.calls, self.tickets) = (self.trace.calls + 1, self.tickets + 1);
+        self.fruitless_calls =
+            if request.reports.is_empty() { self.fruitless_calls + 1 } else { 0 };
+        let (ticket, host) = (Ticket(self.tickets), HostId(u64::from(visit.host) + 1));
+        let (of, device) = (self.of, DeviceId { host, index: request.device.index });
+        let time = self.now.saturating_sub(self.truth.zero).as_secs_f64();
+        let is_due = |it: &&Report| request.claim(it.lease).is_some_and(|it| it.lease.of == of);
+        for &Report { range, lease, busy, .. } in request.reports.iter().filter(is_due) {
+            if let Some((_, hosts)) = self.trace.legs.last_mut() {
+                *hosts.entry(visit.host).or_default() += Duration::from(busy).as_secs_f64();
+            }
+            for judged in self.scheduler.judge([Offer { of, range, device, lease }]) {
+                if let Some(brood) = &self.truth.brood {
+                    let blocks = judged.accepted.positions().map(|at| brood.spawn(at)).sum();
+                    self.handle(Event::Spawned(of, device, blocks));
+                }
+                let delivery = self.store.append(host, range, judged, time);
+                self.handle(Event::Stored(of, delivery));
+            }
+        }
+        self.calls.insert(ticket, (visit, self.now));
+        self.handle(Event::Called { ticket, host, request });
+    }
+
+    pub fn handle(&mut self, event: Event) {
+        let mut solutions = Vec::new();
+        for effect in self.scheduler.handle(event, self.now) {
+            match effect {
+                Effect::Answer(ticket, answer) => self.answer(ticket, answer),
+                Effect::Finished(_) => self.is_finished = true,
+                Effect::Compare(asked) => {
+                    let (outcome, time) = self.store.compare(asked, self.truth);
+                    let done = Happening::Compared(Box::new((asked, outcome)));
+                    self.plan(self.now + time, Visit { host: 0, window: 0 }, done);
+                }
+                Effect::Plan(question) => solutions.push(question.solve()),
+                Effect::LegBegan(_, leases) => self.begin_leg(&leases),
+                Effect::LegEnded(_) => self.end_leg(),
+                Effect::Ruled(ruling) => self.store.rule(ruling),
+                Effect::Failed(..) => self.has_failed = true,
+                Effect::Expired(_) | Effect::FrameEnded(..) => {}
+            }
+        }
+        solutions.into_iter().for_each(|solution| self.handle(Event::Planned(solution)));
+    }
+
+    fn answer(&mut self, ticket: Ticket, Answer { kept, granted, next_call, wants_stock }: Answer) {
+        let Some((visit, since)) = self.calls.remove(&ticket) else { return };
+        self.trace.chunks += granted.len() as u64;
+        let grant = |lease: Lease| {
+            let bytes =
+                self.truth.brood.as_ref().map_or(0, |_| lease.ranges.len() * u64::from(TASK_BYTES));
+            self.truth.traffic.borrow_mut().downloaded += bytes;
+            // Claims are not checked here, so any MAC will do.
+            let (mac, work) = (Digest([0; 32].into()), Arc::clone(&self.truth.work));
+            Grant {
+                lease,
+                mac,
+                work,
+                label: Default::default(),
+                tasks: Packed(vec![0; bytes as usize]),
+            }
+        };
+        let reply = SyncReply {
+            kept,
+            grants: granted.into_iter().map(grant).collect(),
+            next_call: next_call.into(),
+            waited: (self.now - since).into(),
+            wants_stock,
+            ..SyncReply::default()
+        };
+        self.send(self.now, visit, Happening::Reply(Box::new(reply)));
+    }
+
+    fn begin_leg(&mut self, leases: &[(DeviceId, Lease)]) {
+        let Some(mesh) = self.truth.work.mesh() else { return };
+        for (DeviceId { host, .. }, lease) in leases {
+            let owner = |at| (mesh.at(at).1, (host.0 as u32 - 1, lease.id));
+            self.owners.extend(lease.ranges.positions().map(owner));
+        }
+        let online = self.hosts.iter().filter(|host| host.session.is_some()).count();
+        self.trace.legs.push((online.max(1), BTreeMap::new()));
+    }
+
+    fn end_leg(&mut self) {
+        for (host, lease) in
+            std::mem::take(&mut self.owners).into_values().collect::<BTreeMap<_, _>>()
+        {
+            self.send(self.now, self.visit(host), Happening::CalledOff(lease));
+        }
+    }
+
+    /// Passes the edges that a lease has sent on to the hosts that need them.
+    pub fn relay(&mut self, from: LeaseId, edges: Vec<Edge>) {
+        let Some(mesh) = self.truth.work.mesh() else { return };
+        let mut parcels = BTreeMap::<_, Vec<_>>::new();
+        for edge in edges {
+            let owner = |tile| self.owners.get(&tile).copied();
+            let taker = mesh.neighbour(edge.tile, edge.side).and_then(owner);
+            if let Some(taker) = taker.filter(|_| owner(edge.tile).is_some_and(|it| it.1 == from)) {
+                parcels.entry(taker).or_default().push(edge);
+            }
+        }
+        for ((host, lease), edges) in parcels {
+            let Some(session) = &mut self.hosts[host as usize].session else { continue };
+            let bytes = mesh.bytes_of(&edges) as u64;
+            self.truth.traffic.borrow_mut().downloaded += bytes;
+            let through =
+                session.line.down.carry(&self.scenario.hosts[host as usize], self.now, bytes);
+            self.send(through, self.visit(host), Happening::Heard(lease, edges));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A host's part in a stepped job: the agent's own `Wavefront`, on tiles that have no cells.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use idlegrid_common::holdings::{Holdings, LaunchSize};
+use idlegrid_common::protocol::Lease;
+use idlegrid_common::stepping::{Edge, Mesh, Wavefront};
+use idlegrid_common::{BlockId, BlockRange, LeaseId};
+
+use super::host::{RESULTS, Truth};
+use super::line::Lane;
+use super::scenario::HostSpec;
+use super::trace::{Fate, Piece};
+
+#[derive(Default)]
+pub(super) struct Tiles {
+    leg: Option<Leg>,
+    /// The tiles that it has as they are at the start of a leg.
+    kept: (u32, Vec<u32>),
+    /// Edges that have come, which may be before their lease has; and those to be sent.
+    pub heard: Vec<(LeaseId, Edge)>,
+    pub to_send: Vec<Edge>,
+}
+
+struct Leg {
+    lease: Lease,
+    number: u32,
+    front: Wavefront,
+    size: LaunchSize,
+    /// Tiles that are on their way, and when each comes.
+    coming: VecDeque<(u32, Duration)>,
+    /// The tiles of the launch, its start and its end.
+    running: Option<(Vec<u32>, Duration, Duration)>,
+}
+
+/// What a host has to work with.
+pub(super) struct Means<'a> {
+    pub host: u32,
+    pub spec: &'a HostSpec,
+    pub truth: &'a Truth<'a>,
+    pub holdings: &'a mut Holdings,
+    pub down: &'a mut Lane,
+}
+
+impl Tiles {
+    /// Computes up to `now`, and returns when there is next something to do.
+    pub fn advance(
+        &mut self,
+        now: Duration,
+        mut means: Means,
+        trace: &mut Vec<Piece>,
+    ) -> Option<Duration> {
+        let mesh = means.truth.work.mesh()?;
+        let lease = means.holdings.legs().next().map(|grant| grant.lease.clone());
+        if lease.as_ref() != self.leg.as_ref().map(|leg| &leg.lease) {
+            self.leg = lease.and_then(|lease| self.begin(mesh, lease, now, &mut means));
+        }
+        let Leg { lease, number, front, size, coming, running } = self.leg.as_mut()?;
+        self.heard.extract_if(.., |it| it.0 == lease.id).for_each(|(_, edge)| front.hear(edge));
+        let mut resting = Vec::new();
+        while let Some((tile, _)) = coming.pop_front_if(|(_, time)| *time <= now) {
+            resting.push(tile);
+        }
+        if let Some((tiles, start, end)) = running.take_if(|launch| launch.2 <= now) {
+            let (range, fate) = (BlockRange::new(0, 0), Fate::Sent(end));
+            trace.push(Piece { host: means.host, lease: lease.id, start, end, range, fate });
+            size.measure(tiles.len() as u64, end - start);
+            for (tile, busy) in front.finish(&tiles, end - start) {
+                let position = mesh.positions(*number).start + u64::from(tile);
+                means.holdings.finish_tile(lease.id, position, busy, &RESULTS[..mesh.tile_bytes()]);
+                self.kept.1.push(tile);
+            }
+            resting.extend(tiles);
+        }
+        for tile in resting {
+            let edges = front.rest(tile);
+            self.to_send.extend(edges.into_iter().filter(|&edge| !front.wants(edge)));
+        }
+        if running.is_none()
+            && let Some((round, tiles)) = front.start(size.parts())
+        {
+            let step: f64 =
+                tiles.iter().map(|&at| means.truth.profile.cost(BlockId(at.into()))).sum();
+            let work = step * mesh.steps_of(round).len() as f64;
+            *running = Some((tiles, now, now + means.truth.time_for(means.spec, now, work)));
+        }
+        running.iter().map(|launch| launch.2).chain(coming.front().map(|next| next.1)).min()
+    }
+
+    fn begin(&mut self, mesh: Mesh, lease: Lease, now: Duration, means: &mut Means) -> Option<Leg> {
+        let (number, tiles) = mesh.leased(&lease.ranges)?;
+        let (kept_for, mut kept) = std::mem::replace(&mut self.kept, (number + 1, Vec::new()));
+        kept.sort_unstable();
+        let (here, missing): (Vec<u32>, Vec<u32>) =
+            tiles.iter().partition(|tile| kept_for == number && kept.binary_search(tile).is_ok());
+        let (bytes, mut traffic) = (mesh.tile_bytes() as u64, means.truth.traffic.borrow_mut());
+        traffic.cache_hits += bytes * here.len() as u64;
+        traffic.downloaded += bytes * missing.len() as u64;
+        let mut coming: VecDeque<_> = here.into_iter().map(|tile| (tile, now)).collect();
+        let (asked, all) = (now + Duration::from_secs_f64(means.spec.rtt), missing.len() as u64);
+        coming.extend(
+            missing.into_iter().map(|tile| (tile, means.down.carry(means.spec, asked, bytes))),
+        );
+        let took = coming.back().map(|last| last.1 - now);
+        means.holdings.habits.on_download(lease.of, all * bytes, took);
+        let work = &means.truth.work;
+        let (front, size) =
+            (Wavefront::new(mesh, number, &tiles), LaunchSize::new(work.shape, 1).fed(work));
+        Some(Leg { lease, number, front, size, coming, running: None })
+    }
+
+    /// The lease that it works on.
+    pub fn lease(&self) -> Option<LeaseId> {
+        self.leg.as_ref().map(|leg| leg.lease.id)
+    }
+}

@@ -1,0 +1,181 @@
+//! The data that a scenario's job carries, and how its blocks depend on each other.
+
+use std::cell::RefCell;
+
+use idlegrid_common::spec::{Cut, Flow, whole_number};
+use idlegrid_common::stepping::{MAX_TILE, Mesh};
+use idlegrid_common::{
+    BlockId, BlockShape, Digest, Digit, Fed, Gather, MAX_BLOCKS, MAX_SLICE_BYTES, Order, Scalar,
+    Slices, SplitMix64, Work,
+};
+use serde::Deserialize;
+
+use super::host::SHAPE;
+use super::scenario::{Scenario, require};
+
+const CELL: Scalar = Scalar::F32;
+pub(super) const TASK_BYTES: u32 = 16;
+const MAX_INPUTS: usize = 8;
+const MAX_SLICES: u64 = 1 << 17;
+
+/// A sliced input. Iteration `i` needs its slice `i / every % count`.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct SlicedInput {
+    #[serde(deserialize_with = "whole_number")]
+    bytes: u64,
+    every: u32,
+    count: u32,
+}
+
+/// Makes the job a stepped one, whose iterations are its tiles, and their costs those of one step.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Plate {
+    across: u64,
+    steps: u64,
+    tile: u32,
+    depth: Option<u32>,
+    checkpoint: Option<u32>,
+}
+
+/// Makes it a spawning one. Each iteration but the roots is the child of an earlier one.
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct Tree {
+    roots: u64,
+    /// Half of the iterations have so many, and the others none.
+    children: u64,
+}
+
+impl Scenario {
+    /// How its job's blocks depend on each other.
+    pub fn flow(&self) -> Flow {
+        self.plate
+            .map(|_| Flow::Stepped)
+            .or(self.tree.map(|_| Flow::Spawning))
+            .unwrap_or(Flow::Loop)
+    }
+
+    /// Whether its job is a loop that carries no data, and meets a fleet that has done nothing before.
+    pub fn is_bare(&self) -> bool {
+        self.flow() == Flow::Loop && self.slices.is_empty() && self.earlier.is_none()
+    }
+
+    /// How many times each iteration is run.
+    pub(super) fn passes(&self) -> f64 {
+        self.plate.map_or(1.0, |plate| plate.steps as f64)
+    }
+
+    fn mesh(&self) -> Result<Option<Mesh>, String> {
+        let Some(Plate { across, steps, tile, depth, checkpoint }) = self.plate else {
+            return Ok(None);
+        };
+        require(self.iterations.is_multiple_of(across), || {
+            "plate.across: must divide the iterations, which are the tiles".into()
+        })?;
+        let size = [across, self.iterations / across].map(|it| it * u64::from(tile.min(MAX_TILE)));
+        let mesh = Mesh::new(
+            size,
+            CELL.bytes() as u32,
+            steps,
+            Cut { tile: Some(tile), depth, checkpoint },
+        );
+        mesh.map(Some).map_err(|error| format!("plate: {}", error.to_string().replace("cut.", "")))
+    }
+
+    pub(super) fn check_workload(&self) -> Result<(), String> {
+        let kinds = [!self.slices.is_empty(), self.plate.is_some(), self.tree.is_some()];
+        let kinds = kinds.into_iter().filter(|&is_given| is_given).count();
+        require(kinds <= 1, || "a job has only one of slices, plate and tree".into())?;
+        require(kinds == 0 || self.iterations <= MAX_BLOCKS, || {
+            format!("iterations: with slices, a plate or a tree there are at most {MAX_BLOCKS}")
+        })?;
+        let is_sound = |input: &SlicedInput| {
+            (1..=MAX_SLICE_BYTES).contains(&input.bytes)
+                && (1..=MAX_SLICES).contains(&input.count.into())
+                && input.every > 0
+        };
+        require(self.slices.len() <= MAX_INPUTS && self.slices.iter().all(is_sound), || {
+            format!(
+                "slices: there are up to {MAX_INPUTS} inputs, each with `bytes` from 1 to {MAX_SLICE_BYTES}, \
+                 `count` from 1 to {MAX_SLICES}, and `every` from 1"
+            )
+        })?;
+        let grows = |tree: Tree| (1..=self.iterations).contains(&tree.roots) && tree.children > 0;
+        require(self.tree.is_none_or(grows), || {
+            "tree: there must be from 1 root to as many as iterations, and at least 1 child".into()
+        })?;
+        require(self.earlier.is_none_or(|time| time > 0.0 && time <= 1e6), || {
+            "earlier: must be above 0 and up to 1e6 s".into()
+        })?;
+        self.mesh().map(drop)
+    }
+
+    /// What its devices are told. `order` is that of a loop whose blocks are in groups of a given size.
+    pub(super) fn describe(&self, order: impl Fn(u64) -> Order) -> Work {
+        let first = Digest::of(b"");
+        if let Ok(Some(mesh)) = self.mesh() {
+            let fed = Some(Fed::Tiles { mesh, first });
+            return Work { fed, ..Work::bare("", mesh.order(), mesh.shape(CELL)) };
+        } else if self.tree.is_some() {
+            let fed = Some(Fed::Tasks { bytes: TASK_BYTES, first });
+            let shape = BlockShape { gather: Gather::Join, ..SHAPE };
+            return Work { fed, ..Work::bare("", Order::sequential(self.iterations, 1), shape) };
+        }
+        let slices = |(&SlicedInput { bytes, every, count }, number): (&SlicedInput, u8)| Slices {
+            file: first,
+            start: 0,
+            end: bytes * u64::from(count),
+            slice_bytes: bytes,
+            hashes: Digest::of(&[number]),
+            numbering: vec![Digit { every, count, step: 1 }],
+            slots: count,
+        };
+        // As with a matrix product, blocks that share slices in several ways stay in order.
+        let group = match self.slices[..] {
+            [] => 1,
+            [only] => only.every.into(),
+            _ => self.iterations,
+        };
+        let sliced = self.slices.iter().zip(0..).map(slices).collect();
+        Work { sliced, ..Work::bare("", order(group), SHAPE) }
+    }
+}
+
+/// A spawning job's tree, and as much of it as the server has seen.
+pub(super) struct Brood {
+    /// Each iteration's children end here, and start where those of the one before end.
+    ends: Vec<u64>,
+    roots: u64,
+    /// The iteration at each position.
+    seen: RefCell<Vec<u64>>,
+}
+
+impl Brood {
+    pub fn new(Tree { roots, children }: Tree, iterations: u64, seed: u64) -> Self {
+        let (mut random, mut born) = (SplitMix64::new(seed), roots);
+        let ends = (0..iterations).map(|parent| {
+            if random.pick(2) == 0 || parent + 1 == born {
+                born = born.saturating_add(children).min(iterations);
+            }
+            born
+        });
+        Self { ends: ends.collect(), roots, seen: RefCell::default() }
+    }
+
+    /// Forgets all but the roots, and returns how many those are.
+    pub fn plant(&self) -> u64 {
+        self.seen.replace((0..self.roots).collect());
+        self.roots
+    }
+
+    pub fn iteration_at(&self, position: u64) -> BlockId {
+        BlockId(self.seen.borrow()[position as usize])
+    }
+
+    /// Takes in the result at a position, and returns how many blocks it adds.
+    pub fn spawn(&self, position: u64) -> u64 {
+        let parent = self.iteration_at(position).0 as usize;
+        let start = parent.checked_sub(1).map_or(self.roots, |before| self.ends[before]);
+        self.seen.borrow_mut().extend(start..self.ends[parent]);
+        self.ends[parent] - start
+    }
+}

@@ -1,0 +1,104 @@
+//! The devices that take a stepped job through a leg, and what their times say of them and of its tiles.
+
+use std::collections::BTreeMap;
+
+use idlegrid_common::protocol::{Lease, Report};
+use idlegrid_common::spec::Balancer;
+use idlegrid_common::stepping::Mesh;
+use idlegrid_common::{DeviceId, RangeSet};
+
+use crate::record::sane_rate;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stage {
+    /// It has no devices.
+    Gathering,
+    /// It has them, and the balancer is at work.
+    Planning,
+    Running,
+    /// Some tiles have been given up. Their neighbours cannot go on, so the leg begins again.
+    Broken,
+}
+
+pub(crate) struct Team {
+    pub mesh: Mesh,
+    pub balancer: Balancer,
+    pub stage: Stage,
+    pub leg: u32,
+    /// The devices that are kept for it, each with its lease until that is granted.
+    pub members: BTreeMap<DeviceId, Member>,
+    /// The positions of the leg that have not been reported.
+    pub pending: RangeSet,
+    /// Each tile's device in the latest leg, and whether that map was only for measuring.
+    pub map: Vec<DeviceId>,
+    pub is_sample: bool,
+    /// What a round of each tile took in that leg, and what it would take at speed 1 if that is known.
+    seconds: Vec<f64>,
+    pub work: Option<Vec<f64>>,
+    pub speeds: BTreeMap<DeviceId, f64>,
+    pub migrations: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Member {
+    pub lease: Option<Lease>,
+    pub is_granted: bool,
+}
+
+impl Team {
+    pub fn new(mesh: Mesh, balancer: Balancer) -> Self {
+        Self {
+            mesh,
+            balancer,
+            stage: Stage::Gathering,
+            leg: 0,
+            members: BTreeMap::new(),
+            pending: RangeSet::default(),
+            map: Vec::new(),
+            is_sample: true,
+            seconds: vec![0.0; mesh.tiles() as usize],
+            work: None,
+            speeds: BTreeMap::new(),
+            migrations: 0,
+        }
+    }
+
+    pub fn on_report(&mut self, id: DeviceId, &Report { lease, range, busy, .. }: &Report) {
+        let own = self.members.get(&id).and_then(|member| member.lease.as_ref());
+        if own.is_some_and(|own| own.id == lease && own.ranges.covers(range)) {
+            let rounds = self.mesh.rounds_of(self.leg).len() as f64;
+            let each = busy.0.max(1) as f64 / 1e6 / rounds / range.len() as f64;
+            (range.start..range.end)
+                .for_each(|at| self.seconds[self.mesh.at(at).1 as usize] = each);
+            self.pending.remove(range);
+        }
+    }
+
+    /// A device no longer holds these blocks.
+    pub fn on_release(&mut self, blocks: &RangeSet) {
+        if self.stage == Stage::Running && !blocks.intersection(&self.pending).is_empty() {
+            self.stage = Stage::Broken;
+        }
+    }
+
+    pub fn on_leave(&mut self, id: DeviceId) {
+        let lease = self.members.get(&id).and_then(|member| member.lease.clone());
+        lease.into_iter().for_each(|lease| self.on_release(&lease.ranges));
+    }
+
+    /// For a leg that has been reported in full. A time cannot tell a slow device from heavy tiles, so a speed
+    /// comes from what the tiles were thought to take, and then the tiles' work from that speed. At first all
+    /// are thought equal, which is fair because each device has a sample of the whole plate.
+    pub fn learn(&mut self) {
+        let work = self.work.get_or_insert_with(|| vec![1.0; self.seconds.len()]);
+        let mut sums = BTreeMap::<DeviceId, [f64; 2]>::new();
+        for ((id, work), seconds) in self.map.iter().zip(&*work).zip(&self.seconds) {
+            let sum = sums.entry(*id).or_default();
+            *sum = [sum[0] + work, sum[1] + seconds];
+        }
+        self.speeds.extend(sums.iter().map(|(&id, [work, time])| (id, sane_rate(work / time))));
+        for ((id, work), seconds) in self.map.iter().zip(work).zip(&self.seconds) {
+            *work = seconds * self.speeds[id];
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Puts a job on offer: a new one, or one that had not ended when the server stopped.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use idlegrid_apps::Referee;
+use idlegrid_common::spec::JobSpec;
+use idlegrid_common::{RoundId, Work};
+use idlegrid_scheduler::{Arrangement, Checks, Costs, Delivery, Event, Loop};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::failures::Failures;
+use super::history::History;
+use super::legs::Legs;
+use super::nursery::Nursery;
+use super::{Grid, OpenJob, frames, share};
+use crate::store::{Job, now_ms};
+
+/// How far a job has come.
+#[derive(Default)]
+pub struct Past {
+    pub stored: Vec<Delivery>,
+    pub history: History,
+    pub nursery: Option<Nursery>,
+}
+
+impl Grid {
+    pub(super) async fn resume(self: &Arc<Self>, job: Job, of: RoundId, work: Work) -> Result<()> {
+        for host in self.store.contributors(job.id).await? {
+            self.meet(&host);
+        }
+        let stored = self.store.deliveries(of).await?;
+        let accepted: u64 = stored.iter().map(|delivery| delivery.accepted.len()).sum();
+        tracing::info!("job {} resumes with {accepted} of {} blocks", job.id, job.blocks);
+        let costs = self.stored_costs(of).await?;
+        let lanes = self.store.lanes(job.id, 0, u32::MAX).await?;
+        let history = History::resume(self.store.summary(job.id).await?, lanes);
+        let mut nursery = self.nursery(&job.spec, &work).await?;
+        if let Some(nursery) = &mut nursery {
+            self.each_litter(of, |litter| nursery.add(litter)).await?;
+        }
+        self.open(job, of, work, costs, Past { stored, history, nursery });
+        Ok(())
+    }
+
+    /// A map only sizes chunks, so a job whose map is lost goes on without.
+    async fn stored_costs(&self, of: RoundId) -> Result<Option<Costs>> {
+        let Some(digest) = self.store.cost_map(of).await? else { return Ok(None) };
+        let read =
+            |map: Bytes| Costs::mapped(map.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+        Ok(self.blobs.get(digest).await?.map(read))
+    }
+
+    pub(super) fn open(
+        self: &Arc<Self>,
+        job: Job,
+        of: RoundId,
+        work: Work,
+        costs: Option<Costs>,
+        Past { stored, history, nursery }: Past,
+    ) {
+        let count = work.order.blocks;
+        let costs = costs.map_or(Costs::even(count), |costs| costs.repeated_over(count));
+        let JobSpec { rule, placement, ref balancer, .. } = job.spec;
+        let spawned = nursery.as_ref().map_or(0, Nursery::blocks);
+        let blocks = Box::new(Loop {
+            arrangement: Arrangement::new(&work, rule, placement, balancer, spawned),
+            group_size: work.order.group_size,
+            block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
+            needs: work.needs,
+            frames: frames::for_scheduler(&job.spec, &work),
+            checks: Checks {
+                verify: job.spec.verify,
+                server_can_compute: Referee::can_compute(&job.spec.kind, &work),
+                key: self.signer.checking_key(),
+            },
+            ..Loop::new(costs, rule, job.spec.rule_params.clone())
+        });
+        let reel = self.start_reel(of, &job.spec, &work, &stored);
+        let mut legs = work.mesh().map(|_| Legs::default());
+        legs.iter_mut()
+            .for_each(|legs| stored.iter().for_each(|delivery| legs.on_stored(delivery)));
+        let (id, fault) = (job.id, nursery.as_ref().and_then(|nursery| nursery.fault.clone()));
+        let opened = Event::Opened { of, blocks, share: share::share_of(&job), stored };
+        let mut live = self.live();
+        live.storage_failure = None;
+        live.rounds.insert(of, Arc::new(work));
+        live.jobs.insert(
+            job.id,
+            OpenJob {
+                opened: (
+                    Instant::now(),
+                    (now_ms().saturating_sub(job.submitted_ms) as f64 / 1e3)
+                        .max(history.summary().total.end),
+                ),
+                history,
+                reel,
+                legs,
+                nursery,
+                stored: job,
+                workers: HashMap::new(),
+                failures: Failures::default(),
+                checking_inputs: false,
+                failed_launch: String::new(),
+                ended: CancellationToken::new(),
+            },
+        );
+        match fault {
+            None => self.handle(&mut live, opened),
+            Some(fault) => self.fail(id, fault),
+        }
+    }
+}
