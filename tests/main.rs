@@ -16,6 +16,7 @@ mod large_renders;
 mod leases;
 mod operations;
 mod pages;
+mod placement;
 mod references;
 mod render_options;
 mod sandbox;

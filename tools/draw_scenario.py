@@ -108,15 +108,15 @@ def scaled(costs: list[float], runs: float, hosts: list[dict[str, object]], idea
     return [float(f"{cost * speed * ideal * len(costs) / (runs * sum(costs)):.4g}") for cost in costs]
 
 
-def draw_rerun(draw: random.Random, ideal: float) -> dict[str, object]:
-    """A second job over 16 GB of slices. A tenth of the hosts have been replaced since the first."""
-    hosts = draw_lined_hosts(50, 0.5, draw)
-    costs = scaled(draw_costs("rerun", draw), 16_384, hosts, ideal)
+def draw_second_job(draw: random.Random, gigabytes: int, ideal: float) -> dict[str, object]:
+    """A second job over slices of 4 MB. A tenth of the hosts have been replaced since the first."""
+    hosts, iterations = draw_lined_hosts(50, 0.5, draw), 1000 * gigabytes
+    costs = scaled(draw_costs("second", draw), iterations, hosts, ideal)
     for host in hosts[:5]:
         hosts.append({**host, "online": [(0.001, None, None)]})
         host["online"] = [(0, 0, "yield")]
-    slices = [{"bytes": 4_000_000, "every": 4, "count": 4096}]
-    return {"iterations": 16_384, "cost": costs, "slices": slices, "earlier": 600, "hosts": hosts}
+    slices = [{"bytes": 4_000_000, "every": 4, "count": iterations // 4}]
+    return {"iterations": iterations, "cost": costs, "slices": slices, "earlier": 600, "hosts": hosts}
 
 
 def draw_panels(draw: random.Random) -> dict[str, object]:
@@ -131,8 +131,8 @@ def draw_plate(draw: random.Random) -> dict[str, object]:
     hosts = draw_lined_hosts(16, 0, draw)
     discs = [((draw.uniform(0, 32), draw.uniform(0, 32)), draw.uniform(4, 9)) for _ in range(3)]
     is_inside = [any(math.dist(divmod(tile, 32), at) < size for at, size in discs) for tile in range(1024)]
-    costs = scaled([5 if inside else 1 for inside in is_inside], 1024 * 20_000, hosts, 600)
-    plate = {"across": 32, "tile": 256, "steps": 20_000}
+    costs = scaled([5 if inside else 1 for inside in is_inside], 1024 * 8000, hosts, 240)
+    plate = {"across": 32, "tile": 256, "steps": 8000}
     return {"iterations": 1024, "cost": costs, "plate": plate, "hosts": hosts}
 
 
@@ -144,7 +144,8 @@ def draw_tree(draw: random.Random) -> dict[str, object]:
 
 
 PLACED_KINDS: dict[str, Callable[[random.Random], dict[str, object]]] = {
-    "rerun": lambda draw: draw_rerun(draw, 30),
+    "sweep": lambda draw: draw_second_job(draw, 16, 120),
+    "rerun": lambda draw: draw_second_job(draw, 64, 10),
     "panels": draw_panels,
     "plate": draw_plate,
     "tree": draw_tree,

@@ -1,9 +1,10 @@
-"""Runs a large sliced input on three agents, and reports the server's memory and the downloads.
+"""Runs a large sliced input on a few agents, and reports the server's memory and the downloads.
 
-Usage: python3 tools/stream_data.py target/release/idlegrid [--megabytes N] [--copy]
+Usage: python3 tools/stream_data.py target/release/idlegrid [--megabytes N] [--copy] [--agents N] [--again]
 
 The agents reach the server through a relay on loopback, which counts every byte sent to them. With
---copy the output is as large as the input. Needs NumPy and Linux.
+--copy the output is as large as the input. With --again the job is run twice, and the second's downloads
+are set against the first's. Needs NumPy and Linux.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from urllib.parse import urlsplit
 import numpy as np
 from harness import program_path, running, serving
 
-AGENTS, ROW = 3, 256
+ROW = 256
 SUM = "for (int k = 0; k < IG_LENGTH_0; k++) out[0] += row[k];"
 COPY = "for (int k = 0; k < IG_LENGTH_0; k++) out[k] = row[k] + 1;"
 
@@ -61,24 +62,30 @@ def write_job(folder: Path, rows: int, copies: bool) -> None:
     )
 
 
-def measure(program: str, folder: Path) -> dict[str, float]:
+def measure(options: argparse.Namespace, folder: Path) -> dict[str, float]:
+    program = options.program
     with contextlib.ExitStack() as stack:
         grid = stack.enter_context(serving(program, folder))
         link = urlsplit(grid.link)
         relay = Relay(link.port or 0)
         join = f"--join=http://127.0.0.1:{relay.listener.getsockname()[1]}{link.path}"
-        for index in range(AGENTS):
+        for index in range(options.agents):
             agent = [program, "agent", "run", "--allow-custom", "--threads=1", "--when=always", join]
             log, own = folder / f"agent-{index}.log", folder / f"agent-{index}"
             stack.enter_context(running([*agent, "--data", own], log, "working as"))
 
-        outcome = grid.ask("run", folder / "job.toml", "-o", folder / "out.npy")
+        run = ("run", folder / "job.toml", "-o", folder / "out.npy", "--placement", options.placement)
+        outcome, first = grid.ask(*run), sum(relay.sizes)
         peak = Path(f"/proc/{grid.process}/status").read_text().split("VmHWM:")[1].split()[0]
-        return {
+        figures = {
             "seconds": outcome["seconds"],
             "server_peak_mib": int(peak) / 1024,
-            "downloaded_over_input": sum(relay.sizes) / (folder / "rows.npy").stat().st_size,
+            "downloaded_over_input": first / (folder / "rows.npy").stat().st_size,
         }
+        if options.again:
+            figures["seconds_again"] = grid.ask(*run)["seconds"]
+            figures["downloaded_again_over_first"] = sum(relay.sizes) / first - 1
+        return figures
 
 
 def main() -> None:
@@ -86,11 +93,14 @@ def main() -> None:
     parser.add_argument("program", type=program_path)
     parser.add_argument("--megabytes", type=int, default=2000)
     parser.add_argument("--copy", action="store_true")
+    parser.add_argument("--agents", type=int, default=3)
+    parser.add_argument("--again", action="store_true")
+    parser.add_argument("--placement", default="auto")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_job(folder, options.megabytes * 10**6 // (4 * ROW), options.copy)
-        figures = measure(options.program, folder)
+        figures = measure(options, folder)
         rows, out = (np.load(folder / file, mmap_mode="r") for file in ("rows.npy", "out.npy"))
         for given, got in zip(np.array_split(rows, 64), np.array_split(out, 64), strict=True):
             wanted = given + 1 if options.copy else given.sum(axis=1, keepdims=True)

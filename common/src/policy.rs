@@ -20,7 +20,7 @@ pub enum Placement {
     Auto,
     /// The next in the job's order.
     None,
-    /// Those whose slices its host has. Others that share slices are kept together, as by `shas`.
+    /// Those whose slices its host has. Of the others, those that share slices are kept together.
     Cached,
     /// Those that the MD5 ring gives it.
     Ring,

@@ -10,7 +10,6 @@ use idlegrid_common::{DeviceId, DeviceIndex, LeaseId, RangeSet, RoundId};
 use crate::device::{Device, Held};
 use crate::end_game::Hunch;
 use crate::pacing::call_spacing;
-use crate::placing::Taker;
 use crate::round::Phase;
 use crate::rules::Ask;
 use crate::shares::Service;
@@ -84,16 +83,22 @@ impl Scheduler {
         let micros = |time: Duration| Service::try_from(time.as_micros()).unwrap_or(Service::MAX);
         let old = device.billed.take().map(|(of, until)| (of, micros(self.now) - micros(until)));
         device.billed = device.current_round().map(|of| (of, self.now + SLICE));
-        let lead = self.lead(self.online());
         match (old, device.billed) {
             (Some((was, owed)), Some((of, _))) if was == of => {
-                self.shares.charge(of, owed + micros(SLICE), lead);
+                self.charge(of, owed + micros(SLICE))
             }
             (old, new) => {
                 let charges = old.into_iter().chain(new.map(|(of, _)| (of, micros(SLICE))));
-                charges.for_each(|(of, amount)| self.shares.charge(of, amount, lead));
+                charges.for_each(|(of, amount)| self.charge(of, amount));
             }
         }
+    }
+
+    fn charge(&mut self, of: RoundId, amount: Service) {
+        // A team stays to the end of its leg, however far ahead that takes it, so the others keep all their credit.
+        let is_stepped = self.rounds.get(&of).is_some_and(|round| round.team.is_some());
+        let lead = if is_stepped { Service::MAX / 2 } else { self.lead(self.online()) };
+        self.shares.charge(of, amount, lead);
     }
 
     /// How far a job may get ahead of a needier one before devices leave it.
@@ -149,12 +154,7 @@ impl Scheduler {
             devices.range(first..=last).count() as u64 + u64::from(host == worker.host)
         };
         let party = device.party;
-        let taker = round.placer.as_ref().map(|placer| Taker {
-            id: worker,
-            rate: device.rate(of),
-            shelves: placer.tasks().map(|it| self.stocks.of(worker.host, it)).unwrap_or_default(),
-            bandwidth: device.habits.bandwidth,
-        });
+        let taker = self.taker(device, of);
         let (round, record) = (self.rounds.get_mut(&of)?, &*device.record_mut(of));
         let ranges = round.take_chunk(
             party,
@@ -168,7 +168,7 @@ impl Scheduler {
                 call_spacing,
                 leap: round.leap,
             },
-            taker.as_ref(),
+            taker,
         );
         self.relist(of);
         Some(self.lease(device, of, ranges, Hunch::NONE))

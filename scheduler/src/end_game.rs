@@ -10,6 +10,7 @@ use idlegrid_common::{BlockRange, DeviceId, LeaseId, RangeSet, RoundId};
 
 use crate::checking::Party;
 use crate::device::Device;
+use crate::placing::Taker;
 use crate::record::Record;
 use crate::{Scheduler, rules};
 
@@ -66,6 +67,8 @@ pub(crate) struct Help {
 /// What a device could do for others.
 struct Helper {
     party: Party,
+    /// If the round is placed.
+    taker: Option<Taker>,
     /// When it could begin.
     ready: f64,
     pace: f64,
@@ -132,6 +135,7 @@ impl Scheduler {
         let own_work = self.outlooks(device).last().map_or(0.0, |outlook| outlook.due);
         let helper = Helper {
             party: device.party,
+            taker: self.taker(device, of),
             ready: own_work.max((self.now + device.round_trip).as_secs_f64()) + record.fixed_cost(),
             pace: self.pace(device, of),
             most: rules::largest_chunk(record, self.rounds.get(&of)?.leap).max(1.0),
@@ -167,7 +171,14 @@ impl Scheduler {
         let (hunch, stall, now) =
             (held.hunch, holder.stall().as_secs_f64(), self.now.as_secs_f64());
         let helper_pace = helper.pace * if stall < hunch.patience { hunch.weight } else { 1.0 };
-        let helper_ends = |blocks| helper.ready + blocks * helper_pace;
+        // Its pace may have been measured on slices that it had.
+        let tasks =
+            round.placer.as_ref().and_then(|placer| placer.tasks()).zip(helper.taker.as_ref());
+        let fetching =
+            |blocks: &RangeSet| tasks.map_or(0.0, |(all, own)| own.fetch_time(all, blocks));
+        let ready = helper.ready
+            + fetching(&spare.iter().next_back().map(|it| block(it.end - 1)).into_iter().collect());
+        let helper_ends = |blocks| ready + blocks * helper_pace;
 
         if running.is_some_and(|running| spare == running.into()) {
             let cost = round.costs.weigh(running);
@@ -183,10 +194,16 @@ impl Scheduler {
         }
         running.into_iter().for_each(|running| spare.remove(running));
         // Both then finish together. The extra block rounds towards the faster of the two.
-        let fair = (due - helper.ready + pace) / (pace + helper_pace);
+        let fair = (due - ready + pace) / (pace + helper_pace);
         let mut blocks = round.costs.back(&spare, fair.min(helper.most));
         if blocks.is_empty() && fair > helper.most {
             blocks.extend(spare.iter().next_back().map(|last| block(last.end - 1)));
+        }
+        while tasks.is_some()
+            && blocks.len() > 1
+            && helper.ready + fetching(&blocks) > due - pace * round.costs.weigh(blocks.iter())
+        {
+            blocks = round.costs.back(&blocks, round.costs.weigh(blocks.iter()) / 2.0);
         }
         let cost = round.costs.weigh(blocks.iter());
         let saves = !blocks.is_empty() && due - helper_ends(cost) >= helper.least_gain;

@@ -47,6 +47,7 @@ fn the_printed_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_do
     script.report(&grid, &grant, range, 8.0);
     browser.wait_until(&format!("{PAINTED} === {}", range.len() * 64));
     browser.wait_for_text("1 device, 1 chunk");
+    browser.wait_for_text("blocks moved between devices");
     browser.press("Priority");
     browser.fill("[name=priority]", "7");
     browser.press("Set");

@@ -79,6 +79,7 @@ const TABLE: &[(&str, [u16; 7])] = &[
     ("POST /api/v1/agent/join",            [401, 200, 401, 401, 401, 401, 401]),
     ("POST /api/v1/agent/split",           [401, 401, 409, 401, 401, 401, 401]),
     ("POST /api/v1/agent/sync",            [401, 401, 400, 401, 401, 401, 401]),
+    ("POST /api/v1/agent/exchange",        [401, 401, 400, 401, 401, 401, 401]),
     ("GET /api/v1/agent/host",             [401, 401, 200, 401, 401, 401, 401]),
     ("GET /api/v1/agent/inputs/{digest}",  [401, 401, 404, 401, 401, 401, 401]),
     ("POST /api/v1/agent/leave",           [401, 401, 204, 401, 401, 401, 401]),

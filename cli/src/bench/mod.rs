@@ -1,6 +1,7 @@
 //! `idlegrid bench`.
 
 mod animation;
+mod balance;
 mod checking;
 mod cost_maps;
 mod import;
@@ -38,6 +39,8 @@ pub enum Bench {
     Replay(replay::Replay),
     /// The time that the scheduler takes over one event, on a huge fleet and loop
     Schedule(schedule::Schedule),
+    /// The longest that balancing a stepped job keeps the scheduler from calls, against the time that it takes
+    Balance(balance::Balance),
     /// What each cost map does for each rule, on the timed blocks of a scene
     CostMaps(cost_maps::CostMaps),
     /// What checking catches and what it costs, on simulated fleets with cheats
@@ -59,6 +62,7 @@ impl Bench {
                 Self::Import(import) => import.run().await,
                 Self::Replay(replay) => replay.run().await,
                 Self::Schedule(schedule) => spawn_blocking(|| schedule.run()).await?,
+                Self::Balance(balance) => spawn_blocking(|| balance.run()).await?,
                 Self::Checking(checking) => spawn_blocking(|| checking.run()).await?,
                 Self::CostMaps(cost_maps) => spawn_blocking(|| cost_maps.run()).await?,
             }

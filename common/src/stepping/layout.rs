@@ -12,8 +12,8 @@ const TILE_SIZES: [u32; 5] = [256, 128, 64, 32, 16];
 const CELLS_PER_STEP: u32 = 16;
 const USUAL_DEPTH: u32 = 8;
 /// A job has about so many full legs, unless they would have fewer or more steps than these.
-const WANTED_LEGS: u64 = 8;
-const LEG_STEPS: (u64, u64) = (100, 1000);
+const WANTED_LEGS: u64 = 4;
+const LEG_STEPS: (u64, u64) = (200, 4000);
 /// Any one host may come to hold all of a plate.
 const MAX_PLATE_BYTES: u64 = 4 << 30;
 

@@ -27,7 +27,7 @@ const EXCHANGE: (usize, usize) = (4096, MAX_RESULT_BYTES);
 /// The most bytes of tiles that one asks for.
 const FETCH_BYTES: usize = 4 * MAX_RESULT_BYTES;
 /// The first legs are short, so that speeds are measured early. Each is this many times the last.
-const LEG_GROWTH: u64 = 4;
+const LEG_GROWTH: u64 = 8;
 /// A tile's neighbours, in the order of their numbers. The one opposite `side` is `7 - side`.
 const SIDES: [[i32; 2]; 8] = [[-1, -1], [0, -1], [1, -1], [-1, 0], [1, 0], [-1, 1], [0, 1], [1, 1]];
 

@@ -4,15 +4,17 @@
 //! meant for nobody, and then the back of the queue that would finish last.
 
 pub(crate) mod dlapgf;
+mod gather;
 mod queues;
 mod revise;
 mod ring;
 pub(crate) mod seeds;
 mod sharing_out;
 pub(crate) mod shas;
+mod taker;
 mod tasks;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +24,7 @@ use idlegrid_common::{BlockRange, DeviceId, RangeSet, SplitMix64};
 use self::queues::Queues;
 pub use self::ring::Ring;
 pub(crate) use self::sharing_out::{Shares, Situation};
+pub(crate) use self::taker::Taker;
 pub(crate) use self::tasks::{Shelves, Tasks};
 use crate::Costs;
 
@@ -50,15 +53,6 @@ pub(crate) struct Placer {
     balance_at: Duration,
     /// Each device's groups on the ring, which are fixed when it joins.
     groups: BTreeMap<DeviceId, u32>,
-}
-
-/// The device that asks, as far as the choice of its blocks goes.
-pub(crate) struct Taker {
-    pub id: DeviceId,
-    pub rate: Option<f64>,
-    pub shelves: Shelves,
-    /// The bytes a second of its line.
-    pub bandwidth: Option<f64>,
 }
 
 impl Placer {
@@ -107,64 +101,79 @@ impl Placer {
     /// find none, since a block that was set aside when its turn came is in no queue.
     pub fn choose(
         &mut self,
-        taker: &Taker,
+        mut taker: Taker,
         (free, costs): (&RangeSet, &Costs),
         size: u64,
-        mut most_bytes: f64,
+        most_bytes: f64,
     ) -> RangeSet {
-        let (id, queues) = (taker.id, &mut self.queues);
-        let tasks = if let Policy::Loop { tasks, .. } = &self.policy { Some(tasks) } else { None };
-        let missing = |at| tasks.into_iter().flat_map(move |all| all.missing(at, &taker.shelves));
-        self.is_stale |= queues.get(id).is_none() && queues.loads().len() < MAX_SEATS;
-        queues.change(id, |queue| queue.rate = taker.rate.unwrap_or(queue.rate));
-
-        let (mut chunk, mut left, mut fetched) = (RangeSet::default(), size, BTreeSet::new());
-        let (mut ranges, mut is_stealing) = (0, false);
-        while left > 0 && ranges < MAX_RANGES {
-            let loose = |queues: &mut Queues| {
-                let start = queues.loose.iter().next()?.start;
-                let most = tasks.map_or(left, |all| all.ranges[all.at(start)].end - start);
-                queues.loose.take_first(most)
+        let id = taker.id;
+        self.is_stale |= self.queues.get(id).is_none() && self.queues.loads().len() < MAX_SEATS;
+        self.queues.change(id, |queue| queue.rate = taker.rate.unwrap_or(queue.rate));
+        let (mut chunk, mut left, mut bytes, mut is_stealing) =
+            (RangeSet::default(), size, 0, false);
+        while let room @ 1.. = MAX_RANGES.saturating_sub(chunk.iter().count())
+            && left > 0
+        {
+            // It steals only if it has nothing else, since it may not need to once this is done.
+            let own = self.next_own(&taker, free, left).map(|range| (id, range));
+            let may_steal = chunk.is_empty() || is_stealing;
+            let Some((owner, range)) =
+                own.or_else(|| may_steal.then(|| self.steal(&taker, left)).flatten())
+            else {
+                break;
             };
-            let (owner, range) =
-                match queues.change(id, |queue| queue.take(0)).or_else(|| loose(queues)) {
-                    Some(range) => (id, range),
-                    None if chunk.is_empty() || is_stealing => {
-                        // A task is taken whole, or two hosts would fetch its slices.
-                        let most = if tasks.is_some() { u64::MAX } else { left };
-                        let is_at_hand = |range: BlockRange| {
-                            tasks.is_some() && missing(range.start).next().is_none()
-                        };
-                        let Some(stolen) = queues.steal(most, is_at_hand) else { break };
-                        is_stealing = true;
-                        stolen
-                    }
-                    None => break,
-                };
-            let open: RangeSet = free.within(range).collect::<RangeSet>().difference(&chunk);
-            if open.is_empty() {
-                continue;
-            }
-            let new = missing(range.start).filter(|&(slice, _)| fetched.insert(slice));
-            most_bytes -= new.map(|(_, bytes)| bytes as f64).sum::<f64>();
-            if most_bytes < 0.0 && !chunk.is_empty() {
-                queues.change(owner, |queue| match owner == id {
+            let open = free.within(range).collect::<RangeSet>().difference(&chunk);
+            let new = self.tasks().map_or(0, |tasks| taker.fetch_all(tasks, &open));
+            bytes += new;
+            if new > 0 && bytes as f64 > most_bytes && !chunk.is_empty() {
+                self.queues.change(owner, |queue| match owner == id {
                     true => queue.push_front(range),
                     false => queue.push_back(range),
                 });
                 break;
             }
-            queues.migrations += open.len() * u64::from(owner != id);
-            let taken = costs.front(&open, left, MAX_RANGES - ranges);
+            is_stealing |= owner != id;
+            self.queues.migrations += open.len() * u64::from(owner != id);
+            let taken = costs.front(&open, left, room);
             let end = taken.iter().next_back().map_or(range.end, |last| last.end);
-            queues.change(id, |queue| queue.push_front(BlockRange::new(end, range.end)));
+            self.queues.change(id, |queue| queue.push_front(BlockRange::new(end, range.end)));
             left = left.saturating_sub(costs.weigh(taken.iter()).ceil() as u64);
             chunk.extend(taken.iter());
-            ranges = chunk.iter().count();
         }
-        if queues.loads().len() > MAX_SEATS {
-            queues.dissolve(id);
+        if self.queues.loads().len() > MAX_SEATS {
+            self.queues.dissolve(id);
         }
         chunk
+    }
+
+    /// The front of a device's queue, or else loose blocks: a whole task, or at most so many.
+    fn next_own(&mut self, taker: &Taker, free: &RangeSet, most: u64) -> Option<BlockRange> {
+        let queues = &mut self.queues;
+        if let Some(range) = queues.change(taker.id, |queue| queue.take(0)) {
+            return Some(range);
+        }
+        let Policy::Loop { tasks, placement, .. } = &self.policy else {
+            return queues.loose.take_first(most);
+        };
+        if *placement == Placement::Cached && tasks.share_slices {
+            queues.loose = queues.loose.intersection(free);
+            for range in gather::next(tasks, &queues.loose, taker.clone()) {
+                queues.loose.remove(range);
+                queues.change(taker.id, |queue| queue.push_back(range));
+            }
+            return queues.change(taker.id, |queue| queue.take(0));
+        }
+        let start = queues.loose.iter().next()?.start;
+        queues.loose.take_first(tasks.ranges[tasks.at(start)].end - start)
+    }
+
+    /// A task is taken whole, or two hosts would fetch its slices.
+    fn steal(&mut self, taker: &Taker, most: u64) -> Option<(DeviceId, BlockRange)> {
+        match &self.policy {
+            Policy::Loop { tasks, .. } => self
+                .queues
+                .steal(u64::MAX, |it| taker.lacks(tasks, tasks.at(it.start)).next().is_none()),
+            Policy::Seeds(_) => self.queues.steal(most, |_| false),
+        }
     }
 }

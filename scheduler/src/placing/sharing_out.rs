@@ -56,7 +56,7 @@ impl Situation {
             let queue = queued.filter(is_its).collect();
             runners.push(Runner { cached: self.cached(seat), queue, ..seat.runner });
         }
-        if self.placement != Placement::None {
+        if matches!(self.placement, Placement::Ring | Placement::Shas) {
             runners.iter_mut().for_each(|runner| runner.queue.clear());
         }
         match self.placement {
@@ -64,10 +64,8 @@ impl Situation {
             Placement::Ring => self.by_ring(&open, &before, &mut runners),
             Placement::Shas => shas::assign(&tasks, &open, &mut runners),
             Placement::Cached => {
-                let rest = to_holders(&tasks, &open, &before, &mut runners);
-                if self.tasks.share_slices {
-                    shas::assign(&tasks, &rest, &mut runners);
-                }
+                let loose = open.into_iter().filter(|&at| before[at].is_none());
+                to_holders(&tasks, loose, &mut runners);
             }
         }
         if self.is_adjusted {
@@ -129,25 +127,22 @@ impl Situation {
     }
 }
 
-/// Queues each task with a runner that has all its files: the one that it was with, or else the one that
-/// would end it soonest. Returns the tasks that nobody has.
-fn to_holders(
-    tasks: &[Task],
-    open: &[usize],
-    before: &[Option<usize>],
-    runners: &mut [Runner],
-) -> Vec<usize> {
-    let (mut work, mut rest) = (vec![0.0; runners.len()], Vec::new());
-    for &at in open {
+/// Queues each task with the runner that would end it soonest, of those that have all its files. Tasks that
+/// few have go first, since the others can then fill the gaps.
+fn to_holders(tasks: &[Task], loose: impl Iterator<Item = usize>, runners: &mut [Runner]) {
+    let holders = |at: usize| {
         let holds = |&place: &usize| tasks[at].missing(&runners[place].cached) == 0;
+        (at, (0..runners.len()).filter(holds).collect::<Vec<_>>())
+    };
+    let mut loose: Vec<_> = loose.map(holders).collect();
+    loose.sort_by_key(|(_, holders)| holders.len());
+    let queued = |runner: &Runner| runner.queue.iter().map(|&at| tasks[at].work).sum();
+    let mut work: Vec<f64> = runners.iter().map(queued).collect();
+    for (at, holders) in loose {
         let ends = |&place: &usize| (work[place] + tasks[at].work) / runners[place].speed;
-        match before[at].filter(holds).or_else(|| least((0..runners.len()).filter(holds), ends)) {
-            Some(place) => {
-                work[place] += tasks[at].work;
-                runners[place].queue.push(at);
-            }
-            None => rest.push(at),
+        if let Some(place) = least(holders.into_iter(), ends) {
+            work[place] += tasks[at].work;
+            runners[place].queue.push(at);
         }
     }
-    rest
 }

@@ -70,19 +70,6 @@ impl Tasks {
         self.ranges.partition_point(|range| range.end <= position).min(self.ranges.len() - 1)
     }
 
-    /// The slices of the task at a position that a host lacks, each with its bytes.
-    pub fn missing(
-        &self,
-        position: u64,
-        shelves: &Shelves,
-    ) -> impl Iterator<Item = (SliceId, u64)> {
-        let is_missing = |slice: &&SliceId| {
-            !shelves[slice.input].as_ref().is_some_and(|stock| stock.has(slice.number))
-        };
-        let missing = self.slices[self.at(position)].iter().filter(is_missing);
-        missing.map(|&slice| (slice, self.inputs[slice.input].slice_bytes))
-    }
-
     /// A number for each slice, through all inputs.
     pub fn file(&self, SliceId { input, number }: SliceId) -> u64 {
         self.inputs[..input].iter().map(|input| input.slices).sum::<u64>() + number

@@ -16,7 +16,7 @@ const LINE_SLACK: f64 = 1.5;
 
 impl RoundState {
     /// Takes the next chunk. Checks go first, and ride with other blocks if they are few.
-    pub fn take_chunk(&mut self, party: Party, ask: &Ask, taker: Option<&Taker>) -> RangeSet {
+    pub fn take_chunk(&mut self, party: Party, ask: &Ask, taker: Option<Taker>) -> RangeSet {
         let (mut chunk, mut room) = (RangeSet::default(), 1);
         if self.ledger.unleased() > 0 {
             let ask = Ask { remaining: ask.remaining + self.ledger.unleased(), ..*ask };
@@ -32,7 +32,7 @@ impl RoundState {
     }
 
     /// Suspect blocks if the asker is the one to try them, or else what the rule gives it.
-    fn first_results(&mut self, party: Party, ask: &Ask, taker: Option<&Taker>) -> RangeSet {
+    fn first_results(&mut self, party: Party, ask: &Ask, taker: Option<Taker>) -> RangeSet {
         let aside = self.faults.set_aside(&self.free);
         let suspect = if aside.len() == self.free.len() {
             self.faults.to_try(&self.free, None)
@@ -47,7 +47,7 @@ impl RoundState {
         })
     }
 
-    fn by_rule(&mut self, ask: &Ask, taker: Option<&Taker>) -> RangeSet {
+    fn by_rule(&mut self, ask: &Ask, taker: Option<Taker>) -> RangeSet {
         if self.costs.is_mapped()
             && taker.is_none()
             && let Some(first) = self.free.iter().next()

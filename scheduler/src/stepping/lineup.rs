@@ -10,6 +10,17 @@ use crate::end_game::block;
 /// A map that is there stays, unless another would save this share of the time that is left.
 const LEAST_GAIN: f64 = 0.02;
 
+/// The share of the shorter of computing and trading edges that the longer is taken not to hide.
+const UNHIDDEN: f64 = 0.2;
+
+/// What a round is taken to cost a device. A map is judged as its balancer sees it.
+#[derive(Clone, Copy)]
+enum Model {
+    Summed(Edges),
+    /// Edges travel while the inner tiles are computed.
+    Overlapped,
+}
+
 /// How things stood when the question was put.
 pub(crate) struct Survey {
     pub mesh: Mesh,
@@ -76,22 +87,22 @@ impl Survey {
         };
         let random = &mut SplitMix64::new(self.seed);
         let mut balance = |pipeline: &[Mapper], map| loads.balance(pipeline, map, random);
-        // A balancer that is blind to edges is judged without them.
         let is_blind = |mapper: &Mapper| matches!(mapper, Mapper::Greedy | Mapper::Refine);
-        let (maps, edges) = match &self.balancer {
+        let (maps, model) = match &self.balancer {
             Balancer::Combo(pipeline) => {
                 let edges =
                     if pipeline.iter().all(is_blind) { Edges::Free } else { Edges::Counted };
-                (vec![balance(pipeline, start.clone())], edges)
+                (vec![balance(pipeline, start.clone())], Model::Summed(edges))
             }
             Balancer::Auto => {
-                let refined =
-                    (!self.was_sample).then(|| balance(&[Mapper::RefineComm], start.clone()));
-                (refined.into_iter().chain(self.fresh_maps(&loads)).collect(), Edges::Counted)
+                let refiners =
+                    [Mapper::Refine, Mapper::RefineComm].into_iter().filter(|_| !self.was_sample);
+                let refined = refiners.map(|mapper| balance(&[mapper], start.clone()));
+                (refined.chain(self.fresh_maps(&loads)).collect(), Model::Overlapped)
             }
             _ => return start,
         };
-        let time_left = |map: &Map| self.time_left(&loads, map, &held, edges);
+        let time_left = |map: &Map| self.time_left(&loads, map, &held, model);
         let best = least(maps.into_iter(), time_left);
         let is_worth_it = |map: &Map| time_left(map) < (1.0 - LEAST_GAIN) * time_left(&start);
         best.filter(|map| self.was_sample || is_worth_it(map)).unwrap_or(start)
@@ -117,15 +128,26 @@ impl Survey {
     }
 
     /// The seconds until the job ends under a map: the longest fetching of moved tiles, and then the rounds.
-    fn time_left(&self, loads: &Loads, map: &Map, held: &[Option<usize>], edges: Edges) -> f64 {
+    fn time_left(&self, loads: &Loads, map: &Map, held: &[Option<usize>], model: Model) -> f64 {
         let mut fetching = vec![0.0; self.hosts.len()];
         for (&host, _) in map.iter().zip(held).filter(|(host, held)| Some(**host) != **held) {
             fetching[host] += self.mesh.tile_bytes() as f64 / self.hosts[host].bandwidth;
         }
         let longest = |times: Vec<f64>| times.into_iter().fold(0.0, f64::max);
-        let is_alone = map.iter().all(|&host| host == map[0]);
-        let spared = if is_alone { self.hosts[map[0]].background } else { 0.0 };
+        let round = match model {
+            Model::Summed(edges) => longest(loads.times(map, edges)),
+            Model::Overlapped => {
+                let [plain, all] =
+                    [Edges::Free, Edges::Counted].map(|edges| loads.times(map, edges));
+                let time = |((plain, all), host): ((f64, f64), &Worker)| {
+                    let (computing, bytes) = (plain - host.background, all - plain);
+                    let trading = if bytes > 0.0 { bytes + host.background } else { 0.0 };
+                    computing.max(trading) + UNHIDDEN * computing.min(trading)
+                };
+                longest(plain.into_iter().zip(all).zip(&self.hosts).map(time).collect())
+            }
+        };
         let rounds = self.mesh.rounds() - self.mesh.rounds_of(self.leg).start;
-        longest(fetching) + f64::from(rounds) * (longest(loads.times(map, edges)) - spared)
+        longest(fetching) + f64::from(rounds) * round
     }
 }

@@ -3,13 +3,20 @@
 use std::time::Duration;
 
 use idlegrid_common::protocol::{Claim, Lease, Report, SyncRequest};
-use idlegrid_common::spec::{Rule, RuleParams};
-use idlegrid_common::{AttemptId, BlockRange, Digest, HostId, JobId, RangeSet, RoundId};
+use idlegrid_common::spec::{Cut, Placement, Rule, RuleParams};
+use idlegrid_common::stepping::Mesh;
+use idlegrid_common::{
+    AttemptId, BlockRange, BlockShape, Digest, Digit, Fed, HostId, JobId, RangeSet, RoundId,
+    Scalar, Slices, Work,
+};
 
+use crate::device::Held;
 use crate::end_game::NEVER;
 use crate::round::Phase;
+use crate::stepping::Stage;
 use crate::{
-    Answer, Costs, Delivery, Effect, Event, Loop, Progress, Scheduler, Share, Ticket, Timing,
+    Answer, Arrangement, Costs, Delivery, Effect, Event, Loop, Progress, Scheduler, Share, Ticket,
+    Timing,
 };
 
 pub struct Bench {
@@ -30,6 +37,40 @@ pub fn blocks(start: u64, end: u64) -> RangeSet {
 
 pub fn even(rule: Rule, blocks: u64) -> Loop {
     Loop::new(Costs::even(blocks), rule, RuleParams::default())
+}
+
+/// A loop of which so many blocks share each slice.
+pub fn sliced(rule: Rule, blocks: u64, every: u32) -> Work {
+    let (file, count) = (Digest::of(b""), (blocks as u32).div_ceil(every));
+    let numbering = vec![Digit { every, count, step: 1 }];
+    let slices = Slices {
+        file,
+        start: 0,
+        end: count.into(),
+        slice_bytes: 1,
+        hashes: file,
+        numbering,
+        slots: 1,
+    };
+    Work {
+        sliced: vec![slices],
+        ..Work::bare("", rule.order(blocks, every.into()), BlockShape::summed(1, 1, 1))
+    }
+}
+
+pub fn placed(work: &Work, rule: Rule, placement: Placement, balancer: &str) -> Loop {
+    let arrangement = Arrangement::new(work, rule, placement, &balancer.parse().unwrap(), 0);
+    Loop { arrangement, group_size: work.order.group_size, ..even(rule, work.order.blocks) }
+}
+
+/// A plate of so many tiles each way, with a checkpoint every ten steps.
+pub fn stepped(tiles: u64, steps: u64, balancer: &str) -> (Work, Loop) {
+    let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
+    let mesh = Mesh::new([4 * tiles; 2], 1, steps, cut).unwrap();
+    let fed = Some(Fed::Tiles { mesh, first: Digest::of(b"") });
+    let work = Work { fed, ..Work::bare("", mesh.order(), mesh.shape(Scalar::U8)) };
+    let blocks = placed(&work, Rule::Adaptive, Placement::Auto, balancer);
+    (work, blocks)
 }
 
 pub fn claim(lease: &Lease, open: RangeSet) -> Claim {
@@ -61,6 +102,15 @@ impl Bench {
     pub fn send(&mut self, event: Event) {
         self.effects.extend(self.scheduler.handle(event, self.now));
         check_invariants(&self.scheduler);
+    }
+
+    /// Answers the questions that have been put.
+    pub fn solve(&mut self) {
+        while let Some(at) = self.effects.iter().position(|it| matches!(it, Effect::Plan(_)))
+            && let Effect::Plan(question) = self.effects.remove(at)
+        {
+            self.send(Event::Planned(question.solve()));
+        }
     }
 
     pub fn open(&mut self, job: u64, rule: Rule, blocks: u64) {
@@ -146,7 +196,20 @@ impl Bench {
 
 /// Each block is in exactly one place, the indices are true, and nobody waits beside free work.
 pub fn check_invariants(scheduler: &Scheduler) {
+    for (id, of) in &scheduler.teams {
+        assert!(scheduler.rounds[of].team.as_ref().unwrap().members.contains_key(id));
+    }
     for (&of, round) in &scheduler.rounds {
+        if let Some(team) = &round.team {
+            assert!(team.stage != Stage::Broken && round.free.is_empty());
+            assert!(team.members.keys().all(|id| scheduler.teams[id] == of));
+            let is_its = |held: &&Held| held.lease.of == of;
+            for device in scheduler.devices.values() {
+                let own = team.members.get(&device.id).and_then(|member| member.lease.as_ref());
+                assert!(device.leases.iter().filter(is_its).all(|held| Some(&held.lease) == own));
+            }
+            continue;
+        }
         let leases = || {
             let all = scheduler.devices.values().flat_map(|device| &device.leases);
             all.filter(|held| held.lease.of == of && !held.open.is_empty())
@@ -186,6 +249,8 @@ pub fn check_invariants(scheduler: &Scheduler) {
             assert!(
                 device.is_benched(of, scheduler.now)
                     || round.ledger.barred.contains_key(&device.id.host)
+                    || round.placer.as_ref().is_some_and(|placer| !placer.is_ready)
+                    || scheduler.teams.contains_key(&device.id)
                     || device.deadline <= scheduler.now,
                 "{:?} waits beside free work",
                 device.id

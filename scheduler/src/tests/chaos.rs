@@ -4,16 +4,15 @@
 //! `Fleet` checks each result's verdict, and `check_invariants` follows every event.
 
 use idlegrid_common::OwnerId;
-use idlegrid_common::spec::Rule;
+use idlegrid_common::spec::{Balancer, Flow, Placement, Rule};
 
+use super::bench::{placed, sliced, stepped};
 use super::fleet::{Fleet, Job};
 use crate::{Costs, Share};
 
 #[test]
 fn every_block_is_accepted_once_nobody_waits_beside_work_and_every_job_ends() {
-    let seeds = std::env::var("SEEDS").map_or(140, |count| count.parse().unwrap());
-    for seed in 0..seeds {
-        println!("seed {seed}");
+    for seed in seeds(140) {
         let mut fleet = Fleet::new(2 + seed as usize % 5, seed);
         fleet.is_chaotic = true;
         let mut pick = |count: u64| fleet.random.next_u64() % count;
@@ -23,18 +22,47 @@ fn every_block_is_accepted_once_nobody_waits_beside_work_and_every_job_ends() {
         fleet.submit(Rule::Adaptive, 2000, Share::default());
         fleet.submit_with(rule, textbook, Share::default());
         fleet.submit_with(Rule::Adaptive, map, Share { owner: OwnerId(1), ..Share::default() });
-        for _ in 0..400 {
-            fleet.step();
-            if fleet.mishap(0.02) {
-                let [job, priority, pause] = [(); 3].map(|()| fleet.random.next_u64() as usize % 3);
-                let (priority, share) =
-                    ((priority as i64).try_into().unwrap(), fleet.jobs[job].share);
-                fleet.change(job, Share { priority, is_paused: pause == 0, ..share });
-            }
-        }
-        (0..3)
-            .for_each(|job| fleet.change(job, Share { is_paused: false, ..fleet.jobs[job].share }));
-        fleet.run_until(|fleet| fleet.jobs.iter().all(Job::is_done));
-        assert!(fleet.jobs.iter().all(|job| job.fault.is_none()), "bad luck has failed a job");
+        shake(fleet);
     }
+}
+
+#[test]
+fn the_same_holds_for_placed_and_stepped_jobs_whose_plans_come_late() {
+    for seed in seeds(60) {
+        let mut fleet = Fleet::new(2 + seed as usize % 5, seed);
+        fleet.is_chaotic = true;
+        let (rule, placement) =
+            (Rule::ALL[seed as usize % 3], Placement::ALL[1 + seed as usize / 3 % 3]);
+        let (work, balancers) = (sliced(rule, 500, 7), Balancer::all_for(Flow::Stepped));
+        let blocks = placed(&work, rule, placement, ["none", "dlapgf"][seed as usize % 2]);
+        fleet.submit_work((work, blocks), Share::default());
+        for owner in [0, 1] {
+            let (balancer, _) = balancers[fleet.random.pick(balancers.len())];
+            fleet.submit_work(
+                stepped(6, 100, balancer),
+                Share { owner: OwnerId(owner), ..Share::default() },
+            );
+        }
+        shake(fleet);
+    }
+}
+
+fn seeds(usual: u64) -> impl Iterator<Item = u64> {
+    let count = std::env::var("SEEDS").map_or(usual, |count| count.parse().unwrap());
+    (0..count).inspect(|seed| println!("seed {seed}"))
+}
+
+/// Runs a fleet's three jobs to their ends.
+fn shake(mut fleet: Fleet) {
+    for _ in 0..400 {
+        fleet.step();
+        if fleet.mishap(0.02) {
+            let [job, priority, pause] = [(); 3].map(|()| fleet.random.next_u64() as usize % 3);
+            let (priority, share) = ((priority as i64).try_into().unwrap(), fleet.jobs[job].share);
+            fleet.change(job, Share { priority, is_paused: pause == 0, ..share });
+        }
+    }
+    (0..3).for_each(|job| fleet.change(job, Share { is_paused: false, ..fleet.jobs[job].share }));
+    fleet.run_until(|fleet| fleet.jobs.iter().all(Job::is_done));
+    assert!(fleet.jobs.iter().all(|job| job.fault.is_none()), "bad luck has failed a job");
 }

@@ -14,7 +14,9 @@ use idlegrid_common::{
 
 use super::bench::{Bench, round};
 use super::records::Records;
-use crate::{Checks, Costs, Effect, Event, Fault, Loop, Offer, Scheduler, Share, Ticket, Timing};
+use crate::{
+    Checks, Costs, Effect, Event, Fault, Loop, Offer, Question, Scheduler, Share, Ticket, Timing,
+};
 
 pub const STEP: Duration = Duration::from_millis(50);
 
@@ -32,6 +34,7 @@ pub struct Host {
 
 pub struct Job {
     blocks: Loop,
+    work: Arc<Work>,
     pub share: Share,
     /// What the store has.
     pub accepted: RangeSet,
@@ -70,6 +73,8 @@ pub struct Fleet {
     pub jobs: Vec<Job>,
     pub records: Records,
     in_transit: Vec<(Duration, Ticket, usize, SyncRequest)>,
+    /// They are answered a step later.
+    questions: Vec<Question>,
     tickets: u64,
 }
 
@@ -89,6 +94,7 @@ impl Fleet {
             jobs: vec![],
             records: Records::new(volunteers),
             in_transit: vec![],
+            questions: vec![],
             tickets: 0,
         };
         fleet.hosts = (0..hosts).map(|_| fleet.new_host(4)).collect();
@@ -118,8 +124,14 @@ impl Fleet {
     }
 
     pub fn submit_loop(&mut self, blocks: Loop, share: Share) -> usize {
+        let order = Order::sequential(blocks.costs.blocks(), 1);
+        self.submit_work((Work::bare("", order, BlockShape::summed(1, 1, 1)), blocks), share)
+    }
+
+    pub fn submit_work(&mut self, (work, blocks): (Work, Loop), share: Share) -> usize {
         let none = RangeSet::default;
         self.jobs.push(Job {
+            work: work.into(),
             blocks,
             share,
             accepted: none(),
@@ -156,6 +168,9 @@ impl Fleet {
 
     pub fn step(&mut self) {
         self.bench.wait(STEP);
+        for question in std::mem::take(&mut self.questions) {
+            self.bench.send(Event::Planned(question.solve()));
+        }
         if self.mishap(0.002) {
             self.restart();
         }
@@ -171,6 +186,8 @@ impl Fleet {
 
     /// Starts the scheduler again from what is stored.
     pub fn restart(&mut self) {
+        self.questions.clear();
+        self.bench.effects.retain(|effect| !matches!(effect, Effect::Plan(_)));
         self.bench.scheduler = Scheduler::new(Timing::default(), self.random.next_u64());
         for (&standing, host) in self.records.standings.iter().zip(0..) {
             self.bench.send(Event::Met(HostId(host), standing));
@@ -216,6 +233,18 @@ impl Fleet {
         let host = &mut self.hosts[index];
         if host.asleep_until > now {
             return;
+        }
+        let leg = host.holdings.legs().next().map(|grant| grant.lease.clone());
+        if let Some(lease) = leg {
+            let open = host.holdings.upcoming().filter(|(of, ..)| *of == lease.of).map(|it| it.2);
+            for tile in open.collect::<RangeSet>().positions().take(host.blocks_a_step as usize) {
+                host.holdings.finish_tile(
+                    lease.id,
+                    tile,
+                    STEP / host.blocks_a_step as u32,
+                    &[0; 16],
+                );
+            }
         }
         if let Some(run) = host.running.take() {
             let job = &mut self.jobs[run.of.job.0 as usize];
@@ -287,6 +316,7 @@ impl Fleet {
                     assert!(job.accepted.covers(BlockRange::new(first, first + size)));
                     job.ended.insert(frame);
                 }
+                Effect::Plan(question) => self.questions.push(question),
                 Effect::Failed(of, fault) => self.jobs[of.job.0 as usize].fault = Some(fault),
                 Effect::Compare(asked) => {
                     self.bench.send(Event::Compared(asked, self.records.compare(asked)));
@@ -306,11 +336,9 @@ impl Fleet {
         let is_caller = |host: &&mut Host| host.call.is_some_and(|(own, _)| own == ticket);
         let Some(host) = self.hosts.iter_mut().find(is_caller) else { return };
         let grants = answer.granted.into_iter().map(|lease| {
-            let order =
-                Order::sequential(self.jobs[lease.of.job.0 as usize].blocks.costs.blocks(), 1);
-            let work = Work::bare("", order, BlockShape::summed(1, 1, 1));
+            let work = Arc::clone(&self.jobs[lease.of.job.0 as usize].work);
             let (label, tasks) = Default::default();
-            Grant { lease, mac: Digest::of(b""), work: Arc::new(work), label, tasks }
+            Grant { lease, mac: Digest::of(b""), work, label, tasks }
         });
         let (kept, next_call) = (answer.kept, answer.next_call.into());
         let waited = host.call.take().filter(|&(_, give_up)| give_up > self.bench.now + 10 * STEP);

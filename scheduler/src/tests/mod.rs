@@ -1,3 +1,4 @@
+mod balancers;
 mod bench;
 mod chaos;
 mod checking;
@@ -6,8 +7,12 @@ mod fit;
 mod fleet;
 mod frames;
 mod leases;
+mod placed_scenarios;
+mod placing;
 mod records;
+mod ring;
 mod rules;
 mod scenarios;
 mod sharing;
 mod sizes;
+mod stepping;

@@ -5,12 +5,12 @@ use serde_json::{Value, json};
 
 use crate::sim::{Policy, Scenario, Score, simulate};
 
-fn stored(name: &str) -> Value {
+pub fn stored(name: &str) -> Value {
     let path = format!("{}/../tests/scenarios/{name}.json", env!("CARGO_MANIFEST_DIR"));
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
-fn read(scenario: &Value) -> Result<Scenario, String> {
+pub fn read(scenario: &Value) -> Result<Scenario, String> {
     Scenario::read(scenario.to_string().as_bytes()).map_err(|error| error.to_string())
 }
 

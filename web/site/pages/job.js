@@ -2,7 +2,7 @@
 
 import { address, call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { count, credit, date, duration, percent, sentence, whole } from "../lib/format.js";
+import { bytes, count, credit, date, duration, percent, sentence, whole } from "../lib/format.js";
 import { keepLooking } from "../lib/live.js";
 import { go, may } from "../lib/session.js";
 import { badge, bar, button, card, empty, figure, table } from "../parts/bits.js";
@@ -18,6 +18,7 @@ const VERIFY = {
   spot: "A secret sample of each volunteer's blocks is computed again. Trusted hosts are left alone.",
   quorum: "Every block is computed by two hosts, and a third breaks a tie.",
 };
+const TRUSTED_ONLY = "Its blocks build on each other and cannot be checked, so only trusted hosts run it.";
 
 /** @param {JobStatus} job */
 function runAgain({ id, spec }) {
@@ -30,6 +31,7 @@ function runAgain({ id, spec }) {
         { value: spec.samples, type: "number", min: 1, required: true },
         "Four times as many halve the noise.",
       ),
+    "steps" in spec && field("Steps", "steps", { value: spec.steps, type: "number", min: 1, required: true }),
     "iterations" in spec &&
       field("Iterations", "iterations", { value: spec.iterations, type: "number", min: 1, required: true }),
   ];
@@ -109,8 +111,9 @@ function notices({ state, error, waiting, trouble, warnings, progress, spec }) {
   /** @param {string} text */
   const log = (text) => (text.includes("\n") ? h("samp", {}, text) : h("p", {}, sentence(text)));
   const isAboutFleet = state !== "paused" && progress < 1;
-  const advice = spec.kind === "kernel" &&
-    waiting?.startsWith("no connected device") && [
+  const advice = "source" in spec &&
+    waiting?.startsWith("no connected device") &&
+    !waiting.includes("trust") && [
       " A PC runs owners' kernels only if its agent was given ",
       h("code", {}, "--allow-custom"),
       ", and it has OpenCL.",
@@ -189,6 +192,17 @@ function figures({ state, progress, blocks, seconds_left, devices, finish, submi
   ];
 }
 
+/** @param {Traffic} traffic */
+function trafficFigures({ downloaded, uploaded, cache_hits, migrations }) {
+  const needed = downloaded + cache_hits;
+  return [
+    figure("Downloaded", bytes(downloaded), "by its hosts"),
+    figure("Uploaded", bytes(uploaded), "by its hosts"),
+    figure("Cache hits", bytes(cache_hits), `${percent(needed && cache_hits / needed)} of what they needed`),
+    figure("Migrations", whole(migrations), "blocks moved between devices"),
+  ];
+}
+
 /** @param {JobStatus} job */
 function details({ spec, submitted_ms, expires_ms }) {
   const asked = Object.entries(spec).map(([key, value]) => [
@@ -234,19 +248,23 @@ function contributions(hosts, { ended_ms }) {
  * @returns {(job: JobStatus) => void}
  */
 function lay({ body, signal }, job) {
-  const [head, news, side, facts, checking] = [
+  const [head, news, side, facts, checking, traffic] = [
     h("div", { class: "heading" }),
     h("div", { class: "stack", "aria-live": "polite" }),
     h("section", { class: "card", "aria-label": "Progress" }),
     h("div"),
     h("p"),
+    h("dl", { class: "figures" }),
   ];
   const goesOn = () => !job.ended_ms;
   const result = stage(signal, () => job);
   const lanes = paged(
     signal,
     { path: `jobs/${job.id}/timeline`, limit: 24, pauseMs: 700, goesOn },
-    (/** @type {Timeline} */ page) => timelineChart(page, job),
+    (/** @type {Timeline} */ page) => {
+      update(traffic, trafficFigures(page.traffic));
+      return timelineChart(page, job);
+    },
   );
   const hosts = paged(
     signal,
@@ -263,6 +281,7 @@ function lay({ body, signal }, job) {
       h("div", { class: "stack" }, side, card("What was asked", null, facts)),
     ),
     card("Timeline", h("small", { class: "pointed" }), lanes.element),
+    card("Traffic", null, traffic),
     card("Checking", null, checking, hosts.element),
   );
   /** @param {JobStatus} latest */
@@ -280,7 +299,8 @@ function lay({ body, signal }, job) {
     update(news, notices(job));
     update(side, figures(job));
     update(facts, details(job));
-    update(checking, job.checking?.summary ?? VERIFY[job.spec.verify]);
+    const isChained = ("steps" in job.spec || "roots" in job.spec) && job.spec.verify !== "none";
+    update(checking, job.checking?.summary ?? (isChained ? TRUSTED_ONLY : VERIFY[job.spec.verify]));
     if (hasJustEnded) for (const part of [result, lanes, hosts]) part.refresh();
   };
   return show;

@@ -8,7 +8,7 @@ import { submitSample } from "../lib/submit.js";
 import { badge, bar, button, empty, heading, table } from "../parts/bits.js";
 import { paged } from "../parts/paged.js";
 
-const SIGNS = { render: "3D", mandelbrot: "z²", kernel: "{ }", matmul: "A·B", sleep: "zz" };
+const SIGNS = { render: "3D", mandelbrot: "z²", kernel: "{ }", stepped: "t+1", spawning: "1→n", heat: "∇²", matmul: "A·B", sleep: "zz" };
 
 /** @param {JobStatus} job */
 function standing({ state, progress, seconds_left, waiting, error, flagged, submitted_ms, ended_ms }) {
@@ -83,7 +83,7 @@ export function jobsPage({ body, query, signal }) {
     { class: "row filters" },
     list.search("Search jobs"),
     list.choice("state", ["queued", "running", "paused", "done", "failed", "cancelled"]),
-    list.choice("kind", ["render", "kernel", "matmul", "mandelbrot"]),
+    list.choice("kind", ["render", "kernel", "stepped", "spawning", "matmul", "mandelbrot", "heat"]),
   );
   body.append(
     heading("Jobs", h("a", { class: "button primary", href: "#/new" }, "New job")),

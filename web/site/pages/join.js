@@ -14,6 +14,9 @@ const KINDS = {
   kernel: "custom kernel",
   matmul: "matrix product",
   mandelbrot: "fractal",
+  stepped: "simulation",
+  spawning: "growing loop",
+  heat: "heat simulation",
   sleep: "replay",
 };
 const HOSTS_SHOWN = 20;

@@ -45,6 +45,12 @@ function commonFields() {
           ]),
         ),
         labelled("Chunk rule", select({ name: "rule" }, RULES), "The first is nearly always the fastest."),
+        labelled(
+          "Placement",
+          select({ name: "placement" }, ["auto", "none", "cached", "ring", "shas"]),
+          "Which blocks a PC gets. By default, those whose data it has.",
+        ),
+        labelled("Balancer", select({ name: "balancer" }, ["auto", "dlapgf"]), "Moves work that is queued."),
       ),
     ),
   );
@@ -58,7 +64,7 @@ export function newJobPage(visit) {
   /** @param {Record<string, string>} values */
   const start = async (values) => {
     const { spec, files } = kind.gather(values);
-    const { name, priority, seed, verify, rule } = values;
+    const { name, priority, seed, verify, rule, placement, balancer } = values;
     const whole =
       spec instanceof File
         ? spec
@@ -69,6 +75,8 @@ export function newJobPage(visit) {
             seed: Number(seed),
             verify,
             rule,
+            placement,
+            balancer,
           };
     const stop = new AbortController();
     /** @type {OnProgress} */

@@ -1,0 +1,147 @@
+//! What balancing a large stepped job costs the calls of its agents.
+//!
+//! The server answers no call while the scheduler handles an event, and goes on with them while a balancer
+//! runs. So both are timed here, over some legs of stand-in hosts that report made-up times.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use idlegrid_agent::commands::count_parser;
+use idlegrid_agent::process::Outcome;
+use idlegrid_common::protocol::{Claim, Lease, MAX_ENTRIES, Micros, Paces, Report, SyncRequest};
+use idlegrid_common::spec::{Balancer, Cut, Flow, Placement, Rule};
+use idlegrid_common::stepping::Mesh;
+use idlegrid_common::{AttemptId, BlockRange, Digest, Fed, HostId, JobId, RoundId, Scalar, Work};
+use idlegrid_scheduler::{
+    Arrangement, Costs, Delivery, Effect, Event, Loop, Scheduler, Ticket, Timing,
+};
+use serde_json::json;
+
+use crate::table::table;
+
+#[derive(Args)]
+pub struct Balance {
+    /// Tiles along the square plate
+    #[arg(long, value_name = "N", default_value = "100", value_parser = count_parser(128))]
+    across: usize,
+    /// How many hosts
+    #[arg(long, value_name = "N", default_value = "16", value_parser = count_parser(1000))]
+    hosts: usize,
+}
+
+struct Run {
+    mesh: Mesh,
+    scheduler: Scheduler,
+    events: VecDeque<Event>,
+    attempts: u64,
+    /// The longest event, and the longest that a balancer ran.
+    longest: [Duration; 2],
+}
+
+impl Balance {
+    pub fn run(self) -> Result<Outcome> {
+        let cut = Cut { tile: Some(128), depth: None, checkpoint: Some(800) };
+        let mesh = Mesh::new([128 * self.across as u64; 2], 4, 3000, cut)?;
+        let heads = ["balancer", "balancing, ms", "longest event, ms"];
+        let (mut rows, mut all) = (vec![heads.map(String::from).to_vec()], Vec::new());
+        for (name, balancer) in Balancer::all_for(Flow::Stepped) {
+            let [event, balancing] =
+                self.job(mesh, &balancer)?.map(|time| time.as_secs_f64() * 1e3);
+            rows.push(vec![name.into(), format!("{balancing:.1}"), format!("{event:.2}")]);
+            all.push(
+                json!({"balancer": name, "balancing_ms": balancing, "longest_event_ms": event}),
+            );
+        }
+        Ok(Outcome { text: table(&rows), json: json!({"blocks": mesh.tiles(), "balancers": all}) })
+    }
+
+    fn job(&self, mesh: Mesh, balancer: &Balancer) -> Result<[Duration; 2]> {
+        let fed = Some(Fed::Tiles { mesh, first: Digest::of(b"") });
+        let work = Work { fed, ..Work::bare("", mesh.order(), mesh.shape(Scalar::F32)) };
+        let arrangement = Arrangement::new(&work, Rule::Adaptive, Placement::Auto, balancer, 0);
+        let plain = Loop::new(Costs::even(work.order.blocks), Rule::Adaptive, Default::default());
+        let (of, blocks) = (RoundId::first(JobId(1)), Box::new(Loop { arrangement, ..plain }));
+        let opened = Event::Opened { of, blocks, share: Default::default(), stored: Vec::new() };
+        let calls = (1..=self.hosts as u64).map(|host| call(host, SyncRequest::default()));
+        let (scheduler, events) =
+            (Scheduler::new(Timing::default(), 0), calls.chain([opened]).collect());
+        let mut run = Run { mesh, scheduler, events, attempts: 0, longest: Default::default() };
+        while let Some(event) = run.events.pop_front() {
+            run.handle(event);
+        }
+        ensure!(
+            run.scheduler.progress(of).is_some_and(|it| it.stored == it.blocks),
+            "the job did not end"
+        );
+        Ok(run.longest)
+    }
+}
+
+fn call(host: u64, request: SyncRequest) -> Event {
+    let request =
+        SyncRequest { wants_work: true, latency: Micros(2000), bandwidth: 50_000_000, ..request };
+    Event::Called { ticket: Ticket(host), host: HostId(host), request: Box::new(request) }
+}
+
+impl Run {
+    fn handle(&mut self, event: Event) {
+        let began = Instant::now();
+        let effects = self.scheduler.handle(event, Duration::ZERO);
+        self.longest[0] = self.longest[0].max(began.elapsed());
+        for effect in effects {
+            match effect {
+                Effect::Plan(question) => {
+                    let began = Instant::now();
+                    self.events.push_back(Event::Planned(question.solve()));
+                    self.longest[1] = self.longest[1].max(began.elapsed());
+                }
+                Effect::Answer(Ticket(host), answer) => {
+                    answer.granted.iter().for_each(|it| self.compute(host, it))
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Reports a lease in as many calls as it takes, and asks for the next. Hosts are up to eight times apart in
+    /// speed, and a disc of tiles costs five times the others.
+    fn compute(&mut self, host: u64, lease: &Lease) {
+        let (mesh, mut open) = (self.mesh, lease.ranges.clone());
+        while !open.is_empty() {
+            let mut reports = Vec::new();
+            for range @ BlockRange { start, .. } in
+                std::iter::from_fn(|| open.take_first(1)).take(MAX_ENTRIES)
+            {
+                let (leg, tile) = mesh.at(start);
+                let is_costly =
+                    (tile % mesh.across).pow(2) + (tile / mesh.across).pow(2) < mesh.tiles() / 3;
+                let round = if is_costly { 5000 } else { 1000 } / (1 + host % 8);
+                let busy = Micros(round * mesh.rounds_of(leg).len() as u64);
+                reports.push(Report {
+                    lease: lease.id,
+                    range,
+                    busy,
+                    bytes: 0,
+                    paces: Paces::default(),
+                });
+                self.attempts += 1;
+                let (id, accepted, checks) =
+                    (AttemptId(self.attempts), range.into(), Default::default());
+                let delivery =
+                    Delivery { id, host: HostId(host), range, accepted, checks, is_void: false };
+                self.events.push_back(Event::Stored(lease.of, delivery));
+            }
+            let claims =
+                vec![Claim { lease: lease.clone(), mac: Digest::of(b""), open: open.clone() }];
+            // A call that repeats its number is taken for a retry.
+            self.events.push_back(call(
+                host,
+                SyncRequest { call: self.attempts, claims, reports, ..Default::default() },
+            ));
+        }
+        self.events
+            .push_back(call(host, SyncRequest { call: self.attempts, ..Default::default() }));
+    }
+}

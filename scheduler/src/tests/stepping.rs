@@ -1,0 +1,111 @@
+//! How a stepped job gets its team, loses it, and shares the grid.
+
+use std::time::Duration;
+
+use idlegrid_common::protocol::{Lease, SyncRequest};
+use idlegrid_common::spec::{Rule, Verify};
+use idlegrid_common::{AccountId, BlockRange, HostId, Lack, OwnerId, RangeSet};
+
+use super::bench::{Bench, asking, blocks, round, stepped};
+use super::fleet::Fleet;
+use crate::{Effect, Event, Share, Standing};
+
+/// Hosts 1 and 2 wait, and then have the first leg of sixteen tiles.
+fn begun() -> (Bench, [Lease; 2]) {
+    let mut bench = Bench::new();
+    assert_eq!([1, 2].map(|host| bench.call(host, asking(0, &[]))), [None, None]);
+    bench.open_loop(1, stepped(4, 100, "greedy").1);
+    let leases = next_leg(&mut bench, [1, 2]);
+    (bench, leases)
+}
+
+fn next_leg<const N: usize>(bench: &mut Bench, hosts: [u64; N]) -> [Lease; N] {
+    bench.solve();
+    hosts.map(|host| bench.answer_to(host).unwrap().granted.remove(0))
+}
+
+fn together(leases: &[Lease]) -> RangeSet {
+    leases.iter().flat_map(|lease| lease.ranges.iter()).collect()
+}
+
+#[test]
+fn the_next_leg_goes_by_measured_speed_and_calls_are_answered_while_it_is_worked_out() {
+    let (mut bench, leases) = begun();
+    assert_eq!((together(&leases), leases[0].ranges.len()), (blocks(0, 16), 8));
+    for (host, rate) in [(1, 300.0), (2, 100.0)] {
+        let request = bench.finishing(1, &leases[host as usize - 1], rate);
+        assert_eq!(bench.call(host, request).unwrap().granted, []);
+        assert_eq!(bench.call(host, asking(2, &[])), None);
+    }
+    assert!(bench.effects.iter().any(|effect| matches!(effect, Effect::Plan(_))));
+    bench.open(2, Rule::Adaptive, 1000);
+    assert_eq!(bench.lease(3, asking(0, &[])).of, round(2));
+    let leases = next_leg(&mut bench, [1, 2]);
+    assert_eq!((together(&leases), leases[0].ranges.len()), (blocks(16, 32), 12));
+}
+
+#[test]
+fn a_loss_begins_the_leg_again_with_every_tile_and_a_late_report_ends_nothing() {
+    let (mut bench, [kept, lost]) = begun();
+    let request = bench.finishing(1, &kept, 100.0);
+    bench.call(1, request);
+    bench.call(1, asking(2, &[]));
+    bench.call(2, SyncRequest { leaving: true, ..asking(1, &[]) });
+    assert!(bench.effects.contains(&Effect::LegEnded(round(1))));
+    let [again] = next_leg(&mut bench, [1]);
+    assert_eq!(again.ranges, blocks(0, 16));
+
+    let late = SyncRequest { run: 1, ..bench.finishing(0, &lost, 100.0) };
+    assert_eq!(bench.call(2, late).unwrap().kept, []);
+    // Its stored tiles are still wanted, since the others need their edges.
+    assert_eq!(bench.call(1, asking(3, &[again])).unwrap().kept[0].ranges, blocks(0, 16));
+}
+
+#[test]
+fn after_a_restart_it_goes_on_from_the_checkpoint_that_is_kept() {
+    let mut bench = Bench::new();
+    bench.call(1, asking(0, &[]));
+    let stored = vec![bench.delivery(BlockRange::new(32, 51))];
+    let (blocks_of, share) = (Box::new(stepped(4, 100, "auto").1), Share::default());
+    bench.send(Event::Opened { of: round(1), blocks: blocks_of, share, stored });
+    assert_eq!(
+        (next_leg(&mut bench, [1])[0].ranges.clone(), bench.progress(1).stored),
+        (blocks(48, 64), 51)
+    );
+}
+
+#[test]
+fn volunteers_hosts_get_it_only_if_its_owner_wants_no_checks() {
+    for verify in [Verify::Spot, Verify::None] {
+        let (mut bench, mut job) = (Bench::new(), stepped(4, 100, "auto").1);
+        bench.send(Event::Met(
+            HostId(1),
+            Standing { volunteer: Some(AccountId(1)), ..Standing::default() },
+        ));
+        bench.call(1, asking(0, &[]));
+        job.checks.verify = verify;
+        bench.open_loop(1, job);
+        bench.solve();
+        let lacks_trust = bench.scheduler.lacks(round(1)).contains_key(&Lack::Trust);
+        assert_eq!(
+            (lacks_trust, bench.answer_to(1).is_none()),
+            (verify == Verify::Spot, verify == Verify::Spot)
+        );
+    }
+}
+
+#[test]
+fn it_takes_turns_with_another_owners_loop_and_with_another_stepped_job() {
+    let mut fleet = Fleet::new(4, 1);
+    let owner = |id| Share { owner: OwnerId(id), ..Share::default() };
+    fleet.submit(Rule::Adaptive, 1 << 24, owner(0));
+    fleet.run_for(Duration::from_secs(5));
+    for id in [1, 2] {
+        fleet.submit_work(stepped(16, 100_000, "greedy"), owner(id));
+    }
+    fleet.run_for(Duration::from_secs(300));
+    // Every device computes four blocks in a step, of whatever job.
+    let whole = 4.0 * 4.0 * 20.0 * 300.0;
+    let shares: Vec<_> = fleet.jobs.iter().map(|job| job.accepted.len() as f64 / whole).collect();
+    assert!(shares.iter().all(|share| (0.2..0.45).contains(share)), "{shares:?}");
+}

@@ -1,0 +1,88 @@
+//! Placements and balancers on real grids, and the stepped and spawning jobs that have them.
+
+mod loops;
+mod spawning;
+mod stepped;
+
+use idlegrid_common::JobId;
+use idlegrid_common::api::{JobState, Timeline, Traffic};
+use rustix::process::Signal;
+
+use crate::support::desk::Desk;
+use crate::support::grid::Grid;
+use crate::support::postgres::Database;
+use crate::support::process::Process;
+use crate::support::until;
+
+/// A grid, and agents for it, each of which is the host of the number after its place.
+struct Team {
+    grid: Grid,
+    agents: Vec<Process>,
+    flags: Vec<&'static str>,
+    jobs: u64,
+}
+
+impl Team {
+    fn new(database: Database, agents: usize, flags: &[&'static str]) -> Self {
+        let grid = Grid::with_heartbeat(database, 0.4);
+        let agents = (0..agents).map(|at| grid.willing_agent(&format!("a{at}"), flags)).collect();
+        Self { grid, agents, flags: flags.into(), jobs: 0 }
+    }
+
+    /// Submits `job.toml`, and returns once more than a share of it is stored.
+    fn start(&mut self, desk: &Desk, flags: &str, share: f64) -> (JobId, Process) {
+        self.jobs += 1;
+        let line = format!("run job.toml -o out.npy --json {flags}");
+        let (id, client) =
+            (JobId(self.jobs), Process::start(&mut desk.command(Some(&self.grid), line.trim())));
+        until("the job is there", || self.grid.get(&format!("jobs/{id}")).error_for_status().ok());
+        self.grid.wait_for_progress(id, share);
+        (id, client)
+    }
+
+    fn timeline(&self, id: JobId) -> Timeline {
+        self.grid.get(&format!("jobs/{id}/timeline")).json().unwrap()
+    }
+
+    /// Runs `job.toml`, and kills a host that holds some of it. That host is back for the next job.
+    #[track_caller]
+    fn run_with_a_loss(&mut self, desk: &Desk, flags: &str) -> (Vec<u8>, Traffic) {
+        let (id, mut client) = self.start(desk, flags, 0.1);
+        let victim = until("a host holds a lease", || {
+            assert_eq!(self.grid.status(id).state, JobState::Running, "{flags}");
+            let mut lanes = self.timeline(id).items.into_iter();
+            lanes.find(|lane| lane.stretches.last().is_some_and(|last| last.open))
+        });
+        let victim = victim.host.0 as usize - 1;
+        self.agents[victim].end(Signal::KILL);
+        assert!(self.grid.status(id).progress < 1.0, "{flags}");
+        assert!(client.wait().success(), "{flags}");
+        self.agents[victim] = self.grid.willing_agent(&format!("a{victim}"), &self.flags);
+        (desk.read("out.npy"), self.timeline(id).traffic)
+    }
+
+    /// Runs `job.toml`, and kills the server on the way.
+    #[track_caller]
+    fn run_with_a_restart(&mut self, desk: &Desk) -> Vec<u8> {
+        let (id, mut client) = self.start(desk, "", 0.3);
+        self.grid.server.end(Signal::KILL);
+        self.grid.restart();
+        self.grid.server.wait_for_log(&format!("job {id} resumes"));
+        assert!(client.wait().success());
+        desk.read("out.npy")
+    }
+}
+
+/// The result of `job.toml` on a single host.
+#[track_caller]
+fn alone(desk: &Desk, device: &str) -> Vec<u8> {
+    let line = format!("run job.toml -o out.npy --agents 1 --device {device}");
+    Process::ends_with(&mut desk.command(None, &line), 0);
+    desk.read("out.npy")
+}
+
+fn example(name: &str) -> Desk {
+    let desk = Desk::new();
+    Process::ends_with(&mut desk.command(None, &format!("new --from {name}")), 0);
+    desk
+}

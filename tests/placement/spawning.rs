@@ -1,0 +1,57 @@
+//! Jobs whose iterations make more.
+
+use idlegrid_common::spec::{Balancer, Flow};
+
+use super::{Team, alone, example};
+use crate::support::desk::assert_has;
+use crate::support::on_both_databases;
+use crate::support::postgres::Database;
+
+on_both_databases!(a_search_goes_on_after_a_restart_and_counts_each_solution_once);
+
+/// A job then lasts some seconds, and takes next to no computing.
+const SLOW_UPLOAD: &str = "--set=upload=300KB";
+
+#[test]
+fn every_seed_balancer_gives_a_single_hosts_integral_to_the_bit_though_a_host_is_killed() {
+    let (mut team, desk) = (Team::new(Database::Sqlite, 3, &[SLOW_UPLOAD]), example("integrate"));
+    let wanted = alone(&desk, "opencl");
+    // The integral from 0 is sin 1 - Ci 1, and that up to 0.0001 is under 1e-8.
+    desk.numpy("assert abs(np.load('out.npy')[0] - 0.5040670619) < 2e-8");
+    for (name, _) in Balancer::all_for(Flow::Spawning).into_iter().skip(1) {
+        let (output, traffic) = team.run_with_a_loss(&desk, &format!("--balancer={name}"));
+        assert!(output == wanted, "{name}");
+        assert_eq!(traffic.migrations == 0, name == "none", "{name}: {traffic}");
+    }
+}
+
+fn a_search_goes_on_after_a_restart_and_counts_each_solution_once(database: Database) {
+    let (mut team, desk) = (Team::new(database, 2, &[SLOW_UPLOAD]), example("queens"));
+    let job = String::from_utf8(desk.read("job.toml")).unwrap();
+    desk.write(
+        "job.toml",
+        job.replace("100000", "5000").replace("[[0, 0, 0]]", "'empty board.csv'"),
+    );
+    desk.write("empty board.csv", "0;0;0\r\n");
+    team.run_with_a_restart(&desk);
+    desk.numpy("same(np.load('out.npy'), np.array([73712], 'u8'))");
+}
+
+#[test]
+fn growth_has_its_limits_and_each_mistake_is_named() {
+    let desk = example("queens");
+    for (keys, cause) in [
+        ("roots = [[0, 0, 0]]\nmax_blocks = 50", "it has grown beyond 50 blocks"),
+        ("roots = [[0, 0, 0]]\nchildren = 12", "spawned more than 12 tasks; raise `children`"),
+        ("roots = [[0, 0]]", "roots: each must be a row of 3 u32"),
+        ("roots = [[0, 0, -1]]", "roots: "),
+        ("roots = []", "roots: "),
+        ("roots = 7", "a list of tasks"),
+        ("roots = [[0, 0, 0]]\ninputs = [{ file = 'job.toml', slice = true }]", "can be sliced"),
+    ] {
+        let kind = "kind = 'spawning'\nsource = 'kernel.cl'\nparams = { N = 13 }";
+        let types = "task = { type = 'u32', count = 3 }\noutput = { type = 'u64' }";
+        desk.write("job.toml", format!("{kind}\n{types}\n{keys}"));
+        assert_has(&desk.refusal(None, "run job.toml -o out.npy --agents 1"), &[cause]);
+    }
+}
