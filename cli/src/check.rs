@@ -8,10 +8,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_agent::trial::Trial;
-use idlegrid_apps::Upload;
 use idlegrid_apps::array::CsvWriter;
 use idlegrid_apps::kernel::{self, Sample};
+use idlegrid_apps::{Prepared, Upload};
 use idlegrid_common::spec::{JobKind, KernelSpec};
+use idlegrid_common::{Fed, Work};
 use idlegrid_kernels::DeviceKind;
 use serde_json::json;
 use tokio::time::timeout;
@@ -60,11 +61,13 @@ impl Check {
         let drafts = tempfile::tempdir()?;
         let job = idlegrid_apps::prepare(spec, &upload, drafts.path())?;
         job.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-        let blocks = job.work.order.blocks;
-        Ok(Outcome {
-            text: format!("The job can be run: {}, in {blocks} blocks", job.spec.title()),
-            json: json!({"warnings": job.warnings}),
-        })
+        let mut text = format!("The job can be run: {}, {}", job.spec.title(), cut_of(&job.work));
+        if job.work.needs.custom {
+            let mut trial = Trial::start(job.work.clone(), kernel_cache().as_deref()).await?;
+            build(&mut trial, &job).await?;
+            write!(text, "\nIts kernel builds on {} ({})", trial.device.name, trial.device.driver)?;
+        }
+        Ok(Outcome { text, json: json!({"warnings": job.warnings}) })
     }
 
     fn chosen(&self, iterations: u64) -> Result<Vec<u64>> {
@@ -121,15 +124,7 @@ impl Check {
         Sample { job, .. }: &Sample,
         chosen: &[u64],
     ) -> Result<Vec<(u64, Duration, Vec<String>)>> {
-        let inputs: Result<Vec<_>, _> =
-            job.files[..job.work.inputs.len()].iter().map(|file| file.bytes()).collect();
-        let log = timeout(BUILD_LIMIT, trial.load(inputs?.into_iter()))
-            .await
-            .context("the compiler hangs")?;
-        printable_lines(&log.map_err(|error| anyhow!(printable_lines(&error.to_string())))?)
-            .lines()
-            .for_each(note);
-
+        build(trial, job).await?;
         let (began, limit, mut ran) = (Instant::now(), spec.time_limit, Vec::new());
         for (position, &iteration) in (0..).zip(chosen) {
             let running = trial.run(position, |slice| Ok(job.slice(slice)?));
@@ -184,4 +179,30 @@ fn warnings(
         ));
     }
     warnings
+}
+
+/// Compiles an owner's kernel, and shows the compiler's log.
+async fn build(trial: &mut Trial, job: &Prepared) -> Result<()> {
+    let inputs: Result<Vec<_>, _> =
+        job.files[..job.work.inputs.len()].iter().map(|file| file.bytes()).collect();
+    let log = timeout(BUILD_LIMIT, trial.load(inputs?.into_iter()))
+        .await
+        .context("the compiler hangs")?;
+    let log = log.map_err(|error| anyhow!(printable_lines(&error.to_string())))?;
+    printable_lines(&log).lines().for_each(note);
+    Ok(())
+}
+
+fn cut_of(work: &Work) -> String {
+    match work.fed {
+        None => format!("in {} blocks", work.order.blocks),
+        Some(Fed::Tasks { .. }) => format!("in up to {} blocks", work.order.blocks),
+        Some(Fed::Tiles { mesh, .. }) => {
+            let (tiles, tile, depth) = (mesh.tiles(), mesh.tile, mesh.depth);
+            let checkpoint = u64::from(mesh.leg_rounds) * u64::from(depth);
+            format!(
+                "in {tiles} tiles: cut = {{ tile = {tile}, depth = {depth}, checkpoint = {checkpoint} }}"
+            )
+        }
+    }
 }

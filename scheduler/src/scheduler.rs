@@ -192,7 +192,7 @@ impl Scheduler {
 
     /// How far an open round has come.
     pub fn progress(&self, of: RoundId) -> Option<Progress> {
-        self.rounds.get(&of).map(RoundState::progress)
+        self.rounds.get(&of).map(|round| round.progress(self.now))
     }
 
     /// If no device that is online can run a round, how many of them lack what.

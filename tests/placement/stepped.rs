@@ -42,7 +42,7 @@ fn assert_is_numpys(desk: &Desk, steps: u32) {
 fn heat_is_numpys_loop_to_the_bit_on_both_builds_however_it_is_cut() {
     for (dtype, device, steps, cut) in [
         ("f4", "native", 37, ""),
-        ("f8", "native", 1, "tile = 512"),
+        ("f8", "native", 1, "tile = 300"),
         ("f4", "opencl", 61, "tile = 32, depth = 7, checkpoint = 20"),
         ("f8", "opencl", 23, "tile = 9, depth = 9"),
     ] {
@@ -130,6 +130,12 @@ fn the_examples_run_as_new_writes_them_and_a_volunteer_helps_only_if_asked() {
         0,
     );
     life.numpy("same(np.load('out.npy'), np.roll(np.loadtxt('glider.csv', 'u1', delimiter=','), (5, 5), (0, 1)))");
+
+    life.write(
+        "kernel.cl",
+        String::from_utf8(life.read("kernel.cl")).unwrap().replace("living ==", "alive =="),
+    );
+    assert_has(&life.refusal(None, "check job.toml"), &["kernel.cl:7:", "alive"]);
 
     let heat = example("heat");
     heat.numpy("import runpy; runpy.run_path('make_data.py')");

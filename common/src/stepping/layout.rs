@@ -5,15 +5,18 @@ use crate::spec::{Cut, SpecError};
 use crate::{BlockShape, ByteSize, Gather, MAX_BLOCKS, MAX_RESULT_BYTES, Order, Scalar};
 
 /// Enough for a balancer to share among unequal hosts, if the tiles are then no smaller than the least.
-const WANTED_TILES: u64 = 1024;
+const WANTED_TILES: u64 = 256;
 const TILE_SIZES: [u32; 5] = [256, 128, 64, 32, 16];
 /// A round has a step for every so many cells along a tile, up to the most. The rim that is computed twice
-/// then adds an eighth.
-const CELLS_PER_STEP: u32 = 16;
-const USUAL_DEPTH: u32 = 8;
+/// then adds at most a quarter, which is less than more rounds would cost.
+const CELLS_PER_STEP: u32 = 8;
+const USUAL_DEPTH: u32 = 16;
 /// A job has about so many full legs, unless they would have fewer or more steps than these.
 const WANTED_LEGS: u64 = 4;
 const LEG_STEPS: (u64, u64) = (200, 4000);
+/// Nor has a leg more updates of cells than one core does in a few minutes, or few legs would end before a
+/// host has gone.
+const LEG_UPDATES: u64 = 1 << 38;
 /// Any one host may come to hold all of a plate.
 const MAX_PLATE_BYTES: u64 = 4 << 30;
 
@@ -44,7 +47,8 @@ impl Mesh {
         };
         let [across, down] = tiles_of(tile).map(|tiles| tiles as u32);
         let depth = cut.depth.unwrap_or((tile / CELLS_PER_STEP).clamp(1, USUAL_DEPTH));
-        let usual = (steps / WANTED_LEGS).clamp(LEG_STEPS.0, LEG_STEPS.1) as u32;
+        let usual = (steps / WANTED_LEGS).clamp(LEG_STEPS.0, LEG_STEPS.1);
+        let usual = usual.min(LEG_UPDATES / (count(tile) * u64::from(tile * tile)).max(1)) as u32;
         let (leg_rounds, steps) = ((cut.checkpoint.unwrap_or(usual) / depth).max(1), steps as u32);
         let mesh = Self { across, down, tile, cell_bytes, steps, depth, leg_rounds };
         if count(tile) * u64::from(mesh.legs()) > MAX_BLOCKS {

@@ -236,7 +236,7 @@ impl RoundState {
         Duration::try_from_secs_f64(left as f64 / self.crew.total_rate()).ok()
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self, now: Duration) -> Progress {
         let stored = self.ledger.accepted.len();
         let (placer, team) = (self.placer.as_ref(), self.team.as_ref());
         Progress {
@@ -246,7 +246,9 @@ impl RoundState {
             stored,
             started: self.was_leased || stored > 0 || team.is_some_and(|it| !it.map.is_empty()),
             devices: if self.is_paused { 0 } else { self.crew.devices },
-            time_left: self.time_left().filter(|_| !self.is_paused),
+            time_left: team
+                .map_or_else(|| self.time_left(), |team| team.time_left(now))
+                .filter(|_| !self.is_paused),
             lacks_volunteer: self.ledger.watch.is_stalled,
         }
     }

@@ -38,7 +38,7 @@ impl Scheduler {
         match team.stage {
             Stage::Planning => return,
             Stage::Running if goes_on && !team.pending.is_empty() => return,
-            Stage::Running if team.pending.is_empty() => team.learn(),
+            Stage::Running if team.pending.is_empty() => team.learn(self.now),
             _ => {}
         }
         let freed = self.disband(of);
@@ -134,8 +134,9 @@ impl Scheduler {
             seed,
         };
         self.teams.extend(survey.devices.iter().map(|&id| (id, of)));
+        let now = self.now;
         let Some(team) = self.team(of) else { return };
-        (team.stage, team.leg) = (Stage::Planning, survey.leg);
+        (team.stage, team.leg, team.began) = (Stage::Planning, survey.leg, now);
         team.members = survey.devices.iter().map(|&id| (id, Member::default())).collect();
         self.effects.push(Effect::Plan(Question::new(of, Problem::Leg(survey))));
     }

@@ -1,6 +1,7 @@
 //! The devices that take a stepped job through a leg, and what their times say of them and of its tiles.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use idlegrid_common::protocol::{Lease, Report};
 use idlegrid_common::spec::Balancer;
@@ -37,6 +38,9 @@ pub(crate) struct Team {
     pub work: Option<Vec<f64>>,
     pub speeds: BTreeMap<DeviceId, f64>,
     pub migrations: u64,
+    /// When the leg began, and what a round of the one before took, its checkpoint included.
+    pub began: Duration,
+    round_time: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -60,6 +64,8 @@ impl Team {
             work: None,
             speeds: BTreeMap::new(),
             migrations: 0,
+            began: Duration::ZERO,
+            round_time: None,
         }
     }
 
@@ -86,10 +92,20 @@ impl Team {
         lease.into_iter().for_each(|lease| self.on_release(&lease.ranges));
     }
 
+    pub fn time_left(&self, now: Duration) -> Option<Duration> {
+        let (rounds, each) = (self.mesh.rounds_of(self.leg), self.round_time?);
+        let this_leg = each.saturating_mul(rounds.len() as u32).saturating_sub(now - self.began);
+        Some(this_leg.saturating_add(each.saturating_mul(self.mesh.rounds() - rounds.end)))
+    }
+
     /// For a leg that has been reported in full. A time cannot tell a slow device from heavy tiles, so a speed
     /// comes from what the tiles were thought to take, and then the tiles' work from that speed. At first all
     /// are thought equal, which is fair because each device has a sample of the whole plate.
-    pub fn learn(&mut self) {
+    pub fn learn(&mut self, now: Duration) {
+        // A sample is a poor map, and a short leg is mostly its checkpoint.
+        let rounds = self.mesh.rounds_of(self.leg).len() as u32;
+        let is_telling = !self.is_sample && 8 * u64::from(rounds) >= self.mesh.leg_rounds.into();
+        self.round_time = is_telling.then(|| (now - self.began) / rounds).or(self.round_time);
         let work = self.work.get_or_insert_with(|| vec![1.0; self.seconds.len()]);
         let mut sums = BTreeMap::<DeviceId, [f64; 2]>::new();
         for ((id, work), seconds) in self.map.iter().zip(&*work).zip(&self.seconds) {

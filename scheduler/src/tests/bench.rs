@@ -239,7 +239,8 @@ pub fn check_invariants(scheduler: &Scheduler) {
         let posted = scheduler.devices.values().filter_map(|device| device.post);
         assert!(
             round.is_paused
-                || round.progress().devices == posted.filter(|post| post.0 == of).count() as u64
+                || round.progress(scheduler.now).devices
+                    == posted.filter(|post| post.0 == of).count() as u64
         );
         let able = || scheduler.devices.values().filter(|d| d.abilities.meets(&round.needs));
         assert_eq!(scheduler.classes.able(&round.needs), able().count() as u64);

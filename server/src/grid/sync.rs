@@ -43,6 +43,7 @@ impl Grid {
         request.claims.iter().for_each(|claim| self.live().employ(host.id, claim.lease.of));
         let id = DeviceId { host: host.id, index: request.device.index };
         self.live().on_usage(id, &request);
+        self.live().trim_stocks(&mut request);
 
         let (mut refusals, mut admitted, mut rest) = (Vec::new(), Vec::new(), payload.clone());
         for report in std::mem::take(&mut request.reports) {
@@ -190,6 +191,17 @@ impl Grid {
 impl Live {
     fn employ(&mut self, host: HostId, of: RoundId) {
         self.jobs.entry(of.job).and_modify(|job| _ = job.workers.entry(host).or_default());
+    }
+
+    /// The scheduler keeps stocks for long, so it is told only of inputs that the host has a lease on.
+    fn trim_stocks(&self, SyncRequest { stocks, claims, .. }: &mut SyncRequest) {
+        stocks.retain_mut(|stock| {
+            let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.of));
+            let input = works.flat_map(|work| &work.sliced).find(|it| it.hashes == stock.hashes);
+            input
+                .inspect(|input| stock.slices.0.truncate(input.count().div_ceil(8) as usize))
+                .is_some()
+        });
     }
 
     /// The device, with its driver, on which a caller computes a round.
