@@ -57,7 +57,7 @@ impl Example {
             Self::Search => files!("search": "job.toml", "kernel.cl"),
             Self::Filter => files!("filter": "job.toml", "kernel.cl", "make_data.py"),
             Self::Mandelbrot => files!("mandelbrot": "job.toml"),
-            Self::Heat => files!("heat": "job.toml", "make_data.py"),
+            Self::Heat => files!("heat": "job.toml", "make_plate.py"),
             Self::Life => files!("life": "job.toml", "kernel.cl", "glider.csv"),
             Self::Integrate => files!("integrate": "job.toml", "kernel.cl"),
             Self::Queens => files!("queens": "job.toml", "kernel.cl"),
@@ -78,7 +78,8 @@ impl New {
                 .with_context(|| format!("cannot write {}", path.display()))?;
         }
         let (first, result) = match self.from {
-            Example::Filter | Example::Heat => ("    python3 make_data.py\n", "npy"),
+            Example::Filter => ("    python3 make_data.py\n", "npy"),
+            Example::Heat => ("    python3 make_plate.py\n", "npy"),
             Example::Mandelbrot => ("", "png"),
             Example::Sweep | Example::Life | Example::Integrate | Example::Queens => ("", "csv"),
             _ => ("", "npy"),

@@ -100,8 +100,8 @@ impl Flow {
     /// Refuses a rule or a way of checking that such a job has no use for.
     pub fn check(self, rule: Rule, verify: Verify) -> Result<(), SpecError> {
         let problem = match self {
-            Self::Stepped if rule != Rule::default() => {
-                "rule: a stepped job has no chunks; choose a balancer"
+            Self::Stepped | Self::Spawning if rule != Rule::default() => {
+                "rule: the textbook rules are for a loop whose blocks are known, and independent"
             }
             Self::Stepped | Self::Spawning if verify == Verify::Quorum => {
                 "verify: this job's blocks build on each other, and cannot be checked. It runs on trusted \

@@ -65,12 +65,13 @@ impl Scheduler {
             device.waiting = Some(Waiting { ticket, until: self.now + LONG_POLL });
         } else {
             device.next_call = self.next_call(&device);
+            let wants_stock = self.wants_stock(&device);
             let known = device.leases.iter().filter(|held| held.granted_in.is_none());
             let kept = known.map(|held| Kept {
                 lease: held.lease.id,
                 ranges: held.open.iter().chain(held.racing.map(block)).collect(),
             });
-            let (next_call, wants_stock) = (device.next_call, self.wants_stock(&device));
+            let next_call = device.next_call;
             let answer = Answer { kept: kept.collect(), granted, next_call, wants_stock };
             self.effects.push(Effect::Answer(ticket, answer));
         }

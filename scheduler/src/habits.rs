@@ -64,7 +64,8 @@ pub(crate) struct Stocks(BTreeMap<HostId, Cache>);
 
 #[derive(Default)]
 struct Cache {
-    told_at: Duration,
+    /// When it last looked through its cache. In between, it tells only of the slices that it gains.
+    counted_at: Duration,
     /// By their input's hashes, the latest last.
     stocks: Vec<(Digest, Arc<Packed>)>,
 }
@@ -78,12 +79,14 @@ impl Stocks {
 
     /// Returns whether nothing was known of it.
     fn set(&mut self, host: HostId, Stock { hashes, slices }: &Stock, now: Duration) -> bool {
-        let Cache { told_at, stocks } = self.0.entry(host).or_default();
+        let Cache { counted_at, stocks } = self.0.entry(host).or_default();
         let is_new = stocks.extract_if(.., |stock| stock.0 == *hashes).count() == 0;
         let kept = slices.0.iter().copied().take(MAX_STOCK_SLICES as usize / 8);
         stocks.push((*hashes, Arc::new(Packed(kept.collect()))));
         stocks.drain(..stocks.len().saturating_sub(MAX_STOCKS));
-        *told_at = now;
+        if is_new {
+            *counted_at = now;
+        }
         is_new
     }
 }
@@ -110,6 +113,7 @@ impl Scheduler {
                 continue;
             };
             let new = usage.since(record.usage.replace(usage));
+            round.team.iter_mut().for_each(|team| team.on_usage(device.id, new, self.now));
             if new.blocks > 0 {
                 let seconds = Duration::from(new.computing).as_secs_f64();
                 let speed = smoothed(record.speed, sane_rate(new.blocks as f64 / seconds));
@@ -123,11 +127,17 @@ impl Scheduler {
         }
     }
 
-    /// Whether a device works on a round that is placed by its slices, and has not told of them lately.
-    pub(crate) fn wants_stock(&self, device: &Device) -> bool {
+    /// Whether a device works on a round that is placed by its slices, and is now to count them again.
+    pub(crate) fn wants_stock(&mut self, device: &Device) -> bool {
         let placer = device.current_round().and_then(|of| self.rounds.get(&of)?.placer.as_ref());
-        let is_old = |cache: &Cache| self.now > cache.told_at + STOCK_LIFE * self.timing.heartbeat;
-        placer.and_then(|placer| placer.tasks()).is_some_and(|tasks| !tasks.inputs.is_empty())
-            && self.stocks.0.get(&device.id.host).is_none_or(is_old)
+        if placer.and_then(|placer| placer.tasks()).is_none_or(|tasks| tasks.inputs.is_empty()) {
+            return false;
+        }
+        let counted_at = &mut self.stocks.0.entry(device.id.host).or_default().counted_at;
+        let is_old = self.now > *counted_at + STOCK_LIFE * self.timing.heartbeat;
+        if is_old {
+            *counted_at = self.now;
+        }
+        is_old
     }
 }

@@ -68,7 +68,7 @@ impl Scheduler {
                     device.progressed_at = self.now;
                 }
             }
-            round.team.iter_mut().for_each(|team| team.on_report(device.id, report));
+            round.team.iter_mut().for_each(|team| team.on_report(device.id, report, self.now));
             round.rule.on_launches(device.id, paces(report, blocks));
             if let Some(rate) = device.rate(of) {
                 round.learn(report.range, seconds * rate);

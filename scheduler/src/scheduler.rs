@@ -92,6 +92,9 @@ impl Scheduler {
                         .insert(of, RoundState::new(of, *blocks, Watch::new(self.now, quiet)));
                     self.on_shared(of.job, share);
                 }
+                if !stored.is_empty() {
+                    self.hush(of);
+                }
                 self.on_stored(of, &stored);
                 self.change_round(of, RoundState::resume);
                 self.revise(of);
@@ -130,6 +133,7 @@ impl Scheduler {
                 {
                     self.round_timers.pop_first();
                     self.to_tend.insert(of);
+                    self.to_steer.insert(of);
                 }
             }
         }

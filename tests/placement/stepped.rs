@@ -138,7 +138,7 @@ fn the_examples_run_as_new_writes_them_and_a_volunteer_helps_only_if_asked() {
     assert_has(&life.refusal(None, "check job.toml"), &["kernel.cl:7:", "alive"]);
 
     let heat = example("heat");
-    heat.numpy("import runpy; runpy.run_path('make_data.py')");
+    heat.numpy("import runpy; runpy.run_path('make_plate.py')");
     assert_has(
         &Process::ends_with(&mut heat.command(None, "check job.toml"), 0).stdout(),
         &["2000 steps"],
@@ -164,7 +164,7 @@ fn each_mistake_in_a_stepped_job_is_named() {
         ("kind = 'stepped'\nsource = 'kernel.cl'\ninitial = 'whole.npy'", "__global int *out"),
         (
             "kind = 'stepped'\nsource = 'wild.cl'\ninitial = 'whole.npy'",
-            "from x = 0, y = 0, in steps 1 to 8",
+            "from x = 0, y = 0, in steps 2 to 17",
         ),
     ] {
         desk.write("job.toml", format!("steps = 20\n{keys}"));

@@ -46,7 +46,7 @@ pub struct Leg {
     missing: Vec<u32>,
     /// Those that have ended, with their times. They are reported once no edge is left to send, so that
     /// a device whose tiles are all stored is of no more concern to the others.
-    ended: Vec<(u32, Duration)>,
+    ended: VecDeque<(u32, Duration)>,
     finished: Cells,
     exchanges: Exchanges,
 }
@@ -118,7 +118,10 @@ impl Legs {
             return;
         };
         let taken = outcome.and_then(|reply| {
-            let Some((edges, cells)) = reply else { return Ok(holdings.abandon(leg.lease)) };
+            let Some((edges, cells)) = reply else {
+                holdings.abandon(leg.lease);
+                return Ok(());
+            };
             holdings.habits.on_download(
                 leg.of,
                 cells.len() as u64,
@@ -167,7 +170,7 @@ impl Leg {
             self.exchanges.start(ExchangeRequest { sent, ..self.request() }, cells.concat());
             return self.is_sending = true;
         }
-        for (tile, busy) in self.ended.drain(..) {
+        while let Some((tile, busy)) = self.ended.pop_front_if(|_| holdings.has_room()) {
             let Some(cells) = self.tiles.remove(&tile) else { continue };
             let position = self.mesh.positions(self.number).start + u64::from(tile);
             holdings.finish_tile(self.lease, position, busy, &cells);

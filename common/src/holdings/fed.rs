@@ -24,6 +24,11 @@ impl Holdings {
         open.map(|held| &held.grant).filter(|grant| grant.work.mesh().is_some())
     }
 
+    /// Whether more results may wait to be sent.
+    pub fn has_room(&self) -> bool {
+        !self.outbox.is_overflowing()
+    }
+
     /// Takes a tile as it is at the end of its leg.
     pub fn finish_tile(&mut self, lease: LeaseId, position: u64, busy: Duration, cells: &[u8]) {
         let block = BlockRange::new(position, position + 1);

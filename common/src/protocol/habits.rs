@@ -29,7 +29,7 @@ pub struct Usage {
     pub fetched: u64,
     /// Those that it needed, and found on its host.
     pub cached: u64,
-    /// The blocks that it has computed.
+    /// The blocks that it has computed. In a stepped job, each round of a tile counts.
     pub blocks: u64,
     /// The time that they took, apart from any wait for slices.
     pub computing: Micros,

@@ -19,6 +19,8 @@ const LEG_STEPS: (u64, u64) = (200, 4000);
 const LEG_UPDATES: u64 = 1 << 38;
 /// Any one host may come to hold all of a plate.
 const MAX_PLATE_BYTES: u64 = 4 << 30;
+/// The server has a row of tiles in its memory at a time.
+const MAX_BAND_BYTES: u64 = 128 << 20;
 
 impl Mesh {
     /// For a plate of so many cells across and down.
@@ -31,6 +33,7 @@ impl Mesh {
             bytes(tile) <= MAX_RESULT_BYTES as u64
                 && count(tile) <= MAX_TILES.into()
                 && count(tile) * bytes(tile) <= MAX_PLATE_BYTES
+                && tiles_of(tile)[0] * bytes(tile) <= MAX_BAND_BYTES
                 && cut.depth.is_none_or(|depth| depth <= tile)
         };
         let sizes = cut.tile.as_ref().map_or(&TILE_SIZES[..], std::slice::from_ref);
@@ -38,10 +41,11 @@ impl Mesh {
         let tile = sizes.clone().find(|&tile| count(tile) >= WANTED_TILES).or(sizes.next_back());
         let Some(tile) = tile else {
             let [width, height] = size;
-            let [each, all] = [MAX_RESULT_BYTES as u64, MAX_PLATE_BYTES].map(ByteSize);
+            let [each, band, all] =
+                [MAX_RESULT_BYTES as u64, MAX_BAND_BYTES, MAX_PLATE_BYTES].map(ByteSize);
             return Err(SpecError(format!(
                 "{width}x{height} cells of {cell_bytes} bytes cannot be cut into at most {MAX_TILES} \
-                 tiles of at most {each}, and {all} in all{}",
+                 tiles of at most {each}, with {band} in a row and {all} in all{}",
                 if cut.tile.is_some() { "; change cut.tile" } else { "" }
             )));
         };

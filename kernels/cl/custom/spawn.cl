@@ -1,7 +1,7 @@
 // The kernel around the `iteration` of an owner's spawning job; see loop.cl for the names.
 //
-// A block is one work-item. It runs its task, and then what that spawns, depth first. Its result is the number
-// of tasks that are left, whether an iteration spawned too many, the reduced outputs, and those tasks.
+// A block is one work-item. It runs its task, and then what that spawns, depth first. Its result is the
+// number of tasks that are left, whether an iteration spawned too many, the reduced outputs, and those tasks.
 
 #pragma clang diagnostic error "-Wincompatible-pointer-types"
 #pragma clang diagnostic error "-Wpointer-sign"

@@ -51,16 +51,15 @@ pub(crate) struct Placer {
     /// When it may next place afresh, and how long it will then wait; and when it next balances.
     replan: (Duration, Duration),
     balance_at: Duration,
-    /// Each device's groups on the ring, which are fixed when it joins.
+    /// Each device's groups on the ring, which are fixed when it joins, and the strength that has the usual number.
     groups: BTreeMap<DeviceId, u32>,
+    reference: Option<f64>,
 }
 
 impl Placer {
-    pub fn new(policy: Policy, free: &RangeSet) -> Self {
-        let mut queues = Queues::default();
-        queues.loose = free.clone();
-        let (is_ready, (replan, balance_at, groups)) =
-            (matches!(policy, Policy::Seeds(_)), Default::default());
+    pub fn new(policy: Policy) -> Self {
+        let is_ready = matches!(policy, Policy::Seeds(_));
+        let (queues, replan, balance_at, groups, reference) = Default::default();
         Self {
             policy,
             queues,
@@ -70,6 +69,7 @@ impl Placer {
             replan,
             balance_at,
             groups,
+            reference,
         }
     }
 

@@ -80,7 +80,11 @@ impl Scheduler {
         let usual_strength = median(able.iter().map(|(device, _)| device.habits.strength));
         let usual_line = usual_line(able.iter().map(|(device, _)| *device));
         let round = &self.rounds[&of];
-        let Some(Placer { queues, groups, .. }) = &round.placer else { return Vec::new() };
+        let Some(Placer { queues, groups, reference, .. }) = &round.placer else {
+            return Vec::new();
+        };
+        let reference = reference.or(usual_strength);
+        let weight = |device: &Device| device.habits.strength / reference.unwrap_or(1.0);
         let seat = |(device, shelves): (&Device, _)| {
             let (id, strength) =
                 (device.id, device.habits.strength / usual_strength.unwrap_or(1.0));
@@ -96,7 +100,7 @@ impl Scheduler {
                 runner: Runner { speed, latency, bandwidth, busy, cached, queue },
                 shelves,
                 queue: queues.get(id).map(|own| own.ranges.clone().into()).unwrap_or_default(),
-                groups: groups.get(&id).copied().unwrap_or(Ring::groups(strength)),
+                groups: groups.get(&id).copied().unwrap_or(Ring::groups(weight(device))),
                 is_new: !groups.contains_key(&id),
             }
         };
@@ -104,6 +108,7 @@ impl Scheduler {
         if let Some(placer) = self.rounds.get_mut(&of).and_then(|round| round.placer.as_mut())
             && is_placed
         {
+            placer.reference = reference;
             placer.groups = seats.iter().map(|seat| (seat.id, seat.groups)).collect();
         }
         seats

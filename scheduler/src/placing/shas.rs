@@ -60,7 +60,7 @@ struct Prospect {
     wait: f64,
     at_hand: Packed,
     times: Vec<f64>,
-    /// The quickest task when it last looked. If another has taken that since, the next is no quicker.
+    /// The quickest of those that are open.
     best: usize,
 }
 
@@ -86,15 +86,13 @@ pub(crate) fn assign(tasks: &[Task], new: &[usize], runners: &mut [Runner]) {
             let soonest = (prospects.iter_mut().zip(&mut *runners))
                 .min_by(|(a, _), (b, _)| ends(a).total_cmp(&ends(b)).then(a.best.cmp(&b.best)));
             let Some((own, runner)) = soonest else { return };
-            let Ok(place) = open.binary_search(&own.best) else {
-                look(own, &open);
-                continue;
-            };
-            let task = batch[open.remove(place)];
+            let (taken, task) = (own.best, batch[own.best]);
+            open.retain(|&at| at != taken);
             runner.queue.push(task);
             own.wait = ends(own);
             tasks[task].files.iter().for_each(|&(file, _)| _ = own.at_hand.add(file));
             weigh(own, runner, &open);
+            prospects.iter_mut().filter(|own| own.best == taken).for_each(|own| look(own, &open));
         }
     }
 }

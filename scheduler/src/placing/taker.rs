@@ -45,9 +45,12 @@ impl Taker {
 }
 
 impl Scheduler {
-    /// `None` unless the round is placed.
+    /// `None` unless the round is placed. An agent of an earlier release tells nothing of its cache or its line,
+    /// and is better off with the next blocks in order.
     pub(crate) fn taker(&self, device: &Device, of: RoundId) -> Option<Taker> {
-        let tasks = self.rounds.get(&of)?.placer.as_ref()?.tasks();
+        let is_mute =
+            || device.record(of).is_some_and(|it| it.rate().is_some() && it.usage.is_none());
+        let tasks = self.rounds.get(&of)?.placer.as_ref().filter(|_| !is_mute())?.tasks();
         let shelves = tasks.map(|tasks| self.stocks.of(device.id.host, tasks)).unwrap_or_default();
         let (id, rate, bandwidth) = (device.id, device.rate(of), device.habits.bandwidth);
         let mut taker = Taker { id, rate, bandwidth, shelves, coming: Packed::default() };

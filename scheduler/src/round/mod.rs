@@ -87,7 +87,7 @@ impl RoundState {
         }
         Self {
             stored: Tally::new(&costs),
-            placer: policy.map(|policy| Placer::new(policy, &free)),
+            placer: policy.map(Placer::new),
             has_end_game: rule == Rule::Adaptive && plate.is_none(),
             team: plate.map(|(mesh, balancer)| Box::new(Team::new(mesh, balancer))),
             is_chained,
@@ -111,9 +111,14 @@ impl RoundState {
         }
     }
 
-    /// For when the attempts that it was opened with are in. The server keeps only a stepped round's last
-    /// checkpoints, and a leg that has a result follows whole ones.
+    /// For when the attempts that it was opened with are in.
     pub fn resume(&mut self) {
+        if let Some(placer) = &mut self.placer {
+            placer.queues.loose.clone_from(&self.free);
+            // There is nothing to plan, and checking may yet free some blocks.
+            placer.is_ready |= self.free.is_empty();
+        }
+        // The server keeps only a stepped round's last checkpoints, and a leg that has a result follows whole ones.
         let last = self.ledger.accepted.iter().next_back();
         if let Some((team, last)) = self.team.as_ref().zip(last) {
             let (leg, _) = team.mesh.at(last.end - 1);
@@ -154,7 +159,7 @@ impl RoundState {
     /// Whether it has blocks in no lease that a party may compute.
     pub fn has_work_for(&self, party: Party) -> bool {
         self.is_running()
-            && self.placer.as_ref().is_none_or(|placer| placer.is_ready || self.free.is_empty())
+            && self.placer.as_ref().is_none_or(|placer| placer.is_ready)
             && (!self.free.is_empty() || !self.ledger.pick(party, 1).is_empty())
     }
 

@@ -65,6 +65,7 @@ impl Tiles {
         if let Some((tiles, start, end)) = running.take_if(|launch| launch.2 <= now) {
             let (range, fate) = (BlockRange::new(0, 0), Fate::Sent(end));
             trace.push(Piece { host: means.host, lease: lease.id, start, end, range, fate });
+            means.holdings.habits.on_computed(lease.of, tiles.len() as u64, end - start);
             size.measure(tiles.len() as u64, end - start);
             for (tile, busy) in front.finish(&tiles, end - start) {
                 let position = mesh.positions(*number).start + u64::from(tile);

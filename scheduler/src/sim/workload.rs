@@ -168,7 +168,8 @@ impl Brood {
     }
 
     pub fn iteration_at(&self, position: u64) -> BlockId {
-        BlockId(self.seen.borrow()[position as usize])
+        // A host may still be on a block of the job before.
+        BlockId(self.seen.borrow().get(position as usize).copied().unwrap_or(0))
     }
 
     /// Takes in the result at a position, and returns how many blocks it adds.

@@ -2,6 +2,7 @@
 //! one lease for the whole leg. The rounds within it need no scheduling: tiles wait only for their neighbours.
 
 mod lineup;
+mod patience;
 mod team;
 
 use std::cmp::Reverse;
@@ -32,10 +33,12 @@ impl Scheduler {
 
     /// Ends a leg that is over, and begins the next.
     pub(crate) fn steer(&mut self, of: RoundId) {
+        self.mind(of);
         let Some(round) = self.rounds.get_mut(&of) else { return };
         let goes_on = round.is_running() && !round.ledger.is_complete();
         let Some(team) = round.team.as_deref_mut() else { return };
         match team.stage {
+            _ if self.now < team.quiet_until => return,
             Stage::Planning => return,
             Stage::Running if goes_on && !team.pending.is_empty() => return,
             Stage::Running if team.pending.is_empty() => team.learn(self.now),
@@ -74,18 +77,37 @@ impl Scheduler {
         }
     }
 
-    /// Whether a device may join a round's team: its shares allow, against every other job.
-    fn may_join(&self, device: &Device, of: RoundId) -> bool {
+    /// Whether a round's share lets it have a device, against every other job that wants one.
+    fn has_right(&self, device: &Device, of: RoundId) -> bool {
         let wants_it = |&other: &RoundId| {
             self.may_run(device, other)
                 && (other == of || self.has_work(device, other) || self.gathering.contains(&other))
         };
+        self.shares.wanting().find(wants_it).is_none_or(|first| self.may_keep(of, first))
+    }
+
+    fn may_join(&self, device: &Device, of: RoundId) -> bool {
         let is_running = |other: &RoundId| self.rounds.get(other).is_some_and(|it| it.is_running());
+        // Joining drops the block that it is on, so a job of long loads or blocks would never get one done.
+        let may_leave = |own| {
+            !self.may_keep(own, of)
+                && device.rate(own).is_some()
+                && device.stall() < self.timing.heartbeat
+        };
         !self.teams.contains_key(&device.id)
             && !device.is_late
             && self.may_run(device, of)
-            && self.shares.wanting().find(wants_it).is_none_or(|first| self.may_keep(of, first))
-            && device.current_round().filter(is_running).is_none_or(|own| !self.may_keep(own, of))
+            && self.has_right(device, of)
+            && device.current_round().filter(is_running).is_none_or(may_leave)
+    }
+
+    /// Puts off a round's first team until its devices can have come back from a restart.
+    pub(crate) fn hush(&mut self, of: RoundId) {
+        let until = self.now + 2 * self.timing.heartbeat;
+        if let Some(team) = self.team(of) {
+            team.quiet_until = until;
+            self.round_timers.insert((until, of));
+        }
     }
 
     /// Has a round that lacks a team look again, if this device could be in it.
@@ -106,24 +128,27 @@ impl Scheduler {
             self.gathering.insert(of);
             return;
         }
+        let all = RangeSet::from(BlockRange::new(0, round.costs.blocks()));
+        let open = all.difference(&round.ledger.accepted).iter().next();
+        let leg = open.map_or(0, |range| team.mesh.at(range.start).0);
         let known = |device: &Device| team.speeds.get(&device.id).copied();
         let slowest = devices.iter().filter_map(|device| known(device)).reduce(f64::min);
         let speed = |device: &Device| {
             known(device).unwrap_or(slowest.map_or(device.habits.strength, |it| it * CAUTION))
         };
-        devices.sort_by_key(|device| Reverse(speed(device).to_bits()));
-        devices.truncate((team.mesh.tiles() as usize / LEAST_TILES).clamp(1, MAX_TEAM));
+        devices.sort_by_key(|it| (team.breaks_of(it.id, leg), Reverse(speed(it).to_bits())));
+        let steady = devices.iter().filter(|device| team.breaks_of(device.id, leg) == 0).count();
+        let most = (team.mesh.tiles() as usize / LEAST_TILES).min(steady.max(devices.len() / 2));
+        devices.truncate(most.clamp(1, MAX_TEAM));
         devices.sort_by_key(|device| device.id);
         let usual = usual_line(devices.iter().copied());
         let worker = |device: &&Device| {
             let (background, bandwidth) = device.habits.line_or(usual);
             Worker { speed: speed(device), bandwidth, background }
         };
-        let all = RangeSet::from(BlockRange::new(0, round.costs.blocks()));
-        let open = all.difference(&round.ledger.accepted).iter().next();
         let survey = Survey {
             mesh: team.mesh,
-            leg: open.map_or(0, |range| team.mesh.at(range.start).0),
+            leg,
             balancer: team.balancer.clone(),
             devices: devices.iter().map(|device| device.id).collect(),
             hosts: devices.iter().map(worker).collect(),
@@ -136,7 +161,8 @@ impl Scheduler {
         self.teams.extend(survey.devices.iter().map(|&id| (id, of)));
         let now = self.now;
         let Some(team) = self.team(of) else { return };
-        (team.stage, team.leg, team.began) = (Stage::Planning, survey.leg, now);
+        (team.stage, team.leg, team.began) = (Stage::Planning, leg, now);
+        team.patience.begin_leg(now);
         team.members = survey.devices.iter().map(|&id| (id, Member::default())).collect();
         self.effects.push(Effect::Plan(Question::new(of, Problem::Leg(survey))));
     }
@@ -155,7 +181,7 @@ impl Scheduler {
         (team.map, team.is_sample) = (map, is_sample);
         team.migrations += migrations;
         for (id, lease) in &leases {
-            team.members.insert(*id, Member { lease: Some(lease.clone()), is_granted: false });
+            team.members.insert(*id, Member { lease: Some(lease.clone()), ..Member::default() });
         }
         let spare: Vec<_> = team.members.extract_if(.., |_, it| it.lease.is_none()).collect();
         self.effects.push(Effect::LegBegan(of, leases.clone()));

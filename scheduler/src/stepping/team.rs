@@ -8,6 +8,7 @@ use idlegrid_common::spec::Balancer;
 use idlegrid_common::stepping::Mesh;
 use idlegrid_common::{DeviceId, RangeSet};
 
+use super::patience::Patience;
 use crate::record::sane_rate;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,13 +41,20 @@ pub(crate) struct Team {
     pub migrations: u64,
     /// When the leg began, and what a round of the one before took, its checkpoint included.
     pub began: Duration,
-    round_time: Option<Duration>,
+    pub round_time: Option<Duration>,
+    pub patience: Patience,
+    /// For each device that has broken a leg since it last ended one: how many, and the first that it is wanted for again.
+    breakers: BTreeMap<DeviceId, (u32, u32)>,
+    /// After a restart it waits for the fleet to come back, or the first device would have the whole leg.
+    pub quiet_until: Duration,
 }
 
 #[derive(Default)]
 pub(crate) struct Member {
     pub lease: Option<Lease>,
     pub is_granted: bool,
+    /// The rounds of single tiles that it has taken in this leg, and their seconds.
+    pub computed: (f64, f64),
 }
 
 impl Team {
@@ -66,10 +74,18 @@ impl Team {
             migrations: 0,
             began: Duration::ZERO,
             round_time: None,
+            patience: Patience::FIRST,
+            breakers: BTreeMap::new(),
+            quiet_until: Duration::ZERO,
         }
     }
 
-    pub fn on_report(&mut self, id: DeviceId, &Report { lease, range, busy, .. }: &Report) {
+    pub fn on_report(
+        &mut self,
+        id: DeviceId,
+        &Report { lease, range, busy, .. }: &Report,
+        now: Duration,
+    ) {
         let own = self.members.get(&id).and_then(|member| member.lease.as_ref());
         if own.is_some_and(|own| own.id == lease && own.ranges.covers(range)) {
             let rounds = self.mesh.rounds_of(self.leg).len() as f64;
@@ -77,14 +93,28 @@ impl Team {
             (range.start..range.end)
                 .for_each(|at| self.seconds[self.mesh.at(at).1 as usize] = each);
             self.pending.remove(range);
+            self.patience.on_advance(now);
         }
     }
 
     /// A device no longer holds these blocks.
     pub fn on_release(&mut self, blocks: &RangeSet) {
-        if self.stage == Stage::Running && !blocks.intersection(&self.pending).is_empty() {
-            self.stage = Stage::Broken;
+        let lost = blocks.intersection(&self.pending).iter().next();
+        if let Some(lost) = lost.filter(|_| self.stage == Stage::Running) {
+            self.break_for(self.map[self.mesh.at(lost.start).1 as usize], 1);
         }
+    }
+
+    /// Calls the leg off. The device sits it out, and twice as many legs each time that it does this again.
+    pub fn break_for(&mut self, id: DeviceId, breaks: u32) {
+        let (count, wanted_from) = self.breakers.entry(id).or_default();
+        (*count, self.stage) = (count.saturating_add(breaks), Stage::Broken);
+        *wanted_from = self.leg.saturating_add(2u32.saturating_pow(*count - 1));
+    }
+
+    /// How many legs a device has broken, if it is sitting this one out.
+    pub fn breaks_of(&self, id: DeviceId, leg: u32) -> u32 {
+        self.breakers.get(&id).filter(|(_, wanted_from)| leg < *wanted_from).map_or(0, |it| it.0)
     }
 
     pub fn on_leave(&mut self, id: DeviceId) {
@@ -106,6 +136,8 @@ impl Team {
         let rounds = self.mesh.rounds_of(self.leg).len() as u32;
         let is_telling = !self.is_sample && 8 * u64::from(rounds) >= self.mesh.leg_rounds.into();
         self.round_time = is_telling.then(|| (now - self.began) / rounds).or(self.round_time);
+        self.patience.end_leg();
+        self.breakers.retain(|id, _| !self.members.contains_key(id));
         let work = self.work.get_or_insert_with(|| vec![1.0; self.seconds.len()]);
         let mut sums = BTreeMap::<DeviceId, [f64; 2]>::new();
         for ((id, work), seconds) in self.map.iter().zip(&*work).zip(&self.seconds) {

@@ -88,6 +88,18 @@ fn a_plate_too_small_to_be_worth_its_edges_goes_to_one_host() {
 }
 
 #[test]
+fn a_member_that_stops_or_crawls_but_goes_on_calling_does_not_hold_its_team() {
+    for share in [0.0, 0.01] {
+        let mut hosts = vec![json!({"speed": 1, "rtt": 0.002, "online": [[0, null, null]]}); 4];
+        hosts[2]["slowdowns"] = json!([[40, share]]);
+        let plate = json!({"across": 8, "tile": 16, "steps": 2000, "checkpoint": 200});
+        let scenario = json!({"iterations": 64, "cost": [0.004], "plate": plate, "hosts": hosts});
+        let score = placed(&scenario, Placement::Auto);
+        assert!(score.over_ideal < 2.0, "{share}: {score:?}");
+    }
+}
+
+#[test]
 fn under_every_policy_a_job_ends_in_good_time_while_hosts_come_and_go() {
     let [mut plate, mut tree, panels] =
         ["plate", "tree", "panels"].map(|name| with_churn(stored(name)));

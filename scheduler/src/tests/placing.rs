@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use idlegrid_common::protocol::{Stock, SyncRequest};
-use idlegrid_common::spec::{Layout, Placement, Rule};
-use idlegrid_common::{Packed, SplitMix64};
+use idlegrid_common::protocol::{Stock, SyncRequest, Usage};
+use idlegrid_common::spec::{Layout, Placement, Rule, Verify};
+use idlegrid_common::{AccountId, BlockRange, HostId, Packed, SplitMix64};
 
-use super::bench::{Bench, asking, blocks, placed, sliced};
+use super::bench::{Bench, asking, blocks, placed, round, sliced};
 use crate::habits::smoothed;
 use crate::placing::dlapgf;
 use crate::placing::seeds::{self, Shift};
 use crate::placing::shas::{self, Runner, Task};
+use crate::{Delivery, Event, Share, Standing};
 
 const MIB: u64 = 1 << 20;
 
@@ -169,9 +170,40 @@ fn a_device_gets_what_it_has_then_what_nobody_has_then_the_last_of_anothers() {
         let answer = bench.call(1, request).unwrap();
         assert_eq!(answer.granted[0].ranges, blocks(block, block + 1));
         // It is asked what it has once that is over two heartbeats old.
-        assert_eq!(answer.wants_stock, call > 3);
+        assert_eq!(answer.wants_stock, call == 4);
         bench.wait(Duration::from_secs(4) + Duration::from_secs(u64::from(call == 3) * 3));
-        request = bench.finishing(call, &answer.granted[0], 1.0);
+        let usage = vec![Usage::none(round(1))];
+        request = SyncRequest { usage, ..bench.finishing(call, &answer.granted[0], 1.0) };
     }
     assert_eq!(bench.progress(1).migrations, 2);
+}
+
+#[test]
+fn a_round_that_resumes_with_only_checks_left_needs_no_plan() {
+    let (mut bench, work) = (Bench::new(), sliced(Rule::Adaptive, 6, 1));
+    let mut job = placed(&work, Rule::Adaptive, Placement::Auto, "auto");
+    job.checks.verify = Verify::Quorum;
+    bench.send(Event::Met(
+        HostId(2),
+        Standing { volunteer: Some(AccountId(1)), ..Standing::default() },
+    ));
+    let stored = vec![Delivery { host: HostId(2), ..bench.delivery(BlockRange::new(0, 6)) }];
+    bench.send(Event::Opened {
+        of: round(1),
+        blocks: Box::new(job),
+        share: Share::default(),
+        stored,
+    });
+    assert_eq!(bench.lease(1, asking(0, &[])).of, round(1));
+}
+
+#[test]
+fn an_agent_of_an_earlier_release_has_its_chunks_grow_as_if_nothing_were_placed() {
+    let (mut bench, mut work) = (Bench::new(), sliced(Rule::Adaptive, 4000, 1));
+    work.sliced[0].slice_bytes = 4 << 20;
+    bench.open_loop(1, placed(&work, Rule::Adaptive, Placement::Auto, "auto"));
+    bench.solve();
+    let probe = bench.lease(1, asking(0, &[]));
+    let request = bench.finishing(1, &probe, 100.0);
+    assert_eq!(bench.lease(1, request).ranges.len(), 200);
 }

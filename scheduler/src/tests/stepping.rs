@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlegrid_common::protocol::{Lease, SyncRequest};
+use idlegrid_common::protocol::{Lease, Micros, SyncRequest, Usage};
 use idlegrid_common::spec::{Rule, Verify};
 use idlegrid_common::{AccountId, BlockRange, HostId, Lack, OwnerId, RangeSet};
 
@@ -64,14 +64,51 @@ fn a_loss_begins_the_leg_again_with_every_tile_and_a_late_report_ends_nothing() 
 #[test]
 fn after_a_restart_it_goes_on_from_the_checkpoint_that_is_kept() {
     let mut bench = Bench::new();
-    bench.call(1, asking(0, &[]));
     let stored = vec![bench.delivery(BlockRange::new(32, 51))];
     let (blocks_of, share) = (Box::new(stepped(4, 100, "auto").1), Share::default());
     bench.send(Event::Opened { of: round(1), blocks: blocks_of, share, stored });
-    assert_eq!(
-        (next_leg(&mut bench, [1])[0].ranges.clone(), bench.progress(1).stored),
-        (blocks(48, 64), 51)
-    );
+    // It waits for more than the first device to come back.
+    for host in [1, 2] {
+        bench.call(host, asking(0, &[]));
+        bench.solve();
+        bench.wait(Duration::from_secs(5));
+    }
+    let leases = next_leg(&mut bench, [1, 2]);
+    assert_eq!((together(&leases), bench.progress(1).stored), (blocks(48, 64), 51));
+
+    // A long leg is mapped afresh as soon as the speeds are known.
+    for (host, seconds) in [(1, 1), (2, 3)] {
+        let usage =
+            Usage { blocks: 16, computing: Micros(seconds * 1_000_000), ..Usage::none(round(1)) };
+        let own = &leases[host as usize - 1..][..1];
+        bench.call(host, SyncRequest { usage: vec![usage], wants_work: false, ..asking(1, own) });
+    }
+    bench.solve();
+    assert_eq!(bench.lease(1, asking(2, &leases[..1])).ranges.len(), 12);
+}
+
+#[test]
+fn a_device_that_breaks_a_leg_sits_it_out_even_if_it_is_back_at_once() {
+    let (mut bench, [kept, _]) = begun();
+    assert_eq!(bench.call(2, SyncRequest { run: 1, ..asking(0, &[]) }), None);
+    bench.solve();
+    assert_eq!(bench.lease(1, asking(1, &[kept])).ranges, blocks(0, 16));
+}
+
+#[test]
+fn a_leg_that_keeps_a_needier_job_waiting_is_called_off_after_ten_minutes() {
+    let (mut bench, leases) = begun();
+    bench.open(2, Rule::Adaptive, 1000);
+    let has_turn = (1..200).find(|&call| {
+        bench.wait(Duration::from_secs(5));
+        let usage = vec![Usage { fetched: call, ..Usage::none(round(1)) }];
+        let mut answers = [1, 2].map(|host| {
+            let own = asking(call, &leases[host as usize - 1..][..1]);
+            bench.call(host, SyncRequest { usage: usage.clone(), ..own }).unwrap()
+        });
+        answers[1].granted.pop().is_some_and(|lease| lease.of == round(2))
+    });
+    assert_eq!(has_turn, Some(121));
 }
 
 #[test]

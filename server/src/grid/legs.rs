@@ -8,11 +8,12 @@ use anyhow::Result;
 use idlegrid_common::protocol::{EXCHANGE_WAIT, ExchangeReply, ExchangeRequest, Lease};
 use idlegrid_common::{AttemptId, DeviceId, Digest, Fed, HostId, RoundId};
 use idlegrid_scheduler::Delivery;
+use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::relay::Relay;
-use super::{Grid, Live};
+use super::{Grid, Live, to_the_end};
 use crate::refusal::Refusal;
 
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub struct Legs {
     relay: Option<Arc<Relay>>,
     /// The accepted attempt for each position of the last checkpoints.
     attempts: BTreeMap<u64, AttemptId>,
+    /// Whether the file of the tiles at the start has its hash.
+    is_first_sound: Arc<OnceCell<bool>>,
 }
 
 impl Legs {
@@ -129,7 +132,7 @@ impl Grid {
         let Some(before) = relay.leg.checked_sub(1) else {
             let fed = self.live().rounds.get(&of).and_then(|work| work.fed);
             let Some(Fed::Tiles { first, .. }) = fed else { return Ok(None) };
-            return self.first_tiles(first, relay, tiles.to_vec()).await;
+            return self.first_tiles(of, first, relay.mesh.tile_bytes(), tiles.to_vec()).await;
         };
         let (size, mut cells, mut blob) = (relay.mesh.tile_bytes(), Vec::new(), None);
         for position in
@@ -150,14 +153,20 @@ impl Grid {
 
     async fn first_tiles(
         &self,
+        of: RoundId,
         file: Digest,
-        relay: &Relay,
+        size: usize,
         tiles: Vec<u32>,
     ) -> Result<Option<Vec<u8>>> {
-        if !*relay.is_first_sound.get_or_try_init(|| self.blobs.is_sound(file)).await? {
+        let known = self.live().legs(of).map(|legs| Arc::clone(&legs.is_first_sound));
+        let (known, blobs) = (known.unwrap_or_default(), self.blobs.clone());
+        // A large file may take longer than its caller waits.
+        if !to_the_end(async move { known.get_or_try_init(|| blobs.is_sound(file)).await.copied() })
+            .await?
+        {
             return Ok(None);
         }
-        let (file, size) = (self.blobs.content(file)?, relay.mesh.tile_bytes());
+        let file = self.blobs.content(file)?;
         let read = move || {
             let mut cells = vec![0; tiles.len() * size];
             for (tile, cells) in tiles.into_iter().zip(cells.chunks_mut(size)) {

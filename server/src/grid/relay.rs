@@ -7,7 +7,7 @@ use bytes::Bytes;
 use idlegrid_common::protocol::Lease;
 use idlegrid_common::stepping::{Edge, Mesh};
 use idlegrid_common::{DeviceId, HostId, LeaseId};
-use tokio::sync::{Notify, OnceCell};
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use crate::refusal::Refusal;
@@ -20,8 +20,6 @@ pub struct Relay {
     pub leg: u32,
     /// Cancelled once the leg has ended.
     pub over: CancellationToken,
-    /// Whether the file of the tiles at the start has its hash.
-    pub is_first_sound: OnceCell<bool>,
     members: Vec<Member>,
     /// Each tile's place among those.
     owners: Vec<usize>,
@@ -57,8 +55,7 @@ impl Relay {
         }
         let rounds = vec![[mesh.rounds_of(leg).start; 8]; owners.len()];
         let post = Post { rounds, inboxes: vec![Default::default(); members.len()] }.into();
-        let (over, is_first_sound) = Default::default();
-        Self { mesh, leg, over, is_first_sound, members, owners, post }
+        Self { mesh, leg, over: CancellationToken::new(), members, owners, post }
     }
 
     /// A host's place among the members, if this is its lease.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use idlegrid_common::protocol::{
-    DeviceInfo, Grant, LONG_POLL, MAX_DEVICES, MAX_ENTRIES, MAX_RANGES, Receipt, Report, SyncReply,
-    SyncRequest, VERSION, plain_text,
+    Claim, DeviceInfo, Grant, LONG_POLL, MAX_DEVICES, MAX_ENTRIES, MAX_RANGES, Receipt, Report,
+    SyncReply, SyncRequest, VERSION, plain_text,
 };
 use idlegrid_common::{DeviceId, HostId, RoundId};
 use idlegrid_scheduler::{Answer, Event, Ticket};
@@ -34,6 +34,7 @@ impl Grid {
         payload: Bytes,
     ) -> Result<SyncReply, Refusal> {
         check_limits(&request, payload.len())?;
+        self.live().check_claims(&request)?;
         for device in [&mut request.device].into_iter().chain(&mut request.custom_device) {
             device.name = plain_text(&device.name, MAX_NAME_BYTES);
             device.driver = plain_text(&device.driver, MAX_NAME_BYTES);
@@ -191,6 +192,20 @@ impl Grid {
 impl Live {
     fn employ(&mut self, host: HostId, of: RoundId) {
         self.jobs.entry(of.job).and_modify(|job| _ = job.workers.entry(host).or_default());
+    }
+
+    /// Only a stepped job's leases have many ranges. Any other's would shred the scheduler's sets.
+    fn check_claims(&self, request: &SyncRequest) -> Result<(), Refusal> {
+        let is_shredded = |claim: &Claim| {
+            claim.open.iter().count() > MAX_ENTRIES
+                && self.rounds.get(&claim.lease.of).is_some_and(|work| work.mesh().is_none())
+        };
+        match request.claims.iter().any(is_shredded) {
+            true => Err(Refusal::Malformed(format!(
+                "a claim to a chunk has at most {MAX_ENTRIES} ranges"
+            ))),
+            false => Ok(()),
+        }
     }
 
     /// The scheduler keeps stocks for long, so it is told only of inputs that the host has a lease on.

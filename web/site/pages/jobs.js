@@ -8,7 +8,16 @@ import { submitSample } from "../lib/submit.js";
 import { badge, bar, button, empty, heading, table } from "../parts/bits.js";
 import { paged } from "../parts/paged.js";
 
-const SIGNS = { render: "3D", mandelbrot: "z²", kernel: "{ }", stepped: "t+1", spawning: "1→n", heat: "∇²", matmul: "A·B", sleep: "zz" };
+const SIGNS = {
+  render: "3D",
+  mandelbrot: "z²",
+  kernel: "{ }",
+  stepped: "t+1",
+  spawning: "1→n",
+  heat: "∇²",
+  matmul: "A·B",
+  sleep: "zz",
+};
 
 /** @param {JobStatus} job */
 function standing({ state, progress, seconds_left, waiting, error, flagged, submitted_ms, ended_ms }) {

@@ -73,6 +73,7 @@ impl Pipeline {
             Launch::Tiles { round, tiles } => {
                 size.measure(tiles.len() as u64, busy);
                 ensure!(results.len() == tiles.len() * work.row_bytes()[1], out_of_turn());
+                holdings.habits.on_computed(run.of, tiles.len() as u64, cost);
                 let leg = self.legs.current.as_mut().filter(|leg| leg.lease == run.lease);
                 leg.into_iter().for_each(|leg| leg.finish(*round, tiles, cost, &results));
                 return Ok(());
