@@ -115,6 +115,7 @@ impl Scheduler {
 
     pub(crate) fn has_work(&self, device: &Device, of: RoundId) -> bool {
         self.rounds.get(&of).is_some_and(|round| round.has_work_for(device.party))
+            && !self.must_spare(device, of)
     }
 
     pub(crate) fn may_keep(&self, of: RoundId, neediest: RoundId) -> bool {

@@ -178,6 +178,10 @@ impl Scheduler {
             |blocks: &RangeSet| tasks.map_or(0.0, |(all, own)| own.fetch_time(all, blocks));
         let ready = helper.ready
             + fetching(&spare.iter().next_back().map(|it| block(it.end - 1)).into_iter().collect());
+        let lacks_any = |(all, own): (_, &Taker)| own.clone().fetch_all(all, &spare) > 0;
+        if self.is_thrifty(held.lease.of) && tasks.is_some_and(lacks_any) {
+            return None;
+        }
         let helper_ends = |blocks| ready + blocks * helper_pace;
 
         if running.is_some_and(|running| spare == running.into()) {

@@ -134,6 +134,7 @@ impl Scheduler {
                     self.round_timers.pop_first();
                     self.to_tend.insert(of);
                     self.to_steer.insert(of);
+                    self.to_offer.insert(of);
                 }
             }
         }

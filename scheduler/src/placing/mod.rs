@@ -13,6 +13,7 @@ mod sharing_out;
 pub(crate) mod shas;
 mod taker;
 mod tasks;
+mod thrift;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ pub use self::ring::Ring;
 pub(crate) use self::sharing_out::{Shares, Situation};
 pub(crate) use self::taker::Taker;
 pub(crate) use self::tasks::{Shelves, Tasks};
+use self::thrift::Thrift;
 use crate::Costs;
 
 /// The most ranges in a chunk.
@@ -46,6 +48,7 @@ pub(crate) struct Placer {
     /// Nothing is leased until the first plan has come, which takes milliseconds.
     pub is_ready: bool,
     is_asking: bool,
+    thrift: Thrift,
     /// A device has come, gone, or been measured since the last plan.
     pub is_stale: bool,
     /// When it may next place afresh, and how long it will then wait; and when it next balances.
@@ -65,6 +68,7 @@ impl Placer {
             queues,
             is_ready,
             is_asking: false,
+            thrift: Thrift::Never,
             is_stale: true,
             replan,
             balance_at,

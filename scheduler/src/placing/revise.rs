@@ -9,7 +9,7 @@ use idlegrid_common::{Packed, RoundId};
 
 use super::sharing_out::Seat;
 use super::shas::Runner;
-use super::{MAX_SEATS, Placer, Policy, Ring, Shares, Situation, Tasks, seeds};
+use super::{MAX_SEATS, Placer, Policy, Ring, Shares, Situation, Tasks, Thrift, seeds};
 use crate::device::Device;
 use crate::habits::{median, usual_line};
 use crate::question::Problem;
@@ -24,6 +24,7 @@ impl Scheduler {
     /// Does what is due of a round's placing. Its devices' calls bring this about, so a round that nobody
     /// works on costs nothing.
     pub(crate) fn revise(&mut self, of: RoundId) {
+        self.consider_thrift(of);
         let (now, round) = (self.now, self.rounds.get_mut(&of));
         let round = round.filter(|round| !round.free.is_empty());
         let Some(placer) = round.and_then(|round| round.placer.as_mut()) else { return };
@@ -131,6 +132,11 @@ impl Scheduler {
             if !self.devices.contains_key(&id) {
                 queues.dissolve(id);
             }
+        }
+        let is_warm = 2 * queues.loose.len() < round.free.len();
+        let is_by_cache = matches!(&placer.policy, Policy::Loop { tasks, placement: Placement::Cached, .. } if !tasks.share_slices);
+        if is_warm && is_by_cache && !placer.is_ready {
+            placer.thrift = Thrift::Due;
         }
         (placer.is_ready, placer.is_asking) = (true, false);
         self.to_offer.insert(of);

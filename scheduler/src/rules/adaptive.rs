@@ -4,7 +4,7 @@ use super::{Ask, ChunkRule};
 use crate::record::Record;
 
 /// The most blocks for a device whose rate is unknown.
-const PROBE: u64 = 4;
+pub(crate) const PROBE: u64 = 4;
 /// A rate taken from a small chunk may be far off, so a chunk is at most this many times the
 /// largest yet,
 const GROWTH: f64 = 4.0;

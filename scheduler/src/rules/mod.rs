@@ -84,7 +84,7 @@ pub(crate) fn new(rule: Rule, params: &RuleParams) -> Box<dyn ChunkRule> {
     }
 }
 
-pub(crate) use adaptive::largest_chunk;
+pub(crate) use adaptive::{PROBE, largest_chunk};
 
 /// Rounds up, unless it is only a float's error that lifts `size` over a whole number.
 fn ceil(size: f64) -> u64 {

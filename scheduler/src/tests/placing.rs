@@ -207,3 +207,26 @@ fn an_agent_of_an_earlier_release_has_its_chunks_grow_as_if_nothing_were_placed(
     let request = bench.finishing(1, &probe, 100.0);
     assert_eq!(bench.lease(1, request).ranges.len(), 200);
 }
+
+#[test]
+fn slices_that_their_host_is_about_to_use_are_left_to_it_but_only_for_two_seconds() {
+    let (mut bench, work) = (Bench::new(), sliced(Rule::Adaptive, 400, 1));
+    for (host, slices) in [(1, 0..200), (2, 200..400)] {
+        let stocks = vec![Stock { hashes: work.sliced[0].hashes, slices: slices.collect() }];
+        bench.call(host, SyncRequest { stocks, wants_work: false, ..asking(0, &[]) });
+    }
+    bench.open_loop(1, placed(&work, Rule::Adaptive, Placement::Auto, "auto"));
+    bench.solve();
+    let (mut granted, mut call) = (Some(bench.lease(1, asking(1, &[]))), 2);
+    while let Some(lease) = granted {
+        let request = SyncRequest {
+            usage: vec![Usage::none(round(1))],
+            ..bench.finishing(call, &lease, 1000.0)
+        };
+        (granted, call) = (bench.call(1, request).unwrap().granted.pop(), call + 1);
+    }
+    assert_eq!(bench.call(1, asking(call, &[])), None);
+    assert_eq!(bench.progress(1).stored, 200);
+    bench.wait(Duration::from_secs(2));
+    assert_eq!(bench.answer_to(1).unwrap().granted.len(), 1);
+}
