@@ -17,6 +17,7 @@ mod leases;
 mod operations;
 mod pages;
 mod placement;
+mod power;
 mod references;
 mod render_options;
 mod sandbox;

@@ -78,6 +78,7 @@ async fn enrol(store: &Store, secret: &[u8]) -> HostId {
         account: ROOT,
         is_trusted: false,
         copy_of: None,
+        site: None,
     };
     store.enrol(host).await.unwrap().id
 }
@@ -128,6 +129,7 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
                 purpose: Purpose::Token,
                 name: name.into(),
                 is_trusted: false,
+                site: None,
                 gives: None,
             };
             let count = store.secrets(Purpose::Token, None, 0, 9).await.unwrap().len();

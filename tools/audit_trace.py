@@ -8,17 +8,21 @@ that could not have happened. Needs only the standard library.
 import argparse
 import json
 import math
+import statistics
 import sys
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 # Seconds of rounding that a trace may have.
 SLACK = 1e-3
+# The flatness of the power curve is judged over so many equal bins.
+BINS = 20
 
 
 class Host(TypedDict):
     speed: float
     rtt: float
+    watts: NotRequired[float]
     online: list[tuple[float, float | None, str | None]]
 
 
@@ -26,6 +30,7 @@ class Scenario(TypedDict):
     iterations: int
     cost: list[float]
     hosts: list[Host]
+    deadline: NotRequired[float]
 
 
 class Stretch(TypedDict):
@@ -68,6 +73,25 @@ def impossibility(stretch: Stretch, host: Host, work: float, free_at: float) -> 
     return None
 
 
+def least_energy(hosts: list[Host], work: float, deadline: float) -> float:
+    joules = 0.0
+    for host in sorted(hosts, key=lambda host: host["watts"] / host["speed"]):
+        share = min(work, offered(host, deadline))
+        joules += share / host["speed"] * host["watts"]
+        work -= share
+    return joules
+
+
+def binned_energy(hosts: list[Host], trace: list[Stretch], makespan: float) -> list[float]:
+    width, joules = makespan / BINS, [0.0] * BINS
+    for stretch in trace:
+        start, end = stretch["start"], stretch["end"]
+        for at in range(int(start / width), min(BINS - 1, int(end / width)) + 1):
+            overlap = min(end, (at + 1) * width) - max(start, at * width)
+            joules[at] += max(0.0, overlap) * hosts[stretch["host"]]["watts"]
+    return joules
+
+
 def audit(scenario: Scenario, trace: list[Stretch]) -> dict[str, float]:
     hosts, count, profile = scenario["hosts"], scenario["iterations"], scenario["cost"]
     cost = [profile[i * len(profile) // count] for i in range(count)]
@@ -87,12 +111,19 @@ def audit(scenario: Scenario, trace: list[Stretch]) -> dict[str, float]:
         sys.exit(f"iteration {arrived.index(math.inf)} never reached the server")
     spent = sum((s["end"] - s["start"]) * hosts[s["host"]]["speed"] for s in trace)
     reports = sum(stretch["sent"] is not None for stretch in trace)
-    return {
+    score = {
         "makespan": makespan,
         "over_ideal": makespan / ideal_makespan(hosts, sum(cost)),
         "wasted": spent / sum(cost) - 1,
         "reports_per_host_minute": reports / len(hosts) / (makespan / 60),
     }
+    if "deadline" in scenario and all("watts" in host for host in hosts):
+        bins = binned_energy(hosts, trace, makespan)
+        joules = sum((s["end"] - s["start"]) * hosts[s["host"]]["watts"] for s in trace)
+        score["over_deadline"] = makespan / scenario["deadline"]
+        score["oead"] = least_energy(hosts, sum(cost), scenario["deadline"]) / joules
+        score["power_variation"] = statistics.pstdev(bins) / statistics.mean(bins)
+    return score
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 ITERATIONS = 500_000
 COST_STEPS = 200
@@ -48,6 +49,13 @@ KINDS = {
 }
 
 
+# Each has a deadline of so many times its ideal.
+DUE_KINDS = {
+    "overnight": (Kind(64, 25, LAN, 1200), 4),
+    "workday": (Kind(100, 30, LAN, 1800, Churn(1500, 900, 0.1)), 3),
+}
+
+
 def draw_windows(kind: Kind, draw: random.Random) -> list[Window]:
     churn = kind.churn
     if churn is None:
@@ -78,8 +86,7 @@ def draw_costs(name: str, draw: random.Random) -> list[float]:
     ]
 
 
-def draw_scenario(name: str, seed: int) -> dict[str, object]:
-    kind, draw = KINDS[name], random.Random(f"{name} {seed}")
+def draw_scenario(name: str, kind: Kind, draw: random.Random) -> dict[str, Any]:
     hosts, capacity = [], 0.0
     for _ in range(kind.hosts):
         speed, windows = round(kind.top_speed ** draw.random(), 3), draw_windows(kind, draw)
@@ -90,6 +97,32 @@ def draw_scenario(name: str, seed: int) -> dict[str, object]:
     costs = draw_costs(name, draw)
     scale = capacity / (ITERATIONS * sum(costs) / COST_STEPS)
     return {"iterations": ITERATIONS, "cost": [cost * scale for cost in costs], "hosts": hosts}
+
+
+def draw_powered(name: str, kind: Kind, draw: random.Random) -> dict[str, Any]:
+    """Hosts that take from 6 to 54 joules for the same work."""
+    scenario = draw_scenario(name, kind, draw)
+    for host in scenario["hosts"]:
+        host["watts"] = round(host["speed"] * 6 * 3 ** (draw.random() + draw.random()), 1)
+    return scenario
+
+
+def draw_due(name: str, draw: random.Random) -> dict[str, object]:
+    kind, ideals = DUE_KINDS[name]
+    return draw_powered(name, kind, draw) | {"deadline": ideals * kind.ideal}
+
+
+def draw_rooms(draw: random.Random) -> dict[str, object]:
+    """An office in four rooms, each capped at a fifth to a half of what its hosts can draw, and half way
+    through the whole at 0.7 of those caps."""
+    scenario = draw_powered("rooms", Kind(100, 30, LAN, 1200, Churn(1500, 900, 0.1)), draw)
+    sites = {}
+    for room in range(4):
+        hosts = scenario["hosts"][room::4]
+        for host in hosts:
+            host["site"] = f"room {room}"
+        sites[f"room {room}"] = round(draw.uniform(0.2, 0.5) * sum(host["watts"] for host in hosts))
+    return scenario | {"sites": sites, "cap": [(900, round(0.7 * sum(sites.values())))]}
 
 
 def draw_lined_hosts(count: int, slow_share: float, draw: random.Random) -> list[dict[str, object]]:
@@ -143,21 +176,22 @@ def draw_tree(draw: random.Random) -> dict[str, object]:
     return {"iterations": 100_000, "cost": costs, "tree": {"roots": 1, "children": 8}, "hosts": hosts}
 
 
-PLACED_KINDS: dict[str, Callable[[random.Random], dict[str, object]]] = {
+OTHER_KINDS: dict[str, Callable[[random.Random], dict[str, object]]] = {
     "sweep": lambda draw: draw_second_job(draw, 16, 120),
     "rerun": lambda draw: draw_second_job(draw, 64, 10),
     "panels": draw_panels,
     "plate": draw_plate,
     "tree": draw_tree,
+    "overnight": lambda draw: draw_due("overnight", draw),
+    "workday": lambda draw: draw_due("workday", draw),
+    "rooms": draw_rooms,
 }
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=[*KINDS, *PLACED_KINDS])
+    parser.add_argument("kind", choices=[*KINDS, *OTHER_KINDS])
     parser.add_argument("seed", type=int)
     arguments = parser.parse_args()
-    if arguments.kind in KINDS:
-        print(json.dumps(draw_scenario(arguments.kind, arguments.seed)))
-    else:
-        print(json.dumps(PLACED_KINDS[arguments.kind](random.Random(f"{arguments.kind} {arguments.seed}"))))
+    name, draw = arguments.kind, random.Random(f"{arguments.kind} {arguments.seed}")
+    print(json.dumps(draw_scenario(name, KINDS[name], draw) if name in KINDS else OTHER_KINDS[name](draw)))

@@ -2,7 +2,9 @@
 
 /**
  * @typedef {{id: number, what: string, owner: string}} Job
- * @typedef {{label: string, name: string, is_gpu: boolean, job: Job | null, is_delivering: boolean}} Device
+ * @typedef {{watts: number, source: string}} Draw
+ * @typedef {{label: string, name: string, is_gpu: boolean, job: Job | null, is_delivering: boolean, draw: Draw | null}} Device
+ * @typedef {{kwh: number, sources: Record<string, number>, cost: number | null, currency: string}} Energy
  * @typedef {object} Status
  * @property {keyof typeof HEADINGS} state
  * @property {string | null} server
@@ -12,6 +14,7 @@
  * @property {Device[]} devices
  * @property {number | null} blocks
  * @property {number | null} credit
+ * @property {Energy | null} energy
  * @property {string | null} trust
  * @property {string[]} notes
  * @typedef {Record<string, string | number | boolean | string[]>} Limits
@@ -76,9 +79,17 @@ async function call(method, path, body) {
 }
 
 /** @param {Device} device */
-function doing({ name, job, is_delivering }) {
+function doing({ name: model, job, is_delivering, draw }) {
+  const name = draw ? `${model} (${Math.round(draw.watts)} W, ${draw.source})` : model;
   if (job) return `${name}: ${job.what} for ${job.owner} (job ${job.id})`;
   return is_delivering ? `${name}: sending results` : name;
+}
+
+/** @param {Energy} energy */
+function spent({ kwh, sources, cost, currency }) {
+  const rough = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 }).format;
+  const price = cost === null ? "" : `, costing ${rough(cost)} ${currency}`;
+  return `${rough(kwh)} kWh (${Object.keys(sources).join(" and ")})${price}`;
 }
 
 /** @param {string} heading @param {string} state @param {string[]} reasons */
@@ -108,6 +119,7 @@ function show(status) {
     ...status.devices.map((device) => [device.label.toUpperCase(), doing(device)]),
     ["Credit", status.credit?.toLocaleString(undefined, { maximumFractionDigits: 1 })],
     ["Accepted", status.blocks !== null && `${status.blocks.toLocaleString()} blocks`],
+    ["Energy", status.energy && spent(status.energy)],
     ["Standing", status.trust !== null && status.trust],
     ["Grid", status.server && `${status.server}, as host ${status.host}`],
     ["Goes by", status.idle_source],

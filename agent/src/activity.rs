@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use idlegrid_common::protocol::Draw;
 use idlegrid_common::{HostId, JobId};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,8 @@ pub struct Activity {
     pub(crate) devices: Vec<DeviceActivity>,
     /// What is amiss with the PC's drivers.
     pub(crate) driver_notes: Vec<String>,
+    /// Why a sensor of power cannot be read.
+    pub(crate) sensor_note: Option<String>,
     /// Why the last call to the server failed.
     pub(crate) server_trouble: Option<String>,
     /// Why blocks were last given up, until others have been delivered.
@@ -32,6 +35,12 @@ pub(crate) struct DeviceActivity {
     pub job: Option<JobActivity>,
     /// Whether finished blocks are on their way to the server.
     pub is_delivering: bool,
+    /// What it last told the server that it draws.
+    #[serde(default)]
+    pub draw: Option<Draw>,
+    /// Whether a deadline may yet need it.
+    #[serde(default)]
+    pub stands_by: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -42,6 +51,10 @@ pub(crate) struct JobActivity {
 }
 
 impl Activity {
+    pub(crate) fn stands_by(&self) -> bool {
+        self.devices.iter().any(|device| device.stands_by)
+    }
+
     /// Whether any device has blocks to compute.
     pub(crate) fn is_working(&self) -> bool {
         self.devices.iter().any(|device| device.job.is_some())

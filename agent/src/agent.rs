@@ -136,6 +136,7 @@ impl Agent {
         let host = Host {
             uplink: Arc::new(identity.uplink(limits.clone())),
             cache: Cache::open(&data.join(INPUTS), offer.limits.disk.0)?,
+            meter: Default::default(),
             limits,
             welcome,
             activity,
@@ -257,22 +258,26 @@ impl Agent {
                 device.driver
             );
         }
+        self.host.meter.lend(&devices);
         self.devices = devices;
         self.host.activity.send_modify(|activity| activity.driver_notes = notes);
         self.show_devices();
     }
 
     fn show_devices(&self) {
-        let idle = |hardware: &Hardware| DeviceActivity {
+        let limits = self.host.limits.borrow().clone();
+        let idle = |(place, hardware): (usize, &Hardware)| DeviceActivity {
             label: hardware.label.to_string(),
             name: hardware.description.name.clone(),
             is_gpu: hardware.label != DeviceLabel::Cpu,
             job: None,
             is_delivering: false,
+            draw: Some(self.host.meter.draw(place, hardware, &limits)),
+            stands_by: false,
         };
         self.host.activity.send_modify(|activity| {
             activity.joined = Some((self.id(), Arc::clone(&self.host.uplink)));
-            activity.devices = self.devices.iter().map(idle).collect();
+            activity.devices = self.devices.iter().enumerate().map(idle).collect();
         });
     }
 
@@ -292,6 +297,7 @@ impl Agent {
             () = until(&self.host.welcome, |welcome| !welcome.is_welcome) => {}
             () = self.new_offer() => {}
             () = slept => {}
+            never = self.host.meter.watch(&self.host) => match never {},
             () = shift.end.cancelled() => {}
         }
         shift.end.cancel();

@@ -12,12 +12,14 @@ use tokio::sync::watch;
 
 use crate::cache::Cache;
 use crate::http::CallError;
+use crate::power::Meter;
 use crate::uplink::Uplink;
 use crate::{Activity, Limits, Welcome};
 
 pub struct Host {
     pub uplink: Arc<Uplink>,
     pub cache: Cache,
+    pub meter: Meter,
     pub limits: watch::Receiver<Limits>,
     pub welcome: watch::Receiver<Welcome>,
     pub activity: watch::Sender<Activity>,

@@ -20,6 +20,7 @@ mod identity;
 pub mod limits;
 mod log_file;
 mod parcels;
+mod power;
 pub mod process;
 mod sleep;
 mod throttle;

@@ -134,7 +134,7 @@ async fn change_own_password(client: &Client) -> Result<Outcome> {
 }
 
 fn table(accounts: &[Account]) -> String {
-    let row = |Account { name, role, disabled, quotas, usage, credit, .. }: &Account| {
+    let row = |Account { name, role, disabled, quotas, usage, credit, energy, .. }: &Account| {
         let of = |used: String, quota: String| {
             if *role == Role::Admin { used } else { format!("{used} of {quota}") }
         };
@@ -145,11 +145,12 @@ fn table(accounts: &[Account]) -> String {
             of(usage.hosts.to_string(), quotas.hosts.to_string()),
             of(usage.jobs.to_string(), quotas.jobs.to_string()),
             of(ByteSize(usage.storage).to_string(), ByteSize(quotas.storage).to_string()),
+            energy.to_string(),
             if *disabled { "disabled".into() } else { String::new() },
         ]
     };
     listing(
-        ["name", "role", "credit", "hosts", "open jobs", "storage", ""],
+        ["name", "role", "credit", "hosts", "open jobs", "storage", "energy", ""],
         accounts.iter().map(row),
         "No accounts",
     )

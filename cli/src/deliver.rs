@@ -7,7 +7,9 @@ use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_apps::Upload;
 use idlegrid_common::api::{Format, JobStatus};
-use idlegrid_common::spec::{CostMap, JobKind, JobName, JobSpec, Owner, Priority, Verify};
+use idlegrid_common::spec::{
+    CostMap, Deadline, JobKind, JobName, JobSpec, Owner, Priority, Verify,
+};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -43,6 +45,9 @@ pub struct Delivery {
     /// From -100 to 100; of one owner's jobs, higher goes first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<Priority>,
+    /// Finish by then with the least energy: a time such as 8h, or a time of day such as 07:30
+    #[arg(long, value_name = "WHEN")]
+    deadline: Option<Deadline>,
     /// How results are checked: none, spot or quorum [default: spot]
     #[arg(long, value_name = "HOW")]
     verify: Option<Verify>,
@@ -74,6 +79,7 @@ impl Delivery {
             balancer: self.policies.balancer.unwrap_or(spec.balancer),
             owner: self.owner.unwrap_or(spec.owner),
             priority: self.priority.unwrap_or(spec.priority),
+            deadline: self.deadline.or(spec.deadline).map(by_this_clock),
             verify: self.verify.unwrap_or(spec.verify),
             ..spec
         };
@@ -112,6 +118,11 @@ impl Delivery {
     }
 }
 
+/// The server may be in another time zone.
+pub fn by_this_clock(deadline: Deadline) -> Deadline {
+    deadline.pinned(jiff::Timestamp::now().as_millisecond().cast_unsigned())
+}
+
 /// Runs one job on a private grid.
 pub async fn run_privately(
     grid: &PrivateGrid,
@@ -139,6 +150,11 @@ async fn collect(
     (json["seconds"], json["warnings"], json["checking"]) =
         (json!(seconds), json!(job.warnings), json!(job.checking));
     json["traffic"] = json!(client.traffic(job.id).await.ok());
+    (json["energy"], json["oead"], json["due"]) =
+        (json!(job.energy), json!(job.oead), json!(job.due));
+    if job.due.is_some() {
+        note(crate::report::energy(&job));
+    }
     Ok(Outcome { text: format!("Wrote {written} in {seconds:.1} s"), json })
 }
 

@@ -5,6 +5,7 @@ use clap::{Args, Subcommand};
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::HostId;
 use idlegrid_common::api::{HostChange, HostState, HostStatus};
+use idlegrid_common::spec::SiteName;
 use reqwest::Method;
 use serde_json::json;
 
@@ -37,6 +38,13 @@ enum Action {
         /// The host's number
         id: HostId,
     },
+    /// Move a host to a site, whose cap it then counts towards
+    Site {
+        /// The host's number
+        id: HostId,
+        /// The site [default: none]
+        site: Option<SiteName>,
+    },
     /// Make a host's secret stop working
     Remove {
         /// The host's number
@@ -58,8 +66,8 @@ impl Hosts {
                 hosts.retain(|host| !self.outdated || (host.outdated && host.left_ms.is_none()));
                 hosts.retain(|host| self.state.is_none_or(|state| host.state == state));
                 let heading = [
-                    "name", "host", "lent by", "standing", "credit", "blocks", "release", "state",
-                    "",
+                    "name", "host", "lent by", "standing", "credit", "blocks", "energy", "site",
+                    "release", "state", "",
                 ];
                 Outcome {
                     text: listing(heading, hosts.iter().map(row), "No hosts"),
@@ -67,11 +75,21 @@ impl Hosts {
                 }
             }
             Some(action @ (Action::Disable { id } | Action::Enable { id })) => {
-                let change = HostChange { disabled: matches!(action, Action::Disable { .. }) };
+                let is_disabled = matches!(action, Action::Disable { .. });
+                let change = HostChange { disabled: Some(is_disabled), site: None };
                 let host: HostStatus =
                     client.send(Method::PATCH, &format!("hosts/{id}"), &change).await?;
-                let done = if change.disabled { "disabled" } else { "enabled" };
+                let done = if is_disabled { "disabled" } else { "enabled" };
                 Outcome { text: format!("Host {id} is {done}"), json: json!(host) }
+            }
+            Some(Action::Site { id, site }) => {
+                let text = site.as_ref().map_or(format!("Host {id} is in no site"), |it| {
+                    format!("Host {id} is in the site {it}")
+                });
+                let change = HostChange { disabled: None, site: Some(site) };
+                let host: HostStatus =
+                    client.send(Method::PATCH, &format!("hosts/{id}"), &change).await?;
+                Outcome { text, json: json!(host) }
             }
             Some(Action::Remove { id }) => {
                 client.delete(&format!("hosts/{id}")).await?;
@@ -86,7 +104,7 @@ impl Hosts {
     }
 }
 
-fn row(host: &HostStatus) -> [String; 9] {
+fn row(host: &HostStatus) -> [String; 11] {
     let remark = match host {
         HostStatus { left_ms: Some(_), .. } => String::new(),
         HostStatus { strikes: 1, .. } => "one strike".to_owned(),
@@ -104,6 +122,8 @@ fn row(host: &HostStatus) -> [String; 9] {
         trust.to_string(),
         format!("{credit:.1}"),
         blocks.to_string(),
+        host.energy.amount(),
+        host.site.as_ref().map_or("-".into(), SiteName::to_string),
         release,
         host.state.to_string(),
         remark,

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_agent::process::Outcome;
+use idlegrid_agent::process::{Outcome, WrongCall};
 use idlegrid_common::JobId;
 use idlegrid_common::api::{JobChange, JobState, JobStatus};
-use idlegrid_common::spec::{KindName, Owner, Priority};
+use idlegrid_common::spec::{Deadline, KindName, Owner, Priority};
 use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -31,7 +31,7 @@ struct Filter {
     /// Only those that are queued, running, paused, done, failed or cancelled
     #[arg(long)]
     state: Option<JobState>,
-    /// Only those of the kind render, kernel, matmul or mandelbrot
+    /// Only those of the kind render, kernel, stepped, spawning, heat, matmul or mandelbrot
     #[arg(long)]
     kind: Option<KindName>,
     /// Only those that this account submitted
@@ -75,6 +75,13 @@ enum Action {
         /// From -100 to 100; higher goes first
         #[arg(allow_negative_numbers = true)]
         priority: Priority,
+    },
+    /// Give a job a deadline, counted from now, or let it run flat out
+    Deadline {
+        /// The job's number
+        id: JobId,
+        /// A time such as 8h, a time of day such as 07:30, or none
+        when: String,
     },
     /// Stop a job for good
     Cancel {
@@ -138,8 +145,22 @@ impl Action {
             Self::Pause { id } => client.act(id, "pause").await.map(stands),
             Self::Resume { id } => client.act(id, "resume").await.map(stands),
             Self::Priority { id, priority } => {
-                let job = client.change(id, JobChange { priority }).await?;
+                let job = client
+                    .change(id, JobChange { priority: Some(priority), deadline: None })
+                    .await?;
                 Ok(Outcome { text: format!("Job {id} has priority {priority}"), json: json!(job) })
+            }
+            Self::Deadline { id, when } => {
+                let given = (!when.eq_ignore_ascii_case("none")).then(|| when.parse::<Deadline>());
+                let deadline = given.transpose().map_err(|error| WrongCall(error.to_string()))?;
+                let text = deadline.as_ref().map_or(format!("Job {id} has no deadline"), |it| {
+                    format!("Job {id} has the deadline {it}")
+                });
+                let change = JobChange {
+                    priority: None,
+                    deadline: Some(deadline.map(deliver::by_this_clock)),
+                };
+                Ok(Outcome { text, json: json!(client.change(id, change).await?) })
             }
             Self::Cancel { id } => client.act(id, "cancel").await.map(stands),
             Self::Rerun { id } => client.rerun(id).await.map(stands),
@@ -201,6 +222,7 @@ fn table(jobs: &[JobStatus]) -> String {
             .as_deref()
             .or(job.waiting.as_deref().filter(|_| job.state != JobState::Paused))
             .or(flag)
+            .or((progress::is_late(job) && job.ended_ms.is_none()).then_some(progress::LATE))
             .map(|why| format!(" ({why})"))
             .unwrap_or_default();
         // An older server gives no name.

@@ -17,6 +17,7 @@ mod output;
 mod password;
 mod plan;
 mod policy_choice;
+mod power;
 mod private;
 mod progress;
 mod render;
@@ -84,6 +85,8 @@ enum Command {
     Invitations(secrets::Secrets<secrets::Invitation>),
     /// Show a grid's storage, and set how long it keeps jobs
     Settings(settings::Settings),
+    /// Show what a grid draws, and set caps on that and the price of energy
+    Power(power::Power),
     /// Run a grid's server
     Serve(serve::Serve),
     /// Lend this PC to a grid
@@ -146,6 +149,7 @@ fn main() -> ExitCode {
         Command::Bench(bench) => bench.run(stop).await,
         Command::Open(open) => unless_stopped(&stop, open.run()).await,
         Command::Settings(settings) => unless_stopped(&stop, settings.run()).await,
+        Command::Power(power) => unless_stopped(&stop, power.run()).await,
         Command::Completions { shell } => completions(shell),
     })
 }

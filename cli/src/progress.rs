@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use idlegrid_agent::process::note;
-use idlegrid_common::api::{JobState, JobStatus, Trouble};
+use idlegrid_common::api::{JobState, JobStatus, Prospect, Trouble};
 use idlegrid_common::protocol::{plain_lines, plain_text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -15,6 +15,8 @@ use crate::frame_files::FrameFiles;
 /// The longest between two looks at the job. Its end is heard of at once.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const LINE_EVERY: Duration = Duration::from_secs(5);
+pub const LATE: &str =
+    "the deadline cannot be met on the devices that there are, so it runs flat out";
 const TRIES: u32 = 3;
 const BAR_STEPS: u64 = 1000;
 
@@ -68,7 +70,7 @@ pub async fn follow_saving(
         .with_prefix(job.id.to_string())
         .with_finish(ProgressFinish::AndClear);
     let (mut last_line, mut last_trouble) = (Instant::now(), String::new());
-    let mut last_report = Instant::now();
+    let (mut last_report, mut was_late) = (Instant::now(), false);
     while !job.state.is_final() {
         if let Some(cause) = on_trouble.cause_to_give_up(&job) {
             bail!("the job cannot run on this PC: {}", printable_lines(cause));
@@ -78,6 +80,9 @@ pub async fn follow_saving(
         {
             bar.suspend(|| note(format_args!("warning: {}", printable_lines(news))));
             last_trouble.clone_from(news);
+        }
+        if is_late(&job) && !std::mem::replace(&mut was_late, true) {
+            bar.suspend(|| note(format_args!("warning: {LATE}")));
         }
         bar.set_position((job.progress * BAR_STEPS as f64) as u64);
         bar.set_message(summary(&job));
@@ -102,6 +107,9 @@ pub async fn follow_saving(
     match job.state {
         JobState::Done => {
             bar.finish_and_clear();
+            if is_late(&job) {
+                note("warning: it has missed its deadline");
+            }
             warn(job.warnings.get(told..).unwrap_or_default());
             let checking =
                 job.checking.iter().filter(|checking| checking.counts.trusted < job.blocks);
@@ -117,6 +125,10 @@ pub async fn follow_saving(
             )
         }
     }
+}
+
+pub fn is_late(job: &JobStatus) -> bool {
+    job.due.is_some_and(|due| due.prospect == Prospect::Late)
 }
 
 pub fn warn(warnings: &[String]) {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::JobId;
-use idlegrid_common::api::Contribution;
+use idlegrid_common::api::{Contribution, JobStatus};
 use serde_json::json;
 
 use crate::client::Client;
@@ -14,6 +14,7 @@ pub async fn report(client: &Client, id: JobId) -> Result<Outcome> {
     let job = client.status(id).await?;
     let checking = job
         .checking
+        .clone()
         .with_context(|| format!("job {id} has no report: its state is {}", job.state))?;
     let hosts: Vec<Contribution> = client.all(&format!("jobs/{id}/hosts")).await?;
     let heading = ["lent by", "host", "blocks", "checked", "checks done", "credit", ""];
@@ -21,9 +22,18 @@ pub async fn report(client: &Client, id: JobId) -> Result<Outcome> {
     lines.extend(job.warnings.iter().map(|warning| format!("warning: {}", printable(warning))));
     let traffic = client.traffic(id).await?;
     lines.push(format!("Traffic: {traffic}."));
+    lines.push(energy(&job));
     lines.push(format!("\n{}", listing(heading, hosts.iter().map(row), "No hosts")));
-    let json = json!({"job": id, "checking": checking, "flagged": job.flagged, "warnings": job.warnings, "hosts": hosts, "traffic": traffic});
+    let json = json!({"job": id, "checking": checking, "flagged": job.flagged, "warnings": job.warnings, "hosts": hosts, "traffic": traffic,
+        "energy": job.energy, "oead": job.oead});
     Ok(Outcome { text: lines.join("\n"), json })
+}
+
+pub fn energy(job: &JobStatus) -> String {
+    let oead = job
+        .oead
+        .map(|oead| format!("; the least possible was {:.0} % of that (OEAD)", 100.0 * oead));
+    printable(&format!("Energy: {}{}.", job.energy, oead.unwrap_or_default()))
 }
 
 fn row(part: &Contribution) -> [String; 7] {

@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_common::SecretId;
 use idlegrid_common::api::{NewInvitation, NewLink, NewToken, Role, Secret};
-use idlegrid_common::spec::Owner;
+use idlegrid_common::spec::{Owner, SiteName};
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;
@@ -62,6 +62,9 @@ pub struct Link {
     /// For an admin: the volunteer whose link it is to be, who needs no account beforehand
     #[arg(long = "for", value_name = "NAME", conflicts_with = "trusted")]
     volunteer: Option<Owner>,
+    /// For an admin: the site of its PCs, such as a room whose power is capped
+    #[arg(long, value_name = "NAME")]
+    site: Option<SiteName>,
 }
 
 #[derive(Args)]
@@ -89,7 +92,12 @@ impl Kind for Link {
     const PATH: &str = "links";
 
     fn call(self) -> impl Serialize {
-        NewLink { name: self.name, trusted: self.trusted, volunteer: self.volunteer }
+        NewLink {
+            name: self.name,
+            trusted: self.trusted,
+            volunteer: self.volunteer,
+            site: self.site,
+        }
     }
 
     fn advice(made: &Secret) -> String {
@@ -151,11 +159,12 @@ fn row(secret: &Secret) -> [String; 5] {
         made.map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()).date().to_string());
     let remark =
         secret.role.map(|role| role.to_string()).or(secret.trusted.then(|| "trusted".into()));
+    let site = secret.site.as_ref().map(|site| format!("site {site}"));
     [
         secret.name.clone(),
         secret.id.to_string(),
         secret.account.clone(),
         made.unwrap_or_default(),
-        remark.unwrap_or_default(),
+        remark.into_iter().chain(site).collect::<Vec<_>>().join(", "),
     ]
 }

@@ -34,6 +34,9 @@ pub struct Sim {
     /// Decides which blocks are checked, and which a cheat spoils
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// Run as if the scenario had no deadline
+    #[arg(long)]
+    flat_out: bool,
     /// Write a line of JSON for each stretch of computing
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -78,6 +81,7 @@ impl Sim {
             balancer,
             verify: self.verify,
             seed: self.seed,
+            is_flat_out: self.flat_out,
             ..scenario.informed_policy(rule, given)
         }
     }
@@ -121,6 +125,7 @@ impl Sim {
             text +=
                 &format!("\nthe busiest host computed {imbalance:.3} times as long as the mean");
         }
+        score.power.iter().for_each(|power| text += &format!("\n{power}"));
         let sim::Honesty { checking, wrong_blocks, cheats_quarantined, honest_quarantined, .. } =
             score.checking;
         if checking.checked + checking.unchecked + wrong_blocks > 0 {

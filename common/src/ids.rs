@@ -47,6 +47,10 @@ id!(
     OwnerId(u64)
 );
 id!(
+    /// A named group of hosts, such as those on one circuit.
+    SiteId(u64)
+);
+id!(
     /// A person: an admin, an owner or a volunteer.
     AccountId(u64)
 );

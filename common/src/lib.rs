@@ -6,10 +6,12 @@
 pub mod api;
 mod backoff;
 mod byte_size;
+mod deadline;
 mod fit;
 mod fold;
 pub mod frame;
 pub mod holdings;
+mod hours;
 mod ids;
 mod likeness;
 mod link;
@@ -32,9 +34,10 @@ pub use backoff::Backoff;
 pub use byte_size::ByteSize;
 pub use fit::{Abilities, Custom, KERNEL_SET, Lack, Needs, with_kernel_set};
 pub use fold::{Fold, Reduce};
+pub use hours::Hours;
 pub use ids::{
     AccountId, AttemptId, BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, OwnerId,
-    Round, RoundId, SecretId,
+    Round, RoundId, SecretId, SiteId,
 };
 pub use likeness::Likeness;
 pub use link::{Address, BadLink, Fingerprint, Invitation, JoinLink};

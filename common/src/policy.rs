@@ -97,6 +97,16 @@ pub enum Flow {
 }
 
 impl Flow {
+    /// Only a loop can be paced: a team goes at its slowest member's pace, and a tree's size is not known.
+    pub fn check_deadline(self) -> Result<(), SpecError> {
+        match self {
+            Self::Loop => Ok(()),
+            Self::Stepped | Self::Spawning => Err(SpecError(
+                "deadline: a stepped or spawning job cannot have one, and runs as fast as the caps allow".into(),
+            )),
+        }
+    }
+
     /// Refuses a rule or a way of checking that such a job has no use for.
     pub fn check(self, rule: Rule, verify: Verify) -> Result<(), SpecError> {
         let problem = match self {

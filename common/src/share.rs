@@ -1,4 +1,4 @@
-//! Whose a job is, and how it ranks among that owner's jobs.
+//! Whose a job is, how it ranks among that owner's jobs, and other names that people give.
 
 use std::fmt;
 use std::str::FromStr;
@@ -88,9 +88,53 @@ impl Owner {
 
     /// The same for every job of this name.
     pub fn id(&self) -> crate::OwnerId {
-        let mut first = [0; 8];
-        first.copy_from_slice(&blake3::hash(self.0.as_bytes()).as_bytes()[..8]);
-        crate::OwnerId(u64::from_le_bytes(first))
+        crate::OwnerId(number_of(&self.0))
+    }
+}
+
+fn number_of(name: &str) -> u64 {
+    let mut first = [0; 8];
+    first.copy_from_slice(&blake3::hash(name.as_bytes()).as_bytes()[..8]);
+    u64::from_le_bytes(first)
+}
+
+/// A site's name, in at most 100 bytes. It is kept in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(into = "String", try_from = "String")]
+pub struct SiteName(String);
+
+impl SiteName {
+    /// The same for every host of this site.
+    pub fn id(&self) -> crate::SiteId {
+        crate::SiteId(number_of(&self.0))
+    }
+}
+
+impl FromStr for SiteName {
+    type Err = SpecError;
+
+    fn from_str(name: &str) -> Result<Self, SpecError> {
+        name.to_lowercase().parse().map(|Owner(name)| Self(name))
+    }
+}
+
+impl TryFrom<String> for SiteName {
+    type Error = SpecError;
+
+    fn try_from(name: String) -> Result<Self, SpecError> {
+        name.parse()
+    }
+}
+
+impl From<SiteName> for String {
+    fn from(site: SiteName) -> Self {
+        site.0
+    }
+}
+
+impl fmt::Display for SiteName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
     }
 }
 

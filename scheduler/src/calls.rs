@@ -28,6 +28,7 @@ impl Scheduler {
         let mut device = self.take_device(id).unwrap_or_else(|| {
             let device = Device::new(id, standing.party(host), abilities);
             self.classes.join(&device);
+            self.on_fleet_change(self.online());
             Box::new(device)
         });
         if device.abilities != abilities {
@@ -41,6 +42,7 @@ impl Scheduler {
         if request.leaving {
             self.take_habits(&mut device, request);
             self.drop_device(&mut device);
+            self.pledge(&mut device);
             self.departed.insert(id, request.run);
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
@@ -48,7 +50,11 @@ impl Scheduler {
         self.take_habits(&mut device, request);
 
         let mut granted = self.settle_leases(&mut device, request);
-        let latest = device.current_round().or(device.post.map(|(of, _)| of));
+        if self.shed(&mut device) {
+            granted.clear();
+        }
+        let post = device.post.map(|(of, _)| of).filter(|&of| self.has_power_for(&device, of));
+        let latest = device.current_round().or(post);
         self.post(&mut device, latest);
         if let Some(&of) = self.teams.get(&id) {
             if let Some(lease) = self.lease_tiles(&mut device, of) {
@@ -63,16 +69,17 @@ impl Scheduler {
         self.bill(&mut device);
         if request.wants_work && request.claims.is_empty() && granted.is_empty() {
             device.waiting = Some(Waiting { ticket, until: self.now + LONG_POLL });
+            self.pledge(&mut device);
         } else {
             device.next_call = self.next_call(&device);
-            let wants_stock = self.wants_stock(&device);
+            let (wants_stock, duty) = (self.wants_stock(&device), self.pledge(&mut device));
             let known = device.leases.iter().filter(|held| held.granted_in.is_none());
             let kept = known.map(|held| Kept {
                 lease: held.lease.id,
                 ranges: held.open.iter().chain(held.racing.map(block)).collect(),
             });
             let next_call = device.next_call;
-            let answer = Answer { kept: kept.collect(), granted, next_call, wants_stock };
+            let answer = Answer { kept: kept.collect(), granted, next_call, wants_stock, duty };
             self.effects.push(Effect::Answer(ticket, answer));
         }
         let of = device.current_round();

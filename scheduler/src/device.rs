@@ -10,6 +10,7 @@ use crate::checking::Party;
 use crate::classes::PlaceInLine;
 use crate::end_game::Hunch;
 use crate::habits::Habits;
+use crate::power::Supply;
 use crate::record::{Effort, Record};
 
 pub(crate) struct Device {
@@ -24,6 +25,7 @@ pub(crate) struct Device {
     pub leases: Vec<Held>,
     pub round_trip: Duration,
     pub habits: Habits,
+    pub power: Supply,
     /// Jobs whose inputs it has.
     pub loaded: Vec<JobId>,
     /// Oldest first.
@@ -55,6 +57,7 @@ impl Device {
             leases: Vec::new(),
             round_trip: Duration::ZERO,
             habits: Habits::UNKNOWN,
+            power: Supply::default(),
             loaded: Vec::new(),
             records: Vec::new(),
             post: None,

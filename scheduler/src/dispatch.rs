@@ -38,6 +38,9 @@ impl Scheduler {
         if let Some(&of) = self.teams.get(&device.id) {
             return self.lease_tiles(device, of);
         }
+        if !self.has_power(device) {
+            return None;
+        }
         let neediest = self.neediest(device);
         let own = hint.or(device.post.map(|(of, _)| of)).filter(|of| self.ending.contains(of));
         let others: Vec<_> = (0..ENDINGS_CONSIDERED.min(self.ending.len()))
@@ -107,6 +110,10 @@ impl Scheduler {
     }
 
     pub(crate) fn may_run(&self, device: &Device, of: RoundId) -> bool {
+        self.is_able(device, of) && self.has_power_for(device, of)
+    }
+
+    pub(crate) fn is_able(&self, device: &Device, of: RoundId) -> bool {
         self.rounds.get(&of).is_some_and(|round| {
             device.abilities.meets(&round.needs)
                 && !round.ledger.barred.contains_key(&device.id.host)
@@ -199,6 +206,10 @@ impl Scheduler {
     /// Gives a round's work to waiting devices: first to those that have its inputs, fastest first.
     pub(crate) fn offer(&mut self, of: RoundId) {
         self.reclaim_late(of);
+        if self.is_paced(of) {
+            // Each plan wakes the devices that it has chosen.
+            return;
+        }
         self.offer_in_order(of);
         // Checks are not for everybody, so one who is turned down says nothing of the next.
         let mut last = None;
@@ -249,11 +260,11 @@ impl Scheduler {
         let granted: Vec<_> = self.grant(&mut device, hint).into_iter().collect();
         let answered = device.waiting.take_if(|call| !granted.is_empty() || call.until <= self.now);
         if let Some(call) = answered {
-            let next_call =
+            device.next_call =
                 if granted.is_empty() { Duration::ZERO } else { self.next_call(&device) };
-            device.next_call = next_call;
             self.bill(&mut device);
-            let answer = Answer { granted, next_call, ..Answer::default() };
+            let (duty, next_call) = (self.pledge(&mut device), device.next_call);
+            let answer = Answer { granted, next_call, duty, ..Answer::default() };
             self.effects.push(Effect::Answer(call.ticket, answer));
         }
         self.put_device(device);

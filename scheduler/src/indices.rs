@@ -10,7 +10,7 @@ use crate::end_game::NEVER;
 use crate::pacing::late_at;
 use crate::record::Record;
 use crate::round::RoundState;
-use crate::{Effect, MAX_LEASES, Scheduler};
+use crate::{Effect, MAX_LEASES, Scheduler, Spared};
 
 /// No lease is expected to take longer than this, so only a late one is [`NEVER`] due.
 const FAR_OFF_SECONDS: f64 = 1e15;
@@ -51,6 +51,7 @@ impl Scheduler {
                 false => self.ending.remove(&of),
             };
             self.to_offer.insert(of);
+            self.replan_soon();
         }
     }
 
@@ -96,8 +97,9 @@ impl Scheduler {
             None if can_be_late => late_at(&device).min(expiry),
             None => expiry,
             Some(waiting) => {
-                self.classes.set_waiting(&device, true);
-                self.list_as_warm(&device, true);
+                device.power.is_unlisted = device.power.posting.spared() == Some(Spared::ByCap);
+                self.classes.set_waiting(&device, !device.power.is_unlisted);
+                self.list_as_warm(&device, !device.power.is_unlisted);
                 let benches = device.records.iter().map(|(_, record)| record.benched_until);
                 benches.filter(|&end| end > self.now).fold(waiting.until, Duration::min)
             }
@@ -110,6 +112,7 @@ impl Scheduler {
     /// Forgets a device that was taken out, and frees all that it held.
     pub(crate) fn drop_device(&mut self, device: &mut Device) {
         self.classes.leave(device);
+        self.on_fleet_change(self.devices.len() as u64);
         self.post(device, None);
         for held in std::mem::take(&mut device.leases) {
             self.change_round(held.lease.of, |round| round.release(device.party, &held.open));

@@ -4,7 +4,8 @@
 //! and the time, carries out the [`Effect`]s, and sends [`Event::Tick`] at
 //! [`Scheduler::next_deadline`]. The scheduler knows only what agents report. Late and repeated
 //! messages are normal, and no event costs more than a logarithm of the number of devices, apart
-//! from the leases that it hands out and the copy that it makes for a [`Question`].
+//! from the leases that it hands out, the copy that it makes for a [`Question`], and the plans of the power budget,
+//! which are spaced out as the fleet grows.
 //! [`sim`] runs it against whole fleets on a virtual clock.
 
 mod arrangement;
@@ -26,6 +27,7 @@ mod news;
 mod pacing;
 mod placing;
 mod plan;
+mod power;
 mod question;
 mod record;
 mod round;
@@ -39,10 +41,10 @@ mod tests;
 
 use std::time::Duration;
 
-use idlegrid_common::protocol::{Kept, Lease, SyncRequest};
+use idlegrid_common::protocol::{Duty, Kept, Lease, SyncRequest};
 use idlegrid_common::spec::{Priority, Rule, RuleParams};
 use idlegrid_common::{
-    BlockRange, DeviceId, HostId, JobId, Lack, LeaseId, Likeness, Needs, OwnerId, RoundId,
+    BlockRange, DeviceId, HostId, JobId, Lack, LeaseId, Likeness, Needs, OwnerId, RoundId, SiteId,
 };
 
 pub use arrangement::Arrangement;
@@ -55,6 +57,7 @@ pub use faults::Fault;
 pub use frames::{Frames, Learning};
 pub use placing::Ring;
 pub use plan::chunk_sizes;
+pub use power::{Caps, Due, Spared, Steps, Unit, least_cap, least_energy};
 pub use question::{Question, Solution};
 pub use scheduler::Scheduler;
 
@@ -137,6 +140,8 @@ pub struct Share {
     pub priority: Priority,
     /// A paused job's leases are taken back, and it gets no more.
     pub is_paused: bool,
+    /// A job with a deadline keeps to the most efficient devices, for as long as it can afford to.
+    pub due: Option<Due>,
 }
 
 /// Something that happened.
@@ -172,6 +177,10 @@ pub enum Event {
     Pardoned(HostId),
     /// A host is to have no work: its leases are taken back, and its devices forgotten.
     Dismissed(HostId),
+    /// The caps on power have changed.
+    Capped(Caps),
+    /// A host is in this site from now on.
+    Sited(HostId, Option<SiteId>),
     /// A device called. Its claims are genuine, and its reports have been [`Event::Stored`].
     Called {
         /// The call.
@@ -224,6 +233,8 @@ pub struct Answer {
     pub next_call: Duration,
     /// Whether that call is to say which slices the host has.
     pub wants_stock: bool,
+    /// What the power budget asks of it.
+    pub duty: Option<Duty>,
 }
 
 /// How far a round has come.
@@ -254,6 +265,8 @@ pub enum Doing {
     Benched,
     /// It cannot run the oldest jobs that are running.
     Unfit(Lack),
+    /// The power budget leaves it idle.
+    Spared(Spared),
     /// There is nothing for it.
     Waiting,
 }

@@ -34,6 +34,7 @@ impl Scheduler {
         (device.answered_at, device.is_late) = (self.now, false);
         device.round_trip = Duration::from(request.round_trip).min(MAX_ROUND_TRIP);
         device.loaded.clone_from(&request.loaded);
+        device.power.take_news(request);
 
         self.take_reports(device, request, request.reports.get(seen..).unwrap_or_default());
         request.failures.iter().for_each(|failure| self.take_failure(device, failure));
@@ -51,6 +52,7 @@ impl Scheduler {
         let had_rate = |of| device.rate(of).is_some();
         let was_loading =
             !reports.iter().filter_map(|report| round_of(request, report)).all(had_rate);
+        let stretch = if was_loading { 1.0 } else { stretch };
 
         for report in reports {
             let Some(of) = round_of(request, report) else { continue };
@@ -77,13 +79,11 @@ impl Scheduler {
             if record.failures > 0 {
                 round.faults.on_recovery(id);
             }
-            record.measure(Effort {
-                blocks,
-                seconds: seconds * if was_loading { 1.0 } else { stretch },
-            });
+            record.measure(Effort { blocks, seconds: seconds * stretch });
             if let Some(range) = record.accused.take() {
                 self.change_round(of, |round| round.faults.confirm(range, party));
             }
+            self.take_yield(device, of, Effort { blocks, seconds }, stretch);
         }
         for at in 0..device.leases.len() {
             let held = &mut device.leases[at];

@@ -25,11 +25,11 @@ pub(crate) struct Effort {
 }
 
 impl Effort {
-    fn rate(self) -> Option<f64> {
+    pub fn rate(self) -> Option<f64> {
         (self.blocks > 0.0).then(|| sane_rate(self.blocks / self.seconds))
     }
 
-    fn fade_into(&mut self, new: Self, half_life: Self) {
+    pub fn fade_into(&mut self, new: Self, half_life: Self) {
         let kept = (-(new.blocks / half_life.blocks).min(new.seconds / half_life.seconds)).exp2();
         self.blocks = self.blocks * kept + new.blocks;
         self.seconds = self.seconds * kept + new.seconds;

@@ -11,6 +11,7 @@ use crate::device::Device;
 use crate::end_game::block;
 use crate::habits::Stocks;
 use crate::pacing::Churn;
+use crate::power::Power;
 use crate::round::{Phase, RoundState};
 use crate::shares::Shares;
 use crate::{Doing, Effect, Event, Findings, Judgement, Offer, Progress, Share, Standing, Timing};
@@ -49,6 +50,7 @@ pub struct Scheduler {
     pub(crate) teams: BTreeMap<DeviceId, RoundId>,
     pub(crate) gathering: BTreeSet<RoundId>,
     pub(crate) to_steer: BTreeSet<RoundId>,
+    pub(crate) power: Power,
     pub(crate) effects: Vec<Effect>,
 }
 
@@ -77,6 +79,7 @@ impl Scheduler {
             teams: BTreeMap::new(),
             gathering: BTreeSet::new(),
             to_steer: BTreeSet::new(),
+            power: Power::default(),
             effects: Vec::new(),
         }
     }
@@ -88,12 +91,15 @@ impl Scheduler {
             Event::Opened { of, blocks, share, stored } => {
                 if !self.rounds.contains_key(&of) {
                     let quiet = self.timing.lease_timeout * u32::from(!stored.is_empty());
-                    self.rounds
-                        .insert(of, RoundState::new(of, *blocks, Watch::new(self.now, quiet)));
+                    self.rounds.insert(
+                        of,
+                        RoundState::new(of, *blocks, self.now, Watch::new(self.now, quiet)),
+                    );
                     self.on_shared(of.job, share);
                 }
                 if !stored.is_empty() {
                     self.hush(of);
+                    self.on_resumed();
                 }
                 self.on_stored(of, &stored);
                 self.change_round(of, RoundState::resume);
@@ -110,7 +116,10 @@ impl Scheduler {
             Event::Pardoned(host) => self.on_pardon(host),
             Event::Dismissed(host) => self.on_dismissal(host),
             Event::Shared(job, share) => self.on_shared(job, share),
+            Event::Capped(caps) => self.on_caps(caps),
+            Event::Sited(host, site) => self.on_site(host, site),
             Event::Closed(of) => {
+                self.retire(of);
                 let freed = self.disband(of);
                 self.rounds.remove(&of);
                 self.shares.remove(of);
@@ -145,7 +154,7 @@ impl Scheduler {
                 self.steer(of);
             } else if let Some(of) = self.to_offer.pop_first() {
                 self.offer(of);
-            } else {
+            } else if !self.plan_power_if_due() {
                 return std::mem::take(&mut self.effects);
             }
         }
@@ -154,7 +163,8 @@ impl Scheduler {
     /// When an [`Event::Tick`] is next needed.
     pub fn next_deadline(&self) -> Option<Duration> {
         let device = self.timers.first().map(|&(deadline, _)| deadline);
-        device.into_iter().chain(self.round_timers.first().map(|&(deadline, _)| deadline)).min()
+        let round = self.round_timers.first().map(|&(deadline, _)| deadline);
+        [device, round, self.power.plan_at].into_iter().flatten().min()
     }
 
     /// What results are good for that are about to be stored together: the first to arrive is the
@@ -225,6 +235,9 @@ impl Scheduler {
         {
             return Some(Doing::Benched);
         }
+        if let Some(why) = device.power.posting.spared() {
+            return Some(Doing::Spared(why));
+        }
         let mut running =
             self.rounds.values().take(ROUNDS_TO_EXPLAIN).filter(|round| round.is_running());
         Some(
@@ -234,10 +247,11 @@ impl Scheduler {
         )
     }
 
-    fn on_shared(&mut self, job: JobId, Share { owner, priority, is_paused }: Share) {
+    fn on_shared(&mut self, job: JobId, Share { owner, priority, is_paused, due }: Share) {
         let rounds: Vec<_> = self.rounds.range(RoundId::all_of(job)).map(|(&of, _)| of).collect();
         for of in rounds {
             self.shares.place(of, owner, priority);
+            self.set_due(of, due);
             // Even a round with nothing to lease needs an account that is level with the others.
             self.shares.set_wanting(of, true, self.head_start());
             self.ending.remove(&of);

@@ -60,6 +60,10 @@ impl Shares {
         self.owners.charge(rank.0, amount, lead);
     }
 
+    pub fn owner(&self, of: RoundId) -> Option<OwnerId> {
+        self.rank_of.get(&of).map(|rank| rank.0)
+    }
+
     /// The rounds that have blocks to lease, neediest first.
     pub fn wanting(&self) -> impl Iterator<Item = RoundId> {
         self.owners.wanting().flat_map(|owner| self.wanting_of(owner))

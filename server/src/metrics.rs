@@ -1,7 +1,12 @@
 //! What is counted for Prometheus.
 
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use idlegrid_common::api::Load;
+use idlegrid_common::protocol::Source;
+use idlegrid_common::spec::SiteName;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -9,7 +14,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use crate::store::Joules;
+
 type Labels<const N: usize> = [(&'static str, String); N];
+type Watts = Gauge<f64, AtomicU64>;
 
 /// Gauges are set just before they are read.
 pub struct Metrics {
@@ -25,6 +33,10 @@ pub struct Metrics {
     pub storage: Family<Labels<1>, Gauge>,
     pub devices: Gauge,
     pub commit_queue: Gauge,
+    power: Family<Labels<2>, Watts>,
+    caps: Family<Labels<1>, Watts>,
+    budget: Family<Labels<0>, Watts>,
+    energy: Family<Labels<1>, Counter<f64, AtomicU64>>,
 }
 
 impl Default for Metrics {
@@ -85,6 +97,26 @@ impl Default for Metrics {
                 "Calls whose results wait to be stored",
                 <Gauge>::default()
             ),
+            power: registered!(
+                "power_watts",
+                "What each site draws, by how that is known",
+                Family::<Labels<2>, Watts>::default()
+            ),
+            caps: registered!(
+                "power_cap_watts",
+                "The cap of each site, and with no site of the grid",
+                Family::<Labels<1>, Watts>::default()
+            ),
+            budget: registered!(
+                "power_budget_watts",
+                "What the scheduler plans for",
+                Family::<Labels<0>, Watts>::default()
+            ),
+            energy: registered!(
+                "energy_joules",
+                "What has been drawn, by how that is known",
+                Family::<Labels<1>, Counter<f64, AtomicU64>>::default()
+            ),
             registry,
         }
     }
@@ -97,6 +129,42 @@ impl Metrics {
             .get_or_create(&[method.clone(), route.clone(), ("status", status.to_string())])
             .inc();
         self.call_seconds.get_or_create(&[method, route]).observe(time.as_secs_f64());
+    }
+
+    /// The empty site stands for the hosts that have none, and among the caps for the grid.
+    pub fn set_power(
+        &self,
+        mut grid: Load,
+        sites: BTreeMap<SiteName, Load>,
+        budget: Option<f64>,
+        total: Joules,
+    ) {
+        self.power.clear();
+        self.caps.clear();
+        self.budget.clear();
+        let set = |site: String, load: &Load| {
+            // The library writes a label's value as it is.
+            let site = ("site", site.replace('\\', "\\\\").replace('"', "\\\""));
+            for source in Source::ALL {
+                let watts = load.sources.get(&source).map_or(0.0, |watts| watts.max(0.0));
+                self.power
+                    .get_or_create(&[site.clone(), ("source", source.to_string())])
+                    .set(watts);
+            }
+            load.cap.map(|watts| self.caps.get_or_create(&[site]).set(watts));
+        };
+        for (site, load) in sites {
+            set(site.into(), &load);
+            load.sources
+                .iter()
+                .for_each(|(&source, watts)| *grid.sources.entry(source).or_default() -= watts);
+        }
+        set(String::new(), &grid);
+        budget.map(|watts| self.budget.get_or_create(&[]).set(watts));
+        for (source, joules) in Source::ALL.into_iter().zip(total.0) {
+            let counter = self.energy.get_or_create(&[("source", source.to_string())]);
+            counter.inc_by((joules - counter.get()).max(0.0));
+        }
     }
 
     /// In the OpenMetrics format.

@@ -4,6 +4,7 @@ mod animation;
 mod every_page;
 mod owner;
 mod people;
+mod power;
 
 use serde_json::Value;
 

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use idlegrid_common::HostId;
-use idlegrid_common::api::Trust;
+use idlegrid_common::api::{Energy, Trust};
+use idlegrid_common::protocol::plain_text;
 use serde::{Deserialize, Serialize};
 
 use super::Station;
@@ -29,6 +30,8 @@ pub struct Status {
     pub blocks: Option<u64>,
     /// What it has earned in jobs that have ended, in 10^9 operations.
     pub credit: Option<f64>,
+    /// What it has drawn for the grid.
+    pub energy: Option<Energy>,
     pub trust: Option<Trust>,
     /// Whatever else is amiss, or worth knowing.
     pub notes: Vec<String>,
@@ -91,9 +94,11 @@ impl Status {
             devices: activity.devices,
             blocks: own.as_ref().map(|own| own.blocks),
             credit: own.as_ref().map(|own| own.credit),
+            energy: own.as_ref().map(|own| own.energy.clone()).filter(|energy| energy.kwh > 0.0),
             trust: own.map(|own| own.trust),
             notes: troubles
                 .chain(activity.driver_notes)
+                .chain(activity.sensor_note)
                 .chain(finding.notes)
                 .chain(flagged)
                 .collect(),
@@ -135,17 +140,24 @@ impl fmt::Display for Status {
         if let (Some(server), Some(host)) = (&self.server, self.host) {
             line("grid", &format_args!("{server}, as host {host}"))?;
         }
-        for DeviceActivity { label, name, job, is_delivering, .. } in &self.devices {
+        for DeviceActivity { label, name, job, is_delivering, draw, .. } in &self.devices {
             let doing = match job {
                 Some(JobActivity { id, what, owner }) => format!(": {what} for {owner} (job {id})"),
                 None if *is_delivering => ": sending results".into(),
                 None => String::new(),
             };
             line(label, &format_args!("{name}{doing}"))?;
+            for draw in draw.iter() {
+                line(
+                    "",
+                    &format_args!("adds {:.0} W while it computes ({})", draw.watts, draw.source),
+                )?;
+            }
         }
         if let (Some(credit), Some(blocks)) = (self.credit, self.blocks) {
             line("credit", &format_args!("{credit:.1}, and {blocks} blocks accepted"))?;
         }
+        self.energy.iter().try_for_each(|it| line("energy", &plain_text(&it.to_string(), 200)))?;
         self.trust.iter().try_for_each(|trust| line("standing", trust))?;
         self.idle_source.iter().try_for_each(|source| line("goes by", source))?;
         self.notes.iter().try_for_each(|note| line("note", note))

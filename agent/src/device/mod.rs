@@ -5,7 +5,6 @@ mod exchange;
 mod inputs;
 mod leg;
 mod loaded;
-mod pace;
 mod pipeline;
 mod watch;
 
@@ -15,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_common::holdings::Holdings;
-use idlegrid_common::protocol::{DeviceInfo, Grant, SyncReply, SyncRequest, plain_text};
+use idlegrid_common::protocol::{DeviceInfo, Draw, Grant, SyncReply, SyncRequest, plain_text};
 use idlegrid_common::{Abilities, DeviceIndex, JobId};
 use idlegrid_kernels::DeviceDescription;
 use tokio::time::{Instant, sleep_until};
@@ -76,10 +75,11 @@ pub(crate) async fn work(
     };
     let mut holdings = Holdings::new(info(&hardware.description), getrandom::u64()?);
     let (legs, mut exchanges) = Legs::new(Arc::clone(&host));
-    let mut pipeline = Pipeline::new(Arc::clone(&host), hardware, legs);
     // The holdings' time counts from here, and is monotonic.
     let (epoch, mut call, mut shown) = (Instant::now(), None::<Call>, (None, false));
     let mut heard_at = epoch;
+    let mut pipeline = Pipeline::new(Arc::clone(&host), (place, hardware.clone()), legs, epoch);
+    let draw = || host.meter.draw(place, &hardware, &host.limits.borrow());
     loop {
         pipeline.feed(&mut holdings, &mut inputs);
         inputs.fetch_missing(&holdings, &pipeline);
@@ -89,7 +89,7 @@ pub(crate) async fn work(
         // Checked here, because a timer would add its own tick to every urgent call.
         if due.is_some_and(|due| due <= Instant::now()) {
             let (request, payload) =
-                caller.complete(holdings.begin_call(epoch.elapsed(), inputs.recent_jobs()));
+                caller.complete(holdings.begin_call(epoch.elapsed(), inputs.recent_jobs()), draw());
             let uplink = Arc::clone(&host.uplink);
             call = Some(Box::pin(async move { uplink.sync(&request, &payload).await }));
             continue;
@@ -116,6 +116,7 @@ pub(crate) async fn work(
                     Ok(reply) => {
                         heard_at = Instant::now();
                         holdings.on_reply(epoch.elapsed(), reply);
+                        show_power(&host, place, draw(), holdings.pace.stands_by());
                     }
                     Err(_)
                         if heard_at.elapsed() > OUTAGE
@@ -124,7 +125,10 @@ pub(crate) async fn work(
                     {
                         break;
                     }
-                    Err(_) => holdings.on_no_reply(epoch.elapsed()),
+                    Err(_) => {
+                        show_power(&host, place, draw(), false);
+                        holdings.on_no_reply(epoch.elapsed());
+                    }
                 }
             }
             Event::Progressed(progress) => pipeline.take(progress, &mut holdings),
@@ -137,7 +141,8 @@ pub(crate) async fn work(
     drop((pipeline, inputs, call));
     let is_delivering = holdings.has_undelivered();
     show_job(&host, place, None, is_delivering);
-    Ok(holdings.into_last_calls().into_iter().map(|call| caller.complete(call)).collect())
+    show_power(&host, place, draw(), false);
+    Ok(holdings.into_last_calls().into_iter().map(|call| caller.complete(call, draw())).collect())
 }
 
 /// What every call of a device says.
@@ -148,9 +153,22 @@ struct Caller {
 }
 
 impl Caller {
-    fn complete(&self, (request, payload): (SyncRequest, Vec<u8>)) -> (SyncRequest, Vec<u8>) {
+    fn complete(
+        &self,
+        (request, payload): (SyncRequest, Vec<u8>),
+        draw: Draw,
+    ) -> (SyncRequest, Vec<u8>) {
         let (instance, custom_device) = (Some(self.instance), self.custom_device.clone());
-        (SyncRequest { instance, abilities: self.abilities, custom_device, ..request }, payload)
+        (
+            SyncRequest {
+                instance,
+                abilities: self.abilities,
+                custom_device,
+                draw: Some(draw),
+                ..request
+            },
+            payload,
+        )
     }
 }
 
@@ -171,5 +189,15 @@ fn show_job(host: &Host, place: usize, grant: Option<&Grant>, is_delivering: boo
         if let Some(device) = activity.devices.get_mut(place) {
             (device.job, device.is_delivering) = (job, is_delivering);
         }
+    });
+}
+
+fn show_power(host: &Host, place: usize, draw: Draw, stands_by: bool) {
+    // Nothing waits for these, so nothing is woken.
+    host.activity.send_if_modified(|activity| {
+        if let Some(device) = activity.devices.get_mut(place) {
+            (device.draw, device.stands_by) = (Some(draw), stands_by);
+        }
+        false
     });
 }

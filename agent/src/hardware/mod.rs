@@ -64,6 +64,10 @@ impl Hardware {
         self.custom.as_ref().map(|found| &found.description).map_err(String::as_str)
     }
 
+    pub(crate) fn threads(&self) -> usize {
+        self.start.threads
+    }
+
     /// Where a job would run. The server should lease nothing else, but its word is not taken.
     pub(crate) fn device_for(&self, work: &Work) -> Result<&DeviceDescription> {
         let device = if work.needs.custom { self.custom_device() } else { Ok(&self.description) };

@@ -81,7 +81,7 @@ impl LimitsFile {
         Ok(limits)
     }
 
-    /// Every limit as it is written, or else as the template has it. A share's key is `shares.NAME`.
+    /// Every limit as it is written, or else as the template has it. One in a table has a key such as `shares.cpu`.
     pub fn values(&self) -> Vec<(String, toml::Value)> {
         let mut values: Vec<(String, toml::Value)> = Vec::new();
         let tables =
@@ -203,6 +203,7 @@ mod tests {
                 "[shares]\nupload = '1MB'",
                 "line 2: \"upload\" is not cpu, gpu, gpu1, gpu2 or the like; other limits go above [shares]",
             ),
+            ("[watts]\ncpu = 0", "line 2: expected a whole number from 1 to 10000"),
             ("hours = ['mon 9']", "is not like"),
             ("proxy = 'socks5://a:1'", "only http"),
             ("disk = 'big'", "a size looks like"),

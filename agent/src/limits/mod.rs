@@ -1,21 +1,22 @@
 //! What the volunteer allows. `limits.toml`, beside this file, explains each limit.
 
 pub mod file;
-mod hours;
 mod shares;
 mod values;
+mod watts;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use idlegrid_common::ByteSize;
+pub use idlegrid_common::Hours;
 use serde::Deserialize;
 
-pub use self::hours::Hours;
 pub use self::shares::{DeviceLabel, Shares};
 pub use self::values::{Bounded, Percent, Rate, Span};
 use self::values::{optional, parsed};
+pub use self::watts::Watts;
 use crate::DeviceChoice;
 use crate::http::{ProxyChoice, Route};
 
@@ -56,6 +57,7 @@ pub struct Limits {
     #[serde(deserialize_with = "optional")]
     pub ca_file: Option<PathBuf>,
     pub shares: Shares,
+    pub watts: Watts,
 }
 
 /// When to compute.
@@ -93,6 +95,7 @@ impl Default for Limits {
             proxy: ProxyChoice::Auto,
             ca_file: None,
             shares: Shares::default(),
+            watts: Watts::default(),
         }
     }
 }

@@ -22,7 +22,7 @@ pub enum DeviceLabel {
 }
 
 impl DeviceLabel {
-    fn all() -> impl Iterator<Item = Self> {
+    pub(super) fn all() -> impl Iterator<Item = Self> {
         (1..=MAX_DEVICES).map(Self::Gpu).chain([Self::Cpu])
     }
 }

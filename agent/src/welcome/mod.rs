@@ -21,6 +21,7 @@ use tokio::time::sleep;
 pub use self::hold::Hold;
 use self::hold::{Facts, Input};
 pub use self::pause::Pause;
+pub use self::probe::Probe;
 use crate::limits::When;
 use crate::{Activity, Limits, Welcome, until};
 

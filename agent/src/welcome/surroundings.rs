@@ -64,7 +64,8 @@ impl Watcher {
         let mut last = Surroundings::default();
         loop {
             let (is_working, limits) = (sentry.is_working(), sentry.limits.borrow().clone());
-            last = self.read(&limits, is_working, last).await;
+            let is_needed = is_working || sentry.activity.borrow().stands_by();
+            last = self.read(&limits, is_needed, last).await;
             sentry.facts.send_modify(|facts| facts.surroundings = Some(last.clone()));
             sleep(LEAST_SPAN).await;
             let waiting = self.pressure.least_left().unwrap_or(WAITING).clamp(WORKING, WAITING);
@@ -85,12 +86,7 @@ impl Watcher {
     }
 
     /// Where a sense fails, what it `last` said stands.
-    async fn read(
-        &mut self,
-        limits: &Limits,
-        is_working: bool,
-        last: Surroundings,
-    ) -> Surroundings {
+    async fn read(&mut self, limits: &Limits, is_needed: bool, last: Surroundings) -> Surroundings {
         let (mut screen, mut logins, mut notes) = (Screen::default(), last.logins, Vec::new());
         let mut or = |reading: Result<bool, String>, last| {
             reading.map_err(|why| notes.push(why)).unwrap_or(last)
@@ -118,7 +114,7 @@ impl Watcher {
             Ok(None) => {}
             Err(why) => notes.push(why),
         }
-        if !(limits.keep_awake && is_working && !on_battery) {
+        if !(limits.keep_awake && is_needed && !on_battery) {
             self.awake = None;
         } else if self.awake.is_none() {
             self.awake = Some(self.stay_awake.read().await);

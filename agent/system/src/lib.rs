@@ -4,7 +4,6 @@
 //! agent out of the way, and has the system [start](startup) it. Nothing here decides anything, and
 //! there is no C dependency, so that the crate can be type-checked for every system.
 
-#[cfg(not(target_os = "macos"))]
 mod nvidia;
 pub mod startup;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
@@ -15,6 +14,7 @@ mod system;
 #[cfg(unix)]
 #[allow(unsafe_code, reason = "calls the operating system")]
 mod unix;
+pub mod watts;
 
 use std::time::Duration;
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use idlegrid_agent::limits::file::LimitsFile;
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_agent::{Agent, DataFolder};
 use idlegrid_apps::Upload;
@@ -65,6 +66,10 @@ impl Replay {
         ensure!(
             scenario.is_bare() && scenario.hosts.iter().all(|host| host.bandwidth.is_none()),
             "a replay is of one loop that carries no data"
+        );
+        ensure!(
+            !scenario.has_caps(),
+            "a replay has no caps; only `idlegrid sim` reads cap and sites"
         );
         let policy = scenario.informed_policy(rule, given);
         let simulated = sim::simulate(&scenario, &policy)?.score(&scenario);
@@ -136,7 +141,8 @@ fn job(scenario: &Scenario, Policy { rule, params, .. }: Policy) -> Result<(JobS
     let longest = scenario.cost.iter().copied().fold(0.0, f64::max) / slowest;
     let parts = (longest / LAUNCH_TIME.as_secs_f64()).ceil().clamp(1.0, MAX_PARTS) as u32;
     let kind = JobKind::Sleep(SleepSpec { iterations: scenario.iterations, costs, parts });
-    Ok((JobSpec { rule, rule_params: params, ..kind.into() }, upload))
+    let deadline = scenario.deadline.map(|seconds| format!("{seconds:.3}s").parse()).transpose()?;
+    Ok((JobSpec { rule, rule_params: params, deadline, ..kind.into() }, upload))
 }
 
 struct Host {
@@ -152,8 +158,11 @@ impl Host {
             server: Address::of_url(format!("http://{through}")),
             token: self.token.clone(),
         };
-        let config =
-            idlegrid_agent::Config::steady(DataFolder::at(&self.data)?, link, Default::default());
+        let folder = DataFolder::at(&self.data)?;
+        let watts =
+            self.spec.watts.map(|watts| ("watts.cpu".into(), watts.round().max(1.0).to_string()));
+        let limits = LimitsFile::default().with(watts.as_slice())?.limits(&folder)?;
+        let config = idlegrid_agent::Config::steady(folder, link, limits);
         Agent::start(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await
     }
 

@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::spec::Owner;
+use super::Energy;
+use crate::spec::{Owner, SiteName};
 use crate::{AccountId, SecretId};
 
 /// What an account may do. Each role may do all that those before it may.
@@ -60,6 +61,9 @@ pub struct Account {
     pub usage: Amounts,
     /// What its hosts have earned, in 10^9 operations.
     pub credit: f64,
+    /// What they have drawn for the grid.
+    #[serde(default)]
+    pub energy: Energy,
 }
 
 /// Makes an account.
@@ -156,6 +160,9 @@ pub struct NewLink {
     /// For an admin: whose it is to be. An account of that name is made if there is none.
     #[serde(default)]
     pub volunteer: Option<Owner>,
+    /// For an admin: the site of the PCs that join with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<SiteName>,
 }
 
 /// Makes an invitation, which can be used once within a week.
@@ -179,6 +186,9 @@ pub struct Secret {
     pub account: String,
     /// Whether it is a link whose hosts are trusted.
     pub trusted: bool,
+    /// For a link, the site of its hosts.
+    #[serde(default)]
+    pub site: Option<SiteName>,
     /// For an invitation, the role that it gives.
     pub role: Option<Role>,
     /// When it was made, in milliseconds since 1970 (UTC).

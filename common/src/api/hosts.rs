@@ -7,8 +7,9 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::protocol::DeviceInfo;
-use crate::spec::KindName;
+use super::{Energy, given};
+use crate::protocol::{DeviceInfo, Draw};
+use crate::spec::{KindName, SiteName};
 use crate::{HostId, JobId};
 
 /// A PC that has joined.
@@ -27,6 +28,12 @@ pub struct HostStatus {
     /// What it has earned in jobs that have ended, in 10^9 operations.
     #[serde(default)]
     pub credit: f64,
+    /// What it has drawn for the grid.
+    #[serde(default)]
+    pub energy: Energy,
+    /// The site whose cap it counts towards.
+    #[serde(default)]
+    pub site: Option<SiteName>,
     /// Who lends it.
     #[serde(default)]
     pub volunteer: String,
@@ -142,17 +149,25 @@ pub struct DeviceStatus {
     pub info: DeviceInfo,
     /// How fast it has lately computed, by its own timing, in 10^9 operations a second.
     pub speed: Option<f64>,
+    /// What it draws. Its speed over these watts is its work for a joule.
+    #[serde(default)]
+    pub draw: Option<Draw>,
     /// The job that it works on.
     #[serde(default)]
     pub job: Option<JobId>,
 }
 
-/// What can be changed of a host.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+/// What can be changed of a host. What is left out stays.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
 pub struct HostChange {
     /// Whether it is kept from all work. It stays joined.
-    pub disabled: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disabled: Option<bool>,
+    /// Its site; with null, none.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<SiteName>)]
+    pub site: Option<Option<SiteName>>,
 }
 
 /// The whole fleet in figures.
@@ -177,6 +192,9 @@ pub struct Lending {
     pub name: String,
     /// What their hosts have earned, in 10^9 operations.
     pub credit: f64,
+    /// What their hosts have drawn for the grid.
+    #[serde(default)]
+    pub energy: Energy,
     /// Whether the leaderboard names them.
     pub listed: bool,
     /// Their first 100 hosts that have not left.

@@ -5,6 +5,7 @@ mod checking;
 mod grid;
 mod history;
 mod hosts;
+mod power;
 
 use std::fmt;
 
@@ -16,8 +17,9 @@ pub use self::checking::{CheckReport, Checking, Contribution};
 pub use self::grid::*;
 pub use self::history::*;
 pub use self::hosts::*;
+pub use self::power::*;
 use crate::protocol::DeviceInfo;
-use crate::spec::{JobSpec, Priority};
+use crate::spec::{Deadline, JobSpec, Priority};
 use crate::{BlockRange, Digest, HostId, JobId, RangeSet, Round};
 
 /// The most that one submission may upload, and the largest result.
@@ -93,6 +95,15 @@ pub struct JobStatus {
     /// Its time against the ideal, once it is done.
     #[serde(default)]
     pub finish: Option<Finish>,
+    /// Its deadline, if it has one.
+    #[serde(default)]
+    pub due: Option<Due>,
+    /// What has been drawn for it, lost and repeated work included.
+    #[serde(default)]
+    pub energy: Energy,
+    /// Once it is done: the least energy with which its devices could have done it, over what they drew.
+    #[serde(default)]
+    pub oead: Option<f64>,
     /// The formats of its result, the default first.
     #[serde(default)]
     pub formats: Vec<Format>,
@@ -107,12 +118,24 @@ pub struct JobStatus {
     pub expires_ms: Option<u64>,
 }
 
-/// What can be changed of a job that has not ended.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+/// What can be changed of a job that has not ended. What is left out stays.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
 pub struct JobChange {
     /// Its new priority.
-    pub priority: Priority,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<Priority>,
+    /// Its new deadline, counted from now; with null, none.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, example = "8h")]
+    pub deadline: Option<Option<Deadline>>,
+}
+
+/// Tells a field that is null from one that is left out.
+fn given<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    field: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
 }
 
 /// How much of a file the server has.

@@ -66,6 +66,10 @@ impl Habits {
         usage.computing.0 += busy.as_micros() as u64;
     }
 
+    pub(super) fn on_launch(&mut self, of: RoundId, time: Duration) {
+        self.usage_of(of).drawing.0 += time.as_micros() as u64;
+    }
+
     /// These are the slices that the host has of the input with these hashes.
     pub fn set_stock(&mut self, hashes: Digest, slices: impl Iterator<Item = u64>) {
         let slices: Packed = slices.take_while(|&number| number < MAX_STOCK_SLICES).collect();

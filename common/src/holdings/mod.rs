@@ -6,6 +6,7 @@ mod fed;
 mod habits;
 mod launch_size;
 mod outbox;
+mod pace;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ pub use self::launch_size::{
     LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES, UNWANTED_LAUNCH_LIMIT,
 };
 use self::outbox::Outbox;
+pub use self::pace::Pace;
 use crate::protocol::{Claim, DeviceInfo, Failure, Grant, SyncReply, SyncRequest, VERSION};
 use crate::{Backoff, BlockRange, JobId, LeaseId, RangeSet, RoundId, Work};
 
@@ -70,6 +72,8 @@ impl Held {
 pub struct Holdings {
     /// What its calls say for placement.
     pub habits: Habits,
+    /// When it may launch.
+    pub pace: Pace,
     device: DeviceInfo,
     run: u64,
     replies: u64,
@@ -100,6 +104,7 @@ impl Holdings {
     pub fn new(device: DeviceInfo, run: u64) -> Self {
         Self {
             habits: Habits::default(),
+            pace: Pace::default(),
             device,
             run,
             replies: 0,
@@ -160,6 +165,13 @@ impl Holdings {
             held.grant.lease.id == run.lease
                 && (is_leg || held.running.within(run.range).next().is_some())
         })
+    }
+
+    /// A launch has ended `now`, wanted or not. Returns its time with the rest that the volunteer asks for.
+    pub fn on_launch(&mut self, of: RoundId, busy: Duration, now: Duration) -> Duration {
+        let cost = self.pace.on_launch(busy, now);
+        self.habits.on_launch(of, cost);
+        cost
     }
 
     /// Takes the results of a run that kept the device `busy`.
@@ -251,6 +263,7 @@ impl Holdings {
             loaded,
             wants_work,
             round_trip: self.round_trip.unwrap_or_default().into(),
+            longest_launch: self.pace.longest.into(),
             ..SyncRequest::default()
         };
         self.habits.tell(&mut request);
@@ -272,6 +285,7 @@ impl Holdings {
         self.failures.drain(..call.failures);
         self.outbox.delivered(took);
         self.habits.on_reply(reply.wants_stock);
+        self.pace.on_reply(now, reply.duty, self.held.iter().all(Held::is_computed));
         if call.is_light {
             self.habits.latency = took;
         }

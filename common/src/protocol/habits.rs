@@ -33,12 +33,15 @@ pub struct Usage {
     pub blocks: u64,
     /// The time that they took, apart from any wait for slices.
     pub computing: Micros,
+    /// The time of all its launches, those that came to nothing included.
+    #[serde(default)]
+    pub drawing: Micros,
 }
 
 impl Usage {
     /// Nothing yet.
     pub fn none(of: RoundId) -> Self {
-        Self { of, fetched: 0, cached: 0, blocks: 0, computing: Micros(0) }
+        Self { of, fetched: 0, cached: 0, blocks: 0, computing: Micros(0), drawing: Micros(0) }
     }
 
     /// What is new since an `earlier` one. If any figure has fallen, the counting has begun again.
@@ -50,6 +53,7 @@ impl Usage {
                 cached: self.cached.checked_sub(earlier.cached)?,
                 blocks: self.blocks.checked_sub(earlier.blocks)?,
                 computing: Micros(self.computing.0.checked_sub(earlier.computing.0)?),
+                drawing: Micros(self.drawing.0.checked_sub(earlier.drawing.0)?),
             })
         };
         earlier.and_then(less).unwrap_or(self)

@@ -6,6 +6,7 @@
 mod exchange;
 mod habits;
 mod host;
+mod power;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use utoipa::ToSchema;
 pub use self::exchange::*;
 pub use self::habits::*;
 pub use self::host::*;
+pub use self::power::*;
 use crate::{
     Abilities, BlockRange, DeviceIndex, Digest, JobId, LeaseId, Packed, RangeSet, RoundId, Work,
 };
@@ -121,6 +123,12 @@ pub struct SyncRequest {
     /// For each input of which that has changed or been asked, the slices that its host has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stocks: Vec<Stock>,
+    /// What it draws. A device that does not say is taken not to follow a `duty` either.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub draw: Option<Draw>,
+    /// The longest of its recent launches, within which it cannot rest.
+    #[serde(default)]
+    pub longest_launch: Micros,
 }
 
 impl SyncRequest {
@@ -219,6 +227,9 @@ pub struct SyncReply {
     /// The device is to look through its cache, and send its `stocks` with its next call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub wants_stock: bool,
+    /// What the power budget asks of the device from now on. Without it, nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duty: Option<Duty>,
 }
 
 /// What became of a report. Every answer is final: the report is not to be sent again.

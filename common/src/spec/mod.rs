@@ -24,9 +24,10 @@ pub use self::ranges::*;
 pub use self::render::*;
 pub use self::render_limits::*;
 use crate::api::{Format, JobState, Role};
+pub use crate::deadline::{Deadline, MAX_DEADLINE};
 pub use crate::policy::{Balancer, Flow, Layout, Mapper, Placement, Seeding};
 pub use crate::rule::{Rule, RuleParams};
-pub use crate::share::{JobName, Owner, Priority};
+pub use crate::share::{JobName, Owner, Priority, SiteName};
 
 const KINDS: &str =
     r#""render", "kernel", "stepped", "spawning", "matmul", "mandelbrot" or "heat""#;
@@ -67,6 +68,11 @@ pub struct JobSpec {
     /// How it ranks among that owner's jobs; by default 0.
     #[serde(default)]
     pub priority: Priority,
+    /// By when it is wanted, with the least energy: a time such as `8h`, a time of day such as `07:30` (by the
+    /// server's clock) or `07:30+01:00`, or an instant. Without it, it runs as fast as the caps allow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, example = "8h")]
+    pub deadline: Option<Deadline>,
     /// How results are checked.
     #[serde(default)]
     pub verify: Verify,
@@ -116,6 +122,7 @@ impl From<JobKind> for JobSpec {
             balancer: Balancer::default(),
             owner: Owner::default(),
             priority: Priority::default(),
+            deadline: None,
             verify: Verify::default(),
         }
     }
@@ -137,6 +144,7 @@ impl JobSpec {
         let name = take(&mut keys, "name")?;
         let owner = take(&mut keys, "owner")?.unwrap_or_default();
         let priority = take(&mut keys, "priority")?.unwrap_or_default();
+        let deadline = take(&mut keys, "deadline")?.flatten();
         let verify = take(&mut keys, "verify")?.unwrap_or_default();
         let kind = match take::<String>(&mut keys, "kind")?.as_deref() {
             Some("render") => JobKind::Render(rest(keys)?),
@@ -159,8 +167,18 @@ impl JobSpec {
             JobKind::Mandelbrot(picture) => picture.check()?,
             JobKind::Matmul(_) | JobKind::Sleep(_) => {}
         }
-        let spec =
-            Self { kind, name, rule, rule_params, placement, balancer, owner, priority, verify };
+        let spec = Self {
+            kind,
+            name,
+            rule,
+            rule_params,
+            placement,
+            balancer,
+            owner,
+            priority,
+            deadline,
+            verify,
+        };
         spec.check_policies().map(|()| spec)
     }
 
@@ -168,6 +186,7 @@ impl JobSpec {
     pub fn check_policies(&self) -> Result<(), SpecError> {
         let flow = self.kind.flow();
         flow.check(self.rule, self.verify)?;
+        self.deadline.iter().try_for_each(|_| flow.check_deadline())?;
         self.balancer.check(self.placement, flow)
     }
 
@@ -285,6 +304,7 @@ mod tests {
             ("rule_params", json!({"k": 4}), "rule_params: adaptive has no parameter k"),
             ("rule_params", json!({"size": 4}), "rule_params: unknown field `size`"),
             ("priority", json!(101), "priority: 101 is not a whole number from -100 to 100"),
+            ("deadline", json!("soon"), "deadline: a deadline is a time"),
             ("owner", json!("a\nb"), "owner: a name is"),
             ("cost_map", json!("best"), "cost_map: unknown variant `best`"),
             ("placement", json!("best"), "placement: unknown variant `best`"),

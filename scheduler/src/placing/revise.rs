@@ -134,7 +134,7 @@ impl Scheduler {
             }
         }
         let is_warm = 2 * queues.loose.len() < round.free.len();
-        let is_by_cache = matches!(&placer.policy, Policy::Loop { tasks, placement: Placement::Cached, .. } if !tasks.share_slices);
+        let is_by_cache = matches!(&placer.policy, Policy::Loop { tasks, placement: Placement::Cached, .. } if !tasks.inputs.is_empty() && !tasks.share_slices);
         if is_warm && is_by_cache && !placer.is_ready {
             placer.thrift = Thrift::Due;
         }

@@ -15,6 +15,7 @@ use crate::crew::Crew;
 use crate::faults::Faults;
 use crate::frames::FrameState;
 use crate::placing::Placer;
+use crate::power::{Due, Yields};
 use crate::rules::{self, ChunkRule};
 use crate::stepping::Team;
 use crate::{Arrangement, Loop, Progress};
@@ -48,6 +49,9 @@ pub(crate) struct RoundState {
     /// Whether idle devices take over from others. The textbook rules stay as they are published.
     pub has_end_game: bool,
     pub is_paused: bool,
+    pub due: Option<Due>,
+    pub opened_at: Duration,
+    pub yields: Yields,
     pub crew: Crew,
     pub faults: Faults,
     was_leased: bool,
@@ -73,7 +77,7 @@ pub(crate) struct Phase {
 }
 
 impl RoundState {
-    pub fn new(of: RoundId, blocks: Loop, watch: Watch) -> Self {
+    pub fn new(of: RoundId, blocks: Loop, now: Duration, watch: Watch) -> Self {
         let Loop { costs, rule, params, group_size, block_bytes, frames, arrangement, .. } = blocks;
         let (is_chained, mut needs, mut checks) =
             (arrangement.is_chained(), blocks.needs, blocks.checks);
@@ -102,6 +106,9 @@ impl RoundState {
             group_size: group_size.max(1),
             leap: UNTRIED_LINE_BYTES / block_bytes as f64,
             is_paused: false,
+            due: None,
+            opened_at: now,
+            yields: Yields::default(),
             crew: Crew::default(),
             faults: Faults::default(),
             was_leased: false,
@@ -233,12 +240,16 @@ impl RoundState {
         self.faults.on_recovery(device);
     }
 
-    /// How long the rest will take at the crew's measured rates.
-    pub fn time_left(&self) -> Option<Duration> {
+    /// What is still to be computed, in blocks of the mean cost.
+    pub fn blocks_left(&self) -> u64 {
         let copies =
             (self.ledger.blocks - self.ledger.accepted.len()) * u64::from(self.ledger.is_quorum());
-        let left = (self.ledger.blocks - self.stored.size() + copies).max(1);
-        Duration::try_from_secs_f64(left as f64 / self.crew.total_rate()).ok()
+        (self.ledger.blocks - self.stored.size() + copies).max(1)
+    }
+
+    /// How long the rest will take at the crew's measured rates.
+    pub fn time_left(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.blocks_left() as f64 / self.crew.total_rate()).ok()
     }
 
     pub fn progress(&self, now: Duration) -> Progress {

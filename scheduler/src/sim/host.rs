@@ -111,7 +111,12 @@ impl<'a> Session<'a> {
                 self.running.as_ref().map_or(now, |Launch { run, start, end, .. }| {
                     if run.range.len() == 1 { end.saturating_sub(LAUNCH_TIME) } else { *start }
                 });
-            if self.queued.is_none() && queue_at <= now {
+            let pace = &self.holdings.pace;
+            let rest = pace.resting_until(now).filter(|_| self.running.is_none());
+            let may_start = rest.is_none()
+                && !pace.is_stopped(now)
+                && (self.running.is_none() || pace.may_queue());
+            if self.queued.is_none() && queue_at <= now && may_start {
                 self.queued = self
                     .holdings
                     .start(|_, range| self.line.reach(self.truth, range, self.size.parts()));
@@ -119,7 +124,7 @@ impl<'a> Session<'a> {
             if let Some(launch) = &self.running {
                 return Some(if queue_at > now { queue_at } else { launch.end });
             }
-            let run = self.queued.take()?;
+            let Some(run) = self.queued.take() else { return rest };
             let end = now + self.time_for(run.range, now);
             self.loaded = Some(run.of.job);
             self.running = Some(Launch { run, start: now, end, is_cut_short: false });
@@ -166,6 +171,7 @@ impl<'a> Session<'a> {
             fresh -= piece.range.len();
             trace.push(Piece { fate: Fate::Sent(now), ..piece });
         }
+        let request = SyncRequest { draw: Some(self.spec.draw()), ..request };
         (request, self.line.up.carry(self.spec, now, payload.len() as u64))
     }
 
@@ -199,7 +205,7 @@ impl<'a> Session<'a> {
 
     fn finish(&mut self, launch: &Launch, trace: &mut Vec<Piece>) {
         let (Launch { run, .. }, piece) = (launch, self.piece(launch));
-        let busy = launch.end - launch.start;
+        let busy = self.holdings.on_launch(run.of, launch.end - launch.start, launch.end);
         if !launch.is_cut_short {
             self.size.measure(run.range.len(), busy);
         }

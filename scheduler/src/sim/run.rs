@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use idlegrid_common::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
+use idlegrid_common::spec::{Balancer, Flow, Placement, Rule, RuleParams, SiteName, Verify};
 use idlegrid_common::{BlockId, Digest, HostId, JobId, RoundId};
 
 use super::cheats::Store;
@@ -12,7 +12,7 @@ use super::scenario::{HORIZON, HostSpec, Profile, Scenario, ScenarioError, Windo
 use super::trace::{EarlierRun, Fate, Trace};
 use super::workload::Brood;
 use super::world::{Host, World};
-use crate::{Arrangement, Checks, Costs, Event, Frames, Loop, Share};
+use crate::{Arrangement, Checks, Costs, Due, Event, Frames, Loop, Share};
 
 /// A run in which this many calls in a row bring no new block is taken never to end.
 const MAX_FRUITLESS_CALLS: u64 = 5_000_000;
@@ -36,6 +36,8 @@ pub struct Policy {
     pub verify: Verify,
     /// Decides which blocks are checked, and which are spoiled.
     pub seed: u64,
+    /// Whether to run as if the job had no deadline.
+    pub is_flat_out: bool,
 }
 
 impl Policy {
@@ -67,7 +69,9 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     let mut world = World::new(scenario, &truth, policy.seed);
     for (spec, id) in scenario.hosts.iter().zip(1..) {
         world.handle(Event::Met(HostId(id), spec.standing()));
+        world.handle(Event::Sited(HostId(id), spec.site.as_ref().map(SiteName::id)));
     }
+    world.handle(Event::Capped(scenario.caps(zero)));
     let mut earlier = None;
     if scenario.earlier.is_some() {
         world.run_job(JobId(1), start, policy)?;
@@ -104,7 +108,15 @@ impl World<'_> {
         (self.store, self.trace) = (Store::new(self.scenario, policy.seed), Trace::new(self.truth));
         self.truth.traffic.take();
         let blocks = Box::new(self.blocks(policy));
-        self.handle(Event::Opened { of, blocks, share: Share::default(), stored: Vec::new() });
+        let span =
+            self.scenario.deadline.filter(|_| !policy.is_flat_out && start == self.truth.zero);
+        let due = span.map(Duration::from_secs_f64).map(|span| Due { at: start + span, span });
+        self.handle(Event::Opened {
+            of,
+            blocks,
+            share: Share { due, ..Share::default() },
+            stored: Vec::new(),
+        });
         let has_end_game = policy.rule == Rule::Adaptive && self.scenario.flow() != Flow::Stepped;
         while !self.is_finished {
             if let Some(problem) = self.dead_end(of) {
@@ -117,7 +129,7 @@ impl World<'_> {
                 || (!has_end_game && self.is_stuck())
             {
                 return Err(ScenarioError(
-                    "the job does not end: a host keeps blocks that it never finishes".into(),
+                    "the job does not end: a host keeps blocks that it never finishes, or a cap leaves no room".into(),
                 ));
             }
             self.step();

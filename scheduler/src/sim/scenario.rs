@@ -1,10 +1,13 @@
 //! One job on one fleet, as a scenario file describes it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use idlegrid_common::spec::SiteName;
 use idlegrid_common::{BlockId, MAX_BLOCKS};
 use serde::Deserialize;
 
+use super::power::CapSpec;
 use super::workload::{Plate, SlicedInput, Tree};
 
 const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
@@ -43,6 +46,13 @@ pub struct Scenario {
     pub tree: Option<Tree>,
     /// The same job was also submitted so many seconds before, to the hosts whose first window starts at 0.
     pub earlier: Option<f64>,
+    /// By when the job is wanted, with the least energy.
+    pub deadline: Option<f64>,
+    /// The most that all hosts may draw,
+    pub cap: Option<CapSpec>,
+    /// and those of each site, by its name.
+    #[serde(default)]
+    pub sites: BTreeMap<SiteName, CapSpec>,
 }
 
 /// One host of a scenario.
@@ -73,6 +83,10 @@ pub struct HostSpec {
     /// from this time on.
     #[serde(default)]
     pub spoils_from: f64,
+    /// What it draws while it computes, which its agent declares.
+    pub watts: Option<f64>,
+    /// The site whose cap it counts towards.
+    pub site: Option<SiteName>,
 }
 
 /// When a host comes, when it goes if ever, and how.
@@ -111,6 +125,7 @@ impl Scenario {
             format!("hosts: there must be from 1 to {MAX_HOSTS}")
         })?;
         self.check_workload()?;
+        self.check_power()?;
         let is_sound = !self.cost.is_empty() && self.cost.iter().all(|&cost| cost >= 0.0);
         require(is_sound && self.work() > 0.0, || {
             "cost: must list seconds that are not negative, and not all 0".into()

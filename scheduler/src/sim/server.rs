@@ -60,7 +60,11 @@ impl World<'_> {
         solutions.into_iter().for_each(|solution| self.handle(Event::Planned(solution)));
     }
 
-    fn answer(&mut self, ticket: Ticket, Answer { kept, granted, next_call, wants_stock }: Answer) {
+    fn answer(
+        &mut self,
+        ticket: Ticket,
+        Answer { kept, granted, next_call, wants_stock, duty }: Answer,
+    ) {
         let Some((visit, since)) = self.calls.remove(&ticket) else { return };
         self.trace.chunks += granted.len() as u64;
         let grant = |lease: Lease| {
@@ -83,6 +87,7 @@ impl World<'_> {
             next_call: next_call.into(),
             waited: (self.now - since).into(),
             wants_stock,
+            duty,
             ..SyncReply::default()
         };
         self.send(self.now, visit, Happening::Reply(Box::new(reply)));

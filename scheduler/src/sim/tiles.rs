@@ -65,6 +65,7 @@ impl Tiles {
         if let Some((tiles, start, end)) = running.take_if(|launch| launch.2 <= now) {
             let (range, fate) = (BlockRange::new(0, 0), Fate::Sent(end));
             trace.push(Piece { host: means.host, lease: lease.id, start, end, range, fate });
+            means.holdings.on_launch(lease.of, end - start, end);
             means.holdings.habits.on_computed(lease.of, tiles.len() as u64, end - start);
             size.measure(tiles.len() as u64, end - start);
             for (tile, busy) in front.finish(&tiles, end - start) {
@@ -78,7 +79,10 @@ impl Tiles {
             let edges = front.rest(tile);
             self.to_send.extend(edges.into_iter().filter(|&edge| !front.wants(edge)));
         }
+        let rest = means.holdings.pace.resting_until(now);
         if running.is_none()
+            && rest.is_none()
+            && !means.holdings.pace.is_stopped(now)
             && let Some((round, tiles)) = front.start(size.parts())
         {
             let step: f64 =
@@ -86,7 +90,12 @@ impl Tiles {
             let work = step * mesh.steps_of(round).len() as f64;
             *running = Some((tiles, now, now + means.truth.time_for(means.spec, now, work)));
         }
-        running.iter().map(|launch| launch.2).chain(coming.front().map(|next| next.1)).min()
+        running
+            .iter()
+            .map(|launch| launch.2)
+            .chain(coming.front().map(|next| next.1))
+            .chain(rest)
+            .min()
     }
 
     fn begin(&mut self, mesh: Mesh, lease: Lease, now: Duration, means: &mut Means) -> Option<Leg> {

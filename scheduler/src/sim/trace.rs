@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::cheats::Honesty;
 use super::host::Truth;
+use super::power::PowerScore;
 use super::scenario::Scenario;
 
 /// What became of some computing.
@@ -84,6 +85,9 @@ pub struct Score {
     /// The job before, if there was one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier: Option<EarlierRun>,
+    /// If the scenario has watts, a deadline or a cap.
+    #[serde(flatten)]
+    pub power: Option<PowerScore>,
 }
 
 /// How the same job went on hosts that had nothing in their caches.
@@ -153,6 +157,7 @@ impl Trace {
             traffic: self.traffic,
             imbalance: (mean > 0.0).then_some(longest / mean),
             earlier: self.earlier,
+            power: scenario.has_power().then(|| PowerScore::new(scenario, self)),
             makespan,
             ideal,
             over_ideal: makespan / ideal,

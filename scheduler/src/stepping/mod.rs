@@ -144,7 +144,7 @@ impl Scheduler {
         let usual = usual_line(devices.iter().copied());
         let worker = |device: &&Device| {
             let (background, bandwidth) = device.habits.line_or(usual);
-            Worker { speed: speed(device), bandwidth, background }
+            Worker { speed: speed(device) * device.power.allowed(), bandwidth, background }
         };
         let survey = Survey {
             mesh: team.mesh,

@@ -251,6 +251,7 @@ pub fn check_invariants(scheduler: &Scheduler) {
                 device.is_benched(of, scheduler.now)
                     || round.ledger.barred.contains_key(&device.id.host)
                     || round.placer.as_ref().is_some_and(|placer| !placer.is_ready)
+                    || scheduler.power_budget().is_some()
                     || scheduler.must_spare(device, of)
                     || scheduler.teams.contains_key(&device.id)
                     || device.deadline <= scheduler.now,

@@ -3,12 +3,14 @@
 //!
 //! `Fleet` checks each result's verdict, and `check_invariants` follows every event.
 
+use std::time::Duration;
+
 use idlegrid_common::OwnerId;
 use idlegrid_common::spec::{Balancer, Flow, Placement, Rule};
 
 use super::bench::{placed, sliced, stepped};
 use super::fleet::{Fleet, Job};
-use crate::{Costs, Share};
+use crate::{Caps, Costs, Due, Event, Share};
 
 #[test]
 fn every_block_is_accepted_once_nobody_waits_beside_work_and_every_job_ends() {
@@ -43,6 +45,24 @@ fn the_same_holds_for_placed_and_stepped_jobs_whose_plans_come_late() {
                 Share { owner: OwnerId(owner), ..Share::default() },
             );
         }
+        shake(fleet);
+    }
+}
+
+#[test]
+fn and_under_caps_and_deadlines_that_keep_changing() {
+    for seed in seeds(40) {
+        let mut fleet = Fleet::new(2 + seed as usize % 5, seed);
+        fleet.is_chaotic = true;
+        let due = |seconds| Some(Duration::from_secs(seconds)).map(|at| Due { at, span: at });
+        fleet.submit(Rule::Adaptive, 2000, Share { due: due(10 + seed), ..Share::default() });
+        let rule = Rule::ALL[seed as usize % Rule::ALL.len()];
+        fleet.submit(rule, 500, Share { due: due(60), owner: OwnerId(1), ..Share::default() });
+        fleet.submit_work(stepped(6, 100, "auto"), Share::default());
+        let steps = (0..6)
+            .map(|at| (Duration::from_secs(12 * at), 100.0 * (1 + fleet.random.pick(4)) as f64));
+        let caps = Caps { grid: Some(steps.collect()), ..Caps::default() };
+        fleet.bench.send(Event::Capped(caps));
         shake(fleet);
     }
 }

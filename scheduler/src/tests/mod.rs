@@ -9,6 +9,8 @@ mod frames;
 mod leases;
 mod placed_scenarios;
 mod placing;
+mod power;
+mod powered_scenarios;
 mod records;
 mod ring;
 mod rules;

@@ -12,7 +12,7 @@ const HUGE: u64 = 1 << 24;
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn share(owner: u64, priority: i64) -> Share {
-    Share { owner: OwnerId(owner), priority: priority.try_into().unwrap(), is_paused: false }
+    Share { owner: OwnerId(owner), priority: priority.try_into().unwrap(), ..Share::default() }
 }
 
 /// Checks each job's share of what is computed in the next minutes.

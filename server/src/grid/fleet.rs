@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_common::api::{DeviceStatus, FleetStatus, HostState, HostStatus};
-use idlegrid_common::protocol::{DeviceInfo, REST_REPEAT, Rest};
+use idlegrid_common::protocol::{Draw, REST_REPEAT, Rest, SyncRequest};
 use idlegrid_common::{DeviceId, HostId};
-use idlegrid_scheduler::{Doing, Event};
+use idlegrid_scheduler::{Doing, Event, Spared};
 use tokio::time::Instant;
 
 use super::{Grid, Live};
@@ -20,7 +20,7 @@ const SIGHTING_LIFE_MS: u64 = 600_000;
 const SPEED_MEMORY: f64 = 20.0;
 /// A report's work is spread back over its time, but over no more steps than this.
 const MAX_SPREAD: u64 = 12;
-const THROUGHPUT_POINTS: u64 = 120;
+pub const CHART_POINTS: u64 = 120;
 
 #[derive(Default)]
 pub struct Fleet {
@@ -40,15 +40,28 @@ struct Presence {
     stored_ms: u64,
 }
 
+/// The steps that so many seconds up to now fall in, each with its share of them.
+pub fn spread(seconds: f64) -> impl Iterator<Item = (u64, f64)> {
+    let (now, step) = (now_ms(), THROUGHPUT_STEP_MS);
+    let began = now.saturating_sub(((seconds * 1e3) as u64).clamp(1, MAX_SPREAD * step));
+    (began - began % step..now).step_by(step as usize).map(move |start| {
+        let overlap = now.min(start + step) - began.max(start);
+        (start, overlap as f64 / (now - began) as f64)
+    })
+}
+
 impl Fleet {
     /// A device has called.
-    pub fn on_call(&mut self, host: &Host, info: &DeviceInfo, is_leaving: bool) {
-        let presence = self.on_news(host);
+    pub fn on_call(&mut self, host: &Host, request: &SyncRequest) {
+        let (presence, info) = (self.on_news(host), &request.device);
         // The last call of a shift may come after the news of the rest.
-        presence.rest.take_if(|_| !is_leaving);
-        let fresh = || DeviceStatus { info: info.clone(), speed: None, job: None };
+        presence.rest.take_if(|_| !request.leaving);
+        let draw = Some(request.draw.map_or(Draw::ASSUMED, Draw::believed));
+        let fresh = || DeviceStatus { info: info.clone(), speed: None, draw, job: None };
         match presence.devices.binary_search_by_key(&info.index, |device| device.info.index) {
-            Ok(at) if presence.devices[at].info == *info => return,
+            Ok(at) if presence.devices[at].info == *info => {
+                return presence.devices[at].draw = draw;
+            }
             Ok(at) => presence.devices[at] = fresh(),
             Err(at) => presence.devices.insert(at, fresh()),
         }
@@ -57,12 +70,8 @@ impl Fleet {
 
     /// It computed so many operations in `busy` seconds, of which some were `accepted`.
     pub fn on_result(&mut self, id: DeviceId, [computed, accepted]: [f64; 2], busy: f64) {
-        let (now, step) = (now_ms(), THROUGHPUT_STEP_MS);
-        let began = now.saturating_sub(((busy * 1e3) as u64).clamp(1, MAX_SPREAD * step));
-        for start in (began - began % step..now).step_by(step as usize) {
-            let overlap = now.min(start + step) - began.max(start);
-            *self.work.entry(start).or_default() +=
-                accepted * overlap as f64 / (now - began) as f64;
+        for (start, share) in spread(busy) {
+            *self.work.entry(start).or_default() += accepted * share;
         }
         let Some(presence) = self.hosts.get_mut(&id.host).filter(|_| busy > 0.0) else { return };
         for device in presence.devices.iter_mut().filter(|device| device.info.index == id.index) {
@@ -159,6 +168,10 @@ impl Live {
                     return Some(format!("a job needs {lack}, which it lacks"));
                 }
                 Some(Doing::Benched) => "it has failed on a job, and will try again shortly",
+                Some(Doing::Spared(Spared::ByCap)) => "a cap on power leaves no room for it",
+                Some(Doing::Spared(Spared::ByThrift)) => {
+                    "more efficient devices are enough for the deadlines"
+                }
                 _ => "no job has work for it",
             },
         };
@@ -169,6 +182,8 @@ impl Live {
     fn host_status(&self, (mut host, marks): (HostStatus, HostMarks)) -> HostStatus {
         host.state = self.state_of(host.id, marks);
         host.why = self.why(host.id, host.state);
+        let unstored = self.meter.hosts.get(&host.id).copied().unwrap_or_default().energy();
+        host.energy = host.energy.plus(&unstored).priced(&self.power_settings);
         let Some(presence) = self.fleet.hosts.get(&host.id) else { return host };
         host.seen_ms = Some(presence.seen_ms);
         let show = |device: &DeviceStatus| DeviceStatus {
@@ -176,6 +191,7 @@ impl Live {
             speed: device
                 .speed
                 .or_else(|| host.devices.iter().find(|old| old.info == device.info)?.speed),
+            draw: device.draw,
             job: match self.scheduler.doing(DeviceId { host: host.id, index: device.info.index }) {
                 Some(Doing::Working(job)) => Some(job),
                 _ => None,
@@ -235,22 +251,30 @@ impl Grid {
         Ok(counts)
     }
 
-    /// With the throughput over about the last `span`. The newest step is left out until its reports are in.
-    pub async fn fleet_status(&self, span: Duration) -> Result<FleetStatus> {
-        let step_ms = (span.as_millis() as u64 / THROUGHPUT_POINTS)
-            .max(1)
-            .next_multiple_of(THROUGHPUT_STEP_MS);
+    /// The end of the newest step whose reports are in.
+    pub(super) fn settled_ms(&self) -> u64 {
         let settled = now_ms().saturating_sub(self.timing.heartbeat.as_millis() as u64);
-        let start_ms =
-            (settled - settled % THROUGHPUT_STEP_MS).saturating_sub(THROUGHPUT_POINTS * step_ms);
+        settled - settled % THROUGHPUT_STEP_MS
+    }
+
+    /// When a chart of about the last `span` begins, and how long each of its points lasts.
+    pub(super) fn chart_steps(&self, span: Duration) -> (u64, u64) {
+        let step_ms =
+            (span.as_millis() as u64 / CHART_POINTS).max(1).next_multiple_of(THROUGHPUT_STEP_MS);
+        (self.settled_ms().saturating_sub(CHART_POINTS * step_ms), step_ms)
+    }
+
+    /// With the throughput over about the last `span`.
+    pub async fn fleet_status(&self, span: Duration) -> Result<FleetStatus> {
+        let (start_ms, step_ms) = self.chart_steps(span);
         let hosts = self.host_counts().await?;
         let _turn = self.noting.lock().await;
         let (stored, live) = (self.store.throughput(start_ms, step_ms).await?, self.live());
         let unstored =
             live.fleet.work.range(start_ms..).map(|(at, &work)| ((at - start_ms) / step_ms, work));
-        let mut throughput = vec![0.0; THROUGHPUT_POINTS as usize];
+        let mut throughput = vec![0.0; CHART_POINTS as usize];
         for (point, work) in
-            stored.into_iter().chain(unstored).filter(|&(point, _)| point < THROUGHPUT_POINTS)
+            stored.into_iter().chain(unstored).filter(|&(point, _)| point < CHART_POINTS)
         {
             throughput[point as usize] += work / step_ms as f64 / 1e6;
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use idlegrid_common::spec::SiteName;
 use idlegrid_common::{Digest, HostId};
 use idlegrid_scheduler::{Event, Standing};
 use tokio::time::Instant;
@@ -15,6 +16,10 @@ impl Grid {
     pub(super) fn meet(self: &Arc<Self>, host: &Host) -> Standing {
         let mut live = self.live();
         self.handle(&mut live, Event::Met(host.id, host.standing));
+        let site = host.site.as_ref().map(SiteName::id);
+        if live.scheduler.site(host.id) != site {
+            self.handle(&mut live, Event::Sited(host.id, site));
+        }
         live.scheduler.standing(host.id)
     }
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::{Checking, JobState, JobStatus};
+use idlegrid_common::api::{Checking, Due, JobState, JobStatus, Prospect};
 use idlegrid_common::protocol::indented;
 use idlegrid_common::{JobId, RoundId};
 use idlegrid_scheduler::{Event, Progress};
 
 use super::{Grid, Live, failures, tidy, to_the_end};
 use crate::refusal::Refusal;
-use crate::store::{Ending, Job, JobFilter, Person};
+use crate::store::{Ending, Job, JobFilter, Person, Spent, now_ms};
 
 const FLAGGED: &str = "a host that gave unchecked blocks to this result has been found wrong; \
                        run the job again to be sure";
@@ -39,6 +39,9 @@ impl Live {
             }
             None if is_failing => "devices have failed on it, and will try again shortly",
             None if progress.devices > 0 => return None,
+            None if self.scheduler.is_capped_out() => {
+                "the caps on power leave no room for any device"
+            }
             None if self.scheduler.devices_online() > 0 => {
                 "every device that can run it is on another job; it gets one when its owner's share and its priority allow"
             }
@@ -161,6 +164,16 @@ impl Grid {
             .or_else(|| progress?.lacks_volunteer.then(|| LACKS_VOLUNTEER.to_owned()));
         let blocks = progress.map_or(job.blocks, |progress| progress.blocks);
         let life = tidy::life(&live.settings).map(|life| life.as_millis() as u64);
+        let drawn =
+            live.jobs.get(&job.id).map(|job| Spent { joules: job.history.joules, oead: None });
+        let spent = job.spent.or(drawn).unwrap_or_default();
+        let prospect = |at_ms| match (job.state, job.ended_ms) {
+            (JobState::Done, Some(ended)) if ended <= at_ms => Prospect::OnTime,
+            (JobState::Done, _) => Prospect::Late,
+            (_, Some(_)) => Prospect::Unknown,
+            (_, None) if now_ms() > at_ms => Prospect::Late,
+            (_, None) => live.scheduler.prospect(RoundId::first(job.id)),
+        };
         JobStatus {
             id: job.id,
             name: job.name.as_ref().map_or_else(|| job.spec.title(), ToString::to_string),
@@ -168,6 +181,9 @@ impl Grid {
             waiting: progress
                 .and_then(|progress| live.why_waiting(&job, progress, obstacle.as_deref())),
             finish: job.finish,
+            due: job.due_ms.map(|at_ms| Due { at_ms, prospect: prospect(at_ms) }),
+            energy: spent.joules.energy().priced(&live.power_settings),
+            oead: spent.oead,
             formats: job.spec.formats().into(),
             expires_ms: job.ended_ms.zip(life).map(|(ended, life)| ended + life),
             progress: progress.map_or(job.blocks_stored, |progress| progress.stored) as f64

@@ -14,6 +14,7 @@ mod legs;
 mod measure;
 mod nursery;
 mod open;
+mod power;
 mod relay;
 mod share;
 mod submit;
@@ -24,12 +25,13 @@ mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::GridSettings;
+use idlegrid_common::api::{GridSettings, PowerSettings};
 use idlegrid_common::{DeviceId, HostId, JobId, RoundId, Work};
 use idlegrid_scheduler::{
-    Answer, Comparison, Effect, Event, Question, Ruling, Scheduler, Ticket, Timing,
+    Answer, Caps, Comparison, Effect, Event, Question, Ruling, Scheduler, Ticket, Timing,
 };
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
@@ -44,6 +46,7 @@ use self::history::History;
 pub use self::jobs::no_such_job;
 use self::legs::Legs;
 use self::nursery::Nursery;
+use self::power::{Book, Meter};
 pub use self::share::Change;
 pub use self::submit::{Submission, Submitted};
 use self::views::Views;
@@ -97,6 +100,11 @@ struct Live {
     fleet: Fleet,
     engaged: BTreeMap<DeviceId, Engagement>,
     settings: GridSettings,
+    power_settings: PowerSettings,
+    /// As the scheduler has them.
+    caps: Caps,
+    meter: Meter,
+    heartbeat: Duration,
     /// They go into the next commit.
     rulings: Vec<Ruling>,
     /// Why results could not be stored, until something is stored again.
@@ -114,6 +122,7 @@ struct OpenJob {
     /// Cancelled once the job's end is stored.
     ended: CancellationToken,
     history: History,
+    book: Book,
     reel: Option<Reel>,
     legs: Option<Legs>,
     nursery: Option<Nursery>,
@@ -147,6 +156,10 @@ impl Grid {
             fleet: Fleet::default(),
             engaged: BTreeMap::new(),
             settings: store.settings().await?,
+            power_settings: store.power_settings().await?,
+            caps: Caps::default(),
+            meter: Meter::default(),
+            heartbeat: timing.heartbeat,
             rulings: Vec::new(),
             storage_failure: None,
         };
@@ -174,6 +187,7 @@ impl Grid {
             untidy: Notify::new(),
             enabled: Notify::new(),
         });
+        grid.apply_caps().await?;
         for (job, of, work) in open_rounds {
             grid.resume(job, of, work).await?;
         }
@@ -183,6 +197,7 @@ impl Grid {
         grid.spawn(Arc::clone(&grid).keep_time());
         grid.spawn(Arc::clone(&grid).keep_noting());
         grid.spawn(Arc::clone(&grid).keep_tidy());
+        grid.spawn(Arc::clone(&grid).keep_caps());
         grid.spawn(Arc::clone(&grid).commit_groups(queue));
         Ok(grid)
     }

@@ -16,7 +16,7 @@ use super::failures::Failures;
 use super::history::History;
 use super::legs::Legs;
 use super::nursery::Nursery;
-use super::{Grid, OpenJob, frames, share};
+use super::{Grid, OpenJob, frames};
 use crate::store::{Job, now_ms};
 
 /// How far a job has come.
@@ -84,7 +84,7 @@ impl Grid {
         legs.iter_mut()
             .for_each(|legs| stored.iter().for_each(|delivery| legs.on_stored(delivery)));
         let (id, fault) = (job.id, nursery.as_ref().and_then(|nursery| nursery.fault.clone()));
-        let opened = Event::Opened { of, blocks, share: share::share_of(&job), stored };
+        let opened = Event::Opened { of, blocks, share: self.share_of(&job), stored };
         let mut live = self.live();
         live.storage_failure = None;
         live.rounds.insert(of, Arc::new(work));
@@ -97,6 +97,7 @@ impl Grid {
                         .max(history.summary().total.end),
                 ),
                 history,
+                book: Default::default(),
                 reel,
                 legs,
                 nursery,

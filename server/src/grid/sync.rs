@@ -39,11 +39,12 @@ impl Grid {
             device.name = plain_text(&device.name, MAX_NAME_BYTES);
             device.driver = plain_text(&device.driver, MAX_NAME_BYTES);
         }
-        self.live().fleet.on_call(host, &request.device, request.leaving);
+        self.live().fleet.on_call(host, &request);
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
         request.claims.iter().for_each(|claim| self.live().employ(host.id, claim.lease.of));
         let id = DeviceId { host: host.id, index: request.device.index };
-        self.live().on_usage(id, &request);
+        let news = self.live().on_usage(id, &request);
+        self.live().meter(host, &request, news);
         self.live().trim_stocks(&mut request);
 
         let (mut refusals, mut admitted, mut rest) = (Vec::new(), Vec::new(), payload.clone());
@@ -88,13 +89,14 @@ impl Grid {
         self.note_failures(host, &request);
         let began = Instant::now();
         self.live().on_call(id, &request);
-        let device = request.device.clone();
+        let (device, may_wait) = (request.device.clone(), request.claims.is_empty());
         let answer = match host.is_disabled {
             true => self.turn_away(host, &request).await,
             false => self.ask(host, request).await?,
         };
         self.metrics.leases_granted.inc_by(answer.granted.len() as u64);
         let mut live = self.live();
+        live.meter_answer(id, &answer, may_wait);
         let grants = answer.granted.into_iter().filter_map(|lease| {
             live.employ(host.id, lease.of);
             live.on_grant(id, &device, &lease);
@@ -114,6 +116,7 @@ impl Grid {
             waited: began.elapsed().into(),
             is_copy: false,
             wants_stock: answer.wants_stock,
+            duty: answer.duty,
         })
     }
 

@@ -27,8 +27,9 @@ pub struct Engagement {
 }
 
 impl Live {
-    /// For a call whose results have yet to be stored, since they may end their job.
-    pub(super) fn on_usage(&mut self, id: DeviceId, request: &SyncRequest) {
+    /// For a call whose results have yet to be stored, since they may end their job. Returns what is new.
+    pub(super) fn on_usage(&mut self, id: DeviceId, request: &SyncRequest) -> Vec<Usage> {
+        let mut news = Vec::new();
         for &usage in &request.usage {
             let job =
                 self.jobs.get_mut(&usage.of.job).filter(|job| job.workers.contains_key(&id.host));
@@ -41,7 +42,9 @@ impl Live {
             let add = |sum: &mut u64, more| *sum = sum.saturating_add(more).min(1 << 53);
             add(&mut job.history.traffic.downloaded, new.fetched);
             add(&mut job.history.traffic.cache_hits, new.cached);
+            news.push(new);
         }
+        news
     }
 
     /// For a call whose results have been stored.
@@ -83,6 +86,7 @@ impl Live {
         };
         let worker = Worker { id, name: self.fleet.name(host), device };
         job.history.traffic.uploaded += range.len() * work.shape.result_bytes() as u64;
+        job.book.accepted += accepted;
         let heat = job.history.on_result(worker, lease, blocks, busy, now);
         // Neither a leg's tiles nor spawned blocks have a place along a loop.
         if !job.stored.spec.formats().contains(&Format::Png) && work.fed.is_none() {
@@ -111,6 +115,7 @@ impl Live {
         let progress = self.scheduler.progress(RoundId::first(id));
         let (blocks_stored, blocks) =
             (progress.map_or(0, |it| it.stored), progress.map(|it| it.blocks));
+        let spent = self.spent(id, is_done);
         let Some(job) = self.jobs.get_mut(&id) else {
             return Closing { blocks_stored, ..Closing::default() };
         };
@@ -129,7 +134,7 @@ impl Live {
         // The ideal goes by blocks a second, which says nothing of legs that differ in length.
         let has_ideal = is_done && job.legs.is_none();
         let finish = has_ideal.then(|| job.history.finish(blocks_stored, is_free)).flatten();
-        Closing { blocks_stored, blocks, finish, history: note }
+        Closing { blocks_stored, blocks, finish, spent, history: note }
     }
 
     fn engage(&mut self, id: DeviceId, job: JobId) {
@@ -149,7 +154,7 @@ impl Live {
         });
     }
 
-    fn take_notes(&mut self) -> Notes {
+    fn take_notes(&mut self, most_hosts: usize) -> Notes {
         let (mut histories, mut room) = (Vec::new(), NOTED_AT_ONCE);
         for (&id, job) in &mut self.jobs {
             histories
@@ -157,7 +162,13 @@ impl Live {
         }
         let (sightings, work) =
             (self.fleet.take_sightings(NOTED_AT_ONCE), std::mem::take(&mut self.fleet.work));
-        Notes { histories, sightings, work }
+        // The largest first, so that on a large fleet each host gets its turn.
+        let mut drawn: Vec<_> =
+            self.meter.hosts.iter().map(|(&host, &joules)| (host, joules)).collect();
+        drawn.sort_by(|a, b| b.1.total().total_cmp(&a.1.total()));
+        drawn.truncate(most_hosts);
+        drawn.iter().for_each(|(host, _)| _ = self.meter.hosts.remove(host));
+        Notes { histories, sightings, work, power: std::mem::take(&mut self.meter.steps), drawn }
     }
 }
 
@@ -165,15 +176,24 @@ impl Grid {
     pub(super) async fn keep_noting(self: Arc<Self>) {
         loop {
             tokio::time::sleep(NOTE_EVERY).await;
-            self.store_notes().await;
+            self.live().note_budget(self.epoch.elapsed());
+            self.store_some_notes(NOTED_AT_ONCE).await;
         }
     }
 
+    /// For when the server stops.
     pub async fn store_notes(&self) {
+        self.store_some_notes(usize::MAX).await;
+    }
+
+    async fn store_some_notes(&self, most_hosts: usize) {
         let _turn = self.noting.lock().await;
-        let notes = self.live().take_notes();
+        let notes = self.live().take_notes(most_hosts);
         if let Err(error) = self.store.keep_notes(&notes).await {
             tracing::warn!("cannot store the jobs' histories: {error:#}");
+            for &(host, joules) in &notes.drawn {
+                *self.live().meter.hosts.entry(host).or_default() += joules;
+            }
             for note in &notes.histories {
                 self.live().jobs.entry(note.job).and_modify(|job| job.history.take_back(note));
             }

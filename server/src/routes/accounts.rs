@@ -115,6 +115,7 @@ pub async fn list_accounts(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Account>>, Refusal> {
     let accounts = app.grid.store.accounts(paging.cursor.unwrap_or(0), paging.limit()).await?;
+    let accounts = accounts.into_iter().map(|account| app.grid.with_rates(account)).collect();
     Ok(paging.page(accounts, |account| account.id.0))
 }
 
@@ -143,7 +144,7 @@ pub async fn change_account(
     }
     apply(app.clone(), id, change).await?;
     tracing::info!("{} changed the account {}", admin.name, person.name);
-    Ok(Json(app.grid.store.account(id).await?))
+    Ok(Json(app.grid.account(id).await?))
 }
 
 /// Get the caller's own account, with its quotas and its credit.
@@ -153,7 +154,7 @@ pub async fn get_own_account(
     State(app): AppState,
     Member(person): Member,
 ) -> Result<Json<Account>, Refusal> {
-    Ok(Json(app.grid.store.account(person.id).await?))
+    Ok(Json(app.grid.account(person.id).await?))
 }
 
 /// Change the caller's own password.

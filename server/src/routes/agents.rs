@@ -11,6 +11,7 @@ use idlegrid_common::protocol::{
     ExchangeReply, ExchangeRequest, JoinReply, JoinRequest, RestRequest, SplitRequest, SyncReply,
     SyncRequest, VERSION, plain_text,
 };
+use idlegrid_common::spec::SiteName;
 use idlegrid_common::{ByteSize, Digest, HostId, frame};
 use serde::de::DeserializeOwned;
 
@@ -42,7 +43,7 @@ pub async fn join_grid(
     Invited(link): Invited,
     Message(request): Message<JoinRequest>,
 ) -> Result<Json<JoinReply>, Refusal> {
-    enrol(&app, request, (&link.person, link.is_trusted), None).await
+    enrol(&app, request, (&link.person, link.is_trusted, link.site.as_ref()), None).await
 }
 
 /// Give a copied agent a host of its own.
@@ -69,13 +70,19 @@ pub async fn split_host(
         .person(original.account)
         .await?
         .ok_or(unauthorised(Credential::HostSecret))?;
-    enrol(&app, request.host, (&lender, original.is_trusted()), Some(original.id)).await
+    enrol(
+        &app,
+        request.host,
+        (&lender, original.is_trusted(), original.site.as_ref()),
+        Some(original.id),
+    )
+    .await
 }
 
 async fn enrol(
     app: &App,
     request: JoinRequest,
-    (lender, is_trusted): (&Person, bool),
+    (lender, is_trusted, site): (&Person, bool, Option<&SiteName>),
     copy_of: Option<HostId>,
 ) -> Result<Json<JoinReply>, Refusal> {
     check_version(request.version)?;
@@ -95,7 +102,7 @@ async fn enrol(
         return Err(Refusal::Conflict("somebody else's host has this secret".into()));
     }
     let host =
-        NewHost { secret_hash: secret, name: &name, account: lender.id, is_trusted, copy_of };
+        NewHost { secret_hash: secret, name: &name, account: lender.id, is_trusted, copy_of, site };
     let host = store.enrol(host).await?;
     let volunteer = (!host.is_trusted()).then(|| lender.name.to_string());
     let whose =

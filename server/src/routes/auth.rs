@@ -170,7 +170,7 @@ async fn identify(
     let secret = secret_in(parts, app, kind)?;
     let caller =
         app.directory.find(&app.grid.store, kind, secret).await?.ok_or(unauthorised(kind))?;
-    let Caller { person, host, is_trusted } = &*caller;
+    let Caller { person, host, is_trusted, .. } = &*caller;
     require_enabled(person)?;
     let is_free = *is_trusted || (kind == Credential::Token && person.role == Role::Admin);
     line(parts)?.assign(secret, || match is_free {

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
+use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, HostId};
 
-use crate::store::{Host, Person, Purpose, ROOT, Store};
+use crate::store::{Holding, Host, Person, Purpose, ROOT, Store};
 
 /// Which kind of secret a call needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,6 +24,8 @@ pub struct Caller {
     pub host: Option<Host>,
     /// Whether it is a trusted link, or a trusted host.
     pub is_trusted: bool,
+    /// The site of the link, or of the host.
+    pub site: Option<SiteName>,
 }
 
 /// Secrets are kept, and compared, only as hashes.
@@ -53,21 +56,27 @@ impl Directory {
             return Ok(Some(Arc::clone(caller)));
         }
         let _turn = self.asking.lock().await;
+        let root = |is_trusted| Some(Holding { account: ROOT, is_trusted, site: None });
         let (holder, host) = match kind {
-            Credential::Token if secret == self.admin_token => (Some((ROOT, false)), None),
-            Credential::Link if secret == self.join_token => (Some((ROOT, true)), None),
+            Credential::Token if secret == self.admin_token => (root(false), None),
+            Credential::Link if secret == self.join_token => (root(true), None),
             Credential::Token => (store.holder(Purpose::Token, secret).await?, None),
             Credential::Link => (store.holder(Purpose::Link, secret).await?, None),
             Credential::HostSecret => {
                 let host = store.host(secret).await?;
-                (host.as_ref().map(|host| (host.account, host.is_trusted())), host)
+                let holding = |host: &Host| Holding {
+                    account: host.account,
+                    is_trusted: host.is_trusted(),
+                    site: host.site.clone(),
+                };
+                (host.as_ref().map(holding), host)
             }
         };
-        let Some((account, is_trusted)) = holder else { return Ok(None) };
+        let Some(Holding { account, is_trusted, site }) = holder else { return Ok(None) };
         let caller = store
             .person(account)
             .await?
-            .map(|person| Arc::new(Caller { person, host, is_trusted }));
+            .map(|person| Arc::new(Caller { person, host, is_trusted, site }));
         self.known().extend(caller.clone().map(|caller| ((kind, secret), caller)));
         Ok(caller)
     }

@@ -54,8 +54,14 @@ pub async fn list_hosts(
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Span {
-    /// How far back the throughput goes: 600 seconds at least and unless given, and at most a day.
+    /// How far back the chart goes: 600 seconds at least and unless given, and at most a day.
     seconds: Option<u32>,
+}
+
+impl Span {
+    pub fn get(self) -> Duration {
+        Duration::from_secs(self.seconds.unwrap_or(DEFAULT_SPAN).min(MAX_SPAN).into())
+    }
 }
 
 /// Get the whole fleet's figures, and its throughput over time.
@@ -64,10 +70,9 @@ pub struct Span {
 pub async fn get_fleet(
     State(app): AppState,
     _: Member,
-    Query(Span { seconds }): Query<Span>,
+    Query(span): Query<Span>,
 ) -> Result<Json<FleetStatus>, Refusal> {
-    let span = Duration::from_secs(seconds.unwrap_or(DEFAULT_SPAN).min(MAX_SPAN).into());
-    Ok(Json(app.grid.fleet_status(span).await?))
+    Ok(Json(app.grid.fleet_status(span.get()).await?))
 }
 
 /// Get a host.
@@ -85,7 +90,7 @@ pub async fn get_host(
     status(&app, visible(&app, &person, id).await?.id).await
 }
 
-/// Disable a host, or enable it again.
+/// Disable a host, enable it again, or move it to a site.
 ///
 /// A disabled host loses its leases and gets no more. Its agent stays joined, and waits.
 #[utoipa::path(patch, path = "/api/v1/hosts/{id}", tag = "hosts", security(("api_token" = ["admin"])),
@@ -99,10 +104,17 @@ pub async fn change_host(
     State(app): AppState,
     Admin(admin): Admin,
     Path(id): Path<HostId>,
-    Message(HostChange { disabled }): Message<HostChange>,
+    Message(HostChange { disabled, site }): Message<HostChange>,
 ) -> Result<Json<HostStatus>, Refusal> {
     let (host, changer) = (visible(&app, &admin, id).await?, Arc::clone(&app));
     to_the_end(async move {
+        if let Some(site) = site {
+            changer.grid.store.set_site(id, site.as_ref()).await?;
+            changer.directory.forget_host_by_id(host.id).await;
+            let site = site.map_or("no site".into(), |site| format!("the site {site}"));
+            tracing::info!("{} put host {id} in {site}", admin.name);
+        }
+        let Some(disabled) = disabled else { return Ok(()) };
         changer.grid.store.disable(id, disabled).await?;
         changer.directory.forget_host_by_id(host.id).await;
         if disabled {

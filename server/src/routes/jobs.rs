@@ -142,21 +142,21 @@ pub async fn resume_job(
     Ok(Json(app.grid.change(id, Change::Resume).await?))
 }
 
-/// Change a job's priority.
+/// Change a job's priority, or its deadline.
 #[utoipa::path(patch, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job")),
     request_body = JobChange,
     responses(
         (status = OK, description = "It is changed", body = JobStatus),
         (status = NOT_FOUND, description = "There is no such job"),
-        (status = CONFLICT, description = "It has ended"),
+        (status = CONFLICT, description = "It has ended, or is of a kind that can have no deadline"),
     ))]
 pub async fn change_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
-    Message(JobChange { priority }): Message<JobChange>,
+    Message(change): Message<JobChange>,
 ) -> Result<Json<JobStatus>, Refusal> {
-    Ok(Json(app.grid.change(id, Change::Priority(priority)).await?))
+    Ok(Json(app.grid.change(id, Change::Terms(change)).await?))
 }
 
 /// List who computed what, oldest first.

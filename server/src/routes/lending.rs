@@ -137,7 +137,7 @@ async fn lending(app: &App, person: &Person) -> Result<Json<Lending>, Refusal> {
     let (store, own) =
         (&app.grid.store, HostFilter { scope: Some(person.id), ..HostFilter::default() });
     let (account, hosts, leaders, kinds) = tokio::try_join!(
-        store.account(person.id),
+        app.grid.account(person.id),
         app.grid.find_hosts(&own, Some(|state| state != HostState::Left), 0, OWN_HOSTS),
         store.leaders(),
         store.latest_kinds(),
@@ -145,6 +145,7 @@ async fn lending(app: &App, person: &Person) -> Result<Json<Lending>, Refusal> {
     Ok(Json(Lending {
         name: account.name.into(),
         credit: account.credit,
+        energy: account.energy,
         listed: account.listed,
         hosts,
         leaders,

@@ -18,6 +18,7 @@ mod lending;
 mod pages;
 mod paging;
 mod passwords;
+mod power;
 mod problem;
 mod progress;
 mod results;
@@ -123,6 +124,8 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .routes(routes!(hosts::list_hosts))
         .routes(routes!(hosts::get_host, hosts::change_host, hosts::remove_host))
         .routes(routes!(hosts::get_fleet))
+        .routes(routes!(power::get_power))
+        .routes(routes!(power::get_power_settings, power::put_power_settings))
         .routes(routes!(lending::get_grid))
         .routes(routes!(lending::get_build))
         .routes(routes!(lending::get_lending, lending::change_lending))

@@ -73,10 +73,10 @@ pub async fn create_link(
     Member(person): Member,
     Message(link): Message<NewLink>,
 ) -> Issued {
-    let NewLink { name, trusted, volunteer } = link;
-    if person.role != Role::Admin && (trusted || volunteer.is_some()) {
+    let NewLink { name, trusted, volunteer, site } = link;
+    if person.role != Role::Admin && (trusted || volunteer.is_some() || site.is_some()) {
         return Err(Refusal::Forbidden(
-            "only an admin can make a trusted link, or one for somebody else".into(),
+            "only an admin can make a trusted link, or one for somebody else or for a site".into(),
         ));
     }
     require_room(&app, &person, Purpose::Link).await?;
@@ -103,6 +103,7 @@ pub async fn create_link(
         purpose: Purpose::Link,
         name: name.into(),
         is_trusted: trusted,
+        site,
         gives: None,
     };
     issue(&app, secret).await
@@ -150,7 +151,14 @@ pub async fn create_invitation(
     let (holder, purpose) = (&admin, Purpose::Invitation);
     issue(
         &app,
-        NewSecret { holder, purpose, name: name.into(), is_trusted: false, gives: Some(role) },
+        NewSecret {
+            holder,
+            purpose,
+            name: name.into(),
+            is_trusted: false,
+            site: None,
+            gives: Some(role),
+        },
     )
     .await
 }
@@ -182,8 +190,18 @@ pub async fn revoke_invitation(
 }
 
 pub async fn issue_token(app: &App, holder: &Person, name: String) -> Issued {
-    issue(app, NewSecret { holder, purpose: Purpose::Token, name, is_trusted: false, gives: None })
-        .await
+    issue(
+        app,
+        NewSecret {
+            holder,
+            purpose: Purpose::Token,
+            name,
+            is_trusted: false,
+            site: None,
+            gives: None,
+        },
+    )
+    .await
 }
 
 async fn issue(app: &App, secret: NewSecret<'_>) -> Issued {

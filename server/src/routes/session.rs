@@ -128,7 +128,7 @@ pub async fn get_session(
     member: Result<Member, Refusal>,
 ) -> Result<Json<Session>, Refusal> {
     let account = match member {
-        Ok(Member(person)) => Some(app.grid.store.account(person.id).await?),
+        Ok(Member(person)) => Some(app.grid.account(person.id).await?),
         Err(Refusal::Unauthorised(_) | Refusal::Forbidden(_)) => None,
         Err(passing) => return Err(passing),
     };
@@ -161,7 +161,7 @@ pub async fn start_session(
     };
     let (status, Json(token)) = accounts::issue_login(&app, &person, TOKEN_NAME.into()).await?;
     let cookie = set_cookie(&app, &headers, &token.secret.unwrap_or_default(), COOKIE_LIFE);
-    Ok((status, cookie, Json(Session { account: Some(app.grid.store.account(person.id).await?) })))
+    Ok((status, cookie, Json(Session { account: Some(app.grid.account(person.id).await?) })))
 }
 
 async fn holder_of(app: &App, code: Digest) -> Result<Person, Refusal> {

@@ -8,7 +8,7 @@ use idlegrid_common::{AccountId, Digest};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{PARTIAL_LIFE, Store, cursor, flag, hosts, ms_ago, number, run, secrets};
+use super::{Joules, PARTIAL_LIFE, Store, cursor, flag, hosts, ms_ago, number, run, secrets};
 
 /// The account of the data folder's `admin.token` and `join.url`. It is always an admin.
 pub const ROOT: AccountId = AccountId(1);
@@ -111,7 +111,10 @@ impl Store {
                 (SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT)
                  FROM account_files WHERE account = accounts.id AND (whole = 1 OR touched_ms > $1)) AS file_bytes,
                 (SELECT COUNT(*) FROM hosts WHERE account = accounts.id AND (left_ms IS NULL OR strikes > 0)) AS host_count,
-                (SELECT CAST(COALESCE(SUM(credit / 1000), 0) AS BIGINT) FROM hosts WHERE account = accounts.id) AS millions
+                (SELECT CAST(COALESCE(SUM(credit / 1000), 0) AS BIGINT) FROM hosts WHERE account = accounts.id) AS millions,
+                (SELECT CAST(COALESCE(SUM(measured), 0) AS BIGINT) FROM hosts WHERE account = accounts.id) AS measured,
+                (SELECT CAST(COALESCE(SUM(declared), 0) AS BIGINT) FROM hosts WHERE account = accounts.id) AS declared,
+                (SELECT CAST(COALESCE(SUM(estimated), 0) AS BIGINT) FROM hosts WHERE account = accounts.id) AS estimated
              FROM accounts WHERE id > $2 ORDER BY id LIMIT $3",
         )
         .bind(ms_ago(PARTIAL_LIFE)).bind(cursor(after))
@@ -137,6 +140,7 @@ impl Store {
                 quotas,
                 usage,
                 credit,
+                energy: Joules::read(row)?.energy(),
             })
         };
         rows.iter().map(read).collect()

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use idlegrid_common::api::{HostState, HostStatus, Trust};
+use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, HostId, JobId};
 use idlegrid_scheduler::Standing;
 use semver::Version;
@@ -10,8 +11,8 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use super::search::read_marks;
 use super::{
-    HostMarks, Store, contributions, flag, id_list, json, now_ms, number, only, optional_number,
-    run,
+    HostMarks, Joules, Store, contributions, flag, id_list, json, now_ms, number, only,
+    optional_number, run, site, site_text,
 };
 
 /// A PC that has joined.
@@ -29,6 +30,8 @@ pub struct Host {
     pub standing: Standing,
     /// Whether it is kept from all work.
     pub is_disabled: bool,
+    /// The site whose cap it counts towards.
+    pub site: Option<SiteName>,
 }
 
 impl Host {
@@ -51,15 +54,17 @@ pub struct NewHost<'a> {
     pub is_trusted: bool,
     /// The host whose data folder it began as a copy of.
     pub copy_of: Option<HostId>,
+    /// The site of its link. One that is already in a site leaves it only for another.
+    pub site: Option<&'a SiteName>,
 }
 
 impl Store {
     /// Adds a host, or renames the one that has this secret.
     pub async fn enrol(&self, host: NewHost<'_>) -> Result<Host> {
         let rows = sqlx::query(
-            "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of, account, disabled)
-             VALUES ($1, $2, $3, $4, $5, $6, (SELECT COUNT(*) FROM hosts WHERE id = $5 AND disabled = 1))
-             ON CONFLICT (secret_hash) DO UPDATE SET name = excluded.name RETURNING *",
+            "INSERT INTO hosts (name, secret_hash, trusted, joined_ms, copy_of, account, disabled, site)
+             VALUES ($1, $2, $3, $4, $5, $6, (SELECT COUNT(*) FROM hosts WHERE id = $5 AND disabled = 1), NULLIF($7, ''))
+             ON CONFLICT (secret_hash) DO UPDATE SET name = excluded.name, site = COALESCE(excluded.site, hosts.site) RETURNING *",
         )
         .bind(host.name.to_owned())
         .bind(host.secret_hash.to_string())
@@ -67,6 +72,7 @@ impl Store {
         .bind(now_ms().cast_signed())
         .bind(host.copy_of.map(|host| host.0.cast_signed()))
         .bind(host.account.0.cast_signed())
+        .bind(site_text(host.site))
         .fetch_all(&self.writer)
         .await?;
         read_host(&only(rows)?)
@@ -117,6 +123,13 @@ impl Store {
         run(&mut *self.writer.acquire().await?, sql, [is_disabled.into(), host.0]).await
     }
 
+    /// Moves a host to a site, or out of any.
+    pub async fn set_site(&self, host: HostId, site: Option<&SiteName>) -> Result<()> {
+        let query = sqlx::query("UPDATE hosts SET site = NULLIF($1, '') WHERE id = $2");
+        query.bind(site_text(site)).bind(host.0.cast_signed()).execute(&self.writer).await?;
+        Ok(())
+    }
+
     /// What is stored of these hosts, oldest first. Each is taken to be offline.
     pub async fn hosts(&self, ids: &[HostId]) -> Result<Vec<(HostStatus, HostMarks)>> {
         let sql = format!(
@@ -158,6 +171,7 @@ fn read_host(row: &AnyRow) -> Result<Host> {
         release: row.try_get("release")?,
         account,
         is_disabled: flag(row, "disabled")?,
+        site: site(row)?,
         standing: Standing {
             volunteer: (!flag(row, "trusted")?).then_some(account),
             passed: number(row, "passed")?,
@@ -169,7 +183,7 @@ fn read_host(row: &AnyRow) -> Result<Host> {
 
 fn read_status(row: &AnyRow) -> Result<HostStatus> {
     let optional = |column| optional_number(row, column);
-    let Host { id, name, release, standing, .. } = read_host(row)?;
+    let Host { id, name, release, standing, site, .. } = read_host(row)?;
     let (own, its) =
         (Version::parse(env!("CARGO_PKG_VERSION"))?, release.as_deref().map(Version::parse));
     Ok(HostStatus {
@@ -179,6 +193,8 @@ fn read_status(row: &AnyRow) -> Result<HostStatus> {
         release,
         blocks: number(row, "blocks")?,
         credit: contributions::credit(row)?,
+        energy: Joules::read(row)?.energy(),
+        site,
         volunteer: row.try_get("volunteer")?,
         trust: match standing.volunteer {
             _ if standing.is_quarantined() => Trust::Quarantined,

@@ -10,8 +10,8 @@ use sqlx::{AssertSqlSafe, Row};
 
 use super::job_files::{self, Role};
 use super::{
-    HistoryNote, Price, Store, contributions, deletion, digest, files, flag, id_list, json, notes,
-    now_ms, number, only, optional_json, optional_number,
+    HistoryNote, Price, Spent, Store, contributions, deletion, digest, files, flag, id_list, json,
+    notes, now_ms, number, only, optional_json, optional_number,
 };
 
 /// What tells a submission that is repeated from a new one.
@@ -80,6 +80,10 @@ pub struct Job {
     pub is_flagged: bool,
     /// Its time against the ideal, once it is done.
     pub finish: Option<Finish>,
+    /// When its deadline falls.
+    pub due_ms: Option<u64>,
+    /// What was drawn for it, once it has ended.
+    pub spent: Option<Spent>,
 }
 
 /// What is known of a job as it ends.
@@ -91,6 +95,8 @@ pub struct Closing {
     pub blocks: Option<u64>,
     /// Its time against the ideal.
     pub finish: Option<Finish>,
+    /// What was drawn for it.
+    pub spent: Option<Spent>,
     /// What is not yet stored of how it went.
     pub history: Option<HistoryNote>,
 }
@@ -108,17 +114,17 @@ pub enum Ending {
 impl Store {
     /// Stores a job with its first round.
     pub async fn add_job(&self, job: NewJob<'_>) -> Result<Job> {
-        let name = job.name.map(JobName::to_string).unwrap_or_default();
+        let (name, now) = (job.name.map(JobName::to_string).unwrap_or_default(), now_ms());
         let mut transaction = self.writer.begin().await?;
         let rows = sqlx::query(
             "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms, account, price, block_bytes,
-                               name, kind, words, request_key, request_hash)
-             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7, NULLIF($8, ''), $9, $10, NULLIF($11, ''), NULLIF($12, '')) RETURNING *",
+                               name, kind, words, request_key, request_hash, due_ms)
+             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7, NULLIF($8, ''), $9, $10, NULLIF($11, ''), NULLIF($12, ''), NULLIF($13, 0)) RETURNING *",
         )
         .bind(serde_json::to_string(job.spec)?)
         .bind(serde_json::to_string(job.warnings)?)
         .bind(job.work.order.blocks.cast_signed())
-        .bind(now_ms().cast_signed())
+        .bind(now.cast_signed())
         .bind(job.account.0.cast_signed())
         .bind(job.price.0.cast_signed())
         .bind(job.work.stored_bytes().div_ceil(job.work.order.blocks).cast_signed())
@@ -127,6 +133,7 @@ impl Store {
         .bind(format!("{name} {}", job.spec.title()).to_lowercase().replace('\0', ""))
         .bind(job.request.map(|request| request.key.clone()).unwrap_or_default())
         .bind(job.request.map(|request| request.hash.to_string()).unwrap_or_default())
+        .bind(job.spec.deadline.as_ref().map_or(0, |deadline| deadline.due_ms(now).max(1)).cast_signed())
         .fetch_all(&mut *transaction)
         .await?;
         let stored = read_job(&only(rows)?)?;
@@ -151,14 +158,15 @@ impl Store {
         Ok(stored)
     }
 
-    /// Stores a job's spec and whether it is paused, unless it has ended.
+    /// Stores a job's spec, its deadline and whether it is paused, unless it has ended.
     pub async fn change_job(&self, job: &Job) -> Result<()> {
         sqlx::query(
-            "UPDATE jobs SET state = $1, spec = $2 WHERE id = $3 AND state IN ('queued', 'paused')",
+            "UPDATE jobs SET state = $1, spec = $2, due_ms = NULLIF($4, 0) WHERE id = $3 AND state IN ('queued', 'paused')",
         )
         .bind(job.state.to_string())
         .bind(serde_json::to_string(&job.spec)?)
         .bind(job.id.0.cast_signed())
+        .bind(job.due_ms.map_or(0, |due| due.max(1)).cast_signed())
         .execute(&self.writer)
         .await?;
         Ok(())
@@ -174,13 +182,14 @@ impl Store {
         let mut transaction = self.writer.begin().await?;
         let updated = sqlx::query(
             "UPDATE jobs SET state = $1, error = NULLIF($2, ''), blocks_stored = $3, ended_ms = $4, finish = NULLIF($6, 'null'),
-                 blocks = COALESCE(NULLIF($7, 0), blocks)
+                 blocks = COALESCE(NULLIF($7, 0), blocks), energy = NULLIF($8, 'null')
              WHERE id = $5 AND state IN ('queued', 'paused')",
         )
         .bind(state.to_string())
         .bind(error.to_owned())
         .bind(closing.blocks_stored.cast_signed()).bind(now_ms().cast_signed()).bind(id.0.cast_signed()).bind(serde_json::to_string(&closing.finish)?)
         .bind(closing.blocks.unwrap_or(0).cast_signed())
+        .bind(serde_json::to_string(&closing.spent)?)
         .execute(&mut *transaction)
         .await?;
         if updated.rows_affected() == 0 {
@@ -263,6 +272,8 @@ fn read_job(row: &AnyRow) -> Result<Job> {
         name: name.as_deref().map(str::parse).transpose()?,
         price: Price(number(row, "price")?),
         finish: optional_json(row, "finish")?,
+        due_ms: optional_number(row, "due_ms")?,
+        spent: optional_json(row, "energy")?,
         checking: optional_json(row, "checking")?,
         is_flagged: flag(row, "flagged")?,
         state: row.try_get::<String, _>("state")?.parse()?,

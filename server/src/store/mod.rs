@@ -7,6 +7,7 @@ mod accounts;
 mod attempts;
 mod contributions;
 mod deletion;
+mod energy;
 mod files;
 mod frames;
 mod hosts;
@@ -22,6 +23,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use idlegrid_common::api::GridSettings;
+use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
@@ -32,15 +34,16 @@ use sqlx::{AnyConnection, AnyPool, Row, SqlSafeStr};
 pub use self::accounts::{Admission, NotAdded, Person, ROOT};
 pub use self::attempts::{NewAttempt, StoredResult};
 pub use self::contributions::Price;
+pub use self::energy::{Joules, PowerStep, Spent};
 pub use self::files::PARTIAL_LIFE;
 pub use self::hosts::{Host, NewHost};
 pub use self::jobs::{Closing, Ending, Job, NewJob, Request};
 pub use self::notes::{HistoryNote, Notes, Sighting, Summary, THROUGHPUT_STEP_MS};
 pub use self::search::{HostFilter, HostMarks, JobFilter};
-pub use self::secrets::{NewSecret, Purpose};
+pub use self::secrets::{Holding, NewSecret, Purpose};
 
 /// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
-const MIGRATIONS: [(&str, &str, &str); 5] = [
+const MIGRATIONS: [(&str, &str, &str); 6] = [
     (
         "jobs",
         include_str!("../../../migrations/sqlite/0001_jobs.sql"),
@@ -65,6 +68,11 @@ const MIGRATIONS: [(&str, &str, &str); 5] = [
         "pages",
         include_str!("../../../migrations/sqlite/0005_pages.sql"),
         include_str!("../../../migrations/postgres/0005_pages.sql"),
+    ),
+    (
+        "power",
+        include_str!("../../../migrations/sqlite/0006_power.sql"),
+        include_str!("../../../migrations/postgres/0006_power.sql"),
     ),
 ];
 
@@ -191,6 +199,15 @@ fn optional_json<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<Opti
     Ok(text.as_deref().map(serde_json::from_str).transpose()?)
 }
 
+fn site(row: &AnyRow) -> Result<Option<SiteName>> {
+    Ok(row.try_get::<Option<String>, _>("site")?.map(|name| name.parse()).transpose()?)
+}
+
+/// As it is bound, to be stored as NULL if it is empty.
+fn site_text(site: Option<&SiteName>) -> String {
+    site.map(SiteName::to_string).unwrap_or_default()
+}
+
 fn flag(row: &AnyRow, column: &str) -> Result<bool> {
     Ok(number(row, column)? != 0)
 }
@@ -218,7 +235,7 @@ fn id_list(ids: impl Iterator<Item = u64>) -> String {
     ids.fold("0".into(), |list, id| format!("{list}, {}", cursor(id)))
 }
 
-/// The time of day. It decides nothing but when invitations, broken uploads and old jobs lapse.
+/// The time of day. It decides only when deadlines fall, and when invitations, broken uploads and old jobs lapse.
 pub fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

@@ -9,7 +9,7 @@ use idlegrid_common::{HostId, JobId};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
-use super::{Store, cursor, json, ms_ago, number, run};
+use super::{Joules, PowerStep, Store, cursor, energy, json, ms_ago, number, run};
 
 /// Throughput is counted in steps of this length.
 pub const THROUGHPUT_STEP_MS: u64 = 5000;
@@ -29,6 +29,8 @@ pub struct Summary {
     pub heat: Option<HeatMap>,
     /// What has travelled for it.
     pub traffic: Traffic,
+    /// What has been drawn for it.
+    pub joules: Joules,
 }
 
 /// What has changed of a job's history.
@@ -60,12 +62,17 @@ pub struct Notes {
     pub sightings: Vec<Sighting>,
     /// Operations to add to the step that starts at each time.
     pub work: BTreeMap<u64, f64>,
+    /// Energy to add to those steps,
+    pub power: BTreeMap<u64, PowerStep>,
+    /// and to hosts.
+    pub drawn: Vec<(HostId, Joules)>,
 }
 
 impl Store {
     /// Stores them in one commit.
     pub async fn keep_notes(&self, notes: &Notes) -> Result<()> {
-        if notes.histories.is_empty() && notes.sightings.is_empty() && notes.work.is_empty() {
+        let Notes { histories, sightings, work, power, drawn } = notes;
+        if histories.len() + sightings.len() + work.len() + power.len() + drawn.len() == 0 {
             return Ok(());
         }
         let mut transaction = self.writer.begin().await?;
@@ -86,8 +93,15 @@ impl Store {
             run(&mut transaction, sql, [start_ms, (operations / 1e3).min(MAX_STEP_WORK) as u64])
                 .await?;
         }
+        for (&start_ms, &step) in power {
+            energy::add_step(&mut transaction, start_ms, step).await?;
+        }
+        for &(host, joules) in drawn {
+            energy::add_to_host(&mut transaction, host, joules).await?;
+        }
         let lapsed = ms_ago(THROUGHPUT_LIFE).cast_unsigned();
         run(&mut transaction, "DELETE FROM throughput WHERE start_ms < $1", [lapsed]).await?;
+        run(&mut transaction, "DELETE FROM power WHERE start_ms < $1", [lapsed]).await?;
         Ok(transaction.commit().await?)
     }
 

@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_common::api::{Role, Secret};
+use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, SecretId};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Person, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, only};
+use super::{
+    Person, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, only, site, site_text,
+};
 
 const INVITATION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -44,16 +47,29 @@ pub struct NewSecret<'a> {
     pub name: String,
     /// For a link, whether its hosts are trusted.
     pub is_trusted: bool,
+    /// For a link, the site of its hosts.
+    pub site: Option<SiteName>,
     /// For an invitation, the role that it gives.
     pub gives: Option<Role>,
+}
+
+/// Whose a secret is, and for a link what it makes of its hosts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Holding {
+    /// Whose.
+    pub account: AccountId,
+    /// Whether they are trusted.
+    pub is_trusted: bool,
+    /// Their site.
+    pub site: Option<SiteName>,
 }
 
 impl Store {
     /// Stores a secret's hash.
     pub async fn add_secret(&self, secret: NewSecret<'_>, hash: Digest) -> Result<Secret> {
         let rows = sqlx::query(
-            "INSERT INTO secrets (account, purpose, name, hash, trusted, gives, created_ms)
-             VALUES ($1, $2, $3, $4, $5, NULLIF($6, ''), $7) RETURNING *",
+            "INSERT INTO secrets (account, purpose, name, hash, trusted, gives, created_ms, site)
+             VALUES ($1, $2, $3, $4, $5, NULLIF($6, ''), $7, NULLIF($8, '')) RETURNING *",
         )
         .bind(secret.holder.id.0.cast_signed())
         .bind(secret.purpose.to_string())
@@ -62,22 +78,23 @@ impl Store {
         .bind(i64::from(secret.is_trusted))
         .bind(secret.gives.map(|role| role.to_string()).unwrap_or_default())
         .bind(now_ms().cast_signed())
+        .bind(site_text(secret.site.as_ref()))
         .fetch_all(&self.writer)
         .await?;
         read(&only(rows)?, secret.holder.name.to_string())
     }
 
-    /// Whose the token or link with this hash is, and whether it is a trusted link.
-    pub async fn holder(
-        &self,
-        purpose: Purpose,
-        hash: Digest,
-    ) -> Result<Option<(AccountId, bool)>> {
-        let query =
-            sqlx::query("SELECT account, trusted FROM secrets WHERE hash = $1 AND purpose = $2");
+    /// Whose the token or link with this hash is.
+    pub async fn holder(&self, purpose: Purpose, hash: Digest) -> Result<Option<Holding>> {
+        let query = sqlx::query(
+            "SELECT account, trusted, site FROM secrets WHERE hash = $1 AND purpose = $2",
+        );
         let row =
             query.bind(hash.to_string()).bind(purpose.to_string()).fetch_optional(&self.readers);
-        let read = |row: AnyRow| Ok((AccountId(number(&row, "account")?), flag(&row, "trusted")?));
+        let read = |row: AnyRow| {
+            let account = AccountId(number(&row, "account")?);
+            Ok(Holding { account, is_trusted: flag(&row, "trusted")?, site: site(&row)? })
+        };
         row.await?.map(read).transpose()
     }
 
@@ -171,6 +188,7 @@ fn read(row: &AnyRow, account: String) -> Result<Secret> {
         name: row.try_get("name")?,
         account,
         trusted: flag(row, "trusted")?,
+        site: site(row)?,
         role: row.try_get::<Option<String>, _>("gives")?.map(|role| role.parse()).transpose()?,
         created_ms: number(row, "created_ms")?,
         secret: None,

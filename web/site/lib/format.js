@@ -42,6 +42,37 @@ export function credit(number) {
   return number < 1000 ? ROUGH.format(number) : whole(number);
 }
 
+/** @param {number} number */
+export function rough(number) {
+  return ROUGH.format(number);
+}
+
+/** @param {number} number */
+export function watts(number) {
+  return scaled(number, 1000, ["W", "kW", "MW", "GW"]);
+}
+
+/** @param {number} kwh */
+export function energy(kwh) {
+  return scaled(kwh * 1e3, 1000, ["Wh", "kWh", "MWh", "GWh"]);
+}
+
+/** @param {number} kg */
+export function mass(kg) {
+  return scaled(kg * 1e3, 1000, ["g", "kg", "t"]);
+}
+
+/**
+ * How a sum of power or energy is known.
+ * @param {Record<string, number>} parts
+ */
+export function sources(parts) {
+  const entries = Object.entries(parts);
+  const all = entries.reduce((sum, [, part]) => sum + part, 0);
+  const named = entries.map(([source, part]) => `${whole((100 * part) / all)}\u00a0% ${source}`);
+  return entries.length === 1 ? entries[0][0] : named.join(", ");
+}
+
 /** @param {number} seconds */
 export function duration(seconds) {
   if (seconds < 59.95) return `${seconds.toFixed(seconds < 1 ? 2 : 1)}\u00a0s`;

@@ -7,6 +7,7 @@ import { keepLooking, toast } from "../lib/live.js";
 import { go, session, startAfresh } from "../lib/session.js";
 import { badge, button, card, figure, heading } from "../parts/bits.js";
 import { field, form, Mistake, submitButton } from "../parts/forms.js";
+import { energyFigures } from "../parts/power.js";
 import { secretsCard } from "../parts/secrets.js";
 
 /** @param {() => void} onChanged */
@@ -73,6 +74,7 @@ export function accountPage({ body, signal }) {
       use("Storage", "storage", bytes),
       use("Hosts", "hosts", whole),
       figure("Credit", credit(account.credit)),
+      energyFigures(account.energy, "Energy of your PCs"),
     );
   });
 }

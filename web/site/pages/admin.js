@@ -8,7 +8,9 @@ import { session } from "../lib/session.js";
 import { badge, bar, button, card, figure, heading, table, tabs } from "../parts/bits.js";
 import { ask, checkbox, confirm, field, form, labelled, select, submitButton } from "../parts/forms.js";
 import { paged } from "../parts/paged.js";
+import { energyCell } from "../parts/power.js";
 import { secretsCard } from "../parts/secrets.js";
+import { powerSettings } from "./power-settings.js";
 
 const GIB = 2 ** 30;
 
@@ -83,12 +85,13 @@ function people(signal) {
       use("storage", bytes),
       use("hosts", whole),
       credit(account.credit),
+      energyCell(account.energy),
       change,
     ];
     return { key: account.id, cells };
   };
   const list = paged(signal, { path: "accounts", limit: 50 }, (/** @type {Page_Account} */ { items }) =>
-    table(["Name", "Role", ">Unfinished jobs", ">Storage", ">Hosts", ">Credit", ""], items.map(row)),
+    table(["Name", "Role", ">Unfinished jobs", ">Storage", ">Hosts", ">Credit", ">Energy", ""], items.map(row)),
   );
   return [card("People", null, list.element), secretsCard(signal, "invitations")];
 }
@@ -167,6 +170,7 @@ const SECTIONS = [
   ["admin", "People", people],
   ["admin/tokens", "Tokens", (signal) => [secretsCard(signal, "tokens")]],
   ["admin/links", "Join links", (signal) => [secretsCard(signal, "links")]],
+  ["admin/power", "Power", powerSettings],
   ["admin/storage", "Storage and settings", storage],
 ];
 

@@ -1,57 +1,30 @@
-// The PCs, and how much they get done.
+// The PCs, how much they get done, and what they draw.
 
 import { get } from "../lib/api.js";
-import { h, svg, update } from "../lib/dom.js";
+import { h, update } from "../lib/dom.js";
 import { count, speed, whole } from "../lib/format.js";
 import { keepLooking } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { card, empty, figure, heading, switcher } from "../parts/bits.js";
+import { chart } from "../parts/chart.js";
 import { hostTable } from "../parts/hosts.js";
 import { paged } from "../parts/paged.js";
+import { powerPanel } from "../parts/power.js";
 
 /** @type {Record<string, number>} */
 const SPANS = { "10 min": 600, "2 hours": 7200, "A day": 86_400 };
-const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 
 /** @param {FleetStatus} fleet */
-function chart({ throughput, start_ms, step_ms }) {
-  const [peak, last] = [Math.max(...throughput), throughput.length - 1];
+function throughputChart(fleet) {
+  const [peak, latest] = [Math.max(...fleet.throughput), fleet.throughput.at(-1) ?? 0];
   if (!peak) return empty("No work was done in this time", "The chart fills in while a job runs.");
-  const decade = 10 ** Math.floor(Math.log10(peak));
-  const top = decade * ([1, 2, 4, 6, 8].find((step) => step * decade >= peak) ?? 10);
-  const line = throughput
-    .map((value, at) => `${at ? "L" : "M"}${at} ${(100 - (100 * value) / top).toFixed(1)}`)
-    .join("");
-  return h(
-    "div",
-    {
-      class: "chart",
-      role: "img",
-      "aria-label": `Throughput: at most ${speed(peak)}, and lately ${speed(throughput[last])}`,
-    },
-    h(
-      "div",
-      { class: "levels" },
-      [top, top / 2, 0].map((level) => h("span", {}, speed(level))),
-    ),
-    svg(
-      "svg",
-      { viewBox: `0 0 ${last} 100`, preserveAspectRatio: "none" },
-      svg("path", { class: "rules", d: [0, 50, 100].map((y) => `M0 ${y}H${last}`).join("") }),
-      svg("path", { class: "area", d: `${line}V100H0z` }),
-      svg("path", { class: "line", d: line }),
-    ),
-    h(
-      "div",
-      { class: "axis" },
-      [0, 0.5, 1].map((share) => h("span", {}, CLOCK.format(start_ms + share * throughput.length * step_ms))),
-    ),
-  );
+  return chart(`Throughput: at most ${speed(peak)}, and lately ${speed(latest)}`, fleet, speed, fleet.throughput);
 }
 
 /** @type {Page} */
 export function fleetPage({ body, query, signal }) {
   const [figures, spans, plot] = [h("dl", { class: "card figures" }), h("div"), h("div")];
+  const power = h("div", { class: "stack" });
   let span = "10 min";
   const refresh = keepLooking(signal, 2500, async () => {
     /** @type {FleetStatus} */
@@ -73,7 +46,8 @@ export function fleetPage({ body, query, signal }) {
         disabled + quarantined > 0 && `and ${whole(disabled + quarantined)} kept from work`,
       ),
     );
-    update(plot, chart(fleet));
+    update(plot, throughputChart(fleet));
+    update(power, powerPanel(await get(`power?seconds=${SPANS[span]}`, signal)));
   });
   /** @param {string} chosen */
   const choose = (chosen) => {
@@ -106,6 +80,7 @@ export function fleetPage({ body, query, signal }) {
     heading("Fleet", h("a", { class: "button primary", href: add }, "Add a PC")),
     figures,
     card("Throughput", spans, plot),
+    card("Power", may("admin") && h("a", { href: "#/admin/power" }, "Caps and rates"), power),
     card(may("admin") ? "Hosts" : "Your hosts", filters, list.element),
   );
 }

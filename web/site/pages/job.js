@@ -1,17 +1,16 @@
 // One job.
 
-import { address, call, get } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { bytes, count, credit, date, duration, percent, sentence, whole } from "../lib/format.js";
 import { keepLooking } from "../lib/live.js";
-import { go, may } from "../lib/session.js";
-import { badge, bar, button, card, empty, figure, table } from "../parts/bits.js";
-import { ask, confirm, field, submitButton } from "../parts/forms.js";
+import { may } from "../lib/session.js";
+import { badge, bar, card, empty, figure, table } from "../parts/bits.js";
 import { paged } from "../parts/paged.js";
-import { framesOf } from "../parts/player.js";
+import { dueFigure, energyFigures } from "../parts/power.js";
 import { stage } from "../parts/stage.js";
 import { timelineChart } from "../parts/timeline.js";
-import { isDraftOf } from "./kernel-form.js";
+import { actions } from "./job-actions.js";
 
 const VERIFY = {
   none: "Its results are not checked.",
@@ -21,90 +20,7 @@ const VERIFY = {
 const TRUSTED_ONLY = "Its blocks build on each other and cannot be checked, so only trusted hosts run it.";
 
 /** @param {JobStatus} job */
-function runAgain({ id, spec }) {
-  const fields = [
-    "size" in spec && field("Size", "size", { value: spec.size, required: true }),
-    "samples" in spec &&
-      field(
-        "Samples",
-        "samples",
-        { value: spec.samples, type: "number", min: 1, required: true },
-        "Four times as many halve the noise.",
-      ),
-    "steps" in spec && field("Steps", "steps", { value: spec.steps, type: "number", min: 1, required: true }),
-    "iterations" in spec &&
-      field("Iterations", "iterations", { value: spec.iterations, type: "number", min: 1, required: true }),
-  ];
-  ask(
-    "Run again",
-    [h("p", {}, "This makes a new job with the same files."), fields],
-    submitButton("Run"),
-    async (values) => {
-      const body = Object.fromEntries(
-        Object.entries(values).map(([key, value]) => [key, key === "size" ? value : Number(value)]),
-      );
-      go(`jobs/${(await call("POST", `jobs/${id}/rerun`, { body })).id}`);
-    },
-  );
-}
-
-/**
- * @param {JobStatus} job
- * @param {(job: JobStatus) => void} show
- */
-function actions(job, show) {
-  const { id, state, formats, spec, ended_ms } = job;
-  /** @param {string} action */
-  const act = (action) => call("POST", `jobs/${id}/${action}`).then(show);
-  if (!ended_ms) {
-    const priority = () =>
-      ask(
-        "Priority",
-        field(
-          "Priority",
-          "priority",
-          { type: "number", min: -100, max: 100, required: true, value: spec.priority },
-          "From -100 to 100. Of one owner's jobs, higher goes first.",
-        ),
-        submitButton("Set"),
-        (values) => call("PATCH", `jobs/${id}`, { body: { priority: Number(values.priority) } }).then(show),
-      );
-    return [
-      state === "paused"
-        ? button("Resume", () => act("resume"), { class: "primary" })
-        : button("Pause", () => act("pause")),
-      button("Priority", priority),
-      button("Cancel", () =>
-        confirm("Cancel this job?", "It stops for good, and gives no result.", "Cancel the job", () =>
-          act("cancel"),
-        ),
-      ),
-    ];
-  }
-  const remove = () => call("DELETE", `jobs/${id}`).then(() => go("jobs", true));
-  return [
-    state === "done" &&
-      formats.map((format, at) =>
-        h(
-          "a",
-          {
-            class: at ? "button" : "button primary",
-            href: address(`jobs/${id}/result?format=${format}`),
-            download: true,
-          },
-          `${at ? "" : "Download "}${format.toUpperCase()}${framesOf(spec) ? " zip" : ""}`,
-        ),
-      ),
-    isDraftOf(id) && h("a", { class: "button", href: "#/new/kernel" }, "Edit the kernel"),
-    button("Run again", () => runAgain(job)),
-    button("Delete", () =>
-      confirm("Delete this job?", "Its result and its files go for good.", "Delete", remove),
-    ),
-  ];
-}
-
-/** @param {JobStatus} job */
-function notices({ state, error, waiting, trouble, warnings, progress, spec }) {
+function notices({ state, error, waiting, trouble, warnings, progress, spec, due, ended_ms }) {
   /** @type {(kind: string, title: string, ...more: Child[]) => Child} */
   const notice = (kind, title, ...more) =>
     h("div", { class: `notice ${kind}` }, h("strong", {}, title), more);
@@ -138,6 +54,13 @@ function notices({ state, error, waiting, trouble, warnings, progress, spec }) {
           ],
         ),
       ),
+    due?.prospect === "late" &&
+      !ended_ms &&
+      notice(
+        "warn",
+        "The deadline cannot be met",
+        h("p", {}, "The PCs that there are will not finish it in time, so it runs flat out."),
+      ),
     trouble &&
       notice(
         "warn",
@@ -158,8 +81,8 @@ function notices({ state, error, waiting, trouble, warnings, progress, spec }) {
 }
 
 /** @param {JobStatus} job */
-function figures({ state, progress, blocks, seconds_left, devices, finish, submitted_ms, ended_ms }) {
-  const over = finish && finish.ideal_seconds > 0 && finish.seconds / finish.ideal_seconds - 1;
+function figures({ state, progress, blocks, seconds_left, devices, finish, submitted_ms, ended_ms, due }) {
+  const over = !due && finish && finish.ideal_seconds > 0 && finish.seconds / finish.ideal_seconds - 1;
   return [
     h(
       "p",
@@ -248,12 +171,13 @@ function contributions(hosts, { ended_ms }) {
  * @returns {(job: JobStatus) => void}
  */
 function lay({ body, signal }, job) {
-  const [head, news, side, facts, checking, traffic] = [
+  const [head, news, side, facts, checking, traffic, spent] = [
     h("div", { class: "heading" }),
     h("div", { class: "stack", "aria-live": "polite" }),
     h("section", { class: "card", "aria-label": "Progress" }),
     h("div"),
     h("p"),
+    h("dl", { class: "figures" }),
     h("dl", { class: "figures" }),
   ];
   const goesOn = () => !job.ended_ms;
@@ -281,6 +205,7 @@ function lay({ body, signal }, job) {
       h("div", { class: "stack" }, side, card("What was asked", null, facts)),
     ),
     card("Timeline", h("small", { class: "pointed" }), lanes.element),
+    card("Energy", null, spent),
     card("Traffic", null, traffic),
     card("Checking", null, checking, hosts.element),
   );
@@ -298,6 +223,12 @@ function lay({ body, signal }, job) {
     );
     update(news, notices(job));
     update(side, figures(job));
+    update(
+      spent,
+      energyFigures(job.energy, "Drawn"),
+      job.oead !== null && figure("OEAD", job.oead.toFixed(2), "the least possible, over that"),
+      job.due && dueFigure(job.due),
+    );
     update(facts, details(job));
     const isChained = ("steps" in job.spec || "roots" in job.spec) && job.spec.verify !== "none";
     update(checking, job.checking?.summary ?? (isChained ? TRUSTED_ONLY : VERIFY[job.spec.verify]));

@@ -7,6 +7,7 @@ import { go } from "../lib/session.js";
 import { submit } from "../lib/submit.js";
 import { bar, button, heading, tabs } from "../parts/bits.js";
 import { field, form, labelled, Mistake, select, submitButton } from "../parts/forms.js";
+import { deadlineField, deadlineOf } from "../parts/power.js";
 import { filesForm } from "./files-form.js";
 import { kernelForm } from "./kernel-form.js";
 
@@ -17,6 +18,7 @@ function commonFields() {
     "fieldset",
     {},
     field("Name", "name", { maxlength: 100, placeholder: "By default, its main file's" }),
+    deadlineField(),
     h(
       "details",
       {},
@@ -71,6 +73,7 @@ export function newJobPage(visit) {
         : {
             ...spec,
             name: name.trim() || undefined,
+            deadline: deadlineOf(values.deadline),
             priority: Number(priority),
             seed: Number(seed),
             verify,

@@ -2,10 +2,11 @@
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { ago, count, credit, sentence, speed } from "../lib/format.js";
+import { ago, count, credit, sentence, speed, watts } from "../lib/format.js";
 import { may } from "../lib/session.js";
 import { badge, button, table } from "./bits.js";
-import { confirm } from "./forms.js";
+import { ask, confirm, field, submitButton } from "./forms.js";
+import { energyCell } from "./power.js";
 
 /** @param {HostStatus} host */
 function doing({ state, why, seen_ms, devices }) {
@@ -22,13 +23,21 @@ function doing({ state, why, seen_ms, devices }) {
  * @param {HostStatus} host
  * @param {() => void} refresh
  */
-function actions({ id, name, state, strikes }, refresh) {
+function actions({ id, name, state, strikes, site }, refresh) {
   if (state === "left") return null;
   /** @type {(text: string, action: () => unknown) => HTMLElement} */
   const act = (text, action) => button(text, action, { class: "plain", "aria-label": `${text} ${name}` });
   const disabled = state !== "disabled";
   const remove = () => call("DELETE", `hosts/${id}`).then(refresh);
+  const move = () =>
+    ask(
+      `The site of ${name}`,
+      field("Site", "site", { maxlength: 100, value: site, placeholder: "None" }, "It counts towards that site's cap."),
+      submitButton("Move"),
+      (values) => call("PATCH", `hosts/${id}`, { body: { site: values.site.trim() || null } }).then(refresh),
+    );
   return [
+    may("admin") && act("Site", move),
     may("admin") && strikes > 0 && act("Pardon", () => call("POST", `hosts/${id}/pardon`).then(refresh)),
     may("admin") &&
       act(disabled ? "Disable" : "Enable", () =>
@@ -55,6 +64,7 @@ export function hostTable(hosts, refresh) {
       `#${host.id}`,
       host.volunteer,
       host.trust,
+      host.site && `site ${host.site}`,
       host.strikes > 0 && count(host.strikes, "strike"),
       host.outdated && `outdated (${host.release})`,
     ];
@@ -70,6 +80,13 @@ export function hostTable(hosts, refresh) {
           device.driver,
           host.devices.length > 1 && device.speed !== null && ` · ${speed(device.speed)}`,
         ),
+        device.draw &&
+          h(
+            "small",
+            {},
+            `${watts(device.draw.watts)}, ${device.draw.source}`,
+            device.speed !== null && ` · ${speed(device.speed / device.draw.watts).replace("/s", "/J")}`,
+          ),
       ),
     );
     const cells = [
@@ -78,8 +95,9 @@ export function hostTable(hosts, refresh) {
       devices.length ? devices : h("small", {}, "None seen yet"),
       total ? speed(total) : "–",
       credit(host.credit),
+      energyCell(host.energy),
     ];
     return { key: host.id, cells: refresh ? [...cells, actions(host, refresh)] : cells };
   });
-  return table(["Host", "State", "Devices", ">Speed", ">Credit", ...(refresh ? [""] : [])], rows);
+  return table(["Host", "State", "Devices", ">Speed", ">Credit", ">Energy", ...(refresh ? [""] : [])], rows);
 }

@@ -29,6 +29,7 @@ const KINDS = {
           {},
           "Their PCs' results are checked, and earn them credit. Leave it empty for your own PCs.",
         ),
+        field("Site", "site", { maxlength: 100 }, "Such as a room, whose power can then be capped."),
         checkbox("Trusted: these are my own PCs, and their results go unchecked", { name: "trusted" }),
       ],
   },
@@ -59,11 +60,11 @@ export function secretsCard(signal, path) {
    * @param {Secret} secret
    * @returns {{key: number, cells: Child[]}}
    */
-  const row = ({ id, name, account, trusted, role, created_ms }) => {
+  const row = ({ id, name, account, trusted, role, site, created_ms }) => {
     const revoke = () =>
       confirm(`Revoke ${name}?`, loss, "Revoke", () => call("DELETE", `${path}/${id}`).then(list.refresh));
     const cells = [
-      [h("strong", {}, name), " ", trusted && badge("trusted"), role && badge(role)],
+      [h("strong", {}, name), " ", trusted && badge("trusted"), role && badge(role), site && h("small", {}, `site ${site}`)],
       account,
       date(created_ms),
       button("Revoke", revoke, { class: "plain", "aria-label": `Revoke ${name}` }),
@@ -76,8 +77,8 @@ export function secretsCard(signal, path) {
       : empty(`No ${noun}s yet`, `Make one with “New ${noun}”.`),
   );
   /** @param {Record<string, string>} values */
-  const create = async ({ name, volunteer, trusted, role }) => {
-    const body = { name, role, volunteer: volunteer || undefined, trusted: trusted ? true : undefined };
+  const create = async ({ name, volunteer, site, trusted, role }) => {
+    const body = { name, role, volunteer: volunteer || undefined, site: site || undefined, trusted: trusted ? true : undefined };
     const { secret } = await call("POST", path, { body });
     list.refresh();
     // After the dialog that asked has closed, and given the focus back.

@@ -20,7 +20,6 @@ use super::clock::StepClock;
 use super::inputs::Inputs;
 use super::leg::Legs;
 use super::loaded::Loaded;
-use super::pace::Pace;
 use super::watch::Watch;
 use crate::child::{Child, Reply, Request};
 use crate::hardware::Hardware;
@@ -69,7 +68,9 @@ pub struct Pipeline {
     watches: HashMap<RoundId, Watch>,
     steps: VecDeque<Step>,
     clock: StepClock,
-    pace: Pace,
+    /// The device's place among those that are lent, and when its holdings' time began.
+    place: usize,
+    epoch: Instant,
     /// When the rest ends that kept the queue from being topped up.
     rest: Option<Instant>,
     /// A run of one heavy block that takes several launches, and its parts that are yet to be sent.
@@ -79,9 +80,14 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(host: Arc<Host>, hardware: Hardware, legs: Legs) -> Self {
+    pub fn new(
+        host: Arc<Host>,
+        (place, hardware): (usize, Hardware),
+        legs: Legs,
+        epoch: Instant,
+    ) -> Self {
         let (child, loaded, watches, steps, rest, unsent, busy) = Default::default();
-        let (clock, pace) = (StepClock::new(host.welcome.clone()), Pace::new());
+        let clock = StepClock::new(host.welcome.clone());
         Self {
             legs,
             host,
@@ -91,7 +97,8 @@ impl Pipeline {
             watches,
             steps,
             clock,
-            pace,
+            place,
+            epoch,
             rest,
             unsent,
             busy,
@@ -118,9 +125,15 @@ impl Pipeline {
     /// Tops up the child's queue.
     pub fn feed(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) {
         self.legs.tend(holdings);
-        self.pace.set_share(self.host.limits.borrow().shares.of(self.hardware.label));
-        self.rest = self.pace.resting_until(Instant::now());
-        while self.rest.is_none() && self.steps.len() < self.pace.queue_length() {
+        let (now, pace) = (self.epoch.elapsed(), &mut holdings.pace);
+        let share = self.host.limits.borrow().shares.of(self.hardware.label);
+        pace.set_own_share(f64::from(share.0.max(1)) / 100.0);
+        self.rest = pace.resting_until(now).map(|until| self.epoch + until);
+        let room = match self.rest.is_some() || pace.is_stopped(now) {
+            true => 0,
+            false => 1 + usize::from(pace.may_queue()),
+        };
+        while self.steps.len() < room {
             let is_due_elsewhere = holdings.rounds().next().is_some_and(|(of, work)| {
                 !self.has(of) && inputs.has(of, None) && !self.may_share(work, holdings)
             });
@@ -224,7 +237,9 @@ impl Pipeline {
 
     /// Waits for the child. Nothing is lost if this is cancelled.
     pub async fn progress(&mut self, holdings: &Holdings) -> Progress {
-        if let Some(until) = self.rest.filter(|_| self.steps.is_empty()) {
+        if let Some(until) =
+            self.rest.filter(|_| self.steps.is_empty() && holdings.current().is_some())
+        {
             sleep_until(until).await;
             return Progress::Rested;
         }

@@ -65,7 +65,8 @@ impl Pipeline {
             }
         };
         self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
-        let cost = self.pace.on_launch(busy, self.clock.since);
+        self.host.meter.on_launch(self.place, busy);
+        let cost = holdings.on_launch(run.of, busy, self.clock.since - self.epoch);
         let Some(at) = self.find(run.of) else { return Ok(()) };
         let Loaded { work, size, .. } = &mut self.loaded[at];
         let parts = match launch {

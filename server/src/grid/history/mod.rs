@@ -15,7 +15,7 @@ use idlegrid_common::protocol::DeviceInfo;
 use idlegrid_common::{DeviceId, JobId, LeaseId};
 
 pub use self::heat::Heat;
-use crate::store::{HistoryNote, Summary};
+use crate::store::{HistoryNote, Joules, Summary};
 
 /// A job keeps about so many stretches in all, but a lane no fewer and no more than these.
 const JOB_STRETCHES: usize = 160_000;
@@ -30,6 +30,7 @@ pub struct History {
     unsaved: BTreeSet<usize>,
     total: Option<Stretch>,
     pub traffic: Traffic,
+    pub joules: Joules,
     /// Those that the scheduler has counted since the server started.
     migrations: u64,
 }
@@ -76,6 +77,7 @@ impl History {
             total: (!lanes.is_empty()).then_some(summary.total),
             tracks: lanes.into_iter().map(Track::new).collect(),
             traffic: summary.traffic,
+            joules: summary.joules,
             ..Self::default()
         }
     }
@@ -207,6 +209,7 @@ impl History {
             total: self.total.unwrap_or_default(),
             heat: None,
             traffic: self.traffic,
+            joules: self.joules,
         }
     }
 

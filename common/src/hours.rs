@@ -1,4 +1,6 @@
-//! The hours and weekdays on which the PC is lent.
+//! Hours of the week: those in which a PC is lent, or a cap holds.
+
+use std::str::FromStr;
 
 use jiff::civil::DateTime;
 use serde::Deserialize;
@@ -23,12 +25,12 @@ struct Window {
 }
 
 impl Hours {
-    /// Whether the PC is lent at any time.
+    /// Whether every time is within them.
     pub fn is_always(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Whether it is lent at this local time.
+    /// Whether this local time is.
     pub fn contains(&self, time: DateTime) -> bool {
         let day = time.weekday().to_monday_zero_offset() as usize;
         let minute = time.hour() as u32 * 60 + time.minute() as u32;
@@ -38,6 +40,15 @@ impl Hours {
                 || (window.days[(day + 6) % 7] && minutes.contains(&(minute + DAY_MINUTES)))
         };
         self.is_always() || self.0.iter().any(contains)
+    }
+}
+
+/// A single window.
+impl FromStr for Hours {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(vec![text.to_owned().try_into()?]))
     }
 }
 

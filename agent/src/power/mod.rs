@@ -1,0 +1,226 @@
+//! What each device draws: as its volunteer says, or else as a sensor does, or else by a guess.
+
+mod gauge;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use idlegrid_common::protocol::{Draw, Source};
+use idlegrid_kernels::DeviceKind;
+use idlegrid_system::watts::{self, NVIDIA, Part};
+use tokio::time::{Instant, sleep};
+
+use self::gauge::Gauge;
+use crate::host::Host;
+use crate::welcome::Probe;
+use crate::{Activity, Hardware, Limits, until};
+
+/// How often the sensors are read while there is work, and how long they may take.
+const READ_EVERY: Duration = Duration::from_secs(3);
+/// A guess at a PC that is awake and idle.
+const IDLE_WATTS: f64 = 40.0;
+const INTEL: u32 = 0x8086;
+const AMD: u32 = 0x1002;
+
+/// What is known of the devices that are lent, by their places.
+#[derive(Default)]
+pub struct Meter(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    devices: Vec<Metered>,
+    /// What the whole PC was measured to draw idle.
+    idle: Option<f64>,
+}
+
+struct Metered {
+    kind: DeviceKind,
+    bus: Option<u32>,
+    guess: f64,
+    gauge: Gauge,
+    /// Since the last reading.
+    busy: Duration,
+}
+
+/// Typical figures for desktop parts. A card's memory says roughly how large it is.
+fn guess(hardware: &Hardware) -> f64 {
+    let device = &hardware.description;
+    match device.kind {
+        DeviceKind::Cpu => 15.0 + 12.0 * (hardware.threads() as f64).powf(0.7),
+        DeviceKind::Gpu { vendor }
+            if [NVIDIA, AMD].contains(&vendor)
+                || (vendor == INTEL && device.name.contains("Arc")) =>
+        {
+            (40.0 + 14.0 * device.memory as f64 / f64::from(1 << 30)).min(400.0)
+        }
+        DeviceKind::Gpu { .. } => 20.0,
+    }
+}
+
+impl Meter {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// These are lent from now on.
+    pub fn lend(&self, devices: &[Hardware]) {
+        let metered = |hardware: &Hardware| Metered {
+            kind: hardware.description.kind,
+            bus: hardware.description.bus,
+            guess: guess(hardware),
+            gauge: Gauge::default(),
+            busy: Duration::ZERO,
+        };
+        self.state().devices = devices.iter().map(metered).collect();
+    }
+
+    pub fn on_launch(&self, place: usize, busy: Duration) {
+        self.state().devices.get_mut(place).into_iter().for_each(|device| device.busy += busy);
+    }
+
+    pub fn draw(&self, place: usize, hardware: &Hardware, limits: &Limits) -> Draw {
+        let state = self.state();
+        let known = |declared: Option<f64>, measured: Option<f64>, guess| {
+            let declared = declared.map(|watts| (watts, Source::Declared));
+            declared
+                .or(measured.map(|watts| (watts, Source::Measured)))
+                .unwrap_or((guess, Source::Estimated))
+        };
+        let measured = state.devices.get(place).and_then(|device| device.gauge.extra());
+        let (watts, source) = known(limits.watts.of(hardware.label), measured, guess(hardware));
+        let (idle, awake_source) = known(limits.watts.idle(), state.idle, IDLE_WATTS);
+        let watts = watts * f64::from(limits.shares.of(hardware.label).0) / 100.0;
+        Draw {
+            watts,
+            source,
+            awake_watts: if limits.keep_awake { idle } else { 0.0 },
+            awake_source,
+        }
+    }
+
+    /// Reads the sensors while there is work, and once before and after. An agent that waits costs nothing.
+    pub async fn watch(&self, host: &Host) -> Infallible {
+        let is_nvidia = |device: &Metered| device.kind == DeviceKind::Gpu { vendor: NVIDIA };
+        let has_nvidia = self.state().devices.iter().any(is_nvidia);
+        let (mut probe, activity) =
+            (Probe::new(watts::sensors(has_nvidia), READ_EVERY), host.activity.subscribe());
+        loop {
+            // Counters tell nothing until they have been read twice.
+            let (mut since, mut leases) = (None, activity.borrow().leases);
+            let mut was_working = activity.borrow().is_working();
+            loop {
+                let reading = probe.read().await.unwrap_or_default();
+                let (is_working, granted) =
+                    (activity.borrow().is_working(), activity.borrow().leases);
+                let is_idle = !std::mem::replace(&mut was_working, is_working) && !is_working;
+                let is_idle = std::mem::replace(&mut leases, granted) == granted && is_idle;
+                let span = since.replace(Instant::now()).map(|since| since.elapsed());
+                self.state().take(&reading.parts, span, is_idle);
+                let note = reading.closed.map(|file| {
+                    format!(
+                        "the CPU's power is not measured, as this user may not read {}",
+                        file.display()
+                    )
+                });
+                host.activity.send_if_modified(|it| {
+                    std::mem::replace(&mut it.sensor_note, note.clone()) != note
+                });
+                if is_idle && span.is_some() {
+                    break;
+                }
+                sleep(READ_EVERY).await;
+            }
+            until(&activity, Activity::is_working).await;
+        }
+    }
+}
+
+impl State {
+    /// A card whose driver names no bus has the sensor of its maker's only card.
+    fn part_of(&self, device: &Metered, parts: &BTreeMap<Part, f64>) -> Option<f64> {
+        let DeviceKind::Gpu { vendor } = device.kind else { return parts.get(&Part::Cpu).copied() };
+        let mut cards = parts.iter().filter(|(part, _)| {
+            matches!(part, Part::Gpu { vendor: maker, bus } if *maker == vendor && device.bus.is_none_or(|own| own == *bus))
+        });
+        let is_plain = device.bus.is_some()
+            || self.devices.iter().filter(|it| it.kind == device.kind).count() == 1;
+        cards.next().filter(|_| is_plain && cards.next().is_none()).map(|(_, watts)| *watts)
+    }
+
+    fn take(&mut self, parts: &BTreeMap<Part, f64>, span: Option<Duration>, is_idle: bool) {
+        let whole = parts.get(&Part::Whole).copied().filter(|_| span.is_some());
+        if let Some(watts) = whole.filter(|_| is_idle) {
+            self.idle = Some(self.idle.map_or(watts, |idle| idle.min(watts)));
+        }
+        // What the battery gives beyond idling is shared out by the guesses.
+        let weight = |device: &Metered| device.guess * device.busy.as_secs_f64();
+        let weights: f64 = self.devices.iter().map(weight).sum();
+        let beyond = whole.zip(self.idle).map(|(whole, idle)| (whole - idle).max(0.0));
+        for at in 0..self.devices.len() {
+            let (own, device) = (self.part_of(&self.devices[at], parts), &mut self.devices[at]);
+            let shared = beyond
+                .map(|watts| if weights > 0.0 { watts * weight(device) / weights } else { 0.0 });
+            let busy = std::mem::take(&mut device.busy);
+            match own.or(shared).filter(|watts| watts.is_finite()).zip(span) {
+                Some((watts, _)) if is_idle => device.gauge.on_idle(watts),
+                Some((watts, span)) if !busy.is_zero() => device.gauge.on_work(watts, span, busy),
+                _ => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SPAN: Duration = Duration::from_secs(4);
+
+    /// The extras after one reading idle, and one in which all computed.
+    fn extras(
+        devices: &[(DeviceKind, Option<u32>, f64)],
+        readings: &[(Part, f64, f64)],
+    ) -> Vec<Option<f64>> {
+        let metered = |&(kind, bus, guess): &_| Metered {
+            kind,
+            bus,
+            guess,
+            gauge: Gauge::default(),
+            busy: Duration::ZERO,
+        };
+        let mut state = State { devices: devices.iter().map(metered).collect(), idle: None };
+        state.take(&readings.iter().map(|it| (it.0, it.1)).collect(), Some(SPAN), true);
+        state.devices.iter_mut().for_each(|device| device.busy = SPAN);
+        state.take(&readings.iter().map(|it| (it.0, it.2)).collect(), Some(SPAN), false);
+        state.devices.iter().map(|device| device.gauge.extra()).collect()
+    }
+
+    #[test]
+    fn each_device_has_its_own_sensor_and_none_that_could_be_anothers() {
+        let [nvidia, amd] = [NVIDIA, AMD].map(|vendor| DeviceKind::Gpu { vendor });
+        let card = |vendor, bus, idle, busy| (Part::Gpu { vendor, bus }, idle, busy);
+        let readings = [
+            (Part::Cpu, 10.0, 70.0),
+            card(NVIDIA, 1, 20.0, 220.0),
+            card(NVIDIA, 2, 15.0, 115.0),
+            card(AMD, 3, 5.0, 9.0),
+            card(AMD, 4, 5.0, 99.0),
+        ];
+        let devices = [
+            (DeviceKind::Cpu, None, 1.0),
+            (nvidia, Some(2), 1.0),
+            (nvidia, Some(1), 1.0),
+            (amd, None, 1.0),
+        ];
+        assert_eq!(extras(&devices, &readings), [Some(60.0), Some(100.0), Some(200.0), None]);
+    }
+
+    #[test]
+    fn a_battery_measures_the_devices_together() {
+        let devices =
+            [(DeviceKind::Cpu, None, 30.0), (DeviceKind::Gpu { vendor: INTEL }, None, 10.0)];
+        assert_eq!(extras(&devices, &[(Part::Whole, 8.0, 32.0)]), [Some(18.0), Some(6.0)]);
+    }
+}

@@ -1,0 +1,201 @@
+//! Carries the plan out, as each device calls.
+
+use std::time::Duration;
+
+use idlegrid_common::RoundId;
+use idlegrid_common::protocol::{Draw, Duty, LONG_POLL, SyncRequest, WINDOW};
+
+use super::grants::{Allowance, Throttle};
+use super::yields::SURE;
+use super::{PLAN_EVERY, Posting, Spared};
+use crate::Scheduler;
+use crate::device::Device;
+use crate::record::Effort;
+
+/// A launch is taken to last up to this many times the longest yet, or these seconds before the first.
+const LAUNCH_SLACK: f64 = 1.25;
+const FIRST_LAUNCH: f64 = 1.0;
+/// Launches of up to so many seconds are short. An agent aims at one at most.
+const SHORT_LAUNCH: f64 = 1.5;
+/// Under a cap, a device goes on for this long when a reply is late.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// What is known of a device's power, and what it has been told.
+pub(crate) struct Supply {
+    draw: Option<Draw>,
+    longest_launch: Duration,
+    pub posting: Posting,
+    /// The duty at which it finishes its leases if the plan no longer wants it.
+    wanted: f64,
+    /// What it was last told.
+    duty: f64,
+    /// A device that a cap keeps idle is left out of the lists of those that wait, or each offer would pass it.
+    pub is_unlisted: bool,
+}
+
+impl Default for Supply {
+    fn default() -> Self {
+        let (draw, longest_launch, posting, is_unlisted) = Default::default();
+        Self { draw, longest_launch, posting, wanted: 1.0, duty: 1.0, is_unlisted }
+    }
+}
+
+impl Supply {
+    pub fn take_news(&mut self, request: &SyncRequest) {
+        self.draw = request.draw.map(Draw::believed);
+        self.longest_launch = Duration::from(request.longest_launch).min(WINDOW);
+    }
+
+    pub(super) fn draw(&self) -> Draw {
+        self.draw.unwrap_or(Draw::ASSUMED)
+    }
+
+    fn launch(&self) -> f64 {
+        let longest = self.longest_launch.as_secs_f64();
+        if longest > 0.0 { LAUNCH_SLACK * longest } else { FIRST_LAUNCH }
+    }
+
+    pub(super) fn throttle(&self) -> Throttle {
+        Throttle { watts: self.draw().watts, launch: self.draw.map(|_| self.launch()) }
+    }
+
+    pub(super) fn post(&mut self, posting: Posting) {
+        self.posting = posting;
+        if posting.duty > 0.0 {
+            self.wanted = posting.duty.min(1.0);
+        }
+    }
+
+    /// The share of its time that the caps leave it.
+    pub fn allowed(&self) -> f64 {
+        self.posting.allowance.map_or(1.0, |allowance| allowance.duty)
+    }
+
+    /// How long it goes on drawing once it has been told to stop: its launches, and the rest that they owe.
+    fn wind_down(&self) -> Duration {
+        let rest = if self.duty > 0.0 { 1.0 / self.duty - 1.0 } else { 0.0 };
+        Duration::from_secs_f64(self.launch() * (2.0 + rest)).min(WINDOW)
+    }
+}
+
+impl Device {
+    /// Whether its launches on a round are known to be short.
+    pub(super) fn is_nimble(&self, of: RoundId) -> bool {
+        let usage = self.record(of).and_then(|record| record.usage);
+        usage.is_some_and(|usage| usage.blocks as f64 >= SURE) && self.power.launch() <= SHORT_LAUNCH
+    }
+
+    /// Whether it has missed its call for so long that under a cap it has stopped.
+    pub(super) fn is_silent(&self, now: Duration) -> bool {
+        self.waiting.is_none() && now > self.answered_at + self.valid_for()
+    }
+
+    fn valid_for(&self) -> Duration {
+        self.next_call * 5 / 4 + 2 * self.round_trip + GRACE
+    }
+}
+
+impl Scheduler {
+    fn is_capped(&self, device: &Device) -> bool {
+        self.power.caps.cover(self.power.site(device.id.host))
+    }
+
+    /// Whether the plan lets a device have more of a round.
+    pub(crate) fn has_power_for(&self, device: &Device, of: RoundId) -> bool {
+        let posting = &device.power.posting;
+        (posting.round == Some(of) || !self.is_paced(of))
+            && (posting.allowance.is_some_and(|it| it.duty > 0.0) || !self.is_capped(device))
+    }
+
+    /// As much of a capped device's allowance as others have let go of.
+    fn permitted(&self, device: &Device) -> Allowance {
+        let wanted = device.power.posting.allowance.unwrap_or_default();
+        let room = self.power.pledges.room_for(device.id, self.power.site(device.id.host));
+        match room + 1e-6 >= wanted.watts {
+            _ if self.now < self.power.quiet_until => Allowance::default(),
+            true => wanted,
+            false if device.records.last().is_some_and(|&(of, _)| device.is_nimble(of)) => {
+                device.power.throttle().within(room, wanted.awake_watts)
+            }
+            false => Allowance::default(),
+        }
+    }
+
+    /// Whether a device could begin on a lease now.
+    pub(crate) fn has_power(&self, device: &Device) -> bool {
+        !self.is_capped(device) || self.permitted(device).duty > 0.0
+    }
+
+    /// Takes back the leases of a device that has been taken out, if a cap has no room for it.
+    pub(crate) fn shed(&mut self, device: &mut Device) -> bool {
+        let is_out = device.power.posting.spared() == Some(Spared::ByCap);
+        // An agent that follows no duty stops only when it has nothing to do.
+        let is_shed = self.is_capped(device)
+            && (is_out || (device.power.draw.is_none() && !self.has_power(device)));
+        for held in device.leases.extract_if(.., |_| is_shed) {
+            self.change_round(held.lease.of, |round| round.release(device.party, &held.open));
+        }
+        is_shed
+    }
+
+    /// The duty for a device that has been taken out, and is now answered, or kept waiting, or gone. It may
+    /// bring the device's next call forward.
+    pub(crate) fn pledge(&mut self, device: &mut Device) -> Option<Duty> {
+        if !self.power.is_on() {
+            device.power = Supply {
+                draw: device.power.draw,
+                longest_launch: device.power.longest_launch,
+                ..Supply::default()
+            };
+            return None;
+        }
+        let Supply { posting, wanted, .. } = device.power;
+        let is_paced =
+            !posting.is_hurried && device.current_round().is_some_and(|of| self.is_paced(of));
+        let mut duty = Duty {
+            share: if is_paced { wanted } else { 1.0 },
+            valid_for: None,
+            stands_by: posting.stands_by,
+        };
+        if self.is_capped(device) {
+            let allowance = self.permitted(device);
+            if allowance.duty < 1.0 {
+                // What the others leave changes often, and is heard of only in a reply.
+                device.next_call = device.next_call.min(PLAN_EVERY.max(device.round_trip * 4));
+            }
+            let valid_for = device.valid_for();
+            let heard = self.now + device.round_trip + device.power.wind_down();
+            let pledged = match device.leases.is_empty() {
+                false => (allowance.watts, heard + valid_for),
+                true => (f64::from(posting.stands_by) * allowance.awake_watts, heard + LONG_POLL),
+            };
+            self.power.pledges.renew(device.id, self.power.site(device.id.host), heard, pledged);
+            duty.share = duty.share.min(allowance.duty);
+            duty.stands_by &= allowance.duty > 0.0;
+            duty.valid_for = Some(valid_for.into());
+        }
+        if !device.leases.is_empty() && device.power.draw.is_some() {
+            device.power.duty = duty.share;
+        }
+        Some(duty)
+    }
+
+    /// Learns from a report, whose blocks came `stretch` times more slowly than it says that they were computed.
+    pub(crate) fn take_yield(
+        &mut self,
+        device: &Device,
+        of: RoundId,
+        effort: Effort,
+        stretch: f64,
+    ) {
+        let seconds = effort.seconds * (stretch * device.power.duty).max(1.0);
+        let (effort, watts) = (Effort { seconds, ..effort }, device.power.draw().watts);
+        if self
+            .rounds
+            .get_mut(&of)
+            .is_some_and(|round| round.yields.measure(device.id, effort, watts))
+        {
+            self.replan_soon();
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What devices have been told that they may draw. A plan is only a wish: a device gets its watts once those
+//! that had them before have heard, or their word has run out.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use idlegrid_common::{DeviceId, SiteId};
+
+use super::caps::Room;
+
+#[derive(Default)]
+pub(super) struct Pledges {
+    by_device: BTreeMap<DeviceId, Pledge>,
+    /// The caps, less all of those.
+    room: Room,
+}
+
+#[derive(Default)]
+struct Pledge {
+    site: Option<SiteId>,
+    /// Watts that it may be drawing, each until a time. The greatest counts.
+    parts: Vec<(f64, Duration)>,
+}
+
+impl Pledge {
+    fn watts(&self) -> f64 {
+        self.parts.iter().fold(0.0, |most, part| most.max(part.0))
+    }
+}
+
+impl Pledges {
+    /// Lets go of what has run out, and counts the rest against these caps.
+    pub fn recount(&mut self, caps: Room, now: Duration) {
+        self.room = caps;
+        self.by_device.retain(|_, pledge| {
+            pledge.parts.retain(|part| part.1 > now);
+            self.room.take(pledge.site, pledge.watts());
+            !pledge.parts.is_empty()
+        });
+    }
+
+    /// The most that a device can be told now. What it has, it may keep.
+    pub fn room_for(&self, id: DeviceId, site: Option<SiteId>) -> f64 {
+        let own = self.by_device.get(&id).filter(|pledge| pledge.site == site);
+        own.map_or(0.0, Pledge::watts) + self.room.left(site).max(0.0)
+    }
+
+    /// What a device was told before ends at `heard`, and it may now draw `watts` until `until`.
+    pub fn renew(
+        &mut self,
+        id: DeviceId,
+        site: Option<SiteId>,
+        heard: Duration,
+        (watts, until): (f64, Duration),
+    ) {
+        let pledge = self.by_device.entry(id).or_default();
+        self.room.take(pledge.site, -pledge.watts());
+        pledge.parts.retain(|part| part.0 > watts);
+        pledge.parts.iter_mut().for_each(|part| part.1 = part.1.min(heard));
+        pledge.parts.extend((watts > 0.0).then_some((watts, until.max(heard))));
+        pledge.site = site;
+        self.room.take(site, pledge.watts());
+    }
+}

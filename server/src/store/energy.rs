@@ -1,0 +1,151 @@
+//! Energy that was drawn, and what the admin has set about power.
+
+use std::ops::AddAssign;
+
+use anyhow::Result;
+use idlegrid_common::HostId;
+use idlegrid_common::api::{Energy, PowerSettings};
+use idlegrid_common::protocol::Source;
+use serde::{Deserialize, Serialize};
+use sqlx::AnyConnection;
+use sqlx::any::AnyRow;
+
+use super::{Store, json, number, optional_number, run};
+
+const JOULES_A_KWH: f64 = 3.6e6;
+
+/// Joules, by how they are known, in the order of [`Source::ALL`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Joules(pub [f64; 3]);
+
+impl Joules {
+    /// So many of one kind.
+    pub fn of(source: Source, joules: f64) -> Self {
+        Self(Source::ALL.map(|each| if each == source { joules } else { 0.0 }))
+    }
+
+    /// Of all kinds.
+    pub fn total(self) -> f64 {
+        self.0.iter().sum()
+    }
+
+    /// Each times a factor.
+    pub fn times(self, factor: f64) -> Self {
+        Self(self.0.map(|joules| joules * factor))
+    }
+
+    /// The kinds of which there are any.
+    pub fn parts(self) -> impl Iterator<Item = (Source, f64)> {
+        Source::ALL.into_iter().zip(self.0).filter(|part| part.1 > 0.0)
+    }
+
+    /// Not yet priced.
+    pub fn energy(self) -> Energy {
+        let kwh = self.times(1.0 / JOULES_A_KWH);
+        Energy { kwh: kwh.total(), sources: kwh.parts().collect(), ..Energy::default() }
+    }
+
+    pub(super) fn read(row: &AnyRow) -> Result<Self> {
+        let [measured, declared, estimated] =
+            ["measured", "declared", "estimated"].map(|it| number(row, it));
+        Ok(Self([measured?, declared?, estimated?].map(|milli| milli as f64 / 1e3)))
+    }
+}
+
+impl AddAssign for Joules {
+    fn add_assign(&mut self, more: Self) {
+        self.0.iter_mut().zip(more.0).for_each(|(sum, more)| *sum += more);
+    }
+}
+
+/// What was drawn for a job that has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    /// In all.
+    pub joules: Joules,
+    /// The least that it could have been, over that.
+    pub oead: Option<f64>,
+}
+
+/// The whole grid's power over a span of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct PowerStep {
+    /// What was drawn.
+    pub joules: Joules,
+    /// The watts that were planned for.
+    pub budget: Option<f64>,
+    /// And allowed.
+    pub cap: Option<f64>,
+}
+
+fn milli(amount: f64) -> u64 {
+    (amount * 1e3).round() as u64
+}
+
+impl Store {
+    /// What the admin has set about power.
+    pub async fn power_settings(&self) -> Result<PowerSettings> {
+        let row = sqlx::query("SELECT value FROM settings WHERE name = 'power'")
+            .fetch_optional(&self.readers)
+            .await?;
+        row.map_or_else(|| Ok(PowerSettings::default()), |row| json(&row, "value"))
+    }
+
+    /// Replaces that.
+    pub async fn set_power_settings(&self, settings: &PowerSettings) -> Result<()> {
+        let query = sqlx::query(
+            "INSERT INTO settings (name, value) VALUES ('power', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+        );
+        query.bind(serde_json::to_string(settings)?).execute(&self.writer).await?;
+        Ok(())
+    }
+
+    /// Each span of `step_ms` from `start_ms` of which anything is known, by its number.
+    pub async fn power(&self, start_ms: u64, step_ms: u64) -> Result<Vec<(u64, PowerStep)>> {
+        let query = sqlx::query(
+            "SELECT (start_ms - $1) / $2 AS span, CAST(SUM(measured) AS BIGINT) AS measured,
+                 CAST(SUM(declared) AS BIGINT) AS declared, CAST(SUM(estimated) AS BIGINT) AS estimated,
+                 CAST(AVG(budget) AS BIGINT) AS budget, CAST(AVG(cap) AS BIGINT) AS cap
+             FROM power WHERE start_ms >= $1 GROUP BY 1",
+        );
+        let rows =
+            query.bind(start_ms.cast_signed()).bind(step_ms.cast_signed()).fetch_all(&self.readers);
+        let read = |row: &AnyRow| {
+            let watts =
+                |column| anyhow::Ok(optional_number(row, column)?.map(|milli| milli as f64 / 1e3));
+            let step = PowerStep {
+                joules: Joules::read(row)?,
+                budget: watts("budget")?,
+                cap: watts("cap")?,
+            };
+            Ok((number(row, "span")?, step))
+        };
+        rows.await?.iter().map(read).collect()
+    }
+}
+
+pub(super) async fn add_to_host(
+    connection: &mut AnyConnection,
+    host: HostId,
+    joules: Joules,
+) -> Result<()> {
+    let [measured, declared, estimated] = joules.0.map(milli);
+    let sql = "UPDATE hosts SET measured = measured + $1, declared = declared + $2, estimated = estimated + $3 WHERE id = $4";
+    run(connection, sql, [measured, declared, estimated, host.0]).await
+}
+
+pub(super) async fn add_step(
+    connection: &mut AnyConnection,
+    start_ms: u64,
+    step: PowerStep,
+) -> Result<()> {
+    let [measured, declared, estimated] = step.joules.0.map(milli);
+    // These are the bits of -1.
+    let [budget, cap] = [step.budget, step.cap].map(|watts| watts.map_or(u64::MAX, milli));
+    let sql = "INSERT INTO power (start_ms, measured, declared, estimated, budget, cap)
+               VALUES ($1, $2, $3, $4, NULLIF($5, -1), NULLIF($6, -1))
+               ON CONFLICT (start_ms) DO UPDATE SET measured = power.measured + excluded.measured,
+                   declared = power.declared + excluded.declared, estimated = power.estimated + excluded.estimated,
+                   budget = COALESCE(excluded.budget, power.budget), cap = COALESCE(excluded.cap, power.cap)";
+    run(connection, sql, [start_ms, measured, declared, estimated, budget, cap]).await
+}
