@@ -42,7 +42,7 @@ impl Scheduler {
         if request.leaving {
             self.take_habits(&mut device, request);
             self.drop_device(&mut device);
-            self.pledge(&mut device);
+            self.withdraw_pledge(&device);
             self.departed.insert(id, request.run);
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }

@@ -67,7 +67,13 @@ impl Scheduler {
         if self.may_keep(of, neediest) {
             return None;
         }
-        // A device that has yet to report is still loading, and would never get anything done.
+        self.give_notice(device, of)?;
+        self.lease_chunk(device, neediest)
+    }
+
+    /// Takes back all but a moment's worth of what a device holds of a round, unless it has yet to report. It is
+    /// then still loading, and would never get anything done.
+    pub(crate) fn give_notice(&mut self, device: &mut Device, of: RoundId) -> Option<()> {
         let mut notice = (device.rate(of)? * NOTICE.as_secs_f64()).ceil() as u64;
         for held in device.leases.iter_mut().filter(|held| held.lease.of == of) {
             self.change_round(of, |round| {
@@ -77,7 +83,7 @@ impl Scheduler {
             });
         }
         device.leases.retain(|held| !held.is_empty());
-        self.lease_chunk(device, neediest)
+        Some(())
     }
 
     /// Charges a device's job for the time that it has used, and for a slice in advance, so that

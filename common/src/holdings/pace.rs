@@ -6,8 +6,10 @@ use crate::protocol::{Duty, WINDOW};
 
 /// A smaller share would make rests too long for any use, and counts as none.
 const LEAST_SHARE: f64 = 1e-3;
+/// The rest that comes before a first launch is that of one at least this long.
+const LEAST_FIRST: Duration = Duration::from_millis(500);
 /// The longest launch is forgotten by this much with each that follows.
-const FADING: f64 = 0.999;
+const FADING: f64 = 0.9997;
 
 /// The volunteer's share and the grid's duty, which multiply.
 pub struct Pace {
@@ -17,6 +19,8 @@ pub struct Pace {
     stands_by: bool,
     /// Under a cap, a rest is owed even if the duty rises, since the watts that it saves are counted on.
     owed_until: Duration,
+    /// The lowest duty since the latest launch ended.
+    lowest_duty: f64,
     /// When the latest launch ended, and how long it took.
     latest: (Duration, Duration),
     pub(super) longest: Duration,
@@ -25,7 +29,16 @@ pub struct Pace {
 impl Default for Pace {
     fn default() -> Self {
         let (stands_by, owed_until, latest, longest) = Default::default();
-        Self { own_share: 1.0, duty: 1.0, valid_until: Duration::MAX, stands_by, owed_until, latest, longest }
+        Self {
+            own_share: 1.0,
+            duty: 1.0,
+            lowest_duty: 1.0,
+            valid_until: Duration::MAX,
+            stands_by,
+            owed_until,
+            latest,
+            longest,
+        }
     }
 }
 
@@ -45,20 +58,22 @@ impl Pace {
             self.owed_until = Duration::ZERO;
         } else if begins && self.owed_until <= now {
             // Another device may just have used the same watts, so the first rest comes first.
-            self.owe(self.longest, now);
+            self.owe(self.longest.max(LEAST_FIRST), self.duty, now);
         }
+        self.lowest_duty = if begins { self.duty } else { self.lowest_duty.min(self.duty) };
     }
 
-    fn owe(&mut self, busy: Duration, now: Duration) {
-        if self.valid_until < Duration::MAX && self.duty >= LEAST_SHARE {
-            self.owed_until = now + busy.div_f64(self.duty).saturating_sub(busy).min(WINDOW);
+    fn owe(&mut self, busy: Duration, duty: f64, now: Duration) {
+        if self.valid_until < Duration::MAX && duty >= LEAST_SHARE {
+            self.owed_until = now + busy.div_f64(duty).saturating_sub(busy).min(WINDOW);
         }
     }
 
     /// Takes note of a launch that has ended `now`, and returns its time with the volunteer's rest.
     pub(super) fn on_launch(&mut self, busy: Duration, now: Duration) -> Duration {
         (self.latest, self.longest) = ((now, busy), busy.max(self.longest.mul_f64(FADING)));
-        self.owe(busy, now);
+        let lowest = std::mem::replace(&mut self.lowest_duty, self.duty);
+        self.owe(busy, lowest, now);
         busy.div_f64(self.own_share)
     }
 

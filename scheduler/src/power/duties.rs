@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_common::RoundId;
+use idlegrid_common::holdings::UNWANTED_LAUNCH_LIMIT;
 use idlegrid_common::protocol::{Draw, Duty, LONG_POLL, SyncRequest, WINDOW};
 
 use super::grants::{Allowance, Throttle};
@@ -12,8 +13,8 @@ use crate::Scheduler;
 use crate::device::Device;
 use crate::record::Effort;
 
-/// A launch is taken to last up to this many times the longest yet, or these seconds before the first.
-const LAUNCH_SLACK: f64 = 1.25;
+/// A launch is taken to last twice the longest yet, but at most these seconds more; or before the first, these.
+const LAUNCH_SLACK: f64 = 0.4;
 const FIRST_LAUNCH: f64 = 1.0;
 /// Launches of up to so many seconds are short. An agent aims at one at most.
 const SHORT_LAUNCH: f64 = 1.5;
@@ -29,6 +30,8 @@ pub(crate) struct Supply {
     wanted: f64,
     /// What it was last told.
     duty: f64,
+    /// The least that may have held up its latest reports, and until when the rests that that asked for may last.
+    least_duty: (f64, Duration),
     /// A device that a cap keeps idle is left out of the lists of those that wait, or each offer would pass it.
     pub is_unlisted: bool,
 }
@@ -36,7 +39,15 @@ pub(crate) struct Supply {
 impl Default for Supply {
     fn default() -> Self {
         let (draw, longest_launch, posting, is_unlisted) = Default::default();
-        Self { draw, longest_launch, posting, wanted: 1.0, duty: 1.0, is_unlisted }
+        Self {
+            draw,
+            longest_launch,
+            posting,
+            wanted: 1.0,
+            duty: 1.0,
+            least_duty: (1.0, Duration::ZERO),
+            is_unlisted,
+        }
     }
 }
 
@@ -52,7 +63,7 @@ impl Supply {
 
     fn launch(&self) -> f64 {
         let longest = self.longest_launch.as_secs_f64();
-        if longest > 0.0 { LAUNCH_SLACK * longest } else { FIRST_LAUNCH }
+        if longest > 0.0 { longest + longest.min(LAUNCH_SLACK) } else { FIRST_LAUNCH }
     }
 
     pub(super) fn throttle(&self) -> Throttle {
@@ -71,10 +82,12 @@ impl Supply {
         self.posting.allowance.map_or(1.0, |allowance| allowance.duty)
     }
 
-    /// How long it goes on drawing once it has been told to stop: its launches, and the rest that they owe.
-    fn wind_down(&self) -> Duration {
-        let rest = if self.duty > 0.0 { 1.0 / self.duty - 1.0 } else { 0.0 };
-        Duration::from_secs_f64(self.launch() * (2.0 + rest)).min(WINDOW)
+    /// How long its watts stay its own once it has been told to stop: for its launch, unless it has ended that by
+    /// leaving, and for the rest that it owes.
+    fn wind_down(&self, has_left: bool) -> Duration {
+        let rest = if self.duty > 0.0 { self.launch() * (1.0 / self.duty - 1.0) } else { 0.0 };
+        let launch = Duration::from_secs_f64(self.launch()).min(UNWANTED_LAUNCH_LIMIT);
+        (launch * u32::from(!has_left) + Duration::from_secs_f64(rest.min(1e3))).min(WINDOW)
     }
 }
 
@@ -82,7 +95,8 @@ impl Device {
     /// Whether its launches on a round are known to be short.
     pub(super) fn is_nimble(&self, of: RoundId) -> bool {
         let usage = self.record(of).and_then(|record| record.usage);
-        usage.is_some_and(|usage| usage.blocks as f64 >= SURE) && self.power.launch() <= SHORT_LAUNCH
+        usage.is_some_and(|usage| usage.blocks as f64 >= SURE)
+            && self.power.launch() <= SHORT_LAUNCH
     }
 
     /// Whether it has missed its call for so long that under a cap it has stopped.
@@ -126,8 +140,19 @@ impl Scheduler {
         !self.is_capped(device) || self.permitted(device).duty > 0.0
     }
 
-    /// Takes back the leases of a device that has been taken out, if a cap has no room for it.
+    /// Takes back the leases of a device that has been taken out, if a cap has no room for it, and returns whether
+    /// it did. One that a deadline no longer needs keeps a moment's worth, and any checks.
     pub(crate) fn shed(&mut self, device: &mut Device) -> bool {
+        let is_settled =
+            device.leases.iter().all(|it| it.checks.is_empty() && it.granted_in.is_none());
+        let Posting { allowance, round, .. } = device.power.posting;
+        if let Some(of) =
+            device.current_round().filter(|&of| self.is_paced(of) && round != Some(of))
+            && allowance.is_some()
+            && is_settled
+        {
+            self.give_notice(device, of);
+        }
         let is_out = device.power.posting.spared() == Some(Spared::ByCap);
         // An agent that follows no duty stops only when it has nothing to do.
         let is_shed = self.is_capped(device)
@@ -138,7 +163,7 @@ impl Scheduler {
         is_shed
     }
 
-    /// The duty for a device that has been taken out, and is now answered, or kept waiting, or gone. It may
+    /// The duty for a device that has been taken out, and is now answered, or kept waiting. It may
     /// bring the device's next call forward.
     pub(crate) fn pledge(&mut self, device: &mut Device) -> Option<Duty> {
         if !self.power.is_on() {
@@ -164,20 +189,38 @@ impl Scheduler {
                 device.next_call = device.next_call.min(PLAN_EVERY.max(device.round_trip * 4));
             }
             let valid_for = device.valid_for();
-            let heard = self.now + device.round_trip + device.power.wind_down();
+            let heard = self.now + device.round_trip + device.power.wind_down(false);
             let pledged = match device.leases.is_empty() {
                 false => (allowance.watts, heard + valid_for),
                 true => (f64::from(posting.stands_by) * allowance.awake_watts, heard + LONG_POLL),
             };
-            self.power.pledges.renew(device.id, self.power.site(device.id.host), heard, pledged);
+            self.renew_pledge(device, heard, pledged);
             duty.share = duty.share.min(allowance.duty);
             duty.stands_by &= allowance.duty > 0.0;
             duty.valid_for = Some(valid_for.into());
         }
         if !device.leases.is_empty() && device.power.draw.is_some() {
             device.power.duty = duty.share;
+            let (least, until) = device.power.least_duty;
+            if duty.share <= least || device.progressed_at > until {
+                device.power.least_duty = (duty.share, self.now + device.next_call + WINDOW);
+            }
         }
         Some(duty)
+    }
+
+    /// For a device that has said that it is leaving.
+    pub(crate) fn withdraw_pledge(&mut self, device: &Device) {
+        if self.is_capped(device) {
+            self.renew_pledge(device, self.now + device.power.wind_down(true), (0.0, self.now));
+        }
+    }
+
+    fn renew_pledge(&mut self, device: &Device, heard: Duration, pledged: (f64, Duration)) {
+        self.power.pledges.renew(device.id, self.power.site(device.id.host), heard, pledged);
+        if pledged.0 == 0.0 {
+            self.replan_by(heard);
+        }
     }
 
     /// Learns from a report, whose blocks came `stretch` times more slowly than it says that they were computed.
@@ -188,7 +231,7 @@ impl Scheduler {
         effort: Effort,
         stretch: f64,
     ) {
-        let seconds = effort.seconds * (stretch * device.power.duty).max(1.0);
+        let seconds = effort.seconds * (stretch * device.power.least_duty.0).max(1.0);
         let (effort, watts) = (Effort { seconds, ..effort }, device.power.draw().watts);
         if self
             .rounds

@@ -12,7 +12,7 @@ use super::model::{Unit, in_order};
 pub(super) const LEAST_DUTY: f64 = 0.02;
 /// A device whose launches may be long gets a part only if this share of a cap would go unused.
 const UNUSED: f64 = 0.1;
-const ROUNDING: f64 = 1e-6;
+const ROUNDING: f64 = 1e-9;
 
 /// What a device may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

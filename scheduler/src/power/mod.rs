@@ -182,11 +182,16 @@ impl Scheduler {
     }
 
     pub(crate) fn replan_soon(&mut self) {
+        self.replan_by(self.now);
+    }
+
+    fn replan_by(&mut self, time: Duration) {
         if self.power.is_on() {
             let soonest = self
                 .power
                 .planned_at
-                .map_or(self.now, |last| last + self.plan_spacing(PLAN_SOONEST));
+                .map_or(self.now, |last| last + self.plan_spacing(PLAN_SOONEST))
+                .max(time);
             self.power.plan_at = Some(self.power.plan_at.map_or(soonest, |due| due.min(soonest)));
         }
     }

@@ -42,7 +42,9 @@ struct Fleet<'a> {
 impl Scheduler {
     pub(crate) fn plan_power(&mut self) {
         let room = self.power.caps.room(self.now, self.now + self.notice());
-        self.power.pledges.recount(room.clone(), self.now);
+        if let Some(freed_at) = self.power.pledges.recount(room.clone(), self.now) {
+            self.replan_by(freed_at);
+        }
         let is_running = |of: &RoundId| self.rounds.get(of).is_some_and(|round| round.is_running());
         let dues = self.power.dues.iter().filter(|(_, of)| is_running(of));
         let dues: Vec<_> = dues.take(ROUNDS_CONSIDERED).copied().collect();
@@ -131,16 +133,16 @@ impl Scheduler {
     }
 
     /// As it is ranked.
-    fn unit(&self, device: &Device, Estimate { rate, hope, .. }: Estimate) -> Unit {
-        let inertia = match device.leases.is_empty() {
+    fn unit(&self, device: &Device, Estimate { rate, hope, hope_at_work }: Estimate) -> Unit {
+        let favour = match device.leases.is_empty() {
             _ if self.teams.contains_key(&device.id) => TEAM_INERTIA,
-            false => INERTIA,
-            true => 1.0,
+            false => INERTIA * hope_at_work,
+            true => hope,
         };
         let draw = device.power.draw();
         Unit {
             id: device.id,
-            rate: rate * hope * inertia,
+            rate: rate * favour,
             watts: draw.watts,
             awake_watts: draw.awake_watts,
         }

@@ -29,14 +29,15 @@ impl Pledge {
 }
 
 impl Pledges {
-    /// Lets go of what has run out, and counts the rest against these caps.
-    pub fn recount(&mut self, caps: Room, now: Duration) {
+    /// Lets go of what has run out, and counts the rest against these caps. Returns when more runs out.
+    pub fn recount(&mut self, caps: Room, now: Duration) -> Option<Duration> {
         self.room = caps;
         self.by_device.retain(|_, pledge| {
             pledge.parts.retain(|part| part.1 > now);
             self.room.take(pledge.site, pledge.watts());
             !pledge.parts.is_empty()
         });
+        self.by_device.values().flat_map(|pledge| &pledge.parts).map(|part| part.1).min()
     }
 
     /// The most that a device can be told now. What it has, it may keep.

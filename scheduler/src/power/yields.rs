@@ -9,10 +9,13 @@ use crate::record::Effort;
 
 /// Far longer than a rate's, since devices that differ by a few percent are to be told apart.
 const HALF_LIFE: Effort = Effort { blocks: 4096.0, seconds: 120.0 };
-/// A device's cost is in doubt by this much over the root of its blocks, as blocks differ,
-const DOUBT: f64 = 2.0;
+/// A device's cost is in doubt by the first of these over the root of its blocks, as times vary, and by the second
+/// over their number, as a few blocks may all be heavy;
+const DOUBTS: (f64, f64) = (0.5, 12.0);
 /// unless the round has fewer blocks than this for each device, and so too few to try them all.
 const BLOCKS_TO_TRY: f64 = 200.0;
+/// A device that is being tried goes on until it has done this many times the blocks that it had.
+const TRIAL_GROWTH: f64 = 2.5;
 /// After so many blocks, little that it reports is news, and its longest launch is taken to have been seen.
 pub(super) const SURE: f64 = 32.0;
 
@@ -32,6 +35,8 @@ pub(super) struct Estimate {
     /// How many times as fast it might yet prove. Ranking by that has each device tried until it is known to be
     /// among the best, or not.
     pub hope: f64,
+    /// The same while it works, so that its trial is not broken into many short ones.
+    pub hope_at_work: f64,
 }
 
 impl Yields {
@@ -56,10 +61,13 @@ impl Yields {
     /// `guess` is the rate to believe until it has reported.
     pub(super) fn estimate(&self, id: DeviceId, guess: f64, blocks_for_each: f64) -> Estimate {
         let effort = self.efforts.get(&id).map(|known| known.0).unwrap_or_default();
-        let doubt = DOUBT * (blocks_for_each / BLOCKS_TO_TRY).min(1.0);
+        let doubt = |blocks: f64| DOUBTS.0 / blocks.sqrt() + DOUBTS.1 / blocks;
+        let hope =
+            |blocks: f64| 1.0 + doubt(blocks + 1.0) * (blocks_for_each / BLOCKS_TO_TRY).min(1.0);
         Estimate {
             rate: effort.rate().unwrap_or(guess),
-            hope: 1.0 + doubt / (effort.blocks + 1.0).sqrt(),
+            hope: hope(effort.blocks),
+            hope_at_work: hope(effort.blocks / TRIAL_GROWTH),
         }
     }
 }

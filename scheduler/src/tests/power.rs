@@ -72,7 +72,7 @@ fn the_least_power_is_convex_and_no_schedule_beats_it() {
 }
 
 fn drawing(watts: f64, request: SyncRequest) -> SyncRequest {
-    let longest_launch = Duration::from_millis(80).into();
+    let longest_launch = Duration::from_millis(50).into();
     SyncRequest { draw: Some(Draw::new(watts, Source::Declared)), longest_launch, ..request }
 }
 
