@@ -12,6 +12,8 @@ use super::model::{Unit, in_order};
 pub(super) const LEAST_DUTY: f64 = 0.02;
 /// A device whose launches may be long gets a part only if this share of a cap would go unused.
 const UNUSED: f64 = 0.1;
+/// A device that gets a part leaves this share of the cap, for a launch that is longer than any yet.
+const HEADROOM: f64 = 1e-3;
 const ROUNDING: f64 = 1e-9;
 
 /// What a device may use.
@@ -72,6 +74,9 @@ pub(super) fn grant(seats: &[Seat], whole: &Room) -> Vec<Allowance> {
             }
             let awake_watts = if awake.contains(&unit.id.host) { 0.0 } else { unit.awake_watts };
             let mut allowance = throttle.within(left, awake_watts);
+            if allowance.duty < 1.0 {
+                allowance.duty = throttle.within(left - HEADROOM * cap, awake_watts).duty;
+            }
             let is_taken = match pass {
                 Pass::Sure => allowance.duty >= if is_sure { LEAST_DUTY } else { 1.0 },
                 Pass::Unsure => allowance.duty >= LEAST_DUTY && left > UNUSED * cap,

@@ -118,7 +118,7 @@ fn a_part_of_a_device_leaves_room_for_a_launch_and_an_agent_that_cannot_rest_get
     bench.call(2, drawing(100.0, asking(0, &[])));
     bench.wait(SECOND);
     let (_, share) = lease_and_share(bench.answer_to(2));
-    assert!((share - 0.49 / 0.99).abs() < 1e-9 && bench.scheduler.power_budget() == Some(50.0));
+    assert!((share - 0.4895 / 0.99).abs() < 1e-9 && bench.scheduler.power_budget() == Some(50.0));
 
     bench.send(Event::Capped(Caps::default()));
     assert_eq!(bench.answer_to(1).map(|it| (it.granted.len(), it.duty)), Some((1, None)));
