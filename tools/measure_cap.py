@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Halve a cap over two real agents, and print the share of a core that each uses in every second around that.
+"""Halve a cap over two real agents, and print the share of a core that each uses in each second after.
 
-They declare 50 and 200 W for the same speed, and the cap goes from 100 to 50 W and then to 25 W. Needs Linux, and
-only the standard library.
+They declare 50 and 200 W for the same speed, and the cap goes from 100 to 50 W and then to 25 W.
+Needs Linux, and only the standard library.
 """
 
 import argparse

@@ -128,7 +128,7 @@ pub async fn follow_saving(
 }
 
 pub fn is_late(job: &JobStatus) -> bool {
-    job.due.is_some_and(|due| due.prospect == Prospect::Late)
+    job.due.as_ref().is_some_and(|due| due.prospect == Prospect::Late)
 }
 
 pub fn warn(warnings: &[String]) {

@@ -76,6 +76,11 @@ impl Classes {
         self.meeting(needs).filter_map(|class| next_after(&class.waiting_parties, last)).min()
     }
 
+    /// Each kind that is online.
+    pub fn abilities(&self) -> impl Iterator<Item = &Abilities> {
+        self.0.keys()
+    }
+
     /// How many devices have what it takes.
     pub fn able(&self, needs: &Needs) -> u64 {
         self.meeting(needs).map(|class| class.online).sum()

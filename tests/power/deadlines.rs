@@ -65,7 +65,7 @@ fn one_that_cannot_be_met_says_so_and_runs_flat_out() {
     assert_problem(soon, 400, "a deadline is a time");
     let changed = grid.admin().ask(&grid, "PATCH jobs/1", json!({"priority": 3}));
     assert_eq!(
-        (&changed["spec"]["deadline"], &changed["due"]["prospect"]),
+        (&changed["due"]["asked"], &changed["due"]["prospect"]),
         (&json!("10m"), &json!("late"))
     );
 }
@@ -77,8 +77,9 @@ fn a_time_of_day_is_by_the_owners_clock() {
     let mut command = grid.client(&["jobs", "deadline", "1", "7:30"]);
     Process::ends_with(command.env("TZ", "<+0545>-5:45"), 0);
     let job = grid.status(job);
-    assert_eq!(job.spec.deadline.unwrap().to_string(), "07:30+05:45");
-    assert_eq!(job.due.unwrap().at_ms % 86_400_000, 105 * 60_000);
+    assert_eq!(job.due.as_ref().unwrap().asked, "07:30+05:45");
+    assert_eq!((job.due.unwrap().at_ms % 86_400_000, job.spec.deadline), (105 * 60_000, None));
+    assert_eq!(ask(&grid, &["jobs", "rerun", "1"])["due"]["asked"], "07:30+05:45");
 }
 
 #[test]

@@ -2,19 +2,22 @@
 
 use std::time::Duration;
 
-/// Readings lose half of their weight in this much computing, so that the figure follows the job.
+/// Readings lose half of their weight in so many seconds, so that the figure follows the job.
 const HALF_LIFE: f64 = 30.0;
-/// Nothing is said before so many seconds of it.
+/// The figure changes only after so many seconds of computing, and while the device computes for this share of
+/// the time. At less, it would be mostly what other programs draw.
 const LEAST_BUSY: f64 = 2.0;
+const LEAST_SHARE: f64 = 0.3;
 
 #[derive(Clone, Copy, Default)]
 pub struct Gauge {
-    /// The least that has been read with nothing to compute.
-    pub idle: Option<f64>,
+    /// The least that has been read with nothing to compute. Until then, all that is drawn counts.
+    idle: Option<f64>,
     /// Joules, and the seconds in which they were drawn and in which the device computed, with fading weights.
     joules: f64,
     seconds: f64,
     busy: f64,
+    pub extra: Option<f64>,
 }
 
 impl Gauge {
@@ -22,20 +25,17 @@ impl Gauge {
         self.idle = Some(self.idle.map_or(watts, |idle| idle.min(watts)));
     }
 
-    /// The mean of a `span`, for `busy` of which the device computed.
+    /// The mean of a `span`, in which launches ended that had taken `busy`.
     pub fn on_work(&mut self, watts: f64, span: Duration, busy: Duration) {
-        let kept = (-busy.as_secs_f64() / HALF_LIFE).exp2();
+        let kept = (-span.as_secs_f64() / HALF_LIFE).exp2();
         self.joules = kept * self.joules + watts * span.as_secs_f64();
         self.seconds = kept * self.seconds + span.as_secs_f64();
         self.busy = kept * self.busy + busy.as_secs_f64();
-    }
-
-    /// Until it has been read idle, all that is drawn counts.
-    pub fn extra(&self) -> Option<f64> {
-        let extra = self.idle.map_or(self.joules / self.seconds, |idle| {
-            (self.joules - idle * self.seconds) / self.busy
-        });
-        Some(extra).filter(|&extra| self.busy >= LEAST_BUSY && extra > 0.0)
+        let extra = (self.joules - self.idle.unwrap_or(0.0) * self.seconds) / self.busy;
+        if !busy.is_zero() && self.busy >= LEAST_BUSY.max(LEAST_SHARE * self.seconds) && extra > 0.0
+        {
+            self.extra = Some(extra);
+        }
     }
 }
 
@@ -43,15 +43,30 @@ impl Gauge {
 mod tests {
     use super::*;
 
+    const SPAN: Duration = Duration::from_secs(4);
+
+    /// After many readings of so many watts, in which launches of these seconds ended in turn.
+    fn settled(gauge: &mut Gauge, watts: f64, launches: &[f64]) -> f64 {
+        for &busy in launches.iter().cycle().take(120) {
+            gauge.on_work(watts, SPAN, Duration::from_secs_f64(busy));
+        }
+        gauge.extra.unwrap()
+    }
+
     #[test]
-    fn the_extra_is_the_same_at_any_duty_and_follows_a_change() {
-        let (mut gauge, span) = (Gauge::default(), Duration::from_secs(4));
+    fn the_extra_is_the_same_at_any_duty_and_length_of_launch_and_follows_a_change() {
+        let mut gauge = Gauge::default();
         [35.0, 20.0, 26.0].into_iter().for_each(|watts| gauge.on_idle(watts));
-        gauge.on_work(20.0 + 25.0, span, span / 4);
-        assert_eq!(gauge.extra(), None);
-        gauge.on_work(20.0 + 100.0, span, span);
-        assert!((gauge.extra().unwrap() - 100.0).abs() < 1e-9);
-        (0..100).for_each(|_| gauge.on_work(20.0 + 30.0, span, span / 2));
-        assert!((gauge.extra().unwrap() - 60.0).abs() < 0.1);
+        assert!((settled(&mut gauge, 120.0, &[4.0]) - 100.0).abs() < 0.1);
+        assert!((settled(&mut gauge, 50.0, &[2.0]) - 60.0).abs() < 0.1);
+        assert!((settled(&mut gauge, 120.0, &[0.0, 0.0, 12.0]) - 100.0).abs() < 10.0);
+    }
+
+    #[test]
+    fn rests_never_make_a_device_seem_frugal_nor_other_programs_a_resting_one_greedy() {
+        let mut gauge = Gauge::default();
+        assert!((settled(&mut gauge, 20.0 + 100.0, &[2.0]) - 240.0).abs() < 0.1);
+        gauge.on_idle(20.0);
+        assert!(settled(&mut gauge, 20.0 + 10.0 + 30.0, &[0.2]) < 300.0);
     }
 }

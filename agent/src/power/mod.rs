@@ -88,7 +88,7 @@ impl Meter {
                 .or(measured.map(|watts| (watts, Source::Measured)))
                 .unwrap_or((guess, Source::Estimated))
         };
-        let measured = state.devices.get(place).and_then(|device| device.gauge.extra());
+        let measured = state.devices.get(place).and_then(|device| device.gauge.extra);
         let (watts, source) = known(limits.watts.of(hardware.label), measured, guess(hardware));
         let (idle, awake_source) = known(limits.watts.idle(), state.idle, IDLE_WATTS);
         let watts = watts * f64::from(limits.shares.of(hardware.label).0) / 100.0;
@@ -165,8 +165,8 @@ impl State {
             let busy = std::mem::take(&mut device.busy);
             match own.or(shared).filter(|watts| watts.is_finite()).zip(span) {
                 Some((watts, _)) if is_idle => device.gauge.on_idle(watts),
-                Some((watts, span)) if !busy.is_zero() => device.gauge.on_work(watts, span, busy),
-                _ => {}
+                Some((watts, span)) => device.gauge.on_work(watts, span, busy),
+                None => {}
             }
         }
     }
@@ -194,7 +194,7 @@ mod tests {
         state.take(&readings.iter().map(|it| (it.0, it.1)).collect(), Some(SPAN), true);
         state.devices.iter_mut().for_each(|device| device.busy = SPAN);
         state.take(&readings.iter().map(|it| (it.0, it.2)).collect(), Some(SPAN), false);
-        state.devices.iter().map(|device| device.gauge.extra()).collect()
+        state.devices.iter().map(|device| device.gauge.extra).collect()
     }
 
     #[test]

@@ -147,8 +147,10 @@ pub enum Prospect {
 }
 
 /// A job's deadline.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Due {
+    /// As it was given.
+    pub asked: String,
     /// When it is, in milliseconds since 1970 (UTC).
     pub at_ms: u64,
     /// How the job stands to it.

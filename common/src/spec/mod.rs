@@ -69,7 +69,8 @@ pub struct JobSpec {
     #[serde(default)]
     pub priority: Priority,
     /// By when it is wanted, with the least energy: a time such as `8h`, a time of day such as `07:30` (by the
-    /// server's clock) or `07:30+01:00`, or an instant. Without it, it runs as fast as the caps allow.
+    /// server's clock) or `07:30+01:00`, or an instant. Without it, it runs as fast as the caps allow. A
+    /// job's status has it in `due`, and not in its spec.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, example = "8h")]
     pub deadline: Option<Deadline>,

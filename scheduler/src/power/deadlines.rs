@@ -22,7 +22,7 @@ const RESERVE: f64 = 0.5;
 pub struct Due {
     /// When it is.
     pub at: Duration,
-    /// How long the job had for it.
+    /// How long that was off when the scheduler was told.
     pub span: Duration,
 }
 

@@ -18,6 +18,10 @@ const LAUNCH_SLACK: f64 = 0.4;
 const FIRST_LAUNCH: f64 = 1.0;
 /// Launches of up to so many seconds are short. An agent aims at one at most.
 const SHORT_LAUNCH: f64 = 1.5;
+/// A device that has power and work, and reports nothing for this long beyond what so many blocks should take,
+/// has stalled. It then ranks last until it reports, or for this many times as long.
+const STALL: (Duration, f64) = (Duration::from_secs(30), 4.0);
+const STALL_LIFE: u32 = 20;
 /// Under a cap, a device goes on for this long when a reply is late.
 const GRACE: Duration = Duration::from_secs(1);
 
@@ -32,13 +36,17 @@ pub(crate) struct Supply {
     duty: f64,
     /// The least that may have held up its latest reports, and until when the rests that that asked for may last.
     least_duty: (f64, Duration),
+    /// Since when it has had power and work without a report, and until when it counts as stalled.
+    awaited_since: Option<Duration>,
+    stalled_until: Duration,
     /// A device that a cap keeps idle is left out of the lists of those that wait, or each offer would pass it.
     pub is_unlisted: bool,
 }
 
 impl Default for Supply {
     fn default() -> Self {
-        let (draw, longest_launch, posting, is_unlisted) = Default::default();
+        let (draw, longest_launch, posting, awaited_since, stalled_until, is_unlisted) =
+            Default::default();
         Self {
             draw,
             longest_launch,
@@ -46,6 +54,8 @@ impl Default for Supply {
             wanted: 1.0,
             duty: 1.0,
             least_duty: (1.0, Duration::ZERO),
+            awaited_since,
+            stalled_until,
             is_unlisted,
         }
     }
@@ -70,11 +80,26 @@ impl Supply {
         Throttle { watts: self.draw().watts, launch: self.draw.map(|_| self.launch()) }
     }
 
-    pub(super) fn post(&mut self, posting: Posting) {
+    pub(super) fn post(&mut self, posting: Posting, now: Duration) {
         self.posting = posting;
         if posting.duty > 0.0 {
             self.wanted = posting.duty.min(1.0);
         }
+        let duty = posting.duty.min(self.allowed());
+        let Some(block_time) = posting.block_time.filter(|_| duty > 0.0 && !self.is_stalled(now))
+        else {
+            return self.awaited_since = None;
+        };
+        let waited = now - *self.awaited_since.get_or_insert(now);
+        if waited.saturating_sub(STALL.0).as_secs_f64() * duty
+            > STALL.1 * block_time.max(self.launch())
+        {
+            self.stalled_until = now + STALL_LIFE * waited;
+        }
+    }
+
+    pub(super) fn is_stalled(&self, now: Duration) -> bool {
+        now < self.stalled_until
     }
 
     /// The share of its time that the caps leave it.
@@ -226,11 +251,12 @@ impl Scheduler {
     /// Learns from a report, whose blocks came `stretch` times more slowly than it says that they were computed.
     pub(crate) fn take_yield(
         &mut self,
-        device: &Device,
+        device: &mut Device,
         of: RoundId,
         effort: Effort,
         stretch: f64,
     ) {
+        (device.power.awaited_since, device.power.stalled_until) = (None, Duration::ZERO);
         let seconds = effort.seconds * (stretch * device.power.least_duty.0).max(1.0);
         let (effort, watts) = (Effort { seconds, ..effort }, device.power.draw().watts);
         if self

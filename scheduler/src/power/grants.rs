@@ -35,14 +35,23 @@ pub(super) struct Throttle {
 }
 
 impl Throttle {
+    /// A window can hold one launch more than its share of them.
+    fn burst(self) -> f64 {
+        self.launch.map_or(1.0, |launch| (launch / WINDOW.as_secs_f64()).min(1.0))
+    }
+
+    /// The least that a duty needs.
+    pub fn for_duty(self, duty: f64, awake_watts: f64) -> Allowance {
+        self.within(awake_watts + self.watts * (duty + (1.0 - duty) * self.burst()), awake_watts)
+    }
+
     /// The most that fits into so many watts, of which it pays `awake_watts` for its host.
     pub fn within(self, room: f64, awake_watts: f64) -> Allowance {
         let share = (room - awake_watts) / self.watts;
         if share >= 1.0 - ROUNDING {
             return Allowance { duty: 1.0, watts: self.watts + awake_watts, awake_watts };
         }
-        // A window can hold one launch more than its share of them.
-        let burst = self.launch.map_or(1.0, |launch| launch / WINDOW.as_secs_f64());
+        let burst = self.burst();
         if share <= burst {
             return Allowance::default();
         }
@@ -60,10 +69,10 @@ pub(super) struct Seat {
     pub is_sure: bool,
 }
 
-/// Each seat's allowance.
-pub(super) fn grant(seats: &[Seat], whole: &Room) -> Vec<Allowance> {
+/// Each seat's allowance, out of what is `free` of the `whole` caps.
+pub(super) fn grant(seats: &[Seat], free: &Room, whole: &Room) -> Vec<Allowance> {
     let order = in_order(&seats.iter().map(|seat| seat.unit).collect::<Vec<_>>());
-    let (mut room, mut awake) = (whole.clone(), BTreeSet::new());
+    let (mut room, mut awake) = (free.clone(), BTreeSet::new());
     let mut allowances = vec![Allowance::default(); seats.len()];
     for pass in [Pass::Sure, Pass::Unsure, Pass::Any] {
         for &(at, _) in &order {

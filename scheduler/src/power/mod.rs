@@ -11,6 +11,8 @@ mod grants;
 mod model;
 mod plan;
 mod pledges;
+mod survey;
+mod thrift;
 mod yields;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,8 +27,8 @@ pub use self::deadlines::Due;
 pub(crate) use self::duties::Supply;
 use self::grants::Allowance;
 pub use self::model::{Unit, least_energy};
-use self::plan::Verdict;
 use self::pledges::Pledges;
+use self::thrift::Verdict;
 pub(crate) use self::yields::Yields;
 use crate::Scheduler;
 
@@ -76,6 +78,8 @@ pub(crate) struct Posting {
     duty: f64,
     is_hurried: bool,
     stands_by: bool,
+    /// If there is work for it, the seconds that a block should take it; 0 if nobody can tell.
+    block_time: Option<f64>,
 }
 
 /// Why the budget leaves a device idle.
@@ -168,8 +172,9 @@ impl Scheduler {
     /// Keeps what a round that is about to be closed has shown.
     pub(crate) fn retire(&mut self, of: RoundId) {
         self.set_due(of, None);
-        let Some(yields) = self.rounds.get(&of).map(|round| &round.yields) else { return };
-        self.power.almanac.on_job(self.now, yields.seconds);
+        let Some(round) = self.rounds.get(&of) else { return };
+        let yields = &round.yields;
+        self.power.almanac.on_job(self.now, yields.seconds(self.now - round.opened_at));
         if let Some(usual) = yields.usual_cost() {
             self.power.relative_costs.extend(yields.costs().map(|(id, cost)| (id, cost / usual)));
         }

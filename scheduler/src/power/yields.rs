@@ -1,6 +1,7 @@
 //! How much of one round each device does for a joule.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use idlegrid_common::DeviceId;
 
@@ -24,7 +25,7 @@ pub(crate) struct Yields {
     /// Each with the watts that it drew.
     efforts: BTreeMap<DeviceId, (Effort, f64)>,
     /// The time that all of them have given.
-    pub seconds: f64,
+    seconds: f64,
 }
 
 /// What is believed of a device on a round.
@@ -47,6 +48,11 @@ impl Yields {
         known.0.fade_into(effort, HALF_LIFE);
         (known.1, self.seconds) = (watts, self.seconds + effort.seconds);
         is_news
+    }
+
+    /// The time that devices have given, as far as that is possible in a round of this age.
+    pub(super) fn seconds(&self, age: Duration) -> f64 {
+        self.seconds.min(age.as_secs_f64() * self.efforts.len() as f64)
     }
 
     /// The joules that a block takes on each device.

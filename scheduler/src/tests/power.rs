@@ -5,10 +5,10 @@ use std::time::Duration;
 use idlegrid_common::api::Prospect;
 use idlegrid_common::protocol::{Draw, Lease, Source, SyncRequest};
 use idlegrid_common::spec::Rule;
-use idlegrid_common::{DeviceId, DeviceIndex, HostId, JobId, SplitMix64};
+use idlegrid_common::{Abilities, DeviceId, DeviceIndex, HostId, JobId, Needs, SplitMix64};
 
-use super::bench::{Bench, asking, round};
-use crate::{Answer, Caps, Due, Event, Share, Unit, least_energy};
+use super::bench::{Bench, asking, even, round};
+use crate::{Answer, Caps, Due, Event, Loop, Share, Unit, least_energy};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -159,10 +159,42 @@ fn a_deadline_sets_the_duty_and_one_that_is_too_near_says_so_at_once() {
 fn a_grid_that_has_been_busy_gets_a_deadline_out_of_the_way_sooner() {
     let mut bench = Bench::with_job(Rule::Static, 3000);
     let lease = bench.lease(1, asking(0, &[]));
+    bench.wait(3000 * SECOND);
     let done = bench.finishing(1, &lease, 1.0);
     bench.call(1, SyncRequest { wants_work: false, ..done });
     bench.send(Event::Closed(round(1)));
     bench.wait(60 * SECOND);
     // Half of what it needs, and half of the last hour's load.
     assert_eq!(due_in(&mut bench, 500), (Prospect::OnTime, Some(51.0)));
+}
+
+#[test]
+fn a_job_gets_the_watts_that_a_paced_one_leaves_however_many_others_cannot_run() {
+    let mut bench = Bench::with_job(Rule::Adaptive, 10_000);
+    let needing = |memory| Loop {
+        needs: Needs { memory, ..Needs::default() },
+        ..even(Rule::Adaptive, 10_000)
+    };
+    let having = |memory, request| {
+        drawing(
+            100.0,
+            SyncRequest { abilities: Abilities { memory, ..Abilities::default() }, ..request },
+        )
+    };
+    let mut lease = bench.lease(1, having(1, asking(0, &[])));
+    for call in 1..4 {
+        let done = bench.finishing(call, &lease, 100.0);
+        lease = bench.lease(1, having(1, done));
+    }
+    // The second host is far worse at the first job, and the only one that can run the last.
+    let probe = bench.lease(2, having(2, asking(0, &[])));
+    let done = bench.finishing(1, &probe, 1.0);
+    bench.call(2, having(2, SyncRequest { wants_work: false, ..done }));
+    let due = Some(Due { at: 100_000 * SECOND, span: 100_000 * SECOND });
+    bench.send(Event::Shared(JobId(1), Share { due, ..Share::default() }));
+    cap(&mut bench, 100.0);
+    (2..50).for_each(|job| bench.open_loop(job, needing(if job == 49 { 2 } else { 3 })));
+    bench.wait(SECOND);
+    let (other, share) = lease_and_share(bench.call(2, having(2, asking(2, &[]))));
+    assert!(other.of == round(49) && (0.85..0.9).contains(&share), "{share}");
 }

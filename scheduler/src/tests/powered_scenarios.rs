@@ -58,6 +58,26 @@ fn thrift_is_given_up_before_the_deadline_is() {
 }
 
 #[test]
+fn a_host_that_calls_and_gets_nowhere_holds_neither_a_cap_nor_a_deadline() {
+    for (keys, most) in [(json!({"cap": 70}), 2.7), (json!({"deadline": 400}), 4.0)] {
+        let mut scenario = with(six(), keys);
+        let stuck = json!({"speed": 1, "rtt": 0.004, "watts": 70, "slowdowns": [[0, 0]], "online": [[0, null, null]]});
+        scenario["hosts"].as_array_mut().unwrap().push(stuck);
+        let (over_ideal, own) = score_with(&scenario, &Policy::default());
+        assert!(over_ideal < most, "{over_ideal} {own:?}");
+    }
+}
+
+#[test]
+fn the_last_checks_end_under_a_cap_for_one_device_although_the_checker_is_the_worse() {
+    let host = |at: u64| json!({"speed": 1, "rtt": 0.004, "watts": 90 + 10 * at, "volunteer": 1 + at, "online": [[0, null, null]]});
+    let scenario = json!({"iterations": 100, "cost": [8], "cap": 100, "hosts": [host(0), host(1)]});
+    let (over_ideal, _) =
+        score_with(&scenario, &Policy { verify: Verify::Quorum, ..Policy::default() });
+    assert!(over_ideal < 5.0, "{over_ideal}");
+}
+
+#[test]
 fn second_opinions_come_in_time_although_one_volunteer_has_the_efficient_hosts() {
     let mut scenario = with(six(), json!({"deadline": 1200}));
     (0..6).for_each(|at| scenario["hosts"][at]["volunteer"] = json!(1 + at.saturating_sub(2)));

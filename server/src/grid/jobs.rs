@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use idlegrid_common::api::{Checking, Due, JobState, JobStatus, Prospect};
 use idlegrid_common::protocol::indented;
+use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{JobId, RoundId};
 use idlegrid_scheduler::{Event, Progress};
 
@@ -167,6 +168,7 @@ impl Grid {
         let drawn =
             live.jobs.get(&job.id).map(|job| Spent { joules: job.history.joules, oead: None });
         let spent = job.spent.or(drawn).unwrap_or_default();
+        let asked = job.spec.deadline.as_ref().map(ToString::to_string).unwrap_or_default();
         let prospect = |at_ms| match (job.state, job.ended_ms) {
             (JobState::Done, Some(ended)) if ended <= at_ms => Prospect::OnTime,
             (JobState::Done, _) => Prospect::Late,
@@ -181,7 +183,7 @@ impl Grid {
             waiting: progress
                 .and_then(|progress| live.why_waiting(&job, progress, obstacle.as_deref())),
             finish: job.finish,
-            due: job.due_ms.map(|at_ms| Due { at_ms, prospect: prospect(at_ms) }),
+            due: job.due_ms.map(|at_ms| Due { asked, at_ms, prospect: prospect(at_ms) }),
             energy: spent.joules.energy().priced(&live.power_settings),
             oead: spent.oead,
             formats: job.spec.formats().into(),
@@ -193,7 +195,8 @@ impl Grid {
                 .and_then(|progress| progress.time_left)
                 .map(|left| left.as_secs_f64()),
             devices: progress.map_or(0, |progress| progress.devices),
-            spec: job.spec,
+            // Clients of earlier releases refuse a spec with a key that they do not know.
+            spec: JobSpec { deadline: None, ..job.spec },
             warnings: job.warnings.into_iter().chain(doubts).collect(),
             checking: job.checking.map(Checking::report),
             flagged: job.is_flagged,

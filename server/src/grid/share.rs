@@ -21,9 +21,8 @@ pub enum Change {
 impl Grid {
     pub(super) fn share_of(&self, job: &Job) -> Share {
         let due = job.due_ms.map(|due| {
-            let [left, span] = [now_ms(), job.submitted_ms]
-                .map(|from| Duration::from_millis(due.saturating_sub(from)));
-            Due { at: self.epoch.elapsed() + left, span }
+            let span = Duration::from_millis(due.saturating_sub(now_ms()));
+            Due { at: self.epoch.elapsed() + span, span }
         });
         let is_paused = job.state == JobState::Paused;
         Share { owner: job.spec.owner.id(), priority: job.spec.priority, is_paused, due }

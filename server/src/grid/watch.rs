@@ -191,6 +191,9 @@ impl Grid {
         let notes = self.live().take_notes(most_hosts);
         if let Err(error) = self.store.keep_notes(&notes).await {
             tracing::warn!("cannot store the jobs' histories: {error:#}");
+            for (&start, step) in &notes.power {
+                self.live().meter.steps.entry(start).or_default().joules += step.joules;
+            }
             for &(host, joules) in &notes.drawn {
                 *self.live().meter.hosts.entry(host).or_default() += joules;
             }

@@ -13,7 +13,7 @@ use crate::grid::Live;
 use crate::grid::fleet::spread;
 use crate::store::{Host, Joules, PowerStep, Spent, THROUGHPUT_STEP_MS, now_ms};
 
-/// A call tells of no more time than has passed since the last, and one launch that began before.
+/// Calls tell of no more time than has passed, and may catch up on this much.
 const LONGEST_LAUNCH: Duration = Duration::from_secs(30);
 /// A device that has not called for this long was away.
 const ABSENCE: Duration = LONG_POLL.saturating_mul(2);
@@ -42,6 +42,8 @@ struct Visit {
     online: f64,
     stay: f64,
     stands_by: bool,
+    /// The time that it has yet to tell of.
+    untold: Duration,
 }
 
 impl Visit {
@@ -65,6 +67,7 @@ impl Live {
             online: 0.0,
             stay: 0.0,
             stands_by: false,
+            untold: Duration::ZERO,
         };
         let is_known = self.meter.visits.contains_key(&id);
         let visit = self.meter.visits.entry(id).or_insert(fresh);
@@ -72,7 +75,7 @@ impl Live {
         let span = visit.go_on(is_same_run);
         let (online, stay) = (visit.online, visit.stay);
         // After a restart its figures go back to the start of its run, most of which has been counted.
-        let mut room = if is_known { span + LONGEST_LAUNCH } else { self.heartbeat };
+        let mut room = if is_known { span + visit.untold } else { self.heartbeat };
         let draw = request.draw.map_or(Draw::ASSUMED, Draw::believed);
         let news = if request.draw.is_some() { news } else { reported(request).collect() };
         for Usage { of, blocks, computing, drawing, .. } in news {
@@ -88,6 +91,7 @@ impl Live {
                 span.max(time),
             );
         }
+        self.meter.visits.entry(id).and_modify(|visit| visit.untold = room.min(LONGEST_LAUNCH));
         if draw.awake_watts > 0.0 && stay > 0.0 {
             self.meter_awake(host, request, draw, span);
         }
