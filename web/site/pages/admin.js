@@ -91,7 +91,10 @@ function people(signal) {
     return { key: account.id, cells };
   };
   const list = paged(signal, { path: "accounts", limit: 50 }, (/** @type {Page_Account} */ { items }) =>
-    table(["Name", "Role", ">Unfinished jobs", ">Storage", ">Hosts", ">Credit", ">Energy", ""], items.map(row)),
+    table(
+      ["Name", "Role", ">Unfinished jobs", ">Storage", ">Hosts", ">Credit", ">Energy", ""],
+      items.map(row),
+    ),
   );
   return [card("People", null, list.element), secretsCard(signal, "invitations")];
 }

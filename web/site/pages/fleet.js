@@ -18,7 +18,12 @@ const SPANS = { "10 min": 600, "2 hours": 7200, "A day": 86_400 };
 function throughputChart(fleet) {
   const [peak, latest] = [Math.max(...fleet.throughput), fleet.throughput.at(-1) ?? 0];
   if (!peak) return empty("No work was done in this time", "The chart fills in while a job runs.");
-  return chart(`Throughput: at most ${speed(peak)}, and lately ${speed(latest)}`, fleet, speed, fleet.throughput);
+  return chart(
+    `Throughput: at most ${speed(peak)}, and lately ${speed(latest)}`,
+    fleet,
+    speed,
+    fleet.throughput,
+  );
 }
 
 /** @type {Page} */

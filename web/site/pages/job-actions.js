@@ -59,8 +59,12 @@ export function actions(job, show) {
         (values) => call("PATCH", `jobs/${id}`, { body: { priority: Number(values.priority) } }).then(show),
       );
     const deadline = () =>
-      ask("Deadline", [h("p", {}, "A length of time counts from now."), deadlineField()], submitButton("Set"), (values) =>
-        call("PATCH", `jobs/${id}`, { body: { deadline: deadlineOf(values.deadline) } }).then(show),
+      ask(
+        "Deadline",
+        [h("p", {}, "A length of time counts from now."), deadlineField()],
+        submitButton("Set"),
+        (values) =>
+          call("PATCH", `jobs/${id}`, { body: { deadline: deadlineOf(values.deadline) } }).then(show),
       );
     return [
       state === "paused"

@@ -84,7 +84,11 @@ function ratesForm({ price, currency, co2 }, change) {
   return form(
     (values) =>
       change((latest) => {
-        [latest.price, latest.co2, latest.currency] = [number(values.price), number(values.co2), values.currency];
+        [latest.price, latest.co2, latest.currency] = [
+          number(values.price),
+          number(values.co2),
+          values.currency,
+        ];
       }),
     field("The price of a kWh", "price", { ...AMOUNT, value: price }),
     field("Currency", "currency", { maxlength: 10, value: currency }),

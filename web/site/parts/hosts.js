@@ -32,7 +32,12 @@ function actions({ id, name, state, strikes, site }, refresh) {
   const move = () =>
     ask(
       `The site of ${name}`,
-      field("Site", "site", { maxlength: 100, value: site, placeholder: "None" }, "It counts towards that site's cap."),
+      field(
+        "Site",
+        "site",
+        { maxlength: 100, value: site, placeholder: "None" },
+        "It counts towards that site's cap.",
+      ),
       submitButton("Move"),
       (values) => call("PATCH", `hosts/${id}`, { body: { site: values.site.trim() || null } }).then(refresh),
     );

@@ -64,7 +64,13 @@ export function secretsCard(signal, path) {
     const revoke = () =>
       confirm(`Revoke ${name}?`, loss, "Revoke", () => call("DELETE", `${path}/${id}`).then(list.refresh));
     const cells = [
-      [h("strong", {}, name), " ", trusted && badge("trusted"), role && badge(role), site && h("small", {}, `site ${site}`)],
+      [
+        h("strong", {}, name),
+        " ",
+        trusted && badge("trusted"),
+        role && badge(role),
+        site && h("small", {}, `site ${site}`),
+      ],
       account,
       date(created_ms),
       button("Revoke", revoke, { class: "plain", "aria-label": `Revoke ${name}` }),
@@ -78,7 +84,13 @@ export function secretsCard(signal, path) {
   );
   /** @param {Record<string, string>} values */
   const create = async ({ name, volunteer, site, trusted, role }) => {
-    const body = { name, role, volunteer: volunteer || undefined, site: site || undefined, trusted: trusted ? true : undefined };
+    const body = {
+      name,
+      role,
+      volunteer: volunteer || undefined,
+      site: site || undefined,
+      trusted: trusted ? true : undefined,
+    };
     const { secret } = await call("POST", path, { body });
     list.refresh();
     // After the dialog that asked has closed, and given the focus back.
