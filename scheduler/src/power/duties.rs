@@ -16,6 +16,8 @@ use crate::record::Effort;
 /// A launch is taken to last twice the longest yet, but at most these seconds more; or before the first, these.
 const LAUNCH_SLACK: f64 = 0.4;
 const FIRST_LAUNCH: f64 = 1.0;
+/// A launch and the one that is queued behind it are taken to last this many times that.
+const QUEUED: f64 = 1.5;
 /// Launches of up to so many seconds are short. An agent aims at one at most.
 const SHORT_LAUNCH: f64 = 1.5;
 /// A device that has power and work, and reports nothing for this long beyond what so many blocks should take,
@@ -111,7 +113,7 @@ impl Supply {
     /// leaving, and for the rest that it owes.
     fn wind_down(&self, has_left: bool) -> Duration {
         let rest = if self.duty > 0.0 { self.launch() * (1.0 / self.duty - 1.0) } else { 0.0 };
-        let launch = Duration::from_secs_f64(self.launch()).min(UNWANTED_LAUNCH_LIMIT);
+        let launch = Duration::from_secs_f64(QUEUED * self.launch()).min(UNWANTED_LAUNCH_LIMIT);
         (launch * u32::from(!has_left) + Duration::from_secs_f64(rest.min(1e3))).min(WINDOW)
     }
 }

@@ -8,6 +8,7 @@ import { session } from "../lib/session.js";
 import { button, card, empty, heading, table } from "../parts/bits.js";
 import { hostTable } from "../parts/hosts.js";
 import { joinSteps, newLink } from "../parts/join-steps.js";
+import { energyCell } from "../parts/power.js";
 
 const KINDS = {
   render: "path-traced picture",
@@ -129,7 +130,10 @@ export function joinPage({ body, argument, signal }) {
       own,
       card(
         `${name}'s PCs`,
-        h("strong", {}, `${credit(lending.credit)} credit`),
+        [
+          h("strong", {}, `${credit(lending.credit)} credit`),
+          lending.energy.kwh > 0 && h("div", {}, energyCell(lending.energy)),
+        ],
         hosts.length
           ? [
               hostTable(hosts.slice(0, HOSTS_SHOWN)),

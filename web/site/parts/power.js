@@ -15,7 +15,7 @@ const PROSPECTS = { on_time: "on time", tight: "tight: flat out", late: "late", 
 export function energyFigures({ kwh, sources: parts, cost, currency, co2_kg }, label = "Energy") {
   return [
     figure(label, energy(kwh), sources(parts)),
-    cost !== null && figure("Cost", `${rough(cost)} ${currency}`),
+    cost !== null && figure("Cost", rough(cost), currency),
     co2_kg !== null && figure("CO₂", mass(co2_kg)),
   ];
 }
@@ -25,12 +25,9 @@ export function energyFigures({ kwh, sources: parts, cost, currency, co2_kg }, l
  * @param {Energy} spent
  */
 export function energyCell({ kwh, sources: parts, cost, currency, co2_kg }) {
-  const remarks = [
-    sources(parts),
-    cost !== null && `${rough(cost)} ${currency}`.trim(),
-    co2_kg !== null && `${mass(co2_kg)} CO₂`,
-  ];
-  return kwh ? [energy(kwh), h("small", {}, remarks.filter(Boolean).join(" · "))] : "–";
+  const remarks = [cost !== null && `${rough(cost)} ${currency}`, co2_kg !== null && `${mass(co2_kg)} CO₂`];
+  const lines = [sources(parts), ...remarks].map((line) => line && h("small", {}, line, " "));
+  return kwh ? [energy(kwh), " ", lines] : "–";
 }
 
 /** @param {Due} due */
