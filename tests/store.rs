@@ -279,16 +279,18 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
         let columns = [
             (
                 "hosts",
-                "release copy_of left_ms blocks account passed strikes mismatches credit disabled devices seen_ms",
+                "release copy_of left_ms blocks account passed strikes mismatches credit disabled devices seen_ms \
+                 site measured declared estimated",
             ),
             ("attempts", "checks"),
             (
                 "jobs",
-                "account price block_bytes checking flagged name kind words request_key request_hash finish",
+                "account price block_bytes checking flagged name kind words request_key request_hash finish \
+                 due_ms energy",
             ),
         ];
         let mut back = "DROP TABLE contributions; DROP TABLE account_files; DROP TABLE secrets; DROP TABLE accounts;
-                        DROP TABLE histories; DROP TABLE lanes; DROP TABLE throughput; DROP TABLE orphans;
+                        DROP TABLE histories; DROP TABLE lanes; DROP TABLE throughput; DROP TABLE orphans; DROP TABLE power;
                         DROP INDEX jobs_by_request; DROP INDEX jobs_by_end; DROP INDEX job_files_by_digest; DROP INDEX attempts_by_blob;
                         DELETE FROM job_files WHERE role = 'input';
                         DROP INDEX hosts_by_account; DROP INDEX jobs_by_account;

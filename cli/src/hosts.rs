@@ -66,8 +66,8 @@ impl Hosts {
                 hosts.retain(|host| !self.outdated || (host.outdated && host.left_ms.is_none()));
                 hosts.retain(|host| self.state.is_none_or(|state| host.state == state));
                 let heading = [
-                    "name", "host", "lent by", "standing", "credit", "blocks", "energy", "site",
-                    "release", "state", "",
+                    "name", "host", "lent by", "standing", "credit", "blocks", "release", "state",
+                    "site", "energy", "",
                 ];
                 Outcome {
                     text: listing(heading, hosts.iter().map(row), "No hosts"),
@@ -122,10 +122,10 @@ fn row(host: &HostStatus) -> [String; 11] {
         trust.to_string(),
         format!("{credit:.1}"),
         blocks.to_string(),
-        host.energy.amount(),
-        host.site.as_ref().map_or("-".into(), SiteName::to_string),
         release,
         host.state.to_string(),
+        host.site.as_ref().map_or("-".into(), SiteName::to_string),
+        host.energy.amount(),
         remark,
     ]
 }
