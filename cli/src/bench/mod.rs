@@ -4,6 +4,7 @@ mod animation;
 mod balance;
 mod checking;
 mod cost_maps;
+mod dispatch;
 mod import;
 mod kernel;
 mod launches;
@@ -13,6 +14,7 @@ mod pages;
 mod pairs;
 mod replay;
 mod schedule;
+mod script;
 mod wake;
 
 use anyhow::Result;
@@ -37,6 +39,8 @@ pub enum Bench {
     Import(import::Import),
     /// A scenario in real time, through a real server and agents whose devices sleep
     Replay(replay::Replay),
+    /// How many one-block chunks a real server leases and durably stores in a second
+    Dispatch(dispatch::Dispatch),
     /// The time that the scheduler takes over one event, on a huge fleet and loop
     Schedule(schedule::Schedule),
     /// The longest that balancing a stepped job keeps the scheduler from calls, against the time that it takes
@@ -58,6 +62,7 @@ impl Bench {
                 Self::Kernel(kernel) => kernel.run().await,
                 Self::Launches(launches) => spawn_blocking(|| launches.run()).await?,
                 Self::Pages(pages) => pages.run().await,
+                Self::Dispatch(dispatch) => dispatch.run().await,
                 Self::Wake(wake) => wake.run().await,
                 Self::Import(import) => import.run().await,
                 Self::Replay(replay) => replay.run().await,

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -14,25 +14,21 @@ use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::http::{self, Endpoint};
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_apps::Upload;
-use idlegrid_common::protocol::{
-    Claim, DeviceInfo, Grant, JoinRequest, Micros, Report, SyncReply, SyncRequest, VERSION,
-};
-use idlegrid_common::spec::{JobKind, JobSpec, MandelbrotSpec, RenderSpec, Rule, Size};
-use idlegrid_common::{JobId, JoinLink, frame};
+use idlegrid_common::spec::{JobKind, JobSpec, MandelbrotSpec};
+use idlegrid_common::{JobId, JoinLink};
 use idlegrid_server::{Config, Server, Timing};
 use reqwest::Method;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::median;
+use super::script::{Script, submit_blocks};
 use crate::client::Client;
-use crate::demo;
 use crate::private::server_config;
 use crate::table::listing;
 
 const CALLERS: usize = 64;
 const ROUNDS: usize = 9;
-const TILE: u32 = idlegrid_kernels::pathtrace::TILE;
 
 #[derive(Args)]
 pub struct Pages {
@@ -108,11 +104,7 @@ impl Pages {
 
     /// Leaves the job running, with a lease on every host.
     async fn compute(&self, client: &Client, link: &JoinLink) -> Result<JobId> {
-        let ((scene, upload), blocks) = (demo::scene()?, self.chunks + 2 * self.hosts);
-        let side = (blocks.isqrt() as u32 + 1) * TILE;
-        let size: Size = format!("{side}x{side}").parse()?;
-        let spec = JobSpec { rule: Rule::Pss, ..RenderSpec::new(scene, Some(size), 1).into() };
-        let job = client.submit(&spec, &upload).await?.id;
+        let job = submit_blocks(client, self.chunks + 2 * self.hosts).await?;
 
         note(format_args!("Computing {} chunks on {} hosts", self.chunks, self.hosts));
         let (line, left) = (
@@ -122,7 +114,7 @@ impl Pages {
         let drive = async |first: usize| {
             let mut hosts = Vec::new();
             for number in (first..self.hosts).step_by(CALLERS) {
-                hosts.push(Script::join(line, number).await?);
+                hosts.push(Script::join(line, link, number).await?);
             }
             for turn in (0..hosts.len()).cycle() {
                 if left
@@ -164,59 +156,4 @@ fn calls_of_pages(job: JobId) -> Vec<(&'static str, Vec<String>)> {
         ),
         ("reference", plain(&["openapi.json"])),
     ]
-}
-
-/// A host that computes nothing.
-struct Script {
-    secret: String,
-    calls: u64,
-    held: Option<Grant>,
-}
-
-impl Script {
-    /// It then holds a lease.
-    async fn join(line: &Endpoint, number: usize) -> Result<Self> {
-        let request = JoinRequest {
-            version: VERSION,
-            name: format!("pc-{number}"),
-            secret: format!("{number:032}"),
-        };
-        http::send(line.request(Method::POST, "agent/join").json(&request)).await?;
-        let mut host = Self { secret: request.secret, calls: 0, held: None };
-        host.call(line).await.map(|()| host)
-    }
-
-    /// Reports its lease, and gets the next.
-    async fn call(&mut self, line: &Endpoint) -> Result<()> {
-        let device =
-            DeviceInfo { name: "script".into(), driver: "none".into(), ..DeviceInfo::default() };
-        let mut request = SyncRequest {
-            version: VERSION,
-            device,
-            call: self.calls,
-            wants_work: true,
-            ..SyncRequest::default()
-        };
-        let mut payload = Vec::new();
-        if let Some(Grant { lease, mac, work, .. }) = self.held.take() {
-            let range = lease.ranges.iter().next().context("a lease is empty")?;
-            let shade = (range.start as f32 / work.order.blocks as f32).to_le_bytes();
-            payload = shade.repeat(range.len() as usize * work.shape.result_bytes() / shade.len());
-            let (bytes, paces) = (payload.len() as u32, Default::default());
-            request.reports.push(Report {
-                lease: lease.id,
-                range,
-                busy: Micros(1_000_000),
-                bytes,
-                paces,
-            });
-            request.claims.push(Claim { lease, mac, open: Default::default() });
-        }
-        let own = [(reqwest::header::AUTHORIZATION, format!("Bearer {}", self.secret).parse()?)];
-        let call = line.request(Method::POST, "agent/sync").headers(own.into_iter().collect());
-        let mut reply: SyncReply =
-            http::call(call.body(frame::encode(&request, &payload)?)).await?;
-        (self.calls, self.held) = (self.calls + 1, reply.grants.pop());
-        Ok(())
-    }
 }

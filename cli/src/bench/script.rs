@@ -1,0 +1,78 @@
+//! Hosts that speak the real protocol and compute nothing, and a job of one-block chunks for them.
+
+use anyhow::{Context, Result};
+use idlegrid_agent::http::{self, Endpoint};
+use idlegrid_common::protocol::{
+    Claim, DeviceInfo, Grant, JoinRequest, Micros, Receipt, Report, SyncReply, SyncRequest, VERSION,
+};
+use idlegrid_common::spec::{JobSpec, RenderSpec, Rule, Size};
+use idlegrid_common::{JobId, JoinLink, frame};
+use idlegrid_kernels::pathtrace::TILE;
+use reqwest::Method;
+
+use crate::client::Client;
+use crate::demo;
+
+/// Submits a render of at least so many blocks, which are leased one at a time.
+pub async fn submit_blocks(client: &Client, blocks: usize) -> Result<JobId> {
+    let ((scene, upload), side) = (demo::scene()?, (blocks.isqrt() as u32 + 1) * TILE);
+    let size: Size = format!("{side}x{side}").parse()?;
+    let spec = JobSpec { rule: Rule::Pss, ..RenderSpec::new(scene, Some(size), 1).into() };
+    Ok(client.submit(&spec, &upload).await?.id)
+}
+
+/// A host that computes nothing.
+pub struct Script {
+    secret: String,
+    calls: u64,
+    held: Option<Grant>,
+}
+
+impl Script {
+    /// It then holds a lease.
+    pub async fn join(line: &Endpoint, link: &JoinLink, number: usize) -> Result<Self> {
+        let request = JoinRequest {
+            version: VERSION,
+            name: format!("pc-{number}"),
+            // Its host may outlast the benchmark, so it must not be guessed.
+            secret: format!("{}{number}", link.token),
+        };
+        http::send(line.request(Method::POST, "agent/join").json(&request)).await?;
+        let mut host = Self { secret: request.secret, calls: 0, held: None };
+        host.call(line).await.map(|_| host)
+    }
+
+    /// Reports its lease, and gets the next. Returns whether a result was accepted.
+    pub async fn call(&mut self, line: &Endpoint) -> Result<bool> {
+        let device =
+            DeviceInfo { name: "script".into(), driver: "none".into(), ..DeviceInfo::default() };
+        let mut request = SyncRequest {
+            version: VERSION,
+            device,
+            call: self.calls,
+            wants_work: true,
+            ..SyncRequest::default()
+        };
+        let mut payload = Vec::new();
+        if let Some(Grant { lease, mac, work, .. }) = self.held.take() {
+            let range = lease.ranges.iter().next().context("a lease is empty")?;
+            let shade = (range.start as f32 / work.order.blocks as f32).to_le_bytes();
+            payload = shade.repeat(range.len() as usize * work.shape.result_bytes() / shade.len());
+            let (bytes, paces) = (payload.len() as u32, Default::default());
+            request.reports.push(Report {
+                lease: lease.id,
+                range,
+                busy: Micros(1_000_000),
+                bytes,
+                paces,
+            });
+            request.claims.push(Claim { lease, mac, open: Default::default() });
+        }
+        let own = [(reqwest::header::AUTHORIZATION, format!("Bearer {}", self.secret).parse()?)];
+        let call = line.request(Method::POST, "agent/sync").headers(own.into_iter().collect());
+        let mut reply: SyncReply =
+            http::call(call.body(frame::encode(&request, &payload)?)).await?;
+        (self.calls, self.held) = (self.calls + 1, reply.grants.pop());
+        Ok(reply.receipts.contains(&Receipt::Accepted))
+    }
+}
