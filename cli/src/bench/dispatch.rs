@@ -103,7 +103,9 @@ async fn call_until(mut agent: Script, line: &Endpoint, end: Instant) -> Result<
 async fn serve(data: &Path, database: Option<&str>) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command
-        .args(["serve", "--listen=127.0.0.1:0", "--heartbeat=60", "--log-level=error", "--data"])
+        .args(["serve", "--listen=127.0.0.1:0", "--heartbeat=60", "--log-level=error"])
+        // Its advice to an operator then goes through the log, and is left out.
+        .args(["--log-format=json", "--data"])
         .arg(data);
     for (name, _) in
         std::env::vars_os().filter(|it| it.0.as_encoded_bytes().starts_with(b"IDLEGRID_"))

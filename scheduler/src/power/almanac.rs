@@ -77,3 +77,28 @@ impl Almanac {
             .map_or(1.0, |usual| (usual / self.counted.1.max(1) as f64).min(1.0))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(day: u64, hour: u64) -> Duration {
+        Duration::from_secs((day * DAY_HOURS + hour) * HOUR)
+    }
+
+    #[test]
+    fn earlier_days_foretell_the_office_hours_until_they_are_a_week_old() {
+        let mut almanac = Almanac::default();
+        for (day, by_day) in [(0, 10), (1, 30)] {
+            almanac.count(at(day, 0), 100);
+            almanac.count(at(day, 9), by_day);
+            almanac.on_job(at(day, 9), (by_day * HOUR / 2) as f64);
+        }
+        almanac.count(at(2, 0), 100);
+        almanac.count(at(2, 8), 100);
+        assert_eq!([8, 12, 27].map(|hour| almanac.availability(at(2, hour))), [1.0, 0.2, 1.0]);
+        assert_eq!([0.0, 0.5].map(|current| almanac.load(at(2, 8), current)), [0.1, 0.5]);
+        almanac.count(at(9, 8), 100);
+        assert_eq!((almanac.availability(at(9, 12)), almanac.load(at(9, 8), 0.0)), (1.0, 0.0));
+    }
+}
