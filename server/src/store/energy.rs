@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
 
-use super::{Store, json, number, optional_number, run};
+use super::{Store, number, optional_number, run};
 
 const JOULES_A_KWH: f64 = 3.6e6;
 
@@ -85,19 +85,12 @@ fn milli(amount: f64) -> u64 {
 impl Store {
     /// What the admin has set about power.
     pub async fn power_settings(&self) -> Result<PowerSettings> {
-        let row = sqlx::query("SELECT value FROM settings WHERE name = 'power'")
-            .fetch_optional(&self.readers)
-            .await?;
-        row.map_or_else(|| Ok(PowerSettings::default()), |row| json(&row, "value"))
+        self.setting("power").await
     }
 
     /// Replaces that.
     pub async fn set_power_settings(&self, settings: &PowerSettings) -> Result<()> {
-        let query = sqlx::query(
-            "INSERT INTO settings (name, value) VALUES ('power', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        );
-        query.bind(serde_json::to_string(settings)?).execute(&self.writer).await?;
-        Ok(())
+        self.set_setting("power", settings).await
     }
 
     /// Each span of `step_ms` from `start_ms` of which anything is known, by its number.

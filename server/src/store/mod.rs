@@ -26,6 +26,7 @@ use idlegrid_common::api::GridSettings;
 use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
@@ -152,18 +153,26 @@ impl Store {
 
     /// What the admin has set.
     pub async fn settings(&self) -> Result<GridSettings> {
-        let row = sqlx::query("SELECT value FROM settings WHERE name = 'grid'")
-            .fetch_optional(&self.readers)
-            .await?;
-        row.map_or_else(|| Ok(GridSettings::default()), |row| json(&row, "value"))
+        self.setting("grid").await
     }
 
     /// Replaces that.
     pub async fn set_settings(&self, settings: &GridSettings) -> Result<()> {
+        self.set_setting("grid", settings).await
+    }
+
+    /// What is kept under `name`, or the default if nothing is.
+    async fn setting<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let query = sqlx::query("SELECT value FROM settings WHERE name = $1").bind(name);
+        let row = query.fetch_optional(&self.readers).await?;
+        row.map_or_else(|| Ok(T::default()), |row| json(&row, "value"))
+    }
+
+    async fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let query = sqlx::query(
-            "INSERT INTO settings (name, value) VALUES ('grid', $1) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
+            "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
         );
-        query.bind(serde_json::to_string(settings)?).execute(&self.writer).await?;
+        query.bind(name).bind(serde_json::to_string(value)?).execute(&self.writer).await?;
         Ok(())
     }
 }
