@@ -132,6 +132,11 @@ pub struct SyncRequest {
 }
 
 impl SyncRequest {
+    /// What the device is taken to draw, whether or not its agent says.
+    pub fn believed_draw(&self) -> Draw {
+        self.draw.map_or(Draw::ASSUMED, Draw::believed)
+    }
+
     /// The device's claim to a lease.
     pub fn claim(&self, lease: LeaseId) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.lease.id == lease)

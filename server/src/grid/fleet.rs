@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_common::api::{DeviceStatus, FleetStatus, HostState, HostStatus};
-use idlegrid_common::protocol::{Draw, REST_REPEAT, Rest, SyncRequest};
+use idlegrid_common::protocol::{REST_REPEAT, Rest, SyncRequest};
 use idlegrid_common::{DeviceId, HostId};
 use idlegrid_scheduler::{Doing, Event, Spared};
 use tokio::time::Instant;
@@ -56,7 +56,7 @@ impl Fleet {
         let (presence, info) = (self.on_news(host), &request.device);
         // The last call of a shift may come after the news of the rest.
         presence.rest.take_if(|_| !request.leaving);
-        let draw = Some(request.draw.map_or(Draw::ASSUMED, Draw::believed));
+        let draw = Some(request.believed_draw());
         let fresh = || DeviceStatus { info: info.clone(), speed: None, draw, job: None };
         match presence.devices.binary_search_by_key(&info.index, |device| device.info.index) {
             Ok(at) if presence.devices[at].info == *info => {

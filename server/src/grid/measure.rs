@@ -47,8 +47,8 @@ impl Grid {
         }
         metrics.devices.set(devices.cast_signed());
         metrics.commit_queue.set((commit::QUEUE_LENGTH - self.commits.capacity()) as i64);
-        // Under the lock, so that no other call clears what this one has set.
         let (grid, sites) = self.loads();
+        // Under the lock, so that no other call clears what this one has set.
         let live = self.live();
         metrics.set_power(grid, sites, live.scheduler.power_budget(), live.meter.total);
         Ok(metrics.text()?)

@@ -76,7 +76,7 @@ impl Live {
         let (online, stay) = (visit.online, visit.stay);
         // After a restart its figures go back to the start of its run, most of which has been counted.
         let mut room = if is_known { span + visit.untold } else { self.heartbeat };
-        let draw = request.draw.map_or(Draw::ASSUMED, Draw::believed);
+        let draw = request.believed_draw();
         let news = if request.draw.is_some() { news } else { reported(request).collect() };
         for Usage { of, blocks, computing, drawing, .. } in news {
             let Some(job) = self.jobs.get_mut(&of.job) else { continue };
@@ -151,7 +151,7 @@ impl Live {
             let is_online = self.scheduler.doing(device).is_some();
             visit.online + f64::from(is_online) * (visit.heard_at.elapsed().as_secs_f64() + ahead)
         };
-        let oead = job.book.oead(job.legs.is_some(), online).filter(|_| is_done);
+        let oead = if is_done { job.book.oead(job.legs.is_some(), online) } else { None };
         Some(Spent { joules: job.history.joules, oead })
     }
 }
