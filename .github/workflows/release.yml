@@ -46,20 +46,21 @@ jobs:
           "target/$TARGET/release/idlegrid" demo --size 64x64 --samples 4 -o "$RUNNER_TEMP/demo.png"
           "target/$TARGET/release/idlegrid-agent" devices
       - name: Pack
+        run: scripts/package --programs "target/$TARGET/release"
+      - name: Try the packages
+        if: runner.os == 'Linux'
         run: |
-          mkdir "idlegrid-$TARGET" dist
-          cp LICENSE README.md "idlegrid-$TARGET"
-          if [ "$RUNNER_OS" = Windows ]; then
-            cp "target/$TARGET/release/"idlegrid{,-agent}.exe "idlegrid-$TARGET"
-            7z a "dist/idlegrid-$TARGET.zip" "idlegrid-$TARGET"
-          else
-            cp "target/$TARGET/release/"idlegrid{,-agent} "idlegrid-$TARGET"
-            tar czf "dist/idlegrid-$TARGET.tar.gz" "idlegrid-$TARGET"
-          fi
+          sudo apt-get update -qq
+          sudo apt-get install -y ./target/dist/*.deb
+          curl --fail --retry 20 --retry-delay 1 --retry-connrefused http://127.0.0.1:7600/healthz
+          sudo idlegrid-agent join "$(sudo cat /var/lib/idlegrid/join.url)" --yes --start service --when always
+          sudo idlegrid login --data /var/lib/idlegrid
+          sudo timeout 300 idlegrid render tests/scenes/box.glb --size 64x64 --samples 4 -o "$RUNNER_TEMP/box.png"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
-          path: dist
+          # Without SHA256SUMS: a release has one for all systems.
+          path: target/dist/idlegrid*
 
   publish:
     if: github.ref_type == 'tag'
@@ -76,5 +77,5 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           GH_REPO: ${{ github.repository }}
         run: |
-          sha256sum idlegrid-* >SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes idlegrid-* SHA256SUMS
+          sha256sum idlegrid* >SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes idlegrid* SHA256SUMS

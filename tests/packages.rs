@@ -1,0 +1,76 @@
+//! What `scripts/package` makes. It is unpacked into a folder, and never installed.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::grid::{small_job, undisturbed};
+use crate::support::process::{Process, apart};
+use crate::support::{fixture, scratch, until};
+
+#[test]
+fn the_packaged_server_and_agent_render_a_scene() {
+    let needed = ["/etc/debian_version", "/usr/bin/dpkg-deb", "/usr/bin/dpkg-shlibdeps"];
+    if let Some(missing) = needed.into_iter().find(|path| !Path::new(path).exists()) {
+        return eprintln!("skipped: there is no {missing}");
+    }
+    let folder = scratch();
+    let path = |name: &str| folder.path().join(name);
+    let read = |name: &str| fs::read_to_string(path(name)).unwrap();
+    let command = |program: &Path| {
+        let mut command = Command::new(program);
+        apart(&mut command).current_dir(&folder);
+        command.envs(["CONFIG", "CACHE"].map(|kind| (format!("XDG_{kind}_HOME"), path(kind))));
+        command
+    };
+    let shell = |line: &str| Process::ends_with(command("sh".as_ref()).args(["-ec", line]), 0);
+
+    // Cargo builds the agent's own program only along with that crate's tests, as `scripts/test` has it do.
+    // Without it, `idlegrid` is packed in its place.
+    let whole = Path::new(env!("CARGO_BIN_EXE_idlegrid"));
+    let alone = Some(whole.with_file_name("idlegrid-agent")).filter(|program| program.exists());
+    symlink(whole, path("idlegrid")).unwrap();
+    symlink(alone.as_deref().unwrap_or(whole), path("idlegrid-agent")).unwrap();
+    let mut package = command(&fixture("../scripts/package"));
+    Process::ends_with(package.args(["--programs", ".", "--out", "dist", "--quick"]), 0);
+
+    assert_eq!(shell("cd dist; sha256sum --check --strict SHA256SUMS").stdout().lines().count(), 3);
+    let archive = shell("tar tzf dist/idlegrid-*.tar.gz").stdout();
+    assert!(archive.contains("/idlegrid\n") && archive.contains("/idlegrid-agent\n"), "{archive}");
+    for name in ["idlegrid", "idlegrid-agent"] {
+        let depends = shell(&format!("dpkg-deb --field dist/{name}_*.deb Depends")).stdout();
+        assert!(depends.contains("libc6 (>= "), "{depends}");
+        shell(&format!("dpkg-deb --extract dist/{name}_*.deb root"));
+    }
+
+    // The unit's command and the settings, moved into the folder and to a free port.
+    let root = path("root").display().to_string();
+    let config = "root/etc/idlegrid/idlegrid.toml";
+    assert_eq!(fs::metadata(path(config)).unwrap().permissions().mode() & 0o777, 0o640);
+    let moved = read(config).replace("\"/", &format!("\"{root}/")).replace(":7600", ":0");
+    fs::write(path(config), moved).unwrap();
+    let unit = read("root/usr/lib/systemd/system/idlegrid.service");
+    let line = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap();
+    let inside = |word: &str| format!("{}{word}", if word.starts_with('/') { &*root } else { "" });
+    let words: Vec<_> = line.split(' ').map(inside).collect();
+    let mut server = Process::start(command(words[0].as_ref()).args(&words[1..]));
+    until("the server is up", || {
+        assert!(!server.has_ended(), "the server did not start");
+        server.stdout().contains("For a volunteer").then_some(())
+    });
+
+    let mut agent = command(&path("root/usr/bin/idlegrid-agent"));
+    agent.args(alone.is_none().then_some("agent"));
+    agent.args(["run", "--data=agent", "--when=always", "--priority=normal", "--device=native"]);
+    agent.args(["--threads=1", "--join", read("root/var/lib/idlegrid/join.url").trim()]);
+    let agent = Process::start(&mut agent);
+    agent.wait_for_log("working as host");
+
+    fs::copy(fixture("scenes/box.glb"), path("box.glb")).unwrap();
+    shell("root/usr/bin/idlegrid login --data root/var/lib/idlegrid");
+    shell("root/usr/bin/idlegrid render box.glb -o box.exr --size 64x64 --samples 4");
+    let jobs = shell("root/usr/bin/idlegrid jobs").stdout();
+    assert!(jobs.contains("done"), "it was not rendered on this grid: {jobs}");
+    assert!(fs::read(path("box.exr")).unwrap() == undisturbed(&small_job(), "native"));
+}
