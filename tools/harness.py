@@ -55,9 +55,17 @@ class Grid:
     link: str
     token: str
 
+    @property
+    def url(self) -> str:
+        return self.link.split("/join/")[0]
+
     def command(self, *words: str | Path) -> list[str | Path]:
-        server = self.link.split("/join/")[0]
-        return [self.program, *words, "--json", "--server", server, "--token", self.token]
+        return [self.program, *words, "--json", "--server", self.url, "--token", self.token]
+
+    def agent(self, data: Path, link: str | None = None, *flags: str) -> contextlib.AbstractContextManager[int]:
+        """Runs one that works on one thread, whatever else does."""
+        run = [self.program, "agent", "run", "--when=always", "--device=native", "--threads=1", *flags]
+        return running([*run, "--join", link or self.link, "--data", data], data.with_suffix(".log"), "working as")
 
     def ask(self, *words: str | Path) -> Any:
         """Runs one of the client's commands, and returns its JSON."""
@@ -77,9 +85,9 @@ class Grid:
 
 
 @contextlib.contextmanager
-def serving(program: str, folder: Path) -> Iterator[Grid]:
+def serving(program: str, folder: Path, *flags: str) -> Iterator[Grid]:
     data = folder / "server"
-    serve: list[str | Path] = [program, "serve", "--data", data, "--listen", "127.0.0.1:0"]
+    serve: list[str | Path] = [program, "serve", "--data", data, "--listen", "127.0.0.1:0", *flags]
     with running(serve, folder / "server.log", "--join") as process:
         link, token = ((data / name).read_text().strip() for name in ("join.url", "admin.token"))
         yield Grid(program, process, link, token)

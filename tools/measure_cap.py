@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import program_path, running, serving
+from harness import program_path, serving
 
 WATTS = (50, 200)
 CAPS = (100, 50, 25)
@@ -52,9 +52,7 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         grid, agents = stack.enter_context(serving(options.program, folder)), []
         for watts in WATTS:
-            run = [options.program, "agent", "run", "--when=always", "--device=native", "--threads=1"]
-            run += ["--join", grid.link, f"--set=watts.cpu={watts}", "--data", folder / f"{watts}"]
-            agents.append(stack.enter_context(running(run, folder / f"{watts}.log", "working as")))
+            agents.append(stack.enter_context(grid.agent(folder / f"{watts}", None, f"--set=watts.cpu={watts}")))
         stack.enter_context(grid.busy(folder))
         for cap in CAPS:
             grid.ask("power", "cap", str(cap))
