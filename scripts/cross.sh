@@ -4,18 +4,6 @@
 # conda-forge has this release's standard library for Windows and macOS, and its source.
 CONDA_RUST=1.96.0
 
-# conda_packages FOLDER PACKAGE...: installs them there, unless they are.
-conda_packages() {
-    local folder=$1
-    shift
-    if [ "$(cat "$folder/installed.txt" 2>/dev/null)" != "$*" ]; then
-        echo "Installing $*" >&2
-        rm -rf "$folder"
-        micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$@" >/dev/null
-        echo "$*" >"$folder/installed.txt"
-    fi
-}
-
 # rust_for TARGET...: puts a Rust on the PATH that can build for them: rustup's, or else conda-forge's.
 rust_for() {
     if rustup target add "$@" 2>/dev/null; then

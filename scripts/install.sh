@@ -44,3 +44,26 @@ node_packages() {
         echo "$wanted" >"$1/installed.txt"
     fi
 }
+
+# conda_packages FOLDER PACKAGE...: installs them there, unless they are.
+conda_packages() {
+    local folder=$1
+    shift
+    if [ "$(cat "$folder/installed.txt" 2>/dev/null)" != "$*" ]; then
+        echo "Installing $*" >&2
+        rm -rf "$folder"
+        micromamba create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge "$@" >/dev/null
+        echo "$*" >"$folder/installed.txt"
+    fi
+}
+
+# seaweedfs_release FOLDER: fetches its makers' build of `weed`, an S3 server, unless it is there.
+seaweedfs_release() {
+    local machine
+    machine=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+    if [ ! -x "$1/weed" ]; then
+        echo "Installing SeaweedFS" >&2
+        mkdir -p "$1"
+        curl -fsSL "https://github.com/seaweedfs/seaweedfs/releases/download/4.18/linux_$machine.tar.gz" | tar xz -C "$1" weed
+    fi
+}

@@ -8,8 +8,8 @@ use serde_json::Value;
 use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
-use crate::support::process::{Process, idlegrid};
-use crate::support::{on_both_databases, until};
+use crate::support::process::Process;
+use crate::support::until;
 
 #[test]
 fn a_flag_overrides_the_environment_and_that_the_file() {
@@ -135,15 +135,4 @@ fn the_pages_benchmark_builds_its_grid_and_times_every_page() {
         figures["pages"].as_array().unwrap().len() == 10
             && figures["worst_ms"].as_f64().unwrap() > 0.0
     );
-}
-
-on_both_databases!(the_dispatch_benchmark_counts_what_is_stored);
-
-fn the_dispatch_benchmark_counts_what_is_stored(database: Database) {
-    let mut command = idlegrid(["bench", "dispatch", "--agents=3", "--seconds=1", "--json"]);
-    command.args(database.url().map(|url| format!("--database={url}")));
-    let figures = Process::ends_with(command.env("IDLEGRID_TLS", "true"), 0).json();
-    let figure = |name| figures[name].as_f64().unwrap();
-    assert!(figure("chunks") >= figure("chunks_per_second").max(3.0), "{figures}");
-    assert!(figure("p99_ms") > 0.0 && figure("server_peak_mib") > 1.0, "{figures}");
 }

@@ -286,7 +286,7 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
             (
                 "jobs",
                 "account price block_bytes checking flagged name kind words request_key request_hash finish \
-                 due_ms energy",
+                 due_ms energy pruning",
             ),
         ];
         let mut back = "DROP TABLE contributions; DROP TABLE account_files; DROP TABLE secrets; DROP TABLE accounts;
@@ -294,7 +294,13 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
                         DROP INDEX jobs_by_request; DROP INDEX jobs_by_end; DROP INDEX job_files_by_digest; DROP INDEX attempts_by_blob;
                         DELETE FROM job_files WHERE role = 'input';
                         DROP INDEX hosts_by_account; DROP INDEX jobs_by_account;
+                        DROP TABLE pins; DROP TABLE spent_keys; DROP INDEX jobs_to_prune; DROP INDEX attempts_by_job;
+                        CREATE INDEX attempts_by_job ON attempts (job, id);
                         DELETE FROM _sqlx_migrations WHERE version >= 3;".to_owned();
+        if url.starts_with("postgres") {
+            back += "DROP TABLE leader; ALTER TABLE attempts DROP CONSTRAINT attempts_once;
+                     ALTER TABLE attempts ADD UNIQUE (job, round, host, lease, range_start, range_end);";
+        }
         for (table, names) in columns {
             back.extend(
                 names.split(' ').map(|name| format!("ALTER TABLE {table} DROP COLUMN {name};")),

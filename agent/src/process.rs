@@ -28,8 +28,10 @@ pub struct WrongCall(pub String);
 /// A command that has a result, but is to give exit code 1.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
-pub(crate) struct Failed {
+pub struct Failed {
+    /// What is wrong.
     pub cause: String,
+    /// What is printed all the same.
     pub outcome: Outcome,
 }
 

@@ -9,14 +9,15 @@ use futures_util::stream;
 use idlegrid_common::api::HostStatus;
 use idlegrid_common::protocol::{
     EXCHANGE_WAIT, ExchangeReply, ExchangeRequest, LONG_POLL, Rest, RestRequest, SyncReply,
-    SyncRequest,
+    SyncRequest, TERM_HEADER,
 };
-use idlegrid_common::{Address, Digest, frame};
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RANGE};
+use idlegrid_common::{Address, Digest, SplitMix64, frame};
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RANGE, RETRY_AFTER};
 use reqwest::{Body, Method, RequestBuilder, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use crate::http::{self, CallError, Endpoint, Route};
 use crate::limits::Limits;
@@ -27,6 +28,9 @@ use crate::throttle::Throttle;
 const REPLY_TIME: Duration = Duration::from_secs(20);
 /// The slowest upload that is waited for, in bytes a second.
 const SLOWEST_LINE: u64 = 8 << 10;
+/// The most of a `Retry-After` that is honoured.
+const LONGEST_RETRY_SECONDS: u64 = 60;
+const PROBE_TIME: Duration = Duration::from_secs(1);
 /// A limited upload leaves in pieces of this size.
 const PIECE_BYTES: usize = 16 << 10;
 
@@ -38,6 +42,8 @@ pub struct Uplink {
     line: Mutex<Line>,
     /// How many syncs have been answered.
     replies: AtomicU64,
+    /// As the latest of them said; 0 on a grid with one server.
+    term: AtomicU64,
 }
 
 struct Line {
@@ -55,6 +61,7 @@ impl Uplink {
             limits,
             line: Mutex::new(Line { token: token.to_owned(), open: None }),
             replies: AtomicU64::new(0),
+            term: AtomicU64::new(0),
         }
     }
 
@@ -71,6 +78,10 @@ impl Uplink {
     }
 
     fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, CallError> {
+        Ok(self.endpoint()?.request(method, path))
+    }
+
+    fn endpoint(&self) -> Result<Endpoint, CallError> {
         let (route, line) = (self.limits.borrow().route(), &mut *self.line());
         let open = line.open.take().filter(|(_, used, watch)| *used == route && !watch.has_slept());
         let open = match open {
@@ -80,7 +91,7 @@ impl Uplink {
                 Err(error) => return Err(CallError::Passing(format!("{error:#}"))),
             },
         };
-        Ok(line.open.insert(open).0.request(method, path))
+        Ok(line.open.insert(open).0.clone())
     }
 
     async fn call<T: DeserializeOwned>(&self, call: RequestBuilder) -> Result<T, CallError> {
@@ -115,9 +126,49 @@ impl Uplink {
     ) -> Result<SyncReply, CallError> {
         let wait = LONG_POLL * u32::from(request.wants_work && request.claims.is_empty());
         let (call, time) = self.framed("agent/sync", request, payload)?;
-        let reply = self.call(call.timeout(wait + time)).await?;
+        let calling = async {
+            let response = self.unless_deposed(call.timeout(wait + time), wait.is_zero()).await?;
+            if response.status().is_success() {
+                self.term.store(number_in(&response, TERM_HEADER).unwrap_or(0), Ordering::Relaxed);
+            }
+            if let Some(seconds) = number_in(&response, RETRY_AFTER.as_str()) {
+                // The header counts whole seconds, and a fleet must not come back on the stroke.
+                let jitter = SplitMix64::new(getrandom::u64().unwrap_or(0)).fraction();
+                sleep(Duration::from_secs_f64(seconds.min(LONGEST_RETRY_SECONDS) as f64 + jitter))
+                    .await;
+            }
+            http::read_json(http::check(response).await?).await
+        };
+        let reply = calling.await.inspect_err(|_| self.line().open = None)?;
         self.replies.fetch_add(1, Ordering::Relaxed);
         Ok(reply)
+    }
+
+    /// A server that has frozen keeps a call until its time is up. So while an `urgent` one is slow, whichever
+    /// server answers is asked whether another has begun to lead.
+    async fn unless_deposed(
+        &self,
+        call: RequestBuilder,
+        urgent: bool,
+    ) -> Result<Response, CallError> {
+        let known = self.term.load(Ordering::Relaxed);
+        let watching = async {
+            loop {
+                sleep(PROBE_TIME).await;
+                let health = self.endpoint()?.health().timeout(PROBE_TIME).send().await;
+                if health
+                    .ok()
+                    .and_then(|it| number_in(&it, TERM_HEADER))
+                    .is_some_and(|term| term > known)
+                {
+                    return Err(CallError::Passing("another server has begun to lead".into()));
+                }
+            }
+        };
+        tokio::select! {
+            response = call.send() => Ok(response?),
+            deposed = watching, if urgent && known > 0 => deposed,
+        }
     }
 
     /// The reply, and its cells.
@@ -180,6 +231,10 @@ impl Uplink {
         };
         within(REPLY_TIME, call).await
     }
+}
+
+fn number_in(response: &Response, header: &str) -> Option<u64> {
+    response.headers().get(header)?.to_str().ok()?.parse().ok()
 }
 
 /// Only the head of the reply need come in that time.

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod bench;
+mod care;
 mod check;
 mod client;
 mod deliver;
@@ -89,6 +90,12 @@ enum Command {
     Power(power::Power),
     /// Run a grid's server
     Serve(serve::Serve),
+    /// Copy a grid's database, files and secrets to a folder, while its server runs or not
+    Backup(care::Backup),
+    /// Make a grid of a backup, on SQLite or Postgres, with its files in a folder or in S3
+    Restore(care::Restore),
+    /// Check that what a grid stores is whole, while its server runs or not
+    Fsck(care::Fsck),
     /// Lend this PC to a grid
     Agent(AgentCommand),
     /// Show what a scheduling policy would do
@@ -143,6 +150,9 @@ fn main() -> ExitCode {
         Command::Links(links) => unless_stopped(&stop, links.run()).await,
         Command::Invitations(invitations) => unless_stopped(&stop, invitations.run()).await,
         Command::Serve(serve) => serve.run(stop).await,
+        Command::Backup(backup) => unless_stopped(&stop, backup.run()).await,
+        Command::Restore(restore) => unless_stopped(&stop, restore.run()).await,
+        Command::Fsck(fsck) => unless_stopped(&stop, fsck.run()).await,
         Command::Agent(agent) => agent.run(&["agent"], stop).await,
         Command::Plan(plan) => plan.run(json),
         Command::Sim(sim) => unless_stopped(&stop, sim.run()).await,

@@ -11,7 +11,7 @@ use idlegrid_agent::{Activity, Agent, DataFolder, DeviceChoice, Limits};
 use idlegrid_apps::Upload;
 use idlegrid_common::JoinLink;
 use idlegrid_common::spec::{JobSpec, Verify};
-use idlegrid_server::{Borrower, Config, Server, Timing};
+use idlegrid_server::{Borrower, Config, Places, Server, Timing};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
@@ -88,13 +88,12 @@ pub fn kernel_cache() -> Option<PathBuf> {
 /// A server on loopback that keeps everything in `folder`.
 pub fn server_config(folder: &Path) -> Config {
     Config {
-        data: folder.join("server"),
+        places: Places::within(folder.join("server")),
         listen: "127.0.0.1:0".into(),
         public_url: None,
         transport: Default::default(),
         open_signup: None,
-        database: None,
-        blobs: None,
+        peer_address: None,
         timing: Timing::default(),
         is_durable: true,
         takes_sleep_jobs: false,

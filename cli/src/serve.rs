@@ -8,11 +8,13 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use idlegrid_agent::process::{self, Outcome, note, say};
 use idlegrid_common::api::Role;
-use idlegrid_server::{Config, Server, Timing, Transport};
+use idlegrid_server::{Config, Places, Server, Timing, Transport};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 use tracing_subscriber::prelude::*;
+
+use crate::serve_config::PlaceFlags;
 
 /// Said wherever one is shown.
 pub const TRUSTED_LINK: &str =
@@ -23,24 +25,17 @@ pub const TRUSTED_LINK: &str =
     after_help = "Each flag can be set in the environment too, as IDLEGRID_LISTEN and so on. A flag overrides that, and that the file."
 )]
 pub struct Serve {
-    /// The folder for the tokens, and by default the database and the files
-    #[arg(long, value_name = "DIR")]
-    data: PathBuf,
-    /// A TOML file with any of these flags as keys [default: idlegrid.toml in the data folder, if it is there]
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    #[command(flatten)]
+    places: PlaceFlags,
     /// Where to listen; 0.0.0.0:7600 lets other PCs in
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7600")]
     listen: String,
     /// The address that goes into the join link, if other PCs know the server by another
     #[arg(long, value_name = "URL")]
     public_url: Option<String>,
-    /// postgres://USER:PASSWORD@HOST/NAME or sqlite:FILE [default: SQLite in the data folder]
-    #[arg(long, value_name = "URL")]
-    database: Option<String>,
-    /// The folder for uploads and results, as a path or file:// URL [default: in the data folder]
-    #[arg(long, value_name = "URL")]
-    blobs: Option<String>,
+    /// Where the grid's other servers reach this one, if not where it listens
+    #[arg(long, value_name = "HOST:PORT")]
+    peer_address: Option<String>,
     /// The longest that working agents go without reporting; leases expire after five times this [default: 5]
     #[arg(long, value_name = "SECONDS", value_parser = heartbeat)]
     heartbeat: Option<Duration>,
@@ -134,32 +129,33 @@ impl Serve {
             lines.with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
         tracing_subscriber::registry().with(lines).with(process::log_filter(self.log_level)).init();
     }
+
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
         let Self {
-            data,
+            places,
             listen,
             public_url,
-            database,
-            blobs,
+            peer_address,
             heartbeat,
             open_signup,
             encryption,
             log_format,
             ..
         } = self;
+        let places = Places::from(places);
+        let data = &places.data;
         let login = format!("idlegrid login --data {}", quoted(&data.to_string_lossy()));
         let link_file = data.join("join.url");
         let (token_file, is_proxied) = (data.join("admin.token"), public_url.is_some());
         let timing = heartbeat.map_or_else(Timing::default, Timing::with_heartbeat);
         let server = Server::start(
             Config {
-                data,
+                places,
                 listen,
                 public_url,
                 transport: encryption.into(),
                 open_signup,
-                database,
-                blobs,
+                peer_address,
                 timing,
                 is_durable: true,
                 takes_sleep_jobs: false,
@@ -172,7 +168,7 @@ impl Serve {
         say(format_args!("Serving at {url}; the admin token is in {}", token_file.display()));
         let is_terminal = std::io::stdout().is_terminal();
         // Anywhere else this is somebody's log, where no lasting secret belongs.
-        if is_terminal || server.is_new {
+        if (is_terminal || server.is_new) && server.is_leading() {
             let (path, public) = (server.sign_in_path()?, &server.join_link.server.url);
             say(format_args!(
                 "Open its pages as the admin with this link, which works once within an hour:\n\n    {public}{path}\n"

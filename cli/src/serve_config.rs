@@ -1,4 +1,5 @@
 //! Each flag of `serve` can also come from the environment, and failing that from a file.
+//! The commands that work on its data take from there those flags that they share with it.
 //!
 //! Their values are added to the command line, so one parser checks all three.
 
@@ -7,8 +8,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use clap::{Arg, Command};
+use clap::{Arg, Args, Command};
 use idlegrid_common::decode_text;
+use idlegrid_server::Places;
 
 /// It is read from the data folder unless another is named.
 const FILE_NAME: &str = "idlegrid.toml";
@@ -17,6 +19,30 @@ const TRANSPORT: [&[&str]; 4] =
     [&["tls"], &["tls_cert", "tls_key"], &["behind_proxy"], &["plain_http"]];
 /// In a file, these are relative to it.
 const PATHS: [&str; 4] = ["data", "blobs", "tls_cert", "tls_key"];
+
+const COMMANDS: [&str; 4] = ["serve", "backup", "restore", "fsck"];
+
+#[derive(Args)]
+pub struct PlaceFlags {
+    /// The server's folder: for its tokens, and by default the database and the files
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    /// A TOML file with any flags of `serve` as keys [default: idlegrid.toml in the data folder, if it is there]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// postgres://USER:PASSWORD@HOST/NAME or sqlite:FILE [default: SQLite in the data folder]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Where uploads and results are: a folder, or s3://BUCKET/PREFIX [default: in the data folder]
+    #[arg(long, value_name = "URL")]
+    blobs: Option<String>,
+}
+
+impl From<PlaceFlags> for Places {
+    fn from(PlaceFlags { data, database, blobs, .. }: PlaceFlags) -> Self {
+        Self { data, database, blobs }
+    }
+}
 
 /// A key, its value, and where that was found.
 type Setting = (String, OsString, String);
@@ -40,7 +66,7 @@ pub fn complete(program: Command, words: Vec<OsString>) -> Result<Vec<OsString>>
         Some((key, std::env::var_os(&name).filter(|value| !value.is_empty())?, name))
     });
     line.add(from_environment.collect())?;
-    let path = |key| line.given()?.get_one::<PathBuf>(key).cloned();
+    let path = |key| line.given()?.1.get_one::<PathBuf>(key).cloned();
     let (named, usual) = (path("config"), path("data").map(|data| data.join(FILE_NAME)));
     if let Some(file) = named.as_ref().or(usual.as_ref()) {
         let settings = match std::fs::read(file) {
@@ -87,16 +113,19 @@ impl CommandLine {
         self.program.find_subcommand("serve").into_iter().flat_map(Command::get_arguments)
     }
 
-    /// What it gives `serve` so far, if that is the command.
-    fn given(&self) -> Option<clap::ArgMatches> {
+    /// The command, if it is one of those, and what it is given so far.
+    fn given(&self) -> Option<(String, clap::ArgMatches)> {
         let mut matches =
             self.program.clone().ignore_errors(true).try_get_matches_from(&self.words).ok()?;
-        matches.remove_subcommand().filter(|(name, _)| name == "serve").map(|(_, serve)| serve)
+        matches.remove_subcommand().filter(|(name, _)| COMMANDS.contains(&&**name))
     }
 
     /// Adds those that it does not have yet.
     fn add(&mut self, settings: Vec<Setting>) -> Result<()> {
-        let given = self.given().unwrap_or_default();
+        let (command, given) = self.given().unwrap_or_default();
+        let own =
+            self.program.find_subcommand(command).into_iter().flat_map(Command::get_arguments);
+        let own: Vec<_> = own.map(|flag| flag.get_id().to_string()).collect();
         let has =
             |key: &str| given.value_source(key) == Some(clap::parser::ValueSource::CommandLine);
         for (key, value, source) in settings {
@@ -104,8 +133,12 @@ impl CommandLine {
                 let known: Vec<_> = self.flags().map(|flag| flag.get_id().as_str()).collect();
                 bail!("{source}: there is no such setting; there are {}", known.join(", "));
             };
+            if !own.contains(&key) {
+                continue;
+            }
             let way = TRANSPORT.iter().position(|way| way.contains(&&*key));
-            let chosen = TRANSPORT.iter().position(|way| way.iter().copied().any(has));
+            let chosen =
+                way.and_then(|_| TRANSPORT.iter().position(|way| way.iter().copied().any(has)));
             if has(&key)
                 || self.off.contains(&key)
                 || way.zip(chosen).is_some_and(|(way, chosen)| way != chosen)

@@ -19,6 +19,12 @@ pub struct Settings {
     /// Keep jobs until somebody deletes them
     #[arg(long, conflicts_with = "keep_days")]
     keep_forever: bool,
+    /// Delete each job's attempts and timeline this many days after it ends, and keep its result
+    #[arg(long, value_name = "DAYS", value_parser = days)]
+    history_days: Option<f64>,
+    /// Keep those for as long as their jobs
+    #[arg(long, conflicts_with = "history_days")]
+    keep_history: bool,
     /// Say what the grid computes, for anybody who opens its pages
     #[arg(long, value_name = "TEXT")]
     about: Option<String>,
@@ -40,6 +46,7 @@ impl Settings {
         let mut settings = GridSettings {
             about: self.about.unwrap_or(before.about.clone()),
             keep_days: self.keep_days.or(before.keep_days).filter(|_| !self.keep_forever),
+            history_days: self.history_days.or(before.history_days).filter(|_| !self.keep_history),
         };
         if settings != before {
             settings = client.send(Method::PUT, "settings", &settings).await?;
@@ -48,9 +55,13 @@ impl Settings {
         let kept = settings
             .keep_days
             .map_or("until they are deleted".into(), |days| format!("for {days} days"));
+        let history = settings
+            .history_days
+            .map(|days| format!(", and their histories for {days} days"))
+            .unwrap_or_default();
         let [files, results, free] = [storage.files, storage.results, storage.free].map(ByteSize);
         let text = format!(
-            "Jobs are kept {kept}.\n{} jobs hold {files} of files and {results} of results; {free} are free.\n{}",
+            "Jobs are kept {kept}{history}.\n{} jobs hold {files} of files and {results} of results; {free} are free.\n{}",
             storage.jobs,
             printable_lines(&settings.about)
         );

@@ -48,4 +48,17 @@ mod tests {
         assert!(one[20..].iter().all(|delay| (CEILING / 2..=CEILING).contains(delay)));
         assert!(one.iter().zip(&other).all(|(a, b)| a != b));
     }
+
+    #[test]
+    fn after_an_hours_outage_a_thousand_agents_all_return_soon_and_not_at_once() {
+        let (outage, mut each_second) = (Duration::from_secs(3600), [0; 30]);
+        for seed in 0..1000 {
+            let (mut backoff, mut now) = (Backoff::new(seed), Duration::ZERO);
+            while now < outage {
+                now += backoff.next_delay();
+            }
+            each_second[(now - outage).as_secs() as usize] += 1;
+        }
+        assert!(each_second.iter().all(|&count| count < 70), "{each_second:?}");
+    }
 }

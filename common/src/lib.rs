@@ -17,6 +17,8 @@ mod likeness;
 mod link;
 mod order;
 mod packed;
+#[cfg(feature = "pin")]
+pub mod pin;
 mod policy;
 pub mod protocol;
 mod random;

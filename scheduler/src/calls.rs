@@ -25,6 +25,7 @@ impl Scheduler {
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
         let abilities = Abilities { trust: standing.volunteer.is_none(), ..request.abilities };
+        let is_new = !self.devices.contains_key(&id);
         let mut device = self.take_device(id).unwrap_or_else(|| {
             let device = Device::new(id, standing.party(host), abilities);
             self.classes.join(&device);
@@ -68,10 +69,12 @@ impl Scheduler {
         }
         self.bill(&mut device);
         if request.wants_work && request.claims.is_empty() && granted.is_empty() {
-            device.waiting = Some(Waiting { ticket, until: self.now + LONG_POLL });
+            let wait = if is_new { self.out_of_step(LONG_POLL) } else { LONG_POLL };
+            device.waiting = Some(Waiting { ticket, until: self.now + wait });
             self.pledge(&mut device);
         } else {
-            device.next_call = self.next_call(&device);
+            let wait = self.next_call(&device);
+            device.next_call = if is_new { self.out_of_step(wait) } else { wait };
             let (wants_stock, duty) = (self.wants_stock(&device), self.pledge(&mut device));
             let known = device.leases.iter().filter(|held| held.granted_in.is_none());
             let kept = known.map(|held| Kept {

@@ -20,6 +20,8 @@ const CALLS_PER_SPAN: u32 = 4;
 const BEARABLE_LOSS: f64 = 0.01;
 /// To hold it there, heartbeats come at most this many times as often as usual.
 const MAX_HASTE: f64 = 3.0;
+/// So many devices may call at the same instant.
+const CROWD: u64 = 500;
 /// What a busy PC may add to a call.
 const JITTER: Duration = Duration::from_millis(50);
 
@@ -61,6 +63,14 @@ pub(crate) fn late_at(device: &Device) -> Duration {
 }
 
 impl Scheduler {
+    /// What is left of a device's first wait. A crowd that comes at once would otherwise go on calling in step.
+    pub(crate) fn out_of_step(&mut self, wait: Duration) -> Duration {
+        match self.online() > CROWD {
+            true => wait.mul_f64(1.0 - 0.9 * self.random.fraction()),
+            false => wait,
+        }
+    }
+
     /// For a device that has been taken out.
     pub(crate) fn next_call(&self, device: &Device) -> Duration {
         let least =

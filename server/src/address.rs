@@ -2,10 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use idlegrid_common::Address;
-use tokio_rustls::TlsAcceptor;
 use url::Url;
 
 use crate::data_folder::DataFolder;
@@ -33,7 +33,7 @@ pub fn settle(
     bound: SocketAddr,
     transport: &Transport,
     folder: &DataFolder,
-) -> Result<(Address, Option<TlsAcceptor>)> {
+) -> Result<(Address, Option<Arc<Certificate>>)> {
     let has_tls = match transport {
         Transport::Auto => !bound.ip().to_canonical().is_loopback(),
         Transport::Generated | Transport::Given(..) => true,
@@ -66,7 +66,39 @@ pub fn settle(
         }
         _ => return Ok((address, None)),
     };
-    Ok((address, Some(certificate.acceptor()?)))
+    Ok((address, Some(Arc::new(certificate))))
+}
+
+/// Where the grid's other servers reach this one. They know it by its key, whatever its certificate's name.
+#[derive(Clone)]
+pub struct PeerAddress {
+    url: String,
+    certificate: Option<Arc<Certificate>>,
+}
+
+impl PeerAddress {
+    /// From the operator's `HOST:PORT`, if there is one.
+    pub fn new(
+        given: Option<&str>,
+        bound: SocketAddr,
+        certificate: Option<Arc<Certificate>>,
+    ) -> Result<Self> {
+        let mut url = guess(bound, certificate.is_some())?;
+        if let Some(given) = given {
+            let named = Url::parse(&format!("{}://{given}", url.scheme())).ok();
+            url = (named.filter(|_| !given.contains(['/', '?', '#', '@']) && given.contains(':')))
+                .with_context(|| {
+                    format!("the peer address {given:?} should look like 10.0.0.5:7600")
+                })?;
+        }
+        Ok(Self { url: url.as_str().trim_end_matches('/').into(), certificate })
+    }
+
+    /// A certificate that is renewed may have a new key.
+    pub fn now(&self) -> Result<Address> {
+        let fingerprint = self.certificate.as_deref().map(Certificate::fingerprint).transpose()?;
+        Ok(Address { url: self.url.clone(), fingerprint })
+    }
 }
 
 /// The address that works on the server's own PC, whatever has become of its name or its proxy.

@@ -1,6 +1,6 @@
 //! The server's folder: its lock, and the secrets that the admin reads from it.
 //!
-//! The files are the only copy, so deleting one and restarting revokes its secret.
+//! Deleting one of the files and restarting revokes its secret.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -9,6 +9,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use idlegrid_common::{Address, Digest, JoinLink};
 
+pub const ADMIN_TOKEN: &str = "admin.token";
+pub const JOIN_LINK: &str = "join.url";
+pub const TLS_KEY: &str = "tls.key";
+pub const TLS_CERTIFICATE: &str = "tls.crt";
+/// Every start writes it, and no backup has it.
+pub const LOCAL_URL: &str = "local.url";
+pub const DATABASE: &str = "idlegrid.db";
 const MIN_TOKEN_LENGTH: usize = 16;
 
 /// 256 random bits.
@@ -49,30 +56,32 @@ impl DataFolder {
     }
 
     pub fn admin_token(&self) -> Result<String> {
-        let Some(token) = self.read("admin.token")? else {
-            let token = new_token()?;
-            self.write("admin.token", &token)?;
-            return Ok(token);
-        };
+        let token = self.stored_admin_token()?.map_or_else(new_token, Ok)?;
+        self.keep(ADMIN_TOKEN, &token).map(|()| token)
+    }
+
+    pub fn stored_admin_token(&self) -> Result<Option<String>> {
+        let Some(token) = self.read(ADMIN_TOKEN)? else { return Ok(None) };
         let usable =
             token.len() >= MIN_TOKEN_LENGTH && token.bytes().all(|byte| byte.is_ascii_graphic());
         ensure!(
             usable,
             "admin.token must hold at least {MIN_TOKEN_LENGTH} visible ASCII characters; delete it to get a new one"
         );
-        Ok(token)
+        Ok(Some(token))
     }
 
     /// The link keeps its token when the server's address changes.
     pub fn join_link(&self, server: Address) -> Result<JoinLink> {
-        let stored = self.read("join.url")?.map(|text| text.parse::<JoinLink>()).transpose();
-        let stored = stored.context("join.url is damaged; delete it to get a new link")?;
-        let link = JoinLink {
-            server,
-            token: stored.map_or_else(new_trusted_token, |link| Ok(link.token))?,
-        };
-        self.keep("join.url", &link.to_string())?;
-        Ok(link)
+        let token =
+            self.stored_join_link()?.map_or_else(new_trusted_token, |link| Ok(link.token))?;
+        let link = JoinLink { server, token };
+        self.keep(JOIN_LINK, &link.to_string()).map(|()| link)
+    }
+
+    pub fn stored_join_link(&self) -> Result<Option<JoinLink>> {
+        let stored = self.read(JOIN_LINK)?.map(|text| text.parse()).transpose();
+        stored.context("join.url is damaged; delete it to get a new link")
     }
 
     /// Writes only what has changed, so that a server can start on a full disk.

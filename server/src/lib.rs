@@ -1,12 +1,14 @@
 //! The server: it keeps jobs, carries out the scheduler's decisions, and answers HTTP.
 //!
 //! `listener` takes connections, `routes` speaks HTTP, `grid` holds the scheduler and what is
-//! running, and [`store`] and `blobs` hold what must survive. A handler fails with a `Refusal`, which
-//! reaches the caller as it is; anything that goes wrong below
-//! becomes "try again later", and its cause goes to the log.
+//! running, and [`store`] and `blobs` hold what must survive. `cluster` settles which of several servers runs
+//! the grid, and [`care`] copies and checks what is stored. A handler fails with a `Refusal`, which reaches the
+//! caller as it is; anything that goes wrong below becomes "try again later", and its cause goes to the log.
 
 mod address;
 mod blobs;
+pub mod care;
+mod cluster;
 mod data_folder;
 mod grid;
 mod listener;
@@ -28,23 +30,50 @@ use idlegrid_common::api::Role;
 use idlegrid_common::{Address, JoinLink};
 pub use idlegrid_scheduler::Timing;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use self::address::PeerAddress;
 pub use self::address::Transport;
 use self::blobs::Blobs;
-use self::data_folder::DataFolder;
-use self::grid::Grid;
-use self::routes::Settings;
-use self::store::Store;
+use self::cluster::{Member, Reign};
+use self::data_folder::{ADMIN_TOKEN, DATABASE, DataFolder, LOCAL_URL};
+pub use self::listener::allow_many_files;
+use self::listener::tls::Certificate;
+use self::routes::{Front, Post, Settings};
+use self::store::{Dialect, Store, Term};
 
 /// How long calls under way may take to end, once the server is asked to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
 
-/// How to run a server.
-pub struct Config {
+/// Where a server keeps things.
+#[derive(Clone)]
+pub struct Places {
     /// The folder for its tokens, and by default its database and blobs.
     pub data: PathBuf,
+    /// A `sqlite:` or `postgres://` URL.
+    pub database: Option<String>,
+    /// A folder, as a path or a `file://` URL; or an `s3://` URL.
+    pub blobs: Option<String>,
+}
+
+impl Places {
+    /// All in one folder.
+    pub fn within(data: PathBuf) -> Self {
+        Self { data, database: None, blobs: None }
+    }
+
+    fn database_url(&self) -> String {
+        self.database.clone().unwrap_or_else(|| store::sqlite_url(&self.data.join(DATABASE)))
+    }
+}
+
+/// How to run a server.
+pub struct Config {
+    /// Where it keeps things.
+    pub places: Places,
     /// `HOST:PORT` to listen on.
     pub listen: String,
     /// The address at which other PCs reach it, if that is not where it listens.
@@ -53,10 +82,8 @@ pub struct Config {
     pub transport: Transport,
     /// What anybody may become without an invitation.
     pub open_signup: Option<Role>,
-    /// A `sqlite:` or `postgres://` URL.
-    pub database: Option<String>,
-    /// A folder, as a path or a `file://` URL.
-    pub blobs: Option<String>,
+    /// The `HOST:PORT` at which the grid's other servers reach it, if that is not where it listens.
+    pub peer_address: Option<String>,
     /// The heartbeat and lease timeout.
     pub timing: Timing,
     /// Whether blobs must outlast a power cut. They need not if the folder goes when the server does.
@@ -68,7 +95,7 @@ pub struct Config {
 /// See [`Server::borrower`]. It blocks while it hashes the file.
 pub type Borrower = Arc<dyn Fn(&idlegrid_apps::Content) -> std::io::Result<()> + Send + Sync>;
 
-/// A server that has its port and has recovered its jobs.
+/// A server that has its port, and has either recovered its jobs or found the server that leads.
 pub struct Server {
     /// Where it listens.
     pub address: SocketAddr,
@@ -81,44 +108,70 @@ pub struct Server {
     /// The trusted link for agents, which includes the server's public address.
     pub join_link: JoinLink,
     listener: TcpListener,
-    grid: Arc<Grid>,
     folder: DataFolder,
     tls: Option<TlsAcceptor>,
-    settings: Settings,
+    member: Arc<Member>,
+    front: Front,
+    /// It ends when the server is stopped, or cannot go on.
+    service: JoinHandle<Result<Option<Reign>>>,
 }
 
 impl Server {
     /// Does all that can fail. Once `stop` is cancelled, [`Server::run`] winds down.
     pub async fn start(config: Config, stop: CancellationToken) -> Result<Self> {
-        let folder = DataFolder::open(&config.data)?;
-        let listener = TcpListener::bind(&config.listen)
+        let folder = DataFolder::open(&config.places.data)?;
+        let listener = listener::bind(&config.listen)
             .await
             .with_context(|| format!("cannot listen on {}", config.listen))?;
-        let address = listener.local_addr()?;
-        let (public, tls) =
-            address::settle(config.public_url.as_deref(), address, &config.transport, &folder)?;
-        listener::allow_many_files();
+        let (address, database) = (listener.local_addr()?, config.places.database_url());
+        allow_many_files();
 
-        let blobs = Blobs::open(config.blobs.as_deref(), &folder.path, config.is_durable)?;
-        let database =
-            config.database.unwrap_or_else(|| store::sqlite_url(&folder.path.join("idlegrid.db")));
-        let store = Store::open(&database).await.context("cannot open the database")?;
-        let grid = Grid::recover(store, blobs, config.timing, stop)
-            .await
-            .context("cannot recover the jobs")?;
-        let (local, is_new) =
-            (address::local(address, &public), folder.read("admin.token")?.is_none());
-        folder.keep("local.url", &local.to_string())?;
-        let (admin_token, join_link) = (folder.admin_token()?, folder.join_link(public)?);
-        let settings = Settings {
-            admin_token: admin_token.clone(),
-            join_link: join_link.clone(),
-            open_signup: config.open_signup,
-            is_proxied: config.transport == Transport::Proxied,
-            takes_sleep_jobs: config.takes_sleep_jobs,
-            downloads: folder.path.join("downloads"),
-            codes: Default::default(),
+        let blobs =
+            Blobs::open(config.places.blobs.as_deref(), &folder.path, config.is_durable).await?;
+        let is_new = folder.read(ADMIN_TOKEN)?.is_none();
+        let unopened = "cannot open the database";
+        // What a follower needs of the database, which is only to know its callers.
+        let onlooker = match Dialect::of_url(&database).context(unopened)? {
+            Dialect::Sqlite => None,
+            Dialect::Postgres => {
+                Some(Store::open_in(&database, Some(Term::NEVER)).await.context(unopened)?)
+            }
         };
+        if onlooker.is_some() && blobs.bucket().is_some() {
+            cluster::share_secrets(&folder, &database).await?;
+        }
+
+        let (public, certificate) =
+            address::settle(config.public_url.as_deref(), address, &config.transport, &folder)?;
+        let local = address::local(address, &public);
+        folder.keep(LOCAL_URL, &local.to_string())?;
+        let (admin_token, join_link) = (folder.admin_token()?, folder.join_link(public)?);
+        let member = Arc::new(Member {
+            name: format!("{}:{}", gethostname::gethostname().display(), folder.path.display()),
+            address: PeerAddress::new(
+                config.peer_address.as_deref(),
+                address,
+                certificate.clone(),
+            )?,
+            pass: data_folder::random_key()?,
+            database,
+            blobs,
+            timing: config.timing,
+            settings: Settings {
+                admin_token: admin_token.clone(),
+                join_link: join_link.clone(),
+                open_signup: config.open_signup,
+                is_proxied: config.transport == Transport::Proxied,
+                takes_sleep_jobs: config.takes_sleep_jobs,
+                downloads: folder.path.join("downloads"),
+                codes: Default::default(),
+            },
+            post: watch::Sender::new(Post::Vacant),
+            stop: stop.child_token(),
+        });
+        let tls = certificate.map(Certificate::acceptor).transpose()?;
+        let service = Arc::clone(&member).start(onlooker.is_some()).await?;
+        let front = Front::new(member.post.subscribe(), &member.settings, &member.blobs, onlooker);
         Ok(Self {
             address,
             local,
@@ -126,41 +179,54 @@ impl Server {
             admin_token,
             join_link,
             listener,
-            grid,
             folder,
             tls,
-            settings,
+            member,
+            front,
+            service,
         })
     }
 
-    /// What follows its address in a link that signs the admin in, once, within an hour.
+    /// Whether it runs the grid, and does not pass calls on to another server.
+    pub fn is_leading(&self) -> bool {
+        matches!(*self.member.post.borrow(), Post::Leading(_))
+    }
+
+    /// What follows its address in a link that signs the admin in, once, within an hour, while it leads.
     pub fn sign_in_path(&self) -> Result<String> {
-        self.settings.codes.issue(store::ROOT)
+        self.member.settings.codes.issue(store::ROOT)
     }
 
     /// For a server that ends with its one job: a way to have it read a file where that lies, so that
     /// the file need not be uploaded.
     pub fn borrower(&self) -> Borrower {
-        let blobs = self.grid.blobs.clone();
+        let blobs = self.member.blobs.clone();
         Arc::new(move |file| blobs.borrow(file))
     }
 
     /// Serves until it is stopped, lets calls under way end, and closes the store.
     pub async fn run(self) -> Result<()> {
-        let app = routes::app(Arc::clone(&self.grid), self.settings);
-        let stop = self.grid.stop.clone();
+        let (stop, front) = (&self.member.stop, self.front);
         let serving = async {
-            listener::serve(self.listener, self.tls, app, stop.clone()).await;
-            self.grid.store_notes().await;
-            self.grid.store.close().await;
+            let calls =
+                listener::serve(self.listener, self.tls, move || front.router(), stop.clone());
+            let service = async {
+                let _stops_calls = stop.drop_guard_ref();
+                self.service.await
+            };
+            if let Some(reign) = tokio::join!(calls, service).1?? {
+                reign.end().await;
+            }
+            Ok(())
         };
-        tokio::select! {
-            () = serving => {}
+        let outcome = tokio::select! {
+            outcome = serving => outcome,
             () = async { stop.cancelled().await; tokio::time::sleep(DRAIN_TIME).await } => {
                 tracing::warn!("stopping with calls still under way");
+                Ok(())
             }
-        }
+        };
         drop(self.folder);
-        Ok(())
+        outcome
     }
 }

@@ -37,6 +37,9 @@ pub enum Refusal {
     /// The job in it cannot be run.
     #[error("{0}")]
     BadJob(String),
+    /// The server has too much to do, and has room for the call after this long.
+    #[error("the server has more calls than it can take; try again in {} s", .0.as_secs() + 1)]
+    Overloaded(Duration),
     /// The same call may succeed later.
     #[error("{0}; try again shortly")]
     Unavailable(&'static str),

@@ -72,8 +72,12 @@ impl Grid {
     }
 
     pub fn with_flags(database: Database, flags: &[&str]) -> Self {
-        let (folder, flags): (_, Vec<_>) =
-            (scratch(), flags.iter().map(|&flag| flag.into()).collect());
+        Self::in_folder(scratch(), database, flags)
+    }
+
+    /// The server's data is in `server` there.
+    pub fn in_folder(folder: TempDir, database: Database, flags: &[&str]) -> Self {
+        let flags: Vec<_> = flags.iter().map(|&flag| flag.into()).collect();
         let server = serve(folder.path(), "127.0.0.1:0", &database, &flags, &[]);
         let read = |name| fs::read_to_string(folder.path().join("server").join(name)).unwrap();
         let (link, token) =
@@ -156,6 +160,25 @@ impl Grid {
             .env("IDLEGRID_TOKEN", &self.token)
             .current_dir(&self.folder);
         command
+    }
+
+    /// `backup`, `restore` or `fsck`, on the server's data.
+    pub fn care(&self, arguments: &[&str]) -> Command {
+        let is_place =
+            |flag: &&String| flag.starts_with("--database") || flag.starts_with("--blobs");
+        let mut command = idlegrid(arguments);
+        command.args(["--data=server", "--json"]).args(self.flags.iter().filter(is_place));
+        command
+            .args(self.database.url().map(|url| format!("--database={url}")))
+            .current_dir(&self.folder);
+        command
+    }
+
+    /// Nothing that is stored may be amiss.
+    #[track_caller]
+    pub fn fsck(&self) {
+        let mut check = Process::start(&mut self.care(&["fsck"]));
+        assert!(check.wait().success(), "{}", check.stdout());
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

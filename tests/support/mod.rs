@@ -2,6 +2,7 @@
 
 pub mod browser;
 pub mod cheat;
+pub mod cluster;
 pub mod daemons;
 pub mod desk;
 pub mod desktop;
@@ -10,6 +11,7 @@ pub mod people;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
+pub mod s3;
 pub mod scripted;
 pub mod volunteer;
 
@@ -55,6 +57,11 @@ pub fn as_nobody<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command
         command.uid(NOBODY).gid(NOBODY);
     }
     command.current_dir(folder)
+}
+
+/// A number that the environment may change, for a longer run.
+pub fn knob(name: &str, usual: u64) -> u64 {
+    std::env::var(name).map_or(usual, |text| text.parse().unwrap())
 }
 
 /// The bytes of all files within it.

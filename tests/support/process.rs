@@ -16,14 +16,14 @@ pub fn idlegrid(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comma
     command.args(arguments).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command.env("POCL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/pocl"));
     command.env("XDG_CONFIG_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/no-login"));
-    apart(&mut command);
+    apart(&mut command).envs(super::s3::KEYS);
     command
 }
 
 /// Hides the developer's own grid, desktop, daemons and proxy from a program.
 pub fn apart(command: &mut Command) -> &mut Command {
     let is_own = |name: &str| {
-        ["IDLEGRID_", "XDG_SESSION", "XDG_RUNTIME", "SSH_"]
+        ["IDLEGRID_", "AWS_", "XDG_SESSION", "XDG_RUNTIME", "SSH_"]
             .iter()
             .any(|start| name.starts_with(start))
             || ["DISPLAY", "_PROXY"].iter().any(|end| name.ends_with(end))

@@ -1,7 +1,7 @@
 //! Stands between agents and a server, to watch their calls and to spoil some.
 
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::{Body, Bytes};
 use axum::extract::{DefaultBodyLimit, State};
@@ -28,6 +28,9 @@ pub struct Record {
     pub gate: Option<u64>,
     /// This many more replies that grant a lease are lost.
     pub grants_to_lose: u32,
+    /// This many more calls are told to come back in 2 s, and when that was.
+    pub calls_to_turn_away: u32,
+    pub turned_away_at: Vec<Instant>,
     /// This many more downloads get one wrong byte.
     pub downloads_to_corrupt: u32,
     /// This many more downloads break off half way.
@@ -97,6 +100,10 @@ async fn forward(
 ) -> Response {
     let (acknowledged_before, gate, speed) = {
         let mut record = shared.record.lock().unwrap();
+        if uri.path().ends_with("/sync") && use_up(&mut record.calls_to_turn_away) {
+            record.turned_away_at.push(Instant::now());
+            return (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "2")]).into_response();
+        }
         record.bytes_put += if method == Method::PUT { body.len() as u64 } else { 0 };
         if uri.path().ends_with("/sync")
             && let Some(cheat) = &mut record.cheat
@@ -170,7 +177,7 @@ async fn forward(
 }
 
 /// A body that ends in a broken connection, once its beginning has been sent.
-fn broken_off(beginning: Vec<u8>) -> Body {
+pub fn broken_off(beginning: Vec<u8>) -> Body {
     use futures_util::{StreamExt, stream};
     let breaking = async {
         tokio::task::yield_now().await;

@@ -1,6 +1,5 @@
 //! Calls to a server, for the agent and for the command-line client.
 
-mod pin;
 mod route;
 
 use std::time::Duration;
@@ -57,6 +56,7 @@ impl Endpoint {
     /// Nothing is sent yet.
     pub fn new(server: &Address, token: &str, route: &Route) -> anyhow::Result<Self> {
         let client = Client::builder()
+            .http1_only()
             .connect_timeout(CONNECT_TIME)
             .user_agent(concat!("idlegrid/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
@@ -64,6 +64,11 @@ impl Endpoint {
             base: server.url.clone(),
             token: token.to_owned(),
         })
+    }
+
+    /// Begins a call that any server answers at once.
+    pub(crate) fn health(&self) -> RequestBuilder {
+        self.client.get(format!("{}/healthz", self.base))
     }
 
     /// Begins a call to a path under `/api/v1/`.
@@ -74,7 +79,10 @@ impl Endpoint {
 
 /// Sends a call, and turns any status but success into an error.
 pub async fn send(request: RequestBuilder) -> Result<Response, CallError> {
-    let response = request.send().await?;
+    check(request.send().await?).await
+}
+
+pub(crate) async fn check(response: Response) -> Result<Response, CallError> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);
@@ -131,7 +139,7 @@ pub(crate) async fn read(
     Ok(body)
 }
 
-async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, CallError> {
+pub(crate) async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, CallError> {
     serde_json::from_slice(&read(response, None).await?).map_err(|error| {
         CallError::Passing(format!("the reply is not that of an idlegrid server: {error}"))
     })

@@ -1,40 +1,33 @@
 //! How many one-block chunks a server leases and stores in a second.
 //!
-//! The server is a process of its own. Each scripted agent has one call under way, which reports a chunk and
-//! gets the next, and is answered once that result is durable.
+//! Each scripted agent has one call under way, which reports a chunk and gets the next, and is answered once
+//! that result is durable.
 
-use std::path::Path;
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use clap::Args;
-use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::http::Endpoint;
 use idlegrid_agent::process::Outcome;
-use idlegrid_common::JoinLink;
 use serde_json::json;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::time::{Instant, sleep_until};
 
-use super::script::{Script, submit_blocks};
-use crate::client::Client;
+use super::load::{self, Caller, Rig, percentile};
 
-/// One job is submitted for each so many seconds, which is enough for 50,000 chunks in each.
-const JOB_SECONDS: usize = 20;
-const JOB_BLOCKS: usize = 1_000_000;
-const JOINING_AT_ONCE: usize = 64;
+/// More than any server takes.
+const MOST_CHUNKS_A_SECOND: usize = 100_000;
 
 #[derive(Args)]
 pub struct Dispatch {
-    /// How many agents call, each as fast as it is answered
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count_parser(20_000))]
+    /// How many agents call, each on a connection of its own
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count_parser(50_000))]
     agents: usize,
     /// For how long
     #[arg(long, value_name = "S", default_value_t = 10, value_parser = count_parser(600))]
     seconds: usize,
+    /// Have each report once in so many seconds, as agents at work do [default: as fast as it is answered]
+    #[arg(long, value_name = "S", value_parser = count_parser(60))]
+    every: Option<usize>,
     /// A scratch database, which keeps the hosts and their results [default: SQLite in a temporary folder]
     #[arg(long, value_name = "URL")]
     database: Option<String>,
@@ -42,91 +35,56 @@ pub struct Dispatch {
 
 impl Dispatch {
     pub async fn run(self) -> Result<Outcome> {
-        let folder = tempfile::Builder::new().prefix("idlegrid-").tempdir()?;
-        let mut server = serve(folder.path(), self.database.as_deref()).await?;
-        let read = |name| std::fs::read_to_string(folder.path().join(name));
-        let link: JoinLink = read("join.url")?.trim().parse()?;
-        let client = Client::new(&link.server, read("admin.token")?.trim())?;
-        let mut jobs = Vec::new();
-        for _ in 0..self.seconds.div_ceil(JOB_SECONDS) {
-            jobs.push(submit_blocks(&client, JOB_BLOCKS).await?);
+        let mut rig = Rig::start(self.database).await?;
+        let rate = self.every.map_or(MOST_CHUNKS_A_SECOND, |every| self.agents.div_ceil(every));
+        let jobs = rig.submit(rate * self.seconds + 3 * self.agents).await?;
+        let fleet = rig.enrol(self.agents).await?;
+
+        let (began, seconds) = (Instant::now(), |count| Duration::from_secs(count as u64));
+        let (every, end) = (self.every.map(seconds), began + seconds(self.seconds));
+        let first = |at| began + every.unwrap_or_default().mul_f64(at as f64 / self.agents as f64);
+        let (fleet, times) =
+            load::each(fleet, |at, it| call_until(it, first(at), every, end)).await?;
+        let (mut times, seconds) =
+            (times.concat(), (Instant::now().max(end) - began).as_secs_f64());
+        let (chunks, peak) = (times.len(), rig.peak_mib());
+        rig.settle(&jobs, chunks).await?;
+        rig.kill().await?;
+
+        let (rate, [p50, p99]) =
+            (chunks as f64 / seconds, [50, 99].map(|it| percentile(&mut times, it)));
+        let turned_away: u64 = fleet.iter().map(|caller| caller.wire.setbacks).sum();
+        let mut text =
+            format!("{rate:.0} durable chunks a second; 99 % of calls take under {p99:.1} ms");
+        text.extend(peak.map(|mib| format!(", and the server peaks at {mib:.0} MiB")));
+        if turned_away > 0 {
+            text += &format!(
+                "\n{turned_away} calls were asked to come back later, and their waits count. --every 5 is a working fleet's pace."
+            );
         }
-        let line = Endpoint::new(&link.server, &link.token, &Default::default())?;
-        let joining = stream::iter(0..self.agents).map(|number| Script::join(&line, &link, number));
-        let agents: Vec<_> = joining.buffer_unordered(JOINING_AT_ONCE).try_collect().await?;
-
-        let began = Instant::now();
-        let end = began + Duration::from_secs(self.seconds as u64);
-        let mut times =
-            try_join_all(agents.into_iter().map(|it| call_until(it, &line, end))).await?.concat();
-        let (chunks, seconds) = (times.len(), began.elapsed().as_secs_f64());
-        let peak = server.id().and_then(peak_mib);
-
-        let mut stored = 0.0;
-        for job in jobs {
-            let job = client.act(job, "cancel").await?;
-            stored += (job.progress * job.blocks as f64).round();
-        }
-        ensure!(
-            chunks > 0 && stored == chunks as f64,
-            "{chunks} chunks were acknowledged, and {stored} stored"
-        );
-        server.kill().await?;
-
-        let p99 = times.select_nth_unstable(chunks * 99 / 100).1.as_secs_f64() * 1e3;
-        let rate = chunks as f64 / seconds;
-        let memory =
-            peak.map(|mib| format!(", and the server peaks at {mib:.0} MiB")).unwrap_or_default();
-        Ok(Outcome {
-            text: format!(
-                "{rate:.0} durable chunks a second; 99 % of calls take under {p99:.1} ms{memory}"
-            ),
-            json: json!({"chunks_per_second": rate, "p99_ms": p99, "server_peak_mib": peak, "chunks": chunks}),
-        })
+        let json = json!({"chunks_per_second": rate, "p50_ms": p50, "p99_ms": p99, "server_peak_mib": peak,
+            "chunks": chunks, "turned_away": turned_away});
+        Ok(Outcome { text, json })
     }
 }
 
-/// The time of each call whose result was accepted.
-async fn call_until(mut agent: Script, line: &Endpoint, end: Instant) -> Result<Vec<Duration>> {
+/// The time of each call whose result was accepted. It counts from when the call was due, so that a stall
+/// which holds up the next call too is not overlooked.
+async fn call_until(
+    mut caller: Caller,
+    mut due: Instant,
+    every: Option<Duration>,
+    end: Instant,
+) -> Result<(Caller, Vec<Duration>)> {
     let mut times = Vec::new();
-    while let began = Instant::now()
-        && began < end
-    {
-        if agent.call(line).await? {
-            times.push(began.elapsed());
+    while due < end {
+        if every.is_some() {
+            sleep_until(due).await;
         }
-    }
-    Ok(times)
-}
-
-/// Returns once it is ready. None of the user's own settings reaches it.
-async fn serve(data: &Path, database: Option<&str>) -> Result<Child> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command
-        .args(["serve", "--listen=127.0.0.1:0", "--heartbeat=60", "--log-level=error"])
-        // Its advice to an operator then goes through the log, and is left out.
-        .args(["--log-format=json", "--data"])
-        .arg(data);
-    for (name, _) in
-        std::env::vars_os().filter(|it| it.0.as_encoded_bytes().starts_with(b"IDLEGRID_"))
-    {
-        command.env_remove(name);
-    }
-    command.envs(database.map(|url| ("IDLEGRID_DATABASE", url)));
-    let mut server = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let mut lines =
-        BufReader::new(server.stdout.as_mut().context("the server has no output")?).lines();
-    while let Some(line) = lines.next_line().await? {
-        if line.starts_with("Serving at") {
-            return Ok(server);
+        if caller.call().await? {
+            times.push(due.elapsed());
         }
+        due = every.map_or_else(Instant::now, |every| due + every);
     }
-    bail!("the server did not start")
-}
-
-/// Only Linux says.
-fn peak_mib(process: u32) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
-    Some(kib / 1024.0)
+    Ok((caller, times))
 }

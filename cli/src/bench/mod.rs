@@ -9,16 +9,21 @@ mod import;
 mod kernel;
 mod launches;
 mod line;
+mod load;
 mod overhead;
 mod pages;
 mod pairs;
 mod replay;
+mod restart;
 mod schedule;
 mod script;
 mod wake;
+mod wire;
 
 use anyhow::Result;
 use clap::Subcommand;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use idlegrid_agent::process::Outcome;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -41,6 +46,8 @@ pub enum Bench {
     Replay(replay::Replay),
     /// How many one-block chunks a real server leases and durably stores in a second
     Dispatch(dispatch::Dispatch),
+    /// Dispatch as the history grows, and how soon a killed server has its whole fleet back
+    Restart(restart::Restart),
     /// The time that the scheduler takes over one event, on a huge fleet and loop
     Schedule(schedule::Schedule),
     /// The longest that balancing a stepped job keeps the scheduler from calls, against the time that it takes
@@ -55,25 +62,31 @@ pub enum Bench {
 
 impl Bench {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let run = async {
-            match self {
-                Self::Overhead(overhead) => overhead.run().await,
-                Self::Animation(animation) => animation.run().await,
-                Self::Kernel(kernel) => kernel.run().await,
-                Self::Launches(launches) => spawn_blocking(|| launches.run()).await?,
-                Self::Pages(pages) => pages.run().await,
-                Self::Dispatch(dispatch) => dispatch.run().await,
-                Self::Wake(wake) => wake.run().await,
-                Self::Import(import) => import.run().await,
-                Self::Replay(replay) => replay.run().await,
-                Self::Schedule(schedule) => spawn_blocking(|| schedule.run()).await?,
-                Self::Balance(balance) => spawn_blocking(|| balance.run()).await?,
-                Self::Checking(checking) => spawn_blocking(|| checking.run()).await?,
-                Self::CostMaps(cost_maps) => spawn_blocking(|| cost_maps.run()).await?,
-            }
+        let run = match self {
+            // These have a server to end when they are stopped.
+            Self::Dispatch(dispatch) => return load::on_one_thread(|| dispatch.run(), stop).await,
+            Self::Restart(restart) => return load::on_one_thread(|| restart.run(), stop).await,
+            Self::Overhead(overhead) => overhead.run().boxed_local(),
+            Self::Animation(animation) => animation.run().boxed_local(),
+            Self::Kernel(kernel) => kernel.run().boxed_local(),
+            Self::Pages(pages) => pages.run().boxed_local(),
+            Self::Wake(wake) => wake.run().boxed_local(),
+            Self::Import(import) => import.run().boxed_local(),
+            Self::Replay(replay) => replay.run().boxed_local(),
+            Self::Launches(launches) => blocking(|| launches.run()),
+            Self::Schedule(schedule) => blocking(|| schedule.run()),
+            Self::Balance(balance) => blocking(|| balance.run()),
+            Self::Checking(checking) => blocking(|| checking.run()),
+            Self::CostMaps(cost_maps) => blocking(|| cost_maps.run()),
         };
         crate::unless_stopped(&stop, run).await
     }
+}
+
+fn blocking(
+    run: impl FnOnce() -> Result<Outcome> + Send + 'static,
+) -> LocalBoxFuture<'static, Result<Outcome>> {
+    async { spawn_blocking(run).await? }.boxed_local()
 }
 
 /// `values` must not be empty.

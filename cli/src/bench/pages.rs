@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::median;
 use super::script::{Script, submit_blocks};
+use super::wire::Wire;
 use crate::client::Client;
 use crate::private::server_config;
 use crate::table::listing;
@@ -107,14 +108,11 @@ impl Pages {
         let job = submit_blocks(client, self.chunks + 2 * self.hosts).await?;
 
         note(format_args!("Computing {} chunks on {} hosts", self.chunks, self.hosts));
-        let (line, left) = (
-            &Endpoint::new(&link.server, &link.token, &Default::default())?,
-            &AtomicU64::new(self.chunks as u64),
-        );
+        let left = &AtomicU64::new(self.chunks as u64);
         let drive = async |first: usize| {
-            let mut hosts = Vec::new();
+            let (mut hosts, wire) = (Vec::new(), &mut Wire::new(&link.server));
             for number in (first..self.hosts).step_by(CALLERS) {
-                hosts.push(Script::join(line, link, number).await?);
+                hosts.push(Script::join(wire, link, number).await?);
             }
             for turn in (0..hosts.len()).cycle() {
                 if left
@@ -123,7 +121,7 @@ impl Pages {
                 {
                     break;
                 }
-                hosts[turn].call(line).await?;
+                hosts[turn].call(wire).await?;
             }
             anyhow::Ok(())
         };

@@ -1,15 +1,15 @@
 //! Hosts that speak the real protocol and compute nothing, and a job of one-block chunks for them.
 
 use anyhow::{Context, Result};
-use idlegrid_agent::http::{self, Endpoint};
 use idlegrid_common::protocol::{
-    Claim, DeviceInfo, Grant, JoinRequest, Micros, Receipt, Report, SyncReply, SyncRequest, VERSION,
+    Claim, DeviceInfo, Grant, JoinReply, JoinRequest, Micros, Receipt, Report, SyncReply,
+    SyncRequest, VERSION,
 };
 use idlegrid_common::spec::{JobSpec, RenderSpec, Rule, Size};
 use idlegrid_common::{JobId, JoinLink, frame};
 use idlegrid_kernels::pathtrace::TILE;
-use reqwest::Method;
 
+use super::wire::Wire;
 use crate::client::Client;
 use crate::demo;
 
@@ -30,20 +30,20 @@ pub struct Script {
 
 impl Script {
     /// It then holds a lease.
-    pub async fn join(line: &Endpoint, link: &JoinLink, number: usize) -> Result<Self> {
+    pub async fn join(wire: &mut Wire, link: &JoinLink, number: usize) -> Result<Self> {
         let request = JoinRequest {
             version: VERSION,
             name: format!("pc-{number}"),
             // Its host may outlast the benchmark, so it must not be guessed.
             secret: format!("{}{number}", link.token),
         };
-        http::send(line.request(Method::POST, "agent/join").json(&request)).await?;
+        wire.post::<JoinReply>("join", &link.token, &serde_json::to_vec(&request)?).await?;
         let mut host = Self { secret: request.secret, calls: 0, held: None };
-        host.call(line).await.map(|_| host)
+        host.call(wire).await.map(|_| host)
     }
 
     /// Reports its lease, and gets the next. Returns whether a result was accepted.
-    pub async fn call(&mut self, line: &Endpoint) -> Result<bool> {
+    pub async fn call(&mut self, wire: &mut Wire) -> Result<bool> {
         let device =
             DeviceInfo { name: "script".into(), driver: "none".into(), ..DeviceInfo::default() };
         let mut request = SyncRequest {
@@ -68,10 +68,8 @@ impl Script {
             });
             request.claims.push(Claim { lease, mac, open: Default::default() });
         }
-        let own = [(reqwest::header::AUTHORIZATION, format!("Bearer {}", self.secret).parse()?)];
-        let call = line.request(Method::POST, "agent/sync").headers(own.into_iter().collect());
         let mut reply: SyncReply =
-            http::call(call.body(frame::encode(&request, &payload)?)).await?;
+            wire.post("sync", &self.secret, &frame::encode(&request, &payload)?).await?;
         (self.calls, self.held) = (self.calls + 1, reply.grants.pop());
         Ok(reply.receipts.contains(&Receipt::Accepted))
     }

@@ -39,6 +39,11 @@ pub struct GridSettings {
     /// A job is deleted this many days after it ends; with null, never.
     #[schema(required, minimum = 0.00001, maximum = 36_500)]
     pub keep_days: Option<f64>,
+    /// Its attempts and its timeline are deleted this many days after it ends, and its result is kept. Without
+    /// it, they last as long as the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 0.00001, maximum = 36_500)]
+    pub history_days: Option<f64>,
 }
 
 /// What the server stores, in bytes.
@@ -50,7 +55,7 @@ pub struct Storage {
     pub files: u64,
     /// The results of blocks, as quotas count them. Output files take about as much again.
     pub results: u64,
-    /// The size of the disk that holds the blobs.
+    /// The size of the disk that holds the blobs, or with S3 their cache.
     pub disk: u64,
     /// What is free of it.
     pub free: u64,

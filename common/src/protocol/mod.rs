@@ -38,6 +38,9 @@ pub const LONG_POLL: Duration = Duration::from_secs(25);
 /// How often an agent that rests says so again.
 pub const REST_REPEAT: Duration = Duration::from_secs(300);
 
+/// Where a grid may have several servers, this header of each reply numbers the one that leads.
+pub const TERM_HEADER: &str = "idlegrid-term";
+
 /// A duration in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Micros(pub u64);

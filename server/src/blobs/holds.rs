@@ -7,12 +7,19 @@ use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use anyhow::Result;
 use idlegrid_common::Digest;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 
 use super::Blobs;
 
 #[derive(Clone, Default)]
-pub(super) struct Holds(Arc<Mutex<State>>);
+pub(super) struct Holds {
+    state: Arc<Mutex<State>>,
+    /// The blob that is beyond reprieve, but not yet gone from the bucket.
+    deleting: watch::Sender<Option<Digest>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -28,7 +35,23 @@ pub struct Held {
 
 impl Holds {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn has(&self, digest: Digest) -> bool {
+        self.state().counts.contains_key(&digest)
+    }
+
+    pub async fn deletion_is_over(&self, digest: Digest) {
+        self.deleting.subscribe().wait_for(|&deleting| deleting != Some(digest)).await.ok();
+    }
+}
+
+struct Deletion(Digest, Holds);
+
+impl Drop for Deletion {
+    fn drop(&mut self) {
+        self.1.deleting.send_replace(None);
     }
 }
 
@@ -56,16 +79,39 @@ impl Blobs {
         state.condemned.is_some()
     }
 
-    /// Returns false if it has been reprieved. It blocks.
-    pub fn delete_condemned(&self) -> io::Result<bool> {
+    /// Returns false if it has been reprieved. `record` stores how many of a blob's keys in the bucket are
+    /// spent, however long that takes.
+    pub async fn delete_condemned<F: Future<Output = ()>>(
+        &self,
+        record: impl Fn(Digest, u64) -> F,
+    ) -> Result<bool> {
+        let blobs = self.clone();
+        let Some(deletion) = spawn_blocking(move || blobs.delete_file()).await?? else {
+            return Ok(false);
+        };
+        let (Some(bucket), digest) = (&self.bucket, deletion.0) else { return Ok(true) };
+        let (key, spent) = (bucket.key(digest), bucket.spent_keys(digest));
+        record(digest, spent + 1).await;
+        bucket.change_spent_keys(|all| _ = all.insert(digest, spent + 1));
+        bucket.delete(&key).await?;
+        record(digest, spent).await;
+        bucket.change_spent_keys(|all| {
+            _ = if spent > 0 { all.insert(digest, spent) } else { all.remove(&digest) }
+        });
+        Ok(true)
+    }
+
+    fn delete_file(&self) -> io::Result<Option<Deletion>> {
         // Freeing a large file takes long, so under the lock it is only moved.
         let (bin, mut state) = (self.drafts().join("condemned"), self.holds.state());
-        let Some(digest) = state.condemned.take() else { return Ok(false) };
-        let moved = std::fs::rename(self.path(digest), &bin);
+        let Some(digest) = state.condemned.take() else { return Ok(None) };
+        self.holds.deleting.send_replace(Some(digest));
+        let (deletion, moved) =
+            (Deletion(digest, self.holds.clone()), std::fs::rename(self.path(digest), &bin));
         drop(state);
         match moved {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
-            moved => moved.and_then(|()| std::fs::remove_file(bin)).map(|()| true),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Some(deletion)),
+            moved => moved.and_then(|()| std::fs::remove_file(bin)).map(|()| Some(deletion)),
         }
     }
 }
@@ -77,7 +123,8 @@ mod tests {
     #[tokio::test]
     async fn a_blob_outlives_any_hold_that_overlaps_its_trial() {
         let folder = tempfile::tempdir().unwrap();
-        let blobs = Blobs::open(None, folder.path(), false).unwrap();
+        let blobs = Blobs::open(None, folder.path(), false).await.unwrap();
+        let delete = async || blobs.delete_condemned(async |_, _| {}).await.unwrap();
         let held = blobs.put("x".into()).await.unwrap();
         let (digest, second) = (held.digest, blobs.hold(held.digest));
         drop(held);
@@ -86,8 +133,8 @@ mod tests {
 
         assert!(blobs.condemn(digest));
         drop(blobs.hold(digest));
-        assert!(!blobs.delete_condemned().unwrap() && blobs.content(digest).is_ok());
-        assert!(blobs.condemn(digest) && blobs.delete_condemned().unwrap());
-        assert!(blobs.content(digest).is_err());
+        assert!(!delete().await && blobs.content(digest).await.is_ok());
+        assert!(blobs.condemn(digest) && delete().await);
+        assert!(blobs.content(digest).await.is_err());
     }
 }

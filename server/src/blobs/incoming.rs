@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
+use idlegrid_apps::Content;
 use idlegrid_common::api::FileStatus;
 use idlegrid_common::{AccountId, Digest};
 use tokio::sync::mpsc;
@@ -21,10 +22,10 @@ const QUEUED_PIECES: usize = 8;
 const SWEEPS_IN_A_LIFE: u32 = 28;
 
 /// Writes a body out while more of it arrives. What came before an error is written too.
-pub async fn pour<W: Write + Send + 'static>(
-    body: impl Stream<Item = Result<Bytes, Refusal>>,
+pub async fn pour<W: Write + Send + 'static, E: From<anyhow::Error>>(
+    body: impl Stream<Item = Result<Bytes, E>>,
     mut writer: W,
-) -> Result<W, Refusal> {
+) -> Result<W, E> {
     let (pieces, mut queue) = mpsc::channel::<Bytes>(QUEUED_PIECES);
     let writing = spawn_blocking(move || {
         while let Some(piece) = queue.blocking_recv() {
@@ -37,7 +38,7 @@ pub async fn pour<W: Write + Send + 'static>(
         while let Some(piece) = body.next().await
             && pieces.send(piece?).await.is_ok()
         {}
-        Ok::<_, Refusal>(())
+        Ok::<_, E>(())
     };
     let read = reading.await;
     let writer = writing.await.map_err(anyhow::Error::from)??;
@@ -136,6 +137,11 @@ impl Blobs {
             let mismatch =
                 "the file does not have the hash under which it was sent, and is dropped";
             return Err(Refusal::BadJob(mismatch.into()));
+        }
+        if let Some(bucket) = self.bucket_for(digest).await {
+            // If this fails the file is still whole here, and an empty piece has it sent on again.
+            let file = Content::of_file(path.clone(), Some(digest)).map_err(anyhow::Error::from)?;
+            bucket.upload(digest, file).await?;
         }
         self.move_in(&path, digest).map_err(anyhow::Error::from)?;
         // The disk gets on with it while the rest of the job arrives. An error would go unheard by a

@@ -1,27 +1,33 @@
-//! Files by content: uploads, kernel inputs, large results and outputs.
+//! Files by content: uploads, kernel inputs, large results and outputs. They are in a folder, or in a bucket
+//! with a folder as its cache.
 
+mod bucket;
+mod cache;
 mod holds;
 mod incoming;
+mod inventory;
+mod reading;
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
 use idlegrid_apps::{Content, Place};
 use idlegrid_common::Digest;
+use object_store::ObjectStoreExt;
 use object_store::local::LocalFileSystem;
-use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::task::{JoinHandle, spawn_blocking};
 use url::Url;
 
+use self::bucket::Bucket;
 pub use self::holds::Held;
 use self::holds::Holds;
 pub use self::incoming::pour;
+pub use self::reading::lost;
 
 /// How much of a download is in memory at a time: much for speed, or little where there may be thousands.
 const PIECE_BYTES: usize = 1 << 20;
@@ -30,45 +36,64 @@ const SMALL_PIECE_BYTES: usize = 64 << 10;
 /// from both, so their names must be none that the admin could have there already.
 const DRAFTS: &str = ".idlegrid-drafts";
 const PARTIAL: &str = ".idlegrid-partial";
+/// Within the data folder.
+const CACHE: &str = ".idlegrid-cache";
 
 #[derive(Clone)]
 pub struct Blobs {
-    store: Arc<dyn ObjectStore>,
+    local: Arc<LocalFileSystem>,
     folder: Arc<Path>,
+    bucket: Option<Arc<Bucket>>,
     is_durable: bool,
     piece_bytes: usize,
     holds: Holds,
 }
 
 impl Blobs {
-    /// Opens the store at `place`, or else inside the data folder.
-    pub fn open(place: Option<&str>, data: &Path, is_durable: bool) -> Result<Self> {
-        let folder = match place {
-            None => data.join("blobs"),
-            Some(url) if url.contains("://") => {
-                (Url::parse(url).ok().filter(|url| url.scheme() == "file"))
-                    .and_then(|url| url.to_file_path().ok())
-                    .ok_or_else(|| {
-                        anyhow!("blobs can be kept only in a folder: give a path or a file:// URL")
-                    })?
-            }
-            Some(path) => PathBuf::from(path),
-        };
-        let unusable = || format!("cannot keep blobs in {}", folder.display());
-        fs::remove_dir_all(folder.join(DRAFTS)).ok();
+    /// Opens the store at `place`, or else inside the data folder, for the holder of that folder's lock.
+    pub async fn open(place: Option<&str>, data: &Path, is_durable: bool) -> Result<Self> {
+        let (folder, bucket) = locate(place, data)?;
+        // Copies are never synced, so a power cut may have damaged any.
+        fs::remove_dir_all(if bucket.is_some() { folder.clone() } else { folder.join(DRAFTS) })
+            .ok();
         ([DRAFTS, PARTIAL].iter().try_for_each(|name| fs::create_dir_all(folder.join(name))))
             .and_then(|()| incoming::drop_stale(&folder.join(PARTIAL)))
-            .with_context(unusable)?;
-        let store = LocalFileSystem::new_with_prefix(&folder).with_context(unusable)?;
-        // A row must never point at a blob that a power cut could take.
-        let store = Arc::new(store.with_fsync(is_durable));
+            .with_context(|| format!("cannot keep blobs in {}", folder.display()))?;
+        Self::new(&folder, bucket, is_durable).await
+    }
+
+    /// The same store, only to be read, while its server may be running.
+    pub async fn open_to_read(place: Option<&str>, data: &Path) -> Result<Self> {
+        let (folder, bucket) = locate(place, data)?;
+        Self::new(if bucket.is_some() { data } else { &folder }, bucket, false).await
+    }
+
+    async fn new(folder: &Path, bucket: Option<Bucket>, is_durable: bool) -> Result<Self> {
+        let local = LocalFileSystem::new_with_prefix(folder)
+            .with_context(|| format!("cannot use {} for blobs", folder.display()))?;
+        if let Some(bucket) = &bucket {
+            bucket.probe().await.with_context(|| format!("cannot use {}", bucket.name))?;
+        }
+        let is_durable = is_durable && bucket.is_none();
         Ok(Self {
-            store,
+            // A row must never point at a blob that a power cut could take.
+            local: Arc::new(local.with_fsync(is_durable)),
             folder: std::path::absolute(folder)?.into(),
+            bucket: bucket.map(Arc::new),
             is_durable,
             piece_bytes: PIECE_BYTES,
             holds: Holds::default(),
         })
+    }
+
+    /// Its name, if they are in one.
+    pub fn bucket(&self) -> Option<&str> {
+        self.bucket.as_ref().map(|bucket| &*bucket.name)
+    }
+
+    /// Takes in what the database says, which must come before any use of a bucket.
+    pub fn set_spent_keys(&self, all: HashMap<Digest, u64>) {
+        self.bucket.as_ref().inspect(|bucket| bucket.change_spent_keys(|spent| *spent = all));
     }
 
     /// The same store, for a caller who is or is not trusted with the server's memory.
@@ -89,26 +114,38 @@ impl Blobs {
         fs4::statvfs(&self.folder).map(|disk| (disk.total_space(), disk.available_space()))
     }
 
-    /// Returns once the blob is durable.
+    /// Returns once the blob is durable. It is for what is seldom read, and has no copy in a cache.
     pub async fn put(&self, contents: Bytes) -> Result<Held> {
-        self.keep(contents.into()).await
+        let content = Content::from(contents);
+        let (content, digest) =
+            spawn_blocking(|| content.digest().map(|digest| (content, digest))).await??;
+        let held = self.hold(digest);
+        match self.bucket_for(digest).await {
+            Some(bucket) => bucket.upload(digest, content).await?,
+            None => self.put_in_folder(digest, content.bytes()?).await?,
+        }
+        Ok(held)
     }
 
-    /// The same, for bytes in memory, a draft, or a file that is in the store already.
+    /// Returns once the blob is durable: bytes in memory, a draft, or a file that is in the store already.
     pub async fn keep(&self, content: Content) -> Result<Held> {
-        let (blobs, place) = (self.clone(), content.place.clone());
-        let hashing = spawn_blocking(move || content.digest());
-        if let Place::Memory(bytes) = place {
-            let held = self.hold(hashing.await??);
-            self.store.put(&key(held.digest), bytes.into()).await?;
-            return Ok(held);
-        }
+        let (place, copy) = (content.place.clone(), content.clone());
+        let hashing = spawn_blocking(move || copy.digest());
         if let Place::Draft(draft) = &place {
             // Before it can replace a copy that other jobs rely on.
             self.flush(draft.to_path_buf()).await??;
         }
-        let digest = hashing.await??;
+        let (blobs, digest) = (self.clone(), hashing.await??);
         let held = self.hold(digest);
+        if let Some(bucket) = self.bucket_for(digest).await
+            && !(matches!(place, Place::File(_))
+                && bucket.size(digest).await? == Some(content.length))
+        {
+            bucket.upload(digest, content).await?;
+        }
+        if let Place::Memory(bytes) = place {
+            return self.put_in_folder(digest, bytes).await.map(|()| held);
+        }
         spawn_blocking(move || {
             if let Place::Draft(draft) = &place {
                 blobs.move_in(draft, digest)?;
@@ -121,6 +158,10 @@ impl Blobs {
         })
         .await??;
         Ok(held)
+    }
+
+    async fn put_in_folder(&self, digest: Digest, bytes: Bytes) -> Result<()> {
+        Ok(self.local.put(&key(digest), bytes.into()).await.map(drop)?)
     }
 
     /// Has a file written to the disk, whether or not anybody waits for that.
@@ -157,57 +198,34 @@ impl Blobs {
         }
         Ok(())
     }
+}
 
-    /// A blob, to be read at will.
-    pub fn content(&self, digest: Digest) -> io::Result<Content> {
-        Content::of_file(self.path(digest), Some(digest))
+/// The folder, and any bucket of which it is the cache.
+fn locate(place: Option<&str>, data: &Path) -> Result<(PathBuf, Option<Bucket>)> {
+    let Some(place) = place else { return Ok((data.join("blobs"), None)) };
+    if !place.contains("://") {
+        return Ok((place.into(), None));
     }
-
-    /// Whether a blob is there and has its hash. A damaged one is deleted, so that it can be sent again.
-    pub async fn is_sound(&self, digest: Digest) -> Result<bool> {
-        let path = self.path(digest);
-        let check = move || match Content::of_file(path.clone(), None) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
-            content => match content?.digest()? == digest {
-                true => Ok(true),
-                false => fs::remove_file(path).map(|()| false),
-            },
-        };
-        Ok(spawn_blocking(check).await??)
-    }
-
-    /// The whole blob; `None` if it is lost or damaged, which no retry will mend.
-    pub async fn get(&self, digest: Digest) -> Result<Option<Bytes>> {
-        match self.store.get(&key(digest)).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(None),
-            found => {
-                Ok(Some(found?.bytes().await?).filter(|contents| Digest::of(contents) == digest))
-            }
+    match Url::parse(place) {
+        Ok(url) if url.scheme() == "s3" => {
+            Ok((data.join(CACHE), Some(Bucket::new(&url).context("cannot use the bucket")?)))
         }
+        Ok(url)
+            if url.scheme() == "file"
+                && let Ok(folder) = url.to_file_path() =>
+        {
+            Ok((folder, None))
+        }
+        _ => bail!(
+            "blobs can be kept only in a folder or in S3: give a path, a file:// URL or s3://BUCKET/PREFIX"
+        ),
     }
+}
 
-    pub async fn size(&self, digest: Digest) -> Result<u64> {
-        Ok(self.store.head(&key(digest)).await?.size)
-    }
-
-    /// Part of a blob, piece by piece.
-    pub fn stream(
-        &self,
-        digest: Digest,
-        range: Range<u64>,
-    ) -> impl Stream<Item = Result<Bytes>> + use<> {
-        let (store, end, step) = (Arc::clone(&self.store), range.end, self.piece_bytes);
-        stream::iter(range.step_by(step)).then(move |start| {
-            let (store, piece) = (Arc::clone(&store), start..end.min(start + step as u64));
-            async move {
-                let contents = store.get_range(&key(digest), piece.clone()).await?;
-                ensure!(
-                    contents.len() as u64 == piece.end - piece.start,
-                    "blob {digest} has shrunk"
-                );
-                Ok(contents)
-            }
-        })
+fn if_found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        outcome => Ok(Some(outcome?)),
     }
 }
 

@@ -40,8 +40,13 @@ impl Grid {
         let (done, receipts) = oneshot::channel();
         self.commits
             .try_send(Request { attempts, done, _held: held })
-            .map_err(|_| Refusal::Unavailable("the server cannot take more results now"))?;
+            .map_err(|_| self.appointments.turn_away())?;
         receipts.await.map_err(|_| Refusal::Unavailable("the server could not store the results"))
+    }
+
+    /// Refuses a call before it is read, if its results could not be queued.
+    pub fn require_room(&self) -> Result<(), Refusal> {
+        if self.commits.capacity() > 0 { Ok(()) } else { Err(self.appointments.turn_away()) }
     }
 
     /// Returns once all earlier rulings are durable.

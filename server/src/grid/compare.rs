@@ -75,7 +75,7 @@ impl Grid {
     }
 
     async fn compare(self: &Arc<Self>, asked: Comparison, kept: &mut Option<Loaded>) -> Result<()> {
-        let Some(mut loaded) = self.load(asked.of, kept.take())? else { return Ok(()) };
+        let Some(mut loaded) = self.load(asked.of, kept.take()).await? else { return Ok(()) };
         let own = self.evidence(asked.attempt, asked.range, &loaded.job).await?;
         let other = match asked.other {
             Some(other) => Some(self.evidence(other, asked.range, &loaded.job).await?),
@@ -104,17 +104,21 @@ impl Grid {
     }
 
     /// `None` if the job has ended.
-    fn load(&self, of: RoundId, kept: Option<Loaded>) -> io::Result<Option<Loaded>> {
-        let live = self.live();
-        let Some((job, work)) = live.jobs.get(&of.job).zip(live.rounds.get(&of)) else {
-            return Ok(None);
+    async fn load(&self, of: RoundId, kept: Option<Loaded>) -> Result<Option<Loaded>> {
+        let (spec, work) = {
+            let live = self.live();
+            let Some((job, work)) = live.jobs.get(&of.job).zip(live.rounds.get(&of)) else {
+                return Ok(None);
+            };
+            if let Some(kept) = kept.filter(|kept| kept.of == of) {
+                return Ok(Some(kept));
+            }
+            (job.stored.spec.clone(), (**work).clone())
         };
-        if let Some(kept) = kept.filter(|kept| kept.of == of) {
-            return Ok(Some(kept));
+        let mut files = Vec::new();
+        for file in work.files().collect::<Vec<_>>() {
+            files.push(self.blobs.find(file).await?.ok_or(Lost)?);
         }
-        let (spec, work) = (job.stored.spec.clone(), (**work).clone());
-        drop(live);
-        let files = work.files().map(|file| self.blobs.content(file)).collect::<io::Result<_>>()?;
         let job = Arc::new(Prepared { spec, work, files, costs: None, warnings: Vec::new() });
         Ok(Some(Loaded { of, job, referee: None }))
     }
@@ -129,7 +133,8 @@ impl Grid {
                 (all.slice_ref(all.get(skip..skip + length).ok_or(Lost)?), None)
             }
             StoredResult::Blob(digest, start) => {
-                let (content, mut bytes) = (self.blobs.content(digest)?, vec![0; length]);
+                let (content, mut bytes) =
+                    (self.blobs.find(digest).await?.ok_or(Lost)?, vec![0; length]);
                 let read = move || {
                     content.open(start + skip as u64)?.read_exact(&mut bytes).map(|()| bytes)
                 };

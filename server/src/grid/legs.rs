@@ -166,7 +166,7 @@ impl Grid {
         {
             return Ok(None);
         }
-        let file = self.blobs.content(file)?;
+        let file = self.blobs.content(file).await?;
         let read = move || {
             let mut cells = vec![0; tiles.len() * size];
             for (tile, cells) in tiles.into_iter().zip(cells.chunks_mut(size)) {

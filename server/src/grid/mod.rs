@@ -14,6 +14,7 @@ mod legs;
 mod measure;
 mod nursery;
 mod open;
+mod overload;
 mod power;
 mod relay;
 mod share;
@@ -46,6 +47,7 @@ use self::history::History;
 pub use self::jobs::no_such_job;
 use self::legs::Legs;
 use self::nursery::Nursery;
+use self::overload::Appointments;
 use self::power::{Book, Meter};
 pub use self::share::Change;
 pub use self::submit::{Submission, Submitted};
@@ -64,6 +66,7 @@ pub struct Grid {
     pub metrics: Metrics,
     signer: Signer,
     commits: mpsc::Sender<commit::Request>,
+    pub appointments: Appointments,
     /// For two hosts' results, and for one that the server must compute itself. A job that waits for
     /// its comparisons has no work to give, which keeps the queues short.
     comparisons: [mpsc::UnboundedSender<Comparison>; 2],
@@ -145,6 +148,7 @@ impl Grid {
         timing: Timing,
         stop: CancellationToken,
     ) -> Result<Arc<Self>> {
+        blobs.set_spent_keys(store.spent_keys().await?);
         let scheduler = Scheduler::new(timing, getrandom::u64()?);
         let live = Live {
             scheduler,
@@ -175,6 +179,7 @@ impl Grid {
             blobs,
             stop,
             commits,
+            appointments: Appointments::new(),
             changes: Default::default(),
             live: Mutex::new(live),
             epoch: Instant::now(),

@@ -16,7 +16,7 @@ use super::failures::Failures;
 use super::history::History;
 use super::legs::Legs;
 use super::nursery::Nursery;
-use super::{Grid, OpenJob, frames};
+use super::{Grid, OpenJob, frames, persevere};
 use crate::store::{Job, now_ms};
 
 /// How far a job has come.
@@ -44,6 +44,21 @@ impl Grid {
         }
         self.open(job, of, work, costs, Past { stored, history, nursery });
         Ok(())
+    }
+
+    /// For after a job's commit reported an error, and yet may have gone through.
+    pub(super) async fn resume_unheard_of(self: Arc<Self>) {
+        let look = || async {
+            // No job begins or ends meanwhile.
+            let _turns = (self.changes.lock().await, self.noting.lock().await);
+            for (job, of, work) in self.store.open_rounds().await? {
+                if !self.live().jobs.contains_key(&job.id) {
+                    self.resume(job, of, work).await?;
+                }
+            }
+            Ok(())
+        };
+        persevere("look for a new job", look).await;
     }
 
     /// A map only sizes chunks, so a job whose map is lost goes on without.

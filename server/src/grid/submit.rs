@@ -128,7 +128,8 @@ impl Grid {
                 files,
                 price,
             };
-            let job = grid.store.add_job(job).await?;
+            let added = grid.store.add_job(job).await;
+            let job = added.inspect_err(|_| grid.spawn(Arc::clone(&grid).resume_unheard_of()))?;
             tracing::info!("job {} submitted: {:?}, {} blocks", job.id, spec.title(), job.blocks);
             grid.open(job.clone(), RoundId::first(job.id), work, costs.map(Costs::mapped), past);
             Ok(Submitted::New(grid.describe(job)))

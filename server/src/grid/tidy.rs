@@ -6,16 +6,19 @@ use std::time::Duration;
 use anyhow::Result;
 use idlegrid_common::api::GridSettings;
 use idlegrid_common::{Digest, JobId};
-use tokio::task::spawn_blocking;
 
-use super::{Grid, to_the_end};
+use super::{Grid, persevere, to_the_end};
 use crate::refusal::Refusal;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 /// How long a job is kept once it has ended.
 pub fn life(settings: &GridSettings) -> Option<Duration> {
-    Duration::try_from_secs_f64(settings.keep_days? * 24.0 * 3600.0).ok()
+    span(settings.keep_days)
+}
+
+fn span(days: Option<f64>) -> Option<Duration> {
+    Duration::try_from_secs_f64(days? * 24.0 * 3600.0).ok()
 }
 
 impl Grid {
@@ -47,11 +50,15 @@ impl Grid {
 
     pub(super) async fn keep_tidy(self: Arc<Self>) {
         loop {
-            let life = life(&self.settings());
+            let settings = self.settings();
+            let life = life(&settings);
             if let Err(error) = self.tidy(life).await {
                 tracing::warn!("cannot delete old jobs and files: {error:#}");
             }
-            let pause = life.map_or(LONGEST_PAUSE, |life| life.min(LONGEST_PAUSE));
+            let pause = life
+                .into_iter()
+                .chain(span(settings.history_days))
+                .fold(LONGEST_PAUSE, Duration::min);
             tokio::time::timeout(pause, self.untidy.notified()).await.ok();
         }
     }
@@ -78,6 +85,9 @@ impl Grid {
         }
         self.store.release_unused_files().await?;
         while self.store.purge_some().await? {}
+        while self.store.prune_some(span(self.settings().history_days)).await? {}
+        let inputs = self.live().rounds.values().flat_map(|work| work.files()).collect();
+        self.blobs.trim_cache(inputs).await?;
         let mut after = None;
         loop {
             let (_turn, mut settled) = (self.orphanage.lock().await, Vec::new());
@@ -99,7 +109,12 @@ impl Grid {
         if self.store.uses(blob).await? {
             return Ok(true);
         }
-        let blobs = self.blobs.clone();
-        Ok(spawn_blocking(move || blobs.delete_condemned()).await??)
+        if self.store.is_pinned().await? {
+            return Ok(false);
+        }
+        let record = |blob, spent| {
+            persevere("note a deletion", move || self.store.set_spent_keys(blob, spent))
+        };
+        self.blobs.delete_condemned(record).await
     }
 }

@@ -106,7 +106,7 @@ impl Grid {
             (None, None) => None,
         };
         if let Some(output) = finished {
-            let file = self.blobs.content(output).map_err(|_| lost(id, "picture"))?;
+            let file = self.blobs.find(output).await?.ok_or_else(|| lost(id, "picture"))?;
             let (most_bytes, name) = match job.spec.frames() {
                 Some(_) => (SMALL_FRAME_BYTES, format!("preview {side} of {output}")),
                 None => (SMALL_FILE_BYTES, format!("preview {side}")),
@@ -157,9 +157,10 @@ impl Grid {
             return Ok(self.reported_heat(id).await?.unwrap_or_else(none));
         }
         let work = self.store.work(RoundId::first(id)).await?.ok_or_else(|| lost(id, "input"))?;
-        let files: Option<Vec<_>> =
-            work.files().take(2).map(|file| self.blobs.content(file).ok()).collect();
-        let files = files.ok_or_else(|| lost(id, "input"))?;
+        let mut files = Vec::new();
+        for file in work.files().take(2).collect::<Vec<_>>() {
+            files.push(self.blobs.find(file).await?.ok_or_else(|| lost(id, "input"))?);
+        }
         let survey = move || {
             let map = idlegrid_apps::heat_map(&spec, &work, &files)?;
             Ok(serde_json::to_vec(&map).map_err(std::io::Error::from)?)

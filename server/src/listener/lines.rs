@@ -12,7 +12,7 @@ const MAX_STRANGERS: usize = 1024;
 
 /// Where calls come from, as far as limits go: one subscriber has a whole /64 of IPv6.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Origin(IpAddr);
+pub struct Origin(pub IpAddr);
 
 impl From<IpAddr> for Origin {
     fn from(address: IpAddr) -> Self {
@@ -87,6 +87,11 @@ impl Crowd {
 }
 
 impl Line {
+    /// For one call that another server has passed on, and whose connection is that server's to bound.
+    pub fn passed_on(origin: Origin) -> Self {
+        Strangers::default().admit(origin)
+    }
+
     /// Counts the connection as that of the secret's holder, if `allow` lets it. A proxy sends the calls
     /// of many down one.
     pub fn assign<T: Send + 'static, E>(

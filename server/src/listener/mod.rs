@@ -4,6 +4,7 @@ mod lines;
 pub mod tls;
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_rustls::TlsAcceptor;
@@ -36,13 +37,32 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 /// How every TLS connection begins.
 const TLS_HANDSHAKE: u8 = 0x16;
 
+/// Connections that wait to be accepted, as a whole fleet's do after an outage. The system may allow fewer.
+const BACKLOG: u32 = 16_384;
+
+/// Gives what is to answer the next call.
+type App = Arc<dyn Fn() -> Router + Send + Sync>;
+
+/// On the first of its addresses that works.
+pub async fn bind(address: &str) -> io::Result<TcpListener> {
+    let listen = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        // On Windows this would let another program take the port.
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address).and_then(|()| socket.listen(BACKLOG))
+    };
+    let none = Err(io::Error::other("the name has no address"));
+    lookup_host(address).await?.fold(none, |earlier, address| earlier.or_else(|_| listen(address)))
+}
+
 /// Serves until `stop` is cancelled, and then lets calls under way end.
 pub async fn serve(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    app: Router,
+    app: impl Fn() -> Router + Send + Sync + 'static,
     stop: CancellationToken,
 ) {
+    let app: App = Arc::new(app);
     let (strangers, mut connections) = (Strangers::default(), JoinSet::new());
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
@@ -87,7 +107,7 @@ pub fn allow_many_files() {
 
 struct Connection {
     line: Arc<Line>,
-    app: Router,
+    app: App,
     stop: CancellationToken,
     opened: Instant,
 }
@@ -111,7 +131,8 @@ impl Connection {
         if !is_local {
             let advice =
                 "this server speaks only https:// to other PCs; its join links say how to reach it";
-            self.app = Router::new().fallback(async || Refusal::Malformed(advice.into()));
+            self.app =
+                Arc::new(|| Router::new().fallback(async || Refusal::Malformed(advice.into())));
         }
         self.answer(stream).await
     }
@@ -123,7 +144,7 @@ impl Connection {
         let (app, line) = (self.app.clone(), Arc::clone(&self.line));
         let service = service_fn(move |mut call: Request<_>| {
             call.extensions_mut().insert(Arc::clone(&line));
-            app.clone().oneshot(call)
+            app().oneshot(call)
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(BUFFER_BYTES);

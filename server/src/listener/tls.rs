@@ -17,10 +17,8 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName}
 use tokio_rustls::rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use tokio_rustls::rustls::sign::CertifiedKey;
 
-use crate::data_folder::DataFolder;
+use crate::data_folder::{DataFolder, TLS_CERTIFICATE, TLS_KEY};
 
-const KEY_FILE: &str = "tls.key";
-const CERTIFICATE_FILE: &str = "tls.crt";
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Apple's systems refuse a certificate that lasts more than 825 days.
 const LIFE_DAYS: u32 = 820;
@@ -42,7 +40,7 @@ impl Certificate {
 
     /// The one in the data folder. Agents know the server by its key, so a new name or a renewal keeps that.
     pub fn generated(folder: &DataFolder, host: &str) -> Result<Self> {
-        let [chain, key] = [CERTIFICATE_FILE, KEY_FILE].map(|name| folder.path.join(name));
+        let [chain, key] = [TLS_CERTIFICATE, TLS_KEY].map(|name| folder.path.join(name));
         let is_young = modified(&[&chain, &key])[0]
             .is_some_and(|made| made.elapsed().unwrap_or_default() < RENEWED_AFTER_DAYS * DAY);
         if let Some(known) =
@@ -50,13 +48,13 @@ impl Certificate {
         {
             return Ok(known);
         }
-        let pair = match folder.read(KEY_FILE)? {
+        let pair = match folder.read(TLS_KEY)? {
             Some(pem) => KeyPair::from_pem(&pem).context(
                 "tls.key is damaged; restore it, or delete it and have every host join again",
             )?,
             None => {
                 let pair = KeyPair::generate()?;
-                folder.write(KEY_FILE, pair.serialize_pem().trim_end())?;
+                folder.write(TLS_KEY, pair.serialize_pem().trim_end())?;
                 pair
             }
         };
@@ -70,7 +68,7 @@ impl Certificate {
         params.not_before =
             rcgen::date_time_ymd(1970, 1, 1) + SystemTime::UNIX_EPOCH.elapsed()? - DAY;
         params.not_after = params.not_before + LIFE_DAYS * DAY;
-        folder.write(CERTIFICATE_FILE, params.self_signed(&pair)?.pem().trim_end())?;
+        folder.write(TLS_CERTIFICATE, params.self_signed(&pair)?.pem().trim_end())?;
         Self::given(&chain, &key)
     }
 
@@ -103,10 +101,10 @@ impl Certificate {
         Arc::clone(&current.0)
     }
 
-    pub fn acceptor(self) -> Result<TlsAcceptor> {
+    pub fn acceptor(self: Arc<Self>) -> Result<TlsAcceptor> {
         let config = ServerConfig::builder_with_provider(default_provider().into())
             .with_safe_default_protocol_versions()?;
-        Ok(Arc::new(config.with_no_client_auth().with_cert_resolver(Arc::new(self))).into())
+        Ok(Arc::new(config.with_no_client_auth().with_cert_resolver(self)).into())
     }
 }
 

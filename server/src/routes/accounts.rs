@@ -60,7 +60,7 @@ pub async fn issue_login(
     name: String,
 ) -> Result<(StatusCode, Json<Secret>), Refusal> {
     if app.grid.store.revoke_older(person.id, &name, LOGINS_KEPT - 1).await? {
-        app.directory.forget(person.id).await;
+        app.door.directory.forget(person.id).await;
     }
     secrets::issue_token(app, person, name).await
 }
@@ -193,7 +193,7 @@ async fn apply(
     };
     Ok(to_the_end(async move {
         let changed = app.grid.store.change_account(id, &change, hash).await;
-        app.directory.forget(id).await;
+        app.door.directory.forget(id).await;
         changed
     })
     .await?)

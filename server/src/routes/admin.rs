@@ -25,7 +25,7 @@ pub async fn get_settings(State(app): AppState, _: Admin) -> Json<GridSettings> 
 
 /// Replace the grid's settings.
 ///
-/// Jobs that are already older than `keep_days` are deleted at once.
+/// Jobs that are already older than `keep_days`, and histories older than `history_days`, are deleted at once.
 #[utoipa::path(put, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
     request_body = GridSettings,
     responses((status = OK, description = "The settings", body = GridSettings)))]
@@ -39,9 +39,12 @@ pub async fn put_settings(
             "about: it has at most {MAX_ABOUT_CHARACTERS} characters"
         )));
     }
-    if let Some(days) = settings.keep_days.filter(|days| !KEEP_DAYS.contains(days)) {
-        let (least, most) = KEEP_DAYS.into_inner();
-        return Err(Refusal::Malformed(format!("keep_days: {days} is not from {least} to {most}")));
+    for (key, days) in [("keep_days", settings.keep_days), ("history_days", settings.history_days)]
+    {
+        if let Some(days) = days.filter(|days| !KEEP_DAYS.contains(days)) {
+            let (least, most) = KEEP_DAYS.into_inner();
+            return Err(Refusal::Malformed(format!("{key}: {days} is not from {least} to {most}")));
+        }
     }
     app.grid.change_settings(settings.clone()).await?;
     let time = settings.keep_days.map_or("ever".into(), |days| format!("{days} days"));

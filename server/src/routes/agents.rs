@@ -97,7 +97,10 @@ async fn enrol(
     let known = store.host(secret).await?;
     if known.is_none() {
         Room::of(store, lender).await?.for_host()?;
-        lender.scope().iter().try_for_each(|account| app.allowances.new_hosts.check(account))?;
+        lender
+            .scope()
+            .iter()
+            .try_for_each(|account| app.door.allowances.new_hosts.check(account))?;
     } else if known.is_some_and(|known| known.account != lender.id) {
         return Err(Refusal::Conflict("somebody else's host has this secret".into()));
     }
@@ -113,7 +116,7 @@ async fn enrol(
         }
         None => tracing::info!("host {} joined: {name}, {whose}", host.id),
     }
-    app.directory.forget_host(secret).await;
+    app.door.directory.forget_host(secret).await;
     Ok(Json(JoinReply { version: VERSION, host: host.id, volunteer }))
 }
 
@@ -133,6 +136,7 @@ pub async fn sync_device(
     host: Host,
     body: Body,
 ) -> Result<Json<SyncReply>, Refusal> {
+    app.grid.require_room()?;
     let (request, payload, _room) = read_frame::<SyncRequest>(&app, &host, body).await?;
     check_version(request.version)?;
     Ok(Json(app.grid.sync(&host, request, payload).await?))
@@ -159,15 +163,18 @@ pub async fn exchange_edges(
     Ok(([(CONTENT_TYPE, frame::MEDIA_TYPE)], reply).into_response())
 }
 
-/// Its message, its payload, and the room that a volunteer's takes up.
+/// Its message, its payload, and the room that it takes up.
 async fn read_frame<T: DeserializeOwned>(
     app: &App,
     host: &Host,
     body: Body,
-) -> Result<(T, Bytes, Option<FrameRoom>), Refusal> {
+) -> Result<(T, Bytes, FrameRoom), Refusal> {
     app.grid.welcome(host)?;
-    let mut room = host.standing.volunteer.map(|volunteer| app.allowances.frame(volunteer));
-    let make_room = |bytes| room.as_mut().map_or(Ok(()), |room| room.grow(bytes));
+    let mut room = app.door.allowances.frame(host.standing.volunteer);
+    let make_room = |bytes| match room.grow(bytes) {
+        Err(_) if host.is_trusted() => Err(app.grid.appointments.turn_away()),
+        grown => grown,
+    };
     let body = body::whole(body, frame::HEAD_BYTES + frame::MAX_BYTES, make_room).await?;
     if body.first_chunk().is_some_and(|head| frame::message_length(head) > MAX_MESSAGE_BYTES) {
         let limit = ByteSize(MAX_MESSAGE_BYTES as u64);

@@ -1,4 +1,4 @@
-//! How much of the server one caller may take up. Admins and their own PCs are not limited.
+//! How much of the server one caller may take up. Admins and their own PCs are limited only in memory.
 
 use std::hash::Hash;
 use std::num::NonZeroU32;
@@ -38,6 +38,7 @@ pub enum Holder {
     Host(HostId),
     Account(AccountId),
     Stranger(Origin),
+    Trusted,
     Everybody,
 }
 
@@ -84,7 +85,7 @@ pub struct Allowances {
 }
 
 /// Memory for one agent's call.
-pub struct FrameRoom([Share<Holder>; 2]);
+pub struct FrameRoom([Option<(Share<Holder>, u64)>; 2]);
 
 impl Default for Allowances {
     fn default() -> Self {
@@ -161,19 +162,19 @@ impl Allowances {
         Err(busy("too many uploads are under way"))
     }
 
-    pub fn frame(&self, volunteer: AccountId) -> FrameRoom {
-        FrameRoom(
-            [Holder::Account(volunteer), Holder::Everybody]
-                .map(|holder| self.frames.empty_share(holder)),
-        )
+    /// Trusted hosts have as much room as all volunteers, and none of theirs.
+    pub fn frame(&self, volunteer: Option<AccountId>) -> FrameRoom {
+        let share = |holder, limit| (self.frames.empty_share(holder), limit);
+        let own = volunteer.map(|account| share(Holder::Account(account), FRAME_BYTES.each));
+        let all = share(volunteer.map_or(Holder::Trusted, |_| Holder::Everybody), FRAME_BYTES.all);
+        FrameRoom([own, Some(all)])
     }
 }
 
 impl FrameRoom {
     pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
-        let [own, all] = &mut self.0;
         let fits =
-            own.grow(bytes as u64, FRAME_BYTES.each) && all.grow(bytes as u64, FRAME_BYTES.all);
+            self.0.iter_mut().flatten().all(|(share, limit)| share.grow(bytes as u64, *limit));
         if fits { Ok(()) } else { Err(busy("too many large results are arriving at once")) }
     }
 }

@@ -1,17 +1,16 @@
 //! Who is calling. A handler states whom it is for by taking one of these extractors.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
-use axum::http::header::{AUTHORIZATION, USER_AGENT};
+use axum::http::header::USER_AGENT;
 use axum::http::request::Parts;
 use idlegrid_common::api::Role;
 use idlegrid_common::{Digest, JobId};
 
+use super::App;
 use super::allowance::Holder;
 use super::directory::{Caller, Credential};
-use super::{App, session};
 use crate::listener::{Line, Origin};
 use crate::refusal::Refusal;
 use crate::store::{Host, Person};
@@ -66,9 +65,9 @@ extractor!(OwnJob, |parts, app| {
 });
 
 extractor!(Invited, |parts, app| {
-    let (_, caller) = identify(parts, app, Credential::Link).await?;
+    let (_, caller) = app.door.identify(&app.grid.store, parts, Credential::Link).await?;
     if !caller.is_trusted {
-        app.allowances.calls.check(&Holder::Account(caller.person.id))?;
+        app.door.allowances.calls.check(&Holder::Account(caller.person.id))?;
     }
     Ok(Self(caller))
 });
@@ -82,24 +81,21 @@ extractor!(Lender, |parts, app| match person(parts, app, Role::Volunteer).await 
     person => Ok(Self { person: person?, has_only_link: false }),
 });
 
-extractor!(Token, |parts, app| secret_in(parts, app, Credential::Token).map(Self));
+extractor!(Token, |parts, app| app.door.secret_in(parts, Credential::Token).map(Self));
 
-extractor!(Stranger, |parts, app| {
-    let origin = Origin::from_request_parts(parts, app).await?;
-    line(parts)?.assign(Digest::of(b""), || app.allowances.stranger_download(origin)).map(|()| Self)
-});
+extractor!(Stranger, |parts, app| app.door.admit_stranger(parts).map(|()| Self));
 
 extractor!(Host, |parts, app| {
     let (secret, mut host) = host(parts, app).await?;
     if !host.is_trusted() {
-        app.allowances.calls.check(&Holder::Host(host.id))?;
+        app.door.allowances.calls.check(&Holder::Host(host.id))?;
     }
     if let Some(release) =
         release(parts).filter(|&release| host.release.as_deref() != Some(release))
-        && app.allowances.upgrades.check(&host.id).is_ok()
+        && app.door.allowances.upgrades.check(&host.id).is_ok()
     {
         app.grid.store.set_release(host.id, release).await?;
-        app.directory.forget_host(secret).await;
+        app.door.directory.forget_host(secret).await;
         host.release = Some(release.to_owned());
     }
     Ok(host)
@@ -108,23 +104,17 @@ extractor!(Host, |parts, app| {
 extractor!(Fetcher, |parts, app| {
     let (_, host) = host(parts, app).await?;
     if !host.is_trusted() {
-        app.allowances.downloads.check(&host.id)?;
+        app.door.allowances.downloads.check(&host.id)?;
     }
     Ok(Self(host))
 });
 
-extractor!(Origin, |parts, app| {
-    // A proxy adds the address that it saw to whatever the caller claimed.
-    let forwarded = || {
-        let list = parts.headers.get_all("x-forwarded-for").iter().next_back()?.to_str().ok()?;
-        list.rsplit(',').next()?.trim().parse::<IpAddr>().ok()
-    };
-    Ok(forwarded().filter(|_| app.settings.is_proxied).map_or(line(parts)?.origin, Self::from))
-});
+extractor!(Origin, |parts, app| app.door.origin(parts));
 
 async fn person(parts: &Parts, app: &App, least: Role) -> Result<Person, Refusal> {
-    let person = identify(parts, app, Credential::Token).await?.1.person.clone();
-    app.allowances.count_call(&person)?;
+    let person =
+        app.door.identify(&app.grid.store, parts, Credential::Token).await?.1.person.clone();
+    app.door.allowances.count_call(&person)?;
     if person.role < least {
         let Person { name, role, .. } = person;
         return Err(Refusal::Forbidden(format!(
@@ -135,22 +125,16 @@ async fn person(parts: &Parts, app: &App, least: Role) -> Result<Person, Refusal
 }
 
 async fn host(parts: &Parts, app: &App) -> Result<(Digest, Host), Refusal> {
-    let (secret, caller) = identify(parts, app, Credential::HostSecret).await?;
+    let (secret, caller) =
+        app.door.identify(&app.grid.store, parts, Credential::HostSecret).await?;
     Ok((secret, caller.host.clone().ok_or(unauthorised(Credential::HostSecret))?))
-}
-
-fn secret_in(parts: &Parts, app: &App, kind: Credential) -> Result<Digest, Refusal> {
-    let secret = match bearer(parts) {
-        None if kind == Credential::Token => session::token_in(app, &parts.method, &parts.headers)?,
-        given => given,
-    };
-    secret.ok_or(unauthorised(kind))
 }
 
 impl Token {
     /// Whether its holder may still see a job.
     pub async fn still_sees(&self, app: &App, job: JobId) -> bool {
-        let Ok(Some(caller)) = app.directory.find(&app.grid.store, Credential::Token, self.0).await
+        let Ok(Some(caller)) =
+            app.door.directory.find(&app.grid.store, Credential::Token, self.0).await
         else {
             return false;
         };
@@ -159,25 +143,6 @@ impl Token {
             && person.role >= Role::Owner
             && app.grid.allow_job(person, job).await.is_ok()
     }
-}
-
-/// Also makes the connection the caller's.
-async fn identify(
-    parts: &Parts,
-    app: &App,
-    kind: Credential,
-) -> Result<(Digest, Arc<Caller>), Refusal> {
-    let secret = secret_in(parts, app, kind)?;
-    let caller =
-        app.directory.find(&app.grid.store, kind, secret).await?.ok_or(unauthorised(kind))?;
-    let Caller { person, host, is_trusted, .. } = &*caller;
-    require_enabled(person)?;
-    let is_free = *is_trusted || (kind == Credential::Token && person.role == Role::Admin);
-    line(parts)?.assign(secret, || match is_free {
-        true => Ok(Vec::new()),
-        false => app.allowances.connection(person, host.as_ref().map(|host| host.id)),
-    })?;
-    Ok((secret, caller))
 }
 
 pub fn require_enabled(person: &Person) -> Result<(), Refusal> {
@@ -199,13 +164,8 @@ pub fn unauthorised(needed: Credential) -> Refusal {
     })
 }
 
-fn line(parts: &Parts) -> Result<&Arc<Line>, Refusal> {
+pub fn line(parts: &Parts) -> Result<&Arc<Line>, Refusal> {
     parts.extensions.get().ok_or(Refusal::Unavailable("the connection is unknown"))
-}
-
-fn bearer(parts: &Parts) -> Option<Digest> {
-    let (scheme, token) = parts.headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then(|| Digest::of(token.trim().as_bytes()))
 }
 
 /// Every agent names its release in `User-Agent`.

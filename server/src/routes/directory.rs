@@ -1,6 +1,7 @@
 //! From a secret to its holder, with no query for one who has called before.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
@@ -8,6 +9,8 @@ use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, HostId};
 
 use crate::store::{Holding, Host, Person, Purpose, ROOT, Store};
+
+const HOSTS_LEARNT: u32 = 50_000;
 
 /// Which kind of secret a call needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -56,6 +59,9 @@ impl Directory {
             return Ok(Some(Arc::clone(caller)));
         }
         let _turn = self.asking.lock().await;
+        if let Some(caller) = self.known().get(&(kind, secret)) {
+            return Ok(Some(Arc::clone(caller)));
+        }
         let root = |is_trusted| Some(Holding { account: ROOT, is_trusted, site: None });
         let (holder, host) = match kind {
             Credential::Token if secret == self.admin_token => (root(false), None),
@@ -64,11 +70,6 @@ impl Directory {
             Credential::Link => (store.holder(Purpose::Link, secret).await?, None),
             Credential::HostSecret => {
                 let host = store.host(secret).await?;
-                let holding = |host: &Host| Holding {
-                    account: host.account,
-                    is_trusted: host.is_trusted(),
-                    site: host.site.clone(),
-                };
                 (host.as_ref().map(holding), host)
             }
         };
@@ -79,6 +80,21 @@ impl Directory {
             .map(|person| Arc::new(Caller { person, host, is_trusted, site }));
         self.known().extend(caller.clone().map(|caller| ((kind, secret), caller)));
         Ok(caller)
+    }
+
+    /// Reads the hosts that are likely to call, since after an outage they all do at once.
+    pub async fn learn_hosts(&self, store: &Store) -> Result<()> {
+        let (_turn, mut people) = (self.asking.lock().await, HashMap::new());
+        for (secret, host) in store.recent_hosts(HOSTS_LEARNT).await? {
+            let Holding { account, is_trusted, site } = holding(&host);
+            if let Entry::Vacant(place) = people.entry(account) {
+                place.insert(store.person(account).await?);
+            }
+            let Some(person) = people[&account].clone() else { continue };
+            let caller = Caller { person, host: Some(host), is_trusted, site };
+            self.known().insert((Credential::HostSecret, secret), Arc::new(caller));
+        }
+        Ok(())
     }
 
     /// For after a change to an account, its secrets or its hosts.
@@ -102,4 +118,8 @@ impl Directory {
     fn known(&self) -> MutexGuard<'_, HashMap<(Credential, Digest), Arc<Caller>>> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn holding(host: &Host) -> Holding {
+    Holding { account: host.account, is_trusted: host.is_trusted(), site: host.site.clone() }
 }

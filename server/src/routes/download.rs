@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::body::Body;
 use axum::http::header::{
     ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, RANGE,
@@ -18,7 +18,8 @@ use idlegrid_common::api::Format;
 use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
-use crate::blobs::Blobs;
+use super::peers::Errand;
+use crate::blobs::{Blobs, lost};
 use crate::refusal::Refusal;
 
 /// The bytes of a file.
@@ -32,10 +33,14 @@ pub async fn send(
     media_type: &str,
     headers: &HeaderMap,
 ) -> Result<Response, Refusal> {
-    let size = blobs.size(digest).await?;
-    Ok(ranged(headers, size, &digest.to_string(), media_type, |range| {
+    let size = blobs.size(digest).await?.with_context(|| lost(digest))?;
+    let mut errand = None;
+    let mut reply = ranged(headers, size, &digest.to_string(), media_type, |range| {
+        errand = blobs.key_in_bucket(digest).map(|key| Errand { key, range: range.clone() });
         Body::from_stream(blobs.stream(digest, range))
-    }))
+    });
+    errand.map(|errand| reply.extensions_mut().insert(errand));
+    Ok(reply)
 }
 
 /// Honours one range, unless `If-Range` names another version. Any other gets the whole file, as HTTP allows.
@@ -75,7 +80,9 @@ fn asked_range(headers: &HeaderMap, size: u64) -> Option<Range<u64>> {
 
 /// Sends these names and blobs, with one piece of them in memory at a time.
 pub fn send_as_zip(blobs: Blobs, files: Vec<(String, Digest)>) -> Response {
-    let files = files.into_iter().map(move |(name, digest)| Ok((name, blobs.content(digest)?)));
+    let runtime = tokio::runtime::Handle::current();
+    let open = move |digest| runtime.block_on(blobs.content(digest)).map_err(std::io::Error::other);
+    let files = files.into_iter().map(move |(name, digest)| Ok((name, open(digest)?)));
     let pieces = stream::unfold(Bundle::new(files), |mut bundle| async {
         spawn_blocking(|| Some((bundle.next()?, bundle))).await.ok()?
     });
@@ -84,7 +91,7 @@ pub fn send_as_zip(blobs: Blobs, files: Vec<(String, Digest)>) -> Response {
 
 /// Turns a stored `.npy` into text as it goes out.
 pub async fn send_as_csv(blobs: &Blobs, digest: Digest) -> Result<Response> {
-    let content = blobs.content(digest)?;
+    let content = blobs.content(digest).await?;
     let (size, header) = (content.length, Header::read(&content)?);
     let mut writer = CsvWriter::new(header.scalar, &header.shape);
     let text = blobs.stream(digest, header.start..size).map_ok(move |piece| writer.write(&piece));

@@ -61,22 +61,24 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
     app.grid.metrics.on_call(method, route, status, time);
     let (has_failed, ms) = (status >= 400, time.as_micros() as f64 / 1e3);
     span.in_scope(|| {
-        match (has_failed || !is_routine) && app.allowances.log_lines.check(&has_failed).is_ok() {
+        match (has_failed || !is_routine)
+            && app.door.allowances.log_lines.check(&has_failed).is_ok()
+        {
             true => tracing::info!(%method, %path, status, ms, "answered"),
             false => tracing::debug!(%method, %path, status, ms, "answered"),
         }
     });
 
-    let headers = reply.headers_mut();
-    headers.extend(HeaderValue::try_from(id).map(|id| (REQUEST_ID, id)));
-    if !route.starts_with("/api/v1/agent/") {
-        headers.insert(
-            CONTENT_SECURITY_POLICY,
-            HeaderValue::from_static(idlegrid_web::CONTENT_SECURITY_POLICY),
-        );
-        headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-        headers.insert(REFERRER_POLICY, HeaderValue::from_static("same-origin"));
-        headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
-    }
+    reply.headers_mut().extend(HeaderValue::try_from(id).map(|id| (REQUEST_ID, id)));
+    if route.starts_with("/api/v1/agent/") { reply } else { confine(reply) }
+}
+
+/// For a reply that a browser may get.
+pub fn confine(mut reply: Response) -> Response {
+    let (headers, policy) = (reply.headers_mut(), idlegrid_web::CONTENT_SECURITY_POLICY);
+    headers.insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(policy));
+    headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert(REFERRER_POLICY, HeaderValue::from_static("same-origin"));
+    headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
     reply
 }

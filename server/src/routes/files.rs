@@ -32,17 +32,16 @@ pub async fn get_file(
 ) -> Result<Json<FileStatus>, Refusal> {
     let (blobs, _held) = (&app.grid.blobs, app.grid.blobs.hold(digest));
     // Reading a file through takes long, so only an admin's call does. A job finds any damage later.
-    let is_there = match person.scope() {
+    let is_usable = match person.scope() {
         None => blobs.is_sound(digest).await?,
-        Some(_) => may_use(&app, &person, digest).await? && blobs.content(digest).is_ok(),
+        Some(_) => may_use(&app, &person, digest).await?,
     };
-    if !is_there {
+    let Some(bytes) = (if is_usable { blobs.size(digest).await? } else { None }) else {
         return Ok(Json(FileStatus {
             bytes: blobs.received(person.id, digest).await?,
             stored: false,
         }));
-    }
-    let bytes = blobs.size(digest).await?;
+    };
     app.grid.store.want_file(person.id, digest, bytes).await?;
     Ok(Json(FileStatus { bytes, stored: true }))
 }
@@ -79,7 +78,8 @@ pub async fn put_file(
         return Err(too_large());
     }
     let excess = Refusal::Malformed(format!("the body goes past the size, {size}"));
-    let (body, share) = (body::pieces(body, size, excess)?, app.allowances.upload(&person).await?);
+    let (body, share) =
+        (body::pieces(body, size, excess)?, app.door.allowances.upload(&person).await?);
     let held = app.grid.blobs.hold(digest);
     reserve(&app, &person, digest, size).await?;
     let receiving = to_the_end(async move {

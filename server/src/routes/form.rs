@@ -106,13 +106,13 @@ async fn read_form(
                 for (name, digest) in read_json::<BTreeMap<String, Digest>>(field, "stored").await?
                 {
                     held.push(blobs.hold(digest));
-                    let has_right = files::may_use(app, person, digest).await?;
+                    let file = match files::may_use(app, person, digest).await? {
+                        true => blobs.find(digest).await?,
+                        false => None,
+                    };
                     let absent =
                         || Refusal::BadJob(format!("{name:?}: the server has no file {digest}"));
-                    upload.add(
-                        &name,
-                        blobs.content(digest).ok().filter(|_| has_right).ok_or_else(absent)?,
-                    )?;
+                    upload.add(&name, file.ok_or_else(absent)?)?;
                 }
             }
             (_, Some(name)) => {
@@ -121,7 +121,7 @@ async fn read_form(
                     ..FILES_IN_MEMORY => Draft::new(&blobs.drafts()),
                     _ => Draft::on_disk(&blobs.drafts()),
                 };
-                let draft = pour(pieces.err_into(), draft).await?;
+                let draft = pour(pieces.map_err(Refusal::from), draft).await?;
                 upload.add(&name, draft.finish())?;
             }
             (name, None) => {

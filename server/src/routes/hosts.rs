@@ -110,13 +110,13 @@ pub async fn change_host(
     to_the_end(async move {
         if let Some(site) = site {
             changer.grid.store.set_site(id, site.as_ref()).await?;
-            changer.directory.forget_host_by_id(host.id).await;
+            changer.door.directory.forget_host_by_id(host.id).await;
             let site = site.map_or("no site".into(), |site| format!("the site {site}"));
             tracing::info!("{} put host {id} in {site}", admin.name);
         }
         let Some(disabled) = disabled else { return Ok(()) };
         changer.grid.store.disable(id, disabled).await?;
-        changer.directory.forget_host_by_id(host.id).await;
+        changer.door.directory.forget_host_by_id(host.id).await;
         if disabled {
             changer.grid.dismiss(id)
         } else {
@@ -203,7 +203,7 @@ async fn status(app: &App, id: HostId) -> Result<Json<HostStatus>, Refusal> {
 async fn dismiss(app: Arc<App>, host: Host) -> Result<StatusCode, Refusal> {
     Ok(to_the_end(async move {
         app.grid.store.dismiss(host.id).await?;
-        app.directory.forget_host_by_id(host.id).await;
+        app.door.directory.forget_host_by_id(host.id).await;
         app.grid.dismiss(host.id);
         tracing::info!("host {} left: {}", host.id, host.name);
         Ok(StatusCode::NO_CONTENT)

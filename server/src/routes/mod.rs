@@ -8,16 +8,19 @@ mod auth;
 mod body;
 mod description;
 mod directory;
+mod door;
 mod download;
 mod every_call;
 mod files;
 mod form;
+mod front;
 mod hosts;
 mod jobs;
 mod lending;
 mod pages;
 mod paging;
 mod passwords;
+mod peers;
 mod power;
 mod problem;
 mod progress;
@@ -43,9 +46,10 @@ use utoipa::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
-use self::allowance::Allowances;
-use self::directory::Directory;
+use self::door::Door;
+pub use self::front::{Front, Leader, Post};
 use self::passwords::Passwords;
+pub use self::peers::Peers;
 pub use self::session::Codes;
 use crate::grid::{Grid, to_the_end};
 use crate::store::Person;
@@ -54,6 +58,7 @@ use crate::store::Person;
 const SUBMISSIONS_AT_ONCE: usize = 4;
 
 /// What the operator and the data folder have settled.
+#[derive(Clone)]
 pub struct Settings {
     pub admin_token: String,
     pub join_link: JoinLink,
@@ -62,20 +67,17 @@ pub struct Settings {
     pub takes_sleep_jobs: bool,
     /// The folder of the agent's builds.
     pub downloads: PathBuf,
-    pub codes: Codes,
+    pub codes: Arc<Codes>,
 }
 
 pub struct App {
     grid: Arc<Grid>,
     settings: Settings,
-    directory: Directory,
-    allowances: Allowances,
+    door: Door,
     passwords: Passwords,
     submissions: Arc<Semaphore>,
     quota_turn: Mutex<()>,
     description: Bytes,
-    /// The name of a session's cookie.
-    cookie: String,
 }
 
 impl App {
@@ -88,7 +90,7 @@ impl App {
 
 type AppState = State<Arc<App>>;
 
-pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
+pub fn app(grid: Arc<Grid>, settings: Settings, peers: Option<Peers>) -> Router {
     let (router, description) = OpenApiRouter::with_openapi(description::Head::openapi())
         .routes(routes!(get_health))
         .routes(routes!(get_description))
@@ -144,24 +146,28 @@ pub fn app(grid: Arc<Grid>, settings: Settings) -> Router {
         .split_for_parts();
     let description = description::finish(description).into();
 
-    let (allowances, passwords, quota_turn) = Default::default();
+    let (passwords, quota_turn) = Default::default();
     let app = Arc::new(App {
         grid,
-        directory: Directory::new(&settings.admin_token, &settings.join_link.token),
-        cookie: session::cookie_name(&settings.join_link.token),
+        door: Door::new(&settings),
         settings,
-        allowances,
         passwords,
         submissions: Semaphore::new(SUBMISSIONS_AT_ONCE).into(),
         quota_turn,
         description,
     });
-    router
+    let keeper = Arc::clone(&app);
+    tokio::spawn(async move { keeper.door.directory.learn_hosts(&keeper.grid.store).await });
+    let router = router
         .merge(pages::routes())
         .layer(CatchPanicLayer::new())
         .layer(middleware::map_response(problem::from_plain_error))
         .layer(middleware::from_fn_with_state(Arc::clone(&app), every_call::observe))
-        .with_state(app)
+        .with_state(app);
+    match peers {
+        Some(peers) => router.layer(middleware::from_fn_with_state(peers, peers::receive)),
+        None => router,
+    }
 }
 
 /// Whether the server is ready.

@@ -1,7 +1,5 @@
 //! Serves the pages. All their addresses are relative, so that a proxy may put them under any path.
 
-use std::sync::Arc;
-
 use axum::Router;
 use axum::extract::Path;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH};
@@ -11,10 +9,9 @@ use axum::routing::get;
 use idlegrid_common::Digest;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::App;
 use crate::refusal::Refusal;
 
-pub fn routes() -> Router<Arc<App>> {
+pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
     Router::new()
         .route("/", get(async |headers| send("index.html", &headers)))
         .route(

@@ -23,13 +23,15 @@ impl IntoResponse for Refusal {
             Self::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Self::BadJob(_) => StatusCode::UNPROCESSABLE_ENTITY,
             Self::TooMany(..) => StatusCode::TOO_MANY_REQUESTS,
-            Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            Self::Overloaded(_) | Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         let header = match self {
             Self::Unauthorised(_) | Self::WrongPassword => {
                 Some([(WWW_AUTHENTICATE, "Bearer".to_owned())])
             }
-            Self::TooMany(_, wait) => Some([(RETRY_AFTER, (wait.as_secs() + 1).to_string())]),
+            Self::TooMany(_, wait) | Self::Overloaded(wait) => {
+                Some([(RETRY_AFTER, (wait.as_secs() + 1).to_string())])
+            }
             Self::Unavailable(_) => Some([(RETRY_AFTER, "1".to_owned())]),
             _ => None,
         };

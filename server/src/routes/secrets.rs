@@ -249,7 +249,7 @@ async fn revoke(
         let Some(holder) = app.grid.store.revoke(purpose, person.scope(), id).await? else {
             return Ok(None);
         };
-        app.directory.forget(holder).await;
+        app.door.directory.forget(holder).await;
         tracing::info!("{} revoked {purpose} {id}", person.name);
         Ok(Some(StatusCode::NO_CONTENT))
     });

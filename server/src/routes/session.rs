@@ -71,15 +71,14 @@ pub fn cookie_name(join_token: &str) -> String {
 
 /// The hash of the token in the cookie, if there is one and the call may use it.
 pub fn token_in(
-    app: &App,
+    name: &str,
     method: &Method,
     headers: &HeaderMap,
 ) -> Result<Option<Digest>, Refusal> {
     let cookies =
         headers.get_all(COOKIE).iter().flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    let mut own = cookies.filter_map(|cookie| {
-        cookie.trim_ascii().strip_prefix(app.cookie.as_bytes())?.strip_prefix(b"=")
-    });
+    let mut own = cookies
+        .filter_map(|cookie| cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="));
     own.next()
         .map(|token| require_own_page(method, headers).map(|()| Digest::of(token)))
         .transpose()
@@ -106,7 +105,7 @@ fn set_cookie(
     let is_encrypted =
         headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let (name, seconds, secure) =
-        (&app.cookie, life.as_secs(), if is_encrypted { "; Secure" } else { "" });
+        (&app.door.cookie, life.as_secs(), if is_encrypted { "; Secure" } else { "" });
     [(
         SET_COOKIE,
         format!("{name}={token}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"),
@@ -169,6 +168,7 @@ async fn holder_of(app: &App, code: Digest) -> Result<Person, Refusal> {
     let person = match app.settings.codes.redeem(code) {
         Some(account) => store.person(account).await?,
         None => app
+            .door
             .directory
             .find(store, Credential::Token, code)
             .await?
@@ -177,7 +177,7 @@ async fn holder_of(app: &App, code: Digest) -> Result<Person, Refusal> {
     let cause = "this is no API token, and no sign-in link that is unused and under an hour old; `idlegrid open` makes one";
     let person = person.ok_or_else(|| Refusal::Forbidden(cause.into()))?;
     require_enabled(&person)?;
-    app.allowances.count_call(&person).map(|()| person)
+    app.door.allowances.count_call(&person).map(|()| person)
 }
 
 /// Sign a browser out, and revoke its token.
@@ -193,12 +193,13 @@ pub async fn end_session(
 ) -> Result<impl IntoResponse, Refusal> {
     require_own_page(&Method::DELETE, &headers)?;
     let cookie = set_cookie(&app, &headers, "", Duration::ZERO);
-    if let Some(token) = token_in(&app, &Method::DELETE, &headers)?
-        && let Some(caller) = app.directory.find(&app.grid.store, Credential::Token, token).await?
+    if let Some(token) = token_in(&app.door.cookie, &Method::DELETE, &headers)?
+        && let Some(caller) =
+            app.door.directory.find(&app.grid.store, Credential::Token, token).await?
     {
         to_the_end(async move {
             app.grid.store.revoke_by_hash(token).await?;
-            app.directory.forget(caller.person.id).await;
+            app.door.directory.forget(caller.person.id).await;
             Ok(())
         })
         .await?;

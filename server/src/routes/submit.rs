@@ -78,7 +78,7 @@ pub async fn submit_job(
     call: Request,
 ) -> Result<Response, Refusal> {
     let (key, store) = (key_in(call.headers())?, &app.grid.store);
-    let _share = app.allowances.upload(&person).await?;
+    let _share = app.door.allowances.upload(&person).await?;
     let room = Room::of(store, &person).await?;
     // The job that a repeat stands for may itself have filled the quota.
     let is_repeat = match &key {
@@ -134,10 +134,10 @@ pub async fn rerun_job(
     let (mut upload, mut held) = (Upload::default(), Vec::new());
     for (name, digest) in grid.store.uploads(id).await? {
         held.push(grid.blobs.hold(digest));
-        let lost = |_| {
+        let lost = || {
             Refusal::BadJob(format!("the server has lost the file {name:?}; submit the job afresh"))
         };
-        upload.add(&name, grid.blobs.content(digest).map_err(lost)?)?;
+        upload.add(&name, grid.blobs.find(digest).await?.ok_or_else(lost)?)?;
     }
     submit(&app, &person, grid::Submission { spec, upload, held, key }).await
 }

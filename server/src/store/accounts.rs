@@ -8,7 +8,7 @@ use idlegrid_common::{AccountId, Digest};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{Joules, PARTIAL_LIFE, Store, cursor, flag, hosts, ms_ago, number, run, secrets};
+use super::{Joules, PARTIAL_LIFE, Store, cursor, flag, hosts, ms_ago, number, secrets};
 
 /// The account of the data folder's `admin.token` and `join.url`. It is always an admin.
 pub const ROOT: AccountId = AccountId(1);
@@ -149,7 +149,7 @@ impl Store {
     /// Has the leaderboard name an account, or leave it out.
     pub async fn set_listed(&self, id: AccountId, is_listed: bool) -> Result<()> {
         let sql = "UPDATE accounts SET listed = $1 WHERE id = $2";
-        run(&mut *self.writer.acquire().await?, sql, [is_listed.into(), id.0]).await
+        self.writer.run(sql, [is_listed.into(), id.0]).await
     }
 
     /// Changes all that is given, except that a password is given as its hash. What only an admin can

@@ -1,6 +1,6 @@
 //! Results, as they came.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -11,11 +11,11 @@ use idlegrid_common::protocol::{DeviceInfo, Micros};
 use idlegrid_common::{
     AttemptId, BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId, Round, RoundId,
 };
-use idlegrid_scheduler::{Delivery, Judgement, Ruling};
-use sqlx::Row;
+use idlegrid_scheduler::{Judgement, Ruling};
 use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
 
-use super::{Store, contributions, cursor, deletion, json, number, only};
+use super::{Store, Value, contributions, cursor, deletion, for_rows, json, number, numbers, only};
 
 /// Where an attempt's result is.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,73 +61,19 @@ impl Store {
         for ruling in rulings {
             contributions::apply(&mut transaction, ruling).await?;
         }
-        let (mut ids, mut gains) = (Vec::new(), BTreeMap::<(JobId, HostId), [u64; 2]>::new());
-        for (attempt, Judgement { accepted, checks, earned }) in attempts {
-            let (digest, start, inline) = match &attempt.result {
-                StoredResult::Inline(result) => (String::new(), 0, result.to_vec()),
-                StoredResult::Blob(digest, start) => (digest.to_string(), *start, Vec::new()),
-            };
-            let added = sqlx::query(
-                "INSERT INTO attempts (job, round, host, lease, range_start, range_end, accepted,
-                                       device_index, device_name, driver, busy_us, result_digest, result_start, result, checks)
-                 SELECT job, round, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15 FROM rounds WHERE job = $1 AND round = $2
-                 ON CONFLICT DO NOTHING RETURNING id",
-            )
-            .bind(attempt.of.job.0.cast_signed())
-            .bind(i64::from(attempt.of.round.0))
-            .bind(attempt.host.0.cast_signed())
-            .bind(attempt.lease.0.cast_signed())
-            .bind(attempt.range.start.cast_signed())
-            .bind(attempt.range.end.cast_signed())
-            .bind(serde_json::to_string(accepted)?)
-            .bind(i64::from(attempt.device.index.0))
-            .bind(attempt.device.name.clone())
-            .bind(attempt.device.driver.clone())
-            .bind(attempt.busy.0.cast_signed())
-            .bind(digest)
-            .bind(start.cast_signed())
-            .bind(inline)
-            .bind(serde_json::to_string(checks)?)
-            .fetch_all(&mut *transaction)
-            .await?;
-            ids.push(added.first().map(|row| number(row, "id").map(AttemptId)).transpose()?);
-            if !added.is_empty() {
+        let ids = insert(&mut transaction, attempts).await?;
+        let mut gains = BTreeMap::<(JobId, HostId), [u64; 2]>::new();
+        for (&(attempt, judged), id) in attempts.iter().zip(&ids) {
+            if id.is_some() {
                 let gain = gains.entry((attempt.of.job, attempt.host)).or_default();
-                *gain = [gain[0] + accepted.len(), gain[1] + earned];
+                *gain = [gain[0] + judged.accepted.len(), gain[1] + judged.earned];
             } else if let StoredResult::Blob(blob, _) = attempt.result {
                 deletion::orphan(&mut transaction, blob).await?;
             }
         }
-        for (whose, gain) in gains {
-            contributions::add(&mut transaction, whose, gain).await?;
-        }
+        contributions::add(&mut transaction, &gains).await?;
         transaction.commit().await?;
         Ok(ids)
-    }
-
-    /// A round's attempts as the scheduler knows them, oldest first.
-    pub async fn deliveries(&self, of: RoundId) -> Result<Vec<Delivery>> {
-        let query = sqlx::query(
-            "SELECT id, attempts.host, range_start, range_end, accepted, checks, COALESCE(void_until, 0) AS void_until
-             FROM attempts LEFT JOIN contributions USING (job, host) WHERE attempts.job = $1 AND round = $2 ORDER BY id",
-        );
-        // Through the writer, so that it comes after a commit whose outcome was never heard.
-        let rows = query
-            .bind(of.job.0.cast_signed())
-            .bind(i64::from(of.round.0))
-            .fetch_all(&self.writer)
-            .await?;
-        let read = |row: &AnyRow| {
-            Ok(Delivery {
-                id: AttemptId(number(row, "id")?),
-                host: HostId(number(row, "host")?),
-                range: read_range(row)?,
-                accepted: json(row, "accepted")?,
-                checks: json(row, "checks")?,
-                is_void: number(row, "id")? <= number(row, "void_until")?,
-            })
-        };
-        rows.iter().map(read).collect()
     }
 
     /// At most `limit` attempts of a job with ids above `after`, oldest first.
@@ -167,6 +113,55 @@ impl Store {
         let query = sqlx::query("SELECT * FROM attempts WHERE id = $1").bind(id.0.cast_signed());
         read_result(&only(query.fetch_all(&self.readers).await?)?)
     }
+}
+
+/// What makes an attempt the same as another.
+const KEY: [&str; 6] = ["job", "round", "range_start", "range_end", "host", "lease"];
+
+impl NewAttempt {
+    fn key(&self) -> [u64; 6] {
+        let Self { of, range, host, lease, .. } = self;
+        [of.job.0, of.round.0.into(), range.start, range.end, host.0, lease.0]
+    }
+
+    fn row(&self, judged: &Judgement) -> Result<impl Iterator<Item = Value> + use<>> {
+        let (digest, start, inline) = match &self.result {
+            StoredResult::Inline(result) => (String::new(), 0, result.to_vec()),
+            StoredResult::Blob(digest, start) => (digest.to_string(), *start, Vec::new()),
+        };
+        Ok(self.key().into_iter().map(Value::from).chain([
+            serde_json::to_string(&judged.accepted)?.into(),
+            serde_json::to_string(&judged.checks)?.into(),
+            u64::from(self.device.index.0).into(),
+            self.device.name.clone().into(),
+            self.device.driver.clone().into(),
+            self.busy.0.into(),
+            digest.into(),
+            start.into(),
+            Value::Bytes(Some(inline)),
+        ]))
+    }
+}
+
+async fn insert(
+    connection: &mut AnyConnection,
+    attempts: &[(&NewAttempt, &Judgement)],
+) -> Result<Vec<Option<AttemptId>>> {
+    let rounds: BTreeSet<_> =
+        attempts.iter().map(|(new, _)| [new.of.job.0, new.of.round.0.into()]).collect();
+    let sql = "SELECT job, round FROM ({rows}) AS wanted JOIN rounds ON job = column1 AND round = column2";
+    let rounds = for_rows(connection, sql, Vec::from_iter(rounds)).await?;
+    let rounds: BTreeSet<[u64; 2]> =
+        rounds.iter().map(|row| numbers(row, ["job", "round"])).collect::<Result<_>>()?;
+    let rows = attempts.iter().filter(|(new, _)| rounds.contains(&new.key()[..2]));
+    let rows = rows.map(|(new, judged)| new.row(judged)).collect::<Result<_>>()?;
+    let sql = "INSERT INTO attempts (job, round, range_start, range_end, host, lease, accepted, checks,
+                                     device_index, device_name, driver, busy_us, result_digest, result_start, result)
+               {rows} ON CONFLICT DO NOTHING RETURNING id, job, round, range_start, range_end, host, lease";
+    let read = |row: &AnyRow| Ok((numbers(row, KEY)?, AttemptId(number(row, "id")?)));
+    let mut added: HashMap<_, _> =
+        for_rows(connection, sql, rows).await?.iter().map(read).collect::<Result<_>>()?;
+    Ok(attempts.iter().map(|(new, _)| added.remove(&new.key())).collect())
 }
 
 fn read_attempt(row: &AnyRow) -> Result<Attempt> {

@@ -1,5 +1,7 @@
 //! Each host's part in a job: what it gave, what checking made of that, and what it earns.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use idlegrid_common::api::Contribution;
 use idlegrid_common::{AttemptId, HostId, JobId, RangeSet, RoundId};
@@ -7,7 +9,7 @@ use idlegrid_scheduler::{Findings, QUARANTINE_STRIKES, Ruling, Standing};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Store, cursor, flag, json, number, run};
+use super::{Store, cursor, flag, for_rows, json, number, run};
 
 /// The most operations that one job pays for, and the credit at which a host's stops, so that no sum
 /// overflows.
@@ -72,14 +74,19 @@ impl Store {
 /// Adds accepted blocks, and blocks that earn credit.
 pub(super) async fn add(
     connection: &mut AnyConnection,
-    (job, host): (JobId, HostId),
-    [blocks, earned]: [u64; 2],
+    gains: &BTreeMap<(JobId, HostId), [u64; 2]>,
 ) -> Result<()> {
     let sql = "INSERT INTO contributions (job, host, blocks, earned, mismatches)
-               VALUES ($1, $2, $3, $4, (SELECT mismatches FROM hosts WHERE id = $2)) ON CONFLICT (job, host)
+               SELECT column1, column2, column3, column4, (SELECT mismatches FROM hosts WHERE id = column2)
+               FROM ({rows}) AS gains WHERE TRUE ON CONFLICT (job, host)
                DO UPDATE SET blocks = contributions.blocks + excluded.blocks, earned = contributions.earned + excluded.earned";
-    run(connection, sql, [job.0, host.0, blocks, earned]).await?;
-    run(connection, "UPDATE hosts SET blocks = blocks + $1 WHERE id = $2", [blocks, host.0]).await
+    let rows = gains.iter().map(|((job, host), &[blocks, earned])| [job.0, host.0, blocks, earned]);
+    for_rows(connection, sql, rows.collect()).await?;
+    let mut hosts = BTreeMap::<u64, u64>::new();
+    gains.iter().for_each(|((_, host), [blocks, _])| *hosts.entry(host.0).or_default() += blocks);
+    let sql =
+        "UPDATE hosts SET blocks = blocks + column2 FROM ({rows}) AS gains WHERE id = column1";
+    for_rows(connection, sql, hosts.into_iter().map(<[u64; 2]>::from).collect()).await.map(drop)
 }
 
 /// Doing it twice is the same as once.
@@ -159,13 +166,12 @@ pub(super) async fn record(
     job: JobId,
     findings: &Findings,
 ) -> Result<()> {
-    for (host, found) in &findings.hosts {
-        let sql = "UPDATE contributions SET checked = $1, vouched = $2,
-                       flagged = (SELECT COUNT(*) FROM hosts WHERE id = host AND contributions.blocks > $1
-                                  AND (hosts.mismatches > contributions.mismatches OR void_until > 0))
-                   WHERE job = $3 AND host = $4";
-        run(connection, sql, [found.checked, found.vouched, job.0, host.0]).await?;
-    }
+    let sql = "UPDATE contributions SET checked = column3, vouched = column4,
+                   flagged = (SELECT COUNT(*) FROM hosts WHERE id = host AND contributions.blocks > column3
+                              AND (hosts.mismatches > contributions.mismatches OR void_until > 0))
+               FROM ({rows}) AS found WHERE job = column1 AND host = column2";
+    let rows = findings.hosts.iter().map(|(host, it)| [job.0, host.0, it.checked, it.vouched]);
+    for_rows(connection, sql, rows.collect()).await?;
     sqlx::query(
         "UPDATE jobs SET checking = $1, flagged = (SELECT COUNT(*) FROM contributions WHERE job = $2 AND flagged = 1) WHERE id = $2",
     )

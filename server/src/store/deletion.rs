@@ -1,13 +1,14 @@
 //! Deleting jobs. One is first marked `deleted`, which hides it and frees its quota. Its rows then go in
 //! small transactions, so that results never wait long, and its blobs go last.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_common::{Digest, JobId};
 use sqlx::AnyConnection;
 
-use super::{PARTIAL_LIFE, Store, cursor, digest, frames, ms_ago, number, run};
+use super::{PARTIAL_LIFE, Statement, Store, cursor, digest, frames, ms_ago, number, run};
 
 /// The most rows that one step reads or deletes.
 const BATCH: u64 = 2000;
@@ -72,17 +73,31 @@ impl Store {
         let query = sqlx::query("SELECT id FROM jobs WHERE state = 'deleted' LIMIT 1");
         let Some(row) = query.fetch_optional(&self.readers).await? else { return Ok(false) };
         let (job, mut transaction) = (number(&row, "id")?, self.writer.begin().await?);
-        if delete_some_attempts(&mut transaction, job, u64::MAX).await? < BATCH {
+        if delete_some_history(&mut transaction, job).await? {
             for sql in [
                 "DELETE FROM contributions WHERE job = $1",
-                "DELETE FROM lanes WHERE job = $1",
-                "DELETE FROM histories WHERE job = $1",
                 "DELETE FROM rounds WHERE job = $1",
                 "DELETE FROM jobs WHERE id = $1",
             ] {
                 run(&mut transaction, sql, [job]).await?;
             }
         }
+        transaction.commit().await?;
+        Ok(true)
+    }
+
+    /// Deletes some of the attempts and lanes of jobs that ended longer ago than this. Returns false if there
+    /// are none.
+    pub async fn prune_some(&self, age: Option<Duration>) -> Result<bool> {
+        let query = sqlx::query(
+            "SELECT id FROM jobs WHERE pruning < 2 AND (ended_ms < $1 OR pruning = 1) AND state <> 'deleted' LIMIT 1",
+        );
+        let row = query.bind(age.map_or(0, ms_ago)).fetch_optional(&self.readers);
+        let Some(row) = row.await? else { return Ok(false) };
+        let (job, mut transaction) = (number(&row, "id")?, self.writer.begin().await?);
+        let is_last = delete_some_history(&mut transaction, job).await?;
+        let sql = "UPDATE jobs SET pruning = $1 WHERE id = $2";
+        run(&mut transaction, sql, [1 + u64::from(is_last), job]).await?;
         transaction.commit().await?;
         Ok(true)
     }
@@ -115,7 +130,23 @@ impl Store {
              UNION ALL SELECT digest FROM account_files WHERE digest = $1 AND whole = 1
              UNION ALL SELECT result_digest FROM attempts WHERE result_digest = $1 AND result_digest <> '' LIMIT 1",
         );
-        Ok(!query.bind(blob.to_string()).fetch_all(&self.writer).await?.is_empty())
+        Ok(!query.bind(blob.to_string()).commit(&self.writer).await?.is_empty())
+    }
+
+    /// How many keys in a bucket each blob has used up, if any.
+    pub async fn spent_keys(&self) -> Result<HashMap<Digest, u64>> {
+        spent_keys(&mut *self.readers.acquire().await?).await
+    }
+
+    /// Changes that for one.
+    pub async fn set_spent_keys(&self, blob: Digest, spent: u64) -> Result<()> {
+        let query = sqlx::query(match spent {
+            0 => "DELETE FROM spent_keys WHERE digest = $1 AND spent > $2",
+            _ => {
+                "INSERT INTO spent_keys VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET spent = $2"
+            }
+        });
+        query.bind(blob.to_string()).bind(spent.cast_signed()).commit(&self.writer).await.map(drop)
     }
 
     /// For blobs that were made and then not wanted.
@@ -138,6 +169,15 @@ impl Store {
     }
 }
 
+/// Returns whether that was the last of it.
+async fn delete_some_history(connection: &mut AnyConnection, job: u64) -> Result<bool> {
+    if delete_some_attempts(connection, job, u64::MAX).await? == BATCH {
+        return Ok(false);
+    }
+    run(connection, "DELETE FROM lanes WHERE job = $1", [job]).await?;
+    run(connection, "DELETE FROM histories WHERE job = $1", [job]).await.map(|()| true)
+}
+
 /// Of those that end by a position. Returns how many.
 async fn delete_some_attempts(connection: &mut AnyConnection, job: u64, end: u64) -> Result<u64> {
     let query = sqlx::query(
@@ -157,4 +197,9 @@ pub(super) async fn orphan(connection: &mut AnyConnection, blob: Digest) -> Resu
     let query = sqlx::query("INSERT INTO orphans (digest) VALUES ($1) ON CONFLICT DO NOTHING");
     query.bind(blob.to_string()).execute(connection).await?;
     Ok(())
+}
+
+pub(super) async fn spent_keys(connection: &mut AnyConnection) -> Result<HashMap<Digest, u64>> {
+    let rows = sqlx::query("SELECT digest, spent FROM spent_keys").fetch_all(connection).await?;
+    rows.iter().map(|row| Ok((digest(row, "digest")?, number(row, "spent")?))).collect()
 }

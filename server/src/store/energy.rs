@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 use sqlx::any::AnyRow;
 
-use super::{Store, number, optional_number, run};
+use super::{Store, for_rows, number, optional_number, run};
 
 const JOULES_A_KWH: f64 = 3.6e6;
 
@@ -117,14 +117,14 @@ impl Store {
     }
 }
 
-pub(super) async fn add_to_host(
+pub(super) async fn add_to_hosts(
     connection: &mut AnyConnection,
-    host: HostId,
-    joules: Joules,
+    drawn: &[(HostId, Joules)],
 ) -> Result<()> {
-    let [measured, declared, estimated] = joules.0.map(milli);
-    let sql = "UPDATE hosts SET measured = measured + $1, declared = declared + $2, estimated = estimated + $3 WHERE id = $4";
-    run(connection, sql, [measured, declared, estimated, host.0]).await
+    let sql = "UPDATE hosts SET measured = measured + column2, declared = declared + column3, estimated = estimated + column4
+               FROM ({rows}) AS drawn WHERE id = column1";
+    let rows = drawn.iter().map(|(host, joules)| [host.0].into_iter().chain(joules.0.map(milli)));
+    for_rows(connection, sql, rows.collect()).await.map(drop)
 }
 
 pub(super) async fn add_step(

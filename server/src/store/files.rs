@@ -5,9 +5,11 @@ use std::time::Duration;
 use anyhow::Result;
 use idlegrid_common::api::FileStatus;
 use idlegrid_common::{AccountId, Digest};
-use sqlx::AnyConnection;
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection};
 
-use super::{Store, flag, ms_ago, now_ms, number};
+use super::{Statement, Store, flag, ms_ago, now_ms, number};
 
 /// The beginning of a file that nobody has added to for this long no longer counts, and may be deleted. So
 /// may a whole one that no job has come for.
@@ -23,14 +25,14 @@ impl Store {
     ) -> Result<()> {
         let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms) VALUES ($1, $2, $3, 0, $4)
                    ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, touched_ms = $4 WHERE account_files.whole = 0";
-        note(&mut *self.writer.acquire().await?, sql, account, digest, bytes).await
+        note(sql, account, digest, bytes).commit(&self.writer).await.map(drop)
     }
 
     /// Keeps a whole file for the account's next job, even if the jobs that have used it are deleted.
     pub async fn want_file(&self, account: AccountId, digest: Digest, bytes: u64) -> Result<()> {
         let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms, wanted_ms) VALUES ($1, $2, $3, 1, $4, $4)
                    ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, whole = 1, wanted_ms = $4";
-        note(&mut *self.writer.acquire().await?, sql, account, digest, bytes).await
+        note(sql, account, digest, bytes).commit(&self.writer).await.map(drop)
     }
 
     /// What was last noted.
@@ -63,17 +65,16 @@ pub(super) async fn claim(
 ) -> Result<()> {
     let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms) VALUES ($1, $2, $3, 1, $4)
                ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, whole = 1, wanted_ms = NULL";
-    note(connection, sql, account, digest, bytes).await
+    note(sql, account, digest, bytes).execute(connection).await?;
+    Ok(())
 }
 
-async fn note(
-    connection: &mut AnyConnection,
+fn note(
     sql: &'static str,
     account: AccountId,
     digest: Digest,
     bytes: u64,
-) -> Result<()> {
+) -> Query<'static, Any, AnyArguments> {
     let query = sqlx::query(sql).bind(account.0.cast_signed()).bind(digest.to_string());
-    query.bind(bytes.cast_signed()).bind(now_ms().cast_signed()).execute(connection).await?;
-    Ok(())
+    query.bind(bytes.cast_signed()).bind(now_ms().cast_signed())
 }

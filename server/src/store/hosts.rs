@@ -1,6 +1,7 @@
 //! The PCs that have joined.
 
 use anyhow::Result;
+use futures_util::TryStreamExt;
 use idlegrid_common::api::{HostState, HostStatus, Trust};
 use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, HostId, JobId};
@@ -11,8 +12,8 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use super::search::read_marks;
 use super::{
-    HostMarks, Joules, Store, contributions, flag, id_list, json, now_ms, number, only,
-    optional_number, run, site, site_text,
+    HostMarks, Joules, Statement, Store, contributions, digest, flag, id_list, json, now_ms,
+    number, only, optional_number, site, site_text,
 };
 
 /// A PC that has joined.
@@ -73,7 +74,7 @@ impl Store {
         .bind(host.copy_of.map(|host| host.0.cast_signed()))
         .bind(host.account.0.cast_signed())
         .bind(site_text(host.site))
-        .fetch_all(&self.writer)
+        .commit(&self.writer)
         .await?;
         read_host(&only(rows)?)
     }
@@ -85,6 +86,17 @@ impl Store {
         query.fetch_optional(&self.readers).await?.as_ref().map(read_host).transpose()
     }
 
+    /// At most `limit` of those that have not left, with the hashes of their secrets: the latest to be seen.
+    pub async fn recent_hosts(&self, limit: u32) -> Result<Vec<(Digest, Host)>> {
+        let query = sqlx::query(
+            "SELECT * FROM hosts WHERE left_ms IS NULL ORDER BY COALESCE(seen_ms, joined_ms) DESC LIMIT $1",
+        );
+        let rows = query.bind(i64::from(limit)).fetch(&self.readers).err_into();
+        rows.and_then(async |row| Ok((digest(&row, "secret_hash")?, read_host(&row)?)))
+            .try_collect()
+            .await
+    }
+
     /// The one that has this id.
     pub async fn host_by_id(&self, id: HostId) -> Result<Option<Host>> {
         let query = sqlx::query("SELECT * FROM hosts WHERE id = $1").bind(id.0.cast_signed());
@@ -94,7 +106,7 @@ impl Store {
     /// Those that have an attempt at a job.
     pub async fn contributors(&self, job: JobId) -> Result<Vec<Host>> {
         let query = sqlx::query(
-            "SELECT * FROM hosts WHERE id IN (SELECT host FROM attempts WHERE job = $1)",
+            "SELECT * FROM hosts WHERE id IN (SELECT host FROM contributions WHERE job = $1)",
         );
         query
             .bind(job.0.cast_signed())
@@ -108,25 +120,27 @@ impl Store {
     /// Notes the release that a host's agent has now.
     pub async fn set_release(&self, host: HostId, release: &str) -> Result<()> {
         let query = sqlx::query("UPDATE hosts SET release = $1 WHERE id = $2");
-        query.bind(release.to_owned()).bind(host.0.cast_signed()).execute(&self.writer).await?;
+        query.bind(release.to_owned()).bind(host.0.cast_signed()).commit(&self.writer).await?;
         Ok(())
     }
 
     /// Forgets a host's secret. Its attempts stay.
     pub async fn dismiss(&self, host: HostId) -> Result<()> {
-        dismiss(&mut *self.writer.acquire().await?, host).await
+        let mut transaction = self.writer.begin().await?;
+        dismiss(&mut transaction, host).await?;
+        Ok(transaction.commit().await?)
     }
 
     /// Keeps a host from all work, or lets it work again.
     pub async fn disable(&self, host: HostId, is_disabled: bool) -> Result<()> {
         let sql = "UPDATE hosts SET disabled = $1 WHERE id = $2";
-        run(&mut *self.writer.acquire().await?, sql, [is_disabled.into(), host.0]).await
+        self.writer.run(sql, [is_disabled.into(), host.0]).await
     }
 
     /// Moves a host to a site, or out of any.
     pub async fn set_site(&self, host: HostId, site: Option<&SiteName>) -> Result<()> {
         let query = sqlx::query("UPDATE hosts SET site = NULLIF($1, '') WHERE id = $2");
-        query.bind(site_text(site)).bind(host.0.cast_signed()).execute(&self.writer).await?;
+        query.bind(site_text(site)).bind(host.0.cast_signed()).commit(&self.writer).await?;
         Ok(())
     }
 

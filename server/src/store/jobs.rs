@@ -10,8 +10,8 @@ use sqlx::{AssertSqlSafe, Row};
 
 use super::job_files::{self, Role};
 use super::{
-    HistoryNote, Price, Spent, Store, contributions, deletion, digest, files, flag, id_list, json,
-    notes, now_ms, number, only, optional_json, optional_number,
+    HistoryNote, Price, Spent, Statement, Store, contributions, deletion, digest, files, flag,
+    id_list, json, notes, now_ms, number, only, optional_json, optional_number,
 };
 
 /// What tells a submission that is repeated from a new one.
@@ -167,7 +167,7 @@ impl Store {
         .bind(serde_json::to_string(&job.spec)?)
         .bind(job.id.0.cast_signed())
         .bind(job.due_ms.map_or(0, |due| due.max(1)).cast_signed())
-        .execute(&self.writer)
+        .commit(&self.writer)
         .await?;
         Ok(())
     }
@@ -264,7 +264,7 @@ impl Store {
     }
 }
 
-fn read_job(row: &AnyRow) -> Result<Job> {
+pub(super) fn read_job(row: &AnyRow) -> Result<Job> {
     let name: Option<String> = row.try_get("name")?;
     Ok(Job {
         id: JobId(number(row, "id")?),

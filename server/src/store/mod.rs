@@ -5,8 +5,11 @@
 
 mod accounts;
 mod attempts;
+mod audit;
 mod contributions;
 mod deletion;
+mod deliveries;
+mod election;
 mod energy;
 mod files;
 mod frames;
@@ -14,14 +17,19 @@ mod hosts;
 mod job_files;
 mod jobs;
 mod notes;
+mod pin;
+mod rows;
+mod schema;
 mod search;
 mod secrets;
+mod snapshot;
 mod totals;
+mod writer;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use idlegrid_common::api::GridSettings;
 use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest};
@@ -29,56 +37,32 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyPoolOptions, AnyRow};
-use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyConnection, AnyPool, Row, SqlSafeStr};
+use sqlx::{AnyConnection, AnyPool, Connection, Row};
 
 pub use self::accounts::{Admission, NotAdded, Person, ROOT};
 pub use self::attempts::{NewAttempt, StoredResult};
 pub use self::contributions::Price;
+pub use self::election::{Candidate, Election, Incumbency, TERM_LIFE, Term};
 pub use self::energy::{Joules, PowerStep, Spent};
 pub use self::files::PARTIAL_LIFE;
 pub use self::hosts::{Host, NewHost};
 pub use self::jobs::{Closing, Ending, Job, NewJob, Request};
 pub use self::notes::{HistoryNote, Notes, Sighting, Summary, THROUGHPUT_STEP_MS};
+pub use self::pin::while_pinned;
+use self::rows::{Value, for_rows};
+pub use self::schema::{Dialect, FORMAT, LaterFormat};
 pub use self::search::{HostFilter, HostMarks, JobFilter};
 pub use self::secrets::{Holding, NewSecret, Purpose};
-
-/// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
-const MIGRATIONS: [(&str, &str, &str); 6] = [
-    (
-        "jobs",
-        include_str!("../../../migrations/sqlite/0001_jobs.sql"),
-        include_str!("../../../migrations/postgres/0001_jobs.sql"),
-    ),
-    (
-        "result start",
-        include_str!("../../../migrations/sqlite/0002_result_start.sql"),
-        include_str!("../../../migrations/postgres/0002_result_start.sql"),
-    ),
-    (
-        "hosts",
-        include_str!("../../../migrations/sqlite/0003_hosts.sql"),
-        include_str!("../../../migrations/postgres/0003_hosts.sql"),
-    ),
-    (
-        "trust",
-        include_str!("../../../migrations/sqlite/0004_trust.sql"),
-        include_str!("../../../migrations/postgres/0004_trust.sql"),
-    ),
-    (
-        "pages",
-        include_str!("../../../migrations/sqlite/0005_pages.sql"),
-        include_str!("../../../migrations/postgres/0005_pages.sql"),
-    ),
-    (
-        "power",
-        include_str!("../../../migrations/sqlite/0006_power.sql"),
-        include_str!("../../../migrations/postgres/0006_power.sql"),
-    ),
-];
+pub use self::snapshot::{Snapshot, require_empty};
+use self::writer::{Statement, Writer};
 
 const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
+/// Room for the pages of 100,000 hosts, and a log that shrinks again after a backup has held it up.
+const SQLITE_WRITER: &str = "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864";
+/// Every write goes by keys. A plan that is made while a table is small would scan it, and is kept as it grows.
+const POSTGRES_WRITER: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+                               SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan";
 const READERS: u32 = 4;
 
 /// The URL of the SQLite database in a file, whatever characters its path has.
@@ -88,52 +72,42 @@ pub fn sqlite_url(file: &Path) -> String {
 
 /// An open database.
 pub struct Store {
-    /// One connection, so that writers queue here and never meet a lock.
-    writer: AnyPool,
+    writer: Writer,
     readers: AnyPool,
 }
 
 impl Store {
     /// Opens a database, creating and migrating its tables as needed.
     pub async fn open(url: &str) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let (url, is_sqlite) = match url.split_once(':') {
-            Some(("sqlite", _)) if url.contains(":memory:") || url.contains("mode=memory") => {
-                bail!("a database in memory would lose results")
-            }
-            Some(("sqlite", _)) if !url.contains('?') => (format!("{url}?mode=rwc"), true),
-            Some(("sqlite", _)) => (url.to_owned(), true),
-            Some(("postgres" | "postgresql", _)) => (url.to_owned(), false),
-            _ => bail!("its URL must start with sqlite: or postgres://"),
-        };
+        Self::open_in(url, None).await
+    }
+
+    /// The same. With a term, every write fails once another has begun.
+    pub async fn open_in(url: &str, term: Option<Term>) -> Result<Self> {
+        let (is_sqlite, url) = (Dialect::of_url(url)? == Dialect::Sqlite, schema::creating(url));
         // A pool would retry a refused connection, and in the end report only that it timed out.
-        sqlx::Connection::close(<sqlx::AnyConnection as sqlx::Connection>::connect(&url).await?)
-            .await?;
-        let pool = |connections| {
+        let mut first = schema::connect(&url).await?;
+        schema::migrate(&mut first, FORMAT).await?;
+        first.close().await?;
+        let pool = |connections, settings: &'static [&'static str]| {
             let options = AnyPoolOptions::new()
                 .max_connections(connections)
                 .acquire_timeout(Duration::from_secs(10));
-            options.after_connect(move |connection, _| {
+            let options = options.after_connect(move |connection, _| {
                 Box::pin(async move {
-                    if is_sqlite {
-                        sqlx::raw_sql(SQLITE_SETTINGS).execute(connection).await?;
+                    for &sql in settings {
+                        sqlx::raw_sql(sql).execute(&mut *connection).await?;
                     }
                     Ok(())
                 })
-            })
+            });
+            options.connect(&url)
         };
-        let writer = pool(1).connect(&url).await?;
-        let migrations = MIGRATIONS.iter().zip(1..).map(|(&(name, sqlite, postgres), version)| {
-            let sql = if is_sqlite { sqlite } else { postgres };
-            Migration::new(version, name.into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        match Migrator::with_migrations(migrations.collect()).run(&writer).await {
-            Err(MigrateError::VersionMissing(version)) => {
-                bail!("a later release of idlegrid has upgraded it (to version {version})")
-            }
-            migrated => migrated?,
-        }
-        Ok(Self { writer, readers: pool(READERS).connect(&url).await? })
+        let (writer, readers) = match is_sqlite {
+            true => (pool(1, &[SQLITE_SETTINGS, SQLITE_WRITER]), pool(READERS, &[SQLITE_SETTINGS])),
+            false => (pool(1, &[POSTGRES_WRITER]), pool(READERS, &[])),
+        };
+        Ok(Self { writer: Writer::new(writer.await?, is_sqlite, term), readers: readers.await? })
     }
 
     /// Waits for transactions under way, and closes the connections.
@@ -144,11 +118,17 @@ impl Store {
 
     /// The key that signs leases. `fresh` becomes it if there is none yet.
     pub async fn lease_key(&self, fresh: Digest) -> Result<Digest> {
-        let row = sqlx::query(
-            "INSERT INTO settings (name, value) VALUES ('lease_key', $1)
-             ON CONFLICT (name) DO UPDATE SET name = excluded.name RETURNING value",
+        Ok(self.agree("lease_key", &fresh.to_string(), false).await?.try_into()?)
+    }
+
+    /// What all servers know by a name. `own` becomes that if there is none yet, or if it `overrules`.
+    pub async fn agree(&self, name: &str, own: &str, overrules: bool) -> Result<String> {
+        let query = sqlx::query(
+            "INSERT INTO settings (name, value) VALUES ($1, $2)
+             ON CONFLICT (name) DO UPDATE SET value = CASE WHEN $3 = 1 THEN $2 ELSE settings.value END RETURNING value",
         );
-        digest(&row.bind(fresh.to_string()).fetch_all(&self.writer).await.map(only)??, "value")
+        let rows = query.bind(name).bind(own).bind(i64::from(overrules)).commit(&self.writer);
+        Ok(only(rows.await?)?.try_get("value")?)
     }
 
     /// What the admin has set.
@@ -169,11 +149,7 @@ impl Store {
     }
 
     async fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        let query = sqlx::query(
-            "INSERT INTO settings (name, value) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value",
-        );
-        query.bind(name).bind(serde_json::to_string(value)?).execute(&self.writer).await?;
-        Ok(())
+        self.agree(name, &serde_json::to_string(value)?, true).await.map(drop)
     }
 }
 
@@ -197,6 +173,14 @@ fn only(mut rows: Vec<AnyRow>) -> Result<AnyRow> {
 /// Unsigned numbers are stored as the signed ones with the same bits.
 fn number(row: &AnyRow, column: &str) -> Result<u64> {
     Ok(row.try_get::<i64, _>(column)?.cast_unsigned())
+}
+
+fn numbers<const N: usize>(row: &AnyRow, columns: [&str; N]) -> Result<[u64; N]> {
+    let mut all = [0; N];
+    for (value, column) in all.iter_mut().zip(columns) {
+        *value = number(row, column)?;
+    }
+    Ok(all)
 }
 
 fn optional_number(row: &AnyRow, column: &str) -> Result<Option<u64>> {

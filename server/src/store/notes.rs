@@ -9,7 +9,7 @@ use idlegrid_common::{HostId, JobId};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;
 
-use super::{Joules, PowerStep, Store, cursor, energy, json, ms_ago, number, run};
+use super::{Joules, PowerStep, Store, Value, cursor, energy, for_rows, json, ms_ago, number, run};
 
 /// Throughput is counted in steps of this length.
 pub const THROUGHPUT_STEP_MS: u64 = 5000;
@@ -79,14 +79,13 @@ impl Store {
         for history in &notes.histories {
             keep_history(&mut transaction, history).await?;
         }
-        for Sighting { host, devices, seen_ms } in &notes.sightings {
-            sqlx::query("UPDATE hosts SET devices = COALESCE(NULLIF($1, '[]'), devices), seen_ms = $2 WHERE id = $3")
-                .bind(serde_json::to_string(devices)?)
-                .bind(seen_ms.cast_signed())
-                .bind(host.0.cast_signed())
-                .execute(&mut *transaction)
-                .await?;
-        }
+        let row = |Sighting { host, devices, seen_ms }: &Sighting| {
+            Ok([Value::from(host.0), serde_json::to_string(devices)?.into(), (*seen_ms).into()])
+        };
+        let sql =
+            "UPDATE hosts SET devices = COALESCE(NULLIF(column2, '[]'), devices), seen_ms = column3
+                   FROM ({rows}) AS sightings WHERE id = column1";
+        for_rows(&mut transaction, sql, sightings.iter().map(row).collect::<Result<_>>()?).await?;
         for (&start_ms, operations) in &notes.work {
             let sql = "INSERT INTO throughput (start_ms, work) VALUES ($1, $2)
                        ON CONFLICT (start_ms) DO UPDATE SET work = throughput.work + excluded.work";
@@ -96,9 +95,7 @@ impl Store {
         for (&start_ms, &step) in power {
             energy::add_step(&mut transaction, start_ms, step).await?;
         }
-        for &(host, joules) in drawn {
-            energy::add_to_host(&mut transaction, host, joules).await?;
-        }
+        energy::add_to_hosts(&mut transaction, drawn).await?;
         let lapsed = ms_ago(THROUGHPUT_LIFE).cast_unsigned();
         run(&mut transaction, "DELETE FROM throughput WHERE start_ms < $1", [lapsed]).await?;
         run(&mut transaction, "DELETE FROM power WHERE start_ms < $1", [lapsed]).await?;
@@ -144,16 +141,9 @@ pub(super) async fn keep_history(connection: &mut AnyConnection, note: &HistoryN
         "INSERT INTO histories (job, summary) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET summary = excluded.summary",
     );
     query.bind(job).bind(serde_json::to_string(&note.summary)?).execute(&mut *connection).await?;
-    for (number, lane) in &note.lanes {
-        let query = sqlx::query(
-            "INSERT INTO lanes (job, number, lane) VALUES ($1, $2, $3) ON CONFLICT (job, number) DO UPDATE SET lane = excluded.lane",
-        );
-        query
-            .bind(job)
-            .bind(number.cast_signed())
-            .bind(serde_json::to_string(lane)?)
-            .execute(&mut *connection)
-            .await?;
-    }
-    Ok(())
+    let row = |(number, lane): &(u64, Lane)| {
+        Ok([Value::from(note.job.0), (*number).into(), serde_json::to_string(lane)?.into()])
+    };
+    let sql = "INSERT INTO lanes (job, number, lane) {rows} ON CONFLICT (job, number) DO UPDATE SET lane = excluded.lane";
+    for_rows(connection, sql, note.lanes.iter().map(row).collect::<Result<_>>()?).await.map(drop)
 }

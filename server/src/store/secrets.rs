@@ -11,7 +11,8 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{
-    Person, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, only, site, site_text,
+    Person, Statement, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, only, site,
+    site_text,
 };
 
 const INVITATION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -79,7 +80,7 @@ impl Store {
         .bind(secret.gives.map(|role| role.to_string()).unwrap_or_default())
         .bind(now_ms().cast_signed())
         .bind(site_text(secret.site.as_ref()))
-        .fetch_all(&self.writer)
+        .commit(&self.writer)
         .await?;
         read(&only(rows)?, secret.holder.name.to_string())
     }
@@ -127,17 +128,18 @@ impl Store {
     pub async fn revoke_older(&self, account: AccountId, name: &str, kept: u32) -> Result<bool> {
         let query = sqlx::query(
             "DELETE FROM secrets WHERE account = $1 AND purpose = 'token' AND name = $2 AND id <=
-                (SELECT id FROM secrets WHERE account = $1 AND purpose = 'token' AND name = $2 ORDER BY id DESC LIMIT 1 OFFSET $3)",
+                (SELECT id FROM secrets WHERE account = $1 AND purpose = 'token' AND name = $2 ORDER BY id DESC LIMIT 1 OFFSET $3)
+             RETURNING id",
         );
         let query = query.bind(account.0.cast_signed()).bind(name.to_owned()).bind(i64::from(kept));
-        Ok(query.execute(&self.writer).await?.rows_affected() > 0)
+        Ok(!query.commit(&self.writer).await?.is_empty())
     }
 
     /// Deletes the secret that has this hash.
     pub async fn revoke_by_hash(&self, hash: Digest) -> Result<()> {
         sqlx::query("DELETE FROM secrets WHERE hash = $1")
             .bind(hash.to_string())
-            .execute(&self.writer)
+            .commit(&self.writer)
             .await?;
         Ok(())
     }
@@ -157,7 +159,7 @@ impl Store {
         .bind(purpose.to_string())
         .bind(first)
         .bind(last)
-        .fetch_all(&self.writer)
+        .commit(&self.writer)
         .await?;
         rows.first().map(|row| number(row, "account").map(AccountId)).transpose()
     }

@@ -108,31 +108,36 @@ function settingsForm(settings) {
     toast("Saved.");
   };
   /** @param {Record<string, string>} values */
-  const save = ({ about, keep_days }) => {
-    const wanted = { about, keep_days: keep_days ? Number(keep_days) : null };
-    if (wanted.keep_days === null || wanted.keep_days >= (settings.keep_days ?? Infinity))
-      return store(wanted);
-    confirm(
-      `Keep jobs for only ${keep_days} days?`,
-      "Every job that ended longer ago is deleted now, with its result.",
-      "Save and delete",
-      () => store(wanted),
+  const save = ({ about, keep_days, history_days }) => {
+    const wanted = {
+      about,
+      keep_days: keep_days ? Number(keep_days) : null,
+      history_days: history_days ? Number(history_days) : null,
+    };
+    /** @param {"keep_days" | "history_days"} key */
+    const isShorter = (key) => (wanted[key] ?? Infinity) < (settings[key] ?? Infinity);
+    if (!isShorter("keep_days") && !isShorter("history_days")) return store(wanted);
+    const [what, loss] = isShorter("keep_days")
+      ? [`jobs for only ${keep_days}`, "is deleted now, with its result"]
+      : [`histories for only ${history_days}`, "loses its timeline and its attempts now"];
+    confirm(`Keep ${what} days?`, `Every job that ended longer ago ${loss}.`, "Save and delete", () =>
+      store(wanted),
     );
   };
+  const days = { type: "number", min: 0.00001, max: 36_500, step: "any" };
   return form(
     save,
     field(
       "Days to keep a job after it ends",
       "keep_days",
-      {
-        type: "number",
-        min: 0.00001,
-        max: 36_500,
-        step: "any",
-        value: settings.keep_days,
-        placeholder: "For ever",
-      },
+      { ...days, value: settings.keep_days, placeholder: "For ever" },
       "Its result and its files go with it. Hosts keep their credit.",
+    ),
+    field(
+      "Days to keep its history",
+      "history_days",
+      { ...days, value: settings.history_days, placeholder: "As long as the job" },
+      "Its timeline and the results of its blocks, which take about as much room as its output.",
     ),
     labelled(
       "What this grid computes",

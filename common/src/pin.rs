@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use idlegrid_common::Fingerprint;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{
     WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
@@ -10,6 +9,8 @@ use rustls::crypto::{
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+
+use crate::Fingerprint;
 
 /// The error for a server with another key.
 pub const MISMATCH: CertificateError = CertificateError::ApplicationVerificationFailure;
@@ -20,6 +21,7 @@ struct Pin {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// For a client that is to accept this key alone.
 pub fn config(expected: Fingerprint) -> Result<ClientConfig, Error> {
     let provider = aws_lc_rs::default_provider();
     let pin = Pin { expected, algorithms: provider.signature_verification_algorithms };

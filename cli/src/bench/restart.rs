@@ -1,0 +1,92 @@
+//! What a long history costs: in dispatch, and when the server is killed and its whole fleet returns at once.
+//!
+//! All results belong to jobs that are still running, which is the worst case. A restart reads nothing of
+//! jobs that have ended.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use idlegrid_agent::commands::count_parser;
+use idlegrid_agent::process::{Outcome, note};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::load::{self, Caller, Rig};
+
+/// So many of the agents make the history, as fast as they are answered.
+const BUSY_AGENTS: usize = 256;
+
+#[derive(Args)]
+pub struct Restart {
+    /// How many results are stored before the second timing; a tenth as many are before the first
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = count_parser(20_000_000))]
+    results: usize,
+    /// How many agents hold a lease when the server is killed
+    #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count_parser(50_000))]
+    agents: usize,
+    /// A scratch database, which keeps the hosts and their results [default: SQLite in a temporary folder]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+}
+
+impl Restart {
+    pub async fn run(self) -> Result<Outcome> {
+        let (mut rig, tenth) = (Rig::start(self.database).await?, self.results.div_ceil(10));
+        let jobs = rig.submit(12 * tenth + 3 * self.agents).await?;
+        note(format_args!("Storing {} results", 11 * tenth));
+        let mut fleet = rig.enrol(self.agents).await?;
+        let (mut busy, mut rates) =
+            (fleet.split_off(self.agents.saturating_sub(BUSY_AGENTS)), Vec::new());
+        for tenths in [1, 1, 8, 1] {
+            let (began, left) = (Instant::now(), Arc::new(AtomicUsize::new(tenths * tenth)));
+            busy = load::each(busy, |_, caller| use_up(caller, Arc::clone(&left))).await?.0;
+            rates.push((tenths * tenth) as f64 / began.elapsed().as_secs_f64());
+        }
+        fleet.append(&mut busy);
+
+        rig.kill().await?;
+        fleet.iter_mut().for_each(|caller| caller.wire.hang_up());
+        let (began, earlier) = (Instant::now(), setbacks(&fleet));
+        rig.start_again().await?;
+        let ready = began.elapsed().as_secs_f64();
+        let report = move |_, mut caller: Caller| async move {
+            ensure!(caller.call().await?, "a result from before the restart was refused");
+            Ok((caller, began.elapsed().as_secs_f64()))
+        };
+        let (fleet, times) = load::each(fleet, report).await?;
+        let [first, last] =
+            [f64::min, f64::max].map(|pick| times.iter().copied().fold(f64::NAN, pick));
+        let (turned_away, peak) = (setbacks(&fleet) - earlier, rig.peak_mib());
+        rig.settle(&jobs, 11 * tenth + self.agents).await?;
+        rig.kill().await?;
+
+        let (early, late) = (rates[1], rates[3]);
+        let text = format!(
+            "{early:.0} chunks a second with {tenth} results stored, and {late:.0} with {}: {:.2} times as many\n\
+             The server is ready {ready:.2} s after a kill, has its first result after {first:.2} s, and all {} \
+             agents' after {last:.2} s; {turned_away} calls had to be repeated",
+            10 * tenth,
+            late / early,
+            self.agents
+        );
+        let json = json!({"early_chunks_per_second": early, "late_chunks_per_second": late, "ready_seconds": ready,
+            "first_result_seconds": first, "all_back_seconds": last, "turned_away": turned_away, "server_peak_mib": peak});
+        Ok(Outcome { text, json })
+    }
+}
+
+fn setbacks(fleet: &[Caller]) -> u64 {
+    fleet.iter().map(|caller| caller.wire.setbacks).sum()
+}
+
+async fn use_up(mut caller: Caller, left: Arc<AtomicUsize>) -> Result<(Caller, ())> {
+    while left
+        .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
+        .is_ok()
+    {
+        caller.call().await?;
+    }
+    Ok((caller, ()))
+}

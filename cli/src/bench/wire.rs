@@ -1,0 +1,99 @@
+//! One connection to a server on loopback. A scripted fleet shares the server's cores, and a whole HTTP client
+//! would take as much of them as the server does.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use idlegrid_common::{Address, SplitMix64};
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+const AGENT: &str = concat!("idlegrid/", env!("CARGO_PKG_VERSION"));
+/// A reply that grants a lease fits into this.
+const READ_BYTES: usize = 2048;
+const MOST_TRIES: u32 = 100;
+
+pub struct Wire {
+    host: String,
+    stream: Option<TcpStream>,
+    /// How often it has been told to come back later, or been cut off.
+    pub setbacks: u64,
+}
+
+impl Wire {
+    /// It connects when it is first used, and again if the server has closed it.
+    pub fn new(server: &Address) -> Self {
+        Self { host: server.url.trim_start_matches("http://").into(), stream: None, setbacks: 0 }
+    }
+
+    pub fn hang_up(&mut self) {
+        self.stream = None;
+    }
+
+    /// Makes a call under `/api/v1/agent/`, and repeats it as an agent would.
+    pub async fn post<T: DeserializeOwned>(
+        &mut self,
+        path: &str,
+        token: &str,
+        body: &[u8],
+    ) -> Result<T> {
+        let mut call = Vec::with_capacity(body.len() + 256);
+        write!(
+            call,
+            "POST /api/v1/agent/{path} HTTP/1.1\r\nhost: {}\r\nauthorization: Bearer {token}\r\n\
+             user-agent: {AGENT}\r\ncontent-length: {}\r\n\r\n",
+            self.host,
+            body.len()
+        )?;
+        call.extend_from_slice(body);
+        for tries in 1..=MOST_TRIES {
+            let seconds = match self.send(&call).await {
+                Ok(Ok(reply)) => return Ok(reply),
+                Ok(Err(seconds)) => seconds,
+                Err(error) if error.is::<std::io::Error>() && tries < MOST_TRIES => 0,
+                Err(error) => return Err(error),
+            };
+            self.setbacks += 1;
+            let jitter = SplitMix64::new(getrandom::u64()?).fraction();
+            tokio::time::sleep(Duration::from_secs_f64(seconds as f64 + jitter)).await;
+        }
+        bail!("the server keeps turning a call away")
+    }
+
+    /// The reply, or its `Retry-After`.
+    async fn send<T: DeserializeOwned>(&mut self, call: &[u8]) -> Result<Result<T, usize>> {
+        let mut stream = match self.stream.take() {
+            Some(stream) => stream,
+            None => TcpStream::connect(&self.host).await?,
+        };
+        stream.write_all(call).await?;
+        let mut reply = Vec::new();
+        loop {
+            reply.reserve(READ_BYTES);
+            if stream.read_buf(&mut reply).await? == 0 {
+                return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into());
+            }
+            let mut headers = [httparse::EMPTY_HEADER; 16];
+            let mut head = httparse::Response::new(&mut headers);
+            let httparse::Status::Complete(start) = head.parse(&reply)? else { continue };
+            let number = |name| {
+                let header = head.headers.iter().find(|header| header.name == name)?;
+                str::from_utf8(header.value).ok()?.parse::<usize>().ok()
+            };
+            let length = number("content-length").context("a reply has no length")?;
+            let Some(body) = reply.get(start..start + length) else { continue };
+            self.stream = Some(stream);
+            if let Some(seconds) = number("retry-after") {
+                return Ok(Err(seconds));
+            }
+            ensure!(
+                head.code == Some(200),
+                "the server refuses: {}",
+                String::from_utf8_lossy(body)
+            );
+            return Ok(Ok(serde_json::from_slice(body)?));
+        }
+    }
+}

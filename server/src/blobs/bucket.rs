@@ -1,0 +1,165 @@
+//! Blobs in S3.
+//!
+//! Nothing can fence a deletion, which a server that froze may send at any later time. So a blob's key counts
+//! as spent, in the database, until its deletion has been answered. If that never happens, the blob has a new key.
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::ops::Range;
+use std::sync::{PoisonError, RwLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use idlegrid_apps::Content;
+use idlegrid_common::Digest;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
+use object_store::path::Path as Key;
+use object_store::{
+    ClientConfigKey, GetOptions, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart,
+};
+use tokio::task::spawn_blocking;
+use url::Url;
+
+/// A larger file goes up in parts of this size, or in as many as S3 allows.
+const PART_BYTES: u64 = 16 << 20;
+const MOST_PARTS: u64 = 10_000;
+const PARTS_AT_ONCE: usize = 4;
+/// Callers try again themselves.
+const RETRIES: usize = 2;
+const RETRY_TIME: Duration = Duration::from_secs(10);
+
+pub struct Bucket {
+    /// `s3://BUCKET/PREFIX`.
+    pub name: String,
+    prefix: Key,
+    client: AmazonS3,
+    /// It never repeats a call, since the first might arrive after the second has been answered.
+    deleter: AmazonS3,
+    spent: RwLock<HashMap<Digest, u64>>,
+}
+
+impl Bucket {
+    /// Nothing is sent yet. Keys come from the variables that AWS's own tools read.
+    pub fn new(url: &Url) -> Result<Self> {
+        let bucket = url.host_str().context("an S3 URL looks like s3://BUCKET/PREFIX")?;
+        ensure!(
+            url.username().is_empty() && url.password().is_none(),
+            "give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and not in the URL"
+        );
+        let prefix = Key::from_url_path(url.path())?;
+        // A download lasts as long as its reader takes.
+        let mut builder = AmazonS3Builder::from_env()
+            .with_bucket_name(bucket)
+            .with_disable_bulk_delete(true)
+            .with_config(Setting::Client(ClientConfigKey::Timeout), "1day")
+            .with_config(Setting::Client(ClientConfigKey::ReadTimeout), "60s");
+        let mut has_role = false;
+        for (name, value) in url.query_pairs() {
+            match (&*name, &*value) {
+                ("endpoint", _) => builder = builder.with_endpoint(value),
+                ("region", _) => builder = builder.with_region(value),
+                ("credentials", "role") => has_role = true,
+                _ => Err(anyhow!("{name:?} is not one of endpoint, region and credentials=role"))?,
+            }
+        }
+        // With no key the client would ask a cloud's metadata address, and elsewhere fail obscurely.
+        ensure!(
+            has_role || builder.get_config_value(&Setting::AccessKeyId).is_some(),
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or add ?credentials=role to use the machine's role"
+        );
+        let endpoints = [Setting::Endpoint, Setting::S3Endpoint];
+        let mut endpoints = endpoints.iter().filter_map(|key| builder.get_config_value(key));
+        let is_plain = endpoints.any(|endpoint| endpoint.starts_with("http:"));
+        let build = |max_retries| {
+            let retry =
+                RetryConfig { max_retries, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
+            builder.clone().with_allow_http(is_plain).with_retry(retry).build()
+        };
+        Ok(Self {
+            name: format!("s3://{bucket}/{prefix}"),
+            client: build(RETRIES)?,
+            deleter: build(0)?,
+            prefix,
+            spent: RwLock::default(),
+        })
+    }
+
+    /// Fails unless the bucket is there, and these keys may read it.
+    pub async fn probe(&self) -> Result<()> {
+        Ok(self.client.list_with_delimiter(Some(&self.prefix)).await.map(drop)?)
+    }
+
+    pub fn spent_keys(&self, digest: Digest) -> u64 {
+        self.spent.read().unwrap_or_else(PoisonError::into_inner).get(&digest).copied().unwrap_or(0)
+    }
+
+    pub fn change_spent_keys(&self, change: impl FnOnce(&mut HashMap<Digest, u64>)) {
+        change(&mut self.spent.write().unwrap_or_else(PoisonError::into_inner));
+    }
+
+    pub fn key(&self, digest: Digest) -> Key {
+        let name = match self.spent_keys(digest) {
+            0 => digest.to_string(),
+            spent => format!("{digest}.{spent}"),
+        };
+        self.prefix.clone().join(&name[..2]).join(&*name)
+    }
+
+    /// Returns once it is durable.
+    pub async fn upload(&self, digest: Digest, content: Content) -> Result<()> {
+        let key = self.key(digest);
+        if content.length <= PART_BYTES {
+            let bytes = spawn_blocking(move || content.bytes()).await??;
+            return Ok(self.client.put(&key, bytes.into()).await.map(drop)?);
+        }
+        let size = PART_BYTES.max(content.length.div_ceil(MOST_PARTS));
+        let upload = self.client.put_multipart(&key).await?;
+        let mut parts = WriteMultipart::new_with_chunk_size(upload, size as usize);
+        let sending = async {
+            for start in (0..content.length).step_by(size as usize) {
+                let content = content.clone();
+                let read = move || {
+                    let mut part = vec![0; size.min(content.length - start) as usize];
+                    content.open(start)?.read_exact(&mut part).map(|()| part)
+                };
+                parts.wait_for_capacity(PARTS_AT_ONCE).await?;
+                parts.put(spawn_blocking(read).await??.into());
+            }
+            anyhow::Ok(())
+        };
+        match sending.await {
+            Ok(()) => Ok(parts.finish().await.map(drop)?),
+            Err(error) => {
+                // Parts that are left behind are paid for.
+                parts.abort().await.ok();
+                Err(error)
+            }
+        }
+    }
+
+    /// `None` if it is not there.
+    pub async fn size(&self, digest: Digest) -> Result<Option<u64>> {
+        Ok(super::if_found(self.client.head(&self.key(digest)).await)?.map(|facts| facts.size))
+    }
+
+    /// All of it, or a range that is not empty; `None` if it is not there.
+    pub async fn read(
+        &self,
+        key: &Key,
+        range: Option<Range<u64>>,
+    ) -> Result<Option<BoxStream<'static, Result<Bytes>>>> {
+        let found = self.client.get_opts(key, GetOptions::new().with_range(range)).await;
+        Ok(super::if_found(found)?.map(|found| found.into_stream().err_into().boxed()))
+    }
+
+    pub async fn delete(&self, key: &Key) -> Result<()> {
+        super::if_found(self.deleter.delete(key).await).map(drop)
+    }
+
+    pub fn list(&self) -> BoxStream<'static, object_store::Result<object_store::ObjectMeta>> {
+        self.client.list(Some(&self.prefix))
+    }
+}

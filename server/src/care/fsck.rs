@@ -1,0 +1,61 @@
+//! Checks the rows against each other, and the blobs against the rows.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Report, look_at};
+use crate::Places;
+use crate::store::{Store, while_pinned};
+
+/// A younger blob may be about to be named.
+const STRAY_AGE: Duration = Duration::from_secs(3600);
+
+/// How closely blobs are looked at.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    /// That they are there.
+    Presence,
+    /// That they have their hashes.
+    Contents,
+}
+
+/// Blobs that no row names, as a crash can leave. They are no fault.
+#[derive(Debug, Serialize)]
+pub struct Strays {
+    /// How many.
+    pub blobs: usize,
+    /// Their size.
+    pub bytes: u64,
+}
+
+/// With `cleans`, the server is asked to delete the strays, which it does once it is sure that nothing has come
+/// to name them.
+pub async fn fsck(places: &Places, depth: Depth, cleans: bool) -> Result<(Report, Strays)> {
+    let database = places.database_url();
+    let (report, strays) = while_pinned(&database, async {
+        let (mut snapshot, blobs) = look_at(places).await?;
+        let (faults, needed) = (snapshot.audit().await?, snapshot.blobs().await?);
+        let mut report = Report { faults, ..Report::of(&mut snapshot, needed.len()).await? };
+        snapshot.close().await?;
+        let test = async |blob| match depth {
+            Depth::Presence => Ok(blobs.original_size(blob).await?.is_some()),
+            Depth::Contents => blobs.verify(blob).await,
+        };
+        report.test_blobs(needed.iter().copied(), |blob| test(blob)).await?;
+        let mut strays = blobs.list(STRAY_AGE).await?;
+        strays.retain(|blob, _| !needed.contains(blob));
+        Ok((report, strays))
+    })
+    .await?;
+    // Where rows are lost, a stray may be the only trace of them.
+    if cleans && report.faults.is_empty() {
+        let store = Store::open(&database).await?;
+        for some in Vec::from_iter(strays.keys().copied()).chunks(1000) {
+            store.add_orphans(some).await?;
+        }
+        store.close().await;
+    }
+    Ok((report, Strays { blobs: strays.len(), bytes: strays.values().sum() }))
+}

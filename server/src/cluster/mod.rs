@@ -1,0 +1,196 @@
+//! What a server is at each moment: the leader, which runs the grid, or a follower, which passes calls on.
+//!
+//! On SQLite it leads for as long as it runs. On Postgres it leads for a term, and the database refuses its
+//! writes once another has begun, so nothing here need be in time for results to be safe.
+
+mod reign;
+mod secrets;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures_util::{FutureExt, TryFutureExt};
+use idlegrid_common::Digest;
+use idlegrid_scheduler::Timing;
+use tokio::sync::watch;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+pub use self::reign::Reign;
+pub use self::secrets::share_secrets;
+use crate::address::PeerAddress;
+use crate::blobs::Blobs;
+use crate::routes::{Leader, Post, Settings};
+use crate::store::{Candidate, Election, Incumbency, LaterFormat, TERM_LIFE, Term};
+
+const RENEW_EVERY: Duration = Duration::from_millis(500);
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// A leader that has not reached the database for this long starts afresh, since a statement to a machine that
+/// has vanished may never end.
+const LONGEST_SILENCE: Duration = Duration::from_secs(20);
+
+/// All that a server needs in order to lead.
+pub struct Member {
+    /// Its machine and its data folder, on which it has a lock.
+    pub name: String,
+    pub address: PeerAddress,
+    pub pass: Digest,
+    pub database: String,
+    pub blobs: Blobs,
+    pub timing: Timing,
+    pub settings: Settings,
+    pub post: watch::Sender<Post>,
+    pub stop: CancellationToken,
+}
+
+impl Member {
+    /// Returns once it leads or follows. The task goes on with that until the server stops, and then has any
+    /// reign that is to be ended.
+    pub async fn start(
+        self: Arc<Self>,
+        has_elections: bool,
+    ) -> Result<JoinHandle<Result<Option<Reign>>>> {
+        if !has_elections {
+            let (reign, stop) = (Reign::begin(&self, None).await?, self.stop.clone());
+            return Ok(tokio::spawn(stop.cancelled_owned().map(|()| Ok(Some(reign)))));
+        }
+        let mut post = self.post.subscribe();
+        let mut service = tokio::spawn(self.take_part());
+        tokio::select! {
+            biased;
+            Ok(_) = post.wait_for(|post| !matches!(post, Post::Vacant)).map_ok(drop) => Ok(service),
+            ended = &mut service => Err(ended?.err().unwrap_or(anyhow::anyhow!("interrupted"))),
+        }
+    }
+
+    async fn take_part(self: Arc<Self>) -> Result<Option<Reign>> {
+        let (mut election, mut has_served, mut is_cut_off) =
+            (Election::new(&self.database), false, false);
+        let mut waiting_since = Instant::now();
+        while !self.stop.is_cancelled() {
+            match self.stand(&mut election, has_served).await {
+                Ok(Ok(term)) => {
+                    if let Some(reign) = self.lead(&mut election, term, has_served).await? {
+                        return Ok(Some(reign));
+                    }
+                    (has_served, is_cut_off, waiting_since) = (true, false, Instant::now());
+                }
+                Ok(Err(Incumbency { term, leader: Some(leader), has_expired: false })) => {
+                    is_cut_off = false;
+                    has_served |= self.follow(term, leader, waiting_since.elapsed())?;
+                }
+                Ok(Err(_)) => {}
+                Err(error) if !has_served => return Err(error.context("cannot open the database")),
+                Err(error) => {
+                    if !std::mem::replace(&mut is_cut_off, true) {
+                        tracing::warn!(
+                            "cannot tell which server leads, and will try again: {error:#}"
+                        );
+                    }
+                    waiting_since = Instant::now();
+                }
+            }
+            self.stop.run_until_cancelled(sleep(LOOK_EVERY)).await;
+        }
+        Ok(None)
+    }
+
+    /// A term of its own, or else the latest.
+    async fn stand(
+        &self,
+        election: &mut Election,
+        has_served: bool,
+    ) -> Result<Result<Term, Incumbency>> {
+        let latest = election.look().await?;
+        // An earlier start in the same folder must be dead, and need not be waited for.
+        let is_own = (latest.leader.as_ref()).is_some_and(|leader| {
+            leader.pass == self.pass || (!has_served && leader.name == self.name)
+        });
+        if !latest.has_expired && !is_own {
+            return Ok(Err(latest));
+        }
+        let own = Candidate {
+            name: self.name.clone(),
+            address: self.address.now()?,
+            pass: self.pass,
+            blobs: self.blobs.bucket().unwrap_or_default().into(),
+        };
+        Ok(election.take_over(latest.term, is_own, &own).await?.ok_or(latest))
+    }
+
+    /// Returns false while it waits to see whether a server that it cannot work with is alive.
+    fn follow(&self, term: Term, leader: Candidate, waited: Duration) -> Result<bool> {
+        let Candidate { name, address, pass, blobs } = leader;
+        if self.blobs.bucket() != Some(&blobs) {
+            ensure!(
+                waited < TERM_LIFE * 2,
+                "another server, {name}, is using this database, with its blobs in {}; several servers need the same --blobs s3://BUCKET",
+                if blobs.is_empty() { "a folder" } else { &blobs }
+            );
+            return Ok(false);
+        }
+        let is_known = matches!(&*self.post.borrow(), Post::Following(known) if known.term == term && known.address == address);
+        if !is_known {
+            tracing::info!("{name} leads, at {}, in term {}", address.url, term.0);
+            self.post.send_replace(Post::Following(Arc::new(Leader::new(term, address, pass)?)));
+        }
+        Ok(true)
+    }
+
+    /// Returns the reign if it lasts until the server stops.
+    async fn lead(
+        &self,
+        election: &mut Election,
+        term: Term,
+        has_served: bool,
+    ) -> Result<Option<Reign>> {
+        self.post.send_replace(Post::Vacant);
+        let mut reign = None;
+        let serving = async {
+            reign = Some(Reign::begin(self, Some(term)).await?);
+            if self.blobs.bucket().is_some() {
+                tracing::info!("this server leads, in term {}", term.0);
+            }
+            self.stop.cancelled().await;
+            anyhow::Ok(())
+        };
+        // On a task of its own, so that no long step of the recovery makes a renewal late.
+        let mut renewing = JoinSet::new();
+        let own = std::mem::replace(election, Election::new(&self.database));
+        renewing.spawn(keep_renewing(own, term, self.address.clone()));
+        let outcome = tokio::select! {
+            served = serving => served,
+            Some(lost) = renewing.join_next() => {
+                tracing::warn!("this server no longer leads: {:#}", lost?);
+                self.post.send_replace(Post::Vacant);
+                return Ok(None);
+            }
+        };
+        let Err(error) = outcome else { return Ok(reign) };
+        drop(renewing);
+        election.resign(term).await.ok();
+        if !has_served || error.is::<LaterFormat>() {
+            return Err(error);
+        }
+        tracing::error!("cannot lead, and will try again: {error:#}");
+        // Another may fare better.
+        self.stop.run_until_cancelled(sleep(TERM_LIFE)).await;
+        Ok(None)
+    }
+}
+
+/// Returns why it has ceased to.
+async fn keep_renewing(mut election: Election, term: Term, address: PeerAddress) -> anyhow::Error {
+    let mut renewed_at = Instant::now();
+    loop {
+        sleep(RENEW_EVERY).await;
+        match async { election.renew(term, &address.now()?).await }.await {
+            Ok(true) => renewed_at = Instant::now(),
+            Ok(false) => return anyhow::anyhow!("another has taken over"),
+            Err(error) if renewed_at.elapsed() > LONGEST_SILENCE => return error,
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! The time for which a server runs the grid.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tokio_util::sync::DropGuard;
+
+use super::Member;
+use crate::grid::Grid;
+use crate::routes::{self, Peers, Post};
+use crate::store::{Election, Store, Term};
+
+/// When it is dropped, the grid's tasks end, and the calls that wait on it are turned away.
+pub struct Reign {
+    grid: Arc<Grid>,
+    term: Option<(Term, Election)>,
+    _stopper: DropGuard,
+}
+
+impl Reign {
+    /// Recovers the jobs, and has calls go to them.
+    pub async fn begin(member: &Member, term: Option<Term>) -> Result<Self> {
+        let store =
+            Store::open_in(&member.database, term).await.context("cannot open the database")?;
+        let stop = member.stop.child_token();
+        let stopper = stop.clone().drop_guard();
+        let grid = Grid::recover(store, member.blobs.clone(), member.timing, stop)
+            .await
+            .context("cannot recover the jobs")?;
+        let peers = term.filter(|_| member.blobs.bucket().is_some());
+        let peers = peers.map(|term| Peers { term, pass: member.pass });
+        let app = routes::app(Arc::clone(&grid), member.settings.clone(), peers);
+        member.post.send_replace(Post::Leading(app));
+        let term = term.map(|term| (term, Election::new(&member.database)));
+        Ok(Self { grid, term, _stopper: stopper })
+    }
+
+    /// For when the last call has been answered.
+    pub async fn end(self) {
+        self.grid.store_notes().await;
+        self.grid.store.close().await;
+        if let Some((term, mut election)) = self.term {
+            election.resign(term).await.ok();
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Gives all servers of a grid the same admin token, join link and key, through their database.
+//!
+//! A folder takes what the database has, unless its own file has been changed or deleted since it last did.
+
+use anyhow::Result;
+use idlegrid_common::{Address, Digest, JoinLink};
+use rcgen::KeyPair;
+
+use crate::data_folder::{
+    ADMIN_TOKEN, DataFolder, JOIN_LINK, TLS_KEY, new_token, new_trusted_token,
+};
+use crate::store::Store;
+
+/// The hashes of the secrets that the folder last agreed to, one to a line.
+const AGREED: &str = "shared.hashes";
+
+pub async fn share_secrets(folder: &DataFolder, database: &str) -> Result<()> {
+    let (agreed, store) = (folder.read(AGREED)?, Store::open(database).await?);
+    let agree = async |name: &str, own: Option<String>, fresh: String| {
+        let is_unchanged =
+            |agreed: &String| own.as_ref().is_some_and(|own| agreed.contains(&hash(own)));
+        let overrules = agreed.as_ref().is_some_and(|agreed| !is_unchanged(agreed));
+        store.agree(&format!("shared {name}"), &own.unwrap_or(fresh), overrules).await
+    };
+    let token = agree(ADMIN_TOKEN, folder.stored_admin_token()?, new_token()?).await?;
+    let own_link = folder.stored_join_link()?;
+    let link =
+        agree(JOIN_LINK, own_link.clone().map(|link| link.token), new_trusted_token()?).await?;
+    let fresh_key = KeyPair::generate()?.serialize_pem().trim_end().into();
+    let key = agree(TLS_KEY, folder.read(TLS_KEY)?, fresh_key).await?;
+    store.close().await;
+
+    folder.keep(ADMIN_TOKEN, &token)?;
+    folder.keep(TLS_KEY, &key)?;
+    // The address is put right once it is known, which takes the key.
+    let server = own_link.map_or(Address::of_url("http://localhost".into()), |link| link.server);
+    folder.keep(JOIN_LINK, &JoinLink { server, token: link.clone() }.to_string())?;
+    folder.keep(AGREED, &[token, link, key].map(|secret| hash(&secret)).join("\n"))
+}
+
+fn hash(secret: &str) -> String {
+    Digest::of(format!("agreed {secret}").as_bytes()).to_string()
+}

@@ -1,0 +1,99 @@
+//! What must hold of the rows, whatever has crashed.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use idlegrid_common::api::JobState;
+use idlegrid_common::{JobId, RangeSet, RoundId, Work};
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, Row};
+
+use super::{Dialect, FORMAT, Snapshot, deliveries, jobs, json, number, numbers};
+
+/// Each query finds the rows that break a rule, and says so.
+const RULES: [&str; 4] = [
+    "SELECT 'job ' || id || ' is done, but has no output' FROM jobs
+     WHERE state = 'done' AND NOT EXISTS (SELECT 1 FROM job_files WHERE job = id AND role IN ('output', 'png frame'))",
+    "SELECT 'job ' || id || ' has no round' FROM jobs WHERE NOT EXISTS (SELECT 1 FROM rounds WHERE job = id)",
+    "SELECT 'job ' || job || ' has paid host ' || host || ' more than it earned' FROM contributions JOIN jobs ON id = job
+     WHERE credit > earned * price OR (credit > 0 AND ended_ms IS NULL)",
+    // A host keeps what it had from jobs that are deleted, so it may have more.
+    "SELECT 'host ' || id || ' has fewer blocks or less credit than its jobs gave it' FROM hosts JOIN
+        (SELECT host, SUM(blocks) AS given, SUM(credit) AS paid FROM contributions GROUP BY host) AS sums ON host = id
+     WHERE blocks < given OR (credit < paid AND credit < 4611686018427387904)",
+];
+const SQLITE_RULES: [&str; 2] = [
+    "SELECT 'SQLite says: ' || integrity_check FROM pragma_integrity_check WHERE integrity_check <> 'ok'",
+    "SELECT DISTINCT 'rows of ' || \"table\" || ' refer to missing rows of ' || parent FROM pragma_foreign_key_check",
+];
+
+impl Snapshot {
+    /// Says what is wrong.
+    pub async fn audit(&mut self) -> Result<Vec<String>> {
+        let (connection, format, mut faults) = (&mut self.connection, self.format, Vec::new());
+        ensure!(format == FORMAT, "its format is {format}; start a server on it to upgrade it");
+        let own = SQLITE_RULES.iter().filter(|_| Dialect::of(connection) == Dialect::Sqlite);
+        for rule in own.chain(&RULES).copied().collect::<Vec<_>>() {
+            for row in sqlx::query(rule).fetch_all(&mut *connection).await? {
+                faults.push(row.try_get(0)?);
+            }
+        }
+        let mut id = 0;
+        while let Some(row) = next_job(connection, id).await? {
+            id = number(&row, "id")?;
+            match audit_job(connection, &row).await {
+                Err(error) if error.is::<sqlx::Error>() => return Err(error),
+                Err(fault) => faults.push(format!("job {id}: {fault:#}")),
+                Ok(()) => {}
+            }
+        }
+        Ok(faults)
+    }
+}
+
+/// Of those that have their attempts.
+async fn next_job(connection: &mut AnyConnection, after: u64) -> Result<Option<AnyRow>> {
+    let query = sqlx::query(
+        "SELECT jobs.*, work FROM jobs JOIN rounds ON job = id
+         WHERE id > $1 AND state <> 'deleted' AND pruning = 0 ORDER BY id LIMIT 1",
+    );
+    Ok(query.bind(after.cast_signed()).fetch_all(connection).await?.pop())
+}
+
+/// Fails with its first fault.
+async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
+    let (job, work): (_, Work) = (jobs::read_job(row)?, json(row, "work")?);
+    let (mut accepted, mut given) = (RangeSet::default(), BTreeMap::<u64, u64>::new());
+    for attempt in deliveries::read(connection, RoundId::first(job.id)).await? {
+        for range in attempt.accepted.iter() {
+            let is_its_own = RangeSet::from(attempt.range).covers(range);
+            ensure!(is_its_own, "attempt {} is accepted for blocks that it lacks", attempt.id.0);
+            ensure!(accepted.within(range).next().is_none(), "blocks {range} are accepted twice");
+            accepted.insert(range);
+            *given.entry(attempt.host.0).or_default() += range.len();
+        }
+    }
+    let query = sqlx::query(
+        "SELECT id FROM attempts WHERE job = $1 AND result_digest = '' AND LENGTH(result) <> (range_end - range_start) * $2 LIMIT 1",
+    );
+    let query = query.bind(job.id.0.cast_signed()).bind(work.shape.result_bytes() as i64);
+    let misfit = query.fetch_all(&mut *connection).await?.pop();
+    ensure!(misfit.is_none(), "a result has the wrong size");
+    // A stepped job keeps only the attempts of its latest checkpoints.
+    if work.mesh().is_none() {
+        let missing = job.blocks.saturating_sub(accepted.len());
+        ensure!(
+            job.state != JobState::Done || missing == 0,
+            "it is done, but {missing} blocks have no result"
+        );
+        ensure!(counted(connection, job.id).await? == given, "its hosts' blocks are miscounted");
+    }
+    Ok(())
+}
+
+async fn counted(connection: &mut AnyConnection, job: JobId) -> Result<BTreeMap<u64, u64>> {
+    let query =
+        sqlx::query("SELECT host, blocks FROM contributions WHERE job = $1 AND blocks <> 0");
+    let rows = query.bind(job.0.cast_signed()).fetch_all(connection).await?;
+    rows.iter().map(|row| numbers(row, ["host", "blocks"]).map(Into::into)).collect()
+}

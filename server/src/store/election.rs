@@ -1,0 +1,136 @@
+//! Which of the servers on one Postgres leads. Only the database's clock decides that a term is over.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use idlegrid_common::{Address, Digest};
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, Row};
+use tokio::time::timeout;
+
+use super::{digest, flag, number, only, schema};
+
+/// How long a term lasts beyond its latest renewal.
+pub const TERM_LIFE: Duration = Duration::from_secs(3);
+
+/// The fencing number. Each leader has a higher one than the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Term(pub u64);
+
+impl Term {
+    /// One in which nothing can be written.
+    pub const NEVER: Self = Self(u64::MAX);
+}
+
+/// What a server tells the others of itself.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    /// Its machine and its data folder.
+    pub name: String,
+    /// Where they reach it.
+    pub address: Address,
+    /// What shows it that a call is from one of them.
+    pub pass: Digest,
+    /// Where it keeps blobs.
+    pub blobs: String,
+}
+
+/// The latest term.
+pub struct Incumbency {
+    /// Which.
+    pub term: Term,
+    /// Whose, unless nobody has ever led.
+    pub leader: Option<Candidate>,
+    /// Whether anybody may take over.
+    pub has_expired: bool,
+}
+
+/// It has a connection of its own, so that no other statement can make a renewal late. Each of its statements
+/// is a whole transaction, so a server that freezes holds no lock through it.
+pub struct Election {
+    url: String,
+    connection: Option<AnyConnection>,
+}
+
+impl Election {
+    /// It connects when it is first used, and again after any failure.
+    pub fn new(url: &str) -> Self {
+        Self { url: url.to_owned(), connection: None }
+    }
+
+    /// Who leads.
+    pub async fn look(&mut self) -> Result<Incumbency> {
+        let sql = "SELECT term, holder, address, pass, blobs, CAST(CAST(expires < now() AS INT) AS BIGINT) AS expired FROM leader";
+        let row = only(self.ask(sqlx::query(sql)).await?)?;
+        let term = Term(number(&row, "term")?);
+        let leader = || {
+            anyhow::Ok(Candidate {
+                name: row.try_get("holder")?,
+                address: row.try_get::<String, _>("address")?.parse()?,
+                pass: digest(&row, "pass")?,
+                blobs: row.try_get("blobs")?,
+            })
+        };
+        let leader = (term.0 > 0).then(leader).transpose()?;
+        Ok(Incumbency { term, leader, has_expired: flag(&row, "expired")? })
+    }
+
+    /// Begins the term after `last`, if that has expired or `is_own`, and nobody else has been quicker.
+    pub async fn take_over(
+        &mut self,
+        last: Term,
+        is_own: bool,
+        own: &Candidate,
+    ) -> Result<Option<Term>> {
+        // A leader that froze within a transaction would hold its locks for ever.
+        let ending = sqlx::query(
+            "SELECT CAST(pg_terminate_backend(pid) AS TEXT) FROM pg_locks
+             WHERE relation = CAST('leader' AS REGCLASS) AND mode = 'RowShareLock'
+                 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+                 AND EXISTS (SELECT 1 FROM leader WHERE term = $1 AND ($2 OR expires < now()))",
+        );
+        self.ask(ending.bind(last.0.cast_signed()).bind(is_own)).await?;
+        let taking = sqlx::query(
+            "UPDATE leader SET term = term + 1, holder = $3, address = $4, pass = $5, blobs = $6,
+                 expires = now() + $7 * INTERVAL '1 millisecond'
+             WHERE term = $1 AND ($2 OR expires < now()) RETURNING term",
+        )
+        .bind(last.0.cast_signed())
+        .bind(is_own)
+        .bind(own.name.clone())
+        .bind(own.address.to_string())
+        .bind(own.pass.to_string())
+        .bind(own.blobs.clone())
+        .bind(TERM_LIFE.as_millis() as i64);
+        self.ask(taking).await?.first().map(|row| number(row, "term").map(Term)).transpose()
+    }
+
+    /// Returns false if another term has begun. An address changes with its certificate's key.
+    pub async fn renew(&mut self, term: Term, address: &Address) -> Result<bool> {
+        let query = sqlx::query(
+            "UPDATE leader SET expires = now() + $2 * INTERVAL '1 millisecond', address = $3 WHERE term = $1 RETURNING term",
+        );
+        let query = query.bind(term.0.cast_signed()).bind(TERM_LIFE.as_millis() as i64);
+        Ok(!self.ask(query.bind(address.to_string())).await?.is_empty())
+    }
+
+    /// Lets another take over at once.
+    pub async fn resign(&mut self, term: Term) -> Result<()> {
+        let query = sqlx::query("UPDATE leader SET expires = '-infinity' WHERE term = $1");
+        self.ask(query.bind(term.0.cast_signed())).await.map(drop)
+    }
+
+    async fn ask(&mut self, query: Query<'_, Any, AnyArguments>) -> Result<Vec<AnyRow>> {
+        let asking = async {
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => schema::connect(&self.url).await?,
+            };
+            let rows = query.fetch_all(&mut connection).await?;
+            self.connection = Some(connection);
+            Ok(rows)
+        };
+        timeout(TERM_LIFE, asking).await.context("the database does not answer")?
+    }
+}

@@ -1,0 +1,220 @@
+//! A database as it was at one instant, whatever a server goes on to write, and its copy in either kind.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::TryStreamExt;
+use idlegrid_common::Digest;
+use sqlx::any::AnyRow;
+use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row};
+
+use super::{
+    Dialect, FORMAT, LaterFormat, Value, deletion, digest, for_rows, number, only, schema,
+};
+
+/// The first in which every blob that a job needs has a row.
+const OLDEST_FORMAT: u64 = 5;
+/// The first that had spent keys.
+const BUCKET_FORMAT: u64 = 7;
+/// Each after those that it refers to. The other tables say something of one place only.
+const TABLES: [&str; 14] = [
+    "settings",
+    "accounts",
+    "secrets",
+    "account_files",
+    "hosts",
+    "jobs",
+    "rounds",
+    "job_files",
+    "attempts",
+    "contributions",
+    "histories",
+    "lanes",
+    "throughput",
+    "power",
+];
+/// Those whose ids are never given twice.
+const NUMBERED_TABLES: [&str; 5] = ["accounts", "secrets", "hosts", "jobs", "attempts"];
+/// A result of up to 256 KiB may ride in each.
+const ROWS_AT_ONCE: usize = 128;
+
+/// It changes nothing, not even an earlier format.
+pub struct Snapshot {
+    pub(super) connection: AnyConnection,
+    /// The database's format.
+    pub format: u64,
+}
+
+impl Snapshot {
+    /// Of a database that is there.
+    pub async fn take(url: &str) -> Result<Self> {
+        let mut connection = schema::connect(url).await?;
+        let opening = match Dialect::of(&connection) {
+            Dialect::Sqlite => "BEGIN",
+            Dialect::Postgres => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+        };
+        sqlx::raw_sql(opening).execute(&mut connection).await?;
+        ensure!(tables(&mut connection).await?.contains("_sqlx_migrations"), "it holds no grid");
+        let latest = "SELECT COALESCE(MAX(version), 0) AS value FROM _sqlx_migrations";
+        let format = value(&mut connection, latest.into()).await?;
+        ensure!(format <= FORMAT, LaterFormat(format));
+        ensure!(
+            format >= OLDEST_FORMAT,
+            "its format is {format}; start a server on it to upgrade it"
+        );
+        Ok(Self { connection, format })
+    }
+
+    /// Lets go of it, so that SQLite can fold its log back into the file.
+    pub async fn close(self) -> Result<()> {
+        Ok(self.connection.close().await?)
+    }
+
+    /// How many jobs and hosts there are.
+    pub async fn census(&mut self) -> Result<[u64; 2]> {
+        let jobs = "SELECT COUNT(*) AS value FROM jobs WHERE state <> 'deleted'";
+        let hosts = "SELECT COUNT(*) AS value FROM hosts";
+        Ok([
+            value(&mut self.connection, jobs.into()).await?,
+            value(&mut self.connection, hosts.into()).await?,
+        ])
+    }
+
+    /// Every blob that a row names.
+    pub async fn blobs(&mut self) -> Result<HashSet<Digest>> {
+        let query = sqlx::query(
+            "SELECT digest FROM job_files UNION ALL SELECT digest FROM account_files WHERE whole = 1
+             UNION ALL SELECT result_digest FROM attempts WHERE result_digest <> ''",
+        );
+        let rows = query.fetch(&mut self.connection).err_into();
+        rows.and_then(async |row| digest(&row, "digest")).try_collect().await
+    }
+
+    /// See [`Store::spent_keys`](super::Store::spent_keys).
+    pub async fn spent_keys(&mut self) -> Result<HashMap<Digest, u64>> {
+        match self.format {
+            ..BUCKET_FORMAT => Ok(HashMap::new()),
+            _ => deletion::spent_keys(&mut self.connection).await,
+        }
+    }
+
+    /// Fills an empty database, wholly or not at all, in the same format.
+    pub async fn copy_to(&mut self, url: &str) -> Result<()> {
+        let mut target = schema::connect(&schema::creating(url)).await?;
+        schema::migrate(&mut target, self.format).await?;
+        let present = tables(&mut target).await?;
+        let mut transaction = target.begin().await?;
+        for table in TABLES.into_iter().filter(|&table| present.contains(table)) {
+            let copying = copy_table(&mut self.connection, &mut transaction, table);
+            copying.await.with_context(|| format!("cannot copy the table {table}"))?;
+        }
+        for table in NUMBERED_TABLES {
+            let last = last_id(&mut self.connection, table).await?;
+            set_last_id(&mut transaction, table, last).await?;
+        }
+        // The copy gives out ids that the original may have too, so a lease from that must not pass here.
+        let keys = "DELETE FROM settings WHERE name = 'lease_key' OR name LIKE 'shared %'";
+        sqlx::raw_sql(keys).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(target.close().await?)
+    }
+}
+
+/// Refuses a database in which a copy would replace anything, or which a server is using.
+pub async fn require_empty(url: &str) -> Result<()> {
+    let mut connection = schema::connect(&schema::creating(url)).await?;
+    let present = tables(&mut connection).await?;
+    let signs = [
+        ("jobs", "TRUE", "has jobs"),
+        ("hosts", "TRUE", "has hosts"),
+        ("accounts", "id > 1", "has accounts"),
+        ("leader", "expires > now()", "has a running server"),
+    ];
+    for (table, condition, sign) in signs.into_iter().filter(|sign| present.contains(sign.0)) {
+        let sql = format!("SELECT COUNT(*) AS value FROM {table} WHERE {condition}");
+        if value(&mut connection, sql).await? > 0 {
+            bail!("it {sign} already; restore into an empty one");
+        }
+    }
+    Ok(connection.close().await?)
+}
+
+async fn copy_table(from: &mut AnyConnection, to: &mut AnyConnection, table: &str) -> Result<()> {
+    let (names, kinds): (Vec<_>, Vec<_>) = columns(to, table).await?.into_iter().unzip();
+    // A host comes after the one that it is a copy of.
+    let order = if NUMBERED_TABLES.contains(&table) { "ORDER BY id" } else { "" };
+    let names = names.join(", ");
+    sqlx::raw_sql(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *to).await?;
+    let read = |row: &AnyRow| {
+        let cells = kinds.iter().enumerate().map(|(at, kind)| match &**kind {
+            "text" => row.try_get(at).map(Value::Text),
+            "blob" | "bytea" => row.try_get(at).map(Value::Bytes),
+            _ => row.try_get(at).map(Value::Number),
+        });
+        cells.collect::<Result<Vec<_>, _>>()
+    };
+    let query = sqlx::query(AssertSqlSafe(format!("SELECT {names} FROM {table} {order}")));
+    let (mut batches, insert) = (
+        query.fetch(from).try_chunks(ROWS_AT_ONCE),
+        format!("INSERT INTO {table} ({names}) {{rows}}"),
+    );
+    while let Some(rows) = batches.try_next().await.map_err(|failure| failure.1)? {
+        for_rows(to, &insert, rows.iter().map(read).collect::<Result<_, _>>()?).await?;
+    }
+    Ok(())
+}
+
+async fn tables(connection: &mut AnyConnection) -> Result<HashSet<String>> {
+    let query = sqlx::query(match Dialect::of(connection) {
+        Dialect::Sqlite => "SELECT name FROM sqlite_schema WHERE type = 'table'",
+        Dialect::Postgres => {
+            "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = current_schema()"
+        }
+    });
+    query.fetch_all(connection).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
+}
+
+/// The name and the type of each.
+async fn columns(connection: &mut AnyConnection, table: &str) -> Result<Vec<(String, String)>> {
+    let query = sqlx::query(match Dialect::of(connection) {
+        Dialect::Sqlite => "SELECT name, LOWER(type) FROM pragma_table_info($1)",
+        Dialect::Postgres => {
+            "SELECT CAST(column_name AS TEXT), CAST(data_type AS TEXT) FROM information_schema.columns
+             WHERE table_schema = current_schema() AND table_name = $1"
+        }
+    });
+    let rows = query.bind(table).fetch_all(connection).await?;
+    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+}
+
+async fn last_id(connection: &mut AnyConnection, table: &str) -> Result<u64> {
+    let sql = match Dialect::of(connection) {
+        Dialect::Sqlite => format!(
+            "SELECT COALESCE(MAX(seq), 0) AS value FROM sqlite_sequence WHERE name = '{table}'"
+        ),
+        Dialect::Postgres => {
+            format!(
+                "SELECT CASE WHEN is_called THEN last_value ELSE 0 END AS value FROM {table}_id_seq"
+            )
+        }
+    };
+    value(connection, sql).await
+}
+
+async fn set_last_id(connection: &mut AnyConnection, table: &str, last: u64) -> Result<()> {
+    let sql = match Dialect::of(connection) {
+        Dialect::Sqlite => format!(
+            "DELETE FROM sqlite_sequence WHERE name = '{table}'; INSERT INTO sqlite_sequence VALUES ('{table}', {last})"
+        ),
+        Dialect::Postgres => {
+            format!("SELECT setval('{table}_id_seq', {}, {})", last.max(1), last > 0)
+        }
+    };
+    sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await?;
+    Ok(())
+}
+
+/// Of a query whose one row has one column of that name.
+async fn value(connection: &mut AnyConnection, sql: String) -> Result<u64> {
+    number(&only(sqlx::query(AssertSqlSafe(sql)).fetch_all(connection).await?)?, "value")
+}

@@ -1,0 +1,191 @@
+//! The work that goes on through the faults, and what must be true of it afterwards.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+
+use idlegrid_common::api::{JobState, JobStatus};
+use idlegrid_common::protocol::Receipt;
+use idlegrid_common::{HostId, JobId};
+use reqwest::blocking::multipart::{Form, Part};
+use serde_json::{Value, json};
+
+use super::network::Acknowledged;
+use crate::support::grid::{Grid, medium_job, turntable_job, with};
+use crate::support::postgres::Database;
+use crate::support::{fixture, until};
+
+const FRAMES: u32 = 4;
+const OPEN_AT_ONCE: usize = 2;
+
+struct Kind {
+    spec: Value,
+    file: Option<(&'static str, Vec<u8>)>,
+    format: &'static str,
+    /// What a quiet grid makes of it, and pays for a block.
+    output: Vec<u8>,
+    price: f64,
+}
+
+pub struct Jobs {
+    kinds: Vec<Kind>,
+    submitted: Vec<JobId>,
+    open: Vec<JobId>,
+}
+
+impl Kind {
+    /// The key makes it safe to repeat. Servers may still be finding their feet.
+    fn submit(&self, grid: &Grid, key: usize) -> JobId {
+        until("a job is taken", || {
+            let mut form = Form::new().text("spec", self.spec.to_string());
+            if let Some((name, bytes)) = self.file.clone() {
+                form = form.part("file", Part::bytes(bytes).file_name(name));
+            }
+            let call = grid.admin().request(grid, "POST jobs").header("idempotency-key", key);
+            Some(call.multipart(form).send().ok()?.json::<JobStatus>().ok()?.id)
+        })
+    }
+
+    #[track_caller]
+    fn finish(&self, grid: &Grid, id: JobId) -> Vec<u8> {
+        let job = until("the job ends", || status(grid, id).filter(|job| job.state.is_final()));
+        assert_eq!(job.state, JobState::Done, "job {id}: {:?}", job.error);
+        // A zip of them would have the job's number in it.
+        let frames = match job.spec.frames() {
+            Some(_) => (0..FRAMES).map(|frame| format!("&frame={frame}")).collect(),
+            None => vec![String::new()],
+        };
+        let fetch = |frame| grid.get(&format!("jobs/{id}/result?format={}{frame}", self.format));
+        frames
+            .into_iter()
+            .flat_map(|frame| fetch(frame).error_for_status().unwrap().bytes().unwrap())
+            .collect()
+    }
+
+    /// It keeps only the attempts of its latest checkpoints.
+    fn is_stepped(&self) -> bool {
+        self.spec["kind"] == "heat"
+    }
+}
+
+fn status(grid: &Grid, id: JobId) -> Option<JobStatus> {
+    grid.admin().request(grid, &format!("GET jobs/{id}")).send().ok()?.json().ok()
+}
+
+impl Jobs {
+    /// Results that ride in rows, results in blobs, frames, and legs.
+    pub fn new() -> Self {
+        let scene = |name| Some((name, fs::read(fixture("scenes").join(name)).unwrap()));
+        let row = |y: u32| Vec::from_iter((0..96).map(|x| ((x * y) % 17).to_string())).join(",");
+        let plate = Vec::from_iter((0..96).map(row)).join("\n").into_bytes();
+        let heat = json!({"kind": "heat", "initial": "plate.csv", "steps": 240, "rate": 0.2,
+            "cut": {"tile": 32, "depth": 8, "checkpoint": 40}});
+        let kinds = [
+            (with(medium_job(), json!({"samples": 100})), scene("box.glb"), "exr"),
+            (json!({"kind": "mandelbrot", "size": "900x700", "max_iterations": 300}), None, "npy"),
+            (
+                with(
+                    turntable_job(),
+                    json!({"frames": format!("0-{}", FRAMES - 1), "samples": 64}),
+                ),
+                scene("knots.glb"),
+                "exr",
+            ),
+            (heat, Some(("plate.csv", plate)), "npy"),
+        ];
+        let quiet = Grid::patient(Database::Sqlite);
+        let _agent = quiet.agent("alone");
+        let learn = |(key, (spec, file, format))| {
+            let kind = Kind { spec, file, format, output: Vec::new(), price: 0.0 };
+            let id = kind.submit(&quiet, key);
+            let (output, paid) = (kind.finish(&quiet, id), quiet.contributions(id).remove(0));
+            Kind { output, price: paid.credit / paid.blocks as f64, ..kind }
+        };
+        Self {
+            kinds: kinds.into_iter().enumerate().map(learn).collect(),
+            submitted: Vec::new(),
+            open: Vec::new(),
+        }
+    }
+
+    pub fn top_up(&mut self, grid: &Grid) {
+        self.open.retain(|&id| status(grid, id).is_none_or(|job| !job.state.is_final()));
+        while self.open.len() < OPEN_AT_ONCE {
+            self.submit_next(grid);
+        }
+    }
+
+    fn submit_next(&mut self, grid: &Grid) {
+        let number = self.submitted.len();
+        let id = self.kinds[number % self.kinds.len()].submit(grid, number);
+        self.submitted.push(id);
+        self.open.push(id);
+    }
+
+    /// Waits for them all, and returns how many there were.
+    pub fn check(&mut self, grid: &Grid, acknowledged: &[Acknowledged]) -> usize {
+        while self.submitted.len() < self.kinds.len() {
+            self.submit_next(grid);
+        }
+        let mut earnings = BTreeMap::<HostId, (u64, f64)>::new();
+        for (&id, kind) in self.submitted.iter().zip(self.kinds.iter().cycle()) {
+            assert!(kind.finish(grid, id) == kind.output, "job {id} differs from a quiet run");
+            let parts = grid.contributions(id);
+            for part in &parts {
+                let sum = earnings.entry(part.host).or_default();
+                *sum = (sum.0 + part.blocks, sum.1 + part.credit);
+            }
+            assert_eq!(
+                parts.iter().map(|part| part.blocks).sum::<u64>(),
+                grid.status(id).blocks,
+                "job {id}"
+            );
+            if kind.is_stepped() {
+                continue;
+            }
+            // Its blocks and its time, to the microsecond, tell one report from any other.
+            let attempts = grid.attempts(id);
+            let marks = attempts
+                .iter()
+                .map(|it| (it.range.start, it.range.end, (it.busy_seconds * 1e6).round() as u64));
+            let marks: Vec<_> = marks.collect();
+            assert_eq!(
+                HashSet::<&_>::from_iter(&marks).len(),
+                marks.len(),
+                "job {id} has a result twice"
+            );
+            for (_, report, receipt) in acknowledged.iter().filter(|it| it.0 == id) {
+                let at = marks.iter().position(|&mark| {
+                    mark == (report.range.start, report.range.end, report.busy.0)
+                });
+                let kept = &attempts[at.unwrap_or_else(|| panic!("job {id} has lost {report:?}"))];
+                assert!(
+                    *receipt != Receipt::Accepted || !kept.accepted.is_empty(),
+                    "job {id}: {report:?}"
+                );
+            }
+            for part in parts {
+                let sent: u64 = attempts
+                    .iter()
+                    .filter(|it| it.host == part.host)
+                    .map(|it| it.range.len())
+                    .sum();
+                let paid = (part.credit / kind.price).round() as u64;
+                assert!(
+                    (part.blocks..=sent).contains(&paid),
+                    "job {id} paid for {paid} of {sent}: {part:?}"
+                );
+            }
+        }
+        for host in grid.hosts() {
+            let (blocks, credit) = earnings.get(&host.id).copied().unwrap_or_default();
+            assert!(
+                host.blocks == blocks && (host.credit - credit).abs() < 1e-7 && host.strikes == 0,
+                "{host:?}"
+            );
+        }
+        let all = grid.admin().get(grid, "storage")["jobs"].clone();
+        assert_eq!(all, self.submitted.len(), "a submission that was repeated made one job");
+        grid.fsck();
+        self.submitted.len()
+    }
+}

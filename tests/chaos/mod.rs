@@ -1,0 +1,53 @@
+//! Seeded faults, one or two at a time, on grids that are at work.
+//!
+//! `FAULTS=200 SEED=7 scripts/test chaos -- --nocapture` is a long run. The seed fixes which faults come in what
+//! order, and not where in the work each lands.
+
+mod faults;
+mod jobs;
+mod network;
+
+use idlegrid_common::SplitMix64;
+
+use self::faults::Victims;
+use self::jobs::Jobs;
+use crate::support::cluster::Cluster;
+use crate::support::grid::Grid;
+use crate::support::postgres::{Database, Postgres};
+use crate::support::{knob, until};
+
+const HEARTBEAT: &str = "--heartbeat=0.2";
+
+#[test]
+fn one_server_on_sqlite_loses_nothing() {
+    storm(&mut [Grid::with_flags(Database::Sqlite, &[HEARTBEAT])], None);
+}
+
+#[test]
+fn two_servers_on_postgres_and_s3_lose_nothing() {
+    let Cluster { mut servers, mut database, s3: _s3 } = Cluster::start(&[HEARTBEAT]);
+    let Database::Postgres(postgres) = &mut database else { unreachable!() };
+    storm(&mut servers, Some(postgres));
+}
+
+fn storm(servers: &mut [Grid], postgres: Option<&mut Postgres>) {
+    let (count, seed) = (knob("FAULTS", 12), knob("SEED", 1));
+    let (mut jobs, mut victims) =
+        (Jobs::new(), Victims::new(servers, postgres, SplitMix64::new(seed)));
+    while victims.struck() < count {
+        // Each fault then meets a grid that has got going again.
+        let before = victims.network.acknowledged().len();
+        until("a result is acknowledged", || {
+            jobs.top_up(&victims.servers[0]);
+            (victims.network.acknowledged().len() > before).then_some(())
+        });
+        victims.strike();
+    }
+    let jobs = jobs.check(&victims.servers[0], &victims.network.acknowledged());
+    println!(
+        "seed {seed}: {jobs} jobs and {} acknowledged results came through {:?}, and spoilt calls: {:?}",
+        victims.network.acknowledged().len(),
+        victims.tally,
+        victims.network.tally()
+    );
+}

@@ -1,0 +1,96 @@
+//! A throwaway S3 server, which is SeaweedFS, with one bucket.
+
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::process::{Process, apart};
+use super::{fixture, until};
+
+pub const KEYS: [(&str, &str); 2] =
+    [("AWS_ACCESS_KEY_ID", "grid"), ("AWS_SECRET_ACCESS_KEY", "hunter2")];
+const SERVICES: [&str; 4] = ["s3", "master", "volume", "filer"];
+
+pub struct S3 {
+    pub process: Process,
+    ports: [u16; 8],
+    _folder: TempDir,
+}
+
+impl S3 {
+    pub fn start() -> Self {
+        let (folder, installed) =
+            (tempfile::tempdir().unwrap(), fixture("../target/seaweedfs/bin/weed"));
+        let mut weed =
+            Command::new(if installed.exists() { installed } else { PathBuf::from("weed") });
+        apart(&mut weed).envs(KEYS).current_dir(&folder).args([
+            "server",
+            "-s3",
+            "-dir=.",
+            "-ip=127.0.0.1",
+            "-master.peers=none",
+            "-master.telemetry=false",
+            "-s3.port.iceberg=0",
+            "-volume.max=100",
+            "-master.volumeSizeLimitMB=256",
+            "-volume.minFreeSpace=0",
+        ]);
+        let ports = [(); 8].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let ports = ports.map(|listener| listener.local_addr().unwrap().port());
+        for (service, pair) in SERVICES.iter().zip(ports.chunks(2)) {
+            weed.args([
+                format!("-{service}.port={}", pair[0]),
+                format!("-{service}.port.grpc={}", pair[1]),
+            ]);
+        }
+        let s3 = Self { process: Process::start(&mut weed), ports, _folder: folder };
+        until("S3 makes a bucket", || s3.call("PUT", ""));
+        until("S3 stores a file", || s3.call("PUT", "/not-the-grids"));
+        s3
+    }
+
+    /// For `--blobs`.
+    pub fn url(&self) -> String {
+        format!("s3://grid/some/where?endpoint=http://127.0.0.1:{}", self.ports[0])
+    }
+
+    /// The names of the grid's objects.
+    pub fn names(&self) -> Vec<String> {
+        let listing = self.call("GET", "").unwrap();
+        let keys = listing.split("<Key>some/where/").skip(1);
+        keys.map(|rest| rest[3..].split_once('<').unwrap().0.to_owned()).collect()
+    }
+
+    /// Puts other bytes in an object's place.
+    pub fn spoil(&self, name: &str) {
+        self.call("PUT", &format!("/some/where/{}/{name}", &name[..2])).unwrap();
+    }
+
+    fn call(&self, method: &str, path: &str) -> Option<String> {
+        let mut curl = Command::new("curl");
+        apart(&mut curl).args(["-sf", "-X", method, "--aws-sigv4", "aws:amz:us-east-1:s3"]);
+        curl.args([
+            "-u",
+            &format!("{}:{}", KEYS[0].1, KEYS[1].1),
+            "-H",
+            "x-amz-content-sha256: UNSIGNED-PAYLOAD",
+        ]);
+        curl.args((!path.is_empty()).then_some("-drot"));
+        let output =
+            curl.arg(format!("http://127.0.0.1:{}/grid{path}", self.ports[0])).output().unwrap();
+        output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+    }
+}
+
+impl Drop for S3 {
+    /// It has no flag that moves all of its sockets.
+    fn drop(&mut self) {
+        for (service, pair) in SERVICES.iter().zip(self.ports.chunks(2)) {
+            for name in [format!("{service}-{}", pair[0]), format!("{service}-grpc-{}", pair[1])] {
+                std::fs::remove_file(format!("/tmp/seaweedfs-{name}.sock")).ok();
+            }
+        }
+    }
+}
