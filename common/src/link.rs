@@ -111,7 +111,22 @@ impl Address {
             |token: &str| !token.is_empty() && token.bytes().all(|b| b.is_ascii_alphanumeric());
         let (url, token) =
             url.rsplit_once(marker).filter(|(_, token)| is_token(token)).ok_or(BadLink(shape))?;
-        Ok((Self { url: url.to_owned(), fingerprint }, token.to_owned()))
+        let server = Self { url: url.trim_end_matches('/').to_owned(), fingerprint };
+        Ok((server.checked().map_err(|_| BadLink(shape))?, token.to_owned()))
+    }
+
+    /// Paths are added to the text as it is, so that must need none of the repairs that `Url` makes.
+    fn checked(self) -> Result<Self, BadLink> {
+        let is_stray = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '?' | '\\');
+        let is_sound = !self.url.contains(is_stray) && Url::parse(&self.url).is_ok();
+        let scheme = self.url.split_once("://").filter(|_| is_sound);
+        match scheme.map(|(scheme, _)| scheme.to_ascii_lowercase()).as_deref() {
+            Some("http") if self.fingerprint.is_some() => {
+                Err(BadLink("a fingerprint goes with https://"))
+            }
+            Some("http" | "https") => Ok(self),
+            _ => Err(BadLink("a server's address looks like https://HOST:PORT")),
+        }
     }
 }
 
@@ -131,11 +146,7 @@ impl FromStr for Address {
             plain if plain.is_this_pc() && fingerprint.is_none() => plain,
             _ => with("https://"),
         };
-        match Url::parse(&address.url).as_ref().map(Url::scheme) {
-            Ok("http") if fingerprint.is_some() => Err(BadLink("a fingerprint goes with https://")),
-            Ok("http" | "https") => Ok(address),
-            _ => Err(BadLink("a server's address looks like https://HOST:PORT")),
-        }
+        address.checked()
     }
 }
 
@@ -197,6 +208,15 @@ mod tests {
         ] {
             assert!(text.parse::<JoinLink>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn an_address_is_one_that_a_path_can_be_added_to() {
+        for text in ["lab /", "lab\n//", "https://lab?a", "lab\\", "https:lab/a://b"] {
+            assert!(text.parse::<Address>().is_err(), "{text:?}");
+        }
+        assert!("http://join/abc".parse::<JoinLink>().is_err());
+        assert_eq!("HTTP://lab//join/abc".parse::<JoinLink>().unwrap().server.url, "HTTP://lab");
     }
 
     #[test]
