@@ -221,6 +221,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_mesh_has_no_more_steps_than_a_job_may() {
+        let is_sound = |steps| {
+            let mesh = Mesh {
+                across: 2,
+                down: 1,
+                tile: 4,
+                cell_bytes: 1,
+                steps,
+                depth: 1,
+                leg_rounds: 4096,
+            };
+            let fed = Some(Fed::Tiles { mesh, first: Digest::of(b"") });
+            Work { fed, ..Work::bare("k", mesh.order(), mesh.shape(Scalar::U8)) }.check().is_ok()
+        };
+        assert_eq!([1_000_000_000, 1_000_000_001, u32::MAX].map(is_sound), [true, false, false]);
+    }
+
+    #[test]
     fn what_is_left_out_means_a_render_and_slicing_that_overreaches_is_refused() {
         let mut work = json!({"kernel": "k", "params": [], "inputs": [],
             "order": {"blocks": 9, "group_size": 1, "stride": 1}, "shape": {"parts": 2, "items": 64, "floats": 3}});

@@ -8,10 +8,9 @@ use utoipa::ToSchema;
 
 use super::kernel::{check_inputs, default_time_limit};
 use super::{InputSpec, OutputSpec, SpecError, whole_number, within};
-use crate::stepping::{MAX_DEPTH, MAX_TILE};
+use crate::stepping::{MAX_DEPTH, MAX_STEPS, MAX_TILE};
 use crate::{MAX_BLOCKS, Reduce};
 
-const MAX_STEPS: u64 = 1_000_000_000;
 /// The size of the largest task.
 pub const MAX_TASK_BYTES: u64 = 256;
 

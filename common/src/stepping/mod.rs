@@ -20,6 +20,8 @@ use crate::{BlockRange, MAX_BLOCKS, MAX_RESULT_BYTES, RangeSet};
 pub const MAX_TILES: u32 = 1 << 14;
 /// The most cells along a tile.
 pub const MAX_TILE: u32 = 512;
+/// The most steps in a job.
+pub const MAX_STEPS: u64 = 1_000_000_000;
 /// The most steps in a round.
 pub const MAX_DEPTH: u32 = 32;
 /// The most edges that an exchange carries each way, and their most bytes.
@@ -178,7 +180,7 @@ impl Mesh {
             && (1..=MAX_TILE).contains(&self.tile)
             && (1..=MAX_DEPTH.min(self.tile)).contains(&self.depth)
             && (1..=MAX_RESULT_BYTES).contains(&self.tile_bytes())
-            && self.steps > 0
+            && (1..=MAX_STEPS).contains(&self.steps.into())
             && self.leg_rounds > 0
             && blocks == tiles * u64::from(self.legs())
             && blocks <= MAX_BLOCKS
