@@ -15,6 +15,8 @@ use crate::{JobError, Result, Upload, refuse};
 
 /// For all files together, each counted as often as it is included.
 pub const MAX_SOURCE_BYTES: u64 = 4 << 20;
+/// With its `#line` marks, each of which repeats a file's path.
+const MAX_JOINED_BYTES: u64 = 8 * MAX_SOURCE_BYTES;
 const MAX_DEPTH: usize = 32;
 /// What an `#include` counts for at the least, so that empty files cannot nest without end.
 const INCLUDE_BYTES: u64 = 1024;
@@ -44,7 +46,7 @@ impl Line {
 }
 
 fn lines_of(file: &str) -> Vec<Line> {
-    let (mut lines, mut in_comment) = (Vec::<Line>::new(), false);
+    let (mut lines, mut in_comment, mut in_directive) = (Vec::<Line>::new(), false, false);
     let mut physical = (1..).zip(file.lines());
     while let Some((number, first)) = physical.next() {
         let mut joined = first.trim_end().to_owned();
@@ -53,8 +55,11 @@ fn lines_of(file: &str) -> Vec<Line> {
             joined += physical.next().map_or("", |(_, next)| next.trim_end());
         }
         // A comment does not end a directive, however many lines it takes.
-        let mut line = (lines.pop_if(|last| in_comment && last.directive().is_some()))
-            .unwrap_or(Line { number, text: String::new(), code: String::new() });
+        let mut line = lines.pop_if(|_| in_directive).unwrap_or(Line {
+            number,
+            text: String::new(),
+            code: String::new(),
+        });
         let mut rest = joined.as_str();
         let mut has_closing_quotes = true;
         while let Some(next) = rest.chars().next() {
@@ -79,6 +84,8 @@ fn lines_of(file: &str) -> Vec<Line> {
             line.text += &if is_comment { blank() } else { token.to_owned() };
             line.code += &if is_comment || quoted.is_some() { blank() } else { token.to_owned() };
         }
+        // Reading the directive again for each line of a long comment would take hours.
+        in_directive = in_comment && (in_directive || line.directive().is_some());
         lines.push(line);
     }
     lines
@@ -146,6 +153,10 @@ impl Joined {
                 other => other,
             })?;
             next_number = is_in_step.then_some(line.number + 1);
+            if self.text.len() as u64 > MAX_JOINED_BYTES {
+                let most = ByteSize(MAX_JOINED_BYTES);
+                refuse!("{path}: marked with its path, its lines take over {most}; shorten that");
+            }
         }
         self.open.pop();
         self.text += if guard.is_some() { "#endif\n" } else { "" };
@@ -240,6 +251,21 @@ mod tests {
             text.ends_with("#line 3 \"main.cl\"\nx = \"/*#\" + '\"';\n#line 5 \"main.cl\"\ny;\n")
         );
         assert!(!text.contains("include"), "{text}");
+    }
+
+    #[test]
+    fn a_directive_goes_on_after_a_comment_of_a_million_lines() {
+        let text = join(&format!("#define A /*{}*/ 1\nb;", "\na".repeat(1_000_000))).unwrap();
+        let words: Vec<_> = text.split_whitespace().collect();
+        assert_eq!(words[3..], ["#define", "A", "1", "#line", "1000002", "\"main.cl\"", "b;"]);
+    }
+
+    #[test]
+    fn a_long_path_is_not_repeated_without_end() {
+        let (path, source) = ("a".repeat(1000), "#line\n".repeat(100_000));
+        let upload = Upload::of_file(&path, source.into_bytes().into()).unwrap();
+        let error = Joined::new(&upload, &path, &BTreeMap::new()).err().unwrap();
+        assert!(error.to_string().ends_with("over 32 MiB; shorten that"));
     }
 
     #[test]
