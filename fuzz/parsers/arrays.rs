@@ -1,0 +1,36 @@
+//! A `.npy` or CSV file, whose numbers must be the same after they are written as either and read again.
+
+use idlegrid_apps::array::{CsvWriter, npy};
+use idlegrid_apps::{Upload, kernel};
+use idlegrid_common::Scalar;
+use idlegrid_fuzz::unless_mistaken;
+use serde_json::json;
+
+/// Its parameters are hidden in a macro, so an array of any type will do.
+const SOURCE: &[u8] = b"void iteration(PARAMETERS) {}";
+
+/// `scalar` is the type that text is read as, in JSON.
+pub fn read(scalar: &[u8], file: &[u8]) {
+    let Ok(scalar) = serde_json::from_slice(scalar) else { return };
+    let Some(numbers) = numbers_of(file, scalar) else { return };
+    let scalar = npy::Header::read(&file.to_vec().into()).map_or(scalar, |header| header.scalar);
+    let count = (numbers.len() / scalar.bytes()) as u64;
+    let saved = [npy::header(scalar, &[count]), numbers.clone()].concat();
+    assert_eq!(numbers_of(&saved, scalar).as_ref(), Some(&numbers));
+
+    // Texts are compared, since they do not tell one NaN from another.
+    let shape = [[count, 1], [1, count]][file.len() % 2];
+    let text = |numbers: &[u8]| CsvWriter::new(scalar, &shape).write(numbers);
+    let first = text(&numbers);
+    assert_eq!(numbers_of(first.as_bytes(), scalar).map(|again| text(&again)), Some(first));
+}
+
+/// What a kernel is given.
+fn numbers_of(file: &[u8], scalar: Scalar) -> Option<Vec<u8>> {
+    let spec = json!({"source": "a", "iterations": 1, "output": {"type": scalar}, "inputs": [{"file": "b"}]});
+    let mut upload = Upload::of_file("a", SOURCE.to_vec().into()).unwrap();
+    upload.add("b", file.to_vec().into()).unwrap();
+    let spec = serde_json::from_value(spec).unwrap();
+    let sample = unless_mistaken(kernel::sample(&spec, &upload, &std::env::temp_dir(), &[0]))?;
+    Some(sample.job.files[1].bytes().unwrap().into())
+}

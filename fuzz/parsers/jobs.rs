@@ -1,0 +1,27 @@
+//! A job's spec, and then its source and arrays.
+
+use idlegrid_apps::{Upload, kernel, name_block, prepare};
+use idlegrid_common::spec::{JobKind, JobSpec};
+use idlegrid_fuzz::unless_mistaken;
+
+/// The files are named `a`, `b` and so on.
+pub fn submit(spec: &[u8], files: &[&[u8]]) {
+    let Ok(Ok(spec)) = serde_json::from_slice(spec).map(JobSpec::read) else { return };
+    assert!(!spec.title().is_empty() && !spec.label().what.is_empty());
+    // The command line sends it on, and the server stores it.
+    let json = serde_json::to_value(&spec).unwrap();
+    assert_eq!(JobSpec::read(json.clone()).unwrap(), spec);
+    assert_eq!(serde_json::from_value::<JobSpec>(json).unwrap(), spec);
+    if matches!(spec.kind, JobKind::Render(_)) {
+        // Scenes have a target of their own.
+        return;
+    }
+    let mut upload = Upload::default();
+    for (name, file) in ["a", "b", "c", "d"].into_iter().zip(files) {
+        kernel::files_included(name, file);
+        upload.add(name, file.to_vec().into()).unwrap();
+    }
+    if let Some(job) = unless_mistaken(prepare(spec, &upload, &std::env::temp_dir())) {
+        name_block(&job.spec, &job.work, job.work.order.blocks - 1);
+    }
+}

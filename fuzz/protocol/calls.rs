@@ -1,0 +1,102 @@
+//! Devices that call a scheduler, and lie.
+//!
+//! Each call starts as an honest device's, since calls that are made up from nothing never get far into a job.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use idlegrid_common::holdings::Holdings;
+use idlegrid_common::protocol::{DeviceInfo, SyncRequest};
+use idlegrid_common::{Custom, DeviceIndex, HostId};
+use idlegrid_scheduler::Ticket;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::messages::{decode, framed, sent};
+use crate::replies::compute;
+use crate::server::{HOSTS, Server};
+
+const MAX_CALLS: usize = 64;
+
+/// Each of some devices waits, computes and calls.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Turn {
+    devices: Vec<u8>,
+    /// In milliseconds.
+    wait: u16,
+    blocks: u8,
+    /// Whether their results are wrong, and whether the replies are lost.
+    spoils: bool,
+    loses: bool,
+    /// What is written over each call.
+    lie: Option<Value>,
+}
+
+struct Device {
+    holdings: Holdings,
+    call: Option<Ticket>,
+}
+
+pub fn play(grid: &[u8], turns: &[&[u8]]) {
+    let Ok(grid) = serde_json::from_slice(grid) else { return };
+    let turns: Vec<Turn> = turns.iter().flat_map(|turn| serde_json::from_slice(turn)).collect();
+    let calls = turns.iter().flat_map(|turn| turn.devices.iter().map(move |&who| (who, turn)));
+    let (mut server, mut devices) = (Server::new(&grid), BTreeMap::new());
+    for (run, (who, turn)) in (0..).zip(calls).take(MAX_CALLS) {
+        let time = Duration::from_millis(turn.wait.into());
+        server.wait(time);
+        deliver(&mut server, &mut devices);
+
+        let (host, index) = (HostId(u64::from(who) % HOSTS + 1), DeviceIndex(who / HOSTS as u8));
+        let Device { holdings, call } = devices.entry(who).or_insert_with(|| {
+            let holdings = Holdings::new(DeviceInfo { index, ..DeviceInfo::default() }, run);
+            Device { holdings, call: None }
+        });
+        compute(holdings, turn.blocks.into(), time, server.now);
+        let loaded = holdings.rounds().map(|(of, _)| of.job).collect();
+        let (mut request, _) = holdings.begin_call(server.now, loaded);
+        (request.abilities.custom, request.draw) = (Custom::Runs, Some(request.believed_draw()));
+        let request = turn.lie.as_ref().and_then(|lie| with_lie(&request, lie)).unwrap_or(request);
+        let is_leaving = request.leaving;
+        *call = server.sync(host, request, turn.spoils).filter(|_| !turn.loses);
+        if is_leaving {
+            devices.remove(&who);
+        }
+        deliver(&mut server, &mut devices);
+    }
+    // Every lease runs out.
+    server.wait(Duration::from_secs(60));
+}
+
+fn deliver(server: &mut Server, devices: &mut BTreeMap<u8, Device>) {
+    for (ticket, reply) in server.replies.drain(..) {
+        if let Some(device) = devices.values_mut().find(|device| device.call == Some(ticket)) {
+            device.holdings.on_reply(server.now, sent(&reply));
+        }
+    }
+}
+
+fn with_lie(request: &SyncRequest, lie: &Value) -> Option<SyncRequest> {
+    let mut json = serde_json::to_value(request).unwrap();
+    overwrite(&mut json, lie);
+    decode(&framed(json.to_string().as_bytes(), &[]))
+}
+
+fn overwrite(truth: &mut Value, lie: &Value) {
+    match (truth, lie) {
+        (Value::Object(truth), Value::Object(lie)) => {
+            lie.iter()
+                .for_each(|(key, lie)| overwrite(truth.entry(key).or_insert(Value::Null), lie));
+        }
+        (Value::Array(truth), Value::Array(lie)) if !lie.is_empty() => {
+            truth.resize(truth.len().max(lie.len()), Value::Null);
+            truth.iter_mut().zip(lie).for_each(|(truth, lie)| overwrite(truth, lie));
+        }
+        // An object in place of a list is written over each entry.
+        (Value::Array(truth), Value::Object(_)) => {
+            truth.iter_mut().for_each(|it| overwrite(it, lie))
+        }
+        (truth, _) => *truth = lie.clone(),
+    }
+}

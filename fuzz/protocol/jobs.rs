@@ -1,0 +1,111 @@
+//! The jobs that are open when devices call. They are small, and such as the server could have planned.
+
+use std::time::Duration;
+
+use idlegrid_common::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RuleParams, Verify};
+use idlegrid_common::stepping::Mesh;
+use idlegrid_common::{BlockShape, Digest, Digit, Fed, Gather, Order, Scalar, Slices, Work};
+use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, Learning, Loop, Share};
+use serde::Deserialize;
+
+const SHAPE: BlockShape = BlockShape { gather: Gather::Join, ..BlockShape::summed(1, 1, 1) };
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Job {
+    kind: Kind,
+    size: u8,
+    rule: Rule,
+    params: RuleParams,
+    placement: Placement,
+    balancer: Balancer,
+    verify: Verify,
+    /// In seconds.
+    deadline: Option<u16>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    #[default]
+    Plain,
+    Custom,
+    /// With so many blocks to a slice.
+    Sliced(u8),
+    Animated(CostMap),
+    Stepped,
+    Spawning,
+}
+
+impl Job {
+    /// `None` if it would be refused.
+    pub fn work(&self) -> Option<Work> {
+        let (size, first) = (u64::from(self.size.max(1)), Digest::of(b""));
+        let bare = |order| Work::bare("", order, SHAPE);
+        let (flow, mut work) = match self.kind {
+            Kind::Plain | Kind::Custom => (Flow::Loop, bare(self.rule.order(size, 1))),
+            Kind::Sliced(every) => {
+                let every = u64::from(every).clamp(1, size);
+                let sliced = vec![slices(every as u32, size.div_ceil(every) as u32)];
+                (Flow::Loop, Work { sliced, ..bare(self.rule.order(size, every)) })
+            }
+            Kind::Animated(map) => {
+                let is_learning = matches!(map, CostMap::Measured | CostMap::Pbt);
+                (Flow::Loop, bare(self.rule.order_of_frames(size, 4, is_learning)))
+            }
+            Kind::Stepped => {
+                let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
+                let mesh = Mesh::new([size.min(32); 2], 1, 50, cut).ok()?;
+                let fed = Some(Fed::Tiles { mesh, first });
+                (Flow::Stepped, Work { fed, shape: mesh.shape(Scalar::U8), ..bare(mesh.order()) })
+            }
+            Kind::Spawning => {
+                let fed = Some(Fed::Tasks { bytes: 1, first });
+                (Flow::Spawning, Work { fed, ..bare(Order::sequential(size, 1)) })
+            }
+        };
+        work.needs.custom = matches!(self.kind, Kind::Custom);
+        self.params.check(self.rule).ok()?;
+        flow.check(self.rule, self.verify).ok()?;
+        self.balancer.check(self.placement, flow).ok()?;
+        self.deadline.map_or(Ok(()), |_| flow.check_deadline()).ok()?;
+        work.check().ok().map(|()| work)
+    }
+
+    /// A spawning one starts with a single block.
+    pub fn blocks(&self, work: &Work) -> Loop {
+        let (count, each) = (work.order.blocks, work.order.frame(0).end);
+        let (costs, frames) = match self.kind {
+            Kind::Animated(map) if map != CostMap::None => {
+                let learning = Learning::of(map, [each as u32, 1]);
+                let costs = Costs::mapped((0..each as u32).map(|block| block % 7 * 100));
+                (
+                    costs.repeated_over(count),
+                    Some(Frames { blocks: each, input_bytes: 1000, learning }),
+                )
+            }
+            _ => (Costs::even(count), None),
+        };
+        let server_can_compute = !work.needs.custom;
+        Loop {
+            arrangement: Arrangement::new(work, self.rule, self.placement, &self.balancer, 1),
+            group_size: work.order.group_size,
+            block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
+            needs: work.needs,
+            checks: Checks { verify: self.verify, server_can_compute, ..Checks::default() },
+            frames,
+            ..Loop::new(costs, self.rule, self.params.clone())
+        }
+    }
+
+    pub fn share(&self) -> Share {
+        let span = self.deadline.map(|seconds| Duration::from_secs(seconds.into()));
+        Share { due: span.map(|span| Due { at: span, span }), ..Share::default() }
+    }
+}
+
+fn slices(every: u32, count: u32) -> Slices {
+    let (file, slice_bytes) = (Digest([0; 32].into()), 1 << 20);
+    let (end, numbering) = (u64::from(count) * slice_bytes, vec![Digit { every, count, step: 1 }]);
+    Slices { file, start: 0, end, slice_bytes, hashes: file, numbering, slots: 1 }
+}

@@ -1,0 +1,92 @@
+//! A device whose server may say anything.
+
+use std::time::Duration;
+
+use idlegrid_common::Work;
+use idlegrid_common::holdings::{Holdings, LaunchSize, Stage};
+use idlegrid_common::protocol::{DeviceInfo, ExchangeReply, Grant, SyncReply};
+use idlegrid_common::stepping::{Edge, Wavefront};
+
+use crate::messages::{decode, framed, sent};
+
+const BUSY: Duration = Duration::from_millis(50);
+
+/// Each is the reply to a sync or to an exchange. Any other is a failure of the device's.
+pub fn play(replies: &[&[u8]]) {
+    let (mut holdings, mut now) = (Holdings::new(DeviceInfo::default(), 1), Duration::ZERO);
+    for json in replies {
+        let frame = framed(json, &[]);
+        sent(&holdings.begin_call(now, Vec::new()).0);
+        now += BUSY;
+        if let Some(reply) = decode::<SyncReply>(&frame) {
+            holdings.on_reply(now, reply);
+        } else if let Some(ExchangeReply { edges }) = decode(&frame) {
+            holdings.legs().for_each(|grant| step(grant, &edges));
+        } else if let Some(of) = holdings.current().map(|grant| grant.lease.of) {
+            holdings.on_no_reply(now);
+            holdings.fail(of, Stage::Preparing, "");
+        }
+        holdings.rounds().for_each(|(_, work)| lay_out(work));
+        holdings.habits.on_supplied(1 << 20, BUSY);
+        compute(&mut holdings, 2, BUSY, now);
+        now = holdings.pace.resting_until(now).unwrap_or(now);
+        holdings.call_due();
+    }
+    holdings.into_last_calls().iter().for_each(|(request, _)| _ = sent(request));
+}
+
+/// Finishes up to so many blocks of a chunk, and as many tiles.
+pub fn compute(holdings: &mut Holdings, blocks: u64, busy: Duration, now: Duration) {
+    let work = holdings.upcoming().map(|(_, work, _)| work).find(|work| work.mesh().is_none());
+    if let Some(work) = work.cloned()
+        && let Some(run) = holdings.start(|_, _| blocks)
+    {
+        assert_eq!(holdings.tasks_of(&run).is_some(), work.fed.is_some());
+        let busy = holdings.on_launch(run.of, busy, now);
+        holdings.finish(&run, busy, &vec![0; run.range.len() as usize * work.shape.result_bytes()]);
+    }
+    let Some(Grant { lease, work, .. }) = holdings.legs().next().cloned() else { return };
+    let own = holdings.upcoming().filter(|(of, ..)| *of == lease.of);
+    let left =
+        own.flat_map(|(.., range)| lease.ranges.within(range)).flat_map(|it| it.start..it.end);
+    for position in left.take(blocks as usize).collect::<Vec<_>>() {
+        holdings.habits.on_computed(lease.of, 1, busy);
+        holdings.finish_tile(lease.id, position, busy, &vec![0; work.shape.result_bytes()]);
+    }
+}
+
+/// The sums that an agent does on work which has passed its check.
+fn lay_out(work: &Work) {
+    let blocks = work.order.blocks;
+    for position in [0, blocks / 2, blocks - 1] {
+        assert!(work.order.block_at(position).0 < blocks && work.next_slicing(position) > position);
+        for slice in work.slices_at(position) {
+            let input = &work.sliced[slice.input];
+            assert!(!input.bytes_of(slice.number).is_empty() && input.resident_bytes() > 0);
+        }
+    }
+    assert!(work.stored_bytes() > 0);
+    for size in [LaunchSize::new(work.shape, 1 << 16), LaunchSize::in_waves(work.shape, 8)] {
+        let mut size = size.fed(work);
+        size.measure(size.parts(), BUSY);
+        assert!(size.parts() > 0);
+    }
+}
+
+/// Takes a few of a lease's tiles as far as these edges let them go.
+fn step(Grant { lease, work, .. }: &Grant, edges: &[Edge]) {
+    let mesh = work.mesh().unwrap();
+    let (leg, mut tiles) = mesh.leased(&lease.ranges).unwrap();
+    tiles.truncate(8);
+    let mut front = Wavefront::new(mesh, leg, &tiles);
+    edges.iter().for_each(|&edge| front.hear(edge));
+    assert!(mesh.tiles_at_once() > 0);
+    for _ in 0..16 {
+        let given: Vec<Edge> = tiles.iter().flat_map(|&tile| front.rest(tile)).collect();
+        assert!(given.is_empty() || mesh.edges_at_once(given.into_iter()) > 0);
+        let Some((round, started)) = front.start(4) else { return };
+        assert!(!mesh.steps_of(round).is_empty());
+        front.finish(&started, BUSY);
+        tiles = started;
+    }
+}
