@@ -84,7 +84,7 @@ fn the_benchmarks_find_every_acknowledged_chunk_stored(database: Database) {
     };
     let flat_out = bench("dispatch --agents 3 --seconds 1");
     assert!(flat_out["chunks"].as_f64() >= flat_out["chunks_per_second"].as_f64(), "{flat_out}");
-    let paced = bench("dispatch --agents 150 --seconds 2 --every 1");
+    let paced = bench("dispatch --agents 150 --seconds 2 --every 1 --tls");
     assert!(paced["chunks"] == 300 && paced["server_peak_mib"].as_f64() > Some(1.0), "{paced}");
     let restart = bench("restart --agents 300 --results 2000");
     assert!(restart["all_back_seconds"].as_f64() > restart["ready_seconds"].as_f64(), "{restart}");

@@ -215,6 +215,11 @@ impl Scheduler {
         self.rounds.get(&of).map(|round| self.classes.lacks(&round.needs)).unwrap_or_default()
     }
 
+    /// Whether an [`Event::Met`] would tell it nothing.
+    pub fn has_met(&self, host: HostId) -> bool {
+        self.standings.contains_key(&host)
+    }
+
     /// How many devices are online.
     pub fn devices_online(&self) -> u64 {
         self.devices.len() as u64

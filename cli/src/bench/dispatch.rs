@@ -12,7 +12,7 @@ use idlegrid_agent::process::Outcome;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
 
-use super::load::{self, Caller, Rig, percentile};
+use super::load::{self, Caller, Rig, Setup, percentile};
 
 /// More than any server takes.
 const MOST_CHUNKS_A_SECOND: usize = 100_000;
@@ -28,14 +28,13 @@ pub struct Dispatch {
     /// Have each report once in so many seconds, as agents at work do [default: as fast as it is answered]
     #[arg(long, value_name = "S", value_parser = count_parser(60))]
     every: Option<usize>,
-    /// A scratch database, which keeps the hosts and their results [default: SQLite in a temporary folder]
-    #[arg(long, value_name = "URL")]
-    database: Option<String>,
+    #[command(flatten)]
+    setup: Setup,
 }
 
 impl Dispatch {
     pub async fn run(self) -> Result<Outcome> {
-        let mut rig = Rig::start(self.database).await?;
+        let mut rig = Rig::start(self.setup).await?;
         let rate = self.every.map_or(MOST_CHUNKS_A_SECOND, |every| self.agents.div_ceil(every));
         let jobs = rig.submit(rate * self.seconds + 3 * self.agents).await?;
         let fleet = rig.enrol(self.agents).await?;

@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_common::{JobId, JoinLink};
 use tempfile::TempDir;
@@ -13,18 +14,28 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use super::script::{Script, submit_blocks};
-use super::wire::Wire;
+use super::wire::{Wire, host_of};
 use crate::client::Client;
 
 /// About the most that a picture has.
 const JOB_BLOCKS: usize = 1_000_000;
 const JOINING_AT_ONCE: usize = 64;
 
+#[derive(Args)]
+pub struct Setup {
+    /// A scratch database, which keeps the hosts and their results [default: SQLite in a temporary folder]
+    #[arg(long, value_name = "URL")]
+    database: Option<String>,
+    /// Encrypt every connection, as a server does beyond loopback
+    #[arg(long)]
+    tls: bool,
+}
+
 pub struct Rig {
     server: Child,
     pub link: JoinLink,
     pub client: Client,
-    database: Option<String>,
+    setup: Setup,
     folder: TempDir,
 }
 
@@ -70,13 +81,13 @@ pub fn percentile(times: &mut [Duration], percent: usize) -> f64 {
 }
 
 impl Rig {
-    pub async fn start(database: Option<String>) -> Result<Self> {
+    pub async fn start(setup: Setup) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("idlegrid-").tempdir()?;
-        let server = serve(&folder, "127.0.0.1:0", database.as_deref()).await?;
+        let server = serve(&folder, "127.0.0.1:0", &setup).await?;
         let read = |name| std::fs::read_to_string(folder.path().join(name));
         let link: JoinLink = read("join.url")?.trim().parse()?;
         let client = Client::new(&link.server, read("admin.token")?.trim())?;
-        Ok(Self { server, link, client, database, folder })
+        Ok(Self { server, link, client, setup, folder })
     }
 
     pub async fn kill(&mut self) -> Result<()> {
@@ -85,8 +96,8 @@ impl Rig {
 
     /// On the same port. Returns once it is ready.
     pub async fn start_again(&mut self) -> Result<()> {
-        let address = self.link.server.url.trim_start_matches("http://");
-        self.server = serve(&self.folder, address, self.database.as_deref()).await?;
+        let address = host_of(&self.link.server);
+        self.server = serve(&self.folder, address, &self.setup).await?;
         Ok(())
     }
 
@@ -102,7 +113,7 @@ impl Rig {
     /// Each then holds a lease.
     pub async fn enrol(&self, count: usize) -> Result<Vec<Caller>> {
         let join = async |number| {
-            let mut wire = Wire::new(&self.link.server);
+            let mut wire = Wire::new(&self.link.server)?;
             Ok(Caller { script: Script::join(&mut wire, &self.link, number).await?, wire })
         };
         stream::iter(0..count).map(join).buffer_unordered(JOINING_AT_ONCE).try_collect().await
@@ -131,7 +142,7 @@ impl Rig {
 }
 
 /// Returns once it is ready. None of the user's own settings reaches it.
-async fn serve(data: &TempDir, address: &str, database: Option<&str>) -> Result<Child> {
+async fn serve(data: &TempDir, address: &str, setup: &Setup) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command
         // No lease expires while a large fleet joins.
@@ -144,7 +155,8 @@ async fn serve(data: &TempDir, address: &str, database: Option<&str>) -> Result<
     {
         command.env_remove(name);
     }
-    command.envs(database.map(|url| ("IDLEGRID_DATABASE", url)));
+    command.args(setup.tls.then_some("--tls"));
+    command.envs(setup.database.as_ref().map(|url| ("IDLEGRID_DATABASE", url)));
     let mut server = command.stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
     let mut lines =
         BufReader::new(server.stdout.as_mut().context("the server has no output")?).lines();

@@ -110,7 +110,7 @@ impl Pages {
         note(format_args!("Computing {} chunks on {} hosts", self.chunks, self.hosts));
         let left = &AtomicU64::new(self.chunks as u64);
         let drive = async |first: usize| {
-            let (mut hosts, wire) = (Vec::new(), &mut Wire::new(&link.server));
+            let (mut hosts, wire) = (Vec::new(), &mut Wire::new(&link.server)?);
             for number in (first..self.hosts).step_by(CALLERS) {
                 hosts.push(Script::join(wire, link, number).await?);
             }

@@ -13,7 +13,7 @@ use idlegrid_agent::process::{Outcome, note};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::load::{self, Caller, Rig};
+use super::load::{self, Caller, Rig, Setup};
 
 /// So many of the agents make the history, as fast as they are answered.
 const BUSY_AGENTS: usize = 256;
@@ -26,14 +26,13 @@ pub struct Restart {
     /// How many agents hold a lease when the server is killed
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count_parser(50_000))]
     agents: usize,
-    /// A scratch database, which keeps the hosts and their results [default: SQLite in a temporary folder]
-    #[arg(long, value_name = "URL")]
-    database: Option<String>,
+    #[command(flatten)]
+    setup: Setup,
 }
 
 impl Restart {
     pub async fn run(self) -> Result<Outcome> {
-        let (mut rig, tenth) = (Rig::start(self.database).await?, self.results.div_ceil(10));
+        let (mut rig, tenth) = (Rig::start(self.setup).await?, self.results.div_ceil(10));
         let jobs = rig.submit(12 * tenth + 3 * self.agents).await?;
         note(format_args!("Storing {} results", 11 * tenth));
         let mut fleet = rig.enrol(self.agents).await?;

@@ -2,30 +2,47 @@
 //! would take as much of them as the server does.
 
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use idlegrid_common::{Address, SplitMix64};
+use idlegrid_common::{Address, SplitMix64, pin};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
 const AGENT: &str = concat!("idlegrid/", env!("CARGO_PKG_VERSION"));
 /// A reply that grants a lease fits into this.
 const READ_BYTES: usize = 2048;
 const MOST_TRIES: u32 = 100;
 
+trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
 pub struct Wire {
     host: String,
-    stream: Option<TcpStream>,
+    tls: Option<TlsConnector>,
+    stream: Option<Box<dyn Stream>>,
     /// How often it has been told to come back later, or been cut off.
     pub setbacks: u64,
 }
 
 impl Wire {
     /// It connects when it is first used, and again if the server has closed it.
-    pub fn new(server: &Address) -> Self {
-        Self { host: server.url.trim_start_matches("http://").into(), stream: None, setbacks: 0 }
+    pub fn new(server: &Address) -> Result<Self> {
+        let tls =
+            server.fingerprint.map(pin::config).transpose()?.map(|config| Arc::new(config).into());
+        Ok(Self { host: host_of(server).into(), tls, stream: None, setbacks: 0 })
+    }
+
+    async fn connect(&mut self) -> Result<Box<dyn Stream>> {
+        let stream = TcpStream::connect(&self.host).await?;
+        stream.set_nodelay(true)?;
+        Ok(match &self.tls {
+            Some(tls) => Box::new(tls.connect("localhost".try_into()?, stream).await?),
+            None => Box::new(stream),
+        })
     }
 
     pub fn hang_up(&mut self) {
@@ -66,9 +83,10 @@ impl Wire {
     async fn send<T: DeserializeOwned>(&mut self, call: &[u8]) -> Result<Result<T, usize>> {
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
-            None => TcpStream::connect(&self.host).await?,
+            None => self.connect().await?,
         };
         stream.write_all(call).await?;
+        stream.flush().await?;
         let mut reply = Vec::new();
         loop {
             reply.reserve(READ_BYTES);
@@ -96,4 +114,9 @@ impl Wire {
             return Ok(Ok(serde_json::from_slice(body)?));
         }
     }
+}
+
+/// `HOST:PORT`.
+pub fn host_of(server: &Address) -> &str {
+    server.url.rsplit('/').next().unwrap_or_default()
 }

@@ -18,7 +18,7 @@ use crate::store::NewAttempt;
 /// The most calls that wait for a commit; more are told to come back.
 pub const QUEUE_LENGTH: usize = 4096;
 /// The most calls in one commit.
-const GROUP_SIZE: usize = 512;
+const GROUP_SIZE: usize = 256;
 /// How long rulings that could not be stored wait for the next try.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 

@@ -15,7 +15,9 @@ impl Grid {
     /// Makes sure that the scheduler knows a host, which it would otherwise trust.
     pub(super) fn meet(self: &Arc<Self>, host: &Host) -> Standing {
         let mut live = self.live();
-        self.handle(&mut live, Event::Met(host.id, host.standing));
+        if !live.scheduler.has_met(host.id) {
+            self.handle(&mut live, Event::Met(host.id, host.standing));
+        }
         let site = host.site.as_ref().map(SiteName::id);
         if live.scheduler.site(host.id) != site {
             self.handle(&mut live, Event::Sited(host.id, site));

@@ -78,7 +78,7 @@ pub struct Grid {
     live: Mutex<Live>,
     /// The scheduler's time counts from here.
     epoch: Instant,
-    /// When the scheduler next wants a tick.
+    /// No later than when the scheduler next wants a tick.
     deadline: tokio::sync::watch::Sender<Option<Instant>>,
     timing: Timing,
     views: Views,
@@ -203,13 +203,29 @@ impl Grid {
         grid.spawn(Arc::clone(&grid).keep_noting());
         grid.spawn(Arc::clone(&grid).keep_tidy());
         grid.spawn(Arc::clone(&grid).keep_caps());
-        grid.spawn(Arc::clone(&grid).commit_groups(queue));
+        grid.spawn_apart("committer", Arc::clone(&grid).commit_groups(queue))?;
         Ok(grid)
     }
 
     /// Runs a task until the server stops.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
+    }
+
+    /// The same on a thread of its own, for a task that calls wait for. Among theirs it would queue anew at
+    /// each step.
+    fn spawn_apart(
+        &self,
+        name: &str,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<()> {
+        let (stop, runtime) = (self.stop.clone(), tokio::runtime::Handle::current());
+        // The runtime may be gone once the server has stopped, so the task must not be polled then.
+        let running = async move {
+            tokio::select! { biased; () = stop.cancelled() => {}, () = task => {} }
+        };
+        std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(running))?;
+        Ok(())
     }
 
     fn live(&self) -> MutexGuard<'_, Live> {
@@ -258,7 +274,11 @@ impl Grid {
             }
         }
         let next = live.scheduler.next_deadline().map(|deadline| self.epoch + deadline);
-        self.deadline.send_if_modified(|set| std::mem::replace(set, next) != next);
+        // A tick that comes too early does no harm, and most events only put the next one off.
+        let is_sooner =
+            |set: &Option<Instant>| next.is_some_and(|next| set.is_none_or(|set| next < set));
+        self.deadline
+            .send_if_modified(|set| is_sooner(set) && std::mem::replace(set, next) != next);
     }
 
     /// On a thread of its own, so that no call waits for it.
@@ -280,7 +300,9 @@ impl Grid {
             tokio::select! {
                 _ = deadline.changed() => {}
                 () = tokio::time::sleep_until(next.unwrap_or(self.epoch)), if next.is_some() => {
-                    self.handle(&mut self.live(), Event::Tick);
+                    let mut live = self.live();
+                    self.deadline.send_replace(None);
+                    self.handle(&mut live, Event::Tick);
                 }
             }
         }

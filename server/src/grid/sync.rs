@@ -34,18 +34,13 @@ impl Grid {
         payload: Bytes,
     ) -> Result<SyncReply, Refusal> {
         check_limits(&request, payload.len())?;
-        self.live().check_claims(&request)?;
         for device in [&mut request.device].into_iter().chain(&mut request.custom_device) {
             device.name = plain_text(&device.name, MAX_NAME_BYTES);
             device.driver = plain_text(&device.driver, MAX_NAME_BYTES);
         }
-        self.live().fleet.on_call(host, &request);
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
-        request.claims.iter().for_each(|claim| self.live().employ(host.id, claim.lease.of));
         let id = DeviceId { host: host.id, index: request.device.index };
-        let news = self.live().on_usage(id, &request);
-        self.live().meter(host, &request, news);
-        self.live().trim_stocks(&mut request);
+        self.live().take_in(host, id, &mut request)?;
 
         let (mut refusals, mut admitted, mut rest) = (Vec::new(), Vec::new(), payload.clone());
         for report in std::mem::take(&mut request.reports) {
@@ -174,7 +169,7 @@ impl Grid {
 
     /// The scheduler's answer, which may not come until there is work.
     async fn ask(self: &Arc<Self>, host: &Host, request: SyncRequest) -> Result<Answer, Refusal> {
-        let (caller, answer) = oneshot::channel();
+        let (caller, mut answer) = oneshot::channel();
         let device = DeviceId { host: host.id, index: request.device.index };
         let _call = {
             let mut live = self.live();
@@ -185,6 +180,9 @@ impl Grid {
                 &mut live,
                 Event::Called { ticket, host: host.id, request: Box::new(request) },
             );
+            if let Ok(at_once) = answer.try_recv() {
+                return Ok(at_once);
+            }
             OpenCall { grid: self, device, ticket }
         };
         let answer = self.stop.run_until_cancelled(answer).await.and_then(Result::ok);
@@ -193,6 +191,22 @@ impl Grid {
 }
 
 impl Live {
+    /// What a call with genuine claims tells, apart from its results.
+    fn take_in(
+        &mut self,
+        host: &Host,
+        id: DeviceId,
+        request: &mut SyncRequest,
+    ) -> Result<(), Refusal> {
+        self.check_claims(request)?;
+        self.fleet.on_call(host, request);
+        request.claims.iter().for_each(|claim| self.employ(host.id, claim.lease.of));
+        let news = self.on_usage(id, request);
+        self.meter(host, request, news);
+        self.trim_stocks(request);
+        Ok(())
+    }
+
     fn employ(&mut self, host: HostId, of: RoundId) {
         self.jobs.entry(of.job).and_modify(|job| _ = job.workers.entry(host).or_default());
     }

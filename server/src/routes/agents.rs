@@ -1,11 +1,11 @@
 //! The calls that agents make.
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use bytes::Bytes;
 use idlegrid_common::protocol::{
     ExchangeReply, ExchangeRequest, JoinReply, JoinRequest, RestRequest, SplitRequest, SyncReply,
@@ -21,6 +21,7 @@ use super::body::{self, Message};
 use super::directory::Credential;
 use super::download::{self, File};
 use super::{App, AppState};
+use crate::listener::Lull;
 use crate::quotas::Room;
 use crate::refusal::Refusal;
 use crate::store::{Host, NewHost, Person};
@@ -135,11 +136,11 @@ pub async fn sync_device(
     State(app): AppState,
     host: Host,
     body: Body,
-) -> Result<Json<SyncReply>, Refusal> {
+) -> Result<impl IntoResponse, Refusal> {
     app.grid.require_room()?;
     let (request, payload, _room) = read_frame::<SyncRequest>(&app, &host, body).await?;
     check_version(request.version)?;
-    Ok(Json(app.grid.sync(&host, request, payload).await?))
+    Ok((Extension(Lull), Json(app.grid.sync(&host, request, payload).await?)))
 }
 
 /// Trade a stepped job's edges, and fetch its tiles.

@@ -1,5 +1,7 @@
-//! What every call gets: an id, a line in the log, a count, and the headers that confine a browser.
+//! What every call gets: an id, a line in the log, a count, one form of error, and the headers that confine a
+//! browser. It is one layer, as each costs every call a few allocations.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,15 +9,16 @@ use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
-use axum::http::{HeaderName, HeaderValue};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
 use idlegrid_common::SplitMix64;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::AppState;
 use super::session::PAGE_HEADER;
+use super::{AppState, problem};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_ID_BYTES: usize = 64;
@@ -56,7 +59,10 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
 
     // At this level, so that a line has its id whatever is left out of the log.
     let span = tracing::error_span!("call", request_id = %id);
-    let mut reply = next.run(call).instrument(span.clone()).await;
+    let reply = AssertUnwindSafe(next.run(call)).catch_unwind().instrument(span.clone()).await;
+    let fault =
+        |_| (StatusCode::INTERNAL_SERVER_ERROR, "the server has a fault, and its log says where");
+    let mut reply = problem::from_plain_error(reply.map_err(fault).into_response()).await;
     let (status, time) = (reply.status().as_u16(), began.elapsed());
     app.grid.metrics.on_call(method, route, status, time);
     let (has_failed, ms) = (status >= 400, time.as_micros() as f64 / 1e3);

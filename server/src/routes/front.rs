@@ -10,7 +10,7 @@ use axum::http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use futures_util::stream;
 use idlegrid_common::protocol::TERM_HEADER;
 use idlegrid_common::{Address, Digest, pin};
@@ -23,6 +23,7 @@ use super::door::Door;
 use super::peers::{self, ERRAND, ESCORT, Errand, Escort, MISDIRECTED};
 use super::{Settings, body, every_call, pages, problem};
 use crate::blobs::Blobs;
+use crate::listener::Lull;
 use crate::refusal::Refusal;
 use crate::store::{Store, Term};
 
@@ -181,6 +182,7 @@ async fn pass_on(
 
 impl Follower {
     fn pass_back(&self, mut reply: reqwest::Response, post: watch::Receiver<Post>) -> Response {
+        let is_sync = reply.status().is_success() && reply.url().path() == "/api/v1/agent/sync";
         let (status, mut headers) = (reply.status(), std::mem::take(reply.headers_mut()));
         [CONNECTION, TRANSFER_ENCODING].iter().for_each(|name| _ = headers.remove(name));
         let body = match headers.remove(ERRAND).as_ref().and_then(peers::from_header) {
@@ -201,7 +203,7 @@ impl Follower {
                 },
             )),
         };
-        let mut reply = (status, body).into_response();
+        let mut reply = (status, is_sync.then_some(Extension(Lull)), body).into_response();
         *reply.headers_mut() = headers;
         reply
     }

@@ -40,7 +40,6 @@ use bytes::Bytes;
 use idlegrid_common::JoinLink;
 use idlegrid_common::api::Role;
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
-use tower_http::catch_panic::CatchPanicLayer;
 use utoipa::OpenApi;
 
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
@@ -160,8 +159,6 @@ pub fn app(grid: Arc<Grid>, settings: Settings, peers: Option<Peers>) -> Router 
     tokio::spawn(async move { keeper.door.directory.learn_hosts(&keeper.grid.store).await });
     let router = router
         .merge(pages::routes())
-        .layer(CatchPanicLayer::new())
-        .layer(middleware::map_response(problem::from_plain_error))
         .layer(middleware::from_fn_with_state(Arc::clone(&app), every_call::observe))
         .with_state(app);
     match peers {

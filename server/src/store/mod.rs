@@ -63,6 +63,7 @@ const SQLITE_WRITER: &str = "PRAGMA cache_size = -32768; PRAGMA journal_size_lim
 /// Every write goes by keys. A plan that is made while a table is small would scan it, and is kept as it grows.
 const POSTGRES_WRITER: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
                                SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan";
+const FRESH: Duration = Duration::from_millis(100);
 const READERS: u32 = 4;
 
 /// The URL of the SQLite database in a file, whatever characters its path has.
@@ -92,7 +93,14 @@ impl Store {
         let pool = |connections, settings: &'static [&'static str]| {
             let options = AnyPoolOptions::new()
                 .max_connections(connections)
-                .acquire_timeout(Duration::from_secs(10));
+                .acquire_timeout(Duration::from_secs(10))
+                .test_before_acquire(false)
+                // One that was in use a moment ago is not worth a round trip.
+                .before_acquire(|connection, facts| {
+                    Box::pin(async move {
+                        Ok(facts.idle_for < FRESH || connection.ping().await.is_ok())
+                    })
+                });
             let options = options.after_connect(move |connection, _| {
                 Box::pin(async move {
                     for &sql in settings {

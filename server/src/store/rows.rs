@@ -8,13 +8,23 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::Dialect;
 
-/// A statement has a power of two of rows, so that few are ever prepared.
-const MOST_ROWS: usize = 128;
+/// A statement has room for a power of two of rows, or half as many again, so that few are ever prepared.
+const MOST_ROWS: usize = 256;
 
 pub(super) enum Value {
     Number(Option<i64>),
     Text(Option<String>),
     Bytes(Option<Vec<u8>>),
+}
+
+impl Value {
+    fn null(&self) -> Self {
+        match self {
+            Self::Number(_) => Self::Number(None),
+            Self::Text(_) => Self::Text(None),
+            Self::Bytes(_) => Self::Bytes(None),
+        }
+    }
 }
 
 impl From<u64> for Value {
@@ -29,7 +39,7 @@ impl From<String> for Value {
     }
 }
 
-/// Runs `sql` with `VALUES` and these rows in the place of `{rows}`, and returns what it does. Both databases
+/// Runs `sql` with a query for these rows in the place of `{rows}`, and returns what it does. Both databases
 /// call their columns `column1`, `column2` and so on.
 pub(super) async fn for_rows(
     connection: &mut AnyConnection,
@@ -37,9 +47,13 @@ pub(super) async fn for_rows(
     rows: Vec<impl IntoIterator<Item = impl Into<Value>>>,
 ) -> Result<Vec<AnyRow>> {
     let (dialect, mut rows, mut returned) = (Dialect::of(connection), rows.into_iter(), Vec::new());
-    while let Some(power) = rows.len().min(MOST_ROWS).checked_ilog2() {
-        let values: Vec<Value> = rows.by_ref().take(1 << power).flatten().map(Into::into).collect();
-        let text = sql.replace("{rows}", &places(dialect, 1 << power, values.len() >> power));
+    while let count @ 1.. = rows.len().min(MOST_ROWS) {
+        let mut values: Vec<Value> = rows.by_ref().take(count).flatten().map(Into::into).collect();
+        let (width, room) =
+            (values.len() / count, count.next_multiple_of((count.next_power_of_two() / 4).max(1)));
+        (values.len()..room * width).for_each(|at| values.push(values[at % width].null()));
+        values.push((count as u64).into());
+        let text = sql.replace("{rows}", &selection(dialect, room, width));
         let query =
             values.into_iter().fold(sqlx::query(AssertSqlSafe(text)), |query, value| match value {
                 Value::Number(number) => query.bind(number),
@@ -51,16 +65,18 @@ pub(super) async fn for_rows(
     Ok(returned)
 }
 
-fn places(dialect: Dialect, rows: usize, width: usize) -> String {
-    let mut text = String::from("VALUES (");
-    for place in 1..=rows * width {
+/// Its last argument says how many of the rows count.
+fn selection(dialect: Dialect, rows: usize, width: usize) -> String {
+    let (mut text, places) = (String::from("SELECT * FROM (VALUES ("), rows * width);
+    for place in 1..=places + 1 {
         match dialect {
             // It would search all names for each numbered one.
             Dialect::Sqlite => text.push('?'),
             Dialect::Postgres => _ = write!(text, "${place}"),
         }
         text += match place % width {
-            0 if place == rows * width => ")",
+            _ if place > places => "",
+            0 if place == places => ")) AS room LIMIT ",
             0 => "),(",
             _ => ",",
         };

@@ -22,9 +22,7 @@ impl Writer {
 
     /// The lock that it takes keeps the next term from beginning until this has ended, one way or the other.
     pub async fn begin(&self) -> Result<Transaction<'static, Any>> {
-        // A caller who hangs up in the middle of `BEGIN` must not leave the connection within a transaction.
-        let (pool, opening) = (self.pool.clone(), self.opening);
-        let mut transaction = tokio::spawn(async move { pool.begin_with(opening).await }).await??;
+        let mut transaction = self.pool.begin_with(self.opening).await?;
         if let Some(Term(term)) = self.term {
             let fence = sqlx::query("SELECT term FROM leader WHERE term = $1 FOR KEY SHARE");
             let rows = fence.bind(term.cast_signed()).fetch_all(&mut *transaction).await?;

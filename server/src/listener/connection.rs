@@ -1,0 +1,182 @@
+//! One connection, from its first byte to its last call. There may be one for each device of a large fleet, so
+//! what it needs only at times is on the heap, and only then.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::Request;
+use futures_util::future::poll_fn;
+use futures_util::{FutureExt, TryFutureExt};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
+
+use super::{App, Line};
+use crate::refusal::Refusal;
+
+/// A stranger's connection takes no new call after this long, and is cut a little later.
+const STRANGER_TIME: Duration = Duration::from_secs(10);
+const LAST_CALL_TIME: Duration = Duration::from_secs(2);
+/// Anybody's is closed after this long with no call. It is longer than clients keep theirs.
+const IDLE_TIME: Duration = Duration::from_secs(120);
+/// The most that a connection buffers, and so the largest head of a call.
+const BUFFER_BYTES: usize = 64 << 10;
+/// How every TLS connection begins.
+const TLS_HANDSHAKE: u8 = 0x16;
+/// A lull that has lasted this long is likely to last seconds.
+const LULL_TIME: Duration = Duration::from_millis(200);
+
+/// It marks the reply to a call that was read to its end, and whose caller will be quiet for a while. The
+/// connection then does without its buffers, which are most of what a host costs the server.
+#[derive(Clone)]
+pub struct Lull;
+
+pub(super) struct Connection {
+    pub line: Arc<Line>,
+    pub app: App,
+    pub stop: CancellationToken,
+    pub opened: Instant,
+}
+
+/// Tells when the latest call has been answered with a [`Lull`], and no other has followed.
+#[derive(Default)]
+struct Quiet {
+    /// Counts calls twice over, and is odd within a lull.
+    turn: AtomicU64,
+    began: Notify,
+}
+
+impl Quiet {
+    fn on_call(&self) {
+        self.turn.store((self.turn.load(Ordering::Relaxed) | 1) + 1, Ordering::Relaxed);
+    }
+
+    fn on_lull(&self) {
+        self.turn.fetch_or(1, Ordering::Relaxed);
+        self.began.notify_one();
+    }
+
+    async fn has_lasted(&self) {
+        loop {
+            self.began.notified().await;
+            let turn = self.turn.load(Ordering::Relaxed);
+            sleep(LULL_TIME).await;
+            if turn % 2 == 1 && turn == self.turn.load(Ordering::Relaxed) {
+                return;
+            }
+        }
+    }
+}
+
+impl Connection {
+    /// With TLS, plain HTTP is still served to this PC.
+    pub async fn open(
+        mut self,
+        stream: TcpStream,
+        tls: Option<TlsAcceptor>,
+        is_local: bool,
+    ) -> io::Result<()> {
+        if let Some(tls) = tls {
+            let (deadline, mut first) = (self.opened + STRANGER_TIME, [0]);
+            timeout_at(deadline, self.stop.run_until_cancelled(stream.peek(&mut first)))
+                .await?
+                .transpose()?;
+            if first == [TLS_HANDSHAKE] {
+                let greeting = timeout_at(deadline, tls.accept(stream).map_ok(Box::new)).boxed();
+                let stream = greeting.await??;
+                return self.answer(stream).await;
+            }
+            if !is_local {
+                let advice = "this server speaks only https:// to other PCs; its join links say how to reach it";
+                self.app =
+                    Arc::new(|| Router::new().fallback(async || Refusal::Malformed(advice.into())));
+            }
+        }
+        self.answer(stream).await
+    }
+
+    async fn answer(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> io::Result<()> {
+        // Room for the one byte that ends a lull. Larger reads pass it by.
+        let mut stream = BufReader::with_capacity(1, stream);
+        loop {
+            let may_go_on;
+            (stream, may_go_on) = Box::pin(self.answer_until_lull(stream)).await?;
+            let next_call = self.stop.run_until_cancelled(stream.fill_buf().map_ok(<[u8]>::len));
+            let goes_on = async move {
+                may_go_on && matches!(timeout(IDLE_TIME, next_call).await, Ok(Some(Ok(1))))
+            };
+            if !goes_on.await {
+                return timeout(LAST_CALL_TIME, stream.shutdown()).await?;
+            }
+        }
+    }
+
+    /// Returns whether it is a lull that has ended the calls.
+    async fn answer_until_lull<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+        &self,
+        stream: S,
+    ) -> io::Result<(S, bool)> {
+        let quiet = Arc::new(Quiet::default());
+        let (app, line, watcher) = (self.app.clone(), Arc::clone(&self.line), Arc::clone(&quiet));
+        let service = service_fn(move |mut call: Request<_>| {
+            call.extensions_mut().insert(Arc::clone(&line));
+            let quiet = Arc::clone(&watcher);
+            quiet.on_call();
+            app().oneshot(call).inspect_ok(move |reply| {
+                _ = reply.extensions().get::<Lull>().map(|_| quiet.on_lull())
+            })
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(BUFFER_BYTES);
+        let mut calls = http.serve_connection(TokioIo::new(stream), service);
+        let interruption = async {
+            tokio::select! {
+                () = self.stop.cancelled() => false,
+                () = self.is_strangers_after(STRANGER_TIME) => false,
+                () = quiet.has_lasted() => true,
+            }
+        };
+        let is_lull = tokio::select! {
+            biased;
+            ended = poll_fn(|context| calls.poll_without_shutdown(context)) => {
+                ended.map_err(io::Error::other)?;
+                return Ok((calls.into_parts().io.into_inner(), false));
+            }
+            is_lull = interruption => is_lull,
+        };
+        Pin::new(&mut calls).graceful_shutdown();
+        tokio::select! {
+            ended = poll_fn(|context| calls.poll_without_shutdown(context)) => ended.map_err(io::Error::other)?,
+            () = self.is_strangers_after(STRANGER_TIME + LAST_CALL_TIME) => return Err(io::ErrorKind::TimedOut.into()),
+        }
+        let parts = calls.into_parts();
+        Ok((
+            parts.io.into_inner(),
+            is_lull && parts.read_buf.is_empty() && !self.line.is_strangers(),
+        ))
+    }
+
+    /// Never ends if it is not.
+    async fn is_strangers_after(&self, time: Duration) {
+        if self.line.is_strangers() {
+            sleep_until(self.opened + time).await;
+        }
+        if !self.line.is_strangers() {
+            std::future::pending().await
+        }
+    }
+}
