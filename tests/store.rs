@@ -11,8 +11,8 @@ use idlegrid_common::{
 };
 use idlegrid_scheduler::{Findings, HostFindings, Judgement, Ruling, Standing};
 use idlegrid_server::store::{
-    Closing, Ending, Job, JobFilter, NewAttempt, NewHost, NewJob, NewSecret, Price, Purpose, ROOT,
-    Store, StoredResult, sqlite_url,
+    Closing, Ending, Job, JobFilter, NewAttempt, NewHost, NewJob, NewSecret, Price, Purpose,
+    RECAP_LENGTH, ROOT, Store, StoredResult, sqlite_url,
 };
 
 use crate::support::postgres::Database;
@@ -23,6 +23,7 @@ on_both_databases!(
     many_callers_at_once_meet_no_lock,
     credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database,
     rulings_revoke_blocks_flag_jobs_and_withdraw_credit,
+    recaps_say_what_the_rows_do_even_after_a_revocation,
     a_database_from_a_later_release_is_refused
 );
 
@@ -294,8 +295,7 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
                         DROP INDEX jobs_by_request; DROP INDEX jobs_by_end; DROP INDEX job_files_by_digest; DROP INDEX attempts_by_blob;
                         DELETE FROM job_files WHERE role = 'input';
                         DROP INDEX hosts_by_account; DROP INDEX jobs_by_account;
-                        DROP TABLE pins; DROP TABLE spent_keys; DROP INDEX jobs_to_prune; DROP INDEX attempts_by_job;
-                        CREATE INDEX attempts_by_job ON attempts (job, id);
+                        DROP TABLE pins; DROP TABLE spent_keys; DROP TABLE recaps; DROP INDEX jobs_to_prune;
                         DELETE FROM _sqlx_migrations WHERE version >= 3;".to_owned();
         if url.starts_with("postgres") {
             back += "DROP TABLE leader; ALTER TABLE attempts DROP CONSTRAINT attempts_once;
@@ -381,6 +381,34 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
         store.append(&[strike(2)], &[]).await.unwrap();
         store.end_job(open, &Ending::Cancelled, &with_blocks(2)).await.unwrap();
         assert_eq!(totals().await, (32, 0.0, 0.0));
+    });
+}
+
+fn recaps_say_what_the_rows_do_even_after_a_revocation(database: Database) {
+    with_url(database, async |url| {
+        let store = Store::open(url).await.unwrap();
+        let (of, count) = (RoundId::first(add_job(&store).await.id), 2 * RECAP_LENGTH as u64 + 77);
+        let first = attempt(&store, of.job, 0, StoredResult::Inline(vec![1].into())).await;
+        let ranges = (0..count).map(|at| BlockRange::new(at, at + 1));
+        let all: Vec<_> =
+            ranges.map(|range| (NewAttempt { range, ..first.clone() }, range.into())).collect();
+        append(&store, &Vec::from_iter(all.iter().map(|(new, set)| (new, set)))).await.unwrap();
+        let recaps = async || {
+            [store.recap(of).await, store.recap(of).await, store.recap(of).await]
+                .map(Result::unwrap)
+        };
+        let plain = store.deliveries(of).await.unwrap();
+        assert_eq!((plain.len() as u64, recaps().await), (count, [true, true, false]));
+        assert_eq!(store.deliveries(of).await.unwrap(), plain);
+
+        let blocks = BlockRange::new(0, 5).into();
+        store
+            .append(&[Ruling::Revoked { of, host: first.host, until: plain[9].id, blocks }], &[])
+            .await
+            .unwrap();
+        assert_eq!(accepted(&store, of).await, BlockRange::new(5, count).into());
+        assert_eq!(recaps().await, [true, true, false]);
+        assert_eq!(store.deliveries(of).await.unwrap().iter().filter(|it| it.is_void).count(), 10);
     });
 }
 

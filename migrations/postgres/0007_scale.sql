@@ -31,3 +31,12 @@ CREATE TABLE spent_keys (
     digest TEXT PRIMARY KEY,
     spent BIGINT NOT NULL
 );
+
+-- What a restart needs of a round's attempts up to one, packed. It can always be made again from them.
+CREATE TABLE recaps (
+    job BIGINT NOT NULL,
+    round BIGINT NOT NULL,
+    last_attempt BIGINT NOT NULL,
+    packed BYTEA NOT NULL,
+    PRIMARY KEY (job, round, last_attempt)
+);

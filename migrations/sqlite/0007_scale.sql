@@ -31,8 +31,7 @@ UPDATE sqlite_sequence SET name = 'rekeyed' WHERE name = 'attempts';
 DROP TABLE attempts;
 ALTER TABLE rekeyed RENAME TO attempts;
 
--- It has all that a restart reads, which then need not step over the results.
-CREATE INDEX attempts_by_job ON attempts (job, id, round, host, range_start, range_end, accepted, checks);
+CREATE INDEX attempts_by_job ON attempts (job, id);
 CREATE INDEX attempts_by_blob ON attempts (result_digest) WHERE result_digest <> '';
 
 -- Whether its attempts and its lanes are all there (0), being deleted (1) or gone (2).
@@ -50,4 +49,13 @@ CREATE TABLE pins (
 CREATE TABLE spent_keys (
     digest TEXT PRIMARY KEY,
     spent BIGINT NOT NULL
+);
+
+-- What a restart needs of a round's attempts up to one, packed. It can always be made again from them.
+CREATE TABLE recaps (
+    job BIGINT NOT NULL,
+    round BIGINT NOT NULL,
+    last_attempt BIGINT NOT NULL,
+    packed BLOB NOT NULL,
+    PRIMARY KEY (job, round, last_attempt)
 );

@@ -142,7 +142,9 @@ impl Ledger {
             if needs_runs {
                 self.fill(part);
             }
-            self.cast(part, vote, Some(is_drawn));
+            if !self.runs.is_empty() {
+                self.cast(part, vote, Some(is_drawn));
+            }
         }
         for part in delivery.checks.iter().filter(|_| !is_void) {
             self.cast(part, Vote { is_accepted: false, ..vote }, None);

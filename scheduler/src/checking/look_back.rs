@@ -6,6 +6,9 @@ use super::votes::{Vote, Votes};
 use super::{Comparison, Delivery, FORGIVEN_AFTER, Ledger, Note, Ruling, Standing};
 use crate::{Effect, Fault, Scheduler};
 
+/// How many of a restart's deliveries the ledger takes in before the rest of its round follows.
+const RECORDED_AT_ONCE: usize = 4096;
+
 /// A host that is outvoted this often in a round, and is not to blame, is left out of it.
 const BARRING_CONVICTIONS: u32 = 2;
 
@@ -50,13 +53,15 @@ impl Scheduler {
 
     pub(crate) fn on_stored(&mut self, of: RoundId, deliveries: &[Delivery]) {
         let now = self.now;
-        for delivery in deliveries {
-            let standing = self.standing(delivery.host);
-            if !delivery.accepted.is_empty() {
+        for some in deliveries.chunks(RECORDED_AT_ONCE) {
+            let standings: Vec<_> =
+                some.iter().map(|delivery| self.standing(delivery.host)).collect();
+            if some.iter().any(|delivery| !delivery.accepted.is_empty()) {
                 self.busy_at = now;
             }
             self.change_round(of, |round| {
-                if !round.is_finished() {
+                let is_open = !round.is_finished();
+                for (delivery, standing) in some.iter().zip(standings).filter(|_| is_open) {
                     let strikes = if round.is_chained { 0 } else { standing.strikes };
                     round.ledger.record(delivery, Standing { strikes, ..standing });
                     round.ledger.watch.on_delivery(now);

@@ -172,16 +172,25 @@ impl RoundState {
 
     /// Brings the blocks into line with the ledger.
     pub fn follow_ledger(&mut self) {
-        for (range, place) in self.ledger.moves.drain(..) {
-            self.frames.iter_mut().for_each(|frames| frames.touch(range));
-            if place == Place::Nothing {
-                self.stored.insert(range);
-                self.faults.on_stored(range, &self.stored);
-            } else {
-                self.stored.remove(range);
-            }
-            if place == Place::Result { self.free.insert(range) } else { self.free.remove(range) }
+        let moves = std::mem::take(&mut self.ledger.moves);
+        // Thousands of results that are read at a restart make a few ranges.
+        let joined = moves
+            .chunk_by(|a, b| a.1 == b.1)
+            .map(|alike| (alike.iter().map(|&(range, _)| range).collect::<RangeSet>(), alike[0].1));
+        for (blocks, place) in joined {
+            blocks.iter().for_each(|range| self.follow_move(range, place));
         }
+    }
+
+    fn follow_move(&mut self, range: BlockRange, place: Place) {
+        self.frames.iter_mut().for_each(|frames| frames.touch(range));
+        if place == Place::Nothing {
+            self.stored.insert(range);
+            self.faults.on_stored(range, &self.stored);
+        } else {
+            self.stored.remove(range);
+        }
+        if place == Place::Result { self.free.insert(range) } else { self.free.remove(range) }
     }
 
     /// Has the frames of these blocks looked at when the round is next tended.

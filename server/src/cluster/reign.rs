@@ -29,7 +29,7 @@ impl Reign {
             .context("cannot recover the jobs")?;
         let peers = term.filter(|_| member.blobs.bucket().is_some());
         let peers = peers.map(|term| Peers { term, pass: member.pass });
-        let app = routes::app(Arc::clone(&grid), member.settings.clone(), peers);
+        let app = routes::app(Arc::clone(&grid), member.settings.clone(), peers).await?;
         member.post.send_replace(Post::Leading(app));
         let term = term.map(|term| (term, Election::new(&member.database)));
         Ok(Self { grid, term, _stopper: stopper })

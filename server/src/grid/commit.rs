@@ -1,6 +1,7 @@
 //! Group commit: the results and rulings that arrive during one commit all go into the next.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ use crate::store::NewAttempt;
 pub const QUEUE_LENGTH: usize = 4096;
 /// The most calls in one commit.
 const GROUP_SIZE: usize = 256;
+/// After a commit of so many calls, the next waits this long for more. A small one costs as much as dozens of calls.
+const BUSY: Range<usize> = 8..GROUP_SIZE / 2;
+const GATHERING: Duration = Duration::from_millis(4);
 /// How long rulings that could not be stored wait for the next try.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -125,6 +129,7 @@ impl Grid {
                 let mut live = self.live();
                 live.storage_failure = None;
                 if let Some(job) = live.jobs.get_mut(&of.job) {
+                    job.unrecapped += 1;
                     *job.workers.entry(host).or_default() += range.len() - earned;
                     if earned > 0 {
                         job.failures = Default::default();
@@ -144,10 +149,13 @@ impl Grid {
                     self.handle(&mut live, Event::Stored(of, delivery));
                 }
             }
-            let mut receipts = receipts.into_iter();
+            let (mut receipts, is_busy) = (receipts.into_iter(), BUSY.contains(&group.len()));
             for request in group.drain(..) {
                 // A caller that has gone will send the same results again.
                 request.done.send(receipts.by_ref().take(request.attempts.len()).collect()).ok();
+            }
+            if is_busy {
+                tokio::time::sleep(GATHERING).await;
             }
         }
     }

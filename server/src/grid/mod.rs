@@ -16,6 +16,7 @@ mod nursery;
 mod open;
 mod overload;
 mod power;
+mod recaps;
 mod relay;
 mod share;
 mod submit;
@@ -120,6 +121,8 @@ struct OpenJob {
     workers: HashMap<HostId, u64>,
     failures: Failures,
     checking_inputs: bool,
+    /// About how many of its attempts no recap has.
+    unrecapped: usize,
     /// The host, device and cause of the latest build or launch that failed.
     failed_launch: String,
     /// Cancelled once the job's end is stored.
@@ -201,6 +204,7 @@ impl Grid {
         grid.spawn(grid.blobs.clone().sweep());
         grid.spawn(Arc::clone(&grid).keep_time());
         grid.spawn(Arc::clone(&grid).keep_noting());
+        grid.spawn(Arc::clone(&grid).keep_recapping());
         grid.spawn(Arc::clone(&grid).keep_tidy());
         grid.spawn(Arc::clone(&grid).keep_caps());
         grid.spawn_apart("committer", Arc::clone(&grid).commit_groups(queue))?;

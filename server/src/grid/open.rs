@@ -99,6 +99,7 @@ impl Grid {
         legs.iter_mut()
             .for_each(|legs| stored.iter().for_each(|delivery| legs.on_stored(delivery)));
         let (id, fault) = (job.id, nursery.as_ref().and_then(|nursery| nursery.fault.clone()));
+        let unrecapped = stored.len();
         let opened = Event::Opened { of, blocks, share: self.share_of(&job), stored };
         let mut live = self.live();
         live.storage_failure = None;
@@ -120,6 +121,7 @@ impl Grid {
                 workers: HashMap::new(),
                 failures: Failures::default(),
                 checking_inputs: false,
+                unrecapped,
                 failed_launch: String::new(),
                 ended: CancellationToken::new(),
             },

@@ -9,6 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio_util::sync::CancellationToken;
 
 const MAX_STRANGERS: usize = 1024;
+/// The most pauses that can be saved up. See [`Strangers::earns_pause`].
+const MAX_PAUSES: u32 = 200;
 
 /// Where calls come from, as far as limits go: one subscriber has a whole /64 of IPv6.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,6 +34,8 @@ struct Crowd {
     lines: HashMap<Origin, BTreeMap<u64, CancellationToken>>,
     count: usize,
     opened: u64,
+    /// Pauses that have been taken, and not yet earned back.
+    paused: u32,
 }
 
 /// One connection. Every call on it carries this.
@@ -54,6 +58,15 @@ impl Strangers {
         let number = crowd.opened;
         crowd.lines.entry(origin).or_default().insert(number, cut.clone());
         Line { origin, cut, number, strangers: self.clone(), holder: Mutex::default() }
+    }
+
+    /// Whether a newcomer should wait a moment rather than push another out. A fleet that returns at once
+    /// only needs time to show its secrets. Each that does earns one pause, so a flood gets few.
+    pub fn earns_pause(&self) -> bool {
+        let mut crowd = self.crowd();
+        let pauses = crowd.count >= MAX_STRANGERS && crowd.paused < MAX_PAUSES;
+        crowd.paused += u32::from(pauses);
+        pauses
     }
 
     /// Cuts the oldest connection of the origin that has the most.
@@ -102,7 +115,10 @@ impl Line {
         let mut holder = self.holder.lock().unwrap_or_else(PoisonError::into_inner);
         if holder.as_ref().is_none_or(|(known, _)| *known != secret) {
             *holder = Some((secret, Box::new(allow()?)));
-            self.strangers.crowd().remove(self.origin, self.number);
+            let mut crowd = self.strangers.crowd();
+            if crowd.remove(self.origin, self.number).is_some() {
+                crowd.paused = crowd.paused.saturating_sub(1);
+            }
         }
         Ok(())
     }
@@ -137,5 +153,12 @@ mod tests {
             Some(2000 - (MAX_STRANGERS - 1))
         );
         assert_eq!(strangers.crowd().count, MAX_STRANGERS);
+
+        let pauses = || std::iter::from_fn(|| strangers.earns_pause().then_some(())).count();
+        assert_eq!([pauses(), pauses()], [MAX_PAUSES as usize, 0]);
+        other.assign(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
+        assert_eq!(pauses(), 0, "there is room");
+        let _newcomer = strangers.admit(other.origin);
+        assert_eq!(pauses(), 1);
     }
 }

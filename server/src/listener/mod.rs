@@ -21,7 +21,7 @@ pub use self::connection::Lull;
 use self::lines::Strangers;
 pub use self::lines::{Line, Origin};
 
-const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(5);
 /// Connections that wait to be accepted, as a whole fleet's do after an outage. The system may allow fewer.
 const BACKLOG: u32 = 16_384;
 
@@ -57,6 +57,9 @@ pub async fn serve(
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
+        while strangers.earns_pause() {
+            sleep(ACCEPT_PAUSE).await;
+        }
         // Replies are small and an agent is waiting for them. Failing to say so costs only time.
         stream.set_nodelay(true).ok();
         let line = Arc::new(strangers.admit(peer.ip().into()));

@@ -89,7 +89,11 @@ impl App {
 
 type AppState = State<Arc<App>>;
 
-pub fn app(grid: Arc<Grid>, settings: Settings, peers: Option<Peers>) -> Router {
+pub async fn app(
+    grid: Arc<Grid>,
+    settings: Settings,
+    peers: Option<Peers>,
+) -> anyhow::Result<Router> {
     let (router, description) = OpenApiRouter::with_openapi(description::Head::openapi())
         .routes(routes!(get_health))
         .routes(routes!(get_description))
@@ -155,16 +159,15 @@ pub fn app(grid: Arc<Grid>, settings: Settings, peers: Option<Peers>) -> Router 
         quota_turn,
         description,
     });
-    let keeper = Arc::clone(&app);
-    tokio::spawn(async move { keeper.door.directory.learn_hosts(&keeper.grid.store).await });
+    app.door.directory.learn_hosts(&app.grid.store).await?;
     let router = router
         .merge(pages::routes())
         .layer(middleware::from_fn_with_state(Arc::clone(&app), every_call::observe))
         .with_state(app);
-    match peers {
+    Ok(match peers {
         Some(peers) => router.layer(middleware::from_fn_with_state(peers, peers::receive)),
         None => router,
-    }
+    })
 }
 
 /// Whether the server is ready.

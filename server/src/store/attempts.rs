@@ -180,7 +180,7 @@ fn read_attempt(row: &AnyRow) -> Result<Attempt> {
     })
 }
 
-fn read_range(row: &AnyRow) -> Result<BlockRange> {
+pub(super) fn read_range(row: &AnyRow) -> Result<BlockRange> {
     Ok(BlockRange::new(number(row, "range_start")?, number(row, "range_end")?))
 }
 

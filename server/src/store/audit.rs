@@ -64,7 +64,11 @@ async fn next_job(connection: &mut AnyConnection, after: u64) -> Result<Option<A
 async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let (job, work): (_, Work) = (jobs::read_job(row)?, json(row, "work")?);
     let (mut accepted, mut given) = (RangeSet::default(), BTreeMap::<u64, u64>::new());
-    for attempt in deliveries::read(connection, RoundId::first(job.id)).await? {
+    let of = RoundId::first(job.id);
+    let attempts = deliveries::read_on(connection, of, Vec::new()).await?;
+    let recapped = deliveries::read_recaps(connection, of).await?;
+    ensure!(attempts.starts_with(&recapped), "its recaps differ from its attempts");
+    for attempt in attempts {
         for range in attempt.accepted.iter() {
             let is_its_own = RangeSet::from(attempt.range).covers(range);
             ensure!(is_its_own, "attempt {} is accepted for blocks that it lacks", attempt.id.0);

@@ -9,7 +9,7 @@ use idlegrid_scheduler::{Findings, QUARANTINE_STRIKES, Ruling, Standing};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Store, cursor, flag, for_rows, json, number, run};
+use super::{Store, cursor, deliveries, flag, for_rows, json, number, run};
 
 /// The most operations that one job pays for, and the credit at which a host's stops, so that no sum
 /// overflows.
@@ -152,6 +152,9 @@ async fn revoke(
                 .execute(&mut *connection)
                 .await?;
         }
+    }
+    if lost > 0 {
+        deliveries::drop_recaps(connection, of.job.0).await?;
     }
     let sql = "UPDATE contributions SET blocks = blocks - $1, earned = CASE WHEN earned > $1 THEN earned - $1 ELSE 0 END, void_until = $2
                WHERE job = $3 AND host = $4";

@@ -8,7 +8,9 @@ use anyhow::Result;
 use idlegrid_common::{Digest, JobId};
 use sqlx::AnyConnection;
 
-use super::{PARTIAL_LIFE, Statement, Store, cursor, digest, frames, ms_ago, number, run};
+use super::{
+    PARTIAL_LIFE, Statement, Store, cursor, deliveries, digest, frames, ms_ago, number, run,
+};
 
 /// The most rows that one step reads or deletes.
 const BATCH: u64 = 2000;
@@ -186,6 +188,7 @@ async fn delete_some_attempts(connection: &mut AnyConnection, job: u64, end: u64
     );
     let query = [job, end, BATCH].into_iter().fold(query, |query, it| query.bind(cursor(it)));
     let rows = query.fetch_all(&mut *connection).await?;
+    deliveries::drop_recaps(connection, job).await?;
     // A result that rides in its row has no digest.
     for blob in rows.iter().filter_map(|row| digest(row, "result_digest").ok()) {
         orphan(connection, blob).await?;

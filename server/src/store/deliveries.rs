@@ -1,69 +1,115 @@
-//! A round's attempts as the scheduler knows them. A restart waits for these, and there may be millions.
+//! A round's attempts as the scheduler knows them.
+//!
+//! A restart waits for these, and a million rows with their results take seconds to read. So each few thousand
+//! are also kept as a recap of a few bytes each, until any attempt of their job is changed or deleted.
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use idlegrid_common::{AttemptId, BlockRange, HostId, RoundId};
+use idlegrid_common::{AttemptId, HostId, RoundId};
 use idlegrid_scheduler::Delivery;
-use sqlx::{AnyConnection, Row};
-use tokio::task::spawn_blocking;
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, Row};
 
-use super::{Store, numbers, only, optional_number};
+use super::attempts::read_range;
+use super::{Store, json, number, numbers, only, recap, run};
 
-/// A page of attempts comes as one text, since a row costs the driver ten times what its words do.
-const PAGE: &str = "
-    SELECT MAX(id) AS last, string_agg(concat_ws(' ', id, host, range_start, range_end, accepted, checks), ';') AS page
-    FROM (SELECT id, host, range_start, range_end, accepted, checks FROM attempts
-          WHERE job = $1 AND round = $2 AND id > $3 ORDER BY id LIMIT 20000) AS some_attempts";
+/// How many attempts a recap has. Results wait while one is made.
+pub const RECAP_LENGTH: usize = 2048;
 
 impl Store {
     /// A round's attempts, oldest first.
     pub async fn deliveries(&self, of: RoundId) -> Result<Vec<Delivery>> {
         // Through the writer, so that it comes after a commit whose outcome was never heard.
         let mut transaction = self.writer.begin().await?;
-        let deliveries = read(&mut transaction, of).await?;
+        let recapped = read_recaps(&mut transaction, of).await?;
+        let mut all = read_on(&mut transaction, of, recapped).await?;
+        let query = sqlx::query(
+            "SELECT host, void_until FROM contributions WHERE job = $1 AND void_until > 0",
+        );
+        let rows = query.bind(of.job.0.cast_signed()).fetch_all(&mut *transaction).await?;
         transaction.commit().await?;
-        Ok(deliveries)
+        let voids = rows.iter().map(|row| numbers(row, ["host", "void_until"]).map(Into::into));
+        let voids: HashMap<u64, u64> = voids.collect::<Result<_>>()?;
+        for delivery in &mut all {
+            delivery.is_void =
+                voids.get(&delivery.host.0).is_some_and(|&until| delivery.id.0 <= until);
+        }
+        Ok(all)
+    }
+
+    /// Makes a round's next recap. Returns false if it has too few attempts for one.
+    pub async fn recap(&self, of: RoundId) -> Result<bool> {
+        let mut transaction = self.writer.begin().await?;
+        let sql = "SELECT COALESCE(MAX(last_attempt), 0) AS last FROM recaps WHERE job = $1 AND round = $2";
+        let after = number(&only(about(of, sql).fetch_all(&mut *transaction).await?)?, "last")?;
+        let page = read_page(&mut transaction, of, AttemptId(after)).await?;
+        let Some(last) = page.get(RECAP_LENGTH - 1) else { return Ok(false) };
+        let query =
+            about(of, "INSERT INTO recaps VALUES ($1, $2, $3, $4)").bind(last.id.0.cast_signed());
+        query.bind(recap::pack(&page)).execute(&mut *transaction).await?;
+        transaction.commit().await?;
+        Ok(true)
     }
 }
 
-pub(super) async fn read(connection: &mut AnyConnection, of: RoundId) -> Result<Vec<Delivery>> {
-    let job = of.job.0.cast_signed();
-    // One page is taken apart while the next is read.
-    let (mut after, mut parsing) = (0, spawn_blocking(|| anyhow::Ok(Vec::new())));
-    loop {
-        let query = sqlx::query(PAGE).bind(job).bind(i64::from(of.round.0)).bind(after);
-        let row = only(query.fetch_all(&mut *connection).await?)?;
-        let Some(last) = optional_number(&row, "last")? else { break };
-        let mut all = parsing.await??;
-        after = last.cast_signed();
-        parsing = spawn_blocking(move || {
-            let start = all.len();
-            for line in row.try_get::<&str, _>("page")?.split(';') {
-                all.push(
-                    parse(line).with_context(|| format!("an attempt is damaged: {line:.200}"))?,
-                );
-            }
-            all[start..].sort_unstable_by_key(|delivery: &Delivery| delivery.id);
-            Ok(all)
-        });
-    }
-    let query =
-        sqlx::query("SELECT host, void_until FROM contributions WHERE job = $1 AND void_until > 0");
-    let rows = query.bind(job).fetch_all(connection).await?;
-    let voids = rows.iter().map(|row| numbers(row, ["host", "void_until"]).map(<(_, _)>::from));
-    let (voids, mut all) = (voids.collect::<Result<HashMap<u64, u64>>>()?, parsing.await??);
-    for delivery in &mut all {
-        delivery.is_void = voids.get(&delivery.host.0).is_some_and(|&until| delivery.id.0 <= until);
+pub(super) async fn drop_recaps(connection: &mut AnyConnection, job: u64) -> Result<()> {
+    run(connection, "DELETE FROM recaps WHERE job = $1", [job]).await
+}
+
+pub(super) async fn read_recaps(
+    connection: &mut AnyConnection,
+    of: RoundId,
+) -> Result<Vec<Delivery>> {
+    let sql = "SELECT packed FROM recaps WHERE job = $1 AND round = $2 ORDER BY last_attempt";
+    let rows = about(of, sql).fetch_all(connection).await?;
+    let mut all = Vec::with_capacity((rows.len() + 1) * RECAP_LENGTH);
+    for row in rows {
+        recap::unpack(row.try_get("packed")?, &mut all).context("a recap is damaged")?;
     }
     Ok(all)
 }
 
-fn parse(line: &str) -> Option<Delivery> {
-    let mut words = line.split(' ');
-    let mut number = || words.next()?.parse().ok();
-    let (id, host, range) =
-        (AttemptId(number()?), HostId(number()?), BlockRange::new(number()?, number()?));
-    let mut set = || serde_json::from_str(words.next()?).ok();
-    Some(Delivery { id, host, range, accepted: set()?, checks: set()?, is_void: false })
+/// Adds the attempts that come after the `known` ones.
+pub(super) async fn read_on(
+    connection: &mut AnyConnection,
+    of: RoundId,
+    mut known: Vec<Delivery>,
+) -> Result<Vec<Delivery>> {
+    loop {
+        let page =
+            read_page(connection, of, known.last().map(|last| last.id).unwrap_or_default()).await?;
+        let is_last = page.len() < RECAP_LENGTH;
+        known.extend(page);
+        if is_last {
+            return Ok(known);
+        }
+    }
+}
+
+async fn read_page(
+    connection: &mut AnyConnection,
+    of: RoundId,
+    after: AttemptId,
+) -> Result<Vec<Delivery>> {
+    // The sum keeps a planner from the index that starts with job and round, after which it would sort them all.
+    let sql = "SELECT id, host, range_start, range_end, accepted, checks FROM attempts
+               WHERE job = $1 AND round + 0 = $2 AND id > $3 ORDER BY id LIMIT $4";
+    let read = |row: &AnyRow| {
+        Ok(Delivery {
+            id: AttemptId(number(row, "id")?),
+            host: HostId(number(row, "host")?),
+            range: read_range(row)?,
+            accepted: json(row, "accepted")?,
+            checks: json(row, "checks")?,
+            is_void: false,
+        })
+    };
+    let query = about(of, sql).bind(after.0.cast_signed()).bind(RECAP_LENGTH as i64);
+    query.fetch_all(connection).await?.iter().map(read).collect()
+}
+
+fn about(of: RoundId, sql: &'static str) -> Query<'static, Any, AnyArguments> {
+    sqlx::query(sql).bind(of.job.0.cast_signed()).bind(i64::from(of.round.0))
 }

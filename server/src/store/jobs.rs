@@ -10,8 +10,8 @@ use sqlx::{AssertSqlSafe, Row};
 
 use super::job_files::{self, Role};
 use super::{
-    HistoryNote, Price, Spent, Statement, Store, contributions, deletion, digest, files, flag,
-    id_list, json, notes, now_ms, number, only, optional_json, optional_number,
+    HistoryNote, Price, Spent, Statement, Store, contributions, deletion, deliveries, digest,
+    files, flag, id_list, json, notes, now_ms, number, only, optional_json, optional_number,
 };
 
 /// What tells a submission that is repeated from a new one.
@@ -208,6 +208,7 @@ impl Store {
         if let Some(history) = &closing.history {
             notes::keep_history(&mut transaction, history).await?;
         }
+        deliveries::drop_recaps(&mut transaction, id.0).await?;
         contributions::pay(&mut transaction, id).await?;
         transaction.commit().await?;
         Ok(true)

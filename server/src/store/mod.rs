@@ -18,6 +18,7 @@ mod job_files;
 mod jobs;
 mod notes;
 mod pin;
+mod recap;
 mod rows;
 mod schema;
 mod search;
@@ -42,6 +43,7 @@ use sqlx::{AnyConnection, AnyPool, Connection, Row};
 pub use self::accounts::{Admission, NotAdded, Person, ROOT};
 pub use self::attempts::{NewAttempt, StoredResult};
 pub use self::contributions::Price;
+pub use self::deliveries::RECAP_LENGTH;
 pub use self::election::{Candidate, Election, Incumbency, TERM_LIFE, Term};
 pub use self::energy::{Joules, PowerStep, Spent};
 pub use self::files::PARTIAL_LIFE;
@@ -62,7 +64,7 @@ const SQLITE_SETTINGS: &str =
 const SQLITE_WRITER: &str = "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864";
 /// Every write goes by keys. A plan that is made while a table is small would scan it, and is kept as it grows.
 const POSTGRES_WRITER: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-                               SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan";
+                               SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off; SET plan_cache_mode = force_generic_plan";
 const FRESH: Duration = Duration::from_millis(100);
 const READERS: u32 = 4;
 

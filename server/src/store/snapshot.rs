@@ -16,7 +16,7 @@ use super::{
 const OLDEST_FORMAT: u64 = 5;
 /// The first that had spent keys.
 const BUCKET_FORMAT: u64 = 7;
-/// Each after those that it refers to. The other tables say something of one place only.
+/// Each after those that it refers to. The other tables say something of one place only, or can be made again.
 const TABLES: [&str; 14] = [
     "settings",
     "accounts",
