@@ -98,6 +98,19 @@ fn a_backup_is_brought_up_to_date_and_never_overwrites_anything_else() {
     assert_has(&refusal(&["restore", "copy"]), &["has jobs already"]);
     assert_has(&Desk::new().refusal(None, "backup copy --data nowhere"), &["no idlegrid.db"]);
 
+    let mut fresh = Grid::start(Database::Sqlite);
+    fresh.admin().make(&fresh, "tokens", json!({"name": "tried out"}));
+    fresh.server.end(Signal::TERM);
+    Process::ends_with(fresh.care(&["restore"]).arg(&copy), 0);
+    let tokens = ["", ".before-restore"]
+        .map(|end| fs::read_to_string(fresh.path(&format!("server/admin.token{end}"))));
+    assert_eq!(tokens.map(|token| token.unwrap().trim().to_owned()), [&*grid.token, &*fresh.token]);
+    fs::remove_file(fresh.path("server/admin.token")).unwrap();
+    assert_has(
+        &Process::ends_with(&mut fresh.care(&["backup", "copy"]), 1).log(),
+        &["no admin.token"],
+    );
+
     ask(&url_of(&grid), "UPDATE _sqlx_migrations SET version = 99 WHERE version = 1");
     let before = fs::read(grid.path("server/idlegrid.db")).unwrap();
     assert_has(&refusal(&["serve", "--listen=127.0.0.1:0"]), &["a later release", "format 99"]);
@@ -124,7 +137,10 @@ fn no_blob_is_deleted_while_a_backup_reads_and_fsck_has_strays_deleted() {
         }
         assert!(output.exists());
     };
-    let reading = async { Ok(std::thread::scope(|scope| scope.spawn(delete).join().unwrap())) };
+    let reading = async {
+        std::thread::scope(|scope| scope.spawn(delete).join().unwrap());
+        Ok(())
+    };
     let runtime = tokio::runtime::Runtime::new().unwrap();
     runtime.block_on(while_pinned(&url, reading)).unwrap();
     assert!(!runtime.block_on(async { Store::open(&url).await?.is_pinned().await }).unwrap());

@@ -229,6 +229,16 @@ fn a_secret_that_is_deleted_on_one_server_is_replaced_on_all() {
     assert!(first == second && grid.get("jobs").status() == 401);
     grid.token = first.trim().into();
     assert_eq!(grid.get("jobs").status(), 200);
+
+    cluster.servers.iter_mut().for_each(|grid| _ = grid.server.end(Signal::TERM));
+    let forgetful = format!(
+        "serve --data d --listen 127.0.0.1:0 --database {}",
+        cluster.database.url().unwrap()
+    );
+    assert_has(
+        &Desk::new().refusal(None, &forgetful),
+        &["keeps its blobs in s3://grid/some/where"],
+    );
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! More calls than a server can take, and the benchmarks that make them.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use idlegrid_common::frame;
 use idlegrid_server::store::sqlite_url;
 use sqlx::{AnyConnection, Connection};
 
+use crate::support::desk::Desk;
 use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};
@@ -65,6 +66,25 @@ fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_onc
 }
 
 #[test]
+fn a_slow_reader_that_asked_for_the_connection_to_close_gets_the_last_byte() {
+    let (grid, desk) = (Grid::patient(Database::Sqlite), Desk::new());
+    let _agent = grid.agent("a");
+    desk.write("job.toml", "kind = 'mandelbrot'\nsize = '2000x1500'\nmax_iterations = 5");
+    desk.run(&grid);
+    let (mut line, mut reply) = (TcpStream::connect(grid.address()).unwrap(), Vec::new());
+    write!(
+        line,
+        "GET /api/v1/jobs/1/result?format=npy HTTP/1.0\r\nauthorization: Bearer {}\r\n\r\n",
+        grid.token
+    )
+    .unwrap();
+    while (&line).take(64 << 10).read_to_end(&mut reply).unwrap() > 0 {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    assert!(reply.ends_with(&desk.read("out.npy")));
+}
+
+#[test]
 fn an_agent_stays_away_for_as_long_as_it_is_asked_to() {
     let grid = Grid::patient(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record { calls_to_turn_away: 2, ..Record::default() });
@@ -85,7 +105,12 @@ fn the_benchmarks_find_every_acknowledged_chunk_stored(database: Database) {
     let flat_out = bench("dispatch --agents 3 --seconds 1");
     assert!(flat_out["chunks"].as_f64() >= flat_out["chunks_per_second"].as_f64(), "{flat_out}");
     let paced = bench("dispatch --agents 150 --seconds 2 --every 1 --tls");
-    assert!(paced["chunks"] == 300 && paced["server_peak_mib"].as_f64() > Some(1.0), "{paced}");
+    assert!(
+        paced["chunks"] == 300
+            && paced["turned_away"] == 0
+            && paced["server_peak_mib"].as_f64() > Some(1.0),
+        "{paced}"
+    );
     let restart = bench("restart --agents 300 --results 2000");
     assert!(restart["all_back_seconds"].as_f64() > restart["ready_seconds"].as_f64(), "{restart}");
 }

@@ -378,9 +378,16 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
         assert_eq!((kept.accepted, kept.is_void), (BlockRange::new(0, 2).into(), true));
         assert_eq!(totals().await, (32, 30.0, 30.0));
 
+        let (of, blocks) = (RoundId::first(wholly), BlockRange::new(0, 3).into());
+        store
+            .append(&[Ruling::Revoked { of, host, until: until.unwrap(), blocks }], &[])
+            .await
+            .unwrap();
+        assert_eq!(totals().await, (29, 27.0, 27.0), "what was paid is taken back");
+
         store.append(&[strike(2)], &[]).await.unwrap();
         store.end_job(open, &Ending::Cancelled, &with_blocks(2)).await.unwrap();
-        assert_eq!(totals().await, (32, 0.0, 0.0));
+        assert_eq!(totals().await, (29, 0.0, 0.0));
     });
 }
 

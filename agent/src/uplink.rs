@@ -44,6 +44,8 @@ pub struct Uplink {
     replies: AtomicU64,
     /// As the latest of them said; 0 on a grid with one server.
     term: AtomicU64,
+    /// Since then, because another had begun.
+    calls_given_up: AtomicU64,
 }
 
 struct Line {
@@ -62,6 +64,7 @@ impl Uplink {
             line: Mutex::new(Line { token: token.to_owned(), open: None }),
             replies: AtomicU64::new(0),
             term: AtomicU64::new(0),
+            calls_given_up: AtomicU64::new(0),
         }
     }
 
@@ -129,6 +132,7 @@ impl Uplink {
         let calling = async {
             let response = self.unless_deposed(call.timeout(wait + time), wait.is_zero()).await?;
             if response.status().is_success() {
+                self.calls_given_up.store(0, Ordering::Relaxed);
                 self.term.store(number_in(&response, TERM_HEADER).unwrap_or(0), Ordering::Relaxed);
             }
             if let Some(seconds) = number_in(&response, RETRY_AFTER.as_str()) {
@@ -153,16 +157,19 @@ impl Uplink {
     ) -> Result<Response, CallError> {
         let known = self.term.load(Ordering::Relaxed);
         let watching = async {
+            // A call may also be slow because its line is, and must get through in the end.
+            sleep(PROBE_TIME * (1 << self.calls_given_up.load(Ordering::Relaxed).min(16))).await;
             loop {
-                sleep(PROBE_TIME).await;
                 let health = self.endpoint()?.health().timeout(PROBE_TIME).send().await;
                 if health
                     .ok()
                     .and_then(|it| number_in(&it, TERM_HEADER))
                     .is_some_and(|term| term > known)
                 {
+                    self.calls_given_up.fetch_add(1, Ordering::Relaxed);
                     return Err(CallError::Passing("another server has begun to lead".into()));
                 }
+                sleep(PROBE_TIME).await;
             }
         };
         tokio::select! {

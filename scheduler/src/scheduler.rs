@@ -160,6 +160,11 @@ impl Scheduler {
         }
     }
 
+    /// As it was made with.
+    pub fn timing(&self) -> Timing {
+        self.timing
+    }
+
     /// When an [`Event::Tick`] is next needed.
     pub fn next_deadline(&self) -> Option<Duration> {
         let device = self.timers.first().map(|&(deadline, _)| deadline);

@@ -10,12 +10,13 @@ use clap::Args;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::load::{self, Caller, Rig, Setup, percentile};
 
 /// More than any server takes.
 const MOST_CHUNKS_A_SECOND: usize = 100_000;
+const WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
 pub struct Dispatch {
@@ -28,6 +29,9 @@ pub struct Dispatch {
     /// Have each report once in so many seconds, as agents at work do [default: as fast as it is answered]
     #[arg(long, value_name = "S", value_parser = count_parser(60))]
     every: Option<usize>,
+    /// Then cancel the jobs, and give the server's peak once all have waited for work together
+    #[arg(long)]
+    then_wait: bool,
     #[command(flatten)]
     setup: Setup,
 }
@@ -39,6 +43,7 @@ impl Dispatch {
         let jobs = rig.submit(rate * self.seconds + 3 * self.agents).await?;
         let fleet = rig.enrol(self.agents).await?;
 
+        let cpu_before = rig.cpu_seconds();
         let (began, seconds) = (Instant::now(), |count| Duration::from_secs(count as u64));
         let (every, end) = (self.every.map(seconds), began + seconds(self.seconds));
         let first = |at| began + every.unwrap_or_default().mul_f64(at as f64 / self.agents as f64);
@@ -47,21 +52,40 @@ impl Dispatch {
         let (mut times, seconds) =
             (times.concat(), (Instant::now().max(end) - began).as_secs_f64());
         let (chunks, peak) = (times.len(), rig.peak_mib());
+        let cpu = rig
+            .cpu_seconds()
+            .zip(cpu_before)
+            .map(|(after, before)| (after - before) * 1e6 / chunks as f64);
         rig.settle(&jobs, chunks).await?;
+        let turned_away = load::setbacks(&fleet);
+        let mut waiting_peak = None;
+        if self.then_wait {
+            // With no job left, the second call of each is kept waiting.
+            let wait = |_, mut caller: Caller| async {
+                caller.call().await?;
+                timeout(WAIT, caller.call()).await.ok().transpose()?;
+                Ok((caller, ()))
+            };
+            load::each(fleet, wait).await?;
+            waiting_peak = rig.peak_mib();
+        }
         rig.kill().await?;
 
         let (rate, [p50, p99]) =
             (chunks as f64 / seconds, [50, 99].map(|it| percentile(&mut times, it)));
-        let turned_away: u64 = fleet.iter().map(|caller| caller.wire.setbacks).sum();
         let mut text =
             format!("{rate:.0} durable chunks a second; 99 % of calls take under {p99:.1} ms");
         text.extend(peak.map(|mib| format!(", and the server peaks at {mib:.0} MiB")));
+        text.extend(
+            waiting_peak.map(|mib| format!("; with all waiting for work, at {mib:.0} MiB")),
+        );
         if turned_away > 0 {
             text += &format!(
                 "\n{turned_away} calls were asked to come back later, and their waits count. --every 5 is a working fleet's pace."
             );
         }
         let json = json!({"chunks_per_second": rate, "p50_ms": p50, "p99_ms": p99, "server_peak_mib": peak,
+            "server_us_a_chunk": cpu, "waiting_peak_mib": waiting_peak,
             "chunks": chunks, "turned_away": turned_away});
         Ok(Outcome { text, json })
     }

@@ -75,6 +75,11 @@ pub async fn each<T: Send + 'static, F: Future<Output = Result<(Caller, T)>> + S
     Ok(all)
 }
 
+/// How many calls have had to be repeated.
+pub fn setbacks(fleet: &[Caller]) -> u64 {
+    fleet.iter().map(|caller| caller.wire.setbacks).sum()
+}
+
 /// In milliseconds. There must be some.
 pub fn percentile(times: &mut [Duration], percent: usize) -> f64 {
     times.select_nth_unstable(times.len() * percent / 100).1.as_secs_f64() * 1e3
@@ -131,6 +136,13 @@ impl Rig {
             "{acknowledged} chunks were acknowledged, and {stored} stored"
         );
         Ok(())
+    }
+
+    /// The server's, without its database's if that is Postgres. Only Linux says, in hundredths.
+    pub fn cpu_seconds(&self) -> Option<f64> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.server.id()?)).ok()?;
+        let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+        times.map(|ticks| Some(ticks.parse::<f64>().ok()? / 100.0)).sum()
     }
 
     /// Only Linux says.

@@ -47,7 +47,7 @@ impl Restart {
 
         rig.kill().await?;
         fleet.iter_mut().for_each(|caller| caller.wire.hang_up());
-        let (began, earlier) = (Instant::now(), setbacks(&fleet));
+        let (began, earlier) = (Instant::now(), load::setbacks(&fleet));
         rig.start_again().await?;
         let ready = began.elapsed().as_secs_f64();
         let report = move |_, mut caller: Caller| async move {
@@ -57,7 +57,7 @@ impl Restart {
         let (fleet, times) = load::each(fleet, report).await?;
         let [first, last] =
             [f64::min, f64::max].map(|pick| times.iter().copied().fold(f64::NAN, pick));
-        let (turned_away, peak) = (setbacks(&fleet) - earlier, rig.peak_mib());
+        let (turned_away, peak) = (load::setbacks(&fleet) - earlier, rig.peak_mib());
         rig.settle(&jobs, 11 * tenth + self.agents).await?;
         rig.kill().await?;
 
@@ -74,10 +74,6 @@ impl Restart {
             "first_result_seconds": first, "all_back_seconds": last, "turned_away": turned_away, "server_peak_mib": peak});
         Ok(Outcome { text, json })
     }
-}
-
-fn setbacks(fleet: &[Caller]) -> u64 {
-    fleet.iter().map(|caller| caller.wire.setbacks).sum()
 }
 
 async fn use_up(mut caller: Caller, left: Arc<AtomicUsize>) -> Result<(Caller, ())> {

@@ -136,6 +136,11 @@ impl Scheduler {
         2 * self.timing.heartbeat
     }
 
+    /// Those of the latest [`Event::Capped`](crate::Event::Capped).
+    pub fn caps(&self) -> &Caps {
+        &self.power.caps
+    }
+
     pub(crate) fn on_caps(&mut self, caps: Caps) {
         if self.power.caps != caps {
             self.power.caps = caps;

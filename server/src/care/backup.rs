@@ -20,6 +20,7 @@ use crate::store::{self, Dialect, FORMAT, Snapshot, Store, require_empty, while_
 const MARK: &str = "backup.txt";
 const MARK_TEXT: &str =
     "This is a backup of an idlegrid, for `idlegrid restore`. It holds the grid's secrets.";
+const SECRETS: [&str; 4] = [ADMIN_TOKEN, JOIN_LINK, TLS_KEY, TLS_CERTIFICATE];
 const UNFINISHED: &str = "unfinished.db";
 
 /// Copies a grid as it is at one instant. An earlier backup in the folder stays whole until this one is, and
@@ -33,6 +34,11 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
     );
     while_pinned(&places.database_url(), async {
         let (mut snapshot, source) = look_at(places).await?;
+        ensure!(
+            places.data.join(ADMIN_TOKEN).exists(),
+            "{} has no {ADMIN_TOKEN}; give a server's own data folder, so that the grid's secrets are saved too",
+            places.data.display()
+        );
         let folder = DataFolder::open(target)?;
         folder.keep(MARK, MARK_TEXT)?;
         let (draft, needed) = (folder.path.join(UNFINISHED), snapshot.blobs().await?);
@@ -78,6 +84,13 @@ pub async fn restore(backup: &Path, places: &Places) -> Result<Report> {
         (Blobs::open(places.blobs.as_deref(), &folder.path, true).await?, snapshot.blobs().await?);
     let mut report = Report::of(&mut snapshot, needed.len()).await?;
     report.test_blobs(needed, |blob| blobs.copy_from(&source, blob)).await?;
+    for name in SECRETS {
+        // They may be those of another grid, whose database is elsewhere.
+        let earlier = format!("{name}.before-restore");
+        if let (Some(own), None) = (folder.read(name)?, folder.read(&earlier)?) {
+            folder.write(&earlier, &own)?;
+        }
+    }
     copy_secrets(backup, &folder)?;
     snapshot.copy_to(&database).await?;
     snapshot.close().await?;
@@ -89,7 +102,7 @@ pub async fn restore(backup: &Path, places: &Places) -> Result<Report> {
 }
 
 fn copy_secrets(from: &Path, to: &DataFolder) -> Result<()> {
-    for name in [ADMIN_TOKEN, JOIN_LINK, TLS_KEY, TLS_CERTIFICATE] {
+    for name in SECRETS {
         match fs::read_to_string(from.join(name)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             text => {

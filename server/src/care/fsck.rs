@@ -43,7 +43,7 @@ pub async fn fsck(places: &Places, depth: Depth, cleans: bool) -> Result<(Report
             Depth::Presence => Ok(blobs.original_size(blob).await?.is_some()),
             Depth::Contents => blobs.verify(blob).await,
         };
-        report.test_blobs(needed.iter().copied(), |blob| test(blob)).await?;
+        report.test_blobs(needed.iter().copied(), test).await?;
         let mut strays = blobs.list(STRAY_AGE).await?;
         strays.retain(|blob, _| !needed.contains(blob));
         Ok((report, strays))

@@ -117,6 +117,13 @@ impl Member {
             pass: self.pass,
             blobs: self.blobs.bucket().unwrap_or_default().into(),
         };
+        if let Some(last) = latest.leader.as_ref().filter(|last| !last.blobs.is_empty()) {
+            ensure!(
+                last.blobs == own.blobs,
+                "its grid keeps its blobs in {}; give that as --blobs, or move them with `idlegrid backup` and `restore`",
+                last.blobs
+            );
+        }
         Ok(election.take_over(latest.term, is_own, &own).await?.ok_or(latest))
     }
 
@@ -149,12 +156,11 @@ impl Member {
         self.post.send_replace(Post::Vacant);
         let mut reign = None;
         let serving = async {
-            reign = Some(Reign::begin(self, Some(term)).await?);
+            let reign = reign.insert(Reign::begin(self, Some(term)).await?);
             if self.blobs.bucket().is_some() {
                 tracing::info!("this server leads, in term {}", term.0);
             }
-            self.stop.cancelled().await;
-            anyhow::Ok(())
+            self.stop.run_until_cancelled(reign.until_stuck()).await.map_or(Ok(()), Err)
         };
         // On a task of its own, so that no long step of the recovery makes a renewal late.
         let mut renewing = JoinSet::new();
@@ -169,7 +175,9 @@ impl Member {
             }
         };
         let Err(error) = outcome else { return Ok(reign) };
-        drop(renewing);
+        self.post.send_replace(Post::Vacant);
+        let has_served = has_served || reign.take().is_some();
+        drop((reign, renewing));
         election.resign(term).await.ok();
         if !has_served || error.is::<LaterFormat>() {
             return Err(error);

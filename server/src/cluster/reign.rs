@@ -1,14 +1,18 @@
 //! The time for which a server runs the grid.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::DropGuard;
 
 use super::Member;
 use crate::grid::Grid;
 use crate::routes::{self, Peers, Post};
 use crate::store::{Election, Store, Term};
+
+const LONGEST_STALL: Duration = Duration::from_secs(60);
 
 /// When it is dropped, the grid's tasks end, and the calls that wait on it are turned away.
 pub struct Reign {
@@ -33,6 +37,18 @@ impl Reign {
         member.post.send_replace(Post::Leading(app));
         let term = term.map(|term| (term, Election::new(&member.database)));
         Ok(Self { grid, term, _stopper: stopper })
+    }
+
+    /// Ends if nothing could be written for long. A connection may die unnoticed while others work.
+    pub async fn until_stuck(&mut self) -> anyhow::Error {
+        let mut written_at = Instant::now();
+        while written_at.elapsed() < LONGEST_STALL {
+            sleep(LONGEST_STALL / 12).await;
+            if let Ok(Ok(())) = timeout(LONGEST_STALL, self.grid.store.probe_writer()).await {
+                written_at = Instant::now();
+            }
+        }
+        anyhow::anyhow!("its connection for writing is stuck")
     }
 
     /// For when the last call has been answered.

@@ -27,13 +27,12 @@ mod watch;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use anyhow::Result;
 use idlegrid_common::api::{GridSettings, PowerSettings};
 use idlegrid_common::{DeviceId, HostId, JobId, RoundId, Work};
 use idlegrid_scheduler::{
-    Answer, Caps, Comparison, Effect, Event, Question, Ruling, Scheduler, Ticket, Timing,
+    Answer, Comparison, Effect, Event, Question, Ruling, Scheduler, Ticket, Timing,
 };
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::Instant;
@@ -105,10 +104,7 @@ struct Live {
     engaged: BTreeMap<DeviceId, Engagement>,
     settings: GridSettings,
     power_settings: PowerSettings,
-    /// As the scheduler has them.
-    caps: Caps,
     meter: Meter,
-    heartbeat: Duration,
     /// They go into the next commit.
     rulings: Vec<Ruling>,
     /// Why results could not be stored, until something is stored again.
@@ -164,9 +160,7 @@ impl Grid {
             engaged: BTreeMap::new(),
             settings: store.settings().await?,
             power_settings: store.power_settings().await?,
-            caps: Caps::default(),
             meter: Meter::default(),
-            heartbeat: timing.heartbeat,
             rulings: Vec::new(),
             storage_failure: None,
         };

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
-use futures_util::future::poll_fn;
 use futures_util::{FutureExt, TryFutureExt};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -22,6 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
+use super::lent::Lent;
 use super::{App, Line};
 use crate::refusal::Refusal;
 
@@ -142,7 +142,7 @@ impl Connection {
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(BUFFER_BYTES);
-        let mut calls = http.serve_connection(TokioIo::new(stream), service);
+        let mut calls = http.serve_connection(TokioIo::new(Lent(stream)), service);
         let interruption = async {
             tokio::select! {
                 () = self.stop.cancelled() => false,
@@ -152,20 +152,20 @@ impl Connection {
         };
         let is_lull = tokio::select! {
             biased;
-            ended = poll_fn(|context| calls.poll_without_shutdown(context)) => {
+            ended = &mut calls => {
                 ended.map_err(io::Error::other)?;
-                return Ok((calls.into_parts().io.into_inner(), false));
+                return Ok((calls.into_parts().io.into_inner().0, false));
             }
             is_lull = interruption => is_lull,
         };
         Pin::new(&mut calls).graceful_shutdown();
         tokio::select! {
-            ended = poll_fn(|context| calls.poll_without_shutdown(context)) => ended.map_err(io::Error::other)?,
+            ended = &mut calls => ended.map_err(io::Error::other)?,
             () = self.is_strangers_after(STRANGER_TIME + LAST_CALL_TIME) => return Err(io::ErrorKind::TimedOut.into()),
         }
         let parts = calls.into_parts();
         Ok((
-            parts.io.into_inner(),
+            parts.io.into_inner().0,
             is_lull && parts.read_buf.is_empty() && !self.line.is_strangers(),
         ))
     }

@@ -1,6 +1,7 @@
 //! Accepts connections, and bounds what one can cost before its caller is known.
 
 mod connection;
+mod lent;
 mod lines;
 pub mod tls;
 

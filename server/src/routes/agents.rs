@@ -117,7 +117,7 @@ async fn enrol(
         }
         None => tracing::info!("host {} joined: {name}, {whose}", host.id),
     }
-    app.door.directory.forget_host(secret).await;
+    app.door.directory.forget_secret(secret).await;
     Ok(Json(JoinReply { version: VERSION, host: host.id, volunteer }))
 }
 

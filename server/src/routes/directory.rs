@@ -103,10 +103,12 @@ impl Directory {
         self.known().retain(|_, caller| caller.person.id != account);
     }
 
-    /// For after a host's name or release has changed.
-    pub async fn forget_host(&self, secret: Digest) {
+    /// For after its holder has changed, as a host's name or release may.
+    pub async fn forget_secret(&self, secret: Digest) {
         let _turn = self.asking.lock().await;
-        self.known().remove(&(Credential::HostSecret, secret));
+        for kind in [Credential::Token, Credential::Link, Credential::HostSecret] {
+            self.known().remove(&(kind, secret));
+        }
     }
 
     /// For after a change to a host whose secret is not at hand.

@@ -89,12 +89,23 @@ impl Door {
         };
         for &kind in kinds {
             match self.identify(store, parts, kind).await {
-                Err(refusal @ Refusal::TooMany(..)) => return Err(refusal),
+                Err(refusal @ Refusal::TooMany(..)) => {
+                    self.doubt(parts).await;
+                    return Err(refusal);
+                }
+                Err(Refusal::Forbidden(_)) => self.doubt(parts).await,
                 Err(Refusal::Unauthorised(_)) => {}
                 _ => break,
             }
         }
         Ok(())
+    }
+
+    /// Has a caller looked up afresh next time. Nobody tells a follower when an account or a secret changes.
+    pub async fn doubt(&self, parts: &Parts) {
+        if let Ok(secret) = self.secret_in(parts, Credential::Token) {
+            self.directory.forget_secret(secret).await;
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
@@ -156,7 +157,12 @@ async fn pass_on(
                 let sending = leader.call(&head, body()?)?.send();
                 let is_unheard = tokio::select! {
                     sent = sending => match sent {
-                        Ok(reply) => return Ok(follower.pass_back(reply, post)),
+                        Ok(reply) => {
+                            if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&reply.status()) {
+                                follower.door.doubt(&head).await;
+                            }
+                            return Ok(follower.pass_back(reply, post));
+                        }
                         Err(error) => error.is_connect(),
                     },
                     _ = post.changed() => {

@@ -159,6 +159,13 @@ async fn revoke(
     let sql = "UPDATE contributions SET blocks = blocks - $1, earned = CASE WHEN earned > $1 THEN earned - $1 ELSE 0 END, void_until = $2
                WHERE job = $3 AND host = $4";
     run(connection, sql, [lost, until.0, of.job.0, host.0]).await?;
+    // A job that is cancelled at this very moment has paid already.
+    let sql = "UPDATE hosts SET credit = hosts.credit - (contributions.credit - earned * price) FROM contributions, jobs
+               WHERE job = $1 AND host = $2 AND jobs.id = job AND hosts.id = host AND contributions.credit > earned * price";
+    run(connection, sql, [of.job.0, host.0]).await?;
+    let sql = "UPDATE contributions SET credit = earned * price FROM jobs
+               WHERE job = $1 AND host = $2 AND id = job AND credit > earned * price";
+    run(connection, sql, [of.job.0, host.0]).await?;
     run(connection, "UPDATE hosts SET blocks = blocks - $1 WHERE id = $2", [lost, host.0]).await
 }
 

@@ -126,6 +126,11 @@ impl Store {
         self.writer.close().await;
     }
 
+    /// Returns once a transaction has had its turn.
+    pub async fn probe_writer(&self) -> Result<()> {
+        Ok(self.writer.begin().await?.commit().await?)
+    }
+
     /// The key that signs leases. `fresh` becomes it if there is none yet.
     pub async fn lease_key(&self, fresh: Digest) -> Result<Digest> {
         Ok(self.agree("lease_key", &fresh.to_string(), false).await?.try_into()?)

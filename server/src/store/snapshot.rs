@@ -104,7 +104,14 @@ impl Snapshot {
         schema::migrate(&mut target, self.format).await?;
         let present = tables(&mut target).await?;
         let mut transaction = target.begin().await?;
-        for table in TABLES.into_iter().filter(|&table| present.contains(table)) {
+        let wanted: Vec<_> = TABLES.into_iter().filter(|&table| present.contains(table)).collect();
+        // Even an empty grid has its admin, and perhaps a token.
+        for table in wanted.iter().rev() {
+            sqlx::raw_sql(AssertSqlSafe(format!("DELETE FROM {table}")))
+                .execute(&mut *transaction)
+                .await?;
+        }
+        for table in wanted {
             let copying = copy_table(&mut self.connection, &mut transaction, table);
             copying.await.with_context(|| format!("cannot copy the table {table}"))?;
         }
@@ -144,7 +151,6 @@ async fn copy_table(from: &mut AnyConnection, to: &mut AnyConnection, table: &st
     // A host comes after the one that it is a copy of.
     let order = if NUMBERED_TABLES.contains(&table) { "ORDER BY id" } else { "" };
     let names = names.join(", ");
-    sqlx::raw_sql(AssertSqlSafe(format!("DELETE FROM {table}"))).execute(&mut *to).await?;
     let read = |row: &AnyRow| {
         let cells = kinds.iter().enumerate().map(|(at, kind)| match &**kind {
             "text" => row.try_get(at).map(Value::Text),

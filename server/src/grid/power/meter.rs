@@ -75,7 +75,8 @@ impl Live {
         let span = visit.go_on(is_same_run);
         let (online, stay) = (visit.online, visit.stay);
         // After a restart its figures go back to the start of its run, most of which has been counted.
-        let mut room = if is_known { span + visit.untold } else { self.heartbeat };
+        let mut room =
+            if is_known { span + visit.untold } else { self.scheduler.timing().heartbeat };
         let draw = request.believed_draw();
         let news = if request.draw.is_some() { news } else { reported(request).collect() };
         for Usage { of, blocks, computing, drawing, .. } in news {

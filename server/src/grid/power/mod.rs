@@ -56,7 +56,6 @@ impl Grid {
         })
         .await?;
         let mut live = self.live();
-        live.caps.clone_from(&caps);
         self.handle(&mut live, Event::Capped(caps));
         Ok(())
     }
@@ -92,8 +91,9 @@ impl Grid {
             all.flat_map(|(_, steps)| steps.range(window.clone()))
                 .for_each(|(_, more)| joules += *more);
             let watts = joules.times(1.0 / WINDOW.as_secs_f64());
-            let steps =
-                site.map_or(live.caps.grid.as_ref(), |site| live.caps.sites.get(&site.id()));
+            let steps = site.map_or(live.scheduler.caps().grid.as_ref(), |site| {
+                live.scheduler.caps().sites.get(&site.id())
+            });
             Load { watts: watts.total(), sources: watts.parts().collect(), cap: cap_at(steps, now) }
         };
         let sites = live.meter.recent.keys().flatten().chain(live.power_settings.sites.keys());
@@ -134,7 +134,8 @@ impl Live {
         let start = now_ms() / THROUGHPUT_STEP_MS * THROUGHPUT_STEP_MS;
         for start in [start.saturating_sub(THROUGHPUT_STEP_MS), start] {
             let step = self.meter.steps.entry(start).or_default();
-            (step.budget, step.cap) = (Some(budget), cap_at(self.caps.grid.as_ref(), now));
+            (step.budget, step.cap) =
+                (Some(budget), cap_at(self.scheduler.caps().grid.as_ref(), now));
         }
     }
 }
