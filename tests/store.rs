@@ -298,7 +298,9 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
                         DROP TABLE pins; DROP TABLE spent_keys; DROP TABLE recaps; DROP INDEX jobs_to_prune;
                         DELETE FROM _sqlx_migrations WHERE version >= 3;".to_owned();
         if url.starts_with("postgres") {
-            back += "DROP TABLE leader; ALTER TABLE attempts DROP CONSTRAINT attempts_once;
+            back += "DROP TABLE leader; ALTER TABLE attempts DROP CONSTRAINT attempts_pkey;
+                     ALTER TABLE attempts ADD PRIMARY KEY (id); CREATE INDEX attempts_by_job ON attempts (job, id);
+                     ALTER TABLE attempts DROP CONSTRAINT attempts_once;
                      ALTER TABLE attempts ADD UNIQUE (job, round, host, lease, range_start, range_end);";
         }
         for (table, names) in columns {

@@ -2,6 +2,11 @@
 ALTER TABLE attempts DROP CONSTRAINT attempts_job_round_host_lease_range_start_range_end_key;
 ALTER TABLE attempts ADD CONSTRAINT attempts_once UNIQUE (job, round, range_start, range_end, host, lease);
 
+-- With an index on the id alone, Postgres looks for a job's first attempts among those of all earlier jobs.
+ALTER TABLE attempts DROP CONSTRAINT attempts_pkey;
+DROP INDEX attempts_by_job;
+ALTER TABLE attempts ADD PRIMARY KEY (job, id);
+
 -- One row. The term is its key, so a write's lock on it holds up a takeover, but not a renewal.
 CREATE TABLE leader (
     term BIGINT PRIMARY KEY,

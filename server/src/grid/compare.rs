@@ -76,9 +76,9 @@ impl Grid {
 
     async fn compare(self: &Arc<Self>, asked: Comparison, kept: &mut Option<Loaded>) -> Result<()> {
         let Some(mut loaded) = self.load(asked.of, kept.take()).await? else { return Ok(()) };
-        let own = self.evidence(asked.attempt, asked.range, &loaded.job).await?;
+        let own = self.evidence(asked.attempt, asked, &loaded.job).await?;
         let other = match asked.other {
-            Some(other) => Some(self.evidence(other, asked.range, &loaded.job).await?),
+            Some(other) => Some(self.evidence(other, asked, &loaded.job).await?),
             None => None,
         };
         let mut blobs: Vec<_> = other.iter().chain([&own]).filter_map(|each| each.blob).collect();
@@ -123,8 +123,8 @@ impl Grid {
         Ok(Some(Loaded { of, job, referee: None }))
     }
 
-    async fn evidence(&self, id: AttemptId, range: BlockRange, job: &Prepared) -> Result<Evidence> {
-        let (attempt, result) = self.store.result(id).await?;
+    async fn evidence(&self, id: AttemptId, asked: Comparison, job: &Prepared) -> Result<Evidence> {
+        let ((attempt, result), range) = (self.store.result(asked.of.job, id).await?, asked.range);
         let size = job.work.shape.result_bytes();
         let (skip, length) =
             ((range.start - attempt.range.start) as usize * size, range.len() as usize * size);

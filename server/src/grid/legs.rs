@@ -140,7 +140,7 @@ impl Grid {
         {
             let id = self.live().legs(of).and_then(|legs| legs.attempts.get(&position).copied());
             let Some(id) = id else { return Ok(None) };
-            let (attempt, result) = self.store.result(id).await?;
+            let (attempt, result) = self.store.result(of.job, id).await?;
             let all = self.read(result, attempt.range.len() as usize * size, &mut blob).await?;
             let place = (position - attempt.range.start) as usize;
             let Some(tile) = all.as_ref().and_then(|all| all.chunks_exact(size).nth(place)) else {

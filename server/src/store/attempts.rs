@@ -109,8 +109,10 @@ impl Store {
     }
 
     /// One attempt, with its result.
-    pub async fn result(&self, id: AttemptId) -> Result<(Attempt, StoredResult)> {
-        let query = sqlx::query("SELECT * FROM attempts WHERE id = $1").bind(id.0.cast_signed());
+    pub async fn result(&self, job: JobId, id: AttemptId) -> Result<(Attempt, StoredResult)> {
+        let query = sqlx::query("SELECT * FROM attempts WHERE job = $1 AND id = $2")
+            .bind(job.0.cast_signed())
+            .bind(id.0.cast_signed());
         read_result(&only(query.fetch_all(&self.readers).await?)?)
     }
 }

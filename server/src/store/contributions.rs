@@ -146,9 +146,10 @@ async fn revoke(
         let after = before.difference(blocks);
         if after != before {
             lost += before.len() - after.len();
-            sqlx::query("UPDATE attempts SET accepted = $1 WHERE id = $2")
+            sqlx::query("UPDATE attempts SET accepted = $1 WHERE id = $2 AND job = $3")
                 .bind(serde_json::to_string(&after)?)
                 .bind(number(row, "id")?.cast_signed())
+                .bind(of.job.0.cast_signed())
                 .execute(&mut *connection)
                 .await?;
         }

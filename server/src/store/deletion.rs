@@ -183,7 +183,8 @@ async fn delete_some_history(connection: &mut AnyConnection, job: u64) -> Result
 /// Of those that end by a position. Returns how many.
 async fn delete_some_attempts(connection: &mut AnyConnection, job: u64, end: u64) -> Result<u64> {
     let query = sqlx::query(
-        "DELETE FROM attempts WHERE id IN (SELECT id FROM attempts WHERE job = $1 AND range_end <= $2 LIMIT $3)
+        "DELETE FROM attempts WHERE job = $1 AND range_end <= $2 AND id <=
+            (SELECT MAX(id) FROM (SELECT id FROM attempts WHERE job = $1 AND range_end <= $2 ORDER BY id LIMIT $3) AS oldest)
          RETURNING result_digest",
     );
     let query = [job, end, BATCH].into_iter().fold(query, |query, it| query.bind(cursor(it)));

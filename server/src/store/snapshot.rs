@@ -149,7 +149,7 @@ pub async fn require_empty(url: &str) -> Result<()> {
 async fn copy_table(from: &mut AnyConnection, to: &mut AnyConnection, table: &str) -> Result<()> {
     let (names, kinds): (Vec<_>, Vec<_>) = columns(to, table).await?.into_iter().unzip();
     // A host comes after the one that it is a copy of.
-    let order = if NUMBERED_TABLES.contains(&table) { "ORDER BY id" } else { "" };
+    let order = if table == "hosts" { "ORDER BY id" } else { "" };
     let names = names.join(", ");
     let read = |row: &AnyRow| {
         let cells = kinds.iter().enumerate().map(|(at, kind)| match &**kind {
