@@ -12,6 +12,8 @@ install_packages() {
     [ "$(id -u)" = 0 ] || as_root=(sudo)
     echo "Installing $1" >&2
     if has apt-get; then
+        # Another of these scripts may be installing too.
+        as_root=(flock "${BASH_SOURCE[0]}" "${as_root[@]}")
         "${as_root[@]}" apt-get update -qq
         "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${debian[@]}" >/dev/null
     elif has dnf; then

@@ -95,7 +95,7 @@ extractor!(Host, |parts, app| {
         && app.door.allowances.upgrades.check(&host.id).is_ok()
     {
         app.grid.store.set_release(host.id, release).await?;
-        app.door.directory.forget_secret(secret).await;
+        app.door.directory.set_release(secret, release).await;
         host.release = Some(release.to_owned());
     }
     Ok(host)

@@ -11,6 +11,8 @@ use idlegrid_common::{AccountId, Digest, HostId};
 use crate::store::{Holding, Host, Person, Purpose, ROOT, Store};
 
 const HOSTS_LEARNT: u32 = 50_000;
+/// So many hosts are sooner read together than as each calls.
+const FLEET: usize = 200;
 
 /// Which kind of secret a call needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -38,8 +40,8 @@ pub struct Directory {
     join_token: Digest,
     known: Mutex<HashMap<(Credential, Digest), Arc<Caller>>>,
     /// Held over a query, so that false secrets take up one connection to the database, and so that no
-    /// answer outlives [`Directory::forget`].
-    asking: tokio::sync::Mutex<()>,
+    /// answer outlives [`Directory::forget`]. It says whether that has lost a fleet.
+    asking: tokio::sync::Mutex<bool>,
 }
 
 impl Directory {
@@ -58,7 +60,10 @@ impl Directory {
         if let Some(caller) = self.known().get(&(kind, secret)) {
             return Ok(Some(Arc::clone(caller)));
         }
-        let _turn = self.asking.lock().await;
+        let mut has_lost_a_fleet = self.asking.lock().await;
+        if kind == Credential::HostSecret && std::mem::take(&mut *has_lost_a_fleet) {
+            self.read_hosts(store).await?;
+        }
         if let Some(caller) = self.known().get(&(kind, secret)) {
             return Ok(Some(Arc::clone(caller)));
         }
@@ -84,7 +89,12 @@ impl Directory {
 
     /// Reads the hosts that are likely to call, since after an outage they all do at once.
     pub async fn learn_hosts(&self, store: &Store) -> Result<()> {
-        let (_turn, mut people) = (self.asking.lock().await, HashMap::new());
+        let _turn = self.asking.lock().await;
+        self.read_hosts(store).await
+    }
+
+    async fn read_hosts(&self, store: &Store) -> Result<()> {
+        let mut people = HashMap::new();
         for (secret, host) in store.recent_hosts(HOSTS_LEARNT).await? {
             let Holding { account, is_trusted, site } = holding(&host);
             if let Entry::Vacant(place) = people.entry(account) {
@@ -99,11 +109,22 @@ impl Directory {
 
     /// For after a change to an account, its secrets or its hosts.
     pub async fn forget(&self, account: AccountId) {
-        let _turn = self.asking.lock().await;
-        self.known().retain(|_, caller| caller.person.id != account);
+        let mut has_lost_a_fleet = self.asking.lock().await;
+        let forgotten = self.known().extract_if(|_, caller| caller.person.id == account).count();
+        *has_lost_a_fleet |= forgotten > FLEET;
     }
 
-    /// For after its holder has changed, as a host's name or release may.
+    /// For after that has been stored. A whole fleet may be upgraded at once.
+    pub async fn set_release(&self, secret: Digest, release: &str) {
+        let _turn = self.asking.lock().await;
+        if let Some(caller) = self.known().get_mut(&(Credential::HostSecret, secret))
+            && let Some(host) = &mut Arc::make_mut(caller).host
+        {
+            host.release = Some(release.into());
+        }
+    }
+
+    /// For after its holder has changed, as a host's name may.
     pub async fn forget_secret(&self, secret: Digest) {
         let _turn = self.asking.lock().await;
         for kind in [Credential::Token, Credential::Link, Credential::HostSecret] {
