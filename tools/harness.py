@@ -62,10 +62,14 @@ class Grid:
     def command(self, *words: str | Path) -> list[str | Path]:
         return [self.program, *words, "--json", "--server", self.url, "--token", self.token]
 
-    def agent(self, data: Path, link: str | None = None, *flags: str) -> contextlib.AbstractContextManager[int]:
+    def agent(
+        self, data: Path, link: str | None = None, *flags: str
+    ) -> contextlib.AbstractContextManager[int]:
         """Runs one that works on one thread, whatever else does."""
         run = [self.program, "agent", "run", "--when=always", "--device=native", "--threads=1", *flags]
-        return running([*run, "--join", link or self.link, "--data", data], data.with_suffix(".log"), "working as")
+        return running(
+            [*run, "--join", link or self.link, "--data", data], data.with_suffix(".log"), "working as"
+        )
 
     def ask(self, *words: str | Path) -> Any:
         """Runs one of the client's commands, and returns its JSON."""

@@ -52,7 +52,9 @@ def main() -> None:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         grid, agents = stack.enter_context(serving(options.program, folder)), []
         for watts in WATTS:
-            agents.append(stack.enter_context(grid.agent(folder / f"{watts}", None, f"--set=watts.cpu={watts}")))
+            agents.append(
+                stack.enter_context(grid.agent(folder / f"{watts}", None, f"--set=watts.cpu={watts}"))
+            )
         stack.enter_context(grid.busy(folder))
         for cap in CAPS:
             grid.ask("power", "cap", str(cap))

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Kill or freeze the leader of two servers, and print how long it is until a running job stores its next result.
+"""Kill or freeze the leader of two servers, and print the time until a running job stores its next result.
 
 Two real agents call through a balancer that passes each connection to the next server that accepts it, and
 never looks at their health. Give a scratch database and bucket. Needs Linux, and only the standard library.
@@ -41,7 +41,10 @@ def balancing(grids: list[Grid], first: int) -> Iterator[str]:
         def handle(self) -> None:
             turn = next(turns)
             for port in (ports[(turn + step) % len(ports)] for step in range(len(ports))):
-                with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)) as server:
+                with (
+                    contextlib.suppress(ConnectionRefusedError),
+                    socket.create_connection(("127.0.0.1", port)) as server,
+                ):
                     threading.Thread(target=pump, args=(server, self.request), daemon=True).start()
                     return pump(self.request, server)
 
@@ -70,7 +73,7 @@ def stall(program: str, flags: list[str], fault: signal.Signals, is_pinned: bool
         stack.callback(os.kill, old.process, signal.SIGKILL)
         began = time.monotonic()
         os.kill(old.process, fault)
-        # This call is answered by the new leader, so a result that it already has is timed too late, if anything.
+        # The new leader answers this, so the time may be too long, but never too short.
         before = progress()
         until("it goes on", lambda: progress() > before, every=0.05)
         return time.monotonic() - began
@@ -85,7 +88,9 @@ def main() -> None:
     options = parser.parse_args()
     flags = ["--database", options.database, "--blobs", options.blobs]
     for fault in (signal.SIGKILL, signal.SIGSTOP):
-        seconds = [round(stall(options.program, flags, fault, run % 2 == 0), 1) for run in range(options.runs)]
+        seconds = [
+            round(stall(options.program, flags, fault, run % 2 == 0), 1) for run in range(options.runs)
+        ]
         print(json.dumps({"fault": fault.name, "seconds": seconds}), flush=True)
 
 

@@ -54,14 +54,17 @@ def measure_dask(tasks: int, scratch: str) -> float:
             sys.exit("dask returned wrong results")
 
     dask.config.set({"temporary-directory": scratch})
-    with LocalCluster(
-        n_workers=WORKERS,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        silence_logs=logging.CRITICAL,  # a normal shutdown logs heartbeat errors
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # HTTP opens even with no dashboard
-    ) as cluster, Client(cluster) as client:
+    with (
+        LocalCluster(
+            n_workers=WORKERS,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            silence_logs=logging.CRITICAL,  # a normal shutdown logs heartbeat errors
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # HTTP opens even with no dashboard
+        ) as cluster,
+        Client(cluster) as client,
+    ):
         return timed(run, tasks)
 
 

@@ -40,8 +40,14 @@ def main() -> None:
         rates |= {store: round(own_rate(options.program, flags)) for store, flags in stores.items()}
         print(json.dumps(rates), flush=True)
         rounds.append(rates)
-    ratios = {store: [rates[store] / max(rates[peer] for peer in PEERS) for rates in rounds] for store in stores}
-    print(json.dumps({f"{store}_over_faster_peer": round(statistics.median(each), 1) for store, each in ratios.items()}))
+    ratios = {
+        store: [rates[store] / max(rates[peer] for peer in PEERS) for rates in rounds] for store in stores
+    }
+    print(
+        json.dumps(
+            {f"{store}_over_faster_peer": round(statistics.median(each), 1) for store, each in ratios.items()}
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Record what a release stores and what its agent says, for tests/releases.rs to hold later ones to.
 
-The zip has a stopped server's data folder, with a job that is done and one that is paused half way; what the API
-said of them; and every call with which a new agent then finished the second. Needs only the standard library.
+The zip has a stopped server's data folder, with a job that is done and one that is paused half way;
+what the API said of them; and every call with which a new agent then finished the second.
+Needs only the standard library.
 """
 
 import argparse
@@ -31,7 +32,9 @@ Call = tuple[dict[str, Any], bytes]
 
 def fetch(grid: Grid, path: str, body: object = None) -> bytes:
     data = None if body is None else json.dumps(body).encode()
-    call = urllib.request.Request(f"{grid.url}/api/v1/{path}", data, {"Authorization": f"Bearer {grid.token}"})
+    call = urllib.request.Request(
+        f"{grid.url}/api/v1/{path}", data, {"Authorization": f"Bearer {grid.token}"}
+    )
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(call) as reply:
         return bytes(reply.read())
 
@@ -78,7 +81,9 @@ def fill(grid: Grid, folder: Path, kept: Path) -> None:
     ask(grid, "links", {"name": "home", "volunteer": PERSON["name"]})
     with grid.agent(folder / "first"):
         grid.ask("render", SCENE, "--size=24x16", "--samples=8", "-o", kept / "done.exr")
-        slow = grid.command("render", SCENE, "--size=32x32", "--samples=500", "--rule=pss", "-o", folder / "no.exr")
+        slow = grid.command(
+            "render", SCENE, "--size=32x32", "--samples=500", "--rule=pss", "-o", folder / "no.exr"
+        )
         # Ended any other way, it would cancel its job.
         with subprocess.Popen(slow, stderr=subprocess.DEVNULL) as client:
             until("it is there", grid.open_jobs, every=0.005)
