@@ -88,7 +88,7 @@ fn wrong_calls_exit_with_2_and_other_failures_with_1() {
             "postgres://",
         ),
         (
-            vec!["serve", "--data", "d", "--listen", "127.0.0.1:0", "--blobs", "s3://x"],
+            vec!["serve", "--data", "d", "--listen", "127.0.0.1:0", "--blobs", "ftp://x"],
             1,
             "only in a folder",
         ),
