@@ -34,13 +34,14 @@ impl Grid {
         payload: Bytes,
     ) -> Result<SyncReply, Refusal> {
         check_limits(&request, payload.len())?;
+        self.live().check_claims(&request)?;
         for device in [&mut request.device].into_iter().chain(&mut request.custom_device) {
             device.name = plain_text(&device.name, MAX_NAME_BYTES);
             device.driver = plain_text(&device.driver, MAX_NAME_BYTES);
         }
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
         let id = DeviceId { host: host.id, index: request.device.index };
-        self.live().take_in(host, id, &mut request)?;
+        self.live().take_in(host, id, &mut request);
 
         let (mut refusals, mut admitted, mut rest) = (Vec::new(), Vec::new(), payload.clone());
         for report in std::mem::take(&mut request.reports) {
@@ -192,19 +193,12 @@ impl Grid {
 
 impl Live {
     /// What a call with genuine claims tells, apart from its results.
-    fn take_in(
-        &mut self,
-        host: &Host,
-        id: DeviceId,
-        request: &mut SyncRequest,
-    ) -> Result<(), Refusal> {
-        self.check_claims(request)?;
+    fn take_in(&mut self, host: &Host, id: DeviceId, request: &mut SyncRequest) {
         self.fleet.on_call(host, request);
         request.claims.iter().for_each(|claim| self.employ(host.id, claim.lease.of));
         let news = self.on_usage(id, request);
         self.meter(host, request, news);
         self.trim_stocks(request);
-        Ok(())
     }
 
     fn employ(&mut self, host: HostId, of: RoundId) {
