@@ -215,7 +215,7 @@ impl Server {
                 self.service.await
             };
             if let Some(reign) = tokio::join!(calls, service).1?? {
-                reign.end().await;
+                reign.end(&self.member).await;
             }
             Ok(())
         };

@@ -17,7 +17,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(60);
 /// When it is dropped, the grid's tasks end, and the calls that wait on it are turned away.
 pub struct Reign {
     grid: Arc<Grid>,
-    term: Option<(Term, Election)>,
+    term: Option<Term>,
     _stopper: DropGuard,
 }
 
@@ -35,12 +35,11 @@ impl Reign {
         let peers = peers.map(|term| Peers { term, pass: member.pass });
         let app = routes::app(Arc::clone(&grid), member.settings.clone(), peers).await?;
         member.post.send_replace(Post::Leading(app));
-        let term = term.map(|term| (term, Election::new(&member.database)));
         Ok(Self { grid, term, _stopper: stopper })
     }
 
     /// Ends if nothing could be written for long. A connection may die unnoticed while others work.
-    pub async fn until_stuck(&mut self) -> anyhow::Error {
+    pub async fn until_stuck(&self) -> anyhow::Error {
         let mut written_at = Instant::now();
         while written_at.elapsed() < LONGEST_STALL {
             sleep(LONGEST_STALL / 12).await;
@@ -52,11 +51,11 @@ impl Reign {
     }
 
     /// For when the last call has been answered.
-    pub async fn end(self) {
+    pub async fn end(self, member: &Member) {
         self.grid.store_notes().await;
         self.grid.store.close().await;
-        if let Some((term, mut election)) = self.term {
-            election.resign(term).await.ok();
+        if let Some(term) = self.term {
+            Election::new(&member.database).resign(term).await.ok();
         }
     }
 }
