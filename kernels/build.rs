@@ -1,5 +1,6 @@
 //! Builds the kernels natively, joins their OpenCL sources, and unhooks `ocl` from `libOpenCL`.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -26,6 +27,12 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=native");
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
 
+    let mut sources = DefaultHasher::new();
+    for path in ["build.rs", "cl", "native"] {
+        hash_files(Path::new(path), &mut sources)?;
+    }
+    println!("cargo::rustc-env=SOURCES_HASH={:016x}", sources.finish());
+
     for build in &BUILDS {
         let mut source = String::from(if build.doubles { "#define DOUBLES\n" } else { "" });
         for file in ["prelude", "real", build.kernel] {
@@ -51,6 +58,18 @@ fn main() -> io::Result<()> {
 
 fn target(key: &str) -> String {
     env::var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default()
+}
+
+/// Hashes the contents of a file, or of all the files within a folder.
+fn hash_files(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    if path.is_file() {
+        fs::read(path)?.hash(hasher);
+        return Ok(());
+    }
+    let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
+    let mut paths = entries.collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    paths.iter().try_for_each(|path| hash_files(path, hasher))
 }
 
 /// A driver gets one string, with `#line` marks so that its messages name the real files.

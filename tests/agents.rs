@@ -200,12 +200,12 @@ fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
             .map(|file| file.unwrap().metadata().unwrap().modified().unwrap())
             .collect::<Vec<_>>()
     };
-    // The known-answer kernel is there too.
+    // The kernels of the self-test are there too.
     let before = compiled();
     agent.end(Signal::TERM);
     let _agent = start();
     grid.finish(grid.submit(&knots(2)));
-    assert_eq!((proxy.record().downloads.len(), before.len(), compiled()), (1, 2, before));
+    assert_eq!((proxy.record().downloads.len(), before.len(), compiled()), (1, 3, before));
 }
 
 #[test]

@@ -250,34 +250,8 @@ fn mandelbrot_counts_equal_numpys_in_floats_and_doubles_on_both_builds() {
 #[test]
 fn each_example_runs_as_new_writes_it() {
     let (grid, _agents) = grid_of(2);
-    for (example, check) in [
-        ("starter", "np.testing.assert_allclose(out[:, 0], np.arange(1e5) ** 0.5 / 2, 1e-6); assert abs(out[:, 1].std() - 1) < 0.01"),
-        (
-            "monte-carlo",
-            "paths = 100 * np.exp(np.cumsum(0.03 / 12 + 0.2 / 12**0.5 * rng.standard_normal((10**6, 12)), 1))
-             assert abs(out[0] / 1e6 - np.exp(-0.05) * np.maximum(paths.mean(1) - 100, 0).mean()) < 0.05",
-        ),
-        // The final size of an epidemic has a closed form.
-        (
-            "sweep",
-            "number = np.loadtxt('cases.csv', delimiter=',', skiprows=1)[:, 0]
-             np.testing.assert_allclose(out[:, 2], 1 - np.exp(-number * out[:, 2]), 1e-4); assert out.min() > 0.05",
-        ),
-        ("search", "assert (out[0] >> 48, out[0] % 2**48) == (685, 8400511)"),
-        (
-            "filter",
-            "answers = np.array([np.correlate(row, np.load('pulse.npy')) for row in np.load('recordings.npy')[::97]])
-             same(out[::97, 0], answers.argmax(1).astype('f4')); np.testing.assert_allclose(out[::97, 1], answers.max(1), 1e-5)",
-        ),
-        ("mandelbrot", "assert out.shape == (1080, 1920) and out.max() == 5000 > out.min()"),
-    ] {
-        let desk = Desk::new();
-        Process::ends_with(&mut desk.command(None, &format!("new --from {example}")), 0);
-        if example == "filter" {
-            desk.numpy("import runpy; runpy.run_path('make_data.py')");
-        }
-        desk.run(&grid);
-        desk.numpy(&format!("out = np.load('out.npy')\n{check}"));
+    for name in ["starter", "monte-carlo", "sweep", "search", "filter", "mandelbrot"] {
+        let desk = crate::support::examples::run_and_check(&grid, name);
         assert!(desk.refusal(None, "new").contains("job.toml is already there"));
     }
     let picture = grid.get("jobs/6/result").bytes().unwrap();

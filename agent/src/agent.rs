@@ -117,7 +117,7 @@ impl Agent {
             secret: data.join(LOCK),
         };
         let survey = match config.sleeper {
-            Some(speed) => Survey { devices: vec![Hardware::sleeper(speed)], notes: Vec::new() },
+            Some(speed) => Survey { devices: vec![Hardware::sleeper(speed)], ..Survey::default() },
             None => hardware::find(&offer).await?,
         };
         let told = |cause: String| {
@@ -239,11 +239,11 @@ impl Agent {
     async fn survey(&mut self) {
         self.offer.limits = self.host.limits.borrow().clone();
         self.host.cache.set_limit(self.offer.limits.disk.0);
-        let none = |error| Survey { devices: Vec::new(), notes: vec![format!("{error:#}")] };
+        let none = |error| Survey { notes: vec![format!("{error:#}")], ..Survey::default() };
         self.lend(hardware::find(&self.offer).await.unwrap_or_else(none));
     }
 
-    fn lend(&mut self, Survey { mut devices, notes }: Survey) {
+    fn lend(&mut self, Survey { mut devices, notes, .. }: Survey) {
         self.retry_drivers_at = (!notes.is_empty()).then(|| Instant::now() + DRIVER_RETRY);
         devices.retain(|device| self.offer.limits.shares.of(device.label).0 > 0);
         if devices.is_empty() {

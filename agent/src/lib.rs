@@ -6,6 +6,7 @@
 
 mod activity;
 mod agent;
+pub mod bench;
 mod cache;
 pub mod child;
 pub mod commands;

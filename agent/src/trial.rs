@@ -4,15 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use idlegrid_common::{JobId, RoundId, SliceId, Work};
+use anyhow::{Context, Result};
+use idlegrid_common::{SliceId, Work};
 use idlegrid_kernels::{DeviceDescription, DeviceKind};
 
-use crate::child::{Attachment, Child, Reply, Request};
+use crate::child::{Attachment, Child, ONLY_ROUND, Request};
 use crate::hardware::{self, Offer};
 use crate::{DeviceChoice, Limits, Priority};
-
-const ROUND: RoundId = RoundId { job: JobId(0), round: idlegrid_common::Round(0) };
 
 /// A kernel process with one job in it.
 pub struct Trial {
@@ -50,7 +48,7 @@ impl Trial {
     pub async fn load(&mut self, inputs: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<String> {
         let files = inputs.map(|input| self.attach(input.as_ref())).collect::<Result<_>>()?;
         let (work, seal) = (Arc::clone(&self.work), self.device.kind == DeviceKind::Cpu);
-        self.child.send(Request::Load { of: ROUND, work, seal }, files);
+        self.child.send(Request::Load { of: ONLY_ROUND, work, seal }, files);
         Ok(String::from_utf8_lossy(&self.child.receive().await?.1).into_owned())
     }
 
@@ -62,13 +60,12 @@ impl Trial {
     ) -> Result<(Duration, Vec<u8>)> {
         for slice in self.work.slices_at(position) {
             let file = self.attach(read(slice)?.as_ref())?;
-            self.child.send(Request::Place { of: ROUND, slice, slot: 0 }, vec![file]);
+            self.child.send(Request::Place { of: ONLY_ROUND, slice, slot: 0 }, vec![file]);
         }
-        self.child.send(Request::Launch { of: ROUND, parts: position..position + 1 }, Vec::new());
-        match self.child.receive().await? {
-            (Reply::Done { busy }, result) => Ok((busy.into(), result.into())),
-            _ => bail!("the kernel process answered out of turn"),
-        }
+        self.child
+            .send(Request::Launch { of: ONLY_ROUND, parts: position..position + 1 }, Vec::new());
+        let (busy, result) = self.child.receive_done().await?;
+        Ok((busy, result.into()))
     }
 
     /// Ends the process, and returns what the kernel and its driver printed.
@@ -77,12 +74,6 @@ impl Trial {
     }
 
     fn attach(&self, bytes: &[u8]) -> Result<Attachment> {
-        let file = tempfile::NamedTempFile::new_in(&self.folder)?.into_temp_path();
-        std::fs::write(&file, bytes)?;
-        Ok(Attachment {
-            path: file.to_path_buf(),
-            length: bytes.len() as u64,
-            _keeper: Box::new(file),
-        })
+        Ok(Attachment::of_bytes(bytes, self.folder.path())?)
     }
 }

@@ -4,8 +4,9 @@ use std::io;
 
 use idlegrid_common::Likeness;
 use idlegrid_common::spec::JobKind;
+use idlegrid_kernels::tiles::TileFormat;
 
-use crate::{Prepared, kernel, mandelbrot, matmul, render};
+use crate::{Prepared, kernel, mandelbrot, matmul};
 
 impl Prepared {
     /// Compares two results for the block at `position`, which have the right size. Within one
@@ -22,7 +23,7 @@ impl Prepared {
         let is_close = match &self.spec.kind {
             JobKind::Kernel(spec) => kernel::is_close(spec, &self.work, a, b),
             _ if is_same_class => false,
-            JobKind::Render(_) => render::is_close(&self.work, a, b),
+            JobKind::Render(_) => TileFormat::of(&self.work).is_some_and(|it| it.agree(a, b)),
             JobKind::Matmul(_) => matmul::is_close(self, position, a, b)?,
             JobKind::Mandelbrot(_) => mandelbrot::is_close(a, b),
             JobKind::Stepped(_) | JobKind::Spawning(_) | JobKind::Heat(_) | JobKind::Sleep(_) => {

@@ -112,9 +112,12 @@ impl Prepared {
 
     /// Loads it onto a device of this process, with no grid and no sandbox.
     pub fn load(&self, device: &mut Device) -> Result<Session, KernelError> {
+        device.load(Arc::new(self.work.clone()), self.whole_inputs()?)
+    }
+
+    fn whole_inputs(&self) -> io::Result<Vec<Input>> {
         let whole = self.files.iter().take(self.work.inputs.len());
-        let inputs = whole.map(|file| Input::read(file.length, file.open(0)?));
-        device.load(Arc::new(self.work.clone()), inputs.collect::<io::Result<_>>()?)
+        whole.map(|file| Input::read(file.length, file.open(0)?)).collect()
     }
 
     /// Reads one of its slices.

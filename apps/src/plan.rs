@@ -126,7 +126,7 @@ impl Plan {
             memory: buffers.iter().sum::<u64>() + plate,
             buffer: buffers.into_iter().max().unwrap_or_default(),
             disk,
-            trust: false,
+            ..Needs::default()
         };
         let work = Work { params: self.params, needs, time_limit: self.time_limit, ..work };
         work.check().map_err(|error| JobError::Mistake(error.to_string()))?;

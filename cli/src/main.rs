@@ -103,7 +103,7 @@ enum Command {
     Plan(plan::Plan),
     /// Simulate a job on a fleet, with the real scheduler
     Sim(sim::Sim),
-    /// Measure what the grid itself costs
+    /// Test this PC's devices, or measure what the grid itself costs
     #[command(subcommand)]
     Bench(bench::Bench),
     /// Print a script that completes commands in a shell

@@ -10,12 +10,6 @@ use crate::ByteSize;
 /// The kernels that this release runs. It goes up whenever one is added.
 pub const KERNEL_SET: u32 = 3;
 
-/// A driver, as this release reports it. Another set's sources may round otherwise, even for a kernel
-/// that both have, so its devices must be of another arithmetic class.
-pub fn with_kernel_set(driver: &str) -> String {
-    format!("{driver}, kernel set {KERNEL_SET}")
-}
-
 /// What a device must have to be leased a job's blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -35,6 +29,9 @@ pub struct Needs {
     /// Whether its host must be trusted. Only the scheduler asks this.
     #[serde(skip)]
     pub trust: bool,
+    /// Whether GPUs get it only while no CPU can take it. Only the scheduler asks this.
+    #[serde(skip)]
+    pub cpu_first: bool,
 }
 
 /// What a device can run. One that does not say is taken to run renders of any size, and no more.
@@ -45,12 +42,17 @@ pub struct Abilities {
     pub kernel_set: u32,
     /// Whether it runs owners' kernels.
     pub custom: Custom,
+    /// Whether it is a GPU.
+    pub gpu: bool,
     /// Whether it has doubles.
     pub doubles: bool,
     /// Bytes of memory that a job may use.
     pub memory: u64,
     /// The largest single buffer.
     pub buffer: u64,
+    /// Those three for owners' kernels, if they differ. A native CPU runs those through an OpenCL driver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub custom_capacity: Option<Capacity>,
     /// The limit of its agent's cache.
     pub disk: u64,
     /// Whether its host is trusted, which is not for the host to say.
@@ -58,11 +60,30 @@ pub struct Abilities {
     pub trust: bool,
 }
 
+/// The numbers and the memory that a driver offers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct Capacity {
+    /// Whether it has doubles.
+    pub doubles: bool,
+    /// Bytes of memory that a job may use.
+    pub memory: u64,
+    /// The largest single buffer.
+    pub buffer: u64,
+}
+
 impl Default for Abilities {
     fn default() -> Self {
-        let (custom, any) = (Custom::NoConsent, u64::MAX);
-        let (doubles, trust) = (false, false);
-        Self { kernel_set: 0, custom, doubles, memory: any, buffer: any, disk: any, trust }
+        Self {
+            kernel_set: 0,
+            custom: Custom::NoConsent,
+            gpu: false,
+            doubles: false,
+            memory: u64::MAX,
+            buffer: u64::MAX,
+            custom_capacity: None,
+            disk: u64::MAX,
+            trust: false,
+        }
     }
 }
 
@@ -103,13 +124,15 @@ pub enum Lack {
 impl Abilities {
     /// The first reason why it cannot run a job with these needs.
     pub fn lack(&self, needs: &Needs) -> Option<Lack> {
+        let own = Capacity { doubles: self.doubles, memory: self.memory, buffer: self.buffer };
+        let has = self.custom_capacity.filter(|_| needs.custom).unwrap_or(own);
         let checks = [
             (self.kernel_set < needs.kernel_set, Lack::Kernel),
             (needs.trust && !self.trust, Lack::Trust),
             (needs.custom && self.custom != Custom::Runs, Lack::Custom(self.custom)),
-            (needs.doubles && !self.doubles, Lack::Doubles),
-            (self.memory < needs.memory, Lack::Memory(ByteSize(needs.memory))),
-            (self.buffer < needs.buffer, Lack::Buffer(ByteSize(needs.buffer))),
+            (needs.doubles && !has.doubles, Lack::Doubles),
+            (has.memory < needs.memory, Lack::Memory(ByteSize(needs.memory))),
+            (has.buffer < needs.buffer, Lack::Buffer(ByteSize(needs.buffer))),
             (self.disk < needs.disk, Lack::Disk(ByteSize(needs.disk))),
         ];
         checks.into_iter().find_map(|(is_lacking, lack)| is_lacking.then_some(lack))

@@ -34,7 +34,7 @@ mod work;
 
 pub use backoff::Backoff;
 pub use byte_size::ByteSize;
-pub use fit::{Abilities, Custom, KERNEL_SET, Lack, Needs, with_kernel_set};
+pub use fit::{Abilities, Capacity, Custom, KERNEL_SET, Lack, Needs};
 pub use fold::{Fold, Reduce};
 pub use hours::Hours;
 pub use ids::{

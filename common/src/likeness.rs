@@ -7,7 +7,8 @@ pub enum Likeness {
     Same,
     /// They differ by no more than other hardware's rounding.
     Close,
-    /// They differ by more, but an owner's kernel may do that on unlike devices.
+    /// They differ by more, but unlike devices may do that: in an owner's kernel, or in a tile where
+    /// rounding decides which face a ray hits.
     Apart,
     /// At least one is wrong.
     Different,

@@ -46,7 +46,12 @@
 #define lanes8(test) ((uint)__builtin_ia32_movmskps256(as_float8(test)))
 #define lowest_bit(bits) ((uint)__builtin_ctz(bits))
 #else
+// The agent defines IG_HAS_FMA for a device that fuses in hardware. On any other, `fma` is very slow.
+#ifdef IG_HAS_FMA
+#define fma8(a, b, c) fma((a), (b), (c))
+#else
 #define fma8(a, b, c) mad((a), (b), (c))
+#endif
 #define min8(a, b) fmin((a), (b))
 #define max8(a, b) fmax((a), (b))
 #define sqrt8(a) sqrt(a)

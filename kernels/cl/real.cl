@@ -15,7 +15,8 @@ typedef double4 realv;
 #endif
 #define lanesv(test) ((uint)__builtin_ia32_movmskpd256(as_double4(test)))
 #else
-#define fmav(a, b, c) mad((a), (b), (c))
+// Every device that has doubles fuses them in hardware.
+#define fmav(a, b, c) fma((a), (b), (c))
 #define lanesv(test) lanes8((int8)(convert_int4(test), (int4)(0)))
 #endif
 #else

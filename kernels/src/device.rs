@@ -3,16 +3,22 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use idlegrid_common::Work;
+use idlegrid_common::protocol::{DeviceInfo, plain_text};
+use idlegrid_common::{DeviceIndex, Digest, Work};
 use serde::{Deserialize, Serialize};
 
 use crate::builtin::Builtin;
+use crate::self_test::known_answer;
 use crate::session::part_words;
 use crate::settling::Settling;
 use crate::{Input, KernelError, Session, custom, native, opencl, sleep, studio};
 
-/// The work-items that a thread of a CPU counts for.
-pub const CPU_THREAD_WIDTH: u64 = 64;
+/// The work-items that a thread of a CPU, or a compute unit of a GPU, counts for.
+pub const UNIT_WIDTH: u64 = 64;
+/// A hash of every kernel's source, and of the options of the native build.
+pub(crate) const SOURCES_HASH: &str = env!("SOURCES_HASH");
+/// How much of a driver's name is reported, so that the server's limit never cuts off what follows it.
+const REPORTED_DRIVER_BYTES: usize = 160;
 
 /// How to reach a device.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,7 +64,10 @@ pub struct DeviceDescription {
     pub name: String,
     /// Its driver and version; for the native build, the release, vector width and system.
     pub driver: String,
-    /// A launch of fewer work-items than this leaves part of it idle.
+    /// A hash of all that decides how it rounds: the kernels' sources, the compiler's options, and the
+    /// versions of driver, platform and system. Devices that agree in it give the same bits.
+    pub arithmetic: Digest,
+    /// A launch of fewer work-items than this leaves some of its threads or compute units idle.
     pub width: u64,
     /// Whether it has doubles.
     pub doubles: bool,
@@ -71,18 +80,22 @@ pub struct DeviceDescription {
 impl DeviceDescription {
     /// The CPU, through the native build, which is always there.
     pub fn native(threads: usize) -> Self {
+        let name = format!("{} CPU", std::env::consts::ARCH);
+        let driver = format!(
+            "native {} {} {}",
+            env!("CARGO_PKG_VERSION"),
+            native::Width::best().name(),
+            std::env::consts::OS
+        );
         Self {
             place: Place::Native,
             kind: DeviceKind::Cpu,
             bus: None,
-            name: format!("{} CPU", std::env::consts::ARCH),
-            driver: format!(
-                "native {} {} {}",
-                env!("CARGO_PKG_VERSION"),
-                native::Width::best().name(),
-                std::env::consts::OS
-            ),
-            width: CPU_THREAD_WIDTH * threads as u64,
+            // The native build calls no library, so the system's version has no bearing on it.
+            arithmetic: Digest::of(format!("{name} {driver} {SOURCES_HASH}").as_bytes()),
+            name,
+            driver,
+            width: UNIT_WIDTH * threads as u64,
             doubles: true,
             memory: u64::MAX,
             buffer: u64::MAX,
@@ -93,6 +106,14 @@ impl DeviceDescription {
     pub fn sleeper(speed: f64) -> Self {
         let (name, driver) = (format!("sleeper of speed {speed}"), "none".into());
         Self { place: Place::Sleeper { speed }, name, driver, width: 1, ..Self::native(1) }
+    }
+
+    /// What the server is told. The driver ends in the start of `arithmetic`, because the server
+    /// expects the same bits from all devices of one name and driver.
+    pub fn info(&self, index: DeviceIndex) -> DeviceInfo {
+        let driver = plain_text(&self.driver, REPORTED_DRIVER_BYTES);
+        let build = &self.arithmetic.to_string()[..12];
+        DeviceInfo { index, name: self.name.clone(), driver: format!("{driver}, build {build}") }
     }
 }
 
@@ -133,17 +154,24 @@ impl Device {
         }))
     }
 
-    /// Opens the CPU as one without any optional instructions would, so that tests reach that build.
+    /// Opens the CPU as one without any optional instructions would. That build rounds a little otherwise.
     pub fn open_baseline(threads: usize) -> Result<Self, KernelError> {
         Ok(Self(Backend::Native(native::Cpu::new(threads, native::Width::Baseline)?)))
     }
 
-    /// Fails if a driver does not get the answer of a small kernel right.
-    pub fn check_known_answer(&self) -> Result<(), KernelError> {
-        match &self.0 {
-            Backend::OpenCl(device) => device.check_known_answer(),
-            Backend::Native(_) | Backend::Sleeper { .. } => Ok(()),
-        }
+    pub(crate) fn is_native(&self) -> bool {
+        matches!(self.0, Backend::Native(_))
+    }
+
+    /// Loads the known-answer kernel as one of this program's own, which the cache keeps.
+    pub(crate) fn load_known_answer(&mut self) -> Result<Session, KernelError> {
+        let Backend::OpenCl(device) = &mut self.0 else {
+            return Err(KernelError::NoOpenCl("the known-answer kernel needs OpenCL".into()));
+        };
+        let work = Work { needs: Default::default(), ..known_answer::work() };
+        let source = known_answer::SOURCE.into();
+        let launcher = device.load(source, custom::FUNCTION, &work, Vec::new())?;
+        Session::new(Arc::new(work), launcher, String::new())
     }
 
     /// Compiles the kernel of `work` if need be, and moves its inputs to the device.
@@ -157,7 +185,9 @@ impl Device {
         let (launcher, log) = match &mut self.0 {
             Backend::OpenCl(device) if work.needs.custom => device.load_custom(&work, inputs)?,
             Backend::OpenCl(device) => {
-                (device.load(Builtin::for_work(&work)?, &work, inputs)?, String::new())
+                let builtin = Builtin::for_work(&work)?;
+                let source = builtin.source_for(&work);
+                (device.load(source, builtin.function, &work, inputs)?, String::new())
             }
             Backend::Native(cpu) => {
                 (cpu.load(Builtin::for_work(&work)?, &work, inputs), String::new())

@@ -19,6 +19,12 @@ impl AsRef<[u8]> for Input {
     }
 }
 
+impl AsMut<[u8]> for Input {
+    fn as_mut(&mut self) -> &mut [u8] {
+        self.pages.as_mut().map_or(&mut [], |pages| &mut pages[..self.length])
+    }
+}
+
 impl Input {
     /// Reads exactly `length` bytes.
     pub fn read(length: u64, mut source: impl Read) -> io::Result<Self> {

@@ -20,14 +20,16 @@ mod native;
 #[allow(unsafe_code, reason = "calls the OpenCL driver")]
 mod opencl;
 pub mod pathtrace;
+pub mod self_test;
 mod session;
 mod settling;
 pub mod sleep;
 mod slots;
 pub mod studio;
+pub mod tiles;
 
 pub use device::{
-    CPU_THREAD_WIDTH, Device, DeviceDescription, DeviceKind, Place, devices_of, find_devices,
+    Device, DeviceDescription, DeviceKind, Place, UNIT_WIDTH, devices_of, find_devices,
     find_platforms,
 };
 pub use follower::PathFollower;
@@ -38,10 +40,22 @@ pub use slots::Slots;
 
 /// How to get OpenCL.
 pub const ADVICE: &str = if cfg!(windows) {
-    "install the graphics card's driver from its maker, or Intel's CPU Runtime for OpenCL"
+    "install the graphics card's driver from its maker, or for the CPU \"Intel CPU Runtime for OpenCL \
+     Applications\" from intel.com"
 } else {
     "install the graphics card's OpenCL driver, or PoCL for the CPU: `apt install pocl-opencl-icd` \
      on Debian and Ubuntu, `dnf install pocl ocl-icd` on Fedora, `pacman -S pocl` on Arch"
+};
+
+/// How to get OpenCL for the CPU, which only owners' kernels need.
+pub const CPU_ADVICE: &str = if cfg!(windows) {
+    "install \"Intel CPU Runtime for OpenCL Applications\" from intel.com. Graphics drivers do not \
+     include it, and Microsoft's OpenCL Compatibility Pack is no substitute"
+} else if cfg!(target_os = "macos") {
+    "macOS has one only on Intel processors"
+} else {
+    "install PoCL: `apt install pocl-opencl-icd` on Debian and Ubuntu, `dnf install pocl ocl-icd` on \
+     Fedora, `pacman -S pocl` on Arch"
 };
 
 /// What an error says if there is a loader, but it finds no driver.
@@ -65,6 +79,9 @@ pub enum KernelError {
     /// The driver refused or failed.
     #[error("OpenCL: {0}")]
     Driver(String),
+    /// The device failed a [self-test](self_test).
+    #[error("{0}")]
+    Wrong(String),
     /// An input could not be read, or threads could not be started.
     #[error(transparent)]
     Io(#[from] std::io::Error),

@@ -3,6 +3,8 @@
 //! Its one input is a [`Header`] followed by the arrays that the header points to. The
 //! [full path tracer](crate::studio) has the same trees and lights.
 
+use idlegrid_common::Work;
+
 /// The kernel's name. The number changes whenever a layout here does.
 pub const KERNEL: &str = "pathtrace/1";
 /// The side of a block's tile, in pixels.
@@ -226,6 +228,16 @@ layouts! {
         blur: f32,
         /// 1 if it is infinitely far away.
         directional: u32,
+    }
+}
+
+impl Params {
+    /// Those of a job for this kernel.
+    pub fn of(work: &Work) -> Option<Self> {
+        match bytemuck::try_cast_slice(&work.params) {
+            Ok(&[params]) if work.kernel == KERNEL => Some(params),
+            _ => None,
+        }
     }
 }
 

@@ -33,7 +33,7 @@ impl Scheduler {
             Box::new(device)
         });
         if device.abilities != abilities {
-            self.classes.leave(&device);
+            self.leave_class(&device);
             device.abilities = abilities;
             self.classes.join(&device);
         }

@@ -18,7 +18,9 @@ struct Class {
     online: u64,
     /// Those with a call that waits for work.
     waiting: BTreeSet<PlaceInLine>,
-    /// The same two, by party.
+    /// Those that a power cap leaves nothing.
+    capped: BTreeSet<DeviceId>,
+    /// Those online and those that wait, by party.
     parties: BTreeMap<Party, u64>,
     waiting_parties: BTreeSet<(Party, DeviceId)>,
 }
@@ -48,6 +50,7 @@ impl Classes {
     pub fn set_waiting(&mut self, device: &Device, is_waiting: bool) {
         let Some(class) = self.0.get_mut(&device.abilities) else { return };
         let (place, member) = (device.place_in_line(), (device.party, device.id));
+        class.capped.remove(&device.id);
         if is_waiting {
             class.waiting.insert(place);
             class.waiting_parties.insert(member);
@@ -55,6 +58,26 @@ impl Classes {
             class.waiting.remove(&place);
             class.waiting_parties.remove(&member);
         }
+    }
+
+    /// For a waiting device that is not listed as one. It counts as capped until `set_waiting`.
+    pub fn set_capped(&mut self, device: &Device) {
+        self.0.entry(device.abilities).and_modify(|class| _ = class.capped.insert(device.id));
+    }
+
+    /// Whether a device with these abilities may have a job, given the others that are online.
+    pub fn admits(&self, abilities: &Abilities, needs: &Needs) -> bool {
+        let has_cpu = || {
+            self.0.iter().any(|(other, class)| {
+                !other.gpu && other.meets(needs) && class.online > class.capped.len() as u64
+            })
+        };
+        abilities.meets(needs) && !(abilities.gpu && needs.cpu_first && has_cpu())
+    }
+
+    /// Whether any device with these abilities is online.
+    pub fn has(&self, abilities: &Abilities) -> bool {
+        self.0.contains_key(abilities)
     }
 
     /// The parties with a device that has what it takes. One may come several times.
@@ -102,6 +125,6 @@ impl Classes {
     }
 
     fn meeting(&self, needs: &Needs) -> impl Iterator<Item = &Class> {
-        self.0.iter().filter(|(abilities, _)| abilities.meets(needs)).map(|(_, class)| class)
+        self.0.iter().filter(|(abilities, _)| self.admits(abilities, needs)).map(|(_, class)| class)
     }
 }

@@ -121,7 +121,7 @@ impl Scheduler {
 
     pub(crate) fn is_able(&self, device: &Device, of: RoundId) -> bool {
         self.rounds.get(&of).is_some_and(|round| {
-            device.abilities.meets(&round.needs)
+            self.classes.admits(&device.abilities, &round.needs)
                 && !round.ledger.barred.contains_key(&device.id.host)
         }) && !device.is_benched(of, self.now)
     }
@@ -236,8 +236,10 @@ impl Scheduler {
             && let Some((rate, id)) = next_after(&round.waiting_warm, last)
         {
             // If this one cannot help, a slower one cannot.
-            let is_spare =
-                !round.ledger.barred.contains_key(&id.host) && !self.teams.contains_key(&id);
+            let is_admitted = |it: &Device| self.classes.admits(&it.abilities, &round.needs);
+            let is_spare = !round.ledger.barred.contains_key(&id.host)
+                && !self.teams.contains_key(&id)
+                && self.devices.get(&id).is_some_and(|device| is_admitted(device));
             if is_spare && !self.wake(id, Some(of)) {
                 return;
             }

@@ -99,6 +99,9 @@ impl Scheduler {
             Some(waiting) => {
                 device.power.is_unlisted = device.power.posting.spared() == Some(Spared::ByCap);
                 self.classes.set_waiting(&device, !device.power.is_unlisted);
+                if device.power.is_unlisted {
+                    self.classes.set_capped(&device);
+                }
                 self.list_as_warm(&device, !device.power.is_unlisted);
                 let benches = device.records.iter().map(|(_, record)| record.benched_until);
                 benches.filter(|&end| end > self.now).fold(waiting.until, Duration::min)
@@ -111,7 +114,7 @@ impl Scheduler {
 
     /// Forgets a device that was taken out, and frees all that it held.
     pub(crate) fn drop_device(&mut self, device: &mut Device) {
-        self.classes.leave(device);
+        self.leave_class(device);
         self.on_fleet_change(self.devices.len() as u64);
         self.post(device, None);
         for held in std::mem::take(&mut device.leases) {
@@ -120,6 +123,17 @@ impl Scheduler {
         self.bill(device);
         for &(of, _) in &device.records {
             self.change_round(of, |round| round.on_leave(device.id));
+        }
+    }
+
+    /// If it was the last CPU of its kind, the rounds that GPUs were kept from are offered again.
+    pub(crate) fn leave_class(&mut self, device: &Device) {
+        self.classes.leave(device);
+        if !device.abilities.gpu && !self.classes.has(&device.abilities) {
+            for (&of, _) in self.rounds.iter().filter(|(_, round)| round.needs.cpu_first) {
+                self.to_offer.insert(of);
+                self.to_steer.insert(of);
+            }
         }
     }
 

@@ -105,7 +105,11 @@ impl Scheduler {
             return;
         };
         let (id, party, of) = (device.id, device.party, held.lease.of);
-        let Some(round) = self.rounds.get(&of) else { return };
+        let Some(round) = self.rounds.get_mut(&of) else { return };
+        // It may be the CPU's driver that cannot run the job, so GPUs get it from now on.
+        if std::mem::take(&mut round.needs.cpu_first) {
+            self.to_offer.insert(of);
+        }
         let jury = Jury { able: self.classes.able(&round.needs), crew: round.crew.devices };
         let launch =
             failure.range.filter(|&range| !range.is_empty() && held.lease.ranges.covers(range));

@@ -80,9 +80,3 @@ fn alone(desk: &Desk, device: &str) -> Vec<u8> {
     Process::ends_with(&mut desk.command(None, &line), 0);
     desk.read("out.npy")
 }
-
-fn example(name: &str) -> Desk {
-    let desk = Desk::new();
-    Process::ends_with(&mut desk.command(None, &format!("new --from {name}")), 0);
-    desk
-}

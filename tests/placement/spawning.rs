@@ -2,8 +2,9 @@
 
 use idlegrid_common::spec::{Balancer, Flow};
 
-use super::{Team, alone, example};
+use super::{Team, alone};
 use crate::support::desk::assert_has;
+use crate::support::examples::example;
 use crate::support::on_both_databases;
 use crate::support::postgres::Database;
 

@@ -4,8 +4,9 @@ use idlegrid_common::JobId;
 use idlegrid_common::spec::{Balancer, Flow};
 use rustix::process::Signal;
 
-use super::{Team, alone, example};
+use super::{Team, alone};
 use crate::support::desk::{Desk, assert_has};
+use crate::support::examples::example;
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::{on_both_databases, until};

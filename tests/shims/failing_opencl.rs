@@ -2,16 +2,21 @@
 //!
 //! Every other function is found in the library that this one is linked against.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 type P = *mut c_void;
+type Create = unsafe extern "C" fn(P, *const c_char, P) -> P;
 type Enqueue = unsafe extern "C" fn(P, P, u32, P, P, P, u32, P, P) -> i32;
 
 const CL_OUT_OF_RESOURCES: i32 = -5;
 const RTLD_NEXT: P = -1isize as _;
 
+/// The process that tests the device begins with the known answer, which is written as an owner's loop.
+static IS_SELF_TEST: AtomicBool = AtomicBool::new(false);
+
 unsafe extern "C" {
-    fn dlsym(library: P, name: *const c_char) -> Option<Enqueue>;
+    fn dlsym(library: P, name: *const c_char) -> P;
 }
 
 #[link(name = "libOpenCL.so.1", modifiers = "+verbatim")]
@@ -20,10 +25,20 @@ unsafe extern "C" {
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn clCreateKernel(program: P, name: *const c_char, error: P) -> P {
+    // SAFETY: the arguments are passed on unchanged, to the function of the same name.
+    unsafe {
+        IS_SELF_TEST.fetch_or(CStr::from_ptr(name) == c"ig_loop", Ordering::Relaxed);
+        let real: Create = std::mem::transmute(dlsym(RTLD_NEXT, c"clCreateKernel".as_ptr()));
+        real(program, name, error)
+    }
+}
+
+#[unsafe(no_mangle)]
 unsafe extern "C" fn clEnqueueNDRangeKernel(
     queue: P,
     a: P,
-    dimensions: u32,
+    b: u32,
     c: P,
     d: P,
     e: P,
@@ -31,15 +46,15 @@ unsafe extern "C" fn clEnqueueNDRangeKernel(
     g: P,
     h: P,
 ) -> i32 {
+    let is_failing = std::fs::exists(std::env::var_os("FAIL_WHILE").unwrap()).unwrap();
     // SAFETY: the arguments are passed on unchanged, to the function of the same name.
     unsafe {
-        // The known-answer kernel has one dimension.
-        if dimensions == 2 && std::fs::exists(std::env::var_os("FAIL_WHILE").unwrap()).unwrap() {
+        if is_failing && !IS_SELF_TEST.load(Ordering::Relaxed) {
             clFinish(queue);
             return CL_OUT_OF_RESOURCES;
         }
-        dlsym(RTLD_NEXT, c"clEnqueueNDRangeKernel".as_ptr()).unwrap()(
-            queue, a, dimensions, c, d, e, f, g, h,
-        )
+        let real: Enqueue =
+            std::mem::transmute(dlsym(RTLD_NEXT, c"clEnqueueNDRangeKernel".as_ptr()));
+        real(queue, a, b, c, d, e, f, g, h)
     }
 }

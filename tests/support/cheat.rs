@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
+use bytemuck::{cast_slice, cast_slice_mut, from_bytes_mut, pod_collect_to_vec};
 use idlegrid_common::protocol::{SyncReply, SyncRequest};
 use idlegrid_common::{SplitMix64, frame};
-use idlegrid_kernels::pathtrace::Params;
+use idlegrid_kernels::pathtrace::Tiling;
 
 pub enum Cheat {
     Zeros,
@@ -51,9 +51,9 @@ impl Cheat {
 
     pub fn spoil_reply(&self, reply: &mut SyncReply) {
         for grant in reply.grants.iter_mut().filter(|_| matches!(self, Self::HalfSamples)) {
-            cast_slice_mut::<_, Params>(&mut Arc::make_mut(&mut grant.work).params)[0]
-                .tiling
-                .samples /= 2;
+            // The parameters of both path tracers start with it.
+            let params = cast_slice_mut(&mut Arc::make_mut(&mut grant.work).params);
+            from_bytes_mut::<Tiling>(&mut params[..size_of::<Tiling>()]).samples /= 2;
         }
     }
 }

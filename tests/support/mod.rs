@@ -6,6 +6,8 @@ pub mod cluster;
 pub mod daemons;
 pub mod desk;
 pub mod desktop;
+pub mod drivers;
+pub mod examples;
 pub mod grid;
 pub mod people;
 pub mod postgres;

@@ -8,19 +8,19 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::drivers::Driver;
 use super::until;
 
 /// `idlegrid`, unaffected by the developer's own grid.
 pub fn idlegrid(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_idlegrid"));
     command.args(arguments).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
-    command.env("POCL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/pocl"));
     command.env("XDG_CONFIG_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/no-login"));
     apart(&mut command).envs(super::s3::KEYS);
     command
 }
 
-/// Hides the developer's own grid, desktop, daemons and proxy from a program.
+/// Hides the developer's own grid, desktop, daemons, drivers and proxy from a program.
 pub fn apart(command: &mut Command) -> &mut Command {
     let is_own = |name: &str| {
         ["IDLEGRID_", "AWS_", "XDG_SESSION", "XDG_RUNTIME", "SSH_"]
@@ -33,6 +33,9 @@ pub fn apart(command: &mut Command) -> &mut Command {
     {
         command.env_remove(name);
     }
+    Driver::Pocl
+        .alone(command)
+        .env("POCL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/pocl"));
     command.envs(
         ["SESSION", "SYSTEM"].map(|bus| (format!("DBUS_{bus}_BUS_ADDRESS"), "unix:path=/absent")),
     )

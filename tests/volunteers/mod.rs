@@ -1,6 +1,5 @@
 //! The agent, as the people who lend their PCs know it.
 
-mod drivers;
 mod idleness;
 mod life_cycle;
 mod limits;

@@ -26,7 +26,7 @@ use std::process::Command;
 use std::time::Duration;
 
 /// Variables that tell where drivers are and how they should run, by the start of their names.
-const KEPT_VARIABLES: [&str; 13] = [
+const KEPT_VARIABLES: [&str; 21] = [
     "PATH",
     "LD_LIBRARY_PATH",
     "IDLEGRID_OPENCL_LIBRARY",
@@ -34,8 +34,16 @@ const KEPT_VARIABLES: [&str; 13] = [
     "OPENCL_VENDOR_PATH",
     "POCL_",
     "RUSTICL_",
+    "LP_CL",
+    "CL_CONFIG_",
     "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
     "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+    "GPU_MAX_",
+    "GPU_SINGLE_ALLOC_PERCENT",
+    "ZE_AFFINITY_MASK",
+    "DRI_PRIME",
     "HSA_",
     "SYSTEMROOT",
     "WINDIR",

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use idlegrid_common::protocol::Micros;
 use idlegrid_common::{RoundId, SliceId, Work};
+use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{DeviceDescription, Place};
 use serde::{Deserialize, Serialize};
 
@@ -33,7 +34,7 @@ pub(crate) enum Request {
         port: u16,
     },
     Open(Setup),
-    CheckKnownAnswer,
+    SelfTest(SelfTest),
     /// The files are its inputs. With `seal`, the child then gives up all that only a build needs.
     Load {
         of: RoundId,
@@ -67,7 +68,7 @@ pub(crate) enum Reply {
     Platforms(Vec<String>),
     Devices(Vec<DeviceDescription>),
     /// After a load the payload is the compiler's log, and after a launch the results of the blocks
-    /// that it completed.
+    /// that it completed. After a self-test it says in words how near the results were.
     Done {
         busy: Micros,
     },

@@ -3,29 +3,35 @@
 
 mod cell;
 mod messages;
+mod probe;
 mod serve;
 mod start;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
-use idlegrid_common::frame;
+use idlegrid_common::{JobId, Round, RoundId, frame};
 use idlegrid_kernels::DeviceDescription;
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStderr, ChildStdout};
 use tokio::task::JoinHandle;
 
-pub(crate) use self::cell::{Cell, prove};
+pub(crate) use self::cell::Cell;
 pub(crate) use self::messages::{Reply, Request, Setup};
+pub(crate) use self::probe::prove_sandbox;
 pub use self::serve::serve_if_asked;
 use self::start::Member;
 pub(crate) use self::start::{Family, Icd, Start, family};
 
+/// What a job is called in a child that has no other, and no grid.
+pub(crate) const ONLY_ROUND: RoundId = RoundId { job: JobId(0), round: Round(0) };
 /// How much is kept of what a sandboxed child prints.
 const PRINTED_BYTES: u64 = 64 << 10;
 
@@ -35,6 +41,15 @@ pub(crate) struct Attachment {
     pub length: u64,
     /// Whatever keeps the file in place until then.
     pub _keeper: Box<dyn Send + Sync>,
+}
+
+impl Attachment {
+    /// A temporary file in `folder`.
+    pub fn of_bytes(bytes: &[u8], folder: &Path) -> io::Result<Self> {
+        let file = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
+        std::fs::write(&file, bytes)?;
+        Ok(Self { path: file.to_path_buf(), length: bytes.len() as u64, _keeper: Box::new(file) })
+    }
 }
 
 /// A request, its files, and one more that is in memory.
@@ -117,15 +132,34 @@ impl Child {
         }
     }
 
+    /// The next reply, which must be that a step is done: the time that it took, and its payload.
+    pub async fn receive_done(&mut self) -> Result<(Duration, Bytes)> {
+        match self.receive().await? {
+            (Reply::Done { busy }, payload) => Ok((busy.into(), payload)),
+            _ => bail!("the kernel process answered out of turn"),
+        }
+    }
+
+    /// The time that all its threads have had on a CPU.
+    pub fn cpu_time(&self) -> Duration {
+        let Ok(mut system) = System::new() else { return Duration::ZERO };
+        let id = Pid::from_u32(self.process.id().unwrap_or(0));
+        let cpu = ProcessRefreshKind::nothing().with_cpu();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, cpu);
+        Duration::from_millis(system.process(id).map_or(0, |it| it.accumulated_cpu_time()))
+    }
+
     /// Ends a sandboxed child, and returns what it printed.
     pub async fn end(mut self) -> Vec<u8> {
         self.process.kill().await.ok();
         let Some(printed) = self.printed else { return Vec::new() };
-        printed.await.unwrap_or_default()
+        // A compiler that it started may still hold the pipe.
+        let printed = tokio::time::timeout(Duration::from_secs(2), printed).await;
+        printed.ok().and_then(Result::ok).unwrap_or_default()
     }
 
     /// Lists one platform's devices, after whatever it has been asked before.
-    pub async fn devices_of(mut self, platform: usize) -> Result<Vec<DeviceDescription>> {
+    pub async fn devices_of(&mut self, platform: usize) -> Result<Vec<DeviceDescription>> {
         self.send(Request::FindDevices { platform }, Vec::new());
         loop {
             if let (Reply::Devices(devices), _) = self.receive().await? {

@@ -30,7 +30,8 @@ pub fn serve_if_asked() {
 
 fn serve(memory: Option<u64>) -> Result<()> {
     let entered = memory.map(idlegrid_sandbox::enter).transpose();
-    let mut replies = reply_pipe()?;
+    // Whatever a driver prints must not get among the replies.
+    let mut replies = idlegrid_system::take_stdout()?;
     let mut reply = |reply: &Reply, payload: &[u8]| {
         replies.write_all(&frame::head(reply, payload.len())?)?;
         replies.write_all(payload)?;
@@ -75,19 +76,6 @@ fn read_request() -> Result<(Request, io::Result<Vec<Input>>)> {
     }
 }
 
-/// Takes the pipe for replies, and sends whatever a driver prints to standard error instead.
-#[cfg(unix)]
-fn reply_pipe() -> io::Result<impl Write> {
-    let pipe = std::fs::File::from(rustix::io::fcntl_dupfd_cloexec(io::stdout(), 0)?);
-    rustix::stdio::dup2_stdout(io::stderr())?;
-    Ok(pipe)
-}
-
-#[cfg(not(unix))]
-fn reply_pipe() -> io::Result<impl Write> {
-    Ok(io::stdout())
-}
-
 #[derive(Default)]
 struct State {
     is_sandboxed: bool,
@@ -109,9 +97,8 @@ impl State {
             Request::FindDevices { platform } => {
                 return Ok(Some((Reply::Devices(idlegrid_kernels::devices_of(platform)?), &[])));
             }
-            Request::CheckKnownAnswer => {
-                self.device.as_ref().context("no device is open")?.check_known_answer()?;
-                &[]
+            Request::SelfTest(test) => {
+                test.run(self.device.as_mut().context("no device is open")?)?.as_bytes()
             }
             Request::Probe { file, port } => {
                 let leak = |way| anyhow!("the sandbox does not hold: {way}");

@@ -60,9 +60,9 @@ impl Start {
             // One loader takes a file here. The other finds no folder, and takes the library.
             command.env("OCL_ICD_VENDORS", file).env("OCL_ICD_FILENAMES", library);
         }
-        // OpenCL has no portable limit on a CPU driver's threads. These are PoCL's, old and new.
+        // OpenCL has no portable limit on a CPU driver's threads. These are PoCL's, old and new, and Intel's.
         command.envs(
-            ["POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"]
+            ["POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "CL_CONFIG_CPU_TBB_NUM_WORKERS"]
                 .map(|name| (name, self.threads.to_string())),
         );
         // Ctrl-C is for the agent, which must not mistake its child's end for a crash. A child that lowers

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use idlegrid_common::ByteSize;
+use idlegrid_kernels::CPU_ADVICE;
 use idlegrid_system::startup::Mode;
 use serde::Serialize;
 use serde_json::json;
@@ -15,7 +16,7 @@ use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
 use crate::process::{Failed, Outcome};
 use crate::welcome::{Hold, Sentry};
-use crate::{Limits, Priority};
+use crate::{DeviceChoice, Limits, Priority};
 
 /// Below this, few jobs' inputs fit.
 const LITTLE_DISK: u64 = 256 << 20;
@@ -36,7 +37,7 @@ async fn survey(limits: &Limits) -> Result<Survey> {
 
 pub async fn devices(folder: &DataFolder) -> Result<Outcome> {
     let limits = LimitsFile::read(folder)?.limits(folder)?;
-    let Survey { devices, notes } = survey(&limits).await?;
+    let Survey { devices, notes, .. } = survey(&limits).await?;
     let (mut lines, mut listed) = (Vec::new(), Vec::new());
     for device in &devices {
         let (label, share) = (device.label.to_string(), limits.shares.of(device.label).0);
@@ -129,7 +130,9 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
             check_idleness(&mut checks, finding.source.map(str::to_owned), holds);
         }
     }
-    if let Some(Survey { devices, notes }) = checks.passed("devices", survey(&limits).await) {
+    if let Some(Survey { devices, notes, has_cpu_driver }) =
+        checks.passed("devices", survey(&limits).await)
+    {
         let lent: Vec<_> = devices
             .iter()
             .filter(|device| limits.shares.of(device.label).0 > 0)
@@ -140,6 +143,13 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
                 checks.add("devices", Verdict::Problem, "the limits give every device a share of 0")
             }
             false => checks.add("devices", Verdict::Ok, lent.join(", ")),
+        }
+        // Where owners' kernels are allowed, a note says this already.
+        if !has_cpu_driver && !limits.allow_custom && limits.device != DeviceChoice::Native {
+            let text = format!(
+                "to run owners' kernels, the CPU would need an OpenCL driver; {CPU_ADVICE}"
+            );
+            checks.add("devices", Verdict::Note, text);
         }
         notes.into_iter().for_each(|note| checks.add("devices", Verdict::Note, note));
     }

@@ -71,6 +71,9 @@ enum Action {
     Devices,
     /// Check all that the agent needs, and say how to mend what is amiss
     Doctor,
+    /// Measure this PC
+    #[command(subcommand)]
+    Bench(Bench),
     /// Show the end of the agent's log
     Logs(logs::Logs),
     /// Start the agent in the background, or start it again
@@ -87,6 +90,12 @@ enum Action {
     Uninstall,
     /// Work for a grid, in the foreground, until Ctrl-C or SIGTERM
     Run(run::Run),
+}
+
+#[derive(Subcommand)]
+enum Bench {
+    /// Test and time every device of this PC, and print a report to paste
+    Devices,
 }
 
 impl AgentCommand {
@@ -112,6 +121,7 @@ impl AgentCommand {
                 Action::Limits { changes } => steer::limits(folder, &changes).await,
                 Action::Devices => doctor::devices(folder).await,
                 Action::Doctor => doctor::run(folder, installation).await,
+                Action::Bench(Bench::Devices) => crate::bench::devices().await,
                 Action::Start { no_wait: false } => installation.start().await.map(steer::shown),
                 Action::Start { no_wait: true } => installation
                     .launch()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use idlegrid_common::holdings::{LaunchSize, Run};
 use idlegrid_common::{BlockRange, RoundId, Work};
-use idlegrid_kernels::{CPU_THREAD_WIDTH, DeviceDescription, DeviceKind, Slots};
+use idlegrid_kernels::{DeviceDescription, DeviceKind, Slots, UNIT_WIDTH};
 
 use super::inputs::Inputs;
 use crate::child::{Child, Request};
@@ -15,6 +15,18 @@ pub struct Loaded {
     pub work: Arc<Work>,
     pub size: LaunchSize,
     pub slots: Slots,
+}
+
+/// How a device's launches of a job are sized.
+pub(crate) fn launch_size(work: &Work, device: &DeviceDescription) -> LaunchSize {
+    let size = match device.kind {
+        DeviceKind::Gpu { .. } => LaunchSize::for_gpu(work.shape, device.width),
+        DeviceKind::Cpu if work.needs.custom => {
+            LaunchSize::in_waves(work.shape, device.width / UNIT_WIDTH)
+        }
+        DeviceKind::Cpu => LaunchSize::new(work.shape, device.width),
+    };
+    size.fed(work)
 }
 
 impl Loaded {
@@ -28,11 +40,12 @@ impl Loaded {
         let is_custom_on_cpu = work.needs.custom && device.kind == DeviceKind::Cpu;
         let load = Request::Load { of, work: Arc::clone(work), seal: is_custom_on_cpu };
         child.send(load, inputs.hand_over(of, None));
-        let size = match is_custom_on_cpu {
-            true => LaunchSize::in_waves(work.shape, device.width / CPU_THREAD_WIDTH),
-            false => LaunchSize::new(work.shape, device.width),
-        };
-        Self { of, work: Arc::clone(work), size: size.fed(work), slots: Slots::new(work) }
+        Self {
+            of,
+            work: Arc::clone(work),
+            size: launch_size(work, device),
+            slots: Slots::new(work),
+        }
     }
 
     /// How many blocks from the start of `range` the next run should have; none if it must wait.

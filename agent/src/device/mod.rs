@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use self::exchange::Exchanged;
 use self::inputs::{Fetched, Inputs};
 use self::leg::Legs;
+pub(crate) use self::loaded::launch_size;
 use self::pipeline::{Pipeline, Progress};
 use crate::activity::JobActivity;
 use crate::hardware::Hardware;
@@ -62,11 +63,7 @@ pub(crate) async fn work(
 ) -> Result<Vec<(SyncRequest, Vec<u8>)>> {
     let _ends_for_all = shift.end.drop_guard_ref();
     let mut inputs = Inputs::new(Arc::clone(&host));
-    let info = |device: &DeviceDescription| DeviceInfo {
-        index: DeviceIndex(place as u8),
-        name: device.name.clone(),
-        driver: idlegrid_common::with_kernel_set(&device.driver),
-    };
+    let info = |device: &DeviceDescription| device.info(DeviceIndex(place as u8));
     let twin = hardware.custom_device().ok().filter(|&custom| *custom != hardware.description);
     let caller = Caller {
         instance: host.instance,

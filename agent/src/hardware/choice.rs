@@ -7,7 +7,8 @@ use serde::Deserialize;
 use super::drivers::Found;
 
 /// Drivers that reach a GPU through another interface, and are slower than its maker's.
-const GO_BETWEENS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", "Portable Computing"];
+const GO_BETWEENS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", POCL];
+const POCL: &str = "Portable Computing";
 
 /// Which devices to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
@@ -26,7 +27,7 @@ pub enum DeviceChoice {
 pub fn choose(choice: DeviceChoice, listed: &[Found], native: DeviceDescription) -> Vec<Found> {
     let is_cpu = |found: &&Found| found.description.kind == DeviceKind::Cpu;
     let mut gpus: Vec<&Found> = listed.iter().filter(|found| !is_cpu(found)).collect();
-    gpus.sort_by_key(|gpu| GO_BETWEENS.iter().any(|name| gpu.description.driver.contains(name)));
+    gpus.sort_by_key(|gpu| is_go_between(gpu));
     let is_used = |&(at, gpu): &(usize, &&Found)| {
         let makers = || gpus.iter().filter(|other| other.description.kind == gpu.description.kind);
         let bus = |found: &Found| found.description.bus;
@@ -42,10 +43,21 @@ pub fn choose(choice: DeviceChoice, listed: &[Found], native: DeviceDescription)
         makers().rev().max_by_key(cards).is_some_and(|best| same_driver(best, gpu))
     };
     let cpu = match choice {
-        DeviceChoice::Opencl => listed.iter().find(is_cpu).cloned(),
+        DeviceChoice::Opencl => best_cpu(listed).cloned(),
         _ => Some(Found { description: native, icd: None }),
     };
     gpus.iter().enumerate().filter(is_used).map(|(_, &gpu)| gpu.clone()).chain(cpu).collect()
+}
+
+/// Of the drivers that offer the CPU, the first with doubles. One that is meant for GPUs comes last.
+pub fn best_cpu(listed: &[Found]) -> Option<&Found> {
+    let cpus = listed.iter().filter(|found| found.description.kind == DeviceKind::Cpu);
+    let is_for_gpus = |cpu: &Found| is_go_between(cpu) && !cpu.description.driver.contains(POCL);
+    cpus.min_by_key(|cpu| (is_for_gpus(cpu), !cpu.description.doubles))
+}
+
+fn is_go_between(found: &Found) -> bool {
+    GO_BETWEENS.iter().any(|name| found.description.driver.contains(name))
 }
 
 fn same_driver(one: &Found, other: &Found) -> bool {

@@ -4,19 +4,19 @@
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fmt, fs};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use idlegrid_common::decode_text;
-use idlegrid_kernels::{ADVICE, DeviceDescription, NO_DRIVER, Place};
+use idlegrid_kernels::self_test::SelfTest;
+use idlegrid_kernels::{ADVICE, DeviceDescription, NO_DRIVER};
 use tokio::time::timeout;
 
 use crate::child::{Child, Icd, Reply, Request, Setup, Start};
 
-/// How long a driver may take to list its devices, and to compile and run the known-answer kernel.
-pub const LISTING_TIME: Duration = Duration::from_secs(15);
-const ANSWER_TIME: Duration = Duration::from_secs(120);
+/// How long a driver may take to list its devices.
+const LISTING_TIME: Duration = Duration::from_secs(15);
 const MAX_PLATFORMS: usize = 16;
 
 /// A device, and how a child reaches its driver.
@@ -26,20 +26,38 @@ pub struct Found {
     pub icd: Option<Icd>,
 }
 
+/// Why there are fewer devices than there might be.
+#[derive(Clone, PartialEq)]
+pub enum Trouble {
+    /// There is no OpenCL, and this says how to get it.
+    Missing(String),
+    /// A driver crashed or hung when it was asked for its devices.
+    Failed { driver: String, cause: String },
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Missing(advice) => f.write_str(advice),
+            Self::Failed { driver, cause } => write!(f, "{driver} is set aside: {cause}"),
+        }
+    }
+}
+
 /// The devices of the drivers that answer, and why each other driver is set aside.
-pub async fn list(start: &Start) -> (Vec<Found>, Vec<String>) {
+pub async fn list(start: &Start) -> (Vec<Found>, Vec<Trouble>) {
     let each = icds().into_iter().map(|icd| list_through(Start { icd, ..start.clone() }));
     let (found, notes): (Vec<_>, Vec<_>) = join_all(each).await.into_iter().unzip();
     let mut notes = notes.concat();
     notes.dedup();
     let found = found.concat();
     if found.is_empty() && notes.is_empty() {
-        notes.push(format!("no OpenCL: no driver lists a device; {ADVICE}"));
+        notes.push(Trouble::Missing(format!("no OpenCL: no driver lists a device; {ADVICE}")));
     }
     (found, notes)
 }
 
-async fn list_through(start: Start) -> (Vec<Found>, Vec<String>) {
+async fn list_through(start: Start) -> (Vec<Found>, Vec<Trouble>) {
     let (mut found, mut notes, mut names, mut platform) = (Vec::new(), Vec::new(), None, 0);
     while platform < names.as_ref().map_or(1, Vec::len).min(MAX_PLATFORMS) {
         match within(LISTING_TIME, ask(&start, platform, &mut names)).await {
@@ -50,13 +68,15 @@ async fn list_through(start: Start) -> (Vec<Found>, Vec<String>) {
             ),
             // Systems install drivers for hardware that is not there, and those list nothing.
             Err(error) if start.icd.is_some() && error.to_string().contains(NO_DRIVER) => {}
-            Err(error) if error.to_string().contains(ADVICE) => notes.push(error.to_string()),
+            Err(error) if error.to_string().contains(ADVICE) => {
+                notes.push(Trouble::Missing(error.to_string()))
+            }
             Err(error) => {
                 let file = start.icd.as_ref().map(|icd| icd.library.clone());
                 let name = names.as_ref().and_then(|names| names.get(platform).cloned()).or(file);
-                let which =
+                let driver =
                     name.map_or("OpenCL".into(), |name| format!("the OpenCL driver {name}"));
-                notes.push(format!("{which} is set aside: {error:#}"));
+                notes.push(Trouble::Failed { driver, cause: format!("{error:#}") });
             }
         }
         platform += 1;
@@ -78,21 +98,22 @@ async fn ask(
     child.devices_of(platform).await
 }
 
-/// Fails unless the device computes the known answer.
-pub async fn check(start: &Start, device: &Found) -> Result<()> {
-    let (start, place) =
-        (Start { icd: device.icd.clone(), ..start.clone() }, device.description.place);
-    if !matches!(place, Place::OpenCl { .. }) {
-        return Ok(());
-    }
-    let setup =
-        Setup { place, threads: start.threads, kernel_cache: Some(start.kernel_cache.clone()) };
+/// Fails unless the device passes these tests, which share a process. Returns how near the results
+/// of the last were, in words.
+pub async fn self_test(start: &Start, device: &Found, tests: &[SelfTest]) -> Result<String> {
+    let start = Start { icd: device.icd.clone(), ..start.clone() };
+    let setup = Setup {
+        place: device.description.place,
+        threads: start.threads,
+        kernel_cache: Some(start.kernel_cache.clone()),
+    };
     let mut child = Child::open(&start, setup, None)?;
-    child.send(Request::CheckKnownAnswer, Vec::new());
-    match within(ANSWER_TIME, child.receive()).await? {
-        (Reply::Done { .. }, _) => Ok(()),
-        _ => bail!("the kernel process answered out of turn"),
+    let mut verdict = String::new();
+    for &test in tests {
+        child.send(Request::SelfTest(test), Vec::new());
+        verdict = String::from_utf8_lossy(&child.receive_done().await?.1).into_owned();
     }
+    Ok(verdict)
 }
 
 pub async fn within<T>(limit: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,12 +1,12 @@
 //! A PC's devices, and what each may run.
 
 mod choice;
-mod drivers;
+pub(crate) mod drivers;
 mod survey;
 
 use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
-use idlegrid_common::{Abilities, Work};
+use idlegrid_common::{Abilities, KERNEL_SET, Work};
 use idlegrid_kernels::DeviceDescription;
 
 pub use self::choice::DeviceChoice;
@@ -14,9 +14,6 @@ use self::drivers::Found;
 pub(crate) use self::survey::{Offer, Survey, find};
 use crate::child::{Cell, Child, Setup, Start};
 use crate::limits::DeviceLabel;
-
-/// The folder, among the compiled kernels, for the sandboxes' scratch folders.
-const CELLS: &str = "custom";
 
 /// How an agent ranks among the PC's programs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -59,6 +56,16 @@ impl Hardware {
         }
     }
 
+    /// A device with no limits, which is not lent to any grid.
+    pub(crate) fn for_built_in_kernels(device: &Found, start: &Start) -> Self {
+        Self {
+            description: device.description.clone(),
+            abilities: Abilities { kernel_set: KERNEL_SET, ..Abilities::default() },
+            start: Start { icd: device.icd.clone(), ..start.clone() },
+            ..Self::sleeper(1.0)
+        }
+    }
+
     /// Where owners' kernels run, or why they do not.
     pub fn custom_device(&self) -> Result<&DeviceDescription, &str> {
         self.custom.as_ref().map(|found| &found.description).map_err(String::as_str)
@@ -85,7 +92,7 @@ impl Hardware {
         let setup = Setup { place, threads: *threads, kernel_cache: None };
         match self.custom.as_ref().ok().filter(|_| work.needs.custom) {
             Some(Found { icd, .. }) => {
-                let cell = Cell::for_work(work, &kernel_cache.join(CELLS), *threads)?;
+                let cell = Cell::for_work(work, &self.start)?;
                 Child::open(&Start { icd: icd.clone(), ..self.start.clone() }, setup, Some(&cell))
             }
             None => Child::open(

@@ -1,19 +1,27 @@
 //! Finds the devices that work, and the terms on which each is lent.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use futures_util::future::join_all;
 use idlegrid_common::protocol::MAX_DEVICES;
-use idlegrid_common::{Abilities, Custom, KERNEL_SET};
-use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
+use idlegrid_common::{Abilities, Capacity, Custom, KERNEL_SET};
+use idlegrid_kernels::self_test::SelfTest;
+use idlegrid_kernels::{CPU_ADVICE, DeviceDescription, DeviceKind, Place};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use super::drivers::{self, Found, LISTING_TIME};
-use super::{CELLS, DeviceChoice, Hardware, Priority, choice, cores};
+use super::drivers::{self, Found, within};
+use super::{DeviceChoice, Hardware, Priority, choice, cores};
 use crate::Limits;
 use crate::child::{self, Start};
 use crate::limits::DeviceLabel;
+
+/// What an OpenCL device must pass before it is lent.
+const TESTS: [SelfTest; 3] = [SelfTest::KnownAnswer, SelfTest::MatteRender, SelfTest::FullRender];
+/// How long those may take, with compiling, and how long the trial of the sandbox may.
+const TESTING_TIME: Duration = Duration::from_secs(300);
+const PROBE_TIME: Duration = Duration::from_secs(120);
 
 /// The terms on which devices are lent.
 pub struct Offer {
@@ -25,11 +33,14 @@ pub struct Offer {
 }
 
 /// What a PC has.
+#[derive(Default)]
 pub struct Survey {
     /// Those with a share of 0 too.
     pub devices: Vec<Hardware>,
     /// What is amiss, and how to mend it.
     pub notes: Vec<String>,
+    /// Whether a driver that works, or that has not been tried, offers the CPU.
+    pub has_cpu_driver: bool,
 }
 
 /// Fails if there is no device at all.
@@ -43,9 +54,11 @@ pub async fn find(offer: &Offer) -> Result<Survey> {
         // On a busy PC, a driver at the lowest priority would be taken for one that hangs.
         priority: Priority::Normal,
     };
-    let (mut listed, mut notes) = Default::default();
+    let (mut listed, mut notes) = (Vec::new(), Vec::new());
     if choice != DeviceChoice::Native {
-        (listed, notes) = drivers::list(&start).await;
+        let (found, troubles) = drivers::list(&start).await;
+        listed = found;
+        notes.extend(troubles.iter().map(ToString::to_string));
         notes.extend(idlegrid_system::gpu_obstacle());
     }
     let chosen = choose_sound(offer, &start, &mut listed, &mut notes).await;
@@ -75,10 +88,11 @@ pub async fn find(offer: &Offer) -> Result<Survey> {
             start,
         });
     }
-    Ok(Survey { devices, notes })
+    let has_cpu_driver = listed.iter().any(|found| found.description.kind == DeviceKind::Cpu);
+    Ok(Survey { devices, notes, has_cpu_driver })
 }
 
-/// Chooses until all that would be used have computed the known answer. Those that fail leave `listed`,
+/// Chooses until all that would be used have passed their tests. Those that fail leave `listed`,
 /// so another driver may stand in.
 async fn choose_sound(
     offer: &Offer,
@@ -100,11 +114,14 @@ async fn choose_sound(
         let used = lent.filter_map(|(_, device)| {
             if offer.limits.allow_custom { twin(device, listed) } else { Some(device) }
         });
-        let untried: Vec<_> = used.filter(|&device| !sound.contains(device)).cloned().collect();
+        let is_untried =
+            |device: &&Found| device.description.place != Place::Native && !sound.contains(*device);
+        let untried: Vec<_> = used.filter(is_untried).cloned().collect();
         if untried.is_empty() {
             return chosen;
         }
-        let outcomes = join_all(untried.iter().map(|device| drivers::check(start, device))).await;
+        let test = |device| within(TESTING_TIME, drivers::self_test(start, device, &TESTS));
+        let outcomes = join_all(untried.iter().map(test)).await;
         for (device, outcome) in untried.into_iter().zip(outcomes) {
             let Err(error) = outcome else {
                 sound.push(device);
@@ -120,7 +137,7 @@ async fn choose_sound(
 /// The same hardware under an OpenCL driver.
 fn twin<'a>(device: &'a Found, listed: &'a [Found]) -> Option<&'a Found> {
     match device.description.place {
-        Place::Native => listed.iter().find(|other| other.description.kind == DeviceKind::Cpu),
+        Place::Native => choice::best_cpu(listed),
         _ => Some(device),
     }
 }
@@ -137,39 +154,35 @@ async fn for_custom(offer: &Offer, start: &Start, device: &Found, listed: &[Foun
     }
     let lack = match offer.limits.device {
         DeviceChoice::Native => "they need OpenCL, and the device is set to native".to_owned(),
-        _ => format!("no OpenCL driver offers the CPU; {}", idlegrid_kernels::ADVICE),
+        _ => format!("no OpenCL driver offers the CPU; {CPU_ADVICE}"),
     };
     let twin = twin(device, listed).ok_or((Custom::NoOpencl, lack))?;
-    let proof = async {
-        let Place::OpenCl { platform, .. } = twin.description.place else {
-            bail!("it has no driver")
-        };
-        let start = Start { icd: twin.icd.clone(), ..start.clone() };
-        let seen =
-            child::prove(&start, &offer.kernel_cache.join(CELLS), &offer.secret, platform).await?;
-        let is_twin = |seen: &DeviceDescription| {
-            (seen.place, &seen.name) == (twin.description.place, &twin.description.name)
-        };
-        ensure!(seen.iter().any(is_twin), "its driver does not work there");
-        Ok(twin.clone())
-    };
-    let proven = drivers::within(LISTING_TIME, proof).await;
-    proven.map_err(|error| (Custom::NoSandbox, format!("in the sandbox: {error:#}")))
+    match child::prove_sandbox(start, twin, &offer.secret, PROBE_TIME).await {
+        Ok(()) => Ok(twin.clone()),
+        Err(error) => Err((Custom::NoSandbox, format!("in the sandbox: {error:#}"))),
+    }
 }
 
 fn abilities(limits: &Limits, device: &DeviceDescription, custom: &ForCustom) -> Abilities {
-    let both = || [device].into_iter().chain(custom.as_ref().ok().map(|twin| &twin.description));
-    let memory = both().map(|device| device.memory).fold(ram(), u64::min);
-    let memory = limits.memory.map_or(rough(memory / 4 * 3), |most| most.0.min(memory));
+    let own @ Capacity { doubles, memory, buffer } = capacity(limits, device);
+    let for_custom = custom.as_ref().ok().map(|twin| capacity(limits, &twin.description));
     Abilities {
         trust: false,
         kernel_set: KERNEL_SET,
         custom: custom.as_ref().map_or_else(|&(status, _)| status, |_| Custom::Runs),
-        doubles: both().all(|device| device.doubles),
+        gpu: device.kind != DeviceKind::Cpu,
+        doubles,
         memory,
-        buffer: both().map(|device| rough(device.buffer)).fold(memory, u64::min),
+        buffer,
+        custom_capacity: for_custom.filter(|&capacity| capacity != own),
         disk: limits.disk.0,
     }
+}
+
+fn capacity(limits: &Limits, device: &DeviceDescription) -> Capacity {
+    let memory = device.memory.min(ram());
+    let memory = limits.memory.map_or(rough(memory / 4 * 3), |most| most.0.min(memory));
+    Capacity { doubles: device.doubles, memory, buffer: rough(device.buffer).min(memory) }
 }
 
 /// The memory of this PC, or of its container.

@@ -147,6 +147,15 @@ pub fn lower_kernels() {
     system::lower_kernels();
 }
 
+/// Returns standard output as a file, and sends whatever this process or a library in it prints there
+/// from now on to standard error.
+pub fn take_stdout() -> std::io::Result<std::fs::File> {
+    #[cfg(unix)]
+    return unix::take_stdout();
+    #[cfg(windows)]
+    system::take_stdout()
+}
+
 /// Has the allocator keep little for later, so that [`trim_memory`] can return nearly all.
 pub fn spare_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

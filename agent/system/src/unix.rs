@@ -1,5 +1,6 @@
 //! What Linux and macOS do alike.
 
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -13,6 +14,15 @@ use anyhow::{Context, Result};
 pub fn user() -> u32 {
     // SAFETY: it has no arguments, and cannot fail.
     unsafe { libc::geteuid() }
+}
+
+pub fn take_stdout() -> io::Result<fs::File> {
+    let taken = io::stdout().as_fd().try_clone_to_owned()?;
+    // SAFETY: it takes only numbers, and standard output stays open.
+    if unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(taken.into())
 }
 
 /// A count of the ticks in which the system keeps CPU time.

@@ -40,10 +40,7 @@ pub struct BlockPlace {
 impl Layout {
     /// That of a render.
     pub fn of(work: &Work) -> Result<Self> {
-        if work.kernel == pathtrace::KERNEL
-            && let Ok([pathtrace::Params { tiling, .. }]) = bytemuck::try_cast_slice(&work.params)
-        {
-            let tiling = *tiling;
+        if let Some(pathtrace::Params { tiling, .. }) = pathtrace::Params::of(work) {
             return Ok(Self { tiling, frames: 1, alpha: false, layers: false, halving: false });
         }
         match studio::Params::of(work) {

@@ -2,7 +2,6 @@
 
 mod archive;
 mod budget;
-mod compare;
 mod compile;
 mod decode;
 pub mod demo;
@@ -21,7 +20,6 @@ mod reach;
 mod scene;
 mod survey;
 
-pub(crate) use self::compare::is_close;
 pub(crate) use self::display::{Display, straight};
 pub use self::import::gather;
 pub use self::layout::{BlockPlace, Layout};

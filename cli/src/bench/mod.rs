@@ -30,6 +30,8 @@ use tokio_util::sync::CancellationToken;
 
 #[derive(Subcommand)]
 pub enum Bench {
+    /// Test and time every device of this PC, and print a report to paste
+    Devices,
     /// A render through server and agent, against the same kernel run directly
     Overhead(overhead::Overhead),
     /// How much of an animation's time the devices of real agents spend computing
@@ -66,6 +68,7 @@ impl Bench {
             // These have a server to end when they are stopped.
             Self::Dispatch(dispatch) => return load::on_one_thread(|| dispatch.run(), stop).await,
             Self::Restart(restart) => return load::on_one_thread(|| restart.run(), stop).await,
+            Self::Devices => idlegrid_agent::bench::devices().boxed_local(),
             Self::Overhead(overhead) => overhead.run().boxed_local(),
             Self::Animation(animation) => animation.run().boxed_local(),
             Self::Kernel(kernel) => kernel.run().boxed_local(),

@@ -64,7 +64,8 @@ pub struct DeviceInfo {
     pub index: DeviceIndex,
     /// Its model.
     pub name: String,
-    /// The OpenCL driver and its version, or the native build and its vector width; and the set of kernels.
+    /// The OpenCL driver and its version, or the native build and its vector width; and a hash of all else
+    /// that decides how it rounds, the kernels' sources included.
     pub driver: String,
 }
 

@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use ocl::{Buffer, Kernel};
-
-use super::{Opened, program};
+use super::Opened;
+use super::kernel::{Kernel, Wait};
 use crate::{KernelError, Place};
 
 const KERNEL: &str = "
@@ -20,15 +19,14 @@ pub fn run_plainly(
     let Place::OpenCl { platform, device } = place else {
         return Err(KernelError::NoOpenCl("an owner's kernel needs OpenCL".into()));
     };
-    let Opened { queue, .. } = Opened::open(platform, device, None)?;
-    let (program, _) = program::compile(&queue, (body.to_owned() + KERNEL).as_bytes())?;
-    let out =
-        Buffer::<f32>::builder().queue(queue.clone()).len(iterations).fill_val(0.0).build()?;
-    let kernel =
-        Kernel::builder().program(&program).name("plain").queue(queue).arg(&out).build()?;
+    let opened = Opened::open(platform, device, None)?;
+    let (program, _) = opened.compiler.compile((body.to_owned() + KERNEL).as_bytes())?;
+    let out = opened.queue.buffer::<f32>(iterations).fill_val(0.0).build()?;
+    let kernel = Kernel::new(&opened.queue, &program, "plain")?;
+    kernel.set(0, &out)?;
     let (mut floats, began) = (vec![0.0; iterations], Instant::now());
     // SAFETY: there is a float for each work-item, and the body is the caller's own.
-    unsafe { kernel.cmd().global_work_size(iterations).enq()? };
+    unsafe { kernel.run([iterations, 1], None, Wait::Blocking)? };
     out.read(&mut floats).enq()?;
     Ok((began.elapsed(), bytemuck::cast_slice(&floats).to_vec()))
 }

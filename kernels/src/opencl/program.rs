@@ -3,62 +3,89 @@
 use std::ffi::CString;
 use std::fs;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use idlegrid_common::Digest;
-use ocl::enums::{ProgramBuildInfo, ProgramInfo, ProgramInfoResult};
-use ocl::{Program, Queue};
+use ocl::Program;
+use ocl::core::{self, ProgramBuildStatus};
+use ocl::enums::{ProgramBuildInfo, ProgramBuildInfoResult, ProgramInfo, ProgramInfoResult};
 
+use super::describe::build_options;
+use super::queue::Queue;
 use crate::{DeviceDescription, KernelError};
 
-const OPTIONS: &std::ffi::CStr = c"-cl-std=CL1.2";
-
-/// The program, and the compiler's log.
-pub(super) fn compile(queue: &Queue, source: &[u8]) -> Result<(Program, String), KernelError> {
-    let (source, device) = (CString::new(source).map_err(io::Error::other)?, queue.device());
-    let program = ocl::core::create_program_with_source(queue, &[source])?;
-    let built = ocl::core::build_program(&program, Some(&[device]), &OPTIONS.into(), None, None);
-    let log = ocl::core::get_program_build_info(&program, device, ProgramBuildInfo::BuildLog)?;
-    let log = log.to_string().trim().to_owned();
-    match built {
-        Ok(()) => Ok((program.into(), log)),
-        Err(error) if log.is_empty() => Err(error.into()),
-        Err(_) => Err(KernelError::Build(log)),
-    }
+/// Builds programs for one device.
+pub(super) struct Compiler {
+    queue: Queue,
+    options: CString,
+    /// With the source, it is the key of a cached binary.
+    arithmetic: Digest,
+    cache: Option<PathBuf>,
 }
 
-pub(super) fn cached(
-    queue: &Queue,
-    device: &DeviceDescription,
-    source: &str,
-    cache: Option<&Path>,
-) -> Result<Program, KernelError> {
-    let (context, devices, options) = (queue.context(), [queue.device()], CString::from(OPTIONS));
-    let key =
-        Digest::of(format!("{}\n{}\n{OPTIONS:?}\n{source}", device.name, device.driver).as_bytes());
-    let file = cache.map(|folder| folder.join(key.to_string()));
-    if let Some(binary) = file.as_deref().and_then(read)
-        && let Ok(program) = Program::with_binary(&context, &devices, &[&binary], &options)
-    {
-        return Ok(program);
+impl Compiler {
+    pub fn new(
+        queue: &Queue,
+        device: &DeviceDescription,
+        cache: Option<PathBuf>,
+    ) -> Result<Self, KernelError> {
+        let options = CString::new(build_options(queue.device)?).map_err(io::Error::other)?;
+        Ok(Self { queue: queue.clone(), options, arithmetic: device.arithmetic, cache })
     }
 
-    let (program, _) = compile(queue, source.as_bytes())?;
-    if let Some(file) = file
-        && let Ok(ProgramInfoResult::Binaries(binaries)) = program.info(ProgramInfo::Binaries)
-        && let Some(binary) = binaries.first()
-    {
-        // Without a cache the next start is slower, and that is all.
-        write(&file, binary).ok();
+    /// The program, and the compiler's log.
+    pub fn compile(&self, source: &[u8]) -> Result<(Program, String), KernelError> {
+        let source = CString::new(source).map_err(io::Error::other)?;
+        self.build(core::create_program_with_source(&self.queue.context, &[source])?)
     }
-    Ok(program)
-}
 
-/// A cached binary follows its own hash, because a damaged one can crash the driver.
-fn read(file: &Path) -> Option<Vec<u8>> {
-    let bytes = fs::read(file).ok()?;
-    let (hash, binary) = bytes.split_first_chunk()?;
-    (Digest::of(binary).0.as_bytes() == hash).then(|| binary.to_vec())
+    /// The same through the cache, and without the log.
+    pub fn cached(&self, source: &str) -> Result<Program, KernelError> {
+        let key = Digest::of(format!("{}\n{source}", self.arithmetic).as_bytes());
+        let file = self.cache.as_ref().map(|folder| folder.join(key.to_string()));
+        if let Some(program) = file.as_deref().and_then(|file| self.load(file)) {
+            return Ok(program);
+        }
+
+        let (program, _) = self.compile(source.as_bytes())?;
+        if let Some(file) = file
+            && let Ok(ProgramInfoResult::Binaries(binaries)) = program.info(ProgramInfo::Binaries)
+            && let Some(binary) = binaries.first().filter(|binary| !binary.is_empty())
+        {
+            // Without a cache the next start is slower, and that is all.
+            write(&file, binary).ok();
+        }
+        Ok(program)
+    }
+
+    /// A cached binary follows its own hash, because a damaged one can crash the driver.
+    fn load(&self, file: &Path) -> Option<Program> {
+        let bytes = fs::read(file).ok()?;
+        let (hash, binary) = bytes.split_first_chunk()?;
+        if Digest::of(binary).0.as_bytes() != hash {
+            return None;
+        }
+        let Queue { context, device, .. } = &self.queue;
+        let program = core::create_program_with_binary(context, &[*device], &[binary]).ok()?;
+        Some(self.build(program).ok()?.0)
+    }
+
+    fn build(&self, program: core::Program) -> Result<(Program, String), KernelError> {
+        let device = self.queue.device;
+        let outcome = core::build_program(&program, Some(&[device]), &self.options, None, None);
+        let ask = |what| core::get_program_build_info(&program, device, what);
+        // A driver need not keep a log, nor write it in UTF-8.
+        let log = ask(ProgramBuildInfo::BuildLog).map(|log| log.to_string()).unwrap_or_default();
+        // `ocl` takes a failed build for a success if its log is empty.
+        match (ask(ProgramBuildInfo::BuildStatus)?, outcome) {
+            (ProgramBuildInfoResult::BuildStatus(ProgramBuildStatus::Success), Ok(())) => {
+                Ok((program.into(), log))
+            }
+            _ if !log.is_empty() => Err(KernelError::Build(log)),
+            (_, Err(error)) => Err(error.into()),
+            _ => Err(KernelError::Build("the driver does not say why".into())),
+        }
+    }
 }
 
 fn write(file: &Path, binary: &[u8]) -> io::Result<()> {

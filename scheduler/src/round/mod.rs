@@ -83,6 +83,8 @@ impl RoundState {
             (arrangement.is_chained(), blocks.needs, blocks.checks);
         if is_chained {
             needs.trust = std::mem::replace(&mut checks.verify, Verify::None) != Verify::None;
+            // Tiles cross a GPU's bus at every step, and a launch of spawned tasks has few work-items.
+            needs.cpu_first = true;
         }
         let Arrangement { policy, plate, spawned } = arrangement;
         let (count, mut free) = (spawned.unwrap_or(costs.blocks()), Tally::new(&costs));

@@ -242,7 +242,12 @@ pub fn check_invariants(scheduler: &Scheduler) {
                 || round.progress(scheduler.now).devices
                     == posted.filter(|post| post.0 == of).count() as u64
         );
-        let able = || scheduler.devices.values().filter(|d| d.abilities.meets(&round.needs));
+        let able = || {
+            scheduler
+                .devices
+                .values()
+                .filter(|d| scheduler.classes.admits(&d.abilities, &round.needs))
+        };
         assert_eq!(scheduler.classes.able(&round.needs), able().count() as u64);
         for device in
             able().filter(|device| is_leasing && !round.free.is_empty() && device.waiting.is_some())

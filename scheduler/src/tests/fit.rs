@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use idlegrid_common::protocol::{Failure, SyncRequest};
 use idlegrid_common::spec::Rule;
-use idlegrid_common::{Abilities, ByteSize, Custom, Lack, Needs, RangeSet};
+use idlegrid_common::{Abilities, ByteSize, Capacity, Custom, Lack, Needs, RangeSet};
 
 use super::bench::{Bench, asking, blocks, claim, even, round};
 use crate::end_game::first_block;
@@ -97,4 +97,15 @@ fn chunks_of_heavy_data_grow_only_as_the_line_proves_itself_and_end_with_a_slice
     };
     assert_eq!(sizes(1 << 20), [blocks(4, 20), blocks(20, 80), blocks(80, 320)]);
     assert!(sizes(1)[0].len() > 19_000);
+}
+
+#[test]
+fn a_driver_without_doubles_keeps_only_owners_kernels_from_a_native_cpu() {
+    let custom_capacity = Some(Capacity { doubles: false, memory: 10, buffer: 10 });
+    let abilities = Abilities { custom_capacity, ..willing() };
+    let built_in = Needs { custom: false, ..custom(1).needs };
+    assert_eq!(
+        [built_in, custom(1).needs].map(|it| abilities.lack(&it)),
+        [None, Some(Lack::Doubles)]
+    );
 }

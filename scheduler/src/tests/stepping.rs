@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use idlegrid_common::protocol::{Lease, Micros, SyncRequest, Usage};
+use idlegrid_common::protocol::{Failure, Lease, Micros, SyncRequest, Usage};
 use idlegrid_common::spec::{Rule, Verify};
-use idlegrid_common::{AccountId, BlockRange, HostId, Lack, OwnerId, RangeSet};
+use idlegrid_common::{Abilities, AccountId, BlockRange, HostId, Lack, OwnerId, RangeSet};
 
-use super::bench::{Bench, asking, blocks, round, stepped};
+use super::bench::{Bench, asking, blocks, claim, even, round, stepped};
 use super::fleet::Fleet;
-use crate::{Effect, Event, Share, Standing};
+use crate::{Arrangement, Effect, Event, Loop, Share, Standing};
 
 /// Hosts 1 and 2 wait, and then have the first leg of sixteen tiles.
 fn begun() -> (Bench, [Lease; 2]) {
@@ -145,4 +145,55 @@ fn it_takes_turns_with_another_owners_loop_and_with_another_stepped_job() {
     let whole = 4.0 * 4.0 * 20.0 * 300.0;
     let shares: Vec<_> = fleet.jobs.iter().map(|job| job.accepted.len() as f64 / whole).collect();
     assert!(shares.iter().all(|share| (0.2..0.45).contains(share)), "{shares:?}");
+}
+
+fn asking_as_gpu(call: u64) -> SyncRequest {
+    SyncRequest { abilities: Abilities { gpu: true, ..Abilities::default() }, ..asking(call, &[]) }
+}
+
+fn spawning() -> Loop {
+    let arrangement = Arrangement { spawned: Some(1000), ..Arrangement::default() };
+    Loop { arrangement, ..even(Rule::Adaptive, 1 << 20) }
+}
+
+#[test]
+fn a_gpu_gets_a_stepped_or_spawning_job_only_once_no_cpu_can_take_it() {
+    for job in [|| stepped(4, 100, "greedy").1, spawning] {
+        for cpu_fails in [false, true] {
+            let mut bench = Bench::new();
+            assert_eq!(
+                [bench.call(1, asking_as_gpu(0)), bench.call(2, asking(0, &[]))],
+                [None, None]
+            );
+            bench.open_loop(1, job());
+            let [lease] = next_leg(&mut bench, [2]);
+            assert_eq!(bench.answer_to(1), None);
+
+            let (message, range) = (String::new(), None);
+            let failure = Failure { lease: lease.id, message, range, in_build: true };
+            bench.call(
+                2,
+                match cpu_fails {
+                    true => SyncRequest {
+                        failures: vec![failure],
+                        claims: vec![claim(&lease, RangeSet::default())],
+                        ..asking(1, &[])
+                    },
+                    false => SyncRequest { leaving: true, ..asking(1, &[]) },
+                },
+            );
+            assert_eq!(next_leg(&mut bench, [1])[0].of, round(1));
+        }
+    }
+}
+
+#[test]
+fn a_cpu_that_cannot_run_a_stepped_job_keeps_no_gpu_from_it() {
+    let (mut bench, mut job) = (Bench::new(), stepped(4, 100, "greedy").1);
+    job.needs.memory = 1000;
+    let abilities = Abilities { memory: 999, ..Abilities::default() };
+    bench.call(1, asking_as_gpu(0));
+    bench.call(2, SyncRequest { abilities, ..asking(0, &[]) });
+    bench.open_loop(1, job);
+    assert_eq!(next_leg(&mut bench, [1])[0].ranges, blocks(0, 16));
 }

@@ -84,7 +84,7 @@ impl Grid {
         let mut blobs: Vec<_> = other.iter().chain([&own]).filter_map(|each| each.blob).collect();
         let comparing = spawn_blocking(move || {
             let outcome = match other.or_else(|| loaded.compute(asked.range)) {
-                Some(other) => likenesses(&loaded.job, asked.range, &own, &other),
+                Some(other) => loaded.likenesses(asked, &own, &other),
                 None => Ok(Outcome::new()),
             };
             (outcome, loaded)
@@ -158,31 +158,34 @@ impl Loaded {
             let block = referee.compute(position, Instant::now() + BLOCK_TIME_LIMIT);
             bytes.append(&mut block.inspect_err(warn).ok()??);
         }
-        let own = Referee::device();
-        let driver = idlegrid_common::with_kernel_set(&own.driver);
-        let device = DeviceInfo { name: own.name, driver, ..DeviceInfo::default() };
+        let device = Referee::device().info(Default::default());
         Some(Evidence { bytes: bytes.into(), device, blob: None })
     }
-}
 
-/// Runs of blocks that compare alike. Where some have the same bits and some are only close, the run is close.
-fn likenesses(
-    job: &Prepared,
-    range: BlockRange,
-    a: &Evidence,
-    b: &Evidence,
-) -> io::Result<Outcome> {
-    let is_same_class = (&a.device.name, &a.device.driver) == (&b.device.name, &b.device.driver);
-    let (size, mut runs) = (job.work.shape.result_bytes(), Outcome::new());
-    for (position, (a, b)) in (range.start..).zip(a.bytes.chunks(size).zip(b.bytes.chunks(size))) {
-        let likeness = job.likeness(position, [a, b], is_same_class)?;
-        match runs.last_mut() {
-            Some((run, last)) if *last == likeness => run.end += 1,
-            Some((run, last)) if last.agrees() && likeness.agrees() => {
-                (run.end, *last) = (run.end + 1, Likeness::Close)
+    /// Runs of blocks that compare alike. Where some have the same bits and some are only close, the run is close.
+    fn likenesses(&mut self, asked: Comparison, a: &Evidence, b: &Evidence) -> Result<Outcome> {
+        let is_same_class =
+            (&a.device.name, &a.device.driver) == (&b.device.name, &b.device.driver);
+        // With no other attempt, `b` is the server's own result.
+        let mut referee = self.referee.as_mut().filter(|_| asked.other.is_none() && !is_same_class);
+        let (size, mut runs) = (self.job.work.shape.result_bytes(), Outcome::new());
+        let pairs = a.bytes.chunks(size).zip(b.bytes.chunks(size));
+        for (position, (a, b)) in (asked.range.start..).zip(pairs) {
+            let likeness = match (self.job.likeness(position, [a, b], is_same_class)?, &mut referee)
+            {
+                (Likeness::Different, Some(referee)) => {
+                    referee.review(position, [b, a], Instant::now() + BLOCK_TIME_LIMIT)?
+                }
+                (likeness, _) => likeness,
+            };
+            match runs.last_mut() {
+                Some((run, last)) if *last == likeness => run.end += 1,
+                Some((run, last)) if last.agrees() && likeness.agrees() => {
+                    (run.end, *last) = (run.end + 1, Likeness::Close)
+                }
+                _ => runs.push((BlockRange::new(position, position + 1), likeness)),
             }
-            _ => runs.push((BlockRange::new(position, position + 1), likeness)),
         }
+        Ok(runs)
     }
-    Ok(runs)
 }

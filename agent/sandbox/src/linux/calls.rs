@@ -60,6 +60,8 @@ pub fn for_computing() -> Vec<Allowed> {
     allowed.extend([
         (SYS_mmap, Some((3, MAP_SHARED | MAP_GROWSDOWN, 0))),
         (SYS_clone, Some((0, CLONE_THREAD, CLONE_THREAD))),
+        // For any thread but the caller, `ignore_pinning` makes this do nothing.
+        (SYS_sched_setaffinity, None),
         (SYS_tgkill, Some((0, ALL_BITS, std::process::id().cast_signed()))),
     ]);
     allowed
@@ -72,8 +74,7 @@ pub fn for_building() -> Vec<Allowed> {
     allowed.extend([
         (SYS_clone, Some((0, namespaces, 0))),
         (SYS_socket, Some((0, ALL_BITS, AF_UNIX))),
-        // Its own only, and limits only to be read.
-        (SYS_sched_setaffinity, Some((0, ALL_BITS, 0))),
+        // Limits may only be read.
         (SYS_prlimit64, Some((2, ALL_BITS, 0))),
     ]);
     let options = [PR_SET_NAME, PR_GET_NAME, PR_SET_NO_NEW_PRIVS, PR_CAPBSET_READ];
@@ -85,9 +86,21 @@ pub fn for_building() -> Vec<Allowed> {
     allowed
 }
 
+/// Makes pinning another thread to some cores succeed, and do nothing. ROCm pins each thread that it
+/// starts, and gives up if it cannot. The call cannot be allowed, since a filter cannot tell this
+/// process's threads from the user's programs.
+pub fn ignore_pinning() -> io::Result<()> {
+    install(|| {
+        let is_another = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, 0)?;
+        let rules = [(SYS_sched_setaffinity, vec![SeccompRule::new(vec![is_another])?])];
+        let arch = std::env::consts::ARCH.try_into()?;
+        Ok(SeccompFilter::new(rules.into(), SeccompAction::Allow, SeccompAction::Errno(0), arch)?)
+    })
+}
+
 /// Binds every thread of this process, for good.
 pub fn allow_only(allowed: Vec<Allowed>) -> io::Result<()> {
-    let install = || -> Result<(), seccompiler::Error> {
+    install(|| {
         let mut rules: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (call, (index, mask, value)) in
             allowed.iter().filter_map(|&(call, test)| Some((call, test?)))
@@ -108,8 +121,12 @@ pub fn allow_only(allowed: Vec<Allowed>) -> io::Result<()> {
         );
         let (refusal, arch) =
             (SeccompAction::Errno(ENOSYS as u32), std::env::consts::ARCH.try_into()?);
-        let filter = SeccompFilter::new(rules, refusal, SeccompAction::Allow, arch)?;
-        seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?)
-    };
-    install().map_err(|error| io::Error::other(format!("seccomp: {error}")))
+        Ok(SeccompFilter::new(rules, refusal, SeccompAction::Allow, arch)?)
+    })
+}
+
+fn install(filter: impl FnOnce() -> Result<SeccompFilter, seccompiler::Error>) -> io::Result<()> {
+    filter()
+        .and_then(|filter| seccompiler::apply_filter_all_threads(&BpfProgram::try_from(filter)?))
+        .map_err(|error| io::Error::other(format!("seccomp: {error}")))
 }

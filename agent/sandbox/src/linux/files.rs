@@ -12,7 +12,7 @@ use landlock::{
 const VERSION: ABI = ABI::V6;
 
 /// Not all of /usr, /opt or /etc, where people keep things. A `*` ends the start of a name.
-const SYSTEM: [&str; 26] = [
+const SYSTEM: [&str; 29] = [
     "/bin",
     "/lib*",
     "/usr/bin",
@@ -37,7 +37,10 @@ const SYSTEM: [&str; 26] = [
     "/proc/self",
     "/proc/cpuinfo",
     "/proc/meminfo",
+    "/proc/devices",
     "/proc/driver",
+    "/proc/sys/vm/mmap_min_addr",
+    "/dev/random",
     "/dev/urandom",
 ];
 const DEVICES: [&str; 6] =
@@ -48,7 +51,7 @@ pub fn restrict(scratch: &Path) -> io::Result<()> {
     let write = make_bitflags!(AccessFs::{
         ReadFile | ReadDir | WriteFile | Truncate | MakeReg | MakeDir | RemoveFile | RemoveDir | Refer
     });
-    let readable = expand(&SYSTEM).chain(drivers_elsewhere());
+    let readable = expand(&SYSTEM).chain(drivers_elsewhere()).chain(library_path());
     let status = (|| {
         Ruleset::default()
             .handle_access(AccessFs::from_all(VERSION))?
@@ -57,7 +60,7 @@ pub fn restrict(scratch: &Path) -> io::Result<()> {
             .create()?
             .add_rules(path_beneath_rules(readable, AccessFs::from_read(VERSION)))?
             .add_rules(path_beneath_rules(
-                driver_lists().filter(|list| list.is_dir()),
+                driver_lists().chain(["/dev/dri".into()]).filter(|list| list.is_dir()),
                 AccessFs::ReadDir,
             ))?
             .add_rules(path_beneath_rules(expand(&DEVICES), use_device))?
@@ -109,9 +112,7 @@ fn drivers_elsewhere() -> Vec<PathBuf> {
     libraries.extend(env::split_paths(&env::var_os("OCL_ICD_FILENAMES").unwrap_or_default()));
     for library in libraries.into_iter().filter(|library| library.is_absolute()) {
         // What it needs is beside it, but only a folder of libraries is opened for that.
-        let is_for_libraries =
-            |folder: &&Path| folder.ends_with("lib") || folder.ends_with("lib64");
-        if let Some(folder) = library.parent().filter(is_for_libraries) {
+        if let Some(folder) = library.parent().filter(|folder| is_for_libraries(folder)) {
             readable.extend([
                 folder.into(),
                 folder.with_file_name("bin"),
@@ -121,4 +122,25 @@ fn drivers_elsewhere() -> Vec<PathBuf> {
         readable.push(library);
     }
     readable
+}
+
+/// What `LD_LIBRARY_PATH` offers. People also put their home or a project there, so of a folder that
+/// is not named for libraries only the shared libraries are opened.
+fn library_path() -> Vec<PathBuf> {
+    let is_library = |file: &PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        (name.ends_with(".so") || name.contains(".so.")) && file.is_file()
+    };
+    let path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).filter(|folder| folder.is_absolute());
+    let readable = |folder: PathBuf| match is_for_libraries(&folder) {
+        true => vec![folder],
+        false => entries(&folder).filter(is_library).collect(),
+    };
+    folders.flat_map(readable).collect()
+}
+
+/// `/var/lib` is where services keep their data, the agent among them.
+fn is_for_libraries(folder: &Path) -> bool {
+    (folder.ends_with("lib") || folder.ends_with("lib64")) && !folder.ends_with("var/lib")
 }

@@ -13,6 +13,7 @@ pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
         return Err(io::Error::last_os_error());
     }
     files::restrict(scratch)?;
+    calls::ignore_pinning()?;
     calls::allow_only(calls::for_building())
 }
 

@@ -219,7 +219,7 @@ impl Pipeline {
                 return None;
             }
         };
-        let room = self.hardware.abilities.memory - work.needs.memory;
+        let room = self.hardware.abilities.memory.saturating_sub(work.needs.memory);
         while (self.loaded.len() >= MAX_LOADED
             || self.loaded.iter().map(|loaded| loaded.work.needs.memory).sum::<u64>() > room)
             && let Some(unused) =

@@ -5,6 +5,7 @@ mod power;
 mod service;
 mod sessions;
 pub mod startup;
+mod stdout;
 
 use std::ffi::{CStr, c_void};
 use std::io;
@@ -21,6 +22,7 @@ use windows_sys::Win32::UI::Shell::*;
 use windows_sys::core::BOOL;
 
 pub use self::power::{stay_awake, time_asleep};
+pub use self::stdout::take_stdout;
 use crate::{CpuTime, Screen, Sense, Senses};
 
 pub fn senses() -> Senses {

@@ -8,4 +8,5 @@ mod motion;
 mod panorama;
 pub mod props;
 mod sampling;
+mod self_test_scenes;
 mod textures;

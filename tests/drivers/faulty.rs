@@ -5,20 +5,12 @@ use std::path::Path;
 
 use serde_json::json;
 
+use crate::support::drivers::Driver;
 use crate::support::grid::{Grid, small_job, undisturbed};
 use crate::support::postgres::Database;
 use crate::support::process::{Process, apart};
 use crate::support::volunteer::{Volunteer, agent_command, ask, put};
 use crate::support::{as_nobody, scratch, shim};
-
-fn pocl() -> String {
-    let files =
-        Path::new("/etc/OpenCL/vendors").read_dir().unwrap().map(|file| file.unwrap().path());
-    fs::read_to_string(
-        files.into_iter().find(|file| file.to_string_lossy().contains("pocl")).unwrap(),
-    )
-    .unwrap()
-}
 
 #[test]
 fn a_driver_that_crashes_or_hangs_is_named_and_hides_no_other() {
@@ -26,7 +18,7 @@ fn a_driver_that_crashes_or_hangs_is_named_and_hides_no_other() {
         (Grid::patient(Database::Sqlite), ["crashing_driver", "hanging_driver"].map(shim));
     let vendors = grid.path("vendors");
     put(vendors.join("a.icd"), bad[0].1.to_str().unwrap());
-    put(vendors.join("b.icd"), pocl());
+    put(vendors.join("b.icd"), Driver::Pocl.library());
     put(vendors.join("c.icd"), bad[1].1.to_str().unwrap());
     put(vendors.join("d.icd"), "libabsent.so");
     let volunteer =
@@ -63,7 +55,7 @@ fn a_driver_that_computes_wrongly_gets_no_work() {
 fn a_gpu_that_two_drivers_list_is_used_once() {
     let (folder, (_shim, library)) = (scratch(), shim("posing_gpu"));
     let (vendors, data) = (folder.path().join("vendors"), folder.path().join("data"));
-    ["a.icd", "b.icd"].iter().for_each(|name| put(vendors.join(name), pocl()));
+    ["a.icd", "b.icd"].iter().for_each(|name| put(vendors.join(name), Driver::Pocl.library()));
     ask(&data, &["limits", "shares.gpu1=30"]);
     let mut command = agent_command(&data, &["devices", "--json"]);
     let found = Process::ends_with(
@@ -94,12 +86,15 @@ fn a_gpu_that_this_user_may_not_open_is_told_from_a_missing_opencl() {
     fs::copy(library, at("shim.so")).unwrap();
     let program = Path::new(env!("CARGO_BIN_EXE_idlegrid")).with_file_name("idlegrid-agent");
     Process::ends_with(std::process::Command::new("cp").arg(program).arg(at("agent")), 0);
+    put(at("vendors/pocl.icd"), Driver::Pocl.library());
     put(at("data/limits.toml"), "allow_custom = true");
     let devices = |variable: (&str, &Path)| {
         let mut command = std::process::Command::new(at("agent"));
         apart(&mut command)
             .args(["devices", "--data", "data"])
             .env("HOME", "/absent")
+            .env("OCL_ICD_VENDORS", at("vendors"))
+            .env_remove("POCL_CACHE_DIR")
             .env("OTHER_PC", folder.path());
         Process::ends_with(as_nobody(command.envs([variable]), folder.path()), 0).stdout()
     };

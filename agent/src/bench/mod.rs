@@ -1,0 +1,103 @@
+//! `bench devices`: tests and times every device of this PC, under every driver that lists it.
+//!
+//! Each step runs in a process of its own and has a share of the time, so one that crashes or hangs
+//! hides no other.
+
+mod report;
+mod stub_server;
+mod timing;
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use futures_util::future::join_all;
+use idlegrid_kernels::self_test::SelfTest;
+use idlegrid_kernels::{DeviceDescription, Place};
+use tokio::time::Instant;
+
+use self::report::{Check, DeviceReport, Report};
+use crate::child::{self, Start};
+use crate::hardware::drivers::{self, Found, Trouble, within};
+use crate::process::{Failed, Outcome, note};
+use crate::{Hardware, Priority, cores};
+
+/// The devices are tested side by side until the first of these times, and then timed one by one until
+/// the second. Both count from the start.
+const TESTING_ENDS: Duration = Duration::from_secs(125);
+const TIMING_ENDS: Duration = Duration::from_secs(170);
+const SANDBOX_CHECK: &str = "owner's kernel";
+
+/// Fails, with the same report, unless every device passes.
+pub async fn devices() -> Result<Outcome> {
+    let began = Instant::now();
+    let scratch = tempfile::Builder::new().prefix("idlegrid-bench-").tempdir()?;
+    let start = Start {
+        threads: cores(),
+        icd: None,
+        kernel_cache: scratch.path().join("kernels"),
+        priority: Priority::Normal,
+    };
+    let secret = scratch.path().join("secret");
+    std::fs::write(&secret, "")?;
+
+    let (mut found, troubles) = drivers::list(&start).await;
+    found.push(Found { description: DeviceDescription::native(start.threads), icd: None });
+    note("Testing each device. This takes up to three minutes, mostly for compiling.");
+    let testing = found.iter().map(|device| test(&start, device, &secret, began + TESTING_ENDS));
+    let mut devices = join_all(testing).await;
+
+    for (index, (device, report)) in found.iter().zip(&mut devices).enumerate() {
+        if !report.has_passed(SelfTest::FullRender.name()) {
+            continue;
+        }
+        note(format_args!("Timing {} ({})", report.name, report.driver));
+        let time_left = (began + TIMING_ENDS).saturating_duration_since(Instant::now());
+        let limit = time_left / (found.len() - index) as u32;
+        let hardware = Hardware::for_built_in_kernels(device, &start);
+        let folder = scratch.path().join(index.to_string());
+        report.set_timing(within(limit, timing::measure(hardware, &folder, limit)).await);
+    }
+
+    let mut notes: Vec<_> = idlegrid_system::gpu_obstacle().into_iter().collect();
+    for trouble in troubles {
+        match trouble {
+            Trouble::Missing(advice) => notes.push(advice),
+            Trouble::Failed { driver, cause } => {
+                devices.push(DeviceReport::unlisted(driver, cause))
+            }
+        }
+    }
+    let report = Report::new(devices, notes, began.elapsed());
+    let outcome = Outcome { text: report.to_string(), json: serde_json::to_value(&report)? };
+    match report.failed()[..] {
+        [] => Ok(outcome),
+        ref failed => bail!(Failed { cause: format!("failed: {}", failed.join("; ")), outcome }),
+    }
+}
+
+async fn test(start: &Start, device: &Found, secret: &Path, deadline: Instant) -> DeviceReport {
+    let description = &device.description;
+    let is_native = description.place == Place::Native;
+    // Until the last step, each may take half of the time that is left.
+    let limit = |is_last: bool| {
+        deadline.saturating_duration_since(Instant::now()) / if is_last { 1 } else { 2 }
+    };
+    let mut checks = Vec::new();
+    if !is_native {
+        let proof = child::prove_sandbox(start, device, secret, limit(false));
+        let proof = async { proof.await.map(|()| "right, in the sandbox".into()) };
+        checks.push(Check::run(SANDBOX_CHECK, proof).await);
+    }
+    let applies = |test: &SelfTest| match test {
+        SelfTest::KnownAnswer => !is_native,
+        _ => description.doubles || !test.needs_doubles(),
+    };
+    for test in SelfTest::ALL.into_iter().filter(applies) {
+        let tests = [test];
+        let limit = limit(SelfTest::ALL.ends_with(&tests));
+        let running = within(limit, drivers::self_test(start, device, &tests));
+        checks.push(Check::run(test.name(), running).await);
+    }
+    DeviceReport::new(description, checks)
+}

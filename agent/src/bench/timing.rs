@@ -1,0 +1,129 @@
+//! Times a device on the full path tracer: first its launches alone, then under the agent's own loop.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use idlegrid_kernels::self_test::TestJob;
+use serde::Serialize;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::stub_server::{StubServer, Totals};
+use crate::cache::Cache;
+use crate::child::{Attachment, ONLY_ROUND, Request};
+use crate::device::{self, Shift, launch_size};
+use crate::host::Host;
+use crate::sleep::SleepWatch;
+use crate::uplink::Uplink;
+use crate::{Hardware, Limits, Welcome};
+
+/// How long each of the two measurements lasts, unless there is less time.
+const MEASURING_TIME: Duration = Duration::from_secs(4);
+
+/// What was measured of one device.
+#[derive(Serialize)]
+pub struct Timing {
+    #[serde(skip)]
+    pub paths_per_second: f64,
+    /// Seconds that a launch took, as an agent sizes them.
+    pub first_launch: f64,
+    pub median_launch: f64,
+    pub longest_launch: f64,
+    /// The cores that the kernel process used meanwhile. For a GPU this should be near 0.
+    pub cores_used: f64,
+    /// The share of the time that the device spent in launches, when an agent fed it.
+    pub busy: f64,
+    pub agent_paths_per_second: f64,
+}
+
+/// `folder` is for scratch files. It plans to take well under `limit`.
+pub async fn measure(hardware: Hardware, folder: &Path, limit: Duration) -> Result<Timing> {
+    let (job, time) = (TestJob::long_render(), MEASURING_TIME.min(limit / 5));
+    std::fs::create_dir_all(folder)?;
+    let Launches { mut seconds, parts_per_second, cores_used } =
+        launch_directly(&hardware, &job, folder, time).await?;
+    let first_launch = seconds[0];
+    seconds.sort_by(f64::total_cmp);
+
+    let (part_paths, block_parts) = (job.part_paths() as f64, f64::from(job.work.shape.parts));
+    let server = StubServer::start(job, parts_per_second / block_parts, time).await?;
+    let fed = run_agent(hardware, &server, folder).await.context("under an agent")?;
+    Ok(Timing {
+        paths_per_second: parts_per_second * part_paths,
+        first_launch,
+        median_launch: seconds[seconds.len() / 2],
+        longest_launch: seconds[seconds.len() - 1],
+        cores_used,
+        busy: fed.busy.div_duration_f64(fed.elapsed),
+        agent_paths_per_second: fed.blocks as f64 * block_parts * part_paths
+            / fed.elapsed.as_secs_f64(),
+    })
+}
+
+struct Launches {
+    seconds: Vec<f64>,
+    /// Over the later half of the launches, which have reached their full size.
+    parts_per_second: f64,
+    cores_used: f64,
+}
+
+async fn launch_directly(
+    hardware: &Hardware,
+    job: &TestJob,
+    folder: &Path,
+    time: Duration,
+) -> Result<Launches> {
+    let mut child = hardware.open(&job.work)?;
+    let files = job.inputs.iter().map(|input| Attachment::of_bytes(input, folder));
+    let load = Request::Load { of: ONLY_ROUND, work: Arc::new(job.work.clone()), seal: false };
+    child.send(load, files.collect::<Result<_, _>>()?);
+    child.receive_done().await?;
+
+    let mut size = launch_size(&job.work, &hardware.description);
+    let (began, cpu_before) = (Instant::now(), child.cpu_time());
+    let (mut launches, mut next) = (Vec::new(), 0);
+    while launches.is_empty() || began.elapsed() < time {
+        let parts = size.parts();
+        child.send(Request::Launch { of: ONLY_ROUND, parts: next..next + parts }, Vec::new());
+        let (busy, _) = child.receive_done().await?;
+        size.measure(parts, busy);
+        launches.push((parts as f64, busy.as_secs_f64()));
+        next += parts;
+    }
+    let cores_used = child.cpu_time().saturating_sub(cpu_before).div_duration_f64(began.elapsed());
+    let later = &launches[launches.len() / 2..];
+    Ok(Launches {
+        parts_per_second: later.iter().map(|(parts, _)| parts).sum::<f64>()
+            / later.iter().map(|(_, seconds)| seconds).sum::<f64>(),
+        seconds: launches.into_iter().map(|(_, seconds)| seconds).collect(),
+        cores_used,
+    })
+}
+
+/// Runs the loop that an agent runs for each device, until the server has all its blocks back.
+async fn run_agent(hardware: Hardware, server: &StubServer, folder: &Path) -> Result<Totals> {
+    let limits = Limits::default();
+    let cache = Cache::open(&folder.join("inputs"), limits.disk.0)?;
+    let limits = watch::channel(limits).1;
+    let host = Host {
+        uplink: Arc::new(Uplink::new(&server.address, "none", limits.clone())),
+        cache,
+        meter: Default::default(),
+        limits,
+        welcome: watch::channel(Welcome { is_welcome: true, ..Welcome::default() }).1,
+        activity: watch::Sender::default(),
+        instance: 0,
+        is_copy: false.into(),
+    };
+    let shift = Shift { end: CancellationToken::new(), sleep: SleepWatch::start() };
+    tokio::select! {
+        totals = server.totals() => totals,
+        ended = device::work(Arc::new(host), 0, hardware, shift) => {
+            ended?;
+            bail!("the PC has slept")
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! One `__kernel` function: setting its arguments, and running it to its end.
+//!
+//! `ocl::Kernel` is not used, because it asks for the types of the arguments. OpenCL promises those only
+//! for a program that was built from source with an extra option.
+
+use std::time::{Duration, Instant};
+
+use ocl::core::{self, ArgVal, CommandExecutionStatus};
+use ocl::enums::{DeviceInfo, DeviceInfoResult, KernelWorkGroupInfo, KernelWorkGroupInfoResult};
+use ocl::{Buffer, Event, OclPrm, Program};
+
+use super::queue::Queue;
+use crate::KernelError;
+
+/// The shortest and the longest sleep between two looks at a running launch.
+const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
+const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+
+pub(super) struct Kernel {
+    function: core::Kernel,
+    pub queue: Queue,
+}
+
+/// How the calling thread waits for a launch.
+#[derive(Clone, Copy)]
+pub(super) enum Wait {
+    /// In the driver. A CPU's driver sleeps there, or helps with the work.
+    Blocking,
+    /// By sleeping and looking, more often as this expected time nears. NVIDIA's and Intel's GPU
+    /// drivers spin a core in any call that blocks.
+    Polling(Duration),
+}
+
+impl Kernel {
+    pub fn new(queue: &Queue, program: &Program, name: &str) -> Result<Self, KernelError> {
+        Ok(Self { function: core::create_kernel(program, name)?, queue: queue.clone() })
+    }
+
+    /// OpenCL does not retain the buffer, so the caller must keep it for as long as it is the argument.
+    pub fn set<T: OclPrm>(&self, index: usize, buffer: &Buffer<T>) -> Result<(), KernelError> {
+        Ok(core::set_kernel_arg(&self.function, index as u32, ArgVal::mem(buffer))?)
+    }
+
+    /// The largest work-group of this width that is no higher than `height`; `None` if it is too wide.
+    pub fn fit_group(
+        &self,
+        [width, height]: [usize; 2],
+    ) -> Result<Option<[usize; 2]>, KernelError> {
+        let (device, size) = (self.queue.device, KernelWorkGroupInfo::WorkGroupSize);
+        let (
+            KernelWorkGroupInfoResult::WorkGroupSize(most),
+            DeviceInfoResult::MaxWorkItemSizes(sides),
+        ) = (
+            core::get_kernel_work_group_info(&self.function, device, size)?,
+            device.info(DeviceInfo::MaxWorkItemSizes)?,
+        )
+        else {
+            return Ok(None);
+        };
+        let [widest, highest, ..] = sides[..] else { return Ok(None) };
+        let height = height.min(highest).min(most / width);
+        Ok((width <= widest && height > 0).then_some([width, height]))
+    }
+
+    /// Runs a grid of work-items, and waits for it. Without a `group` the driver chooses one.
+    ///
+    /// # Safety
+    ///
+    /// Every argument must be a living buffer that holds all that the work-items read and write.
+    pub unsafe fn run(
+        &self,
+        [width, height]: [usize; 2],
+        group: Option<[usize; 2]>,
+        wait: Wait,
+    ) -> Result<(), KernelError> {
+        let began = Instant::now();
+        let group = group.map(|[width, height]| [width, height, 1]);
+        // A kernel that fails while it runs says so only through its event.
+        let mut done = Event::empty();
+        // SAFETY: the caller vouches for the arguments.
+        unsafe {
+            core::enqueue_kernel(
+                &self.queue.commands,
+                &self.function,
+                2,
+                None,
+                &[width, height, 1],
+                group,
+                None::<&Event>,
+                Some(&mut done),
+            )?;
+        }
+        if let Wait::Polling(expected) = wait {
+            // Until the queue is flushed, a driver need not start the launch.
+            self.queue.commands.flush()?;
+            // A failure ends the loop too, and the wait below reports it.
+            while core::event_status(&done).is_ok_and(|it| it != CommandExecutionStatus::Complete) {
+                let sleep = expected.abs_diff(began.elapsed()) / 4;
+                std::thread::sleep(sleep.clamp(SHORTEST_SLEEP, LONGEST_SLEEP));
+            }
+        }
+        Ok(done.wait_for()?)
+    }
+}

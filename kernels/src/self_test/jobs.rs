@@ -1,0 +1,190 @@
+//! A small job for each built-in kernel, made without the importers, which an agent does not have.
+
+use std::sync::Arc;
+
+use idlegrid_common::stepping::Mesh;
+use idlegrid_common::{
+    BlockShape, Digest, Digit, Fed, Gather, Order, Scalar, SliceId, Slices, SplitMix64, Work, frame,
+};
+
+use crate::studio::{self, Params};
+use crate::tiles::TileFormat;
+use crate::{Device, Input, KernelError, heat, mandelbrot, matmul, pathtrace};
+
+/// Scenes that the server's code has compiled. The test `self_test_scenes` in `apps` makes these files.
+const MATTE_SCENE: &[u8] = include_bytes!("../../scenes/matte.bin");
+const FULL_SCENE: &[u8] = include_bytes!("../../scenes/full.bin");
+/// The parts in one launch, few enough for the slowest GPU.
+const LAUNCH_PARTS: u64 = 16;
+
+/// A job with all of its data.
+pub struct TestJob {
+    /// What a device is told.
+    pub work: Work,
+    /// The contents of `work.inputs`.
+    pub inputs: Vec<Vec<u8>>,
+    /// The only slice of each sliced input, or the tile that the job is fed.
+    data: Vec<Vec<u8>>,
+}
+
+impl TestJob {
+    /// A few tiles of a matte scene with instances, an emitter and a lamp.
+    pub fn matte_render() -> Self {
+        Self::decode(MATTE_SCENE)
+    }
+
+    /// A few tiles of a scene with every kind of material and light.
+    pub fn full_render() -> Self {
+        Self::decode(FULL_SCENE)
+    }
+
+    /// The same scene as a picture that no device finishes soon, for timing.
+    pub fn long_render() -> Self {
+        const SIDE: u32 = 512;
+        const BLOCK_SAMPLES: u32 = 256;
+        const PASSES: u32 = 1024;
+        let mut job = Self::full_render();
+        let params: &mut Params = &mut bytemuck::cast_slice_mut(&mut job.work.params)[0];
+        params.whole = [SIDE; 2];
+        params.tiling = pathtrace::Tiling {
+            width: SIDE,
+            height: SIDE,
+            samples: PASSES * BLOCK_SAMPLES,
+            block_samples: BLOCK_SAMPLES,
+            ..params.tiling
+        };
+        job.work.order = Order::scattered(u64::from(params.tiling.tiles() * PASSES), 1);
+        job.work.shape.parts = BLOCK_SAMPLES / params.tiling.part_samples;
+        job
+    }
+
+    /// The paths that one part of a render follows.
+    pub fn part_paths(&self) -> u64 {
+        let samples = studio::Params::of(&self.work).map_or(0, |it| it.tiling.part_samples);
+        u64::from(samples * self.work.shape.items)
+    }
+
+    /// A scene's file, which is a frame: the work and the lengths of its inputs, then the inputs.
+    pub fn encode(work: &Work, inputs: &[Vec<u8>]) -> Result<Vec<u8>, frame::FrameError> {
+        let lengths: Vec<_> = inputs.iter().map(Vec::len).collect();
+        frame::encode(&(work, lengths), &inputs.concat())
+    }
+
+    fn decode(file: &[u8]) -> Self {
+        let ((work, lengths), mut rest): ((Work, Vec<usize>), _) =
+            frame::decode(file).expect("the built-in scenes are frames");
+        let inputs = lengths.iter().filter_map(|&length| rest.split_off(..length));
+        Self { work, inputs: inputs.map(<[u8]>::to_vec).collect(), data: Vec::new() }
+    }
+
+    pub(super) fn matmul(kernel: &str, doubles: bool) -> Self {
+        // It is deeper than the kernel sums at a time.
+        const DEPTH: usize = 300;
+        let (items, parts, scalar) = (5, 3, real(doubles));
+        let strip = matmul::STRIP_BYTES / scalar.bytes();
+        let data = [items * matmul::ROWS, parts * strip]
+            .map(|lines| random_reals(lines * DEPTH, doubles))
+            .to_vec();
+        let only_slice = |slice: &Vec<u8>| Slices {
+            file: Digest::of(slice),
+            start: 0,
+            end: slice.len() as u64,
+            slice_bytes: slice.len() as u64,
+            hashes: Digest::of(b""),
+            numbering: vec![Digit { every: 1, count: 1, step: 1 }],
+            slots: 1,
+        };
+        let (items, parts, values) = (items as u32, parts as u32, (matmul::ROWS * strip) as u32);
+        let shape = BlockShape { parts, items, values, scalar, gather: Gather::Join };
+        let work = Work {
+            params: vec![DEPTH as u32, items, parts],
+            sliced: data.iter().map(only_slice).collect(),
+            ..Work::bare(kernel, Order::sequential(1, 1), shape)
+        };
+        Self { work, inputs: Vec::new(), data }
+    }
+
+    pub(super) fn mandelbrot(kernel: &str, doubles: bool) -> Self {
+        const TILES: usize = 3;
+        let axis = |pixels: usize, from: f64, length: f64| {
+            (0..pixels).map(move |at| from + length * at as f64 / pixels as f64)
+        };
+        let columns = axis(TILES * mandelbrot::TILE_WIDTH, -2.0, 2.5);
+        let rows = axis(TILES * mandelbrot::TILE_HEIGHT, 0.01, 1.2);
+        let axes = reals(columns.chain(rows), doubles);
+        let work = Work {
+            params: vec![TILES as u32, 500],
+            inputs: vec![Digest::of(&axes)],
+            ..Work::bare(kernel, Order::sequential((TILES * TILES) as u64, 1), mandelbrot::SHAPE)
+        };
+        Self { work, inputs: vec![axes], data: Vec::new() }
+    }
+
+    pub(super) fn heat(kernel: &str, doubles: bool) -> Self {
+        const TILE: u32 = 32;
+        let (scalar, cell_bytes) = (real(doubles), real(doubles).bytes() as u32);
+        let mesh =
+            Mesh { across: 1, down: 1, tile: TILE, cell_bytes, steps: 4, depth: 4, leg_rounds: 1 };
+        // Each row has one run of cells that change: all but its two ends.
+        let starts = (0..=TILE).map(|row| TILE + 1 + 2 * row);
+        let runs = starts.chain((0..TILE).flat_map(|_| [1, TILE - 1]));
+        let runs: Vec<u8> = runs.flat_map(u32::to_le_bytes).collect();
+        let tile = random_reals(mesh.padded_bytes() / scalar.bytes(), doubles);
+        let work = Work {
+            params: heat::params(mesh, 0.2, TILE),
+            inputs: vec![Digest::of(&runs)],
+            fed: Some(Fed::Tiles { mesh, first: Digest::of(&tile) }),
+            ..Work::bare(kernel, mesh.order(), mesh.shape(scalar))
+        };
+        Self { work, inputs: vec![runs], data: vec![tile] }
+    }
+
+    /// The results of all its blocks.
+    pub fn run(&self, device: &mut Device) -> Result<Vec<u8>, KernelError> {
+        let inputs = self.inputs.iter().map(|input| Input::copy(input));
+        let inputs = inputs.collect::<Result<_, _>>()?;
+        let mut session = device.load(Arc::new(self.work.clone()), inputs)?;
+        let Some(mesh) = self.work.mesh() else {
+            let read = |slice: SliceId| Input::copy(&self.data[slice.input]);
+            return session.run_all(LAUNCH_PARTS, read);
+        };
+        // What is left round the tile is undefined.
+        let padded = session.feed(&[0], mesh.steps_of(0), Input::copy(&self.data[0])?)?;
+        let [rim, tile] = [mesh.depth, mesh.tile].map(|cells| (cells * mesh.cell_bytes) as usize);
+        let rows = padded.chunks(tile + 2 * rim).skip(mesh.depth as usize).take(mesh.tile as usize);
+        Ok(rows.flat_map(|row| &row[rim..rim + tile]).copied().collect())
+    }
+
+    /// Whether two results for a block differ by no more than rounding. Only a render and a product may
+    /// differ at all, since the other kernels just add and multiply.
+    pub fn agree(&self, a: &[u8], b: &[u8]) -> bool {
+        if let Some(format) = TileFormat::of(&self.work) {
+            return format.agree(a, b);
+        }
+        let (size, is_product) = (self.work.shape.scalar.bytes(), !self.work.sliced.is_empty());
+        let tolerance = if size == 4 { 1e-4 } else { 1e-12 };
+        let number = |bytes: &[u8]| match size {
+            4 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),
+            _ => bytemuck::pod_read_unaligned::<f64>(bytes),
+        };
+        let mut pairs = a.chunks(size).map(number).zip(b.chunks(size).map(number));
+        a == b || (is_product && pairs.all(|(a, b)| (a - b).abs() <= tolerance * b))
+    }
+}
+
+fn real(doubles: bool) -> Scalar {
+    if doubles { Scalar::F64 } else { Scalar::F32 }
+}
+
+fn reals(numbers: impl Iterator<Item = f64>, doubles: bool) -> Vec<u8> {
+    match doubles {
+        true => numbers.flat_map(f64::to_le_bytes).collect(),
+        false => numbers.flat_map(|number| (number as f32).to_le_bytes()).collect(),
+    }
+}
+
+/// Numbers from 0 to 1.
+fn random_reals(count: usize, doubles: bool) -> Vec<u8> {
+    let mut random = SplitMix64::new(count as u64);
+    reals((0..count).map(|_| random.fraction()), doubles)
+}

@@ -1,0 +1,99 @@
+//! Tests a device with the real kernels, against the native build. A driver that gets a small kernel
+//! right may still miscompile a large one.
+
+mod jobs;
+pub mod known_answer;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::jobs::TestJob;
+use crate::{Device, KernelError, Place, heat, mandelbrot, matmul, pathtrace, studio};
+
+/// One test of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "`name` says what each is")]
+pub enum SelfTest {
+    KnownAnswer,
+    Matmul { doubles: bool },
+    Mandelbrot { doubles: bool },
+    Heat { doubles: bool },
+    MatteRender,
+    FullRender,
+}
+
+impl SelfTest {
+    /// All of them, with those that take longest to compile last.
+    pub const ALL: [Self; 9] = [
+        Self::KnownAnswer,
+        Self::Matmul { doubles: false },
+        Self::Matmul { doubles: true },
+        Self::Mandelbrot { doubles: false },
+        Self::Mandelbrot { doubles: true },
+        Self::Heat { doubles: false },
+        Self::Heat { doubles: true },
+        Self::MatteRender,
+        Self::FullRender,
+    ];
+
+    /// The name of the kernel that it runs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::KnownAnswer => "known answers",
+            Self::Matmul { doubles: false } => matmul::KERNEL_F32,
+            Self::Matmul { doubles: true } => matmul::KERNEL_F64,
+            Self::Mandelbrot { doubles: false } => mandelbrot::KERNEL_F32,
+            Self::Mandelbrot { doubles: true } => mandelbrot::KERNEL_F64,
+            Self::Heat { doubles: false } => heat::KERNEL_F32,
+            Self::Heat { doubles: true } => heat::KERNEL_F64,
+            Self::MatteRender => pathtrace::KERNEL,
+            Self::FullRender => studio::KERNEL,
+        }
+    }
+
+    /// Whether the device must have doubles.
+    pub fn needs_doubles(self) -> bool {
+        matches!(
+            self,
+            Self::Matmul { doubles: true }
+                | Self::Mandelbrot { doubles: true }
+                | Self::Heat { doubles: true }
+        )
+    }
+
+    /// Fails unless the device's results are right. Returns how near they are, in words.
+    pub fn run(self, device: &mut Device) -> Result<&'static str, KernelError> {
+        let job = match self {
+            Self::KnownAnswer => {
+                let mut session = device.load_known_answer()?;
+                known_answer::check(session.launch(0..known_answer::work().order.blocks)?)?;
+                return Ok("right");
+            }
+            Self::Matmul { doubles } => TestJob::matmul(self.name(), doubles),
+            Self::Mandelbrot { doubles } => TestJob::mandelbrot(self.name(), doubles),
+            Self::Heat { doubles } => TestJob::heat(self.name(), doubles),
+            Self::MatteRender => TestJob::matte_render(),
+            Self::FullRender => TestJob::full_render(),
+        };
+        let results = job.run(device)?;
+        // The native build itself is tested against the one that any CPU can run.
+        let mut reference = match device.is_native() {
+            true => Device::open_baseline(1)?,
+            false => Device::open(Place::Native, 1, None)?,
+        };
+        let expected = job.run(&mut reference)?;
+        if results == expected {
+            return Ok("the same bits");
+        }
+        let size = results.len() / job.work.order.blocks as usize;
+        let pairs = results.chunks(size).zip(expected.chunks(size));
+        match pairs.filter(|(result, expected)| !job.agree(result, expected)).count() {
+            0 => Ok("within rounding"),
+            wrong => Err(KernelError::Wrong(format!(
+                "it gets {wrong} of {} test blocks of {} wrong{}",
+                job.work.order.blocks,
+                self.name(),
+                if results.iter().all(|&byte| byte == 0) { ": they are all zeros" } else { "" }
+            ))),
+        }
+    }
+}

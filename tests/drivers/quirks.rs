@@ -1,0 +1,130 @@
+//! What is known of drivers that these tests cannot have, played by PoCL behind a shim.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::{render_without_dispute, started};
+use crate::support::desk::{Desk, assert_has};
+use crate::support::drivers::{Driver, QuirkyDriver};
+use crate::support::grid::{Grid, small_job, with};
+use crate::support::postgres::Database;
+use crate::support::process::Process;
+use crate::support::volunteer::{agent_command, ask};
+use crate::support::{fixture, scratch};
+
+/// What `devices` says on a PC that allows owners' kernels.
+fn devices(choose_driver: impl FnOnce(&mut Command) -> &mut Command) -> Value {
+    let data = scratch();
+    ask(data.path(), &["limits", "allow_custom=true"]);
+    let mut command = agent_command(data.path(), &["devices", "--json"]);
+    Process::ends_with(choose_driver(&mut command), 0).json()
+}
+
+fn devices_with(quirks: &'static str) -> Value {
+    let driver = QuirkyDriver::new(quirks);
+    devices(|command| driver.alone(command))
+}
+
+#[track_caller]
+fn assert_refuses_kernels(found: &Value, causes: &[&str]) {
+    assert_eq!(found["devices"][0]["custom"], false, "{found}");
+    assert_has(&found["notes"].to_string(), causes);
+}
+
+#[test]
+fn a_driver_that_fuses_what_it_must_not_is_set_aside() {
+    assert_refuses_kernels(&devices_with("contracting"), &["set aside", "fuses products and sums"]);
+}
+
+#[test]
+fn a_driver_that_knows_the_answers_but_draws_nothing_is_set_aside() {
+    assert_refuses_kernels(&devices_with("black"), &["set aside", "pathtrace/2", "all zeros"]);
+}
+
+#[test]
+fn mesas_driver_is_set_aside_with_a_reason_or_draws_the_right_picture() {
+    let found = devices(|command| Driver::Rusticl.alone(command));
+    if found["notes"].to_string().contains("set aside") {
+        return assert_refuses_kernels(&found, &["set aside under the driver rusticl"]);
+    }
+    let grid = Grid::patient(Database::Sqlite);
+    let mut command = grid.agent_command("mesa", &grid.link_for("vera"), "opencl");
+    let _agents = [started(Driver::Rusticl.alone(&mut command)), grid.agent("native")];
+    render_without_dispute(
+        &grid,
+        &fixture("scenes/marbles.gltf"),
+        &["--size=48x32", "--samples=4"],
+    );
+}
+
+#[test]
+fn microsofts_rasteriser_is_never_used() {
+    assert_refuses_kernels(&devices_with("rasteriser"), &["no driver lists a device"]);
+}
+
+#[test]
+fn a_driver_that_pins_threads_and_lies_in_the_library_path_runs_in_the_sandbox() {
+    let driver = QuirkyDriver::new("rocm");
+    let found = devices(|command| {
+        let command = driver.alone(command).env("LD_LIBRARY_PATH", driver.folder());
+        command.env("IDLEGRID_OPENCL_LIBRARY", "libquirky_opencl.so")
+    });
+    assert_eq!((&found["devices"][0]["custom"], &found["notes"]), (&json!(true), &json!([])));
+}
+
+#[test]
+fn a_driver_that_fails_only_when_it_launches_in_the_sandbox_is_given_no_owners_kernel() {
+    assert_refuses_kernels(&devices_with("confined"), &["in the sandbox", "CL_OUT_OF_RESOURCES"]);
+}
+
+#[test]
+fn a_cpu_driver_without_doubles_does_not_take_them_from_the_native_build() {
+    let grid = Grid::patient(Database::Sqlite);
+    let driver = QuirkyDriver::new("single");
+    let _agent =
+        started(driver.alone(grid.agent_command("a", &grid.link, "auto").arg("--allow-custom")));
+    let desk = Desk::new();
+    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'a.npy'");
+    desk.numpy("np.save('a', rng.integers(9, size=(9, 9)).astype('f8'))");
+    desk.run(&grid);
+    desk.numpy("same(np.load('out.npy'), np.load('a.npy') @ np.load('a.npy'))");
+
+    desk.write_kernel(
+        "iterations = 1\noutput = { type = 'f64' }",
+        "void iteration(ulong i, __global double *out) { *out = i; }",
+    );
+    Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"))
+        .wait_for_log("1 device lacks doubles");
+}
+
+#[test]
+fn a_new_version_of_the_platform_is_another_class_and_compiles_afresh() {
+    let grid = Grid::patient(Database::Sqlite);
+    let [(first, compiled), (second, compiled_again)] = ["", "updated"].map(|quirks| {
+        let driver = QuirkyDriver::new(quirks);
+        let _agent = started(driver.alone(&mut grid.agent_command("a", &grid.link, "opencl")));
+        grid.finish(grid.submit(&small_job()));
+        let host = grid.admin().get(&grid, "hosts")["items"][0].take();
+        (host["devices"][0]["driver"].clone(), grid.path("a/kernels").read_dir().unwrap().count())
+    });
+    assert!(first.is_string() && first != second, "{first}");
+    assert_eq!(compiled_again, 2 * compiled);
+}
+
+/// The device has 96 units and takes 20 µs for a work-item, so 1,024 of them for each unit would take 2 s.
+#[test]
+fn a_slow_gpu_gets_short_launches_and_no_core_spins_for_it() {
+    let grid = Grid::patient(Database::Sqlite);
+    let driver = QuirkyDriver::new("slow_gpu");
+    let mut command = grid.agent_command("a", &grid.link, "opencl");
+    let _agent = started(driver.alone(&mut command).env("POCL_QUIRK_LOG", grid.path("log")));
+    grid.finish(grid.submit(&with(small_job(), json!({"size": "320x320", "samples": 1}))));
+
+    let log = fs::read_to_string(grid.path("log")).unwrap();
+    let launches: Vec<u32> =
+        log.lines().filter_map(|line| line.strip_prefix("launch ")?.parse().ok()).collect();
+    assert!(launches.iter().sum::<u32>() > 2000 && launches.iter().all(|&it| it <= 1000), "{log}");
+    assert!(!log.contains("spin"), "{log}");
+}
