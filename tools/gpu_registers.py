@@ -66,10 +66,11 @@ def on_nvidia(source: Path, ptxas: Path) -> Use:
 
 def on_intel(source: Path) -> Use:
     options = ["-device", "tgllp", "-options", " ".join(OPTIONS), "-output", "kernel", "-output_no_suffix"]
-    log = run("ocloc", "compile", "-file", source, *options, folder=source.parent)
+    log = run("ocloc", "compile", "--format", "zebin", "-file", source, *options, folder=source.parent)
     binary = next(path for path in source.parent.glob("kernel*") if path.suffix in ("", ".bin"))
     # The binary describes itself in YAML, and leaves out a buffer that it does not need.
-    facts = binary.read_bytes().decode("latin-1")
+    entries = binary.read_bytes().decode("latin-1").split("- name:")
+    facts = "".join(entry for entry in entries if not entry.lstrip().startswith("Intel_"))
     registers = largest(r"grf_count: +(\d+)", facts)
     lanes = largest(r"simd_size: +(\d+)", facts)
     scratch = sum(map(int, re.findall(r"usage: +\w+\s+size: +(\d+)", facts)))

@@ -225,7 +225,7 @@ pub fn check_invariants(scheduler: &Scheduler) {
             assert!(is_checked || part.intersection(&seen).is_empty(), "{part:?} is in two places");
             seen.extend(part.iter());
         }
-        assert_eq!(seen, blocks(0, round.costs.blocks()), "blocks are lost");
+        assert_eq!(seen, blocks(0, round.ledger.blocks), "blocks are lost");
         assert_eq!(round.ledger.accepted.difference(&round.ledger.wanted), *round.stored);
         assert!(round.free.intersection(&round.ledger.accepted).is_empty());
         assert!((round.free.size() as f64 - round.costs.weigh(round.free.iter())).abs() <= 1.0);
