@@ -54,8 +54,10 @@ def on_amd(source: Path) -> Use:
 
 
 def on_nvidia(source: Path, ptxas: Path) -> Use:
-    target = ["-target", "nvptx64-nvidia-nvcl", "-march=sm_86", "-Xclang", "-target-feature", "-Xclang", "+ptx78"]
-    builtins = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", "/usr/lib/clc/nvptx64--nvidiacl.bc"]
+    target = ["-target", "nvptx64-nvidia-nvcl", "-march=sm_86"]
+    target += ["-Xclang", "-target-feature", "-Xclang", "+ptx78"]
+    library = Path("target/libclc/usr/lib/clc/nvptx64--nvidiacl.bc").resolve()
+    builtins = ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(library)]
     run(*CLANG, *target, *builtins, source, "-o", "kernel.ptx", folder=source.parent)
     text = run(ptxas, "-v", "-arch=sm_86", "kernel.ptx", folder=source.parent)
     registers = largest(r"Used (\d+) registers", text)
