@@ -16,7 +16,7 @@ use crate::support::grid::{Grid, turntable_job, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::proxy::{Proxy, Record};
-use crate::support::{assert_problem, fixture, on_both_databases, size_of_folder, until};
+use crate::support::{assert_problem, fixture, on_both_databases, until};
 
 on_both_databases!(a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash);
 
@@ -95,7 +95,7 @@ fn a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash(database: Datab
     let results = grid.admin().get(&grid, "storage")["results"].as_u64().unwrap();
     assert_eq!(results, 12 * 64 * 48 * 12);
     grid.request(Method::DELETE, "/api/v1/jobs/1").bearer_auth(&grid.token).send().unwrap();
-    until("its files go", || (size_of_folder(&grid.path("server/blobs")) == 0).then_some(()));
+    until("its files go", || (grid.blob_bytes() == 0).then_some(()));
 }
 
 #[test]

@@ -186,13 +186,13 @@ fn a_deletion_that_reaches_the_bucket_late_takes_nothing_that_is_needed() {
     let old = &cluster.servers[0];
     let job = old.submit(&small_job());
     old.cancel(job);
-    cluster.s3.process.signal(Signal::STOP);
+    cluster.line.hold_deletions(true);
     old.admin().ask(old, &format!("DELETE jobs/{job}"), Value::Null);
     until("a deletion is under way", || {
         (cluster.ask("SELECT COUNT(*) FROM spent_keys") > 0).then_some(())
     });
     cluster.servers[0].server.end(Signal::KILL);
-    cluster.s3.process.signal(Signal::CONT);
+    cluster.line.hold_deletions(false);
 
     let new = &cluster.servers[1];
     new.server.wait_for_log("this server leads");
@@ -248,7 +248,7 @@ fn a_server_refuses_to_share_a_database_but_not_its_blobs_and_names_a_bad_bucket
         |flags: &str| desk.command(None, &format!("serve --data d --listen 127.0.0.1:0 {flags}"));
     let refusal = |command: &mut _| Process::ends_with(command, 1).log();
     let second = refusal(&mut serve(&format!("--database {}", grid.database.url().unwrap())));
-    assert_has(&second, &["another server", "--blobs s3://"]);
+    assert_has(&second, &["it keeps its blobs in", "--blobs s3://"]);
     assert_eq!(grid.get("jobs").status(), 200);
 
     let blobs = format!("--blobs {}", s3.url());

@@ -30,11 +30,16 @@ fn three_agents_draw_what_one_does(database: Database) {
     }
 }
 
+/// No block of it is leased again to be checked.
+fn unchecked_medium_job() -> serde_json::Value {
+    crate::support::grid::with(medium_job(), serde_json::json!({"verify": "none"}))
+}
+
 fn a_killed_agent_loses_no_acknowledged_block(database: Database) {
     let grid = Grid::start(database);
     let proxy = Proxy::start(&grid.link, Record { gate: Some(120), ..Record::default() });
     let mut victim = grid.agent_via("victim", &proxy.link);
-    let job = grid.submit(&medium_job());
+    let job = grid.submit(&unchecked_medium_job());
     grid.wait_for_progress(job, 0.2);
     let children = victim.children();
     victim.end(Signal::KILL);
@@ -55,7 +60,7 @@ fn a_killed_server_loses_no_acknowledged_block(database: Database) {
     let proxy = Proxy::start(&grid.link, Record::default());
     let _agents = ["a", "b"].map(|name| grid.agent_via(name, &proxy.link));
     proxy.record().gate = Some(60);
-    let job = grid.submit(&medium_job());
+    let job = grid.submit(&unchecked_medium_job());
     for (share, next_gate) in [(0.1, Some(130)), (0.4, None)] {
         let progress = grid.wait_for_progress(job, share);
         grid.server.end(Signal::KILL);
@@ -133,13 +138,8 @@ fn no_work_is_sent_to_an_agent_that_died_while_it_waited() {
 fn a_job_whose_input_the_server_has_lost_fails_and_says_so() {
     let grid = Grid::start(Database::Sqlite);
     let job = grid.submit(&small_job());
-    for folder in grid.path("server/blobs").read_dir().unwrap() {
-        folder
-            .unwrap()
-            .path()
-            .read_dir()
-            .unwrap()
-            .for_each(|blob| std::fs::write(blob.unwrap().path(), "rot").unwrap());
+    for blob in grid.blobs() {
+        std::fs::write(blob, "rot").unwrap();
     }
     let _agent = grid.agent("a");
     assert!(until("the job fails", || grid.status(job).error).contains("blob store"));

@@ -33,7 +33,7 @@ fn each_mistake_in_a_job_is_named_before_there_is_a_job() {
     for (keys, source, expected) in [
         (format!("{base}iteratons = 5"), SOUND, "unknown field `iteratons`"),
         (base.replace('5', "'5'"), SOUND, "iterations: must be a whole number"),
-        (base.replace('5', "0"), SOUND, "iterations: 0 is not from 1"),
+        (base.replace('5', "0"), SOUND, "iterations: give the loop's length"),
         (base.replace('5', "1e12"), SOUND, "set `reduce`"),
         (
             "iterations = 1e15\nreduce = 'sum'\noutput = { type = 'f32', count = 99999 }".into(),

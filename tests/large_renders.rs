@@ -48,7 +48,7 @@ fn another_job_runs_from_submission_to_download_during_a_long_import() {
 }
 
 #[test]
-fn a_frame_takes_the_server_a_few_copies_of_its_picture() {
+fn a_frame_takes_the_server_less_memory_than_its_picture() {
     let grid = Grid::patient(Database::Sqlite);
     let _agent = grid.agent("a");
     grid.finish(grid.submit(&small_job()));
@@ -57,5 +57,5 @@ fn a_frame_takes_the_server_a_few_copies_of_its_picture() {
     let keys = json!({"size": "16000x4000", "crop": "1280x720+0+0", "samples": 1, "layers": true});
     let picture = grid.finish(grid.submit(&with(small_job(), keys))).len() as u64;
     let growth = grid.server.peak_memory() - before;
-    assert!(picture > 1280 * 720 * 40 && growth < 4 * picture, "{growth} bytes for {picture}");
+    assert!(picture > 1280 * 720 * 40 && growth < picture, "{growth} bytes for {picture}");
 }

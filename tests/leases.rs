@@ -128,7 +128,8 @@ fn a_lease_outlives_a_restart_and_a_forged_one_is_refused(database: Database) {
 
 fn a_large_result_goes_through_the_blob_store(database: Database) {
     let grid = Grid::patient(database);
-    let spec = json!({"kind": "render", "scene": "box.glb", "size": "256x256", "samples": 1, "rule": "fac2"});
+    let spec = json!({"kind": "render", "scene": "box.glb", "size": "256x256", "samples": 1, "rule": "fac2",
+        "verify": "none"});
     let mut host = Scripted::join(&grid, "bulk");
     let mut report_half = |value: f32| {
         let job = grid.submit(&spec);

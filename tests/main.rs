@@ -14,6 +14,7 @@ mod cluster;
 mod commands;
 mod crashes;
 mod data;
+mod defaults;
 mod drivers;
 mod edit_loop;
 mod large_renders;

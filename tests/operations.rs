@@ -33,9 +33,9 @@ fn a_flag_overrides_the_environment_and_that_the_file() {
         assert!(server.end(Signal::TERM).success());
         assert_has(&String::from_utf8(desk.read("etc/my grid/join.url")).unwrap(), &[url]);
         assert_eq!(
-            server.stdout().contains("/sign-in/"),
+            server.stdout().contains("sign-in.url"),
             variable.is_empty(),
-            "a log gets a link only at the first start"
+            "a link is made only at the first start"
         );
     }
 

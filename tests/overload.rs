@@ -9,7 +9,7 @@ use idlegrid_server::store::sqlite_url;
 use sqlx::{AnyConnection, Connection};
 
 use crate::support::desk::Desk;
-use crate::support::grid::{Grid, small_job};
+use crate::support::grid::{Grid, small_job, unchecked_job};
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};
 use crate::support::proxy::{Proxy, Record};
@@ -22,7 +22,7 @@ on_both_databases!(the_benchmarks_find_every_acknowledged_chunk_stored);
 fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_once() {
     idlegrid_server::allow_many_files();
     let grid = Grid::patient(Database::Sqlite);
-    let (job, mut host) = (grid.submit(&small_job()), Scripted::join(&grid, "pc"));
+    let (job, mut host) = (grid.submit(&unchecked_job()), Scripted::join(&grid, "pc"));
     let grant = host.lease(&grid);
     let (range, bytes) =
         (grant.lease.ranges.iter().next().unwrap(), grant.work.shape.result_bytes());

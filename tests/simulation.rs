@@ -35,9 +35,10 @@ fn write(folder: &Path, scenario: impl AsRef<[u8]>) -> PathBuf {
     folder.join("scénario 1.JSON")
 }
 
-/// Simulates, and returns the audit's score, with which the simulator's own must agree.
+/// Simulates, and returns the audit's score, with which the simulator's own must agree. The audit knows nothing of checks.
 fn audited(scenario: &Path, rule: &str) -> Value {
-    let own = run(&format!("sim --json --rule {rule} --trace t.jsonl"), scenario, 0).json();
+    let own =
+        run(&format!("sim --json --verify none --rule {rule} --trace t.jsonl"), scenario, 0).json();
     let mut audit = tool("audit_trace.py");
     let audit =
         Process::ends_with(audit.arg(scenario).arg(scenario.with_file_name("t.jsonl")), 0).json();
@@ -51,7 +52,10 @@ fn audited(scenario: &Path, rule: &str) -> Value {
 fn check_targets(scenario_of: impl Fn(&str) -> Vec<u8>) {
     let folder = scratch();
     for (kind, most) in TARGETS {
-        let score = audited(&write(folder.path(), scenario_of(kind)), "adaptive");
+        let scenario = write(folder.path(), scenario_of(kind));
+        let score = audited(&scenario, "adaptive");
+        let checked = run("sim --json", &scenario, 0).json();
+        assert!(checked["over_ideal"].as_f64().unwrap() <= most, "{kind}: {checked}");
         assert!((1.0..=most).contains(&score["over_ideal"].as_f64().unwrap()), "{kind}: {score}");
         assert!(
             kind == "short" || score["reports_per_host_minute"].as_f64() <= Some(20.0),
@@ -87,7 +91,7 @@ fn small() -> String {
 fn every_rules_trace_is_possible_and_an_impossible_one_is_caught() {
     let folder = scratch();
     let scenario = write(folder.path(), format!("\u{feff}{}\r\n", small()));
-    let compared = run("sim --json --compare", &scenario, 0).json();
+    let compared = run("sim --json --verify none --compare", &scenario, 0).json();
     assert_eq!(compared["rules"].as_array().unwrap().len(), 14);
     write(folder.path(), small());
     for row in compared["rules"].as_array().unwrap() {

@@ -57,6 +57,7 @@ async fn add_job(store: &Store) -> Job {
     let uploads = [(AWKWARD.to_owned(), Digest::of(b"upload"))];
     store
         .add_job(NewJob {
+            arrays: &[],
             spec: &spec,
             name: None,
             request: None,
@@ -127,6 +128,7 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
         for name in ["a", "b", "a", "a"] {
             let token = NewSecret {
                 holder,
+                parent: None,
                 purpose: Purpose::Token,
                 name: name.into(),
                 is_trusted: false,
@@ -281,13 +283,13 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
             (
                 "hosts",
                 "release copy_of left_ms blocks account passed strikes mismatches credit disabled devices seen_ms \
-                 site measured declared estimated",
+                 site measured declared estimated sent_blocks paid_blocks",
             ),
             ("attempts", "checks"),
             (
                 "jobs",
                 "account price block_bytes checking flagged name kind words request_key request_hash finish \
-                 due_ms energy pruning",
+                 due_ms energy pruning assemblies arrays",
             ),
         ];
         let mut back = "DROP TABLE contributions; DROP TABLE account_files; DROP TABLE secrets; DROP TABLE accounts;

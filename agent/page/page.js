@@ -13,6 +13,8 @@
  * @property {string | null} idle_source
  * @property {Device[]} devices
  * @property {number | null} blocks
+ * @property {{paid: number, pending: number, refused: number} | null} sent
+ * @property {string[]} overridden
  * @property {number | null} credit
  * @property {Energy | null} energy
  * @property {string | null} trust
@@ -31,8 +33,11 @@ const HEADINGS = {
 };
 
 const form = /** @type {HTMLFormElement} */ (byId("limits"));
-/** What each field held when the limits were last read. @type {Map<string, string>} */
-const saved = new Map();
+/** The fields that have been edited since they were last saved. @type {Set<string>} */
+const edited = new Set();
+/** Counts saves, so that limits which were read before one are not shown after it. */
+let saves = 0;
+let isFileBroken = false;
 
 /** @param {string} id */
 function byId(id) {
@@ -119,6 +124,11 @@ function show(status) {
     ...status.devices.map((device) => [device.label.toUpperCase(), doing(device)]),
     ["Credit", status.credit?.toLocaleString(undefined, { maximumFractionDigits: 1 })],
     ["Accepted", status.blocks !== null && `${status.blocks.toLocaleString()} blocks`],
+    [
+      "Blocks sent",
+      status.sent &&
+        `${status.sent.paid} paid, ${status.sent.pending} pending, ${status.sent.refused} refused`,
+    ],
     ["Energy", status.energy && spent(status.energy)],
     ["Standing", status.trust !== null && status.trust],
     ["Grid", status.server && `${status.server}, as host ${status.host}`],
@@ -133,6 +143,11 @@ function show(status) {
     status.notes.map((note) => element("li", note)),
   );
   for (const gpu of status.devices.filter((device) => device.is_gpu)) addShare(gpu.label);
+  for (const field of fields()) {
+    const isFlagged = status.overridden.includes(field.name);
+    field.disabled = isFlagged || isFileBroken;
+    field.title = isFlagged ? "A flag of this run sets it" : "";
+  }
 }
 
 /** @param {unknown} error */
@@ -161,17 +176,25 @@ function typed(field) {
   return field.type === "checkbox" ? `${field.checked}` : field.value;
 }
 
-/** @param {Limits} limits */
+/** Shows the values in force, except in a field that is being edited. @param {Limits} limits */
 function showLimits(limits) {
   for (const key of Object.keys(limits).filter((key) => key.startsWith("shares.")))
     addShare(key.slice("shares.".length));
-  for (const field of fields()) {
+  for (const field of fields().filter((field) => !edited.has(field.name))) {
     const value = limits[field.name] ?? "";
     if (field.type === "checkbox") field.checked = value === true;
     else field.value = Array.isArray(value) ? value.join("; ") : `${value}`;
-    saved.set(field.name, typed(field));
   }
   form.hidden = false;
+}
+
+async function readLimits() {
+  const savesBefore = saves;
+  const limits = await call("GET", "limits").catch((error) => report(error.message, true));
+  if (savesBefore !== saves) return;
+  if (limits && isFileBroken) report("", false);
+  isFileBroken = !limits;
+  showLimits(limits ?? {});
 }
 
 /** @param {string} text @param {boolean} hasFailed */
@@ -182,8 +205,9 @@ function report(text, hasFailed) {
 async function refresh() {
   try {
     takeToken();
-    show(await call("GET", "status"));
-    if (form.hidden) showLimits(await call("GET", "limits"));
+    const status = await call("GET", "status");
+    await readLimits();
+    show(status);
   } catch (error) {
     showFailure(error);
   }
@@ -193,16 +217,21 @@ async function refresh() {
 byId("pause").onclick = () => call("POST", "pause", {}).then(show, showFailure);
 byId("pause-hour").onclick = () => call("POST", "pause", { length: "1h" }).then(show, showFailure);
 byId("resume").onclick = () => call("POST", "resume").then(show, showFailure);
-form.oninput = () => report("", false);
+form.oninput = form.onchange = ({ target }) => {
+  edited.add(/** @type {HTMLInputElement} */ (target).name);
+  report("", false);
+};
 form.onsubmit = async (event) => {
   event.preventDefault();
   // Only what was changed here, so that a change to the file is not undone.
-  const changed = fields().filter((field) => typed(field) !== (saved.get(field.name) ?? ""));
+  const changed = fields().filter((field) => edited.has(field.name));
+  const sent = Object.fromEntries(changed.map((field) => [field.name, typed(field)]));
   try {
-    showLimits(
-      await call("PATCH", "limits", Object.fromEntries(changed.map((field) => [field.name, typed(field)]))),
-    );
-    report("Saved", false);
+    const limits = await call("PATCH", "limits", sent);
+    saves += 1;
+    for (const field of changed) if (typed(field) === sent[field.name]) edited.delete(field.name);
+    showLimits(limits);
+    report(edited.size ? "" : "Saved", false);
   } catch (error) {
     report(/** @type {Error} */ (error).message, true);
   }

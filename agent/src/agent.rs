@@ -115,6 +115,7 @@ impl Agent {
             priority,
             kernel_cache: config.kernel_cache.unwrap_or_else(|| data.join(KERNELS)),
             secret: data.join(LOCK),
+            tests: &hardware::ALL_TESTS,
         };
         let survey = match config.sleeper {
             Some(speed) => Survey { devices: vec![Hardware::sleeper(speed)], ..Survey::default() },

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use idlegrid_common::{SliceId, Work};
+use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{DeviceDescription, DeviceKind};
 
 use crate::child::{Attachment, Child, ONLY_ROUND, Request};
@@ -36,6 +37,7 @@ impl Trial {
             priority: Priority::Normal,
             kernel_cache: kernel_cache.unwrap_or(&folder.path().join("kernels")).to_owned(),
             secret,
+            tests: &[SelfTest::KnownAnswer],
         };
         let mut devices = hardware::find(&offer).await?.devices;
         devices.sort_by_key(|hardware| hardware.device_for(&work).is_err());

@@ -48,12 +48,7 @@ impl Assembly {
         };
         let block_bytes = work.shape.result_bytes();
         let bytes = blocks.len() * block_bytes as u64;
-        // A render's picture is made in memory anyway, so one more copy may as well be there.
-        let picture_bytes = render::size_of(&work).map_or(0, |size| {
-            u64::from(size.width) * u64::from(size.height) * u64::from(work.shape.values) * 4
-        });
-        let in_memory = bytes <= MEMORY_BYTES.max(picture_bytes * 3 / 2);
-        let shelf = Shelf::new(bytes, block_bytes, in_memory, drafts)?;
+        let shelf = Shelf::new(bytes, block_bytes, bytes <= MEMORY_BYTES, drafts)?;
         Ok(Self { spec, work, blocks, shelf, missing: blocks.into(), harvest })
     }
 
@@ -88,9 +83,7 @@ impl Assembly {
             JobKind::Render(spec) => render::outputs(spec, &self.work, self.shelf),
             JobKind::Kernel(spec) => kernel::outputs(spec, &self.work, self.shelf),
             JobKind::Stepped(_) | JobKind::Heat(_) => plate::outputs(&self.work, self.shelf),
-            JobKind::Spawning(spec) => {
-                Ok(self.harvest.map(|it| it.outputs(spec)).unwrap_or_default())
-            }
+            JobKind::Spawning(spec) => self.harvest.map_or(Ok(Vec::new()), |it| it.outputs(spec)),
             JobKind::Matmul(_) => matmul::outputs(&self.work, self.shelf),
             JobKind::Mandelbrot(spec) => mandelbrot::outputs(spec, self.shelf),
             JobKind::Sleep(_) => sleep::outputs(&self.shelf.into_floats()?),
@@ -151,6 +144,11 @@ impl Shelf {
     /// Starts an output file.
     pub fn draft(&self) -> Draft {
         Draft::new(&self.drafts)
+    }
+
+    /// The same for one that is not written from front to back.
+    pub fn scratch_file(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(&self.drafts)
     }
 
     /// A file of a `.npy` header and the first `bytes` of the results.

@@ -119,6 +119,14 @@ impl Content {
     }
 }
 
+impl Content {
+    /// A temporary file that has been written.
+    pub(crate) fn of_draft(file: NamedTempFile) -> io::Result<Self> {
+        let length = file.as_file().metadata()?.len();
+        Ok(Self::new(length, Place::Draft(Arc::new(file.into_temp_path())), None))
+    }
+}
+
 /// Content that is being written, and hashed as it goes.
 pub struct Draft {
     folder: PathBuf,

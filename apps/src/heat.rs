@@ -1,24 +1,23 @@
 //! `kind = "heat"`: diffusion on a plate.
 
-use std::path::Path;
-
 use idlegrid_common::Scalar;
 use idlegrid_common::spec::HeatSpec;
 use idlegrid_kernels::heat::{self, KERNEL_F32, KERNEL_F64};
 
-use crate::array::{Array, npy};
+use crate::array::{Array, ArrayReader, npy};
 use crate::compare::reals;
 use crate::plan::Plan;
 use crate::plate::Plate;
-use crate::{Result, Upload, refuse};
+use crate::{Result, refuse};
 
 /// For a cell in a step.
 pub(crate) const OPERATIONS: f64 = 7.0;
 /// Every host gets all the runs of a mask, at 8 bytes each.
 const MAX_RUNS: usize = 1 << 25;
 
-pub(crate) fn plan(spec: &HeatSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
-    let array = Array::open(upload, &spec.initial, Scalar::F64)?;
+pub(crate) fn plan(spec: &HeatSpec, reader: &ArrayReader) -> Result<Plan> {
+    let drafts = reader.drafts;
+    let array = reader.open(&spec.initial, Scalar::F64)?;
     let (name, shape, scalar) = (&spec.initial, &array.header.shape, array.header.scalar);
     if !scalar.is_float() {
         refuse!("{name}: it holds {scalar}, and heat takes f32 or f64; convert it with astype");
@@ -27,7 +26,7 @@ pub(crate) fn plan(spec: &HeatSpec, upload: &Upload, drafts: &Path) -> Result<Pl
     }
     let plate = Plate::of(&array).map_err(|error| error.within(name))?;
     let mesh = plate.mesh(spec.steps, spec.cut)?;
-    let mask = spec.mask.as_ref().map(|name| Array::open(upload, name, Scalar::F32)).transpose()?;
+    let mask = spec.mask.as_ref().map(|name| reader.open(name, Scalar::F32)).transpose()?;
     if let Some(mask) = mask.as_ref().filter(|mask| mask.header.shape != *shape) {
         let [own, wanted] = [&mask.header.shape, shape].map(|shape| npy::tuple(shape));
         refuse!("mask: its shape is {own}, and that of {name} is {wanted}");

@@ -24,11 +24,12 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use idlegrid_common::api::HeatMap;
+use idlegrid_common::api::{ArraySummary, HeatMap};
 use idlegrid_common::spec::{JobKind, JobSpec};
-use idlegrid_common::{Digest, SliceId, Work};
+use idlegrid_common::{ByteSize, Digest, SliceId, Work};
 use idlegrid_kernels::{Device, Input, KernelError, Session};
 
+use self::array::ArrayReader;
 pub use assembly::Assembly;
 pub use bundle::Bundle;
 pub use content::{Content, Draft, Place, Source};
@@ -43,6 +44,9 @@ pub enum JobError {
     /// Something is wrong with its files, and this is in words for its owner.
     #[error("{0}")]
     Mistake(String),
+    /// Preparing it would take more memory than [`Upload::with_memory`] allows.
+    #[error("it would take more than the {0} of memory that the server has for preparing jobs")]
+    OutOfMemory(ByteSize),
     /// The disk failed.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -79,6 +83,8 @@ pub struct Prepared {
     pub costs: Option<Vec<u32>>,
     /// What was left out or simplified.
     pub warnings: Vec<String>,
+    /// What was read of each of its arrays.
+    pub arrays: Vec<ArraySummary>,
 }
 
 /// Checks a job's files and builds its kernel's inputs, large ones in `drafts`. It may take seconds.
@@ -90,17 +96,18 @@ pub fn prepare(spec: JobSpec, upload: &Upload, drafts: &Path) -> Result<Prepared
 }
 
 fn plan_and_prepare(mut spec: JobSpec, upload: &Upload, drafts: &Path) -> Result<Prepared> {
+    let reader = ArrayReader::new(upload, drafts);
     let plan = match &mut spec.kind {
         JobKind::Render(render) => render::plan(render, upload, drafts)?,
-        JobKind::Kernel(kernel) => kernel::plan(kernel, upload, drafts)?,
-        JobKind::Stepped(stepped) => kernel::stepped::plan(stepped, upload, drafts)?,
-        JobKind::Spawning(spawning) => kernel::spawning::plan(spawning, upload, drafts)?,
-        JobKind::Heat(heat) => heat::plan(heat, upload, drafts)?,
-        JobKind::Matmul(matmul) => matmul::plan(matmul, upload, drafts)?,
+        JobKind::Kernel(kernel) => kernel::plan(kernel, &reader)?,
+        JobKind::Stepped(stepped) => kernel::stepped::plan(stepped, &reader)?,
+        JobKind::Spawning(spawning) => kernel::spawning::plan(spawning, &reader)?,
+        JobKind::Heat(heat) => heat::plan(heat, &reader)?,
+        JobKind::Matmul(matmul) => matmul::plan(matmul, &reader)?,
         JobKind::Mandelbrot(picture) => mandelbrot::plan(picture)?,
         JobKind::Sleep(sleep) => sleep::plan(sleep, upload)?,
     };
-    plan.prepare(spec)
+    Ok(Prepared { arrays: reader.into_summaries(), ..plan.prepare(spec)? })
 }
 
 impl Prepared {

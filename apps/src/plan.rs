@@ -116,8 +116,8 @@ impl Plan {
         }
         let needs = Needs {
             kernel_set: match self.kernel {
-                pathtrace::KERNEL | sleep::KERNEL => 0,
-                studio::KERNEL => 2,
+                sleep::KERNEL => 0,
+                pathtrace::KERNEL | studio::KERNEL => 4,
                 _ if work.fed.is_some() => 3,
                 _ => 1,
             },
@@ -138,6 +138,6 @@ impl Plan {
             let cost = |position| costs[order.block_at(position).0 as usize];
             (0..order.frame(0).end).map(cost).collect()
         });
-        Ok(Prepared { spec, work, files, costs, warnings: self.warnings })
+        Ok(Prepared { spec, work, files, costs, warnings: self.warnings, arrays: Vec::new() })
     }
 }

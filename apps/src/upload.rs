@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use idlegrid_common::ByteSize;
 
-use crate::{Content, Result, refuse};
+use crate::{Content, JobError, Result, refuse};
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -12,6 +12,7 @@ const MAX_NAME_BYTES: usize = 1024;
 #[derive(Clone, Default)]
 pub struct Upload {
     files: BTreeMap<String, Content>,
+    memory: Option<u64>,
 }
 
 impl Upload {
@@ -26,6 +27,28 @@ impl Upload {
         let mut upload = Self::default();
         upload.add(name, contents)?;
         Ok(upload)
+    }
+
+    /// The same files, for a job that may take about so many bytes of memory to prepare.
+    pub fn with_memory(self, bytes: u64) -> Self {
+        Self { memory: Some(bytes), ..self }
+    }
+
+    pub(crate) fn memory(&self) -> u64 {
+        self.memory.unwrap_or(u64::MAX)
+    }
+
+    pub(crate) fn afford(&self, bytes: u64) -> Result<()> {
+        if bytes <= self.memory() {
+            Ok(())
+        } else {
+            Err(JobError::OutOfMemory(ByteSize(self.memory())))
+        }
+    }
+
+    /// The size of all its files.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.files.values().map(|file| file.length).sum()
     }
 
     /// Adds a file.
@@ -95,11 +118,12 @@ impl Upload {
 
     /// The same files, each read into memory once.
     pub(crate) fn in_memory(&self) -> Result<Self> {
-        if self.files.values().map(|file| file.length).sum::<u64>() > Self::MAX_IN_MEMORY {
+        if self.bytes() > Self::MAX_IN_MEMORY {
             refuse!("a scene's files have at most {}", ByteSize(Self::MAX_IN_MEMORY));
         }
+        self.afford(self.bytes())?;
         let read = |(name, file): (&str, &Content)| Ok((name.to_owned(), file.bytes()?.into()));
-        Ok(Self { files: self.files().map(read).collect::<Result<_>>()? })
+        Ok(Self { files: self.files().map(read).collect::<Result<_>>()?, memory: self.memory })
     }
 }
 

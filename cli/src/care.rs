@@ -7,7 +7,8 @@ use clap::Args;
 use idlegrid_agent::process::{Failed, Outcome};
 use idlegrid_common::ByteSize;
 use idlegrid_common::protocol::plain_text;
-use idlegrid_server::care::{self, Depth, Report};
+use idlegrid_server::care::{self, Depth, Report, Restoration};
+use idlegrid_server::keep_files_private;
 use serde_json::{Value, json};
 
 use crate::serve_config::PlaceFlags;
@@ -29,6 +30,12 @@ pub struct Restore {
     /// The folder that `idlegrid backup` wrote
     #[arg(value_name = "FOLDER")]
     backup: PathBuf,
+    /// Use a blob store that is another grid's, or another copy's. Its server stops, and cannot start again
+    #[arg(long)]
+    take_over: bool,
+    /// Revoke every token, join link and invitation, since some may have been revoked after the backup was made
+    #[arg(long)]
+    revoke_secrets: bool,
     #[command(flatten)]
     places: PlaceFlags,
 }
@@ -47,6 +54,7 @@ pub struct Fsck {
 
 impl Backup {
     pub async fn run(self) -> Result<Outcome> {
+        keep_files_private();
         let report = care::back_up(&self.places.into(), &self.target).await?;
         let text = format!("Backed up {} to {}.", contents(&report), self.target.display());
         conclude(&report, text, json!(report), "the backup has all the rest")
@@ -55,9 +63,19 @@ impl Backup {
 
 impl Restore {
     pub async fn run(self) -> Result<Outcome> {
-        let report = care::restore(&self.backup, &self.places.into()).await?;
+        keep_files_private();
+        let how = Restoration { takes_over: self.take_over, revokes_secrets: self.revoke_secrets };
+        let report = care::restore(&self.backup, &self.places.into(), how).await?;
+        let secrets = match self.revoke_secrets {
+            true => "Every token, join link and invitation is revoked; hosts stay joined.".into(),
+            false => format!(
+                "The admin's token and join link work as they did at the backup, and so do {} other tokens, links and \
+                 invitations, even any that were revoked since. To revoke them all, restore with --revoke-secrets.",
+                report.secrets
+            ),
+        };
         let text = format!(
-            "Restored {}. Start `idlegrid serve` with the same settings.",
+            "Restored {}. Start `idlegrid serve` with the same settings.\n{secrets}",
             contents(&report)
         );
         conclude(&report, text, json!(report), "all the rest is restored")

@@ -4,28 +4,26 @@ use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_agent::trial::Trial;
+use idlegrid_apps::Upload;
 use idlegrid_apps::array::CsvWriter;
 use idlegrid_apps::kernel::{self, Sample};
-use idlegrid_apps::{Prepared, Upload};
 use idlegrid_common::spec::{JobKind, KernelSpec};
 use idlegrid_common::{Fed, Work};
 use idlegrid_kernels::DeviceKind;
 use serde_json::json;
-use tokio::time::timeout;
 
 use crate::job_file;
 use crate::private::kernel_cache;
-use crate::progress::printable_lines;
+use crate::progress::{printable_lines, show_arrays};
+use crate::trial::{self, Ran};
 
-const SAMPLES: u64 = 8;
 const MAX_CHOSEN: usize = 4096;
 /// Unless they were asked for, no more iterations are started after this long.
 const ENOUGH: Duration = Duration::from_secs(3);
-const BUILD_LIMIT: Duration = Duration::from_secs(300);
 const SHOWN_VALUES: usize = 8;
 /// Windows resets a GPU whose kernel runs this long.
 const WATCHDOG: Duration = Duration::from_secs(2);
@@ -61,43 +59,60 @@ impl Check {
         let drafts = tempfile::tempdir()?;
         let job = idlegrid_apps::prepare(spec, &upload, drafts.path())?;
         job.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        show_arrays(&job.arrays);
         let mut text = format!("The job can be run: {}, {}", job.spec.title(), cut_of(&job.work));
         if job.work.needs.custom {
             let mut trial = Trial::start(job.work.clone(), kernel_cache().as_deref()).await?;
-            build(&mut trial, &job).await?;
+            printable_lines(&trial::build(&mut trial, &job).await?).lines().for_each(note);
             write!(text, "\nIts kernel builds on {} ({})", trial.device.name, trial.device.driver)?;
         }
-        Ok(Outcome { text, json: json!({"warnings": job.warnings}) })
+        Ok(Outcome { text, json: json!({"warnings": job.warnings, "arrays": job.arrays}) })
     }
 
+    /// The iterations to show.
     fn chosen(&self, iterations: u64) -> Result<Vec<u64>> {
-        let steps = SAMPLES.min(iterations) - 1;
         match self.at {
             Some((_, last)) if last >= iterations => {
                 bail!(WrongCall(format!("--at: the last iteration is {}", iterations - 1)))
             }
             Some((first, last)) => Ok((first..=last).collect()),
-            None => Ok((0..=steps).map(|step| (iterations - 1) * step / steps.max(1)).collect()),
+            None => Ok(trial::spread(iterations)),
         }
     }
 
     async fn try_kernel(&self, spec: &KernelSpec, upload: &Upload) -> Result<Outcome> {
-        let (chosen, drafts) = (self.chosen(spec.iterations)?, tempfile::tempdir()?);
-        let sample = kernel::sample(spec, upload, drafts.path(), &chosen)?;
+        let drafts = tempfile::tempdir()?;
+        let mut shown = Vec::new();
+        let sample = kernel::sample(spec, upload, drafts.path(), |iterations| {
+            shown = self.chosen(iterations)?;
+            let mut all = shown.clone();
+            all.extend(trial::early(iterations).filter(|_| self.at.is_none()));
+            all.sort_unstable();
+            all.dedup();
+            anyhow::Ok(all)
+        })?;
+        show_arrays(&sample.job.arrays);
         let mut trial = Trial::start(sample.job.work.clone(), kernel_cache().as_deref()).await?;
         let device = trial.device.clone();
-        let ran = self.run_sample(&mut trial, spec, &sample, &chosen).await;
+        let ran = self.run_sample(&mut trial, spec, &sample).await;
         let printed = printable_lines(&trial.end().await);
         // What a compiler prints beside its log says nothing new.
         let is_news = |line: &&str| !line.ends_with(" generated.");
         printed.lines().filter(is_news).for_each(note);
         let ran = ran?;
+        let warnings =
+            warnings(spec, &sample, device.kind, ran.iter().map(|ran| ran.time).collect());
+        let row = |Ran { iteration, time, out }| {
+            let text = CsvWriter::new(spec.output.scalar, &[]).write(&out);
+            (iteration, time, text.lines().map(str::to_owned).collect::<Vec<_>>())
+        };
+        let ran: Vec<_> =
+            ran.into_iter().filter(|ran| shown.contains(&ran.iteration)).map(row).collect();
 
-        let warnings = warnings(spec, &sample, device.kind, ran.iter().map(|ran| ran.1).collect());
         warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         let mut text =
             format!("{} builds and runs on {} ({})", spec.source, device.name, device.driver);
-        let width = chosen.last().map_or(0, |last| last.to_string().len());
+        let width = shown.last().map_or(0, |last| last.to_string().len());
         for (iteration, time, out) in &ran {
             let (ms, more) =
                 (time.as_secs_f64() * 1000.0, if out.len() > SHOWN_VALUES { ", ..." } else { "" });
@@ -112,36 +127,35 @@ impl Check {
         let iterations: Vec<_> = ran.iter().map(describe).collect();
         Ok(Outcome {
             text,
-            json: json!({"device": device.name, "iterations": iterations, "warnings": warnings}),
+            json: json!({"device": device.name, "iterations": iterations, "warnings": warnings, "arrays": sample.job.arrays}),
         })
     }
 
-    /// Each iteration that ran, with its time and its output.
     async fn run_sample(
         &self,
         trial: &mut Trial,
         spec: &KernelSpec,
-        Sample { job, .. }: &Sample,
-        chosen: &[u64],
-    ) -> Result<Vec<(u64, Duration, Vec<String>)>> {
-        build(trial, job).await?;
-        let (began, limit, mut ran) = (Instant::now(), spec.time_limit, Vec::new());
-        for (position, &iteration) in (0..).zip(chosen) {
-            let running = trial.run(position, |slice| Ok(job.slice(slice)?));
-            let Ok(outcome) = timeout(Duration::from_secs(limit.into()), running).await else {
+        sample: &Sample,
+    ) -> Result<Vec<Ran>> {
+        printable_lines(&trial::build(trial, &sample.job).await?).lines().for_each(note);
+        let began = Instant::now();
+        let limit = spec.time_limit;
+        let mut all = Vec::new();
+        for (index, iteration) in sample.chosen.iter().enumerate() {
+            let running = trial::run(trial, sample, index, Duration::from_secs(limit.into()));
+            let Some(ran) = running.await? else {
                 bail!(
                     "iteration {iteration} was ended after {limit} s, far past a GPU's watchdog. If it \
                      does not loop for ever, split it up, or raise `time_limit`"
                 );
             };
-            let (time, out) = outcome.with_context(|| format!("iteration {iteration}"))?;
-            let line = CsvWriter::new(spec.output.scalar, &[]).write(&out);
-            ran.push((iteration, time, line.lines().map(str::to_owned).collect()));
-            if self.at.is_none() && began.elapsed() > ENOUGH {
+            all.push(ran);
+            // The first iteration cannot show a row that is indexed by `i`.
+            if self.at.is_none() && index > 0 && began.elapsed() > ENOUGH {
                 break;
             }
         }
-        Ok(ran)
+        Ok(all)
     }
 }
 
@@ -179,18 +193,6 @@ fn warnings(
         ));
     }
     warnings
-}
-
-/// Compiles an owner's kernel, and shows the compiler's log.
-async fn build(trial: &mut Trial, job: &Prepared) -> Result<()> {
-    let inputs: Result<Vec<_>, _> =
-        job.files[..job.work.inputs.len()].iter().map(|file| file.bytes()).collect();
-    let log = timeout(BUILD_LIMIT, trial.load(inputs?.into_iter()))
-        .await
-        .context("the compiler hangs")?;
-    let log = log.map_err(|error| anyhow!(printable_lines(&error.to_string())))?;
-    printable_lines(&log).lines().for_each(note);
-    Ok(())
 }
 
 fn cut_of(work: &Work) -> String {

@@ -4,13 +4,17 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use futures_util::future::try_join_all;
+use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
-use idlegrid_apps::Upload;
-use idlegrid_common::api::{Format, JobStatus};
+use idlegrid_apps::{Place, Upload};
+use idlegrid_common::api::{Format, JobState, JobStatus};
 use idlegrid_common::spec::{
-    CostMap, Deadline, JobKind, JobName, JobSpec, Owner, Priority, Verify,
+    CostMap, Deadline, Hosts, JobKind, JobName, JobSpec, Owner, Priority, Verify,
 };
+use idlegrid_common::{Digest, KERNEL_SET};
 use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, Remote};
@@ -20,7 +24,8 @@ use crate::policy_choice::PolicyChoice;
 use crate::private::{Fleet, PrivateGrid};
 use crate::progress::{self, OnTrouble};
 use crate::rule_choice::RuleChoice;
-use crate::unless_stopped;
+use crate::work_folder::{KEPT_DAYS, WorkFolder};
+use crate::{trial, unless_stopped};
 
 /// Where and how a job runs, and where its result goes.
 #[derive(Args)]
@@ -51,10 +56,20 @@ pub struct Delivery {
     /// How results are checked: none, spot or quorum [default: spot]
     #[arg(long, value_name = "HOW")]
     verify: Option<Verify>,
+    /// Which PCs may be given the job and its data: trusted, or any, which includes volunteers'
+    /// [default: trusted, unless the grid's admin has changed that]
+    #[arg(long, value_name = "WHICH")]
+    hosts: Option<Hosts>,
+    /// Do not try a few iterations of a kernel on this PC first
+    #[arg(long)]
+    no_check: bool,
     #[command(flatten)]
     remote: Remote,
     #[command(flatten)]
     fleet: Fleet,
+    /// Start again, rather than go on where the same command was interrupted
+    #[arg(long, help_heading = "Private grid")]
+    fresh: bool,
 }
 
 impl Delivery {
@@ -81,28 +96,55 @@ impl Delivery {
             priority: self.priority.unwrap_or(spec.priority),
             deadline: self.deadline.or(spec.deadline).map(by_this_clock),
             verify: self.verify.unwrap_or(spec.verify),
+            hosts: self.hosts.or(spec.hosts),
             ..spec
         };
         spec.check_policies().map_err(|error| WrongCall(error.to_string()))?;
-        let remote = self.remote.client()?;
+        let remote = if self.fleet == Fleet::default() {
+            self.remote.client()?
+        } else {
+            self.remote.refuse_server("--agents, --device and --threads are for a private grid")?;
+            None
+        };
         self.output.check()?;
+        self.output.check_apart_from(&spec, &upload)?;
+        let guard = async {
+            match &spec.kind {
+                JobKind::Kernel(kernel) if !self.no_check => {
+                    trial::guard(kernel, &upload, key_of(&spec, &upload, None).await?).await
+                }
+                _ => Ok(()),
+            }
+        };
         let Some(client) = remote else {
             if matches!(&spec.kind, JobKind::Render(render) if render.layers)
                 && self.output.format != Format::Exr
             {
                 note("warning: only an EXR has layers, and a private grid keeps no other file");
             }
-            let grid = unless_stopped(&stop, PrivateGrid::start(self.fleet.for_job(&spec))).await?;
-            let outcome =
-                unless_stopped(&stop, run_privately(&grid, &spec, &upload, &self.output)).await;
-            grid.stop().await;
+            let starting = async {
+                let folder =
+                    WorkFolder::open(Some(key_of(&spec, &upload, self.fleet.device).await?))?;
+                if self.fresh {
+                    folder.empty()?;
+                }
+                PrivateGrid::start_in(folder, self.fleet.for_job(&spec)).await
+            };
+            let both = async { Ok(tokio::join!(starting, guard)) };
+            let (grid, guarded) = unless_stopped(&stop, both).await?;
+            let grid = grid?;
+            let running = async {
+                guarded?;
+                run_privately(&grid, &spec, &upload, &self.output).await
+            };
+            let outcome = unless_stopped(&stop, running).await;
+            match outcome {
+                Ok(_) => grid.stop().await,
+                Err(_) => keep_work(grid).await,
+            }
             return outcome;
         };
-        if self.fleet != Fleet::default() {
-            note(
-                "warning: --agents, --device and --threads are for a private grid, and a server is named",
-            );
-        }
+        unless_stopped(&stop, guard).await?;
         let began = Instant::now();
         let job = unless_stopped(&stop, client.submit(&spec, &upload)).await?;
         let id = job.id;
@@ -123,7 +165,47 @@ pub fn by_this_clock(deadline: Deadline) -> Deadline {
     deadline.pinned(jiff::Timestamp::now().as_millisecond().cast_unsigned())
 }
 
-/// Runs one job on a private grid.
+/// What is the same for two commands only if they compute the same.
+async fn key_of(spec: &JobSpec, upload: &Upload, device: Option<DeviceChoice>) -> Result<Digest> {
+    let describe = async |(name, file): (&str, &idlegrid_apps::Content)| {
+        let copy = file.clone();
+        let digest = spawn_blocking(move || copy.digest()).await??;
+        // A private grid reads large files where they lie.
+        let path = match &file.place {
+            Place::File(path) => Some(std::path::absolute(path)?),
+            _ => None,
+        };
+        anyhow::Ok(format!("{name:?} {path:?} {digest}"))
+    };
+    let files = try_join_all(upload.files().map(describe)).await?;
+    let spec = JobSpec { deadline: None, ..spec.clone() };
+    let all = json!([env!("CARGO_PKG_VERSION"), KERNEL_SET, spec, files, format!("{device:?}")]);
+    Ok(Digest::of(all.to_string().as_bytes()))
+}
+
+/// A private grid's job, unless it has failed.
+async fn latest_job(grid: &PrivateGrid) -> Result<Option<JobStatus>> {
+    let latest = grid.client.list(&(), None, 1).await?.items.pop();
+    Ok(latest.filter(|job| !matches!(job.state, JobState::Failed | JobState::Cancelled)))
+}
+
+/// Stops a private grid whose result was not saved, and keeps whatever it has computed.
+async fn keep_work(grid: PrivateGrid) {
+    let job = latest_job(&grid).await;
+    let folder = grid.shut_down().await;
+    let what = match job {
+        Ok(None) => return folder.delete(),
+        Ok(Some(job)) if job.state == JobState::Done => "The result",
+        _ => "What has been computed",
+    };
+    note(format_args!(
+        "{what} is kept for {KEPT_DAYS} days, in {}. Repeat the command to get it, with another -o if need be.",
+        folder.path.display()
+    ));
+    folder.keep();
+}
+
+/// Runs one job on a private grid, or goes on with the one that it has.
 pub async fn run_privately(
     grid: &PrivateGrid,
     spec: &JobSpec,
@@ -132,7 +214,20 @@ pub async fn run_privately(
 ) -> Result<Outcome> {
     let began = Instant::now();
     grid.lend(upload).await;
-    let job = grid.client.submit(spec, upload).await?;
+    let job = match latest_job(grid).await? {
+        Some(job) => {
+            note(format_args!(
+                "Going on from {}, where this stopped before",
+                progress::percent(job.progress)
+            ));
+            job
+        }
+        None => {
+            // A spot check is against other people's PCs, and there are none.
+            let verify = if spec.verify == Verify::Spot { Verify::None } else { spec.verify };
+            grid.client.submit(&JobSpec { verify, ..spec.clone() }, upload).await?
+        }
+    };
     collect(&grid.client, job, output, began, OnTrouble::GiveUp { devices: grid.devices }).await
 }
 

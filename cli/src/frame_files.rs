@@ -1,8 +1,9 @@
 //! Saves an animation's frames to numbered files, as they end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use idlegrid_agent::process::note;
 use idlegrid_common::api::JobStatus;
 use idlegrid_common::spec::Frames;
 use idlegrid_common::{Digest, JobId};
@@ -34,13 +35,21 @@ impl<'a> FrameFiles<'a> {
         }
     }
 
-    /// Also replaces any that checking has had made again.
+    /// Also replaces any that checking has had made again, and deletes any that it has withdrawn.
     pub async fn save_all(&mut self) -> Result<()> {
         self.save_from(self.numbers.first).await
     }
 
     async fn save_from(&mut self, first: u32) -> Result<()> {
-        for frame in self.client.frames(self.job, first).await? {
+        let frames = self.client.frames(self.job, first).await?;
+        let listed: BTreeSet<_> = frames.iter().map(|frame| frame.number).collect();
+        for (number, _) in self.saved.extract_if(first.., |number, _| !listed.contains(number)) {
+            std::fs::remove_file(self.output.of_frame(self.numbers, number).path).ok();
+            note(format_args!(
+                "warning: frame {number} is deleted, since a host that gave to it was found wrong"
+            ));
+        }
+        for frame in frames {
             let (number, digest) = (frame.number, frame.digest(self.output.format));
             let file = self.output.of_frame(self.numbers, number);
             if self.saved.get(&number) != Some(&digest)

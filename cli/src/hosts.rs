@@ -66,8 +66,8 @@ impl Hosts {
                 hosts.retain(|host| !self.outdated || (host.outdated && host.left_ms.is_none()));
                 hosts.retain(|host| self.state.is_none_or(|state| host.state == state));
                 let heading = [
-                    "name", "host", "lent by", "standing", "credit", "blocks", "release", "state",
-                    "site", "energy", "",
+                    "name", "host", "lent by", "standing", "credit", "blocks", "pending",
+                    "refused", "release", "state", "site", "energy", "",
                 ];
                 Outcome {
                     text: listing(heading, hosts.iter().map(row), "No hosts"),
@@ -104,7 +104,7 @@ impl Hosts {
     }
 }
 
-fn row(host: &HostStatus) -> [String; 11] {
+fn row(host: &HostStatus) -> [String; 13] {
     let remark = match host {
         HostStatus { left_ms: Some(_), .. } => String::new(),
         HostStatus { strikes: 1, .. } => "one strike".to_owned(),
@@ -122,6 +122,8 @@ fn row(host: &HostStatus) -> [String; 11] {
         trust.to_string(),
         format!("{credit:.1}"),
         blocks.to_string(),
+        host.sent.pending.to_string(),
+        host.sent.refused.to_string(),
         release,
         host.state.to_string(),
         host.site.as_ref().map_or("-".into(), SiteName::to_string),

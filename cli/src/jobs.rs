@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use idlegrid_agent::process::{Outcome, WrongCall};
 use idlegrid_common::JobId;
 use idlegrid_common::api::{JobChange, JobState, JobStatus};
-use idlegrid_common::spec::{Deadline, KindName, Owner, Priority};
+use idlegrid_common::spec::{Deadline, Hosts, KindName, Owner, Priority};
 use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -83,6 +83,18 @@ enum Action {
         /// A time such as 8h, a time of day such as 07:30, or none
         when: String,
     },
+    /// Let volunteers' PCs have a job and its data from now on
+    Hosts {
+        /// The job's number
+        id: JobId,
+        /// any
+        hosts: Hosts,
+    },
+    /// Take a job's results as they are, with no more checks
+    Accept {
+        /// The job's number
+        id: JobId,
+    },
     /// Stop a job for good
     Cancel {
         /// The job's number
@@ -146,7 +158,7 @@ impl Action {
             Self::Resume { id } => client.act(id, "resume").await.map(stands),
             Self::Priority { id, priority } => {
                 let job = client
-                    .change(id, JobChange { priority: Some(priority), deadline: None })
+                    .change(id, JobChange { priority: Some(priority), ..JobChange::default() })
                     .await?;
                 Ok(Outcome { text: format!("Job {id} has priority {priority}"), json: json!(job) })
             }
@@ -157,10 +169,23 @@ impl Action {
                     format!("Job {id} has the deadline {it}")
                 });
                 let change = JobChange {
-                    priority: None,
                     deadline: Some(deadline.map(deliver::by_this_clock)),
+                    ..JobChange::default()
                 };
                 Ok(Outcome { text, json: json!(client.change(id, change).await?) })
+            }
+            Self::Hosts { id, hosts } => {
+                let job = client
+                    .change(id, JobChange { hosts: Some(hosts), ..JobChange::default() })
+                    .await?;
+                Ok(Outcome {
+                    text: format!("Job {id} runs on {}", hosts.in_words()),
+                    json: json!(job),
+                })
+            }
+            Self::Accept { id } => {
+                let job = client.act(id, "accept").await?;
+                Ok(Outcome { text: format!("Job {id} is checked no further"), json: json!(job) })
             }
             Self::Cancel { id } => client.act(id, "cancel").await.map(stands),
             Self::Rerun { id } => client.rerun(id).await.map(stands),
@@ -177,6 +202,7 @@ impl Action {
                     output.unwrap_or(Output { path: format!("job-{id}.{format}").into(), format });
                 output.check_format(&job.spec)?;
                 output.check()?;
+                output.check_apart_from_names(&job.spec)?;
                 let frames = FrameFiles::of(client, &job, &output);
                 let (written, json) = deliver::save(client, &job, &output, frames).await?;
                 Ok(Outcome { text: format!("Wrote {written}"), json })
@@ -225,9 +251,7 @@ fn table(jobs: &[JobStatus]) -> String {
             .or((progress::is_late(job) && job.ended_ms.is_none()).then_some(progress::LATE))
             .map(|why| format!(" ({why})"))
             .unwrap_or_default();
-        // An older server gives no name.
-        let name = if job.name.is_empty() { job.spec.title() } else { job.name.clone() };
-        let what = printable(&(name + &obstacle));
+        let what = printable(&format!("{}{obstacle}", job.name));
         let (owner, priority) = (job.spec.owner.to_string(), job.spec.priority.to_string());
         let (id, state) = (job.id.to_string(), job.state.to_string());
         rows.push(row([&id, &state, &percent(job.progress), &time, &owner, &priority, &what]));

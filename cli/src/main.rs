@@ -7,6 +7,7 @@ mod check;
 mod client;
 mod deliver;
 mod demo;
+mod files;
 mod frame_files;
 mod hosts;
 mod job_file;
@@ -33,6 +34,8 @@ mod serve_config;
 mod settings;
 mod sim;
 mod table;
+mod trial;
+mod work_folder;
 
 use std::process::ExitCode;
 
@@ -68,6 +71,8 @@ enum Command {
     Jobs(jobs::Jobs),
     /// List, disable, remove and pardon the PCs that have joined a grid
     Hosts(hosts::Hosts),
+    /// List and delete the files that you have sent to a grid, and that no job uses
+    Files(files::Files),
     /// Open a grid's pages in the browser, signed in
     Open(open::Open),
     /// Sign in to a grid, which the other commands then use
@@ -84,7 +89,7 @@ enum Command {
     Links(secrets::Secrets<secrets::Link>),
     /// Invitations, for people
     Invitations(secrets::Secrets<secrets::Invitation>),
-    /// Show a grid's storage, and set how long it keeps jobs
+    /// Show a grid's storage, and set how long it keeps jobs and which PCs get them
     Settings(settings::Settings),
     /// Show what a grid draws, and set caps on that and the price of energy
     Power(power::Power),
@@ -142,6 +147,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.run(stop).await,
         Command::Jobs(jobs) => jobs.run(stop).await,
         Command::Hosts(hosts) => unless_stopped(&stop, hosts.run()).await,
+        Command::Files(files) => unless_stopped(&stop, files.run()).await,
         Command::Login(login) => unless_stopped(&stop, login.run()).await,
         Command::Logout => unless_stopped(&stop, login::logout()).await,
         Command::Signup(signup) => unless_stopped(&stop, signup.run()).await,

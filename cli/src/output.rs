@@ -1,10 +1,12 @@
 //! The file that a result goes to.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use idlegrid_agent::process::WrongCall;
+use idlegrid_apps::{Place, Upload};
 use idlegrid_common::Digest;
 use idlegrid_common::api::Format;
 use idlegrid_common::spec::{Frames, JobSpec};
@@ -72,6 +74,45 @@ impl Output {
         fs::File::create(&trial)
             .and_then(|_| fs::remove_file(trial))
             .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// Fails if the result, or one of its frames, would replace a file of the job.
+    pub fn check_apart_from(&self, spec: &JobSpec, upload: &Upload) -> Result<(), WrongCall> {
+        let inputs = upload.files().filter_map(|(_, file)| match &file.place {
+            Place::File(path) => Some(path.as_path()),
+            _ => None,
+        });
+        self.check_apart_from_paths(spec, inputs)
+    }
+
+    /// The same for a job that is on a grid, whose files have the names that they had beside its job file.
+    pub fn check_apart_from_names(&self, spec: &JobSpec) -> Result<(), WrongCall> {
+        let folder = self.path.with_file_name("");
+        let names = spec.kind.files();
+        let paths: Vec<_> =
+            names.iter().flat_map(|name| [folder.join(name), name.into()]).collect();
+        self.check_apart_from_paths(spec, paths.iter().map(PathBuf::as_path))
+    }
+
+    fn check_apart_from_paths<'a>(
+        &self,
+        spec: &JobSpec,
+        inputs: impl Iterator<Item = &'a Path>,
+    ) -> Result<(), WrongCall> {
+        let inputs: HashSet<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
+        let written = match spec.frames().filter(|_| !self.is_zip()) {
+            Some(all) => {
+                (all.first..=all.last).map(|frame| self.of_frame(all, frame).path).collect()
+            }
+            None => vec![self.path.clone()],
+        };
+        match written.iter().find(|path| path.canonicalize().is_ok_and(|it| inputs.contains(&it))) {
+            Some(path) => Err(WrongCall(format!(
+                "cannot write {}: it is one of the job's own inputs; choose another -o",
+                path.display()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Where the file is gathered, so that nobody sees half of it. `tag` tells its contents from others.

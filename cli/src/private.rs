@@ -12,12 +12,12 @@ use idlegrid_apps::Upload;
 use idlegrid_common::JoinLink;
 use idlegrid_common::spec::{JobSpec, Verify};
 use idlegrid_server::{Borrower, Config, Places, Server, Timing};
-use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::client::{Client, LARGE_BYTES};
+use crate::work_folder::WorkFolder;
 
 const MAX_AGENTS: u64 = 64;
 /// Calls cost next to nothing here, and they move the progress bar.
@@ -76,7 +76,7 @@ pub struct PrivateGrid {
     borrower: Borrower,
     agents: (CancellationToken, JoinSet<Result<()>>),
     server: (CancellationToken, JoinHandle<Result<()>>),
-    _folder: TempDir,
+    folder: WorkFolder,
 }
 
 /// Where compiled kernels outlive a private grid.
@@ -95,26 +95,35 @@ pub fn server_config(folder: &Path) -> Config {
         open_signup: None,
         peer_address: None,
         timing: Timing::default(),
+        memory: None,
         is_durable: true,
         takes_sleep_jobs: false,
+        accepts_lost_blobs: false,
     }
 }
 
 impl PrivateGrid {
+    /// A new grid, which leaves nothing behind.
     pub async fn start(fleet: Fleet) -> Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("idlegrid-")
-            .tempdir()
-            .context("cannot make a temporary folder for the private grid")?;
+        Self::start_in(WorkFolder::open(None)?, fleet).await
+    }
+
+    /// A grid that goes on with any job that is in its folder.
+    pub async fn start_in(folder: WorkFolder, fleet: Fleet) -> Result<Self> {
         let timing = Timing { heartbeat: HEARTBEAT, ..Timing::default() };
-        let config = Config { timing, is_durable: false, ..server_config(folder.path()) };
+        let config = Config { timing, is_durable: false, ..server_config(&folder.path) };
         let (stop_server, stop_agents) = (CancellationToken::new(), CancellationToken::new());
-        let server = Server::start(config, stop_server.clone()).await?;
+        let server = Server::start(config, stop_server.clone()).await.with_context(|| {
+            format!("cannot start a private grid in {} (--fresh empties it)", folder.path.display())
+        })?;
         let (admin_token, join_link) = (server.admin_token.clone(), server.join_link.clone());
         let (borrower, sign_in_link) =
             (server.borrower(), format!("{}{}", server.local.url, server.sign_in_path()?));
         let server = tokio::spawn(server.run());
 
+        // The agents of an earlier run had joined at another port, so these join afresh.
+        let agent_folders = folder.path.join("agents");
+        std::fs::remove_dir_all(&agent_folders).ok();
         let count = fleet.agents.unwrap_or(1);
         let (mut agents, mut activity, mut devices) = (JoinSet::new(), Vec::new(), 0);
         for index in 0..count {
@@ -132,7 +141,7 @@ impl PrivateGrid {
                 allow_custom: fleet.kernels != OwnKernels::Unused,
                 ..Limits::default()
             };
-            let data = DataFolder::at(folder.path().join(format!("agent-{index}")))?;
+            let data = DataFolder::at(agent_folders.join(index.to_string()))?;
             let config = idlegrid_agent::Config::steady(data, join_link.clone(), limits);
             let agent =
                 Agent::start(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
@@ -161,7 +170,7 @@ impl PrivateGrid {
             borrower,
             agents: (stop_agents, agents),
             server: (stop_server, server),
-            _folder: folder,
+            folder,
         })
     }
 
@@ -175,11 +184,17 @@ impl PrivateGrid {
         lending.join_all().await;
     }
 
-    /// Stops it and deletes its files. A failure in stopping changes nothing for its user.
+    /// Stops it and deletes its files.
     pub async fn stop(self) {
+        self.shut_down().await.delete();
+    }
+
+    /// Stops it, and returns its folder. A failure in stopping changes nothing for its user.
+    pub async fn shut_down(self) -> WorkFolder {
         self.agents.0.cancel();
         self.agents.1.join_all().await;
         self.server.0.cancel();
         self.server.1.await.ok();
+        self.folder
     }
 }

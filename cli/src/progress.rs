@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use idlegrid_agent::process::note;
-use idlegrid_common::api::{JobState, JobStatus, Prospect, Trouble};
+use idlegrid_common::api::{ArraySummary, JobState, JobStatus, Prospect, Trouble};
 use idlegrid_common::protocol::{plain_lines, plain_text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
@@ -61,6 +61,7 @@ pub async fn follow_saving(
     on_trouble: OnTrouble,
     mut frames: Option<&mut FrameFiles<'_>>,
 ) -> Result<JobStatus> {
+    show_arrays(&job.arrays);
     warn(&job.warnings);
     let told = job.warnings.len();
     let style =
@@ -133,6 +134,13 @@ pub fn is_late(job: &JobStatus) -> bool {
 
 pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| note(format_args!("warning: {}", printable(warning))));
+}
+
+/// Says what was read of a job's arrays and tables.
+pub fn show_arrays(arrays: &[ArraySummary]) {
+    for array in arrays {
+        note(format_args!("read {}", printable(&array.to_string())));
+    }
 }
 
 fn summary(job: &JobStatus) -> String {

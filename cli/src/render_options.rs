@@ -39,7 +39,10 @@ pub struct RenderOptions {
     /// A .hdr or .exr panorama that lights the scene and is its background
     #[arg(long, visible_alias = "env", value_name = "FILE", help_heading = LIGHT)]
     environment: Option<PathBuf>,
-    /// Multiply its light, or the daylight of a scene that has no light [default: 1]
+    /// Add a sky and a sun, as a scene gets anyway if it has no light of its own
+    #[arg(long, help_heading = LIGHT)]
+    daylight: bool,
+    /// Multiply the panorama's light, or the daylight [default: 1]
     #[arg(long, value_name = "TIMES", allow_negative_numbers = true, help_heading = LIGHT)]
     environment_strength: Option<f64>,
     /// Turn it about the upward axis, anticlockwise seen from above
@@ -83,9 +86,9 @@ pub struct RenderOptions {
     /// Add albedo, normal and depth layers to the EXR
     #[arg(long, help_heading = FILES)]
     layers: bool,
-    /// Make the PNG brighter, or darker if this is negative
-    #[arg(long, value_name = "STOPS", default_value_t = 0.0, allow_hyphen_values = true, help_heading = FILES)]
-    exposure: f64,
+    /// Make the PNG brighter, or darker if this is negative [default: 0, unless that is nearly white or black]
+    #[arg(long, value_name = "STOPS", allow_hyphen_values = true, help_heading = FILES)]
+    exposure: Option<f64>,
     /// How the PNG shows what is brighter than a screen: neutral, filmic or none
     #[arg(long, value_name = "MAP", default_value = "neutral", help_heading = FILES)]
     tone_map: ToneMap,
@@ -127,6 +130,7 @@ impl RenderOptions {
             bounces: self.bounces,
             clamp: self.clamp,
             environment: self.environment.as_ref().map(|path| path.display().to_string()),
+            daylight: self.daylight,
             environment_strength: self.environment_strength,
             environment_rotation: self.environment_rotation,
             camera: self.camera,

@@ -11,7 +11,7 @@ use idlegrid_common::ByteSize;
 /// The scene's name within the upload, and the upload.
 pub fn gather(scene: &Path) -> Result<(String, Upload)> {
     let mut room = Upload::MAX_IN_MEMORY;
-    let (name, contents) = (upload_name(scene), take(scene, &mut room)?.bytes()?);
+    let (name, contents) = (upload_name(scene), take(scene, &mut room)?);
     let folder =
         std::path::absolute(scene)?.parent().context("the scene has no folder")?.canonicalize()?;
     let upload = idlegrid_apps::render::gather(&name, contents, |path| {

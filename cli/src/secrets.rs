@@ -56,12 +56,15 @@ pub struct Token {
 pub struct Link {
     /// What it is for
     name: Owner,
-    /// For an admin's own PCs only: their results go unchecked
+    /// For an admin's own PCs only: they get every job, and are hardly checked
     #[arg(long)]
     trusted: bool,
     /// For an admin: the volunteer whose link it is to be, who needs no account beforehand
     #[arg(long = "for", value_name = "NAME", conflicts_with = "trusted")]
     volunteer: Option<Owner>,
+    /// Let --for name an owner or an admin, or an account whose name has other capitals
+    #[arg(long, requires = "volunteer")]
+    existing: bool,
     /// For an admin: the site of its PCs, such as a room whose power is capped
     #[arg(long, value_name = "NAME")]
     site: Option<SiteName>,
@@ -96,13 +99,15 @@ impl Kind for Link {
             name: self.name,
             trusted: self.trusted,
             volunteer: self.volunteer,
+            existing: self.existing,
             site: self.site,
         }
     }
 
     fn advice(made: &Secret) -> String {
         let whose = format!(
-            "PCs that use this link are lent by {}, and their results are checked.",
+            "PCs that use this link are lent by {}, and their results are checked. They get only jobs with \
+             --hosts any, unless `idlegrid settings --hosts any` has made that the default.",
             made.account
         );
         format!(

@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use idlegrid_agent::process::{self, Outcome, note, say};
+use idlegrid_common::ByteSize;
 use idlegrid_common::api::Role;
-use idlegrid_server::{Config, Places, Server, Timing, Transport};
+use idlegrid_server::{Config, Places, Server, Timing, Transport, keep_files_private};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -17,8 +18,7 @@ use tracing_subscriber::prelude::*;
 use crate::serve_config::PlaceFlags;
 
 /// Said wherever one is shown.
-pub const TRUSTED_LINK: &str =
-    "This link is trusted: results from its PCs go unchecked, so never give it to a volunteer.";
+pub const TRUSTED_LINK: &str = "This link is trusted: its PCs get every job, and are hardly checked, so never give it to a volunteer.";
 
 #[derive(Args)]
 #[command(
@@ -39,9 +39,16 @@ pub struct Serve {
     /// The longest that working agents go without reporting; leases expire after five times this [default: 5]
     #[arg(long, value_name = "SECONDS", value_parser = heartbeat)]
     heartbeat: Option<Duration>,
+    /// The memory that it may use. A job that would take over half of it to prepare is refused
+    /// [default: what the system allows it]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<ByteSize>,
     /// Let anybody make an account, as a volunteer or as an owner
     #[arg(long, value_name = "ROLE", num_args = 0..=1, default_missing_value = "volunteer", value_parser = open_role)]
     open_signup: Option<Role>,
+    /// Start although the grid's files are not in the blob store. Jobs that need them fail
+    #[arg(long)]
+    accept_lost_blobs: bool,
     /// How lines of the log are written to stderr
     #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
@@ -137,11 +144,14 @@ impl Serve {
             public_url,
             peer_address,
             heartbeat,
+            memory,
             open_signup,
             encryption,
             log_format,
+            accept_lost_blobs,
             ..
         } = self;
+        keep_files_private();
         let places = Places::from(places);
         let data = &places.data;
         let login = format!("idlegrid login --data {}", quoted(&data.to_string_lossy()));
@@ -157,8 +167,10 @@ impl Serve {
                 open_signup,
                 peer_address,
                 timing,
+                memory: memory.map(|size| size.0),
                 is_durable: true,
                 takes_sleep_jobs: false,
+                accepts_lost_blobs: accept_lost_blobs,
             },
             stop,
         )
@@ -167,8 +179,13 @@ impl Serve {
         let url = server.join_link.server.to_string();
         say(format_args!("Serving at {url}; the admin token is in {}", token_file.display()));
         let is_terminal = std::io::stdout().is_terminal();
-        // Anywhere else this is somebody's log, where no lasting secret belongs.
-        if (is_terminal || server.is_new) && server.is_leading() {
+        // Anywhere else this is somebody's log, where no secret belongs.
+        if !is_terminal && server.is_new && server.is_leading() {
+            say(format_args!(
+                "A link that opens its pages as the admin, once within an hour, is in {}.\n",
+                server.save_sign_in_link()?.display()
+            ));
+        } else if is_terminal && server.is_leading() {
             let (path, public) = (server.sign_in_path()?, &server.join_link.server.url);
             say(format_args!(
                 "Open its pages as the admin with this link, which works once within an hour:\n\n    {public}{path}\n"

@@ -4,12 +4,13 @@ use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::ByteSize;
-use idlegrid_common::api::{GridSettings, Storage};
+use idlegrid_common::api::{GridSettings, SettingsChange, Storage};
+use idlegrid_common::spec::Hosts;
 use reqwest::Method;
 use serde_json::json;
 
 use crate::client::Remote;
-use crate::progress::printable_lines;
+use crate::progress::{printable_lines, warn};
 
 #[derive(Args)]
 pub struct Settings {
@@ -28,6 +29,9 @@ pub struct Settings {
     /// Say what the grid computes, for anybody who opens its pages
     #[arg(long, value_name = "TEXT")]
     about: Option<String>,
+    /// Which PCs are given a new job that does not say: trusted, or any, which includes volunteers'
+    #[arg(long, value_name = "WHICH")]
+    hosts: Option<Hosts>,
     #[command(flatten)]
     remote: Remote,
 }
@@ -42,16 +46,18 @@ fn days(text: &str) -> Result<f64, &'static str> {
 impl Settings {
     pub async fn run(self) -> Result<Outcome> {
         let client = self.remote.required()?;
-        let before: GridSettings = client.get("settings").await?;
-        let mut settings = GridSettings {
-            about: self.about.unwrap_or(before.about.clone()),
-            keep_days: self.keep_days.or(before.keep_days).filter(|_| !self.keep_forever),
-            history_days: self.history_days.or(before.history_days).filter(|_| !self.keep_history),
+        let change = SettingsChange {
+            about: self.about,
+            keep_days: self.keep_days.map(Some).or(self.keep_forever.then_some(None)),
+            history_days: self.history_days.map(Some).or(self.keep_history.then_some(None)),
+            hosts: self.hosts,
         };
-        if settings != before {
-            settings = client.send(Method::PUT, "settings", &settings).await?;
-        }
+        let settings: GridSettings = match change == SettingsChange::default() {
+            true => client.get("settings").await?,
+            false => client.send(Method::PATCH, "settings", &change).await?,
+        };
         let storage: Storage = client.get("storage").await?;
+        warn(storage.warning.as_slice());
         let kept = settings
             .keep_days
             .map_or("until they are deleted".into(), |days| format!("for {days} days"));
@@ -61,7 +67,8 @@ impl Settings {
             .unwrap_or_default();
         let [files, results, free] = [storage.files, storage.results, storage.free].map(ByteSize);
         let text = format!(
-            "Jobs are kept {kept}{history}.\n{} jobs hold {files} of files and {results} of results; {free} are free.\n{}",
+            "By default a job runs on {}.\nJobs are kept {kept}{history}.\n{} jobs hold {files} of files and {results} of results; {free} are free.\n{}",
+            settings.hosts.in_words(),
             storage.jobs,
             printable_lines(&settings.about)
         );

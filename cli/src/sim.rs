@@ -99,6 +99,11 @@ impl Sim {
         );
         let policy = self.policy(&scenario, rule, given);
         policy.check(&scenario).map_err(|error| WrongCall(error.to_string()))?;
+        let own = self.scenario.canonicalize().ok();
+        ensure!(
+            own.is_none() || self.trace.as_ref().and_then(|path| path.canonicalize().ok()) != own,
+            "the trace would replace the scenario; choose another --trace"
+        );
         let trace = sim::simulate(&scenario, &policy)?;
         if let Some(path) = &self.trace {
             let written = File::create(path).and_then(|file| trace.write(BufWriter::new(file)));

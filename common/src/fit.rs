@@ -7,8 +7,8 @@ use utoipa::ToSchema;
 
 use crate::ByteSize;
 
-/// The kernels that this release runs. It goes up whenever one is added.
-pub const KERNEL_SET: u32 = 3;
+/// The kernels that this release runs. It goes up whenever one is added, or learns something new.
+pub const KERNEL_SET: u32 = 4;
 
 /// What a device must have to be leased a job's blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -26,7 +26,10 @@ pub struct Needs {
     pub buffer: u64,
     /// Bytes of the agent's cache.
     pub disk: u64,
-    /// Whether its host must be trusted. Only the scheduler asks this.
+    /// Whether its owner keeps it from volunteers' hosts. Only the scheduler asks this.
+    #[serde(skip)]
+    pub is_private: bool,
+    /// Whether its host must be trusted, because it cannot be checked. Only the scheduler asks this.
     #[serde(skip)]
     pub trust: bool,
     /// Whether GPUs get it only while no CPU can take it. Only the scheduler asks this.
@@ -107,6 +110,8 @@ pub enum Custom {
 pub enum Lack {
     /// Its agent is of an earlier release.
     Kernel,
+    /// It is a volunteer's, and the job's owner has not let those see its data.
+    Permission,
     /// It is a volunteer's, and the job's results cannot be checked.
     Trust,
     /// It does not run owners' kernels.
@@ -128,6 +133,7 @@ impl Abilities {
         let has = self.custom_capacity.filter(|_| needs.custom).unwrap_or(own);
         let checks = [
             (self.kernel_set < needs.kernel_set, Lack::Kernel),
+            (needs.is_private && !self.trust, Lack::Permission),
             (needs.trust && !self.trust, Lack::Trust),
             (needs.custom && self.custom != Custom::Runs, Lack::Custom(self.custom)),
             (needs.doubles && !has.doubles, Lack::Doubles),
@@ -149,6 +155,9 @@ impl fmt::Display for Lack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Kernel => f.write_str("this kind of job (upgrade the agent)"),
+            Self::Permission => f.write_str(
+                "the owner's permission (volunteers' hosts get a job and its data only with hosts = \"any\")",
+            ),
             Self::Trust => f.write_str(
                 "trust (this kind of job cannot be checked, so volunteers' hosts get it only with \
                  verify = \"none\")",

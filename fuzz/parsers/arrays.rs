@@ -1,8 +1,9 @@
 //! A `.npy` or CSV file, whose numbers must be the same after they are written as either and read again.
 
 use idlegrid_apps::array::{CsvWriter, npy};
-use idlegrid_apps::{Upload, kernel};
+use idlegrid_apps::Upload;
 use idlegrid_common::Scalar;
+use idlegrid_common::spec::JobKind;
 use idlegrid_fuzz::unless_mistaken;
 use serde_json::json;
 
@@ -31,6 +32,7 @@ fn numbers_of(file: &[u8], scalar: Scalar) -> Option<Vec<u8>> {
     let mut upload = Upload::of_file("a", SOURCE.to_vec().into()).unwrap();
     upload.add("b", file.to_vec().into()).unwrap();
     let spec = serde_json::from_value(spec).unwrap();
-    let sample = unless_mistaken(kernel::sample(&spec, &upload, &std::env::temp_dir(), &[0]))?;
-    Some(sample.job.files[1].bytes().unwrap().into())
+    let spec = JobKind::Kernel(spec).into();
+    let job = unless_mistaken(idlegrid_apps::prepare(spec, &upload, &std::env::temp_dir()))?;
+    Some(job.files[1].bytes().unwrap().into())
 }

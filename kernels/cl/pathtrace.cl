@@ -56,7 +56,7 @@ INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surf
                                        : sample_lamps(scene, path->origin, surface->shading, u, v);
         float density = dot3(surface->shading, sample.incoming) * (1.0f / PI);
         if (!(density > 0.0f && dot3(surface->normal, sample.incoming) > 0.0f)) continue;
-        if (trace(scene, path->origin, sample.reach, sample.limit, true, 0).triangle != NONE) continue;
+        if (trace(scene, path->origin, sample.reach, sample.limit, SHADOW_RAY, 0).triangle != NONE) continue;
         path->radiance = path->radiance +
                          path->throughput * sample.light * (density * mis_weight(sample.density, density));
     }
@@ -64,7 +64,8 @@ INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surf
 
 // Follows the path to its next surface. Returns whether it goes on from there.
 INLINE bool extend_path(const Scene *scene, Path *path) {
-    Hit hit = trace(scene, path->origin, path->direction, path->limit, false, 0);
+    Hit hit =
+        trace(scene, path->origin, path->direction, path->limit, path->bounce ? BOUNCED_RAY : CAMERA_RAY, 0);
     if (hit.triangle == NONE) {
         path->radiance = path->radiance + path->throughput * sky(&scene->header->sky, path->direction);
         return false;

@@ -16,13 +16,11 @@ DECLARE_FOLLOW {
     Path path;
     path.sampler.pixel_key = key_of_pixel(&params->tiling, y * params->tiling.width + x);
     uint rays = 0;
-    // Nothing reads the radiance, and the compiler must not therefore skip the shading.
-    volatile float sink = 0.0f;
     for (uint sample = first_sample; sample < first_sample + paths; sample++) {
         start_path(&path, params, x, y, sample);
         for (rays++; extend_path(&scene, &path); rays++) {
         }
-        sink = sink + path.radiance.x + path.radiance.y + path.radiance.z;
+        radiance[0] += path.radiance.x, radiance[1] += path.radiance.y, radiance[2] += path.radiance.z;
     }
     return rays;
 }

@@ -43,7 +43,7 @@
 // `shaded`, no light is sampled.
 #define DECLARE_FOLLOW \
     extern "C" uint SUFFIXED(ENTRY, _follow)(const uint *words, const void *const *inputs, uint x, uint y, \
-                                             uint first_sample, uint paths, bool shaded)
+                                             uint first_sample, uint paths, bool shaded, float *radiance)
 
 namespace {
 

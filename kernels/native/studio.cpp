@@ -15,5 +15,6 @@ DECLARE_FOLLOW {
 
     Task task = {x, y, first_sample, first_sample + paths};
     Sums sums = sum_samples(&scene, params, task);
+    store3(sums.radiance, radiance);
     return sums.rays;
 }

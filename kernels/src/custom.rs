@@ -7,6 +7,8 @@ pub(crate) const FUNCTION: &str = "ig_loop";
 pub const HELPERS: &str = include_str!("../cl/custom/random.cl");
 /// What goes after it.
 pub const LOOP: &str = include_str!("../cl/custom/loop.cl");
+/// What goes after it when a few iterations are tried out.
+pub const TRIAL: &str = include_str!("../cl/custom/trial.cl");
 /// What else goes before the source of a stepped job, and what goes after it.
 pub const STEPPED: [&str; 2] =
     [include_str!("../cl/custom/plate.cl"), include_str!("../cl/custom/step.cl")];

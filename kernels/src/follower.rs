@@ -1,4 +1,4 @@
-//! Follows single paths of a path tracer on the calling thread, to learn what they cost.
+//! Follows single paths of a path tracer on the calling thread, to learn what they cost and how bright they are.
 
 use std::ops::Range;
 
@@ -8,8 +8,17 @@ use crate::builtin::Builtin;
 use crate::native::Width;
 use crate::{Input, KernelError, pathtrace, studio};
 
-/// `(params, inputs, x, y, first sample, paths, shaded)`, which gives the number of rays.
-type Follow = unsafe extern "C" fn(*const u32, *const *const u8, u32, u32, u32, u32, bool) -> u32;
+/// `(params, inputs, x, y, first sample, paths, shaded, summed radiance)`, which gives the number of rays.
+type Follow = unsafe extern "C" fn(
+    *const u32,
+    *const *const u8,
+    u32,
+    u32,
+    u32,
+    u32,
+    bool,
+    *mut [f32; 3],
+) -> u32;
 
 macro_rules! follow {
     ($build:literal) => {
@@ -30,6 +39,7 @@ macro_rules! follow {
                 _: u32,
                 _: u32,
                 _: bool,
+                _: *mut [f32; 3],
             ) -> u32;
         }
         follow as Follow
@@ -57,12 +67,29 @@ impl PathFollower {
     }
 
     /// How many rays these samples of a pixel follow. Unless `shaded`, no light is sampled.
-    pub fn rays(&self, [x, y]: [u32; 2], samples: Range<u32>, shaded: bool) -> u32 {
+    pub fn rays(&self, pixel: [u32; 2], samples: Range<u32>, shaded: bool) -> u32 {
+        self.trace(pixel, samples, shaded, &mut [0.0; 3])
+    }
+
+    /// The mean of these samples of a pixel.
+    pub fn radiance(&self, pixel: [u32; 2], samples: Range<u32>) -> [f32; 3] {
+        let mut sums = [0.0; 3];
+        self.trace(pixel, samples.clone(), true, &mut sums);
+        sums.map(|sum| sum / samples.len() as f32)
+    }
+
+    fn trace(
+        &self,
+        [x, y]: [u32; 2],
+        samples: Range<u32>,
+        shaded: bool,
+        sums: &mut [f32; 3],
+    ) -> u32 {
         let inputs = [&self.inputs[0], &self.inputs[self.inputs.len() - 1]]
             .map(|input| input.bytes().as_ptr());
         let (params, paths) = (self.params.as_ptr(), samples.len() as u32);
-        // SAFETY: it writes nothing, the pixel only aims the camera, `new` checked the number of
+        // SAFETY: it writes only `sums`, the pixel only aims the camera, `new` checked the number of
         // parameters and inputs, and `Width::best` the instructions. Indices inside the inputs are trusted.
-        unsafe { (self.follow)(params, inputs.as_ptr(), x, y, samples.start, paths, shaded) }
+        unsafe { (self.follow)(params, inputs.as_ptr(), x, y, samples.start, paths, shaded, sums) }
     }
 }

@@ -23,6 +23,8 @@ pub const TAG_LEAF: u32 = 1 << 31;
 pub const TAG_INSTANCE: u32 = 1 << 30;
 /// Marks, in a triangle's material, that its [`Detail`] has normals.
 pub const SMOOTH: u32 = 1 << 31;
+/// Marks a triangle whose back the camera sees through. It still stops light.
+pub const ONE_SIDED: u32 = 1 << 27;
 /// In place of an index, it says that there is no such thing.
 pub const NONE: u32 = u32::MAX;
 /// How far rays keep off a triangle, relative to its largest coordinate.
@@ -134,7 +136,7 @@ layouts! {
     Packet {
         /// By corner, then axis.
         corner: [[Lanes; 3]; 3],
-        /// The index of a material, perhaps with [`SMOOTH`].
+        /// The index of a material, perhaps with [`SMOOTH`] and [`ONE_SIDED`].
         material: Lanes<u32>,
     }
 

@@ -133,7 +133,7 @@ impl TileFormat {
 fn noise(pixels: &Pixels, at: usize) -> f64 {
     let side = TILE as usize;
     let neighbours = [
-        (at % side > 0).then(|| at - 1),
+        (!at.is_multiple_of(side)).then(|| at - 1),
         (at % side < side - 1).then(|| at + 1),
         at.checked_sub(side),
         Some(at + side).filter(|&below| below < PIXELS),

@@ -50,7 +50,7 @@ use idlegrid_common::{
 pub use arrangement::Arrangement;
 pub use checking::{
     Checks, Comparison, Delivery, Findings, HostFindings, Judgement, QUARANTINE_STRIKES, Ruling,
-    Standing,
+    SERVER_BLOCK_LIMIT, Stall, Standing,
 };
 pub use costs::Costs;
 pub use faults::Fault;
@@ -114,19 +114,18 @@ pub struct Loop {
 }
 
 impl Loop {
-    /// A loop that carries no data, and that any device can run.
+    /// A loop that carries no data, that any device can run, and that is not checked.
     pub fn new(costs: Costs, rule: Rule, params: RuleParams) -> Self {
-        let (needs, checks, frames, arrangement) = Default::default();
         Self {
             costs,
             rule,
             params,
             group_size: 1,
             block_bytes: 0,
-            needs,
-            checks,
-            frames,
-            arrangement,
+            needs: Needs::default(),
+            checks: Checks::none(),
+            frames: None,
+            arrangement: Arrangement::default(),
         }
     }
 }
@@ -160,6 +159,10 @@ pub enum Event {
     },
     /// A job's claim on the grid has changed.
     Shared(JobId, Share),
+    /// A job's owner lets volunteers' hosts have it from now on.
+    OpenedToVolunteers(RoundId),
+    /// A job's owner accepts its results unchecked.
+    Waived(RoundId),
     /// A round is over, finished or not. Its leases are cancelled.
     Closed(RoundId),
     /// An attempt is durable.
@@ -171,7 +174,7 @@ pub enum Event {
     Planned(Solution),
     /// The outcome of an [`Effect::Compare`]; empty if the server cannot compute the blocks.
     Compared(Comparison, Vec<(BlockRange, Likeness)>),
-    /// What is stored of a host, unless the scheduler knows it already. Until then it is trusted.
+    /// What is stored of a host, unless the scheduler knows it already. Until then it counts as new.
     Met(HostId, Standing),
     /// The admin has forgiven a host its strikes.
     Pardoned(HostId),
@@ -252,8 +255,8 @@ pub struct Progress {
     pub devices: u64,
     /// How long the rest will take at their measured rates.
     pub time_left: Option<Duration>,
-    /// Whether it waits for the opinion of a volunteer who is not there.
-    pub lacks_volunteer: bool,
+    /// Why it cannot end, though it has all its results.
+    pub stall: Option<Stall>,
 }
 
 /// What a device that is online is doing.

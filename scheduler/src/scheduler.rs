@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use idlegrid_common::{DeviceId, HostId, JobId, Lack, RangeSet, RoundId, SplitMix64};
+use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Lack, RangeSet, RoundId, SplitMix64};
 
 use crate::checking::{Party, Watch};
 use crate::classes::Classes;
@@ -116,6 +116,19 @@ impl Scheduler {
             Event::Pardoned(host) => self.on_pardon(host),
             Event::Dismissed(host) => self.on_dismissal(host),
             Event::Shared(job, share) => self.on_shared(job, share),
+            Event::OpenedToVolunteers(of) => {
+                self.change_round(of, |round| round.needs.is_private = false);
+                self.to_offer.insert(of);
+                self.to_steer.insert(of);
+                self.to_tend.insert(of);
+            }
+            Event::Waived(of) => {
+                self.change_round(of, |round| {
+                    round.ledger.waive();
+                    round.touch(BlockRange::new(0, round.ledger.blocks));
+                });
+                self.to_tend.insert(of);
+            }
             Event::Capped(caps) => self.on_caps(caps),
             Event::Sited(host, site) => self.on_site(host, site),
             Event::Closed(of) => {
@@ -191,16 +204,22 @@ impl Scheduler {
             let earlier_own = earlier_own.entry((of, party)).or_default();
             let copies = offered.difference(&accepted).difference(earlier_own);
             earlier_own.insert(range);
+            // A party is paid for each block once.
+            let paid = |blocks: &RangeSet| ledger.new_from(party, blocks).len();
             let mut leases = self.devices.get(&device).into_iter().flat_map(|own| &own.leases);
             let Some(held) =
                 leases.find(|held| held.lease.id == lease).filter(|_| !copies.is_empty())
             else {
-                return Judgement { earned: accepted.len(), accepted, checks: RangeSet::default() };
+                return Judgement {
+                    earned: paid(&accepted),
+                    accepted,
+                    checks: RangeSet::default(),
+                };
             };
             let checks = ledger.awaiting(party, &copies.intersection(&held.checks));
             let asked: RangeSet = held.open.within(range).chain(held.racing.map(block)).collect();
-            let others = ledger.new_from(party, &copies.intersection(&asked).difference(&checks));
-            Judgement { earned: accepted.len() + checks.len() + others.len(), accepted, checks }
+            let wanted = copies.intersection(&asked).iter().chain(checks.iter()).collect();
+            Judgement { earned: paid(&accepted) + paid(&wanted), accepted, checks }
         };
         offers.into_iter().map(verdict).collect()
     }

@@ -15,6 +15,8 @@ pub const TLS_KEY: &str = "tls.key";
 pub const TLS_CERTIFICATE: &str = "tls.crt";
 /// Every start writes it, and no backup has it.
 pub const LOCAL_URL: &str = "local.url";
+pub const GRID_ID: &str = "grid.id";
+pub const SIGN_IN_LINK: &str = "sign-in.url";
 pub const DATABASE: &str = "idlegrid.db";
 const MIN_TOKEN_LENGTH: usize = 16;
 
@@ -35,6 +37,36 @@ pub fn new_trusted_token() -> Result<String> {
     Ok(format!("trusted{}", new_token()?))
 }
 
+/// Makes every file that this process creates from now on unreadable to other users.
+pub fn keep_files_private() {
+    #[cfg(unix)]
+    rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
+}
+
+/// Closes a folder that was there before to other users. It leaves one that all users share, such as `/tmp`,
+/// and one of another user, such as a mounted volume. [`keep_files_private`] protects what is in those.
+fn make_private(folder: &Path) {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        const STICKY: u32 = 0o1000;
+        if fs::metadata(folder).is_ok_and(|facts| facts.permissions().mode() & STICKY == 0) {
+            fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).ok();
+        }
+    }
+    #[cfg(not(unix))]
+    let _ = folder;
+}
+
+/// The text of a file in a folder, without the space around it; `None` if it is not there.
+pub fn read(folder: &Path, name: &str) -> Result<Option<String>> {
+    match fs::read_to_string(folder.join(name)) {
+        Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
+    }
+}
+
 pub struct DataFolder {
     pub path: PathBuf,
     _lock: File,
@@ -44,13 +76,19 @@ impl DataFolder {
     pub fn open(path: &Path) -> Result<Self> {
         let unusable = || format!("cannot use {} as the data folder", path.display());
         let mut folder = fs::DirBuilder::new();
-        // The database holds the key that signs leases.
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
         folder.recursive(true).create(path).with_context(unusable)?;
+        make_private(path);
         let lock = File::create(path.join("server.lock")).with_context(unusable)?;
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            bail!("another server is running in {}", path.display());
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                bail!("another server is running in {}", path.display())
+            }
+            Err(TryLockError::Error(error)) => {
+                return Err(error).with_context(|| format!("cannot lock {}", path.display()));
+            }
         }
         Ok(Self { path: std::path::absolute(path)?, _lock: lock })
     }
@@ -90,11 +128,7 @@ impl DataFolder {
     }
 
     pub fn read(&self, name: &str) -> Result<Option<String>> {
-        match fs::read_to_string(self.path.join(name)) {
-            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim().to_owned())),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(error).with_context(|| format!("cannot read {name}")),
-        }
+        read(&self.path, name)
     }
 
     /// A temporary file is readable by its owner alone, and stays so when it is renamed.

@@ -11,6 +11,7 @@ pub mod care;
 mod cluster;
 mod data_folder;
 mod grid;
+mod identity;
 mod listener;
 mod metrics;
 mod quotas;
@@ -18,6 +19,7 @@ mod refusal;
 mod routes;
 mod signer;
 pub mod store;
+mod supervisor;
 mod tally;
 
 use std::net::SocketAddr;
@@ -25,9 +27,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use idlegrid_common::api::Role;
-use idlegrid_common::{Address, JoinLink};
+use idlegrid_common::{Address, Digest, JoinLink};
 pub use idlegrid_scheduler::Timing;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -39,11 +41,14 @@ use self::address::PeerAddress;
 pub use self::address::Transport;
 use self::blobs::Blobs;
 use self::cluster::{Member, Reign};
-use self::data_folder::{ADMIN_TOKEN, DATABASE, DataFolder, LOCAL_URL};
+pub use self::data_folder::keep_files_private;
+use self::data_folder::{ADMIN_TOKEN, DATABASE, DataFolder, GRID_ID, LOCAL_URL, SIGN_IN_LINK};
+use self::identity::Identity;
 pub use self::listener::allow_many_files;
 use self::listener::tls::Certificate;
 use self::routes::{Front, Post, Settings};
 use self::store::{Dialect, Store, Term};
+use self::supervisor::Supervisor;
 
 /// How long calls under way may take to end, once the server is asked to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(5);
@@ -86,10 +91,14 @@ pub struct Config {
     pub peer_address: Option<String>,
     /// The heartbeat and lease timeout.
     pub timing: Timing,
+    /// The bytes of memory that it may use, if that is less than the system allows it.
+    pub memory: Option<u64>,
     /// Whether blobs must outlast a power cut. They need not if the folder goes when the server does.
     pub is_durable: bool,
     /// Whether it accepts jobs of the kind `sleep`, which no real device can run.
     pub takes_sleep_jobs: bool,
+    /// Whether it starts although its grid's blobs are not in the store.
+    pub accepts_lost_blobs: bool,
 }
 
 /// See [`Server::borrower`]. It blocks while it hashes the file.
@@ -109,6 +118,7 @@ pub struct Server {
     pub join_link: JoinLink,
     listener: TcpListener,
     folder: DataFolder,
+    _database_lock: Option<std::fs::File>,
     tls: Option<TlsAcceptor>,
     member: Arc<Member>,
     front: Front,
@@ -126,10 +136,26 @@ impl Server {
         let (address, database) = (listener.local_addr()?, config.places.database_url());
         allow_many_files();
 
+        let unopened = "cannot open the database";
+        let file = store::database_path(&database).context(unopened)?;
+        if let Some(file) = &file {
+            ensure!(
+                file.exists() || folder.read(GRID_ID)?.is_none(),
+                "{} is the data folder of a grid, and its database {} is not there. Give its --database, or \
+                 restore a backup; a new grid needs a new folder",
+                folder.path.display(),
+                file.display()
+            );
+        }
+        let database_lock = file.as_deref().map(store::lock_database).transpose()?;
         let blobs =
             Blobs::open(config.places.blobs.as_deref(), &folder.path, config.is_durable).await?;
         let is_new = folder.read(ADMIN_TOKEN)?.is_none();
-        let unopened = "cannot open the database";
+        let store = Store::open(&database).await.context(unopened)?;
+        let identity = Identity::settle(&folder, &store, &blobs, config.accepts_lost_blobs).await;
+        store.close().await;
+        let identity = identity?;
+        blobs.clear_drafts()?;
         // What a follower needs of the database, which is only to know its callers.
         let onlooker = match Dialect::of_url(&database).context(unopened)? {
             Dialect::Sqlite => None,
@@ -146,7 +172,10 @@ impl Server {
         let local = address::local(address, &public);
         folder.keep(LOCAL_URL, &local.to_string())?;
         let (admin_token, join_link) = (folder.admin_token()?, folder.join_link(public)?);
+        let stop = stop.child_token();
         let member = Arc::new(Member {
+            identity,
+            supervisor: Supervisor::new(stop.clone()),
             name: format!("{}:{}", gethostname::gethostname().display(), folder.path.display()),
             address: PeerAddress::new(
                 config.peer_address.as_deref(),
@@ -157,6 +186,7 @@ impl Server {
             database,
             blobs,
             timing: config.timing,
+            memory: config.memory.unwrap_or_else(grid::memory_limit),
             settings: Settings {
                 admin_token: admin_token.clone(),
                 join_link: join_link.clone(),
@@ -167,7 +197,7 @@ impl Server {
                 codes: Default::default(),
             },
             post: watch::Sender::new(Post::Vacant),
-            stop: stop.child_token(),
+            stop,
         });
         let tls = certificate.map(Certificate::acceptor).transpose()?;
         let service = Arc::clone(&member).start(onlooker.is_some()).await?;
@@ -180,6 +210,7 @@ impl Server {
             join_link,
             listener,
             folder,
+            _database_lock: database_lock,
             tls,
             member,
             front,
@@ -194,7 +225,13 @@ impl Server {
 
     /// What follows its address in a link that signs the admin in, once, within an hour, while it leads.
     pub fn sign_in_path(&self) -> Result<String> {
-        self.member.settings.codes.issue(store::ROOT)
+        self.member.settings.codes.issue(store::ROOT, Digest::of(self.admin_token.as_bytes()))
+    }
+
+    /// Writes such a link into a file that only the server's user can read, and returns its path.
+    pub fn save_sign_in_link(&self) -> Result<PathBuf> {
+        let link = format!("{}{}", self.join_link.server.url, self.sign_in_path()?);
+        self.folder.write(SIGN_IN_LINK, &link).map(|()| self.folder.path.join(SIGN_IN_LINK))
     }
 
     /// For a server that ends with its one job: a way to have it read a file where that lies, so that
@@ -227,6 +264,9 @@ impl Server {
             }
         };
         drop(self.folder);
+        if let Some(cause) = self.member.supervisor.cause() {
+            bail!("{cause}");
+        }
         outcome
     }
 }

@@ -28,6 +28,9 @@ pub enum Refusal {
     /// What it names does not exist.
     #[error("{0}")]
     NotFound(String),
+    /// What it names is no longer there.
+    #[error("{0}")]
+    Gone(String),
     /// It does not fit the job's state.
     #[error("{0}")]
     Conflict(String),
@@ -57,6 +60,7 @@ impl From<JobError> for Refusal {
     fn from(error: JobError) -> Self {
         match error {
             JobError::Mistake(mistake) => Self::BadJob(mistake),
+            JobError::OutOfMemory(_) => Self::BadJob(error.to_string()),
             JobError::Io(error) => anyhow::Error::from(error).into(),
         }
     }

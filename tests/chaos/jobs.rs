@@ -142,24 +142,25 @@ impl Jobs {
             if kind.is_stepped() {
                 continue;
             }
-            // Its blocks and its time, to the microsecond, tell one report from any other.
+            // Its blocks and its time, to the microsecond, tell one report from any other of its host.
             let attempts = grid.attempts(id);
             let marks = attempts
                 .iter()
                 .map(|it| (it.range.start, it.range.end, (it.busy_seconds * 1e6).round() as u64));
             let marks: Vec<_> = marks.collect();
+            let reports = marks.iter().zip(&attempts).map(|(mark, attempt)| (mark, attempt.host));
             assert_eq!(
-                HashSet::<&_>::from_iter(&marks).len(),
+                HashSet::<_>::from_iter(reports).len(),
                 marks.len(),
                 "job {id} has a result twice"
             );
             for (_, report, receipt) in acknowledged.iter().filter(|it| it.0 == id) {
-                let at = marks.iter().position(|&mark| {
-                    mark == (report.range.start, report.range.end, report.busy.0)
-                });
-                let kept = &attempts[at.unwrap_or_else(|| panic!("job {id} has lost {report:?}"))];
+                let own = (report.range.start, report.range.end, report.busy.0);
+                let kept: Vec<_> = attempts.iter().zip(&marks).filter(|it| *it.1 == own).collect();
+                assert!(!kept.is_empty(), "job {id} has lost {report:?}");
                 assert!(
-                    *receipt != Receipt::Accepted || !kept.accepted.is_empty(),
+                    *receipt != Receipt::Accepted
+                        || kept.iter().any(|it| !it.0.accepted.is_empty()),
                     "job {id}: {report:?}"
                 );
             }

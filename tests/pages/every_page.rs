@@ -1,7 +1,7 @@
 //! What holds of all pages.
 
-use idlegrid_common::frame;
 use idlegrid_common::protocol::{DeviceInfo, SyncRequest, VERSION};
+use idlegrid_common::{Abilities, KERNEL_SET, frame};
 use reqwest::blocking::multipart::{Form, Part};
 use serde_json::{Value, json};
 
@@ -47,7 +47,11 @@ pub fn assert_accessible(browser: &Browser, page: &str) {
 fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
     let grid = Grid::start(Database::Sqlite);
     let (admin, owner) = (grid.admin(), grid.person(&format!("p{MARKUP}"), "owner"));
-    admin.ask(&grid, "PUT settings", json!({"about": format!("a{MARKUP}"), "keep_days": 9}));
+    admin.ask(
+        &grid,
+        "PUT settings",
+        json!({"about": format!("a{MARKUP}"), "keep_days": 9, "hosts": "any"}),
+    );
     admin.make(&grid, "invitations", json!({"name": format!("i{MARKUP}"), "role": "owner"}));
     put(grid.path(&format!("server/downloads/b{MARKUP}")), "");
     let link = owner.make(&grid, "links", json!({"name": format!("l{MARKUP}")})).parse().unwrap();
@@ -66,7 +70,13 @@ fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
     host.send(
         &grid,
         frame::encode(
-            &SyncRequest { version: VERSION, device, wants_work: true, ..SyncRequest::default() },
+            &SyncRequest {
+                version: VERSION,
+                device,
+                abilities: Abilities { kernel_set: KERNEL_SET, ..Default::default() },
+                wants_work: true,
+                ..SyncRequest::default()
+            },
             &[],
         )
         .unwrap(),

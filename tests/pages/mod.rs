@@ -5,6 +5,7 @@ mod every_page;
 mod owner;
 mod people;
 mod power;
+mod stale;
 
 use serde_json::Value;
 

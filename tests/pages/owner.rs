@@ -21,10 +21,9 @@ const PAINTED: &str = "((image) => {
 })(document.getElementById('preview'))";
 
 #[test]
-fn the_printed_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_downloaded() {
+fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_downloaded() {
     let (mut grid, browser) = (Grid::patient(Database::Sqlite), Browser::start());
-    let printed = grid.server.stdout();
-    browser.open(printed.split_whitespace().find(|word| word.contains("/sign-in/")).unwrap());
+    browser.open(std::fs::read_to_string(grid.path("server/sign-in.url")).unwrap().trim());
     browser.press("Show the command");
     let link = copyable(&browser).split('"').nth(1).unwrap().parse().unwrap();
     let mut script = Scripted::join_with(&grid, "first", &link);
@@ -37,6 +36,9 @@ fn the_printed_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_do
     browser.press("Start the job");
     wait_for_mistake(&browser, "size", "640x480");
     browser.fill("[name=size]", "96x64");
+    // The first host's results are made up.
+    browser.press("More options");
+    browser.click("[name=verify] [value=none]");
     browser.press("Start the job");
     browser.wait_for_text("box.glb, 96x64, 16 samples");
     browser.wait_for_text("No PC is connected");

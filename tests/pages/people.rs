@@ -64,6 +64,7 @@ fn a_volunteer_joins_from_a_link_and_leaves_the_leaderboard_and_the_admin_disabl
     visit(&browser, &grid, "admin/storage");
     browser.fill("[name=about]", "Films of the art school");
     browser.fill("[name=keep_days]", "30");
+    browser.click("[name=hosts] [value=any]");
     browser.press("Save");
     browser.press("Save and delete");
     browser.wait_for_text("Saved");

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::ask;
-use crate::support::grid::{Grid, endless_job, small_job};
+use crate::support::grid::{Grid, endless_job, unchecked_job};
 use crate::support::postgres::Database;
 use crate::support::scripted::{Scripted, reporting};
 use crate::support::volunteer::{Volunteer, put, wait_for_status};
@@ -16,7 +16,7 @@ on_both_databases!(energy_is_counted_once_for_job_host_and_volunteer_and_kept);
 fn energy_is_counted_once_for_job_host_and_volunteer_and_kept(database: Database) {
     let mut grid = Grid::patient(database);
     let mut host = Scripted::join(&grid, "pc");
-    let job = grid.submit(&small_job());
+    let job = grid.submit(&unchecked_job());
     let (mut grant, mut blocks) = (host.lease(&grid), 0);
     // Each block takes 100 ms at 3,600 W, and as much again comes to nothing.
     loop {

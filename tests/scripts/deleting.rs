@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::support::grid::{Grid, small_job, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
-use crate::support::{assert_problem, fixture, on_both_databases, size_of_folder, until};
+use crate::support::{assert_problem, fixture, on_both_databases, until};
 
 on_both_databases!(a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses);
 
@@ -30,7 +30,7 @@ fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database:
     }
     let (credit, usage) =
         (grid.host(1).credit, || owner.get(&grid, "account")["usage"]["storage"].as_u64().unwrap());
-    let (blobs, used) = (|| size_of_folder(&grid.path("server/blobs")), usage());
+    let (blobs, used) = (|| grid.blob_bytes(), usage());
     let before = blobs();
 
     assert_problem(
@@ -74,9 +74,7 @@ fn a_file_that_a_client_was_told_is_stored_outlasts_the_job_that_brought_it() {
     let known = owner.get(&grid, &format!("files/{scene}"));
     grid.cancel(JobId(1));
     owner.ask(&grid, "DELETE jobs/1", Value::Null);
-    until("only that file is left", || {
-        (size_of_folder(&grid.path("server/blobs")) == known["bytes"]).then_some(())
-    });
+    until("only that file is left", || (grid.blob_bytes() == known["bytes"]).then_some(()));
     let form = Form::new()
         .text("spec", small_job().to_string())
         .text("stored", json!({"box.glb": scene}).to_string());

@@ -56,7 +56,7 @@ fn jobs_and_hosts_are_found_by_state_owner_and_text(database: Database) {
     )
     .stdout();
     assert!(
-        listed.lines().count() == 2 && listed.contains("1000 steps (no connected device"),
+        listed.lines().count() == 2 && listed.contains("1000 steps (every device that can run it"),
         "{listed}"
     );
 }

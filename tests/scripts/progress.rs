@@ -8,7 +8,7 @@ use idlegrid_common::{Abilities, BlockRange, JobId, KERNEL_SET};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::grid::{Grid, small_job, with};
+use crate::support::grid::{Grid, small_job, unchecked_job, with};
 use crate::support::postgres::Database;
 use crate::support::scripted::Scripted;
 use crate::support::{on_both_databases, until};
@@ -63,7 +63,7 @@ fn events_follow_a_job_to_its_end_and_stop_for_a_revoked_token() {
 
 fn a_timeline_marks_lost_and_copied_work_and_outlasts_restarts(database: Database) {
     let mut grid = Grid::start(database);
-    let job = grid.submit(&with(small_job(), json!({"rule": "css", "rule_params": {"k": 8}})));
+    let job = grid.submit(&with(unchecked_job(), json!({"rule": "css", "rule_params": {"k": 8}})));
     let timeline = |grid: &Grid, query: &str| {
         grid.get(&format!("jobs/1/timeline{query}")).json::<Timeline>().unwrap()
     };

@@ -9,6 +9,7 @@ use tokio::runtime::Runtime;
 
 use super::grid::Grid;
 use super::postgres::Database;
+use super::relay::Relay;
 use super::s3::S3;
 
 pub struct Cluster {
@@ -16,15 +17,25 @@ pub struct Cluster {
     pub servers: [Grid; 2],
     pub database: Database,
     pub s3: S3,
+    /// The servers' line to the bucket.
+    pub line: Relay,
 }
 
 impl Cluster {
     pub fn start(flags: &[&str]) -> Self {
         let (database, s3) = (Database::postgres(), S3::start());
-        let places =
-            [format!("--database={}", database.url().unwrap()), format!("--blobs={}", s3.url())];
+        let line = Relay::start(s3.port());
+        let places = [
+            format!("--database={}", database.url().unwrap()),
+            format!("--blobs={}", s3.url_at(line.port)),
+        ];
         let flags = [flags, &[&places[0], &places[1]]].concat();
-        Self { servers: [(); 2].map(|()| Grid::with_flags(Database::Sqlite, &flags)), database, s3 }
+        Self {
+            servers: [(); 2].map(|()| Grid::with_flags(Database::Sqlite, &flags)),
+            database,
+            s3,
+            line,
+        }
     }
 
     /// The one number that a query gives.

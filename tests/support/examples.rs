@@ -50,6 +50,9 @@ pub fn run_and_check(grid: &Grid, name: &str) -> Desk {
     {
         desk.numpy(&format!("import runpy; runpy.run_path('{script}')"));
     }
+    // The heat example's own length takes minutes on a slow driver.
+    let job = String::from_utf8(desk.read("job.toml")).unwrap();
+    desk.write("job.toml", job.replace("steps = 2000", "steps = 100"));
     desk.run(grid);
     let (_, check) = EXAMPLES.iter().find(|(listed, _)| *listed == name).unwrap();
     desk.numpy(&format!("out = np.load('out.npy')\n{check}"));

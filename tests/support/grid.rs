@@ -40,6 +40,11 @@ pub fn small_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "64x64", "samples": 4})
 }
 
+/// That one, for hosts whose results are made up.
+pub fn unchecked_job() -> Value {
+    with(small_job(), json!({"verify": "none"}))
+}
+
 /// Twelve small frames from inside the room, each over in a moment.
 pub fn turntable_job() -> Value {
     json!({"kind": "render", "scene": "knots.glb", "size": "64x48", "samples": 8, "eye": [0, 1, 0.8],
@@ -110,6 +115,18 @@ impl Grid {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    /// The files of its blobs, if they are in its data folder.
+    pub fn blobs(&self) -> Vec<PathBuf> {
+        let entries =
+            |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|it| it.path());
+        entries(self.path("server/blobs")).flat_map(entries).collect()
+    }
+
+    /// The size of them all.
+    pub fn blob_bytes(&self) -> u64 {
+        self.blobs().iter().flat_map(fs::metadata).map(|facts| facts.len()).sum()
     }
 
     /// The command for an agent with one thread and the data folder `name`.

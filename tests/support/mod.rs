@@ -13,6 +13,7 @@ pub mod people;
 pub mod postgres;
 pub mod process;
 pub mod proxy;
+pub mod relay;
 pub mod s3;
 pub mod scripted;
 pub mod volunteer;
@@ -22,8 +23,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// Far longer than anything should take, even on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// Far longer than anything should take, even on a loaded machine. `PATIENCE_SECONDS` changes it.
+const PATIENCE_SECONDS: u64 = 120;
 
 /// Waits until `look` gives something.
 #[track_caller]
@@ -33,7 +34,10 @@ pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(
+            began.elapsed().as_secs() < knob("PATIENCE_SECONDS", PATIENCE_SECONDS),
+            "gave up waiting until {what}"
+        );
         // Looking costs as much as what is waited for, if it goes on being this frequent.
         std::thread::sleep(
             (began.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(60)),

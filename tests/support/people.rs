@@ -78,8 +78,14 @@ impl Grid {
         self.admin().ask(self, &format!("PATCH accounts/{id}"), change);
     }
 
-    /// A link whose hosts are lent by the volunteer of this name.
+    /// Lets volunteers' hosts be given the jobs that come from now on.
+    pub fn open_to_volunteers(&self) {
+        self.admin().ask(self, "PATCH settings", json!({"hosts": "any"}));
+    }
+
+    /// A link whose hosts are lent by the volunteer of this name, and are given the jobs that come from now on.
     pub fn link_for(&self, volunteer: &str) -> JoinLink {
+        self.open_to_volunteers();
         self.admin()
             .make(self, "links", json!({"name": "PCs", "volunteer": volunteer}))
             .parse()

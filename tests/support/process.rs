@@ -45,6 +45,7 @@ pub struct Process {
     child: Child,
     stdout: NamedTempFile,
     stderr: NamedTempFile,
+    may_panic: bool,
 }
 
 impl Process {
@@ -63,6 +64,7 @@ impl Process {
             child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")),
             stdout,
             stderr,
+            may_panic: false,
         }
     }
 
@@ -90,6 +92,13 @@ impl Process {
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
         until(&format!("the log says {text:?}"), || self.log().contains(text).then_some(()));
+    }
+
+    /// For a test that has made it panic.
+    #[track_caller]
+    pub fn expect_panic(&mut self) {
+        self.wait_for_log("panicked");
+        self.may_panic = true;
     }
 
     pub fn has_ended(&mut self) -> bool {
@@ -143,7 +152,7 @@ impl Drop for Process {
         if std::thread::panicking() {
             eprintln!("--- the log of process {}\n{}", self.child.id(), self.log());
         } else {
-            assert!(!self.log().contains("panicked"), "{}", self.log());
+            assert!(self.may_panic || !self.log().contains("panicked"), "{}", self.log());
         }
     }
 }

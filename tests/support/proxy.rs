@@ -43,6 +43,8 @@ pub struct Record {
     /// This many more downloads of a result break off half way, and the `Range` of each that has one.
     pub results_to_cut: u32,
     pub result_ranges: Vec<String>,
+    /// A request with a larger body is refused, as nginx does it.
+    pub largest_body: Option<usize>,
     /// What it makes of the agent behind it.
     pub cheat: Option<Cheat>,
 }
@@ -103,6 +105,9 @@ async fn forward(
         if uri.path().ends_with("/sync") && use_up(&mut record.calls_to_turn_away) {
             record.turned_away_at.push(Instant::now());
             return (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "2")]).into_response();
+        }
+        if record.largest_body.is_some_and(|largest| body.len() > largest) {
+            return (StatusCode::PAYLOAD_TOO_LARGE, "<html>too large</html>").into_response();
         }
         record.bytes_put += if method == Method::PUT { body.len() as u64 } else { 0 };
         if uri.path().ends_with("/sync")

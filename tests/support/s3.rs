@@ -14,7 +14,7 @@ pub const KEYS: [(&str, &str); 2] =
 const SERVICES: [&str; 4] = ["s3", "master", "volume", "filer"];
 
 pub struct S3 {
-    pub process: Process,
+    _process: Process,
     ports: [u16; 8],
     _folder: TempDir,
 }
@@ -45,7 +45,7 @@ impl S3 {
                 format!("-{service}.port.grpc={}", pair[1]),
             ]);
         }
-        let s3 = Self { process: Process::start(&mut weed), ports, _folder: folder };
+        let s3 = Self { _process: Process::start(&mut weed), ports, _folder: folder };
         until("S3 makes a bucket", || s3.call("PUT", ""));
         until("S3 stores a file", || s3.call("PUT", "/not-the-grids"));
         s3
@@ -53,14 +53,24 @@ impl S3 {
 
     /// For `--blobs`.
     pub fn url(&self) -> String {
-        format!("s3://grid/some/where?endpoint=http://127.0.0.1:{}", self.ports[0])
+        self.url_at(self.port())
+    }
+
+    /// The same, through a relay at this port.
+    pub fn url_at(&self, port: u16) -> String {
+        format!("s3://grid/some/where?endpoint=http://127.0.0.1:{port}")
+    }
+
+    pub fn port(&self) -> u16 {
+        self.ports[0]
     }
 
     /// The names of the grid's objects.
     pub fn names(&self) -> Vec<String> {
         let listing = self.call("GET", "").unwrap();
         let keys = listing.split("<Key>some/where/").skip(1);
-        keys.map(|rest| rest[3..].split_once('<').unwrap().0.to_owned()).collect()
+        let blobs = keys.filter(|rest| !rest.starts_with("idlegrid.owner"));
+        blobs.map(|rest| rest[3..].split_once('<').unwrap().0.to_owned()).collect()
     }
 
     /// Puts other bytes in an object's place.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use idlegrid_common::protocol::{
     Claim, DeviceInfo, Grant, JoinReply, Report, SyncReply, SyncRequest, VERSION,
 };
-use idlegrid_common::{BlockRange, HostId, JoinLink, RangeSet, frame};
+use idlegrid_common::{Abilities, BlockRange, HostId, JoinLink, KERNEL_SET, RangeSet, frame};
 use reqwest::Method;
 use reqwest::blocking::Response;
 use serde_json::json;
@@ -47,7 +47,9 @@ impl Scripted {
         self.calls += 1;
         let device =
             DeviceInfo { name: "script".into(), driver: "none".into(), ..DeviceInfo::default() };
-        let request = SyncRequest { version: VERSION, call: self.calls, device, ..request };
+        let abilities = Abilities { kernel_set: KERNEL_SET, ..request.abilities };
+        let request =
+            SyncRequest { version: VERSION, call: self.calls, device, abilities, ..request };
         self.send(grid, frame::encode(&request, payload).unwrap())
             .error_for_status()
             .unwrap()

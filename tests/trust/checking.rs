@@ -166,12 +166,16 @@ fn native_and_opencl_results_never_dispute_each_other() {
 }
 
 #[test]
-fn one_volunteers_hosts_never_vouch_for_each_other_and_spot_says_so_without_stalling() {
+fn one_volunteers_hosts_never_vouch_for_each_other_so_their_job_waits_for_its_owner() {
     let grid = Grid::patient(Database::Sqlite);
     let _own = ["first", "second"].map(|folder| willing(&grid, folder, "vera"));
-    let spot = finish_kernel(&grid, submit_kernel(&grid, "spot"));
+    let spot = submit_kernel(&grid, "spot");
+    let obstacle = until("it says why it waits", || grid.status(spot).obstacle);
+    assert!(obstacle.contains("idlegrid jobs accept 1"), "{obstacle}");
+    Process::ends_with(&mut grid.client(&["jobs", "accept", "1"]), 0);
+    let spot = finish_kernel(&grid, spot);
     assert_eq!(spot.checking.unwrap().share, 0.0);
-    assert!(spot.warnings[0].contains("for want of a second volunteer"));
+    assert!(spot.warnings[0].contains("were accepted without that"));
 
     let job = submit_kernel(&grid, "quorum");
     let obstacle = until("it says why it waits", || grid.status(job).obstacle);
@@ -186,7 +190,20 @@ fn one_volunteers_hosts_never_vouch_for_each_other_and_spot_says_so_without_stal
 }
 
 #[test]
-fn trusted_hosts_are_left_alone_by_spot_and_are_independent_in_a_quorum() {
+fn a_trusted_host_wins_a_tie_against_a_cheat_who_is_struck_and_not_paid() {
+    let grid = Grid::with_heartbeat(Database::Sqlite, 1.0);
+    let proxy = cheating(&grid, "zeros", Cheat::Zeros);
+    let _cheat = grid.willing_agent("zeros", &[&format!("--join={}", proxy.link)]);
+    let job = submit_kernel(&grid, "spot");
+    grid.wait_for_progress(job, 0.0);
+    let _trusted = grid.willing_agent("lab", &[]);
+    finish_kernel(&grid, job);
+    let cheat = grid.host(1);
+    assert!(cheat.strikes > 0 && cheat.credit == 0.0 && cheat.sent.refused > 0, "{cheat:?}");
+}
+
+#[test]
+fn trusted_hosts_are_hardly_checked_by_spot_and_are_independent_in_a_quorum() {
     let grid = Grid::patient(Database::Sqlite);
     let _agents = ["a", "b"].map(|name| grid.agent(name));
     let [spot, quorum] = ["spot", "quorum"].map(|verify| {
@@ -194,8 +211,6 @@ fn trusted_hosts_are_left_alone_by_spot_and_are_independent_in_a_quorum() {
         grid.finish(job);
         grid.status(job).checking.unwrap()
     });
-    assert_eq!(
-        (&*spot.summary, quorum.share, quorum.counts.by_server),
-        ("Every block came from a trusted host.", 1.0, 0)
-    );
+    assert!(spot.share < 0.1, "{spot:?}");
+    assert_eq!((quorum.share, quorum.counts.by_server), (1.0, 0));
 }

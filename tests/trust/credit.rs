@@ -13,6 +13,7 @@ on_both_databases!(neither_repeats_nor_claims_of_time_earn_anything);
 
 fn neither_repeats_nor_claims_of_time_earn_anything(database: Database) {
     let grid = Grid::patient(database);
+    grid.open_to_volunteers();
     let job = grid.submit(&with(small_job(), json!({"verify": "none"})));
     for (name, micros, repeats) in
         [("modest", 50_000, 1), ("slow", 5_000_000, 1), ("fast", 500, 10)]
@@ -38,6 +39,7 @@ fn neither_repeats_nor_claims_of_time_earn_anything(database: Database) {
 #[test]
 fn a_volunteer_cannot_fill_the_disk_under_one_lease() {
     let grid = Grid::patient(Database::Sqlite);
+    grid.open_to_volunteers();
     let job = grid.submit(&with(small_job(), json!({"verify": "none", "size": "16x16"})));
     let mut host = Scripted::join_with(&grid, "pc", &grid.link_for("vera"));
     let grant = host.lease(&grid);
@@ -52,6 +54,7 @@ fn a_volunteer_cannot_fill_the_disk_under_one_lease() {
 #[test]
 fn a_refused_result_is_stored_nowhere() {
     let grid = Grid::patient(Database::Sqlite);
+    grid.open_to_volunteers();
     grid.submit(&small_job());
     let mut host = Scripted::join_with(&grid, "pc", &grid.link_for("vera"));
     let (grant, junk) = (host.lease(&grid), 8 << 20);

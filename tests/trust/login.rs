@@ -43,7 +43,15 @@ fn an_admin_invites_an_owner_who_renders_on_a_volunteers_pc_all_under_tls() {
     );
     let scene = fixture("scenes/box.glb");
     let render = olga(
-        &["render", scene.to_str().unwrap(), "-o", "a.png", "--size=64x64", "--samples=4"],
+        &[
+            "render",
+            scene.to_str().unwrap(),
+            "-o",
+            "a.png",
+            "--size=64x64",
+            "--samples=4",
+            "--hosts=any",
+        ],
         "",
         0,
     );

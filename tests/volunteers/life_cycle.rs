@@ -269,8 +269,8 @@ fn an_old_agent_is_served_and_listed_and_one_that_cannot_be_is_told_what_it_need
     assert_eq!(
         rows,
         [
-            "old", "2", "admin", "trusted", "0.0", "0", "0.0.9", "waiting", "-", "0", "Wh",
-            "outdated"
+            "old", "2", "admin", "trusted", "0.0", "0", "0", "0", "0.0.9", "waiting", "-", "0",
+            "Wh", "outdated"
         ]
     );
     for (version, advice) in [(0, "only 1 to 1; upgrade the agent"), (9, "upgrade the server")] {

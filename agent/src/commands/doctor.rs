@@ -31,6 +31,7 @@ async fn survey(limits: &Limits) -> Result<Survey> {
         priority: Priority::Normal,
         kernel_cache,
         secret,
+        tests: &hardware::ALL_TESTS,
     })
     .await
 }

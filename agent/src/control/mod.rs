@@ -113,6 +113,10 @@ impl Station {
     }
 
     fn change_limits(&self, changes: &[Change]) -> Result<()> {
+        let is_flagged = |key: &&String| self.overrides.iter().any(|(flagged, _)| flagged == *key);
+        if let Some(key) = changes.iter().map(|(key, _)| key).find(is_flagged) {
+            anyhow::bail!("{key}: a flag of this run sets it; start the agent without that flag");
+        }
         LimitsFile::change(&self.folder, changes).map(|_| self.reload())
     }
 

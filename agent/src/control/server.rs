@@ -156,8 +156,11 @@ async fn stop(State(station): Shared) -> Json<Value> {
     Json(json!({}))
 }
 
+/// The values in force. It fails while the file has a mistake, since there are none then.
 async fn limits(State(station): Shared) -> Result<Json<Value>, Mistake> {
-    let values = LimitsFile::read(&station.folder).map_err(Mistake)?.values();
+    let file = LimitsFile::read(&station.folder).map_err(Mistake)?;
+    file.limits(&station.folder).map_err(Mistake)?;
+    let values = file.with(&station.overrides).map_err(Mistake)?.values();
     Ok(Json(Value::from_iter(values.into_iter().map(|(key, value)| (key, json!(value))))))
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use idlegrid_common::HostId;
-use idlegrid_common::api::{Energy, Trust};
+use idlegrid_common::api::{Energy, SentBlocks, Trust};
 use idlegrid_common::protocol::plain_text;
 use serde::{Deserialize, Serialize};
 
@@ -28,11 +28,15 @@ pub struct Status {
     pub devices: Vec<DeviceActivity>,
     /// The blocks that the grid has accepted from this host.
     pub blocks: Option<u64>,
+    /// What has become of all the blocks that it has sent.
+    pub sent: Option<SentBlocks>,
     /// What it has earned in jobs that have ended, in 10^9 operations.
     pub credit: Option<f64>,
     /// What it has drawn for the grid.
     pub energy: Option<Energy>,
     pub trust: Option<Trust>,
+    /// The limits that this run's flags set, whatever the file says.
+    pub overridden: Vec<String>,
     /// Whatever else is amiss, or worth knowing.
     pub notes: Vec<String>,
 }
@@ -93,6 +97,8 @@ impl Status {
             idle_source: finding.source.map(str::to_owned),
             devices: activity.devices,
             blocks: own.as_ref().map(|own| own.blocks),
+            sent: own.as_ref().map(|own| own.sent),
+            overridden: station.overrides.iter().map(|(key, _)| key.clone()).collect(),
             credit: own.as_ref().map(|own| own.credit),
             energy: own.as_ref().map(|own| own.energy.clone()).filter(|energy| energy.kwh > 0.0),
             trust: own.map(|own| own.trust),
@@ -157,6 +163,7 @@ impl fmt::Display for Status {
         if let (Some(credit), Some(blocks)) = (self.credit, self.blocks) {
             line("credit", &format_args!("{credit:.1}, and {blocks} blocks accepted"))?;
         }
+        self.sent.iter().try_for_each(|sent| line("blocks", sent))?;
         self.energy.iter().try_for_each(|it| line("energy", &plain_text(&it.to_string(), 200)))?;
         self.trust.iter().try_for_each(|trust| line("standing", trust))?;
         self.idle_source.iter().try_for_each(|source| line("goes by", source))?;

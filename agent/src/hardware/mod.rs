@@ -11,7 +11,7 @@ use idlegrid_kernels::DeviceDescription;
 
 pub use self::choice::DeviceChoice;
 use self::drivers::Found;
-pub(crate) use self::survey::{Offer, Survey, find};
+pub(crate) use self::survey::{ALL_TESTS, Offer, Survey, find};
 use crate::child::{Cell, Child, Setup, Start};
 use crate::limits::DeviceLabel;
 

@@ -18,7 +18,8 @@ use crate::child::{self, Start};
 use crate::limits::DeviceLabel;
 
 /// What an OpenCL device must pass before it is lent.
-const TESTS: [SelfTest; 3] = [SelfTest::KnownAnswer, SelfTest::MatteRender, SelfTest::FullRender];
+pub const ALL_TESTS: [SelfTest; 3] =
+    [SelfTest::KnownAnswer, SelfTest::MatteRender, SelfTest::FullRender];
 /// How long those may take, with compiling, and how long the trial of the sandbox may.
 const TESTING_TIME: Duration = Duration::from_secs(300);
 const PROBE_TIME: Duration = Duration::from_secs(120);
@@ -30,6 +31,8 @@ pub struct Offer {
     pub kernel_cache: PathBuf,
     /// A file of the agent's, which a sandbox must be shown to hide.
     pub secret: PathBuf,
+    /// What an OpenCL device must pass.
+    pub tests: &'static [SelfTest],
 }
 
 /// What a PC has.
@@ -120,7 +123,7 @@ async fn choose_sound(
         if untried.is_empty() {
             return chosen;
         }
-        let test = |device| within(TESTING_TIME, drivers::self_test(start, device, &TESTS));
+        let test = |device| within(TESTING_TIME, drivers::self_test(start, device, offer.tests));
         let outcomes = join_all(untried.iter().map(test)).await;
         for (device, outcome) in untried.into_iter().zip(outcomes) {
             let Err(error) = outcome else {

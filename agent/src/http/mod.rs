@@ -100,6 +100,12 @@ pub(crate) async fn check(response: Response) -> Result<Response, CallError> {
                 "the proxy wants a name and a password, as in http://USER:PASSWORD@HOST:PORT"
                     .into(),
             ),
+            Err(_) if status == StatusCode::PAYLOAD_TOO_LARGE => CallError::Refused(
+                status,
+                "a proxy in front of the server refuses a request of this size (413); its admin should \
+                 allow 16 MiB, as nginx does with `client_max_body_size 16m`"
+                    .into(),
+            ),
             // Not idlegrid's own words, but those of a proxy or a sign-in page.
             Err(_) => CallError::Passing(format!(
                 "the address answers {status}, and not as an idlegrid server does"

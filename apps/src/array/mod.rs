@@ -1,22 +1,23 @@
 //! Arrays of numbers in files. Whatever a file's order and byte order, what is read from here is in
 //! C order and little-endian, and only a bounded piece is in memory at a time.
 
-mod csv;
+mod csv_writer;
 pub mod npy;
+mod reader;
+pub(crate) mod table;
 
 use std::io::{self, Read, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use idlegrid_common::decode_text;
-use idlegrid_common::{ByteSize, MAX_SLICE_BYTES, Scalar, with_scalar};
+use idlegrid_common::with_scalar;
 
-pub use self::csv::CsvWriter;
+pub use self::csv_writer::CsvWriter;
 use self::npy::Header;
+pub(crate) use self::reader::ArrayReader;
 use crate::content::PIECE_BYTES;
-use crate::{Content, Draft, Result, Upload, refuse};
+use crate::{Content, Draft};
 
-const MAX_CSV_BYTES: u64 = 64 << 20;
 /// How much of an array in Fortran order is turned at a time.
 const BAND_BYTES: u64 = 16 << 20;
 /// Reading through a gap of up to this size is quicker than seeking past it.
@@ -25,48 +26,11 @@ const SMALL_GAP_BYTES: u64 = 4096;
 pub(crate) struct Array {
     pub header: Header,
     pub content: Content,
+    /// Whether it was read from a table, which has no type of its own.
+    pub is_text: bool,
 }
 
 impl Array {
-    /// Opens a file of the upload by its contents, not its ending. Text has no type of its own,
-    /// and is read as `text_as`.
-    pub fn open(upload: &Upload, name: &str, text_as: Scalar) -> Result<Self> {
-        let content = upload.get(&Upload::resolve("", name)?)?.clone();
-        let array = Self::of_content(content, name, text_as).and_then(|array| {
-            if array.len() == 0 {
-                refuse!("it has no numbers");
-            }
-            if array.header.is_fortran && array.row_bytes() > MAX_SLICE_BYTES {
-                refuse!(
-                    "its rows are too long for Fortran order; save numpy.ascontiguousarray of it"
-                );
-            }
-            Ok(array)
-        });
-        array.map_err(|error| error.within(name))
-    }
-
-    pub fn of_content(content: Content, name: &str, text_as: Scalar) -> Result<Self> {
-        let mut head = Vec::new();
-        content.open(0)?.take(npy::MAGIC.len() as u64).read_to_end(&mut head)?;
-        if head.starts_with(b"PK\x03\x04") {
-            refuse!("it is a zip, such as .npz or .xlsx; save one array as .npy or CSV");
-        }
-        if head == npy::MAGIC || name.to_lowercase().ends_with(".npy") {
-            return Ok(Self { header: Header::read(&content)?, content });
-        }
-        if content.length > MAX_CSV_BYTES {
-            refuse!(
-                "it is not a .npy file, and a CSV file has at most {}",
-                ByteSize(MAX_CSV_BYTES)
-            );
-        }
-        let (numbers, shape) = csv::read(&decode_text(&content.bytes()?), text_as)?;
-        let (scalar, shape) = (text_as, shape.into());
-        let header = Header { scalar, shape, is_swapped: false, is_fortran: false, start: 0 };
-        Ok(Self { header, content: numbers.into() })
-    }
-
     /// How many numbers it has.
     pub fn len(&self) -> u64 {
         self.header.shape.iter().product()

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::signature::{self, Parameter};
 use super::source::Joined;
-use crate::array::{Array, npy};
+use crate::array::{Array, ArrayReader, npy, table};
 use crate::{Result, Upload, refuse};
 
 /// An input, as `iteration` gets it.
@@ -40,6 +40,12 @@ impl Source {
     pub fn read(upload: &Upload, name: &str, params: &BTreeMap<String, Value>) -> Result<Self> {
         let Joined { text, code, .. } = Joined::new(upload, name, params)?;
         let tokens = signature::tokens(&code);
+        if let Some(word) = signature::work_group_word(&tokens) {
+            refuse!(
+                "{name}: `{word}` has no meaning here. idlegrid calls `iteration` for each step of the loop, in any \
+                 order and on any PC, and tells it which in its first parameter"
+            );
+        }
         let mut definitions = signature::definitions(&tokens);
         let is_absent = definitions.is_empty();
         // Of several, only the compiler knows which counts.
@@ -70,12 +76,16 @@ impl Source {
     /// Opens the input for a parameter. Text is read as that parameter's type, or else as `usual`.
     pub fn argument(
         &self,
-        upload: &Upload,
+        reader: &ArrayReader,
         input: &InputSpec,
         place: usize,
         usual: Scalar,
     ) -> Result<Argument> {
-        let array = Array::open(upload, &input.file, self.scalar(place).unwrap_or(usual))?;
+        let fields = self.declared(place).map_or(&[][..], |parameter| &parameter.fields);
+        let text_as = self.scalar(place).or(fields.first().copied()).unwrap_or(usual);
+        let array = reader.open_with(&input.file, text_as, &table::Options::of(input))?;
+        check_fields(fields, array.header.scalar, array.is_text)
+            .map_err(|error| error.within(&input.file))?;
         let element = self.element(place, array.header.scalar);
         Ok(Argument { array, is_sliced: input.slice, element })
     }
@@ -97,18 +107,26 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub fn read(spec: &KernelSpec, upload: &Upload) -> Result<Self> {
-        let source = Source::read(upload, &spec.source, &spec.params)?;
+    /// Fills in `iterations` if the job leaves that to a sliced input.
+    pub fn read(spec: &mut KernelSpec, reader: &ArrayReader) -> Result<Self> {
+        let source = Source::read(reader.upload, &spec.source, &spec.params)?;
         let mut arguments = Vec::new();
         for (place, input) in (2..).zip(&spec.inputs) {
-            let argument = source.argument(upload, input, place, spec.output.scalar)?;
+            let argument = source.argument(reader, input, place, spec.output.scalar)?;
             if input.slice {
+                if spec.iterations == 0 {
+                    spec.iterations = argument.array.rows();
+                }
                 check_rows(&argument.array, spec.iterations)
                     .map_err(|error| error.within(&input.file))?;
             }
             arguments.push(argument);
         }
         let doubles = source.has_doubles(&arguments, &[spec.output.scalar]);
+        if let Some(out) = source.declared(1) {
+            check_fields(&out.fields, spec.output.scalar, false)
+                .map_err(|error| error.within("output.type"))?;
+        }
         let out_element = source.element(1, spec.output.scalar);
         let body = Self { text: source.text, arguments, out_element, doubles };
 
@@ -125,6 +143,12 @@ impl Body {
             );
         }
         Ok(body)
+    }
+
+    /// What one iteration has of all sliced inputs.
+    pub fn row_bytes(&self) -> u64 {
+        let sliced = self.arguments.iter().filter(|argument| argument.is_sliced);
+        sliced.map(|argument| argument.array.row_bytes()).sum()
     }
 
     fn wanted(&self, spec: &KernelSpec) -> String {
@@ -174,6 +198,20 @@ impl Body {
             };
             Some(format!("the parameter `{}` {problem}", parameter.text))
         })
+    }
+}
+
+/// Refuses numbers that a struct with these fields would misread. A struct of several types is given bytes, or
+/// an array of one of them into which its owner has packed the others.
+fn check_fields(fields: &[Scalar], given: Scalar, is_text: bool) -> Result<()> {
+    let is_packed = !is_text && (given == Scalar::U8 || fields.contains(&given));
+    match fields.iter().find(|&&field| field != given) {
+        Some(other) if !is_packed => {
+            refuse!(
+                "it has {given}, and the struct that the kernel takes it for has a field of {other}"
+            )
+        }
+        _ => Ok(()),
     }
 }
 

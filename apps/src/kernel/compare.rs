@@ -7,13 +7,14 @@ use crate::compare::{reals, within};
 
 const FLOAT_TOLERANCE: f64 = 1e-4;
 const DOUBLE_TOLERANCE: f64 = 1e-9;
+/// A number near 0 may be what is left of large ones, with their rounding errors. So it may also be off by this
+/// many roundings of the typical number in its column.
+const CANCELLED_ROUNDINGS: f64 = 16.0;
 
-/// A number near 0 may be what is left of large ones, so each is also allowed its share of the
-/// mean size in its column.
 pub(crate) fn is_close(spec: &KernelSpec, work: &Work, a: &[u8], b: &[u8]) -> bool {
-    let usual = match spec.output.scalar {
-        Scalar::F32 => FLOAT_TOLERANCE,
-        Scalar::F64 => DOUBLE_TOLERANCE,
+    let (usual, rounding) = match spec.output.scalar {
+        Scalar::F32 => (FLOAT_TOLERANCE, f32::EPSILON.into()),
+        Scalar::F64 => (DOUBLE_TOLERANCE, f64::EPSILON),
         _ => return false,
     };
     let scalar = if spec.reduce.is_some() { Scalar::F64 } else { work.shape.scalar };
@@ -24,8 +25,13 @@ pub(crate) fn is_close(spec: &KernelSpec, work: &Work, a: &[u8], b: &[u8]) -> bo
         // The lesser of two, so that neither result can widen its own margin.
         let size =
             |(a, b): (&f64, &f64)| Some(a.abs().min(b.abs())).filter(|size| size.is_finite());
-        let mean = pairs().filter_map(size).sum::<f64>() / (a.len() / count) as f64;
+        // The median, since a few large numbers say nothing of the rest.
+        let mut sizes: Vec<f64> = pairs().filter_map(size).collect();
+        sizes.sort_by(f64::total_cmp);
+        let typical = sizes.get(sizes.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+        // An owner who allows more error allows more of this too.
+        let floor = CANCELLED_ROUNDINGS * rounding * typical * tolerance / usual;
         pairs()
-            .all(|pair| within(*pair.0, *pair.1, tolerance * size(pair).unwrap_or(0.0).max(mean)))
+            .all(|pair| within(*pair.0, *pair.1, floor.max(tolerance * size(pair).unwrap_or(0.0))))
     })
 }

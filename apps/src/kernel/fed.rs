@@ -1,7 +1,6 @@
 //! What owners' stepped and spawning kernels have in common: three parameters of their own, and whole inputs.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use idlegrid_common::Scalar;
 use idlegrid_common::spec::InputSpec;
@@ -9,8 +8,9 @@ use serde_json::Value;
 
 use super::body::Source;
 use super::program::Frame;
+use crate::array::ArrayReader;
 use crate::plan::Plan;
-use crate::{Result, Upload, refuse};
+use crate::{Result, refuse};
 
 const OWN_PARAMETERS: usize = 3;
 
@@ -21,6 +21,7 @@ pub(super) struct Recipe<'a> {
     pub inputs: &'a [InputSpec],
     pub seed: u64,
     pub time_limit: u32,
+    pub wraps: bool,
 }
 
 /// What a kind adds to that.
@@ -43,11 +44,11 @@ impl Recipe<'_> {
         plan: Plan,
         source: &Source,
         wrapping: Wrapping,
-        (upload, drafts): (&Upload, &Path),
+        reader: &ArrayReader,
     ) -> Result<Plan> {
         let Wrapping { frame: [before, after], settings, declaration, types, mut arguments } =
             wrapping;
-        let open = |(place, input)| source.argument(upload, input, place, Scalar::F32);
+        let open = |(place, input)| source.argument(reader, input, place, Scalar::F32);
         let inputs: Vec<_> =
             (OWN_PARAMETERS..).zip(self.inputs).map(open).collect::<Result<_>>()?;
         let (mut parameters, mut wanted) = (String::new(), declaration);
@@ -81,11 +82,14 @@ impl Recipe<'_> {
             ("ARGUMENTS", arguments),
         ];
         settings.extend(named.map(|(key, text)| (key.to_owned(), text)));
-        let program =
-            Frame { before, after, settings }.around(&source.text, self.params, doubles)?;
+        let program = Frame { before, after, settings, wraps: self.wraps }.around(
+            &source.text,
+            self.params,
+            doubles,
+        )?;
         let mut files = vec![program.into_bytes().into()];
         for input in inputs {
-            files.push(input.array.bare(drafts)?);
+            files.push(input.array.bare(reader.drafts)?);
         }
         Ok(Plan { inputs: files, doubles, time_limit: Some(self.time_limit), ..plan })
     }

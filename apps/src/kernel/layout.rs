@@ -12,6 +12,8 @@ use crate::{Result, refuse};
 /// Enough for a large fleet to share. Longer loops get larger blocks, up to `LONG_BLOCK`, and then more.
 const WANTED_BLOCKS: u64 = 1 << 14;
 const LONG_BLOCK: u64 = 1 << 18;
+/// The sums of so many 32-bit numbers fit 64 bits.
+const LONGEST_BLOCK: u64 = 1 << 31;
 const MOST_BLOCKS: u64 = 1 << 20;
 /// A block's result should fit the smallest call of an agent.
 const RESULT_BYTES: u64 = 128 << 10;
@@ -40,8 +42,16 @@ pub(super) struct Layout {
 impl Layout {
     /// `row_bytes` is what one iteration has of all sliced inputs.
     pub fn new(spec: &KernelSpec, row_bytes: u64) -> Result<Self> {
-        let (iterations, count) = (spec.iterations, u64::from(spec.output.count));
+        let iterations = spec.iterations;
+        let count = u64::from(spec.output.count * halves(spec));
         let out_bytes = count * spec.output.scalar.bytes() as u64;
+        if out_bytes > MAX_RESULT_BYTES as u64 {
+            refuse!(
+                "output.count: an exact sum has at most {} columns; {}",
+                MAX_RESULT_BYTES / 16,
+                super::sum::ADVICE
+            );
+        }
         let slice_bytes =
             (iterations * row_bytes / WANTED_SLICES).clamp(SLICE_BYTES.0, SLICE_BYTES.1);
 
@@ -59,7 +69,8 @@ impl Layout {
             _ => 1,
         };
         let items = 1 << (wanted / run).min(ITEMS).min(MAX_RESULT_BYTES as u64 / out_bytes).ilog2();
-        let parts = (wanted / (run * items)).min(MAX_PARTS.into());
+        let parts =
+            (wanted / (run * items)).min(MAX_PARTS.into()).min(LONGEST_BLOCK / (run * items));
         let (block, scalar) = (run * items * parts, spec.output.scalar);
         let blocks = iterations.div_ceil(block);
         let (stored, advice) = match spec.reduce {
@@ -80,19 +91,21 @@ impl Layout {
             shape: BlockShape {
                 parts: parts as u32,
                 items: items as u32,
-                values: spec.output.count,
+                values: count as u32,
                 scalar: if run > 1 { result_type(scalar, spec.reduce) } else { scalar },
                 gather: spec.reduce.map_or(Gather::Join, Gather::Reduce),
             },
         })
     }
+}
 
-    /// Blocks of one iteration each, with no reduction.
-    pub fn single_steps(spec: &KernelSpec, blocks: u64) -> Self {
-        let (values, scalar) = (spec.output.count, spec.output.scalar);
-        let shape = BlockShape { parts: 1, items: 1, values, scalar, gather: Gather::Join };
-        Self { blocks, group: 1, run: 1, shape }
-    }
+pub(super) fn is_exact_sum(spec: &KernelSpec) -> bool {
+    spec.reduce == Some(Reduce::Sum) && !spec.output.scalar.is_float() && !spec.wrap
+}
+
+/// The numbers in which a device sums each column: 2 for 64-bit integers that must not wrap.
+pub(super) fn halves(spec: &KernelSpec) -> u32 {
+    1 + u32::from(is_exact_sum(spec) && spec.output.scalar.bytes() == 8)
 }
 
 /// The iterations in each block of a job with this shape, whose work-items each take `run`.

@@ -7,28 +7,82 @@ use idlegrid_common::{Gather, Reduce, Scalar};
 use idlegrid_kernels::custom::{HELPERS, LOOP};
 use serde_json::{Number, Value};
 
-use super::body::Body;
-use super::layout::{Layout, block_length};
+use super::body::{Argument, Body};
+use super::layout::{Layout, block_length, halves};
 use crate::{Result, refuse};
 
-/// Which iterations a block has.
-#[derive(Clone, Copy)]
-pub(super) enum Numbering {
-    /// Each follows the one before.
-    Consecutive,
-    /// Each starts at the iteration that the kernel's parameters list for it.
-    Listed,
+/// The program of a whole job.
+pub(super) fn for_job(spec: &KernelSpec, body: &Body, layout: &Layout) -> Result<String> {
+    let shape = layout.shape;
+    let (neutral, reduced) = match shape.gather {
+        Gather::Reduce(reduce) => reduction(reduce, spec.output.scalar),
+        _ => ("0".into(), ""),
+    };
+    let long = |number: u64| format!("{number}UL");
+    let settings = vec![
+        ("TOTAL", shape.scalar.c_name().into()),
+        ("HALVES", halves(spec).to_string()),
+        ("RUN", long(layout.run)),
+        ("ITEMS", long(shape.items.into())),
+        ("BLOCK", long(block_length(shape, layout.run))),
+        ("GROUP", long(layout.group)),
+        ("NEUTRAL", neutral),
+        ("REDUCED", reduced.into()),
+    ];
+    // The slots of a part's slices are its third word and those after.
+    let mut word = 1;
+    let offset = |argument: &Argument| {
+        word += usize::from(argument.is_sliced);
+        match argument.is_sliced {
+            true => format!(
+                "(ig_parts[{word}] * IG_GROUP * IG_BLOCK + ig_in_slice) * {}UL",
+                argument.visible()
+            ),
+            false => "0".into(),
+        }
+    };
+    write(spec, body, LOOP, settings, &body.arguments.iter().map(offset).collect::<Vec<_>>())
 }
 
+/// The owner's source within the kernel `after`, which needs these `settings`. `offsets` are expressions for
+/// where in each input an iteration's numbers start.
 pub(super) fn write(
     spec: &KernelSpec,
     body: &Body,
-    layout: &Layout,
-    numbering: Numbering,
+    after: &'static str,
+    mut settings: Vec<(&str, String)>,
+    offsets: &[String],
 ) -> Result<String> {
-    let frame =
-        Frame { before: "", after: LOOP, settings: settings(spec, body, layout, numbering) };
-    frame.around(&body.text, &spec.params, body.doubles)
+    let mut arguments = format!("(__global {} *)ig_out", body.out_element);
+    // The kernel takes whole inputs first, and the owner's function takes them as they are listed.
+    let (mut whole, mut sliced) = (String::new(), String::new());
+    let mut lengths = Vec::new();
+    for (index, (argument, offset)) in body.arguments.iter().zip(offsets).enumerate() {
+        let scalar = argument.array.header.scalar.c_name();
+        let list = if argument.is_sliced { &mut sliced } else { &mut whole };
+        *list += &format!(", __global const {scalar} *restrict ig_input{index}");
+        arguments +=
+            &format!(", (__global const {} *)(ig_input{index} + {offset})", argument.element);
+        lengths.push((format!("LENGTH_{index}"), format!("{}L", argument.visible())));
+    }
+    let slots = body.arguments.iter().filter(|argument| argument.is_sliced).count();
+    settings.extend([
+        ("ITERATIONS", format!("{}UL", spec.iterations)),
+        ("SEED", format!("{}UL", spec.seed)),
+        ("COUNT", spec.output.count.to_string()),
+        ("DOUBLES", u8::from(body.doubles).to_string()),
+        ("OUT", spec.output.scalar.c_name().into()),
+        ("PART_WORDS", (2 + slots).to_string()),
+        ("INPUTS", whole + &sliced),
+        ("ARGUMENTS", arguments),
+    ]);
+    let settings =
+        settings.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(lengths).collect();
+    Frame { before: "", after, settings, wraps: spec.wrap }.around(
+        &body.text,
+        &spec.params,
+        body.doubles,
+    )
 }
 
 /// What idlegrid puts round an owner's source, besides the helpers that all have.
@@ -37,6 +91,8 @@ pub(super) struct Frame {
     pub after: &'static str,
     /// Constants, each of whose names is to follow `IG_`.
     pub settings: Vec<(String, String)>,
+    /// Whether the owner has said that integers may overflow.
+    pub wraps: bool,
 }
 
 impl Frame {
@@ -50,73 +106,18 @@ impl Frame {
             constant(name, value, doubles).map_err(|error| error.within(format!("params.{name}")))
         });
         let constants: String = constants.collect::<Result<_>>()?;
-        let Self { before, after, settings } = self;
+        let Self { before, after, settings, wraps } = self;
+        // Whole constants are `int`s, whose product may not be one.
+        let strict =
+            if wraps { "" } else { "#pragma clang diagnostic error \"-Winteger-overflow\"\n" };
         let settings: String =
             settings.iter().map(|(name, value)| format!("#define IG_{name} {value}\n")).collect();
         let doubles = if doubles { "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" } else { "" };
         Ok(format!(
-            "{doubles}#line 1 \"idlegrid's settings\"\n{settings}#line 1 \"idlegrid's helpers\"\n{HELPERS}{before}#line 1 \"params\"\n{constants}\
+            "{doubles}{strict}#line 1 \"idlegrid's settings\"\n{settings}#line 1 \"idlegrid's helpers\"\n{HELPERS}{before}#line 1 \"params\"\n{constants}\
              {source}#line 1 \"idlegrid's loop around iteration()\"\n{after}"
         ))
     }
-}
-
-/// What the helpers and the loop are told.
-fn settings(
-    spec: &KernelSpec,
-    body: &Body,
-    layout: &Layout,
-    numbering: Numbering,
-) -> Vec<(String, String)> {
-    let (shape, out) = (layout.shape, spec.output.scalar);
-    let block = block_length(shape, layout.run);
-    let mut settings = Vec::new();
-    let mut arguments = format!("(__global {} *)ig_out", body.out_element);
-    // The kernel takes whole inputs first, and the owner's function takes them as they are listed.
-    let (mut whole, mut sliced, mut part_words) = (String::new(), String::new(), 2);
-    for (index, argument) in body.arguments.iter().enumerate() {
-        let (scalar, length) = (argument.array.header.scalar, argument.visible());
-        let parameter = format!(", __global const {} *restrict ig_input{index}", scalar.c_name());
-        let mut place = format!("ig_input{index}");
-        if argument.is_sliced {
-            let slot = format!("ig_parts[{part_words}] * IG_GROUP * IG_BLOCK");
-            place += &format!(" + ({slot} + ig_in_slice) * {length}UL");
-            (sliced, part_words) = (sliced + &parameter, part_words + 1);
-        } else {
-            whole += &parameter;
-        }
-        arguments += &format!(", (__global const {} *)({place})", argument.element);
-        settings.push((format!("LENGTH_{index}"), format!("{length}L")));
-    }
-    let (neutral, reduced) = match shape.gather {
-        Gather::Reduce(reduce) => reduction(reduce, out),
-        _ => ("0".into(), ""),
-    };
-    let start = match numbering {
-        Numbering::Consecutive => "(ig_block * IG_BLOCK)",
-        Numbering::Listed => "ig_params[ig_block]",
-    };
-    let long = |number: u64| format!("{number}UL");
-    let named = [
-        ("ITERATIONS", long(spec.iterations)),
-        ("SEED", long(spec.seed)),
-        ("COUNT", shape.values.to_string()),
-        ("DOUBLES", u8::from(body.doubles).to_string()),
-        ("OUT", out.c_name().into()),
-        ("TOTAL", shape.scalar.c_name().into()),
-        ("RUN", long(layout.run)),
-        ("ITEMS", long(shape.items.into())),
-        ("BLOCK", long(block)),
-        ("GROUP", long(layout.group)),
-        ("BLOCK_START", start.into()),
-        ("PART_WORDS", part_words.to_string()),
-        ("INPUTS", whole + &sliced),
-        ("ARGUMENTS", arguments),
-        ("NEUTRAL", neutral),
-        ("REDUCED", reduced.into()),
-    ];
-    settings.extend(named.map(|(name, value)| (name.to_owned(), value)));
-    settings
 }
 
 /// The number that changes nothing, and how `ig_a` and `ig_b` become one.

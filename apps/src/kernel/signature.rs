@@ -35,6 +35,39 @@ pub(super) fn uses_doubles(tokens: &[&str]) -> bool {
     })
 }
 
+/// The first use of what plain OpenCL has for telling work-items apart, and for sharing among them.
+pub(super) fn work_group_word<'a>(tokens: &[&'a str]) -> Option<&'a str> {
+    const CALLS: [&str; 5] =
+        ["get_global_id", "get_global_size", "get_local_id", "get_group_id", "barrier"];
+    let is_defined = |name| {
+        tokens.windows(3).any(|it| it[1] == name && it[2] == "(" && numbers(&it[..1]).is_some())
+    };
+    // A file may also have a kernel of its own, for another program. That is never run here.
+    let mut depth = 0_usize;
+    let mut is_in_kernel = false;
+    for pair in tokens.windows(2) {
+        match pair[0] {
+            "__kernel" | "kernel" if depth == 0 && matches!(pair[1], "void" | "__attribute__") => {
+                is_in_kernel = true
+            }
+            "{" => depth += 1,
+            "}" | ";" => {
+                depth = depth.saturating_sub(usize::from(pair[0] == "}"));
+                is_in_kernel &= depth > 0;
+            }
+            name if !is_in_kernel
+                && pair[1] == "("
+                && CALLS.contains(&name)
+                && !is_defined(name) =>
+            {
+                return Some(name);
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
 /// One parameter.
 #[derive(Debug, Default)]
 pub(super) struct Parameter {
@@ -42,8 +75,9 @@ pub(super) struct Parameter {
     pub text: String,
     /// Its type of number and how many make a vector; `None` if some word is not understood.
     pub numbers: Option<(Scalar, u64)>,
-    /// Whether it is of a struct, which may stand for a row of any type.
+    /// Whether it is of a struct, and the types of those of its fields that are understood.
     pub is_struct: bool,
+    pub fields: Vec<Scalar>,
     pub is_pointer: bool,
     pub is_global: bool,
     pub is_const: bool,
@@ -63,7 +97,8 @@ pub(super) fn definitions(tokens: &[&str]) -> Vec<Option<Vec<Parameter>>> {
             Some((list, [")", "{", ..])) => {
                 let is_one_macro = |words: &[&str]| matches!(words, [word] if *word != "void");
                 let list = list.split(|&token| token == ",").filter(|words| words != &["void"]);
-                let read = |words| (!is_one_macro(words)).then(|| parameter(words, &aliases));
+                let read =
+                    |words| (!is_one_macro(words)).then(|| parameter(words, &aliases, tokens));
                 found.push(list.filter(|words| !words.is_empty()).map(read).collect());
             }
             _ => found.push(None),
@@ -98,7 +133,11 @@ fn aliases<'a>(tokens: &'a [&'a str]) -> HashMap<&'a str, Option<&'a [&'a str]>>
     aliases
 }
 
-fn parameter(words: &[&str], aliases: &HashMap<&str, Option<&[&str]>>) -> Parameter {
+fn parameter(
+    words: &[&str],
+    aliases: &HashMap<&str, Option<&[&str]>>,
+    tokens: &[&str],
+) -> Parameter {
     let text = words.join(" ").replace("* ", "*").replace(" [ ", "[").replace(" ]", "]");
     let mut parameter = Parameter { text, ..Parameter::default() };
     let declared = words.split(|&word| word == "[").next().unwrap_or_default();
@@ -118,8 +157,28 @@ fn parameter(words: &[&str], aliases: &HashMap<&str, Option<&[&str]>>) -> Parame
         }
     }
     parameter.is_struct = type_words.contains(&"struct");
+    if parameter.is_struct {
+        let body =
+            without_name.iter().find_map(|name| struct_body(tokens, name)).unwrap_or_default();
+        let type_of = |field: &[&str]| {
+            let end =
+                field.iter().position(|word| [",", "["].contains(word)).unwrap_or(field.len());
+            Some(self::parameter(&field[..end], aliases, &[]).numbers?.0)
+        };
+        parameter.fields = body.split(|&word| word == ";").filter_map(type_of).collect();
+    }
     parameter.numbers = numbers(&type_words);
     parameter
+}
+
+/// What is between the braces of the struct that has this tag, or this name by a `typedef`.
+fn struct_body<'a>(tokens: &'a [&'a str], name: &str) -> Option<&'a [&'a str]> {
+    let start = tokens.windows(3).position(|words| words == ["struct", name, "{"]).map(|at| at + 3);
+    let start = start.or_else(|| {
+        let end = tokens.windows(3).position(|words| words == ["}", name, ";"])?;
+        Some(tokens[..end].iter().rposition(|&word| word == "{")? + 1)
+    })?;
+    tokens[start..].split(|&word| word == "}").next()
 }
 
 fn numbers(words: &[&str]) -> Option<(Scalar, u64)> {

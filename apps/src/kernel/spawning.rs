@@ -1,26 +1,30 @@
 //! `kind = "spawning"`: an owner's own loop, whose iterations make more.
 
 use std::ops::Range;
-use std::path::Path;
 
 use idlegrid_common::api::Format;
 use idlegrid_common::spec::{Roots, SpawningSpec};
-use idlegrid_common::{BlockRange, BlockShape, ByteSize, Fed, Fold, Gather, RangeSet, Scalar};
+use idlegrid_common::{
+    BlockRange, BlockShape, ByteSize, Fed, Fold, Gather, RangeSet, Reduce, Scalar,
+};
 use idlegrid_kernels::custom::{KERNEL, SPAWNING};
 
 use super::body::Source;
 use super::fed::{Recipe, Wrapping};
 use super::layout::result_type;
 use super::program::reduction;
-use crate::array::{Array, npy};
+use super::sum::{self, ExactSum};
+use crate::array::{ArrayReader, npy};
 use crate::plan::Plan;
-use crate::{Content, Result, Upload, refuse};
+use crate::{Content, Result, refuse};
 
 /// A block keeps the tasks of so many iterations, and of no fewer in all than the second.
 const STACK: (usize, usize) = (4, 32);
 /// What the tasks and the outputs of all blocks may take in the server's memory.
 const MAX_MEMORY: u64 = 512 << 20;
 const HEAD_BYTES: usize = 8;
+/// A bit in the second word of a result. The lowest says that an iteration spawned too many.
+const SUM_OVERFLOWED: usize = 2;
 
 /// Where things are in a block's result; see `spawn.cl`.
 #[derive(Clone)]
@@ -58,14 +62,27 @@ fn total_type(spec: &SpawningSpec) -> Scalar {
     result_type(spec.output.scalar, Some(spec.reduce))
 }
 
-fn roots(spec: &SpawningSpec, upload: &Upload, drafts: &Path) -> Result<Content> {
+fn is_exact_sum(spec: &SpawningSpec) -> bool {
+    spec.reduce == Reduce::Sum && !spec.output.scalar.is_float() && !spec.wrap
+}
+
+/// Whether `ig_a + ig_b` is more than their type holds.
+fn overflow_test(spec: &SpawningSpec) -> &'static str {
+    match total_type(spec) {
+        _ if !is_exact_sum(spec) => "0",
+        Scalar::I64 => "(ig_b > 0 ? ig_a > LONG_MAX - ig_b : ig_a < LONG_MIN - ig_b)",
+        _ => "(ig_a > ULONG_MAX - ig_b)",
+    }
+}
+
+fn roots(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Content> {
     let array = match &spec.roots {
-        Roots::File(name) => Array::open(upload, name, spec.task.scalar)?,
+        Roots::File(name) => reader.open(name, spec.task.scalar)?,
         Roots::Rows(rows) => {
             let line =
                 |row: &Vec<_>| row.iter().map(ToString::to_string).collect::<Vec<_>>().join("\t");
             let text = rows.iter().map(line).collect::<Vec<_>>().join("\n");
-            Array::of_content(text.into_bytes().into(), "", spec.task.scalar)?
+            reader.of_text(&text, spec.task.scalar)?
         }
     };
     let (scalar, count) = (array.header.scalar, u64::from(spec.task.count));
@@ -78,11 +95,12 @@ fn roots(spec: &SpawningSpec, upload: &Upload, drafts: &Path) -> Result<Content>
     } else if array.len() / count > spec.max_blocks {
         refuse!("there are more than max_blocks, which is {}", spec.max_blocks);
     }
-    Ok(array.bare(drafts)?)
+    Ok(array.bare(reader.drafts)?)
 }
 
-pub(crate) fn plan(spec: &SpawningSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
-    let (layout, source) = (Layout::of(spec), Source::read(upload, &spec.source, &spec.params)?);
+pub(crate) fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
+    let (layout, source) =
+        (Layout::of(spec), Source::read(reader.upload, &spec.source, &spec.params)?);
     let memory = spec.max_blocks * (layout.task_bytes + layout.totals.len()) as u64;
     if memory > MAX_MEMORY {
         let (memory, most) = (ByteSize(memory), ByteSize(MAX_MEMORY));
@@ -90,7 +108,7 @@ pub(crate) fn plan(spec: &SpawningSpec, upload: &Upload, drafts: &Path) -> Resul
             "max_blocks: so many tasks and outputs would take {memory}, and the limit is {most}"
         );
     }
-    let roots = roots(spec, upload, drafts).map_err(|error| error.within("roots"))?;
+    let roots = roots(spec, reader).map_err(|error| error.within("roots"))?;
     let (task, out) = (spec.task.scalar.c_name(), spec.output.scalar.c_name());
     let (neutral, reduced) = reduction(spec.reduce, spec.output.scalar);
     let wrapping = Wrapping {
@@ -103,6 +121,7 @@ pub(crate) fn plan(spec: &SpawningSpec, upload: &Upload, drafts: &Path) -> Resul
             ("TOTAL", total_type(spec).c_name().into()),
             ("NEUTRAL", neutral),
             ("REDUCED", reduced.into()),
+            ("OVERFLOWS", overflow_test(spec).into()),
             ("RUN", spec.batch.to_string()),
             ("CHILDREN", spec.children.to_string()),
             ("STACK", layout.stack.to_string()),
@@ -118,8 +137,9 @@ pub(crate) fn plan(spec: &SpawningSpec, upload: &Upload, drafts: &Path) -> Resul
     let fed = Fed::Tasks { bytes: layout.task_bytes as u32, first: roots.digest()? };
     let plan = Plan { fed: Some((fed, roots)), ..Plan::new(KERNEL, spec.max_blocks, shape) };
     let SpawningSpec { source: name, params, inputs, seed, time_limit, .. } = spec;
-    let recipe = Recipe { name, params, inputs, seed: *seed, time_limit: *time_limit };
-    recipe.complete(plan, &source, wrapping, (upload, drafts))
+    let recipe =
+        Recipe { name, params, inputs, seed: *seed, time_limit: *time_limit, wraps: spec.wrap };
+    recipe.complete(plan, &source, wrapping, reader)
 }
 
 /// The task of each block of a spawning job. New ones are numbered in the order in which their parents' results
@@ -155,8 +175,10 @@ impl Brood {
         let (Layout { tasks_at, task_bytes, stack, .. }, (children, most)) =
             (self.layout.clone(), self.limits);
         for result in self.layout.each(range, results, accepted) {
-            let [left, has_overflowed] = head(result);
-            if has_overflowed > 0 || left > stack {
+            let [left, faults] = head(result);
+            if faults & SUM_OVERFLOWED != 0 {
+                refuse!("a sum is more than 64 bits can hold; {}", sum::ADVICE);
+            } else if faults > 0 || left > stack {
                 refuse!("an iteration spawned more than {children} tasks; raise `children`");
             } else if self.blocks() + left as u64 > most {
                 refuse!(
@@ -192,15 +214,19 @@ impl Harvest {
     }
 
     /// Blocks are numbered as they happen to come. Sorted, their outputs are summed in one order every time.
-    pub fn outputs(self, spec: &SpawningSpec) -> Vec<(Format, Content)> {
+    pub fn outputs(self, spec: &SpawningSpec) -> Result<Vec<(Format, Content)>> {
         let mut rows: Vec<_> = self.rows.chunks_exact(self.layout.totals.len()).collect();
         rows.sort_unstable();
         let (scalar, count) = (total_type(spec), spec.output.count);
-        let mut fold = Fold::new(spec.reduce, scalar, count as usize);
-        rows.into_iter().for_each(|row| fold.add(row));
-        vec![(
-            Format::Npy,
-            [npy::header(scalar, &[count.into()]), fold.take(scalar)].concat().into(),
-        )]
+        let totals = if is_exact_sum(spec) {
+            let mut sum = ExactSum::new(scalar, count as usize, false);
+            rows.into_iter().for_each(|row| sum.add(row));
+            sum.finish()?
+        } else {
+            let mut fold = Fold::new(spec.reduce, scalar, count as usize);
+            rows.into_iter().for_each(|row| fold.add(row));
+            fold.take(scalar)
+        };
+        Ok(vec![(Format::Npy, [npy::header(scalar, &[count.into()]), totals].concat().into())])
     }
 }

@@ -1,22 +1,20 @@
 //! `kind = "stepped"`: an owner's own rule for the cells of a plate.
 
-use std::path::Path;
-
 use idlegrid_common::Scalar;
 use idlegrid_common::spec::SteppedSpec;
 use idlegrid_kernels::custom::{KERNEL, STEPPED};
 
 use super::body::Source;
 use super::fed::{Recipe, Wrapping};
-use crate::array::Array;
+use crate::Result;
+use crate::array::ArrayReader;
 use crate::plan::Plan;
 use crate::plate::Plate;
-use crate::{Result, Upload};
 
-pub(crate) fn plan(spec: &SteppedSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
+pub(crate) fn plan(spec: &SteppedSpec, reader: &ArrayReader) -> Result<Plan> {
     let SteppedSpec { source: name, initial, steps, params, inputs, seed, time_limit, cut } = spec;
-    let source = Source::read(upload, name, params)?;
-    let array = Array::open(upload, initial, source.scalar(1).unwrap_or(Scalar::F32))?;
+    let source = Source::read(reader.upload, name, params)?;
+    let array = reader.open(initial, source.scalar(1).unwrap_or(Scalar::F32))?;
     let plate = Plate::of(&array).map_err(|error| error.within(initial))?;
     let (mesh, scalar) = (plate.mesh(*steps, *cut)?, plate.scalar);
     let numbers = [
@@ -38,7 +36,8 @@ pub(crate) fn plan(spec: &SteppedSpec, upload: &Upload, drafts: &Path) -> Result
         types: [None, Some(scalar), Some(scalar)],
         arguments: format!("(__global {out} *)ig_out, (__global const {before} *)ig_in"),
     };
-    let plan = plate.plan(KERNEL, mesh, Vec::new(), &array, drafts)?;
-    let recipe = Recipe { name, params, inputs, seed: *seed, time_limit: *time_limit };
-    recipe.complete(plan, &source, wrapping, (upload, drafts))
+    let plan = plate.plan(KERNEL, mesh, Vec::new(), &array, reader.drafts)?;
+    let recipe =
+        Recipe { name, params, inputs, seed: *seed, time_limit: *time_limit, wraps: false };
+    recipe.complete(plan, &source, wrapping, reader)
 }

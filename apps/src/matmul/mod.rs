@@ -8,8 +8,6 @@ mod compare;
 mod pack;
 mod product;
 
-use std::path::Path;
-
 use bytemuck::{Pod, Zeroable};
 use idlegrid_common::api::MAX_UPLOAD_BYTES;
 use idlegrid_common::spec::MatmulSpec;
@@ -19,9 +17,9 @@ use idlegrid_kernels::matmul::{KERNEL_F32, KERNEL_F64, ROWS, STRIP_BYTES};
 pub(crate) use self::compare::is_close;
 use self::pack::{pack_columns, pack_rows};
 pub(crate) use self::product::outputs;
-use crate::array::{Array, npy};
+use crate::array::{Array, ArrayReader, npy};
 use crate::plan::{Plan, Sliced};
-use crate::{Result, Upload, refuse};
+use crate::{Result, refuse};
 
 /// With these a block is some ten milliseconds of a core, and a panel a few MiB. Where the product is
 /// narrow one way, a tile is longer the other.
@@ -72,8 +70,8 @@ fn even_pieces(length: u64, most: u64, multiple: u64) -> (u32, u32) {
     (pieces as u32, length.div_ceil(pieces) as u32)
 }
 
-fn open(upload: &Upload, name: &str) -> Result<Array> {
-    let array = Array::open(upload, name, Scalar::F64)?;
+fn open(reader: &ArrayReader, name: &str) -> Result<Array> {
+    let array = reader.open(name, Scalar::F64)?;
     let npy::Header { scalar, shape, .. } = &array.header;
     if !scalar.is_float() {
         refuse!("{name}: it holds {scalar}, and matmul takes f32 or f64; convert it with astype");
@@ -87,8 +85,9 @@ fn open(upload: &Upload, name: &str) -> Result<Array> {
     Ok(array)
 }
 
-pub(crate) fn plan(spec: &MatmulSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
-    let (mut a, b) = (open(upload, &spec.a)?, open(upload, &spec.b)?);
+pub(crate) fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
+    let drafts = reader.drafts;
+    let (mut a, b) = (open(reader, &spec.a)?, open(reader, &spec.b)?);
     let axes = [&a, &b].map(|array| u32::from(array.header.shape.len() == 2));
     if a.header.shape.last() != b.header.shape.first() {
         let [left, right] = [&a, &b].map(|array| npy::tuple(&array.header.shape));

@@ -58,7 +58,7 @@ pub(super) fn unpack(zip: Bytes, budget: &Budget) -> Result<Unpacked> {
     if is_zip(&contents) {
         refuse!("{} is a zip within the zip; send it by itself", quoted(&scene));
     }
-    let files = import::gather_within(budget, &scene, contents, |path, needs| {
+    let files = import::gather_within(budget, &scene, contents.into(), |path, needs| {
         archive.find(path, needs).map(|index| archive.read(index).map(Content::from)).transpose()
     });
     let files = files.map_err(|error| error.within(plain_text(&scene, 200)))?;

@@ -8,7 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use idlegrid_common::ByteSize;
 
 use super::scene::MAX_TRIANGLES;
-use crate::{Result, refuse};
+use crate::{JobError, Result, refuse};
+
+/// About the most memory that a triangle takes while its tree is built.
+const TRIANGLE_BYTES: u64 = 170;
 
 /// A fixed allowance, so much more for each byte of the files, and a ceiling.
 struct Allowance(u64, u64, u64);
@@ -30,16 +33,23 @@ impl Allowance {
 
 pub struct Budget {
     most_bytes: u64,
-    pub most_triangles: u64,
+    pub most_triangles: TriangleLimit,
+    /// What the files themselves take of `most_triangles.memory`.
+    file_bytes: u64,
     bytes: AtomicU64,
     triangles: AtomicU64,
 }
 
 impl Budget {
-    /// For files of this size.
-    pub fn for_bytes(size: u64) -> Self {
-        let (most_bytes, most_triangles) = (BYTES.of(size), TRIANGLES.of(size));
-        Self { most_bytes, most_triangles, bytes: 0.into(), triangles: 0.into() }
+    /// For files of this size, and a job that may take so much memory.
+    pub fn new(size: u64, memory: u64) -> Self {
+        Self {
+            most_bytes: BYTES.of(size),
+            most_triangles: TriangleLimit { count: TRIANGLES.of(size), memory },
+            file_bytes: size,
+            bytes: 0.into(),
+            triangles: 0.into(),
+        }
     }
 
     /// Pays for `count` things of `size` bytes.
@@ -55,12 +65,14 @@ impl Budget {
                 ByteSize(self.most_bytes)
             );
         }
-        Ok(())
+        // What is unpacked is copied once more, into the kernel's input.
+        let taken = self.file_bytes + 2 * bytes;
+        self.most_triangles.check_memory(self.triangles.load(Ordering::Relaxed), taken)
     }
 
     /// Pays for triangles that are stored.
     pub fn spend_triangles(&self, count: u64) -> Result<()> {
-        check_triangles(add(&self.triangles, count), self.most_triangles)?;
+        self.most_triangles.check(add(&self.triangles, count))?;
         self.spend(count, size_of::<[u32; 3]>())
     }
 
@@ -70,15 +82,31 @@ impl Budget {
     }
 }
 
-/// `most` is a budget's.
-pub fn check_triangles(count: u64, most: u64) -> Result<()> {
-    if count > most {
-        let whose = if most < MAX_TRIANGLES { " for files of this size" } else { "" };
-        refuse!(
-            "the scene is too large: it needs {count} triangles stored, or more, and the limit{whose} is {most}"
-        );
+/// How many triangles a scene may have stored.
+#[derive(Clone, Copy)]
+pub struct TriangleLimit {
+    count: u64,
+    memory: u64,
+}
+
+impl TriangleLimit {
+    pub fn check(self, count: u64) -> Result<()> {
+        let most = self.count;
+        if count > most {
+            let whose = if most < MAX_TRIANGLES { " for files of this size" } else { "" };
+            refuse!(
+                "the scene is too large: it needs {count} triangles stored, or more, and the limit{whose} is {most}"
+            );
+        }
+        self.check_memory(count, 0)
     }
-    Ok(())
+
+    fn check_memory(self, triangles: u64, other_bytes: u64) -> Result<()> {
+        match triangles.saturating_mul(TRIANGLE_BYTES).saturating_add(other_bytes) <= self.memory {
+            true => Ok(()),
+            false => Err(JobError::OutOfMemory(ByteSize(self.memory))),
+        }
+    }
 }
 
 /// Returns the new total.

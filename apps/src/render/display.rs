@@ -33,7 +33,7 @@ pub(crate) struct Display {
 
 impl Display {
     pub fn of(spec: &RenderSpec) -> Self {
-        Self { gain: spec.exposure.exp2() as f32, tone_map: spec.tone_map }
+        Self { gain: spec.exposure.unwrap_or(0.0).exp2() as f32, tone_map: spec.tone_map }
     }
 
     /// The sRGB codes of a radiance.
@@ -90,7 +90,8 @@ mod tests {
     use super::*;
 
     fn shown(tone_map: ToneMap, exposure: f64, radiance: [f32; 3]) -> [u8; 3] {
-        Display::of(&RenderSpec { tone_map, exposure, ..RenderSpec::default() }).codes(radiance)
+        Display::of(&RenderSpec { tone_map, exposure: Some(exposure), ..RenderSpec::default() })
+            .codes(radiance)
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! Turns uploaded files into a [`Scene`] or a [`Panorama`], whatever their format.
 
-use bytes::Bytes;
 use idlegrid_common::spec::RenderSpec;
 
 use super::budget::Budget;
@@ -31,7 +30,7 @@ impl Format {
 
 /// Reads a render's `.gltf`, `.glb` or `.obj`, or a zip of one.
 pub fn scene(spec: &RenderSpec, upload: &Upload) -> Result<Scene> {
-    let budget = Budget::for_bytes(upload.files().map(|(_, file)| file.length).sum());
+    let budget = Budget::new(upload.bytes(), upload.memory());
     read(&Upload::resolve("", &spec.scene)?, upload, spec, &budget)
 }
 
@@ -39,7 +38,7 @@ fn read(path: &str, upload: &Upload, spec: &RenderSpec, budget: &Budget) -> Resu
     let file = upload.get(path)?.bytes()?;
     match Format::of(path, &file) {
         Format::Gltf => gltf::import(path, &file, upload, spec, budget),
-        Format::Obj => obj::import(path, &file, upload, spec, budget),
+        Format::Obj => obj::import(path, &obj::in_utf8(file), upload, spec, budget),
         Format::Zip => {
             let archive::Unpacked { scene: path, files, warning } = archive::unpack(file, budget)?;
             let mut scene =
@@ -53,17 +52,17 @@ fn read(path: &str, upload: &Upload, spec: &RenderSpec, budget: &Budget) -> Resu
 /// Reads a Radiance `.hdr` or an OpenEXR file.
 pub fn panorama(path: &str, upload: &Upload) -> Result<Panorama> {
     let file = upload.get(path)?.bytes()?;
-    decode::panorama(&file, &Budget::for_bytes(file.len() as u64))
+    decode::panorama(&file, &Budget::new(file.len() as u64, upload.memory()))
 }
 
 /// An upload of the scene at `path`, and of those of its files that `fetch` finds. Preparing the job
 /// names the others.
 pub fn gather<E: From<JobError>>(
     path: &str,
-    scene: Bytes,
+    scene: Content,
     mut fetch: impl FnMut(&str) -> Result<Option<Content>, E>,
 ) -> Result<Upload, E> {
-    let budget = Budget::for_bytes(scene.len() as u64);
+    let budget = Budget::new(scene.length, u64::MAX);
     gather_within(&budget, path, scene, |wanted, needs| {
         // Downloaded models often name their textures where their author had them.
         let name = wanted.rsplit('/').next().unwrap_or_default();
@@ -77,10 +76,11 @@ pub fn gather<E: From<JobError>>(
 pub(super) fn gather_within<E: From<JobError>>(
     budget: &Budget,
     path: &str,
-    scene: Bytes,
+    file: Content,
     mut fetch: impl FnMut(&str, &Paths) -> Result<Option<Content>, E>,
 ) -> Result<Upload, E> {
-    let mut upload = Upload::of_file(path, scene.clone().into())?;
+    let scene = file.bytes().map_err(JobError::from)?;
+    let mut upload = Upload::of_file(path, file)?;
     let mut add = |needs: Paths, upload: &mut Upload| {
         Files::check_count(&needs)?;
         for wanted in &needs {
@@ -96,6 +96,7 @@ pub(super) fn gather_within<E: From<JobError>>(
         Format::Zip => {}
         Format::Gltf => add(gltf::files_needed(path, &scene, budget)?, &mut upload)?,
         Format::Obj => {
+            let scene = obj::in_utf8(scene);
             let needs = obj::Needs::of(path, &scene)?;
             add(needs.libraries(), &mut upload)?;
             add(needs.textures(&upload)?, &mut upload)?;

@@ -16,7 +16,7 @@ pub struct Material {
     pub emission: Vec3,
     pub normal_scale: f32,
     pub alpha: Alpha,
-    /// Whether its back glows too.
+    /// Whether the camera sees its back, and that glows too.
     pub double_sided: bool,
     /// It shows its base colour, whatever the light, and lights nothing.
     pub unlit: bool,

@@ -6,6 +6,7 @@ mod compile;
 mod decode;
 pub mod demo;
 mod display;
+mod exposure;
 mod files;
 pub mod glb_writer;
 mod gltf;

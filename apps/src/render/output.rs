@@ -41,7 +41,6 @@ pub(crate) fn outputs(
     work: &Work,
     blocks: Shelf,
 ) -> Result<Vec<(Format, Content)>> {
-    let picture = Picture::gather(Layout::of(work)?, blocks)?;
-    let (png, exr) = rayon::join(|| picture.to_png(Display::of(spec)), || picture.to_exr());
-    Ok(vec![(Format::Png, png?.into()), (Format::Exr, exr?.into())])
+    let [png, exr] = Picture::new(Layout::of(work)?, blocks).files(Display::of(spec))?;
+    Ok(vec![(Format::Png, png), (Format::Exr, exr)])
 }

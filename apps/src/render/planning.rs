@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use idlegrid_common::spec::{CostMap, Crop, RenderSpec, Size};
-use idlegrid_common::{BlockShape, Digit, MAX_BLOCKS, SplitMix64};
+use idlegrid_common::{BlockShape, Digit, MAX_BLOCKS, Order, SplitMix64, Work};
 use idlegrid_kernels::pathtrace::{self, FAR, SECTION_UNIT, TILE, Tiling};
-use idlegrid_kernels::studio;
+use idlegrid_kernels::{Input, PathFollower, studio};
 
 use super::compile::{Compiled, Kernel, compile};
-use super::import;
+use super::{exposure, import};
 use crate::plan::{Plan, Sliced};
 use crate::{JobError, Result, Upload, refuse};
 
@@ -24,7 +24,18 @@ const WANTED_ADAPTIVE_BLOCKS: u32 = 2048;
 const FRAME_SLOTS: u64 = 3;
 
 pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
-    let Compiled { shared, kernel, size, warnings } = import_and_compile(spec, upload, drafts)?;
+    let mut compiled = import_and_compile(spec, upload, drafts)?;
+    if spec.exposure.is_none() && !compiled.is_unlit {
+        spec.exposure = exposure::meter(&follower_at_start(&compiled)?, compiled.size);
+        compiled.warnings.extend(spec.exposure.map(|stops| {
+            let look = if stops < 0.0 { "white" } else { "black" };
+            format!(
+                "its PNG would be nearly {look}, so its exposure is set to {stops:+} stops. `exposure` sets another, \
+                 and `daylight` adds a sky and a sun"
+            )
+        }));
+    }
+    let Compiled { shared, kernel, size, warnings, .. } = compiled;
     spec.size = Some(size);
     let crop = crop_of(spec, size)?;
     let frames = spec.animated().map_or(1, |frames| frames.count());
@@ -50,12 +61,12 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
             let params = bytemuck::cast_slice(&[pathtrace::Params { tiling, view }]).to_vec();
             return Ok(Plan { params, ..plan_for(pathtrace::KERNEL, 3) });
         }
-        Kernel::Studio { features, frames, frame_bytes } => (features, frames, frame_bytes),
+        Kernel::Studio { features, frames, frame_bytes, .. } => (features, frames, frame_bytes),
     };
 
     let used = |holds: bool, feature: u32| if holds { feature } else { 0 };
     // Passes are averaged, so each may be noisier than the picture, and exposure shows noise.
-    let allowance = (f64::from(tiling.passes()) / spec.exposure.exp2()).sqrt();
+    let allowance = (f64::from(tiling.passes()) / spec.exposure.unwrap_or(0.0).exp2()).sqrt();
     let params = studio::Params {
         tiling,
         features: features
@@ -88,6 +99,38 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
         }),
     }
     Ok(plan)
+}
+
+/// Follows paths through the whole picture at the scene's start, whatever the job's crop, frames and seed.
+fn follower_at_start(Compiled { shared, kernel, size, .. }: &Compiled) -> Result<PathFollower> {
+    let tiling = tiling_of(&RenderSpec::new("", None, PART_SAMPLES), *size, 1);
+    let mut inputs = vec![Input::copy(shared)?];
+    let (name, params) = match *kernel {
+        Kernel::Matte(view) => (
+            pathtrace::KERNEL,
+            bytemuck::cast_slice(&[pathtrace::Params { tiling, view }]).to_vec(),
+        ),
+        Kernel::Studio { features, ref start, .. } => {
+            inputs.push(Input::copy(&start.bytes()?)?);
+            let whole = [size.width, size.height];
+            let params = studio::Params {
+                tiling,
+                features,
+                whole,
+                frames: 1,
+                bounces: u32::MAX,
+                clamp: FAR,
+                ..Default::default()
+            };
+            (studio::KERNEL, bytemuck::cast_slice(&[params]).to_vec())
+        }
+    };
+    let order = Order::sequential(tiling.tiles().into(), 1);
+    let bare = Work::bare(name, order, BlockShape::summed(1, TILE * TILE, 3));
+    let work =
+        Work { params, inputs: vec![idlegrid_common::Digest::of(b""); inputs.len()], ..bare };
+    PathFollower::new(&work, inputs)
+        .map_err(|error| JobError::Mistake(format!("cannot meter it: {error}")))
 }
 
 fn import_and_compile(spec: &RenderSpec, upload: &Upload, drafts: &Path) -> Result<Compiled> {

@@ -4,6 +4,7 @@ use glam::{DAffine3, DVec3, Vec2, Vec3, Vec4};
 
 use super::material::{Image, Material};
 use crate::Result;
+use crate::render::budget::TriangleLimit;
 
 /// The most triangles that are stored. Those of an instanced mesh count once.
 pub const MAX_TRIANGLES: u64 = 16_000_000;
@@ -25,7 +26,7 @@ pub struct Scene {
     pub stage: Box<dyn Stage>,
     pub warnings: Vec<String>,
     /// How many triangles files of its size may have stored.
-    pub most_triangles: u64,
+    pub most_triangles: TriangleLimit,
 }
 
 /// Poses a scene.

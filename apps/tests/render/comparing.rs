@@ -142,12 +142,12 @@ fn an_owners_integers_are_exact_and_their_floats_have_a_tolerance() {
         let job = job_of(spec, &[("k.cl", source.into_bytes())]);
         job.likeness(0, [cast_slice(&values[0]), cast_slice(&values[1])], is_same_class).unwrap()
     };
-    let (near, far) = ([[100.0, 0.0], [100.001, 0.001]], [[100.0, 1.0], [100.0, 1.1]]);
+    let (near, far) = ([[100.0, 1.0], [100.001, 1.00001]], [[100.0, 1.0], [100.0, 1.1]]);
     assert_eq!(verdict("f32", json!({}), near, true), Likeness::Close);
     assert_eq!(verdict("i32", json!({}), near, true), Likeness::Different);
     assert_eq!(verdict("f32", json!({}), far, true), Likeness::Different);
     assert_eq!(verdict("f32", json!({}), far, false), Likeness::Apart);
-    assert_eq!(verdict("f32", json!({"tolerance": 0.01}), far, false), Likeness::Close);
+    assert_eq!(verdict("f32", json!({"tolerance": 0.2}), far, false), Likeness::Close);
     assert_eq!(
         verdict("f32", json!({}), [[f32::NAN, 1.0], [-f32::NAN, 1.0]], true),
         Likeness::Close
@@ -156,4 +156,18 @@ fn an_owners_integers_are_exact_and_their_floats_have_a_tolerance() {
         verdict("f32", json!({}), [[f32::INFINITY, 1.0], [1e30, 1.0]], true),
         Likeness::Different
     );
+}
+
+#[test]
+fn a_wrong_small_float_is_caught_among_large_ones_and_honest_cancellation_is_not() {
+    let spec =
+        json!({"kind": "kernel", "source": "k.cl", "iterations": 5, "output": {"type": "f32"}});
+    let job = job_of(spec, &[("k.cl", b"void iteration(ulong i, __global float *out) {}".into())]);
+    let verdict =
+        |a: [f32; 5], b: [f32; 5]| job.likeness(0, [cast_slice(&a), cast_slice(&b)], true).unwrap();
+    let probabilities = |tail| [0.9, 1e-3, 1e-6, 1e-9, tail];
+    assert_eq!(verdict(probabilities(1e-9), probabilities(5e-9)), Likeness::Different);
+    let sines = |at_pi| [1.0, 0.7, -0.7, -1.0, at_pi];
+    assert_eq!(verdict(sines(-8.7e-8), sines(1.5e-7)), Likeness::Close);
+    assert_eq!(verdict(sines(1e-5), sines(3e-5)), Likeness::Different);
 }

@@ -5,6 +5,7 @@ use clap::Args;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_common::MAX_BLOCKS;
+use idlegrid_common::api::Trust;
 use idlegrid_common::spec::Verify;
 use idlegrid_scheduler::sim::{self, Crowd, Policy, Score};
 use rayon::prelude::*;
@@ -57,11 +58,13 @@ impl Checking {
             "more time",
         ];
         let (mut rows, mut fleets) = (vec![heading.map(String::from).to_vec()], Vec::new());
-        for (standing, is_proven) in [("new", false), ("proven", true)] {
-            note(format_args!("Simulating {} volunteers who are {standing}", self.volunteers));
-            let cheated = self.scores(is_proven, self.cheats, self.verify)?;
-            let (honest, unchecked) =
-                (self.scores(is_proven, 0, self.verify)?, self.scores(is_proven, 0, Verify::None)?);
+        for standing in [Trust::New, Trust::Proven, Trust::Trusted] {
+            note(format_args!("Simulating {} hosts that are {standing}", self.volunteers));
+            let honest = self.scores(standing, 0, self.verify)?;
+            let unchecked = self.scores(standing, 0, Verify::None)?;
+            // Nobody cheats on the admin's own PCs, so only the cost is measured there.
+            let cheats = if standing == Trust::Trusted { 0 } else { self.cheats };
+            let cheated = self.scores(standing, cheats, self.verify)?;
             let count =
                 |each: fn(&Score) -> u64| cheated.iter().chain(&honest).map(each).sum::<u64>();
             let right = cheated.iter().filter(|score| score.checking.wrong_blocks == 0).count();
@@ -80,9 +83,9 @@ impl Checking {
                 format!("{:.2} % (at most {:.2})", 100.0 * mean, 100.0 * most)
             };
             rows.push(vec![
-                standing.into(),
+                standing.to_string(),
                 format!("{right} of {}", self.jobs),
-                format!("{caught} of {}", self.jobs * self.cheats),
+                format!("{caught} of {}", self.jobs * cheats),
                 struck.to_string(),
                 quarantined.to_string(),
                 percent(work),
@@ -97,13 +100,14 @@ impl Checking {
         Ok(Outcome { text: table(&rows), json: json!({"jobs": self.jobs, "fleets": fleets}) })
     }
 
-    fn scores(&self, is_proven: bool, cheats: usize, verify: Verify) -> Result<Vec<Score>> {
+    fn scores(&self, standing: Trust, cheats: usize, verify: Verify) -> Result<Vec<Score>> {
         let crowd = Crowd {
             blocks: self.blocks as u64,
             volunteers: self.volunteers as u64,
             cheats: cheats as u64,
             spoils: self.spoils,
-            is_proven,
+            is_proven: standing == Trust::Proven,
+            is_trusted: standing == Trust::Trusted,
             is_built_in: !self.custom,
         };
         let run = |job: usize| {

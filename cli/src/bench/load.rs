@@ -160,7 +160,9 @@ async fn serve(data: &TempDir, address: &str, setup: &Setup) -> Result<Child> {
         // No lease expires while a large fleet joins.
         .args(["serve", "--listen", address, "--heartbeat=60", "--log-level=error"])
         // Its advice to an operator then goes through the log, and is left out.
-        .args(["--log-format=json", "--data"])
+        .arg("--log-format=json")
+        // A scratch database may have been used before, with blobs that have gone since.
+        .args(["--accept-lost-blobs", "--data"])
         .arg(data.path());
     for (name, _) in
         std::env::vars_os().filter(|it| it.0.as_encoded_bytes().starts_with(b"IDLEGRID_"))

@@ -5,8 +5,8 @@ use idlegrid_common::protocol::{
     Claim, DeviceInfo, Grant, JoinReply, JoinRequest, Micros, Receipt, Report, SyncReply,
     SyncRequest, VERSION,
 };
-use idlegrid_common::spec::{JobSpec, RenderSpec, Rule, Size};
-use idlegrid_common::{JobId, JoinLink, frame};
+use idlegrid_common::spec::{JobSpec, RenderSpec, Rule, Size, Verify};
+use idlegrid_common::{Abilities, JobId, JoinLink, KERNEL_SET, frame};
 use idlegrid_kernels::pathtrace::TILE;
 
 use super::wire::Wire;
@@ -17,7 +17,12 @@ use crate::demo;
 pub async fn submit_blocks(client: &Client, blocks: usize) -> Result<JobId> {
     let ((scene, upload), side) = (demo::scene()?, (blocks.isqrt() as u32 + 1) * TILE);
     let size: Size = format!("{side}x{side}").parse()?;
-    let spec = JobSpec { rule: Rule::Pss, ..RenderSpec::new(scene, Some(size), 1).into() };
+    // Its results are made up.
+    let spec = JobSpec {
+        rule: Rule::Pss,
+        verify: Verify::None,
+        ..RenderSpec::new(scene, Some(size), 1).into()
+    };
     Ok(client.submit(&spec, &upload).await?.id)
 }
 
@@ -49,6 +54,7 @@ impl Script {
         let mut request = SyncRequest {
             version: VERSION,
             device,
+            abilities: Abilities { kernel_set: KERNEL_SET, ..Abilities::default() },
             call: self.calls,
             wants_work: true,
             ..SyncRequest::default()

@@ -10,10 +10,10 @@ use idlegrid_agent::http::{self, CallError};
 use idlegrid_common::api::{Frame, Page};
 use idlegrid_common::{Digest, JobId};
 use indicatif::ProgressBar;
+use reqwest::StatusCode;
 use reqwest::header::{ETAG, RANGE};
-use reqwest::{Method, StatusCode};
 
-use super::{Client, patiently};
+use super::{Client, REPLY_TIME, patiently};
 use crate::output::Output;
 use crate::progress::transfer_bar;
 
@@ -42,9 +42,9 @@ impl Client {
     pub async fn frames(&self, id: JobId, first: u32) -> Result<Vec<Frame>> {
         let (mut frames, mut cursor) = (Vec::new(), Some(u64::from(first)));
         while let Some(from) = cursor {
-            let path = format!("jobs/{id}/frames?cursor={from}&limit=1000");
+            let rest = format!("/frames?cursor={from}&limit=1000");
             let page: Page<Frame> =
-                patiently(|| http::call(self.request(Method::GET, &path))).await?;
+                patiently(|| http::call(self.get_of_job(id, &rest).timeout(REPLY_TIME))).await?;
             frames.extend(page.items);
             cursor = page.next.filter(|&next| next > from);
         }
@@ -71,8 +71,7 @@ impl Client {
         output: &Output,
     ) -> Result<io::Result<Fetched>, CallError> {
         let call = || {
-            self.endpoint
-                .request(Method::GET, &format!("jobs/{id}/result"))
+            self.get_of_job(id, "/result")
                 .query(&[("format", output.format)])
                 .query(&[("frame", frame)])
         };

@@ -4,12 +4,14 @@ mod download;
 mod remote;
 mod upload;
 
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use idlegrid_agent::http::{self, CallError, Endpoint};
 use idlegrid_agent::process::note;
-use idlegrid_common::api::{JobChange, JobStatus, Page, Timeline, Traffic};
+use idlegrid_common::api::{JOB_HEADER, JobChange, JobStatus, Page, Timeline, Traffic};
 use idlegrid_common::{Address, Backoff, JobId};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
@@ -26,6 +28,8 @@ pub struct Client {
     endpoint: Endpoint,
     /// The server's address.
     pub url: String,
+    /// The `uid` of each job that has been seen, so that another job with its number is never taken for it.
+    uids: Mutex<HashMap<JobId, String>>,
 }
 
 impl Client {
@@ -33,7 +37,25 @@ impl Client {
         Ok(Self {
             endpoint: Endpoint::new(server, token, &Default::default())?,
             url: server.url.clone(),
+            uids: Mutex::default(),
         })
+    }
+
+    fn uids(&self) -> MutexGuard<'_, HashMap<JobId, String>> {
+        self.uids.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remember(&self, job: &JobStatus) {
+        self.uids().insert(job.id, job.uid.clone());
+    }
+
+    /// A call that reads something of a job. `rest` follows the job's path.
+    fn get_of_job(&self, id: JobId, rest: &str) -> RequestBuilder {
+        let call = self.endpoint.request(Method::GET, &format!("jobs/{id}{rest}"));
+        match self.uids().get(&id) {
+            Some(uid) => call.header(JOB_HEADER, uid),
+            None => call,
+        }
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -118,14 +140,11 @@ impl Client {
     }
 
     async fn status_within(&self, id: JobId, wait: Duration) -> Result<JobStatus, CallError> {
-        let call = self
-            .endpoint
-            .request(Method::GET, &format!("jobs/{id}"))
-            .query(&[("wait", wait.as_secs_f64())]);
-        http::call(call.timeout(wait + REPLY_TIME)).await
+        let call = self.get_of_job(id, "").query(&[("wait", wait.as_secs_f64())]);
+        http::call(call.timeout(wait + REPLY_TIME)).await.inspect(|job| self.remember(job))
     }
 
-    /// `action` is `cancel`, `pause` or `resume`.
+    /// `action` is `cancel`, `pause`, `resume` or `accept`.
     pub async fn act(&self, id: JobId, action: &str) -> Result<JobStatus> {
         http::call(self.request(Method::POST, &format!("jobs/{id}/{action}")))
             .await

@@ -38,6 +38,17 @@ impl Remote {
         Ok(self.client()?.ok_or_else(|| WrongCall(advice.into()))?)
     }
 
+    /// Fails if `--server` is on the command line. A saved login or the environment is merely a default.
+    pub fn refuse_server(&self, why: &str) -> Result<(), WrongCall> {
+        let is_flag = |word: std::ffi::OsString| {
+            word == "--server" || word.as_encoded_bytes().starts_with(b"--server=")
+        };
+        match self.server.is_some() && std::env::args_os().any(is_flag) {
+            true => Err(WrongCall(format!("{why}, and cannot go with --server"))),
+            false => Ok(()),
+        }
+    }
+
     /// `None` if no server is named.
     pub fn client(&self) -> Result<Option<Client>> {
         let given = |text: &Option<String>| {

@@ -154,12 +154,15 @@ pub struct NewToken {
 pub struct NewLink {
     /// What it is for.
     pub name: Owner,
-    /// Whether it is for an admin's own PCs, whose results `spot` does not check.
+    /// Whether it is for an admin's own PCs, which get every job and are hardly checked.
     #[serde(default)]
     pub trusted: bool,
     /// For an admin: whose it is to be. An account of that name is made if there is none.
     #[serde(default)]
     pub volunteer: Option<Owner>,
+    /// Whether that may be an account that is no volunteer's, or whose name has other capitals.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub existing: bool,
     /// For an admin: the site of the PCs that join with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub site: Option<SiteName>,

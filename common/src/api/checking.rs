@@ -17,9 +17,9 @@ pub struct Checking {
     pub trusted: u64,
     /// Not confirmed, and from volunteers.
     pub unchecked: u64,
-    /// Due to be checked, with nobody there to do it.
+    /// Due to be checked, and accepted by the owner without that.
     pub skipped: u64,
-    /// With results that differ, and no majority. The first to arrive is used.
+    /// With results that differ, and no majority. The owner accepted the first to arrive.
     pub disputed: u64,
     /// Computed again, because their host was found wrong.
     pub redone: u64,
@@ -95,8 +95,8 @@ impl Checking {
         let Self { skipped, disputed, unchecked_hosts, .. } = self;
         let skipped = (skipped > 0).then(|| {
             format!(
-                "{skipped} blocks that were due to be checked were not, for want of a second \
-                 volunteer; hosts with no checked block: {unchecked_hosts}"
+                "{skipped} blocks that were due to be checked were accepted without that; \
+                 hosts with no checked block: {unchecked_hosts}"
             )
         });
         let disputed = (disputed > 0).then(|| {

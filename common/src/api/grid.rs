@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Role;
+use super::{Role, given};
+use crate::spec::Hosts;
 
 /// What anybody may know of a grid.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -16,6 +17,9 @@ pub struct GridInfo {
     pub address: String,
     /// What anybody may become without an invitation.
     pub open_signup: Option<Role>,
+    /// Which hosts are given a new job that does not say.
+    #[serde(default)]
+    pub hosts: Hosts,
     /// The files in the folder `downloads` of its data folder.
     pub builds: Vec<Build>,
 }
@@ -44,10 +48,57 @@ pub struct GridSettings {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 0.00001, maximum = 36_500)]
     pub history_days: Option<f64>,
+    /// Which hosts are given a new job that does not say.
+    #[serde(default)]
+    pub hosts: Hosts,
+}
+
+/// A change of some of the grid's settings. What is left out stays.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct SettingsChange {
+    /// What the grid computes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(max_length = 2000)]
+    pub about: Option<String>,
+    /// For how long jobs are kept; with null, for ever.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>, minimum = 0.00001, maximum = 36_500)]
+    pub keep_days: Option<Option<f64>>,
+    /// For how long their histories are; with null, as long as the jobs.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>, minimum = 0.00001, maximum = 36_500)]
+    pub history_days: Option<Option<f64>>,
+    /// Which hosts are given a new job that does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<Hosts>,
+}
+
+impl From<GridSettings> for SettingsChange {
+    fn from(GridSettings { about, keep_days, history_days, hosts }: GridSettings) -> Self {
+        Self {
+            about: Some(about),
+            keep_days: Some(keep_days),
+            history_days: Some(history_days),
+            hosts: Some(hosts),
+        }
+    }
+}
+
+impl GridSettings {
+    /// These settings after a change.
+    pub fn with(self, change: SettingsChange) -> Self {
+        Self {
+            about: change.about.unwrap_or(self.about),
+            keep_days: change.keep_days.unwrap_or(self.keep_days),
+            history_days: change.history_days.unwrap_or(self.history_days),
+            hosts: change.hosts.unwrap_or(self.hosts),
+        }
+    }
 }
 
 /// What the server stores, in bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Storage {
     /// How many jobs there are.
     pub jobs: u64,
@@ -59,4 +110,7 @@ pub struct Storage {
     pub disk: u64,
     /// What is free of it.
     pub free: u64,
+    /// What the admin should do something about.
+    #[serde(default)]
+    pub warning: Option<String>,
 }

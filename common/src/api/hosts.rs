@@ -25,6 +25,9 @@ pub struct HostStatus {
     pub outdated: bool,
     /// The blocks for which its attempt is the accepted one.
     pub blocks: u64,
+    /// What has become of all the blocks that it has sent.
+    #[serde(default)]
+    pub sent: SentBlocks,
     /// What it has earned in jobs that have ended, in 10^9 operations.
     #[serde(default)]
     pub credit: f64,
@@ -63,18 +66,35 @@ pub struct HostStatus {
     pub seen_ms: Option<u64>,
 }
 
+/// The blocks that a host has sent, checks and copies included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SentBlocks {
+    /// Those for which it has its credit.
+    pub paid: u64,
+    /// Those that will be paid when their jobs end.
+    pub pending: u64,
+    /// Those that earn nothing: they were revoked, had been sent before, or were not asked for.
+    pub refused: u64,
+}
+
+impl fmt::Display for SentBlocks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} paid, {} pending, {} refused", self.paid, self.pending, self.refused)
+    }
+}
+
 /// How closely `spot` checks a host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Trust {
-    /// Not at all: it is one of the admin's own.
+    /// Very lightly: it is one of the admin's own.
     #[default]
     Trusted,
-    /// Lightly.
+    /// By a sample of at least 70 blocks.
     Proven,
     /// It has been wrong twice, and gets no work until an admin pardons it.
     Quarantined,
-    /// Heavily.
+    /// By a sample of at least 100 blocks.
     #[serde(other)]
     New,
 }

@@ -19,9 +19,11 @@ pub use self::history::*;
 pub use self::hosts::*;
 pub use self::power::*;
 use crate::protocol::DeviceInfo;
-use crate::spec::{Deadline, JobSpec, Priority};
-use crate::{BlockRange, Digest, HostId, JobId, RangeSet, Round};
+use crate::spec::{Deadline, Hosts, JobSpec, Priority};
+use crate::{BlockRange, Digest, HostId, JobId, RangeSet, Round, Scalar};
 
+/// The header in which a caller may give a job's `uid`.
+pub const JOB_HEADER: &str = "idlegrid-job";
 /// The most that one submission may upload, and the largest result.
 pub const MAX_UPLOAD_BYTES: u64 = 256 << 30;
 
@@ -61,6 +63,10 @@ impl fmt::Display for JobState {
 pub struct JobStatus {
     /// Its id.
     pub id: JobId,
+    /// What tells it from any other job with the same id, as there can be after a restore. A call about the job
+    /// that has this in the header `Idlegrid-Job` gets 410 if the id is now another's.
+    #[serde(default)]
+    pub uid: String,
     /// Its name, or else its main file and its size.
     #[serde(default)]
     pub name: String,
@@ -76,8 +82,18 @@ pub struct JobStatus {
     pub devices: u64,
     /// What was asked for, with the priority that it has now.
     pub spec: JobSpec,
+    /// Which hosts may be given it.
+    #[serde(default)]
+    pub hosts: Hosts,
+    /// Whether it has all its results, and waits for a check that nobody is there to do. Its owner may then
+    /// accept them as they are.
+    #[serde(default)]
+    pub awaits_check: bool,
     /// What its files use that is not drawn, and any reason to doubt its result.
     pub warnings: Vec<String>,
+    /// What was read of each of its arrays and tables.
+    #[serde(default)]
+    pub arrays: Vec<ArraySummary>,
     /// How it was checked, once it is done.
     #[serde(default)]
     pub checking: Option<CheckReport>,
@@ -118,6 +134,34 @@ pub struct JobStatus {
     pub expires_ms: Option<u64>,
 }
 
+/// What was read of an array or a table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ArraySummary {
+    /// Its file.
+    pub file: String,
+    /// The type of its numbers.
+    #[serde(rename = "type")]
+    pub scalar: Scalar,
+    /// Its length along each axis. A table has rows and columns.
+    pub shape: Vec<u64>,
+    /// The names of the columns that were read, up to 64, if it has a heading.
+    pub columns: Vec<String>,
+    /// What was left out, or taken for granted.
+    pub remarks: Vec<String>,
+}
+
+impl fmt::Display for ArraySummary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lengths: Vec<_> = self.shape.iter().map(u64::to_string).collect();
+        let shape = if lengths.is_empty() { "1".into() } else { lengths.join(" x ") };
+        write!(f, "{}: {shape} {}", self.file, self.scalar)?;
+        if !self.columns.is_empty() {
+            write!(f, ", under the heading {}", self.columns.join(", "))?;
+        }
+        self.remarks.iter().try_for_each(|remark| write!(f, "; {remark}"))
+    }
+}
+
 /// What can be changed of a job that has not ended. What is left out stays.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -129,6 +173,9 @@ pub struct JobChange {
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, example = "8h")]
     pub deadline: Option<Option<Deadline>>,
+    /// With `any`, volunteers' hosts may be given it from now on. That cannot be undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<Hosts>,
 }
 
 /// Tells a field that is null from one that is left out.
@@ -145,6 +192,19 @@ pub struct FileStatus {
     pub bytes: u64,
     /// Whether it is whole and checked, so that a job can name it.
     pub stored: bool,
+}
+
+/// A file that has been sent ahead, wholly or in part, and that no job uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Upload {
+    /// The BLAKE3 hash of its contents.
+    pub digest: Digest,
+    /// What it counts for against its account's storage.
+    pub bytes: u64,
+    /// Whether it is whole.
+    pub stored: bool,
+    /// When it was sent, in milliseconds since 1970 (UTC).
+    pub sent_ms: u64,
 }
 
 /// Leases that devices gave up. Their blocks are leased again.

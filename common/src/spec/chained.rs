@@ -93,6 +93,9 @@ pub struct SpawningSpec {
     /// How all of those make one row; by default their sum.
     #[serde(default = "sum")]
     pub reduce: Reduce,
+    /// Lets integers overflow: a sum keeps its lowest 64 bits, and a constant expression may wrap.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wrap: bool,
     /// The most tasks that one iteration spawns.
     #[serde(default = "default_children")]
     pub children: u32,

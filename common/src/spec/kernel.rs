@@ -13,6 +13,7 @@ use crate::{Reduce, Scalar};
 /// The longest loop.
 pub const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
 const MAX_COUNT: u64 = 1 << 17;
+const MAX_COLUMNS: u64 = 4096;
 const MAX_INPUTS: u64 = 32;
 /// The most iterations that one work-item runs in a row.
 pub const MAX_BATCH: u32 = 1024;
@@ -27,8 +28,8 @@ pub const MAX_TIME_LIMIT: u32 = 600;
 pub struct KernelSpec {
     /// The name of the uploaded file that defines `iteration`.
     pub source: String,
-    /// The loop's length.
-    #[serde(deserialize_with = "whole_number")]
+    /// The loop's length. With a sliced input, it is by default the number of its rows.
+    #[serde(default, deserialize_with = "whole_number")]
     pub iterations: u64,
     /// Compile-time constants: numbers, booleans, or lists of numbers.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -38,6 +39,12 @@ pub struct KernelSpec {
     /// Makes one row of all iterations' outputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reduce: Option<Reduce>,
+    /// Lets integers overflow: a sum keeps its lowest 64 bits, and a constant expression may wrap.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub wrap: bool,
+    /// A name for each number of the output, for the first line of a CSV result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headings: Vec<String>,
     /// In a reduction, the most iterations that one work-item runs in a row; by default one in 2^27.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 1024)]
@@ -84,6 +91,36 @@ pub struct InputSpec {
     /// Whether row `i` belongs to iteration `i`, which then sees that row alone.
     #[serde(default)]
     pub slice: bool,
+    /// For a table: the columns to read, in this order. By default all but one that labels the rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Vec<Column>>,
+    /// For a table: whether its first row is a heading. By default it is if it has only words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub header: Option<bool>,
+    /// For a table: its decimal mark. By default its numbers must show which that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decimal: Option<Decimal>,
+}
+
+/// A column of a table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a column's name, or its number from 1")]
+pub enum Column {
+    /// As its heading has it.
+    Name(String),
+    /// From 1.
+    Number(usize),
+}
+
+/// The mark before a number's fraction. The other may group its thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub enum Decimal {
+    /// As in 1.5.
+    #[serde(rename = ".")]
+    Point,
+    /// As in 1,5.
+    #[serde(rename = ",")]
+    Comma,
 }
 
 pub(super) fn default_time_limit() -> u32 {
@@ -104,7 +141,15 @@ pub fn whole_number<'de, D: Deserializer<'de>>(reader: D) -> Result<u64, D::Erro
 
 impl KernelSpec {
     pub(super) fn check(&self) -> Result<(), SpecError> {
-        within("iterations", self.iterations, 1..=MAX_ITERATIONS)?;
+        match self.iterations {
+            0 if self.inputs.iter().any(|input| input.slice) => {}
+            0 => return Err(SpecError(
+                "iterations: give the loop's length, 1 or more, or an input with `slice = true`"
+                    .into(),
+            )),
+            iterations => within("iterations", iterations, 1..=MAX_ITERATIONS)?,
+        }
+        self.check_headings()?;
         within("output.count", self.output.count.into(), 1..=MAX_COUNT)?;
         within("batch", self.batch.unwrap_or(1).into(), 1..=MAX_BATCH.into())?;
         for (key, given, range) in
@@ -120,10 +165,27 @@ impl KernelSpec {
         }
         check_inputs(&self.inputs, self.time_limit)
     }
+
+    fn check_headings(&self) -> Result<(), SpecError> {
+        let (names, count) = (&self.headings, self.output.count as usize);
+        // A spreadsheet would run such a cell as a formula.
+        let is_unsafe = |name: &&String| {
+            name.trim_start().starts_with(['=', '+', '-', '@']) || name.contains(char::is_control)
+        };
+        let cause = match names.iter().find(is_unsafe) {
+            Some(name) => format!("{name:?} starts with =, +, - or @, or has a control character"),
+            None if names.is_empty() || names.len() == count => return Ok(()),
+            None => format!("there are {}, and output.count is {count}", names.len()),
+        };
+        Err(SpecError(format!("headings: {cause}")))
+    }
 }
 
 /// The limits that every owner's kernel has.
 pub(super) fn check_inputs(inputs: &[InputSpec], time_limit: u32) -> Result<(), SpecError> {
     within("the number of inputs", inputs.len() as u64, 0..=MAX_INPUTS)?;
+    for columns in inputs.iter().filter_map(|input| input.columns.as_ref()) {
+        within("the number of columns", columns.len() as u64, 1..=MAX_COLUMNS)?;
+    }
     within("time_limit", time_limit.into(), 1..=MAX_TIME_LIMIT.into())
 }

@@ -82,4 +82,23 @@ impl JobKind {
     pub fn is_custom(&self) -> bool {
         matches!(self, Self::Kernel(_) | Self::Stepped(_) | Self::Spawning(_))
     }
+
+    /// The names of the uploaded files that it mentions.
+    pub fn files(&self) -> Vec<&str> {
+        let (named, inputs): (Vec<Option<&String>>, &[super::InputSpec]) = match self {
+            Self::Render(it) => (vec![Some(&it.scene), it.environment.as_ref()], &[]),
+            Self::Kernel(it) => (vec![Some(&it.source)], &it.inputs),
+            Self::Stepped(it) => (vec![Some(&it.source), Some(&it.initial)], &it.inputs),
+            Self::Spawning(it) => {
+                let roots =
+                    if let super::Roots::File(name) = &it.roots { Some(name) } else { None };
+                (vec![Some(&it.source), roots], &it.inputs)
+            }
+            Self::Heat(it) => (vec![Some(&it.initial), it.mask.as_ref()], &[]),
+            Self::Matmul(it) => (vec![Some(&it.a), Some(&it.b)], &[]),
+            Self::Mandelbrot(_) | Self::Sleep(_) => (Vec::new(), &[]),
+        };
+        let inputs = inputs.iter().map(|input| &input.file);
+        named.into_iter().flatten().chain(inputs).map(String::as_str).collect()
+    }
 }

@@ -77,6 +77,31 @@ pub struct JobSpec {
     /// How results are checked.
     #[serde(default)]
     pub verify: Verify,
+    /// Which hosts may be given the job and its data. By default the grid's setting says, which is `trusted`
+    /// unless an admin has changed it. A job's status has this beside its spec, and not in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<Hosts>,
+}
+
+/// Which hosts may be given a job and its data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Hosts {
+    /// Only the admin's own.
+    #[default]
+    Trusted,
+    /// Volunteers' too. They can read all that they compute on.
+    Any,
+}
+
+impl Hosts {
+    /// To follow "runs on".
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Trusted => "trusted hosts only",
+            Self::Any => "any host, volunteers' too",
+        }
+    }
 }
 
 /// How results are checked.
@@ -85,7 +110,7 @@ pub struct JobSpec {
 pub enum Verify {
     /// Not at all.
     None,
-    /// A secret sample of each host's blocks is computed again. Trusted hosts are left alone.
+    /// A secret sample of each host's blocks is computed again, and a few of each trusted host's.
     #[default]
     Spot,
     /// Every block is computed by two volunteers, and a third breaks a tie.
@@ -104,7 +129,7 @@ macro_rules! parse_by_name {
         }
     )*};
 }
-parse_by_name!(Rule, Placement, CostMap, ToneMap, Verify, KindName, JobState, Role, Format);
+parse_by_name!(Rule, Placement, CostMap, ToneMap, Verify, Hosts, KindName, JobState, Role, Format);
 
 impl From<RenderSpec> for JobSpec {
     fn from(render: RenderSpec) -> Self {
@@ -125,6 +150,7 @@ impl From<JobKind> for JobSpec {
             priority: Priority::default(),
             deadline: None,
             verify: Verify::default(),
+            hosts: None,
         }
     }
 }
@@ -147,6 +173,7 @@ impl JobSpec {
         let priority = take(&mut keys, "priority")?.unwrap_or_default();
         let deadline = take(&mut keys, "deadline")?.flatten();
         let verify = take(&mut keys, "verify")?.unwrap_or_default();
+        let hosts = take(&mut keys, "hosts")?.flatten();
         let kind = match take::<String>(&mut keys, "kind")?.as_deref() {
             Some("render") => JobKind::Render(rest(keys)?),
             Some("kernel") => JobKind::Kernel(rest(keys)?),
@@ -179,6 +206,7 @@ impl JobSpec {
             priority,
             deadline,
             verify,
+            hosts,
         };
         spec.check_policies().map(|()| spec)
     }
@@ -232,6 +260,11 @@ impl JobSpec {
     /// The frames of its result, if that is an animation.
     pub fn frames(&self) -> Option<Frames> {
         if let JobKind::Render(render) = &self.kind { render.animated() } else { None }
+    }
+
+    /// The names of its result's columns, if it gives any.
+    pub fn headings(&self) -> &[String] {
+        if let JobKind::Kernel(kernel) = &self.kind { &kernel.headings } else { &[] }
     }
 
     /// The formats of its result, the default first.

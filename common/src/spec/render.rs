@@ -57,7 +57,10 @@ pub struct RenderSpec {
     /// The name of an uploaded `.hdr` or `.exr` panorama that lights the scene and is its background.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment: Option<String>,
-    /// Multiplies its light, or the daylight of a scene that has no light; by default 1.
+    /// Adds a sky and a sun, as a scene gets anyway if it has no light of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub daylight: bool,
+    /// Multiplies the environment's light, or the daylight; by default 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub environment_strength: Option<f64>,
     /// Turns it about the upward axis, in degrees, anticlockwise seen from above.
@@ -96,9 +99,9 @@ pub struct RenderSpec {
     /// Adds albedo, normal and depth layers to the EXR.
     #[serde(default, skip_serializing_if = "is_default")]
     pub layers: bool,
-    /// Makes the PNG brighter by so many stops.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub exposure: f64,
+    /// Makes the PNG brighter by so many stops. By default it is 0, unless that would be nearly white or black.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<f64>,
     /// How the PNG shows what is brighter than a screen.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tone_map: ToneMap,

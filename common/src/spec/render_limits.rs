@@ -45,7 +45,10 @@ impl RenderSpec {
         between("fov", self.fov, 0.01..=179.0)?;
         between("aperture", self.aperture, 0.0..=LARGE)?;
         between("focus", self.focus, SMALL..=LARGE)?;
-        between("exposure", [self.exposure], -32.0..=32.0)?;
+        if self.daylight && self.environment.is_some() {
+            return Err(SpecError("daylight: the environment is the sky already".into()));
+        }
+        between("exposure", self.exposure, -32.0..=32.0)?;
         between("fps", self.fps, 0.001..=10_000.0)?;
         for (key, name) in [
             ("environment", &self.environment),
@@ -123,7 +126,7 @@ mod tests {
             let message = read(keys).unwrap_err().to_string();
             assert!(message.starts_with(expected), "{message}");
         }
-        let spec = RenderSpec { exposure: f64::NAN, ..RenderSpec::new("a.glb", None, 1) };
+        let spec = RenderSpec { exposure: Some(f64::NAN), ..RenderSpec::new("a.glb", None, 1) };
         assert!(spec.check().unwrap_err().to_string().starts_with("exposure: NaN"));
     }
 

@@ -1,7 +1,8 @@
 // The kernel around the `iteration` of an owner's spawning job; see loop.cl for the names.
 //
 // A block is one work-item. It runs its task, and then what that spawns, depth first. Its result is the
-// number of tasks that are left, whether an iteration spawned too many, the reduced outputs, and those tasks.
+// number of tasks that are left, a bit for an iteration that spawned too many and one for a sum that
+// overflowed, the reduced outputs, and those tasks.
 
 #pragma clang diagnostic error "-Wincompatible-pointer-types"
 #pragma clang diagnostic error "-Wpointer-sign"
@@ -15,6 +16,7 @@ __kernel void ig_loop(__global const uint *restrict ig_params, __global const ui
     IG_TASK ig_task[IG_TASK_COUNT];
     IG_OUT ig_out[IG_COUNT];
     IG_TOTAL ig_so_far[IG_COUNT];
+    uint ig_faults = 0;
     for (uint ig_k = 0; ig_k < IG_RESULT_BYTES; ig_k++) ig_results[ig_k] = 0;
     for (uint ig_k = 0; ig_k < IG_COUNT; ig_k++) ig_so_far[ig_k] = IG_NEUTRAL;
     for (uint ig_k = 0; ig_k < IG_TASK_COUNT; ig_k++) {
@@ -29,11 +31,12 @@ __kernel void ig_loop(__global const uint *restrict ig_params, __global const ui
         iteration((const IG_TASK *)ig_task, ig_out, &ig_left IG_ARGUMENTS);
         for (uint ig_k = 0; ig_k < IG_COUNT; ig_k++) {
             IG_TOTAL ig_a = ig_so_far[ig_k], ig_b = ig_out[ig_k];
+            ig_faults |= IG_OVERFLOWS ? 2 : 0;
             ig_so_far[ig_k] = IG_REDUCED;
         }
     }
     __global uint *ig_head = (__global uint *)ig_results;
-    ig_head[0] = ig_left.ig_count, ig_head[1] = ig_left.ig_room < 0;
+    ig_head[0] = ig_left.ig_count, ig_head[1] = ig_faults | (ig_left.ig_room < 0);
     __global IG_TOTAL *ig_totals = (__global IG_TOTAL *)(ig_head + 2);
     for (uint ig_k = 0; ig_k < IG_COUNT; ig_k++) ig_totals[ig_k] = ig_so_far[ig_k];
 }

@@ -7,7 +7,8 @@
 #define INDEX_BITS 0x3fffffffu
 #define NONE 0xffffffffu
 #define SMOOTH 0x80000000u
-#define MATERIAL_BITS 0x0fffffffu
+#define ONE_SIDED 0x08000000u
+#define MATERIAL_BITS 0x07ffffffu
 
 // The array that starts `start` units after `base`.
 #define SECTION(type, base, start) \

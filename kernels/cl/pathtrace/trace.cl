@@ -6,6 +6,15 @@
 // Boxes are widened by this much, relatively, so that rounding never lets a ray slip past one.
 #define BOX_SLACK 1e-6f
 
+// A face that is hit from behind counts as this many times as far away. Of two that lie back to back, a ray
+// then meets the one that faces it, whatever the rounding.
+#define BEHIND 1.00002f
+
+// What a ray is for. A shadow ray stops at any hit, and a camera's passes the backs of one-sided faces.
+#define SHADOW_RAY 0u
+#define CAMERA_RAY 1u
+#define BOUNCED_RAY 2u
+
 // A ray, with all that the box and triangle tests can work out beforehand.
 typedef struct {
     float enter_scale[3], enter_offset[3], leave_scale[3], leave_offset[3];
@@ -64,7 +73,7 @@ INLINE uint hit_boxes(__global const Node *node, const Probe *probe, float limit
 
 // The watertight test of Woop, Benthin and Wald. Two triangles compute their shared edge from the
 // same two products, and zero counts as inside for both, so no ray passes between them.
-INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const Probe *probe, bool any,
+INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const Probe *probe, uint kind,
                           Sieve *sieve, Hit *hit, uint *lane) {
     __global const Packet *packet = packet_at(scene, index);
     float8 az = RELATIVE(0, 2), bz = RELATIVE(1, 2), cz = RELATIVE(2, 2);
@@ -78,11 +87,19 @@ INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const P
     float8 t = fma8(u, az, fma8(v, bz, w * cz)) * splat8(probe->shear[2]) * inverse;
     lanes &= lanes8(zero < t) & lanes8(t < splat8(hit->t));
     if (!lanes) return false;
-    bool sifted = needs_sifting(packet, lanes, any);
+    bool any = kind == SHADOW_RAY, sifted = needs_sifting(packet, lanes, any);
     if (any && !sifted) return true;
 
     float ts[8], vs[8], ws[8];
     store8(t, ts), store8(v * inverse, vs), store8(w * inverse, ws);
+    uint backs = any ? 0 : lanes & lanes8(inverse * splat8(probe->shear[2]) < zero);
+    for (; backs; backs &= backs - 1) {
+        uint back = lowest_bit(backs);
+        ts[back] *= BEHIND;
+        bool is_unseen = kind == CAMERA_RAY && (packet->material[back] & ONE_SIDED);
+        if (is_unseen || !(ts[back] < hit->t)) lanes ^= 1u << back;
+    }
+    if (!lanes) return false;
     if (sifted) {
         lanes = sift(scene, sieve, index, instance, lanes, vs, ws, any);
         if (!lanes || any) return lanes != 0;
@@ -97,9 +114,10 @@ INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const P
     return true;
 }
 
-// The nearest hit before `limit`; or with `any`, whichever is found first, and only its `triangle`.
+// The nearest hit before `limit`; or for a shadow ray whichever is found first, and only its `triangle`.
 // The `sieve` decides on triangles that a ray may pass through.
-INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limit, bool any, Sieve *sieve) {
+INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limit, uint kind, Sieve *sieve) {
+    bool any = kind == SHADOW_RAY;
     Hit hit = {limit, {0.0f, 0.0f}, NONE, NONE};
     Probe probes[2];
     Probe *probe = probes;
@@ -138,7 +156,7 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
             }
         } else if (next & TAG_LEAF) {
             uint packet = next & INDEX_BITS, lane = 0;
-            if (hit_triangles(scene, packet, instance, probe, any, sieve, &hit, &lane)) {
+            if (hit_triangles(scene, packet, instance, probe, kind, sieve, &hit, &lane)) {
                 hit.triangle = 8 * packet + lane, hit.instance = instance;
                 if (any) return hit;
             }

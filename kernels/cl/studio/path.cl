@@ -109,7 +109,7 @@ INLINE void add_direct_light(const Scene *scene, __global const Params *params, 
         if (!(largest3(light) > 0.0f)) continue;
 
         Sieve sieve = sieve_for(path->sampler, 32 * path->step + way, sample.incoming);
-        if (trace(scene, origin, sample.reach, sample.limit, true, &sieve).triangle != NONE) continue;
+        if (trace(scene, origin, sample.reach, sample.limit, SHADOW_RAY, &sieve).triangle != NONE) continue;
         if (built_for(TRANSMISSION) && sample.limit < FAR) {
             float3 absorption = side > 0.0f ? path->absorption : absorption_behind(path, surface);
             light = dimmed(light, absorption, dot3(sample.reach, sample.incoming));
@@ -152,7 +152,8 @@ INLINE bool scatter(Path *path, const Surface *surface, const Bsdf *bsdf, uint d
 // Follows the path to its next surface. Returns whether it goes on from there.
 INLINE bool extend_path(const Scene *scene, __global const Params *params, Path *path, Glimpse *glimpse) {
     Sieve sieve = sieve_for(path->sampler, 32 * path->step, path->direction);
-    Hit hit = trace(scene, path->origin, path->direction, path->limit, false, &sieve);
+    Hit hit = trace(scene, path->origin, path->direction, path->limit,
+                    path->bounce ? BOUNCED_RAY : CAMERA_RAY, &sieve);
     bool first = built_for(TRANSPARENT | LAYERS) && path->step == 0;
     if (hit.triangle == NONE) {
         if (first && (params->features & TRANSPARENT)) return false;

@@ -6,11 +6,16 @@ use idlegrid_common::spec::Verify;
 use idlegrid_common::{AttemptId, BlockRange, HostId, Likeness, RangeSet, RoundId};
 
 use super::pool::Pool;
-use super::sample::{Author, BLOCKS_PER_CHECK, PLANNED_SHARE};
+use super::sample::{Author, TRUSTED_GAP, sample_size};
 use super::tend::Watch;
-use super::votes::{Verdict, Vote, Votes};
+use super::votes::{Draw, Verdict, Vote, Votes};
 use super::{Checks, Comparison, Delivery, Party, Standing};
 use crate::end_game::block;
+
+/// In a job too small for `TRUSTED_GAP` to reach them, up to this many trusted hosts still have a block
+/// checked, if the job has `BLOCKS_PER_FIRST_CHECK` for each.
+const FIRST_CHECKS: u64 = 8;
+const BLOCKS_PER_FIRST_CHECK: u64 = 25;
 
 /// What blocks need of the devices.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,13 +53,19 @@ pub(crate) struct Ledger {
     pub(super) disputed: RangeSet,
     pub(super) pool: Pool,
     pub(super) comparing: RangeSet,
+    /// Those on which opinions differ, and no more are asked for.
+    pub(super) unsettled: RangeSet,
     /// Hosts that are outvoted again and again, but may not be to blame.
     pub barred: BTreeMap<HostId, Party>,
-    /// All that each volunteer has sent.
+    /// All that each party has sent, and that has not been revoked.
     sent: BTreeMap<Party, RangeSet>,
     pub watch: Watch,
-    quotas: u64,
-    drawn: u64,
+    group_size: u64,
+    /// How many authors are volunteers' hosts under spot checks, and whether one of those has been caught.
+    pub(super) sampled: u64,
+    has_cheat: bool,
+    /// The blocks of trusted hosts that have been drawn.
+    drawn_lightly: u64,
     /// Once no more blocks than this are left, every author's sample is topped up.
     sweep_at: u64,
     pub(super) redone: u64,
@@ -63,7 +74,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(of: RoundId, blocks: u64, checks: Checks, watch: Watch) -> Self {
+    pub fn new(of: RoundId, blocks: u64, group_size: u64, checks: Checks, watch: Watch) -> Self {
         Self {
             of,
             checks,
@@ -76,11 +87,14 @@ impl Ledger {
             disputed: RangeSet::default(),
             pool: Pool::default(),
             comparing: RangeSet::default(),
+            unsettled: RangeSet::default(),
             barred: BTreeMap::new(),
             sent: BTreeMap::new(),
             watch,
-            quotas: 0,
-            drawn: 0,
+            group_size,
+            sampled: 0,
+            has_cheat: false,
+            drawn_lightly: 0,
             sweep_at: blocks / 2,
             redone: 0,
             moves: Vec::new(),
@@ -99,12 +113,35 @@ impl Ledger {
 
     /// Whether nothing more is to be done. From then on the ledger does not change.
     pub fn is_settled(&self) -> bool {
-        self.is_complete() && self.wanted.is_empty() && self.comparing.is_empty()
+        self.is_complete()
+            && [&self.wanted, &self.comparing, &self.unsettled].iter().all(|it| it.is_empty())
     }
 
-    /// Whether any of these blocks wants an opinion, or waits for a comparison.
+    /// Its owner accepts the results as they are: no more opinions are asked for, and no dispute holds it up.
+    pub fn waive(&mut self) {
+        self.checks.verify = Verify::None;
+        let open: Vec<_> = self.wanted.iter().chain(self.unsettled.iter()).collect();
+        for range in open {
+            self.change(range, |_, _| {});
+        }
+    }
+
+    /// What is to be done about some votes.
+    fn outcome(&self, votes: &Votes) -> Verdict {
+        match votes.verdict() {
+            verdict if self.checks.verify != Verify::None => verdict,
+            Verdict::Due | Verdict::Tied | Verdict::Outvoted | Verdict::Unsettled => {
+                Verdict::Unchecked
+            }
+            verdict => verdict,
+        }
+    }
+
+    /// Whether any of these blocks wants an opinion, waits for a comparison, or is in dispute.
     pub fn is_checking(&self, range: BlockRange) -> bool {
-        self.wanted.within(range).chain(self.comparing.within(range)).next().is_some()
+        [&self.wanted, &self.comparing, &self.unsettled]
+            .iter()
+            .any(|it| it.within(range).next().is_some())
     }
 
     /// Takes in an attempt of a host that has this standing.
@@ -122,19 +159,22 @@ impl Ledger {
         let (verify, left) = (self.checks.verify, self.blocks - self.accepted.len());
         let author = self.authors.entry(host).or_insert_with(|| {
             let mut author = Author::new(standing.party(host), left);
-            if verify == Verify::Spot && standing.volunteer.is_some() {
+            if verify == Verify::Spot {
                 author.start_sampling(self.checks.key, self.of, host, standing);
-                self.quotas += author.quota;
+                self.sampled += u64::from(author.quota > 0);
             }
             author
         });
         if is_void {
             author.put_on_probation();
+            self.has_cheat |= author.quota > 0;
         }
         author.give(&accepted);
         let is_drawn =
             verify == Verify::Quorum || (verify == Verify::Spot && author.is_on_probation);
-        let (needs_runs, party) = (is_drawn || author.quota > 0, author.party);
+        let draw = if is_drawn { Draw::Required } else { Draw::No };
+        let needs_runs = is_drawn || author.quota > 0;
+        let party = author.party;
         let vote = Vote { attempt: Some(id), host, party, is_accepted: true };
         for part in accepted.iter() {
             self.accepted.insert(part);
@@ -143,17 +183,56 @@ impl Ledger {
                 self.fill(part);
             }
             if !self.runs.is_empty() {
-                self.cast(part, vote, Some(is_drawn));
+                self.cast(part, vote, Some(draw));
             }
         }
         for part in delivery.checks.iter().filter(|_| !is_void) {
             self.cast(part, Vote { is_accepted: false, ..vote }, None);
         }
-        if standing.volunteer.is_some() {
+        if standing.volunteer.is_some() || self.is_quorum() {
             self.sent.entry(party).or_default().insert(range);
         }
-        if self.quotas > 0 && !accepted.is_empty() {
+        if verify == Verify::Spot && !accepted.is_empty() {
+            if !needs_runs {
+                self.draw_lightly(vote, &accepted);
+            }
             self.draw(host);
+        }
+    }
+
+    /// Has one of the blocks checked that a trusted host has just given, if that is due.
+    fn draw_lightly(&mut self, vote: Vote, blocks: &RangeSet) {
+        let first_checks = FIRST_CHECKS.min(self.blocks / BLOCKS_PER_FIRST_CHECK / self.group_size);
+        let is_due = self.authors.len() as u64 <= first_checks;
+        // A check that is drawn near the end would hold the job up.
+        let is_early = self.accepted.len() < self.blocks - self.blocks / 10;
+        let most = (self.blocks / TRUSTED_GAP).max(first_checks);
+        let is_first = self.authors.get(&vote.host).is_some_and(|author| author.drawn == 0);
+        let has_room = (is_due && is_first) || (is_early && self.drawn_lightly < most);
+        let author = self.authors.get_mut(&vote.host).filter(|_| has_room);
+        if let Some(position) =
+            author.and_then(|it| it.draw_lightly(blocks, self.group_size, is_due))
+        {
+            self.drawn_lightly += 1;
+            self.fill(block(position));
+            self.cast(block(position), vote, Some(Draw::Optional));
+        }
+    }
+
+    /// Enlarges every sample, since a volunteer's host has been caught.
+    pub(super) fn on_cheat(&mut self, host: HostId) {
+        if self.authors.get(&host).is_some_and(|author| author.quota > 0) && !self.has_cheat {
+            self.has_cheat = true;
+            self.sweep_at = u64::MAX;
+            self.draw(host);
+        }
+    }
+
+    /// Has all that volunteers have given checked, as far as second opinions are at hand.
+    pub(super) fn draw_all(&mut self) {
+        let sampled = self.authors.values().filter(|author| author.quota > 0);
+        for range in sampled.flat_map(|author| author.given.iter()).collect::<Vec<_>>() {
+            self.change(range, |_, votes| votes.draw = votes.draw.max(Draw::Optional));
         }
     }
 
@@ -168,11 +247,11 @@ impl Ledger {
         self.sent.get(&party).map_or_else(|| blocks.clone(), |sent| blocks.difference(sent))
     }
 
-    pub(super) fn cast(&mut self, range: BlockRange, vote: Vote, is_drawn: Option<bool>) {
+    pub(super) fn cast(&mut self, range: BlockRange, vote: Vote, draw: Option<Draw>) {
         let (of, mut notes, mut authors) = (self.of, Vec::new(), Vec::new());
-        let has_referee = self.has_referee();
+        let has_referee = self.checks.server_can_compute;
         self.change(range, |range, votes| {
-            votes.is_drawn = is_drawn.unwrap_or(votes.is_drawn);
+            votes.draw = draw.unwrap_or(votes.draw);
             votes.has_referee = has_referee;
             authors.extend(votes.accepted().filter(|own| own.party != vote.party));
             let compare =
@@ -194,10 +273,16 @@ impl Ledger {
         if outcome.is_empty() && asked.other.is_none() {
             self.checks.server_can_compute = false;
             self.change(asked.range, |_, votes| votes.remove(|vote| vote.party == Party::Server));
+            for range in self.disputed.iter().collect::<Vec<_>>() {
+                self.change(range, |_, votes| votes.has_referee = false);
+            }
         }
     }
 
     fn draw(&mut self, host: HostId) {
+        if self.sampled == 0 {
+            return;
+        }
         let left = self.blocks - self.accepted.len();
         let hosts: Vec<_> = match left <= self.sweep_at {
             true => self.authors.keys().copied().collect(),
@@ -206,15 +291,11 @@ impl Ledger {
         if left <= self.sweep_at {
             self.sweep_at = left / 2;
         }
-        let most = self.blocks / BLOCKS_PER_CHECK;
-        let scale = (PLANNED_SHARE * most as f64 / self.quotas as f64).min(1.0);
+        let size = sample_size(self.blocks, self.sampled, self.has_cheat);
         for host in hosts {
-            let room = most.saturating_sub(self.drawn);
             let author = self.authors.get_mut(&host);
-            for position in author.map(|author| author.draw(left, scale, room)).unwrap_or_default()
-            {
-                self.drawn += 1;
-                self.change(block(position), |_, votes| votes.is_drawn = true);
+            for position in author.map(|author| author.draw(left, size)).unwrap_or_default() {
+                self.change(block(position), |_, votes| votes.draw = Draw::Required);
             }
         }
     }
@@ -253,7 +334,7 @@ impl Ledger {
         }
         for part in self.runs_in(range).map(|(part, _)| part).collect::<Vec<_>>() {
             let Some((_, mut votes)) = self.runs.remove(&part.start) else { continue };
-            let (before, author) = (votes.verdict(), votes.accepted());
+            let author = votes.accepted();
             change(part, &mut votes);
             let author = author.or(votes.accepted());
             while let Verdict::Wrong(vote) = votes.verdict() {
@@ -262,22 +343,24 @@ impl Ledger {
                 votes.remove(|other| *other == vote);
             }
             if let Some(author) = author {
-                self.place(part, author, (before, votes.verdict()));
+                self.place(part, author, self.outcome(&votes));
             }
             self.runs.insert(part.start, (part.end, votes));
         }
     }
 
-    fn place(&mut self, part: BlockRange, author: Vote, (before, after): (Verdict, Verdict)) {
+    fn place(&mut self, part: BlockRange, author: Vote, after: Verdict) {
+        let was_wanted = self.wanted.covers(part);
         let mark =
             |set: &mut RangeSet, is_in| if is_in { set.insert(part) } else { set.remove(part) };
         mark(&mut self.wanted, after.wants_opinion());
         mark(&mut self.disputed, matches!(after, Verdict::Tied | Verdict::Outvoted));
         mark(&mut self.comparing, after == Verdict::Comparing);
-        if after.wants_opinion() && !before.wants_opinion() {
+        mark(&mut self.unsettled, after == Verdict::Unsettled);
+        if after.wants_opinion() && !was_wanted {
             self.pool.insert(author, part);
             self.moves.push((part, Place::Opinion));
-        } else if before.wants_opinion() && !after.wants_opinion() {
+        } else if was_wanted && !after.wants_opinion() {
             self.pool.remove(author, part);
             self.moves.push((part, Place::Nothing));
         }
@@ -292,7 +375,10 @@ impl Ledger {
     pub(super) fn revoke(&mut self, host: HostId, blocks: RangeSet) {
         for range in blocks.iter() {
             self.accepted.remove(range);
-            self.authors.entry(host).and_modify(|author| author.given.remove(range));
+            if let Some(author) = self.authors.get_mut(&host) {
+                author.given.remove(range);
+                self.sent.entry(author.party).and_modify(|sent| sent.remove(range));
+            }
             self.moves.push((range, Place::Result));
         }
         self.redone += blocks.len();

@@ -2,7 +2,7 @@
 
 use idlegrid_common::{BlockRange, HostId, Likeness, RangeSet, RoundId};
 
-use super::votes::{Vote, Votes};
+use super::votes::{Draw, Vote, Votes};
 use super::{Comparison, Delivery, FORGIVEN_AFTER, Ledger, Note, Ruling, Standing};
 use crate::{Effect, Fault, Scheduler};
 
@@ -13,8 +13,8 @@ const RECORDED_AT_ONCE: usize = 4096;
 const BARRING_CONVICTIONS: u32 = 2;
 
 impl Ledger {
-    /// Voids a host's opinions, and revokes its results, except those that another party has
-    /// confirmed bit for bit. An opinion that is in dispute stays, to be judged.
+    /// Voids a host's opinions, and revokes its results, except those that the server, a trusted host
+    /// or two volunteers have confirmed bit for bit. One volunteer may be its friend. An opinion that is in dispute stays, to be judged.
     fn look_back(&mut self, host: HostId) {
         let Some(author) = self.authors.get_mut(&host) else { return };
         author.put_on_probation();
@@ -30,10 +30,8 @@ impl Ledger {
                 let vote = votes.votes[at];
                 if votes.likenesses_of(&vote).any(|likeness| !likeness.agrees()) {
                     votes.votes[at] = Vote { is_accepted: false, ..vote };
-                } else if vote.is_accepted
-                    && votes.likenesses_of(&vote).any(|l| l == Likeness::Same)
-                {
-                    votes.is_drawn = true;
+                } else if vote.is_accepted && votes.is_borne_out(&vote) {
+                    votes.draw = Draw::Required;
                 } else {
                     votes.remove(|other| *other == vote);
                     votes.is_closed = false;
@@ -42,13 +40,14 @@ impl Ledger {
         }
         let unseen = self.authors[&host].given.difference(&voted);
         self.revoke(host, unseen);
+        self.on_cheat(host);
     }
 }
 
 impl Scheduler {
     /// What a host's word is worth now.
     pub fn standing(&self, host: HostId) -> Standing {
-        self.standings.get(&host).copied().unwrap_or_default()
+        self.standings.get(&host).copied().unwrap_or(Standing::UNKNOWN)
     }
 
     pub(crate) fn on_stored(&mut self, of: RoundId, deliveries: &[Delivery]) {
@@ -146,7 +145,7 @@ impl Scheduler {
     }
 
     fn strike(&mut self, host: HostId, blocks: u64) {
-        let standing = self.standings.entry(host).or_default();
+        let standing = self.standings.entry(host).or_insert(Standing::UNKNOWN);
         standing.passed = 0;
         standing.strikes += blocks;
         standing.mismatches += blocks;

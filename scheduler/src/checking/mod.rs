@@ -12,11 +12,13 @@ mod sample;
 mod tend;
 mod votes;
 
+use idlegrid_common::spec::Verify;
 use idlegrid_common::{AccountId, AttemptId, BlockRange, Digest, HostId, RangeSet, RoundId};
 
 pub(crate) use self::ledger::{Ledger, Note, Place};
 pub use self::report::{Findings, HostFindings};
 pub(crate) use self::tend::Watch;
+pub use self::tend::{SERVER_BLOCK_LIMIT, Stall};
 
 /// A host is proven once this many of its blocks have been confirmed.
 const PROVEN_AFTER: u64 = 500;
@@ -29,16 +31,17 @@ pub const QUARANTINE_STRIKES: u64 = 2;
 #[derive(Clone, Copy, Debug)]
 pub struct Checks {
     /// How many of them.
-    pub verify: idlegrid_common::spec::Verify,
+    pub verify: Verify,
     /// Whether the server can compute its blocks.
     pub server_can_compute: bool,
     /// Picks the blocks. It is secret, and the same after a restart.
     pub key: Digest,
 }
 
-impl Default for Checks {
-    fn default() -> Self {
-        Self { verify: Default::default(), server_can_compute: false, key: Digest::of(b"") }
+impl Checks {
+    /// Nothing is checked.
+    pub fn none() -> Self {
+        Self { verify: Verify::None, server_can_compute: false, key: Digest::of(b"") }
     }
 }
 
@@ -56,6 +59,10 @@ pub struct Standing {
 }
 
 impl Standing {
+    /// That of a host which the scheduler has not been told about: a new one, of a volunteer with no account.
+    pub(crate) const UNKNOWN: Self =
+        Self { volunteer: Some(AccountId(u64::MAX)), passed: 0, strikes: 0, mismatches: 0 };
+
     /// Whether it is checked lightly.
     pub fn is_proven(self) -> bool {
         self.passed >= PROVEN_AFTER
@@ -103,7 +110,8 @@ pub struct Judgement {
     pub accepted: RangeSet,
     /// Those on which it is a second opinion. Only the scheduler can ask for one, or friends would check each other.
     pub checks: RangeSet,
-    /// How many earn credit: all those, and any end-game copies that the device was asked for.
+    /// How many earn credit: those, and any end-game copies that the device was asked for, unless its
+    /// volunteer has sent them before.
     pub earned: u64,
 }
 

@@ -98,7 +98,8 @@ impl Ledger {
 
     /// How many more parties should see an author's work, and whether this one is new to it.
     fn witnesses_missing(&self, author: HostId, party: Party) -> (u64, bool) {
-        let Some(author) = self.authors.get(&author) else { return (0, true) };
+        let author = self.authors.get(&author).filter(|it| matches!(it.party, Party::Volunteer(_)));
+        let Some(author) = author else { return (0, true) };
         let checks = if author.drawn > 0 { author.drawn } else { author.given.len() };
         let needed = (2 + checks / CHECKS_PER_WITNESS).min(MAX_WITNESSES).min(self.watch.witnesses);
         (needed.saturating_sub(author.witnesses.len() as u64), !author.witnesses.contains(&party))

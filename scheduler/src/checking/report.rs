@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use idlegrid_common::api::Checking;
 use idlegrid_common::{BlockRange, HostId};
 
-use super::votes::Verdict;
+use super::votes::{Draw, Verdict};
 use super::{Ledger, Party};
 
 /// The cheat for whom the odds are given spoils one block in this many.
@@ -49,7 +49,8 @@ impl Ledger {
             match votes.verdict() {
                 Verdict::Confirmed => {
                     checking.checked += blocks;
-                    *sampled.entry(own.host).or_default() += blocks * u64::from(votes.is_drawn);
+                    *sampled.entry(own.host).or_default() +=
+                        blocks * u64::from(votes.draw != Draw::No);
                     for vote in &votes.votes {
                         match hosts.get_mut(&vote.host).filter(|_| vote.party != Party::Server) {
                             Some(host) if vote.is_accepted => host.checked += blocks,
@@ -61,7 +62,7 @@ impl Ledger {
                 Verdict::Unsettled | Verdict::Tied | Verdict::Outvoted => {
                     checking.disputed += blocks
                 }
-                _ if votes.is_drawn => checking.skipped += blocks,
+                _ if votes.draw == Draw::Required => checking.skipped += blocks,
                 _ => {}
             }
         }

@@ -1,29 +1,46 @@
-//! Checks that no volunteer is there to do: the server does them, or they are given up.
+//! Checks that no host is there to do. The server does them if it can. Otherwise an optional one is given
+//! up, and a required one holds the job up.
 
 use std::time::Duration;
 
 use idlegrid_common::{BlockRange, RangeSet, RoundId};
 
-use super::votes::{Verdict, Vote, Votes};
+use super::votes::{Draw, Verdict, Vote, Votes};
 use super::{Comparison, Ledger, Note, Party};
 use crate::end_game::block;
 use crate::{Effect, Scheduler};
 
 /// How often a round with checks outstanding is looked at.
 const TICK: Duration = Duration::from_millis(500);
-/// The server computes a round's blocks for this long, and for this share of the round's age,
+/// The server computes no more of a job once one block has taken it this long.
+pub const SERVER_BLOCK_LIMIT: Duration = Duration::from_secs(10);
+/// Unless a round waits for it, the server computes its blocks for this long, and for this share of its age,
 const FIRST_BUDGET: Duration = Duration::from_secs(2);
 const BUDGET_SHARE: f64 = 0.05;
-/// but no longer than this. A dispute may take as much again.
+/// but no longer than this.
 const MAX_BUDGET: Duration = Duration::from_secs(60);
 /// A complete round waits a tick, or this share of its age, for checks to reach more parties.
 const WITNESS_WAIT_SHARE: f64 = 0.01;
-/// It gives up on checks once none has come in for a lease's timeout, and the time of so many blocks.
+/// A complete round that has only trusted hosts' results waits no longer than this for their checks.
+const TRUSTED_WAIT: Duration = Duration::from_millis(250);
+/// A round is checked in full if its devices could do all of it again in this time.
+const CHEAP_ROUND: Duration = Duration::from_secs(2);
+/// It stops counting on the hosts that are online once no check has come in for a lease's timeout, and the
+/// time of so many blocks.
 const PATIENCE_IN_BLOCKS: f64 = 8.0;
 /// Hosts state their own speed, and may be busy with other jobs. Neither adds more than this.
 const MAX_EXTRA_PATIENCE: Duration = Duration::from_secs(1800);
 /// How many disputes are looked at in one event.
 const DISPUTES_CONSIDERED: usize = 16;
+
+/// Why a round that has all its results cannot end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    /// So many blocks must be checked, and nobody is there to do it.
+    Unchecked(u64),
+    /// Hosts disagree on so many, and nobody is there to settle it.
+    Disputed(u64),
+}
 
 /// A round's clock, as far as checking goes.
 pub(crate) struct Watch {
@@ -38,8 +55,10 @@ pub(crate) struct Watch {
     refereeing: u32,
     asked_at: Duration,
     spent: Duration,
-    /// Only a volunteer who is not there could take the round further.
-    pub is_stalled: bool,
+    /// Only a host that is not there could take the round further.
+    is_stalled: bool,
+    /// Whether it has been asked if the round is cheap to check in full.
+    was_priced: bool,
     tick: Option<Duration>,
 }
 
@@ -55,6 +74,7 @@ impl Watch {
             asked_at: now,
             spent: Duration::ZERO,
             is_stalled: false,
+            was_priced: false,
             tick: None,
         }
     }
@@ -96,18 +116,28 @@ struct Outlook<'a> {
     patience: Duration,
     /// When any round last had a block accepted.
     busy_at: Duration,
+    /// Whether its devices could do all of it again in little time.
+    is_cheap: bool,
     /// Where the server looks first for a block to compute, so that it favours no part of the loop.
     start: u64,
 }
 
 impl Ledger {
-    /// Whether the server can still settle a dispute.
-    pub(super) fn has_referee(&self) -> bool {
-        self.checks.server_can_compute
-            && self.watch.spent < self.watch.budget(self.watch.delivered_at) + MAX_BUDGET
+    /// Why it cannot end, if only a newcomer or its owner can change that.
+    pub fn stall(&self) -> Option<Stall> {
+        let disputed = self.disputed.len() + self.unsettled.len();
+        let is_stalled = self.watch.is_stalled || (self.wanted.is_empty() && disputed > 0);
+        (is_stalled && self.is_complete()).then(|| match disputed {
+            0 => Stall::Unchecked(self.wanted.len()),
+            _ => Stall::Disputed(disputed),
+        })
     }
 
-    fn tend(&mut self, Outlook { now, has_newcomer, parties, patience, busy_at, start }: Outlook) {
+    fn tend(&mut self, outlook: Outlook) {
+        let Outlook { now, has_newcomer, parties, patience, busy_at, is_cheap, start } = outlook;
+        if self.is_complete() && !std::mem::replace(&mut self.watch.was_priced, true) && is_cheap {
+            self.draw_all();
+        }
         let is_queued = self.unleased() > 0;
         let (is_complete, watch) = (self.is_complete(), &mut self.watch);
         watch.completed_at = is_complete.then(|| watch.completed_at.unwrap_or(now));
@@ -122,48 +152,57 @@ impl Ledger {
         if parties <= self.barred.len() as u64 {
             self.barred.clear();
         }
+        // The round does not wait long for a check that it can do without.
+        let is_late = match self.sampled {
+            0 => self.watch.completed_at.is_some_and(|since| now >= since + TRUSTED_WAIT),
+            _ => is_complete && idle >= if is_queued { 2 * TICK } else { patience },
+        };
+        let is_stuck = |votes: &Votes| is_overdue || !has_newcomer(votes);
+        let has_referee = self.checks.server_can_compute;
+        let is_out_of_time = is_complete && self.watch.spent >= self.watch.budget(now);
+        let is_given_up = |votes: &Votes| match votes.verdict() {
+            Verdict::Due if votes.draw == Draw::Required => false,
+            Verdict::Due => is_late || (is_stuck(votes) && (!has_referee || is_out_of_time)),
+            _ => is_stuck(votes) && !has_referee && !votes.is_closed,
+        };
+        // Before the end only disputes are closed, since looking at every check would take long.
+        let (blocks, most) = match is_complete && self.comparing.is_empty() && !self.is_quorum() {
+            true if is_late || parties < 3 => (&self.wanted, usize::MAX),
+            _ => (&self.disputed, DISPUTES_CONSIDERED),
+        };
+        let runs = self.runs_of(blocks).filter(|(_, votes)| !votes.is_closed).take(most);
+        let closed = runs.filter(|(_, votes)| !is_quiet && is_given_up(votes));
+        for range in closed.map(|run| run.0).collect::<RangeSet>().iter() {
+            self.change(range, |_, votes| votes.is_closed = true);
+        }
+
         if self.watch.refereeing > 0 {
             return;
         }
-
-        let is_stuck = |votes: &Votes| is_overdue || !has_newcomer(votes);
         if let Some(position) = self.for_the_server(now, start, &is_stuck) {
             self.watch.asked_at = now;
             return self.cast(block(position), Vote::SERVER, None);
         }
-        let gives_up = is_complete && !self.is_quorum() && self.comparing.is_empty();
-        let mut runs = self.runs_of(if gives_up { &self.wanted } else { &self.disputed });
-        let most =
-            if gives_up && (is_overdue || parties < 3) { usize::MAX } else { DISPUTES_CONSIDERED };
-        let stuck = runs.by_ref().take(most).filter(|(_, votes)| !is_quiet && is_stuck(votes));
-        let closed = stuck.filter(|(_, votes)| match votes.verdict() {
-            Verdict::Due => true,
-            verdict => !self.has_referee() && (gives_up || verdict == Verdict::Outvoted),
-        });
-        let closed: RangeSet = closed.map(|run| run.0).collect();
-        drop(runs);
-        closed.iter().for_each(|range| self.change(range, |_, votes| votes.is_closed = true));
-        let is_stalled = self.runs_of(&self.wanted).next().is_some_and(|run| !has_newcomer(run.1));
+        let is_stalled = self.runs_of(&self.wanted).next().is_some_and(|run| is_stuck(run.1));
         self.watch.is_stalled = is_stalled && is_complete && !is_quiet && idle >= 2 * TICK;
     }
 
-    /// A block for the server to compute, if its budget allows: before anybody is blamed, or where
-    /// there is nobody else.
+    /// A block for the server to compute: before anybody is blamed, or where there is nobody else.
     fn for_the_server(
         &mut self,
         now: Duration,
         start: u64,
         is_stuck: &dyn Fn(&Votes) -> bool,
     ) -> Option<u64> {
-        let (budget, spent) = (self.watch.budget(now), self.watch.spent);
-        if !self.has_referee() {
+        if !self.checks.server_can_compute {
             return None;
         }
         let dispute = (self.runs_of(&self.disputed).take(DISPUTES_CONSIDERED))
             .find(|(_, votes)| votes.verdict() == Verdict::Outvoted || is_stuck(votes))
             .map(|run| run.0.start);
-        // Half is kept for the end, so that the last blocks are as likely to be checked as the first.
-        if dispute.is_some() || spent >= budget / if self.is_complete() { 1 } else { 2 } {
+        // It keeps to its budget until the round waits for it. A quorum would have it compute every block.
+        let is_awaited = self.is_complete() && !self.is_quorum();
+        if dispute.is_some() || (self.watch.spent >= self.watch.budget(now) && !is_awaited) {
             return dispute;
         }
         let from = |blocks: &RangeSet| {
@@ -187,7 +226,10 @@ impl Scheduler {
         if let Some(tick) = round.ledger.watch.tick.take() {
             self.round_timers.remove(&(tick, of));
         }
-        let has_business = |ledger: &Ledger| !ledger.wanted.is_empty() || !ledger.barred.is_empty();
+        let has_business = |ledger: &Ledger| {
+            let is_to_be_priced = ledger.is_complete() && !ledger.watch.was_priced;
+            is_to_be_priced || !ledger.wanted.is_empty() || !ledger.barred.is_empty()
+        };
         round.ledger.watch.is_stalled = false;
         if round.is_running() && has_business(&round.ledger) {
             let (classes, needs) = (&self.classes, round.needs);
@@ -201,10 +243,16 @@ impl Scheduler {
                 has_newcomer: &|votes| classes.parties(&needs).any(|party| is_new(party, votes)),
                 parties: classes.party_count(&needs),
                 patience: self.timing.lease_timeout + pace,
+                is_cheap: round.ledger.blocks as f64
+                    <= round.crew.total_rate() * CHEAP_ROUND.as_secs_f64(),
                 start: self.random.next_u64() % round.ledger.blocks,
             });
-            round.ledger.watch.tick = Some(self.now + TICK);
-            self.round_timers.insert((self.now + TICK, of));
+            if has_business(&round.ledger) {
+                let given_up = round.ledger.watch.completed_at.map(|since| since + TRUSTED_WAIT);
+                let tick = given_up.filter(|&at| at > self.now).unwrap_or(self.now + TICK);
+                round.ledger.watch.tick = Some(tick);
+                self.round_timers.insert((tick, of));
+            }
             self.change_round(of, |_| ());
             self.to_offer.insert(of);
             if self.follow_up(of) {

@@ -40,7 +40,7 @@ pub(super) enum Verdict {
     Tied,
     Outvoted,
     Wrong(Vote),
-    /// The results differ, and no more will come.
+    /// The results differ, and no more will be asked for. Only the job's owner can end that.
     Unsettled,
 }
 
@@ -50,14 +50,24 @@ impl Verdict {
     }
 }
 
+/// Whether an accepted result is to be checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Draw {
+    #[default]
+    No,
+    /// If a second opinion is at hand.
+    Optional,
+    /// The job waits for one.
+    Required,
+}
+
 /// At most one vote for each party.
 #[derive(Clone, Default)]
 pub(super) struct Votes {
     pub votes: Vec<Vote>,
     likenesses: Vec<(Pair, Option<Likeness>)>,
-    /// The accepted result is one that is to be checked.
-    pub is_drawn: bool,
-    /// Nobody else is to be asked.
+    pub draw: Draw,
+    /// Nobody else is there to be asked.
     pub is_closed: bool,
     /// The server could have the last word, so no number of hosts has it.
     pub has_referee: bool,
@@ -80,12 +90,12 @@ impl Votes {
     pub fn add(&mut self, vote: Vote) -> Vec<Pair> {
         if vote.is_accepted {
             self.remove(|earlier| earlier.party == vote.party);
-            self.is_closed = false;
         } else if self.has_heard(vote.party)
             || (self.votes.len() > MAX_VOTES && vote != Vote::SERVER)
         {
             return Vec::new();
         }
+        self.is_closed = false;
         let pairs: Vec<_> = self.votes.iter().filter_map(|other| pair(&vote, other)).collect();
         self.likenesses.extend(pairs.iter().map(|&pair| (pair, None)));
         self.votes.reserve_exact(1);
@@ -109,6 +119,12 @@ impl Votes {
         self.votes.iter().filter_map(|other| self.likeness(vote, other))
     }
 
+    /// Whether the server, a trusted host or two volunteers have the same bits as a vote.
+    pub fn is_borne_out(&self, vote: &Vote) -> bool {
+        let same = self.votes.iter().filter(|it| self.likeness(vote, it) == Some(Likeness::Same));
+        same.map(|it| if matches!(it.party, Party::Volunteer(_)) { 1 } else { 2 }).sum::<u32>() >= 2
+    }
+
     fn likeness(&self, a: &Vote, b: &Vote) -> Option<Likeness> {
         let pair = pair(a, b)?;
         self.likenesses.iter().find(|(known, _)| *known == pair)?.1
@@ -126,15 +142,26 @@ impl Votes {
         camps.max().unwrap_or(0) as isize - (self.votes.len() - against().count()) as isize
     }
 
+    /// A volunteer's vote that every trusted host contradicts, unless one of those is clearly outvoted.
+    fn against_trusted(&self) -> Option<Vote> {
+        let trusted = || self.votes.iter().filter(|vote| matches!(vote.party, Party::Trusted(_)));
+        trusted().next()?;
+        let loses = |vote: &&Vote| {
+            trusted()
+                .all(|other| self.differ(vote, other) && self.margin_against(other) < SURE_MARGIN)
+        };
+        self.votes.iter().find(loses).copied()
+    }
+
     pub fn verdict(&self) -> Verdict {
         let count = self.votes.len();
         if self.accepted().is_none() {
             return Verdict::Open;
         } else if count == 1 {
-            return if self.is_drawn && !self.is_closed {
-                Verdict::Due
-            } else {
-                Verdict::Unchecked
+            return match self.draw {
+                Draw::Required => Verdict::Due,
+                Draw::Optional if !self.is_closed => Verdict::Due,
+                _ => Verdict::Unchecked,
             };
         } else if self.likenesses.iter().any(|(_, likeness)| likeness.is_none()) {
             return Verdict::Comparing;
@@ -145,8 +172,11 @@ impl Votes {
         let margins = self.votes.iter().map(|vote| (self.margin_against(vote), *vote));
         let is_final = self.is_closed || count >= MAX_VOTES;
         let none_agree = || self.likenesses.iter().flat_map(|known| known.1).all(|l| !l.agrees());
-        let is_hopeless = || is_final || (count >= HOPELESS_VOTES && none_agree());
+        let is_hopeless = || count >= MAX_VOTES || (count >= HOPELESS_VOTES && none_agree());
         let waits = self.has_referee && !self.is_closed;
+        if let Some(vote) = self.against_trusted().filter(|_| is_final && !waits) {
+            return Verdict::Wrong(vote);
+        }
         match margins.max_by_key(|&(margin, _)| margin) {
             Some((margin @ 1.., vote)) if !waits && (is_final || margin >= SURE_MARGIN) => {
                 Verdict::Wrong(vote)
@@ -166,10 +196,11 @@ mod tests {
 
     /// Each result is a number, and two agree if they are at most 1 apart. The first is accepted.
     fn votes(results: &[u64]) -> Votes {
-        let mut votes = Votes { is_drawn: true, ..Votes::default() };
+        let mut votes = Votes { draw: Draw::Required, ..Votes::default() };
         for at in 0..results.len() as u64 {
             let (attempt, host) = (Some(AttemptId(at)), HostId(at));
-            let vote = Vote { attempt, host, party: Party::Trusted(host), is_accepted: at == 0 };
+            let party = Party::Volunteer(idlegrid_common::AccountId(at));
+            let vote = Vote { attempt, host, party, is_accepted: at == 0 };
             for (a, b) in votes.add(vote) {
                 let apart = results[a.0 as usize].abs_diff(results[b.unwrap().0 as usize]);
                 votes.learn((a, b), if apart <= 1 { Likeness::Close } else { Likeness::Different });
@@ -191,6 +222,16 @@ mod tests {
         assert_eq!(votes(&[5, 0, 0, 5]).verdict(), Verdict::Tied);
         assert_eq!(loser(&votes(&[5, 0, 5, 5, 5])), Some(1));
         assert_eq!(loser(&Votes { is_closed: true, ..votes(&[0, 5, 5]) }), Some(0));
+    }
+
+    #[test]
+    fn with_nobody_else_to_ask_a_trusted_host_wins_a_tie_and_two_volunteers_stay_tied() {
+        for results in [&[5, 0][..], &[5, 0, 0]] {
+            let mut votes = Votes { is_closed: true, ..votes(results) };
+            votes.votes[0].party = Party::Trusted(HostId(0));
+            assert!(matches!(votes.verdict(), Verdict::Wrong(vote) if vote.host == HostId(1)));
+        }
+        assert_eq!(Votes { is_closed: true, ..votes(&[5, 0]) }.verdict(), Verdict::Tied);
     }
 
     #[test]

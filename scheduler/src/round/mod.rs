@@ -99,7 +99,7 @@ impl RoundState {
             is_chained,
             most_blocks: if spawned.is_some() { MAX_CARRIED } else { u64::MAX },
             free,
-            ledger: Ledger::new(of, count, checks, watch),
+            ledger: Ledger::new(of, count, group_size.max(1), checks, watch),
             is_finished: false,
             frames: frames.map(|frames| FrameState::new(frames, &costs)),
             costs,
@@ -276,7 +276,7 @@ impl RoundState {
             time_left: team
                 .map_or_else(|| self.time_left(), |team| team.time_left(now))
                 .filter(|_| !self.is_paused),
-            lacks_volunteer: self.ledger.watch.is_stalled,
+            stall: self.ledger.stall(),
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::host::Truth;
 use super::scenario::{HostSpec, Scenario};
-use crate::{Comparison, Delivery, Judgement, Ruling, Standing};
+use crate::{Comparison, Delivery, Judgement, Ruling, SERVER_BLOCK_LIMIT, Standing};
 
 /// What checking achieved in one run.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -117,7 +117,10 @@ impl<'a> Store<'a> {
                 seconds += truth.cost(BlockRange::new(at, at + 1)) / speed;
             }
         }
-        (runs, Duration::from_secs_f64(seconds.min(super::scenario::HORIZON)))
+        match Duration::try_from_secs_f64(seconds) {
+            Ok(time) if time <= SERVER_BLOCK_LIMIT => (runs, time),
+            _ => (Vec::new(), SERVER_BLOCK_LIMIT),
+        }
     }
 
     pub fn rule(&mut self, ruling: Ruling) {

@@ -22,6 +22,8 @@ pub struct Crowd {
     pub spoils: f64,
     /// Whether all have earned trust on earlier jobs.
     pub is_proven: bool,
+    /// Whether the hosts are the admin's own, and no volunteers'.
+    pub is_trusted: bool,
     /// Whether the kernel is built in, so that the server can compute blocks.
     pub is_built_in: bool,
 }
@@ -48,7 +50,7 @@ impl Crowd {
                 } else {
                     window
                 }],
-                volunteer: Some(index),
+                volunteer: (!self.is_trusted).then_some(index),
                 passed: if self.is_proven { 1000 } else { 0 },
                 spoils: if index < self.cheats { self.spoils } else { 0.0 },
                 ..HostSpec::default()

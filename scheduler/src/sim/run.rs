@@ -172,7 +172,7 @@ impl World<'_> {
             spec.online.len() > host.window as usize + usize::from(host.session.is_some())
         };
         let is_alone = self.fruitless_calls > 0 || self.agenda.is_empty();
-        let waits = is_alone && self.scheduler.progress(of).is_some_and(|own| own.lacks_volunteer);
+        let waits = is_alone && self.scheduler.progress(of).is_some_and(|own| own.stall.is_some());
         match self.has_failed {
             true => Some("the job fails: its results have no majority"),
             false => (waits && !self.hosts.iter().zip(&self.scenario.hosts).any(will_come))

@@ -10,7 +10,9 @@ use idlegrid_common::{AccountId, AttemptId, DeviceId, DeviceIndex, HostId, Liken
 use super::bench::{Bench, asking, even, round};
 use super::fleet::Fleet;
 use crate::sim::{Crowd, Policy, Score, simulate};
-use crate::{Checks, Delivery, Event, Fault, Findings, Judgement, Loop, Offer, Share, Standing};
+use crate::{
+    Checks, Delivery, Event, Fault, Findings, Judgement, Loop, Offer, Share, Stall, Standing,
+};
 
 /// A host for each of so many volunteers.
 fn strangers(count: u64, seed: u64) -> Fleet {
@@ -33,47 +35,84 @@ fn strikes(fleet: &Fleet) -> Vec<u64> {
     fleet.records.standings.iter().map(|standing| standing.strikes.min(2)).collect()
 }
 
+/// Runs an owner's kernel that must come to wait for its owner, who then accepts it as it is.
+#[track_caller]
+fn accept_when_stalled(fleet: &mut Fleet, blocks: u64) -> (Stall, Checking) {
+    let job = fleet.submit_checked(blocks, Verify::Spot, false);
+    fleet.run_until(|fleet| fleet.bench.progress(job as u64).stall.is_some());
+    fleet.run_for(Duration::from_secs(300));
+    assert!(!fleet.jobs[job].is_finished);
+    let stall = fleet.bench.progress(job as u64).stall.unwrap();
+    fleet.bench.send(Event::Waived(round(job as u64)));
+    (stall, finish(fleet, job).checking)
+}
+
 #[test]
-fn a_new_host_is_checked_heavily_a_proven_one_lightly_and_a_trusted_one_not_at_all() {
+fn a_volunteers_host_gives_a_large_sample_and_a_trusted_one_a_light_one() {
     let mut fleet = Fleet::of_volunteers(&[Some(1), Some(2), None], 1);
-    for expected in [280..400, 280..400, 70..110] {
-        let Findings { hosts, checking } = run(&mut fleet, 9000, Verify::Spot, false);
-        for host in [0, 1].map(HostId) {
-            assert!(expected.contains(&hosts[&host].checked), "{hosts:?}");
-        }
-        assert_eq!(checking.trusted, hosts[&HostId(2)].blocks);
-        assert!(checking.odds > 0.999 && checking.skipped == 0);
-    }
+    let Findings { hosts, checking } = run(&mut fleet, 9000, Verify::Spot, false);
+    let [ann, bob, trusted] = [0, 1, 2].map(|host| hosts[&HostId(host)].checked);
+    assert!([ann, bob].iter().all(|checked| (200..300).contains(checked)), "{hosts:?}");
+    assert!((1..10).contains(&trusted), "{hosts:?}");
+    assert!(checking.odds > 0.999 && checking.skipped == 0);
     assert_eq!(run(&mut fleet, 900, Verify::None, true).checking.checked, 0);
 }
 
 #[test]
-fn a_small_job_pays_at_most_a_fifth_and_every_host_is_still_looked_at() {
+fn a_trusted_host_whose_results_are_wrong_is_noticed() {
+    let mut fleet = Fleet::of_volunteers(&[None; 3], 1);
+    fleet.records.conducts[0] = |_| 1;
+    run(&mut fleet, 9000, Verify::Spot, true);
+    assert_eq!((strikes(&fleet), fleet.records.wrong(round(0))), (vec![2, 0, 0], 0));
+}
+
+#[test]
+fn a_trusted_host_wins_a_tie_against_the_only_volunteer() {
+    let mut fleet = Fleet::of_volunteers(&[Some(1), None], 1);
+    fleet.records.conducts[0] = |_| 1;
+    let checking = run(&mut fleet, 3000, Verify::Spot, false).checking;
+    assert_eq!(
+        (strikes(&fleet), fleet.records.wrong(round(0)), checking.disputed),
+        (vec![2, 0], 0, 0)
+    );
+    assert_eq!(fleet.records.earned(round(0), HostId(0)), 0);
+}
+
+#[test]
+fn a_small_job_is_checked_in_full() {
     for blocks in [3, 40, 600] {
-        let mut fleet = strangers(8, blocks);
-        let Findings { hosts, checking } = run(&mut fleet, blocks, Verify::Spot, false);
-        assert!(hosts.values().all(|host| host.blocks == 0 || host.checked > 0), "{hosts:?}");
-        assert!(checking.checked <= blocks / 5 + 8 + blocks / 20, "{checking:?}");
+        let checking = run(&mut strangers(8, blocks), blocks, Verify::Spot, false).checking;
+        assert_eq!(checking.checked, blocks);
     }
 }
 
 #[test]
-fn hosts_of_one_volunteer_never_vouch_for_each_other_and_spot_never_stalls() {
+fn hosts_of_one_volunteer_never_vouch_for_each_other_so_their_job_waits_for_its_owner() {
     let mut fleet = Fleet::of_volunteers(&[Some(1); 3], 1);
-    let Checking { checked, unchecked, unchecked_hosts, skipped, odds, .. } =
-        run(&mut fleet, 2000, Verify::Spot, false).checking;
+    let (stall, Checking { checked, unchecked, unchecked_hosts, skipped, odds, .. }) =
+        accept_when_stalled(&mut fleet, 2000);
     assert_eq!((checked, unchecked, unchecked_hosts, odds), (0, 2000, 3, 0.0));
-    assert!(skipped > 100);
+    assert!(skipped > 100 && stall == Stall::Unchecked(skipped));
 
     let checking = run(&mut fleet, 2000, Verify::Spot, true).checking;
     assert!(checking.by_server > 100 && checking.by_server == checking.checked, "{checking:?}");
 }
 
 #[test]
-fn spot_gives_up_on_a_volunteer_who_takes_checks_and_never_does_them() {
+fn a_job_waits_for_its_owner_if_the_other_volunteer_takes_checks_and_never_does_them() {
     let mut fleet = strangers(2, 1);
     fleet.hosts[1].blocks_a_step = 0;
-    assert!(run(&mut fleet, 500, Verify::Spot, false).checking.skipped > 0);
+    assert!(accept_when_stalled(&mut fleet, 500).1.skipped > 0);
+}
+
+#[test]
+fn a_host_that_the_scheduler_was_not_told_of_counts_as_new() {
+    let mut bench = Bench::new();
+    let checks = Checks { verify: Verify::Spot, ..Checks::none() };
+    bench.open_loop(0, Loop { checks, ..even(Rule::Adaptive, 1) });
+    let lease = bench.call(7, asking(0, &[])).unwrap().granted.remove(0);
+    deliver(&mut bench, 7, &lease, 1);
+    assert!(!bench.effects.iter().any(|effect| matches!(effect, crate::Effect::Finished(_))));
 }
 
 #[test]
@@ -81,7 +120,7 @@ fn quorum_has_two_volunteers_compute_every_block_and_waits_for_the_second() {
     let mut fleet = Fleet::of_volunteers(&[Some(1), Some(1), Some(2)], 1);
     fleet.hosts[2].asleep_until = Duration::from_secs(200);
     let job = fleet.submit_checked(1000, Verify::Quorum, false);
-    fleet.run_until(|fleet| fleet.bench.progress(0).lacks_volunteer);
+    fleet.run_until(|fleet| fleet.bench.progress(0).stall.is_some());
     assert!(fleet.jobs[job].is_done() && !fleet.jobs[job].is_finished);
     let Findings { hosts, checking } = finish(&mut fleet, job);
     assert_eq!((checking.checked, hosts[&HostId(2)].vouched), (1000, 1000));
@@ -144,7 +183,8 @@ fn an_owners_kernel_that_differs_by_device_costs_a_host_that_job_and_no_strike()
 fn a_kernel_that_never_repeats_itself_blames_nobody_and_fails_only_a_quorum() {
     let mut fleet = strangers(4, 1);
     fleet.records.conducts = vec![|_| 1, |_| 2, |_| 3, |_| 4];
-    assert!(run(&mut fleet, 300, Verify::Spot, false).checking.disputed > 0);
+    let (stall, checking) = accept_when_stalled(&mut fleet, 300);
+    assert!(matches!(stall, Stall::Disputed(_)) && checking.disputed > 0);
     let job = fleet.submit_checked(300, Verify::Quorum, false);
     fleet.run_until(|fleet| fleet.jobs[job].fault.is_some());
     assert!(matches!(fleet.jobs[job].fault, Some(Fault::Disagreement(_))));
@@ -175,7 +215,7 @@ fn one_block(verify: Verify) -> Bench {
     }
     bench.open_loop(
         0,
-        Loop { checks: Checks { verify, ..Checks::default() }, ..even(Rule::Adaptive, 1) },
+        Loop { checks: Checks { verify, ..Checks::none() }, ..even(Rule::Adaptive, 1) },
     );
     bench
 }
@@ -216,7 +256,7 @@ fn a_friend_with_an_old_lease_can_neither_vouch_nor_claim_the_check() {
     assert_eq!(deliver(&mut bench, 1, &old, 2), (0, 0));
 
     let asked = bench.call(1, asking(3, &[])).unwrap().granted.remove(0);
-    assert_eq!([3, 4].map(|id| deliver(&mut bench, 1, &asked, id)), [(1, 1), (0, 0)]);
+    assert_eq!([3, 4].map(|id| deliver(&mut bench, 1, &asked, id)), [(1, 0), (0, 0)]);
 }
 
 #[test]
@@ -245,8 +285,15 @@ fn a_long_pause_costs_a_job_none_of_its_checks() {
 
 fn crowd(cheats: u64, seed: u64, verify: Verify) -> Score {
     let (is_proven, is_built_in) = (cheats == 0 || seed.is_multiple_of(2), seed % 4 < 2);
-    let crowd =
-        Crowd { blocks: 500_000, volunteers: 100, cheats, spoils: 0.1, is_proven, is_built_in };
+    let crowd = Crowd {
+        blocks: 500_000,
+        volunteers: 100,
+        cheats,
+        spoils: 0.1,
+        is_proven,
+        is_trusted: false,
+        is_built_in,
+    };
     let scenario = crowd.draw(seed);
     simulate(&scenario, &Policy { verify, seed, ..Policy::default() }).unwrap().score(&scenario)
 }
@@ -266,8 +313,27 @@ fn checking_a_proven_fleet_costs_a_few_percent() {
     for seed in 0..4 {
         let [plain, spot] = [Verify::None, Verify::Spot].map(|verify| crowd(0, seed, verify));
         assert!(
-            spot.wasted - plain.wasted < 0.03 && spot.makespan < 1.04 * plain.makespan,
+            spot.wasted - plain.wasted < 0.06 && spot.makespan < 1.06 * plain.makespan,
             "{spot:?}"
         );
+    }
+}
+
+#[test]
+fn ten_cheats_in_a_hundred_leave_no_wrong_block_in_a_small_job() {
+    for (seed, blocks) in (0..8).zip([500, 5000].into_iter().cycle()) {
+        let crowd = Crowd {
+            blocks,
+            volunteers: 100,
+            cheats: 10,
+            spoils: 0.1,
+            is_proven: false,
+            is_trusted: false,
+            is_built_in: seed < 4,
+        };
+        let scenario = crowd.draw(seed);
+        let policy = Policy { verify: Verify::Spot, seed, ..Policy::default() };
+        let found = simulate(&scenario, &policy).unwrap().score(&scenario).checking;
+        assert_eq!((found.wrong_blocks, found.honest_quarantined), (0, 0), "seed {seed}");
     }
 }

@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use idlegrid_common::protocol::{Failure, SyncRequest};
 use idlegrid_common::spec::Rule;
-use idlegrid_common::{Abilities, ByteSize, Capacity, Custom, Lack, Needs, RangeSet};
+use idlegrid_common::{Abilities, ByteSize, Capacity, Custom, HostId, Lack, Needs, RangeSet};
 
 use super::bench::{Bench, asking, blocks, claim, even, round};
 use crate::end_game::first_block;
-use crate::{Effect, Fault, Loop};
+use crate::{Effect, Event, Fault, Loop, Standing};
 
 fn willing() -> Abilities {
     Abilities { custom: Custom::Runs, doubles: true, ..Abilities::default() }
@@ -54,6 +54,7 @@ fn a_job_waits_for_a_device_that_can_run_it_says_what_is_missing_and_holds_up_no
 /// Has each of `failing` give up a lease, and returns the verdict.
 fn verdict(hosts: u64, failing: u64, count: u64, in_build: bool) -> Option<Fault> {
     let mut bench = Bench::new();
+    (0..hosts).for_each(|host| bench.send(Event::Met(HostId(host), Standing::default())));
     bench.open_loop(1, custom(count));
     let leases: Vec<_> =
         (0..hosts).map(|host| bench.lease(host, asking_as(willing(), 0))).collect();

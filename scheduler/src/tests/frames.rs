@@ -44,7 +44,7 @@ fn frames_end_in_turn_all_through_the_job_and_no_host_waits_between_them() {
 #[test]
 fn a_frame_waits_for_its_quorum_and_ends_again_if_its_host_is_caught_later() {
     let checked = |verify| Loop {
-        checks: Checks { verify, server_can_compute: true, ..Checks::default() },
+        checks: Checks { verify, server_can_compute: true, ..Checks::none() },
         ..animation(Rule::Adaptive, 20, 100, None)
     };
     let mut fleet = Fleet::of_volunteers(&[Some(1), Some(2), Some(3)], 1);

@@ -11,16 +11,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
 use idlegrid_apps::Content;
 use idlegrid_common::Digest;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
 use object_store::path::Path as Key;
 use object_store::{
-    ClientConfigKey, GetOptions, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart,
+    ClientConfigKey, GetOptions, GetResult, ObjectStore, ObjectStoreExt, RetryConfig,
+    WriteMultipart,
 };
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use url::Url;
 
 /// A larger file goes up in parts of this size, or in as many as S3 allows.
@@ -30,6 +32,9 @@ const PARTS_AT_ONCE: usize = 4;
 /// Callers try again themselves.
 const RETRIES: usize = 2;
 const RETRY_TIME: Duration = Duration::from_secs(10);
+/// The client's limit on silence also runs while it sends, so an upload has a limit of its own: a minute,
+/// and the time that its bytes take at this rate.
+const SLOWEST_BYTES_A_SECOND: u64 = 16 << 10;
 
 pub struct Bucket {
     /// `s3://BUCKET/PREFIX`.
@@ -38,6 +43,8 @@ pub struct Bucket {
     client: AmazonS3,
     /// It never repeats a call, since the first might arrive after the second has been answered.
     deleter: AmazonS3,
+    /// It has no limit on silence.
+    uploader: AmazonS3,
     spent: RwLock<HashMap<Digest, u64>>,
 }
 
@@ -54,8 +61,7 @@ impl Bucket {
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
             .with_disable_bulk_delete(true)
-            .with_config(Setting::Client(ClientConfigKey::Timeout), "1day")
-            .with_config(Setting::Client(ClientConfigKey::ReadTimeout), "60s");
+            .with_config(Setting::Client(ClientConfigKey::Timeout), "1day");
         let mut has_role = false;
         for (name, value) in url.query_pairs() {
             match (&*name, &*value) {
@@ -73,15 +79,16 @@ impl Bucket {
         let endpoints = [Setting::Endpoint, Setting::S3Endpoint];
         let mut endpoints = endpoints.iter().filter_map(|key| builder.get_config_value(key));
         let is_plain = endpoints.any(|endpoint| endpoint.starts_with("http:"));
-        let build = |max_retries| {
-            let retry =
-                RetryConfig { max_retries, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
-            builder.clone().with_allow_http(is_plain).with_retry(retry).build()
+        let build = |max_retries, retry_timeout, silence| {
+            let retry = RetryConfig { max_retries, retry_timeout, ..RetryConfig::default() };
+            let builder = builder.clone().with_allow_http(is_plain).with_retry(retry);
+            builder.with_config(Setting::Client(ClientConfigKey::ReadTimeout), silence).build()
         };
         Ok(Self {
             name: format!("s3://{bucket}/{prefix}"),
-            client: build(RETRIES)?,
-            deleter: build(0)?,
+            client: build(RETRIES, RETRY_TIME, "60s")?,
+            deleter: build(0, RETRY_TIME, "60s")?,
+            uploader: build(RETRIES, Duration::from_secs(24 * 3600), "1day")?,
             prefix,
             spent: RwLock::default(),
         })
@@ -110,13 +117,20 @@ impl Bucket {
 
     /// Returns once it is durable.
     pub async fn upload(&self, digest: Digest, content: Content) -> Result<()> {
+        let limit = Duration::from_secs(60 + content.length / SLOWEST_BYTES_A_SECOND);
+        timeout(limit, self.send(digest, content))
+            .await
+            .context("an upload to the bucket has stalled")?
+    }
+
+    async fn send(&self, digest: Digest, content: Content) -> Result<()> {
         let key = self.key(digest);
         if content.length <= PART_BYTES {
             let bytes = spawn_blocking(move || content.bytes()).await??;
-            return Ok(self.client.put(&key, bytes.into()).await.map(drop)?);
+            return Ok(self.uploader.put(&key, bytes.into()).await.map(drop)?);
         }
         let size = PART_BYTES.max(content.length.div_ceil(MOST_PARTS));
-        let upload = self.client.put_multipart(&key).await?;
+        let upload = self.uploader.put_multipart(&key).await?;
         let mut parts = WriteMultipart::new_with_chunk_size(upload, size as usize);
         let sending = async {
             for start in (0..content.length).step_by(size as usize) {
@@ -152,7 +166,20 @@ impl Bucket {
         range: Option<Range<u64>>,
     ) -> Result<Option<BoxStream<'static, Result<Bytes>>>> {
         let found = self.client.get_opts(key, GetOptions::new().with_range(range)).await;
-        Ok(super::if_found(found)?.map(|found| found.into_stream().err_into().boxed()))
+        let download = |found: GetResult| Download {
+            client: self.client.clone(),
+            key: key.clone(),
+            rest: found.range.clone(),
+            pieces: found.into_stream(),
+            breaks: 0,
+        };
+        Ok(super::if_found(found)?
+            .map(|found| stream::try_unfold(download(found), Download::next).boxed()))
+    }
+
+    /// Where a file is that is no blob.
+    pub fn file(&self, name: &str) -> (&dyn ObjectStore, Key) {
+        (&self.client, self.prefix.clone().join(name))
     }
 
     pub async fn delete(&self, key: &Key) -> Result<()> {
@@ -161,5 +188,36 @@ impl Bucket {
 
     pub fn list(&self) -> BoxStream<'static, object_store::Result<object_store::ObjectMeta>> {
         self.client.list(Some(&self.prefix))
+    }
+}
+
+/// A download that goes on from where it was cut.
+struct Download {
+    client: AmazonS3,
+    key: Key,
+    rest: Range<u64>,
+    pieces: BoxStream<'static, object_store::Result<Bytes>>,
+    /// How often it has been cut since it last got anywhere.
+    breaks: usize,
+}
+
+impl Download {
+    async fn next(mut self) -> Result<Option<(Bytes, Self)>> {
+        while !self.rest.is_empty() {
+            match self.pieces.next().await {
+                Some(Ok(piece)) => {
+                    self.rest.start += piece.len() as u64;
+                    return Ok(Some((piece, Self { breaks: 0, ..self })));
+                }
+                Some(Err(error)) if self.breaks >= RETRIES => return Err(error.into()),
+                None if self.breaks >= RETRIES => return Err(anyhow!("{} ends early", self.key)),
+                _ => {
+                    let options = GetOptions::new().with_range(Some(self.rest.clone()));
+                    self.pieces = self.client.get_opts(&self.key, options).await?.into_stream();
+                    self.breaks += 1;
+                }
+            }
+        }
+        Ok(None)
     }
 }

@@ -3,7 +3,7 @@
 //! Whoever writes or looks up a blob holds it until that row is stored. A blob is condemned before the
 //! store is asked whether anything uses it, and a hold from then on reprieves it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -25,6 +25,8 @@ pub(super) struct Holds {
 struct State {
     counts: HashMap<Digest, usize>,
     condemned: Option<Digest>,
+    /// Blobs that have been written lately. The rows that were to name them may never have been stored.
+    written: HashSet<Digest>,
 }
 
 /// A blob that is not deleted while this lasts.
@@ -70,6 +72,19 @@ impl Blobs {
         *state.counts.entry(digest).or_default() += 1;
         state.condemned.take_if(|condemned| *condemned == digest);
         Held { digest, holds: self.holds.clone() }
+    }
+
+    /// The same for one that is about to be written.
+    pub(super) fn hold_new(&self, digest: Digest) -> Held {
+        let held = self.hold(digest);
+        self.holds.state().written.insert(digest);
+        held
+    }
+
+    /// Blobs that have been written since the last call, and that nobody holds any more.
+    pub fn take_written(&self) -> Vec<Digest> {
+        let State { written, counts, .. } = &mut *self.holds.state();
+        written.extract_if(|digest| !counts.contains_key(digest)).collect()
     }
 
     /// Returns false if the blob is held. Only one is condemned at a time.
@@ -124,6 +139,7 @@ mod tests {
     async fn a_blob_outlives_any_hold_that_overlaps_its_trial() {
         let folder = tempfile::tempdir().unwrap();
         let blobs = Blobs::open(None, folder.path(), false).await.unwrap();
+        blobs.clear_drafts().unwrap();
         let delete = async || blobs.delete_condemned(async |_, _| {}).await.unwrap();
         let held = blobs.put("x".into()).await.unwrap();
         let (digest, second) = (held.digest, blobs.hold(held.digest));

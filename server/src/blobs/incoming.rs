@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use bytes::Bytes;
@@ -65,15 +66,37 @@ impl Write for Partial {
 
 impl Partial {
     /// `None` if another call has it.
-    fn open(path: &Path) -> Result<Option<Self>> {
+    fn open(path: &Path, hashers: &Hashers) -> Result<Option<Self>> {
         let file = File::options().create(true).read(true).append(true).open(path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => return Ok(None),
             locked => locked?,
         }
-        let mut hasher = blake3::Hasher::new();
-        hasher.update_reader(&file)?;
+        let length = file.metadata()?.len();
+        let mut hasher = hashers.take(path).filter(|it| it.count() == length).unwrap_or_default();
+        if hasher.count() != length {
+            hasher.update_reader(&file)?;
+        }
         Ok(Some(Self { file, hasher }))
+    }
+}
+
+/// The hashes so far of the files that have lately had a piece, so that the next piece does not read them again.
+#[derive(Default)]
+pub(super) struct Hashers(Mutex<Vec<(PathBuf, blake3::Hasher)>>);
+
+impl Hashers {
+    const KEPT: usize = 64;
+
+    fn take(&self, path: &Path) -> Option<blake3::Hasher> {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.iter().position(|(own, _)| own == path).map(|at| all.remove(at).1)
+    }
+
+    fn put(&self, path: PathBuf, hasher: blake3::Hasher) {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.truncate(Self::KEPT - 1);
+        all.insert(0, (path, hasher));
     }
 }
 
@@ -90,6 +113,10 @@ impl Blobs {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
             facts => Ok(facts?.len()),
         }
+    }
+
+    pub fn drop_partial(&self, sender: AccountId, digest: Digest) {
+        fs::remove_file(self.partial(sender, digest)).ok();
     }
 
     /// Deletes the beginnings that have lapsed, for as long as it runs.
@@ -114,8 +141,8 @@ impl Blobs {
     ) -> Result<FileStatus, Refusal> {
         let path = self.partial(sender, digest);
         let opening = spawn_blocking({
-            let path = path.clone();
-            move || Partial::open(&path)
+            let (path, hashers) = (path.clone(), Arc::clone(&self.hashers));
+            move || Partial::open(&path, &hashers)
         });
         let partial = opening.await.map_err(anyhow::Error::from)??;
         let partial = partial.ok_or(Refusal::Unavailable("another call is sending this file"))?;
@@ -130,7 +157,9 @@ impl Blobs {
         });
         let Partial { file: _lock, hasher } = pour(body, partial).await?;
         if hasher.count() < size {
-            return Ok(FileStatus { bytes: hasher.count(), stored: false });
+            let bytes = hasher.count();
+            self.hashers.put(path, hasher);
+            return Ok(FileStatus { bytes, stored: false });
         }
         if hasher.finalize() != digest.0 {
             fs::remove_file(&path).map_err(anyhow::Error::from)?;

@@ -12,6 +12,10 @@ use object_store::{ObjectMeta, ObjectStore};
 use super::Blobs;
 
 impl Blobs {
+    pub async fn is_empty(&self) -> Result<bool> {
+        Ok(self.list(Duration::ZERO).await?.is_empty())
+    }
+
     /// The size of every blob that is at least this old.
     pub async fn list(&self, age: Duration) -> Result<HashMap<Digest, u64>> {
         match &self.bucket {

@@ -3,6 +3,7 @@
 
 mod bucket;
 mod cache;
+mod claim;
 mod holds;
 mod incoming;
 mod inventory;
@@ -47,19 +48,27 @@ pub struct Blobs {
     is_durable: bool,
     piece_bytes: usize,
     holds: Holds,
+    hashers: Arc<incoming::Hashers>,
 }
 
 impl Blobs {
     /// Opens the store at `place`, or else inside the data folder, for the holder of that folder's lock.
     pub async fn open(place: Option<&str>, data: &Path, is_durable: bool) -> Result<Self> {
         let (folder, bucket) = locate(place, data)?;
-        // Copies are never synced, so a power cut may have damaged any.
-        fs::remove_dir_all(if bucket.is_some() { folder.clone() } else { folder.join(DRAFTS) })
-            .ok();
-        ([DRAFTS, PARTIAL].iter().try_for_each(|name| fs::create_dir_all(folder.join(name))))
-            .and_then(|()| incoming::drop_stale(&folder.join(PARTIAL)))
+        fs::create_dir_all(&folder)
             .with_context(|| format!("cannot keep blobs in {}", folder.display()))?;
         Self::new(&folder, bucket, is_durable).await
+    }
+
+    /// Deletes what an earlier start left half made. It must come before any write, and only once the store is
+    /// known to be this grid's.
+    pub fn clear_drafts(&self) -> Result<()> {
+        let folder = &*self.folder;
+        // A bucket's copies are never synced, so a power cut may have damaged any.
+        fs::remove_dir_all(if self.bucket.is_some() { folder.into() } else { self.drafts() }).ok();
+        ([DRAFTS, PARTIAL].iter().try_for_each(|name| fs::create_dir_all(folder.join(name))))
+            .and_then(|()| incoming::drop_stale(&folder.join(PARTIAL)))
+            .with_context(|| format!("cannot keep blobs in {}", folder.display()))
     }
 
     /// The same store, only to be read, while its server may be running.
@@ -83,6 +92,7 @@ impl Blobs {
             is_durable,
             piece_bytes: PIECE_BYTES,
             holds: Holds::default(),
+            hashers: Arc::default(),
         })
     }
 
@@ -119,7 +129,7 @@ impl Blobs {
         let content = Content::from(contents);
         let (content, digest) =
             spawn_blocking(|| content.digest().map(|digest| (content, digest))).await??;
-        let held = self.hold(digest);
+        let held = self.hold_new(digest);
         match self.bucket_for(digest).await {
             Some(bucket) => bucket.upload(digest, content).await?,
             None => self.put_in_folder(digest, content.bytes()?).await?,
@@ -136,7 +146,7 @@ impl Blobs {
             self.flush(draft.to_path_buf()).await??;
         }
         let (blobs, digest) = (self.clone(), hashing.await??);
-        let held = self.hold(digest);
+        let held = self.hold_new(digest);
         if let Some(bucket) = self.bucket_for(digest).await
             && !(matches!(place, Place::File(_))
                 && bucket.size(digest).await? == Some(content.length))

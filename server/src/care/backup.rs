@@ -1,7 +1,6 @@
 //! A backup is a data folder of its own, with SQLite and a folder of blobs, whatever it was made from.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
@@ -12,15 +11,21 @@ use crate::Places;
 use crate::blobs::Blobs;
 use crate::cluster::share_secrets;
 use crate::data_folder::{
-    ADMIN_TOKEN, DATABASE, DataFolder, JOIN_LINK, LOCAL_URL, TLS_CERTIFICATE, TLS_KEY,
+    ADMIN_TOKEN, DATABASE, DataFolder, GRID_ID, JOIN_LINK, LOCAL_URL, TLS_CERTIFICATE, TLS_KEY,
+    random_key, read,
 };
-use crate::store::{self, Dialect, FORMAT, Snapshot, Store, require_empty, while_pinned};
+use crate::identity::new_claim;
+use crate::store::{
+    self, CopyOptions, Dialect, FORMAT, Snapshot, Store, names, require_empty, while_pinned,
+};
 
 /// A folder that has it may be written over.
 const MARK: &str = "backup.txt";
 const MARK_TEXT: &str =
     "This is a backup of an idlegrid, for `idlegrid restore`. It holds the grid's secrets.";
 const SECRETS: [&str; 4] = [ADMIN_TOKEN, JOIN_LINK, TLS_KEY, TLS_CERTIFICATE];
+/// The claim of a restore that is under way, by which a second try knows the blob store for its own.
+const RESTORING: &str = "restoring";
 const UNFINISHED: &str = "unfinished.db";
 
 /// Copies a grid as it is at one instant. An earlier backup in the folder stays whole until this one is, and
@@ -39,6 +44,13 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
             "{} has no {ADMIN_TOKEN}; give a server's own data folder, so that the grid's secrets are saved too",
             places.data.display()
         );
+        let id = snapshot.value(names::GRID_ID).await?;
+        ensure!(
+            is_of_same_grid(target, id.as_deref(), &places.data)?,
+            "{} holds the backup of another grid. If this server has lost its data, restore that backup; \
+             otherwise give a new folder",
+            target.display()
+        );
         let folder = DataFolder::open(target)?;
         folder.keep(MARK, MARK_TEXT)?;
         let (draft, needed) = (folder.path.join(UNFINISHED), snapshot.blobs().await?);
@@ -46,13 +58,17 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
             fs::remove_file(folder.path.join(leftover)).ok();
         }
         let mut report = Report::of(&mut snapshot, needed.len()).await?;
-        snapshot.copy_to(&store::sqlite_url(&draft)).await?;
+        snapshot.copy_to(&store::sqlite_url(&draft), CopyOptions::default()).await?;
         snapshot.close().await?;
 
         let blobs = Blobs::open(None, &folder.path, true).await?;
+        blobs.clear_drafts()?;
         report.test_blobs(needed.iter().copied(), |blob| blobs.copy_from(&source, blob)).await?;
-        copy_secrets(&places.data, &folder)?;
+        copy_files(&SECRETS, &places.data, &folder)?;
         fs::rename(draft, folder.path.join(DATABASE))?;
+        if let Some(id) = id {
+            folder.keep(GRID_ID, &id)?;
+        }
         // The earlier backup's blobs must not go before its database has.
         #[cfg(unix)]
         fs::File::open(&folder.path)?.sync_all()?;
@@ -63,8 +79,34 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
     .await
 }
 
+/// Whether a folder has no finished backup, or one of the grid that has this id and data folder.
+fn is_of_same_grid(backup: &Path, id: Option<&str>, data: &Path) -> Result<bool> {
+    if !backup.join(DATABASE).exists() {
+        return Ok(true);
+    }
+    if let Some(saved) = read(backup, GRID_ID)? {
+        return Ok(id == Some(&saved));
+    }
+    // A backup from before grids had ids is known by its secrets.
+    for name in SECRETS {
+        if read(backup, name)?.is_some() && read(backup, name)? == read(data, name)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// What a restore may do.
+#[derive(Clone, Copy, Default)]
+pub struct Restoration {
+    /// It takes a blob store from the grid that uses it.
+    pub takes_over: bool,
+    /// No token, join link or invitation of the backup works afterwards.
+    pub revokes_secrets: bool,
+}
+
 /// Makes a grid of a backup, in an empty database. If it fails, that stays empty.
-pub async fn restore(backup: &Path, places: &Places) -> Result<Report> {
+pub async fn restore(backup: &Path, places: &Places, how: Restoration) -> Result<Report> {
     ensure!(
         backup.join(MARK).exists() && backup.join(DATABASE).exists(),
         "{} holds no finished backup",
@@ -72,16 +114,36 @@ pub async fn restore(backup: &Path, places: &Places) -> Result<Report> {
     );
     let (mut snapshot, source) = look_at(&Places::within(backup.into())).await?;
     let (folder, database) = (DataFolder::open(&places.data)?, places.database_url());
+    let _lock =
+        store::database_path(&database)?.as_deref().map(store::lock_database).transpose()?;
     require_empty(&database).await.context("cannot restore into this database")?;
     let upgraded = tempfile::tempdir_in(&folder.path)?;
     if snapshot.format < FORMAT {
         let url = store::sqlite_url(&upgraded.path().join(DATABASE));
-        snapshot.copy_to(&url).await?;
+        snapshot.copy_to(&url, CopyOptions::default()).await?;
         Store::open(&url).await?.close().await;
         snapshot = Snapshot::take(&url).await?;
     }
-    let (blobs, needed) =
-        (Blobs::open(places.blobs.as_deref(), &folder.path, true).await?, snapshot.blobs().await?);
+    let blobs = Blobs::open(places.blobs.as_deref(), &folder.path, true).await?;
+    let marked = blobs.claim().await?;
+    let is_unused = match &marked {
+        Some(_) => marked == folder.read(RESTORING)?,
+        None => blobs.is_empty().await?,
+    };
+    // The blobs in the data folder are in no server's use, since the folder is locked.
+    ensure!(
+        is_unused || places.blobs.is_none() || how.takes_over,
+        "the blob store {} is a grid's, and each of two grids would delete the other's files. Give an empty one; \
+         or if that grid is lost or is to stop, add --take-over",
+        blobs.place()
+    );
+    let id = snapshot.value(names::GRID_ID).await?.unwrap_or(random_key()?.to_string());
+    let claim = new_claim(&id)?;
+    folder.write(RESTORING, &claim)?;
+    blobs.set_claim(&claim).await?;
+    blobs.clear_drafts()?;
+
+    let needed = snapshot.blobs().await?;
     let mut report = Report::of(&mut snapshot, needed.len()).await?;
     report.test_blobs(needed, |blob| blobs.copy_from(&source, blob)).await?;
     for name in SECRETS {
@@ -91,9 +153,20 @@ pub async fn restore(backup: &Path, places: &Places) -> Result<Report> {
             folder.write(&earlier, &own)?;
         }
     }
-    copy_secrets(backup, &folder)?;
-    snapshot.copy_to(&database).await?;
+    copy_files(&SECRETS, backup, &folder)?;
+    if how.revokes_secrets {
+        for name in [ADMIN_TOKEN, JOIN_LINK] {
+            fs::remove_file(folder.path.join(name)).ok();
+        }
+    }
+    folder.keep(GRID_ID, &id)?;
+    let place = blobs.place();
+    let settings = &[(names::GRID_ID, &*id), (names::CLAIM, &claim), (names::BLOBS_PLACE, &place)];
+    snapshot
+        .copy_to(&database, CopyOptions { settings, revokes_secrets: how.revokes_secrets })
+        .await?;
     snapshot.close().await?;
+    fs::remove_file(folder.path.join(RESTORING))?;
     if blobs.bucket().is_some() && Dialect::of_url(&database)? == Dialect::Postgres {
         // Or a server with a new folder could start first, and make others.
         share_secrets(&folder, &database).await?;
@@ -101,13 +174,10 @@ pub async fn restore(backup: &Path, places: &Places) -> Result<Report> {
     Ok(report)
 }
 
-fn copy_secrets(from: &Path, to: &DataFolder) -> Result<()> {
-    for name in SECRETS {
-        match fs::read_to_string(from.join(name)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            text => {
-                to.keep(name, text.with_context(|| format!("cannot read {name}"))?.trim_end())?
-            }
+fn copy_files(names: &[&str], from: &Path, to: &DataFolder) -> Result<()> {
+    for name in names {
+        if let Some(text) = read(from, name)? {
+            to.keep(name, &text)?;
         }
     }
     Ok(())

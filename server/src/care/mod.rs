@@ -8,11 +8,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_common::Digest;
 use serde::Serialize;
 
-pub use self::backup::{back_up, restore};
+pub use self::backup::{Restoration, back_up, restore};
 pub use self::fsck::{Depth, Strays, fsck};
 use crate::Places;
 use crate::blobs::Blobs;
-use crate::data_folder::DATABASE;
+use crate::data_folder::{self, DATABASE, GRID_ID};
+use crate::identity;
 use crate::store::Snapshot;
 
 const BLOBS_AT_ONCE: usize = 8;
@@ -28,6 +29,8 @@ pub struct Report {
     pub hosts: u64,
     /// And blobs that it needs.
     pub blobs: u64,
+    /// And tokens, join links and invitations.
+    pub secrets: u64,
     /// What is wrong with it.
     pub faults: Vec<String>,
 }
@@ -35,7 +38,15 @@ pub struct Report {
 impl Report {
     async fn of(snapshot: &mut Snapshot, blobs: usize) -> Result<Self> {
         let [jobs, hosts] = snapshot.census().await?;
-        Ok(Self { format: snapshot.format, jobs, hosts, blobs: blobs as u64, faults: Vec::new() })
+        let secrets = snapshot.secrets().await?;
+        Ok(Self {
+            format: snapshot.format,
+            jobs,
+            hosts,
+            blobs: blobs as u64,
+            secrets,
+            faults: Vec::new(),
+        })
     }
 
     /// Has a fault for each blob that fails a test.
@@ -64,6 +75,8 @@ async fn look_at(places: &Places) -> Result<(Snapshot, Blobs)> {
     let mut snapshot =
         Snapshot::take(&places.database_url()).await.context("cannot open the database")?;
     let blobs = Blobs::open_to_read(places.blobs.as_deref(), &places.data).await?;
+    let folder_id = data_folder::read(&places.data, GRID_ID)?;
+    identity::check_places(folder_id.as_deref(), &mut snapshot, &blobs).await?;
     blobs.set_spent_keys(snapshot.spent_keys().await?);
     Ok((snapshot, blobs))
 }

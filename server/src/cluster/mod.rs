@@ -22,8 +22,10 @@ pub use self::reign::Reign;
 pub use self::secrets::share_secrets;
 use crate::address::PeerAddress;
 use crate::blobs::Blobs;
+use crate::identity::Identity;
 use crate::routes::{Leader, Post, Settings};
 use crate::store::{Candidate, Election, Incumbency, LaterFormat, TERM_LIFE, Term};
+use crate::supervisor::Supervisor;
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -35,11 +37,15 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 pub struct Member {
     /// Its machine and its data folder, on which it has a lock.
     pub name: String,
+    pub identity: Identity,
+    pub supervisor: Supervisor,
     pub address: PeerAddress,
     pub pass: Digest,
     pub database: String,
     pub blobs: Blobs,
     pub timing: Timing,
+    /// The bytes that the server may use.
+    pub memory: u64,
     pub settings: Settings,
     pub post: watch::Sender<Post>,
     pub stop: CancellationToken,

@@ -28,9 +28,7 @@ impl Reign {
             Store::open_in(&member.database, term).await.context("cannot open the database")?;
         let stop = member.stop.child_token();
         let stopper = stop.clone().drop_guard();
-        let grid = Grid::recover(store, member.blobs.clone(), member.timing, stop)
-            .await
-            .context("cannot recover the jobs")?;
+        let grid = Grid::recover(store, member, stop).await.context("cannot recover the jobs")?;
         let peers = term.filter(|_| member.blobs.bucket().is_some());
         let peers = peers.map(|term| Peers { term, pass: member.pass });
         let app = routes::app(Arc::clone(&grid), member.settings.clone(), peers).await?;

@@ -7,17 +7,23 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use idlegrid_apps::{Assembly, JobError};
-use idlegrid_common::api::Format;
+use idlegrid_common::api::{Format, JobStatus};
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{Digest, RoundId, Work};
 use tokio::task::spawn_blocking;
 
-use super::{Grid, persevere};
+use super::{Grid, no_such_job, persevere};
 use crate::blobs::Held;
+use crate::refusal::Refusal;
 use crate::store::{Ending, StoredResult};
+use crate::supervisor::{crash_point, is_crash};
 
 /// Attempts read at a time.
 const PAGE: u32 = 64;
+/// How many outputs are made at a time. Each takes up to about 100 MiB, whatever its size.
+pub(super) const AT_ONCE: usize = 2;
+/// A job fails once the server has died this often while it made the job's output.
+const MOST_DEATHS: u64 = 3;
 
 /// The blocks that make one set of output files.
 #[derive(Clone, PartialEq)]
@@ -69,17 +75,71 @@ impl Grid {
     ) -> Result<Vec<(Format, Held)>, String> {
         // The store must know which attempts have been revoked.
         persevere("store rulings", || async { Ok(self.commit_rulings().await?) }).await;
+        let _turn = self.assemblies.acquire().await;
+        let deaths = persevere("note an assembly", || self.store.begin_assembly(of.job)).await;
+        if deaths >= MOST_DEATHS {
+            return Err(format!(
+                "the server has died {deaths} times while it made this job's output; it may have too little memory"
+            ));
+        }
         let assemble = || async {
             let outputs = self.assemble(of, spec, work, part).await;
             outputs.map(Ok).or_else(|error| match error.downcast_ref() {
                 Some(JobError::Mistake(cause)) => Ok(Err(cause.clone())),
+                _ if is_crash(&error) => {
+                    Ok(Err("the server has crashed in making its output, and its log says where"
+                        .into()))
+                }
                 _ => {
                     self.cannot_store(&error);
                     Err(error)
                 }
             })
         };
-        persevere("assemble a job's output", assemble).await
+        let outputs = persevere("assemble a job's output", assemble).await;
+        if spec.frames().is_some() {
+            persevere("note an assembly", || self.store.end_assembly(of.job)).await;
+        }
+        outputs
+    }
+
+    /// The blob of an output that can be sent. One that is lost or damaged is made again from the blocks.
+    /// With `is_checked_by_caller`, a blob in a bucket is not read through first.
+    pub async fn sound_output(
+        &self,
+        job: &JobStatus,
+        frame: u32,
+        format: Format,
+        blob: Digest,
+        is_checked_by_caller: bool,
+    ) -> Result<Digest, Refusal> {
+        let is_sound = match is_checked_by_caller && self.blobs.bucket().is_some() {
+            true => self.blobs.size(blob).await?.is_some(),
+            false => self.blobs.is_sound(blob).await?,
+        };
+        if is_sound {
+            return Ok(blob);
+        }
+        let of = RoundId::first(job.id);
+        tracing::warn!("an output of job {} is missing or damaged, and is made again", job.id);
+        let lost = |cause: &dyn std::fmt::Display| {
+            Refusal::Gone(format!(
+                "the result of job {} is missing from the server's blob store, or damaged, and cannot be made \
+                 again: {cause}. Run the job again",
+                job.id
+            ))
+        };
+        let work = self.store.work(of).await?.ok_or_else(|| no_such_job(job.id))?;
+        let _turn = self.assemblies.acquire().await;
+        let outputs = self.assemble(of, &job.spec, &work, &Part { frame, ..Part::WHOLE }).await;
+        let outputs = outputs.map_err(|error| match error.downcast_ref() {
+            Some(JobError::Mistake(cause)) => lost(cause),
+            _ => error.into(),
+        })?;
+        let made = outputs.iter().find(|(made, _)| *made == format).map(|(_, held)| held.digest);
+        let made = made.ok_or_else(|| lost(&"it has no such format"))?;
+        self.store.replace_output(job.id, blob, made).await?;
+        Ok(made)
     }
 
     async fn assemble(
@@ -117,7 +177,11 @@ impl Grid {
             }
         }
         let assembly = adding.await??;
-        let outputs = spawn_blocking(|| assembly.finish()).await??;
+        let finish = || {
+            crash_point("assembly");
+            assembly.finish()
+        };
+        let outputs = spawn_blocking(finish).await??;
         let stored = outputs.into_iter().map(|(format, file)| async move {
             anyhow::Ok((format, self.blobs.keep(file).await?))
         });

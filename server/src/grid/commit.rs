@@ -15,6 +15,7 @@ use super::{Grid, Live, persevere};
 use crate::blobs::Held;
 use crate::refusal::Refusal;
 use crate::store::NewAttempt;
+use crate::supervisor::crash_point;
 
 /// The most calls that wait for a commit; more are told to come back.
 pub const QUEUE_LENGTH: usize = 4096;
@@ -55,7 +56,13 @@ impl Grid {
 
     /// Returns once all earlier rulings are durable.
     pub(super) async fn commit_rulings(&self) -> Result<(), Refusal> {
-        self.commit(Vec::new(), None).await.map(drop)
+        let (done, receipts) = oneshot::channel();
+        // Unlike an agent's call, this waits for room in the queue.
+        self.commits.send(Request { attempts: Vec::new(), done, _held: None }).await.ok();
+        receipts
+            .await
+            .map(drop)
+            .map_err(|_| Refusal::Unavailable("the server could not store the results"))
     }
 
     /// Has a ruling stored.
@@ -95,6 +102,7 @@ impl Grid {
         let mut group = Vec::new();
         while queue.recv_many(&mut group, GROUP_SIZE).await > 0 {
             let attempts = || group.iter().flat_map(|request: &Request| &request.attempts);
+            crash_point("commit");
             let (rulings, judgements) = {
                 let mut live = self.live();
                 (std::mem::take(&mut live.rulings), live.scheduler.judge(attempts().map(offer)))
@@ -107,6 +115,7 @@ impl Grid {
                     self.cannot_store(&error);
                     let rounds = attempts().map(|attempt| attempt.of).collect();
                     group.clear();
+                    self.untidy.notify_one();
                     self.recover_from_failure(rounds, rulings).await;
                     continue;
                 }

@@ -9,16 +9,15 @@ use bytes::Bytes;
 use idlegrid_apps::{Prepared, Referee};
 use idlegrid_common::protocol::DeviceInfo;
 use idlegrid_common::{AttemptId, BlockRange, Digest, Likeness, RoundId};
-use idlegrid_scheduler::{Comparison, Event};
+use idlegrid_scheduler::{Comparison, Event, SERVER_BLOCK_LIMIT};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::{Grid, persevere};
 use crate::store::{Ending, StoredResult};
+use crate::supervisor::{crash_point, is_crash};
 
-/// The server computes no more of a job once one block has taken it this long.
-const BLOCK_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// A job stays loaded this long after its last comparison.
 const KEPT_FOR: Duration = Duration::from_secs(10);
 
@@ -63,8 +62,11 @@ impl Grid {
                 let is_missing = |error: &io::Error| {
                     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
                 };
-                if error.is::<Lost>() || error.downcast_ref().is_some_and(is_missing) {
-                    let ending = Ending::Failed(Lost.to_string());
+                let is_lost = error.is::<Lost>() || error.downcast_ref().is_some_and(is_missing);
+                if is_lost || is_crash(&error) {
+                    let crash = "the server has crashed in checking it, and its log says where";
+                    let ending =
+                        Ending::Failed(if is_lost { Lost.to_string() } else { crash.into() });
                     persevere("store a job's end", || self.end(asked.of.job, &ending)).await;
                     break;
                 }
@@ -83,6 +85,7 @@ impl Grid {
         };
         let mut blobs: Vec<_> = other.iter().chain([&own]).filter_map(|each| each.blob).collect();
         let comparing = spawn_blocking(move || {
+            crash_point("comparison");
             let outcome = match other.or_else(|| loaded.compute(asked.range)) {
                 Some(other) => loaded.likenesses(asked, &own, &other),
                 None => Ok(Outcome::new()),
@@ -119,7 +122,14 @@ impl Grid {
         for file in work.files().collect::<Vec<_>>() {
             files.push(self.blobs.find(file).await?.ok_or(Lost)?);
         }
-        let job = Arc::new(Prepared { spec, work, files, costs: None, warnings: Vec::new() });
+        let job = Arc::new(Prepared {
+            spec,
+            work,
+            files,
+            costs: None,
+            warnings: Vec::new(),
+            arrays: Vec::new(),
+        });
         Ok(Some(Loaded { of, job, referee: None }))
     }
 
@@ -155,7 +165,7 @@ impl Loaded {
         }
         let (referee, mut bytes) = (self.referee.as_mut()?, Vec::new());
         for position in range.start..range.end {
-            let block = referee.compute(position, Instant::now() + BLOCK_TIME_LIMIT);
+            let block = referee.compute(position, Instant::now() + SERVER_BLOCK_LIMIT);
             bytes.append(&mut block.inspect_err(warn).ok()??);
         }
         let device = Referee::device().info(Default::default());
@@ -174,7 +184,7 @@ impl Loaded {
             let likeness = match (self.job.likeness(position, [a, b], is_same_class)?, &mut referee)
             {
                 (Likeness::Different, Some(referee)) => {
-                    referee.review(position, [b, a], Instant::now() + BLOCK_TIME_LIMIT)?
+                    referee.review(position, [b, a], Instant::now() + SERVER_BLOCK_LIMIT)?
                 }
                 (likeness, _) => likeness,
             };

@@ -12,7 +12,7 @@ use crate::refusal::Refusal;
 use crate::store::Host;
 
 impl Grid {
-    /// Makes sure that the scheduler knows a host, which it would otherwise trust.
+    /// Makes sure that the scheduler knows a host, which it would otherwise take for a new one.
     pub(super) fn meet(self: &Arc<Self>, host: &Host) -> Standing {
         let mut live = self.live();
         if !live.scheduler.has_met(host.id) {

@@ -8,7 +8,7 @@ use idlegrid_common::api::{Checking, Due, JobState, JobStatus, Prospect};
 use idlegrid_common::protocol::indented;
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{JobId, RoundId};
-use idlegrid_scheduler::{Event, Progress};
+use idlegrid_scheduler::{Event, Progress, Stall};
 
 use super::{Grid, Live, failures, tidy, to_the_end};
 use crate::refusal::Refusal;
@@ -16,8 +16,19 @@ use crate::store::{Ending, Job, JobFilter, Person, Spent, now_ms};
 
 const FLAGGED: &str = "a host that gave unchecked blocks to this result has been found wrong; \
                        run the job again to be sure";
-const LACKS_VOLUNTEER: &str =
-    "its results wait to be checked by another volunteer, or another trusted host";
+
+fn explain(stall: Stall, id: JobId) -> String {
+    let why = match stall {
+        Stall::Unchecked(blocks) => format!(
+            "{blocks} of its blocks wait to be checked by another volunteer, or another trusted host"
+        ),
+        Stall::Disputed(blocks) => format!(
+            "hosts disagree on {blocks} of its blocks, and there is no majority. One of them may be faulty, or \
+             the kernel may not give the same result every time"
+        ),
+    };
+    format!("{why}. To take the result as it is, use `idlegrid jobs accept {id}`")
+}
 
 pub fn no_such_job(id: JobId) -> Refusal {
     Refusal::NotFound(format!("there is no job {id}"))
@@ -56,15 +67,35 @@ impl Live {
 }
 
 impl Grid {
-    /// To anybody but its owner and the admins, a job does not exist.
-    pub async fn allow_job(&self, person: &Person, id: JobId) -> Result<(), Refusal> {
-        let Some(own) = person.scope() else { return Ok(()) };
-        let open = self.live().jobs.get(&id).map(|job| job.stored.account);
-        let account = match open {
-            None => self.store.job(id).await?.map(|job| job.account),
+    /// To anybody but its owner and the admins, a job does not exist. With a `uid`, it must be that job.
+    pub async fn allow_job(
+        &self,
+        person: &Person,
+        id: JobId,
+        uid: Option<&str>,
+    ) -> Result<(), Refusal> {
+        if person.scope().is_none() && uid.is_none() {
+            return Ok(());
+        }
+        let facts = |job: &Job| (job.account, self.uid(job));
+        let open = self.live().jobs.get(&id).map(|job| facts(&job.stored));
+        let found = match open {
+            None => self.store.job(id).await?.as_ref().map(facts),
             known => known,
         };
-        if account == Some(own) { Ok(()) } else { Err(no_such_job(id)) }
+        let is_visible = |(account, _): &_| person.scope().is_none_or(|own| own == *account);
+        match (found.filter(is_visible), uid) {
+            (Some(_), None) => Ok(()),
+            (Some((_, own)), Some(uid)) if own == uid => Ok(()),
+            (None, None) => Err(no_such_job(id)),
+            (_, Some(_)) => Err(Refusal::Gone(format!(
+                "your job {id} is gone: it was deleted, or the grid was restored from a backup without it"
+            ))),
+        }
+    }
+
+    fn uid(&self, job: &Job) -> String {
+        self.identity.id.keyed([job.id.0, job.submitted_ms]).to_string()[..32].into()
     }
 
     /// The job's status, once it has ended or `wait` has passed.
@@ -98,8 +129,8 @@ impl Grid {
 
     /// Stores a job's end, unless it has one, and then withdraws its rounds.
     pub(super) async fn end(self: &Arc<Self>, id: JobId, ending: &Ending) -> Result<()> {
-        // So that nobody is paid for blocks that have been revoked. If this fails, so will the rest.
-        self.commit_rulings().await.ok();
+        // So that nobody is paid for blocks that have been revoked.
+        self.commit_rulings().await?;
         let _turn = self.noting.lock().await;
         let closing = self.live().closing(id, matches!(ending, Ending::Done(..)));
         if self.store.end_job(id, ending, &closing).await? {
@@ -160,9 +191,10 @@ impl Grid {
             live.scheduler.progress(RoundId::first(job.id)).filter(|_| !job.state.is_final());
         let doubts = job.checking.into_iter().flat_map(Checking::warnings);
         let doubts = doubts.chain(job.is_flagged.then(|| FLAGGED.to_owned()));
+        let stall = progress.and_then(|progress| progress.stall);
         let obstacle = (live.storage_failure.clone().filter(|_| progress.is_some()))
-            .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))))
-            .or_else(|| progress?.lacks_volunteer.then(|| LACKS_VOLUNTEER.to_owned()));
+            .or_else(|| Some(explain(stall?, job.id)))
+            .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))));
         let blocks = progress.map_or(job.blocks, |progress| progress.blocks);
         let life = tidy::life(&live.settings).map(|life| life.as_millis() as u64);
         let drawn =
@@ -178,6 +210,9 @@ impl Grid {
         };
         JobStatus {
             id: job.id,
+            uid: self.uid(&job),
+            hosts: job.hosts(),
+            awaits_check: stall.is_some(),
             name: job.name.as_ref().map_or_else(|| job.spec.title(), ToString::to_string),
             state: state_of(&job, progress),
             waiting: progress
@@ -195,9 +230,9 @@ impl Grid {
                 .and_then(|progress| progress.time_left)
                 .map(|left| left.as_secs_f64()),
             devices: progress.map_or(0, |progress| progress.devices),
-            // Clients of earlier releases refuse a spec with a key that they do not know.
-            spec: JobSpec { deadline: None, ..job.spec },
+            spec: JobSpec { deadline: None, hosts: None, ..job.spec },
             warnings: job.warnings.into_iter().chain(doubts).collect(),
+            arrays: job.arrays,
             checking: job.checking.map(Checking::report),
             flagged: job.is_flagged,
             error: job.error,

@@ -2,16 +2,11 @@
 
 use anyhow::Result;
 use idlegrid_common::RoundId;
-use idlegrid_common::api::{HostState, JobState, Storage};
+use idlegrid_common::api::{HostState, JobState};
 
 use super::{Grid, commit};
 
 impl Grid {
-    pub async fn storage(&self) -> Result<Storage> {
-        let (disk, free) = self.blobs.disk()?;
-        Ok(Storage { disk, free, ..self.store.storage().await? })
-    }
-
     /// Every state has a line, so that an alert can tell none from unknown.
     pub async fn measure(&self) -> Result<String> {
         let (jobs, hosts, storage) =

@@ -7,8 +7,10 @@ mod copies;
 mod failures;
 mod fleet;
 mod frames;
+mod health;
 mod history;
 mod hosts;
+mod importer;
 mod jobs;
 mod legs;
 mod measure;
@@ -26,7 +28,7 @@ mod views;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use idlegrid_common::api::{GridSettings, PowerSettings};
@@ -34,7 +36,7 @@ use idlegrid_common::{DeviceId, HostId, JobId, RoundId, Work};
 use idlegrid_scheduler::{
     Answer, Comparison, Effect, Event, Question, Ruling, Scheduler, Ticket, Timing,
 };
-use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -44,6 +46,8 @@ use self::failures::Failures;
 use self::fleet::Fleet;
 use self::frames::Reel;
 use self::history::History;
+use self::importer::Importer;
+pub use self::importer::memory_limit;
 pub use self::jobs::no_such_job;
 use self::legs::Legs;
 use self::nursery::Nursery;
@@ -54,16 +58,24 @@ pub use self::submit::{Submission, Submitted};
 use self::views::Views;
 use self::watch::Engagement;
 use crate::blobs::Blobs;
+use crate::cluster::Member;
 use crate::data_folder::random_key;
+use crate::identity::Identity;
 use crate::metrics::Metrics;
 use crate::signer::Signer;
 use crate::store::{Job, Store};
+use crate::supervisor::Supervisor;
 
 pub struct Grid {
     pub store: Store,
     pub blobs: Blobs,
     pub stop: CancellationToken,
     pub metrics: Metrics,
+    identity: Identity,
+    supervisor: Supervisor,
+    /// A turn to make a job's output, which takes memory.
+    assemblies: Semaphore,
+    importer: Importer,
     signer: Signer,
     commits: mpsc::Sender<commit::Request>,
     pub appointments: Appointments,
@@ -143,10 +155,10 @@ impl Grid {
     /// Opens every job that had not ended, with the blocks that it already has.
     pub async fn recover(
         store: Store,
-        blobs: Blobs,
-        timing: Timing,
+        member: &Member,
         stop: CancellationToken,
     ) -> Result<Arc<Self>> {
+        let (blobs, timing) = (member.blobs.clone(), member.timing);
         blobs.set_spent_keys(store.spent_keys().await?);
         let scheduler = Scheduler::new(timing, getrandom::u64()?);
         let live = Live {
@@ -172,6 +184,10 @@ impl Grid {
             comparisons: [pairs, singles],
             settled_at: Instant::now() + timing.lease_timeout * u32::from(!open_rounds.is_empty()),
             signer: Signer(store.lease_key(random_key()?).await?),
+            identity: member.identity.clone(),
+            supervisor: member.supervisor.clone(),
+            assemblies: Semaphore::new(assemble::AT_ONCE),
+            importer: Importer::new(member.memory),
             store,
             blobs,
             stop,
@@ -191,11 +207,22 @@ impl Grid {
         });
         grid.apply_caps().await?;
         for (job, of, work) in open_rounds {
-            grid.resume(job, of, work).await?;
+            let id = job.id;
+            if let Err(error) = grid.resume(job, of, work).await {
+                // A failure of storage may pass. Anything else is this job's, and must not stop the others.
+                if error
+                    .chain()
+                    .any(|cause| cause.is::<sqlx::Error>() || cause.is::<object_store::Error>())
+                {
+                    return Err(error);
+                }
+                grid.fail(id, format!("it cannot be taken up again: {error:#}"));
+            }
         }
         grid.spawn(Arc::clone(&grid).compare_all(pair_queue));
         grid.spawn(Arc::clone(&grid).compare_all(single_queue));
         grid.spawn(grid.blobs.clone().sweep());
+        grid.spawn(Arc::clone(&grid).watch_storage());
         grid.spawn(Arc::clone(&grid).keep_time());
         grid.spawn(Arc::clone(&grid).keep_noting());
         grid.spawn(Arc::clone(&grid).keep_recapping());
@@ -205,8 +232,9 @@ impl Grid {
         Ok(grid)
     }
 
-    /// Runs a task until the server stops.
+    /// Runs a task until the server stops. If it crashes, the server does.
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let task = self.supervisor.clone().watch(task);
         tokio::spawn(self.stop.clone().run_until_cancelled_owned(task));
     }
 
@@ -218,6 +246,7 @@ impl Grid {
         task: impl Future<Output = ()> + Send + 'static,
     ) -> Result<()> {
         let (stop, runtime) = (self.stop.clone(), tokio::runtime::Handle::current());
+        let task = self.supervisor.clone().watch(task);
         // The runtime may be gone once the server has stopped, so the task must not be polled then.
         let running = async move {
             tokio::select! { biased; () = stop.cancelled() => {}, () = task => {} }
@@ -227,7 +256,11 @@ impl Grid {
     }
 
     fn live(&self) -> MutexGuard<'_, Live> {
-        self.live.lock().unwrap_or_else(PoisonError::into_inner)
+        self.live.lock().unwrap_or_else(|poisoned| {
+            // What the scheduler holds may be half changed.
+            self.supervisor.abort("the scheduler has crashed, and the log says where".into());
+            poisoned.into_inner()
+        })
     }
 
     /// Gives the scheduler an event, and carries out what it decides.

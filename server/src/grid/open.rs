@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytes::Bytes;
 use idlegrid_apps::Referee;
-use idlegrid_common::spec::JobSpec;
-use idlegrid_common::{RoundId, Work};
+use idlegrid_common::spec::{Hosts, JobSpec};
+use idlegrid_common::{Needs, RoundId, Work};
 use idlegrid_scheduler::{Arrangement, Checks, Costs, Delivery, Event, Loop};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -85,7 +85,7 @@ impl Grid {
             arrangement: Arrangement::new(&work, rule, placement, balancer, spawned),
             group_size: work.order.group_size,
             block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
-            needs: work.needs,
+            needs: Needs { is_private: job.hosts() == Hosts::Trusted, ..work.needs },
             frames: frames::for_scheduler(&job.spec, &work),
             checks: Checks {
                 verify: job.spec.verify,

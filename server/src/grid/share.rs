@@ -1,10 +1,11 @@
-//! A job's claim on the grid: its priority, its deadline, and whether it is paused.
+//! What an owner can change of a job that has not ended.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::JobId;
 use idlegrid_common::api::{JobChange, JobState, JobStatus};
+use idlegrid_common::spec::{Flow, Hosts, Verify};
+use idlegrid_common::{JobId, RoundId};
 use idlegrid_scheduler::{Due, Event, Share};
 
 use super::{Grid, to_the_end};
@@ -15,7 +16,30 @@ use crate::store::{Job, now_ms};
 pub enum Change {
     Pause,
     Resume,
+    /// Its results are taken as they are, with no more checks.
+    Accept,
     Terms(JobChange),
+}
+
+impl Change {
+    fn check(&self, job: &Job) -> Result<(), Refusal> {
+        let flow = job.spec.kind.flow();
+        let cause = match self {
+            Self::Accept if flow != Flow::Loop => "this kind of job is never checked".to_owned(),
+            Self::Terms(JobChange { hosts: Some(Hosts::Trusted), .. })
+                if job.hosts() == Hosts::Any =>
+            {
+                "hosts: volunteers may have its data already; cancel it to stop them".to_owned()
+            }
+            Self::Terms(JobChange { deadline: Some(Some(_)), .. })
+                if let Err(error) = flow.check_deadline() =>
+            {
+                error.to_string()
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::Conflict(cause))
+    }
 }
 
 impl Grid {
@@ -30,16 +54,8 @@ impl Grid {
 
     /// Returns once the change is durable.
     pub async fn change(self: &Arc<Self>, id: JobId, change: Change) -> Result<JobStatus, Refusal> {
-        if let Change::Terms(JobChange { deadline: Some(Some(_)), .. }) = change
-            && let Some(job) = self.live().jobs.get(&id)
-        {
-            job.stored
-                .spec
-                .kind
-                .flow()
-                .check_deadline()
-                .map_err(|error| Refusal::Conflict(error.to_string()))?;
-        }
+        let was_open =
+            self.live().jobs.get(&id).map(|job| change.check(&job.stored)).transpose()?.is_some();
         let grid = Arc::clone(self);
         to_the_end(async move {
             let _turn = grid.changes.lock().await;
@@ -49,7 +65,9 @@ impl Grid {
             match change {
                 Change::Pause => job.state = JobState::Paused,
                 Change::Resume => job.state = JobState::Queued,
-                Change::Terms(JobChange { priority, deadline }) => {
+                Change::Accept => job.spec.verify = Verify::None,
+                Change::Terms(JobChange { priority, deadline, hosts }) => {
+                    job.spec.hosts = hosts.filter(|&it| it == Hosts::Any).or(job.spec.hosts);
                     job.spec.priority = priority.unwrap_or(job.spec.priority);
                     if let Some(deadline) = deadline {
                         job.due_ms = deadline.as_ref().map(|deadline| deadline.due_ms(now_ms()));
@@ -58,13 +76,23 @@ impl Grid {
                 }
             }
             grid.store.change_job(&job).await?;
-            let (mut live, shared) = (grid.live(), Event::Shared(id, grid.share_of(&job)));
+            let of = RoundId::first(id);
+            let events = [
+                Some(Event::Shared(id, grid.share_of(&job))),
+                (job.hosts() == Hosts::Any).then_some(Event::OpenedToVolunteers(of)),
+                (job.spec.verify == Verify::None).then_some(Event::Waived(of)),
+            ];
+            let mut live = grid.live();
             live.jobs.entry(id).and_modify(|open| open.stored = job);
-            grid.handle(&mut live, shared);
+            for event in events.into_iter().flatten() {
+                grid.handle(&mut live, event);
+            }
             Ok(())
         })
         .await?;
         match self.status(id, Duration::ZERO).await? {
+            // Accepting may have ended it.
+            status if status.state == JobState::Done && was_open => Ok(status),
             JobStatus { state, .. } if state.is_final() => {
                 Err(Refusal::Conflict(format!("job {id} cannot be changed: it is already {state}")))
             }

@@ -9,8 +9,6 @@ use idlegrid_common::api::JobStatus;
 use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{Digest, RoundId};
 use idlegrid_scheduler::Costs;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::task::spawn_blocking;
 
 use super::open::Past;
 use super::{Grid, to_the_end};
@@ -60,13 +58,11 @@ impl Grid {
         }
     }
 
-    /// Returns once the job is durable and on offer. `turn` is held for as long as the import runs, even if
-    /// the caller hangs up.
+    /// Returns once the job is durable and on offer.
     pub async fn submit(
         self: &Arc<Self>,
         person: &Person,
         submission: Submission,
-        turn: OwnedSemaphorePermit,
     ) -> Result<Submitted, Refusal> {
         let request = submission.request()?;
         if let Some(again) = self.repeated(person, request.as_ref()).await? {
@@ -74,15 +70,11 @@ impl Grid {
         }
         let Submission { mut spec, upload, mut held, .. } = submission;
         let name = spec.name.take();
-        let (files, drafts) = (upload.clone(), self.blobs.drafts());
-        let preparing = spawn_blocking(move || {
-            let prepared = idlegrid_apps::prepare(spec, &files, &drafts);
-            (prepared.map(|job| (idlegrid_apps::operations(&job), job)), turn)
-        });
-        let (prepared, _turn) = preparing.await.map_err(anyhow::Error::from)?;
-        let (operations, prepared) = prepared?;
+        spec.hosts.get_or_insert(self.settings().hosts);
+        let (prepared, _turn) = self.importer.prepare(spec, &upload, self.blobs.drafts()).await?;
+        let operations = idlegrid_apps::operations(&prepared);
         let price = Price::of_block(operations, prepared.work.order.blocks);
-        let Prepared { spec, work, files, costs, warnings } = prepared;
+        let Prepared { spec, work, files, costs, warnings, arrays } = prepared;
         // A sliced input may be the uploaded file itself, and must be moved only once.
         let (mut uploads, mut distinct) = (Vec::new(), HashMap::new());
         for (name, file) in upload.files() {
@@ -122,6 +114,7 @@ impl Grid {
                 request: request.as_ref(),
                 work: &work,
                 warnings,
+                arrays: &arrays,
                 uploads,
                 cost_map,
                 account,
@@ -134,6 +127,7 @@ impl Grid {
             grid.open(job.clone(), RoundId::first(job.id), work, costs.map(Costs::mapped), past);
             Ok(Submitted::New(grid.describe(job)))
         };
-        to_the_end(async { Ok(add.await) }).await?
+        // Whatever was kept for a job that is not added must go.
+        to_the_end(async { Ok(add.await) }).await?.inspect_err(|_| self.untidy.notify_one())
     }
 }

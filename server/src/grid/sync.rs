@@ -26,7 +26,7 @@ const SURPLUS_JOBS: u64 = 2;
 const SURPLUS_BLOCKS: u64 = 100;
 
 impl Grid {
-    /// The host must have had its [`Grid::welcome`], or the scheduler would trust it.
+    /// The host must have had its [`Grid::welcome`].
     pub async fn sync(
         self: &Arc<Self>,
         host: &Host,

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::GridSettings;
-use idlegrid_common::{Digest, JobId};
+use idlegrid_common::api::{GridSettings, SettingsChange};
+use idlegrid_common::{AccountId, Digest, JobId};
 
 use super::{Grid, persevere, to_the_end};
 use crate::refusal::Refusal;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+const WRITTEN_AT_ONCE: usize = 500;
 
 /// How long a job is kept once it has ended.
 pub fn life(settings: &GridSettings) -> Option<Duration> {
@@ -32,14 +33,35 @@ impl Grid {
             .await?)
     }
 
-    pub async fn change_settings(self: &Arc<Self>, settings: GridSettings) -> Result<()> {
+    /// Returns them as they are then.
+    pub async fn change_settings(self: &Arc<Self>, change: SettingsChange) -> Result<GridSettings> {
         let grid = Arc::clone(self);
         to_the_end(async move {
             let _turn = grid.changes.lock().await;
+            let settings = grid.settings().with(change);
             grid.store.set_settings(&settings).await?;
-            grid.live().settings = settings;
+            grid.live().settings = settings.clone();
             grid.untidy.notify_one();
-            Ok(())
+            Ok(settings)
+        })
+        .await
+    }
+
+    /// Lets go of a file that an account has sent, or begun to. Returns false if a job uses it, or there is none.
+    pub async fn delete_upload(
+        self: &Arc<Self>,
+        account: AccountId,
+        digest: Digest,
+    ) -> Result<bool> {
+        let grid = Arc::clone(self);
+        to_the_end(async move {
+            let _turn = grid.orphanage.lock().await;
+            let is_released = grid.store.release_file(account, digest).await?;
+            if is_released {
+                grid.blobs.drop_partial(account, digest);
+                grid.untidy.notify_one();
+            }
+            Ok(is_released)
         })
         .await
     }
@@ -88,11 +110,18 @@ impl Grid {
         while self.store.prune_some(span(self.settings().history_days)).await? {}
         let inputs = self.live().rounds.values().flat_map(|work| work.files()).collect();
         self.blobs.trim_cache(inputs).await?;
+        // A commit or a submission that was refused leaves its blobs behind.
+        let written = self.blobs.take_written();
+        for some in written.chunks(WRITTEN_AT_ONCE) {
+            let _turn = self.orphanage.lock().await;
+            self.store.add_orphans(&self.store.unused_among(some).await?).await?;
+        }
         let mut after = None;
         loop {
             let (_turn, mut settled) = (self.orphanage.lock().await, Vec::new());
             let orphans = self.store.orphans(after).await?;
             let Some(&last) = orphans.last() else { return Ok(()) };
+            self.identity.check(&self.blobs).await?;
             for blob in orphans {
                 settled.extend(self.settle_orphan(blob).await?.then_some(blob));
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use idlegrid_common::{Fingerprint, decode_text};
-use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, KeyPair};
+use rcgen::{CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::client::verify_server_name;
@@ -22,7 +22,7 @@ use crate::data_folder::{DataFolder, TLS_CERTIFICATE, TLS_KEY};
 const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Apple's systems refuse a certificate that lasts more than 825 days.
 const LIFE_DAYS: u32 = 820;
-const RENEWED_AFTER_DAYS: u32 = 730;
+const RENEWED_WITH_DAYS_LEFT: i64 = 90;
 
 /// A certificate chain and its key, in PEM files that are read again when they change.
 #[derive(Debug)]
@@ -41,12 +41,16 @@ impl Certificate {
     /// The one in the data folder. Agents know the server by its key, so a new name or a renewal keeps that.
     pub fn generated(folder: &DataFolder, host: &str) -> Result<Self> {
         let [chain, key] = [TLS_CERTIFICATE, TLS_KEY].map(|name| folder.path.join(name));
-        let is_young = modified(&[&chain, &key])[0]
-            .is_some_and(|made| made.elapsed().unwrap_or_default() < RENEWED_AFTER_DAYS * DAY);
-        if let Some(known) =
-            Self::given(&chain, &key).ok().filter(|known| is_young && known.covers(host))
-        {
-            return Ok(known);
+        if let Ok(known) = Self::given(&chain, &key) {
+            let (days_left, is_leaf) = known.terms()?;
+            if !is_leaf {
+                tracing::warn!(
+                    "tls.crt is replaced, because its key could sign for any site. Wherever the old one was put among \
+                     a system's root certificates, take it out; the manual's page on encryption says how"
+                );
+            } else if days_left > RENEWED_WITH_DAYS_LEFT && known.covers(host) {
+                return Ok(known);
+            }
         }
         let pair = match folder.read(TLS_KEY)? {
             Some(pem) => KeyPair::from_pem(&pem).context(
@@ -62,6 +66,9 @@ impl Certificate {
         let mut params =
             CertificateParams::new(local.chain([host]).map(String::from).collect::<Vec<_>>())?;
         params.distinguished_name.push(DnType::CommonName, "idlegrid server");
+        // People put it among their root certificates, where it must not vouch for any other.
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // A browser refuses a second certificate with the serial number of one that it has seen.
         params.serial_number = Some((getrandom::u64()? >> 1).into());
@@ -70,6 +77,14 @@ impl Certificate {
         params.not_after = params.not_before + LIFE_DAYS * DAY;
         folder.write(TLS_CERTIFICATE, params.self_signed(&pair)?.pem().trim_end())?;
         Self::given(&chain, &key)
+    }
+
+    /// The days until it expires, and whether it says that it can sign no other certificate.
+    fn terms(&self) -> Result<(i64, bool)> {
+        let latest = self.latest();
+        let (_, own) = x509_parser::parse_x509_certificate(latest.end_entity_cert()?)?;
+        let days_left = own.validity().time_to_expiration().map_or(0, |time| time.whole_days());
+        Ok((days_left, own.basic_constraints()?.is_some_and(|it| !it.value.ca)))
     }
 
     /// Whether it is for this DNS name or address.

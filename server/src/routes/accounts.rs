@@ -9,13 +9,13 @@ use idlegrid_common::api::{
 use idlegrid_common::spec::Owner;
 use idlegrid_common::{AccountId, Digest};
 
-use super::auth::{Admin, Member, require_enabled};
+use super::auth::{Admin, Member, Token, require_enabled};
 use super::body::Message;
 use super::paging::Paging;
 use super::{App, AppState, secrets, to_the_end};
 use crate::listener::Origin;
 use crate::refusal::Refusal;
-use crate::store::{Admission, NotAdded, Person, ROOT};
+use crate::store::{Admission, NotAdded, Parent, Person, ROOT};
 
 const LOGIN_TOKEN_NAME: &str = "login";
 /// A script that signs in at every run leaves no more tokens behind than this.
@@ -37,7 +37,7 @@ pub async fn sign_in(
     Message(SignIn { name, password, token_name }): Message<SignIn>,
 ) -> Result<(StatusCode, Json<Secret>), Refusal> {
     let person = verify(&app, origin, &name, password).await?;
-    issue_login(&app, &person, token_name.map_or(LOGIN_TOKEN_NAME.into(), String::from)).await
+    issue_login(&app, &person, token_name.map_or(LOGIN_TOKEN_NAME.into(), String::from), None).await
 }
 
 /// The account that has this name and password.
@@ -58,11 +58,12 @@ pub async fn issue_login(
     app: &App,
     person: &Person,
     name: String,
+    parent: Option<Parent>,
 ) -> Result<(StatusCode, Json<Secret>), Refusal> {
     if app.grid.store.revoke_older(person.id, &name, LOGINS_KEPT - 1).await? {
         app.door.directory.forget(person.id).await;
     }
-    secrets::issue_token(app, person, name).await
+    secrets::issue_token(app, person, name, parent).await
 }
 
 /// Make an account, and sign in to it.
@@ -79,7 +80,7 @@ pub async fn sign_up(
     origin: Origin,
     Message(form): Message<SignUp>,
 ) -> Result<(StatusCode, Json<Secret>), Refusal> {
-    issue_login(&app, &admit(&app, origin, form).await?, LOGIN_TOKEN_NAME.into()).await
+    issue_login(&app, &admit(&app, origin, form).await?, LOGIN_TOKEN_NAME.into(), None).await
 }
 
 pub async fn admit(
@@ -131,6 +132,7 @@ pub async fn list_accounts(
 pub async fn change_account(
     State(app): AppState,
     Admin(admin): Admin,
+    token: Token,
     Path(id): Path<AccountId>,
     Message(change): Message<AccountChange>,
 ) -> Result<Json<Account>, Refusal> {
@@ -142,7 +144,7 @@ pub async fn change_account(
         let cause = "the first account is the way back in, so it stays an admin, and enabled";
         return Err(Refusal::Conflict(cause.into()));
     }
-    apply(app.clone(), id, change).await?;
+    apply(app.clone(), id, change, token).await?;
     tracing::info!("{} changed the account {}", admin.name, person.name);
     Ok(Json(app.grid.account(id).await?))
 }
@@ -159,7 +161,7 @@ pub async fn get_own_account(
 
 /// Change the caller's own password.
 ///
-/// Tokens stay good until they are revoked.
+/// Other browsers are signed out. API tokens stay good until they are revoked.
 #[utoipa::path(post, path = "/api/v1/account/password", tag = "accounts", security(("api_token" = [])),
     request_body = PasswordChange,
     responses((status = NO_CONTENT, description = "It is changed")))]
@@ -167,6 +169,7 @@ pub async fn change_password(
     State(app): AppState,
     Member(person): Member,
     origin: Origin,
+    token: Token,
     Message(PasswordChange { old, new }): Message<PasswordChange>,
 ) -> Result<StatusCode, Refusal> {
     app.passwords.count_try(origin, &person.name)?;
@@ -177,7 +180,7 @@ pub async fn change_password(
             other => other,
         })?;
     }
-    apply(app, person.id, AccountChange { password: Some(new), ..AccountChange::default() })
+    apply(app, person.id, AccountChange { password: Some(new), ..AccountChange::default() }, token)
         .await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -186,15 +189,26 @@ async fn apply(
     app: std::sync::Arc<App>,
     id: AccountId,
     mut change: AccountChange,
+    caller: Token,
 ) -> Result<(), Refusal> {
     let hash = match change.password.take() {
         Some(password) => Some(app.passwords.hash(password).await?),
         None => None,
     };
     Ok(to_the_end(async move {
-        let changed = app.grid.store.change_account(id, &change, hash).await;
+        if hash.is_some() {
+            app.settings.codes.forget(id);
+        }
+        let changed = app.grid.store.change_account(id, &change, hash, Some(caller.0)).await;
         app.door.directory.forget(id).await;
-        changed
+        changed?;
+        // A host that has been shut out may have a call that waits for work.
+        for (host, has_left) in app.grid.store.hosts_of(id).await? {
+            if has_left || change.disabled == Some(true) {
+                app.grid.dismiss(host);
+            }
+        }
+        Ok(())
     })
     .await?)
 }

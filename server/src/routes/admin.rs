@@ -6,12 +6,13 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use idlegrid_common::api::{GridSettings, Storage};
+use idlegrid_common::api::{GridSettings, SettingsChange, Storage};
 
-use super::AppState;
 use super::auth::Admin;
 use super::body::Message;
+use super::{App, AppState};
 use crate::refusal::Refusal;
+use crate::store::Person;
 
 const MAX_ABOUT_CHARACTERS: usize = 2000;
 const KEEP_DAYS: RangeInclusive<f64> = 1e-5..=36_500.0;
@@ -34,19 +35,41 @@ pub async fn put_settings(
     Admin(admin): Admin,
     Message(settings): Message<GridSettings>,
 ) -> Result<Json<GridSettings>, Refusal> {
-    if settings.about.chars().count() > MAX_ABOUT_CHARACTERS {
+    change(&app, &admin, settings.into()).await
+}
+
+/// Change some of the grid's settings.
+///
+/// What is left out stays as it is. A shorter time deletes at once, as for `PUT`.
+#[utoipa::path(patch, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
+    request_body = SettingsChange,
+    responses((status = OK, description = "The settings", body = GridSettings)))]
+pub async fn change_settings(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Message(settings): Message<SettingsChange>,
+) -> Result<Json<GridSettings>, Refusal> {
+    change(&app, &admin, settings).await
+}
+
+async fn change(
+    app: &App,
+    admin: &Person,
+    settings: SettingsChange,
+) -> Result<Json<GridSettings>, Refusal> {
+    if settings.about.as_ref().is_some_and(|about| about.chars().count() > MAX_ABOUT_CHARACTERS) {
         return Err(Refusal::Malformed(format!(
             "about: it has at most {MAX_ABOUT_CHARACTERS} characters"
         )));
     }
     for (key, days) in [("keep_days", settings.keep_days), ("history_days", settings.history_days)]
     {
-        if let Some(days) = days.filter(|days| !KEEP_DAYS.contains(days)) {
+        if let Some(days) = days.flatten().filter(|days| !KEEP_DAYS.contains(days)) {
             let (least, most) = KEEP_DAYS.into_inner();
             return Err(Refusal::Malformed(format!("{key}: {days} is not from {least} to {most}")));
         }
     }
-    app.grid.change_settings(settings.clone()).await?;
+    let settings = app.grid.change_settings(settings).await?;
     let time = settings.keep_days.map_or("ever".into(), |days| format!("{days} days"));
     tracing::info!("{} changed the settings; jobs are kept for {time}", admin.name);
     Ok(Json(settings))

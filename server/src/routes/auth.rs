@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::header::USER_AGENT;
 use axum::http::request::Parts;
-use idlegrid_common::api::Role;
+use idlegrid_common::api::{JOB_HEADER, Role};
 use idlegrid_common::{Digest, JobId};
 
 use super::App;
@@ -33,8 +33,8 @@ pub struct Lender {
     pub person: Person,
     pub has_only_link: bool,
 }
-/// The hash of the caller's token, for a reply that lasts long enough for it to be revoked.
-pub struct Token(Digest);
+/// The hash of the caller's token.
+pub struct Token(pub Digest);
 /// Anybody, on a connection that may last as long as a download takes.
 pub struct Stranger;
 
@@ -61,7 +61,8 @@ extractor!(OwnJob, |parts, app| {
     let owner = person(parts, app, Role::Owner).await?;
     let path = Path::from_request_parts(parts, app).await;
     let Path(id) = path.map_err(|error| Refusal::Malformed(error.body_text()))?;
-    app.grid.allow_job(&owner, id).await.map(|()| Self(id, owner))
+    let uid = parts.headers.get(JOB_HEADER).map(|uid| uid.to_str().unwrap_or_default());
+    app.grid.allow_job(&owner, id, uid).await.map(|()| Self(id, owner))
 });
 
 extractor!(Invited, |parts, app| {
@@ -141,7 +142,7 @@ impl Token {
         let person = &caller.person;
         !person.is_disabled
             && person.role >= Role::Owner
-            && app.grid.allow_job(person, job).await.is_ok()
+            && app.grid.allow_job(person, job, None).await.is_ok()
     }
 }
 

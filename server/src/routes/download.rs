@@ -9,7 +9,7 @@ use axum::http::header::{
 };
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use futures_util::{TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_apps::Bundle;
 use idlegrid_apps::array::CsvWriter;
 use idlegrid_apps::array::npy::Header;
@@ -90,10 +90,11 @@ pub fn send_as_zip(blobs: Blobs, files: Vec<(String, Digest)>) -> Response {
 }
 
 /// Turns a stored `.npy` into text as it goes out.
-pub async fn send_as_csv(blobs: &Blobs, digest: Digest) -> Result<Response> {
+pub async fn send_as_csv(blobs: &Blobs, digest: Digest, headings: &[String]) -> Result<Response> {
     let content = blobs.content(digest).await?;
     let (size, header) = (content.length, Header::read(&content)?);
     let mut writer = CsvWriter::new(header.scalar, &header.shape);
     let text = blobs.stream(digest, header.start..size).map_ok(move |piece| writer.write(&piece));
+    let text = stream::iter([Ok(CsvWriter::heading(headings))]).chain(text);
     Ok(([(CONTENT_TYPE, Format::Csv.media_type())], Body::from_stream(text)).into_response())
 }

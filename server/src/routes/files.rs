@@ -3,14 +3,15 @@
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-
-use idlegrid_common::api::{FileStatus, MAX_UPLOAD_BYTES};
+use axum::http::StatusCode;
+use idlegrid_common::api::{FileStatus, MAX_UPLOAD_BYTES, Page, Upload};
 use idlegrid_common::{ByteSize, Digest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::auth::Submitter;
 use super::download::File;
+use super::paging::Paging;
 use super::{App, AppState, body, to_the_end};
 use crate::quotas::Room;
 use crate::refusal::Refusal;
@@ -18,6 +19,40 @@ use crate::store::Person;
 
 /// What the beginning of a file counts for, however short it is.
 const LEAST_CHARGE: u64 = 64 << 10;
+
+/// List the caller's files that no job uses, oldest first.
+///
+/// They are left by a job that was refused, or an upload that broke off, and count against its storage for a week.
+#[utoipa::path(get, path = "/api/v1/files", tag = "files", security(("api_token" = ["owner"])), params(Paging),
+    responses((status = OK, description = "A page of files", body = Page<Upload>)))]
+pub async fn list_files(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Upload>>, Refusal> {
+    let skipped = paging.cursor.unwrap_or(0);
+    let files = app.grid.store.unused_files(person.id, skipped, paging.limit()).await?;
+    let next = skipped.saturating_add(files.len() as u64);
+    Ok(paging.page(files, |_| next))
+}
+
+/// Delete one of the caller's files that no job uses.
+#[utoipa::path(delete, path = "/api/v1/files/{digest}", tag = "files", security(("api_token" = ["owner"])),
+    params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
+    responses(
+        (status = NO_CONTENT, description = "It is deleted"),
+        (status = NOT_FOUND, description = "The caller has no such file, or a job uses it"),
+    ))]
+pub async fn delete_file(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    Path(digest): Path<Digest>,
+) -> Result<StatusCode, Refusal> {
+    match app.grid.delete_upload(person.id, digest).await? {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(Refusal::NotFound(format!("you have no unused file {digest}"))),
+    }
+}
 
 /// Ask how much of a file the server has from the caller.
 ///

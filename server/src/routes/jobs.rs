@@ -142,14 +142,31 @@ pub async fn resume_job(
     Ok(Json(app.grid.change(id, Change::Resume).await?))
 }
 
-/// Change a job's priority, or its deadline.
+/// Accept a job's results unchecked.
+///
+/// Its `verify` becomes `none`. It ends as soon as it has all its blocks, with the first result for each.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/accept", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "It is checked no further", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has ended, or is of a kind that is never checked"),
+    ))]
+pub async fn accept_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+) -> Result<Json<JobStatus>, Refusal> {
+    Ok(Json(app.grid.change(id, Change::Accept).await?))
+}
+
+/// Change a job's priority, its deadline, or which hosts may be given it.
 #[utoipa::path(patch, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
     params(("id" = u64, Path, description = "The job")),
     request_body = JobChange,
     responses(
         (status = OK, description = "It is changed", body = JobStatus),
         (status = NOT_FOUND, description = "There is no such job"),
-        (status = CONFLICT, description = "It has ended, or is of a kind that can have no deadline"),
+        (status = CONFLICT, description = "It has ended, can have no deadline, or has been let out to volunteers"),
     ))]
 pub async fn change_job(
     State(app): AppState,

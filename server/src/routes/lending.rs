@@ -60,6 +60,7 @@ pub async fn get_grid(State(app): AppState) -> Result<Json<GridInfo>, Refusal> {
         release: env!("CARGO_PKG_VERSION").into(),
         address: app.settings.join_link.server.to_string(),
         open_signup: app.settings.open_signup,
+        hosts: app.grid.settings().hosts,
         builds: builds(&app).await?,
     }))
 }

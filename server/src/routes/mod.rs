@@ -37,9 +37,9 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::{Router, middleware};
 use bytes::Bytes;
-use idlegrid_common::JoinLink;
 use idlegrid_common::api::Role;
-use tokio::sync::{Mutex, MutexGuard, Semaphore};
+use idlegrid_common::{Digest, JoinLink};
+use tokio::sync::{Mutex, MutexGuard};
 use utoipa::OpenApi;
 
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
@@ -52,9 +52,6 @@ pub use self::peers::Peers;
 pub use self::session::Codes;
 use crate::grid::{Grid, to_the_end};
 use crate::store::Person;
-
-/// A scene is imported in memory, so further submissions wait their turn.
-const SUBMISSIONS_AT_ONCE: usize = 4;
 
 /// What the operator and the data folder have settled.
 #[derive(Clone)]
@@ -74,12 +71,15 @@ pub struct App {
     settings: Settings,
     door: Door,
     passwords: Passwords,
-    submissions: Arc<Semaphore>,
     quota_turn: Mutex<()>,
     description: Bytes,
 }
 
 impl App {
+    fn admin_token_hash(&self) -> Digest {
+        Digest::of(self.settings.admin_token.as_bytes())
+    }
+
     /// Held from checking a quota until what it allowed is counted.
     async fn quota_turn(&self, person: &Person) -> Option<MutexGuard<'_, ()>> {
         person.scope()?;
@@ -107,12 +107,14 @@ pub async fn app(
         .routes(routes!(progress::get_costs))
         .routes(routes!(jobs::pause_job))
         .routes(routes!(jobs::resume_job))
+        .routes(routes!(jobs::accept_job))
         .routes(routes!(jobs::cancel_job))
         .routes(routes!(results::get_result))
         .routes(routes!(results::list_frames))
         .routes(routes!(jobs::list_attempts))
         .routes(routes!(jobs::list_contributions))
-        .routes(routes!(files::get_file, files::put_file))
+        .routes(routes!(files::list_files))
+        .routes(routes!(files::get_file, files::put_file, files::delete_file))
         .routes(routes!(accounts::sign_in))
         .routes(routes!(session::get_session, session::start_session, session::end_session))
         .routes(routes!(session::create_sign_in_link))
@@ -134,7 +136,7 @@ pub async fn app(
         .routes(routes!(lending::get_grid))
         .routes(routes!(lending::get_build))
         .routes(routes!(lending::get_lending, lending::change_lending))
-        .routes(routes!(admin::get_settings, admin::put_settings))
+        .routes(routes!(admin::get_settings, admin::put_settings, admin::change_settings))
         .routes(routes!(admin::get_storage))
         .routes(routes!(admin::get_metrics))
         .routes(routes!(hosts::pardon_host))
@@ -155,10 +157,10 @@ pub async fn app(
         door: Door::new(&settings),
         settings,
         passwords,
-        submissions: Semaphore::new(SUBMISSIONS_AT_ONCE).into(),
         quota_turn,
         description,
     });
+    app.grid.store.end_sessions_of_other_admin_tokens(app.admin_token_hash()).await?;
     app.door.directory.learn_hosts(&app.grid.store).await?;
     let router = router
         .merge(pages::routes())

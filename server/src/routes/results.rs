@@ -38,6 +38,7 @@ pub struct Wanted {
         (status = PARTIAL_CONTENT, description = "Part of it, for a `Range` of `bytes=A-B`, `A-` or `-N`; never of a CSV or a zip", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"))),
         (status = NOT_FOUND, description = "There is no such job, or no such frame"),
         (status = CONFLICT, description = "The job is not done, or the frame has not ended"),
+        (status = GONE, description = "The file is lost or damaged, and so are the blocks that it was made of"),
     ))]
 pub async fn get_result(
     State(app): AppState,
@@ -54,6 +55,8 @@ pub async fn get_result(
     let (name, file) = match (wanted.frame, job.spec.frames()) {
         (Some(number), _) => {
             let (numbers, blob) = app.grid.frame(&job, number, format).await?;
+            let blob =
+                app.grid.sound_output(&job, number - numbers.first, format, blob, true).await?;
             let file = download::send(&blobs, blob, format.media_type(), &headers).await?;
             (format!("{stem}-{}.{format}", numbers.padded(number)), file)
         }
@@ -62,16 +65,21 @@ pub async fn get_result(
             if frames.is_empty() || !job.state.is_final() {
                 return Err(none());
             }
-            let files = frames.iter().map(|frame| {
-                (format!("{stem}-{}.{format}", numbers.padded(frame.number)), frame.digest(format))
-            });
-            (format!("{stem}.{format}.zip"), download::send_as_zip(blobs, files.collect()))
+            let mut files = Vec::new();
+            for frame in frames {
+                let (index, blob) = (frame.number - numbers.first, frame.digest(format));
+                let blob = app.grid.sound_output(&job, index, format, blob, false).await?;
+                files.push((format!("{stem}-{}.{format}", numbers.padded(frame.number)), blob));
+            }
+            (format!("{stem}.{format}.zip"), download::send_as_zip(blobs, files))
         }
         (None, None) => {
             let stored_as = if format == Format::Csv { Format::Npy } else { format };
             let output = store.output(id, stored_as).await?.ok_or_else(none)?;
+            let output =
+                app.grid.sound_output(&job, 0, stored_as, output, format == stored_as).await?;
             let file = match format {
-                Format::Csv => download::send_as_csv(&blobs, output).await?,
+                Format::Csv => download::send_as_csv(&blobs, output, job.spec.headings()).await?,
                 _ => download::send(&blobs, output, format.media_type(), &headers).await?,
             };
             (format!("{stem}.{format}"), file)

@@ -14,7 +14,7 @@ use super::paging::Paging;
 use super::{App, AppState, to_the_end};
 use crate::data_folder::{new_token, new_trusted_token};
 use crate::refusal::Refusal;
-use crate::store::{Admission, NewSecret, Person, Purpose};
+use crate::store::{Admission, NewSecret, Parent, Person, Purpose};
 
 /// With this many of a kind, anybody but an admin can make no more. They can still sign in.
 const MAX_SECRETS: u32 = 1000;
@@ -31,7 +31,7 @@ pub async fn create_token(
     Message(NewToken { name }): Message<NewToken>,
 ) -> Issued {
     require_room(&app, &person, Purpose::Token).await?;
-    issue_token(&app, &person, name.into()).await
+    issue_token(&app, &person, name.into(), None).await
 }
 
 /// List API tokens, oldest first.
@@ -65,15 +65,18 @@ pub async fn revoke_token(
 /// Make a join link.
 ///
 /// Any number of PCs can join with it, and all count as one volunteer's. Those of a trusted link count as
-/// independent, and `spot` does not check them.
+/// independent, get every job, and are hardly checked.
 #[utoipa::path(post, path = "/api/v1/links", tag = "secrets", security(("api_token" = [])), request_body = NewLink,
-    responses((status = CREATED, description = "The link, in `secret`", body = Secret)))]
+    responses(
+        (status = CREATED, description = "The link, in `secret`", body = Secret),
+        (status = CONFLICT, description = "The volunteer's name is that of an account which may be somebody else's"),
+    ))]
 pub async fn create_link(
     State(app): AppState,
     Member(person): Member,
     Message(link): Message<NewLink>,
 ) -> Issued {
-    let NewLink { name, trusted, volunteer, site } = link;
+    let NewLink { name, trusted, volunteer, existing, site } = link;
     if person.role != Role::Admin && (trusted || volunteer.is_some() || site.is_some()) {
         return Err(Refusal::Forbidden(
             "only an admin can make a trusted link, or one for somebody else or for a site".into(),
@@ -89,13 +92,20 @@ pub async fn create_link(
         }
         Some(volunteer) => {
             let store = &app.grid.store;
-            // If the name is taken, that account is the one that is meant.
             store.add_account(&volunteer, "", Admission::As(Role::Volunteer)).await?.ok();
-            store
-                .person_named(&volunteer)
-                .await?
-                .ok_or(Refusal::Unavailable("the account is not there yet"))?
-                .0
+            let found = store.person_named(&volunteer).await?;
+            let (holder, _) = found.ok_or(Refusal::Unavailable("the account is not there yet"))?;
+            // Whoever has the link sees the account's hosts, and counts as the same voter in checking.
+            let is_meant =
+                holder.role == Role::Volunteer && holder.name.to_string() == volunteer.to_string();
+            if !is_meant && !existing {
+                return Err(Refusal::Conflict(format!(
+                    "volunteer: the {} {} has this name. Choose another; or if the link is theirs, say so with \
+                     `existing` (--existing)",
+                    holder.role, holder.name
+                )));
+            }
+            holder
         }
     };
     let secret = NewSecret {
@@ -105,6 +115,7 @@ pub async fn create_link(
         is_trusted: trusted,
         site,
         gives: None,
+        parent: None,
     };
     issue(&app, secret).await
 }
@@ -158,6 +169,7 @@ pub async fn create_invitation(
             is_trusted: false,
             site: None,
             gives: Some(role),
+            parent: None,
         },
     )
     .await
@@ -189,7 +201,12 @@ pub async fn revoke_invitation(
     revoke(app, person, Purpose::Invitation, id).await
 }
 
-pub async fn issue_token(app: &App, holder: &Person, name: String) -> Issued {
+pub async fn issue_token(
+    app: &App,
+    holder: &Person,
+    name: String,
+    parent: Option<Parent>,
+) -> Issued {
     issue(
         app,
         NewSecret {
@@ -199,6 +216,7 @@ pub async fn issue_token(app: &App, holder: &Person, name: String) -> Issued {
             is_trusted: false,
             site: None,
             gives: None,
+            parent,
         },
     )
     .await

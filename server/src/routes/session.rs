@@ -17,14 +17,14 @@ use idlegrid_common::{AccountId, Digest};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::auth::{Member, require_enabled};
+use super::auth::{Member, Token, require_enabled};
 use super::body::Message;
 use super::directory::Credential;
 use super::{App, AppState, accounts, to_the_end};
 use crate::data_folder::new_token;
 use crate::listener::Origin;
 use crate::refusal::Refusal;
-use crate::store::Person;
+use crate::store::{Parent, Person};
 
 pub const PAGE_HEADER: &str = "idlegrid-page";
 const TOKEN_NAME: &str = "browser";
@@ -33,33 +33,45 @@ const CODE_LIFE: Duration = Duration::from_secs(3600);
 /// An account's older links stop working when it has made this many.
 const CODES_KEPT: usize = 10;
 
-/// The hashes of the codes in sign-in links. A restart forgets them.
+/// The codes in sign-in links, by their hashes. A restart forgets them.
 #[derive(Default)]
-pub struct Codes(Mutex<HashMap<Digest, (AccountId, Instant)>>);
+pub struct Codes(Mutex<HashMap<Digest, Code>>);
+
+#[derive(Clone, Copy)]
+struct Code {
+    account: AccountId,
+    /// The hash of the token that asked for it. It works only as long as that does.
+    token: Digest,
+    made: Instant,
+}
 
 impl Codes {
     /// What follows the server's address in a link. The code is in its fragment, which no proxy logs.
-    pub fn issue(&self, account: AccountId) -> anyhow::Result<String> {
-        let (code, mut codes) = (new_token()?, self.codes());
+    pub fn issue(&self, account: AccountId, token: Digest) -> anyhow::Result<String> {
+        let code = new_token()?;
+        let mut codes = self.codes();
         let mut own: Vec<_> =
-            codes.values().filter(|(whose, _)| *whose == account).map(|&(_, made)| made).collect();
+            codes.values().filter(|it| it.account == account).map(|it| it.made).collect();
         own.sort_unstable();
         let dropped = own.iter().rev().nth(CODES_KEPT - 1).copied();
-        codes.retain(|_, &mut (whose, made)| {
-            made.elapsed() < CODE_LIFE && (whose != account || Some(made) > dropped)
+        codes.retain(|_, it| {
+            it.made.elapsed() < CODE_LIFE && (it.account != account || Some(it.made) > dropped)
         });
-        codes.insert(Digest::of(code.as_bytes()), (account, Instant::now()));
+        codes.insert(Digest::of(code.as_bytes()), Code { account, token, made: Instant::now() });
         Ok(format!("/#/sign-in/{code}"))
     }
 
-    fn redeem(&self, code: Digest) -> Option<AccountId> {
-        self.codes()
-            .remove(&code)
-            .filter(|(_, made)| made.elapsed() < CODE_LIFE)
-            .map(|(account, _)| account)
+    /// Makes an account's links stop working.
+    pub fn forget(&self, account: AccountId) {
+        self.codes().retain(|_, code| code.account != account);
     }
 
-    fn codes(&self) -> MutexGuard<'_, HashMap<Digest, (AccountId, Instant)>> {
+    /// Uses a code up, and returns the hash of the token that it stands for.
+    fn redeem(&self, code: Digest) -> Option<Digest> {
+        self.codes().remove(&code).filter(|it| it.made.elapsed() < CODE_LIFE).map(|it| it.token)
+    }
+
+    fn codes(&self) -> MutexGuard<'_, HashMap<Digest, Code>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -153,31 +165,33 @@ pub async fn start_session(
     Message(entry): Message<Entry>,
 ) -> Result<impl IntoResponse, Refusal> {
     require_own_page(&Method::POST, &headers)?;
-    let person = match entry {
-        Entry::SignIn(form) => accounts::verify(&app, origin, &form.name, form.password).await?,
-        Entry::SignUp(form) => accounts::admit(&app, origin, form).await?,
+    let (person, parent) = match entry {
+        Entry::SignIn(form) => {
+            (accounts::verify(&app, origin, &form.name, form.password).await?, Parent::Password)
+        }
+        Entry::SignUp(form) => (accounts::admit(&app, origin, form).await?, Parent::Password),
         Entry::Code(code) => holder_of(&app, Digest::of(code.trim().as_bytes())).await?,
     };
-    let (status, Json(token)) = accounts::issue_login(&app, &person, TOKEN_NAME.into()).await?;
+    let (status, Json(token)) =
+        accounts::issue_login(&app, &person, TOKEN_NAME.into(), Some(parent)).await?;
     let cookie = set_cookie(&app, &headers, &token.secret.unwrap_or_default(), COOKIE_LIFE);
     Ok((status, cookie, Json(Session { account: Some(app.grid.account(person.id).await?) })))
 }
 
-async fn holder_of(app: &App, code: Digest) -> Result<Person, Refusal> {
-    let store = &app.grid.store;
-    let person = match app.settings.codes.redeem(code) {
-        Some(account) => store.person(account).await?,
-        None => app
-            .door
-            .directory
-            .find(store, Credential::Token, code)
-            .await?
-            .map(|caller| caller.person.clone()),
+/// Whose a sign-in link or a token is.
+async fn holder_of(app: &App, code: Digest) -> Result<(Person, Parent), Refusal> {
+    let token = app.settings.codes.redeem(code).unwrap_or(code);
+    let caller = app.door.directory.find(&app.grid.store, Credential::Token, token).await?;
+    let person = caller.map(|caller| caller.person.clone());
+    let parent = if token == app.admin_token_hash() {
+        Parent::AdminToken(token)
+    } else {
+        Parent::Token(token)
     };
     let cause = "this is no API token, and no sign-in link that is unused and under an hour old; `idlegrid open` makes one";
     let person = person.ok_or_else(|| Refusal::Forbidden(cause.into()))?;
     require_enabled(&person)?;
-    app.door.allowances.count_call(&person).map(|()| person)
+    app.door.allowances.count_call(&person).map(|()| (person, parent))
 }
 
 /// Sign a browser out, and revoke its token.
@@ -213,6 +227,10 @@ pub async fn end_session(
 pub async fn create_sign_in_link(
     State(app): AppState,
     Member(person): Member,
+    Token(token): Token,
 ) -> Result<impl IntoResponse, Refusal> {
-    Ok((StatusCode::CREATED, Json(SignInLink { path: app.settings.codes.issue(person.id)? })))
+    Ok((
+        StatusCode::CREATED,
+        Json(SignInLink { path: app.settings.codes.issue(person.id, token)? }),
+    ))
 }

@@ -1,7 +1,7 @@
 //! Taking in a job: a new one, or an old one again.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use axum::Json;
 use axum::body::Body;
@@ -155,8 +155,7 @@ async fn submit(
     if matches!(spec.kind, JobKind::Sleep(_)) && !app.settings.takes_sleep_jobs {
         return Err(Refusal::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
     }
-    let turn = Arc::clone(&app.submissions).acquire_owned().await.map_err(anyhow::Error::from)?;
-    let (job, replayed) = match app.grid.submit(person, submission, turn).await? {
+    let (job, replayed) = match app.grid.submit(person, submission).await? {
         Submitted::New(job) => (job, None),
         Submitted::Again(job) => (job, Some([("idempotent-replayed", "true")])),
     };

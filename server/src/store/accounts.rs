@@ -153,14 +153,18 @@ impl Store {
     }
 
     /// Changes all that is given, except that a password is given as its hash. What only an admin can
-    /// have goes when the account is no longer one.
+    /// have goes when the account is no longer one. A new password ends every session but the `caller`'s.
     pub async fn change_account(
         &self,
         id: AccountId,
         change: &AccountChange,
         password_hash: Option<String>,
+        caller: Option<Digest>,
     ) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
+        if password_hash.is_some() {
+            secrets::end_sessions(&mut transaction, id, caller).await?;
+        }
         sqlx::query(
             "UPDATE accounts SET role = COALESCE(NULLIF($1, ''), role), password_hash = COALESCE(NULLIF($2, ''), password_hash),
                 disabled = COALESCE($3, disabled), max_jobs = COALESCE($4, max_jobs),

@@ -62,11 +62,13 @@ impl Store {
             contributions::apply(&mut transaction, ruling).await?;
         }
         let ids = insert(&mut transaction, attempts).await?;
-        let mut gains = BTreeMap::<(JobId, HostId), [u64; 2]>::new();
+        let mut gains = BTreeMap::<(JobId, HostId), [u64; 3]>::new();
         for (&(attempt, judged), id) in attempts.iter().zip(&ids) {
             if id.is_some() {
                 let gain = gains.entry((attempt.of.job, attempt.host)).or_default();
-                *gain = [gain[0] + judged.accepted.len(), gain[1] + judged.earned];
+                gain[0] += judged.accepted.len();
+                gain[1] += judged.earned;
+                gain[2] += attempt.range.len();
             } else if let StoredResult::Blob(blob, _) = attempt.result {
                 deletion::orphan(&mut transaction, blob).await?;
             }

@@ -71,22 +71,27 @@ impl Store {
     }
 }
 
-/// Adds accepted blocks, and blocks that earn credit.
+/// Adds the blocks that are accepted, those that earn credit, and all that were sent.
 pub(super) async fn add(
     connection: &mut AnyConnection,
-    gains: &BTreeMap<(JobId, HostId), [u64; 2]>,
+    gains: &BTreeMap<(JobId, HostId), [u64; 3]>,
 ) -> Result<()> {
     let sql = "INSERT INTO contributions (job, host, blocks, earned, mismatches)
                SELECT column1, column2, column3, column4, (SELECT mismatches FROM hosts WHERE id = column2)
                FROM ({rows}) AS gains WHERE TRUE ON CONFLICT (job, host)
                DO UPDATE SET blocks = contributions.blocks + excluded.blocks, earned = contributions.earned + excluded.earned";
-    let rows = gains.iter().map(|((job, host), &[blocks, earned])| [job.0, host.0, blocks, earned]);
+    let rows =
+        gains.iter().map(|((job, host), &[blocks, earned, _])| [job.0, host.0, blocks, earned]);
     for_rows(connection, sql, rows.collect()).await?;
-    let mut hosts = BTreeMap::<u64, u64>::new();
-    gains.iter().for_each(|((_, host), [blocks, _])| *hosts.entry(host.0).or_default() += blocks);
-    let sql =
-        "UPDATE hosts SET blocks = blocks + column2 FROM ({rows}) AS gains WHERE id = column1";
-    for_rows(connection, sql, hosts.into_iter().map(<[u64; 2]>::from).collect()).await.map(drop)
+    let mut hosts = BTreeMap::new();
+    for ((_, host), [blocks, _, sent]) in gains {
+        let row = hosts.entry(host).or_insert([host.0, 0, 0]);
+        row[1] += blocks;
+        row[2] += sent;
+    }
+    let sql = "UPDATE hosts SET blocks = blocks + column2, sent_blocks = sent_blocks + column3
+               FROM ({rows}) AS gains WHERE id = column1";
+    for_rows(connection, sql, hosts.into_values().collect()).await.map(drop)
 }
 
 /// Doing it twice is the same as once.
@@ -104,7 +109,7 @@ pub(super) async fn apply(connection: &mut AnyConnection, ruling: &Ruling) -> Re
                 "UPDATE jobs SET flagged = 1 WHERE id IN (SELECT job FROM contributions WHERE host = $1 AND flagged = 1)",
             ];
             if standing.is_quarantined() {
-                statements.push("UPDATE hosts SET credit = 0 WHERE id = $1");
+                statements.push("UPDATE hosts SET credit = 0, paid_blocks = 0 WHERE id = $1");
                 statements.push("UPDATE contributions SET credit = 0, earned = 0 WHERE host = $1");
             }
             for sql in statements {
@@ -161,7 +166,8 @@ async fn revoke(
                WHERE job = $3 AND host = $4";
     run(connection, sql, [lost, until.0, of.job.0, host.0]).await?;
     // A job that is cancelled at this very moment has paid already.
-    let sql = "UPDATE hosts SET credit = hosts.credit - (contributions.credit - earned * price) FROM contributions, jobs
+    let sql = "UPDATE hosts SET credit = hosts.credit - (contributions.credit - earned * price),
+                   paid_blocks = paid_blocks - (contributions.credit / price - earned) FROM contributions, jobs
                WHERE job = $1 AND host = $2 AND jobs.id = job AND hosts.id = host AND contributions.credit > earned * price";
     run(connection, sql, [of.job.0, host.0]).await?;
     let sql = "UPDATE contributions SET credit = earned * price FROM jobs
@@ -198,7 +204,7 @@ pub(super) async fn pay(connection: &mut AnyConnection, job: JobId) -> Result<()
     let sql = "UPDATE contributions SET credit = earned * (SELECT price FROM jobs WHERE id = $1)
                WHERE job = $1 AND (SELECT strikes FROM hosts WHERE id = host) < $2";
     run(connection, sql, [job.0, QUARANTINE_STRIKES]).await?;
-    let sql = "UPDATE hosts SET credit = hosts.credit + contributions.credit FROM contributions
-               WHERE job = $1 AND host = hosts.id AND hosts.credit < $2";
-    run(connection, sql, [job.0, MAX_CREDIT.cast_unsigned()]).await
+    let sql = "UPDATE hosts SET credit = hosts.credit + contributions.credit, paid_blocks = paid_blocks + earned
+               FROM contributions WHERE job = $1 AND host = hosts.id AND hosts.credit < $2 AND strikes < $3";
+    run(connection, sql, [job.0, MAX_CREDIT.cast_unsigned(), QUARANTINE_STRIKES]).await
 }

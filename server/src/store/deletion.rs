@@ -9,7 +9,8 @@ use idlegrid_common::{Digest, JobId};
 use sqlx::AnyConnection;
 
 use super::{
-    PARTIAL_LIFE, Statement, Store, cursor, deliveries, digest, frames, ms_ago, number, run,
+    PARTIAL_LIFE, Statement, Store, Value, cursor, deliveries, digest, for_rows, frames, ms_ago,
+    number, run,
 };
 
 /// The most rows that one step reads or deletes.
@@ -133,6 +134,17 @@ impl Store {
              UNION ALL SELECT result_digest FROM attempts WHERE result_digest = $1 AND result_digest <> '' LIMIT 1",
         );
         Ok(!query.bind(blob.to_string()).commit(&self.writer).await?.is_empty())
+    }
+
+    /// Those of some blobs that no row names at this moment.
+    pub async fn unused_among(&self, blobs: &[Digest]) -> Result<Vec<Digest>> {
+        let sql = "SELECT column1 AS digest FROM ({rows}) AS written
+                   WHERE NOT EXISTS (SELECT 1 FROM job_files WHERE digest = column1)
+                   AND NOT EXISTS (SELECT 1 FROM account_files WHERE digest = column1 AND whole = 1)
+                   AND NOT EXISTS (SELECT 1 FROM attempts WHERE result_digest = column1 AND result_digest <> '')";
+        let rows = blobs.iter().map(|blob| [Value::from(blob.to_string())]).collect();
+        let unused = for_rows(&mut *self.readers.acquire().await?, sql, rows).await?;
+        unused.iter().map(|row| digest(row, "digest")).collect()
     }
 
     /// How many keys in a bucket each blob has used up, if any.

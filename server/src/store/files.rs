@@ -3,17 +3,21 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::FileStatus;
+use idlegrid_common::api::{FileStatus, Upload};
 use idlegrid_common::{AccountId, Digest};
-use sqlx::any::AnyArguments;
+use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
-use sqlx::{Any, AnyConnection};
+use sqlx::{Any, AnyConnection, AssertSqlSafe};
 
-use super::{Statement, Store, flag, ms_ago, now_ms, number};
+use super::{Statement, Store, cursor, deletion, digest, flag, ms_ago, now_ms, number};
 
 /// The beginning of a file that nobody has added to for this long no longer counts, and may be deleted. So
 /// may a whole one that no job has come for.
 pub const PARTIAL_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Whether no job of a file's account uses it.
+const UNUSED: &str = "NOT EXISTS (SELECT 1 FROM job_files JOIN jobs ON id = job
+                      WHERE job_files.digest = account_files.digest AND jobs.account = account_files.account)";
 
 impl Store {
     /// Notes the room that the beginning of an account's file takes. A whole file stays so, and keeps its size.
@@ -33,6 +37,48 @@ impl Store {
         let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms, wanted_ms) VALUES ($1, $2, $3, 1, $4, $4)
                    ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, whole = 1, wanted_ms = $4";
         note(sql, account, digest, bytes).commit(&self.writer).await.map(drop)
+    }
+
+    /// At most `limit` of an account's files that no job of its uses, after the first `skipped`.
+    pub async fn unused_files(
+        &self,
+        account: AccountId,
+        skipped: u64,
+        limit: u32,
+    ) -> Result<Vec<Upload>> {
+        let sql = format!(
+            "SELECT * FROM account_files WHERE account = $1 AND (whole = 1 OR touched_ms > $2) AND {UNUSED}
+             ORDER BY touched_ms, digest LIMIT $3 OFFSET $4"
+        );
+        let query = sqlx::query(AssertSqlSafe(sql))
+            .bind(account.0.cast_signed())
+            .bind(ms_ago(PARTIAL_LIFE));
+        let rows =
+            query.bind(i64::from(limit)).bind(cursor(skipped)).fetch_all(&self.readers).await?;
+        let read = |row: &AnyRow| {
+            Ok(Upload {
+                digest: digest(row, "digest")?,
+                bytes: number(row, "bytes")?,
+                stored: flag(row, "whole")?,
+                sent_ms: number(row, "touched_ms")?,
+            })
+        };
+        rows.iter().map(read).collect()
+    }
+
+    /// Lets go of one of those, and returns whether it was one.
+    pub async fn release_file(&self, account: AccountId, blob: Digest) -> Result<bool> {
+        let sql =
+            format!("DELETE FROM account_files WHERE account = $1 AND digest = $2 AND {UNUSED}");
+        let mut transaction = self.writer.begin().await?;
+        let query =
+            sqlx::query(AssertSqlSafe(sql)).bind(account.0.cast_signed()).bind(blob.to_string());
+        let is_released = query.execute(&mut *transaction).await?.rows_affected() > 0;
+        if is_released {
+            deletion::orphan(&mut transaction, blob).await?;
+        }
+        transaction.commit().await?;
+        Ok(is_released)
     }
 
     /// What was last noted.

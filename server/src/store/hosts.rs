@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
-use idlegrid_common::api::{HostState, HostStatus, Trust};
+use idlegrid_common::api::{HostState, HostStatus, SentBlocks, Trust};
 use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, HostId, JobId};
 use idlegrid_scheduler::Standing;
@@ -13,7 +13,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 use super::search::read_marks;
 use super::{
     HostMarks, Joules, Statement, Store, contributions, digest, flag, id_list, json, now_ms,
-    number, only, optional_number, site, site_text,
+    number, numbers, only, optional_number, site, site_text,
 };
 
 /// A PC that has joined.
@@ -103,6 +103,15 @@ impl Store {
         query.fetch_optional(&self.readers).await?.as_ref().map(read_host).transpose()
     }
 
+    /// The ids of an account's hosts, and whether each has left.
+    pub async fn hosts_of(&self, account: AccountId) -> Result<Vec<(HostId, bool)>> {
+        let query = sqlx::query("SELECT id, left_ms FROM hosts WHERE account = $1");
+        let rows = query.bind(account.0.cast_signed()).fetch_all(&self.readers).await?;
+        let read =
+            |row| Ok((HostId(number(row, "id")?), optional_number(row, "left_ms")?.is_some()));
+        rows.iter().map(read).collect()
+    }
+
     /// Those that have an attempt at a job.
     pub async fn contributors(&self, job: JobId) -> Result<Vec<Host>> {
         let query = sqlx::query(
@@ -147,7 +156,10 @@ impl Store {
     /// What is stored of these hosts, oldest first. Each is taken to be offline.
     pub async fn hosts(&self, ids: &[HostId]) -> Result<Vec<(HostStatus, HostMarks)>> {
         let sql = format!(
-            "SELECT hosts.*, accounts.name AS volunteer FROM hosts JOIN accounts ON accounts.id = account
+            "SELECT hosts.*, accounts.name AS volunteer,
+                 (SELECT CAST(COALESCE(SUM(earned), 0) AS BIGINT) FROM contributions WHERE host = hosts.id
+                  AND job IN (SELECT id FROM jobs WHERE state IN ('queued', 'paused'))) AS pending_blocks
+             FROM hosts JOIN accounts ON accounts.id = account
              WHERE hosts.id IN ({}) ORDER BY hosts.id",
             id_list(ids.iter().map(|id| id.0))
         );
@@ -198,6 +210,7 @@ fn read_host(row: &AnyRow) -> Result<Host> {
 fn read_status(row: &AnyRow) -> Result<HostStatus> {
     let optional = |column| optional_number(row, column);
     let Host { id, name, release, standing, site, .. } = read_host(row)?;
+    let [sent, paid, pending] = numbers(row, ["sent_blocks", "paid_blocks", "pending_blocks"])?;
     let (own, its) =
         (Version::parse(env!("CARGO_PKG_VERSION"))?, release.as_deref().map(Version::parse));
     Ok(HostStatus {
@@ -206,6 +219,7 @@ fn read_status(row: &AnyRow) -> Result<HostStatus> {
         outdated: matches!(its, Some(Ok(its)) if its < own),
         release,
         blocks: number(row, "blocks")?,
+        sent: SentBlocks { paid, pending, refused: sent.saturating_sub(paid + pending) },
         credit: contributions::credit(row)?,
         energy: Joules::read(row)?.energy(),
         site,

@@ -5,7 +5,7 @@ use idlegrid_common::api::Format;
 use idlegrid_common::{Digest, JobId, Round, RoundId};
 use sqlx::{AnyConnection, Row};
 
-use super::{Store, deletion, digest};
+use super::{Statement, Store, deletion, digest};
 
 /// What a blob is to its job.
 #[derive(Clone, Copy)]
@@ -39,6 +39,22 @@ impl Store {
     /// The blob of a finished job's output.
     pub async fn output(&self, id: JobId, format: Format) -> Result<Option<Digest>> {
         self.file(id, Role::Output(format)).await
+    }
+
+    /// For an output or a frame that has been made again, and may have come out otherwise.
+    pub async fn replace_output(&self, id: JobId, old: Digest, new: Digest) -> Result<()> {
+        let query = sqlx::query(
+            "UPDATE job_files SET digest = $1 WHERE job = $2 AND digest = $3 AND role IN ('output', 'png frame', 'exr frame')",
+        );
+        let query = query.bind(new.to_string()).bind(id.0.cast_signed()).bind(old.to_string());
+        query.commit(&self.writer).await.map(drop)
+    }
+
+    /// Some of the blobs of the latest jobs.
+    pub async fn some_blobs(&self, limit: u32) -> Result<Vec<Digest>> {
+        let query = sqlx::query("SELECT digest FROM job_files ORDER BY job DESC LIMIT $1");
+        let rows = query.bind(i64::from(limit)).fetch_all(&self.readers).await?;
+        rows.iter().map(|row| digest(row, "digest")).collect()
     }
 
     /// The blob of a round's cost map: a little-endian `u32` for each position.

@@ -1,8 +1,8 @@
 //! Jobs and their rounds.
 
 use anyhow::Result;
-use idlegrid_common::api::{Checking, Finish, Format, JobState};
-use idlegrid_common::spec::{JobName, JobSpec};
+use idlegrid_common::api::{ArraySummary, Checking, Finish, Format, JobState};
+use idlegrid_common::spec::{Hosts, JobName, JobSpec};
 use idlegrid_common::{AccountId, Digest, JobId, Round, RoundId, Work};
 use idlegrid_scheduler::Findings;
 use sqlx::any::AnyRow;
@@ -35,6 +35,8 @@ pub struct NewJob<'a> {
     pub work: &'a Work,
     /// What its owner should know.
     pub warnings: &'a [String],
+    /// What was read of its arrays.
+    pub arrays: &'a [ArraySummary],
     /// The uploaded files, kept so that a later release can prepare the job again.
     pub uploads: &'a [(String, Digest)],
     /// The blob of its cost map.
@@ -64,6 +66,8 @@ pub struct Job {
     pub price: Price,
     /// What its owner should know.
     pub warnings: Vec<String>,
+    /// What was read of its arrays.
+    pub arrays: Vec<ArraySummary>,
     /// How many blocks it has.
     pub blocks: u64,
     /// How many were stored when it ended.
@@ -84,6 +88,13 @@ pub struct Job {
     pub due_ms: Option<u64>,
     /// What was drawn for it, once it has ended.
     pub spent: Option<Spent>,
+}
+
+impl Job {
+    /// Which hosts may be given it. One that ended before jobs had this setting was given to any.
+    pub fn hosts(&self) -> Hosts {
+        self.spec.hosts.unwrap_or(Hosts::Any)
+    }
 }
 
 /// What is known of a job as it ends.
@@ -118,8 +129,8 @@ impl Store {
         let mut transaction = self.writer.begin().await?;
         let rows = sqlx::query(
             "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms, account, price, block_bytes,
-                               name, kind, words, request_key, request_hash, due_ms)
-             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7, NULLIF($8, ''), $9, $10, NULLIF($11, ''), NULLIF($12, ''), NULLIF($13, 0)) RETURNING *",
+                               name, kind, words, request_key, request_hash, due_ms, arrays)
+             VALUES ('queued', $1, $2, $3, $4, $5, $6, $7, NULLIF($8, ''), $9, $10, NULLIF($11, ''), NULLIF($12, ''), NULLIF($13, 0), $14) RETURNING *",
         )
         .bind(serde_json::to_string(job.spec)?)
         .bind(serde_json::to_string(job.warnings)?)
@@ -134,6 +145,7 @@ impl Store {
         .bind(job.request.map(|request| request.key.clone()).unwrap_or_default())
         .bind(job.request.map(|request| request.hash.to_string()).unwrap_or_default())
         .bind(job.spec.deadline.as_ref().map_or(0, |deadline| deadline.due_ms(now).max(1)).cast_signed())
+        .bind(serde_json::to_string(job.arrays)?)
         .fetch_all(&mut *transaction)
         .await?;
         let stored = read_job(&only(rows)?)?;
@@ -214,6 +226,20 @@ impl Store {
         Ok(true)
     }
 
+    /// Notes that a job's output is being made, and returns how often that has been begun before and not ended.
+    pub async fn begin_assembly(&self, id: JobId) -> Result<u64> {
+        let query = sqlx::query(
+            "UPDATE jobs SET assemblies = assemblies + 1 WHERE id = $1 RETURNING assemblies",
+        );
+        let rows = query.bind(id.0.cast_signed()).commit(&self.writer).await?;
+        rows.first().map_or(Ok(0), |row| Ok(number(row, "assemblies")? - 1))
+    }
+
+    /// Notes that it has ended, for a job that goes on to make more.
+    pub async fn end_assembly(&self, id: JobId) -> Result<()> {
+        self.writer.run("UPDATE jobs SET assemblies = 0 WHERE id = $1", [id.0]).await
+    }
+
     /// One job.
     pub async fn job(&self, id: JobId) -> Result<Option<Job>> {
         let query = sqlx::query("SELECT * FROM jobs WHERE id = $1 AND state <> 'deleted'")
@@ -280,6 +306,7 @@ pub(super) fn read_job(row: &AnyRow) -> Result<Job> {
         state: row.try_get::<String, _>("state")?.parse()?,
         spec: json(row, "spec")?,
         warnings: json(row, "warnings")?,
+        arrays: json(row, "arrays")?,
         blocks: number(row, "blocks")?,
         blocks_stored: number(row, "blocks_stored")?,
         error: row.try_get("error")?,

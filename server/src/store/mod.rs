@@ -7,6 +7,7 @@ mod accounts;
 mod attempts;
 mod audit;
 mod contributions;
+mod database_file;
 mod deletion;
 mod deliveries;
 mod election;
@@ -43,6 +44,8 @@ use sqlx::{AnyConnection, AnyPool, Connection, Row};
 pub use self::accounts::{Admission, NotAdded, Person, ROOT};
 pub use self::attempts::{NewAttempt, StoredResult};
 pub use self::contributions::Price;
+use self::database_file::OpenedFile;
+pub use self::database_file::{DatabaseGone, database_path, is_on_network, lock_database};
 pub use self::deliveries::RECAP_LENGTH;
 pub use self::election::{Candidate, Election, Incumbency, TERM_LIFE, Term};
 pub use self::energy::{Joules, PowerStep, Spent};
@@ -54,9 +57,17 @@ pub use self::pin::while_pinned;
 use self::rows::{Value, for_rows};
 pub use self::schema::{Dialect, FORMAT, LaterFormat};
 pub use self::search::{HostFilter, HostMarks, JobFilter};
-pub use self::secrets::{Holding, NewSecret, Purpose};
-pub use self::snapshot::{Snapshot, require_empty};
+pub use self::secrets::{Holding, NewSecret, Parent, Purpose};
+pub use self::snapshot::{CopyOptions, Snapshot, require_empty};
 use self::writer::{Statement, Writer};
+
+/// The names of what the table `settings` has of a grid's identity.
+pub(crate) mod names {
+    pub const GRID_ID: &str = "grid_id";
+    pub const CLAIM: &str = "blobs_claim";
+    /// Where the blob store was when it was claimed.
+    pub const BLOBS_PLACE: &str = "blobs_place";
+}
 
 const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
@@ -87,7 +98,9 @@ impl Store {
 
     /// The same. With a term, every write fails once another has begun.
     pub async fn open_in(url: &str, term: Option<Term>) -> Result<Self> {
-        let (is_sqlite, url) = (Dialect::of_url(url)? == Dialect::Sqlite, schema::creating(url));
+        let file = database_path(url)?;
+        let is_sqlite = file.is_some();
+        let url = schema::secured(&schema::creating(url))?;
         // A pool would retry a refused connection, and in the end report only that it timed out.
         let mut first = schema::connect(&url).await?;
         schema::migrate(&mut first, FORMAT).await?;
@@ -115,9 +128,31 @@ impl Store {
         };
         let (writer, readers) = match is_sqlite {
             true => (pool(1, &[SQLITE_SETTINGS, SQLITE_WRITER]), pool(READERS, &[SQLITE_SETTINGS])),
-            false => (pool(1, &[POSTGRES_WRITER]), pool(READERS, &[])),
+            false => (pool(1, &[schema::POSTGRES_DURABLE, POSTGRES_WRITER]), pool(READERS, &[])),
         };
-        Ok(Self { writer: Writer::new(writer.await?, is_sqlite, term), readers: readers.await? })
+        let file = file.map(OpenedFile::new).transpose()?;
+        Ok(Self { writer: Writer::new(writer.await?, file, term), readers: readers.await? })
+    }
+
+    /// The file of an SQLite database.
+    pub fn database_file(&self) -> Option<&Path> {
+        self.writer.file().map(OpenedFile::path)
+    }
+
+    /// Fails with [`DatabaseGone`] if that is no longer the one that was opened.
+    pub fn check_file(&self) -> Result<()> {
+        self.writer.file().map_or(Ok(()), OpenedFile::check)
+    }
+
+    /// Whether it has ever had a job, a host or an upload.
+    pub async fn has_history(&self) -> Result<bool> {
+        let sql = "SELECT id FROM jobs UNION ALL SELECT id FROM hosts UNION ALL SELECT account FROM account_files LIMIT 1";
+        Ok(sqlx::query(sql).fetch_optional(&self.readers).await?.is_some())
+    }
+
+    /// What is kept under a name.
+    pub async fn value(&self, name: &str) -> Result<Option<String>> {
+        value_of(&mut *self.readers.acquire().await?, name).await
     }
 
     /// Waits for transactions under way, and closes the connections.
@@ -138,6 +173,10 @@ impl Store {
 
     /// What all servers know by a name. `own` becomes that if there is none yet, or if it `overrules`.
     pub async fn agree(&self, name: &str, own: &str, overrules: bool) -> Result<String> {
+        // With nothing to write, a server can start on a full disk.
+        if let Some(known) = self.value(name).await?.filter(|known| !overrules || known == own) {
+            return Ok(known);
+        }
         let query = sqlx::query(
             "INSERT INTO settings (name, value) VALUES ($1, $2)
              ON CONFLICT (name) DO UPDATE SET value = CASE WHEN $3 = 1 THEN $2 ELSE settings.value END RETURNING value",
@@ -158,14 +197,19 @@ impl Store {
 
     /// What is kept under `name`, or the default if nothing is.
     async fn setting<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
-        let query = sqlx::query("SELECT value FROM settings WHERE name = $1").bind(name);
-        let row = query.fetch_optional(&self.readers).await?;
-        row.map_or_else(|| Ok(T::default()), |row| json(&row, "value"))
+        self.value(name)
+            .await?
+            .map_or_else(|| Ok(T::default()), |it| Ok(serde_json::from_str(&it)?))
     }
 
     async fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
         self.agree(name, &serde_json::to_string(value)?, true).await.map(drop)
     }
+}
+
+async fn value_of(connection: &mut AnyConnection, name: &str) -> Result<Option<String>> {
+    let query = sqlx::query("SELECT value FROM settings WHERE name = $1").bind(name);
+    Ok(query.fetch_optional(connection).await?.map(|row| row.try_get("value")).transpose()?)
 }
 
 /// Runs a statement whose arguments are all numbers.

@@ -1,8 +1,12 @@
 //! Reaching a database, and the formats that it can be in.
 
+use std::net::IpAddr;
+
 use anyhow::{Result, bail};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::postgres::PgConnectOptions;
 use sqlx::{AnyConnection, Connection, SqlSafeStr};
+use url::Url;
 
 macro_rules! migration {
     ($name:literal, $file:literal) => {
@@ -15,7 +19,7 @@ macro_rules! migration {
 }
 
 /// Each migration's name, and its SQL for SQLite and for Postgres. Only ever append to this.
-const MIGRATIONS: [(&str, &str, &str); 7] = [
+const MIGRATIONS: [(&str, &str, &str); 8] = [
     migration!("jobs", "0001_jobs.sql"),
     migration!("result start", "0002_result_start.sql"),
     migration!("hosts", "0003_hosts.sql"),
@@ -23,10 +27,16 @@ const MIGRATIONS: [(&str, &str, &str); 7] = [
     migration!("pages", "0005_pages.sql"),
     migration!("power", "0006_power.sql"),
     migration!("scale", "0007_scale.sql"),
+    migration!("safe defaults", "0008_safe_defaults.sql"),
 ];
 
 /// The format that this release writes. A format is the number of migrations that a database has had.
 pub const FORMAT: u64 = MIGRATIONS.len() as u64;
+
+/// A result is acknowledged once its commit returns, so that must wait for the disk. Every other value of the
+/// setting does.
+pub(super) const POSTGRES_DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', false)
+                                           WHERE current_setting('synchronous_commit') = 'off'";
 
 /// The format of a database that is not to be touched.
 #[derive(Debug, thiserror::Error)]
@@ -74,8 +84,44 @@ pub(super) fn creating(url: &str) -> String {
 
 pub(super) async fn connect(url: &str) -> Result<AnyConnection> {
     sqlx::any::install_default_drivers();
-    Dialect::of_url(url)?;
-    Ok(AnyConnection::connect(url).await?)
+    let connection = AnyConnection::connect(&secured(url)?).await;
+    let mut connection = connection.map_err(|error| {
+        let advice = match &error {
+            sqlx::Error::Database(refusal) if refusal.message().contains("extra_float_digits") => {
+                "PgBouncer needs `ignore_startup_parameters = extra_float_digits` and `pool_mode = session`"
+            }
+            sqlx::Error::Tls(_) | sqlx::Error::Io(_) if secured(url).is_ok_and(|it| it != url) => {
+                "beyond this PC, Postgres must have a certificate that this system trusts, unless the URL has an \
+                 sslrootcert or another sslmode"
+            }
+            _ => return anyhow::Error::from(error),
+        };
+        anyhow::anyhow!("{error}; {advice}")
+    })?;
+    if Dialect::of(&connection) == Dialect::Postgres {
+        sqlx::raw_sql(POSTGRES_DURABLE).execute(&mut connection).await?;
+    }
+    Ok(connection)
+}
+
+/// The URL by which Postgres on another machine must prove who it is, unless the admin has said otherwise.
+pub(super) fn secured(url: &str) -> Result<String> {
+    if Dialect::of_url(url)? == Dialect::Sqlite {
+        return Ok(url.into());
+    }
+    let options: PgConnectOptions = url.parse()?;
+    let host = options.get_host().trim_matches(['[', ']']);
+    let is_local = options.get_socket().is_some()
+        || host.starts_with('/')
+        || host == "localhost"
+        || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    let mut url = Url::parse(url)?;
+    let is_said = std::env::var_os("PGSSLMODE").is_some()
+        || url.query_pairs().any(|(name, _)| name == "sslmode" || name == "ssl-mode");
+    if !is_local && !is_said {
+        url.query_pairs_mut().append_pair("sslmode", "verify-full");
+    }
+    Ok(url.into())
 }
 
 /// Brings a database up to a format.
@@ -89,5 +135,26 @@ pub(super) async fn migrate(connection: &mut AnyConnection, format: u64) -> Resu
     match Migrator::with_migrations(steps.collect()).run_direct(None, connection, false).await {
         Err(MigrateError::VersionMissing(later)) => Err(LaterFormat(later.cast_unsigned()).into()),
         migrated => Ok(migrated?),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::secured;
+
+    #[test]
+    fn postgres_on_another_machine_must_prove_who_it_is_unless_the_url_says_otherwise() {
+        assert_eq!(
+            secured("postgres://u:p@db.lan/g").unwrap(),
+            "postgres://u:p@db.lan/g?sslmode=verify-full"
+        );
+        for kept in [
+            "postgres://u@db.lan/g?sslmode=disable",
+            "postgres://u@127.0.0.1:5/g",
+            "postgres://u@[::1]/g",
+            "postgres://localhost/g?host=/run/postgresql",
+        ] {
+            assert_eq!(secured(kept).unwrap(), kept);
+        }
     }
 }

@@ -7,12 +7,12 @@ use anyhow::Result;
 use idlegrid_common::api::{Role, Secret};
 use idlegrid_common::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, SecretId};
-use sqlx::any::AnyRow;
-use sqlx::{AnyConnection, Row};
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection, Row};
 
 use super::{
-    Person, Statement, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, only, site,
-    site_text,
+    Person, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, only, site, site_text,
 };
 
 const INVITATION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -52,6 +52,29 @@ pub struct NewSecret<'a> {
     pub site: Option<SiteName>,
     /// For an invitation, the role that it gives.
     pub gives: Option<Role>,
+    /// For a browser's session, how it was begun.
+    pub parent: Option<Parent>,
+}
+
+/// What a session was begun with. It ends when that is revoked or changed.
+#[derive(Clone, Copy)]
+pub enum Parent {
+    /// Its account's password.
+    Password,
+    /// The token or session that has this hash.
+    Token(Digest),
+    /// The data folder's token, which has this hash.
+    AdminToken(Digest),
+}
+
+impl Parent {
+    fn column(self) -> String {
+        match self {
+            Self::Password => String::new(),
+            Self::Token(hash) => format!("token {hash}"),
+            Self::AdminToken(hash) => format!("admin {hash}"),
+        }
+    }
 }
 
 /// Whose a secret is, and for a link what it makes of its hosts.
@@ -68,9 +91,9 @@ pub struct Holding {
 impl Store {
     /// Stores a secret's hash.
     pub async fn add_secret(&self, secret: NewSecret<'_>, hash: Digest) -> Result<Secret> {
-        let rows = sqlx::query(
-            "INSERT INTO secrets (account, purpose, name, hash, trusted, gives, created_ms, site)
-             VALUES ($1, $2, $3, $4, $5, NULLIF($6, ''), $7, NULLIF($8, '')) RETURNING *",
+        let query = sqlx::query(
+            "INSERT INTO secrets (account, purpose, name, hash, trusted, gives, created_ms, site, parent)
+             VALUES ($1, $2, $3, $4, $5, NULLIF($6, ''), $7, NULLIF($8, ''), NULLIF($9, 'none')) RETURNING *",
         )
         .bind(secret.holder.id.0.cast_signed())
         .bind(secret.purpose.to_string())
@@ -80,8 +103,8 @@ impl Store {
         .bind(secret.gives.map(|role| role.to_string()).unwrap_or_default())
         .bind(now_ms().cast_signed())
         .bind(site_text(secret.site.as_ref()))
-        .commit(&self.writer)
-        .await?;
+        .bind(secret.parent.map_or("none".into(), Parent::column));
+        let rows = self.change_secrets(query).await?;
         read(&only(rows)?, secret.holder.name.to_string())
     }
 
@@ -132,16 +155,30 @@ impl Store {
              RETURNING id",
         );
         let query = query.bind(account.0.cast_signed()).bind(name.to_owned()).bind(i64::from(kept));
-        Ok(!query.commit(&self.writer).await?.is_empty())
+        Ok(!self.change_secrets(query).await?.is_empty())
     }
 
     /// Deletes the secret that has this hash.
     pub async fn revoke_by_hash(&self, hash: Digest) -> Result<()> {
-        sqlx::query("DELETE FROM secrets WHERE hash = $1")
-            .bind(hash.to_string())
-            .commit(&self.writer)
-            .await?;
-        Ok(())
+        let query = sqlx::query("DELETE FROM secrets WHERE hash = $1").bind(hash.to_string());
+        self.change_secrets(query).await.map(drop)
+    }
+
+    /// For when the data folder's token may have been replaced by the one that has this hash.
+    pub async fn end_sessions_of_other_admin_tokens(&self, hash: Digest) -> Result<()> {
+        let query = sqlx::query("DELETE FROM secrets WHERE parent LIKE 'admin %' AND parent <> $1");
+        self.change_secrets(query.bind(Parent::AdminToken(hash).column())).await.map(drop)
+    }
+
+    /// Runs a statement, and then ends every session whose token is gone.
+    async fn change_secrets(&self, query: Query<'_, Any, AnyArguments>) -> Result<Vec<AnyRow>> {
+        let mut transaction = self.writer.begin().await?;
+        let rows = query.fetch_all(&mut *transaction).await?;
+        let orphans = "DELETE FROM secrets WHERE parent LIKE 'token %' AND NOT EXISTS
+                           (SELECT 1 FROM secrets AS token WHERE token.hash = substr(secrets.parent, 7))";
+        while sqlx::query(orphans).execute(&mut *transaction).await?.rows_affected() > 0 {}
+        transaction.commit().await?;
+        Ok(rows)
     }
 
     /// Deletes a secret, and returns whose it was.
@@ -152,16 +189,18 @@ impl Store {
         id: SecretId,
     ) -> Result<Option<AccountId>> {
         let [first, last] = accounts_between(scope);
-        let rows = sqlx::query(
+        let query = sqlx::query(
             "DELETE FROM secrets WHERE id = $1 AND purpose = $2 AND account BETWEEN $3 AND $4 RETURNING account",
         )
         .bind(id.0.cast_signed())
         .bind(purpose.to_string())
         .bind(first)
-        .bind(last)
-        .commit(&self.writer)
-        .await?;
-        rows.first().map(|row| number(row, "account").map(AccountId)).transpose()
+        .bind(last);
+        self.change_secrets(query)
+            .await?
+            .first()
+            .map(|row| number(row, "account").map(AccountId))
+            .transpose()
     }
 }
 
@@ -173,6 +212,23 @@ pub(super) async fn redeem(connection: &mut AnyConnection, hash: Digest) -> Resu
     let rows =
         query.bind(hash.to_string()).bind(ms_ago(INVITATION_LIFE)).fetch_all(connection).await?;
     rows.first().map(|row| Ok(row.try_get::<String, _>("gives")?.parse()?)).transpose()
+}
+
+/// Ends an account's sessions, except the one that has this hash.
+pub(super) async fn end_sessions(
+    connection: &mut AnyConnection,
+    of: AccountId,
+    kept: Option<Digest>,
+) -> Result<()> {
+    for sql in [
+        "DELETE FROM secrets WHERE account = $1 AND parent IS NOT NULL AND hash <> $2",
+        // It has shown the password now.
+        "UPDATE secrets SET parent = '' WHERE account = $1 AND parent IS NOT NULL AND hash = $2",
+    ] {
+        let query = sqlx::query(sql).bind(of.0.cast_signed());
+        query.bind(kept.map(String::from).unwrap_or_default()).execute(&mut *connection).await?;
+    }
+    Ok(())
 }
 
 /// Deletes an account's trusted links and its invitations.

@@ -38,6 +38,15 @@ const NUMBERED_TABLES: [&str; 5] = ["accounts", "secrets", "hosts", "jobs", "att
 /// A result of up to 256 KiB may ride in each.
 const ROWS_AT_ONCE: usize = 128;
 
+/// How a copy differs from its original.
+#[derive(Clone, Copy, Default)]
+pub struct CopyOptions<'a> {
+    /// Names and values that it has unless the original has them.
+    pub settings: &'a [(&'a str, &'a str)],
+    /// Whether it has no tokens, join links or invitations.
+    pub revokes_secrets: bool,
+}
+
 /// It changes nothing, not even an earlier format.
 pub struct Snapshot {
     pub(super) connection: AnyConnection,
@@ -98,8 +107,18 @@ impl Snapshot {
         }
     }
 
+    /// See [`Store::value`](super::Store::value).
+    pub async fn value(&mut self, name: &str) -> Result<Option<String>> {
+        super::value_of(&mut self.connection, name).await
+    }
+
+    /// How many tokens, join links and invitations there are.
+    pub async fn secrets(&mut self) -> Result<u64> {
+        value(&mut self.connection, "SELECT COUNT(*) AS value FROM secrets".into()).await
+    }
+
     /// Fills an empty database, wholly or not at all, in the same format.
-    pub async fn copy_to(&mut self, url: &str) -> Result<()> {
+    pub async fn copy_to(&mut self, url: &str, options: CopyOptions<'_>) -> Result<()> {
         let mut target = schema::connect(&schema::creating(url)).await?;
         schema::migrate(&mut target, self.format).await?;
         let present = tables(&mut target).await?;
@@ -111,7 +130,7 @@ impl Snapshot {
                 .execute(&mut *transaction)
                 .await?;
         }
-        for table in wanted {
+        for table in wanted.into_iter().filter(|&it| it != "secrets" || !options.revokes_secrets) {
             let copying = copy_table(&mut self.connection, &mut transaction, table);
             copying.await.with_context(|| format!("cannot copy the table {table}"))?;
         }
@@ -119,9 +138,10 @@ impl Snapshot {
             let last = last_id(&mut self.connection, table).await?;
             set_last_id(&mut transaction, table, last).await?;
         }
-        // The copy gives out ids that the original may have too, so a lease from that must not pass here.
-        let keys = "DELETE FROM settings WHERE name = 'lease_key' OR name LIKE 'shared %'";
-        sqlx::raw_sql(keys).execute(&mut *transaction).await?;
+        for (name, value) in options.settings {
+            let query = sqlx::query("INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING");
+            query.bind(*name).bind(*value).execute(&mut *transaction).await?;
+        }
         transaction.commit().await?;
         Ok(target.close().await?)
     }
@@ -148,8 +168,16 @@ pub async fn require_empty(url: &str) -> Result<()> {
 
 async fn copy_table(from: &mut AnyConnection, to: &mut AnyConnection, table: &str) -> Result<()> {
     let (names, kinds): (Vec<_>, Vec<_>) = columns(to, table).await?.into_iter().unzip();
-    // A host comes after the one that it is a copy of.
-    let order = if table == "hosts" { "ORDER BY id" } else { "" };
+    let clause = match table {
+        // A host comes after the one that it is a copy of.
+        "hosts" => "ORDER BY id",
+        // No key is ever written to the copy, whose free pages would keep it. The copy gives out ids that the
+        // original may have too, so a lease from that must not pass there. And it does not own the blobs.
+        "settings" => {
+            "WHERE name <> 'lease_key' AND name NOT LIKE 'shared %' AND name NOT LIKE 'blobs%'"
+        }
+        _ => "",
+    };
     let names = names.join(", ");
     let read = |row: &AnyRow| {
         let cells = kinds.iter().enumerate().map(|(at, kind)| match &**kind {
@@ -159,7 +187,7 @@ async fn copy_table(from: &mut AnyConnection, to: &mut AnyConnection, table: &st
         });
         cells.collect::<Result<Vec<_>, _>>()
     };
-    let query = sqlx::query(AssertSqlSafe(format!("SELECT {names} FROM {table} {order}")));
+    let query = sqlx::query(AssertSqlSafe(format!("SELECT {names} FROM {table} {clause}")));
     let (mut batches, insert) = (
         query.fetch(from).try_chunks(ROWS_AT_ONCE),
         format!("INSERT INTO {table} ({names}) {{rows}}"),

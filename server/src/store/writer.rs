@@ -5,24 +5,33 @@ use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, AnyPool, Transaction};
 
-use super::Term;
+use super::{OpenedFile, Term};
 
 pub(super) struct Writer {
     /// One connection, so that writers queue here and never meet a lock.
     pool: AnyPool,
-    /// A backup's pin is written beside it, and SQLite waits for another writer only at a transaction's start.
-    opening: &'static str,
+    /// For SQLite.
+    file: Option<OpenedFile>,
     term: Option<Term>,
 }
 
 impl Writer {
-    pub fn new(pool: AnyPool, is_sqlite: bool, term: Option<Term>) -> Self {
-        Self { pool, opening: if is_sqlite { "BEGIN IMMEDIATE" } else { "BEGIN" }, term }
+    pub fn new(pool: AnyPool, file: Option<OpenedFile>, term: Option<Term>) -> Self {
+        Self { pool, file, term }
+    }
+
+    pub fn file(&self) -> Option<&OpenedFile> {
+        self.file.as_ref()
     }
 
     /// The lock that it takes keeps the next term from beginning until this has ended, one way or the other.
     pub async fn begin(&self) -> Result<Transaction<'static, Any>> {
-        let mut transaction = self.pool.begin_with(self.opening).await?;
+        // A backup's pin is written beside this, and SQLite waits for another writer only at a transaction's start.
+        let opening = if self.file.is_some() { "BEGIN IMMEDIATE" } else { "BEGIN" };
+        let mut transaction = self.pool.begin_with(opening).await?;
+        if let Some(file) = &self.file {
+            file.check()?;
+        }
         if let Some(Term(term)) = self.term {
             let fence = sqlx::query("SELECT term FROM leader WHERE term = $1 FOR KEY SHARE");
             let rows = fence.bind(term.cast_signed()).fetch_all(&mut *transaction).await?;

@@ -2,11 +2,12 @@
 
 import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { bytes, credit, whole } from "../lib/format.js";
+import { bytes, credit, date, whole } from "../lib/format.js";
 import { keepLooking, toast } from "../lib/live.js";
 import { go, session, startAfresh } from "../lib/session.js";
-import { badge, button, card, figure, heading } from "../parts/bits.js";
+import { badge, button, card, figure, heading, table } from "../parts/bits.js";
 import { field, form, Mistake, submitButton } from "../parts/forms.js";
+import { paged } from "../parts/paged.js";
 import { energyFigures } from "../parts/power.js";
 import { secretsCard } from "../parts/secrets.js";
 
@@ -43,6 +44,29 @@ export function passwordForm(onChanged) {
   return element;
 }
 
+/** @param {AbortSignal} signal */
+function unusedFiles(signal) {
+  /** @param {Upload} file */
+  const row = ({ digest, bytes: size, stored, sent_ms }) => {
+    const name = digest.slice(0, 12);
+    /** @returns {Promise<unknown>} */
+    const remove = () => call("DELETE", `files/${digest}`).then(list.refresh);
+    const action = button("Delete", remove, { class: "plain", "aria-label": `Delete ${name}` });
+    return {
+      key: digest,
+      cells: [h("code", {}, name), stored ? "Whole" : "Begun", bytes(size), date(sent_ms), action],
+    };
+  };
+  const list = paged(signal, { path: "files", limit: 20 }, (/** @type {Page_Upload} */ { items }) =>
+    items.length
+      ? table(["Hash", "State", ">Size", "Sent", ""], items.map(row))
+      : h("p", {}, "There are none."),
+  );
+  const purpose =
+    "Left by a job that was refused, or an upload that broke off. They take your storage for a week.";
+  return card("Files that no job uses", null, h("p", { class: "faint" }, purpose), list.element);
+}
+
 /** @type {Page} */
 export function accountPage({ body, signal }) {
   const { name, role } = /** @type {Account} */ (session.account);
@@ -56,6 +80,7 @@ export function accountPage({ body, signal }) {
     figures,
     secretsCard(signal, "tokens"),
     secretsCard(signal, "links"),
+    ...(role === "volunteer" ? [] : [unusedFiles(signal)]),
     card(
       "Password",
       null,

@@ -2,11 +2,22 @@
 
 import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { bytes, count, credit, whole } from "../lib/format.js";
+import { bytes, count, credit, sentence, whole } from "../lib/format.js";
 import { keepLooking, toast } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import { badge, bar, button, card, figure, heading, table, tabs } from "../parts/bits.js";
-import { ask, checkbox, confirm, field, form, labelled, select, submitButton } from "../parts/forms.js";
+import {
+  ask,
+  changes,
+  checkbox,
+  confirm,
+  field,
+  form,
+  labelled,
+  select,
+  submitButton,
+} from "../parts/forms.js";
+import { hostsField } from "../parts/hosts.js";
 import { paged } from "../parts/paged.js";
 import { energyCell } from "../parts/power.js";
 import { secretsCard } from "../parts/secrets.js";
@@ -48,19 +59,22 @@ function edit({ id, name, role, disabled, quotas }, refresh) {
     }),
   ];
   ask(name, fields, submitButton("Save"), async (values) => {
-    const limits = {
+    const wanted = {
       max_jobs: Number(values.jobs),
       max_storage: Math.round(Number(values.storage) * GIB),
       max_hosts: Number(values.hosts),
+      role: values.role,
+      disabled: "disabled" in values,
+      password: values.password || null,
     };
-    await call("PATCH", `accounts/${id}`, {
-      body: {
-        ...limits,
-        role: values.role,
-        disabled: "disabled" in values,
-        password: values.password || null,
-      },
-    });
+    const opened = {
+      max_jobs: quotas.jobs,
+      max_storage: quotas.storage,
+      max_hosts: quotas.hosts,
+      role,
+      disabled,
+    };
+    await call("PATCH", `accounts/${id}`, { body: changes(wanted, opened) });
     refresh();
   });
 }
@@ -101,21 +115,30 @@ function people(signal) {
 
 /** @param {GridSettings} settings */
 function settingsForm(settings) {
-  /** @param {GridSettings} body */
+  /** @param {Partial<GridSettings>} body */
   const store = async (body) => {
-    settings = await call("PUT", "settings", { body });
-    session.grid.about = settings.about;
+    /** @type {GridSettings} */
+    const latest = await call("PATCH", "settings", { body });
+    Object.assign(session.grid, { about: latest.about, hosts: latest.hosts });
+    settings = latest;
+    for (const [name, value] of Object.entries({ ...latest, history_days: latest.history_days })) {
+      Object.assign(element.elements.namedItem(name) ?? {}, { value: value ?? "" });
+    }
     toast("Saved.");
   };
   /** @param {Record<string, string>} values */
-  const save = ({ about, keep_days, history_days }) => {
-    const wanted = {
+  const save = async ({ about, keep_days, history_days, hosts }) => {
+    const all = {
       about,
       keep_days: keep_days ? Number(keep_days) : null,
       history_days: history_days ? Number(history_days) : null,
+      hosts: /** @type {Hosts} */ (hosts),
     };
+    const wanted = changes(all, settings);
+    /** @type {GridSettings} */
+    const inForce = await get("settings");
     /** @param {"keep_days" | "history_days"} key */
-    const isShorter = (key) => (wanted[key] ?? Infinity) < (settings[key] ?? Infinity);
+    const isShorter = (key) => (wanted[key] ?? Infinity) < (inForce[key] ?? Infinity);
     if (!isShorter("keep_days") && !isShorter("history_days")) return store(wanted);
     const [what, loss] = isShorter("keep_days")
       ? [`jobs for only ${keep_days}`, "is deleted now, with its result"]
@@ -125,8 +148,9 @@ function settingsForm(settings) {
     );
   };
   const days = { type: "number", min: 0.00001, max: 36_500, step: "any" };
-  return form(
+  const element = form(
     save,
+    hostsField("Which PCs get a job that does not say", settings.hosts),
     field(
       "Days to keep a job after it ends",
       "keep_days",
@@ -146,6 +170,7 @@ function settingsForm(settings) {
     ),
     submitButton("Save"),
   );
+  return element;
 }
 
 /** @param {AbortSignal} signal */
@@ -153,9 +178,10 @@ function storage(signal) {
   const [use, settings] = [h("div", { class: "stack" }), h("div", { class: "narrow" })];
   keepLooking(signal, 5000, async () => {
     /** @type {ApiStorage} */
-    const { jobs, files, results, disk, free } = await get("storage", signal);
+    const { jobs, files, results, disk, free, warning } = await get("storage", signal);
     update(
       use,
+      warning && h("div", { class: "notice warn" }, sentence(warning)),
       h(
         "dl",
         { class: "figures" },

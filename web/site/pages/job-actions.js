@@ -66,7 +66,23 @@ export function actions(job, show) {
         (values) =>
           call("PATCH", `jobs/${id}`, { body: { deadline: deadlineOf(values.deadline) } }).then(show),
       );
+    const accept = () =>
+      confirm(
+        "Accept it unchecked?",
+        "The results that nobody could check are taken as they are, and may be wrong.",
+        "Accept",
+        () => act("accept"),
+      );
+    const allow = () =>
+      confirm(
+        "Let volunteers' PCs run it?",
+        "They can then read its files. That cannot be undone.",
+        "Allow volunteers",
+        () => call("PATCH", `jobs/${id}`, { body: { hosts: "any" } }).then(show),
+      );
     return [
+      job.awaits_check && button("Accept unchecked", accept),
+      job.hosts === "trusted" && button("Allow volunteers", allow),
       state === "paused"
         ? button("Resume", () => act("resume"), { class: "primary" })
         : button("Pause", () => act("pause")),

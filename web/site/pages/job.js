@@ -14,7 +14,7 @@ import { actions } from "./job-actions.js";
 
 const VERIFY = {
   none: "Its results are not checked.",
-  spot: "A secret sample of each volunteer's blocks is computed again. Trusted hosts are left alone.",
+  spot: "A secret sample of each volunteer's blocks is computed again, and a light one of trusted hosts'.",
   quorum: "Every block is computed by two hosts, and a third breaks a tie.",
 };
 const TRUSTED_ONLY = "Its blocks build on each other and cannot be checked, so only trusted hosts run it.";
@@ -126,14 +126,21 @@ function trafficFigures({ downloaded, uploaded, cache_hits, migrations }) {
   ];
 }
 
+/** @param {ArraySummary} array */
+function whatWasRead({ type, shape, columns, remarks }) {
+  const heading = columns.length ? `, under the heading ${columns.join(", ")}` : "";
+  return [`${shape.join(" × ") || 1} ${type}${heading}`, ...remarks].join("; ");
+}
+
 /** @param {JobStatus} job */
-function details({ spec, submitted_ms, expires_ms }) {
-  const asked = Object.entries(spec).map(([key, value]) => [
+function details({ spec, hosts, arrays, submitted_ms, expires_ms }) {
+  const asked = Object.entries({ ...spec, hosts }).map(([key, value]) => [
     key.replace("_", " "),
     typeof value === "object" ? JSON.stringify(value) : value,
   ]);
   const rows = [
     ...asked,
+    ...arrays.map((array) => [`read from ${array.file}`, whatWasRead(array)]),
     ["submitted", date(submitted_ms)],
     ...(expires_ms ? [["kept until", date(expires_ms)]] : []),
   ];

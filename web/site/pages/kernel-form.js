@@ -20,12 +20,17 @@ void iteration(ulong i, __global float *out) {
   output: "2",
   reduce: "",
   params: "SCALE = 0.5",
+  headings: "",
   job: 0,
 };
 
 /** They outlast a visit to another page. */
 const files = /** @type {Map<string, File>} */ (new Map());
 const sliced = /** @type {Set<string>} */ (new Set());
+/** What has been typed of how to read each table. */
+const readings = /** @type {Map<string, {columns?: string, header?: string, decimal?: string}>} */ (
+  new Map()
+);
 
 /** @returns {typeof STARTER} */
 function draft() {
@@ -62,7 +67,55 @@ function constants(text) {
 }
 
 function arrays() {
-  return [...files.keys()].filter((name) => /\.(npy|csv)$/i.test(name));
+  return [...files.keys()].filter((name) => /\.(npy|csv|tsv)$/i.test(name));
+}
+
+/** @param {string} text Names with commas between them. */
+function names(text) {
+  return text.trim() ? text.split(",").map((name) => name.trim()) : undefined;
+}
+
+/** @param {string} file */
+function tableFields(file) {
+  const reading = readings.get(file) ?? {};
+  readings.set(file, reading);
+  /** @type {(key: keyof typeof reading) => Attributes} */
+  const into = (key) => ({
+    onchange: (/** @type {Event} */ { target }) => {
+      reading[key] = /** @type {HTMLInputElement} */ (target).value;
+    },
+  });
+  /** @type {(label: string, key: "header" | "decimal", choices: [string, string][]) => Child} */
+  const choice = (label, key, choices) =>
+    labelled(label, select(into(key), [["", "Automatic"], ...choices], reading[key]));
+  return h(
+    "div",
+    { class: "columns", "data-key": `reading ${file}` },
+    labelled(
+      `Columns of ${file}`,
+      h("input", { ...into("columns"), value: reading.columns, placeholder: "All" }),
+    ),
+    choice("Its first row", "header", [
+      ["true", "A heading"],
+      ["false", "Data"],
+    ]),
+    choice("Its decimal mark", "decimal", [
+      [".", "A point"],
+      [",", "A comma"],
+    ]),
+  );
+}
+
+/** @param {string} file */
+function input(file) {
+  const { columns = "", header, decimal } = readings.get(file) ?? {};
+  return {
+    file,
+    slice: sliced.has(file),
+    columns: names(columns)?.map((name) => (/^\d+$/.test(name) && header !== "true" ? Number(name) : name)),
+    header: header ? header === "true" : undefined,
+    decimal: decimal || undefined,
+  };
 }
 
 /** @param {string} text */
@@ -112,11 +165,12 @@ export function kernelForm(visit) {
     }
     const boxes = arrays().map((name) => {
       const onchange = () => sliced.delete(name) || sliced.add(name);
-      return checkbox(`Row i of ${name} belongs to iteration i`, {
+      const box = checkbox(`Row i of ${name} belongs to iteration i`, {
         checked: sliced.has(name),
         onchange,
         "data-key": name,
       });
+      return [box, !/\.npy$/i.test(name) && tableFields(name)];
     });
     update(slices, boxes);
   };
@@ -127,7 +181,12 @@ export function kernelForm(visit) {
     h(
       "div",
       { class: "columns" },
-      field("Iterations", "iterations", { type: "number", min: 1, value: saved.iterations, required: true }),
+      field("Iterations", "iterations", {
+        type: "number",
+        min: 1,
+        value: saved.iterations,
+        placeholder: "One for each row",
+      }),
       labelled(
         "Type of out",
         select({ name: "type" }, ["f32", "f64", "i32", "u32", "i64", "u64", "u8"], saved.type),
@@ -152,6 +211,12 @@ export function kernelForm(visit) {
       h("textarea", { name: "params", class: "code", rows: 2, spellcheck: "false" }, saved.params),
       "One to a line, as NAME = value.",
     ),
+    field(
+      "Headings",
+      "headings",
+      { value: saved.headings },
+      "For a CSV result: a name for each number in out, with commas between.",
+    ),
   );
   texts.addEventListener("input", ({ target }) => {
     const { name, value } = /** @type {HTMLInputElement} */ (target);
@@ -169,15 +234,16 @@ export function kernelForm(visit) {
       }),
       slices,
     ],
-    gather: ({ source, iterations, type, output, reduce, params }) => ({
+    gather: ({ source, iterations, type, output, reduce, params, headings }) => ({
       spec: {
         kind: "kernel",
         source: SOURCE_NAME,
-        iterations: Number(iterations),
+        iterations: iterations ? Number(iterations) : undefined,
+        headings: names(headings),
         output: { type, count: Number(output) },
         reduce: reduce || undefined,
         params: constants(params),
-        inputs: arrays().map((file) => ({ file, slice: sliced.has(file) })),
+        inputs: arrays().map(input),
       },
       files: new Map([...files, [SOURCE_NAME, new Blob([source])]]),
     }),

@@ -3,10 +3,11 @@
 import { Problem } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { toast } from "../lib/live.js";
-import { go } from "../lib/session.js";
+import { go, session } from "../lib/session.js";
 import { submit } from "../lib/submit.js";
 import { bar, button, heading, tabs } from "../parts/bits.js";
 import { field, form, labelled, Mistake, select, submitButton } from "../parts/forms.js";
+import { hostsField } from "../parts/hosts.js";
 import { deadlineField, deadlineOf } from "../parts/power.js";
 import { filesForm } from "./files-form.js";
 import { kernelForm } from "./kernel-form.js";
@@ -18,6 +19,7 @@ function commonFields() {
     "fieldset",
     {},
     field("Name", "name", { maxlength: 100, placeholder: "By default, its main file's" }),
+    hostsField("Which PCs may run it", session.grid.hosts),
     deadlineField(),
     h(
       "details",
@@ -66,13 +68,14 @@ export function newJobPage(visit) {
   /** @param {Record<string, string>} values */
   const start = async (values) => {
     const { spec, files } = kind.gather(values);
-    const { name, priority, seed, verify, rule, placement, balancer } = values;
+    const { name, hosts, priority, seed, verify, rule, placement, balancer } = values;
     const whole =
       spec instanceof File
         ? spec
         : {
             ...spec,
             name: name.trim() || undefined,
+            hosts,
             deadline: deadlineOf(values.deadline),
             priority: Number(priority),
             seed: Number(seed),

@@ -5,7 +5,7 @@ import { h, update } from "../lib/dom.js";
 import { watts } from "../lib/format.js";
 import { keepLooking, toast } from "../lib/live.js";
 import { button, card, empty, table } from "../parts/bits.js";
-import { ask, field, form, Mistake, submitButton } from "../parts/forms.js";
+import { ask, changes, field, form, Mistake, submitButton } from "../parts/forms.js";
 
 const AMOUNT = { type: "number", min: 0, max: 1e12, step: "any" };
 
@@ -81,15 +81,14 @@ function askForCap(change) {
  */
 function ratesForm({ price, currency, co2 }, change) {
   const number = (/** @type {string} */ text) => (text ? Number(text) : null);
+  /** @type {object} */
+  let saved = { price, currency, co2 };
   return form(
-    (values) =>
-      change((latest) => {
-        [latest.price, latest.co2, latest.currency] = [
-          number(values.price),
-          number(values.co2),
-          values.currency,
-        ];
-      }),
+    async (values) => {
+      const wanted = { price: number(values.price), co2: number(values.co2), currency: values.currency };
+      await change((latest) => Object.assign(latest, changes(wanted, saved)));
+      saved = wanted;
+    },
     field("The price of a kWh", "price", { ...AMOUNT, value: price }),
     field("Currency", "currency", { maxlength: 10, value: currency }),
     field("Grams of CO₂ for a kWh", "co2", { ...AMOUNT, value: co2 }, "The rates apply to past energy too."),

@@ -55,7 +55,7 @@ function groups() {
     group(
       "Output",
       [
-        number("Exposure", "exposure", "0", "Stops, for the PNG."),
+        number("Exposure", "exposure", "Automatic", "Stops, for the PNG."),
         labelled(
           "Tone map",
           select({ name: "tone_map" }, [
@@ -145,6 +145,7 @@ export function renderFields() {
       ),
     ),
     light,
+    checkbox("Daylight: add a sky and a sun, even if the scene has lights", { name: "daylight" }),
     h("div", {}, groups()),
   );
   /** @type {string | undefined} */

@@ -175,3 +175,17 @@ export function ask(title, body, confirm, action) {
 export function confirm(question, consequence, verb, action) {
   ask(question, h("p", {}, consequence), submitButton(verb, "danger"), action);
 }
+
+/**
+ * The entries that differ from those that a form opened with. Sending only these leaves alone what somebody
+ * else has changed meanwhile.
+ * @template {object} T
+ * @param {T} wanted
+ * @param {object} opened
+ * @returns {Partial<T>}
+ */
+export function changes(wanted, opened) {
+  const before = new Map(Object.entries(opened));
+  const differing = Object.entries(wanted).filter(([key, value]) => value !== (before.get(key) ?? null));
+  return /** @type {Partial<T>} */ (Object.fromEntries(differing));
+}

@@ -5,8 +5,33 @@ import { h } from "../lib/dom.js";
 import { ago, count, credit, sentence, speed, watts } from "../lib/format.js";
 import { may } from "../lib/session.js";
 import { badge, button, table } from "./bits.js";
-import { ask, confirm, field, submitButton } from "./forms.js";
+import { ask, confirm, field, labelled, select, submitButton } from "./forms.js";
 import { energyCell } from "./power.js";
+
+/**
+ * The choice of whether volunteers' PCs may be given a job.
+ * @param {string} label
+ * @param {Hosts} [chosen]
+ */
+export function hostsField(label, chosen) {
+  /** @type {[string, string][]} */
+  const choices = [
+    ["trusted", "Trusted PCs only"],
+    ["any", "Any PC, volunteers' too"],
+  ];
+  return labelled(
+    label,
+    select({ name: "hosts" }, choices, chosen),
+    "A PC that runs a job can read its files.",
+  );
+}
+
+/** @param {SentBlocks} sent */
+function fate({ paid, pending, refused }) {
+  return (
+    paid + pending + refused > 0 && `${count(paid, "block")} paid, ${pending} pending, ${refused} refused`
+  );
+}
 
 /** @param {HostStatus} host */
 function doing({ state, why, seen_ms, devices }) {
@@ -71,6 +96,7 @@ export function hostTable(hosts, refresh) {
       host.trust,
       host.site && `site ${host.site}`,
       host.strikes > 0 && count(host.strikes, "strike"),
+      fate(host.sent),
       host.outdated && `outdated (${host.release})`,
     ];
     const total = host.devices.reduce((sum, device) => sum + (device.speed ?? 0), 0);

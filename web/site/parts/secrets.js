@@ -29,8 +29,11 @@ const KINDS = {
           {},
           "Their PCs' results are checked, and earn them credit. Leave it empty for your own PCs.",
         ),
+        checkbox("It is for the account that already has this name", { name: "existing" }),
         field("Site", "site", { maxlength: 100 }, "Such as a room, whose power can then be capped."),
-        checkbox("Trusted: these are my own PCs, and their results go unchecked", { name: "trusted" }),
+        checkbox("Trusted: these are my own PCs, which get every job and are hardly checked", {
+          name: "trusted",
+        }),
       ],
   },
   invitations: {
@@ -83,11 +86,12 @@ export function secretsCard(signal, path) {
       : empty(`No ${noun}s yet`, `Make one with “New ${noun}”.`),
   );
   /** @param {Record<string, string>} values */
-  const create = async ({ name, volunteer, site, trusted, role }) => {
+  const create = async ({ name, volunteer, existing, site, trusted, role }) => {
     const body = {
       name,
       role,
       volunteer: volunteer || undefined,
+      existing: existing ? true : undefined,
       site: site || undefined,
       trusted: trusted ? true : undefined,
     };

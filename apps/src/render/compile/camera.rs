@@ -140,7 +140,7 @@ impl<'a> Director<'a> {
         Camera { eye, forward: turn * forward, right: turn * right, up: turn * up, ..camera }
     }
 
-    /// The depth at which the first frame is sharp.
+    /// The depth at which the scene is sharp at its start.
     pub fn focus(&self, camera: &Camera, placed: &[Placed]) -> f64 {
         let in_middle = || {
             let hits = placed.par_iter().filter_map(|placed| depth_in_middle(camera, placed));
@@ -223,5 +223,14 @@ fn depth_in_middle(camera: &Camera, placed: &Placed) -> Option<f64> {
         let inside = weights.min_element() >= 0.0 || weights.max_element() <= 0.0;
         (inside && depth > camera.znear && depth < camera.zfar).then_some(depth)
     };
-    placed.model.triangles().filter_map(depth).min_by(f64::total_cmp)
+    let is_mirrored = placed.to_world.matrix3.determinant() < 0.0;
+    let faces_camera = |corners: &[glam::Vec3; 3]| {
+        let [a, b, c] = corners.map(|corner| placed.to_world.transform_vector3(corner.as_dvec3()));
+        ((b - a).cross(c - a).dot(camera.forward) < 0.0) != is_mirrored
+    };
+    let seen = placed.model.pieces.iter().flat_map(|piece| {
+        let corners = piece.faces().map(|(_, corners)| corners);
+        corners.filter(|corners| !piece.traits.hides_back || faces_camera(corners))
+    });
+    seen.filter_map(depth).min_by(f64::total_cmp)
 }

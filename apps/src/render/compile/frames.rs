@@ -18,6 +18,7 @@ use super::model::Model;
 use super::palette::Palette;
 use super::placing::{self, Placed};
 use super::sections::Sections;
+use crate::render::budget::TriangleLimit;
 use crate::render::scene::{Lamp, Pose, Stage};
 use crate::{Content, Draft, Result, refuse};
 
@@ -50,7 +51,7 @@ pub struct Film<'a> {
     /// The daylight's, if the scene has no light.
     pub sun: Option<Lamp>,
     pub focus: f64,
-    pub most_triangles: u64,
+    pub most_triangles: TriangleLimit,
 }
 
 pub fn deformed_models<'a>(pose: &'a Pose, palette: &Palette) -> Vec<Model<'a>> {
@@ -58,18 +59,23 @@ pub fn deformed_models<'a>(pose: &'a Pose, palette: &Palette) -> Vec<Model<'a>> 
 }
 
 impl Film<'_> {
-    pub fn frame(&self, index: usize) -> Result<Vec<u8>> {
+    fn frame(&self, index: usize) -> Result<Vec<u8>> {
+        // Turning the scene one way is turning all that surrounds it the other.
+        let angle =
+            if self.spec.turntable { -TAU * index as f64 / self.times.len() as f64 } else { 0.0 };
+        self.frame_at(self.times[index], angle)
+    }
+
+    /// With the camera and the light turned by `angle` round the scene.
+    pub fn frame_at(&self, time: Option<f64>, angle: f64) -> Result<Vec<u8>> {
         let moved;
         let pose = match self.fixed {
             Some(pose) => pose,
             None => {
-                moved = self.stage.pose(self.times[index])?;
+                moved = self.stage.pose(time)?;
                 &moved
             }
         };
-        // Turning the scene one way is turning all that surrounds it the other.
-        let angle =
-            if self.spec.turntable { -TAU * index as f64 / self.times.len() as f64 } else { 0.0 };
         let turn = DQuat::from_rotation_y(angle);
         let camera = self.director.orbit(self.director.camera(pose)?, turn);
         let sun = self.sun.map(|sun| Lamp { axis: turn * sun.axis, ..sun });

@@ -14,6 +14,7 @@ use super::packets::Packets;
 use super::placing::{Placed, check_size, choose_instanced, stretch};
 use super::soup::Soup;
 use crate::Result;
+use crate::render::budget::TriangleLimit;
 
 pub struct Geometry {
     pub nodes: Vec<Node>,
@@ -34,7 +35,7 @@ impl Geometry {
         placed: &[Placed],
         moving: &[Placed],
         eye: DVec3,
-        most_triangles: u64,
+        most_triangles: TriangleLimit,
     ) -> Result<(Self, Roots)> {
         let instanced = choose_instanced(models, placed, moving);
         let meshes: Vec<usize> = (0..models.len()).filter(|&mesh| instanced[mesh]).collect();
@@ -57,7 +58,7 @@ impl Geometry {
         roots: &Roots,
         eye: DVec3,
         earlier: usize,
-        most_triangles: u64,
+        most_triangles: TriangleLimit,
     ) -> Result<Self> {
         let (instances, copied): (Vec<&Placed>, Vec<_>) =
             placed.iter().partition(|placed| roots.of(placed).is_some());

@@ -41,8 +41,8 @@ use super::material::Panorama;
 use super::scene::{Lamp, Scene};
 use crate::{Content, Result, refuse};
 
-/// The frames at which an animation is measured, to frame all of it.
-const FRAMING_POSES: usize = 24;
+/// An animation is measured at its start and so many times after, to frame all of it.
+const FRAMING_POSES: u32 = 24;
 
 pub struct Compiled {
     /// What every block needs.
@@ -50,16 +50,20 @@ pub struct Compiled {
     pub kernel: Kernel,
     /// Of the whole picture.
     pub size: Size,
+    /// Whether all its light is the daylight, whose brightness is known.
+    pub is_unlit: bool,
     pub warnings: Vec<String>,
 }
 
 pub enum Kernel {
-    /// It is quicker, and every release of the agent has it.
+    /// It is quicker.
     Matte(View),
     Studio {
         features: u32,
         frames: Content,
         frame_bytes: u64,
+        /// A frame of the scene at its start.
+        start: Content,
     },
 }
 
@@ -74,20 +78,20 @@ pub fn compile(
     let Scene { meshes, materials, images, stage, mut warnings, most_triangles } = scene;
     let (palette, times) = (&Palette::new(&materials, &images), frames::times(spec));
     let models: Vec<Model> = meshes.par_iter().map(|mesh| Model::new(mesh, palette)).collect();
-    let first = stage.pose(times[0])?;
+    // The framing, the sun, the focus and the exposure follow from the whole animation or from its start, so that a
+    // frame is the same whichever others are rendered with it.
+    let start = spec.animated().map(|_| 0.0);
+    let first = stage.pose(start)?;
     let deformed = deformed_models(&first, palette);
     let (placed, left_out) = placing::place(&first, &models, &deformed, false);
     warnings.extend(left_out.into_iter().chain(timing_warning(spec, stage.duration())));
 
-    let is_moving = times.len() > 1 && stage.duration().is_some();
+    let duration = start.and(stage.duration());
+    let is_moving = duration.is_some();
     let mut extent = extent_of(&placed);
-    for &time in times
-        .iter()
-        .step_by(times.len().div_ceil(FRAMING_POSES))
-        .chain(times.last())
-        .filter(|_| is_moving)
-    {
-        let pose = stage.pose(time)?;
+    for step in (1..=FRAMING_POSES).filter(|_| is_moving) {
+        let pose = stage
+            .pose(duration.map(|seconds| seconds * f64::from(step) / f64::from(FRAMING_POSES)))?;
         extent = extent.union(extent_of(
             &placing::place(&pose, &models, &deformed_models(&pose, palette), true).0,
         ));
@@ -101,11 +105,15 @@ pub fn compile(
     let focus = director.focus(&camera, &placed);
 
     let strength = spec.environment_strength.unwrap_or(1.0) as f32;
-    let is_dark = panorama.is_none() && first.lamps.is_empty() && daylight::is_needed(&placed);
+    let is_unlit = panorama.is_none() && first.lamps.is_empty() && daylight::is_needed(&placed);
+    let is_dark = is_unlit || spec.daylight;
     let sun = (is_dark && strength > 0.0).then(|| daylight::sun(&camera, strength));
     let sky = if sun.is_some() { daylight::sky(strength) } else { Sky::default() };
     if !is_dark && panorama.is_none() && spec.environment_strength.is_some() {
-        warnings.push("`environment_strength` has no effect: the scene has its own light".into());
+        warnings.push(
+            "`environment_strength` has no effect without `daylight`: the scene has its own light"
+                .into(),
+        );
     }
 
     let origin = origin_for(extent);
@@ -124,7 +132,7 @@ pub fn compile(
         let lamps = first.lamps.iter().chain(&sun);
         let (shared, view) =
             (matte_input(geometry, &materials, lamps, origin, sky), director.view(&camera, origin));
-        return Ok(Compiled { shared, kernel: Kernel::Matte(view), size, warnings });
+        return Ok(Compiled { shared, kernel: Kernel::Matte(view), size, is_unlit, warnings });
     }
 
     let used = |holds: bool, feature: u32| if holds { feature } else { 0 };
@@ -155,14 +163,16 @@ pub fn compile(
         focus,
         most_triangles,
     };
+    let start = Content::from(film.frame_at(start, 0.0)?);
     let (frames, frame_bytes) = match spec.animated() {
         Some(_) => film.all_frames(drafts)?,
-        None => (film.frame(0)?.into(), 0),
+        None => (start.clone(), 0),
     };
     Ok(Compiled {
         shared,
-        kernel: Kernel::Studio { features, frames, frame_bytes },
+        kernel: Kernel::Studio { features, frames, frame_bytes, start },
         size,
+        is_unlit,
         warnings,
     })
 }

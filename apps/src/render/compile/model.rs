@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use glam::{DVec3, Vec3};
+use idlegrid_kernels::pathtrace::ONE_SIDED;
 use idlegrid_kernels::studio::{COLOURED, SHEER, VEILED};
 use rayon::prelude::*;
 
@@ -70,6 +71,7 @@ impl<'a> Piece<'a> {
             marks: primitive.material
                 | mark(veiled, VEILED)
                 | mark(traits.sheer, SHEER)
+                | mark(traits.hides_back, ONE_SIDED)
                 | mark(coloured, COLOURED),
             tangents: traits.bump_uvs.map(|set| Tangents::new(primitive, set)),
             glow: if traits.glows {

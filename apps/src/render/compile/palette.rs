@@ -55,6 +55,8 @@ pub struct Traits {
     pub glows: bool,
     pub glow_varies: bool,
     pub double_sided: bool,
+    /// Whether the camera sees through its back. Within a solid it must see the way out.
+    pub hides_back: bool,
 }
 
 /// NaN gives `low`.
@@ -272,5 +274,6 @@ fn traits_of(source: &Material, material: &studio::Material, has_holes: &[bool])
         glows: material.emission != [0.0; 3],
         glow_varies: map(Slot::Emission).is_some(),
         double_sided: source.double_sided,
+        hides_back: !source.double_sided && material.solid == 0,
     }
 }

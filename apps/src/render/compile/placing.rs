@@ -5,7 +5,7 @@ use rayon::prelude::*;
 
 use super::bounds::Extent;
 use super::model::Model;
-use crate::render::budget::check_triangles;
+use crate::render::budget::TriangleLimit;
 use crate::render::scene::{MAX_COORDINATE, MAX_EMITTERS, Pose, is_in_reach};
 use crate::{Result, refuse};
 
@@ -112,7 +112,7 @@ pub fn choose_instanced(models: &[Model], still: &[Placed], moving: &[Placed]) -
 pub fn check_size<'a>(
     stored: impl Iterator<Item = &'a Model<'a>>,
     earlier: usize,
-    most_triangles: u64,
+    most_triangles: TriangleLimit,
 ) -> Result<()> {
     let (triangles, emitters) = stored.fold((0, earlier as u64), |sums, model| {
         (sums.0 + model.triangles, sums.1 + model.emitters)
@@ -122,7 +122,7 @@ pub fn check_size<'a>(
             "the scene is too large: it has {emitters} emissive triangles, and the limit is {MAX_EMITTERS}"
         );
     }
-    check_triangles(triangles, most_triangles)
+    most_triangles.check(triangles)
 }
 
 /// Whether a ray could not be taken through the inverse with enough precision.

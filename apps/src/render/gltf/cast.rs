@@ -30,6 +30,7 @@ enum Kept {
 struct Caster<'a> {
     data: &'a Data<'a>,
     sources: Sources,
+    originals: &'a BTreeMap<usize, usize>,
     skins: HashMap<usize, Arc<Skin>>,
     theatre: Theatre,
     at_rest: Vec<DAffine3>,
@@ -45,6 +46,7 @@ struct Caster<'a> {
 pub fn cast(
     mut tree: Tree,
     sources: Sources,
+    originals: &BTreeMap<usize, usize>,
     motions: BTreeMap<usize, Motion>,
     data: &Data,
 ) -> Result<(Vec<Mesh>, Theatre)> {
@@ -77,6 +79,7 @@ pub fn cast(
         at_rest: theatre.transforms(None),
         data,
         sources,
+        originals,
         skins,
         theatre,
         kept: Vec::new(),
@@ -141,7 +144,7 @@ impl Caster<'_> {
                 refuse!("the scene is too large: it places more than {MAX_LAMPS} lights");
             }
         }
-        node.mesh.map_or(Ok(()), |source| self.add_mesh(bone, node, source))
+        node.mesh.map_or(Ok(()), |mesh| self.add_mesh(bone, node, self.originals[&mesh]))
     }
 
     fn add_mesh(&mut self, bone: usize, node: &Node, source: usize) -> Result<()> {

@@ -1,5 +1,7 @@
 //! Reads a mesh's primitives, with their morph targets and skin weights.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use glam::{Vec3, Vec4};
 use rayon::prelude::*;
 
@@ -13,6 +15,24 @@ use super::topology::{TRIANGLES, Topology};
 use crate::Result;
 use crate::render::reach;
 use crate::render::scene::Primitive;
+
+/// For each of these meshes, the first that is made of the same accessors and materials. Only that one is read and
+/// stored, and the others are instances of it.
+pub fn originals(
+    document: &document::Document,
+    meshes: &BTreeSet<usize>,
+) -> BTreeMap<usize, usize> {
+    let mut first = BTreeMap::new();
+    let original = |&index: &usize| {
+        let recipes = document.meshes[index].primitives.iter().map(|part| {
+            let attributes: BTreeMap<_, _> = part.attributes.iter().collect();
+            let is_plain = part.targets.is_empty() && part.extensions.draco.is_none();
+            (attributes, part.indices, part.material, part.mode, (!is_plain).then_some(index))
+        });
+        (index, *first.entry(recipes.collect::<Vec<_>>()).or_insert(index))
+    };
+    meshes.iter().map(original).collect()
+}
 
 /// The primitives, and how many triangles were left out of them.
 pub fn read(

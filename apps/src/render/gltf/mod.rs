@@ -98,12 +98,20 @@ pub fn import(
         Ok((parts, dropped)) => Ok(((index, parts.into()), dropped)),
         Err(error) => Err(error.within(format_args!("mesh {index}"))),
     };
+    let originals = mesh::originals(document, &meshes);
     let (read, prints) = rayon::join(
-        || meshes.into_par_iter().map(read).collect::<Result<Vec<_>>>(),
+        || {
+            meshes
+                .into_par_iter()
+                .filter(|mesh| originals[mesh] == *mesh)
+                .map(read)
+                .collect::<Result<Vec<_>>>()
+        },
         || images(path, &materials, &files, &data),
     );
     let (sources, dropped): (cast::Sources, Vec<u64>) = read?.into_iter().unzip();
-    let (meshes, theatre) = cast::cast(tree, sources, animation::read(&played, &data)?, &data)?;
+    let (meshes, theatre) =
+        cast::cast(tree, sources, &originals, animation::read(&played, &data)?, &data)?;
     warnings.splice(0..0, reach::warning(dropped.iter().sum()).into_iter().chain(choice));
     let images = prints?.settle(spec.skip_missing, &mut materials.list, &mut warnings)?;
     let (stage, most_triangles) = (Box::new(theatre), budget.most_triangles);

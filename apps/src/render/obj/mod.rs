@@ -13,6 +13,7 @@ use idlegrid_common::spec::RenderSpec;
 
 use self::mtl::Entry;
 use self::parse::Outline;
+pub use self::text::in_utf8;
 use super::budget::Budget;
 use super::decode::Album;
 use super::files::{Files, Paths, SKIP_HINT, listed, name_missing, quoted, resolve_loosely};
@@ -62,7 +63,11 @@ pub fn import(
     }
     let images = prints?.settle(spec.skip_missing, &mut materials, &mut warnings)?;
     warnings.extend(needs.outline.undrawn.iter().map(|what| format!("not drawn: {what}")));
-    let placements = vec![Placement { mesh: 0, to_world: DAffine3::IDENTITY, moves: false }];
+    let placements = vec![Placement {
+        mesh: 0,
+        to_world: DAffine3::from_translation(needs.outline.origin),
+        moves: false,
+    }];
     let stage = Box::new(Pose { placements, ..Pose::default() });
     Ok(Scene {
         meshes: vec![mesh],
@@ -127,7 +132,7 @@ impl<'a> Needs<'a> {
         for library in self.named.iter().chain([&self.namesake]) {
             // Many paths may lead to one file.
             if let Some(file) = files.get(library).ok().filter(|file| read.insert(file.as_ptr())) {
-                mtl::read(library, &file, names, &mut entries)
+                mtl::read(library, &in_utf8(file), names, &mut entries)
                     .map_err(|error| error.within(library))?;
             }
         }

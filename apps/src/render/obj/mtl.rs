@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use glam::{Affine2, Vec2, Vec3};
 
 use super::resolve;
-use super::text::{self, Lines, Words};
+use super::text::{Lines, Words};
 use crate::Result;
 use crate::render::decode::{Album, Channel, Recipe};
 use crate::render::material::{Alpha, Material, Slot, Texture, Volume, Wrap};
@@ -38,7 +38,7 @@ pub fn read(
     names: &HashMap<String, u32>,
     entries: &mut [Option<Entry>],
 ) -> Result<()> {
-    let (mut lines, mut current) = (Lines::new(text::of(file)?), None);
+    let (mut lines, mut current) = (Lines::new(file), None);
     while let Some((keyword, mut words)) = lines.statement() {
         let among = |keys: &[&'static str]| {
             keys.iter().copied().find(|key| key.as_bytes().eq_ignore_ascii_case(keyword))

@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use glam::{Vec2, Vec3};
+use glam::{DVec3, Vec2, Vec3};
 use rayon::prelude::*;
 
-use super::text::{self, Lines, Words};
+use super::text::{Lines, Words};
 use crate::render::budget::Budget;
 use crate::render::files::quoted;
+use crate::render::scene::is_in_reach;
 use crate::{Result, refuse};
 
 const PIECE_BYTES: usize = 1 << 20;
+/// Nearer to the origin than this, 32-bit floats are fine enough.
+const FAR_OUT: f64 = 1000.0;
 const MAX_MATERIALS: usize = 65_536;
 /// Cutting a concave face into triangles can take the square of this.
 const MAX_CORNERS: usize = 16_384;
@@ -42,6 +45,8 @@ pub struct Outline<'a> {
     /// Numbered in the order of first use.
     pub materials: HashMap<String, u32>,
     pub undrawn: BTreeSet<&'static str>,
+    /// Positions are taken from here. Surveyed models lie so far out that 32-bit floats are too coarse for them.
+    pub origin: DVec3,
     /// The last is the end of the file.
     starts: Vec<Start<'a>>,
 }
@@ -64,12 +69,20 @@ pub struct Faces {
 
 impl<'a> Outline<'a> {
     pub fn of(file: &'a [u8]) -> Result<Self> {
-        let mut at = Start { lines: Lines::new(text::of(file)?), counts: [0; 3] };
+        let mut at = Start { lines: Lines::new(file), counts: [0; 3] };
         let (mut starts, mut materials) = (vec![at], HashMap::new());
         let (mut libraries, mut undrawn) = (BTreeSet::new(), BTreeSet::new());
+        let mut first = None;
         while let Some((keyword, mut words)) = at.lines.statement() {
             match keyword {
-                b"v" => at.counts[0] += 1,
+                b"v" => {
+                    at.counts[0] += 1;
+                    // Some programs write an unused vertex at the origin first.
+                    if first.is_none() {
+                        first = position(&mut words)
+                            .filter(|&point| point != DVec3::ZERO && is_in_reach(point));
+                    }
+                }
                 b"vt" => at.counts[1] += 1,
                 b"vn" => at.counts[2] += 1,
                 b"mtllib" => _ = libraries.insert(words.file_name()),
@@ -89,7 +102,8 @@ impl<'a> Outline<'a> {
             }
         }
         starts.push(at);
-        Ok(Self { libraries, materials, undrawn, starts })
+        let origin = first.filter(|point| point.abs().max_element() > FAR_OUT).unwrap_or_default();
+        Ok(Self { libraries, materials, undrawn, origin, starts })
     }
 
     /// The faces come in pieces.
@@ -142,6 +156,10 @@ fn vector(words: &mut Words) -> Option<Vec3> {
     Some(Vec3::new(words.number()?, words.number()?, words.number()?))
 }
 
+fn position(words: &mut Words) -> Option<DVec3> {
+    Some(DVec3::new(words.number()?, words.number()?, words.number()?))
+}
+
 impl Reader<'_> {
     fn statement(
         &mut self,
@@ -151,9 +169,11 @@ impl Reader<'_> {
     ) -> Result<()> {
         match keyword {
             b"v" => {
-                let Some(position) = vector(&mut words) else {
-                    refuse!("a vertex needs three numbers")
+                let position = match self.outline.origin {
+                    DVec3::ZERO => vector(&mut words),
+                    origin => position(&mut words).map(|point| (point - origin).as_vec3()),
                 };
+                let Some(position) = position else { refuse!("a vertex needs three numbers") };
                 if let Some(colour) = vector(&mut words) {
                     vertices.colours.resize(vertices.positions.len(), Vec3::ONE);
                     vertices.colours.push(colour);

@@ -1,13 +1,17 @@
 //! The lines and words of OBJ and MTL files.
 
-use crate::{Result, refuse};
+use std::str::FromStr;
 
-/// The text of a file, without its byte order mark.
-pub fn of(file: &[u8]) -> Result<&[u8]> {
-    if let [0xff, 0xfe, ..] | [0xfe, 0xff, ..] = file {
-        refuse!("the file is UTF-16; save it as UTF-8");
+use bytes::Bytes;
+use idlegrid_common::decode_text;
+
+/// A file with no byte order mark, and not in UTF-16. Others are not copied, since they can be very large.
+pub fn in_utf8(file: Bytes) -> Bytes {
+    match file[..] {
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => decode_text(&file).into(),
+        [0xef, 0xbb, 0xbf, ..] => file.slice(3..),
+        _ => file,
     }
-    Ok(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file))
 }
 
 /// Lines however they end. One that ends in a backslash goes on in the next.
@@ -86,7 +90,7 @@ impl Words<'_> {
     }
 
     /// Takes the next word only if it is a number.
-    pub fn number(&mut self) -> Option<f32> {
+    pub fn number<T: FromStr>(&mut self) -> Option<T> {
         let mut ahead = *self;
         let number = number(ahead.next()?)?;
         *self = ahead;
@@ -94,11 +98,11 @@ impl Words<'_> {
     }
 }
 
-pub fn number(word: &[u8]) -> Option<f32> {
+pub fn number<T: FromStr>(word: &[u8]) -> Option<T> {
     let word = std::str::from_utf8(word).ok()?;
     word.parse().ok().or_else(|| {
         // Microsoft's C library writes `1.#QNAN` and `-nan(ind)`, and some locales a comma.
         let is_nan = word.contains(".#") || word.contains("nan(");
-        if is_nan { Some(f32::NAN) } else { word.replace(',', ".").parse().ok() }
+        if is_nan { "NaN".parse().ok() } else { word.replace(',', ".").parse().ok() }
     })
 }

@@ -72,7 +72,7 @@ fn a_mistake_is_named_with_its_line() {
             b"v 0 0 0\nv 1 0 0\nl 1 2",
             "no triangles to draw; not drawn: an OBJ file's points and lines",
         ),
-        (b"\xff\xfev\0", "UTF-16"),
+        (b"\xff\xfe\n\0v\0", "line 2: a vertex needs three numbers"),
         (b"solid cube", "it has no vertices"),
     ] {
         assert_refused(prepare(text, "", json!({})), cause);

@@ -118,7 +118,7 @@ fn glass_bends_light_by_snells_law_and_a_sheet_does_not() {
         let mut set = Set::lit_evenly(0.0);
         set.add(
             &Shape::cube(),
-            material,
+            merged(material, json!({"doubleSided": true})),
             json!({"translation": [0, -0.5, 0], "scale": [9, 0.5, 9]}),
         );
         let target = json!({"translation": [0, -2, -1.0 - shift], "scale": [0.1, 1, 0.1]});

@@ -1,0 +1,20 @@
+// The kernel around an owner's `iteration` when it is tried out; see loop.cl for the names.
+//
+// A block is one iteration, and `ig_params` has its number. Its row of the output and its inputs lie between
+// margins. Odd blocks have other bytes there than even ones, so that a result which depends on them shows.
+
+#pragma clang diagnostic error "-Wincompatible-pointer-types"
+#pragma clang diagnostic error "-Wpointer-sign"
+
+__kernel void ig_loop(__global const ulong *restrict ig_params, __global const uint *restrict ig_parts,
+                      __global uchar *restrict ig_results IG_INPUTS) {
+    ig_parts += IG_PART_WORDS * get_global_id(1);
+    if (ig_parts[0] == 0xFFFFFFFFu) return;
+    ulong ig_block = ig_parts[0];
+    ig_results += get_global_id(1) * IG_RESULT_BYTES;
+    uchar ig_filler = ig_block % 2 ? IG_ODD_FILLER : IG_EVEN_FILLER;
+    for (uint ig_k = 0; ig_k < IG_RESULT_BYTES; ig_k++) ig_results[ig_k] = ig_filler;
+    __global uchar *ig_out = ig_results + IG_MARGIN;
+    for (uint ig_k = 0; ig_k < IG_COUNT * sizeof(IG_OUT); ig_k++) ig_out[ig_k] = 0;
+    iteration(ig_params[ig_block], IG_ARGUMENTS);
+}

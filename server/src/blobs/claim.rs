@@ -1,0 +1,42 @@
+//! The file in a blob store that says whose it is. See [`identity`](crate::identity).
+
+use anyhow::{Context, Result};
+use object_store::path::Path as Key;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+use super::{Blobs, if_found};
+
+const CLAIM: &str = "idlegrid.owner";
+
+impl Blobs {
+    /// Where they are, as `--blobs` would say it.
+    pub fn place(&self) -> String {
+        self.bucket().map_or_else(|| self.folder.display().to_string(), str::to_owned)
+    }
+
+    pub async fn claim(&self) -> Result<Option<String>> {
+        let (store, key) = self.claim_file();
+        let read = async {
+            let Some(file) = if_found(store.get(&key).await)? else { return Ok(None) };
+            anyhow::Ok(Some(String::from_utf8_lossy(&file.bytes().await?).trim().to_owned()))
+        };
+        read.await.with_context(|| format!("cannot use {}", self.place()))
+    }
+
+    /// Writes only a change, so that a server can start on a full disk.
+    pub async fn set_claim(&self, claim: &str) -> Result<()> {
+        if self.claim().await?.as_deref() != Some(claim) {
+            let (store, key) = self.claim_file();
+            let writing = store.put(&key, format!("{claim}\n").into());
+            writing.await.with_context(|| format!("cannot write to {}", self.place()))?;
+        }
+        Ok(())
+    }
+
+    fn claim_file(&self) -> (&dyn ObjectStore, Key) {
+        match &self.bucket {
+            Some(bucket) => bucket.file(CLAIM),
+            None => (&*self.local, CLAIM.into()),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Makes sure that a data folder, a database and a blob store are one grid's.
+//!
+//! The database has the grid's id, and the data folder and every backup have it too. The blob store has a
+//! *claim*, which names the one database that may use it. A restored copy of a grid has the same id and a
+//! new claim, so it cannot delete the blobs of the original.
+
+use anyhow::{Context, Result, bail, ensure};
+use idlegrid_common::Digest;
+
+use crate::blobs::Blobs;
+use crate::data_folder::{DataFolder, GRID_ID, new_token, random_key};
+use crate::store::{Snapshot, Store, names};
+
+/// How many of the blobs that a database names are looked for in a store that has no claim.
+const BLOBS_TRIED: u32 = 32;
+
+/// What a running server knows of its grid.
+#[derive(Clone)]
+pub struct Identity {
+    pub id: Digest,
+    claim: String,
+}
+
+/// The store has been given to another database.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the blob store {0} is no longer this grid's: it has been emptied, or a restored copy has taken it over"
+)]
+pub struct Dispossessed(String);
+
+impl Identity {
+    /// Refuses places that are not of one grid, and marks those that are new. With `accepts_loss`, a store that
+    /// nobody has claimed will do, though the grid's blobs are not in it.
+    pub async fn settle(
+        folder: &DataFolder,
+        store: &Store,
+        blobs: &Blobs,
+        accepts_loss: bool,
+    ) -> Result<Self> {
+        // Another server may be starting too. It claims the store before it notes that, so this is read first.
+        let claimed = store.value(names::BLOBS_PLACE).await?;
+        let marked = blobs.claim().await?;
+        let stored_id = store.value(names::GRID_ID).await?;
+        check_folder(folder.read(GRID_ID)?, stored_id.as_deref(), folder)?;
+
+        let place = blobs.place();
+        match marked {
+            Some(marked) => {
+                let own = store.value(names::CLAIM).await?;
+                check_claim(&marked, own.as_deref(), stored_id.as_deref(), &place)?;
+            }
+            None if accepts_loss => {}
+            None => require_own_blobs(store, blobs, claimed).await?,
+        }
+
+        let id = store.agree(names::GRID_ID, &random_key()?.to_string(), false).await?;
+        let claim = store.agree(names::CLAIM, &new_claim(&id)?, false).await?;
+        blobs.set_claim(&claim).await?;
+        store.agree(names::BLOBS_PLACE, &place, true).await?;
+        folder.keep(GRID_ID, &id)?;
+        Ok(Self { id: id.try_into()?, claim })
+    }
+
+    /// Fails with [`Dispossessed`] unless the store still has this grid's claim.
+    pub async fn check(&self, blobs: &Blobs) -> Result<()> {
+        ensure!(blobs.claim().await?.as_ref() == Some(&self.claim), Dispossessed(blobs.place()));
+        Ok(())
+    }
+}
+
+pub fn new_claim(grid_id: &str) -> Result<String> {
+    Ok(format!("{grid_id} {}", new_token()?))
+}
+
+/// The same test as a server makes at its start, for a command that only reads.
+pub async fn check_places(
+    folder_id: Option<&str>,
+    snapshot: &mut Snapshot,
+    blobs: &Blobs,
+) -> Result<()> {
+    let id = snapshot.value(names::GRID_ID).await?;
+    ensure!(
+        folder_id.is_none() || folder_id == id.as_deref(),
+        "the data folder and the database are not the same grid's; give the server's --data and --database"
+    );
+    match (blobs.claim().await?, snapshot.value(names::BLOBS_PLACE).await?) {
+        (Some(marked), _) => {
+            let own = snapshot.value(names::CLAIM).await?;
+            check_claim(&marked, own.as_deref(), id.as_deref(), &blobs.place())
+        }
+        (None, Some(claimed)) => bail!(misplaced(&blobs.place(), &claimed)),
+        (None, None) => Ok(()),
+    }
+}
+
+fn check_folder(own: Option<String>, stored: Option<&str>, folder: &DataFolder) -> Result<()> {
+    let path = folder.path.display();
+    match (own, stored) {
+        (Some(_), None) => bail!(
+            "{path} is the data folder of a grid, and the database holds none. Give that grid's --database, or \
+             restore a backup; a new grid needs a new folder"
+        ),
+        (Some(own), Some(stored)) if own != stored => bail!(
+            "{path} is the data folder of another grid than the database's; give the --data and --database of one grid"
+        ),
+        _ => Ok(()),
+    }
+}
+
+fn check_claim(marked: &str, own: Option<&str>, grid_id: Option<&str>, place: &str) -> Result<()> {
+    if own == Some(marked) {
+        return Ok(());
+    }
+    match grid_id.is_some_and(|id| marked.starts_with(id)) {
+        true => bail!(
+            "the blob store {place} belongs to another copy of this grid, which a restore has made or left \
+             behind; start that copy, or restore a backup with --take-over"
+        ),
+        false => bail!(
+            "the blob store {place} belongs to another grid; give that grid's --database, or another --blobs"
+        ),
+    }
+}
+
+/// For a store with no claim, which is new, or from before there were claims.
+async fn require_own_blobs(store: &Store, blobs: &Blobs, claimed: Option<String>) -> Result<()> {
+    let place = blobs.place();
+    if let Some(claimed) = claimed {
+        bail!(misplaced(&place, &claimed));
+    }
+    let named = store.some_blobs(BLOBS_TRIED).await?;
+    for &blob in &named {
+        if blobs.original_size(blob).await.context("cannot use the blob store")?.is_some() {
+            return Ok(());
+        }
+    }
+    ensure!(named.is_empty(), misplaced(&place, "another place"));
+    ensure!(
+        store.has_history().await? || blobs.is_empty().await?,
+        "the blob store {place} has a grid's files, and the database is new. Give that grid's --database, or \
+         restore a backup; a new grid needs an empty store"
+    );
+    Ok(())
+}
+
+fn misplaced(given: &str, claimed: &str) -> String {
+    let advice = match given == claimed {
+        true => "; is its disk mounted?".to_owned(),
+        false => format!(
+            ": it keeps its blobs in {claimed}. Give that as --blobs, or move them with `idlegrid backup` and \
+             `restore`; several servers need a bucket, --blobs s3://BUCKET."
+        ),
+    };
+    format!(
+        "the grid's files are not in {given}{advice} If they are lost for good, restore a backup, or start once \
+         with --accept-lost-blobs"
+    )
+}

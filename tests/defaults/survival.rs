@@ -1,0 +1,188 @@
+//! A server outlives large jobs, its own crashes, slow lines and strict proxies.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::path::Path;
+use std::time::Duration;
+
+use idlegrid_common::Digest;
+use idlegrid_common::api::JobState;
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{blob_path, ended};
+use crate::support::desk::{Desk, assert_has};
+use crate::support::grid::{Grid, small_job, with};
+use crate::support::postgres::Database;
+use crate::support::process::Process;
+use crate::support::proxy::{Proxy, Record};
+use crate::support::relay::Relay;
+use crate::support::s3::S3;
+use crate::support::until;
+
+fn crashing(step: &str) -> Grid {
+    let mut grid = Grid::start(Database::Sqlite);
+    grid.server.end(Signal::TERM);
+    grid.restart_with(&[("IDLEGRID_CRASH_IN", Path::new(step))]);
+    grid
+}
+
+#[test]
+fn a_crash_in_storing_ends_the_server_and_loses_nothing() {
+    let mut grid = crashing("panic commit");
+    let job = grid.submit(&small_job());
+    let _agent = grid.agent("a");
+    assert_eq!(grid.server.wait().code(), Some(1));
+    grid.server.expect_panic();
+    grid.restart();
+    grid.finish(job);
+}
+
+#[test]
+fn a_crash_in_checking_or_assembling_fails_that_job_alone() {
+    for step in ["panic comparison", "panic assembly"] {
+        let mut grid = crashing(step);
+        let _agents = ["a", "b"].map(|name| grid.agent(name));
+        let job = ended(&grid, grid.submit(&with(small_job(), json!({"verify": "quorum"}))));
+        assert_has(&job.error.unwrap(), &["the server has crashed"]);
+        grid.server.expect_panic();
+        assert!(!grid.server.has_ended());
+    }
+}
+
+#[test]
+fn a_job_that_kills_the_server_cannot_stop_it_from_starting() {
+    let mut grid = crashing("abort assembly");
+    let job = grid.submit(&small_job());
+    let _agent = grid.agent("a");
+    grid.server.wait();
+    for _ in 0..2 {
+        let mut serve = grid.care(&["serve", "--listen=127.0.0.1:0"]);
+        Process::start(serve.env("IDLEGRID_CRASH_IN", "abort assembly")).wait();
+    }
+    grid.restart_with(&[("IDLEGRID_CRASH_IN", Path::new("abort assembly"))]);
+    assert_eq!(ended(&grid, job).state, JobState::Failed);
+}
+
+/// So many meshes that all have the same accessor of 12,000 triangles.
+fn write_shared_meshes(desk: &Desk, count: usize) {
+    let mut random = idlegrid_common::SplitMix64::new(1);
+    let corners: Vec<_> =
+        (0..108_000).map(|at| (at / 9) as f32 + random.fraction() as f32).collect();
+    desk.write("shared.bin", bytemuck::cast_slice(&corners));
+    let nodes: Vec<_> =
+        (0..count).map(|at| json!({"mesh": at, "translation": [at, 0, 0]})).collect();
+    let scene = json!({"asset": {"version": "2.0"}, "scenes": [{"nodes": Vec::from_iter(0..count)}],
+        "nodes": nodes, "meshes": vec![json!({"primitives": [{"attributes": {"POSITION": 0}}]}); count],
+        "accessors": [{"bufferView": 0, "componentType": 5126, "count": 36_000, "type": "VEC3"}],
+        "bufferViews": [{"buffer": 0, "byteLength": 432_000}],
+        "buffers": [{"uri": "shared.bin", "byteLength": 432_000}]});
+    desk.write("shared.gltf", scene.to_string());
+}
+
+#[test]
+fn a_table_on_one_line_and_meshes_that_share_their_data_take_little_memory() {
+    let grid = Grid::with_flags(Database::Sqlite, &["--memory=256MiB"]);
+    let _agent = grid.willing_agent("a", &[]);
+    grid.finish(grid.submit(&small_job()));
+    let before = grid.server.peak_memory();
+    let desk = Desk::with_kernel(
+        "iterations = 1\noutput = { type = 'u8' }\ninputs = [{ file = 'line.csv' }]",
+        "void iteration(ulong i, __global uchar *out, __global const uchar *all) { *out = all[2000000]; }",
+    );
+    desk.write("line.csv", "7,".repeat(2 << 20) + "7");
+    Process::ends_with(&mut desk.command(Some(&grid), "run job.toml -o out.csv --no-check"), 0);
+    assert_eq!(desk.read("out.csv"), b"7\n");
+    write_shared_meshes(&desk, 200);
+    let render = "render shared.gltf --size=8x8 --samples=1 -o out.png";
+    Process::ends_with(&mut desk.command(Some(&grid), render), 0);
+    let growth = grid.server.peak_memory() - before;
+    assert!(growth < 40 << 20, "{growth} bytes");
+
+    let small = Grid::with_flags(Database::Sqlite, &["--memory=2MiB"]);
+    assert_has(&desk.refusal(Some(&small), render), &["of memory that the server has"]);
+}
+
+#[test]
+fn a_bucket_behind_a_slow_line_that_breaks_is_written_and_backed_up() {
+    let s3 = S3::start();
+    let line = Relay::start(s3.port());
+    let grid = Grid::with_flags(Database::Sqlite, &[&format!("--blobs={}", s3.url_at(line.port))]);
+    let file = vec![7; 1 << 20];
+    let digest = Digest::of(&file);
+    // So its one request takes over a minute.
+    line.slow_uploads_to(16_500);
+    let put = grid.admin().request(&grid, &format!("PUT files/{digest}?size={}", file.len()));
+    assert_eq!(
+        put.body(file.clone()).timeout(Duration::from_secs(200)).send().unwrap().status(),
+        200
+    );
+    line.slow_uploads_to(u64::MAX);
+
+    let mut backup = grid.care(&["backup", "copy"]);
+    fs::remove_dir_all(grid.path("server/.idlegrid-cache")).ok();
+    line.cut_a_download_after(Duration::from_secs(11));
+    Process::ends_with(&mut backup, 0);
+    assert!(line.has_cut() && fs::read(blob_path(&grid.path("copy"), &file)).unwrap() == file);
+}
+
+#[test]
+fn files_get_through_a_proxy_that_takes_only_small_requests_and_its_refusal_is_named() {
+    let grid = Grid::patient(Database::Sqlite);
+    let _agent = grid.agent("a");
+    let proxy =
+        Proxy::start(&grid.link, Record { largest_body: Some(1 << 20), ..Record::default() });
+    let desk = Desk::new();
+    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'");
+    let run = || {
+        let mut command = desk.command(Some(&grid), "run job.toml -o out.npy");
+        command.env("IDLEGRID_SERVER", proxy.link.server.to_string());
+        command
+    };
+    desk.numpy(
+        "np.save('a', np.ones((3, 500000), 'f4')); np.save('b', np.ones((500000, 1), 'f4'))",
+    );
+    Process::ends_with(&mut run(), 0);
+    desk.numpy("same(np.load('out.npy'), np.full((3, 1), 500000, 'f4')); np.save('a', np.zeros((3, 500000), 'f4'))");
+    proxy.record().largest_body = Some(1000);
+    assert_has(
+        &Process::ends_with(&mut run(), 1).log(),
+        &["a proxy in front of the server refuses"],
+    );
+}
+
+#[test]
+fn a_pooler_that_refuses_a_startup_parameter_is_answered_with_its_setting() {
+    let pooler = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://grid@{}/grid?sslmode=disable", pooler.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut line, _) = pooler.accept().unwrap();
+        assert!(line.read(&mut [0; 1000]).unwrap() > 0);
+        let fields = b"SFATAL\0C08P01\0Munsupported startup parameter: extra_float_digits\0\0";
+        line.write_all(&[b"E", &(fields.len() as u32 + 4).to_be_bytes()[..], fields].concat())
+            .unwrap();
+    });
+    let refusal =
+        Desk::new().refusal(None, &format!("serve --data=d --listen=127.0.0.1:0 --database={url}"));
+    assert_has(&refusal, &["ignore_startup_parameters = extra_float_digits"]);
+}
+
+#[test]
+fn the_upload_of_a_refused_job_is_listed_and_can_be_deleted() {
+    let grid = Grid::start(Database::Sqlite);
+    let owner = grid.person("olga", "owner");
+    let desk = Desk::new();
+    let file = vec![b'x'; 5 << 20];
+    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'a.npy'");
+    desk.write("a.npy", &file);
+    let run = |line: &str, code| {
+        Process::ends_with(desk.command(Some(&grid), line).env("IDLEGRID_TOKEN", &owner.0), code)
+    };
+    run("run job.toml -o out.npy", 1);
+    let hash = &Digest::of(&file).to_string()[..12];
+    assert_has(&run("files", 0).stdout(), &[hash, "whole"]);
+    run(&format!("files delete {hash}"), 0);
+    assert_eq!(owner.get(&grid, "account")["usage"]["storage"], 0);
+    until("its blob is gone", || (!blob_path(&grid.path("server"), &file).exists()).then_some(()));
+}
