@@ -65,6 +65,7 @@ pub fn run<F: Future<Output = Result<Outcome>>>(
     threads: usize,
     command: impl FnOnce(CancellationToken) -> F,
 ) -> ExitCode {
+    idlegrid_system::fit_address_space();
     let outcome = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
         .enable_all()

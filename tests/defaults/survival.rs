@@ -105,6 +105,30 @@ fn a_table_on_one_line_and_meshes_that_share_their_data_take_little_memory() {
 }
 
 #[test]
+fn under_a_limit_on_address_space_the_allocator_leaves_room_for_jobs() {
+    let mut grid = Grid::patient(Database::Sqlite);
+    grid.server.end(Signal::TERM);
+    let mut limited = std::process::Command::new("prlimit");
+    limited.args([
+        "--as=1073741824",
+        env!("CARGO_BIN_EXE_idlegrid"),
+        "serve",
+        "--listen",
+        grid.address(),
+    ]);
+    grid.server = Process::start(
+        crate::support::process::apart(&mut limited).arg("--data").arg(grid.path("server")),
+    );
+    until("it is up", || grid.server.stdout().contains("Serving at").then_some(()));
+    let _agent = grid.agent("a");
+    grid.finish(grid.submit(&small_job()));
+    let status = fs::read_to_string(format!("/proc/{}/status", grid.server.id())).unwrap();
+    let kib: u64 =
+        status.split_once("VmPeak:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+    assert!(kib < 400 << 10, "{kib} KiB");
+}
+
+#[test]
 fn a_bucket_behind_a_slow_line_that_breaks_is_written_and_backed_up() {
     let s3 = S3::start();
     let line = Relay::start(s3.port());

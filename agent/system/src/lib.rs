@@ -162,6 +162,13 @@ pub fn spare_memory() {
     system::spare_memory();
 }
 
+/// Under a limit on address space (`ulimit -v`), keeps the allocator from reserving most of it. Call it before
+/// any thread is started.
+pub fn fit_address_space() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    system::fit_address_space();
+}
+
 /// Returns freed memory to the system, where the allocator would keep it.
 pub fn trim_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

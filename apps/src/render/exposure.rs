@@ -13,7 +13,7 @@ const PATHS: u32 = 3;
 /// passes over shadows, and over lamps that are in the picture.
 const METERED: [f32; 2] = [0.5, 0.9];
 /// A scene whose key is within these bounds is left as it is.
-const GOOD_KEYS: std::ops::RangeInclusive<f32> = 0.04..=2.0;
+const GOOD_KEYS: std::ops::RangeInclusive<f32> = 0.1..=2.0;
 const WANTED_KEY: f32 = 0.35;
 
 /// The stops by which to brighten a picture of this size, in halves; `None` if it is well exposed, or black.

@@ -13,6 +13,9 @@ use serde_json::json;
 
 use crate::table::table;
 
+/// The cost of checking varies little, so it is measured on this many of the fleets.
+const COSTED_JOBS: usize = 10;
+
 #[derive(Args)]
 pub struct Checking {
     /// How many jobs of each sort, each on a fleet of its own
@@ -60,11 +63,13 @@ impl Checking {
         let (mut rows, mut fleets) = (vec![heading.map(String::from).to_vec()], Vec::new());
         for standing in [Trust::New, Trust::Proven, Trust::Trusted] {
             note(format_args!("Simulating {} hosts that are {standing}", self.volunteers));
-            let honest = self.scores(standing, 0, self.verify)?;
-            let unchecked = self.scores(standing, 0, Verify::None)?;
+            let costed = self.jobs.min(COSTED_JOBS);
+            let honest = self.scores(costed, standing, 0, self.verify)?;
+            let unchecked = self.scores(costed, standing, 0, Verify::None)?;
             // Nobody cheats on the admin's own PCs, so only the cost is measured there.
-            let cheats = if standing == Trust::Trusted { 0 } else { self.cheats };
-            let cheated = self.scores(standing, cheats, self.verify)?;
+            let (jobs, cheats) =
+                if standing == Trust::Trusted { (costed, 0) } else { (self.jobs, self.cheats) };
+            let cheated = self.scores(jobs, standing, cheats, self.verify)?;
             let count =
                 |each: fn(&Score) -> u64| cheated.iter().chain(&honest).map(each).sum::<u64>();
             let right = cheated.iter().filter(|score| score.checking.wrong_blocks == 0).count();
@@ -76,7 +81,7 @@ impl Checking {
                     .iter()
                     .zip(&unchecked)
                     .map(|(with, without)| of(with) / of(without) - 1.0);
-                (ratios.clone().sum::<f64>() / self.jobs as f64, ratios.fold(f64::MIN, f64::max))
+                (ratios.clone().sum::<f64>() / costed as f64, ratios.fold(f64::MIN, f64::max))
             };
             let (work, time) = (extra(|score| 1.0 + score.wasted), extra(|score| score.makespan));
             let percent = |(mean, most): (f64, f64)| {
@@ -84,15 +89,15 @@ impl Checking {
             };
             rows.push(vec![
                 standing.to_string(),
-                format!("{right} of {}", self.jobs),
-                format!("{caught} of {}", self.jobs * cheats),
+                format!("{right} of {jobs}"),
+                format!("{caught} of {}", jobs * cheats),
                 struck.to_string(),
                 quarantined.to_string(),
                 percent(work),
                 percent(time),
             ]);
             fleets.push(json!({
-                "standing": standing, "right_jobs": right, "cheats_quarantined": caught,
+                "standing": standing, "jobs": jobs, "right_jobs": right, "cheats_quarantined": caught,
                 "honest_struck": struck, "honest_quarantined": quarantined,
                 "more_work": work.0, "most_work": work.1, "more_time": time.0, "most_time": time.1,
             }));
@@ -100,7 +105,13 @@ impl Checking {
         Ok(Outcome { text: table(&rows), json: json!({"jobs": self.jobs, "fleets": fleets}) })
     }
 
-    fn scores(&self, standing: Trust, cheats: usize, verify: Verify) -> Result<Vec<Score>> {
+    fn scores(
+        &self,
+        jobs: usize,
+        standing: Trust,
+        cheats: usize,
+        verify: Verify,
+    ) -> Result<Vec<Score>> {
         let crowd = Crowd {
             blocks: self.blocks as u64,
             volunteers: self.volunteers as u64,
@@ -116,6 +127,6 @@ impl Checking {
             Ok(sim::simulate(&scenario, &Policy { verify, seed, ..Policy::default() })?
                 .score(&scenario))
         };
-        (0..self.jobs).into_par_iter().map(run).collect()
+        (0..jobs).into_par_iter().map(run).collect()
     }
 }

@@ -72,6 +72,19 @@ pub fn spare_memory() {
     }
 }
 
+/// glibc reserves 64 MiB for each of its arenas, and makes up to eight for each core.
+#[cfg(target_env = "gnu")]
+pub fn fit_address_space() {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the only pointer is to a local that outlives the call.
+    unsafe {
+        libc::getrlimit(libc::RLIMIT_AS, &raw mut limit);
+        if limit.rlim_cur != libc::RLIM_INFINITY {
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
+    }
+}
+
 #[cfg(target_env = "gnu")]
 pub fn trim_memory() {
     // SAFETY: it touches only memory that is free.
