@@ -208,7 +208,7 @@ fn a_deletion_that_reaches_the_bucket_late_takes_nothing_that_is_needed() {
     new.fsck();
     cluster.s3.spoil(&moved);
     assert_has(
-        &Process::ends_with(&mut new.care(&["fsck"]), 1).stdout(),
+        &Process::ends_with(&mut new.data_command(&["fsck"]), 1).stdout(),
         &[&moved[..64], "damaged"],
     );
 }

@@ -8,7 +8,7 @@ mod agents;
 mod animation;
 mod api;
 mod arrays;
-mod care;
+mod backups;
 mod chaos;
 mod cluster;
 mod commands;

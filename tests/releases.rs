@@ -6,7 +6,7 @@ use std::path::Path;
 use idlegrid_common::JobId;
 use serde_json::Value;
 
-use crate::care::restored;
+use crate::backups::restored;
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};

@@ -11,8 +11,8 @@ use idlegrid_common::{
 };
 use idlegrid_scheduler::{Findings, HostFindings, Judgement, Ruling, Standing};
 use idlegrid_server::store::{
-    Closing, Ending, Job, JobFilter, NewAttempt, NewHost, NewJob, NewSecret, Price, Purpose,
-    RECAP_LENGTH, ROOT, Store, StoredResult, sqlite_url,
+    ATTEMPTS_PER_SNAPSHOT, Closing, Ending, Job, JobFilter, NewAttempt, NewHost, NewJob, NewSecret,
+    Price, Purpose, ROOT, Store, StoredResult, sqlite_url,
 };
 
 use crate::support::postgres::Database;
@@ -23,7 +23,7 @@ on_both_databases!(
     many_callers_at_once_meet_no_lock,
     credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database,
     rulings_revoke_blocks_flag_jobs_and_withdraw_credit,
-    recaps_say_what_the_rows_do_even_after_a_revocation,
+    attempt_snapshots_say_what_the_rows_do_even_after_a_revocation,
     a_database_from_a_later_release_is_refused
 );
 
@@ -395,21 +395,26 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
     });
 }
 
-fn recaps_say_what_the_rows_do_even_after_a_revocation(database: Database) {
+fn attempt_snapshots_say_what_the_rows_do_even_after_a_revocation(database: Database) {
     with_url(database, async |url| {
         let store = Store::open(url).await.unwrap();
-        let (of, count) = (RoundId::first(add_job(&store).await.id), 2 * RECAP_LENGTH as u64 + 77);
+        let (of, count) =
+            (RoundId::first(add_job(&store).await.id), 2 * ATTEMPTS_PER_SNAPSHOT as u64 + 77);
         let first = attempt(&store, of.job, 0, StoredResult::Inline(vec![1].into())).await;
         let ranges = (0..count).map(|at| BlockRange::new(at, at + 1));
         let all: Vec<_> =
             ranges.map(|range| (NewAttempt { range, ..first.clone() }, range.into())).collect();
         append(&store, &Vec::from_iter(all.iter().map(|(new, set)| (new, set)))).await.unwrap();
-        let recaps = async || {
-            [store.recap(of).await, store.recap(of).await, store.recap(of).await]
-                .map(Result::unwrap)
+        let attempt_snapshots = async || {
+            [
+                store.attempt_snapshot(of).await,
+                store.attempt_snapshot(of).await,
+                store.attempt_snapshot(of).await,
+            ]
+            .map(Result::unwrap)
         };
         let plain = store.deliveries(of).await.unwrap();
-        assert_eq!((plain.len() as u64, recaps().await), (count, [true, true, false]));
+        assert_eq!((plain.len() as u64, attempt_snapshots().await), (count, [true, true, false]));
         assert_eq!(store.deliveries(of).await.unwrap(), plain);
 
         let blocks = BlockRange::new(0, 5).into();
@@ -418,7 +423,7 @@ fn recaps_say_what_the_rows_do_even_after_a_revocation(database: Database) {
             .await
             .unwrap();
         assert_eq!(accepted(&store, of).await, BlockRange::new(5, count).into());
-        assert_eq!(recaps().await, [true, true, false]);
+        assert_eq!(attempt_snapshots().await, [true, true, false]);
         assert_eq!(store.deliveries(of).await.unwrap().iter().filter(|it| it.is_void).count(), 10);
     });
 }

@@ -1,4 +1,5 @@
-//! An agent's life: shifts of work while it is welcome, and delivering what each leaves.
+//! The agent's main loop. It computes during active periods, in which the PC is available, and after each it
+//! delivers the results that are still unsent.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -16,13 +17,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::activity::DeviceActivity;
 use crate::cache::Cache;
-use crate::device::{self, Shift};
+use crate::device::{self, ActivePeriod};
 use crate::folder::{INPUTS, KERNELS, LOCK, Lock};
 use crate::hardware::{self, Offer, Survey};
 use crate::host::Host;
 use crate::identity::Identity;
 use crate::limits::DeviceLabel;
-use crate::parcels::Parcels;
+use crate::result_spool::ResultSpool;
 use crate::sleep::SleepWatch;
 use crate::{Activity, DataFolder, Hardware, Limits, Priority, until};
 
@@ -54,16 +55,16 @@ pub struct Config {
     /// What it may run and use.
     pub limits: watch::Receiver<Limits>,
     /// Whether it may work.
-    pub welcome: watch::Receiver<Welcome>,
+    pub availability: watch::Receiver<Availability>,
     /// Where it tells what it does.
     pub activity: watch::Sender<Activity>,
 }
 
 /// How the PC's other uses bear on the agent.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Welcome {
+pub struct Availability {
     /// Whether it may work.
-    pub is_welcome: bool,
+    pub is_available: bool,
     /// If not, what the server is told.
     pub rest: Option<Rest>,
     /// A clock that runs while other programs leave its kernels no CPU.
@@ -71,7 +72,7 @@ pub struct Welcome {
 }
 
 impl Config {
-    /// For an agent that is always welcome, at normal priority, with limits that never change.
+    /// For an agent that may always work, at normal priority, with limits that never change.
     pub fn steady(data: DataFolder, link: JoinLink, limits: Limits) -> Self {
         Self {
             data,
@@ -82,7 +83,11 @@ impl Config {
             sleeper: None,
             priority: Priority::Normal,
             limits: watch::channel(limits).1,
-            welcome: watch::channel(Welcome { is_welcome: true, ..Welcome::default() }).1,
+            availability: watch::channel(Availability {
+                is_available: true,
+                ..Availability::default()
+            })
+            .1,
             activity: watch::Sender::default(),
         }
     }
@@ -96,7 +101,7 @@ pub struct Agent {
     identity: Identity,
     /// The terms on which those devices were found.
     offer: Offer,
-    /// If something was amiss with them, a shift that begins after this looks again.
+    /// If something was amiss with them, an active period that begins after this looks again.
     retry_drivers_at: Option<Instant>,
     host: Arc<Host>,
     _lock: Lock,
@@ -105,7 +110,7 @@ pub struct Agent {
 impl Agent {
     /// Finds the devices and joins.
     pub async fn start(config: Config) -> Result<Self> {
-        let Config { data, limits, welcome, activity, priority, .. } = config;
+        let Config { data, limits, availability, activity, priority, .. } = config;
         let lock = match config.lock {
             Some(lock) => lock,
             None => data.lock()?,
@@ -139,7 +144,7 @@ impl Agent {
             cache: Cache::open(&data.join(INPUTS), offer.limits.disk.0)?,
             meter: Default::default(),
             limits,
-            welcome,
+            availability,
             activity,
             instance: getrandom::u64()?,
             is_copy: false.into(),
@@ -169,31 +174,31 @@ impl Agent {
 
     /// Works until `stop`, then reports what is finished and hands back the rest.
     pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
-        let mut parcels = Parcels::stored(&self.data);
-        while let Some(ready) = stop.run_until_cancelled(self.prepare(&mut parcels)).await {
+        let mut result_spool = ResultSpool::stored(&self.data);
+        while let Some(ready) = stop.run_until_cancelled(self.prepare(&mut result_spool)).await {
             ready?;
-            self.work(&stop, &mut parcels).await?;
+            self.work(&stop, &mut result_spool).await?;
         }
         // The system may not wait for a server that is out.
         if self.host.activity.borrow().server_trouble.is_some() {
-            parcels.store(&self.data).ok();
+            result_spool.store(&self.data).ok();
         }
-        timeout(LEAVING_TIME, parcels.deliver(&self.host)).await.ok();
-        if parcels.has_results() {
+        timeout(LEAVING_TIME, result_spool.deliver(&self.host)).await.ok();
+        if result_spool.has_results() {
             tracing::warn!(
                 "the server has not taken all finished blocks; they go at the next start"
             );
         }
-        parcels.store(&self.data)
+        result_spool.store(&self.data)
     }
 
-    /// Returns when a shift can begin.
-    async fn prepare(&mut self, parcels: &mut Parcels) -> Result<()> {
+    /// Returns when an active period can begin.
+    async fn prepare(&mut self, result_spool: &mut ResultSpool) -> Result<()> {
         // What has to wait does so on disk too, where there is room, in case the PC is switched off.
-        let at_once = timeout(LEAVING_TIME, parcels.deliver(&self.host)).await;
-        at_once.unwrap_or_else(|_| parcels.store(&self.data).or(Ok(())))?;
-        parcels.deliver(&self.host).await?;
-        parcels.store(&self.data).ok();
+        let at_once = timeout(LEAVING_TIME, result_spool.deliver(&self.host)).await;
+        at_once.unwrap_or_else(|_| result_spool.store(&self.data).or(Ok(())))?;
+        result_spool.deliver(&self.host).await?;
+        result_spool.store(&self.data).ok();
         self.show_devices();
         idlegrid_system::trim_memory();
         if self.host.is_copy.swap(false, Ordering::Relaxed) {
@@ -209,7 +214,7 @@ impl Agent {
             tokio::select! {
                 biased;
                 () = self.new_offer() => self.survey().await,
-                () = until(&self.host.welcome, |welcome| welcome.is_welcome) => {
+                () = until(&self.host.availability, |availability| availability.is_available) => {
                     if self.retry_drivers_at.is_none_or(|then| then > Instant::now()) {
                         return Ok(());
                     }
@@ -223,13 +228,16 @@ impl Agent {
     /// Only the fleet's page depends on it, so a call that fails waits for its next turn.
     async fn tell_of_rest(&self) -> Infallible {
         loop {
-            let rest = self.host.welcome.borrow().rest;
+            let rest = self.host.availability.borrow().rest;
             if let Some(why) = rest {
                 self.host.uplink.rest(why).await.ok();
             }
-            timeout(REST_REPEAT, until(&self.host.welcome, |welcome| welcome.rest != rest))
-                .await
-                .ok();
+            timeout(
+                REST_REPEAT,
+                until(&self.host.availability, |availability| availability.rest != rest),
+            )
+            .await
+            .ok();
         }
     }
 
@@ -282,31 +290,36 @@ impl Agent {
         });
     }
 
-    /// One shift.
-    async fn work(&self, stop: &CancellationToken, parcels: &mut Parcels) -> Result<()> {
-        let (shift, mut loops) =
-            (Shift { end: stop.child_token(), sleep: SleepWatch::start() }, JoinSet::new());
+    /// One active period.
+    async fn work(&self, stop: &CancellationToken, result_spool: &mut ResultSpool) -> Result<()> {
+        let (active_period, mut loops) =
+            (ActivePeriod { end: stop.child_token(), sleep: SleepWatch::start() }, JoinSet::new());
         for (place, hardware) in self.devices.iter().cloned().enumerate() {
-            loops.spawn(device::work(Arc::clone(&self.host), place, hardware, shift.clone()));
+            loops.spawn(device::work(
+                Arc::clone(&self.host),
+                place,
+                hardware,
+                active_period.clone(),
+            ));
         }
         let slept = async {
-            while !shift.sleep.has_slept() {
+            while !active_period.sleep.has_slept() {
                 sleep(SLEEP_CHECK).await;
             }
         };
         tokio::select! {
-            () = until(&self.host.welcome, |welcome| !welcome.is_welcome) => {}
+            () = until(&self.host.availability, |availability| !availability.is_available) => {}
             () = self.new_offer() => {}
             () = slept => {}
             never = self.host.meter.watch(&self.host) => match never {},
-            () = shift.end.cancelled() => {}
+            () = active_period.end.cancelled() => {}
         }
-        shift.end.cancel();
-        if shift.sleep.has_slept() {
+        active_period.end.cancel();
+        if active_period.sleep.has_slept() {
             tracing::info!("the PC has slept; starting afresh");
         }
         while let Some(calls) = loops.join_next().await {
-            parcels.add(calls??);
+            result_spool.add(calls??);
         }
         Ok(())
     }

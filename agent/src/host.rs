@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
 use idlegrid_common::RoundId;
-use idlegrid_common::holdings::{Holdings, Stage};
+use idlegrid_common::lease_table::{LeaseTable, Stage};
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines};
 use reqwest::StatusCode;
 use tokio::sync::watch;
@@ -14,14 +14,14 @@ use crate::cache::Cache;
 use crate::http::CallError;
 use crate::power::Meter;
 use crate::uplink::Uplink;
-use crate::{Activity, Limits, Welcome};
+use crate::{Activity, Availability, Limits};
 
 pub struct Host {
     pub uplink: Arc<Uplink>,
     pub cache: Cache,
     pub meter: Meter,
     pub limits: watch::Receiver<Limits>,
-    pub welcome: watch::Receiver<Welcome>,
+    pub availability: watch::Receiver<Availability>,
     pub activity: watch::Sender<Activity>,
     /// Drawn at this start of the agent.
     pub instance: u64,
@@ -67,14 +67,14 @@ impl Host {
     /// Hands a round's leases back, with the reason.
     pub fn give_up(
         &self,
-        holdings: &mut Holdings,
+        lease_table: &mut LeaseTable,
         of: RoundId,
         stage: Stage,
         error: &anyhow::Error,
     ) {
         let cause = plain_lines(&format!("{error:#}"), MAX_FAILURE_BYTES);
         tracing::warn!("giving up blocks of job {}: {}", of.job, indented(&cause));
-        holdings.fail(of, stage, &cause);
+        lease_table.fail(of, stage, &cause);
         let trouble = format!(
             "blocks of job {} were given up: {}",
             of.job,

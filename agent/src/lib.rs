@@ -1,11 +1,12 @@
 //! The agent: it lends a PC's devices to a grid. It knows no job kind.
 //!
-//! [`Agent::start`] joins and finds the devices. It then works in shifts, each of which lasts while it is
-//! welcome (`welcome`). In a shift each device has its own loop (`device`), which talks to the server and
+//! [`Agent::start`] joins and finds the devices. It then works in active periods, each of which lasts while the PC is
+//! available (`availability`). In an active period each device has its own loop (`device`), which talks to the server and
 //! feeds a child process (`child`) that runs the kernels.
 
 mod activity;
 mod agent;
+mod availability;
 pub mod bench;
 mod cache;
 pub mod child;
@@ -20,17 +21,16 @@ pub mod http;
 mod identity;
 pub mod limits;
 mod log_file;
-mod parcels;
 mod power;
 pub mod process;
+mod result_spool;
 mod sleep;
 mod throttle;
 pub mod trial;
 mod uplink;
-mod welcome;
 
 pub use self::activity::Activity;
-pub use self::agent::{Agent, Config, Welcome};
+pub use self::agent::{Agent, Availability, Config};
 pub use self::folder::{DataFolder, Lock};
 pub use self::hardware::{DeviceChoice, Hardware, Priority, cores};
 pub use self::limits::Limits;

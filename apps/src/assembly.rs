@@ -23,9 +23,9 @@ pub struct Assembly {
     spec: JobSpec,
     work: Work,
     blocks: BlockRange,
-    shelf: Shelf,
+    result_buffer: ResultBuffer,
     missing: RangeSet,
-    /// In place of the shelf, for a spawning job.
+    /// In place of the result buffer, for a spawning job.
     harvest: Option<Harvest>,
 }
 
@@ -48,13 +48,13 @@ impl Assembly {
         };
         let block_bytes = work.shape.result_bytes();
         let bytes = blocks.len() * block_bytes as u64;
-        let shelf = Shelf::new(bytes, block_bytes, bytes <= MEMORY_BYTES, drafts)?;
-        Ok(Self { spec, work, blocks, shelf, missing: blocks.into(), harvest })
+        let result_buffer = ResultBuffer::new(bytes, block_bytes, bytes <= MEMORY_BYTES, drafts)?;
+        Ok(Self { spec, work, blocks, result_buffer, missing: blocks.into(), harvest })
     }
 
     /// From the results of the blocks in `range`, takes those that are `accepted`.
     pub fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) -> Result<()> {
-        let (order, size) = (self.work.order, self.shelf.block_bytes);
+        let (order, size) = (self.work.order, self.result_buffer.block_bytes);
         if range.end > order.blocks || results.len() as u64 != range.len() * size as u64 {
             refuse!("the stored result of blocks {range} has the wrong size");
         }
@@ -66,7 +66,7 @@ impl Assembly {
                 // The blocks of a group follow one another in the loop too.
                 let end = part.end.min((position + 1).next_multiple_of(order.group_size.max(1)));
                 let at = (order.block_at(position).0 - self.blocks.start) * size as u64;
-                self.shelf.put(at, &results[offset(position)..offset(end)])?;
+                self.result_buffer.put(at, &results[offset(position)..offset(end)])?;
                 position = end;
             }
             self.missing.remove(part);
@@ -80,19 +80,21 @@ impl Assembly {
             refuse!("no result is stored for blocks {range}");
         }
         match &self.spec.kind {
-            JobKind::Render(spec) => render::outputs(spec, &self.work, self.shelf),
-            JobKind::Kernel(spec) => kernel::outputs(spec, &self.work, self.shelf),
-            JobKind::Stepped(_) | JobKind::Heat(_) => plate::outputs(&self.work, self.shelf),
+            JobKind::Render(spec) => render::outputs(spec, &self.work, self.result_buffer),
+            JobKind::Kernel(spec) => kernel::outputs(spec, &self.work, self.result_buffer),
+            JobKind::Stepped(_) | JobKind::Heat(_) => {
+                plate::outputs(&self.work, self.result_buffer)
+            }
             JobKind::Spawning(spec) => self.harvest.map_or(Ok(Vec::new()), |it| it.outputs(spec)),
-            JobKind::Matmul(_) => matmul::outputs(&self.work, self.shelf),
-            JobKind::Mandelbrot(spec) => mandelbrot::outputs(spec, self.shelf),
-            JobKind::Sleep(_) => sleep::outputs(&self.shelf.into_floats()?),
+            JobKind::Matmul(_) => matmul::outputs(&self.work, self.result_buffer),
+            JobKind::Mandelbrot(spec) => mandelbrot::outputs(spec, self.result_buffer),
+            JobKind::Sleep(_) => sleep::outputs(&self.result_buffer.into_floats()?),
         }
     }
 }
 
 /// Every block's result, in the loop's order.
-pub(crate) struct Shelf {
+pub(crate) struct ResultBuffer {
     space: Space,
     block_bytes: usize,
     bytes: u64,
@@ -105,7 +107,7 @@ enum Space {
     Disk(NamedTempFile),
 }
 
-impl Shelf {
+impl ResultBuffer {
     fn new(bytes: u64, block_bytes: usize, in_memory: bool, drafts: &Path) -> io::Result<Self> {
         let space = match in_memory {
             true => Space::Memory(vec![0; bytes as usize]),

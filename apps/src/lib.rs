@@ -33,7 +33,7 @@ use self::array::ArrayReader;
 pub use assembly::Assembly;
 pub use bundle::Bundle;
 pub use content::{Content, Draft, Place, Source};
-pub use kernel::spawning::Brood;
+pub use kernel::spawning::SpawnedTree;
 pub use preview::{Preview, shrink_png};
 pub use referee::Referee;
 pub use upload::Upload;

@@ -12,7 +12,7 @@ use idlegrid_kernels::mandelbrot::{
 use rayon::prelude::*;
 
 use crate::array::npy;
-use crate::assembly::Shelf;
+use crate::assembly::ResultBuffer;
 use crate::compare::within;
 use crate::plan::Plan;
 use crate::preview::{Canvas, png_writer};
@@ -116,15 +116,18 @@ pub(crate) fn place_of(spec: &MandelbrotSpec, block: BlockId) -> String {
     format!("the {TILE_WIDTH}x{TILE_HEIGHT} pixels from x = {x}, y = {y}")
 }
 
-pub(crate) fn outputs(spec: &MandelbrotSpec, shelf: Shelf) -> Result<Vec<(Format, Content)>> {
+pub(crate) fn outputs(
+    spec: &MandelbrotSpec,
+    result_buffer: ResultBuffer,
+) -> Result<Vec<(Format, Content)>> {
     let Size { width, height } = spec.size;
-    let (mut array, mut picture) = (shelf.draft(), shelf.draft());
+    let (mut array, mut picture) = (result_buffer.draft(), result_buffer.draft());
     array.write_all(&npy::header(Scalar::U32, &[height.into(), width.into()]))?;
     let mut png = png_writer(&mut picture, spec.size, png::ColorType::Rgb)?;
     let mut rows = png.stream_writer_with_size(1 << 16).map_err(io::Error::from)?;
 
     let mut rows_left = height as usize;
-    shelf.each_run(tiles(spec.size).0, |band| {
+    result_buffer.each_run(tiles(spec.size).0, |band| {
         let band: &[[[u8; 4]; 2]] = bytemuck::cast_slice(band);
         let at = |x, y| band[(x / TILE_WIDTH * TILE_HEIGHT + y) * TILE_WIDTH + x % TILE_WIDTH];
         let lines =

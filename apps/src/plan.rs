@@ -3,9 +3,9 @@
 use std::io;
 use std::ops::Range;
 
-use idlegrid_common::holdings::MAX_OUTPUT_BYTES;
+use idlegrid_common::lease_table::MAX_OUTPUT_BYTES;
 use idlegrid_common::spec::{CostMap, JobKind, JobSpec};
-use idlegrid_common::{BlockShape, Digit, Fed, Needs, Order, Slices, Work};
+use idlegrid_common::{BlockInput, BlockShape, Needs, Order, SliceStride, Slices, Work};
 use idlegrid_kernels::{pathtrace, sleep, studio};
 use rayon::prelude::*;
 
@@ -23,7 +23,7 @@ pub(crate) struct Plan {
     pub doubles: bool,
     pub time_limit: Option<u32>,
     /// With the file that it names.
-    pub fed: Option<(Fed, Content)>,
+    pub fed: Option<(BlockInput, Content)>,
     /// By block. A render's are measured later, on its finished work.
     pub costs: Option<Vec<u32>>,
     pub warnings: Vec<String>,
@@ -34,7 +34,7 @@ pub(crate) struct Sliced {
     pub content: Content,
     pub extent: Range<u64>,
     pub slice_bytes: u64,
-    pub numbering: Vec<Digit>,
+    pub numbering: Vec<SliceStride>,
     /// The most slots that are worth having.
     pub slots: u64,
 }
@@ -77,8 +77,8 @@ impl Plan {
 
     fn order(&self, spec: &JobSpec) -> Order {
         match self.fed {
-            Some((Fed::Tiles { mesh, .. }, _)) => return mesh.order(),
-            Some((Fed::Tasks { .. }, _)) => return Order::sequential(self.blocks, 1),
+            Some((BlockInput::Tiles { mesh, .. }, _)) => return mesh.order(),
+            Some((BlockInput::Tasks { .. }, _)) => return Order::sequential(self.blocks, 1),
             None => {}
         }
         let (JobKind::Render(render), Some(frames)) = (&spec.kind, spec.frames()) else {

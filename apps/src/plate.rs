@@ -6,10 +6,10 @@ use std::path::Path;
 use idlegrid_common::api::Format;
 use idlegrid_common::spec::Cut;
 use idlegrid_common::stepping::Mesh;
-use idlegrid_common::{Fed, Scalar, Work};
+use idlegrid_common::{BlockInput, Scalar, Work};
 
 use crate::array::{Array, npy};
-use crate::assembly::Shelf;
+use crate::assembly::ResultBuffer;
 use crate::plan::Plan;
 use crate::{Content, Draft, JobError, Result, refuse};
 
@@ -78,7 +78,7 @@ impl Plate {
         }
         params.extend([self.width, self.height, self.values]);
         let tiles = tiles.finish();
-        let fed = Some((Fed::Tiles { mesh, first: tiles.digest()? }, tiles));
+        let fed = Some((BlockInput::Tiles { mesh, first: tiles.digest()? }, tiles));
         Ok(Plan { params, fed, ..Plan::new(kernel, mesh.order().blocks, mesh.shape(self.scalar)) })
     }
 }
@@ -106,16 +106,16 @@ pub(crate) fn place_of(work: &Work, position: u64) -> Option<String> {
 }
 
 /// From the tiles of the last leg.
-pub(crate) fn outputs(work: &Work, shelf: Shelf) -> Result<Vec<(Format, Content)>> {
+pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(Format, Content)>> {
     let Some((mesh, plate)) = work.mesh().zip(Plate::of_work(work)) else {
         refuse!("the job has no plate");
     };
     let shape = [plate.height, plate.width, plate.values].map(u64::from);
-    let mut array = shelf.draft();
+    let mut array = result_buffer.draft();
     array.write_all(&npy::header(plate.scalar, &shape[..2 + usize::from(plate.values > 0)]))?;
     let (line, mut rows_left) = ((mesh.tile * mesh.cell_bytes) as usize, plate.height);
     let row_bytes = plate.width as usize * mesh.cell_bytes as usize;
-    shelf.each_run(mesh.across as usize, |band| {
+    result_buffer.each_run(mesh.across as usize, |band| {
         for y in 0..rows_left.min(mesh.tile) as usize {
             let parts = band.chunks(mesh.tile_bytes()).map(|tile| &tile[y * line..][..line]);
             array.write_all(&parts.collect::<Vec<_>>().concat()[..row_bytes])?;

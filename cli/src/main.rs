@@ -1,48 +1,23 @@
 //! The `idlegrid` program: server, agent and client.
 
-mod accounts;
 mod bench;
-mod care;
-mod check;
 mod client;
-mod deliver;
-mod demo;
-mod files;
-mod frame_files;
-mod hosts;
-mod job_file;
-mod jobs;
-mod login;
-mod new;
-mod open;
-mod output;
-mod password;
-mod plan;
-mod policy_choice;
-mod power;
+mod commands;
+mod job;
 mod private;
-mod progress;
-mod render;
-mod render_options;
-mod report;
-mod ring;
-mod rule_choice;
-mod scene_files;
-mod secrets;
-mod serve;
-mod serve_config;
-mod settings;
-mod sim;
-mod table;
-mod trial;
-mod work_folder;
+mod terminal;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use idlegrid_agent::commands::{self, AgentCommand};
+use idlegrid_agent::commands::{AgentCommand, THREADS};
 use idlegrid_agent::process::{self, Outcome, WrongCall};
 use tracing::Level;
+
+use self::commands::{
+    accounts, backup, check, demo, files, hosts, jobs, login, new, open, plan, power, render,
+    secrets, serve, serve_config, settings, sim,
+};
 
 /// Turns idle PCs into one fast computer for loops. Try `idlegrid demo`.
 #[derive(Parser)]
@@ -96,11 +71,11 @@ enum Command {
     /// Run a grid's server
     Serve(serve::Serve),
     /// Copy a grid's database, files and secrets to a folder, while its server runs or not
-    Backup(care::Backup),
+    Backup(backup::Backup),
     /// Make a grid of a backup, on SQLite or Postgres, with its files in a folder or in S3
-    Restore(care::Restore),
+    Restore(backup::Restore),
     /// Check that what a grid stores is whole, while its server runs or not
-    Fsck(care::Fsck),
+    Fsck(backup::Fsck),
     /// Lend this PC to a grid
     Agent(AgentCommand),
     /// Show what a scheduling policy would do
@@ -134,11 +109,8 @@ fn main() -> ExitCode {
         // A private grid's routine messages would bury the progress bar.
         _ => process::log_to_stderr(Level::ERROR),
     }
-    let threads = if matches!(command, Command::Agent(_)) {
-        commands::THREADS
-    } else {
-        idlegrid_agent::cores()
-    };
+    let threads =
+        if matches!(command, Command::Agent(_)) { THREADS } else { idlegrid_agent::cores() };
     process::run(json, threads, async |stop| match command {
         Command::Demo(demo) => demo.run(stop).await,
         Command::Render(render) => render.run(stop).await,

@@ -10,9 +10,9 @@ mod deadline;
 mod fit;
 mod fold;
 pub mod frame;
-pub mod holdings;
 mod hours;
 mod ids;
+pub mod lease_table;
 mod likeness;
 mod link;
 mod order;
@@ -48,9 +48,11 @@ pub use packed::Packed;
 pub use random::SplitMix64;
 pub use ranges::{BlockRange, RangeSet};
 pub use scalar::Scalar;
-pub use slices::{Digit, MAX_SLICE_BYTES, MAX_SLICES, SliceId, Slices};
+pub use slices::{MAX_SLICE_BYTES, MAX_SLICES, SliceId, SliceStride, Slices};
 pub use text::decode_text;
-pub use work::{BadWork, BlockShape, Fed, Gather, MAX_BLOCKS, MAX_PARTS, MAX_RESULT_BYTES, Work};
+pub use work::{
+    BadWork, BlockInput, BlockShape, Gather, MAX_BLOCKS, MAX_PARTS, MAX_RESULT_BYTES, Work,
+};
 
 #[cfg(target_endian = "big")]
 compile_error!(

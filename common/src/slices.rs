@@ -27,14 +27,14 @@ pub struct Slices {
     /// A file of each slice's BLAKE3 hash, 32 bytes apiece.
     pub hashes: Digest,
     /// The number of a block's slice is the sum of these.
-    pub numbering: Vec<Digit>,
+    pub numbering: Vec<SliceStride>,
     /// How many slices a device keeps in its memory.
     pub slots: u32,
 }
 
 /// `block / every % count * step`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Digit {
+pub struct SliceStride {
     /// It goes up after this many blocks.
     pub every: u32,
     /// It has this many values.
@@ -60,7 +60,7 @@ impl Slices {
 
     /// The number of the slice that a block needs.
     pub fn number_for(&self, BlockId(block): BlockId) -> u64 {
-        let value = |digit: &Digit| {
+        let value = |digit: &SliceStride| {
             block / u64::from(digit.every) % u64::from(digit.count) * u64::from(digit.step)
         };
         self.numbering.iter().map(value).sum()

@@ -39,14 +39,14 @@ pub struct Work {
     pub time_limit: Option<u32>,
     /// What each block is given, if that comes from other blocks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub fed: Option<Fed>,
+    pub fed: Option<BlockInput>,
 }
 
 /// What the blocks of a stepped or a spawning job start from. A kernel has it as its last argument, with a
 /// row for each block of the launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "with", rename_all = "lowercase")]
-pub enum Fed {
+pub enum BlockInput {
     /// A padded tile, which the kernel writes again, one step later.
     Tiles {
         /// How the plate is cut.
@@ -158,10 +158,10 @@ impl Work {
             _ if shape.parts > 1 || shape.gather != Gather::Join || !self.sliced.is_empty() => {
                 false
             }
-            Fed::Tiles { mesh, .. } => {
+            BlockInput::Tiles { mesh, .. } => {
                 mesh.is_sound(self.order.blocks) && mesh.tile_bytes() == shape.part_bytes()
             }
-            Fed::Tasks { bytes, .. } => (1..=MAX_TASK_BYTES).contains(&bytes.into()),
+            BlockInput::Tasks { bytes, .. } => (1..=MAX_TASK_BYTES).contains(&bytes.into()),
         });
         require(is_fed_soundly, "feeding")?;
         require(self.sliced.iter().all(Slices::is_sound), "slicing")
@@ -169,15 +169,15 @@ impl Work {
 
     /// Its mesh, if it is stepped.
     pub fn mesh(&self) -> Option<Mesh> {
-        if let Some(Fed::Tiles { mesh, .. }) = self.fed { Some(mesh) } else { None }
+        if let Some(BlockInput::Tiles { mesh, .. }) = self.fed { Some(mesh) } else { None }
     }
 
     /// The bytes that a launch is fed for each block, and that it writes for each part.
     pub fn row_bytes(&self) -> [usize; 2] {
         match self.fed {
             None => [0, self.shape.part_bytes()],
-            Some(Fed::Tiles { mesh, .. }) => [mesh.padded_bytes(); 2],
-            Some(Fed::Tasks { bytes, .. }) => [bytes as usize, self.shape.part_bytes()],
+            Some(BlockInput::Tiles { mesh, .. }) => [mesh.padded_bytes(); 2],
+            Some(BlockInput::Tasks { bytes, .. }) => [bytes as usize, self.shape.part_bytes()],
         }
     }
 
@@ -190,7 +190,9 @@ impl Work {
     /// Every file that it names.
     pub fn files(&self) -> impl Iterator<Item = Digest> {
         let sliced = self.sliced.iter().flat_map(|slices| [slices.file, slices.hashes]);
-        let first = self.fed.map(|(Fed::Tiles { first, .. } | Fed::Tasks { first, .. })| first);
+        let first = self
+            .fed
+            .map(|(BlockInput::Tiles { first, .. } | BlockInput::Tasks { first, .. })| first);
         self.inputs.iter().copied().chain(sliced).chain(first)
     }
 
@@ -232,7 +234,7 @@ mod tests {
                 depth: 1,
                 leg_rounds: 4096,
             };
-            let fed = Some(Fed::Tiles { mesh, first: Digest::of(b"") });
+            let fed = Some(BlockInput::Tiles { mesh, first: Digest::of(b"") });
             Work { fed, ..Work::bare("k", mesh.order(), mesh.shape(Scalar::U8)) }.check().is_ok()
         };
         assert_eq!([1_000_000_000, 1_000_000_001, u32::MAX].map(is_sound), [true, false, false]);

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use idlegrid_common::holdings::Holdings;
+use idlegrid_common::lease_table::LeaseTable;
 use idlegrid_common::protocol::{DeviceInfo, SyncRequest};
 use idlegrid_common::{Custom, DeviceIndex, HostId};
 use idlegrid_scheduler::Ticket;
@@ -34,7 +34,7 @@ struct Turn {
 }
 
 struct Device {
-    holdings: Holdings,
+    lease_table: LeaseTable,
     call: Option<Ticket>,
 }
 
@@ -49,13 +49,13 @@ pub fn play(grid: &[u8], turns: &[&[u8]]) {
         deliver(&mut server, &mut devices);
 
         let (host, index) = (HostId(u64::from(who) % HOSTS + 1), DeviceIndex(who / HOSTS as u8));
-        let Device { holdings, call } = devices.entry(who).or_insert_with(|| {
-            let holdings = Holdings::new(DeviceInfo { index, ..DeviceInfo::default() }, run);
-            Device { holdings, call: None }
+        let Device { lease_table, call } = devices.entry(who).or_insert_with(|| {
+            let lease_table = LeaseTable::new(DeviceInfo { index, ..DeviceInfo::default() }, run);
+            Device { lease_table, call: None }
         });
-        compute(holdings, turn.blocks.into(), time, server.now);
-        let loaded = holdings.rounds().map(|(of, _)| of.job).collect();
-        let (mut request, _) = holdings.begin_call(server.now, loaded);
+        compute(lease_table, turn.blocks.into(), time, server.now);
+        let loaded = lease_table.rounds().map(|(of, _)| of.job).collect();
+        let (mut request, _) = lease_table.begin_call(server.now, loaded);
         (request.abilities.custom, request.draw) = (Custom::Runs, Some(request.believed_draw()));
         let request = turn.lie.as_ref().and_then(|lie| with_lie(&request, lie)).unwrap_or(request);
         let is_leaving = request.leaving;
@@ -72,7 +72,7 @@ pub fn play(grid: &[u8], turns: &[&[u8]]) {
 fn deliver(server: &mut Server, devices: &mut BTreeMap<u8, Device>) {
     for (ticket, reply) in server.replies.drain(..) {
         if let Some(device) = devices.values_mut().find(|device| device.call == Some(ticket)) {
-            device.holdings.on_reply(server.now, sent(&reply));
+            device.lease_table.on_reply(server.now, sent(&reply));
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use idlegrid_common::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RuleParams, Verify};
 use idlegrid_common::stepping::Mesh;
-use idlegrid_common::{BlockShape, Digest, Digit, Fed, Gather, Order, Scalar, Slices, Work};
+use idlegrid_common::{BlockShape, Digest, SliceStride, BlockInput, Gather, Order, Scalar, Slices, Work};
 use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, Learning, Loop, Share};
 use serde::Deserialize;
 
@@ -56,11 +56,11 @@ impl Job {
             Kind::Stepped => {
                 let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
                 let mesh = Mesh::new([size.min(32); 2], 1, 50, cut).ok()?;
-                let fed = Some(Fed::Tiles { mesh, first });
+                let fed = Some(BlockInput::Tiles { mesh, first });
                 (Flow::Stepped, Work { fed, shape: mesh.shape(Scalar::U8), ..bare(mesh.order()) })
             }
             Kind::Spawning => {
-                let fed = Some(Fed::Tasks { bytes: 1, first });
+                let fed = Some(BlockInput::Tasks { bytes: 1, first });
                 (Flow::Spawning, Work { fed, ..bare(Order::sequential(size, 1)) })
             }
         };
@@ -106,6 +106,6 @@ impl Job {
 
 fn slices(every: u32, count: u32) -> Slices {
     let (file, slice_bytes) = (Digest([0; 32].into()), 1 << 20);
-    let (end, numbering) = (u64::from(count) * slice_bytes, vec![Digit { every, count, step: 1 }]);
+    let (end, numbering) = (u64::from(count) * slice_bytes, vec![SliceStride { every, count, step: 1 }]);
     Slices { file, start: 0, end, slice_bytes, hashes: file, numbering, slots: 1 }
 }

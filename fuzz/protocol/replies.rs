@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_common::Work;
-use idlegrid_common::holdings::{Holdings, LaunchSize, Stage};
+use idlegrid_common::lease_table::{LeaseTable, LaunchSize, Stage};
 use idlegrid_common::protocol::{DeviceInfo, ExchangeReply, Grant, SyncReply};
 use idlegrid_common::stepping::{Edge, Wavefront};
 
@@ -13,45 +13,45 @@ const BUSY: Duration = Duration::from_millis(50);
 
 /// Each is the reply to a sync or to an exchange. Any other is a failure of the device's.
 pub fn play(replies: &[&[u8]]) {
-    let (mut holdings, mut now) = (Holdings::new(DeviceInfo::default(), 1), Duration::ZERO);
+    let (mut lease_table, mut now) = (LeaseTable::new(DeviceInfo::default(), 1), Duration::ZERO);
     for json in replies {
         let frame = framed(json, &[]);
-        sent(&holdings.begin_call(now, Vec::new()).0);
+        sent(&lease_table.begin_call(now, Vec::new()).0);
         now += BUSY;
         if let Some(reply) = decode::<SyncReply>(&frame) {
-            holdings.on_reply(now, reply);
+            lease_table.on_reply(now, reply);
         } else if let Some(ExchangeReply { edges }) = decode(&frame) {
-            holdings.legs().for_each(|grant| step(grant, &edges));
-        } else if let Some(of) = holdings.current().map(|grant| grant.lease.of) {
-            holdings.on_no_reply(now);
-            holdings.fail(of, Stage::Preparing, "");
+            lease_table.legs().for_each(|grant| step(grant, &edges));
+        } else if let Some(of) = lease_table.current().map(|grant| grant.lease.of) {
+            lease_table.on_no_reply(now);
+            lease_table.fail(of, Stage::Preparing, "");
         }
-        holdings.rounds().for_each(|(_, work)| lay_out(work));
-        holdings.habits.on_supplied(1 << 20, BUSY);
-        compute(&mut holdings, 2, BUSY, now);
-        now = holdings.pace.resting_until(now).unwrap_or(now);
-        holdings.call_due();
+        lease_table.rounds().for_each(|(_, work)| lay_out(work));
+        lease_table.telemetry.on_supplied(1 << 20, BUSY);
+        compute(&mut lease_table, 2, BUSY, now);
+        now = lease_table.pace.resting_until(now).unwrap_or(now);
+        lease_table.call_due();
     }
-    holdings.into_last_calls().iter().for_each(|(request, _)| _ = sent(request));
+    lease_table.into_last_calls().iter().for_each(|(request, _)| _ = sent(request));
 }
 
 /// Finishes up to so many blocks of a chunk, and as many tiles.
-pub fn compute(holdings: &mut Holdings, blocks: u64, busy: Duration, now: Duration) {
-    let work = holdings.upcoming().map(|(_, work, _)| work).find(|work| work.mesh().is_none());
+pub fn compute(lease_table: &mut LeaseTable, blocks: u64, busy: Duration, now: Duration) {
+    let work = lease_table.upcoming().map(|(_, work, _)| work).find(|work| work.mesh().is_none());
     if let Some(work) = work.cloned()
-        && let Some(run) = holdings.start(|_, _| blocks)
+        && let Some(run) = lease_table.start(|_, _| blocks)
     {
-        assert_eq!(holdings.tasks_of(&run).is_some(), work.fed.is_some());
-        let busy = holdings.on_launch(run.of, busy, now);
-        holdings.finish(&run, busy, &vec![0; run.range.len() as usize * work.shape.result_bytes()]);
+        assert_eq!(lease_table.tasks_of(&run).is_some(), work.fed.is_some());
+        let busy = lease_table.on_launch(run.of, busy, now);
+        lease_table.finish(&run, busy, &vec![0; run.range.len() as usize * work.shape.result_bytes()]);
     }
-    let Some(Grant { lease, work, .. }) = holdings.legs().next().cloned() else { return };
-    let own = holdings.upcoming().filter(|(of, ..)| *of == lease.of);
+    let Some(Grant { lease, work, .. }) = lease_table.legs().next().cloned() else { return };
+    let own = lease_table.upcoming().filter(|(of, ..)| *of == lease.of);
     let left =
         own.flat_map(|(.., range)| lease.ranges.within(range)).flat_map(|it| it.start..it.end);
     for position in left.take(blocks as usize).collect::<Vec<_>>() {
-        holdings.habits.on_computed(lease.of, 1, busy);
-        holdings.finish_tile(lease.id, position, busy, &vec![0; work.shape.result_bytes()]);
+        lease_table.telemetry.on_computed(lease.of, 1, busy);
+        lease_table.finish_tile(lease.id, position, busy, &vec![0; work.shape.result_bytes()]);
     }
 }
 

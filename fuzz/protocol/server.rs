@@ -8,7 +8,7 @@ use idlegrid_common::protocol::{
     Grant, Lease, MAX_DEVICES, MAX_ENTRIES, Report, SyncReply, SyncRequest,
 };
 use idlegrid_common::{
-    AccountId, AttemptId, DeviceId, Digest, Fed, HostId, JobId, LeaseId, Likeness, Packed, RoundId,
+    AccountId, AttemptId, DeviceId, Digest, BlockInput, HostId, JobId, LeaseId, Likeness, Packed, RoundId,
     Work,
 };
 use idlegrid_scheduler::{
@@ -97,7 +97,7 @@ impl Server {
             return None;
         }
         self.make_genuine(host, &mut request);
-        self.trim_stocks(&mut request);
+        self.trim_inventories(&mut request);
         let device = DeviceId { host, index: request.device.index };
         let mut offers = Vec::new();
         for report @ Report { lease, range, .. } in std::mem::take(&mut request.reports) {
@@ -131,11 +131,11 @@ impl Server {
         request.failures.iter_mut().for_each(|it| it.lease = genuine(it.lease).id);
     }
 
-    fn trim_stocks(&self, SyncRequest { stocks, claims, .. }: &mut SyncRequest) {
-        stocks.retain_mut(|stock| {
+    fn trim_inventories(&self, SyncRequest { stocks, claims, .. }: &mut SyncRequest) {
+        stocks.retain_mut(|cache_inventory| {
             let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.of));
-            let input = works.flat_map(|work| &work.sliced).find(|it| it.hashes == stock.hashes);
-            input.inspect(|it| stock.slices.0.truncate(it.count().div_ceil(8) as usize)).is_some()
+            let input = works.flat_map(|work| &work.sliced).find(|it| it.hashes == cache_inventory.hashes);
+            input.inspect(|it| cache_inventory.slices.0.truncate(it.count().div_ceil(8) as usize)).is_some()
         });
     }
 
@@ -152,7 +152,7 @@ impl Server {
         let (id, host) = (AttemptId(self.stored.len() as u64), device.host);
         self.wrong.extend(is_wrong.then_some(id));
         if let Some((work, progress)) = self.rounds.get(&of).zip(self.scheduler.progress(of))
-            && let Some(Fed::Tasks { .. }) = work.fed
+            && let Some(BlockInput::Tasks { .. }) = work.fed
             && let children @ 1.. = (3 * accepted.len()).min(work.order.blocks - progress.blocks)
         {
             self.handle(Event::Spawned(of, device, children));
@@ -169,7 +169,7 @@ impl Server {
             for effect in self.scheduler.handle(event, self.now) {
                 match effect {
                     Effect::Answer(ticket, answer) => self.answer(ticket, answer),
-                    Effect::Plan(question) => events.push_back(Event::Planned(question.solve())),
+                    Effect::Plan(planning_request) => events.push_back(Event::Planned(planning_request.solve())),
                     Effect::Compare(asked) => {
                         let mut both = asked.other.into_iter().chain([asked.attempt]);
                         let differ = both.any(|attempt| self.wrong.contains(&attempt));
@@ -193,7 +193,7 @@ impl Server {
             let end = lease.ranges.iter().next_back().map(|last| last.end);
             assert!(end.is_some_and(|end| end <= work.order.blocks), "{lease:?} is not of its job");
             self.signed.entry(self.callers[ticket.0 as usize]).or_default().push(lease.clone());
-            let has_tasks = matches!(work.fed, Some(Fed::Tasks { .. }));
+            let has_tasks = matches!(work.fed, Some(BlockInput::Tasks { .. }));
             let tasks = Packed(vec![0; if has_tasks { lease.ranges.len() as usize } else { 0 }]);
             let (mac, label) = (Digest([0; 32].into()), Default::default());
             grants.push(Grant { lease, mac, work, label, tasks });

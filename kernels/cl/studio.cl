@@ -12,7 +12,7 @@
 #include "studio/microfacet.cl"
 #include "studio/bsdf.cl"
 #include "studio/material.cl"
-#include "studio/sieve.cl"
+#include "studio/alpha_test.cl"
 #include "pathtrace/trace.cl"
 #include "pathtrace/lights.cl"
 #include "studio/panorama.cl"
@@ -59,18 +59,17 @@ OUTLINE Sums sum_samples(const Scene *opened, __global const Params *params, Tas
     // One flat loop, so that on a GPU a short path does not wait for its neighbours' long ones.
     for (bool goes_on = false; sample < task.end; sums.rays++) {
         if (!goes_on) start_path(&path, params, scene.frame, x, y, sample);
-        Glimpse glimpse = {0.0f, 0.0f, zero, zero};
+        Aovs aovs = {0.0f, 0.0f, zero, zero};
         float slant = dot3(path.direction, load3(scene.frame->view.forward));
         bool first = !goes_on;
-        goes_on = extend_path(&scene, params, &path, &glimpse);
-        if (first) sums.coverage += glimpse.coverage;
-        if (built_for(LAYERS) && first && sum3(glimpse.albedo + glimpse.normal) < FAR) {
-            sums.albedo = sums.albedo + glimpse.albedo, sums.normal = sums.normal + glimpse.normal;
+        goes_on = extend_path(&scene, params, &path, &aovs);
+        if (first) sums.coverage += aovs.coverage;
+        if (built_for(LAYERS) && first && sum3(aovs.albedo + aovs.normal) < FAR) {
+            sums.albedo = sums.albedo + aovs.albedo, sums.normal = sums.normal + aovs.normal;
         }
         // A mean of depths would lie between two objects, so the first sample stands for all.
         if (built_for(LAYERS) && first && sample == 0) {
-            float depth =
-                glimpse.coverage > 0.0f ? scene.frame->view.znear + glimpse.distance * slant : NO_DEPTH;
+            float depth = aovs.coverage > 0.0f ? scene.frame->view.znear + aovs.distance * slant : NO_DEPTH;
             sums.depth = depth * (float)params->tiling.samples;
         }
         if (goes_on) continue;

@@ -7,10 +7,10 @@ use idlegrid_common::protocol::{DeviceInfo, plain_text};
 use idlegrid_common::{DeviceIndex, Digest, Work};
 use serde::{Deserialize, Serialize};
 
+use crate::adaptive_sampling::AdaptiveSampling;
 use crate::builtin::Builtin;
 use crate::self_test::known_answer;
 use crate::session::part_words;
-use crate::settling::Settling;
 use crate::{Input, KernelError, Session, custom, native, opencl, sleep, studio};
 
 /// The work-items that a thread of a CPU, or a compute unit of a GPU, counts for.
@@ -197,7 +197,7 @@ impl Device {
         let launcher = match studio::Params::of(&work)
             .filter(|params| params.noise > 0.0 && params.fit(&work))
         {
-            Some(params) => Box::new(Settling::new(launcher, params, part_words(&work))),
+            Some(params) => Box::new(AdaptiveSampling::new(launcher, params, part_words(&work))),
             None => launcher,
         };
         Session::new(work, launcher, log)

@@ -6,6 +6,7 @@
 //! A driver may crash or hang, and a kernel trusts the indices in its inputs, so the agent calls
 //! this crate only from a child process. The server follows paths only in scenes that it compiled.
 
+mod adaptive_sampling;
 mod builtin;
 pub mod custom;
 mod device;
@@ -22,7 +23,6 @@ mod opencl;
 pub mod pathtrace;
 pub mod self_test;
 mod session;
-mod settling;
 pub mod sleep;
 mod slots;
 pub mod studio;

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use idlegrid_common::holdings::MAX_LAUNCH_PARTS;
+use idlegrid_common::lease_table::MAX_LAUNCH_PARTS;
 use idlegrid_common::{BlockRange, BlockShape, Fold, Gather, Reduce, SliceId, Work};
 
 use crate::{Input, KernelError, Slots};

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use idlegrid_common::spec::{Balancer, Placement, Rule};
 use idlegrid_common::stepping::Mesh;
-use idlegrid_common::{Fed, Work};
+use idlegrid_common::{BlockInput, Work};
 
-use crate::placing::{Policy, Tasks};
+use crate::placement::{Policy, Tasks};
 
 /// How a round's blocks depend on each other, and how they are placed. By default they do not, and are not.
 #[derive(Clone, Debug, Default)]
@@ -28,11 +28,11 @@ impl Arrangement {
         spawned: u64,
     ) -> Self {
         match work.fed {
-            Some(Fed::Tiles { mesh, .. }) => {
+            Some(BlockInput::Tiles { mesh, .. }) => {
                 Self { plate: Some((mesh, balancer.clone())), ..Self::default() }
             }
             // Every task passes through the server, so by default one pool serves all devices.
-            Some(Fed::Tasks { .. }) => Self {
+            Some(BlockInput::Tasks { .. }) => Self {
                 policy: if let &Balancer::Seeds(how) = balancer {
                     Some(Policy::Seeds(how))
                 } else {

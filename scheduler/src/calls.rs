@@ -4,8 +4,8 @@ use idlegrid_common::protocol::{Claim, Kept, LONG_POLL, Lease, SyncRequest};
 use idlegrid_common::{Abilities, DeviceId, HostId, RangeSet};
 
 use crate::device::{Device, Held, Waiting};
-use crate::end_game::{block, first_block};
 use crate::round::RoundState;
+use crate::work_stealing::{block, first_block};
 use crate::{Answer, Effect, MAX_LEASES, Scheduler, Ticket};
 
 impl Scheduler {
@@ -27,7 +27,7 @@ impl Scheduler {
         let abilities = Abilities { trust: standing.volunteer.is_none(), ..request.abilities };
         let is_new = !self.devices.contains_key(&id);
         let mut device = self.take_device(id).unwrap_or_else(|| {
-            let device = Device::new(id, standing.party(host), abilities);
+            let device = Device::new(id, standing.voter(host), abilities);
             self.classes.join(&device);
             self.on_fleet_change(self.online());
             Box::new(device)
@@ -41,14 +41,14 @@ impl Scheduler {
             self.effects.push(Effect::Answer(abandoned.ticket, Answer::default()));
         }
         if request.leaving {
-            self.take_habits(&mut device, request);
+            self.take_telemetry(&mut device, request);
             self.drop_device(&mut device);
-            self.withdraw_pledge(&device);
+            self.withdraw_reservation(&device);
             self.departed.insert(id, request.run);
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
         self.take_news(&mut device, request);
-        self.take_habits(&mut device, request);
+        self.take_telemetry(&mut device, request);
 
         let mut granted = self.settle_leases(&mut device, request);
         if self.shed(&mut device) {
@@ -71,11 +71,11 @@ impl Scheduler {
         if request.wants_work && request.claims.is_empty() && granted.is_empty() {
             let wait = if is_new { self.out_of_step(LONG_POLL) } else { LONG_POLL };
             device.waiting = Some(Waiting { ticket, until: self.now + wait });
-            self.pledge(&mut device);
+            self.reservation(&mut device);
         } else {
             let wait = self.next_call(&device);
             device.next_call = if is_new { self.out_of_step(wait) } else { wait };
-            let (wants_stock, duty) = (self.wants_stock(&device), self.pledge(&mut device));
+            let (wants_stock, duty) = (self.wants_stock(&device), self.reservation(&mut device));
             let known = device.leases.iter().filter(|held| held.granted_in.is_none());
             let kept = known.map(|held| Kept {
                 lease: held.lease.id,
@@ -105,8 +105,8 @@ impl Scheduler {
                 claim.filter(|_| is_running).map(|claim| held.open.intersection(&claim.open));
             let claimed = claimed.unwrap_or_default();
             let open = self.change_round(held.lease.of, |round| {
-                round.release(device.party, &held.open.difference(&claimed));
-                round.still_wanted(device.party, &claimed)
+                round.release(device.voter, &held.open.difference(&claimed));
+                round.still_wanted(device.voter, &claimed)
             });
             (held.open, held.racing, held.granted_in) = (open.unwrap_or_default(), None, None);
         }
@@ -159,9 +159,10 @@ impl Scheduler {
         };
         // The block that it is in the middle of stays its to finish, even if another device has it.
         let held = &mut device.leases[at];
-        if let Some(running) = first_block(&claim.open).filter(|_| place == 0 && round.has_end_game)
+        if let Some(running) =
+            first_block(&claim.open).filter(|_| place == 0 && round.has_work_stealing)
             && !held.open.covers(running)
-            && !round.still_wanted(device.party, &running.into()).is_empty()
+            && !round.still_wanted(device.voter, &running.into()).is_empty()
             && (held.checks.covers(running) || !round.ledger.accepted.covers(running))
             && claim.lease.ranges.covers(running)
         {

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use idlegrid_common::{Abilities, DeviceId, DeviceIndex, HostId, Lack, Needs};
 
-use crate::checking::Party;
 use crate::device::Device;
 use crate::dispatch::next_after;
+use crate::verification::Voter;
 
 /// A waiting device's turn: lower goes first.
 pub(crate) type PlaceInLine = (Duration, DeviceId);
@@ -20,9 +20,9 @@ struct Class {
     waiting: BTreeSet<PlaceInLine>,
     /// Those that a power cap leaves nothing.
     capped: BTreeSet<DeviceId>,
-    /// Those online and those that wait, by party.
-    parties: BTreeMap<Party, u64>,
-    waiting_parties: BTreeSet<(Party, DeviceId)>,
+    /// Those online and those that wait, by voter.
+    voters: BTreeMap<Voter, u64>,
+    waiting_voters: BTreeSet<(Voter, DeviceId)>,
 }
 
 #[derive(Default)]
@@ -32,15 +32,15 @@ impl Classes {
     pub fn join(&mut self, device: &Device) {
         let class = self.0.entry(device.abilities).or_default();
         class.online += 1;
-        *class.parties.entry(device.party).or_default() += 1;
+        *class.voters.entry(device.voter).or_default() += 1;
     }
 
-    pub fn leave(&mut self, &Device { abilities, party, .. }: &Device) {
+    pub fn leave(&mut self, &Device { abilities, voter, .. }: &Device) {
         let Some(class) = self.0.get_mut(&abilities) else { return };
         class.online -= 1;
-        match class.parties.get_mut(&party) {
+        match class.voters.get_mut(&voter) {
             Some(devices @ 2..) => *devices -= 1,
-            _ => _ = class.parties.remove(&party),
+            _ => _ = class.voters.remove(&voter),
         }
         if class.online == 0 {
             self.0.remove(&abilities);
@@ -49,14 +49,14 @@ impl Classes {
 
     pub fn set_waiting(&mut self, device: &Device, is_waiting: bool) {
         let Some(class) = self.0.get_mut(&device.abilities) else { return };
-        let (place, member) = (device.place_in_line(), (device.party, device.id));
+        let (place, member) = (device.place_in_line(), (device.voter, device.id));
         class.capped.remove(&device.id);
         if is_waiting {
             class.waiting.insert(place);
-            class.waiting_parties.insert(member);
+            class.waiting_voters.insert(member);
         } else {
             class.waiting.remove(&place);
-            class.waiting_parties.remove(&member);
+            class.waiting_voters.remove(&member);
         }
     }
 
@@ -80,23 +80,23 @@ impl Classes {
         self.0.contains_key(abilities)
     }
 
-    /// The parties with a device that has what it takes. One may come several times.
-    pub fn parties(&self, needs: &Needs) -> impl Iterator<Item = Party> {
-        self.meeting(needs).flat_map(|class| class.parties.keys().copied())
+    /// The voters with a device that has what it takes. One may come several times.
+    pub fn voters(&self, needs: &Needs) -> impl Iterator<Item = Voter> {
+        self.meeting(needs).flat_map(|class| class.voters.keys().copied())
     }
 
     /// How many there are: exactly if they are few, and otherwise at least.
-    pub fn party_count(&self, needs: &Needs) -> u64 {
+    pub fn voter_count(&self, needs: &Needs) -> u64 {
         const FEW: usize = 32;
-        let most = self.meeting(needs).map(|class| class.parties.len()).max().unwrap_or(0);
-        (if most < FEW { self.parties(needs).collect::<BTreeSet<_>>().len() } else { most }) as u64
+        let most = self.meeting(needs).map(|class| class.voters.len()).max().unwrap_or(0);
+        (if most < FEW { self.voters(needs).collect::<BTreeSet<_>>().len() } else { most }) as u64
     }
 
-    /// A waiting device of the party that comes after `last`.
-    pub fn next_party(&self, needs: &Needs, last: Option<Party>) -> Option<(Party, DeviceId)> {
+    /// A waiting device of the voter that comes after `last`.
+    pub fn next_voter(&self, needs: &Needs, last: Option<Voter>) -> Option<(Voter, DeviceId)> {
         let end = DeviceId { host: HostId(u64::MAX), index: DeviceIndex(u8::MAX) };
-        let last = last.map(|party| (party, end));
-        self.meeting(needs).filter_map(|class| next_after(&class.waiting_parties, last)).min()
+        let last = last.map(|voter| (voter, end));
+        self.meeting(needs).filter_map(|class| next_after(&class.waiting_voters, last)).min()
     }
 
     /// Each kind that is online.

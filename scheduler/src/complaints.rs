@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use idlegrid_common::{BlockRange, DeviceId};
 
-use crate::checking::Party;
 use crate::faults::{Fault, WITNESSES};
+use crate::verification::Voter;
 
 /// Beyond this many blocks, complaints count only against the kernel as a whole.
 const MAX_BLOCKS: usize = 64;
@@ -23,19 +23,19 @@ pub(crate) struct Jury {
 }
 
 #[derive(Default)]
-struct Voices(BTreeSet<(Party, DeviceId)>);
+struct Voices(BTreeSet<(Voter, DeviceId)>);
 
 impl Voices {
     fn len(&self) -> u64 {
         self.0.len() as u64
     }
 
-    /// Adds a device, and returns whether they are now several parties, or all that there are.
-    fn add(&mut self, device: (Party, DeviceId), jury: Jury) -> bool {
+    /// Adds a device, and returns whether they are now several voters, or all that there are.
+    fn add(&mut self, device: (Voter, DeviceId), jury: Jury) -> bool {
         self.0.insert(device);
         let mut last = None;
-        let mut parties = self.0.iter().filter(|(party, _)| last.replace(party) != Some(party));
-        parties.nth(WITNESSES - 1).is_some() || self.len() >= jury.able
+        let mut voters = self.0.iter().filter(|(voter, _)| last.replace(voter) != Some(voter));
+        voters.nth(WITNESSES - 1).is_some() || self.len() >= jury.able
     }
 }
 
@@ -50,7 +50,7 @@ impl Complaints {
     /// A device could not compute these blocks or, with none, build the kernel.
     pub fn hear(
         &mut self,
-        device: (Party, DeviceId),
+        device: (Voter, DeviceId),
         launch: Option<BlockRange>,
         jury: Jury,
     ) -> Option<Fault> {

@@ -6,16 +6,16 @@ use idlegrid_common::protocol::Lease;
 use idlegrid_common::{Abilities, DeviceId, JobId, RangeSet, RoundId};
 
 use crate::Ticket;
-use crate::checking::Party;
 use crate::classes::PlaceInLine;
-use crate::end_game::Hunch;
-use crate::habits::Habits;
 use crate::power::Supply;
 use crate::record::{Effort, Record};
+use crate::telemetry::Telemetry;
+use crate::verification::Voter;
+use crate::work_stealing::RateEstimate;
 
 pub(crate) struct Device {
     pub id: DeviceId,
-    pub party: Party,
+    pub voter: Voter,
     pub abilities: Abilities,
     /// The run and number of its latest call.
     pub latest_call: (u64, u64),
@@ -24,7 +24,7 @@ pub(crate) struct Device {
     /// Oldest first, which is how it computes them.
     pub leases: Vec<Held>,
     pub round_trip: Duration,
-    pub habits: Habits,
+    pub telemetry: Telemetry,
     pub power: Supply,
     /// Jobs whose inputs it has.
     pub loaded: Vec<JobId>,
@@ -47,16 +47,16 @@ pub(crate) struct Device {
 }
 
 impl Device {
-    pub fn new(id: DeviceId, party: Party, abilities: Abilities) -> Self {
+    pub fn new(id: DeviceId, voter: Voter, abilities: Abilities) -> Self {
         Self {
             id,
-            party,
+            voter,
             abilities,
             latest_call: (0, 0),
             reports_seen: 0,
             leases: Vec::new(),
             round_trip: Duration::ZERO,
-            habits: Habits::UNKNOWN,
+            telemetry: Telemetry::UNKNOWN,
             power: Supply::default(),
             loaded: Vec::new(),
             records: Vec::new(),
@@ -128,7 +128,7 @@ pub(crate) struct Held {
     pub done: Effort,
     /// Its blocks that were granted for a second opinion.
     pub checks: RangeSet,
-    pub hunch: Hunch,
+    pub rate_estimate: RateEstimate,
     /// Its entry among its round's stragglers.
     pub due: Option<Duration>,
 }
@@ -136,7 +136,16 @@ pub(crate) struct Held {
 impl Held {
     pub fn new(lease: Lease, open: RangeSet, granted_in: Option<(u64, u64)>) -> Self {
         let (done, checks) = Default::default();
-        Self { lease, open, racing: None, granted_in, done, checks, hunch: Hunch::NONE, due: None }
+        Self {
+            lease,
+            open,
+            racing: None,
+            granted_in,
+            done,
+            checks,
+            rate_estimate: RateEstimate::NONE,
+            due: None,
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -8,11 +8,11 @@ use idlegrid_common::protocol::Lease;
 use idlegrid_common::{DeviceId, DeviceIndex, LeaseId, RangeSet, RoundId};
 
 use crate::device::{Device, Held};
-use crate::end_game::Hunch;
 use crate::pacing::call_spacing;
 use crate::round::Phase;
 use crate::rules::Ask;
 use crate::shares::Service;
+use crate::work_stealing::RateEstimate;
 use crate::{Answer, Effect, Scheduler};
 
 /// A device stays with its job until that is this far ahead of a needier one, in time for each
@@ -29,7 +29,7 @@ const ENDINGS_CONSIDERED: usize = 3;
 /// failed of late, and is woken by its own timer.
 const BENCHED_CONSIDERED: usize = 32;
 /// How many waiting devices are offered checks in one event.
-const PARTIES_CONSIDERED: usize = 32;
+const VOTERS_CONSIDERED: usize = 32;
 
 impl Scheduler {
     /// Leases a chunk to a device that has been taken out, if there is any that it should have.
@@ -53,7 +53,7 @@ impl Scheduler {
                 && neediest.is_none_or(|neediest| self.may_keep(of, neediest))
                 && let Some(help) = self.find_help(device, of, gain)
             {
-                return Some(self.lease(device, of, help.blocks, help.hunch));
+                return Some(self.lease(device, of, help.blocks, help.rate_estimate));
             }
         }
         let of = self.warmest(device, neediest?);
@@ -78,7 +78,7 @@ impl Scheduler {
         for held in device.leases.iter_mut().filter(|held| held.lease.of == of) {
             self.change_round(of, |round| {
                 let kept = round.costs.front(&held.open, std::mem::take(&mut notice), usize::MAX);
-                round.release(device.party, &held.open.difference(&kept));
+                round.release(device.voter, &held.open.difference(&kept));
                 held.open = kept;
             });
         }
@@ -127,7 +127,7 @@ impl Scheduler {
     }
 
     pub(crate) fn has_work(&self, device: &Device, of: RoundId) -> bool {
-        self.rounds.get(&of).is_some_and(|round| round.has_work_for(device.party))
+        self.rounds.get(&of).is_some_and(|round| round.has_work_for(device.voter))
             && !self.must_spare(device, of)
     }
 
@@ -167,11 +167,11 @@ impl Scheduler {
                 [0, u8::MAX].map(|index| DeviceId { host, index: DeviceIndex(index) });
             devices.range(first..=last).count() as u64 + u64::from(host == worker.host)
         };
-        let party = device.party;
+        let voter = device.voter;
         let taker = self.taker(device, of);
         let (round, record) = (self.rounds.get_mut(&of)?, &*device.record_mut(of));
         let ranges = round.take_chunk(
-            party,
+            voter,
             &Ask {
                 worker,
                 remaining: round.free.size(),
@@ -185,15 +185,26 @@ impl Scheduler {
             taker,
         );
         self.relist(of);
-        Some(self.lease(device, of, ranges, Hunch::NONE))
+        Some(self.lease(device, of, ranges, RateEstimate::NONE))
     }
 
-    fn lease(&mut self, device: &mut Device, of: RoundId, ranges: RangeSet, hunch: Hunch) -> Lease {
+    fn lease(
+        &mut self,
+        device: &mut Device,
+        of: RoundId,
+        ranges: RangeSet,
+        rate_estimate: RateEstimate,
+    ) -> Lease {
         let id = LeaseId(self.random.next_u64());
-        self.hold(device, Lease { id, of, ranges }, hunch)
+        self.hold(device, Lease { id, of, ranges }, rate_estimate)
     }
 
-    pub(crate) fn hold(&mut self, device: &mut Device, lease: Lease, hunch: Hunch) -> Lease {
+    pub(crate) fn hold(
+        &mut self,
+        device: &mut Device,
+        lease: Lease,
+        rate_estimate: RateEstimate,
+    ) -> Lease {
         let Lease { of, ref ranges, .. } = lease;
         self.post(device, Some(of));
         let size = self.rounds.get(&of).map_or(0.0, |round| round.costs.weigh(ranges.iter()));
@@ -205,7 +216,7 @@ impl Scheduler {
         let held = Held::new(lease.clone(), lease.ranges.clone(), Some(device.latest_call));
         let checks =
             self.rounds.get(&of).map(|round| lease.ranges.intersection(&round.ledger.wanted));
-        device.leases.push(Held { hunch, checks: checks.unwrap_or_default(), ..held });
+        device.leases.push(Held { rate_estimate, checks: checks.unwrap_or_default(), ..held });
         lease
     }
 
@@ -219,12 +230,12 @@ impl Scheduler {
         self.offer_in_order(of);
         // Checks are not for everybody, so one who is turned down says nothing of the next.
         let mut last = None;
-        for _ in 0..PARTIES_CONSIDERED {
+        for _ in 0..VOTERS_CONSIDERED {
             let round = self.rounds.get(&of).filter(|round| !round.ledger.wanted.is_empty());
-            let next = round.and_then(|round| self.classes.next_party(&round.needs, last));
-            let Some((party, id)) = next else { return };
+            let next = round.and_then(|round| self.classes.next_voter(&round.needs, last));
+            let Some((voter, id)) = next else { return };
             if !self.wake(id, Some(of)) {
-                last = Some(party);
+                last = Some(voter);
             }
         }
     }
@@ -271,7 +282,7 @@ impl Scheduler {
             device.next_call =
                 if granted.is_empty() { Duration::ZERO } else { self.next_call(&device) };
             self.bill(&mut device);
-            let (duty, next_call) = (self.pledge(&mut device), device.next_call);
+            let (duty, next_call) = (self.reservation(&mut device), device.next_call);
             let answer = Answer { granted, next_call, duty, ..Answer::default() };
             self.effects.push(Effect::Answer(call.ticket, answer));
         }

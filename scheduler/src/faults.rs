@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 
 use idlegrid_common::{BlockRange, DeviceId, RangeSet};
 
-use crate::checking::Party;
 use crate::complaints::Complaints;
+use crate::verification::Voter;
 
 /// This many hosts, each trusted or of another volunteer, must agree before a job is given up.
 pub(crate) const WITNESSES: usize = 3;
@@ -35,7 +35,7 @@ pub enum Fault {
 /// A lease that a device has given up.
 pub(crate) struct Failed {
     pub device: DeviceId,
-    pub party: Party,
+    pub voter: Voter,
     /// The blocks of the launch, unless it failed before any.
     pub launch: Option<BlockRange>,
     /// It has reported nothing since its last failure.
@@ -48,8 +48,8 @@ struct Suspect {
     range: BlockRange,
     has_failed_twice: bool,
     /// Hosts that were sound until they failed on it, and those that have been sound since.
-    accusers: BTreeSet<Party>,
-    witnesses: BTreeSet<Party>,
+    accusers: BTreeSet<Voter>,
+    witnesses: BTreeSet<Voter>,
 }
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ pub(crate) struct Faults {
     failing: BTreeSet<DeviceId>,
     /// Since a block was last stored: devices that have failed again, and hosts whose launches have.
     hopeless: BTreeSet<DeviceId>,
-    crashed: BTreeSet<Party>,
+    crashed: BTreeSet<Voter>,
     pub complaints: Complaints,
     pub verdict: Option<Fault>,
 }
@@ -67,12 +67,12 @@ pub(crate) struct Faults {
 impl Faults {
     /// `online` devices are there to try.
     pub fn on_failure(&mut self, failed: Failed, free: &RangeSet, online: u64) {
-        let Failed { device, party, launch, is_repeat, was_sound } = failed;
+        let Failed { device, voter, launch, is_repeat, was_sound } = failed;
         self.failing.insert(device);
         self.hopeless.extend(is_repeat.then_some(device));
         let Some(range) = launch else { return };
-        self.crashed.insert(party);
-        let accuser = was_sound.then_some(party);
+        self.crashed.insert(voter);
+        let accuser = was_sound.then_some(voter);
         if let Some(suspect) = self.suspect_in(range) {
             let BlockRange { start, end } = suspect.range;
             suspect.range = BlockRange::new(start.max(range.start), end.min(range.end));
@@ -89,7 +89,7 @@ impl Faults {
     }
 
     /// A host that failed on `range` has computed other blocks.
-    pub fn confirm(&mut self, range: BlockRange, host: Party) {
+    pub fn confirm(&mut self, range: BlockRange, host: Voter) {
         if let Some(suspect) = self.suspect_in(range) {
             suspect.witnesses.insert(host);
             self.judge(false);
@@ -120,7 +120,7 @@ impl Faults {
     }
 
     /// Suspect blocks to try next. Given a `host`, only where its trying would tell something new.
-    pub fn to_try(&self, free: &RangeSet, host: Option<Party>) -> Option<BlockRange> {
+    pub fn to_try(&self, free: &RangeSet, host: Option<Voter>) -> Option<BlockRange> {
         self.suspects.iter().find_map(|Suspect { range, has_failed_twice, accusers, .. }| {
             let has_said_it = |host| accusers.contains(&host) || accusers.len() >= WITNESSES;
             let is_old_news = range.len() == 1 && host.is_some_and(has_said_it);

@@ -6,10 +6,10 @@ use std::time::Duration;
 use idlegrid_common::{DeviceId, RoundId};
 
 use crate::device::Device;
-use crate::end_game::NEVER;
 use crate::pacing::late_at;
 use crate::record::Record;
 use crate::round::RoundState;
+use crate::work_stealing::NEVER;
 use crate::{Effect, MAX_LEASES, Scheduler, Spared};
 
 /// No lease is expected to take longer than this, so only a late one is [`NEVER`] due.
@@ -84,7 +84,7 @@ impl Scheduler {
             device.leases.iter_mut().zip(dues).filter(|(held, _)| !held.open.is_empty())
         {
             let of = held.lease.of;
-            if let Some(round) = self.rounds.get_mut(&of).filter(|round| round.has_end_game) {
+            if let Some(round) = self.rounds.get_mut(&of).filter(|round| round.has_work_stealing) {
                 round.stragglers.insert((due, id, held.lease.id));
                 (held.due, can_be_late) = (Some(due), !device.is_late);
                 if round.listed_as.is_ending {
@@ -118,7 +118,7 @@ impl Scheduler {
         self.on_fleet_change(self.devices.len() as u64);
         self.post(device, None);
         for held in std::mem::take(&mut device.leases) {
-            self.change_round(held.lease.of, |round| round.release(device.party, &held.open));
+            self.change_round(held.lease.of, |round| round.release(device.voter, &held.open));
         }
         self.bill(device);
         for &(of, _) in &device.records {

@@ -4,40 +4,40 @@
 //! and the time, carries out the [`Effect`]s, and sends [`Event::Tick`] at
 //! [`Scheduler::next_deadline`]. The scheduler knows only what agents report. Late and repeated
 //! messages are normal, and no event costs more than a logarithm of the number of devices, apart
-//! from the leases that it hands out, the copy that it makes for a [`Question`], and the plans of the power budget,
+//! from the leases that it hands out, the copy that it makes for a [`PlanningRequest`], and the plans of the power budget,
 //! which are spaced out as the fleet grows.
 //! [`sim`] runs it against whole fleets on a virtual clock.
 
 mod arrangement;
 mod balancers;
 mod calls;
-mod checking;
 mod classes;
 mod complaints;
 mod costs;
 mod crew;
 mod device;
 mod dispatch;
-mod end_game;
 mod faults;
 mod frames;
-mod habits;
 mod indices;
 mod news;
 mod pacing;
-mod placing;
+mod placement;
 mod plan;
+mod planning_request;
 mod power;
-mod question;
 mod record;
 mod round;
 mod rules;
 mod scheduler;
 mod shares;
 pub mod sim;
-mod stepping;
+mod stencil;
+mod telemetry;
 #[cfg(test)]
 mod tests;
+mod verification;
+mod work_stealing;
 
 use std::time::Duration;
 
@@ -48,18 +48,18 @@ use idlegrid_common::{
 };
 
 pub use arrangement::Arrangement;
-pub use checking::{
-    Checks, Comparison, Delivery, Findings, HostFindings, Judgement, QUARANTINE_STRIKES, Ruling,
-    SERVER_BLOCK_LIMIT, Stall, Standing,
-};
 pub use costs::Costs;
 pub use faults::Fault;
 pub use frames::{Frames, Learning};
-pub use placing::Ring;
+pub use placement::Ring;
 pub use plan::chunk_sizes;
+pub use planning_request::{PlanningRequest, Solution};
 pub use power::{Caps, Due, Spared, Steps, Unit, least_cap, least_energy};
-pub use question::{Question, Solution};
 pub use scheduler::Scheduler;
+pub use verification::{
+    Checks, Comparison, Delivery, Findings, HostFindings, Judgement, QUARANTINE_STRIKES, Ruling,
+    SERVER_BLOCK_LIMIT, Stall, Standing,
+};
 
 /// The most leases that a device holds at once.
 pub const MAX_LEASES: usize = 4;
@@ -207,7 +207,7 @@ pub enum Effect {
     /// Compare two results, and answer with [`Event::Compared`].
     Compare(Comparison),
     /// Solve this where it holds nothing up, and answer with [`Event::Planned`].
-    Plan(Question),
+    Plan(PlanningRequest),
     /// A leg of a stepped round is about to be leased so, and its edges are to be relayed between the leases.
     LegBegan(RoundId, Vec<(DeviceId, Lease)>),
     /// That leg is over, or has been called off.

@@ -8,10 +8,10 @@ use idlegrid_common::protocol::{Failure, Paces, Report, SyncRequest};
 use crate::Scheduler;
 use crate::complaints::Jury;
 use crate::device::Device;
-use crate::end_game::block;
 use crate::faults::Failed;
 use crate::record::Effort;
 use crate::round::RoundState;
+use crate::work_stealing::block;
 
 /// How many rounds a device's record is kept for.
 const MAX_RECORDS: usize = 32;
@@ -75,13 +75,13 @@ impl Scheduler {
             if let Some(rate) = device.rate(of) {
                 round.learn(report.range, seconds * rate);
             }
-            let (id, party, record) = (device.id, device.party, device.record_mut(of));
+            let (id, voter, record) = (device.id, device.voter, device.record_mut(of));
             if record.failures > 0 {
                 round.faults.on_recovery(id);
             }
             record.measure(Effort { blocks, seconds: seconds * stretch });
             if let Some(range) = record.accused.take() {
-                self.change_round(of, |round| round.faults.confirm(range, party));
+                self.change_round(of, |round| round.faults.confirm(range, voter));
             }
             self.take_yield(device, of, Effort { blocks, seconds }, stretch);
         }
@@ -104,7 +104,7 @@ impl Scheduler {
         let Some(held) = device.leases.iter().find(|held| held.lease.id == failure.lease) else {
             return;
         };
-        let (id, party, of) = (device.id, device.party, held.lease.of);
+        let (id, voter, of) = (device.id, device.voter, held.lease.of);
         let Some(round) = self.rounds.get_mut(&of) else { return };
         // It may be the CPU's driver that cannot run the job, so GPUs get it from now on.
         if std::mem::take(&mut round.needs.cpu_first) {
@@ -117,7 +117,7 @@ impl Scheduler {
         let earlier = launch.and_then(|range| record.accused.replace(range));
         let failed = Failed {
             device: id,
-            party,
+            voter,
             launch,
             is_repeat: record.failures > 0,
             was_sound: record.failures == 0
@@ -127,7 +127,7 @@ impl Scheduler {
         self.change_round(of, |RoundState { faults, free, needs, .. }| {
             if needs.custom && (failure.in_build || launch.is_some()) {
                 faults.verdict =
-                    faults.verdict.or(faults.complaints.hear((party, id), launch, jury));
+                    faults.verdict.or(faults.complaints.hear((voter, id), launch, jury));
             }
             faults.on_failure(failed, free, jury.able);
         });

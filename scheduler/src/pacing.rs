@@ -76,7 +76,7 @@ impl Scheduler {
         let least =
             call_spacing(device.round_trip, self.online()).max(device.stall() / CALLS_PER_SPAN);
         let for_round = |of| {
-            let round = self.rounds.get(&of).filter(|round| round.has_end_game)?;
+            let round = self.rounds.get(&of).filter(|round| round.has_work_stealing)?;
             let near_the_end = round.time_left().unwrap_or_default() / CALLS_PER_SPAN;
             // For a given number of calls, least is lost if each device's go as the root of its rate.
             let haste = device.rate(of).zip(round.crew.mean_rate()).map(|(own, mean)| own / mean);

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Lack, RangeSet, RoundId, SplitMix64};
 
-use crate::checking::{Party, Watch};
 use crate::classes::Classes;
 use crate::device::Device;
-use crate::end_game::block;
-use crate::habits::Stocks;
 use crate::pacing::Churn;
 use crate::power::Power;
 use crate::round::{Phase, RoundState};
 use crate::shares::Shares;
+use crate::telemetry::CacheInventories;
+use crate::verification::{Voter, Watch};
+use crate::work_stealing::block;
 use crate::{Doing, Effect, Event, Findings, Judgement, Offer, Progress, Share, Standing, Timing};
 
 /// How many rounds are looked at for why a device has no work.
@@ -45,7 +45,7 @@ pub struct Scheduler {
     pub(crate) round_timers: BTreeSet<(Duration, RoundId)>,
     /// Rounds that may have something new for waiting devices.
     pub(crate) to_offer: BTreeSet<RoundId>,
-    pub(crate) stocks: Stocks,
+    pub(crate) stocks: CacheInventories,
     /// The stepped round that each device is kept for, those that have no device, and those to be looked at now.
     pub(crate) teams: BTreeMap<DeviceId, RoundId>,
     pub(crate) gathering: BTreeSet<RoundId>,
@@ -75,7 +75,7 @@ impl Scheduler {
             to_tend: BTreeSet::new(),
             round_timers: BTreeSet::new(),
             to_offer: BTreeSet::new(),
-            stocks: Stocks::default(),
+            stocks: CacheInventories::default(),
             teams: BTreeMap::new(),
             gathering: BTreeSet::new(),
             to_steer: BTreeSet::new(),
@@ -98,7 +98,7 @@ impl Scheduler {
                     self.on_shared(of.job, share);
                 }
                 if !stored.is_empty() {
-                    self.hush(of);
+                    self.defer(of);
                     self.on_resumed();
                 }
                 self.on_stored(of, &stored);
@@ -189,7 +189,7 @@ impl Scheduler {
     /// accepted one. Each must be [`Event::Stored`] before the next call.
     pub fn judge(&self, offers: impl IntoIterator<Item = Offer>) -> Vec<Judgement> {
         let mut earlier: BTreeMap<RoundId, RangeSet> = BTreeMap::new();
-        let mut earlier_own: BTreeMap<(RoundId, Party), RangeSet> = BTreeMap::new();
+        let mut earlier_own: BTreeMap<(RoundId, Voter), RangeSet> = BTreeMap::new();
         let verdict = |Offer { of, range, device, lease }| {
             let ledger = self.rounds.get(&of).map(|round| &round.ledger);
             let Some(ledger) = ledger.filter(|ledger| !ledger.barred.contains_key(&device.host))
@@ -200,12 +200,12 @@ impl Scheduler {
             let accepted = offered.difference(&ledger.accepted).difference(earlier);
             earlier.insert(range);
             // Anybody can send blocks again under an old lease, so a copy must have been asked for.
-            let party = self.standing(device.host).party(device.host);
-            let earlier_own = earlier_own.entry((of, party)).or_default();
+            let voter = self.standing(device.host).voter(device.host);
+            let earlier_own = earlier_own.entry((of, voter)).or_default();
             let copies = offered.difference(&accepted).difference(earlier_own);
             earlier_own.insert(range);
-            // A party is paid for each block once.
-            let paid = |blocks: &RangeSet| ledger.new_from(party, blocks).len();
+            // A voter is paid for each block once.
+            let paid = |blocks: &RangeSet| ledger.new_from(voter, blocks).len();
             let mut leases = self.devices.get(&device).into_iter().flat_map(|own| &own.leases);
             let Some(held) =
                 leases.find(|held| held.lease.id == lease).filter(|_| !copies.is_empty())
@@ -216,7 +216,7 @@ impl Scheduler {
                     checks: RangeSet::default(),
                 };
             };
-            let checks = ledger.awaiting(party, &copies.intersection(&held.checks));
+            let checks = ledger.awaiting(voter, &copies.intersection(&held.checks));
             let asked: RangeSet = held.open.within(range).chain(held.racing.map(block)).collect();
             let wanted = copies.intersection(&asked).iter().chain(checks.iter()).collect();
             Judgement { earned: paid(&accepted) + paid(&wanted), accepted, checks }

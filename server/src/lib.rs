@@ -1,22 +1,22 @@
 //! The server: it keeps jobs, carries out the scheduler's decisions, and answers HTTP.
 //!
-//! `listener` takes connections, `routes` speaks HTTP, `grid` holds the scheduler and what is
+//! `listener` takes connections, `http` speaks HTTP, `grid` holds the scheduler and what is
 //! running, and [`store`] and `blobs` hold what must survive. `cluster` settles which of several servers runs
-//! the grid, and [`care`] copies and checks what is stored. A handler fails with a `Refusal`, which reaches the
+//! the grid, and [`backup`] copies and checks what is stored. A handler fails with an `ApiError`, which reaches the
 //! caller as it is; anything that goes wrong below becomes "try again later", and its cause goes to the log.
 
 mod address;
+mod api_error;
+pub mod backup;
 mod blobs;
-pub mod care;
 mod cluster;
 mod data_folder;
 mod grid;
+mod http;
 mod identity;
 mod listener;
 mod metrics;
 mod quotas;
-mod refusal;
-mod routes;
 mod signer;
 pub mod store;
 mod supervisor;
@@ -40,13 +40,13 @@ use tokio_util::sync::CancellationToken;
 use self::address::PeerAddress;
 pub use self::address::Transport;
 use self::blobs::Blobs;
-use self::cluster::{Member, Reign};
+use self::cluster::{LeaderTerm, Member};
 pub use self::data_folder::keep_files_private;
 use self::data_folder::{ADMIN_TOKEN, DATABASE, DataFolder, GRID_ID, LOCAL_URL, SIGN_IN_LINK};
+use self::http::{ClusterRole, Gateway, Settings};
 use self::identity::Identity;
 pub use self::listener::allow_many_files;
 use self::listener::tls::Certificate;
-use self::routes::{Front, Post, Settings};
 use self::store::{Dialect, Store, Term};
 use self::supervisor::Supervisor;
 
@@ -121,9 +121,9 @@ pub struct Server {
     _database_lock: Option<std::fs::File>,
     tls: Option<TlsAcceptor>,
     member: Arc<Member>,
-    front: Front,
+    gateway: Gateway,
     /// It ends when the server is stopped, or cannot go on.
-    service: JoinHandle<Result<Option<Reign>>>,
+    service: JoinHandle<Result<Option<LeaderTerm>>>,
 }
 
 impl Server {
@@ -196,12 +196,13 @@ impl Server {
                 downloads: folder.path.join("downloads"),
                 codes: Default::default(),
             },
-            post: watch::Sender::new(Post::Vacant),
+            role: watch::Sender::new(ClusterRole::Vacant),
             stop,
         });
         let tls = certificate.map(Certificate::acceptor).transpose()?;
         let service = Arc::clone(&member).start(onlooker.is_some()).await?;
-        let front = Front::new(member.post.subscribe(), &member.settings, &member.blobs, onlooker);
+        let gateway =
+            Gateway::new(member.role.subscribe(), &member.settings, &member.blobs, onlooker);
         Ok(Self {
             address,
             local,
@@ -213,14 +214,14 @@ impl Server {
             _database_lock: database_lock,
             tls,
             member,
-            front,
+            gateway,
             service,
         })
     }
 
     /// Whether it runs the grid, and does not pass calls on to another server.
     pub fn is_leading(&self) -> bool {
-        matches!(*self.member.post.borrow(), Post::Leading(_))
+        matches!(*self.member.role.borrow(), ClusterRole::Leading(_))
     }
 
     /// What follows its address in a link that signs the admin in, once, within an hour, while it leads.
@@ -243,16 +244,16 @@ impl Server {
 
     /// Serves until it is stopped, lets calls under way end, and closes the store.
     pub async fn run(self) -> Result<()> {
-        let (stop, front) = (&self.member.stop, self.front);
+        let (stop, gateway) = (&self.member.stop, self.gateway);
         let serving = async {
             let calls =
-                listener::serve(self.listener, self.tls, move || front.router(), stop.clone());
+                listener::serve(self.listener, self.tls, move || gateway.router(), stop.clone());
             let service = async {
                 let _stops_calls = stop.drop_guard_ref();
                 self.service.await
             };
-            if let Some(reign) = tokio::join!(calls, service).1?? {
-                reign.end(&self.member).await;
+            if let Some(leader_term) = tokio::join!(calls, service).1?? {
+                leader_term.end(&self.member).await;
             }
             Ok(())
         };

@@ -4,7 +4,7 @@ use anyhow::Result;
 use idlegrid_common::api::Amounts;
 use idlegrid_common::{ByteSize, Digest};
 
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 use crate::store::{Person, Store};
 
 pub struct Room<'a> {
@@ -23,7 +23,7 @@ impl<'a> Room<'a> {
         Ok(Self { store, person, usage })
     }
 
-    pub fn for_job(&self) -> Result<(), Refusal> {
+    pub fn for_job(&self) -> Result<(), ApiError> {
         let quota = self.person.quotas.jobs;
         self.refuse_if(
             |usage| usage.jobs >= quota,
@@ -35,12 +35,12 @@ impl<'a> Room<'a> {
         &self,
         files: &[(Digest, u64)],
         result_bytes: u64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         self.for_job()?;
         self.for_files(files, result_bytes).await
     }
 
-    pub fn for_host(&self) -> Result<(), Refusal> {
+    pub fn for_host(&self) -> Result<(), ApiError> {
         let quota = self.person.quotas.hosts;
         self.refuse_if(|usage| usage.hosts >= quota, format!("{quota} hosts; remove one"))
     }
@@ -52,7 +52,7 @@ impl<'a> Room<'a> {
     }
 
     /// For files of these sizes, which cost nothing if the account has them, and `more` bytes.
-    pub async fn for_files(&self, files: &[(Digest, u64)], more: u64) -> Result<(), Refusal> {
+    pub async fn for_files(&self, files: &[(Digest, u64)], more: u64) -> Result<(), ApiError> {
         let mut needed = more;
         for &(digest, size) in files.iter().filter(|_| self.usage.is_some()) {
             let counted = self.store.account_file(self.person.id, digest).await?;
@@ -61,9 +61,9 @@ impl<'a> Room<'a> {
         if needed > self.storage() { Err(self.lack_of_storage()) } else { Ok(()) }
     }
 
-    pub fn lack_of_storage(&self) -> Refusal {
+    pub fn lack_of_storage(&self) -> ApiError {
         let (quota, left) = (ByteSize(self.person.quotas.storage), ByteSize(self.storage()));
-        self.refusal(format!(
+        self.api_error(format!(
             "{quota} of files and results, and the {left} that are left are too few; delete old jobs"
         ))
     }
@@ -72,12 +72,12 @@ impl<'a> Room<'a> {
         &self,
         is_full: impl FnOnce(Amounts) -> bool,
         what: String,
-    ) -> Result<(), Refusal> {
-        if self.usage.is_some_and(is_full) { Err(self.refusal(what)) } else { Ok(()) }
+    ) -> Result<(), ApiError> {
+        if self.usage.is_some_and(is_full) { Err(self.api_error(what)) } else { Ok(()) }
     }
 
-    fn refusal(&self, what: String) -> Refusal {
-        Refusal::Forbidden(format!(
+    fn api_error(&self, what: String) -> ApiError {
+        ApiError::Forbidden(format!(
             "{} has a quota of {what}, or ask an admin to raise the quota",
             self.person.name
         ))

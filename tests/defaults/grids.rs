@@ -23,7 +23,7 @@ fn refusal(grid: &Grid, arguments: &[&str]) -> String {
 fn a_new_grid_never_replaces_the_backup_of_one_that_was_lost() {
     let mut grid = Grid::patient(Database::Sqlite);
     grid.submit(&small_job());
-    Process::ends_with(&mut grid.care(&["backup", "copy"]), 0);
+    Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     let saved = fs::read(grid.path("copy/idlegrid.db")).unwrap();
     grid.server.end(Signal::TERM);
     fs::remove_dir_all(grid.path("server")).unwrap();
@@ -70,7 +70,7 @@ fn a_restore_takes_a_blob_store_that_is_in_use_only_when_told_and_its_old_grid_t
     let blobs = format!("--blobs={}", disk.path().display());
     let mut grid = Grid::with_flags(Database::Sqlite, &[&blobs, "--heartbeat=0.2"]);
     grid.submit(&small_job());
-    Process::ends_with(&mut grid.care(&["backup", "copy"]), 0);
+    Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     let restore = ["restore", "copy", "--data=second", &blobs];
     assert_has(&refusal(&grid, &restore), &["--take-over"]);
     Process::ends_with(idlegrid(restore).arg("--take-over").current_dir(grid.path("")), 0);

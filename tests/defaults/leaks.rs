@@ -47,7 +47,7 @@ fn a_data_folder_and_a_backup_are_private_and_no_secret_enters_the_backups_datab
     let cluster = Cluster::start(&[]);
     let grid = &cluster.servers[0];
     fs::create_dir(grid.path("copy")).unwrap();
-    Process::ends_with(&mut grid.care(&["backup", "copy"]), 0);
+    Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     assert_eq!([mode(grid.path("copy")), mode(grid.path("copy/idlegrid.db"))], [0o700, 0o600]);
     let database = fs::read(grid.path("copy/idlegrid.db")).unwrap();
     let database = String::from_utf8_lossy(&database);
@@ -133,7 +133,7 @@ fn a_session_and_a_sign_in_link_end_with_the_token_or_the_password_that_they_cam
 fn a_restore_says_that_it_revives_tokens_and_can_revoke_them() {
     let grid = Grid::patient(Database::Sqlite);
     let olga = grid.person("olga", "owner");
-    Process::ends_with(&mut grid.care(&["backup", "copy"]), 0);
+    Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     for (flags, said, status) in
         [(&[][..], "even any that were revoked", 200), (&["--revoke-secrets"], "is revoked", 401)]
     {

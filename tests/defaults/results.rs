@@ -99,14 +99,14 @@ fn the_habits_of_plain_opencl_are_named_by_check_and_by_run_before_the_job_goes_
 #[test]
 fn a_client_that_waits_across_a_restore_is_told_that_its_job_is_gone() {
     let mut grid = Grid::patient(Database::Sqlite);
-    Process::ends_with(&mut grid.care(&["backup", "copy"]), 0);
+    Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     let scene = fixture("scenes/box.glb");
     let mut client = Process::start(grid.client(&["render", "-o", "mine.png"]).arg(scene));
     client.wait_for_log("waiting for an agent");
     client.signal(Signal::STOP);
     grid.server.end(Signal::TERM);
     fs::remove_dir_all(grid.path("server")).unwrap();
-    Process::ends_with(&mut grid.care(&["restore", "copy"]), 0);
+    Process::ends_with(&mut grid.data_command(&["restore", "copy"]), 0);
     grid.restart();
     let _agent = grid.agent("a");
     let other = grid.submit(&small_job());

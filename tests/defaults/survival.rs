@@ -58,7 +58,7 @@ fn a_job_that_kills_the_server_cannot_stop_it_from_starting() {
     let _agent = grid.agent("a");
     grid.server.wait();
     for _ in 0..2 {
-        let mut serve = grid.care(&["serve", "--listen=127.0.0.1:0"]);
+        let mut serve = grid.data_command(&["serve", "--listen=127.0.0.1:0"]);
         Process::start(serve.env("IDLEGRID_CRASH_IN", "abort assembly")).wait();
     }
     grid.restart_with(&[("IDLEGRID_CRASH_IN", Path::new("abort assembly"))]);
@@ -144,7 +144,7 @@ fn a_bucket_behind_a_slow_line_that_breaks_is_written_and_backed_up() {
     );
     line.slow_uploads_to(u64::MAX);
 
-    let mut backup = grid.care(&["backup", "copy"]);
+    let mut backup = grid.data_command(&["backup", "copy"]);
     fs::remove_dir_all(grid.path("server/.idlegrid-cache")).ok();
     line.cut_a_download_after(Duration::from_secs(11));
     Process::ends_with(&mut backup, 0);

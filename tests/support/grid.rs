@@ -180,7 +180,7 @@ impl Grid {
     }
 
     /// `backup`, `restore` or `fsck`, on the server's data.
-    pub fn care(&self, arguments: &[&str]) -> Command {
+    pub fn data_command(&self, arguments: &[&str]) -> Command {
         let is_place =
             |flag: &&String| flag.starts_with("--database") || flag.starts_with("--blobs");
         let mut command = idlegrid(arguments);
@@ -194,7 +194,7 @@ impl Grid {
     /// Nothing that is stored may be amiss.
     #[track_caller]
     pub fn fsck(&self) {
-        let mut check = Process::start(&mut self.care(&["fsck"]));
+        let mut check = Process::start(&mut self.data_command(&["fsck"]));
         assert!(check.wait().success(), "{}", check.stdout());
     }
 

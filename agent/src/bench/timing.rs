@@ -14,11 +14,11 @@ use tokio_util::sync::CancellationToken;
 use super::stub_server::{StubServer, Totals};
 use crate::cache::Cache;
 use crate::child::{Attachment, ONLY_ROUND, Request};
-use crate::device::{self, Shift, launch_size};
+use crate::device::{self, ActivePeriod, launch_size};
 use crate::host::Host;
 use crate::sleep::SleepWatch;
 use crate::uplink::Uplink;
-use crate::{Hardware, Limits, Welcome};
+use crate::{Availability, Hardware, Limits};
 
 /// How long each of the two measurements lasts, unless there is less time.
 const MEASURING_TIME: Duration = Duration::from_secs(4);
@@ -113,15 +113,19 @@ async fn run_agent(hardware: Hardware, server: &StubServer, folder: &Path) -> Re
         cache,
         meter: Default::default(),
         limits,
-        welcome: watch::channel(Welcome { is_welcome: true, ..Welcome::default() }).1,
+        availability: watch::channel(Availability {
+            is_available: true,
+            ..Availability::default()
+        })
+        .1,
         activity: watch::Sender::default(),
         instance: 0,
         is_copy: false.into(),
     };
-    let shift = Shift { end: CancellationToken::new(), sleep: SleepWatch::start() };
+    let active_period = ActivePeriod { end: CancellationToken::new(), sleep: SleepWatch::start() };
     tokio::select! {
         totals = server.totals() => totals,
-        ended = device::work(Arc::new(host), 0, hardware, shift) => {
+        ended = device::work(Arc::new(host), 0, hardware, active_period) => {
             ended?;
             bail!("the PC has slept")
         }

@@ -9,13 +9,13 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::install::Installation;
+use crate::availability::{IdleMonitor, PauseReason};
 use crate::control::Remote;
 use crate::folder::{DataFolder, LIMITS};
 use crate::hardware::{self, Offer, Survey};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
 use crate::process::{Failed, Outcome};
-use crate::welcome::{Hold, Sentry};
 use crate::{DeviceChoice, Limits, Priority};
 
 /// Below this, few jobs' inputs fit.
@@ -119,15 +119,17 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
         }
         _ => {
             checks.add("agent", Verdict::Note, "not running; use `start`");
-            let sentry = Sentry::new(
+            let idle_monitor = IdleMonitor::new(
                 watch::channel(limits.clone()).1,
                 watch::channel(Default::default()).1,
                 watch::channel(Default::default()).1,
             );
-            tokio::select! { never = sentry.watch() => match never {}, () = sentry.first_look() => {} }
-            let finding = sentry.finding();
-            let holds =
-                finding.holds.iter().map(|hold: &Hold| (hold.reason().into(), hold.to_string()));
+            tokio::select! { never = idle_monitor.watch() => match never {}, () = idle_monitor.first_look() => {} }
+            let finding = idle_monitor.finding();
+            let holds = finding
+                .holds
+                .iter()
+                .map(|hold: &PauseReason| (hold.reason().into(), hold.to_string()));
             check_idleness(&mut checks, finding.source.map(str::to_owned), holds);
         }
     }

@@ -90,7 +90,7 @@ impl Run {
             sleeper: None,
             priority: self.priority,
             limits: station.limits.subscribe(),
-            welcome: station.sentry.welcome(),
+            availability: station.idle_monitor.availability(),
             activity: station.activity.clone(),
         };
         let Some(agent) =

@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use crate::availability::Pause;
 use crate::control::{Remote, Status};
 use crate::folder::{DataFolder, LIMITS, OPENER};
 use crate::identity::Identity;
 use crate::limits::Span;
 use crate::limits::file::{Change, LimitsFile};
 use crate::process::{Outcome, note};
-use crate::welcome::Pause;
 
 pub fn shown(status: Status) -> Outcome {
     Outcome { text: status.to_string(), json: json!(status) }

@@ -18,9 +18,9 @@ use tokio_util::sync::CancellationToken;
 pub use self::client::Remote;
 pub use self::server::serve;
 pub use self::status::Status;
+use crate::availability::{IdleMonitor, Pause, Wishes};
 use crate::folder::LOCK;
 use crate::limits::file::{Change, LimitsFile};
-use crate::welcome::{Pause, Sentry, Wishes};
 use crate::{Activity, DataFolder, Limits};
 
 /// How often the file of limits is read.
@@ -33,7 +33,7 @@ const STATUS_WAIT: Duration = Duration::from_millis(500);
 /// A running agent, as its volunteer has it.
 pub struct Station {
     pub folder: DataFolder,
-    pub sentry: Sentry,
+    pub idle_monitor: IdleMonitor,
     pub limits: watch::Sender<Limits>,
     pub activity: watch::Sender<Activity>,
     pub stop: CancellationToken,
@@ -55,10 +55,11 @@ impl Station {
         let defaults = LimitsFile::default().with(&overrides)?.limits(&folder)?;
         let (limits, activity) = (watch::Sender::new(defaults), watch::Sender::default());
         let wishes = watch::Sender::new(Wishes { pause: Pause::load(&folder), bad_limits: None });
-        let sentry = Sentry::new(limits.subscribe(), wishes.subscribe(), activity.subscribe());
+        let idle_monitor =
+            IdleMonitor::new(limits.subscribe(), wishes.subscribe(), activity.subscribe());
         let (file, credit) = Default::default();
         let station =
-            Self { folder, sentry, limits, activity, stop, wishes, overrides, file, credit };
+            Self { folder, idle_monitor, limits, activity, stop, wishes, overrides, file, credit };
         station.reload();
         Ok(Arc::new(station))
     }
@@ -72,14 +73,14 @@ impl Station {
                 spawn_blocking(move || station.reload()).await.ok();
             }
         };
-        tokio::select! { never = self.sentry.watch() => never, never = reloading => never }
+        tokio::select! { never = self.idle_monitor.watch() => never, never = reloading => never }
     }
 
     /// Brings what it knows up to date, as far as that goes at once.
     async fn refresh(self: &Arc<Self>) {
         let station = Arc::clone(self);
         timeout(STATUS_WAIT, spawn_blocking(move || station.reload())).await.ok();
-        self.sentry.refresh().await;
+        self.idle_monitor.refresh().await;
     }
 
     fn reload(&self) {

@@ -24,10 +24,10 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::{Station, Status};
+use crate::availability::Pause;
 use crate::folder::CONTROL;
 use crate::limits::Span;
 use crate::limits::file::LimitsFile;
-use crate::welcome::Pause;
 
 const ADDRESS_BYTES: usize = 128;
 const MAX_BODY_BYTES: usize = 64 << 10;

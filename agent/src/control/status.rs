@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::Station;
 use crate::DataFolder;
 use crate::activity::{DeviceActivity, JobActivity};
+use crate::availability::{Pause, PauseReason};
 use crate::folder::IDENTITY;
 use crate::identity::Identity;
-use crate::welcome::{Hold, Pause};
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -60,8 +60,8 @@ pub struct Reason {
     pub text: String,
 }
 
-impl From<Hold> for Reason {
-    fn from(hold: Hold) -> Self {
+impl From<PauseReason> for Reason {
+    fn from(hold: PauseReason) -> Self {
         Self { reason: hold.reason().into(), text: hold.to_string() }
     }
 }
@@ -70,11 +70,11 @@ impl Status {
     pub async fn of_running(station: &Arc<Station>) -> Self {
         let (own, ()) = tokio::join!(station.credit(), station.refresh());
         let (mut activity, mut finding) =
-            (station.activity.borrow().clone(), station.sentry.finding());
+            (station.activity.borrow().clone(), station.idle_monitor.finding());
         let has_no_device = activity.joined.is_some() && activity.devices.is_empty();
-        finding.holds.extend(has_no_device.then_some(Hold::NoDevice));
+        finding.holds.extend(has_no_device.then_some(PauseReason::NoDevice));
         let state = match &finding.holds[..] {
-            [Hold::Starting] => State::Starting,
+            [PauseReason::Starting] => State::Starting,
             [_, ..] => State::Paused,
             [] if activity.is_working() => State::Working,
             [] if activity.server_trouble.is_some() => State::Offline,
@@ -123,7 +123,7 @@ impl Status {
         Self { server, host, holds, notes, ..Self::default() }
     }
 
-    /// Whether it has joined and knows whether it is welcome.
+    /// Whether it has joined and knows whether the PC is available.
     pub fn has_started(&self) -> bool {
         self.state != State::Starting && self.host.is_some()
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use crate::Welcome;
+use crate::Availability;
 
 /// A timer that rings this late shows that the whole agent stood still, as in a paused virtual machine.
 const STANDSTILL: Duration = Duration::from_secs(1);
@@ -15,17 +15,17 @@ pub struct StepClock {
     pub since: Instant,
     /// How long kernels had been starved of the CPU by then.
     starved: Duration,
-    welcome: watch::Receiver<Welcome>,
+    availability: watch::Receiver<Availability>,
 }
 
 impl StepClock {
-    pub fn new(welcome: watch::Receiver<Welcome>) -> Self {
-        let starved = welcome.borrow().starved;
-        Self { since: Instant::now(), starved, welcome }
+    pub fn new(availability: watch::Receiver<Availability>) -> Self {
+        let starved = availability.borrow().starved;
+        Self { since: Instant::now(), starved, availability }
     }
 
     pub fn restart(&mut self) {
-        (self.since, self.starved) = (Instant::now(), self.welcome.borrow().starved);
+        (self.since, self.starved) = (Instant::now(), self.availability.borrow().starved);
     }
 
     /// `None` once the step has had its `limit`. Nothing is lost if this is cancelled.
@@ -43,7 +43,7 @@ impl StepClock {
     }
 
     fn deadline(&self, limit: Duration) -> Instant {
-        self.since + limit + self.welcome.borrow().starved.saturating_sub(self.starved)
+        self.since + limit + self.availability.borrow().starved.saturating_sub(self.starved)
     }
 }
 
@@ -59,12 +59,12 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn neither_starvation_nor_a_standstill_counts_towards_a_hang() {
-        let welcome =
-            watch::Sender::new(Welcome { is_welcome: true, rest: None, starved: LIMIT * 9 });
-        let (mut clock, began) = (StepClock::new(welcome.subscribe()), Instant::now());
+        let availability =
+            watch::Sender::new(Availability { is_available: true, rest: None, starved: LIMIT * 9 });
+        let (mut clock, began) = (StepClock::new(availability.subscribe()), Instant::now());
         let starving = async {
             sleep(LIMIT / 2).await;
-            welcome.send_modify(|welcome| welcome.starved += LIMIT / 3);
+            availability.send_modify(|availability| availability.starved += LIMIT / 3);
         };
         assert_eq!(tokio::join!(clock.within(LIMIT, pending::<()>()), starving).0, None);
         assert_eq!(began.elapsed(), LIMIT + LIMIT / 3);

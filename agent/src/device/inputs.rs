@@ -6,7 +6,7 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use idlegrid_common::holdings::{AHEAD_SLICES, Holdings, Stage};
+use idlegrid_common::lease_table::{AHEAD_SLICES, LeaseTable, Stage};
 use idlegrid_common::{Digest, JobId, RoundId, SliceId, Work};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
@@ -71,26 +71,28 @@ impl Inputs {
     }
 
     /// Looks through the cache for the slices of the rounds that are held, if the server is to hear of them.
-    pub fn take_stock(&self, holdings: &mut Holdings) {
-        if !std::mem::take(&mut holdings.habits.is_stock_wanted) {
+    pub fn take_cache_inventory(&self, lease_table: &mut LeaseTable) {
+        if !std::mem::take(&mut lease_table.telemetry.is_cache_inventory_wanted) {
             return;
         }
         let rounds: HashMap<_, _> =
-            holdings.rounds().map(|(of, work)| (of, Arc::clone(work))).collect();
+            lease_table.rounds().map(|(of, work)| (of, Arc::clone(work))).collect();
         for (of, work) in rounds {
             let Some(State::Hashes(all)) = self.states.get(&(of, Item::Hashes)) else { continue };
             for (slices, hashes) in work.sliced.iter().zip(all) {
                 let hashes = (0..).zip(hashes.as_chunks().0);
                 let kept = hashes.filter(|&(_, &hash)| self.host.cache.has(Digest(hash.into())));
-                holdings.habits.set_stock(slices.hashes, kept.map(|(number, _)| number));
+                lease_table
+                    .telemetry
+                    .set_cache_inventory(slices.hashes, kept.map(|(number, _)| number));
             }
         }
     }
 
     /// Starts fetching what will be needed soon, and lets go of the rest.
-    pub fn fetch_missing(&mut self, holdings: &Holdings, pipeline: &Pipeline) {
+    pub fn fetch_missing(&mut self, lease_table: &LeaseTable, pipeline: &Pipeline) {
         let mut needed = HashSet::new();
-        for (of, work) in holdings.rounds() {
+        for (of, work) in lease_table.rounds() {
             if !pipeline.has(of) {
                 needed.insert((of, Item::Whole));
                 self.begin((of, Item::Whole), |_| whole(work.inputs.iter().copied()));
@@ -102,7 +104,7 @@ impl Inputs {
                 });
             }
         }
-        self.fetch_slices(holdings, pipeline, &mut needed);
+        self.fetch_slices(lease_table, pipeline, &mut needed);
         for (_, state) in self.states.extract_if(|key, _| !needed.contains(key)) {
             if let State::Fetching { task, .. } = state {
                 task.abort();
@@ -112,17 +114,16 @@ impl Inputs {
 
     fn fetch_slices(
         &mut self,
-        holdings: &Holdings,
+        lease_table: &LeaseTable,
         pipeline: &Pipeline,
         needed: &mut HashSet<Key>,
     ) {
         let most_bytes = AHEAD_BYTES.min(self.host.cache.limit() / 4);
-        let blocks = (holdings.upcoming().filter(|(_, work, _)| !work.sliced.is_empty())).flat_map(
-            |(of, work, range)| {
+        let blocks = (lease_table.upcoming().filter(|(_, work, _)| !work.sliced.is_empty()))
+            .flat_map(|(of, work, range)| {
                 let starts = successors(Some(range.start), |&at| Some(work.next_slicing(at)));
                 starts.take_while(move |&at| at < range.end).map(move |at| (of, work, at))
-            },
-        );
+            });
         let (mut slices, mut bytes, mut in_flight) = (0, 0, 0);
         for (index, (of, work, position)) in blocks.take(AHEAD_BLOCKS).enumerate() {
             for slice in work.slices_at(position).filter(|&slice| !pipeline.holds(of, slice)) {
@@ -179,29 +180,33 @@ impl Inputs {
         }
     }
 
-    pub fn take(&mut self, Fetched(key @ (of, item), outcome): Fetched, holdings: &mut Holdings) {
+    pub fn take(
+        &mut self,
+        Fetched(key @ (of, item), outcome): Fetched,
+        lease_table: &mut LeaseTable,
+    ) {
         let Some(&State::Fetching { since, .. }) = self.states.get(&key) else { return };
         let (state, [downloaded, cached]) = match outcome {
             Ok(fetched) => fetched,
             Err(error) => {
                 self.states.remove(&key);
-                return self.host.give_up(holdings, of, Stage::Preparing, &error);
+                return self.host.give_up(lease_table, of, Stage::Preparing, &error);
             }
         };
         let took =
             |last: &mut Instant| since.max(std::mem::replace(last, Instant::now())).elapsed();
         let work =
-            holdings.rounds().find(|&(held, _)| held == of).map(|(_, work)| Arc::clone(work));
-        let habits = &mut holdings.habits;
-        habits.on_hit(of, cached);
+            lease_table.rounds().find(|&(held, _)| held == of).map(|(_, work)| Arc::clone(work));
+        let telemetry = &mut lease_table.telemetry;
+        telemetry.on_hit(of, cached);
         if downloaded > 0 {
-            habits.on_download(of, downloaded, Some(took(&mut self.downloaded_at)));
+            telemetry.on_download(of, downloaded, Some(took(&mut self.downloaded_at)));
         }
         if let (Item::Slice(slice), Some(work)) = (item, work) {
-            habits.on_supplied(downloaded + cached, took(&mut self.supplied_at));
-            habits.on_slice(work.sliced[slice.input].hashes, slice.number);
+            telemetry.on_supplied(downloaded + cached, took(&mut self.supplied_at));
+            telemetry.on_slice(work.sliced[slice.input].hashes, slice.number);
         }
-        habits.is_stock_wanted |= item == Item::Hashes;
+        telemetry.is_cache_inventory_wanted |= item == Item::Hashes;
         self.states.insert(key, state);
         self.recent.retain(|&job| job != of.job);
         self.recent.push_front(of.job);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use idlegrid_common::holdings::{Holdings, Stage};
+use idlegrid_common::lease_table::{LeaseTable, Stage};
 use idlegrid_common::protocol::{ExchangeRequest, Grant};
 use idlegrid_common::stepping::{Edge, Mesh, Wavefront};
 use idlegrid_common::{LeaseId, RoundId};
@@ -59,20 +59,24 @@ impl Legs {
     }
 
     /// Reports the tiles that have ended, sends edges, and follows the device's leases.
-    pub fn tend(&mut self, holdings: &mut Holdings) {
-        self.current.iter_mut().for_each(|leg| leg.deliver(holdings));
-        let grant = holdings.legs().last().cloned();
+    pub fn tend(&mut self, lease_table: &mut LeaseTable) {
+        self.current.iter_mut().for_each(|leg| leg.deliver(lease_table));
+        let grant = lease_table.legs().last().cloned();
         let lease = grant.as_ref().map(|grant| grant.lease.id);
         if let Some(leg) = self.current.take_if(|leg| Some(leg.lease) != lease) {
             self.kept = Some(((leg.of, leg.number + 1), leg.finished, Instant::now()));
         }
         self.kept.take_if(|(.., since)| since.elapsed() > KEPT_FOR);
         if let Some(grant) = grant.filter(|_| self.current.is_none()) {
-            self.current = self.begin(&grant, holdings);
+            self.current = self.begin(&grant, lease_table);
         }
     }
 
-    fn begin(&mut self, Grant { lease, work, .. }: &Grant, holdings: &mut Holdings) -> Option<Leg> {
+    fn begin(
+        &mut self,
+        Grant { lease, work, .. }: &Grant,
+        lease_table: &mut LeaseTable,
+    ) -> Option<Leg> {
         let mesh = work.mesh()?;
         let (number, tiles) = mesh.leased(&lease.ranges)?;
         let kept = self.kept.take().filter(|kept| kept.0 == (lease.of, number));
@@ -97,7 +101,7 @@ impl Legs {
         for tile in tiles {
             match kept.remove(&tile).filter(|cells| cells.len() == mesh.tile_bytes()) {
                 Some(cells) => {
-                    holdings.habits.on_hit(lease.of, cells.len() as u64);
+                    lease_table.telemetry.on_hit(lease.of, cells.len() as u64);
                     leg.rest(tile, cells);
                 }
                 None => leg.missing.push(tile),
@@ -105,24 +109,24 @@ impl Legs {
         }
         leg.listen();
         leg.fetch();
-        leg.deliver(holdings);
+        leg.deliver(lease_table);
         Some(leg)
     }
 
     pub fn take(
         &mut self,
         Exchanged { request, outcome, took }: Exchanged,
-        holdings: &mut Holdings,
+        lease_table: &mut LeaseTable,
     ) {
         let Some(leg) = self.current.as_mut().filter(|leg| leg.lease == request.lease) else {
             return;
         };
         let taken = outcome.and_then(|reply| {
             let Some((edges, cells)) = reply else {
-                holdings.abandon(leg.lease);
+                lease_table.abandon(leg.lease);
                 return Ok(());
             };
-            holdings.habits.on_download(
+            lease_table.telemetry.on_download(
                 leg.of,
                 cells.len() as u64,
                 request.heard.is_none().then_some(took),
@@ -130,7 +134,7 @@ impl Legs {
             leg.take(&request, edges, cells)
         });
         if let Err(error) = taken {
-            self.host.give_up(holdings, leg.of, Stage::Preparing, &error);
+            self.host.give_up(lease_table, leg.of, Stage::Preparing, &error);
         }
     }
 }
@@ -160,7 +164,7 @@ impl Leg {
         }
     }
 
-    fn deliver(&mut self, holdings: &mut Holdings) {
+    fn deliver(&mut self, lease_table: &mut LeaseTable) {
         if self.is_sending {
             return;
         }
@@ -170,10 +174,10 @@ impl Leg {
             self.exchanges.start(ExchangeRequest { sent, ..self.request() }, cells.concat());
             return self.is_sending = true;
         }
-        while let Some((tile, busy)) = self.ended.pop_front_if(|_| holdings.has_room()) {
+        while let Some((tile, busy)) = self.ended.pop_front_if(|_| lease_table.has_room()) {
             let Some(cells) = self.tiles.remove(&tile) else { continue };
             let position = self.mesh.positions(self.number).start + u64::from(tile);
-            holdings.finish_tile(self.lease, position, busy, &cells);
+            lease_table.finish_tile(self.lease, position, busy, &cells);
             self.finished.insert(tile, cells);
         }
     }

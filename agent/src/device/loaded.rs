@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use idlegrid_common::holdings::{LaunchSize, Run};
+use idlegrid_common::lease_table::{LaunchSize, Run};
 use idlegrid_common::{BlockRange, RoundId, Work};
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Slots, UNIT_WIDTH};
 

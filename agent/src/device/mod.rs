@@ -1,4 +1,4 @@
-//! One device's loop. Calls, downloads and launches all go on at once, and `Holdings` decides.
+//! One device's loop. Calls, downloads and launches all go on at once, and `LeaseTable` decides.
 
 mod clock;
 mod exchange;
@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::holdings::Holdings;
+use idlegrid_common::lease_table::LeaseTable;
 use idlegrid_common::protocol::{DeviceInfo, Draw, Grant, SyncReply, SyncRequest, plain_text};
 use idlegrid_common::{Abilities, DeviceIndex, JobId};
 use idlegrid_kernels::DeviceDescription;
@@ -32,7 +32,7 @@ use crate::http::CallError;
 use crate::sleep::SleepWatch;
 
 const MAX_LABEL_BYTES: usize = 200;
-/// After this long without the server, a device that cannot go on ends the shift. Its results then wait on
+/// After this long without the server, a device that cannot go on ends the active period. Its results then wait on
 /// disk, and the PC may sleep.
 const OUTAGE: Duration = Duration::from_secs(60);
 
@@ -40,7 +40,7 @@ type Call = Pin<Box<dyn Future<Output = Result<SyncReply, CallError>> + Send>>;
 
 /// A stretch of work. Any device may end it for all.
 #[derive(Clone)]
-pub(crate) struct Shift {
+pub(crate) struct ActivePeriod {
     pub end: CancellationToken,
     pub sleep: SleepWatch,
 }
@@ -53,15 +53,15 @@ enum Event {
     Due,
 }
 
-/// Works until the shift ends, and returns the calls that deliver what is finished and hand back the
+/// Works until the active period ends, and returns the calls that deliver what is finished and hand back the
 /// rest. `place` is the device's among those that are lent.
 pub(crate) async fn work(
     host: Arc<Host>,
     place: usize,
     hardware: Hardware,
-    shift: Shift,
+    active_period: ActivePeriod,
 ) -> Result<Vec<(SyncRequest, Vec<u8>)>> {
-    let _ends_for_all = shift.end.drop_guard_ref();
+    let _ends_for_all = active_period.end.drop_guard_ref();
     let mut inputs = Inputs::new(Arc::clone(&host));
     let info = |device: &DeviceDescription| device.info(DeviceIndex(place as u8));
     let twin = hardware.custom_device().ok().filter(|&custom| *custom != hardware.description);
@@ -70,38 +70,38 @@ pub(crate) async fn work(
         abilities: hardware.abilities,
         custom_device: twin.map(info),
     };
-    let mut holdings = Holdings::new(info(&hardware.description), getrandom::u64()?);
+    let mut lease_table = LeaseTable::new(info(&hardware.description), getrandom::u64()?);
     let (legs, mut exchanges) = Legs::new(Arc::clone(&host));
-    // The holdings' time counts from here, and is monotonic.
+    // The lease table's time counts from here, and is monotonic.
     let (epoch, mut call, mut shown) = (Instant::now(), None::<Call>, (None, false));
     let mut heard_at = epoch;
     let mut pipeline = Pipeline::new(Arc::clone(&host), (place, hardware.clone()), legs, epoch);
     let draw = || host.meter.draw(place, &hardware, &host.limits.borrow());
     loop {
-        pipeline.feed(&mut holdings, &mut inputs);
-        inputs.fetch_missing(&holdings, &pipeline);
-        inputs.take_stock(&mut holdings);
-        show(&host, place, &holdings, &mut shown);
-        let due = holdings.call_due().map(|due| epoch + due);
+        pipeline.feed(&mut lease_table, &mut inputs);
+        inputs.fetch_missing(&lease_table, &pipeline);
+        inputs.take_cache_inventory(&mut lease_table);
+        show(&host, place, &lease_table, &mut shown);
+        let due = lease_table.call_due().map(|due| epoch + due);
         // Checked here, because a timer would add its own tick to every urgent call.
         if due.is_some_and(|due| due <= Instant::now()) {
-            let (request, payload) =
-                caller.complete(holdings.begin_call(epoch.elapsed(), inputs.recent_jobs()), draw());
+            let (request, payload) = caller
+                .complete(lease_table.begin_call(epoch.elapsed(), inputs.recent_jobs()), draw());
             let uplink = Arc::clone(&host.uplink);
             call = Some(Box::pin(async move { uplink.sync(&request, &payload).await }));
             continue;
         }
         let event = tokio::select! {
             biased;
-            () = shift.end.cancelled() => break,
+            () = active_period.end.cancelled() => break,
             Some(outcome) = async { Some(call.as_mut()?.await) } => Event::Called(outcome),
             Some(exchanged) = exchanges.recv() => Event::Exchanged(exchanged),
-            progress = pipeline.progress(&holdings) => Event::Progressed(progress),
+            progress = pipeline.progress(&lease_table) => Event::Progressed(progress),
             Some(fetched) = inputs.next_fetched() => Event::Fetched(fetched),
             () = sleep_until(due.unwrap_or(epoch)), if due.is_some() => Event::Due,
         };
         // What spans a sleep is neither believed nor blamed.
-        if shift.sleep.has_slept() {
+        if active_period.sleep.has_slept() {
             break;
         }
         match event {
@@ -112,8 +112,8 @@ pub(crate) async fn work(
                     Ok(reply) if reply.is_copy => break,
                     Ok(reply) => {
                         heard_at = Instant::now();
-                        holdings.on_reply(epoch.elapsed(), reply);
-                        show_power(&host, place, draw(), holdings.pace.stands_by());
+                        lease_table.on_reply(epoch.elapsed(), reply);
+                        show_power(&host, place, draw(), lease_table.pace.stands_by());
                     }
                     Err(_)
                         if heard_at.elapsed() > OUTAGE
@@ -124,22 +124,26 @@ pub(crate) async fn work(
                     }
                     Err(_) => {
                         show_power(&host, place, draw(), false);
-                        holdings.on_no_reply(epoch.elapsed());
+                        lease_table.on_no_reply(epoch.elapsed());
                     }
                 }
             }
-            Event::Progressed(progress) => pipeline.take(progress, &mut holdings),
-            Event::Exchanged(exchanged) => pipeline.legs.take(exchanged, &mut holdings),
-            Event::Fetched(fetched) => inputs.take(fetched, &mut holdings),
+            Event::Progressed(progress) => pipeline.take(progress, &mut lease_table),
+            Event::Exchanged(exchanged) => pipeline.legs.take(exchanged, &mut lease_table),
+            Event::Fetched(fetched) => inputs.take(fetched, &mut lease_table),
             Event::Due => {}
         }
     }
     // This kills the child, which frees the device and its memory.
     drop((pipeline, inputs, call));
-    let is_delivering = holdings.has_undelivered();
+    let is_delivering = lease_table.has_undelivered();
     show_job(&host, place, None, is_delivering);
     show_power(&host, place, draw(), false);
-    Ok(holdings.into_last_calls().into_iter().map(|call| caller.complete(call, draw())).collect())
+    Ok(lease_table
+        .into_last_calls()
+        .into_iter()
+        .map(|call| caller.complete(call, draw()))
+        .collect())
 }
 
 /// What every call of a device says.
@@ -169,10 +173,11 @@ impl Caller {
     }
 }
 
-fn show(host: &Host, place: usize, holdings: &Holdings, shown: &mut (Option<JobId>, bool)) {
-    let now = (holdings.current().map(|grant| grant.lease.of.job), holdings.has_undelivered());
+fn show(host: &Host, place: usize, lease_table: &LeaseTable, shown: &mut (Option<JobId>, bool)) {
+    let now =
+        (lease_table.current().map(|grant| grant.lease.of.job), lease_table.has_undelivered());
     if std::mem::replace(shown, now) != now {
-        show_job(host, place, holdings.current(), now.1);
+        show_job(host, place, lease_table.current(), now.1);
     }
 }
 

@@ -13,8 +13,8 @@ use idlegrid_system::watts::{self, NVIDIA, Part};
 use tokio::time::{Instant, sleep};
 
 use self::gauge::Gauge;
+use crate::availability::Probe;
 use crate::host::Host;
-use crate::welcome::Probe;
 use crate::{Activity, Hardware, Limits, until};
 
 /// How often the sensors are read while there is work, and how long they may take.

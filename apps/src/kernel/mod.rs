@@ -15,7 +15,7 @@ mod trial;
 
 use idlegrid_common::api::Format;
 use idlegrid_common::spec::KernelSpec;
-use idlegrid_common::{BlockId, Digit, Fold, Work};
+use idlegrid_common::{BlockId, Fold, SliceStride, Work};
 use idlegrid_kernels::custom::KERNEL;
 
 use self::body::Body;
@@ -25,7 +25,7 @@ pub use self::source::{MAX_SOURCE_BYTES, files_included};
 use self::sum::ExactSum;
 pub use self::trial::{Sample, sample};
 use crate::array::{ArrayReader, npy};
-use crate::assembly::Shelf;
+use crate::assembly::ResultBuffer;
 use crate::plan::{Plan, Sliced};
 use crate::{Content, Result};
 
@@ -54,7 +54,7 @@ pub(crate) fn plan(spec: &mut KernelSpec, reader: &ArrayReader) -> Result<Plan> 
             content,
             extent,
             slice_bytes: slice_rows * argument.array.row_bytes(),
-            numbering: vec![Digit { every: layout.group as u32, count, step: 1 }],
+            numbering: vec![SliceStride { every: layout.group as u32, count, step: 1 }],
             slots: (RESIDENT_BYTES / (slice_rows * body.row_bytes())).max(2),
         });
     }
@@ -81,25 +81,26 @@ pub(crate) fn place_of(spec: &KernelSpec, work: &Work, BlockId(block): BlockId) 
 pub(crate) fn outputs(
     spec: &KernelSpec,
     work: &Work,
-    shelf: Shelf,
+    result_buffer: ResultBuffer,
 ) -> Result<Vec<(Format, Content)>> {
     let (scalar, count) = (result_type(spec.output.scalar, spec.reduce), spec.output.count.into());
     let Some(reduce) = spec.reduce else {
         let header = npy::header(scalar, &[spec.iterations, count]);
-        let file = shelf.into_file(&header, spec.iterations * count * scalar.bytes() as u64)?;
+        let file =
+            result_buffer.into_file(&header, spec.iterations * count * scalar.bytes() as u64)?;
         return Ok(vec![(Format::Npy, file)]);
     };
     let blocks_at_a_time = ((1 << 20) / work.shape.result_bytes()).max(1);
     let totals = if is_exact_sum(spec) {
         let mut sum = ExactSum::new(scalar, count as usize, work.shape.values > spec.output.count);
-        shelf.each_run(blocks_at_a_time, |partials| {
+        result_buffer.each_run(blocks_at_a_time, |partials| {
             sum.add(partials);
             Ok(())
         })?;
         sum.finish()?
     } else {
         let mut fold = Fold::new(reduce, scalar.widest(), count as usize);
-        shelf.each_run(blocks_at_a_time, |partials| {
+        result_buffer.each_run(blocks_at_a_time, |partials| {
             fold.add(partials);
             Ok(())
         })?;

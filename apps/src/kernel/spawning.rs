@@ -5,7 +5,7 @@ use std::ops::Range;
 use idlegrid_common::api::Format;
 use idlegrid_common::spec::{Roots, SpawningSpec};
 use idlegrid_common::{
-    BlockRange, BlockShape, ByteSize, Fed, Fold, Gather, RangeSet, Reduce, Scalar,
+    BlockInput, BlockRange, BlockShape, ByteSize, Fold, Gather, RangeSet, Reduce, Scalar,
 };
 use idlegrid_kernels::custom::{KERNEL, SPAWNING};
 
@@ -134,7 +134,7 @@ pub(crate) fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
     };
     let values = layout.bytes as u32;
     let shape = BlockShape { parts: 1, items: 1, values, scalar: Scalar::U8, gather: Gather::Join };
-    let fed = Fed::Tasks { bytes: layout.task_bytes as u32, first: roots.digest()? };
+    let fed = BlockInput::Tasks { bytes: layout.task_bytes as u32, first: roots.digest()? };
     let plan = Plan { fed: Some((fed, roots)), ..Plan::new(KERNEL, spec.max_blocks, shape) };
     let SpawningSpec { source: name, params, inputs, seed, time_limit, .. } = spec;
     let recipe =
@@ -144,14 +144,14 @@ pub(crate) fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
 
 /// The task of each block of a spawning job. New ones are numbered in the order in which their parents' results
 /// were accepted, so the stored attempts give the same numbers again.
-pub struct Brood {
+pub struct SpawnedTree {
     layout: Layout,
     tasks: Vec<u8>,
     /// The job's `children` and `max_blocks`.
     limits: (u32, u64),
 }
 
-impl Brood {
+impl SpawnedTree {
     /// `roots` is the job's file of first tasks.
     pub fn new(spec: &SpawningSpec, roots: Vec<u8>) -> Self {
         Self { layout: Layout::of(spec), tasks: roots, limits: (spec.children, spec.max_blocks) }

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use idlegrid_common::spec::{JobKind, JobSpec, KernelSpec, Rule};
-use idlegrid_common::{BlockShape, Digit, Gather, MAX_RESULT_BYTES, Scalar};
+use idlegrid_common::{BlockShape, Gather, MAX_RESULT_BYTES, Scalar, SliceStride};
 use idlegrid_kernels::custom::{KERNEL, TRIAL};
 
 use super::body::{Argument, Body};
@@ -122,7 +122,7 @@ fn plan(
                 content: padded.finish(),
                 extent: 0..blocks * padding.whole(),
                 slice_bytes: padding.whole(),
-                numbering: vec![Digit { every: 1, count: blocks as u32, step: 1 }],
+                numbering: vec![SliceStride { every: 1, count: blocks as u32, step: 1 }],
                 slots: 2,
             });
         } else if padding.bytes <= MOST_GUARDED_BYTES {

@@ -11,7 +11,7 @@ mod product;
 use bytemuck::{Pod, Zeroable};
 use idlegrid_common::api::MAX_UPLOAD_BYTES;
 use idlegrid_common::spec::MatmulSpec;
-use idlegrid_common::{BlockId, BlockShape, ByteSize, Digit, Gather, Scalar, Work};
+use idlegrid_common::{BlockId, BlockShape, ByteSize, Gather, Scalar, SliceStride, Work};
 use idlegrid_kernels::matmul::{KERNEL_F32, KERNEL_F64, ROWS, STRIP_BYTES};
 
 pub(crate) use self::compare::is_close;
@@ -130,8 +130,8 @@ pub(crate) fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
     );
     // From the fastest digit up, a block's number has its slab, its row in its band, its column, and
     // its band. The panels of either side are numbered by slab within row, or within column.
-    let digit = |every, count, step| Digit { every, count, step };
-    let sliced = |(content, extent), side: u64, numbering: &[Digit]| {
+    let digit = |every, count, step| SliceStride { every, count, step };
+    let sliced = |(content, extent), side: u64, numbering: &[SliceStride]| {
         let slice_bytes = side * u64::from(depth) * scalar.bytes() as u64;
         let slots = RESIDENT_BYTES / slice_bytes;
         Sliced { content, extent, slice_bytes, numbering: numbering.into(), slots }

@@ -6,13 +6,13 @@ use idlegrid_kernels::matmul::STRIP_BYTES;
 
 use super::Cut;
 use crate::array::npy;
-use crate::assembly::Shelf;
+use crate::assembly::ResultBuffer;
 use crate::{Content, Result, refuse};
 
 /// How much of a row of the product is put together at a time.
 const WINDOW_BYTES: usize = 32 << 10;
 
-pub(crate) fn outputs(work: &Work, shelf: Shelf) -> Result<Vec<(Format, Content)>> {
+pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(Format, Content)>> {
     let Some(cut) = Cut::of(work) else {
         refuse!("the job was prepared for {}, which this release does not have", work.kernel);
     };
@@ -22,7 +22,7 @@ pub(crate) fn outputs(work: &Work, shelf: Shelf) -> Result<Vec<(Format, Content)
         lengths.filter(|&(_, is_axis)| is_axis == 1).map(|(n, _)| n.into()).collect();
     let (rows, row_bytes) = (cut.rows as usize, cut.columns as usize * scalar.bytes());
     let bytes = rows as u64 * row_bytes as u64;
-    let mut product = shelf.another(bytes)?;
+    let mut product = result_buffer.another(bytes)?;
 
     // A window onto a band of the product is filled in memory, a tile at a time.
     let (tile_rows, tile_width) = (cut.tile_rows() as usize, cut.parts as usize * STRIP_BYTES);
@@ -31,7 +31,7 @@ pub(crate) fn outputs(work: &Work, shelf: Shelf) -> Result<Vec<(Format, Content)
     let mut window = vec![0; band * tile_rows * width];
     let mut sum = Fold::new(Reduce::Sum, scalar, tile_bytes / scalar.bytes());
     let mut blocks = 0..;
-    shelf.each_run(1, |tile| {
+    result_buffer.each_run(1, |tile| {
         let (block, total, mut tile) = (blocks.next().unwrap_or_default(), &mut Vec::new(), tile);
         if cut.slabs > 1 {
             sum.add(tile);

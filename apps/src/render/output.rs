@@ -8,7 +8,7 @@ use idlegrid_kernels::pathtrace::TILE;
 use super::display::Display;
 use super::layout::{BlockPlace, Layout};
 use super::picture::Picture;
-use crate::assembly::Shelf;
+use crate::assembly::ResultBuffer;
 use crate::preview::Canvas;
 use crate::{Content, Result};
 
@@ -39,7 +39,7 @@ pub(crate) fn place_of(spec: &RenderSpec, work: &Work, block: BlockId) -> Option
 pub(crate) fn outputs(
     spec: &RenderSpec,
     work: &Work,
-    blocks: Shelf,
+    blocks: ResultBuffer,
 ) -> Result<Vec<(Format, Content)>> {
     let [png, exr] = Picture::new(Layout::of(work)?, blocks).files(Display::of(spec))?;
     Ok(vec![(Format::Png, png), (Format::Exr, exr)])

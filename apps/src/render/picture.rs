@@ -15,7 +15,7 @@ use rayon::prelude::*;
 
 use super::display::{Display, straight};
 use super::layout::Layout;
-use crate::assembly::Shelf;
+use crate::assembly::ResultBuffer;
 use crate::preview::png_writer;
 use crate::{Content, JobError, Result};
 
@@ -28,13 +28,13 @@ const WRITE_BYTES: usize = 1 << 20;
 /// A frame's blocks, which it reads as rows of pixels.
 pub(super) struct Picture {
     layout: Layout,
-    blocks: Shelf,
+    blocks: ResultBuffer,
     /// The number of each tile, row by row.
     tiles: Vec<u32>,
 }
 
 impl Picture {
-    pub fn new(layout: Layout, blocks: Shelf) -> Self {
+    pub fn new(layout: Layout, blocks: ResultBuffer) -> Self {
         let across = layout.size().width.div_ceil(TILE);
         let mut tiles = vec![0; layout.tiling.tiles() as usize];
         for tile in 0..layout.tiling.tiles() {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use idlegrid_common::spec::{CostMap, Crop, RenderSpec, Size};
-use idlegrid_common::{BlockShape, Digit, MAX_BLOCKS, Order, SplitMix64, Work};
+use idlegrid_common::{BlockShape, MAX_BLOCKS, Order, SliceStride, SplitMix64, Work};
 use idlegrid_kernels::pathtrace::{self, FAR, SECTION_UNIT, TILE, Tiling};
 use idlegrid_kernels::{Input, PathFollower, studio};
 
@@ -93,7 +93,7 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
             extent: 0..content.length,
             content,
             slice_bytes: frame_bytes,
-            numbering: vec![Digit { every: frame_blocks as u32, count: frames, step: 1 }],
+            numbering: vec![SliceStride { every: frame_blocks as u32, count: frames, step: 1 }],
             // Where frames are small and quick, one launch of a GPU spans many.
             slots: ((64 << 20) / frame_bytes).clamp(FRAME_SLOTS, 64),
         }),

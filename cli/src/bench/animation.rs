@@ -16,12 +16,13 @@ use idlegrid_common::api::{Attempt, Format};
 use idlegrid_common::spec::{CostMap, Frames, JobSpec, RenderSpec, Size};
 use serde_json::json;
 
-use crate::frame_files::FrameFiles;
-use crate::output::Output;
+use crate::commands::demo;
+use crate::job::frame_files::FrameFiles;
+use crate::job::output::Output;
+use crate::job::render_options::samples_parser;
+use crate::job::scene_files;
 use crate::private::{Fleet, PrivateGrid};
-use crate::progress::{self, OnTrouble};
-use crate::render_options::samples_parser;
-use crate::{demo, scene_files};
+use crate::terminal::progress::{self, OnTrouble};
 
 #[derive(Args)]
 pub struct Animation {

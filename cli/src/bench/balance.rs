@@ -13,13 +13,15 @@ use idlegrid_agent::process::Outcome;
 use idlegrid_common::protocol::{Claim, Lease, MAX_ENTRIES, Micros, Paces, Report, SyncRequest};
 use idlegrid_common::spec::{Balancer, Cut, Flow, Placement, Rule};
 use idlegrid_common::stepping::Mesh;
-use idlegrid_common::{AttemptId, BlockRange, Digest, Fed, HostId, JobId, RoundId, Scalar, Work};
+use idlegrid_common::{
+    AttemptId, BlockInput, BlockRange, Digest, HostId, JobId, RoundId, Scalar, Work,
+};
 use idlegrid_scheduler::{
     Arrangement, Costs, Delivery, Effect, Event, Loop, Scheduler, Ticket, Timing,
 };
 use serde_json::json;
 
-use crate::table::table;
+use crate::terminal::table::table;
 
 #[derive(Args)]
 pub struct Balance {
@@ -58,7 +60,7 @@ impl Balance {
     }
 
     fn job(&self, mesh: Mesh, balancer: &Balancer) -> Result<[Duration; 2]> {
-        let fed = Some(Fed::Tiles { mesh, first: Digest::of(b"") });
+        let fed = Some(BlockInput::Tiles { mesh, first: Digest::of(b"") });
         let work = Work { fed, ..Work::bare("", mesh.order(), mesh.shape(Scalar::F32)) };
         let arrangement = Arrangement::new(&work, Rule::Adaptive, Placement::Auto, balancer, 0);
         let plain = Loop::new(Costs::even(work.order.blocks), Rule::Adaptive, Default::default());
@@ -92,9 +94,9 @@ impl Run {
         self.longest[0] = self.longest[0].max(began.elapsed());
         for effect in effects {
             match effect {
-                Effect::Plan(question) => {
+                Effect::Plan(planning_request) => {
                     let began = Instant::now();
-                    self.events.push_back(Event::Planned(question.solve()));
+                    self.events.push_back(Event::Planned(planning_request.solve()));
                     self.longest[1] = self.longest[1].max(began.elapsed());
                 }
                 Effect::Answer(Ticket(host), answer) => {

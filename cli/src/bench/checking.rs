@@ -11,7 +11,7 @@ use idlegrid_scheduler::sim::{self, Crowd, Policy, Score};
 use rayon::prelude::*;
 use serde_json::json;
 
-use crate::table::table;
+use crate::terminal::table::table;
 
 /// The cost of checking varies little, so it is measured on this many of the fleets.
 const COSTED_JOBS: usize = 10;

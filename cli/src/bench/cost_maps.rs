@@ -12,17 +12,17 @@ use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_apps::{Prepared, Upload};
 use idlegrid_common::BlockRange;
-use idlegrid_common::holdings::MAX_LAUNCH_PARTS;
+use idlegrid_common::lease_table::MAX_LAUNCH_PARTS;
 use idlegrid_common::spec::{CostMap, Frames, JobSpec, RenderSpec, Rule, RuleParams, Size};
 use idlegrid_kernels::{Device, Place, Slots};
 use idlegrid_scheduler::Learning;
 use idlegrid_scheduler::sim::{self, Policy, Scenario};
 use serde_json::{Value, json};
 
-use crate::render_options::samples_parser;
-use crate::scene_files;
-use crate::sim::read_scenario;
-use crate::table::table;
+use crate::commands::sim::read_scenario;
+use crate::job::render_options::samples_parser;
+use crate::job::scene_files;
+use crate::terminal::table::table;
 
 const MAPS: [CostMap; 4] = [CostMap::None, CostMap::Depth, CostMap::Measured, CostMap::Pbt];
 

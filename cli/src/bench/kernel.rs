@@ -20,7 +20,7 @@ use tokio::task::spawn_blocking;
 
 use super::launches::Build;
 use super::pairs;
-use crate::scene_files::open;
+use crate::job::scene_files::open;
 
 /// How fast two orbits of the logistic map part.
 const BODY: &str = "void iteration(ulong i, __global float *out) {

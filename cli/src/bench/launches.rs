@@ -8,11 +8,11 @@ use clap::{Args, ValueEnum};
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::process::Outcome;
 use idlegrid_apps::Prepared;
-use idlegrid_common::holdings::{MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES};
+use idlegrid_common::lease_table::{MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES};
 use idlegrid_kernels::{Device, Place};
 use serde_json::json;
 
-use crate::job_file;
+use crate::job::job_file;
 use crate::private::kernel_cache;
 
 #[derive(Args)]

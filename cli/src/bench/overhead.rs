@@ -17,7 +17,8 @@ use idlegrid_kernels::Place;
 
 use super::launches::{Build, time_launches};
 use super::pairs::{self, Timed};
-use crate::{demo, scene_files};
+use crate::commands::demo;
+use crate::job::scene_files;
 
 const TRIAL_SAMPLES: u32 = 16;
 

@@ -26,7 +26,7 @@ use super::script::{Script, submit_blocks};
 use super::wire::Wire;
 use crate::client::Client;
 use crate::private::server_config;
-use crate::table::listing;
+use crate::terminal::table::listing;
 
 const CALLERS: usize = 64;
 const ROUNDS: usize = 9;

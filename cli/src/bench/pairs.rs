@@ -11,8 +11,8 @@ use idlegrid_common::spec::JobSpec;
 use serde_json::{Value, json};
 
 use super::median;
-use crate::deliver::run_privately;
-use crate::output::Output;
+use crate::job::deliver::run_privately;
+use crate::job::output::Output;
 use crate::private::{Fleet, PrivateGrid};
 
 /// The seconds that a run took, and its result.

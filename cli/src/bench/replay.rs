@@ -14,7 +14,7 @@ use idlegrid_agent::limits::file::LimitsFile;
 use idlegrid_agent::process::{Outcome, note};
 use idlegrid_agent::{Agent, DataFolder};
 use idlegrid_apps::Upload;
-use idlegrid_common::holdings::LAUNCH_TIME;
+use idlegrid_common::lease_table::LAUNCH_TIME;
 use idlegrid_common::spec::{JobKind, JobSpec, SleepSpec};
 use idlegrid_common::{Address, JoinLink, MAX_BLOCKS};
 use idlegrid_scheduler::sim::{self, Departure, HostSpec, Policy, Scenario, Window};
@@ -27,10 +27,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::line::Line;
 use crate::client::Client;
+use crate::commands::sim::read_scenario;
+use crate::job::rule_choice::RuleChoice;
 use crate::private::server_config;
-use crate::progress::{self, OnTrouble, span};
-use crate::rule_choice::RuleChoice;
-use crate::sim::read_scenario;
+use crate::terminal::progress::{self, OnTrouble, span};
 
 /// Each host that is online has a process.
 const MAX_HOSTS: usize = 1000;

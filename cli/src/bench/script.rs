@@ -11,7 +11,7 @@ use idlegrid_kernels::pathtrace::TILE;
 
 use super::wire::Wire;
 use crate::client::Client;
-use crate::demo;
+use crate::commands::demo;
 
 /// Submits a render of at least so many blocks, which are leased one at a time.
 pub async fn submit_blocks(client: &Client, blocks: usize) -> Result<JobId> {

@@ -14,8 +14,8 @@ use reqwest::StatusCode;
 use reqwest::header::{ETAG, RANGE};
 
 use super::{Client, REPLY_TIME, patiently};
-use crate::output::Output;
-use crate::progress::transfer_bar;
+use crate::job::output::Output;
+use crate::terminal::progress::transfer_bar;
 
 enum Fetched {
     Whole(PathBuf),

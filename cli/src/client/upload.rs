@@ -23,7 +23,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::{Client, explain, patiently};
-use crate::progress::transfer_bar;
+use crate::terminal::progress::transfer_bar;
 
 /// Smaller files go with the submission itself.
 pub const LARGE_BYTES: u64 = 4 << 20;

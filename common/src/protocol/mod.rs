@@ -4,9 +4,9 @@
 //! durations, so that no two clocks need agree.
 
 mod exchange;
-mod habits;
 mod host;
 mod power;
+mod telemetry;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::exchange::*;
-pub use self::habits::*;
 pub use self::host::*;
 pub use self::power::*;
+pub use self::telemetry::*;
 use crate::{
     Abilities, BlockRange, DeviceIndex, Digest, JobId, LeaseId, Packed, RangeSet, RoundId, Work,
 };
@@ -126,7 +126,7 @@ pub struct SyncRequest {
     pub usage: Vec<Usage>,
     /// For each input of which that has changed or been asked, the slices that its host has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stocks: Vec<Stock>,
+    pub stocks: Vec<CacheInventory>,
     /// What it draws. A device that does not say is taken not to follow a `duty` either.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draw: Option<Draw>,

@@ -50,6 +50,7 @@ INLINE Scene open_scene(__global const Header *header) {
 #define instance_at(scene, index) ((scene)->instances + (index))
 
 // Every triangle stops every ray.
-typedef int Sieve;
-#define needs_sifting(packet, lanes, any) false
-#define sift(scene, sieve, packet, instance, lanes, vs, ws, any) ((void)(sieve), (void)(instance), 0u)
+typedef int AlphaTest;
+#define needs_alpha_test(packet, lanes, any) false
+#define run_alpha_test(scene, alpha_test, packet, instance, lanes, vs, ws, any) \
+    ((void)(alpha_test), (void)(instance), 0u)

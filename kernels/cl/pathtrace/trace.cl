@@ -74,7 +74,7 @@ INLINE uint hit_boxes(__global const Node *node, const Probe *probe, float limit
 // The watertight test of Woop, Benthin and Wald. Two triangles compute their shared edge from the
 // same two products, and zero counts as inside for both, so no ray passes between them.
 INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const Probe *probe, uint kind,
-                          Sieve *sieve, Hit *hit, uint *lane) {
+                          AlphaTest *alpha_test, Hit *hit, uint *lane) {
     __global const Packet *packet = packet_at(scene, index);
     float8 az = RELATIVE(0, 2), bz = RELATIVE(1, 2), cz = RELATIVE(2, 2);
     float8 ax = SHEARED(0, 0, az), bx = SHEARED(1, 0, bz), cx = SHEARED(2, 0, cz);
@@ -87,8 +87,8 @@ INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const P
     float8 t = fma8(u, az, fma8(v, bz, w * cz)) * splat8(probe->shear[2]) * inverse;
     lanes &= lanes8(zero < t) & lanes8(t < splat8(hit->t));
     if (!lanes) return false;
-    bool any = kind == SHADOW_RAY, sifted = needs_sifting(packet, lanes, any);
-    if (any && !sifted) return true;
+    bool any = kind == SHADOW_RAY, is_alpha_tested = needs_alpha_test(packet, lanes, any);
+    if (any && !is_alpha_tested) return true;
 
     float ts[8], vs[8], ws[8];
     store8(t, ts), store8(v * inverse, vs), store8(w * inverse, ws);
@@ -100,8 +100,8 @@ INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const P
         if (is_unseen || !(ts[back] < hit->t)) lanes ^= 1u << back;
     }
     if (!lanes) return false;
-    if (sifted) {
-        lanes = sift(scene, sieve, index, instance, lanes, vs, ws, any);
+    if (is_alpha_tested) {
+        lanes = run_alpha_test(scene, alpha_test, index, instance, lanes, vs, ws, any);
         if (!lanes || any) return lanes != 0;
     }
     uint best = lowest_bit(lanes);
@@ -115,8 +115,9 @@ INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const P
 }
 
 // The nearest hit before `limit`; or for a shadow ray whichever is found first, and only its `triangle`.
-// The `sieve` decides on triangles that a ray may pass through.
-INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limit, uint kind, Sieve *sieve) {
+// The `alpha_test` decides on triangles that a ray may pass through.
+INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limit, uint kind,
+                 AlphaTest *alpha_test) {
     bool any = kind == SHADOW_RAY;
     Hit hit = {limit, {0.0f, 0.0f}, NONE, NONE};
     Probe probes[2];
@@ -156,7 +157,7 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
             }
         } else if (next & TAG_LEAF) {
             uint packet = next & INDEX_BITS, lane = 0;
-            if (hit_triangles(scene, packet, instance, probe, kind, sieve, &hit, &lane)) {
+            if (hit_triangles(scene, packet, instance, probe, kind, alpha_test, &hit, &lane)) {
                 hit.triangle = 8 * packet + lane, hit.instance = instance;
                 if (any) return hit;
             }

@@ -30,7 +30,7 @@ typedef struct {
 typedef struct {
     float coverage, distance;
     float3 albedo, normal;
-} Glimpse;
+} Aovs;
 
 INLINE float3 dimmed(float3 light, float3 absorption, float distance) {
     if (!built_for(TRANSMISSION) || !(largest3(absorption) > 0.0f)) return light;
@@ -108,13 +108,14 @@ INLINE void add_direct_light(const Scene *scene, __global const Params *params, 
         float3 light = sample.light * share.value * mis_weight(sample.density, share.density);
         if (!(largest3(light) > 0.0f)) continue;
 
-        Sieve sieve = sieve_for(path->sampler, 32 * path->step + way, sample.incoming);
-        if (trace(scene, origin, sample.reach, sample.limit, SHADOW_RAY, &sieve).triangle != NONE) continue;
+        AlphaTest alpha_test = alpha_test_for(path->sampler, 32 * path->step + way, sample.incoming);
+        if (trace(scene, origin, sample.reach, sample.limit, SHADOW_RAY, &alpha_test).triangle != NONE)
+            continue;
         if (built_for(TRANSMISSION) && sample.limit < FAR) {
             float3 absorption = side > 0.0f ? path->absorption : absorption_behind(path, surface);
             light = dimmed(light, absorption, dot3(sample.reach, sample.incoming));
         }
-        gain(path, params, light * sieve.through, path->bounce + 1);
+        gain(path, params, light * alpha_test.through, path->bounce + 1);
     }
 }
 
@@ -150,15 +151,15 @@ INLINE bool scatter(Path *path, const Surface *surface, const Bsdf *bsdf, uint d
 }
 
 // Follows the path to its next surface. Returns whether it goes on from there.
-INLINE bool extend_path(const Scene *scene, __global const Params *params, Path *path, Glimpse *glimpse) {
-    Sieve sieve = sieve_for(path->sampler, 32 * path->step, path->direction);
+INLINE bool extend_path(const Scene *scene, __global const Params *params, Path *path, Aovs *aovs) {
+    AlphaTest alpha_test = alpha_test_for(path->sampler, 32 * path->step, path->direction);
     Hit hit = trace(scene, path->origin, path->direction, path->limit,
-                    path->bounce ? BOUNCED_RAY : CAMERA_RAY, &sieve);
+                    path->bounce ? BOUNCED_RAY : CAMERA_RAY, &alpha_test);
     bool first = built_for(TRANSPARENT | LAYERS) && path->step == 0;
     if (hit.triangle == NONE) {
         if (first && (params->features & TRANSPARENT)) return false;
         Daylight daylight = daylight_from(scene, path->direction);
-        if (first) glimpse->albedo = least3(daylight.radiance, 1.0f);
+        if (first) aovs->albedo = least3(daylight.radiance, 1.0f);
         float weight = scene->panorama_sampled ? mis_weight(path->density, daylight.density) : 1.0f;
         gain(path, params, daylight.radiance * weight, path->bounce);
         return false;
@@ -171,8 +172,8 @@ INLINE bool extend_path(const Scene *scene, __global const Params *params, Path 
     Bsdf bsdf;
     bool scatters = open_bsdf(&bsdf, scene, &spot, &surface, hit.instance, -path->direction);
     if (first) {
-        glimpse->coverage = 1.0f, glimpse->distance = hit.t, glimpse->normal = bsdf.normal;
-        glimpse->albedo = least3(bsdf.albedo, 1.0f);
+        aovs->coverage = 1.0f, aovs->distance = hit.t, aovs->normal = bsdf.normal;
+        aovs->albedo = least3(bsdf.albedo, 1.0f);
     }
     if (spot.material->unlit) {
         if (path->spread < UNLIT_SPREAD) gain(path, params, bsdf.tint, path->bounce);

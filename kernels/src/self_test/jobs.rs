@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use idlegrid_common::stepping::Mesh;
 use idlegrid_common::{
-    BlockShape, Digest, Digit, Fed, Gather, Order, Scalar, SliceId, Slices, SplitMix64, Work, frame,
+    BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceId, SliceStride, Slices,
+    SplitMix64, Work, frame,
 };
 
 use crate::studio::{self, Params};
@@ -91,7 +92,7 @@ impl TestJob {
             end: slice.len() as u64,
             slice_bytes: slice.len() as u64,
             hashes: Digest::of(b""),
-            numbering: vec![Digit { every: 1, count: 1, step: 1 }],
+            numbering: vec![SliceStride { every: 1, count: 1, step: 1 }],
             slots: 1,
         };
         let (items, parts, values) = (items as u32, parts as u32, (matmul::ROWS * strip) as u32);
@@ -133,7 +134,7 @@ impl TestJob {
         let work = Work {
             params: heat::params(mesh, 0.2, TILE),
             inputs: vec![Digest::of(&runs)],
-            fed: Some(Fed::Tiles { mesh, first: Digest::of(&tile) }),
+            fed: Some(BlockInput::Tiles { mesh, first: Digest::of(&tile) }),
             ..Work::bare(kernel, mesh.order(), mesh.shape(scalar))
         };
         Self { work, inputs: vec![runs], data: vec![tile] }

@@ -7,8 +7,8 @@ use idlegrid_common::spec::CostMap;
 use idlegrid_common::{BlockRange, RangeSet, RoundId};
 
 pub(crate) use self::forecast::Forecast;
-use crate::checking::Ledger;
 use crate::rules::Ask;
+use crate::verification::Ledger;
 use crate::{Costs, Effect};
 
 /// A chunk of the default rule lasts at least this long, and this long for each byte of a frame's

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_common::RoundId;
-use idlegrid_common::holdings::UNWANTED_LAUNCH_LIMIT;
+use idlegrid_common::lease_table::UNWANTED_LAUNCH_LIMIT;
 use idlegrid_common::protocol::{Draw, Duty, LONG_POLL, SyncRequest, WINDOW};
 
 use super::grants::{Allowance, Throttle};
@@ -151,7 +151,7 @@ impl Scheduler {
     /// As much of a capped device's allowance as others have let go of.
     fn permitted(&self, device: &Device) -> Allowance {
         let wanted = device.power.posting.allowance.unwrap_or_default();
-        let room = self.power.pledges.room_for(device.id, self.power.site(device.id.host));
+        let room = self.power.reservations.room_for(device.id, self.power.site(device.id.host));
         match room + 1e-6 >= wanted.watts {
             _ if self.now < self.power.quiet_until => Allowance::default(),
             true => wanted,
@@ -185,14 +185,14 @@ impl Scheduler {
         let is_shed = self.is_capped(device)
             && (is_out || (device.power.draw.is_none() && !self.has_power(device)));
         for held in device.leases.extract_if(.., |_| is_shed) {
-            self.change_round(held.lease.of, |round| round.release(device.party, &held.open));
+            self.change_round(held.lease.of, |round| round.release(device.voter, &held.open));
         }
         is_shed
     }
 
     /// The duty for a device that has been taken out, and is now answered, or kept waiting. It may
     /// bring the device's next call forward.
-    pub(crate) fn pledge(&mut self, device: &mut Device) -> Option<Duty> {
+    pub(crate) fn reservation(&mut self, device: &mut Device) -> Option<Duty> {
         if !self.power.is_on() {
             device.power = Supply {
                 draw: device.power.draw,
@@ -217,11 +217,11 @@ impl Scheduler {
             }
             let valid_for = device.valid_for();
             let heard = self.now + device.round_trip + device.power.wind_down(false);
-            let pledged = match device.leases.is_empty() {
+            let reserved = match device.leases.is_empty() {
                 false => (allowance.watts, heard + valid_for),
                 true => (f64::from(posting.stands_by) * allowance.awake_watts, heard + LONG_POLL),
             };
-            self.renew_pledge(device, heard, pledged);
+            self.renew_reservation(device, heard, reserved);
             duty.share = duty.share.min(allowance.duty);
             duty.stands_by &= allowance.duty > 0.0;
             duty.valid_for = Some(valid_for.into());
@@ -237,15 +237,19 @@ impl Scheduler {
     }
 
     /// For a device that has said that it is leaving.
-    pub(crate) fn withdraw_pledge(&mut self, device: &Device) {
+    pub(crate) fn withdraw_reservation(&mut self, device: &Device) {
         if self.is_capped(device) {
-            self.renew_pledge(device, self.now + device.power.wind_down(true), (0.0, self.now));
+            self.renew_reservation(
+                device,
+                self.now + device.power.wind_down(true),
+                (0.0, self.now),
+            );
         }
     }
 
-    fn renew_pledge(&mut self, device: &Device, heard: Duration, pledged: (f64, Duration)) {
-        self.power.pledges.renew(device.id, self.power.site(device.id.host), heard, pledged);
-        if pledged.0 == 0.0 {
+    fn renew_reservation(&mut self, device: &Device, heard: Duration, reserved: (f64, Duration)) {
+        self.power.reservations.renew(device.id, self.power.site(device.id.host), heard, reserved);
+        if reserved.0 == 0.0 {
             self.replan_by(heard);
         }
     }

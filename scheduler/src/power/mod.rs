@@ -1,18 +1,18 @@
 //! Whether a device works at all: the power budget. It is off unless there is a cap or a deadline.
 //!
 //! A `plan` posts each device an allowance under the caps, and perhaps a deadline to work for. `duties` carries
-//! that out as devices call, within the `pledges` that others still hold.
+//! that out as devices call, within the `reservations` that others still hold.
 
-mod almanac;
 mod caps;
 mod deadlines;
 mod duties;
 mod grants;
+mod load_forecast;
 mod model;
 mod plan;
-mod pledges;
+mod reservations;
+mod selection;
 mod survey;
-mod thrift;
 mod yields;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,14 +21,14 @@ use std::time::Duration;
 use idlegrid_common::api::Prospect;
 use idlegrid_common::{DeviceId, HostId, RoundId, SiteId};
 
-use self::almanac::Almanac;
 pub use self::caps::{Caps, Steps, least as least_cap};
 pub use self::deadlines::Due;
 pub(crate) use self::duties::Supply;
 use self::grants::Allowance;
+use self::load_forecast::LoadForecast;
 pub use self::model::{Unit, least_energy};
-use self::pledges::Pledges;
-use self::thrift::Verdict;
+use self::reservations::Reservations;
+use self::selection::Verdict;
 pub(crate) use self::yields::Yields;
 use crate::Scheduler;
 
@@ -45,8 +45,8 @@ pub(crate) struct Power {
     /// The deadlines of open rounds, the earliest first.
     dues: BTreeSet<(Due, RoundId)>,
     verdicts: BTreeMap<RoundId, Verdict>,
-    pledges: Pledges,
-    almanac: Almanac,
+    reservations: Reservations,
+    load_forecast: LoadForecast,
     /// Each device's joules for a block of its latest job, over the median's. It is where the next job starts.
     relative_costs: BTreeMap<DeviceId, f64>,
     /// Until then, devices may be drawing on the word of the server's last run.
@@ -88,14 +88,14 @@ pub enum Spared {
     /// More efficient devices take up a cap.
     ByCap,
     /// More efficient devices are enough for the deadlines.
-    ByThrift,
+    ToSaveEnergy,
 }
 
 impl Posting {
     pub fn spared(&self) -> Option<Spared> {
         match self.allowance?.duty {
             0.0 => Some(Spared::ByCap),
-            _ => (self.duty == 0.0).then_some(Spared::ByThrift),
+            _ => (self.duty == 0.0).then_some(Spared::ToSaveEnergy),
         }
     }
 }
@@ -179,7 +179,7 @@ impl Scheduler {
         self.set_due(of, None);
         let Some(round) = self.rounds.get(&of) else { return };
         let yields = &round.yields;
-        self.power.almanac.on_job(self.now, yields.seconds(self.now - round.opened_at));
+        self.power.load_forecast.on_job(self.now, yields.seconds(self.now - round.opened_at));
         if let Some(usual) = yields.usual_cost() {
             self.power.relative_costs.extend(yields.costs().map(|(id, cost)| (id, cost / usual)));
         }
@@ -187,7 +187,7 @@ impl Scheduler {
 
     /// A device has come or gone.
     pub(crate) fn on_fleet_change(&mut self, online: u64) {
-        self.power.almanac.count(self.now, online);
+        self.power.load_forecast.count(self.now, online);
         self.replan_soon();
     }
 
@@ -212,7 +212,7 @@ impl Scheduler {
             return false;
         }
         self.power.planned_at = Some(self.now);
-        self.power.almanac.count(self.now, self.devices.len() as u64);
+        self.power.load_forecast.count(self.now, self.devices.len() as u64);
         if self.power.is_on() && !self.rounds.is_empty() && !self.devices.is_empty() {
             self.power.plan_at = Some(self.now + self.plan_spacing(PLAN_EVERY));
         }

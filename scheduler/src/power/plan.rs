@@ -16,7 +16,7 @@ const ROUNDS_CONSIDERED: usize = 32;
 impl Scheduler {
     pub(crate) fn plan_power(&mut self) {
         let room = self.power.caps.room(self.now, self.now + self.notice());
-        if let Some(freed_at) = self.power.pledges.recount(room.clone(), self.now) {
+        if let Some(freed_at) = self.power.reservations.recount(room.clone(), self.now) {
             self.replan_by(freed_at);
         }
         let is_running = |of: &RoundId| self.rounds.get(of).is_some_and(|round| round.is_running());

@@ -40,7 +40,7 @@ impl Scheduler {
                         || round.team.is_some()
                         || !round.stragglers.is_empty()
                         || device.current_round() == Some(of)
-                        || round.has_work_for(device.party))
+                        || round.has_work_for(device.voter))
             })
     }
 

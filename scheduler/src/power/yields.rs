@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use idlegrid_common::DeviceId;
 
-use crate::habits::median;
 use crate::record::Effort;
+use crate::telemetry::median;
 
 /// Far longer than a rate's, since devices that differ by a few percent are to be told apart.
 const HALF_LIFE: Effort = Effort { blocks: 4096.0, seconds: 120.0 };

@@ -9,15 +9,15 @@ use std::time::Duration;
 use idlegrid_common::spec::{Rule, Verify};
 use idlegrid_common::{BlockRange, DeviceId, LeaseId, Needs, RangeSet, RoundId, SplitMix64};
 
-use crate::checking::{Ledger, Party, Place, Watch};
 use crate::costs::{Costs, Tally};
 use crate::crew::Crew;
 use crate::faults::Faults;
 use crate::frames::FrameState;
-use crate::placing::Placer;
+use crate::placement::Placer;
 use crate::power::{Due, Yields};
 use crate::rules::{self, ChunkRule};
-use crate::stepping::Team;
+use crate::stencil::Team;
+use crate::verification::{Ledger, Place, Voter, Watch};
 use crate::{Arrangement, Loop, Progress};
 
 /// The bytes that any line is trusted to carry soon, before it has shown its speed.
@@ -47,7 +47,7 @@ pub(crate) struct RoundState {
     /// line, which may be far slower.
     pub leap: f64,
     /// Whether idle devices take over from others. The textbook rules stay as they are published.
-    pub has_end_game: bool,
+    pub has_work_stealing: bool,
     pub is_paused: bool,
     pub due: Option<Due>,
     pub opened_at: Duration,
@@ -94,7 +94,7 @@ impl RoundState {
         Self {
             stored: Tally::new(&costs),
             placer: policy.map(Placer::new),
-            has_end_game: rule == Rule::Adaptive && plate.is_none(),
+            has_work_stealing: rule == Rule::Adaptive && plate.is_none(),
             team: plate.map(|(mesh, balancer)| Box::new(Team::new(mesh, balancer))),
             is_chained,
             most_blocks: if spawned.is_some() { MAX_CARRIED } else { u64::MAX },
@@ -161,15 +161,15 @@ impl RoundState {
         Phase {
             is_leasing: is_running
                 && (has_free || self.ledger.unleased() > 0 || self.team.is_some()),
-            is_ending: is_running && !has_free && self.has_end_game,
+            is_ending: is_running && !has_free && self.has_work_stealing,
         }
     }
 
-    /// Whether it has blocks in no lease that a party may compute.
-    pub fn has_work_for(&self, party: Party) -> bool {
+    /// Whether it has blocks in no lease that a voter may compute.
+    pub fn has_work_for(&self, voter: Voter) -> bool {
         self.is_running()
             && self.placer.as_ref().is_none_or(|placer| placer.is_ready)
-            && (!self.free.is_empty() || !self.ledger.pick(party, 1).is_empty())
+            && (!self.free.is_empty() || !self.ledger.pick(voter, 1).is_empty())
     }
 
     /// Brings the blocks into line with the ledger.
@@ -212,22 +212,22 @@ impl RoundState {
         }
     }
 
-    /// Those of a party's leased blocks that it is still to compute.
-    pub fn still_wanted(&self, party: Party, blocks: &RangeSet) -> RangeSet {
+    /// Those of a voter's leased blocks that it is still to compute.
+    pub fn still_wanted(&self, voter: Voter, blocks: &RangeSet) -> RangeSet {
         if self.team.is_some() {
             // Even a tile that is stored must take its rounds, for its neighbours' sake.
             return blocks.clone();
         }
         let open = blocks.difference(&self.stored);
-        open.difference(&self.ledger.closed_to(party, &open))
+        open.difference(&self.ledger.closed_to(voter, &open))
     }
 
-    /// Takes a party's leased blocks back.
-    pub fn release(&mut self, party: Party, blocks: &RangeSet) {
+    /// Takes a voter's leased blocks back.
+    pub fn release(&mut self, voter: Voter, blocks: &RangeSet) {
         if let Some(team) = &mut self.team {
             return team.on_release(blocks);
         }
-        self.ledger.give_back(party, blocks);
+        self.ledger.give_back(voter, blocks);
         for range in blocks.difference(&self.ledger.accepted).iter() {
             self.free.insert(range);
             self.placer.iter_mut().for_each(|placer| placer.queues.loose.insert(range));

@@ -1,4 +1,4 @@
-//! A host while it is online: the agent's own `Holdings`, and a device that only takes time.
+//! A host while it is online: the agent's own `LeaseTable`, and a device that only takes time.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_common::api::Traffic;
-use idlegrid_common::holdings::{Holdings, LAUNCH_TIME, LaunchSize, Run, UNWANTED_LAUNCH_LIMIT};
+use idlegrid_common::lease_table::{
+    LAUNCH_TIME, LaunchSize, LeaseTable, Run, UNWANTED_LAUNCH_LIMIT,
+};
 use idlegrid_common::protocol::{DeviceInfo, SyncReply, SyncRequest};
 use idlegrid_common::{BlockRange, BlockShape, JobId, LeaseId, MAX_RESULT_BYTES, Work};
 
@@ -14,7 +16,7 @@ use super::line::{Cache, Line};
 use super::scenario::{HORIZON, HostSpec, Profile};
 use super::tiles::{Means, Tiles};
 use super::trace::{Fate, Piece};
-use super::workload::Brood;
+use super::workload::SpawnedTree;
 
 pub(super) const SHAPE: BlockShape = BlockShape::summed(1, 1, 1);
 pub(super) static RESULTS: [u8; MAX_RESULT_BYTES] = [0; _];
@@ -23,7 +25,7 @@ pub(super) static RESULTS: [u8; MAX_RESULT_BYTES] = [0; _];
 pub(super) struct Truth<'a> {
     pub profile: Profile<'a>,
     pub work: Arc<Work>,
-    pub brood: Option<Brood>,
+    pub brood: Option<SpawnedTree>,
     pub traffic: RefCell<Traffic>,
     /// The scenario's time 0 on the simulator's clock.
     pub zero: Duration,
@@ -56,7 +58,7 @@ pub(super) struct Session<'a> {
     index: u32,
     spec: &'a HostSpec,
     truth: &'a Truth<'a>,
-    holdings: Holdings,
+    lease_table: LeaseTable,
     pub line: Line,
     pub tiles: Tiles,
     size: LaunchSize,
@@ -79,7 +81,7 @@ impl<'a> Session<'a> {
             index,
             spec,
             truth,
-            holdings: Holdings::new(DeviceInfo::default(), run),
+            lease_table: LeaseTable::new(DeviceInfo::default(), run),
             size: LaunchSize::new(SHAPE, 1),
             running: None,
             queued: None,
@@ -93,12 +95,12 @@ impl<'a> Session<'a> {
     pub fn advance(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
         let (host, spec, truth) = (self.index, self.spec, self.truth);
         if truth.work.mesh().is_some() {
-            let (holdings, down) = (&mut self.holdings, &mut self.line.down);
-            return self.tiles.advance(now, Means { host, spec, truth, holdings, down }, trace);
+            let (lease_table, down) = (&mut self.lease_table, &mut self.line.down);
+            return self.tiles.advance(now, Means { host, spec, truth, lease_table, down }, trace);
         }
-        self.line.fetch(now, &mut self.holdings, spec, truth);
+        self.line.fetch(now, &mut self.lease_table, spec, truth);
         let computing = self.compute(now, trace);
-        computing.into_iter().chain(self.line.fetch(now, &mut self.holdings, spec, truth)).min()
+        computing.into_iter().chain(self.line.fetch(now, &mut self.lease_table, spec, truth)).min()
     }
 
     fn compute(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
@@ -111,14 +113,14 @@ impl<'a> Session<'a> {
                 self.running.as_ref().map_or(now, |Launch { run, start, end, .. }| {
                     if run.range.len() == 1 { end.saturating_sub(LAUNCH_TIME) } else { *start }
                 });
-            let pace = &self.holdings.pace;
+            let pace = &self.lease_table.pace;
             let rest = pace.resting_until(now).filter(|_| self.running.is_none());
             let may_start = rest.is_none()
                 && !pace.is_stopped(now)
                 && (self.running.is_none() || pace.may_queue());
             if self.queued.is_none() && queue_at <= now && may_start {
                 self.queued = self
-                    .holdings
+                    .lease_table
                     .start(|_, range| self.line.reach(self.truth, range, self.size.parts()));
             }
             if let Some(launch) = &self.running {
@@ -139,21 +141,22 @@ impl<'a> Session<'a> {
     /// Whether it has nothing to send, and nothing under way that will ever end.
     pub fn is_at_rest(&self) -> bool {
         let never_ends = |launch: &Launch| launch.end.as_secs_f64() > HORIZON;
-        !self.holdings.has_undelivered() && self.running.as_ref().is_none_or(never_ends)
+        !self.lease_table.has_undelivered() && self.running.as_ref().is_none_or(never_ends)
     }
 
     pub fn call_due(&self) -> Option<Duration> {
-        self.holdings.call_due()
+        self.lease_table.call_due()
     }
 
     /// The server has called a leg off.
     pub fn abandon(&mut self, lease: LeaseId) {
-        self.holdings.abandon(lease);
+        self.lease_table.abandon(lease);
     }
 
     /// Also returns when the last of the call has left the host.
     pub fn begin_call(&mut self, now: Duration, trace: &mut Vec<Piece>) -> (SyncRequest, Duration) {
-        let (request, payload) = self.holdings.begin_call(now, self.loaded.into_iter().collect());
+        let (request, payload) =
+            self.lease_table.begin_call(now, self.loaded.into_iter().collect());
         self.truth.traffic.borrow_mut().uploaded += payload.len() as u64;
         let carried: u64 = request.reports.iter().map(|report| report.range.len()).sum();
         // A last call carries again what the one that it abandons did.
@@ -176,7 +179,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn on_reply(&mut self, now: Duration, reply: SyncReply) {
-        self.holdings.on_reply(now, reply);
+        self.lease_table.on_reply(now, reply);
         self.in_call = 0;
         self.cut_short_if_unwanted(now);
     }
@@ -193,7 +196,8 @@ impl<'a> Session<'a> {
 
     /// A heavy block stops after its current launch, and a launch that is stuck is killed.
     fn cut_short_if_unwanted(&mut self, now: Duration) {
-        if let Some(launch) = self.running.as_mut().filter(|l| !self.holdings.is_wanted(&l.run)) {
+        if let Some(launch) = self.running.as_mut().filter(|l| !self.lease_table.is_wanted(&l.run))
+        {
             let stop = match launch.run.range.len() {
                 1 => now + 2 * LAUNCH_TIME,
                 _ => now.max(launch.start + UNWANTED_LAUNCH_LIMIT),
@@ -205,14 +209,14 @@ impl<'a> Session<'a> {
 
     fn finish(&mut self, launch: &Launch, trace: &mut Vec<Piece>) {
         let (Launch { run, .. }, piece) = (launch, self.piece(launch));
-        let busy = self.holdings.on_launch(run.of, launch.end - launch.start, launch.end);
+        let busy = self.lease_table.on_launch(run.of, launch.end - launch.start, launch.end);
         if !launch.is_cut_short {
             self.size.measure(run.range.len(), busy);
         }
-        if launch.is_cut_short || !self.holdings.is_wanted(run) {
+        if launch.is_cut_short || !self.lease_table.is_wanted(run) {
             return trace.push(piece);
         }
-        self.holdings.finish(run, busy, &RESULTS[..4 * run.range.len() as usize]);
+        self.lease_table.finish(run, busy, &RESULTS[..4 * run.range.len() as usize]);
         match self.unsent.back_mut() {
             Some(last)
                 if (last.lease, last.end, last.range.end)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
-use idlegrid_common::holdings::{AHEAD_SLICES, Holdings};
+use idlegrid_common::lease_table::{AHEAD_SLICES, LeaseTable};
 use idlegrid_common::{BlockRange, RoundId, SliceId};
 
 use super::host::Truth;
@@ -71,12 +71,12 @@ impl Line {
     pub fn fetch(
         &mut self,
         now: Duration,
-        holdings: &mut Holdings,
+        lease_table: &mut LeaseTable,
         spec: &HostSpec,
         truth: &Truth,
     ) -> Option<Duration> {
         let work = Some(&truth.work).filter(|work| !work.sliced.is_empty())?;
-        let ahead = holdings.upcoming().flat_map(|(_, _, range)| range.start..range.end);
+        let ahead = lease_table.upcoming().flat_map(|(_, _, range)| range.start..range.end);
         let mut needed = Vec::new();
         for slice in ahead.take(2048).flat_map(|position| work.slices_at(position)) {
             if needed.len() == AHEAD_SLICES {
@@ -85,23 +85,23 @@ impl Line {
                 needed.push(slice);
             }
         }
-        let of = holdings.current().map(|grant| grant.lease.of).or(self.of)?;
-        let habits = &mut holdings.habits;
+        let of = lease_table.current().map(|grant| grant.lease.of).or(self.of)?;
+        let telemetry = &mut lease_table.telemetry;
         if self.of.replace(of) != Some(of) {
-            (self.ready, habits.is_stock_wanted) = (HashSet::new(), true);
+            (self.ready, telemetry.is_cache_inventory_wanted) = (HashSet::new(), true);
         }
-        if std::mem::take(&mut habits.is_stock_wanted) {
+        if std::mem::take(&mut telemetry.is_cache_inventory_wanted) {
             for (input, slices) in work.sliced.iter().enumerate() {
                 let is_kept =
                     |&number: &u64| self.cache.used.contains_key(&SliceId { input, number });
-                habits.set_stock(slices.hashes, (0..slices.count()).filter(is_kept));
+                telemetry.set_cache_inventory(slices.hashes, (0..slices.count()).filter(is_kept));
             }
         }
         while let Some((slice, asked, came)) = self.fetching.pop_front_if(|next| next.2 <= now) {
             let (slices, took) = (&work.sliced[slice.input], came - asked.max(self.last_came));
-            habits.on_download(of, slices.slice_bytes, Some(took));
-            habits.on_supplied(slices.slice_bytes, took);
-            habits.on_slice(slices.hashes, slice.number);
+            telemetry.on_download(of, slices.slice_bytes, Some(took));
+            telemetry.on_supplied(slices.slice_bytes, took);
+            telemetry.on_slice(slices.hashes, slice.number);
             self.last_came = came;
             self.cache.touch(slice, truth, spec.cache);
             self.ready.insert(slice);
@@ -113,7 +113,7 @@ impl Line {
                 continue;
             } else if self.cache.used.contains_key(&slice) {
                 truth.traffic.borrow_mut().cache_hits += bytes;
-                habits.on_supplied(bytes, Duration::ZERO);
+                telemetry.on_supplied(bytes, Duration::ZERO);
                 self.cache.touch(slice, truth, spec.cache);
                 self.ready.insert(slice);
             } else if self.fetching.len() < IN_FLIGHT {

@@ -10,7 +10,7 @@ use super::cheats::Store;
 use super::host::{Session, Truth};
 use super::scenario::{HORIZON, HostSpec, Profile, Scenario, ScenarioError, Window};
 use super::trace::{EarlierRun, Fate, Trace};
-use super::workload::Brood;
+use super::workload::SpawnedTree;
 use super::world::{Host, World};
 use crate::{Arrangement, Checks, Costs, Due, Event, Frames, Loop, Share};
 
@@ -64,7 +64,7 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     // Hosts that are there at the start already have a call waiting, as on any running grid.
     let start = Duration::from_secs_f64(scenario.hosts.iter().map(|h| h.rtt).fold(1e-3, f64::max));
     let zero = start + Duration::from_secs_f64(scenario.earlier.unwrap_or(0.0));
-    let brood = scenario.tree.map(|tree| Brood::new(tree, scenario.iterations, policy.seed));
+    let brood = scenario.tree.map(|tree| SpawnedTree::new(tree, scenario.iterations, policy.seed));
     let truth = Truth { profile, work: work.into(), brood, traffic: RefCell::default(), zero };
     let mut world = World::new(scenario, &truth, policy.seed);
     for (spec, id) in scenario.hosts.iter().zip(1..) {
@@ -117,7 +117,8 @@ impl World<'_> {
             share: Share { due, ..Share::default() },
             stored: Vec::new(),
         });
-        let has_end_game = policy.rule == Rule::Adaptive && self.scenario.flow() != Flow::Stepped;
+        let has_work_stealing =
+            policy.rule == Rule::Adaptive && self.scenario.flow() != Flow::Stepped;
         while !self.is_finished {
             if let Some(problem) = self.dead_end(of) {
                 return Err(ScenarioError(problem.into()));
@@ -126,7 +127,7 @@ impl World<'_> {
                     "the hosts leave for good before the job has ended".into(),
                 ));
             } else if self.fruitless_calls > MAX_FRUITLESS_CALLS
-                || (!has_end_game && self.is_stuck())
+                || (!has_work_stealing && self.is_stuck())
             {
                 return Err(ScenarioError(
                     "the job does not end: a host keeps blocks that it never finishes, or a cap leaves no room".into(),
@@ -147,7 +148,7 @@ impl World<'_> {
             Costs::mapped((0..order.frame(0).end).map(|position| cost(order.block_at(position))))
                 .repeated_over(order.blocks)
         });
-        let roots = self.truth.brood.as_ref().map_or(0, Brood::plant);
+        let roots = self.truth.brood.as_ref().map_or(0, SpawnedTree::plant);
         let server_can_compute = self.scenario.server_speed.is_some();
         Loop {
             group_size: order.group_size,

@@ -49,7 +49,7 @@ impl World<'_> {
                     let done = Happening::Compared(Box::new((asked, outcome)));
                     self.plan(self.now + time, Visit { host: 0, window: 0 }, done);
                 }
-                Effect::Plan(question) => solutions.push(question.solve()),
+                Effect::Plan(planning_request) => solutions.push(planning_request.solve()),
                 Effect::LegBegan(_, leases) => self.begin_leg(&leases),
                 Effect::LegEnded(_) => self.end_leg(),
                 Effect::Ruled(ruling) => self.store.rule(ruling),

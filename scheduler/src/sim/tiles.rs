@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use idlegrid_common::holdings::{Holdings, LaunchSize};
+use idlegrid_common::lease_table::{LaunchSize, LeaseTable};
 use idlegrid_common::protocol::Lease;
 use idlegrid_common::stepping::{Edge, Mesh, Wavefront};
 use idlegrid_common::{BlockId, BlockRange, LeaseId};
@@ -39,7 +39,7 @@ pub(super) struct Means<'a> {
     pub host: u32,
     pub spec: &'a HostSpec,
     pub truth: &'a Truth<'a>,
-    pub holdings: &'a mut Holdings,
+    pub lease_table: &'a mut LeaseTable,
     pub down: &'a mut Lane,
 }
 
@@ -52,7 +52,7 @@ impl Tiles {
         trace: &mut Vec<Piece>,
     ) -> Option<Duration> {
         let mesh = means.truth.work.mesh()?;
-        let lease = means.holdings.legs().next().map(|grant| grant.lease.clone());
+        let lease = means.lease_table.legs().next().map(|grant| grant.lease.clone());
         if lease.as_ref() != self.leg.as_ref().map(|leg| &leg.lease) {
             self.leg = lease.and_then(|lease| self.begin(mesh, lease, now, &mut means));
         }
@@ -65,12 +65,17 @@ impl Tiles {
         if let Some((tiles, start, end)) = running.take_if(|launch| launch.2 <= now) {
             let (range, fate) = (BlockRange::new(0, 0), Fate::Sent(end));
             trace.push(Piece { host: means.host, lease: lease.id, start, end, range, fate });
-            means.holdings.on_launch(lease.of, end - start, end);
-            means.holdings.habits.on_computed(lease.of, tiles.len() as u64, end - start);
+            means.lease_table.on_launch(lease.of, end - start, end);
+            means.lease_table.telemetry.on_computed(lease.of, tiles.len() as u64, end - start);
             size.measure(tiles.len() as u64, end - start);
             for (tile, busy) in front.finish(&tiles, end - start) {
                 let position = mesh.positions(*number).start + u64::from(tile);
-                means.holdings.finish_tile(lease.id, position, busy, &RESULTS[..mesh.tile_bytes()]);
+                means.lease_table.finish_tile(
+                    lease.id,
+                    position,
+                    busy,
+                    &RESULTS[..mesh.tile_bytes()],
+                );
                 self.kept.1.push(tile);
             }
             resting.extend(tiles);
@@ -79,10 +84,10 @@ impl Tiles {
             let edges = front.rest(tile);
             self.to_send.extend(edges.into_iter().filter(|&edge| !front.wants(edge)));
         }
-        let rest = means.holdings.pace.resting_until(now);
+        let rest = means.lease_table.pace.resting_until(now);
         if running.is_none()
             && rest.is_none()
-            && !means.holdings.pace.is_stopped(now)
+            && !means.lease_table.pace.is_stopped(now)
             && let Some((round, tiles)) = front.start(size.parts())
         {
             let step: f64 =
@@ -113,7 +118,7 @@ impl Tiles {
             missing.into_iter().map(|tile| (tile, means.down.carry(means.spec, asked, bytes))),
         );
         let took = coming.back().map(|last| last.1 - now);
-        means.holdings.habits.on_download(lease.of, all * bytes, took);
+        means.lease_table.telemetry.on_download(lease.of, all * bytes, took);
         let work = &means.truth.work;
         let (front, size) =
             (Wavefront::new(mesh, number, &tiles), LaunchSize::new(work.shape, 1).fed(work));

@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use idlegrid_common::spec::{Cut, Flow, whole_number};
 use idlegrid_common::stepping::{MAX_TILE, Mesh};
 use idlegrid_common::{
-    BlockId, BlockShape, Digest, Digit, Fed, Gather, MAX_BLOCKS, MAX_SLICE_BYTES, Order, Scalar,
-    Slices, SplitMix64, Work,
+    BlockId, BlockInput, BlockShape, Digest, Gather, MAX_BLOCKS, MAX_SLICE_BYTES, Order, Scalar,
+    SliceStride, Slices, SplitMix64, Work,
 };
 use serde::Deserialize;
 
@@ -113,10 +113,10 @@ impl Scenario {
     pub(super) fn describe(&self, order: impl Fn(u64) -> Order) -> Work {
         let first = Digest::of(b"");
         if let Ok(Some(mesh)) = self.mesh() {
-            let fed = Some(Fed::Tiles { mesh, first });
+            let fed = Some(BlockInput::Tiles { mesh, first });
             return Work { fed, ..Work::bare("", mesh.order(), mesh.shape(CELL)) };
         } else if self.tree.is_some() {
-            let fed = Some(Fed::Tasks { bytes: TASK_BYTES, first });
+            let fed = Some(BlockInput::Tasks { bytes: TASK_BYTES, first });
             let shape = BlockShape { gather: Gather::Join, ..SHAPE };
             return Work { fed, ..Work::bare("", Order::sequential(self.iterations, 1), shape) };
         }
@@ -126,7 +126,7 @@ impl Scenario {
             end: bytes * u64::from(count),
             slice_bytes: bytes,
             hashes: Digest::of(&[number]),
-            numbering: vec![Digit { every, count, step: 1 }],
+            numbering: vec![SliceStride { every, count, step: 1 }],
             slots: count,
         };
         // As with a matrix product, blocks that share slices in several ways stay in order.
@@ -141,7 +141,7 @@ impl Scenario {
 }
 
 /// A spawning job's tree, and as much of it as the server has seen.
-pub(super) struct Brood {
+pub(super) struct SpawnedTree {
     /// Each iteration's children end here, and start where those of the one before end.
     ends: Vec<u64>,
     roots: u64,
@@ -149,7 +149,7 @@ pub(super) struct Brood {
     seen: RefCell<Vec<u64>>,
 }
 
-impl Brood {
+impl SpawnedTree {
     pub fn new(Tree { roots, children }: Tree, iterations: u64, seed: u64) -> Self {
         let (mut random, mut born) = (SplitMix64::new(seed), roots);
         let ends = (0..iterations).map(|parent| {

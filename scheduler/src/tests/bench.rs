@@ -6,14 +6,14 @@ use idlegrid_common::protocol::{Claim, Lease, Report, SyncRequest};
 use idlegrid_common::spec::{Cut, Placement, Rule, RuleParams};
 use idlegrid_common::stepping::Mesh;
 use idlegrid_common::{
-    AttemptId, BlockRange, BlockShape, Digest, Digit, Fed, HostId, JobId, RangeSet, RoundId,
-    Scalar, Slices, Work,
+    AttemptId, BlockInput, BlockRange, BlockShape, Digest, HostId, JobId, RangeSet, RoundId,
+    Scalar, SliceStride, Slices, Work,
 };
 
 use crate::device::Held;
-use crate::end_game::NEVER;
 use crate::round::Phase;
-use crate::stepping::Stage;
+use crate::stencil::Stage;
+use crate::work_stealing::NEVER;
 use crate::{
     Answer, Arrangement, Costs, Delivery, Effect, Event, Loop, Progress, Scheduler, Share, Ticket,
     Timing,
@@ -42,7 +42,7 @@ pub fn even(rule: Rule, blocks: u64) -> Loop {
 /// A loop of which so many blocks share each slice.
 pub fn sliced(rule: Rule, blocks: u64, every: u32) -> Work {
     let (file, count) = (Digest::of(b""), (blocks as u32).div_ceil(every));
-    let numbering = vec![Digit { every, count, step: 1 }];
+    let numbering = vec![SliceStride { every, count, step: 1 }];
     let slices = Slices {
         file,
         start: 0,
@@ -67,7 +67,7 @@ pub fn placed(work: &Work, rule: Rule, placement: Placement, balancer: &str) -> 
 pub fn stepped(tiles: u64, steps: u64, balancer: &str) -> (Work, Loop) {
     let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
     let mesh = Mesh::new([4 * tiles; 2], 1, steps, cut).unwrap();
-    let fed = Some(Fed::Tiles { mesh, first: Digest::of(b"") });
+    let fed = Some(BlockInput::Tiles { mesh, first: Digest::of(b"") });
     let work = Work { fed, ..Work::bare("", mesh.order(), mesh.shape(Scalar::U8)) };
     let blocks = placed(&work, Rule::Adaptive, Placement::Auto, balancer);
     (work, blocks)
@@ -104,12 +104,12 @@ impl Bench {
         check_invariants(&self.scheduler);
     }
 
-    /// Answers the questions that have been put.
+    /// Answers the planning requests that are open.
     pub fn solve(&mut self) {
         while let Some(at) = self.effects.iter().position(|it| matches!(it, Effect::Plan(_)))
-            && let Effect::Plan(question) = self.effects.remove(at)
+            && let Effect::Plan(planning_request) = self.effects.remove(at)
         {
-            self.send(Event::Planned(question.solve()));
+            self.send(Event::Planned(planning_request.solve()));
         }
     }
 
@@ -217,7 +217,7 @@ pub fn check_invariants(scheduler: &Scheduler) {
         let mut seen = RangeSet::clone(&round.stored);
         let leased = scheduler.devices.values().flat_map(|device| {
             let own = device.leases.iter().filter(|held| held.lease.of == of);
-            own.map(|held| round.still_wanted(device.party, &held.open))
+            own.map(|held| round.still_wanted(device.voter, &held.open))
         });
         for part in leased.chain([RangeSet::clone(&round.free), round.ledger.pooled()]) {
             // A block that checking has opened again may be in a lease that had yet to hear that it was stored.
@@ -233,7 +233,7 @@ pub fn check_invariants(scheduler: &Scheduler) {
         let Phase { is_leasing, is_ending } = round.phase();
         assert_eq!(scheduler.shares.wanting().any(|wanting| wanting == of), is_leasing);
         assert_eq!(scheduler.ending.contains(&of), is_ending);
-        assert_eq!(round.stragglers.len(), leases().filter(|_| round.has_end_game).count());
+        assert_eq!(round.stragglers.len(), leases().filter(|_| round.has_work_stealing).count());
         assert!(!is_ending || round.stragglers.iter().all(|&(due, ..)| due != NEVER));
         assert!(round.waiting_warm.iter().all(|(_, id)| scheduler.devices[id].waiting.is_some()));
         let posted = scheduler.devices.values().filter_map(|device| device.post);

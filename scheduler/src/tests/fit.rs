@@ -5,7 +5,7 @@ use idlegrid_common::spec::Rule;
 use idlegrid_common::{Abilities, ByteSize, Capacity, Custom, HostId, Lack, Needs, RangeSet};
 
 use super::bench::{Bench, asking, blocks, claim, even, round};
-use crate::end_game::first_block;
+use crate::work_stealing::first_block;
 use crate::{Effect, Event, Fault, Loop, Standing};
 
 fn willing() -> Abilities {

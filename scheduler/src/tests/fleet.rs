@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::holdings::{Holdings, Run, Stage};
+use idlegrid_common::lease_table::{LeaseTable, Run, Stage};
 use idlegrid_common::protocol::{DeviceInfo, Grant, LONG_POLL, SyncReply, SyncRequest};
 use idlegrid_common::spec::{Rule, RuleParams, Verify};
 use idlegrid_common::{
@@ -15,13 +15,14 @@ use idlegrid_common::{
 use super::bench::{Bench, round};
 use super::records::Records;
 use crate::{
-    Checks, Costs, Effect, Event, Fault, Loop, Offer, Question, Scheduler, Share, Ticket, Timing,
+    Checks, Costs, Effect, Event, Fault, Loop, Offer, PlanningRequest, Scheduler, Share, Ticket,
+    Timing,
 };
 
 pub const STEP: Duration = Duration::from_millis(50);
 
 pub struct Host {
-    holdings: Holdings,
+    lease_table: LeaseTable,
     pub blocks_a_step: u64,
     /// Its every launch fails.
     pub is_broken: bool,
@@ -74,7 +75,7 @@ pub struct Fleet {
     pub records: Records,
     in_transit: Vec<(Duration, Ticket, usize, SyncRequest)>,
     /// They are answered a step later.
-    questions: Vec<Question>,
+    planning_requests: Vec<PlanningRequest>,
     tickets: u64,
 }
 
@@ -94,7 +95,7 @@ impl Fleet {
             jobs: vec![],
             records: Records::new(volunteers),
             in_transit: vec![],
-            questions: vec![],
+            planning_requests: vec![],
             tickets: 0,
         };
         fleet.hosts = (0..hosts).map(|_| fleet.new_host(4)).collect();
@@ -168,8 +169,8 @@ impl Fleet {
 
     pub fn step(&mut self) {
         self.bench.wait(STEP);
-        for question in std::mem::take(&mut self.questions) {
-            self.bench.send(Event::Planned(question.solve()));
+        for planning_request in std::mem::take(&mut self.planning_requests) {
+            self.bench.send(Event::Planned(planning_request.solve()));
         }
         if self.mishap(0.002) {
             self.restart();
@@ -186,7 +187,7 @@ impl Fleet {
 
     /// Starts the scheduler again from what is stored.
     pub fn restart(&mut self) {
-        self.questions.clear();
+        self.planning_requests.clear();
         self.bench.effects.retain(|effect| !matches!(effect, Effect::Plan(_)));
         self.bench.scheduler = Scheduler::new(Timing::default(), self.random.next_u64());
         for (&standing, host) in self.records.standings.iter().zip(0..) {
@@ -202,7 +203,7 @@ impl Fleet {
 
     fn new_host(&mut self, blocks_a_step: u64) -> Host {
         Host {
-            holdings: Holdings::new(DeviceInfo::default(), self.random.next_u64()),
+            lease_table: LeaseTable::new(DeviceInfo::default(), self.random.next_u64()),
             blocks_a_step,
             is_broken: false,
             failures: 0,
@@ -234,11 +235,12 @@ impl Fleet {
         if host.asleep_until > now {
             return;
         }
-        let leg = host.holdings.legs().next().map(|grant| grant.lease.clone());
+        let leg = host.lease_table.legs().next().map(|grant| grant.lease.clone());
         if let Some(lease) = leg {
-            let open = host.holdings.upcoming().filter(|(of, ..)| *of == lease.of).map(|it| it.2);
+            let open =
+                host.lease_table.upcoming().filter(|(of, ..)| *of == lease.of).map(|it| it.2);
             for tile in open.collect::<RangeSet>().positions().take(host.blocks_a_step as usize) {
-                host.holdings.finish_tile(
+                host.lease_table.finish_tile(
                     lease.id,
                     tile,
                     STEP / host.blocks_a_step as u32,
@@ -250,18 +252,18 @@ impl Fleet {
             let job = &mut self.jobs[run.of.job.0 as usize];
             if is_unlucky || host.is_broken || job.poison.within(run.range).next().is_some() {
                 host.failures += 1;
-                host.holdings.fail(run.of, Stage::Computing(&run), "fault");
+                host.lease_table.fail(run.of, Stage::Computing(&run), "fault");
             } else {
                 job.computed += run.range.len();
-                host.holdings.finish(&run, STEP, &vec![0; 4 * run.range.len() as usize]);
+                host.lease_table.finish(&run, STEP, &vec![0; 4 * run.range.len() as usize]);
             }
         }
-        host.running = host.holdings.start(|_, _| host.blocks_a_step);
+        host.running = host.lease_table.start(|_, _| host.blocks_a_step);
         if host.call.take_if(|(_, give_up)| *give_up <= now).is_some() {
-            host.holdings.on_no_reply(now);
+            host.lease_table.on_no_reply(now);
         }
-        if host.holdings.call_due().is_some_and(|due| due <= now) {
-            let (request, _) = host.holdings.begin_call(now, Vec::new());
+        if host.lease_table.call_due().is_some_and(|due| due <= now) {
+            let (request, _) = host.lease_table.begin_call(now, Vec::new());
             self.tickets += 1;
             let patience = if request.claims.is_empty() { LONG_POLL } else { Duration::ZERO };
             host.call = Some((Ticket(self.tickets), now + patience + 10 * STEP));
@@ -316,7 +318,7 @@ impl Fleet {
                     assert!(job.accepted.covers(BlockRange::new(first, first + size)));
                     job.ended.insert(frame);
                 }
-                Effect::Plan(question) => self.questions.push(question),
+                Effect::Plan(planning_request) => self.planning_requests.push(planning_request),
                 Effect::Failed(of, fault) => self.jobs[of.job.0 as usize].fault = Some(fault),
                 Effect::Compare(asked) => {
                     self.bench.send(Event::Compared(asked, self.records.compare(asked)));
@@ -345,6 +347,6 @@ impl Fleet {
         let waited = waited.map(|(_, give_up)| self.bench.now + LONG_POLL + 10 * STEP - give_up);
         let (grants, waited) = (grants.collect(), waited.unwrap_or_default().into());
         let reply = SyncReply { kept, grants, next_call, waited, ..SyncReply::default() };
-        host.holdings.on_reply(self.bench.now, reply);
+        host.lease_table.on_reply(self.bench.now, reply);
     }
 }

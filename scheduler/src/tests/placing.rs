@@ -3,15 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use idlegrid_common::protocol::{Stock, SyncRequest, Usage};
+use idlegrid_common::protocol::{CacheInventory, SyncRequest, Usage};
 use idlegrid_common::spec::{Layout, Placement, Rule, Verify};
 use idlegrid_common::{AccountId, BlockRange, HostId, Packed, SplitMix64};
 
 use super::bench::{Bench, asking, blocks, placed, round, sliced};
-use crate::habits::smoothed;
-use crate::placing::dlapgf;
-use crate::placing::seeds::{self, Shift};
-use crate::placing::shas::{self, Runner, Task};
+use crate::placement::dlapgf;
+use crate::placement::seeds::{self, Shift};
+use crate::placement::shas::{self, Runner, Task};
+use crate::telemetry::smoothed;
 use crate::{Delivery, Event, Share, Standing};
 
 const MIB: u64 = 1 << 20;
@@ -159,7 +159,11 @@ fn a_device_gets_what_it_has_then_what_nobody_has_then_the_last_of_anothers() {
     let (mut bench, work) = (Bench::new(), sliced(Rule::Pss, 6, 1));
     let having = |slices: &[u64]| {
         let (hashes, slices) = (work.sliced[0].hashes, slices.iter().copied().collect());
-        SyncRequest { stocks: vec![Stock { hashes, slices }], wants_work: false, ..asking(0, &[]) }
+        SyncRequest {
+            stocks: vec![CacheInventory { hashes, slices }],
+            wants_work: false,
+            ..asking(0, &[])
+        }
     };
     bench.call(1, having(&[3]));
     bench.call(2, having(&[0, 1, 4, 5]));
@@ -212,7 +216,8 @@ fn an_agent_of_an_earlier_release_has_its_chunks_grow_as_if_nothing_were_placed(
 fn slices_that_their_host_is_about_to_use_are_left_to_it_but_only_for_two_seconds() {
     let (mut bench, work) = (Bench::new(), sliced(Rule::Adaptive, 400, 1));
     for (host, slices) in [(1, 0..200), (2, 200..400)] {
-        let stocks = vec![Stock { hashes: work.sliced[0].hashes, slices: slices.collect() }];
+        let stocks =
+            vec![CacheInventory { hashes: work.sliced[0].hashes, slices: slices.collect() }];
         bench.call(host, SyncRequest { stocks, wants_work: false, ..asking(0, &[]) });
     }
     bench.open_loop(1, placed(&work, Rule::Adaptive, Placement::Auto, "auto"));

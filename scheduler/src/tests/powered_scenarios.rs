@@ -43,7 +43,7 @@ fn a_deadline_is_met_with_nearly_the_least_energy_and_a_flat_curve() {
 }
 
 #[test]
-fn thrift_is_given_up_before_the_deadline_is() {
+fn saving_energy_is_given_up_before_the_deadline_is() {
     let mut scenario = with(six(), json!({"deadline": 400}));
     for host in [0, 1] {
         scenario["hosts"][host]["online"] = json!([[0, 200 + 100 * host, "vanish"]]);

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::Blobs;
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 use crate::store::{PARTIAL_LIFE, ROOT};
 
 /// Pieces that may wait for the disk.
@@ -137,22 +137,22 @@ impl Blobs {
         sender: AccountId,
         digest: Digest,
         (offset, size): (u64, u64),
-        body: impl Stream<Item = Result<Bytes, Refusal>>,
-    ) -> Result<FileStatus, Refusal> {
+        body: impl Stream<Item = Result<Bytes, ApiError>>,
+    ) -> Result<FileStatus, ApiError> {
         let path = self.partial(sender, digest);
         let opening = spawn_blocking({
             let (path, hashers) = (path.clone(), Arc::clone(&self.hashers));
             move || Partial::open(&path, &hashers)
         });
         let partial = opening.await.map_err(anyhow::Error::from)??;
-        let partial = partial.ok_or(Refusal::Unavailable("another call is sending this file"))?;
+        let partial = partial.ok_or(ApiError::Unavailable("another call is sending this file"))?;
         let mut length = partial.hasher.count();
         if length != offset {
-            return Err(Refusal::Conflict(format!("the server has {length} bytes, not {offset}")));
+            return Err(ApiError::Conflict(format!("the server has {length} bytes, not {offset}")));
         }
         let body = body.map(|piece| {
             length += piece.as_ref().map_or(0, |piece| piece.len() as u64);
-            let excess = || Refusal::Malformed(format!("the body goes past the size, {size}"));
+            let excess = || ApiError::Malformed(format!("the body goes past the size, {size}"));
             piece.and_then(|piece| (length <= size).then_some(piece).ok_or_else(excess))
         });
         let Partial { file: _lock, hasher } = pour(body, partial).await?;
@@ -165,7 +165,7 @@ impl Blobs {
             fs::remove_file(&path).map_err(anyhow::Error::from)?;
             let mismatch =
                 "the file does not have the hash under which it was sent, and is dropped";
-            return Err(Refusal::BadJob(mismatch.into()));
+            return Err(ApiError::BadJob(mismatch.into()));
         }
         if let Some(bucket) = self.bucket_for(digest).await {
             // If this fails the file is still whole here, and an empty piece has it sent on again.

@@ -3,7 +3,7 @@
 //! On SQLite it leads for as long as it runs. On Postgres it leads for a term, and the database refuses its
 //! writes once another has begun, so nothing here need be in time for results to be safe.
 
-mod reign;
+mod leader_term;
 mod secrets;
 
 use std::sync::Arc;
@@ -18,12 +18,12 @@ use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-pub use self::reign::Reign;
+pub use self::leader_term::LeaderTerm;
 pub use self::secrets::share_secrets;
 use crate::address::PeerAddress;
 use crate::blobs::Blobs;
+use crate::http::{ClusterRole, Leader, Settings};
 use crate::identity::Identity;
-use crate::routes::{Leader, Post, Settings};
 use crate::store::{Candidate, Election, Incumbency, LaterFormat, TERM_LIFE, Term};
 use crate::supervisor::Supervisor;
 
@@ -47,39 +47,39 @@ pub struct Member {
     /// The bytes that the server may use.
     pub memory: u64,
     pub settings: Settings,
-    pub post: watch::Sender<Post>,
+    pub role: watch::Sender<ClusterRole>,
     pub stop: CancellationToken,
 }
 
 impl Member {
     /// Returns once it leads or follows. The task goes on with that until the server stops, and then has any
-    /// reign that is to be ended.
+    /// leader term that is to be ended.
     pub async fn start(
         self: Arc<Self>,
         has_elections: bool,
-    ) -> Result<JoinHandle<Result<Option<Reign>>>> {
+    ) -> Result<JoinHandle<Result<Option<LeaderTerm>>>> {
         if !has_elections {
-            let (reign, stop) = (Reign::begin(&self, None).await?, self.stop.clone());
-            return Ok(tokio::spawn(stop.cancelled_owned().map(|()| Ok(Some(reign)))));
+            let (leader_term, stop) = (LeaderTerm::begin(&self, None).await?, self.stop.clone());
+            return Ok(tokio::spawn(stop.cancelled_owned().map(|()| Ok(Some(leader_term)))));
         }
-        let mut post = self.post.subscribe();
+        let mut role = self.role.subscribe();
         let mut service = tokio::spawn(self.take_part());
         tokio::select! {
             biased;
-            Ok(_) = post.wait_for(|post| !matches!(post, Post::Vacant)).map_ok(drop) => Ok(service),
+            Ok(_) = role.wait_for(|role| !matches!(role, ClusterRole::Vacant)).map_ok(drop) => Ok(service),
             ended = &mut service => Err(ended?.err().unwrap_or(anyhow::anyhow!("interrupted"))),
         }
     }
 
-    async fn take_part(self: Arc<Self>) -> Result<Option<Reign>> {
+    async fn take_part(self: Arc<Self>) -> Result<Option<LeaderTerm>> {
         let (mut election, mut has_served, mut is_cut_off) =
             (Election::new(&self.database), false, false);
         let mut waiting_since = Instant::now();
         while !self.stop.is_cancelled() {
             match self.stand(&mut election, has_served).await {
                 Ok(Ok(term)) => {
-                    if let Some(reign) = self.lead(&mut election, term, has_served).await? {
-                        return Ok(Some(reign));
+                    if let Some(leader_term) = self.lead(&mut election, term, has_served).await? {
+                        return Ok(Some(leader_term));
                     }
                     (has_served, is_cut_off, waiting_since) = (true, false, Instant::now());
                 }
@@ -144,29 +144,30 @@ impl Member {
             );
             return Ok(false);
         }
-        let is_known = matches!(&*self.post.borrow(), Post::Following(known) if known.term == term && known.address == address);
+        let is_known = matches!(&*self.role.borrow(), ClusterRole::Following(known) if known.term == term && known.address == address);
         if !is_known {
             tracing::info!("{name} leads, at {}, in term {}", address.url, term.0);
-            self.post.send_replace(Post::Following(Arc::new(Leader::new(term, address, pass)?)));
+            self.role
+                .send_replace(ClusterRole::Following(Arc::new(Leader::new(term, address, pass)?)));
         }
         Ok(true)
     }
 
-    /// Returns the reign if it lasts until the server stops.
+    /// Returns the leader term if it lasts until the server stops.
     async fn lead(
         &self,
         election: &mut Election,
         term: Term,
         has_served: bool,
-    ) -> Result<Option<Reign>> {
-        self.post.send_replace(Post::Vacant);
-        let mut reign = None;
+    ) -> Result<Option<LeaderTerm>> {
+        self.role.send_replace(ClusterRole::Vacant);
+        let mut leader_term = None;
         let serving = async {
-            let reign = reign.insert(Reign::begin(self, Some(term)).await?);
+            let leader_term = leader_term.insert(LeaderTerm::begin(self, Some(term)).await?);
             if self.blobs.bucket().is_some() {
                 tracing::info!("this server leads, in term {}", term.0);
             }
-            self.stop.run_until_cancelled(reign.until_stuck()).await.map_or(Ok(()), Err)
+            self.stop.run_until_cancelled(leader_term.until_stuck()).await.map_or(Ok(()), Err)
         };
         // On a task of its own, so that no long step of the recovery makes a renewal late.
         let mut renewing = JoinSet::new();
@@ -176,14 +177,14 @@ impl Member {
             served = serving => served,
             Some(lost) = renewing.join_next() => {
                 tracing::warn!("this server no longer leads: {:#}", lost?);
-                self.post.send_replace(Post::Vacant);
+                self.role.send_replace(ClusterRole::Vacant);
                 return Ok(None);
             }
         };
-        let Err(error) = outcome else { return Ok(reign) };
-        self.post.send_replace(Post::Vacant);
-        let has_served = has_served || reign.take().is_some();
-        drop((reign, renewing));
+        let Err(error) = outcome else { return Ok(leader_term) };
+        self.role.send_replace(ClusterRole::Vacant);
+        let has_served = has_served || leader_term.take().is_some();
+        drop((leader_term, renewing));
         election.resign(term).await.ok();
         if !has_served || error.is::<LaterFormat>() {
             return Err(error);

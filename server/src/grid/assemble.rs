@@ -12,9 +12,9 @@ use idlegrid_common::spec::JobSpec;
 use idlegrid_common::{Digest, RoundId, Work};
 use tokio::task::spawn_blocking;
 
-use super::{Grid, no_such_job, persevere};
+use super::{Grid, no_such_job, retry};
+use crate::api_error::ApiError;
 use crate::blobs::Held;
-use crate::refusal::Refusal;
 use crate::store::{Ending, StoredResult};
 use crate::supervisor::{crash_point, is_crash};
 
@@ -51,8 +51,8 @@ impl Grid {
                 .zip(live.scheduler.findings(of))
         };
         let Some(((spec, work), findings)) = open else { return };
-        if let Some(reel) = self.live().reel(of) {
-            return reel.on_finish(findings);
+        if let Some(frame_tracker) = self.live().frame_tracker(of) {
+            return frame_tracker.on_finish(findings);
         }
         let outputs = self.outputs(of, &spec, &work, &Part::WHOLE).await;
         let ending = match &outputs {
@@ -62,7 +62,7 @@ impl Grid {
             ),
             Err(cause) => Ending::Failed(cause.clone()),
         };
-        persevere("store a job's end", || self.end(of.job, &ending)).await;
+        retry("store a job's end", || self.end(of.job, &ending)).await;
     }
 
     /// A failure of storage may pass, and is waited out. The error is why they cannot be made.
@@ -74,9 +74,9 @@ impl Grid {
         part: &Part,
     ) -> Result<Vec<(Format, Held)>, String> {
         // The store must know which attempts have been revoked.
-        persevere("store rulings", || async { Ok(self.commit_rulings().await?) }).await;
+        retry("store rulings", || async { Ok(self.commit_rulings().await?) }).await;
         let _turn = self.assemblies.acquire().await;
-        let deaths = persevere("note an assembly", || self.store.begin_assembly(of.job)).await;
+        let deaths = retry("note an assembly", || self.store.begin_assembly(of.job)).await;
         if deaths >= MOST_DEATHS {
             return Err(format!(
                 "the server has died {deaths} times while it made this job's output; it may have too little memory"
@@ -96,9 +96,9 @@ impl Grid {
                 }
             })
         };
-        let outputs = persevere("assemble a job's output", assemble).await;
+        let outputs = retry("assemble a job's output", assemble).await;
         if spec.frames().is_some() {
-            persevere("note an assembly", || self.store.end_assembly(of.job)).await;
+            retry("note an assembly", || self.store.end_assembly(of.job)).await;
         }
         outputs
     }
@@ -112,7 +112,7 @@ impl Grid {
         format: Format,
         blob: Digest,
         is_checked_by_caller: bool,
-    ) -> Result<Digest, Refusal> {
+    ) -> Result<Digest, ApiError> {
         let is_sound = match is_checked_by_caller && self.blobs.bucket().is_some() {
             true => self.blobs.size(blob).await?.is_some(),
             false => self.blobs.is_sound(blob).await?,
@@ -123,7 +123,7 @@ impl Grid {
         let of = RoundId::first(job.id);
         tracing::warn!("an output of job {} is missing or damaged, and is made again", job.id);
         let lost = |cause: &dyn std::fmt::Display| {
-            Refusal::Gone(format!(
+            ApiError::Gone(format!(
                 "the result of job {} is missing from the server's blob store, or damaged, and cannot be made \
                  again: {cause}. Run the job again",
                 job.id

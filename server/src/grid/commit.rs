@@ -10,10 +10,10 @@ use idlegrid_common::{DeviceId, RoundId};
 use idlegrid_scheduler::{Delivery, Event, Judgement, Offer, Ruling};
 use tokio::sync::{mpsc, oneshot};
 
-use super::nursery::Litter;
-use super::{Grid, Live, persevere};
+use super::spawned_items::SpawnBatch;
+use super::{Grid, Live, retry};
+use crate::api_error::ApiError;
 use crate::blobs::Held;
-use crate::refusal::Refusal;
 use crate::store::NewAttempt;
 use crate::supervisor::crash_point;
 
@@ -41,28 +41,28 @@ impl Grid {
         &self,
         attempts: Vec<NewAttempt>,
         held: Option<Held>,
-    ) -> Result<Vec<Receipt>, Refusal> {
+    ) -> Result<Vec<Receipt>, ApiError> {
         let (done, receipts) = oneshot::channel();
         self.commits
             .try_send(Request { attempts, done, _held: held })
-            .map_err(|_| self.appointments.turn_away())?;
-        receipts.await.map_err(|_| Refusal::Unavailable("the server could not store the results"))
+            .map_err(|_| self.retry_times.turn_away())?;
+        receipts.await.map_err(|_| ApiError::Unavailable("the server could not store the results"))
     }
 
     /// Refuses a call before it is read, if its results could not be queued.
-    pub fn require_room(&self) -> Result<(), Refusal> {
-        if self.commits.capacity() > 0 { Ok(()) } else { Err(self.appointments.turn_away()) }
+    pub fn require_room(&self) -> Result<(), ApiError> {
+        if self.commits.capacity() > 0 { Ok(()) } else { Err(self.retry_times.turn_away()) }
     }
 
     /// Returns once all earlier rulings are durable.
-    pub(super) async fn commit_rulings(&self) -> Result<(), Refusal> {
+    pub(super) async fn commit_rulings(&self) -> Result<(), ApiError> {
         let (done, receipts) = oneshot::channel();
         // Unlike an agent's call, this waits for room in the queue.
         self.commits.send(Request { attempts: Vec::new(), done, _held: None }).await.ok();
         receipts
             .await
             .map(drop)
-            .map_err(|_| Refusal::Unavailable("the server could not store the results"))
+            .map_err(|_| ApiError::Unavailable("the server could not store the results"))
     }
 
     /// Has a ruling stored.
@@ -80,7 +80,9 @@ impl Grid {
                     of.job,
                     blocks.len()
                 );
-                live.reel(*of).into_iter().for_each(|reel| reel.on_revoked(blocks));
+                live.frame_tracker(*of)
+                    .into_iter()
+                    .for_each(|frame_tracker| frame_tracker.on_revoked(blocks));
             }
             _ => {}
         }
@@ -149,10 +151,10 @@ impl Grid {
                     self.metrics.blocks_accepted.inc_by(accepted.len());
                     self.metrics.blocks_repeated.inc_by(range.len() - accepted.len());
                     let (device, result) = (offer(attempt).device, &attempt.result);
-                    self.take_litter(
+                    self.take_spawn_batch(
                         &mut live,
                         of,
-                        &Litter { id, device, range, accepted: &accepted, result },
+                        &SpawnBatch { id, device, range, accepted: &accepted, result },
                     );
                     let delivery = Delivery { id, host, range, accepted, checks, is_void: false };
                     self.handle(&mut live, Event::Stored(of, delivery));
@@ -183,10 +185,12 @@ impl Grid {
         rulings: Vec<Ruling>,
     ) {
         for of in rounds {
-            let stored = persevere("read the stored results", || self.store.deliveries(of)).await;
-            if self.live().jobs.get(&of.job).is_some_and(|job| job.nursery.is_some()) {
-                let take = |litter: &Litter| self.take_litter(&mut self.live(), of, litter);
-                persevere("read the stored results", || self.each_litter(of, take)).await;
+            let stored = retry("read the stored results", || self.store.deliveries(of)).await;
+            if self.live().jobs.get(&of.job).is_some_and(|job| job.spawned_items.is_some()) {
+                let take = |spawn_batch: &SpawnBatch| {
+                    self.take_spawn_batch(&mut self.live(), of, spawn_batch)
+                };
+                retry("read the stored results", || self.each_spawn_batch(of, take)).await;
             }
             for delivery in stored {
                 self.handle(&mut self.live(), Event::Stored(of, delivery));

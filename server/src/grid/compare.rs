@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::{Grid, persevere};
+use super::{Grid, retry};
 use crate::store::{Ending, StoredResult};
 use crate::supervisor::{crash_point, is_crash};
 
@@ -67,7 +67,7 @@ impl Grid {
                     let crash = "the server has crashed in checking it, and its log says where";
                     let ending =
                         Ending::Failed(if is_lost { Lost.to_string() } else { crash.into() });
-                    persevere("store a job's end", || self.end(asked.of.job, &ending)).await;
+                    retry("store a job's end", || self.end(asked.of.job, &ending)).await;
                     break;
                 }
                 tracing::error!("cannot compare results, and will try again: {error:#}");

@@ -11,7 +11,7 @@ use idlegrid_common::protocol::{
 use idlegrid_common::{DeviceId, JobId, Lack, RoundId};
 use idlegrid_scheduler::Fault;
 
-use super::{Grid, Live, persevere};
+use super::{Grid, Live, retry};
 use crate::store::{Ending, Host};
 
 pub const LOST_INPUT: &str =
@@ -65,9 +65,9 @@ impl Grid {
             job.failures.latest = latest;
             if job.failures.count == 1 && !std::mem::replace(&mut job.checking_inputs, true) {
                 let grid = Arc::clone(self);
-                self.spawn(async move {
-                    persevere("check a job's inputs", || grid.check_inputs(of)).await
-                });
+                self.spawn(
+                    async move { retry("check a job's inputs", || grid.check_inputs(of)).await },
+                );
             }
         }
     }
@@ -111,7 +111,7 @@ impl Grid {
     /// Ends a job without a result, as soon as that can be stored.
     pub(super) fn fail(self: &Arc<Self>, id: JobId, cause: String) {
         let (grid, ending) = (Arc::clone(self), Ending::Failed(cause));
-        self.spawn(async move { persevere("store a job's end", || grid.end(id, &ending)).await });
+        self.spawn(async move { retry("store a job's end", || grid.end(id, &ending)).await });
     }
 
     /// Another device may succeed where one failed, but none can if the server has lost an input.

@@ -169,7 +169,7 @@ impl Live {
                 }
                 Some(Doing::Benched) => "it has failed on a job, and will try again shortly",
                 Some(Doing::Spared(Spared::ByCap)) => "a cap on power leaves no room for it",
-                Some(Doing::Spared(Spared::ByThrift)) => {
+                Some(Doing::Spared(Spared::ToSaveEnergy)) => {
                     "more efficient devices are enough for the deadlines"
                 }
                 _ => "no job has work for it",

@@ -11,12 +11,12 @@ use idlegrid_scheduler::{Delivery, Findings, Learning};
 use tokio::sync::mpsc;
 
 use super::assemble::Part;
-use super::{Grid, Live, persevere};
-use crate::refusal::Refusal;
+use super::{Grid, Live, retry};
+use crate::api_error::ApiError;
 use crate::store::Ending;
 
 /// An open animation's line to the task that makes its frames, which stops when this is dropped.
-pub(super) struct Reel {
+pub(super) struct FrameTracker {
     frame_blocks: u64,
     /// For each frame, the first and the last attempt that has had a block of it accepted.
     attempts: BTreeMap<u32, RangeInclusive<u64>>,
@@ -29,7 +29,7 @@ enum News {
     Finished(Findings),
 }
 
-impl Reel {
+impl FrameTracker {
     pub fn on_stored(&mut self, delivery: &Delivery) {
         let (id, size) = (delivery.id.0, self.frame_blocks);
         for frame in delivery.accepted.iter().flat_map(|range| frames_of(range, size)) {
@@ -58,8 +58,8 @@ impl Reel {
 }
 
 impl Live {
-    pub(super) fn reel(&mut self, of: RoundId) -> Option<&mut Reel> {
-        self.jobs.get_mut(&of.job)?.reel.as_mut()
+    pub(super) fn frame_tracker(&mut self, of: RoundId) -> Option<&mut FrameTracker> {
+        self.jobs.get_mut(&of.job)?.frame_tracker.as_mut()
     }
 }
 
@@ -96,26 +96,27 @@ impl Grid {
         &JobStatus { id, ref spec, .. }: &JobStatus,
         number: u32,
         format: Format,
-    ) -> Result<(Frames, Digest), Refusal> {
+    ) -> Result<(Frames, Digest), ApiError> {
         let numbers = spec.frames().filter(|all| (all.first..=all.last).contains(&number));
         let numbers =
-            numbers.ok_or_else(|| Refusal::NotFound(format!("job {id} has no frame {number}")))?;
-        let early = || Refusal::Conflict(format!("frame {number} of job {id} has not ended"));
+            numbers.ok_or_else(|| ApiError::NotFound(format!("job {id} has no frame {number}")))?;
+        let early = || ApiError::Conflict(format!("frame {number} of job {id} has not ended"));
         Ok((numbers, self.store.frame(id, number, format).await?.ok_or_else(early)?))
     }
 
     /// `None` unless the job is an animation. It has `stored` these attempts before.
-    pub(super) fn start_reel(
+    pub(super) fn start_frame_tracker(
         self: &Arc<Self>,
         of: RoundId,
         spec: &JobSpec,
         work: &Work,
         stored: &[Delivery],
-    ) -> Option<Reel> {
+    ) -> Option<FrameTracker> {
         let (numbers, frame_blocks) = spec.frames().zip(work.order.frame_blocks)?;
         let (sender, news) = mpsc::unbounded_channel();
-        let mut reel = Reel { frame_blocks, attempts: BTreeMap::new(), news: sender };
-        stored.iter().for_each(|delivery| reel.on_stored(delivery));
+        let mut frame_tracker =
+            FrameTracker { frame_blocks, attempts: BTreeMap::new(), news: sender };
+        stored.iter().for_each(|delivery| frame_tracker.on_stored(delivery));
         // The server may have stopped between revoking blocks and withdrawing their frame.
         let void = stored.iter().filter(|delivery| delivery.is_void);
         let doubtful = void.flat_map(|delivery| frames_of(delivery.range, frame_blocks)).collect();
@@ -124,14 +125,14 @@ impl Grid {
         self.spawn(
             FrameMaker { grid, of, spec, work, numbers, news, made, due, findings }.run(doubtful),
         );
-        Some(reel)
+        Some(frame_tracker)
     }
 }
 
 impl FrameMaker {
     async fn run(mut self, doubtful: BTreeSet<u32>) {
         let (store, id) = (&self.grid.store, self.of.job);
-        let earlier = persevere("list a job's frames", || store.frames(id, 0, u32::MAX)).await;
+        let earlier = retry("list a job's frames", || store.frames(id, 0, u32::MAX)).await;
         self.made = earlier.iter().map(|frame| frame.number - self.numbers.first).collect();
         for frame in doubtful {
             self.withdraw(frame).await;
@@ -150,7 +151,7 @@ impl FrameMaker {
                 self.take(news).await;
             }
         };
-        persevere("store a job's end", || self.grid.end(id, &ending)).await;
+        retry("store a job's end", || self.grid.end(id, &ending)).await;
     }
 
     async fn catch_up(&mut self) {
@@ -172,7 +173,7 @@ impl FrameMaker {
         self.due.remove(&frame);
         if self.made.remove(&frame) {
             let (store, id, number) = (&self.grid.store, self.of.job, self.numbers.first + frame);
-            persevere("withdraw a frame", || store.set_frame(id, number, &[])).await;
+            retry("withdraw a frame", || store.set_frame(id, number, &[])).await;
             tracing::info!("job {id}: frame {number} is done again");
         }
     }
@@ -185,14 +186,14 @@ impl FrameMaker {
         if self.due.get(&part.frame) != Some(&part) || self.news.is_closed() {
             // Whatever was made of it is deleted in time.
             let blobs: Vec<_> = outputs.iter().flatten().map(|(_, held)| held.digest).collect();
-            let _turn = self.grid.orphanage.lock().await;
+            let _turn = self.grid.orphan_lock.lock().await;
             self.grid.store.add_orphans(&blobs).await.ok();
             return Ok(());
         }
         let (store, id, number) = (&self.grid.store, self.of.job, self.numbers.first + part.frame);
         let outputs = outputs.map_err(|cause| format!("frame {number}: {cause}"))?;
         let files: Vec<_> = outputs.iter().map(|(format, held)| (*format, held.digest)).collect();
-        persevere("store a frame", || store.set_frame(id, number, &files)).await;
+        retry("store a frame", || store.set_frame(id, number, &files)).await;
         self.due.remove(&part.frame);
         self.made.insert(part.frame);
         Ok(())

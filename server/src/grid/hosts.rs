@@ -8,7 +8,7 @@ use idlegrid_scheduler::{Event, Standing};
 use tokio::time::Instant;
 
 use super::Grid;
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 use crate::store::Host;
 
 impl Grid {
@@ -26,18 +26,18 @@ impl Grid {
     }
 
     /// Refuses a host that is in quarantine.
-    pub fn welcome(self: &Arc<Self>, host: &Host) -> Result<(), Refusal> {
+    pub fn register_host(self: &Arc<Self>, host: &Host) -> Result<(), ApiError> {
         if !self.meet(host).is_quarantined() {
             return Ok(());
         }
-        Err(Refusal::Forbidden(format!(
+        Err(ApiError::Forbidden(format!(
             "host {} is in quarantine for returning wrong results; test its hardware, and ask the grid's admin for a pardon",
             host.id
         )))
     }
 
     /// Clears a host's strikes, and returns once that is durable.
-    pub async fn pardon(self: &Arc<Self>, host: &Host) -> Result<(), Refusal> {
+    pub async fn pardon(self: &Arc<Self>, host: &Host) -> Result<(), ApiError> {
         self.meet(host);
         self.handle(&mut self.live(), Event::Pardoned(host.id));
         self.commit_rulings().await
@@ -54,8 +54,8 @@ impl Grid {
     }
 
     /// Refuses unless the blob is an input of an open job on which the host has had a lease.
-    pub fn allow_input(self: &Arc<Self>, host: &Host, digest: Digest) -> Result<(), Refusal> {
-        self.welcome(host)?;
+    pub fn allow_input(self: &Arc<Self>, host: &Host, digest: Digest) -> Result<(), ApiError> {
+        self.register_host(host)?;
         let live = self.live();
         let mut using =
             live.rounds.iter().filter(|(_, work)| work.files().any(|file| file == digest));
@@ -65,10 +65,10 @@ impl Grid {
             return Ok(());
         }
         Err(match Instant::now() < self.settled_at {
-            true => Refusal::Unavailable(
+            true => ApiError::Unavailable(
                 "the server has restarted, and has yet to hear of this host's leases",
             ),
-            false => Refusal::NotFound(format!(
+            false => ApiError::NotFound(format!(
                 "no open job that this host works on has the input {digest}"
             )),
         })

@@ -9,7 +9,7 @@ use sysinfo::{MemoryRefreshKind, ProcessesToUpdate, RefreshKind, System};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
 
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 
 const AT_ONCE: u32 = 4;
 /// Imports get this part of the server's memory. The rest is for outputs, checks, previews and connections.
@@ -32,7 +32,7 @@ impl Importer {
         spec: JobSpec,
         upload: &Upload,
         drafts: PathBuf,
-    ) -> Result<(Prepared, OwnedSemaphorePermit), Refusal> {
+    ) -> Result<(Prepared, OwnedSemaphorePermit), ApiError> {
         let with_turns = async |turns: u32| {
             let permit = Arc::clone(&self.turns).acquire_many_owned(turns).await?;
             let upload =

@@ -11,7 +11,7 @@ use idlegrid_common::{JobId, RoundId};
 use idlegrid_scheduler::{Event, Progress, Stall};
 
 use super::{Grid, Live, failures, tidy, to_the_end};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 use crate::store::{Ending, Job, JobFilter, Person, Spent, now_ms};
 
 const FLAGGED: &str = "a host that gave unchecked blocks to this result has been found wrong; \
@@ -30,8 +30,8 @@ fn explain(stall: Stall, id: JobId) -> String {
     format!("{why}. To take the result as it is, use `idlegrid jobs accept {id}`")
 }
 
-pub fn no_such_job(id: JobId) -> Refusal {
-    Refusal::NotFound(format!("there is no job {id}"))
+pub fn no_such_job(id: JobId) -> ApiError {
+    ApiError::NotFound(format!("there is no job {id}"))
 }
 
 /// That a job runs is known only from its leases and its blocks.
@@ -73,7 +73,7 @@ impl Grid {
         person: &Person,
         id: JobId,
         uid: Option<&str>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         if person.scope().is_none() && uid.is_none() {
             return Ok(());
         }
@@ -88,7 +88,7 @@ impl Grid {
             (Some(_), None) => Ok(()),
             (Some((_, own)), Some(uid)) if own == uid => Ok(()),
             (None, None) => Err(no_such_job(id)),
-            (_, Some(_)) => Err(Refusal::Gone(format!(
+            (_, Some(_)) => Err(ApiError::Gone(format!(
                 "your job {id} is gone: it was deleted, or the grid was restored from a backup without it"
             ))),
         }
@@ -99,7 +99,7 @@ impl Grid {
     }
 
     /// The job's status, once it has ended or `wait` has passed.
-    pub async fn status(&self, id: JobId, wait: Duration) -> Result<JobStatus, Refusal> {
+    pub async fn status(&self, id: JobId, wait: Duration) -> Result<JobStatus, ApiError> {
         let ended = self.live().jobs.get(&id).map(|job| job.ended.clone());
         if let Some(ended) = ended {
             tokio::time::timeout(wait, self.stop.run_until_cancelled(ended.cancelled())).await.ok();
@@ -115,13 +115,13 @@ impl Grid {
     }
 
     /// Cancelling twice is the same as once.
-    pub async fn cancel(self: &Arc<Self>, id: JobId) -> Result<JobStatus, Refusal> {
+    pub async fn cancel(self: &Arc<Self>, id: JobId) -> Result<JobStatus, ApiError> {
         let grid = Arc::clone(self);
         to_the_end(async move { grid.end(id, &Ending::Cancelled).await }).await?;
         let status = self.status(id, Duration::ZERO).await?;
         match status.state {
             JobState::Cancelled => Ok(status),
-            state => Err(Refusal::Conflict(format!(
+            state => Err(ApiError::Conflict(format!(
                 "job {id} cannot be cancelled: it is already {state}"
             ))),
         }

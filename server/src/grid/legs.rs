@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use idlegrid_common::protocol::{EXCHANGE_WAIT, ExchangeReply, ExchangeRequest, Lease};
-use idlegrid_common::{AttemptId, DeviceId, Digest, Fed, HostId, RoundId};
+use idlegrid_common::{AttemptId, BlockInput, DeviceId, Digest, HostId, RoundId};
 use idlegrid_scheduler::Delivery;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::relay::Relay;
 use super::{Grid, Live, to_the_end};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 
 #[derive(Default)]
 pub struct Legs {
@@ -41,8 +41,8 @@ impl Live {
     }
 }
 
-fn over() -> Refusal {
-    Refusal::Conflict("the lease is of no leg that is under way".into())
+fn over() -> ApiError {
+    ApiError::Conflict("the lease is of no leg that is under way".into())
 }
 
 impl Grid {
@@ -61,7 +61,7 @@ impl Grid {
             legs.attempts = legs.attempts.split_off(&kept_from);
             let grid = Arc::clone(self);
             self.spawn(async move {
-                let _turn = grid.orphanage.lock().await;
+                let _turn = grid.orphan_lock.lock().await;
                 match grid.store.drop_attempts_before(of.job, kept_from).await {
                     Ok(()) => grid.untidy.notify_one(),
                     Err(error) => tracing::warn!("cannot delete old checkpoints: {error:#}"),
@@ -76,13 +76,13 @@ impl Grid {
         host: HostId,
         request: &ExchangeRequest,
         cells: &[u8],
-    ) -> Result<(ExchangeReply, Vec<u8>), Refusal> {
+    ) -> Result<(ExchangeReply, Vec<u8>), ApiError> {
         let &ExchangeRequest { of, lease, ref sent, heard, ref tiles } = request;
         let relay = self.live().legs(of).and_then(|legs| legs.relay.clone()).ok_or_else(over)?;
         let member = relay.member(host, lease).ok_or_else(over)?;
         let most = relay.mesh.tiles_at_once();
         if tiles.len() > most || tiles.iter().any(|&tile| relay.owner(tile) != Some(member)) {
-            return Err(Refusal::Malformed(format!(
+            return Err(ApiError::Malformed(format!(
                 "a call asks for up to {most} of its lease's tiles"
             )));
         }
@@ -131,7 +131,7 @@ impl Grid {
     ) -> Result<Option<Vec<u8>>> {
         let Some(before) = relay.leg.checked_sub(1) else {
             let fed = self.live().rounds.get(&of).and_then(|work| work.fed);
-            let Some(Fed::Tiles { first, .. }) = fed else { return Ok(None) };
+            let Some(BlockInput::Tiles { first, .. }) = fed else { return Ok(None) };
             return self.first_tiles(of, first, relay.mesh.tile_bytes(), tiles.to_vec()).await;
         };
         let (size, mut cells, mut blob) = (relay.mesh.tile_bytes(), Vec::new(), None);

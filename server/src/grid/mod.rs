@@ -1,6 +1,7 @@
 //! The running grid: the scheduler, the jobs that are open, and the calls that await an answer.
 
 mod assemble;
+mod attempt_snapshots;
 mod commit;
 mod compare;
 mod copies;
@@ -14,13 +15,12 @@ mod importer;
 mod jobs;
 mod legs;
 mod measure;
-mod nursery;
 mod open;
 mod overload;
 mod power;
-mod recaps;
 mod relay;
 mod share;
+mod spawned_items;
 mod submit;
 mod sync;
 mod tidy;
@@ -34,7 +34,7 @@ use anyhow::Result;
 use idlegrid_common::api::{GridSettings, PowerSettings};
 use idlegrid_common::{DeviceId, HostId, JobId, RoundId, Work};
 use idlegrid_scheduler::{
-    Answer, Comparison, Effect, Event, Question, Ruling, Scheduler, Ticket, Timing,
+    Answer, Comparison, Effect, Event, PlanningRequest, Ruling, Scheduler, Ticket, Timing,
 };
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
@@ -44,16 +44,16 @@ use tracing::Instrument;
 use self::copies::Copies;
 use self::failures::Failures;
 use self::fleet::Fleet;
-use self::frames::Reel;
+use self::frames::FrameTracker;
 use self::history::History;
 use self::importer::Importer;
 pub use self::importer::memory_limit;
 pub use self::jobs::no_such_job;
 use self::legs::Legs;
-use self::nursery::Nursery;
-use self::overload::Appointments;
+use self::overload::RetryTimes;
 use self::power::{Book, Meter};
 pub use self::share::Change;
+use self::spawned_items::SpawnedItems;
 pub use self::submit::{Submission, Submitted};
 use self::views::Views;
 use self::watch::Engagement;
@@ -78,7 +78,7 @@ pub struct Grid {
     importer: Importer,
     signer: Signer,
     commits: mpsc::Sender<commit::Request>,
-    pub appointments: Appointments,
+    pub retry_times: RetryTimes,
     /// For two hosts' results, and for one that the server must compute itself. A job that waits for
     /// its comparisons has no work to give, which keeps the queues short.
     comparisons: [mpsc::UnboundedSender<Comparison>; 2],
@@ -97,7 +97,7 @@ pub struct Grid {
     /// Held while histories are stored, so that none overwrites a later one.
     noting: tokio::sync::Mutex<()>,
     /// Held while orphans are made or settled, so that one that is made again is not forgotten.
-    orphanage: tokio::sync::Mutex<()>,
+    orphan_lock: tokio::sync::Mutex<()>,
     /// Told when there may be something to delete.
     untidy: Notify,
     /// Told when a host is enabled.
@@ -129,7 +129,7 @@ struct OpenJob {
     workers: HashMap<HostId, u64>,
     failures: Failures,
     checking_inputs: bool,
-    /// About how many of its attempts no recap has.
+    /// About how many of its attempts no attempt snapshot has.
     unrecapped: usize,
     /// The host, device and cause of the latest build or launch that failed.
     failed_launch: String,
@@ -137,9 +137,9 @@ struct OpenJob {
     ended: CancellationToken,
     history: History,
     book: Book,
-    reel: Option<Reel>,
+    frame_tracker: Option<FrameTracker>,
     legs: Option<Legs>,
-    nursery: Option<Nursery>,
+    spawned_items: Option<SpawnedItems>,
     /// When it was opened, and its age in seconds then.
     opened: (Instant, f64),
 }
@@ -192,7 +192,7 @@ impl Grid {
             blobs,
             stop,
             commits,
-            appointments: Appointments::new(),
+            retry_times: RetryTimes::new(),
             changes: Default::default(),
             live: Mutex::new(live),
             epoch: Instant::now(),
@@ -201,7 +201,7 @@ impl Grid {
             metrics: Metrics::default(),
             views: Views::default(),
             noting: Default::default(),
-            orphanage: Default::default(),
+            orphan_lock: Default::default(),
             untidy: Notify::new(),
             enabled: Notify::new(),
         });
@@ -225,7 +225,7 @@ impl Grid {
         grid.spawn(Arc::clone(&grid).watch_storage());
         grid.spawn(Arc::clone(&grid).keep_time());
         grid.spawn(Arc::clone(&grid).keep_noting());
-        grid.spawn(Arc::clone(&grid).keep_recapping());
+        grid.spawn(Arc::clone(&grid).keep_snapshots_current());
         grid.spawn(Arc::clone(&grid).keep_tidy());
         grid.spawn(Arc::clone(&grid).keep_caps());
         grid.spawn_apart("committer", Arc::clone(&grid).commit_groups(queue))?;
@@ -268,11 +268,14 @@ impl Grid {
         if let Event::Stored(of, delivery) = &event
             && let Some(job) = live.jobs.get_mut(&of.job)
         {
-            if job.nursery.as_ref().is_some_and(|nursery| nursery.fault.is_some()) {
+            if job.spawned_items.as_ref().is_some_and(|spawned_items| spawned_items.fault.is_some())
+            {
                 // Its children are left out, so the job must not seem to be whole.
                 return;
             }
-            job.reel.iter_mut().for_each(|reel| reel.on_stored(delivery));
+            job.frame_tracker
+                .iter_mut()
+                .for_each(|frame_tracker| frame_tracker.on_stored(delivery));
             job.legs.iter_mut().for_each(|legs| legs.on_stored(delivery));
         }
         for effect in live.scheduler.handle(event, self.epoch.elapsed()) {
@@ -281,15 +284,18 @@ impl Grid {
                     // If the caller has gone, its retry gets the same answer.
                     live.calls.remove(&ticket).map(|caller| caller.send(answer));
                 }
-                Effect::FrameEnded(of, frame) => {
-                    live.reel(of).into_iter().for_each(|reel| reel.on_end(frame))
-                }
+                Effect::FrameEnded(of, frame) => live
+                    .frame_tracker(of)
+                    .into_iter()
+                    .for_each(|frame_tracker| frame_tracker.on_end(frame)),
                 Effect::Finished(of) => self.spawn(Arc::clone(self).finish(of)),
                 Effect::Failed(of, fault) => self.give_up(live, of, fault),
                 Effect::Compare(asked) => {
                     self.comparisons[usize::from(asked.other.is_none())].send(asked).ok();
                 }
-                Effect::Plan(question) => self.spawn(Arc::clone(self).solve(question)),
+                Effect::Plan(planning_request) => {
+                    self.spawn(Arc::clone(self).solve(planning_request))
+                }
                 Effect::LegBegan(of, leases) => self.begin_leg(live, of, &leases),
                 Effect::LegEnded(of) => live.legs(of).into_iter().for_each(Legs::end_leg),
                 Effect::Ruled(ruling) => self.rule(live, ruling),
@@ -313,9 +319,9 @@ impl Grid {
     }
 
     /// On a thread of its own, so that no call waits for it.
-    async fn solve(self: Arc<Self>, question: Question) {
-        let job = question.of.job;
-        match tokio::task::spawn_blocking(move || question.solve()).await {
+    async fn solve(self: Arc<Self>, planning_request: PlanningRequest) {
+        let job = planning_request.of.job;
+        match tokio::task::spawn_blocking(move || planning_request.solve()).await {
             Ok(solution) => self.handle(&mut self.live(), Event::Planned(solution)),
             Err(error) if error.is_panic() => {
                 self.fail(job, format!("its blocks cannot be placed: {error}"))
@@ -341,7 +347,7 @@ impl Grid {
 }
 
 /// Repeats an operation on storage until it succeeds.
-async fn persevere<T, F: Future<Output = Result<T>>>(what: &str, operation: impl Fn() -> F) -> T {
+async fn retry<T, F: Future<Output = Result<T>>>(what: &str, operation: impl Fn() -> F) -> T {
     let mut backoff = idlegrid_common::Backoff::new(0);
     loop {
         match operation().await {

@@ -15,8 +15,8 @@ use tokio_util::sync::CancellationToken;
 use super::failures::Failures;
 use super::history::History;
 use super::legs::Legs;
-use super::nursery::Nursery;
-use super::{Grid, OpenJob, frames, persevere};
+use super::spawned_items::SpawnedItems;
+use super::{Grid, OpenJob, frames, retry};
 use crate::store::{Job, now_ms};
 
 /// How far a job has come.
@@ -24,7 +24,7 @@ use crate::store::{Job, now_ms};
 pub struct Past {
     pub stored: Vec<Delivery>,
     pub history: History,
-    pub nursery: Option<Nursery>,
+    pub spawned_items: Option<SpawnedItems>,
 }
 
 impl Grid {
@@ -38,11 +38,11 @@ impl Grid {
         let costs = self.stored_costs(of).await?;
         let lanes = self.store.lanes(job.id, 0, u32::MAX).await?;
         let history = History::resume(self.store.summary(job.id).await?, lanes);
-        let mut nursery = self.nursery(&job.spec, &work).await?;
-        if let Some(nursery) = &mut nursery {
-            self.each_litter(of, |litter| nursery.add(litter)).await?;
+        let mut spawned_items = self.spawned_items(&job.spec, &work).await?;
+        if let Some(spawned_items) = &mut spawned_items {
+            self.each_spawn_batch(of, |spawn_batch| spawned_items.add(spawn_batch)).await?;
         }
-        self.open(job, of, work, costs, Past { stored, history, nursery });
+        self.open(job, of, work, costs, Past { stored, history, spawned_items });
         Ok(())
     }
 
@@ -58,7 +58,7 @@ impl Grid {
             }
             Ok(())
         };
-        persevere("look for a new job", look).await;
+        retry("look for a new job", look).await;
     }
 
     /// A map only sizes chunks, so a job whose map is lost goes on without.
@@ -75,12 +75,12 @@ impl Grid {
         of: RoundId,
         work: Work,
         costs: Option<Costs>,
-        Past { stored, history, nursery }: Past,
+        Past { stored, history, spawned_items }: Past,
     ) {
         let count = work.order.blocks;
         let costs = costs.map_or(Costs::even(count), |costs| costs.repeated_over(count));
         let JobSpec { rule, placement, ref balancer, .. } = job.spec;
-        let spawned = nursery.as_ref().map_or(0, Nursery::blocks);
+        let spawned = spawned_items.as_ref().map_or(0, SpawnedItems::blocks);
         let blocks = Box::new(Loop {
             arrangement: Arrangement::new(&work, rule, placement, balancer, spawned),
             group_size: work.order.group_size,
@@ -94,11 +94,12 @@ impl Grid {
             },
             ..Loop::new(costs, rule, job.spec.rule_params.clone())
         });
-        let reel = self.start_reel(of, &job.spec, &work, &stored);
+        let frame_tracker = self.start_frame_tracker(of, &job.spec, &work, &stored);
         let mut legs = work.mesh().map(|_| Legs::default());
         legs.iter_mut()
             .for_each(|legs| stored.iter().for_each(|delivery| legs.on_stored(delivery)));
-        let (id, fault) = (job.id, nursery.as_ref().and_then(|nursery| nursery.fault.clone()));
+        let (id, fault) =
+            (job.id, spawned_items.as_ref().and_then(|spawned_items| spawned_items.fault.clone()));
         let unrecapped = stored.len();
         let opened = Event::Opened { of, blocks, share: self.share_of(&job), stored };
         let mut live = self.live();
@@ -114,9 +115,9 @@ impl Grid {
                 ),
                 history,
                 book: Default::default(),
-                reel,
+                frame_tracker,
                 legs,
-                nursery,
+                spawned_items,
                 stored: job,
                 workers: HashMap::new(),
                 failures: Failures::default(),

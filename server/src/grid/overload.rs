@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 
 /// Those who are turned away are asked back at 2,000 a second,
 const SPACING: Duration = Duration::from_micros(500);
@@ -13,20 +13,20 @@ const SPACING: Duration = Duration::from_micros(500);
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
 
 /// The latest time that has been given out.
-pub struct Appointments(Mutex<Instant>);
+pub struct RetryTimes(Mutex<Instant>);
 
-impl Appointments {
+impl RetryTimes {
     pub fn new() -> Self {
         Self(Mutex::new(Instant::now()))
     }
 
-    pub fn turn_away(&self) -> Refusal {
+    pub fn turn_away(&self) -> ApiError {
         let (mut latest, now) =
             (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         let wait = (*latest + SPACING).saturating_duration_since(now);
         // When every time is taken, they are given out again from the first.
         *latest = if wait < LONGEST_WAIT { now + wait } else { now };
-        Refusal::Overloaded(*latest - now)
+        ApiError::Overloaded(*latest - now)
     }
 }
 
@@ -36,9 +36,9 @@ mod tests {
 
     #[test]
     fn a_crowd_is_spread_over_seconds_but_never_beyond_a_lease() {
-        let (appointments, mut each_second) = (Appointments::new(), [0; 15]);
+        let (retry_times, mut each_second) = (RetryTimes::new(), [0; 15]);
         for _ in 0..60_000 {
-            let Refusal::Overloaded(wait) = appointments.turn_away() else { panic!() };
+            let ApiError::Overloaded(wait) = retry_times.turn_away() else { panic!() };
             each_second[wait.as_secs() as usize] += 1;
         }
         assert!(each_second.iter().all(|count| (1500..12_000).contains(count)), "{each_second:?}");

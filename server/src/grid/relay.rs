@@ -10,7 +10,7 @@ use idlegrid_common::{DeviceId, HostId, LeaseId};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 
 /// The edges that may wait for each of a lease's tiles: those of four rounds. Two are usual.
 const WAITING_EDGES: usize = 4 * 8;
@@ -23,7 +23,7 @@ pub struct Relay {
     members: Vec<Member>,
     /// Each tile's place among those.
     owners: Vec<usize>,
-    post: Mutex<Post>,
+    post: Mutex<Mailbox>,
 }
 
 struct Member {
@@ -33,7 +33,7 @@ struct Member {
     news: Notify,
 }
 
-struct Post {
+struct Mailbox {
     /// For each tile and side, the round whose edge is to come next.
     rounds: Vec<[u32; 8]>,
     /// For each member, how many edges it has had, and those that follow.
@@ -54,7 +54,7 @@ impl Relay {
             members.push(Member { host, lease: lease.id, tiles, news: Notify::new() });
         }
         let rounds = vec![[mesh.rounds_of(leg).start; 8]; owners.len()];
-        let post = Post { rounds, inboxes: vec![Default::default(); members.len()] }.into();
+        let post = Mailbox { rounds, inboxes: vec![Default::default(); members.len()] }.into();
         Self { mesh, leg, over: CancellationToken::new(), members, owners, post }
     }
 
@@ -67,14 +67,14 @@ impl Relay {
         self.owners.get(tile as usize).copied()
     }
 
-    fn post(&self) -> MutexGuard<'_, Post> {
+    fn post(&self) -> MutexGuard<'_, Mailbox> {
         self.post.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Takes a member's edges and their cells. One that it has had already is passed over.
-    pub fn send(&self, member: usize, edges: &[Edge], mut cells: &[u8]) -> Result<(), Refusal> {
+    pub fn send(&self, member: usize, edges: &[Edge], mut cells: &[u8]) -> Result<(), ApiError> {
         let (mut post, end) = (self.post(), self.mesh.rounds_of(self.leg).end);
-        let wrong = |what: &str| Refusal::Malformed(what.into());
+        let wrong = |what: &str| ApiError::Malformed(what.into());
         for &edge @ Edge { tile, side, round } in edges {
             let taker = self.mesh.neighbour(tile, side).filter(|&taker| {
                 self.owner(tile) == Some(member) && self.owner(taker) != Some(member)
@@ -89,7 +89,7 @@ impl Relay {
             } else if round > next.min(post.rounds[taker][usize::from(7 - side)]) || round >= end {
                 return Err(wrong("an edge is of a round that its tile cannot have reached"));
             } else if post.inboxes[owner].1.len() >= WAITING_EDGES * self.members[owner].tiles {
-                return Err(Refusal::Unavailable("a neighbour has yet to fetch its edges"));
+                return Err(ApiError::Unavailable("a neighbour has yet to fetch its edges"));
             }
             post.rounds[tile as usize][usize::from(side)] += 1;
             post.inboxes[owner].1.push_back((edge, Bytes::copy_from_slice(given)));

@@ -9,7 +9,7 @@ use idlegrid_common::{JobId, RoundId};
 use idlegrid_scheduler::{Due, Event, Share};
 
 use super::{Grid, to_the_end};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 use crate::store::{Job, now_ms};
 
 /// What an owner can do to a job that has not ended. Doing it twice is the same as once.
@@ -22,7 +22,7 @@ pub enum Change {
 }
 
 impl Change {
-    fn check(&self, job: &Job) -> Result<(), Refusal> {
+    fn check(&self, job: &Job) -> Result<(), ApiError> {
         let flow = job.spec.kind.flow();
         let cause = match self {
             Self::Accept if flow != Flow::Loop => "this kind of job is never checked".to_owned(),
@@ -38,7 +38,7 @@ impl Change {
             }
             _ => return Ok(()),
         };
-        Err(Refusal::Conflict(cause))
+        Err(ApiError::Conflict(cause))
     }
 }
 
@@ -53,7 +53,11 @@ impl Grid {
     }
 
     /// Returns once the change is durable.
-    pub async fn change(self: &Arc<Self>, id: JobId, change: Change) -> Result<JobStatus, Refusal> {
+    pub async fn change(
+        self: &Arc<Self>,
+        id: JobId,
+        change: Change,
+    ) -> Result<JobStatus, ApiError> {
         let was_open =
             self.live().jobs.get(&id).map(|job| change.check(&job.stored)).transpose()?.is_some();
         let grid = Arc::clone(self);
@@ -93,9 +97,9 @@ impl Grid {
         match self.status(id, Duration::ZERO).await? {
             // Accepting may have ended it.
             status if status.state == JobState::Done && was_open => Ok(status),
-            JobStatus { state, .. } if state.is_final() => {
-                Err(Refusal::Conflict(format!("job {id} cannot be changed: it is already {state}")))
-            }
+            JobStatus { state, .. } if state.is_final() => Err(ApiError::Conflict(format!(
+                "job {id} cannot be changed: it is already {state}"
+            ))),
             status => Ok(status),
         }
     }

@@ -12,9 +12,9 @@ use idlegrid_scheduler::Costs;
 
 use super::open::Past;
 use super::{Grid, to_the_end};
+use crate::api_error::ApiError;
 use crate::blobs::Held;
 use crate::quotas::Room;
-use crate::refusal::Refusal;
 use crate::store::{NewJob, Person, Price, Request};
 
 /// A job, as it came.
@@ -47,10 +47,10 @@ impl Grid {
         &self,
         person: &Person,
         request: Option<&Request>,
-    ) -> Result<Option<Submitted>, Refusal> {
+    ) -> Result<Option<Submitted>, ApiError> {
         let Some(Request { key, hash }) = request else { return Ok(None) };
         match self.store.job_for_key(person.id, key).await? {
-            Some((job, earlier)) if earlier != *hash => Err(Refusal::BadJob(format!(
+            Some((job, earlier)) if earlier != *hash => Err(ApiError::BadJob(format!(
                 "the Idempotency-Key {key:?} is that of job {}, which has another spec or other files",
                 job.id
             ))),
@@ -63,7 +63,7 @@ impl Grid {
         self: &Arc<Self>,
         person: &Person,
         submission: Submission,
-    ) -> Result<Submitted, Refusal> {
+    ) -> Result<Submitted, ApiError> {
         let request = submission.request()?;
         if let Some(again) = self.repeated(person, request.as_ref()).await? {
             return Ok(again);
@@ -96,7 +96,8 @@ impl Grid {
             held.push(map);
         }
 
-        let past = Past { nursery: self.nursery(&spec, &work).await?, ..Past::default() };
+        let past =
+            Past { spawned_items: self.spawned_items(&spec, &work).await?, ..Past::default() };
 
         let (grid, person) = (Arc::clone(self), person.clone());
         let add = async move {

@@ -13,8 +13,8 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
 use super::{Grid, Live};
+use crate::api_error::ApiError;
 use crate::blobs::Held;
-use crate::refusal::Refusal;
 use crate::store::{Host, NewAttempt, StoredResult};
 
 /// A call's results ride in their rows up to this size in all. Beyond it they share a blob.
@@ -26,13 +26,13 @@ const SURPLUS_JOBS: u64 = 2;
 const SURPLUS_BLOCKS: u64 = 100;
 
 impl Grid {
-    /// The host must have had its [`Grid::welcome`].
+    /// The host must have had its [`Grid::register_host`].
     pub async fn sync(
         self: &Arc<Self>,
         host: &Host,
         mut request: SyncRequest,
         payload: Bytes,
-    ) -> Result<SyncReply, Refusal> {
+    ) -> Result<SyncReply, ApiError> {
         check_limits(&request, payload.len())?;
         self.live().check_claims(&request)?;
         for device in [&mut request.device].into_iter().chain(&mut request.custom_device) {
@@ -52,8 +52,9 @@ impl Grid {
         }
         let results = admitted.iter().map(|each| each.2.clone()).collect();
         // The tasks in a result are needed as soon as it is stored.
-        let spawns =
-            |of: RoundId| self.live().jobs.get(&of.job).is_some_and(|it| it.nursery.is_some());
+        let spawns = |of: RoundId| {
+            self.live().jobs.get(&of.job).is_some_and(|it| it.spawned_items.is_some())
+        };
         let is_needed =
             payload.len() > MAX_INLINE_BYTES && admitted.iter().any(|each| spawns(each.0));
         let most_inline = if is_needed { usize::MAX } else { MAX_INLINE_BYTES };
@@ -68,8 +69,10 @@ impl Grid {
         let mut stored =
             if attempts.is_empty() { Vec::new() } else { self.commit(attempts, held).await? }
                 .into_iter();
-        let receipts =
-            refusals.into_iter().filter_map(|refusal| refusal.or_else(|| stored.next())).collect();
+        let receipts = refusals
+            .into_iter()
+            .filter_map(|api_error| api_error.or_else(|| stored.next()))
+            .collect();
 
         let is_copy =
             |instance| self.live().copies.on_call(host.id, instance, request.device.index);
@@ -98,8 +101,11 @@ impl Grid {
             live.on_grant(id, &device, &lease);
             let work = Arc::clone(live.rounds.get(&lease.of)?);
             let job = live.jobs.get(&lease.of.job)?;
-            let tasks =
-                job.nursery.as_ref().map(|nursery| nursery.tasks(&lease)).unwrap_or_default();
+            let tasks = job
+                .spawned_items
+                .as_ref()
+                .map(|spawned_items| spawned_items.tasks(&lease))
+                .unwrap_or_default();
             let (mac, label) = (self.signer.sign(host.id, &lease), job.stored.spec.label());
             Some(Grant { mac, lease, work, label, tasks })
         });
@@ -169,7 +175,7 @@ impl Grid {
     }
 
     /// The scheduler's answer, which may not come until there is work.
-    async fn ask(self: &Arc<Self>, host: &Host, request: SyncRequest) -> Result<Answer, Refusal> {
+    async fn ask(self: &Arc<Self>, host: &Host, request: SyncRequest) -> Result<Answer, ApiError> {
         let (caller, mut answer) = oneshot::channel();
         let device = DeviceId { host: host.id, index: request.device.index };
         let _call = {
@@ -187,7 +193,7 @@ impl Grid {
             OpenCall { grid: self, device, ticket }
         };
         let answer = self.stop.run_until_cancelled(answer).await.and_then(Result::ok);
-        answer.ok_or(Refusal::Unavailable("the server is stopping"))
+        answer.ok_or(ApiError::Unavailable("the server is stopping"))
     }
 }
 
@@ -198,7 +204,7 @@ impl Live {
         request.claims.iter().for_each(|claim| self.employ(host.id, claim.lease.of));
         let news = self.on_usage(id, request);
         self.meter(host, request, news);
-        self.trim_stocks(request);
+        self.trim_inventories(request);
     }
 
     fn employ(&mut self, host: HostId, of: RoundId) {
@@ -206,26 +212,29 @@ impl Live {
     }
 
     /// Only a stepped job's leases have many ranges. Any other's would shred the scheduler's sets.
-    fn check_claims(&self, request: &SyncRequest) -> Result<(), Refusal> {
+    fn check_claims(&self, request: &SyncRequest) -> Result<(), ApiError> {
         let is_shredded = |claim: &Claim| {
             claim.open.iter().count() > MAX_ENTRIES
                 && self.rounds.get(&claim.lease.of).is_some_and(|work| work.mesh().is_none())
         };
         match request.claims.iter().any(is_shredded) {
-            true => Err(Refusal::Malformed(format!(
+            true => Err(ApiError::Malformed(format!(
                 "a claim to a chunk has at most {MAX_ENTRIES} ranges"
             ))),
             false => Ok(()),
         }
     }
 
-    /// The scheduler keeps stocks for long, so it is told only of inputs that the host has a lease on.
-    fn trim_stocks(&self, SyncRequest { stocks, claims, .. }: &mut SyncRequest) {
-        stocks.retain_mut(|stock| {
+    /// The scheduler keeps cache inventories for long, so it is told only of inputs that the host has a lease on.
+    fn trim_inventories(&self, SyncRequest { stocks, claims, .. }: &mut SyncRequest) {
+        stocks.retain_mut(|cache_inventory| {
             let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.of));
-            let input = works.flat_map(|work| &work.sliced).find(|it| it.hashes == stock.hashes);
+            let input =
+                works.flat_map(|work| &work.sliced).find(|it| it.hashes == cache_inventory.hashes);
             input
-                .inspect(|input| stock.slices.0.truncate(input.count().div_ceil(8) as usize))
+                .inspect(|input| {
+                    cache_inventory.slices.0.truncate(input.count().div_ceil(8) as usize)
+                })
                 .is_some()
         });
     }
@@ -253,7 +262,7 @@ impl Drop for OpenCall<'_> {
     }
 }
 
-fn check_limits(request: &SyncRequest, payload_bytes: usize) -> Result<(), Refusal> {
+fn check_limits(request: &SyncRequest, payload_bytes: usize) -> Result<(), ApiError> {
     let SyncRequest { claims, reports, failures, loaded, usage, stocks, .. } = request;
     let lists =
         [claims.len(), reports.len(), failures.len(), loaded.len(), usage.len(), stocks.len()];
@@ -277,5 +286,5 @@ fn check_limits(request: &SyncRequest, payload_bytes: usize) -> Result<(), Refus
     } else {
         return Ok(());
     };
-    Err(Refusal::Malformed(problem))
+    Err(ApiError::Malformed(problem))
 }

@@ -7,8 +7,8 @@ use anyhow::Result;
 use idlegrid_common::api::{GridSettings, SettingsChange};
 use idlegrid_common::{AccountId, Digest, JobId};
 
-use super::{Grid, persevere, to_the_end};
-use crate::refusal::Refusal;
+use super::{Grid, retry, to_the_end};
+use crate::api_error::ApiError;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const WRITTEN_AT_ONCE: usize = 500;
@@ -23,10 +23,10 @@ fn span(days: Option<f64>) -> Option<Duration> {
 }
 
 impl Grid {
-    pub async fn delete(self: &Arc<Self>, id: JobId) -> Result<(), Refusal> {
+    pub async fn delete(self: &Arc<Self>, id: JobId) -> Result<(), ApiError> {
         let state = self.status(id, Duration::ZERO).await?.state;
         if !state.is_final() {
-            return Err(Refusal::Conflict(format!("job {id} is {state}; cancel it first")));
+            return Err(ApiError::Conflict(format!("job {id} is {state}; cancel it first")));
         }
         let grid = Arc::clone(self);
         Ok(to_the_end(async move { grid.hide(id).await.map(|()| grid.untidy.notify_one()) })
@@ -55,7 +55,7 @@ impl Grid {
     ) -> Result<bool> {
         let grid = Arc::clone(self);
         to_the_end(async move {
-            let _turn = grid.orphanage.lock().await;
+            let _turn = grid.orphan_lock.lock().await;
             let is_released = grid.store.release_file(account, digest).await?;
             if is_released {
                 grid.blobs.drop_partial(account, digest);
@@ -86,7 +86,7 @@ impl Grid {
     }
 
     async fn hide(&self, id: JobId) -> Result<()> {
-        let _turn = self.orphanage.lock().await;
+        let _turn = self.orphan_lock.lock().await;
         if self.store.delete_job(id).await? {
             tracing::info!("job {id} was deleted");
         }
@@ -113,12 +113,12 @@ impl Grid {
         // A commit or a submission that was refused leaves its blobs behind.
         let written = self.blobs.take_written();
         for some in written.chunks(WRITTEN_AT_ONCE) {
-            let _turn = self.orphanage.lock().await;
+            let _turn = self.orphan_lock.lock().await;
             self.store.add_orphans(&self.store.unused_among(some).await?).await?;
         }
         let mut after = None;
         loop {
-            let (_turn, mut settled) = (self.orphanage.lock().await, Vec::new());
+            let (_turn, mut settled) = (self.orphan_lock.lock().await, Vec::new());
             let orphans = self.store.orphans(after).await?;
             let Some(&last) = orphans.last() else { return Ok(()) };
             self.identity.check(&self.blobs).await?;
@@ -141,9 +141,8 @@ impl Grid {
         if self.store.is_pinned().await? {
             return Ok(false);
         }
-        let record = |blob, spent| {
-            persevere("note a deletion", move || self.store.set_spent_keys(blob, spent))
-        };
+        let record =
+            |blob, spent| retry("note a deletion", move || self.store.set_spent_keys(blob, spent));
         self.blobs.delete_condemned(record).await
     }
 }

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::Grid;
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 
 /// The longest side of a preview, and of a small one.
 const SIDES: [u32; 2] = [1280, 320];
@@ -24,7 +24,7 @@ const SMALL_FILE_BYTES: u64 = 8 << 20;
 /// The same for a frame, of which a page holds and plays many.
 const SMALL_FRAME_BYTES: u64 = 1 << 20;
 /// How many unfinished pictures are kept, at up to 33 MB each.
-const EASELS: usize = 8;
+const PREVIEW_BUFFERS: usize = 8;
 /// How long a call waits for the newest results. The rest go on being read for the next.
 const CATCH_UP_TIME: Duration = Duration::from_millis(60);
 const ATTEMPTS_AT_A_TIME: u32 = 128;
@@ -34,11 +34,11 @@ const AT_ONCE: usize = 2;
 
 pub struct Views {
     /// The latest to be looked at comes last.
-    easels: Mutex<VecDeque<(JobId, Arc<Easel>)>>,
+    preview_buffers: Mutex<VecDeque<(JobId, Arc<PreviewBuffer>)>>,
     turns: Arc<Semaphore>,
 }
 
-struct Easel {
+struct PreviewBuffer {
     preview: Mutex<Preview>,
     blocks: BlockRange,
     block_bytes: usize,
@@ -52,36 +52,44 @@ fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Default for Views {
     fn default() -> Self {
-        Self { easels: Mutex::default(), turns: Semaphore::new(AT_ONCE).into() }
+        Self { preview_buffers: Mutex::default(), turns: Semaphore::new(AT_ONCE).into() }
     }
 }
 
 impl Views {
     /// For when some of a job's blocks are revoked, or all are of no more use.
     pub fn forget(&self, job: JobId) {
-        lock(&self.easels).retain(|&(id, _)| id != job);
+        lock(&self.preview_buffers).retain(|&(id, _)| id != job);
     }
 
-    fn easel(&self, job: JobId, fresh: Option<Easel>) -> Option<Arc<Easel>> {
-        let mut easels = lock(&self.easels);
-        let known = easels.iter().position(|&(id, _)| id == job).and_then(|at| easels.remove(at));
-        let easel = known.map(|(_, easel)| easel).or(fresh.map(Arc::new))?;
-        if easels.len() == EASELS {
-            easels.pop_front();
+    fn preview_buffer(
+        &self,
+        job: JobId,
+        fresh: Option<PreviewBuffer>,
+    ) -> Option<Arc<PreviewBuffer>> {
+        let mut preview_buffers = lock(&self.preview_buffers);
+        let known = preview_buffers
+            .iter()
+            .position(|&(id, _)| id == job)
+            .and_then(|at| preview_buffers.remove(at));
+        let preview_buffer =
+            known.map(|(_, preview_buffer)| preview_buffer).or(fresh.map(Arc::new))?;
+        if preview_buffers.len() == PREVIEW_BUFFERS {
+            preview_buffers.pop_front();
         }
-        easels.push_back((job, Arc::clone(&easel)));
-        Some(easel)
+        preview_buffers.push_back((job, Arc::clone(&preview_buffer)));
+        Some(preview_buffer)
     }
 
     /// Only a few run at a time, whoever hangs up.
     async fn make<T: Send + 'static>(
         &self,
         steps: impl FnOnce() -> Result<T, JobError> + Send + 'static,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ApiError> {
         let turn = Arc::clone(&self.turns).acquire_owned().await;
         let made = spawn_blocking(move || (steps(), turn).0).await.map_err(anyhow::Error::from)?;
         made.map_err(|error| match error {
-            JobError::Mistake(cause) => Refusal::Conflict(cause),
+            JobError::Mistake(cause) => ApiError::Conflict(cause),
             other => other.into(),
         })
     }
@@ -94,9 +102,9 @@ impl Grid {
         job: &JobStatus,
         frame: Option<u32>,
         is_small: bool,
-    ) -> Result<Bytes, Refusal> {
+    ) -> Result<Bytes, ApiError> {
         let (id, side) = (job.id, SIDES[usize::from(is_small)]);
-        let no_picture = || Refusal::Conflict(format!("the result of job {id} is not a picture"));
+        let no_picture = || ApiError::Conflict(format!("the result of job {id} is not a picture"));
         let finished = match (frame, job.spec.frames()) {
             (Some(number), _) => Some(self.frame(job, number, Format::Png).await?.1),
             (None, Some(numbers)) => self.store.frame(id, numbers.first, Format::Png).await?,
@@ -116,37 +124,37 @@ impl Grid {
             }
             return self.view(id, &name, move || idlegrid_apps::shrink_png(&file, side)).await;
         }
-        let easel = match self.views.easel(id, None) {
-            Some(easel) => easel,
+        let preview_buffer = match self.views.preview_buffer(id, None) {
+            Some(preview_buffer) => preview_buffer,
             None => {
                 let work = self.store.work(RoundId::first(id)).await?.ok_or_else(no_picture)?;
                 let (blocks, block_bytes) = (work.order.frame(0), work.shape.result_bytes());
-                let fresh = Preview::new(&job.spec, work, SIDES[0]).map(|preview| Easel {
+                let fresh = Preview::new(&job.spec, work, SIDES[0]).map(|preview| PreviewBuffer {
                     preview: preview.into(),
                     blocks,
                     block_bytes,
                     after: Arc::default(),
                 });
-                self.views.easel(id, fresh).ok_or_else(no_picture)?
+                self.views.preview_buffer(id, fresh).ok_or_else(no_picture)?
             }
         };
-        if let Ok(after) = Arc::clone(&easel.after).try_lock_owned() {
-            let (grid, easel) = (Arc::clone(self), Arc::clone(&easel));
+        if let Ok(after) = Arc::clone(&preview_buffer.after).try_lock_owned() {
+            let (grid, preview_buffer) = (Arc::clone(self), Arc::clone(&preview_buffer));
             self.spawn(async move {
-                if let Err(error) = grid.catch_up(id, easel, after).await {
+                if let Err(error) = grid.catch_up(id, preview_buffer, after).await {
                     tracing::warn!("cannot paint the preview of job {id}: {error:#}");
                 }
             });
         }
-        timeout(CATCH_UP_TIME, easel.after.lock()).await.ok();
+        timeout(CATCH_UP_TIME, preview_buffer.after.lock()).await.ok();
         let encode = move || {
-            let preview = lock(&easel.preview).shrunk(side);
+            let preview = lock(&preview_buffer.preview).shrunk(side);
             Ok(preview.to_png()?.into())
         };
         self.views.make(encode).await
     }
 
-    pub async fn heat_map(&self, job: &JobStatus) -> Result<HeatMap, Refusal> {
+    pub async fn heat_map(&self, job: &JobStatus) -> Result<HeatMap, ApiError> {
         let (id, spec) = (job.id, job.spec.clone());
         if !job.formats.contains(&Format::Png) {
             let why = match spec.kind.flow() {
@@ -175,7 +183,7 @@ impl Grid {
         id: JobId,
         name: &str,
         make: impl FnOnce() -> Result<Vec<u8>, JobError> + Send + 'static,
-    ) -> Result<Bytes, Refusal> {
+    ) -> Result<Bytes, ApiError> {
         if let Some(blob) = self.store.view(id, name).await?
             && let Some(kept) = self.blobs.get(blob).await?
         {
@@ -189,25 +197,27 @@ impl Grid {
         Ok(made)
     }
 
-    /// It stops when nothing else has the easel.
+    /// Exits once it holds the last reference to the preview buffer.
     async fn catch_up(
         &self,
         id: JobId,
-        easel: Arc<Easel>,
+        preview_buffer: Arc<PreviewBuffer>,
         mut after: OwnedMutexGuard<u64>,
     ) -> Result<()> {
         let mut blob = None;
-        while Arc::strong_count(&easel) > 1 {
+        while Arc::strong_count(&preview_buffer) > 1 {
             let later = *after + 1..=u64::MAX;
-            let page = self.store.results(id, later, easel.blocks, ATTEMPTS_AT_A_TIME).await?;
+            let page =
+                self.store.results(id, later, preview_buffer.blocks, ATTEMPTS_AT_A_TIME).await?;
             let is_last = page.len() < ATTEMPTS_AT_A_TIME as usize;
             for (attempt, stored) in page {
-                let length = attempt.range.len() as usize * easel.block_bytes;
+                let length = attempt.range.len() as usize * preview_buffer.block_bytes;
                 let result = self.read(stored, length, &mut blob).await?.unwrap_or_default();
                 *after = attempt.id;
-                let easel = Arc::clone(&easel);
-                let paint =
-                    move || lock(&easel.preview).add(attempt.range, &result, &attempt.accepted);
+                let preview_buffer = Arc::clone(&preview_buffer);
+                let paint = move || {
+                    lock(&preview_buffer.preview).add(attempt.range, &result, &attempt.accepted)
+                };
                 if length <= QUICK_BYTES { paint() } else { spawn_blocking(paint).await? }
             }
             if is_last {
@@ -218,8 +228,8 @@ impl Grid {
     }
 }
 
-fn lost(id: JobId, what: &str) -> Refusal {
-    Refusal::Conflict(format!(
+fn lost(id: JobId, what: &str) -> ApiError {
+    ApiError::Conflict(format!(
         "the {what} of job {id} is missing from the server's blob store, or damaged"
     ))
 }

@@ -23,10 +23,10 @@ use tower::ServiceExt;
 
 use super::lent::Lent;
 use super::{App, Line};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 
-/// A stranger's connection takes no new call after this long, and is cut a little later.
-const STRANGER_TIME: Duration = Duration::from_secs(10);
+/// An unauthenticated caller's connection takes no new call after this long, and is cut a little later.
+const UNAUTHENTICATED_TIME: Duration = Duration::from_secs(10);
 const LAST_CALL_TIME: Duration = Duration::from_secs(2);
 /// Anybody's is closed after this long with no call. It is longer than clients keep theirs.
 const IDLE_TIME: Duration = Duration::from_secs(120);
@@ -34,13 +34,13 @@ const IDLE_TIME: Duration = Duration::from_secs(120);
 const BUFFER_BYTES: usize = 64 << 10;
 /// How every TLS connection begins.
 const TLS_HANDSHAKE: u8 = 0x16;
-/// A lull that has lasted this long is likely to last seconds.
-const LULL_TIME: Duration = Duration::from_millis(200);
+/// An idle period that has lasted this long is likely to last seconds.
+const IDLE_AFTER: Duration = Duration::from_millis(200);
 
 /// It marks the reply to a call that was read to its end, and whose caller will be quiet for a while. The
 /// connection then does without its buffers, which are most of what a host costs the server.
 #[derive(Clone)]
-pub struct Lull;
+pub struct Idle;
 
 pub(super) struct Connection {
     pub line: Arc<Line>,
@@ -49,10 +49,10 @@ pub(super) struct Connection {
     pub opened: Instant,
 }
 
-/// Tells when the latest call has been answered with a [`Lull`], and no other has followed.
+/// Tells when the latest call has been answered with a [`Idle`], and no other has followed.
 #[derive(Default)]
 struct Quiet {
-    /// Counts calls twice over, and is odd within a lull.
+    /// Counts calls twice over, and is odd within an idle period.
     turn: AtomicU64,
     began: Notify,
 }
@@ -62,7 +62,7 @@ impl Quiet {
         self.turn.store((self.turn.load(Ordering::Relaxed) | 1) + 1, Ordering::Relaxed);
     }
 
-    fn on_lull(&self) {
+    fn on_idle(&self) {
         self.turn.fetch_or(1, Ordering::Relaxed);
         self.began.notify_one();
     }
@@ -71,7 +71,7 @@ impl Quiet {
         loop {
             self.began.notified().await;
             let turn = self.turn.load(Ordering::Relaxed);
-            sleep(LULL_TIME).await;
+            sleep(IDLE_AFTER).await;
             if turn % 2 == 1 && turn == self.turn.load(Ordering::Relaxed) {
                 return;
             }
@@ -88,7 +88,7 @@ impl Connection {
         is_local: bool,
     ) -> io::Result<()> {
         if let Some(tls) = tls {
-            let (deadline, mut first) = (self.opened + STRANGER_TIME, [0]);
+            let (deadline, mut first) = (self.opened + UNAUTHENTICATED_TIME, [0]);
             timeout_at(deadline, self.stop.run_until_cancelled(stream.peek(&mut first)))
                 .await?
                 .transpose()?;
@@ -99,8 +99,9 @@ impl Connection {
             }
             if !is_local {
                 let advice = "this server speaks only https:// to other PCs; its join links say how to reach it";
-                self.app =
-                    Arc::new(|| Router::new().fallback(async || Refusal::Malformed(advice.into())));
+                self.app = Arc::new(|| {
+                    Router::new().fallback(async || ApiError::Malformed(advice.into()))
+                });
             }
         }
         self.answer(stream).await
@@ -110,11 +111,11 @@ impl Connection {
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> io::Result<()> {
-        // Room for the one byte that ends a lull. Larger reads pass it by.
+        // Room for the one byte that ends an idle period. Larger reads pass it by.
         let mut stream = BufReader::with_capacity(1, stream);
         loop {
             let may_go_on;
-            (stream, may_go_on) = Box::pin(self.answer_until_lull(stream)).await?;
+            (stream, may_go_on) = Box::pin(self.answer_until_idle(stream)).await?;
             let next_call = self.stop.run_until_cancelled(stream.fill_buf().map_ok(<[u8]>::len));
             let goes_on = async move {
                 may_go_on && matches!(timeout(IDLE_TIME, next_call).await, Ok(Some(Ok(1))))
@@ -125,8 +126,8 @@ impl Connection {
         }
     }
 
-    /// Returns whether it is a lull that has ended the calls.
-    async fn answer_until_lull<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
+    /// Returns whether it is an idle period that has ended the calls.
+    async fn answer_until_idle<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
         &self,
         stream: S,
     ) -> io::Result<(S, bool)> {
@@ -137,7 +138,7 @@ impl Connection {
             let quiet = Arc::clone(&watcher);
             quiet.on_call();
             app().oneshot(call).inspect_ok(move |reply| {
-                _ = reply.extensions().get::<Lull>().map(|_| quiet.on_lull())
+                _ = reply.extensions().get::<Idle>().map(|_| quiet.on_idle())
             })
         });
         let mut http = http1::Builder::new();
@@ -146,36 +147,36 @@ impl Connection {
         let interruption = async {
             tokio::select! {
                 () = self.stop.cancelled() => false,
-                () = self.is_strangers_after(STRANGER_TIME) => false,
+                () = self.is_unauthenticated_after(UNAUTHENTICATED_TIME) => false,
                 () = quiet.has_lasted() => true,
             }
         };
-        let is_lull = tokio::select! {
+        let is_idle = tokio::select! {
             biased;
             ended = &mut calls => {
                 ended.map_err(io::Error::other)?;
                 return Ok((calls.into_parts().io.into_inner().0, false));
             }
-            is_lull = interruption => is_lull,
+            is_idle = interruption => is_idle,
         };
         Pin::new(&mut calls).graceful_shutdown();
         tokio::select! {
             ended = &mut calls => ended.map_err(io::Error::other)?,
-            () = self.is_strangers_after(STRANGER_TIME + LAST_CALL_TIME) => return Err(io::ErrorKind::TimedOut.into()),
+            () = self.is_unauthenticated_after(UNAUTHENTICATED_TIME + LAST_CALL_TIME) => return Err(io::ErrorKind::TimedOut.into()),
         }
         let parts = calls.into_parts();
         Ok((
             parts.io.into_inner().0,
-            is_lull && parts.read_buf.is_empty() && !self.line.is_strangers(),
+            is_idle && parts.read_buf.is_empty() && !self.line.is_unauthenticated(),
         ))
     }
 
     /// Never ends if it is not.
-    async fn is_strangers_after(&self, time: Duration) {
-        if self.line.is_strangers() {
+    async fn is_unauthenticated_after(&self, time: Duration) {
+        if self.line.is_unauthenticated() {
             sleep_until(self.opened + time).await;
         }
-        if !self.line.is_strangers() {
+        if !self.line.is_unauthenticated() {
             std::future::pending().await
         }
     }

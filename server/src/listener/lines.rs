@@ -1,4 +1,4 @@
-//! Whose each connection is. Until a call on it shows a good secret it is a stranger's, and strangers
+//! Whose each connection is. Until a call on it shows a good secret it is an unauthenticated caller's, and unauthenticated callers
 //! make way for each other.
 
 use std::any::Any;
@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio_util::sync::CancellationToken;
 
-const MAX_STRANGERS: usize = 1024;
-/// The most pauses that can be saved up. See [`Strangers::earns_pause`].
+const MAX_UNAUTHENTICATED_CONNECTIONS: usize = 1024;
+/// The most pauses that can be saved up. See [`UnauthenticatedConnections::earns_pause`].
 const MAX_PAUSES: u32 = 200;
 
 /// Where calls come from, as far as limits go: one subscriber has a whole /64 of IPv6.
@@ -26,7 +26,7 @@ impl From<IpAddr> for Origin {
 }
 
 #[derive(Clone, Default)]
-pub struct Strangers(Arc<Mutex<Crowd>>);
+pub struct UnauthenticatedConnections(Arc<Mutex<Crowd>>);
 
 #[derive(Default)]
 struct Crowd {
@@ -43,28 +43,34 @@ pub struct Line {
     pub origin: Origin,
     pub(super) cut: CancellationToken,
     number: u64,
-    strangers: Strangers,
+    unauthenticated_connections: UnauthenticatedConnections,
     /// The hash of the latest good secret, and what that caller's allowance has given for the connection.
     holder: Mutex<Option<(idlegrid_common::Digest, Box<dyn Any + Send>)>>,
 }
 
-impl Strangers {
+impl UnauthenticatedConnections {
     pub fn admit(&self, origin: Origin) -> Line {
-        if self.crowd().count >= MAX_STRANGERS {
+        if self.crowd().count >= MAX_UNAUTHENTICATED_CONNECTIONS {
             self.evict_one();
         }
         let (mut crowd, cut) = (self.crowd(), CancellationToken::new());
         (crowd.opened, crowd.count) = (crowd.opened + 1, crowd.count + 1);
         let number = crowd.opened;
         crowd.lines.entry(origin).or_default().insert(number, cut.clone());
-        Line { origin, cut, number, strangers: self.clone(), holder: Mutex::default() }
+        Line {
+            origin,
+            cut,
+            number,
+            unauthenticated_connections: self.clone(),
+            holder: Mutex::default(),
+        }
     }
 
     /// Whether a newcomer should wait a moment rather than push another out. A fleet that returns at once
     /// only needs time to show its secrets. Each that does earns one pause, so a flood gets few.
     pub fn earns_pause(&self) -> bool {
         let mut crowd = self.crowd();
-        let pauses = crowd.count >= MAX_STRANGERS && crowd.paused < MAX_PAUSES;
+        let pauses = crowd.count >= MAX_UNAUTHENTICATED_CONNECTIONS && crowd.paused < MAX_PAUSES;
         crowd.paused += u32::from(pauses);
         pauses
     }
@@ -102,7 +108,7 @@ impl Crowd {
 impl Line {
     /// For one call that another server has passed on, and whose connection is that server's to bound.
     pub fn passed_on(origin: Origin) -> Self {
-        Strangers::default().admit(origin)
+        UnauthenticatedConnections::default().admit(origin)
     }
 
     /// Counts the connection as that of the secret's holder, if `allow` lets it. A proxy sends the calls
@@ -115,7 +121,7 @@ impl Line {
         let mut holder = self.holder.lock().unwrap_or_else(PoisonError::into_inner);
         if holder.as_ref().is_none_or(|(known, _)| *known != secret) {
             *holder = Some((secret, Box::new(allow()?)));
-            let mut crowd = self.strangers.crowd();
+            let mut crowd = self.unauthenticated_connections.crowd();
             if crowd.remove(self.origin, self.number).is_some() {
                 crowd.paused = crowd.paused.saturating_sub(1);
             }
@@ -123,14 +129,14 @@ impl Line {
         Ok(())
     }
 
-    pub(super) fn is_strangers(&self) -> bool {
+    pub(super) fn is_unauthenticated(&self) -> bool {
         self.holder.lock().unwrap_or_else(PoisonError::into_inner).is_none()
     }
 }
 
 impl Drop for Line {
     fn drop(&mut self) {
-        self.strangers.crowd().remove(self.origin, self.number);
+        self.unauthenticated_connections.crowd().remove(self.origin, self.number);
     }
 }
 
@@ -140,25 +146,32 @@ mod tests {
 
     #[test]
     fn a_flood_from_one_network_cuts_only_its_own_oldest_connections() {
-        let (strangers, origin) =
-            (Strangers::default(), |text: &str| Origin::from(text.parse::<IpAddr>().unwrap()));
-        let (other, known) =
-            (strangers.admit(origin("2001:db8:1::1")), strangers.admit(origin("2001:db8::1")));
+        let (unauthenticated_connections, origin) =
+            (UnauthenticatedConnections::default(), |text: &str| {
+                Origin::from(text.parse::<IpAddr>().unwrap())
+            });
+        let (other, known) = (
+            unauthenticated_connections.admit(origin("2001:db8:1::1")),
+            unauthenticated_connections.admit(origin("2001:db8::1")),
+        );
         known.assign(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
-        let flood: Vec<_> =
-            (0..2000).map(|n| strangers.admit(origin(&format!("2001:db8::{n}")))).collect();
+        let flood: Vec<_> = (0..2000)
+            .map(|n| unauthenticated_connections.admit(origin(&format!("2001:db8::{n}"))))
+            .collect();
         assert!(!other.cut.is_cancelled() && !known.cut.is_cancelled());
         assert_eq!(
             flood.iter().position(|line| !line.cut.is_cancelled()),
-            Some(2000 - (MAX_STRANGERS - 1))
+            Some(2000 - (MAX_UNAUTHENTICATED_CONNECTIONS - 1))
         );
-        assert_eq!(strangers.crowd().count, MAX_STRANGERS);
+        assert_eq!(unauthenticated_connections.crowd().count, MAX_UNAUTHENTICATED_CONNECTIONS);
 
-        let pauses = || std::iter::from_fn(|| strangers.earns_pause().then_some(())).count();
+        let pauses = || {
+            std::iter::from_fn(|| unauthenticated_connections.earns_pause().then_some(())).count()
+        };
         assert_eq!([pauses(), pauses()], [MAX_PAUSES as usize, 0]);
         other.assign(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
         assert_eq!(pauses(), 0, "there is room");
-        let _newcomer = strangers.admit(other.origin);
+        let _newcomer = unauthenticated_connections.admit(other.origin);
         assert_eq!(pauses(), 1);
     }
 }

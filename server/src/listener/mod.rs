@@ -18,8 +18,8 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use self::connection::Connection;
-pub use self::connection::Lull;
-use self::lines::Strangers;
+pub use self::connection::Idle;
+use self::lines::UnauthenticatedConnections;
 pub use self::lines::{Line, Origin};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(5);
@@ -49,21 +49,22 @@ pub async fn serve(
     stop: CancellationToken,
 ) {
     let app: App = Arc::new(app);
-    let (strangers, mut connections) = (Strangers::default(), JoinSet::new());
+    let (unauthenticated_connections, mut connections) =
+        (UnauthenticatedConnections::default(), JoinSet::new());
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         let Ok((stream, peer)) = accepted else {
             // Most likely the process has no more files.
-            strangers.evict_one();
+            unauthenticated_connections.evict_one();
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        while strangers.earns_pause() {
+        while unauthenticated_connections.earns_pause() {
             sleep(ACCEPT_PAUSE).await;
         }
         // Replies are small and an agent is waiting for them. Failing to say so costs only time.
         stream.set_nodelay(true).ok();
-        let line = Arc::new(strangers.admit(peer.ip().into()));
+        let line = Arc::new(unauthenticated_connections.admit(peer.ip().into()));
         // A token of its own, or every wake-up of every connection would take the lock of one.
         let (cut, stop) = (line.cut.clone(), stop.child_token());
         let connection = Connection { line, app: app.clone(), stop, opened: Instant::now() };

@@ -66,8 +66,8 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let (mut accepted, mut given) = (RangeSet::default(), BTreeMap::<u64, u64>::new());
     let of = RoundId::first(job.id);
     let attempts = deliveries::read_on(connection, of, Vec::new()).await?;
-    let recapped = deliveries::read_recaps(connection, of).await?;
-    ensure!(attempts.starts_with(&recapped), "its recaps differ from its attempts");
+    let snapshotted = deliveries::read_attempt_snapshots(connection, of).await?;
+    ensure!(attempts.starts_with(&snapshotted), "its attempt snapshots differ from its attempts");
     for attempt in attempts {
         for range in attempt.accepted.iter() {
             let is_its_own = RangeSet::from(attempt.range).covers(range);

@@ -160,7 +160,7 @@ async fn revoke(
         }
     }
     if lost > 0 {
-        deliveries::drop_recaps(connection, of.job.0).await?;
+        deliveries::drop_attempt_snapshots(connection, of.job.0).await?;
     }
     let sql = "UPDATE contributions SET blocks = blocks - $1, earned = CASE WHEN earned > $1 THEN earned - $1 ELSE 0 END, void_until = $2
                WHERE job = $3 AND host = $4";

@@ -201,7 +201,7 @@ async fn delete_some_attempts(connection: &mut AnyConnection, job: u64, end: u64
     );
     let query = [job, end, BATCH].into_iter().fold(query, |query, it| query.bind(cursor(it)));
     let rows = query.fetch_all(&mut *connection).await?;
-    deliveries::drop_recaps(connection, job).await?;
+    deliveries::drop_attempt_snapshots(connection, job).await?;
     // A result that rides in its row has no digest.
     for blob in rows.iter().filter_map(|row| digest(row, "result_digest").ok()) {
         orphan(connection, blob).await?;

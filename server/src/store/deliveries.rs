@@ -1,7 +1,7 @@
 //! A round's attempts as the scheduler knows them.
 //!
 //! A restart waits for these, and a million rows with their results take seconds to read. So each few thousand
-//! are also kept as a recap of a few bytes each, until any attempt of their job is changed or deleted.
+//! are also kept as an attempt snapshot of a few bytes each, until any attempt of their job is changed or deleted.
 
 use std::collections::HashMap;
 
@@ -13,18 +13,18 @@ use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, Row};
 
 use super::attempts::read_range;
-use super::{Store, json, number, numbers, only, recap, run};
+use super::{Store, attempt_snapshot, json, number, numbers, only, run};
 
-/// How many attempts a recap has. Results wait while one is made.
-pub const RECAP_LENGTH: usize = 2048;
+/// How many attempts an attempt snapshot has. Results wait while one is made.
+pub const ATTEMPTS_PER_SNAPSHOT: usize = 2048;
 
 impl Store {
     /// A round's attempts, oldest first.
     pub async fn deliveries(&self, of: RoundId) -> Result<Vec<Delivery>> {
         // Through the writer, so that it comes after a commit whose outcome was never heard.
         let mut transaction = self.writer.begin().await?;
-        let recapped = read_recaps(&mut transaction, of).await?;
-        let mut all = read_on(&mut transaction, of, recapped).await?;
+        let snapshotted = read_attempt_snapshots(&mut transaction, of).await?;
+        let mut all = read_on(&mut transaction, of, snapshotted).await?;
         let query = sqlx::query(
             "SELECT host, void_until FROM contributions WHERE job = $1 AND void_until > 0",
         );
@@ -39,34 +39,35 @@ impl Store {
         Ok(all)
     }
 
-    /// Makes a round's next recap. Returns false if it has too few attempts for one.
-    pub async fn recap(&self, of: RoundId) -> Result<bool> {
+    /// Makes a round's next attempt snapshot. Returns false if it has too few attempts for one.
+    pub async fn attempt_snapshot(&self, of: RoundId) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
         let sql = "SELECT COALESCE(MAX(last_attempt), 0) AS last FROM recaps WHERE job = $1 AND round = $2";
         let after = number(&only(about(of, sql).fetch_all(&mut *transaction).await?)?, "last")?;
         let page = read_page(&mut transaction, of, AttemptId(after)).await?;
-        let Some(last) = page.get(RECAP_LENGTH - 1) else { return Ok(false) };
+        let Some(last) = page.get(ATTEMPTS_PER_SNAPSHOT - 1) else { return Ok(false) };
         let query =
             about(of, "INSERT INTO recaps VALUES ($1, $2, $3, $4)").bind(last.id.0.cast_signed());
-        query.bind(recap::pack(&page)).execute(&mut *transaction).await?;
+        query.bind(attempt_snapshot::pack(&page)).execute(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(true)
     }
 }
 
-pub(super) async fn drop_recaps(connection: &mut AnyConnection, job: u64) -> Result<()> {
+pub(super) async fn drop_attempt_snapshots(connection: &mut AnyConnection, job: u64) -> Result<()> {
     run(connection, "DELETE FROM recaps WHERE job = $1", [job]).await
 }
 
-pub(super) async fn read_recaps(
+pub(super) async fn read_attempt_snapshots(
     connection: &mut AnyConnection,
     of: RoundId,
 ) -> Result<Vec<Delivery>> {
     let sql = "SELECT packed FROM recaps WHERE job = $1 AND round = $2 ORDER BY last_attempt";
     let rows = about(of, sql).fetch_all(connection).await?;
-    let mut all = Vec::with_capacity((rows.len() + 1) * RECAP_LENGTH);
+    let mut all = Vec::with_capacity((rows.len() + 1) * ATTEMPTS_PER_SNAPSHOT);
     for row in rows {
-        recap::unpack(row.try_get("packed")?, &mut all).context("a recap is damaged")?;
+        attempt_snapshot::unpack(row.try_get("packed")?, &mut all)
+            .context("an attempt snapshot is damaged")?;
     }
     Ok(all)
 }
@@ -80,7 +81,7 @@ pub(super) async fn read_on(
     loop {
         let page =
             read_page(connection, of, known.last().map(|last| last.id).unwrap_or_default()).await?;
-        let is_last = page.len() < RECAP_LENGTH;
+        let is_last = page.len() < ATTEMPTS_PER_SNAPSHOT;
         known.extend(page);
         if is_last {
             return Ok(known);
@@ -106,7 +107,7 @@ async fn read_page(
             is_void: false,
         })
     };
-    let query = about(of, sql).bind(after.0.cast_signed()).bind(RECAP_LENGTH as i64);
+    let query = about(of, sql).bind(after.0.cast_signed()).bind(ATTEMPTS_PER_SNAPSHOT as i64);
     query.fetch_all(connection).await?.iter().map(read).collect()
 }
 

@@ -220,7 +220,7 @@ impl Store {
         if let Some(history) = &closing.history {
             notes::keep_history(&mut transaction, history).await?;
         }
-        deliveries::drop_recaps(&mut transaction, id.0).await?;
+        deliveries::drop_attempt_snapshots(&mut transaction, id.0).await?;
         contributions::pay(&mut transaction, id).await?;
         transaction.commit().await?;
         Ok(true)

@@ -4,6 +4,7 @@
 //! text and bytes.
 
 mod accounts;
+mod attempt_snapshot;
 mod attempts;
 mod audit;
 mod contributions;
@@ -19,7 +20,6 @@ mod job_files;
 mod jobs;
 mod notes;
 mod pin;
-mod recap;
 mod rows;
 mod schema;
 mod search;
@@ -46,7 +46,7 @@ pub use self::attempts::{NewAttempt, StoredResult};
 pub use self::contributions::Price;
 use self::database_file::OpenedFile;
 pub use self::database_file::{DatabaseGone, database_path, is_on_network, lock_database};
-pub use self::deliveries::RECAP_LENGTH;
+pub use self::deliveries::ATTEMPTS_PER_SNAPSHOT;
 pub use self::election::{Candidate, Election, Incumbency, TERM_LIFE, Term};
 pub use self::energy::{Joules, PowerStep, Spent};
 pub use self::files::PARTIAL_LIFE;

@@ -87,7 +87,7 @@ pub(super) async fn connect(url: &str) -> Result<AnyConnection> {
     let connection = AnyConnection::connect(&secured(url)?).await;
     let mut connection = connection.map_err(|error| {
         let advice = match &error {
-            sqlx::Error::Database(refusal) if refusal.message().contains("extra_float_digits") => {
+            sqlx::Error::Database(api_error) if api_error.message().contains("extra_float_digits") => {
                 "PgBouncer needs `ignore_startup_parameters = extra_float_digits` and `pool_mode = session`"
             }
             sqlx::Error::Tls(_) | sqlx::Error::Io(_) if secured(url).is_ok_and(|it| it != url) => {

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use idlegrid_common::holdings::{Holdings, Run, Stage, UNWANTED_LAUNCH_LIMIT};
+use idlegrid_common::lease_table::{LeaseTable, Run, Stage, UNWANTED_LAUNCH_LIMIT};
 use idlegrid_common::{BlockRange, RoundId, SliceId, Work};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
@@ -68,7 +68,7 @@ pub struct Pipeline {
     watches: HashMap<RoundId, Watch>,
     steps: VecDeque<Step>,
     clock: StepClock,
-    /// The device's place among those that are lent, and when its holdings' time began.
+    /// The device's place among those that are lent, and when its lease table's time began.
     place: usize,
     epoch: Instant,
     /// When the rest ends that kept the queue from being topped up.
@@ -87,7 +87,7 @@ impl Pipeline {
         epoch: Instant,
     ) -> Self {
         let (child, loaded, watches, steps, rest, unsent, busy) = Default::default();
-        let clock = StepClock::new(host.welcome.clone());
+        let clock = StepClock::new(host.availability.clone());
         Self {
             legs,
             host,
@@ -123,9 +123,9 @@ impl Pipeline {
     }
 
     /// Tops up the child's queue.
-    pub fn feed(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) {
-        self.legs.tend(holdings);
-        let (now, pace) = (self.epoch.elapsed(), &mut holdings.pace);
+    pub fn feed(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
+        self.legs.tend(lease_table);
+        let (now, pace) = (self.epoch.elapsed(), &mut lease_table.pace);
         let share = self.host.limits.borrow().shares.of(self.hardware.label);
         pace.set_own_share(f64::from(share.0.max(1)) / 100.0);
         self.rest = pace.resting_until(now).map(|until| self.epoch + until);
@@ -134,16 +134,16 @@ impl Pipeline {
             false => 1 + usize::from(pace.may_queue()),
         };
         while self.steps.len() < room {
-            let is_due_elsewhere = holdings.rounds().next().is_some_and(|(of, work)| {
-                !self.has(of) && inputs.has(of, None) && !self.may_share(work, holdings)
+            let is_due_elsewhere = lease_table.rounds().next().is_some_and(|(of, work)| {
+                !self.has(of) && inputs.has(of, None) && !self.may_share(work, lease_table)
             });
             if is_due_elsewhere && self.steps.is_empty() {
-                self.end_child(holdings);
+                self.end_child(lease_table);
             } else if is_due_elsewhere {
                 break;
             }
-            let next = self.next_tiles().or_else(|| self.next_launch(holdings, inputs));
-            let Some(step) = next.or_else(|| self.next_load(holdings, inputs)) else { break };
+            let next = self.next_tiles().or_else(|| self.next_launch(lease_table, inputs));
+            let Some(step) = next.or_else(|| self.next_load(lease_table, inputs)) else { break };
             if self.steps.is_empty() {
                 self.clock.restart();
             }
@@ -152,8 +152,8 @@ impl Pipeline {
     }
 
     /// Whether the child that there is could take this too, beside the rounds that are held.
-    fn may_share(&self, work: &Work, holdings: &Holdings) -> bool {
-        let held = self.loaded.iter().filter(|loaded| is_held(holdings, loaded.of));
+    fn may_share(&self, work: &Work, lease_table: &LeaseTable) -> bool {
+        let held = self.loaded.iter().filter(|loaded| is_held(lease_table, loaded.of));
         let memory =
             held.fold(work.needs.memory, |sum, held| sum.saturating_add(held.work.needs.memory));
         let is_built_in =
@@ -175,10 +175,10 @@ impl Pipeline {
         Some(Step::Launch { run, launch: Launch::Tiles { round, tiles } })
     }
 
-    fn next_launch(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) -> Option<Step> {
-        let unsent = self.unsent.take().filter(|(run, _)| holdings.is_wanted(run));
+    fn next_launch(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) -> Option<Step> {
+        let unsent = self.unsent.take().filter(|(run, _)| lease_table.is_wanted(run));
         let (run, left) = unsent.or_else(|| {
-            let run = holdings.start(|of, range| {
+            let run = lease_table.start(|of, range| {
                 let most =
                     self.watches.get(&of).map_or(range.len(), |watch| watch.most_blocks(range));
                 let range = BlockRange::new(range.start, range.start + most);
@@ -193,7 +193,7 @@ impl Pipeline {
         self.loaded.push(loaded);
         self.unsent = (parts.end < left.end).then(|| (run.clone(), parts.end..left.end));
         let (of, child) = (run.of, self.child.as_ref()?);
-        match holdings.tasks_of(&run) {
+        match lease_table.tasks_of(&run) {
             Some(tasks) => {
                 let blocks = parts.clone().map(|block| block as u32).collect();
                 child.send_bytes(Request::Feed { of, blocks, steps: 0..1 }, tasks.to_vec());
@@ -203,19 +203,19 @@ impl Pipeline {
         Some(Step::Launch { run, launch: Launch::Parts(parts) })
     }
 
-    fn next_load(&mut self, holdings: &mut Holdings, inputs: &mut Inputs) -> Option<Step> {
+    fn next_load(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) -> Option<Step> {
         let is_ready = |&(of, work): &(RoundId, &Arc<Work>)| {
-            !self.has(of) && inputs.has(of, None) && self.may_share(work, holdings)
+            !self.has(of) && inputs.has(of, None) && self.may_share(work, lease_table)
         };
         let (of, work) =
-            holdings.rounds().find(is_ready).map(|(of, work)| (of, Arc::clone(work)))?;
+            lease_table.rounds().find(is_ready).map(|(of, work)| (of, Arc::clone(work)))?;
         let opened = self.hardware.device_for(&work).and_then(|device| {
             Ok((device, self.child.take().map_or_else(|| self.hardware.open(&work), Ok)?))
         });
         let (device, child) = match opened {
             Ok((device, child)) => (device, self.child.insert(child)),
             Err(error) => {
-                self.host.give_up(holdings, of, Stage::Preparing, &error);
+                self.host.give_up(lease_table, of, Stage::Preparing, &error);
                 return None;
             }
         };
@@ -223,12 +223,12 @@ impl Pipeline {
         while (self.loaded.len() >= MAX_LOADED
             || self.loaded.iter().map(|loaded| loaded.work.needs.memory).sum::<u64>() > room)
             && let Some(unused) =
-                self.loaded.iter().position(|loaded| !is_held(holdings, loaded.of))
+                self.loaded.iter().position(|loaded| !is_held(lease_table, loaded.of))
         {
             child.send(Request::Unload(self.loaded.remove(unused).of), Vec::new());
         }
         self.loaded.push(Loaded::new((of, &work), device, child, inputs));
-        self.watches.retain(|&of, _| is_held(holdings, of));
+        self.watches.retain(|&of, _| is_held(lease_table, of));
         if work.needs.custom {
             self.watches.entry(of).or_insert_with(|| Watch::new(&work));
         }
@@ -236,20 +236,20 @@ impl Pipeline {
     }
 
     /// Waits for the child. Nothing is lost if this is cancelled.
-    pub async fn progress(&mut self, holdings: &Holdings) -> Progress {
+    pub async fn progress(&mut self, lease_table: &LeaseTable) -> Progress {
         if let Some(until) =
-            self.rest.filter(|_| self.steps.is_empty() && holdings.current().is_some())
+            self.rest.filter(|_| self.steps.is_empty() && lease_table.current().is_some())
         {
             sleep_until(until).await;
             return Progress::Rested;
         }
         let Some(child) = &mut self.child else { return std::future::pending().await };
         let (limit, otherwise) = match self.steps.front() {
-            Some(Step::Load(of)) if !is_held(holdings, *of) && self.watches.contains_key(of) => {
+            Some(Step::Load(of)) if !is_held(lease_table, *of) && self.watches.contains_key(of) => {
                 (UNWANTED_LAUNCH_LIMIT, Progress::Stuck)
             }
             Some(Step::Load(_)) => (LOAD_LIMIT, Progress::Hung(LOAD_LIMIT)),
-            Some(Step::Launch { run, .. }) if holdings.is_wanted(run) => {
+            Some(Step::Launch { run, .. }) if lease_table.is_wanted(run) => {
                 let limit = self
                     .watches
                     .get(&run.of)
@@ -258,7 +258,7 @@ impl Pipeline {
             }
             Some(Step::Launch { .. }) => (UNWANTED_LAUNCH_LIMIT, Progress::Stuck),
             // It may be waiting for a slow line.
-            None if self.loaded.iter().any(|loaded| is_held(holdings, loaded.of)) => {
+            None if self.loaded.iter().any(|loaded| is_held(lease_table, loaded.of)) => {
                 return std::future::pending().await;
             }
             None => {
@@ -273,15 +273,15 @@ impl Pipeline {
         reply.map_or(otherwise, Progress::Stepped)
     }
 
-    fn end_child(&mut self, holdings: &mut Holdings) {
+    fn end_child(&mut self, lease_table: &mut LeaseTable) {
         (self.child, self.unsent) = (None, None);
         self.loaded.clear();
         self.steps.clear();
         self.legs.current.iter_mut().for_each(|leg| leg.front.restart());
-        holdings.restart();
+        lease_table.restart();
     }
 }
 
-fn is_held(holdings: &Holdings, of: RoundId) -> bool {
-    holdings.rounds().any(|(held, _)| held == of)
+fn is_held(lease_table: &LeaseTable, of: RoundId) -> bool {
+    lease_table.rounds().any(|(held, _)| held == of)
 }

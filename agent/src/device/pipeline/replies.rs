@@ -4,25 +4,25 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use bytes::Bytes;
-use idlegrid_common::holdings::{Holdings, Run, Stage};
+use idlegrid_common::lease_table::{LeaseTable, Run, Stage};
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
 
 use super::{LOAD_LIMIT, Launch, Loaded, Pipeline, Progress, Step};
 use crate::child::{Reply, Unsent};
 
 impl Pipeline {
-    pub fn take(&mut self, progress: Progress, holdings: &mut Holdings) {
+    pub fn take(&mut self, progress: Progress, lease_table: &mut LeaseTable) {
         self.clock.restart();
         match (progress, self.steps.pop_front()) {
             (Progress::Rested, _) => return,
             (Progress::Idle, _) => {
-                self.end_child(holdings);
+                self.end_child(lease_table);
                 return idlegrid_system::trim_memory();
             }
             (Progress::Stepped(reply), Some(step)) => {
-                match reply.and_then(|reply| self.complete(&step, reply, holdings)) {
+                match reply.and_then(|reply| self.complete(&step, reply, lease_table)) {
                     Ok(()) => return,
-                    Err(error) => self.blame(&step, &error, false, holdings),
+                    Err(error) => self.blame(&step, &error, false, lease_table),
                 }
             }
             (Progress::Hung(limit), Some(step)) => {
@@ -35,7 +35,7 @@ impl Pipeline {
                 };
                 let error =
                     anyhow!("the kernel hung, and was ended after {} s{advice}", limit.as_secs());
-                self.blame(&step, &error, true, holdings);
+                self.blame(&step, &error, true, lease_table);
             }
             (Progress::Stuck, _) => {
                 let name = &self.hardware.description.name;
@@ -44,14 +44,14 @@ impl Pipeline {
             _ => {}
         }
         // After any error the driver's state is unknown, so the next launch gets a new child.
-        self.end_child(holdings);
+        self.end_child(lease_table);
     }
 
     fn complete(
         &mut self,
         step: &Step,
         (reply, results): (Reply, Bytes),
-        holdings: &mut Holdings,
+        lease_table: &mut LeaseTable,
     ) -> Result<()> {
         let out_of_turn = || anyhow!("the kernel process answered out of turn");
         let Reply::Done { busy } = reply else { return Err(out_of_turn()) };
@@ -66,7 +66,7 @@ impl Pipeline {
         };
         self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
         self.host.meter.on_launch(self.place, busy);
-        let cost = holdings.on_launch(run.of, busy, self.clock.since - self.epoch);
+        let cost = lease_table.on_launch(run.of, busy, self.clock.since - self.epoch);
         let Some(at) = self.find(run.of) else { return Ok(()) };
         let Loaded { work, size, .. } = &mut self.loaded[at];
         let parts = match launch {
@@ -74,7 +74,7 @@ impl Pipeline {
             Launch::Tiles { round, tiles } => {
                 size.measure(tiles.len() as u64, busy);
                 ensure!(results.len() == tiles.len() * work.row_bytes()[1], out_of_turn());
-                holdings.habits.on_computed(run.of, tiles.len() as u64, cost);
+                lease_table.telemetry.on_computed(run.of, tiles.len() as u64, cost);
                 let leg = self.legs.current.as_mut().filter(|leg| leg.lease == run.lease);
                 leg.into_iter().for_each(|leg| leg.finish(*round, tiles, cost, &results));
                 return Ok(());
@@ -86,20 +86,20 @@ impl Pipeline {
             if parts.start == run.range.start * per_block { cost } else { self.busy + cost };
         if parts.end == run.range.end * per_block {
             ensure!(results.len() == blocks as usize * work.shape.result_bytes(), out_of_turn());
-            holdings.finish(run, self.busy, &results);
+            lease_table.finish(run, self.busy, &results);
         }
         Ok(())
     }
 
-    fn blame(&mut self, step: &Step, error: &Error, has_hung: bool, holdings: &mut Holdings) {
+    fn blame(&mut self, step: &Step, error: &Error, has_hung: bool, lease_table: &mut LeaseTable) {
         match step {
             Step::Load(of) | Step::Launch { run: Run { of, .. }, .. } if error.is::<Unsent>() => {
-                self.host.give_up(holdings, *of, Stage::Preparing, error);
+                self.host.give_up(lease_table, *of, Stage::Preparing, error);
             }
             Step::Load(of) if self.host.cache.is_disk_full() => {
-                self.host.give_up(holdings, *of, Stage::Preparing, &anyhow!("the disk is full"));
+                self.host.give_up(lease_table, *of, Stage::Preparing, &anyhow!("the disk is full"));
             }
-            Step::Load(of) => self.host.give_up(holdings, *of, Stage::Building, error),
+            Step::Load(of) => self.host.give_up(lease_table, *of, Stage::Building, error),
             Step::Launch { run, .. } => {
                 if self
                     .watches
@@ -110,7 +110,7 @@ impl Pipeline {
                         (run.of.job, plain_text(&error.to_string(), MAX_FAILURE_BYTES));
                     tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
                 } else {
-                    self.host.give_up(holdings, run.of, Stage::Computing(run), error);
+                    self.host.give_up(lease_table, run.of, Stage::Computing(run), error);
                 }
             }
         }

@@ -1,16 +1,16 @@
 //! Decodes image files: textures and panoramas.
 
-mod album;
+mod decoded_images;
 mod openexr;
-mod prints;
 mod radiance;
 mod texture;
+mod texture_requests;
 
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-pub use self::album::{Album, Channel, Recipe};
-pub use self::prints::Prints;
+pub use self::decoded_images::DecodedImages;
+pub use self::texture_requests::{Channel, Recipe, TextureRequests};
 use super::budget::Budget;
 use super::material::Panorama;
 use crate::{JobError, Result, refuse};

@@ -8,7 +8,7 @@ use super::document::{Document, Primitive, lookup};
 use super::looks::{self, Map, TextureInfo};
 use super::topology::TRIANGLES;
 use crate::Result;
-use crate::render::decode::{Album, Channel, Recipe};
+use crate::render::decode::{Channel, Recipe, TextureRequests};
 use crate::render::material::{Alpha, MAX_RADIANCE, Material, Slot, Texture, Volume, Wrap};
 
 const NEAREST: u32 = 9728;
@@ -31,7 +31,7 @@ pub struct Needs {
 pub struct Materials {
     pub list: Vec<Material>,
     /// Its files are the document's images.
-    pub album: Album<usize>,
+    pub texture_requests: TextureRequests<usize>,
     /// Whether a texture was left out for lack of an image in a known format,
     lacks_image: bool,
     /// or of room for its coordinates.
@@ -113,7 +113,7 @@ impl Materials {
         needs.uv_sets[uv_set] = Some(set);
         needs.tangents |= matches!(slot, Slot::Normal | Slot::ClearcoatNormal);
 
-        let file = self.album.file(image);
+        let file = self.texture_requests.file(image);
         let recipe = match &material.extensions.glossy {
             Some(glossy) if slot == Slot::MetallicRoughness => {
                 let most = (glossy.glossiness_factor.unwrap_or(1.0) * 255.0).round() as u8;
@@ -122,7 +122,7 @@ impl Materials {
             _ => Recipe::Plain(file),
         };
         Ok(Some(Texture {
-            image: self.album.image(recipe),
+            image: self.texture_requests.image(recipe),
             uv_set,
             // glTF's rotation is anticlockwise on an image whose V runs downwards.
             transform: Affine2::from_scale_angle_translation(

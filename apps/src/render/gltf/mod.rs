@@ -33,7 +33,7 @@ use self::document::{Document, lookup};
 use self::material::Materials;
 use self::nodes::Tree;
 use super::budget::Budget;
-use super::decode::Prints;
+use super::decode::DecodedImages;
 use super::files::{Files, Paths, SKIP_HINT, name_missing, quoted, resolve_loosely};
 use super::reach;
 use super::scene::Scene;
@@ -69,7 +69,7 @@ impl Outline {
 /// The other files that the scene at `path` is drawn from.
 pub fn files_needed(path: &str, scene: &Bytes, budget: &Budget) -> Result<Paths> {
     let file = File::parse(scene, budget)?;
-    file.external_paths(path, Outline::of(&file.document)?.materials.album.sources())
+    file.external_paths(path, Outline::of(&file.document)?.materials.texture_requests.sources())
 }
 
 pub fn import(
@@ -86,7 +86,8 @@ pub fn import(
         Some(_) => animation::choose(&document.animations, spec.animation.as_deref())?,
         None => Default::default(),
     };
-    let files = Files::load(&file.external_paths(path, materials.album.sources())?, upload)?;
+    let files =
+        Files::load(&file.external_paths(path, materials.texture_requests.sources())?, upload)?;
     let buffers = match (file.buffers(path, &files), name_missing(&files.missing)) {
         (Err(_), Some(missing)) if files.missing.len() > 1 => refuse!("{missing}"),
         (Ok(_), Some(missing)) if !spec.skip_missing => refuse!("{missing}; {SKIP_HINT}"),
@@ -99,7 +100,7 @@ pub fn import(
         Err(error) => Err(error.within(format_args!("mesh {index}"))),
     };
     let originals = mesh::originals(document, &meshes);
-    let (read, prints) = rayon::join(
+    let (read, decoded_images) = rayon::join(
         || {
             meshes
                 .into_par_iter()
@@ -113,12 +114,12 @@ pub fn import(
     let (meshes, theatre) =
         cast::cast(tree, sources, &originals, animation::read(&played, &data)?, &data)?;
     warnings.splice(0..0, reach::warning(dropped.iter().sum()).into_iter().chain(choice));
-    let images = prints?.settle(spec.skip_missing, &mut materials.list, &mut warnings)?;
+    let images = decoded_images?.settle(spec.skip_missing, &mut materials.list, &mut warnings)?;
     let (stage, most_triangles) = (Box::new(theatre), budget.most_triangles);
     Ok(Scene { meshes, materials: materials.list, images, stage, warnings, most_triangles })
 }
 
-fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Result<Prints> {
+fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Result<DecodedImages> {
     let images = &data.document.images;
     let load = |&index: &usize| match (&images[index].uri, images[index].buffer_view) {
         (Some(uri), _) => container::load(uri, files, |written| resolve_loosely(path, written)),
@@ -131,5 +132,5 @@ fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Resu
         }
         _ => format!("image {index}"),
     };
-    materials.album.develop(load, name, data.budget)
+    materials.texture_requests.develop(load, name, data.budget)
 }

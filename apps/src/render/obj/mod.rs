@@ -15,7 +15,7 @@ use self::mtl::Entry;
 use self::parse::Outline;
 pub use self::text::in_utf8;
 use super::budget::Budget;
-use super::decode::Album;
+use super::decode::TextureRequests;
 use super::files::{Files, Paths, SKIP_HINT, listed, name_missing, quoted, resolve_loosely};
 use super::material::Material;
 use super::reach;
@@ -33,22 +33,23 @@ pub fn import(
         refuse!("it has no animations, so not {}", quoted(wanted));
     }
     let needs = Needs::of(path, scene)?;
-    let Palette { mut materials, album, undefined, lost } = needs.palette(upload)?;
-    let files = Files::load(&album.sources().iter().cloned().collect(), upload)?;
+    let Palette { mut materials, texture_requests, undefined, lost } = needs.palette(upload)?;
+    let files = Files::load(&texture_requests.sources().iter().cloned().collect(), upload)?;
     if let Some(missing) = name_missing(&(&lost | &files.missing)).filter(|_| !spec.skip_missing) {
         refuse!("{missing}; {SKIP_HINT}");
     }
     let read_mesh = || {
         let (vertices, faces) = needs.outline.read(budget)?;
-        let mut plain = Entry::default().material(&mut Album::default());
+        let mut plain = Entry::default().material(&mut TextureRequests::default());
         if !vertices.colours.is_empty() {
             plain.base_colour = Vec4::ONE;
         }
         materials.push(plain);
         assemble::assemble(vertices, faces, &materials, budget)
     };
-    let read_images = || album.develop(|path| files.get(path), |path| quoted(path), budget);
-    let (mesh, prints) = rayon::join(read_mesh, read_images);
+    let read_images =
+        || texture_requests.develop(|path| files.get(path), |path| quoted(path), budget);
+    let (mesh, decoded_images) = rayon::join(read_mesh, read_images);
     let mut mesh = mesh?;
     mesh.iter_mut().for_each(reach::mend_attributes);
 
@@ -61,7 +62,7 @@ pub fn import(
             listed(undefined)
         ));
     }
-    let images = prints?.settle(spec.skip_missing, &mut materials, &mut warnings)?;
+    let images = decoded_images?.settle(spec.skip_missing, &mut materials, &mut warnings)?;
     warnings.extend(needs.outline.undrawn.iter().map(|what| format!("not drawn: {what}")));
     let placements = vec![Placement {
         mesh: 0,
@@ -91,7 +92,7 @@ pub struct Needs<'a> {
 struct Palette {
     materials: Vec<Material>,
     /// Its files are paths.
-    album: Album<String>,
+    texture_requests: TextureRequests<String>,
     undefined: BTreeSet<String>,
     /// Libraries that are missing, and would be of use.
     lost: Paths,
@@ -122,7 +123,7 @@ impl<'a> Needs<'a> {
 
     /// Those that the libraries in `upload` name.
     pub fn textures(&self, upload: &Upload) -> Result<Paths> {
-        Ok(self.palette(upload)?.album.sources().iter().cloned().collect())
+        Ok(self.palette(upload)?.texture_requests.sources().iter().cloned().collect())
     }
 
     fn palette(&self, upload: &Upload) -> Result<Palette> {
@@ -142,10 +143,11 @@ impl<'a> Needs<'a> {
         });
         let undefined: BTreeSet<_> = undefined.map(|(name, _)| name.clone()).collect();
         let lost = if undefined.is_empty() { Paths::new() } else { &files.missing & &self.named };
-        let mut album = Album::default();
-        let materials =
-            entries.into_iter().map(|entry| entry.unwrap_or_default().material(&mut album));
-        Ok(Palette { materials: materials.collect(), album, undefined, lost })
+        let mut texture_requests = TextureRequests::default();
+        let materials = entries
+            .into_iter()
+            .map(|entry| entry.unwrap_or_default().material(&mut texture_requests));
+        Ok(Palette { materials: materials.collect(), texture_requests, undefined, lost })
     }
 }
 

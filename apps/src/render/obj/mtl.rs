@@ -7,7 +7,7 @@ use glam::{Affine2, Vec2, Vec3};
 use super::resolve;
 use super::text::{Lines, Words};
 use crate::Result;
-use crate::render::decode::{Album, Channel, Recipe};
+use crate::render::decode::{Channel, Recipe, TextureRequests};
 use crate::render::material::{Alpha, Material, Slot, Texture, Volume, Wrap};
 
 const FACTORS: [&str; 15] =
@@ -102,9 +102,9 @@ impl Entry {
         keys.iter().find_map(|&key| self.maps.get(key))
     }
 
-    pub fn material(&self, album: &mut Album<String>) -> Material {
+    pub fn material(&self, texture_requests: &mut TextureRequests<String>) -> Material {
         let mut material = self.factors();
-        self.add_textures(&mut material, album);
+        self.add_textures(&mut material, texture_requests);
         material
     }
 
@@ -158,16 +158,22 @@ impl Entry {
     }
 
     /// A texture takes the place of its factor.
-    fn add_textures(&self, material: &mut Material, album: &mut Album<String>) {
-        let mut find =
-            |keys: &[&str]| self.map(keys).map(|map| (map, album.file(map.path.clone())));
+    fn add_textures(
+        &self,
+        material: &mut Material,
+        texture_requests: &mut TextureRequests<String>,
+    ) {
+        let mut find = |keys: &[&str]| {
+            self.map(keys).map(|map| (map, texture_requests.file(map.path.clone())))
+        };
         let (colour, alpha) = (find(&["map_kd"]), find(&["map_d"]));
         let (rough, metal) = (find(&["map_pr", "map_ns"]), find(&["map_pm", "map_refl"]));
         let bumps = find(&["norm", "map_bump", "bump"]);
         let (emission, specular, sheen) = (find(&["map_ke"]), find(&["map_ks"]), find(&["map_ps"]));
         let from = |found: Option<(&Map, usize)>, channel| found.map(|(_, file)| (file, channel));
         let mut add = |slot, map: &Map, recipe| {
-            let (image, transform, wrap) = (album.image(recipe), map.transform, [map.wrap; 2]);
+            let (image, transform, wrap) =
+                (texture_requests.image(recipe), map.transform, [map.wrap; 2]);
             material
                 .textures
                 .push((slot, Texture { image, uv_set: 0, transform, wrap, nearest: false }));

@@ -21,7 +21,7 @@ pub use self::book::Book;
 pub use self::meter::Meter;
 use super::fleet::CHART_POINTS;
 use super::{Grid, Live, to_the_end};
-use crate::refusal::Refusal;
+use crate::api_error::ApiError;
 use crate::store::{Joules, PowerStep, THROUGHPUT_STEP_MS, now_ms};
 
 /// Caps by the hour are laid out afresh this often, in case the time of day has been set.
@@ -36,8 +36,8 @@ impl Grid {
     pub async fn change_power_settings(
         self: &Arc<Self>,
         settings: PowerSettings,
-    ) -> Result<(), Refusal> {
-        caps::check(&settings).map_err(Refusal::Malformed)?;
+    ) -> Result<(), ApiError> {
+        caps::check(&settings).map_err(ApiError::Malformed)?;
         let grid = Arc::clone(self);
         Ok(to_the_end(async move {
             let _turn = grid.changes.lock().await;

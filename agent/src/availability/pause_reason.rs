@@ -1,0 +1,288 @@
+//! The reasons not to work, and which of them apply. This is pure.
+
+use std::fmt;
+use std::time::Duration;
+
+use idlegrid_common::protocol::Rest;
+use idlegrid_system::{Logins, Screen};
+
+use crate::limits::{Limits, Span, When};
+
+/// Behind a lock screen, input need have stopped for only this long.
+const LOCKED_DELAY: Duration = Duration::from_secs(5);
+
+/// What has been sensed. Each part is `None` until it has been read.
+#[derive(Clone, Default)]
+pub struct Facts {
+    pub input: Option<Input>,
+    pub surroundings: Option<Surroundings>,
+    pub rivals: Option<Rivals>,
+}
+
+#[derive(Clone)]
+pub enum Input {
+    /// This process is outside any desktop.
+    NoDesktop,
+    Seen {
+        idle: Duration,
+        source: &'static str,
+    },
+    /// Why each source failed.
+    Unknown(String),
+}
+
+#[derive(Clone, Default)]
+pub struct Surroundings {
+    pub is_within_hours: bool,
+    pub on_battery: bool,
+    pub is_metered: bool,
+    pub screen: Screen,
+    /// `None` if that has never been learnt.
+    pub logins: Option<Logins>,
+    /// Whether other programs want the CPU, or did a moment ago.
+    pub is_cpu_wanted: bool,
+    pub starved: Duration,
+    /// What cannot be sensed or done.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Default)]
+pub struct Rivals {
+    /// One of those that pause the agent.
+    pub program: Option<String>,
+    /// The temperature, while it is too high.
+    pub heat: Option<f32>,
+    pub is_gpu_wanted: bool,
+    pub notes: Vec<String>,
+}
+
+/// A reason not to work.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PauseReason {
+    /// With the time left, if the pause ends by itself.
+    Paused(Option<Duration>),
+    BadLimits(String),
+    Starting,
+    NoDevice,
+    /// With the time left if there is no more input.
+    Input(Duration),
+    Unknown(String),
+    UnseenDesktop,
+    OtherUser,
+    LoggedIn,
+    FullScreen,
+    Battery,
+    Metered,
+    Hours,
+    Program(String),
+    Heat(f32),
+    CpuLoad,
+    GpuLoad,
+}
+
+impl Facts {
+    /// The holds that follow from what is sensed.
+    pub fn holds(&self, limits: &Limits) -> Vec<PauseReason> {
+        let (Some(input), Some(around), Some(rivals)) =
+            (&self.input, &self.surroundings, &self.rivals)
+        else {
+            return vec![PauseReason::Starting];
+        };
+        let gives_way = limits.when != When::Always;
+        let others = [
+            match around.logins {
+                _ if limits.when != When::LoggedOut => None,
+                Some(logins) => logins.anyone.then_some(PauseReason::LoggedIn),
+                None => Some(unknown_logins()),
+            },
+            (around.on_battery && !limits.on_battery).then_some(PauseReason::Battery),
+            (around.is_metered && !limits.on_metered).then_some(PauseReason::Metered),
+            (!around.is_within_hours).then_some(PauseReason::Hours),
+            rivals.program.clone().map(PauseReason::Program),
+            rivals.heat.map(PauseReason::Heat),
+            (gives_way && around.is_cpu_wanted).then_some(PauseReason::CpuLoad),
+            (gives_way && rivals.is_gpu_wanted).then_some(PauseReason::GpuLoad),
+        ];
+        let person = (limits.when == When::Idle)
+            .then(|| person(input, around, limits.idle_after.0))
+            .flatten();
+        person.into_iter().chain(others.into_iter().flatten()).collect()
+    }
+}
+
+fn unknown_logins() -> PauseReason {
+    PauseReason::Unknown("nothing says who is logged in".into())
+}
+
+/// Whether somebody may be at the PC.
+fn person(input: &Input, around: &Surroundings, idle_after: Duration) -> Option<PauseReason> {
+    let logins = around.logins.unwrap_or_default();
+    let is_locked = around.screen.is_locked || logins.is_locked;
+    let delay = if is_locked { idle_after.min(LOCKED_DELAY) } else { idle_after };
+    match input {
+        _ if logins.other_desktop => Some(PauseReason::OtherUser),
+        // A lock screen fills the screen too.
+        _ if around.screen.is_watched && !is_locked => Some(PauseReason::FullScreen),
+        Input::Seen { idle, .. } if *idle < delay => Some(PauseReason::Input(delay - *idle)),
+        Input::Unknown(why) if !is_locked => Some(PauseReason::Unknown(why.clone())),
+        Input::NoDesktop if around.logins.is_none() => Some(unknown_logins()),
+        Input::NoDesktop if logins.own_desktop => Some(PauseReason::UnseenDesktop),
+        _ => None,
+    }
+}
+
+impl PauseReason {
+    /// As much of it as the server is told.
+    pub fn rest(&self) -> Option<Rest> {
+        Some(match self {
+            Self::Starting => return None,
+            Self::Paused(_) => Rest::Paused,
+            Self::Battery => Rest::Battery,
+            Self::Metered => Rest::Metered,
+            Self::Hours => Rest::Hours,
+            Self::Heat(_) => Rest::Heat,
+            Self::BadLimits(_) | Self::NoDevice | Self::Unknown(_) | Self::UnseenDesktop => {
+                Rest::Other
+            }
+            Self::Input(_)
+            | Self::OtherUser
+            | Self::LoggedIn
+            | Self::FullScreen
+            | Self::Program(_)
+            | Self::CpuLoad
+            | Self::GpuLoad => Rest::InUse,
+        })
+    }
+
+    /// Its name for scripts.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Paused(_) => "paused",
+            Self::BadLimits(_) => "bad_limits",
+            Self::Starting => "starting",
+            Self::NoDevice => "no_device",
+            Self::Input(_) => "input",
+            Self::Unknown(_) | Self::UnseenDesktop => "unknown",
+            Self::OtherUser => "other_user",
+            Self::LoggedIn => "logged_in",
+            Self::FullScreen => "full_screen",
+            Self::Battery => "battery",
+            Self::Metered => "metered",
+            Self::Hours => "hours",
+            Self::Program(_) => "program",
+            Self::Heat(_) => "temperature",
+            Self::CpuLoad => "cpu_load",
+            Self::GpuLoad => "gpu_load",
+        }
+    }
+}
+
+impl fmt::Display for PauseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const ADVICE: &str =
+            "Run `idlegrid-agent start` in a terminal on the desktop, or set `when` to \"always\"";
+        match self {
+            Self::Paused(None) => f.write_str("you paused it, until you resume it"),
+            Self::Paused(Some(left)) => write!(f, "you paused it, for another {}", Span(*left)),
+            Self::BadLimits(why) => write!(f, "its limits cannot be read: {why}"),
+            Self::Starting => f.write_str("it is finding out whether the PC is in use"),
+            Self::Input(left) => {
+                write!(f, "the PC is in use, and will be idle after another {}", Span(*left))
+            }
+            Self::Unknown(why) => {
+                write!(f, "it cannot tell whether the PC is in use ({why}). {ADVICE}")
+            }
+            Self::UnseenDesktop => write!(
+                f,
+                "it was started outside your desktop, and cannot tell whether that is in use. {ADVICE}"
+            ),
+            Self::NoDevice => f.write_str("it has no device to lend; see `devices`"),
+            Self::OtherUser => f.write_str("another user is at the PC"),
+            Self::LoggedIn => f.write_str("somebody is logged in"),
+            Self::FullScreen => f.write_str("a film, a game or another program has the screen"),
+            Self::Battery => f.write_str("the PC is on its battery"),
+            Self::Metered => f.write_str("the connection is metered"),
+            Self::Hours => f.write_str("it is outside its hours"),
+            Self::Program(name) => write!(f, "{name} is running"),
+            Self::Heat(degrees) => write!(f, "the PC is at {degrees:.0} °C"),
+            Self::CpuLoad => f.write_str("other programs are using the CPU"),
+            Self::GpuLoad => f.write_str("other programs are using the GPU"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reasons(when: When, input: &Input, change: impl Fn(&mut Surroundings)) -> Vec<&'static str> {
+        let mut around = Surroundings {
+            is_within_hours: true,
+            logins: Some(Logins::default()),
+            ..Surroundings::default()
+        };
+        change(&mut around);
+        let facts = Facts {
+            input: Some(input.clone()),
+            surroundings: Some(around),
+            rivals: Some(Rivals::default()),
+        };
+        facts.holds(&Limits { when, ..Limits::default() }).iter().map(PauseReason::reason).collect()
+    }
+
+    fn seen(seconds: u64) -> Input {
+        Input::Seen { idle: Duration::from_secs(seconds), source: "" }
+    }
+
+    #[test]
+    fn a_locked_screen_is_idle_at_once_but_not_while_the_password_is_typed() {
+        let locked = |around: &mut Surroundings| {
+            around.screen = Screen { is_locked: true, is_watched: true }
+        };
+        assert_eq!(reasons(When::Idle, &seen(6), |_| {}), ["input"]);
+        assert!(reasons(When::Idle, &seen(6), locked).is_empty());
+        assert_eq!(reasons(When::Idle, &seen(1), locked), ["input"]);
+    }
+
+    #[test]
+    fn unknown_is_not_idle_and_a_pc_with_no_desktop_goes_by_load() {
+        assert_eq!(Facts::default().holds(&Limits::default()), [PauseReason::Starting]);
+        for when in [When::Idle, When::LoggedOut] {
+            assert_eq!(
+                reasons(when, &Input::NoDesktop, |around| around.logins = None),
+                ["unknown"]
+            );
+        }
+        assert_eq!(reasons(When::Idle, &Input::Unknown(String::new()), |_| {}), ["unknown"]);
+        assert_eq!(
+            reasons(When::Idle, &Input::NoDesktop, |around| around
+                .logins
+                .as_mut()
+                .unwrap()
+                .own_desktop = true),
+            ["unknown"]
+        );
+        assert!(
+            reasons(When::Idle, &Input::NoDesktop, |around| around
+                .logins
+                .as_mut()
+                .unwrap()
+                .anyone = true)
+            .is_empty()
+        );
+        assert_eq!(
+            reasons(When::Idle, &Input::NoDesktop, |around| around.is_cpu_wanted = true),
+            ["cpu_load"]
+        );
+    }
+
+    #[test]
+    fn always_ignores_people_and_load_but_not_the_battery() {
+        let all = |around: &mut Surroundings| {
+            (around.is_cpu_wanted, around.on_battery, around.logins.as_mut().unwrap().anyone) =
+                (true, true, true);
+        };
+        assert_eq!(reasons(When::Always, &seen(0), all), ["battery"]);
+        assert_eq!(reasons(When::LoggedOut, &seen(0), all), ["logged_in", "battery", "cpu_load"]);
+    }
+}

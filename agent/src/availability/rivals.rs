@@ -1,0 +1,171 @@
+//! Programs that pause the agent, heat, and other programs' use of the GPUs.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use idlegrid_system::{GpuUse, Sense};
+use sysinfo::{Component, Components, ProcessRefreshKind, ProcessesToUpdate, System};
+use tokio::time::{Instant, sleep};
+
+use super::IdleMonitor;
+use super::load::{Pressure, own_processes};
+use super::pause_reason::Rivals;
+use super::probe::Probe;
+use crate::limits::{Limits, When};
+
+/// How often it looks while there is work to stop, and otherwise.
+const WORKING: Duration = Duration::from_secs(3);
+const WAITING: Duration = Duration::from_secs(15);
+const LEAST_REST: Duration = Duration::from_millis(500);
+/// NVIDIA's tool samples for a second.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How many degrees the PC must cool by.
+const COOLING: f32 = 5.0;
+/// Linux keeps this much of a program's name.
+const NAME_BYTES: usize = 15;
+
+pub struct Watcher {
+    programs: Probe<Vec<String>>,
+    temperature: Probe<Option<f32>>,
+    gpu_temperature: Probe<Option<f32>>,
+    gpu: Probe<Vec<GpuUse>>,
+    pressure: Pressure,
+    gpu_read_at: Instant,
+    /// Whether the agent was computing on a GPU at the last reading.
+    had_gpu: bool,
+}
+
+impl Watcher {
+    pub fn new(mut gpu: Sense<Vec<GpuUse>>, gpu_temperature: Sense<Option<f32>>) -> Self {
+        let others = Sense::new(gpu.name, move || {
+            let before = own_processes(&mut System::new()?);
+            let mut uses = gpu.read()?;
+            let own = [before, own_processes(&mut System::new()?)].concat();
+            uses.retain(|used| own.iter().all(|pid| used.process != Some(pid.as_u32())));
+            Ok(uses)
+        });
+        Self {
+            programs: Probe::new(Sense::new("the list of programs", programs), PATIENCE),
+            temperature: Probe::new(Sense::new("the temperature sensors", temperature), PATIENCE),
+            gpu_temperature: Probe::new(gpu_temperature, PATIENCE),
+            gpu: Probe::new(others, PATIENCE),
+            pressure: Pressure::default(),
+            gpu_read_at: Instant::now(),
+            had_gpu: false,
+        }
+    }
+
+    pub async fn watch(mut self, idle_monitor: &IdleMonitor) -> Infallible {
+        let mut was_hot = false;
+        loop {
+            let (is_working, limits) =
+                (idle_monitor.is_working(), idle_monitor.limits.borrow().clone());
+            let mut rivals = Rivals::default();
+            if !limits.pause_for.is_empty() {
+                let running = self
+                    .programs
+                    .read()
+                    .await
+                    .map_err(|why| rivals.notes.push(why))
+                    .unwrap_or_default();
+                let is_running =
+                    |wanted: &&str| running.iter().any(|name| is_same_program(name, wanted));
+                // Several names in one entry are a likelier slip than a name with a comma.
+                let mut wanted = limits.pause_for.iter().flat_map(|entry| entry.split([',', ';']));
+                rivals.program = wanted.find(is_running).map(|name| name.trim().to_owned());
+            }
+            if let Some(most) = limits.temperature {
+                let readings = [self.temperature.read().await, self.gpu_temperature.read().await];
+                let hottest = readings.into_iter().flatten().flatten().reduce(f32::max);
+                rivals.notes.extend(
+                    hottest
+                        .is_none()
+                        .then(|| "no temperature can be read, so that limit does nothing".into()),
+                );
+                rivals.heat = hottest.filter(|&degrees| {
+                    degrees >= most.0 as f32 - if was_hot { COOLING } else { 0.0 }
+                });
+            }
+            was_hot = rivals.heat.is_some();
+            rivals.notes.extend(self.read_gpus(idle_monitor, &limits).await.err());
+            rivals.is_gpu_wanted = self.pressure.is_on;
+            idle_monitor.facts.send_modify(|facts| facts.rivals = Some(rivals));
+            sleep(LEAST_REST).await;
+            idle_monitor.rest((is_working, &limits), WORKING, WAITING).await;
+        }
+    }
+
+    async fn read_gpus(
+        &mut self,
+        idle_monitor: &IdleMonitor,
+        limits: &Limits,
+    ) -> Result<(), String> {
+        let activity = idle_monitor.activity.borrow().clone();
+        let gpus = || activity.devices.iter().filter(|device| device.is_gpu);
+        let had_gpu = std::mem::replace(&mut self.had_gpu, gpus().any(|gpu| gpu.job.is_some()));
+        let span = std::mem::replace(&mut self.gpu_read_at, Instant::now()).elapsed().min(WAITING);
+        // Asking wakes a GPU that is powered down, so it is done only when the answer decides something.
+        let decides =
+            activity.is_working() || idle_monitor.finding().holds == [super::PauseReason::GpuLoad];
+        if limits.when == When::Always || gpus().next().is_none() || !decides {
+            self.pressure = Pressure::default();
+            return Ok(());
+        }
+        let uses = self.gpu.read().await;
+        // A sum over all programs would count the agent too.
+        let others = uses
+            .iter()
+            .flatten()
+            .filter(|used| used.process.is_some() || !(had_gpu || self.had_gpu));
+        self.pressure.take(
+            others.map(|used| used.load).sum::<f32>().min(1.0) > limits.others_gpu.share(),
+            span,
+        );
+        uses.map(drop)
+    }
+}
+
+fn programs() -> anyhow::Result<Vec<String>> {
+    let (mut system, names_alone) = (System::new()?, ProcessRefreshKind::nothing().without_tasks());
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, names_alone);
+    Ok(system
+        .processes()
+        .values()
+        .map(|process| process.name().to_string_lossy().into_owned())
+        .collect())
+}
+
+fn temperature() -> anyhow::Result<Option<f32>> {
+    let sensors = Components::new_with_refreshed_list()?;
+    // A sensor that is not wired up reads the top of its range.
+    Ok(sensors
+        .iter()
+        .filter_map(Component::temperature)
+        .filter(|&degrees| degrees < 125.0)
+        .reduce(f32::max))
+}
+
+/// Case, a folder and an ending such as `.exe` make no difference.
+fn is_same_program(running: &str, wanted: &str) -> bool {
+    let (running, wanted) = (running.to_lowercase(), wanted.trim().to_lowercase());
+    let wanted = wanted.rsplit(['/', '\\']).next().unwrap_or_default();
+    let stem = |name: &str| name.trim_end_matches(".exe").trim_end_matches(".app").to_owned();
+    stem(&running) == stem(wanted) || (running.len() == NAME_BYTES && wanted.starts_with(&running))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_is_known_by_its_whole_name() {
+        for (running, wanted) in [
+            ("Blender.EXE", "blender"),
+            ("obs", r"C:\Programs\OBS.exe"),
+            ("gnome-text-edit", "gnome-text-editor"),
+        ] {
+            assert!(is_same_program(running, wanted), "{running}");
+        }
+        assert!(!is_same_program("obsidian", "obs") && !is_same_program("obs", "obsidian"));
+    }
+}

@@ -1,0 +1,157 @@
+//! `idlegrid accounts`.
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use idlegrid_agent::process::{Outcome, WrongCall};
+use idlegrid_common::ByteSize;
+use idlegrid_common::api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
+use idlegrid_common::spec::Owner;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::client::{Client, Remote};
+use crate::terminal::password;
+use crate::terminal::table::listing;
+
+#[derive(Args)]
+pub struct Accounts {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show your credit and quotas, or for an admin everybody's (the default)
+    List,
+    /// Change your password; or, for an admin, set a named account's without knowing the old one
+    Password {
+        /// Whose [default: your own]
+        name: Option<Owner>,
+    },
+    /// Change an account's role or quotas
+    Set {
+        /// Whose
+        name: Owner,
+        /// volunteer, owner or admin
+        #[arg(long)]
+        role: Option<Role>,
+        /// Its quota of unfinished jobs
+        #[arg(long, value_name = "N")]
+        jobs: Option<u32>,
+        /// Its quota of files and results, such as 500GiB
+        #[arg(long, value_name = "SIZE")]
+        storage: Option<ByteSize>,
+        /// Its quota of hosts
+        #[arg(long, value_name = "N")]
+        hosts: Option<u32>,
+    },
+    /// Show who has earned the most credit
+    Leaderboard {
+        /// First say whether it is to name you
+        #[arg(long, value_name = "BOOL")]
+        listed: Option<bool>,
+    },
+    /// Shut an account out, with its tokens, links and hosts
+    Disable {
+        /// Whose
+        name: Owner,
+    },
+    /// Let it back in
+    Enable {
+        /// Whose
+        name: Owner,
+    },
+}
+
+impl Accounts {
+    pub async fn run(self) -> Result<Outcome> {
+        let (client, none) = (self.remote.required()?, AccountChange::default());
+        let (name, mut change, asks) = match self.action.unwrap_or(Action::List) {
+            Action::List => return list(&client).await,
+            Action::Leaderboard { listed } => return leaderboard(&client, listed).await,
+            Action::Password { name: None } => return change_own_password(&client).await,
+            Action::Password { name: Some(name) } => (name, none, true),
+            Action::Set { name, role, jobs, storage, hosts } => {
+                let is_any = role.is_some() || jobs.or(hosts).is_some() || storage.is_some();
+                ensure!(is_any, WrongCall("give --role, --jobs, --storage or --hosts".into()));
+                let max_storage = storage.map(|size| size.0);
+                (
+                    name,
+                    AccountChange { role, max_jobs: jobs, max_storage, max_hosts: hosts, ..none },
+                    false,
+                )
+            }
+            Action::Disable { name } => {
+                (name, AccountChange { disabled: Some(true), ..none }, false)
+            }
+            Action::Enable { name } => {
+                (name, AccountChange { disabled: Some(false), ..none }, false)
+            }
+        };
+        let all: Vec<Account> = client.all("accounts").await?;
+        let found = all.into_iter().find(|account| account.name.key() == name.key());
+        let id = found.with_context(|| format!("no account has the name {name}"))?.id;
+        if asks {
+            change.password = Some(password::choose().await?);
+        }
+        let account = client.send(Method::PATCH, &format!("accounts/{id}"), &change).await?;
+        let text = if asks {
+            format!("{name} has a new password")
+        } else {
+            table(std::slice::from_ref(&account))
+        };
+        Ok(Outcome { text, json: json!(account) })
+    }
+}
+
+async fn list(client: &Client) -> Result<Outcome> {
+    let own: Account = client.get("account").await?;
+    let accounts = if own.role == Role::Admin { client.all("accounts").await? } else { vec![own] };
+    Ok(Outcome { text: table(&accounts), json: json!({"accounts": accounts}) })
+}
+
+async fn leaderboard(client: &Client, listed: Option<bool>) -> Result<Outcome> {
+    let Lending { leaders, listed, .. } = match listed {
+        Some(listed) => client.send(Method::PATCH, "lending", &LendingChange { listed }).await?,
+        None => client.get("lending").await?,
+    };
+    let rows = leaders
+        .iter()
+        .map(|row| [row.name.clone(), format!("{:.1}", row.credit), row.hosts.to_string()]);
+    let text = listing(["name", "credit", "hosts"], rows, "Nobody who is listed has credit yet");
+    Ok(Outcome { text, json: json!({"leaders": leaders, "listed": listed}) })
+}
+
+async fn change_own_password(client: &Client) -> Result<Outcome> {
+    let change = PasswordChange {
+        old: password::ask("Present password").await?,
+        new: password::choose().await?,
+    };
+    client.tell(Method::POST, "account/password", Some(&change)).await?;
+    Ok(Outcome { text: "Your password is changed; your tokens still work".into(), json: json!({}) })
+}
+
+fn table(accounts: &[Account]) -> String {
+    let row = |Account { name, role, disabled, quotas, usage, credit, energy, .. }: &Account| {
+        let of = |used: String, quota: String| {
+            if *role == Role::Admin { used } else { format!("{used} of {quota}") }
+        };
+        [
+            name.to_string(),
+            role.to_string(),
+            format!("{credit:.1}"),
+            of(usage.hosts.to_string(), quotas.hosts.to_string()),
+            of(usage.jobs.to_string(), quotas.jobs.to_string()),
+            of(ByteSize(usage.storage).to_string(), ByteSize(quotas.storage).to_string()),
+            energy.to_string(),
+            if *disabled { "disabled".into() } else { String::new() },
+        ]
+    };
+    listing(
+        ["name", "role", "credit", "hosts", "open jobs", "storage", "energy", ""],
+        accounts.iter().map(row),
+        "No accounts",
+    )
+}

@@ -1,0 +1,210 @@
+//! `idlegrid check`: finds a job's mistakes on this PC, before a grid is troubled with it.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use clap::Args;
+use idlegrid_agent::process::{Outcome, WrongCall, note};
+use idlegrid_agent::trial::Trial;
+use idlegrid_apps::Upload;
+use idlegrid_apps::array::CsvWriter;
+use idlegrid_apps::kernel::{self, Sample};
+use idlegrid_common::spec::{JobKind, KernelSpec};
+use idlegrid_common::{BlockInput, Work};
+use idlegrid_kernels::DeviceKind;
+use serde_json::json;
+
+use crate::job::job_file;
+use crate::job::trial::{self, Ran};
+use crate::private::kernel_cache;
+use crate::terminal::progress::{printable_lines, show_arrays};
+
+const MAX_CHOSEN: usize = 4096;
+/// Unless they were asked for, no more iterations are started after this long.
+const ENOUGH: Duration = Duration::from_secs(3);
+const SHOWN_VALUES: usize = 8;
+/// Windows resets a GPU whose kernel runs this long.
+const WATCHDOG: Duration = Duration::from_secs(2);
+/// How many times longer a work-item may take on some GPU than on this CPU, or on this GPU.
+const SLOWER_THAN_CPU: u32 = 20;
+const SLOWER_THAN_GPU: u32 = 4;
+/// What a launch takes with nothing to do, which must not be multiplied.
+const LAUNCH_COST: Duration = Duration::from_micros(300);
+
+#[derive(Args)]
+pub struct Check {
+    /// A job file; paths in it are relative to it
+    #[arg(value_name = "JOB.toml")]
+    job: PathBuf,
+    /// The iterations to run: N, or FIRST-LAST [default: eight, from the first to the last]
+    #[arg(long, value_name = "WHICH", value_parser = span)]
+    at: Option<(u64, u64)>,
+}
+
+fn span(text: &str) -> Result<(u64, u64), String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    (first.parse().ok().zip(last.parse().ok()))
+        .filter(|&(first, last): &(u64, u64)| first <= last && last - first < MAX_CHOSEN as u64)
+        .ok_or_else(|| format!("give a number, or up to {MAX_CHOSEN} of them as in 640-703"))
+}
+
+impl Check {
+    pub async fn run(self) -> Result<Outcome> {
+        let (spec, upload) = job_file::read(&self.job)?;
+        if let JobKind::Kernel(kernel) = &spec.kind {
+            return self.try_kernel(kernel, &upload).await;
+        }
+        let drafts = tempfile::tempdir()?;
+        let job = idlegrid_apps::prepare(spec, &upload, drafts.path())?;
+        job.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        show_arrays(&job.arrays);
+        let mut text = format!("The job can be run: {}, {}", job.spec.title(), cut_of(&job.work));
+        if job.work.needs.custom {
+            let mut trial = Trial::start(job.work.clone(), kernel_cache().as_deref()).await?;
+            printable_lines(&trial::build(&mut trial, &job).await?).lines().for_each(note);
+            write!(text, "\nIts kernel builds on {} ({})", trial.device.name, trial.device.driver)?;
+        }
+        Ok(Outcome { text, json: json!({"warnings": job.warnings, "arrays": job.arrays}) })
+    }
+
+    /// The iterations to show.
+    fn chosen(&self, iterations: u64) -> Result<Vec<u64>> {
+        match self.at {
+            Some((_, last)) if last >= iterations => {
+                bail!(WrongCall(format!("--at: the last iteration is {}", iterations - 1)))
+            }
+            Some((first, last)) => Ok((first..=last).collect()),
+            None => Ok(trial::spread(iterations)),
+        }
+    }
+
+    async fn try_kernel(&self, spec: &KernelSpec, upload: &Upload) -> Result<Outcome> {
+        let drafts = tempfile::tempdir()?;
+        let mut shown = Vec::new();
+        let sample = kernel::sample(spec, upload, drafts.path(), |iterations| {
+            shown = self.chosen(iterations)?;
+            let mut all = shown.clone();
+            all.extend(trial::early(iterations).filter(|_| self.at.is_none()));
+            all.sort_unstable();
+            all.dedup();
+            anyhow::Ok(all)
+        })?;
+        show_arrays(&sample.job.arrays);
+        let mut trial = Trial::start(sample.job.work.clone(), kernel_cache().as_deref()).await?;
+        let device = trial.device.clone();
+        let ran = self.run_sample(&mut trial, spec, &sample).await;
+        let printed = printable_lines(&trial.end().await);
+        // What a compiler prints beside its log says nothing new.
+        let is_news = |line: &&str| !line.ends_with(" generated.");
+        printed.lines().filter(is_news).for_each(note);
+        let ran = ran?;
+        let warnings =
+            warnings(spec, &sample, device.kind, ran.iter().map(|ran| ran.time).collect());
+        let row = |Ran { iteration, time, out }| {
+            let text = CsvWriter::new(spec.output.scalar, &[]).write(&out);
+            (iteration, time, text.lines().map(str::to_owned).collect::<Vec<_>>())
+        };
+        let ran: Vec<_> =
+            ran.into_iter().filter(|ran| shown.contains(&ran.iteration)).map(row).collect();
+
+        warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        let mut text =
+            format!("{} builds and runs on {} ({})", spec.source, device.name, device.driver);
+        let width = shown.last().map_or(0, |last| last.to_string().len());
+        for (iteration, time, out) in &ran {
+            let (ms, more) =
+                (time.as_secs_f64() * 1000.0, if out.len() > SHOWN_VALUES { ", ..." } else { "" });
+            let shown = out[..out.len().min(SHOWN_VALUES)].join(", ");
+            write!(text, "\n  i = {iteration:<width$} {ms:>9.2} ms   {shown}{more}")?;
+        }
+        let describe = |(i, time, out): &(u64, Duration, Vec<String>)| {
+            // JSON has no NaN or infinity, so those stay text.
+            let number = |text: &String| text.parse().unwrap_or_else(|_| json!(text));
+            json!({"i": i, "seconds": time.as_secs_f64(), "out": out.iter().map(number).collect::<Vec<_>>()})
+        };
+        let iterations: Vec<_> = ran.iter().map(describe).collect();
+        Ok(Outcome {
+            text,
+            json: json!({"device": device.name, "iterations": iterations, "warnings": warnings, "arrays": sample.job.arrays}),
+        })
+    }
+
+    async fn run_sample(
+        &self,
+        trial: &mut Trial,
+        spec: &KernelSpec,
+        sample: &Sample,
+    ) -> Result<Vec<Ran>> {
+        printable_lines(&trial::build(trial, &sample.job).await?).lines().for_each(note);
+        let began = Instant::now();
+        let limit = spec.time_limit;
+        let mut all = Vec::new();
+        for (index, iteration) in sample.chosen.iter().enumerate() {
+            let running = trial::run(trial, sample, index, Duration::from_secs(limit.into()));
+            let Some(ran) = running.await? else {
+                bail!(
+                    "iteration {iteration} was ended after {limit} s, far past a GPU's watchdog. If it \
+                     does not loop for ever, split it up, or raise `time_limit`"
+                );
+            };
+            all.push(ran);
+            // The first iteration cannot show a row that is indexed by `i`.
+            if self.at.is_none() && index > 0 && began.elapsed() > ENOUGH {
+                break;
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// `times` must not be empty.
+fn warnings(
+    spec: &KernelSpec,
+    sample: &Sample,
+    device: DeviceKind,
+    mut times: Vec<Duration>,
+) -> Vec<String> {
+    times.sort();
+    let (usual, longest) =
+        (times[(times.len() - 1) / 2].saturating_sub(LAUNCH_COST), times[times.len() - 1]);
+    let in_a_row = |count: u64| longest.max(usual.mul_f64(count as f64));
+    let slower = if device == DeviceKind::Cpu { SLOWER_THAN_CPU } else { SLOWER_THAN_GPU };
+    let (batch, mut warnings) = (sample.item_iterations, Vec::new());
+    if in_a_row(batch) * slower >= WATCHDOG {
+        let (what, advice) = match batch {
+            1 => ("an iteration".to_owned(), "split the work into more, shorter iterations"),
+            _ => (format!("a batch of {batch} iterations"), "lower `batch`"),
+        };
+        warnings.push(format!(
+            "{what} takes {:.2} s here. A GPU may take {slower} times as long over one, and its \
+             watchdog resets it after {} s; {advice}",
+            in_a_row(batch).as_secs_f64(),
+            WATCHDOG.as_secs()
+        ));
+    }
+    let launch = in_a_row(sample.part_iterations).as_secs_f64();
+    if 2.0 * launch >= spec.time_limit.into() {
+        let advice = if batch > 1 { "lower `batch`" } else { "raise `time_limit`" };
+        warnings.push(format!(
+            "the shortest launch would take {launch:.0} s on a CPU, and one is ended after {} s; {advice}",
+            spec.time_limit
+        ));
+    }
+    warnings
+}
+
+fn cut_of(work: &Work) -> String {
+    match work.fed {
+        None => format!("in {} blocks", work.order.blocks),
+        Some(BlockInput::Tasks { .. }) => format!("in up to {} blocks", work.order.blocks),
+        Some(BlockInput::Tiles { mesh, .. }) => {
+            let (tiles, tile, depth) = (mesh.tiles(), mesh.tile, mesh.depth);
+            let checkpoint = u64::from(mesh.leg_rounds) * u64::from(depth);
+            format!(
+                "in {tiles} tiles: cut = {{ tile = {tile}, depth = {depth}, checkpoint = {checkpoint} }}"
+            )
+        }
+    }
+}

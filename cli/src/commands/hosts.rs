@@ -1,0 +1,133 @@
+//! `idlegrid hosts`.
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use idlegrid_agent::process::Outcome;
+use idlegrid_common::HostId;
+use idlegrid_common::api::{HostChange, HostState, HostStatus};
+use idlegrid_common::spec::SiteName;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::client::Remote;
+use crate::terminal::table::listing;
+
+#[derive(Args)]
+pub struct Hosts {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Only those whose agent is older than the server
+    #[arg(long)]
+    outdated: bool,
+    /// Only those that are working, waiting, resting, offline, disabled, quarantined or left
+    #[arg(long)]
+    state: Option<HostState>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Give a host no work; its agent stays joined, and waits
+    Disable {
+        /// The host's number
+        id: HostId,
+    },
+    /// Give it work again
+    Enable {
+        /// The host's number
+        id: HostId,
+    },
+    /// Move a host to a site, whose cap it then counts towards
+    Site {
+        /// The host's number
+        id: HostId,
+        /// The site [default: none]
+        site: Option<SiteName>,
+    },
+    /// Make a host's secret stop working
+    Remove {
+        /// The host's number
+        id: HostId,
+    },
+    /// Clear a host's strikes, and so end its quarantine
+    Pardon {
+        /// The host's number
+        id: HostId,
+    },
+}
+
+impl Hosts {
+    pub async fn run(self) -> Result<Outcome> {
+        let client = self.remote.required()?;
+        Ok(match self.action {
+            None => {
+                let mut hosts: Vec<HostStatus> = client.all("hosts").await?;
+                hosts.retain(|host| !self.outdated || (host.outdated && host.left_ms.is_none()));
+                hosts.retain(|host| self.state.is_none_or(|state| host.state == state));
+                let heading = [
+                    "name", "host", "lent by", "standing", "credit", "blocks", "pending",
+                    "refused", "release", "state", "site", "energy", "",
+                ];
+                Outcome {
+                    text: listing(heading, hosts.iter().map(row), "No hosts"),
+                    json: json!({"hosts": hosts}),
+                }
+            }
+            Some(action @ (Action::Disable { id } | Action::Enable { id })) => {
+                let is_disabled = matches!(action, Action::Disable { .. });
+                let change = HostChange { disabled: Some(is_disabled), site: None };
+                let host: HostStatus =
+                    client.send(Method::PATCH, &format!("hosts/{id}"), &change).await?;
+                let done = if is_disabled { "disabled" } else { "enabled" };
+                Outcome { text: format!("Host {id} is {done}"), json: json!(host) }
+            }
+            Some(Action::Site { id, site }) => {
+                let text = site.as_ref().map_or(format!("Host {id} is in no site"), |it| {
+                    format!("Host {id} is in the site {it}")
+                });
+                let change = HostChange { disabled: None, site: Some(site) };
+                let host: HostStatus =
+                    client.send(Method::PATCH, &format!("hosts/{id}"), &change).await?;
+                Outcome { text, json: json!(host) }
+            }
+            Some(Action::Remove { id }) => {
+                client.delete(&format!("hosts/{id}")).await?;
+                Outcome { text: format!("Host {id} is removed"), json: json!({"removed": id}) }
+            }
+            Some(Action::Pardon { id }) => {
+                let host: HostStatus =
+                    client.send(Method::POST, &format!("hosts/{id}/pardon"), &()).await?;
+                Outcome { text: format!("Host {id} is pardoned"), json: json!(host) }
+            }
+        })
+    }
+}
+
+fn row(host: &HostStatus) -> [String; 13] {
+    let remark = match host {
+        HostStatus { left_ms: Some(_), .. } => String::new(),
+        HostStatus { strikes: 1, .. } => "one strike".to_owned(),
+        HostStatus { outdated: true, .. } => "outdated".to_owned(),
+        HostStatus { copy_of: Some(original), .. } => format!("copied from {original}"),
+        HostStatus { state: HostState::Resting, why: Some(why), .. } => why.clone(),
+        _ => String::new(),
+    };
+    let HostStatus { id, name, volunteer, trust, credit, blocks, release, .. } = host.clone();
+    let release = release.unwrap_or("-".into());
+    [
+        name,
+        id.to_string(),
+        volunteer,
+        trust.to_string(),
+        format!("{credit:.1}"),
+        blocks.to_string(),
+        host.sent.pending.to_string(),
+        host.sent.refused.to_string(),
+        release,
+        host.state.to_string(),
+        host.site.as_ref().map_or("-".into(), SiteName::to_string),
+        host.energy.amount(),
+        remark,
+    ]
+}

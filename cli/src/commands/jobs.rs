@@ -1,0 +1,261 @@
+//! `idlegrid jobs`.
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use idlegrid_agent::process::{Outcome, WrongCall};
+use idlegrid_common::JobId;
+use idlegrid_common::api::{JobChange, JobState, JobStatus};
+use idlegrid_common::spec::{Deadline, Hosts, KindName, Owner, Priority};
+use serde::Serialize;
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+
+use crate::client::{Client, Remote};
+use crate::job::deliver;
+use crate::job::frame_files::FrameFiles;
+use crate::job::output::Output;
+use crate::terminal::progress::{self, OnTrouble, percent, printable, span};
+use crate::unless_stopped;
+
+const DEFAULT_LIMIT: usize = 50;
+
+#[derive(Args)]
+pub struct Jobs {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Args, Default, Serialize)]
+struct Filter {
+    /// Only those that are queued, running, paused, done, failed or cancelled
+    #[arg(long)]
+    state: Option<JobState>,
+    /// Only those of the kind render, kernel, stepped, spawning, heat, matmul or mandelbrot
+    #[arg(long)]
+    kind: Option<KindName>,
+    /// Only those that this account submitted
+    #[arg(long, value_name = "NAME")]
+    account: Option<Owner>,
+    /// Only those with this in their name, or that of their main file
+    #[arg(long, value_name = "TEXT")]
+    #[serde(rename = "q")]
+    search: Option<String>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List jobs, newest first (the default)
+    List {
+        /// The most to show
+        #[arg(long, value_name = "N", default_value_t = DEFAULT_LIMIT)]
+        limit: usize,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Follow a job until it ends; fails unless it ends as done
+    Watch {
+        /// The job's number
+        id: JobId,
+    },
+    /// Take a job's devices away, and keep what it has done
+    Pause {
+        /// The job's number
+        id: JobId,
+    },
+    /// Let a paused job go on
+    Resume {
+        /// The job's number
+        id: JobId,
+    },
+    /// Change how a job ranks among its owner's jobs
+    Priority {
+        /// The job's number
+        id: JobId,
+        /// From -100 to 100; higher goes first
+        #[arg(allow_negative_numbers = true)]
+        priority: Priority,
+    },
+    /// Give a job a deadline, counted from now, or let it run flat out
+    Deadline {
+        /// The job's number
+        id: JobId,
+        /// A time such as 8h, a time of day such as 07:30, or none
+        when: String,
+    },
+    /// Let volunteers' PCs have a job and its data from now on
+    Hosts {
+        /// The job's number
+        id: JobId,
+        /// any
+        hosts: Hosts,
+    },
+    /// Take a job's results as they are, with no more checks
+    Accept {
+        /// The job's number
+        id: JobId,
+    },
+    /// Stop a job for good
+    Cancel {
+        /// The job's number
+        id: JobId,
+    },
+    /// Submit a job again, with the same files
+    Rerun {
+        /// The job's number
+        id: JobId,
+    },
+    /// Delete a job that has ended, with its result and its files
+    Delete {
+        /// The job's number
+        id: JobId,
+    },
+    /// Show how a finished job was checked, and by whom
+    Report {
+        /// The job's number
+        id: JobId,
+    },
+    /// Save a finished job's result, or the frames that an animation has so far
+    Download {
+        /// The job's number
+        id: JobId,
+        /// The file to write: .png, .exr, .zip, .npy or .csv [default: job-ID.png or job-ID.npy]
+        #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
+        output: Option<Output>,
+    },
+}
+
+impl Jobs {
+    pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
+        let client = self.remote.required()?;
+        unless_stopped(
+            &stop,
+            self.action
+                .unwrap_or(Action::List { limit: DEFAULT_LIMIT, filter: Filter::default() })
+                .run(&client),
+        )
+        .await
+    }
+}
+
+impl Action {
+    async fn run(self, client: &Client) -> Result<Outcome> {
+        let stands = |job: JobStatus| Outcome {
+            text: format!("Job {} is {}", job.id, job.state),
+            json: json!(job),
+        };
+        match self {
+            Self::List { limit, filter } => {
+                let jobs = list(client, &filter, limit).await?;
+                Ok(Outcome { text: table(&jobs), json: json!({"jobs": jobs}) })
+            }
+            Self::Watch { id } => {
+                progress::follow(client, client.status(id).await?, OnTrouble::Wait)
+                    .await
+                    .map(stands)
+            }
+            Self::Pause { id } => client.act(id, "pause").await.map(stands),
+            Self::Resume { id } => client.act(id, "resume").await.map(stands),
+            Self::Priority { id, priority } => {
+                let job = client
+                    .change(id, JobChange { priority: Some(priority), ..JobChange::default() })
+                    .await?;
+                Ok(Outcome { text: format!("Job {id} has priority {priority}"), json: json!(job) })
+            }
+            Self::Deadline { id, when } => {
+                let given = (!when.eq_ignore_ascii_case("none")).then(|| when.parse::<Deadline>());
+                let deadline = given.transpose().map_err(|error| WrongCall(error.to_string()))?;
+                let text = deadline.as_ref().map_or(format!("Job {id} has no deadline"), |it| {
+                    format!("Job {id} has the deadline {it}")
+                });
+                let change = JobChange {
+                    deadline: Some(deadline.map(deliver::by_this_clock)),
+                    ..JobChange::default()
+                };
+                Ok(Outcome { text, json: json!(client.change(id, change).await?) })
+            }
+            Self::Hosts { id, hosts } => {
+                let job = client
+                    .change(id, JobChange { hosts: Some(hosts), ..JobChange::default() })
+                    .await?;
+                Ok(Outcome {
+                    text: format!("Job {id} runs on {}", hosts.in_words()),
+                    json: json!(job),
+                })
+            }
+            Self::Accept { id } => {
+                let job = client.act(id, "accept").await?;
+                Ok(Outcome { text: format!("Job {id} is checked no further"), json: json!(job) })
+            }
+            Self::Cancel { id } => client.act(id, "cancel").await.map(stands),
+            Self::Rerun { id } => client.rerun(id).await.map(stands),
+            Self::Delete { id } => {
+                client.delete(&format!("jobs/{id}")).await?;
+                Ok(Outcome { text: format!("Job {id} is deleted"), json: json!({"deleted": id}) })
+            }
+            Self::Report { id } => crate::commands::report::report(client, id).await,
+            Self::Download { id, output } => {
+                let job = client.status(id).await?;
+                progress::warn(&job.warnings);
+                let format = job.spec.format(None)?;
+                let output =
+                    output.unwrap_or(Output { path: format!("job-{id}.{format}").into(), format });
+                output.check_format(&job.spec)?;
+                output.check()?;
+                output.check_apart_from_names(&job.spec)?;
+                let frames = FrameFiles::of(client, &job, &output);
+                let (written, json) = deliver::save(client, &job, &output, frames).await?;
+                Ok(Outcome { text: format!("Wrote {written}"), json })
+            }
+        }
+    }
+}
+
+async fn list(client: &Client, filter: &Filter, limit: usize) -> Result<Vec<JobStatus>> {
+    let (mut jobs, mut cursor) = (Vec::new(), None);
+    while jobs.len() < limit {
+        let page = client.list(filter, cursor, limit - jobs.len()).await?;
+        cursor = page.next.filter(|_| !page.items.is_empty());
+        jobs.extend(page.items);
+        if cursor.is_none() {
+            break;
+        }
+    }
+    Ok(jobs)
+}
+
+fn table(jobs: &[JobStatus]) -> String {
+    if jobs.is_empty() {
+        return "No jobs yet. Submit one with `idlegrid render` or `idlegrid run`.".into();
+    }
+    let owners = jobs.iter().map(|job| job.spec.owner.to_string().chars().count());
+    let width = owners.fold("OWNER".len(), usize::max);
+    let row = |[id, state, done, time, owner, priority, what]: [&str; 7]| {
+        format!(
+            "{id:>5}  {state:<9}  {done:>4}  {time:<17}  {owner:<width$}  {priority:>8}  {what}"
+        )
+    };
+    let mut rows = vec![row(["JOB", "STATE", "DONE", "TIME", "OWNER", "PRIORITY", "WHAT"])];
+    for job in jobs {
+        let time = match (job.ended_ms, job.seconds_left) {
+            (Some(ended), _) => span(ended.saturating_sub(job.submitted_ms) as f64 / 1000.0),
+            (None, Some(left)) => format!("{} left", span(left)),
+            (None, None) => String::new(),
+        };
+        let flag = job.flagged.then_some("flagged: see `idlegrid jobs report`");
+        let obstacle = job
+            .obstacle
+            .as_deref()
+            .or(job.waiting.as_deref().filter(|_| job.state != JobState::Paused))
+            .or(flag)
+            .or((progress::is_late(job) && job.ended_ms.is_none()).then_some(progress::LATE))
+            .map(|why| format!(" ({why})"))
+            .unwrap_or_default();
+        let what = printable(&format!("{}{obstacle}", job.name));
+        let (owner, priority) = (job.spec.owner.to_string(), job.spec.priority.to_string());
+        let (id, state) = (job.id.to_string(), job.state.to_string());
+        rows.push(row([&id, &state, &percent(job.progress), &time, &owner, &priority, &what]));
+    }
+    rows.join("\n")
+}

@@ -1,0 +1,87 @@
+//! `idlegrid plan`.
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, Subcommand};
+use idlegrid_agent::commands::count_parser;
+use idlegrid_agent::process::{Outcome, WrongCall, say};
+use idlegrid_common::spec::Rule;
+use serde_json::json;
+
+use crate::commands::ring::RingPlan;
+use crate::job::rule_choice::RuleChoice;
+
+const MAX_WORKERS: u64 = 1_000_000;
+const MAX_CHUNKS: usize = 10_000_000;
+const DEFAULT_RATE: f64 = 1000.0;
+
+#[derive(Subcommand)]
+pub enum Plan {
+    /// Print the chunk sizes that a rule gives workers who ask in turn
+    Chunks(Chunks),
+    /// Read keys, one a line, and print the node that owns each on the MD5 ring
+    Ring(RingPlan),
+}
+
+#[derive(Args)]
+pub struct Chunks {
+    #[command(flatten)]
+    rule: RuleChoice,
+    /// The length of the loop
+    #[arg(long, value_name = "N")]
+    iterations: u64,
+    /// How many workers ask
+    #[arg(long, value_name = "P", value_parser = count_parser(MAX_WORKERS))]
+    workers: usize,
+    /// Each worker's iterations a second, for the rules that measure them [default: 1000 each]
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', value_parser = rate)]
+    rates: Vec<f64>,
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.trim().parse().ok().filter(|rate| (1e-6..=1e9).contains(rate));
+    rate.ok_or("expected a number from 1e-6 to 1e9")
+}
+
+impl Plan {
+    pub fn run(self, is_json: bool) -> Result<Outcome> {
+        match self {
+            Self::Chunks(chunks) => chunks.run(is_json),
+            Self::Ring(ring) => ring.run(is_json),
+        }
+    }
+}
+
+impl Chunks {
+    fn run(self, is_json: bool) -> Result<Outcome> {
+        let Self { rule, iterations, workers, mut rates } = self;
+        let (rule, params) = rule.get()?;
+        // A job falls back on defaults for these, but here they are all that there is to go by.
+        if matches!(rule, Rule::Css | Rule::Fsc | Rule::Fac)
+            && let Some(name) = rule.params().iter().find(|name| !params.has(name))
+        {
+            bail!(WrongCall(format!("{rule} needs --param {name}=VALUE")));
+        }
+        if rates.is_empty() {
+            rates = vec![DEFAULT_RATE; workers];
+        }
+        let weights = params.weights.as_ref().map_or(workers, Vec::len);
+        for (what, given) in [("rates", rates.len()), ("weights", weights)] {
+            ensure!(
+                given == workers,
+                WrongCall(format!("there are {given} {what} for {workers} workers"))
+            );
+        }
+        let sizes = idlegrid_scheduler::chunk_sizes(rule, &params, iterations, &rates);
+        let sizes: Vec<u64> = sizes.take(MAX_CHUNKS + 1).collect();
+        ensure!(sizes.len() <= MAX_CHUNKS, "that is over {MAX_CHUNKS} chunks, too many to print");
+        if is_json {
+            return Ok(Outcome {
+                text: String::new(),
+                json: json!({"rule": rule, "sizes": sizes}),
+            });
+        }
+        // Printed here, so that a loop of no iterations gives an empty line.
+        say(sizes.iter().map(u64::to_string).collect::<Vec<_>>().join(" "));
+        Ok(Outcome { text: String::new(), json: json!({}) })
+    }
+}

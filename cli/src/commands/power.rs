@@ -1,0 +1,177 @@
+//! `idlegrid power`.
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+use idlegrid_agent::process::{Outcome, WrongCall, note};
+use idlegrid_common::Hours;
+use idlegrid_common::api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
+use idlegrid_common::spec::SiteName;
+use reqwest::Method;
+use serde_json::json;
+
+use crate::client::{Client, Remote};
+use crate::terminal::progress::printable;
+use crate::terminal::table::listing;
+
+const DAY_SECONDS: u32 = 24 * 3600;
+
+#[derive(Args)]
+pub struct Power {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Set or lift the cap of the grid, or of a site
+    Cap {
+        /// Such as 800, 800W or 2kW; or none
+        #[arg(value_parser = watts)]
+        watts: Figure,
+        /// The site, as its join link names it [default: the whole grid]
+        #[arg(long, value_name = "NAME")]
+        site: Option<SiteName>,
+        /// Only in these hours of the server's clock, such as "mon-fri 08:00-18:00"
+        #[arg(long, value_name = "WHEN", value_parser = hours)]
+        hours: Option<String>,
+    },
+    /// Say what energy costs and causes
+    Rates {
+        /// What a kWh costs; or none
+        #[arg(long, value_name = "AMOUNT", value_parser = figure)]
+        price: Option<Figure>,
+        /// In what, such as EUR
+        #[arg(long, value_name = "NAME")]
+        currency: Option<String>,
+        /// The grams of CO2 that a kWh causes; or none
+        #[arg(long, value_name = "GRAMS", value_parser = figure)]
+        co2: Option<Figure>,
+    },
+}
+
+/// A number, or `none`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Figure(Option<f64>);
+
+fn figure(text: &str) -> Result<Figure, &'static str> {
+    if text.trim().eq_ignore_ascii_case("none") {
+        return Ok(Figure(None));
+    }
+    let number = text.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    number.map(|it| Figure(Some(it))).ok_or("expected a number from 0, such as 0.28; or none")
+}
+
+fn watts(text: &str) -> Result<Figure, &'static str> {
+    let text = text.trim().trim_end_matches(['W', 'w']);
+    // A small m would be milli.
+    let (number, scale) = [("k", 1e3), ("K", 1e3), ("M", 1e6), ("", 1.0)]
+        .into_iter()
+        .find_map(|(prefix, scale)| Some((text.strip_suffix(prefix)?, scale)))
+        .unwrap_or((text, 1.0));
+    let Figure(number) =
+        figure(number).or(Err("expected watts, such as 800, 800W or 2kW; or none"))?;
+    Ok(Figure(number.map(|number| number * scale)))
+}
+
+fn hours(text: &str) -> Result<String, String> {
+    text.parse::<Hours>().map(|_| text.trim().to_owned())
+}
+
+impl Power {
+    pub async fn run(self) -> Result<Outcome> {
+        let client = self.remote.required()?;
+        let Some(action) = self.action else { return show(&client).await };
+        let mut settings: PowerSettings = client.get("power/settings").await?;
+        match action {
+            Action::Cap { watts: Figure(watts), site, hours } => {
+                if let Some(site) = site.as_ref().filter(|_| watts.is_some()) {
+                    warn_if_empty(&client, site).await?;
+                }
+                let cap =
+                    site.map_or(&mut settings.cap, |site| settings.sites.entry(site).or_default());
+                match hours {
+                    None => cap.watts = watts,
+                    Some(when) => {
+                        cap.hours.retain(|timed| timed.when.parse::<Hours>() != when.parse());
+                        cap.hours.extend(watts.map(|watts| TimedCap { when, watts }));
+                    }
+                }
+                settings.sites.retain(|_, cap| *cap != Cap::default());
+            }
+            Action::Rates { price, currency, co2 } => {
+                let is_any = price.or(co2).is_some() || currency.is_some();
+                ensure!(is_any, WrongCall("give --price, --currency or --co2".into()));
+                settings.price = price.map_or(settings.price, |it| it.0);
+                settings.co2 = co2.map_or(settings.co2, |it| it.0);
+                settings.currency = currency.unwrap_or(settings.currency);
+            }
+        }
+        let settings: PowerSettings = client.send(Method::PUT, "power/settings", &settings).await?;
+        Ok(Outcome { text: in_words(&settings), json: json!({"settings": settings}) })
+    }
+}
+
+/// A name that is mistyped would cap nothing.
+async fn warn_if_empty(client: &Client, site: &SiteName) -> Result<()> {
+    let hosts: Vec<HostStatus> = client.all("hosts").await?;
+    if hosts.iter().all(|host| host.site.as_ref() != Some(site)) {
+        note(format_args!(
+            "warning: no host is in the site {site} yet; see `idlegrid links create --site`"
+        ));
+    }
+    Ok(())
+}
+
+async fn show(client: &Client) -> Result<Outcome> {
+    let status: PowerStatus = client.get(&format!("power?seconds={DAY_SECONDS}")).await?;
+    // Only an admin may read them.
+    let settings: Option<PowerSettings> = client.get("power/settings").await.ok();
+    let row = |name: String, load: &Load| {
+        let cap = load.cap.map_or("-".into(), |watts| format!("{watts:.0} W"));
+        [name, format!("{:.0} W", load.watts), cap, sources(&load.sources)]
+    };
+    let sites = status.sites.iter().map(|(site, load)| row(format!("site {site}"), load));
+    let rows = [row("the grid".into(), &status.grid)].into_iter().chain(sites);
+    let mut lines = vec![listing(["", "power", "cap", "known as"], rows, ""), String::new()];
+    lines.extend(status.budget.map(|watts| format!("The budget is {watts:.0} W.")));
+    lines.push(printable(&format!("In the last day: {}.", status.energy)));
+    lines.extend(settings.as_ref().map(in_words));
+    Ok(Outcome { text: lines.join("\n"), json: json!({"power": status, "settings": settings}) })
+}
+
+fn in_words(settings: &PowerSettings) -> String {
+    let line = |name: String, cap: &Cap| {
+        let timed = cap.hours.iter().map(|timed| format!("{} W in {}", timed.watts, timed.when));
+        let otherwise = if cap.hours.is_empty() { "" } else { "otherwise " };
+        let usual = cap.watts.map_or("none".into(), |watts| format!("{watts} W"));
+        format!(
+            "The cap of {name}: {}.",
+            timed.chain([format!("{otherwise}{usual}")]).collect::<Vec<_>>().join("; ")
+        )
+    };
+    let mut lines = vec![line("the grid".into(), &settings.cap)];
+    lines.extend(settings.sites.iter().map(|(site, cap)| line(format!("the site {site}"), cap)));
+    lines.extend(settings.price.map(|price| {
+        format!("A kWh costs {}.", format!("{price} {}", settings.currency).trim_end())
+    }));
+    lines.extend(settings.co2.map(|grams| format!("A kWh causes {grams} g of CO2.")));
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn watts_read_as_people_write_them() {
+        for (text, expected) in
+            [("800", 800.0), ("800 W", 800.0), ("2kW", 2e3), ("1.5 KW", 1500.0), ("0", 0.0)]
+        {
+            assert_eq!(watts(text), Ok(Figure(Some(expected))));
+        }
+        assert_eq!(watts("None"), Ok(Figure(None)));
+        assert!(["", "-1", "2kWh", "5mW", "inf", "NaN"].iter().all(|text| watts(text).is_err()));
+    }
+}

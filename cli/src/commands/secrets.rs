@@ -1,0 +1,175 @@
+//! `idlegrid tokens`, `links` and `invitations`.
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use idlegrid_agent::process::{Outcome, note};
+use idlegrid_common::SecretId;
+use idlegrid_common::api::{NewInvitation, NewLink, NewToken, Role, Secret};
+use idlegrid_common::spec::{Owner, SiteName};
+use reqwest::Method;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::client::Remote;
+use crate::commands::serve::TRUSTED_LINK;
+use crate::terminal::progress::printable;
+use crate::terminal::table::listing;
+
+/// The flags that make one kind of secret.
+pub trait Kind: Args {
+    /// Its list, in the API.
+    const PATH: &str;
+
+    fn call(self) -> impl Serialize;
+    /// What to do with a new one.
+    fn advice(made: &Secret) -> String;
+}
+
+#[derive(Args)]
+pub struct Secrets<K: Kind> {
+    #[command(subcommand)]
+    action: Option<Action<K>>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action<K: Kind> {
+    /// List them (the default)
+    List,
+    /// Make one, and show it this once
+    Create(K),
+    /// Make one stop working
+    Revoke {
+        /// Its number in the list
+        id: SecretId,
+    },
+}
+
+#[derive(Args)]
+pub struct Token {
+    /// What it is for
+    name: Owner,
+}
+
+#[derive(Args)]
+pub struct Link {
+    /// What it is for
+    name: Owner,
+    /// For an admin's own PCs only: they get every job, and are hardly checked
+    #[arg(long)]
+    trusted: bool,
+    /// For an admin: the volunteer whose link it is to be, who needs no account beforehand
+    #[arg(long = "for", value_name = "NAME", conflicts_with = "trusted")]
+    volunteer: Option<Owner>,
+    /// Let --for name an owner or an admin, or an account whose name has other capitals
+    #[arg(long, requires = "volunteer")]
+    existing: bool,
+    /// For an admin: the site of its PCs, such as a room whose power is capped
+    #[arg(long, value_name = "NAME")]
+    site: Option<SiteName>,
+}
+
+#[derive(Args)]
+pub struct Invitation {
+    /// Whom it is for
+    name: Owner,
+    /// What they will be: volunteer, owner or admin
+    #[arg(long, default_value = "volunteer")]
+    role: Role,
+}
+
+impl Kind for Token {
+    const PATH: &str = "tokens";
+
+    fn call(self) -> impl Serialize {
+        NewToken { name: self.name }
+    }
+
+    fn advice(made: &Secret) -> String {
+        format!("It can do all that {} can. Give it to a script as IDLEGRID_TOKEN.", made.account)
+    }
+}
+
+impl Kind for Link {
+    const PATH: &str = "links";
+
+    fn call(self) -> impl Serialize {
+        NewLink {
+            name: self.name,
+            trusted: self.trusted,
+            volunteer: self.volunteer,
+            existing: self.existing,
+            site: self.site,
+        }
+    }
+
+    fn advice(made: &Secret) -> String {
+        let whose = format!(
+            "PCs that use this link are lent by {}, and their results are checked. They get only jobs with \
+             --hosts any, unless `idlegrid settings --hosts any` has made that the default.",
+            made.account
+        );
+        format!(
+            "{} On each, run `idlegrid agent join \"LINK\"`.",
+            if made.trusted { TRUSTED_LINK } else { &whose }
+        )
+    }
+}
+
+impl Kind for Invitation {
+    const PATH: &str = "invitations";
+
+    fn call(self) -> impl Serialize {
+        NewInvitation { name: self.name, role: self.role }
+    }
+
+    fn advice(_: &Secret) -> String {
+        "It can be used once, within a week, with `idlegrid signup \"LINK\"`.".into()
+    }
+}
+
+impl<K: Kind> Secrets<K> {
+    pub async fn run(self) -> Result<Outcome> {
+        let client = self.remote.required()?;
+        Ok(match self.action.unwrap_or(Action::List) {
+            Action::List => {
+                let all: Vec<Secret> = client.all(K::PATH).await?;
+                let text = listing(
+                    ["name", "number", "account", "made", ""],
+                    all.iter().map(row),
+                    &format!("No {}", K::PATH),
+                );
+                Outcome { text, json: json!({K::PATH: all}) }
+            }
+            Action::Create(flags) => {
+                let made: Secret = client.send(Method::POST, K::PATH, &flags.call()).await?;
+                note(printable(&K::advice(&made)));
+                Outcome {
+                    text: printable(made.secret.as_deref().context("the server sent no secret")?),
+                    json: json!(made),
+                }
+            }
+            Action::Revoke { id } => {
+                client.delete(&format!("{}/{id}", K::PATH)).await?;
+                Outcome { text: "Revoked".into(), json: json!({"revoked": id}) }
+            }
+        })
+    }
+}
+
+fn row(secret: &Secret) -> [String; 5] {
+    let made = jiff::Timestamp::from_millisecond(secret.created_ms.cast_signed());
+    let made =
+        made.map(|time| time.to_zoned_datetime(jiff::tz::TimeZone::system()).date().to_string());
+    let remark =
+        secret.role.map(|role| role.to_string()).or(secret.trusted.then(|| "trusted".into()));
+    let site = secret.site.as_ref().map(|site| format!("site {site}"));
+    [
+        secret.name.clone(),
+        secret.id.to_string(),
+        secret.account.clone(),
+        made.unwrap_or_default(),
+        remark.into_iter().chain(site).collect::<Vec<_>>().join(", "),
+    ]
+}

@@ -1,0 +1,80 @@
+//! Saves an animation's frames to numbered files, as they end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use idlegrid_agent::process::note;
+use idlegrid_common::api::JobStatus;
+use idlegrid_common::spec::Frames;
+use idlegrid_common::{Digest, JobId};
+
+use crate::client::Client;
+use crate::job::output::Output;
+
+pub struct FrameFiles<'a> {
+    client: &'a Client,
+    job: JobId,
+    numbers: Frames,
+    output: &'a Output,
+    saved: BTreeMap<u32, Digest>,
+}
+
+impl<'a> FrameFiles<'a> {
+    /// `None` if the job's result goes into one file.
+    pub fn of(client: &'a Client, job: &JobStatus, output: &'a Output) -> Option<Self> {
+        let numbers = job.spec.frames().filter(|_| !output.is_zip())?;
+        Some(Self { client, job: job.id, numbers, output, saved: BTreeMap::new() })
+    }
+
+    /// Saves those that have ended since the last look.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        let mut numbers = self.numbers.first..=self.numbers.last;
+        match numbers.find(|number| !self.saved.contains_key(number)) {
+            Some(first) => self.save_from(first).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Also replaces any that checking has had made again, and deletes any that it has withdrawn.
+    pub async fn save_all(&mut self) -> Result<()> {
+        self.save_from(self.numbers.first).await
+    }
+
+    async fn save_from(&mut self, first: u32) -> Result<()> {
+        let frames = self.client.frames(self.job, first).await?;
+        let listed: BTreeSet<_> = frames.iter().map(|frame| frame.number).collect();
+        for (number, _) in self.saved.extract_if(first.., |number, _| !listed.contains(number)) {
+            std::fs::remove_file(self.output.of_frame(self.numbers, number).path).ok();
+            note(format_args!(
+                "warning: frame {number} is deleted, since a host that gave to it was found wrong"
+            ));
+        }
+        for frame in frames {
+            let (number, digest) = (frame.number, frame.digest(self.output.format));
+            let file = self.output.of_frame(self.numbers, number);
+            if self.saved.get(&number) != Some(&digest)
+                && self.client.download_frame(self.job, number, &file).await?
+            {
+                self.saved.insert(number, digest);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn paths(&self) -> Vec<String> {
+        let path = |&number| self.output.of_frame(self.numbers, number).path.display().to_string();
+        self.saved.keys().map(path).collect()
+    }
+
+    /// What has been written, in words.
+    pub fn summary(&self) -> String {
+        let (paths, all) = (self.paths(), self.numbers.count() as usize);
+        match &paths[..] {
+            [] => "nothing".into(),
+            [only] if all == 1 => only.clone(),
+            [only] => format!("1 of {all} frames, {only}"),
+            [first, .., last] if paths.len() == all => format!("{all} frames, {first} to {last}"),
+            [first, .., last] => format!("{} of {all} frames, {first} to {last}", paths.len()),
+        }
+    }
+}

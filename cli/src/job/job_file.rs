@@ -1,0 +1,136 @@
+//! Reads a job file, and gathers the files that it names.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use idlegrid_apps::Upload;
+use idlegrid_apps::kernel::{MAX_SOURCE_BYTES, files_included};
+use idlegrid_common::decode_text;
+use idlegrid_common::spec::{JobKind, JobSpec, Roots, SLEEP_IS_FOR_REPLAYS};
+
+use crate::job::render_options::gather_files;
+use crate::job::scene_files::{locate, open, upload_name};
+
+const MAX_JOB_FILE_BYTES: u64 = 1 << 20;
+
+/// The job, with each file named as it is within the upload.
+pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
+    let file = open(path)?;
+    let gather = || {
+        ensure!(
+            file.length <= MAX_JOB_FILE_BYTES,
+            "it is far too large for a job file, which is text in UTF-8"
+        );
+        let text = decode_text(&file.bytes()?);
+        ensure!(!text.contains('\0'), "a job file must be text, saved as UTF-8");
+        let mut spec = JobSpec::read(toml::from_str(&text)?)?;
+        let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
+        let mut files = Files { folder, upload: Upload::default(), names: HashMap::new() };
+        match &mut spec.kind {
+            JobKind::Render(render) => {
+                let scene = files.path_of(&render.scene);
+                let environment = render.environment.as_ref().map(|name| files.path_of(name));
+                files.upload = gather_files(render, &scene, environment.as_deref())?;
+            }
+            JobKind::Kernel(kernel) => {
+                files.add_source(&mut kernel.source)?;
+                kernel.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
+            }
+            JobKind::Stepped(stepped) => {
+                files.add_source(&mut stepped.source)?;
+                files.add(&mut stepped.initial)?;
+                stepped.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
+            }
+            JobKind::Spawning(spawning) => {
+                files.add_source(&mut spawning.source)?;
+                if let Roots::File(name) = &mut spawning.roots {
+                    files.add(name)?;
+                }
+                spawning.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
+            }
+            JobKind::Heat(heat) => {
+                files.add(&mut heat.initial)?;
+                heat.mask.iter_mut().try_for_each(|mask| files.add(mask))?;
+            }
+            JobKind::Matmul(matmul) => {
+                files.add(&mut matmul.a)?;
+                files.add(&mut matmul.b)?;
+            }
+            JobKind::Mandelbrot(_) => {}
+            JobKind::Sleep(_) => bail!(SLEEP_IS_FOR_REPLAYS),
+        }
+        Ok((spec, files.upload))
+    };
+    gather().with_context(|| path.display().to_string())
+}
+
+struct Files {
+    /// The job file's.
+    folder: PathBuf,
+    upload: Upload,
+    /// The name that each file has in the upload.
+    names: HashMap<PathBuf, String>,
+}
+
+impl Files {
+    fn path_of(&self, name: &str) -> PathBuf {
+        let name = name.replace('\\', "/");
+        let exact = self.folder.join(&name);
+        if exact.exists() { exact } else { locate(&self.folder, &name).unwrap_or(exact) }
+    }
+
+    /// Adds a file that the job file names, which may be anywhere, and renames it for the upload.
+    fn add(&mut self, name: &mut String) -> Result<()> {
+        let path = self.path_of(name);
+        if !self.names.contains_key(&path) {
+            let as_written = Upload::resolve("", name).ok().filter(|name| !name.contains('"'));
+            let mut new = as_written.unwrap_or_else(|| upload_name(&path));
+            while self.names.values().any(|taken| *taken == new) {
+                new.insert(0, '_');
+            }
+            self.upload.add(&new, open(&path)?)?;
+            self.names.insert(path.clone(), new);
+        }
+        name.clone_from(&self.names[&path]);
+        Ok(())
+    }
+
+    /// Also adds what it includes. Volunteers receive all of that, and a source from elsewhere could
+    /// name any file, so nothing is followed out of the job's folder, or the source's if it is elsewhere.
+    fn add_source(&mut self, name: &mut String) -> Result<()> {
+        let (source, is_within) = (self.path_of(name), Upload::resolve("", name).is_ok());
+        self.add(name)?;
+        let root = if is_within {
+            self.folder.clone()
+        } else {
+            source.with_file_name("").canonicalize()?
+        };
+        let mut unread = vec![(name.clone(), source)];
+        while let Some((name, path)) = unread.pop() {
+            let file = open(&path)?;
+            if file.length > MAX_SOURCE_BYTES {
+                // The job is refused for it later, in the same words as through the API.
+                continue;
+            }
+            for included in files_included(&name, &file.bytes()?) {
+                let beside_job = || locate(&root, included.rsplit('/').next()?);
+                let found = locate(&root, &included).or_else(beside_job);
+                if let Some(found) =
+                    found.filter(|found| fs::metadata(found).is_ok_and(|facts| facts.is_file()))
+                    && self.upload.files().all(|(known, _)| known != included)
+                {
+                    ensure!(
+                        found.starts_with(&root),
+                        "{name}: {included:?} is a link that leads out of the job's folder; put the file itself there"
+                    );
+                    self.upload.add(&included, open(&found)?)?;
+                    self.names.entry(found.clone()).or_insert_with(|| included.clone());
+                    unread.push((included, found));
+                }
+            }
+        }
+        Ok(())
+    }
+}

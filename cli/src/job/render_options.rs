@@ -1,0 +1,182 @@
+//! The flags that say what a render looks like.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use idlegrid_agent::process::WrongCall;
+use idlegrid_apps::Upload;
+use idlegrid_common::spec::{
+    Crop, DEFAULT_SAMPLES, Frames, MAX_SAMPLES, RenderSpec, Size, SpecError, ToneMap,
+};
+
+use crate::job::scene_files;
+
+const LIGHT: &str = "Light";
+const CAMERA: &str = "Camera";
+const FILES: &str = "Files";
+const ANIMATION: &str = "Animation";
+
+/// Each is the key of the same name in a job file.
+#[derive(Args)]
+pub struct RenderOptions {
+    /// The picture's size [default: 720 high, in the camera's aspect ratio]
+    #[arg(long, value_name = "WxH")]
+    size: Option<Size>,
+    /// Samples in each pixel; four times as many halve the noise
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_SAMPLES, value_parser = samples_parser())]
+    samples: u32,
+    /// Stop sampling a tile once its noise is below this; 0.01 is hard to see
+    #[arg(long, value_name = "LEVEL", allow_negative_numbers = true)]
+    noise: Option<f64>,
+    /// Another seed gives other noise
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Draw the scene even if textures or MTL files are missing or cannot be read
+    #[arg(long)]
+    skip_missing: bool,
+
+    /// A .hdr or .exr panorama that lights the scene and is its background
+    #[arg(long, visible_alias = "env", value_name = "FILE", help_heading = LIGHT)]
+    environment: Option<PathBuf>,
+    /// Add a sky and a sun, as a scene gets anyway if it has no light of its own
+    #[arg(long, help_heading = LIGHT)]
+    daylight: bool,
+    /// Multiply the panorama's light, or the daylight [default: 1]
+    #[arg(long, value_name = "TIMES", allow_negative_numbers = true, help_heading = LIGHT)]
+    environment_strength: Option<f64>,
+    /// Turn it about the upward axis, anticlockwise seen from above
+    #[arg(long, value_name = "DEGREES", allow_hyphen_values = true, help_heading = LIGHT)]
+    environment_rotation: Option<f64>,
+    /// The most times that a path bounces [default: no limit]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = LIGHT)]
+    bounces: Option<u32>,
+    /// The most light that a path gains at once after a bounce; trades fireflies for darker caustics
+    #[arg(long, value_name = "RADIANCE", allow_negative_numbers = true, help_heading = LIGHT)]
+    clamp: Option<f64>,
+
+    /// One of the scene's cameras, by name or by number from 1 [default: the first]
+    #[arg(long, value_name = "NAME", help_heading = CAMERA)]
+    camera: Option<String>,
+    /// Put the camera here, in the scene's coordinates; Y is up
+    #[arg(long, value_name = "X,Y,Z", value_parser = point, allow_hyphen_values = true, help_heading = CAMERA)]
+    eye: Option<[f64; 3]>,
+    /// Aim it here [default with --eye: the middle of the scene]
+    #[arg(long, value_name = "X,Y,Z", value_parser = point, allow_hyphen_values = true, help_heading = CAMERA)]
+    look_at: Option<[f64; 3]>,
+    /// The angle from the picture's bottom to its top
+    #[arg(long, value_name = "DEGREES", allow_negative_numbers = true, help_heading = CAMERA)]
+    fov: Option<f64>,
+    /// Make rays parallel; what is aimed at keeps its size
+    #[arg(long, help_heading = CAMERA)]
+    orthographic: bool,
+    /// The diameter of the lens, in the scene's units, for depth of field
+    #[arg(long, value_name = "LENGTH", allow_negative_numbers = true, help_heading = CAMERA)]
+    aperture: Option<f64>,
+    /// How far ahead things are sharp [default: at --look-at, or at what is in the middle]
+    #[arg(long, value_name = "LENGTH", allow_negative_numbers = true, help_heading = CAMERA)]
+    focus: Option<f64>,
+
+    /// Render only this part of the picture
+    #[arg(long, value_name = "WxH+LEFT+TOP", help_heading = FILES)]
+    crop: Option<Crop>,
+    /// Leave the background out, and add an alpha channel
+    #[arg(long, help_heading = FILES)]
+    transparent: bool,
+    /// Add albedo, normal and depth layers to the EXR
+    #[arg(long, help_heading = FILES)]
+    layers: bool,
+    /// Make the PNG brighter, or darker if this is negative [default: 0, unless that is nearly white or black]
+    #[arg(long, value_name = "STOPS", allow_hyphen_values = true, help_heading = FILES)]
+    exposure: Option<f64>,
+    /// How the PNG shows what is brighter than a screen: neutral, filmic or none
+    #[arg(long, value_name = "MAP", default_value = "neutral", help_heading = FILES)]
+    tone_map: ToneMap,
+
+    /// Render these frames, to numbered files or a zip
+    #[arg(long, value_name = "FIRST-LAST", help_heading = ANIMATION)]
+    frames: Option<Frames>,
+    /// Frames in a second [default: 24]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = ANIMATION)]
+    fps: Option<f64>,
+    /// One of the scene's animations, by name or by number from 1
+    #[arg(long, value_name = "NAME", help_heading = ANIMATION)]
+    animation: Option<String>,
+    /// Turn the scene once round in the course of the frames [default: 1-120]
+    #[arg(long, help_heading = ANIMATION)]
+    turntable: bool,
+}
+
+pub fn samples_parser() -> clap::builder::RangedI64ValueParser<u32> {
+    clap::value_parser!(u32).range(1..=i64::from(MAX_SAMPLES))
+}
+
+fn point(text: &str) -> Result<[f64; 3], &'static str> {
+    let numbers: Option<Vec<f64>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
+    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or("a point looks like 2,1.5,-4")
+}
+
+impl RenderOptions {
+    /// A render of this file, and all that it needs.
+    pub fn gather(self, scene: &Path) -> Result<(RenderSpec, Upload)> {
+        let mut spec = RenderSpec {
+            scene: scene_files::upload_name(scene),
+            skip_missing: self.skip_missing,
+            size: self.size,
+            samples: self.samples,
+            seed: self.seed,
+            cost_map: Default::default(),
+            noise: self.noise,
+            bounces: self.bounces,
+            clamp: self.clamp,
+            environment: self.environment.as_ref().map(|path| path.display().to_string()),
+            daylight: self.daylight,
+            environment_strength: self.environment_strength,
+            environment_rotation: self.environment_rotation,
+            camera: self.camera,
+            eye: self.eye,
+            look_at: self.look_at,
+            fov: self.fov,
+            orthographic: self.orthographic,
+            aperture: self.aperture,
+            focus: self.focus,
+            crop: self.crop,
+            transparent: self.transparent,
+            layers: self.layers,
+            exposure: self.exposure,
+            tone_map: self.tone_map,
+            frames: self.frames,
+            fps: self.fps,
+            animation: self.animation,
+            turntable: self.turntable,
+        };
+        spec.check().map_err(about_flag)?;
+        let upload = gather_files(&mut spec, scene, self.environment.as_deref())?;
+        Ok((spec, upload))
+    }
+}
+
+fn about_flag(error: SpecError) -> WrongCall {
+    let message = error.to_string();
+    let (key, rest) = message.split_once(':').unwrap_or((&message, ""));
+    WrongCall(format!("--{}:{rest}", key.replace('_', "-")))
+}
+
+/// Gathers a render's files, and has its spec name them as the upload does.
+pub fn gather_files(
+    spec: &mut RenderSpec,
+    scene: &Path,
+    environment: Option<&Path>,
+) -> Result<Upload> {
+    let (name, mut upload) = scene_files::gather(scene)?;
+    spec.scene = name;
+    if let Some(path) = environment {
+        let (file, mut name) = (scene_files::open(path)?, scene_files::upload_name(path));
+        while upload.files().any(|(taken, _)| taken == name) {
+            name.insert(0, '_');
+        }
+        upload.add(&name, file)?;
+        spec.environment = Some(name);
+    }
+    Ok(upload)
+}

@@ -1,0 +1,133 @@
+//! Adaptive sampling: a block of a render leaves out its later parts once its noise is low enough.
+//!
+//! The decision rests on the block's own earlier parts, and falls at fixed parts, so its result is the
+//! same however launches cut it.
+
+use std::ops::Range;
+
+use crate::pathtrace::TILE;
+use crate::session::{IDLE, Launcher};
+use crate::studio::{LAYERS, Params, noise_of};
+use crate::{Input, KernelError};
+
+/// Launches only the parts that are needed, and fills in the others with the mean so far.
+pub(crate) struct AdaptiveSampling {
+    launcher: Box<dyn Launcher>,
+    params: Params,
+    part_words: usize,
+    /// The block with which the latest launch ended.
+    unfinished: Option<Tally>,
+    results: Input,
+}
+
+/// What is known of one block.
+struct Tally {
+    block: u32,
+    /// The sums of its even and its odd parts, and their samples.
+    halves: [Vec<f32>; 2],
+    samples: [u32; 2],
+    settled: bool,
+}
+
+/// The runs of parts between decisions: 0..2, 2..4, 4..6, 6..8, 8..12, 12..16, 16..24 and so on.
+fn stages() -> impl Iterator<Item = Range<u32>> {
+    std::iter::successors(Some(0..2), |last: &Range<u32>| {
+        Some(last.end..last.end.checked_add((1 << last.end.ilog2() >> 1).max(2))?)
+    })
+}
+
+impl AdaptiveSampling {
+    pub fn new(launcher: Box<dyn Launcher>, params: Params, part_words: usize) -> Self {
+        Self { launcher, params, part_words, unfinished: None, results: Input::default() }
+    }
+}
+
+/// The samples that a part takes of each pixel.
+fn samples_of(Params { tiling, .. }: &Params, block: u32, part: u32) -> u32 {
+    let pass = u64::from(block / tiling.tiles() % tiling.passes());
+    let before =
+        pass * u64::from(tiling.block_samples) + u64::from(part) * u64::from(tiling.part_samples);
+    u64::from(tiling.samples).saturating_sub(before).min(tiling.part_samples.into()) as u32
+}
+
+impl Tally {
+    fn add(&mut self, part: u32, samples: u32, sums: &[f32]) {
+        let half = part as usize % 2;
+        self.samples[half] += samples;
+        self.halves[half].iter_mut().zip(sums).for_each(|(total, sum)| *total += sum);
+    }
+
+    fn noise(&self, values: usize) -> f32 {
+        let mean = |half: usize, at: usize| {
+            [0, 1, 2].map(|c| self.halves[half][at * values + c] / self.samples[half].max(1) as f32)
+        };
+        noise_of((0..(TILE * TILE) as usize).map(|at| [mean(0, at), mean(1, at)]))
+    }
+
+    /// What a part of so many samples would add, going by those that were taken.
+    fn foretell(&self, params: &Params, samples: u32, sums: &mut [f32]) {
+        let scale = samples as f32 / (self.samples[0] + self.samples[1]).max(1) as f32;
+        for (sum, (even, odd)) in sums.iter_mut().zip(self.halves[0].iter().zip(&self.halves[1])) {
+            *sum = (even + odd) * scale;
+        }
+        if params.features & LAYERS != 0 {
+            // The first sample has given all of the depth.
+            let values = params.values() as usize;
+            sums.iter_mut().skip(values - 1).step_by(values).for_each(|depth| *depth = 0.0);
+        }
+    }
+}
+
+impl Launcher for AdaptiveSampling {
+    fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError> {
+        self.launcher.place(input, slot, slice)
+    }
+
+    fn launch(&mut self, parts: &[u32], _: &[u8], out: &mut [u8]) -> Result<(), KernelError> {
+        if parts[0] == IDLE {
+            return self.launcher.launch(parts, &[], out);
+        }
+        let (params, values) = (&self.params, self.params.values() as usize);
+        let length = values * (TILE * TILE) as usize;
+        let mut sums: Vec<&mut [f32]> = bytemuck::cast_slice_mut(out).chunks_mut(length).collect();
+        let rows: Vec<&[u32]> = parts.chunks(self.part_words).collect();
+        let mut tallies: Vec<Tally> =
+            self.unfinished.take().filter(|_| rows[0][1] > 0).into_iter().collect();
+        let mut tally_of = Vec::new();
+        for row in &rows {
+            if tallies.last().is_none_or(|tally| tally.block != row[0]) {
+                let halves = [0, 1].map(|_| vec![0.0; length]);
+                tallies.push(Tally { block: row[0], halves, samples: [0; 2], settled: false });
+            }
+            tally_of.push(tallies.len() - 1);
+        }
+
+        let last_part = rows.iter().map(|row| row[1]).max().unwrap_or(0);
+        for stage in stages().take_while(|stage| stage.start <= last_part) {
+            let (skipped, due): (Vec<usize>, Vec<usize>) = (0..rows.len())
+                .filter(|&at| stage.contains(&rows[at][1]))
+                .partition(|&at| tallies[tally_of[at]].settled);
+            for at in skipped {
+                tallies[tally_of[at]].foretell(
+                    params,
+                    samples_of(params, rows[at][0], rows[at][1]),
+                    sums[at],
+                );
+            }
+            if due.is_empty() {
+                continue;
+            }
+            let list: Vec<u32> = due.iter().flat_map(|&at| rows[at]).copied().collect();
+            let results = self.results.resized(due.len() * length * size_of::<f32>())?;
+            self.launcher.launch(&list, &[], results)?;
+            for (&at, result) in due.iter().zip(bytemuck::cast_slice(results).chunks(length)) {
+                let (tally, part) = (&mut tallies[tally_of[at]], rows[at][1]);
+                sums[at].copy_from_slice(result);
+                tally.add(part, samples_of(params, tally.block, part), result);
+                tally.settled = part + 1 == stage.end && tally.noise(values) < params.noise;
+            }
+        }
+        self.unfinished = tallies.pop();
+        Ok(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Decides which device has which tiles in the next leg. It works on a copy, apart from the scheduler.
+
+use idlegrid_common::spec::{Balancer, Mapper};
+use idlegrid_common::stepping::Mesh;
+use idlegrid_common::{DeviceId, Order, RangeSet, SplitMix64};
+
+use crate::balancers::{self, Edges, Loads, Map, Worker, least};
+use crate::work_stealing::block;
+
+/// A map that is there stays, unless another would save this share of the time that is left.
+const LEAST_GAIN: f64 = 0.02;
+
+/// The share of the shorter of computing and trading edges that the longer is taken not to hide.
+const UNHIDDEN: f64 = 0.2;
+
+/// What a round is taken to cost a device. A map is judged as its balancer sees it.
+#[derive(Clone, Copy)]
+enum Model {
+    Summed(Edges),
+    /// Edges travel while the inner tiles are computed.
+    Overlapped,
+}
+
+/// How things stood when the plan was requested.
+pub(crate) struct Survey {
+    pub mesh: Mesh,
+    pub leg: u32,
+    pub balancer: Balancer,
+    /// Lowest first, and in the order of `hosts`.
+    pub devices: Vec<DeviceId>,
+    pub hosts: Vec<Worker>,
+    /// Of each tile, once a leg has been measured.
+    pub work: Option<Vec<f64>>,
+    /// Who had each tile, if anybody has, and whether that was only for measuring.
+    pub before: Vec<DeviceId>,
+    pub was_sample: bool,
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Lineup {
+    pub map: Vec<DeviceId>,
+    pub is_sample: bool,
+    /// The positions of each device that has any.
+    pub shares: Vec<(DeviceId, RangeSet)>,
+    pub migrations: u64,
+}
+
+impl Survey {
+    pub fn line_up(&self) -> Lineup {
+        let map = self.work.as_ref().map_or_else(|| self.sample(), |work| self.balanced(work));
+        let mut shares: Vec<_> = self.devices.iter().map(|&id| (id, RangeSet::default())).collect();
+        for (position, &host) in (self.mesh.positions(self.leg).start..).zip(&map) {
+            shares[host].1.insert(block(position));
+        }
+        shares.retain(|(_, share)| !share.is_empty());
+        let map: Vec<_> = map.into_iter().map(|host| self.devices[host]).collect();
+        let migrations = self.before.iter().zip(&map).filter(|(was, is)| was != is).count() as u64;
+        Lineup { map, is_sample: self.work.is_none(), shares, migrations }
+    }
+
+    /// Tiles from all over the plate for each device, as many as its speed on earlier jobs suggests.
+    fn sample(&self) -> Map {
+        let tiles = self.mesh.tiles() as usize;
+        let (order, mut map) = (Order::scattered(tiles as u64, 1), vec![0; tiles]);
+        let whole: f64 = self.hosts.iter().map(|host| host.speed).sum();
+        let (mut start, mut so_far) = (0, 0.0);
+        for (place, host) in self.hosts.iter().enumerate() {
+            so_far += host.speed;
+            let end = ((so_far / whole * tiles as f64).round() as usize).min(tiles);
+            (start..end).for_each(|at| map[order.block_at(at as u64).0 as usize] = place);
+            start = end;
+        }
+        map
+    }
+
+    fn balanced(&self, work: &[f64]) -> Map {
+        let (mesh, hosts) = (self.mesh, self.hosts.clone());
+        let link = |(side, other)| (other as usize, 2.0 * mesh.edge_bytes(side) as f64);
+        let links = (0..mesh.tiles()).map(|tile| mesh.neighbours(tile).map(link).collect());
+        let loads = Loads { work: work.to_vec(), links: links.collect(), hosts };
+        let held: Vec<_> =
+            self.before.iter().map(|id| self.devices.binary_search(id).ok()).collect();
+        let start = match self.was_sample {
+            true => (0..work.len()).map(|tile| tile * self.hosts.len() / work.len()).collect(),
+            false => balancers::fill(&loads, held.clone(), Edges::Free),
+        };
+        let random = &mut SplitMix64::new(self.seed);
+        let mut balance = |pipeline: &[Mapper], map| loads.balance(pipeline, map, random);
+        let is_blind = |mapper: &Mapper| matches!(mapper, Mapper::Greedy | Mapper::Refine);
+        let (maps, model) = match &self.balancer {
+            Balancer::Combo(pipeline) => {
+                let edges =
+                    if pipeline.iter().all(is_blind) { Edges::Free } else { Edges::Counted };
+                (vec![balance(pipeline, start.clone())], Model::Summed(edges))
+            }
+            Balancer::Auto => {
+                let refiners =
+                    [Mapper::Refine, Mapper::RefineComm].into_iter().filter(|_| !self.was_sample);
+                let refined = refiners.map(|mapper| balance(&[mapper], start.clone()));
+                (refined.chain(self.fresh_maps(&loads)).collect(), Model::Overlapped)
+            }
+            _ => return start,
+        };
+        let time_left = |map: &Map| self.time_left(&loads, map, &held, model);
+        let best = least(maps.into_iter(), time_left);
+        let is_worth_it = |map: &Map| time_left(map) < (1.0 - LEAST_GAIN) * time_left(&start);
+        best.filter(|map| self.was_sample || is_worth_it(map)).unwrap_or(start)
+    }
+
+    /// Straight cuts, plain and refined, over all devices, the faster half of them, and so on. On a small plate
+    /// the edges cost more than the others can give.
+    fn fresh_maps(&self, loads: &Loads) -> Vec<Map> {
+        let mut chosen: Vec<_> = (0..self.hosts.len()).collect();
+        let mut maps = Vec::new();
+        while !chosen.is_empty() {
+            chosen.sort_unstable();
+            let hosts = chosen.iter().map(|&host| self.hosts[host]).collect();
+            let loads = Loads { hosts, ..loads.clone() };
+            let plain = balancers::straight(&loads, self.mesh.across as usize);
+            let refined =
+                loads.balance(&[Mapper::RefineComm], plain.clone(), &mut SplitMix64::new(0));
+            maps.extend([plain, refined].map(|map| map.iter().map(|&host| chosen[host]).collect()));
+            chosen.sort_by(|&a, &b| self.hosts[b].speed.total_cmp(&self.hosts[a].speed));
+            chosen.truncate(chosen.len() / 2);
+        }
+        maps
+    }
+
+    /// The seconds until the job ends under a map: the longest fetching of moved tiles, and then the rounds.
+    fn time_left(&self, loads: &Loads, map: &Map, held: &[Option<usize>], model: Model) -> f64 {
+        let mut fetching = vec![0.0; self.hosts.len()];
+        for (&host, _) in map.iter().zip(held).filter(|(host, held)| Some(**host) != **held) {
+            fetching[host] += self.mesh.tile_bytes() as f64 / self.hosts[host].bandwidth;
+        }
+        let longest = |times: Vec<f64>| times.into_iter().fold(0.0, f64::max);
+        let round = match model {
+            Model::Summed(edges) => longest(loads.times(map, edges)),
+            Model::Overlapped => {
+                let [plain, all] =
+                    [Edges::Free, Edges::Counted].map(|edges| loads.times(map, edges));
+                let time = |((plain, all), host): ((f64, f64), &Worker)| {
+                    let (computing, bytes) = (plain - host.background, all - plain);
+                    let trading = if bytes > 0.0 { bytes + host.background } else { 0.0 };
+                    computing.max(trading) + UNHIDDEN * computing.min(trading)
+                };
+                longest(plain.into_iter().zip(all).zip(&self.hosts).map(time).collect())
+            }
+        };
+        let rounds = self.mesh.rounds() - self.mesh.rounds_of(self.leg).start;
+        longest(fetching) + f64::from(rounds) * round
+    }
+}

@@ -1,0 +1,155 @@
+//! Which of a host's blocks are checked.
+//!
+//! Each block of a volunteer has a secret lot, and the sample is those with the lowest. It is drawn after
+//! the results are in, so nothing that a host is sent depends on it. It grows with the job, slowly at
+//! first, because a block that is drawn early may be displaced by a later one with a lower lot.
+//!
+//! A trusted host may be faulty, but does not cheat. A few of its blocks are drawn as they arrive.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use idlegrid_common::{Digest, HostId, RangeSet, RoundId, SplitMix64};
+
+use super::{Standing, Voter};
+
+/// The smallest samples. 70 catch a host that spoils a tenth of its blocks 9,994 times in 10,000.
+const LEAST_IF_PROVEN: u64 = 70;
+const LEAST_IF_NEW: u64 = 100;
+/// Samples grow beyond that up to this size, as long as all of them together are at most one block in
+/// `BLOCKS_PER_CHECK`.
+const USUAL_SAMPLE: u64 = 280;
+const BLOCKS_PER_CHECK: u64 = 19;
+/// Cheats seldom come alone, so this is every sample's size once one has been caught in the job.
+const LARGEST_SAMPLE: u64 = 4 * USUAL_SAMPLE;
+/// One of a trusted host's first so many groups is drawn, then one of the next twice as many, and so on.
+pub(super) const TRUSTED_GAP: u64 = 256;
+
+/// The size of a sample in a job of `blocks` that so many volunteers' hosts have given to.
+pub(super) fn sample_size(blocks: u64, hosts: u64, has_cheat: bool) -> u64 {
+    if has_cheat {
+        LARGEST_SAMPLE
+    } else {
+        (blocks / BLOCKS_PER_CHECK / hosts.max(1)).min(USUAL_SAMPLE)
+    }
+}
+
+/// A host that has delivered something in a round.
+pub(super) struct Author {
+    pub voter: Voter,
+    /// The blocks for which its attempt is the accepted one.
+    pub given: RangeSet,
+    /// The least size of its sample; 0 unless it is a volunteer's host under spot checks.
+    pub quota: u64,
+    /// It has been found wrong while the round was open, and all that it gives is checked.
+    pub is_on_probation: bool,
+    pub convictions: u32,
+
+    /// Who has given an opinion on any of its blocks.
+    pub witnesses: BTreeSet<Voter>,
+    /// The blocks that were left when it came.
+    span: u64,
+    key: [u64; 2],
+    /// The lots and positions of its lowest blocks, and whether each has been drawn.
+    lowest: BTreeMap<(u64, u64), bool>,
+    /// For a trusted host: how many more of its blocks pass before the next is drawn.
+    countdown: Option<u64>,
+    pub drawn: u64,
+}
+
+impl Author {
+    pub fn new(voter: Voter, span: u64) -> Self {
+        Self {
+            voter,
+            given: RangeSet::default(),
+            quota: 0,
+            is_on_probation: false,
+            convictions: 0,
+
+            witnesses: BTreeSet::new(),
+            span,
+            key: [0; 2],
+            lowest: BTreeMap::new(),
+            countdown: None,
+            drawn: 0,
+        }
+    }
+
+    pub fn start_sampling(&mut self, key: Digest, of: RoundId, host: HostId, standing: Standing) {
+        self.quota = match standing.volunteer {
+            None => 0,
+            Some(_) if standing.is_proven() => LEAST_IF_PROVEN,
+            Some(_) => LEAST_IF_NEW,
+        };
+        let own = key.keyed([of.job.0, of.round.0.into(), host.0]);
+        let words = own.0.as_bytes().as_chunks().0;
+        self.key = [0, 1].map(|at| u64::from_le_bytes(words[at]));
+    }
+
+    pub fn give(&mut self, blocks: &RangeSet) {
+        self.given.extend(blocks.iter());
+        if self.quota == 0 || self.is_on_probation {
+            return;
+        }
+        let mut highest = self.highest_lot();
+        for position in blocks.iter().flat_map(|range| range.start..range.end) {
+            let mix = |state, key: &u64| SplitMix64::new(state ^ key).next_u64();
+            let lot = self.key.iter().fold(position, mix);
+            if lot <= highest {
+                self.lowest.insert((lot, position), false);
+                if self.lowest.len() as u64 > LARGEST_SAMPLE {
+                    self.lowest.pop_last();
+                }
+                highest = self.highest_lot();
+            }
+        }
+    }
+
+    fn highest_lot(&self) -> u64 {
+        let last =
+            self.lowest.last_key_value().filter(|_| self.lowest.len() as u64 >= LARGEST_SAMPLE);
+        last.map_or(u64::MAX, |(&(lot, _), _)| lot)
+    }
+
+    pub fn put_on_probation(&mut self) {
+        self.is_on_probation = true;
+        self.lowest.clear();
+    }
+
+    /// The positions that are newly due for a sample of `size`, with `left` blocks of the round to come.
+    pub fn draw(&mut self, left: u64, size: u64) -> Vec<u64> {
+        let progress = 1.0 - left.min(self.span) as f64 / self.span.max(1) as f64;
+        let target = (size.max(self.quota) as f64 * progress * progress).ceil().max(1.0);
+        let due = self.lowest.iter_mut().take(target as usize).filter(|(_, is_drawn)| !**is_drawn);
+        let positions: Vec<_> = due
+            .map(|(&(_, position), is_drawn)| {
+                *is_drawn = true;
+                position
+            })
+            .collect();
+        self.drawn += positions.len() as u64;
+        positions
+    }
+
+    /// Which of the blocks that a trusted host has just given is drawn, if any. With `is_due` its first is.
+    pub fn draw_lightly(
+        &mut self,
+        blocks: &RangeSet,
+        group_size: u64,
+        is_due: bool,
+    ) -> Option<u64> {
+        let mut random = SplitMix64::new(self.key[0] ^ self.drawn);
+        let gap = TRUSTED_GAP.saturating_mul(group_size).saturating_mul(1 << self.drawn.min(40));
+        let first = if is_due { blocks.len() } else { gap };
+        let mut countdown = self.countdown.unwrap_or_else(|| random.next_u64() % first);
+        for range in blocks.iter() {
+            if countdown < range.len() {
+                self.drawn += 1;
+                self.countdown = Some(gap.saturating_add(random.next_u64() % gap));
+                return Some(range.start + countdown);
+            }
+            countdown -= range.len();
+        }
+        self.countdown = Some(countdown);
+        None
+    }
+}

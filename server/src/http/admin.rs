@@ -1,0 +1,93 @@
+//! Looking after the server: its settings, its storage and its metrics.
+
+use std::ops::RangeInclusive;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use idlegrid_common::api::{GridSettings, SettingsChange, Storage};
+
+use super::auth::Admin;
+use super::body::Message;
+use super::{App, AppState};
+use crate::api_error::ApiError;
+use crate::store::Person;
+
+const MAX_ABOUT_CHARACTERS: usize = 2000;
+const KEEP_DAYS: RangeInclusive<f64> = 1e-5..=36_500.0;
+
+/// Get the grid's settings.
+#[utoipa::path(get, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
+    responses((status = OK, description = "The settings", body = GridSettings)))]
+pub async fn get_settings(State(app): AppState, _: Admin) -> Json<GridSettings> {
+    Json(app.grid.settings())
+}
+
+/// Replace the grid's settings.
+///
+/// Jobs that are already older than `keep_days`, and histories older than `history_days`, are deleted at once.
+#[utoipa::path(put, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
+    request_body = GridSettings,
+    responses((status = OK, description = "The settings", body = GridSettings)))]
+pub async fn put_settings(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Message(settings): Message<GridSettings>,
+) -> Result<Json<GridSettings>, ApiError> {
+    change(&app, &admin, settings.into()).await
+}
+
+/// Change some of the grid's settings.
+///
+/// What is left out stays as it is. A shorter time deletes at once, as for `PUT`.
+#[utoipa::path(patch, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
+    request_body = SettingsChange,
+    responses((status = OK, description = "The settings", body = GridSettings)))]
+pub async fn change_settings(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Message(settings): Message<SettingsChange>,
+) -> Result<Json<GridSettings>, ApiError> {
+    change(&app, &admin, settings).await
+}
+
+async fn change(
+    app: &App,
+    admin: &Person,
+    settings: SettingsChange,
+) -> Result<Json<GridSettings>, ApiError> {
+    if settings.about.as_ref().is_some_and(|about| about.chars().count() > MAX_ABOUT_CHARACTERS) {
+        return Err(ApiError::Malformed(format!(
+            "about: it has at most {MAX_ABOUT_CHARACTERS} characters"
+        )));
+    }
+    for (key, days) in [("keep_days", settings.keep_days), ("history_days", settings.history_days)]
+    {
+        if let Some(days) = days.flatten().filter(|days| !KEEP_DAYS.contains(days)) {
+            let (least, most) = KEEP_DAYS.into_inner();
+            return Err(ApiError::Malformed(format!(
+                "{key}: {days} is not from {least} to {most}"
+            )));
+        }
+    }
+    let settings = app.grid.change_settings(settings).await?;
+    let time = settings.keep_days.map_or("ever".into(), |days| format!("{days} days"));
+    tracing::info!("{} changed the settings; jobs are kept for {time}", admin.name);
+    Ok(Json(settings))
+}
+
+/// Get how much the server stores.
+#[utoipa::path(get, path = "/api/v1/storage", tag = "admin", security(("api_token" = ["admin"])),
+    responses((status = OK, description = "The figures", body = Storage)))]
+pub async fn get_storage(State(app): AppState, _: Admin) -> Result<Json<Storage>, ApiError> {
+    Ok(Json(app.grid.storage().await?))
+}
+
+/// Get the metrics, for Prometheus.
+#[utoipa::path(get, path = "/metrics", tag = "admin", security(("api_token" = ["admin"])),
+    responses((status = OK, description = "The metrics", body = String, content_type = "application/openmetrics-text")))]
+pub async fn get_metrics(State(app): AppState, _: Admin) -> Result<impl IntoResponse, ApiError> {
+    let media_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(CONTENT_TYPE, media_type)], app.grid.measure().await?))
+}

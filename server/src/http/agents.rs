@@ -1,0 +1,233 @@
+//! The calls that agents make.
+
+use axum::body::Body;
+use axum::extract::{Path, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use bytes::Bytes;
+use idlegrid_common::protocol::{
+    ExchangeReply, ExchangeRequest, JoinReply, JoinRequest, RestRequest, SplitRequest, SyncReply,
+    SyncRequest, VERSION, plain_text,
+};
+use idlegrid_common::spec::SiteName;
+use idlegrid_common::{ByteSize, Digest, HostId, frame};
+use serde::de::DeserializeOwned;
+
+use super::allowance::FrameRoom;
+use super::auth::{Fetcher, Invited, unauthorised};
+use super::body::{self, Message};
+use super::directory::Credential;
+use super::download::{self, File};
+use super::{App, AppState};
+use crate::api_error::ApiError;
+use crate::listener::Idle;
+use crate::quotas::Room;
+use crate::store::{Host, NewHost, Person};
+
+/// More than the longest lists that a call may have take.
+const MAX_MESSAGE_BYTES: usize = 8 << 20;
+const MAX_NAME_BYTES: usize = 100;
+
+/// Enrol a host.
+///
+/// Repeating the call with the same secret gives the same host.
+#[utoipa::path(post, path = "/api/v1/agent/join", tag = "agents", security(("join_token" = [])),
+    request_body = JoinRequest,
+    responses(
+        (status = OK, description = "The host's id", body = JoinReply),
+        (status = CONFLICT, description = "Another account's host has this secret"),
+    ))]
+pub async fn join_grid(
+    State(app): AppState,
+    Invited(link): Invited,
+    Message(request): Message<JoinRequest>,
+) -> Result<Json<JoinReply>, ApiError> {
+    enrol(&app, request, (&link.person, link.is_trusted, link.site.as_ref()), None).await
+}
+
+/// Give a copied agent a host of its own.
+///
+/// It is for an agent whose reply said `is_copy`. Repeating the call gives the same host.
+#[utoipa::path(post, path = "/api/v1/agent/split", tag = "agents", security(("host_secret" = [])),
+    request_body = SplitRequest,
+    responses(
+        (status = OK, description = "The new host's id", body = JoinReply),
+        (status = CONFLICT, description = "The server does not know it as a copy"),
+    ))]
+pub async fn split_host(
+    State(app): AppState,
+    original: Host,
+    Message(request): Message<SplitRequest>,
+) -> Result<Json<JoinReply>, ApiError> {
+    app.grid.register_host(&original)?;
+    if !app.grid.is_copy(original.id, request.instance) {
+        return Err(ApiError::Conflict(format!("no other agent is known as host {}", original.id)));
+    }
+    let lender = app
+        .grid
+        .store
+        .person(original.account)
+        .await?
+        .ok_or(unauthorised(Credential::HostSecret))?;
+    enrol(
+        &app,
+        request.host,
+        (&lender, original.is_trusted(), original.site.as_ref()),
+        Some(original.id),
+    )
+    .await
+}
+
+async fn enrol(
+    app: &App,
+    request: JoinRequest,
+    (lender, is_trusted, site): (&Person, bool, Option<&SiteName>),
+    copy_of: Option<HostId>,
+) -> Result<Json<JoinReply>, ApiError> {
+    check_version(request.version)?;
+    if !(32..=128).contains(&request.secret.len())
+        || !request.secret.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    {
+        return Err(ApiError::Malformed("a host's secret is 32 to 128 letters and digits".into()));
+    }
+    let (secret, name) =
+        (Digest::of(request.secret.as_bytes()), plain_text(&request.name, MAX_NAME_BYTES));
+    let (store, _turn) = (&app.grid.store, app.quota_turn(lender).await);
+    let known = store.host(secret).await?;
+    if known.is_none() {
+        Room::of(store, lender).await?.for_host()?;
+        lender
+            .scope()
+            .iter()
+            .try_for_each(|account| app.authenticator.allowances.new_hosts.check(account))?;
+    } else if known.is_some_and(|known| known.account != lender.id) {
+        return Err(ApiError::Conflict("somebody else's host has this secret".into()));
+    }
+    let host =
+        NewHost { secret_hash: secret, name: &name, account: lender.id, is_trusted, copy_of, site };
+    let host = store.enrol(host).await?;
+    let volunteer = (!host.is_trusted()).then(|| lender.name.to_string());
+    let whose =
+        volunteer.as_ref().map_or("trusted".into(), |volunteer| format!("lent by {volunteer}"));
+    match copy_of {
+        Some(original) => {
+            tracing::info!("host {} joined: {name}, a copy of host {original}, {whose}", host.id)
+        }
+        None => tracing::info!("host {} joined: {name}, {whose}", host.id),
+    }
+    app.authenticator.directory.forget_secret(secret).await;
+    Ok(Json(JoinReply { version: VERSION, host: host.id, volunteer }))
+}
+
+/// Report finished blocks and ask for more.
+///
+/// The body is a frame: the lengths of a JSON message and of a payload, as little-endian 32-bit
+/// numbers, then the message described here, then the payload. A call that claims nothing and wants
+/// work waits up to 25 seconds for some.
+#[utoipa::path(post, path = "/api/v1/agent/sync", tag = "agents", security(("host_secret" = [])),
+    request_body(content((SyncRequest = "application/vnd.idlegrid.frame"), (File = "application/octet-stream"))),
+    responses(
+        (status = OK, description = "The reports are durable", body = SyncReply),
+        (status = PAYLOAD_TOO_LARGE, description = "The frame is over 64 MiB"),
+    ))]
+pub async fn sync_device(
+    State(app): AppState,
+    host: Host,
+    body: Body,
+) -> Result<impl IntoResponse, ApiError> {
+    app.grid.require_room()?;
+    let (request, payload, _room) = read_frame::<SyncRequest>(&app, &host, body).await?;
+    check_version(request.version)?;
+    Ok((Extension(Idle), Json(app.grid.sync(&host, request, payload).await?)))
+}
+
+/// Trade a stepped job's edges, and fetch its tiles.
+///
+/// The body and the reply are frames. A call with `heard` waits up to 10 seconds for edges.
+#[utoipa::path(post, path = "/api/v1/agent/exchange", tag = "agents", security(("host_secret" = [])),
+    request_body(content((ExchangeRequest = "application/vnd.idlegrid.frame"), (File = "application/octet-stream"))),
+    responses(
+        (status = OK, description = "The edges have been passed on", body = ExchangeReply, content_type = "application/vnd.idlegrid.frame"),
+        (status = CONFLICT, description = "The lease's leg is over, or has been called off"),
+        (status = PAYLOAD_TOO_LARGE, description = "The frame is over 64 MiB"),
+    ))]
+pub async fn exchange_edges(
+    State(app): AppState,
+    Fetcher(host): Fetcher,
+    body: Body,
+) -> Result<Response, ApiError> {
+    let (request, cells, _room) = read_frame::<ExchangeRequest>(&app, &host, body).await?;
+    let (reply, cells) = app.grid.exchange(host.id, &request, &cells).await?;
+    let reply = frame::encode(&reply, &cells).map_err(anyhow::Error::from)?;
+    Ok(([(CONTENT_TYPE, frame::MEDIA_TYPE)], reply).into_response())
+}
+
+/// Its message, its payload, and the room that it takes up.
+async fn read_frame<T: DeserializeOwned>(
+    app: &App,
+    host: &Host,
+    body: Body,
+) -> Result<(T, Bytes, FrameRoom), ApiError> {
+    app.grid.register_host(host)?;
+    let mut room = app.authenticator.allowances.frame(host.standing.volunteer);
+    let make_room = |bytes| match room.grow(bytes) {
+        Err(_) if host.is_trusted() => Err(app.grid.retry_times.turn_away()),
+        grown => grown,
+    };
+    let body = body::whole(body, frame::HEAD_BYTES + frame::MAX_BYTES, make_room).await?;
+    if body.first_chunk().is_some_and(|head| frame::message_length(head) > MAX_MESSAGE_BYTES) {
+        let limit = ByteSize(MAX_MESSAGE_BYTES as u64);
+        return Err(ApiError::TooLarge(format!("a frame's message has at most {limit}")));
+    }
+    let (message, payload) =
+        frame::decode(&body).map_err(|it| ApiError::Malformed(it.to_string()))?;
+    Ok((message, body.slice_ref(payload), room))
+}
+
+/// Say why the agent asks for no work.
+///
+/// An agent calls this when the reason changes, and every five minutes.
+#[utoipa::path(post, path = "/api/v1/agent/rest", tag = "agents", security(("host_secret" = [])),
+    request_body = RestRequest,
+    responses((status = NO_CONTENT, description = "It is noted")))]
+pub async fn note_rest(
+    State(app): AppState,
+    host: Host,
+    Message(request): Message<RestRequest>,
+) -> StatusCode {
+    app.grid.on_rest(&host, request.why);
+    StatusCode::NO_CONTENT
+}
+
+/// Download an input of an open job on which the host has had a lease.
+#[utoipa::path(get, path = "/api/v1/agent/inputs/{digest}", tag = "agents", security(("host_secret" = [])),
+    params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
+    responses(
+        (status = OK, description = "The file", body = File, content_type = "application/octet-stream"),
+        (status = PARTIAL_CONTENT, description = "Part of it, for `Range: bytes=A-` or `A-B`", body = File, content_type = "application/octet-stream"),
+        (status = NOT_FOUND, description = "No such job has this input"),
+    ))]
+pub async fn get_input(
+    State(app): AppState,
+    Fetcher(host): Fetcher,
+    Path(digest): Path<Digest>,
+    headers: HeaderMap,
+) -> Result<Response, ApiError> {
+    app.grid.allow_input(&host, digest)?;
+    let blobs = app.grid.blobs.for_caller(host.is_trusted());
+    download::send(&blobs, digest, "application/octet-stream", &headers).await
+}
+
+/// Every release serves all earlier versions.
+fn check_version(version: u32) -> Result<(), ApiError> {
+    if (1..=VERSION).contains(&version) {
+        return Ok(());
+    }
+    let (release, older) =
+        (env!("CARGO_PKG_VERSION"), if version > VERSION { "server" } else { "agent" });
+    Err(ApiError::Malformed(format!(
+        "the agent speaks protocol version {version}, and this server (release {release}) only 1 to {VERSION}; upgrade the {older}"
+    )))
+}

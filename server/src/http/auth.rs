@@ -1,0 +1,185 @@
+//! Who is calling. A handler states whom it is for by taking one of these extractors.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path};
+use axum::http::header::USER_AGENT;
+use axum::http::request::Parts;
+use idlegrid_common::api::{JOB_HEADER, Role};
+use idlegrid_common::{Digest, JobId};
+
+use super::App;
+use super::allowance::Holder;
+use super::directory::{Caller, Credential};
+use crate::api_error::ApiError;
+use crate::listener::{Line, Origin};
+use crate::store::{Host, Person};
+
+const MAX_RELEASE_BYTES: usize = 40;
+
+/// Any account.
+pub struct Member(pub Person);
+/// An owner or an admin.
+pub struct Submitter(pub Person);
+pub struct Admin(pub Person);
+/// The job in the path, which is the caller's own unless that is an admin.
+pub struct OwnJob(pub JobId, pub Person);
+/// The holder of a join link.
+pub struct Invited(pub Arc<Caller>);
+/// A host that fetches an input, which it may do more often than it calls.
+pub struct Fetcher(pub Host);
+/// Any account, or the holder of one of its join links.
+pub struct Lender {
+    pub person: Person,
+    pub has_only_link: bool,
+}
+/// The hash of the caller's token.
+pub struct Token(pub Digest);
+/// Anybody, on a connection that may last as long as a download takes.
+pub struct Unauthenticated;
+
+macro_rules! extractor {
+    ($name:ty, |$parts:ident, $app:ident| $steps:expr) => {
+        impl FromRequestParts<Arc<App>> for $name {
+            type Rejection = ApiError;
+
+            async fn from_request_parts(
+                $parts: &mut Parts,
+                $app: &Arc<App>,
+            ) -> Result<Self, ApiError> {
+                $steps
+            }
+        }
+    };
+}
+
+extractor!(Member, |parts, app| person(parts, app, Role::Volunteer).await.map(Self));
+extractor!(Submitter, |parts, app| person(parts, app, Role::Owner).await.map(Self));
+extractor!(Admin, |parts, app| person(parts, app, Role::Admin).await.map(Self));
+
+extractor!(OwnJob, |parts, app| {
+    let owner = person(parts, app, Role::Owner).await?;
+    let path = Path::from_request_parts(parts, app).await;
+    let Path(id) = path.map_err(|error| ApiError::Malformed(error.body_text()))?;
+    let uid = parts.headers.get(JOB_HEADER).map(|uid| uid.to_str().unwrap_or_default());
+    app.grid.allow_job(&owner, id, uid).await.map(|()| Self(id, owner))
+});
+
+extractor!(Invited, |parts, app| {
+    let (_, caller) = app.authenticator.identify(&app.grid.store, parts, Credential::Link).await?;
+    if !caller.is_trusted {
+        app.authenticator.allowances.calls.check(&Holder::Account(caller.person.id))?;
+    }
+    Ok(Self(caller))
+});
+
+extractor!(Lender, |parts, app| match person(parts, app, Role::Volunteer).await {
+    Err(no_token @ ApiError::Unauthorised(_)) =>
+        match Invited::from_request_parts(parts, app).await {
+            Err(ApiError::Unauthorised(_)) => Err(no_token),
+            link => Ok(Self { person: link?.0.person.clone(), has_only_link: true }),
+        },
+    person => Ok(Self { person: person?, has_only_link: false }),
+});
+
+extractor!(Token, |parts, app| app.authenticator.secret_in(parts, Credential::Token).map(Self));
+
+extractor!(Unauthenticated, |parts, app| app
+    .authenticator
+    .admit_unauthenticated(parts)
+    .map(|()| Self));
+
+extractor!(Host, |parts, app| {
+    let (secret, mut host) = host(parts, app).await?;
+    if !host.is_trusted() {
+        app.authenticator.allowances.calls.check(&Holder::Host(host.id))?;
+    }
+    if let Some(release) =
+        release(parts).filter(|&release| host.release.as_deref() != Some(release))
+        && app.authenticator.allowances.upgrades.check(&host.id).is_ok()
+    {
+        app.grid.store.set_release(host.id, release).await?;
+        app.authenticator.directory.set_release(secret, release).await;
+        host.release = Some(release.to_owned());
+    }
+    Ok(host)
+});
+
+extractor!(Fetcher, |parts, app| {
+    let (_, host) = host(parts, app).await?;
+    if !host.is_trusted() {
+        app.authenticator.allowances.downloads.check(&host.id)?;
+    }
+    Ok(Self(host))
+});
+
+extractor!(Origin, |parts, app| app.authenticator.origin(parts));
+
+async fn person(parts: &Parts, app: &App, least: Role) -> Result<Person, ApiError> {
+    let person = app
+        .authenticator
+        .identify(&app.grid.store, parts, Credential::Token)
+        .await?
+        .1
+        .person
+        .clone();
+    app.authenticator.allowances.count_call(&person)?;
+    if person.role < least {
+        let Person { name, role, .. } = person;
+        return Err(ApiError::Forbidden(format!(
+            "this call is for an {least}, and the role of {name} is {role}"
+        )));
+    }
+    Ok(person)
+}
+
+async fn host(parts: &Parts, app: &App) -> Result<(Digest, Host), ApiError> {
+    let (secret, caller) =
+        app.authenticator.identify(&app.grid.store, parts, Credential::HostSecret).await?;
+    Ok((secret, caller.host.clone().ok_or(unauthorised(Credential::HostSecret))?))
+}
+
+impl Token {
+    /// Whether its holder may still see a job.
+    pub async fn still_sees(&self, app: &App, job: JobId) -> bool {
+        let Ok(Some(caller)) =
+            app.authenticator.directory.find(&app.grid.store, Credential::Token, self.0).await
+        else {
+            return false;
+        };
+        let person = &caller.person;
+        !person.is_disabled
+            && person.role >= Role::Owner
+            && app.grid.allow_job(person, job, None).await.is_ok()
+    }
+}
+
+pub fn require_enabled(person: &Person) -> Result<(), ApiError> {
+    match person.is_disabled {
+        true => {
+            Err(ApiError::Forbidden(format!("an admin has disabled the account {}", person.name)))
+        }
+        false => Ok(()),
+    }
+}
+
+pub fn unauthorised(needed: Credential) -> ApiError {
+    ApiError::Unauthorised(match needed {
+        Credential::Token => {
+            "an API token, such as `idlegrid tokens create` makes or the server's admin.token holds"
+        }
+        Credential::Link => "the token of a join link",
+        Credential::HostSecret => "the secret of a host that has joined",
+    })
+}
+
+pub fn line(parts: &Parts) -> Result<&Arc<Line>, ApiError> {
+    parts.extensions.get().ok_or(ApiError::Unavailable("the connection is unknown"))
+}
+
+/// Every agent names its release in `User-Agent`.
+fn release(parts: &Parts) -> Option<&str> {
+    let release = parts.headers.get(USER_AGENT)?.to_str().ok()?.strip_prefix("idlegrid/")?;
+    (release.len() <= MAX_RELEASE_BYTES && semver::Version::parse(release).is_ok())
+        .then_some(release)
+}

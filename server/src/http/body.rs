@@ -1,0 +1,84 @@
+//! Reads bodies, and refuses those that are too large or too slow.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use idlegrid_common::ByteSize;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, timeout};
+
+use crate::api_error::ApiError;
+
+/// The limit of every body but files and frames.
+pub const SMALL_BYTES: usize = 64 << 10;
+/// A sender starts with this much time in hand, earns a second for each KiB, and can save up so much.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+const BYTES_PER_SECOND: f64 = 1024.0;
+const MAX_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A body's pieces. One that states a length over `limit` is refused unread.
+pub fn pieces(
+    body: Body,
+    limit: u64,
+    excess: ApiError,
+) -> Result<impl Stream<Item = Result<Bytes, ApiError>>, ApiError> {
+    if body.size_hint().lower() > limit {
+        return Err(excess);
+    }
+    let start = (body.into_data_stream(), limit, FIRST_PATIENCE, excess);
+    Ok(stream::try_unfold(start, async |(mut body, left, patience, excess)| {
+        // Only the time spent waiting for the sender counts, and not that spent on the disk.
+        let began = Instant::now();
+        let Some(piece) = timeout(patience, body.next()).await.map_err(|_| ApiError::TooSlow)?
+        else {
+            return Ok(None);
+        };
+        let piece =
+            piece.map_err(|error| ApiError::Malformed(format!("the body broke off: {error}")))?;
+        let left = left.checked_sub(piece.len() as u64).ok_or_else(|| excess.clone())?;
+        let earned = Duration::from_secs_f64(piece.len() as f64 / BYTES_PER_SECOND);
+        let patience = (patience.saturating_sub(began.elapsed()) + earned).min(MAX_PATIENCE);
+        Ok(Some((piece, (body, left, patience, excess))))
+    }))
+}
+
+/// A whole body. `make_room` is told of each piece beyond the first [`SMALL_BYTES`].
+pub async fn whole(
+    body: Body,
+    limit: usize,
+    mut make_room: impl FnMut(usize) -> Result<(), ApiError>,
+) -> Result<Bytes, ApiError> {
+    let excess =
+        ApiError::TooLarge(format!("the body of this call has at most {}", ByteSize(limit as u64)));
+    let (stated, mut all) = (body.size_hint().lower() as usize, Vec::new());
+    let mut pieces = pin!(pieces(body, limit as u64, excess)?);
+    while let Some(piece) = pieces.next().await.transpose()? {
+        if all.len() + piece.len() > SMALL_BYTES {
+            make_room(piece.len())?;
+            all.reserve(stated.saturating_sub(all.len()));
+        }
+        all.extend_from_slice(&piece);
+    }
+    Ok(all.into())
+}
+
+/// A small body of JSON, whatever its `Content-Type` says.
+pub struct Message<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Message<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(call: Request, _: &S) -> Result<Self, ApiError> {
+        let text = whole(call.into_body(), SMALL_BYTES, |_| Ok(())).await?;
+        parse(&text).map(Self).map_err(|error| ApiError::Malformed(error.to_string()))
+    }
+}
+
+/// JSON, as an editor may have saved it.
+pub fn parse<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+}

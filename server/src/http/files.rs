@@ -1,0 +1,168 @@
+//! Large files, sent ahead of the job that names them.
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use idlegrid_common::api::{FileStatus, MAX_UPLOAD_BYTES, Page, Upload};
+use idlegrid_common::{ByteSize, Digest};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::auth::Submitter;
+use super::download::File;
+use super::paging::Paging;
+use super::{App, AppState, body, to_the_end};
+use crate::api_error::ApiError;
+use crate::quotas::Room;
+use crate::store::Person;
+
+/// What the beginning of a file counts for, however short it is.
+const LEAST_CHARGE: u64 = 64 << 10;
+
+/// List the caller's files that no job uses, oldest first.
+///
+/// They are left by a job that was refused, or an upload that broke off, and count against its storage for a week.
+#[utoipa::path(get, path = "/api/v1/files", tag = "files", security(("api_token" = ["owner"])), params(Paging),
+    responses((status = OK, description = "A page of files", body = Page<Upload>)))]
+pub async fn list_files(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Upload>>, ApiError> {
+    let skipped = paging.cursor.unwrap_or(0);
+    let files = app.grid.store.unused_files(person.id, skipped, paging.limit()).await?;
+    let next = skipped.saturating_add(files.len() as u64);
+    Ok(paging.page(files, |_| next))
+}
+
+/// Delete one of the caller's files that no job uses.
+#[utoipa::path(delete, path = "/api/v1/files/{digest}", tag = "files", security(("api_token" = ["owner"])),
+    params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
+    responses(
+        (status = NO_CONTENT, description = "It is deleted"),
+        (status = NOT_FOUND, description = "The caller has no such file, or a job uses it"),
+    ))]
+pub async fn delete_file(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    Path(digest): Path<Digest>,
+) -> Result<StatusCode, ApiError> {
+    match app.grid.delete_upload(person.id, digest).await? {
+        true => Ok(StatusCode::NO_CONTENT),
+        false => Err(ApiError::NotFound(format!("you have no unused file {digest}"))),
+    }
+}
+
+/// Ask how much of a file the server has from the caller.
+///
+/// One that is stored is then kept for a week at least, or until a job uses it.
+#[utoipa::path(get, path = "/api/v1/files/{digest}", tag = "files", security(("api_token" = ["owner"])),
+    params(("digest" = String, Path, description = "The BLAKE3 hash of its contents")),
+    responses((status = OK, description = "How much; 0 bytes if it is unknown", body = FileStatus)))]
+pub async fn get_file(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    Path(digest): Path<Digest>,
+) -> Result<Json<FileStatus>, ApiError> {
+    let (blobs, _held) = (&app.grid.blobs, app.grid.blobs.hold(digest));
+    // Reading a file through takes long, so only an admin's call does. A job finds any damage later.
+    let is_usable = match person.scope() {
+        None => blobs.is_sound(digest).await?,
+        Some(_) => may_use(&app, &person, digest).await?,
+    };
+    let Some(bytes) = (if is_usable { blobs.size(digest).await? } else { None }) else {
+        return Ok(Json(FileStatus {
+            bytes: blobs.received(person.id, digest).await?,
+            stored: false,
+        }));
+    };
+    app.grid.store.want_file(person.id, digest, bytes).await?;
+    Ok(Json(FileStatus { bytes, stored: true }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Piece {
+    /// The size of the whole file.
+    size: u64,
+    /// Where the body starts in it, which must be the `bytes` that the server has: 0 unless given.
+    offset: Option<u64>,
+}
+
+/// Send a file, or more of it.
+///
+/// What arrives is kept if the call breaks off. A job names a stored file in its field `stored`.
+#[utoipa::path(put, path = "/api/v1/files/{digest}", tag = "files", security(("api_token" = ["owner"])),
+    params(("digest" = String, Path, description = "The BLAKE3 hash of its contents"), Piece),
+    request_body(content = File, content_type = "application/octet-stream"),
+    responses(
+        (status = OK, description = "How much the server has now", body = FileStatus),
+        (status = CONFLICT, description = "The offset is not what the server has"),
+        (status = PAYLOAD_TOO_LARGE, description = "The size is over 256 GiB"),
+        (status = UNPROCESSABLE_ENTITY, description = "The whole file has another hash, and is dropped"),
+    ))]
+pub async fn put_file(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    Path(digest): Path<Digest>,
+    Query(Piece { size, offset }): Query<Piece>,
+    body: Body,
+) -> Result<Json<FileStatus>, ApiError> {
+    if size > MAX_UPLOAD_BYTES {
+        return Err(too_large());
+    }
+    let excess = ApiError::Malformed(format!("the body goes past the size, {size}"));
+    let (body, share) =
+        (body::pieces(body, size, excess)?, app.authenticator.allowances.upload(&person).await?);
+    let held = app.grid.blobs.hold(digest);
+    reserve(&app, &person, digest, size).await?;
+    let receiving = to_the_end(async move {
+        let (blobs, _share, _held) = (&app.grid.blobs, share, held);
+        let outcome = blobs.receive(person.id, digest, (offset.unwrap_or(0), size), body).await;
+        let store = &app.grid.store;
+        match outcome {
+            Ok(FileStatus { stored: true, bytes }) => {
+                store.want_file(person.id, digest, bytes).await?
+            }
+            // The reservation may be that of another call, which is sending it.
+            Err(ApiError::Unavailable(_)) => {}
+            _ => {
+                store
+                    .note_beginning(
+                        person.id,
+                        digest,
+                        blobs.received(person.id, digest).await?.max(LEAST_CHARGE),
+                    )
+                    .await?
+            }
+        }
+        Ok(outcome)
+    });
+    receiving.await?.map(Json)
+}
+
+/// Counts a file's full size against the quota while it is being sent.
+async fn reserve(app: &App, person: &Person, digest: Digest, size: u64) -> Result<(), ApiError> {
+    let (store, _turn) = (&app.grid.store, app.quota_turn(person).await);
+    let counted = store.account_file(person.id, digest).await?;
+    if let Some(FileStatus { bytes, .. }) = counted.filter(|file| file.stored && file.bytes != size)
+    {
+        return Err(ApiError::BadJob(format!(
+            "the file with this hash has {bytes} bytes, not {size}"
+        )));
+    }
+    let bytes = size.max(counted.map_or(LEAST_CHARGE, |file| file.bytes));
+    Room::of(store, person).await?.for_files(&[(digest, bytes)], 0).await?;
+    Ok(store.note_beginning(person.id, digest, bytes).await?)
+}
+
+/// Whether an account has sent a file itself. Others may know its hash, as every host that used it does.
+pub async fn may_use(app: &App, person: &Person, digest: Digest) -> anyhow::Result<bool> {
+    let Some(own) = person.scope() else { return Ok(true) };
+    Ok(app.grid.store.account_file(own, digest).await?.is_some_and(|file| file.stored))
+}
+
+pub fn too_large() -> ApiError {
+    ApiError::TooLarge(format!("an upload has at most {}", ByteSize(MAX_UPLOAD_BYTES)))
+}

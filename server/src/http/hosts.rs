@@ -1,0 +1,212 @@
+//! The PCs that have joined.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use idlegrid_common::HostId;
+use idlegrid_common::api::{FleetStatus, HostChange, HostState, HostStatus, Page};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::auth::{Admin, Member};
+use super::body::Message;
+use super::paging::Paging;
+use super::{App, AppState, to_the_end};
+use crate::api_error::ApiError;
+use crate::store::{Host, HostFilter, Person};
+
+const DEFAULT_SPAN: u32 = 600;
+const MAX_SPAN: u32 = 24 * 3600;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Which {
+    /// Only those in this state.
+    #[param(value_type = Option<HostState>)]
+    state: Option<String>,
+    /// Only those with this text in their name, their volunteer's or a device's.
+    q: Option<String>,
+}
+
+/// List hosts, oldest first.
+///
+/// An admin sees everybody's.
+#[utoipa::path(get, path = "/api/v1/hosts", tag = "hosts", security(("api_token" = [])), params(Which, Paging),
+    responses((status = OK, description = "A page of hosts", body = Page<HostStatus>)))]
+pub async fn list_hosts(
+    State(app): AppState,
+    Member(person): Member,
+    Query(Which { state, q }): Query<Which>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<HostStatus>>, ApiError> {
+    let filter = HostFilter { scope: person.scope(), text: q.unwrap_or_default() };
+    let state =
+        state.map(|name| name.parse::<HostState>()).transpose().map_err(ApiError::Malformed)?;
+    let wanted = state.map(|wanted| move |state| state == wanted);
+    let hosts =
+        app.grid.find_hosts(&filter, wanted, paging.cursor.unwrap_or(0), paging.limit()).await?;
+    Ok(paging.page(hosts, |host| host.id.0))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Span {
+    /// How far back the chart goes: 600 seconds at least and unless given, and at most a day.
+    seconds: Option<u32>,
+}
+
+impl Span {
+    pub fn get(self) -> Duration {
+        Duration::from_secs(self.seconds.unwrap_or(DEFAULT_SPAN).min(MAX_SPAN).into())
+    }
+}
+
+/// Get the whole fleet's figures, and its throughput over time.
+#[utoipa::path(get, path = "/api/v1/fleet", tag = "hosts", security(("api_token" = [])), params(Span),
+    responses((status = OK, description = "The figures", body = FleetStatus)))]
+pub async fn get_fleet(
+    State(app): AppState,
+    _: Member,
+    Query(span): Query<Span>,
+) -> Result<Json<FleetStatus>, ApiError> {
+    Ok(Json(app.grid.fleet_status(span.get()).await?))
+}
+
+/// Get a host.
+#[utoipa::path(get, path = "/api/v1/hosts/{id}", tag = "hosts", security(("api_token" = [])),
+    params(("id" = u64, Path, description = "The host")),
+    responses(
+        (status = OK, description = "The host", body = HostStatus),
+        (status = NOT_FOUND, description = "The caller has no such host"),
+    ))]
+pub async fn get_host(
+    State(app): AppState,
+    Member(person): Member,
+    Path(id): Path<HostId>,
+) -> Result<Json<HostStatus>, ApiError> {
+    status(&app, visible(&app, &person, id).await?.id).await
+}
+
+/// Disable a host, enable it again, or move it to a site.
+///
+/// A disabled host loses its leases and gets no more. Its agent stays joined, and waits.
+#[utoipa::path(patch, path = "/api/v1/hosts/{id}", tag = "hosts", security(("api_token" = ["admin"])),
+    params(("id" = u64, Path, description = "The host")),
+    request_body = HostChange,
+    responses(
+        (status = OK, description = "The host", body = HostStatus),
+        (status = NOT_FOUND, description = "There is no such host"),
+    ))]
+pub async fn change_host(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Path(id): Path<HostId>,
+    Message(HostChange { disabled, site }): Message<HostChange>,
+) -> Result<Json<HostStatus>, ApiError> {
+    let (host, changer) = (visible(&app, &admin, id).await?, Arc::clone(&app));
+    to_the_end(async move {
+        if let Some(site) = site {
+            changer.grid.store.set_site(id, site.as_ref()).await?;
+            changer.authenticator.directory.forget_host_by_id(host.id).await;
+            let site = site.map_or("no site".into(), |site| format!("the site {site}"));
+            tracing::info!("{} put host {id} in {site}", admin.name);
+        }
+        let Some(disabled) = disabled else { return Ok(()) };
+        changer.grid.store.disable(id, disabled).await?;
+        changer.authenticator.directory.forget_host_by_id(host.id).await;
+        if disabled {
+            changer.grid.dismiss(id)
+        } else {
+            changer.grid.on_enabled()
+        }
+        tracing::info!(
+            "{} {} host {id}",
+            admin.name,
+            if disabled { "disabled" } else { "enabled" }
+        );
+        Ok(())
+    })
+    .await?;
+    status(&app, id).await
+}
+
+/// Remove a host.
+///
+/// Its secret stops working. Its results and its credit stay.
+#[utoipa::path(delete, path = "/api/v1/hosts/{id}", tag = "hosts", security(("api_token" = [])),
+    params(("id" = u64, Path, description = "The host")),
+    responses(
+        (status = NO_CONTENT, description = "It is removed, or already was"),
+        (status = NOT_FOUND, description = "The caller has no such host"),
+    ))]
+pub async fn remove_host(
+    State(app): AppState,
+    Member(person): Member,
+    Path(id): Path<HostId>,
+) -> Result<StatusCode, ApiError> {
+    let host = visible(&app, &person, id).await?;
+    dismiss(app, host).await
+}
+
+/// Clear a host's strikes, and so end its quarantine.
+///
+/// It is checked as a new host is. Credit that was withdrawn stays so.
+#[utoipa::path(post, path = "/api/v1/hosts/{id}/pardon", tag = "hosts", security(("api_token" = ["admin"])),
+    params(("id" = u64, Path, description = "The host")),
+    responses(
+        (status = OK, description = "The host", body = HostStatus),
+        (status = NOT_FOUND, description = "There is no such host"),
+    ))]
+pub async fn pardon_host(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Path(id): Path<HostId>,
+) -> Result<Json<HostStatus>, ApiError> {
+    app.grid.pardon(&visible(&app, &admin, id).await?).await?;
+    tracing::info!("{} pardoned host {id}", admin.name);
+    status(&app, id).await
+}
+
+/// Get the calling host, with its credit.
+#[utoipa::path(get, path = "/api/v1/agent/host", tag = "agents", security(("host_secret" = [])),
+    responses((status = OK, description = "The host", body = HostStatus)))]
+pub async fn get_own_host(State(app): AppState, host: Host) -> Result<Json<HostStatus>, ApiError> {
+    status(&app, host.id).await
+}
+
+/// Leave the grid.
+///
+/// The host's secret stops working. Its results and its credit stay.
+#[utoipa::path(post, path = "/api/v1/agent/leave", tag = "agents", security(("host_secret" = [])),
+    responses((status = NO_CONTENT, description = "It has left")))]
+pub async fn leave_grid(State(app): AppState, host: Host) -> Result<StatusCode, ApiError> {
+    dismiss(app, host).await
+}
+
+fn no_such_host(id: HostId) -> ApiError {
+    ApiError::NotFound(format!("there is no host {id}"))
+}
+
+async fn visible(app: &App, person: &Person, id: HostId) -> Result<Host, ApiError> {
+    let host = app.grid.store.host_by_id(id).await?;
+    host.filter(|host| person.scope().is_none_or(|own| own == host.account))
+        .ok_or_else(|| no_such_host(id))
+}
+
+async fn status(app: &App, id: HostId) -> Result<Json<HostStatus>, ApiError> {
+    app.grid.host_statuses(&[id]).await?.pop().map(Json).ok_or_else(|| no_such_host(id))
+}
+
+async fn dismiss(app: Arc<App>, host: Host) -> Result<StatusCode, ApiError> {
+    Ok(to_the_end(async move {
+        app.grid.store.dismiss(host.id).await?;
+        app.authenticator.directory.forget_host_by_id(host.id).await;
+        app.grid.dismiss(host.id);
+        tracing::info!("host {} left: {}", host.id, host.name);
+        Ok(StatusCode::NO_CONTENT)
+    })
+    .await?)
+}

@@ -1,0 +1,214 @@
+//! Jobs that have been submitted.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use idlegrid_common::api::{Attempt, Contribution, JobChange, JobState, JobStatus, Page};
+use idlegrid_common::spec::{KindName, Owner};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::AppState;
+use super::auth::{OwnJob, Submitter};
+use super::body::Message;
+use super::paging::Paging;
+use crate::api_error::ApiError;
+use crate::grid::Change;
+use crate::store::JobFilter;
+
+const MAX_WAIT_SECONDS: f64 = 60.0;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Which {
+    /// Only those in this state.
+    state: Option<JobState>,
+    /// Only those of this kind.
+    kind: Option<KindName>,
+    /// Only those that the account of this name submitted.
+    account: Option<Owner>,
+    /// Only those with this text in their name, or that of their main file.
+    q: Option<String>,
+}
+
+/// List jobs, newest first.
+///
+/// An admin sees everybody's.
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Which, Paging),
+    responses((status = OK, description = "A page of jobs", body = Page<JobStatus>)))]
+pub async fn list_jobs(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    Query(Which { state, kind, account, q }): Query<Which>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<JobStatus>>, ApiError> {
+    let filter =
+        JobFilter { scope: person.scope(), account, state, kind, text: q.unwrap_or_default() };
+    let jobs =
+        app.grid.find_jobs(&filter, paging.cursor.unwrap_or(u64::MAX), paging.limit()).await?;
+    Ok(paging.page(jobs, |job| job.id.0))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Patience {
+    /// Wait up to this many seconds (at most 60) for the job to end before replying.
+    wait: Option<f64>,
+}
+
+/// Get a job's status.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job"), Patience),
+    responses(
+        (status = OK, description = "Its status", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+    ))]
+pub async fn get_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+    Query(patience): Query<Patience>,
+) -> Result<Json<JobStatus>, ApiError> {
+    let wait =
+        Duration::try_from_secs_f64(patience.wait.unwrap_or(0.0).clamp(0.0, MAX_WAIT_SECONDS))
+            .unwrap_or_default();
+    Ok(Json(app.grid.status(id, wait).await?))
+}
+
+/// Delete a job that has ended.
+///
+/// Its result goes, and so do the files that no other job uses. Hosts keep their credit.
+#[utoipa::path(delete, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = NO_CONTENT, description = "It is deleted"),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has not ended"),
+    ))]
+pub async fn delete_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+) -> Result<StatusCode, ApiError> {
+    app.grid.delete(id).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Cancel a job.
+///
+/// Agents stop at their next heartbeat.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/cancel", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "It is cancelled, or already was", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It is done, or has failed"),
+    ))]
+pub async fn cancel_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+) -> Result<Json<JobStatus>, ApiError> {
+    Ok(Json(app.grid.cancel(id).await?))
+}
+
+/// Pause a job.
+///
+/// Agents report what they have finished and stop, at their next heartbeat.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/pause", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "It is paused, or already was", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has ended"),
+    ))]
+pub async fn pause_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+) -> Result<Json<JobStatus>, ApiError> {
+    Ok(Json(app.grid.change(id, Change::Pause).await?))
+}
+
+/// Resume a paused job.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/resume", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "It is no longer paused, or never was", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has ended"),
+    ))]
+pub async fn resume_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+) -> Result<Json<JobStatus>, ApiError> {
+    Ok(Json(app.grid.change(id, Change::Resume).await?))
+}
+
+/// Accept a job's results unchecked.
+///
+/// Its `verify` becomes `none`. It ends as soon as it has all its blocks, with the first result for each.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/accept", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    responses(
+        (status = OK, description = "It is checked no further", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has ended, or is of a kind that is never checked"),
+    ))]
+pub async fn accept_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+) -> Result<Json<JobStatus>, ApiError> {
+    Ok(Json(app.grid.change(id, Change::Accept).await?))
+}
+
+/// Change a job's priority, its deadline, or which hosts may be given it.
+#[utoipa::path(patch, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job")),
+    request_body = JobChange,
+    responses(
+        (status = OK, description = "It is changed", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = CONFLICT, description = "It has ended, can have no deadline, or has been let out to volunteers"),
+    ))]
+pub async fn change_job(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+    Message(change): Message<JobChange>,
+) -> Result<Json<JobStatus>, ApiError> {
+    Ok(Json(app.grid.change(id, Change::Terms(change)).await?))
+}
+
+/// List who computed what, oldest first.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/attempts", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job"), Paging),
+    responses(
+        (status = OK, description = "A page of attempts", body = Page<Attempt>),
+        (status = NOT_FOUND, description = "There is no such job"),
+    ))]
+pub async fn list_attempts(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Attempt>>, ApiError> {
+    app.grid.status(id, Duration::ZERO).await?;
+    let attempts = app.grid.store.attempts(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
+    Ok(paging.page(attempts, |attempt| attempt.id))
+}
+
+/// List what each host gave to a job, how much of that was checked, and what it checked of others.
+///
+/// Only `blocks` is known before the job has ended.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/hosts", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job"), Paging),
+    responses(
+        (status = OK, description = "A page of hosts", body = Page<Contribution>),
+        (status = NOT_FOUND, description = "There is no such job"),
+    ))]
+pub async fn list_contributions(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Contribution>>, ApiError> {
+    app.grid.status(id, Duration::ZERO).await?;
+    let hosts =
+        app.grid.store.contributions(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
+    Ok(paging.page(hosts, |part| part.host.0))
+}

@@ -1,0 +1,187 @@
+//! HTTP. The routes and their OpenAPI description come from one list.
+
+mod accounts;
+mod admin;
+mod agents;
+mod allowance;
+mod auth;
+mod authenticator;
+mod body;
+mod description;
+mod directory;
+mod download;
+mod every_call;
+mod files;
+mod form;
+mod gateway;
+mod hosts;
+mod jobs;
+mod lending;
+mod pages;
+mod paging;
+mod passwords;
+mod peers;
+mod power;
+mod problem;
+mod progress;
+mod results;
+mod secrets;
+mod session;
+mod submit;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::{Router, middleware};
+use bytes::Bytes;
+use idlegrid_common::api::Role;
+use idlegrid_common::{Digest, JoinLink};
+use tokio::sync::{Mutex, MutexGuard};
+use utoipa::OpenApi;
+
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
+use utoipa_axum::routes;
+
+use self::authenticator::Authenticator;
+pub use self::gateway::{ClusterRole, Gateway, Leader};
+use self::passwords::Passwords;
+pub use self::peers::Peers;
+pub use self::session::Codes;
+use crate::grid::{Grid, to_the_end};
+use crate::store::Person;
+
+/// What the operator and the data folder have settled.
+#[derive(Clone)]
+pub struct Settings {
+    pub admin_token: String,
+    pub join_link: JoinLink,
+    pub open_signup: Option<Role>,
+    pub is_proxied: bool,
+    pub takes_sleep_jobs: bool,
+    /// The folder of the agent's builds.
+    pub downloads: PathBuf,
+    pub codes: Arc<Codes>,
+}
+
+pub struct App {
+    grid: Arc<Grid>,
+    settings: Settings,
+    authenticator: Authenticator,
+    passwords: Passwords,
+    quota_turn: Mutex<()>,
+    description: Bytes,
+}
+
+impl App {
+    fn admin_token_hash(&self) -> Digest {
+        Digest::of(self.settings.admin_token.as_bytes())
+    }
+
+    /// Held from checking a quota until what it allowed is counted.
+    async fn quota_turn(&self, person: &Person) -> Option<MutexGuard<'_, ()>> {
+        person.scope()?;
+        Some(self.quota_turn.lock().await)
+    }
+}
+
+type AppState = State<Arc<App>>;
+
+pub async fn app(
+    grid: Arc<Grid>,
+    settings: Settings,
+    peers: Option<Peers>,
+) -> anyhow::Result<Router> {
+    let (router, description) = OpenApiRouter::with_openapi(description::Head::openapi())
+        .routes(routes!(get_health))
+        .routes(routes!(get_description))
+        .routes(routes!(submit::submit_job, jobs::list_jobs).layer(DefaultBodyLimit::disable()))
+        .routes(routes!(jobs::get_job, jobs::change_job, jobs::delete_job))
+        .routes(routes!(submit::rerun_job))
+        .routes(routes!(submit::get_sample))
+        .routes(routes!(progress::follow_job))
+        .routes(routes!(progress::get_preview))
+        .routes(routes!(progress::get_timeline))
+        .routes(routes!(progress::get_costs))
+        .routes(routes!(jobs::pause_job))
+        .routes(routes!(jobs::resume_job))
+        .routes(routes!(jobs::accept_job))
+        .routes(routes!(jobs::cancel_job))
+        .routes(routes!(results::get_result))
+        .routes(routes!(results::list_frames))
+        .routes(routes!(jobs::list_attempts))
+        .routes(routes!(jobs::list_contributions))
+        .routes(routes!(files::list_files))
+        .routes(routes!(files::get_file, files::put_file, files::delete_file))
+        .routes(routes!(accounts::sign_in))
+        .routes(routes!(session::get_session, session::start_session, session::end_session))
+        .routes(routes!(session::create_sign_in_link))
+        .routes(routes!(accounts::sign_up, accounts::list_accounts))
+        .routes(routes!(accounts::change_account))
+        .routes(routes!(accounts::get_own_account))
+        .routes(routes!(accounts::change_password))
+        .routes(routes!(secrets::create_token, secrets::list_tokens))
+        .routes(routes!(secrets::revoke_token))
+        .routes(routes!(secrets::create_link, secrets::list_links))
+        .routes(routes!(secrets::revoke_link))
+        .routes(routes!(secrets::create_invitation, secrets::list_invitations))
+        .routes(routes!(secrets::revoke_invitation))
+        .routes(routes!(hosts::list_hosts))
+        .routes(routes!(hosts::get_host, hosts::change_host, hosts::remove_host))
+        .routes(routes!(hosts::get_fleet))
+        .routes(routes!(power::get_power))
+        .routes(routes!(power::get_power_settings, power::put_power_settings))
+        .routes(routes!(lending::get_grid))
+        .routes(routes!(lending::get_build))
+        .routes(routes!(lending::get_lending, lending::change_lending))
+        .routes(routes!(admin::get_settings, admin::put_settings, admin::change_settings))
+        .routes(routes!(admin::get_storage))
+        .routes(routes!(admin::get_metrics))
+        .routes(routes!(hosts::pardon_host))
+        .routes(routes!(agents::join_grid))
+        .routes(routes!(agents::split_host))
+        .routes(routes!(agents::exchange_edges))
+        .routes(routes!(hosts::get_own_host))
+        .routes(routes!(hosts::leave_grid))
+        .routes(routes!(agents::sync_device))
+        .routes(routes!(agents::note_rest))
+        .routes(routes!(agents::get_input))
+        .split_for_parts();
+    let description = description::finish(description).into();
+
+    let (passwords, quota_turn) = Default::default();
+    let app = Arc::new(App {
+        grid,
+        authenticator: Authenticator::new(&settings),
+        settings,
+        passwords,
+        quota_turn,
+        description,
+    });
+    app.grid.store.end_sessions_of_other_admin_tokens(app.admin_token_hash()).await?;
+    app.authenticator.directory.learn_hosts(&app.grid.store).await?;
+    let router = router
+        .merge(pages::routes())
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), every_call::observe))
+        .with_state(app);
+    Ok(match peers {
+        Some(peers) => router.layer(middleware::from_fn_with_state(peers, peers::receive)),
+        None => router,
+    })
+}
+
+/// Whether the server is ready.
+#[utoipa::path(get, path = "/healthz", tag = "server", security(),
+    responses((status = OK, description = "It is", body = String, content_type = "text/plain")))]
+async fn get_health() -> &'static str {
+    "ok\n"
+}
+
+/// This description of the API.
+#[utoipa::path(get, path = "/api/v1/openapi.json", tag = "server", security(),
+    responses((status = OK, description = "An OpenAPI 3.1 document", body = Object)))]
+async fn get_description(State(app): AppState) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], app.description.clone())
+}

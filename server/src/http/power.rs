@@ -1,0 +1,49 @@
+//! What the grid draws, and the caps and rates that an admin sets.
+
+use axum::Json;
+use axum::extract::{Query, State};
+use idlegrid_common::api::{PowerSettings, PowerStatus, Role};
+
+use super::AppState;
+use super::auth::{Admin, Member};
+use super::body::Message;
+use super::hosts::Span;
+use crate::api_error::ApiError;
+
+/// Get the grid's power, against its budget over time.
+///
+/// Only an admin sees the sites.
+#[utoipa::path(get, path = "/api/v1/power", tag = "hosts", security(("api_token" = [])), params(Span),
+    responses((status = OK, description = "The figures", body = PowerStatus)))]
+pub async fn get_power(
+    State(app): AppState,
+    Member(person): Member,
+    Query(span): Query<Span>,
+) -> Result<Json<PowerStatus>, ApiError> {
+    let mut status = app.grid.power_status(span.get()).await?;
+    status.sites.retain(|_, _| person.role == Role::Admin);
+    Ok(Json(status))
+}
+
+/// Get the caps on power, and the rates for energy.
+#[utoipa::path(get, path = "/api/v1/power/settings", tag = "admin", security(("api_token" = ["admin"])),
+    responses((status = OK, description = "The settings", body = PowerSettings)))]
+pub async fn get_power_settings(State(app): AppState, _: Admin) -> Json<PowerSettings> {
+    Json(app.grid.power_settings())
+}
+
+/// Replace the caps on power, and the rates for energy.
+///
+/// Each device hears of a new cap at its next call.
+#[utoipa::path(put, path = "/api/v1/power/settings", tag = "admin", security(("api_token" = ["admin"])),
+    request_body = PowerSettings,
+    responses((status = OK, description = "The settings", body = PowerSettings)))]
+pub async fn put_power_settings(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Message(settings): Message<PowerSettings>,
+) -> Result<Json<PowerSettings>, ApiError> {
+    app.grid.change_power_settings(settings.clone()).await?;
+    tracing::info!("{} changed the caps or the rates", admin.name);
+    Ok(Json(settings))
+}

@@ -1,0 +1,113 @@
+//! What a job has made: its result, and an animation's frames.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use axum::http::HeaderMap;
+use axum::http::header::CONTENT_DISPOSITION;
+use axum::response::IntoResponse;
+use idlegrid_common::api::{Format, Frame, Page};
+use idlegrid_common::spec::LAST_FRAME;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::AppState;
+use super::auth::OwnJob;
+use super::download::{self, File};
+use super::paging::Paging;
+use crate::api_error::ApiError;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Wanted {
+    /// By default `png` for a picture, and `npy` for an array.
+    format: Option<Format>,
+    /// Only this frame of an animation, which may still be running.
+    frame: Option<u32>,
+}
+
+/// Download a job's result, or one of its frames.
+///
+/// An animation's result is a zip of its frames in that format; if it was cancelled or has failed, of those
+/// that had ended. Except for CSV and zips, the `ETag` is the BLAKE3 hash of the file.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/result", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job"), Wanted),
+    responses(
+        (status = OK, description = "The output file", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"), (File = "text/csv"), (File = "application/zip"))),
+        (status = PARTIAL_CONTENT, description = "Part of it, for a `Range` of `bytes=A-B`, `A-` or `-N`; never of a CSV or a zip", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"))),
+        (status = NOT_FOUND, description = "There is no such job, or no such frame"),
+        (status = CONFLICT, description = "The job is not done, or the frame has not ended"),
+        (status = GONE, description = "The file is lost or damaged, and so are the blocks that it was made of"),
+    ))]
+pub async fn get_result(
+    State(app): AppState,
+    OwnJob(id, person): OwnJob,
+    Query(wanted): Query<Wanted>,
+    headers: HeaderMap,
+) -> Result<impl IntoResponse, ApiError> {
+    let job = app.grid.status(id, Duration::ZERO).await?;
+    let format =
+        job.spec.format(wanted.format).map_err(|error| ApiError::Malformed(error.to_string()))?;
+    let (store, blobs) = (&app.grid.store, app.grid.blobs.for_caller(person.scope().is_none()));
+    let none = || ApiError::Conflict(format!("job {id} has no result: its state is {}", job.state));
+    let stem = format!("job-{id}");
+    let (name, file) = match (wanted.frame, job.spec.frames()) {
+        (Some(number), _) => {
+            let (numbers, blob) = app.grid.frame(&job, number, format).await?;
+            let blob =
+                app.grid.sound_output(&job, number - numbers.first, format, blob, true).await?;
+            let file = download::send(&blobs, blob, format.media_type(), &headers).await?;
+            (format!("{stem}-{}.{format}", numbers.padded(number)), file)
+        }
+        (None, Some(numbers)) => {
+            let frames = store.frames(id, 0, u32::MAX).await?;
+            if frames.is_empty() || !job.state.is_final() {
+                return Err(none());
+            }
+            let mut files = Vec::new();
+            for frame in frames {
+                let (index, blob) = (frame.number - numbers.first, frame.digest(format));
+                let blob = app.grid.sound_output(&job, index, format, blob, false).await?;
+                files.push((format!("{stem}-{}.{format}", numbers.padded(frame.number)), blob));
+            }
+            (format!("{stem}.{format}.zip"), download::send_as_zip(blobs, files))
+        }
+        (None, None) => {
+            let stored_as = if format == Format::Csv { Format::Npy } else { format };
+            let output = store.output(id, stored_as).await?.ok_or_else(none)?;
+            let output =
+                app.grid.sound_output(&job, 0, stored_as, output, format == stored_as).await?;
+            let file = match format {
+                Format::Csv => download::send_as_csv(&blobs, output, job.spec.headings()).await?,
+                _ => download::send(&blobs, output, format.media_type(), &headers).await?,
+            };
+            (format!("{stem}.{format}"), file)
+        }
+    };
+    Ok(([(CONTENT_DISPOSITION, format!("attachment; filename=\"{name}\""))], file))
+}
+
+/// List the frames of an animation that have ended, in order.
+///
+/// A `cursor` is the number to start from. A frame ends when its blocks are stored, and those that have been
+/// drawn for checking are checked. If one of its hosts is found wrong while the job runs, it leaves the list,
+/// and comes back with other hashes.
+#[utoipa::path(get, path = "/api/v1/jobs/{id}/frames", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job"), Paging),
+    responses(
+        (status = OK, description = "A page of frames; none unless the job is an animation", body = Page<Frame>),
+        (status = NOT_FOUND, description = "There is no such job"),
+    ))]
+pub async fn list_frames(
+    State(app): AppState,
+    OwnJob(id, _): OwnJob,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Frame>>, ApiError> {
+    app.grid.status(id, Duration::ZERO).await?;
+    let frames = match u32::try_from(paging.cursor.unwrap_or(0)) {
+        Ok(first @ ..=LAST_FRAME) => app.grid.store.frames(id, first, paging.limit()).await?,
+        _ => Vec::new(),
+    };
+    Ok(paging.page(frames, |frame| u64::from(frame.number) + 1))
+}

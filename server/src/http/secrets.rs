@@ -1,0 +1,275 @@
+//! API tokens, join links and invitations. Each is shown once, in the reply that makes it.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use idlegrid_common::api::{NewInvitation, NewLink, NewToken, Page, Role, Secret};
+use idlegrid_common::{Digest, Invitation, JoinLink, SecretId};
+
+use super::auth::{Admin, Member};
+use super::body::Message;
+use super::paging::Paging;
+use super::{App, AppState, to_the_end};
+use crate::api_error::ApiError;
+use crate::data_folder::{new_token, new_trusted_token};
+use crate::store::{Admission, NewSecret, Parent, Person, Purpose};
+
+/// With this many of a kind, anybody but an admin can make no more. They can still sign in.
+const MAX_SECRETS: u32 = 1000;
+
+type Issued = Result<(StatusCode, Json<Secret>), ApiError>;
+type Listing = Result<Json<Page<Secret>>, ApiError>;
+
+/// Make an API token.
+#[utoipa::path(post, path = "/api/v1/tokens", tag = "secrets", security(("api_token" = [])), request_body = NewToken,
+    responses((status = CREATED, description = "The token, in `secret`", body = Secret)))]
+pub async fn create_token(
+    State(app): AppState,
+    Member(person): Member,
+    Message(NewToken { name }): Message<NewToken>,
+) -> Issued {
+    require_room(&app, &person, Purpose::Token).await?;
+    issue_token(&app, &person, name.into(), None).await
+}
+
+/// List API tokens, oldest first.
+///
+/// An admin sees everybody's.
+#[utoipa::path(get, path = "/api/v1/tokens", tag = "secrets", security(("api_token" = [])), params(Paging),
+    responses((status = OK, description = "A page of them, without their secrets", body = Page<Secret>)))]
+pub async fn list_tokens(
+    State(app): AppState,
+    Member(person): Member,
+    Query(paging): Query<Paging>,
+) -> Listing {
+    list(&app, &person, Purpose::Token, paging).await
+}
+
+/// Revoke an API token.
+#[utoipa::path(delete, path = "/api/v1/tokens/{id}", tag = "secrets", security(("api_token" = [])),
+    params(("id" = u64, Path, description = "Which")),
+    responses(
+        (status = NO_CONTENT, description = "It no longer works"),
+        (status = NOT_FOUND, description = "The caller has no such API token"),
+    ))]
+pub async fn revoke_token(
+    State(app): AppState,
+    Member(person): Member,
+    Path(id): Path<SecretId>,
+) -> Result<StatusCode, ApiError> {
+    revoke(app, person, Purpose::Token, id).await
+}
+
+/// Make a join link.
+///
+/// Any number of PCs can join with it, and all count as one volunteer's. Those of a trusted link count as
+/// independent, get every job, and are hardly checked.
+#[utoipa::path(post, path = "/api/v1/links", tag = "secrets", security(("api_token" = [])), request_body = NewLink,
+    responses(
+        (status = CREATED, description = "The link, in `secret`", body = Secret),
+        (status = CONFLICT, description = "The volunteer's name is that of an account which may be somebody else's"),
+    ))]
+pub async fn create_link(
+    State(app): AppState,
+    Member(person): Member,
+    Message(link): Message<NewLink>,
+) -> Issued {
+    let NewLink { name, trusted, volunteer, existing, site } = link;
+    if person.role != Role::Admin && (trusted || volunteer.is_some() || site.is_some()) {
+        return Err(ApiError::Forbidden(
+            "only an admin can make a trusted link, or one for somebody else or for a site".into(),
+        ));
+    }
+    require_room(&app, &person, Purpose::Link).await?;
+    let holder = match volunteer {
+        None => person,
+        Some(_) if trusted => {
+            return Err(ApiError::Malformed(
+                "a trusted link is for an admin's own PCs, and never for a volunteer".into(),
+            ));
+        }
+        Some(volunteer) => {
+            let store = &app.grid.store;
+            store.add_account(&volunteer, "", Admission::As(Role::Volunteer)).await?.ok();
+            let found = store.person_named(&volunteer).await?;
+            let (holder, _) = found.ok_or(ApiError::Unavailable("the account is not there yet"))?;
+            // Whoever has the link sees the account's hosts, and counts as the same voter in checking.
+            let is_meant =
+                holder.role == Role::Volunteer && holder.name.to_string() == volunteer.to_string();
+            if !is_meant && !existing {
+                return Err(ApiError::Conflict(format!(
+                    "volunteer: the {} {} has this name. Choose another; or if the link is theirs, say so with \
+                     `existing` (--existing)",
+                    holder.role, holder.name
+                )));
+            }
+            holder
+        }
+    };
+    let secret = NewSecret {
+        holder: &holder,
+        purpose: Purpose::Link,
+        name: name.into(),
+        is_trusted: trusted,
+        site,
+        gives: None,
+        parent: None,
+    };
+    issue(&app, secret).await
+}
+
+/// List join links, oldest first.
+///
+/// An admin sees everybody's.
+#[utoipa::path(get, path = "/api/v1/links", tag = "secrets", security(("api_token" = [])), params(Paging),
+    responses((status = OK, description = "A page of them, without their secrets", body = Page<Secret>)))]
+pub async fn list_links(
+    State(app): AppState,
+    Member(person): Member,
+    Query(paging): Query<Paging>,
+) -> Listing {
+    list(&app, &person, Purpose::Link, paging).await
+}
+
+/// Revoke a join link.
+///
+/// Hosts that have joined with it stay.
+#[utoipa::path(delete, path = "/api/v1/links/{id}", tag = "secrets", security(("api_token" = [])),
+    params(("id" = u64, Path, description = "Which")),
+    responses(
+        (status = NO_CONTENT, description = "It no longer works"),
+        (status = NOT_FOUND, description = "The caller has no such join link"),
+    ))]
+pub async fn revoke_link(
+    State(app): AppState,
+    Member(person): Member,
+    Path(id): Path<SecretId>,
+) -> Result<StatusCode, ApiError> {
+    revoke(app, person, Purpose::Link, id).await
+}
+
+/// Invite somebody to make an account.
+#[utoipa::path(post, path = "/api/v1/invitations", tag = "secrets", security(("api_token" = ["admin"])),
+    request_body = NewInvitation,
+    responses((status = CREATED, description = "The invitation's link, in `secret`", body = Secret)))]
+pub async fn create_invitation(
+    State(app): AppState,
+    Admin(admin): Admin,
+    Message(NewInvitation { name, role }): Message<NewInvitation>,
+) -> Issued {
+    let (holder, purpose) = (&admin, Purpose::Invitation);
+    issue(
+        &app,
+        NewSecret {
+            holder,
+            purpose,
+            name: name.into(),
+            is_trusted: false,
+            site: None,
+            gives: Some(role),
+            parent: None,
+        },
+    )
+    .await
+}
+
+/// List invitations, oldest first.
+#[utoipa::path(get, path = "/api/v1/invitations", tag = "secrets", security(("api_token" = ["admin"])), params(Paging),
+    responses((status = OK, description = "A page of them, without their secrets", body = Page<Secret>)))]
+pub async fn list_invitations(
+    State(app): AppState,
+    Admin(person): Admin,
+    Query(paging): Query<Paging>,
+) -> Listing {
+    list(&app, &person, Purpose::Invitation, paging).await
+}
+
+/// Revoke an invitation.
+#[utoipa::path(delete, path = "/api/v1/invitations/{id}", tag = "secrets", security(("api_token" = ["admin"])),
+    params(("id" = u64, Path, description = "Which")),
+    responses(
+        (status = NO_CONTENT, description = "It no longer works"),
+        (status = NOT_FOUND, description = "The caller has no such invitation"),
+    ))]
+pub async fn revoke_invitation(
+    State(app): AppState,
+    Admin(person): Admin,
+    Path(id): Path<SecretId>,
+) -> Result<StatusCode, ApiError> {
+    revoke(app, person, Purpose::Invitation, id).await
+}
+
+pub async fn issue_token(
+    app: &App,
+    holder: &Person,
+    name: String,
+    parent: Option<Parent>,
+) -> Issued {
+    issue(
+        app,
+        NewSecret {
+            holder,
+            purpose: Purpose::Token,
+            name,
+            is_trusted: false,
+            site: None,
+            gives: None,
+            parent,
+        },
+    )
+    .await
+}
+
+async fn issue(app: &App, secret: NewSecret<'_>) -> Issued {
+    let (purpose, server) = (secret.purpose, app.settings.join_link.server.clone());
+    let token = if secret.is_trusted { new_trusted_token() } else { new_token() }?;
+    let stored = app.grid.store.add_secret(secret, Digest::of(token.as_bytes())).await?;
+    let kind = if stored.trusted { "trusted " } else { "" };
+    tracing::info!(
+        "{kind}{purpose} {} was made for {}: {}",
+        stored.id,
+        stored.account,
+        stored.name
+    );
+    let shown = match purpose {
+        Purpose::Token => token,
+        Purpose::Link => JoinLink { server, token }.to_string(),
+        Purpose::Invitation => Invitation { server, token }.to_string(),
+    };
+    Ok((StatusCode::CREATED, Json(Secret { secret: Some(shown), ..stored })))
+}
+
+async fn require_room(app: &App, person: &Person, purpose: Purpose) -> Result<(), ApiError> {
+    let Some(own) = person.scope() else { return Ok(()) };
+    if app.grid.store.secrets(purpose, Some(own), 0, MAX_SECRETS).await?.len()
+        < MAX_SECRETS as usize
+    {
+        return Ok(());
+    }
+    Err(ApiError::Forbidden(format!("an account has at most {MAX_SECRETS} {purpose}s; revoke one")))
+}
+
+async fn list(app: &App, person: &Person, purpose: Purpose, paging: Paging) -> Listing {
+    let secrets =
+        app.grid.store.secrets(purpose, person.scope(), paging.cursor.unwrap_or(0), paging.limit());
+    Ok(paging.page(secrets.await?, |secret| secret.id.0))
+}
+
+async fn revoke(
+    app: Arc<App>,
+    person: Person,
+    purpose: Purpose,
+    id: SecretId,
+) -> Result<StatusCode, ApiError> {
+    let revoking = to_the_end(async move {
+        let Some(holder) = app.grid.store.revoke(purpose, person.scope(), id).await? else {
+            return Ok(None);
+        };
+        app.authenticator.directory.forget(holder).await;
+        tracing::info!("{} revoked {purpose} {id}", person.name);
+        Ok(Some(StatusCode::NO_CONTENT))
+    });
+    revoking.await?.ok_or_else(|| ApiError::NotFound(format!("there is no {purpose} {id}")))
+}

@@ -1,0 +1,174 @@
+//! Taking in a job: a new one, or an old one again.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::header::{CONTENT_TYPE, LOCATION};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use idlegrid_apps::Upload;
+use idlegrid_common::api::{JobStatus, MAX_UPLOAD_BYTES};
+use idlegrid_common::spec::{JobKind, JobSpec, Owner, SLEEP_IS_FOR_REPLAYS};
+use serde_json::{Map, Value};
+
+use utoipa::{IntoParams, ToSchema};
+
+use super::auth::{OwnJob, Submitter};
+use super::body::{self, SMALL_BYTES};
+use super::download::File;
+use super::{App, AppState, files, form};
+use crate::api_error::ApiError;
+use crate::grid::{self, Submitted};
+use crate::quotas::Room;
+use crate::store::Person;
+
+/// An account that has used up its storage can still send files of this size again.
+const SPARE_BYTES: u64 = 64 << 20;
+const MAX_KEY_BYTES: usize = 255;
+
+/// A job file and the files that it names.
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it exists for the API's description")]
+struct Submission {
+    /// The job file, as JSON; or as it is, if this part's `filename` ends in `.toml`.
+    spec: JobSpec,
+    /// One part for each file, named by its `filename`.
+    file: Option<Vec<File>>,
+    /// Files that were sent ahead, as JSON: each one's name in the job, and its hash.
+    stored: Option<BTreeMap<String, String>>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+#[expect(dead_code, reason = "it exists for the API's description")]
+struct Repeatable {
+    /// Makes the call safe to repeat: for as long as its job is kept, the same key and submission give that
+    /// job again, with the header `Idempotent-Replayed`.
+    #[param(rename = "Idempotency-Key", nullable = false, min_length = 1, max_length = 255)]
+    key: Option<String>,
+}
+
+fn key_in(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
+    let Some(key) = headers.get("idempotency-key") else { return Ok(None) };
+    let key = key.to_str().ok().filter(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
+    let wrong = || {
+        ApiError::Malformed(format!(
+            "an Idempotency-Key is 1 to {MAX_KEY_BYTES} characters of ASCII"
+        ))
+    };
+    Ok(Some(key.ok_or_else(wrong)?.to_owned()))
+}
+
+/// Submit a job.
+///
+/// The files are checked before the reply, so a job that is accepted can be run.
+#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Repeatable),
+    request_body(content = Submission, content_type = "multipart/form-data"),
+    responses(
+        (status = CREATED, description = "The job is stored and on offer", body = JobStatus),
+        (status = PAYLOAD_TOO_LARGE, description = "The upload is over 256 GiB"),
+        (status = UNPROCESSABLE_ENTITY, description = "The spec or the files are wrong, or the key is that of another job"),
+    ))]
+pub async fn submit_job(
+    State(app): AppState,
+    Submitter(person): Submitter,
+    call: Request,
+) -> Result<Response, ApiError> {
+    let (key, store) = (key_in(call.headers())?, &app.grid.store);
+    let _share = app.authenticator.allowances.upload(&person).await?;
+    let room = Room::of(store, &person).await?;
+    // The job that a repeat stands for may itself have filled the quota.
+    let is_repeat = match &key {
+        Some(key) => store.job_for_key(person.id, key).await?.is_some(),
+        None => false,
+    };
+    let limit = match room
+        .storage()
+        .saturating_add(if is_repeat { person.quotas.storage } else { 0 })
+        .saturating_add(SPARE_BYTES)
+    {
+        limit @ ..MAX_UPLOAD_BYTES => (limit, room.lack_of_storage()),
+        _ => (MAX_UPLOAD_BYTES, files::too_large()),
+    };
+    let submission =
+        form::read(&app, &person, call, limit, if is_repeat { Ok(()) } else { room.for_job() })
+            .await?;
+    submit(&app, &person, grid::Submission { key, ..submission }).await
+}
+
+/// Run a job again, as a new job with the same files.
+///
+/// Any keys in the body take the place of those in its spec, and null puts one back to its default.
+#[utoipa::path(post, path = "/api/v1/jobs/{id}/rerun", tag = "jobs", security(("api_token" = ["owner"])),
+    params(("id" = u64, Path, description = "The job"), Repeatable),
+    request_body(content = Option<Object>, example = json!({"samples": 1024})),
+    responses(
+        (status = CREATED, description = "The new job", body = JobStatus),
+        (status = NOT_FOUND, description = "There is no such job"),
+        (status = UNPROCESSABLE_ENTITY, description = "The changed spec is wrong, or the key is that of another job"),
+    ))]
+pub async fn rerun_job(
+    State(app): AppState,
+    OwnJob(id, person): OwnJob,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, ApiError> {
+    let (key, grid) = (key_in(&headers)?, &app.grid);
+    let changes: Option<Map<String, Value>> =
+        match body::whole(body, SMALL_BYTES, |_| Ok(())).await? {
+            text if text.is_empty() => None,
+            text => body::parse(&text).map_err(|error| ApiError::Malformed(error.to_string()))?,
+        };
+    let job = grid.store.job(id).await?.ok_or_else(|| grid::no_such_job(id))?;
+    let old = serde_json::to_value(JobSpec { name: job.name, ..job.spec })
+        .and_then(serde_json::from_value);
+    let mut keys: Map<String, Value> = old.map_err(anyhow::Error::from)?;
+    keys.extend(changes.unwrap_or_default());
+    keys.retain(|_, value| !value.is_null());
+    let spec =
+        JobSpec::read(keys.into()).map_err(|error| ApiError::BadJob(format!("spec: {error}")))?;
+
+    let (mut upload, mut held) = (Upload::default(), Vec::new());
+    for (name, digest) in grid.store.uploads(id).await? {
+        held.push(grid.blobs.hold(digest));
+        let lost = || {
+            ApiError::BadJob(format!(
+                "the server has lost the file {name:?}; submit the job afresh"
+            ))
+        };
+        upload.add(&name, grid.blobs.find(digest).await?.ok_or_else(lost)?)?;
+    }
+    submit(&app, &person, grid::Submission { spec, upload, held, key }).await
+}
+
+async fn submit(
+    app: &App,
+    person: &Person,
+    mut submission: grid::Submission,
+) -> Result<Response, ApiError> {
+    let spec = &mut submission.spec;
+    // Only an admin may spend somebody else's share of the grid.
+    if person.scope().is_some() || spec.owner == Owner::default() {
+        spec.owner = person.name.clone();
+    }
+    if matches!(spec.kind, JobKind::Sleep(_)) && !app.settings.takes_sleep_jobs {
+        return Err(ApiError::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
+    }
+    let (job, replayed) = match app.grid.submit(person, submission).await? {
+        Submitted::New(job) => (job, None),
+        Submitted::Again(job) => (job, Some([("idempotent-replayed", "true")])),
+    };
+    Ok((StatusCode::CREATED, [(LOCATION, format!("/api/v1/jobs/{}", job.id))], replayed, Json(job))
+        .into_response())
+}
+
+/// Download the built-in scene, to try the grid with.
+#[utoipa::path(get, path = "/api/v1/sample.glb", tag = "jobs", security(("api_token" = ["owner"])),
+    responses((status = OK, description = "The scene", body = File, content_type = "model/gltf-binary")))]
+pub async fn get_sample(_: Submitter) -> impl IntoResponse {
+    static SCENE: LazyLock<Vec<u8>> = LazyLock::new(idlegrid_apps::render::demo::scene);
+    ([(CONTENT_TYPE, "model/gltf-binary")], &SCENE[..])
+}
