@@ -188,3 +188,10 @@ fn the_benchmarks_run_and_report_their_figures() {
     let wake = Process::ends_with(&mut idlegrid(["bench", "wake", "--jobs=3", "--json"]), 0).json();
     assert!(wake["worst_ms"].as_f64().unwrap() >= wake["median_ms"].as_f64().unwrap());
 }
+
+#[test]
+fn the_manuals_commands_exist_and_its_first_grid_runs() {
+    let mut python = std::process::Command::new("python3");
+    python.arg(fixture("../tools/check_manual.py")).arg(env!("CARGO_BIN_EXE_idlegrid"));
+    Process::ends_with(crate::support::process::apart(&mut python), 0);
+}

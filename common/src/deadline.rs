@@ -4,11 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use jiff::civil::Time;
 use jiff::tz::{Offset, TimeZone};
-use jiff::{SpanRelativeTo, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::parse_duration;
 use crate::spec::SpecError;
 
 /// No deadline is further off than this.
@@ -88,8 +89,7 @@ fn clock(text: &str) -> Option<When> {
 
 fn span(text: &str) -> Option<When> {
     // "07:30:00" would otherwise pass for a length of time.
-    let span: jiff::Span = Some(text).filter(|text| !text.contains(':'))?.parse().ok()?;
-    let span = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()?;
+    let span = parse_duration(text).filter(|_| !text.contains(':'))?;
     (Duration::from_millis(1)..=MAX_DEADLINE).contains(&span).then_some(When::After(span))
 }
 

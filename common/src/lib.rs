@@ -7,6 +7,7 @@ pub mod api;
 mod backoff;
 mod byte_size;
 mod deadline;
+mod duration;
 mod fit;
 mod fold;
 pub mod frame;
@@ -34,6 +35,7 @@ mod work;
 
 pub use backoff::Backoff;
 pub use byte_size::ByteSize;
+pub use duration::parse_duration;
 pub use fit::{Abilities, Capacity, Custom, KERNEL_SET, Lack, Needs};
 pub use fold::{Fold, Reduce};
 pub use hours::Hours;

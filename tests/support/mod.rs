@@ -18,9 +18,11 @@ pub mod s3;
 pub mod scripted;
 pub mod volunteer;
 
+use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// Far longer than anything should take, even on a loaded machine. `PATIENCE_SECONDS` changes it.
@@ -79,16 +81,29 @@ pub fn size_of_folder(folder: &Path) -> u64 {
     std::fs::read_dir(folder).unwrap().flatten().map(size).sum()
 }
 
-/// Compiles `tests/shims/NAME.rs` into a shared library, which lives as long as the folder.
+/// A copy of `tests/shims/NAME.rs` as a shared library, which lives as long as the folder. Each is compiled once
+/// in a run of the tests.
 pub fn shim(name: &str) -> (tempfile::TempDir, PathBuf) {
+    static COMPILED: Mutex<BTreeMap<String, Vec<u8>>> = Mutex::new(BTreeMap::new());
     let folder = tempfile::tempdir().unwrap();
     let library = folder.path().join(format!("lib{name}.so"));
-    let mut rustc = Command::new("rustc");
-    rustc
-        .args(["--edition=2024", "--crate-type=cdylib", "-Dwarnings", "-o"])
-        .arg(&library)
-        .arg(fixture(&format!("shims/{name}.rs")));
-    assert!(rustc.status().unwrap().success());
+    let compile = || {
+        let mut rustc = Command::new("rustc");
+        rustc
+            .args([
+                "--edition=2024",
+                "--crate-type=cdylib",
+                "-Dwarnings",
+                "-Cstrip=debuginfo",
+                "-o",
+            ])
+            .arg(&library)
+            .arg(fixture(&format!("shims/{name}.rs")));
+        assert!(rustc.status().unwrap().success());
+        std::fs::read(&library).unwrap()
+    };
+    let mut compiled = COMPILED.lock().unwrap();
+    std::fs::write(&library, compiled.entry(name.into()).or_insert_with(compile)).unwrap();
     (folder, library)
 }
 

@@ -25,7 +25,7 @@ pub struct LimitsFile(String);
 
 impl Default for LimitsFile {
     fn default() -> Self {
-        Self(decode_text(TEMPLATE.as_bytes()))
+        Self(TEMPLATE.into())
     }
 }
 

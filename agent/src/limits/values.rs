@@ -4,8 +4,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
-use idlegrid_common::ByteSize;
-use jiff::SpanRelativeTo;
+use idlegrid_common::{ByteSize, parse_duration};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -75,11 +74,7 @@ impl FromStr for Span {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let read = || {
-            let span: jiff::Span = text.trim().to_lowercase().parse().ok()?;
-            span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
-        };
-        let span = read().filter(|&span| span <= MAX_SPAN).map(Self);
+        let span = parse_duration(text).filter(|&span| span <= MAX_SPAN).map(Self);
         span.ok_or("expected a time such as 90s, 5m, 1h30m or 2d, of at most a year")
     }
 }
