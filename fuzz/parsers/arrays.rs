@@ -1,7 +1,7 @@
 //! A `.npy` or CSV file, whose numbers must be the same after they are written as either and read again.
 
-use idlegrid_apps::array::{CsvWriter, npy};
 use idlegrid_apps::Upload;
+use idlegrid_apps::array::{CsvWriter, npy};
 use idlegrid_common::Scalar;
 use idlegrid_common::spec::JobKind;
 use idlegrid_fuzz::unless_mistaken;

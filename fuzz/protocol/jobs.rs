@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use idlegrid_common::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RuleParams, Verify};
 use idlegrid_common::stepping::Mesh;
-use idlegrid_common::{BlockShape, Digest, SliceStride, BlockInput, Gather, Order, Scalar, Slices, Work};
+use idlegrid_common::{
+    BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work,
+};
 use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, Learning, Loop, Share};
 use serde::Deserialize;
 
@@ -106,6 +108,7 @@ impl Job {
 
 fn slices(every: u32, count: u32) -> Slices {
     let (file, slice_bytes) = (Digest([0; 32].into()), 1 << 20);
-    let (end, numbering) = (u64::from(count) * slice_bytes, vec![SliceStride { every, count, step: 1 }]);
+    let (end, numbering) =
+        (u64::from(count) * slice_bytes, vec![SliceStride { every, count, step: 1 }]);
     Slices { file, start: 0, end, slice_bytes, hashes: file, numbering, slots: 1 }
 }

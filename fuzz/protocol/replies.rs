@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_common::Work;
-use idlegrid_common::lease_table::{LeaseTable, LaunchSize, Stage};
+use idlegrid_common::lease_table::{LaunchSize, LeaseTable, Stage};
 use idlegrid_common::protocol::{DeviceInfo, ExchangeReply, Grant, SyncReply};
 use idlegrid_common::stepping::{Edge, Wavefront};
 
@@ -43,7 +43,11 @@ pub fn compute(lease_table: &mut LeaseTable, blocks: u64, busy: Duration, now: D
     {
         assert_eq!(lease_table.tasks_of(&run).is_some(), work.fed.is_some());
         let busy = lease_table.on_launch(run.of, busy, now);
-        lease_table.finish(&run, busy, &vec![0; run.range.len() as usize * work.shape.result_bytes()]);
+        lease_table.finish(
+            &run,
+            busy,
+            &vec![0; run.range.len() as usize * work.shape.result_bytes()],
+        );
     }
     let Some(Grant { lease, work, .. }) = lease_table.legs().next().cloned() else { return };
     let own = lease_table.upcoming().filter(|(of, ..)| *of == lease.of);

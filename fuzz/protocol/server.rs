@@ -8,8 +8,8 @@ use idlegrid_common::protocol::{
     Grant, Lease, MAX_DEVICES, MAX_ENTRIES, Report, SyncReply, SyncRequest,
 };
 use idlegrid_common::{
-    AccountId, AttemptId, DeviceId, Digest, BlockInput, HostId, JobId, LeaseId, Likeness, Packed, RoundId,
-    Work,
+    AccountId, AttemptId, BlockInput, DeviceId, Digest, HostId, JobId, LeaseId, Likeness, Packed,
+    RoundId, Work,
 };
 use idlegrid_scheduler::{
     Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, Ticket, Timing,
@@ -134,8 +134,11 @@ impl Server {
     fn trim_inventories(&self, SyncRequest { stocks, claims, .. }: &mut SyncRequest) {
         stocks.retain_mut(|cache_inventory| {
             let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.of));
-            let input = works.flat_map(|work| &work.sliced).find(|it| it.hashes == cache_inventory.hashes);
-            input.inspect(|it| cache_inventory.slices.0.truncate(it.count().div_ceil(8) as usize)).is_some()
+            let input =
+                works.flat_map(|work| &work.sliced).find(|it| it.hashes == cache_inventory.hashes);
+            input
+                .inspect(|it| cache_inventory.slices.0.truncate(it.count().div_ceil(8) as usize))
+                .is_some()
         });
     }
 
@@ -169,7 +172,9 @@ impl Server {
             for effect in self.scheduler.handle(event, self.now) {
                 match effect {
                     Effect::Answer(ticket, answer) => self.answer(ticket, answer),
-                    Effect::Plan(planning_request) => events.push_back(Event::Planned(planning_request.solve())),
+                    Effect::Plan(planning_request) => {
+                        events.push_back(Event::Planned(planning_request.solve()))
+                    }
                     Effect::Compare(asked) => {
                         let mut both = asked.other.into_iter().chain([asked.attempt]);
                         let differ = both.any(|attempt| self.wrong.contains(&attempt));

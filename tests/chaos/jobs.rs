@@ -9,7 +9,7 @@ use idlegrid_common::{HostId, JobId};
 use reqwest::blocking::multipart::{Form, Part};
 use serde_json::{Value, json};
 
-use super::network::Acknowledged;
+use super::network::Network;
 use crate::support::grid::{Grid, medium_job, turntable_job, with};
 use crate::support::postgres::Database;
 use crate::support::{fixture, until};
@@ -122,10 +122,11 @@ impl Jobs {
     }
 
     /// Waits for them all, and returns how many there were.
-    pub fn check(&mut self, grid: &Grid, acknowledged: &[Acknowledged]) -> usize {
+    pub fn check(&mut self, grid: &Grid, network: &Network) -> usize {
         while self.submitted.len() < self.kinds.len() {
             self.submit_next(grid);
         }
+        let acknowledged = network.acknowledged();
         let mut earnings = BTreeMap::<HostId, (u64, f64)>::new();
         for (&id, kind) in self.submitted.iter().zip(self.kinds.iter().cycle()) {
             assert!(kind.finish(grid, id) == kind.output, "job {id} differs from a quiet run");
@@ -142,18 +143,21 @@ impl Jobs {
             if kind.is_stepped() {
                 continue;
             }
-            // Its blocks and its time, to the microsecond, tell one report from any other of its host.
+            // Blocks that are computed again, under another lease, can take the same time to the microsecond:
+            // where the line is what limits a device, it reports an estimate.
             let attempts = grid.attempts(id);
             let marks = attempts
                 .iter()
                 .map(|it| (it.range.start, it.range.end, (it.busy_seconds * 1e6).round() as u64));
             let marks: Vec<_> = marks.collect();
-            let reports = marks.iter().zip(&attempts).map(|(mark, attempt)| (mark, attempt.host));
-            assert_eq!(
-                HashSet::<_>::from_iter(reports).len(),
-                marks.len(),
-                "job {id} has a result twice"
-            );
+            let sent = network.sent();
+            for mark in &marks {
+                let alike =
+                    sent.iter().filter(|it| (it.range.start, it.range.end, it.busy.0) == *mark);
+                let leases: HashSet<_> = alike.map(|report| report.lease).collect();
+                let stored = marks.iter().filter(|other| *other == mark).count();
+                assert!(stored <= leases.len(), "job {id} has a result twice: {mark:?}");
+            }
             for (_, report, receipt) in acknowledged.iter().filter(|it| it.0 == id) {
                 let own = (report.range.start, report.range.end, report.busy.0);
                 let kept: Vec<_> = attempts.iter().zip(&marks).filter(|it| *it.1 == own).collect();

@@ -43,7 +43,7 @@ fn storm(servers: &mut [Grid], postgres: Option<&mut Postgres>) {
         });
         victims.strike();
     }
-    let jobs = jobs.check(&victims.servers[0], &victims.network.acknowledged());
+    let jobs = jobs.check(&victims.servers[0], &victims.network);
     println!(
         "seed {seed}: {jobs} jobs and {} acknowledged results came through {:?}, and spoilt calls: {:?}",
         victims.network.acknowledged().len(),

@@ -37,6 +37,7 @@ struct Shared {
     client: reqwest::Client,
     random: Mutex<SplitMix64>,
     acknowledged: Mutex<Vec<Acknowledged>>,
+    sent: Mutex<Vec<Report>>,
     tally: Mutex<BTreeMap<Mishap, u64>>,
 }
 
@@ -54,6 +55,7 @@ impl Network {
             client: reqwest::Client::builder().no_proxy().build().unwrap(),
             random: SplitMix64::new(seed).into(),
             acknowledged: Mutex::default(),
+            sent: Mutex::default(),
             tally: Mutex::default(),
         });
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -66,6 +68,11 @@ impl Network {
     /// Every report that a server has said is stored, whether or not its agent heard that.
     pub fn acknowledged(&self) -> Vec<Acknowledged> {
         self.shared.acknowledged.lock().unwrap().clone()
+    }
+
+    /// Every report that an agent has tried to send.
+    pub fn sent(&self) -> Vec<Report> {
+        self.shared.sent.lock().unwrap().clone()
     }
 
     pub fn tally(&self) -> BTreeMap<Mishap, u64> {
@@ -81,6 +88,10 @@ async fn pass(
     body: Bytes,
 ) -> Response {
     use Mishap::*;
+    if uri.path().ends_with("/sync") {
+        let request: SyncRequest = frame::decode(&body).unwrap().0;
+        shared.sent.lock().unwrap().extend(request.reports);
+    }
     let draw = |bound: u64| shared.random.lock().unwrap().next_u64() % bound;
     let mishap = [DropCall, DropReply, CutCall, CutReply, Delay, Repeat]
         .get(draw(6 * ODDS) as usize)

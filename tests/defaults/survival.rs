@@ -57,8 +57,8 @@ fn a_job_that_kills_the_server_cannot_stop_it_from_starting() {
     let job = grid.submit(&small_job());
     let _agent = grid.agent("a");
     grid.server.wait();
-    for _ in 0..2 {
-        let mut serve = grid.data_command(&["serve", "--listen=127.0.0.1:0"]);
+    for _ in 1..8 {
+        let mut serve = grid.data_command(&["serve", "--listen=127.0.0.1:0", "--heartbeat=0.05"]);
         Process::start(serve.env("IDLEGRID_CRASH_IN", "abort assembly")).wait();
     }
     grid.restart_with(&[("IDLEGRID_CRASH_IN", Path::new("abort assembly"))]);

@@ -32,7 +32,7 @@ impl Team {
     /// Submits `job.toml`, and returns once more than a share of it is stored.
     fn start(&mut self, desk: &Desk, flags: &str, share: f64) -> (JobId, Process) {
         self.jobs += 1;
-        let line = format!("run job.toml -o out.npy --json {flags}");
+        let line = format!("run job.toml -o out.npy --json --no-check {flags}");
         let (id, client) =
             (JobId(self.jobs), Process::start(&mut desk.command(Some(&self.grid), line.trim())));
         until("the job is there", || self.grid.get(&format!("jobs/{id}")).error_for_status().ok());
@@ -76,7 +76,7 @@ impl Team {
 /// The result of `job.toml` on a single host.
 #[track_caller]
 fn alone(desk: &Desk, device: &str) -> Vec<u8> {
-    let line = format!("run job.toml -o out.npy --agents 1 --device {device}");
+    let line = format!("run job.toml -o out.npy --no-check --agents 1 --device {device}");
     Process::ends_with(&mut desk.command(None, &line), 0);
     desk.read("out.npy")
 }

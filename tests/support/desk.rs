@@ -61,10 +61,13 @@ impl Desk {
         command
     }
 
-    /// Runs `job.toml` to `out.npy`.
+    /// Runs `job.toml` to `out.npy`, without the time that trying its kernel first would take.
     #[track_caller]
     pub fn run(&self, grid: &Grid) -> Process {
-        Process::ends_with(&mut self.command(Some(grid), "run job.toml -o out.npy --json"), 0)
+        Process::ends_with(
+            &mut self.command(Some(grid), "run job.toml -o out.npy --json --no-check"),
+            0,
+        )
     }
 
     /// What a command that fails has to say.

@@ -53,7 +53,7 @@ pub fn run_and_check(grid: &Grid, name: &str) -> Desk {
     // The heat example's own length takes minutes on a slow driver.
     let job = String::from_utf8(desk.read("job.toml")).unwrap();
     desk.write("job.toml", job.replace("steps = 2000", "steps = 100"));
-    desk.run(grid);
+    Process::ends_with(&mut desk.command(Some(grid), "run job.toml -o out.npy"), 0);
     let (_, check) = EXAMPLES.iter().find(|(listed, _)| *listed == name).unwrap();
     desk.numpy(&format!("out = np.load('out.npy')\n{check}"));
     desk

@@ -23,7 +23,7 @@ const PAGE: u32 = 64;
 /// How many outputs are made at a time. Each takes up to about 100 MiB, whatever its size.
 pub(super) const AT_ONCE: usize = 2;
 /// A job fails once the server has died this often while it made the job's output.
-const MOST_DEATHS: u64 = 3;
+const MOST_DEATHS: u64 = 8;
 
 /// The blocks that make one set of output files.
 #[derive(Clone, PartialEq)]
@@ -75,15 +75,22 @@ impl Grid {
     ) -> Result<Vec<(Format, Held)>, String> {
         // The store must know which attempts have been revoked.
         retry("store rulings", || async { Ok(self.commit_rulings().await?) }).await;
-        let _turn = self.assemblies.acquire().await;
-        let deaths = retry("note an assembly", || self.store.begin_assembly(of.job)).await;
+        let deaths = retry("read a job", || self.store.unfinished_assemblies(of.job)).await;
         if deaths >= MOST_DEATHS {
             return Err(format!(
                 "the server has died {deaths} times while it made this job's output; it may have too little memory"
             ));
         }
+        // If this job is what kills the server, others get their turn first. If it is not, the trouble may pass.
+        tokio::time::sleep(self.timing.lease_timeout * deaths.saturating_sub(1) as u32).await;
+        let _turn = self.assemblies.acquire().await;
         let assemble = || async {
+            self.store.set_unfinished_assemblies(of.job, deaths + 1).await?;
             let outputs = self.assemble(of, spec, work, part).await;
+            if outputs.is_err() || spec.frames().is_some() {
+                // The server has outlived it, and the job goes on.
+                self.store.set_unfinished_assemblies(of.job, 0).await.ok();
+            }
             outputs.map(Ok).or_else(|error| match error.downcast_ref() {
                 Some(JobError::Mistake(cause)) => Ok(Err(cause.clone())),
                 _ if is_crash(&error) => {
@@ -96,11 +103,7 @@ impl Grid {
                 }
             })
         };
-        let outputs = retry("assemble a job's output", assemble).await;
-        if spec.frames().is_some() {
-            retry("note an assembly", || self.store.end_assembly(of.job)).await;
-        }
-        outputs
+        retry("assemble a job's output", assemble).await
     }
 
     /// The blob of an output that can be sent. One that is lost or damaged is made again from the blocks.

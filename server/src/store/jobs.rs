@@ -226,18 +226,16 @@ impl Store {
         Ok(true)
     }
 
-    /// Notes that a job's output is being made, and returns how often that has been begun before and not ended.
-    pub async fn begin_assembly(&self, id: JobId) -> Result<u64> {
-        let query = sqlx::query(
-            "UPDATE jobs SET assemblies = assemblies + 1 WHERE id = $1 RETURNING assemblies",
-        );
-        let rows = query.bind(id.0.cast_signed()).commit(&self.writer).await?;
-        rows.first().map_or(Ok(0), |row| Ok(number(row, "assemblies")? - 1))
+    /// How often the making of a job's output has been begun and not ended.
+    pub async fn unfinished_assemblies(&self, id: JobId) -> Result<u64> {
+        let query =
+            sqlx::query("SELECT assemblies FROM jobs WHERE id = $1").bind(id.0.cast_signed());
+        query.fetch_optional(&self.readers).await?.map_or(Ok(0), |row| number(&row, "assemblies"))
     }
 
-    /// Notes that it has ended, for a job that goes on to make more.
-    pub async fn end_assembly(&self, id: JobId) -> Result<()> {
-        self.writer.run("UPDATE jobs SET assemblies = 0 WHERE id = $1", [id.0]).await
+    /// Sets that number.
+    pub async fn set_unfinished_assemblies(&self, id: JobId, count: u64) -> Result<()> {
+        self.writer.run("UPDATE jobs SET assemblies = $2 WHERE id = $1", [id.0, count]).await
     }
 
     /// One job.
