@@ -11,7 +11,7 @@ use crate::support::grid::{Grid, endless_job, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::until;
-use crate::support::volunteer::{Volunteer, agent_command, put, wait_for_status};
+use crate::support::volunteer::{Volunteer, agent_command, ask, put, wait_for_status};
 
 #[test]
 fn the_page_shows_the_work_pauses_it_and_changes_the_limits() {
@@ -59,6 +59,21 @@ fn the_page_shows_the_work_pauses_it_and_changes_the_limits() {
     volunteer.works();
     volunteer.ask(&["stop"]);
     browser.wait_for_text("Not connected");
+}
+
+#[test]
+fn the_form_shows_the_limits_in_force_and_none_while_their_file_is_broken() {
+    let grid = Grid::patient(Database::Sqlite);
+    let _agent = grid.agent("a");
+    let data = grid.path("a");
+    let browser = Browser::start();
+    browser.open(ask(&data, &["open", "--print"])["url"].as_str().unwrap());
+    let field = |name: &str| format!("document.querySelector('[name={name}]')");
+    browser.wait_until(&format!("{0}.value === 'always' && {0}.disabled", field("when")));
+    ask(&data, &["limits", "others_cpu=77"]);
+    browser.wait_until(&format!("{}.value === '77'", field("others_cpu")));
+    put(data.join("limits.toml"), "others_cpu = ");
+    browser.wait_until(&format!("{0}.value === '' && {0}.disabled", field("others_cpu")));
 }
 
 #[test]

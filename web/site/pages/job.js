@@ -127,9 +127,9 @@ function trafficFigures({ downloaded, uploaded, cache_hits, migrations }) {
 }
 
 /** @param {ArraySummary} array */
-function whatWasRead({ type, shape, columns, remarks }) {
+function whatWasRead({ file, type, shape, columns, remarks }) {
   const heading = columns.length ? `, under the heading ${columns.join(", ")}` : "";
-  return [`${shape.join(" × ") || 1} ${type}${heading}`, ...remarks].join("; ");
+  return [`${file}: ${shape.join(" × ") || 1} ${type}${heading}`, ...remarks].join("; ");
 }
 
 /** @param {JobStatus} job */
@@ -140,7 +140,7 @@ function details({ spec, hosts, arrays, submitted_ms, expires_ms }) {
   ]);
   const rows = [
     ...asked,
-    ...arrays.map((array) => [`read from ${array.file}`, whatWasRead(array)]),
+    ...arrays.map((array) => ["read", whatWasRead(array)]),
     ["submitted", date(submitted_ms)],
     ...(expires_ms ? [["kept until", date(expires_ms)]] : []),
   ];
