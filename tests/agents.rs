@@ -273,7 +273,7 @@ fn a_cancelled_job_stops_on_every_agent_at_its_next_call() {
         assert!(
             claims
                 .iter()
-                .all(|claim| claim.lease.of.job == next || claim.open == RangeSet::default())
+                .all(|claim| claim.lease.job_id == next || claim.open == RangeSet::default())
         );
     }
 }

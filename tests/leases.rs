@@ -109,7 +109,7 @@ fn a_lease_outlives_a_restart_and_a_forged_one_is_refused(database: Database) {
 
     let (mut widened, mut moved) = (grant.clone(), grant.clone());
     widened.lease.ranges = BlockRange::new(0, 8).into();
-    moved.lease.of.job = other_job;
+    moved.lease.job_id = other_job;
     let range = BlockRange::new(0, 2);
     for reply in [
         thief.report(&grid, &grant, range, 1.0),

@@ -6,10 +6,9 @@ use idlegrid_common::api::{Format, JobState};
 use idlegrid_common::protocol::{DeviceInfo, Micros};
 use idlegrid_common::spec::RenderSpec;
 use idlegrid_common::{
-    AttemptId, BlockRange, BlockShape, Digest, HostId, JobId, LeaseId, Order, RangeSet, RoundId,
-    Work,
+    AttemptId, BlockRange, BlockShape, Digest, HostId, JobId, LeaseId, Order, RangeSet, Work,
 };
-use idlegrid_scheduler::{Findings, HostFindings, Judgement, Ruling, Standing};
+use idlegrid_scheduler::{Findings, HostFindings, Judgement, Standing, Verdict};
 use idlegrid_server::store::{
     ATTEMPTS_PER_SNAPSHOT, Closing, Ending, Job, JobFilter, NewAttempt, NewHost, NewJob, NewSecret,
     Price, Purpose, ROOT, Store, StoredResult, sqlite_url,
@@ -99,9 +98,9 @@ async fn append(
     store.append(&[], &attempts.iter().map(|pair| pair.0).zip(&judged).collect::<Vec<_>>()).await
 }
 
-async fn accepted(store: &Store, of: RoundId) -> RangeSet {
+async fn accepted(store: &Store, job_id: JobId) -> RangeSet {
     store
-        .deliveries(of)
+        .deliveries(job_id)
         .await
         .unwrap()
         .iter()
@@ -111,7 +110,7 @@ async fn accepted(store: &Store, of: RoundId) -> RangeSet {
 
 async fn attempt(store: &Store, job: JobId, start: u64, result: StoredResult) -> NewAttempt {
     NewAttempt {
-        of: RoundId::first(job),
+        job_id: job,
         range: BlockRange::new(start, start + 1),
         lease: LeaseId(u64::MAX),
         host: enrol(store, b"secret").await,
@@ -205,9 +204,9 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
             Some((small.host, AWKWARD.into()))
         );
         assert_eq!(store.host(Digest::of(b"other")).await.unwrap(), None);
-        assert_eq!(store.open_rounds().await.unwrap(), [(open.clone(), small.of, work())]);
-        assert_eq!(accepted(&store, small.of).await, small.range.into());
-        assert_eq!(store.cost_map(small.of).await.unwrap(), Some(Digest::of(b"costs")));
+        assert_eq!(store.open_rounds().await.unwrap(), [(open.clone(), small.job_id, work())]);
+        assert_eq!(accepted(&store, small.job_id).await, small.range.into());
+        assert_eq!(store.cost_map(small.job_id).await.unwrap(), Some(Digest::of(b"costs")));
         let stored =
             store.results(open.id, 0..=u64::MAX, BlockRange::new(0, u64::MAX), 10).await.unwrap();
         assert_eq!(stored.iter().map(|(_, result)| result.clone()).collect::<Vec<_>>(), results);
@@ -256,7 +255,7 @@ fn many_callers_at_once_meet_no_lock(database: Database) {
             }
         });
         callers.collect::<tokio::task::JoinSet<_>>().join_all().await;
-        assert_eq!(accepted(&store, RoundId::first(job)).await, BlockRange::new(0, 100).into());
+        assert_eq!(accepted(&store, job).await, BlockRange::new(0, 100).into());
     });
 }
 
@@ -365,10 +364,10 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
         assert_eq!(totals().await, (40, 20.0, 20.0));
 
         let strike = |strikes| {
-            Ruling::Struck(host, Standing { strikes, mismatches: strikes, ..Standing::default() })
+            Verdict::Struck(host, Standing { strikes, mismatches: strikes, ..Standing::default() })
         };
-        let (of, blocks) = (RoundId::first(open), BlockRange::new(2, 10).into());
-        let rulings = [strike(1), Ruling::Revoked { of, host, until: until.unwrap(), blocks }];
+        let (job_id, blocks) = (open, BlockRange::new(2, 10).into());
+        let rulings = [strike(1), Verdict::Revoked { job_id, host, until: until.unwrap(), blocks }];
         for _ in 0..2 {
             store.append(&rulings, &[]).await.unwrap();
         }
@@ -378,13 +377,13 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
             jobs.iter().filter(|job| job.is_flagged).map(|job| job.id).collect::<Vec<_>>(),
             [late, partly]
         );
-        let kept = store.deliveries(of).await.unwrap().remove(0);
+        let kept = store.deliveries(job_id).await.unwrap().remove(0);
         assert_eq!((kept.accepted, kept.is_void), (BlockRange::new(0, 2).into(), true));
         assert_eq!(totals().await, (32, 30.0, 30.0));
 
-        let (of, blocks) = (RoundId::first(wholly), BlockRange::new(0, 3).into());
+        let (job_id, blocks) = (wholly, BlockRange::new(0, 3).into());
         store
-            .append(&[Ruling::Revoked { of, host, until: until.unwrap(), blocks }], &[])
+            .append(&[Verdict::Revoked { job_id, host, until: until.unwrap(), blocks }], &[])
             .await
             .unwrap();
         assert_eq!(totals().await, (29, 27.0, 27.0), "what was paid is taken back");
@@ -398,33 +397,38 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
 fn attempt_snapshots_say_what_the_rows_do_even_after_a_revocation(database: Database) {
     with_url(database, async |url| {
         let store = Store::open(url).await.unwrap();
-        let (of, count) =
-            (RoundId::first(add_job(&store).await.id), 2 * ATTEMPTS_PER_SNAPSHOT as u64 + 77);
-        let first = attempt(&store, of.job, 0, StoredResult::Inline(vec![1].into())).await;
+        let (job_id, count) = (add_job(&store).await.id, 2 * ATTEMPTS_PER_SNAPSHOT as u64 + 77);
+        let first = attempt(&store, job_id, 0, StoredResult::Inline(vec![1].into())).await;
         let ranges = (0..count).map(|at| BlockRange::new(at, at + 1));
         let all: Vec<_> =
             ranges.map(|range| (NewAttempt { range, ..first.clone() }, range.into())).collect();
         append(&store, &Vec::from_iter(all.iter().map(|(new, set)| (new, set)))).await.unwrap();
         let attempt_snapshots = async || {
             [
-                store.attempt_snapshot(of).await,
-                store.attempt_snapshot(of).await,
-                store.attempt_snapshot(of).await,
+                store.attempt_snapshot(job_id).await,
+                store.attempt_snapshot(job_id).await,
+                store.attempt_snapshot(job_id).await,
             ]
             .map(Result::unwrap)
         };
-        let plain = store.deliveries(of).await.unwrap();
+        let plain = store.deliveries(job_id).await.unwrap();
         assert_eq!((plain.len() as u64, attempt_snapshots().await), (count, [true, true, false]));
-        assert_eq!(store.deliveries(of).await.unwrap(), plain);
+        assert_eq!(store.deliveries(job_id).await.unwrap(), plain);
 
         let blocks = BlockRange::new(0, 5).into();
         store
-            .append(&[Ruling::Revoked { of, host: first.host, until: plain[9].id, blocks }], &[])
+            .append(
+                &[Verdict::Revoked { job_id, host: first.host, until: plain[9].id, blocks }],
+                &[],
+            )
             .await
             .unwrap();
-        assert_eq!(accepted(&store, of).await, BlockRange::new(5, count).into());
+        assert_eq!(accepted(&store, job_id).await, BlockRange::new(5, count).into());
         assert_eq!(attempt_snapshots().await, [true, true, false]);
-        assert_eq!(store.deliveries(of).await.unwrap().iter().filter(|it| it.is_void).count(), 10);
+        assert_eq!(
+            store.deliveries(job_id).await.unwrap().iter().filter(|it| it.is_void).count(),
+            10
+        );
     });
 }
 

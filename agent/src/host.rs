@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
-use idlegrid_common::RoundId;
+use idlegrid_common::JobId;
 use idlegrid_common::lease_table::{LeaseTable, Stage};
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines};
 use reqwest::StatusCode;
@@ -68,16 +68,16 @@ impl Host {
     pub fn give_up(
         &self,
         lease_table: &mut LeaseTable,
-        of: RoundId,
+        job_id: JobId,
         stage: Stage,
         error: &anyhow::Error,
     ) {
         let cause = plain_lines(&format!("{error:#}"), MAX_FAILURE_BYTES);
-        tracing::warn!("giving up blocks of job {}: {}", of.job, indented(&cause));
-        lease_table.fail(of, stage, &cause);
+        tracing::warn!("giving up blocks of job {}: {}", job_id, indented(&cause));
+        lease_table.fail(job_id, stage, &cause);
         let trouble = format!(
             "blocks of job {} were given up: {}",
-            of.job,
+            job_id,
             cause.lines().next().unwrap_or_default()
         );
         self.activity.send_modify(|activity| activity.trouble = Some(trouble));

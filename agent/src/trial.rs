@@ -9,7 +9,7 @@ use idlegrid_common::{SliceId, Work};
 use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{DeviceDescription, DeviceKind};
 
-use crate::child::{Attachment, Child, ONLY_ROUND, Request};
+use crate::child::{Attachment, Child, ONLY_JOB, Request};
 use crate::hardware::{self, Offer};
 use crate::{DeviceChoice, Limits, Priority};
 
@@ -50,7 +50,7 @@ impl Trial {
     pub async fn load(&mut self, inputs: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<String> {
         let files = inputs.map(|input| self.attach(input.as_ref())).collect::<Result<_>>()?;
         let (work, seal) = (Arc::clone(&self.work), self.device.kind == DeviceKind::Cpu);
-        self.child.send(Request::Load { of: ONLY_ROUND, work, seal }, files);
+        self.child.send(Request::Load { job_id: ONLY_JOB, work, seal }, files);
         Ok(String::from_utf8_lossy(&self.child.receive().await?.1).into_owned())
     }
 
@@ -62,10 +62,10 @@ impl Trial {
     ) -> Result<(Duration, Vec<u8>)> {
         for slice in self.work.slices_at(position) {
             let file = self.attach(read(slice)?.as_ref())?;
-            self.child.send(Request::Place { of: ONLY_ROUND, slice, slot: 0 }, vec![file]);
+            self.child.send(Request::Place { job_id: ONLY_JOB, slice, slot: 0 }, vec![file]);
         }
         self.child
-            .send(Request::Launch { of: ONLY_ROUND, parts: position..position + 1 }, Vec::new());
+            .send(Request::Launch { job_id: ONLY_JOB, parts: position..position + 1 }, Vec::new());
         let (busy, result) = self.child.receive_done().await?;
         Ok((busy, result.into()))
     }

@@ -35,9 +35,9 @@ impl Assembly {
         Self::of_frame(spec, work, 0, drafts)
     }
 
-    /// Whose results make a frame. Those of a stepped job's last leg make its only one.
+    /// Whose results make a frame. Those of a stepped job's last epoch make its only one.
     pub fn blocks_of(work: &Work, frame: u32) -> BlockRange {
-        work.order.frame(work.mesh().map_or(frame, |mesh| mesh.legs() - 1))
+        work.order.frame(work.tiling().map_or(frame, |tiling| tiling.epochs() - 1))
     }
 
     /// The same for one frame of an animation, counted from 0. It passes over the others' blocks.

@@ -25,7 +25,7 @@ pub(crate) fn plan(spec: &HeatSpec, reader: &ArrayReader) -> Result<Plan> {
         refuse!("{name}: its shape is {}, and heat takes rows and columns", npy::tuple(shape));
     }
     let plate = Plate::of(&array).map_err(|error| error.within(name))?;
-    let mesh = plate.mesh(spec.steps, spec.cut)?;
+    let tiling = plate.tiling(spec.steps, spec.cut)?;
     let mask = spec.mask.as_ref().map(|name| reader.open(name, Scalar::F32)).transpose()?;
     if let Some(mask) = mask.as_ref().filter(|mask| mask.header.shape != *shape) {
         let [own, wanted] = [&mask.header.shape, shape].map(|shape| npy::tuple(shape));
@@ -35,12 +35,12 @@ pub(crate) fn plan(spec: &HeatSpec, reader: &ArrayReader) -> Result<Plan> {
     let doubles = scalar == Scalar::F64;
     let (kernel, params) = (
         if doubles { KERNEL_F64 } else { KERNEL_F32 },
-        heat::params(mesh, spec.rate, plate.height),
+        heat::params(tiling, spec.rate, plate.height),
     );
     Ok(Plan {
         inputs: vec![runs.into()],
         doubles,
-        ..plate.plan(kernel, mesh, params, &array, drafts)?
+        ..plate.plan(kernel, tiling, params, &array, drafts)?
     })
 }
 

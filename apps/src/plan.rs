@@ -77,7 +77,7 @@ impl Plan {
 
     fn order(&self, spec: &JobSpec) -> Order {
         match self.fed {
-            Some((BlockInput::Tiles { mesh, .. }, _)) => return mesh.order(),
+            Some((BlockInput::Tiles { tiling, .. }, _)) => return tiling.order(),
             Some((BlockInput::Tasks { .. }, _)) => return Order::sequential(self.blocks, 1),
             None => {}
         }
@@ -111,7 +111,7 @@ impl Plan {
         if let Some((fed, first)) = self.fed {
             work.fed = Some(fed);
             // The agent holds its tiles, and a single host may come to have them all.
-            plate = work.mesh().map_or(0, |_| first.length);
+            plate = work.tiling().map_or(0, |_| first.length);
             files.push(first);
         }
         let needs = Needs {

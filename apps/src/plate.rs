@@ -5,7 +5,7 @@ use std::path::Path;
 
 use idlegrid_common::api::Format;
 use idlegrid_common::spec::Cut;
-use idlegrid_common::stepping::Mesh;
+use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{BlockInput, Scalar, Work};
 
 use crate::array::{Array, npy};
@@ -48,26 +48,26 @@ impl Plate {
         Some(Self { width, height, values, scalar: work.shape.scalar })
     }
 
-    pub fn mesh(self, steps: u64, cut: Cut) -> Result<Mesh> {
+    pub fn tiling(self, steps: u64, cut: Cut) -> Result<Tiling> {
         let cell_bytes = self.values.max(1) * self.scalar.bytes() as u32;
-        let mesh = Mesh::new([self.width, self.height].map(u64::from), cell_bytes, steps, cut);
-        mesh.map_err(|error| JobError::Mistake(error.to_string()))
+        let tiling = Tiling::new([self.width, self.height].map(u64::from), cell_bytes, steps, cut);
+        tiling.map_err(|error| JobError::Mistake(error.to_string()))
     }
 
     /// A kernel with these parameters, that starts from the cells of `array`.
     pub fn plan(
         self,
         kernel: &'static str,
-        mesh: Mesh,
+        tiling: Tiling,
         mut params: Vec<u32>,
         array: &Array,
         drafts: &Path,
     ) -> io::Result<Plan> {
-        let (line, mut tiles) = ((mesh.tile * mesh.cell_bytes) as usize, Draft::new(drafts));
-        for top in (0..self.height).step_by(mesh.tile as usize) {
-            let band = array.read_rows(top.into()..self.height.min(top + mesh.tile).into())?;
-            for left in (0..mesh.across as usize).map(|column| column * line) {
-                let mut tile = vec![0; mesh.tile_bytes()];
+        let (line, mut tiles) = ((tiling.tile * tiling.cell_bytes) as usize, Draft::new(drafts));
+        for top in (0..self.height).step_by(tiling.tile as usize) {
+            let band = array.read_rows(top.into()..self.height.min(top + tiling.tile).into())?;
+            for left in (0..tiling.across as usize).map(|column| column * line) {
+                let mut tile = vec![0; tiling.tile_bytes()];
                 for (to, row) in tile.chunks_mut(line).zip(band.chunks(array.row_bytes() as usize))
                 {
                     let part = &row[left..row.len().min(left + line)];
@@ -78,49 +78,53 @@ impl Plate {
         }
         params.extend([self.width, self.height, self.values]);
         let tiles = tiles.finish();
-        let fed = Some((BlockInput::Tiles { mesh, first: tiles.digest()? }, tiles));
-        Ok(Plan { params, fed, ..Plan::new(kernel, mesh.order().blocks, mesh.shape(self.scalar)) })
+        let fed = Some((BlockInput::Tiles { tiling, first: tiles.digest()? }, tiles));
+        Ok(Plan {
+            params,
+            fed,
+            ..Plan::new(kernel, tiling.order().blocks, tiling.shape(self.scalar))
+        })
     }
 }
 
 /// The cells of a job's plate, each counted once for each step.
 pub(crate) fn updates(work: &Work) -> f64 {
-    work.mesh().map_or(0.0, |mesh| {
-        f64::from(mesh.tiles()) * f64::from(mesh.tile.pow(2)) * f64::from(mesh.steps)
+    work.tiling().map_or(0.0, |tiling| {
+        f64::from(tiling.tiles()) * f64::from(tiling.tile.pow(2)) * f64::from(tiling.steps)
     })
 }
 
 /// Which cells and steps a block has.
 pub(crate) fn place_of(work: &Work, position: u64) -> Option<String> {
-    let mesh = work.mesh()?;
-    let (leg, tile) = mesh.at(position);
-    let [x, y] = [tile % mesh.across, tile / mesh.across].map(|tiles| tiles * mesh.tile);
-    let rounds = mesh.rounds_of(leg);
+    let tiling = work.tiling()?;
+    let (epoch, tile) = tiling.at(position);
+    let [x, y] = [tile % tiling.across, tile / tiling.across].map(|tiles| tiles * tiling.tile);
+    let rounds = tiling.supersteps_of(epoch);
     let (first, end) =
-        (mesh.steps_of(rounds.start).start, mesh.steps_of(rounds.end.checked_sub(1)?).end);
+        (tiling.steps_of(rounds.start).start, tiling.steps_of(rounds.end.checked_sub(1)?).end);
     Some(format!(
         "the {0}x{0} cells from x = {x}, y = {y}, in steps {first} to {1}",
-        mesh.tile,
+        tiling.tile,
         end - 1
     ))
 }
 
-/// From the tiles of the last leg.
+/// From the tiles of the last epoch.
 pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(Format, Content)>> {
-    let Some((mesh, plate)) = work.mesh().zip(Plate::of_work(work)) else {
+    let Some((tiling, plate)) = work.tiling().zip(Plate::of_work(work)) else {
         refuse!("the job has no plate");
     };
     let shape = [plate.height, plate.width, plate.values].map(u64::from);
     let mut array = result_buffer.draft();
     array.write_all(&npy::header(plate.scalar, &shape[..2 + usize::from(plate.values > 0)]))?;
-    let (line, mut rows_left) = ((mesh.tile * mesh.cell_bytes) as usize, plate.height);
-    let row_bytes = plate.width as usize * mesh.cell_bytes as usize;
-    result_buffer.each_run(mesh.across as usize, |band| {
-        for y in 0..rows_left.min(mesh.tile) as usize {
-            let parts = band.chunks(mesh.tile_bytes()).map(|tile| &tile[y * line..][..line]);
+    let (line, mut rows_left) = ((tiling.tile * tiling.cell_bytes) as usize, plate.height);
+    let row_bytes = plate.width as usize * tiling.cell_bytes as usize;
+    result_buffer.each_run(tiling.across as usize, |band| {
+        for y in 0..rows_left.min(tiling.tile) as usize {
+            let parts = band.chunks(tiling.tile_bytes()).map(|tile| &tile[y * line..][..line]);
             array.write_all(&parts.collect::<Vec<_>>().concat()[..row_bytes])?;
         }
-        rows_left = rows_left.saturating_sub(mesh.tile);
+        rows_left = rows_left.saturating_sub(tiling.tile);
         Ok(())
     })?;
     Ok(vec![(Format::Npy, array.finish())])

@@ -35,10 +35,6 @@ id!(
     JobId(u64)
 );
 id!(
-    /// One pass over a job's blocks, numbered from 0.
-    Round(u32)
-);
-id!(
     /// A block's place in its loop, from 0.
     BlockId(u64)
 );
@@ -74,29 +70,6 @@ id!(
     /// A lease. Drawn at random, so that ids from before a restart do not come round again.
     LeaseId(u64)
 );
-
-/// One round of one job: the key under which blocks are leased and stored.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
-)]
-pub struct RoundId {
-    /// The job.
-    pub job: JobId,
-    /// Which of its rounds.
-    pub round: Round,
-}
-
-impl RoundId {
-    /// The round that every job starts with.
-    pub fn first(job: JobId) -> Self {
-        Self { job, round: Round(0) }
-    }
-
-    /// Every round that `job` could have, for looking them up in a sorted map.
-    pub fn all_of(job: JobId) -> RangeInclusive<Self> {
-        Self::first(job)..=Self { job, round: Round(u32::MAX) }
-    }
-}
 
 /// One device of one host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

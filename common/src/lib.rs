@@ -29,7 +29,7 @@ mod scalar;
 mod share;
 mod slices;
 pub mod spec;
-pub mod stepping;
+pub mod stencil;
 mod text;
 mod work;
 
@@ -41,7 +41,7 @@ pub use fold::{Fold, Reduce};
 pub use hours::Hours;
 pub use ids::{
     AccountId, AttemptId, BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, OwnerId,
-    Round, RoundId, SecretId, SiteId,
+    SecretId, SiteId,
 };
 pub use likeness::Likeness;
 pub use link::{Address, BadLink, Fingerprint, Invitation, JoinLink};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::spec::MAX_TASK_BYTES;
-use crate::stepping::Mesh;
+use crate::stencil::Tiling;
 use crate::{Digest, Needs, Order, Reduce, Scalar, SliceId, Slices};
 
 /// The most blocks in a round.
@@ -50,7 +50,7 @@ pub enum BlockInput {
     /// A padded tile, which the kernel writes again, one step later.
     Tiles {
         /// How the plate is cut.
-        mesh: Mesh,
+        tiling: Tiling,
         /// The file of the tiles at the start, which only the server reads.
         first: Digest,
     },
@@ -158,8 +158,8 @@ impl Work {
             _ if shape.parts > 1 || shape.gather != Gather::Join || !self.sliced.is_empty() => {
                 false
             }
-            BlockInput::Tiles { mesh, .. } => {
-                mesh.is_sound(self.order.blocks) && mesh.tile_bytes() == shape.part_bytes()
+            BlockInput::Tiles { tiling, .. } => {
+                tiling.is_sound(self.order.blocks) && tiling.tile_bytes() == shape.part_bytes()
             }
             BlockInput::Tasks { bytes, .. } => (1..=MAX_TASK_BYTES).contains(&bytes.into()),
         });
@@ -167,23 +167,23 @@ impl Work {
         require(self.sliced.iter().all(Slices::is_sound), "slicing")
     }
 
-    /// Its mesh, if it is stepped.
-    pub fn mesh(&self) -> Option<Mesh> {
-        if let Some(BlockInput::Tiles { mesh, .. }) = self.fed { Some(mesh) } else { None }
+    /// Its tiling, if it is stepped.
+    pub fn tiling(&self) -> Option<Tiling> {
+        if let Some(BlockInput::Tiles { tiling, .. }) = self.fed { Some(tiling) } else { None }
     }
 
     /// The bytes that a launch is fed for each block, and that it writes for each part.
     pub fn row_bytes(&self) -> [usize; 2] {
         match self.fed {
             None => [0, self.shape.part_bytes()],
-            Some(BlockInput::Tiles { mesh, .. }) => [mesh.padded_bytes(); 2],
+            Some(BlockInput::Tiles { tiling, .. }) => [tiling.padded_bytes(); 2],
             Some(BlockInput::Tasks { bytes, .. }) => [bytes as usize, self.shape.part_bytes()],
         }
     }
 
     /// The most that its results take on the server, which keeps two checkpoints of a stepped job.
     pub fn stored_bytes(&self) -> u64 {
-        let kept = self.mesh().map_or(u64::MAX, |mesh| 2 * u64::from(mesh.tiles()));
+        let kept = self.tiling().map_or(u64::MAX, |tiling| 2 * u64::from(tiling.tiles()));
         self.order.blocks.min(kept) * self.shape.result_bytes() as u64
     }
 
@@ -223,19 +223,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_mesh_has_no_more_steps_than_a_job_may() {
+    fn a_tiling_has_no_more_steps_than_a_job_may() {
         let is_sound = |steps| {
-            let mesh = Mesh {
+            let tiling = Tiling {
                 across: 2,
                 down: 1,
                 tile: 4,
                 cell_bytes: 1,
                 steps,
                 depth: 1,
-                leg_rounds: 4096,
+                epoch_supersteps: 4096,
             };
-            let fed = Some(BlockInput::Tiles { mesh, first: Digest::of(b"") });
-            Work { fed, ..Work::bare("k", mesh.order(), mesh.shape(Scalar::U8)) }.check().is_ok()
+            let fed = Some(BlockInput::Tiles { tiling, first: Digest::of(b"") });
+            Work { fed, ..Work::bare("k", tiling.order(), tiling.shape(Scalar::U8)) }
+                .check()
+                .is_ok()
         };
         assert_eq!([1_000_000_000, 1_000_000_001, u32::MAX].map(is_sound), [true, false, false]);
     }

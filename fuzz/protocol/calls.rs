@@ -54,7 +54,7 @@ pub fn play(grid: &[u8], turns: &[&[u8]]) {
             Device { lease_table, call: None }
         });
         compute(lease_table, turn.blocks.into(), time, server.now);
-        let loaded = lease_table.rounds().map(|(of, _)| of.job).collect();
+        let loaded = lease_table.rounds().map(|(job_id, _)| job_id).collect();
         let (mut request, _) = lease_table.begin_call(server.now, loaded);
         (request.abilities.custom, request.draw) = (Custom::Runs, Some(request.believed_draw()));
         let request = turn.lie.as_ref().and_then(|lie| with_lie(&request, lie)).unwrap_or(request);

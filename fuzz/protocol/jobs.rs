@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_common::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RuleParams, Verify};
-use idlegrid_common::stepping::Mesh;
+use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{
     BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work,
 };
@@ -57,9 +57,9 @@ impl Job {
             }
             Kind::Stepped => {
                 let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
-                let mesh = Mesh::new([size.min(32); 2], 1, 50, cut).ok()?;
-                let fed = Some(BlockInput::Tiles { mesh, first });
-                (Flow::Stepped, Work { fed, shape: mesh.shape(Scalar::U8), ..bare(mesh.order()) })
+                let tiling = Tiling::new([size.min(32); 2], 1, 50, cut).ok()?;
+                let fed = Some(BlockInput::Tiles { tiling, first });
+                (Flow::Stepped, Work { fed, shape: tiling.shape(Scalar::U8), ..bare(tiling.order()) })
             }
             Kind::Spawning => {
                 let fed = Some(BlockInput::Tasks { bytes: 1, first });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use idlegrid_common::Work;
 use idlegrid_common::lease_table::{LaunchSize, LeaseTable, Stage};
 use idlegrid_common::protocol::{DeviceInfo, ExchangeReply, Grant, SyncReply};
-use idlegrid_common::stepping::{Edge, Wavefront};
+use idlegrid_common::stencil::{Halo, Wavefront};
 
 use crate::messages::{decode, framed, sent};
 
@@ -20,13 +20,13 @@ pub fn play(replies: &[&[u8]]) {
         now += BUSY;
         if let Some(reply) = decode::<SyncReply>(&frame) {
             lease_table.on_reply(now, reply);
-        } else if let Some(ExchangeReply { edges }) = decode(&frame) {
-            lease_table.legs().for_each(|grant| step(grant, &edges));
-        } else if let Some(of) = lease_table.current().map(|grant| grant.lease.of) {
+        } else if let Some(ExchangeReply { halos }) = decode(&frame) {
+            lease_table.epochs().for_each(|grant| step(grant, &halos));
+        } else if let Some(job_id) = lease_table.current().map(|grant| grant.lease.job_id) {
             lease_table.on_no_reply(now);
-            lease_table.fail(of, Stage::Preparing, "");
+            lease_table.fail(job_id, Stage::Preparing, "");
         }
-        lease_table.rounds().for_each(|(_, work)| lay_out(work));
+        lease_table.jobs().for_each(|(_, work)| lay_out(work));
         lease_table.telemetry.on_supplied(1 << 20, BUSY);
         compute(&mut lease_table, 2, BUSY, now);
         now = lease_table.pace.resting_until(now).unwrap_or(now);
@@ -37,24 +37,24 @@ pub fn play(replies: &[&[u8]]) {
 
 /// Finishes up to so many blocks of a chunk, and as many tiles.
 pub fn compute(lease_table: &mut LeaseTable, blocks: u64, busy: Duration, now: Duration) {
-    let work = lease_table.upcoming().map(|(_, work, _)| work).find(|work| work.mesh().is_none());
+    let work = lease_table.upcoming().map(|(_, work, _)| work).find(|work| work.tiling().is_none());
     if let Some(work) = work.cloned()
         && let Some(run) = lease_table.start(|_, _| blocks)
     {
         assert_eq!(lease_table.tasks_of(&run).is_some(), work.fed.is_some());
-        let busy = lease_table.on_launch(run.of, busy, now);
+        let busy = lease_table.on_launch(run.job_id, busy, now);
         lease_table.finish(
             &run,
             busy,
             &vec![0; run.range.len() as usize * work.shape.result_bytes()],
         );
     }
-    let Some(Grant { lease, work, .. }) = lease_table.legs().next().cloned() else { return };
-    let own = lease_table.upcoming().filter(|(of, ..)| *of == lease.of);
+    let Some(Grant { lease, work, .. }) = lease_table.epochs().next().cloned() else { return };
+    let own = lease_table.upcoming().filter(|(job_id, ..)| *job_id == lease.job_id);
     let left =
         own.flat_map(|(.., range)| lease.ranges.within(range)).flat_map(|it| it.start..it.end);
     for position in left.take(blocks as usize).collect::<Vec<_>>() {
-        lease_table.telemetry.on_computed(lease.of, 1, busy);
+        lease_table.telemetry.on_computed(lease.job_id, 1, busy);
         lease_table.finish_tile(lease.id, position, busy, &vec![0; work.shape.result_bytes()]);
     }
 }
@@ -77,19 +77,19 @@ fn lay_out(work: &Work) {
     }
 }
 
-/// Takes a few of a lease's tiles as far as these edges let them go.
-fn step(Grant { lease, work, .. }: &Grant, edges: &[Edge]) {
-    let mesh = work.mesh().unwrap();
-    let (leg, mut tiles) = mesh.leased(&lease.ranges).unwrap();
+/// Takes a few of a lease's tiles as far as these halos let them go.
+fn step(Grant { lease, work, .. }: &Grant, halos: &[Halo]) {
+    let tiling = work.tiling().unwrap();
+    let (epoch, mut tiles) = tiling.leased(&lease.ranges).unwrap();
     tiles.truncate(8);
-    let mut front = Wavefront::new(mesh, leg, &tiles);
-    edges.iter().for_each(|&edge| front.hear(edge));
-    assert!(mesh.tiles_at_once() > 0);
+    let mut front = Wavefront::new(tiling, epoch, &tiles);
+    halos.iter().for_each(|&halo| front.hear(halo));
+    assert!(tiling.tiles_at_once() > 0);
     for _ in 0..16 {
-        let given: Vec<Edge> = tiles.iter().flat_map(|&tile| front.rest(tile)).collect();
-        assert!(given.is_empty() || mesh.edges_at_once(given.into_iter()) > 0);
+        let given: Vec<Halo> = tiles.iter().flat_map(|&tile| front.rest(tile)).collect();
+        assert!(given.is_empty() || tiling.halos_at_once(given.into_iter()) > 0);
         let Some((round, started)) = front.start(4) else { return };
-        assert!(!mesh.steps_of(round).is_empty());
+        assert!(!tiling.steps_of(round).is_empty());
         front.finish(&started, BUSY);
         tiles = started;
     }

@@ -4,16 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::protocol::{
-    Grant, Lease, MAX_DEVICES, MAX_ENTRIES, Report, SyncReply, SyncRequest,
-};
-use idlegrid_common::{
-    AccountId, AttemptId, BlockInput, DeviceId, Digest, HostId, JobId, LeaseId, Likeness, Packed,
-    RoundId, Work,
-};
-use idlegrid_scheduler::{
-    Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, Ticket, Timing,
-};
+use idlegrid_common::{AccountId, AttemptId, BlockInput, DeviceId, Digest, HostId, JobId, LeaseId, Likeness, Packed, Work};
+use idlegrid_common::protocol::{Grant, Lease, MAX_DEVICES, MAX_ENTRIES, Report, SyncReply, SyncRequest};
+use idlegrid_scheduler::{Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, Ticket, Timing};
 use serde::Deserialize;
 
 use crate::jobs::Job;
@@ -36,7 +29,7 @@ pub struct Server {
     /// Those that no device has taken yet.
     pub replies: Vec<(Ticket, SyncReply)>,
     scheduler: Scheduler,
-    rounds: BTreeMap<RoundId, Arc<Work>>,
+    rounds: BTreeMap<JobId, Arc<Work>>,
     /// Who made each call, by its ticket.
     callers: Vec<HostId>,
     signed: BTreeMap<HostId, Vec<Lease>>,
@@ -58,9 +51,9 @@ impl Server {
         }
         for (id, job) in (1..=3).zip(&grid.jobs) {
             let Some(work) = job.work() else { continue };
-            let (of, blocks) = (RoundId::first(JobId(id)), Box::new(job.blocks(&work)));
-            server.rounds.insert(of, Arc::new(work));
-            server.handle(Event::Opened { of, blocks, share: job.share(), stored: Vec::new() });
+            let (job_id, blocks) = (JobId(id), Box::new(job.blocks(&work)));
+            server.rounds.insert(job_id, Arc::new(work));
+            server.handle(Event::Opened { job_id, blocks, share: job.share(), stored: Vec::new() });
         }
         server
     }
@@ -73,10 +66,10 @@ impl Server {
         }
         self.now = end;
         // The pages ask these at any time.
-        for &of in self.rounds.keys() {
-            self.scheduler.progress(of);
-            self.scheduler.findings(of);
-            self.scheduler.prospect(of);
+        for &job_id in self.rounds.keys() {
+            self.scheduler.progress(job_id);
+            self.scheduler.findings(job_id);
+            self.scheduler.prospect(job_id);
         }
     }
 
@@ -87,9 +80,9 @@ impl Server {
         mut request: SyncRequest,
         is_wrong: bool,
     ) -> Option<Ticket> {
-        let SyncRequest { claims, reports, failures, loaded, usage, stocks, .. } = &request;
+        let SyncRequest { claims, reports, failures, loaded, usage, cache_inventories, .. } = &request;
         let lists =
-            [claims.len(), reports.len(), failures.len(), loaded.len(), usage.len(), stocks.len()];
+            [claims.len(), reports.len(), failures.len(), loaded.len(), usage.len(), cache_inventories.len()];
         let ranges = claims.iter().map(|claim| claim.open.iter().count());
         if lists.into_iter().chain(ranges).any(|length| length > MAX_ENTRIES)
             || usize::from(request.device.index.0) >= MAX_DEVICES
@@ -101,12 +94,12 @@ impl Server {
         let device = DeviceId { host, index: request.device.index };
         let mut offers = Vec::new();
         for report @ Report { lease, range, .. } in std::mem::take(&mut request.reports) {
-            if let Some(Lease { of, ranges, .. }) = request.claim(lease).map(|it| &it.lease)
-                && self.rounds.contains_key(of)
+            if let Some(Lease { job_id, ranges, .. }) = request.claim(lease).map(|it| &it.lease)
+                && self.rounds.contains_key(job_id)
                 && !range.is_empty()
                 && ranges.covers(range)
             {
-                offers.push(Offer { of: *of, range, device, lease });
+                offers.push(Offer { job_id: *job_id, range, device, lease });
                 request.reports.push(report);
             }
         }
@@ -131,9 +124,9 @@ impl Server {
         request.failures.iter_mut().for_each(|it| it.lease = genuine(it.lease).id);
     }
 
-    fn trim_inventories(&self, SyncRequest { stocks, claims, .. }: &mut SyncRequest) {
-        stocks.retain_mut(|cache_inventory| {
-            let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.of));
+    fn trim_inventories(&self, SyncRequest { cache_inventories, claims, .. }: &mut SyncRequest) {
+        cache_inventories.retain_mut(|cache_inventory| {
+            let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.job_id));
             let input =
                 works.flat_map(|work| &work.sliced).find(|it| it.hashes == cache_inventory.hashes);
             input
@@ -148,20 +141,20 @@ impl Server {
         Judgement { accepted, checks, .. }: Judgement,
         is_wrong: bool,
     ) {
-        let &Offer { of, range, device, lease } = offer;
+        let &Offer { job_id, range, device, lease } = offer;
         if !self.stored.insert((device.host, lease, range.start, range.end)) {
             return;
         }
         let (id, host) = (AttemptId(self.stored.len() as u64), device.host);
         self.wrong.extend(is_wrong.then_some(id));
-        if let Some((work, progress)) = self.rounds.get(&of).zip(self.scheduler.progress(of))
+        if let Some((work, progress)) = self.rounds.get(&job_id).zip(self.scheduler.progress(job_id))
             && let Some(BlockInput::Tasks { .. }) = work.fed
             && let children @ 1.. = (3 * accepted.len()).min(work.order.blocks - progress.blocks)
         {
-            self.handle(Event::Spawned(of, device, children));
+            self.handle(Event::Spawned(job_id, device, children));
         }
         self.handle(Event::Stored(
-            of,
+            job_id,
             Delivery { id, host, range, accepted, checks, is_void: false },
         ));
     }
@@ -181,8 +174,8 @@ impl Server {
                         let likeness = if differ { Likeness::Different } else { Likeness::Same };
                         events.push_back(Event::Compared(asked, vec![(asked.range, likeness)]));
                     }
-                    Effect::Finished(of) | Effect::Failed(of, _) => {
-                        events.extend(self.rounds.remove(&of).map(|_| Event::Closed(of)));
+                    Effect::Finished(job_id) | Effect::Failed(job_id, _) => {
+                        events.extend(self.rounds.remove(&job_id).map(|_| Event::Closed(job_id)));
                     }
                     _ => {}
                 }
@@ -191,10 +184,10 @@ impl Server {
     }
 
     fn answer(&mut self, ticket: Ticket, answer: Answer) {
-        let Answer { kept, granted, next_call, wants_stock, duty } = answer;
+        let Answer { kept, granted, next_call, wants_inventory, duty } = answer;
         let mut grants = Vec::new();
         for lease in granted {
-            let Some(work) = self.rounds.get(&lease.of).cloned() else { continue };
+            let Some(work) = self.rounds.get(&lease.job_id).cloned() else { continue };
             let end = lease.ranges.iter().next_back().map(|last| last.end);
             assert!(end.is_some_and(|end| end <= work.order.blocks), "{lease:?} is not of its job");
             self.signed.entry(self.callers[ticket.0 as usize]).or_default().push(lease.clone());
@@ -204,7 +197,7 @@ impl Server {
             grants.push(Grant { lease, mac, work, label, tasks });
         }
         let next_call = next_call.into();
-        let reply = SyncReply { kept, grants, next_call, wants_stock, duty, ..Default::default() };
+        let reply = SyncReply { kept, grants, next_call, wants_inventory, duty, ..Default::default() };
         self.replies.push((ticket, reply));
     }
 }

@@ -1,6 +1,6 @@
 //! The diffusion kernel's arguments, laid out as `cl/heat.cl` reads them.
 
-use idlegrid_common::stepping::Mesh;
+use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{Scalar, Work};
 
 /// The kernel's name in floats.
@@ -9,22 +9,23 @@ pub const KERNEL_F32: &str = "heat-f32/1";
 pub const KERNEL_F64: &str = "heat-f64/1";
 
 /// Its parameters, for a plate of `height` rows whose cells are floats or doubles.
-pub fn params(mesh: Mesh, rate: f64, height: u32) -> Vec<u32> {
-    let rate = match mesh.cell_bytes {
+pub fn params(tiling: Tiling, rate: f64, height: u32) -> Vec<u32> {
+    let rate = match tiling.cell_bytes {
         4 => vec![(rate as f32).to_bits()],
         _ => vec![rate.to_bits() as u32, (rate.to_bits() >> 32) as u32],
     };
-    rate.into_iter().chain([mesh.across, mesh.tile, mesh.depth, height]).collect()
+    rate.into_iter().chain([tiling.across, tiling.tile, tiling.depth, height]).collect()
 }
 
 pub(crate) fn fits(work: &Work) -> bool {
     let size = if work.kernel == KERNEL_F32 { Scalar::F32 } else { Scalar::F64 }.bytes();
-    let is_told = |mesh: Mesh| match work.params.get(size / 4..) {
+    let is_told = |tiling: Tiling| match work.params.get(size / 4..) {
         Some(&[across, tile, depth, _, ..]) => {
-            [across, tile, depth] == [mesh.across, mesh.tile, mesh.depth]
+            [across, tile, depth] == [tiling.across, tiling.tile, tiling.depth]
         }
         _ => false,
     };
-    let is_cut = |mesh: Mesh| mesh.cell_bytes as usize == size && work.shape.items == mesh.tile;
-    work.inputs.len() == 1 && work.mesh().is_some_and(|mesh| is_told(mesh) && is_cut(mesh))
+    let is_cut =
+        |tiling: Tiling| tiling.cell_bytes as usize == size && work.shape.items == tiling.tile;
+    work.inputs.len() == 1 && work.tiling().is_some_and(|tiling| is_told(tiling) && is_cut(tiling))
 }

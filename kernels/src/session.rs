@@ -162,7 +162,8 @@ impl Session {
         mut fed: Input,
     ) -> Result<&[u8], KernelError> {
         let [fed_bytes, out_bytes] = self.work.row_bytes().map(|row| row * blocks.len());
-        let most = self.work.mesh().map_or(self.work.order.blocks, |mesh| mesh.tiles().into());
+        let most =
+            self.work.tiling().map_or(self.work.order.blocks, |tiling| tiling.tiles().into());
         if !(1..=MAX_LAUNCH_PARTS).contains(&(blocks.len() as u64))
             || blocks.iter().any(|&block| u64::from(block) >= most)
             || (fed.bytes().len(), self.work.fed.is_some()) != (fed_bytes, true)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use idlegrid_common::spec::{Balancer, Placement, Rule};
-use idlegrid_common::stepping::Mesh;
+use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{BlockInput, Work};
 
 use crate::placement::{Policy, Tasks};
@@ -12,7 +12,7 @@ use crate::placement::{Policy, Tasks};
 #[derive(Clone, Debug, Default)]
 pub struct Arrangement {
     pub(crate) policy: Option<Policy>,
-    pub(crate) plate: Option<(Mesh, Balancer)>,
+    pub(crate) plate: Option<(Tiling, Balancer)>,
     /// If its blocks make more, how many there are so far.
     pub(crate) spawned: Option<u64>,
 }
@@ -28,8 +28,8 @@ impl Arrangement {
         spawned: u64,
     ) -> Self {
         match work.fed {
-            Some(BlockInput::Tiles { mesh, .. }) => {
-                Self { plate: Some((mesh, balancer.clone())), ..Self::default() }
+            Some(BlockInput::Tiles { tiling, .. }) => {
+                Self { plate: Some((tiling, balancer.clone())), ..Self::default() }
             }
             // Every task passes through the server, so by default one pool serves all devices.
             Some(BlockInput::Tasks { .. }) => Self {

@@ -54,11 +54,14 @@ impl Scheduler {
         if self.shed(&mut device) {
             granted.clear();
         }
-        let post = device.post.map(|(of, _)| of).filter(|&of| self.has_power_for(&device, of));
+        let post = device
+            .post
+            .map(|(job_id, _)| job_id)
+            .filter(|&job_id| self.has_power_for(&device, job_id));
         let latest = device.current_round().or(post);
         self.post(&mut device, latest);
-        if let Some(&of) = self.teams.get(&id) {
-            if let Some(lease) = self.lease_tiles(&mut device, of) {
+        if let Some(&job_id) = self.teams.get(&id) {
+            if let Some(lease) = self.lease_tiles(&mut device, job_id) {
                 granted = vec![lease];
             }
         } else if granted.is_empty() && device.leases.len() < MAX_LEASES {
@@ -75,19 +78,20 @@ impl Scheduler {
         } else {
             let wait = self.next_call(&device);
             device.next_call = if is_new { self.out_of_step(wait) } else { wait };
-            let (wants_stock, duty) = (self.wants_stock(&device), self.reservation(&mut device));
+            let (wants_inventory, duty) =
+                (self.wants_inventory(&device), self.reservation(&mut device));
             let known = device.leases.iter().filter(|held| held.granted_in.is_none());
             let kept = known.map(|held| Kept {
                 lease: held.lease.id,
                 ranges: held.open.iter().chain(held.racing.map(block)).collect(),
             });
             let next_call = device.next_call;
-            let answer = Answer { kept: kept.collect(), granted, next_call, wants_stock, duty };
+            let answer = Answer { kept: kept.collect(), granted, next_call, wants_inventory, duty };
             self.effects.push(Effect::Answer(ticket, answer));
         }
-        let of = device.current_round();
+        let job_id = device.current_round();
         self.put_device(device);
-        of.into_iter().for_each(|of| self.revise(of));
+        job_id.into_iter().for_each(|job_id| self.revise(job_id));
     }
 
     /// Brings the device's leases into line with its claims, and returns those to grant again.
@@ -95,7 +99,8 @@ impl Scheduler {
         let mut granted = Vec::new();
         for held in &mut device.leases {
             let claim = request.claim(held.lease.id);
-            let is_running = self.rounds.get(&held.lease.of).is_some_and(RoundState::is_running);
+            let is_running =
+                self.rounds.get(&held.lease.job_id).is_some_and(RoundState::is_running);
             if claim.is_none() && held.granted_in == Some(device.latest_call) && is_running {
                 // The reply was lost, and this is the same call again.
                 granted.push(held.lease.clone());
@@ -104,7 +109,7 @@ impl Scheduler {
             let claimed =
                 claim.filter(|_| is_running).map(|claim| held.open.intersection(&claim.open));
             let claimed = claimed.unwrap_or_default();
-            let open = self.change_round(held.lease.of, |round| {
+            let open = self.change_round(held.lease.job_id, |round| {
                 round.release(device.voter, &held.open.difference(&claimed));
                 round.still_wanted(device.voter, &claimed)
             });
@@ -119,11 +124,11 @@ impl Scheduler {
             device.leases.first().filter(|held| held.is_empty() && held.granted_in.is_none())
         {
             // Any time since its last result has come to nothing, and its next starts afresh.
-            let (of, stall) = (first.lease.of, device.stall());
+            let (job_id, stall) = (first.lease.job_id, device.stall());
             device
                 .records
                 .iter_mut()
-                .filter(|(round, _)| *round == of)
+                .filter(|(round, _)| *round == job_id)
                 .for_each(|(_, record)| record.waste(stall));
             device.progressed_at = self.now;
         }
@@ -133,9 +138,9 @@ impl Scheduler {
 
     /// Takes up what is left of a claim, which is at this `place` among those with blocks to compute.
     fn adopt(&mut self, device: &mut Device, claim: &Claim, place: usize) {
-        let of = claim.lease.of;
-        // A leg that has been called off is never taken up again.
-        let round = self.rounds.get_mut(&of).filter(|it| it.is_running() && it.team.is_none());
+        let job_id = claim.lease.job_id;
+        // An epoch that has been called off is never taken up again.
+        let round = self.rounds.get_mut(&job_id).filter(|it| it.is_running() && it.team.is_none());
         let Some(round) = round.filter(|round| !round.ledger.barred.contains_key(&device.id.host))
         else {
             return;
@@ -149,7 +154,7 @@ impl Scheduler {
             None => {
                 // It expired, or dates from before a restart, and gets what nobody else has taken.
                 let open = round.take_free(&claim.open.intersection(&claim.lease.ranges));
-                let record = device.record_mut(of);
+                let record = device.record_mut(job_id);
                 record.largest_chunk =
                     record.largest_chunk.max(round.costs.weigh(claim.lease.ranges.iter()));
                 let at = place.min(device.leases.len());
@@ -169,7 +174,7 @@ impl Scheduler {
             held.open.extend(round.take_free(&RangeSet::from(running)).iter());
             held.racing = (!held.open.covers(running)).then_some(running.start);
         }
-        self.relist(of);
+        self.relist(job_id);
     }
 
     pub(crate) fn on_hang_up(&mut self, id: DeviceId, ticket: Ticket) {

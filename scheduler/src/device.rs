@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::{Abilities, DeviceId, JobId, RangeSet, RoundId};
+use idlegrid_common::{Abilities, DeviceId, JobId, RangeSet};
 
 use crate::Ticket;
 use crate::classes::PlaceInLine;
@@ -29,11 +29,11 @@ pub(crate) struct Device {
     /// Jobs whose inputs it has.
     pub loaded: Vec<JobId>,
     /// Oldest first.
-    pub records: Vec<(RoundId, Record)>,
+    pub records: Vec<(JobId, Record)>,
     /// The round in whose crew it counts, and the rate with which it counts there.
-    pub post: Option<(RoundId, Option<f64>)>,
+    pub post: Option<(JobId, Option<f64>)>,
     /// The round that is charged for its time, and up to when that has been done.
-    pub billed: Option<(RoundId, Duration)>,
+    pub billed: Option<(JobId, Duration)>,
     pub waiting: Option<Waiting>,
     /// When it was last answered, and within what time it was told to call again.
     pub answered_at: Duration,
@@ -71,25 +71,25 @@ impl Device {
         }
     }
 
-    pub fn record(&self, of: RoundId) -> Option<&Record> {
-        self.records.iter().find(|(round, _)| *round == of).map(|(_, record)| record)
+    pub fn record(&self, job_id: JobId) -> Option<&Record> {
+        self.records.iter().find(|(round, _)| *round == job_id).map(|(_, record)| record)
     }
 
-    pub fn record_mut(&mut self, of: RoundId) -> &mut Record {
-        let at = self.records.iter().position(|(round, _)| *round == of).unwrap_or_else(|| {
+    pub fn record_mut(&mut self, job_id: JobId) -> &mut Record {
+        let at = self.records.iter().position(|(round, _)| *round == job_id).unwrap_or_else(|| {
             self.records.reserve_exact(1);
-            self.records.push((of, Record::default()));
+            self.records.push((job_id, Record::default()));
             self.records.len() - 1
         });
         &mut self.records[at].1
     }
 
-    pub fn rate(&self, of: RoundId) -> Option<f64> {
-        self.record(of)?.rate()
+    pub fn rate(&self, job_id: JobId) -> Option<f64> {
+        self.record(job_id)?.rate()
     }
 
-    pub fn is_benched(&self, of: RoundId, now: Duration) -> bool {
-        self.record(of).is_some_and(|record| record.benched_until > now)
+    pub fn is_benched(&self, job_id: JobId, now: Duration) -> bool {
+        self.record(job_id).is_some_and(|record| record.benched_until > now)
     }
 
     /// Its place among waiting devices: after all that have not failed, or failed longer ago.
@@ -99,8 +99,8 @@ impl Device {
     }
 
     /// The round of its newest lease.
-    pub fn current_round(&self) -> Option<RoundId> {
-        self.leases.last().map(|held| held.lease.of)
+    pub fn current_round(&self) -> Option<JobId> {
+        self.leases.last().map(|held| held.lease.job_id)
     }
 
     /// How long it had gone without finishing a block when it was last answered.

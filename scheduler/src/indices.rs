@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use idlegrid_common::{DeviceId, RoundId};
+use idlegrid_common::{DeviceId, JobId};
 
 use crate::device::Device;
 use crate::pacing::late_at;
@@ -19,38 +19,38 @@ impl Scheduler {
     /// Changes a round, if it is open, and keeps the indices true.
     pub(crate) fn change_round<T>(
         &mut self,
-        of: RoundId,
+        job_id: JobId,
         change: impl FnOnce(&mut RoundState) -> T,
     ) -> Option<T> {
-        let round = self.rounds.get_mut(&of)?;
+        let round = self.rounds.get_mut(&job_id)?;
         let unleased = |round: &RoundState| round.free.len() + round.ledger.unleased();
         let (was_free, had_failed) = (unleased(round), round.faults.verdict.is_some());
         let outcome = change(round);
         round.follow_ledger();
         if let Some(fault) = round.faults.verdict.filter(|_| !had_failed) {
-            self.effects.push(Effect::Failed(of, fault));
+            self.effects.push(Effect::Failed(job_id, fault));
         }
         if round.team.is_some() {
-            self.to_steer.insert(of);
+            self.to_steer.insert(job_id);
         }
         if unleased(round) > was_free {
-            self.to_offer.insert(of);
+            self.to_offer.insert(job_id);
         }
-        self.relist(of);
+        self.relist(job_id);
         Some(outcome)
     }
 
     /// Brings the indices into line with a round's phase.
-    pub(crate) fn relist(&mut self, of: RoundId) {
-        let Some(round) = self.rounds.get_mut(&of) else { return };
+    pub(crate) fn relist(&mut self, job_id: JobId) {
+        let Some(round) = self.rounds.get_mut(&job_id) else { return };
         let phase = round.phase();
         if std::mem::replace(&mut round.listed_as, phase) != phase {
-            self.shares.set_wanting(of, phase.is_leasing, self.head_start());
+            self.shares.set_wanting(job_id, phase.is_leasing, self.head_start());
             match phase.is_ending {
-                true => self.ending.insert(of),
-                false => self.ending.remove(&of),
+                true => self.ending.insert(job_id),
+                false => self.ending.remove(&job_id),
             };
-            self.to_offer.insert(of);
+            self.to_offer.insert(job_id);
             self.replan_soon();
         }
     }
@@ -64,7 +64,8 @@ impl Scheduler {
             self.list_as_warm(&device, false);
         }
         for held in &mut device.leases {
-            if let Some((due, round)) = held.due.take().zip(self.rounds.get_mut(&held.lease.of)) {
+            if let Some((due, round)) = held.due.take().zip(self.rounds.get_mut(&held.lease.job_id))
+            {
                 round.stragglers.remove(&(due, id, held.lease.id));
             }
         }
@@ -83,12 +84,14 @@ impl Scheduler {
         for (held, due) in
             device.leases.iter_mut().zip(dues).filter(|(held, _)| !held.open.is_empty())
         {
-            let of = held.lease.of;
-            if let Some(round) = self.rounds.get_mut(&of).filter(|round| round.has_work_stealing) {
+            let job_id = held.lease.job_id;
+            if let Some(round) =
+                self.rounds.get_mut(&job_id).filter(|round| round.has_work_stealing)
+            {
                 round.stragglers.insert((due, id, held.lease.id));
                 (held.due, can_be_late) = (Some(due), !device.is_late);
                 if round.listed_as.is_ending {
-                    self.to_offer.insert(of);
+                    self.to_offer.insert(job_id);
                 }
             }
         }
@@ -118,11 +121,11 @@ impl Scheduler {
         self.on_fleet_change(self.devices.len() as u64);
         self.post(device, None);
         for held in std::mem::take(&mut device.leases) {
-            self.change_round(held.lease.of, |round| round.release(device.voter, &held.open));
+            self.change_round(held.lease.job_id, |round| round.release(device.voter, &held.open));
         }
         self.bill(device);
-        for &(of, _) in &device.records {
-            self.change_round(of, |round| round.on_leave(device.id));
+        for &(job_id, _) in &device.records {
+            self.change_round(job_id, |round| round.on_leave(device.id));
         }
     }
 
@@ -130,33 +133,33 @@ impl Scheduler {
     pub(crate) fn leave_class(&mut self, device: &Device) {
         self.classes.leave(device);
         if !device.abilities.gpu && !self.classes.has(&device.abilities) {
-            for (&of, _) in self.rounds.iter().filter(|(_, round)| round.needs.cpu_first) {
-                self.to_offer.insert(of);
-                self.to_steer.insert(of);
+            for (&job_id, _) in self.rounds.iter().filter(|(_, round)| round.needs.cpu_first) {
+                self.to_offer.insert(job_id);
+                self.to_steer.insert(job_id);
             }
         }
     }
 
     /// Counts a device, at its present rate, in the crew of `round` and of no other.
-    pub(crate) fn post(&mut self, device: &mut Device, round: Option<RoundId>) {
-        if let Some((of, rate)) = device.post.take()
-            && let Some(round) = self.rounds.get_mut(&of)
+    pub(crate) fn post(&mut self, device: &mut Device, round: Option<JobId>) {
+        if let Some((job_id, rate)) = device.post.take()
+            && let Some(round) = self.rounds.get_mut(&job_id)
         {
             round.crew.remove(rate);
         }
-        if let Some(of) = round
-            && let Some(round) = self.rounds.get_mut(&of)
+        if let Some(job_id) = round
+            && let Some(round) = self.rounds.get_mut(&job_id)
         {
-            round.crew.add(device.rate(of));
-            device.post = Some((of, device.rate(of)));
+            round.crew.add(device.rate(job_id));
+            device.post = Some((job_id, device.rate(job_id)));
         }
     }
 
     fn list_as_warm(&mut self, device: &Device, is_waiting: bool) {
-        let worked_on = device.records.iter().map(|(of, _)| of.job);
-        for job in device.loaded.iter().copied().chain(worked_on) {
-            for (&of, round) in self.rounds.range_mut(RoundId::all_of(job)) {
-                let record = device.record(of);
+        let worked_on = device.records.iter().map(|&(job_id, _)| job_id);
+        for job_id in device.loaded.iter().copied().chain(worked_on) {
+            if let Some(round) = self.rounds.get_mut(&job_id) {
+                let record = device.record(job_id);
                 let rate = record.and_then(Record::pace).map_or(0.0, f64::recip);
                 let entry = (Reverse(rate.to_bits()), device.id);
                 let is_sound = record.is_none_or(|record| record.failures == 0);

@@ -44,7 +44,7 @@ use std::time::Duration;
 use idlegrid_common::protocol::{Duty, Kept, Lease, SyncRequest};
 use idlegrid_common::spec::{Priority, Rule, RuleParams};
 use idlegrid_common::{
-    BlockRange, DeviceId, HostId, JobId, Lack, LeaseId, Likeness, Needs, OwnerId, RoundId, SiteId,
+    BlockRange, DeviceId, HostId, JobId, Lack, LeaseId, Likeness, Needs, OwnerId, SiteId,
 };
 
 pub use arrangement::Arrangement;
@@ -57,8 +57,8 @@ pub use planning_request::{PlanningRequest, Solution};
 pub use power::{Caps, Due, Spared, Steps, Unit, least_cap, least_energy};
 pub use scheduler::Scheduler;
 pub use verification::{
-    Checks, Comparison, Delivery, Findings, HostFindings, Judgement, QUARANTINE_STRIKES, Ruling,
-    SERVER_BLOCK_LIMIT, Stall, Standing,
+    Checks, Comparison, Delivery, Findings, HostFindings, Judgement, QUARANTINE_STRIKES,
+    SERVER_BLOCK_LIMIT, Stall, Standing, Verdict,
 };
 
 /// The most leases that a device holds at once.
@@ -149,7 +149,7 @@ pub enum Event {
     /// A round can be computed: it is new, or the server has restarted.
     Opened {
         /// The round.
-        of: RoundId,
+        job_id: JobId,
         /// Its blocks, and how they are cut into chunks.
         blocks: Box<Loop>,
         /// Its job's claim on the grid.
@@ -160,16 +160,16 @@ pub enum Event {
     /// A job's claim on the grid has changed.
     Shared(JobId, Share),
     /// A job's owner lets volunteers' hosts have it from now on.
-    OpenedToVolunteers(RoundId),
+    OpenedToVolunteers(JobId),
     /// A job's owner accepts its results unchecked.
-    Waived(RoundId),
+    Waived(JobId),
     /// A round is over, finished or not. Its leases are cancelled.
-    Closed(RoundId),
+    Closed(JobId),
     /// An attempt is durable.
-    Stored(RoundId, Delivery),
+    Stored(JobId, Delivery),
     /// A spawning round has so many more blocks, made by some that this device computed. It comes before those
     /// are [`Event::Stored`].
-    Spawned(RoundId, DeviceId, u64),
+    Spawned(JobId, DeviceId, u64),
     /// The outcome of an [`Effect::Plan`].
     Planned(Solution),
     /// The outcome of an [`Effect::Compare`]; empty if the server cannot compute the blocks.
@@ -208,19 +208,19 @@ pub enum Effect {
     Compare(Comparison),
     /// Solve this where it holds nothing up, and answer with [`Event::Planned`].
     Plan(PlanningRequest),
-    /// A leg of a stepped round is about to be leased so, and its edges are to be relayed between the leases.
-    LegBegan(RoundId, Vec<(DeviceId, Lease)>),
-    /// That leg is over, or has been called off.
-    LegEnded(RoundId),
+    /// An epoch of a stepped round is about to be leased so, and its halos are to be relayed between the leases.
+    EpochBegan(JobId, Vec<(DeviceId, Lease)>),
+    /// That epoch is over, or has been called off.
+    EpochEnded(JobId),
     /// Store a decision.
-    Ruled(Ruling),
+    Decided(Verdict),
     /// Every block of the frame with this index is stored, and no check of one is outstanding. If
-    /// any is [revoked](Ruling::Revoked) later, the frame ends again.
-    FrameEnded(RoundId, u32),
+    /// any is [revoked](Verdict::Revoked) later, the frame ends again.
+    FrameEnded(JobId, u32),
     /// Every block of a round is stored, and checked as far as it will be.
-    Finished(RoundId),
+    Finished(JobId),
     /// A round cannot be finished, and gets no more devices.
-    Failed(RoundId, Fault),
+    Failed(JobId, Fault),
     /// A device fell silent, and its leases were taken back.
     Expired(DeviceId),
 }
@@ -235,7 +235,7 @@ pub struct Answer {
     /// When to call again.
     pub next_call: Duration,
     /// Whether that call is to say which slices the host has.
-    pub wants_stock: bool,
+    pub wants_inventory: bool,
     /// What the power budget asks of it.
     pub duty: Option<Duty>,
 }
@@ -278,7 +278,7 @@ pub enum Doing {
 #[derive(Clone, Copy, Debug)]
 pub struct Offer {
     /// Whose blocks.
-    pub of: RoundId,
+    pub job_id: JobId,
     /// Which blocks.
     pub range: BlockRange,
     /// Which device.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlegrid_common::RoundId;
+use idlegrid_common::JobId;
 use idlegrid_common::protocol::{Failure, Paces, Report, SyncRequest};
 
 use crate::Scheduler;
@@ -38,9 +38,10 @@ impl Scheduler {
 
         self.take_reports(device, request, request.reports.get(seen..).unwrap_or_default());
         request.failures.iter().for_each(|failure| self.take_failure(device, failure));
-        device.records.retain(|(of, _)| self.rounds.contains_key(of));
-        for (of, _) in device.records.drain(..device.records.len().saturating_sub(MAX_RECORDS)) {
-            self.change_round(of, |round| round.on_leave(device.id));
+        device.records.retain(|(job_id, _)| self.rounds.contains_key(job_id));
+        for (job_id, _) in device.records.drain(..device.records.len().saturating_sub(MAX_RECORDS))
+        {
+            self.change_round(job_id, |round| round.on_leave(device.id));
         }
     }
 
@@ -49,14 +50,14 @@ impl Scheduler {
         let busy = |report: &Report| Duration::from(report.busy).as_secs_f64().max(1e-7);
         let elapsed = self.now.saturating_sub(device.progressed_at).as_secs_f64();
         let stretch = (elapsed / reports.iter().map(busy).sum::<f64>()).max(1.0);
-        let had_rate = |of| device.rate(of).is_some();
+        let had_rate = |job_id| device.rate(job_id).is_some();
         let was_loading =
             !reports.iter().filter_map(|report| round_of(request, report)).all(had_rate);
         let stretch = if was_loading { 1.0 } else { stretch };
 
         for report in reports {
-            let Some(of) = round_of(request, report) else { continue };
-            let Some(round) = self.rounds.get_mut(&of) else { continue };
+            let Some(job_id) = round_of(request, report) else { continue };
+            let Some(round) = self.rounds.get_mut(&job_id) else { continue };
             let (blocks, seconds) = (round.costs.weigh([report.range]), busy(report));
             let held = device.leases.iter_mut().find(|held| held.lease.id == report.lease);
             if let Some(held) = held {
@@ -72,29 +73,29 @@ impl Scheduler {
             }
             round.team.iter_mut().for_each(|team| team.on_report(device.id, report, self.now));
             round.rule.on_launches(device.id, paces(report, blocks));
-            if let Some(rate) = device.rate(of) {
+            if let Some(rate) = device.rate(job_id) {
                 round.learn(report.range, seconds * rate);
             }
-            let (id, voter, record) = (device.id, device.voter, device.record_mut(of));
+            let (id, voter, record) = (device.id, device.voter, device.record_mut(job_id));
             if record.failures > 0 {
                 round.faults.on_recovery(id);
             }
             record.measure(Effort { blocks, seconds: seconds * stretch });
             if let Some(range) = record.accused.take() {
-                self.change_round(of, |round| round.faults.confirm(range, voter));
+                self.change_round(job_id, |round| round.faults.confirm(range, voter));
             }
-            self.take_yield(device, of, Effort { blocks, seconds }, stretch);
+            self.take_yield(device, job_id, Effort { blocks, seconds }, stretch);
         }
         for at in 0..device.leases.len() {
             let held = &mut device.leases[at];
-            let (of, claim) = (held.lease.of, request.claim(held.lease.id));
+            let (job_id, claim) = (held.lease.job_id, request.claim(held.lease.id));
             if claim.is_some_and(|claim| claim.open.is_empty())
-                && let Some(round) = self.rounds.get_mut(&of)
+                && let Some(round) = self.rounds.get_mut(&job_id)
                 && held.done.blocks > 0.0
             {
                 let chunk = std::mem::take(&mut held.done);
                 round.rule.on_chunk(device.id, chunk.blocks, chunk.seconds);
-                device.record_mut(of).finish_chunk(chunk);
+                device.record_mut(job_id).finish_chunk(chunk);
             }
         }
     }
@@ -104,16 +105,16 @@ impl Scheduler {
         let Some(held) = device.leases.iter().find(|held| held.lease.id == failure.lease) else {
             return;
         };
-        let (id, voter, of) = (device.id, device.voter, held.lease.of);
-        let Some(round) = self.rounds.get_mut(&of) else { return };
+        let (id, voter, job_id) = (device.id, device.voter, held.lease.job_id);
+        let Some(round) = self.rounds.get_mut(&job_id) else { return };
         // It may be the CPU's driver that cannot run the job, so GPUs get it from now on.
         if std::mem::take(&mut round.needs.cpu_first) {
-            self.to_offer.insert(of);
+            self.to_offer.insert(job_id);
         }
         let jury = Jury { able: self.classes.able(&round.needs), crew: round.crew.devices };
         let launch =
             failure.range.filter(|&range| !range.is_empty() && held.lease.ranges.covers(range));
-        let record = device.record_mut(of);
+        let record = device.record_mut(job_id);
         let earlier = launch.and_then(|range| record.accused.replace(range));
         let failed = Failed {
             device: id,
@@ -124,7 +125,7 @@ impl Scheduler {
                 || earlier.zip(launch).is_some_and(|(a, b)| a.overlaps(b)),
         };
         record.bench(self.now);
-        self.change_round(of, |RoundState { faults, free, needs, .. }| {
+        self.change_round(job_id, |RoundState { faults, free, needs, .. }| {
             if needs.custom && (failure.in_build || launch.is_some()) {
                 faults.verdict =
                     faults.verdict.or(faults.complaints.hear((voter, id), launch, jury));
@@ -134,8 +135,8 @@ impl Scheduler {
     }
 }
 
-fn round_of(request: &SyncRequest, report: &Report) -> Option<RoundId> {
-    request.claim(report.lease).map(|claim| claim.lease.of)
+fn round_of(request: &SyncRequest, report: &Report) -> Option<JobId> {
+    request.claim(report.lease).map(|claim| claim.lease.job_id)
 }
 
 /// A report's paces for a block of the mean cost, given that it weighs `blocks` of those.

@@ -75,18 +75,19 @@ impl Scheduler {
     pub(crate) fn next_call(&self, device: &Device) -> Duration {
         let least =
             call_spacing(device.round_trip, self.online()).max(device.stall() / CALLS_PER_SPAN);
-        let for_round = |of| {
-            let round = self.rounds.get(&of).filter(|round| round.has_work_stealing)?;
+        let for_round = |job_id| {
+            let round = self.rounds.get(&job_id).filter(|round| round.has_work_stealing)?;
             let near_the_end = round.time_left().unwrap_or_default() / CALLS_PER_SPAN;
             // For a given number of calls, least is lost if each device's go as the root of its rate.
-            let haste = device.rate(of).zip(round.crew.mean_rate()).map(|(own, mean)| own / mean);
+            let haste =
+                device.rate(job_id).zip(round.crew.mean_rate()).map(|(own, mean)| own / mean);
             let usual = self.timing.heartbeat.as_secs_f64();
             let safe = self.churn.bearable_silence().map_or(usual, |silence| {
                 (silence / haste.unwrap_or(1.0).sqrt()).min(usual).max(usual / MAX_HASTE)
             });
             Some(near_the_end.min(Duration::from_secs_f64(safe)).max(least))
         };
-        let wanted = device.leases.iter().filter_map(|held| for_round(held.lease.of));
+        let wanted = device.leases.iter().filter_map(|held| for_round(held.lease.job_id));
         wanted.fold(self.timing.heartbeat, Duration::min)
     }
 }

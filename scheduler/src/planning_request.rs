@@ -4,7 +4,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use idlegrid_common::RoundId;
+use idlegrid_common::JobId;
 
 use crate::Scheduler;
 use crate::placement::{Shares, Situation};
@@ -14,37 +14,37 @@ use crate::stencil::{Lineup, Survey};
 #[derive(Clone)]
 pub struct PlanningRequest {
     /// The round.
-    pub of: RoundId,
+    pub job_id: JobId,
     problem: Arc<Problem>,
 }
 
 pub(crate) enum Problem {
     Loop(Situation),
-    Leg(Survey),
+    Epoch(Survey),
 }
 
 /// The answer to a [`PlanningRequest`].
 #[derive(Clone, Debug)]
-pub struct Solution(RoundId, Plan);
+pub struct Solution(JobId, Plan);
 
 #[derive(Clone, Debug)]
 enum Plan {
     Loop(Shares),
-    Leg(Lineup),
+    Epoch(Lineup),
 }
 
 impl PlanningRequest {
-    pub(crate) fn new(of: RoundId, problem: Problem) -> Self {
-        Self { of, problem: Arc::new(problem) }
+    pub(crate) fn new(job_id: JobId, problem: Problem) -> Self {
+        Self { job_id, problem: Arc::new(problem) }
     }
 
     /// It may take a second.
     pub fn solve(&self) -> Solution {
         let plan = match &*self.problem {
             Problem::Loop(situation) => Plan::Loop(situation.share_out()),
-            Problem::Leg(survey) => Plan::Leg(survey.line_up()),
+            Problem::Epoch(survey) => Plan::Epoch(survey.line_up()),
         };
-        Solution(self.of, plan)
+        Solution(self.job_id, plan)
     }
 }
 
@@ -56,15 +56,15 @@ impl PartialEq for PlanningRequest {
 
 impl fmt::Debug for PlanningRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Question").field("of", &self.of).finish_non_exhaustive()
+        f.debug_struct("Question").field("of", &self.job_id).finish_non_exhaustive()
     }
 }
 
 impl Scheduler {
-    pub(crate) fn on_solution(&mut self, Solution(of, plan): Solution) {
+    pub(crate) fn on_solution(&mut self, Solution(job_id, plan): Solution) {
         match plan {
-            Plan::Loop(shares) => self.on_shares(of, shares),
-            Plan::Leg(lineup) => self.on_lineup(of, lineup),
+            Plan::Loop(shares) => self.on_shares(job_id, shares),
+            Plan::Epoch(lineup) => self.on_lineup(job_id, lineup),
         }
     }
 }

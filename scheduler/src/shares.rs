@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use idlegrid_common::spec::Priority;
-use idlegrid_common::{OwnerId, RoundId};
+use idlegrid_common::{JobId, OwnerId};
 
 /// Device time in microseconds.
 pub(crate) type Service = i64;
@@ -16,27 +16,27 @@ type Rank = (OwnerId, Reverse<Priority>);
 pub(crate) struct Shares {
     /// An owner's account outlives their jobs, so that a stream of small ones earns no extra.
     owners: Accounts<OwnerId>,
-    ranks: BTreeMap<Rank, Accounts<RoundId>>,
-    rank_of: BTreeMap<RoundId, Rank>,
+    ranks: BTreeMap<Rank, Accounts<JobId>>,
+    rank_of: BTreeMap<JobId, Rank>,
 }
 
 impl Shares {
     /// Enters a round, or moves it.
-    pub fn place(&mut self, of: RoundId, owner: OwnerId, priority: Priority) {
+    pub fn place(&mut self, job_id: JobId, owner: OwnerId, priority: Priority) {
         let rank = (owner, Reverse(priority));
-        if self.rank_of.get(&of) != Some(&rank) {
-            self.remove(of);
-            self.rank_of.insert(of, rank);
-            self.ranks.entry(rank).or_default().service.insert(of, Service::MIN);
+        if self.rank_of.get(&job_id) != Some(&rank) {
+            self.remove(job_id);
+            self.rank_of.insert(job_id, rank);
+            self.ranks.entry(rank).or_default().service.insert(job_id, Service::MIN);
         }
     }
 
-    pub fn remove(&mut self, of: RoundId) {
-        self.set_wanting(of, false, 0);
-        if let Some(rank) = self.rank_of.remove(&of)
+    pub fn remove(&mut self, job_id: JobId) {
+        self.set_wanting(job_id, false, 0);
+        if let Some(rank) = self.rank_of.remove(&job_id)
             && let Some(rounds) = self.ranks.get_mut(&rank)
         {
-            rounds.service.remove(&of);
+            rounds.service.remove(&job_id);
             if rounds.service.is_empty() {
                 self.ranks.remove(&rank);
             }
@@ -45,46 +45,47 @@ impl Shares {
 
     /// Says whether a round has blocks to lease. One that had none comes back at most `head_start`
     /// behind the others, rather than making up for lost time.
-    pub fn set_wanting(&mut self, of: RoundId, wanting: bool, head_start: Service) {
-        let Some(&rank) = self.rank_of.get(&of) else { return };
-        self.ranks.entry(rank).or_default().set_wanting(of, wanting, head_start);
+    pub fn set_wanting(&mut self, job_id: JobId, wanting: bool, head_start: Service) {
+        let Some(&rank) = self.rank_of.get(&job_id) else { return };
+        self.ranks.entry(rank).or_default().set_wanting(job_id, wanting, head_start);
         let owner_wants = self.wanting_of(rank.0).next().is_some();
         self.owners.set_wanting(rank.0, owner_wants, head_start);
     }
 
     /// Adds to a round's service, and its owner's. A negative amount is a refund. Devices leave a
     /// round that is `lead` ahead, if they can.
-    pub fn charge(&mut self, of: RoundId, amount: Service, lead: Service) {
-        let Some(&rank) = self.rank_of.get(&of) else { return };
-        self.ranks.entry(rank).or_default().charge(of, amount, lead);
+    pub fn charge(&mut self, job_id: JobId, amount: Service, lead: Service) {
+        let Some(&rank) = self.rank_of.get(&job_id) else { return };
+        self.ranks.entry(rank).or_default().charge(job_id, amount, lead);
         self.owners.charge(rank.0, amount, lead);
     }
 
-    pub fn owner(&self, of: RoundId) -> Option<OwnerId> {
-        self.rank_of.get(&of).map(|rank| rank.0)
+    pub fn owner(&self, job_id: JobId) -> Option<OwnerId> {
+        self.rank_of.get(&job_id).map(|rank| rank.0)
     }
 
     /// The rounds that have blocks to lease, neediest first.
-    pub fn wanting(&self) -> impl Iterator<Item = RoundId> {
+    pub fn wanting(&self) -> impl Iterator<Item = JobId> {
         self.owners.wanting().flat_map(|owner| self.wanting_of(owner))
     }
 
     /// Whether `of` may have a device although `neediest` wants one: it does not rank lower, and is
     /// less than `lead` ahead.
-    pub fn may_keep(&self, of: RoundId, neediest: RoundId, lead: Service) -> bool {
-        let (Some(&rank), Some(&(other, _))) = (self.rank_of.get(&of), self.rank_of.get(&neediest))
+    pub fn may_keep(&self, job_id: JobId, neediest: JobId, lead: Service) -> bool {
+        let (Some(&rank), Some(&(other, _))) =
+            (self.rank_of.get(&job_id), self.rank_of.get(&neediest))
         else {
             return false;
         };
         let rival = if rank.0 == other { Some(neediest) } else { self.wanting_of(rank.0).next() };
         self.owners.lead(rank.0, other) < lead
             && rival.is_none_or(|rival| match self.rank_of[&rival] {
-                same if same == rank => self.ranks[&rank].lead(of, rival) < lead,
+                same if same == rank => self.ranks[&rank].lead(job_id, rival) < lead,
                 unlike => rank < unlike,
             })
     }
 
-    fn wanting_of(&self, owner: OwnerId) -> impl Iterator<Item = RoundId> {
+    fn wanting_of(&self, owner: OwnerId) -> impl Iterator<Item = JobId> {
         let ranks = self.ranks.range((owner, Reverse(Priority::HIGHEST))..);
         ranks.take_while(move |(rank, _)| rank.0 == owner).flat_map(|(_, rounds)| rounds.wanting())
     }

@@ -69,13 +69,14 @@ struct Cache {
     /// When it last looked through its cache. In between, it tells only of the slices that it gains.
     counted_at: Duration,
     /// By their input's hashes, the latest last.
-    stocks: Vec<(Digest, Arc<Packed>)>,
+    cache_inventories: Vec<(Digest, Arc<Packed>)>,
 }
 
 impl CacheInventories {
     pub fn of(&self, host: HostId, tasks: &Tasks) -> Shelves {
-        let stocks = self.0.get(&host).map_or(&[][..], |cache| &cache.stocks);
-        let find = |hashes| stocks.iter().find(|cache_inventory| cache_inventory.0 == hashes);
+        let cache_inventories = self.0.get(&host).map_or(&[][..], |cache| &cache.cache_inventories);
+        let find =
+            |hashes| cache_inventories.iter().find(|cache_inventory| cache_inventory.0 == hashes);
         tasks.inputs.iter().map(|input| Some(Arc::clone(&find(input.hashes)?.1))).collect()
     }
 
@@ -86,12 +87,14 @@ impl CacheInventories {
         CacheInventory { hashes, slices }: &CacheInventory,
         now: Duration,
     ) -> bool {
-        let Cache { counted_at, stocks } = self.0.entry(host).or_default();
-        let is_new =
-            stocks.extract_if(.., |cache_inventory| cache_inventory.0 == *hashes).count() == 0;
+        let Cache { counted_at, cache_inventories } = self.0.entry(host).or_default();
+        let is_new = cache_inventories
+            .extract_if(.., |cache_inventory| cache_inventory.0 == *hashes)
+            .count()
+            == 0;
         let kept = slices.0.iter().copied().take(MAX_CACHE_INVENTORY_SLICES as usize / 8);
-        stocks.push((*hashes, Arc::new(Packed(kept.collect()))));
-        stocks.drain(..stocks.len().saturating_sub(MAX_INVENTORIES));
+        cache_inventories.push((*hashes, Arc::new(Packed(kept.collect()))));
+        cache_inventories.drain(..cache_inventories.len().saturating_sub(MAX_INVENTORIES));
         if is_new {
             *counted_at = now;
         }
@@ -112,12 +115,12 @@ impl Scheduler {
             telemetry.bandwidth = Some(smoothed(telemetry.bandwidth, sample));
         }
         let mut has_news = false;
-        for cache_inventory in request.stocks.iter().take(MAX_INVENTORIES) {
-            has_news |= self.stocks.set(device.id.host, cache_inventory, self.now);
+        for cache_inventory in request.cache_inventories.iter().take(MAX_INVENTORIES) {
+            has_news |= self.cache_inventories.set(device.id.host, cache_inventory, self.now);
         }
         for &usage in &request.usage {
-            let record = device.records.iter_mut().find(|(of, _)| *of == usage.of);
-            let Some(((_, record), round)) = record.zip(self.rounds.get_mut(&usage.of)) else {
+            let record = device.records.iter_mut().find(|(job_id, _)| *job_id == usage.job_id);
+            let Some(((_, record), round)) = record.zip(self.rounds.get_mut(&usage.job_id)) else {
                 continue;
             };
             let new = usage.since(record.usage.replace(usage));
@@ -136,12 +139,14 @@ impl Scheduler {
     }
 
     /// Whether a device works on a round that is placed by its slices, and is now to count them again.
-    pub(crate) fn wants_stock(&mut self, device: &Device) -> bool {
-        let placer = device.current_round().and_then(|of| self.rounds.get(&of)?.placer.as_ref());
+    pub(crate) fn wants_inventory(&mut self, device: &Device) -> bool {
+        let placer =
+            device.current_round().and_then(|job_id| self.rounds.get(&job_id)?.placer.as_ref());
         if placer.and_then(|placer| placer.tasks()).is_none_or(|tasks| tasks.inputs.is_empty()) {
             return false;
         }
-        let counted_at = &mut self.stocks.0.entry(device.id.host).or_default().counted_at;
+        let counted_at =
+            &mut self.cache_inventories.0.entry(device.id.host).or_default().counted_at;
         let is_old = self.now > *counted_at + CACHE_INVENTORY_LIFE * self.timing.heartbeat;
         if is_old {
             *counted_at = self.now;

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use idlegrid_common::lease_table::LAUNCH_TIME;
-use idlegrid_common::{BlockRange, DeviceId, LeaseId, RangeSet, RoundId};
+use idlegrid_common::{BlockRange, DeviceId, JobId, LeaseId, RangeSet};
 
 use crate::device::Device;
 use crate::placement::Taker;
@@ -78,9 +78,9 @@ struct Helper {
 }
 
 impl Scheduler {
-    fn pace(&self, device: &Device, of: RoundId) -> f64 {
-        let usual = || Some(1.0 / self.rounds.get(&of)?.crew.mean_rate()?);
-        let record = device.record(of);
+    fn pace(&self, device: &Device, job_id: JobId) -> f64 {
+        let usual = || Some(1.0 / self.rounds.get(&job_id)?.crew.mean_rate()?);
+        let record = device.record(job_id);
         let guess = || usual().unwrap_or(UNKNOWN_PACE).max(record.map_or(0.0, Record::least_pace));
         record.and_then(Record::pace).unwrap_or_else(guess)
     }
@@ -91,8 +91,8 @@ impl Scheduler {
         // However long a block has run, as much again is the best guess of what it still needs.
         let mut stall = device.stall().as_secs_f64();
         device.leases.iter().map(move |held| {
-            let (pace, stall) = (self.pace(device, held.lease.of), std::mem::take(&mut stall));
-            if let Some(round) = self.rounds.get(&held.lease.of) {
+            let (pace, stall) = (self.pace(device, held.lease.job_id), std::mem::take(&mut stall));
+            if let Some(round) = self.rounds.get(&held.lease.job_id) {
                 let racing = held.racing.map(block);
                 let all = round.costs.weigh(held.open.iter().chain(racing));
                 let first = round.costs.weigh(racing.or(first_block(&held.open)));
@@ -104,15 +104,15 @@ impl Scheduler {
 
     /// Frees the leases of devices that have missed their call, if the round has nothing else to
     /// lease. A device that comes back gets what is still free, as it would after an expiry.
-    pub(crate) fn reclaim_late(&mut self, of: RoundId) {
-        if self.rounds.get(&of).is_none_or(|round| !round.phase().is_ending) {
+    pub(crate) fn reclaim_late(&mut self, job_id: JobId) {
+        if self.rounds.get(&job_id).is_none_or(|round| !round.phase().is_ending) {
             return;
         }
-        while let Some(&(NEVER, id, _)) = self.rounds[&of].stragglers.last()
+        while let Some(&(NEVER, id, _)) = self.rounds[&job_id].stragglers.last()
             && let Some(mut device) = self.take_device(id)
         {
-            for held in device.leases.extract_if(.., |held| held.lease.of == of) {
-                self.change_round(of, |round| round.release(device.voter, &held.open));
+            for held in device.leases.extract_if(.., |held| held.lease.job_id == job_id) {
+                self.change_round(job_id, |round| round.release(device.voter, &held.open));
             }
             self.put_device(device);
         }
@@ -123,7 +123,7 @@ impl Scheduler {
     pub(crate) fn find_help(
         &mut self,
         device: &Device,
-        of: RoundId,
+        job_id: JobId,
         least_gain: Duration,
     ) -> Option<Help> {
         if device.leases.iter().any(|held| held.racing.is_some()) {
@@ -131,17 +131,17 @@ impl Scheduler {
             return None;
         }
         let unmeasured = Record::default();
-        let record = device.record(of).unwrap_or(&unmeasured);
+        let record = device.record(job_id).unwrap_or(&unmeasured);
         let own_work = self.outlooks(device).last().map_or(0.0, |outlook| outlook.due);
         let helper = Helper {
             voter: device.voter,
-            taker: self.taker(device, of),
+            taker: self.taker(device, job_id),
             ready: own_work.max((self.now + device.round_trip).as_secs_f64()) + record.fixed_cost(),
-            pace: self.pace(device, of),
-            most: rules::largest_chunk(record, self.rounds.get(&of)?.leap).max(1.0),
+            pace: self.pace(device, job_id),
+            most: rules::largest_chunk(record, self.rounds.get(&job_id)?.leap).max(1.0),
             least_gain: least_gain.as_secs_f64(),
         };
-        let last = self.rounds.get(&of)?.stragglers.iter().rev().take(LEASES_CONSIDERED);
+        let last = self.rounds.get(&job_id)?.stragglers.iter().rev().take(LEASES_CONSIDERED);
         let (id, lease, help) = last
             .take_while(|(due, ..)| due.as_secs_f64() > helper.ready + helper.least_gain)
             .find_map(|&(_, id, lease)| Some((id, lease, self.consider(&helper, id, lease)?)))?;
@@ -164,7 +164,7 @@ impl Scheduler {
         let place = holder.leases.iter().position(|held| held.lease.id == lease)?;
         let (held, Outlook { pace, due }) =
             (&holder.leases[place], self.outlooks(holder).nth(place)?);
-        let round = self.rounds.get(&held.lease.of)?;
+        let round = self.rounds.get(&held.lease.job_id)?;
         let spare = round.still_wanted(holder.voter, &held.open);
         let mut spare = spare.difference(&round.ledger.not_to_take_over(helper.voter, &spare));
         let running = first_block(&held.open).filter(|_| place == 0 && held.racing.is_none());
@@ -180,7 +180,7 @@ impl Scheduler {
         let ready = helper.ready
             + fetching(&spare.iter().next_back().map(|it| block(it.end - 1)).into_iter().collect());
         let lacks_any = |(all, own): (_, &Taker)| own.clone().fetch_all(all, &spare) > 0;
-        if self.is_delaying(held.lease.of) && tasks.is_some_and(lacks_any) {
+        if self.is_delaying(held.lease.job_id) && tasks.is_some_and(lacks_any) {
             return None;
         }
         let helper_ends = |blocks| ready + blocks * helper_pace;

@@ -143,7 +143,7 @@ impl Shared {
         if is_sync {
             let request: SyncRequest = frame::decode(&body).unwrap().0;
             let receipts = serde_json::from_slice::<SyncReply>(&reply).unwrap().receipts;
-            let job = |report: &Report| request.claim(report.lease).unwrap().lease.of.job;
+            let job = |report: &Report| request.claim(report.lease).unwrap().lease.job_id;
             let stored = request
                 .reports
                 .iter()

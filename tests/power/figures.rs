@@ -21,11 +21,11 @@ fn energy_is_counted_once_for_job_host_and_volunteer_and_kept(database: Database
     // Each block takes 100 ms at 3,600 W, and as much again comes to nothing.
     loop {
         let range = grant.lease.ranges.iter().next().unwrap();
-        let results = vec![0; range.len() as usize * grant.work.shape.result_bytes()];
+        let results = vec![0; range.len() as usize * grant.work.result_bytes()];
         blocks += range.len();
         let [computing, drawing] = [100_000, 200_000].map(|micros| Micros(micros * blocks));
         let request = SyncRequest {
-            usage: vec![Usage { blocks, computing, drawing, ..Usage::none(grant.lease.of) }],
+            usage: vec![Usage { blocks, computing, drawing, ..Usage::none(grant.lease.job_id) }],
             draw: Some(Draw::new(3600.0, Source::Measured)),
             wants_work: true,
             ..reporting(&grant, range, results.len())

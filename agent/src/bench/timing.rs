@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::stub_server::{StubServer, Totals};
 use crate::cache::Cache;
-use crate::child::{Attachment, ONLY_ROUND, Request};
+use crate::child::{Attachment, ONLY_JOB, Request};
 use crate::device::{self, ActivePeriod, launch_size};
 use crate::host::Host;
 use crate::sleep::SleepWatch;
@@ -78,7 +78,7 @@ async fn launch_directly(
 ) -> Result<Launches> {
     let mut child = hardware.open(&job.work)?;
     let files = job.inputs.iter().map(|input| Attachment::of_bytes(input, folder));
-    let load = Request::Load { of: ONLY_ROUND, work: Arc::new(job.work.clone()), seal: false };
+    let load = Request::Load { job_id: ONLY_JOB, work: Arc::new(job.work.clone()), seal: false };
     child.send(load, files.collect::<Result<_, _>>()?);
     child.receive_done().await?;
 
@@ -87,7 +87,7 @@ async fn launch_directly(
     let (mut launches, mut next) = (Vec::new(), 0);
     while launches.is_empty() || began.elapsed() < time {
         let parts = size.parts();
-        child.send(Request::Launch { of: ONLY_ROUND, parts: next..next + parts }, Vec::new());
+        child.send(Request::Launch { job_id: ONLY_JOB, parts: next..next + parts }, Vec::new());
         let (busy, _) = child.receive_done().await?;
         size.measure(parts, busy);
         launches.push((parts as f64, busy.as_secs_f64()));

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use idlegrid_common::protocol::Micros;
-use idlegrid_common::{RoundId, SliceId, Work};
+use idlegrid_common::{JobId, SliceId, Work};
 use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{DeviceDescription, Place};
 use serde::{Deserialize, Serialize};
@@ -37,24 +37,24 @@ pub(crate) enum Request {
     SelfTest(SelfTest),
     /// The files are its inputs. With `seal`, the child then gives up all that only a build needs.
     Load {
-        of: RoundId,
+        job_id: JobId,
         work: Arc<Work>,
         seal: bool,
     },
-    Unload(RoundId),
+    Unload(JobId),
     /// The file is the slice.
     Place {
-        of: RoundId,
+        job_id: JobId,
         slice: SliceId,
         slot: u32,
     },
     Launch {
-        of: RoundId,
+        job_id: JobId,
         parts: Range<u64>,
     },
     /// A launch for each of the steps. The file is what the first is fed.
     Feed {
-        of: RoundId,
+        job_id: JobId,
         blocks: Vec<u32>,
         steps: Range<u32>,
     },

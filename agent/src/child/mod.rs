@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
-use idlegrid_common::{JobId, Round, RoundId, frame};
+use idlegrid_common::{JobId, frame};
 use idlegrid_kernels::DeviceDescription;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::AsyncReadExt;
@@ -31,7 +31,7 @@ use self::start::Member;
 pub(crate) use self::start::{Family, Icd, Start, family};
 
 /// What a job is called in a child that has no other, and no grid.
-pub(crate) const ONLY_ROUND: RoundId = RoundId { job: JobId(0), round: Round(0) };
+pub(crate) const ONLY_JOB: JobId = JobId(0);
 /// How much is kept of what a sandboxed child prints.
 const PRINTED_BYTES: u64 = 64 << 10;
 

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use idlegrid_kernels::self_test::known_answer;
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
 
-use super::{Cell, Child, ONLY_ROUND, Request, Setup, Start};
+use super::{Cell, Child, ONLY_JOB, Request, Setup, Start};
 use crate::hardware::drivers::{Found, within};
 
 /// Has a sandboxed child try to open the agent's `secret` file and a port, and then run an owner's
@@ -48,8 +48,8 @@ async fn run_known_answer(
     let work = Arc::new(known_answer::work());
     let (parts, seal) = (0..work.order.blocks, device.kind == DeviceKind::Cpu);
     child.send(Request::Open(Setup { place, threads, kernel_cache: None }), Vec::new());
-    child.send_bytes(Request::Load { of: ONLY_ROUND, work, seal }, known_answer::SOURCE.into());
+    child.send_bytes(Request::Load { job_id: ONLY_JOB, work, seal }, known_answer::SOURCE.into());
     child.receive_done().await?;
-    child.send(Request::Launch { of: ONLY_ROUND, parts }, Vec::new());
+    child.send(Request::Launch { job_id: ONLY_JOB, parts }, Vec::new());
     Ok(known_answer::check(&child.receive_done().await?.1)?)
 }

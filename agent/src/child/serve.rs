@@ -6,7 +6,7 @@ use std::sync::{LazyLock, mpsc};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use idlegrid_common::{RoundId, frame};
+use idlegrid_common::{JobId, frame};
 use idlegrid_kernels::{Device, Input, Session};
 
 use super::messages::Envelope;
@@ -80,7 +80,7 @@ fn read_request() -> Result<(Request, io::Result<Vec<Input>>)> {
 struct State {
     is_sandboxed: bool,
     device: Option<Device>,
-    sessions: HashMap<RoundId, Session>,
+    sessions: HashMap<JobId, Session>,
 }
 
 impl State {
@@ -109,11 +109,11 @@ impl State {
                 self.device = Some(Device::open(place, threads, kernel_cache)?);
                 return Ok(None);
             }
-            Request::Unload(of) => {
-                self.sessions.remove(&of);
+            Request::Unload(job_id) => {
+                self.sessions.remove(&job_id);
                 return Ok(None);
             }
-            Request::Load { of, work, seal } => {
+            Request::Load { job_id, work, seal } => {
                 ensure!(
                     self.is_sandboxed || !work.needs.custom,
                     "an owner's kernel needs the sandbox"
@@ -123,21 +123,21 @@ impl State {
                 if seal {
                     idlegrid_sandbox::seal().context("the sandbox cannot be sealed")?;
                 }
-                self.sessions.entry(of).insert_entry(session).into_mut().build_log.as_bytes()
+                self.sessions.entry(job_id).insert_entry(session).into_mut().build_log.as_bytes()
             }
-            Request::Place { of, slice, slot } => {
-                self.session(of)?.place(slice, slot, files.pop().unwrap_or_default())?;
+            Request::Place { job_id, slice, slot } => {
+                self.session(job_id)?.place(slice, slot, files.pop().unwrap_or_default())?;
                 return Ok(None);
             }
-            Request::Launch { of, parts } => self.session(of)?.launch(parts)?,
-            Request::Feed { of, blocks, steps } => {
-                self.session(of)?.feed(&blocks, steps, files.pop().unwrap_or_default())?
+            Request::Launch { job_id, parts } => self.session(job_id)?.launch(parts)?,
+            Request::Feed { job_id, blocks, steps } => {
+                self.session(job_id)?.feed(&blocks, steps, files.pop().unwrap_or_default())?
             }
         };
         Ok(Some((Reply::Done { busy: began.elapsed().into() }, payload)))
     }
 
-    fn session(&mut self, of: RoundId) -> Result<&mut Session> {
-        self.sessions.get_mut(&of).context("the job is not loaded")
+    fn session(&mut self, job_id: JobId) -> Result<&mut Session> {
+        self.sessions.get_mut(&job_id).context("the job is not loaded")
     }
 }

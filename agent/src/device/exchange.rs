@@ -1,4 +1,4 @@
-//! The calls of one leg. Several are under way at once, and each is repeated until it is answered.
+//! The calls of one epoch. Several are under way at once, and each is repeated until it is answered.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use bytes::Bytes;
 use idlegrid_common::Backoff;
 use idlegrid_common::protocol::ExchangeRequest;
-use idlegrid_common::stepping::Edge;
+use idlegrid_common::stencil::Halo;
 use reqwest::StatusCode;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -19,8 +19,8 @@ use crate::http::CallError;
 /// After so many failures the lease is given up, since a whole team waits for it.
 const TRIES: u32 = 6;
 
-/// The edges that came and all the cells; `None` if the leg is over.
-type Outcome = Result<Option<(Vec<Edge>, Bytes)>>;
+/// The halos that came and all the cells; `None` if the epoch is over.
+type Outcome = Result<Option<(Vec<Halo>, Bytes)>>;
 
 pub struct Exchanged {
     pub request: ExchangeRequest,
@@ -55,7 +55,7 @@ async fn exchange(host: &Host, request: &ExchangeRequest, cells: &[u8]) -> Outco
     loop {
         let replies = host.uplink.replies();
         let cause = match host.uplink.exchange(request, cells).await {
-            Ok((reply, cells)) => return Ok(Some((reply.edges, cells))),
+            Ok((reply, cells)) => return Ok(Some((reply.halos, cells))),
             Err(CallError::Refused(StatusCode::CONFLICT, _)) => return Ok(None),
             Err(CallError::Refused(_, cause)) => bail!("cannot trade edges: {cause}"),
             Err(CallError::Passing(cause)) => cause,

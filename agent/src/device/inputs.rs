@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use idlegrid_common::lease_table::{AHEAD_SLICES, LeaseTable, Stage};
-use idlegrid_common::{Digest, JobId, RoundId, SliceId, Work};
+use idlegrid_common::{Digest, JobId, SliceId, Work};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
@@ -32,7 +32,7 @@ enum Item {
     Slice(SliceId),
 }
 
-type Key = (RoundId, Item);
+type Key = (JobId, Item);
 
 enum State {
     Fetching { task: AbortHandle, since: Instant },
@@ -76,9 +76,11 @@ impl Inputs {
             return;
         }
         let rounds: HashMap<_, _> =
-            lease_table.rounds().map(|(of, work)| (of, Arc::clone(work))).collect();
-        for (of, work) in rounds {
-            let Some(State::Hashes(all)) = self.states.get(&(of, Item::Hashes)) else { continue };
+            lease_table.jobs().map(|(job_id, work)| (job_id, Arc::clone(work))).collect();
+        for (job_id, work) in rounds {
+            let Some(State::Hashes(all)) = self.states.get(&(job_id, Item::Hashes)) else {
+                continue;
+            };
             for (slices, hashes) in work.sliced.iter().zip(all) {
                 let hashes = (0..).zip(hashes.as_chunks().0);
                 let kept = hashes.filter(|&(_, &hash)| self.host.cache.has(Digest(hash.into())));
@@ -92,14 +94,14 @@ impl Inputs {
     /// Starts fetching what will be needed soon, and lets go of the rest.
     pub fn fetch_missing(&mut self, lease_table: &LeaseTable, pipeline: &Pipeline) {
         let mut needed = HashSet::new();
-        for (of, work) in lease_table.rounds() {
-            if !pipeline.has(of) {
-                needed.insert((of, Item::Whole));
-                self.begin((of, Item::Whole), |_| whole(work.inputs.iter().copied()));
+        for (job_id, work) in lease_table.jobs() {
+            if !pipeline.has(job_id) {
+                needed.insert((job_id, Item::Whole));
+                self.begin((job_id, Item::Whole), |_| whole(work.inputs.iter().copied()));
             }
             if !work.sliced.is_empty() {
-                needed.insert((of, Item::Hashes));
-                self.begin((of, Item::Hashes), |_| {
+                needed.insert((job_id, Item::Hashes));
+                self.begin((job_id, Item::Hashes), |_| {
                     whole(work.sliced.iter().map(|slices| slices.hashes))
                 });
             }
@@ -120,14 +122,15 @@ impl Inputs {
     ) {
         let most_bytes = AHEAD_BYTES.min(self.host.cache.limit() / 4);
         let blocks = (lease_table.upcoming().filter(|(_, work, _)| !work.sliced.is_empty()))
-            .flat_map(|(of, work, range)| {
+            .flat_map(|(job_id, work, range)| {
                 let starts = successors(Some(range.start), |&at| Some(work.next_slicing(at)));
-                starts.take_while(move |&at| at < range.end).map(move |at| (of, work, at))
+                starts.take_while(move |&at| at < range.end).map(move |at| (job_id, work, at))
             });
         let (mut slices, mut bytes, mut in_flight) = (0, 0, 0);
-        for (index, (of, work, position)) in blocks.take(AHEAD_BLOCKS).enumerate() {
-            for slice in work.slices_at(position).filter(|&slice| !pipeline.holds(of, slice)) {
-                let (key, size) = ((of, Item::Slice(slice)), work.sliced[slice.input].slice_bytes);
+        for (index, (job_id, work, position)) in blocks.take(AHEAD_BLOCKS).enumerate() {
+            for slice in work.slices_at(position).filter(|&slice| !pipeline.holds(job_id, slice)) {
+                let (key, size) =
+                    ((job_id, Item::Slice(slice)), work.sliced[slice.input].slice_bytes);
                 if needed.contains(&key) {
                     continue;
                 }
@@ -138,7 +141,7 @@ impl Inputs {
                 needed.insert(key);
                 if in_flight < IN_FLIGHT_BYTES.max(2 * size) {
                     self.begin(key, |inputs| {
-                        inputs.describe(of, work, slice).map(|slice| vec![slice])
+                        inputs.describe(job_id, work, slice).map(|slice| vec![slice])
                     });
                 }
                 if let Some(State::Fetching { .. }) = self.states.get(&key) {
@@ -149,8 +152,8 @@ impl Inputs {
     }
 
     /// `None` until the hashes have come.
-    fn describe(&self, of: RoundId, work: &Work, slice: SliceId) -> Option<Result<Wanted>> {
-        let State::Hashes(hashes) = self.states.get(&(of, Item::Hashes))? else { return None };
+    fn describe(&self, job_id: JobId, work: &Work, slice: SliceId) -> Option<Result<Wanted>> {
+        let State::Hashes(hashes) = self.states.get(&(job_id, Item::Hashes))? else { return None };
         let slices = &work.sliced[slice.input];
         let hash =
             hashes.get(slice.input).and_then(|all| all.as_chunks().0.get(slice.number as usize));
@@ -182,7 +185,7 @@ impl Inputs {
 
     pub fn take(
         &mut self,
-        Fetched(key @ (of, item), outcome): Fetched,
+        Fetched(key @ (job_id, item), outcome): Fetched,
         lease_table: &mut LeaseTable,
     ) {
         let Some(&State::Fetching { since, .. }) = self.states.get(&key) else { return };
@@ -190,17 +193,17 @@ impl Inputs {
             Ok(fetched) => fetched,
             Err(error) => {
                 self.states.remove(&key);
-                return self.host.give_up(lease_table, of, Stage::Preparing, &error);
+                return self.host.give_up(lease_table, job_id, Stage::Preparing, &error);
             }
         };
         let took =
             |last: &mut Instant| since.max(std::mem::replace(last, Instant::now())).elapsed();
         let work =
-            lease_table.rounds().find(|&(held, _)| held == of).map(|(_, work)| Arc::clone(work));
+            lease_table.jobs().find(|&(held, _)| held == job_id).map(|(_, work)| Arc::clone(work));
         let telemetry = &mut lease_table.telemetry;
-        telemetry.on_hit(of, cached);
+        telemetry.on_hit(job_id, cached);
         if downloaded > 0 {
-            telemetry.on_download(of, downloaded, Some(took(&mut self.downloaded_at)));
+            telemetry.on_download(job_id, downloaded, Some(took(&mut self.downloaded_at)));
         }
         if let (Item::Slice(slice), Some(work)) = (item, work) {
             telemetry.on_supplied(downloaded + cached, took(&mut self.supplied_at));
@@ -208,22 +211,22 @@ impl Inputs {
         }
         telemetry.is_cache_inventory_wanted |= item == Item::Hashes;
         self.states.insert(key, state);
-        self.recent.retain(|&job| job != of.job);
-        self.recent.push_front(of.job);
+        self.recent.retain(|&job| job != job_id);
+        self.recent.push_front(job_id);
         self.recent.truncate(RECENT_JOBS);
     }
 
     /// Whether a round's whole inputs are on the disk, or else this slice of it.
-    pub fn has(&self, of: RoundId, slice: Option<SliceId>) -> bool {
+    pub fn has(&self, job_id: JobId, slice: Option<SliceId>) -> bool {
         matches!(
-            self.states.get(&(of, slice.map_or(Item::Whole, Item::Slice))),
+            self.states.get(&(job_id, slice.map_or(Item::Whole, Item::Slice))),
             Some(State::Files(_))
         )
     }
 
     /// Hands over what it [`has`](Self::has). To be needed again, it is checked again.
-    pub fn hand_over(&mut self, of: RoundId, slice: Option<SliceId>) -> Vec<Attachment> {
-        match self.states.remove(&(of, slice.map_or(Item::Whole, Item::Slice))) {
+    pub fn hand_over(&mut self, job_id: JobId, slice: Option<SliceId>) -> Vec<Attachment> {
+        match self.states.remove(&(job_id, slice.map_or(Item::Whole, Item::Slice))) {
             Some(State::Files(files)) => files,
             _ => Vec::new(),
         }

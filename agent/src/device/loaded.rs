@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use idlegrid_common::lease_table::{LaunchSize, Run};
-use idlegrid_common::{BlockRange, RoundId, Work};
+use idlegrid_common::{BlockRange, JobId, Work};
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Slots, UNIT_WIDTH};
 
 use super::inputs::Inputs;
 use crate::child::{Child, Request};
 
 pub struct Loaded {
-    pub of: RoundId,
+    pub job_id: JobId,
     pub work: Arc<Work>,
     pub size: LaunchSize,
     pub slots: Slots,
@@ -32,16 +32,16 @@ pub(crate) fn launch_size(work: &Work, device: &DeviceDescription) -> LaunchSize
 impl Loaded {
     /// Has the child load a round whose inputs are ready.
     pub fn new(
-        (of, work): (RoundId, &Arc<Work>),
+        (job_id, work): (JobId, &Arc<Work>),
         device: &DeviceDescription,
         child: &Child,
         inputs: &mut Inputs,
     ) -> Self {
         let is_custom_on_cpu = work.needs.custom && device.kind == DeviceKind::Cpu;
-        let load = Request::Load { of, work: Arc::clone(work), seal: is_custom_on_cpu };
-        child.send(load, inputs.hand_over(of, None));
+        let load = Request::Load { job_id, work: Arc::clone(work), seal: is_custom_on_cpu };
+        child.send(load, inputs.hand_over(job_id, None));
         Self {
-            of,
+            job_id,
             work: Arc::clone(work),
             size: launch_size(work, device),
             slots: Slots::new(work),
@@ -52,15 +52,15 @@ impl Loaded {
     pub fn run_length(&self, range: BlockRange, inputs: &Inputs) -> u64 {
         let blocks = (self.size.parts() / u64::from(self.work.shape.parts)).max(1);
         let most = BlockRange::new(range.start, range.end.min(range.start + blocks));
-        self.slots.reach(&self.work, most, |slice| inputs.has(self.of, Some(slice)))
+        self.slots.reach(&self.work, most, |slice| inputs.has(self.job_id, Some(slice)))
     }
 
     /// Sends the slices that a run needs, and returns its parts.
     pub fn begin(&mut self, run: &Run, child: &Child, inputs: &mut Inputs) -> Range<u64> {
         for (slice, slot) in self.slots.assign(&self.work, run.range) {
             child.send(
-                Request::Place { of: self.of, slice, slot },
-                inputs.hand_over(self.of, Some(slice)),
+                Request::Place { job_id: self.job_id, slice, slot },
+                inputs.hand_over(self.job_id, Some(slice)),
             );
         }
         let per_block = u64::from(self.work.shape.parts);

@@ -1,9 +1,9 @@
 //! One device's loop. Calls, downloads and launches all go on at once, and `LeaseTable` decides.
 
 mod clock;
+mod epoch;
 mod exchange;
 mod inputs;
-mod leg;
 mod loaded;
 mod pipeline;
 mod watch;
@@ -20,9 +20,9 @@ use idlegrid_kernels::DeviceDescription;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use self::epoch::Epochs;
 use self::exchange::Exchanged;
 use self::inputs::{Fetched, Inputs};
-use self::leg::Legs;
 pub(crate) use self::loaded::launch_size;
 use self::pipeline::{Pipeline, Progress};
 use crate::activity::JobActivity;
@@ -71,22 +71,25 @@ pub(crate) async fn work(
         custom_device: twin.map(info),
     };
     let mut lease_table = LeaseTable::new(info(&hardware.description), getrandom::u64()?);
-    let (legs, mut exchanges) = Legs::new(Arc::clone(&host));
+    let (epochs, mut exchanges) = Epochs::new(Arc::clone(&host));
     // The lease table's time counts from here, and is monotonic.
-    let (epoch, mut call, mut shown) = (Instant::now(), None::<Call>, (None, false));
-    let mut heard_at = epoch;
-    let mut pipeline = Pipeline::new(Arc::clone(&host), (place, hardware.clone()), legs, epoch);
+    let (time_origin, mut call, mut shown) = (Instant::now(), None::<Call>, (None, false));
+    let mut heard_at = time_origin;
+    let mut pipeline =
+        Pipeline::new(Arc::clone(&host), (place, hardware.clone()), epochs, time_origin);
     let draw = || host.meter.draw(place, &hardware, &host.limits.borrow());
     loop {
         pipeline.feed(&mut lease_table, &mut inputs);
         inputs.fetch_missing(&lease_table, &pipeline);
         inputs.take_cache_inventory(&mut lease_table);
         show(&host, place, &lease_table, &mut shown);
-        let due = lease_table.call_due().map(|due| epoch + due);
+        let due = lease_table.call_due().map(|due| time_origin + due);
         // Checked here, because a timer would add its own tick to every urgent call.
         if due.is_some_and(|due| due <= Instant::now()) {
-            let (request, payload) = caller
-                .complete(lease_table.begin_call(epoch.elapsed(), inputs.recent_jobs()), draw());
+            let (request, payload) = caller.complete(
+                lease_table.begin_call(time_origin.elapsed(), inputs.recent_jobs()),
+                draw(),
+            );
             let uplink = Arc::clone(&host.uplink);
             call = Some(Box::pin(async move { uplink.sync(&request, &payload).await }));
             continue;
@@ -98,7 +101,7 @@ pub(crate) async fn work(
             Some(exchanged) = exchanges.recv() => Event::Exchanged(exchanged),
             progress = pipeline.progress(&lease_table) => Event::Progressed(progress),
             Some(fetched) = inputs.next_fetched() => Event::Fetched(fetched),
-            () = sleep_until(due.unwrap_or(epoch)), if due.is_some() => Event::Due,
+            () = sleep_until(due.unwrap_or(time_origin)), if due.is_some() => Event::Due,
         };
         // What spans a sleep is neither believed nor blamed.
         if active_period.sleep.has_slept() {
@@ -112,7 +115,7 @@ pub(crate) async fn work(
                     Ok(reply) if reply.is_copy => break,
                     Ok(reply) => {
                         heard_at = Instant::now();
-                        lease_table.on_reply(epoch.elapsed(), reply);
+                        lease_table.on_reply(time_origin.elapsed(), reply);
                         show_power(&host, place, draw(), lease_table.pace.stands_by());
                     }
                     Err(_)
@@ -124,12 +127,12 @@ pub(crate) async fn work(
                     }
                     Err(_) => {
                         show_power(&host, place, draw(), false);
-                        lease_table.on_no_reply(epoch.elapsed());
+                        lease_table.on_no_reply(time_origin.elapsed());
                     }
                 }
             }
             Event::Progressed(progress) => pipeline.take(progress, &mut lease_table),
-            Event::Exchanged(exchanged) => pipeline.legs.take(exchanged, &mut lease_table),
+            Event::Exchanged(exchanged) => pipeline.epochs.take(exchanged, &mut lease_table),
             Event::Fetched(fetched) => inputs.take(fetched, &mut lease_table),
             Event::Due => {}
         }
@@ -175,7 +178,7 @@ impl Caller {
 
 fn show(host: &Host, place: usize, lease_table: &LeaseTable, shown: &mut (Option<JobId>, bool)) {
     let now =
-        (lease_table.current().map(|grant| grant.lease.of.job), lease_table.has_undelivered());
+        (lease_table.current().map(|grant| grant.lease.job_id), lease_table.has_undelivered());
     if std::mem::replace(shown, now) != now {
         show_job(host, place, lease_table.current(), now.1);
     }
@@ -183,7 +186,7 @@ fn show(host: &Host, place: usize, lease_table: &LeaseTable, shown: &mut (Option
 
 fn show_job(host: &Host, place: usize, grant: Option<&Grant>, is_delivering: bool) {
     let job = grant.map(|Grant { lease, label, .. }| JobActivity {
-        id: lease.of.job,
+        id: lease.job_id,
         what: plain_text(&label.what, MAX_LABEL_BYTES),
         owner: plain_text(&label.owner, MAX_LABEL_BYTES),
     });

@@ -16,16 +16,16 @@ pub(crate) fn plan(spec: &SteppedSpec, reader: &ArrayReader) -> Result<Plan> {
     let source = Source::read(reader.upload, name, params)?;
     let array = reader.open(initial, source.scalar(1).unwrap_or(Scalar::F32))?;
     let plate = Plate::of(&array).map_err(|error| error.within(initial))?;
-    let (mesh, scalar) = (plate.mesh(*steps, *cut)?, plate.scalar);
+    let (tiling, scalar) = (plate.tiling(*steps, *cut)?, plate.scalar);
     let numbers = [
         ("WIDTH", plate.width),
         ("HEIGHT", plate.height),
         ("COUNT", plate.values.max(1)),
-        ("CELL_BYTES", mesh.cell_bytes),
-        ("ACROSS", mesh.across),
-        ("TILE", mesh.tile),
-        ("DEPTH", mesh.depth),
-        ("SIDE", mesh.tile + 2 * mesh.depth),
+        ("CELL_BYTES", tiling.cell_bytes),
+        ("ACROSS", tiling.across),
+        ("TILE", tiling.tile),
+        ("DEPTH", tiling.depth),
+        ("SIDE", tiling.tile + 2 * tiling.depth),
     ];
     let (numbers, cell) = (numbers.map(|(key, number)| (key, number.to_string())), scalar.c_name());
     let [out, before] = [1, 2].map(|place| source.element(place, scalar));
@@ -36,7 +36,7 @@ pub(crate) fn plan(spec: &SteppedSpec, reader: &ArrayReader) -> Result<Plan> {
         types: [None, Some(scalar), Some(scalar)],
         arguments: format!("(__global {out} *)ig_out, (__global const {before} *)ig_in"),
     };
-    let plan = plate.plan(KERNEL, mesh, Vec::new(), &array, reader.drafts)?;
+    let plan = plate.plan(KERNEL, tiling, Vec::new(), &array, reader.drafts)?;
     let recipe =
         Recipe { name, params, inputs, seed: *seed, time_limit: *time_limit, wraps: false };
     recipe.complete(plan, &source, wrapping, reader)

@@ -1,7 +1,7 @@
 //! What balancing a large stepped job costs the calls of its agents.
 //!
 //! The server answers no call while the scheduler handles an event, and goes on with them while a balancer
-//! runs. So both are timed here, over some legs of stand-in hosts that report made-up times.
+//! runs. So both are timed here, over some epochs of stand-in hosts that report made-up times.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -12,10 +12,8 @@ use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::protocol::{Claim, Lease, MAX_ENTRIES, Micros, Paces, Report, SyncRequest};
 use idlegrid_common::spec::{Balancer, Cut, Flow, Placement, Rule};
-use idlegrid_common::stepping::Mesh;
-use idlegrid_common::{
-    AttemptId, BlockInput, BlockRange, Digest, HostId, JobId, RoundId, Scalar, Work,
-};
+use idlegrid_common::stencil::Tiling;
+use idlegrid_common::{AttemptId, BlockInput, BlockRange, Digest, HostId, JobId, Scalar, Work};
 use idlegrid_scheduler::{
     Arrangement, Costs, Delivery, Effect, Event, Loop, Scheduler, Ticket, Timing,
 };
@@ -34,7 +32,7 @@ pub struct Balance {
 }
 
 struct Run {
-    mesh: Mesh,
+    tiling: Tiling,
     scheduler: Scheduler,
     events: VecDeque<Event>,
     attempts: u64,
@@ -45,36 +43,40 @@ struct Run {
 impl Balance {
     pub fn run(self) -> Result<Outcome> {
         let cut = Cut { tile: Some(128), depth: None, checkpoint: Some(800) };
-        let mesh = Mesh::new([128 * self.across as u64; 2], 4, 3000, cut)?;
+        let tiling = Tiling::new([128 * self.across as u64; 2], 4, 3000, cut)?;
         let heads = ["balancer", "balancing, ms", "longest event, ms"];
         let (mut rows, mut all) = (vec![heads.map(String::from).to_vec()], Vec::new());
         for (name, balancer) in Balancer::all_for(Flow::Stepped) {
             let [event, balancing] =
-                self.job(mesh, &balancer)?.map(|time| time.as_secs_f64() * 1e3);
+                self.job(tiling, &balancer)?.map(|time| time.as_secs_f64() * 1e3);
             rows.push(vec![name.into(), format!("{balancing:.1}"), format!("{event:.2}")]);
             all.push(
                 json!({"balancer": name, "balancing_ms": balancing, "longest_event_ms": event}),
             );
         }
-        Ok(Outcome { text: table(&rows), json: json!({"blocks": mesh.tiles(), "balancers": all}) })
+        Ok(Outcome {
+            text: table(&rows),
+            json: json!({"blocks": tiling.tiles(), "balancers": all}),
+        })
     }
 
-    fn job(&self, mesh: Mesh, balancer: &Balancer) -> Result<[Duration; 2]> {
-        let fed = Some(BlockInput::Tiles { mesh, first: Digest::of(b"") });
-        let work = Work { fed, ..Work::bare("", mesh.order(), mesh.shape(Scalar::F32)) };
+    fn job(&self, tiling: Tiling, balancer: &Balancer) -> Result<[Duration; 2]> {
+        let fed = Some(BlockInput::Tiles { tiling, first: Digest::of(b"") });
+        let work = Work { fed, ..Work::bare("", tiling.order(), tiling.shape(Scalar::F32)) };
         let arrangement = Arrangement::new(&work, Rule::Adaptive, Placement::Auto, balancer, 0);
         let plain = Loop::new(Costs::even(work.order.blocks), Rule::Adaptive, Default::default());
-        let (of, blocks) = (RoundId::first(JobId(1)), Box::new(Loop { arrangement, ..plain }));
-        let opened = Event::Opened { of, blocks, share: Default::default(), stored: Vec::new() };
+        let (job_id, blocks) = (JobId(1), Box::new(Loop { arrangement, ..plain }));
+        let opened =
+            Event::Opened { job_id, blocks, share: Default::default(), stored: Vec::new() };
         let calls = (1..=self.hosts as u64).map(|host| call(host, SyncRequest::default()));
         let (scheduler, events) =
             (Scheduler::new(Timing::default(), 0), calls.chain([opened]).collect());
-        let mut run = Run { mesh, scheduler, events, attempts: 0, longest: Default::default() };
+        let mut run = Run { tiling, scheduler, events, attempts: 0, longest: Default::default() };
         while let Some(event) = run.events.pop_front() {
             run.handle(event);
         }
         ensure!(
-            run.scheduler.progress(of).is_some_and(|it| it.stored == it.blocks),
+            run.scheduler.progress(job_id).is_some_and(|it| it.stored == it.blocks),
             "the job did not end"
         );
         Ok(run.longest)
@@ -110,17 +112,17 @@ impl Run {
     /// Reports a lease in as many calls as it takes, and asks for the next. Hosts are up to eight times apart in
     /// speed, and a disc of tiles costs five times the others.
     fn compute(&mut self, host: u64, lease: &Lease) {
-        let (mesh, mut open) = (self.mesh, lease.ranges.clone());
+        let (tiling, mut open) = (self.tiling, lease.ranges.clone());
         while !open.is_empty() {
             let mut reports = Vec::new();
             for range @ BlockRange { start, .. } in
                 std::iter::from_fn(|| open.take_first(1)).take(MAX_ENTRIES)
             {
-                let (leg, tile) = mesh.at(start);
-                let is_costly =
-                    (tile % mesh.across).pow(2) + (tile / mesh.across).pow(2) < mesh.tiles() / 3;
+                let (epoch, tile) = tiling.at(start);
+                let is_costly = (tile % tiling.across).pow(2) + (tile / tiling.across).pow(2)
+                    < tiling.tiles() / 3;
                 let round = if is_costly { 5000 } else { 1000 } / (1 + host % 8);
-                let busy = Micros(round * mesh.rounds_of(leg).len() as u64);
+                let busy = Micros(round * tiling.supersteps_of(epoch).len() as u64);
                 reports.push(Report {
                     lease: lease.id,
                     range,
@@ -133,7 +135,7 @@ impl Run {
                     (AttemptId(self.attempts), range.into(), Default::default());
                 let delivery =
                     Delivery { id, host: HostId(host), range, accepted, checks, is_void: false };
-                self.events.push_back(Event::Stored(lease.of, delivery));
+                self.events.push_back(Event::Stored(lease.job_id, delivery));
             }
             let claims =
                 vec![Claim { lease: lease.clone(), mac: Digest::of(b""), open: open.clone() }];

@@ -12,7 +12,7 @@ use clap::Args;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
 use idlegrid_common::protocol::{Claim, Paces, Report, SyncRequest};
-use idlegrid_common::{AttemptId, DeviceId, Digest, HostId, JobId, RoundId, SplitMix64};
+use idlegrid_common::{AttemptId, DeviceId, Digest, HostId, JobId, SplitMix64};
 use idlegrid_scheduler::{
     Answer, Costs, Delivery, Effect, Event, Judgement, Loop, Offer, Scheduler, Share, Ticket,
     Timing,
@@ -109,10 +109,10 @@ struct Fleet {
 impl Schedule {
     pub fn run(self) -> Result<Outcome> {
         let (rule, params) = Default::default();
-        let (of, mut fleet) = (RoundId::first(JobId(1)), self.fleet());
+        let (job_id, mut fleet) = (JobId(1), self.fleet());
         (0..self.hosts).for_each(|host| fleet.call(host));
         let blocks = Box::new(Loop::new(Costs::even(self.iterations), rule, params));
-        fleet.send(Event::Opened { of, blocks, share: Share::default(), stored: Vec::new() });
+        fleet.send(Event::Opened { job_id, blocks, share: Share::default(), stored: Vec::new() });
         while !fleet.is_finished {
             let (call, tick) =
                 (fleet.calls.peek().map(|call| call.0.0), fleet.scheduler.next_deadline());
@@ -173,15 +173,15 @@ impl Fleet {
             return;
         }
         let request = Box::new(self.hosts[index].call(self.now));
-        let (of, host) = (RoundId::first(JobId(1)), HostId(index as u64 + 1));
+        let (job_id, host) = (JobId(1), HostId(index as u64 + 1));
         for &Report { range, lease, .. } in &request.reports {
             let (device, began) = (DeviceId { host, index: request.device.index }, Instant::now());
-            let judged = self.scheduler.judge([Offer { of, range, device, lease }]);
+            let judged = self.scheduler.judge([Offer { job_id, range, device, lease }]);
             self.spent += began.elapsed();
             for Judgement { accepted, checks, .. } in judged {
                 let id = AttemptId(self.events + 1);
                 self.send(Event::Stored(
-                    of,
+                    job_id,
                     Delivery { id, host, range, accepted, checks, is_void: false },
                 ));
             }

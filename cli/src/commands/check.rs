@@ -199,9 +199,9 @@ fn cut_of(work: &Work) -> String {
     match work.fed {
         None => format!("in {} blocks", work.order.blocks),
         Some(BlockInput::Tasks { .. }) => format!("in up to {} blocks", work.order.blocks),
-        Some(BlockInput::Tiles { mesh, .. }) => {
-            let (tiles, tile, depth) = (mesh.tiles(), mesh.tile, mesh.depth);
-            let checkpoint = u64::from(mesh.leg_rounds) * u64::from(depth);
+        Some(BlockInput::Tiles { tiling, .. }) => {
+            let (tiles, tile, depth) = (tiling.tiles(), tiling.tile, tiling.depth);
+            let checkpoint = u64::from(tiling.epoch_supersteps) * u64::from(depth);
             format!(
                 "in {tiles} tiles: cut = {{ tile = {tile}, depth = {depth}, checkpoint = {checkpoint} }}"
             )

@@ -20,7 +20,7 @@ pub use self::hosts::*;
 pub use self::power::*;
 use crate::protocol::DeviceInfo;
 use crate::spec::{Deadline, Hosts, JobSpec, Priority};
-use crate::{BlockRange, Digest, HostId, JobId, RangeSet, Round, Scalar};
+use crate::{BlockRange, Digest, HostId, JobId, RangeSet, Scalar};
 
 /// The header in which a caller may give a job's `uid`.
 pub const JOB_HEADER: &str = "idlegrid-job";
@@ -223,8 +223,6 @@ pub struct Trouble {
 pub struct Attempt {
     /// Its number; later attempts have higher ones.
     pub id: u64,
-    /// The round.
-    pub round: Round,
     /// The blocks that were computed.
     pub range: BlockRange,
     /// Those of them for which this is the accepted attempt.

@@ -8,7 +8,7 @@ use crate::{BadWork, BlockInput, BlockRange, LeaseId};
 
 pub(super) fn check(Grant { lease, work, tasks, .. }: &Grant) -> Result<(), BadWork> {
     let is_sound = work.fed.is_none_or(|fed| match fed {
-        BlockInput::Tiles { mesh, .. } => mesh.leased(&lease.ranges).is_some(),
+        BlockInput::Tiles { tiling, .. } => tiling.leased(&lease.ranges).is_some(),
         BlockInput::Tasks { bytes, .. } => {
             lease.ranges.len().checked_mul(bytes.into()) == Some(tasks.0.len() as u64)
         }
@@ -19,9 +19,9 @@ pub(super) fn check(Grant { lease, work, tasks, .. }: &Grant) -> Result<(), BadW
 impl LeaseTable {
     /// The leases of stepped jobs that have tiles to compute. [`start`](Self::start) passes them over, since
     /// all of their tiles go on together.
-    pub fn legs(&self) -> impl Iterator<Item = &Grant> {
+    pub fn epochs(&self) -> impl Iterator<Item = &Grant> {
         let open = self.held.iter().filter(|held| !held.is_computed());
-        open.map(|held| &held.grant).filter(|grant| grant.work.mesh().is_some())
+        open.map(|held| &held.grant).filter(|grant| grant.work.tiling().is_some())
     }
 
     /// Whether more results may wait to be sent.
@@ -29,7 +29,7 @@ impl LeaseTable {
         !self.outbox.is_overflowing()
     }
 
-    /// Takes a tile as it is at the end of its leg.
+    /// Takes a tile as it is at the end of its epoch.
     pub fn finish_tile(&mut self, lease: LeaseId, position: u64, busy: Duration, cells: &[u8]) {
         let block = BlockRange::new(position, position + 1);
         for held in self.held.iter_mut().filter(|held| held.grant.lease.id == lease) {
@@ -40,7 +40,7 @@ impl LeaseTable {
         }
     }
 
-    /// Drops a lease whose leg the server has called off, and asks at once for the next.
+    /// Drops a lease whose epoch the server has called off, and asks at once for the next.
     pub fn abandon(&mut self, lease: LeaseId) {
         for held in self.held.iter_mut().filter(|held| held.grant.lease.id == lease) {
             (held.unstarted, self.turned_down) = (Default::default(), false);

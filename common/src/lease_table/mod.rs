@@ -20,7 +20,7 @@ use self::outbox::Outbox;
 pub use self::pace::Pace;
 pub use self::telemetry::Telemetry;
 use crate::protocol::{Claim, DeviceInfo, Failure, Grant, SyncReply, SyncRequest, VERSION};
-use crate::{Backoff, BlockRange, JobId, LeaseId, RangeSet, RoundId, Work};
+use crate::{Backoff, BlockRange, JobId, LeaseId, RangeSet, Work};
 
 /// How far ahead slices are fetched. What the end game then takes away was fetched for nothing.
 pub const AHEAD_SLICES: usize = 16;
@@ -38,7 +38,7 @@ pub struct Run {
     /// The lease.
     pub lease: LeaseId,
     /// Whose blocks they are.
-    pub of: RoundId,
+    pub job_id: JobId,
     /// The blocks.
     pub range: BlockRange,
 }
@@ -121,15 +121,15 @@ impl LeaseTable {
     }
 
     /// The rounds with blocks still to compute, oldest lease first; a round may come twice.
-    pub fn rounds(&self) -> impl Iterator<Item = (RoundId, &Arc<Work>)> {
+    pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Arc<Work>)> {
         let open = self.held.iter().filter(|held| !held.is_computed());
-        open.map(|held| (held.grant.lease.of, &held.grant.work))
+        open.map(|held| (held.grant.lease.job_id, &held.grant.work))
     }
 
     /// The blocks that are yet to be started, in the order in which they will be.
-    pub fn upcoming(&self) -> impl Iterator<Item = (RoundId, &Arc<Work>, BlockRange)> {
+    pub fn upcoming(&self) -> impl Iterator<Item = (JobId, &Arc<Work>, BlockRange)> {
         self.held.iter().flat_map(|Held { grant, unstarted, .. }| {
-            unstarted.iter().map(|range| (grant.lease.of, &grant.work, range))
+            unstarted.iter().map(|range| (grant.lease.job_id, &grant.work, range))
         })
     }
 
@@ -145,32 +145,32 @@ impl LeaseTable {
 
     /// Starts the next blocks. `limit` says how many of a round's range to take; none if they are not
     /// ready. Nothing starts while results pile up behind a slow line.
-    pub fn start(&mut self, limit: impl Fn(RoundId, BlockRange) -> u64) -> Option<Run> {
+    pub fn start(&mut self, limit: impl Fn(JobId, BlockRange) -> u64) -> Option<Run> {
         if self.outbox.is_overflowing() {
             return None;
         }
-        self.held.iter_mut().filter(|held| held.grant.work.mesh().is_none()).find_map(|held| {
+        self.held.iter_mut().filter(|held| held.grant.work.tiling().is_none()).find_map(|held| {
             let lease = &held.grant.lease;
-            let limit = limit(lease.of, held.unstarted.iter().next()?);
+            let limit = limit(lease.job_id, held.unstarted.iter().next()?);
             let range = held.unstarted.take_first(limit)?;
             held.running.insert(range);
-            Some(Run { lease: lease.id, of: lease.of, range })
+            Some(Run { lease: lease.id, job_id: lease.job_id, range })
         })
     }
 
     /// Whether any block of a started run is still wanted.
     pub fn is_wanted(&self, run: &Run) -> bool {
         self.held.iter().any(|held| {
-            let is_leg = held.grant.work.mesh().is_some() && !held.is_computed();
+            let is_epoch = held.grant.work.tiling().is_some() && !held.is_computed();
             held.grant.lease.id == run.lease
-                && (is_leg || held.running.within(run.range).next().is_some())
+                && (is_epoch || held.running.within(run.range).next().is_some())
         })
     }
 
     /// A launch has ended `now`, wanted or not. Returns its time with the rest that the volunteer asks for.
-    pub fn on_launch(&mut self, of: RoundId, busy: Duration, now: Duration) -> Duration {
+    pub fn on_launch(&mut self, job_id: JobId, busy: Duration, now: Duration) -> Duration {
         let cost = self.pace.on_launch(busy, now);
-        self.telemetry.on_launch(of, cost);
+        self.telemetry.on_launch(job_id, cost);
         cost
     }
 
@@ -181,11 +181,11 @@ impl LeaseTable {
         }
         let held = self.held.iter().find(|held| held.grant.lease.id == run.lease);
         let bytes = held.map_or(0, |held| run.range.len() * held.grant.work.block_slice_bytes());
-        self.telemetry.on_computed(run.of, run.range.len(), busy);
+        self.telemetry.on_computed(run.job_id, run.range.len(), busy);
         // A fast device on a slow line is as fast as the line.
         let busy = busy.max(self.telemetry.supply_time(bytes));
         self.outbox.push(run.lease, run.range, busy, results);
-        for held in self.held.iter_mut().filter(|held| held.grant.lease.of == run.of) {
+        for held in self.held.iter_mut().filter(|held| held.grant.lease.job_id == run.job_id) {
             held.pace = Some(busy.div_f64(run.range.len() as f64));
             if held.grant.lease.id == run.lease {
                 held.running.remove(run.range);
@@ -194,9 +194,11 @@ impl LeaseTable {
     }
 
     /// Gives up the unfinished blocks of `round`, and tells the server why.
-    pub fn fail(&mut self, round: RoundId, stage: Stage, message: &str) {
-        for held in
-            self.held.iter_mut().filter(|held| held.grant.lease.of == round && !held.is_computed())
+    pub fn fail(&mut self, round: JobId, stage: Stage, message: &str) {
+        for held in self
+            .held
+            .iter_mut()
+            .filter(|held| held.grant.lease.job_id == round && !held.is_computed())
         {
             (held.unstarted, held.running) = Default::default();
             let (lease, message) = (held.grant.lease.id, message.to_owned());
@@ -284,7 +286,7 @@ impl LeaseTable {
         self.turned_down = call.wants_work && reply.grants.is_empty();
         self.failures.drain(..call.failures);
         self.outbox.delivered(took);
-        self.telemetry.on_reply(reply.wants_stock);
+        self.telemetry.on_reply(reply.wants_inventory);
         self.pace.on_reply(now, reply.duty, self.held.iter().all(Held::is_computed));
         if call.is_light {
             self.telemetry.latency = took;
@@ -363,12 +365,12 @@ impl LeaseTable {
             }
         };
         if !grant.tasks.is_empty() {
-            self.telemetry.on_download(lease.of, grant.tasks.0.len() as u64, None);
+            self.telemetry.on_download(lease.job_id, grant.tasks.0.len() as u64, None);
         }
         let pace = self
             .held
             .iter()
-            .filter(|held| held.grant.lease.of == lease.of)
+            .filter(|held| held.grant.lease.job_id == lease.job_id)
             .find_map(|held| held.pace);
         self.held.push(Held { grant, unstarted, running: RangeSet::default(), pace });
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::protocol::{
     CacheInventory, MAX_CACHE_INVENTORY_SLICES, MAX_INVENTORIES, SyncRequest, Usage,
 };
-use crate::{Digest, Packed, RoundId};
+use crate::{Digest, JobId, Packed};
 
 /// A smaller download takes a round trip, and says little of the line.
 const TELLING_BYTES: u64 = 32 << 10;
@@ -30,23 +30,23 @@ pub struct Telemetry {
     pub(super) latency: Duration,
     /// The latest comes last in both.
     usage: Vec<(Usage, News)>,
-    stocks: Vec<(CacheInventory, News)>,
+    cache_inventories: Vec<(CacheInventory, News)>,
     /// The server has asked for the cache to be looked through.
     pub is_cache_inventory_wanted: bool,
 }
 
 impl Telemetry {
     /// Some bytes of a round were fetched, for which the line took this long, if that is known.
-    pub fn on_download(&mut self, of: RoundId, bytes: u64, took: Option<Duration>) {
-        self.usage_of(of).fetched += bytes;
+    pub fn on_download(&mut self, job_id: JobId, bytes: u64, took: Option<Duration>) {
+        self.usage_of(job_id).fetched += bytes;
         if let Some(took) = took.filter(|_| bytes >= TELLING_BYTES) {
             fade_into(&mut self.line, bytes, took);
         }
     }
 
     /// Some were needed, and the host had them.
-    pub fn on_hit(&mut self, of: RoundId, bytes: u64) {
-        self.usage_of(of).cached += bytes;
+    pub fn on_hit(&mut self, job_id: JobId, bytes: u64) {
+        self.usage_of(job_id).cached += bytes;
     }
 
     /// A slice is ready, from wherever, after this long. A lease is asked for that much sooner.
@@ -62,29 +62,32 @@ impl Telemetry {
     }
 
     /// Blocks were computed in this time, not counting their slices'.
-    pub fn on_computed(&mut self, of: RoundId, blocks: u64, busy: Duration) {
-        let usage = self.usage_of(of);
+    pub fn on_computed(&mut self, job_id: JobId, blocks: u64, busy: Duration) {
+        let usage = self.usage_of(job_id);
         usage.blocks += blocks;
         usage.computing.0 += busy.as_micros() as u64;
     }
 
-    pub(super) fn on_launch(&mut self, of: RoundId, time: Duration) {
-        self.usage_of(of).drawing.0 += time.as_micros() as u64;
+    pub(super) fn on_launch(&mut self, job_id: JobId, time: Duration) {
+        self.usage_of(job_id).drawing.0 += time.as_micros() as u64;
     }
 
     /// These are the slices that the host has of the input with these hashes.
     pub fn set_cache_inventory(&mut self, hashes: Digest, slices: impl Iterator<Item = u64>) {
         let slices: Packed =
             slices.take_while(|&number| number < MAX_CACHE_INVENTORY_SLICES).collect();
-        self.stocks.retain(|(cache_inventory, _)| cache_inventory.hashes != hashes);
-        self.stocks.push((CacheInventory { hashes, slices }, News::Untold));
-        self.stocks.drain(..self.stocks.len().saturating_sub(MAX_INVENTORIES));
+        self.cache_inventories.retain(|(cache_inventory, _)| cache_inventory.hashes != hashes);
+        self.cache_inventories.push((CacheInventory { hashes, slices }, News::Untold));
+        self.cache_inventories
+            .drain(..self.cache_inventories.len().saturating_sub(MAX_INVENTORIES));
     }
 
     /// It now has this one too.
     pub fn on_slice(&mut self, hashes: Digest, number: u64) {
-        for (cache_inventory, news) in
-            self.stocks.iter_mut().filter(|(cache_inventory, _)| cache_inventory.hashes == hashes)
+        for (cache_inventory, news) in self
+            .cache_inventories
+            .iter_mut()
+            .filter(|(cache_inventory, _)| cache_inventory.hashes == hashes)
         {
             if number < MAX_CACHE_INVENTORY_SLICES && cache_inventory.slices.add(number) {
                 *news = News::Untold;
@@ -92,9 +95,9 @@ impl Telemetry {
         }
     }
 
-    fn usage_of(&mut self, of: RoundId) -> &mut Usage {
-        let known = self.usage.iter().position(|(usage, _)| usage.of == of);
-        let usage = known.map_or(Usage::none(of), |at| self.usage.remove(at).0);
+    fn usage_of(&mut self, job_id: JobId) -> &mut Usage {
+        let known = self.usage.iter().position(|(usage, _)| usage.job_id == job_id);
+        let usage = known.map_or(Usage::none(job_id), |at| self.usage.remove(at).0);
         self.usage.drain(..self.usage.len().saturating_sub(RECENT - 1));
         &mut self.usage.push_mut((usage, News::Untold)).0
     }
@@ -102,14 +105,15 @@ impl Telemetry {
     pub(super) fn tell(&mut self, request: &mut SyncRequest) {
         request.latency = self.latency.into();
         request.bandwidth = (self.line.0 / self.line.1) as u64;
-        (request.usage, request.stocks) = (untold(&mut self.usage), untold(&mut self.stocks));
+        (request.usage, request.cache_inventories) =
+            (untold(&mut self.usage), untold(&mut self.cache_inventories));
     }
 
-    pub(super) fn on_reply(&mut self, wants_stock: bool) {
+    pub(super) fn on_reply(&mut self, wants_inventory: bool) {
         let all = self.usage.iter_mut().map(|it| &mut it.1);
-        let all = all.chain(self.stocks.iter_mut().map(|it| &mut it.1));
+        let all = all.chain(self.cache_inventories.iter_mut().map(|it| &mut it.1));
         all.filter(|news| **news == News::InCall).for_each(|news| *news = News::Told);
-        self.is_cache_inventory_wanted |= wants_stock;
+        self.is_cache_inventory_wanted |= wants_inventory;
     }
 }
 

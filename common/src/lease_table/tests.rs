@@ -4,7 +4,7 @@ use crate::{BlockShape, Digest, Order};
 
 const ROUND_TRIP: Duration = Duration::from_millis(100);
 const HEARTBEAT: Duration = Duration::from_secs(3);
-const ROUND: RoundId = RoundId { job: JobId(1), round: crate::Round(0) };
+const JOB: JobId = JobId(1);
 
 fn grant(end: u64, parts: u32) -> Grant {
     let shape = BlockShape::summed(parts, 1, 1);
@@ -13,7 +13,7 @@ fn grant(end: u64, parts: u32) -> Grant {
         tasks: Default::default(),
         lease: crate::protocol::Lease {
             id: LeaseId(7),
-            of: ROUND,
+            job_id: JOB,
             ranges: BlockRange::new(0, end).into(),
         },
         mac: Digest::of(b""),
@@ -80,7 +80,7 @@ fn a_failure_reports_only_the_blocks_known_to_be_complete() {
     let mut lease_table = holding(grant(100, 1));
     compute(&mut lease_table, 25);
     let run = lease_table.start(|_, _| 25).unwrap();
-    lease_table.fail(ROUND, Stage::Computing(&run), "the driver broke");
+    lease_table.fail(JOB, Stage::Computing(&run), "the driver broke");
     assert_eq!(lease_table.call_due(), Some(Duration::ZERO));
     let (request, _) = lease_table.begin_call(HEARTBEAT, vec![]);
     assert_eq!(

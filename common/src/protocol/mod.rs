@@ -18,9 +18,7 @@ pub use self::exchange::*;
 pub use self::host::*;
 pub use self::power::*;
 pub use self::telemetry::*;
-use crate::{
-    Abilities, BlockRange, DeviceIndex, Digest, JobId, LeaseId, Packed, RangeSet, RoundId, Work,
-};
+use crate::{Abilities, BlockRange, DeviceIndex, Digest, JobId, LeaseId, Packed, RangeSet, Work};
 
 /// The version that this release speaks.
 pub const VERSION: u32 = 1;
@@ -75,7 +73,7 @@ pub struct Lease {
     /// Its id.
     pub id: LeaseId,
     /// Whose blocks these are.
-    pub of: RoundId,
+    pub job_id: JobId,
     /// The chunk as it was granted.
     pub ranges: RangeSet,
 }
@@ -126,7 +124,7 @@ pub struct SyncRequest {
     pub usage: Vec<Usage>,
     /// For each input of which that has changed or been asked, the slices that its host has.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stocks: Vec<CacheInventory>,
+    pub cache_inventories: Vec<CacheInventory>,
     /// What it draws. A device that does not say is taken not to follow a `duty` either.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub draw: Option<Draw>,
@@ -233,9 +231,9 @@ pub struct SyncReply {
     /// Another agent has this host's identity too, so this one gets no work until it has its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_copy: bool,
-    /// The device is to look through its cache, and send its `stocks` with its next call.
+    /// The device is to look through its cache, and send its `cache_inventories` with its next call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub wants_stock: bool,
+    pub wants_inventory: bool,
     /// What the power budget asks of the device from now on. Without it, nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duty: Option<Duty>,

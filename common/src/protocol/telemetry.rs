@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Micros;
-use crate::{Digest, Packed, RoundId};
+use crate::{Digest, JobId, Packed};
 
 /// How many sliced inputs a host's cache inventory is known of.
 pub const MAX_INVENTORIES: usize = 16;
@@ -24,7 +24,7 @@ pub struct CacheInventory {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
     /// The round.
-    pub of: RoundId,
+    pub job_id: JobId,
     /// The bytes that it has downloaded.
     pub fetched: u64,
     /// Those that it needed, and found on its host.
@@ -40,15 +40,15 @@ pub struct Usage {
 
 impl Usage {
     /// Nothing yet.
-    pub fn none(of: RoundId) -> Self {
-        Self { of, fetched: 0, cached: 0, blocks: 0, computing: Micros(0), drawing: Micros(0) }
+    pub fn none(job_id: JobId) -> Self {
+        Self { job_id, fetched: 0, cached: 0, blocks: 0, computing: Micros(0), drawing: Micros(0) }
     }
 
     /// What is new since an `earlier` one. If any figure has fallen, the counting has begun again.
     pub fn since(self, earlier: Option<Self>) -> Self {
         let less = |earlier: Self| {
             Some(Self {
-                of: self.of,
+                job_id: self.job_id,
                 fetched: self.fetched.checked_sub(earlier.fetched)?,
                 cached: self.cached.checked_sub(earlier.cached)?,
                 blocks: self.blocks.checked_sub(earlier.blocks)?,

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::kernel::{check_inputs, default_time_limit};
 use super::{InputSpec, OutputSpec, SpecError, whole_number, within};
-use crate::stepping::{MAX_DEPTH, MAX_STEPS, MAX_TILE};
+use crate::stencil::{MAX_DEPTH, MAX_STEPS, MAX_TILE};
 use crate::{MAX_BLOCKS, Reduce};
 
 /// The size of the largest task.

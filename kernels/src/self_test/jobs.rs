@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idlegrid_common::stepping::Mesh;
+use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{
     BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceId, SliceStride, Slices,
     SplitMix64, Work, frame,
@@ -124,18 +124,25 @@ impl TestJob {
     pub(super) fn heat(kernel: &str, doubles: bool) -> Self {
         const TILE: u32 = 32;
         let (scalar, cell_bytes) = (real(doubles), real(doubles).bytes() as u32);
-        let mesh =
-            Mesh { across: 1, down: 1, tile: TILE, cell_bytes, steps: 4, depth: 4, leg_rounds: 1 };
+        let tiling = Tiling {
+            across: 1,
+            down: 1,
+            tile: TILE,
+            cell_bytes,
+            steps: 4,
+            depth: 4,
+            epoch_supersteps: 1,
+        };
         // Each row has one run of cells that change: all but its two ends.
         let starts = (0..=TILE).map(|row| TILE + 1 + 2 * row);
         let runs = starts.chain((0..TILE).flat_map(|_| [1, TILE - 1]));
         let runs: Vec<u8> = runs.flat_map(u32::to_le_bytes).collect();
-        let tile = random_reals(mesh.padded_bytes() / scalar.bytes(), doubles);
+        let tile = random_reals(tiling.padded_bytes() / scalar.bytes(), doubles);
         let work = Work {
-            params: heat::params(mesh, 0.2, TILE),
+            params: heat::params(tiling, 0.2, TILE),
             inputs: vec![Digest::of(&runs)],
-            fed: Some(BlockInput::Tiles { mesh, first: Digest::of(&tile) }),
-            ..Work::bare(kernel, mesh.order(), mesh.shape(scalar))
+            fed: Some(BlockInput::Tiles { tiling, first: Digest::of(&tile) }),
+            ..Work::bare(kernel, tiling.order(), tiling.shape(scalar))
         };
         Self { work, inputs: vec![runs], data: vec![tile] }
     }
@@ -145,14 +152,16 @@ impl TestJob {
         let inputs = self.inputs.iter().map(|input| Input::copy(input));
         let inputs = inputs.collect::<Result<_, _>>()?;
         let mut session = device.load(Arc::new(self.work.clone()), inputs)?;
-        let Some(mesh) = self.work.mesh() else {
+        let Some(tiling) = self.work.tiling() else {
             let read = |slice: SliceId| Input::copy(&self.data[slice.input]);
             return session.run_all(LAUNCH_PARTS, read);
         };
         // What is left round the tile is undefined.
-        let padded = session.feed(&[0], mesh.steps_of(0), Input::copy(&self.data[0])?)?;
-        let [rim, tile] = [mesh.depth, mesh.tile].map(|cells| (cells * mesh.cell_bytes) as usize);
-        let rows = padded.chunks(tile + 2 * rim).skip(mesh.depth as usize).take(mesh.tile as usize);
+        let padded = session.feed(&[0], tiling.steps_of(0), Input::copy(&self.data[0])?)?;
+        let [rim, tile] =
+            [tiling.depth, tiling.tile].map(|cells| (cells * tiling.cell_bytes) as usize);
+        let rows =
+            padded.chunks(tile + 2 * rim).skip(tiling.depth as usize).take(tiling.tile as usize);
         Ok(rows.flat_map(|row| &row[rim..rim + tile]).copied().collect())
     }
 

@@ -1,9 +1,9 @@
 //! GreedyLB and GreedyCommLB.
 
-use super::{Edges, Loads, Map, least};
+use super::{Halos, Loads, Map, least};
 
 /// Places the blocks that have no host, heaviest first, each where it would end soonest.
-pub(crate) fn fill(loads: &Loads, mut map: Vec<Option<usize>>, edges: Edges) -> Map {
+pub(crate) fn fill(loads: &Loads, mut map: Vec<Option<usize>>, edges: Halos) -> Map {
     let mut times: Vec<_> = loads.hosts.iter().map(|host| host.background).collect();
     let mut blocks: Vec<_> = (0..map.len()).collect();
     // Those that have a host go first, so that it is charged for them.
@@ -17,7 +17,7 @@ pub(crate) fn fill(loads: &Loads, mut map: Vec<Option<usize>>, edges: Edges) -> 
         };
         let host = given[block].or_else(|| least(0..times.len(), ends)).unwrap_or_default();
         times[host] = ends(&host);
-        for &(other, bytes) in loads.links[block].iter().filter(|_| edges == Edges::Counted) {
+        for &(other, bytes) in loads.links[block].iter().filter(|_| edges == Halos::Counted) {
             if let Some(its) = map[other].filter(|&its| its != host) {
                 times[its] += bytes / loads.hosts[its].bandwidth;
             }

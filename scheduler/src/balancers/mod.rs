@@ -37,14 +37,14 @@ pub(crate) struct Worker {
 
 /// Whether an edge between two hosts counts towards their loads.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Edges {
+pub(crate) enum Halos {
     Free,
     Counted,
 }
 
 impl Loads {
     /// Each host's seconds.
-    pub fn times(&self, map: &[usize], edges: Edges) -> Vec<f64> {
+    pub fn times(&self, map: &[usize], edges: Halos) -> Vec<f64> {
         let mut times = vec![None; self.hosts.len()];
         for (block, &host) in map.iter().enumerate() {
             let cut = self.bytes(block, edges, |other| map[other] != host);
@@ -54,8 +54,8 @@ impl Loads {
     }
 
     /// What a block exchanges with those of its neighbours that `count`.
-    fn bytes(&self, block: usize, edges: Edges, count: impl Fn(usize) -> bool) -> f64 {
-        let links = self.links[block].iter().filter(|_| edges == Edges::Counted);
+    fn bytes(&self, block: usize, edges: Halos, count: impl Fn(usize) -> bool) -> f64 {
+        let links = self.links[block].iter().filter(|_| edges == Halos::Counted);
         links.filter(|(other, _)| count(*other)).map(|(_, bytes)| bytes).sum()
     }
 
@@ -68,13 +68,13 @@ impl Loads {
     pub fn balance(&self, pipeline: &[Mapper], start: Map, random: &mut SplitMix64) -> Map {
         let nowhere = || vec![None; self.work.len()];
         pipeline.iter().fold(start, |map, mapper| match mapper {
-            Mapper::Greedy => fill(self, nowhere(), Edges::Free),
-            Mapper::GreedyComm => fill(self, nowhere(), Edges::Counted),
-            Mapper::Refine => refine::refine(self, map, Edges::Free),
-            Mapper::RefineComm => refine::refine(self, map, Edges::Counted),
+            Mapper::Greedy => fill(self, nowhere(), Halos::Free),
+            Mapper::GreedyComm => fill(self, nowhere(), Halos::Counted),
+            Mapper::Refine => refine::refine(self, map, Halos::Free),
+            Mapper::RefineComm => refine::refine(self, map, Halos::Counted),
             Mapper::RandCent => map.iter().map(|_| random.pick(self.hosts.len())).collect(),
             Mapper::Metis if self.work.len() < self.hosts.len() => {
-                fill(self, nowhere(), Edges::Free)
+                fill(self, nowhere(), Halos::Free)
             }
             Mapper::Metis => metis::partition(self),
             Mapper::RecBisectBf => bisect::breadth_first(self),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Edges, Loads, Map, least};
+use super::{Halos, Loads, Map, least};
 
 /// How far over the level a host may be, without and with edges.
 const TOLERANCES: [f64; 2] = [1.05, 1.003];
@@ -18,17 +18,17 @@ struct Move {
 
 struct Refiner<'a> {
     loads: &'a Loads,
-    edges: Edges,
+    edges: Halos,
     map: Map,
     times: Vec<f64>,
     blocks_of: Vec<BTreeSet<usize>>,
 }
 
-pub(super) fn refine(loads: &Loads, map: Map, edges: Edges) -> Map {
+pub(super) fn refine(loads: &Loads, map: Map, edges: Halos) -> Map {
     let mut blocks_of = vec![BTreeSet::new(); loads.hosts.len()];
     map.iter().enumerate().for_each(|(block, &host)| _ = blocks_of[host].insert(block));
     let mut state = Refiner { loads, edges, times: loads.times(&map, edges), map, blocks_of };
-    let mut tolerance = TOLERANCES[usize::from(edges == Edges::Counted)];
+    let mut tolerance = TOLERANCES[usize::from(edges == Halos::Counted)];
     let speeds = || loads.hosts.iter().map(|host| host.speed);
     while let Some(donor) = least(0..loads.hosts.len(), |&host| -state.times[host]) {
         let load: f64 = speeds().zip(&state.times).map(|(speed, time)| speed * time).sum();

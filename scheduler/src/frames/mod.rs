@@ -4,7 +4,7 @@ mod forecast;
 mod tree;
 
 use idlegrid_common::spec::CostMap;
-use idlegrid_common::{BlockRange, RangeSet, RoundId};
+use idlegrid_common::{BlockRange, JobId, RangeSet};
 
 pub(crate) use self::forecast::Forecast;
 use crate::rules::Ask;
@@ -71,7 +71,7 @@ impl FrameState {
     /// a block on which hosts disagree.
     pub fn announce(
         &mut self,
-        of: RoundId,
+        job_id: JobId,
         ledger: &Ledger,
         has_failed: bool,
         effects: &mut Vec<Effect>,
@@ -83,7 +83,7 @@ impl FrameState {
             match (self.ended.covers(frame), ledger.accepted.covers(blocks)) {
                 (false, true) if !has_failed && !ledger.is_checking(blocks) => {
                     self.ended.insert(frame);
-                    effects.push(Effect::FrameEnded(of, index as u32));
+                    effects.push(Effect::FrameEnded(job_id, index as u32));
                 }
                 (true, false) => self.ended.remove(frame),
                 _ => {}

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use idlegrid_common::RoundId;
+use idlegrid_common::JobId;
 
 use crate::Scheduler;
 use crate::device::Device;
@@ -22,8 +22,8 @@ pub(crate) enum DelayScheduling {
 }
 
 impl Scheduler {
-    pub(super) fn consider_delay(&mut self, of: RoundId) {
-        let Some(placer) = self.rounds.get(&of).and_then(|round| round.placer.as_ref()) else {
+    pub(super) fn consider_delay(&mut self, job_id: JobId) {
+        let Some(placer) = self.rounds.get(&job_id).and_then(|round| round.placer.as_ref()) else {
             return;
         };
         if placer.delay_scheduling != DelayScheduling::Due {
@@ -31,7 +31,11 @@ impl Scheduler {
         }
         // A probe's rate is mostly its overheads.
         let rate = |id| {
-            self.devices.get(&id)?.record(of).filter(|it| it.largest_chunk > PROBE as f64)?.rate()
+            self.devices
+                .get(&id)?
+                .record(job_id)
+                .filter(|it| it.largest_chunk > PROBE as f64)?
+                .rate()
         };
         let is_soon = |blocks: u64, rate: f64| blocks as f64 <= rate * BACKLOG.as_secs_f64();
         let loads = || placer.queues.loads();
@@ -41,25 +45,26 @@ impl Scheduler {
         let fastest = loads().filter_map(|(id, _)| rate(id)).reduce(f64::max);
         if fastest.is_some_and(|fastest| loads().all(|(_, blocks)| is_soon(blocks, fastest)))
             && placer.queues.loose.is_empty()
-            && let Some(placer) = self.rounds.get_mut(&of).and_then(|round| round.placer.as_mut())
+            && let Some(placer) =
+                self.rounds.get_mut(&job_id).and_then(|round| round.placer.as_mut())
         {
             placer.delay_scheduling = DelayScheduling::Until(self.now + GRACE);
-            self.round_timers.insert((self.now + GRACE, of));
+            self.round_timers.insert((self.now + GRACE, job_id));
         }
     }
 
     /// Whether nobody is to fetch slices that another host has, for now.
-    pub(crate) fn is_delaying(&self, of: RoundId) -> bool {
-        let placer = self.rounds.get(&of).and_then(|round| round.placer.as_ref());
+    pub(crate) fn is_delaying(&self, job_id: JobId) -> bool {
+        let placer = self.rounds.get(&job_id).and_then(|round| round.placer.as_ref());
         placer.is_some_and(|placer| matches!(placer.delay_scheduling, DelayScheduling::Until(end) if self.now < end))
     }
 
     /// Whether that leaves a device nothing of a round's free blocks.
-    pub(crate) fn must_spare(&self, device: &Device, of: RoundId) -> bool {
-        let round = self.rounds.get(&of).filter(|round| round.ledger.unleased() == 0);
+    pub(crate) fn must_spare(&self, device: &Device, job_id: JobId) -> bool {
+        let round = self.rounds.get(&job_id).filter(|round| round.ledger.unleased() == 0);
         round.and_then(|round| round.placer.as_ref()).is_some_and(|placer| {
             let has_own = placer.queues.get(device.id).is_some_and(|own| !own.ranges.is_empty());
-            self.is_delaying(of) && !has_own && placer.queues.loose.is_empty()
+            self.is_delaying(job_id) && !has_own && placer.queues.loose.is_empty()
         })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_common::spec::{Placement, Seeding};
-use idlegrid_common::{Packed, RoundId};
+use idlegrid_common::{JobId, Packed};
 
 use super::sharing_out::Seat;
 use super::shas::Runner;
@@ -23,9 +23,9 @@ const SEEDS_EVERY: Duration = Duration::from_millis(500);
 impl Scheduler {
     /// Does what is due of a round's placing. Its devices' calls bring this about, so a round that nobody
     /// works on costs nothing.
-    pub(crate) fn revise(&mut self, of: RoundId) {
-        self.consider_delay(of);
-        let (now, round) = (self.now, self.rounds.get_mut(&of));
+    pub(crate) fn revise(&mut self, job_id: JobId) {
+        self.consider_delay(job_id);
+        let (now, round) = (self.now, self.rounds.get_mut(&job_id));
         let round = round.filter(|round| !round.free.is_empty());
         let Some(placer) = round.and_then(|round| round.placer.as_mut()) else { return };
         match &placer.policy {
@@ -56,19 +56,21 @@ impl Scheduler {
                 placer.is_asking = true;
                 let placement = if is_placed { *placement } else { Placement::None };
                 let tasks = Arc::clone(tasks);
-                let round = &self.rounds[&of];
+                let round = &self.rounds[&job_id];
                 let (costs, free) = (round.costs.clone(), (*round.free).clone());
-                let seats = self.seats(of, &tasks, is_placed);
+                let seats = self.seats(job_id, &tasks, is_placed);
                 let situation = Situation { tasks, costs, free, placement, is_adjusted, seats };
-                self.effects.push(Effect::Plan(PlanningRequest::new(of, Problem::Loop(situation))));
+                self.effects
+                    .push(Effect::Plan(PlanningRequest::new(job_id, Problem::Loop(situation))));
             }
             _ => {}
         }
     }
 
-    fn seats(&mut self, of: RoundId, tasks: &Tasks, is_placed: bool) -> Vec<Seat> {
-        let able = self.devices.values().filter(|device| self.may_run(device, of));
-        let mut able: Vec<_> = able.map(|it| (&**it, self.stocks.of(it.id.host, tasks))).collect();
+    fn seats(&mut self, job_id: JobId, tasks: &Tasks, is_placed: bool) -> Vec<Seat> {
+        let able = self.devices.values().filter(|device| self.may_run(device, job_id));
+        let mut able: Vec<_> =
+            able.map(|it| (&**it, self.cache_inventories.of(it.id.host, tasks))).collect();
         if able.len() > MAX_SEATS {
             able.sort_by_key(|(device, shelves)| {
                 Reverse((shelves.iter().any(Option::is_some), device.telemetry.strength.to_bits()))
@@ -76,11 +78,11 @@ impl Scheduler {
             able.truncate(MAX_SEATS);
             able.sort_by_key(|(device, _)| device.id);
         }
-        let measured = |device: &Device| device.record(of)?.speed;
+        let measured = |device: &Device| device.record(job_id)?.speed;
         let usual_speed = median(able.iter().filter_map(|(device, _)| measured(device)));
         let usual_strength = median(able.iter().map(|(device, _)| device.telemetry.strength));
         let usual_line = usual_line(able.iter().map(|(device, _)| *device));
-        let round = &self.rounds[&of];
+        let round = &self.rounds[&job_id];
         let Some(Placer { queues, groups, reference, .. }) = &round.placer else {
             return Vec::new();
         };
@@ -92,7 +94,7 @@ impl Scheduler {
             // Until anybody is measured, a task is taken to last a second.
             let guess = usual_speed.unwrap_or(tasks.ranges[0].len() as f64) * strength;
             let speed = measured(device).unwrap_or(guess);
-            let own = device.leases.iter().filter(|held| held.lease.of == of);
+            let own = device.leases.iter().filter(|held| held.lease.job_id == job_id);
             let busy = round.costs.weigh(own.flat_map(|held| held.open.iter())) / speed;
             let (latency, bandwidth) = device.telemetry.line_or(usual_line);
             let (cached, queue) = (Packed::default(), Vec::new());
@@ -106,7 +108,7 @@ impl Scheduler {
             }
         };
         let seats: Vec<_> = able.into_iter().map(seat).collect();
-        if let Some(placer) = self.rounds.get_mut(&of).and_then(|round| round.placer.as_mut())
+        if let Some(placer) = self.rounds.get_mut(&job_id).and_then(|round| round.placer.as_mut())
             && is_placed
         {
             placer.reference = reference;
@@ -116,8 +118,8 @@ impl Scheduler {
     }
 
     /// Replaces a round's queues. Blocks that have been leased meanwhile are passed over in their turn.
-    pub(crate) fn on_shares(&mut self, of: RoundId, shares: Shares) {
-        let Some(round) = self.rounds.get_mut(&of) else { return };
+    pub(crate) fn on_shares(&mut self, job_id: JobId, shares: Shares) {
+        let Some(round) = self.rounds.get_mut(&job_id) else { return };
         let Some(placer) = &mut round.placer else { return };
         let old = std::mem::take(&mut placer.queues);
         let queues = &mut placer.queues;
@@ -126,7 +128,7 @@ impl Scheduler {
         for (id, speed, ranges) in shares.queues {
             ranges.iter().for_each(|&range| queues.loose.remove(range));
             queues.change(id, |queue| {
-                queue.rate = self.devices.get(&id).and_then(|it| it.rate(of)).unwrap_or(speed);
+                queue.rate = self.devices.get(&id).and_then(|it| it.rate(job_id)).unwrap_or(speed);
                 ranges.into_iter().for_each(|range| queue.push_back(range));
             });
             if !self.devices.contains_key(&id) {
@@ -139,6 +141,6 @@ impl Scheduler {
             placer.delay_scheduling = DelayScheduling::Due;
         }
         (placer.is_ready, placer.is_asking) = (true, false);
-        self.to_offer.insert(of);
+        self.to_offer.insert(job_id);
     }
 }

@@ -21,7 +21,7 @@ pub(crate) fn neighbours(layout: Layout, rank: usize, hosts: usize) -> BTreeSet<
     let around = |reach: usize| {
         (1..=reach).flat_map(move |by| [rank + by, rank + hosts - by % hosts]).map(|at| at % hosts)
     };
-    let mesh = |digits: u32| {
+    let tiling = |digits: u32| {
         let base = (1..).find(|base: &usize| base.pow(digits) >= hosts).unwrap_or(1);
         let along = move |step: usize| {
             let digit = rank / step % base;
@@ -32,8 +32,8 @@ pub(crate) fn neighbours(layout: Layout, rank: usize, hosts: usize) -> BTreeSet<
     let mut ranks: BTreeSet<_> = match layout {
         Layout::Ring => around(1).collect(),
         Layout::Dense => around(((hosts as f64).sqrt() / 2.0).ceil() as usize).collect(),
-        Layout::Mesh2d => mesh(2).collect(),
-        Layout::Mesh3d => mesh(3).collect(),
+        Layout::Mesh2d => tiling(2).collect(),
+        Layout::Mesh3d => tiling(3).collect(),
     };
     ranks.retain(|&other| other != rank && other < hosts);
     ranks

@@ -96,9 +96,9 @@ impl Situation {
     }
 
     fn cached(&self, seat: &Seat) -> Packed {
-        let stocks =
+        let cache_inventories =
             seat.shelves.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
-        let slices = stocks.flat_map(|(input, cache_inventory)| {
+        let slices = cache_inventories.flat_map(|(input, cache_inventory)| {
             let numbers =
                 (0..self.tasks.inputs[input].slices).filter(|&number| cache_inventory.has(number));
             numbers.map(move |number| SliceId { input, number })

@@ -1,6 +1,6 @@
 //! A device that is about to be given blocks, and what those would make it fetch.
 
-use idlegrid_common::{DeviceId, Packed, RangeSet, RoundId, SliceId};
+use idlegrid_common::{DeviceId, JobId, Packed, RangeSet, SliceId};
 
 use super::{Shelves, Tasks};
 use crate::Scheduler;
@@ -47,15 +47,16 @@ impl Taker {
 impl Scheduler {
     /// `None` unless the round is placed. An agent of an earlier release tells nothing of its cache or its line,
     /// and is better off with the next blocks in order.
-    pub(crate) fn taker(&self, device: &Device, of: RoundId) -> Option<Taker> {
+    pub(crate) fn taker(&self, device: &Device, job_id: JobId) -> Option<Taker> {
         let is_mute =
-            || device.record(of).is_some_and(|it| it.rate().is_some() && it.usage.is_none());
-        let tasks = self.rounds.get(&of)?.placer.as_ref().filter(|_| !is_mute())?.tasks();
-        let shelves = tasks.map(|tasks| self.stocks.of(device.id.host, tasks)).unwrap_or_default();
-        let (id, rate, bandwidth) = (device.id, device.rate(of), device.telemetry.bandwidth);
+            || device.record(job_id).is_some_and(|it| it.rate().is_some() && it.usage.is_none());
+        let tasks = self.rounds.get(&job_id)?.placer.as_ref().filter(|_| !is_mute())?.tasks();
+        let shelves =
+            tasks.map(|tasks| self.cache_inventories.of(device.id.host, tasks)).unwrap_or_default();
+        let (id, rate, bandwidth) = (device.id, device.rate(job_id), device.telemetry.bandwidth);
         let mut taker = Taker { id, rate, bandwidth, shelves, coming: Packed::default() };
         for (tasks, held) in
-            tasks.into_iter().cycle().zip(&device.leases).filter(|it| it.1.lease.of == of)
+            tasks.into_iter().cycle().zip(&device.leases).filter(|it| it.1.lease.job_id == job_id)
         {
             taker.fetch_all(tasks, &held.open);
         }

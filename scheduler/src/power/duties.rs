@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlegrid_common::RoundId;
+use idlegrid_common::JobId;
 use idlegrid_common::lease_table::UNWANTED_LAUNCH_LIMIT;
 use idlegrid_common::protocol::{Draw, Duty, LONG_POLL, SyncRequest, WINDOW};
 
@@ -120,8 +120,8 @@ impl Supply {
 
 impl Device {
     /// Whether its launches on a round are known to be short.
-    pub(super) fn is_nimble(&self, of: RoundId) -> bool {
-        let usage = self.record(of).and_then(|record| record.usage);
+    pub(super) fn is_nimble(&self, job_id: JobId) -> bool {
+        let usage = self.record(job_id).and_then(|record| record.usage);
         usage.is_some_and(|usage| usage.blocks as f64 >= SURE)
             && self.power.launch() <= SHORT_LAUNCH
     }
@@ -142,9 +142,9 @@ impl Scheduler {
     }
 
     /// Whether the plan lets a device have more of a round.
-    pub(crate) fn has_power_for(&self, device: &Device, of: RoundId) -> bool {
+    pub(crate) fn has_power_for(&self, device: &Device, job_id: JobId) -> bool {
         let posting = &device.power.posting;
-        (posting.round == Some(of) || !self.is_paced(of))
+        (posting.round == Some(job_id) || !self.is_paced(job_id))
             && (posting.allowance.is_some_and(|it| it.duty > 0.0) || !self.is_capped(device))
     }
 
@@ -155,7 +155,7 @@ impl Scheduler {
         match room + 1e-6 >= wanted.watts {
             _ if self.now < self.power.quiet_until => Allowance::default(),
             true => wanted,
-            false if device.records.last().is_some_and(|&(of, _)| device.is_nimble(of)) => {
+            false if device.records.last().is_some_and(|&(job_id, _)| device.is_nimble(job_id)) => {
                 device.power.throttle().within(room, wanted.awake_watts)
             }
             false => Allowance::default(),
@@ -173,19 +173,19 @@ impl Scheduler {
         let is_settled =
             device.leases.iter().all(|it| it.checks.is_empty() && it.granted_in.is_none());
         let Posting { allowance, round, .. } = device.power.posting;
-        if let Some(of) =
-            device.current_round().filter(|&of| self.is_paced(of) && round != Some(of))
+        if let Some(job_id) =
+            device.current_round().filter(|&job_id| self.is_paced(job_id) && round != Some(job_id))
             && allowance.is_some()
             && is_settled
         {
-            self.give_notice(device, of);
+            self.give_notice(device, job_id);
         }
         let is_out = device.power.posting.spared() == Some(Spared::ByCap);
         // An agent that follows no duty stops only when it has nothing to do.
         let is_shed = self.is_capped(device)
             && (is_out || (device.power.draw.is_none() && !self.has_power(device)));
         for held in device.leases.extract_if(.., |_| is_shed) {
-            self.change_round(held.lease.of, |round| round.release(device.voter, &held.open));
+            self.change_round(held.lease.job_id, |round| round.release(device.voter, &held.open));
         }
         is_shed
     }
@@ -202,8 +202,8 @@ impl Scheduler {
             return None;
         }
         let Supply { posting, wanted, .. } = device.power;
-        let is_paced =
-            !posting.is_hurried && device.current_round().is_some_and(|of| self.is_paced(of));
+        let is_paced = !posting.is_hurried
+            && device.current_round().is_some_and(|job_id| self.is_paced(job_id));
         let mut duty = Duty {
             share: if is_paced { wanted } else { 1.0 },
             valid_for: None,
@@ -258,7 +258,7 @@ impl Scheduler {
     pub(crate) fn take_yield(
         &mut self,
         device: &mut Device,
-        of: RoundId,
+        job_id: JobId,
         effort: Effort,
         stretch: f64,
     ) {
@@ -267,7 +267,7 @@ impl Scheduler {
         let (effort, watts) = (Effort { seconds, ..effort }, device.power.draw().watts);
         if self
             .rounds
-            .get_mut(&of)
+            .get_mut(&job_id)
             .is_some_and(|round| round.yields.measure(device.id, effort, watts))
         {
             self.replan_soon();

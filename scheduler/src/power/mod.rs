@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use idlegrid_common::api::Prospect;
-use idlegrid_common::{DeviceId, HostId, RoundId, SiteId};
+use idlegrid_common::{DeviceId, HostId, JobId, SiteId};
 
 pub use self::caps::{Caps, Steps, least as least_cap};
 pub use self::deadlines::Due;
@@ -43,8 +43,8 @@ pub(crate) struct Power {
     caps: Caps,
     sites: BTreeMap<HostId, SiteId>,
     /// The deadlines of open rounds, the earliest first.
-    dues: BTreeSet<(Due, RoundId)>,
-    verdicts: BTreeMap<RoundId, Verdict>,
+    dues: BTreeSet<(Due, JobId)>,
+    verdicts: BTreeMap<JobId, Verdict>,
     reservations: Reservations,
     load_forecast: LoadForecast,
     /// Each device's joules for a block of its latest job, over the median's. It is where the next job starts.
@@ -73,7 +73,7 @@ pub(crate) struct Posting {
     /// `None` if no job wanted it, or it was silent, or it has come since.
     allowance: Option<Allowance>,
     /// The job with a deadline that it works for.
-    round: Option<RoundId>,
+    round: Option<JobId>,
     /// The share of its time that jobs want, and whether one of them runs flat out.
     duty: f64,
     is_hurried: bool,
@@ -112,8 +112,8 @@ impl Scheduler {
     }
 
     /// How an open round stands to its deadline.
-    pub fn prospect(&self, of: RoundId) -> Prospect {
-        self.power.verdicts.get(&of).map(|verdict| verdict.prospect).unwrap_or_default()
+    pub fn prospect(&self, job_id: JobId) -> Prospect {
+        self.power.verdicts.get(&job_id).map(|verdict| verdict.prospect).unwrap_or_default()
     }
 
     /// Whether some job wants devices, and the caps leave room for none.
@@ -127,8 +127,8 @@ impl Scheduler {
     }
 
     /// Whether a round keeps to the devices that are posted to it. A new one does until it has been planned.
-    pub(crate) fn is_paced(&self, of: RoundId) -> bool {
-        self.power.verdicts.get(&of).is_some_and(|verdict| verdict.is_paced)
+    pub(crate) fn is_paced(&self, job_id: JobId) -> bool {
+        self.power.verdicts.get(&job_id).is_some_and(|verdict| verdict.is_paced)
     }
 
     /// How long before a cap falls devices are told.
@@ -160,24 +160,26 @@ impl Scheduler {
         self.power.quiet_until = self.now + self.notice();
     }
 
-    pub(crate) fn set_due(&mut self, of: RoundId, due: Option<Due>) {
-        let Some(round) = self.rounds.get_mut(&of) else { return };
+    pub(crate) fn set_due(&mut self, job_id: JobId, due: Option<Due>) {
+        let Some(round) = self.rounds.get_mut(&job_id) else { return };
         if let Some(old) = std::mem::replace(&mut round.due, due) {
-            self.power.dues.remove(&(old, of));
-            self.power.verdicts.remove(&of);
+            self.power.dues.remove(&(old, job_id));
+            self.power.verdicts.remove(&job_id);
             self.power.plan_at = Some(self.now);
         }
         if let Some(due) = due {
-            self.power.dues.insert((due, of));
-            self.power.verdicts.insert(of, Verdict { prospect: Prospect::Unknown, is_paced: true });
+            self.power.dues.insert((due, job_id));
+            self.power
+                .verdicts
+                .insert(job_id, Verdict { prospect: Prospect::Unknown, is_paced: true });
         }
         self.replan_soon();
     }
 
     /// Keeps what a round that is about to be closed has shown.
-    pub(crate) fn retire(&mut self, of: RoundId) {
-        self.set_due(of, None);
-        let Some(round) = self.rounds.get(&of) else { return };
+    pub(crate) fn retire(&mut self, job_id: JobId) {
+        self.set_due(job_id, None);
+        let Some(round) = self.rounds.get(&job_id) else { return };
         let yields = &round.yields;
         self.power.load_forecast.on_job(self.now, yields.seconds(self.now - round.opened_at));
         if let Some(usual) = yields.usual_cost() {

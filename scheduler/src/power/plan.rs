@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use idlegrid_common::{DeviceId, RoundId};
+use idlegrid_common::{DeviceId, JobId};
 
 use super::grants::{Allowance, grant};
 use super::survey::Fleet;
@@ -19,24 +19,25 @@ impl Scheduler {
         if let Some(freed_at) = self.power.reservations.recount(room.clone(), self.now) {
             self.replan_by(freed_at);
         }
-        let is_running = |of: &RoundId| self.rounds.get(of).is_some_and(|round| round.is_running());
-        let dues = self.power.dues.iter().filter(|(_, of)| is_running(of));
+        let is_running =
+            |job_id: &JobId| self.rounds.get(job_id).is_some_and(|round| round.is_running());
+        let dues = self.power.dues.iter().filter(|(_, job_id)| is_running(job_id));
         let dues: Vec<_> = dues.take(ROUNDS_CONSIDERED).copied().collect();
         let mut rounds = self.rounds_to_plan();
         rounds.extend(dues.iter().map(|due| due.1));
 
         let mut fleet = self.survey(&rounds, room);
-        let rivals: Vec<_> = rounds.iter().filter(|&&of| !self.is_paced(of)).collect();
+        let rivals: Vec<_> = rounds.iter().filter(|&&job_id| !self.is_paced(job_id)).collect();
         let mut verdicts = BTreeMap::new();
-        for (due, of) in dues {
-            let others = rivals.iter().filter(|&&&rival| rival != of);
+        for (due, job_id) in dues {
+            let others = rivals.iter().filter(|&&&rival| rival != job_id);
             let owners: BTreeSet<_> = others.map(|&&rival| self.shares.owner(rival)).collect();
             let share = 1.0 / (1 + owners.len()) as f64;
-            verdicts.insert(of, self.pace_round(&mut fleet, of, due, share));
+            verdicts.insert(job_id, self.pace_round(&mut fleet, job_id, due, share));
         }
-        rounds.retain(|of| verdicts.get(of).is_none_or(|verdict| !verdict.is_paced));
+        rounds.retain(|job_id| verdicts.get(job_id).is_none_or(|verdict| !verdict.is_paced));
         for (device, posting) in fleet.devices.iter().zip(&mut fleet.postings) {
-            if rounds.iter().any(|&of| self.is_wanted(device, of)) {
+            if rounds.iter().any(|&job_id| self.is_wanted(device, job_id)) {
                 (posting.duty, posting.is_hurried) = (1.0, true);
             }
         }
@@ -47,12 +48,12 @@ impl Scheduler {
     }
 
     /// The neediest, and for each kind of device the neediest that it can run.
-    fn rounds_to_plan(&self) -> BTreeSet<RoundId> {
+    fn rounds_to_plan(&self) -> BTreeSet<JobId> {
         let neediest = self.shares.wanting().take(ROUNDS_CONSIDERED);
         let fitting = self.classes.abilities().filter_map(|abilities| {
             self.shares
                 .wanting()
-                .find(|of| self.rounds.get(of).is_some_and(|it| abilities.meets(&it.needs)))
+                .find(|job_id| self.rounds.get(job_id).is_some_and(|it| abilities.meets(&it.needs)))
         });
         neediest.chain(fitting).chain(self.ending.iter().copied().take(ROUNDS_CONSIDERED)).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlegrid_common::RoundId;
+use idlegrid_common::JobId;
 use idlegrid_common::api::Prospect;
 
 use super::caps::Room;
@@ -33,15 +33,15 @@ impl Scheduler {
     pub(super) fn pace_round(
         &self,
         fleet: &mut Fleet,
-        of: RoundId,
+        job_id: JobId,
         due: Due,
         share: f64,
     ) -> Verdict {
-        let round = &self.rounds[&of];
-        let usual = *fleet.usual_costs.entry(of).or_insert_with(|| round.yields.usual_cost());
-        let able = (0..fleet.devices.len()).filter(|&at| self.is_able(fleet.devices[at], of));
+        let round = &self.rounds[&job_id];
+        let usual = *fleet.usual_costs.entry(job_id).or_insert_with(|| round.yields.usual_cost());
+        let able = (0..fleet.devices.len()).filter(|&at| self.is_able(fleet.devices[at], job_id));
         let able: Vec<_> =
-            able.map(|at| (at, self.estimate(fleet.devices[at], of, usual))).collect();
+            able.map(|at| (at, self.estimate(fleet.devices[at], job_id, usual))).collect();
         let units: Vec<_> = able.iter().map(|&(at, it)| self.unit(fleet.devices[at], it)).collect();
         let best: Vec<_> = in_order(&units).into_iter().map(|(place, _)| able[place]).collect();
         let free = |at: usize| (fleet.allowances[at].duty - fleet.postings[at].duty).max(0.0);
@@ -79,7 +79,7 @@ impl Scheduler {
         for (at, duty) in best.iter().map(|it| it.0).zip(duties).chain(checker) {
             let posting = &mut fleet.postings[at];
             // A device that serves two deadlines gives the time of both to the earlier.
-            posting.round = posting.round.or((duty > 0.0).then_some(of));
+            posting.round = posting.round.or((duty > 0.0).then_some(job_id));
             posting.duty += duty;
             posting.stands_by |= fleet.allowances[at].duty > 0.0;
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use idlegrid_common::RoundId;
+use idlegrid_common::JobId;
 
 use super::Posting;
 use super::caps::Room;
@@ -27,43 +27,46 @@ pub(super) struct Fleet<'a> {
     pub allowances: Vec<Allowance>,
     pub postings: Vec<Posting>,
     /// The joules for a block of each round, on its median device.
-    pub usual_costs: BTreeMap<RoundId, Option<f64>>,
+    pub usual_costs: BTreeMap<JobId, Option<f64>>,
 }
 
 impl Scheduler {
     /// Whether a round has anything for a device to do, power aside.
-    pub(super) fn is_wanted(&self, device: &Device, of: RoundId) -> bool {
-        self.is_able(device, of)
-            && self.rounds.get(&of).is_some_and(|round| {
+    pub(super) fn is_wanted(&self, device: &Device, job_id: JobId) -> bool {
+        self.is_able(device, job_id)
+            && self.rounds.get(&job_id).is_some_and(|round| {
                 round.is_running()
                     && (!round.free.is_empty()
                         || round.team.is_some()
                         || !round.stragglers.is_empty()
-                        || device.current_round() == Some(of)
+                        || device.current_round() == Some(job_id)
                         || round.has_work_for(device.voter))
             })
     }
 
-    pub(super) fn survey(&self, rounds: &BTreeSet<RoundId>, room: Room) -> Fleet<'_> {
+    pub(super) fn survey(&self, rounds: &BTreeSet<JobId>, room: Room) -> Fleet<'_> {
         let (mut devices, mut seats, mut postings) = (Vec::new(), Vec::new(), Vec::new());
         let mut usual_costs = BTreeMap::new();
         // The oldest job sets the order, so that it does not change with whose turn it is.
         for device in self.devices.values().filter(|device| !device.is_silent(self.now)) {
             let mut candidates = device.current_round().into_iter().chain(rounds.iter().copied());
-            let Some(of) = candidates.find(|&of| self.is_wanted(device, of)) else { continue };
-            let usual =
-                *usual_costs.entry(of).or_insert_with(|| self.rounds[&of].yields.usual_cost());
-            let estimate = self.estimate(device, of, usual);
+            let Some(job_id) = candidates.find(|&job_id| self.is_wanted(device, job_id)) else {
+                continue;
+            };
+            let usual = *usual_costs
+                .entry(job_id)
+                .or_insert_with(|| self.rounds[&job_id].yields.usual_cost());
+            let estimate = self.estimate(device, job_id, usual);
             let unit = self.unit(device, estimate);
             seats.push(Seat {
                 // Rounds are compared by their usual costs.
                 unit: Unit { rate: unit.rate * usual.unwrap_or(1.0), ..unit },
                 site: self.power.site(device.id.host),
                 throttle: device.power.throttle(),
-                is_sure: device.is_nimble(of),
+                is_sure: device.is_nimble(job_id),
             });
             devices.push(&**device);
-            let has_work = !device.leases.is_empty() || !self.rounds[&of].free.is_empty();
+            let has_work = !device.leases.is_empty() || !self.rounds[&job_id].free.is_empty();
             let block_time = usual.map_or(0.0, |_| 1.0 / estimate.rate);
             postings
                 .push(Posting { block_time: has_work.then_some(block_time), ..Posting::default() });
@@ -75,10 +78,10 @@ impl Scheduler {
     pub(super) fn estimate(
         &self,
         device: &Device,
-        of: RoundId,
+        job_id: JobId,
         usual_cost: Option<f64>,
     ) -> Estimate {
-        let round = &self.rounds[&of];
+        let round = &self.rounds[&job_id];
         let standing = self.power.relative_costs.get(&device.id).unwrap_or(&1.0);
         let guess = device.power.draw().watts / (usual_cost.unwrap_or(1.0) * standing);
         let blocks_for_each = round.ledger.blocks as f64 / self.devices.len() as f64;
@@ -97,7 +100,7 @@ impl Scheduler {
     ) -> Unit {
         let is_last_check = |held: &Held| {
             !held.checks.is_empty()
-                && self.rounds.get(&held.lease.of).is_some_and(|it| it.free.is_empty())
+                && self.rounds.get(&held.lease.job_id).is_some_and(|it| it.free.is_empty())
         };
         let is_awaited =
             self.teams.contains_key(&device.id) || device.leases.iter().any(is_last_check);

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use idlegrid_common::spec::{Rule, Verify};
-use idlegrid_common::{BlockRange, DeviceId, LeaseId, Needs, RangeSet, RoundId, SplitMix64};
+use idlegrid_common::{BlockRange, DeviceId, JobId, LeaseId, Needs, RangeSet, SplitMix64};
 
 use crate::costs::{Costs, Tally};
 use crate::crew::Crew;
@@ -15,10 +15,10 @@ use crate::faults::Faults;
 use crate::frames::FrameState;
 use crate::placement::Placer;
 use crate::power::{Due, Yields};
-use crate::rules::{self, ChunkRule};
+use crate::rules::ChunkRule;
 use crate::stencil::Team;
 use crate::verification::{Ledger, Place, Voter, Watch};
-use crate::{Arrangement, Loop, Progress};
+use crate::{Arrangement, Loop, Progress, rules};
 
 /// The bytes that any line is trusted to carry soon, before it has shown its speed.
 const UNTRIED_LINE_BYTES: f64 = 4e6;
@@ -77,7 +77,7 @@ pub(crate) struct Phase {
 }
 
 impl RoundState {
-    pub fn new(of: RoundId, blocks: Loop, now: Duration, watch: Watch) -> Self {
+    pub fn new(job_id: JobId, blocks: Loop, now: Duration, watch: Watch) -> Self {
         let Loop { costs, rule, params, group_size, block_bytes, frames, arrangement, .. } = blocks;
         let (is_chained, mut needs, mut checks) =
             (arrangement.is_chained(), blocks.needs, blocks.checks);
@@ -95,11 +95,11 @@ impl RoundState {
             stored: Tally::new(&costs),
             placer: policy.map(Placer::new),
             has_work_stealing: rule == Rule::Adaptive && plate.is_none(),
-            team: plate.map(|(mesh, balancer)| Box::new(Team::new(mesh, balancer))),
+            team: plate.map(|(tiling, balancer)| Box::new(Team::new(tiling, balancer))),
             is_chained,
             most_blocks: if spawned.is_some() { MAX_CARRIED } else { u64::MAX },
             free,
-            ledger: Ledger::new(of, count, group_size.max(1), checks, watch),
+            ledger: Ledger::new(job_id, count, group_size.max(1), checks, watch),
             is_finished: false,
             frames: frames.map(|frames| FrameState::new(frames, &costs)),
             costs,
@@ -127,11 +127,11 @@ impl RoundState {
             // There is nothing to plan, and checking may yet free some blocks.
             placer.is_ready |= self.free.is_empty();
         }
-        // The server keeps only a stepped round's last checkpoints, and a leg that has a result follows whole ones.
+        // The server keeps only a stepped round's last checkpoints, and an epoch that has a result follows whole ones.
         let last = self.ledger.accepted.iter().next_back();
         if let Some((team, last)) = self.team.as_ref().zip(last) {
-            let (leg, _) = team.mesh.at(last.end - 1);
-            self.ledger.assume(BlockRange::new(0, team.mesh.positions(leg).start));
+            let (epoch, _) = team.tiling.at(last.end - 1);
+            self.ledger.assume(BlockRange::new(0, team.tiling.positions(epoch).start));
         }
     }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::host::Truth;
 use super::scenario::{HostSpec, Scenario};
-use crate::{Comparison, Delivery, Judgement, Ruling, SERVER_BLOCK_LIMIT, Standing};
+use crate::{Comparison, Delivery, Judgement, SERVER_BLOCK_LIMIT, Standing, Verdict};
 
 /// What checking achieved in one run.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -123,16 +123,16 @@ impl<'a> Store<'a> {
         }
     }
 
-    pub fn rule(&mut self, ruling: Ruling) {
+    pub fn rule(&mut self, ruling: Verdict) {
         match ruling {
-            Ruling::Revoked { host, blocks, .. } => {
+            Verdict::Revoked { host, blocks, .. } => {
                 blocks.iter().for_each(|range| self.wrong[host.0 as usize - 1].remove(range));
             }
-            Ruling::Struck(host, standing) => {
+            Verdict::Struck(host, standing) => {
                 self.struck.insert(host);
                 self.quarantined.extend(standing.is_quarantined().then_some(host));
             }
-            Ruling::Rated(..) => {}
+            Verdict::Rated(..) => {}
         }
     }
 

@@ -94,7 +94,7 @@ impl<'a> Session<'a> {
     /// Computes up to `now`, and returns when there is next something to do.
     pub fn advance(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
         let (host, spec, truth) = (self.index, self.spec, self.truth);
-        if truth.work.mesh().is_some() {
+        if truth.work.tiling().is_some() {
             let (lease_table, down) = (&mut self.lease_table, &mut self.line.down);
             return self.tiles.advance(now, Means { host, spec, truth, lease_table, down }, trace);
         }
@@ -128,7 +128,7 @@ impl<'a> Session<'a> {
             }
             let Some(run) = self.queued.take() else { return rest };
             let end = now + self.time_for(run.range, now);
-            self.loaded = Some(run.of.job);
+            self.loaded = Some(run.job_id);
             self.running = Some(Launch { run, start: now, end, is_cut_short: false });
             self.cut_short_if_unwanted(now);
         }
@@ -148,7 +148,7 @@ impl<'a> Session<'a> {
         self.lease_table.call_due()
     }
 
-    /// The server has called a leg off.
+    /// The server has called an epoch off.
     pub fn abandon(&mut self, lease: LeaseId) {
         self.lease_table.abandon(lease);
     }
@@ -209,7 +209,7 @@ impl<'a> Session<'a> {
 
     fn finish(&mut self, launch: &Launch, trace: &mut Vec<Piece>) {
         let (Launch { run, .. }, piece) = (launch, self.piece(launch));
-        let busy = self.lease_table.on_launch(run.of, launch.end - launch.start, launch.end);
+        let busy = self.lease_table.on_launch(run.job_id, launch.end - launch.start, launch.end);
         if !launch.is_cut_short {
             self.size.measure(run.range.len(), busy);
         }

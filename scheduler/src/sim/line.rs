@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use idlegrid_common::lease_table::{AHEAD_SLICES, LeaseTable};
-use idlegrid_common::{BlockRange, RoundId, SliceId};
+use idlegrid_common::{BlockRange, JobId, SliceId};
 
 use super::host::Truth;
 use super::scenario::HostSpec;
@@ -59,7 +59,7 @@ pub(super) struct Line {
     pub down: Lane,
     pub cache: Cache,
     /// The round whose slices are being fetched, and those that its next blocks have.
-    of: Option<RoundId>,
+    job_id: Option<JobId>,
     ready: HashSet<SliceId>,
     /// Each with when it was asked for, and will have come.
     fetching: VecDeque<(SliceId, Duration, Duration)>,
@@ -85,9 +85,9 @@ impl Line {
                 needed.push(slice);
             }
         }
-        let of = lease_table.current().map(|grant| grant.lease.of).or(self.of)?;
+        let job_id = lease_table.current().map(|grant| grant.lease.job_id).or(self.job_id)?;
         let telemetry = &mut lease_table.telemetry;
-        if self.of.replace(of) != Some(of) {
+        if self.job_id.replace(job_id) != Some(job_id) {
             (self.ready, telemetry.is_cache_inventory_wanted) = (HashSet::new(), true);
         }
         if std::mem::take(&mut telemetry.is_cache_inventory_wanted) {
@@ -99,7 +99,7 @@ impl Line {
         }
         while let Some((slice, asked, came)) = self.fetching.pop_front_if(|next| next.2 <= now) {
             let (slices, took) = (&work.sliced[slice.input], came - asked.max(self.last_came));
-            telemetry.on_download(of, slices.slice_bytes, Some(took));
+            telemetry.on_download(job_id, slices.slice_bytes, Some(took));
             telemetry.on_supplied(slices.slice_bytes, took);
             telemetry.on_slice(slices.hashes, slice.number);
             self.last_came = came;

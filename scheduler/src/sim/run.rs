@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use idlegrid_common::spec::{Balancer, Flow, Placement, Rule, RuleParams, SiteName, Verify};
-use idlegrid_common::{BlockId, Digest, HostId, JobId, RoundId};
+use idlegrid_common::{BlockId, Digest, HostId, JobId};
 
 use super::cheats::Store;
 use super::host::{Session, Truth};
@@ -82,10 +82,10 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
             )));
         }
         earlier = Some(EarlierRun { makespan, traffic: world.trace.traffic });
-        world.handle(Event::Closed(world.of));
+        world.handle(Event::Closed(world.job_id));
     }
     world.run_job(JobId(1 + u64::from(earlier.is_some())), zero, policy)?;
-    let findings = world.scheduler.findings(world.of).unwrap_or_default();
+    let findings = world.scheduler.findings(world.job_id).unwrap_or_default();
     (world.trace.honesty, world.trace.earlier) = (world.store.honesty(findings.checking), earlier);
     for session in world.hosts.into_iter().filter_map(|host| host.session) {
         session.end(world.now, Fate::Cancelled, &mut world.trace.pieces);
@@ -103,8 +103,8 @@ impl World<'_> {
         while self.next_time().is_some_and(|time| time < start) {
             self.step();
         }
-        let of = RoundId::first(job);
-        (self.now, self.of, self.is_finished, self.fruitless_calls) = (start, of, false, 0);
+        let job_id = job;
+        (self.now, self.job_id, self.is_finished, self.fruitless_calls) = (start, job_id, false, 0);
         (self.store, self.trace) = (Store::new(self.scenario, policy.seed), Trace::new(self.truth));
         self.truth.traffic.take();
         let blocks = Box::new(self.blocks(policy));
@@ -112,7 +112,7 @@ impl World<'_> {
             self.scenario.deadline.filter(|_| !policy.is_flat_out && start == self.truth.zero);
         let due = span.map(Duration::from_secs_f64).map(|span| Due { at: start + span, span });
         self.handle(Event::Opened {
-            of,
+            job_id,
             blocks,
             share: Share { due, ..Share::default() },
             stored: Vec::new(),
@@ -120,7 +120,7 @@ impl World<'_> {
         let has_work_stealing =
             policy.rule == Rule::Adaptive && self.scenario.flow() != Flow::Stepped;
         while !self.is_finished {
-            if let Some(problem) = self.dead_end(of) {
+            if let Some(problem) = self.dead_end(job_id) {
                 return Err(ScenarioError(problem.into()));
             } else if self.next_time().is_none_or(|time| time.as_secs_f64() > HORIZON) {
                 return Err(ScenarioError(
@@ -136,7 +136,8 @@ impl World<'_> {
             self.step();
         }
         self.trace.traffic = self.truth.traffic.take();
-        self.trace.traffic.migrations = self.scheduler.progress(of).map_or(0, |it| it.migrations);
+        self.trace.traffic.migrations =
+            self.scheduler.progress(job_id).map_or(0, |it| it.migrations);
         Ok(())
     }
 
@@ -167,13 +168,14 @@ impl World<'_> {
     }
 
     /// Why checking will never let the job end, if that is so.
-    fn dead_end(&self, of: RoundId) -> Option<&'static str> {
+    fn dead_end(&self, job_id: JobId) -> Option<&'static str> {
         const LACKS: &str = "the job does not end: it needs the opinion of another volunteer";
         let will_come = |(host, spec): (&Host, &HostSpec)| {
             spec.online.len() > host.window as usize + usize::from(host.session.is_some())
         };
         let is_alone = self.fruitless_calls > 0 || self.agenda.is_empty();
-        let waits = is_alone && self.scheduler.progress(of).is_some_and(|own| own.stall.is_some());
+        let waits =
+            is_alone && self.scheduler.progress(job_id).is_some_and(|own| own.stall.is_some());
         match self.has_failed {
             true => Some("the job fails: its results have no majority"),
             false => (waits && !self.hosts.iter().zip(&self.scenario.hosts).any(will_come))

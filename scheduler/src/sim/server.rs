@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_common::protocol::{Grant, Lease, Report, SyncReply, SyncRequest};
-use idlegrid_common::stepping::Edge;
+use idlegrid_common::stencil::Halo;
 use idlegrid_common::{DeviceId, Digest, HostId, LeaseId, Packed};
 
 use super::workload::TASK_BYTES;
@@ -18,20 +18,21 @@ impl World<'_> {
         self.fruitless_calls =
             if request.reports.is_empty() { self.fruitless_calls + 1 } else { 0 };
         let (ticket, host) = (Ticket(self.tickets), HostId(u64::from(visit.host) + 1));
-        let (of, device) = (self.of, DeviceId { host, index: request.device.index });
+        let (job_id, device) = (self.job_id, DeviceId { host, index: request.device.index });
         let time = self.now.saturating_sub(self.truth.zero).as_secs_f64();
-        let is_due = |it: &&Report| request.claim(it.lease).is_some_and(|it| it.lease.of == of);
+        let is_due =
+            |it: &&Report| request.claim(it.lease).is_some_and(|it| it.lease.job_id == job_id);
         for &Report { range, lease, busy, .. } in request.reports.iter().filter(is_due) {
-            if let Some((_, hosts)) = self.trace.legs.last_mut() {
+            if let Some((_, hosts)) = self.trace.epochs.last_mut() {
                 *hosts.entry(visit.host).or_default() += Duration::from(busy).as_secs_f64();
             }
-            for judged in self.scheduler.judge([Offer { of, range, device, lease }]) {
+            for judged in self.scheduler.judge([Offer { job_id, range, device, lease }]) {
                 if let Some(brood) = &self.truth.brood {
                     let blocks = judged.accepted.positions().map(|at| brood.spawn(at)).sum();
-                    self.handle(Event::Spawned(of, device, blocks));
+                    self.handle(Event::Spawned(job_id, device, blocks));
                 }
                 let delivery = self.store.append(host, range, judged, time);
-                self.handle(Event::Stored(of, delivery));
+                self.handle(Event::Stored(job_id, delivery));
             }
         }
         self.calls.insert(ticket, (visit, self.now));
@@ -50,9 +51,9 @@ impl World<'_> {
                     self.plan(self.now + time, Visit { host: 0, window: 0 }, done);
                 }
                 Effect::Plan(planning_request) => solutions.push(planning_request.solve()),
-                Effect::LegBegan(_, leases) => self.begin_leg(&leases),
-                Effect::LegEnded(_) => self.end_leg(),
-                Effect::Ruled(ruling) => self.store.rule(ruling),
+                Effect::EpochBegan(_, leases) => self.begin_epoch(&leases),
+                Effect::EpochEnded(_) => self.end_epoch(),
+                Effect::Decided(ruling) => self.store.rule(ruling),
                 Effect::Failed(..) => self.has_failed = true,
                 Effect::Expired(_) | Effect::FrameEnded(..) => {}
             }
@@ -63,7 +64,7 @@ impl World<'_> {
     fn answer(
         &mut self,
         ticket: Ticket,
-        Answer { kept, granted, next_call, wants_stock, duty }: Answer,
+        Answer { kept, granted, next_call, wants_inventory, duty }: Answer,
     ) {
         let Some((visit, since)) = self.calls.remove(&ticket) else { return };
         self.trace.chunks += granted.len() as u64;
@@ -86,24 +87,24 @@ impl World<'_> {
             grants: granted.into_iter().map(grant).collect(),
             next_call: next_call.into(),
             waited: (self.now - since).into(),
-            wants_stock,
+            wants_inventory,
             duty,
             ..SyncReply::default()
         };
         self.send(self.now, visit, Happening::Reply(Box::new(reply)));
     }
 
-    fn begin_leg(&mut self, leases: &[(DeviceId, Lease)]) {
-        let Some(mesh) = self.truth.work.mesh() else { return };
+    fn begin_epoch(&mut self, leases: &[(DeviceId, Lease)]) {
+        let Some(tiling) = self.truth.work.tiling() else { return };
         for (DeviceId { host, .. }, lease) in leases {
-            let owner = |at| (mesh.at(at).1, (host.0 as u32 - 1, lease.id));
+            let owner = |at| (tiling.at(at).1, (host.0 as u32 - 1, lease.id));
             self.owners.extend(lease.ranges.positions().map(owner));
         }
         let online = self.hosts.iter().filter(|host| host.session.is_some()).count();
-        self.trace.legs.push((online.max(1), BTreeMap::new()));
+        self.trace.epochs.push((online.max(1), BTreeMap::new()));
     }
 
-    fn end_leg(&mut self) {
+    fn end_epoch(&mut self) {
         for (host, lease) in
             std::mem::take(&mut self.owners).into_values().collect::<BTreeMap<_, _>>()
         {
@@ -111,24 +112,24 @@ impl World<'_> {
         }
     }
 
-    /// Passes the edges that a lease has sent on to the hosts that need them.
-    pub fn relay(&mut self, from: LeaseId, edges: Vec<Edge>) {
-        let Some(mesh) = self.truth.work.mesh() else { return };
+    /// Passes the halos that a lease has sent on to the hosts that need them.
+    pub fn relay(&mut self, from: LeaseId, halos: Vec<Halo>) {
+        let Some(tiling) = self.truth.work.tiling() else { return };
         let mut parcels = BTreeMap::<_, Vec<_>>::new();
-        for edge in edges {
+        for halo in halos {
             let owner = |tile| self.owners.get(&tile).copied();
-            let taker = mesh.neighbour(edge.tile, edge.side).and_then(owner);
-            if let Some(taker) = taker.filter(|_| owner(edge.tile).is_some_and(|it| it.1 == from)) {
-                parcels.entry(taker).or_default().push(edge);
+            let taker = tiling.neighbour(halo.tile, halo.side).and_then(owner);
+            if let Some(taker) = taker.filter(|_| owner(halo.tile).is_some_and(|it| it.1 == from)) {
+                parcels.entry(taker).or_default().push(halo);
             }
         }
-        for ((host, lease), edges) in parcels {
+        for ((host, lease), halos) in parcels {
             let Some(session) = &mut self.hosts[host as usize].session else { continue };
-            let bytes = mesh.bytes_of(&edges) as u64;
+            let bytes = tiling.bytes_of(&halos) as u64;
             self.truth.traffic.borrow_mut().downloaded += bytes;
             let through =
                 session.line.down.carry(&self.scenario.hosts[host as usize], self.now, bytes);
-            self.send(through, self.visit(host), Happening::Heard(lease, edges));
+            self.send(through, self.visit(host), Happening::Heard(lease, halos));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use idlegrid_common::lease_table::{LaunchSize, LeaseTable};
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::stepping::{Edge, Mesh, Wavefront};
+use idlegrid_common::stencil::{Halo, Tiling, Wavefront};
 use idlegrid_common::{BlockId, BlockRange, LeaseId};
 
 use super::host::{RESULTS, Truth};
@@ -15,15 +15,15 @@ use super::trace::{Fate, Piece};
 
 #[derive(Default)]
 pub(super) struct Tiles {
-    leg: Option<Leg>,
-    /// The tiles that it has as they are at the start of a leg.
+    epoch: Option<Epoch>,
+    /// The tiles that it has as they are at the start of an epoch.
     kept: (u32, Vec<u32>),
     /// Edges that have come, which may be before their lease has; and those to be sent.
-    pub heard: Vec<(LeaseId, Edge)>,
-    pub to_send: Vec<Edge>,
+    pub heard: Vec<(LeaseId, Halo)>,
+    pub to_send: Vec<Halo>,
 }
 
-struct Leg {
+struct Epoch {
     lease: Lease,
     number: u32,
     front: Wavefront,
@@ -51,13 +51,13 @@ impl Tiles {
         mut means: Means,
         trace: &mut Vec<Piece>,
     ) -> Option<Duration> {
-        let mesh = means.truth.work.mesh()?;
-        let lease = means.lease_table.legs().next().map(|grant| grant.lease.clone());
-        if lease.as_ref() != self.leg.as_ref().map(|leg| &leg.lease) {
-            self.leg = lease.and_then(|lease| self.begin(mesh, lease, now, &mut means));
+        let tiling = means.truth.work.tiling()?;
+        let lease = means.lease_table.epochs().next().map(|grant| grant.lease.clone());
+        if lease.as_ref() != self.epoch.as_ref().map(|epoch| &epoch.lease) {
+            self.epoch = lease.and_then(|lease| self.begin(tiling, lease, now, &mut means));
         }
-        let Leg { lease, number, front, size, coming, running } = self.leg.as_mut()?;
-        self.heard.extract_if(.., |it| it.0 == lease.id).for_each(|(_, edge)| front.hear(edge));
+        let Epoch { lease, number, front, size, coming, running } = self.epoch.as_mut()?;
+        self.heard.extract_if(.., |it| it.0 == lease.id).for_each(|(_, halo)| front.hear(halo));
         let mut resting = Vec::new();
         while let Some((tile, _)) = coming.pop_front_if(|(_, time)| *time <= now) {
             resting.push(tile);
@@ -65,34 +65,34 @@ impl Tiles {
         if let Some((tiles, start, end)) = running.take_if(|launch| launch.2 <= now) {
             let (range, fate) = (BlockRange::new(0, 0), Fate::Sent(end));
             trace.push(Piece { host: means.host, lease: lease.id, start, end, range, fate });
-            means.lease_table.on_launch(lease.of, end - start, end);
-            means.lease_table.telemetry.on_computed(lease.of, tiles.len() as u64, end - start);
+            means.lease_table.on_launch(lease.job_id, end - start, end);
+            means.lease_table.telemetry.on_computed(lease.job_id, tiles.len() as u64, end - start);
             size.measure(tiles.len() as u64, end - start);
             for (tile, busy) in front.finish(&tiles, end - start) {
-                let position = mesh.positions(*number).start + u64::from(tile);
+                let position = tiling.positions(*number).start + u64::from(tile);
                 means.lease_table.finish_tile(
                     lease.id,
                     position,
                     busy,
-                    &RESULTS[..mesh.tile_bytes()],
+                    &RESULTS[..tiling.tile_bytes()],
                 );
                 self.kept.1.push(tile);
             }
             resting.extend(tiles);
         }
         for tile in resting {
-            let edges = front.rest(tile);
-            self.to_send.extend(edges.into_iter().filter(|&edge| !front.wants(edge)));
+            let halos = front.rest(tile);
+            self.to_send.extend(halos.into_iter().filter(|&halo| !front.wants(halo)));
         }
         let rest = means.lease_table.pace.resting_until(now);
         if running.is_none()
             && rest.is_none()
             && !means.lease_table.pace.is_stopped(now)
-            && let Some((round, tiles)) = front.start(size.parts())
+            && let Some((superstep, tiles)) = front.start(size.parts())
         {
             let step: f64 =
                 tiles.iter().map(|&at| means.truth.profile.cost(BlockId(at.into()))).sum();
-            let work = step * mesh.steps_of(round).len() as f64;
+            let work = step * tiling.steps_of(superstep).len() as f64;
             *running = Some((tiles, now, now + means.truth.time_for(means.spec, now, work)));
         }
         running
@@ -103,13 +103,19 @@ impl Tiles {
             .min()
     }
 
-    fn begin(&mut self, mesh: Mesh, lease: Lease, now: Duration, means: &mut Means) -> Option<Leg> {
-        let (number, tiles) = mesh.leased(&lease.ranges)?;
+    fn begin(
+        &mut self,
+        tiling: Tiling,
+        lease: Lease,
+        now: Duration,
+        means: &mut Means,
+    ) -> Option<Epoch> {
+        let (number, tiles) = tiling.leased(&lease.ranges)?;
         let (kept_for, mut kept) = std::mem::replace(&mut self.kept, (number + 1, Vec::new()));
         kept.sort_unstable();
         let (here, missing): (Vec<u32>, Vec<u32>) =
             tiles.iter().partition(|tile| kept_for == number && kept.binary_search(tile).is_ok());
-        let (bytes, mut traffic) = (mesh.tile_bytes() as u64, means.truth.traffic.borrow_mut());
+        let (bytes, mut traffic) = (tiling.tile_bytes() as u64, means.truth.traffic.borrow_mut());
         traffic.cache_hits += bytes * here.len() as u64;
         traffic.downloaded += bytes * missing.len() as u64;
         let mut coming: VecDeque<_> = here.into_iter().map(|tile| (tile, now)).collect();
@@ -118,15 +124,15 @@ impl Tiles {
             missing.into_iter().map(|tile| (tile, means.down.carry(means.spec, asked, bytes))),
         );
         let took = coming.back().map(|last| last.1 - now);
-        means.lease_table.telemetry.on_download(lease.of, all * bytes, took);
+        means.lease_table.telemetry.on_download(lease.job_id, all * bytes, took);
         let work = &means.truth.work;
         let (front, size) =
-            (Wavefront::new(mesh, number, &tiles), LaunchSize::new(work.shape, 1).fed(work));
-        Some(Leg { lease, number, front, size, coming, running: None })
+            (Wavefront::new(tiling, number, &tiles), LaunchSize::new(work.shape, 1).fed(work));
+        Some(Epoch { lease, number, front, size, coming, running: None })
     }
 
     /// The lease that it works on.
     pub fn lease(&self) -> Option<LeaseId> {
-        self.leg.as_ref().map(|leg| leg.lease.id)
+        self.epoch.as_ref().map(|epoch| epoch.lease.id)
     }
 }

@@ -52,8 +52,8 @@ pub struct Trace {
     pub(super) honesty: Honesty,
     pub(super) traffic: Traffic,
     pub(super) earlier: Option<EarlierRun>,
-    /// For each leg of a stepped job, how many hosts were online, and the seconds for which each computed.
-    pub(super) legs: Vec<(usize, BTreeMap<u32, f64>)>,
+    /// For each epoch of a stepped job, how many hosts were online, and the seconds for which each computed.
+    pub(super) epochs: Vec<(usize, BTreeMap<u32, f64>)>,
     order: Order,
     zero: Duration,
 }
@@ -79,7 +79,7 @@ pub struct Score {
     pub checking: Honesty,
     /// What travelled.
     pub traffic: Traffic,
-    /// For a stepped job, the computing time of each leg's busiest host over the mean of all that were online.
+    /// For a stepped job, the computing time of each epoch's busiest host over the mean of all that were online.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imbalance: Option<f64>,
     /// The job before, if there was one.
@@ -118,7 +118,7 @@ impl Trace {
             honesty: Honesty::default(),
             traffic: Traffic::default(),
             earlier: None,
-            legs: Vec::new(),
+            epochs: Vec::new(),
             order: truth.work.order,
             zero: truth.zero,
         }
@@ -149,7 +149,7 @@ impl Trace {
         });
         let reports = self.stretches().filter(|stretch| stretch[0].sent().is_some()).count();
         let (longest, mean) =
-            self.legs.iter().fold((0.0, 0.0), |(longest, mean), (hosts, busy)| {
+            self.epochs.iter().fold((0.0, 0.0), |(longest, mean), (hosts, busy)| {
                 let all = || busy.values().copied();
                 (longest + all().fold(0.0, f64::max), mean + all().sum::<f64>() / *hosts as f64)
             });

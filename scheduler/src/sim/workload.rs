@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use idlegrid_common::spec::{Cut, Flow, whole_number};
-use idlegrid_common::stepping::{MAX_TILE, Mesh};
+use idlegrid_common::stencil::{MAX_TILE, Tiling};
 use idlegrid_common::{
     BlockId, BlockInput, BlockShape, Digest, Gather, MAX_BLOCKS, MAX_SLICE_BYTES, Order, Scalar,
     SliceStride, Slices, SplitMix64, Work,
@@ -64,7 +64,7 @@ impl Scenario {
         self.plate.map_or(1.0, |plate| plate.steps as f64)
     }
 
-    fn mesh(&self) -> Result<Option<Mesh>, String> {
+    fn tiling(&self) -> Result<Option<Tiling>, String> {
         let Some(Plate { across, steps, tile, depth, checkpoint }) = self.plate else {
             return Ok(None);
         };
@@ -72,13 +72,15 @@ impl Scenario {
             "plate.across: must divide the iterations, which are the tiles".into()
         })?;
         let size = [across, self.iterations / across].map(|it| it * u64::from(tile.min(MAX_TILE)));
-        let mesh = Mesh::new(
+        let tiling = Tiling::new(
             size,
             CELL.bytes() as u32,
             steps,
             Cut { tile: Some(tile), depth, checkpoint },
         );
-        mesh.map(Some).map_err(|error| format!("plate: {}", error.to_string().replace("cut.", "")))
+        tiling
+            .map(Some)
+            .map_err(|error| format!("plate: {}", error.to_string().replace("cut.", "")))
     }
 
     pub(super) fn check_workload(&self) -> Result<(), String> {
@@ -106,15 +108,15 @@ impl Scenario {
         require(self.earlier.is_none_or(|time| time > 0.0 && time <= 1e6), || {
             "earlier: must be above 0 and up to 1e6 s".into()
         })?;
-        self.mesh().map(drop)
+        self.tiling().map(drop)
     }
 
     /// What its devices are told. `order` is that of a loop whose blocks are in groups of a given size.
     pub(super) fn describe(&self, order: impl Fn(u64) -> Order) -> Work {
         let first = Digest::of(b"");
-        if let Ok(Some(mesh)) = self.mesh() {
-            let fed = Some(BlockInput::Tiles { mesh, first });
-            return Work { fed, ..Work::bare("", mesh.order(), mesh.shape(CELL)) };
+        if let Ok(Some(tiling)) = self.tiling() {
+            let fed = Some(BlockInput::Tiles { tiling, first });
+            return Work { fed, ..Work::bare("", tiling.order(), tiling.shape(CELL)) };
         } else if self.tree.is_some() {
             let fed = Some(BlockInput::Tasks { bytes: TASK_BYTES, first });
             let shape = BlockShape { gather: Gather::Join, ..SHAPE };

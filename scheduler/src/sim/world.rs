@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::time::Duration;
 
 use idlegrid_common::protocol::{SyncReply, SyncRequest};
-use idlegrid_common::stepping::Edge;
-use idlegrid_common::{BlockRange, JobId, LeaseId, Likeness, RoundId};
+use idlegrid_common::stencil::Halo;
+use idlegrid_common::{BlockRange, JobId, LeaseId, Likeness};
 
 use super::cheats::Store;
 use super::host::{Session, Truth};
@@ -25,9 +25,9 @@ pub(super) enum Happening {
     Alarm,
     Call(Box<SyncRequest>),
     Reply(Box<SyncReply>),
-    /// A lease's edges reach the server; others' reach it; and so does the word that its leg is over.
-    Sent(LeaseId, Vec<Edge>),
-    Heard(LeaseId, Vec<Edge>),
+    /// A lease's halos reach the server; others' reach it; and so does the word that its epoch is over.
+    Sent(LeaseId, Vec<Halo>),
+    Heard(LeaseId, Vec<Halo>),
     CalledOff(LeaseId),
     /// This one is the server's own.
     Compared(Box<(Comparison, Vec<(BlockRange, Likeness)>)>),
@@ -63,8 +63,8 @@ pub(super) struct World<'a> {
     pub scheduler: Scheduler,
     pub store: Store<'a>,
     /// The latest job.
-    pub of: RoundId,
-    /// The host and the lease of each tile, during a leg.
+    pub job_id: JobId,
+    /// The host and the lease of each tile, during an epoch.
     pub owners: BTreeMap<u32, (u32, LeaseId)>,
     /// Calls that await an answer, and since when.
     pub calls: HashMap<Ticket, (Visit, Duration)>,
@@ -80,7 +80,7 @@ impl<'a> World<'a> {
         let mut world = Self {
             scenario,
             truth,
-            of: RoundId::first(JobId(1)),
+            job_id: JobId(1),
             owners: BTreeMap::new(),
             tickets: 0,
             now: Duration::ZERO,
@@ -145,7 +145,7 @@ impl<'a> World<'a> {
         let (now, host) = (self.now, &mut self.hosts[visit.host as usize]);
         match happening {
             Happening::Call(request) => return self.serve(visit, request),
-            Happening::Sent(lease, edges) => return self.relay(lease, edges),
+            Happening::Sent(lease, halos) => return self.relay(lease, halos),
             Happening::Compared(done) => return self.handle(Event::Compared(done.0, done.1)),
             _ if host.window != visit.window => return,
             Happening::Alarm if host.alarm != Some(now) => return,
@@ -156,9 +156,9 @@ impl<'a> World<'a> {
                 host.session =
                     Some(Session::new(visit.host, spec, self.truth, self.planned, cache));
             }
-            Happening::Heard(lease, edges) => {
+            Happening::Heard(lease, halos) => {
                 let Some(session) = &mut host.session else { return };
-                session.tiles.heard.extend(edges.into_iter().map(|edge| (lease, edge)));
+                session.tiles.heard.extend(halos.into_iter().map(|halo| (lease, halo)));
             }
             Happening::CalledOff(lease) => host.session.iter_mut().for_each(|it| it.abandon(lease)),
             Happening::Reply(reply) => {
@@ -175,13 +175,13 @@ impl<'a> World<'a> {
         let (now, host) = (self.now, &mut self.hosts[visit.host as usize]);
         let Some(session) = &mut host.session else { return };
         let busy_until = session.advance(now, &mut self.trace.pieces);
-        let edges = Some(std::mem::take(&mut session.tiles.to_send)).filter(|it| !it.is_empty());
-        let edges = edges.zip(self.truth.work.mesh()).zip(session.tiles.lease()).map(
-            |((edges, mesh), lease)| {
+        let halos = Some(std::mem::take(&mut session.tiles.to_send)).filter(|it| !it.is_empty());
+        let halos = halos.zip(self.truth.work.tiling()).zip(session.tiles.lease()).map(
+            |((halos, tiling), lease)| {
                 let (bytes, spec) =
-                    (mesh.bytes_of(&edges) as u64, &self.scenario.hosts[visit.host as usize]);
+                    (tiling.bytes_of(&halos) as u64, &self.scenario.hosts[visit.host as usize]);
                 self.truth.traffic.borrow_mut().uploaded += bytes;
-                (Happening::Sent(lease, edges), session.line.up.carry(spec, now, bytes))
+                (Happening::Sent(lease, halos), session.line.up.carry(spec, now, bytes))
             },
         );
         let is_due = session.call_due().is_some_and(|due| due <= now);
@@ -193,7 +193,7 @@ impl<'a> World<'a> {
             self.plan(alarm, visit, Happening::Alarm);
         }
         let call = request.map(|(request, time)| (Happening::Call(Box::new(request)), time));
-        edges.into_iter().chain(call).for_each(|(message, time)| self.send(time, visit, message));
+        halos.into_iter().chain(call).for_each(|(message, time)| self.send(time, visit, message));
     }
 
     fn leave(&mut self, visit: Visit, how: Departure) {

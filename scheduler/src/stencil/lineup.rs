@@ -1,35 +1,35 @@
-//! Decides which device has which tiles in the next leg. It works on a copy, apart from the scheduler.
+//! Decides which device has which tiles in the next epoch. It works on a copy, apart from the scheduler.
 
 use idlegrid_common::spec::{Balancer, Mapper};
-use idlegrid_common::stepping::Mesh;
+use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{DeviceId, Order, RangeSet, SplitMix64};
 
-use crate::balancers::{self, Edges, Loads, Map, Worker, least};
+use crate::balancers::{self, Halos, Loads, Map, Worker, least};
 use crate::work_stealing::block;
 
 /// A map that is there stays, unless another would save this share of the time that is left.
 const LEAST_GAIN: f64 = 0.02;
 
-/// The share of the shorter of computing and trading edges that the longer is taken not to hide.
+/// The share of the shorter of computing and trading halos that the longer is taken not to hide.
 const UNHIDDEN: f64 = 0.2;
 
 /// What a round is taken to cost a device. A map is judged as its balancer sees it.
 #[derive(Clone, Copy)]
 enum Model {
-    Summed(Edges),
+    Summed(Halos),
     /// Edges travel while the inner tiles are computed.
     Overlapped,
 }
 
 /// How things stood when the plan was requested.
 pub(crate) struct Survey {
-    pub mesh: Mesh,
-    pub leg: u32,
+    pub tiling: Tiling,
+    pub epoch: u32,
     pub balancer: Balancer,
     /// Lowest first, and in the order of `hosts`.
     pub devices: Vec<DeviceId>,
     pub hosts: Vec<Worker>,
-    /// Of each tile, once a leg has been measured.
+    /// Of each tile, once an epoch has been measured.
     pub work: Option<Vec<f64>>,
     /// Who had each tile, if anybody has, and whether that was only for measuring.
     pub before: Vec<DeviceId>,
@@ -50,7 +50,7 @@ impl Survey {
     pub fn line_up(&self) -> Lineup {
         let map = self.work.as_ref().map_or_else(|| self.sample(), |work| self.balanced(work));
         let mut shares: Vec<_> = self.devices.iter().map(|&id| (id, RangeSet::default())).collect();
-        for (position, &host) in (self.mesh.positions(self.leg).start..).zip(&map) {
+        for (position, &host) in (self.tiling.positions(self.epoch).start..).zip(&map) {
             shares[host].1.insert(block(position));
         }
         shares.retain(|(_, share)| !share.is_empty());
@@ -61,7 +61,7 @@ impl Survey {
 
     /// Tiles from all over the plate for each device, as many as its speed on earlier jobs suggests.
     fn sample(&self) -> Map {
-        let tiles = self.mesh.tiles() as usize;
+        let tiles = self.tiling.tiles() as usize;
         let (order, mut map) = (Order::scattered(tiles as u64, 1), vec![0; tiles]);
         let whole: f64 = self.hosts.iter().map(|host| host.speed).sum();
         let (mut start, mut so_far) = (0, 0.0);
@@ -75,24 +75,24 @@ impl Survey {
     }
 
     fn balanced(&self, work: &[f64]) -> Map {
-        let (mesh, hosts) = (self.mesh, self.hosts.clone());
-        let link = |(side, other)| (other as usize, 2.0 * mesh.edge_bytes(side) as f64);
-        let links = (0..mesh.tiles()).map(|tile| mesh.neighbours(tile).map(link).collect());
+        let (tiling, hosts) = (self.tiling, self.hosts.clone());
+        let link = |(side, other)| (other as usize, 2.0 * tiling.halo_bytes(side) as f64);
+        let links = (0..tiling.tiles()).map(|tile| tiling.neighbours(tile).map(link).collect());
         let loads = Loads { work: work.to_vec(), links: links.collect(), hosts };
         let held: Vec<_> =
             self.before.iter().map(|id| self.devices.binary_search(id).ok()).collect();
         let start = match self.was_sample {
             true => (0..work.len()).map(|tile| tile * self.hosts.len() / work.len()).collect(),
-            false => balancers::fill(&loads, held.clone(), Edges::Free),
+            false => balancers::fill(&loads, held.clone(), Halos::Free),
         };
         let random = &mut SplitMix64::new(self.seed);
         let mut balance = |pipeline: &[Mapper], map| loads.balance(pipeline, map, random);
         let is_blind = |mapper: &Mapper| matches!(mapper, Mapper::Greedy | Mapper::Refine);
         let (maps, model) = match &self.balancer {
             Balancer::Combo(pipeline) => {
-                let edges =
-                    if pipeline.iter().all(is_blind) { Edges::Free } else { Edges::Counted };
-                (vec![balance(pipeline, start.clone())], Model::Summed(edges))
+                let halos =
+                    if pipeline.iter().all(is_blind) { Halos::Free } else { Halos::Counted };
+                (vec![balance(pipeline, start.clone())], Model::Summed(halos))
             }
             Balancer::Auto => {
                 let refiners =
@@ -109,7 +109,7 @@ impl Survey {
     }
 
     /// Straight cuts, plain and refined, over all devices, the faster half of them, and so on. On a small plate
-    /// the edges cost more than the others can give.
+    /// the halos cost more than the others can give.
     fn fresh_maps(&self, loads: &Loads) -> Vec<Map> {
         let mut chosen: Vec<_> = (0..self.hosts.len()).collect();
         let mut maps = Vec::new();
@@ -117,7 +117,7 @@ impl Survey {
             chosen.sort_unstable();
             let hosts = chosen.iter().map(|&host| self.hosts[host]).collect();
             let loads = Loads { hosts, ..loads.clone() };
-            let plain = balancers::straight(&loads, self.mesh.across as usize);
+            let plain = balancers::straight(&loads, self.tiling.across as usize);
             let refined =
                 loads.balance(&[Mapper::RefineComm], plain.clone(), &mut SplitMix64::new(0));
             maps.extend([plain, refined].map(|map| map.iter().map(|&host| chosen[host]).collect()));
@@ -131,14 +131,14 @@ impl Survey {
     fn time_left(&self, loads: &Loads, map: &Map, held: &[Option<usize>], model: Model) -> f64 {
         let mut fetching = vec![0.0; self.hosts.len()];
         for (&host, _) in map.iter().zip(held).filter(|(host, held)| Some(**host) != **held) {
-            fetching[host] += self.mesh.tile_bytes() as f64 / self.hosts[host].bandwidth;
+            fetching[host] += self.tiling.tile_bytes() as f64 / self.hosts[host].bandwidth;
         }
         let longest = |times: Vec<f64>| times.into_iter().fold(0.0, f64::max);
         let round = match model {
-            Model::Summed(edges) => longest(loads.times(map, edges)),
+            Model::Summed(halos) => longest(loads.times(map, halos)),
             Model::Overlapped => {
                 let [plain, all] =
-                    [Edges::Free, Edges::Counted].map(|edges| loads.times(map, edges));
+                    [Halos::Free, Halos::Counted].map(|halos| loads.times(map, halos));
                 let time = |((plain, all), host): ((f64, f64), &Worker)| {
                     let (computing, bytes) = (plain - host.background, all - plain);
                     let trading = if bytes > 0.0 { bytes + host.background } else { 0.0 };
@@ -147,7 +147,7 @@ impl Survey {
                 longest(plain.into_iter().zip(all).zip(&self.hosts).map(time).collect())
             }
         };
-        let rounds = self.mesh.rounds() - self.mesh.rounds_of(self.leg).start;
+        let rounds = self.tiling.supersteps() - self.tiling.supersteps_of(self.epoch).start;
         longest(fetching) + f64::from(rounds) * round
     }
 }

@@ -1,5 +1,5 @@
 //! Stepped jobs. At each checkpoint a team is gathered, the balancer shares the tiles out, and each member gets
-//! one lease for the whole leg. The rounds within it need no scheduling: tiles wait only for their neighbours.
+//! one lease for the whole epoch. The rounds within it need no scheduling: tiles wait only for their neighbours.
 
 mod lineup;
 mod patience;
@@ -8,7 +8,7 @@ mod team;
 use std::cmp::Reverse;
 
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::{BlockRange, DeviceId, LeaseId, RangeSet, RoundId};
+use idlegrid_common::{BlockRange, DeviceId, JobId, LeaseId, RangeSet};
 
 pub(crate) use self::lineup::{Lineup, Survey};
 use self::team::Member;
@@ -27,14 +27,14 @@ const LEAST_TILES: usize = 4;
 const CAUTION: f64 = 0.5;
 
 impl Scheduler {
-    fn team(&mut self, of: RoundId) -> Option<&mut Team> {
-        self.rounds.get_mut(&of)?.team.as_deref_mut()
+    fn team(&mut self, job_id: JobId) -> Option<&mut Team> {
+        self.rounds.get_mut(&job_id)?.team.as_deref_mut()
     }
 
-    /// Ends a leg that is over, and begins the next.
-    pub(crate) fn steer(&mut self, of: RoundId) {
-        self.mind(of);
-        let Some(round) = self.rounds.get_mut(&of) else { return };
+    /// Ends an epoch that is over, and begins the next.
+    pub(crate) fn steer(&mut self, job_id: JobId) {
+        self.mind(job_id);
+        let Some(round) = self.rounds.get_mut(&job_id) else { return };
         let goes_on = round.is_running() && !round.ledger.is_complete();
         let Some(team) = round.team.as_deref_mut() else { return };
         match team.stage {
@@ -44,25 +44,25 @@ impl Scheduler {
             Stage::Running if team.pending.is_empty() => team.learn(self.now),
             _ => {}
         }
-        let freed = self.disband(of);
-        self.gathering.remove(&of);
+        let freed = self.disband(job_id);
+        self.gathering.remove(&job_id);
         if goes_on {
-            self.gather(of);
+            self.gather(job_id);
         }
         freed.into_iter().for_each(|id| self.set_free(id));
     }
 
     /// Takes a team's leases back, and returns its devices.
-    pub(crate) fn disband(&mut self, of: RoundId) -> Vec<DeviceId> {
-        let Some(team) = self.team(of) else { return Vec::new() };
+    pub(crate) fn disband(&mut self, job_id: JobId) -> Vec<DeviceId> {
+        let Some(team) = self.team(job_id) else { return Vec::new() };
         let members: Vec<_> = std::mem::take(&mut team.members).into_keys().collect();
         if std::mem::replace(&mut team.stage, Stage::Gathering) != Stage::Gathering {
-            self.effects.push(Effect::LegEnded(of));
+            self.effects.push(Effect::EpochEnded(job_id));
         }
         for &id in &members {
             self.teams.remove(&id);
             if let Some(mut device) = self.take_device(id) {
-                device.leases.retain(|held| held.lease.of != of);
+                device.leases.retain(|held| held.lease.job_id != job_id);
                 self.put_device(device);
             }
         }
@@ -78,67 +78,70 @@ impl Scheduler {
     }
 
     /// Whether a round's share lets it have a device, against every other job that wants one.
-    fn has_right(&self, device: &Device, of: RoundId) -> bool {
-        let wants_it = |&other: &RoundId| {
+    fn has_right(&self, device: &Device, job_id: JobId) -> bool {
+        let wants_it = |&other: &JobId| {
             self.may_run(device, other)
-                && (other == of || self.has_work(device, other) || self.gathering.contains(&other))
+                && (other == job_id
+                    || self.has_work(device, other)
+                    || self.gathering.contains(&other))
         };
-        self.shares.wanting().find(wants_it).is_none_or(|first| self.may_keep(of, first))
+        self.shares.wanting().find(wants_it).is_none_or(|first| self.may_keep(job_id, first))
     }
 
-    fn may_join(&self, device: &Device, of: RoundId) -> bool {
-        let is_running = |other: &RoundId| self.rounds.get(other).is_some_and(|it| it.is_running());
+    fn may_join(&self, device: &Device, job_id: JobId) -> bool {
+        let is_running = |other: &JobId| self.rounds.get(other).is_some_and(|it| it.is_running());
         // Joining drops the block that it is on, so a job of long loads or blocks would never get one done.
         let may_leave = |own| {
-            !self.may_keep(own, of)
+            !self.may_keep(own, job_id)
                 && device.rate(own).is_some()
                 && device.stall() < self.timing.heartbeat
         };
         !self.teams.contains_key(&device.id)
             && !device.is_late
-            && self.may_run(device, of)
-            && self.has_right(device, of)
+            && self.may_run(device, job_id)
+            && self.has_right(device, job_id)
             && device.current_round().filter(is_running).is_none_or(may_leave)
     }
 
     /// Puts off a round's first team until its devices can have come back from a restart.
-    pub(crate) fn defer(&mut self, of: RoundId) {
+    pub(crate) fn defer(&mut self, job_id: JobId) {
         let until = self.now + 2 * self.timing.heartbeat;
-        if let Some(team) = self.team(of) {
+        if let Some(team) = self.team(job_id) {
             team.quiet_until = until;
-            self.round_timers.insert((until, of));
+            self.round_timers.insert((until, job_id));
         }
     }
 
     /// Has a round that lacks a team look again, if this device could be in it.
     pub(crate) fn volunteer(&mut self, device: &Device) {
         if !self.gathering.is_empty() && !self.teams.contains_key(&device.id) {
-            let is_open = |of: &RoundId| self.gathering.contains(of) && self.may_run(device, *of);
+            let is_open =
+                |job_id: &JobId| self.gathering.contains(job_id) && self.may_run(device, *job_id);
             let first = self.shares.wanting().find(is_open);
-            self.to_steer.extend(first.filter(|&of| self.may_join(device, of)));
+            self.to_steer.extend(first.filter(|&job_id| self.may_join(device, job_id)));
         }
     }
 
-    fn gather(&mut self, of: RoundId) {
-        let (round, seed) = (&self.rounds[&of], self.random.next_u64());
+    fn gather(&mut self, job_id: JobId) {
+        let (round, seed) = (&self.rounds[&job_id], self.random.next_u64());
         let Some(team) = &round.team else { return };
-        let joining = self.devices.values().filter(|device| self.may_join(device, of));
+        let joining = self.devices.values().filter(|device| self.may_join(device, job_id));
         let mut devices: Vec<&Device> = joining.map(|device| &**device).collect();
         if devices.is_empty() {
-            self.gathering.insert(of);
+            self.gathering.insert(job_id);
             return;
         }
         let all = RangeSet::from(BlockRange::new(0, round.costs.blocks()));
         let open = all.difference(&round.ledger.accepted).iter().next();
-        let leg = open.map_or(0, |range| team.mesh.at(range.start).0);
+        let epoch = open.map_or(0, |range| team.tiling.at(range.start).0);
         let known = |device: &Device| team.speeds.get(&device.id).copied();
         let slowest = devices.iter().filter_map(|device| known(device)).reduce(f64::min);
         let speed = |device: &Device| {
             known(device).unwrap_or(slowest.map_or(device.telemetry.strength, |it| it * CAUTION))
         };
-        devices.sort_by_key(|it| (team.breaks_of(it.id, leg), Reverse(speed(it).to_bits())));
-        let steady = devices.iter().filter(|device| team.breaks_of(device.id, leg) == 0).count();
-        let most = (team.mesh.tiles() as usize / LEAST_TILES).min(steady.max(devices.len() / 2));
+        devices.sort_by_key(|it| (team.breaks_of(it.id, epoch), Reverse(speed(it).to_bits())));
+        let steady = devices.iter().filter(|device| team.breaks_of(device.id, epoch) == 0).count();
+        let most = (team.tiling.tiles() as usize / LEAST_TILES).min(steady.max(devices.len() / 2));
         devices.truncate(most.clamp(1, MAX_TEAM));
         devices.sort_by_key(|device| device.id);
         let usual = usual_line(devices.iter().copied());
@@ -147,8 +150,8 @@ impl Scheduler {
             Worker { speed: speed(device) * device.power.allowed(), bandwidth, background }
         };
         let survey = Survey {
-            mesh: team.mesh,
-            leg,
+            tiling: team.tiling,
+            epoch,
             balancer: team.balancer.clone(),
             devices: devices.iter().map(|device| device.id).collect(),
             hosts: devices.iter().map(worker).collect(),
@@ -158,37 +161,37 @@ impl Scheduler {
             was_sample: team.is_sample,
             seed,
         };
-        self.teams.extend(survey.devices.iter().map(|&id| (id, of)));
+        self.teams.extend(survey.devices.iter().map(|&id| (id, job_id)));
         let now = self.now;
-        let Some(team) = self.team(of) else { return };
-        (team.stage, team.leg, team.began) = (Stage::Planning, leg, now);
-        team.patience.begin_leg(now);
+        let Some(team) = self.team(job_id) else { return };
+        (team.stage, team.epoch, team.began) = (Stage::Planning, epoch, now);
+        team.patience.begin_epoch(now);
         team.members = survey.devices.iter().map(|&id| (id, Member::default())).collect();
-        self.effects.push(Effect::Plan(PlanningRequest::new(of, Problem::Leg(survey))));
+        self.effects.push(Effect::Plan(PlanningRequest::new(job_id, Problem::Epoch(survey))));
     }
 
-    pub(crate) fn on_lineup(&mut self, of: RoundId, lineup: Lineup) {
+    pub(crate) fn on_lineup(&mut self, job_id: JobId, lineup: Lineup) {
         let Lineup { map, is_sample, shares, migrations } = lineup;
         let is_whole = shares.iter().all(|(id, _)| self.devices.contains_key(id));
-        let mut lease = |ranges| Lease { id: LeaseId(self.random.next_u64()), of, ranges };
+        let mut lease = |ranges| Lease { id: LeaseId(self.random.next_u64()), job_id, ranges };
         let leases: Vec<_> = shares.into_iter().map(|(id, ranges)| (id, lease(ranges))).collect();
-        self.to_steer.insert(of);
-        let Some(team) = self.team(of) else { return };
+        self.to_steer.insert(job_id);
+        let Some(team) = self.team(job_id) else { return };
         if !is_whole {
             return team.stage = Stage::Broken;
         }
-        (team.stage, team.pending) = (Stage::Running, team.mesh.positions(team.leg).into());
+        (team.stage, team.pending) = (Stage::Running, team.tiling.positions(team.epoch).into());
         (team.map, team.is_sample) = (map, is_sample);
         team.migrations += migrations;
         for (id, lease) in &leases {
             team.members.insert(*id, Member { lease: Some(lease.clone()), ..Member::default() });
         }
         let spare: Vec<_> = team.members.extract_if(.., |_, it| it.lease.is_none()).collect();
-        self.effects.push(Effect::LegBegan(of, leases.clone()));
+        self.effects.push(Effect::EpochBegan(job_id, leases.clone()));
         for (id, _) in leases {
             // Its record is how the round hears that it has gone.
             let Some(device) = self.devices.get_mut(&id) else { continue };
-            device.record_mut(of);
+            device.record_mut(job_id);
             if device.waiting.is_some() {
                 self.wake(id, None);
             }
@@ -200,13 +203,13 @@ impl Scheduler {
     }
 
     /// A member's lease, once there is one. Its other work is taken back, since the whole team waits for it.
-    pub(crate) fn lease_tiles(&mut self, device: &mut Device, of: RoundId) -> Option<Lease> {
-        let team = self.team(of).filter(|team| team.stage == Stage::Running)?;
+    pub(crate) fn lease_tiles(&mut self, device: &mut Device, job_id: JobId) -> Option<Lease> {
+        let team = self.team(job_id).filter(|team| team.stage == Stage::Running)?;
         let member = team.members.get_mut(&device.id).filter(|member| !member.is_granted)?;
         member.is_granted = true;
         let lease = member.lease.clone()?;
         for held in std::mem::take(&mut device.leases) {
-            self.change_round(held.lease.of, |round| round.release(device.voter, &held.open));
+            self.change_round(held.lease.job_id, |round| round.release(device.voter, &held.open));
         }
         Some(self.hold(device, lease, RateEstimate::NONE))
     }

@@ -1,29 +1,29 @@
-//! When a leg is called off although nobody has left. A whole team waits for its slowest member, and other jobs
+//! When an epoch is called off although nobody has left. A whole team waits for its slowest member, and other jobs
 //! wait for the team.
 
 use std::time::Duration;
 
 use idlegrid_common::protocol::Usage;
-use idlegrid_common::{DeviceId, RoundId};
+use idlegrid_common::{DeviceId, JobId};
 
 use super::team::{Member, Stage, Team};
 use crate::Scheduler;
 use crate::record::sane_rate;
 
-/// A leg is given this many times what the one before would suggest.
+/// An epoch is given this many times what the one before would suggest.
 const OVERDUE: u32 = 4;
 /// Holding a team up costs it far more than leaving does, and counts as so many breaks.
 const STALL_BREAKS: u32 = 4;
-/// A sample is mapped afresh once it has been measured, if its leg has more rounds than this.
+/// A sample is mapped afresh once it has been measured, if its epoch has more rounds than this.
 const LONG_SAMPLE: usize = 8;
 
-/// Each doubles whenever it has run out, so that a job whose legs are just that slow still ends.
+/// Each doubles whenever it has run out, so that a job whose epochs are just that slow still ends.
 pub(crate) struct Patience {
     /// For a team in which nobody gets on,
     stall: Duration,
     /// and for one that keeps a needier job waiting.
     turn: Duration,
-    /// When any member last got on, and the longest that that has taken in this leg.
+    /// When any member last got on, and the longest that that has taken in this epoch.
     advanced_at: Duration,
     longest_quiet: Duration,
 }
@@ -36,7 +36,7 @@ impl Patience {
         longest_quiet: Duration::ZERO,
     };
 
-    pub fn begin_leg(&mut self, now: Duration) {
+    pub fn begin_epoch(&mut self, now: Duration) {
         (self.advanced_at, self.longest_quiet) = (now, Duration::ZERO);
     }
 
@@ -45,8 +45,8 @@ impl Patience {
         self.advanced_at = now;
     }
 
-    /// A leg that has ended shows how much is needed.
-    pub fn end_leg(&mut self) {
+    /// An epoch that has ended shows how much is needed.
+    pub fn end_epoch(&mut self) {
         self.stall = Self::FIRST.stall.max(2 * self.longest_quiet);
     }
 }
@@ -84,12 +84,12 @@ impl Team {
     }
 
     fn mind(&mut self, now: Duration) {
-        let (rounds, elapsed) = (self.mesh.rounds_of(self.leg).len(), now - self.began);
+        let (rounds, elapsed) = (self.tiling.supersteps_of(self.epoch).len(), now - self.began);
         if self.is_sample
             && rounds > LONG_SAMPLE
             && self.members.values().all(|it| it.rounds() >= 2.0)
         {
-            // After a restart nothing is known, and the short legs are long past.
+            // After a restart nothing is known, and the short epochs are long past.
             let speed =
                 |(&id, it): (&DeviceId, &Member)| (id, sane_rate(it.computed.0 / it.computed.1));
             self.speeds = self.members.iter().map(speed).collect();
@@ -113,17 +113,19 @@ impl Team {
 }
 
 impl Scheduler {
-    /// Calls off a round's leg, if beginning it again is the lesser harm.
-    pub(super) fn mind(&mut self, of: RoundId) {
+    /// Calls off a round's epoch, if beginning it again is the lesser harm.
+    pub(super) fn mind(&mut self, job_id: JobId) {
         let now = self.now;
-        let Some(team) = self.team(of).filter(|team| team.stage == Stage::Running) else { return };
+        let Some(team) = self.team(job_id).filter(|team| team.stage == Stage::Running) else {
+            return;
+        };
         team.mind(now);
         let member =
             team.members.keys().next().copied().filter(|_| now - team.began > team.patience.turn);
         if member
             .and_then(|id| self.devices.get(&id))
-            .is_some_and(|device| !self.has_right(device, of))
-            && let Some(team) = self.team(of)
+            .is_some_and(|device| !self.has_right(device, job_id))
+            && let Some(team) = self.team(job_id)
         {
             (team.stage, team.patience.turn) =
                 (Stage::Broken, team.patience.turn.saturating_mul(2));

@@ -2,25 +2,26 @@
 
 use idlegrid_common::SplitMix64;
 use idlegrid_common::spec::Mapper::{self, *};
-use idlegrid_common::stepping::Mesh;
+use idlegrid_common::stencil::Tiling;
 
-use crate::balancers::{Edges, Loads, Worker, fill, straight};
+use crate::balancers::{Halos, Loads, Worker, fill, straight};
 
 const ALL: [Mapper; 7] = [Greedy, GreedyComm, Refine, RefineComm, RandCent, Metis, RecBisectBf];
 
 /// Blocks in rows of `across`, with an edge of 1 s between those that share a side.
 fn plate(across: u32, work: Vec<f64>, speeds: &[f64]) -> Loads {
     let down = work.len() as u32 / across;
-    let mesh = Mesh { across, down, tile: 1, cell_bytes: 1, steps: 1, depth: 1, leg_rounds: 1 };
+    let tiling =
+        Tiling { across, down, tile: 1, cell_bytes: 1, steps: 1, depth: 1, epoch_supersteps: 1 };
     let links = |block| {
-        let beside = mesh.neighbours(block).filter(|(side, _)| [1, 3, 4, 6].contains(side));
+        let beside = tiling.neighbours(block).filter(|(side, _)| [1, 3, 4, 6].contains(side));
         beside.map(|(_, other)| (other as usize, 1.0)).collect()
     };
     let hosts = speeds.iter().map(|&speed| Worker { speed, bandwidth: 1.0, background: 0.0 });
     Loads { work, links: (0..across * down).map(links).collect(), hosts: hosts.collect() }
 }
 
-fn longest(loads: &Loads, map: &[usize], edges: Edges) -> f64 {
+fn longest(loads: &Loads, map: &[usize], edges: Halos) -> f64 {
     loads.times(map, edges).into_iter().fold(0.0, f64::max)
 }
 
@@ -45,21 +46,21 @@ fn each_balancer_gives_its_worked_example() {
             map.iter().map(|&host| (b'A' + host as u8) as char).collect::<String>(),
             letters
         );
-        assert_eq!(loads.times(&map, Edges::Free), plain, "{pipeline:?}");
-        assert_eq!(loads.times(&map, Edges::Counted), with_edges, "{pipeline:?}");
+        assert_eq!(loads.times(&map, Halos::Free), plain, "{pipeline:?}");
+        assert_eq!(loads.times(&map, Halos::Counted), with_edges, "{pipeline:?}");
     }
     // Which end of the chain is whose varies with the version of METIS and the C library's random numbers.
     let map = balance(&[Metis]);
-    assert_eq!(loads.times(&map, Edges::Free), [8.0; 3], "{map:?}");
-    assert_eq!(loads.times(&map, Edges::Counted).iter().sum::<f64>(), 28.0, "{map:?}");
+    assert_eq!(loads.times(&map, Halos::Free), [8.0; 3], "{map:?}");
+    assert_eq!(loads.times(&map, Halos::Counted).iter().sum::<f64>(), 28.0, "{map:?}");
 }
 
 #[test]
 fn metis_cuts_an_even_plate_in_four_across_few_edges() {
     let loads = plate(16, vec![1.0; 256], &[1.0; 4]);
     let map = loads.balance(&[Metis], vec![0; 256], &mut SplitMix64::new(0));
-    let cut = |map| (loads.times(map, Edges::Counted).iter().sum::<f64>() - 256.0) / 2.0;
-    assert!(longest(&loads, &map, Edges::Free) <= 1.1 * 64.0 && cut(&map) <= 48.0, "{}", cut(&map));
+    let cut = |map| (loads.times(map, Halos::Counted).iter().sum::<f64>() - 256.0) / 2.0;
+    assert!(longest(&loads, &map, Halos::Free) <= 1.1 * 64.0 && cut(&map) <= 48.0, "{}", cut(&map));
     assert_eq!(cut(&straight(&loads, 16)), 32.0);
 }
 
@@ -84,15 +85,15 @@ fn on_any_loads_each_keeps_its_promise() {
         let heaviest = work.iter().copied().fold(0.0, f64::max);
         let bound =
             (work.iter().sum::<f64>() + (hosts - 1) as f64 * heaviest) / speeds.iter().sum::<f64>();
-        assert!(longest(&loads, &balance(Greedy, &start), Edges::Free) <= bound * (1.0 + 1e-9));
-        for (mapper, edges) in [(Refine, Edges::Free), (RefineComm, Edges::Counted)] {
+        assert!(longest(&loads, &balance(Greedy, &start), Halos::Free) <= bound * (1.0 + 1e-9));
+        for (mapper, edges) in [(Refine, Halos::Free), (RefineComm, Halos::Counted)] {
             let (before, after) =
                 (longest(&loads, &start, edges), longest(&loads, &balance(mapper, &start), edges));
             assert!(after <= before * (1.0 + 1e-9), "seed {seed}");
         }
         // Only the blocks of a host that has gone are placed anew.
         let held: Vec<_> = start.iter().map(|&host| Some(host).filter(|&host| host > 0)).collect();
-        let filled = fill(&loads, held.clone(), Edges::Free);
+        let filled = fill(&loads, held.clone(), Halos::Free);
         assert!(held.iter().zip(filled).all(|(held, host)| held.is_none_or(|held| held == host)));
     }
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use idlegrid_common::protocol::{Claim, Lease, Report, SyncRequest};
 use idlegrid_common::spec::{Cut, Placement, Rule, RuleParams};
-use idlegrid_common::stepping::Mesh;
+use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{
-    AttemptId, BlockInput, BlockRange, BlockShape, Digest, HostId, JobId, RangeSet, RoundId,
-    Scalar, SliceStride, Slices, Work,
+    AttemptId, BlockInput, BlockRange, BlockShape, Digest, HostId, JobId, RangeSet, Scalar,
+    SliceStride, Slices, Work,
 };
 
 use crate::device::Held;
@@ -27,8 +27,8 @@ pub struct Bench {
     attempts: u64,
 }
 
-pub fn round(job: u64) -> RoundId {
-    RoundId::first(JobId(job))
+pub fn round(job: u64) -> JobId {
+    JobId(job)
 }
 
 pub fn blocks(start: u64, end: u64) -> RangeSet {
@@ -66,9 +66,9 @@ pub fn placed(work: &Work, rule: Rule, placement: Placement, balancer: &str) -> 
 /// A plate of so many tiles each way, with a checkpoint every ten steps.
 pub fn stepped(tiles: u64, steps: u64, balancer: &str) -> (Work, Loop) {
     let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
-    let mesh = Mesh::new([4 * tiles; 2], 1, steps, cut).unwrap();
-    let fed = Some(BlockInput::Tiles { mesh, first: Digest::of(b"") });
-    let work = Work { fed, ..Work::bare("", mesh.order(), mesh.shape(Scalar::U8)) };
+    let tiling = Tiling::new([4 * tiles; 2], 1, steps, cut).unwrap();
+    let fed = Some(BlockInput::Tiles { tiling, first: Digest::of(b"") });
+    let work = Work { fed, ..Work::bare("", tiling.order(), tiling.shape(Scalar::U8)) };
     let blocks = placed(&work, Rule::Adaptive, Placement::Auto, balancer);
     (work, blocks)
 }
@@ -119,7 +119,7 @@ impl Bench {
 
     pub fn open_loop(&mut self, job: u64, blocks: Loop) {
         let (blocks, share) = (Box::new(blocks), Share::default());
-        self.send(Event::Opened { of: round(job), blocks, share, stored: Vec::new() });
+        self.send(Event::Opened { job_id: round(job), blocks, share, stored: Vec::new() });
     }
 
     /// An attempt of a trusted host, accepted for all of its blocks.
@@ -136,10 +136,10 @@ impl Bench {
         }
     }
 
-    pub fn store(&mut self, of: RoundId, blocks: RangeSet) {
+    pub fn store(&mut self, job_id: JobId, blocks: RangeSet) {
         for range in blocks.iter() {
             let delivery = self.delivery(range);
-            self.send(Event::Stored(of, delivery));
+            self.send(Event::Stored(job_id, delivery));
         }
     }
 
@@ -177,7 +177,7 @@ impl Bench {
 
     /// Stores a whole lease, and makes the call that reports it at `rate` blocks a second.
     pub fn finishing(&mut self, call: u64, lease: &Lease, rate: f64) -> SyncRequest {
-        self.store(lease.of, lease.ranges.clone());
+        self.store(lease.job_id, lease.ranges.clone());
         let report = |range: BlockRange| Report {
             lease: lease.id,
             range,
@@ -188,7 +188,7 @@ impl Bench {
         SyncRequest {
             claims: vec![claim(lease, RangeSet::default())],
             reports: lease.ranges.iter().map(report).collect(),
-            loaded: vec![lease.of.job],
+            loaded: vec![lease.job_id],
             ..asking(call, &[])
         }
     }
@@ -196,14 +196,14 @@ impl Bench {
 
 /// Each block is in exactly one place, the indices are true, and nobody waits beside free work.
 pub fn check_invariants(scheduler: &Scheduler) {
-    for (id, of) in &scheduler.teams {
-        assert!(scheduler.rounds[of].team.as_ref().unwrap().members.contains_key(id));
+    for (id, job_id) in &scheduler.teams {
+        assert!(scheduler.rounds[job_id].team.as_ref().unwrap().members.contains_key(id));
     }
-    for (&of, round) in &scheduler.rounds {
+    for (&job_id, round) in &scheduler.rounds {
         if let Some(team) = &round.team {
             assert!(team.stage != Stage::Broken && round.free.is_empty());
-            assert!(team.members.keys().all(|id| scheduler.teams[id] == of));
-            let is_its = |held: &&Held| held.lease.of == of;
+            assert!(team.members.keys().all(|id| scheduler.teams[id] == job_id));
+            let is_its = |held: &&Held| held.lease.job_id == job_id;
             for device in scheduler.devices.values() {
                 let own = team.members.get(&device.id).and_then(|member| member.lease.as_ref());
                 assert!(device.leases.iter().filter(is_its).all(|held| Some(&held.lease) == own));
@@ -212,11 +212,11 @@ pub fn check_invariants(scheduler: &Scheduler) {
         }
         let leases = || {
             let all = scheduler.devices.values().flat_map(|device| &device.leases);
-            all.filter(|held| held.lease.of == of && !held.open.is_empty())
+            all.filter(|held| held.lease.job_id == job_id && !held.open.is_empty())
         };
         let mut seen = RangeSet::clone(&round.stored);
         let leased = scheduler.devices.values().flat_map(|device| {
-            let own = device.leases.iter().filter(|held| held.lease.of == of);
+            let own = device.leases.iter().filter(|held| held.lease.job_id == job_id);
             own.map(|held| round.still_wanted(device.voter, &held.open))
         });
         for part in leased.chain([RangeSet::clone(&round.free), round.ledger.pooled()]) {
@@ -231,8 +231,8 @@ pub fn check_invariants(scheduler: &Scheduler) {
         assert!((round.free.size() as f64 - round.costs.weigh(round.free.iter())).abs() <= 1.0);
 
         let Phase { is_leasing, is_ending } = round.phase();
-        assert_eq!(scheduler.shares.wanting().any(|wanting| wanting == of), is_leasing);
-        assert_eq!(scheduler.ending.contains(&of), is_ending);
+        assert_eq!(scheduler.shares.wanting().any(|wanting| wanting == job_id), is_leasing);
+        assert_eq!(scheduler.ending.contains(&job_id), is_ending);
         assert_eq!(round.stragglers.len(), leases().filter(|_| round.has_work_stealing).count());
         assert!(!is_ending || round.stragglers.iter().all(|&(due, ..)| due != NEVER));
         assert!(round.waiting_warm.iter().all(|(_, id)| scheduler.devices[id].waiting.is_some()));
@@ -240,7 +240,7 @@ pub fn check_invariants(scheduler: &Scheduler) {
         assert!(
             round.is_paused
                 || round.progress(scheduler.now).devices
-                    == posted.filter(|post| post.0 == of).count() as u64
+                    == posted.filter(|post| post.0 == job_id).count() as u64
         );
         let able = || {
             scheduler
@@ -253,11 +253,11 @@ pub fn check_invariants(scheduler: &Scheduler) {
             able().filter(|device| is_leasing && !round.free.is_empty() && device.waiting.is_some())
         {
             assert!(
-                device.is_benched(of, scheduler.now)
+                device.is_benched(job_id, scheduler.now)
                     || round.ledger.barred.contains_key(&device.id.host)
                     || round.placer.as_ref().is_some_and(|placer| !placer.is_ready)
                     || scheduler.power_budget().is_some()
-                    || scheduler.must_spare(device, of)
+                    || scheduler.must_spare(device, job_id)
                     || scheduler.teams.contains_key(&device.id)
                     || device.deadline <= scheduler.now,
                 "{:?} waits beside free work",

@@ -231,7 +231,7 @@ fn lease_and_drop(bench: &mut Bench, host: u64) -> Lease {
 fn deliver(bench: &mut Bench, host: u64, lease: &Lease, id: u64) -> (u64, u64) {
     let (host, range) = (HostId(host), lease.ranges.iter().next().unwrap());
     let offer = Offer {
-        of: lease.of,
+        job_id: lease.job_id,
         range,
         device: DeviceId { host, index: DeviceIndex(0) },
         lease: lease.id,
@@ -239,7 +239,7 @@ fn deliver(bench: &mut Bench, host: u64, lease: &Lease, id: u64) -> (u64, u64) {
     let Judgement { accepted, checks, earned } = bench.scheduler.judge([offer]).remove(0);
     let counts = (checks.len(), earned);
     bench.send(Event::Stored(
-        lease.of,
+        lease.job_id,
         Delivery { id: AttemptId(id), host, range, accepted, checks, is_void: false },
     ));
     counts
@@ -277,7 +277,7 @@ fn a_long_pause_costs_a_job_none_of_its_checks() {
     fleet.run_until(|fleet| fleet.jobs[job].is_done());
     assert!(!fleet.jobs[job].is_finished);
     for (is_paused, seconds) in [(true, 200), (false, 0)] {
-        fleet.bench.send(Event::Shared(round(0).job, Share { is_paused, ..Share::default() }));
+        fleet.bench.send(Event::Shared(round(0), Share { is_paused, ..Share::default() }));
         fleet.run_for(Duration::from_secs(seconds));
     }
     assert_eq!(finish(&mut fleet, job).checking.skipped, 0);

@@ -38,17 +38,17 @@ fn a_job_waits_for_a_device_that_can_run_it_says_what_is_missing_and_holds_up_no
     let consent = Lack::Custom(Custom::NoConsent);
     assert_eq!(lacks, [(consent, 50), (Lack::Doubles, 25), (Lack::Memory(ByteSize(1000)), 25)]);
 
-    assert_eq!(bench.lease(100, asking_as(willing(), 0)).of, round(1));
+    assert_eq!(bench.lease(100, asking_as(willing(), 0)).job_id, round(1));
     assert!(bench.scheduler.lacks(round(1)).is_empty());
     bench.call(101, asking_as(willing(), 0));
     bench.effects.clear();
     bench.open_loop(2, custom(1));
-    assert_eq!(bench.answer_to(101).unwrap().granted[0].of, round(2), "it is last in line");
+    assert_eq!(bench.answer_to(101).unwrap().granted[0].job_id, round(2), "it is last in line");
     // Nor do the others copy those blocks in the end game.
     bench.wait(Duration::from_secs(20));
     assert_eq!(bench.effects, []);
     bench.open(3, Rule::Adaptive, 1 << 20);
-    assert!((0..100).all(|host| bench.answer_to(host).unwrap().granted[0].of == round(3)));
+    assert!((0..100).all(|host| bench.answer_to(host).unwrap().granted[0].job_id == round(3)));
 }
 
 /// Has each of `failing` give up a lease, and returns the verdict.

@@ -214,10 +214,10 @@ impl Fleet {
     }
 
     fn open(&mut self, id: usize) {
-        let (Job { blocks, share, is_finished, .. }, of) = (&self.jobs[id], round(id as u64));
+        let (Job { blocks, share, is_finished, .. }, job_id) = (&self.jobs[id], round(id as u64));
         if !is_finished {
-            let (blocks, stored) = (Box::new(blocks.clone()), self.records.deliveries(of));
-            self.bench.send(Event::Opened { of, blocks, share: *share, stored });
+            let (blocks, stored) = (Box::new(blocks.clone()), self.records.deliveries(job_id));
+            self.bench.send(Event::Opened { job_id, blocks, share: *share, stored });
         }
     }
 
@@ -235,10 +235,13 @@ impl Fleet {
         if host.asleep_until > now {
             return;
         }
-        let leg = host.lease_table.legs().next().map(|grant| grant.lease.clone());
-        if let Some(lease) = leg {
-            let open =
-                host.lease_table.upcoming().filter(|(of, ..)| *of == lease.of).map(|it| it.2);
+        let epoch = host.lease_table.epochs().next().map(|grant| grant.lease.clone());
+        if let Some(lease) = epoch {
+            let open = host
+                .lease_table
+                .upcoming()
+                .filter(|(job_id, ..)| *job_id == lease.job_id)
+                .map(|it| it.2);
             for tile in open.collect::<RangeSet>().positions().take(host.blocks_a_step as usize) {
                 host.lease_table.finish_tile(
                     lease.id,
@@ -249,10 +252,10 @@ impl Fleet {
             }
         }
         if let Some(run) = host.running.take() {
-            let job = &mut self.jobs[run.of.job.0 as usize];
+            let job = &mut self.jobs[run.job_id.0 as usize];
             if is_unlucky || host.is_broken || job.poison.within(run.range).next().is_some() {
                 host.failures += 1;
-                host.lease_table.fail(run.of, Stage::Computing(&run), "fault");
+                host.lease_table.fail(run.job_id, Stage::Computing(&run), "fault");
             } else {
                 job.computed += run.range.len();
                 host.lease_table.finish(&run, STEP, &vec![0; 4 * run.range.len() as usize]);
@@ -278,21 +281,21 @@ impl Fleet {
 
     fn deliver(&mut self, ticket: Ticket, host: usize, request: SyncRequest) {
         for report in &request.reports {
-            let of = request.claim(report.lease).unwrap().lease.of;
+            let job_id = request.claim(report.lease).unwrap().lease.job_id;
             let device = DeviceId { host: HostId(host as u64), index: request.device.index };
-            let offer = Offer { of, range: report.range, device, lease: report.lease };
+            let offer = Offer { job_id, range: report.range, device, lease: report.lease };
             let judged = self.bench.scheduler.judge([offer]).remove(0);
-            let job = &mut self.jobs[of.job.0 as usize];
+            let job = &mut self.jobs[job_id.0 as usize];
             // Whatever has become of its lease, a result is accepted for exactly the blocks that
             // have none, so it can overwrite nothing.
             let is_barred =
                 |round: &crate::round::RoundState| round.ledger.barred.contains_key(&device.host);
-            if !self.bench.scheduler.rounds.get(&of).is_some_and(is_barred) {
+            if !self.bench.scheduler.rounds.get(&job_id).is_some_and(is_barred) {
                 assert_eq!(judged.accepted, RangeSet::from(report.range).difference(&job.accepted));
             }
             if let Some(delivery) = self.records.append(offer, judged) {
                 job.accepted.extend(delivery.accepted.iter());
-                self.bench.send(Event::Stored(of, delivery));
+                self.bench.send(Event::Stored(job_id, delivery));
                 self.carry_out_effects();
             }
         }
@@ -307,25 +310,25 @@ impl Fleet {
         while !self.bench.effects.is_empty() {
             match self.bench.effects.remove(0) {
                 Effect::Answer(ticket, answer) if !self.mishap(0.1) => self.answer(ticket, answer),
-                Effect::Finished(of) => {
-                    let job = &mut self.jobs[of.job.0 as usize];
+                Effect::Finished(job_id) => {
+                    let job = &mut self.jobs[job_id.0 as usize];
                     assert!(job.is_done() && !std::mem::replace(&mut job.is_finished, true));
                 }
-                Effect::FrameEnded(of, frame) => {
-                    let job = &mut self.jobs[of.job.0 as usize];
+                Effect::FrameEnded(job_id, frame) => {
+                    let job = &mut self.jobs[job_id.0 as usize];
                     let size = job.blocks.frames.unwrap().blocks;
                     let first = u64::from(frame) * size;
                     assert!(job.accepted.covers(BlockRange::new(first, first + size)));
                     job.ended.insert(frame);
                 }
                 Effect::Plan(planning_request) => self.planning_requests.push(planning_request),
-                Effect::Failed(of, fault) => self.jobs[of.job.0 as usize].fault = Some(fault),
+                Effect::Failed(job_id, fault) => self.jobs[job_id.0 as usize].fault = Some(fault),
                 Effect::Compare(asked) => {
                     self.bench.send(Event::Compared(asked, self.records.compare(asked)));
                 }
-                Effect::Ruled(ruling) => {
-                    if let crate::Ruling::Revoked { of, blocks, .. } = &ruling {
-                        self.jobs[of.job.0 as usize].revoke(blocks);
+                Effect::Decided(ruling) => {
+                    if let crate::Verdict::Revoked { job_id, blocks, .. } = &ruling {
+                        self.jobs[job_id.0 as usize].revoke(blocks);
                     }
                     self.records.rule(ruling);
                 }
@@ -338,7 +341,7 @@ impl Fleet {
         let is_caller = |host: &&mut Host| host.call.is_some_and(|(own, _)| own == ticket);
         let Some(host) = self.hosts.iter_mut().find(is_caller) else { return };
         let grants = answer.granted.into_iter().map(|lease| {
-            let work = Arc::clone(&self.jobs[lease.of.job.0 as usize].work);
+            let work = Arc::clone(&self.jobs[lease.job_id.0 as usize].work);
             let (label, tasks) = Default::default();
             Grant { lease, mac: Digest::of(b""), work, label, tasks }
         });

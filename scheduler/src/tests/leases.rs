@@ -72,7 +72,7 @@ fn the_first_result_wins_and_the_other_holder_is_told() {
     let reissued = bench.lease(2, asking(0, &[]));
     bench.store(round(1), blocks(0, 100));
     let offers = [(50, 200), (150, 300), (0, 100)].map(|(start, end)| crate::Offer {
-        of: round(1),
+        job_id: round(1),
         range: BlockRange::new(start, end),
         device: device(1),
         lease: reissued.id,
@@ -89,7 +89,7 @@ fn after_a_restart_a_claim_gets_back_what_is_still_free() {
     let mut bench = Bench::new();
     let stored = vec![bench.delivery(BlockRange::new(0, 120))];
     bench.send(Event::Opened {
-        of: round(1),
+        job_id: round(1),
         blocks: Box::new(even(Rule::Fac2, 1000)),
         share: Default::default(),
         stored,

@@ -160,7 +160,7 @@ fn a_device_gets_what_it_has_then_what_nobody_has_then_the_last_of_anothers() {
     let having = |slices: &[u64]| {
         let (hashes, slices) = (work.sliced[0].hashes, slices.iter().copied().collect());
         SyncRequest {
-            stocks: vec![CacheInventory { hashes, slices }],
+            cache_inventories: vec![CacheInventory { hashes, slices }],
             wants_work: false,
             ..asking(0, &[])
         }
@@ -174,7 +174,7 @@ fn a_device_gets_what_it_has_then_what_nobody_has_then_the_last_of_anothers() {
         let answer = bench.call(1, request).unwrap();
         assert_eq!(answer.granted[0].ranges, blocks(block, block + 1));
         // It is asked what it has once that is over two heartbeats old.
-        assert_eq!(answer.wants_stock, call == 4);
+        assert_eq!(answer.wants_inventory, call == 4);
         bench.wait(Duration::from_secs(4) + Duration::from_secs(u64::from(call == 3) * 3));
         let usage = vec![Usage::none(round(1))];
         request = SyncRequest { usage, ..bench.finishing(call, &answer.granted[0], 1.0) };
@@ -193,12 +193,12 @@ fn a_round_that_resumes_with_only_checks_left_needs_no_plan() {
     ));
     let stored = vec![Delivery { host: HostId(2), ..bench.delivery(BlockRange::new(0, 6)) }];
     bench.send(Event::Opened {
-        of: round(1),
+        job_id: round(1),
         blocks: Box::new(job),
         share: Share::default(),
         stored,
     });
-    assert_eq!(bench.lease(1, asking(0, &[])).of, round(1));
+    assert_eq!(bench.lease(1, asking(0, &[])).job_id, round(1));
 }
 
 #[test]
@@ -216,9 +216,9 @@ fn an_agent_of_an_earlier_release_has_its_chunks_grow_as_if_nothing_were_placed(
 fn slices_that_their_host_is_about_to_use_are_left_to_it_but_only_for_two_seconds() {
     let (mut bench, work) = (Bench::new(), sliced(Rule::Adaptive, 400, 1));
     for (host, slices) in [(1, 0..200), (2, 200..400)] {
-        let stocks =
+        let cache_inventories =
             vec![CacheInventory { hashes: work.sliced[0].hashes, slices: slices.collect() }];
-        bench.call(host, SyncRequest { stocks, wants_work: false, ..asking(0, &[]) });
+        bench.call(host, SyncRequest { cache_inventories, wants_work: false, ..asking(0, &[]) });
     }
     bench.open_loop(1, placed(&work, Rule::Adaptive, Placement::Auto, "auto"));
     bench.solve();

@@ -196,5 +196,5 @@ fn a_job_gets_the_watts_that_a_paced_one_leaves_however_many_others_cannot_run()
     (2..50).for_each(|job| bench.open_loop(job, needing(if job == 49 { 2 } else { 3 })));
     bench.wait(SECOND);
     let (other, share) = lease_and_share(bench.call(2, having(2, asking(2, &[]))));
-    assert!(other.of == round(49) && (0.85..0.9).contains(&share), "{share}");
+    assert!(other.job_id == round(49) && (0.85..0.9).contains(&share), "{share}");
 }

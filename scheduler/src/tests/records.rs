@@ -1,8 +1,8 @@
 //! A store for a test's fleet, in which a result is a number: 0 if it is right.
 
-use idlegrid_common::{AccountId, AttemptId, BlockRange, HostId, Likeness, RoundId};
+use idlegrid_common::{AccountId, AttemptId, BlockRange, HostId, JobId, Likeness};
 
-use crate::{Comparison, Delivery, Judgement, Offer, Ruling, Standing};
+use crate::{Comparison, Delivery, Judgement, Offer, Standing, Verdict};
 
 /// A host's result for the block at a position.
 pub type Conduct = fn(u64) -> u64;
@@ -52,25 +52,25 @@ impl Records {
         Some(delivery)
     }
 
-    fn of(&self, of: RoundId) -> impl Iterator<Item = &Attempt> {
-        self.attempts.iter().filter(move |attempt| attempt.offer.of == of)
+    fn of(&self, job_id: JobId) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().filter(move |attempt| attempt.offer.job_id == job_id)
     }
 
-    pub fn deliveries(&self, of: RoundId) -> Vec<Delivery> {
-        self.of(of).map(|attempt| attempt.delivery.clone()).collect()
+    pub fn deliveries(&self, job_id: JobId) -> Vec<Delivery> {
+        self.of(job_id).map(|attempt| attempt.delivery.clone()).collect()
     }
 
-    pub fn earned(&self, of: RoundId, host: HostId) -> u64 {
-        self.of(of).filter(|own| own.delivery.host == host).map(|own| own.earned).sum()
+    pub fn earned(&self, job_id: JobId, host: HostId) -> u64 {
+        self.of(job_id).filter(|own| own.delivery.host == host).map(|own| own.earned).sum()
     }
 
     /// How many blocks of a round's result are wrong.
-    pub fn wrong(&self, of: RoundId) -> usize {
+    pub fn wrong(&self, job_id: JobId) -> usize {
         let in_one = |own: &Attempt| {
             let accepted = own.delivery.accepted.iter().flat_map(|range| range.start..range.end);
             accepted.filter(|&at| (own.conduct)(at) != 0).count()
         };
-        self.of(of).map(in_one).sum()
+        self.of(job_id).map(in_one).sum()
     }
 
     pub fn compare(&self, asked: Comparison) -> Vec<(BlockRange, Likeness)> {
@@ -89,16 +89,17 @@ impl Records {
         runs
     }
 
-    pub fn rule(&mut self, ruling: Ruling) {
+    pub fn rule(&mut self, ruling: Verdict) {
         match ruling {
-            Ruling::Revoked { of, host, blocks, .. } => {
-                let is_its = |own: &&mut Attempt| (own.offer.of, own.delivery.host) == (of, host);
+            Verdict::Revoked { job_id, host, blocks, .. } => {
+                let is_its =
+                    |own: &&mut Attempt| (own.offer.job_id, own.delivery.host) == (job_id, host);
                 for Attempt { delivery, earned, .. } in self.attempts.iter_mut().filter(is_its) {
                     delivery.accepted = delivery.accepted.difference(&blocks);
                     (delivery.is_void, *earned) = (true, delivery.accepted.len());
                 }
             }
-            Ruling::Struck(host, standing) | Ruling::Rated(host, standing) => {
+            Verdict::Struck(host, standing) | Verdict::Rated(host, standing) => {
                 self.standings[host.0 as usize] = standing;
             }
         }

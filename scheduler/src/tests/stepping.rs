@@ -10,16 +10,16 @@ use super::bench::{Bench, asking, blocks, claim, even, round, stepped};
 use super::fleet::Fleet;
 use crate::{Arrangement, Effect, Event, Loop, Share, Standing};
 
-/// Hosts 1 and 2 wait, and then have the first leg of sixteen tiles.
+/// Hosts 1 and 2 wait, and then have the first epoch of sixteen tiles.
 fn begun() -> (Bench, [Lease; 2]) {
     let mut bench = Bench::new();
     assert_eq!([1, 2].map(|host| bench.call(host, asking(0, &[]))), [None, None]);
     bench.open_loop(1, stepped(4, 100, "greedy").1);
-    let leases = next_leg(&mut bench, [1, 2]);
+    let leases = next_epoch(&mut bench, [1, 2]);
     (bench, leases)
 }
 
-fn next_leg<const N: usize>(bench: &mut Bench, hosts: [u64; N]) -> [Lease; N] {
+fn next_epoch<const N: usize>(bench: &mut Bench, hosts: [u64; N]) -> [Lease; N] {
     bench.solve();
     hosts.map(|host| bench.answer_to(host).unwrap().granted.remove(0))
 }
@@ -29,7 +29,7 @@ fn together(leases: &[Lease]) -> RangeSet {
 }
 
 #[test]
-fn the_next_leg_goes_by_measured_speed_and_calls_are_answered_while_it_is_worked_out() {
+fn the_next_epoch_goes_by_measured_speed_and_calls_are_answered_while_it_is_worked_out() {
     let (mut bench, leases) = begun();
     assert_eq!((together(&leases), leases[0].ranges.len()), (blocks(0, 16), 8));
     for (host, rate) in [(1, 300.0), (2, 100.0)] {
@@ -39,25 +39,25 @@ fn the_next_leg_goes_by_measured_speed_and_calls_are_answered_while_it_is_worked
     }
     assert!(bench.effects.iter().any(|effect| matches!(effect, Effect::Plan(_))));
     bench.open(2, Rule::Adaptive, 1000);
-    assert_eq!(bench.lease(3, asking(0, &[])).of, round(2));
-    let leases = next_leg(&mut bench, [1, 2]);
+    assert_eq!(bench.lease(3, asking(0, &[])).job_id, round(2));
+    let leases = next_epoch(&mut bench, [1, 2]);
     assert_eq!((together(&leases), leases[0].ranges.len()), (blocks(16, 32), 12));
 }
 
 #[test]
-fn a_loss_begins_the_leg_again_with_every_tile_and_a_late_report_ends_nothing() {
+fn a_loss_begins_the_epoch_again_with_every_tile_and_a_late_report_ends_nothing() {
     let (mut bench, [kept, lost]) = begun();
     let request = bench.finishing(1, &kept, 100.0);
     bench.call(1, request);
     bench.call(1, asking(2, &[]));
     bench.call(2, SyncRequest { leaving: true, ..asking(1, &[]) });
-    assert!(bench.effects.contains(&Effect::LegEnded(round(1))));
-    let [again] = next_leg(&mut bench, [1]);
+    assert!(bench.effects.contains(&Effect::EpochEnded(round(1))));
+    let [again] = next_epoch(&mut bench, [1]);
     assert_eq!(again.ranges, blocks(0, 16));
 
     let late = SyncRequest { run: 1, ..bench.finishing(0, &lost, 100.0) };
     assert_eq!(bench.call(2, late).unwrap().kept, []);
-    // Its stored tiles are still wanted, since the others need their edges.
+    // Its stored tiles are still wanted, since the others need their halos.
     assert_eq!(bench.call(1, asking(3, &[again])).unwrap().kept[0].ranges, blocks(0, 16));
 }
 
@@ -66,17 +66,17 @@ fn after_a_restart_it_goes_on_from_the_checkpoint_that_is_kept() {
     let mut bench = Bench::new();
     let stored = vec![bench.delivery(BlockRange::new(32, 51))];
     let (blocks_of, share) = (Box::new(stepped(4, 100, "auto").1), Share::default());
-    bench.send(Event::Opened { of: round(1), blocks: blocks_of, share, stored });
+    bench.send(Event::Opened { job_id: round(1), blocks: blocks_of, share, stored });
     // It waits for more than the first device to come back.
     for host in [1, 2] {
         bench.call(host, asking(0, &[]));
         bench.solve();
         bench.wait(Duration::from_secs(5));
     }
-    let leases = next_leg(&mut bench, [1, 2]);
+    let leases = next_epoch(&mut bench, [1, 2]);
     assert_eq!((together(&leases), bench.progress(1).stored), (blocks(48, 64), 51));
 
-    // A long leg is mapped afresh as soon as the speeds are known.
+    // A long epoch is mapped afresh as soon as the speeds are known.
     for (host, seconds) in [(1, 1), (2, 3)] {
         let usage =
             Usage { blocks: 16, computing: Micros(seconds * 1_000_000), ..Usage::none(round(1)) };
@@ -88,7 +88,7 @@ fn after_a_restart_it_goes_on_from_the_checkpoint_that_is_kept() {
 }
 
 #[test]
-fn a_device_that_breaks_a_leg_sits_it_out_even_if_it_is_back_at_once() {
+fn a_device_that_breaks_a_epoch_sits_it_out_even_if_it_is_back_at_once() {
     let (mut bench, [kept, _]) = begun();
     assert_eq!(bench.call(2, SyncRequest { run: 1, ..asking(0, &[]) }), None);
     bench.solve();
@@ -96,7 +96,7 @@ fn a_device_that_breaks_a_leg_sits_it_out_even_if_it_is_back_at_once() {
 }
 
 #[test]
-fn a_leg_that_keeps_a_needier_job_waiting_is_called_off_after_ten_minutes() {
+fn a_epoch_that_keeps_a_needier_job_waiting_is_called_off_after_ten_minutes() {
     let (mut bench, leases) = begun();
     bench.open(2, Rule::Adaptive, 1000);
     let has_turn = (1..200).find(|&call| {
@@ -106,7 +106,7 @@ fn a_leg_that_keeps_a_needier_job_waiting_is_called_off_after_ten_minutes() {
             let own = asking(call, &leases[host as usize - 1..][..1]);
             bench.call(host, SyncRequest { usage: usage.clone(), ..own }).unwrap()
         });
-        answers[1].granted.pop().is_some_and(|lease| lease.of == round(2))
+        answers[1].granted.pop().is_some_and(|lease| lease.job_id == round(2))
     });
     assert_eq!(has_turn, Some(121));
 }
@@ -166,7 +166,7 @@ fn a_gpu_gets_a_stepped_or_spawning_job_only_once_no_cpu_can_take_it() {
                 [None, None]
             );
             bench.open_loop(1, job());
-            let [lease] = next_leg(&mut bench, [2]);
+            let [lease] = next_epoch(&mut bench, [2]);
             assert_eq!(bench.answer_to(1), None);
 
             let (message, range) = (String::new(), None);
@@ -182,7 +182,7 @@ fn a_gpu_gets_a_stepped_or_spawning_job_only_once_no_cpu_can_take_it() {
                     false => SyncRequest { leaving: true, ..asking(1, &[]) },
                 },
             );
-            assert_eq!(next_leg(&mut bench, [1])[0].of, round(1));
+            assert_eq!(next_epoch(&mut bench, [1])[0].job_id, round(1));
         }
     }
 }
@@ -195,5 +195,5 @@ fn a_cpu_that_cannot_run_a_stepped_job_keeps_no_gpu_from_it() {
     bench.call(1, asking_as_gpu(0));
     bench.call(2, SyncRequest { abilities, ..asking(0, &[]) });
     bench.open_loop(1, job);
-    assert_eq!(next_leg(&mut bench, [1])[0].ranges, blocks(0, 16));
+    assert_eq!(next_epoch(&mut bench, [1])[0].ranges, blocks(0, 16));
 }

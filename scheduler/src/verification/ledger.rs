@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use idlegrid_common::spec::Verify;
-use idlegrid_common::{AttemptId, BlockRange, HostId, Likeness, RangeSet, RoundId};
+use idlegrid_common::{AttemptId, BlockRange, HostId, JobId, Likeness, RangeSet};
 
 use super::pool::Pool;
 use super::sample::{Author, TRUSTED_GAP, sample_size};
@@ -39,7 +39,7 @@ pub(crate) enum Note {
 }
 
 pub(crate) struct Ledger {
-    of: RoundId,
+    job_id: JobId,
     pub(super) checks: Checks,
     pub blocks: u64,
     pub(super) latest: Option<AttemptId>,
@@ -74,9 +74,9 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(of: RoundId, blocks: u64, group_size: u64, checks: Checks, watch: Watch) -> Self {
+    pub fn new(job_id: JobId, blocks: u64, group_size: u64, checks: Checks, watch: Watch) -> Self {
         Self {
-            of,
+            job_id,
             checks,
             blocks,
             latest: None,
@@ -160,7 +160,7 @@ impl Ledger {
         let author = self.authors.entry(host).or_insert_with(|| {
             let mut author = Author::new(standing.voter(host), left);
             if verify == Verify::Spot {
-                author.start_sampling(self.checks.key, self.of, host, standing);
+                author.start_sampling(self.checks.key, self.job_id, host, standing);
                 self.sampled += u64::from(author.quota > 0);
             }
             author
@@ -248,14 +248,14 @@ impl Ledger {
     }
 
     pub(super) fn cast(&mut self, range: BlockRange, vote: Vote, draw: Option<Draw>) {
-        let (of, mut notes, mut authors) = (self.of, Vec::new(), Vec::new());
+        let (job_id, mut notes, mut authors) = (self.job_id, Vec::new(), Vec::new());
         let has_referee = self.checks.server_can_compute;
         self.change(range, |range, votes| {
             votes.draw = draw.unwrap_or(votes.draw);
             votes.has_referee = has_referee;
             authors.extend(votes.accepted().filter(|own| own.voter != vote.voter));
             let compare =
-                |(attempt, other)| Note::Compare(Comparison { of, range, attempt, other });
+                |(attempt, other)| Note::Compare(Comparison { job_id, range, attempt, other });
             notes.extend(votes.add(vote).into_iter().map(compare));
         });
         for Vote { host, .. } in authors {

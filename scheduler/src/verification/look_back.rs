@@ -1,9 +1,9 @@
 //! What follows from a result: comparisons, strikes, and doing a caught host's work again.
 
-use idlegrid_common::{BlockRange, HostId, Likeness, RangeSet, RoundId};
+use idlegrid_common::{BlockRange, HostId, JobId, Likeness, RangeSet};
 
 use super::votes::{Draw, Vote, Votes};
-use super::{Comparison, Delivery, FORGIVEN_AFTER, Ledger, Note, Ruling, Standing};
+use super::{Comparison, Delivery, FORGIVEN_AFTER, Ledger, Note, Standing, Verdict};
 use crate::{Effect, Fault, Scheduler};
 
 /// How many of a restart's deliveries the ledger takes in before the rest of its round follows.
@@ -50,7 +50,7 @@ impl Scheduler {
         self.standings.get(&host).copied().unwrap_or(Standing::UNKNOWN)
     }
 
-    pub(crate) fn on_stored(&mut self, of: RoundId, deliveries: &[Delivery]) {
+    pub(crate) fn on_stored(&mut self, job_id: JobId, deliveries: &[Delivery]) {
         let now = self.now;
         for some in deliveries.chunks(RECORDED_AT_ONCE) {
             let standings: Vec<_> =
@@ -58,7 +58,7 @@ impl Scheduler {
             if some.iter().any(|delivery| !delivery.accepted.is_empty()) {
                 self.busy_at = now;
             }
-            self.change_round(of, |round| {
+            self.change_round(job_id, |round| {
                 let is_open = !round.is_finished();
                 for (delivery, standing) in some.iter().zip(standings).filter(|_| is_open) {
                     let strikes = if round.is_chained { 0 } else { standing.strikes };
@@ -70,41 +70,46 @@ impl Scheduler {
                 }
             });
         }
-        self.to_tend.insert(of);
+        self.to_tend.insert(job_id);
     }
 
     pub(crate) fn on_compared(&mut self, asked: Comparison, outcome: &[(BlockRange, Likeness)]) {
         let now = self.now;
-        self.change_round(asked.of, |round| {
+        self.change_round(asked.job_id, |round| {
             round.ledger.watch.on_compared(asked, now);
             if !round.is_finished() {
                 round.ledger.learn(asked, outcome);
                 round.touch(asked.range);
             }
         });
-        self.to_tend.insert(asked.of);
+        self.to_tend.insert(asked.job_id);
     }
 
     pub(crate) fn on_pardon(&mut self, host: HostId) {
         if let Some(standing) = self.standings.get_mut(&host) {
             standing.strikes = 0;
-            self.effects.push(Effect::Ruled(Ruling::Rated(host, *standing)));
+            self.effects.push(Effect::Decided(Verdict::Rated(host, *standing)));
         }
     }
 
     /// Acts on a ledger's notes. Returns whether it had any.
-    pub(crate) fn follow_up(&mut self, of: RoundId) -> bool {
-        let Some(round) = self.rounds.get_mut(&of) else { return false };
+    pub(crate) fn follow_up(&mut self, job_id: JobId) -> bool {
+        let Some(round) = self.rounds.get_mut(&job_id) else { return false };
         let (notes, mut wrong) = (std::mem::take(&mut round.ledger.notes), Vec::new());
         let (had_any, until) = (!notes.is_empty(), round.ledger.latest.unwrap_or_default());
         for note in notes {
             match note {
                 Note::Compare(comparison) => self.effects.push(Effect::Compare(comparison)),
                 Note::Revoked(host, blocks) => {
-                    self.effects.push(Effect::Ruled(Ruling::Revoked { of, host, until, blocks }));
+                    self.effects.push(Effect::Decided(Verdict::Revoked {
+                        job_id,
+                        host,
+                        until,
+                        blocks,
+                    }));
                 }
                 Note::Unsettled(position) => {
-                    self.change_round(of, |round| {
+                    self.change_round(job_id, |round| {
                         let fault =
                             round.ledger.is_quorum().then_some(Fault::Disagreement(position));
                         round.faults.verdict = round.faults.verdict.or(fault);
@@ -118,7 +123,7 @@ impl Scheduler {
         wrong.sort_unstable();
         for own in wrong.chunk_by(|a, b| a.0 == b.0) {
             match own.iter().map(|&(_, blamed)| blamed).sum() {
-                0 => self.overrule(of, own[0].0),
+                0 => self.overrule(job_id, own[0].0),
                 blocks => self.strike(own[0].0, blocks),
             }
         }
@@ -126,13 +131,13 @@ impl Scheduler {
     }
 
     /// A cheat can claim unlike hardware, so the host is checked heavily from now on.
-    fn overrule(&mut self, of: RoundId, host: HostId) {
+    fn overrule(&mut self, job_id: JobId, host: HostId) {
         if let Some(standing) = self.standings.get_mut(&host).filter(|standing| standing.passed > 0)
         {
             standing.passed = 0;
-            self.effects.push(Effect::Ruled(Ruling::Rated(host, *standing)));
+            self.effects.push(Effect::Decided(Verdict::Rated(host, *standing)));
         }
-        self.change_round(of, |round| {
+        self.change_round(job_id, |round| {
             let ledger = &mut round.ledger;
             ledger.look_back(host);
             if let Some(author) = ledger.authors.get_mut(&host) {
@@ -150,13 +155,13 @@ impl Scheduler {
         standing.strikes += blocks;
         standing.mismatches += blocks;
         let standing = *standing;
-        self.effects.push(Effect::Ruled(Ruling::Struck(host, standing)));
+        self.effects.push(Effect::Decided(Verdict::Struck(host, standing)));
         let open =
             self.rounds.iter().filter(|(_, round)| !round.is_finished() && !round.is_chained);
         let used = open.filter(|(_, round)| round.ledger.authors.contains_key(&host));
-        for of in used.map(|(&of, _)| of).collect::<Vec<_>>() {
-            self.change_round(of, |round| round.ledger.look_back(host));
-            self.to_tend.insert(of);
+        for job_id in used.map(|(&job_id, _)| job_id).collect::<Vec<_>>() {
+            self.change_round(job_id, |round| round.ledger.look_back(host));
+            self.to_tend.insert(job_id);
         }
         if standing.is_quarantined() {
             self.on_dismissal(host);
@@ -164,8 +169,8 @@ impl Scheduler {
     }
 
     /// Raises the standing of a finished round's authors.
-    pub(crate) fn commend(&mut self, of: RoundId) {
-        let Some(ledger) = self.rounds.get(&of).map(|round| &round.ledger) else { return };
+    pub(crate) fn commend(&mut self, job_id: JobId) {
+        let Some(ledger) = self.rounds.get(&job_id).map(|round| &round.ledger) else { return };
         if !ledger.has_runs() {
             return;
         }
@@ -177,7 +182,7 @@ impl Scheduler {
             {
                 standing.passed += found.checked;
                 standing.strikes *= u64::from(standing.passed < FORGIVEN_AFTER);
-                self.effects.push(Effect::Ruled(Ruling::Rated(host, *standing)));
+                self.effects.push(Effect::Decided(Verdict::Rated(host, *standing)));
             }
         }
     }

@@ -13,7 +13,7 @@ mod tend;
 mod votes;
 
 use idlegrid_common::spec::Verify;
-use idlegrid_common::{AccountId, AttemptId, BlockRange, Digest, HostId, RangeSet, RoundId};
+use idlegrid_common::{AccountId, AttemptId, BlockRange, Digest, HostId, JobId, RangeSet};
 
 pub(crate) use self::ledger::{Ledger, Note, Place};
 pub use self::report::{Findings, HostFindings};
@@ -99,7 +99,7 @@ pub struct Delivery {
     pub accepted: RangeSet,
     /// Those on which it is a second opinion.
     pub checks: RangeSet,
-    /// A [`Ruling::Revoked`] has touched it, so it vouches for nothing.
+    /// A [`Verdict::Revoked`] has touched it, so it vouches for nothing.
     pub is_void: bool,
 }
 
@@ -119,7 +119,7 @@ pub struct Judgement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Comparison {
     /// Whose blocks.
-    pub of: RoundId,
+    pub job_id: JobId,
     /// Which blocks.
     pub range: BlockRange,
     /// One attempt.
@@ -130,11 +130,11 @@ pub struct Comparison {
 
 /// A change to hard state. They must be stored in order, and before any later attempt.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ruling {
+pub enum Verdict {
     /// Some of a host's attempts are void.
     Revoked {
         /// In which round.
-        of: RoundId,
+        job_id: JobId,
         /// Whose.
         host: HostId,
         /// All up to this one.

@@ -8,10 +8,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use idlegrid_common::{Digest, HostId, RangeSet, RoundId, SplitMix64};
+use idlegrid_common::{Digest, HostId, JobId, RangeSet, SplitMix64};
 
 use super::{Standing, Voter};
 
+/// Mixed into each host's key. Changing it would draw new samples for jobs that are open during an upgrade.
+const SAMPLE_KEY_VERSION: u64 = 0;
 /// The smallest samples. 70 catch a host that spoils a tenth of its blocks 9,994 times in 10,000.
 const LEAST_IF_PROVEN: u64 = 70;
 const LEAST_IF_NEW: u64 = 100;
@@ -74,13 +76,13 @@ impl Author {
         }
     }
 
-    pub fn start_sampling(&mut self, key: Digest, of: RoundId, host: HostId, standing: Standing) {
+    pub fn start_sampling(&mut self, key: Digest, job_id: JobId, host: HostId, standing: Standing) {
         self.quota = match standing.volunteer {
             None => 0,
             Some(_) if standing.is_proven() => LEAST_IF_PROVEN,
             Some(_) => LEAST_IF_NEW,
         };
-        let own = key.keyed([of.job.0, of.round.0.into(), host.0]);
+        let own = key.keyed([job_id.0, SAMPLE_KEY_VERSION, host.0]);
         let words = own.0.as_bytes().as_chunks().0;
         self.key = [0, 1].map(|at| u64::from_le_bytes(words[at]));
     }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use idlegrid_common::{BlockRange, RangeSet, RoundId};
+use idlegrid_common::{BlockRange, JobId, RangeSet};
 
 use super::votes::{Draw, Verdict, Vote, Votes};
 use super::{Comparison, Ledger, Note, Voter};
@@ -220,11 +220,11 @@ impl Ledger {
 
 impl Scheduler {
     /// Does all that a round's ledger calls for, and finishes the round if that was all.
-    pub(crate) fn tend(&mut self, of: RoundId) {
-        while self.follow_up(of) {}
-        let Some(round) = self.rounds.get_mut(&of) else { return };
+    pub(crate) fn tend(&mut self, job_id: JobId) {
+        while self.follow_up(job_id) {}
+        let Some(round) = self.rounds.get_mut(&job_id) else { return };
         if let Some(tick) = round.ledger.watch.tick.take() {
-            self.round_timers.remove(&(tick, of));
+            self.round_timers.remove(&(tick, job_id));
         }
         let has_business = |ledger: &Ledger| {
             let is_to_be_priced = ledger.is_complete() && !ledger.watch.was_priced;
@@ -251,28 +251,33 @@ impl Scheduler {
                 let given_up = round.ledger.watch.completed_at.map(|since| since + TRUSTED_WAIT);
                 let tick = given_up.filter(|&at| at > self.now).unwrap_or(self.now + TICK);
                 round.ledger.watch.tick = Some(tick);
-                self.round_timers.insert((tick, of));
+                self.round_timers.insert((tick, job_id));
             }
-            self.change_round(of, |_| ());
-            self.to_offer.insert(of);
-            if self.follow_up(of) {
-                self.to_tend.insert(of);
+            self.change_round(job_id, |_| ());
+            self.to_offer.insert(job_id);
+            if self.follow_up(job_id) {
+                self.to_tend.insert(job_id);
                 return;
             }
         }
-        let Some(round) = self.rounds.get_mut(&of) else { return };
+        let Some(round) = self.rounds.get_mut(&job_id) else { return };
         let is_over =
             round.ledger.is_settled() && !round.is_finished() && round.faults.verdict.is_none();
         if is_over {
             round.touch(BlockRange::new(0, round.ledger.blocks));
         }
         if let Some(frames) = &mut round.frames {
-            frames.announce(of, &round.ledger, round.faults.verdict.is_some(), &mut self.effects);
+            frames.announce(
+                job_id,
+                &round.ledger,
+                round.faults.verdict.is_some(),
+                &mut self.effects,
+            );
         }
         if is_over {
-            self.change_round(of, |round| round.finish());
-            self.commend(of);
-            self.effects.push(Effect::Finished(of));
+            self.change_round(job_id, |round| round.finish());
+            self.commend(job_id);
+            self.effects.push(Effect::Finished(job_id));
         }
     }
 }

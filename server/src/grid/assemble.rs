@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use idlegrid_apps::{Assembly, JobError};
 use idlegrid_common::api::{Format, JobStatus};
 use idlegrid_common::spec::JobSpec;
-use idlegrid_common::{Digest, RoundId, Work};
+use idlegrid_common::{Digest, JobId, Work};
 use tokio::task::spawn_blocking;
 
 use super::{Grid, no_such_job, retry};
@@ -41,20 +41,20 @@ impl Part {
 
 impl Grid {
     /// If the server stops meanwhile, this is done again at the next start.
-    pub(super) async fn finish(self: Arc<Self>, of: RoundId) {
+    pub(super) async fn finish(self: Arc<Self>, job_id: JobId) {
         let open = {
             let live = self.live();
             live.jobs
-                .get(&of.job)
+                .get(&job_id)
                 .map(|job| job.stored.spec.clone())
-                .zip(live.rounds.get(&of).cloned())
-                .zip(live.scheduler.findings(of))
+                .zip(live.rounds.get(&job_id).cloned())
+                .zip(live.scheduler.findings(job_id))
         };
         let Some(((spec, work), findings)) = open else { return };
-        if let Some(frame_tracker) = self.live().frame_tracker(of) {
+        if let Some(frame_tracker) = self.live().frame_tracker(job_id) {
             return frame_tracker.on_finish(findings);
         }
-        let outputs = self.outputs(of, &spec, &work, &Part::WHOLE).await;
+        let outputs = self.outputs(job_id, &spec, &work, &Part::WHOLE).await;
         let ending = match &outputs {
             Ok(files) => Ending::Done(
                 files.iter().map(|(format, held)| (*format, held.digest)).collect(),
@@ -62,20 +62,20 @@ impl Grid {
             ),
             Err(cause) => Ending::Failed(cause.clone()),
         };
-        retry("store a job's end", || self.end(of.job, &ending)).await;
+        retry("store a job's end", || self.end(job_id, &ending)).await;
     }
 
     /// A failure of storage may pass, and is waited out. The error is why they cannot be made.
     pub(super) async fn outputs(
         &self,
-        of: RoundId,
+        job_id: JobId,
         spec: &JobSpec,
         work: &Work,
         part: &Part,
     ) -> Result<Vec<(Format, Held)>, String> {
         // The store must know which attempts have been revoked.
-        retry("store rulings", || async { Ok(self.commit_rulings().await?) }).await;
-        let deaths = retry("read a job", || self.store.unfinished_assemblies(of.job)).await;
+        retry("store rulings", || async { Ok(self.commit_verdicts().await?) }).await;
+        let deaths = retry("read a job", || self.store.unfinished_assemblies(job_id)).await;
         if deaths >= MOST_DEATHS {
             return Err(format!(
                 "the server has died {deaths} times while it made this job's output; it may have too little memory"
@@ -85,11 +85,11 @@ impl Grid {
         tokio::time::sleep(self.timing.lease_timeout * deaths.saturating_sub(1) as u32).await;
         let _turn = self.assemblies.acquire().await;
         let assemble = || async {
-            self.store.set_unfinished_assemblies(of.job, deaths + 1).await?;
-            let outputs = self.assemble(of, spec, work, part).await;
+            self.store.set_unfinished_assemblies(job_id, deaths + 1).await?;
+            let outputs = self.assemble(job_id, spec, work, part).await;
             if outputs.is_err() || spec.frames().is_some() {
                 // The server has outlived it, and the job goes on.
-                self.store.set_unfinished_assemblies(of.job, 0).await.ok();
+                self.store.set_unfinished_assemblies(job_id, 0).await.ok();
             }
             outputs.map(Ok).or_else(|error| match error.downcast_ref() {
                 Some(JobError::Mistake(cause)) => Ok(Err(cause.clone())),
@@ -123,7 +123,7 @@ impl Grid {
         if is_sound {
             return Ok(blob);
         }
-        let of = RoundId::first(job.id);
+        let job_id = job.id;
         tracing::warn!("an output of job {} is missing or damaged, and is made again", job.id);
         let lost = |cause: &dyn std::fmt::Display| {
             ApiError::Gone(format!(
@@ -132,9 +132,9 @@ impl Grid {
                 job.id
             ))
         };
-        let work = self.store.work(of).await?.ok_or_else(|| no_such_job(job.id))?;
+        let work = self.store.work(job_id).await?.ok_or_else(|| no_such_job(job.id))?;
         let _turn = self.assemblies.acquire().await;
-        let outputs = self.assemble(of, &job.spec, &work, &Part { frame, ..Part::WHOLE }).await;
+        let outputs = self.assemble(job_id, &job.spec, &work, &Part { frame, ..Part::WHOLE }).await;
         let outputs = outputs.map_err(|error| match error.downcast_ref() {
             Some(JobError::Mistake(cause)) => lost(cause),
             _ => error.into(),
@@ -147,7 +147,7 @@ impl Grid {
 
     async fn assemble(
         &self,
-        of: RoundId,
+        job_id: JobId,
         spec: &JobSpec,
         work: &Work,
         &Part { frame, ref attempts }: &Part,
@@ -158,12 +158,11 @@ impl Grid {
         let (mut first, blocks, mut blob) =
             (*attempts.start(), Assembly::blocks_of(work, frame), None);
         loop {
-            let page = self.store.results(of.job, first..=*attempts.end(), blocks, PAGE).await?;
+            let page = self.store.results(job_id, first..=*attempts.end(), blocks, PAGE).await?;
             let Some((last, _)) = page.last() else { break };
             first = last.id + 1;
-            for (attempt, result) in page
-                .into_iter()
-                .filter(|(attempt, _)| attempt.round == of.round && !attempt.accepted.is_empty())
+            for (attempt, result) in
+                page.into_iter().filter(|(attempt, _)| !attempt.accepted.is_empty())
             {
                 let length = attempt.range.len() as usize * work.shape.result_bytes();
                 let result = self.read(result, length, &mut blob).await?.ok_or_else(|| {

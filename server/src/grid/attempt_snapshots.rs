@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::RoundId;
-
 use super::Grid;
 use crate::store::ATTEMPTS_PER_SNAPSHOT;
 
@@ -16,15 +14,15 @@ impl Grid {
             tokio::time::sleep(SNAPSHOT_EVERY).await;
             let mut due = Vec::new();
             // A stepped job's attempts go with each checkpoint.
-            for (&id, job) in self.live().jobs.iter_mut().filter(|(_, job)| job.legs.is_none()) {
+            for (&id, job) in self.live().jobs.iter_mut().filter(|(_, job)| job.epochs.is_none()) {
                 if job.unrecapped >= ATTEMPTS_PER_SNAPSHOT {
                     job.unrecapped %= ATTEMPTS_PER_SNAPSHOT;
-                    due.push(RoundId::first(id));
+                    due.push(id);
                 }
             }
-            for of in due {
+            for job_id in due {
                 // If one fails, the job's next turn makes up for it.
-                while let Ok(true) = self.store.attempt_snapshot(of).await {}
+                while let Ok(true) = self.store.attempt_snapshot(job_id).await {}
             }
         }
     }

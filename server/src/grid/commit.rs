@@ -1,4 +1,4 @@
-//! Group commit: the results and rulings that arrive during one commit all go into the next.
+//! Group commit: the results and verdicts that arrive during one commit all go into the next.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_common::protocol::Receipt;
-use idlegrid_common::{DeviceId, RoundId};
-use idlegrid_scheduler::{Delivery, Event, Judgement, Offer, Ruling};
+use idlegrid_common::{DeviceId, JobId};
+use idlegrid_scheduler::{Delivery, Event, Judgement, Offer, Verdict};
 use tokio::sync::{mpsc, oneshot};
 
 use super::spawned_items::SpawnBatch;
@@ -24,7 +24,7 @@ const GROUP_SIZE: usize = 256;
 /// After a commit of so many calls, the next waits this long for more. A small one costs as much as dozens of calls.
 const BUSY: Range<usize> = 8..GROUP_SIZE / 2;
 const GATHERING: Duration = Duration::from_millis(4);
-/// How long rulings that could not be stored wait for the next try.
+/// How long verdicts that could not be stored wait for the next try.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// The attempts of one call. If they cannot be stored, `done` is dropped.
@@ -36,7 +36,7 @@ pub struct Request {
 }
 
 impl Grid {
-    /// Returns once the attempts and all earlier rulings are durable, and the scheduler knows of them.
+    /// Returns once the attempts and all earlier verdicts are durable, and the scheduler knows of them.
     pub(super) async fn commit(
         &self,
         attempts: Vec<NewAttempt>,
@@ -54,8 +54,8 @@ impl Grid {
         if self.commits.capacity() > 0 { Ok(()) } else { Err(self.retry_times.turn_away()) }
     }
 
-    /// Returns once all earlier rulings are durable.
-    pub(super) async fn commit_rulings(&self) -> Result<(), ApiError> {
+    /// Returns once all earlier verdicts are durable.
+    pub(super) async fn commit_verdicts(&self) -> Result<(), ApiError> {
         let (done, receipts) = oneshot::channel();
         // Unlike an agent's call, this waits for room in the queue.
         self.commits.send(Request { attempts: Vec::new(), done, _held: None }).await.ok();
@@ -65,31 +65,31 @@ impl Grid {
             .map_err(|_| ApiError::Unavailable("the server could not store the results"))
     }
 
-    /// Has a ruling stored.
-    pub(super) fn rule(&self, live: &mut Live, ruling: Ruling) {
-        match &ruling {
-            Ruling::Struck(host, standing) if standing.is_quarantined() => {
+    /// Has a verdict stored.
+    pub(super) fn rule(&self, live: &mut Live, verdict: Verdict) {
+        match &verdict {
+            Verdict::Struck(host, standing) if standing.is_quarantined() => {
                 tracing::warn!("host {host} has been wrong more than once, and is in quarantine");
             }
-            Ruling::Struck(host, _) => {
+            Verdict::Struck(host, _) => {
                 tracing::warn!("host {host} was wrong on a block, and has a strike")
             }
-            Ruling::Revoked { of, host, blocks, .. } if !blocks.is_empty() => {
+            Verdict::Revoked { job_id, host, blocks, .. } if !blocks.is_empty() => {
                 tracing::info!(
                     "job {}: {} blocks of host {host} are done again",
-                    of.job,
+                    job_id,
                     blocks.len()
                 );
-                live.frame_tracker(*of)
+                live.frame_tracker(*job_id)
                     .into_iter()
                     .for_each(|frame_tracker| frame_tracker.on_revoked(blocks));
             }
             _ => {}
         }
-        if live.rulings.is_empty() {
+        if live.verdicts.is_empty() {
             self.wake_committer();
         }
-        live.rulings.push(ruling);
+        live.verdicts.push(verdict);
     }
 
     /// If the queue is full, it is awake.
@@ -105,31 +105,31 @@ impl Grid {
         while queue.recv_many(&mut group, GROUP_SIZE).await > 0 {
             let attempts = || group.iter().flat_map(|request: &Request| &request.attempts);
             crash_point("commit");
-            let (rulings, judgements) = {
+            let (verdicts, judgements) = {
                 let mut live = self.live();
-                (std::mem::take(&mut live.rulings), live.scheduler.judge(attempts().map(offer)))
+                (std::mem::take(&mut live.verdicts), live.scheduler.judge(attempts().map(offer)))
             };
             let rows: Vec<_> = attempts().zip(&judgements).collect();
-            let ids = match self.store.append(&rulings, &rows).await {
+            let ids = match self.store.append(&verdicts, &rows).await {
                 Ok(ids) => ids,
                 Err(error) => {
                     tracing::error!("cannot store results: {error:#}");
                     self.cannot_store(&error);
-                    let rounds = attempts().map(|attempt| attempt.of).collect();
+                    let rounds = attempts().map(|attempt| attempt.job_id).collect();
                     group.clear();
                     self.untidy.notify_one();
-                    self.recover_from_failure(rounds, rulings).await;
+                    self.recover_from_failure(rounds, verdicts).await;
                     continue;
                 }
             };
-            for ruling in &rulings {
-                if let Ruling::Revoked { of, .. } = ruling {
-                    self.views.forget(of.job);
+            for verdict in &verdicts {
+                if let Verdict::Revoked { job_id, .. } = verdict {
+                    self.views.forget(*job_id);
                 }
             }
             let mut receipts = Vec::new();
             for ((attempt, judged), id) in rows.into_iter().zip(ids) {
-                let &NewAttempt { of, host, range, .. } = attempt;
+                let &NewAttempt { job_id, host, range, .. } = attempt;
                 let Judgement { accepted, checks, earned } =
                     id.map(|_| judged.clone()).unwrap_or_default();
                 receipts.push(if accepted.is_empty() {
@@ -139,7 +139,7 @@ impl Grid {
                 });
                 let mut live = self.live();
                 live.storage_failure = None;
-                if let Some(job) = live.jobs.get_mut(&of.job) {
+                if let Some(job) = live.jobs.get_mut(&job_id) {
                     job.unrecapped += 1;
                     *job.workers.entry(host).or_default() += range.len() - earned;
                     if earned > 0 {
@@ -153,11 +153,11 @@ impl Grid {
                     let (device, result) = (offer(attempt).device, &attempt.result);
                     self.take_spawn_batch(
                         &mut live,
-                        of,
+                        job_id,
                         &SpawnBatch { id, device, range, accepted: &accepted, result },
                     );
                     let delivery = Delivery { id, host, range, accepted, checks, is_void: false };
-                    self.handle(&mut live, Event::Stored(of, delivery));
+                    self.handle(&mut live, Event::Stored(job_id, delivery));
                 }
             }
             let (mut receipts, is_busy) = (receipts.into_iter(), BUSY.contains(&group.len()));
@@ -181,23 +181,23 @@ impl Grid {
     /// A commit that reported an error may have gone through, so ask before judging any more.
     async fn recover_from_failure(
         self: &Arc<Self>,
-        rounds: BTreeSet<RoundId>,
-        rulings: Vec<Ruling>,
+        rounds: BTreeSet<JobId>,
+        verdicts: Vec<Verdict>,
     ) {
-        for of in rounds {
-            let stored = retry("read the stored results", || self.store.deliveries(of)).await;
-            if self.live().jobs.get(&of.job).is_some_and(|job| job.spawned_items.is_some()) {
+        for job_id in rounds {
+            let stored = retry("read the stored results", || self.store.deliveries(job_id)).await;
+            if self.live().jobs.get(&job_id).is_some_and(|job| job.spawned_items.is_some()) {
                 let take = |spawn_batch: &SpawnBatch| {
-                    self.take_spawn_batch(&mut self.live(), of, spawn_batch)
+                    self.take_spawn_batch(&mut self.live(), job_id, spawn_batch)
                 };
-                retry("read the stored results", || self.each_spawn_batch(of, take)).await;
+                retry("read the stored results", || self.each_spawn_batch(job_id, take)).await;
             }
             for delivery in stored {
-                self.handle(&mut self.live(), Event::Stored(of, delivery));
+                self.handle(&mut self.live(), Event::Stored(job_id, delivery));
             }
         }
-        if !rulings.is_empty() {
-            self.live().rulings.splice(..0, rulings);
+        if !verdicts.is_empty() {
+            self.live().verdicts.splice(..0, verdicts);
             tokio::time::sleep(RETRY_PAUSE).await;
             self.wake_committer();
         }
@@ -206,5 +206,5 @@ impl Grid {
 
 fn offer(attempt: &NewAttempt) -> Offer {
     let device = DeviceId { host: attempt.host, index: attempt.device.index };
-    Offer { of: attempt.of, range: attempt.range, device, lease: attempt.lease }
+    Offer { job_id: attempt.job_id, range: attempt.range, device, lease: attempt.lease }
 }

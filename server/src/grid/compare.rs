@@ -8,7 +8,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use idlegrid_apps::{Prepared, Referee};
 use idlegrid_common::protocol::DeviceInfo;
-use idlegrid_common::{AttemptId, BlockRange, Digest, Likeness, RoundId};
+use idlegrid_common::{AttemptId, BlockRange, Digest, JobId, Likeness};
 use idlegrid_scheduler::{Comparison, Event, SERVER_BLOCK_LIMIT};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
@@ -25,7 +25,7 @@ type Outcome = Vec<(BlockRange, Likeness)>;
 
 /// A job, ready for its next comparison.
 struct Loaded {
-    of: RoundId,
+    job_id: JobId,
     job: Arc<Prepared>,
     referee: Option<Referee>,
 }
@@ -67,7 +67,7 @@ impl Grid {
                     let crash = "the server has crashed in checking it, and its log says where";
                     let ending =
                         Ending::Failed(if is_lost { Lost.to_string() } else { crash.into() });
-                    retry("store a job's end", || self.end(asked.of.job, &ending)).await;
+                    retry("store a job's end", || self.end(asked.job_id, &ending)).await;
                     break;
                 }
                 tracing::error!("cannot compare results, and will try again: {error:#}");
@@ -77,7 +77,7 @@ impl Grid {
     }
 
     async fn compare(self: &Arc<Self>, asked: Comparison, kept: &mut Option<Loaded>) -> Result<()> {
-        let Some(mut loaded) = self.load(asked.of, kept.take()).await? else { return Ok(()) };
+        let Some(mut loaded) = self.load(asked.job_id, kept.take()).await? else { return Ok(()) };
         let own = self.evidence(asked.attempt, asked, &loaded.job).await?;
         let other = match asked.other {
             Some(other) => Some(self.evidence(other, asked, &loaded.job).await?),
@@ -107,13 +107,13 @@ impl Grid {
     }
 
     /// `None` if the job has ended.
-    async fn load(&self, of: RoundId, kept: Option<Loaded>) -> Result<Option<Loaded>> {
+    async fn load(&self, job_id: JobId, kept: Option<Loaded>) -> Result<Option<Loaded>> {
         let (spec, work) = {
             let live = self.live();
-            let Some((job, work)) = live.jobs.get(&of.job).zip(live.rounds.get(&of)) else {
+            let Some((job, work)) = live.jobs.get(&job_id).zip(live.rounds.get(&job_id)) else {
                 return Ok(None);
             };
-            if let Some(kept) = kept.filter(|kept| kept.of == of) {
+            if let Some(kept) = kept.filter(|kept| kept.job_id == job_id) {
                 return Ok(Some(kept));
             }
             (job.stored.spec.clone(), (**work).clone())
@@ -130,11 +130,11 @@ impl Grid {
             warnings: Vec::new(),
             arrays: Vec::new(),
         });
-        Ok(Some(Loaded { of, job, referee: None }))
+        Ok(Some(Loaded { job_id, job, referee: None }))
     }
 
     async fn evidence(&self, id: AttemptId, asked: Comparison, job: &Prepared) -> Result<Evidence> {
-        let ((attempt, result), range) = (self.store.result(asked.of.job, id).await?, asked.range);
+        let ((attempt, result), range) = (self.store.result(asked.job_id, id).await?, asked.range);
         let size = job.work.shape.result_bytes();
         let (skip, length) =
             ((range.start - attempt.range.start) as usize * size, range.len() as usize * size);
@@ -159,7 +159,7 @@ impl Loaded {
     /// The server's own result; `None` if it cannot have one in good time.
     fn compute(&mut self, range: BlockRange) -> Option<Evidence> {
         let warn =
-            |error: &_| tracing::warn!("the server cannot compute job {}: {error}", self.of.job);
+            |error: &_| tracing::warn!("the server cannot compute job {}: {error}", self.job_id);
         if self.referee.is_none() {
             self.referee = Some(Referee::new(Arc::clone(&self.job)).inspect_err(warn).ok()?);
         }

@@ -8,7 +8,7 @@ use idlegrid_common::api::Trouble;
 use idlegrid_common::protocol::{
     DeviceInfo, MAX_FAILURE_BYTES, SyncRequest, indented, plain_lines,
 };
-use idlegrid_common::{DeviceId, JobId, Lack, RoundId};
+use idlegrid_common::{DeviceId, JobId, Lack};
 use idlegrid_scheduler::Fault;
 
 use super::{Grid, Live, retry};
@@ -51,12 +51,13 @@ impl Grid {
             let Some(claim) = request.claim(failure.lease) else {
                 continue;
             };
-            let (of, cause) = (claim.lease.of, plain_lines(&failure.message, MAX_FAILURE_BYTES));
+            let (job_id, cause) =
+                (claim.lease.job_id, plain_lines(&failure.message, MAX_FAILURE_BYTES));
             let mut live = self.live();
-            let DeviceInfo { name, driver, .. } = live.device_for(of, request);
+            let DeviceInfo { name, driver, .. } = live.device_for(job_id, request);
             let latest = format!("{name} ({driver}) on {} (host {}): {cause}", host.name, host.id);
-            tracing::warn!("job {}: {}", of.job, indented(&latest));
-            let Some(job) = live.jobs.get_mut(&of.job) else { continue };
+            tracing::warn!("job {}: {}", job_id, indented(&latest));
+            let Some(job) = live.jobs.get_mut(&job_id) else { continue };
             job.failures.count = job.failures.count.saturating_add(1);
             job.failures.devices.insert(DeviceId { host: host.id, index: request.device.index });
             if failure.range.is_some() || failure.in_build {
@@ -65,16 +66,16 @@ impl Grid {
             job.failures.latest = latest;
             if job.failures.count == 1 && !std::mem::replace(&mut job.checking_inputs, true) {
                 let grid = Arc::clone(self);
-                self.spawn(
-                    async move { retry("check a job's inputs", || grid.check_inputs(of)).await },
-                );
+                self.spawn(async move {
+                    retry("check a job's inputs", || grid.check_inputs(job_id)).await
+                });
             }
         }
     }
 
     /// Fails a job on the scheduler's word.
-    pub(super) fn give_up(self: &Arc<Self>, live: &Live, of: RoundId, fault: Fault) {
-        let (Some(job), Some(work)) = (live.jobs.get(&of.job), live.rounds.get(&of)) else {
+    pub(super) fn give_up(self: &Arc<Self>, live: &Live, job_id: JobId, fault: Fault) {
+        let (Some(job), Some(work)) = (live.jobs.get(&job_id), live.rounds.get(&job_id)) else {
             return;
         };
         let name = |position| idlegrid_apps::name_block(&job.stored.spec, work, position);
@@ -105,7 +106,7 @@ impl Grid {
             Fault::Disagreement(_) => what,
             _ => format!("{what}; {}", job.failed_launch),
         };
-        self.fail(of.job, cause);
+        self.fail(job_id, cause);
     }
 
     /// Ends a job without a result, as soon as that can be stored.
@@ -115,14 +116,14 @@ impl Grid {
     }
 
     /// Another device may succeed where one failed, but none can if the server has lost an input.
-    async fn check_inputs(self: &Arc<Self>, of: RoundId) -> Result<()> {
-        let inputs = self.live().rounds.get(&of).map(|work| work.files().collect::<Vec<_>>());
+    async fn check_inputs(self: &Arc<Self>, job_id: JobId) -> Result<()> {
+        let inputs = self.live().rounds.get(&job_id).map(|work| work.files().collect::<Vec<_>>());
         for digest in inputs.unwrap_or_default() {
             if !self.blobs.is_sound(digest).await? {
-                return self.end(of.job, &Ending::Failed(LOST_INPUT.into())).await;
+                return self.end(job_id, &Ending::Failed(LOST_INPUT.into())).await;
             }
         }
-        if let Some(job) = self.live().jobs.get_mut(&of.job) {
+        if let Some(job) = self.live().jobs.get_mut(&job_id) {
             job.checking_inputs = false;
         }
         Ok(())

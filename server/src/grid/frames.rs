@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use idlegrid_common::api::{Format, JobStatus};
 use idlegrid_common::spec::{Frames, JobKind, JobSpec};
-use idlegrid_common::{BlockRange, Digest, RangeSet, RoundId, Work};
+use idlegrid_common::{BlockRange, Digest, JobId, RangeSet, Work};
 use idlegrid_scheduler::{Delivery, Findings, Learning};
 use tokio::sync::mpsc;
 
@@ -58,8 +58,8 @@ impl FrameTracker {
 }
 
 impl Live {
-    pub(super) fn frame_tracker(&mut self, of: RoundId) -> Option<&mut FrameTracker> {
-        self.jobs.get_mut(&of.job)?.frame_tracker.as_mut()
+    pub(super) fn frame_tracker(&mut self, job_id: JobId) -> Option<&mut FrameTracker> {
+        self.jobs.get_mut(&job_id)?.frame_tracker.as_mut()
     }
 }
 
@@ -79,7 +79,7 @@ fn frames_of(blocks: BlockRange, frame_blocks: u64) -> impl Iterator<Item = u32>
 /// Frames are counted from 0 here.
 struct FrameMaker {
     grid: Arc<Grid>,
-    of: RoundId,
+    job_id: JobId,
     spec: JobSpec,
     work: Work,
     numbers: Frames,
@@ -107,7 +107,7 @@ impl Grid {
     /// `None` unless the job is an animation. It has `stored` these attempts before.
     pub(super) fn start_frame_tracker(
         self: &Arc<Self>,
-        of: RoundId,
+        job_id: JobId,
         spec: &JobSpec,
         work: &Work,
         stored: &[Delivery],
@@ -123,7 +123,8 @@ impl Grid {
         let (grid, spec, work) = (Arc::clone(self), spec.clone(), work.clone());
         let (made, due, findings) = Default::default();
         self.spawn(
-            FrameMaker { grid, of, spec, work, numbers, news, made, due, findings }.run(doubtful),
+            FrameMaker { grid, job_id, spec, work, numbers, news, made, due, findings }
+                .run(doubtful),
         );
         Some(frame_tracker)
     }
@@ -131,7 +132,7 @@ impl Grid {
 
 impl FrameMaker {
     async fn run(mut self, doubtful: BTreeSet<u32>) {
-        let (store, id) = (&self.grid.store, self.of.job);
+        let (store, id) = (&self.grid.store, self.job_id);
         let earlier = retry("list a job's frames", || store.frames(id, 0, u32::MAX)).await;
         self.made = earlier.iter().map(|frame| frame.number - self.numbers.first).collect();
         for frame in doubtful {
@@ -172,7 +173,7 @@ impl FrameMaker {
     async fn withdraw(&mut self, frame: u32) {
         self.due.remove(&frame);
         if self.made.remove(&frame) {
-            let (store, id, number) = (&self.grid.store, self.of.job, self.numbers.first + frame);
+            let (store, id, number) = (&self.grid.store, self.job_id, self.numbers.first + frame);
             retry("withdraw a frame", || store.set_frame(id, number, &[])).await;
             tracing::info!("job {id}: frame {number} is done again");
         }
@@ -180,7 +181,7 @@ impl FrameMaker {
 
     /// The error is why the job has failed.
     async fn make(&mut self, part: Part) -> Result<(), String> {
-        let outputs = self.grid.outputs(self.of, &self.spec, &self.work, &part).await;
+        let outputs = self.grid.outputs(self.job_id, &self.spec, &self.work, &part).await;
         // Blocks that were revoked meanwhile may be missing from it, or worse, in it.
         self.catch_up().await;
         if self.due.get(&part.frame) != Some(&part) || self.news.is_closed() {
@@ -190,7 +191,7 @@ impl FrameMaker {
             self.grid.store.add_orphans(&blobs).await.ok();
             return Ok(());
         }
-        let (store, id, number) = (&self.grid.store, self.of.job, self.numbers.first + part.frame);
+        let (store, id, number) = (&self.grid.store, self.job_id, self.numbers.first + part.frame);
         let outputs = outputs.map_err(|cause| format!("frame {number}: {cause}"))?;
         let files: Vec<_> = outputs.iter().map(|(format, held)| (*format, held.digest)).collect();
         retry("store a frame", || store.set_frame(id, number, &files)).await;

@@ -40,7 +40,7 @@ impl Grid {
     pub async fn pardon(self: &Arc<Self>, host: &Host) -> Result<(), ApiError> {
         self.meet(host);
         self.handle(&mut self.live(), Event::Pardoned(host.id));
-        self.commit_rulings().await
+        self.commit_verdicts().await
     }
 
     /// Answers the waiting calls of hosts that were disabled.
@@ -59,8 +59,8 @@ impl Grid {
         let live = self.live();
         let mut using =
             live.rounds.iter().filter(|(_, work)| work.files().any(|file| file == digest));
-        if using.any(|(of, _)| {
-            live.jobs.get(&of.job).is_some_and(|job| job.workers.contains_key(&host.id))
+        if using.any(|(job_id, _)| {
+            live.jobs.get(job_id).is_some_and(|job| job.workers.contains_key(&host.id))
         }) {
             return Ok(());
         }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use idlegrid_common::JobId;
 use idlegrid_common::api::{Checking, Due, JobState, JobStatus, Prospect};
 use idlegrid_common::protocol::indented;
 use idlegrid_common::spec::JobSpec;
-use idlegrid_common::{JobId, RoundId};
 use idlegrid_scheduler::{Event, Progress, Stall};
 
 use super::{Grid, Live, failures, tidy, to_the_end};
@@ -130,7 +130,7 @@ impl Grid {
     /// Stores a job's end, unless it has one, and then withdraws its rounds.
     pub(super) async fn end(self: &Arc<Self>, id: JobId, ending: &Ending) -> Result<()> {
         // So that nobody is paid for blocks that have been revoked.
-        self.commit_rulings().await?;
+        self.commit_verdicts().await?;
         let _turn = self.noting.lock().await;
         let closing = self.live().closing(id, matches!(ending, Ending::Done(..)));
         if self.store.end_job(id, ending, &closing).await? {
@@ -143,9 +143,8 @@ impl Grid {
             }
         }
         let mut live = self.live();
-        for (of, _) in live.rounds.extract_if(RoundId::all_of(id), |_, _| true).collect::<Vec<_>>()
-        {
-            self.handle(&mut live, Event::Closed(of));
+        if live.rounds.remove(&id).is_some() {
+            self.handle(&mut live, Event::Closed(id));
         }
         if let Some(job) = live.jobs.remove(&id) {
             job.ended.cancel();
@@ -169,12 +168,8 @@ impl Grid {
             .await?;
         if let Some(state) = open_state {
             let live = self.live();
-            let state_now = |id| {
-                Some(state_of(
-                    &live.jobs.get(&id)?.stored,
-                    live.scheduler.progress(RoundId::first(id)),
-                ))
-            };
+            let state_now =
+                |id| Some(state_of(&live.jobs.get(&id)?.stored, live.scheduler.progress(id)));
             ids = ids
                 .into_iter()
                 .filter(|&id| state_now(id) == Some(state))
@@ -187,14 +182,13 @@ impl Grid {
     /// A stored job, with what the scheduler knows of it.
     pub fn describe(&self, job: Job) -> JobStatus {
         let live = self.live();
-        let progress =
-            live.scheduler.progress(RoundId::first(job.id)).filter(|_| !job.state.is_final());
+        let progress = live.scheduler.progress(job.id).filter(|_| !job.state.is_final());
         let doubts = job.checking.into_iter().flat_map(Checking::warnings);
         let doubts = doubts.chain(job.is_flagged.then(|| FLAGGED.to_owned()));
         let stall = progress.and_then(|progress| progress.stall);
         let obstacle = (live.storage_failure.clone().filter(|_| progress.is_some()))
             .or_else(|| Some(explain(stall?, job.id)))
-            .or_else(|| failures::obstacle(live.scheduler.lacks(RoundId::first(job.id))));
+            .or_else(|| failures::obstacle(live.scheduler.lacks(job.id)));
         let blocks = progress.map_or(job.blocks, |progress| progress.blocks);
         let life = tidy::life(&live.settings).map(|life| life.as_millis() as u64);
         let drawn =
@@ -206,7 +200,7 @@ impl Grid {
             (JobState::Done, _) => Prospect::Late,
             (_, Some(_)) => Prospect::Unknown,
             (_, None) if now_ms() > at_ms => Prospect::Late,
-            (_, None) => live.scheduler.prospect(RoundId::first(job.id)),
+            (_, None) => live.scheduler.prospect(job.id),
         };
         JobStatus {
             id: job.id,

@@ -1,7 +1,6 @@
 //! The grid's present figures, for Prometheus and for the admin.
 
 use anyhow::Result;
-use idlegrid_common::RoundId;
 use idlegrid_common::api::{HostState, JobState};
 
 use super::{Grid, commit};
@@ -14,7 +13,7 @@ impl Grid {
         let (running, devices) = {
             let live = self.live();
             let is_running = |job: &&super::OpenJob| {
-                let progress = live.scheduler.progress(RoundId::first(job.stored.id));
+                let progress = live.scheduler.progress(job.stored.id);
                 super::jobs::state_of(&job.stored, progress) == JobState::Running
             };
             (live.jobs.values().filter(is_running).count() as u64, live.scheduler.devices_online())

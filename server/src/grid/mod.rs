@@ -5,6 +5,7 @@ mod attempt_snapshots;
 mod commit;
 mod compare;
 mod copies;
+mod epochs;
 mod failures;
 mod fleet;
 mod frames;
@@ -13,7 +14,6 @@ mod history;
 mod hosts;
 mod importer;
 mod jobs;
-mod legs;
 mod measure;
 mod open;
 mod overload;
@@ -32,9 +32,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
 use idlegrid_common::api::{GridSettings, PowerSettings};
-use idlegrid_common::{DeviceId, HostId, JobId, RoundId, Work};
+use idlegrid_common::{DeviceId, HostId, JobId, Work};
 use idlegrid_scheduler::{
-    Answer, Comparison, Effect, Event, PlanningRequest, Ruling, Scheduler, Ticket, Timing,
+    Answer, Comparison, Effect, Event, PlanningRequest, Scheduler, Ticket, Timing, Verdict,
 };
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
@@ -42,6 +42,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use self::copies::Copies;
+use self::epochs::Epochs;
 use self::failures::Failures;
 use self::fleet::Fleet;
 use self::frames::FrameTracker;
@@ -49,7 +50,6 @@ use self::history::History;
 use self::importer::Importer;
 pub use self::importer::memory_limit;
 pub use self::jobs::no_such_job;
-use self::legs::Legs;
 use self::overload::RetryTimes;
 use self::power::{Book, Meter};
 pub use self::share::Change;
@@ -108,7 +108,7 @@ pub struct Grid {
 struct Live {
     scheduler: Scheduler,
     jobs: HashMap<JobId, OpenJob>,
-    rounds: BTreeMap<RoundId, Arc<Work>>,
+    rounds: BTreeMap<JobId, Arc<Work>>,
     calls: HashMap<Ticket, oneshot::Sender<Answer>>,
     tickets_issued: u64,
     copies: Copies,
@@ -118,7 +118,7 @@ struct Live {
     power_settings: PowerSettings,
     meter: Meter,
     /// They go into the next commit.
-    rulings: Vec<Ruling>,
+    verdicts: Vec<Verdict>,
     /// Why results could not be stored, until something is stored again.
     storage_failure: Option<String>,
 }
@@ -138,7 +138,7 @@ struct OpenJob {
     history: History,
     book: Book,
     frame_tracker: Option<FrameTracker>,
-    legs: Option<Legs>,
+    epochs: Option<Epochs>,
     spawned_items: Option<SpawnedItems>,
     /// When it was opened, and its age in seconds then.
     opened: (Instant, f64),
@@ -173,7 +173,7 @@ impl Grid {
             settings: store.settings().await?,
             power_settings: store.power_settings().await?,
             meter: Meter::default(),
-            rulings: Vec::new(),
+            verdicts: Vec::new(),
             storage_failure: None,
         };
         let (commits, queue) = mpsc::channel(commit::QUEUE_LENGTH);
@@ -206,9 +206,9 @@ impl Grid {
             enabled: Notify::new(),
         });
         grid.apply_caps().await?;
-        for (job, of, work) in open_rounds {
+        for (job, job_id, work) in open_rounds {
             let id = job.id;
-            if let Err(error) = grid.resume(job, of, work).await {
+            if let Err(error) = grid.resume(job, job_id, work).await {
                 // A failure of storage may pass. Anything else is this job's, and must not stop the others.
                 if error
                     .chain()
@@ -265,8 +265,8 @@ impl Grid {
 
     /// Gives the scheduler an event, and carries out what it decides.
     fn handle(self: &Arc<Self>, live: &mut Live, event: Event) {
-        if let Event::Stored(of, delivery) = &event
-            && let Some(job) = live.jobs.get_mut(&of.job)
+        if let Event::Stored(job_id, delivery) = &event
+            && let Some(job) = live.jobs.get_mut(job_id)
         {
             if job.spawned_items.as_ref().is_some_and(|spawned_items| spawned_items.fault.is_some())
             {
@@ -276,7 +276,7 @@ impl Grid {
             job.frame_tracker
                 .iter_mut()
                 .for_each(|frame_tracker| frame_tracker.on_stored(delivery));
-            job.legs.iter_mut().for_each(|legs| legs.on_stored(delivery));
+            job.epochs.iter_mut().for_each(|epochs| epochs.on_stored(delivery));
         }
         for effect in live.scheduler.handle(event, self.epoch.elapsed()) {
             match effect {
@@ -284,21 +284,23 @@ impl Grid {
                     // If the caller has gone, its retry gets the same answer.
                     live.calls.remove(&ticket).map(|caller| caller.send(answer));
                 }
-                Effect::FrameEnded(of, frame) => live
-                    .frame_tracker(of)
+                Effect::FrameEnded(job_id, frame) => live
+                    .frame_tracker(job_id)
                     .into_iter()
                     .for_each(|frame_tracker| frame_tracker.on_end(frame)),
-                Effect::Finished(of) => self.spawn(Arc::clone(self).finish(of)),
-                Effect::Failed(of, fault) => self.give_up(live, of, fault),
+                Effect::Finished(job_id) => self.spawn(Arc::clone(self).finish(job_id)),
+                Effect::Failed(job_id, fault) => self.give_up(live, job_id, fault),
                 Effect::Compare(asked) => {
                     self.comparisons[usize::from(asked.other.is_none())].send(asked).ok();
                 }
                 Effect::Plan(planning_request) => {
                     self.spawn(Arc::clone(self).solve(planning_request))
                 }
-                Effect::LegBegan(of, leases) => self.begin_leg(live, of, &leases),
-                Effect::LegEnded(of) => live.legs(of).into_iter().for_each(Legs::end_leg),
-                Effect::Ruled(ruling) => self.rule(live, ruling),
+                Effect::EpochBegan(job_id, leases) => self.begin_epoch(live, job_id, &leases),
+                Effect::EpochEnded(job_id) => {
+                    live.epochs(job_id).into_iter().for_each(Epochs::end_epoch)
+                }
+                Effect::Decided(verdict) => self.rule(live, verdict),
                 Effect::Expired(device) => {
                     live.on_expiry(device);
                     self.metrics.devices_expired.inc();
@@ -320,7 +322,7 @@ impl Grid {
 
     /// On a thread of its own, so that no call waits for it.
     async fn solve(self: Arc<Self>, planning_request: PlanningRequest) {
-        let job = planning_request.of.job;
+        let job = planning_request.job_id;
         match tokio::task::spawn_blocking(move || planning_request.solve()).await {
             Ok(solution) => self.handle(&mut self.live(), Event::Planned(solution)),
             Err(error) if error.is_panic() => {

@@ -7,14 +7,14 @@ use anyhow::Result;
 use bytes::Bytes;
 use idlegrid_apps::Referee;
 use idlegrid_common::spec::{Hosts, JobSpec};
-use idlegrid_common::{Needs, RoundId, Work};
+use idlegrid_common::{JobId, Needs, Work};
 use idlegrid_scheduler::{Arrangement, Checks, Costs, Delivery, Event, Loop};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::epochs::Epochs;
 use super::failures::Failures;
 use super::history::History;
-use super::legs::Legs;
 use super::spawned_items::SpawnedItems;
 use super::{Grid, OpenJob, frames, retry};
 use crate::store::{Job, now_ms};
@@ -28,21 +28,26 @@ pub struct Past {
 }
 
 impl Grid {
-    pub(super) async fn resume(self: &Arc<Self>, job: Job, of: RoundId, work: Work) -> Result<()> {
+    pub(super) async fn resume(
+        self: &Arc<Self>,
+        job: Job,
+        job_id: JobId,
+        work: Work,
+    ) -> Result<()> {
         for host in self.store.contributors(job.id).await? {
             self.meet(&host);
         }
-        let stored = self.store.deliveries(of).await?;
+        let stored = self.store.deliveries(job_id).await?;
         let accepted: u64 = stored.iter().map(|delivery| delivery.accepted.len()).sum();
         tracing::info!("job {} resumes with {accepted} of {} blocks", job.id, job.blocks);
-        let costs = self.stored_costs(of).await?;
+        let costs = self.stored_costs(job_id).await?;
         let lanes = self.store.lanes(job.id, 0, u32::MAX).await?;
         let history = History::resume(self.store.summary(job.id).await?, lanes);
         let mut spawned_items = self.spawned_items(&job.spec, &work).await?;
         if let Some(spawned_items) = &mut spawned_items {
-            self.each_spawn_batch(of, |spawn_batch| spawned_items.add(spawn_batch)).await?;
+            self.each_spawn_batch(job_id, |spawn_batch| spawned_items.add(spawn_batch)).await?;
         }
-        self.open(job, of, work, costs, Past { stored, history, spawned_items });
+        self.open(job, job_id, work, costs, Past { stored, history, spawned_items });
         Ok(())
     }
 
@@ -51,9 +56,9 @@ impl Grid {
         let look = || async {
             // No job begins or ends meanwhile.
             let _turns = (self.changes.lock().await, self.noting.lock().await);
-            for (job, of, work) in self.store.open_rounds().await? {
+            for (job, job_id, work) in self.store.open_rounds().await? {
                 if !self.live().jobs.contains_key(&job.id) {
-                    self.resume(job, of, work).await?;
+                    self.resume(job, job_id, work).await?;
                 }
             }
             Ok(())
@@ -62,8 +67,8 @@ impl Grid {
     }
 
     /// A map only sizes chunks, so a job whose map is lost goes on without.
-    async fn stored_costs(&self, of: RoundId) -> Result<Option<Costs>> {
-        let Some(digest) = self.store.cost_map(of).await? else { return Ok(None) };
+    async fn stored_costs(&self, job_id: JobId) -> Result<Option<Costs>> {
+        let Some(digest) = self.store.cost_map(job_id).await? else { return Ok(None) };
         let read =
             |map: Bytes| Costs::mapped(map.as_chunks().0.iter().copied().map(u32::from_le_bytes));
         Ok(self.blobs.get(digest).await?.map(read))
@@ -72,7 +77,7 @@ impl Grid {
     pub(super) fn open(
         self: &Arc<Self>,
         job: Job,
-        of: RoundId,
+        job_id: JobId,
         work: Work,
         costs: Option<Costs>,
         Past { stored, history, spawned_items }: Past,
@@ -94,17 +99,18 @@ impl Grid {
             },
             ..Loop::new(costs, rule, job.spec.rule_params.clone())
         });
-        let frame_tracker = self.start_frame_tracker(of, &job.spec, &work, &stored);
-        let mut legs = work.mesh().map(|_| Legs::default());
-        legs.iter_mut()
-            .for_each(|legs| stored.iter().for_each(|delivery| legs.on_stored(delivery)));
+        let frame_tracker = self.start_frame_tracker(job_id, &job.spec, &work, &stored);
+        let mut epochs = work.tiling().map(|_| Epochs::default());
+        epochs
+            .iter_mut()
+            .for_each(|epochs| stored.iter().for_each(|delivery| epochs.on_stored(delivery)));
         let (id, fault) =
             (job.id, spawned_items.as_ref().and_then(|spawned_items| spawned_items.fault.clone()));
         let unrecapped = stored.len();
-        let opened = Event::Opened { of, blocks, share: self.share_of(&job), stored };
+        let opened = Event::Opened { job_id, blocks, share: self.share_of(&job), stored };
         let mut live = self.live();
         live.storage_failure = None;
-        live.rounds.insert(of, Arc::new(work));
+        live.rounds.insert(job_id, Arc::new(work));
         live.jobs.insert(
             job.id,
             OpenJob {
@@ -116,7 +122,7 @@ impl Grid {
                 history,
                 book: Default::default(),
                 frame_tracker,
-                legs,
+                epochs,
                 spawned_items,
                 stored: job,
                 workers: HashMap::new(),

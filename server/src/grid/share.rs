@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use idlegrid_common::JobId;
 use idlegrid_common::api::{JobChange, JobState, JobStatus};
 use idlegrid_common::spec::{Flow, Hosts, Verify};
-use idlegrid_common::{JobId, RoundId};
 use idlegrid_scheduler::{Due, Event, Share};
 
 use super::{Grid, to_the_end};
@@ -80,11 +80,11 @@ impl Grid {
                 }
             }
             grid.store.change_job(&job).await?;
-            let of = RoundId::first(id);
+            let job_id = id;
             let events = [
                 Some(Event::Shared(id, grid.share_of(&job))),
-                (job.hosts() == Hosts::Any).then_some(Event::OpenedToVolunteers(of)),
-                (job.spec.verify == Verify::None).then_some(Event::Waived(of)),
+                (job.hosts() == Hosts::Any).then_some(Event::OpenedToVolunteers(job_id)),
+                (job.spec.verify == Verify::None).then_some(Event::Waived(job_id)),
             ];
             let mut live = grid.live();
             live.jobs.entry(id).and_modify(|open| open.stored = job);

@@ -7,7 +7,7 @@ use idlegrid_apps::SpawnedTree;
 use idlegrid_common::protocol::Lease;
 use idlegrid_common::spec::{JobKind, JobSpec};
 use idlegrid_common::{
-    AttemptId, BlockInput, BlockRange, DeviceId, MAX_BLOCKS, Packed, RangeSet, RoundId, Work,
+    AttemptId, BlockInput, BlockRange, DeviceId, JobId, MAX_BLOCKS, Packed, RangeSet, Work,
 };
 use idlegrid_scheduler::Event;
 
@@ -75,13 +75,13 @@ impl Grid {
     /// Shows `visit` each of a round's stored attempts, oldest first.
     pub(super) async fn each_spawn_batch(
         &self,
-        of: RoundId,
+        job_id: JobId,
         mut visit: impl FnMut(&SpawnBatch),
     ) -> Result<()> {
         let mut first = 0;
         loop {
             let all = BlockRange::new(0, MAX_BLOCKS);
-            let page = self.store.results(of.job, first..=u64::MAX, all, PAGE).await?;
+            let page = self.store.results(job_id, first..=u64::MAX, all, PAGE).await?;
             for (attempt, result) in &page {
                 let (id, device) = (
                     AttemptId(attempt.id),
@@ -104,10 +104,10 @@ impl Grid {
     pub(super) fn take_spawn_batch(
         self: &Arc<Self>,
         live: &mut Live,
-        of: RoundId,
+        job_id: JobId,
         spawn_batch: &SpawnBatch,
     ) {
-        let spawned_items = live.jobs.get_mut(&of.job).and_then(|job| job.spawned_items.as_mut());
+        let spawned_items = live.jobs.get_mut(&job_id).and_then(|job| job.spawned_items.as_mut());
         let Some(spawned_items) =
             spawned_items.filter(|spawned_items| spawned_items.fault.is_none())
         else {
@@ -116,9 +116,9 @@ impl Grid {
         let before = spawned_items.blocks();
         spawned_items.add(spawn_batch);
         match (spawned_items.fault.clone(), spawned_items.blocks() - before) {
-            (Some(fault), _) => self.fail(of.job, fault),
+            (Some(fault), _) => self.fail(job_id, fault),
             (None, 0) => {}
-            (None, blocks) => self.handle(live, Event::Spawned(of, spawn_batch.device, blocks)),
+            (None, blocks) => self.handle(live, Event::Spawned(job_id, spawn_batch.device, blocks)),
         }
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use idlegrid_apps::{Prepared, Upload};
+use idlegrid_common::Digest;
 use idlegrid_common::api::JobStatus;
 use idlegrid_common::spec::JobSpec;
-use idlegrid_common::{Digest, RoundId};
 use idlegrid_scheduler::Costs;
 
 use super::open::Past;
@@ -125,7 +125,7 @@ impl Grid {
             let added = grid.store.add_job(job).await;
             let job = added.inspect_err(|_| grid.spawn(Arc::clone(&grid).resume_unheard_of()))?;
             tracing::info!("job {} submitted: {:?}, {} blocks", job.id, spec.title(), job.blocks);
-            grid.open(job.clone(), RoundId::first(job.id), work, costs.map(Costs::mapped), past);
+            grid.open(job.clone(), job.id, work, costs.map(Costs::mapped), past);
             Ok(Submitted::New(grid.describe(job)))
         };
         // Whatever was kept for a job that is not added must go.

@@ -7,7 +7,7 @@ use idlegrid_common::protocol::{
     Claim, DeviceInfo, Grant, LONG_POLL, MAX_DEVICES, MAX_ENTRIES, MAX_RANGES, Receipt, Report,
     SyncReply, SyncRequest, VERSION, plain_text,
 };
-use idlegrid_common::{DeviceId, HostId, RoundId};
+use idlegrid_common::{DeviceId, HostId, JobId};
 use idlegrid_scheduler::{Answer, Event, Ticket};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
@@ -48,22 +48,22 @@ impl Grid {
             let (result, round) =
                 (rest.split_to(report.bytes as usize), self.admit(host, &request, &report));
             refusals.push(round.err());
-            admitted.extend(round.map(|of| (of, report, result)));
+            admitted.extend(round.map(|job_id| (job_id, report, result)));
         }
         let results = admitted.iter().map(|each| each.2.clone()).collect();
         // The tasks in a result are needed as soon as it is stored.
-        let spawns = |of: RoundId| {
-            self.live().jobs.get(&of.job).is_some_and(|it| it.spawned_items.is_some())
+        let spawns = |job_id: JobId| {
+            self.live().jobs.get(&job_id).is_some_and(|it| it.spawned_items.is_some())
         };
         let is_needed =
             payload.len() > MAX_INLINE_BYTES && admitted.iter().any(|each| spawns(each.0));
         let most_inline = if is_needed { usize::MAX } else { MAX_INLINE_BYTES };
         let (results, held) = self.store_large(payload, results, most_inline).await?;
         let mut attempts = Vec::new();
-        for ((of, report, _), result) in admitted.into_iter().zip(results) {
-            let device = self.live().device_for(of, &request).clone();
+        for ((job_id, report, _), result) in admitted.into_iter().zip(results) {
+            let device = self.live().device_for(job_id, &request).clone();
             let Report { lease, range, busy, .. } = report;
-            attempts.push(NewAttempt { of, range, lease, host: host.id, device, busy, result });
+            attempts.push(NewAttempt { job_id, range, lease, host: host.id, device, busy, result });
             request.reports.push(report);
         }
         let mut stored =
@@ -97,10 +97,10 @@ impl Grid {
         let mut live = self.live();
         live.meter_answer(id, &answer, may_wait);
         let grants = answer.granted.into_iter().filter_map(|lease| {
-            live.employ(host.id, lease.of);
+            live.employ(host.id, lease.job_id);
             live.on_grant(id, &device, &lease);
-            let work = Arc::clone(live.rounds.get(&lease.of)?);
-            let job = live.jobs.get(&lease.of.job)?;
+            let work = Arc::clone(live.rounds.get(&lease.job_id)?);
+            let job = live.jobs.get(&lease.job_id)?;
             let tasks = job
                 .spawned_items
                 .as_ref()
@@ -117,7 +117,7 @@ impl Grid {
             next_call: answer.next_call.into(),
             waited: began.elapsed().into(),
             is_copy: false,
-            wants_stock: answer.wants_stock,
+            wants_inventory: answer.wants_inventory,
             duty: answer.duty,
         })
     }
@@ -146,23 +146,18 @@ impl Grid {
     }
 
     /// The round of a report that is fit to be stored, or else its receipt.
-    fn admit(
-        &self,
-        host: &Host,
-        request: &SyncRequest,
-        report: &Report,
-    ) -> Result<RoundId, Receipt> {
+    fn admit(&self, host: &Host, request: &SyncRequest, report: &Report) -> Result<JobId, Receipt> {
         let claim = request.claim(report.lease).ok_or(Receipt::Refused)?;
-        let (live, of) = (self.live(), claim.lease.of);
+        let (live, job_id) = (self.live(), claim.lease.job_id);
         let (job, work) =
-            live.jobs.get(&of.job).zip(live.rounds.get(&of)).ok_or(Receipt::JobOver)?;
+            live.jobs.get(&job_id).zip(live.rounds.get(&job_id)).ok_or(Receipt::JobOver)?;
         let (block_bytes, surplus) =
             (work.shape.result_bytes(), job.workers.get(&host.id).copied().unwrap_or(0));
         let fits = !report.range.is_empty()
             && (host.is_trusted() || surplus <= SURPLUS_JOBS * work.order.blocks + SURPLUS_BLOCKS)
             && claim.lease.ranges.covers(report.range)
             && report.range.len() * block_bytes as u64 == u64::from(report.bytes);
-        if fits { Ok(of) } else { Err(Receipt::Refused) }
+        if fits { Ok(job_id) } else { Err(Receipt::Refused) }
     }
 
     /// A disabled host keeps no lease, and waits for work as any other does.
@@ -201,21 +196,21 @@ impl Live {
     /// What a call with genuine claims tells, apart from its results.
     fn take_in(&mut self, host: &Host, id: DeviceId, request: &mut SyncRequest) {
         self.fleet.on_call(host, request);
-        request.claims.iter().for_each(|claim| self.employ(host.id, claim.lease.of));
+        request.claims.iter().for_each(|claim| self.employ(host.id, claim.lease.job_id));
         let news = self.on_usage(id, request);
         self.meter(host, request, news);
         self.trim_inventories(request);
     }
 
-    fn employ(&mut self, host: HostId, of: RoundId) {
-        self.jobs.entry(of.job).and_modify(|job| _ = job.workers.entry(host).or_default());
+    fn employ(&mut self, host: HostId, job_id: JobId) {
+        self.jobs.entry(job_id).and_modify(|job| _ = job.workers.entry(host).or_default());
     }
 
     /// Only a stepped job's leases have many ranges. Any other's would shred the scheduler's sets.
     fn check_claims(&self, request: &SyncRequest) -> Result<(), ApiError> {
         let is_shredded = |claim: &Claim| {
             claim.open.iter().count() > MAX_ENTRIES
-                && self.rounds.get(&claim.lease.of).is_some_and(|work| work.mesh().is_none())
+                && self.rounds.get(&claim.lease.job_id).is_some_and(|work| work.tiling().is_none())
         };
         match request.claims.iter().any(is_shredded) {
             true => Err(ApiError::Malformed(format!(
@@ -226,9 +221,9 @@ impl Live {
     }
 
     /// The scheduler keeps cache inventories for long, so it is told only of inputs that the host has a lease on.
-    fn trim_inventories(&self, SyncRequest { stocks, claims, .. }: &mut SyncRequest) {
-        stocks.retain_mut(|cache_inventory| {
-            let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.of));
+    fn trim_inventories(&self, SyncRequest { cache_inventories, claims, .. }: &mut SyncRequest) {
+        cache_inventories.retain_mut(|cache_inventory| {
+            let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.job_id));
             let input =
                 works.flat_map(|work| &work.sliced).find(|it| it.hashes == cache_inventory.hashes);
             input
@@ -240,8 +235,8 @@ impl Live {
     }
 
     /// The device, with its driver, on which a caller computes a round.
-    pub(super) fn device_for<'a>(&self, of: RoundId, request: &'a SyncRequest) -> &'a DeviceInfo {
-        let is_custom = self.rounds.get(&of).is_some_and(|work| work.needs.custom);
+    pub(super) fn device_for<'a>(&self, job_id: JobId, request: &'a SyncRequest) -> &'a DeviceInfo {
+        let is_custom = self.rounds.get(&job_id).is_some_and(|work| work.needs.custom);
         request.custom_device.as_ref().filter(|_| is_custom).unwrap_or(&request.device)
     }
 }
@@ -263,9 +258,15 @@ impl Drop for OpenCall<'_> {
 }
 
 fn check_limits(request: &SyncRequest, payload_bytes: usize) -> Result<(), ApiError> {
-    let SyncRequest { claims, reports, failures, loaded, usage, stocks, .. } = request;
-    let lists =
-        [claims.len(), reports.len(), failures.len(), loaded.len(), usage.len(), stocks.len()];
+    let SyncRequest { claims, reports, failures, loaded, usage, cache_inventories, .. } = request;
+    let lists = [
+        claims.len(),
+        reports.len(),
+        failures.len(),
+        loaded.len(),
+        usage.len(),
+        cache_inventories.len(),
+    ];
     let sets = request
         .claims
         .iter()

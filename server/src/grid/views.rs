@@ -9,7 +9,7 @@ use bytes::Bytes;
 use idlegrid_apps::{JobError, Preview};
 use idlegrid_common::api::{Format, HeatMap, JobState, JobStatus};
 use idlegrid_common::spec::Flow;
-use idlegrid_common::{BlockRange, JobId, RoundId};
+use idlegrid_common::{BlockRange, JobId};
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -127,7 +127,7 @@ impl Grid {
         let preview_buffer = match self.views.preview_buffer(id, None) {
             Some(preview_buffer) => preview_buffer,
             None => {
-                let work = self.store.work(RoundId::first(id)).await?.ok_or_else(no_picture)?;
+                let work = self.store.work(id).await?.ok_or_else(no_picture)?;
                 let (blocks, block_bytes) = (work.order.frame(0), work.shape.result_bytes());
                 let fresh = Preview::new(&job.spec, work, SIDES[0]).map(|preview| PreviewBuffer {
                     preview: preview.into(),
@@ -164,7 +164,7 @@ impl Grid {
             let none = || HeatMap::new(0, &[], why);
             return Ok(self.reported_heat(id).await?.unwrap_or_else(none));
         }
-        let work = self.store.work(RoundId::first(id)).await?.ok_or_else(|| lost(id, "input"))?;
+        let work = self.store.work(id).await?.ok_or_else(|| lost(id, "input"))?;
         let mut files = Vec::new();
         for file in work.files().take(2).collect::<Vec<_>>() {
             files.push(self.blobs.find(file).await?.ok_or_else(|| lost(id, "input"))?);

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use idlegrid_common::api::{Format, HeatMap, Stretch, Timeline};
 use idlegrid_common::protocol::{DeviceInfo, Lease, SyncRequest, Usage};
-use idlegrid_common::{DeviceId, HostId, JobId, LeaseId, RoundId};
+use idlegrid_common::{DeviceId, HostId, JobId, LeaseId};
 use idlegrid_scheduler::{Doing, Judgement};
 
-use super::history::{self, Fate, Worker};
-use super::{Grid, Live};
+use super::history::{Fate, Worker};
+use super::{Grid, Live, history};
 use crate::store::{Closing, HistoryNote, NewAttempt, Notes};
 
 const NOTE_EVERY: Duration = Duration::from_secs(5);
@@ -32,11 +32,14 @@ impl Live {
         let mut news = Vec::new();
         for &usage in &request.usage {
             let job =
-                self.jobs.get_mut(&usage.of.job).filter(|job| job.workers.contains_key(&id.host));
-            let Some(job) = job.filter(|_| self.rounds.contains_key(&usage.of)) else { continue };
+                self.jobs.get_mut(&usage.job_id).filter(|job| job.workers.contains_key(&id.host));
+            let Some(job) = job.filter(|_| self.rounds.contains_key(&usage.job_id)) else {
+                continue;
+            };
             let known = &mut self.engaged.entry(id).or_default().usage;
-            known.retain(|known| self.rounds.contains_key(&known.of));
-            let new = usage.since(known.extract_if(.., |known| known.of == usage.of).next());
+            known.retain(|known| self.rounds.contains_key(&known.job_id));
+            let new =
+                usage.since(known.extract_if(.., |known| known.job_id == usage.job_id).next());
             known.push(usage);
             // Hosts' own word, which must not overflow, nor be more than a page's number holds.
             let add = |sum: &mut u64, more| *sum = sum.saturating_add(more).min(1 << 53);
@@ -63,16 +66,17 @@ impl Live {
     }
 
     pub(super) fn on_grant(&mut self, id: DeviceId, device: &DeviceInfo, lease: &Lease) {
-        let Some(job) = self.jobs.get_mut(&lease.of.job) else { return };
+        let Some(job) = self.jobs.get_mut(&lease.job_id) else { return };
         let (worker, now) = (Worker { id, name: self.fleet.name(id.host), device }, job.age());
         job.history.on_grant(worker, lease.id, lease.ranges.len(), now);
-        job.history.on_migrations(self.scheduler.progress(lease.of).map_or(0, |it| it.migrations));
-        self.engage(id, lease.of.job);
+        job.history
+            .on_migrations(self.scheduler.progress(lease.job_id).map_or(0, |it| it.migrations));
+        self.engage(id, lease.job_id);
     }
 
     pub(super) fn on_stored(&mut self, attempt: &NewAttempt, judged: &Judgement) {
-        let &NewAttempt { of, range, lease, host, ref device, busy, .. } = attempt;
-        let Some((job, work)) = self.jobs.get_mut(&of.job).zip(self.rounds.get(&of)) else {
+        let &NewAttempt { job_id, range, lease, host, ref device, busy, .. } = attempt;
+        let Some((job, work)) = self.jobs.get_mut(&job_id).zip(self.rounds.get(&job_id)) else {
             return;
         };
         let (id, now) = (DeviceId { host, index: device.index }, job.age());
@@ -88,7 +92,7 @@ impl Live {
         job.history.traffic.uploaded += range.len() * work.shape.result_bytes() as u64;
         job.book.accepted += accepted;
         let heat = job.history.on_result(worker, lease, blocks, busy, now);
-        // Neither a leg's tiles nor spawned blocks have a place along a loop.
+        // Neither an epoch's tiles nor spawned blocks have a place along a loop.
         if !job.stored.spec.formats().contains(&Format::Png) && work.fed.is_none() {
             heat.add(work.order, range, busy);
         }
@@ -97,7 +101,7 @@ impl Live {
             [range.len(), accepted].map(|blocks| job.stored.price.operations(blocks)),
             busy,
         );
-        self.engage(id, of.job);
+        self.engage(id, job_id);
     }
 
     pub(super) fn on_expiry(&mut self, id: DeviceId) {
@@ -112,7 +116,7 @@ impl Live {
 
     /// What to store of a job that is ending.
     pub(super) fn closing(&mut self, id: JobId, is_done: bool) -> Closing {
-        let progress = self.scheduler.progress(RoundId::first(id));
+        let progress = self.scheduler.progress(id);
         let (blocks_stored, blocks) =
             (progress.map_or(0, |it| it.stored), progress.map(|it| it.blocks));
         let spent = self.spent(id, is_done);
@@ -131,8 +135,8 @@ impl Live {
         let note = (summary.lanes > 0).then_some(HistoryNote { job: id, summary, lanes });
         // They count as stored only once the job is gone.
         note.iter().for_each(|note| job.history.take_back(note));
-        // The ideal goes by blocks a second, which says nothing of legs that differ in length.
-        let has_ideal = is_done && job.legs.is_none();
+        // The ideal goes by blocks a second, which says nothing of epochs that differ in length.
+        let has_ideal = is_done && job.epochs.is_none();
         let finish = has_ideal.then(|| job.history.finish(blocks_stored, is_free)).flatten();
         Closing { blocks_stored, blocks, finish, spent, history: note }
     }

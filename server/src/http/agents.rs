@@ -143,9 +143,9 @@ pub async fn sync_device(
     Ok((Extension(Idle), Json(app.grid.sync(&host, request, payload).await?)))
 }
 
-/// Trade a stepped job's edges, and fetch its tiles.
+/// Trade a stepped job's halos, and fetch its tiles.
 ///
-/// The body and the reply are frames. A call with `heard` waits up to 10 seconds for edges.
+/// The body and the reply are frames. A call with `heard` waits up to 10 seconds for halos.
 #[utoipa::path(post, path = "/api/v1/agent/exchange", tag = "agents", security(("host_secret" = [])),
     request_body(content((ExchangeRequest = "application/vnd.idlegrid.frame"), (File = "application/octet-stream"))),
     responses(
@@ -153,7 +153,7 @@ pub async fn sync_device(
         (status = CONFLICT, description = "The lease's leg is over, or has been called off"),
         (status = PAYLOAD_TOO_LARGE, description = "The frame is over 64 MiB"),
     ))]
-pub async fn exchange_edges(
+pub async fn exchange_halos(
     State(app): AppState,
     Fetcher(host): Fetcher,
     body: Body,

@@ -142,7 +142,7 @@ pub async fn app(
         .routes(routes!(hosts::pardon_host))
         .routes(routes!(agents::join_grid))
         .routes(routes!(agents::split_host))
-        .routes(routes!(agents::exchange_edges))
+        .routes(routes!(agents::exchange_halos))
         .routes(routes!(hosts::get_own_host))
         .routes(routes!(hosts::leave_grid))
         .routes(routes!(agents::sync_device))

@@ -8,10 +8,8 @@ use anyhow::Result;
 use bytes::Bytes;
 use idlegrid_common::api::Attempt;
 use idlegrid_common::protocol::{DeviceInfo, Micros};
-use idlegrid_common::{
-    AttemptId, BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId, Round, RoundId,
-};
-use idlegrid_scheduler::{Judgement, Ruling};
+use idlegrid_common::{AttemptId, BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId};
+use idlegrid_scheduler::{Judgement, Verdict};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
@@ -30,7 +28,7 @@ pub enum StoredResult {
 #[derive(Clone, Debug)]
 pub struct NewAttempt {
     /// Whose blocks.
-    pub of: RoundId,
+    pub job_id: JobId,
     /// Which blocks.
     pub range: BlockRange,
     /// Under which lease.
@@ -46,26 +44,26 @@ pub struct NewAttempt {
 }
 
 impl Store {
-    /// Stores rulings and then attempts, in one commit, and returns the attempts' ids. One that is already
+    /// Stores verdicts and then attempts, in one commit, and returns the attempts' ids. One that is already
     /// there, from the same host and lease for the same range, is left as it is, and gets none. Nor does
     /// one whose job is gone.
     pub async fn append(
         &self,
-        rulings: &[Ruling],
+        verdicts: &[Verdict],
         attempts: &[(&NewAttempt, &Judgement)],
     ) -> Result<Vec<Option<AttemptId>>> {
-        if rulings.is_empty() && attempts.is_empty() {
+        if verdicts.is_empty() && attempts.is_empty() {
             return Ok(Vec::new());
         }
         let mut transaction = self.writer.begin().await?;
-        for ruling in rulings {
-            contributions::apply(&mut transaction, ruling).await?;
+        for verdict in verdicts {
+            contributions::apply(&mut transaction, verdict).await?;
         }
         let ids = insert(&mut transaction, attempts).await?;
         let mut gains = BTreeMap::<(JobId, HostId), [u64; 3]>::new();
         for (&(attempt, judged), id) in attempts.iter().zip(&ids) {
             if id.is_some() {
-                let gain = gains.entry((attempt.of.job, attempt.host)).or_default();
+                let gain = gains.entry((attempt.job_id, attempt.host)).or_default();
                 gain[0] += judged.accepted.len();
                 gain[1] += judged.earned;
                 gain[2] += attempt.range.len();
@@ -124,8 +122,8 @@ const KEY: [&str; 6] = ["job", "round", "range_start", "range_end", "host", "lea
 
 impl NewAttempt {
     fn key(&self) -> [u64; 6] {
-        let Self { of, range, host, lease, .. } = self;
-        [of.job.0, of.round.0.into(), range.start, range.end, host.0, lease.0]
+        let Self { job_id, range, host, lease, .. } = self;
+        [job_id.0, 0, range.start, range.end, host.0, lease.0]
     }
 
     fn row(&self, judged: &Judgement) -> Result<impl Iterator<Item = Value> + use<>> {
@@ -151,8 +149,7 @@ async fn insert(
     connection: &mut AnyConnection,
     attempts: &[(&NewAttempt, &Judgement)],
 ) -> Result<Vec<Option<AttemptId>>> {
-    let rounds: BTreeSet<_> =
-        attempts.iter().map(|(new, _)| [new.of.job.0, new.of.round.0.into()]).collect();
+    let rounds: BTreeSet<_> = attempts.iter().map(|(new, _)| [new.job_id.0, 0]).collect();
     let sql = "SELECT job, round FROM ({rows}) AS wanted JOIN rounds ON job = column1 AND round = column2";
     let rounds = for_rows(connection, sql, Vec::from_iter(rounds)).await?;
     let rounds: BTreeSet<[u64; 2]> =
@@ -171,7 +168,6 @@ async fn insert(
 fn read_attempt(row: &AnyRow) -> Result<Attempt> {
     Ok(Attempt {
         id: number(row, "id")?,
-        round: Round(number(row, "round")?.try_into()?),
         range: read_range(row)?,
         accepted: json(row, "accepted")?,
         host: HostId(number(row, "host")?),

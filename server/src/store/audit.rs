@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use idlegrid_common::api::JobState;
-use idlegrid_common::{JobId, RangeSet, RoundId, Work};
+use idlegrid_common::{JobId, RangeSet, Work};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
@@ -64,9 +64,9 @@ async fn next_job(connection: &mut AnyConnection, after: u64) -> Result<Option<A
 async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let (job, work): (_, Work) = (jobs::read_job(row)?, json(row, "work")?);
     let (mut accepted, mut given) = (RangeSet::default(), BTreeMap::<u64, u64>::new());
-    let of = RoundId::first(job.id);
-    let attempts = deliveries::read_on(connection, of, Vec::new()).await?;
-    let snapshotted = deliveries::read_attempt_snapshots(connection, of).await?;
+    let job_id = job.id;
+    let attempts = deliveries::read_on(connection, job_id, Vec::new()).await?;
+    let snapshotted = deliveries::read_attempt_snapshots(connection, job_id).await?;
     ensure!(attempts.starts_with(&snapshotted), "its attempt snapshots differ from its attempts");
     for attempt in attempts {
         for range in attempt.accepted.iter() {
@@ -84,7 +84,7 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let misfit = query.fetch_all(&mut *connection).await?.pop();
     ensure!(misfit.is_none(), "a result has the wrong size");
     // A stepped job keeps only the attempts of its latest checkpoints.
-    if work.mesh().is_none() {
+    if work.tiling().is_none() {
         let missing = job.blocks.saturating_sub(accepted.len());
         ensure!(
             job.state != JobState::Done || missing == 0,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use idlegrid_common::api::Contribution;
-use idlegrid_common::{AttemptId, HostId, JobId, RangeSet, RoundId};
-use idlegrid_scheduler::{Findings, QUARANTINE_STRIKES, Ruling, Standing};
+use idlegrid_common::{AttemptId, HostId, JobId, RangeSet};
+use idlegrid_scheduler::{Findings, QUARANTINE_STRIKES, Standing, Verdict};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
@@ -95,13 +95,13 @@ pub(super) async fn add(
 }
 
 /// Doing it twice is the same as once.
-pub(super) async fn apply(connection: &mut AnyConnection, ruling: &Ruling) -> Result<()> {
-    match *ruling {
-        Ruling::Revoked { of, host, until, ref blocks } => {
-            revoke(connection, of, host, until, blocks).await
+pub(super) async fn apply(connection: &mut AnyConnection, verdict: &Verdict) -> Result<()> {
+    match *verdict {
+        Verdict::Revoked { job_id, host, until, ref blocks } => {
+            revoke(connection, job_id, host, until, blocks).await
         }
-        Ruling::Rated(host, standing) => set_standing(connection, host, standing).await,
-        Ruling::Struck(host, standing) => {
+        Verdict::Rated(host, standing) => set_standing(connection, host, standing).await,
+        Verdict::Struck(host, standing) => {
             set_standing(connection, host, standing).await?;
             let mut statements = vec![
                 "UPDATE contributions SET flagged = 1
@@ -131,7 +131,7 @@ async fn set_standing(
 
 async fn revoke(
     connection: &mut AnyConnection,
-    of: RoundId,
+    job_id: JobId,
     host: HostId,
     until: AttemptId,
     blocks: &RangeSet,
@@ -139,8 +139,8 @@ async fn revoke(
     let rows = sqlx::query(
         "SELECT id, accepted FROM attempts WHERE job = $1 AND round = $2 AND host = $3 AND id <= $4 AND accepted <> '[]'",
     )
-    .bind(of.job.0.cast_signed())
-    .bind(i64::from(of.round.0))
+    .bind(job_id.0.cast_signed())
+    .bind(0_i64)
     .bind(host.0.cast_signed())
     .bind(until.0.cast_signed())
     .fetch_all(&mut *connection)
@@ -154,25 +154,25 @@ async fn revoke(
             sqlx::query("UPDATE attempts SET accepted = $1 WHERE id = $2 AND job = $3")
                 .bind(serde_json::to_string(&after)?)
                 .bind(number(row, "id")?.cast_signed())
-                .bind(of.job.0.cast_signed())
+                .bind(job_id.0.cast_signed())
                 .execute(&mut *connection)
                 .await?;
         }
     }
     if lost > 0 {
-        deliveries::drop_attempt_snapshots(connection, of.job.0).await?;
+        deliveries::drop_attempt_snapshots(connection, job_id.0).await?;
     }
     let sql = "UPDATE contributions SET blocks = blocks - $1, earned = CASE WHEN earned > $1 THEN earned - $1 ELSE 0 END, void_until = $2
                WHERE job = $3 AND host = $4";
-    run(connection, sql, [lost, until.0, of.job.0, host.0]).await?;
+    run(connection, sql, [lost, until.0, job_id.0, host.0]).await?;
     // A job that is cancelled at this very moment has paid already.
     let sql = "UPDATE hosts SET credit = hosts.credit - (contributions.credit - earned * price),
                    paid_blocks = paid_blocks - (contributions.credit / price - earned) FROM contributions, jobs
                WHERE job = $1 AND host = $2 AND jobs.id = job AND hosts.id = host AND contributions.credit > earned * price";
-    run(connection, sql, [of.job.0, host.0]).await?;
+    run(connection, sql, [job_id.0, host.0]).await?;
     let sql = "UPDATE contributions SET credit = earned * price FROM jobs
                WHERE job = $1 AND host = $2 AND id = job AND credit > earned * price";
-    run(connection, sql, [of.job.0, host.0]).await?;
+    run(connection, sql, [job_id.0, host.0]).await?;
     run(connection, "UPDATE hosts SET blocks = blocks - $1 WHERE id = $2", [lost, host.0]).await
 }
 

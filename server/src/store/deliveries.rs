@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
-use idlegrid_common::{AttemptId, HostId, RoundId};
+use idlegrid_common::{AttemptId, HostId, JobId};
 use idlegrid_scheduler::Delivery;
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
@@ -20,15 +20,15 @@ pub const ATTEMPTS_PER_SNAPSHOT: usize = 2048;
 
 impl Store {
     /// A round's attempts, oldest first.
-    pub async fn deliveries(&self, of: RoundId) -> Result<Vec<Delivery>> {
+    pub async fn deliveries(&self, job_id: JobId) -> Result<Vec<Delivery>> {
         // Through the writer, so that it comes after a commit whose outcome was never heard.
         let mut transaction = self.writer.begin().await?;
-        let snapshotted = read_attempt_snapshots(&mut transaction, of).await?;
-        let mut all = read_on(&mut transaction, of, snapshotted).await?;
+        let snapshotted = read_attempt_snapshots(&mut transaction, job_id).await?;
+        let mut all = read_on(&mut transaction, job_id, snapshotted).await?;
         let query = sqlx::query(
             "SELECT host, void_until FROM contributions WHERE job = $1 AND void_until > 0",
         );
-        let rows = query.bind(of.job.0.cast_signed()).fetch_all(&mut *transaction).await?;
+        let rows = query.bind(job_id.0.cast_signed()).fetch_all(&mut *transaction).await?;
         transaction.commit().await?;
         let voids = rows.iter().map(|row| numbers(row, ["host", "void_until"]).map(Into::into));
         let voids: HashMap<u64, u64> = voids.collect::<Result<_>>()?;
@@ -40,14 +40,14 @@ impl Store {
     }
 
     /// Makes a round's next attempt snapshot. Returns false if it has too few attempts for one.
-    pub async fn attempt_snapshot(&self, of: RoundId) -> Result<bool> {
+    pub async fn attempt_snapshot(&self, job_id: JobId) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
         let sql = "SELECT COALESCE(MAX(last_attempt), 0) AS last FROM recaps WHERE job = $1 AND round = $2";
-        let after = number(&only(about(of, sql).fetch_all(&mut *transaction).await?)?, "last")?;
-        let page = read_page(&mut transaction, of, AttemptId(after)).await?;
+        let after = number(&only(about(job_id, sql).fetch_all(&mut *transaction).await?)?, "last")?;
+        let page = read_page(&mut transaction, job_id, AttemptId(after)).await?;
         let Some(last) = page.get(ATTEMPTS_PER_SNAPSHOT - 1) else { return Ok(false) };
-        let query =
-            about(of, "INSERT INTO recaps VALUES ($1, $2, $3, $4)").bind(last.id.0.cast_signed());
+        let query = about(job_id, "INSERT INTO recaps VALUES ($1, $2, $3, $4)")
+            .bind(last.id.0.cast_signed());
         query.bind(attempt_snapshot::pack(&page)).execute(&mut *transaction).await?;
         transaction.commit().await?;
         Ok(true)
@@ -60,10 +60,10 @@ pub(super) async fn drop_attempt_snapshots(connection: &mut AnyConnection, job: 
 
 pub(super) async fn read_attempt_snapshots(
     connection: &mut AnyConnection,
-    of: RoundId,
+    job_id: JobId,
 ) -> Result<Vec<Delivery>> {
     let sql = "SELECT packed FROM recaps WHERE job = $1 AND round = $2 ORDER BY last_attempt";
-    let rows = about(of, sql).fetch_all(connection).await?;
+    let rows = about(job_id, sql).fetch_all(connection).await?;
     let mut all = Vec::with_capacity((rows.len() + 1) * ATTEMPTS_PER_SNAPSHOT);
     for row in rows {
         attempt_snapshot::unpack(row.try_get("packed")?, &mut all)
@@ -75,12 +75,13 @@ pub(super) async fn read_attempt_snapshots(
 /// Adds the attempts that come after the `known` ones.
 pub(super) async fn read_on(
     connection: &mut AnyConnection,
-    of: RoundId,
+    job_id: JobId,
     mut known: Vec<Delivery>,
 ) -> Result<Vec<Delivery>> {
     loop {
         let page =
-            read_page(connection, of, known.last().map(|last| last.id).unwrap_or_default()).await?;
+            read_page(connection, job_id, known.last().map(|last| last.id).unwrap_or_default())
+                .await?;
         let is_last = page.len() < ATTEMPTS_PER_SNAPSHOT;
         known.extend(page);
         if is_last {
@@ -91,7 +92,7 @@ pub(super) async fn read_on(
 
 async fn read_page(
     connection: &mut AnyConnection,
-    of: RoundId,
+    job_id: JobId,
     after: AttemptId,
 ) -> Result<Vec<Delivery>> {
     // The sum keeps a planner from the index that starts with job and round, after which it would sort them all.
@@ -107,10 +108,10 @@ async fn read_page(
             is_void: false,
         })
     };
-    let query = about(of, sql).bind(after.0.cast_signed()).bind(ATTEMPTS_PER_SNAPSHOT as i64);
+    let query = about(job_id, sql).bind(after.0.cast_signed()).bind(ATTEMPTS_PER_SNAPSHOT as i64);
     query.fetch_all(connection).await?.iter().map(read).collect()
 }
 
-fn about(of: RoundId, sql: &'static str) -> Query<'static, Any, AnyArguments> {
-    sqlx::query(sql).bind(of.job.0.cast_signed()).bind(i64::from(of.round.0))
+fn about(job_id: JobId, sql: &'static str) -> Query<'static, Any, AnyArguments> {
+    sqlx::query(sql).bind(job_id.0.cast_signed()).bind(0_i64)
 }

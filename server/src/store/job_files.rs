@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use idlegrid_common::api::Format;
-use idlegrid_common::{Digest, JobId, Round, RoundId};
+use idlegrid_common::{Digest, JobId};
 use sqlx::{AnyConnection, Row};
 
 use super::{Statement, Store, deletion, digest};
@@ -13,7 +13,7 @@ pub(super) enum Role<'a> {
     /// By its path.
     Upload(&'a str),
     Input(Digest),
-    CostMap(Round),
+    CostMap,
     Output(Format),
     /// By its number.
     Frame(u32, Format),
@@ -26,7 +26,7 @@ impl Role<'_> {
         match self {
             Self::Upload(path) => ("upload", path.into()),
             Self::Input(digest) => ("input", digest.to_string()),
-            Self::CostMap(round) => ("cost map", round.to_string()),
+            Self::CostMap => ("cost map", "0".into()),
             Self::Output(format) => ("output", format.to_string()),
             Self::Frame(number, Format::Exr) => ("exr frame", format!("{number:06}")),
             Self::Frame(number, _) => ("png frame", format!("{number:06}")),
@@ -58,8 +58,8 @@ impl Store {
     }
 
     /// The blob of a round's cost map: a little-endian `u32` for each position.
-    pub async fn cost_map(&self, of: RoundId) -> Result<Option<Digest>> {
-        self.file(of.job, Role::CostMap(of.round)).await
+    pub async fn cost_map(&self, job_id: JobId) -> Result<Option<Digest>> {
+        self.file(job_id, Role::CostMap).await
     }
 
     /// The blob of something that has been made from a job for its page.

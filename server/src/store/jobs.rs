@@ -3,15 +3,16 @@
 use anyhow::Result;
 use idlegrid_common::api::{ArraySummary, Checking, Finish, Format, JobState};
 use idlegrid_common::spec::{Hosts, JobName, JobSpec};
-use idlegrid_common::{AccountId, Digest, JobId, Round, RoundId, Work};
+use idlegrid_common::{AccountId, Digest, JobId, Work};
 use idlegrid_scheduler::Findings;
 use sqlx::any::AnyRow;
 use sqlx::{AssertSqlSafe, Row};
 
-use super::job_files::{self, Role};
+use super::job_files::Role;
 use super::{
     HistoryNote, Price, Spent, Statement, Store, contributions, deletion, deliveries, digest,
-    files, flag, id_list, json, notes, now_ms, number, only, optional_json, optional_number,
+    files, flag, id_list, job_files, json, notes, now_ms, number, only, optional_json,
+    optional_number,
 };
 
 /// What tells a submission that is repeated from a new one.
@@ -164,7 +165,7 @@ impl Store {
             files::claim(&mut transaction, job.account, digest, bytes).await?;
         }
         if let Some(digest) = job.cost_map {
-            job_files::add(&mut transaction, stored.id, Role::CostMap(Round(0)), digest).await?;
+            job_files::add(&mut transaction, stored.id, Role::CostMap, digest).await?;
         }
         transaction.commit().await?;
         Ok(stored)
@@ -268,22 +269,19 @@ impl Store {
     }
 
     /// What devices are told of a round.
-    pub async fn work(&self, of: RoundId) -> Result<Option<Work>> {
+    pub async fn work(&self, job_id: JobId) -> Result<Option<Work>> {
         let query = sqlx::query("SELECT work FROM rounds WHERE job = $1 AND round = $2");
-        let row = query
-            .bind(of.job.0.cast_signed())
-            .bind(i64::from(of.round.0))
-            .fetch_optional(&self.readers);
+        let row = query.bind(job_id.0.cast_signed()).bind(0_i64).fetch_optional(&self.readers);
         row.await?.map(|row| json(&row, "work")).transpose()
     }
 
     /// The rounds of every job that has not ended.
-    pub async fn open_rounds(&self) -> Result<Vec<(Job, RoundId, Work)>> {
+    pub async fn open_rounds(&self) -> Result<Vec<(Job, JobId, Work)>> {
         let query = "SELECT jobs.*, round, work FROM jobs JOIN rounds ON job = id WHERE state IN ('queued', 'paused') ORDER BY id, round";
         let read = |row: &AnyRow| {
             let job = read_job(row)?;
-            let of = RoundId { job: job.id, round: Round(number(row, "round")?.try_into()?) };
-            Ok((job, of, json(row, "work")?))
+            let job_id = job.id;
+            Ok((job, job_id, json(row, "work")?))
         };
         sqlx::query(query).fetch_all(&self.readers).await?.iter().map(read).collect()
     }

@@ -13,12 +13,12 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use idlegrid_common::lease_table::{LeaseTable, Run, Stage, UNWANTED_LAUNCH_LIMIT};
-use idlegrid_common::{BlockRange, RoundId, SliceId, Work};
+use idlegrid_common::{BlockRange, JobId, SliceId, Work};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::StepClock;
+use super::epoch::Epochs;
 use super::inputs::Inputs;
-use super::leg::Legs;
 use super::loaded::Loaded;
 use super::watch::Watch;
 use crate::child::{Child, Reply, Request};
@@ -35,7 +35,7 @@ const LINGER: Duration = Duration::from_secs(5);
 
 /// A request that awaits its reply.
 enum Step {
-    Load(RoundId),
+    Load(JobId),
     Launch { run: Run, launch: Launch },
 }
 
@@ -43,7 +43,7 @@ enum Launch {
     Parts(Range<u64>),
     /// A round of some tiles. Its run starts at the first, and is as long as they are many.
     Tiles {
-        round: u32,
+        superstep: u32,
         tiles: Vec<u32>,
     },
 }
@@ -58,19 +58,19 @@ pub enum Progress {
 }
 
 pub struct Pipeline {
-    pub legs: Legs,
+    pub epochs: Epochs,
     host: Arc<Host>,
     hardware: Hardware,
     child: Option<Child>,
     /// Most recently used last.
     loaded: Vec<Loaded>,
     /// One for each owner's kernel that is held or loaded. It outlives the child.
-    watches: HashMap<RoundId, Watch>,
+    watches: HashMap<JobId, Watch>,
     steps: VecDeque<Step>,
     clock: StepClock,
     /// The device's place among those that are lent, and when its lease table's time began.
     place: usize,
-    epoch: Instant,
+    time_origin: Instant,
     /// When the rest ends that kept the queue from being topped up.
     rest: Option<Instant>,
     /// A run of one heavy block that takes several launches, and its parts that are yet to be sent.
@@ -83,13 +83,13 @@ impl Pipeline {
     pub fn new(
         host: Arc<Host>,
         (place, hardware): (usize, Hardware),
-        legs: Legs,
-        epoch: Instant,
+        epochs: Epochs,
+        time_origin: Instant,
     ) -> Self {
         let (child, loaded, watches, steps, rest, unsent, busy) = Default::default();
         let clock = StepClock::new(host.availability.clone());
         Self {
-            legs,
+            epochs,
             host,
             hardware,
             child,
@@ -98,23 +98,23 @@ impl Pipeline {
             steps,
             clock,
             place,
-            epoch,
+            time_origin,
             rest,
             unsent,
             busy,
         }
     }
 
-    fn find(&self, of: RoundId) -> Option<usize> {
-        self.loaded.iter().position(|loaded| loaded.of == of)
+    fn find(&self, job_id: JobId) -> Option<usize> {
+        self.loaded.iter().position(|loaded| loaded.job_id == job_id)
     }
 
-    pub fn has(&self, of: RoundId) -> bool {
-        self.find(of).is_some()
+    pub fn has(&self, job_id: JobId) -> bool {
+        self.find(job_id).is_some()
     }
 
-    pub fn holds(&self, of: RoundId, slice: SliceId) -> bool {
-        self.find(of).is_some_and(|at| self.loaded[at].slots.holds(slice))
+    pub fn holds(&self, job_id: JobId, slice: SliceId) -> bool {
+        self.find(job_id).is_some_and(|at| self.loaded[at].slots.holds(slice))
     }
 
     /// Whether it has nothing that it can compute.
@@ -124,18 +124,18 @@ impl Pipeline {
 
     /// Tops up the child's queue.
     pub fn feed(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
-        self.legs.tend(lease_table);
-        let (now, pace) = (self.epoch.elapsed(), &mut lease_table.pace);
+        self.epochs.tend(lease_table);
+        let (now, pace) = (self.time_origin.elapsed(), &mut lease_table.pace);
         let share = self.host.limits.borrow().shares.of(self.hardware.label);
         pace.set_own_share(f64::from(share.0.max(1)) / 100.0);
-        self.rest = pace.resting_until(now).map(|until| self.epoch + until);
+        self.rest = pace.resting_until(now).map(|until| self.time_origin + until);
         let room = match self.rest.is_some() || pace.is_stopped(now) {
             true => 0,
             false => 1 + usize::from(pace.may_queue()),
         };
         while self.steps.len() < room {
-            let is_due_elsewhere = lease_table.rounds().next().is_some_and(|(of, work)| {
-                !self.has(of) && inputs.has(of, None) && !self.may_share(work, lease_table)
+            let is_due_elsewhere = lease_table.jobs().next().is_some_and(|(job_id, work)| {
+                !self.has(job_id) && inputs.has(job_id, None) && !self.may_share(work, lease_table)
             });
             if is_due_elsewhere && self.steps.is_empty() {
                 self.end_child(lease_table);
@@ -153,7 +153,7 @@ impl Pipeline {
 
     /// Whether the child that there is could take this too, beside the rounds that are held.
     fn may_share(&self, work: &Work, lease_table: &LeaseTable) -> bool {
-        let held = self.loaded.iter().filter(|loaded| is_held(lease_table, loaded.of));
+        let held = self.loaded.iter().filter(|loaded| is_held(lease_table, loaded.job_id));
         let memory =
             held.fold(work.needs.memory, |sum, held| sum.saturating_add(held.work.needs.memory));
         let is_built_in =
@@ -162,60 +162,67 @@ impl Pipeline {
     }
 
     fn next_tiles(&mut self) -> Option<Step> {
-        let (leg, child) = self.legs.current.as_mut().zip(self.child.as_ref())?;
-        let (of, positions) = (leg.of, leg.mesh.positions(leg.number));
-        let most = self.loaded.iter().find(|loaded| loaded.of == of)?.size.parts();
-        let is_doubted = self.watches.get(&of).is_some_and(|watch| watch.doubts(positions));
-        let (round, tiles) = leg.front.start(if is_doubted { 1 } else { most })?;
-        let request = Request::Feed { of, blocks: tiles.clone(), steps: leg.mesh.steps_of(round) };
-        child.send_bytes(request, leg.padded(round, &tiles));
+        let (epoch, child) = self.epochs.current.as_mut().zip(self.child.as_ref())?;
+        let (job_id, positions) = (epoch.job_id, epoch.tiling.positions(epoch.number));
+        let most = self.loaded.iter().find(|loaded| loaded.job_id == job_id)?.size.parts();
+        let is_doubted = self.watches.get(&job_id).is_some_and(|watch| watch.doubts(positions));
+        let (superstep, tiles) = epoch.front.start(if is_doubted { 1 } else { most })?;
+        let request = Request::Feed {
+            job_id,
+            blocks: tiles.clone(),
+            steps: epoch.tiling.steps_of(superstep),
+        };
+        child.send_bytes(request, epoch.padded(superstep, &tiles));
         let start = positions.start + u64::from(*tiles.first()?);
-        let run =
-            Run { lease: leg.lease, of, range: BlockRange::new(start, start + tiles.len() as u64) };
-        Some(Step::Launch { run, launch: Launch::Tiles { round, tiles } })
+        let run = Run {
+            lease: epoch.lease,
+            job_id,
+            range: BlockRange::new(start, start + tiles.len() as u64),
+        };
+        Some(Step::Launch { run, launch: Launch::Tiles { superstep, tiles } })
     }
 
     fn next_launch(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) -> Option<Step> {
         let unsent = self.unsent.take().filter(|(run, _)| lease_table.is_wanted(run));
         let (run, left) = unsent.or_else(|| {
-            let run = lease_table.start(|of, range| {
+            let run = lease_table.start(|job_id, range| {
                 let most =
-                    self.watches.get(&of).map_or(range.len(), |watch| watch.most_blocks(range));
+                    self.watches.get(&job_id).map_or(range.len(), |watch| watch.most_blocks(range));
                 let range = BlockRange::new(range.start, range.start + most);
-                self.find(of).map_or(0, |at| self.loaded[at].run_length(range, inputs))
+                self.find(job_id).map_or(0, |at| self.loaded[at].run_length(range, inputs))
             })?;
-            let at = self.find(run.of)?;
+            let at = self.find(run.job_id)?;
             let parts = self.loaded[at].begin(&run, self.child.as_ref()?, inputs);
             Some((run, parts))
         })?;
-        let loaded = self.loaded.remove(self.find(run.of)?);
+        let loaded = self.loaded.remove(self.find(run.job_id)?);
         let parts = left.start..left.end.min(left.start + loaded.size.parts());
         self.loaded.push(loaded);
         self.unsent = (parts.end < left.end).then(|| (run.clone(), parts.end..left.end));
-        let (of, child) = (run.of, self.child.as_ref()?);
+        let (job_id, child) = (run.job_id, self.child.as_ref()?);
         match lease_table.tasks_of(&run) {
             Some(tasks) => {
                 let blocks = parts.clone().map(|block| block as u32).collect();
-                child.send_bytes(Request::Feed { of, blocks, steps: 0..1 }, tasks.to_vec());
+                child.send_bytes(Request::Feed { job_id, blocks, steps: 0..1 }, tasks.to_vec());
             }
-            None => child.send(Request::Launch { of, parts: parts.clone() }, Vec::new()),
+            None => child.send(Request::Launch { job_id, parts: parts.clone() }, Vec::new()),
         }
         Some(Step::Launch { run, launch: Launch::Parts(parts) })
     }
 
     fn next_load(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) -> Option<Step> {
-        let is_ready = |&(of, work): &(RoundId, &Arc<Work>)| {
-            !self.has(of) && inputs.has(of, None) && self.may_share(work, lease_table)
+        let is_ready = |&(job_id, work): &(JobId, &Arc<Work>)| {
+            !self.has(job_id) && inputs.has(job_id, None) && self.may_share(work, lease_table)
         };
-        let (of, work) =
-            lease_table.rounds().find(is_ready).map(|(of, work)| (of, Arc::clone(work)))?;
+        let (job_id, work) =
+            lease_table.jobs().find(is_ready).map(|(job_id, work)| (job_id, Arc::clone(work)))?;
         let opened = self.hardware.device_for(&work).and_then(|device| {
             Ok((device, self.child.take().map_or_else(|| self.hardware.open(&work), Ok)?))
         });
         let (device, child) = match opened {
             Ok((device, child)) => (device, self.child.insert(child)),
             Err(error) => {
-                self.host.give_up(lease_table, of, Stage::Preparing, &error);
+                self.host.give_up(lease_table, job_id, Stage::Preparing, &error);
                 return None;
             }
         };
@@ -223,16 +230,16 @@ impl Pipeline {
         while (self.loaded.len() >= MAX_LOADED
             || self.loaded.iter().map(|loaded| loaded.work.needs.memory).sum::<u64>() > room)
             && let Some(unused) =
-                self.loaded.iter().position(|loaded| !is_held(lease_table, loaded.of))
+                self.loaded.iter().position(|loaded| !is_held(lease_table, loaded.job_id))
         {
-            child.send(Request::Unload(self.loaded.remove(unused).of), Vec::new());
+            child.send(Request::Unload(self.loaded.remove(unused).job_id), Vec::new());
         }
-        self.loaded.push(Loaded::new((of, &work), device, child, inputs));
-        self.watches.retain(|&of, _| is_held(lease_table, of));
+        self.loaded.push(Loaded::new((job_id, &work), device, child, inputs));
+        self.watches.retain(|&job_id, _| is_held(lease_table, job_id));
         if work.needs.custom {
-            self.watches.entry(of).or_insert_with(|| Watch::new(&work));
+            self.watches.entry(job_id).or_insert_with(|| Watch::new(&work));
         }
-        Some(Step::Load(of))
+        Some(Step::Load(job_id))
     }
 
     /// Waits for the child. Nothing is lost if this is cancelled.
@@ -245,20 +252,22 @@ impl Pipeline {
         }
         let Some(child) = &mut self.child else { return std::future::pending().await };
         let (limit, otherwise) = match self.steps.front() {
-            Some(Step::Load(of)) if !is_held(lease_table, *of) && self.watches.contains_key(of) => {
+            Some(Step::Load(job_id))
+                if !is_held(lease_table, *job_id) && self.watches.contains_key(job_id) =>
+            {
                 (UNWANTED_LAUNCH_LIMIT, Progress::Stuck)
             }
             Some(Step::Load(_)) => (LOAD_LIMIT, Progress::Hung(LOAD_LIMIT)),
             Some(Step::Launch { run, .. }) if lease_table.is_wanted(run) => {
                 let limit = self
                     .watches
-                    .get(&run.of)
+                    .get(&run.job_id)
                     .map_or(LAUNCH_LIMIT, |watch| watch.time_for(run.range));
                 (limit, Progress::Hung(limit))
             }
             Some(Step::Launch { .. }) => (UNWANTED_LAUNCH_LIMIT, Progress::Stuck),
             // It may be waiting for a slow line.
-            None if self.loaded.iter().any(|loaded| is_held(lease_table, loaded.of)) => {
+            None if self.loaded.iter().any(|loaded| is_held(lease_table, loaded.job_id)) => {
                 return std::future::pending().await;
             }
             None => {
@@ -277,11 +286,11 @@ impl Pipeline {
         (self.child, self.unsent) = (None, None);
         self.loaded.clear();
         self.steps.clear();
-        self.legs.current.iter_mut().for_each(|leg| leg.front.restart());
+        self.epochs.current.iter_mut().for_each(|epoch| epoch.front.restart());
         lease_table.restart();
     }
 }
 
-fn is_held(lease_table: &LeaseTable, of: RoundId) -> bool {
-    lease_table.rounds().any(|(held, _)| held == of)
+fn is_held(lease_table: &LeaseTable, job_id: JobId) -> bool {
+    lease_table.jobs().any(|(held, _)| held == job_id)
 }

@@ -26,8 +26,7 @@ impl Pipeline {
                 }
             }
             (Progress::Hung(limit), Some(step)) => {
-                let is_custom =
-                    matches!(&step, Step::Launch { run, .. } if self.watches.contains_key(&run.of));
+                let is_custom = matches!(&step, Step::Launch { run, .. } if self.watches.contains_key(&run.job_id));
                 let advice = if is_custom {
                     "; if it needs longer, raise `time_limit`, or lower a reduction's `batch`"
                 } else {
@@ -58,25 +57,25 @@ impl Pipeline {
         let busy = Duration::from(busy).min(LOAD_LIMIT * 2);
         let (run, launch) = match step {
             Step::Launch { run, launch } => (run, launch),
-            Step::Load(of) => {
+            Step::Load(job_id) => {
                 let (name, seconds) = (&self.hardware.description.name, busy.as_secs_f64());
-                tracing::info!("loaded job {} on {name} in {seconds:.2} s", of.job);
+                tracing::info!("loaded job {} on {name} in {seconds:.2} s", job_id);
                 return Ok(());
             }
         };
-        self.watches.entry(run.of).and_modify(|watch| watch.on_launch(busy));
+        self.watches.entry(run.job_id).and_modify(|watch| watch.on_launch(busy));
         self.host.meter.on_launch(self.place, busy);
-        let cost = lease_table.on_launch(run.of, busy, self.clock.since - self.epoch);
-        let Some(at) = self.find(run.of) else { return Ok(()) };
+        let cost = lease_table.on_launch(run.job_id, busy, self.clock.since - self.time_origin);
+        let Some(at) = self.find(run.job_id) else { return Ok(()) };
         let Loaded { work, size, .. } = &mut self.loaded[at];
         let parts = match launch {
             Launch::Parts(parts) => parts,
-            Launch::Tiles { round, tiles } => {
+            Launch::Tiles { superstep, tiles } => {
                 size.measure(tiles.len() as u64, busy);
                 ensure!(results.len() == tiles.len() * work.row_bytes()[1], out_of_turn());
-                lease_table.telemetry.on_computed(run.of, tiles.len() as u64, cost);
-                let leg = self.legs.current.as_mut().filter(|leg| leg.lease == run.lease);
-                leg.into_iter().for_each(|leg| leg.finish(*round, tiles, cost, &results));
+                lease_table.telemetry.on_computed(run.job_id, tiles.len() as u64, cost);
+                let epoch = self.epochs.current.as_mut().filter(|epoch| epoch.lease == run.lease);
+                epoch.into_iter().for_each(|epoch| epoch.finish(*superstep, tiles, cost, &results));
                 return Ok(());
             }
         };
@@ -93,24 +92,31 @@ impl Pipeline {
 
     fn blame(&mut self, step: &Step, error: &Error, has_hung: bool, lease_table: &mut LeaseTable) {
         match step {
-            Step::Load(of) | Step::Launch { run: Run { of, .. }, .. } if error.is::<Unsent>() => {
-                self.host.give_up(lease_table, *of, Stage::Preparing, error);
+            Step::Load(job_id) | Step::Launch { run: Run { job_id, .. }, .. }
+                if error.is::<Unsent>() =>
+            {
+                self.host.give_up(lease_table, *job_id, Stage::Preparing, error);
             }
-            Step::Load(of) if self.host.cache.is_disk_full() => {
-                self.host.give_up(lease_table, *of, Stage::Preparing, &anyhow!("the disk is full"));
+            Step::Load(job_id) if self.host.cache.is_disk_full() => {
+                self.host.give_up(
+                    lease_table,
+                    *job_id,
+                    Stage::Preparing,
+                    &anyhow!("the disk is full"),
+                );
             }
-            Step::Load(of) => self.host.give_up(lease_table, *of, Stage::Building, error),
+            Step::Load(job_id) => self.host.give_up(lease_table, *job_id, Stage::Building, error),
             Step::Launch { run, .. } => {
                 if self
                     .watches
-                    .get_mut(&run.of)
+                    .get_mut(&run.job_id)
                     .is_some_and(|watch| watch.retries(run.range, has_hung))
                 {
                     let (job, cause) =
-                        (run.of.job, plain_text(&error.to_string(), MAX_FAILURE_BYTES));
+                        (run.job_id, plain_text(&error.to_string(), MAX_FAILURE_BYTES));
                     tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
                 } else {
-                    self.host.give_up(lease_table, run.of, Stage::Computing(run), error);
+                    self.host.give_up(lease_table, run.job_id, Stage::Computing(run), error);
                 }
             }
         }

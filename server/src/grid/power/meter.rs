@@ -79,15 +79,15 @@ impl Live {
             if is_known { span + visit.untold } else { self.scheduler.timing().heartbeat };
         let draw = request.believed_draw();
         let news = if request.draw.is_some() { news } else { reported(request).collect() };
-        for Usage { of, blocks, computing, drawing, .. } in news {
-            let Some(job) = self.jobs.get_mut(&of.job) else { continue };
+        for Usage { job_id, blocks, computing, drawing, .. } in news {
+            let Some(job) = self.jobs.get_mut(&job_id) else { continue };
             let time = Duration::from(drawing).min(room);
             room -= time;
             let before = online - stay.min(job.opened.0.elapsed().as_secs_f64());
             job.book.add(id, blocks, Duration::from(computing).as_secs_f64(), draw, before);
             self.spend(
                 host,
-                Some(of.job),
+                Some(job_id),
                 Joules::of(draw.source, draw.watts * time.as_secs_f64()),
                 span.max(time),
             );
@@ -99,7 +99,7 @@ impl Live {
     }
 
     fn meter_awake(&mut self, host: &Host, request: &SyncRequest, draw: Draw, span: Duration) {
-        let job = request.claims.first().map(|claim| claim.lease.of.job);
+        let job = request.claims.first().map(|claim| claim.lease.job_id);
         let visit = self.meter.visits.get(&DeviceId { host: host.id, index: request.device.index });
         if job.is_some() || visit.is_some_and(|visit| visit.stands_by) {
             let counted = self.meter.awake_until.insert(host.id, Instant::now());
@@ -152,7 +152,7 @@ impl Live {
             let is_online = self.scheduler.doing(device).is_some();
             visit.online + f64::from(is_online) * (visit.heard_at.elapsed().as_secs_f64() + ahead)
         };
-        let oead = if is_done { job.book.oead(job.legs.is_some(), online) } else { None };
+        let oead = if is_done { job.book.oead(job.epochs.is_some(), online) } else { None };
         Some(Spent { joules: job.history.joules, oead })
     }
 }
@@ -160,7 +160,7 @@ impl Live {
 /// All that is known of an agent of an earlier release.
 fn reported(request: &SyncRequest) -> impl Iterator<Item = Usage> {
     request.reports.iter().filter_map(|report| {
-        let none = Usage::none(request.claim(report.lease)?.lease.of);
+        let none = Usage::none(request.claim(report.lease)?.lease.job_id);
         Some(Usage {
             blocks: report.range.len(),
             computing: report.busy,

@@ -1,15 +1,15 @@
-//! Cutting edges off a tile, and putting a tile together with those of its neighbours.
+//! Cutting halos off a tile, and putting a tile together with those of its neighbours.
 
 use std::ops::Range;
 
-use super::{Mesh, SIDES};
+use super::{SIDES, Tiling};
 
 /// Columns and rows.
 type Area = [Range<u32>; 2];
 
-impl Mesh {
+impl Tiling {
     /// The cells that a tile gives the neighbour on one side.
-    pub fn edge_of(self, tile: &[u8], side: u8) -> Vec<u8> {
+    pub fn halo_of(self, tile: &[u8], side: u8) -> Vec<u8> {
         let Self { tile: length, depth, .. } = self;
         let area = SIDES[usize::from(side)].map(|offset| match offset {
             -1 => 0..depth,
@@ -19,18 +19,18 @@ impl Mesh {
         self.cut(tile, length, area)
     }
 
-    /// Appends a tile to `padded`, with the edges that its neighbours gave it, each by the side that it
+    /// Appends a tile to `padded`, with the halos that its neighbours gave it, each by the side that it
     /// left its giver on. Beyond the plate there are zeros.
     pub fn pad<'a>(
         self,
         tile: &[u8],
-        edges: impl Iterator<Item = (u8, &'a [u8])>,
+        halos: impl Iterator<Item = (u8, &'a [u8])>,
         padded: &mut Vec<u8>,
     ) {
         let start = padded.len();
         padded.resize(start + self.padded_bytes(), 0);
-        let edges = edges.map(|(side, cells)| (SIDES[usize::from(7 - side)], cells));
-        for (offsets, cells) in edges.chain([([0, 0], tile)]) {
+        let halos = halos.map(|(side, cells)| (SIDES[usize::from(7 - side)], cells));
+        for (offsets, cells) in halos.chain([([0, 0], tile)]) {
             let rows = self.rows(self.tile + 2 * self.depth, self.place(offsets));
             rows.fold(cells, |cells, row| {
                 let (first, rest) = cells.split_at(row.len());
@@ -74,8 +74,15 @@ mod tests {
 
     #[test]
     fn a_padded_tile_is_its_part_of_the_plate_with_zeros_beyond() {
-        let mesh =
-            Mesh { across: 3, down: 2, tile: 4, cell_bytes: 1, steps: 2, depth: 2, leg_rounds: 1 };
+        let tiling = Tiling {
+            across: 3,
+            down: 2,
+            tile: 4,
+            cell_bytes: 1,
+            steps: 2,
+            depth: 2,
+            epoch_supersteps: 1,
+        };
         let square = |tile: u32, margin: i32| -> Vec<u8> {
             let [left, top] = [tile % 3, tile / 3].map(|at| 4 * at as i32);
             let cell = |x, y| match (0..12).contains(&x) && (0..8).contains(&y) {
@@ -86,13 +93,13 @@ mod tests {
             span(top).flat_map(|y| span(left).map(move |x| cell(x, y))).collect()
         };
         for tile in 0..6 {
-            let given = |(side, other)| (7 - side, mesh.edge_of(&square(other, 0), 7 - side));
-            let (edges, mut padded): (Vec<_>, _) =
-                (mesh.neighbours(tile).map(given).collect(), Vec::new());
-            assert!(edges.iter().all(|(side, cells)| cells.len() == mesh.edge_bytes(*side)));
-            let edges = edges.iter().map(|(side, cells)| (*side, &cells[..]));
-            mesh.pad(&square(tile, 0), edges, &mut padded);
-            assert_eq!((mesh.crop(&padded), padded), (square(tile, 0), square(tile, 2)));
+            let given = |(side, other)| (7 - side, tiling.halo_of(&square(other, 0), 7 - side));
+            let (halos, mut padded): (Vec<_>, _) =
+                (tiling.neighbours(tile).map(given).collect(), Vec::new());
+            assert!(halos.iter().all(|(side, cells)| cells.len() == tiling.halo_bytes(*side)));
+            let halos = halos.iter().map(|(side, cells)| (*side, &cells[..]));
+            tiling.pad(&square(tile, 0), halos, &mut padded);
+            assert_eq!((tiling.crop(&padded), padded), (square(tile, 0), square(tile, 2)));
         }
     }
 }

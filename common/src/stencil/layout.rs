@@ -1,28 +1,28 @@
 //! How a plate and its steps are cut. It depends on the job alone.
 
-use super::{MAX_TILES, Mesh};
+use super::{MAX_TILES, Tiling};
 use crate::spec::{Cut, SpecError};
 use crate::{BlockShape, ByteSize, Gather, MAX_BLOCKS, MAX_RESULT_BYTES, Order, Scalar};
 
 /// Enough for a balancer to share among unequal hosts, if the tiles are then no smaller than the least.
 const WANTED_TILES: u64 = 256;
 const TILE_SIZES: [u32; 5] = [256, 128, 64, 32, 16];
-/// A round has a step for every so many cells along a tile, up to the most. The rim that is computed twice
-/// then adds at most a quarter, which is less than more rounds would cost.
+/// A superstep has a step for every so many cells along a tile, up to the most. The rim that is computed twice
+/// then adds at most a quarter, which is less than more supersteps would cost.
 const CELLS_PER_STEP: u32 = 8;
 const USUAL_DEPTH: u32 = 16;
-/// A job has about so many full legs, unless they would have fewer or more steps than these.
-const WANTED_LEGS: u64 = 4;
-const LEG_STEPS: (u64, u64) = (200, 4000);
-/// Nor has a leg more updates of cells than one core does in a few minutes, or few legs would end before a
+/// A job has about so many full epochs, unless they would have fewer or more steps than these.
+const WANTED_EPOCHS: u64 = 4;
+const EPOCH_STEPS: (u64, u64) = (200, 4000);
+/// Nor has an epoch more updates of cells than one core does in a few minutes, or few epochs would end before a
 /// host has gone.
-const LEG_UPDATES: u64 = 1 << 38;
+const EPOCH_UPDATES: u64 = 1 << 38;
 /// Any one host may come to hold all of a plate.
 const MAX_PLATE_BYTES: u64 = 4 << 30;
 /// The server has a row of tiles in its memory at a time.
 const MAX_BAND_BYTES: u64 = 128 << 20;
 
-impl Mesh {
+impl Tiling {
     /// For a plate of so many cells across and down.
     pub fn new(size: [u64; 2], cell_bytes: u32, steps: u64, cut: Cut) -> Result<Self, SpecError> {
         cut.check(steps)?;
@@ -51,23 +51,24 @@ impl Mesh {
         };
         let [across, down] = tiles_of(tile).map(|tiles| tiles as u32);
         let depth = cut.depth.unwrap_or((tile / CELLS_PER_STEP).clamp(1, USUAL_DEPTH));
-        let usual = (steps / WANTED_LEGS).clamp(LEG_STEPS.0, LEG_STEPS.1);
-        let usual = usual.min(LEG_UPDATES / (count(tile) * u64::from(tile * tile)).max(1)) as u32;
-        let (leg_rounds, steps) = ((cut.checkpoint.unwrap_or(usual) / depth).max(1), steps as u32);
-        let mesh = Self { across, down, tile, cell_bytes, steps, depth, leg_rounds };
-        if count(tile) * u64::from(mesh.legs()) > MAX_BLOCKS {
+        let usual = (steps / WANTED_EPOCHS).clamp(EPOCH_STEPS.0, EPOCH_STEPS.1);
+        let usual = usual.min(EPOCH_UPDATES / (count(tile) * u64::from(tile * tile)).max(1)) as u32;
+        let (epoch_supersteps, steps) =
+            ((cut.checkpoint.unwrap_or(usual) / depth).max(1), steps as u32);
+        let tiling = Self { across, down, tile, cell_bytes, steps, depth, epoch_supersteps };
+        if count(tile) * u64::from(tiling.epochs()) > MAX_BLOCKS {
             return Err(SpecError(format!(
                 "cut.checkpoint: {} checkpoints of {} tiles are more than {MAX_BLOCKS} blocks; raise it",
-                mesh.legs(),
-                mesh.tiles()
+                tiling.epochs(),
+                tiling.tiles()
             )));
         }
-        Ok(mesh)
+        Ok(tiling)
     }
 
-    /// Its blocks, leg by leg.
+    /// Its blocks, epoch by epoch.
     pub fn order(self) -> Order {
-        Order::sequential(self.tiles().into(), 1).repeated(self.legs())
+        Order::sequential(self.tiles().into(), 1).repeated(self.epochs())
     }
 
     /// A tile of such numbers, with a work-item for each row.
