@@ -114,7 +114,7 @@ fn a_frozen_leader_that_wakes_writes_nothing() {
     std::thread::scope(|scope| {
         // To the old leader the job is still open, and this call is there as it wakes.
         let range = grant.lease.ranges.iter().next().unwrap();
-        let payload = vec![0; range.len() as usize * grant.work.shape.result_bytes()];
+        let payload = vec![0; range.len() as usize * grant.work.result_bytes()];
         let mut request = reporting(&grant, range, payload.len());
         request.version = 1;
         let call = scope.spawn(move || {

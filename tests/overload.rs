@@ -24,8 +24,7 @@ fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_onc
     let grid = Grid::patient(Database::Sqlite);
     let (job, mut host) = (grid.submit(&unchecked_job()), Scripted::join(&grid, "pc"));
     let grant = host.lease(&grid);
-    let (range, bytes) =
-        (grant.lease.ranges.iter().next().unwrap(), grant.work.shape.result_bytes());
+    let (range, bytes) = (grant.lease.ranges.iter().next().unwrap(), grant.work.result_bytes());
     let range = idlegrid_common::BlockRange::new(range.start, range.start + 1);
     let mut request = reporting(&grant, range, bytes);
     request.version = 1;

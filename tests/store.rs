@@ -37,9 +37,8 @@ fn with_url(database: Database, story: impl AsyncFnOnce(&str)) {
 fn work() -> Work {
     let shape = BlockShape::summed(1, 1, 1);
     Work {
-        params: vec![u32::MAX],
         inputs: vec![Digest::of(b"input")],
-        ..Work::bare("k", Order::scattered(100, 1), shape)
+        ..Work::of_kernel("k", Order::scattered(100, 1), shape).with_params(vec![u32::MAX])
     }
 }
 

@@ -46,7 +46,7 @@ impl Assembly {
             JobKind::Spawning(spec) => (BlockRange::new(0, 0), Some(Harvest::new(spec))),
             _ => (Self::blocks_of(&work, index), None),
         };
-        let block_bytes = work.shape.result_bytes();
+        let block_bytes = work.result_bytes();
         let bytes = blocks.len() * block_bytes as u64;
         let result_buffer = ResultBuffer::new(bytes, block_bytes, bytes <= MEMORY_BYTES, drafts)?;
         Ok(Self { spec, work, blocks, result_buffer, missing: blocks.into(), harvest })

@@ -3,10 +3,10 @@
 use std::io;
 use std::ops::Range;
 
-use idlegrid_common::lease_table::MAX_OUTPUT_BYTES;
 use idlegrid_common::spec::{CostMap, JobKind, JobSpec};
-use idlegrid_common::{BlockInput, BlockShape, Needs, Order, SliceStride, Slices, Work};
-use idlegrid_kernels::{pathtrace, sleep, studio};
+use idlegrid_common::{
+    BlockInput, BlockShape, MAX_OUTPUT_BYTES, Needs, Order, SliceStride, Slices, Work,
+};
 use rayon::prelude::*;
 
 use crate::{Content, JobError, Prepared, Result, render};
@@ -78,7 +78,7 @@ impl Plan {
     fn order(&self, spec: &JobSpec) -> Order {
         match self.fed {
             Some((BlockInput::Tiles { tiling, .. }, _)) => return tiling.order(),
-            Some((BlockInput::Tasks { .. }, _)) => return Order::sequential(self.blocks, 1),
+            Some((BlockInput::Items { .. }, _)) => return Order::sequential(self.blocks, 1),
             None => {}
         }
         let (JobKind::Render(render), Some(frames)) = (&spec.kind, spec.frames()) else {
@@ -94,7 +94,7 @@ impl Plan {
 
     pub fn prepare(self, spec: JobSpec) -> Result<Prepared> {
         let order = self.order(&spec);
-        let mut work = Work::bare(self.kernel, order, self.shape);
+        let mut work = Work::of_kernel(self.kernel, order, self.shape);
         work.inputs = self.inputs.iter().map(Content::digest).collect::<io::Result<_>>()?;
         let mut buffers: Vec<u64> = self.inputs.iter().map(|input| input.length).collect();
         let (mut disk, mut files) = (buffers.iter().sum::<u64>(), self.inputs);
@@ -109,18 +109,13 @@ impl Plan {
         buffers.push(MAX_OUTPUT_BYTES as u64);
         let mut plate = 0;
         if let Some((fed, first)) = self.fed {
-            work.fed = Some(fed);
+            work = work.with_block_input(fed);
             // The agent holds its tiles, and a single host may come to have them all.
             plate = work.tiling().map_or(0, |_| first.length);
             files.push(first);
         }
         let needs = Needs {
-            kernel_set: match self.kernel {
-                sleep::KERNEL => 0,
-                pathtrace::KERNEL | studio::KERNEL => 4,
-                _ if work.fed.is_some() => 3,
-                _ => 1,
-            },
+            features: work.features(),
             custom: spec.kind.is_custom(),
             doubles: self.doubles,
             memory: buffers.iter().sum::<u64>() + plate,
@@ -128,7 +123,8 @@ impl Plan {
             disk,
             ..Needs::default()
         };
-        let work = Work { params: self.params, needs, time_limit: self.time_limit, ..work };
+        work.kernel_mut().time_limit = self.time_limit;
+        let work = Work { needs, ..work.with_params(self.params) };
         work.check().map_err(|error| JobError::Mistake(error.to_string()))?;
         let costs = match &spec.kind {
             JobKind::Render(render) => render::block_costs(render.cost_map, &work, &files)?,

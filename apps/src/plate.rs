@@ -44,8 +44,8 @@ impl Plate {
 
     /// It is in the last of a job's parameters, which no kernel reads.
     fn of_work(work: &Work) -> Option<Self> {
-        let &[width, height, values] = work.params.last_chunk()?;
-        Some(Self { width, height, values, scalar: work.shape.scalar })
+        let &[width, height, values] = work.kernel().params.last_chunk()?;
+        Some(Self { width, height, values, scalar: work.kernel().shape.scalar })
     }
 
     pub fn tiling(self, steps: u64, cut: Cut) -> Result<Tiling> {

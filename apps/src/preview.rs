@@ -99,7 +99,7 @@ impl Preview {
     /// From the results of the blocks in `range`, takes those that are `accepted`.
     pub fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) {
         let end = range.end.min(self.work.order.frame(0).end);
-        let blocks = (range.start..end).zip(results.chunks_exact(self.work.shape.result_bytes()));
+        let blocks = (range.start..end).zip(results.chunks_exact(self.work.result_bytes()));
         for (position, result) in
             blocks.filter(|&(at, _)| accepted.covers(BlockRange::new(at, at + 1)))
         {

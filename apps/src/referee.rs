@@ -36,7 +36,7 @@ impl Referee {
     /// Whether it can compute such a job. It never runs an owner's kernel.
     pub fn can_compute(kind: &JobKind, work: &idlegrid_common::Work) -> bool {
         !matches!(kind, JobKind::Kernel(_) | JobKind::Sleep(_))
-            && work.fed.is_none()
+            && work.block_input().is_none()
             && work.needs.memory <= MAX_MEMORY
     }
 
@@ -99,8 +99,13 @@ impl Runner {
     /// Runs a render on the build that fuses no products, with its camera moved by a few roundings.
     fn perturbed(job: &Prepared) -> Result<Self, KernelError> {
         let mut work = job.work.clone();
-        if work.kernel == pathtrace::KERNEL {
-            nudge(&mut bytemuck::cast_slice_mut::<_, pathtrace::Params>(&mut work.params)[0].view);
+        if work.kernel().name == pathtrace::KERNEL {
+            nudge(
+                &mut bytemuck::cast_slice_mut::<_, pathtrace::Params>(
+                    &mut work.kernel_mut().params,
+                )[0]
+                .view,
+            );
         }
         let mut inputs = job.whole_inputs()?;
         // The second input of the full path tracer is a still's frame.
@@ -122,7 +127,7 @@ impl Runner {
             }
             self.session.place(slice, slot, bytes)?;
         }
-        let (parts, mut result) = (u64::from(job.work.shape.parts), Vec::new());
+        let (parts, mut result) = (u64::from(job.work.kernel().shape.parts), Vec::new());
         for part in position * parts..(position + 1) * parts {
             if Instant::now() > deadline {
                 return Ok(None);

@@ -5,17 +5,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::ByteSize;
-
-/// The kernels that this release runs. It goes up whenever one is added, or learns something new.
-pub const KERNEL_SET: u32 = 4;
+use crate::{ByteSize, Features};
 
 /// What a device must have to be leased a job's blocks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Needs {
-    /// The first set of kernels that has the job's.
-    pub kernel_set: u32,
+    /// What its agent must be able to run.
+    pub features: Features,
     /// Whether the kernel is its owner's own.
     pub custom: bool,
     /// Whether it computes with doubles.
@@ -37,12 +34,12 @@ pub struct Needs {
     pub cpu_first: bool,
 }
 
-/// What a device can run. One that does not say is taken to run renders of any size, and no more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+/// What a device can run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Abilities {
-    /// The set of kernels that its agent has.
-    pub kernel_set: u32,
+    /// The programs that its agent can run on it.
+    pub features: Features,
     /// Whether it runs owners' kernels.
     pub custom: Custom,
     /// Whether it is a GPU.
@@ -53,7 +50,7 @@ pub struct Abilities {
     pub memory: u64,
     /// The largest single buffer.
     pub buffer: u64,
-    /// Those three for owners' kernels, if they differ. A native CPU runs those through an OpenCL driver.
+    /// The doubles, memory and buffer for owners' kernels, if they differ. A native CPU runs those through an OpenCL driver.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub custom_capacity: Option<Capacity>,
     /// The limit of its agent's cache.
@@ -77,7 +74,7 @@ pub struct Capacity {
 impl Default for Abilities {
     fn default() -> Self {
         Self {
-            kernel_set: 0,
+            features: Features::default(),
             custom: Custom::NoConsent,
             gpu: false,
             doubles: false,
@@ -108,8 +105,8 @@ pub enum Custom {
 /// Why a device cannot run a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lack {
-    /// Its agent is of an earlier release.
-    Kernel,
+    /// Its agent does not have one of the job's features.
+    Feature,
     /// It is a volunteer's, and the job's owner has not let those see its data.
     Permission,
     /// It is a volunteer's, and the job's results cannot be checked.
@@ -132,7 +129,7 @@ impl Abilities {
         let own = Capacity { doubles: self.doubles, memory: self.memory, buffer: self.buffer };
         let has = self.custom_capacity.filter(|_| needs.custom).unwrap_or(own);
         let checks = [
-            (self.kernel_set < needs.kernel_set, Lack::Kernel),
+            (!self.features.includes(&needs.features), Lack::Feature),
             (needs.is_private && !self.trust, Lack::Permission),
             (needs.trust && !self.trust, Lack::Trust),
             (needs.custom && self.custom != Custom::Runs, Lack::Custom(self.custom)),
@@ -154,7 +151,7 @@ impl Abilities {
 impl fmt::Display for Lack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Kernel => f.write_str("this kind of job (upgrade the agent)"),
+            Self::Feature => f.write_str("this kind of job (upgrade the agent)"),
             Self::Permission => f.write_str(
                 "the owner's permission (volunteers' hosts get a job and its data only with hosts = \"any\")",
             ),

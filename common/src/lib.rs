@@ -8,6 +8,7 @@ mod backoff;
 mod byte_size;
 mod deadline;
 mod duration;
+mod features;
 mod fit;
 mod fold;
 pub mod frame;
@@ -36,7 +37,8 @@ mod work;
 pub use backoff::Backoff;
 pub use byte_size::ByteSize;
 pub use duration::parse_duration;
-pub use fit::{Abilities, Capacity, Custom, KERNEL_SET, Lack, Needs};
+pub use features::Features;
+pub use fit::{Abilities, Capacity, Custom, Lack, Needs};
 pub use fold::{Fold, Reduce};
 pub use hours::Hours;
 pub use ids::{
@@ -52,9 +54,7 @@ pub use ranges::{BlockRange, RangeSet};
 pub use scalar::Scalar;
 pub use slices::{MAX_SLICE_BYTES, MAX_SLICES, SliceId, SliceStride, Slices};
 pub use text::decode_text;
-pub use work::{
-    BadWork, BlockInput, BlockShape, Gather, MAX_BLOCKS, MAX_PARTS, MAX_RESULT_BYTES, Work,
-};
+pub use work::*;
 
 #[cfg(target_endian = "big")]
 compile_error!(

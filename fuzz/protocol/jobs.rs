@@ -43,7 +43,7 @@ impl Job {
     /// `None` if it would be refused.
     pub fn work(&self) -> Option<Work> {
         let (size, first) = (u64::from(self.size.max(1)), Digest::of(b""));
-        let bare = |order| Work::bare("", order, SHAPE);
+        let bare = |order| Work::of_kernel("", order, SHAPE);
         let (flow, mut work) = match self.kind {
             Kind::Plain | Kind::Custom => (Flow::Loop, bare(self.rule.order(size, 1))),
             Kind::Sliced(every) => {
@@ -58,12 +58,12 @@ impl Job {
             Kind::Stepped => {
                 let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
                 let tiling = Tiling::new([size.min(32); 2], 1, 50, cut).ok()?;
-                let fed = Some(BlockInput::Tiles { tiling, first });
+                let block_input = BlockInput::Tiles { tiling, first };
                 (Flow::Stepped, Work { fed, shape: tiling.shape(Scalar::U8), ..bare(tiling.order()) })
             }
             Kind::Spawning => {
-                let fed = Some(BlockInput::Tasks { bytes: 1, first });
-                (Flow::Spawning, Work { fed, ..bare(Order::sequential(size, 1)) })
+                let block_input = BlockInput::Items { bytes: 1, first };
+                (Flow::Spawning, bare(Order::sequential(size, 1)).with_block_input(block_input))
             }
         };
         work.needs.custom = matches!(self.kind, Kind::Custom);
@@ -92,7 +92,7 @@ impl Job {
         Loop {
             arrangement: Arrangement::new(work, self.rule, self.placement, &self.balancer, 1),
             group_size: work.order.group_size,
-            block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
+            block_bytes: work.block_slice_bytes() + work.result_bytes() as u64,
             needs: work.needs,
             checks: Checks { verify: self.verify, server_can_compute, ..Checks::default() },
             frames,

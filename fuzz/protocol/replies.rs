@@ -41,12 +41,12 @@ pub fn compute(lease_table: &mut LeaseTable, blocks: u64, busy: Duration, now: D
     if let Some(work) = work.cloned()
         && let Some(run) = lease_table.start(|_, _| blocks)
     {
-        assert_eq!(lease_table.tasks_of(&run).is_some(), work.fed.is_some());
+        assert_eq!(lease_table.items_of(&run).is_some(), work.block_input().is_some());
         let busy = lease_table.on_launch(run.job_id, busy, now);
         lease_table.finish(
             &run,
             busy,
-            &vec![0; run.range.len() as usize * work.shape.result_bytes()],
+            &vec![0; run.range.len() as usize * work.result_bytes()],
         );
     }
     let Some(Grant { lease, work, .. }) = lease_table.epochs().next().cloned() else { return };
@@ -55,7 +55,7 @@ pub fn compute(lease_table: &mut LeaseTable, blocks: u64, busy: Duration, now: D
         own.flat_map(|(.., range)| lease.ranges.within(range)).flat_map(|it| it.start..it.end);
     for position in left.take(blocks as usize).collect::<Vec<_>>() {
         lease_table.telemetry.on_computed(lease.job_id, 1, busy);
-        lease_table.finish_tile(lease.id, position, busy, &vec![0; work.shape.result_bytes()]);
+        lease_table.finish_tile(lease.id, position, busy, &vec![0; work.result_bytes()]);
     }
 }
 
@@ -70,7 +70,7 @@ fn lay_out(work: &Work) {
         }
     }
     assert!(work.stored_bytes() > 0);
-    for size in [LaunchSize::new(work.shape, 1 << 16), LaunchSize::in_waves(work.shape, 8)] {
+    for size in [LaunchSize::new(work.kernel().shape, 1 << 16), LaunchSize::in_waves(work.kernel().shape, 8)] {
         let mut size = size.fed(work);
         size.measure(size.parts(), BUSY);
         assert!(size.parts() > 0);

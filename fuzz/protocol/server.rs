@@ -148,7 +148,7 @@ impl Server {
         let (id, host) = (AttemptId(self.stored.len() as u64), device.host);
         self.wrong.extend(is_wrong.then_some(id));
         if let Some((work, progress)) = self.rounds.get(&job_id).zip(self.scheduler.progress(job_id))
-            && let Some(BlockInput::Tasks { .. }) = work.fed
+            && let Some(BlockInput::Items { .. }) = work.block_input()
             && let children @ 1.. = (3 * accepted.len()).min(work.order.blocks - progress.blocks)
         {
             self.handle(Event::Spawned(job_id, device, children));
@@ -191,7 +191,7 @@ impl Server {
             let end = lease.ranges.iter().next_back().map(|last| last.end);
             assert!(end.is_some_and(|end| end <= work.order.blocks), "{lease:?} is not of its job");
             self.signed.entry(self.callers[ticket.0 as usize]).or_default().push(lease.clone());
-            let has_tasks = matches!(work.fed, Some(BlockInput::Tasks { .. }));
+            let has_tasks = matches!(work.block_input(), Some(BlockInput::Items { .. }));
             let tasks = Packed(vec![0; if has_tasks { lease.ranges.len() as usize } else { 0 }]);
             let (mac, label) = (Digest([0; 32].into()), Default::default());
             grants.push(Grant { lease, mac, work, label, tasks });

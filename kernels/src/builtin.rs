@@ -5,10 +5,10 @@
 //! block, a part number, and a slot of each sliced input. A kernel that is fed has that as one more argument,
 //! and the number of the step in place of the part's.
 
-use idlegrid_common::Work;
+use idlegrid_common::{Features, Work};
 
 use crate::native::{Entries, entries};
-use crate::{KernelError, heat, mandelbrot, matmul, pathtrace, studio};
+use crate::{KernelError, custom, heat, mandelbrot, matmul, pathtrace, studio};
 
 pub(crate) struct Builtin {
     /// Its name in a [`Work`]. The number changes with the layout of its arguments.
@@ -48,15 +48,21 @@ static BUILTINS: [Builtin; 8] = [
     builtin!(heat::KERNEL_F64, "heat", "heat_f64", 32, heat::fits),
 ];
 
+/// The kernels that this release runs on a real device. Whether one runs owners' kernels is said apart.
+pub fn features() -> Features {
+    BUILTINS.iter().map(|kernel| kernel.name).chain([custom::KERNEL]).collect()
+}
+
 /// How many parameters, whole inputs and sliced inputs a job has.
 fn counts(work: &Work) -> [usize; 3] {
-    [work.params.len(), work.inputs.len(), work.sliced.len()]
+    [work.kernel().params.len(), work.inputs.len(), work.sliced.len()]
 }
 
 fn fits_pathtrace(work: &Work) -> bool {
     let pixels = pathtrace::TILE * pathtrace::TILE;
     counts(work) == [size_of::<pathtrace::Params>() / size_of::<u32>(), 1, 0]
-        && work.shape == idlegrid_common::BlockShape::summed(work.shape.parts, pixels, 3)
+        && work.kernel().shape
+            == idlegrid_common::BlockShape::summed(work.kernel().shape.parts, pixels, 3)
 }
 
 fn fits_studio(work: &Work) -> bool {
@@ -64,22 +70,22 @@ fn fits_studio(work: &Work) -> bool {
 }
 
 fn fits_matmul(work: &Work) -> bool {
-    let shape = work.shape;
+    let shape = work.kernel().shape;
     counts(work)[1..] == [0, 2]
-        && work.params.get(1..3) == Some(&[shape.items, shape.parts])
+        && work.kernel().params.get(1..3) == Some(&[shape.items, shape.parts])
         && shape.part_bytes() == shape.items as usize * matmul::ROWS * matmul::STRIP_BYTES
 }
 
 fn fits_mandelbrot(work: &Work) -> bool {
-    counts(work) == [2, 1, 0] && work.shape == mandelbrot::SHAPE
+    counts(work) == [2, 1, 0] && work.kernel().shape == mandelbrot::SHAPE
 }
 
 impl Builtin {
     /// The kernel that `work` names, if `work` fits it.
     pub fn for_work(work: &Work) -> Result<&'static Self, KernelError> {
-        let found = BUILTINS.iter().find(|kernel| kernel.name == work.kernel);
-        let kernel = found.ok_or_else(|| KernelError::UnknownKernel(work.kernel.clone()))?;
-        if !(kernel.fits)(work) || work.fed.is_some() != (kernel.function == "heat") {
+        let found = BUILTINS.iter().find(|kernel| kernel.name == work.kernel().name);
+        let kernel = found.ok_or_else(|| KernelError::UnknownKernel(work.kernel().name.clone()))?;
+        if !(kernel.fits)(work) || work.block_input().is_some() != (kernel.function == "heat") {
             let mismatch = format!("the job's arguments do not fit {}", kernel.name);
             return Err(KernelError::Mismatch(mismatch));
         }

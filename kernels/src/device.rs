@@ -178,7 +178,8 @@ impl Device {
     pub fn load(&mut self, work: Arc<Work>, inputs: Vec<Input>) -> Result<Session, KernelError> {
         work.check().map_err(|error| KernelError::Mismatch(error.to_string()))?;
         // Whoever runs this goes by `needs` in choosing a sandbox.
-        if inputs.len() != work.inputs.len() || work.needs.custom != (work.kernel == custom::KERNEL)
+        if inputs.len() != work.inputs.len()
+            || work.needs.custom != (work.kernel().name == custom::KERNEL)
         {
             return Err(KernelError::Mismatch("the job's description contradicts itself".into()));
         }

@@ -63,7 +63,7 @@ impl PathFollower {
             studio::KERNEL if complete => follow!("studio"),
             other => return Err(KernelError::Mismatch(format!("cannot follow paths of {other}"))),
         };
-        Ok(Self { params: work.params.clone(), inputs, follow })
+        Ok(Self { params: work.kernel().params.clone(), inputs, follow })
     }
 
     /// How many rays these samples of a pixel follow. Unless `shaded`, no light is sampled.

@@ -28,6 +28,7 @@ mod slots;
 pub mod studio;
 pub mod tiles;
 
+pub use builtin::features;
 pub use device::{
     Device, DeviceDescription, DeviceKind, Place, UNIT_WIDTH, devices_of, find_devices,
     find_platforms,

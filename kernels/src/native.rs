@@ -94,8 +94,8 @@ impl Cpu {
         Box::new(Loaded {
             pool: Arc::clone(&self.pool),
             entry,
-            params: work.params.clone(),
-            items: work.shape.items,
+            params: work.kernel().params.clone(),
+            items: work.kernel().shape.items,
             turn: kernel.turn,
             part_words: part_words(work),
             inputs,

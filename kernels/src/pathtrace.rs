@@ -236,8 +236,8 @@ layouts! {
 impl Params {
     /// Those of a job for this kernel.
     pub fn of(work: &Work) -> Option<Self> {
-        match bytemuck::try_cast_slice(&work.params) {
-            Ok(&[params]) if work.kernel == KERNEL => Some(params),
+        match bytemuck::try_cast_slice(&work.kernel().params) {
+            Ok(&[params]) if work.kernel().name == KERNEL => Some(params),
             _ => None,
         }
     }

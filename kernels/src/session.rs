@@ -52,7 +52,7 @@ impl Session {
         mut launcher: Box<dyn Launcher>,
         build_log: String,
     ) -> Result<Self, KernelError> {
-        let BlockShape { items, values, scalar, gather, .. } = work.shape;
+        let BlockShape { items, values, scalar, gather, .. } = work.kernel().shape;
         // Drivers put off compiling and copying until the first launch, which would then mismeasure.
         // PoCL goes back to its files for a wider launch than any before, which a sealed sandbox refuses.
         let widest = if work.needs.custom { MAX_LAUNCH_PARTS as usize } else { 1 };
@@ -60,7 +60,7 @@ impl Session {
         launcher.launch(
             &vec![IDLE; widest * part_words(&work)],
             &[],
-            out.resized(work.shape.part_bytes())?,
+            out.resized(work.kernel().shape.part_bytes())?,
         )?;
         let fold = match gather {
             Gather::Add => Some(Fold::new(Reduce::Sum, scalar, (items * values) as usize)),
@@ -99,7 +99,7 @@ impl Session {
         size: u64,
         mut read: impl FnMut(SliceId) -> io::Result<Input>,
     ) -> Result<Vec<u8>, KernelError> {
-        let (work, per_block) = (Arc::clone(&self.work), u64::from(self.work.shape.parts));
+        let (work, per_block) = (Arc::clone(&self.work), u64::from(self.work.kernel().shape.parts));
         let (mut slots, mut results, mut start) = (Slots::new(&work), Vec::new(), 0);
         while start < work.order.blocks {
             let most =
@@ -121,7 +121,7 @@ impl Session {
     /// `parts` counts through the blocks in the job's order: the block at position `p` has the
     /// parts from `p * shape.parts`. It must start a block, or go on where the last launch ended.
     pub fn launch(&mut self, parts: Range<u64>) -> Result<&[u8], KernelError> {
-        let shape = self.work.shape;
+        let shape = self.work.kernel().shape;
         let per_block = u64::from(shape.parts);
         let list = self.list(parts.clone())?;
         let out = self.out.resized((parts.end - parts.start) as usize * shape.part_bytes())?;
@@ -161,12 +161,12 @@ impl Session {
         steps: Range<u32>,
         mut fed: Input,
     ) -> Result<&[u8], KernelError> {
-        let [fed_bytes, out_bytes] = self.work.row_bytes().map(|row| row * blocks.len());
+        let [fed_bytes, out_bytes] = self.work.kernel().row_bytes().map(|row| row * blocks.len());
         let most =
             self.work.tiling().map_or(self.work.order.blocks, |tiling| tiling.tiles().into());
         if !(1..=MAX_LAUNCH_PARTS).contains(&(blocks.len() as u64))
             || blocks.iter().any(|&block| u64::from(block) >= most)
-            || (fed.bytes().len(), self.work.fed.is_some()) != (fed_bytes, true)
+            || (fed.bytes().len(), self.work.block_input().is_some()) != (fed_bytes, true)
             || (steps.len() != 1 && fed_bytes != out_bytes)
         {
             return Err(KernelError::Mismatch(format!("cannot feed {} blocks so", blocks.len())));
@@ -182,11 +182,11 @@ impl Session {
 
     /// What the kernel is told of these parts.
     fn list(&self, parts: Range<u64>) -> Result<Vec<u32>, KernelError> {
-        let (order, per_block) = (self.work.order, u64::from(self.work.shape.parts));
+        let (order, per_block) = (self.work.order, u64::from(self.work.kernel().shape.parts));
         let mismatch = || KernelError::Mismatch(format!("cannot launch the parts {parts:?}"));
         let continues = parts.start.is_multiple_of(per_block) || parts.start == self.next_part;
         if parts.is_empty()
-            || self.work.fed.is_some()
+            || self.work.block_input().is_some()
             || !continues
             || parts.end > order.blocks * per_block
             || parts.end - parts.start > MAX_LAUNCH_PARTS

@@ -25,12 +25,14 @@ pub(crate) fn load(
     work: &Work,
     inputs: &[Input],
 ) -> Result<Box<dyn Launcher>, KernelError> {
-    let (KERNEL, &[entries @ (1..)], [input]) = (work.kernel.as_str(), &work.params[..], inputs)
+    let (KERNEL, &[entries @ (1..)], [input]) =
+        (work.kernel().name.as_str(), &work.kernel().params[..], inputs)
     else {
-        return Err(KernelError::UnknownKernel(work.kernel.clone()));
+        return Err(KernelError::UnknownKernel(work.kernel().name.clone()));
     };
     let costs = input.bytes().as_chunks().0.iter().take(entries as usize);
-    let part = |&cost: &[u8; 8]| f64::from_le_bytes(cost) / speed / f64::from(work.shape.parts);
+    let part =
+        |&cost: &[u8; 8]| f64::from_le_bytes(cost) / speed / f64::from(work.kernel().shape.parts);
     Ok(Box::new(Sleeper { table: costs.map(part).collect(), blocks: work.order.blocks }))
 }
 

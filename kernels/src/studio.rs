@@ -257,8 +257,8 @@ layouts! {
 impl Params {
     /// Those of a job for this kernel.
     pub fn of(work: &Work) -> Option<Self> {
-        match bytemuck::try_cast_slice(&work.params) {
-            Ok(&[params]) if work.kernel == KERNEL => Some(params),
+        match bytemuck::try_cast_slice(&work.kernel().params) {
+            Ok(&[params]) if work.kernel().name == KERNEL => Some(params),
             _ => None,
         }
     }
@@ -284,7 +284,8 @@ impl Params {
                 .iter()
                 .all(|n| (1..1 << 24).contains(n))
             && u64::from(width) * u64::from(height) < 1 << 30
-            && work.shape == BlockShape::summed(work.shape.parts, TILE * TILE, self.values())
+            && work.kernel().shape
+                == BlockShape::summed(work.kernel().shape.parts, TILE * TILE, self.values())
     }
 }
 

@@ -55,7 +55,7 @@ impl TileFormat {
             None => (pathtrace::Params::of(work)?.tiling, false, 0.0),
         };
         let samples = tiling.block_samples.min(tiling.samples).into();
-        Some(Self { samples, values: work.shape.values as usize, has_depth, threshold })
+        Some(Self { samples, values: work.kernel().shape.values as usize, has_depth, threshold })
     }
 
     /// Whether rounding can explain how two results differ.

@@ -27,12 +27,12 @@ impl Arrangement {
         balancer: &Balancer,
         spawned: u64,
     ) -> Self {
-        match work.fed {
+        match work.block_input() {
             Some(BlockInput::Tiles { tiling, .. }) => {
                 Self { plate: Some((tiling, balancer.clone())), ..Self::default() }
             }
             // Every task passes through the server, so by default one pool serves all devices.
-            Some(BlockInput::Tasks { .. }) => Self {
+            Some(BlockInput::Items { .. }) => Self {
                 policy: if let &Balancer::Seeds(how) = balancer {
                     Some(Policy::Seeds(how))
                 } else {

@@ -24,10 +24,11 @@ impl Scheduler {
             // A later call has overtaken this one, so nobody is listening, and its list is out of date.
             return self.effects.push(Effect::Answer(ticket, Answer::default()));
         }
-        let abilities = Abilities { trust: standing.volunteer.is_none(), ..request.abilities };
+        let abilities =
+            Abilities { trust: standing.volunteer.is_none(), ..request.abilities.clone() };
         let is_new = !self.devices.contains_key(&id);
         let mut device = self.take_device(id).unwrap_or_else(|| {
-            let device = Device::new(id, standing.voter(host), abilities);
+            let device = Device::new(id, standing.voter(host), abilities.clone());
             self.classes.join(&device);
             self.on_fleet_change(self.online());
             Box::new(device)

@@ -30,20 +30,20 @@ pub(crate) struct Classes(BTreeMap<Abilities, Class>);
 
 impl Classes {
     pub fn join(&mut self, device: &Device) {
-        let class = self.0.entry(device.abilities).or_default();
+        let class = self.0.entry(device.abilities.clone()).or_default();
         class.online += 1;
         *class.voters.entry(device.voter).or_default() += 1;
     }
 
-    pub fn leave(&mut self, &Device { abilities, voter, .. }: &Device) {
-        let Some(class) = self.0.get_mut(&abilities) else { return };
+    pub fn leave(&mut self, &Device { ref abilities, voter, .. }: &Device) {
+        let Some(class) = self.0.get_mut(abilities) else { return };
         class.online -= 1;
         match class.voters.get_mut(&voter) {
             Some(devices @ 2..) => *devices -= 1,
             _ => _ = class.voters.remove(&voter),
         }
         if class.online == 0 {
-            self.0.remove(&abilities);
+            self.0.remove(abilities);
         }
     }
 
@@ -62,7 +62,9 @@ impl Classes {
 
     /// For a waiting device that is not listed as one. It counts as capped until `set_waiting`.
     pub fn set_capped(&mut self, device: &Device) {
-        self.0.entry(device.abilities).and_modify(|class| _ = class.capped.insert(device.id));
+        if let Some(class) = self.0.get_mut(&device.abilities) {
+            class.capped.insert(device.id);
+        }
     }
 
     /// Whether a device with these abilities may have a job, given the others that are online.

@@ -1,7 +1,7 @@
 //! What holds of all pages.
 
 use idlegrid_common::protocol::{DeviceInfo, SyncRequest, VERSION};
-use idlegrid_common::{Abilities, KERNEL_SET, frame};
+use idlegrid_common::{Abilities, frame};
 use reqwest::blocking::multipart::{Form, Part};
 use serde_json::{Value, json};
 
@@ -73,7 +73,10 @@ fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
             &SyncRequest {
                 version: VERSION,
                 device,
-                abilities: Abilities { kernel_set: KERNEL_SET, ..Default::default() },
+                abilities: Abilities {
+                    features: idlegrid_kernels::features(),
+                    ..Default::default()
+                },
                 wants_work: true,
                 ..SyncRequest::default()
             },

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Cursor};
 
 use idlegrid_common::api::{HeatMap, JobState, JobStatus, Timeline};
 use idlegrid_common::protocol::SyncRequest;
-use idlegrid_common::{Abilities, BlockRange, JobId, KERNEL_SET};
+use idlegrid_common::{Abilities, BlockRange, JobId};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -116,7 +116,8 @@ fn a_preview_has_the_pixels_that_the_result_will_and_the_heat_is_where_the_cost_
         let spec = with(spec, json!({"rule": "css", "rule_params": {"k": 1}}));
         let id = grid.admin().submit(&grid, &spec).json::<JobStatus>().unwrap().id;
         let mut laggard = Scripted::join(&grid, &format!("laggard{id}"));
-        let abilities = Abilities { kernel_set: KERNEL_SET, ..Abilities::default() };
+        let abilities =
+            Abilities { features: idlegrid_kernels::features(), ..Abilities::default() };
         let grant = laggard
             .sync(&grid, SyncRequest { abilities, wants_work: true, ..SyncRequest::default() }, &[])
             .grants

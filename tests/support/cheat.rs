@@ -52,7 +52,7 @@ impl Cheat {
     pub fn spoil_reply(&self, reply: &mut SyncReply) {
         for grant in reply.grants.iter_mut().filter(|_| matches!(self, Self::HalfSamples)) {
             // The parameters of both path tracers start with it.
-            let params = cast_slice_mut(&mut Arc::make_mut(&mut grant.work).params);
+            let params = cast_slice_mut(&mut Arc::make_mut(&mut grant.work).kernel_mut().params);
             from_bytes_mut::<Tiling>(&mut params[..size_of::<Tiling>()]).samples /= 2;
         }
     }

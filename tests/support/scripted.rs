@@ -5,7 +5,7 @@ use std::time::Duration;
 use idlegrid_common::protocol::{
     Claim, DeviceInfo, Grant, JoinReply, Report, SyncReply, SyncRequest, VERSION,
 };
-use idlegrid_common::{Abilities, BlockRange, HostId, JoinLink, KERNEL_SET, RangeSet, frame};
+use idlegrid_common::{Abilities, BlockRange, HostId, JoinLink, RangeSet, frame};
 use reqwest::Method;
 use reqwest::blocking::Response;
 use serde_json::json;
@@ -47,7 +47,7 @@ impl Scripted {
         self.calls += 1;
         let device =
             DeviceInfo { name: "script".into(), driver: "none".into(), ..DeviceInfo::default() };
-        let abilities = Abilities { kernel_set: KERNEL_SET, ..request.abilities };
+        let abilities = Abilities { features: idlegrid_kernels::features(), ..request.abilities };
         let request =
             SyncRequest { version: VERSION, call: self.calls, device, abilities, ..request };
         self.send(grid, frame::encode(&request, payload).unwrap())
@@ -73,7 +73,7 @@ impl Scripted {
         value: f32,
     ) -> SyncReply {
         let payload =
-            value.to_le_bytes().repeat(range.len() as usize * grant.work.shape.result_bytes() / 4);
+            value.to_le_bytes().repeat(range.len() as usize * grant.work.result_bytes() / 4);
         self.sync(grid, reporting(grant, range, payload.len()), &payload)
     }
 }

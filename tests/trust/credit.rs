@@ -21,7 +21,7 @@ fn neither_repeats_nor_claims_of_time_earn_anything(database: Database) {
         let mut host = Scripted::join_with(&grid, name, &grid.link_for("vera"));
         let grant = host.lease(&grid);
         let start = grant.lease.ranges.iter().next().unwrap().start;
-        let payload = vec![0; grant.work.shape.result_bytes()];
+        let payload = vec![0; grant.work.result_bytes()];
         for repeat in 0..repeats {
             let mut call = reporting(&grant, BlockRange::new(start, start + 1), payload.len());
             call.reports[0].busy = Micros(micros);
@@ -59,7 +59,7 @@ fn a_refused_result_is_stored_nowhere() {
     let mut host = Scripted::join_with(&grid, "pc", &grid.link_for("vera"));
     let (grant, junk) = (host.lease(&grid), 8 << 20);
     let (start, size) =
-        (grant.lease.ranges.iter().next().unwrap().start, grant.work.shape.result_bytes());
+        (grant.lease.ranges.iter().next().unwrap().start, grant.work.result_bytes());
     let [mut call, oversized] =
         [size, junk].map(|bytes| reporting(&grant, BlockRange::new(start, start + 1), bytes));
     call.reports.extend(oversized.reports);

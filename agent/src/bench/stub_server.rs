@@ -154,7 +154,7 @@ impl Shared {
             mac: Digest::of(b""),
             work: Arc::new(self.job.work.clone()),
             label: Default::default(),
-            tasks: Default::default(),
+            items: Default::default(),
         })
     }
 }

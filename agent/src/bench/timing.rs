@@ -48,7 +48,8 @@ pub async fn measure(hardware: Hardware, folder: &Path, limit: Duration) -> Resu
     let first_launch = seconds[0];
     seconds.sort_by(f64::total_cmp);
 
-    let (part_paths, block_parts) = (job.part_paths() as f64, f64::from(job.work.shape.parts));
+    let (part_paths, block_parts) =
+        (job.part_paths() as f64, f64::from(job.work.kernel().shape.parts));
     let server = StubServer::start(job, parts_per_second / block_parts, time).await?;
     let fed = run_agent(hardware, &server, folder).await.context("under an agent")?;
     Ok(Timing {

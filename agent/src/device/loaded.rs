@@ -20,11 +20,11 @@ pub struct Loaded {
 /// How a device's launches of a job are sized.
 pub(crate) fn launch_size(work: &Work, device: &DeviceDescription) -> LaunchSize {
     let size = match device.kind {
-        DeviceKind::Gpu { .. } => LaunchSize::for_gpu(work.shape, device.width),
+        DeviceKind::Gpu { .. } => LaunchSize::for_gpu(work.kernel().shape, device.width),
         DeviceKind::Cpu if work.needs.custom => {
-            LaunchSize::in_waves(work.shape, device.width / UNIT_WIDTH)
+            LaunchSize::in_waves(work.kernel().shape, device.width / UNIT_WIDTH)
         }
-        DeviceKind::Cpu => LaunchSize::new(work.shape, device.width),
+        DeviceKind::Cpu => LaunchSize::new(work.kernel().shape, device.width),
     };
     size.fed(work)
 }
@@ -50,7 +50,7 @@ impl Loaded {
 
     /// How many blocks from the start of `range` the next run should have; none if it must wait.
     pub fn run_length(&self, range: BlockRange, inputs: &Inputs) -> u64 {
-        let blocks = (self.size.parts() / u64::from(self.work.shape.parts)).max(1);
+        let blocks = (self.size.parts() / u64::from(self.work.kernel().shape.parts)).max(1);
         let most = BlockRange::new(range.start, range.end.min(range.start + blocks));
         self.slots.reach(&self.work, most, |slice| inputs.has(self.job_id, Some(slice)))
     }
@@ -63,7 +63,7 @@ impl Loaded {
                 inputs.hand_over(self.job_id, Some(slice)),
             );
         }
-        let per_block = u64::from(self.work.shape.parts);
+        let per_block = u64::from(self.work.kernel().shape.parts);
         run.range.start * per_block..run.range.end * per_block
     }
 }

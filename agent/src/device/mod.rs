@@ -67,7 +67,7 @@ pub(crate) async fn work(
     let twin = hardware.custom_device().ok().filter(|&custom| *custom != hardware.description);
     let caller = Caller {
         instance: host.instance,
-        abilities: hardware.abilities,
+        abilities: hardware.abilities.clone(),
         custom_device: twin.map(info),
     };
     let mut lease_table = LeaseTable::new(info(&hardware.description), getrandom::u64()?);
@@ -166,7 +166,7 @@ impl Caller {
         (
             SyncRequest {
                 instance,
-                abilities: self.abilities,
+                abilities: self.abilities.clone(),
                 custom_device,
                 draw: Some(draw),
                 ..request

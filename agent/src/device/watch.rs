@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use idlegrid_common::spec::{DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT};
-use idlegrid_common::{BlockRange, RangeSet, Work};
+use idlegrid_common::{BlockRange, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, RangeSet, Work};
 
 /// A launch of several blocks is broken up after this long, and this many times the longest yet.
 const FIRST_PATIENCE: Duration = Duration::from_secs(3);
@@ -25,7 +24,8 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(work: &Work) -> Self {
-        let seconds = work.time_limit.unwrap_or(DEFAULT_TIME_LIMIT).clamp(1, MAX_TIME_LIMIT);
+        let seconds =
+            work.kernel().time_limit.unwrap_or(DEFAULT_TIME_LIMIT).clamp(1, MAX_TIME_LIMIT);
         let limit = Duration::from_secs(seconds.into());
         Self {
             limit,

@@ -6,8 +6,8 @@ mod survey;
 
 use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
-use idlegrid_common::{Abilities, KERNEL_SET, Work};
-use idlegrid_kernels::DeviceDescription;
+use idlegrid_common::{Abilities, Features, Work};
+use idlegrid_kernels::{DeviceDescription, sleep};
 
 pub use self::choice::DeviceChoice;
 use self::drivers::Found;
@@ -45,7 +45,10 @@ impl Hardware {
         Self {
             label: DeviceLabel::Cpu,
             description: DeviceDescription::sleeper(speed),
-            abilities: Abilities::default(),
+            abilities: Abilities {
+                features: Features::from_iter([sleep::KERNEL]),
+                ..Abilities::default()
+            },
             custom: Err("it is a stand-in".into()),
             start: Start {
                 threads: 1,
@@ -60,7 +63,7 @@ impl Hardware {
     pub(crate) fn for_built_in_kernels(device: &Found, start: &Start) -> Self {
         Self {
             description: device.description.clone(),
-            abilities: Abilities { kernel_set: KERNEL_SET, ..Abilities::default() },
+            abilities: Abilities { features: idlegrid_kernels::features(), ..Abilities::default() },
             start: Start { icd: device.icd.clone(), ..start.clone() },
             ..Self::sleeper(1.0)
         }

@@ -6,16 +6,16 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use futures_util::future::join_all;
 use idlegrid_common::protocol::MAX_DEVICES;
-use idlegrid_common::{Abilities, Capacity, Custom, KERNEL_SET};
+use idlegrid_common::{Abilities, Capacity, Custom};
 use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{CPU_ADVICE, DeviceDescription, DeviceKind, Place};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use super::drivers::{self, Found, within};
-use super::{DeviceChoice, Hardware, Priority, choice, cores};
-use crate::Limits;
-use crate::child::{self, Start};
+use super::drivers::{Found, within};
+use super::{DeviceChoice, Hardware, Priority, choice, cores, drivers};
+use crate::child::Start;
 use crate::limits::DeviceLabel;
+use crate::{Limits, child};
 
 /// What an OpenCL device must pass before it is lent.
 pub const ALL_TESTS: [SelfTest; 3] =
@@ -171,7 +171,7 @@ fn abilities(limits: &Limits, device: &DeviceDescription, custom: &ForCustom) ->
     let for_custom = custom.as_ref().ok().map(|twin| capacity(limits, &twin.description));
     Abilities {
         trust: false,
-        kernel_set: KERNEL_SET,
+        features: idlegrid_kernels::features(),
         custom: custom.as_ref().map_or_else(|&(status, _)| status, |_| Custom::Runs),
         gpu: device.kind != DeviceKind::Cpu,
         doubles,

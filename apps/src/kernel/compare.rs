@@ -17,7 +17,7 @@ pub(crate) fn is_close(spec: &KernelSpec, work: &Work, a: &[u8], b: &[u8]) -> bo
         Scalar::F64 => (DOUBLE_TOLERANCE, f64::EPSILON),
         _ => return false,
     };
-    let scalar = if spec.reduce.is_some() { Scalar::F64 } else { work.shape.scalar };
+    let scalar = if spec.reduce.is_some() { Scalar::F64 } else { work.kernel().shape.scalar };
     let (a, b) = (reals(a, scalar.bytes()), reals(b, scalar.bytes()));
     let (tolerance, count) = (spec.tolerance.unwrap_or(usual), spec.output.count as usize);
     (0..count).all(|column| {

@@ -69,7 +69,7 @@ pub(crate) fn plan(spec: &mut KernelSpec, reader: &ArrayReader) -> Result<Plan> 
 
 /// Which iterations a block has.
 pub(crate) fn place_of(spec: &KernelSpec, work: &Work, BlockId(block): BlockId) -> Option<String> {
-    let length = block_length(work.shape, (*work.params.first()?).into());
+    let length = block_length(work.kernel().shape, (*work.kernel().params.first()?).into());
     let (first, last) = (block * length, spec.iterations.min((block + 1) * length) - 1);
     Some(if first == last {
         format!("iteration {first}")
@@ -90,9 +90,10 @@ pub(crate) fn outputs(
             result_buffer.into_file(&header, spec.iterations * count * scalar.bytes() as u64)?;
         return Ok(vec![(Format::Npy, file)]);
     };
-    let blocks_at_a_time = ((1 << 20) / work.shape.result_bytes()).max(1);
+    let blocks_at_a_time = ((1 << 20) / work.result_bytes()).max(1);
     let totals = if is_exact_sum(spec) {
-        let mut sum = ExactSum::new(scalar, count as usize, work.shape.values > spec.output.count);
+        let mut sum =
+            ExactSum::new(scalar, count as usize, work.kernel().shape.values > spec.output.count);
         result_buffer.each_run(blocks_at_a_time, |partials| {
             sum.add(partials);
             Ok(())

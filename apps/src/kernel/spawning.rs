@@ -134,7 +134,7 @@ pub(crate) fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
     };
     let values = layout.bytes as u32;
     let shape = BlockShape { parts: 1, items: 1, values, scalar: Scalar::U8, gather: Gather::Join };
-    let fed = BlockInput::Tasks { bytes: layout.task_bytes as u32, first: roots.digest()? };
+    let fed = BlockInput::Items { bytes: layout.task_bytes as u32, first: roots.digest()? };
     let plan = Plan { fed: Some((fed, roots)), ..Plan::new(KERNEL, spec.max_blocks, shape) };
     let SpawningSpec { source: name, params, inputs, seed, time_limit, .. } = spec;
     let recipe =

@@ -15,7 +15,7 @@ const STRETCH: f64 = 256.0;
 /// which may have cancelled to nothing.
 pub(crate) fn is_close(job: &Prepared, position: u64, a: &[u8], b: &[u8]) -> io::Result<bool> {
     let Some(cut) = Cut::of(&job.work) else { return Ok(false) };
-    let (size, depth) = (job.work.shape.scalar.bytes(), cut.depth as usize);
+    let (size, depth) = (job.work.kernel().shape.scalar.bytes(), cut.depth as usize);
     let read = |slice| Ok(reals(job.slice(slice)?.as_ref(), size));
     let panels: Vec<_> = job.work.slices_at(position).map(read).collect::<io::Result<_>>()?;
     let ([left, right], strip) = (&panels[..], STRIP_BYTES / size) else { return Ok(false) };

@@ -52,7 +52,7 @@ struct Cut {
 
 impl Cut {
     fn of(work: &Work) -> Option<Self> {
-        bytemuck::try_cast_slice(&work.params).ok()?.first().copied()
+        bytemuck::try_cast_slice(&work.kernel().params).ok()?.first().copied()
     }
 
     fn tile_rows(self) -> u64 {
@@ -167,6 +167,6 @@ pub(crate) fn place_of(work: &Work, BlockId(block): BlockId) -> Option<String> {
     let (tile, band, across) =
         (block / u64::from(cut.slabs), u64::from(cut.band), u64::from(cut.across));
     let row = (tile / (band * across) * band + tile % band) * cut.tile_rows();
-    let column = tile / band % across * cut.tile_columns(work.shape.scalar);
+    let column = tile / band % across * cut.tile_columns(work.kernel().shape.scalar);
     Some(format!("the tile from row {row}, column {column}"))
 }

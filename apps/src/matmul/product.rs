@@ -14,9 +14,12 @@ const WINDOW_BYTES: usize = 32 << 10;
 
 pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(Format, Content)>> {
     let Some(cut) = Cut::of(work) else {
-        refuse!("the job was prepared for {}, which this release does not have", work.kernel);
+        refuse!(
+            "the job was prepared for {}, which this release does not have",
+            work.kernel().name
+        );
     };
-    let (scalar, tile_bytes) = (work.shape.scalar, work.shape.result_bytes());
+    let (scalar, tile_bytes) = (work.kernel().shape.scalar, work.result_bytes());
     let lengths = [cut.rows, cut.columns].into_iter().zip(cut.axes);
     let shape: Vec<_> =
         lengths.filter(|&(_, is_axis)| is_axis == 1).map(|(n, _)| n.into()).collect();

@@ -52,7 +52,7 @@ impl Layout {
                 halving: params.halving != 0,
             }),
             None => {
-                refuse!("the job was prepared for {}, which this release lacks", work.kernel)
+                refuse!("the job was prepared for {}, which this release lacks", work.kernel().name)
             }
         }
     }

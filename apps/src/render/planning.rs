@@ -126,9 +126,9 @@ fn follower_at_start(Compiled { shared, kernel, size, .. }: &Compiled) -> Result
         }
     };
     let order = Order::sequential(tiling.tiles().into(), 1);
-    let bare = Work::bare(name, order, BlockShape::summed(1, TILE * TILE, 3));
-    let work =
-        Work { params, inputs: vec![idlegrid_common::Digest::of(b""); inputs.len()], ..bare };
+    let bare =
+        Work::of_kernel(name, order, BlockShape::summed(1, TILE * TILE, 3)).with_params(params);
+    let work = Work { inputs: vec![idlegrid_common::Digest::of(b""); inputs.len()], ..bare };
     PathFollower::new(&work, inputs)
         .map_err(|error| JobError::Mistake(format!("cannot meter it: {error}")))
 }

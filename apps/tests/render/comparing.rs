@@ -16,7 +16,7 @@ use crate::support::{Build, compute, prepare};
 
 /// The share of blocks on which two runs on unlike devices disagree.
 pub fn disputed(job: &Prepared, a: &[u8], b: &[u8]) -> f64 {
-    let size = job.work.shape.result_bytes();
+    let size = job.work.result_bytes();
     let pairs = a.chunks(size).zip(b.chunks(size)).zip(0..);
     let differing =
         pairs.filter(|&((a, b), at)| !job.likeness(at, [a, b], false).unwrap().agrees());
@@ -34,10 +34,10 @@ fn scenes() -> [Vec<u8>; 3] {
 }
 
 fn with_params(job: &mut Prepared, change: impl FnOnce(&mut Params)) -> Vec<u8> {
-    let honest = job.work.params.clone();
-    change(&mut bytemuck::cast_slice_mut(&mut job.work.params)[0]);
+    let honest = job.work.kernel().params.clone();
+    change(&mut bytemuck::cast_slice_mut(&mut job.work.kernel_mut().params)[0]);
     let results = run(job, Build::Native);
-    job.work.params = honest;
+    job.work.kernel_mut().params = honest;
     results
 }
 
@@ -67,8 +67,7 @@ fn renders_agree_through_any_rounding_and_not_with_half_the_samples() {
         let mut random = SplitMix64::new(1);
         let noise = scaled(&honest, || 0.8 + 0.4 * random.fraction() as f32);
         let others =
-            [&honest[job.work.shape.result_bytes()..], &honest[..job.work.shape.result_bytes()]]
-                .concat();
+            [&honest[job.work.result_bytes()..], &honest[..job.work.result_bytes()]].concat();
         for (cheat, wrong) in [half, noise, others, vec![0; honest.len()]].iter().enumerate() {
             // A tile of plain sky has no noise, and half of its samples give the same.
             let share = disputed(&job, &honest, wrong);
@@ -121,7 +120,7 @@ fn the_other_built_in_kinds_agree_on_every_build_and_not_with_one_wrong_number()
 #[test]
 fn the_referee_gives_a_hosts_bits_or_gives_up_in_time() {
     for job in [product(), prepare(demo::scene(), 24, 40).unwrap()] {
-        let (honest, size) = (run(&job, Build::Native), job.work.shape.result_bytes());
+        let (honest, size) = (run(&job, Build::Native), job.work.result_bytes());
         let mut referee = Referee::new(Arc::new(job)).unwrap();
         assert_eq!(referee.compute(0, Instant::now() - Duration::from_secs(1)).unwrap(), None);
         for (position, expected) in honest.chunks(size).enumerate().rev() {

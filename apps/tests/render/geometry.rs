@@ -120,7 +120,7 @@ fn heaps_of_identical_triangles_are_built_and_drawn() {
 fn a_camera_of_nans_sees_nothing_and_does_no_harm() {
     let mut job = prepare(balls(true).to_glb(), 8, 1).unwrap();
     let camera = std::mem::offset_of!(idlegrid_kernels::pathtrace::Params, view.eye) / 4;
-    job.work.params[camera..camera + 6].fill(f32::NAN.to_bits());
+    job.work.kernel_mut().params[camera..camera + 6].fill(f32::NAN.to_bits());
     for build in BUILDS {
         assert_eq!(mean(&pixels(&job, build)), [0.0; 3], "{build:?}");
     }

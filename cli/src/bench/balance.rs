@@ -61,8 +61,9 @@ impl Balance {
     }
 
     fn job(&self, tiling: Tiling, balancer: &Balancer) -> Result<[Duration; 2]> {
-        let fed = Some(BlockInput::Tiles { tiling, first: Digest::of(b"") });
-        let work = Work { fed, ..Work::bare("", tiling.order(), tiling.shape(Scalar::F32)) };
+        let block_input = BlockInput::Tiles { tiling, first: Digest::of(b"") };
+        let work = Work::of_kernel("", tiling.order(), tiling.shape(Scalar::F32))
+            .with_block_input(block_input);
         let arrangement = Arrangement::new(&work, Rule::Adaptive, Placement::Auto, balancer, 0);
         let plain = Loop::new(Costs::even(work.order.blocks), Rule::Adaptive, Default::default());
         let (job_id, blocks) = (JobId(1), Box::new(Loop { arrangement, ..plain }));

@@ -119,7 +119,7 @@ fn built_in() -> Result<(String, Upload)> {
 }
 
 fn time_blocks(job: &Prepared) -> Result<Vec<f64>> {
-    let parts = u64::from(job.work.shape.parts);
+    let parts = u64::from(job.work.kernel().shape.parts);
     ensure!(parts <= MAX_LAUNCH_PARTS, "a block has too many samples to be timed in one launch");
     let mut session = job.load(&mut Device::open(Place::Native, 1, None)?)?;
     let mut slots = Slots::new(&job.work);

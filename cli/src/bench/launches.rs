@@ -8,7 +8,8 @@ use clap::{Args, ValueEnum};
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::process::Outcome;
 use idlegrid_apps::Prepared;
-use idlegrid_common::lease_table::{MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES};
+use idlegrid_common::MAX_OUTPUT_BYTES;
+use idlegrid_common::lease_table::MAX_LAUNCH_PARTS;
 use idlegrid_kernels::{Device, Place};
 use serde_json::json;
 
@@ -65,7 +66,8 @@ impl Launches {
 pub fn time_launches(place: Place, job: &Prepared) -> Result<(f64, Vec<u8>)> {
     let mut session =
         job.load(&mut Device::open(place, idlegrid_agent::cores(), kernel_cache())?)?;
-    let size = MAX_LAUNCH_PARTS.min((MAX_OUTPUT_BYTES / job.work.shape.part_bytes()) as u64);
+    let size =
+        MAX_LAUNCH_PARTS.min((MAX_OUTPUT_BYTES / job.work.kernel().shape.part_bytes()) as u64);
     let (began, mut reading) = (Instant::now(), Duration::ZERO);
     let results = session.run_all(size, |slice| {
         let began = Instant::now();

@@ -6,7 +6,7 @@ use idlegrid_common::protocol::{
     SyncRequest, VERSION,
 };
 use idlegrid_common::spec::{JobSpec, RenderSpec, Rule, Size, Verify};
-use idlegrid_common::{Abilities, JobId, JoinLink, KERNEL_SET, frame};
+use idlegrid_common::{Abilities, JobId, JoinLink, frame};
 use idlegrid_kernels::pathtrace::TILE;
 
 use super::wire::Wire;
@@ -54,7 +54,7 @@ impl Script {
         let mut request = SyncRequest {
             version: VERSION,
             device,
-            abilities: Abilities { kernel_set: KERNEL_SET, ..Abilities::default() },
+            abilities: Abilities { features: idlegrid_kernels::features(), ..Abilities::default() },
             call: self.calls,
             wants_work: true,
             ..SyncRequest::default()
@@ -63,7 +63,7 @@ impl Script {
         if let Some(Grant { lease, mac, work, .. }) = self.held.take() {
             let range = lease.ranges.iter().next().context("a lease is empty")?;
             let shade = (range.start as f32 / work.order.blocks as f32).to_le_bytes();
-            payload = shade.repeat(range.len() as usize * work.shape.result_bytes() / shade.len());
+            payload = shade.repeat(range.len() as usize * work.result_bytes() / shade.len());
             let (bytes, paces) = (payload.len() as u32, Default::default());
             request.reports.push(Report {
                 lease: lease.id,

@@ -196,9 +196,9 @@ fn warnings(
 }
 
 fn cut_of(work: &Work) -> String {
-    match work.fed {
+    match work.block_input() {
         None => format!("in {} blocks", work.order.blocks),
-        Some(BlockInput::Tasks { .. }) => format!("in up to {} blocks", work.order.blocks),
+        Some(BlockInput::Items { .. }) => format!("in up to {} blocks", work.order.blocks),
         Some(BlockInput::Tiles { tiling, .. }) => {
             let (tiles, tile, depth) = (tiling.tiles(), tiling.tile, tiling.depth);
             let checkpoint = u64::from(tiling.epoch_supersteps) * u64::from(depth);

@@ -8,11 +8,11 @@ use futures_util::future::try_join_all;
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_apps::{Place, Upload};
+use idlegrid_common::Digest;
 use idlegrid_common::api::{Format, JobState, JobStatus};
 use idlegrid_common::spec::{
     CostMap, Deadline, Hosts, JobKind, JobName, JobSpec, Owner, Priority, Verify,
 };
-use idlegrid_common::{Digest, KERNEL_SET};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -180,7 +180,13 @@ async fn key_of(spec: &JobSpec, upload: &Upload, device: Option<DeviceChoice>) -
     };
     let files = try_join_all(upload.files().map(describe)).await?;
     let spec = JobSpec { deadline: None, ..spec.clone() };
-    let all = json!([env!("CARGO_PKG_VERSION"), KERNEL_SET, spec, files, format!("{device:?}")]);
+    let all = json!([
+        env!("CARGO_PKG_VERSION"),
+        idlegrid_kernels::features(),
+        spec,
+        files,
+        format!("{device:?}")
+    ]);
     Ok(Digest::of(all.to_string().as_bytes()))
 }
 

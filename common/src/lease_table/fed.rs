@@ -6,11 +6,11 @@ use super::{LeaseTable, Run};
 use crate::protocol::Grant;
 use crate::{BadWork, BlockInput, BlockRange, LeaseId};
 
-pub(super) fn check(Grant { lease, work, tasks, .. }: &Grant) -> Result<(), BadWork> {
-    let is_sound = work.fed.is_none_or(|fed| match fed {
+pub(super) fn check(Grant { lease, work, items, .. }: &Grant) -> Result<(), BadWork> {
+    let is_sound = work.block_input().is_none_or(|fed| match fed {
         BlockInput::Tiles { tiling, .. } => tiling.leased(&lease.ranges).is_some(),
-        BlockInput::Tasks { bytes, .. } => {
-            lease.ranges.len().checked_mul(bytes.into()) == Some(tasks.0.len() as u64)
+        BlockInput::Items { bytes, .. } => {
+            lease.ranges.len().checked_mul(bytes.into()) == Some(items.0.len() as u64)
         }
     });
     if is_sound { Ok(()) } else { Err(BadWork("lease")) }
@@ -48,12 +48,12 @@ impl LeaseTable {
     }
 
     /// The tasks of a run of a spawning job.
-    pub fn tasks_of(&self, run: &Run) -> Option<&[u8]> {
+    pub fn items_of(&self, run: &Run) -> Option<&[u8]> {
         let grant = &self.held.iter().find(|held| held.grant.lease.id == run.lease)?.grant;
-        let Some(BlockInput::Tasks { bytes, .. }) = grant.work.fed else { return None };
+        let Some(BlockInput::Items { bytes, .. }) = grant.work.block_input() else { return None };
         let before = grant.lease.ranges.within(BlockRange::new(0, run.range.start));
         let first: u64 = before.map(BlockRange::len).sum();
         let [start, end] = [first, first + run.range.len()].map(|at| at as usize * bytes as usize);
-        grant.tasks.0.get(start..end)
+        grant.items.0.get(start..end)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{BlockShape, Work};
+use crate::{BlockShape, MAX_OUTPUT_BYTES, Work};
 
 /// Short enough to keep a desktop smooth and to stop at once, and long enough to hide the gaps.
 pub const LAUNCH_TIME: Duration = Duration::from_millis(50);
@@ -23,8 +23,6 @@ const FILLING_LIMIT: Duration = Duration::from_secs(1);
 /// A CPU has no watchdog, and does not hold up the screen.
 const WAVES_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
 const WAVES: u64 = 32;
-/// The most output that one launch may write.
-pub const MAX_OUTPUT_BYTES: usize = 32 << 20;
 /// The most that one is fed, unless a single block needs more. Tiles then stay in a CPU's cache from step to step.
 const MAX_FED_BYTES: usize = 2 << 20;
 
@@ -70,7 +68,7 @@ impl LaunchSize {
 
     /// Keeps its launches within what one of this job may be fed.
     pub fn fed(self, work: &Work) -> Self {
-        let fitting = MAX_FED_BYTES.checked_div(work.row_bytes()[0]);
+        let fitting = MAX_FED_BYTES.checked_div(work.kernel().row_bytes()[0]);
         let most = fitting.map_or(self.most, |parts| self.most.min(parts.max(1) as u64));
         Self { least: self.least.min(most), most, ..self }
     }

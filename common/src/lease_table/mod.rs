@@ -13,9 +13,7 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::launch_size::{
-    LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES, UNWANTED_LAUNCH_LIMIT,
-};
+pub use self::launch_size::{LAUNCH_TIME, LaunchSize, MAX_LAUNCH_PARTS, UNWANTED_LAUNCH_LIMIT};
 use self::outbox::Outbox;
 pub use self::pace::Pace;
 pub use self::telemetry::Telemetry;
@@ -364,8 +362,8 @@ impl LeaseTable {
                 RangeSet::default()
             }
         };
-        if !grant.tasks.is_empty() {
-            self.telemetry.on_download(lease.job_id, grant.tasks.0.len() as u64, None);
+        if !grant.items.is_empty() {
+            self.telemetry.on_download(lease.job_id, grant.items.0.len() as u64, None);
         }
         let pace = self
             .held

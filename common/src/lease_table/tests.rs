@@ -10,14 +10,14 @@ fn grant(end: u64, parts: u32) -> Grant {
     let shape = BlockShape::summed(parts, 1, 1);
     let order = Order::sequential(1000, 1);
     Grant {
-        tasks: Default::default(),
+        items: Default::default(),
         lease: crate::protocol::Lease {
             id: LeaseId(7),
             job_id: JOB,
             ranges: BlockRange::new(0, end).into(),
         },
         mac: Digest::of(b""),
-        work: Arc::new(Work::bare("k", order, shape)),
+        work: Arc::new(Work::of_kernel("k", order, shape)),
         label: Default::default(),
     }
 }
@@ -133,7 +133,7 @@ fn behind_a_slow_line_it_asks_for_no_more_and_then_stops_computing() {
 #[test]
 fn a_device_that_steps_aside_delivers_what_is_finished_and_gives_up_the_rest() {
     let mut grant = grant(100, 1);
-    Arc::make_mut(&mut grant.work).shape = BlockShape::summed(1, 1024, 1);
+    Arc::make_mut(&mut grant.work).kernel_mut().shape = BlockShape::summed(1, 1024, 1);
     let mut lease_table = holding(grant);
     let run = lease_table.start(|_, _| 60).unwrap();
     lease_table.finish(&run, Duration::from_secs(1), &[0; 60 * 4096]);

@@ -21,7 +21,7 @@ pub use self::telemetry::*;
 use crate::{Abilities, BlockRange, DeviceIndex, Digest, JobId, LeaseId, Packed, RangeSet, Work};
 
 /// The version that this release speaks.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The most devices that a host may have.
 pub const MAX_DEVICES: usize = 32;
 /// The most entries in any list of a [`SyncRequest`].
@@ -119,7 +119,7 @@ pub struct SyncRequest {
     /// The bytes a second of its recent downloads; 0 if it does not know.
     #[serde(default)]
     pub bandwidth: u64,
-    /// For each round in which that has changed, what it has done.
+    /// For each job for which that has changed, what it has done.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub usage: Vec<Usage>,
     /// For each input of which that has changed or been asked, the slices that its host has.
@@ -270,14 +270,14 @@ pub struct Grant {
     pub lease: Lease,
     /// The signature to show when claiming it.
     pub mac: Digest,
-    /// The round's kernel and inputs.
+    /// The job's program and inputs.
     pub work: Arc<Work>,
     /// What the volunteer is told of the job.
     #[serde(default)]
     pub label: Label,
-    /// For a spawning job, the task of each of the lease's blocks, lowest first.
+    /// For a spawning job, the item of each of the lease's blocks, lowest first.
     #[serde(default, skip_serializing_if = "Packed::is_empty")]
-    pub tasks: Packed,
+    pub items: Packed,
 }
 
 /// What a job is, and whose.
@@ -313,7 +313,7 @@ mod tests {
 
     #[test]
     fn a_reply_from_a_later_release_is_understood() {
-        let json = r#"{"version":2,"receipts":["accepted","pending"],"kept":[],"grants":[],
+        let json = r#"{"version":3,"receipts":["accepted","pending"],"kept":[],"grants":[],
                        "next_call":5,"waited":0,"novelty":{"a":1}}"#;
         let reply: SyncReply = serde_json::from_str(json).unwrap();
         assert_eq!(reply.receipts, [Receipt::Accepted, Receipt::Refused]);

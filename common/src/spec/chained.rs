@@ -9,10 +9,7 @@ use utoipa::ToSchema;
 use super::kernel::{check_inputs, default_time_limit};
 use super::{InputSpec, OutputSpec, SpecError, whole_number, within};
 use crate::stencil::{MAX_DEPTH, MAX_STEPS, MAX_TILE};
-use crate::{MAX_BLOCKS, Reduce};
-
-/// The size of the largest task.
-pub const MAX_TASK_BYTES: u64 = 256;
+use crate::{MAX_BLOCKS, MAX_ITEM_BYTES, Reduce};
 
 /// Diffusion on a plate, whose rim keeps its temperature.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -186,7 +183,7 @@ impl SteppedSpec {
 
 impl SpawningSpec {
     pub(super) fn check(&self) -> Result<(), SpecError> {
-        let most = MAX_TASK_BYTES / self.task.scalar.bytes() as u64;
+        let most = MAX_ITEM_BYTES / self.task.scalar.bytes() as u64;
         within("task.count", self.task.count.into(), 1..=most)?;
         within("output.count", self.output.count.into(), 1..=256)?;
         within("children", self.children.into(), 1..=256)?;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{SpecError, within};
-use crate::{Reduce, Scalar};
+use crate::{DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, Reduce, Scalar};
 
 /// The longest loop.
 pub const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
@@ -17,10 +17,6 @@ const MAX_COLUMNS: u64 = 4096;
 const MAX_INPUTS: u64 = 32;
 /// The most iterations that one work-item runs in a row.
 pub const MAX_BATCH: u32 = 1024;
-/// The seconds that a launch may take, unless the owner says otherwise.
-pub const DEFAULT_TIME_LIMIT: u32 = 15;
-/// The most that an owner may ask for, and that an agent allows.
-pub const MAX_TIME_LIMIT: u32 = 600;
 
 /// A loop whose body is a function in OpenCL C.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -45,7 +45,7 @@ impl Loaded {
         inputs: impl Iterator<Item = Input>,
     ) -> Result<Self, KernelError> {
         let queue = &kernel.queue;
-        let params = upload(queue, &work.params)?;
+        let params = upload(queue, &work.kernel().params)?;
         let inputs: Vec<_> =
             inputs.map(|input| upload(queue, input.bytes())).collect::<Result<_, _>>()?;
         let mut sliced = Vec::new();
@@ -59,10 +59,10 @@ impl Loaded {
             kernel.set(index, input)?;
         }
 
-        let items = work.shape.items as usize;
+        let items = work.kernel().shape.items as usize;
         let group = match kind {
             // A row of a tile is as much work as a group of others' items.
-            DeviceKind::Cpu if work.fed.is_some() => [1, 1],
+            DeviceKind::Cpu if work.block_input().is_some() => [1, 1],
             // A CPU driver deals out whole groups, and small ones let its threads finish together.
             DeviceKind::Cpu if !work.needs.custom => [1, 1],
             // An owner's body may be tiny, and is vectorised only across the items of a group.
@@ -78,7 +78,7 @@ impl Loaded {
             part_time: Duration::ZERO,
             list: None,
             out: None,
-            fed: work.fed.map(|_| (FIRST_INPUT + inputs.len() + sliced.len(), None)),
+            fed: work.block_input().map(|_| (FIRST_INPUT + inputs.len() + sliced.len(), None)),
             sliced,
             _arguments: (params, inputs),
             kernel,

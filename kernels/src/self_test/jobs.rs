@@ -45,7 +45,8 @@ impl TestJob {
         const BLOCK_SAMPLES: u32 = 256;
         const PASSES: u32 = 1024;
         let mut job = Self::full_render();
-        let params: &mut Params = &mut bytemuck::cast_slice_mut(&mut job.work.params)[0];
+        let params: &mut Params =
+            &mut bytemuck::cast_slice_mut(&mut job.work.kernel_mut().params)[0];
         params.whole = [SIDE; 2];
         params.tiling = pathtrace::Tiling {
             width: SIDE,
@@ -54,15 +55,16 @@ impl TestJob {
             block_samples: BLOCK_SAMPLES,
             ..params.tiling
         };
-        job.work.order = Order::scattered(u64::from(params.tiling.tiles() * PASSES), 1);
-        job.work.shape.parts = BLOCK_SAMPLES / params.tiling.part_samples;
+        let tiling = params.tiling;
+        job.work.order = Order::scattered(u64::from(tiling.tiles() * PASSES), 1);
+        job.work.kernel_mut().shape.parts = BLOCK_SAMPLES / tiling.part_samples;
         job
     }
 
     /// The paths that one part of a render follows.
     pub fn part_paths(&self) -> u64 {
         let samples = studio::Params::of(&self.work).map_or(0, |it| it.tiling.part_samples);
-        u64::from(samples * self.work.shape.items)
+        u64::from(samples * self.work.kernel().shape.items)
     }
 
     /// A scene's file, which is a frame: the work and the lengths of its inputs, then the inputs.
@@ -98,9 +100,12 @@ impl TestJob {
         let (items, parts, values) = (items as u32, parts as u32, (matmul::ROWS * strip) as u32);
         let shape = BlockShape { parts, items, values, scalar, gather: Gather::Join };
         let work = Work {
-            params: vec![DEPTH as u32, items, parts],
             sliced: data.iter().map(only_slice).collect(),
-            ..Work::bare(kernel, Order::sequential(1, 1), shape)
+            ..Work::of_kernel(kernel, Order::sequential(1, 1), shape).with_params(vec![
+                DEPTH as u32,
+                items,
+                parts,
+            ])
         };
         Self { work, inputs: Vec::new(), data }
     }
@@ -114,9 +119,13 @@ impl TestJob {
         let rows = axis(TILES * mandelbrot::TILE_HEIGHT, 0.01, 1.2);
         let axes = reals(columns.chain(rows), doubles);
         let work = Work {
-            params: vec![TILES as u32, 500],
             inputs: vec![Digest::of(&axes)],
-            ..Work::bare(kernel, Order::sequential((TILES * TILES) as u64, 1), mandelbrot::SHAPE)
+            ..Work::of_kernel(
+                kernel,
+                Order::sequential((TILES * TILES) as u64, 1),
+                mandelbrot::SHAPE,
+            )
+            .with_params(vec![TILES as u32, 500])
         };
         Self { work, inputs: vec![axes], data: Vec::new() }
     }
@@ -139,10 +148,10 @@ impl TestJob {
         let runs: Vec<u8> = runs.flat_map(u32::to_le_bytes).collect();
         let tile = random_reals(tiling.padded_bytes() / scalar.bytes(), doubles);
         let work = Work {
-            params: heat::params(tiling, 0.2, TILE),
             inputs: vec![Digest::of(&runs)],
-            fed: Some(BlockInput::Tiles { tiling, first: Digest::of(&tile) }),
-            ..Work::bare(kernel, tiling.order(), tiling.shape(scalar))
+            ..Work::of_kernel(kernel, tiling.order(), tiling.shape(scalar))
+                .with_params(heat::params(tiling, 0.2, TILE))
+                .with_block_input(BlockInput::Tiles { tiling, first: Digest::of(&tile) })
         };
         Self { work, inputs: vec![runs], data: vec![tile] }
     }
@@ -171,7 +180,8 @@ impl TestJob {
         if let Some(format) = TileFormat::of(&self.work) {
             return format.agree(a, b);
         }
-        let (size, is_product) = (self.work.shape.scalar.bytes(), !self.work.sliced.is_empty());
+        let (size, is_product) =
+            (self.work.kernel().shape.scalar.bytes(), !self.work.sliced.is_empty());
         let tolerance = if size == 4 { 1e-4 } else { 1e-12 };
         let number = |bytes: &[u8]| match size {
             4 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),

@@ -17,7 +17,7 @@ pub fn work() -> Work {
     Work {
         inputs: vec![Digest::of(SOURCE.as_bytes())],
         needs: Needs { custom: true, ..Needs::default() },
-        ..Work::bare(custom::KERNEL, Order::sequential(BLOCKS, 1), SHAPE)
+        ..Work::of_kernel(custom::KERNEL, Order::sequential(BLOCKS, 1), SHAPE)
     }
 }
 

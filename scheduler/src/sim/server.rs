@@ -79,7 +79,7 @@ impl World<'_> {
                 mac,
                 work,
                 label: Default::default(),
-                tasks: Packed(vec![0; bytes as usize]),
+                items: Packed(vec![0; bytes as usize]),
             }
         };
         let reply = SyncReply {

@@ -126,8 +126,10 @@ impl Tiles {
         let took = coming.back().map(|last| last.1 - now);
         means.lease_table.telemetry.on_download(lease.job_id, all * bytes, took);
         let work = &means.truth.work;
-        let (front, size) =
-            (Wavefront::new(tiling, number, &tiles), LaunchSize::new(work.shape, 1).fed(work));
+        let (front, size) = (
+            Wavefront::new(tiling, number, &tiles),
+            LaunchSize::new(work.kernel().shape, 1).fed(work),
+        );
         Some(Epoch { lease, number, front, size, coming, running: None })
     }
 

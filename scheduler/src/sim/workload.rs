@@ -115,12 +115,14 @@ impl Scenario {
     pub(super) fn describe(&self, order: impl Fn(u64) -> Order) -> Work {
         let first = Digest::of(b"");
         if let Ok(Some(tiling)) = self.tiling() {
-            let fed = Some(BlockInput::Tiles { tiling, first });
-            return Work { fed, ..Work::bare("", tiling.order(), tiling.shape(CELL)) };
+            let block_input = BlockInput::Tiles { tiling, first };
+            return Work::of_kernel("", tiling.order(), tiling.shape(CELL))
+                .with_block_input(block_input);
         } else if self.tree.is_some() {
-            let fed = Some(BlockInput::Tasks { bytes: TASK_BYTES, first });
+            let block_input = BlockInput::Items { bytes: TASK_BYTES, first };
             let shape = BlockShape { gather: Gather::Join, ..SHAPE };
-            return Work { fed, ..Work::bare("", Order::sequential(self.iterations, 1), shape) };
+            return Work::of_kernel("", Order::sequential(self.iterations, 1), shape)
+                .with_block_input(block_input);
         }
         let slices = |(&SlicedInput { bytes, every, count }, number): (&SlicedInput, u8)| Slices {
             file: first,
@@ -138,7 +140,7 @@ impl Scenario {
             _ => self.iterations,
         };
         let sliced = self.slices.iter().zip(0..).map(slices).collect();
-        Work { sliced, ..Work::bare("", order(group), SHAPE) }
+        Work { sliced, ..Work::of_kernel("", order(group), SHAPE) }
     }
 }
 

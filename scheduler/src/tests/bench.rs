@@ -54,7 +54,7 @@ pub fn sliced(rule: Rule, blocks: u64, every: u32) -> Work {
     };
     Work {
         sliced: vec![slices],
-        ..Work::bare("", rule.order(blocks, every.into()), BlockShape::summed(1, 1, 1))
+        ..Work::of_kernel("", rule.order(blocks, every.into()), BlockShape::summed(1, 1, 1))
     }
 }
 
@@ -67,8 +67,9 @@ pub fn placed(work: &Work, rule: Rule, placement: Placement, balancer: &str) -> 
 pub fn stepped(tiles: u64, steps: u64, balancer: &str) -> (Work, Loop) {
     let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
     let tiling = Tiling::new([4 * tiles; 2], 1, steps, cut).unwrap();
-    let fed = Some(BlockInput::Tiles { tiling, first: Digest::of(b"") });
-    let work = Work { fed, ..Work::bare("", tiling.order(), tiling.shape(Scalar::U8)) };
+    let block_input = BlockInput::Tiles { tiling, first: Digest::of(b"") };
+    let work =
+        Work::of_kernel("", tiling.order(), tiling.shape(Scalar::U8)).with_block_input(block_input);
     let blocks = placed(&work, Rule::Adaptive, Placement::Auto, balancer);
     (work, blocks)
 }

@@ -126,7 +126,7 @@ impl Fleet {
 
     pub fn submit_loop(&mut self, blocks: Loop, share: Share) -> usize {
         let order = Order::sequential(blocks.costs.blocks(), 1);
-        self.submit_work((Work::bare("", order, BlockShape::summed(1, 1, 1)), blocks), share)
+        self.submit_work((Work::of_kernel("", order, BlockShape::summed(1, 1, 1)), blocks), share)
     }
 
     pub fn submit_work(&mut self, (work, blocks): (Work, Loop), share: Share) -> usize {
@@ -342,8 +342,8 @@ impl Fleet {
         let Some(host) = self.hosts.iter_mut().find(is_caller) else { return };
         let grants = answer.granted.into_iter().map(|lease| {
             let work = Arc::clone(&self.jobs[lease.job_id.0 as usize].work);
-            let (label, tasks) = Default::default();
-            Grant { lease, mac: Digest::of(b""), work, label, tasks }
+            let (label, items) = Default::default();
+            Grant { lease, mac: Digest::of(b""), work, label, items }
         });
         let (kept, next_call) = (answer.kept, answer.next_call.into());
         let waited = host.call.take().filter(|&(_, give_up)| give_up > self.bench.now + 10 * STEP);

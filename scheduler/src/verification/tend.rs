@@ -232,7 +232,7 @@ impl Scheduler {
         };
         round.ledger.watch.is_stalled = false;
         if round.is_running() && has_business(&round.ledger) {
-            let (classes, needs) = (&self.classes, round.needs);
+            let (classes, needs) = (&self.classes, round.needs.clone());
             let pace = round.crew.mean_rate().map_or(0.0, |rate| PATIENCE_IN_BLOCKS / rate);
             let pace = Duration::from_secs_f64(pace.min(MAX_EXTRA_PATIENCE.as_secs_f64()));
             let barred: Vec<_> = round.ledger.barred.values().copied().collect();

@@ -164,7 +164,7 @@ impl Grid {
             for (attempt, result) in
                 page.into_iter().filter(|(attempt, _)| !attempt.accepted.is_empty())
             {
-                let length = attempt.range.len() as usize * work.shape.result_bytes();
+                let length = attempt.range.len() as usize * work.result_bytes();
                 let result = self.read(result, length, &mut blob).await?.ok_or_else(|| {
                     JobError::Mistake(format!(
                         "the result of blocks {} is missing from the blob store, or damaged",

@@ -135,7 +135,7 @@ impl Grid {
 
     async fn evidence(&self, id: AttemptId, asked: Comparison, job: &Prepared) -> Result<Evidence> {
         let ((attempt, result), range) = (self.store.result(asked.job_id, id).await?, asked.range);
-        let size = job.work.shape.result_bytes();
+        let size = job.work.result_bytes();
         let (skip, length) =
             ((range.start - attempt.range.start) as usize * size, range.len() as usize * size);
         let (bytes, blob) = match result {
@@ -178,7 +178,7 @@ impl Loaded {
             (&a.device.name, &a.device.driver) == (&b.device.name, &b.device.driver);
         // With no other attempt, `b` is the server's own result.
         let mut referee = self.referee.as_mut().filter(|_| asked.other.is_none() && !is_same_class);
-        let (size, mut runs) = (self.job.work.shape.result_bytes(), Outcome::new());
+        let (size, mut runs) = (self.job.work.result_bytes(), Outcome::new());
         let pairs = a.bytes.chunks(size).zip(b.bytes.chunks(size));
         for (position, (a, b)) in (asked.range.start..).zip(pairs) {
             let likeness = match (self.job.likeness(position, [a, b], is_same_class)?, &mut referee)

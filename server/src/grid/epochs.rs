@@ -131,7 +131,7 @@ impl Grid {
         tiles: &[u32],
     ) -> Result<Option<Vec<u8>>> {
         let Some(before) = relay.epoch.checked_sub(1) else {
-            let fed = self.live().rounds.get(&job_id).and_then(|work| work.fed);
+            let fed = self.live().rounds.get(&job_id).and_then(|work| work.block_input());
             let Some(BlockInput::Tiles { first, .. }) = fed else { return Ok(None) };
             return self
                 .first_tiles(job_id, first, relay.tiling.tile_bytes(), tiles.to_vec())

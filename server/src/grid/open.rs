@@ -89,8 +89,8 @@ impl Grid {
         let blocks = Box::new(Loop {
             arrangement: Arrangement::new(&work, rule, placement, balancer, spawned),
             group_size: work.order.group_size,
-            block_bytes: work.block_slice_bytes() + work.shape.result_bytes() as u64,
-            needs: Needs { is_private: job.hosts() == Hosts::Trusted, ..work.needs },
+            block_bytes: work.block_slice_bytes() + work.result_bytes() as u64,
+            needs: Needs { is_private: job.hosts() == Hosts::Trusted, ..work.needs.clone() },
             frames: frames::for_scheduler(&job.spec, &work),
             checks: Checks {
                 verify: job.spec.verify,

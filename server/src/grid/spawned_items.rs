@@ -61,8 +61,8 @@ impl Grid {
         spec: &JobSpec,
         work: &Work,
     ) -> Result<Option<SpawnedItems>> {
-        let (JobKind::Spawning(spec), Some(BlockInput::Tasks { first, .. })) =
-            (&spec.kind, work.fed)
+        let (JobKind::Spawning(spec), Some(BlockInput::Items { first, .. })) =
+            (&spec.kind, work.block_input())
         else {
             return Ok(None);
         };

@@ -101,13 +101,13 @@ impl Grid {
             live.on_grant(id, &device, &lease);
             let work = Arc::clone(live.rounds.get(&lease.job_id)?);
             let job = live.jobs.get(&lease.job_id)?;
-            let tasks = job
+            let items = job
                 .spawned_items
                 .as_ref()
                 .map(|spawned_items| spawned_items.tasks(&lease))
                 .unwrap_or_default();
             let (mac, label) = (self.signer.sign(host.id, &lease), job.stored.spec.label());
-            Some(Grant { mac, lease, work, label, tasks })
+            Some(Grant { mac, lease, work, label, items })
         });
         Ok(SyncReply {
             version: VERSION,
@@ -152,7 +152,7 @@ impl Grid {
         let (job, work) =
             live.jobs.get(&job_id).zip(live.rounds.get(&job_id)).ok_or(Receipt::JobOver)?;
         let (block_bytes, surplus) =
-            (work.shape.result_bytes(), job.workers.get(&host.id).copied().unwrap_or(0));
+            (work.result_bytes(), job.workers.get(&host.id).copied().unwrap_or(0));
         let fits = !report.range.is_empty()
             && (host.is_trusted() || surplus <= SURPLUS_JOBS * work.order.blocks + SURPLUS_BLOCKS)
             && claim.lease.ranges.covers(report.range)

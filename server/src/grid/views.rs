@@ -128,7 +128,7 @@ impl Grid {
             Some(preview_buffer) => preview_buffer,
             None => {
                 let work = self.store.work(id).await?.ok_or_else(no_picture)?;
-                let (blocks, block_bytes) = (work.order.frame(0), work.shape.result_bytes());
+                let (blocks, block_bytes) = (work.order.frame(0), work.result_bytes());
                 let fresh = Preview::new(&job.spec, work, SIDES[0]).map(|preview| PreviewBuffer {
                     preview: preview.into(),
                     blocks,

@@ -89,11 +89,11 @@ impl Live {
             ..Stretch::default()
         };
         let worker = Worker { id, name: self.fleet.name(host), device };
-        job.history.traffic.uploaded += range.len() * work.shape.result_bytes() as u64;
+        job.history.traffic.uploaded += range.len() * work.result_bytes() as u64;
         job.book.accepted += accepted;
         let heat = job.history.on_result(worker, lease, blocks, busy, now);
         // Neither an epoch's tiles nor spawned blocks have a place along a loop.
-        if !job.stored.spec.formats().contains(&Format::Png) && work.fed.is_none() {
+        if !job.stored.spec.formats().contains(&Format::Png) && work.block_input().is_none() {
             heat.add(work.order, range, busy);
         }
         self.fleet.on_result(

@@ -80,7 +80,7 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let query = sqlx::query(
         "SELECT id FROM attempts WHERE job = $1 AND result_digest = '' AND LENGTH(result) <> (range_end - range_start) * $2 LIMIT 1",
     );
-    let query = query.bind(job.id.0.cast_signed()).bind(work.shape.result_bytes() as i64);
+    let query = query.bind(job.id.0.cast_signed()).bind(work.result_bytes() as i64);
     let misfit = query.fetch_all(&mut *connection).await?.pop();
     ensure!(misfit.is_none(), "a result has the wrong size");
     // A stepped job keeps only the attempts of its latest checkpoints.

@@ -200,7 +200,7 @@ impl Pipeline {
         self.loaded.push(loaded);
         self.unsent = (parts.end < left.end).then(|| (run.clone(), parts.end..left.end));
         let (job_id, child) = (run.job_id, self.child.as_ref()?);
-        match lease_table.tasks_of(&run) {
+        match lease_table.items_of(&run) {
             Some(tasks) => {
                 let blocks = parts.clone().map(|block| block as u32).collect();
                 child.send_bytes(Request::Feed { job_id, blocks, steps: 0..1 }, tasks.to_vec());

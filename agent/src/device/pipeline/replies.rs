@@ -72,7 +72,7 @@ impl Pipeline {
             Launch::Parts(parts) => parts,
             Launch::Tiles { superstep, tiles } => {
                 size.measure(tiles.len() as u64, busy);
-                ensure!(results.len() == tiles.len() * work.row_bytes()[1], out_of_turn());
+                ensure!(results.len() == tiles.len() * work.kernel().row_bytes()[1], out_of_turn());
                 lease_table.telemetry.on_computed(run.job_id, tiles.len() as u64, cost);
                 let epoch = self.epochs.current.as_mut().filter(|epoch| epoch.lease == run.lease);
                 epoch.into_iter().for_each(|epoch| epoch.finish(*superstep, tiles, cost, &results));
@@ -80,11 +80,11 @@ impl Pipeline {
             }
         };
         size.measure(parts.end - parts.start, busy);
-        let (per_block, blocks) = (u64::from(work.shape.parts), run.range.len());
+        let (per_block, blocks) = (u64::from(work.kernel().shape.parts), run.range.len());
         self.busy =
             if parts.start == run.range.start * per_block { cost } else { self.busy + cost };
         if parts.end == run.range.end * per_block {
-            ensure!(results.len() == blocks as usize * work.shape.result_bytes(), out_of_turn());
+            ensure!(results.len() == blocks as usize * work.result_bytes(), out_of_turn());
             lease_table.finish(run, self.busy, &results);
         }
         Ok(())

@@ -72,7 +72,7 @@ fn a_matte_scene_keeps_the_kernel_that_every_agent_has_and_looks_the_same_on_bot
     );
     set.add(&Shape::sphere(8), matte([0.9, 0.6, 0.2]), json!({}));
     let options = [json!({"samples": 512}), json!({"samples": 512, "layers": true})];
-    let kernels = options.clone().map(|options| set.prepare(options).work.kernel);
+    let kernels = options.clone().map(|options| set.prepare(options).work.kernel().name.clone());
     assert_eq!(kernels, [pathtrace::KERNEL, studio::KERNEL]);
     let [matte, full] = options.map(|options| set.shoot(options));
     assert!(matte.distance(&full) < 0.003, "{}", matte.distance(&full));

@@ -56,7 +56,7 @@ fn the_agents_test_scenes_are_what_the_server_would_compile_today() {
     ];
     for (file, set, kernel, built_in) in scenes {
         let job = set.prepare(json!({"size": "32x32", "samples": 16}));
-        assert_eq!(job.work.kernel, kernel);
+        assert_eq!(job.work.kernel().name, kernel);
         if let Some(params) = studio::Params::of(&job.work) {
             assert_eq!(params.features, studio::MOTION - 1, "it has all that a still can");
         }
@@ -70,7 +70,7 @@ fn the_agents_test_scenes_are_what_the_server_would_compile_today() {
         let built_in = built_in();
         assert!(built_in.inputs.iter().map(Vec::len).eq(inputs.iter().map(Vec::len)), "{file}");
         let drawn = built_in.run(&mut Device::open(Place::Native, 1, None).unwrap()).unwrap();
-        let (expected, size) = (compute(&job, Build::Native, 1, 16), job.work.shape.result_bytes());
+        let (expected, size) = (compute(&job, Build::Native, 1, 16), job.work.result_bytes());
         for (drawn, expected) in drawn.chunks(size).zip(expected.chunks(size)) {
             assert!(built_in.agree(drawn, expected), "{file}");
             assert!(!built_in.agree(drawn, &vec![0; size]), "a tile of {file} is black");
