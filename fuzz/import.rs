@@ -4,9 +4,11 @@
 
 #![no_main]
 
-use idlegrid_apps::{Content, JobError, prepare, render};
-use idlegrid_common::spec::RenderSpec;
+use idlegrid_api::spec::RenderSpec;
+use idlegrid_files::{Content, JobError};
 use idlegrid_fuzz::{mutate, parts, unless_mistaken};
+use idlegrid_jobs::prepare;
+use idlegrid_render;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 
 fn submit(input: &[u8]) -> Result<(), JobError> {

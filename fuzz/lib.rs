@@ -2,7 +2,7 @@
 
 mod input;
 
-use idlegrid_apps::JobError;
+use idlegrid_files::JobError;
 
 pub use input::{mutate, parts};
 

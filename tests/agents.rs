@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 
-use idlegrid_common::api::JobState;
+use idlegrid_api::JobState;
 use idlegrid_common::{JoinLink, RangeSet};
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Cursor, Read};
 use std::process::Command;
 
-use idlegrid_common::api::{Frame, JobState, Page};
+use idlegrid_api::{Frame, JobState, Page};
 use idlegrid_common::{Digest, JobId};
 use reqwest::Method;
 use rustix::process::Signal;

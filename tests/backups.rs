@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use idlegrid_common::api::JobState;
+use idlegrid_api::JobState;
 use idlegrid_common::{Digest, JobId};
 use idlegrid_server::store::{Store, sqlite_url, while_pinned};
 use rustix::process::Signal;

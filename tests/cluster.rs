@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use idlegrid_common::api::JobState;
+use idlegrid_api::JobState;
 use idlegrid_common::{Digest, JobId};
 use idlegrid_server::store::{Candidate, Election, Store, Term};
 use reqwest::Method;

@@ -1,6 +1,6 @@
 //! Jobs that carry much data: who downloads what, and what happens when a transfer breaks.
 
-use idlegrid_common::api::FileStatus;
+use idlegrid_api::FileStatus;
 use idlegrid_common::{Digest, JobId};
 use reqwest::Method;
 use rustix::process::Signal;

@@ -1,7 +1,7 @@
 //! An owner's mistakes, and kernels that fail.
 
+use idlegrid_api::{JobState, JobStatus, Page};
 use idlegrid_common::JobId;
-use idlegrid_common::api::{JobState, JobStatus, Page};
 
 use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::{Grid, small_job};

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use idlegrid_common::api::JobState;
+use idlegrid_api::JobState;
 use idlegrid_common::protocol::{Receipt, SyncRequest};
 use idlegrid_common::{BlockRange, DeviceIndex, frame};
 use rustix::process::Signal;
@@ -154,8 +154,7 @@ fn a_large_result_goes_through_the_blob_store(database: Database) {
     let (job, blob) = report_half(4.0);
     std::fs::write(blob, vec![0; 512 * 768]).unwrap();
     let _agent = grid.agent("real");
-    let failed: idlegrid_common::api::JobStatus =
-        grid.get(&format!("jobs/{job}?wait=25")).json().unwrap();
+    let failed: idlegrid_api::JobStatus = grid.get(&format!("jobs/{job}?wait=25")).json().unwrap();
     assert_eq!(failed.state, JobState::Failed);
     assert!(failed.error.unwrap().contains("damaged"));
 }

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::path::Path;
 
-use idlegrid_apps::render::glb_writer::{GlbWriter, Shape};
+use idlegrid_render::glb_writer::{GlbWriter, Shape};
 use reqwest::blocking::multipart::{Form, Part};
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
 use std::time::Duration;
 
-use idlegrid_common::api::JobState;
-use idlegrid_common::spec::Rule;
+use idlegrid_api::JobState;
+use idlegrid_api::spec::Rule;
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
@@ -63,7 +63,7 @@ fn a_cost_map_makes_a_chunk_of_empty_sky_larger_also_after_a_restart() {
     for (map, least) in [("none", 120), ("depth", 150), ("measured", 150)] {
         let mut grid = Grid::patient(Database::Sqlite);
         let scene =
-            reqwest::blocking::multipart::Part::bytes(idlegrid_apps::render::demo::uneven_scene());
+            reqwest::blocking::multipart::Part::bytes(idlegrid_render::demo::uneven_scene());
         let spec = json!({"kind": "render", "scene": "a.glb", "size": "160x96", "rule": "fac2", "cost_map": map});
         let form = reqwest::blocking::multipart::Form::new().part("file", scene.file_name("a.glb"));
         assert_eq!(grid.post_job(form.text("spec", spec.to_string())).status(), 201);

@@ -1,7 +1,7 @@
 //! Several jobs on one grid: owners, priorities, pause and resume.
 
+use idlegrid_api::{JobState, JobStatus};
 use idlegrid_common::JobId;
-use idlegrid_common::api::{JobState, JobStatus};
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use idlegrid_common::api::{Format, JobState};
+use idlegrid_api::spec::RenderSpec;
+use idlegrid_api::{Format, JobState};
 use idlegrid_common::protocol::{DeviceInfo, Micros};
-use idlegrid_common::spec::RenderSpec;
 use idlegrid_common::{
     AttemptId, BlockRange, BlockShape, Digest, HostId, JobId, LeaseId, Order, RangeSet, Work,
 };

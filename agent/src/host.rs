@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
 use idlegrid_common::JobId;
-use idlegrid_common::lease_table::{LeaseTable, Stage};
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines};
+use idlegrid_leases::{LeaseTable, Stage};
 use reqwest::StatusCode;
 use tokio::sync::watch;
 

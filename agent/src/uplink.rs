@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream;
-use idlegrid_common::api::HostStatus;
+use idlegrid_api::HostStatus;
 use idlegrid_common::protocol::{
     EXCHANGE_WAIT, ExchangeReply, ExchangeRequest, LONG_POLL, Rest, RestRequest, SyncReply,
     SyncRequest, TERM_HEADER,

@@ -1,12 +1,10 @@
-//! What every part of idlegrid agrees on: ids, ranges, job specs and the agent protocol.
+//! What every part of idlegrid agrees on: ids, ranges, work and the agent protocol.
 //!
 //! Nothing here does I/O or reads a clock. Read [`Work`] for how a job is cut into blocks, then
 //! [`protocol`] for how blocks travel.
 
-pub mod api;
 mod backoff;
 mod byte_size;
-mod deadline;
 mod duration;
 mod features;
 mod fit;
@@ -14,22 +12,17 @@ mod fold;
 pub mod frame;
 mod hours;
 mod ids;
-pub mod lease_table;
 mod likeness;
 mod link;
 mod order;
 mod packed;
 #[cfg(feature = "pin")]
 pub mod pin;
-mod policy;
 pub mod protocol;
 mod random;
 mod ranges;
-mod rule;
 mod scalar;
-mod share;
 mod slices;
-pub mod spec;
 pub mod stencil;
 mod text;
 mod work;

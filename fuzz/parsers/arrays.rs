@@ -1,10 +1,10 @@
 //! A `.npy` or CSV file, whose numbers must be the same after they are written as either and read again.
 
-use idlegrid_apps::Upload;
-use idlegrid_apps::array::{CsvWriter, npy};
+use idlegrid_api::spec::JobKind;
 use idlegrid_common::Scalar;
-use idlegrid_common::spec::JobKind;
+use idlegrid_files::Upload;
 use idlegrid_fuzz::unless_mistaken;
+use idlegrid_jobs::array::{CsvWriter, npy};
 use serde_json::json;
 
 /// Its parameters are hidden in a macro, so an array of any type will do.
@@ -33,6 +33,6 @@ fn numbers_of(file: &[u8], scalar: Scalar) -> Option<Vec<u8>> {
     upload.add("b", file.to_vec().into()).unwrap();
     let spec = serde_json::from_value(spec).unwrap();
     let spec = JobKind::Kernel(spec).into();
-    let job = unless_mistaken(idlegrid_apps::prepare(spec, &upload, &std::env::temp_dir()))?;
+    let job = unless_mistaken(idlegrid_jobs::prepare(spec, &upload, &std::env::temp_dir()))?;
     Some(job.files[1].bytes().unwrap().into())
 }

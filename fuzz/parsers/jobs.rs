@@ -1,8 +1,9 @@
 //! A job's spec, and then its source and arrays.
 
-use idlegrid_apps::{Upload, kernel, name_block, prepare};
-use idlegrid_common::spec::{JobKind, JobSpec};
+use idlegrid_api::spec::{JobKind, JobSpec};
+use idlegrid_files::Upload;
 use idlegrid_fuzz::unless_mistaken;
+use idlegrid_jobs::{kernel, name_block, prepare};
 
 /// The files are named `a`, `b` and so on.
 pub fn submit(spec: &[u8], files: &[&[u8]]) {

@@ -3,11 +3,8 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use idlegrid_common::api::{Format, HostState, JobState, Role};
-use idlegrid_common::spec::{
-    Balancer, CostMap, Crop, Deadline, Frames, JobName, KindName, Owner, Placement, Priority, Rule,
-    RuleParams, SiteName, Size,
-};
+use idlegrid_api::{Format, HostState, JobState, Role};
+use idlegrid_api::spec::{Balancer, CostMap, Crop, Deadline, Frames, JobName, KindName, Owner, Placement, Priority, Rule, RuleParams, SiteName, Size};
 use idlegrid_common::{Address, ByteSize, Hours, Invitation, JoinLink, decode_text};
 
 const NOW_MS: u64 = 1_800_000_000_000;

@@ -5,9 +5,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use idlegrid_common::lease_table::LeaseTable;
-use idlegrid_common::protocol::{DeviceInfo, SyncRequest};
 use idlegrid_common::{Custom, DeviceIndex, HostId};
+use idlegrid_common::protocol::{DeviceInfo, SyncRequest};
+use idlegrid_leases::LeaseTable;
 use idlegrid_scheduler::Ticket;
 use serde::Deserialize;
 use serde_json::Value;

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use idlegrid_common::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RuleParams, Verify};
+use idlegrid_api::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RuleParams, Verify};
+use idlegrid_common::{BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work};
 use idlegrid_common::stencil::Tiling;
-use idlegrid_common::{
-    BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work,
-};
 use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, Learning, Loop, Share};
 use serde::Deserialize;
 
@@ -57,7 +55,7 @@ impl Job {
             }
             Kind::Stepped => {
                 let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
-                let tiling = Tiling::new([size.min(32); 2], 1, 50, cut).ok()?;
+                let tiling = cut.tiling([size.min(32); 2], 1, 50).ok()?;
                 let block_input = BlockInput::Tiles { tiling, first };
                 (Flow::Stepped, Work { fed, shape: tiling.shape(Scalar::U8), ..bare(tiling.order()) })
             }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use idlegrid_common::Work;
-use idlegrid_common::lease_table::{LaunchSize, LeaseTable, Stage};
 use idlegrid_common::protocol::{DeviceInfo, ExchangeReply, Grant, SyncReply};
-use idlegrid_common::stencil::{Halo, Wavefront};
+use idlegrid_common::stencil::Halo;
+use idlegrid_leases::{LaunchSize, LeaseTable, Stage, Wavefront};
 
 use crate::messages::{decode, framed, sent};
 

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
+use crate::integrator::{LAYERS, Params, noise_of};
 use crate::pathtrace::TILE;
 use crate::session::{IDLE, Launcher};
-use crate::studio::{LAYERS, Params, noise_of};
 use crate::{Input, KernelError};
 
 /// Launches only the parts that are needed, and fills in the others with the mean so far.

@@ -8,7 +8,7 @@
 use idlegrid_common::{Features, Work};
 
 use crate::native::{Entries, entries};
-use crate::{KernelError, custom, heat, mandelbrot, matmul, pathtrace, studio};
+use crate::{KernelError, custom, heat, integrator, mandelbrot, matmul, pathtrace};
 
 pub(crate) struct Builtin {
     /// Its name in a [`Work`]. The number changes with the layout of its arguments.
@@ -39,7 +39,7 @@ macro_rules! builtin {
 
 static BUILTINS: [Builtin; 8] = [
     builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 8, fits_pathtrace),
-    builtin!(studio::KERNEL, "studio", "studio", 8, fits_studio),
+    builtin!(integrator::KERNEL, "studio", "studio", 8, fits_studio),
     builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul),
     builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul),
     builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", 8, fits_mandelbrot),
@@ -66,7 +66,7 @@ fn fits_pathtrace(work: &Work) -> bool {
 }
 
 fn fits_studio(work: &Work) -> bool {
-    studio::Params::of(work).is_some_and(|params| params.fit(work))
+    integrator::Params::of(work).is_some_and(|params| params.fit(work))
 }
 
 fn fits_matmul(work: &Work) -> bool {
@@ -94,7 +94,7 @@ impl Builtin {
 
     /// Its source, less what `work` has no use for.
     pub fn source_for(&self, work: &Work) -> String {
-        match studio::Params::of(work) {
+        match integrator::Params::of(work) {
             Some(params) => format!("#define FEATURES {}u\n{}", params.features, self.source),
             None => self.source.into(),
         }

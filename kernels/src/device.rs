@@ -11,7 +11,7 @@ use crate::adaptive_sampling::AdaptiveSampling;
 use crate::builtin::Builtin;
 use crate::self_test::known_answer;
 use crate::session::part_words;
-use crate::{Input, KernelError, Session, custom, native, opencl, sleep, studio};
+use crate::{Input, KernelError, Session, custom, integrator, native, opencl, sleep};
 
 /// The work-items that a thread of a CPU, or a compute unit of a GPU, counts for.
 pub const UNIT_WIDTH: u64 = 64;
@@ -195,7 +195,7 @@ impl Device {
             }
             Backend::Sleeper { speed } => (sleep::load(*speed, &work, &inputs)?, String::new()),
         };
-        let launcher = match studio::Params::of(&work)
+        let launcher = match integrator::Params::of(&work)
             .filter(|params| params.noise > 0.0 && params.fit(&work))
         {
             Some(params) => Box::new(AdaptiveSampling::new(launcher, params, part_words(&work))),

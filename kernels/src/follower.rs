@@ -6,7 +6,7 @@ use idlegrid_common::Work;
 
 use crate::builtin::Builtin;
 use crate::native::Width;
-use crate::{Input, KernelError, pathtrace, studio};
+use crate::{Input, KernelError, integrator, pathtrace};
 
 /// `(params, inputs, x, y, first sample, paths, shaded, summed radiance)`, which gives the number of rays.
 type Follow = unsafe extern "C" fn(
@@ -60,7 +60,7 @@ impl PathFollower {
         let complete = inputs.len() == work.inputs.len() + work.sliced.len();
         let follow = match Builtin::for_work(work)?.name {
             pathtrace::KERNEL if complete => follow!("pathtrace"),
-            studio::KERNEL if complete => follow!("studio"),
+            integrator::KERNEL if complete => follow!("studio"),
             other => return Err(KernelError::Mismatch(format!("cannot follow paths of {other}"))),
         };
         Ok(Self { params: work.kernel().params.clone(), inputs, follow })

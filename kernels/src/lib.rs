@@ -14,6 +14,7 @@ mod device;
 mod follower;
 pub mod heat;
 mod input;
+pub mod integrator;
 pub mod mandelbrot;
 pub mod matmul;
 #[allow(unsafe_code, reason = "calls the kernels that were compiled as C++")]
@@ -25,7 +26,6 @@ pub mod self_test;
 mod session;
 pub mod sleep;
 mod slots;
-pub mod studio;
 pub mod tiles;
 
 pub use builtin::features;

@@ -1,7 +1,7 @@
 //! The matte path tracer's arguments, laid out as `cl/pathtrace/layout.cl` and `scene.cl` read them.
 //!
 //! Its one input is a [`Header`] followed by the arrays that the header points to. The
-//! [full path tracer](crate::studio) has the same trees and lights.
+//! [full path tracer](crate::integrator) has the same trees and lights.
 
 use idlegrid_common::Work;
 

@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
-use idlegrid_common::lease_table::MAX_LAUNCH_PARTS;
-use idlegrid_common::{BlockRange, BlockShape, Fold, Gather, Reduce, SliceId, Work};
+use idlegrid_common::{
+    BlockRange, BlockShape, Fold, Gather, MAX_LAUNCH_PARTS, Reduce, SliceId, Work,
+};
 
 use crate::{Input, KernelError, Slots};
 

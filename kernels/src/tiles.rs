@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use idlegrid_common::Work;
 
+use crate::integrator::{self, noise_of};
 use crate::pathtrace::{self, TILE};
-use crate::studio::{self, noise_of};
 
 const PIXELS: usize = (TILE * TILE) as usize;
 /// One stray path can change a pixel by any amount, so this many of the worst are left out.
@@ -50,8 +50,10 @@ type Pixels<'a> = Vec<&'a [f32]>;
 impl TileFormat {
     /// `None` unless the job is a render.
     pub fn of(work: &Work) -> Option<Self> {
-        let (tiling, has_depth, threshold) = match studio::Params::of(work) {
-            Some(params) => (params.tiling, params.features & studio::LAYERS != 0, params.noise),
+        let (tiling, has_depth, threshold) = match integrator::Params::of(work) {
+            Some(params) => {
+                (params.tiling, params.features & integrator::LAYERS != 0, params.noise)
+            }
             None => (pathtrace::Params::of(work)?.tiling, false, 0.0),
         };
         let samples = tiling.block_samples.min(tiling.samples).into();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idlegrid_common::spec::{Balancer, Placement, Rule};
+use idlegrid_api::spec::{Balancer, Placement, Rule};
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{BlockInput, Work};
 

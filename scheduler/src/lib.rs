@@ -41,8 +41,8 @@ mod work_stealing;
 
 use std::time::Duration;
 
+use idlegrid_api::spec::{Priority, Rule, RuleParams};
 use idlegrid_common::protocol::{Duty, Kept, Lease, SyncRequest};
-use idlegrid_common::spec::{Priority, Rule, RuleParams};
 use idlegrid_common::{
     BlockRange, DeviceId, HostId, JobId, Lack, LeaseId, Likeness, Needs, OwnerId, SiteId,
 };

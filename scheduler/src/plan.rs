@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_common::protocol::Paces;
-use idlegrid_common::spec::{Rule, RuleParams};
 use idlegrid_common::{DeviceId, DeviceIndex, HostId};
 
 use crate::crew::Crew;

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use idlegrid_common::spec::Priority;
+use idlegrid_api::spec::Priority;
 use idlegrid_common::{JobId, OwnerId};
 
 /// Device time in microseconds.

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use idlegrid_common::lease_table::LAUNCH_TIME;
 use idlegrid_common::{BlockRange, DeviceId, JobId, LeaseId, RangeSet};
+use idlegrid_leases::LAUNCH_TIME;
 
 use crate::device::Device;
 use crate::placement::Taker;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlegrid_apps::JobError;
+use idlegrid_files::JobError;
 
 /// Each variant has its own HTTP status, and its text is for the caller.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -59,7 +59,7 @@ impl From<anyhow::Error> for ApiError {
 impl From<JobError> for ApiError {
     fn from(error: JobError) -> Self {
         match error {
-            JobError::Mistake(mistake) => Self::BadJob(mistake),
+            JobError::Invalid(mistake) => Self::BadJob(mistake),
             JobError::OutOfMemory(_) => Self::BadJob(error.to_string()),
             JobError::Io(error) => anyhow::Error::from(error).into(),
         }

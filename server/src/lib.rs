@@ -28,7 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use idlegrid_common::api::Role;
+use idlegrid_api::Role;
 use idlegrid_common::{Address, Digest, JoinLink};
 pub use idlegrid_scheduler::Timing;
 use tokio::net::TcpListener;
@@ -102,7 +102,7 @@ pub struct Config {
 }
 
 /// See [`Server::borrower`]. It blocks while it hashes the file.
-pub type Borrower = Arc<dyn Fn(&idlegrid_apps::Content) -> std::io::Result<()> + Send + Sync>;
+pub type Borrower = Arc<dyn Fn(&idlegrid_files::Content) -> std::io::Result<()> + Send + Sync>;
 
 /// A server that has its port, and has either recovered its jobs or found the server that leads.
 pub struct Server {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use idlegrid_common::api::Load;
+use idlegrid_api::Load;
+use idlegrid_api::spec::SiteName;
 use idlegrid_common::protocol::Source;
-use idlegrid_common::spec::SiteName;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;

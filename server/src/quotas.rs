@@ -1,7 +1,7 @@
 //! What an account still has room for. Quotas do not bind an admin.
 
 use anyhow::Result;
-use idlegrid_common::api::Amounts;
+use idlegrid_api::Amounts;
 use idlegrid_common::{ByteSize, Digest};
 
 use crate::api_error::ApiError;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 
-use idlegrid_common::api::{JobState, JobStatus};
+use idlegrid_api::{JobState, JobStatus};
 use idlegrid_common::protocol::Receipt;
 use idlegrid_common::{HostId, JobId};
 use reqwest::blocking::multipart::{Form, Part};

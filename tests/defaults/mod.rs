@@ -9,7 +9,7 @@ mod survival;
 
 use std::path::{Path, PathBuf};
 
-use idlegrid_common::api::JobStatus;
+use idlegrid_api::JobStatus;
 use idlegrid_common::{Digest, JobId};
 
 use crate::support::grid::Grid;

@@ -6,8 +6,8 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::time::Duration;
 
+use idlegrid_api::JobState;
 use idlegrid_common::Digest;
-use idlegrid_common::api::JobState;
 use rustix::process::Signal;
 use serde_json::json;
 

@@ -10,8 +10,8 @@ mod rounding;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use idlegrid_api::JobStatus;
 use idlegrid_common::JobId;
-use idlegrid_common::api::JobStatus;
 
 use crate::support::fixture;
 use crate::support::grid::Grid;

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use idlegrid_api::Trust;
 use idlegrid_common::SplitMix64;
-use idlegrid_common::api::Trust;
 
 use super::{real_scenes, render_without_dispute, started};
 use crate::support::cheat::Cheat;

@@ -1,6 +1,6 @@
 //! Signing up and in, secrets, and what volunteers and admins do.
 
-use idlegrid_common::api::HostState;
+use idlegrid_api::HostState;
 use serde_json::{Value, json};
 
 use super::{assert_console_has_only, browser_of, copyable, visit, wait_for_mistake};

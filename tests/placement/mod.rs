@@ -4,8 +4,8 @@ mod loops;
 mod spawning;
 mod stepped;
 
+use idlegrid_api::{JobState, Timeline, Traffic};
 use idlegrid_common::JobId;
-use idlegrid_common::api::{JobState, Timeline, Traffic};
 use rustix::process::Signal;
 
 use crate::support::desk::Desk;

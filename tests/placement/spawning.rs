@@ -1,6 +1,6 @@
 //! Jobs whose iterations make more.
 
-use idlegrid_common::spec::{Balancer, Flow};
+use idlegrid_api::spec::{Balancer, Flow};
 
 use super::{Team, alone};
 use crate::support::desk::assert_has;

@@ -1,7 +1,7 @@
 //! `heat`, and owners' stepped kernels.
 
+use idlegrid_api::spec::{Balancer, Flow};
 use idlegrid_common::JobId;
-use idlegrid_common::spec::{Balancer, Flow};
 use rustix::process::Signal;
 
 use super::{Team, alone};

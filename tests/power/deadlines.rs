@@ -1,6 +1,6 @@
 //! Jobs that are wanted by a time.
 
-use idlegrid_common::api::Prospect;
+use idlegrid_api::Prospect;
 use rustix::process::Signal;
 use serde_json::json;
 

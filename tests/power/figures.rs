@@ -46,7 +46,7 @@ fn energy_is_counted_once_for_job_host_and_volunteer_and_kept(database: Database
     assert_eq!((job.blocks, job.energy.to_string()), (64, expected.into()));
     assert!((job.oead.unwrap() - 0.5).abs() < 1e-6);
     for path in ["hosts/1", "account", "lending"] {
-        let energy: idlegrid_common::api::Energy = serde_json::from_value(of(path)).unwrap();
+        let energy: idlegrid_api::Energy = serde_json::from_value(of(path)).unwrap();
         assert_eq!(energy.to_string(), expected, "{path}");
     }
     assert_eq!(ask(&grid, &["jobs", "report", "1"])["energy"], json!(job.energy));

@@ -1,6 +1,6 @@
 //! What each host is doing, and why.
 
-use idlegrid_common::api::{FleetStatus, HostState};
+use idlegrid_api::{FleetStatus, HostState};
 use rustix::process::Signal;
 
 use crate::support::grid::{Grid, endless_job};

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Cursor};
 
-use idlegrid_common::api::{HeatMap, JobState, JobStatus, Timeline};
+use idlegrid_api::{HeatMap, JobState, JobStatus, Timeline};
 use idlegrid_common::protocol::SyncRequest;
 use idlegrid_common::{Abilities, BlockRange, JobId};
 use rustix::process::Signal;
@@ -76,7 +76,7 @@ fn a_timeline_marks_lost_and_copied_work_and_outlasts_restarts(database: Databas
     first.report(&grid, &grant, BlockRange::new(3, 8), 1.0);
 
     let counts = |lanes: Timeline| {
-        let of = |lane: &idlegrid_common::api::Lane| {
+        let of = |lane: &idlegrid_api::Lane| {
             lane.stretches.iter().map(|s| [s.accepted, s.copied, s.lost]).collect::<Vec<_>>()
         };
         lanes.items.iter().map(|lane| (lane.name.clone(), of(lane))).collect::<Vec<_>>()

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use idlegrid_common::api::{Attempt, JobState, JobStatus, Page};
+use idlegrid_api::{Attempt, JobState, JobStatus, Page};
 use idlegrid_common::{BlockRange, JobId, JoinLink, RangeSet};
 use reqwest::Method;
 use reqwest::blocking::multipart::Form;

@@ -1,6 +1,6 @@
 //! Accounts on a [`Grid`], and calls in their names.
 
-use idlegrid_common::api::{Contribution, HostStatus, Page};
+use idlegrid_api::{Contribution, HostStatus, Page};
 use idlegrid_common::{HostId, Invitation, JobId, JoinLink};
 use reqwest::blocking::multipart::Form;
 use reqwest::blocking::{RequestBuilder, Response};

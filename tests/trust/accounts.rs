@@ -1,6 +1,6 @@
 //! Accounts, their secrets and their quotas, through the API.
 
-use idlegrid_common::api::Trust;
+use idlegrid_api::Trust;
 use idlegrid_common::{Digest, Invitation, JoinLink};
 use serde_json::{Value, json};
 

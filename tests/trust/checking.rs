@@ -1,6 +1,6 @@
 //! Real agents, honest and not, on a real grid.
 
-use idlegrid_common::api::{JobState, JobStatus, Trust};
+use idlegrid_api::{JobState, JobStatus, Trust};
 use idlegrid_common::{JobId, SplitMix64};
 use reqwest::blocking::multipart::{Form, Part};
 use rustix::process::Signal;

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use idlegrid_common::api::{HostStatus, Page};
+use idlegrid_api::{HostStatus, Page};
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;

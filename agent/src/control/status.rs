@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use idlegrid_api::{Energy, SentBlocks, Trust};
 use idlegrid_common::HostId;
-use idlegrid_common::api::{Energy, SentBlocks, Trust};
 use idlegrid_common::protocol::plain_text;
 use serde::{Deserialize, Serialize};
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use idlegrid_common::lease_table::{LeaseTable, Stage};
 use idlegrid_common::protocol::{ExchangeRequest, Grant};
-use idlegrid_common::stencil::{Halo, Tiling, Wavefront};
+use idlegrid_common::stencil::{Halo, Tiling};
 use idlegrid_common::{JobId, LeaseId};
+use idlegrid_leases::{LeaseTable, Stage, Wavefront};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 

@@ -6,8 +6,8 @@ use std::iter::successors;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use idlegrid_common::lease_table::{AHEAD_SLICES, LeaseTable, Stage};
 use idlegrid_common::{Digest, JobId, SliceId, Work};
+use idlegrid_leases::{AHEAD_SLICES, LeaseTable, Stage};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 

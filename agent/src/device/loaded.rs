@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use idlegrid_common::lease_table::{LaunchSize, Run};
 use idlegrid_common::{BlockRange, JobId, Work};
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Slots, UNIT_WIDTH};
+use idlegrid_leases::{LaunchSize, Run};
 
 use super::inputs::Inputs;
 use crate::child::{Child, Request};

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::lease_table::LeaseTable;
 use idlegrid_common::protocol::{DeviceInfo, Draw, Grant, SyncReply, SyncRequest, plain_text};
 use idlegrid_common::{Abilities, DeviceIndex, JobId};
 use idlegrid_kernels::DeviceDescription;
+use idlegrid_leases::LeaseTable;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 

@@ -4,8 +4,8 @@ mod route;
 
 use std::time::Duration;
 
+use idlegrid_api::Problem;
 use idlegrid_common::Address;
-use idlegrid_common::api::Problem;
 use idlegrid_common::protocol::plain_text;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;

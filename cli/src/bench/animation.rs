@@ -11,9 +11,9 @@ use clap::Args;
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
-use idlegrid_apps::Upload;
-use idlegrid_common::api::{Attempt, Format};
-use idlegrid_common::spec::{CostMap, Frames, JobSpec, RenderSpec, Size};
+use idlegrid_api::spec::{CostMap, Frames, JobSpec, RenderSpec, Size};
+use idlegrid_api::{Attempt, Format};
+use idlegrid_files::Upload;
 use serde_json::json;
 
 use crate::commands::demo;

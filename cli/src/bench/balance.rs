@@ -10,8 +10,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
+use idlegrid_api::spec::{Balancer, Cut, Flow, Placement, Rule};
 use idlegrid_common::protocol::{Claim, Lease, MAX_ENTRIES, Micros, Paces, Report, SyncRequest};
-use idlegrid_common::spec::{Balancer, Cut, Flow, Placement, Rule};
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{AttemptId, BlockInput, BlockRange, Digest, HostId, JobId, Scalar, Work};
 use idlegrid_scheduler::{
@@ -43,7 +43,7 @@ struct Run {
 impl Balance {
     pub fn run(self) -> Result<Outcome> {
         let cut = Cut { tile: Some(128), depth: None, checkpoint: Some(800) };
-        let tiling = Tiling::new([128 * self.across as u64; 2], 4, 3000, cut)?;
+        let tiling = cut.tiling([128 * self.across as u64; 2], 4, 3000)?;
         let heads = ["balancer", "balancing, ms", "longest event, ms"];
         let (mut rows, mut all) = (vec![heads.map(String::from).to_vec()], Vec::new());
         for (name, balancer) in Balancer::all_for(Flow::Stepped) {

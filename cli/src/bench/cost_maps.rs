@@ -10,13 +10,13 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
-use idlegrid_apps::{Prepared, Upload};
-use idlegrid_common::BlockRange;
-use idlegrid_common::lease_table::MAX_LAUNCH_PARTS;
-use idlegrid_common::spec::{CostMap, Frames, JobSpec, RenderSpec, Rule, RuleParams, Size};
+use idlegrid_api::spec::{CostMap, Frames, JobSpec, RenderSpec, Rule, RuleParams, Size};
+use idlegrid_common::{BlockRange, MAX_LAUNCH_PARTS};
+use idlegrid_files::Upload;
+use idlegrid_jobs::Prepared;
 use idlegrid_kernels::{Device, Place, Slots};
-use idlegrid_scheduler::Learning;
-use idlegrid_scheduler::sim::{self, Policy, Scenario};
+use idlegrid_scheduler::sim::{Policy, Scenario};
+use idlegrid_scheduler::{Learning, sim};
 use serde_json::{Value, json};
 
 use crate::commands::sim::read_scenario;
@@ -64,10 +64,10 @@ impl CostMaps {
             };
             // Under a textbook rule, positions are blocks.
             let (spec, began) = (JobSpec { rule: Rule::Static, ..render.into() }, Instant::now());
-            let job = idlegrid_apps::prepare(spec, &upload, &std::env::temp_dir())?;
+            let job = idlegrid_jobs::prepare(spec, &upload, &std::env::temp_dir())?;
             seconds.push(began.elapsed().as_secs_f64());
             let learning =
-                idlegrid_apps::tiles(&job.work).and_then(|all| Learning::of(cost_map, all));
+                idlegrid_jobs::tiles(&job.work).and_then(|all| Learning::of(cost_map, all));
             let frames = job.work.order.frame_blocks.map(|blocks| idlegrid_scheduler::Frames {
                 blocks,
                 input_bytes: 0,
@@ -114,7 +114,7 @@ impl CostMaps {
 }
 
 fn built_in() -> Result<(String, Upload)> {
-    let (name, scene) = ("uneven.glb", idlegrid_apps::render::demo::uneven_scene());
+    let (name, scene) = ("uneven.glb", idlegrid_render::demo::uneven_scene());
     Ok((name.to_owned(), Upload::of_file(name, scene.into())?))
 }
 

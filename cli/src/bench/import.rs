@@ -7,10 +7,10 @@ use clap::Args;
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
-use idlegrid_apps::Upload;
-use idlegrid_apps::render::demo;
-use idlegrid_common::api::JobState;
-use idlegrid_common::spec::{RenderSpec, Size};
+use idlegrid_api::JobState;
+use idlegrid_api::spec::{RenderSpec, Size};
+use idlegrid_files::Upload;
+use idlegrid_render::demo;
 use serde_json::json;
 
 use crate::private::{Fleet, PrivateGrid};

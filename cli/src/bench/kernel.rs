@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
-use idlegrid_apps::Upload;
-use idlegrid_apps::array::npy::HEADER_BYTES;
-use idlegrid_common::api::Format;
+use idlegrid_api::Format;
+use idlegrid_api::spec::JobSpec;
 use idlegrid_common::decode_text;
-use idlegrid_common::spec::JobSpec;
+use idlegrid_files::Upload;
+use idlegrid_jobs::array::npy::HEADER_BYTES;
 use serde_json::json;
 use tokio::task::spawn_blocking;
 

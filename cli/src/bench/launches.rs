@@ -7,9 +7,8 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::process::Outcome;
-use idlegrid_apps::Prepared;
-use idlegrid_common::MAX_OUTPUT_BYTES;
-use idlegrid_common::lease_table::MAX_LAUNCH_PARTS;
+use idlegrid_common::{MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES};
+use idlegrid_jobs::Prepared;
 use idlegrid_kernels::{Device, Place};
 use serde_json::json;
 
@@ -51,7 +50,7 @@ impl Build {
 impl Launches {
     pub fn run(self) -> Result<Outcome> {
         let ((spec, upload), drafts) = (job_file::read(&self.job)?, tempfile::tempdir()?);
-        let job = idlegrid_apps::prepare(spec, &upload, drafts.path())?;
+        let job = idlegrid_jobs::prepare(spec, &upload, drafts.path())?;
         ensure!(!job.work.needs.custom, "an owner's kernel runs only in the sandbox");
         let (seconds, _) = time_launches(self.device.find()?.0, &job)?;
         Ok(Outcome {

@@ -9,10 +9,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
-use idlegrid_apps::{Assembly, Upload};
+use idlegrid_api::Format;
+use idlegrid_api::spec::{JobSpec, MAX_SAMPLES, RenderSpec, Size};
 use idlegrid_common::BlockRange;
-use idlegrid_common::api::Format;
-use idlegrid_common::spec::{JobSpec, MAX_SAMPLES, RenderSpec, Size};
+use idlegrid_files::Upload;
+use idlegrid_jobs::Assembly;
 use idlegrid_kernels::Place;
 
 use super::launches::{Build, time_launches};
@@ -69,7 +70,7 @@ impl Overhead {
 async fn run_directly(place: Place, spec: JobSpec, upload: Upload) -> Result<Timed> {
     let run = move || {
         let drafts = tempfile::tempdir()?;
-        let job = idlegrid_apps::prepare(spec, &upload, drafts.path())?;
+        let job = idlegrid_jobs::prepare(spec, &upload, drafts.path())?;
         let (seconds, results) = time_launches(place, &job)?;
         let all = BlockRange::new(0, job.work.order.blocks);
         let mut assembly = Assembly::new(job.spec, job.work, drafts.path())?;

@@ -5,9 +5,9 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::process::note;
-use idlegrid_apps::Upload;
-use idlegrid_common::api::Format;
-use idlegrid_common::spec::JobSpec;
+use idlegrid_api::Format;
+use idlegrid_api::spec::JobSpec;
+use idlegrid_files::Upload;
 use serde_json::{Value, json};
 
 use super::median;

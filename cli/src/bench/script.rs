@@ -1,11 +1,11 @@
 //! Hosts that speak the real protocol and compute nothing, and a job of one-block chunks for them.
 
 use anyhow::{Context, Result};
+use idlegrid_api::spec::{JobSpec, RenderSpec, Rule, Size, Verify};
 use idlegrid_common::protocol::{
     Claim, DeviceInfo, Grant, JoinReply, JoinRequest, Micros, Receipt, Report, SyncReply,
     SyncRequest, VERSION,
 };
-use idlegrid_common::spec::{JobSpec, RenderSpec, Rule, Size, Verify};
 use idlegrid_common::{Abilities, JobId, JoinLink, frame};
 use idlegrid_kernels::pathtrace::TILE;
 

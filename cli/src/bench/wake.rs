@@ -10,9 +10,9 @@ use clap::Args;
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::Outcome;
-use idlegrid_apps::Upload;
-use idlegrid_apps::render::glb_writer::{GlbWriter, Shape};
-use idlegrid_common::spec::{RenderSpec, Size};
+use idlegrid_api::spec::{RenderSpec, Size};
+use idlegrid_files::Upload;
+use idlegrid_render::glb_writer::{GlbWriter, Shape};
 use serde_json::json;
 
 use super::median;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use idlegrid_agent::download::Download;
 use idlegrid_agent::http::{self, CallError};
-use idlegrid_common::api::{Frame, Page};
+use idlegrid_api::{Frame, Page};
 use idlegrid_common::{Digest, JobId};
 use indicatif::ProgressBar;
 use reqwest::StatusCode;

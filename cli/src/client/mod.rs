@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use idlegrid_agent::http::{self, CallError, Endpoint};
 use idlegrid_agent::process::note;
-use idlegrid_common::api::{JOB_HEADER, JobChange, JobStatus, Page, Timeline, Traffic};
+use idlegrid_api::{JOB_HEADER, JobChange, JobStatus, Page, Timeline, Traffic};
 use idlegrid_common::{Address, Backoff, JobId};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;

@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,10 +13,10 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::stream;
 use idlegrid_agent::http::{self, CallError};
-use idlegrid_apps::{Content, Upload};
+use idlegrid_api::spec::JobSpec;
+use idlegrid_api::{FileStatus, JobStatus};
 use idlegrid_common::Digest;
-use idlegrid_common::api::{FileStatus, JobStatus};
-use idlegrid_common::spec::JobSpec;
+use idlegrid_files::{Content, Upload};
 use indicatif::ProgressBar;
 use reqwest::multipart::{Form, Part};
 use reqwest::{Body, Method, StatusCode};

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use idlegrid_agent::process::{Outcome, WrongCall};
+use idlegrid_api::spec::Owner;
+use idlegrid_api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
 use idlegrid_common::ByteSize;
-use idlegrid_common::api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
-use idlegrid_common::spec::Owner;
 use reqwest::Method;
 use serde_json::json;
 

@@ -8,16 +8,16 @@ use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_agent::trial::Trial;
-use idlegrid_apps::Upload;
-use idlegrid_apps::array::CsvWriter;
-use idlegrid_apps::kernel::{self, Sample};
-use idlegrid_common::spec::{JobKind, KernelSpec};
+use idlegrid_api::spec::{JobKind, KernelSpec};
 use idlegrid_common::{BlockInput, Work};
+use idlegrid_files::Upload;
+use idlegrid_jobs::array::CsvWriter;
+use idlegrid_jobs::kernel::{self, Sample};
 use idlegrid_kernels::DeviceKind;
 use serde_json::json;
 
-use crate::job::job_file;
-use crate::job::trial::{self, Ran};
+use crate::job::trial::Ran;
+use crate::job::{job_file, trial};
 use crate::private::kernel_cache;
 use crate::terminal::progress::{printable_lines, show_arrays};
 
@@ -57,7 +57,7 @@ impl Check {
             return self.try_kernel(kernel, &upload).await;
         }
         let drafts = tempfile::tempdir()?;
-        let job = idlegrid_apps::prepare(spec, &upload, drafts.path())?;
+        let job = idlegrid_jobs::prepare(spec, &upload, drafts.path())?;
         job.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
         show_arrays(&job.arrays);
         let mut text = format!("The job can be run: {}, {}", job.spec.title(), cut_of(&job.work));

@@ -3,10 +3,8 @@
 use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
-use idlegrid_apps::Upload;
-use idlegrid_common::spec::{
-    JobKind, JobSpec, MAX_SAMPLES, MandelbrotSpec, RenderSpec, Size, Verify,
-};
+use idlegrid_api::spec::{JobKind, JobSpec, MAX_SAMPLES, MandelbrotSpec, RenderSpec, Size, Verify};
+use idlegrid_files::Upload;
 use tokio_util::sync::CancellationToken;
 
 use crate::commands::serve::join_commands;
@@ -40,7 +38,7 @@ pub struct Demo {
 
 /// The built-in scene's name within the upload, and the upload.
 pub fn scene() -> Result<(String, Upload)> {
-    let upload = Upload::of_file(NAME, idlegrid_apps::render::demo::scene().into())?;
+    let upload = Upload::of_file(NAME, idlegrid_render::demo::scene().into())?;
     Ok((NAME.to_owned(), upload))
 }
 

@@ -1,14 +1,14 @@
 //! `idlegrid login`, `signup` and `logout`.
 
-use std::fs;
-use std::io::{self, IsTerminal};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
-use idlegrid_common::api::{self, Account, NewToken, Role, Secret};
-use idlegrid_common::spec::Owner;
+use idlegrid_api::spec::Owner;
+use idlegrid_api::{Account, NewToken, Role, Secret};
 use idlegrid_common::{Address, Invitation, decode_text};
 use reqwest::Method;
 use serde_json::json;
@@ -65,7 +65,7 @@ impl SignIn {
         };
         warn_if_plain(&server);
         let name = name(self.name).await?;
-        let call = api::SignIn {
+        let call = idlegrid_api::SignIn {
             name,
             password: password::ask("Password").await?,
             token_name: Some(token_name),
@@ -91,7 +91,7 @@ impl SignUp {
         );
         warn_if_plain(&server);
         let name = name(self.name).await?;
-        let call = api::SignUp { name, password: password::choose().await?, invitation };
+        let call = idlegrid_api::SignUp { name, password: password::choose().await?, invitation };
         let token = Client::new(&server, "")?.send(Method::POST, "accounts", &call).await?;
         keep(server, token).await
     }

@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::process::{Outcome, note};
-use idlegrid_common::api::SignInLink;
+use idlegrid_api::SignInLink;
 use idlegrid_common::protocol::plain_text;
 use reqwest::Method;
 use serde_json::json;

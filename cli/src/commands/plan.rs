@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
 use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::process::{Outcome, WrongCall, say};
-use idlegrid_common::spec::Rule;
+use idlegrid_api::spec::Rule;
 use serde_json::json;
 
 use crate::commands::ring::RingPlan;

@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use idlegrid_agent::process::{Outcome, WrongCall, note};
+use idlegrid_api::spec::SiteName;
+use idlegrid_api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
 use idlegrid_common::Hours;
-use idlegrid_common::api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
-use idlegrid_common::spec::SiteName;
 use reqwest::Method;
 use serde_json::json;
 

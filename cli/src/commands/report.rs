@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use idlegrid_agent::process::Outcome;
+use idlegrid_api::{Contribution, JobStatus};
 use idlegrid_common::JobId;
-use idlegrid_common::api::{Contribution, JobStatus};
 use serde_json::json;
 
 use crate::client::Client;

@@ -3,9 +3,9 @@
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use idlegrid_agent::process::{Outcome, note};
+use idlegrid_api::spec::{Owner, SiteName};
+use idlegrid_api::{NewInvitation, NewLink, NewToken, Role, Secret};
 use idlegrid_common::SecretId;
-use idlegrid_common::api::{NewInvitation, NewLink, NewToken, Role, Secret};
-use idlegrid_common::spec::{Owner, SiteName};
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::process::Outcome;
+use idlegrid_api::spec::Hosts;
+use idlegrid_api::{GridSettings, SettingsChange, Storage};
 use idlegrid_common::ByteSize;
-use idlegrid_common::api::{GridSettings, SettingsChange, Storage};
-use idlegrid_common::spec::Hosts;
 use reqwest::Method;
 use serde_json::json;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
-use idlegrid_common::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
+use idlegrid_api::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
 use idlegrid_common::{ByteSize, MAX_BLOCKS};
 use idlegrid_scheduler::sim::{self, Policy, Scenario, Score};
 use rayon::prelude::*;

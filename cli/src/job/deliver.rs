@@ -7,12 +7,12 @@ use clap::Args;
 use futures_util::future::try_join_all;
 use idlegrid_agent::DeviceChoice;
 use idlegrid_agent::process::{Outcome, WrongCall, note};
-use idlegrid_apps::{Place, Upload};
-use idlegrid_common::Digest;
-use idlegrid_common::api::{Format, JobState, JobStatus};
-use idlegrid_common::spec::{
+use idlegrid_api::spec::{
     CostMap, Deadline, Hosts, JobKind, JobName, JobSpec, Owner, Priority, Verify,
 };
+use idlegrid_api::{Format, JobState, JobStatus};
+use idlegrid_common::Digest;
+use idlegrid_files::{Place, Upload};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
@@ -168,7 +168,7 @@ pub fn by_this_clock(deadline: Deadline) -> Deadline {
 
 /// What is the same for two commands only if they compute the same.
 async fn key_of(spec: &JobSpec, upload: &Upload, device: Option<DeviceChoice>) -> Result<Digest> {
-    let describe = async |(name, file): (&str, &idlegrid_apps::Content)| {
+    let describe = async |(name, file): (&str, &idlegrid_files::Content)| {
         let copy = file.clone();
         let digest = spawn_blocking(move || copy.digest()).await??;
         // A private grid reads large files where they lie.

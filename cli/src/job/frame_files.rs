@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use idlegrid_agent::process::note;
-use idlegrid_common::api::JobStatus;
-use idlegrid_common::spec::Frames;
+use idlegrid_api::JobStatus;
+use idlegrid_api::spec::Frames;
 use idlegrid_common::{Digest, JobId};
 
 use crate::client::Client;

@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use idlegrid_apps::Upload;
-use idlegrid_apps::kernel::{MAX_SOURCE_BYTES, files_included};
+use idlegrid_api::spec::{JobKind, JobSpec, Roots, SLEEP_IS_FOR_REPLAYS};
 use idlegrid_common::decode_text;
-use idlegrid_common::spec::{JobKind, JobSpec, Roots, SLEEP_IS_FOR_REPLAYS};
+use idlegrid_files::Upload;
+use idlegrid_jobs::kernel::{MAX_SOURCE_BYTES, files_included};
 
 use crate::job::render_options::gather_files;
 use crate::job::scene_files::{locate, open, upload_name};

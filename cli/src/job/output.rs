@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use idlegrid_agent::process::WrongCall;
-use idlegrid_apps::{Place, Upload};
+use idlegrid_api::Format;
+use idlegrid_api::spec::{Frames, JobSpec};
 use idlegrid_common::Digest;
-use idlegrid_common::api::Format;
-use idlegrid_common::spec::{Frames, JobSpec};
+use idlegrid_files::{Place, Upload};
 
 #[derive(Clone)]
 pub struct Output {

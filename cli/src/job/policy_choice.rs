@@ -1,7 +1,7 @@
 //! `--placement` and `--balancer`, wherever they are taken.
 
 use clap::Args;
-use idlegrid_common::spec::{Balancer, Placement};
+use idlegrid_api::spec::{Balancer, Placement};
 
 #[derive(Args)]
 pub struct PolicyChoice {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::process::WrongCall;
-use idlegrid_common::spec::{Rule, RuleParams};
+use idlegrid_api::spec::{Rule, RuleParams};
 
 #[derive(Args)]
 pub struct RuleChoice {

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use idlegrid_apps::{Content, Upload};
 use idlegrid_common::ByteSize;
+use idlegrid_files::{Content, Upload};
 
 /// The scene's name within the upload, and the upload.
 pub fn gather(scene: &Path) -> Result<(String, Upload)> {
@@ -14,7 +14,7 @@ pub fn gather(scene: &Path) -> Result<(String, Upload)> {
     let (name, contents) = (upload_name(scene), take(scene, &mut room)?);
     let folder =
         std::path::absolute(scene)?.parent().context("the scene has no folder")?.canonicalize()?;
-    let upload = idlegrid_apps::render::gather(&name, contents, |path| {
+    let upload = idlegrid_render::gather(&name, contents, |path| {
         let Some(found) = locate(&folder, path) else { return Ok(None) };
         ensure!(
             found.starts_with(&folder),

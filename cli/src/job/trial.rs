@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use idlegrid_agent::trial::Trial;
-use idlegrid_apps::kernel::{self, Sample};
-use idlegrid_apps::{Prepared, Upload};
+use idlegrid_api::spec::KernelSpec;
 use idlegrid_common::Digest;
-use idlegrid_common::spec::KernelSpec;
+use idlegrid_files::Upload;
+use idlegrid_jobs::kernel::Sample;
+use idlegrid_jobs::{Prepared, kernel};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use idlegrid_agent::process::note;
-use idlegrid_common::api::{ArraySummary, JobState, JobStatus, Prospect, Trouble};
+use idlegrid_api::{ArraySummary, JobState, JobStatus, Prospect, Trouble};
 use idlegrid_common::protocol::{plain_lines, plain_text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 

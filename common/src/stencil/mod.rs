@@ -5,16 +5,15 @@
 //! they are at the end of each epoch, so position `p` is tile `p % tiles` of epoch `p / tiles`.
 
 mod cells;
-mod layout;
-mod wavefront;
 
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::wavefront::Wavefront;
-use crate::{BlockRange, MAX_BLOCKS, MAX_RESULT_BYTES, RangeSet};
+use crate::{
+    BlockRange, BlockShape, Gather, MAX_BLOCKS, MAX_RESULT_BYTES, Order, RangeSet, Scalar,
+};
 
 /// The most tiles in a plate.
 pub const MAX_TILES: u32 = 1 << 14;
@@ -173,6 +172,17 @@ impl Tiling {
         (end <= u64::from(self.epochs()) * u64::from(self.tiles())
             && end <= self.positions(epoch).end)
             .then(|| (epoch, ranges.positions().map(|position| self.at(position).1).collect()))
+    }
+
+    /// Its blocks, epoch by epoch.
+    pub fn order(self) -> Order {
+        Order::sequential(self.tiles().into(), 1).repeated(self.epochs())
+    }
+
+    /// A tile of such numbers, with a work-item for each row.
+    pub fn shape(self, scalar: Scalar) -> BlockShape {
+        let values = self.tile * self.cell_bytes / scalar.bytes() as u32;
+        BlockShape { parts: 1, items: self.tile, values, scalar, gather: Gather::Join }
     }
 
     /// Whether no arithmetic here can overflow, and it has this many blocks.

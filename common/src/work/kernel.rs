@@ -9,6 +9,8 @@ use crate::{Digest, Reduce, Scalar};
 
 /// The most parts in a block.
 pub const MAX_PARTS: u32 = 1 << 20;
+/// The most parts in one launch. PoCL compiles a kernel again for a larger grid.
+pub const MAX_LAUNCH_PARTS: u64 = 65_000;
 /// The most that one launch writes.
 pub const MAX_OUTPUT_BYTES: usize = 32 << 20;
 /// The largest item of a spawning job.

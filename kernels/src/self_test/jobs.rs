@@ -8,7 +8,7 @@ use idlegrid_common::{
     SplitMix64, Work, frame,
 };
 
-use crate::studio::{self, Params};
+use crate::integrator::{self, Params};
 use crate::tiles::TileFormat;
 use crate::{Device, Input, KernelError, heat, mandelbrot, matmul, pathtrace};
 
@@ -63,7 +63,7 @@ impl TestJob {
 
     /// The paths that one part of a render follows.
     pub fn part_paths(&self) -> u64 {
-        let samples = studio::Params::of(&self.work).map_or(0, |it| it.tiling.part_samples);
+        let samples = integrator::Params::of(&self.work).map_or(0, |it| it.tiling.part_samples);
         u64::from(samples * self.work.kernel().shape.items)
     }
 

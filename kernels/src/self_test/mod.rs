@@ -7,7 +7,7 @@ pub mod known_answer;
 use serde::{Deserialize, Serialize};
 
 pub use self::jobs::TestJob;
-use crate::{Device, KernelError, Place, heat, mandelbrot, matmul, pathtrace, studio};
+use crate::{Device, KernelError, Place, heat, integrator, mandelbrot, matmul, pathtrace};
 
 /// One test of a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,7 +46,7 @@ impl SelfTest {
             Self::Heat { doubles: false } => heat::KERNEL_F32,
             Self::Heat { doubles: true } => heat::KERNEL_F64,
             Self::MatteRender => pathtrace::KERNEL,
-            Self::FullRender => studio::KERNEL,
+            Self::FullRender => integrator::KERNEL,
         }
     }
 

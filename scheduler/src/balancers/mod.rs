@@ -7,8 +7,8 @@ mod greedy;
 mod metis;
 mod refine;
 
+use idlegrid_api::spec::Mapper;
 use idlegrid_common::SplitMix64;
-use idlegrid_common::spec::Mapper;
 
 pub(crate) use self::bisect::straight;
 pub(crate) use self::greedy::fill;

@@ -3,7 +3,7 @@
 mod forecast;
 mod tree;
 
-use idlegrid_common::spec::CostMap;
+use idlegrid_api::spec::CostMap;
 use idlegrid_common::{BlockRange, JobId, RangeSet};
 
 pub(crate) use self::forecast::Forecast;

@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::spec::{Placement, Seeding};
+use idlegrid_api::spec::{Placement, Seeding};
 use idlegrid_common::{BlockRange, DeviceId, RangeSet, SplitMix64};
 
 use self::delay_scheduling::DelayScheduling;

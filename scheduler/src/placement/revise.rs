@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::spec::{Placement, Seeding};
+use idlegrid_api::spec::{Placement, Seeding};
 use idlegrid_common::{JobId, Packed};
 
 use super::sharing_out::Seat;

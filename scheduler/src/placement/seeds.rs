@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use idlegrid_api::spec::Layout;
 use idlegrid_common::SplitMix64;
-use idlegrid_common::spec::Layout;
 
 /// Spray begins at this many times the average load and the slack.
 const SPRAY_FACTOR: f64 = 1.2;

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use idlegrid_common::spec::Placement;
+use idlegrid_api::spec::Placement;
 use idlegrid_common::{BlockRange, DeviceId, Packed, RangeSet, SliceId};
 
-use super::dlapgf;
 use super::ring::Ring;
-use super::shas::{self, Runner, Task};
+use super::shas::{Runner, Task};
 use super::tasks::{Shelves, Tasks};
+use super::{dlapgf, shas};
 use crate::Costs;
 use crate::balancers::least;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use idlegrid_common::api::Prospect;
+use idlegrid_api::Prospect;
 
 use super::grants::LEAST_DUTY;
 use super::yields::Estimate;

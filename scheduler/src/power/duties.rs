@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use idlegrid_common::JobId;
-use idlegrid_common::lease_table::UNWANTED_LAUNCH_LIMIT;
 use idlegrid_common::protocol::{Draw, Duty, LONG_POLL, SyncRequest, WINDOW};
+use idlegrid_leases::UNWANTED_LAUNCH_LIMIT;
 
 use super::grants::{Allowance, Throttle};
 use super::yields::SURE;

@@ -18,7 +18,7 @@ mod yields;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use idlegrid_common::api::Prospect;
+use idlegrid_api::Prospect;
 use idlegrid_common::{DeviceId, HostId, JobId, SiteId};
 
 pub use self::caps::{Caps, Steps, least as least_cap};

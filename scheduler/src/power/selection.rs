@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use idlegrid_api::Prospect;
 use idlegrid_common::JobId;
-use idlegrid_common::api::Prospect;
 
 use super::caps::Room;
 use super::deadlines::{self, Due, Slice};

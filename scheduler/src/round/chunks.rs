@@ -1,6 +1,6 @@
 //! Which of a round's blocks go into the next chunk.
 
-use idlegrid_common::spec::Rule;
+use idlegrid_api::spec::Rule;
 use idlegrid_common::{BlockRange, RangeSet};
 
 use super::{RoundState, UNTRIED_LINE_BYTES};

@@ -6,7 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use idlegrid_common::spec::{Rule, Verify};
+use idlegrid_api::spec::{Rule, Verify};
 use idlegrid_common::{BlockRange, DeviceId, JobId, LeaseId, Needs, RangeSet, SplitMix64};
 
 use crate::costs::{Costs, Tally};

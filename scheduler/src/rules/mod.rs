@@ -19,8 +19,8 @@ mod wf;
 
 use std::time::Duration;
 
+use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_common::protocol::Paces;
-use idlegrid_common::spec::{Rule, RuleParams};
 use idlegrid_common::{DeviceId, HostId};
 
 use crate::costs::Costs;

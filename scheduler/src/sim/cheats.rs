@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use idlegrid_common::api::Checking;
+use idlegrid_api::Checking;
 use idlegrid_common::{AccountId, AttemptId, BlockRange, HostId, Likeness, RangeSet, SplitMix64};
 use serde::Serialize;
 

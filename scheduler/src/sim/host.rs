@@ -5,12 +5,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::api::Traffic;
-use idlegrid_common::lease_table::{
-    LAUNCH_TIME, LaunchSize, LeaseTable, Run, UNWANTED_LAUNCH_LIMIT,
-};
+use idlegrid_api::Traffic;
 use idlegrid_common::protocol::{DeviceInfo, SyncReply, SyncRequest};
 use idlegrid_common::{BlockRange, BlockShape, JobId, LeaseId, MAX_RESULT_BYTES, Work};
+use idlegrid_leases::{LAUNCH_TIME, LaunchSize, LeaseTable, Run, UNWANTED_LAUNCH_LIMIT};
 
 use super::line::{Cache, Line};
 use super::scenario::{HORIZON, HostSpec, Profile};

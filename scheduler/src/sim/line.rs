@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
-use idlegrid_common::lease_table::{AHEAD_SLICES, LeaseTable};
 use idlegrid_common::{BlockRange, JobId, SliceId};
+use idlegrid_leases::{AHEAD_SLICES, LeaseTable};
 
 use super::host::Truth;
 use super::scenario::HostSpec;

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use idlegrid_api::spec::Rule;
 use idlegrid_common::RangeSet;
-use idlegrid_common::spec::Rule;
 
 use super::scenario::Scenario;
 use super::trace::{Fate, Piece, Trace};

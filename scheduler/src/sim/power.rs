@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use idlegrid_api::spec::SiteName;
 use idlegrid_common::protocol::{Draw, Source, WATTS, WINDOW};
-use idlegrid_common::spec::SiteName;
 use idlegrid_common::{DeviceId, DeviceIndex, HostId};
 use serde::{Deserialize, Serialize};
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use idlegrid_common::spec::{Balancer, Flow, Placement, Rule, RuleParams, SiteName, Verify};
+use idlegrid_api::spec::{Balancer, Flow, Placement, Rule, RuleParams, SiteName, Verify};
 use idlegrid_common::{BlockId, Digest, HostId, JobId};
 
 use super::cheats::Store;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use idlegrid_common::spec::SiteName;
+use idlegrid_api::spec::SiteName;
 use idlegrid_common::{BlockId, MAX_BLOCKS};
 use serde::Deserialize;
 
@@ -28,7 +28,7 @@ pub struct ScenarioError(pub(super) String);
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Scenario {
     /// The length of the loop.
-    #[serde(deserialize_with = "idlegrid_common::spec::whole_number")]
+    #[serde(deserialize_with = "idlegrid_api::spec::whole_number")]
     pub iterations: u64,
     /// At speed 1, iteration `i` takes `cost[i * cost.len() / iterations]` seconds.
     pub cost: Vec<f64>,

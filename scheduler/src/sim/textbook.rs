@@ -1,7 +1,7 @@
 //! The parameters that an owner who knew a scenario in advance would give the textbook rules.
 
+use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_common::BlockId;
-use idlegrid_common::spec::{Rule, RuleParams};
 
 use super::run::Policy;
 use super::scenario::{Profile, Scenario};

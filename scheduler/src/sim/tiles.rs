@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use idlegrid_common::lease_table::{LaunchSize, LeaseTable};
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::stencil::{Halo, Tiling, Wavefront};
+use idlegrid_common::stencil::{Halo, Tiling};
 use idlegrid_common::{BlockId, BlockRange, LeaseId};
+use idlegrid_leases::{LaunchSize, LeaseTable, Wavefront};
 
 use super::host::{RESULTS, Truth};
 use super::line::Lane;

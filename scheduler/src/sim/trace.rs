@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use idlegrid_common::api::Traffic;
+use idlegrid_api::Traffic;
 use idlegrid_common::{BlockRange, LeaseId, Order};
 use serde::Serialize;
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use idlegrid_common::spec::{Cut, Flow, whole_number};
+use idlegrid_api::spec::{Cut, Flow, whole_number};
 use idlegrid_common::stencil::{MAX_TILE, Tiling};
 use idlegrid_common::{
     BlockId, BlockInput, BlockShape, Digest, Gather, MAX_BLOCKS, MAX_SLICE_BYTES, Order, Scalar,
@@ -72,12 +72,8 @@ impl Scenario {
             "plate.across: must divide the iterations, which are the tiles".into()
         })?;
         let size = [across, self.iterations / across].map(|it| it * u64::from(tile.min(MAX_TILE)));
-        let tiling = Tiling::new(
-            size,
-            CELL.bytes() as u32,
-            steps,
-            Cut { tile: Some(tile), depth, checkpoint },
-        );
+        let tiling =
+            Cut { tile: Some(tile), depth, checkpoint }.tiling(size, CELL.bytes() as u32, steps);
         tiling
             .map(Some)
             .map_err(|error| format!("plate: {}", error.to_string().replace("cut.", "")))

@@ -1,6 +1,6 @@
 //! Decides which device has which tiles in the next epoch. It works on a copy, apart from the scheduler.
 
-use idlegrid_common::spec::{Balancer, Mapper};
+use idlegrid_api::spec::{Balancer, Mapper};
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{DeviceId, Order, RangeSet, SplitMix64};
 

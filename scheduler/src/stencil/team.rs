@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use idlegrid_api::spec::Balancer;
 use idlegrid_common::protocol::{Lease, Report};
-use idlegrid_common::spec::Balancer;
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{DeviceId, RangeSet};
 

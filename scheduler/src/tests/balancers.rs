@@ -1,7 +1,8 @@
 //! The balancers of stepped jobs, on their worked example and on random loads.
 
+use idlegrid_api::spec::Mapper;
+use idlegrid_api::spec::Mapper::*;
 use idlegrid_common::SplitMix64;
-use idlegrid_common::spec::Mapper::{self, *};
 use idlegrid_common::stencil::Tiling;
 
 use crate::balancers::{Halos, Loads, Worker, fill, straight};

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use idlegrid_api::spec::{Cut, Placement, Rule, RuleParams};
 use idlegrid_common::protocol::{Claim, Lease, Report, SyncRequest};
-use idlegrid_common::spec::{Cut, Placement, Rule, RuleParams};
-use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{
     AttemptId, BlockInput, BlockRange, BlockShape, Digest, HostId, JobId, RangeSet, Scalar,
     SliceStride, Slices, Work,
@@ -66,7 +65,7 @@ pub fn placed(work: &Work, rule: Rule, placement: Placement, balancer: &str) -> 
 /// A plate of so many tiles each way, with a checkpoint every ten steps.
 pub fn stepped(tiles: u64, steps: u64, balancer: &str) -> (Work, Loop) {
     let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
-    let tiling = Tiling::new([4 * tiles; 2], 1, steps, cut).unwrap();
+    let tiling = cut.tiling([4 * tiles; 2], 1, steps).unwrap();
     let block_input = BlockInput::Tiles { tiling, first: Digest::of(b"") };
     let work =
         Work::of_kernel("", tiling.order(), tiling.shape(Scalar::U8)).with_block_input(block_input);

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
+use idlegrid_api::spec::{Balancer, Flow, Placement, Rule};
 use idlegrid_common::OwnerId;
-use idlegrid_common::spec::{Balancer, Flow, Placement, Rule};
 
 use super::bench::{placed, sliced, stepped};
 use super::fleet::{Fleet, Job};

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use idlegrid_common::api::Checking;
+use idlegrid_api::Checking;
+use idlegrid_api::spec::{Rule, Verify};
 use idlegrid_common::protocol::{Lease, SyncRequest};
-use idlegrid_common::spec::{Rule, Verify};
 use idlegrid_common::{AccountId, AttemptId, DeviceId, DeviceIndex, HostId, Likeness};
 
 use super::bench::{Bench, asking, even, round};

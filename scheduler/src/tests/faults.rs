@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use idlegrid_common::spec::Rule;
+use idlegrid_api::spec::Rule;
 
 use super::bench::blocks;
 use super::fleet::Fleet;

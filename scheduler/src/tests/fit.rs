@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+use idlegrid_api::spec::Rule;
 use idlegrid_common::protocol::{Failure, SyncRequest};
-use idlegrid_common::spec::Rule;
 use idlegrid_common::{Abilities, ByteSize, Capacity, Custom, HostId, Lack, Needs, RangeSet};
 
 use super::bench::{Bench, asking, blocks, claim, even, round};

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::lease_table::{LeaseTable, Run, Stage};
+use idlegrid_api::spec::{Rule, RuleParams, Verify};
 use idlegrid_common::protocol::{DeviceInfo, Grant, LONG_POLL, SyncReply, SyncRequest};
-use idlegrid_common::spec::{Rule, RuleParams, Verify};
 use idlegrid_common::{
     BlockRange, BlockShape, DeviceId, Digest, HostId, JobId, Order, RangeSet, SplitMix64, Work,
 };
+use idlegrid_leases::{LeaseTable, Run, Stage};
 
 use super::bench::{Bench, round};
 use super::records::Records;

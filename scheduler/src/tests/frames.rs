@@ -2,8 +2,8 @@
 //!
 //! `Fleet` checks each frame's end against its store.
 
+use idlegrid_api::spec::{Rule, Verify};
 use idlegrid_common::BlockRange;
-use idlegrid_common::spec::{Rule, Verify};
 
 use super::bench::{Bench, asking, blocks, even, round};
 use super::fleet::Fleet;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
+use idlegrid_api::spec::Rule;
 use idlegrid_common::protocol::{Failure, LONG_POLL, SyncRequest};
-use idlegrid_common::spec::Rule;
 use idlegrid_common::{BlockRange, DeviceId, DeviceIndex, HostId, JobId};
 
 use super::bench::{Bench, asking, blocks, claim, even, round};

@@ -1,6 +1,6 @@
 //! Whole simulated jobs that carry data, step or spawn.
 
-use idlegrid_common::spec::{Balancer, Flow, Placement};
+use idlegrid_api::spec::{Balancer, Flow, Placement};
 use serde_json::{Value, json};
 
 use super::scenarios::{read, stored};

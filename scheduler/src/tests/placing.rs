@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use idlegrid_api::spec::{Layout, Placement, Rule, Verify};
 use idlegrid_common::protocol::{CacheInventory, SyncRequest, Usage};
-use idlegrid_common::spec::{Layout, Placement, Rule, Verify};
 use idlegrid_common::{AccountId, BlockRange, HostId, Packed, SplitMix64};
 
 use super::bench::{Bench, asking, blocks, placed, round, sliced};
-use crate::placement::dlapgf;
-use crate::placement::seeds::{self, Shift};
-use crate::placement::shas::{self, Runner, Task};
+use crate::placement::seeds::Shift;
+use crate::placement::shas::{Runner, Task};
+use crate::placement::{dlapgf, seeds, shas};
 use crate::telemetry::smoothed;
 use crate::{Delivery, Event, Share, Standing};
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use idlegrid_common::api::Prospect;
+use idlegrid_api::Prospect;
+use idlegrid_api::spec::Rule;
 use idlegrid_common::protocol::{Draw, Lease, Source, SyncRequest};
-use idlegrid_common::spec::Rule;
 use idlegrid_common::{Abilities, DeviceId, DeviceIndex, HostId, JobId, Needs, SplitMix64};
 
 use super::bench::{Bench, asking, even, round};

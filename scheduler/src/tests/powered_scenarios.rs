@@ -1,6 +1,6 @@
 //! Whole simulated jobs with deadlines and caps.
 
-use idlegrid_common::spec::Verify;
+use idlegrid_api::spec::Verify;
 use serde_json::{Value, json};
 
 use super::scenarios::{read, stored};

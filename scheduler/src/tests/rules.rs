@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
+use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_common::protocol::{Paces, SyncRequest};
-use idlegrid_common::spec::{Rule, RuleParams};
 use idlegrid_common::{DeviceId, DeviceIndex, HostId, SplitMix64};
 use serde::Deserialize;
 
 use super::bench::{Bench, asking, blocks};
 use super::sizes::chunks;
 use crate::record::Record;
-use crate::rules::{self, Ask, ChunkRule};
-use crate::{Costs, chunk_sizes};
+use crate::rules::{Ask, ChunkRule};
+use crate::{Costs, chunk_sizes, rules};
 
 fn params(settings: &[&str]) -> RuleParams {
     let mut params = RuleParams::default();

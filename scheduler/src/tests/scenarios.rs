@@ -1,6 +1,6 @@
 //! Whole simulated jobs under the default rule.
 
-use idlegrid_common::spec::Rule;
+use idlegrid_api::spec::Rule;
 use serde_json::{Value, json};
 
 use crate::sim::{Policy, Scenario, Score, simulate};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use idlegrid_api::spec::Rule;
 use idlegrid_common::OwnerId;
-use idlegrid_common::spec::Rule;
 
 use super::fleet::Fleet;
 use crate::Share;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_common::protocol::{Lease, SyncRequest};
-use idlegrid_common::spec::{Rule, RuleParams};
 
 use super::bench::{Bench, asking, round};
 use crate::{Costs, Effect, Loop};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use idlegrid_api::spec::{Rule, Verify};
 use idlegrid_common::protocol::{Failure, Lease, Micros, SyncRequest, Usage};
-use idlegrid_common::spec::{Rule, Verify};
 use idlegrid_common::{Abilities, AccountId, BlockRange, HostId, Lack, OwnerId, RangeSet};
 
 use super::bench::{Bench, asking, blocks, claim, even, round, stepped};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use idlegrid_common::spec::Verify;
+use idlegrid_api::spec::Verify;
 use idlegrid_common::{AttemptId, BlockRange, HostId, JobId, Likeness, RangeSet};
 
 use super::pool::Pool;

@@ -12,7 +12,7 @@ mod sample;
 mod tend;
 mod votes;
 
-use idlegrid_common::spec::Verify;
+use idlegrid_api::spec::Verify;
 use idlegrid_common::{AccountId, AttemptId, BlockRange, Digest, HostId, JobId, RangeSet};
 
 pub(crate) use self::ledger::{Ledger, Note, Place};

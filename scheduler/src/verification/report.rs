@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use idlegrid_common::api::Checking;
+use idlegrid_api::Checking;
 use idlegrid_common::{BlockRange, HostId};
 
 use super::votes::{Draw, Verdict};

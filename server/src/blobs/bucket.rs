@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
-use idlegrid_apps::Content;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, stream};
 use idlegrid_common::Digest;
+use idlegrid_files::Content;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Setting};
 use object_store::path::Path as Key;
 use object_store::{

@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use idlegrid_apps::{Content, Draft, Place};
 use idlegrid_common::Digest;
+use idlegrid_files::{Content, Draft, Place};
 use tokio::task::spawn_blocking;
 
 use super::bucket::Bucket;

@@ -1,16 +1,17 @@
 //! Files on their way in. One that is sent under its hash can be broken off, and taken up again.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::fs::{File, TryLockError};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::{fs, io};
 
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use idlegrid_apps::Content;
-use idlegrid_common::api::FileStatus;
+use idlegrid_api::FileStatus;
 use idlegrid_common::{AccountId, Digest};
+use idlegrid_files::Content;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 

@@ -10,15 +10,15 @@ mod inventory;
 mod reading;
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use idlegrid_apps::{Content, Place};
 use idlegrid_common::Digest;
+use idlegrid_files::{Content, Place};
 use object_store::ObjectStoreExt;
 use object_store::local::LocalFileSystem;
 use tokio::task::{JoinHandle, spawn_blocking};

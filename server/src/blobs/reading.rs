@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
-use idlegrid_apps::Content;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_common::Digest;
+use idlegrid_files::Content;
 use object_store::ObjectStoreExt;
 use tokio::task::spawn_blocking;
 

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use idlegrid_apps::{Assembly, JobError};
-use idlegrid_common::api::{Format, JobStatus};
-use idlegrid_common::spec::JobSpec;
+use idlegrid_api::spec::JobSpec;
+use idlegrid_api::{Format, JobStatus};
 use idlegrid_common::{Digest, JobId, Work};
+use idlegrid_files::JobError;
+use idlegrid_jobs::Assembly;
 use tokio::task::spawn_blocking;
 
 use super::{Grid, no_such_job, retry};
@@ -92,7 +93,7 @@ impl Grid {
                 self.store.set_unfinished_assemblies(job_id, 0).await.ok();
             }
             outputs.map(Ok).or_else(|error| match error.downcast_ref() {
-                Some(JobError::Mistake(cause)) => Ok(Err(cause.clone())),
+                Some(JobError::Invalid(cause)) => Ok(Err(cause.clone())),
                 _ if is_crash(&error) => {
                     Ok(Err("the server has crashed in making its output, and its log says where"
                         .into()))
@@ -136,7 +137,7 @@ impl Grid {
         let _turn = self.assemblies.acquire().await;
         let outputs = self.assemble(job_id, &job.spec, &work, &Part { frame, ..Part::WHOLE }).await;
         let outputs = outputs.map_err(|error| match error.downcast_ref() {
-            Some(JobError::Mistake(cause)) => lost(cause),
+            Some(JobError::Invalid(cause)) => lost(cause),
             _ => error.into(),
         })?;
         let made = outputs.iter().find(|(made, _)| *made == format).map(|(_, held)| held.digest);
@@ -166,7 +167,7 @@ impl Grid {
             {
                 let length = attempt.range.len() as usize * work.result_bytes();
                 let result = self.read(result, length, &mut blob).await?.ok_or_else(|| {
-                    JobError::Mistake(format!(
+                    JobError::Invalid(format!(
                         "the result of blocks {} is missing from the blob store, or damaged",
                         attempt.range
                     ))

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bytes::Bytes;
-use idlegrid_apps::{Prepared, Referee};
 use idlegrid_common::protocol::DeviceInfo;
 use idlegrid_common::{AttemptId, BlockRange, Digest, JobId, Likeness};
+use idlegrid_jobs::{Prepared, Referee};
 use idlegrid_scheduler::{Comparison, Event, SERVER_BLOCK_LIMIT};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use idlegrid_common::api::Trouble;
+use idlegrid_api::Trouble;
 use idlegrid_common::protocol::{
     DeviceInfo, MAX_FAILURE_BYTES, SyncRequest, indented, plain_lines,
 };
@@ -78,7 +78,7 @@ impl Grid {
         let (Some(job), Some(work)) = (live.jobs.get(&job_id), live.rounds.get(&job_id)) else {
             return;
         };
-        let name = |position| idlegrid_apps::name_block(&job.stored.spec, work, position);
+        let name = |position| idlegrid_jobs::name_block(&job.stored.spec, work, position);
         let what = match fault {
             Fault::Disagreement(position) => format!(
                 "hosts disagree on {}, with no majority. A kernel must give the same result every time; if \

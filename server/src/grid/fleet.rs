@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::{DeviceStatus, FleetStatus, HostState, HostStatus};
+use idlegrid_api::{DeviceStatus, FleetStatus, HostState, HostStatus};
 use idlegrid_common::protocol::{REST_REPEAT, Rest, SyncRequest};
 use idlegrid_common::{DeviceId, HostId};
 use idlegrid_scheduler::{Doing, Event, Spared};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use idlegrid_common::api::{Format, JobStatus};
-use idlegrid_common::spec::{Frames, JobKind, JobSpec};
+use idlegrid_api::spec::{Frames, JobKind, JobSpec};
+use idlegrid_api::{Format, JobStatus};
 use idlegrid_common::{BlockRange, Digest, JobId, RangeSet, Work};
 use idlegrid_scheduler::{Delivery, Findings, Learning};
 use tokio::sync::mpsc;
@@ -68,7 +68,7 @@ pub(super) fn for_scheduler(spec: &JobSpec, work: &Work) -> Option<idlegrid_sche
     Some(idlegrid_scheduler::Frames {
         blocks: work.order.frame_blocks?,
         input_bytes: work.sliced.iter().map(|slices| slices.slice_bytes).sum(),
-        learning: Learning::of(render.cost_map, idlegrid_apps::tiles(work)?),
+        learning: Learning::of(render.cost_map, idlegrid_jobs::tiles(work)?),
     })
 }
 

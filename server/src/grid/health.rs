@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use idlegrid_api::Storage;
 use idlegrid_common::ByteSize;
-use idlegrid_common::api::Storage;
 use tokio::time::{Instant, sleep};
 
 use super::Grid;

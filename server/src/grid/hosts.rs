@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use idlegrid_common::spec::SiteName;
+use idlegrid_api::spec::SiteName;
 use idlegrid_common::{Digest, HostId};
 use idlegrid_scheduler::{Event, Standing};
 use tokio::time::Instant;

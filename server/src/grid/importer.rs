@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use idlegrid_apps::{JobError, Prepared, Upload};
-use idlegrid_common::spec::JobSpec;
+use idlegrid_api::spec::JobSpec;
+use idlegrid_files::{JobError, Upload};
+use idlegrid_jobs::Prepared;
 use sysinfo::{MemoryRefreshKind, ProcessesToUpdate, RefreshKind, System};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
@@ -40,7 +41,7 @@ impl Importer {
             let (spec, drafts) = (spec.clone(), drafts.clone());
             // The thread has the permit, since it goes on if the caller hangs up.
             let prepare =
-                move || idlegrid_apps::prepare(spec, &upload, &drafts).map(|job| (job, permit));
+                move || idlegrid_jobs::prepare(spec, &upload, &drafts).map(|job| (job, permit));
             anyhow::Ok(spawn_blocking(prepare).await?)
         };
         match with_turns(1).await? {

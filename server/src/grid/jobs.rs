@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use idlegrid_api::spec::JobSpec;
+use idlegrid_api::{Checking, Due, JobState, JobStatus, Prospect};
 use idlegrid_common::JobId;
-use idlegrid_common::api::{Checking, Due, JobState, JobStatus, Prospect};
 use idlegrid_common::protocol::indented;
-use idlegrid_common::spec::JobSpec;
 use idlegrid_scheduler::{Event, Progress, Stall};
 
 use super::{Grid, Live, failures, tidy, to_the_end};

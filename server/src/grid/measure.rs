@@ -1,7 +1,7 @@
 //! The grid's present figures, for Prometheus and for the admin.
 
 use anyhow::Result;
-use idlegrid_common::api::{HostState, JobState};
+use idlegrid_api::{HostState, JobState};
 
 use super::{Grid, commit};
 

@@ -31,7 +31,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
-use idlegrid_common::api::{GridSettings, PowerSettings};
+use idlegrid_api::{GridSettings, PowerSettings};
 use idlegrid_common::{DeviceId, HostId, JobId, Work};
 use idlegrid_scheduler::{
     Answer, Comparison, Effect, Event, PlanningRequest, Scheduler, Ticket, Timing, Verdict,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
-use idlegrid_apps::Referee;
-use idlegrid_common::spec::{Hosts, JobSpec};
+use idlegrid_api::spec::{Hosts, JobSpec};
 use idlegrid_common::{JobId, Needs, Work};
+use idlegrid_jobs::Referee;
 use idlegrid_scheduler::{Arrangement, Checks, Costs, Delivery, Event, Loop};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;

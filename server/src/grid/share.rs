@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use idlegrid_api::spec::{Flow, Hosts, Verify};
+use idlegrid_api::{JobChange, JobState, JobStatus};
 use idlegrid_common::JobId;
-use idlegrid_common::api::{JobChange, JobState, JobStatus};
-use idlegrid_common::spec::{Flow, Hosts, Verify};
 use idlegrid_scheduler::{Due, Event, Share};
 
 use super::{Grid, to_the_end};

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use idlegrid_apps::SpawnedTree;
+use idlegrid_api::spec::{JobKind, JobSpec};
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::spec::{JobKind, JobSpec};
 use idlegrid_common::{
     AttemptId, BlockInput, BlockRange, DeviceId, JobId, MAX_BLOCKS, Packed, RangeSet, Work,
 };
+use idlegrid_jobs::SpawnedTree;
 use idlegrid_scheduler::Event;
 
 use super::{Grid, Live};

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use idlegrid_apps::{Prepared, Upload};
+use idlegrid_api::JobStatus;
+use idlegrid_api::spec::JobSpec;
 use idlegrid_common::Digest;
-use idlegrid_common::api::JobStatus;
-use idlegrid_common::spec::JobSpec;
+use idlegrid_files::Upload;
+use idlegrid_jobs::Prepared;
 use idlegrid_scheduler::Costs;
 
 use super::open::Past;
@@ -72,7 +73,7 @@ impl Grid {
         let name = spec.name.take();
         spec.hosts.get_or_insert(self.settings().hosts);
         let (prepared, _turn) = self.importer.prepare(spec, &upload, self.blobs.drafts()).await?;
-        let operations = idlegrid_apps::operations(&prepared);
+        let operations = idlegrid_jobs::operations(&prepared);
         let price = Price::of_block(operations, prepared.work.order.blocks);
         let Prepared { spec, work, files, costs, warnings, arrays } = prepared;
         // A sliced input may be the uploaded file itself, and must be moved only once.

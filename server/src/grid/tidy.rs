@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::{GridSettings, SettingsChange};
+use idlegrid_api::{GridSettings, SettingsChange};
 use idlegrid_common::{AccountId, Digest, JobId};
 
 use super::{Grid, retry, to_the_end};

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use idlegrid_apps::{JobError, Preview};
-use idlegrid_common::api::{Format, HeatMap, JobState, JobStatus};
-use idlegrid_common::spec::Flow;
+use idlegrid_api::spec::Flow;
+use idlegrid_api::{Format, HeatMap, JobState, JobStatus};
 use idlegrid_common::{BlockRange, JobId};
+use idlegrid_files::JobError;
+use idlegrid_jobs::Preview;
 use tokio::sync::{OwnedMutexGuard, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -89,7 +90,7 @@ impl Views {
         let turn = Arc::clone(&self.turns).acquire_owned().await;
         let made = spawn_blocking(move || (steps(), turn).0).await.map_err(anyhow::Error::from)?;
         made.map_err(|error| match error {
-            JobError::Mistake(cause) => ApiError::Conflict(cause),
+            JobError::Invalid(cause) => ApiError::Conflict(cause),
             other => other.into(),
         })
     }
@@ -122,7 +123,7 @@ impl Grid {
             if !is_small && file.length <= most_bytes {
                 return self.blobs.get(output).await?.ok_or_else(|| lost(id, "picture"));
             }
-            return self.view(id, &name, move || idlegrid_apps::shrink_png(&file, side)).await;
+            return self.view(id, &name, move || idlegrid_jobs::shrink_png(&file, side)).await;
         }
         let preview_buffer = match self.views.preview_buffer(id, None) {
             Some(preview_buffer) => preview_buffer,
@@ -170,7 +171,7 @@ impl Grid {
             files.push(self.blobs.find(file).await?.ok_or_else(|| lost(id, "input"))?);
         }
         let survey = move || {
-            let map = idlegrid_apps::heat_map(&spec, &work, &files)?;
+            let map = idlegrid_jobs::heat_map(&spec, &work, &files)?;
             Ok(serde_json::to_vec(&map).map_err(std::io::Error::from)?)
         };
         Ok(serde_json::from_slice(&self.view(id, "heat map", survey).await?)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::{Format, HeatMap, Stretch, Timeline};
+use idlegrid_api::{Format, HeatMap, Stretch, Timeline};
 use idlegrid_common::protocol::{DeviceInfo, Lease, SyncRequest, Usage};
 use idlegrid_common::{DeviceId, HostId, JobId, LeaseId};
 use idlegrid_scheduler::{Doing, Judgement};

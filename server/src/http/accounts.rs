@@ -3,10 +3,8 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use idlegrid_common::api::{
-    Account, AccountChange, Page, PasswordChange, Role, Secret, SignIn, SignUp,
-};
-use idlegrid_common::spec::Owner;
+use idlegrid_api::spec::Owner;
+use idlegrid_api::{Account, AccountChange, Page, PasswordChange, Role, Secret, SignIn, SignUp};
 use idlegrid_common::{AccountId, Digest};
 
 use super::auth::{Admin, Member, Token, require_enabled};

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use idlegrid_common::api::{GridSettings, SettingsChange, Storage};
+use idlegrid_api::{GridSettings, SettingsChange, Storage};
 
 use super::auth::Admin;
 use super::body::Message;

@@ -7,20 +7,20 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use bytes::Bytes;
+use idlegrid_api::spec::SiteName;
 use idlegrid_common::protocol::{
     ExchangeReply, ExchangeRequest, JoinReply, JoinRequest, RestRequest, SplitRequest, SyncReply,
     SyncRequest, VERSION, plain_text,
 };
-use idlegrid_common::spec::SiteName;
 use idlegrid_common::{ByteSize, Digest, HostId, frame};
 use serde::de::DeserializeOwned;
 
 use super::allowance::FrameRoom;
 use super::auth::{Fetcher, Invited, unauthorised};
-use super::body::{self, Message};
+use super::body::Message;
 use super::directory::Credential;
-use super::download::{self, File};
-use super::{App, AppState};
+use super::download::File;
+use super::{App, AppState, body, download};
 use crate::api_error::ApiError;
 use crate::listener::Idle;
 use crate::quotas::Room;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::header::USER_AGENT;
 use axum::http::request::Parts;
-use idlegrid_common::api::{JOB_HEADER, Role};
+use idlegrid_api::{JOB_HEADER, Role};
 use idlegrid_common::{Digest, JobId};
 
 use super::App;

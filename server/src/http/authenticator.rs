@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
+use idlegrid_api::Role;
 use idlegrid_common::Digest;
-use idlegrid_common::api::Role;
 
 use super::allowance::Allowances;
 use super::auth::{line, require_enabled, unauthorised};

@@ -1,7 +1,7 @@
 //! What the OpenAPI description has beyond what each route says of itself.
 
-use idlegrid_common::api::{Format, HostState, JobState, Problem};
-use idlegrid_common::spec::KindName;
+use idlegrid_api::spec::KindName;
+use idlegrid_api::{Format, HostState, JobState, Problem};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};

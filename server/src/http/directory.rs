@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use idlegrid_common::spec::SiteName;
+use idlegrid_api::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, HostId};
 
 use crate::store::{Holding, Host, Person, Purpose, ROOT, Store};

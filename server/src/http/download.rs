@@ -10,11 +10,11 @@ use axum::http::header::{
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use idlegrid_apps::Bundle;
-use idlegrid_apps::array::CsvWriter;
-use idlegrid_apps::array::npy::Header;
+use idlegrid_api::Format;
 use idlegrid_common::Digest;
-use idlegrid_common::api::Format;
+use idlegrid_files::Bundle;
+use idlegrid_jobs::array::CsvWriter;
+use idlegrid_jobs::array::npy::Header;
 use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 

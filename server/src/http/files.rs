@@ -4,7 +4,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use idlegrid_common::api::{FileStatus, MAX_UPLOAD_BYTES, Page, Upload};
+use idlegrid_api::{FileStatus, MAX_UPLOAD_BYTES, Page, Upload};
 use idlegrid_common::{ByteSize, Digest};
 use serde::Deserialize;
 use utoipa::IntoParams;

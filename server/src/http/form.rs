@@ -10,14 +10,14 @@ use axum::body::Body;
 use axum::extract::multipart::{Field, MultipartError};
 use axum::extract::{FromRequest, Multipart, Request};
 use futures_util::{StreamExt, TryStreamExt};
-use idlegrid_apps::{Draft, Upload};
-use idlegrid_common::spec::JobSpec;
+use idlegrid_api::spec::JobSpec;
 use idlegrid_common::{Digest, decode_text};
+use idlegrid_files::{Draft, Upload};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::body::{self, SMALL_BYTES};
-use super::{App, files};
+use super::body::SMALL_BYTES;
+use super::{App, body, files};
 use crate::api_error::ApiError;
 use crate::blobs::pour;
 use crate::grid::Submission;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use idlegrid_api::{FleetStatus, HostChange, HostState, HostStatus, Page};
 use idlegrid_common::HostId;
-use idlegrid_common::api::{FleetStatus, HostChange, HostState, HostStatus, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
-use idlegrid_common::api::{Attempt, Contribution, JobChange, JobState, JobStatus, Page};
-use idlegrid_common::spec::{KindName, Owner};
+use idlegrid_api::spec::{KindName, Owner};
+use idlegrid_api::{Attempt, Contribution, JobChange, JobState, JobStatus, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
 

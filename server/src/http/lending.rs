@@ -11,7 +11,7 @@ use axum::http::HeaderMap;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
 use futures_util::TryFutureExt;
-use idlegrid_common::api::{Build, GridInfo, HostState, Lending, LendingChange};
+use idlegrid_api::{Build, GridInfo, HostState, Lending, LendingChange};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::task::spawn_blocking;
@@ -19,8 +19,8 @@ use tokio_util::io::ReaderStream;
 
 use super::auth::{Lender, Unauthenticated};
 use super::body::Message;
-use super::download::{self, File};
-use super::{App, AppState};
+use super::download::File;
+use super::{App, AppState, download};
 use crate::api_error::ApiError;
 use crate::store::{HostFilter, Person};
 

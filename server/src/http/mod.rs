@@ -37,11 +37,10 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::{Router, middleware};
 use bytes::Bytes;
-use idlegrid_common::api::Role;
+use idlegrid_api::Role;
 use idlegrid_common::{Digest, JoinLink};
 use tokio::sync::{Mutex, MutexGuard};
 use utoipa::OpenApi;
-
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 

@@ -1,7 +1,7 @@
 //! Every list comes in pages.
 
 use axum::Json;
-use idlegrid_common::api::Page;
+use idlegrid_api::Page;
 use serde::Deserialize;
 use utoipa::IntoParams;
 

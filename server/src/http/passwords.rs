@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
+use argon2::password_hash::generate_salt;
 use argon2::password_hash::phc::{Output, ParamsString, Salt};
-use argon2::password_hash::{self, generate_salt};
-use argon2::{Algorithm, Argon2, Block, Params, PasswordHash, Version};
-use idlegrid_common::spec::Owner;
+use argon2::{Algorithm, Argon2, Block, Params, PasswordHash, Version, password_hash};
+use idlegrid_api::spec::Owner;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_blocking;
 

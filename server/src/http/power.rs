@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::{Query, State};
-use idlegrid_common::api::{PowerSettings, PowerStatus, Role};
+use idlegrid_api::{PowerSettings, PowerStatus, Role};
 
 use super::AppState;
 use super::auth::{Admin, Member};

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use idlegrid_common::api::Problem;
+use idlegrid_api::Problem;
 
 use crate::api_error::ApiError;
 

@@ -8,7 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures_util::stream;
-use idlegrid_common::api::{Format, HeatMap, Timeline};
+use idlegrid_api::{Format, HeatMap, Timeline};
 use serde::Deserialize;
 use tokio::time::Instant;
 use utoipa::IntoParams;

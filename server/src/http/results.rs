@@ -7,15 +7,15 @@ use axum::extract::{Query, State};
 use axum::http::HeaderMap;
 use axum::http::header::CONTENT_DISPOSITION;
 use axum::response::IntoResponse;
-use idlegrid_common::api::{Format, Frame, Page};
-use idlegrid_common::spec::LAST_FRAME;
+use idlegrid_api::spec::LAST_FRAME;
+use idlegrid_api::{Format, Frame, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::AppState;
 use super::auth::OwnJob;
-use super::download::{self, File};
+use super::download::File;
 use super::paging::Paging;
+use super::{AppState, download};
 use crate::api_error::ApiError;
 
 #[derive(Deserialize, IntoParams)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use idlegrid_common::api::{NewInvitation, NewLink, NewToken, Page, Role, Secret};
+use idlegrid_api::{NewInvitation, NewLink, NewToken, Page, Role, Secret};
 use idlegrid_common::{Digest, Invitation, JoinLink, SecretId};
 
 use super::auth::{Admin, Member};

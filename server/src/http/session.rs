@@ -12,7 +12,7 @@ use axum::extract::State;
 use axum::http::header::{COOKIE, ORIGIN, SET_COOKIE};
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use axum::response::IntoResponse;
-use idlegrid_common::api::{Account, Entry, SignInLink};
+use idlegrid_api::{Account, Entry, SignInLink};
 use idlegrid_common::{AccountId, Digest};
 use serde::Serialize;
 use utoipa::ToSchema;

@@ -9,17 +9,16 @@ use axum::extract::{Request, State};
 use axum::http::header::{CONTENT_TYPE, LOCATION};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use idlegrid_apps::Upload;
-use idlegrid_common::api::{JobStatus, MAX_UPLOAD_BYTES};
-use idlegrid_common::spec::{JobKind, JobSpec, Owner, SLEEP_IS_FOR_REPLAYS};
+use idlegrid_api::spec::{JobKind, JobSpec, Owner, SLEEP_IS_FOR_REPLAYS};
+use idlegrid_api::{JobStatus, MAX_UPLOAD_BYTES};
+use idlegrid_files::Upload;
 use serde_json::{Map, Value};
-
 use utoipa::{IntoParams, ToSchema};
 
 use super::auth::{OwnJob, Submitter};
-use super::body::{self, SMALL_BYTES};
+use super::body::SMALL_BYTES;
 use super::download::File;
-use super::{App, AppState, files, form};
+use super::{App, AppState, body, files, form};
 use crate::api_error::ApiError;
 use crate::grid::{self, Submitted};
 use crate::quotas::Room;
@@ -169,6 +168,6 @@ async fn submit(
 #[utoipa::path(get, path = "/api/v1/sample.glb", tag = "jobs", security(("api_token" = ["owner"])),
     responses((status = OK, description = "The scene", body = File, content_type = "model/gltf-binary")))]
 pub async fn get_sample(_: Submitter) -> impl IntoResponse {
-    static SCENE: LazyLock<Vec<u8>> = LazyLock::new(idlegrid_apps::render::demo::scene);
+    static SCENE: LazyLock<Vec<u8>> = LazyLock::new(idlegrid_render::demo::scene);
     ([(CONTENT_TYPE, "model/gltf-binary")], &SCENE[..])
 }

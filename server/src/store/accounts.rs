@@ -1,10 +1,9 @@
 //! People, and how much of the grid they use.
 
 use anyhow::{Context, Result};
-use idlegrid_common::api::{Account, AccountChange, Amounts, Role};
-use idlegrid_common::spec::Owner;
+use idlegrid_api::spec::Owner;
+use idlegrid_api::{Account, AccountChange, Amounts, Role};
 use idlegrid_common::{AccountId, Digest};
-
 use sqlx::Row;
 use sqlx::any::AnyRow;
 

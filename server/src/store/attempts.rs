@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use idlegrid_common::api::Attempt;
+use idlegrid_api::Attempt;
 use idlegrid_common::protocol::{DeviceInfo, Micros};
 use idlegrid_common::{AttemptId, BlockRange, DeviceIndex, Digest, HostId, JobId, LeaseId};
 use idlegrid_scheduler::{Judgement, Verdict};

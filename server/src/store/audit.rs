@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use idlegrid_common::api::JobState;
+use idlegrid_api::JobState;
 use idlegrid_common::{JobId, RangeSet, Work};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};

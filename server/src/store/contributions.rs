@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use idlegrid_common::api::Contribution;
+use idlegrid_api::Contribution;
 use idlegrid_common::{AttemptId, HostId, JobId, RangeSet};
 use idlegrid_scheduler::{Findings, QUARANTINE_STRIKES, Standing, Verdict};
 use sqlx::any::AnyRow;

@@ -3,8 +3,8 @@
 use std::ops::AddAssign;
 
 use anyhow::Result;
+use idlegrid_api::{Energy, PowerSettings};
 use idlegrid_common::HostId;
-use idlegrid_common::api::{Energy, PowerSettings};
 use idlegrid_common::protocol::Source;
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::{FileStatus, Upload};
+use idlegrid_api::{FileStatus, Upload};
 use idlegrid_common::{AccountId, Digest};
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;

@@ -1,13 +1,13 @@
 //! The files of an animation's frames. Each is one of its job's files, named by its frame's number.
 
 use anyhow::Result;
-use idlegrid_common::api::{Format, Frame};
+use idlegrid_api::{Format, Frame};
 use idlegrid_common::{Digest, JobId};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::job_files::{self, Role};
-use super::{Store, deletion, digest, run};
+use super::job_files::Role;
+use super::{Store, deletion, digest, job_files, run};
 
 const FORMATS: [Format; 2] = [Format::Png, Format::Exr];
 

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
-use idlegrid_common::api::{HostState, HostStatus, SentBlocks, Trust};
-use idlegrid_common::spec::SiteName;
+use idlegrid_api::spec::SiteName;
+use idlegrid_api::{HostState, HostStatus, SentBlocks, Trust};
 use idlegrid_common::{AccountId, Digest, HostId, JobId};
 use idlegrid_scheduler::Standing;
 use semver::Version;

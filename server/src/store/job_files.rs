@@ -1,7 +1,7 @@
 //! The blobs that belong to a job.
 
 use anyhow::Result;
-use idlegrid_common::api::Format;
+use idlegrid_api::Format;
 use idlegrid_common::{Digest, JobId};
 use sqlx::{AnyConnection, Row};
 

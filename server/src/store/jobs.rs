@@ -1,8 +1,8 @@
 //! Jobs and their rounds.
 
 use anyhow::Result;
-use idlegrid_common::api::{ArraySummary, Checking, Finish, Format, JobState};
-use idlegrid_common::spec::{Hosts, JobName, JobSpec};
+use idlegrid_api::spec::{Hosts, JobName, JobSpec};
+use idlegrid_api::{ArraySummary, Checking, Finish, Format, JobState};
 use idlegrid_common::{AccountId, Digest, JobId, Work};
 use idlegrid_scheduler::Findings;
 use sqlx::any::AnyRow;

@@ -32,8 +32,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use idlegrid_common::api::GridSettings;
-use idlegrid_common::spec::SiteName;
+use idlegrid_api::GridSettings;
+use idlegrid_api::spec::SiteName;
 use idlegrid_common::{AccountId, Digest};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::{DeviceStatus, HeatMap, Lane, Stretch, Traffic};
+use idlegrid_api::{DeviceStatus, HeatMap, Lane, Stretch, Traffic};
 use idlegrid_common::{HostId, JobId};
 use serde::{Deserialize, Serialize};
 use sqlx::AnyConnection;

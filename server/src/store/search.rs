@@ -2,8 +2,8 @@
 //! and may rule many of them out. They come as one text, because a row costs ten times what its id does.
 
 use anyhow::Result;
-use idlegrid_common::api::JobState;
-use idlegrid_common::spec::{KindName, Owner};
+use idlegrid_api::JobState;
+use idlegrid_api::spec::{KindName, Owner};
 use idlegrid_common::{AccountId, HostId, JobId};
 use idlegrid_scheduler::QUARANTINE_STRIKES;
 use sqlx::Row;

@@ -4,8 +4,8 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::api::{Role, Secret};
-use idlegrid_common::spec::SiteName;
+use idlegrid_api::spec::SiteName;
+use idlegrid_api::{Role, Secret};
 use idlegrid_common::{AccountId, Digest, SecretId};
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;

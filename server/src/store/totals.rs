@@ -1,7 +1,7 @@
 //! Sums over the whole grid.
 
 use anyhow::Result;
-use idlegrid_common::api::{JobState, KindCount, Leader, Storage};
+use idlegrid_api::{JobState, KindCount, Leader, Storage};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 

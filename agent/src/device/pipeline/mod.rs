@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use idlegrid_common::lease_table::{LeaseTable, Run, Stage, UNWANTED_LAUNCH_LIMIT};
 use idlegrid_common::{BlockRange, JobId, SliceId, Work};
+use idlegrid_leases::{LeaseTable, Run, Stage, UNWANTED_LAUNCH_LIMIT};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::StepClock;

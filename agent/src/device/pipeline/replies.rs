@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Error, Result, anyhow, ensure};
 use bytes::Bytes;
-use idlegrid_common::lease_table::{LeaseTable, Run, Stage};
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
+use idlegrid_leases::{LeaseTable, Run, Stage};
 
 use super::{LOAD_LIMIT, Launch, Loaded, Pipeline, Progress, Step};
 use crate::child::{Reply, Unsent};

@@ -1,6 +1,6 @@
 //! What the parts of a loop cost, from the times in devices' reports.
 
-use idlegrid_common::api::HeatMap;
+use idlegrid_api::HeatMap;
 use idlegrid_common::{BlockRange, Order};
 
 const CELLS: u64 = 64;

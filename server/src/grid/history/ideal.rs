@@ -1,6 +1,6 @@
 //! When a job could at best have ended, from what its devices were seen to do.
 
-use idlegrid_common::api::{Finish, Lane, Stretch};
+use idlegrid_api::{Finish, Lane, Stretch};
 
 const HALVINGS: u32 = 24;
 

@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
-use idlegrid_common::api::{Finish, HeatMap, Lane, Stretch, Timeline, Traffic};
+use idlegrid_api::{Finish, HeatMap, Lane, Stretch, Timeline, Traffic};
 use idlegrid_common::protocol::DeviceInfo;
 use idlegrid_common::{DeviceId, JobId, LeaseId};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use idlegrid_api::{Cap, PowerSettings};
 use idlegrid_common::Hours;
-use idlegrid_common::api::{Cap, PowerSettings};
 use idlegrid_scheduler::{Caps, Steps};
 use jiff::Timestamp;
 use jiff::civil::DateTime;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
+use idlegrid_api::spec::SiteName;
 use idlegrid_common::protocol::{Draw, LONG_POLL, SyncRequest, Usage};
-use idlegrid_common::spec::SiteName;
 use idlegrid_common::{DeviceId, HostId, JobId};
 use idlegrid_scheduler::Answer;
 use tokio::time::Instant;

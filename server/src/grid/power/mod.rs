@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use idlegrid_api::spec::SiteName;
+use idlegrid_api::{Account, Load, PowerPoint, PowerSettings, PowerStatus};
 use idlegrid_common::AccountId;
-use idlegrid_common::api::{Account, Load, PowerPoint, PowerSettings, PowerStatus};
 use idlegrid_common::protocol::WINDOW;
-use idlegrid_common::spec::SiteName;
 use idlegrid_scheduler::{Event, Steps, least_cap};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;

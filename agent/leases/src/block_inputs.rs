@@ -1,0 +1,60 @@
+//! The leases of stepped and spawning jobs.
+
+use std::time::Duration;
+
+use idlegrid_common::protocol::Grant;
+use idlegrid_common::{BadWork, BlockInput, BlockRange, LeaseId};
+
+use super::{LeaseTable, Run};
+
+pub(super) fn check(Grant { lease, work, items, .. }: &Grant) -> Result<(), BadWork> {
+    let is_sound = work.block_input().is_none_or(|fed| match fed {
+        BlockInput::Tiles { tiling, .. } => tiling.leased(&lease.ranges).is_some(),
+        BlockInput::Items { bytes, .. } => {
+            lease.ranges.len().checked_mul(bytes.into()) == Some(items.0.len() as u64)
+        }
+    });
+    if is_sound { Ok(()) } else { Err(BadWork("lease")) }
+}
+
+impl LeaseTable {
+    /// The leases of stepped jobs that have tiles to compute. [`start`](Self::start) passes them over, since
+    /// all of their tiles go on together.
+    pub fn epochs(&self) -> impl Iterator<Item = &Grant> {
+        let open = self.held.iter().filter(|held| !held.is_computed());
+        open.map(|held| &held.grant).filter(|grant| grant.work.tiling().is_some())
+    }
+
+    /// Whether more results may wait to be sent.
+    pub fn has_room(&self) -> bool {
+        !self.outbox.is_overflowing()
+    }
+
+    /// Takes a tile as it is at the end of its epoch.
+    pub fn finish_tile(&mut self, lease: LeaseId, position: u64, busy: Duration, cells: &[u8]) {
+        let block = BlockRange::new(position, position + 1);
+        for held in self.held.iter_mut().filter(|held| held.grant.lease.id == lease) {
+            held.unstarted.remove(block);
+            self.outbox.push(lease, block, busy, cells);
+            // The balancer needs each tile's own time.
+            self.outbox.seal();
+        }
+    }
+
+    /// Drops a lease whose epoch the server has called off, and asks at once for the next.
+    pub fn abandon(&mut self, lease: LeaseId) {
+        for held in self.held.iter_mut().filter(|held| held.grant.lease.id == lease) {
+            (held.unstarted, self.turned_down) = (Default::default(), false);
+        }
+    }
+
+    /// The tasks of a run of a spawning job.
+    pub fn items_of(&self, run: &Run) -> Option<&[u8]> {
+        let grant = &self.held.iter().find(|held| held.grant.lease.id == run.lease)?.grant;
+        let Some(BlockInput::Items { bytes, .. }) = grant.work.block_input() else { return None };
+        let before = grant.lease.ranges.within(BlockRange::new(0, run.range.start));
+        let first: u64 = before.map(BlockRange::len).sum();
+        let [start, end] = [first, first + run.range.len()].map(|at| at as usize * bytes as usize);
+        grant.items.0.get(start..end)
+    }
+}

@@ -1,0 +1,379 @@
+//! A device's side of the protocol: what it holds, what to compute next, and when to call.
+//!
+//! It is pure, like the scheduler: the agent passes in the time since its start, and does the I/O.
+
+mod block_inputs;
+mod launch_size;
+mod outbox;
+mod pace;
+mod telemetry;
+#[cfg(test)]
+mod tests;
+mod wavefront;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::launch_size::{LAUNCH_TIME, LaunchSize, UNWANTED_LAUNCH_LIMIT};
+use self::outbox::Outbox;
+pub use self::pace::Pace;
+pub use self::telemetry::Telemetry;
+pub use self::wavefront::Wavefront;
+use idlegrid_common::protocol::{
+    Claim, DeviceInfo, Failure, Grant, SyncReply, SyncRequest, VERSION,
+};
+use idlegrid_common::{Backoff, BlockRange, JobId, LeaseId, RangeSet, Work};
+
+/// How far ahead slices are fetched. What the end game then takes away was fetched for nothing.
+pub const AHEAD_SLICES: usize = 16;
+/// A device with this many leases unfinished or undelivered asks for no more.
+const MAX_HELD: usize = 8;
+/// A server cannot make a device fall silent for longer than this.
+const MAX_QUIET: Duration = Duration::from_secs(300);
+
+/// Nor can it make a device that has nothing to do call more often than this.
+const MIN_IDLE_POLL: Duration = Duration::from_secs(1);
+
+/// Blocks of one lease that the device has been given to compute.
+#[derive(Clone, Debug)]
+pub struct Run {
+    /// The lease.
+    pub lease: LeaseId,
+    /// Whose blocks they are.
+    pub job_id: JobId,
+    /// The blocks.
+    pub range: BlockRange,
+}
+
+/// What a device was doing when it had to give a round up.
+#[derive(Clone, Copy)]
+pub enum Stage<'a> {
+    /// Getting its inputs, or anything else that says nothing about the kernel.
+    Preparing,
+    /// Compiling its kernel.
+    Building,
+    /// Computing these blocks.
+    Computing(&'a Run),
+}
+
+struct Held {
+    grant: Grant,
+    unstarted: RangeSet,
+    running: RangeSet,
+    /// The time for one block of this round, as last measured.
+    pace: Option<Duration>,
+}
+
+impl Held {
+    fn is_computed(&self) -> bool {
+        self.unstarted.is_empty() && self.running.is_empty()
+    }
+}
+
+/// The leases and undelivered results of one device.
+pub struct LeaseTable {
+    /// What its calls say for placement.
+    pub telemetry: Telemetry,
+    /// When it may launch.
+    pub pace: Pace,
+    device: DeviceInfo,
+    run: u64,
+    replies: u64,
+    held: Vec<Held>,
+    outbox: Outbox,
+    failures: Vec<Failure>,
+    /// The call that is under way.
+    call: Option<Call>,
+    round_trip: Option<Duration>,
+    /// When the server expects the next call.
+    call_by: Duration,
+    /// After a failed call, nothing is sent until then.
+    retry_at: Option<Duration>,
+    backoff: Backoff,
+    /// The server had no more work when last asked.
+    turned_down: bool,
+}
+
+struct Call {
+    began: Duration,
+    failures: usize,
+    wants_work: bool,
+    is_light: bool,
+}
+
+impl LeaseTable {
+    /// A device that holds nothing. `run` must be random.
+    pub fn new(device: DeviceInfo, run: u64) -> Self {
+        Self {
+            telemetry: Telemetry::default(),
+            pace: Pace::default(),
+            device,
+            run,
+            replies: 0,
+            held: Vec::new(),
+            outbox: Outbox::default(),
+            failures: Vec::new(),
+            call: None,
+            round_trip: None,
+            call_by: Duration::ZERO,
+            retry_at: None,
+            backoff: Backoff::new(run),
+            turned_down: false,
+        }
+    }
+
+    /// The rounds with blocks still to compute, oldest lease first; a round may come twice.
+    pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Arc<Work>)> {
+        let open = self.held.iter().filter(|held| !held.is_computed());
+        open.map(|held| (held.grant.lease.job_id, &held.grant.work))
+    }
+
+    /// The blocks that are yet to be started, in the order in which they will be.
+    pub fn upcoming(&self) -> impl Iterator<Item = (JobId, &Arc<Work>, BlockRange)> {
+        self.held.iter().flat_map(|Held { grant, unstarted, .. }| {
+            unstarted.iter().map(|range| (grant.lease.job_id, &grant.work, range))
+        })
+    }
+
+    /// The oldest lease with blocks still to compute.
+    pub fn current(&self) -> Option<&Grant> {
+        self.held.iter().find(|held| !held.is_computed()).map(|held| &held.grant)
+    }
+
+    /// Whether any finished blocks have yet to be acknowledged.
+    pub fn has_undelivered(&self) -> bool {
+        !self.outbox.is_empty()
+    }
+
+    /// Starts the next blocks. `limit` says how many of a round's range to take; none if they are not
+    /// ready. Nothing starts while results pile up behind a slow line.
+    pub fn start(&mut self, limit: impl Fn(JobId, BlockRange) -> u64) -> Option<Run> {
+        if self.outbox.is_overflowing() {
+            return None;
+        }
+        self.held.iter_mut().filter(|held| held.grant.work.tiling().is_none()).find_map(|held| {
+            let lease = &held.grant.lease;
+            let limit = limit(lease.job_id, held.unstarted.iter().next()?);
+            let range = held.unstarted.take_first(limit)?;
+            held.running.insert(range);
+            Some(Run { lease: lease.id, job_id: lease.job_id, range })
+        })
+    }
+
+    /// Whether any block of a started run is still wanted.
+    pub fn is_wanted(&self, run: &Run) -> bool {
+        self.held.iter().any(|held| {
+            let is_epoch = held.grant.work.tiling().is_some() && !held.is_computed();
+            held.grant.lease.id == run.lease
+                && (is_epoch || held.running.within(run.range).next().is_some())
+        })
+    }
+
+    /// A launch has ended `now`, wanted or not. Returns its time with the rest that the volunteer asks for.
+    pub fn on_launch(&mut self, job_id: JobId, busy: Duration, now: Duration) -> Duration {
+        let cost = self.pace.on_launch(busy, now);
+        self.telemetry.on_launch(job_id, cost);
+        cost
+    }
+
+    /// Takes the results of a run that kept the device `busy`.
+    pub fn finish(&mut self, run: &Run, busy: Duration, results: &[u8]) {
+        if !self.is_wanted(run) {
+            return;
+        }
+        let held = self.held.iter().find(|held| held.grant.lease.id == run.lease);
+        let bytes = held.map_or(0, |held| run.range.len() * held.grant.work.block_slice_bytes());
+        self.telemetry.on_computed(run.job_id, run.range.len(), busy);
+        // A fast device on a slow line is as fast as the line.
+        let busy = busy.max(self.telemetry.supply_time(bytes));
+        self.outbox.push(run.lease, run.range, busy, results);
+        for held in self.held.iter_mut().filter(|held| held.grant.lease.job_id == run.job_id) {
+            held.pace = Some(busy.div_f64(run.range.len() as f64));
+            if held.grant.lease.id == run.lease {
+                held.running.remove(run.range);
+            }
+        }
+    }
+
+    /// Gives up the unfinished blocks of `round`, and tells the server why.
+    pub fn fail(&mut self, round: JobId, stage: Stage, message: &str) {
+        for held in self
+            .held
+            .iter_mut()
+            .filter(|held| held.grant.lease.job_id == round && !held.is_computed())
+        {
+            (held.unstarted, held.running) = Default::default();
+            let (lease, message) = (held.grant.lease.id, message.to_owned());
+            let range = match stage {
+                Stage::Computing(run) if run.lease == lease => Some(run.range),
+                _ => None,
+            };
+            let in_build = matches!(stage, Stage::Building);
+            self.failures.push(Failure { lease, message, range, in_build });
+        }
+    }
+
+    /// Puts started blocks back in the queue, because their results will not come.
+    pub fn restart(&mut self) {
+        for held in &mut self.held {
+            held.unstarted.extend(std::mem::take(&mut held.running).iter());
+        }
+    }
+
+    /// When to call next; `None` while a call is under way.
+    pub fn call_due(&self) -> Option<Duration> {
+        if self.call.is_some() {
+            return None;
+        }
+        let out_of_work = self.held.iter().all(Held::is_computed);
+        let urgent = !self.failures.is_empty()
+            || self.outbox.is_full()
+            || (out_of_work && !self.outbox.is_empty())
+            || (self.wants_work() && !self.turned_down);
+        Some(self.retry_at.unwrap_or(if urgent { Duration::ZERO } else { self.call_by }))
+    }
+
+    /// Whether what is left to start would be over before a new lease could, and its first slices.
+    fn wants_work(&self) -> bool {
+        let lead =
+            2.0 * (self.round_trip.unwrap_or_default() + self.telemetry.slice_time).as_secs_f64();
+        let left: Option<f64> = (self.held.iter().filter(|held| !held.is_computed()))
+            .map(|held| Some(held.pace?.as_secs_f64() * held.unstarted.len() as f64))
+            .sum();
+        self.held.len() < MAX_HELD
+            && !self.outbox.is_backed_up()
+            && left.is_some_and(|left| left <= lead)
+    }
+
+    /// Makes the next call's message and payload. Any call under way is thereby abandoned.
+    pub fn begin_call(&mut self, now: Duration, loaded: Vec<JobId>) -> (SyncRequest, Vec<u8>) {
+        let wants_work = self.wants_work();
+        let (reports, payload) = self.outbox.send();
+        let claims = self.held.iter().map(|held| Claim {
+            lease: held.grant.lease.clone(),
+            mac: held.grant.mac,
+            open: (held.unstarted.iter().chain(held.running.iter()))
+                .chain(self.outbox.unsent(held.grant.lease.id))
+                .collect(),
+        });
+        let mut request = SyncRequest {
+            version: VERSION,
+            device: self.device.clone(),
+            run: self.run,
+            call: self.replies,
+            claims: claims.collect(),
+            reports,
+            failures: self.failures.clone(),
+            loaded,
+            wants_work,
+            round_trip: self.round_trip.unwrap_or_default().into(),
+            longest_launch: self.pace.longest.into(),
+            ..SyncRequest::default()
+        };
+        self.telemetry.tell(&mut request);
+        let (failures, is_light) = (self.failures.len(), payload.is_empty());
+        self.call = Some(Call { began: now, failures, wants_work, is_light });
+        (request, payload)
+    }
+
+    /// Takes in the reply to the call under way.
+    pub fn on_reply(&mut self, now: Duration, reply: SyncReply) {
+        let Some(call) = self.call.take() else { return };
+        let took = now.saturating_sub(call.began).saturating_sub(reply.waited.into());
+        self.round_trip = Some(self.round_trip.map_or(took, |usual| (usual * 3 + took) / 4));
+        self.replies += 1;
+        self.retry_at = None;
+        self.backoff.reset();
+        self.call_by = now + Duration::from(reply.next_call).min(MAX_QUIET);
+        self.turned_down = call.wants_work && reply.grants.is_empty();
+        self.failures.drain(..call.failures);
+        self.outbox.delivered(took);
+        self.telemetry.on_reply(reply.wants_inventory);
+        self.pace.on_reply(now, reply.duty, self.held.iter().all(Held::is_computed));
+        if call.is_light {
+            self.telemetry.latency = took;
+        }
+
+        for held in &mut self.held {
+            let kept = reply.kept.iter().find(|kept| kept.lease == held.grant.lease.id);
+            let keep = |set: &RangeSet| {
+                kept.map(|kept| set.intersection(&kept.ranges)).unwrap_or_default()
+            };
+            (held.unstarted, held.running) = (keep(&held.unstarted), keep(&held.running));
+        }
+        reply.grants.into_iter().take(MAX_HELD).for_each(|grant| self.hold(grant));
+
+        let had_leases = !self.held.is_empty();
+        self.held.retain(|held| {
+            let id = held.grant.lease.id;
+            !held.is_computed()
+                || self.outbox.unsent(id).next().is_some()
+                || self.failures.iter().any(|failure| failure.lease == id)
+        });
+        if had_leases && self.held.is_empty() {
+            // Only a call that claims nothing is kept waiting for work.
+            self.turned_down = false;
+        } else if self.held.is_empty() {
+            self.call_by = self.call_by.max(call.began + MIN_IDLE_POLL);
+        }
+    }
+
+    /// Notes that the call under way got no reply. All that it carried is sent again.
+    pub fn on_no_reply(&mut self, now: Duration) {
+        self.call = None;
+        self.outbox.undelivered();
+        self.retry_at = Some(now + self.backoff.next_delay());
+    }
+
+    /// Gives up all that is not computed. The calls deliver the rest, and are to be made in order.
+    pub fn into_last_calls(mut self) -> Vec<(SyncRequest, Vec<u8>)> {
+        for held in &mut self.held {
+            (held.unstarted, held.running) = Default::default();
+        }
+        self.outbox.use_least_budget();
+        let mut calls = Vec::new();
+        loop {
+            let (request, payload) = self.begin_call(Duration::ZERO, Vec::new());
+            self.outbox.forget_sent();
+            self.failures.clear();
+            self.replies += 1;
+            // Until the last call, the claims keep finished blocks from being leased to others.
+            let leaving = self.outbox.is_empty();
+            calls.push((SyncRequest { leaving, wants_work: false, ..request }, payload));
+            if leaving {
+                return calls;
+            }
+        }
+    }
+
+    fn hold(&mut self, grant: Grant) {
+        let lease = &grant.lease;
+        if self.held.iter().any(|held| held.grant.lease.id == lease.id) {
+            return;
+        }
+        let unstarted = match grant.work.check().and_then(|()| block_inputs::check(&grant)) {
+            Ok(()) => {
+                lease.ranges.intersection(&BlockRange::new(0, grant.work.order.blocks).into())
+            }
+            Err(error) => {
+                let message = error.to_string();
+                self.failures.push(Failure {
+                    lease: lease.id,
+                    message,
+                    range: None,
+                    in_build: false,
+                });
+                RangeSet::default()
+            }
+        };
+        if !grant.items.is_empty() {
+            self.telemetry.on_download(lease.job_id, grant.items.0.len() as u64, None);
+        }
+        let pace = self
+            .held
+            .iter()
+            .filter(|held| held.grant.lease.job_id == lease.job_id)
+            .find_map(|held| held.pace);
+        self.held.push(Held { grant, unstarted, running: RangeSet::default(), pace });
+    }
+}

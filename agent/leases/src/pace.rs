@@ -1,0 +1,154 @@
+//! Keeps a device to its share of the time, by resting after each launch.
+
+use std::time::Duration;
+
+use idlegrid_common::protocol::{Duty, WINDOW};
+
+/// A smaller share would make rests too long for any use, and counts as none.
+const LEAST_SHARE: f64 = 1e-3;
+/// The rest that comes before a first launch is that of one at least this long.
+const LEAST_FIRST: Duration = Duration::from_millis(500);
+/// The longest launch is forgotten by this much with each that follows.
+const FADING: f64 = 0.9997;
+
+/// The volunteer's share and the grid's duty, which multiply.
+pub struct Pace {
+    own_share: f64,
+    duty: f64,
+    valid_until: Duration,
+    stands_by: bool,
+    /// Under a cap, a rest is owed even if the duty rises, since the watts that it saves are counted on.
+    owed_until: Duration,
+    /// The lowest duty since the latest launch ended.
+    lowest_duty: f64,
+    /// When the latest launch ended, and how long it took.
+    latest: (Duration, Duration),
+    pub(super) longest: Duration,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        let (stands_by, owed_until, latest, longest) = Default::default();
+        Self {
+            own_share: 1.0,
+            duty: 1.0,
+            lowest_duty: 1.0,
+            valid_until: Duration::MAX,
+            stands_by,
+            owed_until,
+            latest,
+            longest,
+        }
+    }
+}
+
+impl Pace {
+    /// Sets what the volunteer allows.
+    pub fn set_own_share(&mut self, share: f64) {
+        self.own_share = share.clamp(LEAST_SHARE, 1.0);
+    }
+
+    pub(super) fn on_reply(&mut self, now: Duration, duty: Option<Duty>, was_idle: bool) {
+        let begins = was_idle || self.is_stopped(now);
+        self.duty = duty.map_or(1.0, |duty| duty.share.clamp(0.0, 1.0));
+        let valid_for = duty.and_then(|duty| duty.valid_for);
+        self.valid_until = now.saturating_add(valid_for.map_or(Duration::MAX, Duration::from));
+        self.stands_by = duty.is_some_and(|duty| duty.stands_by);
+        if valid_for.is_none() {
+            self.owed_until = Duration::ZERO;
+        } else if begins && self.owed_until <= now {
+            // Another device may just have used the same watts, so the first rest comes first.
+            self.owe(self.longest.max(LEAST_FIRST), self.duty, now);
+        }
+        self.lowest_duty = if begins { self.duty } else { self.lowest_duty.min(self.duty) };
+    }
+
+    fn owe(&mut self, busy: Duration, duty: f64, now: Duration) {
+        if self.valid_until < Duration::MAX && duty >= LEAST_SHARE {
+            self.owed_until = now + busy.div_f64(duty).saturating_sub(busy).min(WINDOW);
+        }
+    }
+
+    /// Takes note of a launch that has ended `now`, and returns its time with the volunteer's rest.
+    pub(super) fn on_launch(&mut self, busy: Duration, now: Duration) -> Duration {
+        (self.latest, self.longest) = ((now, busy), busy.max(self.longest.mul_f64(FADING)));
+        let lowest = std::mem::replace(&mut self.lowest_duty, self.duty);
+        self.owe(busy, lowest, now);
+        busy.div_f64(self.own_share)
+    }
+
+    /// Whether the next launch may be queued behind the running one. With rests it may not.
+    pub fn may_queue(&self) -> bool {
+        self.own_share * self.duty >= 1.0
+    }
+
+    /// Whether nothing may start until the server says otherwise.
+    pub fn is_stopped(&self, now: Duration) -> bool {
+        self.duty < LEAST_SHARE || now >= self.valid_until
+    }
+
+    /// When the rest ends, if there is one now.
+    pub fn resting_until(&self, now: Duration) -> Option<Duration> {
+        let (ended, busy) = self.latest;
+        let whole = busy.div_f64(self.own_share * self.duty.max(LEAST_SHARE));
+        let until = ended + whole.saturating_sub(busy);
+        let until = if self.may_queue() { self.owed_until } else { until.max(self.owed_until) };
+        (until > now && !self.is_stopped(now)).then_some(until)
+    }
+
+    /// Whether the grid would have the PC kept awake although it has no work.
+    pub fn stands_by(&self) -> bool {
+        self.stands_by
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn duty(share: f64, valid_for: Option<Duration>) -> Option<Duty> {
+        Some(Duty { share, valid_for: valid_for.map(Into::into), stands_by: false })
+    }
+
+    #[test]
+    fn both_shares_apply_and_only_the_volunteers_rests_are_reported() {
+        let mut pace = Pace::default();
+        pace.set_own_share(0.5);
+        pace.on_reply(Duration::ZERO, duty(0.25, None), false);
+        let [mut now, mut worked, mut reported] = [Duration::ZERO; 3];
+        for busy in [3, 48, 51, 900, 6].map(Duration::from_millis) {
+            (now, worked) = (now + busy, worked + busy);
+            reported += pace.on_launch(busy, now);
+            now = pace.resting_until(now).unwrap();
+        }
+        assert_eq!((now, reported), (worked * 8, worked * 2));
+        pace.on_launch(SECOND, now);
+        pace.set_own_share(1.0);
+        pace.on_reply(now, None, false);
+        assert_eq!((pace.resting_until(now), pace.may_queue()), (None, true));
+    }
+
+    #[test]
+    fn under_a_cap_a_rest_comes_first_and_is_not_cut_short() {
+        let (mut pace, long) = (Pace::default(), Some(60 * SECOND));
+        pace.on_launch(SECOND, SECOND);
+        pace.on_reply(10 * SECOND, duty(0.25, long), true);
+        assert_eq!(pace.resting_until(10 * SECOND), Some(13 * SECOND));
+        pace.on_launch(SECOND, 14 * SECOND);
+        pace.on_reply(15 * SECOND, duty(1.0, long), false);
+        assert_eq!(pace.resting_until(15 * SECOND), Some(17 * SECOND));
+        pace.on_reply(16 * SECOND, None, false);
+        assert_eq!(pace.resting_until(16 * SECOND), None);
+    }
+
+    #[test]
+    fn a_duty_under_a_cap_runs_out() {
+        let mut pace = Pace::default();
+        pace.on_reply(SECOND, duty(1.0, Some(SECOND)), false);
+        assert_eq!([SECOND, 2 * SECOND].map(|now| pace.is_stopped(now)), [false, true]);
+        pace.on_reply(SECOND, duty(-3.0, Some(Duration::MAX)), false);
+        assert!(pace.is_stopped(SECOND));
+    }
+}

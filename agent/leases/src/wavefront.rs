@@ -1,0 +1,166 @@
+//! Which of a lease's tiles can take their next superstep. No tile waits for any but its neighbours.
+//!
+//! No cells come here, so that the agent and the simulator decide alike.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
+use std::time::Duration;
+
+use idlegrid_common::stencil::{Halo, Tiling};
+
+struct Tile {
+    /// The next that it takes.
+    superstep: u32,
+    /// Its cells are here, and it is in no launch.
+    is_at_rest: bool,
+    /// No other lease waits for it.
+    is_inner: bool,
+    /// What its first superstep took, when it had a launch to itself, and all of them so far.
+    first: Duration,
+    busy: Duration,
+}
+
+/// One lease's tiles, on their way through an epoch.
+pub struct Wavefront {
+    tiling: Tiling,
+    supersteps: Range<u32>,
+    tiles: BTreeMap<u32, Tile>,
+    /// For a tile and a superstep, a bit for each halo that has come.
+    heard: HashMap<(u32, u32), u8>,
+    /// The earliest superstep goes first, and of that the tiles that others wait for.
+    ready: BTreeSet<(u32, bool, u32)>,
+    running: BTreeSet<u32>,
+}
+
+impl Wavefront {
+    /// It has the cells of none of the tiles yet.
+    pub fn new(tiling: Tiling, epoch: u32, tiles: &[u32]) -> Self {
+        let (supersteps, own) = (tiling.supersteps_of(epoch), BTreeSet::from_iter(tiles));
+        let tile = |&number: &u32| {
+            let is_inner = tiling.neighbours(number).all(|(_, other)| own.contains(&other));
+            let (first, busy) = Default::default();
+            (number, Tile { superstep: supersteps.start, is_at_rest: false, is_inner, first, busy })
+        };
+        let (tiles, (heard, ready, running)) =
+            (tiles.iter().map(tile).collect(), Default::default());
+        Self { tiling, supersteps, tiles, heard, ready, running }
+    }
+
+    /// Whether an halo is for one of its own tiles.
+    pub fn wants(&self, Halo { tile, side, superstep }: Halo) -> bool {
+        let taker = self.tiling.neighbour(tile, side).and_then(|taker| self.tiles.get(&taker));
+        taker.is_some_and(|taker| {
+            (taker.superstep..self.supersteps.end.min(taker.superstep + 3)).contains(&superstep)
+        })
+    }
+
+    /// A tile's cells have come, or its superstep has ended. Returns the halos that it now gives, which are to
+    /// be sent unless it [`wants`](Self::wants) them itself.
+    pub fn rest(&mut self, tile: u32) -> Vec<Halo> {
+        let Some(own) = self.tiles.get_mut(&tile).filter(|own| own.superstep < self.supersteps.end)
+        else {
+            return Vec::new();
+        };
+        own.is_at_rest = true;
+        let superstep = own.superstep;
+        self.consider(tile);
+        let halos: Vec<_> =
+            self.tiling.neighbours(tile).map(|(side, _)| Halo { tile, side, superstep }).collect();
+        halos.iter().for_each(|&halo| self.hear(halo));
+        halos
+    }
+
+    /// An halo has come.
+    pub fn hear(&mut self, halo: Halo) {
+        if let Some(taker) =
+            self.tiling.neighbour(halo.tile, halo.side).filter(|_| self.wants(halo))
+        {
+            *self.heard.entry((taker, halo.superstep)).or_default() |= 1 << halo.side;
+            self.consider(taker);
+        }
+    }
+
+    fn consider(&mut self, tile: u32) {
+        let Tile { superstep, is_at_rest, is_inner, .. } = self.tiles[&tile];
+        let heard = self.heard.get(&(tile, superstep)).map_or(0, |sides| sides.count_ones());
+        if is_at_rest && heard as usize == self.tiling.neighbours(tile).count() {
+            self.ready.insert((superstep, is_inner, tile));
+        }
+    }
+
+    /// The superstep and the tiles of the next launch. In an epoch's first superstep each tile is timed alone.
+    pub fn start(&mut self, most: u64) -> Option<(u32, Vec<u32>)> {
+        let &(superstep, is_inner, _) = self.ready.first()?;
+        let most = if superstep == self.supersteps.start { 1 } else { most.max(1) as usize };
+        let alike = (superstep, is_inner, 0)..=(superstep, is_inner, u32::MAX);
+        let tiles: Vec<_> =
+            self.ready.extract_if(alike, |_| true).take(most).map(|(.., tile)| tile).collect();
+        for tile in &tiles {
+            self.tiles.entry(*tile).and_modify(|own| own.is_at_rest = false);
+            self.running.insert(*tile);
+        }
+        Some((superstep, tiles))
+    }
+
+    /// A launch has ended, and its tiles can [`rest`](Self::rest). Returns those for which that was the
+    /// epoch's last superstep, with the time that each has taken in all.
+    pub fn finish(&mut self, tiles: &[u32], busy: Duration) -> Vec<(u32, Duration)> {
+        let weight = |own: &Tile| own.first.as_secs_f64().max(1e-9);
+        let whole: f64 = tiles.iter().filter_map(|tile| self.tiles.get(tile)).map(weight).sum();
+        let mut ended = Vec::new();
+        for &tile in tiles.iter().filter(|tile| self.running.remove(tile)) {
+            let Some(own) = self.tiles.get_mut(&tile) else { continue };
+            self.heard.remove(&(tile, own.superstep));
+            own.busy += busy.mul_f64(weight(own) / whole);
+            if own.superstep == self.supersteps.start {
+                own.first = busy;
+            }
+            own.superstep += 1;
+            ended.extend((own.superstep == self.supersteps.end).then_some((tile, own.busy)));
+        }
+        ended
+    }
+
+    /// The launches under way will not end, so their tiles are to be started again.
+    pub fn restart(&mut self) {
+        for tile in std::mem::take(&mut self.running) {
+            self.tiles.entry(tile).and_modify(|own| own.is_at_rest = true);
+            self.consider(tile);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tile_waits_only_for_its_neighbours() {
+        let tiling = Tiling {
+            across: 5,
+            down: 1,
+            tile: 4,
+            cell_bytes: 4,
+            steps: 5,
+            depth: 1,
+            epoch_supersteps: 4,
+        };
+        let (mut front, mut taken) = (Wavefront::new(tiling, 1, &[0, 1, 2, 3]), [0; 4]);
+        let mut run = |front: &mut Wavefront| {
+            while let Some((_, tiles)) = front.start(9) {
+                front.finish(&tiles, Duration::from_millis(1));
+                for tile in tiles {
+                    taken[tile as usize] += 1;
+                    front.rest(tile);
+                }
+            }
+            taken
+        };
+        (0..4).for_each(|tile| _ = front.rest(tile));
+        assert_eq!(run(&mut front), [3, 2, 1, 0]);
+        front.hear(Halo { tile: 4, side: 3, superstep: 1 });
+        assert_eq!(run(&mut front), [4, 3, 2, 1]);
+        (2..5).for_each(|superstep| front.hear(Halo { tile: 4, side: 3, superstep }));
+        assert_eq!(run(&mut front), [4; 4]);
+    }
+}

@@ -1,0 +1,220 @@
+//! Power: what the grid draws and may draw, and what that comes to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use idlegrid_common::protocol::Source;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::spec::SiteName;
+
+/// The most that a grid or a site may draw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Cap {
+    /// At all times but those in `hours`; with null, any amount.
+    #[schema(minimum = 0, maximum = 1e12)]
+    pub watts: Option<f64>,
+    /// Where several apply, the lowest does.
+    #[schema(max_items = 48)]
+    pub hours: Vec<TimedCap>,
+}
+
+/// A cap for some hours of the week.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TimedCap {
+    /// By the server's clock.
+    #[schema(example = "mon-fri 08:00-18:00", max_length = 100)]
+    pub when: String,
+    /// The most that may be drawn then.
+    #[schema(minimum = 0, maximum = 1e12)]
+    pub watts: f64,
+}
+
+/// What an admin sets about power. What is left out is unset.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct PowerSettings {
+    /// For the whole grid.
+    pub cap: Cap,
+    /// For up to 1,000 sites, by their names.
+    pub sites: BTreeMap<SiteName, Cap>,
+    /// What a kWh costs.
+    #[schema(minimum = 0, maximum = 1e12)]
+    pub price: Option<f64>,
+    /// In what.
+    #[schema(max_length = 10)]
+    pub currency: String,
+    /// The grams of CO2 that a kWh causes.
+    #[schema(minimum = 0, maximum = 1e12)]
+    pub co2: Option<f64>,
+}
+
+/// Energy that was drawn for the grid, at the admin's present rates.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Energy {
+    /// How much.
+    pub kwh: f64,
+    /// The same, by how each part of it is known.
+    pub sources: BTreeMap<Source, f64>,
+    /// What it cost.
+    pub cost: Option<f64>,
+    /// In what.
+    pub currency: String,
+    /// The kilograms of CO2 that it caused.
+    pub co2_kg: Option<f64>,
+}
+
+impl Energy {
+    /// Fills in what it comes to.
+    pub fn priced(self, rates: &PowerSettings) -> Self {
+        Self {
+            cost: rates.price.map(|price| price * self.kwh),
+            currency: rates.currency.clone(),
+            co2_kg: rates.co2.map(|grams| grams * self.kwh / 1e3),
+            ..self
+        }
+    }
+
+    /// Both together, to be priced again.
+    pub fn plus(mut self, more: &Self) -> Self {
+        more.sources
+            .iter()
+            .for_each(|(&source, kwh)| *self.sources.entry(source).or_default() += kwh);
+        Self { kwh: self.kwh + more.kwh, ..self }
+    }
+
+    /// How much, and how that is known.
+    pub fn amount(&self) -> String {
+        match self.kwh {
+            0.0 => "0 Wh".into(),
+            ..1.0 => format!("{} Wh ({})", significant(self.kwh * 1e3), sources(&self.sources)),
+            kwh => format!("{} kWh ({})", significant(kwh), sources(&self.sources)),
+        }
+    }
+}
+
+impl fmt::Display for Energy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.amount())?;
+        if let Some(cost) = self.cost {
+            write!(
+                f,
+                ", {}",
+                format!("costing {} {}", significant(cost), self.currency).trim_end()
+            )?;
+        }
+        match self.co2_kg {
+            Some(kg @ ..1.0) => write!(f, ", {} g of CO2", significant(kg * 1e3)),
+            Some(kg) => write!(f, ", {} kg of CO2", significant(kg)),
+            None => Ok(()),
+        }
+    }
+}
+
+/// How a sum is known, in words.
+pub fn sources(parts: &BTreeMap<Source, f64>) -> String {
+    let all: f64 = parts.values().sum();
+    let named = parts.iter().map(|(source, part)| match parts.len() {
+        1 => source.to_string(),
+        _ => format!("{:.0} % {source}", 100.0 * part / all),
+    });
+    named.collect::<Vec<_>>().join(", ")
+}
+
+/// To three figures, or to the unit.
+fn significant(number: f64) -> String {
+    let decimals = if number > 0.0 { (2.0 - number.log10().floor()).clamp(0.0, 9.0) } else { 0.0 };
+    format!("{number:.*}", decimals as usize)
+}
+
+/// How a job stands to its deadline.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Prospect {
+    /// It runs on the most efficient devices, and should end shortly before; or it has ended in time.
+    OnTime,
+    /// It has little to spare, and runs flat out.
+    Tight,
+    /// It cannot end in time on the devices that there are, and runs flat out; or it did not.
+    Late,
+    /// No device has been measured on it yet, or it is paused, failed or cancelled.
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+/// A job's deadline.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Due {
+    /// As it was given.
+    pub asked: String,
+    /// When it is, in milliseconds since 1970 (UTC).
+    pub at_ms: u64,
+    /// How the job stands to it.
+    pub prospect: Prospect,
+}
+
+/// What some hosts draw for the grid, and may draw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Load {
+    /// Over the latest ten seconds that devices have reported on.
+    pub watts: f64,
+    /// The same, by how each part of it is known.
+    pub sources: BTreeMap<Source, f64>,
+    /// The cap that holds now.
+    pub cap: Option<f64>,
+}
+
+/// The grid's power.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct PowerStatus {
+    /// Of all hosts.
+    pub grid: Load,
+    /// Of each site that has a cap, or a host that has called since the server started.
+    pub sites: BTreeMap<SiteName, Load>,
+    /// The watts that the scheduler plans for, while there is a cap or a deadline.
+    pub budget: Option<f64>,
+    /// When the first of `history` begins, in milliseconds since 1970 (UTC).
+    pub start_ms: u64,
+    /// How long each lasts.
+    pub step_ms: u64,
+    /// Oldest first.
+    pub history: Vec<PowerPoint>,
+    /// All that was drawn in that time.
+    pub energy: Energy,
+}
+
+/// The grid's mean power over a step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PowerPoint {
+    /// What was drawn.
+    pub watts: f64,
+    /// The budget, while there was one.
+    pub budget: Option<f64>,
+    /// The grid's cap, likewise.
+    pub cap: Option<f64>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn energy_says_how_it_is_known_and_what_it_comes_to() {
+        let sources = [(Source::Measured, 0.3), (Source::Estimated, 0.1)].into();
+        let energy = Energy { kwh: 0.4, sources, ..Energy::default() };
+        let rates = PowerSettings {
+            price: Some(0.25),
+            currency: "EUR".into(),
+            co2: Some(380.0),
+            ..Default::default()
+        };
+        assert_eq!(
+            energy.priced(&rates).to_string(),
+            "400 Wh (75 % measured, 25 % estimated), costing 0.100 EUR, 152 g of CO2"
+        );
+    }
+}

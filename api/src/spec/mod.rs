@@ -1,0 +1,360 @@
+//! What an owner asks for: the job file.
+
+mod builtin;
+mod chained;
+mod cut;
+mod deadline;
+mod kernel;
+mod kind;
+mod policy;
+mod ranges;
+mod render;
+mod render_limits;
+mod rule;
+mod share;
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+pub use self::builtin::*;
+pub use self::chained::*;
+pub use self::deadline::{Deadline, MAX_DEADLINE};
+pub use self::kernel::*;
+pub use self::kind::*;
+pub use self::policy::{Balancer, Flow, Layout, Mapper, Placement, Seeding};
+pub use self::ranges::*;
+pub use self::render::*;
+pub use self::render_limits::*;
+pub use self::rule::{Rule, RuleParams};
+pub use self::share::{JobName, Owner, Priority, SiteName};
+use crate::{Format, JobState, Role};
+
+const KINDS: &str =
+    r#""render", "kernel", "stepped", "spawning", "matmul", "mandelbrot" or "heat""#;
+
+/// Why a job of the kind `sleep` is refused.
+pub const SLEEP_IS_FOR_REPLAYS: &str = "kind: \"sleep\" is only for `idlegrid bench replay`";
+
+/// A mistake in a job's spec.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SpecError(pub(crate) String);
+
+/// A job file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct JobSpec {
+    /// What to compute.
+    #[serde(flatten)]
+    pub kind: JobKind,
+    /// What to call it. A job's status has this beside its spec, and not in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<JobName>,
+    /// How chunks are sized.
+    #[serde(default)]
+    pub rule: Rule,
+    /// The rule's parameters.
+    #[serde(default, skip_serializing_if = "RuleParams::is_empty")]
+    pub rule_params: RuleParams,
+    /// Which blocks a device gets by preference.
+    #[serde(default, skip_serializing_if = "Placement::is_auto")]
+    pub placement: Placement,
+    /// How work is moved between devices: a balancer's name, or for a stepped job several, joined by `+`.
+    #[serde(default, skip_serializing_if = "Balancer::is_auto")]
+    #[schema(value_type = String, default = "auto", example = "rec-bisect-bf+refine-comm")]
+    pub balancer: Balancer,
+    /// Whose share of the grid it uses: its submitter's, unless an admin names another.
+    #[serde(default)]
+    pub owner: Owner,
+    /// How it ranks among that owner's jobs; by default 0.
+    #[serde(default)]
+    pub priority: Priority,
+    /// By when it is wanted, with the least energy: a time such as `8h`, a time of day such as `07:30` (by the
+    /// server's clock) or `07:30+01:00`, or an instant. Without it, it runs as fast as the caps allow. A
+    /// job's status has it in `due`, and not in its spec.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, example = "8h")]
+    pub deadline: Option<Deadline>,
+    /// How results are checked.
+    #[serde(default)]
+    pub verify: Verify,
+    /// Which hosts may be given the job and its data. By default the grid's setting says, which is `trusted`
+    /// unless an admin has changed it. A job's status has this beside its spec, and not in it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<Hosts>,
+}
+
+/// Which hosts may be given a job and its data.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Hosts {
+    /// Only the admin's own.
+    #[default]
+    Trusted,
+    /// Volunteers' too. They can read all that they compute on.
+    Any,
+}
+
+impl Hosts {
+    /// To follow "runs on".
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Trusted => "trusted hosts only",
+            Self::Any => "any host, volunteers' too",
+        }
+    }
+}
+
+/// How results are checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verify {
+    /// Not at all.
+    None,
+    /// A secret sample of each host's blocks is computed again, and a few of each trusted host's.
+    #[default]
+    Spot,
+    /// Every block is computed by two volunteers, and a third breaks a tie.
+    Quorum,
+}
+
+/// Gives an enum the names on the command line that it has in JSON.
+macro_rules! parse_by_name {
+    ($($name:ty),*) => {$(
+        impl FromStr for $name {
+            type Err = serde::de::value::Error;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                Self::deserialize(text.into_deserializer())
+            }
+        }
+    )*};
+}
+parse_by_name!(Rule, Placement, CostMap, ToneMap, Verify, Hosts, KindName, JobState, Role, Format);
+
+impl From<RenderSpec> for JobSpec {
+    fn from(render: RenderSpec) -> Self {
+        JobKind::Render(render).into()
+    }
+}
+
+impl From<JobKind> for JobSpec {
+    fn from(kind: JobKind) -> Self {
+        Self {
+            kind,
+            name: None,
+            rule: Rule::default(),
+            rule_params: RuleParams::default(),
+            placement: Placement::default(),
+            balancer: Balancer::default(),
+            owner: Owner::default(),
+            priority: Priority::default(),
+            deadline: None,
+            verify: Verify::default(),
+            hosts: None,
+        }
+    }
+}
+
+impl JobSpec {
+    /// Reads an owner's spec. Unlike plain deserialising, it names the key that is wrong.
+    pub fn read(value: Value) -> Result<Self, SpecError> {
+        let Value::Object(mut keys) = value else {
+            return Err(SpecError(
+                "a spec is an object, such as {\"kind\": \"render\", ...}".into(),
+            ));
+        };
+        let rule = take(&mut keys, "rule")?.unwrap_or_default();
+        let rule_params: RuleParams = take(&mut keys, "rule_params")?.unwrap_or_default();
+        rule_params.check(rule).map_err(|error| SpecError(format!("rule_params: {error}")))?;
+        let placement = take(&mut keys, "placement")?.unwrap_or_default();
+        let balancer = take(&mut keys, "balancer")?.unwrap_or_default();
+        let name = take(&mut keys, "name")?;
+        let owner = take(&mut keys, "owner")?.unwrap_or_default();
+        let priority = take(&mut keys, "priority")?.unwrap_or_default();
+        let deadline = take(&mut keys, "deadline")?.flatten();
+        let verify = take(&mut keys, "verify")?.unwrap_or_default();
+        let hosts = take(&mut keys, "hosts")?.flatten();
+        let kind = match take::<String>(&mut keys, "kind")?.as_deref() {
+            Some("render") => JobKind::Render(rest(keys)?),
+            Some("kernel") => JobKind::Kernel(rest(keys)?),
+            Some("stepped") => JobKind::Stepped(rest(keys)?),
+            Some("spawning") => JobKind::Spawning(rest(keys)?),
+            Some("heat") => JobKind::Heat(rest(keys)?),
+            Some("matmul") => JobKind::Matmul(rest(keys)?),
+            Some("mandelbrot") => JobKind::Mandelbrot(rest(keys)?),
+            Some("sleep") => JobKind::Sleep(rest(keys)?),
+            Some(other) => return Err(SpecError(format!("kind: expected {KINDS}, not {other:?}"))),
+            None => return Err(SpecError(format!("missing field `kind`, which is {KINDS}"))),
+        };
+        match &kind {
+            JobKind::Render(render) => render.check()?,
+            JobKind::Kernel(kernel) => kernel.check()?,
+            JobKind::Stepped(stepped) => stepped.check()?,
+            JobKind::Spawning(spawning) => spawning.check()?,
+            JobKind::Heat(heat) => heat.check()?,
+            JobKind::Mandelbrot(picture) => picture.check()?,
+            JobKind::Matmul(_) | JobKind::Sleep(_) => {}
+        }
+        let spec = Self {
+            kind,
+            name,
+            rule,
+            rule_params,
+            placement,
+            balancer,
+            owner,
+            priority,
+            deadline,
+            verify,
+            hosts,
+        };
+        spec.check_policies().map(|()| spec)
+    }
+
+    /// Refuses a policy that its kind has no use for.
+    pub fn check_policies(&self) -> Result<(), SpecError> {
+        let flow = self.kind.flow();
+        flow.check(self.rule, self.verify)?;
+        self.deadline.iter().try_for_each(|_| flow.check_deadline())?;
+        self.balancer.check(self.placement, flow)
+    }
+
+    /// What to call the job in a list.
+    pub fn title(&self) -> String {
+        match &self.kind {
+            JobKind::Render(render) => render.title(),
+            JobKind::Kernel(kernel) => {
+                format!("{}, {} iterations", kernel.source, kernel.iterations)
+            }
+            JobKind::Stepped(SteppedSpec { source, steps, .. }) => {
+                format!("{source}, {steps} steps")
+            }
+            JobKind::Spawning(spawning) => format!("{}, spawning", spawning.source),
+            JobKind::Heat(HeatSpec { initial, steps, .. }) => {
+                format!("heat from {initial}, {steps} steps")
+            }
+            JobKind::Matmul(MatmulSpec { a, b }) => format!("{a} times {b}"),
+            JobKind::Mandelbrot(picture) => format!("mandelbrot, {}", picture.size),
+            JobKind::Sleep(_) => "sleep".into(),
+        }
+    }
+
+    /// What the volunteers who compute it are told.
+    pub fn label(&self) -> idlegrid_common::protocol::Label {
+        let what = match &self.kind {
+            JobKind::Render(render) => match render.animated() {
+                Some(frames) => format!("an animation of {} frames", frames.count()),
+                None => format!("a render with {} samples", render.samples),
+            },
+            JobKind::Kernel(kernel) => format!("a loop of {} iterations", kernel.iterations),
+            JobKind::Stepped(stepped) => format!("a simulation of {} steps", stepped.steps),
+            JobKind::Spawning(_) => "a loop that grows".into(),
+            JobKind::Heat(_) => "the flow of heat".into(),
+            JobKind::Matmul(_) => "a matrix product".into(),
+            JobKind::Mandelbrot(_) => "the Mandelbrot set".into(),
+            JobKind::Sleep(_) => "a replay".into(),
+        };
+        idlegrid_common::protocol::Label { what, owner: self.owner.to_string() }
+    }
+
+    /// The frames of its result, if that is an animation.
+    pub fn frames(&self) -> Option<Frames> {
+        if let JobKind::Render(render) = &self.kind { render.animated() } else { None }
+    }
+
+    /// The names of its result's columns, if it gives any.
+    pub fn headings(&self) -> &[String] {
+        if let JobKind::Kernel(kernel) = &self.kind { &kernel.headings } else { &[] }
+    }
+
+    /// The formats of its result, the default first.
+    pub fn formats(&self) -> &'static [Format] {
+        match self.kind {
+            JobKind::Render(_) => &[Format::Png, Format::Exr],
+            JobKind::Mandelbrot(_) => &[Format::Png, Format::Npy, Format::Csv],
+            _ => &[Format::Npy, Format::Csv],
+        }
+    }
+
+    /// The format that is `wanted`, if its result has that, or else by default its first.
+    pub fn format(&self, wanted: Option<Format>) -> Result<Format, SpecError> {
+        let formats = self.formats();
+        match wanted.unwrap_or(formats[0]) {
+            format if formats.contains(&format) => Ok(format),
+            format => {
+                let names: Vec<_> = formats.iter().map(Format::to_string).collect();
+                Err(SpecError(format!("this job's result is {}, not {format}", names.join(" or "))))
+            }
+        }
+    }
+}
+
+fn within(key: &str, value: u64, range: RangeInclusive<u64>) -> Result<(), SpecError> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(SpecError(format!("{key}: {value} is not from {} to {}", range.start(), range.end())))
+}
+
+fn take<T: DeserializeOwned>(
+    keys: &mut Map<String, Value>,
+    key: &str,
+) -> Result<Option<T>, SpecError> {
+    let value = keys.remove(key).map(serde_json::from_value);
+    value.transpose().map_err(|error| SpecError(format!("{key}: {error}")))
+}
+
+fn rest<T: DeserializeOwned>(keys: Map<String, Value>) -> Result<T, SpecError> {
+    serde_path_to_error::deserialize(Value::Object(keys))
+        .map_err(|error| SpecError(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_stored_spec_reads_back_the_same() {
+        let spec = json!({"kind": "render", "scene": "a.glb", "size": "640X480", "rule": "fss"});
+        let spec = JobSpec::read(spec).unwrap();
+        assert_eq!(spec.rule, Rule::Fac2);
+        let stored = serde_json::to_string(&spec).unwrap();
+        assert_eq!(serde_json::from_str::<JobSpec>(&stored).unwrap(), spec);
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (key, value, expected) in [
+            ("sample", json!(4), "unknown field `sample`"),
+            ("samples", json!("many"), "samples: invalid type"),
+            ("samples", json!(0), "samples: 0 is not from 1"),
+            ("size", json!("640"), "size: a size looks like"),
+            ("size", json!("0x10"), "out of range"),
+            ("size", json!("16384x16384"), "out of range"),
+            ("size", json!("99999999999x99999999999"), "out of range"),
+            ("rule", json!("best"), "rule: unknown variant `best`"),
+            ("rule_params", json!({"k": 4}), "rule_params: adaptive has no parameter k"),
+            ("rule_params", json!({"size": 4}), "rule_params: unknown field `size`"),
+            ("priority", json!(101), "priority: 101 is not a whole number from -100 to 100"),
+            ("deadline", json!("soon"), "deadline: a deadline is a time"),
+            ("owner", json!("a\nb"), "owner: a name is"),
+            ("cost_map", json!("best"), "cost_map: unknown variant `best`"),
+            ("placement", json!("best"), "placement: unknown variant `best`"),
+            ("balancer", json!("best"), "balancer: there is no balancer \"best\""),
+            ("balancer", json!("metis"), "this one takes auto, none, dlapgf"),
+            ("kind", json!("bake"), "not \"bake\""),
+        ] {
+            let mut spec = json!({"kind": "render", "scene": "a.glb"});
+            spec[key] = value;
+            let message = JobSpec::read(spec).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

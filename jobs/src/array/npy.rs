@@ -1,0 +1,117 @@
+//! The header of NumPy's `.npy` format, versions 1 to 3.
+
+use std::io::Read;
+
+use idlegrid_common::Scalar;
+use idlegrid_files::{Content, Result, refuse};
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+/// The size of every header that is written here.
+pub const HEADER_BYTES: usize = idlegrid_files::HEADER_BYTES;
+const MAX_HEADER_BYTES: usize = 1 << 16;
+const MAX_DIMENSIONS: usize = 64;
+
+/// What a `.npy` file holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The type of its numbers.
+    pub scalar: Scalar,
+    /// The length of each axis.
+    pub shape: Vec<u64>,
+    /// Whether they are big-endian.
+    pub is_swapped: bool,
+    /// Whether the first axis varies fastest.
+    pub is_fortran: bool,
+    /// Where they start.
+    pub start: u64,
+}
+
+/// The header for little-endian numbers in C order, with at most two axes.
+pub fn header(scalar: Scalar, shape: &[u64]) -> Vec<u8> {
+    let (order, code) = (if scalar.bytes() == 1 { '|' } else { '<' }, code(scalar));
+    let table = format!(
+        "{{'descr': '{order}{code}', 'fortran_order': False, 'shape': {}, }}",
+        tuple(shape)
+    );
+    let room = HEADER_BYTES - 10;
+    let table = format!("{table:<width$}\n", width = room - 1);
+    [MAGIC, &[1, 0], &(room as u16).to_le_bytes(), table.as_bytes()].concat()
+}
+
+/// A shape as Python prints it.
+pub(crate) fn tuple(shape: &[u64]) -> String {
+    let lengths: Vec<_> = shape.iter().map(u64::to_string).collect();
+    format!("({}{})", lengths.join(", "), if shape.len() == 1 { "," } else { "" })
+}
+
+fn code(scalar: Scalar) -> String {
+    format!("{}{}", &scalar.to_string()[..1], scalar.bytes())
+}
+
+impl Header {
+    /// Reads a file's header, and checks that its numbers are all there.
+    pub fn read(content: &Content) -> Result<Self> {
+        let mut head = Vec::new();
+        content.open(0)?.take(MAX_HEADER_BYTES as u64).read_to_end(&mut head)?;
+        let (length, rest) = match head.strip_prefix(MAGIC) {
+            Some(&[1, _, a, b, ref rest @ ..]) => (u32::from_le_bytes([a, b, 0, 0]), rest),
+            Some(&[2 | 3, _, a, b, c, d, ref rest @ ..]) => {
+                (u32::from_le_bytes([a, b, c, d]), rest)
+            }
+            Some(&[version @ (0 | 4..), ..]) => {
+                refuse!("it is a .npy file of version {version}, and only 1 to 3 are read")
+            }
+            Some(_) => refuse!("the file is truncated: it ends within its header"),
+            None => refuse!("it is not a .npy file; write it with numpy.save"),
+        };
+        let Some(table) = rest.get(..length as usize) else {
+            refuse!("the file is truncated, or its header is over {MAX_HEADER_BYTES} bytes");
+        };
+        let table: String =
+            String::from_utf8_lossy(table).replace('"', "'").split_whitespace().collect();
+        let value = |key: &str| Some(table.split_once(&format!("'{key}':"))?.1);
+        let is_fortran = value("fortran_order").and_then(|rest| match rest.get(..4)? {
+            "True" => Some(true),
+            other => (other == "Fals").then_some(false),
+        });
+        let (Some(kind), Some(is_fortran), Some(shape)) =
+            (value("descr"), is_fortran, value("shape").and_then(read_shape))
+        else {
+            refuse!("its header is damaged");
+        };
+        let (scalar, is_swapped) = read_type(kind)?;
+
+        let start = (head.len() - rest.len()) as u64 + u64::from(length);
+        let needed = shape.iter().try_fold(scalar.bytes() as u64, |bytes, &n| bytes.checked_mul(n));
+        if needed.is_none_or(|needed| needed > content.length - start) {
+            refuse!(
+                "the file is truncated: it has {} bytes of numbers, too few for {} of {scalar}",
+                content.length - start,
+                tuple(&shape)
+            );
+        }
+        let is_fortran = is_fortran && shape.iter().filter(|&&length| length > 1).count() > 1;
+        Ok(Self { scalar, shape, is_swapped, is_fortran, start })
+    }
+}
+
+fn read_shape(text: &str) -> Option<Vec<u64>> {
+    let lengths = text.strip_prefix('(')?.split_once(')')?.0.split_terminator(',');
+    // Python 2 wrote an L after a long number.
+    let shape: Option<Vec<_>> = lengths.map(|n| n.trim_end_matches('L').parse().ok()).collect();
+    shape.filter(|shape| shape.len() <= MAX_DIMENSIONS)
+}
+
+fn read_type(text: &str) -> Result<(Scalar, bool)> {
+    let Some((name, _)) = text.strip_prefix('\'').and_then(|text| text.split_once('\'')) else {
+        refuse!("it holds records; save each field as an array of its own");
+    };
+    let wanted = name.trim_start_matches(['<', '>', '|', '=']).replace("b1", "u1");
+    match Scalar::ALL.into_iter().find(|&scalar| code(scalar) == wanted) {
+        Some(scalar) => Ok((scalar, name.starts_with('>') && scalar.bytes() > 1)),
+        None => refuse!(
+            "its type is {name:.20?}, and only integers, booleans, float32 and float64 are read; \
+             convert it with astype"
+        ),
+    }
+}

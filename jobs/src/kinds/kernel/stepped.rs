@@ -1,0 +1,43 @@
+//! `kind = "stepped"`: an owner's own rule for the cells of a plate.
+
+use idlegrid_api::spec::SteppedSpec;
+use idlegrid_common::Scalar;
+use idlegrid_files::Result;
+use idlegrid_kernels::custom::{KERNEL, STEPPED};
+
+use super::body::Source;
+use super::fed::{Recipe, Wrapping};
+use crate::array::ArrayReader;
+use crate::kinds::plate::Plate;
+use crate::plan::Plan;
+
+pub(crate) fn plan(spec: &SteppedSpec, reader: &ArrayReader) -> Result<Plan> {
+    let SteppedSpec { source: name, initial, steps, params, inputs, seed, time_limit, cut } = spec;
+    let source = Source::read(reader.upload, name, params)?;
+    let array = reader.open(initial, source.scalar(1).unwrap_or(Scalar::F32))?;
+    let plate = Plate::of(&array).map_err(|error| error.within(initial))?;
+    let (tiling, scalar) = (plate.tiling(*steps, *cut)?, plate.scalar);
+    let numbers = [
+        ("WIDTH", plate.width),
+        ("HEIGHT", plate.height),
+        ("COUNT", plate.values.max(1)),
+        ("CELL_BYTES", tiling.cell_bytes),
+        ("ACROSS", tiling.across),
+        ("TILE", tiling.tile),
+        ("DEPTH", tiling.depth),
+        ("SIDE", tiling.tile + 2 * tiling.depth),
+    ];
+    let (numbers, cell) = (numbers.map(|(key, number)| (key, number.to_string())), scalar.c_name());
+    let [out, before] = [1, 2].map(|place| source.element(place, scalar));
+    let wrapping = Wrapping {
+        frame: STEPPED,
+        settings: numbers.into_iter().chain([("OUT", cell.to_owned())]).collect(),
+        declaration: format!("ig_cell at, __global {cell} *out, __global const {cell} *in"),
+        types: [None, Some(scalar), Some(scalar)],
+        arguments: format!("(__global {out} *)ig_out, (__global const {before} *)ig_in"),
+    };
+    let plan = plate.plan(KERNEL, tiling, Vec::new(), &array, reader.drafts)?;
+    let recipe =
+        Recipe { name, params, inputs, seed: *seed, time_limit: *time_limit, wraps: false };
+    recipe.complete(plan, &source, wrapping, reader)
+}

@@ -1,0 +1,141 @@
+//! From what a kind makes of a job to what devices are told.
+
+use std::io;
+use std::ops::Range;
+
+use idlegrid_api::spec::{CostMap, JobKind, JobSpec};
+use idlegrid_common::{
+    BlockInput, BlockShape, MAX_OUTPUT_BYTES, Needs, Order, SliceStride, Slices, Work,
+};
+use idlegrid_files::{Content, JobError, Result};
+use rayon::prelude::*;
+
+use crate::Prepared;
+use crate::kinds::render;
+
+/// What a kind makes of a job.
+pub(crate) struct Plan {
+    pub kernel: &'static str,
+    pub params: Vec<u32>,
+    pub inputs: Vec<Content>,
+    pub sliced: Vec<Sliced>,
+    pub blocks: u64,
+    pub group_size: u64,
+    pub shape: BlockShape,
+    pub doubles: bool,
+    pub time_limit: Option<u32>,
+    /// With the file that it names.
+    pub fed: Option<(BlockInput, Content)>,
+    /// By block. A render's are measured later, on its finished work.
+    pub costs: Option<Vec<u32>>,
+    pub warnings: Vec<String>,
+}
+
+/// An input that is to be cut into [`Slices`].
+pub(crate) struct Sliced {
+    pub content: Content,
+    pub extent: Range<u64>,
+    pub slice_bytes: u64,
+    pub numbering: Vec<SliceStride>,
+    /// The most slots that are worth having.
+    pub slots: u64,
+}
+
+impl Sliced {
+    /// Also returns the file of hashes.
+    fn describe(&self) -> io::Result<(Slices, Content)> {
+        let (Range { start, end }, slice_bytes) = (self.extent.clone(), self.slice_bytes);
+        let count = (end - start).div_ceil(slice_bytes);
+        let hash = |number| {
+            let first = start + number * slice_bytes;
+            Ok(*self.content.digest_of(first..end.min(first + slice_bytes))?.0.as_bytes())
+        };
+        let hashes: Vec<_> = (0..count).into_par_iter().map(hash).collect::<io::Result<_>>()?;
+        let file_of_hashes = Content::from(hashes.into_flattened());
+        let (file, hashes) = (self.content.digest()?, file_of_hashes.digest()?);
+        let (numbering, slots) = (self.numbering.clone(), self.slots.min(count) as u32);
+        Ok((Slices { file, start, end, slice_bytes, hashes, numbering, slots }, file_of_hashes))
+    }
+}
+
+impl Plan {
+    /// A kernel with no arguments yet.
+    pub fn new(kernel: &'static str, blocks: u64, shape: BlockShape) -> Self {
+        Self {
+            kernel,
+            params: Vec::new(),
+            inputs: Vec::new(),
+            sliced: Vec::new(),
+            blocks,
+            group_size: 1,
+            shape,
+            doubles: false,
+            time_limit: None,
+            fed: None,
+            costs: None,
+            warnings: Vec::new(),
+        }
+    }
+
+    fn order(&self, spec: &JobSpec) -> Order {
+        match self.fed {
+            Some((BlockInput::Tiles { tiling, .. }, _)) => return tiling.order(),
+            Some((BlockInput::Items { .. }, _)) => return Order::sequential(self.blocks, 1),
+            None => {}
+        }
+        let (JobKind::Render(render), Some(frames)) = (&spec.kind, spec.frames()) else {
+            return spec.rule.order(self.blocks, self.group_size);
+        };
+        let is_learning = matches!(render.cost_map, CostMap::Measured | CostMap::Pbt);
+        spec.rule.order_of_frames(
+            self.blocks / u64::from(frames.count()),
+            frames.count(),
+            is_learning,
+        )
+    }
+
+    pub fn prepare(self, spec: JobSpec) -> Result<Prepared> {
+        let order = self.order(&spec);
+        let mut work = Work::of_kernel(self.kernel, order, self.shape);
+        work.inputs = self.inputs.iter().map(Content::digest).collect::<io::Result<_>>()?;
+        let mut buffers: Vec<u64> = self.inputs.iter().map(|input| input.length).collect();
+        let (mut disk, mut files) = (buffers.iter().sum::<u64>(), self.inputs);
+        for input in self.sliced {
+            let (slices, hashes) = input.describe()?;
+            buffers.push(slices.resident_bytes());
+            // One slice is fetched while another is used.
+            disk += hashes.length + 2 * slices.slice_bytes;
+            work.sliced.push(slices);
+            files.extend([input.content, hashes]);
+        }
+        buffers.push(MAX_OUTPUT_BYTES as u64);
+        let mut plate = 0;
+        if let Some((fed, first)) = self.fed {
+            work = work.with_block_input(fed);
+            // The agent holds its tiles, and a single host may come to have them all.
+            plate = work.tiling().map_or(0, |_| first.length);
+            files.push(first);
+        }
+        let needs = Needs {
+            features: work.features(),
+            custom: spec.kind.is_custom(),
+            doubles: self.doubles,
+            memory: buffers.iter().sum::<u64>() + plate,
+            buffer: buffers.into_iter().max().unwrap_or_default(),
+            disk,
+            ..Needs::default()
+        };
+        work.kernel_mut().time_limit = self.time_limit;
+        let work = Work { needs, ..work.with_params(self.params) };
+        work.check().map_err(|error| JobError::Invalid(error.to_string()))?;
+        let costs = match &spec.kind {
+            JobKind::Render(render) => render::block_costs(render.cost_map, &work, &files)?,
+            _ => self.costs,
+        };
+        let costs = costs.map(|costs| {
+            let cost = |position| costs[order.block_at(position).0 as usize];
+            (0..order.frame(0).end).map(cost).collect()
+        });
+        Ok(Prepared { spec, work, files, costs, warnings: self.warnings, arrays: Vec::new() })
+    }
+}

@@ -1,0 +1,127 @@
+//! What rays hit, and that the answer never depends on how the work is cut.
+
+use idlegrid_render::glb_writer::{GlbWriter, Shape};
+use serde_json::json;
+
+use crate::support::{BLACK, BUILDS, Build, WHITE, compute, mean, mesh, pixels, prepare, render};
+
+#[test]
+fn no_ray_slips_between_triangles() {
+    for instanced in [false, true] {
+        let mut glb = GlbWriter::default();
+        let outside = mesh(&mut glb, &Shape::cube(), BLACK, WHITE);
+        glb.place(outside, [0.0; 3], [50.0; 3]);
+        let shell = mesh(&mut glb, &Shape::sphere(64), BLACK, BLACK);
+        glb.place(shell, [0.0; 3], [1.3, 7.7, 0.9]);
+        if instanced {
+            glb.place(shell, [20.0, 0.0, 0.0], [1.0; 3]);
+        }
+        // The lens sees a few hundred floats' width round the pole, where 128 edges meet.
+        glb.camera([0.1, 0.2, 0.3], [0.0, 7.7, 0.0], 1e-5);
+        for build in BUILDS {
+            assert_eq!(mean(&render(&glb, 32, 64, build)), [0.0; 3], "{build:?}");
+        }
+    }
+}
+
+fn balls(shared: bool) -> GlbWriter {
+    let mut glb = GlbWriter::default();
+    let mut ball = None;
+    for (x, scale) in [(-2.0, [1.0, 0.4, 0.7]), (0.0, [-0.8, 1.3, 1.0]), (2.0, [0.7, 0.7, 0.7])] {
+        let ball = *ball.insert(
+            ball.filter(|_| shared)
+                .unwrap_or_else(|| mesh(&mut glb, &Shape::sphere(48), [0.8, 0.5, 0.2], BLACK)),
+        );
+        glb.node(json!({"mesh": ball, "translation": [x, 0, 0], "scale": scale, "rotation": [0.3, 0.1, 0.2, 0.9]}));
+    }
+    glb
+}
+
+#[test]
+fn instances_look_like_copies_and_are_stored_once() {
+    let [shared, copied] =
+        [true, false].map(|shared| prepare(balls(shared).to_glb(), 40, 16).unwrap());
+    assert!(shared.files[0].length * 5 < copied.files[0].length * 2);
+    let (expected, differs) =
+        (pixels(&copied, Build::Native), |(a, b): &(&[f32; 3], &[f32; 3])| {
+            (a[0] - b[0]).abs() > 1e-3
+        });
+    for build in BUILDS {
+        assert!(
+            pixels(&shared, build).iter().zip(&expected).filter(differs).count() < 16,
+            "{build:?}"
+        );
+    }
+}
+
+#[test]
+fn results_are_the_same_bits_for_any_launch_size_and_thread_count() {
+    // Neither a whole number of tiles, nor of parts, nor of passes.
+    let job = prepare(balls(true).to_glb(), 13, 555).unwrap();
+    assert_eq!(job.work.order.blocks, 8);
+    for build in BUILDS {
+        let whole = compute(&job, build, 1, 4096);
+        assert!(
+            [(2, 1), (3, 7), (2, 50)]
+                .into_iter()
+                .all(|(threads, size)| compute(&job, build, threads, size) == whole),
+            "{build:?}"
+        );
+    }
+}
+
+#[test]
+fn every_sample_is_counted_once_however_they_divide() {
+    let mut glb = GlbWriter::default();
+    let walls = mesh(&mut glb, &Shape::cube(), BLACK, [0.25, 0.5, 2.0]);
+    glb.place(walls, [0.0; 3], [1.0; 3]);
+    glb.camera([0.0; 3], [1.0; 3], 1.0);
+    for (side, samples) in [(1, 1), (9, 17), (3, 255), (11, 1000), (1, 70_001)] {
+        assert_eq!(
+            render(&glb, side, samples, Build::Native),
+            vec![[0.25, 0.5, 2.0]; (side * side) as usize]
+        );
+    }
+}
+
+#[test]
+fn a_scene_with_no_camera_or_light_is_framed_under_a_sky() {
+    for (shift, size) in [(0.0, 1.0), (5e5, 0.25), (0.0, 1e-4)] {
+        let mut glb = GlbWriter::default();
+        let cube = mesh(&mut glb, &Shape::cube(), [1.0, 0.0, 0.0], BLACK);
+        glb.place(cube, [shift; 3], [size; 3]);
+        let picture = render(&glb, 40, 4, Build::Native);
+        let on_cube = |index: usize| picture[index][1] == 0.0;
+        assert!(picture.iter().all(|pixel| pixel[0] > 0.0), "all is lit");
+        assert!(
+            (500..1100).contains(&(0..1600).filter(|&index| on_cube(index)).count()),
+            "it fills much of the picture"
+        );
+        assert!(
+            !(0..40).flat_map(|i| [i, 1560 + i, 40 * i, 40 * i + 39]).any(on_cube),
+            "and none is cut off"
+        );
+    }
+}
+
+#[test]
+fn heaps_of_identical_triangles_are_built_and_drawn() {
+    let mut glb = GlbWriter::default();
+    let heap = Shape { indices: Shape::square().indices.repeat(20_000), ..Shape::square() };
+    let heap = mesh(&mut glb, &heap, [0.0, 0.5, 0.0], BLACK);
+    glb.place(heap, [0.0; 3], [1.0; 3]);
+    glb.camera([0.0, 1.0, 0.1], [0.0; 3], 0.5);
+    assert!(
+        render(&glb, 4, 4, Build::Native).iter().all(|pixel| pixel[0] == 0.0 && pixel[1] > 0.1)
+    );
+}
+
+#[test]
+fn a_camera_of_nans_sees_nothing_and_does_no_harm() {
+    let mut job = prepare(balls(true).to_glb(), 8, 1).unwrap();
+    let camera = std::mem::offset_of!(idlegrid_kernels::pathtrace::Params, view.eye) / 4;
+    job.work.kernel_mut().params[camera..camera + 6].fill(f32::NAN.to_bits());
+    for build in BUILDS {
+        assert_eq!(mean(&pixels(&job, build)), [0.0; 3], "{build:?}");
+    }
+}

@@ -1,0 +1,68 @@
+//! Frames of an animation, against stills of the same moments.
+
+use idlegrid_render::glb_writer::Shape;
+use serde_json::{Value, json};
+
+use super::props::{Set, matte, merged, surface};
+
+/// A floor, a lamp and a ball, which is node 0.
+fn room(ball: Value, at: [f32; 3]) -> Set {
+    let mut set = Set::default();
+    set.add(&Shape::sphere(6), ball, json!({"translation": at}));
+    set.add(
+        &Shape::sphere(40),
+        matte([0.7; 3]),
+        json!({"translation": [0, -11, 0], "scale": [10, 10, 10]}),
+    );
+    set.add(
+        &Shape::cube(),
+        merged(matte([0.0; 3]), json!({"emissiveFactor": [1, 1, 1]})),
+        json!({"translation": [0, 3, 0]}),
+    );
+    set.glb.camera([0.0, 1.0, 5.0], [0.0; 3], 0.8);
+    set
+}
+
+#[test]
+fn a_frame_is_the_still_of_its_moment_whether_or_not_what_moves_glows() {
+    let plastic = surface([0.9, 0.2, 0.2], 0.0, 0.5);
+    for ball in [plastic.clone(), merged(plastic, json!({"emissiveFactor": [0, 0.5, 0]}))] {
+        let (mut set, options) =
+            (room(ball.clone(), [0.0; 3]), json!({"size": "20x12", "samples": 128}));
+        set.slide(0, [[-2.0, 0.0, 0.0], [2.0, 0.0, 0.0]]);
+        for cost_map in ["none", "pbt"] {
+            let frames = set.film(merged(
+                options.clone(),
+                json!({"frames": "1-3", "fps": 4, "cost_map": cost_map}),
+            ));
+            for (frame, x) in frames.iter().zip([-1.0, 0.0, 1.0]) {
+                let still = room(ball.clone(), [x, 0.0, 0.0]).shoot(options.clone());
+                assert!(frame.distance(&still) < 0.004, "{}", frame.distance(&still));
+            }
+            assert!(frames[0].distance(&frames[1]) > 0.01);
+        }
+    }
+}
+
+#[test]
+fn a_frame_carries_only_what_moves() {
+    let mut set = room(surface([0.5; 3], 0.0, 0.5), [0.0; 3]);
+    set.slide(0, [[-2.0, 0.0, 0.0], [2.0, 0.0, 0.0]]);
+    let job = set.prepare(json!({"frames": "1-24"}));
+    assert!(job.work.sliced[0].slice_bytes * 100 < job.files[0].length);
+}
+
+#[test]
+fn a_turntable_turns_the_scene_anticlockwise_under_its_light() {
+    let posed = |x: f32, z: f32| {
+        let mut set = Set::lit_by([8, 4], |x, y| [x as f32 / 4.0, y as f32 / 4.0, 0.5]);
+        set.add(&Shape::sphere(6), surface([0.9; 3], 1.0, 0.0), json!({"translation": [x, 0, z]}));
+        set
+    };
+    let view = json!({"size": "16x16", "eye": [0, 2, 6], "look_at": [0, 0, 0]});
+    let frames =
+        posed(1.0, 0.0).film(merged(view.clone(), json!({"turntable": true, "frames": "1-4"})));
+    for (frame, (x, z)) in frames.iter().zip([(1.0, 0.0), (0.0, -1.0), (-1.0, 0.0), (0.0, 1.0)]) {
+        assert!(frame.distance(&posed(x, z).shoot(view.clone())) < 0.002, "{x} {z}");
+    }
+}

@@ -1,0 +1,93 @@
+//! Tables of how much light each lobe of `cl/studio/bsdf.cl` keeps, by which layers share it out.
+
+use std::f32::consts::{PI, TAU};
+use std::sync::LazyLock;
+
+use glam::Vec3;
+use idlegrid_kernels::integrator::{LEAST_SHEEN_ROUGHNESS, TABLE_SIDE, Table};
+
+/// A Fibonacci lattice, whose error here is about a thousandth.
+const POINTS: u32 = 377;
+const STEP: u32 = 233;
+
+/// A gloss's, then a sheen's.
+pub static COMMON: LazyLock<[Table; 2]> = LazyLock::new(|| [tabulate(gloss), tabulate(sheen)]);
+
+/// A glass's, from outside and from inside.
+pub fn glass(ior: f32, specular: f32) -> Table {
+    tabulate(|view, roughness, point| {
+        [ior, 1.0 / ior].map(|eta| glass_share(view, roughness * roughness, point, eta, specular))
+    })
+}
+
+/// A number from 0 to 1, and the cosine and sine of an angle.
+type Point = [f32; 3];
+
+/// The means of `share` over the unit square, for each view and roughness.
+fn tabulate(share: impl Fn(Vec3, f32, Point) -> [f32; 2]) -> Table {
+    let point = |n: u32| {
+        let (sine, cosine) = (TAU * ((n * STEP % POINTS) as f32 + 0.5) / POINTS as f32).sin_cos();
+        [(n as f32 + 0.5) / POINTS as f32, cosine, sine]
+    };
+    let points: Vec<Point> = (0..POINTS).map(point).collect();
+    let at = |index: usize| index as f32 / (TABLE_SIDE - 1) as f32;
+    std::array::from_fn(|row| {
+        std::array::from_fn(|column| {
+            let cosine = at(column).powi(2).max(1e-4);
+            let view = Vec3::new((1.0 - cosine * cosine).sqrt(), 0.0, cosine);
+            let shares = points.iter().map(|&point| share(view, at(row).max(0.02), point));
+            shares
+                .fold([0.0; 2], |sum, share| [sum[0] + share[0], sum[1] + share[1]])
+                .map(|sum| sum / POINTS as f32)
+        })
+    })
+}
+
+/// The kernel's `sample_facet`.
+fn facet(view: Vec3, alpha: f32, [u, cosine, sine]: Point) -> Vec3 {
+    let squeeze = Vec3::new(alpha, alpha, 1.0);
+    let stretched = (view * squeeze).normalize();
+    let height = 1.0 - u * (1.0 + stretched.z);
+    let radius = (1.0 - height * height).max(0.0).sqrt();
+    ((stretched + Vec3::new(radius * cosine, radius * sine, height)) * squeeze).normalize()
+}
+
+/// The share of the facets in view that light reaches from this cosine.
+fn lit(view: Vec3, alpha: f32, cosine: f32) -> f32 {
+    let root = |cosine: f32| (alpha * alpha + (1.0 - alpha * alpha) * cosine * cosine).sqrt();
+    let cosine = cosine.max(0.0);
+    cosine * (view.z + root(view.z)) / (cosine * root(view.z) + view.z * root(cosine))
+}
+
+fn gloss(view: Vec3, roughness: f32, point: Point) -> [f32; 2] {
+    let alpha = roughness * roughness;
+    let middle = facet(view, alpha, point);
+    let kept = lit(view, alpha, -view.reflect(middle).z);
+    let glance = (1.0 - view.dot(middle)).powi(5);
+    [kept * (1.0 - glance), kept * glance]
+}
+
+fn sheen(view: Vec3, roughness: f32, [u, cosine, sine]: Point) -> [f32; 2] {
+    let exponent = roughness.max(LEAST_SHEEN_ROUGHNESS).powi(-2);
+    // The lobe hugs the horizon, so the points do too.
+    let (height, solid_angle) = (u * u, 4.0 * PI * u);
+    let radius = (1.0 - height * height).sqrt();
+    let middle = (view + Vec3::new(radius * cosine, radius * sine, height)).normalize();
+    let fibres = (2.0 + exponent) / TAU * (1.0 - middle.z * middle.z).max(0.0).powf(exponent / 2.0);
+    [fibres * height / (4.0 * (height + view.z - height * view.z)) * solid_angle, 0.0]
+}
+
+fn glass_share(view: Vec3, alpha: f32, point: Point, eta: f32, specular: f32) -> f32 {
+    let middle = facet(view, alpha, point);
+    let (facing, reflected) = (view.dot(middle), lit(view, alpha, -view.reflect(middle).z));
+    let squared = eta * eta - 1.0 + facing * facing;
+    if squared <= 0.0 {
+        return reflected;
+    }
+    let inner = squared.sqrt();
+    let amplitude = |outer: f32| (outer - inner) / (outer + inner);
+    let share =
+        specular * (amplitude(facing).powi(2) + amplitude(eta * eta * facing).powi(2)) / 2.0;
+    let refracted = (middle * (facing - inner) - view) / eta;
+    share * reflected + (1.0 - share) * lit(view, alpha, -refracted.z)
+}

@@ -1,0 +1,236 @@
+//! Which camera sees each frame: one of the scene's, one that the job places, or a stand-in.
+
+use glam::{DQuat, DVec3};
+use idlegrid_api::spec::{MAX_SIDE, RenderSpec, Size};
+use idlegrid_files::{JobError, Result, refuse};
+use idlegrid_kernels::pathtrace::{FAR, View};
+use rayon::prelude::*;
+
+use super::bounds::Extent;
+use super::placing::Placed;
+use crate::scene::{Camera, NamedCamera, Pose};
+
+const DEFAULT_HEIGHT: u32 = 720;
+/// A three-quarter view: from the front (+Z in glTF), the right and above.
+const VIEW_FROM: DVec3 = DVec3::new(0.55, 0.42, 0.8);
+/// About a 50 mm lens.
+const HALF_HEIGHT: f64 = 0.3;
+/// How much of the picture's width or height the scene's box may fill.
+const FILL: f64 = 0.92;
+/// The views from which a turntable's scene must fit the picture.
+const TURNS: u32 = 24;
+/// The most cameras that an error lists.
+const LISTED: usize = 20;
+
+pub struct Director<'a> {
+    spec: &'a RenderSpec,
+    /// Among a pose's cameras.
+    chosen: Option<usize>,
+    /// Of all that is ever to be seen.
+    extent: Extent,
+    pub size: Size,
+}
+
+impl<'a> Director<'a> {
+    pub fn new(
+        spec: &'a RenderSpec,
+        first: &Pose,
+        extent: Extent,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        let cameras = &first.cameras;
+        let chosen = match &spec.camera {
+            Some(wanted) => Some(find(cameras, wanted)?),
+            None if spec.eye.is_some() || cameras.is_empty() => None,
+            None => Some(0),
+        };
+        if spec.camera.is_none() && chosen.is_some() && cameras.len() > 1 {
+            warnings.push(format!(
+                "the scene has {} cameras; the first is used, unless `camera` names another of {}",
+                cameras.len(),
+                list(cameras)
+            ));
+        }
+        let aspect =
+            own_camera(first, chosen)?.and_then(|camera| camera.aspect).unwrap_or(16.0 / 9.0);
+        let width = ((f64::from(DEFAULT_HEIGHT) * aspect).round() as u32).clamp(1, MAX_SIDE);
+        Ok(Self {
+            spec,
+            chosen,
+            extent,
+            size: spec.size.unwrap_or(Size { width, height: DEFAULT_HEIGHT }),
+        })
+    }
+
+    fn aspect(&self) -> f64 {
+        f64::from(self.size.width) / f64::from(self.size.height)
+    }
+
+    fn target(&self) -> DVec3 {
+        self.spec.look_at.map_or(self.extent.centre(), DVec3::from)
+    }
+
+    /// The camera of a pose, before a turntable turns it.
+    pub fn camera(&self, pose: &Pose) -> Result<Camera> {
+        let (spec, target) = (self.spec, self.target());
+        let half_height = spec.fov.map(|degrees| (degrees.to_radians() / 2.0).tan());
+        let mut camera = match own_camera(pose, self.chosen)? {
+            Some(own) => own,
+            None => self.stand_in(half_height.unwrap_or(HALF_HEIGHT)),
+        };
+        if spec.eye.is_some() || spec.look_at.is_some() {
+            camera.eye = spec.eye.map_or(camera.eye, DVec3::from);
+            let Some(forward) = (target - camera.eye).try_normalize() else {
+                refuse!("the camera is at {target}, which is also what it is to look at");
+            };
+            (camera.forward, camera.right, camera.up) = upright(forward);
+        }
+        if let Some(half_height) = half_height {
+            (camera.half_height, camera.orthographic) = (half_height, false);
+        }
+        if spec.orthographic && !camera.orthographic {
+            (camera.half_height, camera.orthographic) =
+                (camera.half_height * self.depth_of_target(&camera), true);
+        }
+        Ok(camera)
+    }
+
+    fn depth_of_target(&self, camera: &Camera) -> f64 {
+        let depth = (self.target() - camera.eye).dot(camera.forward);
+        if depth > 0.0 { depth } else { self.extent.size().length() }
+    }
+
+    /// A camera that sees all of the scene.
+    fn stand_in(&self, half_height: f64) -> Camera {
+        let (forward, right, up) = upright(-VIEW_FROM.normalize());
+        let distance_for = |offset: DVec3| {
+            let aside = (offset.dot(right).abs() / self.aspect()).max(offset.dot(up).abs());
+            match self.spec.orthographic {
+                true => (aside / (FILL * half_height)).max(offset.length()),
+                false => aside / (FILL * half_height) - offset.dot(forward),
+            }
+        };
+        let turns = (0..if self.spec.turntable { TURNS } else { 1 }).map(|turn| {
+            DQuat::from_rotation_y(std::f64::consts::TAU * f64::from(turn) / f64::from(TURNS))
+        });
+        let offsets = turns
+            .flat_map(|turn| self.extent.corners().map(|corner| turn * (corner - self.target())));
+        let eye = self.target() - forward * offsets.map(distance_for).fold(0.0, f64::max);
+        Camera {
+            eye,
+            forward,
+            right,
+            up,
+            orthographic: false,
+            half_height,
+            aspect: None,
+            znear: 0.0,
+            zfar: f64::INFINITY,
+        }
+    }
+
+    /// Takes a camera round the upright axis through what it looks at.
+    pub fn orbit(&self, camera: Camera, turn: DQuat) -> Camera {
+        let Camera { eye, forward, right, up, .. } = camera;
+        let eye = if turn == DQuat::IDENTITY {
+            eye
+        } else {
+            self.target() + turn * (eye - self.target())
+        };
+        Camera { eye, forward: turn * forward, right: turn * right, up: turn * up, ..camera }
+    }
+
+    /// The depth at which the scene is sharp at its start.
+    pub fn focus(&self, camera: &Camera, placed: &[Placed]) -> f64 {
+        let in_middle = || {
+            let hits = placed.par_iter().filter_map(|placed| depth_in_middle(camera, placed));
+            hits.min_by(f64::total_cmp)
+        };
+        let finds_it = self.spec.aperture.is_some() && self.spec.look_at.is_none();
+        self.spec
+            .focus
+            .or_else(|| finds_it.then(in_middle).flatten())
+            .unwrap_or_else(|| self.depth_of_target(camera))
+    }
+
+    /// That of a later frame, in which the focus follows `look_at`.
+    pub fn refocus(&self, camera: &Camera, first: f64) -> f64 {
+        match (self.spec.focus, self.spec.look_at) {
+            (None, Some(_)) => self.depth_of_target(camera),
+            _ => first,
+        }
+    }
+
+    /// The camera keeps its height of view, and the picture's shape sets the width.
+    pub fn view(&self, camera: &Camera, origin: DVec3) -> View {
+        View {
+            orthographic: camera.orthographic.into(),
+            eye: (camera.eye - origin).as_vec3().into(),
+            forward: camera.forward.as_vec3().into(),
+            right: (camera.right * camera.half_height * self.aspect()).as_vec3().into(),
+            up: (camera.up * camera.half_height).as_vec3().into(),
+            znear: camera.znear as f32,
+            zfar: (camera.zfar as f32).min(FAR),
+        }
+    }
+}
+
+/// Forward, right and up. Looking straight down, -Z is at the top.
+fn upright(forward: DVec3) -> (DVec3, DVec3, DVec3) {
+    let right = forward.cross(DVec3::Y).normalize_or(DVec3::X);
+    (forward, right, right.cross(forward))
+}
+
+fn own_camera(pose: &Pose, chosen: Option<usize>) -> Result<Option<Camera>> {
+    chosen.map(|index| pose.cameras[index].camera.clone().map_err(JobError::Invalid)).transpose()
+}
+
+fn find(cameras: &[NamedCamera], wanted: &str) -> Result<usize> {
+    let named = |is_same: &dyn Fn(&String) -> bool| {
+        cameras.iter().position(|camera| camera.names.iter().any(is_same))
+    };
+    let numbered =
+        || wanted.parse::<usize>().ok()?.checked_sub(1).filter(|&index| index < cameras.len());
+    let alike = || named(&|name| name.to_lowercase() == wanted.to_lowercase());
+    match named(&|name| name == wanted).or_else(numbered).or_else(alike) {
+        Some(index) => Ok(index),
+        None if cameras.is_empty() => refuse!("it has no camera {wanted:?}, nor any other"),
+        None => refuse!("it has no camera {wanted:?}, only {}", list(cameras)),
+    }
+}
+
+fn list(cameras: &[NamedCamera]) -> String {
+    let name = |(camera, number): (&NamedCamera, usize)| match camera.names.first() {
+        Some(name) => format!("{number} ({name:?})"),
+        None => number.to_string(),
+    };
+    let names: Vec<String> = cameras.iter().zip(1..=LISTED).map(name).collect();
+    names.join(", ") + if cameras.len() > LISTED { " and more" } else { "" }
+}
+
+/// How far ahead the camera's axis first meets a mesh.
+fn depth_in_middle(camera: &Camera, placed: &Placed) -> Option<f64> {
+    let offset = placed.extent.centre() - camera.eye;
+    if offset.cross(camera.forward).length() > placed.extent.size().length() / 2.0 {
+        return None;
+    }
+    let depth = |corners: [glam::Vec3; 3]| {
+        let [a, b, c] =
+            corners.map(|corner| placed.to_world.transform_point3(corner.as_dvec3()) - camera.eye);
+        let weights =
+            DVec3::from([b.cross(c), c.cross(a), a.cross(b)].map(|edge| edge.dot(camera.forward)));
+        let depth = a.dot(b.cross(c)) / weights.element_sum();
+        let inside = weights.min_element() >= 0.0 || weights.max_element() <= 0.0;
+        (inside && depth > camera.znear && depth < camera.zfar).then_some(depth)
+    };
+    let is_mirrored = placed.to_world.matrix3.determinant() < 0.0;
+    let faces_camera = |corners: &[glam::Vec3; 3]| {
+        let [a, b, c] = corners.map(|corner| placed.to_world.transform_vector3(corner.as_dvec3()));
+        ((b - a).cross(c - a).dot(camera.forward) < 0.0) != is_mirrored
+    };
+    let seen = placed.model.pieces.iter().flat_map(|piece| {
+        let corners = piece.faces().map(|(_, corners)| corners);
+        corners.filter(|corners| !piece.traits.hides_back || faces_camera(corners))
+    });
+    seen.filter_map(depth).min_by(f64::total_cmp)
+}

@@ -1,0 +1,170 @@
+//! What each frame has of its own: its camera, its lamps and whatever moves.
+
+use std::f64::consts::TAU;
+use std::io::{self, Read, Seek, Write};
+use std::path::Path;
+
+use glam::{DQuat, DVec3};
+use idlegrid_api::spec::{DEFAULT_FPS, RenderSpec};
+use idlegrid_common::MAX_SLICE_BYTES;
+use idlegrid_files::{Content, Draft, Result, refuse};
+use idlegrid_kernels::integrator::{Frame, IN_FRAME};
+use rayon::prelude::*;
+
+use super::camera::Director;
+use super::emitters::{EmitterTree, Glow};
+use super::geometry::{Geometry, Roots};
+use super::model::Model;
+use super::palette::Palette;
+use super::placing::Placed;
+use super::sections::Sections;
+use super::{lamps, placing};
+use crate::budget::TriangleLimit;
+use crate::scene::{Lamp, Pose, Stage};
+
+/// The most that all frames may have of their own.
+const MAX_BYTES: u64 = 16 << 30;
+/// A lamp is a point, and a mirror shows it as about this wide, in radians.
+const LAMP_ALPHA: f64 = 0.004;
+
+/// The time in seconds of each frame of an animation; for a still, the scene is at rest.
+pub fn times(spec: &RenderSpec) -> Vec<Option<f64>> {
+    let time = |number: u32| Some(f64::from(number) / spec.fps.unwrap_or(DEFAULT_FPS));
+    spec.animated().map_or(vec![None], |frames| (frames.first..=frames.last).map(time).collect())
+}
+
+/// What a frame is made from.
+pub struct Film<'a> {
+    pub spec: &'a RenderSpec,
+    pub stage: &'a dyn Stage,
+    pub palette: &'a Palette<'a>,
+    pub models: &'a [Model<'a>],
+    pub director: Director<'a>,
+    pub times: Vec<Option<f64>>,
+    /// The pose of every frame, if nothing moves.
+    pub fixed: Option<&'a Pose>,
+    /// Where the kernel's coordinates start.
+    pub origin: DVec3,
+    pub roots: Roots,
+    /// Those that do not move.
+    pub emitters: Vec<Glow>,
+    /// The daylight's, if the scene has no light.
+    pub sun: Option<Lamp>,
+    pub focus: f64,
+    pub most_triangles: TriangleLimit,
+}
+
+pub fn deformed_models<'a>(pose: &'a Pose, palette: &Palette) -> Vec<Model<'a>> {
+    pose.deformed.par_iter().map(|(mesh, _)| Model::new(mesh, palette)).collect()
+}
+
+impl Film<'_> {
+    fn frame(&self, index: usize) -> Result<Vec<u8>> {
+        // Turning the scene one way is turning all that surrounds it the other.
+        let angle =
+            if self.spec.turntable { -TAU * index as f64 / self.times.len() as f64 } else { 0.0 };
+        self.frame_at(self.times[index], angle)
+    }
+
+    /// With the camera and the light turned by `angle` round the scene.
+    pub fn frame_at(&self, time: Option<f64>, angle: f64) -> Result<Vec<u8>> {
+        let moved;
+        let pose = match self.fixed {
+            Some(pose) => pose,
+            None => {
+                moved = self.stage.pose(time)?;
+                &moved
+            }
+        };
+        let turn = DQuat::from_rotation_y(angle);
+        let camera = self.director.orbit(self.director.camera(pose)?, turn);
+        let sun = self.sun.map(|sun| Lamp { axis: turn * sun.axis, ..sun });
+        let lamps: Vec<_> =
+            pose.lamps.iter().chain(&sun).map(|lamp| lamps::lamp(lamp, self.origin)).collect();
+        let (sine, cosine) =
+            (angle + self.spec.environment_rotation.unwrap_or(0.0).to_radians()).sin_cos();
+
+        let mut sections = Sections::after::<Frame>();
+        let mut frame = Frame {
+            lamp_count: lamps.len() as u32,
+            lamps: sections.add(lamps),
+            view: self.director.view(&camera, self.origin),
+            lens_radius: (self.spec.aperture.unwrap_or(0.0) / 2.0) as f32,
+            focus: self.director.refocus(&camera, self.focus) as f32,
+            turn: [cosine as f32, sine as f32],
+            lamp_alpha: sun.map_or(LAMP_ALPHA, |sun| sun.blur / 3.0) as f32,
+            ..Frame::default()
+        };
+        if self.fixed.is_none() {
+            let deformed = deformed_models(pose, self.palette);
+            let (placed, _) = placing::place(pose, self.models, &deformed, true);
+            let placed: Vec<Placed> =
+                placed.into_iter().map(|placed| placed.seen_from(self.origin)).collect();
+            let geometry = Geometry::moving(
+                &placed,
+                &self.roots,
+                camera.eye - self.origin,
+                self.emitters.len(),
+                self.most_triangles,
+            )?;
+            if !geometry.emitters.is_empty() {
+                frame.emitters = sections.add_emitters(EmitterTree::build(
+                    &[&self.emitters[..], &geometry.emitters].concat(),
+                ));
+            }
+            frame.root = if geometry.is_empty { 0 } else { IN_FRAME };
+            frame.geometry = sections.add_geometry(geometry);
+        }
+        Ok(sections.finish(frame))
+    }
+
+    /// Every frame, each padded to the length of the longest; and that length.
+    pub fn all_frames(&self, drafts: &Path) -> Result<(Content, u64)> {
+        let (mut unpadded, mut lengths) = (tempfile::tempfile_in(drafts)?, Vec::new());
+        let (count, first) =
+            (self.times.len(), self.spec.animated().map_or(0, |frames| frames.first));
+        let numbered = |index| {
+            self.frame(index)
+                .map_err(|error| error.within(format_args!("frame {}", first as usize + index)))
+        };
+        // A few at a time, since each may be large.
+        let batch = rayon::current_num_threads().min(4);
+        for start in (0..count).step_by(batch) {
+            let frames: Vec<_> =
+                (start..count.min(start + batch)).into_par_iter().map(numbered).collect();
+            for frame in frames {
+                let frame = frame?;
+                check_length(frame.len() as u64, count)?;
+                unpadded.write_all(&frame)?;
+                lengths.push(frame.len() as u64);
+            }
+        }
+        let (longest, mut padded) =
+            (lengths.iter().copied().max().unwrap_or(0), Draft::new(drafts));
+        unpadded.rewind()?;
+        for length in lengths {
+            io::copy(
+                &mut (&mut unpadded).take(length).chain(io::repeat(0)).take(longest),
+                &mut padded,
+            )?;
+        }
+        Ok((padded.finish(), longest))
+    }
+}
+
+fn check_length(bytes: u64, frames: usize) -> Result<()> {
+    let (mebibytes, most) = (bytes >> 20, MAX_SLICE_BYTES >> 20);
+    if bytes > MAX_SLICE_BYTES {
+        refuse!(
+            "the scene is too large: what moves in it takes {mebibytes} MiB a frame, and the limit is {most}"
+        );
+    }
+    if bytes * frames as u64 > MAX_BYTES {
+        refuse!(
+            "the animation is too large: what moves in it takes {mebibytes} MiB a frame, and the limit is {} GiB in all; render up to {} frames at a time",
+            MAX_BYTES >> 30,
+            MAX_BYTES / bytes
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,279 @@
+//! A scene's materials and textures as the kernels read them, with every value held within bounds.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use glam::{Vec2, Vec3};
+use idlegrid_kernels::integrator::{SHEER_ROUGHNESS, Table};
+use idlegrid_kernels::{integrator, pathtrace};
+use rayon::prelude::*;
+
+use super::albedo;
+use crate::material::{Alpha, Image, MAX_RADIANCE, Material, Slot, Texture, Wrap};
+use crate::scene::Primitive;
+
+/// With no step in density, a facet could not be told from the direction that it refracts to.
+const LEAST_IOR: f32 = 1.01;
+const MOST_IOR: f32 = 4.0;
+/// Glasses share a table if their index agrees to a step of this, and their gloss to five of them.
+const GLASS_STEP: f32 = 0.05;
+/// An emissive texture is read at up to the square of this many points of a triangle.
+const GLOW_POINTS: f32 = 16.0;
+
+/// What each code of a texel stands for: as it is, and as sRGB.
+pub static CURVES: LazyLock<[[f32; 256]; 2]> = LazyLock::new(|| {
+    let plain = std::array::from_fn(|code| code as f32 / 255.0);
+    [
+        plain,
+        plain.map(
+            |x| if x <= 0.040_45 { x / 12.92 } else { ((x + 0.055) / 1.055).powf(2.4).min(1.0) },
+        ),
+    ]
+});
+
+pub struct Palette<'a> {
+    sources: &'a [Material],
+    pub images: &'a [Image],
+    pub materials: Vec<integrator::Material>,
+    pub traits: Vec<Traits>,
+    pub textures: Vec<integrator::Texture>,
+    /// Each glass's index and gloss, in steps, and the number of its table.
+    glasses: BTreeMap<[u32; 2], u32>,
+}
+
+/// What a material asks of its triangles.
+#[derive(Clone, Copy)]
+pub struct Traits {
+    /// Which sets of texture coordinates it reads, and from which its tangents come.
+    pub uvs: [bool; 2],
+    pub bump_uvs: Option<usize>,
+    /// Whether alpha counts, and whether it may be below 1 even with no vertex colours.
+    pub heeds_alpha: bool,
+    pub veiled: bool,
+    pub sheer: bool,
+    pub emission: [f32; 3],
+    pub glows: bool,
+    pub glow_varies: bool,
+    pub double_sided: bool,
+    /// Whether the camera sees through its back. Within a solid it must see the way out.
+    pub hides_back: bool,
+}
+
+/// NaN gives `low`.
+fn held(value: f32, low: f32, high: f32) -> f32 {
+    if value > low { value.min(high) } else { low }
+}
+
+fn share(value: f32) -> f32 {
+    held(value, 0.0, 1.0)
+}
+
+fn texture_of(material: &Material, wanted: Slot) -> Option<&Texture> {
+    material.textures.iter().find(|(slot, _)| *slot == wanted).map(|(_, texture)| texture)
+}
+
+impl<'a> Palette<'a> {
+    pub fn new(sources: &'a [Material], images: &'a [Image]) -> Self {
+        let (materials, traits, textures, glasses) = Default::default();
+        let mut palette = Self { sources, images, materials, traits, textures, glasses };
+        let starts = images
+            .iter()
+            .scan(0, |next, image| Some(std::mem::replace(next, *next + image.texels.len())));
+        let starts: Vec<usize> = starts.collect();
+        let has_holes: Vec<bool> = images
+            .par_iter()
+            .map(|image| image.texels.iter().any(|texel| texel[3] < 255))
+            .collect();
+        for source in sources {
+            let mut material = palette.convert(source);
+            for &(slot, texture) in &source.textures {
+                material.maps |= 1 << slot as u32;
+                material.texture[slot as usize] = palette.textures.len() as u32;
+                palette.textures.push(convert_texture(
+                    slot,
+                    &texture,
+                    &images[texture.image],
+                    starts[texture.image],
+                ));
+            }
+            palette.traits.push(traits_of(source, &material, &has_holes));
+            palette.materials.push(material);
+        }
+        palette
+    }
+
+    fn convert(&mut self, source: &Material) -> integrator::Material {
+        // glTF lets an index of 0 stand for an infinite one.
+        let ior = if source.ior == 0.0 { 1e6 } else { held(source.ior, 1.0, 1e6) };
+        let reflectance = ((ior - 1.0) / (ior + 1.0)).powi(2);
+        let lit = |value: f32| if source.unlit { 0.0 } else { share(value) };
+        let mut material = integrator::Material {
+            base_colour: source.base_colour.truncate().to_array().map(share),
+            opacity: share(source.base_colour.w),
+            emission: source
+                .emission
+                .to_array()
+                .map(|radiance| lit(1.0) * held(radiance, 0.0, MAX_RADIANCE)),
+            metallic: lit(source.metallic),
+            roughness: share(source.roughness),
+            specular: lit(source.specular),
+            reflectance: source
+                .specular_colour
+                .to_array()
+                .map(|colour| reflectance * held(colour, 0.0, 1e6)),
+            transmission: lit(source.transmission),
+            double_sided: source.double_sided.into(),
+            unlit: source.unlit.into(),
+            cutoff: if let Alpha::Mask(cutoff) = source.alpha {
+                held(cutoff, 0.0, 2.0)
+            } else {
+                -1.0
+            },
+            ior: ior.clamp(LEAST_IOR, MOST_IOR),
+            normal_scale: held(source.normal_scale, -1e3, 1e3),
+            clearcoat: lit(source.clearcoat),
+            clearcoat_roughness: share(source.clearcoat_roughness),
+            clearcoat_normal_scale: held(source.clearcoat_normal_scale, -1e3, 1e3),
+            sheen_colour: source.sheen_colour.to_array().map(lit),
+            sheen_roughness: share(source.sheen_roughness),
+            ..Default::default()
+        };
+        if let Some(volume) = source.volume.filter(|_| material.transmission > 0.0) {
+            let distance = if volume.distance > 0.0 { volume.distance } else { f32::INFINITY };
+            material.solid = 1;
+            material.absorption = volume
+                .colour
+                .to_array()
+                .map(|kept| held(-held(kept, 1e-9, 1.0).log2() / distance, 0.0, 1e20));
+            let steps = [material.ior, material.specular / 5.0]
+                .map(|value| (value / GLASS_STEP).round() as u32);
+            let next = (albedo::COMMON.len() + self.glasses.len()) as u32;
+            material.glass_table = *self.glasses.entry(steps).or_insert(next);
+        }
+        material
+    }
+
+    pub fn tables(&self) -> Vec<Table> {
+        let mut glasses: Vec<_> = self.glasses.iter().collect();
+        glasses.sort_by_key(|(_, table)| **table);
+        let table = |(steps, _): &(&[u32; 2], _)| {
+            let [ior, gloss] = steps.map(|steps| steps as f32 * GLASS_STEP);
+            albedo::glass(ior.max(LEAST_IOR), (5.0 * gloss).min(1.0))
+        };
+        let mut tables = albedo::COMMON.to_vec();
+        tables.par_extend(glasses.par_iter().map(table));
+        tables
+    }
+
+    /// The features of the full kernel that the materials use.
+    pub fn features(&self) -> u32 {
+        let each = self.materials.iter().zip(&self.traits).flat_map(|(material, traits)| {
+            [
+                (material.maps != 0, integrator::TEXTURES),
+                (traits.heeds_alpha, integrator::CUTOUTS),
+                (material.transmission > 0.0, integrator::TRANSMISSION),
+                (material.clearcoat > 0.0, integrator::CLEARCOAT),
+                (material.sheen_colour != [0.0; 3], integrator::SHEEN),
+                (traits.glows, integrator::EMITTERS),
+            ]
+        });
+        each.filter(|(used, _)| *used).fold(0, |features, (_, feature)| features | feature)
+    }
+
+    /// The materials, if the matte kernel can draw them all.
+    pub fn matte(&self) -> Option<Vec<pathtrace::Material>> {
+        let matte = |full: &integrator::Material| {
+            let (albedo, emission, double_sided) =
+                (full.base_colour, full.emission, full.double_sided);
+            (full.metallic == 0.0 && full.specular == 0.0 && full.unlit == 0)
+                .then_some(pathtrace::Material { albedo, emission, double_sided })
+        };
+        let materials: Option<_> = self.materials.iter().map(matte).collect();
+        materials.filter(|_| self.features() & !integrator::EMITTERS == 0)
+    }
+
+    /// About the sum of the channels of a face's mean radiance. A face that is wrongly taken for dark
+    /// costs noise but no bias, since bounces find at full weight whatever is not sampled.
+    pub fn glow_of(&self, primitive: &Primitive, face: [u32; 3]) -> f32 {
+        let index = primitive.material as usize;
+        let emission = Vec3::from(self.materials[index].emission);
+        let Some(texture) = texture_of(&self.sources[index], Slot::Emission) else {
+            return emission.element_sum();
+        };
+        let image = &self.images[texture.image];
+        let size = Vec2::new(image.width as f32, image.height as f32);
+        let uv = |vertex: u32| {
+            primitive.uvs[texture.uv_set].get(vertex as usize).copied().unwrap_or_default()
+        };
+        let [a, b, c] = face.map(|vertex| texture.transform.transform_point2(uv(vertex)) * size);
+        let side = held((b - a).length().max((c - a).length()).ceil(), 2.0, GLOW_POINTS);
+        let points = (0..(side * side) as u32).map(|n| {
+            let (u, v) =
+                (((n % side as u32) as f32 + 0.3) / side, ((n / side as u32) as f32 + 0.3) / side);
+            let (u, v) = if u + v > 1.0 { (1.0 - u, 1.0 - v) } else { (u, v) };
+            let at = a + (b - a) * u + (c - a) * v;
+            let (x, y) = (
+                wrapped(at.x, image.width, texture.wrap[0]),
+                wrapped(at.y, image.height, texture.wrap[1]),
+            );
+            let [red, green, blue, _] = image.texels[y * image.width as usize + x];
+            Vec3::from([red, green, blue].map(|code| CURVES[1][usize::from(code)])).dot(emission)
+        });
+        points.sum::<f32>() / (side * side)
+    }
+}
+
+fn wrapped(texel: f32, size: u32, wrap: Wrap) -> usize {
+    let (texel, size) = (texel.floor() as i64, i64::from(size));
+    let mirrored = || texel.rem_euclid(2 * size);
+    (match wrap {
+        Wrap::Repeat => texel.rem_euclid(size),
+        Wrap::Clamp => texel.clamp(0, size - 1),
+        Wrap::Mirror => mirrored().min(2 * size - 1 - mirrored()),
+    }) as usize
+}
+
+fn convert_texture(
+    slot: Slot,
+    texture: &Texture,
+    image: &Image,
+    first_texel: usize,
+) -> integrator::Texture {
+    integrator::Texture {
+        transform: texture.transform.to_cols_array(),
+        first_texel: first_texel as u32,
+        width: image.width,
+        height: image.height,
+        uv_set: texture.uv_set as u32,
+        wrap: texture.wrap.map(|wrap| wrap as u32),
+        nearest: texture.nearest.into(),
+        curve: matches!(
+            slot,
+            Slot::BaseColour | Slot::Emission | Slot::SpecularColour | Slot::SheenColour
+        )
+        .into(),
+    }
+}
+
+/// `has_holes` says of each image whether any of its alpha is below 1.
+fn traits_of(source: &Material, material: &integrator::Material, has_holes: &[bool]) -> Traits {
+    let map = |slot| texture_of(source, slot);
+    let heeds_alpha = source.alpha != Alpha::Opaque;
+    let may_be_smooth =
+        material.roughness <= SHEER_ROUGHNESS || map(Slot::MetallicRoughness).is_some();
+    Traits {
+        uvs: [0, 1].map(|set| source.textures.iter().any(|(_, texture)| texture.uv_set == set)),
+        bump_uvs: map(Slot::Normal).or(map(Slot::ClearcoatNormal)).map(|texture| texture.uv_set),
+        heeds_alpha,
+        veiled: heeds_alpha
+            && (material.opacity < 1.0
+                || material.cutoff > 1.0
+                || map(Slot::BaseColour).is_some_and(|texture| has_holes[texture.image])),
+        sheer: material.transmission > 0.0 && material.solid == 0 && may_be_smooth,
+        emission: material.emission,
+        glows: material.emission != [0.0; 3],
+        glow_varies: map(Slot::Emission).is_some(),
+        double_sided: source.double_sided,
+        hides_back: !source.double_sided && material.solid == 0,
+    }
+}

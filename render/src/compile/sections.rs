@@ -1,0 +1,63 @@
+//! Writes an input: a header, then arrays that it points to.
+
+use bytemuck::Pod;
+use idlegrid_kernels::integrator;
+use idlegrid_kernels::pathtrace::SECTION_UNIT;
+
+use super::emitters::EmitterTree;
+use super::geometry::Geometry;
+
+pub struct Sections(Vec<u8>);
+
+impl Sections {
+    /// Leaves room for a header.
+    pub fn after<Header>() -> Self {
+        Self(vec![0; size_of::<Header>()])
+    }
+
+    /// Adds an array, and returns where it starts.
+    pub fn add<T: Pod>(&mut self, array: impl AsRef<[T]>) -> u32 {
+        self.0.resize(self.0.len().next_multiple_of(SECTION_UNIT), 0);
+        let start = self.0.len() / SECTION_UNIT;
+        self.extend(array.as_ref());
+        start as u32
+    }
+
+    /// Makes the last array longer.
+    pub fn extend<T: Pod>(&mut self, array: &[T]) {
+        self.0.extend_from_slice(bytemuck::cast_slice(array));
+    }
+
+    /// Each array is freed as soon as it is copied.
+    pub fn add_geometry(&mut self, geometry: Geometry) -> integrator::Geometry {
+        let Geometry { nodes, mut packets, instances, .. } = geometry;
+        if packets.packets.is_empty() {
+            // Unused lanes lead to the first packet.
+            packets.packets.push(Default::default());
+        }
+        integrator::Geometry {
+            nodes: self.add(nodes),
+            packets: self.add(packets.packets),
+            details: self.add(packets.details),
+            instances: self.add(instances),
+            uvs: packets.uvs.map(|uvs| self.add(uvs)),
+            colours: self.add(packets.colours),
+            tangents: self.add(packets.tangents),
+        }
+    }
+
+    pub fn add_emitters(&mut self, tree: EmitterTree) -> integrator::Emitters {
+        integrator::Emitters {
+            count: tree.emitters.len() as u32,
+            nodes: self.add(tree.nodes),
+            emitters: self.add(tree.emitters),
+            triangles: self.add(tree.triangles),
+        }
+    }
+
+    pub fn finish<Header: Pod>(mut self, header: Header) -> Vec<u8> {
+        self.0[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(&header));
+        self.0.resize(self.0.len().next_multiple_of(SECTION_UNIT), 0);
+        self.0
+    }
+}

@@ -1,0 +1,139 @@
+//! Walks the tree of nodes, without recursion, however deep or tangled it is.
+
+use glam::{DAffine3, DMat4, DQuat, DVec3, DVec4};
+use idlegrid_files::{Result, refuse};
+
+use super::document::{Document, Node, lookup};
+use crate::scene::MAX_PLACEMENTS;
+
+/// A node, where it hangs in the tree.
+pub struct Branch {
+    pub node: usize,
+    /// An earlier branch.
+    pub parent: Option<usize>,
+}
+
+/// The nodes of the default scene, parents first.
+pub struct Tree {
+    pub branches: Vec<Branch>,
+    /// How many of them are in the scene. The rest are joints from outside it.
+    pub placed: usize,
+    /// By node.
+    first_branch: Vec<Option<usize>>,
+    parent_node: Vec<Option<usize>>,
+}
+
+impl Tree {
+    pub fn of(document: &Document) -> Result<Self> {
+        let nodes = &document.nodes;
+        let parentless = check_tree(nodes)?;
+        let roots = match document.scene {
+            None if document.scenes.is_empty() => &parentless,
+            index => &lookup(&document.scenes, index.unwrap_or(0), "scene")?.nodes,
+        };
+        let none = vec![None; nodes.len()];
+        let mut tree =
+            Self { branches: Vec::new(), placed: 0, first_branch: none.clone(), parent_node: none };
+        for (index, node) in nodes.iter().enumerate() {
+            node.children.iter().for_each(|&child| tree.parent_node[child] = Some(index));
+        }
+        for &root in roots {
+            lookup(nodes, root, "node")?;
+            tree.grow(root, None)?;
+        }
+        while let Some(branch) = tree.branches.get(tree.placed) {
+            for &child in &nodes[branch.node].children {
+                tree.grow(child, Some(tree.placed))?;
+            }
+            tree.placed += 1;
+        }
+        Ok(tree)
+    }
+
+    /// A joint's branch, which is added with its ancestors if the scene lacks it.
+    pub fn branch_of(&mut self, node: usize) -> Result<usize> {
+        lookup(&self.first_branch, node, "joint node")?;
+        let ancestors = std::iter::successors(Some(node), |&node| self.parent_node[node]);
+        let lacking: Vec<_> =
+            ancestors.take_while(|&node| self.first_branch[node].is_none()).collect();
+        for node in lacking.into_iter().rev() {
+            self.grow(node, self.parent_node[node].and_then(|parent| self.first_branch[parent]))?;
+        }
+        Ok(self.first_branch[node].unwrap_or_default())
+    }
+
+    fn grow(&mut self, node: usize, parent: Option<usize>) -> Result<()> {
+        if self.branches.len() == MAX_PLACEMENTS {
+            refuse!("the scene is too large: it places more than {MAX_PLACEMENTS} nodes");
+        }
+        self.first_branch[node].get_or_insert(self.branches.len());
+        self.branches.push(Branch { node, parent });
+        Ok(())
+    }
+}
+
+/// Refuses bad child indices and cycles, and returns the nodes that have no parent.
+fn check_tree(nodes: &[Node]) -> Result<Vec<usize>> {
+    let mut parents = vec![0usize; nodes.len()];
+    for (index, node) in nodes.iter().enumerate() {
+        for &child in &node.children {
+            lookup(nodes, child, "child node")
+                .map_err(|error| error.within(format_args!("node {index}")))?;
+            parents[child] += 1;
+        }
+    }
+    let parentless: Vec<usize> = (0..nodes.len()).filter(|&index| parents[index] == 0).collect();
+    // Peel off nodes whose parents are all gone. What is left is in a cycle, or hangs from one.
+    let mut free = parentless.clone();
+    while let Some(index) = free.pop() {
+        for &child in &nodes[index].children {
+            parents[child] -= 1;
+            if parents[child] == 0 {
+                free.push(child);
+            }
+        }
+    }
+    match parents.iter().position(|&count| count > 0) {
+        Some(index) => refuse!("the nodes form a cycle, at or above node {index}"),
+        None => Ok(parentless),
+    }
+}
+
+/// A transform in the parts that can be animated.
+#[derive(Clone, Copy)]
+pub struct Parts {
+    pub translation: DVec3,
+    /// A quaternion of any length.
+    pub rotation: DVec4,
+    pub scale: DVec3,
+}
+
+impl Parts {
+    pub fn of(node: &Node) -> Self {
+        if node.matrix.is_some() {
+            let (scale, rotation, translation) =
+                local_transform(node).to_scale_rotation_translation();
+            return Self { translation, rotation: rotation.into(), scale };
+        }
+        Self {
+            translation: node.translation.into(),
+            rotation: node.rotation.map_or(DVec4::W, DVec4::from),
+            scale: node.scale.map_or(DVec3::ONE, DVec3::from),
+        }
+    }
+
+    pub fn transform(self) -> DAffine3 {
+        DAffine3::from_scale_rotation_translation(self.scale, unit(self.rotation), self.translation)
+    }
+}
+
+pub fn unit(rotation: DVec4) -> DQuat {
+    DQuat::from_vec4(rotation.normalize_or(DVec4::W))
+}
+
+pub fn local_transform(node: &Node) -> DAffine3 {
+    match &node.matrix {
+        Some(matrix) => DAffine3::from_mat4(DMat4::from_cols_array(matrix)),
+        None => Parts::of(node).transform(),
+    }
+}

@@ -1,0 +1,87 @@
+//! Which frame, tile and samples each block of a render is, and what its result holds.
+
+use idlegrid_api::spec::Size;
+use idlegrid_common::{BlockId, Work};
+use idlegrid_files::{Result, refuse};
+use idlegrid_kernels::pathtrace::{TILE, Tiling};
+use idlegrid_kernels::{integrator, pathtrace};
+
+/// Blocks go frame by frame, within a frame pass by pass, and within a pass tile by tile.
+///
+/// A block's result is its tile's pixels, row by row. A pixel is sums over the block's samples: red,
+/// green and blue; then coverage, if there is `alpha`; then albedo (3), normal (3) and depth, if
+/// there are `layers`. Colours are premultiplied by coverage.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// The pixels and samples of a frame.
+    pub tiling: Tiling,
+    /// 1 for a still.
+    pub frames: u32,
+    /// Whether a pixel has its coverage.
+    pub alpha: bool,
+    /// Whether it has its albedo, normal and depth.
+    pub layers: bool,
+    /// Whether tiles are numbered by [`integrator::halved_tile`], and not row by row.
+    pub halving: bool,
+}
+
+/// Where a block is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockPlace {
+    /// From 0.
+    pub frame: u32,
+    /// The top left pixel of its tile.
+    pub corner: [u32; 2],
+    /// How many samples of each pixel it sums.
+    pub samples: u32,
+}
+
+impl Layout {
+    /// That of a render.
+    pub fn of(work: &Work) -> Result<Self> {
+        if let Some(pathtrace::Params { tiling, .. }) = pathtrace::Params::of(work) {
+            return Ok(Self { tiling, frames: 1, alpha: false, layers: false, halving: false });
+        }
+        match integrator::Params::of(work) {
+            Some(params) => Ok(Self {
+                tiling: params.tiling,
+                frames: params.frames,
+                alpha: params.features & integrator::TRANSPARENT != 0,
+                layers: params.features & integrator::LAYERS != 0,
+                halving: params.halving != 0,
+            }),
+            None => {
+                refuse!("the job was prepared for {}, which this release lacks", work.kernel().name)
+            }
+        }
+    }
+
+    /// Of the files, which for a cropped picture is that of the crop.
+    pub fn size(&self) -> Size {
+        Size { width: self.tiling.width, height: self.tiling.height }
+    }
+
+    /// The numbers in a pixel.
+    pub fn values(&self) -> usize {
+        3 + usize::from(self.alpha) + 7 * usize::from(self.layers)
+    }
+
+    /// The blocks in a frame.
+    pub fn frame_blocks(&self) -> u64 {
+        u64::from(self.tiling.tiles()) * u64::from(self.tiling.passes())
+    }
+
+    /// Where a block is.
+    pub fn place_of(&self, BlockId(block): BlockId) -> BlockPlace {
+        let Tiling { width, height, samples, block_samples, .. } = self.tiling;
+        let (frame, block) = (block / self.frame_blocks(), (block % self.frame_blocks()) as u32);
+        let (pass, tile) = (block / self.tiling.tiles(), block % self.tiling.tiles());
+        let corner = match self.halving {
+            true => integrator::halved_tile([width, height].map(|side| side.div_ceil(TILE)), tile)
+                .map(|tiles| tiles * TILE),
+            false => self.tiling.corner_of(tile),
+        };
+        let samples = block_samples.min(samples - pass * block_samples);
+        BlockPlace { frame: frame as u32, corner, samples }
+    }
+}

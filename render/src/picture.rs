@@ -1,0 +1,156 @@
+//! From one frame's summed tiles to its files. It holds one row of tiles at a time, whatever the picture's size.
+
+use std::io::{self, BufWriter, Write};
+
+use exr::block::UncompressedBlock;
+use exr::block::writer::ChunksWriter;
+use exr::meta::attribute::{ChannelDescription, LineOrder, SampleType};
+use exr::meta::header::Header;
+use exr::meta::{BlockDescription, MetaData};
+use exr::prelude::Compression;
+use idlegrid_api::spec::Size;
+use idlegrid_common::BlockId;
+use idlegrid_files::{Content, JobError, Result, ResultBuffer};
+use idlegrid_kernels::pathtrace::TILE;
+use rayon::prelude::*;
+
+use super::display::{Display, straight};
+use super::layout::Layout;
+
+/// As denoisers and compositors know them, in the order in which a pixel has them.
+const LAYER_CHANNELS: [&str; 7] =
+    ["albedo.R", "albedo.G", "albedo.B", "normal.R", "normal.G", "normal.B", "Z"];
+const SIDE: usize = TILE as usize;
+const WRITE_BYTES: usize = 1 << 20;
+
+/// A frame's blocks, which it reads as rows of pixels.
+pub struct Picture {
+    layout: Layout,
+    blocks: ResultBuffer,
+    /// The number of each tile, row by row.
+    tiles: Vec<u32>,
+}
+
+impl Picture {
+    pub fn new(layout: Layout, blocks: ResultBuffer) -> Self {
+        let across = layout.size().width.div_ceil(TILE);
+        let mut tiles = vec![0; layout.tiling.tiles() as usize];
+        for tile in 0..layout.tiling.tiles() {
+            let [left, top] = layout.place_of(BlockId(tile.into())).corner;
+            tiles[(top / TILE * across + left / TILE) as usize] = tile;
+        }
+        Self { layout, blocks, tiles }
+    }
+
+    /// Its PNG and its EXR. The EXR is uncompressed, because noisy floats shrink little and the owner is waiting.
+    pub fn files(mut self, display: Display) -> Result<[Content; 2]> {
+        let size = self.layout.size();
+        let colour = if self.layout.alpha { png::ColorType::Rgba } else { png::ColorType::Rgb };
+        let mut png_file = self.blocks.draft();
+        let mut png = png_writer(&mut png_file, size, colour)?;
+        let mut png_rows = png.stream_writer_with_size(WRITE_BYTES).map_err(io::Error::from)?;
+        let mut exr_file = BufWriter::with_capacity(WRITE_BYTES, self.blocks.scratch_file()?);
+
+        let (header, channels) = exr_header(self.layout);
+        let row_length = size.width as usize * self.layout.values();
+        let write = |meta: MetaData, chunks: &mut _| {
+            let mut lines = meta.enumerate_ordered_header_block_indices();
+            for band in 0..size.height.div_ceil(TILE) as usize {
+                let values = self.band(band)?;
+                png_rows.write_all(&self.codes(&values, display))?;
+                for (row, (number, index)) in values.chunks(row_length).zip(&mut lines) {
+                    let mut line = Vec::with_capacity(row.len());
+                    for &at in &channels {
+                        line.extend(row[at..].iter().step_by(channels.len()).copied());
+                    }
+                    let block =
+                        UncompressedBlock { index, data: bytemuck::cast_slice(&line).to_vec() };
+                    ChunksWriter::write_chunk(
+                        chunks,
+                        number,
+                        block.compress_to_chunk(&meta.headers)?,
+                    )?;
+                }
+            }
+            Ok(())
+        };
+        exr::block::write(&mut exr_file, [header].into_iter().collect(), true, write).map_err(
+            |error| match error {
+                exr::error::Error::Io(error) => JobError::Io(error),
+                other => JobError::Invalid(format!("cannot write the EXR: {other}")),
+            },
+        )?;
+        png_rows.finish().map_err(io::Error::from)?;
+        png.finish().map_err(io::Error::from)?;
+        let exr_file = exr_file.into_inner().map_err(io::IntoInnerError::into_error)?;
+        Ok([png_file.finish(), Content::of_draft(exr_file)?])
+    }
+
+    /// The pixels of one row of tiles, top row first. Each is the sum of its passes, in order, over the samples.
+    fn band(&mut self, band: usize) -> io::Result<Vec<f32>> {
+        let Size { width, height } = self.layout.size();
+        let (width, each) = (width as usize, self.layout.values());
+        let across = width.div_ceil(SIDE);
+        let tile_length = SIDE * SIDE * each;
+        let mut totals = vec![0.0f64; across * tile_length];
+        let mut sums = vec![0.0f32; totals.len()];
+        for first in (0..self.layout.frame_blocks()).step_by(self.tiles.len()) {
+            let mut rest = &mut sums[..];
+            for run in self.tiles[band * across..][..across].chunk_by(|a, b| a + 1 == *b) {
+                let read = rest.split_off_mut(..run.len() * tile_length).unwrap_or_default();
+                self.blocks.read(first + u64::from(run[0]), bytemuck::cast_slice_mut(read))?;
+            }
+            totals.iter_mut().zip(&sums).for_each(|(total, &sum)| *total += f64::from(sum));
+        }
+        let samples = f64::from(self.layout.tiling.samples);
+        let mut values = vec![0.0; SIDE.min(height as usize - band * SIDE) * width * each];
+        for (y, row) in values.chunks_mut(width * each).enumerate() {
+            for (piece, tile) in row.chunks_mut(SIDE * each).zip(totals.chunks(tile_length)) {
+                let means = tile[y * SIDE * each..].iter().map(|total| (total / samples) as f32);
+                piece.iter_mut().zip(means).for_each(|(value, mean)| *value = mean);
+            }
+        }
+        Ok(values)
+    }
+
+    fn codes(&self, values: &[f32], display: Display) -> Vec<u8> {
+        let pixels = values.par_chunks(self.layout.values()).with_min_len(4096);
+        if self.layout.alpha {
+            let code = |p: &[f32]| straight([p[0], p[1], p[2], p[3]], |rgb| display.codes(rgb));
+            return pixels.map(code).collect::<Vec<_>>().into_flattened();
+        }
+        pixels.map(|p| display.codes([p[0], p[1], p[2]])).collect::<Vec<_>>().into_flattened()
+    }
+}
+
+/// The header, and where in a pixel each of its channels is.
+fn exr_header(layout: Layout) -> (Header, Vec<usize>) {
+    let names = ["R", "G", "B"].into_iter().chain(layout.alpha.then_some("A"));
+    let names = names.chain(LAYER_CHANNELS.into_iter().filter(|_| layout.layers));
+    // The format wants them sorted by name.
+    let mut channels: Vec<_> = names.zip(0..).collect();
+    channels.sort_unstable();
+    let described =
+        channels.iter().map(|&(name, _)| ChannelDescription::named(name, SampleType::F32));
+    let size = (layout.size().width as usize, layout.size().height as usize);
+    let mut header = Header::new("picture".into(), size, described.collect()).with_encoding(
+        Compression::Uncompressed,
+        BlockDescription::ScanLines,
+        LineOrder::Increasing,
+    );
+    header.own_attributes.layer_name = None;
+    (header, channels.into_iter().map(|(_, at)| at).collect())
+}
+
+/// Starts an sRGB file, compressed quickly because its owner is waiting.
+pub fn png_writer<W: io::Write>(
+    file: W,
+    size: Size,
+    colour: png::ColorType,
+) -> io::Result<png::Writer<W>> {
+    let mut encoder = png::Encoder::new(file, size.width, size.height);
+    encoder.set_color(colour);
+    encoder.set_source_srgb(png::SrgbRenderingIntent::Perceptual);
+    encoder.set_compression(png::Compression::Fast);
+    Ok(encoder.write_header()?)
+}
