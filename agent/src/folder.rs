@@ -1,16 +1,16 @@
 //! The agent's data folder, and all that it keeps there.
 
 use std::ffi::OsString;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
+use std::fs::{File, TryLockError};
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
+use idlegrid_console::WrongCall;
 use serde::de::DeserializeOwned;
-
-use crate::process::WrongCall;
 
 pub(crate) const CONTROL: &str = "control.json";
 pub(crate) const IDENTITY: &str = "identity.json";

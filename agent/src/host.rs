@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
+use idlegrid_client::http::CallError;
 use idlegrid_common::JobId;
 use idlegrid_common::protocol::{MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines};
 use idlegrid_leases::{LeaseTable, Stage};
@@ -11,7 +12,6 @@ use reqwest::StatusCode;
 use tokio::sync::watch;
 
 use crate::cache::Cache;
-use crate::http::CallError;
 use crate::power::Meter;
 use crate::uplink::Uplink;
 use crate::{Activity, Availability, Limits};

@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use idlegrid_client::http::CallError;
 use idlegrid_common::protocol::{JoinReply, JoinRequest, SplitRequest, VERSION};
 use idlegrid_common::{Address, Backoff, Digest, HostId, JoinLink};
+use idlegrid_console::WrongCall;
 use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::folder::{DataFolder, IDENTITY, UNDELIVERED};
-use crate::http::CallError;
 use crate::limits::Limits;
-use crate::process::WrongCall;
 use crate::uplink::Uplink;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use idlegrid_agent::commands::{self, AgentCommand};
-use idlegrid_agent::process;
 
 /// Lends this PC to an idlegrid.
 #[derive(Parser)]
@@ -20,6 +19,6 @@ struct Arguments {
 fn main() -> ExitCode {
     idlegrid_agent::child::serve_if_asked();
     let Arguments { command, json } = Arguments::parse();
-    process::log_to_stderr(command.log_level());
-    process::run(json, commands::THREADS, |stop| command.run(&[], stop))
+    idlegrid_console::log_to_stderr(command.log_level());
+    idlegrid_console::run(json, commands::THREADS, |stop| command.run(&[], stop))
 }

@@ -6,12 +6,12 @@ use std::fs;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use idlegrid_client::http::CallError;
 use idlegrid_common::protocol::SyncRequest;
 use idlegrid_common::{Backoff, Digest, frame};
 
 use crate::folder::{DataFolder, UNDELIVERED};
 use crate::host::Host;
-use crate::http::CallError;
 
 type Call = (SyncRequest, Vec<u8>);
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream;
 use idlegrid_api::HostStatus;
+use idlegrid_client::http::{self, CallError, Endpoint, Route};
+use idlegrid_client::throttle::Throttle;
 use idlegrid_common::protocol::{
     EXCHANGE_WAIT, ExchangeReply, ExchangeRequest, LONG_POLL, Rest, RestRequest, SyncReply,
     SyncRequest, TERM_HEADER,
@@ -19,10 +21,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::http::{self, CallError, Endpoint, Route};
-use crate::limits::Limits;
+use crate::limits::{Limits, Rate};
 use crate::sleep::SleepWatch;
-use crate::throttle::Throttle;
 
 /// How long a reply may take, beyond any wait for work and the upload.
 const REPLY_TIME: Duration = Duration::from_secs(20);
@@ -58,8 +58,8 @@ impl Uplink {
     pub fn new(server: &Address, token: &str, limits: watch::Receiver<Limits>) -> Self {
         Self {
             server: server.clone(),
-            download: Throttle::new(limits.clone(), |limits| limits.download),
-            upload: Throttle::new(limits.clone(), |limits| limits.upload),
+            download: throttle(limits.clone(), |limits| limits.download),
+            upload: throttle(limits.clone(), |limits| limits.upload),
             limits,
             line: Mutex::new(Line { token: token.to_owned(), open: None }),
             replies: AtomicU64::new(0),
@@ -248,4 +248,9 @@ fn number_in(response: &Response, header: &str) -> Option<u64> {
 async fn within(time: Duration, call: RequestBuilder) -> Result<Response, CallError> {
     let response = tokio::time::timeout(time, http::send(call)).await;
     response.map_err(|_| CallError::Passing("the server does not answer".into()))?
+}
+
+/// A throttle that follows one of the limits as it changes.
+fn throttle(limits: watch::Receiver<Limits>, pick: fn(&Limits) -> Option<Rate>) -> Throttle {
+    Throttle::new(move || pick(&limits.borrow()).map(|Rate(bytes)| bytes))
 }

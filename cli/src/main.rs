@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use idlegrid_agent::commands::{AgentCommand, THREADS};
-use idlegrid_agent::process::{self, Outcome, WrongCall};
+use idlegrid_console::{Outcome, WrongCall};
 use tracing::Level;
 
 use self::commands::{
@@ -99,19 +99,21 @@ fn main() -> ExitCode {
         Ok(words) => words,
         Err(error) => {
             let json = std::env::args_os().any(|word| word == "--json");
-            return process::run(json, 1, async |_| Err(WrongCall(format!("{error:#}")).into()));
+            return idlegrid_console::run(json, 1, async |_| {
+                Err(WrongCall(format!("{error:#}")).into())
+            });
         }
     };
     let Arguments { command, json } = Arguments::parse_from(words);
     match &command {
         Command::Serve(serve) => serve.start_log(),
-        Command::Agent(agent) => process::log_to_stderr(agent.log_level()),
+        Command::Agent(agent) => idlegrid_console::log_to_stderr(agent.log_level()),
         // A private grid's routine messages would bury the progress bar.
-        _ => process::log_to_stderr(Level::ERROR),
+        _ => idlegrid_console::log_to_stderr(Level::ERROR),
     }
     let threads =
         if matches!(command, Command::Agent(_)) { THREADS } else { idlegrid_agent::cores() };
-    process::run(json, threads, async |stop| match command {
+    idlegrid_console::run(json, threads, async |stop| match command {
         Command::Demo(demo) => demo.run(stop).await,
         Command::Render(render) => render.run(stop).await,
         Command::New(new) => new.run(),

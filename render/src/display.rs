@@ -32,6 +32,7 @@ pub struct Display {
 }
 
 impl Display {
+    /// The exposure and tone map that a job asks for.
     pub fn of(spec: &RenderSpec) -> Self {
         Self { gain: spec.exposure.unwrap_or(0.0).exp2() as f32, tone_map: spec.tone_map }
     }

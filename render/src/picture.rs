@@ -32,6 +32,7 @@ pub struct Picture {
 }
 
 impl Picture {
+    /// `blocks` holds the results of one frame.
     pub fn new(layout: Layout, blocks: ResultBuffer) -> Self {
         let across = layout.size().width.div_ceil(TILE);
         let mut tiles = vec![0; layout.tiling.tiles() as usize];

@@ -12,15 +12,15 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures_util::future::join_all;
+use idlegrid_console::{Failed, Outcome, note};
 use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{DeviceDescription, Place};
 use tokio::time::Instant;
 
 use self::report::{Check, DeviceReport, Report};
-use crate::child::{self, Start};
+use crate::child::Start;
 use crate::hardware::drivers::{self, Found, Trouble, within};
-use crate::process::{Failed, Outcome, note};
-use crate::{Hardware, Priority, cores};
+use crate::{Hardware, Priority, child, cores};
 
 /// The devices are tested side by side until the first of these times, and then timed one by one until
 /// the second. Both count from the start.

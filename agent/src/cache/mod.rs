@@ -9,14 +9,14 @@ use std::sync::{Arc, Weak};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
+use idlegrid_client::download::Download;
+use idlegrid_client::http::CallError;
 use idlegrid_common::{Backoff, Digest};
 use reqwest::StatusCode;
 use tokio::sync::Mutex;
 
 use self::room::{Hold, Room};
 use crate::child::Attachment;
-use crate::download::Download;
-use crate::http::CallError;
 use crate::uplink::Uplink;
 
 /// Downloads that may fail before the lease is handed back. What they fetched is kept.

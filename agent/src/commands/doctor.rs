@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use idlegrid_common::ByteSize;
+use idlegrid_console::{Failed, Outcome};
 use idlegrid_kernels::CPU_ADVICE;
 use idlegrid_system::startup::Mode;
 use serde::Serialize;
@@ -12,11 +13,10 @@ use super::install::Installation;
 use crate::availability::{IdleMonitor, PauseReason};
 use crate::control::Remote;
 use crate::folder::{DataFolder, LIMITS};
-use crate::hardware::{self, Offer, Survey};
+use crate::hardware::{Offer, Survey};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
-use crate::process::{Failed, Outcome};
-use crate::{DeviceChoice, Limits, Priority};
+use crate::{DeviceChoice, Limits, Priority, hardware};
 
 /// Below this, few jobs' inputs fit.
 const LITTLE_DISK: u64 = 256 << 20;

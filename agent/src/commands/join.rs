@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use idlegrid_common::JoinLink;
 use idlegrid_common::protocol::plain_text;
+use idlegrid_console::{Outcome, WrongCall, note};
 use idlegrid_system::startup::{self, Mode};
 use serde_json::json;
 use tokio::sync::watch;
@@ -19,7 +20,6 @@ use crate::folder::{DataFolder, LIMITS};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
 use crate::limits::{Bounded, When};
-use crate::process::{Outcome, WrongCall, note};
 
 /// How long it goes on trying a server that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);

@@ -3,6 +3,8 @@
 use std::fs;
 
 use anyhow::Result;
+use idlegrid_client::http::CallError;
+use idlegrid_console::{Outcome, note};
 use reqwest::StatusCode;
 use serde_json::json;
 use tokio::sync::watch;
@@ -10,10 +12,8 @@ use tokio::sync::watch;
 use super::install::{Installation, own_data};
 use crate::control::Remote;
 use crate::folder::{DataFolder, IDENTITY, OF_THE_GRID};
-use crate::http::CallError;
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
-use crate::process::{Outcome, note};
 
 pub async fn leave(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
     if !folder.join(IDENTITY).exists() {

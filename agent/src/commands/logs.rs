@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use idlegrid_console::{Outcome, say};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::folder::{DataFolder, LOG, OLD_LOG};
-use crate::process::{Outcome, say};
 
 const POLL: Duration = Duration::from_millis(300);
 

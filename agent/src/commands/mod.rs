@@ -12,8 +12,8 @@ mod steer;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand};
+use idlegrid_console::{Outcome, WrongCall};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
@@ -22,15 +22,9 @@ use crate::DataFolder;
 use crate::folder::LOCK;
 use crate::limits::Span;
 use crate::limits::file::Change;
-use crate::process::{Outcome, WrongCall};
 
 /// The agent's own threads only pass data along, and each costs memory.
 pub const THREADS: usize = 2;
-
-/// Reads a number of threads, or of agents, from the command line.
-pub fn count_parser(most: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(1..=most)
-}
 
 /// A command, and the agent that it is for.
 #[derive(Args)]

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_common::{HostId, JoinLink};
+use idlegrid_console::{Outcome, log_file};
 use idlegrid_system::startup::Running;
 use serde_json::json;
 use tokio::sync::watch;
@@ -14,13 +15,12 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::flags::LimitFlags;
-use crate::control::{self, Station};
-use crate::folder::{LIMITS, Lock, OPENER};
+use crate::control::Station;
+use crate::folder::{LIMITS, LOG, Lock, OLD_LOG, OPENER};
 use crate::identity::Identity;
 use crate::limits::Span;
 use crate::limits::file::LimitsFile;
-use crate::process::Outcome;
-use crate::{Activity, Agent, Config, DataFolder, Priority, log_file, until};
+use crate::{Activity, Agent, Config, DataFolder, Priority, control, until};
 
 #[derive(Args)]
 pub struct Run {
@@ -51,7 +51,7 @@ impl Run {
             Identity::load(folder)?;
         }
         let lock = folder.lock()?;
-        log_file::start(folder);
+        log_file::start(folder.join(LOG), folder.join(OLD_LOG));
         idlegrid_system::spare_memory();
         if self.priority == Priority::Lowest {
             idlegrid_system::lower_agent();

@@ -1,6 +1,7 @@
 //! The commands that show or steer an agent.
 
 use anyhow::{Context, Result};
+use idlegrid_console::{Outcome, note};
 use serde_json::{Value, json};
 
 use crate::availability::Pause;
@@ -9,7 +10,6 @@ use crate::folder::{DataFolder, LIMITS, OPENER};
 use crate::identity::Identity;
 use crate::limits::Span;
 use crate::limits::file::{Change, LimitsFile};
-use crate::process::{Outcome, note};
 
 pub fn shown(status: Status) -> Outcome {
     Outcome { text: status.to_string(), json: json!(status) }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use idlegrid_client::http::{self, Endpoint, Route};
 use reqwest::{Method, RequestBuilder};
 use tokio::time::{Instant, sleep};
 
 use super::Status;
 use super::server::{Address, PauseRequest};
 use crate::folder::{CONTROL, DataFolder};
-use crate::http::{self, Endpoint, Route};
 use crate::limits::Span;
 
 const REPLY_TIME: Duration = Duration::from_secs(10);

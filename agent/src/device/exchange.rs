@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
+use idlegrid_client::http::CallError;
 use idlegrid_common::Backoff;
 use idlegrid_common::protocol::ExchangeRequest;
 use idlegrid_common::stencil::Halo;
@@ -14,7 +15,6 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::host::Host;
-use crate::http::CallError;
 
 /// After so many failures the lease is given up, since a whole team waits for it.
 const TRIES: u32 = 6;

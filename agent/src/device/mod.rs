@@ -24,11 +24,12 @@ use self::epoch::Epochs;
 use self::exchange::Exchanged;
 use self::inputs::{Fetched, Inputs};
 pub(crate) use self::loaded::launch_size;
+use idlegrid_client::http::CallError;
+
 use self::pipeline::{Pipeline, Progress};
 use crate::activity::JobActivity;
 use crate::hardware::Hardware;
 use crate::host::Host;
-use crate::http::CallError;
 use crate::sleep::SleepWatch;
 
 const MAX_LABEL_BYTES: usize = 200;

@@ -6,11 +6,11 @@ use std::io::{ErrorKind, Read};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use idlegrid_common::decode_text;
 use idlegrid_common::protocol::plain_text;
+use idlegrid_console::WrongCall;
 use toml_edit::{DocumentMut, Item, Value};
 
 use super::Limits;
 use crate::folder::{DataFolder, LIMITS};
-use crate::process::WrongCall;
 
 /// The file as it first is.
 const TEMPLATE: &str = include_str!("limits.toml");

@@ -17,8 +17,9 @@ pub use self::shares::{DeviceLabel, Shares};
 pub use self::values::{Bounded, Percent, Rate, Span};
 use self::values::{optional, parsed};
 pub use self::watts::Watts;
+use idlegrid_client::http::{ProxyChoice, Route};
+
 use crate::DeviceChoice;
-use crate::http::{ProxyChoice, Route};
 
 /// The most threads that can be asked for.
 pub const MAX_THREADS: u32 = 1024;

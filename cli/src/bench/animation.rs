@@ -9,10 +9,9 @@ use std::time::Instant;
 use anyhow::Result;
 use clap::Args;
 use idlegrid_agent::DeviceChoice;
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::Outcome;
 use idlegrid_api::spec::{CostMap, Frames, JobSpec, RenderSpec, Size};
 use idlegrid_api::{Attempt, Format};
+use idlegrid_console::{Outcome, count_parser};
 use idlegrid_files::Upload;
 use serde_json::json;
 

@@ -8,12 +8,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::Outcome;
 use idlegrid_api::spec::{Balancer, Cut, Flow, Placement, Rule};
 use idlegrid_common::protocol::{Claim, Lease, MAX_ENTRIES, Micros, Paces, Report, SyncRequest};
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{AttemptId, BlockInput, BlockRange, Digest, HostId, JobId, Scalar, Work};
+use idlegrid_console::{Outcome, count_parser};
 use idlegrid_scheduler::{
     Arrangement, Costs, Delivery, Effect, Event, Loop, Scheduler, Ticket, Timing,
 };

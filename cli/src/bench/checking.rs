@@ -2,11 +2,10 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_api::Trust;
 use idlegrid_api::spec::Verify;
 use idlegrid_common::MAX_BLOCKS;
+use idlegrid_console::{Outcome, WrongCall, count_parser, note};
 use idlegrid_scheduler::sim::{self, Crowd, Policy, Score};
 use rayon::prelude::*;
 use serde_json::json;

@@ -9,9 +9,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use idlegrid_agent::process::{Outcome, note};
 use idlegrid_api::spec::{CostMap, Frames, JobSpec, RenderSpec, Rule, RuleParams, Size};
 use idlegrid_common::{BlockRange, MAX_LAUNCH_PARTS};
+use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
 use idlegrid_jobs::Prepared;
 use idlegrid_kernels::{Device, Place, Slots};

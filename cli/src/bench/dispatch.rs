@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::Outcome;
+use idlegrid_console::{Outcome, count_parser};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 

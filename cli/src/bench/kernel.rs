@@ -8,11 +8,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::Outcome;
 use idlegrid_api::Format;
 use idlegrid_api::spec::JobSpec;
 use idlegrid_common::decode_text;
+use idlegrid_console::{Outcome, count_parser};
 use idlegrid_files::Upload;
 use idlegrid_jobs::array::npy::HEADER_BYTES;
 use serde_json::json;

@@ -24,7 +24,7 @@ use anyhow::Result;
 use clap::Subcommand;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use idlegrid_agent::process::Outcome;
+use idlegrid_console::Outcome;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 

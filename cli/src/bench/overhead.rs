@@ -7,11 +7,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::Outcome;
 use idlegrid_api::Format;
 use idlegrid_api::spec::{JobSpec, MAX_SAMPLES, RenderSpec, Size};
 use idlegrid_common::BlockRange;
+use idlegrid_console::{Outcome, count_parser};
 use idlegrid_files::Upload;
 use idlegrid_jobs::Assembly;
 use idlegrid_kernels::Place;

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use idlegrid_agent::DeviceChoice;
-use idlegrid_agent::process::note;
 use idlegrid_api::Format;
 use idlegrid_api::spec::JobSpec;
+use idlegrid_console::note;
 use idlegrid_files::Upload;
 use serde_json::{Value, json};
 

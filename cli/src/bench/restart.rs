@@ -8,8 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::{Outcome, note};
+use idlegrid_console::{Outcome, count_parser, note};
 use serde_json::json;
 use tokio::time::Instant;
 

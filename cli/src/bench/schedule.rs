@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::Outcome;
 use idlegrid_common::protocol::{Claim, Paces, Report, SyncRequest};
 use idlegrid_common::{AttemptId, DeviceId, Digest, HostId, JobId, SplitMix64};
+use idlegrid_console::{Outcome, count_parser};
 use idlegrid_scheduler::{
     Answer, Costs, Delivery, Effect, Event, Judgement, Loop, Offer, Scheduler, Share, Ticket,
     Timing,

@@ -5,9 +5,9 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use idlegrid_agent::download::Download;
-use idlegrid_agent::http::{self, CallError};
 use idlegrid_api::{Frame, Page};
+use idlegrid_client::download::Download;
+use idlegrid_client::http::{self, CallError};
 use idlegrid_common::{Digest, JobId};
 use indicatif::ProgressBar;
 use reqwest::StatusCode;

@@ -9,10 +9,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use idlegrid_agent::http::{self, CallError, Endpoint};
-use idlegrid_agent::process::note;
 use idlegrid_api::{JOB_HEADER, JobChange, JobStatus, Page, Timeline, Traffic};
+use idlegrid_client::http::{self, CallError, Endpoint};
 use idlegrid_common::{Address, Backoff, JobId};
+use idlegrid_console::note;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use idlegrid_agent::process::WrongCall;
 use idlegrid_common::{Address, SecretId, decode_text};
+use idlegrid_console::WrongCall;
 use serde::{Deserialize, Serialize};
 
 use super::Client;

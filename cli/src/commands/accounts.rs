@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use idlegrid_agent::process::{Outcome, WrongCall};
 use idlegrid_api::spec::Owner;
 use idlegrid_api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
 use idlegrid_common::ByteSize;
+use idlegrid_console::{Outcome, WrongCall};
 use reqwest::Method;
 use serde_json::json;
 

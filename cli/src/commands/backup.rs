@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::process::{Failed, Outcome};
 use idlegrid_common::ByteSize;
 use idlegrid_common::protocol::plain_text;
-use idlegrid_server::backup::{self, Depth, Report, Restoration};
-use idlegrid_server::keep_files_private;
+use idlegrid_console::{Failed, Outcome};
+use idlegrid_server::backup::{Depth, Report, Restoration};
+use idlegrid_server::{backup, keep_files_private};
 use serde_json::{Value, json};
 
 use crate::commands::serve_config::PlaceFlags;

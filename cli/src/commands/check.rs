@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::Args;
-use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_agent::trial::Trial;
 use idlegrid_api::spec::{JobKind, KernelSpec};
 use idlegrid_common::{BlockInput, Work};
+use idlegrid_console::{Outcome, WrongCall, note};
 use idlegrid_files::Upload;
 use idlegrid_jobs::array::CsvWriter;
 use idlegrid_jobs::kernel::{self, Sample};

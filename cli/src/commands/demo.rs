@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::process::{Outcome, note};
 use idlegrid_api::spec::{JobKind, JobSpec, MAX_SAMPLES, MandelbrotSpec, RenderSpec, Size, Verify};
+use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
 use tokio_util::sync::CancellationToken;
 

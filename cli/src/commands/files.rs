@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
-use idlegrid_agent::process::Outcome;
 use idlegrid_api::Upload;
 use idlegrid_common::ByteSize;
+use idlegrid_console::Outcome;
 use serde_json::json;
 
 use crate::client::Remote;

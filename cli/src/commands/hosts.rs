@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_agent::process::Outcome;
 use idlegrid_api::spec::SiteName;
 use idlegrid_api::{HostChange, HostState, HostStatus};
 use idlegrid_common::HostId;
+use idlegrid_console::Outcome;
 use reqwest::Method;
 use serde_json::json;
 

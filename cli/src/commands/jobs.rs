@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_agent::process::{Outcome, WrongCall};
 use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
 use idlegrid_api::{JobChange, JobState, JobStatus};
 use idlegrid_common::JobId;
+use idlegrid_console::{Outcome, WrongCall};
 use serde::Serialize;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;

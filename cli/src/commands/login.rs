@@ -6,10 +6,10 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_api::spec::Owner;
 use idlegrid_api::{Account, NewToken, Role, Secret};
 use idlegrid_common::{Address, Invitation, decode_text};
+use idlegrid_console::{Outcome, WrongCall, note};
 use reqwest::Method;
 use serde_json::json;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use idlegrid_agent::process::Outcome;
+use idlegrid_console::Outcome;
 use serde_json::json;
 
 #[derive(Args)]

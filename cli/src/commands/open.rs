@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::process::{Outcome, note};
 use idlegrid_api::SignInLink;
 use idlegrid_common::protocol::plain_text;
+use idlegrid_console::{Outcome, note};
 use reqwest::Method;
 use serde_json::json;
 

@@ -2,9 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, Subcommand};
-use idlegrid_agent::commands::count_parser;
-use idlegrid_agent::process::{Outcome, WrongCall, say};
 use idlegrid_api::spec::Rule;
+use idlegrid_console::{Outcome, WrongCall, count_parser, say};
 use serde_json::json;
 
 use crate::commands::ring::RingPlan;

@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_api::spec::SiteName;
 use idlegrid_api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
 use idlegrid_common::Hours;
+use idlegrid_console::{Outcome, WrongCall, note};
 use reqwest::Method;
 use serde_json::json;
 

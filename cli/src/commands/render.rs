@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::process::Outcome;
+use idlegrid_console::Outcome;
 use tokio_util::sync::CancellationToken;
 
 use crate::job::deliver::Delivery;

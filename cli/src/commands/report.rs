@@ -1,9 +1,9 @@
 //! `idlegrid jobs report`.
 
 use anyhow::{Context, Result};
-use idlegrid_agent::process::Outcome;
 use idlegrid_api::{Contribution, JobStatus};
 use idlegrid_common::JobId;
+use idlegrid_console::Outcome;
 use serde_json::json;
 
 use crate::client::Client;

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use idlegrid_agent::process::{Outcome, WrongCall};
 use idlegrid_common::{ByteSize, decode_text};
+use idlegrid_console::{Outcome, WrongCall};
 use idlegrid_scheduler::Ring;
 use serde_json::json;
 

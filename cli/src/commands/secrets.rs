@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use idlegrid_agent::process::{Outcome, note};
 use idlegrid_api::spec::{Owner, SiteName};
 use idlegrid_api::{NewInvitation, NewLink, NewToken, Role, Secret};
 use idlegrid_common::SecretId;
+use idlegrid_console::{Outcome, note};
 use reqwest::Method;
 use serde::Serialize;
 use serde_json::json;

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
-use idlegrid_agent::process::{self, Outcome, note, say};
 use idlegrid_api::Role;
 use idlegrid_common::ByteSize;
+use idlegrid_console::{Outcome, note, say};
 use idlegrid_server::{Config, Places, Server, Timing, Transport, keep_files_private};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -128,13 +128,16 @@ fn quoted(word: &str) -> String {
 impl Serve {
     pub fn start_log(&self) {
         if self.log_format == LogFormat::Text {
-            return process::log_to_stderr(self.log_level);
+            return idlegrid_console::log_to_stderr(self.log_level);
         }
         let lines =
             tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
         let lines =
             lines.with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-        tracing_subscriber::registry().with(lines).with(process::log_filter(self.log_level)).init();
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(idlegrid_console::log_filter(self.log_level))
+            .init();
     }
 
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {

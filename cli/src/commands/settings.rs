@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::process::Outcome;
 use idlegrid_api::spec::Hosts;
 use idlegrid_api::{GridSettings, SettingsChange, Storage};
 use idlegrid_common::ByteSize;
+use idlegrid_console::Outcome;
 use reqwest::Method;
 use serde_json::json;
 

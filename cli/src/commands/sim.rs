@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_api::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
 use idlegrid_common::{ByteSize, MAX_BLOCKS};
+use idlegrid_console::{Outcome, WrongCall, note};
 use idlegrid_scheduler::sim::{self, Policy, Scenario, Score};
 use rayon::prelude::*;
 use serde_json::{Value, json};

@@ -6,12 +6,12 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use futures_util::future::try_join_all;
 use idlegrid_agent::DeviceChoice;
-use idlegrid_agent::process::{Outcome, WrongCall, note};
 use idlegrid_api::spec::{
     CostMap, Deadline, Hosts, JobKind, JobName, JobSpec, Owner, Priority, Verify,
 };
 use idlegrid_api::{Format, JobState, JobStatus};
 use idlegrid_common::Digest;
+use idlegrid_console::{Outcome, WrongCall, note};
 use idlegrid_files::{Place, Upload};
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use idlegrid_agent::process::note;
 use idlegrid_api::JobStatus;
 use idlegrid_api::spec::Frames;
 use idlegrid_common::{Digest, JobId};
+use idlegrid_console::note;
 
 use crate::client::Client;
 use crate::job::output::Output;

@@ -5,10 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use idlegrid_agent::process::WrongCall;
 use idlegrid_api::Format;
 use idlegrid_api::spec::{Frames, JobSpec};
 use idlegrid_common::Digest;
+use idlegrid_console::WrongCall;
 use idlegrid_files::{Place, Upload};
 
 #[derive(Clone)]

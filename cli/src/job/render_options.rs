@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::process::WrongCall;
 use idlegrid_api::spec::{
     Crop, DEFAULT_SAMPLES, Frames, MAX_SAMPLES, RenderSpec, Size, SpecError, ToneMap,
 };
+use idlegrid_console::WrongCall;
 use idlegrid_files::Upload;
 
 use crate::job::scene_files;

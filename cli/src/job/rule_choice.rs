@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_agent::process::WrongCall;
 use idlegrid_api::spec::{Rule, RuleParams};
+use idlegrid_console::WrongCall;
 
 #[derive(Args)]
 pub struct RuleChoice {

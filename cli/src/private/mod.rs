@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use idlegrid_agent::commands::count_parser;
 use idlegrid_agent::limits::{Bounded, MAX_THREADS};
 use idlegrid_agent::{Activity, Agent, DataFolder, DeviceChoice, Limits};
 use idlegrid_api::spec::{JobSpec, Verify};
 use idlegrid_common::JoinLink;
+use idlegrid_console::count_parser;
 use idlegrid_files::Upload;
 use idlegrid_server::{Borrower, Config, Places, Server, Timing};
 use tokio::sync::watch;

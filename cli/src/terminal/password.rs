@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, IsTerminal, Read};
 
 use anyhow::{Context, Result, ensure};
-use idlegrid_agent::process::WrongCall;
+use idlegrid_console::WrongCall;
 use tokio::task::spawn_blocking;
 
 const MAX_LINE_BYTES: u64 = 4096;

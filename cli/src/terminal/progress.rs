@@ -4,9 +4,9 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use idlegrid_agent::process::note;
 use idlegrid_api::{ArraySummary, JobState, JobStatus, Prospect, Trouble};
 use idlegrid_common::protocol::{plain_lines, plain_text};
+use idlegrid_console::note;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::client::Client;

@@ -44,23 +44,31 @@ use super::scene::{Lamp, Scene};
 /// An animation is measured at its start and so many times after, to frame all of it.
 const FRAMING_POSES: u32 = 24;
 
+/// A scene in the layout that the path tracer reads.
 pub struct Compiled {
     /// What every block needs.
     pub shared: Vec<u8>,
+    /// The path tracer that the scene needs.
     pub kernel: Kernel,
     /// Of the whole picture.
     pub size: Size,
     /// Whether all its light is the daylight, whose brightness is known.
     pub is_unlit: bool,
+    /// What was left out or simplified.
     pub warnings: Vec<String>,
 }
 
+/// Which of the two path tracers renders a scene.
 pub enum Kernel {
     /// It is quicker.
     Matte(View),
+    /// The one with every feature.
     Studio {
+        /// The bits of the features that the scene uses.
         features: u32,
+        /// What changes from frame to frame, for each frame in turn.
         frames: Content,
+        /// The size of one frame.
         frame_bytes: u64,
         /// A frame of the scene at its start.
         start: Content,

@@ -3,30 +3,28 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
-
-use crate::limits::{Limits, Rate};
 
 /// A timer that rings late is made up for, by up to this much.
 const SLACK: Duration = Duration::from_millis(50);
 
+/// A rate limit. Its clones share it.
 #[derive(Clone)]
 pub struct Throttle {
-    limits: watch::Receiver<Limits>,
-    pick: fn(&Limits) -> Option<Rate>,
+    rate: Arc<dyn Fn() -> Option<u64> + Send + Sync>,
     /// When all that has been let through is paid for.
     paid_at: Arc<Mutex<Instant>>,
 }
 
 impl Throttle {
-    pub fn new(limits: watch::Receiver<Limits>, pick: fn(&Limits) -> Option<Rate>) -> Self {
-        Self { limits, pick, paid_at: Arc::new(Mutex::new(Instant::now())) }
+    /// `rate` gives the bytes a second that are allowed at the moment, or `None` for no limit.
+    pub fn new(rate: impl Fn() -> Option<u64> + Send + Sync + 'static) -> Self {
+        Self { rate: Arc::new(rate), paid_at: Arc::new(Mutex::new(Instant::now())) }
     }
 
     /// How long this many bytes take, if there is a limit.
     pub fn time_for(&self, bytes: usize) -> Option<Duration> {
-        let Rate(rate) = (self.pick)(&self.limits.borrow())?;
+        let rate = (self.rate)()?;
         Some(Duration::from_secs_f64(bytes as f64 / rate as f64))
     }
 
@@ -49,9 +47,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn all_who_share_it_keep_to_the_rate_together_and_a_lull_saves_nothing_up() {
-        let limits =
-            watch::Sender::new(Limits { upload: Some(Rate(100_000)), ..Limits::default() });
-        let throttle = Throttle::new(limits.subscribe(), |limits| limits.upload);
+        let (limit, rate) = tokio::sync::watch::channel(Some(100_000));
+        let throttle = Throttle::new(move || *rate.borrow());
         tokio::time::sleep(Duration::from_secs(60)).await;
         let (began, send) = (Instant::now(), async || {
             for _ in 0..50 {
@@ -60,7 +57,7 @@ mod tests {
         });
         tokio::join!(send(), send());
         assert_eq!(began.elapsed(), Duration::from_secs(10) - SLACK);
-        limits.send_modify(|limits| limits.upload = None);
+        limit.send_replace(None);
         send().await;
         assert_eq!(began.elapsed(), Duration::from_secs(10) - SLACK);
     }

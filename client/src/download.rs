@@ -19,7 +19,7 @@ const BATCH_BYTES: usize = 1 << 20;
 pub struct Download {
     file: Arc<File>,
     hasher: blake3::Hasher,
-    pub(crate) throttle: Option<Throttle>,
+    pub throttle: Option<Throttle>,
 }
 
 impl Download {

@@ -2,28 +2,27 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
-
-use crate::folder::{DataFolder, LOG, OLD_LOG};
 
 /// A log of this size becomes the old one.
 const MAX_BYTES: u64 = 1 << 20;
 
-static FOLDER: Mutex<Option<DataFolder>> = Mutex::new(None);
+/// The log, and the name that it gets when it is full.
+static PATHS: Mutex<Option<(PathBuf, PathBuf)>> = Mutex::new(None);
 
-/// Adds all further entries to the log in a folder.
-pub fn start(folder: &DataFolder) {
-    *FOLDER.lock().unwrap_or_else(PoisonError::into_inner) = Some(folder.clone());
+/// Adds all further entries to the file at `path`, which is renamed to `old_path` whenever it is full.
+pub fn start(path: PathBuf, old_path: PathBuf) {
+    *PATHS.lock().unwrap_or_else(PoisonError::into_inner) = Some((path, old_path));
 }
 
 /// Entries are rare, so the file is opened for each. It can then be deleted at any time.
 pub fn append(entry: &[u8]) -> io::Result<()> {
-    let Some(folder) = &*FOLDER.lock().unwrap_or_else(PoisonError::into_inner) else {
+    let Some((path, old_path)) = &*PATHS.lock().unwrap_or_else(PoisonError::into_inner) else {
         return Ok(());
     };
-    let path = folder.join(LOG);
-    if fs::metadata(&path).is_ok_and(|facts| facts.len() >= MAX_BYTES) {
-        fs::rename(&path, folder.join(OLD_LOG))?;
+    if fs::metadata(path).is_ok_and(|facts| facts.len() >= MAX_BYTES) {
+        fs::rename(path, old_path)?;
     }
     File::options().create(true).append(true).open(path)?.write_all(entry)
 }

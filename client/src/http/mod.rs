@@ -67,7 +67,7 @@ impl Endpoint {
     }
 
     /// Begins a call that any server answers at once.
-    pub(crate) fn health(&self) -> RequestBuilder {
+    pub fn health(&self) -> RequestBuilder {
         self.client.get(format!("{}/healthz", self.base))
     }
 
@@ -82,7 +82,7 @@ pub async fn send(request: RequestBuilder) -> Result<Response, CallError> {
     check(request.send().await?).await
 }
 
-pub(crate) async fn check(response: Response) -> Result<Response, CallError> {
+pub async fn check(response: Response) -> Result<Response, CallError> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);
@@ -128,7 +128,7 @@ pub async fn next_piece(
 }
 
 /// A whole reply, no faster than a throttle allows.
-pub(crate) async fn read(
+pub async fn read(
     mut response: Response,
     throttle: Option<&Throttle>,
 ) -> Result<Vec<u8>, CallError> {
@@ -145,7 +145,7 @@ pub(crate) async fn read(
     Ok(body)
 }
 
-pub(crate) async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, CallError> {
+pub async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, CallError> {
     serde_json::from_slice(&read(response, None).await?).map_err(|error| {
         CallError::Passing(format!("the reply is not that of an idlegrid server: {error}"))
     })

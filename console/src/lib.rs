@@ -1,10 +1,13 @@
 //! What every command of both programs does alike: signals, logs, output and the exit code.
 
+pub mod log_file;
+
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -33,6 +36,11 @@ pub struct Failed {
     pub cause: String,
     /// What is printed all the same.
     pub outcome: Outcome,
+}
+
+/// Parses a flag whose value is a count from 1 to `most`.
+pub fn count_parser(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
 }
 
 /// Prints a line of results. Unlike `println!`, it does not panic on a closed pipe.
