@@ -56,7 +56,8 @@ fn swap_number(part: &mut Vec<u8>, random: &mut SplitMix64) -> bool {
 }
 
 fn change_bytes(part: &mut Vec<u8>) {
-    let (length, most) = (part.len(), part.len() + 64);
+    let length = part.len();
+    let most = part.len() + 64;
     part.resize(most, 0);
     let length = fuzzer_mutate(part, length, most);
     part.truncate(length);

@@ -141,7 +141,8 @@ fn a_clock_that_jumps_a_month_ahead_and_back_changes_nothing() {
 #[test]
 fn opencl_failing_a_quarter_of_the_way_is_reported_and_only_whole_blocks_count() {
     let (grid, (_folder, library)) = (Grid::start(Database::Sqlite), shim("failing_opencl"));
-    let (fail, expected) = (grid.path("fail"), undisturbed(&medium_job(), "opencl"));
+    let fail = grid.path("fail");
+    let expected = undisturbed(&medium_job(), "opencl");
     let mut command = grid.agent_command("a", &grid.link, "opencl");
     let _agent =
         Process::start(command.env("IDLEGRID_OPENCL_LIBRARY", library).env("FAIL_WHILE", &fail));
@@ -212,8 +213,8 @@ fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
 fn an_input_with_one_wrong_byte_is_fetched_again() {
     let grid = Grid::patient(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record { downloads_to_corrupt: 2, ..Record::default() });
-    let (_agent, expected) =
-        (grid.agent_via("a", &proxy.link), undisturbed(&small_job(), "native"));
+    let _agent = grid.agent_via("a", &proxy.link);
+    let expected = undisturbed(&small_job(), "native");
     assert!(grid.finish(grid.submit(&small_job())) == expected);
     assert_eq!(proxy.record().downloads.len(), 3);
 
@@ -253,7 +254,8 @@ fn a_cancelled_job_stops_on_every_agent_at_its_next_call() {
         (long.map(|(request, _)| request.run).collect::<HashSet<_>>().len() == 2).then_some(())
     });
     assert_eq!(grid.cancel(job).status(), 200);
-    let (cancelled, calls_before) = (grid.status(job), proxy.record().calls.len());
+    let cancelled = grid.status(job);
+    let calls_before = proxy.record().calls.len();
     assert!(cancelled.state == JobState::Cancelled && cancelled.progress > 0.0);
 
     let next = grid.submit(&medium_job());

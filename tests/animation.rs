@@ -50,7 +50,8 @@ fn ended(grid: &Grid, job: JobId) -> Vec<Frame> {
 fn unzipped(zip: Vec<u8>) -> (Vec<String>, Vec<Vec<u8>>) {
     let mut zip = zip::ZipArchive::new(Cursor::new(zip)).unwrap();
     let entry = |index| {
-        let (mut file, mut contents) = (zip.by_index(index).ok()?, Vec::new());
+        let mut file = zip.by_index(index).ok()?;
+        let mut contents = Vec::new();
         file.read_to_end(&mut contents).unwrap();
         Some((file.name().to_owned(), contents))
     };
@@ -100,7 +101,8 @@ fn a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash(database: Datab
 
 #[test]
 fn the_client_writes_frames_as_they_end_and_the_scene_travels_once() {
-    let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
+    let grid = Grid::start(Database::Sqlite);
+    let desk = Desk::new();
     let proxy = gated(&grid.link, 2);
     let _agent = grid.agent_via("agent", &proxy.link);
     let flags = "--rule css --param k=48 -o é.exr --json";
@@ -124,7 +126,8 @@ fn the_client_writes_frames_as_they_end_and_the_scene_travels_once() {
 
 #[test]
 fn a_frame_with_a_cheats_blocks_is_withdrawn_and_made_again() {
-    let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
+    let grid = Grid::start(Database::Sqlite);
+    let desk = Desk::new();
     let proxy = gated(&grid.link_for("mallory"), 2);
     let _cheat = grid.agent_via("cheat", &proxy.link);
     let flags = "--rule css --param k=48 -o #.exr";
@@ -152,7 +155,8 @@ fn cost_maps_change_which_blocks_go_together_but_not_a_bit_of_a_frame() {
 #[test]
 fn a_cancelled_animation_keeps_the_frames_that_had_ended() {
     let grid = Grid::start(Database::Sqlite);
-    let (proxy, job) = (gated(&grid.link, 2), grid.submit(&frame_by_frame()));
+    let proxy = gated(&grid.link, 2);
+    let job = grid.submit(&frame_by_frame());
     let _agent = grid.agent_via("agent", &proxy.link);
     until("frames end", || (ended(&grid, job).len() >= 2).then_some(()));
     grid.cancel(job);

@@ -32,7 +32,8 @@ fn blob_path(folder: &Path, contents: &[u8]) -> PathBuf {
 
 /// A grid that is made of another's backup.
 pub fn restored(backup: &Path, database: Database, flags: &[&str]) -> Grid {
-    let (folder, mut restore) = (scratch(), idlegrid(["restore", "--data=server"]));
+    let folder = scratch();
+    let mut restore = idlegrid(["restore", "--data=server"]);
     restore.arg(backup).args(flags).args(database.url().map(|url| format!("--database={url}")));
     Process::ends_with(restore.current_dir(&folder), 0);
     Grid::in_folder(folder, database, &[flags, &["--heartbeat=0.2"]].concat())
@@ -42,10 +43,12 @@ pub fn restored(backup: &Path, database: Database, flags: &[&str]) -> Grid {
 fn a_running_grid_goes_from_sqlite_to_postgres_and_s3_and_back() {
     let grid = Grid::start(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record::default());
-    let (_agent, owner) = (grid.agent_via("a", &proxy.link), grid.person("Zoë", "owner"));
+    let _agent = grid.agent_via("a", &proxy.link);
+    let owner = grid.person("Zoë", "owner");
     let picture = grid.finish(grid.submit(&small_job()));
     proxy.record().gate = Some(150);
-    let (running, deleted) = (grid.submit(&medium_job()), grid.submit(&small_job()));
+    let running = grid.submit(&medium_job());
+    let deleted = grid.submit(&small_job());
     grid.cancel(deleted);
     grid.admin().ask(&grid, &format!("DELETE jobs/{deleted}"), Value::Null);
     let progress = grid.wait_for_progress(running, 0.1);
@@ -77,7 +80,8 @@ fn a_running_grid_goes_from_sqlite_to_postgres_and_s3_and_back() {
 #[test]
 fn a_backup_is_brought_up_to_date_and_never_overwrites_anything_else() {
     let mut grid = Grid::start(Database::Sqlite);
-    let (_agent, copy) = (grid.agent("a"), grid.path("copy"));
+    let _agent = grid.agent("a");
+    let copy = grid.path("copy");
     let first = grid.finish(grid.submit(&small_job()));
     Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     let second = grid.finish(
@@ -123,7 +127,9 @@ fn a_backup_is_brought_up_to_date_and_never_overwrites_anything_else() {
 #[test]
 fn no_blob_is_deleted_while_a_backup_reads_and_fsck_has_strays_deleted() {
     let grid = Grid::start(Database::Sqlite);
-    let (_agent, url, data) = (grid.agent("a"), url_of(&grid), grid.path("server"));
+    let _agent = grid.agent("a");
+    let url = url_of(&grid);
+    let data = grid.path("server");
     let output = blob_path(&data, &grid.finish(grid.submit(&small_job())));
     let tidy = || grid.admin().ask(&grid, "PUT settings", json!({"about": "", "keep_days": null}));
     let delete = || {
@@ -167,7 +173,8 @@ fn no_blob_is_deleted_while_a_backup_reads_and_fsck_has_strays_deleted() {
 
 fn fsck_names_each_kind_of_damage(database: Database) {
     let grid = Grid::start(database);
-    let (_agent, url) = (grid.agent("a"), url_of(&grid));
+    let _agent = grid.agent("a");
+    let url = url_of(&grid);
     let pictures = [(); 5].map(|()| grid.finish(grid.submit(&small_job())));
     grid.fsck();
     let first_of = |job| format!("id = (SELECT MIN(id) FROM attempts WHERE job = {job})");
@@ -200,8 +207,10 @@ fn fsck_names_each_kind_of_damage(database: Database) {
 
 fn an_old_history_goes_and_its_result_stays(database: Database) {
     let grid = Grid::start(database);
-    let (_agent, job) = (grid.agent("a"), grid.submit(&small_job()));
-    let (picture, credit) = (grid.finish(job), grid.host(1).credit);
+    let _agent = grid.agent("a");
+    let job = grid.submit(&small_job());
+    let picture = grid.finish(job);
+    let credit = grid.host(1).credit;
     let set = Process::ends_with(&mut grid.client(&["settings", "--history-days=0.00001"]), 0);
     assert_has(&set.stdout(), &["their histories for 0.00001 days"]);
     until("its attempts are gone", || grid.attempts(job).is_empty().then_some(()));

@@ -26,7 +26,8 @@ fn a_follower_serves_pages_and_files_and_passes_on_all_other_calls() {
     let mut cluster = Cluster::start(&["--heartbeat=0.5"]);
     let [leader, follower] = &cluster.servers;
     assert!(leader.token == follower.token && leader.link.token == follower.link.token);
-    let (_agent, owner) = (follower.agent("a"), follower.person("Olga", "owner"));
+    let _agent = follower.agent("a");
+    let owner = follower.person("Olga", "owner");
     let picture = follower.finish(follower.submit(&small_job()));
     assert!(leader.finish(JobId(1)) == picture);
     assert_problem(owner.send(follower, "GET jobs/1/result", Value::Null), 404, "no job 1");
@@ -106,7 +107,8 @@ fn a_job_outlives_a_killed_leader_a_frozen_one_and_one_that_stops() {
 fn a_frozen_leader_that_wakes_writes_nothing() {
     let cluster = Cluster::start(&["--heartbeat=60"]);
     let [old, new] = &cluster.servers;
-    let (job, mut host) = (old.submit(&endless_job()), Scripted::join(old, "pc"));
+    let job = old.submit(&endless_job());
+    let mut host = Scripted::join(old, "pc");
     let grant = host.lease(old);
     old.server.signal(Signal::STOP);
     new.server.wait_for_log("this server leads");
@@ -143,8 +145,8 @@ fn a_new_term_ends_the_old_ones_transactions_and_refuses_its_writes() {
         blobs: "".into(),
     };
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let (old, mut election) =
-            (Store::open_in(&url, Some(Term(1))).await.unwrap(), Election::new(&url));
+        let old = Store::open_in(&url, Some(Term(1))).await.unwrap();
+        let mut election = Election::new(&url);
         assert_eq!(election.take_over(Term(0), false, &own).await.unwrap(), Some(Term(1)));
         assert_eq!(
             election.take_over(Term(0), true, &own).await.unwrap(),
@@ -196,7 +198,8 @@ fn a_deletion_that_reaches_the_bucket_late_takes_nothing_that_is_needed() {
 
     let new = &cluster.servers[1];
     new.server.wait_for_log("this server leads");
-    let (_agent, job) = (new.agent("a"), new.submit(&small_job()));
+    let _agent = new.agent("a");
+    let job = new.submit(&small_job());
     new.finish(job);
     let moved = cluster
         .s3
@@ -243,7 +246,9 @@ fn a_secret_that_is_deleted_on_one_server_is_replaced_on_all() {
 
 #[test]
 fn a_server_refuses_to_share_a_database_but_not_its_blobs_and_names_a_bad_bucket() {
-    let (grid, s3, desk) = (Grid::start(Database::postgres()), S3::start(), Desk::new());
+    let grid = Grid::start(Database::postgres());
+    let s3 = S3::start();
+    let desk = Desk::new();
     let serve =
         |flags: &str| desk.command(None, &format!("serve --data d --listen 127.0.0.1:0 {flags}"));
     let refusal = |command: &mut _| Process::ends_with(command, 1).log();

@@ -65,7 +65,8 @@ fn asking_for_opencl_without_it_says_what_to_install() {
 
 #[test]
 fn wrong_calls_exit_with_2_and_other_failures_with_1() {
-    let (folder, scene) = (scratch(), box_scene());
+    let folder = scratch();
+    let scene = box_scene();
     let render = |more: &[&'static str]| [&["render", &scene, "-o", "out.png"], more].concat();
     for (arguments, code, cause) in [
         (vec!["render", &scene], 2, "--output"),

@@ -32,7 +32,8 @@ fn copying(rows: u64) -> Desk {
 
 #[test]
 fn three_agents_fetch_a_sliced_input_about_once_and_the_server_never_holds_it() {
-    let (grid, desk) = (Grid::patient(Database::Sqlite), copying(250_007));
+    let grid = Grid::patient(Database::Sqlite);
+    let desk = copying(250_007);
     let proxy = Proxy::start(
         &grid.link,
         Record { downloads_to_corrupt: 4, downloads_to_cut: 8, ..Record::default() },
@@ -41,7 +42,8 @@ fn three_agents_fetch_a_sliced_input_about_once_and_the_server_never_holds_it() 
     let _agents = ["a", "b", "c"].map(|name| grid.willing_agent(name, &[&join]));
     desk.run(&grid);
     desk.numpy(CHECK);
-    let (input, downloaded) = (250_007 << 10, proxy.record().bytes_downloaded);
+    let input = 250_007 << 10;
+    let downloaded = proxy.record().bytes_downloaded;
     assert!((input..input * 115 / 100).contains(&downloaded), "{downloaded} for {input}");
     assert!(
         ["a", "b", "c"].iter().all(|name| size_of_folder(&grid.path(name).join("inputs")) < input)
@@ -60,7 +62,8 @@ fn a_private_grid_reads_a_large_input_in_place_and_leaves_it_as_it_was() {
 
 #[test]
 fn a_host_fetches_only_the_panels_of_its_tiles() {
-    let (grid, desk) = (Grid::patient(Database::Sqlite), Desk::new());
+    let grid = Grid::patient(Database::Sqlite);
+    let desk = Desk::new();
     desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'\nrule = 'static'");
     desk.numpy(
         "np.save('a', rng.random((6144, 512), 'f4')); np.save('b', rng.random((512, 256), 'f4'))",
@@ -68,13 +71,15 @@ fn a_host_fetches_only_the_panels_of_its_tiles() {
     let proxy = Proxy::start(&grid.link, Record::default());
     let _agents = ["a", "b"].map(|name| grid.agent_via(name, &proxy.link));
     desk.run(&grid);
-    let (left, right) = (6144 * 512 * 4, 512 * 256 * 4);
+    let left = 6144 * 512 * 4;
+    let right = 512 * 256 * 4;
     assert!(proxy.record().bytes_downloaded < left + 2 * right + 10_000);
 }
 
 #[test]
 fn the_cache_stays_under_its_limit_through_an_input_many_times_as_large() {
-    let (grid, desk) = (Grid::patient(Database::Sqlite), copying(30_011));
+    let grid = Grid::patient(Database::Sqlite);
+    let desk = copying(30_011);
     let agent = grid.willing_agent("a", &["--cache-limit=1MB"]);
     let mut owner = Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"));
     let mut fullest = 0;
@@ -91,7 +96,8 @@ fn the_cache_stays_under_its_limit_through_an_input_many_times_as_large() {
 
 #[test]
 fn a_fast_device_on_a_slow_line_gets_what_its_line_can_carry() {
-    let (grid, desk) = (Grid::with_heartbeat(Database::Sqlite, 1.0), copying(40_009));
+    let grid = Grid::with_heartbeat(Database::Sqlite, 1.0);
+    let desk = copying(40_009);
     let proxy =
         Proxy::start(&grid.link, Record { bytes_a_second: Some(200_000), ..Record::default() });
     let _slow = grid.willing_agent("slow", &[&format!("--join={}", proxy.link)]);
@@ -114,7 +120,8 @@ fn a_fast_device_on_a_slow_line_gets_what_its_line_can_carry() {
 }
 
 fn a_large_result_outlives_its_server_and_an_agent(database: Database) {
-    let (mut grid, desk) = (Grid::start(database), copying(50_021));
+    let mut grid = Grid::start(database);
+    let desk = copying(50_021);
     let proxy = Proxy::start(&grid.link, Record { gate: Some(4000), ..Record::default() });
     let mut first = grid.willing_agent("a", &[&format!("--join={}", proxy.link)]);
     let mut owner = Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"));
@@ -130,8 +137,10 @@ fn a_large_result_outlives_its_server_and_an_agent(database: Database) {
 
 #[test]
 fn a_broken_upload_and_a_broken_download_go_on_where_they_stopped() {
-    let (grid, desk) = (Grid::patient(Database::Sqlite), copying(8009));
-    let (_agent, file) = (grid.willing_agent("a", &[]), desk.read("rows.npy"));
+    let grid = Grid::patient(Database::Sqlite);
+    let desk = copying(8009);
+    let _agent = grid.willing_agent("a", &[]);
+    let file = desk.read("rows.npy");
     let put = |name: &[u8], offset: usize, body: &[u8]| {
         let path =
             format!("/api/v1/files/{}?size={}&offset={offset}", Digest::of(name), file.len());

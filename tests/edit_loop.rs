@@ -19,7 +19,8 @@ const ENDLESS: &str = "void iteration(ulong i, __global float *out) {
 
 #[test]
 fn each_mistake_in_a_job_is_named_before_there_is_a_job() {
-    let (grid, desk) = (Grid::patient(Database::Sqlite), Desk::new());
+    let grid = Grid::patient(Database::Sqlite);
+    let desk = Desk::new();
     desk.numpy(
         "np.save('rows', np.ones((5, 2), 'f4')); np.save('half', np.ones(5, 'f2')); np.savez('zip', a=1)
          np.save('none', np.ones((0, 2))); np.save('whole', np.ones((2, 2), int))

@@ -32,7 +32,8 @@ fn write_thicket(desk: &Desk) {
 
 #[test]
 fn another_job_runs_from_submission_to_download_during_a_long_import() {
-    let (grid, desk) = (Grid::patient(Database::Sqlite), Desk::new());
+    let grid = Grid::patient(Database::Sqlite);
+    let desk = Desk::new();
     let _agent = grid.agent("a");
     write_thicket(&desk);
     let before = grid.server.peak_memory();

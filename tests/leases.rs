@@ -51,7 +51,8 @@ fn a_grant_whose_reply_is_lost_many_times_is_given_again_unchanged() {
 fn a_late_result_is_recorded_and_overwrites_nothing(database: Database) {
     let grid = Grid::start(database);
     let job = grid.submit(&strip());
-    let (mut late, mut prompt) = (Scripted::join(&grid, "late"), Scripted::join(&grid, "prompt"));
+    let mut late = Scripted::join(&grid, "late");
+    let mut prompt = Scripted::join(&grid, "prompt");
     let first = late.lease(&grid);
     grid.server.wait_for_log("leases have expired");
     let second = prompt.lease(&grid);
@@ -83,7 +84,8 @@ fn a_result_that_arrives_ten_times_counts_once(database: Database) {
     let grid = Grid::start(database);
     let job = grid.submit(&strip());
     let mut host = Scripted::join(&grid, "echo");
-    let (grant, range) = (host.lease(&grid), BlockRange::new(0, 2));
+    let grant = host.lease(&grid);
+    let range = BlockRange::new(0, 2);
     let mut receipts = Vec::new();
     for time in 0..10 {
         if time == 5 {
@@ -101,13 +103,16 @@ fn a_result_that_arrives_ten_times_counts_once(database: Database) {
 
 fn a_lease_outlives_a_restart_and_a_forged_one_is_refused(database: Database) {
     let mut grid = Grid::patient(database);
-    let (job, other_job) = (grid.submit(&strip()), grid.submit(&strip()));
-    let (mut holder, mut thief) = (Scripted::join(&grid, "holder"), Scripted::join(&grid, "thief"));
+    let job = grid.submit(&strip());
+    let other_job = grid.submit(&strip());
+    let mut holder = Scripted::join(&grid, "holder");
+    let mut thief = Scripted::join(&grid, "thief");
     let grant = holder.lease(&grid);
     grid.server.end(Signal::KILL);
     grid.restart();
 
-    let (mut widened, mut moved) = (grant.clone(), grant.clone());
+    let mut widened = grant.clone();
+    let mut moved = grant.clone();
     widened.lease.ranges = BlockRange::new(0, 8).into();
     moved.lease.job_id = other_job;
     let range = BlockRange::new(0, 2);

@@ -22,9 +22,11 @@ on_both_databases!(the_benchmarks_find_every_acknowledged_chunk_stored);
 fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_once() {
     idlegrid_server::allow_many_files();
     let grid = Grid::patient(Database::Sqlite);
-    let (job, mut host) = (grid.submit(&unchecked_job()), Scripted::join(&grid, "pc"));
+    let job = grid.submit(&unchecked_job());
+    let mut host = Scripted::join(&grid, "pc");
     let grant = host.lease(&grid);
-    let (range, bytes) = (grant.lease.ranges.iter().next().unwrap(), grant.work.result_bytes());
+    let range = grant.lease.ranges.iter().next().unwrap();
+    let bytes = grant.work.result_bytes();
     let range = idlegrid_common::BlockRange::new(range.start, range.start + 1);
     let mut request = reporting(&grant, range, bytes);
     request.version = 1;
@@ -66,11 +68,13 @@ fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_onc
 
 #[test]
 fn a_slow_reader_that_asked_for_the_connection_to_close_gets_the_last_byte() {
-    let (grid, desk) = (Grid::patient(Database::Sqlite), Desk::new());
+    let grid = Grid::patient(Database::Sqlite);
+    let desk = Desk::new();
     let _agent = grid.agent("a");
     desk.write("job.toml", "kind = 'mandelbrot'\nsize = '2000x1500'\nmax_iterations = 5");
     desk.run(&grid);
-    let (mut line, mut reply) = (TcpStream::connect(grid.address()).unwrap(), Vec::new());
+    let mut line = TcpStream::connect(grid.address()).unwrap();
+    let mut reply = Vec::new();
     write!(
         line,
         "GET /api/v1/jobs/1/result?format=npy HTTP/1.0\r\nauthorization: Bearer {}\r\n\r\n",

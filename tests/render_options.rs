@@ -26,7 +26,8 @@ const TRIANGLE: &str = r#"{"asset": {"version": "2.0"}, "scenes": [{"nodes": [0]
     "bufferViews": [{"buffer": 0, "byteLength": 36}], "buffers": [{"uri": "corners.bin", "byteLength": 36}]}"#;
 
 fn desk() -> Desk {
-    let (desk, corners) = (Desk::new(), [[-1f32, -1.0, 0.0], [1.0, -1.0, 0.0], [0.0, 1.0, 0.0]]);
+    let desk = Desk::new();
+    let corners = [[-1f32, -1.0, 0.0], [1.0, -1.0, 0.0], [0.0, 1.0, 0.0]];
     desk.write("triangle.gltf", TRIANGLE);
     desk.write("corners.bin", bytemuck::cast_slice(&corners));
     std::fs::create_dir(desk.path("skies")).unwrap();
@@ -54,7 +55,8 @@ fn srgb(linear: f32) -> f32 {
 
 #[test]
 fn an_exr_is_linear_and_premultiplied_with_named_layers_and_a_png_is_exposed_and_straight() {
-    let (grid, desk) = (Grid::start(Database::Sqlite), desk());
+    let grid = Grid::start(Database::Sqlite);
+    let desk = desk();
     let _agent = grid.agent("a");
     let line = "render triangle.gltf --size 21x21 --samples 64 --eye 0,0,4 --look-at 0,0,-1 --fov 40 \
         --transparent --layers --exposure -.5 --tone-map none --environment-strength 4 -o out.exr";
@@ -78,7 +80,8 @@ fn an_exr_is_linear_and_premultiplied_with_named_layers_and_a_png_is_exposed_and
     let png = codes(&grid.get("jobs/1/result").bytes().unwrap());
     let edge = exr["A"].iter().position(|alpha| (0.3..0.7).contains(alpha)).unwrap();
     for at in [middle, edge] {
-        let (red, alpha) = (exr["R"][at], exr["A"][at]);
+        let red = exr["R"][at];
+        let alpha = exr["A"][at];
         assert!((red / alpha - 0.8).abs() < 0.2, "{red} is not premultiplied by {alpha}");
         assert!((f32::from(png[4 * at]) - srgb(red / alpha / 2f32.sqrt())).abs() <= 1.0);
         assert!((f32::from(png[4 * at + 3]) - 255.0 * alpha).abs() <= 0.5);
@@ -88,7 +91,8 @@ fn an_exr_is_linear_and_premultiplied_with_named_layers_and_a_png_is_exposed_and
 
 #[test]
 fn a_job_file_names_its_environment_and_a_crop_is_that_part_of_the_picture() {
-    let (grid, desk) = (Grid::start(Database::Sqlite), desk());
+    let grid = Grid::start(Database::Sqlite);
+    let desk = desk();
     let _agent = grid.agent("a");
     let keys = "kind = 'render'\nscene = 'triangle.gltf'\nsize = '30x20'\nsamples = 4\n\
         environment = 'skies\\grey é.hdr'\neye = [0, 0, -4.5]\n";
@@ -97,7 +101,8 @@ fn a_job_file_names_its_environment_and_a_crop_is_that_part_of_the_picture() {
         Process::ends_with(&mut desk.command(Some(&grid), "run job.toml -o out.exr"), 0);
         channels(&desk.read("out.exr")).remove("G").unwrap()
     };
-    let (whole, part) = (render(""), render("crop = '11x9+10+5'"));
+    let whole = render("");
+    let part = render("crop = '11x9+10+5'");
     assert!((whole[0] - SKY_RADIANCE).abs() < 0.01, "{}", whole[0]);
     let expected: Vec<_> = whole.chunks(30).skip(5).take(9).flat_map(|row| &row[10..21]).collect();
     assert_eq!(part.iter().collect::<Vec<_>>(), expected);
@@ -116,7 +121,8 @@ fn tiles_that_stop_at_a_noise_threshold_pass_their_checks() {
         grid.get(&format!("jobs/{job}/result?format=exr&frame=2")).bytes().unwrap()
     };
     let _ann = grid.agent_via("ann", &grid.link_for("ann"));
-    let (full, spot) = (run(json!({})), run(json!({"noise": 0.05})));
+    let full = run(json!({}));
+    let spot = run(json!({"noise": 0.05}));
     let _bob = grid.agent_via("bob", &grid.link_for("bob"));
     assert!(spot != full && spot == run(json!({"noise": 0.05, "verify": "quorum"})));
     let [spot, quorum] = [2, 3].map(|id| grid.status(JobId(id)).checking.unwrap().counts);

@@ -32,8 +32,8 @@ fn a_kernel_cannot_open_a_file_or_a_socket_or_take_all_memory() {
             out[6] = ask(9, 0, 1L << 40, 3, 0x4022) > 0;                           // mmap, not reserved
             out[7] = ask(9, 0, 1L << 40, 3, 0x4021) > 0;                           // and shared
         }"#;
-    let (grid, listener) =
-        (Grid::patient(Database::Sqlite), TcpListener::bind("127.0.0.1:0").unwrap());
+    let grid = Grid::patient(Database::Sqlite);
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut command = grid.agent_command("a", &grid.link, "opencl");
     let agent = Process::start(command.arg("--allow-custom").env("IDLEGRID_TOKEN", "a secret"));
     let keys = format!(

@@ -48,8 +48,8 @@ fn no_path_in_a_scene_reaches_a_file_outside_the_upload_or_the_network() {
     fs::write(&secret, scene("").1).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.set_nonblocking(true).unwrap();
-    let (address, absolute) =
-        (listener.local_addr().unwrap(), secret.to_str().unwrap().replace('%', "%25"));
+    let address = listener.local_addr().unwrap();
+    let absolute = secret.to_str().unwrap().replace('%', "%25");
     fs::create_dir(grid.path("scenes")).unwrap();
     std::os::unix::fs::symlink(&secret, grid.path("scenes/link.bin")).unwrap();
 

@@ -82,11 +82,14 @@ fn a_cost_map_makes_a_chunk_of_empty_sky_larger_also_after_a_restart() {
 #[test]
 fn a_slowed_agent_and_a_stopped_one_do_not_make_the_job_wait_for_an_expiry() {
     // A lease lasts five minutes here, which is longer than the test would wait.
-    let (grid, expected) = (Grid::patient(Database::Sqlite), medium_picture());
+    let grid = Grid::patient(Database::Sqlite);
+    let expected = medium_picture();
     let proxy = Proxy::start(&grid.link, Record::default());
-    let (_sound, slow, frozen) =
-        (grid.agent("sound"), grid.agent("slow"), grid.agent_via("frozen", &proxy.link));
-    let (job, is_over) = (grid.submit(&medium_job()), AtomicBool::new(false));
+    let _sound = grid.agent("sound");
+    let slow = grid.agent("slow");
+    let frozen = grid.agent_via("frozen", &proxy.link);
+    let job = grid.submit(&medium_job());
+    let is_over = AtomicBool::new(false);
     let kernel = until("the slow agent computes", || slow.children().pop());
     scope(|threads| {
         threads.spawn(|| {
@@ -117,7 +120,8 @@ impl<F: Fn()> Drop for OnDrop<F> {
 
 #[test]
 fn an_agent_that_calls_but_gets_nowhere_loses_its_blocks_and_its_stuck_process() {
-    let (grid, expected) = (Grid::patient(Database::Sqlite), medium_picture());
+    let grid = Grid::patient(Database::Sqlite);
+    let expected = medium_picture();
     let stuck = grid.agent("stuck");
     let job = grid.submit(&medium_job());
     grid.wait_for_progress(job, 0.1);

@@ -75,7 +75,8 @@ fn a_job_waits_for_its_owners_higher_priority_until_it_is_raised() {
 #[test]
 fn wrong_changes_are_refused_by_cause() {
     let grid = Grid::patient(Database::Sqlite);
-    let (open, ended) = (grid.submit(&small_job()), grid.submit(&small_job()));
+    let open = grid.submit(&small_job());
+    let ended = grid.submit(&small_job());
     grid.act(ended, "pause");
     assert_eq!(grid.cancel(ended).status(), 200);
     let change = |id: JobId, body: Value| {

@@ -43,7 +43,8 @@ fn audited(scenario: &Path, rule: &str) -> Value {
     let audit =
         Process::ends_with(audit.arg(scenario).arg(scenario.with_file_name("t.jsonl")), 0).json();
     for (name, value) in audit.as_object().unwrap() {
-        let (own, value) = (own[name].as_f64().unwrap(), value.as_f64().unwrap());
+        let own = own[name].as_f64().unwrap();
+        let value = value.as_f64().unwrap();
         assert!((own - value).abs() < 1e-3, "{rule}, {name}: {own} against {value}");
     }
     audit

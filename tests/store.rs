@@ -143,26 +143,23 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
         let kept = store.secrets(Purpose::Token, Some(ROOT), 0, 9).await.unwrap();
         assert_eq!(kept.iter().map(|token| token.id.0).collect::<Vec<_>>(), [2, 3, 4]);
         let key = store.lease_key(Digest::of(b"first")).await.unwrap();
-        let (open, done, failed) =
-            (add_job(&store).await, add_job(&store).await, add_job(&store).await);
+        let open = add_job(&store).await;
+        let done = add_job(&store).await;
+        let failed = add_job(&store).await;
         let results = [
             StoredResult::Inline(vec![0, 255, 0, 1].into()),
             StoredResult::Blob(Digest::of(b"large"), 5 << 30),
         ];
-        let (small, large) = (
-            attempt(&store, open.id, 0, results[0].clone()).await,
-            attempt(&store, open.id, 7, results[1].clone()).await,
-        );
+        let small = attempt(&store, open.id, 0, results[0].clone()).await;
+        let large = attempt(&store, open.id, 7, results[1].clone()).await;
         append(&store, &[(&small, &small.range.into()), (&large, &RangeSet::default())])
             .await
             .unwrap();
         let repeat = attempt(&store, open.id, 0, results[1].clone()).await;
         append(&store, &[(&repeat, &RangeSet::default())]).await.unwrap();
 
-        let (good, late) = (
-            attempt(&store, open.id, 9, results[0].clone()).await,
-            attempt(&store, JobId(99), 0, results[0].clone()).await,
-        );
+        let good = attempt(&store, open.id, 9, results[0].clone()).await;
+        let late = attempt(&store, JobId(99), 0, results[0].clone()).await;
         assert_eq!(append(&store, &[(&late, &late.range.into())]).await.unwrap(), [None]);
         // A group with one bad row leaves none.
         let orphan = NewAttempt { host: HostId(99), ..good.clone() };
@@ -328,7 +325,9 @@ fn credit_counts_accepted_blocks_once_and_is_worked_out_for_an_older_database(da
 fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
     with_url(database, async |url| {
         let store = Store::open(url).await.unwrap();
-        let (mut jobs, mut until, ten) = (Vec::new(), None, BlockRange::new(0, 10));
+        let mut jobs = Vec::new();
+        let mut until = None;
+        let ten = BlockRange::new(0, 10);
         for _ in 0..4 {
             let job = add_job(&store).await.id;
             let given = NewAttempt {
@@ -365,7 +364,8 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
         let strike = |strikes| {
             Verdict::Struck(host, Standing { strikes, mismatches: strikes, ..Standing::default() })
         };
-        let (job_id, blocks) = (open, BlockRange::new(2, 10).into());
+        let job_id = open;
+        let blocks = BlockRange::new(2, 10).into();
         let rulings = [strike(1), Verdict::Revoked { job_id, host, until: until.unwrap(), blocks }];
         for _ in 0..2 {
             store.append(&rulings, &[]).await.unwrap();
@@ -380,7 +380,8 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
         assert_eq!((kept.accepted, kept.is_void), (BlockRange::new(0, 2).into(), true));
         assert_eq!(totals().await, (32, 30.0, 30.0));
 
-        let (job_id, blocks) = (wholly, BlockRange::new(0, 3).into());
+        let job_id = wholly;
+        let blocks = BlockRange::new(0, 3).into();
         store
             .append(&[Verdict::Revoked { job_id, host, until: until.unwrap(), blocks }], &[])
             .await
@@ -396,7 +397,8 @@ fn rulings_revoke_blocks_flag_jobs_and_withdraw_credit(database: Database) {
 fn attempt_snapshots_say_what_the_rows_do_even_after_a_revocation(database: Database) {
     with_url(database, async |url| {
         let store = Store::open(url).await.unwrap();
-        let (job_id, count) = (add_job(&store).await.id, 2 * ATTEMPTS_PER_SNAPSHOT as u64 + 77);
+        let job_id = add_job(&store).await.id;
+        let count = 2 * ATTEMPTS_PER_SNAPSHOT as u64 + 77;
         let first = attempt(&store, job_id, 0, StoredResult::Inline(vec![1].into())).await;
         let ranges = (0..count).map(|at| BlockRange::new(at, at + 1));
         let all: Vec<_> =

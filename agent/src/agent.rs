@@ -292,8 +292,8 @@ impl Agent {
 
     /// One active period.
     async fn work(&self, stop: &CancellationToken, result_spool: &mut ResultSpool) -> Result<()> {
-        let (active_period, mut loops) =
-            (ActivePeriod { end: stop.child_token(), sleep: SleepWatch::start() }, JoinSet::new());
+        let active_period = ActivePeriod { end: stop.child_token(), sleep: SleepWatch::start() };
+        let mut loops = JoinSet::new();
         for (place, hardware) in self.devices.iter().cloned().enumerate() {
             loops.spawn(device::work(
                 Arc::clone(&self.host),

@@ -32,10 +32,8 @@ pub struct Identity {
 impl Identity {
     /// The stored one.
     pub fn load(folder: &DataFolder) -> Result<Self> {
-        let (data, advice) = (
-            folder.path().display(),
-            "use `join LINK` or `run --join LINK`, with the link that the server printed",
-        );
+        let data = folder.path().display();
+        let advice = "use `join LINK` or `run --join LINK`, with the link that the server printed";
         match folder.read(IDENTITY)? {
             Some(identity) => Ok(identity),
             None if folder.join(IDENTITY).exists() => {
@@ -59,7 +57,8 @@ impl Identity {
         let request =
             application(known.as_ref().map_or_else(secret, |known| Ok(known.secret.clone()))?);
         let uplink = Uplink::new(&link.server, &link.token, limits.clone());
-        let (mut backoff, began) = (Backoff::new(getrandom::u64()?), Instant::now());
+        let mut backoff = Backoff::new(getrandom::u64()?);
+        let began = Instant::now();
         let JoinReply { host, volunteer, .. } = loop {
             match uplink.post("agent/join", &request).await {
                 Ok(reply) => break reply,

@@ -42,14 +42,16 @@ impl Trial {
         let mut devices = hardware::find(&offer).await?.devices;
         devices.sort_by_key(|hardware| hardware.device_for(&work).is_err());
         let hardware = devices.first().context("there is no device")?;
-        let (device, child) = (hardware.device_for(&work)?.clone(), hardware.open(&work)?);
+        let device = hardware.device_for(&work)?.clone();
+        let child = hardware.open(&work)?;
         Ok(Self { device, child, work: Arc::new(work), folder })
     }
 
     /// Compiles the kernel, and returns the compiler's log.
     pub async fn load(&mut self, inputs: impl Iterator<Item = impl AsRef<[u8]>>) -> Result<String> {
         let files = inputs.map(|input| self.attach(input.as_ref())).collect::<Result<_>>()?;
-        let (work, seal) = (Arc::clone(&self.work), self.device.kind == DeviceKind::Cpu);
+        let work = Arc::clone(&self.work);
+        let seal = self.device.kind == DeviceKind::Cpu;
         self.child.send(Request::Load { job_id: ONLY_JOB, work, seal }, files);
         Ok(String::from_utf8_lossy(&self.child.receive().await?.1).into_owned())
     }

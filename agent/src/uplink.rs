@@ -85,7 +85,8 @@ impl Uplink {
     }
 
     fn endpoint(&self) -> Result<Endpoint, CallError> {
-        let (route, line) = (self.limits.borrow().route(), &mut *self.line());
+        let route = self.limits.borrow().route();
+        let line = &mut *self.line();
         let open = line.open.take().filter(|(_, used, watch)| *used == route && !watch.has_slept());
         let open = match open {
             Some(open) => open,

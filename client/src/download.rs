@@ -19,6 +19,7 @@ const BATCH_BYTES: usize = 1 << 20;
 pub struct Download {
     file: Arc<File>,
     hasher: blake3::Hasher,
+    /// The rate limit that it keeps to, if any.
     pub throttle: Option<Throttle>,
 }
 
@@ -60,7 +61,9 @@ impl Download {
         make_room: impl Fn(u64) -> F,
     ) -> io::Result<Result<(), CallError>> {
         loop {
-            let (mut batch, mut bytes, mut end) = (Vec::new(), 0, None);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
+            let mut end = None;
             while bytes < BATCH_BYTES && end.is_none() {
                 match http::next_piece(&mut response).await {
                     Ok(Some(piece)) => {
@@ -74,7 +77,8 @@ impl Download {
                 }
             }
             make_room(self.length() + bytes as u64).await?;
-            let (mut file, mut hasher) = (Arc::clone(&self.file), self.hasher.clone());
+            let mut file = Arc::clone(&self.file);
+            let mut hasher = self.hasher.clone();
             let write = move || {
                 for piece in batch {
                     file.write_all(piece.as_ref())?;

@@ -50,11 +50,12 @@ mod tests {
         let (limit, rate) = tokio::sync::watch::channel(Some(100_000));
         let throttle = Throttle::new(move || *rate.borrow());
         tokio::time::sleep(Duration::from_secs(60)).await;
-        let (began, send) = (Instant::now(), async || {
+        let began = Instant::now();
+        let send = async || {
             for _ in 0..50 {
                 throttle.pass(10_000).await;
             }
-        });
+        };
         tokio::join!(send(), send());
         assert_eq!(began.elapsed(), Duration::from_secs(10) - SLACK);
         limit.send_replace(None);

@@ -43,7 +43,8 @@ mod tests {
             let mut backoff = Backoff::new(seed);
             (0..40).map(|_| backoff.next_delay()).collect::<Vec<_>>()
         };
-        let (one, other) = (delays(1), delays(2));
+        let one = delays(1);
+        let other = delays(2);
         assert!(one[0] <= FIRST);
         assert!(one[20..].iter().all(|delay| (CEILING / 2..=CEILING).contains(delay)));
         assert!(one.iter().zip(&other).all(|(a, b)| a != b));
@@ -51,9 +52,11 @@ mod tests {
 
     #[test]
     fn after_an_hours_outage_a_thousand_agents_all_return_soon_and_not_at_once() {
-        let (outage, mut each_second) = (Duration::from_secs(3600), [0; 30]);
+        let outage = Duration::from_secs(3600);
+        let mut each_second = [0; 30];
         for seed in 0..1000 {
-            let (mut backoff, mut now) = (Backoff::new(seed), Duration::ZERO);
+            let mut backoff = Backoff::new(seed);
+            let mut now = Duration::ZERO;
             while now < outage {
                 now += backoff.next_delay();
             }

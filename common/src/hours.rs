@@ -62,7 +62,8 @@ impl TryFrom<String> for Window {
         let read = || {
             let (start, end) =
                 if times.is_empty() { ("0", "24") } else { times.split_once('-')? };
-            let (start, end) = (minute(start).filter(|&start| start < DAY_MINUTES)?, minute(end)?);
+            let start = minute(start).filter(|&start| start < DAY_MINUTES)?;
+            let end = minute(end)?;
             let length = if end > start { end - start } else { end + DAY_MINUTES - start };
             let days = if days.is_empty() { [true; 7] } else { weekdays(days)? };
             (!plain.is_empty()).then_some(Self { days, start, length })
@@ -84,7 +85,8 @@ fn weekdays(list: &str) -> Option<[bool; 7]> {
     let mut days = [false; 7];
     for range in list.trim_end_matches(',').split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last) = (day(first)?, day(last)?);
+        let first = day(first)?;
+        let last = day(last)?;
         (first..=first + (last + 7 - first) % 7).for_each(|day| days[day % 7] = true);
     }
     Some(days)

@@ -196,7 +196,8 @@ mod tests {
         assert_eq!((&*link.server.url, &*link.token), ("https://lab.example/grid", "abc123"));
         let pinned = format!("https://[::1]:7600/join/abc#{}", "0a".repeat(32));
         assert_eq!(pinned.parse::<JoinLink>().unwrap().to_string(), pinned);
-        let (cut, plain) = (&pinned[..pinned.len() - 1], &*pinned.replace("https", "http"));
+        let cut = &pinned[..pinned.len() - 1];
+        let plain = &*pinned.replace("https", "http");
         for text in [
             "",
             "http://lab",

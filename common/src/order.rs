@@ -55,8 +55,10 @@ impl Order {
     pub fn block_at(&self, position: u64) -> BlockId {
         let size = self.group_size.max(1);
         let blocks = self.frame_blocks.unwrap_or(self.blocks).max(1);
-        let (first, within) = (position / blocks * blocks, position % blocks);
-        let (groups, visit) = (blocks / size, within / size);
+        let first = position / blocks * blocks;
+        let within = position % blocks;
+        let groups = blocks / size;
+        let visit = within / size;
         if visit >= groups {
             return BlockId(position);
         }
@@ -68,7 +70,9 @@ impl Order {
 /// The sum of the partial quotients of `stride / groups`, which bounds the discrepancy of the walk;
 /// `None` if the walk would miss some groups.
 fn unevenness(stride: u64, groups: u64) -> Option<u64> {
-    let (mut a, mut b, mut sum) = (groups, stride, 0);
+    let mut a = groups;
+    let mut b = stride;
+    let mut sum = 0;
     while b > 0 {
         sum += a / b;
         (a, b) = (b, a % b);

@@ -24,7 +24,8 @@ impl Packed {
 
     /// Adds a number to the set, and returns whether it is new.
     pub fn add(&mut self, number: u64) -> bool {
-        let (at, is_new) = ((number / 8) as usize, !self.has(number));
+        let at = (number / 8) as usize;
+        let is_new = !self.has(number);
         self.0.resize(self.0.len().max(at + 1), 0);
         self.0[at] |= 1 << (number % 8);
         is_new

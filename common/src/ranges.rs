@@ -254,7 +254,8 @@ mod tests {
             other in prop::collection::vec(any_range(), 0..4),
             probe in any_range(),
         ) {
-            let (mut set, mut mask) = (RangeSet::default(), 0u64);
+            let mut set = RangeSet::default();
+            let mut mask = 0u64;
             for (add, range) in steps {
                 if add { set.insert(range); mask |= bits(range) }
                 else { set.remove(range); mask &= !bits(range) }

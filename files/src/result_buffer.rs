@@ -99,7 +99,8 @@ impl ResultBuffer {
         if let Space::Memory(results) = &self.space {
             return results.chunks(size).try_for_each(visit);
         }
-        let (start, bytes) = (HEADER_BYTES as u64, self.bytes);
+        let start = HEADER_BYTES as u64;
+        let bytes = self.bytes;
         self.into_file(&[], bytes)?.each_piece(start..start + bytes, size, |run| visit(run))
     }
 

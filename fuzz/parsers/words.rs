@@ -3,8 +3,11 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use idlegrid_api::spec::{
+    Balancer, CostMap, Crop, Deadline, Frames, JobName, KindName, Owner, Placement, Priority, Rule,
+    RuleParams, SiteName, Size,
+};
 use idlegrid_api::{Format, HostState, JobState, Role};
-use idlegrid_api::spec::{Balancer, CostMap, Crop, Deadline, Frames, JobName, KindName, Owner, Placement, Priority, Rule, RuleParams, SiteName, Size};
 use idlegrid_common::{Address, ByteSize, Hours, Invitation, JoinLink, decode_text};
 
 const NOW_MS: u64 = 1_800_000_000_000;
@@ -46,7 +49,8 @@ pub fn read(bytes: &[u8]) {
 
 fn reads_back<T: FromStr + Display + PartialEq>(text: &str) -> Option<T> {
     let value: T = text.parse().ok()?;
-    let (printed, name) = (value.to_string(), std::any::type_name::<T>());
+    let printed = value.to_string();
+    let name = std::any::type_name::<T>();
     assert!(printed.parse().is_ok_and(|again: T| again == value), "{name}: {text:?}, {printed:?}");
     Some(value)
 }

@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use idlegrid_common::{Custom, DeviceIndex, HostId};
 use idlegrid_common::protocol::{DeviceInfo, SyncRequest};
+use idlegrid_common::{Custom, DeviceIndex, HostId};
 use idlegrid_leases::LeaseTable;
 use idlegrid_scheduler::Ticket;
 use serde::Deserialize;
@@ -42,13 +42,15 @@ pub fn play(grid: &[u8], turns: &[&[u8]]) {
     let Ok(grid) = serde_json::from_slice(grid) else { return };
     let turns: Vec<Turn> = turns.iter().flat_map(|turn| serde_json::from_slice(turn)).collect();
     let calls = turns.iter().flat_map(|turn| turn.devices.iter().map(move |&who| (who, turn)));
-    let (mut server, mut devices) = (Server::new(&grid), BTreeMap::new());
+    let mut server = Server::new(&grid);
+    let mut devices = BTreeMap::new();
     for (run, (who, turn)) in (0..).zip(calls).take(MAX_CALLS) {
         let time = Duration::from_millis(turn.wait.into());
         server.wait(time);
         deliver(&mut server, &mut devices);
 
-        let (host, index) = (HostId(u64::from(who) % HOSTS + 1), DeviceIndex(who / HOSTS as u8));
+        let host = HostId(u64::from(who) % HOSTS + 1);
+        let index = DeviceIndex(who / HOSTS as u8);
         let Device { lease_table, call } = devices.entry(who).or_insert_with(|| {
             let lease_table = LeaseTable::new(DeviceInfo { index, ..DeviceInfo::default() }, run);
             Device { lease_table, call: None }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use idlegrid_api::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RuleParams, Verify};
-use idlegrid_common::{BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work};
 use idlegrid_common::stencil::Tiling;
+use idlegrid_common::{
+    BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work,
+};
 use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, Learning, Loop, Share};
 use serde::Deserialize;
 
@@ -40,7 +42,8 @@ enum Kind {
 impl Job {
     /// `None` if it would be refused.
     pub fn work(&self) -> Option<Work> {
-        let (size, first) = (u64::from(self.size.max(1)), Digest::of(b""));
+        let size = u64::from(self.size.max(1));
+        let first = Digest::of(b"");
         let bare = |order| Work::of_kernel("", order, SHAPE);
         let (flow, mut work) = match self.kind {
             Kind::Plain | Kind::Custom => (Flow::Loop, bare(self.rule.order(size, 1))),
@@ -57,7 +60,10 @@ impl Job {
                 let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
                 let tiling = cut.tiling([size.min(32); 2], 1, 50).ok()?;
                 let block_input = BlockInput::Tiles { tiling, first };
-                (Flow::Stepped, Work { fed, shape: tiling.shape(Scalar::U8), ..bare(tiling.order()) })
+                (
+                    Flow::Stepped,
+                    Work { fed, shape: tiling.shape(Scalar::U8), ..bare(tiling.order()) },
+                )
             }
             Kind::Spawning => {
                 let block_input = BlockInput::Items { bytes: 1, first };
@@ -74,7 +80,8 @@ impl Job {
 
     /// A spawning one starts with a single block.
     pub fn blocks(&self, work: &Work) -> Loop {
-        let (count, each) = (work.order.blocks, work.order.frame(0).end);
+        let count = work.order.blocks;
+        let each = work.order.frame(0).end;
         let (costs, frames) = match self.kind {
             Kind::Animated(map) if map != CostMap::None => {
                 let learning = Learning::of(map, [each as u32, 1]);
@@ -105,8 +112,9 @@ impl Job {
 }
 
 fn slices(every: u32, count: u32) -> Slices {
-    let (file, slice_bytes) = (Digest([0; 32].into()), 1 << 20);
-    let (end, numbering) =
-        (u64::from(count) * slice_bytes, vec![SliceStride { every, count, step: 1 }]);
+    let file = Digest([0; 32].into());
+    let slice_bytes = 1 << 20;
+    let end = u64::from(count) * slice_bytes;
+    let numbering = vec![SliceStride { every, count, step: 1 }];
     Slices { file, start: 0, end, slice_bytes, hashes: file, numbering, slots: 1 }
 }

@@ -13,7 +13,8 @@ const BUSY: Duration = Duration::from_millis(50);
 
 /// Each is the reply to a sync or to an exchange. Any other is a failure of the device's.
 pub fn play(replies: &[&[u8]]) {
-    let (mut lease_table, mut now) = (LeaseTable::new(DeviceInfo::default(), 1), Duration::ZERO);
+    let mut lease_table = LeaseTable::new(DeviceInfo::default(), 1);
+    let mut now = Duration::ZERO;
     for json in replies {
         let frame = framed(json, &[]);
         sent(&lease_table.begin_call(now, Vec::new()).0);
@@ -43,11 +44,7 @@ pub fn compute(lease_table: &mut LeaseTable, blocks: u64, busy: Duration, now: D
     {
         assert_eq!(lease_table.items_of(&run).is_some(), work.block_input().is_some());
         let busy = lease_table.on_launch(run.job_id, busy, now);
-        lease_table.finish(
-            &run,
-            busy,
-            &vec![0; run.range.len() as usize * work.result_bytes()],
-        );
+        lease_table.finish(&run, busy, &vec![0; run.range.len() as usize * work.result_bytes()]);
     }
     let Some(Grant { lease, work, .. }) = lease_table.epochs().next().cloned() else { return };
     let own = lease_table.upcoming().filter(|(job_id, ..)| *job_id == lease.job_id);
@@ -70,7 +67,10 @@ fn lay_out(work: &Work) {
         }
     }
     assert!(work.stored_bytes() > 0);
-    for size in [LaunchSize::new(work.kernel().shape, 1 << 16), LaunchSize::in_waves(work.kernel().shape, 8)] {
+    for size in [
+        LaunchSize::new(work.kernel().shape, 1 << 16),
+        LaunchSize::in_waves(work.kernel().shape, 8),
+    ] {
         let mut size = size.fed(work);
         size.measure(size.parts(), BUSY);
         assert!(size.parts() > 0);

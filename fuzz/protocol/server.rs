@@ -4,9 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::{AccountId, AttemptId, BlockInput, DeviceId, Digest, HostId, JobId, LeaseId, Likeness, Packed, Work};
-use idlegrid_common::protocol::{Grant, Lease, MAX_DEVICES, MAX_ENTRIES, Report, SyncReply, SyncRequest};
-use idlegrid_scheduler::{Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, Ticket, Timing};
+use idlegrid_common::protocol::{
+    Grant, Lease, MAX_DEVICES, MAX_ENTRIES, Report, SyncReply, SyncRequest,
+};
+use idlegrid_common::{
+    AccountId, AttemptId, BlockInput, DeviceId, Digest, HostId, JobId, LeaseId, Likeness, Packed,
+    Work,
+};
+use idlegrid_scheduler::{
+    Answer, Caps, Delivery, Effect, Event, Judgement, Offer, Scheduler, Standing, Ticket, Timing,
+};
 use serde::Deserialize;
 
 use crate::jobs::Job;
@@ -45,13 +52,15 @@ impl Server {
         let steps = grid.cap.map(|watts| vec![(Duration::ZERO, watts.into())]);
         server.handle(Event::Capped(Caps { grid: steps, ..Caps::default() }));
         for host in 1..=grid.volunteers.min(HOSTS) {
-            let (volunteer, passed) = (Some(AccountId(host)), grid.passed.into());
+            let volunteer = Some(AccountId(host));
+            let passed = grid.passed.into();
             let standing = Standing { volunteer, passed, ..Standing::default() };
             server.handle(Event::Met(HostId(host), standing));
         }
         for (id, job) in (1..=3).zip(&grid.jobs) {
             let Some(work) = job.work() else { continue };
-            let (job_id, blocks) = (JobId(id), Box::new(job.blocks(&work)));
+            let job_id = JobId(id);
+            let blocks = Box::new(job.blocks(&work));
             server.rounds.insert(job_id, Arc::new(work));
             server.handle(Event::Opened { job_id, blocks, share: job.share(), stored: Vec::new() });
         }
@@ -80,9 +89,16 @@ impl Server {
         mut request: SyncRequest,
         is_wrong: bool,
     ) -> Option<Ticket> {
-        let SyncRequest { claims, reports, failures, loaded, usage, cache_inventories, .. } = &request;
-        let lists =
-            [claims.len(), reports.len(), failures.len(), loaded.len(), usage.len(), cache_inventories.len()];
+        let SyncRequest { claims, reports, failures, loaded, usage, cache_inventories, .. } =
+            &request;
+        let lists = [
+            claims.len(),
+            reports.len(),
+            failures.len(),
+            loaded.len(),
+            usage.len(),
+            cache_inventories.len(),
+        ];
         let ranges = claims.iter().map(|claim| claim.open.iter().count());
         if lists.into_iter().chain(ranges).any(|length| length > MAX_ENTRIES)
             || usize::from(request.device.index.0) >= MAX_DEVICES
@@ -145,9 +161,11 @@ impl Server {
         if !self.stored.insert((device.host, lease, range.start, range.end)) {
             return;
         }
-        let (id, host) = (AttemptId(self.stored.len() as u64), device.host);
+        let id = AttemptId(self.stored.len() as u64);
+        let host = device.host;
         self.wrong.extend(is_wrong.then_some(id));
-        if let Some((work, progress)) = self.rounds.get(&job_id).zip(self.scheduler.progress(job_id))
+        if let Some((work, progress)) =
+            self.rounds.get(&job_id).zip(self.scheduler.progress(job_id))
             && let Some(BlockInput::Items { .. }) = work.block_input()
             && let children @ 1.. = (3 * accepted.len()).min(work.order.blocks - progress.blocks)
         {
@@ -193,11 +211,13 @@ impl Server {
             self.signed.entry(self.callers[ticket.0 as usize]).or_default().push(lease.clone());
             let has_tasks = matches!(work.block_input(), Some(BlockInput::Items { .. }));
             let tasks = Packed(vec![0; if has_tasks { lease.ranges.len() as usize } else { 0 }]);
-            let (mac, label) = (Digest([0; 32].into()), Default::default());
+            let mac = Digest([0; 32].into());
+            let label = Default::default();
             grants.push(Grant { lease, mac, work, label, tasks });
         }
         let next_call = next_call.into();
-        let reply = SyncReply { kept, grants, next_call, wants_inventory, duty, ..Default::default() };
+        let reply =
+            SyncReply { kept, grants, next_call, wants_inventory, duty, ..Default::default() };
         self.replies.push((ticket, reply));
     }
 }

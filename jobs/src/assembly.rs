@@ -46,7 +46,8 @@ impl Assembly {
 
     /// From the results of the blocks in `range`, takes those that are `accepted`.
     pub fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) -> Result<()> {
-        let (order, size) = (self.work.order, self.work.result_bytes());
+        let order = self.work.order;
+        let size = self.work.result_bytes();
         if range.end > order.blocks || results.len() as u64 != range.len() * size as u64 {
             refuse!("the stored result of blocks {range} has the wrong size");
         }

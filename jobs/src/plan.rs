@@ -52,8 +52,10 @@ impl Sliced {
         };
         let hashes: Vec<_> = (0..count).into_par_iter().map(hash).collect::<io::Result<_>>()?;
         let file_of_hashes = Content::from(hashes.into_flattened());
-        let (file, hashes) = (self.content.digest()?, file_of_hashes.digest()?);
-        let (numbering, slots) = (self.numbering.clone(), self.slots.min(count) as u32);
+        let file = self.content.digest()?;
+        let hashes = file_of_hashes.digest()?;
+        let numbering = self.numbering.clone();
+        let slots = self.slots.min(count) as u32;
         Ok((Slices { file, start, end, slice_bytes, hashes, numbering, slots }, file_of_hashes))
     }
 }
@@ -99,7 +101,8 @@ impl Plan {
         let mut work = Work::of_kernel(self.kernel, order, self.shape);
         work.inputs = self.inputs.iter().map(Content::digest).collect::<io::Result<_>>()?;
         let mut buffers: Vec<u64> = self.inputs.iter().map(|input| input.length).collect();
-        let (mut disk, mut files) = (buffers.iter().sum::<u64>(), self.inputs);
+        let mut disk = buffers.iter().sum::<u64>();
+        let mut files = self.inputs;
         for input in self.sliced {
             let (slices, hashes) = input.describe()?;
             buffers.push(slices.resident_bytes());

@@ -105,7 +105,8 @@ impl Preview {
 
     /// A copy, no longer than this on either side.
     pub fn shrunk(&self, longest_side: u32) -> Self {
-        let (across, cells) = (self.canvas.across(), &self.canvas.cells);
+        let across = self.canvas.across();
+        let cells = &self.canvas.cells;
         let mut canvas =
             Canvas::new(Size { width: across, height: cells.len() as u32 / across }, longest_side);
         match canvas.shrink {

@@ -127,7 +127,8 @@ impl Runner {
             }
             self.session.place(slice, slot, bytes)?;
         }
-        let (parts, mut result) = (u64::from(job.work.kernel().shape.parts), Vec::new());
+        let parts = u64::from(job.work.kernel().shape.parts);
+        let mut result = Vec::new();
         for part in position * parts..(position + 1) * parts {
             if Instant::now() > deadline {
                 return Ok(None);

@@ -87,7 +87,8 @@ impl Launcher for AdaptiveSampling {
         if parts[0] == IDLE {
             return self.launcher.launch(parts, &[], out);
         }
-        let (params, values) = (&self.params, self.params.values() as usize);
+        let params = &self.params;
+        let values = self.params.values() as usize;
         let length = values * (TILE * TILE) as usize;
         let mut sums: Vec<&mut [f32]> = bytemuck::cast_slice_mut(out).chunks_mut(length).collect();
         let rows: Vec<&[u32]> = parts.chunks(self.part_words).collect();
@@ -121,7 +122,8 @@ impl Launcher for AdaptiveSampling {
             let results = self.results.resized(due.len() * length * size_of::<f32>())?;
             self.launcher.launch(&list, &[], results)?;
             for (&at, result) in due.iter().zip(bytemuck::cast_slice(results).chunks(length)) {
-                let (tally, part) = (&mut tallies[tally_of[at]], rows[at][1]);
+                let tally = &mut tallies[tally_of[at]];
+                let part = rows[at][1];
                 sums[at].copy_from_slice(result);
                 tally.add(part, samples_of(params, tally.block, part), result);
                 tally.settled = part + 1 == stage.end && tally.noise(values) < params.noise;

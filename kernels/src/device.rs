@@ -104,7 +104,8 @@ impl DeviceDescription {
 
     /// A stand-in that does `speed` seconds of work in one, by [sleeping](crate::sleep).
     pub fn sleeper(speed: f64) -> Self {
-        let (name, driver) = (format!("sleeper of speed {speed}"), "none".into());
+        let name = format!("sleeper of speed {speed}");
+        let driver = "none".into();
         Self { place: Place::Sleeper { speed }, name, driver, width: 1, ..Self::native(1) }
     }
 

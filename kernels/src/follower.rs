@@ -87,7 +87,8 @@ impl PathFollower {
     ) -> u32 {
         let inputs = [&self.inputs[0], &self.inputs[self.inputs.len() - 1]]
             .map(|input| input.bytes().as_ptr());
-        let (params, paths) = (self.params.as_ptr(), samples.len() as u32);
+        let params = self.params.as_ptr();
+        let paths = samples.len() as u32;
         // SAFETY: it writes only `sums`, the pixel only aims the camera, `new` checked the number of
         // parameters and inputs, and `Width::best` the instructions. Indices inside the inputs are trusted.
         unsafe { (self.follow)(params, inputs.as_ptr(), x, y, samples.start, paths, shaded, sums) }

@@ -125,16 +125,19 @@ impl Launcher for Loaded {
         let [fed_bytes, part_bytes] =
             [fed, out].map(|all| all.len() / (parts.len() / self.part_words));
         let turns = self.items.div_ceil(self.turn) as usize;
-        let (next, out) = (AtomicUsize::new(0), AtomicPtr::new(out.as_mut_ptr()));
+        let next = AtomicUsize::new(0);
+        let out = AtomicPtr::new(out.as_mut_ptr());
         self.pool.broadcast(|_| {
             let mut inputs: Vec<_> =
                 self.inputs.iter().map(|input| input.bytes().as_ptr()).collect();
-            let (params, out) = (self.params.as_ptr(), out.load(Ordering::Relaxed));
+            let params = self.params.as_ptr();
+            let out = out.load(Ordering::Relaxed);
             // Each slice is passed as an input of its own, so to the kernel it is always in slot 0.
             let mut part = vec![0; self.part_words];
             loop {
                 let turn = next.fetch_add(1, Ordering::Relaxed);
-                let (row, first) = (turn / turns, (turn % turns) as u32 * self.turn);
+                let row = turn / turns;
+                let first = (turn % turns) as u32 * self.turn;
                 let words = parts.chunks_exact(self.part_words).nth(row);
                 let Some(words) = words.filter(|words| words[0] != IDLE) else { break };
                 part[..2].copy_from_slice(&words[..2]);

@@ -100,8 +100,11 @@ impl Session {
         size: u64,
         mut read: impl FnMut(SliceId) -> io::Result<Input>,
     ) -> Result<Vec<u8>, KernelError> {
-        let (work, per_block) = (Arc::clone(&self.work), u64::from(self.work.kernel().shape.parts));
-        let (mut slots, mut results, mut start) = (Slots::new(&work), Vec::new(), 0);
+        let work = Arc::clone(&self.work);
+        let per_block = u64::from(self.work.kernel().shape.parts);
+        let mut slots = Slots::new(&work);
+        let mut results = Vec::new();
+        let mut start = 0;
         while start < work.order.blocks {
             let most =
                 BlockRange::new(start, work.order.blocks.min(start + size.div_ceil(per_block)));
@@ -183,7 +186,8 @@ impl Session {
 
     /// What the kernel is told of these parts.
     fn list(&self, parts: Range<u64>) -> Result<Vec<u32>, KernelError> {
-        let (order, per_block) = (self.work.order, u64::from(self.work.kernel().shape.parts));
+        let order = self.work.order;
+        let per_block = u64::from(self.work.kernel().shape.parts);
         let mismatch = || KernelError::Mismatch(format!("cannot launch the parts {parts:?}"));
         let continues = parts.start.is_multiple_of(per_block) || parts.start == self.next_part;
         if parts.is_empty()
@@ -194,7 +198,8 @@ impl Session {
         {
             return Err(mismatch());
         }
-        let (mut list, mut row) = (Vec::new(), Vec::new());
+        let mut list = Vec::new();
+        let mut row = Vec::new();
         for part in parts.clone() {
             if row.is_empty() || part.is_multiple_of(per_block) {
                 row.splice(.., [order.block_at(part / per_block).0 as u32, 0]);

@@ -36,7 +36,8 @@ impl Slots {
         if self.inputs.is_empty() {
             return range.len();
         }
-        let (mut seen, mut used) = (HashSet::new(), vec![0; self.inputs.len()]);
+        let mut seen = HashSet::new();
+        let mut used = vec![0; self.inputs.len()];
         let mut fits = |slice: SliceId| {
             !seen.insert(slice) || {
                 used[slice.input] += 1;

@@ -64,7 +64,8 @@ impl TileFormat {
     pub fn agree(&self, a: &[u8], b: &[u8]) -> bool {
         self.compare(a, b, |a, b| {
             let depths = a.iter().zip(b).map(|(a, b)| {
-                let (a, b) = (&a[self.shares().end..], &b[self.shares().end..]);
+                let a = &a[self.shares().end..];
+                let b = &b[self.shares().end..];
                 distance(a, b) / lesser(a, b).max(f64::MIN_POSITIVE)
             });
             without_strays(depths) <= LEAST_SLACK * PIXELS as f64
@@ -115,7 +116,8 @@ impl TileFormat {
             *noises.clone().select_nth_unstable_by(PIXELS - STRAY_PIXELS - 1, f64::total_cmp).1;
         noises.iter_mut().for_each(|noise| *noise = noise.min(most));
         let matches = |at: &usize| {
-            let (a, b) = (&a[*at][..3], &b[*at][..3]);
+            let a = &a[*at][..3];
+            let b = &b[*at][..3];
             distance(a, b) <= MATCH_SHARE * lesser(a, b)
         };
         let matched: f64 = (0..PIXELS).filter(matches).map(|at| noises[at]).sum();

@@ -116,7 +116,8 @@ impl Archive {
     /// An entry is held to the size that it states.
     fn read(&mut self, index: usize) -> Result<Bytes> {
         let entry = self.zip.by_index(index).map_err(unreadable)?;
-        let (size, mut contents) = (entry.size(), Vec::new());
+        let size = entry.size();
+        let mut contents = Vec::new();
         self.unpacked = self.unpacked.saturating_add(size);
         if self.unpacked > self.limit {
             refuse!(

@@ -103,7 +103,8 @@ fn trefoil() -> Shape {
         ) * 0.85
     };
     Shape::wrapped(STEPS, SIDES, |step, side| {
-        let (t, round) = (TAU * step as f32 / STEPS as f32, TAU * side as f32 / SIDES as f32);
+        let t = TAU * step as f32 / STEPS as f32;
+        let round = TAU * side as f32 / SIDES as f32;
         let tangent = (curve(t + 0.01) - curve(t - 0.01)).normalize();
         let across = tangent.cross(Vec3::Z).normalize();
         let normal = across * round.cos() + tangent.cross(across) * round.sin();

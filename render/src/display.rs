@@ -55,7 +55,8 @@ fn neutral(pixel: [f32; 3]) -> [f32; 3] {
     if peak <= SHOULDER {
         return pixel;
     }
-    let (room, excess) = (1.0 - SHOULDER, peak - SHOULDER);
+    let room = 1.0 - SHOULDER;
+    let excess = peak - SHOULDER;
     let shown = SHOULDER + room * excess / (excess + room);
     let colour_kept = 1.0 / (1.0 + 0.15 * (peak - shown));
     pixel.map(|c| shown * (1.0 - colour_kept * (1.0 - c / peak)))

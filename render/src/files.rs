@@ -35,7 +35,8 @@ impl Files {
     pub fn load(paths: &Paths, upload: &Upload) -> Result<Self> {
         Self::check_count(paths)?;
         // Many paths may lead to one file.
-        let (mut read, mut files) = (HashMap::new(), Self::default());
+        let mut read = HashMap::new();
+        let mut files = Self::default();
         for path in paths {
             let Some(found) =
                 upload.find(path).ok().filter(|found| may_stand_for(found, path, paths))

@@ -55,7 +55,8 @@ impl Shape {
     pub fn sphere(rings: u32) -> Self {
         let mut shape = Self::wrapped(rings + 1, 2 * rings, |row, column| {
             let step = TAU / (2 * rings) as f32;
-            let (down, round) = (row as f32 * step, column as f32 * step);
+            let down = row as f32 * step;
+            let round = column as f32 * step;
             let radius = if row == rings { 0.0 } else { down.sin() };
             let point = Vec3::new(radius * round.cos(), down.cos(), radius * round.sin());
             (point, point)

@@ -74,8 +74,10 @@ impl Layout {
     /// Where a block is.
     pub fn place_of(&self, BlockId(block): BlockId) -> BlockPlace {
         let Tiling { width, height, samples, block_samples, .. } = self.tiling;
-        let (frame, block) = (block / self.frame_blocks(), (block % self.frame_blocks()) as u32);
-        let (pass, tile) = (block / self.tiling.tiles(), block % self.tiling.tiles());
+        let frame = block / self.frame_blocks();
+        let block = (block % self.frame_blocks()) as u32;
+        let pass = block / self.tiling.tiles();
+        let tile = block % self.tiling.tiles();
         let corner = match self.halving {
             true => integrator::halved_tile([width, height].map(|side| side.div_ceil(TILE)), tile)
                 .map(|tiles| tiles * TILE),

@@ -90,7 +90,8 @@ impl Picture {
     /// The pixels of one row of tiles, top row first. Each is the sum of its passes, in order, over the samples.
     fn band(&mut self, band: usize) -> io::Result<Vec<f32>> {
         let Size { width, height } = self.layout.size();
-        let (width, each) = (width as usize, self.layout.values());
+        let width = width as usize;
+        let each = self.layout.values();
         let across = width.div_ceil(SIDE);
         let tile_length = SIDE * SIDE * each;
         let mut totals = vec![0.0f64; across * tile_length];

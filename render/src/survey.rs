@@ -38,12 +38,15 @@ pub fn block_costs(kind: CostMap, work: &Work, files: &[Content]) -> Result<Opti
         CostMap::Depth => depth,
         CostMap::Measured | CostMap::Pbt => time,
     };
-    let (follower, layout) = (&follower(work, files)?, Layout::of(work)?);
-    let (tiling, tiles) = (layout.tiling, u64::from(layout.tiling.tiles()));
+    let follower = &follower(work, files)?;
+    let layout = Layout::of(work)?;
+    let tiling = layout.tiling;
+    let tiles = u64::from(layout.tiling.tiles());
     let paths = (TIMED_PATHS / TIMINGS / tiling.tiles()).clamp(2, TILE * TILE);
     let costs = (0..tiles).into_par_iter().map(|tile| {
         let [left, top] = layout.place_of(BlockId(tile)).corner;
-        let (width, height) = (TILE.min(tiling.width - left), TILE.min(tiling.height - top));
+        let width = TILE.min(tiling.width - left);
+        let height = TILE.min(tiling.height - top);
         cost_of_path(follower, Tile { left, top, width, height }, paths) * f64::from(width * height)
     });
     let costs: Vec<f64> = costs.collect();
@@ -87,7 +90,8 @@ fn time(follower: &PathFollower, tile: Tile, paths: u32) -> f64 {
         let began = Instant::now();
         // This stride reaches every pixel, and spreads any few of them over the tile.
         for item in (0..paths).map(|path| (path + sample * paths) * 27 + 9) {
-            let (x, y) = (item % TILE * tile.width / TILE, item / TILE % TILE * tile.height / TILE);
+            let x = item % TILE * tile.width / TILE;
+            let y = item / TILE % TILE * tile.height / TILE;
             follower.rays([tile.left + x, tile.top + y], sample..sample + 1, true);
         }
         began.elapsed()

@@ -79,8 +79,8 @@ impl Scheduler {
         } else {
             let wait = self.next_call(&device);
             device.next_call = if is_new { self.out_of_step(wait) } else { wait };
-            let (wants_inventory, duty) =
-                (self.wants_inventory(&device), self.reservation(&mut device));
+            let wants_inventory = self.wants_inventory(&device);
+            let duty = self.reservation(&mut device);
             let known = device.leases.iter().filter(|held| held.granted_in.is_none());
             let kept = known.map(|held| Kept {
                 lease: held.lease.id,
@@ -125,7 +125,8 @@ impl Scheduler {
             device.leases.first().filter(|held| held.is_empty() && held.granted_in.is_none())
         {
             // Any time since its last result has come to nothing, and its next starts afresh.
-            let (job_id, stall) = (first.lease.job_id, device.stall());
+            let job_id = first.lease.job_id;
+            let stall = device.stall();
             device
                 .records
                 .iter_mut()

@@ -49,7 +49,8 @@ impl Classes {
 
     pub fn set_waiting(&mut self, device: &Device, is_waiting: bool) {
         let Some(class) = self.0.get_mut(&device.abilities) else { return };
-        let (place, member) = (device.place_in_line(), (device.voter, device.id));
+        let place = device.place_in_line();
+        let member = (device.voter, device.id);
         class.capped.remove(&device.id);
         if is_waiting {
             class.waiting.insert(place);

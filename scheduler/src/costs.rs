@@ -70,7 +70,8 @@ impl Costs {
     /// The first position before which the blocks cost at least `raw`, or else the end.
     fn reaching(&self, raw: u128) -> u64 {
         let first = |(sums, period, whole): (&[u64], u64, u64)| {
-            let (laps, rest) = (raw / u128::from(whole), (raw % u128::from(whole)) as u64);
+            let laps = raw / u128::from(whole);
+            let rest = (raw % u128::from(whole)) as u64;
             laps * u128::from(period) + sums.partition_point(|&sum| sum < rest) as u128
         };
         self.map().map_or(raw, first).min(self.blocks.into()) as u64
@@ -94,7 +95,8 @@ impl Costs {
 
     /// The longest end of `set` that weighs at most `size`.
     pub(crate) fn back(&self, set: &RangeSet, size: f64) -> RangeSet {
-        let (mut allowed, mut taken) = ((size * self.mean()) as u64, RangeSet::default());
+        let mut allowed = (size * self.mean()) as u64;
+        let mut taken = RangeSet::default();
         for range in set.iter().rev() {
             let start = self.reaching(self.before(range.end).saturating_sub(allowed).into());
             taken.insert(BlockRange::new(start.max(range.start), range.end));
@@ -186,8 +188,8 @@ mod tests {
 
     #[test]
     fn a_repeated_map_is_the_same_as_one_that_is_written_out() {
-        let (short, long) =
-            (Costs::mapped(EXAMPLE).repeated_over(30), Costs::mapped(EXAMPLE.repeat(3)));
+        let short = Costs::mapped(EXAMPLE).repeated_over(30);
+        let long = Costs::mapped(EXAMPLE.repeat(3));
         assert!((0..33).all(|at| short.before(at) == long.before(at)));
         assert!((0..80).all(|raw| short.reaching(raw) == long.reaching(raw)));
     }

@@ -65,7 +65,8 @@ impl Scheduler {
     /// Moves a busy device to a job that has a better right to it, so that a new job need not wait
     /// for long chunks to end.
     pub(crate) fn preempt(&mut self, device: &mut Device) -> Option<Lease> {
-        let (job_id, neediest) = (device.current_round()?, self.neediest(device)?);
+        let job_id = device.current_round()?;
+        let neediest = self.neediest(device)?;
         if self.may_keep(job_id, neediest) {
             return None;
         }
@@ -169,10 +170,12 @@ impl Scheduler {
 
     fn lease_chunk(&mut self, device: &mut Device, job_id: JobId) -> Option<Lease> {
         self.post(device, Some(job_id));
-        let (worker, round) = (device.id, self.rounds.get(&job_id)?);
+        let worker = device.id;
+        let round = self.rounds.get(&job_id)?;
         let failing = round.faults.others_failing(worker);
         let workers = self.classes.able(&round.needs).saturating_sub(failing).max(1);
-        let (call_spacing, devices) = (call_spacing(device.round_trip, workers), &self.devices);
+        let call_spacing = call_spacing(device.round_trip, workers);
+        let devices = &self.devices;
         let workers_of = |host| {
             let [first, last] =
                 [0, u8::MAX].map(|index| DeviceId { host, index: DeviceIndex(index) });
@@ -180,7 +183,8 @@ impl Scheduler {
         };
         let voter = device.voter;
         let taker = self.taker(device, job_id);
-        let (round, record) = (self.rounds.get_mut(&job_id)?, &*device.record_mut(job_id));
+        let round = self.rounds.get_mut(&job_id)?;
+        let record = &*device.record_mut(job_id);
         let ranges = round.take_chunk(
             voter,
             &Ask {
@@ -267,7 +271,8 @@ impl Scheduler {
             }
             last = Some((rate, id));
         }
-        let (mut last, mut benched) = (None, 0);
+        let mut last = None;
+        let mut benched = 0;
         while let Some(round) =
             self.rounds.get(&job_id).filter(|round| round.phase() != Phase::default())
             && benched < BENCHED_CONSIDERED
@@ -293,7 +298,8 @@ impl Scheduler {
             device.next_call =
                 if granted.is_empty() { Duration::ZERO } else { self.next_call(&device) };
             self.bill(&mut device);
-            let (duty, next_call) = (self.reservation(&mut device), device.next_call);
+            let duty = self.reservation(&mut device);
+            let next_call = device.next_call;
             let answer = Answer { granted, next_call, duty, ..Answer::default() };
             self.effects.push(Effect::Answer(call.ticket, answer));
         }

@@ -79,7 +79,8 @@ impl Faults {
             suspect.has_failed_twice = true;
             suspect.accusers.extend(accuser);
         } else if self.suspects.len() < MAX_SUSPECTS {
-            let (accusers, witnesses) = (accuser.into_iter().collect(), BTreeSet::new());
+            let accusers = accuser.into_iter().collect();
+            let witnesses = BTreeSet::new();
             self.suspects.push(Suspect { range, has_failed_twice: false, accusers, witnesses });
         }
         self.judge(self.set_aside(free).len() == free.len());

@@ -24,7 +24,8 @@ impl Scheduler {
     ) -> Option<T> {
         let round = self.rounds.get_mut(&job_id)?;
         let unleased = |round: &RoundState| round.free.len() + round.ledger.unleased();
-        let (was_free, had_failed) = (unleased(round), round.faults.verdict.is_some());
+        let was_free = unleased(round);
+        let had_failed = round.faults.verdict.is_some();
         let outcome = change(round);
         round.follow_ledger();
         if let Some(fault) = round.faults.verdict.filter(|_| !had_failed) {
@@ -80,7 +81,8 @@ impl Scheduler {
         {
             *due = Duration::from_secs_f64(outlook.due.min(FAR_OFF_SECONDS));
         }
-        let (id, mut can_be_late) = (device.id, false);
+        let id = device.id;
+        let mut can_be_late = false;
         for (held, due) in
             device.leases.iter_mut().zip(dues).filter(|(held, _)| !held.open.is_empty())
         {

@@ -58,7 +58,8 @@ impl Scheduler {
         for report in reports {
             let Some(job_id) = round_of(request, report) else { continue };
             let Some(round) = self.rounds.get_mut(&job_id) else { continue };
-            let (blocks, seconds) = (round.costs.weigh([report.range]), busy(report));
+            let blocks = round.costs.weigh([report.range]);
+            let seconds = busy(report);
             let held = device.leases.iter_mut().find(|held| held.lease.id == report.lease);
             if let Some(held) = held {
                 held.done = Effort {
@@ -76,7 +77,9 @@ impl Scheduler {
             if let Some(rate) = device.rate(job_id) {
                 round.learn(report.range, seconds * rate);
             }
-            let (id, voter, record) = (device.id, device.voter, device.record_mut(job_id));
+            let id = device.id;
+            let voter = device.voter;
+            let record = device.record_mut(job_id);
             if record.failures > 0 {
                 round.faults.on_recovery(id);
             }
@@ -88,7 +91,8 @@ impl Scheduler {
         }
         for at in 0..device.leases.len() {
             let held = &mut device.leases[at];
-            let (job_id, claim) = (held.lease.job_id, request.claim(held.lease.id));
+            let job_id = held.lease.job_id;
+            let claim = request.claim(held.lease.id);
             if claim.is_some_and(|claim| claim.open.is_empty())
                 && let Some(round) = self.rounds.get_mut(&job_id)
                 && held.done.blocks > 0.0
@@ -105,7 +109,9 @@ impl Scheduler {
         let Some(held) = device.leases.iter().find(|held| held.lease.id == failure.lease) else {
             return;
         };
-        let (id, voter, job_id) = (device.id, device.voter, held.lease.job_id);
+        let id = device.id;
+        let voter = device.voter;
+        let job_id = held.lease.job_id;
         let Some(round) = self.rounds.get_mut(&job_id) else { return };
         // It may be the CPU's driver that cannot run the job, so GPUs get it from now on.
         if std::mem::take(&mut round.needs.cpu_first) {

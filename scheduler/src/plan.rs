@@ -19,7 +19,9 @@ pub fn chunk_sizes(
     blocks: u64,
     rates: &[f64],
 ) -> impl Iterator<Item = u64> {
-    let (mut rule, mut remaining, mut crew) = (rules::new(rule, params), blocks, Crew::default());
+    let mut rule = rules::new(rule, params);
+    let mut remaining = blocks;
+    let mut crew = Crew::default();
     let workers = rates.len() as u64;
     let mut histories: Vec<(Record, u64)> = rates.iter().map(|_| Default::default()).collect();
     rates.iter().for_each(|_| crew.add(None));
@@ -30,7 +32,8 @@ pub fn chunk_sizes(
         let worker = DeviceId { host: HostId(index as u64 + 1), index: DeviceIndex(0) };
         let (record, last) = &mut histories[index];
         if *last > 0 {
-            let (pace, blocks) = (1.0 / rates[index], *last as f64);
+            let pace = 1.0 / rates[index];
+            let blocks = *last as f64;
             let chunk = Effort { blocks, seconds: blocks * pace };
             crew.remove(record.rate());
             record.measure(chunk);

@@ -197,7 +197,8 @@ impl Scheduler {
             else {
                 return Judgement::default();
             };
-            let (offered, earlier) = (RangeSet::from(range), earlier.entry(job_id).or_default());
+            let offered = RangeSet::from(range);
+            let earlier = earlier.entry(job_id).or_default();
             let accepted = offered.difference(&ledger.accepted).difference(earlier);
             earlier.insert(range);
             // Anybody can send blocks again under an old lease, so a copy must have been asked for.

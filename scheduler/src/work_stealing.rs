@@ -91,7 +91,8 @@ impl Scheduler {
         // However long a block has run, as much again is the best guess of what it still needs.
         let mut stall = device.stall().as_secs_f64();
         device.leases.iter().map(move |held| {
-            let (pace, stall) = (self.pace(device, held.lease.job_id), std::mem::take(&mut stall));
+            let pace = self.pace(device, held.lease.job_id);
+            let stall = std::mem::take(&mut stall);
             if let Some(round) = self.rounds.get(&held.lease.job_id) {
                 let racing = held.racing.map(block);
                 let all = round.costs.weigh(held.open.iter().chain(racing));
@@ -168,8 +169,9 @@ impl Scheduler {
         let spare = round.still_wanted(holder.voter, &held.open);
         let mut spare = spare.difference(&round.ledger.not_to_take_over(helper.voter, &spare));
         let running = first_block(&held.open).filter(|_| place == 0 && held.racing.is_none());
-        let (rate_estimate, stall, now) =
-            (held.rate_estimate, holder.stall().as_secs_f64(), self.now.as_secs_f64());
+        let rate_estimate = held.rate_estimate;
+        let stall = holder.stall().as_secs_f64();
+        let now = self.now.as_secs_f64();
         let helper_pace =
             helper.pace * if stall < rate_estimate.patience { rate_estimate.weight } else { 1.0 };
         // Its pace may have been measured on slices that it had.
@@ -187,7 +189,8 @@ impl Scheduler {
 
         if running.is_some_and(|running| spare == running.into()) {
             let cost = round.costs.weigh(running);
-            let (ends, is_heavy) = (helper_ends(cost), rate_estimate.weight > 1.0);
+            let ends = helper_ends(cost);
+            let is_heavy = rate_estimate.weight > 1.0;
             let is_sooner = (ends - now) * COPY_MARGIN <= stall;
             let is_faster =
                 helper.pace * if is_heavy { HEAVY_COPY_MARGIN } else { COPY_MARGIN } < pace;

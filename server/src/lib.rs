@@ -133,7 +133,8 @@ impl Server {
         let listener = listener::bind(&config.listen)
             .await
             .with_context(|| format!("cannot listen on {}", config.listen))?;
-        let (address, database) = (listener.local_addr()?, config.places.database_url());
+        let address = listener.local_addr()?;
+        let database = config.places.database_url();
         allow_many_files();
 
         let unopened = "cannot open the database";
@@ -171,7 +172,8 @@ impl Server {
             address::settle(config.public_url.as_deref(), address, &config.transport, &folder)?;
         let local = address::local(address, &public);
         folder.keep(LOCAL_URL, &local.to_string())?;
-        let (admin_token, join_link) = (folder.admin_token()?, folder.join_link(public)?);
+        let admin_token = folder.admin_token()?;
+        let join_link = folder.join_link(public)?;
         let stop = stop.child_token();
         let member = Arc::new(Member {
             identity,
@@ -244,7 +246,8 @@ impl Server {
 
     /// Serves until it is stopped, lets calls under way end, and closes the store.
     pub async fn run(self) -> Result<()> {
-        let (stop, gateway) = (&self.member.stop, self.gateway);
+        let stop = &self.member.stop;
+        let gateway = self.gateway;
         let serving = async {
             let calls =
                 listener::serve(self.listener, self.tls, move || gateway.router(), stop.clone());

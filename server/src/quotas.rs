@@ -62,7 +62,8 @@ impl<'a> Room<'a> {
     }
 
     pub fn lack_of_storage(&self) -> ApiError {
-        let (quota, left) = (ByteSize(self.person.quotas.storage), ByteSize(self.storage()));
+        let quota = ByteSize(self.person.quotas.storage);
+        let left = ByteSize(self.storage());
         self.api_error(format!(
             "{quota} of files and results, and the {left} that are left are too few; delete old jobs"
         ))

@@ -55,7 +55,8 @@ impl<'a> Victims<'a> {
         postgres: Option<&'a mut Postgres>,
         mut random: SplitMix64,
     ) -> Self {
-        let (network, grid) = (Network::start(servers, random.next_u64()), &servers[0]);
+        let network = Network::start(servers, random.next_u64());
+        let grid = &servers[0];
         grid.person("Vera", "volunteer");
         let mut tokens = vec![grid.link.token.clone(); AGENTS - 1];
         tokens.push(grid.link_for("Vera").token);
@@ -81,7 +82,8 @@ impl<'a> Victims<'a> {
 
     /// One fault, or two that overlap, for a time that may or may not outlast a lease and a leader's term.
     pub fn strike(&mut self) {
-        let (mut faults, second) = (vec![self.deal()], (self.draw(3) == 0).then(|| self.deal()));
+        let mut faults = vec![self.deal()];
+        let second = (self.draw(3) == 0).then(|| self.deal());
         faults.extend(second.filter(|second| second.1 != faults[0].1));
         for &(fault, victim) in &faults {
             *self.tally.entry(fault).or_default() += 1;

@@ -97,7 +97,8 @@ impl Jobs {
         let learn = |(key, (spec, file, format))| {
             let kind = Kind { spec, file, format, output: Vec::new(), price: 0.0 };
             let id = kind.submit(&quiet, key);
-            let (output, paid) = (kind.finish(&quiet, id), quiet.contributions(id).remove(0));
+            let output = kind.finish(&quiet, id);
+            let paid = quiet.contributions(id).remove(0);
             Kind { output, price: paid.credit / paid.blocks as f64, ..kind }
         };
         Self {

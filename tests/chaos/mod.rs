@@ -31,9 +31,10 @@ fn two_servers_on_postgres_and_s3_lose_nothing() {
 }
 
 fn storm(servers: &mut [Grid], postgres: Option<&mut Postgres>) {
-    let (count, seed) = (knob("FAULTS", 12), knob("SEED", 1));
-    let (mut jobs, mut victims) =
-        (Jobs::new(), Victims::new(servers, postgres, SplitMix64::new(seed)));
+    let count = knob("FAULTS", 12);
+    let seed = knob("SEED", 1);
+    let mut jobs = Jobs::new();
+    let mut victims = Victims::new(servers, postgres, SplitMix64::new(seed));
     while victims.struck() < count {
         // Each fault then meets a grid that has got going again.
         let before = victims.network.acknowledged().len();

@@ -101,8 +101,8 @@ async fn pass(
         let server = &shared.servers[draw(shared.servers.len() as u64) as usize];
         shared.client.request(method.clone(), format!("{server}{uri}")).headers(headers.clone())
     };
-    let (lag, hang_up) =
-        (Duration::from_millis(draw(700)), || broken_off(Vec::new()).into_response());
+    let lag = Duration::from_millis(draw(700));
+    let hang_up = || broken_off(Vec::new()).into_response();
     match mishap {
         Some(DropCall) => return hang_up(),
         Some(CutCall) => {
@@ -112,7 +112,9 @@ async fn pass(
         }
         Some(Delay) => sleep(lag).await,
         Some(Repeat) => {
-            let (shared, again, body) = (Arc::clone(&shared), call(), body.clone());
+            let shared = Arc::clone(&shared);
+            let again = call();
+            let body = body.clone();
             tokio::spawn(async move {
                 sleep(lag).await;
                 shared.send(again, body).await

@@ -19,7 +19,8 @@ fn radiance(scene: &str, flags: &str) -> Vec<[f32; 3]> {
 
 /// The mean difference of two pictures, as a share of the first's brightness.
 fn difference(a: &[[f32; 3]], b: &[[f32; 3]]) -> f32 {
-    let (a, b) = (a.as_flattened(), b.as_flattened());
+    let a = a.as_flattened();
+    let b = b.as_flattened();
     a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f32>() / a.iter().sum::<f32>()
 }
 

@@ -124,7 +124,8 @@ fn an_output_that_is_damaged_or_lost_is_made_again_from_its_blocks() {
     desk.write("job.toml", "kind = 'mandelbrot'\nsize = '40x30'");
     desk.run(&grid);
     let as_csv = || grid.get("jobs/1/result?format=csv");
-    let (right, mut array) = (as_csv().text().unwrap(), desk.read("out.npy"));
+    let right = as_csv().text().unwrap();
+    let mut array = desk.read("out.npy");
     let blob = blob_path(&grid.path("server"), &array);
     array[999] ^= 1;
     fs::write(&blob, array).unwrap();

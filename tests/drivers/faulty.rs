@@ -14,8 +14,8 @@ use crate::support::{as_nobody, scratch, shim};
 
 #[test]
 fn a_driver_that_crashes_or_hangs_is_named_and_hides_no_other() {
-    let (grid, bad) =
-        (Grid::patient(Database::Sqlite), ["crashing_driver", "hanging_driver"].map(shim));
+    let grid = Grid::patient(Database::Sqlite);
+    let bad = ["crashing_driver", "hanging_driver"].map(shim);
     let vendors = grid.path("vendors");
     put(vendors.join("a.icd"), bad[0].1.to_str().unwrap());
     put(vendors.join("b.icd"), Driver::Pocl.library());
@@ -54,7 +54,8 @@ fn a_driver_that_computes_wrongly_gets_no_work() {
 #[test]
 fn a_gpu_that_two_drivers_list_is_used_once() {
     let (folder, (_shim, library)) = (scratch(), shim("posing_gpu"));
-    let (vendors, data) = (folder.path().join("vendors"), folder.path().join("data"));
+    let vendors = folder.path().join("vendors");
+    let data = folder.path().join("data");
     ["a.icd", "b.icd"].iter().for_each(|name| put(vendors.join(name), Driver::Pocl.library()));
     ask(&data, &["limits", "shares.gpu1=30"]);
     let mut command = agent_command(&data, &["devices", "--json"]);

@@ -19,7 +19,8 @@ const HOME: &str = "\u{e011}";
 
 #[test]
 fn the_form_makes_a_turntable_that_plays_while_it_runs_and_is_scrubbed_by_keyboard() {
-    let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
+    let grid = Grid::start(Database::Sqlite);
+    let desk = Desk::new();
     let browser = browser_of(&grid, &grid.admin());
     desk.write("sky.hdr", b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 1 +X 1\n\x80\x80\x80\x80");
     visit(&browser, &grid, "new");

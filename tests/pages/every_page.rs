@@ -46,7 +46,8 @@ pub fn assert_accessible(browser: &Browser, page: &str) {
 #[test]
 fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
     let grid = Grid::start(Database::Sqlite);
-    let (admin, owner) = (grid.admin(), grid.person(&format!("p{MARKUP}"), "owner"));
+    let admin = grid.admin();
+    let owner = grid.person(&format!("p{MARKUP}"), "owner");
     admin.ask(
         &grid,
         "PUT settings",

@@ -19,7 +19,8 @@ fn visit(browser: &Browser, grid: &Grid, page: &str) {
 
 /// A browser that a link has signed in.
 fn browser_of(grid: &Grid, person: &Person) -> Browser {
-    let (browser, link) = (Browser::start(), person.ask(grid, "POST session/links", Value::Null));
+    let browser = Browser::start();
+    let link = person.ask(grid, "POST session/links", Value::Null);
     browser.open(&format!("{}{}", grid.link.server, link["path"].as_str().unwrap()));
     browser.wait_until("document.querySelector('#who a[href$=account]')");
     browser

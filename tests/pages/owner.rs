@@ -22,7 +22,8 @@ const PAINTED: &str = "((image) => {
 
 #[test]
 fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_downloaded() {
-    let (mut grid, browser) = (Grid::patient(Database::Sqlite), Browser::start());
+    let mut grid = Grid::patient(Database::Sqlite);
+    let browser = Browser::start();
     browser.open(std::fs::read_to_string(grid.path("server/sign-in.url")).unwrap().trim());
     browser.press("Show the command");
     let link = copyable(&browser).split('"').nth(1).unwrap().parse().unwrap();
@@ -88,8 +89,8 @@ fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_down
 #[test]
 fn a_broken_kernel_shows_its_compilers_log_as_text_and_is_mended_in_the_page() {
     let grid = Grid::start(Database::Sqlite);
-    let (browser, unwilling) =
-        (browser_of(&grid, &grid.person("olga", "owner")), grid.agent("unwilling"));
+    let browser = browser_of(&grid, &grid.person("olga", "owner"));
+    let unwilling = grid.agent("unwilling");
     visit(&browser, &grid, "new/kernel");
     browser.fill("[name=source]", "void loop(ulong i) {}");
     browser.fill("[name=iterations]", "3");
@@ -116,14 +117,16 @@ fn a_broken_kernel_shows_its_compilers_log_as_text_and_is_mended_in_the_page() {
 
 #[test]
 fn a_job_file_comes_with_its_arrays_and_a_large_one_is_resumed_and_sent_only_once() {
-    let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
+    let grid = Grid::start(Database::Sqlite);
+    let desk = Desk::new();
     desk.numpy("np.save('big é.npy', rng.integers(0, 9, (1100, 700)).astype('f4')); np.save('b.npy', np.ones((700, 2), 'f4'))");
     desk.write(
         "JOB.TOML",
         "\u{feff}kind = 'matmul'\r\na = 'big é.npy'\r\nb = 'b.npy'\r\nname = 'Row sums'\r\n",
     );
-    let (owner, big, _agent) =
-        (grid.person("olga", "owner"), desk.read("big é.npy"), grid.agent("a"));
+    let owner = grid.person("olga", "owner");
+    let big = desk.read("big é.npy");
+    let _agent = grid.agent("a");
     let beginning = format!("PUT files/{}?size={}", Digest::of(&big), big.len());
     owner.request(&grid, &beginning).body(big[..1000].to_vec()).send().unwrap();
 

@@ -10,7 +10,8 @@ use crate::support::postgres::Database;
 #[test]
 fn an_admin_caps_a_site_gives_a_job_a_deadline_and_sees_what_is_drawn() {
     let grid = Grid::start(Database::Sqlite);
-    let (browser, _agent) = (browser_of(&grid, &grid.admin()), grid.agent("pc"));
+    let browser = browser_of(&grid, &grid.admin());
+    let _agent = grid.agent("pc");
     visit(&browser, &grid, "fleet");
     browser.click("//button[. = 'Site']");
     browser.fill("[name=site]", "<b>Lab");

@@ -10,7 +10,8 @@ use crate::support::until;
 #[test]
 fn an_old_form_neither_restores_a_retention_nor_enables_an_account() {
     let grid = Grid::patient(Database::Sqlite);
-    let (admin, olga) = (grid.admin(), grid.person("olga", "owner"));
+    let admin = grid.admin();
+    let olga = grid.person("olga", "owner");
     admin.ask(&grid, "PATCH settings", json!({"keep_days": 1}));
     let browser = browser_of(&grid, &admin);
     visit(&browser, &grid, "admin/storage");

@@ -31,7 +31,8 @@ fn folding(rows: u64) -> Desk {
 
 #[test]
 fn every_placement_gives_a_single_hosts_output_though_a_host_is_killed() {
-    let (mut team, desk) = (Team::new(Database::Sqlite, 3, &[SLOW_UPLOAD]), folding(40_001));
+    let mut team = Team::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
+    let desk = folding(40_001);
     let wanted = alone(&desk, "opencl");
     desk.numpy("same(np.load('out.npy'), np.bitwise_xor.reduce(np.load('rows.npy').reshape(-1, 16, 16), 1))");
     let mut migrations = Vec::new();
@@ -52,7 +53,8 @@ fn every_placement_gives_a_single_hosts_output_though_a_host_is_killed() {
 
 #[test]
 fn a_second_job_over_the_same_data_finds_most_of_it_in_the_caches() {
-    let (grid, desk) = (Grid::with_heartbeat(Database::Sqlite, 1.0), folding(128_000));
+    let grid = Grid::with_heartbeat(Database::Sqlite, 1.0);
+    let desk = folding(128_000);
     let proxy = Proxy::start(&grid.link, Record::default());
     let join = format!("--join={}", proxy.link);
     let _agents = ["a", "b", "c", "d"].map(|name| grid.willing_agent(name, &[&join, SLOW_UPLOAD]));

@@ -33,8 +33,8 @@ impl Team {
     fn start(&mut self, desk: &Desk, flags: &str, share: f64) -> (JobId, Process) {
         self.jobs += 1;
         let line = format!("run job.toml -o out.npy --json --no-check {flags}");
-        let (id, client) =
-            (JobId(self.jobs), Process::start(&mut desk.command(Some(&self.grid), line.trim())));
+        let id = JobId(self.jobs);
+        let client = Process::start(&mut desk.command(Some(&self.grid), line.trim()));
         until("the job is there", || self.grid.get(&format!("jobs/{id}")).error_for_status().ok());
         self.grid.wait_for_progress(id, share);
         (id, client)

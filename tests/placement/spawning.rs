@@ -15,7 +15,8 @@ const SLOW_UPLOAD: &str = "--set=upload=300KB";
 
 #[test]
 fn every_seed_balancer_gives_a_single_hosts_integral_to_the_bit_though_a_host_is_killed() {
-    let (mut team, desk) = (Team::new(Database::Sqlite, 3, &[SLOW_UPLOAD]), example("integrate"));
+    let mut team = Team::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
+    let desk = example("integrate");
     let wanted = alone(&desk, "opencl");
     // The integral from 0 is sin 1 - Ci 1, and that up to 0.0001 is under 1e-8.
     desk.numpy("assert abs(np.load('out.npy')[0] - 0.5040670619) < 2e-8");
@@ -27,7 +28,8 @@ fn every_seed_balancer_gives_a_single_hosts_integral_to_the_bit_though_a_host_is
 }
 
 fn a_search_goes_on_after_a_restart_and_counts_each_solution_once(database: Database) {
-    let (mut team, desk) = (Team::new(database, 2, &[SLOW_UPLOAD]), example("queens"));
+    let mut team = Team::new(database, 2, &[SLOW_UPLOAD]);
+    let desk = example("queens");
     let job = String::from_utf8(desk.read("job.toml")).unwrap();
     desk.write(
         "job.toml",

@@ -79,7 +79,8 @@ fn heat_goes_on_from_its_checkpoint_after_a_restart_and_old_ones_are_deleted(dat
     desk.write("job.toml", [&b"balancer = 'metis'\n"[..], &desk.read("job.toml")].concat());
     team.run_with_a_restart(&desk);
     assert_is_numpys(&desk, 1500);
-    let (tiles, blocks) = (4 * 6, team.grid.status(JobId(1)).blocks);
+    let tiles = 4 * 6;
+    let blocks = team.grid.status(JobId(1)).blocks;
     until("only two checkpoints are left", || {
         let attempts = team.grid.attempts(JobId(1));
         attempts.iter().all(|attempt| attempt.range.start >= blocks - 2 * tiles).then_some(())
@@ -88,7 +89,8 @@ fn heat_goes_on_from_its_checkpoint_after_a_restart_and_old_ones_are_deleted(dat
 
 #[test]
 fn an_owners_stepped_kernel_sees_its_place_its_step_its_inputs_and_all_eight_neighbours() {
-    let (mut team, desk) = (Team::new(Database::Sqlite, 3, &[]), Desk::new());
+    let mut team = Team::new(Database::Sqlite, 3, &[]);
+    let desk = Desk::new();
     desk.write(
         "job.toml",
         "kind = 'stepped'\nsource = 'rule.cl'\ninitial = 'cells.npy'\nsteps = 900\nparams = { MIX = 3 }
@@ -119,7 +121,8 @@ fn an_owners_stepped_kernel_sees_its_place_its_step_its_inputs_and_all_eight_nei
 
 #[test]
 fn the_examples_run_as_new_writes_them_and_a_volunteer_helps_only_if_asked() {
-    let (team, life) = (Team::new(Database::Sqlite, 0, &[]), example("life"));
+    let team = Team::new(Database::Sqlite, 0, &[]);
+    let life = example("life");
     let _lent =
         team.grid.willing_agent("lent", &[&format!("--join={}", team.grid.link_for("vera"))]);
     let _waiting = Process::start(&mut life.command(Some(&team.grid), "run job.toml -o never.npy"));

@@ -18,7 +18,8 @@ on_both_databases!(a_sites_cap_holds_its_own_hosts_alone_and_outlasts_a_restart)
 fn halving_a_cap_stops_the_inefficient_agent_and_halving_it_again_slows_the_other() {
     let grid = Grid::with_heartbeat(Database::Sqlite, 1.0);
     let proxy = Proxy::start(&grid.link, Record::default());
-    let (thrifty, greedy) = (agent(&grid, &proxy.link, 40), agent(&grid, &grid.link, 200));
+    let thrifty = agent(&grid, &proxy.link, 40);
+    let greedy = agent(&grid, &grid.link, 200);
     ask(&grid, &["power", "cap", "80"]);
     let job = grid.submit(&endless_job());
     until("both have computed", || grid.hosts().iter().all(|host| host.blocks > 0).then_some(()));

@@ -84,7 +84,8 @@ fn a_time_of_day_is_by_the_owners_clock() {
 
 #[test]
 fn a_pc_that_no_deadline_needs_is_let_sleep() {
-    let (grid, daemons) = (Grid::start(Database::Sqlite), Daemons::start());
+    let grid = Grid::start(Database::Sqlite);
+    let daemons = Daemons::start();
     let address = &*daemons.bus.address;
     let environment = [("DBUS_SESSION_BUS_ADDRESS", address), ("DBUS_SYSTEM_BUS_ADDRESS", address)];
     let limits = ["when=always", "keep_awake=true", "watts.cpu=9", "watts.idle=900"];

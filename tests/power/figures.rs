@@ -17,7 +17,8 @@ fn energy_is_counted_once_for_job_host_and_volunteer_and_kept(database: Database
     let mut grid = Grid::patient(database);
     let mut host = Scripted::join(&grid, "pc");
     let job = grid.submit(&unchecked_job());
-    let (mut grant, mut blocks) = (host.lease(&grid), 0);
+    let mut grant = host.lease(&grid);
+    let mut blocks = 0;
     // Each block takes 100 ms at 3,600 W, and as much again comes to nothing.
     loop {
         let range = grant.lease.ranges.iter().next().unwrap();
@@ -42,7 +43,8 @@ fn energy_is_counted_once_for_job_host_and_volunteer_and_kept(database: Database
     grid.server.end(Signal::TERM);
     grid.restart();
 
-    let (job, of) = (grid.status(job), |path| grid.admin().get(&grid, path)["energy"].clone());
+    let job = grid.status(job);
+    let of = |path| grid.admin().get(&grid, path)["energy"].clone();
     assert_eq!((job.blocks, job.energy.to_string()), (64, expected.into()));
     assert!((job.oead.unwrap() - 0.5).abs() < 1e-6);
     for path in ["hosts/1", "account", "lending"] {
@@ -66,7 +68,8 @@ fn a_devices_watts_are_a_guess_until_a_sensor_reads_them_and_the_volunteers_word
     assert_eq!(status["devices"][0]["draw"]["source"], "estimated");
 
     set("name", "package-0\n");
-    let (job, began) = (grid.submit(&endless_job()), std::time::Instant::now());
+    let job = grid.submit(&endless_job());
+    let began = std::time::Instant::now();
     let draw = || grid.host(1).devices.first()?.draw;
     until("the sensor is read", || {
         set("next", &(50 * began.elapsed().as_micros()).to_string());

@@ -13,7 +13,8 @@ on_both_databases!(a_deleted_job_frees_its_storage_and_takes_nothing_that_anothe
 
 fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database: Database) {
     let grid = Grid::patient(database);
-    let (owner, agent) = (grid.person("olga", "owner"), grid.agent("a"));
+    let owner = grid.person("olga", "owner");
+    let agent = grid.agent("a");
     // One chunk, whose result is too large for its row. The twins share every blob.
     let spec = with(
         small_job(),
@@ -28,9 +29,10 @@ fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database:
     for view in ["preview?small=true", "costs"] {
         assert_eq!(grid.get(&format!("jobs/{first}/{view}")).status(), 200);
     }
-    let (credit, usage) =
-        (grid.host(1).credit, || owner.get(&grid, "account")["usage"]["storage"].as_u64().unwrap());
-    let (blobs, used) = (|| grid.blob_bytes(), usage());
+    let credit = grid.host(1).credit;
+    let usage = || owner.get(&grid, "account")["usage"]["storage"].as_u64().unwrap();
+    let blobs = || grid.blob_bytes();
+    let used = usage();
     let before = blobs();
 
     assert_problem(
@@ -66,10 +68,8 @@ fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database:
 #[test]
 fn a_file_that_a_client_was_told_is_stored_outlasts_the_job_that_brought_it() {
     let grid = Grid::patient(Database::Sqlite);
-    let (owner, scene) = (
-        grid.person("olga", "owner"),
-        Digest::of(&std::fs::read(fixture("scenes/box.glb")).unwrap()),
-    );
+    let owner = grid.person("olga", "owner");
+    let scene = Digest::of(&std::fs::read(fixture("scenes/box.glb")).unwrap());
     owner.submit(&grid, &small_job());
     let known = owner.get(&grid, &format!("files/{scene}"));
     grid.cancel(JobId(1));

@@ -25,7 +25,8 @@ fn program(name: &str, desk: &Desk) -> Command {
 fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_description(
     database: Database,
 ) {
-    let (grid, desk) = (Grid::start(database), Desk::new());
+    let grid = Grid::start(database);
+    let desk = Desk::new();
     let agent = grid.agent("a");
     grid.finish(grid.submit(&small_job()));
     drop(agent);
@@ -73,8 +74,10 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_descrip
 
 #[test]
 fn the_examples_in_the_manual_work() {
-    let (grid, desk) = (Grid::start(Database::Sqlite), Desk::new());
-    let (owner, _agent) = (grid.person("olga", "owner"), grid.agent("a"));
+    let grid = Grid::start(Database::Sqlite);
+    let desk = Desk::new();
+    let owner = grid.person("olga", "owner");
+    let _agent = grid.agent("a");
     desk.write("box.glb", fs::read(fixture("scenes/box.glb")).unwrap());
     desk.numpy("np.save('a.npy', rng.integers(0, 9, (300, 200)).astype('f4'))");
     desk.numpy("np.save('b.npy', np.eye(200, dtype='f4'))");

@@ -12,7 +12,8 @@ on_both_databases!(jobs_and_hosts_are_found_by_state_owner_and_text);
 
 fn jobs_and_hosts_are_found_by_state_owner_and_text(database: Database) {
     let grid = Grid::patient(database);
-    let (admin, owner) = (grid.admin(), grid.person("Olga", "owner"));
+    let admin = grid.admin();
+    let owner = grid.person("Olga", "owner");
     grid.submit(&with(small_job(), json!({"name": "Élan 100%"})));
     Scripted::join(&grid, "Lab_1").lease(&grid);
     Scripted::join_with(&grid, "LabX1", &grid.link_for("vera"));

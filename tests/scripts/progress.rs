@@ -38,13 +38,14 @@ fn events_follow_a_job_to_its_end_and_stop_for_a_revoked_token() {
     grid.act(JobId(1), "pause");
     assert!(admins.any(|line| status(&line).state == JobState::Paused));
     grid.act(JobId(1), "resume");
-    let (_agent, rest) = (grid.agent("a"), admins.collect::<Vec<_>>());
+    let _agent = grid.agent("a");
+    let rest = admins.collect::<Vec<_>>();
     let [.., name, last] = &rest[..] else { panic!("{rest:?}") };
     assert_eq!((&**name, status(last).state), ("event: end", JobState::Done));
 
     let whole = grid.get("jobs/1/result");
-    let (tag, file) =
-        (whole.headers()["etag"].to_str().unwrap().to_owned(), whole.bytes().unwrap());
+    let tag = whole.headers()["etag"].to_str().unwrap().to_owned();
+    let file = whole.bytes().unwrap();
     for (range, known, status, part) in [
         ("bytes=8-15", &*tag, 206, &file[8..16]),
         ("bytes=-5", &tag, 206, &file[file.len() - 5..]),
@@ -90,7 +91,8 @@ fn a_timeline_marks_lost_and_copied_work_and_outlasts_restarts(database: Databas
     grid.restart();
     let _agent = grid.agent("a");
     grid.finish(job);
-    let (page, finish) = (timeline(&grid, "?limit=2"), grid.status(job).finish.unwrap());
+    let page = timeline(&grid, "?limit=2");
+    let finish = grid.status(job).finish.unwrap();
     assert_eq!((page.lanes, page.next, page.total.accepted), (3, Some(2), 64));
     assert_eq!(counts(page), expected);
     assert!(0.0 < finish.ideal_seconds && finish.ideal_seconds <= finish.seconds, "{finish:?}");

@@ -68,7 +68,8 @@ fn zip_of(files: &[(&str, &[u8])]) -> Vec<u8> {
 #[test]
 fn a_zipped_scene_and_a_rerun_give_the_same_picture_and_a_bomb_is_refused() {
     let grid = Grid::patient(Database::Sqlite);
-    let (_agent, glb) = (grid.agent("a"), std::fs::read(fixture("scenes/box.glb")).unwrap());
+    let _agent = grid.agent("a");
+    let glb = std::fs::read(fixture("scenes/box.glb")).unwrap();
     let picture = grid.finish(grid.submit(&small_job()));
     let send = |zip: Vec<u8>| {
         let spec = with(small_job(), json!({"scene": "Scene.ZIP", "name": "zipped"})).to_string();

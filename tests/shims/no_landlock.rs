@@ -18,7 +18,9 @@ unsafe extern "C" {
 static AT_START: extern "C" fn() = refuse_landlock;
 
 extern "C" fn refuse_landlock() {
-    let (no_new_privileges, seccomp, zero) = (38, 22, 0 as c_ulong);
+    let no_new_privileges = 38;
+    let seccomp = 22;
+    let zero = 0 as c_ulong;
     let filter = [
         Instruction(0x20, 0, 0, 0),           // Load the call's number.
         Instruction(0x15, 0, 1, 444),         // If it is landlock_create_ruleset,

@@ -23,7 +23,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(flags: &[&str]) -> Self {
-        let (database, s3) = (Database::postgres(), S3::start());
+        let database = Database::postgres();
+        let s3 = S3::start();
         let line = Relay::start(s3.port());
         let places = [
             format!("--database={}", database.url().unwrap()),
@@ -65,14 +66,15 @@ impl Balancer {
     pub fn start(servers: &[Grid]) -> Self {
         let runtime = Runtime::new().unwrap();
         let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (own, token) = (&servers[0].link.server, servers[0].link.token.clone());
+        let own = &servers[0].link.server;
+        let token = servers[0].link.token.clone();
         let url = format!("{}://{}", own.scheme(), listener.local_addr().unwrap());
         let link = JoinLink { server: Address { url, ..own.clone() }, token };
         let addresses: Arc<[String]> = servers.iter().map(|grid| grid.address().into()).collect();
         runtime.spawn(async move {
             for turn in 0.. {
-                let (mut caller, addresses) =
-                    (listener.accept().await.unwrap().0, Arc::clone(&addresses));
+                let mut caller = listener.accept().await.unwrap().0;
+                let addresses = Arc::clone(&addresses);
                 tokio::spawn(async move {
                     for next in turn..turn + addresses.len() {
                         if let Ok(mut server) =

@@ -32,7 +32,8 @@ pub struct Daemons {
 
 impl Daemons {
     pub fn start() -> Self {
-        let (bus, world) = (Bus::start(), Shared::default());
+        let bus = Bus::start();
+        let world = Shared::default();
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let names = [
             "org.gnome.Mutter.IdleMonitor",

@@ -85,8 +85,8 @@ impl Grid {
         let flags: Vec<_> = flags.iter().map(|&flag| flag.into()).collect();
         let server = serve(folder.path(), "127.0.0.1:0", &database, &flags, &[]);
         let read = |name| fs::read_to_string(folder.path().join("server").join(name)).unwrap();
-        let (link, token) =
-            (read("join.url").parse().unwrap(), read("admin.token").trim().to_owned());
+        let link = read("join.url").parse().unwrap();
+        let token = read("admin.token").trim().to_owned();
         Self {
             server,
             database,
@@ -277,7 +277,8 @@ impl Grid {
     }
 
     pub fn attempts(&self, id: JobId) -> Vec<Attempt> {
-        let (mut attempts, mut cursor) = (Vec::new(), Some(0));
+        let mut attempts = Vec::new();
+        let mut cursor = Some(0);
         while let Some(after) = cursor {
             let page: Page<Attempt> =
                 self.get(&format!("jobs/{id}/attempts?limit=20&cursor={after}")).json().unwrap();

@@ -143,7 +143,8 @@ pub fn pixels(file: &[u8]) -> Vec<[f32; 3]> {
 #[track_caller]
 pub fn assert_problem(response: reqwest::blocking::Response, status: u16, cause: &str) {
     assert_eq!(response.headers()["content-type"], "application/problem+json", "{response:?}");
-    let (actual, problem) = (response.status(), response.json::<serde_json::Value>().unwrap());
+    let actual = response.status();
+    let problem = response.json::<serde_json::Value>().unwrap();
     let is_named = problem["detail"].as_str().unwrap().contains(cause);
     assert!(actual == status && problem["status"] == status && is_named, "{problem}");
 }

@@ -54,7 +54,8 @@ impl Process {
     }
 
     pub fn reading(command: &mut Command, input: impl Into<Stdio>) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         let child = command
             .stdin(input)
             .stdout(stdout.reopen().unwrap())

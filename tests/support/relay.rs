@@ -31,7 +31,8 @@ impl Relay {
                 let Ok(far) = TcpStream::connect(("127.0.0.1", target)) else { continue };
                 near.set_nodelay(true).and(far.set_nodelay(true)).ok();
                 for (from, to, is_upload) in [(&near, &far, true), (&far, &near, false)] {
-                    let (from, to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+                    let from = from.try_clone().unwrap();
+                    let to = to.try_clone().unwrap();
                     let faults = Arc::clone(&faults);
                     thread::spawn(move || {
                         pass(&from, &to, is_upload, &faults).ok();

@@ -21,8 +21,8 @@ pub struct S3 {
 
 impl S3 {
     pub fn start() -> Self {
-        let (folder, installed) =
-            (tempfile::tempdir().unwrap(), fixture("../target/seaweedfs/bin/weed"));
+        let folder = tempfile::tempdir().unwrap();
+        let installed = fixture("../target/seaweedfs/bin/weed");
         let mut weed =
             Command::new(if installed.exists() { installed } else { PathBuf::from("weed") });
         apart(&mut weed).envs(KEYS).current_dir(&folder).args([

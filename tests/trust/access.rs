@@ -155,8 +155,8 @@ fn every_route_answers_each_caller_as_the_table_says_and_no_secret_is_logged_or_
             json!(Scripted::join_with(&grid, &format!("host{count}"), &link).id)
         }
         _ => {
-            let (maker, call) =
-                (if list == "invitations" { &admin } else { &owner }, format!("POST {list}"));
+            let maker = if list == "invitations" { &admin } else { &owner };
+            let call = format!("POST {list}");
             let made = maker.ask(&grid, &call, body(&call));
             let text = made["secret"].as_str().unwrap();
             let token = text
@@ -195,10 +195,8 @@ fn every_route_answers_each_caller_as_the_table_says_and_no_secret_is_logged_or_
     }
 
     grid.server.end(rustix::process::Signal::TERM);
-    let (log, database) = (
-        grid.server.log() + &grid.server.stdout(),
-        fs::read(grid.path("server/idlegrid.db")).unwrap(),
-    );
+    let log = grid.server.log() + &grid.server.stdout();
+    let database = fs::read(grid.path("server/idlegrid.db")).unwrap();
     let database = String::from_utf8_lossy(&database);
     assert!(log.contains("olga") && database.contains("olga") && database.contains("$argon2id$"));
     assert!(secrets.iter().all(|secret| !log.contains(secret) && !database.contains(secret)));

@@ -116,7 +116,8 @@ fn what_is_revoked_or_disabled_stops_working_at_once(database: Database) {
 
 fn only_an_admin_has_trusted_links_and_hosts(database: Database) {
     let grid = Grid::patient(database);
-    let (owner, ada) = (grid.person("olga", "owner"), grid.person("ada", "admin"));
+    let owner = grid.person("olga", "owner");
+    let ada = grid.person("ada", "admin");
     for wish in [json!({"name": "n", "trusted": true}), json!({"name": "n", "volunteer": "ada"})] {
         assert_problem(owner.send(&grid, "POST links", wish), 403, "only an admin");
     }
@@ -148,7 +149,8 @@ fn only_an_admin_has_trusted_links_and_hosts(database: Database) {
 fn quotas_bind_everybody_but_an_admin(database: Database) {
     let grid = Grid::patient(database);
     let quotas = json!({"max_jobs": 1, "max_hosts": 1, "max_storage": 1 << 20});
-    let (owner, ada) = (grid.person("olga", "owner"), grid.person("ada", "admin"));
+    let owner = grid.person("olga", "owner");
+    let ada = grid.person("ada", "admin");
     [&owner, &ada].iter().for_each(|person| grid.change_account(person, quotas.clone()));
     let put = |person: &Person, name: &[u8], bytes| {
         let call = person.request(&grid, &format!("PUT files/{}?size=600000", Digest::of(name)));

@@ -103,8 +103,8 @@ fn one_flipped_bit_is_a_strike_that_flags_old_jobs_and_a_second_is_quarantine(da
     let mut grid = Grid::with_heartbeat(database, 1.0);
     let proxy = cheating(&grid, "vera", Cheat::FlippedBits(0));
     let _agent = grid.agent_via("agent", &proxy.link);
-    let (picture, quorum) =
-        (undisturbed(&small_job(), "native"), with(small_job(), json!({"verify": "quorum"})));
+    let picture = undisturbed(&small_job(), "native");
+    let quorum = with(small_job(), json!({"verify": "quorum"}));
     let [unchecked, checked] =
         [&with(small_job(), json!({"verify": "none"})), &quorum].map(|spec| {
             let job = grid.submit(spec);

@@ -57,9 +57,10 @@ fn a_refused_result_is_stored_nowhere() {
     grid.open_to_volunteers();
     grid.submit(&small_job());
     let mut host = Scripted::join_with(&grid, "pc", &grid.link_for("vera"));
-    let (grant, junk) = (host.lease(&grid), 8 << 20);
-    let (start, size) =
-        (grant.lease.ranges.iter().next().unwrap().start, grant.work.result_bytes());
+    let grant = host.lease(&grid);
+    let junk = 8 << 20;
+    let start = grant.lease.ranges.iter().next().unwrap().start;
+    let size = grant.work.result_bytes();
     let [mut call, oversized] =
         [size, junk].map(|bytes| reporting(&grant, BlockRange::new(start, start + 1), bytes));
     call.reports.extend(oversized.reports);

@@ -70,7 +70,8 @@ fn floods_are_refused_under_a_memory_cap_while_an_honest_agent_works() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
     let grid = Grid::patient(Database::Sqlite);
-    let (owner, link) = (grid.person("olga", "owner"), grid.link_for("mallory"));
+    let owner = grid.person("olga", "owner");
+    let link = grid.link_for("mallory");
     let [poller, sender, hog] =
         ["poller", "sender", "hog"].map(|name| Scripted::join_with(&grid, name, &link).secret);
     let job = grid.submit(&medium_job());

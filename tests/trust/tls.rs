@@ -23,7 +23,8 @@ fn curl_trusts(url: &str, certificates: &Path) -> bool {
 #[test]
 fn a_generated_key_is_known_by_its_fingerprint_and_outlasts_a_change_of_name() {
     let mut grid = Grid::with_flags(Database::Sqlite, &["--tls"]);
-    let (certificate, url) = (grid.path("server/tls.crt"), grid.link.server.url.clone());
+    let certificate = grid.path("server/tls.crt");
+    let url = grid.link.server.url.clone();
     assert!(url.starts_with("https://") && curl_trusts(&url, &certificate));
     let _agent = grid.agent("a");
 

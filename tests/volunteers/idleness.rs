@@ -36,7 +36,8 @@ fn interrupt(volunteer: &Volunteer, input: impl Fn()) -> String {
 #[test]
 fn a_move_of_the_mouse_keeps_the_finished_blocks_and_hands_back_the_rest() {
     // Nothing expires here, and reports are rare, so all that is stored came by stepping aside.
-    let (grid, screen) = (Grid::patient(Database::Sqlite), Xvfb::start());
+    let grid = Grid::patient(Database::Sqlite);
+    let screen = Xvfb::start();
     let proxy = Proxy::start(&grid.link, Record::default());
     let link = proxy.link.to_string();
     let volunteer =
@@ -63,7 +64,8 @@ fn a_move_of_the_mouse_keeps_the_finished_blocks_and_hands_back_the_rest() {
 
 #[test]
 fn a_full_screen_window_is_not_idle() {
-    let (grid, screen) = (busy_grid(), Xvfb::start());
+    let grid = busy_grid();
+    let screen = Xvfb::start();
     let volunteer = Volunteer::start(&grid, &["idle_after=0s"], &[("DISPLAY", &screen.display)]);
     volunteer.works();
     screen.set_full_screen(true);
@@ -74,7 +76,8 @@ fn a_full_screen_window_is_not_idle() {
 
 #[test]
 fn typing_under_wlroots_is_seen() {
-    let (grid, sway) = (busy_grid(), Compositor::sway());
+    let grid = busy_grid();
+    let sway = Compositor::sway();
     let volunteer = Volunteer::start(&grid, &[SHORT_DELAY], &[("WAYLAND_DISPLAY", &sway.socket)]);
     volunteer.works();
     assert_eq!(interrupt(&volunteer, || sway.press_key()), "Wayland's idle notifier");
@@ -90,7 +93,9 @@ fn the_mouse_is_seen_under_kde_and_under_gnome() {
         (Compositor::mutter, "GNOME's idle monitor"),
     ];
     for (start, source) in desktops {
-        let (grid, screen, bus) = (busy_grid(), Xvfb::start(), Bus::start());
+        let grid = busy_grid();
+        let screen = Xvfb::start();
+        let bus = Bus::start();
         let compositor = start(&screen, &bus);
         let environment =
             [("WAYLAND_DISPLAY", &*compositor.socket), ("DBUS_SESSION_BUS_ADDRESS", &bus.address)];
@@ -103,7 +108,8 @@ fn the_mouse_is_seen_under_kde_and_under_gnome() {
 
 #[test]
 fn under_wayland_an_idle_x_server_proves_nothing_and_unknown_says_what_to_do() {
-    let (grid, screen) = (busy_grid(), Xvfb::start());
+    let grid = busy_grid();
+    let screen = Xvfb::start();
     let environment = [("DISPLAY", &*screen.display), ("WAYLAND_DISPLAY", "/absent".as_ref())];
     let volunteer = Volunteer::start(&grid, &["idle_after=0s"], &environment);
     let status = volunteer.steps_aside_for("unknown");
@@ -117,7 +123,9 @@ fn under_wayland_an_idle_x_server_proves_nothing_and_unknown_says_what_to_do() {
 
 #[test]
 fn a_source_that_never_answers_gives_way_to_the_next_and_status_and_pause_go_on() {
-    let (grid, screen, daemons) = (busy_grid(), Xvfb::start(), Daemons::start());
+    let grid = busy_grid();
+    let screen = Xvfb::start();
+    let daemons = Daemons::start();
     daemons.world().idle_ms = 1 << 30;
     let environment =
         [("DISPLAY", &*screen.display), ("DBUS_SESSION_BUS_ADDRESS", &daemons.bus.address)];
@@ -139,7 +147,8 @@ fn a_source_that_never_answers_gives_way_to_the_next_and_status_and_pause_go_on(
 
 #[test]
 fn a_film_a_metered_connection_and_a_locked_screen_are_heeded() {
-    let (grid, daemons) = (busy_grid(), Daemons::start());
+    let grid = busy_grid();
+    let daemons = Daemons::start();
     let address = &*daemons.bus.address;
     let environment = [
         ("XDG_SESSION_TYPE", "wayland".as_ref()),
@@ -167,7 +176,8 @@ fn a_film_a_metered_connection_and_a_locked_screen_are_heeded() {
 
 #[test]
 fn outside_a_desktop_it_goes_by_who_is_logged_in() {
-    let (grid, daemons) = (busy_grid(), Daemons::start());
+    let grid = busy_grid();
+    let daemons = Daemons::start();
     let volunteer =
         Volunteer::start(&grid, &[], &[("DBUS_SYSTEM_BUS_ADDRESS", &daemons.bus.address)]);
     let own = geteuid().as_raw();
@@ -244,7 +254,8 @@ fn an_unplugged_laptop_pauses_until_it_is_on_mains_and_a_hot_one_until_it_has_co
 #[test]
 fn a_game_on_the_gpu_is_seen_and_the_agents_own_kernels_are_not() {
     let (grid, (_folder, library)) = (busy_grid(), shim("posing_gpu"));
-    let (tool, table) = (grid.path("bin/nvidia-smi"), grid.path("table"));
+    let tool = grid.path("bin/nvidia-smi");
+    let table = grid.path("table");
     put(&tool, "#!/bin/sh\nexec /bin/cat \"$TABLE\"\n");
     fs::set_permissions(&tool, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     let path = std::env::join_paths([grid.path("bin"), "/usr/bin".into()]).unwrap();

@@ -70,7 +70,8 @@ fn hosts(grid: &Grid) -> Vec<HostStatus> {
 #[test]
 fn one_command_installs_it_and_one_leaves_nothing_behind() {
     let grid = Grid::patient(Database::Sqlite);
-    let (user, link) = (User::new(&grid), grid.link.to_string());
+    let user = User::new(&grid);
+    let link = grid.link.to_string();
     assert!(user.run(&["status"], 0).stdout().contains("No grid has been joined"));
     assert!(user.run(&["doctor"], 1).stdout().contains("problem  server"));
     assert_eq!(user.files(), "");
@@ -108,7 +109,8 @@ fn one_command_installs_it_and_one_leaves_nothing_behind() {
 #[test]
 fn join_asks_on_a_terminal_and_installs_nothing_unasked_elsewhere() {
     let grid = Grid::patient(Database::Sqlite);
-    let (user, link) = (User::new(&grid), grid.link.to_string());
+    let user = User::new(&grid);
+    let link = grid.link.to_string();
     let mut script = user.prepare(Command::new("/bin/sh"));
     let line = r#"printf '200\n40%%\n\nperhaps\nYES\nn\n' | /usr/bin/script -qec '"$AGENT" join "$LINK"' /dev/null"#;
     let asked = Process::ends_with(
@@ -140,7 +142,8 @@ fn join_asks_on_a_terminal_and_installs_nothing_unasked_elsewhere() {
 #[test]
 fn with_systemd_it_is_a_user_unit_that_is_given_the_desktop() {
     let grid = Grid::patient(Database::Sqlite);
-    let (user, tool) = (User::new(&grid), grid.path("bin/systemctl"));
+    let user = User::new(&grid);
+    let tool = grid.path("bin/systemctl");
     // It notes each call, and starts a unit's command as the real one would.
     let script = r#"#!/bin/sh
 echo "$*" >>"$HOME/../calls"
@@ -200,7 +203,8 @@ fn it_stops_when_its_data_folder_is_deleted() {
 #[test]
 fn in_a_batch_slot_it_exits_when_there_is_no_work() {
     let mut grid = Grid::patient(Database::Sqlite);
-    let (job, link) = (grid.submit(&medium_job()), grid.link.clone());
+    let job = grid.submit(&medium_job());
+    let link = grid.link.clone();
     let slot = |grid: &Grid, code| {
         Process::ends_with(
             grid.agent_command("slot", &link, "native").arg("--exit-when-no-work=2s"),
@@ -253,7 +257,8 @@ fn a_cloned_data_folder_becomes_a_host_of_its_own(database: Database) {
 #[test]
 fn an_old_agent_is_served_and_listed_and_one_that_cannot_be_is_told_what_it_needs() {
     let grid = Grid::patient(Database::Sqlite);
-    let (_current, mut old) = (grid.agent("current"), Scripted::join(&grid, "old"));
+    let _current = grid.agent("current");
+    let mut old = Scripted::join(&grid, "old");
     let call = grid.request(Method::GET, "/api/v1/agent/host").bearer_auth(&old.secret);
     assert!(
         call.header("user-agent", "idlegrid/0.0.9")

@@ -108,7 +108,8 @@ fn a_pause_outlasts_a_restart_and_a_timed_one_ends_by_itself() {
     assert!(volunteer.process.end(Signal::TERM).success());
     assert_eq!(volunteer.ask(&["status"])["state"], "stopped");
 
-    let (job, volunteer) = (grid.submit(&small_job()), start());
+    let job = grid.submit(&small_job());
+    let volunteer = start();
     volunteer.steps_aside_for("paused");
     assert!(proxy.record().calls.iter().all(|(_, reply)| reply.grants.is_empty()));
     volunteer.ask(&["pause", "1s"]);

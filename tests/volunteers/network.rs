@@ -30,8 +30,8 @@ fn secure(
     name: &str,
     last_year: i32,
 ) -> String {
-    let (mut facts, key) =
-        (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    let mut facts = CertificateParams::new([name.to_owned()]).unwrap();
+    let key = KeyPair::generate().unwrap();
     facts.not_after = date_time_ymd(last_year, 1, 1);
     let chain = vec![facts.signed_by(&key, authority).unwrap().der().clone()];
     let config = ServerConfig::builder_with_provider(default_provider().into())
@@ -39,8 +39,8 @@ fn secure(
         .unwrap()
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()));
-    let (acceptor, server) =
-        (TlsAcceptor::from(Arc::new(config.unwrap())), grid.address().to_owned());
+    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+    let server = grid.address().to_owned();
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let link = JoinLink {
         server: format!("https://{}", listener.local_addr().unwrap()).parse().unwrap(),
@@ -48,7 +48,8 @@ fn secure(
     };
     runtime.spawn(async move {
         while let Ok((near, _)) = listener.accept().await {
-            let (near, far) = (acceptor.accept(near), TcpStream::connect(server.clone()));
+            let near = acceptor.accept(near);
+            let far = TcpStream::connect(server.clone());
             tokio::spawn(async {
                 tokio::io::copy_bidirectional(&mut near.await?, &mut far.await?).await
             });
@@ -66,12 +67,14 @@ fn join(grid: &Grid, words: &[&str], environment: &[(&str, &Path)], code: i32) -
 
 #[test]
 fn a_bad_certificate_is_told_from_an_absent_server_and_a_companys_authority_can_be_trusted() {
-    let (grid, runtime) = (Grid::patient(Database::Sqlite), Runtime::new().unwrap());
+    let grid = Grid::patient(Database::Sqlite);
+    let runtime = Runtime::new().unwrap();
     let mut facts = CertificateParams::default();
     facts.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     facts.distinguished_name.push(DnType::CommonName, "a company");
     let authority = Authority::self_signed(facts, KeyPair::generate().unwrap()).unwrap();
-    let (pem, der) = (grid.path("Company CA.PEM"), grid.path("company.cer"));
+    let pem = grid.path("Company CA.PEM");
+    let der = grid.path("company.cer");
     put(&pem, format!("\u{feff}{}", authority.pem().replace('\n', "\r\n")));
     put(&der, authority.der());
     let trusting = format!("--ca-file={}", der.display());

@@ -15,11 +15,13 @@ use crate::support::volunteer::{Volunteer, agent_command, ask, put, wait_for_sta
 
 #[test]
 fn the_page_shows_the_work_pauses_it_and_changes_the_limits() {
-    let (grid, owner) = (Grid::start(Database::Sqlite), "<img src=x onerror=alert(1)>");
+    let grid = Grid::start(Database::Sqlite);
+    let owner = "<img src=x onerror=alert(1)>";
     let volunteer = Volunteer::start(&grid, &["shares.cpu=20"], &[]);
     grid.submit(&with(endless_job(), json!({"owner": owner})));
     volunteer.works();
-    let (opener, opened) = (grid.path("bin/xdg-open"), grid.path("opened"));
+    let opener = grid.path("bin/xdg-open");
+    let opened = grid.path("opened");
     put(&opener, "#!/bin/sh\necho \"$1\" >\"$OPENED\"\n");
     std::fs::set_permissions(&opener, PermissionsExt::from_mode(0o755)).unwrap();
     Process::ends_with(

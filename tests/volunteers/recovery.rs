@@ -13,7 +13,8 @@ use crate::support::{shim, until};
 #[test]
 fn five_sleeps_that_each_lose_the_gpus_context_blame_nobody() {
     let (grid, (_folder, library)) = (Grid::start(Database::Sqlite), shim("sleeping_pc"));
-    let (sleeps, expected) = (grid.path("sleeps"), undisturbed(&medium_job(), "opencl"));
+    let sleeps = grid.path("sleeps");
+    let expected = undisturbed(&medium_job(), "opencl");
     let environment = [
         ("LD_PRELOAD", library.as_os_str()),
         ("IDLEGRID_OPENCL_LIBRARY", library.as_os_str()),
@@ -22,7 +23,8 @@ fn five_sleeps_that_each_lose_the_gpus_context_blame_nobody() {
     let proxy = Proxy::start(&grid.link, Record::default());
     let volunteer =
         Volunteer::with_link(&grid, &proxy.link.to_string(), &["device=opencl"], &environment);
-    let (job, mut progress) = (grid.submit(&medium_job()), 0.0);
+    let job = grid.submit(&medium_job());
+    let mut progress = 0.0;
     for count in 1..=5 {
         assert!(grid.wait_for_progress(job, progress) < 1.0);
         fs::File::options()
@@ -48,7 +50,8 @@ fn work_that_is_finished_while_the_server_is_gone_outlasts_a_pause_and_a_restart
     let grid = Grid::patient(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record { gate: Some(20), ..Record::default() });
     let start = || Volunteer::with_link(&grid, &proxy.link.to_string(), &[], &[]);
-    let (mut volunteer, job) = (start(), grid.submit(&medium_job()));
+    let mut volunteer = start();
+    let job = grid.submit(&medium_job());
     wait_for_status(&volunteer.data, "it has computed all that it holds", |status| {
         status["state"] == "offline" && status["devices"][0]["is_delivering"] == true
     });
@@ -72,7 +75,8 @@ fn work_that_is_finished_while_the_server_is_gone_outlasts_a_pause_and_a_restart
 #[test]
 fn an_agent_whose_disk_fills_says_so_hands_back_and_recovers() {
     let (grid, (_folder, library)) = (Grid::start(Database::Sqlite), shim("full_disk"));
-    let (data, full) = (grid.path("volunteer"), grid.path("full"));
+    let data = grid.path("volunteer");
+    let full = grid.path("full");
     let environment = [
         ("LD_PRELOAD", library.as_os_str()),
         ("FULL_FOLDER", data.as_os_str()),
@@ -106,7 +110,8 @@ fn a_server_whose_disk_fills_warns_the_owner_and_the_agent_keeps_the_results() {
         ("FULL_FOLDER", &grid.path("server")),
         ("FULL_WHILE", &full),
     ]);
-    let (volunteer, job) = (Volunteer::start(&grid, &[], &[]), grid.submit(&medium_job()));
+    let volunteer = Volunteer::start(&grid, &[], &[]);
+    let job = grid.submit(&medium_job());
     grid.wait_for_progress(job, 0.1);
     put(&full, "");
     let warning = until("the owner is warned", || grid.status(job).obstacle);

@@ -203,7 +203,8 @@ impl LeaseTable {
             .filter(|held| held.grant.lease.job_id == round && !held.is_computed())
         {
             (held.unstarted, held.running) = Default::default();
-            let (lease, message) = (held.grant.lease.id, message.to_owned());
+            let lease = held.grant.lease.id;
+            let message = message.to_owned();
             let range = match stage {
                 Stage::Computing(run) if run.lease == lease => Some(run.range),
                 _ => None,
@@ -271,7 +272,8 @@ impl LeaseTable {
             ..SyncRequest::default()
         };
         self.telemetry.tell(&mut request);
-        let (failures, is_light) = (self.failures.len(), payload.is_empty());
+        let failures = self.failures.len();
+        let is_light = payload.is_empty();
         self.call = Some(Call { began: now, failures, wants_work, is_light });
         (request, payload)
     }

@@ -64,7 +64,8 @@ impl Outbox {
     pub fn push(&mut self, lease: LeaseId, range: BlockRange, busy: Duration, results: &[u8]) {
         self.waiting += results.len();
         let block_bytes = (results.len() / range.len() as usize).max(1);
-        let (mut start, mut launch) = (range.start, Paces::of_launch(range.len(), busy));
+        let mut start = range.start;
+        let mut launch = Paces::of_launch(range.len(), busy);
         for piece in results.chunks((MIN_BUDGET / block_bytes).max(1) * block_bytes) {
             let end = start + (piece.len() / block_bytes) as u64;
             let busy = busy.mul_f64(piece.len() as f64 / results.len() as f64);
@@ -81,7 +82,8 @@ impl Outbox {
                     last.results.extend_from_slice(piece);
                 }
                 _ => {
-                    let (range, results) = (BlockRange::new(start, end), piece.to_vec());
+                    let range = BlockRange::new(start, end);
+                    let results = piece.to_vec();
                     self.entries.push_back(Entry {
                         lease,
                         range,
@@ -103,7 +105,8 @@ impl Outbox {
 
     /// The oldest entries, up to the one that fills the budget, as reports and their payload.
     pub fn send(&mut self) -> (Vec<Report>, Vec<u8>) {
-        let (mut reports, mut payload) = (Vec::new(), Vec::new());
+        let mut reports = Vec::new();
+        let mut payload = Vec::new();
         for entry in self.entries.iter_mut().take(MAX_ENTRIES) {
             if payload.len() >= self.budget {
                 break;

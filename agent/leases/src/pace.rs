@@ -132,7 +132,8 @@ mod tests {
 
     #[test]
     fn under_a_cap_a_rest_comes_first_and_is_not_cut_short() {
-        let (mut pace, long) = (Pace::default(), Some(60 * SECOND));
+        let mut pace = Pace::default();
+        let long = Some(60 * SECOND);
         pace.on_launch(SECOND, SECOND);
         pace.on_reply(10 * SECOND, duty(0.25, long), true);
         assert_eq!(pace.resting_until(10 * SECOND), Some(13 * SECOND));

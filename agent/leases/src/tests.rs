@@ -148,7 +148,8 @@ fn a_device_that_steps_aside_delivers_what_is_finished_and_gives_up_the_rest() {
 
 #[test]
 fn after_an_hour_without_a_server_a_thousand_devices_return_spread_over_half_a_minute() {
-    let (hour, mut calls_each_second) = (Duration::from_secs(3600), [0; 31]);
+    let hour = Duration::from_secs(3600);
+    let mut calls_each_second = [0; 31];
     for seed in 0..1000 {
         let mut lease_table = LeaseTable::new(DeviceInfo::default(), seed);
         while let Some(now) = lease_table.call_due().filter(|&due| due < hour) {

@@ -35,7 +35,8 @@ pub struct Wavefront {
 impl Wavefront {
     /// It has the cells of none of the tiles yet.
     pub fn new(tiling: Tiling, epoch: u32, tiles: &[u32]) -> Self {
-        let (supersteps, own) = (tiling.supersteps_of(epoch), BTreeSet::from_iter(tiles));
+        let supersteps = tiling.supersteps_of(epoch);
+        let own = BTreeSet::from_iter(tiles);
         let tile = |&number: &u32| {
             let is_inner = tiling.neighbours(number).all(|(_, other)| own.contains(&other));
             let (first, busy) = Default::default();
@@ -145,7 +146,8 @@ mod tests {
             depth: 1,
             epoch_supersteps: 4,
         };
-        let (mut front, mut taken) = (Wavefront::new(tiling, 1, &[0, 1, 2, 3]), [0; 4]);
+        let mut front = Wavefront::new(tiling, 1, &[0, 1, 2, 3]);
+        let mut taken = [0; 4];
         let mut run = |front: &mut Wavefront| {
             while let Some((_, tiles)) = front.start(9) {
                 front.finish(&tiles, Duration::from_millis(1));

@@ -99,8 +99,8 @@ mod tests {
     #[test]
     fn the_probe_notices_each_way_out() {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let (file, port) =
-            (std::env::current_exe().unwrap(), listener.local_addr().unwrap().port());
+        let file = std::env::current_exe().unwrap();
+        let port = listener.local_addr().unwrap().port();
         assert_eq!(probe(&file, port), Err("it can open the agent's files"));
         assert_eq!(probe(&file.join("absent"), port), Err("it can use the network"));
     }

@@ -38,8 +38,8 @@ unsafe extern "C" {
 pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
     crate::unix::restrict(memory)?;
     let scratch = CString::new(scratch.canonicalize()?.as_os_str().as_bytes())?;
-    let (parameters, mut error) =
-        ([c"SCRATCH".as_ptr(), scratch.as_ptr(), ptr::null()], ptr::null_mut());
+    let parameters = [c"SCRATCH".as_ptr(), scratch.as_ptr(), ptr::null()];
+    let mut error = ptr::null_mut();
     // SAFETY: the strings and the list are terminated, and `error` is read only if it was set.
     unsafe {
         if sandbox_init_with_parameters(PROFILE.as_ptr(), 0, parameters.as_ptr(), &mut error) != 0 {

@@ -77,7 +77,8 @@ fn own_token() -> io::Result<OwnedHandle> {
 }
 
 fn is_contained(token: &OwnedHandle) -> io::Result<bool> {
-    let (mut answer, mut length) = (0u32, 0);
+    let mut answer = 0u32;
+    let mut length = 0;
     let place = (&raw mut answer).cast();
     // SAFETY: the answer has the four bytes that are asked for.
     check(unsafe {
@@ -88,7 +89,8 @@ fn is_contained(token: &OwnedHandle) -> io::Result<bool> {
 
 /// The token without privileges, and without an administrator's groups.
 fn restricted(token: &OwnedHandle) -> io::Result<OwnedHandle> {
-    let (token, flags) = (token.as_raw_handle(), DISABLE_MAX_PRIVILEGE | LUA_TOKEN);
+    let token = token.as_raw_handle();
+    let flags = DISABLE_MAX_PRIVILEGE | LUA_TOKEN;
     // SAFETY: the three lists are empty.
     opened(|new| unsafe {
         CreateRestrictedToken(token, flags, 0, null(), 0, null(), 0, null(), new)
@@ -97,7 +99,8 @@ fn restricted(token: &OwnedHandle) -> io::Result<OwnedHandle> {
 
 fn job(memory: u64) -> io::Result<OwnedHandle> {
     fn set<T>(job: &OwnedHandle, class: JOBOBJECTINFOCLASS, value: &T) -> io::Result<()> {
-        let (value, size) = (from_ref(value).cast(), size_of::<T>() as u32);
+        let value = from_ref(value).cast();
+        let size = size_of::<T>() as u32;
         // SAFETY: the value has the size that is stated, which the system checks against the class.
         check(unsafe { SetInformationJobObject(job.as_raw_handle(), class, value, size) })
     }
@@ -148,7 +151,8 @@ fn start_again(token: &OwnedHandle, job: &OwnedHandle) -> io::Result<OwnedHandle
     let program = wide(&env::current_exe()?);
     // The container may not enter the scratch folder, and has a temporary folder of its own.
     let folder = wide(env::var_os("SystemRoot").ok_or(io::ErrorKind::NotFound)?.as_ref());
-    let (container, job) = (container()?, job.as_raw_handle());
+    let container = container()?;
+    let job = job.as_raw_handle();
 
     // SAFETY: the list has the size that was asked for, and what it points to outlives the start of
     // the process. The command line is copied, since the call may write to it.

@@ -19,8 +19,8 @@ const UNHEEDED: Duration = Duration::from_secs(60);
 pub async fn watch(idle_monitor: &IdleMonitor, senses: Vec<Sense<Duration>>) -> Infallible {
     let mut probes: Vec<_> = senses.into_iter().map(|sense| Probe::new(sense, PATIENCE)).collect();
     loop {
-        let (is_working, limits) =
-            (idle_monitor.is_working(), idle_monitor.limits.borrow().clone());
+        let is_working = idle_monitor.is_working();
+        let limits = idle_monitor.limits.borrow().clone();
         let input = read(&mut probes).await;
         let (working, waiting) = match input {
             _ if limits.when != When::Idle || probes.is_empty() => (UNHEEDED, UNHEEDED),

@@ -49,7 +49,8 @@ impl Meter {
         let own = own_processes(&mut self.system).into_iter();
         let own =
             own.filter_map(|pid| Some((pid, self.system.process(pid)?.accumulated_cpu_time())));
-        let (own, all) = (own.collect(), idlegrid_system::cpu_time()?);
+        let own = own.collect();
+        let all = idlegrid_system::cpu_time()?;
         let now = Counters { at: Instant::now(), all, own, children_ended: family().ended };
         let last =
             self.last.replace(now.clone()).filter(|last| last.children_ended == now.children_ended);
@@ -61,8 +62,8 @@ impl Counters {
     fn since(&self, last: &Self) -> Option<CpuLoad> {
         let spent =
             |(pid, time): (&Pid, &u64)| time.saturating_sub(*last.own.get(pid).unwrap_or(&0));
-        let (span, own) =
-            (self.at - last.at, Duration::from_millis(self.own.iter().map(spent).sum()));
+        let span = self.at - last.at;
+        let own = Duration::from_millis(self.own.iter().map(spent).sum());
         let busy = self.all.busy.checked_sub(last.all.busy)?;
         let whole = Some(busy + self.all.idle.checked_sub(last.all.idle)?)
             .filter(|whole| !whole.is_zero())?;

@@ -79,7 +79,8 @@ impl IdleMonitor {
     }
 
     pub fn finding(&self) -> Finding {
-        let (facts, wishes) = (self.facts.borrow().clone(), self.wishes.borrow().clone());
+        let facts = self.facts.borrow().clone();
+        let wishes = self.wishes.borrow().clone();
         let paused = wishes.pause.and_then(Pause::hold);
         let wished = paused.into_iter().chain(wishes.bad_limits.map(PauseReason::BadLimits));
         let holds = wished.chain(facts.holds(&self.limits.borrow())).collect();
@@ -130,8 +131,9 @@ impl IdleMonitor {
     }
 
     async fn judge(&self) -> Infallible {
-        let (mut facts, mut wishes, mut logged) =
-            (self.facts.subscribe(), self.wishes.clone(), Some("starting"));
+        let mut facts = self.facts.subscribe();
+        let mut wishes = self.wishes.clone();
+        let mut logged = Some("starting");
         loop {
             let holds = self.finding().holds;
             let starved = self.facts.borrow().surroundings.as_ref().map(|around| around.starved);

@@ -58,8 +58,8 @@ impl Watcher {
     pub async fn watch(mut self, idle_monitor: &IdleMonitor) -> Infallible {
         let mut was_hot = false;
         loop {
-            let (is_working, limits) =
-                (idle_monitor.is_working(), idle_monitor.limits.borrow().clone());
+            let is_working = idle_monitor.is_working();
+            let limits = idle_monitor.limits.borrow().clone();
             let mut rivals = Rivals::default();
             if !limits.pause_for.is_empty() {
                 let running = self
@@ -126,7 +126,8 @@ impl Watcher {
 }
 
 fn programs() -> anyhow::Result<Vec<String>> {
-    let (mut system, names_alone) = (System::new()?, ProcessRefreshKind::nothing().without_tasks());
+    let mut system = System::new()?;
+    let names_alone = ProcessRefreshKind::nothing().without_tasks();
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, names_alone);
     Ok(system
         .processes()
@@ -147,7 +148,8 @@ fn temperature() -> anyhow::Result<Option<f32>> {
 
 /// Case, a folder and an ending such as `.exe` make no difference.
 fn is_same_program(running: &str, wanted: &str) -> bool {
-    let (running, wanted) = (running.to_lowercase(), wanted.trim().to_lowercase());
+    let running = running.to_lowercase();
+    let wanted = wanted.trim().to_lowercase();
     let wanted = wanted.rsplit(['/', '\\']).next().unwrap_or_default();
     let stem = |name: &str| name.trim_end_matches(".exe").trim_end_matches(".app").to_owned();
     stem(&running) == stem(wanted) || (running.len() == NAME_BYTES && wanted.starts_with(&running))

@@ -63,8 +63,8 @@ impl Watcher {
         }
         let mut last = Surroundings::default();
         loop {
-            let (is_working, limits) =
-                (idle_monitor.is_working(), idle_monitor.limits.borrow().clone());
+            let is_working = idle_monitor.is_working();
+            let limits = idle_monitor.limits.borrow().clone();
             let is_needed = is_working || idle_monitor.activity.borrow().stands_by();
             last = self.read(&limits, is_needed, last).await;
             idle_monitor.facts.send_modify(|facts| facts.surroundings = Some(last.clone()));
@@ -90,7 +90,9 @@ impl Watcher {
 
     /// Where a sense fails, what it `last` said stands.
     async fn read(&mut self, limits: &Limits, is_needed: bool, last: Surroundings) -> Surroundings {
-        let (mut screen, mut logins, mut notes) = (Screen::default(), last.logins, Vec::new());
+        let mut screen = Screen::default();
+        let mut logins = last.logins;
+        let mut notes = Vec::new();
         let mut or = |reading: Result<bool, String>, last| {
             reading.map_err(|why| notes.push(why)).unwrap_or(last)
         };
@@ -125,7 +127,8 @@ impl Watcher {
         notes.extend(self.awake.as_ref().and_then(|awake| awake.as_ref().err().cloned()));
         let is_within_hours = limits.hours.is_always()
             || limits.hours.contains(jiff::ZonedDateTime::now().datetime());
-        let (is_cpu_wanted, starved) = (self.pressure.is_on, self.starved);
+        let is_cpu_wanted = self.pressure.is_on;
+        let starved = self.starved;
         Surroundings {
             is_within_hours,
             on_battery,

@@ -129,7 +129,8 @@ impl fmt::Display for Report {
         for note in &self.notes {
             writeln!(f, "\nnote: {note}")?;
         }
-        let (all, failed) = (self.devices.len(), self.failed().len());
+        let all = self.devices.len();
+        let failed = self.failed().len();
         write!(f, "\n{} of {all} passed, in {:.0} s", all - failed, self.seconds)
     }
 }
@@ -152,7 +153,8 @@ impl fmt::Display for DeviceReport {
         let millions = |paths: f64| format!("{:.2} million paths a second", paths / 1e6);
         let [first, median, longest] =
             [timing.first_launch, timing.median_launch, timing.longest_launch].map(|it| it * 1e3);
-        let (cores, busy) = (timing.cores_used, 100.0 * timing.busy);
+        let cores = timing.cores_used;
+        let busy = 100.0 * timing.busy;
         line("speed", &format!("{}, using {cores:.2} cores", millions(timing.paths_per_second)))?;
         line(
             "launches",

@@ -132,7 +132,8 @@ impl Shared {
             self.outcome.set(Err(failure.message.clone())).ok();
         } else if let Some(began) = progress.timing_began.filter(|_| progress.reported >= self.end)
         {
-            let (blocks, elapsed) = (self.end - self.warm_up, began.elapsed());
+            let blocks = self.end - self.warm_up;
+            let elapsed = began.elapsed();
             self.outcome.set(Ok(Totals { blocks, busy: progress.busy, elapsed })).ok();
         }
     }

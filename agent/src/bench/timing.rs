@@ -41,15 +41,16 @@ pub struct Timing {
 
 /// `folder` is for scratch files. It plans to take well under `limit`.
 pub async fn measure(hardware: Hardware, folder: &Path, limit: Duration) -> Result<Timing> {
-    let (job, time) = (TestJob::long_render(), MEASURING_TIME.min(limit / 5));
+    let job = TestJob::long_render();
+    let time = MEASURING_TIME.min(limit / 5);
     std::fs::create_dir_all(folder)?;
     let Launches { mut seconds, parts_per_second, cores_used } =
         launch_directly(&hardware, &job, folder, time).await?;
     let first_launch = seconds[0];
     seconds.sort_by(f64::total_cmp);
 
-    let (part_paths, block_parts) =
-        (job.part_paths() as f64, f64::from(job.work.kernel().shape.parts));
+    let part_paths = job.part_paths() as f64;
+    let block_parts = f64::from(job.work.kernel().shape.parts);
     let server = StubServer::start(job, parts_per_second / block_parts, time).await?;
     let fed = run_agent(hardware, &server, folder).await.context("under an agent")?;
     Ok(Timing {
@@ -84,8 +85,10 @@ async fn launch_directly(
     child.receive_done().await?;
 
     let mut size = launch_size(&job.work, &hardware.description);
-    let (began, cpu_before) = (Instant::now(), child.cpu_time());
-    let (mut launches, mut next) = (Vec::new(), 0);
+    let began = Instant::now();
+    let cpu_before = child.cpu_time();
+    let mut launches = Vec::new();
+    let mut next = 0;
     while launches.is_empty() || began.elapsed() < time {
         let parts = size.parts();
         child.send(Request::Launch { job_id: ONLY_JOB, parts: next..next + parts }, Vec::new());

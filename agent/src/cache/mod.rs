@@ -69,7 +69,8 @@ impl Cache {
         let lock = self.lock_for(wanted.digest).await;
         let _mine = lock.lock().await;
         let hold = self.room.hold(wanted.digest);
-        let (path, partial) = (hold.path(), hold.path().with_extension(PARTIAL));
+        let path = hold.path();
+        let partial = hold.path().with_extension(PARTIAL);
         // A file that cannot be read is as damaged as one that is wrong.
         let length = match path.exists() {
             true => Download::open(&path).await.ok().and_then(|file| file.checked(wanted.digest)),
@@ -106,11 +107,12 @@ impl Cache {
 
 /// Completes `partial`, and returns its length.
 async fn fetch(uplink: &Uplink, wanted: &Wanted, partial: &Path, hold: &Hold) -> Result<u64> {
-    let (mut backoff, mut cause) = (Backoff::new(getrandom::u64()?), String::new());
+    let mut backoff = Backoff::new(getrandom::u64()?);
+    let mut cause = String::new();
     let mut failures = 0;
     while failures < TRIES {
-        let (mut download, replies) =
-            (Download::open(partial).await.context("cannot store an input")?, uplink.replies());
+        let mut download = Download::open(partial).await.context("cannot store an input")?;
+        let replies = uplink.replies();
         download.throttle = Some(uplink.download.clone());
         let mut is_outage = false;
         let fetched = match download.checked(wanted.digest) {

@@ -145,7 +145,8 @@ impl Hold {
     }
 
     fn try_resize(&self, bytes: u64) -> bool {
-        let (ledger, bytes) = (&mut *self.room.ledger(), bytes.max(LEAST_BYTES));
+        let ledger = &mut *self.room.ledger();
+        let bytes = bytes.max(LEAST_BYTES);
         let own = ledger.entries[&self.digest].bytes;
         while ledger.bytes - own + bytes > ledger.limit {
             if bytes > ledger.limit || !self.room.evict(ledger) {

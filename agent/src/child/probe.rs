@@ -22,7 +22,8 @@ pub(crate) async fn prove_sandbox(
     limit: Duration,
 ) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let (file, port) = (std::path::absolute(secret)?, listener.local_addr()?.port());
+    let file = std::path::absolute(secret)?;
+    let port = listener.local_addr()?.port();
     fs::File::open(&file)?;
     let start = Start { icd: device.icd.clone(), ..start.clone() };
     let mut child = Child::spawn(&start, Some(&Cell::for_probe(&start)?))?;
@@ -46,7 +47,8 @@ async fn run_known_answer(
     ensure!(is_seen, "its driver does not list it there");
 
     let work = Arc::new(known_answer::work());
-    let (parts, seal) = (0..work.order.blocks, device.kind == DeviceKind::Cpu);
+    let parts = 0..work.order.blocks;
+    let seal = device.kind == DeviceKind::Cpu;
     child.send(Request::Open(Setup { place, threads, kernel_cache: None }), Vec::new());
     child.send_bytes(Request::Load { job_id: ONLY_JOB, work, seal }, known_answer::SOURCE.into());
     child.receive_done().await?;

@@ -59,7 +59,8 @@ fn serve(memory: Option<u64>) -> Result<()> {
 
 /// The inner error is a lack of memory.
 fn read_request() -> Result<(Request, io::Result<Vec<Input>>)> {
-    let (mut pipe, mut head) = (io::stdin().lock(), [0; frame::HEAD_BYTES]);
+    let mut pipe = io::stdin().lock();
+    let mut head = [0; frame::HEAD_BYTES];
     pipe.read_exact(&mut head)?;
     let mut bytes = head.to_vec();
     bytes.resize(frame::length(&head)?, 0);

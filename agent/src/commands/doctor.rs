@@ -24,7 +24,8 @@ const LITTLE_DISK: u64 = 256 << 20;
 /// It keeps nothing, so that it leaves no folder where there was none.
 async fn survey(limits: &Limits) -> Result<Survey> {
     let scratch = tempfile::tempdir()?;
-    let (kernel_cache, secret) = (scratch.path().join("kernels"), scratch.path().join("secret"));
+    let kernel_cache = scratch.path().join("kernels");
+    let secret = scratch.path().join("secret");
     std::fs::write(&secret, "")?;
     hardware::find(&Offer {
         limits: limits.clone(),
@@ -39,11 +40,14 @@ async fn survey(limits: &Limits) -> Result<Survey> {
 pub async fn devices(folder: &DataFolder) -> Result<Outcome> {
     let limits = LimitsFile::read(folder)?.limits(folder)?;
     let Survey { devices, notes, .. } = survey(&limits).await?;
-    let (mut lines, mut listed) = (Vec::new(), Vec::new());
+    let mut lines = Vec::new();
+    let mut listed = Vec::new();
     for device in &devices {
-        let (label, share) = (device.label.to_string(), limits.shares.of(device.label).0);
-        let (name, driver, memory) =
-            (&device.description.name, &device.description.driver, device.abilities.memory);
+        let label = device.label.to_string();
+        let share = limits.shares.of(device.label).0;
+        let name = &device.description.name;
+        let driver = &device.description.driver;
+        let memory = device.abilities.memory;
         let custom = device.custom_device().is_ok();
         let terms = match (share, custom) {
             (0, _) => "not lent".to_owned(),

@@ -109,7 +109,8 @@ impl Installation {
     /// The same, and waits until it is up.
     pub async fn start(&self) -> Result<Status> {
         self.launch().await?;
-        let (began, mut was_running) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut was_running = false;
         loop {
             sleep(POLL).await;
             let is_late = began.elapsed() > STARTING_TIME;

@@ -60,7 +60,8 @@ impl Join {
         installation: &Installation,
     ) -> Result<Outcome> {
         self.limits.when = self.limits.when.or(self.is_for_service().then_some(When::LoggedOut));
-        let (given, was_there) = (self.limits.changes()?, folder.path().exists());
+        let given = self.limits.changes()?;
+        let was_there = folder.path().exists();
         if self.is_for_service() {
             // The folder is handed over to the service's account.
             let is_shared = folder.entries().any(|(_, is_own)| !is_own);
@@ -73,8 +74,8 @@ impl Join {
             );
             startup::prepare_service(folder.path())?;
         }
-        let (mut file, before) =
-            (LimitsFile::read(folder)?.with(&given)?, Identity::load(folder).ok());
+        let mut file = LimitsFile::read(folder)?.with(&given)?;
+        let before = Identity::load(folder).ok();
         let limits = watch::channel(file.limits(folder)?).1;
         let was_running = Remote::stop(folder).await?;
         let lock = folder.lock()?;

@@ -27,7 +27,8 @@ impl Logs {
     pub async fn run(self, folder: &DataFolder, stop: &CancellationToken) -> Result<Outcome> {
         folder.is_locked()?;
         ensure!(folder.join(LOG).exists(), "no agent has run in {}", folder.path().display());
-        let (old, new) = (read(folder, OLD_LOG), read(folder, LOG));
+        let old = read(folder, OLD_LOG);
+        let new = read(folder, LOG);
         let mut shown = new.len();
         let all = [old, new].concat();
         let lines = &all[all.len().saturating_sub(self.lines)..];

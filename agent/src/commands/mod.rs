@@ -102,7 +102,8 @@ impl AgentCommand {
     pub async fn run(self, prefix: &[&str], stop: CancellationToken) -> Result<Outcome> {
         let folder = self.folder()?;
         let installation = Installation::new(&folder, prefix);
-        let (folder, installation) = (&folder, &installation);
+        let folder = &folder;
+        let installation = &installation;
         // These two end well when they are stopped.
         let is_endless = matches!(self.action, Action::Run(_) | Action::Logs(_));
         let command = async {
@@ -136,7 +137,8 @@ impl AgentCommand {
 
     /// Unless it is named: the user's own, or the service's if there is only that.
     fn folder(&self) -> Result<DataFolder> {
-        let (own, service) = (install::own_data(), idlegrid_system::startup::service_data());
+        let own = install::own_data();
+        let service = idlegrid_system::startup::service_data();
         let is_for_service = match &self.action {
             Action::Join(join) => join.is_for_service(),
             Action::Run(_) => false,

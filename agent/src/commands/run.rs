@@ -98,7 +98,8 @@ impl Run {
         else {
             return Ok(None);
         };
-        let (activity, mut outage) = (agent.activity(), None);
+        let activity = agent.activity();
+        let mut outage = None;
         let leaving = async {
             no_work_for(patience, &activity).await;
             tracing::info!("no work for {}; exiting", Span(patience));

@@ -53,7 +53,8 @@ impl Station {
         stop: CancellationToken,
     ) -> Result<Arc<Self>> {
         let defaults = LimitsFile::default().with(&overrides)?.limits(&folder)?;
-        let (limits, activity) = (watch::Sender::new(defaults), watch::Sender::default());
+        let limits = watch::Sender::new(defaults);
+        let activity = watch::Sender::default();
         let wishes = watch::Sender::new(Wishes { pause: Pause::load(&folder), bad_limits: None });
         let idle_monitor =
             IdleMonitor::new(limits.subscribe(), wishes.subscribe(), activity.subscribe());

@@ -70,7 +70,8 @@ pub async fn serve(station: Arc<Station>) -> Result<()> {
     let json = format!("{:ADDRESS_BYTES$}", serde_json::to_string(&address)?);
     let announce = async {
         let write = || {
-            let (folder, json) = (station.folder.clone(), json.clone());
+            let folder = station.folder.clone();
+            let json = json.clone();
             tokio::task::spawn_blocking(move || {
                 let in_place = |_| folder.open_in_place(CONTROL)?.write_all(json.as_bytes());
                 folder.write(CONTROL, json.as_bytes()).or_else(in_place)

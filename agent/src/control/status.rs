@@ -69,8 +69,8 @@ impl From<PauseReason> for Reason {
 impl Status {
     pub async fn of_running(station: &Arc<Station>) -> Self {
         let (own, ()) = tokio::join!(station.credit(), station.refresh());
-        let (mut activity, mut finding) =
-            (station.activity.borrow().clone(), station.idle_monitor.finding());
+        let mut activity = station.activity.borrow().clone();
+        let mut finding = station.idle_monitor.finding();
         let has_no_device = activity.joined.is_some() && activity.devices.is_empty();
         finding.holds.extend(has_no_device.then_some(PauseReason::NoDevice));
         let state = match &finding.holds[..] {

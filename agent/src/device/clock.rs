@@ -61,7 +61,8 @@ mod tests {
     async fn neither_starvation_nor_a_standstill_counts_towards_a_hang() {
         let availability =
             watch::Sender::new(Availability { is_available: true, rest: None, starved: LIMIT * 9 });
-        let (mut clock, began) = (StepClock::new(availability.subscribe()), Instant::now());
+        let mut clock = StepClock::new(availability.subscribe());
+        let began = Instant::now();
         let starving = async {
             sleep(LIMIT / 2).await;
             availability.send_modify(|availability| availability.starved += LIMIT / 3);

@@ -42,7 +42,9 @@ impl Exchanges {
 
     pub fn start(&mut self, request: ExchangeRequest, cells: Vec<u8>) {
         while self.tasks.try_join_next().is_some() {}
-        let (host, news, began) = (Arc::clone(&self.host), self.news.clone(), Instant::now());
+        let host = Arc::clone(&self.host);
+        let news = self.news.clone();
+        let began = Instant::now();
         self.tasks.spawn(async move {
             let outcome = exchange(&host, &request, &cells).await;
             news.send(Exchanged { request, outcome, took: began.elapsed() }).ok();
@@ -51,7 +53,8 @@ impl Exchanges {
 }
 
 async fn exchange(host: &Host, request: &ExchangeRequest, cells: &[u8]) -> Outcome {
-    let (mut backoff, mut failures) = (Backoff::new(request.lease.0), 0);
+    let mut backoff = Backoff::new(request.lease.0);
+    let mut failures = 0;
     loop {
         let replies = host.uplink.replies();
         let cause = match host.uplink.exchange(request, cells).await {

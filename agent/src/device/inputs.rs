@@ -126,11 +126,13 @@ impl Inputs {
                 let starts = successors(Some(range.start), |&at| Some(work.next_slicing(at)));
                 starts.take_while(move |&at| at < range.end).map(move |at| (job_id, work, at))
             });
-        let (mut slices, mut bytes, mut in_flight) = (0, 0, 0);
+        let mut slices = 0;
+        let mut bytes = 0;
+        let mut in_flight = 0;
         for (index, (job_id, work, position)) in blocks.take(AHEAD_BLOCKS).enumerate() {
             for slice in work.slices_at(position).filter(|&slice| !pipeline.holds(job_id, slice)) {
-                let (key, size) =
-                    ((job_id, Item::Slice(slice)), work.sliced[slice.input].slice_bytes);
+                let key = (job_id, Item::Slice(slice));
+                let size = work.sliced[slice.input].slice_bytes;
                 if needed.contains(&key) {
                     continue;
                 }
@@ -238,7 +240,8 @@ fn whole(digests: impl Iterator<Item = Digest>) -> Option<Vec<Result<Wanted>>> {
 }
 
 async fn fetch(host: &Host, item: Item, wanted: Vec<Result<Wanted>>) -> Result<(State, [u64; 2])> {
-    let (mut files, mut bytes) = (Vec::new(), [0; 2]);
+    let mut files = Vec::new();
+    let mut bytes = [0; 2];
     for wanted in wanted {
         let (file, was_there) = host.cache.get(&host.uplink, &wanted?).await?;
         bytes[usize::from(was_there)] += file.length;

@@ -74,7 +74,9 @@ pub(crate) async fn work(
     let mut lease_table = LeaseTable::new(info(&hardware.description), getrandom::u64()?);
     let (epochs, mut exchanges) = Epochs::new(Arc::clone(&host));
     // The lease table's time counts from here, and is monotonic.
-    let (time_origin, mut call, mut shown) = (Instant::now(), None::<Call>, (None, false));
+    let time_origin = Instant::now();
+    let mut call = None::<Call>;
+    let mut shown = (None, false);
     let mut heard_at = time_origin;
     let mut pipeline =
         Pipeline::new(Arc::clone(&host), (place, hardware.clone()), epochs, time_origin);
@@ -163,7 +165,8 @@ impl Caller {
         (request, payload): (SyncRequest, Vec<u8>),
         draw: Draw,
     ) -> (SyncRequest, Vec<u8>) {
-        let (instance, custom_device) = (Some(self.instance), self.custom_device.clone());
+        let instance = Some(self.instance);
+        let custom_device = self.custom_device.clone();
         (
             SyncRequest {
                 instance,

@@ -58,7 +58,10 @@ pub async fn list(start: &Start) -> (Vec<Found>, Vec<Trouble>) {
 }
 
 async fn list_through(start: Start) -> (Vec<Found>, Vec<Trouble>) {
-    let (mut found, mut notes, mut names, mut platform) = (Vec::new(), Vec::new(), None, 0);
+    let mut found = Vec::new();
+    let mut notes = Vec::new();
+    let mut names = None;
+    let mut platform = 0;
     while platform < names.as_ref().map_or(1, Vec::len).min(MAX_PLATFORMS) {
         match within(LISTING_TIME, ask(&start, platform, &mut names)).await {
             Ok(devices) => found.extend(

@@ -57,7 +57,8 @@ pub async fn find(offer: &Offer) -> Result<Survey> {
         // On a busy PC, a driver at the lowest priority would be taken for one that hangs.
         priority: Priority::Normal,
     };
-    let (mut listed, mut notes) = (Vec::new(), Vec::new());
+    let mut listed = Vec::new();
+    let mut notes = Vec::new();
     if choice != DeviceChoice::Native {
         let (found, troubles) = drivers::list(&start).await;
         listed = found;

@@ -32,7 +32,8 @@ impl Default for LimitsFile {
 impl LimitsFile {
     /// Reads it, whatever an editor has saved it as.
     pub fn read(folder: &DataFolder) -> Result<Self> {
-        let (path, mut bytes) = (folder.join(LIMITS), Vec::new());
+        let path = folder.join(LIMITS);
+        let mut bytes = Vec::new();
         match File::open(&path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Ok(Self::default());

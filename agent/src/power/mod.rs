@@ -104,16 +104,17 @@ impl Meter {
     pub async fn watch(&self, host: &Host) -> Infallible {
         let is_nvidia = |device: &Metered| device.kind == DeviceKind::Gpu { vendor: NVIDIA };
         let has_nvidia = self.state().devices.iter().any(is_nvidia);
-        let (mut probe, activity) =
-            (Probe::new(watts::sensors(has_nvidia), READ_EVERY), host.activity.subscribe());
+        let mut probe = Probe::new(watts::sensors(has_nvidia), READ_EVERY);
+        let activity = host.activity.subscribe();
         loop {
             // Counters tell nothing until they have been read twice.
-            let (mut since, mut leases) = (None, activity.borrow().leases);
+            let mut since = None;
+            let mut leases = activity.borrow().leases;
             let mut was_working = activity.borrow().is_working();
             loop {
                 let reading = probe.read().await.unwrap_or_default();
-                let (is_working, granted) =
-                    (activity.borrow().is_working(), activity.borrow().leases);
+                let is_working = activity.borrow().is_working();
+                let granted = activity.borrow().leases;
                 let is_idle = !std::mem::replace(&mut was_working, is_working) && !is_working;
                 let is_idle = std::mem::replace(&mut leases, granted) == granted && is_idle;
                 let span = since.replace(Instant::now()).map(|since| since.elapsed());
@@ -159,7 +160,8 @@ impl State {
         let weights: f64 = self.devices.iter().map(weight).sum();
         let beyond = whole.zip(self.idle).map(|(whole, idle)| (whole - idle).max(0.0));
         for at in 0..self.devices.len() {
-            let (own, device) = (self.part_of(&self.devices[at], parts), &mut self.devices[at]);
+            let own = self.part_of(&self.devices[at], parts);
+            let device = &mut self.devices[at];
             let shared = beyond
                 .map(|watts| if weights > 0.0 { watts * weight(device) / weights } else { 0.0 });
             let busy = std::mem::take(&mut device.busy);

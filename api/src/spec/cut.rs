@@ -54,8 +54,8 @@ impl Cut {
         let depth = self.depth.unwrap_or((tile / CELLS_PER_STEP).clamp(1, USUAL_DEPTH));
         let usual = (steps / WANTED_EPOCHS).clamp(EPOCH_STEPS.0, EPOCH_STEPS.1);
         let usual = usual.min(EPOCH_UPDATES / (count(tile) * u64::from(tile * tile)).max(1)) as u32;
-        let (epoch_supersteps, steps) =
-            ((self.checkpoint.unwrap_or(usual) / depth).max(1), steps as u32);
+        let epoch_supersteps = (self.checkpoint.unwrap_or(usual) / depth).max(1);
+        let steps = steps as u32;
         let tiling = Tiling { across, down, tile, cell_bytes, steps, depth, epoch_supersteps };
         if count(tile) * u64::from(tiling.epochs()) > MAX_BLOCKS {
             return Err(SpecError(format!(

@@ -163,7 +163,8 @@ impl KernelSpec {
     }
 
     fn check_headings(&self) -> Result<(), SpecError> {
-        let (names, count) = (&self.headings, self.output.count as usize);
+        let names = &self.headings;
+        let count = self.output.count as usize;
         // A spreadsheet would run such a cell as a formula.
         let is_unsafe = |name: &&String| {
             name.trim_start().starts_with(['=', '+', '-', '@']) || name.contains(char::is_control)

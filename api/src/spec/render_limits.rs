@@ -15,8 +15,10 @@ impl RenderSpec {
     /// Finds what is wrong with it, short of reading its files. The error starts with the key.
     pub fn check(&self) -> Result<(), SpecError> {
         self.check_ranges()?;
-        let (has_sky, has_frames) = (self.environment.is_some(), self.animated().is_some());
-        let (sky, frames) = ("an environment", "frames, or a turntable");
+        let has_sky = self.environment.is_some();
+        let has_frames = self.animated().is_some();
+        let sky = "an environment";
+        let frames = "frames, or a turntable";
         for (key, is_given, has_need, need) in [
             ("environment_rotation", self.environment_rotation.is_some(), has_sky, sky),
             ("focus", self.focus.is_some(), self.aperture.is_some(), "an aperture"),

@@ -54,11 +54,13 @@ impl Animation {
             cost_map: self.cost_map,
             ..RenderSpec::new(scene, Some(self.size), self.samples)
         };
-        let (agents, device) = (Some(self.agents), Some(DeviceChoice::Native));
+        let agents = Some(self.agents);
+        let device = Some(DeviceChoice::Native);
         let grid =
             PrivateGrid::start(Fleet { agents, device, threads: Some(1), ..Fleet::default() })
                 .await?;
-        let (devices, run) = (grid.devices, render(&grid, &spec.into(), &upload).await);
+        let devices = grid.devices;
+        let run = render(&grid, &spec.into(), &upload).await;
         grid.stop().await;
         let (seconds, attempts) = run?;
 
@@ -82,10 +84,12 @@ async fn render(
     spec: &JobSpec,
     upload: &Upload,
 ) -> Result<(f64, Vec<Attempt>)> {
-    let (client, folder) = (&grid.client, tempfile::tempdir()?);
+    let client = &grid.client;
+    let folder = tempfile::tempdir()?;
     let output = Output { path: folder.path().join("frame.png"), format: Format::Png };
     let job = client.submit(spec, upload).await?;
-    let (began, mut frames) = (Instant::now(), FrameFiles::of(client, &job, &output));
+    let began = Instant::now();
+    let mut frames = FrameFiles::of(client, &job, &output);
     let on_trouble = OnTrouble::GiveUp { devices: grid.devices };
     let job = progress::follow_saving(client, job, on_trouble, frames.as_mut()).await?;
     let seconds = began.elapsed().as_secs_f64();

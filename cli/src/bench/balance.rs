@@ -44,7 +44,8 @@ impl Balance {
         let cut = Cut { tile: Some(128), depth: None, checkpoint: Some(800) };
         let tiling = cut.tiling([128 * self.across as u64; 2], 4, 3000)?;
         let heads = ["balancer", "balancing, ms", "longest event, ms"];
-        let (mut rows, mut all) = (vec![heads.map(String::from).to_vec()], Vec::new());
+        let mut rows = vec![heads.map(String::from).to_vec()];
+        let mut all = Vec::new();
         for (name, balancer) in Balancer::all_for(Flow::Stepped) {
             let [event, balancing] =
                 self.job(tiling, &balancer)?.map(|time| time.as_secs_f64() * 1e3);
@@ -65,12 +66,13 @@ impl Balance {
             .with_block_input(block_input);
         let arrangement = Arrangement::new(&work, Rule::Adaptive, Placement::Auto, balancer, 0);
         let plain = Loop::new(Costs::even(work.order.blocks), Rule::Adaptive, Default::default());
-        let (job_id, blocks) = (JobId(1), Box::new(Loop { arrangement, ..plain }));
+        let job_id = JobId(1);
+        let blocks = Box::new(Loop { arrangement, ..plain });
         let opened =
             Event::Opened { job_id, blocks, share: Default::default(), stored: Vec::new() };
         let calls = (1..=self.hosts as u64).map(|host| call(host, SyncRequest::default()));
-        let (scheduler, events) =
-            (Scheduler::new(Timing::default(), 0), calls.chain([opened]).collect());
+        let scheduler = Scheduler::new(Timing::default(), 0);
+        let events = calls.chain([opened]).collect();
         let mut run = Run { tiling, scheduler, events, attempts: 0, longest: Default::default() };
         while let Some(event) = run.events.pop_front() {
             run.handle(event);
@@ -112,7 +114,8 @@ impl Run {
     /// Reports a lease in as many calls as it takes, and asks for the next. Hosts are up to eight times apart in
     /// speed, and a disc of tiles costs five times the others.
     fn compute(&mut self, host: u64, lease: &Lease) {
-        let (tiling, mut open) = (self.tiling, lease.ranges.clone());
+        let tiling = self.tiling;
+        let mut open = lease.ranges.clone();
         while !open.is_empty() {
             let mut reports = Vec::new();
             for range @ BlockRange { start, .. } in
@@ -131,8 +134,9 @@ impl Run {
                     paces: Paces::default(),
                 });
                 self.attempts += 1;
-                let (id, accepted, checks) =
-                    (AttemptId(self.attempts), range.into(), Default::default());
+                let id = AttemptId(self.attempts);
+                let accepted = range.into();
+                let checks = Default::default();
                 let delivery =
                     Delivery { id, host: HostId(host), range, accepted, checks, is_void: false };
                 self.events.push_back(Event::Stored(lease.job_id, delivery));

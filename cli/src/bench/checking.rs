@@ -59,7 +59,8 @@ impl Checking {
             "more work",
             "more time",
         ];
-        let (mut rows, mut fleets) = (vec![heading.map(String::from).to_vec()], Vec::new());
+        let mut rows = vec![heading.map(String::from).to_vec()];
+        let mut fleets = Vec::new();
         for standing in [Trust::New, Trust::Proven, Trust::Trusted] {
             note(format_args!("Simulating {} hosts that are {standing}", self.volunteers));
             let costed = self.jobs.min(COSTED_JOBS);
@@ -82,7 +83,8 @@ impl Checking {
                     .map(|(with, without)| of(with) / of(without) - 1.0);
                 (ratios.clone().sum::<f64>() / costed as f64, ratios.fold(f64::MIN, f64::max))
             };
-            let (work, time) = (extra(|score| 1.0 + score.wasted), extra(|score| score.makespan));
+            let work = extra(|score| 1.0 + score.wasted);
+            let time = extra(|score| score.makespan);
             let percent = |(mean, most): (f64, f64)| {
                 format!("{:.2} % (at most {:.2})", 100.0 * mean, 100.0 * most)
             };

@@ -54,7 +54,9 @@ impl CostMaps {
         let (scene, upload) = self.scene.as_deref().map_or_else(built_in, scene_files::gather)?;
         // In a still, the last is the same as the one before.
         let maps = &MAPS[..MAPS.len() - usize::from(self.frames.is_none())];
-        let (mut trials, mut seconds, mut times) = (Vec::new(), Vec::new(), Vec::new());
+        let mut trials = Vec::new();
+        let mut seconds = Vec::new();
+        let mut times = Vec::new();
         for &cost_map in maps {
             let render = RenderSpec {
                 cost_map,
@@ -63,7 +65,8 @@ impl CostMaps {
                 ..RenderSpec::new(&scene, Some(self.size), self.samples)
             };
             // Under a textbook rule, positions are blocks.
-            let (spec, began) = (JobSpec { rule: Rule::Static, ..render.into() }, Instant::now());
+            let spec = JobSpec { rule: Rule::Static, ..render.into() };
+            let began = Instant::now();
             let job = idlegrid_jobs::prepare(spec, &upload, &std::env::temp_dir())?;
             seconds.push(began.elapsed().as_secs_f64());
             let learning =
@@ -88,7 +91,8 @@ impl CostMaps {
         let row =
             |name: &str, cells: Vec<String>| [name.to_owned()].into_iter().chain(cells).collect();
         let by_map = |values: &[f64]| -> Value { names().zip(values.iter().copied()).collect() };
-        let (mut rows, mut rules) = (vec![row("rule", names().collect())], vec![]);
+        let mut rows = vec![row("rule", names().collect())];
+        let mut rules = vec![];
         for rule in if self.rule.is_empty() { &Rule::ALL[..] } else { &self.rule } {
             let mut scores = Vec::new();
             for (scenario, costs, frames) in &trials {
@@ -114,7 +118,8 @@ impl CostMaps {
 }
 
 fn built_in() -> Result<(String, Upload)> {
-    let (name, scene) = ("uneven.glb", idlegrid_render::demo::uneven_scene());
+    let name = "uneven.glb";
+    let scene = idlegrid_render::demo::uneven_scene();
     Ok((name.to_owned(), Upload::of_file(name, scene.into())?))
 }
 

@@ -43,14 +43,17 @@ impl Dispatch {
         let fleet = rig.enrol(self.agents).await?;
 
         let cpu_before = rig.cpu_seconds();
-        let (began, seconds) = (Instant::now(), |count| Duration::from_secs(count as u64));
-        let (every, end) = (self.every.map(seconds), began + seconds(self.seconds));
+        let began = Instant::now();
+        let seconds = |count| Duration::from_secs(count as u64);
+        let every = self.every.map(seconds);
+        let end = began + seconds(self.seconds);
         let first = |at| began + every.unwrap_or_default().mul_f64(at as f64 / self.agents as f64);
         let (fleet, times) =
             load::each(fleet, |at, it| call_until(it, first(at), every, end)).await?;
-        let (mut times, seconds) =
-            (times.concat(), (Instant::now().max(end) - began).as_secs_f64());
-        let (chunks, peak) = (times.len(), rig.peak_mib());
+        let mut times = times.concat();
+        let seconds = (Instant::now().max(end) - began).as_secs_f64();
+        let chunks = times.len();
+        let peak = rig.peak_mib();
         let cpu = rig
             .cpu_seconds()
             .zip(cpu_before)

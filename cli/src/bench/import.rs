@@ -28,7 +28,8 @@ impl Import {
         let grid =
             PrivateGrid::start(Fleet { device: Some(DeviceChoice::Native), ..Fleet::default() })
                 .await?;
-        let (mut activity, began) = (grid.activity[0].clone(), Instant::now());
+        let mut activity = grid.activity[0].clone();
+        let began = Instant::now();
         let leased =
             async { Ok(activity.wait_for(|now| now.leases > 0).await.map(|_| began.elapsed())?) };
         let (mut job, ready) = tokio::try_join!(grid.client.submit(&spec, &upload), leased)?;

@@ -58,7 +58,8 @@ impl Kernel {
                 spawn_blocking(move || idlegrid_kernels::run_plainly(place, &body, iterations));
             run.await?.map(|(time, out)| (time.as_secs_f64(), out)).context("the direct run failed")
         };
-        let (mut iterations, mut seconds) = (ROUND_LENGTH, 0.0);
+        let mut iterations = ROUND_LENGTH;
+        let mut seconds = 0.0;
         while seconds < 0.3 {
             iterations *= 4;
             ensure!(iterations <= 1 << 28, "the body is too light for this benchmark");

@@ -67,7 +67,8 @@ pub fn time_launches(place: Place, job: &Prepared) -> Result<(f64, Vec<u8>)> {
         job.load(&mut Device::open(place, idlegrid_agent::cores(), kernel_cache())?)?;
     let size =
         MAX_LAUNCH_PARTS.min((MAX_OUTPUT_BYTES / job.work.kernel().shape.part_bytes()) as u64);
-    let (began, mut reading) = (Instant::now(), Duration::ZERO);
+    let began = Instant::now();
+    let mut reading = Duration::ZERO;
     let results = session.run_all(size, |slice| {
         let began = Instant::now();
         job.slice(slice).inspect(|_| reading += began.elapsed())

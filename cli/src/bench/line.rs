@@ -23,7 +23,8 @@ pub struct Line {
 
 impl Line {
     pub async fn open(server: SocketAddr, one_way: Duration) -> Result<Self> {
-        let (listener, dead) = (TcpListener::bind("127.0.0.1:0").await?, CancellationToken::new());
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let dead = CancellationToken::new();
         let line = Self { address: listener.local_addr()?, _alive: dead.clone().drop_guard() };
         tokio::spawn(async move {
             // The agent treats a connection that fails like any other trouble on its line.
@@ -48,7 +49,8 @@ async fn carry(
 ) {
     let (sender, mut under_way) = mpsc::unbounded_channel();
     let take = async {
-        let (sender, mut piece) = (sender, Vec::with_capacity(64 << 10));
+        let sender = sender;
+        let mut piece = Vec::with_capacity(64 << 10);
         while let Some(Ok(1..)) = dead.run_until_cancelled(from.read_buf(&mut piece)).await
             && sender.send((Instant::now() + delay, piece.clone())).is_ok()
         {

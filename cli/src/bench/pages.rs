@@ -48,15 +48,18 @@ pub struct Pages {
 
 impl Pages {
     pub async fn run(self) -> Result<Outcome> {
-        let (folder, stop) = (tempfile::tempdir()?, CancellationToken::new());
+        let folder = tempfile::tempdir()?;
+        let stop = CancellationToken::new();
         // No lease expires while the other hosts take their turns.
         let timing =
             Timing { lease_timeout: std::time::Duration::from_secs(3600), ..Timing::default() };
         let server =
             Server::start(Config { timing, ..server_config(folder.path()) }, stop.clone()).await?;
-        let (link, token, sign_in) =
-            (server.join_link.clone(), server.admin_token.clone(), server.sign_in_path()?);
-        let (client, serving) = (Client::new(&link.server, &token)?, tokio::spawn(server.run()));
+        let link = server.join_link.clone();
+        let token = server.admin_token.clone();
+        let sign_in = server.sign_in_path()?;
+        let client = Client::new(&link.server, &token)?;
+        let serving = tokio::spawn(server.run());
 
         note(format_args!("Submitting {} jobs", self.jobs));
         let small = &JobSpec::from(JobKind::Mandelbrot(MandelbrotSpec {
@@ -70,7 +73,8 @@ impl Pages {
         let job = self.compute(&client, &link).await?;
 
         let admin = Endpoint::new(&link.server, &token, &Default::default())?;
-        let (mut rows, mut worst) = (Vec::new(), 0.0f64);
+        let mut rows = Vec::new();
+        let mut worst = 0.0f64;
         for (page, calls) in calls_of_pages(job) {
             let mut times = Vec::new();
             for _ in 0..ROUNDS {
@@ -109,7 +113,8 @@ impl Pages {
         note(format_args!("Computing {} chunks on {} hosts", self.chunks, self.hosts));
         let left = &AtomicU64::new(self.chunks as u64);
         let drive = async |first: usize| {
-            let (mut hosts, wire) = (Vec::new(), &mut Wire::new(&link.server)?);
+            let mut hosts = Vec::new();
+            let wire = &mut Wire::new(&link.server)?;
             for number in (first..self.hosts).step_by(CALLERS) {
                 hosts.push(Script::join(wire, link, number).await?);
             }

@@ -24,7 +24,8 @@ pub async fn compare(
     directly: impl AsyncFn() -> Result<Timed>,
     on_grid: impl AsyncFn() -> Result<Timed>,
 ) -> Result<(f64, Value)> {
-    let (mut direct, mut grid) = (Vec::new(), Vec::new());
+    let mut direct = Vec::new();
+    let mut grid = Vec::new();
     for pair in 0..pairs {
         let (directly, on_grid) = if pair % 2 == 0 {
             (directly().await?, on_grid().await?)

@@ -79,7 +79,8 @@ impl Replay {
         ));
 
         let makespan = replay(&scenario, policy).await?.as_secs_f64();
-        let (ideal, over_ideal) = (simulated.ideal, makespan / simulated.ideal);
+        let ideal = simulated.ideal;
+        let over_ideal = makespan / simulated.ideal;
         Ok(Outcome {
             text: format!(
                 "{rule} ends after {makespan:.2} s, {over_ideal:.4} times the ideal of {ideal:.2} s \
@@ -98,11 +99,13 @@ async fn replay(scenario: &Scenario, policy: Policy) -> Result<Duration> {
     let _stop_server = stop.clone().drop_guard();
     let config = Config { takes_sleep_jobs: true, ..server_config(folder.path()) };
     let server = Server::start(config, stop).await?;
-    let (address, link) = (server.address, server.join_link.clone());
+    let address = server.address;
+    let link = server.join_link.clone();
     let client = Client::new(&link.server, &server.admin_token)?;
     tokio::spawn(server.run());
 
-    let (zero, mut hosts) = (watch::Sender::new(None), JoinSet::new());
+    let zero = watch::Sender::new(None);
+    let mut hosts = JoinSet::new();
     for (index, spec) in scenario.hosts.iter().enumerate() {
         let data = folder.path().join(format!("agent-{index}"));
         let host = Host { spec: spec.clone(), data, server: address, token: link.token.clone() };
@@ -185,7 +188,8 @@ impl Host {
             }
             let line =
                 Line::open(self.server, Duration::from_secs_f64(self.spec.rtt / 2.0)).await?;
-            let (address, stop) = (line.address, CancellationToken::new());
+            let address = line.address;
+            let stop = CancellationToken::new();
             let mut working =
                 Box::pin(async { self.start(address).await?.run(stop.clone()).await });
             tokio::select! { ended = &mut working => return ended, () = reach(end) => {} }

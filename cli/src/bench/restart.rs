@@ -31,14 +31,16 @@ pub struct Restart {
 
 impl Restart {
     pub async fn run(self) -> Result<Outcome> {
-        let (mut rig, tenth) = (Rig::start(self.setup).await?, self.results.div_ceil(10));
+        let mut rig = Rig::start(self.setup).await?;
+        let tenth = self.results.div_ceil(10);
         let jobs = rig.submit(12 * tenth + 3 * self.agents).await?;
         note(format_args!("Storing {} results", 11 * tenth));
         let mut fleet = rig.enrol(self.agents).await?;
-        let (mut busy, mut rates) =
-            (fleet.split_off(self.agents.saturating_sub(BUSY_AGENTS)), Vec::new());
+        let mut busy = fleet.split_off(self.agents.saturating_sub(BUSY_AGENTS));
+        let mut rates = Vec::new();
         for tenths in [1, 1, 8, 1] {
-            let (began, left) = (Instant::now(), Arc::new(AtomicUsize::new(tenths * tenth)));
+            let began = Instant::now();
+            let left = Arc::new(AtomicUsize::new(tenths * tenth));
             busy = load::each(busy, |_, caller| use_up(caller, Arc::clone(&left))).await?.0;
             rates.push((tenths * tenth) as f64 / began.elapsed().as_secs_f64());
         }
@@ -46,7 +48,8 @@ impl Restart {
 
         rig.kill().await?;
         fleet.iter_mut().for_each(|caller| caller.wire.hang_up());
-        let (began, earlier) = (Instant::now(), load::setbacks(&fleet));
+        let began = Instant::now();
+        let earlier = load::setbacks(&fleet);
         rig.start_again().await?;
         let ready = began.elapsed().as_secs_f64();
         let report = move |_, mut caller: Caller| async move {
@@ -56,11 +59,13 @@ impl Restart {
         let (fleet, times) = load::each(fleet, report).await?;
         let [first, last] =
             [f64::min, f64::max].map(|pick| times.iter().copied().fold(f64::NAN, pick));
-        let (turned_away, peak) = (load::setbacks(&fleet) - earlier, rig.peak_mib());
+        let turned_away = load::setbacks(&fleet) - earlier;
+        let peak = rig.peak_mib();
         rig.settle(&jobs, 11 * tenth + self.agents).await?;
         rig.kill().await?;
 
-        let (early, late) = (rates[1], rates[3]);
+        let early = rates[1];
+        let late = rates[3];
         let text = format!(
             "{early:.0} chunks a second with {tenth} results stored, and {late:.0} with {}: {:.2} times as many\n\
              The server is ready {ready:.2} s after a kill, has its first result after {first:.2} s, and all {} \

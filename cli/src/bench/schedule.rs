@@ -52,7 +52,8 @@ impl Host {
             let time_for = |blocks: u64| Duration::from_secs_f64(blocks as f64 / self.rate);
             let finished = |since| (now.saturating_sub(since).as_secs_f64() * self.rate) as u64;
             while let Some(range) = claim.open.take_first(finished(self.since)) {
-                let (lease, busy) = (claim.lease.id, time_for(range.len()));
+                let lease = claim.lease.id;
+                let busy = time_for(range.len());
                 self.since += busy;
                 reports.push(Report {
                     lease,
@@ -108,13 +109,14 @@ struct Fleet {
 impl Schedule {
     pub fn run(self) -> Result<Outcome> {
         let (rule, params) = Default::default();
-        let (job_id, mut fleet) = (JobId(1), self.fleet());
+        let job_id = JobId(1);
+        let mut fleet = self.fleet();
         (0..self.hosts).for_each(|host| fleet.call(host));
         let blocks = Box::new(Loop::new(Costs::even(self.iterations), rule, params));
         fleet.send(Event::Opened { job_id, blocks, share: Share::default(), stored: Vec::new() });
         while !fleet.is_finished {
-            let (call, tick) =
-                (fleet.calls.peek().map(|call| call.0.0), fleet.scheduler.next_deadline());
+            let call = fleet.calls.peek().map(|call| call.0.0);
+            let tick = fleet.scheduler.next_deadline();
             fleet.now = call.into_iter().chain(tick).min().context("every host has vanished")?;
             match call == Some(fleet.now) {
                 true => {
@@ -123,8 +125,8 @@ impl Schedule {
                 false => fleet.send(Event::Tick),
             }
         }
-        let (events, micros) =
-            (fleet.events, 1e6 * fleet.spent.as_secs_f64() / fleet.events as f64);
+        let events = fleet.events;
+        let micros = 1e6 * fleet.spent.as_secs_f64() / fleet.events as f64;
         let calls: u64 = fleet.hosts.iter().map(|host| host.calls).sum();
         let per_call = micros * events as f64 / calls as f64;
         Ok(Outcome {
@@ -172,9 +174,11 @@ impl Fleet {
             return;
         }
         let request = Box::new(self.hosts[index].call(self.now));
-        let (job_id, host) = (JobId(1), HostId(index as u64 + 1));
+        let job_id = JobId(1);
+        let host = HostId(index as u64 + 1);
         for &Report { range, lease, .. } in &request.reports {
-            let (device, began) = (DeviceId { host, index: request.device.index }, Instant::now());
+            let device = DeviceId { host, index: request.device.index };
+            let began = Instant::now();
             let judged = self.scheduler.judge([Offer { job_id, range, device, lease }]);
             self.spent += began.elapsed();
             for Judgement { accepted, checks, .. } in judged {

@@ -64,7 +64,8 @@ impl Script {
             let range = lease.ranges.iter().next().context("a lease is empty")?;
             let shade = (range.start as f32 / work.order.blocks as f32).to_le_bytes();
             payload = shade.repeat(range.len() as usize * work.result_bytes() / shade.len());
-            let (bytes, paces) = (payload.len() as u32, Default::default());
+            let bytes = payload.len() as u32;
+            let paces = Default::default();
             request.reports.push(Report {
                 lease: lease.id,
                 range,

@@ -39,10 +39,12 @@ impl Wake {
         let grid =
             PrivateGrid::start(Fleet { device: Some(DeviceChoice::Native), ..Fleet::default() })
                 .await?;
-        let (mut activity, mut times) = (grid.activity[0].clone(), Vec::new());
+        let mut activity = grid.activity[0].clone();
+        let mut times = Vec::new();
         for _ in 0..self.jobs {
             tokio::time::sleep(REST).await;
-            let (before, began) = (activity.borrow().leases, Instant::now());
+            let before = activity.borrow().leases;
+            let began = Instant::now();
             let leased = async {
                 Ok(activity.wait_for(|now| now.leases > before).await.map(|_| began.elapsed())?)
             };
@@ -51,7 +53,8 @@ impl Wake {
             while !grid.client.wait(job.id, Duration::from_secs(1)).await?.state.is_final() {}
         }
         grid.stop().await;
-        let (median, worst) = (median(&times), times.iter().copied().fold(0.0, f64::max));
+        let median = median(&times);
+        let worst = times.iter().copied().fold(0.0, f64::max);
         Ok(Outcome {
             text: format!(
                 "From submission to lease: {median:.1} ms at the median, {worst:.1} ms at worst ({} jobs)",

@@ -40,7 +40,8 @@ impl Client {
 
     /// The frames that have ended, from this number on.
     pub async fn frames(&self, id: JobId, first: u32) -> Result<Vec<Frame>> {
-        let (mut frames, mut cursor) = (Vec::new(), Some(u64::from(first)));
+        let mut frames = Vec::new();
+        let mut cursor = Some(u64::from(first));
         while let Some(from) = cursor {
             let rest = format!("/frames?cursor={from}&limit=1000");
             let page: Page<Frame> =
@@ -90,8 +91,8 @@ impl Client {
             response =
                 http::send(call().header(RANGE, format!("bytes={}-", download.length()))).await?;
         }
-        let (before, is_rest) =
-            (download.length(), response.status() == StatusCode::PARTIAL_CONTENT);
+        let before = download.length();
+        let is_rest = response.status() == StatusCode::PARTIAL_CONTENT;
         let fetching = async {
             if !is_rest {
                 download.clear()?;

@@ -92,7 +92,8 @@ impl Client {
 
     /// Every entry of a list whose ids rise.
     pub async fn all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
-        let (mut items, mut cursor) = (Vec::new(), Some(0));
+        let mut items = Vec::new();
+        let mut cursor = Some(0);
         while let Some(after) = cursor {
             let page: Page<T> = self.get(&format!("{path}?cursor={after}&limit=1000")).await?;
             items.extend(page.items);
@@ -157,8 +158,9 @@ impl Client {
 }
 
 async fn patiently<T, F: Future<Output = Result<T, CallError>>>(call: impl Fn() -> F) -> Result<T> {
-    let (began, mut backoff, mut told) =
-        (Instant::now(), Backoff::new(std::process::id().into()), false);
+    let began = Instant::now();
+    let mut backoff = Backoff::new(std::process::id().into());
+    let mut told = false;
     loop {
         match call().await {
             Err(CallError::Passing(cause)) if began.elapsed() < OUTAGE_LIMIT => {

@@ -54,8 +54,8 @@ impl Remote {
         let given = |text: &Option<String>| {
             Some(text.as_deref()?.trim().to_owned()).filter(|text| !text.is_empty())
         };
-        let (server, token) =
-            (given(&self.server).as_deref().map(address).transpose()?, given(&self.token));
+        let server = given(&self.server).as_deref().map(address).transpose()?;
+        let token = given(&self.token);
         let saved = match Login::load() {
             Err(_) if server.is_some() && token.is_some() => None,
             saved => saved?,

@@ -48,8 +48,8 @@ impl Client {
             self.try_token().await?;
             stored = self.send_ahead(&large).await?;
         }
-        let (key, mut tries) =
-            (format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?), 1..SUBMIT_TRIES);
+        let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+        let mut tries = 1..SUBMIT_TRIES;
         loop {
             let mut form =
                 Form::new().percent_encode_noop().text("spec", serde_json::to_string(spec)?);

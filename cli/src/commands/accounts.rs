@@ -67,7 +67,8 @@ enum Action {
 
 impl Accounts {
     pub async fn run(self) -> Result<Outcome> {
-        let (client, none) = (self.remote.required()?, AccountChange::default());
+        let client = self.remote.required()?;
+        let none = AccountChange::default();
         let (name, mut change, asks) = match self.action.unwrap_or(Action::List) {
             Action::List => return list(&client).await,
             Action::Leaderboard { listed } => return leaderboard(&client, listed).await,

@@ -114,8 +114,8 @@ impl Check {
             format!("{} builds and runs on {} ({})", spec.source, device.name, device.driver);
         let width = shown.last().map_or(0, |last| last.to_string().len());
         for (iteration, time, out) in &ran {
-            let (ms, more) =
-                (time.as_secs_f64() * 1000.0, if out.len() > SHOWN_VALUES { ", ..." } else { "" });
+            let ms = time.as_secs_f64() * 1000.0;
+            let more = if out.len() > SHOWN_VALUES { ", ..." } else { "" };
             let shown = out[..out.len().min(SHOWN_VALUES)].join(", ");
             write!(text, "\n  i = {iteration:<width$} {ms:>9.2} ms   {shown}{more}")?;
         }
@@ -167,11 +167,12 @@ fn warnings(
     mut times: Vec<Duration>,
 ) -> Vec<String> {
     times.sort();
-    let (usual, longest) =
-        (times[(times.len() - 1) / 2].saturating_sub(LAUNCH_COST), times[times.len() - 1]);
+    let usual = times[(times.len() - 1) / 2].saturating_sub(LAUNCH_COST);
+    let longest = times[times.len() - 1];
     let in_a_row = |count: u64| longest.max(usual.mul_f64(count as f64));
     let slower = if device == DeviceKind::Cpu { SLOWER_THAN_CPU } else { SLOWER_THAN_GPU };
-    let (batch, mut warnings) = (sample.item_iterations, Vec::new());
+    let batch = sample.item_iterations;
+    let mut warnings = Vec::new();
     if in_a_row(batch) * slower >= WATCHDOG {
         let (what, advice) = match batch {
             1 => ("an iteration".to_owned(), "split the work into more, shorter iterations"),
@@ -200,7 +201,9 @@ fn cut_of(work: &Work) -> String {
         None => format!("in {} blocks", work.order.blocks),
         Some(BlockInput::Items { .. }) => format!("in up to {} blocks", work.order.blocks),
         Some(BlockInput::Tiles { tiling, .. }) => {
-            let (tiles, tile, depth) = (tiling.tiles(), tiling.tile, tiling.depth);
+            let tiles = tiling.tiles();
+            let tile = tiling.tile;
+            let depth = tiling.depth;
             let checkpoint = u64::from(tiling.epoch_supersteps) * u64::from(depth);
             format!(
                 "in {tiles} tiles: cut = {{ tile = {tile}, depth = {depth}, checkpoint = {checkpoint} }}"

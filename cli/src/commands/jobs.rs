@@ -213,7 +213,8 @@ impl Action {
 }
 
 async fn list(client: &Client, filter: &Filter, limit: usize) -> Result<Vec<JobStatus>> {
-    let (mut jobs, mut cursor) = (Vec::new(), None);
+    let mut jobs = Vec::new();
+    let mut cursor = None;
     while jobs.len() < limit {
         let page = client.list(filter, cursor, limit - jobs.len()).await?;
         cursor = page.next.filter(|_| !page.items.is_empty());
@@ -253,8 +254,10 @@ fn table(jobs: &[JobStatus]) -> String {
             .map(|why| format!(" ({why})"))
             .unwrap_or_default();
         let what = printable(&format!("{}{obstacle}", job.name));
-        let (owner, priority) = (job.spec.owner.to_string(), job.spec.priority.to_string());
-        let (id, state) = (job.id.to_string(), job.state.to_string());
+        let owner = job.spec.owner.to_string();
+        let priority = job.spec.priority.to_string();
+        let id = job.id.to_string();
+        let state = job.state.to_string();
         rows.push(row([&id, &state, &percent(job.progress), &time, &owner, &priority, &what]));
     }
     rows.join("\n")

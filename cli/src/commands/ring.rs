@@ -45,7 +45,8 @@ impl RingPlan {
             "the keys take over {}",
             ByteSize(MAX_INPUT_BYTES)
         );
-        let (text, ring) = (decode_text(&input), Ring::new(&nodes));
+        let text = decode_text(&input);
+        let ring = Ring::new(&nodes);
         let keys: Vec<_> = text.lines().map(str::as_bytes).collect();
         let mut owners: Vec<_> =
             keys.iter().map(|key| ring.owner(key).filter(|_| !self.bounded)).collect();
@@ -59,7 +60,8 @@ impl RingPlan {
 
     /// Each node's name, and its groups of points.
     fn weighed(&self) -> Result<Vec<(String, u32)>> {
-        let (given, mut seen) = (self.weights.len(), HashSet::new());
+        let given = self.weights.len();
+        let mut seen = HashSet::new();
         ensure!(
             given == 0 || given == self.nodes.len(),
             WrongCall(format!("there are {given} weights for {} nodes", self.nodes.len()))

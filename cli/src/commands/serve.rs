@@ -159,7 +159,8 @@ impl Serve {
         let data = &places.data;
         let login = format!("idlegrid login --data {}", quoted(&data.to_string_lossy()));
         let link_file = data.join("join.url");
-        let (token_file, is_proxied) = (data.join("admin.token"), public_url.is_some());
+        let token_file = data.join("admin.token");
+        let is_proxied = public_url.is_some();
         let timing = heartbeat.map_or_else(Timing::default, Timing::with_heartbeat);
         let server = Server::start(
             Config {
@@ -189,7 +190,8 @@ impl Serve {
                 server.save_sign_in_link()?.display()
             ));
         } else if is_terminal && server.is_leading() {
-            let (path, public) = (server.sign_in_path()?, &server.join_link.server.url);
+            let path = server.sign_in_path()?;
+            let public = &server.join_link.server.url;
             say(format_args!(
                 "Open its pages as the admin with this link, which works once within an hour:\n\n    {public}{path}\n"
             ));

@@ -61,13 +61,14 @@ pub fn complete(program: Command, words: Vec<OsString>) -> Result<Vec<OsString>>
         return Ok(line.words);
     }
     let from_environment = line.flags().filter_map(|flag| {
-        let (key, name) =
-            (flag.get_id().to_string(), format!("IDLEGRID_{}", flag.get_id()).to_uppercase());
+        let key = flag.get_id().to_string();
+        let name = format!("IDLEGRID_{}", flag.get_id()).to_uppercase();
         Some((key, std::env::var_os(&name).filter(|value| !value.is_empty())?, name))
     });
     line.add(from_environment.collect())?;
     let path = |key| line.given()?.1.get_one::<PathBuf>(key).cloned();
-    let (named, usual) = (path("config"), path("data").map(|data| data.join(FILE_NAME)));
+    let named = path("config");
+    let usual = path("data").map(|data| data.join(FILE_NAME));
     if let Some(file) = named.as_ref().or(usual.as_ref()) {
         let settings = match std::fs::read(file) {
             Err(error)

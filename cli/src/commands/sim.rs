@@ -152,8 +152,9 @@ impl Sim {
         };
         let runs: Vec<_> = rules.par_iter().with_max_len(1).map(run).collect();
         let heads = ["rule", "seconds", "over ideal", "wasted", "chunks", "reports/host/min"];
-        let (mut rows, mut scores, mut traces) =
-            (vec![heads.map(String::from).into()], vec![], vec![]);
+        let mut rows = vec![heads.map(String::from).into()];
+        let mut scores = vec![];
+        let mut traces = vec![];
         for (&rule, run) in rules.iter().zip(&runs) {
             match run {
                 Ok((score, trace)) => {
@@ -184,7 +185,8 @@ impl Sim {
             choices.splice(1..2, Placement::ALL.map(|it| (it.to_string(), it, Balancer::Auto)));
         }
         let run = |(_, placement, balancer): &(String, Placement, Balancer)| {
-            let (placement, balancer) = (*placement, balancer.clone());
+            let placement = *placement;
+            let balancer = balancer.clone();
             let policy =
                 Policy { placement, balancer, ..self.policy(&scenario, rule, given.clone()) };
             anyhow::Ok(sim::simulate(&scenario, &policy)?.score(&scenario))
@@ -199,12 +201,14 @@ impl Sim {
             "migrations",
             "imbalance",
         ];
-        let (mut rows, mut all) = (vec![heads.map(String::from).to_vec()], Vec::new());
+        let mut rows = vec![heads.map(String::from).to_vec()];
+        let mut all = Vec::new();
         for ((name, ..), score) in choices.into_iter().zip(scores) {
             let Score { makespan, over_ideal, traffic, imbalance, .. } = score;
             let [down, up] =
                 [traffic.downloaded, traffic.uploaded].map(|it| ByteSize(it).to_string());
-            let (time, over) = (format!("{makespan:.1}"), format!("{over_ideal:.3}"));
+            let time = format!("{makespan:.1}");
+            let over = format!("{over_ideal:.3}");
             let imbalance = imbalance.map_or("-".into(), |it| format!("{it:.3}"));
             all.push_mut(scored(rule, score))["policy"] = json!(name);
             rows.push(vec![name, time, over, down, up, traffic.migrations.to_string(), imbalance]);

@@ -50,7 +50,8 @@ impl<'a> FrameFiles<'a> {
             ));
         }
         for frame in frames {
-            let (number, digest) = (frame.number, frame.digest(self.output.format));
+            let number = frame.number;
+            let digest = frame.digest(self.output.format);
             let file = self.output.of_frame(self.numbers, number);
             if self.saved.get(&number) != Some(&digest)
                 && self.client.download_frame(self.job, number, &file).await?
@@ -68,7 +69,8 @@ impl<'a> FrameFiles<'a> {
 
     /// What has been written, in words.
     pub fn summary(&self) -> String {
-        let (paths, all) = (self.paths(), self.numbers.count() as usize);
+        let paths = self.paths();
+        let all = self.numbers.count() as usize;
         match &paths[..] {
             [] => "nothing".into(),
             [only] if all == 1 => only.clone(),

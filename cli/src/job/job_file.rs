@@ -100,7 +100,8 @@ impl Files {
     /// Also adds what it includes. Volunteers receive all of that, and a source from elsewhere could
     /// name any file, so nothing is followed out of the job's folder, or the source's if it is elsewhere.
     fn add_source(&mut self, name: &mut String) -> Result<()> {
-        let (source, is_within) = (self.path_of(name), Upload::resolve("", name).is_ok());
+        let source = self.path_of(name);
+        let is_within = Upload::resolve("", name).is_ok();
         self.add(name)?;
         let root = if is_within {
             self.folder.clone()

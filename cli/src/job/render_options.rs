@@ -171,7 +171,8 @@ pub fn gather_files(
     let (name, mut upload) = scene_files::gather(scene)?;
     spec.scene = name;
     if let Some(path) = environment {
-        let (file, mut name) = (scene_files::open(path)?, scene_files::upload_name(path));
+        let file = scene_files::open(path)?;
+        let mut name = scene_files::upload_name(path);
         while upload.files().any(|(taken, _)| taken == name) {
             name.insert(0, '_');
         }

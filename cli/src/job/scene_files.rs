@@ -11,7 +11,8 @@ use idlegrid_files::{Content, Upload};
 /// The scene's name within the upload, and the upload.
 pub fn gather(scene: &Path) -> Result<(String, Upload)> {
     let mut room = Upload::MAX_IN_MEMORY;
-    let (name, contents) = (upload_name(scene), take(scene, &mut room)?);
+    let name = upload_name(scene);
+    let contents = take(scene, &mut room)?;
     let folder =
         std::path::absolute(scene)?.parent().context("the scene has no folder")?.canonicalize()?;
     let upload = idlegrid_render::gather(&name, contents, |path| {
@@ -56,7 +57,8 @@ pub fn open(path: &Path) -> Result<Content> {
 
 /// Opens a file, and takes its size off the `room` that is left in the upload.
 fn take(path: &Path, room: &mut u64) -> Result<Content> {
-    let (file, most) = (open(path)?, ByteSize(Upload::MAX_IN_MEMORY));
+    let file = open(path)?;
+    let most = ByteSize(Upload::MAX_IN_MEMORY);
     let too_large =
         || format!("{} is too large: a scene's files have at most {most}", path.display());
     *room = room.checked_sub(file.length).with_context(too_large)?;

@@ -102,7 +102,9 @@ pub async fn guard(spec: &KernelSpec, upload: &Upload, key: Digest) -> Result<()
 
 async fn try_briefly(spec: &KernelSpec, upload: &Upload) -> Result<()> {
     let drafts = tempfile::tempdir()?;
-    let (spec, upload, folder) = (spec.clone(), upload.clone(), drafts.path().to_owned());
+    let spec = spec.clone();
+    let upload = upload.clone();
+    let folder = drafts.path().to_owned();
     let choose = |iterations| anyhow::Ok(early(iterations).chain(spread(iterations)).collect());
     let sample = spawn_blocking(move || kernel::sample(&spec, &upload, &folder, choose)).await??;
     let mut trial = Trial::start(sample.job.work.clone(), kernel_cache().as_deref()).await?;

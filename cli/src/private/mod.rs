@@ -114,20 +114,24 @@ impl PrivateGrid {
     pub async fn start_in(folder: WorkFolder, fleet: Fleet) -> Result<Self> {
         let timing = Timing { heartbeat: HEARTBEAT, ..Timing::default() };
         let config = Config { timing, is_durable: false, ..server_config(&folder.path) };
-        let (stop_server, stop_agents) = (CancellationToken::new(), CancellationToken::new());
+        let stop_server = CancellationToken::new();
+        let stop_agents = CancellationToken::new();
         let server = Server::start(config, stop_server.clone()).await.with_context(|| {
             format!("cannot start a private grid in {} (--fresh empties it)", folder.path.display())
         })?;
-        let (admin_token, join_link) = (server.admin_token.clone(), server.join_link.clone());
-        let (borrower, sign_in_link) =
-            (server.borrower(), format!("{}{}", server.local.url, server.sign_in_path()?));
+        let admin_token = server.admin_token.clone();
+        let join_link = server.join_link.clone();
+        let borrower = server.borrower();
+        let sign_in_link = format!("{}{}", server.local.url, server.sign_in_path()?);
         let server = tokio::spawn(server.run());
 
         // The agents of an earlier run had joined at another port, so these join afresh.
         let agent_folders = folder.path.join("agents");
         std::fs::remove_dir_all(&agent_folders).ok();
         let count = fleet.agents.unwrap_or(1);
-        let (mut agents, mut activity, mut devices) = (JoinSet::new(), Vec::new(), 0);
+        let mut agents = JoinSet::new();
+        let mut activity = Vec::new();
+        let mut devices = 0;
         for index in 0..count {
             let threads =
                 fleet.threads.or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count)));
@@ -180,7 +184,8 @@ impl PrivateGrid {
     pub async fn lend(&self, upload: &Upload) {
         let mut lending = JoinSet::new();
         for (_, file) in upload.files().filter(|(_, file)| file.length > LARGE_BYTES) {
-            let (borrower, file) = (self.borrower.clone(), file.clone());
+            let borrower = self.borrower.clone();
+            let file = file.clone();
             lending.spawn_blocking(move || borrower(&file));
         }
         lending.join_all().await;

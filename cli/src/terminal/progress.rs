@@ -70,8 +70,10 @@ pub async fn follow_saving(
         .with_style(style)
         .with_prefix(job.id.to_string())
         .with_finish(ProgressFinish::AndClear);
-    let (mut last_line, mut last_trouble) = (Instant::now(), String::new());
-    let (mut last_report, mut was_late) = (Instant::now(), false);
+    let mut last_line = Instant::now();
+    let mut last_trouble = String::new();
+    let mut last_report = Instant::now();
+    let mut was_late = false;
     while !job.state.is_final() {
         if let Some(cause) = on_trouble.cause_to_give_up(&job) {
             bail!("the job cannot run on this PC: {}", printable_lines(cause));

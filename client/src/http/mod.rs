@@ -82,6 +82,7 @@ pub async fn send(request: RequestBuilder) -> Result<Response, CallError> {
     check(request.send().await?).await
 }
 
+/// Turns any status but success into an error.
 pub async fn check(response: Response) -> Result<Response, CallError> {
     let status = response.status();
     if status.is_success() {
@@ -145,6 +146,7 @@ pub async fn read(
     Ok(body)
 }
 
+/// Reads a whole reply as JSON.
 pub async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, CallError> {
     serde_json::from_slice(&read(response, None).await?).map_err(|error| {
         CallError::Passing(format!("the reply is not that of an idlegrid server: {error}"))

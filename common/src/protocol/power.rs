@@ -68,7 +68,8 @@ impl Draw {
     /// Within the bounds in which no device's word can wreck a sum.
     pub fn believed(self) -> Self {
         let within = |watts: f64, least| if watts > least { watts.min(WATTS.1) } else { least };
-        let (watts, awake_watts) = (within(self.watts, WATTS.0), within(self.awake_watts, 0.0));
+        let watts = within(self.watts, WATTS.0);
+        let awake_watts = within(self.awake_watts, 0.0);
         Self { watts, awake_watts, ..self }
     }
 }

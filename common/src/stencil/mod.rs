@@ -134,7 +134,8 @@ impl Tiling {
 
     /// How many epochs there are.
     pub fn epochs(self) -> u32 {
-        let (mut epochs, mut left) = (0, u64::from(self.supersteps()));
+        let mut epochs = 0;
+        let mut left = u64::from(self.supersteps());
         for length in self.short_epochs() {
             (epochs, left) = (epochs + u32::from(left > 0), left.saturating_sub(length));
         }

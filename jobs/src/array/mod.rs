@@ -98,7 +98,8 @@ impl Array {
     /// The numbers at `run` of each of these `lines`, which are `stride` numbers apart in the file.
     fn read_runs(&self, run: Range<u64>, stride: u64, lines: Range<u64>) -> io::Result<Vec<u8>> {
         let size = self.header.scalar.bytes() as u64;
-        let (run_bytes, stride) = (((run.end - run.start) * size) as usize, stride * size);
+        let run_bytes = ((run.end - run.start) * size) as usize;
+        let stride = stride * size;
         let mut numbers = vec![0; run_bytes * (lines.end - lines.start) as usize];
         let mut at = self.header.start + lines.start * stride + run.start * size;
         let mut source = self.content.open(at)?;

@@ -28,7 +28,8 @@ pub struct Header {
 
 /// The header for little-endian numbers in C order, with at most two axes.
 pub fn header(scalar: Scalar, shape: &[u64]) -> Vec<u8> {
-    let (order, code) = (if scalar.bytes() == 1 { '|' } else { '<' }, code(scalar));
+    let order = if scalar.bytes() == 1 { '|' } else { '<' };
+    let code = code(scalar);
     let table = format!(
         "{{'descr': '{order}{code}', 'fortran_order': False, 'shape': {}, }}",
         tuple(shape)

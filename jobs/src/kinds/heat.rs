@@ -18,7 +18,9 @@ const MAX_RUNS: usize = 1 << 25;
 pub(crate) fn plan(spec: &HeatSpec, reader: &ArrayReader) -> Result<Plan> {
     let drafts = reader.drafts;
     let array = reader.open(&spec.initial, Scalar::F64)?;
-    let (name, shape, scalar) = (&spec.initial, &array.header.shape, array.header.scalar);
+    let name = &spec.initial;
+    let shape = &array.header.shape;
+    let scalar = array.header.scalar;
     if !scalar.is_float() {
         refuse!("{name}: it holds {scalar}, and heat takes f32 or f64; convert it with astype");
     } else if shape.len() != 2 {
@@ -33,10 +35,8 @@ pub(crate) fn plan(spec: &HeatSpec, reader: &ArrayReader) -> Result<Plan> {
     }
     let runs = bytemuck::cast_slice(&runs(plate, mask.as_ref())?).to_vec();
     let doubles = scalar == Scalar::F64;
-    let (kernel, params) = (
-        if doubles { KERNEL_F64 } else { KERNEL_F32 },
-        heat::params(tiling, spec.rate, plate.height),
-    );
+    let kernel = if doubles { KERNEL_F64 } else { KERNEL_F32 };
+    let params = heat::params(tiling, spec.rate, plate.height);
     Ok(Plan {
         inputs: vec![runs.into()],
         doubles,
@@ -47,11 +47,13 @@ pub(crate) fn plan(spec: &HeatSpec, reader: &ArrayReader) -> Result<Plan> {
 /// The cells that change, as `heat.cl` reads them: all but the rim, and those where the mask is 0.
 fn runs(Plate { width, height, .. }: Plate, mask: Option<&Array>) -> Result<Vec<u32>> {
     const BAND: u32 = 64;
-    let (mut starts, mut ends, mut band) = (vec![height + 1], Vec::new(), Vec::new());
+    let mut starts = vec![height + 1];
+    let mut ends = Vec::new();
+    let mut band = Vec::new();
     for y in 0..height {
         if let Some(mask) = mask.filter(|_| y % BAND == 0) {
-            let (scalar, rows) =
-                (mask.header.scalar, mask.read_rows(y.into()..height.min(y + BAND).into())?);
+            let scalar = mask.header.scalar;
+            let rows = mask.read_rows(y.into()..height.min(y + BAND).into())?;
             band = match scalar.is_float() {
                 true => reals(&rows, scalar.bytes()).iter().map(|&number| number != 0.0).collect(),
                 false => {

@@ -97,7 +97,8 @@ pub(crate) fn paint(spec: &MandelbrotSpec, block: BlockId, result: &[u8], canvas
 }
 
 fn corner_of(spec: &MandelbrotSpec, BlockId(block): BlockId) -> [usize; 2] {
-    let (block, across) = (block as usize, tiles(spec.size).0);
+    let block = block as usize;
+    let across = tiles(spec.size).0;
     [block % across * TILE_WIDTH, block / across * TILE_HEIGHT]
 }
 
@@ -121,7 +122,8 @@ pub(crate) fn outputs(
     result_buffer: ResultBuffer,
 ) -> Result<Vec<(Format, Content)>> {
     let Size { width, height } = spec.size;
-    let (mut array, mut picture) = (result_buffer.draft(), result_buffer.draft());
+    let mut array = result_buffer.draft();
+    let mut picture = result_buffer.draft();
     array.write_all(&npy::header(Scalar::U32, &[height.into(), width.into()]))?;
     let mut png = png_writer(&mut picture, spec.size, png::ColorType::Rgb)?;
     let mut rows = png.stream_writer_with_size(1 << 16).map_err(io::Error::from)?;
@@ -146,13 +148,15 @@ pub(crate) fn outputs(
 
 /// A step squares the radius, so its double logarithm says how far between two steps a point escaped.
 fn colour(spec: &MandelbrotSpec, [steps, far]: [[u8; 4]; 2]) -> [u8; 3] {
-    let (steps, squared_radius) = (u32::from_le_bytes(steps), f32::from_le_bytes(far));
+    let steps = u32::from_le_bytes(steps);
+    let squared_radius = f32::from_le_bytes(far);
     if steps >= spec.max_iterations {
         return [0; 3];
     }
     let smooth = (steps + SMOOTHING_STEPS) as f32 - squared_radius.min(f32::MAX).log2().log2();
     let smooth = smooth.max(0.0);
     // The hue goes round ever more slowly, and the far outside is dark.
-    let (turn, light) = (0.75 * (smooth + 8.0).ln(), 1.0 - (-0.06 * (smooth + 2.0)).exp());
+    let turn = 0.75 * (smooth + 8.0).ln();
+    let light = 1.0 - (-0.06 * (smooth + 2.0)).exp();
     [0.0, 0.1, 0.22].map(|lag| (255.0 * light * (0.55 + 0.45 * (TAU * (turn + lag)).cos())) as u8)
 }

@@ -62,7 +62,8 @@ impl Plate {
         array: &Array,
         drafts: &Path,
     ) -> io::Result<Plan> {
-        let (line, mut tiles) = ((tiling.tile * tiling.cell_bytes) as usize, Draft::new(drafts));
+        let line = (tiling.tile * tiling.cell_bytes) as usize;
+        let mut tiles = Draft::new(drafts);
         for top in (0..self.height).step_by(tiling.tile as usize) {
             let band = array.read_rows(top.into()..self.height.min(top + tiling.tile).into())?;
             for left in (0..tiling.across as usize).map(|column| column * line) {
@@ -99,8 +100,8 @@ pub(crate) fn place_of(work: &Work, position: u64) -> Option<String> {
     let (epoch, tile) = tiling.at(position);
     let [x, y] = [tile % tiling.across, tile / tiling.across].map(|tiles| tiles * tiling.tile);
     let rounds = tiling.supersteps_of(epoch);
-    let (first, end) =
-        (tiling.steps_of(rounds.start).start, tiling.steps_of(rounds.end.checked_sub(1)?).end);
+    let first = tiling.steps_of(rounds.start).start;
+    let end = tiling.steps_of(rounds.end.checked_sub(1)?).end;
     Some(format!(
         "the {0}x{0} cells from x = {x}, y = {y}, in steps {first} to {1}",
         tiling.tile,
@@ -116,7 +117,8 @@ pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(F
     let shape = [plate.height, plate.width, plate.values].map(u64::from);
     let mut array = result_buffer.draft();
     array.write_all(&npy::header(plate.scalar, &shape[..2 + usize::from(plate.values > 0)]))?;
-    let (line, mut rows_left) = ((tiling.tile * tiling.cell_bytes) as usize, plate.height);
+    let line = (tiling.tile * tiling.cell_bytes) as usize;
+    let mut rows_left = plate.height;
     let row_bytes = plate.width as usize * tiling.cell_bytes as usize;
     result_buffer.each_run(tiling.across as usize, |band| {
         for y in 0..rows_left.min(tiling.tile) as usize {

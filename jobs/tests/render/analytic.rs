@@ -88,7 +88,8 @@ fn a_single_sided_lamp_shines_only_from_its_front_even_when_mirrored() {
 /// A sphere gives pi L (r / d)^2 cos(angle). These have 25,000 triangles, so the tree is deep.
 #[test]
 fn spheres_of_many_emitters_give_the_irradiance_of_their_solid_angles() {
-    let (mut glb, mut expected) = (floor(), 0.0);
+    let mut glb = floor();
+    let mut expected = 0.0;
     for (centre, radius, radiance) in
         [([0.0f32, 2.0, 0.0], 0.5f32, 2.0f32), ([3.0, 1.5, -1.0], 0.2, 90.0)]
     {

@@ -81,7 +81,8 @@ fn renders_agree_through_any_rounding_and_not_with_half_the_samples() {
 #[test]
 fn within_one_class_a_single_bit_counts() {
     let job = prepare(demo::scene(), 8, 4).unwrap();
-    let (honest, mut flipped) = (run(&job, Build::Native), run(&job, Build::Native));
+    let honest = run(&job, Build::Native);
+    let mut flipped = run(&job, Build::Native);
     assert_eq!(job.likeness(0, [&honest, &flipped], true).unwrap(), Likeness::Same);
     flipped[0] ^= 1;
     let verdicts = [true, false].map(|same| job.likeness(0, [&honest, &flipped], same).unwrap());
@@ -121,7 +122,8 @@ fn the_other_built_in_kinds_agree_on_every_build_and_not_with_one_wrong_number()
 #[test]
 fn the_referee_gives_a_hosts_bits_or_gives_up_in_time() {
     for job in [product(), prepare(demo::scene(), 24, 40).unwrap()] {
-        let (honest, size) = (run(&job, Build::Native), job.work.result_bytes());
+        let honest = run(&job, Build::Native);
+        let size = job.work.result_bytes();
         let mut referee = Referee::new(Arc::new(job)).unwrap();
         assert_eq!(referee.compute(0, Instant::now() - Duration::from_secs(1)).unwrap(), None);
         for (position, expected) in honest.chunks(size).enumerate().rev() {
@@ -142,7 +144,8 @@ fn an_owners_integers_are_exact_and_their_floats_have_a_tolerance() {
         let job = job_of(spec, &[("k.cl", source.into_bytes())]);
         job.likeness(0, [cast_slice(&values[0]), cast_slice(&values[1])], is_same_class).unwrap()
     };
-    let (near, far) = ([[100.0, 1.0], [100.001, 1.00001]], [[100.0, 1.0], [100.0, 1.1]]);
+    let near = [[100.0, 1.0], [100.001, 1.00001]];
+    let far = [[100.0, 1.0], [100.0, 1.1]];
     assert_eq!(verdict("f32", json!({}), near, true), Likeness::Close);
     assert_eq!(verdict("i32", json!({}), near, true), Likeness::Different);
     assert_eq!(verdict("f32", json!({}), far, true), Likeness::Different);

@@ -42,10 +42,8 @@ fn instances_look_like_copies_and_are_stored_once() {
     let [shared, copied] =
         [true, false].map(|shared| prepare(balls(shared).to_glb(), 40, 16).unwrap());
     assert!(shared.files[0].length * 5 < copied.files[0].length * 2);
-    let (expected, differs) =
-        (pixels(&copied, Build::Native), |(a, b): &(&[f32; 3], &[f32; 3])| {
-            (a[0] - b[0]).abs() > 1e-3
-        });
+    let expected = pixels(&copied, Build::Native);
+    let differs = |(a, b): &(&[f32; 3], &[f32; 3])| (a[0] - b[0]).abs() > 1e-3;
     for build in BUILDS {
         assert!(
             pixels(&shared, build).iter().zip(&expected).filter(differs).count() < 16,

@@ -28,7 +28,8 @@ fn assert_refused(file: Vec<u8>, cause: &str) {
 
 #[test]
 fn a_file_cut_anywhere_is_called_truncated() {
-    let (glb, json) = (cube().to_glb(), cube().document.to_string().into_bytes());
+    let glb = cube().to_glb();
+    let json = cube().document.to_string().into_bytes();
     (4..glb.len()).for_each(|length| assert_refused(glb[..length].to_vec(), "truncated"));
     (1..json.len()).for_each(|length| assert_refused(json[..length].to_vec(), "truncated"));
     assert_refused(
@@ -245,7 +246,8 @@ fn no_number_in_a_file_can_cause_a_panic_a_hang_or_a_nan() {
         json!(1e38),
         json!(-1e300),
     ];
-    let (mut random, mut drawn) = (SplitMix64::new(1), 0);
+    let mut random = SplitMix64::new(1);
+    let mut drawn = 0;
     for _ in 0..1500 {
         let mut glb = cube();
         let ball = mesh(&mut glb, &Shape::sphere(9), [0.5; 3], BLACK);

@@ -44,7 +44,8 @@ pub(super) fn describe(
     device: Device,
     place: Place,
 ) -> Result<Option<DeviceDescription>, KernelError> {
-    let (kind, vendor) = (fact!(device, Type), fact!(device, VendorId));
+    let kind = fact!(device, Type);
+    let vendor = fact!(device, VendorId);
     // What desktops list as accelerators are emulators, which would take the CPU a second time.
     let is_hardware = kind.intersects(DeviceType::CPU | DeviceType::GPU) && vendor != MICROSOFT;
     if !is_hardware || !fact!(device, Available) {

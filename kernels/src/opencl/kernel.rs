@@ -46,7 +46,8 @@ impl Kernel {
         &self,
         [width, height]: [usize; 2],
     ) -> Result<Option<[usize; 2]>, KernelError> {
-        let (device, size) = (self.queue.device, KernelWorkGroupInfo::WorkGroupSize);
+        let device = self.queue.device;
+        let size = KernelWorkGroupInfo::WorkGroupSize;
         let (
             KernelWorkGroupInfoResult::WorkGroupSize(most),
             DeviceInfoResult::MaxWorkItemSizes(sides),

@@ -24,7 +24,8 @@ pub fn run_plainly(
     let out = opened.queue.buffer::<f32>(iterations).fill_val(0.0).build()?;
     let kernel = Kernel::new(&opened.queue, &program, "plain")?;
     kernel.set(0, &out)?;
-    let (mut floats, began) = (vec![0.0; iterations], Instant::now());
+    let mut floats = vec![0.0; iterations];
+    let began = Instant::now();
     // SAFETY: there is a float for each work-item, and the body is the caller's own.
     unsafe { kernel.run([iterations, 1], None, Wait::Blocking)? };
     out.read(&mut floats).enq()?;

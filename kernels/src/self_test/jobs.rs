@@ -83,7 +83,9 @@ impl TestJob {
     pub(super) fn matmul(kernel: &str, doubles: bool) -> Self {
         // It is deeper than the kernel sums at a time.
         const DEPTH: usize = 300;
-        let (items, parts, scalar) = (5, 3, real(doubles));
+        let items = 5;
+        let parts = 3;
+        let scalar = real(doubles);
         let strip = matmul::STRIP_BYTES / scalar.bytes();
         let data = [items * matmul::ROWS, parts * strip]
             .map(|lines| random_reals(lines * DEPTH, doubles))
@@ -97,7 +99,9 @@ impl TestJob {
             numbering: vec![SliceStride { every: 1, count: 1, step: 1 }],
             slots: 1,
         };
-        let (items, parts, values) = (items as u32, parts as u32, (matmul::ROWS * strip) as u32);
+        let items = items as u32;
+        let parts = parts as u32;
+        let values = (matmul::ROWS * strip) as u32;
         let shape = BlockShape { parts, items, values, scalar, gather: Gather::Join };
         let work = Work {
             sliced: data.iter().map(only_slice).collect(),
@@ -132,7 +136,8 @@ impl TestJob {
 
     pub(super) fn heat(kernel: &str, doubles: bool) -> Self {
         const TILE: u32 = 32;
-        let (scalar, cell_bytes) = (real(doubles), real(doubles).bytes() as u32);
+        let scalar = real(doubles);
+        let cell_bytes = real(doubles).bytes() as u32;
         let tiling = Tiling {
             across: 1,
             down: 1,
@@ -180,8 +185,8 @@ impl TestJob {
         if let Some(format) = TileFormat::of(&self.work) {
             return format.agree(a, b);
         }
-        let (size, is_product) =
-            (self.work.kernel().shape.scalar.bytes(), !self.work.sliced.is_empty());
+        let size = self.work.kernel().shape.scalar.bytes();
+        let is_product = !self.work.sliced.is_empty();
         let tolerance = if size == 4 { 1e-4 } else { 1e-12 };
         let number = |bytes: &[u8]| match size {
             4 => bytemuck::pod_read_unaligned::<f32>(bytes).into(),

@@ -24,7 +24,8 @@ pub fn work() -> Work {
 /// Fails unless these are the results of all its blocks.
 pub fn check(results: &[u8]) -> Result<(), KernelError> {
     let words: Vec<u32> = bytemuck::pod_collect_to_vec(results);
-    let (mut right, mut fused) = (0, 0);
+    let mut right = 0;
+    let mut fused = 0;
     for (item, &[hash, functions, scalar, vector]) in (0..).zip(words.as_chunks().0) {
         let x = (hash >> 8) as f32 / (1 << 24) as f32;
         let y = (hash & 0xff_ffff) as f32 / (1 << 24) as f32;

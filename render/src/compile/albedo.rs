@@ -70,7 +70,8 @@ fn gloss(view: Vec3, roughness: f32, point: Point) -> [f32; 2] {
 fn sheen(view: Vec3, roughness: f32, [u, cosine, sine]: Point) -> [f32; 2] {
     let exponent = roughness.max(LEAST_SHEEN_ROUGHNESS).powi(-2);
     // The lobe hugs the horizon, so the points do too.
-    let (height, solid_angle) = (u * u, 4.0 * PI * u);
+    let height = u * u;
+    let solid_angle = 4.0 * PI * u;
     let radius = (1.0 - height * height).sqrt();
     let middle = (view + Vec3::new(radius * cosine, radius * sine, height)).normalize();
     let fibres = (2.0 + exponent) / TAU * (1.0 - middle.z * middle.z).max(0.0).powf(exponent / 2.0);
@@ -79,7 +80,8 @@ fn sheen(view: Vec3, roughness: f32, [u, cosine, sine]: Point) -> [f32; 2] {
 
 fn glass_share(view: Vec3, alpha: f32, point: Point, eta: f32, specular: f32) -> f32 {
     let middle = facet(view, alpha, point);
-    let (facing, reflected) = (view.dot(middle), lit(view, alpha, -view.reflect(middle).z));
+    let facing = view.dot(middle);
+    let reflected = lit(view, alpha, -view.reflect(middle).z);
     let squared = eta * eta - 1.0 + facing * facing;
     if squared <= 0.0 {
         return reflected;

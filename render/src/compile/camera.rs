@@ -72,7 +72,8 @@ impl<'a> Director<'a> {
 
     /// The camera of a pose, before a turntable turns it.
     pub fn camera(&self, pose: &Pose) -> Result<Camera> {
-        let (spec, target) = (self.spec, self.target());
+        let spec = self.spec;
+        let target = self.target();
         let half_height = spec.fov.map(|degrees| (degrees.to_radians() / 2.0).tan());
         let mut camera = match own_camera(pose, self.chosen)? {
             Some(own) => own,

@@ -24,7 +24,9 @@ pub fn is_needed(placed: &[Placed]) -> bool {
 }
 
 fn mean_radiance(placed: &[Placed]) -> f64 {
-    let (mut area, mut power, mut measured) = (0.0, 0.0, HashMap::new());
+    let mut area = 0.0;
+    let mut power = 0.0;
+    let mut measured = HashMap::new();
     for &Placed { model, to_world, .. } in placed {
         let own = measured.entry(ptr::from_ref(model)).or_insert_with(|| area_and_power(model));
         // Right for an even scale, and near enough for another, without a pass over each instance.
@@ -37,7 +39,8 @@ fn mean_radiance(placed: &[Placed]) -> f64 {
 
 /// Power is the sum of each face's area times its glow.
 fn area_and_power(model: &Model) -> (f64, f64) {
-    let (mut area, mut power) = (0.0, 0.0);
+    let mut area = 0.0;
+    let mut power = 0.0;
     for piece in &model.pieces {
         for (face, corners) in piece.faces() {
             let size = cross_of(corners).length() / 2.0;

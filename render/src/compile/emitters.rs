@@ -78,7 +78,8 @@ impl Item<6> for Entry {
     }
 
     fn keys(&self) -> [f32; 6] {
-        let (centre, normal) = (Aabb::around(self.corners).centre(), self.normal);
+        let centre = Aabb::around(self.corners).centre();
+        let normal = self.normal;
         [centre.x, centre.y, centre.z, normal.x, normal.y, normal.z]
     }
 }
@@ -87,8 +88,8 @@ impl Summary for Cluster {
     const EMPTY: Self = Self { places: Aabb::EMPTY, normals: Aabb::EMPTY, power: 0.0, count: 0 };
 
     fn merge(self, other: Self) -> Self {
-        let (places, normals) =
-            (self.places.union(other.places), self.normals.union(other.normals));
+        let places = self.places.union(other.places);
+        let normals = self.normals.union(other.normals);
         Self { places, normals, power: self.power + other.power, count: self.count + other.count }
     }
 
@@ -167,7 +168,8 @@ fn describe(node: &mut EmitterNode, lane: usize, run: &[Entry], cluster: &Cluste
         }
     };
     let axis = run.iter().map(normal).sum::<Vec3>().normalize_or(Vec3::Y);
-    let (centre, extent) = (cluster.places.centre(), cluster.places.size() / 2.0);
+    let centre = cluster.places.centre();
+    let extent = cluster.places.size() / 2.0;
     for k in 0..3 {
         (node.centre[k][lane], node.extent[k][lane], node.axis[k][lane]) =
             (centre[k], extent[k], axis[k]);

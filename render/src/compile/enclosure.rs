@@ -42,7 +42,8 @@ impl Enclosure {
         if !self.closed {
             return Side::Both;
         }
-        let (mut volume, mut solid_angle) = (0.0, 0.0);
+        let mut volume = 0.0;
+        let mut solid_angle = 0.0;
         for corners in placed {
             let [a, b, c] = corners.map(|corner| corner.as_dvec3() - eye);
             let (triple, [la, lb, lc]) = (a.dot(b.cross(c)), [a, b, c].map(DVec3::length));
@@ -50,7 +51,8 @@ impl Enclosure {
             solid_angle +=
                 2.0 * triple.atan2(la * lb * lc + a.dot(b) * lc + b.dot(c) * la + c.dot(a) * lb);
         }
-        let (faces_outwards, eye_is_inside) = (volume > 0.0, solid_angle.abs() > TAU);
+        let faces_outwards = volume > 0.0;
+        let eye_is_inside = solid_angle.abs() > TAU;
         if faces_outwards == eye_is_inside { Side::Back } else { Side::Front }
     }
 }

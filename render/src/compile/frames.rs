@@ -120,9 +120,10 @@ impl Film<'_> {
 
     /// Every frame, each padded to the length of the longest; and that length.
     pub fn all_frames(&self, drafts: &Path) -> Result<(Content, u64)> {
-        let (mut unpadded, mut lengths) = (tempfile::tempfile_in(drafts)?, Vec::new());
-        let (count, first) =
-            (self.times.len(), self.spec.animated().map_or(0, |frames| frames.first));
+        let mut unpadded = tempfile::tempfile_in(drafts)?;
+        let mut lengths = Vec::new();
+        let count = self.times.len();
+        let first = self.spec.animated().map_or(0, |frames| frames.first);
         let numbered = |index| {
             self.frame(index)
                 .map_err(|error| error.within(format_args!("frame {}", first as usize + index)))
@@ -139,8 +140,8 @@ impl Film<'_> {
                 lengths.push(frame.len() as u64);
             }
         }
-        let (longest, mut padded) =
-            (lengths.iter().copied().max().unwrap_or(0), Draft::new(drafts));
+        let longest = lengths.iter().copied().max().unwrap_or(0);
+        let mut padded = Draft::new(drafts);
         unpadded.rewind()?;
         for length in lengths {
             io::copy(
@@ -153,7 +154,8 @@ impl Film<'_> {
 }
 
 fn check_length(bytes: u64, frames: usize) -> Result<()> {
-    let (mebibytes, most) = (bytes >> 20, MAX_SLICE_BYTES >> 20);
+    let mebibytes = bytes >> 20;
+    let most = MAX_SLICE_BYTES >> 20;
     if bytes > MAX_SLICE_BYTES {
         refuse!(
             "the scene is too large: what moves in it takes {mebibytes} MiB a frame, and the limit is {most}"

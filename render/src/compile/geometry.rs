@@ -92,7 +92,9 @@ impl Geometry {
         let drafts: Vec<_> =
             references.par_iter_mut().map(|references| Draft::new(references)).collect();
 
-        let (mut nodes, mut leaves, mut roots) = (Nodes::new(mark), Vec::new(), Vec::new());
+        let mut nodes = Nodes::new(mark);
+        let mut leaves = Vec::new();
+        let mut roots = Vec::new();
         for (draft, soup) in drafts.iter().zip(&soups) {
             let mut own = Vec::new();
             roots.push(nodes.add(draft, &mut own));
@@ -128,7 +130,8 @@ impl Roots {
 
 /// The triangles that are copied into the world, and those of them that glow.
 fn world_of<'a>(copied: &[&Placed<'a>], eye: DVec3, earlier: usize) -> (Soup<'a>, Vec<Glow>) {
-    let (mut world, mut emitters) = (Soup::default(), Vec::new());
+    let mut world = Soup::default();
+    let mut emitters = Vec::new();
     for placed in copied {
         let first = world.triangles.len();
         world.add(placed.model, placed.to_world);

@@ -84,7 +84,8 @@ pub fn compile(
     drafts: &Path,
 ) -> Result<Compiled> {
     let Scene { meshes, materials, images, stage, mut warnings, most_triangles } = scene;
-    let (palette, times) = (&Palette::new(&materials, &images), frames::times(spec));
+    let palette = &Palette::new(&materials, &images);
+    let times = frames::times(spec);
     let models: Vec<Model> = meshes.par_iter().map(|mesh| Model::new(mesh, palette)).collect();
     // The framing, the sun, the focus and the exposure follow from the whole animation or from its start, so that a
     // frame is the same whichever others are rendered with it.
@@ -109,7 +110,8 @@ pub fn compile(
         refuse!("the scene has no triangles to draw{causes}");
     }
     let director = Director::new(spec, &first, extent, &mut warnings)?;
-    let (camera, size) = (director.camera(&first)?, director.size);
+    let camera = director.camera(&first)?;
+    let size = director.size;
     let focus = director.focus(&camera, &placed);
 
     let strength = spec.environment_strength.unwrap_or(1.0) as f32;
@@ -138,8 +140,8 @@ pub fn compile(
         palette.matte().filter(|_| may_be_matte && geometry.packets.colours.is_empty())
     {
         let lamps = first.lamps.iter().chain(&sun);
-        let (shared, view) =
-            (matte_input(geometry, &materials, lamps, origin, sky), director.view(&camera, origin));
+        let shared = matte_input(geometry, &materials, lamps, origin, sky);
+        let view = director.view(&camera, origin);
         return Ok(Compiled { shared, kernel: Kernel::Matte(view), size, is_unlit, warnings });
     }
 
@@ -155,7 +157,9 @@ pub fn compile(
         panorama.map(|panorama| (panorama, strength)),
         sky,
     );
-    let (stage, models, fixed) = (&*stage, &models, (!is_moving).then_some(&first));
+    let stage = &*stage;
+    let models = &models;
+    let fixed = (!is_moving).then_some(&first);
     let film = Film {
         spec,
         stage,

@@ -36,7 +36,8 @@ pub struct Piece<'a> {
 impl<'a> Model<'a> {
     pub fn new(mesh: &'a Mesh, palette: &Palette) -> Self {
         let pieces: Vec<_> = mesh.iter().map(|primitive| Piece::new(primitive, palette)).collect();
-        let (mut triangles, mut emitters) = (0, 0);
+        let mut triangles = 0;
+        let mut emitters = 0;
         let corners = pieces.iter().flat_map(|piece| piece.faces().map(move |face| (piece, face)));
         let extent = Extent::around(corners.flat_map(|(piece, (face, corners))| {
             triangles += 1;

@@ -183,8 +183,9 @@ impl<'a> Palette<'a> {
     /// The materials, if the matte kernel can draw them all.
     pub fn matte(&self) -> Option<Vec<pathtrace::Material>> {
         let matte = |full: &integrator::Material| {
-            let (albedo, emission, double_sided) =
-                (full.base_colour, full.emission, full.double_sided);
+            let albedo = full.base_colour;
+            let emission = full.emission;
+            let double_sided = full.double_sided;
             (full.metallic == 0.0 && full.specular == 0.0 && full.unlit == 0)
                 .then_some(pathtrace::Material { albedo, emission, double_sided })
         };
@@ -208,14 +209,12 @@ impl<'a> Palette<'a> {
         let [a, b, c] = face.map(|vertex| texture.transform.transform_point2(uv(vertex)) * size);
         let side = held((b - a).length().max((c - a).length()).ceil(), 2.0, GLOW_POINTS);
         let points = (0..(side * side) as u32).map(|n| {
-            let (u, v) =
-                (((n % side as u32) as f32 + 0.3) / side, ((n / side as u32) as f32 + 0.3) / side);
+            let u = ((n % side as u32) as f32 + 0.3) / side;
+            let v = ((n / side as u32) as f32 + 0.3) / side;
             let (u, v) = if u + v > 1.0 { (1.0 - u, 1.0 - v) } else { (u, v) };
             let at = a + (b - a) * u + (c - a) * v;
-            let (x, y) = (
-                wrapped(at.x, image.width, texture.wrap[0]),
-                wrapped(at.y, image.height, texture.wrap[1]),
-            );
+            let x = wrapped(at.x, image.width, texture.wrap[0]);
+            let y = wrapped(at.y, image.height, texture.wrap[1]);
             let [red, green, blue, _] = image.texels[y * image.width as usize + x];
             Vec3::from([red, green, blue].map(|code| CURVES[1][usize::from(code)])).dot(emission)
         });
@@ -224,7 +223,8 @@ impl<'a> Palette<'a> {
 }
 
 fn wrapped(texel: f32, size: u32, wrap: Wrap) -> usize {
-    let (texel, size) = (texel.floor() as i64, i64::from(size));
+    let texel = texel.floor() as i64;
+    let size = i64::from(size);
     let mirrored = || texel.rem_euclid(2 * size);
     (match wrap {
         Wrap::Repeat => texel.rem_euclid(size),

@@ -16,7 +16,8 @@ const LEAST_CONTRAST: f64 = 0.02;
 fn pack(radiance: [f32; 3]) -> [u32; 2] {
     let [red, green, blue] =
         radiance.map(|value| if value > 1e-30 { value.min(MAX_RADIANCE) } else { 0.0 }.to_bits());
-    let (top, blue) = (|bits: u32| (bits + 0x400) & !0x7ff, (blue + 0x200) >> 10);
+    let top = |bits: u32| (bits + 0x400) & !0x7ff;
+    let blue = (blue + 0x200) >> 10;
     [top(red) | blue >> 11, top(green) | blue & 0x7ff]
 }
 

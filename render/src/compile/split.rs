@@ -58,7 +58,8 @@ fn summarise<T: Item<K>, const K: usize>(items: &[T]) -> T::Summary {
 
 /// The least value of each key, and the width of its range.
 fn key_ranges<T: Item<K>, const K: usize>(items: &[T]) -> ([f32; K], [f32; K]) {
-    let (mut low, mut high) = ([f32::INFINITY; K], [f32::NEG_INFINITY; K]);
+    let mut low = [f32::INFINITY; K];
+    let mut high = [f32::NEG_INFINITY; K];
     for keys in items.iter().map(Item::keys) {
         for k in 0..K {
             low[k] = if keys[k] < low[k] { keys[k] } else { low[k] };
@@ -87,7 +88,8 @@ fn cheapest_cut<T: Item<K>, const K: usize>(items: &mut [T]) -> Option<(usize, [
     let mut bins = [[T::Summary::EMPTY; BINS]; K];
     let mut filled = [0u32; K];
     for item in items.iter() {
-        let (keys, summary) = (item.keys(), item.summary());
+        let keys = item.keys();
+        let summary = item.summary();
         for k in 0..K {
             let bin = bin_of(&keys, k);
             bins[k][bin] = bins[k][bin].merge(summary);

@@ -44,7 +44,8 @@ impl Tangents {
         let uv = |vertex: u32| {
             primitive.uvs[self.uv_set].get(vertex as usize).copied().unwrap_or(Vec2::ZERO)
         };
-        let (first, second) = (uv(face[1]) - uv(face[0]), uv(face[2]) - uv(face[0]));
+        let first = uv(face[1]) - uv(face[0]);
+        let second = uv(face[2]) - uv(face[0]);
         let area = first.perp_dot(second);
         let along = ((b - a) * second.y - (c - a) * first.y) * area.signum();
         (if area == 0.0 { Vec3::ZERO } else { along.normalize_or_zero() }, area > 0.0)

@@ -28,7 +28,8 @@ pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
         std::array::from_fn(
             |code| if code == 0 { 0.0 } else { 2f64.powi(code as i32 - 136) as f32 },
         );
-    let (mut texels, mut row) = (Vec::new(), vec![[0; 4]; width]);
+    let mut texels = Vec::new();
+    let mut row = vec![[0; 4]; width];
     for _ in 0..height {
         rest.row(&mut row)?;
         // Upside down, rows are mirrored here and again when the whole is reversed.
@@ -87,11 +88,13 @@ impl<'a> Rest<'a> {
 
     /// The older form, in which a pixel of ones says how often the one before it is repeated.
     fn row_of_pixels(&mut self, row: &mut [[u8; 4]]) -> Result<()> {
-        let (mut filled, mut shift) = (0, 0);
+        let mut filled = 0;
+        let mut shift = 0;
         while filled < row.len() {
             match self.take(4)?.as_chunks().0[0] {
                 [1, 1, 1, count] if filled > 0 && shift <= 8 => {
-                    let (end, last) = (filled + (usize::from(count) << shift), row[filled - 1]);
+                    let end = filled + (usize::from(count) << shift);
+                    let last = row[filled - 1];
                     row.get_mut(filled..end).ok_or_else(overrun)?.fill(last);
                     (filled, shift) = (end, shift + 8);
                 }

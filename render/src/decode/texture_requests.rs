@@ -92,10 +92,12 @@ impl<Source: Clone + Eq + Hash + Sync> TextureRequests<Source> {
         name: impl Fn(&Source) -> String + Sync,
         budget: &Budget,
     ) -> Result<DecodedImages> {
-        let (sources, recipes) = (self.sources(), &self.recipes.list);
+        let sources = self.sources();
+        let recipes = &self.recipes.list;
         let within =
             |file: usize, error: idlegrid_files::JobError| error.within(name(&sources[file]));
-        let (mut files, mut encoded) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut encoded = Vec::new();
         for source in sources {
             let bytes = load(source);
             // Many images may be the same long stretch of bytes.
@@ -213,8 +215,10 @@ fn normals(image: &Image) -> Vec<[u8; 4]> {
     let level = |x: usize, y: usize| f32::from(image.texels[y % height * width + x % width][1]);
     let steepness = RELIEF * width as f32 / (2.0 * 255.0);
     let normal = |index: usize| {
-        let (x, y) = (index % width + width, index / width + height);
-        let (left, down) = (level(x - 1, y) - level(x + 1, y), level(x, y + 1) - level(x, y - 1));
+        let x = index % width + width;
+        let y = index / width + height;
+        let left = level(x - 1, y) - level(x + 1, y);
+        let down = level(x, y + 1) - level(x, y - 1);
         let normal = Vec3::new(left * steepness, down * steepness, 1.0).normalize();
         (normal * 127.5 + 128.0).extend(255.0).to_array().map(|code| code as u8)
     };

@@ -127,7 +127,8 @@ impl Elements {
         width: usize,
         count: u64,
     ) -> Result<Self> {
-        let (bytes, size) = (data.view(view)?, (component.size() * width) as u64);
+        let bytes = data.view(view)?;
+        let size = (component.size() * width) as u64;
         let stated = data.document.buffer_views[view].byte_stride;
         let stride = stated.filter(|&stride| stride > 0).unwrap_or(size);
         let length =
@@ -153,7 +154,8 @@ impl Elements {
 
     /// The place of `wanted` among scalars that the specification requires to be sorted.
     fn find(&self, wanted: u32) -> Option<u64> {
-        let (mut low, mut high) = (0, self.count);
+        let mut low = 0;
+        let mut high = self.count;
         while low < high {
             let middle = low.midpoint(high);
             match self.component.integer(self.at(middle)).cmp(&wanted) {
@@ -185,7 +187,8 @@ impl<'a> Accessor<'a> {
         let source = lookup(&data.document.accessors, index, "accessor")?;
         let open = || {
             let mut accessor = Self::of_zeros(source, kinds, data.budget)?;
-            let (component, width) = (accessor.component, accessor.width);
+            let component = accessor.component;
+            let width = accessor.width;
             if let Some(view) = source.buffer_view {
                 let place = (view, source.byte_offset);
                 accessor.dense = Some(Elements::new(data, place, component, width, source.count)?);
@@ -215,7 +218,8 @@ impl<'a> Accessor<'a> {
         let blank = Self::of_zeros(source, kinds, data.budget)
             .map_err(|error| error.within(format_args!("accessor {index}")))?;
         let floats = unpack(blank.width)?;
-        let (count, component) = ((floats.len() / blank.width) as u64, Component::F32);
+        let count = (floats.len() / blank.width) as u64;
+        let component = Component::F32;
         let bytes = Bytes::copy_from_slice(bytemuck::cast_slice(&floats));
         let dense = Some(Elements { bytes, stride: 4 * blank.width, component, count });
         Ok(Self { count, component, dense, ..blank })
@@ -247,7 +251,8 @@ impl<'a> Accessor<'a> {
 
     /// Components that the elements lack are 1, as a colour's alpha is.
     pub fn floats<const N: usize, T: From<[f32; N]>>(&self, picks: &Picks) -> Result<Vec<T>> {
-        let (component, size) = (self.component, self.component.size());
+        let component = self.component;
+        let size = self.component.size();
         if component == Component::F32 && self.width == N && self.normalised_by.is_none() {
             return self.read(picks, |element| {
                 let words = &element.as_chunks().0[..N];
@@ -263,7 +268,8 @@ impl<'a> Accessor<'a> {
 
     /// The elements must have `N` components.
     pub fn integers<const N: usize>(&self, picks: &Picks) -> Result<Vec<[u32; N]>> {
-        let (component, size) = (self.component, self.component.size());
+        let component = self.component;
+        let size = self.component.size();
         self.read(picks, |element| std::array::from_fn(|i| component.integer(&element[i * size..])))
     }
 

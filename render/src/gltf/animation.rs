@@ -122,7 +122,8 @@ fn read_channel(
     // Other targets belong to extensions.
     let Some(index) = channel.target.node else { return Ok(()) };
     let node = lookup(&data.document.nodes, index, "node")?;
-    let (parts, motion) = (Parts::of(node), motions.entry(index).or_default());
+    let parts = Parts::of(node);
+    let motion = motions.entry(index).or_default();
     let (place, kinds, rest) = match channel.target.path.as_str() {
         "translation" => (&mut motion.translation, VEC3, parts.translation.to_array().to_vec()),
         "rotation" => (&mut motion.rotation, VEC4, parts.rotation.to_array().to_vec()),
@@ -212,7 +213,8 @@ impl Track {
         if self.interpolation == Interpolation::Linear {
             return ends.map(|(from, to)| from + t * (to - from)).collect();
         }
-        let (slopes, gap) = (self.row(3 * key + 2).zip(self.row(3 * key + 3)), self.gap(key));
+        let slopes = self.row(3 * key + 2).zip(self.row(3 * key + 3));
+        let gap = self.gap(key);
         let hermite = |((from, to), (leaving, arriving)): ((f64, f64), (f64, f64))| {
             let bend = gap * t * (1.0 - t) * (leaving * (1.0 - t) - arriving * t);
             from + t * t * (3.0 - 2.0 * t) * (to - from) + bend

@@ -193,7 +193,8 @@ impl Caster<'_> {
 
     /// Checks that an actor can be shaped, and pays for so many shapes. Reading paid for the first.
     fn admit(&mut self, actor: &Actor, source: usize, count: u64) -> Result<()> {
-        let (budget, made) = (self.data.budget, self.copies.entry(source).or_default());
+        let budget = self.data.budget;
+        let made = self.copies.entry(source).or_default();
         let unpaid = count - u64::from(*made == 0);
         *made += count;
         let triangles: usize = actor.parts.iter().map(|part| part.rest.faces.len()).sum();
@@ -226,8 +227,8 @@ impl Caster<'_> {
         let ([translations, rotations, scales], picks) = (all, Picks::Range(0..count as u32));
         let vectors =
             |accessor: Option<Accessor>| accessor.map(|all| all.floats::<3, Vec3>(&picks));
-        let (translations, scales) =
-            (vectors(translations).transpose()?, vectors(scales).transpose()?);
+        let translations = vectors(translations).transpose()?;
+        let scales = vectors(scales).transpose()?;
         let rotations = rotations.map(|all| all.floats::<4, Vec4>(&picks)).transpose()?;
         let instance = |index: usize| Parts {
             translation: translations.as_ref().map_or(Vec3::ZERO, |all| all[index]).as_dvec3(),

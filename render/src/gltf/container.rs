@@ -104,7 +104,9 @@ fn split_glb(bytes: &Bytes) -> Result<(Bytes, Option<Bytes>)> {
             bytes.len()
         );
     }
-    let (mut json, mut binary, mut at) = (None, None, 12);
+    let mut json = None;
+    let mut binary = None;
+    let mut at = 12;
     while at + 8 <= length {
         let start = at + 8;
         let Some(end) =
@@ -134,7 +136,8 @@ fn parse_json(json: &[u8], budget: &Budget) -> Result<Document> {
         _ => refuse!("it is not a glTF file; export the scene as .glb, .gltf or .obj"),
     }
     let count = |wanted: u8| memchr::memchr_iter(wanted, json).count();
-    let (objects, values) = (count(b'{') + count(b'['), count(b','));
+    let objects = count(b'{') + count(b'[');
+    let values = count(b',');
     if objects > MAX_OBJECTS || values > MAX_VALUES {
         refuse!(
             "its JSON is too large: the limits are {MAX_OBJECTS} objects and arrays, and {MAX_VALUES} values"

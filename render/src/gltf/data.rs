@@ -62,7 +62,8 @@ impl<'a> Data<'a> {
             "COLOR" => codec::decode_filter_color,
             other => refuse!("its meshopt filter {} is unknown", quoted(other)),
         };
-        let (count, stride) = (packed.count, packed.byte_stride);
+        let count = packed.count;
+        let stride = packed.byte_stride;
         self.budget.spend(count as u64, stride)?;
         guarded("meshopt", || {
             let workspace = &mut Workspace::default();

@@ -92,7 +92,9 @@ impl Pliable {
 
     /// Weights seldom sum to exactly one, which far from the origin would show.
     fn blend(&self, vertex: usize, joints: &[Affine3A]) -> Option<Affine3A> {
-        let (mut matrix, mut translation, mut total) = (Mat3A::ZERO, Vec3A::ZERO, 0.0);
+        let mut matrix = Mat3A::ZERO;
+        let mut translation = Vec3A::ZERO;
+        let mut total = 0.0;
         for set in &self.influences {
             let pairs = set.joints[vertex].into_iter().zip(set.weights[vertex].to_array());
             for (joint, weight) in pairs.filter(|&(_, weight)| weight > 0.0) {

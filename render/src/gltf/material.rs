@@ -141,7 +141,8 @@ impl Materials {
 }
 
 fn factors(source: &looks::Material) -> Material {
-    let (pbr, extensions) = (&source.pbr_metallic_roughness, &source.extensions);
+    let pbr = &source.pbr_metallic_roughness;
+    let extensions = &source.extensions;
     let looks::MaterialExtensions { clearcoat, sheen, specular, volume, .. } = extensions;
     let scale = |map: &Map| map.as_ref().and_then(|info| info.scale).unwrap_or(1.0);
     let strength = extensions.emissive.emissive_strength.unwrap_or(1.0).clamp(0.0, MAX_RADIANCE);
@@ -190,7 +191,8 @@ fn factors(source: &looks::Material) -> Material {
 
 /// The textures that can be seen: one that multiplies a factor of zero cannot.
 fn maps<'a>(source: &'a looks::Material, material: &Material) -> Vec<(Slot, &'a TextureInfo)> {
-    let (pbr, extensions) = (&source.pbr_metallic_roughness, &source.extensions);
+    let pbr = &source.pbr_metallic_roughness;
+    let extensions = &source.extensions;
     let looks::MaterialExtensions { clearcoat, sheen, specular, transmission, .. } = extensions;
     let (colour, roughness, specular_colour) = match &extensions.glossy {
         Some(glossy) => {
@@ -203,7 +205,8 @@ fn maps<'a>(source: &'a looks::Material, material: &Material) -> Vec<(Slot, &'a 
             &specular.specular_color_texture,
         ),
     };
-    let (coated, sheeny) = (material.clearcoat > 0.0, material.sheen_colour != Vec3::ZERO);
+    let coated = material.clearcoat > 0.0;
+    let sheeny = material.sheen_colour != Vec3::ZERO;
     let all = [
         (Slot::BaseColour, colour, true),
         (Slot::Normal, &source.normal_texture, true),

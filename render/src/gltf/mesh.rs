@@ -84,7 +84,8 @@ impl<'a> Reader<'a> {
     }
 
     fn primitive(&self, materials: &Materials) -> Result<Option<Pliable>> {
-        let (source, budget) = (self.source, self.data.budget);
+        let source = self.source;
+        let budget = self.data.budget;
         let Some(positions) = self.open("POSITION", VEC3)? else { return Ok(None) };
         let mode = source.mode.unwrap_or(TRIANGLES);
         let Topology { picks, positions, faces } = match &self.draco {

@@ -51,7 +51,8 @@ impl Outline {
     fn of(document: &Document) -> Result<Self> {
         let mut warnings = features::undrawn(document)?;
         let tree = Tree::of(document)?;
-        let (mut meshes, mut materials) = (BTreeSet::new(), Materials::default());
+        let mut meshes = BTreeSet::new();
+        let mut materials = Materials::default();
         for node in tree.branches.iter().map(|branch| branch.node) {
             let Some(index) = document.nodes[node].mesh.filter(|&mesh| meshes.insert(mesh)) else {
                 continue;
@@ -115,7 +116,8 @@ pub fn import(
         cast::cast(tree, sources, &originals, animation::read(&played, &data)?, &data)?;
     warnings.splice(0..0, reach::warning(dropped.iter().sum()).into_iter().chain(choice));
     let images = decoded_images?.settle(spec.skip_missing, &mut materials.list, &mut warnings)?;
-    let (stage, most_triangles) = (Box::new(theatre), budget.most_triangles);
+    let stage = Box::new(theatre);
+    let most_triangles = budget.most_triangles;
     Ok(Scene { meshes, materials: materials.list, images, stage, warnings, most_triangles })
 }
 

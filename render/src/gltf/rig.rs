@@ -24,7 +24,8 @@ pub fn camera(source: &document::Camera, to_world: DAffine3) -> Result<Camera> {
         (_, Some(lens)) => refuse!("its camera's ymag of {} is out of range", lens.ymag),
         (None, None) => refuse!("its camera is neither perspective nor orthographic"),
     };
-    let (znear, zfar) = (lens.znear.clamp(0.0, MAX_COORDINATE), lens.zfar.unwrap_or(f64::INFINITY));
+    let znear = lens.znear.clamp(0.0, MAX_COORDINATE);
+    let zfar = lens.zfar.unwrap_or(f64::INFINITY);
     if zfar <= znear {
         refuse!("its camera's zfar ({zfar}) is not beyond its znear ({znear})");
     }
@@ -61,7 +62,8 @@ pub fn lamp(source: &document::Light) -> Result<Option<Lamp>> {
         ),
         other => refuse!("its light's type {} is unknown", quoted(other)),
     };
-    let (axis, range) = (DVec3::NEG_Z, source.range.filter(|&range| range > 0.0));
+    let axis = DVec3::NEG_Z;
+    let range = source.range.filter(|&range| range > 0.0);
     Ok((colour != Vec3::ZERO).then_some(Lamp { place, axis, colour, cone, range, blur: 0.0 }))
 }
 

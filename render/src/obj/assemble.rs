@@ -56,10 +56,13 @@ pub fn assemble(
         creased: HashMap::new(),
         vertices,
     };
-    let (mut part, mut group) = (materials.len() as u32 - 1, 0);
-    let (mut points, mut indices) = (Vec::new(), Vec::new());
+    let mut part = materials.len() as u32 - 1;
+    let mut group = 0;
+    let mut points = Vec::new();
+    let mut indices = Vec::new();
     for mut piece in pieces {
-        let (mut rest, before) = (&mut piece.corners[..], assembler.made.len());
+        let mut rest = &mut piece.corners[..];
+        let before = assembler.made.len();
         for statement in piece.statements {
             match statement {
                 Statement::Material(index) => part = index,
@@ -92,7 +95,8 @@ pub fn assemble(
 impl Assembler {
     /// Gives corners the mean normal of their group's faces there, weighted by their angles.
     fn smooth(&mut self, corners: &mut [Corner], points: &[Vec3], group: u32) {
-        let (facing, count) = (polygon::area(points).normalize_or_zero().as_vec3(), points.len());
+        let facing = polygon::area(points).normalize_or_zero().as_vec3();
+        let count = points.len();
         let normals = &mut self.vertices.normals;
         for (i, [position, _, normal]) in corners.iter_mut().enumerate() {
             let first = &mut self.smooth[*position as usize];
@@ -116,7 +120,8 @@ impl Assembler {
     }
 
     fn vertex(&mut self, part: u32, corner: Corner) -> u32 {
-        let (vertices, made) = (&mut self.parts[part as usize].vertices, &mut self.made);
+        let vertices = &mut self.parts[part as usize].vertices;
+        let made = &mut self.made;
         let latest = &mut self.latest[corner[0] as usize];
         let here =
             std::iter::successors(made.get(*latest as usize), |one| made.get(one.earlier as usize));

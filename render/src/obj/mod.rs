@@ -101,7 +101,8 @@ struct Palette {
 
 impl<'a> Needs<'a> {
     pub fn of(path: &str, scene: &'a [u8]) -> Result<Self> {
-        let (outline, mut named) = (Outline::of(scene)?, Paths::new());
+        let outline = Outline::of(scene)?;
+        let mut named = Paths::new();
         // One `mtllib` may name several files, and a name may have spaces.
         for line in &outline.libraries {
             let lower = line.to_ascii_lowercase();
@@ -128,7 +129,8 @@ impl<'a> Needs<'a> {
     }
 
     fn palette(&self, upload: &Upload) -> Result<Palette> {
-        let (names, files) = (&self.outline.materials, Files::load(&self.libraries(), upload)?);
+        let names = &self.outline.materials;
+        let files = Files::load(&self.libraries(), upload)?;
         let mut entries: Vec<Option<Entry>> = names.iter().map(|_| None).collect();
         let mut read = BTreeSet::new();
         for library in self.named.iter().chain([&self.namesake]) {

@@ -38,7 +38,8 @@ pub fn read(
     names: &HashMap<String, u32>,
     entries: &mut [Option<Entry>],
 ) -> Result<()> {
-    let (mut lines, mut current) = (Lines::new(file), None);
+    let mut lines = Lines::new(file);
+    let mut current = None;
     while let Some((keyword, mut words)) = lines.statement() {
         let among = |keys: &[&'static str]| {
             keys.iter().copied().find(|key| key.as_bytes().eq_ignore_ascii_case(keyword))
@@ -62,8 +63,10 @@ pub fn read(
 impl Map {
     /// A name that may have spaces, with options before or after it.
     fn read(library: &str, mut words: Words) -> Option<Self> {
-        let (mut scale, mut offset, mut wrap, mut strength) =
-            (Vec2::ONE, Vec2::ZERO, Wrap::Repeat, 1.0);
+        let mut scale = Vec2::ONE;
+        let mut offset = Vec2::ZERO;
+        let mut wrap = Wrap::Repeat;
+        let mut strength = 1.0;
         let pair = |words: &mut Words, usual: f32| {
             let [u, v, _] = [(); 3].map(|()| words.number().unwrap_or(usual));
             Vec2::new(u, v)
@@ -166,14 +169,19 @@ impl Entry {
         let mut find = |keys: &[&str]| {
             self.map(keys).map(|map| (map, texture_requests.file(map.path.clone())))
         };
-        let (colour, alpha) = (find(&["map_kd"]), find(&["map_d"]));
-        let (rough, metal) = (find(&["map_pr", "map_ns"]), find(&["map_pm", "map_refl"]));
+        let colour = find(&["map_kd"]);
+        let alpha = find(&["map_d"]);
+        let rough = find(&["map_pr", "map_ns"]);
+        let metal = find(&["map_pm", "map_refl"]);
         let bumps = find(&["norm", "map_bump", "bump"]);
-        let (emission, specular, sheen) = (find(&["map_ke"]), find(&["map_ks"]), find(&["map_ps"]));
+        let emission = find(&["map_ke"]);
+        let specular = find(&["map_ks"]);
+        let sheen = find(&["map_ps"]);
         let from = |found: Option<(&Map, usize)>, channel| found.map(|(_, file)| (file, channel));
         let mut add = |slot, map: &Map, recipe| {
-            let (image, transform, wrap) =
-                (texture_requests.image(recipe), map.transform, [map.wrap; 2]);
+            let image = texture_requests.image(recipe);
+            let transform = map.transform;
+            let wrap = [map.wrap; 2];
             material
                 .textures
                 .push((slot, Texture { image, uv_set: 0, transform, wrap, nearest: false }));

@@ -70,8 +70,10 @@ pub struct Faces {
 impl<'a> Outline<'a> {
     pub fn of(file: &'a [u8]) -> Result<Self> {
         let mut at = Start { lines: Lines::new(file), counts: [0; 3] };
-        let (mut starts, mut materials) = (vec![at], HashMap::new());
-        let (mut libraries, mut undrawn) = (BTreeSet::new(), BTreeSet::new());
+        let mut starts = vec![at];
+        let mut materials = HashMap::new();
+        let mut libraries = BTreeSet::new();
+        let mut undrawn = BTreeSet::new();
         let mut first = None;
         while let Some((keyword, mut words)) = at.lines.statement() {
             match keyword {
@@ -115,7 +117,8 @@ impl<'a> Outline<'a> {
         budget.spend(totals.into_iter().map(u64::from).sum(), 2 * size_of::<Vec3>())?;
         let read = |ends: &[Start]| {
             let mut reader = Reader { outline: self, totals, counts: ends[0].counts, budget };
-            let (mut lines, mut piece) = (ends[0].lines, Default::default());
+            let mut lines = ends[0].lines;
+            let mut piece = Default::default();
             while lines.rest.len() > ends[1].lines.rest.len()
                 && let Some((keyword, words)) = lines.statement()
             {
@@ -130,7 +133,8 @@ impl<'a> Outline<'a> {
         };
         let pieces = self.starts.par_windows(2).map(read).collect::<Result<Vec<_>>>()?;
 
-        let (mut all, mut faces) = (Vertices::default(), Vec::new());
+        let mut all = Vertices::default();
+        let mut faces = Vec::new();
         for (vertices, piece) in pieces {
             if !vertices.colours.is_empty() {
                 all.colours.resize(all.positions.len(), Vec3::ONE);
@@ -238,7 +242,8 @@ impl Reader<'_> {
             };
             let index = if number < 0 { i64::from(self.counts[kind]) + number } else { number - 1 };
             if !(0..self.totals[kind].into()).contains(&index) {
-                let (what, total) = (["vertex", "texture", "normal"][kind], self.totals[kind]);
+                let what = ["vertex", "texture", "normal"][kind];
+                let total = self.totals[kind];
                 refuse!("{what} index {number} is out of range (the file has {total})");
             }
             corner[kind] = index as u32;

@@ -29,7 +29,8 @@ impl<'a> Lines<'a> {
 
     /// The next line's first word, and the others.
     pub fn statement(&mut self) -> Option<(&'a [u8], Words<'a>)> {
-        let (text, mut start) = (Some(self.rest).filter(|rest| !rest.is_empty())?, 0);
+        let text = Some(self.rest).filter(|rest| !rest.is_empty())?;
+        let mut start = 0;
         loop {
             let end =
                 memchr::memchr2(b'\n', b'\r', &text[start..]).map_or(text.len(), |i| start + i);
@@ -73,7 +74,8 @@ impl Words<'_> {
 
     /// Takes a name that may have spaces. After its ending, an option or a comment may follow.
     pub fn file_name(&mut self) -> String {
-        let (text, mut has_ending) = (self.0, false);
+        let text = self.0;
+        let mut has_ending = false;
         for word in text.split_inclusive(u8::is_ascii_whitespace) {
             if has_ending && matches!(word, [b'#', ..] | [b'-', b'a'..=b'z', ..]) {
                 break;

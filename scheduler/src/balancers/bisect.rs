@@ -33,7 +33,8 @@ pub(super) fn breadth_first(loads: &Loads) -> Map {
         let mut free = BTreeSet::from_iter(blocks.iter().copied());
         blocks.sort_by(|&a, &b| loads.work[b].total_cmp(&loads.work[a]));
         let mut queues = [0, 1].map(|side| VecDeque::from([blocks[side]]));
-        let (mut halves, mut work) = (Halves::default(), [0.0; 2]);
+        let mut halves = Halves::default();
+        let mut work = [0.0; 2];
         loop {
             let side = usize::from(work[1] / speeds[1] < work[0] / speeds[0]);
             let queued = std::iter::from_fn(|| queues[side].pop_front()).find(|at| free.remove(at));

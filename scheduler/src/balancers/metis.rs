@@ -26,7 +26,9 @@ pub(super) fn partition(loads: &Loads) -> Map {
     bisect::recurse(loads, |blocks, speeds| {
         let weight = |&block: &usize| (TOP_WEIGHT * loads.work[block] / heaviest).ceil() as Idx;
         let weights: Vec<_> = blocks.iter().map(weight).collect();
-        let (mut starts, mut others, mut bytes) = (vec![0], Vec::new(), Vec::new());
+        let mut starts = vec![0];
+        let mut others = Vec::new();
+        let mut bytes = Vec::new();
         for &block in &blocks {
             for (other, size) in &loads.links[block] {
                 let Ok(place) = blocks.binary_search(other) else { continue };
@@ -36,7 +38,8 @@ pub(super) fn partition(loads: &Loads) -> Map {
             starts.push(others.len() as Idx);
         }
         let share = (speeds[0] / (speeds[0] + speeds[1])).clamp(1e-4, 1.0 - 1e-4) as Real;
-        let (targets, mut sides) = ([share, 1.0 - share], vec![0; blocks.len()]);
+        let targets = [share, 1.0 - share];
+        let mut sides = vec![0; blocks.len()];
         let cut = Graph::new(1, 2, &starts, &others).ok().and_then(|graph| {
             let graph = graph.set_vwgt(&weights).set_adjwgt(&bytes);
             let graph = graph.set_tpwgts(&targets).set_ubvec(&imbalance);

@@ -75,7 +75,8 @@ impl Forecast {
     /// Gives each leaf its measured work, balances the tree, and spreads each leaf's cost evenly.
     fn adapt_tree(&mut self, workers: u64) {
         let Some(tree) = &mut self.tree else { return };
-        let (tiles, costs) = (tree.tiles() as usize, &mut self.costs);
+        let tiles = tree.tiles() as usize;
+        let costs = &mut self.costs;
         let span = |leaf: BlockRange| leaf.start as usize..leaf.end as usize;
         tree.grow_to(LEAVES_PER_WORKER * workers);
         tree.weigh(|leaf| {
@@ -83,7 +84,8 @@ impl Forecast {
             (own.copied().map(f64::from).sum::<f64>() * MEAN) as u64
         });
         tree.balance();
-        let (leaves, passes) = (tree.costliest_first(), (costs.len() / tiles) as f64);
+        let leaves = tree.costliest_first();
+        let passes = (costs.len() / tiles) as f64;
         for &(leaf, cost) in &leaves {
             let each = (cost.max(1) as f64 / MEAN / passes / leaf.len() as f64) as f32;
             costs.chunks_exact_mut(tiles).for_each(|pass| pass[span(leaf)].fill(each));
@@ -95,7 +97,8 @@ impl Forecast {
     /// If there is a tree, a chunk of the earliest frames' `free` leaves, costliest first: as many as
     /// fit into `size`, and at least one.
     pub fn leaves(&mut self, free: &RangeSet, costs: &Costs, size: u64, workers: u64) -> RangeSet {
-        let (mut chunk, mut weight) = (RangeSet::default(), 0.0);
+        let mut chunk = RangeSet::default();
+        let mut weight = 0.0;
         let Some(tiles) = self.tree.as_ref().map(Tree::tiles) else { return chunk };
         if self.queue.is_empty() {
             self.adapt_tree(workers);
@@ -106,7 +109,8 @@ impl Forecast {
             self.turn = (first, 0);
         }
         while self.turn.0 * blocks < costs.blocks() {
-            let (frame, leaf) = (self.turn.0, self.queue[self.turn.1]);
+            let frame = self.turn.0;
+            let leaf = self.queue[self.turn.1];
             let passes = (frame * blocks..(frame + 1) * blocks).step_by(tiles as usize);
             let in_pass = |at| free.within(BlockRange::new(at + leaf.start, at + leaf.end));
             let own: Vec<_> = passes.flat_map(in_pass).take(MAX_RANGES).collect();

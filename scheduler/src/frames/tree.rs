@@ -33,7 +33,8 @@ impl Tree {
     }
 
     fn tiles_of(&self, node: Node) -> BlockRange {
-        let (mut first, mut size) = (0, self.size.map(u64::from));
+        let mut first = 0;
+        let mut size = self.size.map(u64::from);
         for level in (0..node.ilog2()).rev() {
             let side = usize::from(size[1] > size[0]);
             let half = size[side] / 2;
@@ -126,8 +127,8 @@ mod tests {
         let mut random = SplitMix64::new(1);
         let mut below = |most: u64| random.next_u64() % most;
         for _ in 0..200 {
-            let (mut tree, wanted) =
-                (Tree::new([0; 2].map(|_| 1 + below(20) as u32)), 1 + below(40));
+            let mut tree = Tree::new([0; 2].map(|_| 1 + below(20) as u32));
+            let wanted = 1 + below(40);
             tree.grow_to(wanted);
             for _frame in 0..3 {
                 let map: Vec<u64> = (0..tree.tiles()).map(|_| 1 << below(12)).collect();

@@ -36,7 +36,8 @@ pub(crate) fn adjust(tasks: &[Task], runners: &mut [Runner]) -> Vec<f64> {
     let ends = |runner: &Runner| runner.finish(runner.queue.iter().map(|&at| &tasks[at])).0;
     let mut order: Vec<_> = runners.iter().map(ends).zip(0..).collect();
     order.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let (mut has_moved, mut gains) = (vec![false; tasks.len()], Vec::new());
+    let mut has_moved = vec![false; tasks.len()];
+    let mut gains = Vec::new();
     for (_, own) in order {
         let best = best_move(tasks, runners, own, &has_moved);
         let Some(Move { gain, partner, given, taken }) = best else { continue };

@@ -113,8 +113,10 @@ impl Placer {
         let id = taker.id;
         self.is_stale |= self.queues.get(id).is_none() && self.queues.loads().len() < MAX_SEATS;
         self.queues.change(id, |queue| queue.rate = taker.rate.unwrap_or(queue.rate));
-        let (mut chunk, mut left, mut bytes, mut is_stealing) =
-            (RangeSet::default(), size, 0, false);
+        let mut chunk = RangeSet::default();
+        let mut left = size;
+        let mut bytes = 0;
+        let mut is_stealing = false;
         while let room @ 1.. = MAX_RANGES.saturating_sub(chunk.iter().count())
             && left > 0
         {

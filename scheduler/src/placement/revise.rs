@@ -25,7 +25,8 @@ impl Scheduler {
     /// works on costs nothing.
     pub(crate) fn revise(&mut self, job_id: JobId) {
         self.consider_delay(job_id);
-        let (now, round) = (self.now, self.rounds.get_mut(&job_id));
+        let now = self.now;
+        let round = self.rounds.get_mut(&job_id);
         let round = round.filter(|round| !round.free.is_empty());
         let Some(placer) = round.and_then(|round| round.placer.as_mut()) else { return };
         match &placer.policy {
@@ -57,7 +58,8 @@ impl Scheduler {
                 let placement = if is_placed { *placement } else { Placement::None };
                 let tasks = Arc::clone(tasks);
                 let round = &self.rounds[&job_id];
-                let (costs, free) = (round.costs.clone(), (*round.free).clone());
+                let costs = round.costs.clone();
+                let free = (*round.free).clone();
                 let seats = self.seats(job_id, &tasks, is_placed);
                 let situation = Situation { tasks, costs, free, placement, is_adjusted, seats };
                 self.effects
@@ -89,15 +91,16 @@ impl Scheduler {
         let reference = reference.or(usual_strength);
         let weight = |device: &Device| device.telemetry.strength / reference.unwrap_or(1.0);
         let seat = |(device, shelves): (&Device, _)| {
-            let (id, strength) =
-                (device.id, device.telemetry.strength / usual_strength.unwrap_or(1.0));
+            let id = device.id;
+            let strength = device.telemetry.strength / usual_strength.unwrap_or(1.0);
             // Until anybody is measured, a task is taken to last a second.
             let guess = usual_speed.unwrap_or(tasks.ranges[0].len() as f64) * strength;
             let speed = measured(device).unwrap_or(guess);
             let own = device.leases.iter().filter(|held| held.lease.job_id == job_id);
             let busy = round.costs.weigh(own.flat_map(|held| held.open.iter())) / speed;
             let (latency, bandwidth) = device.telemetry.line_or(usual_line);
-            let (cached, queue) = (Packed::default(), Vec::new());
+            let cached = Packed::default();
+            let queue = Vec::new();
             Seat {
                 id,
                 runner: Runner { speed, latency, bandwidth, busy, cached, queue },

@@ -86,7 +86,8 @@ pub(crate) fn assign(tasks: &[Task], new: &[usize], runners: &mut [Runner]) {
             let soonest = (prospects.iter_mut().zip(&mut *runners))
                 .min_by(|(a, _), (b, _)| ends(a).total_cmp(&ends(b)).then(a.best.cmp(&b.best)));
             let Some((own, runner)) = soonest else { return };
-            let (taken, task) = (own.best, batch[own.best]);
+            let taken = own.best;
+            let task = batch[own.best];
             open.retain(|&at| at != taken);
             runner.queue.push(task);
             own.wait = ends(own);

@@ -53,7 +53,9 @@ impl Scheduler {
         let tasks = self.rounds.get(&job_id)?.placer.as_ref().filter(|_| !is_mute())?.tasks();
         let shelves =
             tasks.map(|tasks| self.cache_inventories.of(device.id.host, tasks)).unwrap_or_default();
-        let (id, rate, bandwidth) = (device.id, device.rate(job_id), device.telemetry.bandwidth);
+        let id = device.id;
+        let rate = device.rate(job_id);
+        let bandwidth = device.telemetry.bandwidth;
         let mut taker = Taker { id, rate, bandwidth, shelves, coming: Packed::default() };
         for (tasks, held) in
             tasks.into_iter().cycle().zip(&device.leases).filter(|it| it.1.lease.job_id == job_id)

@@ -35,11 +35,14 @@ pub(crate) type Shelves = Vec<Option<Arc<Packed>>>;
 
 impl Tasks {
     pub fn new(work: &Work) -> Self {
-        let (order, frame) = (work.order, work.order.frame(0).len());
+        let order = work.order;
+        let frame = work.order.frame(0).len();
         let group = if order.group_size < frame { order.group_size.max(1) } else { 1 };
         let in_a_frame = (MAX_TASKS / (order.blocks / frame)).max(1);
         let length = frame.div_ceil(in_a_frame).next_multiple_of(group);
-        let (mut ranges, mut slices, mut keys) = (Vec::new(), Vec::<Vec<_>>::new(), Vec::new());
+        let mut ranges = Vec::new();
+        let mut slices = Vec::<Vec<_>>::new();
+        let mut keys = Vec::new();
         let mut start = 0;
         while start < order.blocks {
             let end = (start + length).min((start + 1).next_multiple_of(frame));

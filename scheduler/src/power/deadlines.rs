@@ -65,7 +65,9 @@ pub(super) fn need(due: Due, now: Duration, left: f64, slices: &[Slice]) -> (Pro
 /// The duties with which devices give a rate, and how many are used or stand by. They come best first, each with
 /// the share of its time that is free.
 pub(super) fn choose(devices: impl Iterator<Item = (Estimate, f64)>, rate: f64) -> Vec<f64> {
-    let (mut wanted, mut reserve, mut duties) = (rate, RESERVE * rate, Vec::new());
+    let mut wanted = rate;
+    let mut reserve = RESERVE * rate;
+    let mut duties = Vec::new();
     for (Estimate { rate: own, .. }, free) in devices {
         let is_first = wanted == rate;
         let duty = match wanted / own {

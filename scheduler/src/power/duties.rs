@@ -264,7 +264,8 @@ impl Scheduler {
     ) {
         (device.power.awaited_since, device.power.stalled_until) = (None, Duration::ZERO);
         let seconds = effort.seconds * (stretch * device.power.least_duty.0).max(1.0);
-        let (effort, watts) = (Effort { seconds, ..effort }, device.power.draw().watts);
+        let effort = Effort { seconds, ..effort };
+        let watts = device.power.draw().watts;
         if self
             .rounds
             .get_mut(&job_id)

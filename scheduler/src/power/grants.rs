@@ -72,12 +72,14 @@ pub(super) struct Seat {
 /// Each seat's allowance, out of what is `free` of the `whole` caps.
 pub(super) fn grant(seats: &[Seat], free: &Room, whole: &Room) -> Vec<Allowance> {
     let order = in_order(&seats.iter().map(|seat| seat.unit).collect::<Vec<_>>());
-    let (mut room, mut awake) = (free.clone(), BTreeSet::new());
+    let mut room = free.clone();
+    let mut awake = BTreeSet::new();
     let mut allowances = vec![Allowance::default(); seats.len()];
     for pass in [Pass::Sure, Pass::Unsure, Pass::Any] {
         for &(at, _) in &order {
             let Seat { unit, site, throttle, is_sure } = seats[at];
-            let (left, cap) = (room.left(site), whole.left(site));
+            let left = room.left(site);
+            let cap = whole.left(site);
             if allowances[at].duty > 0.0 || left <= ROUNDING {
                 continue;
             }

@@ -22,7 +22,8 @@ pub(crate) fn in_order(units: &[Unit]) -> Vec<(usize, f64)> {
     let mut order: Vec<_> = units.iter().map(|unit| unit.watts / unit.rate).enumerate().collect();
     for host in order.chunk_by_mut(|a, b| units[a.0].id.host == units[b.0].id.host) {
         host.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let (mut watts, mut rate) = (units[host[0].0].awake_watts, 0.0);
+        let mut watts = units[host[0].0].awake_watts;
+        let mut rate = 0.0;
         let mut best = (0, f64::INFINITY);
         for (count, &(at, _)) in (1..).zip(&*host) {
             (watts, rate) = (watts + units[at].watts, rate + units[at].rate);

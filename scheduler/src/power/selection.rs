@@ -96,7 +96,8 @@ impl Scheduler {
     ) -> Vec<Slice> {
         let rates = |allowances: &[Allowance]| {
             able.iter().fold([0.0; 2], |[at_best, likely], &(at, Estimate { rate, hope, .. })| {
-                let (duty, taken) = (allowances[at].duty, fleet.postings[at].duty);
+                let duty = allowances[at].duty;
+                let taken = fleet.postings[at].duty;
                 [at_best + duty * rate * hope, likely + (duty - taken).max(0.0) * rate]
             })
         };
@@ -107,7 +108,8 @@ impl Scheduler {
         };
         let length: Duration = due.at.saturating_sub(self.now) / SLICES;
         let slice = |number| {
-            let (start, end) = (self.now + length * number, self.now + length * (number + 1));
+            let start = self.now + length * number;
+            let end = self.now + length * (number + 1);
             let middle = start + length / 2;
             let [at_best, _] = under(self.power.caps.room(middle, middle));
             let [_, likely] = under(self.power.caps.room(start, end));

@@ -45,7 +45,9 @@ impl Scheduler {
     }
 
     pub(super) fn survey(&self, rounds: &BTreeSet<JobId>, room: Room) -> Fleet<'_> {
-        let (mut devices, mut seats, mut postings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut devices = Vec::new();
+        let mut seats = Vec::new();
+        let mut postings = Vec::new();
         let mut usual_costs = BTreeMap::new();
         // The oldest job sets the order, so that it does not change with whose turn it is.
         for device in self.devices.values().filter(|device| !device.is_silent(self.now)) {

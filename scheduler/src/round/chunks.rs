@@ -17,7 +17,8 @@ const LINE_SLACK: f64 = 1.5;
 impl RoundState {
     /// Takes the next chunk. Checks go first, and ride with other blocks if they are few.
     pub fn take_chunk(&mut self, voter: Voter, ask: &Ask, taker: Option<Taker>) -> RangeSet {
-        let (mut chunk, mut room) = (RangeSet::default(), 1);
+        let mut chunk = RangeSet::default();
+        let mut room = 1;
         if self.ledger.unleased() > 0 {
             let ask = Ask { remaining: ask.remaining + self.ledger.unleased(), ..*ask };
             room = rules::new(Rule::Adaptive, &Default::default()).size(&ask).max(1);

@@ -79,15 +79,17 @@ pub(crate) struct Phase {
 impl RoundState {
     pub fn new(job_id: JobId, blocks: Loop, now: Duration, watch: Watch) -> Self {
         let Loop { costs, rule, params, group_size, block_bytes, frames, arrangement, .. } = blocks;
-        let (is_chained, mut needs, mut checks) =
-            (arrangement.is_chained(), blocks.needs, blocks.checks);
+        let is_chained = arrangement.is_chained();
+        let mut needs = blocks.needs;
+        let mut checks = blocks.checks;
         if is_chained {
             needs.trust = std::mem::replace(&mut checks.verify, Verify::None) != Verify::None;
             // Tiles cross a GPU's bus at every step, and a launch of spawned tasks has few work-items.
             needs.cpu_first = true;
         }
         let Arrangement { policy, plate, spawned } = arrangement;
-        let (count, mut free) = (spawned.unwrap_or(costs.blocks()), Tally::new(&costs));
+        let count = spawned.unwrap_or(costs.blocks());
+        let mut free = Tally::new(&costs);
         if plate.is_none() {
             free.insert(BlockRange::new(0, count));
         }
@@ -157,7 +159,8 @@ impl RoundState {
     }
 
     pub fn phase(&self) -> Phase {
-        let (is_running, has_free) = (self.is_running(), !self.free.is_empty());
+        let is_running = self.is_running();
+        let has_free = !self.free.is_empty();
         Phase {
             is_leasing: is_running
                 && (has_free || self.ledger.unleased() > 0 || self.team.is_some()),
@@ -265,7 +268,8 @@ impl RoundState {
 
     pub fn progress(&self, now: Duration) -> Progress {
         let stored = self.ledger.accepted.len();
-        let (placer, team) = (self.placer.as_ref(), self.team.as_ref());
+        let placer = self.placer.as_ref();
+        let team = self.team.as_ref();
         Progress {
             blocks: self.ledger.blocks,
             migrations: placer

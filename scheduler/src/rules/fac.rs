@@ -19,7 +19,8 @@ impl Fac {
 impl ChunkRule for Fac {
     fn size(&mut self, ask: &Ask) -> u64 {
         self.batch.next(ask, || {
-            let (r, p) = (ask.remaining as f64, ask.workers as f64);
+            let r = ask.remaining as f64;
+            let p = ask.workers as f64;
             let b = p * self.variation / (2.0 * r.sqrt());
             let base = if std::mem::replace(&mut self.has_begun, true) { 2.0 } else { 1.0 };
             ceil(r / ((base + b * b + b * (b * b + 2.0 * base).sqrt()) * p))

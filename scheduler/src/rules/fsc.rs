@@ -23,7 +23,8 @@ impl ChunkRule for Fsc {
             if ask.workers == 1 || self.sigma == 0.0 {
                 return ask.remaining.div_ceil(ask.workers);
             }
-            let (n, p) = (ask.remaining as f64, ask.workers as f64);
+            let n = ask.remaining as f64;
+            let p = ask.workers as f64;
             ceil((SQRT_2 * n * self.h / (self.sigma * p * p.ln().sqrt())).powf(2.0 / 3.0))
         })
     }

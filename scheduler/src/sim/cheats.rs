@@ -75,7 +75,8 @@ impl<'a> Store<'a> {
         judged: Judgement,
         time: f64,
     ) -> Delivery {
-        let (id, spec) = (AttemptId(self.attempts.len() as u64), self.spec(host));
+        let id = AttemptId(self.attempts.len() as u64);
+        let spec = self.spec(host);
         let is_cheating = spec.spoils > 0.0 && time >= spec.spoils_from;
         self.attempts.push((host, is_cheating));
         for part in judged.accepted.iter().filter(|_| is_cheating) {

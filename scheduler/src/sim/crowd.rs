@@ -33,8 +33,10 @@ impl Crowd {
     pub fn draw(self, seed: u64) -> Scenario {
         let mut random = SplitMix64::new(seed);
         let mut host = |index| {
-            let (speed, rtt) = (100f64.powf(random.fraction()), 0.02 + 0.2 * random.fraction());
-            let (fate, time) = (random.fraction() / COMING_AND_GOING, SECONDS * random.fraction());
+            let speed = 100f64.powf(random.fraction());
+            let rtt = 0.02 + 0.2 * random.fraction();
+            let fate = random.fraction() / COMING_AND_GOING;
+            let time = SECONDS * random.fraction();
             let window = match fate {
                 ..0.25 => Window(0.0, Some(time), Some(Departure::Vanish)),
                 ..0.5 => Window(0.0, Some(time), Some(Departure::Yield)),

@@ -91,9 +91,12 @@ impl<'a> Session<'a> {
 
     /// Computes up to `now`, and returns when there is next something to do.
     pub fn advance(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
-        let (host, spec, truth) = (self.index, self.spec, self.truth);
+        let host = self.index;
+        let spec = self.spec;
+        let truth = self.truth;
         if truth.work.tiling().is_some() {
-            let (lease_table, down) = (&mut self.lease_table, &mut self.line.down);
+            let lease_table = &mut self.lease_table;
+            let down = &mut self.line.down;
             return self.tiles.advance(now, Means { host, spec, truth, lease_table, down }, trace);
         }
         self.line.fetch(now, &mut self.lease_table, spec, truth);
@@ -164,7 +167,8 @@ impl<'a> Session<'a> {
         {
             if piece.range.len() > fresh {
                 let rest = BlockRange::new(piece.range.start + fresh, piece.range.end);
-                let (whole, sent) = (piece, BlockRange::new(piece.range.start, rest.start));
+                let whole = piece;
+                let sent = BlockRange::new(piece.range.start, rest.start);
                 let end = (piece.start + self.time_for(sent, piece.start)).min(whole.end);
                 self.unsent.push_front(Piece { start: end, range: rest, ..whole });
                 piece = Piece { end, range: sent, ..whole };

@@ -98,7 +98,8 @@ impl Line {
             }
         }
         while let Some((slice, asked, came)) = self.fetching.pop_front_if(|next| next.2 <= now) {
-            let (slices, took) = (&work.sliced[slice.input], came - asked.max(self.last_came));
+            let slices = &work.sliced[slice.input];
+            let took = came - asked.max(self.last_came);
             telemetry.on_download(job_id, slices.slice_bytes, Some(took));
             telemetry.on_supplied(slices.slice_bytes, took);
             telemetry.on_slice(slices.hashes, slice.number);

@@ -98,7 +98,9 @@ impl Plot<'_> {
             write!(svg, r#"<text x="{}" y="22">{label}</text>"#, x + 17.0)?;
             x += if label.is_empty() { 12.0 } else { 40.0 + 6.5 * label.len() as f64 };
         }
-        let (right, shown, all) = (WIDTH - MARGIN, self.rows.len(), self.scenario.hosts.len());
+        let right = WIDTH - MARGIN;
+        let shown = self.rows.len();
+        let all = self.scenario.hosts.len();
         let hosts = if shown < all { format!("{shown} of {all}") } else { all.to_string() };
         writeln!(
             svg,
@@ -107,7 +109,8 @@ impl Plot<'_> {
     }
 
     fn draw_rows(&self, svg: &mut String, trace: &Trace) -> fmt::Result {
-        let (repeated, makespan) = (repeats(self.scenario, trace), trace.makespan.as_secs_f64());
+        let repeated = repeats(self.scenario, trace);
+        let makespan = trace.makespan.as_secs_f64();
         let height = if self.row_height > 3.0 { self.row_height - 1.0 } else { self.row_height };
         for (row, &host) in self.rows.iter().enumerate() {
             let windows = self.scenario.hosts[host].online.iter();
@@ -136,7 +139,9 @@ impl Plot<'_> {
         &self,
         pieces: impl Iterator<Item = (&'p Piece, &'p bool)>,
     ) -> Vec<(&str, f64, f64)> {
-        let (mut bars, mut lease, mut is_odd) = (Vec::<(&str, f64, f64)>::new(), None, true);
+        let mut bars = Vec::<(&str, f64, f64)>::new();
+        let mut lease = None;
+        let mut is_odd = true;
         for (piece, &is_repeat) in pieces {
             let [left, right] = [piece.start, piece.end].map(|time| self.x(time.as_secs_f64()));
             let is_wide = bars.last().is_none_or(|&(_, from, _)| left - from >= FINEST);
@@ -155,7 +160,8 @@ impl Plot<'_> {
     }
 
     fn draw_axis(&self, svg: &mut String) -> fmt::Result {
-        let (x, bottom) = (self.x(self.ideal), self.rows.len() as f64 * self.row_height);
+        let x = self.x(self.ideal);
+        let bottom = self.rows.len() as f64 * self.row_height;
         write!(
             svg,
             r#"<line class="ideal" x1="{x:.1}" x2="{x:.1}" y1="-3" y2="{}"/>"#,
@@ -166,7 +172,8 @@ impl Plot<'_> {
         let step = steps.into_iter().find(|step| self.span / step <= 12.0).unwrap_or(10.0 * power);
         let digits = (-step.log10().floor()).max(0.0) as usize;
         for time in (0..=(self.span / step) as u32).map(|tick| f64::from(tick) * step) {
-            let (x, y) = (self.x(time), bottom + 15.0);
+            let x = self.x(time);
+            let y = bottom + 15.0;
             write!(
                 svg,
                 r#"<text class="tick" x="{x:.1}" y="{y}" text-anchor="middle">{time:.digits$} s</text>"#
@@ -188,9 +195,11 @@ fn repeats(scenario: &Scenario, trace: &Trace) -> Vec<bool> {
         .filter_map(|(at, piece)| Some((arrival(piece)?, at)))
         .collect();
     arrivals.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut stored, mut repeats) = (RangeSet::default(), vec![false; trace.pieces.len()]);
+    let mut stored = RangeSet::default();
+    let mut repeats = vec![false; trace.pieces.len()];
     for (_, at) in arrivals {
-        let (range, before) = (trace.pieces[at].range, stored.len());
+        let range = trace.pieces[at].range;
+        let before = stored.len();
         stored.insert(range);
         repeats[at] = 2 * (stored.len() - before) < range.len();
     }

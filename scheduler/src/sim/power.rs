@@ -122,8 +122,8 @@ impl Scenario {
             let middle = Duration::from_secs_f64(f64::midpoint(start, end));
             let mut room = caps.room(middle, middle);
             let work = |host: &&HostSpec| {
-                let (seconds, site) =
-                    (host.available(start, end), host.site.as_ref().map(SiteName::id));
+                let seconds = host.available(start, end);
+                let site = host.site.as_ref().map(SiteName::id);
                 let watts = host.draw().believed().watts * f64::from(seconds > 0.0);
                 let granted = room.left(site).clamp(0.0, watts);
                 room.take(site, granted);
@@ -222,7 +222,9 @@ impl Curve {
                 points.entry(piece.end).or_default().1 -= host.draw().watts;
             }
         }
-        let (mut since, mut joules, mut watts) = (Duration::ZERO, 0.0, 0.0);
+        let mut since = Duration::ZERO;
+        let mut joules = 0.0;
+        let mut watts = 0.0;
         for (&time, point) in &mut points {
             joules += watts * (time - since).as_secs_f64();
             (since, watts) = (time, watts + point.1);
@@ -240,7 +242,8 @@ impl Curve {
     fn peak(&self, cap: &Steps) -> f64 {
         let starts = self.0.keys().flat_map(|&time| [time, time.saturating_sub(WINDOW)]);
         let share = |start: Duration| {
-            let (end, at) = (start + WINDOW, |time| least_cap(cap, time, time));
+            let end = start + WINDOW;
+            let at = |time| least_cap(cap, time, time);
             let watts = (self.before(end) - self.before(start)) / WINDOW.as_secs_f64();
             watts / at(start).max(at(end)).max(WATTS.0)
         };

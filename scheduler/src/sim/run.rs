@@ -142,7 +142,8 @@ impl World<'_> {
     }
 
     fn blocks(&self, policy: &Policy) -> Loop {
-        let (work, key) = (&self.truth.work, Digest::of(&policy.seed.to_le_bytes()));
+        let work = &self.truth.work;
+        let key = Digest::of(&policy.seed.to_le_bytes());
         let order = work.order;
         let costs = policy.cost_map.as_ref().map_or(Costs::even(order.blocks), |map| {
             let cost = |BlockId(block)| map.get(block as usize).copied().unwrap_or(0);

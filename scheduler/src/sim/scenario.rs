@@ -149,7 +149,9 @@ impl Scenario {
 
     /// When the fleet's summed capacity first equals the loop's cost. No schedule beats it.
     pub fn ideal(&self) -> f64 {
-        let (work, mut low, mut high) = (self.work(), 0.0, HORIZON);
+        let work = self.work();
+        let mut low = 0.0;
+        let mut high = HORIZON;
         for _ in 0..80 {
             let middle = f64::midpoint(low, high);
             (low, high) = if self.offered(middle) < work { (middle, high) } else { (low, middle) };

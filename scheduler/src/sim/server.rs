@@ -17,8 +17,10 @@ impl World<'_> {
         (self.trace.calls, self.tickets) = (self.trace.calls + 1, self.tickets + 1);
         self.fruitless_calls =
             if request.reports.is_empty() { self.fruitless_calls + 1 } else { 0 };
-        let (ticket, host) = (Ticket(self.tickets), HostId(u64::from(visit.host) + 1));
-        let (job_id, device) = (self.job_id, DeviceId { host, index: request.device.index });
+        let ticket = Ticket(self.tickets);
+        let host = HostId(u64::from(visit.host) + 1);
+        let job_id = self.job_id;
+        let device = DeviceId { host, index: request.device.index };
         let time = self.now.saturating_sub(self.truth.zero).as_secs_f64();
         let is_due =
             |it: &&Report| request.claim(it.lease).is_some_and(|it| it.lease.job_id == job_id);
@@ -73,7 +75,8 @@ impl World<'_> {
                 self.truth.brood.as_ref().map_or(0, |_| lease.ranges.len() * u64::from(TASK_BYTES));
             self.truth.traffic.borrow_mut().downloaded += bytes;
             // Claims are not checked here, so any MAC will do.
-            let (mac, work) = (Digest([0; 32].into()), Arc::clone(&self.truth.work));
+            let mac = Digest([0; 32].into());
+            let work = Arc::clone(&self.truth.work);
             Grant {
                 lease,
                 mac,

@@ -20,7 +20,8 @@ impl Scenario {
     }
 
     fn informed_params(&self, rule: Rule, given: RuleParams) -> RuleParams {
-        let (profile, hosts) = (Profile::new(self), self.hosts.len() as u64);
+        let profile = Profile::new(self);
+        let hosts = self.hosts.len() as u64;
         let speeds = || self.hosts.iter().map(|host| host.speed);
         let speed = speeds().sum::<f64>() / hosts as f64;
         let blocks = (0..profile.blocks()).step_by(profile.blocks().div_ceil(SAMPLES) as usize);

@@ -63,7 +63,8 @@ impl Tiles {
             resting.push(tile);
         }
         if let Some((tiles, start, end)) = running.take_if(|launch| launch.2 <= now) {
-            let (range, fate) = (BlockRange::new(0, 0), Fate::Sent(end));
+            let range = BlockRange::new(0, 0);
+            let fate = Fate::Sent(end);
             trace.push(Piece { host: means.host, lease: lease.id, start, end, range, fate });
             means.lease_table.on_launch(lease.job_id, end - start, end);
             means.lease_table.telemetry.on_computed(lease.job_id, tiles.len() as u64, end - start);
@@ -115,21 +116,21 @@ impl Tiles {
         kept.sort_unstable();
         let (here, missing): (Vec<u32>, Vec<u32>) =
             tiles.iter().partition(|tile| kept_for == number && kept.binary_search(tile).is_ok());
-        let (bytes, mut traffic) = (tiling.tile_bytes() as u64, means.truth.traffic.borrow_mut());
+        let bytes = tiling.tile_bytes() as u64;
+        let mut traffic = means.truth.traffic.borrow_mut();
         traffic.cache_hits += bytes * here.len() as u64;
         traffic.downloaded += bytes * missing.len() as u64;
         let mut coming: VecDeque<_> = here.into_iter().map(|tile| (tile, now)).collect();
-        let (asked, all) = (now + Duration::from_secs_f64(means.spec.rtt), missing.len() as u64);
+        let asked = now + Duration::from_secs_f64(means.spec.rtt);
+        let all = missing.len() as u64;
         coming.extend(
             missing.into_iter().map(|tile| (tile, means.down.carry(means.spec, asked, bytes))),
         );
         let took = coming.back().map(|last| last.1 - now);
         means.lease_table.telemetry.on_download(lease.job_id, all * bytes, took);
         let work = &means.truth.work;
-        let (front, size) = (
-            Wavefront::new(tiling, number, &tiles),
-            LaunchSize::new(work.kernel().shape, 1).fed(work),
-        );
+        let front = Wavefront::new(tiling, number, &tiles);
+        let size = LaunchSize::new(work.kernel().shape, 1).fed(work);
         Some(Epoch { lease, number, front, size, coming, running: None })
     }
 

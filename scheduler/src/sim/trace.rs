@@ -143,7 +143,8 @@ impl Trace {
 
     /// Scores a run of `scenario`.
     pub fn score(&self, scenario: &Scenario) -> Score {
-        let (makespan, ideal) = (self.makespan.as_secs_f64(), scenario.ideal());
+        let makespan = self.makespan.as_secs_f64();
+        let ideal = scenario.ideal();
         let spent = self.pieces.iter().map(|&Piece { host, start, end, .. }| {
             scenario.hosts[host as usize].capacity(start.as_secs_f64(), end.as_secs_f64())
         });

@@ -151,7 +151,8 @@ pub(super) struct SpawnedTree {
 
 impl SpawnedTree {
     pub fn new(Tree { roots, children }: Tree, iterations: u64, seed: u64) -> Self {
-        let (mut random, mut born) = (SplitMix64::new(seed), roots);
+        let mut random = SplitMix64::new(seed);
+        let mut born = roots;
         let ends = (0..iterations).map(|parent| {
             if random.pick(2) == 0 || parent + 1 == born {
                 born = born.saturating_add(children).min(iterations);

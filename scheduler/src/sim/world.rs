@@ -119,7 +119,8 @@ impl<'a> World<'a> {
         let windows = &self.scenario.hosts[visit.host as usize].online;
         let Some(&Window(start, end, how)) = windows.get(visit.window as usize) else { return };
         let at = |time: f64| self.truth.zero + Duration::from_secs_f64(time.min(2.0 * HORIZON));
-        let (comes, goes) = (if start == 0.0 { self.now } else { at(start) }, end.map(at).zip(how));
+        let comes = if start == 0.0 { self.now } else { at(start) };
+        let goes = end.map(at).zip(how);
         self.plan(comes, visit, Happening::Comes);
         if let Some((time, how)) = goes {
             self.plan(time, visit, Happening::Goes(how));
@@ -142,7 +143,8 @@ impl<'a> World<'a> {
         let Some((visit, happening)) = self.happenings[slot].take() else { return };
         self.vacant.push(slot);
         self.last_step = self.now;
-        let (now, host) = (self.now, &mut self.hosts[visit.host as usize]);
+        let now = self.now;
+        let host = &mut self.hosts[visit.host as usize];
         match happening {
             Happening::Call(request) => return self.serve(visit, request),
             Happening::Sent(lease, halos) => return self.relay(lease, halos),
@@ -172,14 +174,15 @@ impl<'a> World<'a> {
 
     /// Lets a host compute and call, and sets its alarm.
     fn work(&mut self, visit: Visit) {
-        let (now, host) = (self.now, &mut self.hosts[visit.host as usize]);
+        let now = self.now;
+        let host = &mut self.hosts[visit.host as usize];
         let Some(session) = &mut host.session else { return };
         let busy_until = session.advance(now, &mut self.trace.pieces);
         let halos = Some(std::mem::take(&mut session.tiles.to_send)).filter(|it| !it.is_empty());
         let halos = halos.zip(self.truth.work.tiling()).zip(session.tiles.lease()).map(
             |((halos, tiling), lease)| {
-                let (bytes, spec) =
-                    (tiling.bytes_of(&halos) as u64, &self.scenario.hosts[visit.host as usize]);
+                let bytes = tiling.bytes_of(&halos) as u64;
+                let spec = &self.scenario.hosts[visit.host as usize];
                 self.truth.traffic.borrow_mut().uploaded += bytes;
                 (Happening::Sent(lease, halos), session.line.up.carry(spec, now, bytes))
             },

@@ -62,9 +62,11 @@ impl Survey {
     /// Tiles from all over the plate for each device, as many as its speed on earlier jobs suggests.
     fn sample(&self) -> Map {
         let tiles = self.tiling.tiles() as usize;
-        let (order, mut map) = (Order::scattered(tiles as u64, 1), vec![0; tiles]);
+        let order = Order::scattered(tiles as u64, 1);
+        let mut map = vec![0; tiles];
         let whole: f64 = self.hosts.iter().map(|host| host.speed).sum();
-        let (mut start, mut so_far) = (0, 0.0);
+        let mut start = 0;
+        let mut so_far = 0.0;
         for (place, host) in self.hosts.iter().enumerate() {
             so_far += host.speed;
             let end = ((so_far / whole * tiles as f64).round() as usize).min(tiles);
@@ -75,7 +77,8 @@ impl Survey {
     }
 
     fn balanced(&self, work: &[f64]) -> Map {
-        let (tiling, hosts) = (self.tiling, self.hosts.clone());
+        let tiling = self.tiling;
+        let hosts = self.hosts.clone();
         let link = |(side, other)| (other as usize, 2.0 * tiling.halo_bytes(side) as f64);
         let links = (0..tiling.tiles()).map(|tile| tiling.neighbours(tile).map(link).collect());
         let loads = Loads { work: work.to_vec(), links: links.collect(), hosts };
@@ -140,7 +143,8 @@ impl Survey {
                 let [plain, all] =
                     [Halos::Free, Halos::Counted].map(|halos| loads.times(map, halos));
                 let time = |((plain, all), host): ((f64, f64), &Worker)| {
-                    let (computing, bytes) = (plain - host.background, all - plain);
+                    let computing = plain - host.background;
+                    let bytes = all - plain;
                     let trading = if bytes > 0.0 { bytes + host.background } else { 0.0 };
                     computing.max(trading) + UNHIDDEN * computing.min(trading)
                 };

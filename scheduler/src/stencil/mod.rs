@@ -123,7 +123,8 @@ impl Scheduler {
     }
 
     fn gather(&mut self, job_id: JobId) {
-        let (round, seed) = (&self.rounds[&job_id], self.random.next_u64());
+        let round = &self.rounds[&job_id];
+        let seed = self.random.next_u64();
         let Some(team) = &round.team else { return };
         let joining = self.devices.values().filter(|device| self.may_join(device, job_id));
         let mut devices: Vec<&Device> = joining.map(|device| &**device).collect();

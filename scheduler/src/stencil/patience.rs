@@ -84,7 +84,8 @@ impl Team {
     }
 
     fn mind(&mut self, now: Duration) {
-        let (rounds, elapsed) = (self.tiling.supersteps_of(self.epoch).len(), now - self.began);
+        let rounds = self.tiling.supersteps_of(self.epoch).len();
+        let elapsed = now - self.began;
         if self.is_sample
             && rounds > LONG_SAMPLE
             && self.members.values().all(|it| it.rounds() >= 2.0)

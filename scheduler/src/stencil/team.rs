@@ -123,7 +123,8 @@ impl Team {
     }
 
     pub fn time_left(&self, now: Duration) -> Option<Duration> {
-        let (rounds, each) = (self.tiling.supersteps_of(self.epoch), self.round_time?);
+        let rounds = self.tiling.supersteps_of(self.epoch);
+        let each = self.round_time?;
         let this_epoch = each.saturating_mul(rounds.len() as u32).saturating_sub(now - self.began);
         Some(this_epoch.saturating_add(each.saturating_mul(self.tiling.supersteps() - rounds.end)))
     }

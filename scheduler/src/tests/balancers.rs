@@ -69,14 +69,13 @@ fn metis_cuts_an_even_plate_in_four_across_few_edges() {
 fn on_any_loads_each_keeps_its_promise() {
     for seed in 0..200 {
         let random = &mut SplitMix64::new(seed);
-        let (across, hosts) = (1 + random.pick(9), 1 + random.pick(12));
+        let across = 1 + random.pick(9);
+        let hosts = 1 + random.pick(12);
         let blocks = across * (1 + random.pick(9));
         let work: Vec<_> = (0..blocks).map(|_| 100f64.powf(random.fraction())).collect();
         let speeds: Vec<_> = (0..hosts).map(|_| 1000f64.powf(random.fraction())).collect();
-        let (loads, start) = (
-            plate(across as u32, work.clone(), &speeds),
-            Vec::from_iter(work.iter().map(|_| random.pick(hosts))),
-        );
+        let loads = plate(across as u32, work.clone(), &speeds);
+        let start = Vec::from_iter(work.iter().map(|_| random.pick(hosts)));
         let mut balance = |mapper, map: &Vec<usize>| loads.balance(&[mapper], map.clone(), random);
         for map in
             ALL.map(|mapper| balance(mapper, &start)).into_iter().chain([straight(&loads, across)])
@@ -88,8 +87,8 @@ fn on_any_loads_each_keeps_its_promise() {
             (work.iter().sum::<f64>() + (hosts - 1) as f64 * heaviest) / speeds.iter().sum::<f64>();
         assert!(longest(&loads, &balance(Greedy, &start), Halos::Free) <= bound * (1.0 + 1e-9));
         for (mapper, edges) in [(Refine, Halos::Free), (RefineComm, Halos::Counted)] {
-            let (before, after) =
-                (longest(&loads, &start, edges), longest(&loads, &balance(mapper, &start), edges));
+            let before = longest(&loads, &start, edges);
+            let after = longest(&loads, &balance(mapper, &start), edges);
             assert!(after <= before * (1.0 + 1e-9), "seed {seed}");
         }
         // Only the blocks of a host that has gone are placed anew.
@@ -103,8 +102,8 @@ fn on_any_loads_each_keeps_its_promise() {
 fn a_map_that_is_within_its_tolerance_is_left_alone() {
     let mut work = vec![1.0; 200];
     work[0] = 5.0;
-    let (loads, map) =
-        (plate(200, work, &[1.0; 2]), Vec::from_iter((0..200).map(|block| block / 100)));
+    let loads = plate(200, work, &[1.0; 2]);
+    let map = Vec::from_iter((0..200).map(|block| block / 100));
     let balance = |mapper| loads.balance(&[mapper], map.clone(), &mut SplitMix64::new(0));
     assert!(balance(Refine) == map && balance(RefineComm) != map);
 }

@@ -40,7 +40,8 @@ pub fn even(rule: Rule, blocks: u64) -> Loop {
 
 /// A loop of which so many blocks share each slice.
 pub fn sliced(rule: Rule, blocks: u64, every: u32) -> Work {
-    let (file, count) = (Digest::of(b""), (blocks as u32).div_ceil(every));
+    let file = Digest::of(b"");
+    let count = (blocks as u32).div_ceil(every);
     let numbering = vec![SliceStride { every, count, step: 1 }];
     let slices = Slices {
         file,
@@ -118,14 +119,16 @@ impl Bench {
     }
 
     pub fn open_loop(&mut self, job: u64, blocks: Loop) {
-        let (blocks, share) = (Box::new(blocks), Share::default());
+        let blocks = Box::new(blocks);
+        let share = Share::default();
         self.send(Event::Opened { job_id: round(job), blocks, share, stored: Vec::new() });
     }
 
     /// An attempt of a trusted host, accepted for all of its blocks.
     pub fn delivery(&mut self, range: BlockRange) -> Delivery {
         self.attempts += 1;
-        let (id, host) = (AttemptId(self.attempts), HostId(u64::MAX));
+        let id = AttemptId(self.attempts);
+        let host = HostId(u64::MAX);
         Delivery {
             id,
             host,

@@ -33,9 +33,10 @@ fn the_same_holds_for_placed_and_stepped_jobs_whose_plans_come_late() {
     for seed in seeds(60) {
         let mut fleet = Fleet::new(2 + seed as usize % 5, seed);
         fleet.is_chaotic = true;
-        let (rule, placement) =
-            (Rule::ALL[seed as usize % 3], Placement::ALL[1 + seed as usize / 3 % 3]);
-        let (work, balancers) = (sliced(rule, 500, 7), Balancer::all_for(Flow::Stepped));
+        let rule = Rule::ALL[seed as usize % 3];
+        let placement = Placement::ALL[1 + seed as usize / 3 % 3];
+        let work = sliced(rule, 500, 7);
+        let balancers = Balancer::all_for(Flow::Stepped);
         let blocks = placed(&work, rule, placement, ["none", "dlapgf"][seed as usize % 2]);
         fleet.submit_work((work, blocks), Share::default());
         for owner in [0, 1] {
@@ -78,7 +79,8 @@ fn shake(mut fleet: Fleet) {
         fleet.step();
         if fleet.mishap(0.02) {
             let [job, priority, pause] = [(); 3].map(|()| fleet.random.next_u64() as usize % 3);
-            let (priority, share) = ((priority as i64).try_into().unwrap(), fleet.jobs[job].share);
+            let priority = (priority as i64).try_into().unwrap();
+            let share = fleet.jobs[job].share;
             fleet.change(job, Share { priority, is_paused: pause == 0, ..share });
         }
     }

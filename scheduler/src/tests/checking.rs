@@ -229,7 +229,8 @@ fn lease_and_drop(bench: &mut Bench, host: u64) -> Lease {
 
 /// Returns how many blocks count as a check, and how many are paid.
 fn deliver(bench: &mut Bench, host: u64, lease: &Lease, id: u64) -> (u64, u64) {
-    let (host, range) = (HostId(host), lease.ranges.iter().next().unwrap());
+    let host = HostId(host);
+    let range = lease.ranges.iter().next().unwrap();
     let offer = Offer {
         job_id: lease.job_id,
         range,
@@ -284,7 +285,8 @@ fn a_long_pause_costs_a_job_none_of_its_checks() {
 }
 
 fn crowd(cheats: u64, seed: u64, verify: Verify) -> Score {
-    let (is_proven, is_built_in) = (cheats == 0 || seed.is_multiple_of(2), seed % 4 < 2);
+    let is_proven = cheats == 0 || seed.is_multiple_of(2);
+    let is_built_in = seed % 4 < 2;
     let crowd = Crowd {
         blocks: 500_000,
         volunteers: 100,

@@ -216,7 +216,8 @@ impl Fleet {
     fn open(&mut self, id: usize) {
         let (Job { blocks, share, is_finished, .. }, job_id) = (&self.jobs[id], round(id as u64));
         if !is_finished {
-            let (blocks, stored) = (Box::new(blocks.clone()), self.records.deliveries(job_id));
+            let blocks = Box::new(blocks.clone());
+            let stored = self.records.deliveries(job_id);
             self.bench.send(Event::Opened { job_id, blocks, share: *share, stored });
         }
     }
@@ -345,10 +346,12 @@ impl Fleet {
             let (label, items) = Default::default();
             Grant { lease, mac: Digest::of(b""), work, label, items }
         });
-        let (kept, next_call) = (answer.kept, answer.next_call.into());
+        let kept = answer.kept;
+        let next_call = answer.next_call.into();
         let waited = host.call.take().filter(|&(_, give_up)| give_up > self.bench.now + 10 * STEP);
         let waited = waited.map(|(_, give_up)| self.bench.now + LONG_POLL + 10 * STEP - give_up);
-        let (grants, waited) = (grants.collect(), waited.unwrap_or_default().into());
+        let grants = grants.collect();
+        let waited = waited.unwrap_or_default().into();
         let reply = SyncReply { kept, grants, next_call, waited, ..SyncReply::default() };
         host.lease_table.on_reply(self.bench.now, reply);
     }

@@ -67,7 +67,8 @@ fn after_frames(count: u64, rule: Rule, learning: Learning) -> (Bench, u64) {
     bench.open_loop(1, animation(rule, 100, 32, Some(learning)));
     let mut request = asking(0, &[]);
     while bench.progress(1).stored < count * 32 {
-        let (call, lease) = (request.call + 1, bench.lease(1, request));
+        let call = request.call + 1;
+        let lease = bench.lease(1, request);
         request = bench.finishing(call, &lease, 1.0);
         for report in &mut request.reports {
             let cost = |at| if at % 32 >= 28 { 20 } else { 1 };
@@ -86,7 +87,8 @@ fn reported_times_teach_the_map_where_a_picture_is_costly() {
     for learning in [Learning::Map, Learning::Tree(TILES)] {
         let (bench, _) = after_frames(8, Rule::Pss, learning);
         let costs = &bench.scheduler.rounds[&round(1)].costs;
-        let (cheap, costly) = (BlockRange::new(640, 644), BlockRange::new(668, 672));
+        let cheap = BlockRange::new(640, 644);
+        let costly = BlockRange::new(668, 672);
         let ratio = costs.weigh([costly]) / costs.weigh([cheap]);
         assert!((15.0..25.0).contains(&ratio), "{learning:?}: {ratio}");
     }

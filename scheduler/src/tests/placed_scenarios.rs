@@ -7,8 +7,8 @@ use super::scenarios::{read, stored};
 use crate::sim::{Policy, Score, simulate};
 
 fn score(scenario: &Value, placement: Placement, balancer: Balancer) -> Score {
-    let (scenario, policy) =
-        (read(scenario).unwrap(), Policy { placement, balancer, ..Policy::default() });
+    let scenario = read(scenario).unwrap();
+    let policy = Policy { placement, balancer, ..Policy::default() };
     let score = simulate(&scenario, &policy).unwrap().score(&scenario);
     assert!(score.over_ideal >= 1.0, "{policy:?}");
     score
@@ -21,7 +21,8 @@ fn placed(scenario: &Value, placement: Placement) -> Score {
 /// Every third host goes for a while, again and again.
 fn with_churn(mut scenario: Value) -> Value {
     for (host, place) in scenario["hosts"].as_array_mut().unwrap().iter_mut().step_by(3).zip(0..) {
-        let (first, how) = (2 + 5 * place, ["yield", "vanish"][place % 2]);
+        let first = 2 + 5 * place;
+        let how = ["yield", "vanish"][place % 2];
         host["online"] =
             json!([[0, first, how], [first + 9, first + 40, "yield"], [first + 70, null, null]]);
     }

@@ -17,7 +17,8 @@ use crate::{Delivery, Event, Share, Standing};
 const MIB: u64 = 1 << 20;
 
 fn runner(speed: f64, queue: &[usize]) -> Runner {
-    let (bandwidth, cached) = (10.0 * MIB as f64, Packed::default());
+    let bandwidth = 10.0 * MIB as f64;
+    let cached = Packed::default();
     Runner { speed, latency: 0.0, bandwidth, busy: 0.0, cached, queue: queue.into() }
 }
 
@@ -29,7 +30,8 @@ fn ends(tasks: &[Task], runner: &Runner) -> f64 {
 fn draw(seed: u64) -> (Vec<Task>, Vec<Runner>) {
     let random = &mut SplitMix64::new(seed);
     let mut pick = |count| random.pick(count) as u64;
-    let (tasks, runners) = (pick(40), 1 + pick(7));
+    let tasks = pick(40);
+    let runners = 1 + pick(7);
     let task = |_| Task {
         work: 1.0 + pick(8) as f64,
         files: vec![(pick(6), 10 * MIB), (6 + pick(6), 20 * MIB)],
@@ -65,7 +67,8 @@ fn shas_gives_its_worked_example() {
 fn each_choice_of_shas_is_the_least_of_all_pairs() {
     for seed in 0..200 {
         let (tasks, mut runners) = draw(seed);
-        let (mut open, mut plain) = (Vec::from_iter(0..tasks.len()), runners.clone());
+        let mut open = Vec::from_iter(0..tasks.len());
+        let mut plain = runners.clone();
         shas::assign(&tasks, &open, &mut runners);
         while !open.is_empty() {
             let pairs =
@@ -103,7 +106,8 @@ fn dlapgf_keeps_every_task_never_ends_later_and_comes_to_rest() {
         let latest =
             |runners: &[Runner]| runners.iter().map(|own| ends(&tasks, own)).fold(0.0, f64::max);
         let comes_to_rest = (0..200).any(|_| {
-            let (before, gains) = (latest(&runners), dlapgf::adjust(&tasks, &mut runners));
+            let before = latest(&runners);
+            let gains = dlapgf::adjust(&tasks, &mut runners);
             let mut all: Vec<_> = runners.iter().flat_map(|own| own.queue.clone()).collect();
             all.sort_unstable();
             assert!(
@@ -123,7 +127,8 @@ fn the_seed_balancers_give_their_worked_examples() {
     let mut loads = [12, 0, 3];
     assert_eq!(seeds::level(Layout::Ring, &mut loads), [Shift { from: 0, to: 1, tasks: 6 }]);
     assert_eq!(loads, [6, 6, 3]);
-    let (mut loads, random) = ([50, 10, 0, 0], &mut SplitMix64::new(0));
+    let mut loads = [50, 10, 0, 0];
+    let random = &mut SplitMix64::new(0);
     let shifts = seeds::spray(&mut loads, random);
     assert!(shifts.iter().all(|shift| shift.from == 0 && shift.to != 0));
     assert_eq!((loads[0], loads.iter().sum::<u64>()), (15, 60));
@@ -138,7 +143,8 @@ fn every_layout_is_symmetric_and_connected_and_tasks_move_only_along_it() {
     assert_eq!(near(Layout::Dense, 0, 16), [1, 2, 14, 15]);
     for layout in [Layout::Ring, Layout::Mesh2d, Layout::Mesh3d, Layout::Dense] {
         for hosts in 1..70 {
-            let (mut reached, mut next) = (BTreeSet::new(), vec![0]);
+            let mut reached = BTreeSet::new();
+            let mut next = vec![0];
             while let Some(rank) = next.pop() {
                 let others = near(layout, rank, hosts);
                 assert!(others.iter().all(|&other| near(layout, other, hosts).contains(&rank)));
@@ -156,9 +162,11 @@ fn every_layout_is_symmetric_and_connected_and_tasks_move_only_along_it() {
 
 #[test]
 fn a_device_gets_what_it_has_then_what_nobody_has_then_the_last_of_anothers() {
-    let (mut bench, work) = (Bench::new(), sliced(Rule::Pss, 6, 1));
+    let mut bench = Bench::new();
+    let work = sliced(Rule::Pss, 6, 1);
     let having = |slices: &[u64]| {
-        let (hashes, slices) = (work.sliced[0].hashes, slices.iter().copied().collect());
+        let hashes = work.sliced[0].hashes;
+        let slices = slices.iter().copied().collect();
         SyncRequest {
             cache_inventories: vec![CacheInventory { hashes, slices }],
             wants_work: false,
@@ -184,7 +192,8 @@ fn a_device_gets_what_it_has_then_what_nobody_has_then_the_last_of_anothers() {
 
 #[test]
 fn a_round_that_resumes_with_only_checks_left_needs_no_plan() {
-    let (mut bench, work) = (Bench::new(), sliced(Rule::Adaptive, 6, 1));
+    let mut bench = Bench::new();
+    let work = sliced(Rule::Adaptive, 6, 1);
     let mut job = placed(&work, Rule::Adaptive, Placement::Auto, "auto");
     job.checks.verify = Verify::Quorum;
     bench.send(Event::Met(
@@ -203,7 +212,8 @@ fn a_round_that_resumes_with_only_checks_left_needs_no_plan() {
 
 #[test]
 fn an_agent_of_an_earlier_release_has_its_chunks_grow_as_if_nothing_were_placed() {
-    let (mut bench, mut work) = (Bench::new(), sliced(Rule::Adaptive, 4000, 1));
+    let mut bench = Bench::new();
+    let mut work = sliced(Rule::Adaptive, 4000, 1);
     work.sliced[0].slice_bytes = 4 << 20;
     bench.open_loop(1, placed(&work, Rule::Adaptive, Placement::Auto, "auto"));
     bench.solve();
@@ -214,7 +224,8 @@ fn an_agent_of_an_earlier_release_has_its_chunks_grow_as_if_nothing_were_placed(
 
 #[test]
 fn slices_that_their_host_is_about_to_use_are_left_to_it_but_only_for_two_seconds() {
-    let (mut bench, work) = (Bench::new(), sliced(Rule::Adaptive, 400, 1));
+    let mut bench = Bench::new();
+    let work = sliced(Rule::Adaptive, 400, 1);
     for (host, slices) in [(1, 0..200), (2, 200..400)] {
         let cache_inventories =
             vec![CacheInventory { hashes: work.sliced[0].hashes, slices: slices.collect() }];
@@ -222,7 +233,8 @@ fn slices_that_their_host_is_about_to_use_are_left_to_it_but_only_for_two_second
     }
     bench.open_loop(1, placed(&work, Rule::Adaptive, Placement::Auto, "auto"));
     bench.solve();
-    let (mut granted, mut call) = (Some(bench.lease(1, asking(1, &[]))), 2);
+    let mut granted = Some(bench.lease(1, asking(1, &[])));
+    let mut call = 2;
     while let Some(lease) = granted {
         let request = SyncRequest {
             usage: vec![Usage::none(round(1))],

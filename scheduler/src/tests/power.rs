@@ -148,7 +148,8 @@ fn due_in(bench: &mut Bench, seconds: u32) -> (Prospect, Option<f64>) {
 #[test]
 fn a_deadline_sets_the_duty_and_one_that_is_too_near_says_so_at_once() {
     let verdicts = [100_000, 500, 130, 60].map(|seconds| due_in(&mut Bench::new(), seconds));
-    let (on_time, flat_out) = (|share| (Prospect::OnTime, Some(share)), |it| (it, Some(100.0)));
+    let on_time = |share| (Prospect::OnTime, Some(share));
+    let flat_out = |it| (it, Some(100.0));
     assert_eq!(
         verdicts,
         [on_time(10.0), on_time(19.0), flat_out(Prospect::Tight), flat_out(Prospect::Late)]

@@ -45,7 +45,8 @@ impl Records {
         if self.attempts.iter().rev().any(|attempt| key(attempt.offer) == key(offer)) {
             return None;
         }
-        let (id, host) = (AttemptId(self.attempts.len() as u64), offer.device.host);
+        let id = AttemptId(self.attempts.len() as u64);
+        let host = offer.device.host;
         let delivery = Delivery { id, host, range: offer.range, accepted, checks, is_void: false };
         let conduct = self.conducts[host.0 as usize];
         self.attempts.push(Attempt { offer, delivery: delivery.clone(), earned, conduct });

@@ -48,7 +48,8 @@ fn it_gives_the_vectors_in_any_order_of_nodes() {
     let wanted = table("/weighted/owners");
     assert_eq!(owners(&Vec::from_iter(four.iter().map(weigh)), wanted.keys()), wanted);
 
-    let (keys, mut placed) = (tiles(12), [None; 12]);
+    let keys = tiles(12);
+    let mut placed = [None; 12];
     bounded(&four, &keys, &mut placed);
     let placed = keys.into_iter().zip(placed.map(|node| four[node.unwrap()].0.clone()));
     assert_eq!(placed.collect::<Owners>(), table("/bounded/owners"));
@@ -57,7 +58,8 @@ fn it_gives_the_vectors_in_any_order_of_nodes() {
 
 #[test]
 fn removing_one_of_a_hundred_hosts_moves_only_its_keys_and_its_return_only_those() {
-    let (all, keys) = (nodes(1..=100), tiles(20_000));
+    let all = nodes(1..=100);
+    let keys = tiles(20_000);
     let before = owners(&all, &keys);
     for gone in ["1", "57", "100"] {
         let after =
@@ -76,7 +78,9 @@ fn keys_spread_evenly_and_bounded_loads_overfill_no_node_even_after_a_loss() {
             (24_250..=25_750).contains(&spread.values().filter(|&owner| owner == name).count())
         );
     }
-    let (all, keys, mut placed) = (nodes(1..=16), tiles(160), vec![None; 160]);
+    let all = nodes(1..=16);
+    let keys = tiles(160);
+    let mut placed = vec![None; 160];
     let fullest = |placed: &[_]| {
         (0..16).map(|node| placed.iter().filter(|&&it| it == Some(node)).count()).max()
     };

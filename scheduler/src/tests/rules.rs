@@ -56,8 +56,8 @@ fn the_plan_and_the_live_scheduler_both_give_every_vector() {
         serde_json::from_str(include_str!("../../../tests/vectors/chunks.json")).unwrap();
     assert_eq!(vectors.len(), 95);
     for Vector { rule, iterations, workers, params, sizes } in vectors {
-        let (case, rates) =
-            (format!("{rule} {iterations} {workers} {params:?}"), vec![10.0; workers]);
+        let case = format!("{rule} {iterations} {workers} {params:?}");
+        let rates = vec![10.0; workers];
         assert_eq!(
             chunk_sizes(rule, &params, iterations, &rates).collect::<Vec<_>>(),
             sizes,
@@ -125,7 +125,8 @@ fn the_measuring_rules_learn_from_real_reports() {
 fn sizes_are_positive_add_up_and_do_not_grow() {
     let mut random = SplitMix64::new(1);
     for _ in 0..200 {
-        let (count, workers) = (random.next_u64() % 20_000, 1 + random.next_u64() as usize % 40);
+        let count = random.next_u64() % 20_000;
+        let workers = 1 + random.next_u64() as usize % 40;
         for rule in Rule::ALL {
             let sizes = plan(rule, &[], count, workers);
             assert!(!sizes.contains(&0) && sizes.iter().sum::<u64>() == count);

@@ -93,7 +93,8 @@ fn a_last_block_on_a_host_twenty_times_slower_is_copied_and_the_original_cancell
 
 /// A fleet's score on 6,000 s of work, half of which is in the block at `place`.
 fn with_heavy_block(fleet: &str, place: usize) -> Score {
-    let (mut scenario, mut cost) = (stored(fleet), vec![0.3; 10_000]);
+    let mut scenario = stored(fleet);
+    let mut cost = vec![0.3; 10_000];
     cost[place] = 3000.0;
     (scenario["iterations"], scenario["cost"]) = (json!(10_000), json!(cost));
     score(&scenario)

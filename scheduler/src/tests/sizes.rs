@@ -17,7 +17,8 @@ pub fn chunks(
     rates: &[f64],
     round_trip: Duration,
 ) -> Vec<u64> {
-    let (mut bench, count) = (Bench::new(), costs.blocks());
+    let mut bench = Bench::new();
+    let count = costs.blocks();
     let hosts = 1..=rates.len() as u64;
     hosts.clone().for_each(|host| assert_eq!(bench.call(host, asking(0, &[])), None));
     bench.open_loop(1, Loop::new(costs, rule, params));
@@ -50,7 +51,8 @@ fn adaptive(blocks: u64, rates: &[f64], round_trip: Duration) -> Vec<u64> {
 
 /// The seconds that a lone device's chunks take, if `seconds` gives them from turn and size.
 fn durations(blocks: u64, seconds: impl Fn(usize, f64) -> f64) -> Vec<f64> {
-    let (mut bench, mut durations) = (Bench::with_job(Rule::Adaptive, blocks), Vec::new());
+    let mut bench = Bench::with_job(Rule::Adaptive, blocks);
+    let mut durations = Vec::new();
     let mut next = Some(bench.lease(1, asking(0, &[])));
     while let Some(lease) = next {
         let size = lease.ranges.len() as f64;

@@ -65,7 +65,8 @@ fn a_loss_begins_the_epoch_again_with_every_tile_and_a_late_report_ends_nothing(
 fn after_a_restart_it_goes_on_from_the_checkpoint_that_is_kept() {
     let mut bench = Bench::new();
     let stored = vec![bench.delivery(BlockRange::new(32, 51))];
-    let (blocks_of, share) = (Box::new(stepped(4, 100, "auto").1), Share::default());
+    let blocks_of = Box::new(stepped(4, 100, "auto").1);
+    let share = Share::default();
     bench.send(Event::Opened { job_id: round(1), blocks: blocks_of, share, stored });
     // It waits for more than the first device to come back.
     for host in [1, 2] {
@@ -114,7 +115,8 @@ fn a_epoch_that_keeps_a_needier_job_waiting_is_called_off_after_ten_minutes() {
 #[test]
 fn volunteers_hosts_get_it_only_if_its_owner_wants_no_checks() {
     for verify in [Verify::Spot, Verify::None] {
-        let (mut bench, mut job) = (Bench::new(), stepped(4, 100, "auto").1);
+        let mut bench = Bench::new();
+        let mut job = stepped(4, 100, "auto").1;
         bench.send(Event::Met(
             HostId(1),
             Standing { volunteer: Some(AccountId(1)), ..Standing::default() },
@@ -169,7 +171,8 @@ fn a_gpu_gets_a_stepped_or_spawning_job_only_once_no_cpu_can_take_it() {
             let [lease] = next_epoch(&mut bench, [2]);
             assert_eq!(bench.answer_to(1), None);
 
-            let (message, range) = (String::new(), None);
+            let message = String::new();
+            let range = None;
             let failure = Failure { lease: lease.id, message, range, in_build: true };
             bench.call(
                 2,
@@ -189,7 +192,8 @@ fn a_gpu_gets_a_stepped_or_spawning_job_only_once_no_cpu_can_take_it() {
 
 #[test]
 fn a_cpu_that_cannot_run_a_stepped_job_keeps_no_gpu_from_it() {
-    let (mut bench, mut job) = (Bench::new(), stepped(4, 100, "greedy").1);
+    let mut bench = Bench::new();
+    let mut job = stepped(4, 100, "greedy").1;
     job.needs.memory = 1000;
     let abilities = Abilities { memory: 999, ..Abilities::default() };
     bench.call(1, asking_as_gpu(0));

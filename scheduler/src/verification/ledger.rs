@@ -156,7 +156,8 @@ impl Ledger {
         if standing.is_quarantined() && !is_void {
             return self.notes.push(Note::Revoked(host, accepted));
         }
-        let (verify, left) = (self.checks.verify, self.blocks - self.accepted.len());
+        let verify = self.checks.verify;
+        let left = self.blocks - self.accepted.len();
         let author = self.authors.entry(host).or_insert_with(|| {
             let mut author = Author::new(standing.voter(host), left);
             if verify == Verify::Spot {
@@ -248,7 +249,9 @@ impl Ledger {
     }
 
     pub(super) fn cast(&mut self, range: BlockRange, vote: Vote, draw: Option<Draw>) {
-        let (job_id, mut notes, mut authors) = (self.job_id, Vec::new(), Vec::new());
+        let job_id = self.job_id;
+        let mut notes = Vec::new();
+        let mut authors = Vec::new();
         let has_referee = self.checks.server_can_compute;
         self.change(range, |range, votes| {
             votes.draw = draw.unwrap_or(votes.draw);

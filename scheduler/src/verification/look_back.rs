@@ -95,8 +95,10 @@ impl Scheduler {
     /// Acts on a ledger's notes. Returns whether it had any.
     pub(crate) fn follow_up(&mut self, job_id: JobId) -> bool {
         let Some(round) = self.rounds.get_mut(&job_id) else { return false };
-        let (notes, mut wrong) = (std::mem::take(&mut round.ledger.notes), Vec::new());
-        let (had_any, until) = (!notes.is_empty(), round.ledger.latest.unwrap_or_default());
+        let notes = std::mem::take(&mut round.ledger.notes);
+        let mut wrong = Vec::new();
+        let had_any = !notes.is_empty();
+        let until = round.ledger.latest.unwrap_or_default();
         for note in notes {
             match note {
                 Note::Compare(comparison) => self.effects.push(Effect::Compare(comparison)),

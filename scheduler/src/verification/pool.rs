@@ -50,7 +50,8 @@ impl Pool {
 
     /// The next few shelves, without those of `skipped`.
     pub fn in_turn(&self, skipped: Voter) -> impl Iterator<Item = (Shelf, &RangeSet)> {
-        let (first, last) = ((skipped, HostId(0)), (skipped, HostId(u64::MAX)));
+        let first = (skipped, HostId(0));
+        let last = (skipped, HostId(u64::MAX));
         let spans = match self.last.unwrap_or(first) {
             at if at < first => [
                 (Excluded(at), Excluded(first)),
@@ -107,7 +108,8 @@ impl Ledger {
 
     /// At most `room` blocks for a voter to check.
     pub fn pick(&self, voter: Voter, room: u64) -> RangeSet {
-        let (mut picked, mut ranges) = (RangeSet::default(), 0);
+        let mut picked = RangeSet::default();
+        let mut ranges = 0;
         for ((_, author), blocks) in self.pool.in_turn(voter) {
             let (missing, is_new) = self.witnesses_missing(author, voter);
             let spare = blocks.len().saturating_sub(missing.saturating_sub(is_new.into()));

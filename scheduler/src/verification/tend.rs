@@ -139,12 +139,14 @@ impl Ledger {
             self.draw_all();
         }
         let is_queued = self.unleased() > 0;
-        let (is_complete, watch) = (self.is_complete(), &mut self.watch);
+        let is_complete = self.is_complete();
+        let watch = &mut self.watch;
         watch.completed_at = is_complete.then(|| watch.completed_at.unwrap_or(now));
         let wait = (now - watch.opened_at).mul_f64(WITNESS_WAIT_SHARE).max(TICK);
         let has_waited = watch.completed_at.is_some_and(|since| now >= since + wait);
         watch.witnesses = if has_waited { 0 } else { voters.saturating_sub(1) };
-        let (idle, is_quiet) = (now - watch.delivered_at, now < watch.quiet_until);
+        let idle = now - watch.delivered_at;
+        let is_quiet = now < watch.quiet_until;
         // Checks that nobody has taken wait their turn behind other jobs.
         let excused =
             busy_at.saturating_sub(watch.delivered_at).min(MAX_EXTRA_PATIENCE) * is_queued.into();
@@ -232,7 +234,8 @@ impl Scheduler {
         };
         round.ledger.watch.is_stalled = false;
         if round.is_running() && has_business(&round.ledger) {
-            let (classes, needs) = (&self.classes, round.needs.clone());
+            let classes = &self.classes;
+            let needs = round.needs.clone();
             let pace = round.crew.mean_rate().map_or(0.0, |rate| PATIENCE_IN_BLOCKS / rate);
             let pace = Duration::from_secs_f64(pace.min(MAX_EXTRA_PATIENCE.as_secs_f64()));
             let barred: Vec<_> = round.ledger.barred.values().copied().collect();

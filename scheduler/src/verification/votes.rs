@@ -198,7 +198,8 @@ mod tests {
     fn votes(results: &[u64]) -> Votes {
         let mut votes = Votes { draw: Draw::Required, ..Votes::default() };
         for at in 0..results.len() as u64 {
-            let (attempt, host) = (Some(AttemptId(at)), HostId(at));
+            let attempt = Some(AttemptId(at));
+            let host = HostId(at);
             let voter = Voter::Volunteer(idlegrid_common::AccountId(at));
             let vote = Vote { attempt, host, voter, is_accepted: at == 0 };
             for (a, b) in votes.add(vote) {

@@ -53,7 +53,8 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
         );
         let folder = DataFolder::open(target)?;
         folder.keep(MARK, MARK_TEXT)?;
-        let (draft, needed) = (folder.path.join(UNFINISHED), snapshot.blobs().await?);
+        let draft = folder.path.join(UNFINISHED);
+        let needed = snapshot.blobs().await?;
         for leftover in [UNFINISHED.into(), format!("{UNFINISHED}-journal")] {
             fs::remove_file(folder.path.join(leftover)).ok();
         }
@@ -113,7 +114,8 @@ pub async fn restore(backup: &Path, places: &Places, how: Restoration) -> Result
         backup.display()
     );
     let (mut snapshot, source) = look_at(&Places::within(backup.into())).await?;
-    let (folder, database) = (DataFolder::open(&places.data)?, places.database_url());
+    let folder = DataFolder::open(&places.data)?;
+    let database = places.database_url();
     let _lock =
         store::database_path(&database)?.as_deref().map(store::lock_database).transpose()?;
     require_empty(&database).await.context("cannot restore into this database")?;

@@ -36,7 +36,8 @@ pub async fn fsck(places: &Places, depth: Depth, cleans: bool) -> Result<(Report
     let database = places.database_url();
     let (report, strays) = while_pinned(&database, async {
         let (mut snapshot, blobs) = look_at(places).await?;
-        let (faults, needed) = (snapshot.audit().await?, snapshot.blobs().await?);
+        let faults = snapshot.audit().await?;
+        let needed = snapshot.blobs().await?;
         let mut report = Report { faults, ..Report::of(&mut snapshot, needed.len()).await? };
         snapshot.close().await?;
         let test = async |blob| match depth {

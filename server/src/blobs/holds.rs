@@ -105,7 +105,8 @@ impl Blobs {
             return Ok(false);
         };
         let (Some(bucket), digest) = (&self.bucket, deletion.0) else { return Ok(true) };
-        let (key, spent) = (bucket.key(digest), bucket.spent_keys(digest));
+        let key = bucket.key(digest);
+        let spent = bucket.spent_keys(digest);
         record(digest, spent + 1).await;
         bucket.change_spent_keys(|all| _ = all.insert(digest, spent + 1));
         bucket.delete(&key).await?;
@@ -118,11 +119,12 @@ impl Blobs {
 
     fn delete_file(&self) -> io::Result<Option<Deletion>> {
         // Freeing a large file takes long, so under the lock it is only moved.
-        let (bin, mut state) = (self.drafts().join("condemned"), self.holds.state());
+        let bin = self.drafts().join("condemned");
+        let mut state = self.holds.state();
         let Some(digest) = state.condemned.take() else { return Ok(None) };
         self.holds.deleting.send_replace(Some(digest));
-        let (deletion, moved) =
-            (Deletion(digest, self.holds.clone()), std::fs::rename(self.path(digest), &bin));
+        let deletion = Deletion(digest, self.holds.clone());
+        let moved = std::fs::rename(self.path(digest), &bin);
         drop(state);
         match moved {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Some(deletion)),
@@ -142,7 +144,8 @@ mod tests {
         blobs.clear_drafts().unwrap();
         let delete = async || blobs.delete_condemned(async |_, _| {}).await.unwrap();
         let held = blobs.put("x".into()).await.unwrap();
-        let (digest, second) = (held.digest, blobs.hold(held.digest));
+        let digest = held.digest;
+        let second = blobs.hold(held.digest);
         drop(held);
         assert!(!blobs.condemn(digest));
         drop(second);

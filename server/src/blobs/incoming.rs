@@ -142,7 +142,8 @@ impl Blobs {
     ) -> Result<FileStatus, ApiError> {
         let path = self.partial(sender, digest);
         let opening = spawn_blocking({
-            let (path, hashers) = (path.clone(), Arc::clone(&self.hashers));
+            let path = path.clone();
+            let hashers = Arc::clone(&self.hashers);
             move || Partial::open(&path, &hashers)
         });
         let partial = opening.await.map_err(anyhow::Error::from)??;
@@ -176,7 +177,8 @@ impl Blobs {
         self.move_in(&path, digest).map_err(anyhow::Error::from)?;
         // The disk gets on with it while the rest of the job arrives. An error would go unheard by a
         // later sync, so it costs the file.
-        let (flushing, path) = (self.flush(self.path(digest)), self.path(digest));
+        let flushing = self.flush(self.path(digest));
+        let path = self.path(digest);
         tokio::spawn(async move {
             if let Ok(Err(error)) = flushing.await {
                 tracing::error!("cannot store the file {digest}: {error}");

@@ -139,13 +139,15 @@ impl Blobs {
 
     /// Returns once the blob is durable: bytes in memory, a draft, or a file that is in the store already.
     pub async fn keep(&self, content: Content) -> Result<Held> {
-        let (place, copy) = (content.place.clone(), content.clone());
+        let place = content.place.clone();
+        let copy = content.clone();
         let hashing = spawn_blocking(move || copy.digest());
         if let Place::Draft(draft) = &place {
             // Before it can replace a copy that other jobs rely on.
             self.flush(draft.to_path_buf()).await??;
         }
-        let (blobs, digest) = (self.clone(), hashing.await??);
+        let blobs = self.clone();
+        let digest = hashing.await??;
         let held = self.hold_new(digest);
         if let Some(bucket) = self.bucket_for(digest).await
             && !(matches!(place, Place::File(_))

@@ -107,17 +107,20 @@ impl Blobs {
         }
         let bucket = self.bucket.clone();
         let opening = async move {
-            let (bucket, key) =
-                (bucket.context("there is no bucket")?, object_store::path::Path::parse(key)?);
+            let bucket = bucket.context("there is no bucket")?;
+            let key = object_store::path::Path::parse(key)?;
             bucket.read(&key, Some(range)).await?.with_context(|| lost(&key))
         };
         stream::once(opening).try_flatten().boxed()
     }
 
     fn stream_file(&self, digest: Digest, range: Range<u64>) -> Pieces {
-        let (local, end, step) = (Arc::clone(&self.local), range.end, self.piece_bytes);
+        let local = Arc::clone(&self.local);
+        let end = range.end;
+        let step = self.piece_bytes;
         let read = move |start: u64| {
-            let (local, piece) = (Arc::clone(&local), start..end.min(start + step as u64));
+            let local = Arc::clone(&local);
+            let piece = start..end.min(start + step as u64);
             async move {
                 let contents = local.get_range(&key(digest), piece.clone()).await?;
                 ensure!(

@@ -59,7 +59,8 @@ impl Member {
         has_elections: bool,
     ) -> Result<JoinHandle<Result<Option<LeaderTerm>>>> {
         if !has_elections {
-            let (leader_term, stop) = (LeaderTerm::begin(&self, None).await?, self.stop.clone());
+            let leader_term = LeaderTerm::begin(&self, None).await?;
+            let stop = self.stop.clone();
             return Ok(tokio::spawn(stop.cancelled_owned().map(|()| Ok(Some(leader_term)))));
         }
         let mut role = self.role.subscribe();
@@ -72,8 +73,9 @@ impl Member {
     }
 
     async fn take_part(self: Arc<Self>) -> Result<Option<LeaderTerm>> {
-        let (mut election, mut has_served, mut is_cut_off) =
-            (Election::new(&self.database), false, false);
+        let mut election = Election::new(&self.database);
+        let mut has_served = false;
+        let mut is_cut_off = false;
         let mut waiting_since = Instant::now();
         while !self.stop.is_cancelled() {
             match self.stand(&mut election, has_served).await {

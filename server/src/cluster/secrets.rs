@@ -15,7 +15,8 @@ use crate::store::Store;
 const AGREED: &str = "shared.hashes";
 
 pub async fn share_secrets(folder: &DataFolder, database: &str) -> Result<()> {
-    let (agreed, store) = (folder.read(AGREED)?, Store::open(database).await?);
+    let agreed = folder.read(AGREED)?;
+    let store = Store::open(database).await?;
     let agree = async |name: &str, own: Option<String>, fresh: String| {
         let is_unchanged =
             |agreed: &String| own.as_ref().is_some_and(|own| agreed.contains(&hash(own)));

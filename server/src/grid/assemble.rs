@@ -153,11 +153,14 @@ impl Grid {
         work: &Work,
         &Part { frame, ref attempts }: &Part,
     ) -> Result<Vec<(Format, Held)>> {
-        let (spec, copy, drafts) = (spec.clone(), work.clone(), self.blobs.drafts());
+        let spec = spec.clone();
+        let copy = work.clone();
+        let drafts = self.blobs.drafts();
         // One result is put in its place while the next is read.
         let mut adding = spawn_blocking(move || Assembly::of_frame(spec, copy, frame, &drafts));
-        let (mut first, blocks, mut blob) =
-            (*attempts.start(), Assembly::blocks_of(work, frame), None);
+        let mut first = *attempts.start();
+        let blocks = Assembly::blocks_of(work, frame);
+        let mut blob = None;
         loop {
             let page = self.store.results(job_id, first..=*attempts.end(), blocks, PAGE).await?;
             let Some((last, _)) = page.last() else { break };

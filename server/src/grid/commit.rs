@@ -150,7 +150,8 @@ impl Grid {
                     live.on_stored(attempt, judged);
                     self.metrics.blocks_accepted.inc_by(accepted.len());
                     self.metrics.blocks_repeated.inc_by(range.len() - accepted.len());
-                    let (device, result) = (offer(attempt).device, &attempt.result);
+                    let device = offer(attempt).device;
+                    let result = &attempt.result;
                     self.take_spawn_batch(
                         &mut live,
                         job_id,
@@ -160,7 +161,8 @@ impl Grid {
                     self.handle(&mut live, Event::Stored(job_id, delivery));
                 }
             }
-            let (mut receipts, is_busy) = (receipts.into_iter(), BUSY.contains(&group.len()));
+            let mut receipts = receipts.into_iter();
+            let is_busy = BUSY.contains(&group.len());
             for request in group.drain(..) {
                 // A caller that has gone will send the same results again.
                 request.done.send(receipts.by_ref().take(request.attempts.len()).collect()).ok();

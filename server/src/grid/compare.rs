@@ -48,7 +48,8 @@ impl Grid {
         self: Arc<Self>,
         mut queue: mpsc::UnboundedReceiver<Comparison>,
     ) {
-        let (mut loaded, mut backoff) = (None, idlegrid_common::Backoff::new(0));
+        let mut loaded = None;
+        let mut backoff = idlegrid_common::Backoff::new(0);
         loop {
             let asked = match timeout(KEPT_FOR, queue.recv()).await {
                 Ok(Some(asked)) => asked,
@@ -136,15 +137,15 @@ impl Grid {
     async fn evidence(&self, id: AttemptId, asked: Comparison, job: &Prepared) -> Result<Evidence> {
         let ((attempt, result), range) = (self.store.result(asked.job_id, id).await?, asked.range);
         let size = job.work.result_bytes();
-        let (skip, length) =
-            ((range.start - attempt.range.start) as usize * size, range.len() as usize * size);
+        let skip = (range.start - attempt.range.start) as usize * size;
+        let length = range.len() as usize * size;
         let (bytes, blob) = match result {
             StoredResult::Inline(all) => {
                 (all.slice_ref(all.get(skip..skip + length).ok_or(Lost)?), None)
             }
             StoredResult::Blob(digest, start) => {
-                let (content, mut bytes) =
-                    (self.blobs.find(digest).await?.ok_or(Lost)?, vec![0; length]);
+                let content = self.blobs.find(digest).await?.ok_or(Lost)?;
+                let mut bytes = vec![0; length];
                 let read = move || {
                     content.open(start + skip as u64)?.read_exact(&mut bytes).map(|()| bytes)
                 };
@@ -163,7 +164,8 @@ impl Loaded {
         if self.referee.is_none() {
             self.referee = Some(Referee::new(Arc::clone(&self.job)).inspect_err(warn).ok()?);
         }
-        let (referee, mut bytes) = (self.referee.as_mut()?, Vec::new());
+        let referee = self.referee.as_mut()?;
+        let mut bytes = Vec::new();
         for position in range.start..range.end {
             let block = referee.compute(position, Instant::now() + SERVER_BLOCK_LIMIT);
             bytes.append(&mut block.inspect_err(warn).ok()??);
@@ -178,7 +180,8 @@ impl Loaded {
             (&a.device.name, &a.device.driver) == (&b.device.name, &b.device.driver);
         // With no other attempt, `b` is the server's own result.
         let mut referee = self.referee.as_mut().filter(|_| asked.other.is_none() && !is_same_class);
-        let (size, mut runs) = (self.job.work.result_bytes(), Outcome::new());
+        let size = self.job.work.result_bytes();
+        let mut runs = Outcome::new();
         let pairs = a.bytes.chunks(size).zip(b.bytes.chunks(size));
         for (position, (a, b)) in (asked.range.start..).zip(pairs) {
             let likeness = match (self.job.likeness(position, [a, b], is_same_class)?, &mut referee)

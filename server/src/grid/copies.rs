@@ -33,8 +33,10 @@ impl Copies {
             instances.push(Instance { id, is_copy: false, late_callers: 0 });
             return false;
         };
-        let (caller, bit) = (&mut instances[at], 1u64.wrapping_shl(device.0.into()));
-        let (is_copy, is_alive) = (caller.is_copy, caller.late_callers & bit != 0);
+        let caller = &mut instances[at];
+        let bit = 1u64.wrapping_shl(device.0.into());
+        let is_copy = caller.is_copy;
+        let is_alive = caller.late_callers & bit != 0;
         caller.late_callers |= bit;
         if is_alive {
             instances[at + 1..].iter_mut().for_each(|later| later.is_copy = true);

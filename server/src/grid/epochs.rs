@@ -94,7 +94,8 @@ impl Grid {
                 .entry(job_id)
                 .and_modify(|job| job.history.traffic.uploaded += cells.len() as u64);
         }
-        let (mut halos, mut cells) = (Vec::new(), Vec::new());
+        let mut halos = Vec::new();
+        let mut cells = Vec::new();
         if let Some(heard) = heard {
             let listening =
                 relay.over.run_until_cancelled(timeout(EXCHANGE_WAIT, relay.listen(member, heard)));
@@ -137,7 +138,9 @@ impl Grid {
                 .first_tiles(job_id, first, relay.tiling.tile_bytes(), tiles.to_vec())
                 .await;
         };
-        let (size, mut cells, mut blob) = (relay.tiling.tile_bytes(), Vec::new(), None);
+        let size = relay.tiling.tile_bytes();
+        let mut cells = Vec::new();
+        let mut blob = None;
         for position in
             tiles.iter().map(|&tile| relay.tiling.positions(before).start + u64::from(tile))
         {
@@ -165,7 +168,8 @@ impl Grid {
         tiles: Vec<u32>,
     ) -> Result<Option<Vec<u8>>> {
         let known = self.live().epochs(job_id).map(|epochs| Arc::clone(&epochs.is_first_sound));
-        let (known, blobs) = (known.unwrap_or_default(), self.blobs.clone());
+        let known = known.unwrap_or_default();
+        let blobs = self.blobs.clone();
         // A large file may take longer than its caller waits.
         if !to_the_end(async move { known.get_or_try_init(|| blobs.is_sound(file)).await.copied() })
             .await?

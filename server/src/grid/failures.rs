@@ -51,8 +51,8 @@ impl Grid {
             let Some(claim) = request.claim(failure.lease) else {
                 continue;
             };
-            let (job_id, cause) =
-                (claim.lease.job_id, plain_lines(&failure.message, MAX_FAILURE_BYTES));
+            let job_id = claim.lease.job_id;
+            let cause = plain_lines(&failure.message, MAX_FAILURE_BYTES);
             let mut live = self.live();
             let DeviceInfo { name, driver, .. } = live.device_for(job_id, request);
             let latest = format!("{name} ({driver}) on {} (host {}): {cause}", host.name, host.id);
@@ -111,7 +111,8 @@ impl Grid {
 
     /// Ends a job without a result, as soon as that can be stored.
     pub(super) fn fail(self: &Arc<Self>, id: JobId, cause: String) {
-        let (grid, ending) = (Arc::clone(self), Ending::Failed(cause));
+        let grid = Arc::clone(self);
+        let ending = Ending::Failed(cause);
         self.spawn(async move { retry("store a job's end", || grid.end(id, &ending)).await });
     }
 

@@ -42,7 +42,8 @@ struct Presence {
 
 /// The steps that so many seconds up to now fall in, each with its share of them.
 pub fn spread(seconds: f64) -> impl Iterator<Item = (u64, f64)> {
-    let (now, step) = (now_ms(), THROUGHPUT_STEP_MS);
+    let now = now_ms();
+    let step = THROUGHPUT_STEP_MS;
     let began = now.saturating_sub(((seconds * 1e3) as u64).clamp(1, MAX_SPREAD * step));
     (began - began % step..now).step_by(step as usize).map(move |start| {
         let overlap = now.min(start + step) - began.max(start);
@@ -53,7 +54,8 @@ pub fn spread(seconds: f64) -> impl Iterator<Item = (u64, f64)> {
 impl Fleet {
     /// A device has called.
     pub fn on_call(&mut self, host: &Host, request: &SyncRequest) {
-        let (presence, info) = (self.on_news(host), &request.device);
+        let presence = self.on_news(host);
+        let info = &request.device;
         // The last call of a shift may come after the news of the rest.
         presence.rest.take_if(|_| !request.leaving);
         let draw = Some(request.believed_draw());
@@ -75,7 +77,8 @@ impl Fleet {
         }
         let Some(presence) = self.hosts.get_mut(&id.host).filter(|_| busy > 0.0) else { return };
         for device in presence.devices.iter_mut().filter(|device| device.info.index == id.index) {
-            let (speed, weight) = (computed / busy / 1e9, 1.0 - (-busy / SPEED_MEMORY).exp());
+            let speed = computed / busy / 1e9;
+            let weight = 1.0 - (-busy / SPEED_MEMORY).exp();
             // Its first launches are a poor guide, so a change counts for at least a little.
             let weight = weight.max(0.1);
             if device.speed.is_none() {
@@ -217,7 +220,8 @@ impl Grid {
     }
 
     pub async fn host_statuses(&self, ids: &[HostId]) -> Result<Vec<HostStatus>> {
-        let (stored, live) = (self.store.hosts(ids).await?, self.live());
+        let stored = self.store.hosts(ids).await?;
+        let live = self.live();
         Ok(stored.into_iter().map(|host| live.host_status(host)).collect())
     }
 
@@ -245,7 +249,8 @@ impl Grid {
 
     pub async fn host_counts(&self) -> Result<BTreeMap<HostState, u64>> {
         let all = self.store.find_hosts(&HostFilter::default(), 0, u32::MAX).await?;
-        let (live, mut counts) = (self.live(), BTreeMap::new());
+        let live = self.live();
+        let mut counts = BTreeMap::new();
         all.into_iter()
             .for_each(|(id, marks)| *counts.entry(live.state_of(id, marks)).or_default() += 1);
         Ok(counts)
@@ -269,7 +274,8 @@ impl Grid {
         let (start_ms, step_ms) = self.chart_steps(span);
         let hosts = self.host_counts().await?;
         let _turn = self.noting.lock().await;
-        let (stored, live) = (self.store.throughput(start_ms, step_ms).await?, self.live());
+        let stored = self.store.throughput(start_ms, step_ms).await?;
+        let live = self.live();
         let unstored =
             live.fleet.work.range(start_ms..).map(|(at, &work)| ((at - start_ms) / step_ms, work));
         let mut throughput = vec![0.0; CHART_POINTS as usize];

@@ -31,7 +31,8 @@ enum News {
 
 impl FrameTracker {
     pub fn on_stored(&mut self, delivery: &Delivery) {
-        let (id, size) = (delivery.id.0, self.frame_blocks);
+        let id = delivery.id.0;
+        let size = self.frame_blocks;
         for frame in delivery.accepted.iter().flat_map(|range| frames_of(range, size)) {
             let known = self.attempts.entry(frame).or_insert(id..=id);
             *known = id.min(*known.start())..=id.max(*known.end());
@@ -120,7 +121,9 @@ impl Grid {
         // The server may have stopped between revoking blocks and withdrawing their frame.
         let void = stored.iter().filter(|delivery| delivery.is_void);
         let doubtful = void.flat_map(|delivery| frames_of(delivery.range, frame_blocks)).collect();
-        let (grid, spec, work) = (Arc::clone(self), spec.clone(), work.clone());
+        let grid = Arc::clone(self);
+        let spec = spec.clone();
+        let work = work.clone();
         let (made, due, findings) = Default::default();
         self.spawn(
             FrameMaker { grid, job_id, spec, work, numbers, news, made, due, findings }
@@ -132,7 +135,8 @@ impl Grid {
 
 impl FrameMaker {
     async fn run(mut self, doubtful: BTreeSet<u32>) {
-        let (store, id) = (&self.grid.store, self.job_id);
+        let store = &self.grid.store;
+        let id = self.job_id;
         let earlier = retry("list a job's frames", || store.frames(id, 0, u32::MAX)).await;
         self.made = earlier.iter().map(|frame| frame.number - self.numbers.first).collect();
         for frame in doubtful {
@@ -173,7 +177,9 @@ impl FrameMaker {
     async fn withdraw(&mut self, frame: u32) {
         self.due.remove(&frame);
         if self.made.remove(&frame) {
-            let (store, id, number) = (&self.grid.store, self.job_id, self.numbers.first + frame);
+            let store = &self.grid.store;
+            let id = self.job_id;
+            let number = self.numbers.first + frame;
             retry("withdraw a frame", || store.set_frame(id, number, &[])).await;
             tracing::info!("job {id}: frame {number} is done again");
         }
@@ -191,7 +197,9 @@ impl FrameMaker {
             self.grid.store.add_orphans(&blobs).await.ok();
             return Ok(());
         }
-        let (store, id, number) = (&self.grid.store, self.job_id, self.numbers.first + part.frame);
+        let store = &self.grid.store;
+        let id = self.job_id;
+        let number = self.numbers.first + part.frame;
         let outputs = outputs.map_err(|cause| format!("frame {number}: {cause}"))?;
         let files: Vec<_> = outputs.iter().map(|(format, held)| (*format, held.digest)).collect();
         retry("store a frame", || store.set_frame(id, number, &files)).await;

@@ -38,7 +38,8 @@ impl Importer {
             let permit = Arc::clone(&self.turns).acquire_many_owned(turns).await?;
             let upload =
                 upload.clone().with_memory(self.bytes / u64::from(AT_ONCE) * u64::from(turns));
-            let (spec, drafts) = (spec.clone(), drafts.clone());
+            let spec = spec.clone();
+            let drafts = drafts.clone();
             // The thread has the permit, since it goes on if the caller hangs up.
             let prepare =
                 move || idlegrid_jobs::prepare(spec, &upload, &drafts).map(|job| (job, permit));

@@ -8,8 +8,9 @@ use super::{Grid, commit};
 impl Grid {
     /// Every state has a line, so that an alert can tell none from unknown.
     pub async fn measure(&self) -> Result<String> {
-        let (jobs, hosts, storage) =
-            (self.store.job_counts().await?, self.host_counts().await?, self.storage().await?);
+        let jobs = self.store.job_counts().await?;
+        let hosts = self.host_counts().await?;
+        let storage = self.storage().await?;
         let (running, devices) = {
             let live = self.live();
             let is_running = |job: &&super::OpenJob| {

@@ -158,7 +158,8 @@ impl Grid {
         member: &Member,
         stop: CancellationToken,
     ) -> Result<Arc<Self>> {
-        let (blobs, timing) = (member.blobs.clone(), member.timing);
+        let blobs = member.blobs.clone();
+        let timing = member.timing;
         blobs.set_spent_keys(store.spent_keys().await?);
         let scheduler = Scheduler::new(timing, getrandom::u64()?);
         let live = Live {
@@ -245,7 +246,8 @@ impl Grid {
         name: &str,
         task: impl Future<Output = ()> + Send + 'static,
     ) -> Result<()> {
-        let (stop, runtime) = (self.stop.clone(), tokio::runtime::Handle::current());
+        let stop = self.stop.clone();
+        let runtime = tokio::runtime::Handle::current();
         let task = self.supervisor.clone().watch(task);
         // The runtime may be gone once the server has stopped, so the task must not be polled then.
         let running = async move {

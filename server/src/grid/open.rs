@@ -104,8 +104,8 @@ impl Grid {
         epochs
             .iter_mut()
             .for_each(|epochs| stored.iter().for_each(|delivery| epochs.on_stored(delivery)));
-        let (id, fault) =
-            (job.id, spawned_items.as_ref().and_then(|spawned_items| spawned_items.fault.clone()));
+        let id = job.id;
+        let fault = spawned_items.as_ref().and_then(|spawned_items| spawned_items.fault.clone());
         let unrecapped = stored.len();
         let opened = Event::Opened { job_id, blocks, share: self.share_of(&job), stored };
         let mut live = self.live();

@@ -21,8 +21,8 @@ impl RetryTimes {
     }
 
     pub fn turn_away(&self) -> ApiError {
-        let (mut latest, now) =
-            (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let mut latest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = Instant::now();
         let wait = (*latest + SPACING).saturating_duration_since(now);
         // When every time is taken, they are given out again from the first.
         *latest = if wait < LONGEST_WAIT { now + wait } else { now };
@@ -36,7 +36,8 @@ mod tests {
 
     #[test]
     fn a_crowd_is_spread_over_seconds_but_never_beyond_a_lease() {
-        let (retry_times, mut each_second) = (RetryTimes::new(), [0; 15]);
+        let retry_times = RetryTimes::new();
+        let mut each_second = [0; 15];
         for _ in 0..60_000 {
             let ApiError::Overloaded(wait) = retry_times.turn_away() else { panic!() };
             each_second[wait.as_secs() as usize] += 1;

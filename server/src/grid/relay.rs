@@ -43,8 +43,9 @@ struct Mailbox {
 impl Relay {
     /// The leases have every tile of one epoch between them.
     pub fn new(tiling: Tiling, leases: &[(DeviceId, Lease)]) -> Self {
-        let (mut epoch, mut owners, mut members) =
-            (0, vec![0; tiling.tiles() as usize], Vec::new());
+        let mut epoch = 0;
+        let mut owners = vec![0; tiling.tiles() as usize];
+        let mut members = Vec::new();
         for (&(DeviceId { host, .. }, ref lease), place) in leases.iter().zip(0..) {
             for position in lease.ranges.positions() {
                 let tile;
@@ -74,7 +75,8 @@ impl Relay {
 
     /// Takes a member's halos and their cells. One that it has had already is passed over.
     pub fn send(&self, member: usize, halos: &[Halo], mut cells: &[u8]) -> Result<(), ApiError> {
-        let (mut post, end) = (self.post(), self.tiling.supersteps_of(self.epoch).end);
+        let mut post = self.post();
+        let end = self.tiling.supersteps_of(self.epoch).end;
         let wrong = |what: &str| ApiError::Malformed(what.into());
         for &halo @ Halo { tile, side, superstep } in halos {
             let taker = self.tiling.neighbour(tile, side).filter(|&taker| {
@@ -84,8 +86,8 @@ impl Relay {
                 taker.ok_or_else(|| wrong("an edge is not on the lease's border"))? as usize;
             let given = cells.split_off(..self.tiling.halo_bytes(side));
             let given = given.ok_or_else(|| wrong("the payload is shorter than the edges"))?;
-            let (next, owner) =
-                (post.supersteps[tile as usize][usize::from(side)], self.owners[taker]);
+            let next = post.supersteps[tile as usize][usize::from(side)];
+            let owner = self.owners[taker];
             if superstep < next {
                 continue;
             } else if superstep > next.min(post.supersteps[taker][usize::from(7 - side)])
@@ -140,7 +142,8 @@ mod tests {
             epoch_supersteps: 4,
         };
         let lease = |number, start, end| {
-            let (job_id, ranges) = (JobId(1), BlockRange::new(start, end).into());
+            let job_id = JobId(1);
+            let ranges = BlockRange::new(start, end).into();
             (
                 DeviceId { host: HostId(number), index: DeviceIndex(0) },
                 Lease { id: LeaseId(number), job_id, ranges },

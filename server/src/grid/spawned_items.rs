@@ -83,10 +83,8 @@ impl Grid {
             let all = BlockRange::new(0, MAX_BLOCKS);
             let page = self.store.results(job_id, first..=u64::MAX, all, PAGE).await?;
             for (attempt, result) in &page {
-                let (id, device) = (
-                    AttemptId(attempt.id),
-                    DeviceId { host: attempt.host, index: attempt.device.index },
-                );
+                let id = AttemptId(attempt.id);
+                let device = DeviceId { host: attempt.host, index: attempt.device.index };
                 visit(&SpawnBatch {
                     id,
                     device,

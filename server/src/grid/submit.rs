@@ -77,7 +77,8 @@ impl Grid {
         let price = Price::of_block(operations, prepared.work.order.blocks);
         let Prepared { spec, work, files, costs, warnings, arrays } = prepared;
         // A sliced input may be the uploaded file itself, and must be moved only once.
-        let (mut uploads, mut distinct) = (Vec::new(), HashMap::new());
+        let mut uploads = Vec::new();
+        let mut distinct = HashMap::new();
         for (name, file) in upload.files() {
             let digest = file.digest().map_err(anyhow::Error::from)?;
             uploads.push((name.to_owned(), digest));
@@ -100,16 +101,20 @@ impl Grid {
         let past =
             Past { spawned_items: self.spawned_items(&spec, &work).await?, ..Past::default() };
 
-        let (grid, person) = (Arc::clone(self), person.clone());
+        let grid = Arc::clone(self);
+        let person = person.clone();
         let add = async move {
             // The same submission, or another of its owner's, may have come in meanwhile.
-            let (_turn, _held) = (grid.changes.lock().await, held);
+            let _turn = grid.changes.lock().await;
+            let _held = held;
             if let Some(again) = grid.repeated(&person, request.as_ref()).await? {
                 return Ok(again);
             }
             Room::of(&grid.store, &person).await?.for_whole_job(&sizes, result_bytes).await?;
             let account = person.id;
-            let (warnings, uploads, files) = (&warnings, &uploads, &sizes);
+            let warnings = &warnings;
+            let uploads = &uploads;
+            let files = &sizes;
             let job = NewJob {
                 spec: &spec,
                 name: name.as_ref(),

@@ -43,10 +43,12 @@ impl Grid {
         let id = DeviceId { host: host.id, index: request.device.index };
         self.live().take_in(host, id, &mut request);
 
-        let (mut refusals, mut admitted, mut rest) = (Vec::new(), Vec::new(), payload.clone());
+        let mut refusals = Vec::new();
+        let mut admitted = Vec::new();
+        let mut rest = payload.clone();
         for report in std::mem::take(&mut request.reports) {
-            let (result, round) =
-                (rest.split_to(report.bytes as usize), self.admit(host, &request, &report));
+            let result = rest.split_to(report.bytes as usize);
+            let round = self.admit(host, &request, &report);
             refusals.push(round.err());
             admitted.extend(round.map(|job_id| (job_id, report, result)));
         }
@@ -88,7 +90,8 @@ impl Grid {
         self.note_failures(host, &request);
         let began = Instant::now();
         self.live().on_call(id, &request);
-        let (device, may_wait) = (request.device.clone(), request.claims.is_empty());
+        let device = request.device.clone();
+        let may_wait = request.claims.is_empty();
         let answer = match host.is_disabled {
             true => self.turn_away(host, &request).await,
             false => self.ask(host, request).await?,
@@ -106,7 +109,8 @@ impl Grid {
                 .as_ref()
                 .map(|spawned_items| spawned_items.tasks(&lease))
                 .unwrap_or_default();
-            let (mac, label) = (self.signer.sign(host.id, &lease), job.stored.spec.label());
+            let mac = self.signer.sign(host.id, &lease);
+            let label = job.stored.spec.label();
             Some(Grant { mac, lease, work, label, items })
         });
         Ok(SyncReply {
@@ -136,8 +140,8 @@ impl Grid {
             bytes if bytes == payload.len() => payload,
             _ => results.concat().into(),
         };
-        let (blob, mut end) =
-            (self.blobs.put(all).await.inspect_err(|error| self.cannot_store(error))?, 0);
+        let blob = self.blobs.put(all).await.inspect_err(|error| self.cannot_store(error))?;
+        let mut end = 0;
         let place = |result: &Bytes| {
             end += result.len() as u64;
             StoredResult::Blob(blob.digest, end - result.len() as u64)
@@ -148,11 +152,12 @@ impl Grid {
     /// The round of a report that is fit to be stored, or else its receipt.
     fn admit(&self, host: &Host, request: &SyncRequest, report: &Report) -> Result<JobId, Receipt> {
         let claim = request.claim(report.lease).ok_or(Receipt::Refused)?;
-        let (live, job_id) = (self.live(), claim.lease.job_id);
+        let live = self.live();
+        let job_id = claim.lease.job_id;
         let (job, work) =
             live.jobs.get(&job_id).zip(live.rounds.get(&job_id)).ok_or(Receipt::JobOver)?;
-        let (block_bytes, surplus) =
-            (work.result_bytes(), job.workers.get(&host.id).copied().unwrap_or(0));
+        let block_bytes = work.result_bytes();
+        let surplus = job.workers.get(&host.id).copied().unwrap_or(0);
         let fits = !report.range.is_empty()
             && (host.is_trusted() || surplus <= SURPLUS_JOBS * work.order.blocks + SURPLUS_BLOCKS)
             && claim.lease.ranges.covers(report.range)

@@ -118,7 +118,8 @@ impl Grid {
         }
         let mut after = None;
         loop {
-            let (_turn, mut settled) = (self.orphan_lock.lock().await, Vec::new());
+            let _turn = self.orphan_lock.lock().await;
+            let mut settled = Vec::new();
             let orphans = self.store.orphans(after).await?;
             let Some(&last) = orphans.last() else { return Ok(()) };
             self.identity.check(&self.blobs).await?;

@@ -104,7 +104,8 @@ impl Grid {
         frame: Option<u32>,
         is_small: bool,
     ) -> Result<Bytes, ApiError> {
-        let (id, side) = (job.id, SIDES[usize::from(is_small)]);
+        let id = job.id;
+        let side = SIDES[usize::from(is_small)];
         let no_picture = || ApiError::Conflict(format!("the result of job {id} is not a picture"));
         let finished = match (frame, job.spec.frames()) {
             (Some(number), _) => Some(self.frame(job, number, Format::Png).await?.1),
@@ -129,7 +130,8 @@ impl Grid {
             Some(preview_buffer) => preview_buffer,
             None => {
                 let work = self.store.work(id).await?.ok_or_else(no_picture)?;
-                let (blocks, block_bytes) = (work.order.frame(0), work.result_bytes());
+                let blocks = work.order.frame(0);
+                let block_bytes = work.result_bytes();
                 let fresh = Preview::new(&job.spec, work, SIDES[0]).map(|preview| PreviewBuffer {
                     preview: preview.into(),
                     blocks,
@@ -140,7 +142,8 @@ impl Grid {
             }
         };
         if let Ok(after) = Arc::clone(&preview_buffer.after).try_lock_owned() {
-            let (grid, preview_buffer) = (Arc::clone(self), Arc::clone(&preview_buffer));
+            let grid = Arc::clone(self);
+            let preview_buffer = Arc::clone(&preview_buffer);
             self.spawn(async move {
                 if let Err(error) = grid.catch_up(id, preview_buffer, after).await {
                     tracing::warn!("cannot paint the preview of job {id}: {error:#}");
@@ -156,7 +159,8 @@ impl Grid {
     }
 
     pub async fn heat_map(&self, job: &JobStatus) -> Result<HeatMap, ApiError> {
-        let (id, spec) = (job.id, job.spec.clone());
+        let id = job.id;
+        let spec = job.spec.clone();
         if !job.formats.contains(&Format::Png) {
             let why = match spec.kind.flow() {
                 Flow::Loop => "No device has reported on it.",

@@ -67,7 +67,8 @@ impl Live {
 
     pub(super) fn on_grant(&mut self, id: DeviceId, device: &DeviceInfo, lease: &Lease) {
         let Some(job) = self.jobs.get_mut(&lease.job_id) else { return };
-        let (worker, now) = (Worker { id, name: self.fleet.name(id.host), device }, job.age());
+        let worker = Worker { id, name: self.fleet.name(id.host), device };
+        let now = job.age();
         job.history.on_grant(worker, lease.id, lease.ranges.len(), now);
         job.history
             .on_migrations(self.scheduler.progress(lease.job_id).map_or(0, |it| it.migrations));
@@ -79,9 +80,11 @@ impl Live {
         let Some((job, work)) = self.jobs.get_mut(&job_id).zip(self.rounds.get(&job_id)) else {
             return;
         };
-        let (id, now) = (DeviceId { host, index: device.index }, job.age());
+        let id = DeviceId { host, index: device.index };
+        let now = job.age();
         let busy = Duration::from(busy).as_secs_f64().min(now);
-        let (accepted, checks) = (judged.accepted.len(), judged.checks.len());
+        let accepted = judged.accepted.len();
+        let checks = judged.checks.len();
         let blocks = Stretch {
             accepted,
             checks,
@@ -117,8 +120,8 @@ impl Live {
     /// What to store of a job that is ending.
     pub(super) fn closing(&mut self, id: JobId, is_done: bool) -> Closing {
         let progress = self.scheduler.progress(id);
-        let (blocks_stored, blocks) =
-            (progress.map_or(0, |it| it.stored), progress.map(|it| it.blocks));
+        let blocks_stored = progress.map_or(0, |it| it.stored);
+        let blocks = progress.map(|it| it.blocks);
         let spent = self.spent(id, is_done);
         let Some(job) = self.jobs.get_mut(&id) else {
             return Closing { blocks_stored, ..Closing::default() };
@@ -159,13 +162,14 @@ impl Live {
     }
 
     fn take_notes(&mut self, most_hosts: usize) -> Notes {
-        let (mut histories, mut room) = (Vec::new(), NOTED_AT_ONCE);
+        let mut histories = Vec::new();
+        let mut room = NOTED_AT_ONCE;
         for (&id, job) in &mut self.jobs {
             histories
                 .extend(job.history.take_note(id, room).inspect(|note| room -= note.lanes.len()));
         }
-        let (sightings, work) =
-            (self.fleet.take_sightings(NOTED_AT_ONCE), std::mem::take(&mut self.fleet.work));
+        let sightings = self.fleet.take_sightings(NOTED_AT_ONCE);
+        let work = std::mem::take(&mut self.fleet.work);
         // The largest first, so that on a large fleet each host gets its turn.
         let mut drawn: Vec<_> =
             self.meter.hosts.iter().map(|(&host, &joules)| (host, joules)).collect();

@@ -92,9 +92,10 @@ async fn enrol(
     {
         return Err(ApiError::Malformed("a host's secret is 32 to 128 letters and digits".into()));
     }
-    let (secret, name) =
-        (Digest::of(request.secret.as_bytes()), plain_text(&request.name, MAX_NAME_BYTES));
-    let (store, _turn) = (&app.grid.store, app.quota_turn(lender).await);
+    let secret = Digest::of(request.secret.as_bytes());
+    let name = plain_text(&request.name, MAX_NAME_BYTES);
+    let store = &app.grid.store;
+    let _turn = app.quota_turn(lender).await;
     let known = store.host(secret).await?;
     if known.is_none() {
         Room::of(store, lender).await?.for_host()?;
@@ -225,8 +226,8 @@ fn check_version(version: u32) -> Result<(), ApiError> {
     if (1..=VERSION).contains(&version) {
         return Ok(());
     }
-    let (release, older) =
-        (env!("CARGO_PKG_VERSION"), if version > VERSION { "server" } else { "agent" });
+    let release = env!("CARGO_PKG_VERSION");
+    let older = if version > VERSION { "server" } else { "agent" };
     Err(ApiError::Malformed(format!(
         "the agent speaks protocol version {version}, and this server (release {release}) only 1 to {VERSION}; upgrade the {older}"
     )))

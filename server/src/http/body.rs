@@ -54,7 +54,8 @@ pub async fn whole(
 ) -> Result<Bytes, ApiError> {
     let excess =
         ApiError::TooLarge(format!("the body of this call has at most {}", ByteSize(limit as u64)));
-    let (stated, mut all) = (body.size_hint().lower() as usize, Vec::new());
+    let stated = body.size_hint().lower() as usize;
+    let mut all = Vec::new();
     let mut pieces = pin!(pieces(body, limit as u64, excess)?);
     while let Some(piece) = pieces.next().await.transpose()? {
         if all.len() + piece.len() > SMALL_BYTES {

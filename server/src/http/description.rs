@@ -42,9 +42,11 @@ pub fn finish(mut api: OpenApi) -> String {
 /// A kind refuses unknown keys, so it cannot be joined to the keys of every job by `allOf`, as it is derived.
 fn flatten_job_spec(schemas: &mut Value) {
     let Some(kinds) = schemas.as_object_mut().and_then(|all| all.remove("JobKind")) else { return };
-    let (spec, mut choices) = (schemas["JobSpec"].take(), Vec::new());
+    let spec = schemas["JobSpec"].take();
+    let mut choices = Vec::new();
     for kind in kinds["oneOf"].as_array().into_iter().flatten() {
-        let (own, tag) = (&kind["allOf"][0]["$ref"], &kind["allOf"][1]);
+        let own = &kind["allOf"][0]["$ref"];
+        let tag = &kind["allOf"][1];
         let schema =
             &mut schemas[own.as_str().and_then(|path| path.rsplit('/').next()).unwrap_or_default()];
         for (key, value) in [tag, &spec["allOf"][1]]

@@ -92,7 +92,8 @@ pub fn send_as_zip(blobs: Blobs, files: Vec<(String, Digest)>) -> Response {
 /// Turns a stored `.npy` into text as it goes out.
 pub async fn send_as_csv(blobs: &Blobs, digest: Digest, headings: &[String]) -> Result<Response> {
     let content = blobs.content(digest).await?;
-    let (size, header) = (content.length, Header::read(&content)?);
+    let size = content.length;
+    let header = Header::read(&content)?;
     let mut writer = CsvWriter::new(header.scalar, &header.shape);
     let text = blobs.stream(digest, header.start..size).map_ok(move |piece| writer.write(&piece));
     let text = stream::iter([Ok(CsvWriter::heading(headings))]).chain(text);

@@ -55,7 +55,9 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
     // Any other path may hold a secret, as a link's does.
     let path = if route.starts_with("/api/") { call.uri().path() } else { route };
     let path = idlegrid_common::protocol::plain_text(path, 200);
-    let (id, is_routine, began) = (id_of(&call), is_routine(&call, route), Instant::now());
+    let id = id_of(&call);
+    let is_routine = is_routine(&call, route);
+    let began = Instant::now();
 
     // At this level, so that a line has its id whatever is left out of the log.
     let span = tracing::error_span!("call", request_id = %id);
@@ -63,9 +65,11 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
     let fault =
         |_| (StatusCode::INTERNAL_SERVER_ERROR, "the server has a fault, and its log says where");
     let mut reply = problem::from_plain_error(reply.map_err(fault).into_response()).await;
-    let (status, time) = (reply.status().as_u16(), began.elapsed());
+    let status = reply.status().as_u16();
+    let time = began.elapsed();
     app.grid.metrics.on_call(method, route, status, time);
-    let (has_failed, ms) = (status >= 400, time.as_micros() as f64 / 1e3);
+    let has_failed = status >= 400;
+    let ms = time.as_micros() as f64 / 1e3;
     span.in_scope(|| {
         match (has_failed || !is_routine)
             && app.authenticator.allowances.log_lines.check(&has_failed).is_ok()
@@ -81,7 +85,8 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
 
 /// For a reply that a browser may get.
 pub fn confine(mut reply: Response) -> Response {
-    let (headers, policy) = (reply.headers_mut(), idlegrid_web::CONTENT_SECURITY_POLICY);
+    let headers = reply.headers_mut();
+    let policy = idlegrid_web::CONTENT_SECURITY_POLICY;
     headers.insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(policy));
     headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     headers.insert(REFERRER_POLICY, HeaderValue::from_static("same-origin"));

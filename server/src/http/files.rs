@@ -65,7 +65,8 @@ pub async fn get_file(
     Submitter(person): Submitter,
     Path(digest): Path<Digest>,
 ) -> Result<Json<FileStatus>, ApiError> {
-    let (blobs, _held) = (&app.grid.blobs, app.grid.blobs.hold(digest));
+    let blobs = &app.grid.blobs;
+    let _held = app.grid.blobs.hold(digest);
     // Reading a file through takes long, so only an admin's call does. A job finds any damage later.
     let is_usable = match person.scope() {
         None => blobs.is_sound(digest).await?,
@@ -113,12 +114,14 @@ pub async fn put_file(
         return Err(too_large());
     }
     let excess = ApiError::Malformed(format!("the body goes past the size, {size}"));
-    let (body, share) =
-        (body::pieces(body, size, excess)?, app.authenticator.allowances.upload(&person).await?);
+    let body = body::pieces(body, size, excess)?;
+    let share = app.authenticator.allowances.upload(&person).await?;
     let held = app.grid.blobs.hold(digest);
     reserve(&app, &person, digest, size).await?;
     let receiving = to_the_end(async move {
-        let (blobs, _share, _held) = (&app.grid.blobs, share, held);
+        let blobs = &app.grid.blobs;
+        let _share = share;
+        let _held = held;
         let outcome = blobs.receive(person.id, digest, (offset.unwrap_or(0), size), body).await;
         let store = &app.grid.store;
         match outcome {
@@ -144,7 +147,8 @@ pub async fn put_file(
 
 /// Counts a file's full size against the quota while it is being sent.
 async fn reserve(app: &App, person: &Person, digest: Digest, size: u64) -> Result<(), ApiError> {
-    let (store, _turn) = (&app.grid.store, app.quota_turn(person).await);
+    let store = &app.grid.store;
+    let _turn = app.quota_turn(person).await;
     let counted = store.account_file(person.id, digest).await?;
     if let Some(FileStatus { bytes, .. }) = counted.filter(|file| file.stored && file.bytes != size)
     {

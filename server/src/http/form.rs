@@ -86,7 +86,9 @@ async fn read_form(
     person: &Person,
 ) -> Result<Submission, ApiError> {
     let mut held = Vec::new();
-    let (mut spec, mut upload, blobs) = (None, Upload::default(), &app.grid.blobs);
+    let mut spec = None;
+    let mut upload = Upload::default();
+    let blobs = &app.grid.blobs;
     while let Some(field) = form.next_field().await? {
         backlog.store(0, Ordering::Relaxed);
         match (field.name(), field.file_name().map(str::to_owned)) {

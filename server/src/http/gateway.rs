@@ -102,7 +102,8 @@ impl Gateway {
         blobs: &Blobs,
         store: Option<Store>,
     ) -> Self {
-        let (authenticator, blobs) = (Authenticator::new(settings), blobs.clone());
+        let authenticator = Authenticator::new(settings);
+        let blobs = blobs.clone();
         let state = Arc::new(Follower { role: role.clone(), blobs, authenticator, store });
         let follower = pages::routes()
             .route("/healthz", get(get_health))
@@ -144,7 +145,8 @@ async fn pass_on(
     };
     let mut body = || kept.clone().map(Body::from).or_else(|| once.take()).ok_or(MISDIRECTED);
     let may_repeat = head.method.is_safe() || head.uri.path().starts_with("/api/v1/agent/");
-    let (mut role, mut deadline) = (follower.role.clone(), None);
+    let mut role = follower.role.clone();
+    let mut deadline = None;
     loop {
         let now = role.borrow_and_update().clone();
         match now {
@@ -195,7 +197,8 @@ impl Follower {
         role: watch::Receiver<ClusterRole>,
     ) -> Response {
         let is_sync = reply.status().is_success() && reply.url().path() == "/api/v1/agent/sync";
-        let (status, mut headers) = (reply.status(), std::mem::take(reply.headers_mut()));
+        let status = reply.status();
+        let mut headers = std::mem::take(reply.headers_mut());
         [CONNECTION, TRANSFER_ENCODING].iter().for_each(|name| _ = headers.remove(name));
         let body = match headers.remove(ERRAND).as_ref().and_then(peers::from_header) {
             Some(Errand { key, range }) => {

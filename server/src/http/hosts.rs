@@ -106,7 +106,8 @@ pub async fn change_host(
     Path(id): Path<HostId>,
     Message(HostChange { disabled, site }): Message<HostChange>,
 ) -> Result<Json<HostStatus>, ApiError> {
-    let (host, changer) = (visible(&app, &admin, id).await?, Arc::clone(&app));
+    let host = visible(&app, &admin, id).await?;
+    let changer = Arc::clone(&app);
     to_the_end(async move {
         if let Some(site) = site {
             changer.grid.store.set_site(id, site.as_ref()).await?;

@@ -135,8 +135,8 @@ pub async fn change_lending(
 }
 
 async fn lending(app: &App, person: &Person) -> Result<Json<Lending>, ApiError> {
-    let (store, own) =
-        (&app.grid.store, HostFilter { scope: Some(person.id), ..HostFilter::default() });
+    let store = &app.grid.store;
+    let own = HostFilter { scope: Some(person.id), ..HostFilter::default() };
     let (account, hosts, leaders, kinds) = tokio::try_join!(
         app.grid.account(person.id),
         app.grid.find_hosts(&own, Some(|state| state != HostState::Left), 0, OWN_HOSTS),

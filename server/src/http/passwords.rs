@@ -121,7 +121,8 @@ mod tests {
 
     #[tokio::test]
     async fn its_hashes_are_the_librarys_own_and_each_has_a_new_salt() {
-        let (passwords, password) = (Passwords::default(), "correct horse");
+        let passwords = Passwords::default();
+        let password = "correct horse";
         let own = passwords.hash(password.into()).await.unwrap();
         assert!(
             own.starts_with("$argon2id$v=19$m=19456,t=2,p=1$")

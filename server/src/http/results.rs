@@ -49,7 +49,8 @@ pub async fn get_result(
     let job = app.grid.status(id, Duration::ZERO).await?;
     let format =
         job.spec.format(wanted.format).map_err(|error| ApiError::Malformed(error.to_string()))?;
-    let (store, blobs) = (&app.grid.store, app.grid.blobs.for_caller(person.scope().is_none()));
+    let store = &app.grid.store;
+    let blobs = app.grid.blobs.for_caller(person.scope().is_none());
     let none = || ApiError::Conflict(format!("job {id} has no result: its state is {}", job.state));
     let stem = format!("job-{id}");
     let (name, file) = match (wanted.frame, job.spec.frames()) {
@@ -67,7 +68,8 @@ pub async fn get_result(
             }
             let mut files = Vec::new();
             for frame in frames {
-                let (index, blob) = (frame.number - numbers.first, frame.digest(format));
+                let index = frame.number - numbers.first;
+                let blob = frame.digest(format);
                 let blob = app.grid.sound_output(&job, index, format, blob, false).await?;
                 files.push((format!("{stem}-{}.{format}", numbers.padded(frame.number)), blob));
             }

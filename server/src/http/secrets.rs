@@ -159,7 +159,8 @@ pub async fn create_invitation(
     Admin(admin): Admin,
     Message(NewInvitation { name, role }): Message<NewInvitation>,
 ) -> Issued {
-    let (holder, purpose) = (&admin, Purpose::Invitation);
+    let holder = &admin;
+    let purpose = Purpose::Invitation;
     issue(
         &app,
         NewSecret {
@@ -223,7 +224,8 @@ pub async fn issue_token(
 }
 
 async fn issue(app: &App, secret: NewSecret<'_>) -> Issued {
-    let (purpose, server) = (secret.purpose, app.settings.join_link.server.clone());
+    let purpose = secret.purpose;
+    let server = app.settings.join_link.server.clone();
     let token = if secret.is_trusted { new_trusted_token() } else { new_token() }?;
     let stored = app.grid.store.add_secret(secret, Digest::of(token.as_bytes())).await?;
     let kind = if stored.trusted { "trusted " } else { "" };

@@ -116,8 +116,9 @@ fn set_cookie(
 ) -> [(HeaderName, String); 1] {
     let is_encrypted =
         headers.get(ORIGIN).is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
-    let (name, seconds, secure) =
-        (&app.authenticator.cookie, life.as_secs(), if is_encrypted { "; Secure" } else { "" });
+    let name = &app.authenticator.cookie;
+    let seconds = life.as_secs();
+    let secure = if is_encrypted { "; Secure" } else { "" };
     [(
         SET_COOKIE,
         format!("{name}={token}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"),

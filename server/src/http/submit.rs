@@ -76,7 +76,8 @@ pub async fn submit_job(
     Submitter(person): Submitter,
     call: Request,
 ) -> Result<Response, ApiError> {
-    let (key, store) = (key_in(call.headers())?, &app.grid.store);
+    let key = key_in(call.headers())?;
+    let store = &app.grid.store;
     let _share = app.authenticator.allowances.upload(&person).await?;
     let room = Room::of(store, &person).await?;
     // The job that a repeat stands for may itself have filled the quota.
@@ -115,7 +116,8 @@ pub async fn rerun_job(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let (key, grid) = (key_in(&headers)?, &app.grid);
+    let key = key_in(&headers)?;
+    let grid = &app.grid;
     let changes: Option<Map<String, Value>> =
         match body::whole(body, SMALL_BYTES, |_| Ok(())).await? {
             text if text.is_empty() => None,
@@ -130,7 +132,8 @@ pub async fn rerun_job(
     let spec =
         JobSpec::read(keys.into()).map_err(|error| ApiError::BadJob(format!("spec: {error}")))?;
 
-    let (mut upload, mut held) = (Upload::default(), Vec::new());
+    let mut upload = Upload::default();
+    let mut held = Vec::new();
     for (name, digest) in grid.store.uploads(id).await? {
         held.push(grid.blobs.hold(digest));
         let lost = || {

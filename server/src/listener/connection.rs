@@ -88,7 +88,8 @@ impl Connection {
         is_local: bool,
     ) -> io::Result<()> {
         if let Some(tls) = tls {
-            let (deadline, mut first) = (self.opened + UNAUTHENTICATED_TIME, [0]);
+            let deadline = self.opened + UNAUTHENTICATED_TIME;
+            let mut first = [0];
             timeout_at(deadline, self.stop.run_until_cancelled(stream.peek(&mut first)))
                 .await?
                 .transpose()?;
@@ -132,7 +133,9 @@ impl Connection {
         stream: S,
     ) -> io::Result<(S, bool)> {
         let quiet = Arc::new(Quiet::default());
-        let (app, line, watcher) = (self.app.clone(), Arc::clone(&self.line), Arc::clone(&quiet));
+        let app = self.app.clone();
+        let line = Arc::clone(&self.line);
+        let watcher = Arc::clone(&quiet);
         let service = service_fn(move |mut call: Request<_>| {
             call.extensions_mut().insert(Arc::clone(&line));
             let quiet = Arc::clone(&watcher);

@@ -53,7 +53,8 @@ impl UnauthenticatedConnections {
         if self.crowd().count >= MAX_UNAUTHENTICATED_CONNECTIONS {
             self.evict_one();
         }
-        let (mut crowd, cut) = (self.crowd(), CancellationToken::new());
+        let mut crowd = self.crowd();
+        let cut = CancellationToken::new();
         (crowd.opened, crowd.count) = (crowd.opened + 1, crowd.count + 1);
         let number = crowd.opened;
         crowd.lines.entry(origin).or_default().insert(number, cut.clone());
@@ -146,14 +147,10 @@ mod tests {
 
     #[test]
     fn a_flood_from_one_network_cuts_only_its_own_oldest_connections() {
-        let (unauthenticated_connections, origin) =
-            (UnauthenticatedConnections::default(), |text: &str| {
-                Origin::from(text.parse::<IpAddr>().unwrap())
-            });
-        let (other, known) = (
-            unauthenticated_connections.admit(origin("2001:db8:1::1")),
-            unauthenticated_connections.admit(origin("2001:db8::1")),
-        );
+        let unauthenticated_connections = UnauthenticatedConnections::default();
+        let origin = |text: &str| Origin::from(text.parse::<IpAddr>().unwrap());
+        let other = unauthenticated_connections.admit(origin("2001:db8:1::1"));
+        let known = unauthenticated_connections.admit(origin("2001:db8::1"));
         known.assign(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
         let flood: Vec<_> = (0..2000)
             .map(|n| unauthenticated_connections.admit(origin(&format!("2001:db8::{n}"))))

@@ -49,8 +49,8 @@ pub async fn serve(
     stop: CancellationToken,
 ) {
     let app: App = Arc::new(app);
-    let (unauthenticated_connections, mut connections) =
-        (UnauthenticatedConnections::default(), JoinSet::new());
+    let unauthenticated_connections = UnauthenticatedConnections::default();
+    let mut connections = JoinSet::new();
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         let Ok((stream, peer)) = accepted else {
@@ -66,9 +66,11 @@ pub async fn serve(
         stream.set_nodelay(true).ok();
         let line = Arc::new(unauthenticated_connections.admit(peer.ip().into()));
         // A token of its own, or every wake-up of every connection would take the lock of one.
-        let (cut, stop) = (line.cut.clone(), stop.child_token());
+        let cut = line.cut.clone();
+        let stop = stop.child_token();
         let connection = Connection { line, app: app.clone(), stop, opened: Instant::now() };
-        let (tls, is_local) = (tls.clone(), peer.ip().to_canonical().is_loopback());
+        let tls = tls.clone();
+        let is_local = peer.ip().to_canonical().is_loopback();
         connections.spawn(async move {
             tokio::select! {
                 _ = connection.open(stream, tls, is_local) => {}

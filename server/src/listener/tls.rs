@@ -105,8 +105,8 @@ impl Certificate {
 
     /// While a renewal has replaced only one of the files, the old pair serves.
     fn latest(&self) -> Arc<CertifiedKey> {
-        let (times, mut current) =
-            (modified(&self.files), self.current.lock().unwrap_or_else(PoisonError::into_inner));
+        let times = modified(&self.files);
+        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if std::mem::replace(&mut current.1, times) != times {
             match read(&self.files) {
                 Ok(renewed) => current.0 = renewed,

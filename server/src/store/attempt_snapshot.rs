@@ -29,7 +29,9 @@ pub(super) fn pack(deliveries: &[Delivery]) -> Vec<u8> {
 pub(super) fn unpack(mut bytes: &[u8], all: &mut Vec<Delivery>) -> Option<()> {
     while !bytes.is_empty() {
         let rest = &mut bytes;
-        let (id, host, range) = (AttemptId(number(rest)?), HostId(number(rest)?), range(rest)?);
+        let id = AttemptId(number(rest)?);
+        let host = HostId(number(rest)?);
+        let range = range(rest)?;
         all.push(Delivery {
             id,
             host,
@@ -62,7 +64,8 @@ mod tests {
 
     #[test]
     fn the_bytes_are_fixed_and_no_cut_of_them_passes() {
-        let (range, checks) = (BlockRange::new(300, 309), RangeSet::default());
+        let range = BlockRange::new(300, 309);
+        let checks = RangeSet::default();
         let accepted = vec![BlockRange::new(300, 301), BlockRange::new(305, 309)].into();
         let one = Delivery {
             id: AttemptId(u64::MAX),
@@ -72,7 +75,8 @@ mod tests {
             checks,
             is_void: false,
         };
-        let (bytes, mut all) = (pack(std::slice::from_ref(&one)), Vec::new());
+        let bytes = pack(std::slice::from_ref(&one));
+        let mut all = Vec::new();
         assert_eq!(
             bytes,
             [&[255; 9][..], &[1, 127, 172, 2, 9, 2, 172, 2, 1, 177, 2, 4, 0]].concat()

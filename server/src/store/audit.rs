@@ -30,7 +30,9 @@ const SQLITE_RULES: [&str; 2] = [
 impl Snapshot {
     /// Says what is wrong.
     pub async fn audit(&mut self) -> Result<Vec<String>> {
-        let (connection, format, mut faults) = (&mut self.connection, self.format, Vec::new());
+        let connection = &mut self.connection;
+        let format = self.format;
+        let mut faults = Vec::new();
         ensure!(format == FORMAT, "its format is {format}; start a server on it to upgrade it");
         let own = SQLITE_RULES.iter().filter(|_| Dialect::of(connection) == Dialect::Sqlite);
         for rule in own.chain(&RULES).copied().collect::<Vec<_>>() {
@@ -63,7 +65,8 @@ async fn next_job(connection: &mut AnyConnection, after: u64) -> Result<Option<A
 /// Fails with its first fault.
 async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let (job, work): (_, Work) = (jobs::read_job(row)?, json(row, "work")?);
-    let (mut accepted, mut given) = (RangeSet::default(), BTreeMap::<u64, u64>::new());
+    let mut accepted = RangeSet::default();
+    let mut given = BTreeMap::<u64, u64>::new();
     let job_id = job.id;
     let attempts = deliveries::read_on(connection, job_id, Vec::new()).await?;
     let snapshotted = deliveries::read_attempt_snapshots(connection, job_id).await?;

@@ -19,7 +19,8 @@ const BATCH: u64 = 2000;
 impl Store {
     /// Hides a job that has ended, and lets go of its files. Returns false if there is no such job.
     pub async fn delete_job(&self, id: JobId) -> Result<bool> {
-        let (job, mut transaction) = (id.0.cast_signed(), self.writer.begin().await?);
+        let job = id.0.cast_signed();
+        let mut transaction = self.writer.begin().await?;
         let query = sqlx::query(
             "UPDATE jobs SET state = 'deleted', request_key = NULL, blocks_stored = 0
              WHERE id = $1 AND ended_ms IS NOT NULL AND state <> 'deleted' RETURNING account",
@@ -75,7 +76,8 @@ impl Store {
     pub async fn purge_some(&self) -> Result<bool> {
         let query = sqlx::query("SELECT id FROM jobs WHERE state = 'deleted' LIMIT 1");
         let Some(row) = query.fetch_optional(&self.readers).await? else { return Ok(false) };
-        let (job, mut transaction) = (number(&row, "id")?, self.writer.begin().await?);
+        let job = number(&row, "id")?;
+        let mut transaction = self.writer.begin().await?;
         if delete_some_history(&mut transaction, job).await? {
             for sql in [
                 "DELETE FROM contributions WHERE job = $1",
@@ -97,7 +99,8 @@ impl Store {
         );
         let row = query.bind(age.map_or(0, ms_ago)).fetch_optional(&self.readers);
         let Some(row) = row.await? else { return Ok(false) };
-        let (job, mut transaction) = (number(&row, "id")?, self.writer.begin().await?);
+        let job = number(&row, "id")?;
+        let mut transaction = self.writer.begin().await?;
         let is_last = delete_some_history(&mut transaction, job).await?;
         let sql = "UPDATE jobs SET pruning = $1 WHERE id = $2";
         run(&mut transaction, sql, [1 + u64::from(is_last), job]).await?;

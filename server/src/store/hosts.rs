@@ -211,8 +211,8 @@ fn read_status(row: &AnyRow) -> Result<HostStatus> {
     let optional = |column| optional_number(row, column);
     let Host { id, name, release, standing, site, .. } = read_host(row)?;
     let [sent, paid, pending] = numbers(row, ["sent_blocks", "paid_blocks", "pending_blocks"])?;
-    let (own, its) =
-        (Version::parse(env!("CARGO_PKG_VERSION"))?, release.as_deref().map(Version::parse));
+    let own = Version::parse(env!("CARGO_PKG_VERSION"))?;
+    let its = release.as_deref().map(Version::parse);
     Ok(HostStatus {
         id,
         name,

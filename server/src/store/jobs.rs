@@ -126,7 +126,8 @@ pub enum Ending {
 impl Store {
     /// Stores a job with its first round.
     pub async fn add_job(&self, job: NewJob<'_>) -> Result<Job> {
-        let (name, now) = (job.name.map(JobName::to_string).unwrap_or_default(), now_ms());
+        let name = job.name.map(JobName::to_string).unwrap_or_default();
+        let now = now_ms();
         let mut transaction = self.writer.begin().await?;
         let rows = sqlx::query(
             "INSERT INTO jobs (state, spec, warnings, blocks, submitted_ms, account, price, block_bytes,

@@ -46,11 +46,13 @@ pub(super) async fn for_rows(
     sql: &str,
     rows: Vec<impl IntoIterator<Item = impl Into<Value>>>,
 ) -> Result<Vec<AnyRow>> {
-    let (dialect, mut rows, mut returned) = (Dialect::of(connection), rows.into_iter(), Vec::new());
+    let dialect = Dialect::of(connection);
+    let mut rows = rows.into_iter();
+    let mut returned = Vec::new();
     while let count @ 1.. = rows.len().min(MOST_ROWS) {
         let mut values: Vec<Value> = rows.by_ref().take(count).flatten().map(Into::into).collect();
-        let (width, room) =
-            (values.len() / count, count.next_multiple_of((count.next_power_of_two() / 4).max(1)));
+        let width = values.len() / count;
+        let room = count.next_multiple_of((count.next_power_of_two() / 4).max(1));
         (values.len()..room * width).for_each(|at| values.push(values[at % width].null()));
         values.push((count as u64).into());
         let text = sql.replace("{rows}", &selection(dialect, room, width));
@@ -67,7 +69,8 @@ pub(super) async fn for_rows(
 
 /// Its last argument says how many of the rows count.
 fn selection(dialect: Dialect, rows: usize, width: usize) -> String {
-    let (mut text, places) = (String::from("SELECT * FROM (VALUES ("), rows * width);
+    let mut text = String::from("SELECT * FROM (VALUES (");
+    let places = rows * width;
     for place in 1..=places + 1 {
         match dialect {
             // It would search all names for each numbered one.

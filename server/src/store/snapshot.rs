@@ -188,10 +188,8 @@ async fn copy_table(from: &mut AnyConnection, to: &mut AnyConnection, table: &st
         cells.collect::<Result<Vec<_>, _>>()
     };
     let query = sqlx::query(AssertSqlSafe(format!("SELECT {names} FROM {table} {clause}")));
-    let (mut batches, insert) = (
-        query.fetch(from).try_chunks(ROWS_AT_ONCE),
-        format!("INSERT INTO {table} ({names}) {{rows}}"),
-    );
+    let mut batches = query.fetch(from).try_chunks(ROWS_AT_ONCE);
+    let insert = format!("INSERT INTO {table} ({names}) {{rows}}");
     while let Some(rows) = batches.try_next().await.map_err(|failure| failure.1)? {
         for_rows(to, &insert, rows.iter().map(read).collect::<Result<_, _>>()?).await?;
     }

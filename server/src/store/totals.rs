@@ -42,7 +42,8 @@ impl Store {
              WHERE listed = 1 AND disabled = 0 AND millions > 0 ORDER BY millions DESC, id LIMIT 100",
         );
         let read = |row: &AnyRow| {
-            let (name, hosts) = (row.try_get("name")?, number(row, "host_count")?);
+            let name = row.try_get("name")?;
+            let hosts = number(row, "host_count")?;
             Ok(Leader { name, hosts, credit: number(row, "millions")? as f64 / 1e3 })
         };
         query.fetch_all(&self.readers).await?.iter().map(read).collect()

@@ -119,8 +119,8 @@ pub fn allow_only(allowed: Vec<Allowed>) -> io::Result<()> {
         rules.extend(
             allowed.iter().filter(|(_, test)| test.is_none()).map(|&(call, _)| (call, Vec::new())),
         );
-        let (refusal, arch) =
-            (SeccompAction::Errno(ENOSYS as u32), std::env::consts::ARCH.try_into()?);
+        let refusal = SeccompAction::Errno(ENOSYS as u32);
+        let arch = std::env::consts::ARCH.try_into()?;
         Ok(SeccompFilter::new(rules, refusal, SeccompAction::Allow, arch)?)
     })
 }

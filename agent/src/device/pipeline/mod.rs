@@ -125,7 +125,8 @@ impl Pipeline {
     /// Tops up the child's queue.
     pub fn feed(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
         self.epochs.tend(lease_table);
-        let (now, pace) = (self.time_origin.elapsed(), &mut lease_table.pace);
+        let now = self.time_origin.elapsed();
+        let pace = &mut lease_table.pace;
         let share = self.host.limits.borrow().shares.of(self.hardware.label);
         pace.set_own_share(f64::from(share.0.max(1)) / 100.0);
         self.rest = pace.resting_until(now).map(|until| self.time_origin + until);
@@ -163,7 +164,8 @@ impl Pipeline {
 
     fn next_tiles(&mut self) -> Option<Step> {
         let (epoch, child) = self.epochs.current.as_mut().zip(self.child.as_ref())?;
-        let (job_id, positions) = (epoch.job_id, epoch.tiling.positions(epoch.number));
+        let job_id = epoch.job_id;
+        let positions = epoch.tiling.positions(epoch.number);
         let most = self.loaded.iter().find(|loaded| loaded.job_id == job_id)?.size.parts();
         let is_doubted = self.watches.get(&job_id).is_some_and(|watch| watch.doubts(positions));
         let (superstep, tiles) = epoch.front.start(if is_doubted { 1 } else { most })?;
@@ -199,7 +201,8 @@ impl Pipeline {
         let parts = left.start..left.end.min(left.start + loaded.size.parts());
         self.loaded.push(loaded);
         self.unsent = (parts.end < left.end).then(|| (run.clone(), parts.end..left.end));
-        let (job_id, child) = (run.job_id, self.child.as_ref()?);
+        let job_id = run.job_id;
+        let child = self.child.as_ref()?;
         match lease_table.items_of(&run) {
             Some(tasks) => {
                 let blocks = parts.clone().map(|block| block as u32).collect();

@@ -58,7 +58,8 @@ impl Pipeline {
         let (run, launch) = match step {
             Step::Launch { run, launch } => (run, launch),
             Step::Load(job_id) => {
-                let (name, seconds) = (&self.hardware.description.name, busy.as_secs_f64());
+                let name = &self.hardware.description.name;
+                let seconds = busy.as_secs_f64();
                 tracing::info!("loaded job {} on {name} in {seconds:.2} s", job_id);
                 return Ok(());
             }
@@ -80,7 +81,8 @@ impl Pipeline {
             }
         };
         size.measure(parts.end - parts.start, busy);
-        let (per_block, blocks) = (u64::from(work.kernel().shape.parts), run.range.len());
+        let per_block = u64::from(work.kernel().shape.parts);
+        let blocks = run.range.len();
         self.busy =
             if parts.start == run.range.start * per_block { cost } else { self.busy + cost };
         if parts.end == run.range.end * per_block {
@@ -112,8 +114,8 @@ impl Pipeline {
                     .get_mut(&run.job_id)
                     .is_some_and(|watch| watch.retries(run.range, has_hung))
                 {
-                    let (job, cause) =
-                        (run.job_id, plain_text(&error.to_string(), MAX_FAILURE_BYTES));
+                    let job = run.job_id;
+                    let cause = plain_text(&error.to_string(), MAX_FAILURE_BYTES);
                     tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
                 } else {
                     self.host.give_up(lease_table, run.job_id, Stage::Computing(run), error);

@@ -23,7 +23,8 @@ use crate::{CpuTime, Senses, unix};
 
 pub fn senses() -> Senses {
     let variable = |name| env::var(name).unwrap_or_default();
-    let (kind, display) = (variable("XDG_SESSION_TYPE"), variable("DISPLAY"));
+    let kind = variable("XDG_SESSION_TYPE");
+    let display = variable("DISPLAY");
     // A display that ssh forwards is that of another PC.
     let is_forwarded = !display.starts_with(':') && !variable("SSH_CONNECTION").is_empty();
     let (input, screen) = if kind == "wayland" || !variable("WAYLAND_DISPLAY").is_empty() {

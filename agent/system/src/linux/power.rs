@@ -22,7 +22,9 @@ const POWER_MANAGER: Object = [
 
 pub fn on_battery() -> Sense<bool> {
     Sense::new("the power supplies", || {
-        let (mut has_battery, mut is_draining, mut plugged) = (false, false, None);
+        let mut has_battery = false;
+        let mut is_draining = false;
+        let mut plugged = None;
         for supply in fs::read_dir("/sys/class/power_supply").into_iter().flatten().flatten() {
             let read = |name| attribute(&supply.path(), name);
             match &*read("type") {

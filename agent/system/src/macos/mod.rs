@@ -95,7 +95,8 @@ fn logins() -> Result<Logins> {
 }
 
 fn gpu_uses() -> Vec<GpuUse> {
-    let (mut gpus, mut uses) = (0, Vec::new());
+    let mut gpus = 0;
+    let mut uses = Vec::new();
     // SAFETY: the first call takes the matching dictionary over, each object is released once, and
     // the properties are a copy.
     unsafe {
@@ -126,8 +127,11 @@ impl Drop for Assertion {
 }
 
 pub fn stay_awake() -> Result<Box<dyn Send>> {
-    let (kind, why) = (CFString::new("PreventUserIdleSystemSleep"), CFString::new("idlegrid"));
-    let (kind, why, mut id) = (kind.as_concrete_TypeRef(), why.as_concrete_TypeRef(), 0);
+    let kind = CFString::new("PreventUserIdleSystemSleep");
+    let why = CFString::new("idlegrid");
+    let kind = kind.as_concrete_TypeRef();
+    let why = why.as_concrete_TypeRef();
+    let mut id = 0;
     // SAFETY: the strings outlive the call, which writes only the id.
     let status = unsafe { IOPMAssertionCreateWithName(kind, ASSERTION_ON, why, &mut id) };
     ensure!(status == 0, "macOS refuses it (error {status:#x})");
@@ -137,7 +141,8 @@ pub fn stay_awake() -> Result<Box<dyn Send>> {
 pub fn cpu_time() -> Result<CpuTime> {
     // SAFETY: it has no arguments. Each call would add a right to the port, so there is one.
     static HOST: LazyLock<u32> = LazyLock::new(|| unsafe { mach_host_self() });
-    let (mut counts, mut length) = ([0u32; 4], libc::HOST_CPU_LOAD_INFO_COUNT);
+    let mut counts = [0u32; 4];
+    let mut length = libc::HOST_CPU_LOAD_INFO_COUNT;
     // SAFETY: it writes as many numbers as it is told of.
     let status = unsafe {
         libc::host_statistics(

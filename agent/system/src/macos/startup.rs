@@ -71,7 +71,8 @@ pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
 
 /// Returns whether launchd has it. It has no launch agents while the user has no desktop.
 pub fn start(entry: &Entry, mode: Mode) -> Result<bool> {
-    let (domain, file) = (domain(mode), file(entry, mode)?);
+    let domain = domain(mode);
+    let file = file(entry, mode)?;
     let started = tool("launchctl", &["bootstrap", &domain, &file.to_string_lossy()])
         .or_else(|_| tool("launchctl", &["kickstart", &format!("{domain}/{}", entry.name)]));
     if mode == Mode::Login { Ok(started.is_ok()) } else { started.map(|()| true) }

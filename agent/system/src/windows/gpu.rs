@@ -42,7 +42,9 @@ fn open() -> Result<Counter> {
 
 /// The first reading is empty, as a rate needs two.
 fn read(counter: &Counter) -> Vec<GpuUse> {
-    let (mut bytes, mut count, mut loads) = (0, 0, HashMap::<u32, f32>::new());
+    let mut bytes = 0;
+    let mut count = 0;
+    let mut loads = HashMap::<u32, f32>::new();
     // SAFETY: the first call gives the size that the second fills. The names lie in the same buffer,
     // and end in a zero.
     unsafe {

@@ -17,7 +17,8 @@ pub fn own() -> u32 {
 }
 
 pub fn logins() -> Result<Logins> {
-    let (mut list, mut count) = (null_mut(), 0);
+    let mut list = null_mut();
+    let mut count = 0;
     // SAFETY: on success the list has `count` entries, which are copied before it is freed.
     let sessions = unsafe {
         check(WTSEnumerateSessionsW(WTS_CURRENT_SERVER_HANDLE, 0, 1, &mut list, &mut count))?;
@@ -51,7 +52,8 @@ pub fn logins() -> Result<Logins> {
 
 /// The start of a fact about a session. `T` must be plain numbers.
 fn query<T: Copy>(session: u32, class: WTS_INFO_CLASS) -> Option<T> {
-    let (mut buffer, mut bytes) = (null_mut(), 0);
+    let mut buffer = null_mut();
+    let mut bytes = 0;
     // SAFETY: on success the buffer has that many bytes, and is read before it is freed.
     unsafe {
         let server = WTS_CURRENT_SERVER_HANDLE;

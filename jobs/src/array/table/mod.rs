@@ -65,7 +65,9 @@ pub struct Table {
 pub fn read(text: &str, scalar: Scalar, options: &Options, out: &mut impl Write) -> Result<Table> {
     let outline = Outline::of(text, options)?;
     let decimal = outline.decimal.map_or_else(|| find_decimal(text, &outline, options), Ok)?;
-    let (mut numbers, mut count, mut missing) = (Vec::new(), 0, 0);
+    let mut numbers = Vec::new();
+    let mut count = 0;
+    let mut missing = 0;
     let rows = each_cell(text, &outline, |cell, line, column| {
         if numbers::parse(cell, scalar, decimal, &mut numbers).is_none() {
             let is_text = !numbers::is_number(cell) && !numbers::is_missing(cell);
@@ -129,7 +131,8 @@ fn each_cell(
                 line - 1
             );
         }
-        let (mut width, mut is_empty) = (0, true);
+        let mut width = 0;
+        let mut is_empty = true;
         while let Some(cell) = cells.next_cell() {
             is_empty &= cell.is_empty();
             if width == outline.width && cell.is_empty() {
@@ -162,7 +165,9 @@ fn find_decimal(text: &str, outline: &Outline, options: &Options) -> Result<Deci
     if !may_have_commas && usual == Decimal::Point {
         return Ok(Decimal::Point);
     }
-    let (mut proof, mut doubt, mut has_marks) = (None, None, false);
+    let mut proof = None;
+    let mut doubt = None;
+    let mut has_marks = false;
     each_cell(text, outline, |cell, line, _| {
         match (numbers::clue(cell), &proof) {
             (Clue::Proves(mark), None) => proof = Some((mark, line)),

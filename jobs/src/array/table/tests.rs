@@ -72,7 +72,8 @@ fn ordinary_rows_of_whole_numbers_are_not_taken_for_a_heading() {
 
 #[test]
 fn a_missing_float_is_nan_and_keeps_its_row() {
-    let (nan, file) = (f64::NAN, "\"mass\",\"speed\"\n1.5,10\nNA,20\n3.5,Inf\n#N/A,\n");
+    let nan = f64::NAN;
+    let file = "\"mass\",\"speed\"\n1.5,10\nNA,20\n3.5,Inf\n#N/A,\n";
     let table =
         assert_reads(file, json!({}), 2, &[1.5, 10.0, nan, 20.0, 3.5, f64::INFINITY, nan, nan]);
     assert_eq!(table.remarks, ["missing values, read as NaN: 3"]);

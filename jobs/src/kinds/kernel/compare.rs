@@ -18,8 +18,10 @@ pub(crate) fn is_close(spec: &KernelSpec, work: &Work, a: &[u8], b: &[u8]) -> bo
         _ => return false,
     };
     let scalar = if spec.reduce.is_some() { Scalar::F64 } else { work.kernel().shape.scalar };
-    let (a, b) = (reals(a, scalar.bytes()), reals(b, scalar.bytes()));
-    let (tolerance, count) = (spec.tolerance.unwrap_or(usual), spec.output.count as usize);
+    let a = reals(a, scalar.bytes());
+    let b = reals(b, scalar.bytes());
+    let tolerance = spec.tolerance.unwrap_or(usual);
+    let count = spec.output.count as usize;
     (0..count).all(|column| {
         let pairs = || a.iter().zip(&b).skip(column).step_by(count);
         // The lesser of two, so that neither result can widen its own margin.

@@ -51,7 +51,8 @@ impl Recipe<'_> {
         let open = |(place, input)| source.argument(reader, input, place, Scalar::F32);
         let inputs: Vec<_> =
             (OWN_PARAMETERS..).zip(self.inputs).map(open).collect::<Result<_>>()?;
-        let (mut parameters, mut wanted) = (String::new(), declaration);
+        let mut parameters = String::new();
+        let mut wanted = declaration;
         let mut settings: Vec<_> =
             settings.into_iter().map(|(key, text)| (key.to_owned(), text)).collect();
         for (index, input) in inputs.iter().enumerate() {

@@ -70,14 +70,16 @@ impl Layout {
         let items = 1 << (wanted / run).min(ITEMS).min(MAX_RESULT_BYTES as u64 / out_bytes).ilog2();
         let parts =
             (wanted / (run * items)).min(MAX_PARTS.into()).min(LONGEST_BLOCK / (run * items));
-        let (block, scalar) = (run * items * parts, spec.output.scalar);
+        let block = run * items * parts;
+        let scalar = spec.output.scalar;
         let blocks = iterations.div_ceil(block);
         let (stored, advice) = match spec.reduce {
             None => (iterations.saturating_mul(out_bytes), "set `reduce`"),
             Some(_) => (blocks.saturating_mul(8 * count), "lower `output.count`"),
         };
         if stored > MAX_UPLOAD_BYTES || blocks > MAX_BLOCKS {
-            let (stored, most) = (ByteSize(stored), ByteSize(MAX_UPLOAD_BYTES));
+            let stored = ByteSize(stored);
+            let most = ByteSize(MAX_UPLOAD_BYTES);
             refuse!(
                 "the results would take {stored} in {blocks} blocks, and the limits are {most} and \
                  {MAX_BLOCKS}; {advice}, or run fewer iterations"

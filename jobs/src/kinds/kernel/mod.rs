@@ -70,7 +70,8 @@ pub(crate) fn plan(spec: &mut KernelSpec, reader: &ArrayReader) -> Result<Plan> 
 /// Which iterations a block has.
 pub(crate) fn place_of(spec: &KernelSpec, work: &Work, BlockId(block): BlockId) -> Option<String> {
     let length = block_length(work.kernel().shape, (*work.kernel().params.first()?).into());
-    let (first, last) = (block * length, spec.iterations.min((block + 1) * length) - 1);
+    let first = block * length;
+    let last = spec.iterations.min((block + 1) * length) - 1;
     Some(if first == last {
         format!("iteration {first}")
     } else {
@@ -83,7 +84,8 @@ pub(crate) fn outputs(
     work: &Work,
     result_buffer: ResultBuffer,
 ) -> Result<Vec<(Format, Content)>> {
-    let (scalar, count) = (result_type(spec.output.scalar, spec.reduce), spec.output.count.into());
+    let scalar = result_type(spec.output.scalar, spec.reduce);
+    let count = spec.output.count.into();
     let Some(reduce) = spec.reduce else {
         let header = npy::header(scalar, &[spec.iterations, count]);
         let file =

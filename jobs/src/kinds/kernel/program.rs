@@ -55,7 +55,8 @@ pub(super) fn write(
 ) -> Result<String> {
     let mut arguments = format!("(__global {} *)ig_out", body.out_element);
     // The kernel takes whole inputs first, and the owner's function takes them as they are listed.
-    let (mut whole, mut sliced) = (String::new(), String::new());
+    let mut whole = String::new();
+    let mut sliced = String::new();
     let mut lengths = Vec::new();
     for (index, (argument, offset)) in body.arguments.iter().zip(offsets).enumerate() {
         let scalar = argument.array.header.scalar.c_name();

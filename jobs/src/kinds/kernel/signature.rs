@@ -146,7 +146,8 @@ fn parameter(
     let expanded = without_name.iter().flat_map(|word| {
         aliases.get(word).copied().flatten().unwrap_or(std::slice::from_ref(word))
     });
-    let (mut type_words, mut is_past_star) = (Vec::new(), false);
+    let mut type_words = Vec::new();
+    let mut is_past_star = false;
     for &word in expanded {
         match word.trim_matches('_') {
             "*" => (parameter.is_pointer, is_past_star) = (true, true),

@@ -45,7 +45,9 @@ impl Line {
 }
 
 fn lines_of(file: &str) -> Vec<Line> {
-    let (mut lines, mut in_comment, mut in_directive) = (Vec::<Line>::new(), false, false);
+    let mut lines = Vec::<Line>::new();
+    let mut in_comment = false;
+    let mut in_directive = false;
     let mut physical = (1..).zip(file.lines());
     while let Some((number, first)) = physical.next() {
         let mut joined = first.trim_end().to_owned();
@@ -261,7 +263,8 @@ mod tests {
 
     #[test]
     fn a_long_path_is_not_repeated_without_end() {
-        let (path, source) = ("a".repeat(1000), "#line\n".repeat(100_000));
+        let path = "a".repeat(1000);
+        let source = "#line\n".repeat(100_000);
         let upload = Upload::of_file(&path, source.into_bytes().into()).unwrap();
         let error = Joined::new(&upload, &path, &BTreeMap::new()).err().unwrap();
         assert!(error.to_string().ends_with("over 32 MiB; shorten that"));

@@ -39,7 +39,8 @@ struct Layout {
 impl Layout {
     fn of(spec: &SpawningSpec) -> Self {
         let totals = HEAD_BYTES..HEAD_BYTES + spec.output.count as usize * total_type(spec).bytes();
-        let (tasks_at, task_bytes) = (totals.end.next_multiple_of(8), spec.task_bytes());
+        let tasks_at = totals.end.next_multiple_of(8);
+        let task_bytes = spec.task_bytes();
         let stack = (STACK.0 * spec.children as usize).max(STACK.1);
         let bytes = (tasks_at + stack * task_bytes).next_multiple_of(8);
         Self { totals, tasks_at, task_bytes, stack, bytes }
@@ -85,10 +86,12 @@ fn roots(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Content> {
             reader.of_text(&text, spec.task.scalar)?
         }
     };
-    let (scalar, count) = (array.header.scalar, u64::from(spec.task.count));
+    let scalar = array.header.scalar;
+    let count = u64::from(spec.task.count);
     let is_one_row = array.header.shape == [count];
     if array.len() == 0 || scalar != spec.task.scalar || (array.row_len() != count && !is_one_row) {
-        let (shape, wanted) = (npy::tuple(&array.header.shape), spec.task.scalar);
+        let shape = npy::tuple(&array.header.shape);
+        let wanted = spec.task.scalar;
         refuse!(
             "each must be a row of {count} {wanted}, and these are {scalar} in the shape {shape}"
         );
@@ -99,17 +102,19 @@ fn roots(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Content> {
 }
 
 pub(crate) fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
-    let (layout, source) =
-        (Layout::of(spec), Source::read(reader.upload, &spec.source, &spec.params)?);
+    let layout = Layout::of(spec);
+    let source = Source::read(reader.upload, &spec.source, &spec.params)?;
     let memory = spec.max_blocks * (layout.task_bytes + layout.totals.len()) as u64;
     if memory > MAX_MEMORY {
-        let (memory, most) = (ByteSize(memory), ByteSize(MAX_MEMORY));
+        let memory = ByteSize(memory);
+        let most = ByteSize(MAX_MEMORY);
         refuse!(
             "max_blocks: so many tasks and outputs would take {memory}, and the limit is {most}"
         );
     }
     let roots = roots(spec, reader).map_err(|error| error.within("roots"))?;
-    let (task, out) = (spec.task.scalar.c_name(), spec.output.scalar.c_name());
+    let task = spec.task.scalar.c_name();
+    let out = spec.output.scalar.c_name();
     let (neutral, reduced) = reduction(spec.reduce, spec.output.scalar);
     let wrapping = Wrapping {
         frame: SPAWNING,
@@ -217,7 +222,8 @@ impl Harvest {
     pub fn outputs(self, spec: &SpawningSpec) -> Result<Vec<(Format, Content)>> {
         let mut rows: Vec<_> = self.rows.chunks_exact(self.layout.totals.len()).collect();
         rows.sort_unstable();
-        let (scalar, count) = (total_type(spec), spec.output.count);
+        let scalar = total_type(spec);
+        let count = spec.output.count;
         let totals = if is_exact_sum(spec) {
             let mut sum = ExactSum::new(scalar, count as usize, false);
             rows.into_iter().for_each(|row| sum.add(row));

@@ -16,7 +16,8 @@ pub(crate) fn plan(spec: &SteppedSpec, reader: &ArrayReader) -> Result<Plan> {
     let source = Source::read(reader.upload, name, params)?;
     let array = reader.open(initial, source.scalar(1).unwrap_or(Scalar::F32))?;
     let plate = Plate::of(&array).map_err(|error| error.within(initial))?;
-    let (tiling, scalar) = (plate.tiling(*steps, *cut)?, plate.scalar);
+    let tiling = plate.tiling(*steps, *cut)?;
+    let scalar = plate.scalar;
     let numbers = [
         ("WIDTH", plate.width),
         ("HEIGHT", plate.height),
@@ -27,7 +28,8 @@ pub(crate) fn plan(spec: &SteppedSpec, reader: &ArrayReader) -> Result<Plan> {
         ("DEPTH", tiling.depth),
         ("SIDE", tiling.tile + 2 * tiling.depth),
     ];
-    let (numbers, cell) = (numbers.map(|(key, number)| (key, number.to_string())), scalar.c_name());
+    let numbers = numbers.map(|(key, number)| (key, number.to_string()));
+    let cell = scalar.c_name();
     let [out, before] = [1, 2].map(|place| source.element(place, scalar));
     let wrapping = Wrapping {
         frame: STEPPED,

@@ -111,7 +111,8 @@ fn plan(
         let size = array.header.scalar.bytes() as u64;
         let padding =
             Padding::around(if *is_sliced { array.row_bytes() } else { array.len() * size });
-        let (margin, stride) = (padding.margin / size, padding.whole() / size);
+        let margin = padding.margin / size;
+        let stride = padding.whole() / size;
         let mut padded = Draft::new(drafts);
         if *is_sliced {
             for &row in chosen {

@@ -15,7 +15,8 @@ const STRETCH: f64 = 256.0;
 /// which may have cancelled to nothing.
 pub(crate) fn is_close(job: &Prepared, position: u64, a: &[u8], b: &[u8]) -> io::Result<bool> {
     let Some(cut) = Cut::of(&job.work) else { return Ok(false) };
-    let (size, depth) = (job.work.kernel().shape.scalar.bytes(), cut.depth as usize);
+    let size = job.work.kernel().shape.scalar.bytes();
+    let depth = cut.depth as usize;
     let read = |slice| Ok(reals(job.slice(slice)?.as_ref(), size));
     let panels: Vec<_> = job.work.slices_at(position).map(read).collect::<io::Result<_>>()?;
     let ([left, right], strip) = (&panels[..], STRIP_BYTES / size) else { return Ok(false) };
@@ -33,9 +34,11 @@ pub(crate) fn is_close(job: &Prepared, position: u64, a: &[u8], b: &[u8]) -> io:
         4 => (f32::EPSILON.into(), f32::MIN_POSITIVE.into()),
         _ => (f64::EPSILON, f64::MIN_POSITIVE),
     };
-    let (steps, tile_rows) = (depth as f64, cut.items as usize * ROWS);
+    let steps = depth as f64;
+    let tile_rows = cut.items as usize * ROWS;
     let rounding = epsilon * (steps.min(STRETCH) + steps / STRETCH + 1.0);
-    let (a, b) = (reals(a, size), reals(b, size));
+    let a = reals(a, size);
+    let b = reals(b, size);
     Ok(a.into_iter().zip(b).enumerate().all(|(at, (a, b))| {
         let row = rows.get(at / strip % tile_rows).copied().unwrap_or(0.0);
         let column = columns[at / strip / tile_rows * strip + at % strip];

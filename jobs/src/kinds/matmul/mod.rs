@@ -88,7 +88,8 @@ fn open(reader: &ArrayReader, name: &str) -> Result<Array> {
 
 pub(crate) fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
     let drafts = reader.drafts;
-    let (mut a, b) = (open(reader, &spec.a)?, open(reader, &spec.b)?);
+    let mut a = open(reader, &spec.a)?;
+    let b = open(reader, &spec.b)?;
     let axes = [&a, &b].map(|array| u32::from(array.header.shape.len() == 2));
     if a.header.shape.last() != b.header.shape.first() {
         let [left, right] = [&a, &b].map(|array| npy::tuple(&array.header.shape));
@@ -103,10 +104,13 @@ pub(crate) fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
     let doubles = [&a, &b].iter().any(|array| array.header.scalar == Scalar::F64);
     let (kernel, scalar) =
         if doubles { (KERNEL_F64, Scalar::F64) } else { (KERNEL_F32, Scalar::F32) };
-    let (rows, columns, strip) = (a.rows(), b.row_len(), STRIP_BYTES / scalar.bytes());
+    let rows = a.rows();
+    let columns = b.row_len();
+    let strip = STRIP_BYTES / scalar.bytes();
 
     let (slabs, depth) = even_pieces(b.rows(), MAX_DEPTH, 1);
-    let (all_items, stretch) = (rows.div_ceil(ROWS as u64), MAX_DEPTH / u64::from(depth));
+    let all_items = rows.div_ceil(ROWS as u64);
+    let stretch = MAX_DEPTH / u64::from(depth);
     let most_parts = (ITEMS * PARTS / all_items.min(ITEMS)).min(PARTS * stretch);
     let (across, parts) = even_pieces(columns.div_ceil(strip as u64), most_parts, 1);
     let most_items = (ITEMS * PARTS / u64::from(parts)).min(ITEMS * stretch);
@@ -121,7 +125,9 @@ pub(crate) fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
     if numbers * scalar.bytes() as u128 > MAX_UPLOAD_BYTES.into() {
         refuse!("the product's panels or tiles would take over {}", ByteSize(MAX_UPLOAD_BYTES));
     }
-    let (band, rows, columns) = (band as u32, rows as u32, columns as u32);
+    let band = band as u32;
+    let rows = rows as u32;
+    let columns = columns as u32;
     let cut =
         Cut { depth, items, parts, across, band, bands: down / band, slabs, rows, columns, axes };
 
@@ -137,7 +143,8 @@ pub(crate) fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
         let slots = RESIDENT_BYTES / slice_bytes;
         Sliced { content, extent, slice_bytes, numbering: numbering.into(), slots }
     };
-    let (tall, wide) = (slabs * band, slabs * band * across);
+    let tall = slabs * band;
+    let wide = slabs * band * across;
     let values = (ROWS * strip) as u32;
     let shape = BlockShape { parts, items, values, scalar, gather: Gather::Join };
     Ok(Plan {
@@ -165,8 +172,9 @@ pub(crate) fn operations(work: &Work) -> f64 {
 /// Where in the product a block is.
 pub(crate) fn place_of(work: &Work, BlockId(block): BlockId) -> Option<String> {
     let cut = Cut::of(work)?;
-    let (tile, band, across) =
-        (block / u64::from(cut.slabs), u64::from(cut.band), u64::from(cut.across));
+    let tile = block / u64::from(cut.slabs);
+    let band = u64::from(cut.band);
+    let across = u64::from(cut.across);
     let row = (tile / (band * across) * band + tile % band) * cut.tile_rows();
     let column = tile / band % across * cut.tile_columns(work.kernel().shape.scalar);
     Some(format!("the tile from row {row}, column {column}"))

@@ -53,7 +53,8 @@ pub(super) fn pack_rows(
     {
         return a.in_place(drafts);
     }
-    let (mut packed, row_bytes) = (Draft::new(drafts), cut.depth as usize * scalar.bytes());
+    let mut packed = Draft::new(drafts);
+    let row_bytes = cut.depth as usize * scalar.bytes();
     for panel in 0..panels {
         for slab in 0..cut.slabs {
             let (numbers, width) =
@@ -85,7 +86,8 @@ pub(super) fn pack_columns(
     let panel_bytes = u64::from(cut.parts) * size_of_val(&strip[..]) as u64;
     let together = if cut.slabs == 1 { (READ_BYTES / panel_bytes).max(1) as u32 } else { 1 };
     for first in (0..cut.across).step_by(together as usize) {
-        let (panels, columns) = (together.min(cut.across - first), cut.tile_columns(scalar));
+        let panels = together.min(cut.across - first);
+        let columns = cut.tile_columns(scalar);
         let columns = u64::from(first) * columns..u64::from(first + panels) * columns;
         for slab in 0..cut.slabs {
             let (numbers, width) =

@@ -18,23 +18,29 @@ pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(F
             work.kernel().name
         );
     };
-    let (scalar, tile_bytes) = (work.kernel().shape.scalar, work.result_bytes());
+    let scalar = work.kernel().shape.scalar;
+    let tile_bytes = work.result_bytes();
     let lengths = [cut.rows, cut.columns].into_iter().zip(cut.axes);
     let shape: Vec<_> =
         lengths.filter(|&(_, is_axis)| is_axis == 1).map(|(n, _)| n.into()).collect();
-    let (rows, row_bytes) = (cut.rows as usize, cut.columns as usize * scalar.bytes());
+    let rows = cut.rows as usize;
+    let row_bytes = cut.columns as usize * scalar.bytes();
     let bytes = rows as u64 * row_bytes as u64;
     let mut product = result_buffer.another(bytes)?;
 
     // A window onto a band of the product is filled in memory, a tile at a time.
-    let (tile_rows, tile_width) = (cut.tile_rows() as usize, cut.parts as usize * STRIP_BYTES);
-    let (band, across) = (cut.band as usize, cut.across as usize);
+    let tile_rows = cut.tile_rows() as usize;
+    let tile_width = cut.parts as usize * STRIP_BYTES;
+    let band = cut.band as usize;
+    let across = cut.across as usize;
     let width = row_bytes.min(WINDOW_BYTES.next_multiple_of(tile_width));
     let mut window = vec![0; band * tile_rows * width];
     let mut sum = Fold::new(Reduce::Sum, scalar, tile_bytes / scalar.bytes());
     let mut blocks = 0..;
     result_buffer.each_run(1, |tile| {
-        let (block, total, mut tile) = (blocks.next().unwrap_or_default(), &mut Vec::new(), tile);
+        let block = blocks.next().unwrap_or_default();
+        let total = &mut Vec::new();
+        let mut tile = tile;
         if cut.slabs > 1 {
             sum.add(tile);
             if (block + 1) % cut.slabs != 0 {
@@ -44,8 +50,8 @@ pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(F
             tile = total;
         }
         let place = (block / cut.slabs) as usize;
-        let (top, left) =
-            (place / (band * across) * band * tile_rows, place / band % across * tile_width);
+        let top = place / (band * across) * band * tile_rows;
+        let left = place / band % across * tile_width;
         if left >= row_bytes {
             return Ok(());
         }
@@ -56,7 +62,8 @@ pub(crate) fn outputs(work: &Work, result_buffer: ResultBuffer) -> Result<Vec<(F
                 to.copy_from_slice(&from[..to.len()]);
             }
         }
-        let (start, end) = (left - left % width, row_bytes.min(left + tile_width));
+        let start = left - left % width;
+        let end = row_bytes.min(left + tile_width);
         if !(place + 1).is_multiple_of(band) || (end < row_bytes && end - start < width) {
             return Ok(());
         }

@@ -22,7 +22,8 @@ fn square_at(x: f32) -> Set {
 
 /// Keys at 0.25 s and 2.25 s.
 fn animate<const N: usize>(set: &mut Set, node: usize, path: &str, how: &str, keys: &[[f32; N]]) {
-    let (input, output) = (set.floats(&[[0.25], [2.25]]), set.floats(keys));
+    let input = set.floats(&[[0.25], [2.25]]);
+    let output = set.floats(keys);
     let animation = json!({
         "name": how,
         "samplers": [{"input": input, "output": output, "interpolation": how}],
@@ -42,7 +43,9 @@ fn assert_frame(set: &Set, frame: u32, expected: [f64; 3]) {
 
 #[test]
 fn keys_are_interpolated_as_their_sampler_says_and_held_beyond_the_ends() {
-    let (from, to, unused) = ([-0.5, 0.0, 0.0], [0.5, 0.0, 0.0], [9.0; 3]);
+    let from = [-0.5, 0.0, 0.0];
+    let to = [0.5, 0.0, 0.0];
+    let unused = [9.0; 3];
     let spline = [unused, from, [0.0, 1.0, 0.0], [0.0, -2.0, 0.0], to, unused];
     // A quarter of the way, the spline's Y is 2 s * (9/64 * 1 + 3/64 * 2).
     for (how, keys, x, y) in [

@@ -54,8 +54,9 @@ fn textures() {
 
 #[test]
 fn many_textures_that_are_each_small_enough() {
-    let (image, mut obj, mut mtl) =
-        (png_header(4096), "mtllib a.mtl\nv 0 0 0\n".to_owned(), String::new());
+    let image = png_header(4096);
+    let mut obj = "mtllib a.mtl\nv 0 0 0\n".to_owned();
+    let mut mtl = String::new();
     for number in 0..20 {
         obj += &format!("usemtl {number}\n");
         mtl += &format!("newmtl {number}\nmap_Kd {number}/a.png\n");
@@ -90,7 +91,8 @@ fn compressed_meshes() {
     let changed = |name: &str, change: &dyn Fn(&mut Value)| {
         let mut scene: Value = serde_json::from_slice(&fixture(&format!("{name}.gltf"))).unwrap();
         change(&mut scene);
-        let (scene, buffer) = (scene.to_string(), format!("{name}.bin"));
+        let scene = scene.to_string();
+        let buffer = format!("{name}.bin");
         prepare_files(
             &[("s.gltf", scene.as_bytes()), (&buffer, &fixture(&buffer))],
             json!({"skip_missing": true}),

@@ -35,7 +35,8 @@ fn a_compressed_figure_has_the_colours_normals_and_motion_of_the_plain_one() {
 fn damage_to_any_byte_of_compressed_data_is_an_error_or_another_shape() {
     let image = fixture("quarters.png");
     for name in PACKED {
-        let (scene, buffer_name) = (fixture(&format!("{name}.gltf")), format!("{name}.bin"));
+        let scene = fixture(&format!("{name}.gltf"));
+        let buffer_name = format!("{name}.bin");
         let sound = fixture(&buffer_name);
         let named = (0..sound.len()).step_by(7).filter(|&at| {
             let mut buffer = sound.clone();

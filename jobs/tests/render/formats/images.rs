@@ -30,8 +30,8 @@ pub fn under(panorama: &[u8]) -> Result<Prepared, JobError> {
 
 #[test]
 fn jpeg_and_webp_of_each_kind_show_their_colours() {
-    let (greys, holed) =
-        (QUARTERS.map(|[red, ..]| [red; 3]), [QUARTERS[0], QUARTERS[1], QUARTERS[2], [0; 3]]);
+    let greys = QUARTERS.map(|[red, ..]| [red; 3]);
+    let holed = [QUARTERS[0], QUARTERS[1], QUARTERS[2], [0; 3]];
     for (name, codes, tolerance) in [
         ("quarters.png", QUARTERS, 0.005),
         ("lossless.webp", QUARTERS, 0.005),
@@ -94,7 +94,8 @@ fn the_older_material_model_is_a_dielectric_of_the_same_colour_and_gloss() {
 
 #[test]
 fn panoramas_of_each_kind_have_their_sky_above_their_ground() {
-    let (sky, ground) = ([4.0, 2.0, 1.0], [0.25, 0.5, 0.125]);
+    let sky = [4.0, 2.0, 1.0];
+    let ground = [0.25, 0.5, 0.125];
     let radiance = fixture("sky.hdr");
     let sign = radiance.windows(2).position(|bytes| bytes == b"-Y").unwrap();
     let upside_down = [&radiance[..sign], b"+", &radiance[sign + 1..]].concat();

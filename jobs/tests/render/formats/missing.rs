@@ -39,7 +39,8 @@ fn every_missing_file_is_named_at_once() {
 
 #[test]
 fn when_asked_a_scene_is_drawn_without_them_and_they_are_named_in_warnings() {
-    let (scene, skipping) = (painted(&["a.png"]), head_on(json!({"skip_missing": true})));
+    let scene = painted(&["a.png"]);
+    let skipping = head_on(json!({"skip_missing": true}));
     for (name, cause) in [("other.png", "is missing"), ("a.png", "it is not a PNG")] {
         let job = prepare_files(&[("s.glb", &scene), (name, b"text")], skipping.clone());
         let [warning] = &job.as_ref().unwrap().warnings[..] else { panic!("not one warning") };

@@ -83,7 +83,8 @@ fn assert_refused(job: Result<Prepared, JobError>, cause: &str) {
 }
 
 fn mean_error(got: &Shot, expected: &Shot, channel: &str) -> f32 {
-    let (got, expected) = (&got.channels[channel], &expected.channels[channel]);
+    let got = &got.channels[channel];
+    let expected = &expected.channels[channel];
     got.iter().zip(expected).map(|(a, b)| (a - b).abs()).sum::<f32>() / got.len() as f32
 }
 
@@ -108,7 +109,8 @@ fn dark_set() -> Set {
 
 /// The area of what is white in that square, and the X and Y of its middle.
 fn outline(shot: &Shot) -> [f64; 3] {
-    let (side, mut sums) = (shot.width, [0.0; 3]);
+    let side = shot.width;
+    let mut sums = [0.0; 3];
     let place = |pixel: usize| (2 * pixel + 1) as f64 / side as f64 - 1.0;
     for (x, y) in (0..side * side).map(|pixel| (pixel % side, pixel / side)) {
         let area = shot.at(x, y)[1] * 4.0 / (side * side) as f64;

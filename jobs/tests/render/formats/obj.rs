@@ -13,7 +13,8 @@ use crate::studio::props::{Set, Shot, assert_near, extension, glass, matte, merg
 const GLOWING: &str = "newmtl card\nKd 0\nKs 0\nKe 1 1 1\n";
 
 fn prepare(obj: impl AsRef<[u8]>, mtl: &str, options: Value) -> Result<Prepared, JobError> {
-    let (image, sky) = (fixture("quarters.png"), fixture("sky.hdr"));
+    let image = fixture("quarters.png");
+    let sky = fixture("sky.hdr");
     let files = [
         ("a.OBJ", obj.as_ref()),
         ("card.mtl", mtl.as_bytes()),

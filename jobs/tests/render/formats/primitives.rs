@@ -59,8 +59,8 @@ fn positions_and_indices_may_be_of_any_type() {
 fn a_sparse_accessor_replaces_some_of_its_elements() {
     let mut set = dark_set();
     let positions = set.floats(&[[0.0, 0.0, 0.0], [9.0, 9.0, 9.0], [0.0, 1.0, 0.0]]);
-    let (indices, values) =
-        (set.view(&[7, 7, 1, 0]), set.view(bytemuck::bytes_of(&[1f32, 0.0, 0.0])));
+    let indices = set.view(&[7, 7, 1, 0]);
+    let values = set.view(bytemuck::bytes_of(&[1f32, 0.0, 0.0]));
     set.glb.document["accessors"][positions]["sparse"] = json!({
         "count": 1,
         "indices": {"bufferView": indices, "byteOffset": 2, "componentType": 5123},
@@ -103,7 +103,8 @@ fn every_triangle_of_a_strip_or_a_fan_faces_the_same_way() {
 #[test]
 fn points_and_lines_are_drawn_where_their_mode_puts_them() {
     // The corners of a square, at the middles of pixels 1 and 7 of 9.
-    let (near, far) = (-2.0 / 3.0, 2.0 / 3.0);
+    let near = -2.0 / 3.0;
+    let far = 2.0 / 3.0;
     let corners = [[near, near, 0.0], [far, near, 0.0], [far, far, 0.0], [near, far, 0.0]];
     // A corner, and the middles of the bottom, right, top and left sides, and of the square.
     let probes = [(7, 1), (4, 7), (7, 4), (4, 1), (1, 4), (4, 4)];

@@ -21,13 +21,14 @@ fn still_life() -> Set {
 
 #[test]
 fn a_lower_threshold_gives_a_quieter_picture_that_is_about_as_noisy_as_asked() {
-    let (set, options) =
-        (still_life(), |noise| json!({"size": "32x32", "samples": 496, "noise": noise}));
+    let set = still_life();
+    let options = |noise| json!({"size": "32x32", "samples": 496, "noise": noise});
     let truth = set.shoot(json!({"size": "32x32", "samples": 2048, "seed": 1}));
     let errors = [0.1, 0.03, 0.015].map(|noise| {
         let shot = set.shoot(options(Some(noise)));
         assert_near("mean", shot.mean(), truth.mean(), 0.01);
-        let (pixels, true_pixels) = (shot.layer(""), truth.layer(""));
+        let pixels = shot.layer("");
+        let true_pixels = truth.layer("");
         let tile = |tile: usize| {
             let at = |item: usize| (tile / 4 * 8 + item / 8) * 32 + tile % 4 * 8 + item % 8;
             2.0 * noise_of((0..64).map(|item| [pixels[at(item)], true_pixels[at(item)]]))

@@ -27,8 +27,8 @@ fn room(ball: Value, at: [f32; 3]) -> Set {
 fn a_frame_is_the_still_of_its_moment_whether_or_not_what_moves_glows() {
     let plastic = surface([0.9, 0.2, 0.2], 0.0, 0.5);
     for ball in [plastic.clone(), merged(plastic, json!({"emissiveFactor": [0, 0.5, 0]}))] {
-        let (mut set, options) =
-            (room(ball.clone(), [0.0; 3]), json!({"size": "20x12", "samples": 128}));
+        let mut set = room(ball.clone(), [0.0; 3]);
+        let options = json!({"size": "20x12", "samples": 128});
         set.slide(0, [[-2.0, 0.0, 0.0], [2.0, 0.0, 0.0]]);
         for cost_map in ["none", "pbt"] {
             let frames = set.film(merged(

@@ -29,7 +29,9 @@ fn its_middle_lies_along_x_and_it_turns_anticlockwise() {
 
 #[test]
 fn a_sun_of_one_texel_lights_a_floor_with_hardly_any_noise() {
-    let (row, sun, sky) = (20, 1e5, 0.25);
+    let row = 20;
+    let sun = 1e5;
+    let sky = 0.25;
     let mut set = Set::lit_by([256, 128], |x, y| match (x, y) {
         (70, y) if y == row => [sun, sky, sky],
         // What a file may hold, and no light can be.

@@ -69,7 +69,8 @@ pub fn glass(roughness: f32) -> Value {
 
 /// One white material for each way to scatter light.
 pub fn white_materials(roughness: f32) -> Vec<(&'static str, Value)> {
-    let (plastic, metal) = (surface([1.0; 3], 0.0, roughness), surface([1.0; 3], 1.0, roughness));
+    let plastic = surface([1.0; 3], 0.0, roughness);
+    let metal = surface([1.0; 3], 1.0, roughness);
     let with = |base: &Value, name, fields| merged(base.clone(), extension(name, fields));
     let coat = json!({"clearcoatFactor": 1, "clearcoatRoughnessFactor": roughness});
     let sheen = json!({"sheenColorFactor": [1, 1, 1], "sheenRoughnessFactor": roughness});
@@ -227,10 +228,11 @@ pub struct Shot {
 impl Shot {
     /// Each frame of a job.
     pub fn all(job: &Prepared) -> Vec<Self> {
-        let (all, results) =
-            (BlockRange::new(0, job.work.order.blocks), compute(job, Build::Native, 2, 4096));
+        let all = BlockRange::new(0, job.work.order.blocks);
+        let results = compute(job, Build::Native, 2, 4096);
         let frame = |index| {
-            let (spec, work) = (job.spec.clone(), job.work.clone());
+            let spec = job.spec.clone();
+            let work = job.work.clone();
             let mut assembly =
                 Assembly::of_frame(spec, work, index, &std::env::temp_dir()).unwrap();
             assembly.add(all, &results, &all.into()).unwrap();
@@ -272,7 +274,8 @@ impl Shot {
 
     /// The root mean square of the difference.
     pub fn distance(&self, other: &Self) -> f32 {
-        let (a, b) = (self.layer("").into_flattened(), other.layer("").into_flattened());
+        let a = self.layer("").into_flattened();
+        let b = other.layer("").into_flattened();
         (a.iter().zip(&b).map(|(a, b)| (a - b).powi(2)).sum::<f32>() / a.len() as f32).sqrt()
     }
 }

@@ -54,7 +54,8 @@ fn materials_and_panoramas_are_sampled_as_their_densities_say() {
     let is_sun = |x, y| [(5, 4), (0, 9), (20, 0)].contains(&(x, y));
     let mut set =
         Set::lit_by([32, 16], |x, y| [if is_sun(x, y) { 90.0 } else { 0.0 }, x as f32 / 8.0, 1.0]);
-    let (mut cases, mut names) = (vec![[-1.0, 1.0, 1.0]], vec!["the panorama".to_owned()]);
+    let mut cases = vec![[-1.0, 1.0, 1.0]];
+    let mut names = vec!["the panorama".to_owned()];
     for roughness in [0.4, 0.9] {
         for (name, material) in white_materials(roughness) {
             let number = set.add(&Shape::square(), material, json!({})) as f32;

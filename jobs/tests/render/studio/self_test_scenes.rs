@@ -70,7 +70,8 @@ fn the_agents_test_scenes_are_what_the_server_would_compile_today() {
         let built_in = built_in();
         assert!(built_in.inputs.iter().map(Vec::len).eq(inputs.iter().map(Vec::len)), "{file}");
         let drawn = built_in.run(&mut Device::open(Place::Native, 1, None).unwrap()).unwrap();
-        let (expected, size) = (compute(&job, Build::Native, 1, 16), job.work.result_bytes());
+        let expected = compute(&job, Build::Native, 1, 16);
+        let size = job.work.result_bytes();
         for (drawn, expected) in drawn.chunks(size).zip(expected.chunks(size)) {
             assert!(built_in.agree(drawn, expected), "{file}");
             assert!(!built_in.agree(drawn, &vec![0; size]), "a tile of {file} is black");

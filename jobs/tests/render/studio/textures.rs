@@ -51,7 +51,8 @@ fn samplers_transforms_and_the_second_set_place_an_image() {
         (json!({"wrapS": CLAMP}), json!({}), [0.0, 0.0, 0.125, 0.375, 0.625, 0.875, 1.0, 1.0]),
         (json!({}), json!({}), [0.375, 0.125, 0.125, 0.375, 0.625, 0.875, 0.875, 0.625]),
     ] {
-        let (mut set, what) = (Set::default(), format!("{sampler} {transform}"));
+        let mut set = Set::default();
+        let what = format!("{sampler} {transform}");
         let texture = set.texture(2, &[[0, 0, 0, 255], [255; 4]], sampler);
         let card = set.add_card(painted(unlit(WHITE), transformed(texture, transform)), json!({}));
         set.attribute(card, "TEXCOORD_1", &[[1.0, 0.0], [1.0, 1.0], [0.0, 1.0], [0.0, 0.0]]);
@@ -100,7 +101,8 @@ fn each_map_is_read_from_its_own_channels_and_colour_space() {
         pair("sheen", "sheenColorTexture", json!(srgb)),
         pair("sheen", "sheenRoughnessTexture", json!(alpha)),
     ] {
-        let (what, expected) = (mapped.to_string(), shoot(factored));
+        let what = mapped.to_string();
+        let expected = shoot(factored);
         let effect = (0..3).map(|c| (expected[c] - plain[c]).abs()).fold(0.0, f64::max);
         assert!(effect > 0.005, "{what} changes nothing");
         assert_near(&what, shoot(mapped), expected, effect / 20.0);

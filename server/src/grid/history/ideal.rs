@@ -23,7 +23,8 @@ pub fn finish<'a>(
     let capacity = |by: f64| {
         spans.iter().map(|&(start, end, rate)| rate * (end.min(by) - start).max(0.0)).sum::<f64>()
     };
-    let (mut early, mut late) = (total.start, total.end);
+    let mut early = total.start;
+    let mut late = total.end;
     for _ in 0..HALVINGS {
         let middle = early.midpoint(late);
         if capacity(middle) < blocks as f64 { early = middle } else { late = middle }

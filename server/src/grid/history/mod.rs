@@ -103,9 +103,10 @@ impl History {
         now: f64,
     ) -> &mut Heat {
         // A lease that expired, or is from before a restart, has no chunk here yet.
-        let (place, began) = (self.place(worker), (now - busy).max(0.0));
-        let (chunk, report) =
-            (self.chunk(place, lease, began), Stretch { start: now, end: now, ..blocks });
+        let place = self.place(worker);
+        let began = (now - busy).max(0.0);
+        let chunk = self.chunk(place, lease, began);
+        let report = Stretch { start: now, end: now, ..blocks };
         chunk.stretch.absorb(&report);
         chunk.busy += busy;
         chunk.left = chunk.left.saturating_sub(blocks.computed());
@@ -125,7 +126,9 @@ impl History {
         let most =
             (JOB_STRETCHES / self.tracks.len().max(1)).clamp(LANE_STRETCHES.0, LANE_STRETCHES.1);
         let Some(&place) = self.places.get(&device) else { return false };
-        let (track, mut lost, mut lost_from) = (&mut self.tracks[place], 0, now);
+        let track = &mut self.tracks[place];
+        let mut lost = 0;
+        let mut lost_from = now;
         let mut chunks = std::mem::take(&mut track.held).into_iter();
         while let Some(chunk) = chunks.next() {
             let later_busy: f64 = chunks.as_slice().iter().map(|later| later.busy).sum();
@@ -215,7 +218,8 @@ impl History {
 
     fn place(&mut self, Worker { id, name, device }: Worker) -> usize {
         *self.places.entry(id).or_insert_with(|| {
-            let (name, device) = (name.to_owned(), device.clone());
+            let name = name.to_owned();
+            let device = device.clone();
             self.unsaved.insert(self.tracks.len());
             self.tracks.push(Track::new(Lane {
                 host: id.host,

@@ -47,7 +47,9 @@ fn a_chunk_starts_when_the_one_before_ends_and_a_loss_runs_from_the_last_report(
 
 #[test]
 fn a_lane_stays_short_and_loses_no_count() {
-    let (history, mut random, mut now) = (&mut History::default(), SplitMix64::new(1), 0.0);
+    let history = &mut History::default();
+    let mut random = SplitMix64::new(1);
+    let mut now = 0.0;
     for lease in 0..50_000 {
         let busy = (random.next_u64() % 1000).pow(3) as f64 / 1e9;
         grant(history, 1, lease, 2, now);
@@ -83,9 +85,11 @@ fn the_ideal_has_a_fast_device_go_on_only_if_it_was_still_there() {
 
 #[test]
 fn a_costly_part_of_a_loop_shows_and_a_slow_device_does_not() {
-    let (history, order) = (&mut History::default(), Order::scattered(640, 1));
+    let history = &mut History::default();
+    let order = Order::scattered(640, 1);
     for position in 0..640 {
-        let (host, cost) = (position % 3, if order.block_at(position).0 < 320 { 1.0 } else { 3.0 });
+        let host = position % 3;
+        let cost = if order.block_at(position).0 < 320 { 1.0 } else { 3.0 };
         let busy = cost * (1 + 10 * host) as f64;
         report(history, host, 0, 1, busy, 1.0).add(
             order,

@@ -104,8 +104,8 @@ mod tests {
             from_value(json!({"cap": {"watts": 2000, "hours": hours}, "sites": {"Open": {}}}))
                 .unwrap();
         assert_eq!(check(&settings), Ok(()));
-        let (friday, zone) =
-            ("2027-01-08T07:59:30+01:00".parse().unwrap(), TimeZone::posix("CET-1").unwrap());
+        let friday = "2027-01-08T07:59:30+01:00".parse().unwrap();
+        let zone = TimeZone::posix("CET-1").unwrap();
         let caps = schedule(&settings, friday, &zone, Duration::from_secs(70));
         let steps: Vec<_> =
             caps.grid.unwrap().iter().map(|(time, watts)| (time.as_secs(), *watts)).collect();

@@ -73,7 +73,8 @@ impl Live {
         let visit = self.meter.visits.entry(id).or_insert(fresh);
         let is_same_run = std::mem::replace(&mut visit.run, request.run) == request.run;
         let span = visit.go_on(is_same_run);
-        let (online, stay) = (visit.online, visit.stay);
+        let online = visit.online;
+        let stay = visit.stay;
         // After a restart its figures go back to the start of its run, most of which has been counted.
         let mut room =
             if is_known { span + visit.untold } else { self.scheduler.timing().heartbeat };

@@ -49,8 +49,9 @@ impl Grid {
     }
 
     pub(super) async fn apply_caps(self: &Arc<Self>) -> Result<()> {
-        let (settings, now, clock) =
-            (self.power_settings(), Timestamp::now(), self.epoch.elapsed());
+        let settings = self.power_settings();
+        let now = Timestamp::now();
+        let clock = self.epoch.elapsed();
         let caps = tokio::task::spawn_blocking(move || {
             caps::schedule(&settings, now, &TimeZone::system(), clock)
         })
@@ -82,7 +83,9 @@ impl Grid {
 
     /// The grid's load, and each site's.
     pub(super) fn loads(&self) -> (Load, BTreeMap<SiteName, Load>) {
-        let (live, end, now) = (self.live(), self.settled_ms(), self.epoch.elapsed());
+        let live = self.live();
+        let end = self.settled_ms();
+        let now = self.epoch.elapsed();
         let window = end.saturating_sub(WINDOW.as_millis() as u64)..end;
         let load = |site: Option<&SiteName>| {
             let mut joules = Joules::default();
@@ -104,19 +107,20 @@ impl Grid {
     pub async fn power_status(&self, span: Duration) -> Result<PowerStatus> {
         let ((start_ms, step_ms), (grid, sites)) = (self.chart_steps(span), self.loads());
         let _turn = self.noting.lock().await;
-        let (stored, live) = (self.store.power(start_ms, step_ms).await?, self.live());
+        let stored = self.store.power(start_ms, step_ms).await?;
+        let live = self.live();
         let unstored =
             live.meter.steps.range(start_ms..).map(|(at, &step)| ((at - start_ms) / step_ms, step));
-        let (mut history, mut all) =
-            (vec![PowerPoint::default(); CHART_POINTS as usize], Joules::default());
+        let mut history = vec![PowerPoint::default(); CHART_POINTS as usize];
+        let mut all = Joules::default();
         for (at, PowerStep { joules, budget, cap }) in stored.into_iter().chain(unstored) {
             let Some(point) = history.get_mut(at as usize) else { continue };
             let watts = point.watts + joules.total() * 1e3 / step_ms as f64;
             *point = PowerPoint { watts, budget: point.budget.or(budget), cap: point.cap.or(cap) };
             all += joules;
         }
-        let (budget, energy) =
-            (live.scheduler.power_budget(), all.energy().priced(&live.power_settings));
+        let budget = live.scheduler.power_budget();
+        let energy = all.energy().priced(&live.power_settings);
         Ok(PowerStatus { grid, sites, budget, start_ms, step_ms, history, energy })
     }
 }
