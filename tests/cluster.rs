@@ -153,7 +153,7 @@ fn a_new_term_ends_the_old_ones_transactions_and_refuses_its_writes() {
             None,
             "another was quicker"
         );
-        old.agree("word", "first", true).await.unwrap();
+        old.get_or_set("word", "first", true).await.unwrap();
 
         let mut frozen = AnyConnection::connect(&url).await.unwrap();
         let begun =
@@ -174,11 +174,11 @@ fn a_new_term_ends_the_old_ones_transactions_and_refuses_its_writes() {
         assert!(sqlx::raw_sql("COMMIT").execute(&mut frozen).await.is_err());
         assert!(!election.renew(Term(1), &own.address).await.unwrap());
         assert_has(
-            &old.agree("word", "late", true).await.unwrap_err().to_string(),
+            &old.get_or_set("word", "late", true).await.unwrap_err().to_string(),
             &["does not lead"],
         );
         let new = Store::open_in(&url, Some(Term(2))).await.unwrap();
-        assert_eq!(new.agree("word", "second", false).await.unwrap(), "first");
+        assert_eq!(new.get_or_set("word", "second", false).await.unwrap(), "first");
     });
 }
 

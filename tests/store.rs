@@ -10,8 +10,8 @@ use idlegrid_common::{
 };
 use idlegrid_scheduler::{Findings, HostFindings, Judgement, Standing, Verdict};
 use idlegrid_server::store::{
-    ATTEMPTS_PER_SNAPSHOT, Closing, Ending, Job, JobFilter, NewAttempt, NewHost, NewJob, NewSecret,
-    Price, Purpose, ROOT, Store, StoredResult, sqlite_url,
+    ATTEMPTS_PER_SNAPSHOT, Ending, FinalStats, Job, JobFilter, NewAttempt, NewHost, NewJob,
+    NewSecret, Price, Purpose, ROOT, Store, StoredResult, sqlite_url,
 };
 
 use crate::support::postgres::Database;
@@ -42,8 +42,8 @@ fn work() -> Work {
     }
 }
 
-fn with_blocks(blocks_stored: u64) -> Closing {
-    Closing { blocks_stored, ..Closing::default() }
+fn with_blocks(blocks_stored: u64) -> FinalStats {
+    FinalStats { blocks_stored, ..FinalStats::default() }
 }
 
 async fn all_jobs(store: &Store) -> Vec<Job> {
@@ -200,7 +200,7 @@ fn all_that_is_stored_is_there_after_reopening(database: Database) {
             Some((small.host, AWKWARD.into()))
         );
         assert_eq!(store.host(Digest::of(b"other")).await.unwrap(), None);
-        assert_eq!(store.open_rounds().await.unwrap(), [(open.clone(), small.job_id, work())]);
+        assert_eq!(store.open_jobs().await.unwrap(), [(open.clone(), work())]);
         assert_eq!(accepted(&store, small.job_id).await, small.range.into());
         assert_eq!(store.cost_map(small.job_id).await.unwrap(), Some(Digest::of(b"costs")));
         let stored =
@@ -406,9 +406,9 @@ fn attempt_snapshots_say_what_the_rows_do_even_after_a_revocation(database: Data
         append(&store, &Vec::from_iter(all.iter().map(|(new, set)| (new, set)))).await.unwrap();
         let attempt_snapshots = async || {
             [
-                store.attempt_snapshot(job_id).await,
-                store.attempt_snapshot(job_id).await,
-                store.attempt_snapshot(job_id).await,
+                store.write_attempt_snapshot(job_id).await,
+                store.write_attempt_snapshot(job_id).await,
+                store.write_attempt_snapshot(job_id).await,
             ]
             .map(Result::unwrap)
         };

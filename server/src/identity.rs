@@ -39,31 +39,31 @@ impl Identity {
     ) -> Result<Self> {
         // Another server may be starting too. It claims the store before it notes that, so this is read first.
         let claimed = store.value(names::BLOBS_PLACE).await?;
-        let marked = blobs.claim().await?;
+        let marked = blobs.owner().await?;
         let stored_id = store.value(names::GRID_ID).await?;
         check_folder(folder.read(GRID_ID)?, stored_id.as_deref(), folder)?;
 
         let place = blobs.place();
         match marked {
             Some(marked) => {
-                let own = store.value(names::CLAIM).await?;
+                let own = store.value(names::BLOBS_OWNER).await?;
                 check_claim(&marked, own.as_deref(), stored_id.as_deref(), &place)?;
             }
             None if accepts_loss => {}
             None => require_own_blobs(store, blobs, claimed).await?,
         }
 
-        let id = store.agree(names::GRID_ID, &random_key()?.to_string(), false).await?;
-        let claim = store.agree(names::CLAIM, &new_claim(&id)?, false).await?;
-        blobs.set_claim(&claim).await?;
-        store.agree(names::BLOBS_PLACE, &place, true).await?;
+        let id = store.get_or_set(names::GRID_ID, &random_key()?.to_string(), false).await?;
+        let claim = store.get_or_set(names::BLOBS_OWNER, &new_claim(&id)?, false).await?;
+        blobs.set_owner(&claim).await?;
+        store.get_or_set(names::BLOBS_PLACE, &place, true).await?;
         folder.keep(GRID_ID, &id)?;
         Ok(Self { id: id.try_into()?, claim })
     }
 
     /// Fails with [`Dispossessed`] unless the store still has this grid's claim.
     pub async fn check(&self, blobs: &Blobs) -> Result<()> {
-        ensure!(blobs.claim().await?.as_ref() == Some(&self.claim), Dispossessed(blobs.place()));
+        ensure!(blobs.owner().await?.as_ref() == Some(&self.claim), Dispossessed(blobs.place()));
         Ok(())
     }
 }
@@ -83,9 +83,9 @@ pub async fn check_places(
         folder_id.is_none() || folder_id == id.as_deref(),
         "the data folder and the database are not the same grid's; give the server's --data and --database"
     );
-    match (blobs.claim().await?, snapshot.value(names::BLOBS_PLACE).await?) {
+    match (blobs.owner().await?, snapshot.value(names::BLOBS_PLACE).await?) {
         (Some(marked), _) => {
-            let own = snapshot.value(names::CLAIM).await?;
+            let own = snapshot.value(names::BLOBS_OWNER).await?;
             check_claim(&marked, own.as_deref(), id.as_deref(), &blobs.place())
         }
         (None, Some(claimed)) => bail!(misplaced(&blobs.place(), &claimed)),

@@ -40,7 +40,7 @@ use tokio_util::sync::CancellationToken;
 use self::address::PeerAddress;
 pub use self::address::Transport;
 use self::blobs::Blobs;
-use self::cluster::{LeaderTerm, Member};
+use self::cluster::{LeaderTerm, Node};
 pub use self::data_folder::keep_files_private;
 use self::data_folder::{ADMIN_TOKEN, DATABASE, DataFolder, GRID_ID, LOCAL_URL, SIGN_IN_LINK};
 use self::http::{ClusterRole, Gateway, Settings};
@@ -120,7 +120,7 @@ pub struct Server {
     folder: DataFolder,
     _database_lock: Option<std::fs::File>,
     tls: Option<TlsAcceptor>,
-    member: Arc<Member>,
+    member: Arc<Node>,
     gateway: Gateway,
     /// It ends when the server is stopped, or cannot go on.
     service: JoinHandle<Result<Option<LeaderTerm>>>,
@@ -175,7 +175,7 @@ impl Server {
         let admin_token = folder.admin_token()?;
         let join_link = folder.join_link(public)?;
         let stop = stop.child_token();
-        let member = Arc::new(Member {
+        let member = Arc::new(Node {
             identity,
             supervisor: Supervisor::new(stop.clone()),
             name: format!("{}:{}", gethostname::gethostname().display(), folder.path.display()),
@@ -241,7 +241,7 @@ impl Server {
     /// the file need not be uploaded.
     pub fn borrower(&self) -> Borrower {
         let blobs = self.member.blobs.clone();
-        Arc::new(move |file| blobs.borrow(file))
+        Arc::new(move |file| blobs.link_local_file(file))
     }
 
     /// Serves until it is stopped, lets calls under way end, and closes the store.

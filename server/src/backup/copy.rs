@@ -99,7 +99,7 @@ fn is_of_same_grid(backup: &Path, id: Option<&str>, data: &Path) -> Result<bool>
 
 /// What a restore may do.
 #[derive(Clone, Copy, Default)]
-pub struct Restoration {
+pub struct RestoreOptions {
     /// It takes a blob store from the grid that uses it.
     pub takes_over: bool,
     /// No token, join link or invitation of the backup works afterwards.
@@ -107,7 +107,7 @@ pub struct Restoration {
 }
 
 /// Makes a grid of a backup, in an empty database. If it fails, that stays empty.
-pub async fn restore(backup: &Path, places: &Places, how: Restoration) -> Result<Report> {
+pub async fn restore(backup: &Path, places: &Places, how: RestoreOptions) -> Result<Report> {
     ensure!(
         backup.join(MARK).exists() && backup.join(DATABASE).exists(),
         "{} holds no finished backup",
@@ -127,7 +127,7 @@ pub async fn restore(backup: &Path, places: &Places, how: Restoration) -> Result
         snapshot = Snapshot::take(&url).await?;
     }
     let blobs = Blobs::open(places.blobs.as_deref(), &folder.path, true).await?;
-    let marked = blobs.claim().await?;
+    let marked = blobs.owner().await?;
     let is_unused = match &marked {
         Some(_) => marked == folder.read(RESTORING)?,
         None => blobs.is_empty().await?,
@@ -142,7 +142,7 @@ pub async fn restore(backup: &Path, places: &Places, how: Restoration) -> Result
     let id = snapshot.value(names::GRID_ID).await?.unwrap_or(random_key()?.to_string());
     let claim = new_claim(&id)?;
     folder.write(RESTORING, &claim)?;
-    blobs.set_claim(&claim).await?;
+    blobs.set_owner(&claim).await?;
     blobs.clear_drafts()?;
 
     let needed = snapshot.blobs().await?;
@@ -163,7 +163,8 @@ pub async fn restore(backup: &Path, places: &Places, how: Restoration) -> Result
     }
     folder.keep(GRID_ID, &id)?;
     let place = blobs.place();
-    let settings = &[(names::GRID_ID, &*id), (names::CLAIM, &claim), (names::BLOBS_PLACE, &place)];
+    let settings =
+        &[(names::GRID_ID, &*id), (names::BLOBS_OWNER, &claim), (names::BLOBS_PLACE, &place)];
     snapshot
         .copy_to(&database, CopyOptions { settings, revokes_secrets: how.revokes_secrets })
         .await?;

@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_common::Digest;
 use serde::Serialize;
 
-pub use self::copy::{Restoration, back_up, restore};
+pub use self::copy::{RestoreOptions, back_up, restore};
 pub use self::fsck::{Depth, Strays, fsck};
 use crate::Places;
 use crate::blobs::Blobs;

@@ -10,7 +10,7 @@ use idlegrid_files::{Content, Draft, Place};
 use tokio::task::spawn_blocking;
 
 use super::bucket::Bucket;
-use super::{Blobs, pour};
+use super::{Blobs, write_stream};
 
 /// A copy goes when nothing has asked for it for this long.
 const COPY_LIFE: Duration = Duration::from_secs(3600);
@@ -26,7 +26,7 @@ impl Blobs {
     /// A blob's bytes in a draft, unless they are lost or damaged.
     pub(super) async fn draft_of(&self, from: &Blobs, digest: Digest) -> Result<Option<Content>> {
         let Some(pieces) = from.read_original(digest).await? else { return Ok(None) };
-        let draft = pour(pieces, Draft::on_disk(&self.drafts())).await?.finish();
+        let draft = write_stream(pieces, Draft::on_disk(&self.drafts())).await?.finish();
         Ok((draft.digest()? == digest).then_some(draft))
     }
 

@@ -14,7 +14,7 @@ impl Blobs {
         self.bucket().map_or_else(|| self.folder.display().to_string(), str::to_owned)
     }
 
-    pub async fn claim(&self) -> Result<Option<String>> {
+    pub async fn owner(&self) -> Result<Option<String>> {
         let (store, key) = self.claim_file();
         let read = async {
             let Some(file) = if_found(store.get(&key).await)? else { return Ok(None) };
@@ -24,8 +24,8 @@ impl Blobs {
     }
 
     /// Writes only a change, so that a server can start on a full disk.
-    pub async fn set_claim(&self, claim: &str) -> Result<()> {
-        if self.claim().await?.as_deref() != Some(claim) {
+    pub async fn set_owner(&self, claim: &str) -> Result<()> {
+        if self.owner().await?.as_deref() != Some(claim) {
             let (store, key) = self.claim_file();
             let writing = store.put(&key, format!("{claim}\n").into());
             writing.await.with_context(|| format!("cannot write to {}", self.place()))?;

@@ -30,7 +30,7 @@ struct State {
 }
 
 /// A blob that is not deleted while this lasts.
-pub struct Held {
+pub struct BlobGuard {
     pub digest: Digest,
     holds: Holds,
 }
@@ -57,7 +57,7 @@ impl Drop for Deletion {
     }
 }
 
-impl Drop for Held {
+impl Drop for BlobGuard {
     fn drop(&mut self) {
         let mut state = self.holds.state();
         if let Some(count @ 2..) = state.counts.remove(&self.digest) {
@@ -67,16 +67,16 @@ impl Drop for Held {
 }
 
 impl Blobs {
-    pub fn hold(&self, digest: Digest) -> Held {
+    pub fn guard(&self, digest: Digest) -> BlobGuard {
         let mut state = self.holds.state();
         *state.counts.entry(digest).or_default() += 1;
         state.condemned.take_if(|condemned| *condemned == digest);
-        Held { digest, holds: self.holds.clone() }
+        BlobGuard { digest, holds: self.holds.clone() }
     }
 
     /// The same for one that is about to be written.
-    pub(super) fn hold_new(&self, digest: Digest) -> Held {
-        let held = self.hold(digest);
+    pub(super) fn hold_new(&self, digest: Digest) -> BlobGuard {
+        let held = self.guard(digest);
         self.holds.state().written.insert(digest);
         held
     }
@@ -88,7 +88,7 @@ impl Blobs {
     }
 
     /// Returns false if the blob is held. Only one is condemned at a time.
-    pub fn condemn(&self, digest: Digest) -> bool {
+    pub fn mark_for_deletion(&self, digest: Digest) -> bool {
         let mut state = self.holds.state();
         state.condemned = (!state.counts.contains_key(&digest)).then_some(digest);
         state.condemned.is_some()
@@ -96,7 +96,7 @@ impl Blobs {
 
     /// Returns false if it has been reprieved. `record` stores how many of a blob's keys in the bucket are
     /// spent, however long that takes.
-    pub async fn delete_condemned<F: Future<Output = ()>>(
+    pub async fn delete_marked<F: Future<Output = ()>>(
         &self,
         record: impl Fn(Digest, u64) -> F,
     ) -> Result<bool> {
@@ -142,18 +142,18 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let blobs = Blobs::open(None, folder.path(), false).await.unwrap();
         blobs.clear_drafts().unwrap();
-        let delete = async || blobs.delete_condemned(async |_, _| {}).await.unwrap();
+        let delete = async || blobs.delete_marked(async |_, _| {}).await.unwrap();
         let held = blobs.put("x".into()).await.unwrap();
         let digest = held.digest;
-        let second = blobs.hold(held.digest);
+        let second = blobs.guard(held.digest);
         drop(held);
-        assert!(!blobs.condemn(digest));
+        assert!(!blobs.mark_for_deletion(digest));
         drop(second);
 
-        assert!(blobs.condemn(digest));
-        drop(blobs.hold(digest));
+        assert!(blobs.mark_for_deletion(digest));
+        drop(blobs.guard(digest));
         assert!(!delete().await && blobs.content(digest).await.is_ok());
-        assert!(blobs.condemn(digest) && delete().await);
+        assert!(blobs.mark_for_deletion(digest) && delete().await);
         assert!(blobs.content(digest).await.is_err());
     }
 }

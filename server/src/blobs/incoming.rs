@@ -24,7 +24,7 @@ const QUEUED_PIECES: usize = 8;
 const SWEEPS_IN_A_LIFE: u32 = 28;
 
 /// Writes a body out while more of it arrives. What came before an error is written too.
-pub async fn pour<W: Write + Send + 'static, E: From<anyhow::Error>>(
+pub async fn write_stream<W: Write + Send + 'static, E: From<anyhow::Error>>(
     body: impl Stream<Item = Result<Bytes, E>>,
     mut writer: W,
 ) -> Result<W, E> {
@@ -157,7 +157,7 @@ impl Blobs {
             let excess = || ApiError::Malformed(format!("the body goes past the size, {size}"));
             piece.and_then(|piece| (length <= size).then_some(piece).ok_or_else(excess))
         });
-        let Partial { file: _lock, hasher } = pour(body, partial).await?;
+        let Partial { file: _lock, hasher } = write_stream(body, partial).await?;
         if hasher.count() < size {
             let bytes = hasher.count();
             self.hashers.put(path, hasher);

@@ -25,9 +25,9 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use url::Url;
 
 use self::bucket::Bucket;
-pub use self::holds::Held;
+pub use self::holds::BlobGuard;
 use self::holds::Holds;
-pub use self::incoming::pour;
+pub use self::incoming::write_stream;
 pub use self::reading::lost;
 
 /// How much of a download is in memory at a time: much for speed, or little where there may be thousands.
@@ -125,7 +125,7 @@ impl Blobs {
     }
 
     /// Returns once the blob is durable. It is for what is seldom read, and has no copy in a cache.
-    pub async fn put(&self, contents: Bytes) -> Result<Held> {
+    pub async fn put(&self, contents: Bytes) -> Result<BlobGuard> {
         let content = Content::from(contents);
         let (content, digest) =
             spawn_blocking(|| content.digest().map(|digest| (content, digest))).await??;
@@ -138,7 +138,7 @@ impl Blobs {
     }
 
     /// Returns once the blob is durable: bytes in memory, a draft, or a file that is in the store already.
-    pub async fn keep(&self, content: Content) -> Result<Held> {
+    pub async fn keep(&self, content: Content) -> Result<BlobGuard> {
         let place = content.place.clone();
         let copy = content.clone();
         let hashing = spawn_blocking(move || copy.digest());
@@ -201,7 +201,7 @@ impl Blobs {
 
     /// Lets a file of this PC stand for the blob of its contents, where there are links. If the file
     /// changes, the blob is damaged like any other.
-    pub fn borrow(&self, file: &Content) -> io::Result<()> {
+    pub fn link_local_file(&self, file: &Content) -> io::Result<()> {
         #[cfg(unix)]
         if let Place::File(original) = &file.place {
             let path = self.path(file.digest()?);

@@ -35,7 +35,7 @@ impl Blobs {
     }
 
     /// Whether a blob is there and has its hash. A damaged one can then be sent again.
-    pub async fn is_sound(&self, digest: Digest) -> Result<bool> {
+    pub async fn is_intact(&self, digest: Digest) -> Result<bool> {
         if self.bucket.is_some() {
             return self.fetch(digest).await;
         }

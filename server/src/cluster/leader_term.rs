@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::DropGuard;
 
-use super::Member;
+use super::Node;
 use crate::grid::Grid;
 use crate::http::{self, ClusterRole, Peers};
 use crate::store::{Election, Store, Term};
@@ -23,7 +23,7 @@ pub struct LeaderTerm {
 
 impl LeaderTerm {
     /// Recovers the jobs, and has calls go to them.
-    pub async fn begin(member: &Member, term: Option<Term>) -> Result<Self> {
+    pub async fn begin(member: &Node, term: Option<Term>) -> Result<Self> {
         let store =
             Store::open_in(&member.database, term).await.context("cannot open the database")?;
         let stop = member.stop.child_token();
@@ -49,7 +49,7 @@ impl LeaderTerm {
     }
 
     /// For when the last call has been answered.
-    pub async fn end(self, member: &Member) {
+    pub async fn end(self, member: &Node) {
         self.grid.store_notes().await;
         self.grid.store.close().await;
         if let Some(term) = self.term {

@@ -34,7 +34,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(200);
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
 /// All that a server needs in order to lead.
-pub struct Member {
+pub struct Node {
     /// Its machine and its data folder, on which it has a lock.
     pub name: String,
     pub identity: Identity,
@@ -51,7 +51,7 @@ pub struct Member {
     pub stop: CancellationToken,
 }
 
-impl Member {
+impl Node {
     /// Returns once it leads or follows. The task goes on with that until the server stops, and then has any
     /// leader term that is to be ended.
     pub async fn start(

@@ -21,7 +21,7 @@ pub async fn share_secrets(folder: &DataFolder, database: &str) -> Result<()> {
         let is_unchanged =
             |agreed: &String| own.as_ref().is_some_and(|own| agreed.contains(&hash(own)));
         let overrules = agreed.as_ref().is_some_and(|agreed| !is_unchanged(agreed));
-        store.agree(&format!("shared {name}"), &own.unwrap_or(fresh), overrules).await
+        store.get_or_set(&format!("shared {name}"), &own.unwrap_or(fresh), overrules).await
     };
     let token = agree(ADMIN_TOKEN, folder.stored_admin_token()?, new_token()?).await?;
     let own_link = folder.stored_join_link()?;

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 
 use super::{Grid, no_such_job, retry};
 use crate::api_error::ApiError;
-use crate::blobs::Held;
+use crate::blobs::BlobGuard;
 use crate::store::{Ending, StoredResult};
 use crate::supervisor::{crash_point, is_crash};
 
@@ -73,7 +73,7 @@ impl Grid {
         spec: &JobSpec,
         work: &Work,
         part: &Part,
-    ) -> Result<Vec<(Format, Held)>, String> {
+    ) -> Result<Vec<(Format, BlobGuard)>, String> {
         // The store must know which attempts have been revoked.
         retry("store rulings", || async { Ok(self.commit_verdicts().await?) }).await;
         let deaths = retry("read a job", || self.store.unfinished_assemblies(job_id)).await;
@@ -119,7 +119,7 @@ impl Grid {
     ) -> Result<Digest, ApiError> {
         let is_sound = match is_checked_by_caller && self.blobs.bucket().is_some() {
             true => self.blobs.size(blob).await?.is_some(),
-            false => self.blobs.is_sound(blob).await?,
+            false => self.blobs.is_intact(blob).await?,
         };
         if is_sound {
             return Ok(blob);
@@ -152,7 +152,7 @@ impl Grid {
         spec: &JobSpec,
         work: &Work,
         &Part { frame, ref attempts }: &Part,
-    ) -> Result<Vec<(Format, Held)>> {
+    ) -> Result<Vec<(Format, BlobGuard)>> {
         let spec = spec.clone();
         let copy = work.clone();
         let drafts = self.blobs.drafts();

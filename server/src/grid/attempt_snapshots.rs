@@ -22,7 +22,7 @@ impl Grid {
             }
             for job_id in due {
                 // If one fails, the job's next turn makes up for it.
-                while let Ok(true) = self.store.attempt_snapshot(job_id).await {}
+                while let Ok(true) = self.store.write_attempt_snapshot(job_id).await {}
             }
         }
     }

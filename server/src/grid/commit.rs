@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::spawned_items::SpawnBatch;
 use super::{Grid, Live, retry};
 use crate::api_error::ApiError;
-use crate::blobs::Held;
+use crate::blobs::BlobGuard;
 use crate::store::NewAttempt;
 use crate::supervisor::crash_point;
 
@@ -32,7 +32,7 @@ pub struct Request {
     attempts: Vec<NewAttempt>,
     done: oneshot::Sender<Vec<Receipt>>,
     /// Their blob, which must be there even if the caller hangs up.
-    _held: Option<Held>,
+    _held: Option<BlobGuard>,
 }
 
 impl Grid {
@@ -40,7 +40,7 @@ impl Grid {
     pub(super) async fn commit(
         &self,
         attempts: Vec<NewAttempt>,
-        held: Option<Held>,
+        held: Option<BlobGuard>,
     ) -> Result<Vec<Receipt>, ApiError> {
         let (done, receipts) = oneshot::channel();
         self.commits

@@ -99,7 +99,7 @@ impl Grid {
         if outcome.iter().any(|(_, likeness)| !likeness.agrees()) {
             blobs.extend(loaded.job.work.inputs.iter().filter(|_| asked.other.is_none()));
             for blob in blobs {
-                anyhow::ensure!(self.blobs.is_sound(blob).await?, Lost);
+                anyhow::ensure!(self.blobs.is_intact(blob).await?, Lost);
             }
         }
         *kept = Some(loaded);

@@ -171,8 +171,10 @@ impl Grid {
         let known = known.unwrap_or_default();
         let blobs = self.blobs.clone();
         // A large file may take longer than its caller waits.
-        if !to_the_end(async move { known.get_or_try_init(|| blobs.is_sound(file)).await.copied() })
-            .await?
+        if !to_the_end(
+            async move { known.get_or_try_init(|| blobs.is_intact(file)).await.copied() },
+        )
+        .await?
         {
             return Ok(None);
         }

@@ -120,7 +120,7 @@ impl Grid {
     async fn check_inputs(self: &Arc<Self>, job_id: JobId) -> Result<()> {
         let inputs = self.live().rounds.get(&job_id).map(|work| work.files().collect::<Vec<_>>());
         for digest in inputs.unwrap_or_default() {
-            if !self.blobs.is_sound(digest).await? {
+            if !self.blobs.is_intact(digest).await? {
                 return self.end(job_id, &Ending::Failed(LOST_INPUT.into())).await;
             }
         }

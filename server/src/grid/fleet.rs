@@ -12,7 +12,7 @@ use idlegrid_scheduler::{Doing, Event, Spared};
 use tokio::time::Instant;
 
 use super::{Grid, Live};
-use crate::store::{Host, HostFilter, HostMarks, Sighting, THROUGHPUT_STEP_MS, now_ms};
+use crate::store::{Host, HostFilter, HostFlags, HostSeen, THROUGHPUT_STEP_MS, now_ms};
 
 /// How stale the stored time at which a host was seen may get.
 const SIGHTING_LIFE_MS: u64 = 600_000;
@@ -97,14 +97,14 @@ impl Fleet {
     }
 
     /// Some hosts of which the store knows too little.
-    pub fn take_sightings(&mut self, most: usize) -> Vec<Sighting> {
+    pub fn take_sightings(&mut self, most: usize) -> Vec<HostSeen> {
         let stale = self
             .hosts
             .iter_mut()
             .filter(|(_, known)| known.seen_ms.abs_diff(known.stored_ms) > SIGHTING_LIFE_MS);
         let take = |(&host, known): (&HostId, &mut Presence)| {
             known.stored_ms = known.seen_ms;
-            Sighting { host, devices: known.devices.clone(), seen_ms: known.seen_ms }
+            HostSeen { host, devices: known.devices.clone(), seen_ms: known.seen_ms }
         };
         stale.take(most).map(take).collect()
     }
@@ -137,7 +137,7 @@ impl Live {
         self.fleet.hosts.get(&host)?.rest()
     }
 
-    fn state_of(&self, host: HostId, marks: HostMarks) -> HostState {
+    fn state_of(&self, host: HostId, marks: HostFlags) -> HostState {
         match self.doings(host).map(|doing| matches!(doing, Doing::Working(_))).max() {
             _ if marks.has_left => HostState::Left,
             _ if marks.is_quarantined => HostState::Quarantined,
@@ -182,7 +182,7 @@ impl Live {
     }
 
     /// Adds what is known now to what is stored.
-    fn host_status(&self, (mut host, marks): (HostStatus, HostMarks)) -> HostStatus {
+    fn host_status(&self, (mut host, marks): (HostStatus, HostFlags)) -> HostStatus {
         host.state = self.state_of(host.id, marks);
         host.why = self.why(host.id, host.state);
         let unstored = self.meter.hosts.get(&host.id).copied().unwrap_or_default().energy();

@@ -12,7 +12,7 @@ use idlegrid_scheduler::{Event, Progress, Stall};
 
 use super::{Grid, Live, failures, tidy, to_the_end};
 use crate::api_error::ApiError;
-use crate::store::{Ending, Job, JobFilter, Person, Spent, now_ms};
+use crate::store::{Ending, Job, JobEnergy, JobFilter, Person, now_ms};
 
 const FLAGGED: &str = "a host that gave unchecked blocks to this result has been found wrong; \
                        run the job again to be sure";
@@ -192,7 +192,7 @@ impl Grid {
         let blocks = progress.map_or(job.blocks, |progress| progress.blocks);
         let life = tidy::life(&live.settings).map(|life| life.as_millis() as u64);
         let drawn =
-            live.jobs.get(&job.id).map(|job| Spent { joules: job.history.joules, oead: None });
+            live.jobs.get(&job.id).map(|job| JobEnergy { joules: job.history.joules, oead: None });
         let spent = job.spent.or(drawn).unwrap_or_default();
         let asked = job.spec.deadline.as_ref().map(ToString::to_string).unwrap_or_default();
         let prospect = |at_ms| match (job.state, job.ended_ms) {

@@ -58,7 +58,7 @@ pub use self::submit::{Submission, Submitted};
 use self::views::Views;
 use self::watch::Engagement;
 use crate::blobs::Blobs;
-use crate::cluster::Member;
+use crate::cluster::Node;
 use crate::data_folder::random_key;
 use crate::identity::Identity;
 use crate::metrics::Metrics;
@@ -155,7 +155,7 @@ impl Grid {
     /// Opens every job that had not ended, with the blocks that it already has.
     pub async fn recover(
         store: Store,
-        member: &Member,
+        member: &Node,
         stop: CancellationToken,
     ) -> Result<Arc<Self>> {
         let blobs = member.blobs.clone();
@@ -180,10 +180,10 @@ impl Grid {
         let (commits, queue) = mpsc::channel(commit::QUEUE_LENGTH);
         let [(pairs, pair_queue), (singles, single_queue)] =
             [(); 2].map(|()| mpsc::unbounded_channel());
-        let open_rounds = store.open_rounds().await?;
+        let open_jobs = store.open_jobs().await?;
         let grid = Arc::new(Self {
             comparisons: [pairs, singles],
-            settled_at: Instant::now() + timing.lease_timeout * u32::from(!open_rounds.is_empty()),
+            settled_at: Instant::now() + timing.lease_timeout * u32::from(!open_jobs.is_empty()),
             signer: Signer(store.lease_key(random_key()?).await?),
             identity: member.identity.clone(),
             supervisor: member.supervisor.clone(),
@@ -207,9 +207,9 @@ impl Grid {
             enabled: Notify::new(),
         });
         grid.apply_caps().await?;
-        for (job, job_id, work) in open_rounds {
+        for (job, work) in open_jobs {
             let id = job.id;
-            if let Err(error) = grid.resume(job, job_id, work).await {
+            if let Err(error) = grid.resume(job, id, work).await {
                 // A failure of storage may pass. Anything else is this job's, and must not stop the others.
                 if error
                     .chain()

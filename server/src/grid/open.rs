@@ -56,7 +56,8 @@ impl Grid {
         let look = || async {
             // No job begins or ends meanwhile.
             let _turns = (self.changes.lock().await, self.noting.lock().await);
-            for (job, job_id, work) in self.store.open_rounds().await? {
+            for (job, work) in self.store.open_jobs().await? {
+                let job_id = job.id;
                 if !self.live().jobs.contains_key(&job.id) {
                     self.resume(job, job_id, work).await?;
                 }

@@ -14,16 +14,16 @@ use idlegrid_scheduler::Costs;
 use super::open::Past;
 use super::{Grid, to_the_end};
 use crate::api_error::ApiError;
-use crate::blobs::Held;
+use crate::blobs::BlobGuard;
 use crate::quotas::Room;
-use crate::store::{NewJob, Person, Price, Request};
+use crate::store::{IdempotencyKey, NewJob, Person, Price};
 
 /// A job, as it came.
 pub struct Submission {
     pub spec: JobSpec,
     pub upload: Upload,
     /// Those of its files that are blobs already.
-    pub held: Vec<Held>,
+    pub held: Vec<BlobGuard>,
     /// Its `Idempotency-Key`.
     pub key: Option<String>,
 }
@@ -35,11 +35,11 @@ pub enum Submitted {
 }
 
 impl Submission {
-    fn request(&self) -> anyhow::Result<Option<Request>> {
+    fn request(&self) -> anyhow::Result<Option<IdempotencyKey>> {
         let Some(key) = self.key.clone() else { return Ok(None) };
         let files = self.upload.files().map(|(name, file)| Ok((name, file.digest()?)));
         let whole = serde_json::to_vec(&(&self.spec, files.collect::<anyhow::Result<Vec<_>>>()?))?;
-        Ok(Some(Request { key, hash: Digest::of(&whole) }))
+        Ok(Some(IdempotencyKey { key, hash: Digest::of(&whole) }))
     }
 }
 
@@ -47,9 +47,9 @@ impl Grid {
     async fn repeated(
         &self,
         person: &Person,
-        request: Option<&Request>,
+        request: Option<&IdempotencyKey>,
     ) -> Result<Option<Submitted>, ApiError> {
-        let Some(Request { key, hash }) = request else { return Ok(None) };
+        let Some(IdempotencyKey { key, hash }) = request else { return Ok(None) };
         match self.store.job_for_key(person.id, key).await? {
             Some((job, earlier)) if earlier != *hash => Err(ApiError::BadJob(format!(
                 "the Idempotency-Key {key:?} is that of job {}, which has another spec or other files",

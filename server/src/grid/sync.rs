@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::{Grid, Live};
 use crate::api_error::ApiError;
-use crate::blobs::Held;
+use crate::blobs::BlobGuard;
 use crate::store::{Host, NewAttempt, StoredResult};
 
 /// A call's results ride in their rows up to this size in all. Beyond it they share a blob.
@@ -132,7 +132,7 @@ impl Grid {
         payload: Bytes,
         results: Vec<Bytes>,
         most_inline: usize,
-    ) -> anyhow::Result<(Vec<StoredResult>, Option<Held>)> {
+    ) -> anyhow::Result<(Vec<StoredResult>, Option<BlobGuard>)> {
         let all = match results.iter().map(Bytes::len).sum::<usize>() {
             bytes if bytes <= most_inline => {
                 return Ok((results.into_iter().map(StoredResult::Inline).collect(), None));

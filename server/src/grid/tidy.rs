@@ -133,7 +133,7 @@ impl Grid {
 
     /// Deletes a blob unless a row names it. Returns false if that has to wait.
     async fn settle_orphan(&self, blob: Digest) -> Result<bool> {
-        if !self.blobs.condemn(blob) {
+        if !self.blobs.mark_for_deletion(blob) {
             return Ok(false);
         }
         if self.store.uses(blob).await? {
@@ -144,6 +144,6 @@ impl Grid {
         }
         let record =
             |blob, spent| retry("note a deletion", move || self.store.set_spent_keys(blob, spent));
-        self.blobs.delete_condemned(record).await
+        self.blobs.delete_marked(record).await
     }
 }

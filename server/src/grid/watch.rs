@@ -11,7 +11,7 @@ use idlegrid_scheduler::{Doing, Judgement};
 
 use super::history::{Fate, Worker};
 use super::{Grid, Live, history};
-use crate::store::{Closing, HistoryNote, NewAttempt, Notes};
+use crate::store::{FinalStats, HistoryUpdate, NewAttempt, TelemetryBatch};
 
 const NOTE_EVERY: Duration = Duration::from_secs(5);
 /// The most lanes, and the most hosts, in one commit, which results wait for.
@@ -118,13 +118,13 @@ impl Live {
     }
 
     /// What to store of a job that is ending.
-    pub(super) fn closing(&mut self, id: JobId, is_done: bool) -> Closing {
+    pub(super) fn closing(&mut self, id: JobId, is_done: bool) -> FinalStats {
         let progress = self.scheduler.progress(id);
         let blocks_stored = progress.map_or(0, |it| it.stored);
         let blocks = progress.map(|it| it.blocks);
         let spent = self.spent(id, is_done);
         let Some(job) = self.jobs.get_mut(&id) else {
-            return Closing { blocks_stored, ..Closing::default() };
+            return FinalStats { blocks_stored, ..FinalStats::default() };
         };
         job.history.close();
         let is_free = |device| match self.scheduler.doing(device) {
@@ -135,13 +135,13 @@ impl Live {
         summary.heat = job.history.heat_map();
         let lanes =
             job.history.take_note(id, usize::MAX).map(|note| note.lanes).unwrap_or_default();
-        let note = (summary.lanes > 0).then_some(HistoryNote { job: id, summary, lanes });
+        let note = (summary.lanes > 0).then_some(HistoryUpdate { job: id, summary, lanes });
         // They count as stored only once the job is gone.
         note.iter().for_each(|note| job.history.take_back(note));
         // The ideal goes by blocks a second, which says nothing of epochs that differ in length.
         let has_ideal = is_done && job.epochs.is_none();
         let finish = has_ideal.then(|| job.history.finish(blocks_stored, is_free)).flatten();
-        Closing { blocks_stored, blocks, finish, spent, history: note }
+        FinalStats { blocks_stored, blocks, finish, spent, history: note }
     }
 
     fn engage(&mut self, id: DeviceId, job: JobId) {
@@ -161,7 +161,7 @@ impl Live {
         });
     }
 
-    fn take_notes(&mut self, most_hosts: usize) -> Notes {
+    fn take_notes(&mut self, most_hosts: usize) -> TelemetryBatch {
         let mut histories = Vec::new();
         let mut room = NOTED_AT_ONCE;
         for (&id, job) in &mut self.jobs {
@@ -176,7 +176,13 @@ impl Live {
         drawn.sort_by(|a, b| b.1.total().total_cmp(&a.1.total()));
         drawn.truncate(most_hosts);
         drawn.iter().for_each(|(host, _)| _ = self.meter.hosts.remove(host));
-        Notes { histories, sightings, work, power: std::mem::take(&mut self.meter.steps), drawn }
+        TelemetryBatch {
+            histories,
+            sightings,
+            work,
+            power: std::mem::take(&mut self.meter.steps),
+            drawn,
+        }
     }
 }
 
@@ -197,7 +203,7 @@ impl Grid {
     async fn store_some_notes(&self, most_hosts: usize) {
         let _turn = self.noting.lock().await;
         let notes = self.live().take_notes(most_hosts);
-        if let Err(error) = self.store.keep_notes(&notes).await {
+        if let Err(error) = self.store.write_telemetry(&notes).await {
             tracing::warn!("cannot store the jobs' histories: {error:#}");
             for (&start, step) in &notes.power {
                 self.live().meter.steps.entry(start).or_default().joules += step.joules;

@@ -12,7 +12,7 @@ use super::App;
 use super::allowance::Holder;
 use super::directory::{Caller, Credential};
 use crate::api_error::ApiError;
-use crate::listener::{Line, Origin};
+use crate::listener::{ConnectionInfo, Origin};
 use crate::store::{Host, Person};
 
 const MAX_RELEASE_BYTES: usize = 40;
@@ -173,7 +173,7 @@ pub fn unauthorised(needed: Credential) -> ApiError {
     })
 }
 
-pub fn line(parts: &Parts) -> Result<&Arc<Line>, ApiError> {
+pub fn line(parts: &Parts) -> Result<&Arc<ConnectionInfo>, ApiError> {
     parts.extensions.get().ok_or(ApiError::Unavailable("the connection is unknown"))
 }
 

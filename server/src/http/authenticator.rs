@@ -66,7 +66,7 @@ impl Authenticator {
         let Caller { person, host, is_trusted, .. } = &*caller;
         require_enabled(person)?;
         let is_free = *is_trusted || (kind == Credential::Token && person.role == Role::Admin);
-        line(parts)?.assign(secret, || match is_free {
+        line(parts)?.authenticate(secret, || match is_free {
             true => Ok(Vec::new()),
             false => self.allowances.connection(person, host.as_ref().map(|host| host.id)),
         })?;
@@ -76,7 +76,8 @@ impl Authenticator {
     /// Lets anybody's connection last as long as a download takes.
     pub fn admit_unauthenticated(&self, parts: &Parts) -> Result<(), ApiError> {
         let origin = self.origin(parts)?;
-        line(parts)?.assign(Digest::of(b""), || self.allowances.unauthenticated_download(origin))
+        line(parts)?
+            .authenticate(Digest::of(b""), || self.allowances.unauthenticated_download(origin))
     }
 
     /// For a call that the leader will judge. It is refused only if its caller has too many connections.

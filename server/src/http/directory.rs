@@ -8,7 +8,7 @@ use anyhow::Result;
 use idlegrid_api::spec::SiteName;
 use idlegrid_common::{AccountId, Digest, HostId};
 
-use crate::store::{Holding, Host, Person, Purpose, ROOT, Store};
+use crate::store::{Host, Person, Purpose, ROOT, SecretOwner, Store};
 
 const HOSTS_LEARNT: u32 = 50_000;
 /// So many hosts are sooner read together than as each calls.
@@ -67,18 +67,18 @@ impl Directory {
         if let Some(caller) = self.known().get(&(kind, secret)) {
             return Ok(Some(Arc::clone(caller)));
         }
-        let root = |is_trusted| Some(Holding { account: ROOT, is_trusted, site: None });
+        let root = |is_trusted| Some(SecretOwner { account: ROOT, is_trusted, site: None });
         let (holder, host) = match kind {
             Credential::Token if secret == self.admin_token => (root(false), None),
             Credential::Link if secret == self.join_token => (root(true), None),
-            Credential::Token => (store.holder(Purpose::Token, secret).await?, None),
-            Credential::Link => (store.holder(Purpose::Link, secret).await?, None),
+            Credential::Token => (store.secret_owner(Purpose::Token, secret).await?, None),
+            Credential::Link => (store.secret_owner(Purpose::Link, secret).await?, None),
             Credential::HostSecret => {
                 let host = store.host(secret).await?;
                 (host.as_ref().map(holding), host)
             }
         };
-        let Some(Holding { account, is_trusted, site }) = holder else { return Ok(None) };
+        let Some(SecretOwner { account, is_trusted, site }) = holder else { return Ok(None) };
         let caller = store
             .person(account)
             .await?
@@ -96,7 +96,7 @@ impl Directory {
     async fn read_hosts(&self, store: &Store) -> Result<()> {
         let mut people = HashMap::new();
         for (secret, host) in store.recent_hosts(HOSTS_LEARNT).await? {
-            let Holding { account, is_trusted, site } = holding(&host);
+            let SecretOwner { account, is_trusted, site } = holding(&host);
             if let Entry::Vacant(place) = people.entry(account) {
                 place.insert(store.person(account).await?);
             }
@@ -143,6 +143,6 @@ impl Directory {
     }
 }
 
-fn holding(host: &Host) -> Holding {
-    Holding { account: host.account, is_trusted: host.is_trusted(), site: host.site.clone() }
+fn holding(host: &Host) -> SecretOwner {
+    SecretOwner { account: host.account, is_trusted: host.is_trusted(), site: host.site.clone() }
 }

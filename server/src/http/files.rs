@@ -66,10 +66,10 @@ pub async fn get_file(
     Path(digest): Path<Digest>,
 ) -> Result<Json<FileStatus>, ApiError> {
     let blobs = &app.grid.blobs;
-    let _held = app.grid.blobs.hold(digest);
+    let _held = app.grid.blobs.guard(digest);
     // Reading a file through takes long, so only an admin's call does. A job finds any damage later.
     let is_usable = match person.scope() {
-        None => blobs.is_sound(digest).await?,
+        None => blobs.is_intact(digest).await?,
         Some(_) => may_use(&app, &person, digest).await?,
     };
     let Some(bytes) = (if is_usable { blobs.size(digest).await? } else { None }) else {
@@ -116,7 +116,7 @@ pub async fn put_file(
     let excess = ApiError::Malformed(format!("the body goes past the size, {size}"));
     let body = body::pieces(body, size, excess)?;
     let share = app.authenticator.allowances.upload(&person).await?;
-    let held = app.grid.blobs.hold(digest);
+    let held = app.grid.blobs.guard(digest);
     reserve(&app, &person, digest, size).await?;
     let receiving = to_the_end(async move {
         let blobs = &app.grid.blobs;
@@ -132,7 +132,7 @@ pub async fn put_file(
             Err(ApiError::Unavailable(_)) => {}
             _ => {
                 store
-                    .note_beginning(
+                    .record_partial_upload(
                         person.id,
                         digest,
                         blobs.received(person.id, digest).await?.max(LEAST_CHARGE),
@@ -158,7 +158,7 @@ async fn reserve(app: &App, person: &Person, digest: Digest, size: u64) -> Resul
     }
     let bytes = size.max(counted.map_or(LEAST_CHARGE, |file| file.bytes));
     Room::of(store, person).await?.for_files(&[(digest, bytes)], 0).await?;
-    Ok(store.note_beginning(person.id, digest, bytes).await?)
+    Ok(store.record_partial_upload(person.id, digest, bytes).await?)
 }
 
 /// Whether an account has sent a file itself. Others may know its hash, as every host that used it does.

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::body::SMALL_BYTES;
 use super::{App, body, files};
 use crate::api_error::ApiError;
-use crate::blobs::pour;
+use crate::blobs::write_stream;
 use crate::grid::Submission;
 use crate::store::Person;
 
@@ -107,7 +107,7 @@ async fn read_form(
             (Some("stored"), None) => {
                 for (name, digest) in read_json::<BTreeMap<String, Digest>>(field, "stored").await?
                 {
-                    held.push(blobs.hold(digest));
+                    held.push(blobs.guard(digest));
                     let file = match files::may_use(app, person, digest).await? {
                         true => blobs.find(digest).await?,
                         false => None,
@@ -123,7 +123,7 @@ async fn read_form(
                     ..FILES_IN_MEMORY => Draft::new(&blobs.drafts()),
                     _ => Draft::on_disk(&blobs.drafts()),
                 };
-                let draft = pour(pieces.map_err(ApiError::from), draft).await?;
+                let draft = write_stream(pieces.map_err(ApiError::from), draft).await?;
                 upload.add(&name, draft.finish())?;
             }
             (name, None) => {

@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::api_error::ApiError;
-use crate::listener::Line;
+use crate::listener::ConnectionInfo;
 use crate::store::Term;
 
 pub const ESCORT: HeaderName = HeaderName::from_static("idlegrid-escort");
@@ -65,9 +65,9 @@ pub async fn receive(
     if let Some(escort) = &escort {
         // Digests are compared in constant time.
         let escort = from_header(escort).filter(|escort: &Escort| escort.pass == peers.pass);
-        let own = Arc::new(Line::passed_on(escort.ok_or(MISDIRECTED)?.origin.into()));
+        let own = Arc::new(ConnectionInfo::forwarded(escort.ok_or(MISDIRECTED)?.origin.into()));
         if let Some(line) = call.extensions_mut().insert(own) {
-            line.assign(peers.pass, || Ok::<_, ApiError>(()))?;
+            line.authenticate(peers.pass, || Ok::<_, ApiError>(()))?;
         }
     }
     let has_porter = escort.is_some() && call.method() == Method::GET;

@@ -135,7 +135,7 @@ pub async fn rerun_job(
     let mut upload = Upload::default();
     let mut held = Vec::new();
     for (name, digest) in grid.store.uploads(id).await? {
-        held.push(grid.blobs.hold(digest));
+        held.push(grid.blobs.guard(digest));
         let lost = || {
             ApiError::BadJob(format!(
                 "the server has lost the file {name:?}; submit the job afresh"

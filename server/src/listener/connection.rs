@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use super::lent::Lent;
-use super::{App, Line};
+use super::{App, ConnectionInfo};
 use crate::api_error::ApiError;
 
 /// An unauthenticated caller's connection takes no new call after this long, and is cut a little later.
@@ -43,7 +43,7 @@ const IDLE_AFTER: Duration = Duration::from_millis(200);
 pub struct Idle;
 
 pub(super) struct Connection {
-    pub line: Arc<Line>,
+    pub line: Arc<ConnectionInfo>,
     pub app: App,
     pub stop: CancellationToken,
     pub opened: Instant,

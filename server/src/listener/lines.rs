@@ -39,7 +39,7 @@ struct Crowd {
 }
 
 /// One connection. Every call on it carries this.
-pub struct Line {
+pub struct ConnectionInfo {
     pub origin: Origin,
     pub(super) cut: CancellationToken,
     number: u64,
@@ -49,7 +49,7 @@ pub struct Line {
 }
 
 impl UnauthenticatedConnections {
-    pub fn admit(&self, origin: Origin) -> Line {
+    pub fn admit(&self, origin: Origin) -> ConnectionInfo {
         if self.crowd().count >= MAX_UNAUTHENTICATED_CONNECTIONS {
             self.evict_one();
         }
@@ -58,7 +58,7 @@ impl UnauthenticatedConnections {
         (crowd.opened, crowd.count) = (crowd.opened + 1, crowd.count + 1);
         let number = crowd.opened;
         crowd.lines.entry(origin).or_default().insert(number, cut.clone());
-        Line {
+        ConnectionInfo {
             origin,
             cut,
             number,
@@ -106,15 +106,15 @@ impl Crowd {
     }
 }
 
-impl Line {
+impl ConnectionInfo {
     /// For one call that another server has passed on, and whose connection is that server's to bound.
-    pub fn passed_on(origin: Origin) -> Self {
+    pub fn forwarded(origin: Origin) -> Self {
         UnauthenticatedConnections::default().admit(origin)
     }
 
     /// Counts the connection as that of the secret's holder, if `allow` lets it. A proxy sends the calls
     /// of many down one.
-    pub fn assign<T: Send + 'static, E>(
+    pub fn authenticate<T: Send + 'static, E>(
         &self,
         secret: idlegrid_common::Digest,
         allow: impl FnOnce() -> Result<T, E>,
@@ -135,7 +135,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for ConnectionInfo {
     fn drop(&mut self) {
         self.unauthenticated_connections.crowd().remove(self.origin, self.number);
     }
@@ -151,7 +151,7 @@ mod tests {
         let origin = |text: &str| Origin::from(text.parse::<IpAddr>().unwrap());
         let other = unauthenticated_connections.admit(origin("2001:db8:1::1"));
         let known = unauthenticated_connections.admit(origin("2001:db8::1"));
-        known.assign(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
+        known.authenticate(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
         let flood: Vec<_> = (0..2000)
             .map(|n| unauthenticated_connections.admit(origin(&format!("2001:db8::{n}"))))
             .collect();
@@ -166,7 +166,7 @@ mod tests {
             std::iter::from_fn(|| unauthenticated_connections.earns_pause().then_some(())).count()
         };
         assert_eq!([pauses(), pauses()], [MAX_PAUSES as usize, 0]);
-        other.assign(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
+        other.authenticate(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
         assert_eq!(pauses(), 0, "there is room");
         let _newcomer = unauthenticated_connections.admit(other.origin);
         assert_eq!(pauses(), 1);

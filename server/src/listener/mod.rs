@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use self::connection::Connection;
 pub use self::connection::Idle;
 use self::lines::UnauthenticatedConnections;
-pub use self::lines::{Line, Origin};
+pub use self::lines::{ConnectionInfo, Origin};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(5);
 /// Connections that wait to be accepted, as a whole fleet's do after an outage. The system may allow fewer.

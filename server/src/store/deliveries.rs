@@ -40,7 +40,7 @@ impl Store {
     }
 
     /// Makes a round's next attempt snapshot. Returns false if it has too few attempts for one.
-    pub async fn attempt_snapshot(&self, job_id: JobId) -> Result<bool> {
+    pub async fn write_attempt_snapshot(&self, job_id: JobId) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
         let sql = "SELECT COALESCE(MAX(last_attempt), 0) AS last FROM recaps WHERE job = $1 AND round = $2";
         let after = number(&only(about(job_id, sql).fetch_all(&mut *transaction).await?)?, "last")?;

@@ -60,7 +60,7 @@ impl AddAssign for Joules {
 
 /// What was drawn for a job that has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Spent {
+pub struct JobEnergy {
     /// In all.
     pub joules: Joules,
     /// The least that it could have been, over that.

@@ -21,7 +21,7 @@ const UNUSED: &str = "NOT EXISTS (SELECT 1 FROM job_files JOIN jobs ON id = job
 
 impl Store {
     /// Notes the room that the beginning of an account's file takes. A whole file stays so, and keeps its size.
-    pub async fn note_beginning(
+    pub async fn record_partial_upload(
         &self,
         account: AccountId,
         digest: Digest,

@@ -12,7 +12,7 @@ use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
 use super::search::read_marks;
 use super::{
-    HostMarks, Joules, Statement, Store, contributions, digest, flag, id_list, json, now_ms,
+    HostFlags, Joules, Statement, Store, contributions, digest, flag, id_list, json, now_ms,
     number, numbers, only, optional_number, site, site_text,
 };
 
@@ -154,7 +154,7 @@ impl Store {
     }
 
     /// What is stored of these hosts, oldest first. Each is taken to be offline.
-    pub async fn hosts(&self, ids: &[HostId]) -> Result<Vec<(HostStatus, HostMarks)>> {
+    pub async fn hosts(&self, ids: &[HostId]) -> Result<Vec<(HostStatus, HostFlags)>> {
         let sql = format!(
             "SELECT hosts.*, accounts.name AS volunteer,
                  (SELECT CAST(COALESCE(SUM(earned), 0) AS BIGINT) FROM contributions WHERE host = hosts.id

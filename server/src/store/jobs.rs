@@ -10,14 +10,14 @@ use sqlx::{AssertSqlSafe, Row};
 
 use super::job_files::Role;
 use super::{
-    HistoryNote, Price, Spent, Statement, Store, contributions, deletion, deliveries, digest,
+    HistoryUpdate, JobEnergy, Price, Statement, Store, contributions, deletion, deliveries, digest,
     files, flag, id_list, job_files, json, notes, now_ms, number, only, optional_json,
     optional_number,
 };
 
 /// What tells a submission that is repeated from a new one.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Request {
+pub struct IdempotencyKey {
     /// What its sender calls it.
     pub key: String,
     /// The hash of its spec and its files.
@@ -31,7 +31,7 @@ pub struct NewJob<'a> {
     /// What its owner calls it.
     pub name: Option<&'a JobName>,
     /// Its submission, if that may be repeated.
-    pub request: Option<&'a Request>,
+    pub request: Option<&'a IdempotencyKey>,
     /// Its first round.
     pub work: &'a Work,
     /// What its owner should know.
@@ -88,7 +88,7 @@ pub struct Job {
     /// When its deadline falls.
     pub due_ms: Option<u64>,
     /// What was drawn for it, once it has ended.
-    pub spent: Option<Spent>,
+    pub spent: Option<JobEnergy>,
 }
 
 impl Job {
@@ -100,7 +100,7 @@ impl Job {
 
 /// What is known of a job as it ends.
 #[derive(Default)]
-pub struct Closing {
+pub struct FinalStats {
     /// How many of its blocks are stored.
     pub blocks_stored: u64,
     /// How many it has, since a spawning job was stored with the most that it might.
@@ -108,9 +108,9 @@ pub struct Closing {
     /// Its time against the ideal.
     pub finish: Option<Finish>,
     /// What was drawn for it.
-    pub spent: Option<Spent>,
+    pub spent: Option<JobEnergy>,
     /// What is not yet stored of how it went.
-    pub history: Option<HistoryNote>,
+    pub history: Option<HistoryUpdate>,
 }
 
 /// How a job ends.
@@ -187,7 +187,7 @@ impl Store {
     }
 
     /// Ends a job, and pays its hosts. Returns false, and lets any outputs go, if it had already ended.
-    pub async fn end_job(&self, id: JobId, ending: &Ending, closing: &Closing) -> Result<bool> {
+    pub async fn end_job(&self, id: JobId, ending: &Ending, closing: &FinalStats) -> Result<bool> {
         let (state, error, outputs) = match ending {
             Ending::Done(outputs, _) => (JobState::Done, "", &outputs[..]),
             Ending::Failed(error) => (JobState::Failed, &error[..], &[][..]),
@@ -277,13 +277,9 @@ impl Store {
     }
 
     /// The rounds of every job that has not ended.
-    pub async fn open_rounds(&self) -> Result<Vec<(Job, JobId, Work)>> {
+    pub async fn open_jobs(&self) -> Result<Vec<(Job, Work)>> {
         let query = "SELECT jobs.*, round, work FROM jobs JOIN rounds ON job = id WHERE state IN ('queued', 'paused') ORDER BY id, round";
-        let read = |row: &AnyRow| {
-            let job = read_job(row)?;
-            let job_id = job.id;
-            Ok((job, job_id, json(row, "work")?))
-        };
+        let read = |row: &AnyRow| Ok((read_job(row)?, json(row, "work")?));
         sqlx::query(query).fetch_all(&self.readers).await?.iter().map(read).collect()
     }
 }

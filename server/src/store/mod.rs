@@ -48,23 +48,25 @@ use self::database_file::OpenedFile;
 pub use self::database_file::{DatabaseGone, database_path, is_on_network, lock_database};
 pub use self::deliveries::ATTEMPTS_PER_SNAPSHOT;
 pub use self::election::{Candidate, Election, Incumbency, TERM_LIFE, Term};
-pub use self::energy::{Joules, PowerStep, Spent};
+pub use self::energy::{JobEnergy, Joules, PowerStep};
 pub use self::files::PARTIAL_LIFE;
 pub use self::hosts::{Host, NewHost};
-pub use self::jobs::{Closing, Ending, Job, NewJob, Request};
-pub use self::notes::{HistoryNote, Notes, Sighting, Summary, THROUGHPUT_STEP_MS};
+pub use self::jobs::{Ending, FinalStats, IdempotencyKey, Job, NewJob};
+pub use self::notes::{
+    HistorySummary, HistoryUpdate, HostSeen, THROUGHPUT_STEP_MS, TelemetryBatch,
+};
 pub use self::pin::while_pinned;
 use self::rows::{Value, for_rows};
 pub use self::schema::{Dialect, FORMAT, LaterFormat};
-pub use self::search::{HostFilter, HostMarks, JobFilter};
-pub use self::secrets::{Holding, NewSecret, Parent, Purpose};
+pub use self::search::{HostFilter, HostFlags, JobFilter};
+pub use self::secrets::{NewSecret, Parent, Purpose, SecretOwner};
 pub use self::snapshot::{CopyOptions, Snapshot, require_empty};
 use self::writer::{Statement, Writer};
 
 /// The names of what the table `settings` has of a grid's identity.
 pub(crate) mod names {
     pub const GRID_ID: &str = "grid_id";
-    pub const CLAIM: &str = "blobs_claim";
+    pub const BLOBS_OWNER: &str = "blobs_claim";
     /// Where the blob store was when it was claimed.
     pub const BLOBS_PLACE: &str = "blobs_place";
 }
@@ -168,11 +170,11 @@ impl Store {
 
     /// The key that signs leases. `fresh` becomes it if there is none yet.
     pub async fn lease_key(&self, fresh: Digest) -> Result<Digest> {
-        Ok(self.agree("lease_key", &fresh.to_string(), false).await?.try_into()?)
+        Ok(self.get_or_set("lease_key", &fresh.to_string(), false).await?.try_into()?)
     }
 
     /// What all servers know by a name. `own` becomes that if there is none yet, or if it `overrules`.
-    pub async fn agree(&self, name: &str, own: &str, overrules: bool) -> Result<String> {
+    pub async fn get_or_set(&self, name: &str, own: &str, overrules: bool) -> Result<String> {
         // With nothing to write, a server can start on a full disk.
         if let Some(known) = self.value(name).await?.filter(|known| !overrules || known == own) {
             return Ok(known);
@@ -203,7 +205,7 @@ impl Store {
     }
 
     async fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.agree(name, &serde_json::to_string(value)?, true).await.map(drop)
+        self.get_or_set(name, &serde_json::to_string(value)?, true).await.map(drop)
     }
 }
 

@@ -20,7 +20,7 @@ const MAX_STEP_WORK: f64 = 1e14;
 /// A job's history, but for its lanes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Summary {
+pub struct HistorySummary {
     /// How many lanes it has.
     pub lanes: u64,
     /// All of their stretches as one.
@@ -34,17 +34,17 @@ pub struct Summary {
 }
 
 /// What has changed of a job's history.
-pub struct HistoryNote {
+pub struct HistoryUpdate {
     /// Whose.
     pub job: JobId,
     /// The whole of it.
-    pub summary: Summary,
+    pub summary: HistorySummary,
     /// Each with its number, from 0.
     pub lanes: Vec<(u64, Lane)>,
 }
 
 /// A host, as last seen.
-pub struct Sighting {
+pub struct HostSeen {
     /// Which.
     pub host: HostId,
     /// Its devices.
@@ -55,11 +55,11 @@ pub struct Sighting {
 
 /// What has changed lately.
 #[derive(Default)]
-pub struct Notes {
+pub struct TelemetryBatch {
     /// Of jobs.
-    pub histories: Vec<HistoryNote>,
+    pub histories: Vec<HistoryUpdate>,
     /// Of hosts.
-    pub sightings: Vec<Sighting>,
+    pub sightings: Vec<HostSeen>,
     /// Operations to add to the step that starts at each time.
     pub work: BTreeMap<u64, f64>,
     /// Energy to add to those steps,
@@ -70,8 +70,8 @@ pub struct Notes {
 
 impl Store {
     /// Stores them in one commit.
-    pub async fn keep_notes(&self, notes: &Notes) -> Result<()> {
-        let Notes { histories, sightings, work, power, drawn } = notes;
+    pub async fn write_telemetry(&self, notes: &TelemetryBatch) -> Result<()> {
+        let TelemetryBatch { histories, sightings, work, power, drawn } = notes;
         if histories.len() + sightings.len() + work.len() + power.len() + drawn.len() == 0 {
             return Ok(());
         }
@@ -79,7 +79,7 @@ impl Store {
         for history in &notes.histories {
             keep_history(&mut transaction, history).await?;
         }
-        let row = |Sighting { host, devices, seen_ms }: &Sighting| {
+        let row = |HostSeen { host, devices, seen_ms }: &HostSeen| {
             Ok([Value::from(host.0), serde_json::to_string(devices)?.into(), (*seen_ms).into()])
         };
         let sql =
@@ -103,11 +103,11 @@ impl Store {
     }
 
     /// A job's summary, which is empty if no device has had any of it.
-    pub async fn summary(&self, job: JobId) -> Result<Summary> {
+    pub async fn summary(&self, job: JobId) -> Result<HistorySummary> {
         let query =
             sqlx::query("SELECT summary FROM histories WHERE job = $1").bind(job.0.cast_signed());
         let row = query.fetch_optional(&self.readers).await?;
-        row.map_or_else(|| Ok(Summary::default()), |row| json(&row, "summary"))
+        row.map_or_else(|| Ok(HistorySummary::default()), |row| json(&row, "summary"))
     }
 
     /// At most `limit` of a job's lanes, from the number `first` on.
@@ -135,7 +135,10 @@ impl Store {
     }
 }
 
-pub(super) async fn keep_history(connection: &mut AnyConnection, note: &HistoryNote) -> Result<()> {
+pub(super) async fn keep_history(
+    connection: &mut AnyConnection,
+    note: &HistoryUpdate,
+) -> Result<()> {
     let job = note.job.0.cast_signed();
     let query = sqlx::query(
         "INSERT INTO histories (job, summary) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET summary = excluded.summary",

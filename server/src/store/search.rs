@@ -37,7 +37,7 @@ pub struct HostFilter {
 
 /// What is stored of a host that decides its state.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct HostMarks {
+pub struct HostFlags {
     /// Whether it has left.
     pub has_left: bool,
     /// Whether it is in quarantine.
@@ -93,7 +93,7 @@ impl Store {
         filter: &HostFilter,
         after: u64,
         limit: u32,
-    ) -> Result<Vec<(HostId, HostMarks)>> {
+    ) -> Result<Vec<(HostId, HostFlags)>> {
         let [first, last] = accounts_between(filter.scope);
         let rows = sqlx::query(
             "SELECT COALESCE(string_agg(CAST(code AS TEXT), ' '), '') AS list FROM (
@@ -112,7 +112,7 @@ impl Store {
             .bind(QUARANTINE_STRIKES.cast_signed());
         let read = |code: u64| {
             let [has_left, is_quarantined, is_disabled] = [4, 2, 1].map(|bit| code & bit != 0);
-            (HostId(code / 8), HostMarks { has_left, is_quarantined, is_disabled })
+            (HostId(code / 8), HostFlags { has_left, is_quarantined, is_disabled })
         };
         Ok(sorted_list(rows.fetch_all(&self.readers).await?)?.into_iter().map(read).collect())
     }
@@ -125,8 +125,8 @@ fn sorted_list(rows: Vec<AnyRow>) -> Result<Vec<u64>> {
     Ok(numbers)
 }
 
-pub(super) fn read_marks(row: &AnyRow) -> Result<HostMarks> {
-    Ok(HostMarks {
+pub(super) fn read_marks(row: &AnyRow) -> Result<HostFlags> {
+    Ok(HostFlags {
         has_left: optional_number(row, "left_ms")?.is_some(),
         is_quarantined: number(row, "strikes")? >= QUARANTINE_STRIKES,
         is_disabled: flag(row, "disabled")?,

@@ -79,7 +79,7 @@ impl Parent {
 
 /// Whose a secret is, and for a link what it makes of its hosts.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Holding {
+pub struct SecretOwner {
     /// Whose.
     pub account: AccountId,
     /// Whether they are trusted.
@@ -109,7 +109,11 @@ impl Store {
     }
 
     /// Whose the token or link with this hash is.
-    pub async fn holder(&self, purpose: Purpose, hash: Digest) -> Result<Option<Holding>> {
+    pub async fn secret_owner(
+        &self,
+        purpose: Purpose,
+        hash: Digest,
+    ) -> Result<Option<SecretOwner>> {
         let query = sqlx::query(
             "SELECT account, trusted, site FROM secrets WHERE hash = $1 AND purpose = $2",
         );
@@ -117,7 +121,7 @@ impl Store {
             query.bind(hash.to_string()).bind(purpose.to_string()).fetch_optional(&self.readers);
         let read = |row: AnyRow| {
             let account = AccountId(number(&row, "account")?);
-            Ok(Holding { account, is_trusted: flag(&row, "trusted")?, site: site(&row)? })
+            Ok(SecretOwner { account, is_trusted: flag(&row, "trusted")?, site: site(&row)? })
         };
         row.await?.map(read).transpose()
     }

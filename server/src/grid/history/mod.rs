@@ -15,7 +15,7 @@ use idlegrid_common::protocol::DeviceInfo;
 use idlegrid_common::{DeviceId, JobId, LeaseId};
 
 pub use self::heat::Heat;
-use crate::store::{HistoryNote, Joules, Summary};
+use crate::store::{HistorySummary, HistoryUpdate, Joules};
 
 /// A job keeps about so many stretches in all, but a lane no fewer and no more than these.
 const JOB_STRETCHES: usize = 160_000;
@@ -70,7 +70,7 @@ pub struct Worker<'a> {
 }
 
 impl History {
-    pub fn resume(summary: Summary, lanes: Vec<Lane>) -> Self {
+    pub fn resume(summary: HistorySummary, lanes: Vec<Lane>) -> Self {
         let id = |lane: &Lane| DeviceId { host: lane.host, index: lane.device.index };
         Self {
             places: lanes.iter().map(id).zip(0..).collect(),
@@ -194,20 +194,20 @@ impl History {
     }
 
     /// What has changed, up to so many lanes. New lanes go in order, so that the stored ones have no gap.
-    pub fn take_note(&mut self, job: JobId, most: usize) -> Option<HistoryNote> {
+    pub fn take_note(&mut self, job: JobId, most: usize) -> Option<HistoryUpdate> {
         let places = std::iter::from_fn(|| self.unsaved.pop_first()).take(most);
         let lanes: Vec<_> =
             places.map(|place| (place as u64, self.tracks[place].so_far())).collect();
-        (!lanes.is_empty()).then(|| HistoryNote { job, summary: self.summary(), lanes })
+        (!lanes.is_empty()).then(|| HistoryUpdate { job, summary: self.summary(), lanes })
     }
 
     /// For a note that could not be stored.
-    pub fn take_back(&mut self, note: &HistoryNote) {
+    pub fn take_back(&mut self, note: &HistoryUpdate) {
         self.unsaved.extend(note.lanes.iter().map(|&(number, _)| number as usize));
     }
 
-    pub fn summary(&self) -> Summary {
-        Summary {
+    pub fn summary(&self) -> HistorySummary {
+        HistorySummary {
             lanes: self.tracks.len() as u64,
             total: self.total.unwrap_or_default(),
             heat: None,
@@ -245,7 +245,7 @@ impl History {
 }
 
 /// A page of lanes that starts at the number `first`.
-pub fn timeline(summary: &Summary, first: u64, items: Vec<Lane>) -> Timeline {
+pub fn timeline(summary: &HistorySummary, first: u64, items: Vec<Lane>) -> Timeline {
     let next = Some(first.saturating_add(items.len() as u64))
         .filter(|&next| next > first && next < summary.lanes);
     Timeline { items, next, lanes: summary.lanes, total: summary.total, traffic: summary.traffic }

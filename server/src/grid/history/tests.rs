@@ -110,7 +110,7 @@ fn what_was_reported_of_an_open_chunk_outlasts_a_restart() {
     grant(history, 1, 1, 100, 1.0);
     history.take_note(JobId(1), 9);
     report(history, 1, 1, 60, 3.0, 4.0);
-    let HistoryNote { summary, lanes, .. } = history.take_note(JobId(1), 9).unwrap();
+    let HistoryUpdate { summary, lanes, .. } = history.take_note(JobId(1), 9).unwrap();
     let history = &mut History::resume(summary, lanes.into_iter().map(|(_, lane)| lane).collect());
     report(history, 1, 1, 40, 2.0, 9.0);
     history.close();

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::grid::Live;
 use crate::grid::fleet::spread;
-use crate::store::{Host, Joules, PowerStep, Spent, THROUGHPUT_STEP_MS, now_ms};
+use crate::store::{Host, JobEnergy, Joules, PowerStep, THROUGHPUT_STEP_MS, now_ms};
 
 /// Calls tell of no more time than has passed, and may catch up on this much.
 const LONGEST_LAUNCH: Duration = Duration::from_secs(30);
@@ -145,7 +145,7 @@ impl Live {
     }
 
     /// Its window ends now, or at its deadline if that is later. Devices that are online are taken to stay.
-    pub(in crate::grid) fn spent(&self, id: JobId, is_done: bool) -> Option<Spent> {
+    pub(in crate::grid) fn spent(&self, id: JobId, is_done: bool) -> Option<JobEnergy> {
         let job = self.jobs.get(&id)?;
         let ahead = job.stored.due_ms.map_or(0, |due| due.saturating_sub(now_ms())) as f64 / 1e3;
         let online = |device| {
@@ -154,7 +154,7 @@ impl Live {
             visit.online + f64::from(is_online) * (visit.heard_at.elapsed().as_secs_f64() + ahead)
         };
         let oead = if is_done { job.book.oead(job.epochs.is_some(), online) } else { None };
-        Some(Spent { joules: job.history.joules, oead })
+        Some(JobEnergy { joules: job.history.joules, oead })
     }
 }
 
