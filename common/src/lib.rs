@@ -10,6 +10,7 @@ mod features;
 mod fit;
 mod fold;
 pub mod frame;
+mod hashing_writer;
 mod hours;
 mod ids;
 mod likeness;
@@ -33,6 +34,7 @@ pub use duration::parse_duration;
 pub use features::Features;
 pub use fit::{Abilities, Capacity, Custom, Lack, Needs};
 pub use fold::{Fold, Reduce};
+pub use hashing_writer::HashingWriter;
 pub use hours::Hours;
 pub use ids::{
     AccountId, AttemptId, BlockId, DeviceId, DeviceIndex, Digest, HostId, JobId, LeaseId, OwnerId,

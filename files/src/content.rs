@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use idlegrid_common::Digest;
+use idlegrid_common::{Digest, HashingWriter};
 use tempfile::{NamedTempFile, TempPath};
 
 /// How much of a file is handled at a time: little enough to stay in the CPU's cache.
@@ -127,54 +127,70 @@ impl Content {
 }
 
 /// Content that is being written, and hashed as it goes.
-pub struct Draft {
+pub struct Draft(HashingWriter<Spool>);
+
+/// Bytes that are kept in memory until they outgrow it, and then in a temporary file.
+struct Spool {
     folder: PathBuf,
     small: Vec<u8>,
-    /// The most that stays in memory.
+    /// The most bytes that stay in memory.
     room: usize,
     file: Option<NamedTempFile>,
-    hasher: blake3::Hasher,
 }
 
 impl Draft {
-    /// If it grows large, it goes to a file in `folder`.
+    /// Starts in memory. If it grows large, it goes to a file in `folder`.
     pub fn new(folder: &Path) -> Self {
-        Self { room: SMALL_BYTES, ..Self::on_disk(folder) }
+        Self::with_room(folder, SMALL_BYTES)
     }
 
-    /// It goes there even if it is small.
+    /// Goes to a file in `folder` even if it is small.
     pub fn on_disk(folder: &Path) -> Self {
-        Self {
+        Self::with_room(folder, 0)
+    }
+
+    fn with_room(folder: &Path, room: usize) -> Self {
+        Self(HashingWriter::new(Spool {
             folder: folder.into(),
             small: Vec::new(),
-            room: 0,
+            room,
             file: None,
-            hasher: blake3::Hasher::new(),
-        }
+        }))
     }
 
     /// Ends the writing.
     pub fn finish(self) -> Content {
-        let place = match self.file {
+        let length = self.0.length();
+        let digest = self.0.digest();
+        let (spool, _) = self.0.into_parts();
+        let place = match spool.file {
             Some(file) => Place::Draft(Arc::new(file.into_temp_path())),
-            None => Place::Memory(self.small.into()),
+            None => Place::Memory(spool.small.into()),
         };
-        Content::new(self.hasher.count(), place, Some(Digest(self.hasher.finalize())))
+        Content::new(length, place, Some(digest))
     }
 }
 
 impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+impl Write for Spool {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.file.is_none() && self.small.len() + bytes.len() > self.room {
             let file = self.file.insert(NamedTempFile::new_in(&self.folder)?);
             file.write_all(&std::mem::take(&mut self.small))?;
         }
         match &mut self.file {
-            Some(file) => file.write_all(bytes)?,
-            None => self.small.extend_from_slice(bytes),
+            Some(file) => file.write(bytes),
+            None => self.small.write(bytes),
         }
-        self.hasher.update(bytes);
-        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
