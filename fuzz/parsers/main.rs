@@ -9,7 +9,7 @@ mod jobs;
 mod words;
 
 use idlegrid_fuzz::{mutate, parts};
-use idlegrid_scheduler::sim::Scenario;
+use idlegrid_sim::Scenario;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 
 fuzz_target!(|input: &[u8]| match parts(input)[..] {

@@ -6,7 +6,7 @@
 //! messages are normal, and no event costs more than a logarithm of the number of devices, apart
 //! from the leases that it hands out, the copy that it makes for a [`PlanningRequest`], and the plans of the power budget,
 //! which are spaced out as the fleet grows.
-//! [`sim`] runs it against whole fleets on a virtual clock.
+//! The crate `idlegrid-sim` runs it against whole fleets on a virtual clock.
 
 mod arrangement;
 mod balancers;
@@ -31,7 +31,6 @@ mod round;
 mod rules;
 mod scheduler;
 mod shares;
-pub mod sim;
 mod stencil;
 mod telemetry;
 #[cfg(test)]
@@ -54,7 +53,7 @@ pub use frames::{Frames, Learning};
 pub use placement::Ring;
 pub use plan::chunk_sizes;
 pub use planning_request::{PlanningRequest, Solution};
-pub use power::{Caps, Due, Spared, Steps, Unit, least_cap, least_energy};
+pub use power::{Caps, Due, Room, Spared, Steps, Unit, least_cap, least_energy};
 pub use scheduler::Scheduler;
 pub use verification::{
     Checks, Comparison, Delivery, Findings, HostFindings, Judgement, QUARANTINE_STRIKES,

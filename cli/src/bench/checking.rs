@@ -6,7 +6,7 @@ use idlegrid_api::Trust;
 use idlegrid_api::spec::Verify;
 use idlegrid_common::MAX_BLOCKS;
 use idlegrid_console::{Outcome, WrongCall, count_parser, note};
-use idlegrid_scheduler::sim::{self, Crowd, Policy, Score};
+use idlegrid_sim::{self as sim, Crowd, Policy, Score};
 use rayon::prelude::*;
 use serde_json::json;
 

@@ -15,8 +15,8 @@ use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
 use idlegrid_jobs::Prepared;
 use idlegrid_kernels::{Device, Place, Slots};
-use idlegrid_scheduler::sim::{Policy, Scenario};
-use idlegrid_scheduler::{Learning, sim};
+use idlegrid_scheduler::Learning;
+use idlegrid_sim::{self as sim, Policy, Scenario};
 use serde_json::{Value, json};
 
 use crate::commands::sim::read_scenario;

@@ -9,7 +9,7 @@ use clap::Args;
 use idlegrid_api::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
 use idlegrid_common::{ByteSize, MAX_BLOCKS};
 use idlegrid_console::{Outcome, WrongCall, note};
-use idlegrid_scheduler::sim::{self, Policy, Scenario, Score};
+use idlegrid_sim::{self as sim, Policy, Scenario, Score};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 

@@ -29,7 +29,7 @@ impl Caps {
     }
 
     /// What may be drawn all the way from one time to another.
-    pub(crate) fn room(&self, from: Duration, to: Duration) -> Room {
+    pub fn room(&self, from: Duration, to: Duration) -> Room {
         Room {
             grid: self.grid.as_ref().map_or(f64::INFINITY, |steps| least(steps, from, to)),
             sites: self.sites.iter().map(|(&site, steps)| (site, least(steps, from, to))).collect(),
@@ -46,7 +46,7 @@ pub fn least(steps: &Steps, from: Duration, to: Duration) -> f64 {
 
 /// The watts that are left at each level.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Room {
+pub struct Room {
     grid: f64,
     sites: BTreeMap<SiteId, f64>,
 }

@@ -21,7 +21,7 @@ use std::time::Duration;
 use idlegrid_api::Prospect;
 use idlegrid_common::{DeviceId, HostId, JobId, SiteId};
 
-pub use self::caps::{Caps, Steps, least as least_cap};
+pub use self::caps::{Caps, Room, Steps, least as least_cap};
 pub use self::deadlines::Due;
 pub(crate) use self::duties::Supply;
 use self::grants::Allowance;

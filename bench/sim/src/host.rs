@@ -10,17 +10,17 @@ use idlegrid_common::protocol::{DeviceInfo, SyncReply, SyncRequest};
 use idlegrid_common::{BlockRange, BlockShape, JobId, LeaseId, MAX_RESULT_BYTES, Work};
 use idlegrid_leases::{LAUNCH_TIME, LaunchSize, LeaseTable, Run, UNWANTED_LAUNCH_LIMIT};
 
-use super::line::{Cache, Line};
-use super::scenario::{HORIZON, HostSpec, Profile};
-use super::tiles::{Means, Tiles};
-use super::trace::{Fate, Piece};
-use super::workload::SpawnedTree;
+use crate::line::{Cache, Line};
+use crate::scenario::{HORIZON, HostSpec, Profile};
+use crate::tiles::{Means, Tiles};
+use crate::trace::{Fate, Piece};
+use crate::workload::SpawnedTree;
 
-pub(super) const SHAPE: BlockShape = BlockShape::summed(1, 1, 1);
-pub(super) static RESULTS: [u8; MAX_RESULT_BYTES] = [0; _];
+pub(crate) const SHAPE: BlockShape = BlockShape::summed(1, 1, 1);
+pub(crate) static RESULTS: [u8; MAX_RESULT_BYTES] = [0; _];
 
 /// What is true of the job, and hidden from scheduler and agent alike.
-pub(super) struct Truth<'a> {
+pub(crate) struct Truth<'a> {
     pub profile: Profile<'a>,
     pub work: Arc<Work>,
     pub brood: Option<SpawnedTree>,
@@ -52,7 +52,7 @@ struct Launch {
     is_cut_short: bool,
 }
 
-pub(super) struct Session<'a> {
+pub(crate) struct Session<'a> {
     index: u32,
     spec: &'a HostSpec,
     truth: &'a Truth<'a>,

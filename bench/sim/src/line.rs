@@ -6,15 +6,15 @@ use std::time::Duration;
 use idlegrid_common::{BlockRange, JobId, SliceId};
 use idlegrid_leases::{AHEAD_SLICES, LeaseTable};
 
-use super::host::Truth;
-use super::scenario::HostSpec;
+use crate::host::Truth;
+use crate::scenario::HostSpec;
 
 /// Downloads overlap up to so many.
 const IN_FLIGHT: usize = 2;
 
 /// One way of a line. It carries one thing after another.
 #[derive(Default)]
-pub(super) struct Lane {
+pub(crate) struct Lane {
     free_at: Duration,
 }
 
@@ -29,7 +29,7 @@ impl Lane {
 
 /// It outlasts a host's sessions. The longest unused slice goes first.
 #[derive(Default)]
-pub(super) struct Cache {
+pub(crate) struct Cache {
     used: HashMap<SliceId, u64>,
     by_use: BTreeMap<u64, SliceId>,
     bytes: u64,
@@ -54,7 +54,7 @@ impl Cache {
 }
 
 #[derive(Default)]
-pub(super) struct Line {
+pub(crate) struct Line {
     pub up: Lane,
     pub down: Lane,
     pub cache: Cache,

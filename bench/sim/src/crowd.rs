@@ -2,7 +2,7 @@
 
 use idlegrid_common::SplitMix64;
 
-use super::scenario::{Departure, HostSpec, Scenario, Window};
+use crate::scenario::{Departure, HostSpec, Scenario, Window};
 
 /// The ideal time of a job, in seconds.
 const SECONDS: f64 = 300.0;

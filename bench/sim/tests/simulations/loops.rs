@@ -1,18 +1,10 @@
 //! Whole simulated jobs under the default rule.
 
 use idlegrid_api::spec::Rule;
+use idlegrid_sim::{Policy, Score, simulate};
 use serde_json::{Value, json};
 
-use crate::sim::{Policy, Scenario, Score, simulate};
-
-pub fn stored(name: &str) -> Value {
-    let path = format!("{}/../tests/scenarios/{name}.json", env!("CARGO_MANIFEST_DIR"));
-    serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
-}
-
-pub fn read(scenario: &Value) -> Result<Scenario, String> {
-    Scenario::read(scenario.to_string().as_bytes()).map_err(|error| error.to_string())
-}
+use crate::{read, stored};
 
 fn score(scenario: &Value) -> Score {
     let scenario = read(scenario).unwrap();

@@ -7,10 +7,10 @@ use std::time::Duration;
 use idlegrid_common::protocol::{Grant, Lease, Report, SyncReply, SyncRequest};
 use idlegrid_common::stencil::Halo;
 use idlegrid_common::{DeviceId, Digest, HostId, LeaseId, Packed};
+use idlegrid_scheduler::{Answer, Effect, Event, Offer, Ticket};
 
-use super::workload::TASK_BYTES;
-use super::world::{Happening, Visit, World};
-use crate::{Answer, Effect, Event, Offer, Ticket};
+use crate::workload::TASK_BYTES;
+use crate::world::{Happening, Visit, World};
 
 impl World<'_> {
     pub fn serve(&mut self, visit: Visit, request: Box<SyncRequest>) {

@@ -7,19 +7,19 @@ use std::time::Duration;
 use idlegrid_common::protocol::{SyncReply, SyncRequest};
 use idlegrid_common::stencil::Halo;
 use idlegrid_common::{BlockRange, JobId, LeaseId, Likeness};
+use idlegrid_scheduler::{Comparison, Event, Scheduler, Ticket, Timing};
 
-use super::cheats::Store;
-use super::host::{Session, Truth};
-use super::line::Cache;
-use super::scenario::{Departure, HORIZON, Scenario, Window};
-use super::trace::{Fate, Piece, Trace};
-use crate::{Comparison, Event, Scheduler, Ticket, Timing};
+use crate::cheats::Store;
+use crate::host::{Session, Truth};
+use crate::line::Cache;
+use crate::scenario::{Departure, HORIZON, Scenario, Window};
+use crate::trace::{Fate, Piece, Trace};
 
 /// A run in which no host does anything for this long, or ever will, is taken never to end.
 const PATIENCE: Duration = Duration::from_secs(3600);
 
 /// What can be due for a host. Each is about one of its windows, and is void in any other.
-pub(super) enum Happening {
+pub(crate) enum Happening {
     Comes,
     Goes(Departure),
     Alarm,
@@ -34,13 +34,13 @@ pub(super) enum Happening {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Visit {
+pub(crate) struct Visit {
     pub host: u32,
     pub window: u32,
 }
 
 #[derive(Default)]
-pub(super) struct Host<'a> {
+pub(crate) struct Host<'a> {
     pub window: u32,
     pub session: Option<Session<'a>>,
     alarm: Option<Duration>,
@@ -48,7 +48,7 @@ pub(super) struct Host<'a> {
     cache: Cache,
 }
 
-pub(super) struct World<'a> {
+pub(crate) struct World<'a> {
     pub scenario: &'a Scenario,
     pub truth: &'a Truth<'a>,
     pub now: Duration,

@@ -1,4 +1,4 @@
-//! The simulator: this crate's scheduler and the agent's own decision logic, on a virtual clock.
+//! The simulator: the real scheduler and the agent's own decision logic, on a virtual clock.
 //!
 //! They exchange the messages of the real protocol. Only the devices, the lines and the store are
 //! models, and neither side sees a true speed, a true cost or a host's future.

@@ -10,11 +10,11 @@ use idlegrid_common::{
 };
 use serde::Deserialize;
 
-use super::host::SHAPE;
-use super::scenario::{Scenario, require};
+use crate::host::SHAPE;
+use crate::scenario::{Scenario, require};
 
 const CELL: Scalar = Scalar::F32;
-pub(super) const TASK_BYTES: u32 = 16;
+pub(crate) const TASK_BYTES: u32 = 16;
 const MAX_INPUTS: usize = 8;
 const MAX_SLICES: u64 = 1 << 17;
 
@@ -60,7 +60,7 @@ impl Scenario {
     }
 
     /// How many times each iteration is run.
-    pub(super) fn passes(&self) -> f64 {
+    pub(crate) fn passes(&self) -> f64 {
         self.plate.map_or(1.0, |plate| plate.steps as f64)
     }
 
@@ -79,7 +79,7 @@ impl Scenario {
             .map_err(|error| format!("plate: {}", error.to_string().replace("cut.", "")))
     }
 
-    pub(super) fn check_workload(&self) -> Result<(), String> {
+    pub(crate) fn check_workload(&self) -> Result<(), String> {
         let kinds = [!self.slices.is_empty(), self.plate.is_some(), self.tree.is_some()];
         let kinds = kinds.into_iter().filter(|&is_given| is_given).count();
         require(kinds <= 1, || "a job has only one of slices, plate and tree".into())?;
@@ -108,7 +108,7 @@ impl Scenario {
     }
 
     /// What its devices are told. `order` is that of a loop whose blocks are in groups of a given size.
-    pub(super) fn describe(&self, order: impl Fn(u64) -> Order) -> Work {
+    pub(crate) fn describe(&self, order: impl Fn(u64) -> Order) -> Work {
         let first = Digest::of(b"");
         if let Ok(Some(tiling)) = self.tiling() {
             let block_input = BlockInput::Tiles { tiling, first };
@@ -141,7 +141,7 @@ impl Scenario {
 }
 
 /// A spawning job's tree, and as much of it as the server has seen.
-pub(super) struct SpawnedTree {
+pub(crate) struct SpawnedTree {
     /// Each iteration's children end here, and start where those of the one before end.
     ends: Vec<u64>,
     roots: u64,

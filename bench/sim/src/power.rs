@@ -7,11 +7,11 @@ use std::time::Duration;
 use idlegrid_api::spec::SiteName;
 use idlegrid_common::protocol::{Draw, Source, WATTS, WINDOW};
 use idlegrid_common::{DeviceId, DeviceIndex, HostId};
+use idlegrid_scheduler::{Caps, Steps, Unit, least_cap, least_energy};
 use serde::{Deserialize, Serialize};
 
-use super::scenario::{HORIZON, HostSpec, Scenario, require};
-use super::trace::{Piece, Trace};
-use crate::{Caps, Steps, Unit, least_cap, least_energy};
+use crate::scenario::{HORIZON, HostSpec, Scenario, require};
+use crate::trace::{Piece, Trace};
 
 /// The flatness of the power curve is judged over so many equal bins.
 const BINS: usize = 20;
@@ -51,7 +51,7 @@ impl CapSpec {
 }
 
 impl HostSpec {
-    pub(super) fn draw(&self) -> Draw {
+    pub(crate) fn draw(&self) -> Draw {
         self.watts.map_or(Draw::ASSUMED, |watts| Draw::new(watts, Source::Declared))
     }
 
@@ -64,7 +64,7 @@ impl HostSpec {
 }
 
 impl Scenario {
-    pub(super) fn check_power(&self) -> Result<(), String> {
+    pub(crate) fn check_power(&self) -> Result<(), String> {
         if let Some(deadline) = self.deadline {
             require(deadline > 0.0 && deadline <= HORIZON, || {
                 format!("deadline: must be above 0, and at most {HORIZON:e} s")
@@ -95,11 +95,11 @@ impl Scenario {
         self.levels().next().is_some()
     }
 
-    pub(super) fn has_power(&self) -> bool {
+    pub(crate) fn has_power(&self) -> bool {
         self.deadline.is_some() || self.has_caps() || self.hosts.iter().any(|it| it.watts.is_some())
     }
 
-    pub(super) fn caps(&self, zero: Duration) -> Caps {
+    pub(crate) fn caps(&self, zero: Duration) -> Caps {
         let sites = self.sites.iter().map(|(site, cap)| (site.id(), cap.steps(zero))).collect();
         Caps { grid: self.cap.as_ref().map(|cap| cap.steps(zero)), sites }
     }
@@ -156,7 +156,7 @@ pub struct PowerScore {
 }
 
 impl PowerScore {
-    pub(super) fn new(scenario: &Scenario, trace: &Trace) -> Self {
+    pub(crate) fn new(scenario: &Scenario, trace: &Trace) -> Self {
         let makespan = trace.makespan.as_secs_f64();
         let curve = Curve::of(scenario, &trace.pieces, None);
         let joules = curve.before(trace.makespan);

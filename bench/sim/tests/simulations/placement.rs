@@ -1,10 +1,10 @@
 //! Whole simulated jobs that carry data, step or spawn.
 
 use idlegrid_api::spec::{Balancer, Flow, Placement};
+use idlegrid_sim::{Policy, Score, simulate};
 use serde_json::{Value, json};
 
-use super::scenarios::{read, stored};
-use crate::sim::{Policy, Score, simulate};
+use crate::{read, stored};
 
 fn score(scenario: &Value, placement: Placement, balancer: Balancer) -> Score {
     let scenario = read(scenario).unwrap();

@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use idlegrid_api::spec::Rule;
 use idlegrid_common::RangeSet;
 
-use super::scenario::Scenario;
-use super::trace::{Fate, Piece, Trace};
+use crate::scenario::Scenario;
+use crate::trace::{Fate, Piece, Trace};
 
 const WIDTH: f64 = 960.0;
 const MARGIN: f64 = 20.0;

@@ -1,10 +1,10 @@
 //! Whole simulated jobs with deadlines and caps.
 
 use idlegrid_api::spec::Verify;
+use idlegrid_sim::{Policy, PowerScore, simulate};
 use serde_json::{Value, json};
 
-use super::scenarios::{read, stored};
-use crate::sim::{Policy, PowerScore, simulate};
+use crate::{read, stored};
 
 fn score_with(scenario: &Value, policy: &Policy) -> (f64, PowerScore) {
     let scenario = read(scenario).unwrap();

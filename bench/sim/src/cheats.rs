@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use idlegrid_api::Checking;
 use idlegrid_common::{AccountId, AttemptId, BlockRange, HostId, Likeness, RangeSet, SplitMix64};
+use idlegrid_scheduler::{Comparison, Delivery, Judgement, SERVER_BLOCK_LIMIT, Standing, Verdict};
 use serde::Serialize;
 
-use super::host::Truth;
-use super::scenario::{HostSpec, Scenario};
-use crate::{Comparison, Delivery, Judgement, SERVER_BLOCK_LIMIT, Standing, Verdict};
+use crate::host::Truth;
+use crate::scenario::{HostSpec, Scenario};
 
 /// What checking achieved in one run.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -29,7 +29,7 @@ pub struct Honesty {
     pub honest_quarantined: u64,
 }
 
-pub(super) struct Store<'a> {
+pub(crate) struct Store<'a> {
     scenario: &'a Scenario,
     seed: u64,
     /// By id: each attempt's host, and whether that had begun to cheat.
@@ -41,7 +41,7 @@ pub(super) struct Store<'a> {
 }
 
 impl HostSpec {
-    pub(super) fn standing(&self) -> Standing {
+    pub(crate) fn standing(&self) -> Standing {
         Standing {
             volunteer: self.volunteer.map(AccountId),
             passed: self.passed,

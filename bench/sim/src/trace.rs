@@ -8,14 +8,14 @@ use idlegrid_api::Traffic;
 use idlegrid_common::{BlockRange, LeaseId, Order};
 use serde::Serialize;
 
-use super::cheats::Honesty;
-use super::host::Truth;
-use super::power::PowerScore;
-use super::scenario::Scenario;
+use crate::cheats::Honesty;
+use crate::host::Truth;
+use crate::power::PowerScore;
+use crate::scenario::Scenario;
 
 /// What became of some computing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     /// Its results left the host at this time.
     Sent(Duration),
     /// Its host went before they could.
@@ -26,7 +26,7 @@ pub(super) enum Fate {
 
 /// Unbroken computing on one lease.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Piece {
+pub(crate) struct Piece {
     pub host: u32,
     pub lease: LeaseId,
     pub start: Duration,
@@ -45,15 +45,15 @@ impl Piece {
 /// All the computing of one run, lost and repeated work included.
 pub struct Trace {
     /// By host and then time, once the run has ended.
-    pub(super) pieces: Vec<Piece>,
-    pub(super) makespan: Duration,
-    pub(super) calls: u64,
-    pub(super) chunks: u64,
-    pub(super) honesty: Honesty,
-    pub(super) traffic: Traffic,
-    pub(super) earlier: Option<EarlierRun>,
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) makespan: Duration,
+    pub(crate) calls: u64,
+    pub(crate) chunks: u64,
+    pub(crate) honesty: Honesty,
+    pub(crate) traffic: Traffic,
+    pub(crate) earlier: Option<EarlierRun>,
     /// For each epoch of a stepped job, how many hosts were online, and the seconds for which each computed.
-    pub(super) epochs: Vec<(usize, BTreeMap<u32, f64>)>,
+    pub(crate) epochs: Vec<(usize, BTreeMap<u32, f64>)>,
     order: Order,
     zero: Duration,
 }
@@ -109,7 +109,7 @@ struct Line {
 }
 
 impl Trace {
-    pub(super) fn new(truth: &Truth) -> Self {
+    pub(crate) fn new(truth: &Truth) -> Self {
         Self {
             pieces: Vec::new(),
             makespan: Duration::ZERO,
@@ -125,7 +125,7 @@ impl Trace {
     }
 
     /// Puts the pieces in order, and on the scenario's clock.
-    pub(super) fn ended_at(mut self, now: Duration) -> Self {
+    pub(crate) fn ended_at(mut self, now: Duration) -> Self {
         self.pieces.sort_by_key(|piece| (piece.host, piece.start, piece.end));
         for piece in &mut self.pieces {
             (piece.start, piece.end) = (piece.start - self.zero, piece.end - self.zero);

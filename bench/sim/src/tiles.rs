@@ -8,13 +8,13 @@ use idlegrid_common::stencil::{Halo, Tiling};
 use idlegrid_common::{BlockId, BlockRange, LeaseId};
 use idlegrid_leases::{LaunchSize, LeaseTable, Wavefront};
 
-use super::host::{RESULTS, Truth};
-use super::line::Lane;
-use super::scenario::HostSpec;
-use super::trace::{Fate, Piece};
+use crate::host::{RESULTS, Truth};
+use crate::line::Lane;
+use crate::scenario::HostSpec;
+use crate::trace::{Fate, Piece};
 
 #[derive(Default)]
-pub(super) struct Tiles {
+pub(crate) struct Tiles {
     epoch: Option<Epoch>,
     /// The tiles that it has as they are at the start of an epoch.
     kept: (u32, Vec<u32>),
@@ -35,7 +35,7 @@ struct Epoch {
 }
 
 /// What a host has to work with.
-pub(super) struct Means<'a> {
+pub(crate) struct Means<'a> {
     pub host: u32,
     pub spec: &'a HostSpec,
     pub truth: &'a Truth<'a>,

@@ -7,8 +7,8 @@ use idlegrid_api::spec::SiteName;
 use idlegrid_common::{BlockId, MAX_BLOCKS};
 use serde::Deserialize;
 
-use super::power::CapSpec;
-use super::workload::{Plate, SlicedInput, Tree};
+use crate::power::CapSpec;
+use crate::workload::{Plate, SlicedInput, Tree};
 
 const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
 const MAX_HOSTS: usize = 1_000_000;
@@ -16,13 +16,13 @@ const MAX_ROUND_TRIP: f64 = 10.0;
 /// On a slower line, a single call could outlast its leases.
 const MIN_BANDWIDTH: f64 = 1e5;
 /// No time in a scenario, and no run of one, is longer than these seconds.
-pub(super) const HORIZON: f64 = 1e9;
+pub(crate) const HORIZON: f64 = 1e9;
 const SPEEDS: (f64, f64) = (1e-9, 1e12);
 
 /// What is wrong with a scenario, or why it cannot be run to its end.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct ScenarioError(pub(super) String);
+pub struct ScenarioError(pub(crate) String);
 
 /// A job that is submitted at time 0, and the fleet that it meets.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -165,7 +165,7 @@ impl Scenario {
     }
 }
 
-pub(super) fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
+pub(crate) fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(), String> {
     if holds { Ok(()) } else { Err(problem()) }
 }
 
@@ -208,12 +208,12 @@ impl HostSpec {
     }
 
     /// The work that it can do between two times.
-    pub(super) fn capacity(&self, start: f64, end: f64) -> f64 {
+    pub(crate) fn capacity(&self, start: f64, end: f64) -> f64 {
         self.speeds(start).map(|(from, to, speed)| speed * (to.min(end) - from).max(0.0)).sum()
     }
 
     /// How long `work` takes from `start`; at most twice the horizon.
-    pub(super) fn time_for(&self, start: f64, mut work: f64) -> Duration {
+    pub(crate) fn time_for(&self, start: f64, mut work: f64) -> Duration {
         let ending = self.speeds(start).find_map(|(from, to, speed)| {
             let taken = work / speed;
             work -= speed * (to - from);
@@ -224,7 +224,7 @@ impl HostSpec {
 }
 
 /// The true costs of a scenario's blocks.
-pub(super) struct Profile<'a> {
+pub(crate) struct Profile<'a> {
     scenario: &'a Scenario,
     /// The cost of the iterations before each entry of `cost` begins.
     sums: Vec<f64>,

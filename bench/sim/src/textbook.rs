@@ -3,8 +3,8 @@
 use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_common::BlockId;
 
-use super::run::Policy;
-use super::scenario::{Profile, Scenario};
+use crate::run::Policy;
+use crate::scenario::{Profile, Scenario};
 
 /// The fixed-size baseline cuts the loop into this many chunks for each host.
 const BASELINE_CHUNKS: u64 = 20;

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use idlegrid_api::spec::{Balancer, Flow, Placement, Rule, RuleParams, SiteName, Verify};
 use idlegrid_common::{BlockId, Digest, HostId, JobId};
+use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Event, Frames, Loop, Share};
 
-use super::cheats::Store;
-use super::host::{Session, Truth};
-use super::scenario::{HORIZON, HostSpec, Profile, Scenario, ScenarioError, Window};
-use super::trace::{EarlierRun, Fate, Trace};
-use super::workload::SpawnedTree;
-use super::world::{Host, World};
-use crate::{Arrangement, Checks, Costs, Due, Event, Frames, Loop, Share};
+use crate::cheats::Store;
+use crate::host::{Session, Truth};
+use crate::scenario::{HORIZON, HostSpec, Profile, Scenario, ScenarioError, Window};
+use crate::trace::{EarlierRun, Fate, Trace};
+use crate::workload::SpawnedTree;
+use crate::world::{Host, World};
 
 /// A run in which this many calls in a row bring no new block is taken never to end.
 const MAX_FRUITLESS_CALLS: u64 = 5_000_000;
