@@ -15,6 +15,11 @@ use sqlx::{AnyConnection, Row};
 
 use super::{Store, Value, contributions, cursor, deletion, for_rows, json, number, numbers, only};
 
+/// The `+ 0` keeps a planner from using the index on ranges, after which it would sort all matches for each page.
+pub(super) const SELECT_RESULTS: &str =
+    "SELECT * FROM attempts WHERE job = $1 AND id >= $2 AND id <= $3 AND range_end > $4 AND range_start + 0 < $5
+     ORDER BY id LIMIT $6";
+
 /// Where an attempt's result is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StoredResult {
@@ -78,7 +83,7 @@ impl Store {
 
     /// At most `limit` attempts of a job with ids above `after`, oldest first.
     pub async fn attempts(&self, job: JobId, after: u64, limit: u32) -> Result<Vec<Attempt>> {
-        let sql = "SELECT id, round, range_start, range_end, accepted, host, device_index, device_name, driver, busy_us
+        let sql = "SELECT id, range_start, range_end, accepted, host, device_index, device_name, driver, busy_us
                    FROM attempts WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3";
         let query =
             sqlx::query(sql).bind(job.0.cast_signed()).bind(cursor(after)).bind(i64::from(limit));
@@ -93,10 +98,7 @@ impl Store {
         blocks: BlockRange,
         limit: u32,
     ) -> Result<Vec<(Attempt, StoredResult)>> {
-        let query = sqlx::query(
-            "SELECT * FROM attempts WHERE job = $1 AND id >= $2 AND id <= $3 AND range_end > $4 AND range_start < $5
-             ORDER BY id LIMIT $6",
-        );
+        let query = sqlx::query(SELECT_RESULTS);
         let bounds = [job.0, *attempts.start(), *attempts.end(), blocks.start, blocks.end];
         let query = bounds.into_iter().fold(query, |query, bound| query.bind(cursor(bound)));
         query
@@ -118,12 +120,12 @@ impl Store {
 }
 
 /// What makes an attempt the same as another.
-const KEY: [&str; 6] = ["job", "round", "range_start", "range_end", "host", "lease"];
+const KEY: [&str; 5] = ["job", "range_start", "range_end", "host", "lease"];
 
 impl NewAttempt {
-    fn key(&self) -> [u64; 6] {
+    fn key(&self) -> [u64; 5] {
         let Self { job_id, range, host, lease, .. } = self;
-        [job_id.0, 0, range.start, range.end, host.0, lease.0]
+        [job_id.0, range.start, range.end, host.0, lease.0]
     }
 
     fn row(&self, judged: &Judgement) -> Result<impl Iterator<Item = Value> + use<>> {
@@ -149,16 +151,15 @@ async fn insert(
     connection: &mut AnyConnection,
     attempts: &[(&NewAttempt, &Judgement)],
 ) -> Result<Vec<Option<AttemptId>>> {
-    let rounds: BTreeSet<_> = attempts.iter().map(|(new, _)| [new.job_id.0, 0]).collect();
-    let sql = "SELECT job, round FROM ({rows}) AS wanted JOIN rounds ON job = column1 AND round = column2";
-    let rounds = for_rows(connection, sql, Vec::from_iter(rounds)).await?;
-    let rounds: BTreeSet<[u64; 2]> =
-        rounds.iter().map(|row| numbers(row, ["job", "round"])).collect::<Result<_>>()?;
-    let rows = attempts.iter().filter(|(new, _)| rounds.contains(&new.key()[..2]));
+    let jobs: BTreeSet<_> = attempts.iter().map(|(new, _)| [new.job_id.0]).collect();
+    let sql = "SELECT id FROM ({rows}) AS wanted JOIN jobs ON id = column1";
+    let jobs = for_rows(connection, sql, Vec::from_iter(jobs)).await?;
+    let jobs: BTreeSet<u64> = jobs.iter().map(|row| number(row, "id")).collect::<Result<_>>()?;
+    let rows = attempts.iter().filter(|(new, _)| jobs.contains(&new.job_id.0));
     let rows = rows.map(|(new, judged)| new.row(judged)).collect::<Result<_>>()?;
-    let sql = "INSERT INTO attempts (job, round, range_start, range_end, host, lease, accepted, checks,
+    let sql = "INSERT INTO attempts (job, range_start, range_end, host, lease, accepted, checks,
                                      device_index, device_name, driver, busy_us, result_digest, result_start, result)
-               {rows} ON CONFLICT DO NOTHING RETURNING id, job, round, range_start, range_end, host, lease";
+               {rows} ON CONFLICT DO NOTHING RETURNING id, job, range_start, range_end, host, lease";
     let read = |row: &AnyRow| Ok((numbers(row, KEY)?, AttemptId(number(row, "id")?)));
     let mut added: HashMap<_, _> =
         for_rows(connection, sql, rows).await?.iter().map(read).collect::<Result<_>>()?;

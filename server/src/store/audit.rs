@@ -14,7 +14,7 @@ use super::{Dialect, FORMAT, Snapshot, deliveries, jobs, json, number, numbers};
 const RULES: [&str; 4] = [
     "SELECT 'job ' || id || ' is done, but has no output' FROM jobs
      WHERE state = 'done' AND NOT EXISTS (SELECT 1 FROM job_files WHERE job = id AND role IN ('output', 'png frame'))",
-    "SELECT 'job ' || id || ' has no round' FROM jobs WHERE NOT EXISTS (SELECT 1 FROM rounds WHERE job = id)",
+    "SELECT 'job ' || id || ' has no work' FROM jobs WHERE NOT EXISTS (SELECT 1 FROM job_work WHERE job = id)",
     "SELECT 'job ' || job || ' has paid host ' || host || ' more than it earned' FROM contributions JOIN jobs ON id = job
      WHERE credit > earned * price OR (credit > 0 AND ended_ms IS NULL)",
     // A host keeps what it had from jobs that are deleted, so it may have more.
@@ -56,7 +56,7 @@ impl Snapshot {
 /// Of those that have their attempts.
 async fn next_job(connection: &mut AnyConnection, after: u64) -> Result<Option<AnyRow>> {
     let query = sqlx::query(
-        "SELECT jobs.*, work FROM jobs JOIN rounds ON job = id
+        "SELECT jobs.*, work FROM jobs JOIN job_work ON job = id
          WHERE id > $1 AND state <> 'deleted' AND pruning = 0 ORDER BY id LIMIT 1",
     );
     Ok(query.bind(after.cast_signed()).fetch_all(connection).await?.pop())

@@ -137,10 +137,9 @@ async fn revoke(
     blocks: &RangeSet,
 ) -> Result<()> {
     let rows = sqlx::query(
-        "SELECT id, accepted FROM attempts WHERE job = $1 AND round = $2 AND host = $3 AND id <= $4 AND accepted <> '[]'",
+        "SELECT id, accepted FROM attempts WHERE job = $1 AND host = $2 AND id <= $3 AND accepted <> '[]'",
     )
     .bind(job_id.0.cast_signed())
-    .bind(0_i64)
     .bind(host.0.cast_signed())
     .bind(until.0.cast_signed())
     .fetch_all(&mut *connection)

@@ -81,7 +81,7 @@ impl Store {
         if delete_some_history(&mut transaction, job).await? {
             for sql in [
                 "DELETE FROM contributions WHERE job = $1",
-                "DELETE FROM rounds WHERE job = $1",
+                "DELETE FROM job_work WHERE job = $1",
                 "DELETE FROM jobs WHERE id = $1",
             ] {
                 run(&mut transaction, sql, [job]).await?;

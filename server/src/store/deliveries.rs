@@ -18,6 +18,9 @@ use super::{Store, attempt_snapshot, json, number, numbers, only, run};
 /// How many attempts an attempt snapshot has. Results wait while one is made.
 pub const ATTEMPTS_PER_SNAPSHOT: usize = 2048;
 
+const SELECT_PAGE: &str = "SELECT id, host, range_start, range_end, accepted, checks FROM attempts
+                           WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3";
+
 impl Store {
     /// A round's attempts, oldest first.
     pub async fn deliveries(&self, job_id: JobId) -> Result<Vec<Delivery>> {
@@ -42,11 +45,12 @@ impl Store {
     /// Makes a round's next attempt snapshot. Returns false if it has too few attempts for one.
     pub async fn write_attempt_snapshot(&self, job_id: JobId) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
-        let sql = "SELECT COALESCE(MAX(last_attempt), 0) AS last FROM recaps WHERE job = $1 AND round = $2";
+        let sql =
+            "SELECT COALESCE(MAX(last_attempt), 0) AS last FROM attempt_snapshots WHERE job = $1";
         let after = number(&only(about(job_id, sql).fetch_all(&mut *transaction).await?)?, "last")?;
         let page = read_page(&mut transaction, job_id, AttemptId(after)).await?;
         let Some(last) = page.get(ATTEMPTS_PER_SNAPSHOT - 1) else { return Ok(false) };
-        let query = about(job_id, "INSERT INTO recaps VALUES ($1, $2, $3, $4)")
+        let query = about(job_id, "INSERT INTO attempt_snapshots VALUES ($1, $2, $3)")
             .bind(last.id.0.cast_signed());
         query.bind(attempt_snapshot::pack(&page)).execute(&mut *transaction).await?;
         transaction.commit().await?;
@@ -55,14 +59,14 @@ impl Store {
 }
 
 pub(super) async fn drop_attempt_snapshots(connection: &mut AnyConnection, job: u64) -> Result<()> {
-    run(connection, "DELETE FROM recaps WHERE job = $1", [job]).await
+    run(connection, "DELETE FROM attempt_snapshots WHERE job = $1", [job]).await
 }
 
 pub(super) async fn read_attempt_snapshots(
     connection: &mut AnyConnection,
     job_id: JobId,
 ) -> Result<Vec<Delivery>> {
-    let sql = "SELECT packed FROM recaps WHERE job = $1 AND round = $2 ORDER BY last_attempt";
+    let sql = "SELECT packed FROM attempt_snapshots WHERE job = $1 ORDER BY last_attempt";
     let rows = about(job_id, sql).fetch_all(connection).await?;
     let mut all = Vec::with_capacity((rows.len() + 1) * ATTEMPTS_PER_SNAPSHOT);
     for row in rows {
@@ -95,9 +99,6 @@ async fn read_page(
     job_id: JobId,
     after: AttemptId,
 ) -> Result<Vec<Delivery>> {
-    // The sum keeps a planner from the index that starts with job and round, after which it would sort them all.
-    let sql = "SELECT id, host, range_start, range_end, accepted, checks FROM attempts
-               WHERE job = $1 AND round + 0 = $2 AND id > $3 ORDER BY id LIMIT $4";
     let read = |row: &AnyRow| {
         Ok(Delivery {
             id: AttemptId(number(row, "id")?),
@@ -108,10 +109,33 @@ async fn read_page(
             is_void: false,
         })
     };
-    let query = about(job_id, sql).bind(after.0.cast_signed()).bind(ATTEMPTS_PER_SNAPSHOT as i64);
+    let query =
+        about(job_id, SELECT_PAGE).bind(after.0.cast_signed()).bind(ATTEMPTS_PER_SNAPSHOT as i64);
     query.fetch_all(connection).await?.iter().map(read).collect()
 }
 
 fn about(job_id: JobId, sql: &'static str) -> Query<'static, Any, AnyArguments> {
-    sqlx::query(sql).bind(job_id.0.cast_signed()).bind(0_i64)
+    sqlx::query(sql).bind(job_id.0.cast_signed())
+}
+
+#[cfg(test)]
+mod tests {
+    use sqlx::AssertSqlSafe;
+
+    use super::*;
+    use crate::store::attempts::SELECT_RESULTS;
+    use crate::store::sqlite_url;
+
+    #[tokio::test]
+    async fn sqlite_reads_a_page_of_attempts_in_index_order_without_sorting() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&sqlite_url(&folder.path().join("store.db"))).await.unwrap();
+        for (sql, arguments) in [(SELECT_PAGE, 3), (SELECT_RESULTS, 6)] {
+            let query = sqlx::query(AssertSqlSafe(format!("EXPLAIN QUERY PLAN {sql}")));
+            let query = (0..arguments).fold(query, |query, _| query.bind(1_i64));
+            let rows = query.fetch_all(&store.readers).await.unwrap();
+            let plan: Vec<String> = rows.iter().map(|row| row.get("detail")).collect();
+            assert!(matches!(&plan[..], [step] if step.contains("attempts_by_job")), "{plan:?}");
+        }
+    }
 }

@@ -151,7 +151,7 @@ impl Store {
         .fetch_all(&mut *transaction)
         .await?;
         let stored = read_job(&only(rows)?)?;
-        sqlx::query("INSERT INTO rounds (job, round, work) VALUES ($1, 0, $2)")
+        sqlx::query("INSERT INTO job_work (job, work) VALUES ($1, $2)")
             .bind(stored.id.0.cast_signed())
             .bind(serde_json::to_string(job.work)?)
             .execute(&mut *transaction)
@@ -271,14 +271,14 @@ impl Store {
 
     /// What devices are told of a round.
     pub async fn work(&self, job_id: JobId) -> Result<Option<Work>> {
-        let query = sqlx::query("SELECT work FROM rounds WHERE job = $1 AND round = $2");
-        let row = query.bind(job_id.0.cast_signed()).bind(0_i64).fetch_optional(&self.readers);
+        let query = sqlx::query("SELECT work FROM job_work WHERE job = $1");
+        let row = query.bind(job_id.0.cast_signed()).fetch_optional(&self.readers);
         row.await?.map(|row| json(&row, "work")).transpose()
     }
 
     /// The rounds of every job that has not ended.
     pub async fn open_jobs(&self) -> Result<Vec<(Job, Work)>> {
-        let query = "SELECT jobs.*, round, work FROM jobs JOIN rounds ON job = id WHERE state IN ('queued', 'paused') ORDER BY id, round";
+        let query = "SELECT jobs.*, work FROM jobs JOIN job_work ON job = id WHERE state IN ('queued', 'paused') ORDER BY id";
         let read = |row: &AnyRow| Ok((read_job(row)?, json(row, "work")?));
         sqlx::query(query).fetch_all(&self.readers).await?.iter().map(read).collect()
     }

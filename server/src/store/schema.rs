@@ -27,7 +27,7 @@ const MIGRATIONS: [(&str, &str, &str); 8] = [
     migration!("pages", "0005_pages.sql"),
     migration!("power", "0006_power.sql"),
     migration!("scale", "0007_scale.sql"),
-    migration!("safe defaults", "0008_safe_defaults.sql"),
+    migration!("defaults and work", "0008_defaults_and_work.sql"),
 ];
 
 /// The format that this release writes. A format is the number of migrations that a database has had.

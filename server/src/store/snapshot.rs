@@ -17,14 +17,16 @@ const OLDEST_FORMAT: u64 = 5;
 /// The first that had spent keys.
 const BUCKET_FORMAT: u64 = 7;
 /// Each after those that it refers to. The other tables say something of one place only, or can be made again.
-const TABLES: [&str; 14] = [
+const TABLES: [&str; 15] = [
     "settings",
     "accounts",
     "secrets",
     "account_files",
     "hosts",
     "jobs",
+    // Up to format 7, this table has what `job_work` has later.
     "rounds",
+    "job_work",
     "job_files",
     "attempts",
     "contributions",
