@@ -38,7 +38,7 @@ fn read(path: &str, upload: &Upload, spec: &RenderSpec, budget: &Budget) -> Resu
     let file = upload.get(path)?.bytes()?;
     match Format::of(path, &file) {
         Format::Gltf => gltf::import(path, &file, upload, spec, budget),
-        Format::Obj => obj::import(path, &obj::in_utf8(file), upload, spec, budget),
+        Format::Obj => obj::import(path, &obj::ascii_compatible(file), upload, spec, budget),
         Format::Zip => {
             let archive::Unpacked { scene: path, files, warning } = archive::unpack(file, budget)?;
             let mut scene =
@@ -96,7 +96,7 @@ pub fn gather_within<E: From<JobError>>(
         Format::Zip => {}
         Format::Gltf => add(gltf::files_needed(path, &scene, budget)?, &mut upload)?,
         Format::Obj => {
-            let scene = obj::in_utf8(scene);
+            let scene = obj::ascii_compatible(scene);
             let needs = obj::Needs::of(path, &scene)?;
             add(needs.libraries(), &mut upload)?;
             add(needs.textures(&upload)?, &mut upload)?;

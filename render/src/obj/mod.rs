@@ -1,6 +1,7 @@
 //! Reads Wavefront OBJ, with its MTL files.
 
 mod assemble;
+mod encoding;
 mod mtl;
 mod parse;
 mod polygon;
@@ -11,9 +12,9 @@ use std::collections::BTreeSet;
 use glam::{DAffine3, Vec4};
 use idlegrid_api::spec::RenderSpec;
 
+pub use self::encoding::ascii_compatible;
 use self::mtl::Entry;
 use self::parse::Outline;
-pub use self::text::in_utf8;
 use idlegrid_files::{Result, Upload, refuse};
 
 use super::budget::Budget;
@@ -136,7 +137,7 @@ impl<'a> Needs<'a> {
         for library in self.named.iter().chain([&self.namesake]) {
             // Many paths may lead to one file.
             if let Some(file) = files.get(library).ok().filter(|file| read.insert(file.as_ptr())) {
-                mtl::read(library, &in_utf8(file), names, &mut entries)
+                mtl::read(library, &ascii_compatible(file), names, &mut entries)
                     .map_err(|error| error.within(library))?;
             }
         }

@@ -2,17 +2,7 @@
 
 use std::str::FromStr;
 
-use bytes::Bytes;
-use idlegrid_common::decode_text;
-
-/// A file with no byte order mark, and not in UTF-16. Others are not copied, since they can be very large.
-pub fn in_utf8(file: Bytes) -> Bytes {
-    match file[..] {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => decode_text(&file).into(),
-        [0xef, 0xbb, 0xbf, ..] => file.slice(3..),
-        _ => file,
-    }
-}
+use super::encoding::decode_name;
 
 /// Lines however they end. One that ends in a backslash goes on in the next.
 #[derive(Clone, Copy)]
@@ -65,11 +55,9 @@ impl<'a> Iterator for Words<'a> {
 }
 
 impl Words<'_> {
-    /// All that is left, spaces included. Older programs write Latin-1.
+    /// All that is left, spaces included.
     pub fn name(self) -> String {
-        let name = self.0.trim_ascii();
-        let latin = |_| name.iter().map(|&byte| char::from(byte)).collect();
-        std::str::from_utf8(name).map_or_else(latin, str::to_owned)
+        decode_name(self.0.trim_ascii())
     }
 
     /// Takes a name that may have spaces. After its ending, an option or a comment may follow.

@@ -97,6 +97,36 @@ fn a_map_is_upright_and_placed_by_its_options() {
     }
 }
 
+#[test]
+fn materials_and_textures_are_found_whatever_the_encoding_of_their_names() {
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
+        format!("\u{feff}{text}").encode_utf16().flat_map(unit).collect()
+    };
+    let replacing = |text: &str, name: &str, bytes: &[u8]| {
+        text.split(name).map(str::as_bytes).collect::<Vec<_>>().join(bytes)
+    };
+    type Encode<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let cases: [(_, _, Encode); 6] = [
+        ("Latin-1", "crème", &|text| replacing(text, "crème", b"cr\xe8me")),
+        ("Windows-1252", "cœur", &|text| replacing(text, "cœur", b"c\x9cur")),
+        // The second byte is a backslash in ASCII.
+        ("Shift-JIS", "ソファ", &|text| replacing(text, "ソファ", b"\x83\x5c\x83\x74\x83\x40")),
+        ("UTF-8 with a BOM", "ソファ", &|text| format!("\u{feff}{text}").into()),
+        ("UTF-16LE", "ソファ", &|text| utf16(text, u16::to_le_bytes)),
+        ("UTF-16BE", "crème", &|text| utf16(text, u16::to_be_bytes)),
+    ];
+    for (encoding, name, encode) in cases {
+        let obj = encode(&CARD.replace("card", name));
+        let mtl = encode(&format!("newmtl {name}\r\nKd 0\r\nKs 0\r\nmap_Ke {name}.png\r\n"));
+        let image = fixture("quarters.png");
+        let [mtl_name, image_name] = ["mtl", "png"].map(|ending| format!("{name}.{ending}"));
+        let files = [("a.obj", &obj[..]), (&mtl_name, &mtl), (&image_name, &image)];
+        let job = prepare_files(&files, head_on(json!({})));
+        assert_eq!(job.as_ref().unwrap().warnings, [""; 0], "{encoding}");
+        assert_quarters(encoding, &shoot(job), QUARTERS, 0.005);
+    }
+}
+
 fn layers(obj: &str, mtl: &str) -> Shot {
     shoot(prepare(
         obj,
