@@ -1,26 +1,23 @@
-//! Scene importers, the scene compiler and picture output.
+//! Scene importers, the scene compiler and picture output. The path tracers themselves are in
+//! `idlegrid-kernels`.
+//!
+//! A render goes through the modules in this order:
+//!
+//! 1. [`import`] reads uploaded files into the format-neutral types of `scene`. Files are
+//!    untrusted: every index is checked, and every count is charged to a memory budget.
+//! 2. [`compile`] builds the BVH and the light tree, and lays the scene out as a kernel's inputs.
+//! 3. `prepass` traces a few paths, to choose the exposure and to estimate the cost of each block.
+//! 4. `output` turns the results of the blocks into PNG and EXR files.
 
-mod archive;
-mod budget;
 pub mod compile;
-mod decode;
 pub mod demo;
-mod display;
-pub mod exposure;
-mod files;
 pub mod glb_writer;
-mod gltf;
 pub mod import;
-mod layout;
-mod material;
-mod obj;
-mod picture;
-mod reach;
+mod output;
+mod prepass;
 mod scene;
-mod survey;
 
-pub use self::display::{Display, straight};
 pub use self::import::gather;
-pub use self::layout::{BlockPlace, Layout};
-pub use self::picture::{Picture, png_writer};
-pub use self::survey::{block_costs, heat_map};
+pub use self::output::{BlockPlace, Display, Layout, Picture, png_writer, straight};
+pub use self::prepass::cost_map::{block_costs, heat_map};
+pub use self::prepass::exposure;

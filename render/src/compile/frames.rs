@@ -19,7 +19,7 @@ use super::palette::Palette;
 use super::placing::Placed;
 use super::sections::Sections;
 use super::{lamps, placing};
-use crate::budget::TriangleLimit;
+use crate::scene::TriangleLimit;
 use crate::scene::{Lamp, Pose, Stage};
 
 /// The most that all frames may have of their own.

@@ -14,7 +14,7 @@ use super::model::Model;
 use super::packets::Packets;
 use super::placing::{Placed, check_size, choose_instanced, stretch};
 use super::soup::Soup;
-use crate::budget::TriangleLimit;
+use crate::scene::TriangleLimit;
 
 pub struct Geometry {
     pub nodes: Vec<Node>,

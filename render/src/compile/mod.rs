@@ -38,8 +38,8 @@ use self::model::Model;
 use self::palette::{CURVES, Palette};
 use self::placing::{Placed, extent_of};
 use self::sections::Sections;
-use super::material::Panorama;
-use super::scene::{Lamp, Scene};
+use crate::scene::material::Panorama;
+use crate::scene::{Lamp, Scene};
 
 /// An animation is measured at its start and so many times after, to frame all of it.
 const FRAMING_POSES: u32 = 24;

@@ -9,8 +9,8 @@ use idlegrid_kernels::{integrator, pathtrace};
 use rayon::prelude::*;
 
 use super::albedo;
-use crate::material::{Alpha, Image, MAX_RADIANCE, Material, Slot, Texture, Wrap};
 use crate::scene::Primitive;
+use crate::scene::material::{Alpha, Image, MAX_RADIANCE, Material, Slot, Texture, Wrap};
 
 /// With no step in density, a facet could not be told from the direction that it refracts to.
 const LEAST_IOR: f32 = 1.01;

@@ -6,7 +6,7 @@ use idlegrid_kernels::integrator;
 use rayon::prelude::*;
 
 use super::sections::Sections;
-use crate::material::{MAX_RADIANCE, Panorama};
+use crate::scene::material::{MAX_RADIANCE, Panorama};
 
 /// Texels to a guide. A search takes about half as many steps.
 const GUIDE_SPAN: usize = 4;

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::bounds::Extent;
 use super::model::Model;
-use crate::budget::TriangleLimit;
+use crate::scene::TriangleLimit;
 use crate::scene::{MAX_COORDINATE, MAX_EMITTERS, Pose, is_in_reach};
 
 /// A repeated mesh of at most this many triangles is quicker to trace as copies in the top tree. A

@@ -1,0 +1,47 @@
+//! A scene's images, and what becomes of textures whose files are missing or cannot be read.
+
+use glam::{Vec3, Vec4};
+use idlegrid_files::{Result, refuse};
+
+use crate::import::files::SKIP_HINT;
+use crate::scene::material::{Image, Material, Slot};
+
+const MOST_TOLD: usize = 20;
+
+pub struct DecodedImages {
+    pub(super) images: Vec<Image>,
+    /// For each image, whether it is made from a file that is at fault.
+    pub(super) spoilt: Vec<bool>,
+    pub(super) faults: Vec<String>,
+}
+
+impl DecodedImages {
+    /// The scene's images. A fault is an error, unless its textures are to be skipped.
+    pub fn settle(
+        self,
+        skip: bool,
+        materials: &mut [Material],
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Image>> {
+        let told = &self.faults[..self.faults.len().min(MOST_TOLD)];
+        if !skip && !told.is_empty() {
+            refuse!("{}; {SKIP_HINT}", told.join("; "));
+        }
+        warnings.extend(told.iter().map(|fault| format!("not drawn: {fault}")));
+        if let more @ 1.. = self.faults.len() - told.len() {
+            warnings.push(format!("not drawn: {more} more image(s)"));
+        }
+        for material in materials {
+            for (slot, _) in material.textures.extract_if(.., |(_, map)| self.spoilt[map.image]) {
+                // A factor under a texture is usually full, and far from the texture's mean.
+                match slot {
+                    Slot::BaseColour => material.base_colour *= Vec4::new(0.5, 0.5, 0.5, 1.0),
+                    Slot::Emission => material.emission = Vec3::ZERO,
+                    Slot::MetallicRoughness => material.metallic = 0.0,
+                    _ => {}
+                }
+            }
+        }
+        Ok(self.images)
+    }
+}

@@ -1,0 +1,128 @@
+//! PNG, JPEG and WebP. Colour profiles are ignored, as glTF requires.
+
+use std::io::Cursor;
+
+use idlegrid_files::{Result, refuse};
+use image_webp::WebPDecoder;
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::errors::DecodeErrors;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
+
+use super::guarded;
+use crate::scene::material::Image;
+
+#[derive(Clone, Copy)]
+enum Format {
+    Png,
+    Jpeg,
+    WebP,
+}
+
+/// An image of which only the header has been read.
+pub struct Encoded<'a> {
+    file: &'a [u8],
+    format: Format,
+    pub size: [usize; 2],
+}
+
+impl<'a> Encoded<'a> {
+    /// Goes by the contents, since endings and MIME types are often wrong.
+    pub fn open(file: &'a [u8]) -> Result<Self> {
+        let format = match file {
+            [0x89, b'P', b'N', b'G', ..] => Format::Png,
+            [0xff, 0xd8, ..] => Format::Jpeg,
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Format::WebP,
+            _ => refuse!("it is not a PNG, JPEG or WebP image; save it as one"),
+        };
+        let (width, height) = match format {
+            Format::Png => guarded("PNG", || png(file).read_header_info().map(png::Info::size))?,
+            Format::Jpeg => guarded("JPEG", || {
+                let info = jpeg(file)?.info().ok_or(DecodeErrors::FormatStatic("no frame"));
+                info.map(|info| (info.width.into(), info.height.into()))
+            })?,
+            Format::WebP => guarded("WebP", || webp(file).map(|decoder| decoder.dimensions()))?,
+        };
+        if matches!(format, Format::WebP)
+            && lossy_frames(file).any(|[w, h]| w > width || h > height)
+        {
+            refuse!("its WebP data cannot be read: a frame is larger than the image");
+        }
+        Ok(Self { file, format, size: [width as usize, height as usize] })
+    }
+
+    /// Its size must have been paid for.
+    pub fn decode(&self) -> Result<Image> {
+        let [width, height] = self.size;
+        let mut texels = vec![[0; 4]; width * height];
+        let bytes = texels.as_flattened_mut();
+        let channels = match self.format {
+            Format::Png => guarded("PNG", || {
+                png(self.file)
+                    .read_info()?
+                    .next_frame(bytes)
+                    .map(|frame| frame.color_type.samples())
+            })?,
+            Format::Jpeg => guarded("JPEG", || {
+                let mut decoder = jpeg(self.file)?;
+                let channels =
+                    decoder.output_colorspace().map_or(3, |space| space.num_components());
+                decoder.decode_into(bytes).map(|()| channels)
+            })?,
+            Format::WebP => guarded("WebP", || {
+                let mut decoder = webp(self.file)?;
+                let channels = if decoder.has_alpha() { 4 } else { 3 };
+                decoder.read_image(&mut bytes[..width * height * channels]).map(|()| channels)
+            })?,
+        };
+        match channels {
+            1 => widen(bytes, |[grey]| [grey, grey, grey, 255]),
+            2 => widen(bytes, |[grey, alpha]| [grey, grey, grey, alpha]),
+            3 => widen(bytes, |[red, green, blue]| [red, green, blue, 255]),
+            _ => {}
+        }
+        Ok(Image { width: width as u32, height: height as u32, texels })
+    }
+}
+
+/// Spreads texels of `N` bytes over all of `bytes`, from the end so that none is overwritten unread.
+fn widen<const N: usize>(bytes: &mut [u8], to_rgba: impl Fn([u8; N]) -> [u8; 4]) {
+    for index in (0..bytes.len() / 4).rev() {
+        let narrow = bytes.as_chunks::<N>().0[index];
+        bytes.as_chunks_mut().0[index] = to_rgba(narrow);
+    }
+}
+
+fn png(file: &[u8]) -> png::Decoder<Cursor<&[u8]>> {
+    let mut decoder = png::Decoder::new(Cursor::new(file));
+    decoder.set_transformations(png::Transformations::normalize_to_color8());
+    decoder.set_ignore_text_chunk(true);
+    decoder.set_ignore_iccp_chunk(true);
+    decoder
+}
+
+/// With its headers read.
+fn jpeg(file: &[u8]) -> Result<JpegDecoder<ZCursor<&[u8]>>, DecodeErrors> {
+    let options = DecoderOptions::default()
+        .set_max_width(u16::MAX.into())
+        .set_max_height(u16::MAX.into())
+        .jpeg_set_out_colorspace(ColorSpace::RGB);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(file), options);
+    decoder.decode_headers()?;
+    Ok(decoder)
+}
+
+fn webp(file: &[u8]) -> Result<WebPDecoder<Cursor<&[u8]>>, image_webp::DecodingError> {
+    WebPDecoder::new(Cursor::new(file))
+}
+
+/// The sizes of a WebP file's lossy frames, which the decoder checks only after it has unpacked them.
+fn lossy_frames(file: &[u8]) -> impl Iterator<Item = [u32; 2]> {
+    memchr::memmem::find_iter(file, b"VP8 ").filter_map(|chunk| match *file.get(chunk + 11..)? {
+        [0x9d, 0x01, 0x2a, a, b, c, d, ..] => {
+            Some([[a, b], [c, d]].map(|side| u32::from(u16::from_le_bytes(side) & 0x3fff)))
+        }
+        _ => None,
+    })
+}

@@ -1,0 +1,226 @@
+//! The images that a scene's materials ask for. Those of other material models than glTF's are
+//! made from the channels of one or two files.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use bytes::Bytes;
+use glam::Vec3;
+use idlegrid_files::Result;
+use rayon::prelude::*;
+
+use super::admit;
+use super::decoded_images::DecodedImages;
+use super::texture::Encoded;
+use crate::import::budget::Budget;
+use crate::scene::material::Image;
+
+/// How far white stands above black in a height map, as a share of the image's width.
+const RELIEF: f32 = 0.01;
+
+/// How an image is made. Files are known by their numbers in the [`TextureRequests`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Recipe {
+    Plain(usize),
+    /// A normal map, or a grey height map that is turned into one.
+    Bumps(usize),
+    /// Red, green, blue and alpha, each from a file or else full.
+    Mixed([Option<(usize, Channel)>; 4]),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Channel {
+    Red,
+    Green,
+    Blue,
+    /// Alpha, or the grey of an image that is opaque all over.
+    Coverage,
+    /// One less glossiness, which is alpha times so many 255ths.
+    Roughness(u8),
+}
+
+/// Things numbered in the order of first mention.
+struct Numbered<T> {
+    list: Vec<T>,
+    numbers: HashMap<T, usize>,
+}
+
+impl<T: Clone + Eq + Hash> Numbered<T> {
+    fn new() -> Self {
+        Self { list: Vec::new(), numbers: HashMap::new() }
+    }
+
+    fn number(&mut self, thing: T) -> usize {
+        *self.numbers.entry(thing).or_insert_with_key(|thing| {
+            self.list.push(thing.clone());
+            self.list.len() - 1
+        })
+    }
+}
+
+/// `Source` is how an importer finds a file.
+pub struct TextureRequests<Source> {
+    files: Numbered<Source>,
+    recipes: Numbered<Recipe>,
+}
+
+impl<Source: Clone + Eq + Hash> Default for TextureRequests<Source> {
+    fn default() -> Self {
+        Self { files: Numbered::new(), recipes: Numbered::new() }
+    }
+}
+
+impl<Source: Clone + Eq + Hash + Sync> TextureRequests<Source> {
+    /// The number by which recipes know a file.
+    pub fn file(&mut self, source: Source) -> usize {
+        self.files.number(source)
+    }
+
+    /// The index that an image will have in the scene.
+    pub fn image(&mut self, recipe: Recipe) -> usize {
+        self.recipes.number(recipe)
+    }
+
+    pub fn sources(&self) -> &[Source] {
+        &self.files.list
+    }
+
+    /// Decodes nothing until all is paid for. `name` says which file an error is in.
+    pub fn develop(
+        &self,
+        load: impl Fn(&Source) -> Result<Bytes>,
+        name: impl Fn(&Source) -> String + Sync,
+        budget: &Budget,
+    ) -> Result<DecodedImages> {
+        let sources = self.sources();
+        let recipes = &self.recipes.list;
+        let within =
+            |file: usize, error: idlegrid_files::JobError| error.within(name(&sources[file]));
+        let mut files = Vec::new();
+        let mut encoded = Vec::new();
+        for source in sources {
+            let bytes = load(source);
+            // Many images may be the same long stretch of bytes.
+            budget.spend(bytes.as_ref().map_or(0, Bytes::len) as u64 + 4096, 1)?;
+            files.push(bytes.map_err(|error| error.to_string()));
+        }
+        for (file, bytes) in files.iter().enumerate() {
+            let bytes = bytes.as_ref().map_err(String::clone);
+            let image =
+                bytes.and_then(|bytes| Encoded::open(bytes).map_err(|error| error.to_string()));
+            if let Ok(image) = &image {
+                admit(image.size, 4, budget).map_err(|error| within(file, error))?;
+            }
+            encoded.push(image);
+        }
+        for recipe in recipes.iter().filter(|recipe| !matches!(recipe, Recipe::Plain(_))) {
+            let size =
+                recipe.size(|file| encoded[file].as_ref().map_or([1, 1], |image| image.size));
+            admit(size, 4, budget)?;
+        }
+
+        let decode =
+            |image: Result<Encoded, String>| image?.decode().map_err(|error| error.to_string());
+        let results: Vec<_> = encoded.into_par_iter().map(decode).collect();
+        let fault = |(source, result): (_, &Result<_, String>)| {
+            result.as_ref().err().map(|error| format!("{}: {error}", name(source)))
+        };
+        let faults: Vec<_> = sources.iter().zip(&results).map(fault).collect();
+        let blank = |_| Image { width: 1, height: 1, texels: vec![[255; 4]] };
+        let mut decoded: Vec<_> =
+            results.into_iter().map(|image| image.unwrap_or_else(blank)).collect();
+        let mut images: Vec<_> = recipes.par_iter().map(|recipe| recipe.make(&decoded)).collect();
+        for (image, recipe) in images.iter_mut().zip(recipes) {
+            if let Recipe::Plain(file) = *recipe {
+                image.texels = std::mem::take(&mut decoded[file].texels);
+            }
+        }
+        let is_spoilt = |recipe: &Recipe| recipe.files().any(|file| faults[file].is_some());
+        let spoilt = recipes.iter().map(is_spoilt).collect();
+        Ok(DecodedImages { images, spoilt, faults: faults.into_iter().flatten().collect() })
+    }
+}
+
+impl Recipe {
+    fn files(&self) -> impl Iterator<Item = usize> {
+        let files = match *self {
+            Self::Plain(file) | Self::Bumps(file) => [Some(file), None, None, None],
+            Self::Mixed(channels) => channels.map(|channel| channel.map(|(file, _)| file)),
+        };
+        files.into_iter().flatten()
+    }
+
+    fn size(&self, size_of: impl Fn(usize) -> [usize; 2]) -> [usize; 2] {
+        self.files().map(size_of).fold([1, 1], |a, b| [a[0].max(b[0]), a[1].max(b[1])])
+    }
+
+    /// A plain image is left without texels, to be given its file's when all others are made.
+    fn make(&self, files: &[Image]) -> Image {
+        let size = self.size(|file| size_of(&files[file]));
+        let texels = match *self {
+            Self::Plain(_) => Vec::new(),
+            Self::Bumps(file) => normals(&files[file]),
+            Self::Mixed(channels) => {
+                let mut texels = vec![[255; 4]; size[0] * size[1]];
+                for (place, from) in channels.into_iter().enumerate() {
+                    if let Some((file, channel)) = from {
+                        copy_channel(&files[file], channel, &mut texels, size, place);
+                    }
+                }
+                texels
+            }
+        };
+        Image { width: size[0] as u32, height: size[1] as u32, texels }
+    }
+}
+
+fn size_of(image: &Image) -> [usize; 2] {
+    [image.width as usize, image.height as usize]
+}
+
+/// Stretches `from` over `texels`.
+fn copy_channel(
+    from: &Image,
+    channel: Channel,
+    texels: &mut [[u8; 4]],
+    [width, height]: [usize; 2],
+    place: usize,
+) {
+    let index = match channel {
+        Channel::Red => 0,
+        Channel::Green => 1,
+        Channel::Blue => 2,
+        Channel::Coverage if from.texels.iter().all(|texel| texel[3] == 255) => 1,
+        Channel::Coverage | Channel::Roughness(_) => 3,
+    };
+    let [from_width, from_height] = size_of(from);
+    for (y, row) in texels.chunks_exact_mut(width).enumerate() {
+        let source = &from.texels[y * from_height / height * from_width..];
+        for (x, texel) in row.iter_mut().enumerate() {
+            let code = source[x * from_width / width][index];
+            texel[place] = match channel {
+                Channel::Roughness(most) => 255 - (u16::from(code) * u16::from(most) / 255) as u8,
+                _ => code,
+            };
+        }
+    }
+}
+
+fn normals(image: &Image) -> Vec<[u8; 4]> {
+    // JPEG leaves a little colour in a grey image.
+    if image.texels.iter().any(|&[red, _, blue, _]| red.abs_diff(blue) > 32) {
+        return image.texels.clone();
+    }
+    let [width, height] = size_of(image);
+    let level = |x: usize, y: usize| f32::from(image.texels[y % height * width + x % width][1]);
+    let steepness = RELIEF * width as f32 / (2.0 * 255.0);
+    let normal = |index: usize| {
+        let x = index % width + width;
+        let y = index / width + height;
+        let left = level(x - 1, y) - level(x + 1, y);
+        let down = level(x, y + 1) - level(x, y - 1);
+        let normal = Vec3::new(left * steepness, down * steepness, 1.0).normalize();
+        (normal * 127.5 + 128.0).extend(255.0).to_array().map(|code| code as u8)
+    };
+    (0..width * height).map(normal).collect()
+}

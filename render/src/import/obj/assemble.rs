@@ -1,0 +1,175 @@
+//! Turns faces, whose corners index three lists, into one primitive for each material.
+
+use std::collections::HashMap;
+
+use glam::{Vec2, Vec3};
+use idlegrid_files::Result;
+use rayon::prelude::*;
+
+use super::parse::{Corner, Faces, NONE, Statement, Vertices};
+use super::polygon;
+use crate::import::budget::Budget;
+use crate::scene::material::{Material, Slot};
+use crate::scene::{Mesh, Primitive};
+
+/// How many vertices at a position are tried before another is made. A repeated one does no harm.
+const MOST_TRIED: usize = 4;
+
+#[derive(Clone, Default)]
+struct Part {
+    vertices: Vec<Corner>,
+    faces: Vec<[u32; 3]>,
+}
+
+/// A vertex of some part.
+struct Made {
+    part: u32,
+    index: u32,
+    /// The one made before it at the same position.
+    earlier: u32,
+}
+
+struct Assembler {
+    vertices: Vertices,
+    parts: Vec<Part>,
+    made: Vec<Made>,
+    /// Among `made`, by position.
+    latest: Vec<u32>,
+    /// By position: the first smoothing group to use it, and the normal that it has there.
+    smooth: Vec<(u32, u32)>,
+    /// The normals of further groups, by position and group.
+    creased: HashMap<(u32, u32), u32>,
+}
+
+/// Faces before any `usemtl` have the last of the `materials`.
+pub fn assemble(
+    vertices: Vertices,
+    pieces: Vec<Faces>,
+    materials: &[Material],
+    budget: &Budget,
+) -> Result<Mesh> {
+    let mut assembler = Assembler {
+        parts: vec![Part::default(); materials.len()],
+        made: Vec::new(),
+        latest: vec![NONE; vertices.positions.len()],
+        smooth: vec![(0, NONE); vertices.positions.len()],
+        creased: HashMap::new(),
+        vertices,
+    };
+    let mut part = materials.len() as u32 - 1;
+    let mut group = 0;
+    let mut points = Vec::new();
+    let mut indices = Vec::new();
+    for mut piece in pieces {
+        let mut rest = &mut piece.corners[..];
+        let before = assembler.made.len();
+        for statement in piece.statements {
+            match statement {
+                Statement::Material(index) => part = index,
+                Statement::Smoothing(number) => group = number,
+                Statement::Face(count) => {
+                    let corners = rest.split_off_mut(..count as usize).unwrap_or_default();
+                    points.clear();
+                    points.extend(
+                        corners.iter().map(|c| assembler.vertices.positions[c[0] as usize]),
+                    );
+                    if group != 0 && corners.iter().any(|corner| corner[2] == NONE) {
+                        assembler.smooth(corners, &points, group);
+                    }
+                    indices.clear();
+                    indices.extend(corners.iter().map(|&corner| assembler.vertex(part, corner)));
+                    let faces = &mut assembler.parts[part as usize].faces;
+                    polygon::triangulate(&points, |places| faces.push(places.map(|i| indices[i])));
+                }
+            }
+        }
+        budget.spend((assembler.made.len() - before) as u64, 64)?;
+    }
+
+    let Assembler { mut vertices, parts, .. } = assembler;
+    to_linear(&mut vertices.colours);
+    let used = parts.into_par_iter().enumerate().filter(|(_, part)| !part.faces.is_empty());
+    Ok(used.map(|(index, part)| part.finish(&vertices, index, &materials[index])).collect())
+}
+
+impl Assembler {
+    /// Gives corners the mean normal of their group's faces there, weighted by their angles.
+    fn smooth(&mut self, corners: &mut [Corner], points: &[Vec3], group: u32) {
+        let facing = polygon::area(points).normalize_or_zero().as_vec3();
+        let count = points.len();
+        let normals = &mut self.vertices.normals;
+        for (i, [position, _, normal]) in corners.iter_mut().enumerate() {
+            let first = &mut self.smooth[*position as usize];
+            let shared = if first.0 == 0 || first.0 == group {
+                first.0 = group;
+                &mut first.1
+            } else {
+                self.creased.entry((*position, group)).or_insert(NONE)
+            };
+            if *shared == NONE {
+                *shared = normals.len() as u32;
+                normals.push(Vec3::ZERO);
+            }
+            *normal = *shared;
+            let [next, last] =
+                [i + 1, i + count - 1].map(|other| points[other % count] - points[i]);
+            let angle = next.angle_between(last);
+            normals[*normal as usize] +=
+                if angle.is_finite() { angle * facing } else { Vec3::ZERO };
+        }
+    }
+
+    fn vertex(&mut self, part: u32, corner: Corner) -> u32 {
+        let vertices = &mut self.parts[part as usize].vertices;
+        let made = &mut self.made;
+        let latest = &mut self.latest[corner[0] as usize];
+        let here =
+            std::iter::successors(made.get(*latest as usize), |one| made.get(one.earlier as usize));
+        let is_same = |one: &&Made| one.part == part && vertices[one.index as usize] == corner;
+        if let Some(same) = here.take(MOST_TRIED).find(is_same) {
+            return same.index;
+        }
+        let index = vertices.len() as u32;
+        vertices.push(corner);
+        made.push(Made { part, index, earlier: *latest });
+        *latest = made.len() as u32 - 1;
+        index
+    }
+}
+
+impl Part {
+    fn finish(self, all: &Vertices, index: usize, material: &Material) -> Primitive {
+        let mut primitive = Primitive {
+            positions: self.pick(0, &all.positions, Vec3::ZERO),
+            normals: self.pick(2, &all.normals, Vec3::ZERO),
+            material: index as u32,
+            ..Default::default()
+        };
+        if !material.textures.is_empty() {
+            primitive.uvs[0] = self.pick(1, &all.uvs, Vec2::Y);
+        }
+        // A scan has its colours twice over.
+        if material.textures.iter().all(|(slot, _)| *slot != Slot::BaseColour) {
+            let colours = self.pick(0, &all.colours, Vec3::ONE);
+            primitive.colours = colours.into_iter().map(|colour| colour.extend(1.0)).collect();
+        }
+        Primitive { faces: self.faces, ..primitive }
+    }
+
+    /// Empty if no vertex has one.
+    fn pick<T: Copy>(&self, kind: usize, list: &[T], lacking: T) -> Vec<T> {
+        let picks = self.vertices.iter().map(|corner| list.get(corner[kind] as usize));
+        if picks.clone().all(|pick| pick.is_none()) {
+            return Vec::new();
+        }
+        picks.map(|pick| *pick.unwrap_or(&lacking)).collect()
+    }
+}
+
+/// Vertex colours are sRGB, up to 1 or up to 255.
+fn to_linear(colours: &mut [Vec3]) {
+    let most = if colours.iter().any(|colour| colour.max_element() >= 2.0) { 255.0 } else { 1.0 };
+    let linear =
+        |code: f32| if code <= 0.04045 { code / 12.92 } else { ((code + 0.055) / 1.055).powf(2.4) };
+    colours.par_iter_mut().for_each(|colour| *colour = (*colour / most).map(linear));
+}

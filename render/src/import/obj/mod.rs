@@ -1,0 +1,165 @@
+//! Reads Wavefront OBJ, with its MTL files.
+
+mod assemble;
+mod encoding;
+mod mtl;
+mod parse;
+mod polygon;
+mod text;
+
+use std::collections::BTreeSet;
+
+use glam::{DAffine3, Vec4};
+use idlegrid_api::spec::RenderSpec;
+
+pub use self::encoding::ascii_compatible;
+use self::mtl::Entry;
+use self::parse::Outline;
+use idlegrid_files::{Result, Upload, refuse};
+
+use crate::import::budget::Budget;
+use crate::import::files::{
+    Files, Paths, SKIP_HINT, listed, name_missing, quoted, resolve_loosely,
+};
+use crate::import::images::TextureRequests;
+use crate::import::sanitize;
+use crate::scene::material::Material;
+use crate::scene::{Placement, Pose, Scene};
+
+pub fn import(
+    path: &str,
+    scene: &[u8],
+    upload: &Upload,
+    spec: &RenderSpec,
+    budget: &Budget,
+) -> Result<Scene> {
+    if let Some(wanted) = &spec.animation {
+        refuse!("it has no animations, so not {}", quoted(wanted));
+    }
+    let needs = Needs::of(path, scene)?;
+    let Palette { mut materials, texture_requests, undefined, lost } = needs.palette(upload)?;
+    let files = Files::load(&texture_requests.sources().iter().cloned().collect(), upload)?;
+    if let Some(missing) = name_missing(&(&lost | &files.missing)).filter(|_| !spec.skip_missing) {
+        refuse!("{missing}; {SKIP_HINT}");
+    }
+    let read_mesh = || {
+        let (vertices, faces) = needs.outline.read(budget)?;
+        let mut plain = Entry::default().material(&mut TextureRequests::default());
+        if !vertices.colours.is_empty() {
+            plain.base_colour = Vec4::ONE;
+        }
+        materials.push(plain);
+        assemble::assemble(vertices, faces, &materials, budget)
+    };
+    let read_images =
+        || texture_requests.develop(|path| files.get(path), |path| quoted(path), budget);
+    let (mesh, decoded_images) = rayon::join(read_mesh, read_images);
+    let mut mesh = mesh?;
+    mesh.iter_mut().for_each(sanitize::mend_attributes);
+
+    let dropped = mesh.iter_mut().map(sanitize::drop_unreachable).sum();
+    let mut warnings =
+        Vec::from_iter(sanitize::warning(dropped).into_iter().chain(name_missing(&lost)));
+    if !undefined.is_empty() {
+        warnings.push(format!(
+            "no MTL file defines these materials, so they are grey: {}",
+            listed(undefined)
+        ));
+    }
+    let images = decoded_images?.settle(spec.skip_missing, &mut materials, &mut warnings)?;
+    warnings.extend(needs.outline.undrawn.iter().map(|what| format!("not drawn: {what}")));
+    let placements = vec![Placement {
+        mesh: 0,
+        to_world: DAffine3::from_translation(needs.outline.origin),
+        moves: false,
+    }];
+    let stage = Box::new(Pose { placements, ..Pose::default() });
+    Ok(Scene {
+        meshes: vec![mesh],
+        materials,
+        images,
+        stage,
+        warnings,
+        most_triangles: budget.most_triangles,
+    })
+}
+
+/// An OBJ file names libraries of materials, and they name textures.
+pub struct Needs<'a> {
+    outline: Outline<'a>,
+    named: Paths,
+    /// The library that has the scene's own name. It serves where a renamed file names a lost one.
+    namesake: String,
+}
+
+/// The materials that a file uses.
+struct Palette {
+    materials: Vec<Material>,
+    /// Its files are paths.
+    texture_requests: TextureRequests<String>,
+    undefined: BTreeSet<String>,
+    /// Libraries that are missing, and would be of use.
+    lost: Paths,
+}
+
+impl<'a> Needs<'a> {
+    pub fn of(path: &str, scene: &'a [u8]) -> Result<Self> {
+        let outline = Outline::of(scene)?;
+        let mut named = Paths::new();
+        // One `mtllib` may name several files, and a name may have spaces.
+        for line in &outline.libraries {
+            let lower = line.to_ascii_lowercase();
+            let ends = lower.match_indices(".mtl ").map(|(at, ending)| at + ending.len());
+            let mut start = 0;
+            for end in ends.chain([line.len()]) {
+                named.extend(resolve(path, line[start..end].trim()));
+                Files::check_count(&named)?;
+                start = end;
+            }
+        }
+        let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem);
+        Ok(Self { outline, named, namesake: format!("{stem}.mtl") })
+    }
+
+    pub fn libraries(&self) -> Paths {
+        let all = self.named.iter().chain([&self.namesake]);
+        all.filter(|_| !self.outline.materials.is_empty()).cloned().collect()
+    }
+
+    /// Those that the libraries in `upload` name.
+    pub fn textures(&self, upload: &Upload) -> Result<Paths> {
+        Ok(self.palette(upload)?.texture_requests.sources().iter().cloned().collect())
+    }
+
+    fn palette(&self, upload: &Upload) -> Result<Palette> {
+        let names = &self.outline.materials;
+        let files = Files::load(&self.libraries(), upload)?;
+        let mut entries: Vec<Option<Entry>> = names.iter().map(|_| None).collect();
+        let mut read = BTreeSet::new();
+        for library in self.named.iter().chain([&self.namesake]) {
+            // Many paths may lead to one file.
+            if let Some(file) = files.get(library).ok().filter(|file| read.insert(file.as_ptr())) {
+                mtl::read(library, &ascii_compatible(file), names, &mut entries)
+                    .map_err(|error| error.within(library))?;
+            }
+        }
+        // Blender's name for no material is "(null)".
+        let undefined = names.iter().filter(|&(name, &index)| {
+            entries[index as usize].is_none() && !matches!(name.as_str(), "" | "(null)")
+        });
+        let undefined: BTreeSet<_> = undefined.map(|(name, _)| name.clone()).collect();
+        let lost = if undefined.is_empty() { Paths::new() } else { &files.missing & &self.named };
+        let mut texture_requests = TextureRequests::default();
+        let materials = entries
+            .into_iter()
+            .map(|entry| entry.unwrap_or_default().material(&mut texture_requests));
+        Ok(Palette { materials: materials.collect(), texture_requests, undefined, lost })
+    }
+}
+
+/// `None` for what names no file, as `map_Kd .` does.
+fn resolve(from: &str, written: &str) -> Option<String> {
+    let written = written.trim_matches('"');
+    let names_folder = matches!(written.rsplit(['/', '\\']).next(), Some("" | "." | ".."));
+    resolve_loosely(from, written).ok().filter(|_| !names_folder)
+}

@@ -1,0 +1,31 @@
+//! Keeps a primitive to what [`Primitive`] promises, whatever numbers its file has.
+
+use glam::{Vec2, Vec4};
+
+use crate::scene::{MAX_COORDINATE, Primitive, is_in_reach};
+
+/// Drops the faces that cannot be traced, and returns how many they were.
+pub fn drop_unreachable(primitive: &mut Primitive) -> u64 {
+    let Primitive { positions, faces, .. } = primitive;
+    let before = faces.len();
+    if !positions.iter().all(|point| is_in_reach(point.as_dvec3())) {
+        faces.retain(|face| face.iter().all(|&i| is_in_reach(positions[i as usize].as_dvec3())));
+    }
+    (before - faces.len()) as u64
+}
+
+/// Replaces texture coordinates and colours that are out of range.
+pub fn mend_attributes(primitive: &mut Primitive) {
+    for uv in primitive.uvs.iter_mut().flatten().filter(|uv| !uv.is_finite()) {
+        *uv = Vec2::ZERO;
+    }
+    for colour in &mut primitive.colours {
+        *colour = if colour.is_nan() { Vec4::ONE } else { colour.clamp(Vec4::ZERO, Vec4::ONE) };
+    }
+}
+
+pub fn warning(dropped: u64) -> Option<String> {
+    (dropped > 0).then(|| {
+        format!("left out {dropped} triangle(s) with a vertex that is NaN, infinite or beyond {MAX_COORDINATE:e}")
+    })
+}

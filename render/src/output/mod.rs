@@ -1,0 +1,9 @@
+//! Turns the results of a render's blocks into PNG and EXR files.
+
+mod display;
+mod layout;
+mod picture;
+
+pub use self::display::{Display, straight};
+pub use self::layout::{BlockPlace, Layout};
+pub use self::picture::{Picture, png_writer};

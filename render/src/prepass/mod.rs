@@ -1,0 +1,4 @@
+//! Estimates that the server makes by tracing a few paths through a compiled scene.
+
+pub mod cost_map;
+pub mod exposure;
