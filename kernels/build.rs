@@ -13,7 +13,7 @@ struct Build {
 
 const BUILDS: [Build; 8] = [
     Build { name: "pathtrace", kernel: "pathtrace", doubles: false },
-    Build { name: "studio", kernel: "studio", doubles: false },
+    Build { name: "integrator", kernel: "integrator", doubles: false },
     Build { name: "matmul_f32", kernel: "matmul", doubles: false },
     Build { name: "matmul_f64", kernel: "matmul", doubles: true },
     Build { name: "mandelbrot_f32", kernel: "mandelbrot", doubles: false },

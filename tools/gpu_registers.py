@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parent.parent / "kernels/cl"
-KERNELS = ["pathtrace", "studio", "matmul", "mandelbrot", "heat"]
+KERNELS = ["pathtrace", "integrator", "matmul", "mandelbrot", "heat"]
 # What an agent passes to a device that rounds correctly and has `fma`, as all three do.
 OPTIONS = ["-cl-std=CL1.2", "-cl-fp32-correctly-rounded-divide-sqrt", "-DIG_HAS_FMA", f"-I{SOURCES}"]
 CLANG = ["clang-19", "-x", "cl", "-O3", "-S", "-Xclang", "-finclude-default-header", *OPTIONS]

@@ -20,7 +20,7 @@ INLINE uint squared_radius_later(real x, real y, real cx, real cy) {
     return as_uint((float)(x * x + y * y));
 }
 
-INLINE void follow(__global const real *reals, real imaginary, uint max_steps, __global uint *out) {
+INLINE void iterate_lanes(__global const real *reals, real imaginary, uint max_steps, __global uint *out) {
     realv cx = loadv(reals), cy = splatv(imaginary), x = splatv(0), y = splatv(0);
     uint inside = (1u << LANES) - 1;
     for (uint lane = 0; lane < LANES; lane++) out[2 * lane] = max_steps, out[2 * lane + 1] = 0;
@@ -51,6 +51,7 @@ __kernel void mandelbrot(__global const Params *params, __global const uint *par
     uint y = block / params->across * TILE_HEIGHT + item * RUN / TILE_WIDTH;
     out += 2 * ((size_t)row * TILE_WIDTH * TILE_HEIGHT + item * RUN);
     for (uint first = 0; first < RUN; first += LANES) {
-        follow(axes + x + first, axes[params->across * TILE_WIDTH + y], params->max_steps, out + 2 * first);
+        iterate_lanes(axes + x + first, axes[params->across * TILE_WIDTH + y], params->max_steps,
+                      out + 2 * first);
     }
 }

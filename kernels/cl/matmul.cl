@@ -6,7 +6,7 @@
 
 #define ROWS 6
 // Products are summed this many at a time, and then those sums, which rounds far less than one long sum.
-#define STRETCH 256
+#define PARTIAL_SUM_TERMS 256
 
 typedef struct {
     uint depth, items, parts;
@@ -34,7 +34,7 @@ __kernel void matmul(__global const Params *params, __global const uint *parts, 
     for (int place = 0; place < 2 * ROWS; place++) storev(splatv(0), out + place * LANES);
     for (size_t step = 0; step < depth;) {
         EACH_ROW(CLEAR)
-        size_t end = step + STRETCH < depth ? step + STRETCH : depth;
+        size_t end = step + PARTIAL_SUM_TERMS < depth ? step + PARTIAL_SUM_TERMS : depth;
         for (; step < end; step++, a++, b += 2 * LANES) {
             realv left = loadv(b), right = loadv(b + LANES), factor;
             EACH_ROW(ADD)

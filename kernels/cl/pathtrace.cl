@@ -24,10 +24,10 @@ typedef struct {
 INLINE void start_path(Path *path, __global const Params *params, uint x, uint y, uint sample) {
     __global const View *view = &params->view;
     path->sampler.reversed_sample = reverse_bits(sample);
-    Sight sight = sight_through(view, path->sampler, x, y, params->tiling.width, params->tiling.height);
-    float length = sqrt1(dot3(sight.ahead, sight.ahead));
-    path->origin = sight.origin + sight.ahead * view->znear;
-    path->direction = path->normal = sight.ahead * (1.0f / length);
+    CameraRay ray = camera_ray(view, path->sampler, x, y, params->tiling.width, params->tiling.height);
+    float length = sqrt1(dot3(ray.ahead, ray.ahead));
+    path->origin = ray.origin + ray.ahead * view->znear;
+    path->direction = path->normal = ray.ahead * (1.0f / length);
     path->limit = min1((view->zfar - view->znear) * length, FAR);
     path->throughput = vec3(1.0f, 1.0f, 1.0f);
     path->radiance = vec3(0.0f, 0.0f, 0.0f);
@@ -49,14 +49,15 @@ INLINE void add_emission(const Scene *scene, Path *path, Hit hit, const Surface 
 
 // One shadow ray for the emitters and one for the lamps, in a loop so that trace is inlined once.
 INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surface, uint dimension) {
-    float u = draw(path->sampler, dimension), v = draw(path->sampler, dimension + 1);
-    uint last = scene->lamp_count ? 1 : 0;
+    float u = sample_1d(path->sampler, dimension), v = sample_1d(path->sampler, dimension + 1);
+    uint last = scene->punctual_count ? 1 : 0;
     for (uint kind = scene->emitter_count ? 0 : 1; kind <= last; kind++) {
         LightSample sample = kind == 0 ? sample_emitters(scene, path->origin, surface->shading, u, v)
-                                       : sample_lamps(scene, path->origin, surface->shading, u, v);
+                                       : sample_punctual_lights(scene, path->origin, surface->shading, u, v);
         float density = dot3(surface->shading, sample.incoming) * (1.0f / PI);
         if (!(density > 0.0f && dot3(surface->normal, sample.incoming) > 0.0f)) continue;
-        if (trace(scene, path->origin, sample.reach, sample.limit, SHADOW_RAY, 0).triangle != NONE) continue;
+        if (trace(scene, path->origin, sample.to_light, sample.limit, SHADOW_RAY, 0).triangle != NONE)
+            continue;
         path->radiance = path->radiance +
                          path->throughput * sample.light * (density * mis_weight(sample.density, density));
     }
@@ -79,14 +80,14 @@ INLINE bool extend_path(const Scene *scene, Path *path) {
     uint dimension = PIXEL_DIMENSIONS + path->bounce * BOUNCE_DIMENSIONS;
     path->origin = surface.point + surface.normal * surface.margin;
     // The bounce is chosen first, so that a CPU works it out while it waits on the light sample.
-    float u = draw(path->sampler, dimension + FOR_DIRECTION), cosine = sqrt1(1.0f - u);
-    path->direction =
-        around(surface.shading, sqrt1(u), cosine, draw(path->sampler, dimension + FOR_DIRECTION + 1));
+    float u = sample_1d(path->sampler, dimension + FOR_DIRECTION), cosine = sqrt1(1.0f - u);
+    path->direction = direction_around(surface.shading, sqrt1(u), cosine,
+                                       sample_1d(path->sampler, dimension + FOR_DIRECTION + 1));
     add_direct_light(scene, path, &surface, dimension + FOR_LIGHT);
 
     float survival = survival_of(strength, path->bounce);
     if (path->bounce > 0) {
-        if (!(draw(path->sampler, dimension + FOR_ROULETTE) < survival)) return false;
+        if (!(sample_1d(path->sampler, dimension + FOR_ROULETTE) < survival)) return false;
         path->throughput = path->throughput * (1.0f / survival);
     }
 
@@ -106,16 +107,16 @@ __kernel void pathtrace(__global const Params *params, __global const uint *part
     if (block == IDLE) return;
     __global const Tiling *tiling = &params->tiling;
     uint across = tiles_across(tiling), tiles = across * tiles_down(tiling), tile = block % tiles;
-    Task task = task_of(tiling, tile % across, tile / across, item, block / tiles, part);
-    uint x = task.x, y = task.y, sample = task.sample;
+    SampleRange range = sample_range_of(tiling, tile % across, tile / across, item, block / tiles, part);
+    uint x = range.x, y = range.y, sample = range.sample;
 
-    Scene scene = open_scene(header);
+    Scene scene = load_scene(header);
     Path path;
     path.sampler.pixel_key = key_of_pixel(tiling, y * tiling->width + x);
     float3 sum = vec3(0.0f, 0.0f, 0.0f);
     // One flat loop, so that on a GPU a short path does not wait for its neighbours' long ones.
     start_path(&path, params, x, y, sample);
-    while (sample < task.end) {
+    while (sample < range.end) {
         if (extend_path(&scene, &path)) continue;
         // A sliver of a triangle can give NaN, which must not spoil the pixel.
         if (path.radiance.x + path.radiance.y + path.radiance.z < FAR) sum = sum + path.radiance;

@@ -8,10 +8,10 @@ namespace {
 DEFINE_ENTRY(pathtrace(reinterpret_cast<const Params *>(params), part, static_cast<float *>(out),
                        static_cast<const Header *>(inputs[0]));)
 
-DECLARE_FOLLOW {
+DECLARE_PROBE {
     const Params *params = reinterpret_cast<const Params *>(words);
-    Scene scene = open_scene(static_cast<const Header *>(inputs[0]));
-    if (!shaded) scene.emitter_count = scene.lamp_count = 0;
+    Scene scene = load_scene(static_cast<const Header *>(inputs[0]));
+    if (!shaded) scene.emitter_count = scene.punctual_count = 0;
 
     Path path;
     path.sampler.pixel_key = key_of_pixel(&params->tiling, y * params->tiling.width + x);

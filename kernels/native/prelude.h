@@ -41,9 +41,9 @@
 
 // For cost maps: follows some paths through one pixel, and returns how many rays that took. Unless
 // `shaded`, no light is sampled.
-#define DECLARE_FOLLOW \
-    extern "C" uint SUFFIXED(ENTRY, _follow)(const uint *words, const void *const *inputs, uint x, uint y, \
-                                             uint first_sample, uint paths, bool shaded, float *radiance)
+#define DECLARE_PROBE \
+    extern "C" uint SUFFIXED(ENTRY, _probe)(const uint *words, const void *const *inputs, uint x, uint y, \
+                                            uint first_sample, uint paths, bool shaded, float *radiance)
 
 namespace {
 

@@ -16,17 +16,17 @@ pub(crate) struct AdaptiveSampling {
     params: Params,
     part_words: usize,
     /// The block with which the latest launch ended.
-    unfinished: Option<Tally>,
+    unfinished: Option<BlockStats>,
     results: Input,
 }
 
 /// What is known of one block.
-struct Tally {
+struct BlockStats {
     block: u32,
     /// The sums of its even and its odd parts, and their samples.
     halves: [Vec<f32>; 2],
     samples: [u32; 2],
-    settled: bool,
+    converged: bool,
 }
 
 /// The runs of parts between decisions: 0..2, 2..4, 4..6, 6..8, 8..12, 12..16, 16..24 and so on.
@@ -50,7 +50,7 @@ fn samples_of(Params { tiling, .. }: &Params, block: u32, part: u32) -> u32 {
     u64::from(tiling.samples).saturating_sub(before).min(tiling.part_samples.into()) as u32
 }
 
-impl Tally {
+impl BlockStats {
     fn add(&mut self, part: u32, samples: u32, sums: &[f32]) {
         let half = part as usize % 2;
         self.samples[half] += samples;
@@ -65,7 +65,7 @@ impl Tally {
     }
 
     /// What a part of so many samples would add, going by those that were taken.
-    fn foretell(&self, params: &Params, samples: u32, sums: &mut [f32]) {
+    fn extrapolate(&self, params: &Params, samples: u32, sums: &mut [f32]) {
         let scale = samples as f32 / (self.samples[0] + self.samples[1]).max(1) as f32;
         for (sum, (even, odd)) in sums.iter_mut().zip(self.halves[0].iter().zip(&self.halves[1])) {
             *sum = (even + odd) * scale;
@@ -92,24 +92,29 @@ impl Launcher for AdaptiveSampling {
         let length = values * (TILE * TILE) as usize;
         let mut sums: Vec<&mut [f32]> = bytemuck::cast_slice_mut(out).chunks_mut(length).collect();
         let rows: Vec<&[u32]> = parts.chunks(self.part_words).collect();
-        let mut tallies: Vec<Tally> =
+        let mut all_stats: Vec<BlockStats> =
             self.unfinished.take().filter(|_| rows[0][1] > 0).into_iter().collect();
-        let mut tally_of = Vec::new();
+        let mut stats_of = Vec::new();
         for row in &rows {
-            if tallies.last().is_none_or(|tally| tally.block != row[0]) {
+            if all_stats.last().is_none_or(|stats| stats.block != row[0]) {
                 let halves = [0, 1].map(|_| vec![0.0; length]);
-                tallies.push(Tally { block: row[0], halves, samples: [0; 2], settled: false });
+                all_stats.push(BlockStats {
+                    block: row[0],
+                    halves,
+                    samples: [0; 2],
+                    converged: false,
+                });
             }
-            tally_of.push(tallies.len() - 1);
+            stats_of.push(all_stats.len() - 1);
         }
 
         let last_part = rows.iter().map(|row| row[1]).max().unwrap_or(0);
         for stage in stages().take_while(|stage| stage.start <= last_part) {
             let (skipped, due): (Vec<usize>, Vec<usize>) = (0..rows.len())
                 .filter(|&at| stage.contains(&rows[at][1]))
-                .partition(|&at| tallies[tally_of[at]].settled);
+                .partition(|&at| all_stats[stats_of[at]].converged);
             for at in skipped {
-                tallies[tally_of[at]].foretell(
+                all_stats[stats_of[at]].extrapolate(
                     params,
                     samples_of(params, rows[at][0], rows[at][1]),
                     sums[at],
@@ -122,14 +127,14 @@ impl Launcher for AdaptiveSampling {
             let results = self.results.resized(due.len() * length * size_of::<f32>())?;
             self.launcher.launch(&list, &[], results)?;
             for (&at, result) in due.iter().zip(bytemuck::cast_slice(results).chunks(length)) {
-                let tally = &mut tallies[tally_of[at]];
+                let stats = &mut all_stats[stats_of[at]];
                 let part = rows[at][1];
                 sums[at].copy_from_slice(result);
-                tally.add(part, samples_of(params, tally.block, part), result);
-                tally.settled = part + 1 == stage.end && tally.noise(values) < params.noise;
+                stats.add(part, samples_of(params, stats.block, part), result);
+                stats.converged = part + 1 == stage.end && stats.noise(values) < params.noise;
             }
         }
-        self.unfinished = tallies.pop();
+        self.unfinished = all_stats.pop();
         Ok(())
     }
 }

@@ -19,19 +19,19 @@ pub(crate) struct Builtin {
     pub native: Entries,
     /// How many work-items a native thread takes at a time. With few, threads wait little for each
     /// other at a launch's end; with many, what the items share stays in the cache.
-    pub turn: u32,
+    pub batch_items: u32,
     /// Whether a job gives it the buffers that it will touch.
     fits: fn(&Work) -> bool,
 }
 
 macro_rules! builtin {
-    ($name:expr, $function:literal, $build:literal, $turn:literal, $fits:expr) => {
+    ($name:expr, $function:literal, $build:literal, $batch_items:literal, $fits:expr) => {
         Builtin {
             name: $name,
             function: $function,
             source: include_str!(concat!(env!("OUT_DIR"), "/", $build, ".cl")),
             native: entries!($build),
-            turn: $turn,
+            batch_items: $batch_items,
             fits: $fits,
         }
     };
@@ -39,7 +39,7 @@ macro_rules! builtin {
 
 static BUILTINS: [Builtin; 8] = [
     builtin!(pathtrace::KERNEL, "pathtrace", "pathtrace", 8, fits_pathtrace),
-    builtin!(integrator::KERNEL, "studio", "studio", 8, fits_studio),
+    builtin!(integrator::KERNEL, "integrator", "integrator", 8, fits_integrator),
     builtin!(matmul::KERNEL_F32, "matmul", "matmul_f32", 32, fits_matmul),
     builtin!(matmul::KERNEL_F64, "matmul", "matmul_f64", 32, fits_matmul),
     builtin!(mandelbrot::KERNEL_F32, "mandelbrot", "mandelbrot_f32", 8, fits_mandelbrot),
@@ -65,7 +65,7 @@ fn fits_pathtrace(work: &Work) -> bool {
             == idlegrid_common::BlockShape::summed(work.kernel().shape.parts, pixels, 3)
 }
 
-fn fits_studio(work: &Work) -> bool {
+fn fits_integrator(work: &Work) -> bool {
     integrator::Params::of(work).is_some_and(|params| params.fit(work))
 }
 

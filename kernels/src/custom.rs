@@ -11,7 +11,7 @@ pub const LOOP: &str = include_str!("../cl/custom/loop.cl");
 pub const TRIAL: &str = include_str!("../cl/custom/trial.cl");
 /// What else goes before the source of a stepped job, and what goes after it.
 pub const STEPPED: [&str; 2] =
-    [include_str!("../cl/custom/plate.cl"), include_str!("../cl/custom/step.cl")];
+    [include_str!("../cl/custom/step_api.cl"), include_str!("../cl/custom/step.cl")];
 /// The same for a spawning job.
 pub const SPAWNING: [&str; 2] =
-    [include_str!("../cl/custom/brood.cl"), include_str!("../cl/custom/spawn.cl")];
+    [include_str!("../cl/custom/spawn_api.cl"), include_str!("../cl/custom/spawn.cl")];

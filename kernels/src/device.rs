@@ -84,7 +84,7 @@ impl DeviceDescription {
         let driver = format!(
             "native {} {} {}",
             env!("CARGO_PKG_VERSION"),
-            native::Width::best().name(),
+            native::VectorWidth::best().name(),
             std::env::consts::OS
         );
         Self {
@@ -139,7 +139,7 @@ pub struct Device(Backend);
 
 enum Backend {
     Native(native::Cpu),
-    OpenCl(opencl::Opened),
+    OpenCl(opencl::OpenClDevice),
     Sleeper { speed: f64 },
 }
 
@@ -147,9 +147,11 @@ impl Device {
     /// Opens a device. `threads` binds the native build; OpenCL keeps compiled kernels in `cache`.
     pub fn open(place: Place, threads: usize, cache: Option<PathBuf>) -> Result<Self, KernelError> {
         Ok(Self(match place {
-            Place::Native => Backend::Native(native::Cpu::new(threads, native::Width::best())?),
+            Place::Native => {
+                Backend::Native(native::Cpu::new(threads, native::VectorWidth::best())?)
+            }
             Place::OpenCl { platform, device } => {
-                Backend::OpenCl(opencl::Opened::open(platform, device, cache)?)
+                Backend::OpenCl(opencl::OpenClDevice::open(platform, device, cache)?)
             }
             Place::Sleeper { speed } => Backend::Sleeper { speed },
         }))
@@ -157,7 +159,7 @@ impl Device {
 
     /// Opens the CPU as one without any optional instructions would. That build rounds a little otherwise.
     pub fn open_baseline(threads: usize) -> Result<Self, KernelError> {
-        Ok(Self(Backend::Native(native::Cpu::new(threads, native::Width::Baseline)?)))
+        Ok(Self(Backend::Native(native::Cpu::new(threads, native::VectorWidth::Baseline)?)))
     }
 
     pub(crate) fn is_native(&self) -> bool {

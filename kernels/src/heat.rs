@@ -19,14 +19,15 @@ pub fn params(tiling: Tiling, rate: f64, height: u32) -> Vec<u32> {
 
 pub(crate) fn fits(work: &Work) -> bool {
     let size = if work.kernel().name == KERNEL_F32 { Scalar::F32 } else { Scalar::F64 }.bytes();
-    let is_told = |tiling: Tiling| match work.kernel().params.get(size / 4..) {
+    let params_match = |tiling: Tiling| match work.kernel().params.get(size / 4..) {
         Some(&[across, tile, depth, _, ..]) => {
             [across, tile, depth] == [tiling.across, tiling.tile, tiling.depth]
         }
         _ => false,
     };
-    let is_cut = |tiling: Tiling| {
+    let shape_matches = |tiling: Tiling| {
         tiling.cell_bytes as usize == size && work.kernel().shape.items == tiling.tile
     };
-    work.inputs.len() == 1 && work.tiling().is_some_and(|tiling| is_told(tiling) && is_cut(tiling))
+    work.inputs.len() == 1
+        && work.tiling().is_some_and(|tiling| params_match(tiling) && shape_matches(tiling))
 }

@@ -1,4 +1,4 @@
-//! The full path tracer's arguments, laid out as `cl/studio/scene.cl` reads them.
+//! The full path tracer's arguments, laid out as `cl/integrator/scene.cl` reads them.
 //!
 //! Its first input is a [`Header`] and the arrays that all frames share. Its second is a [`Frame`] and
 //! the arrays of that frame alone; in an animation it is sliced, with a frame to a slice. Trees and
@@ -11,11 +11,11 @@ use crate::pathtrace::{SECTION_UNIT, Sky, TILE, Tiling, View, layouts};
 /// The kernel's name. The number changes whenever a layout here does.
 pub const KERNEL: &str = "pathtrace/2";
 /// Its OpenCL source, in which a test can call single functions.
-pub const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/studio.cl"));
+pub const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/integrator.cl"));
 
 /// A feature: some material has a texture.
 pub const TEXTURES: u32 = 1;
-/// Some triangle is [`VEILED`].
+/// Some triangle is [`ALPHA_TESTED`].
 pub const CUTOUTS: u32 = 2;
 /// Some material lets light through.
 pub const TRANSMISSION: u32 = 4;
@@ -37,16 +37,16 @@ pub const LAYERS: u32 = 512;
 /// Marks the index of a node, packet or instance as one of the frame's.
 pub const IN_FRAME: u32 = 1 << 28;
 /// Marks, in a triangle's material, that its alpha may let a ray pass.
-pub const VEILED: u32 = 1 << 30;
+pub const ALPHA_TESTED: u32 = 1 << 30;
 /// Marks that it may be a clear sheet, which a shadow ray passes.
-pub const SHEER: u32 = 1 << 29;
+pub const PASS_THROUGH: u32 = 1 << 29;
 /// Marks that it has vertex colours.
 pub const COLOURED: u32 = 1 << 28;
 
 /// A sheet up to this roughness lets light straight through.
-pub const SHEER_ROUGHNESS: f32 = 0.06;
+pub const PASS_THROUGH_ROUGHNESS: f32 = 0.06;
 /// A sheen is never smoother than this.
-pub const LEAST_SHEEN_ROUGHNESS: f32 = 0.15;
+pub const MIN_SHEEN_ROUGHNESS: f32 = 0.15;
 /// The textures that a material can have.
 pub const MAPS: usize = 12;
 /// A [`Table`]'s rows and columns.
@@ -168,9 +168,9 @@ layouts! {
         /// [`IN_FRAME`] if it has geometry, or else 0.
         root: u32,
         /// The lamps.
-        lamps: u32,
+        punctual_lights: u32,
         /// How many there are.
-        lamp_count: u32,
+        punctual_count: u32,
         /// The camera.
         view: View,
         /// Half of its aperture.
@@ -178,9 +178,9 @@ layouts! {
         /// The depth at which it is sharp.
         focus: f32,
         /// The cosine and sine of the panorama's turn about the upward axis.
-        turn: [f32; 2],
+        rotation: [f32; 2],
         /// Lamps see every surface as having this alpha at least, so that a mirror shows them.
-        lamp_alpha: f32,
+        punctual_alpha: f32,
     }
 
     /// A glTF material, whose names its fields have.
@@ -229,7 +229,7 @@ layouts! {
         sheen_roughness: f32,
         /// The [`Table`] of its glass, if it is solid.
         glass_table: u32,
-        /// Indices of [`Texture`]s, in the order in which `cl/studio/scene.cl` lists the maps.
+        /// Indices of [`Texture`]s, in the order in which `cl/integrator/scene.cl` lists the maps.
         texture: [u32; MAPS],
     }
 

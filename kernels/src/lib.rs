@@ -10,8 +10,6 @@ mod adaptive_sampling;
 mod builtin;
 pub mod custom;
 mod device;
-#[allow(unsafe_code, reason = "calls the kernels that were compiled as C++")]
-mod follower;
 pub mod heat;
 mod input;
 pub mod integrator;
@@ -21,6 +19,8 @@ pub mod matmul;
 mod native;
 #[allow(unsafe_code, reason = "calls the OpenCL driver")]
 mod opencl;
+#[allow(unsafe_code, reason = "calls the kernels that were compiled as C++")]
+mod path_probe;
 pub mod pathtrace;
 pub mod self_test;
 mod session;
@@ -33,9 +33,9 @@ pub use device::{
     Device, DeviceDescription, DeviceKind, Place, UNIT_WIDTH, devices_of, find_devices,
     find_platforms,
 };
-pub use follower::PathFollower;
 pub use input::Input;
 pub use opencl::run_plainly;
+pub use path_probe::PathFollower;
 pub use session::Session;
 pub use slots::Slots;
 

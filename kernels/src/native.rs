@@ -45,13 +45,13 @@ pub(crate) use entries;
 
 /// Which build of the kernels to run.
 #[derive(Clone, Copy)]
-pub(crate) enum Width {
+pub(crate) enum VectorWidth {
     Baseline,
     #[cfg(target_arch = "x86_64")]
     Avx2,
 }
 
-impl Width {
+impl VectorWidth {
     /// The widest that this CPU can run.
     pub fn best() -> Self {
         #[cfg(target_arch = "x86_64")]
@@ -75,11 +75,11 @@ impl Width {
 
 pub(crate) struct Cpu {
     pool: Arc<ThreadPool>,
-    width: Width,
+    width: VectorWidth,
 }
 
 impl Cpu {
-    pub fn new(threads: usize, width: Width) -> io::Result<Self> {
+    pub fn new(threads: usize, width: VectorWidth) -> io::Result<Self> {
         let pool =
             ThreadPoolBuilder::new().num_threads(threads).build().map_err(io::Error::other)?;
         Ok(Self { pool: Arc::new(pool), width })
@@ -87,16 +87,16 @@ impl Cpu {
 
     pub fn load(&self, kernel: &Builtin, work: &Work, inputs: Vec<Input>) -> Box<dyn Launcher> {
         let entry = match self.width {
-            Width::Baseline => kernel.native.baseline,
+            VectorWidth::Baseline => kernel.native.baseline,
             #[cfg(target_arch = "x86_64")]
-            Width::Avx2 => kernel.native.avx2,
+            VectorWidth::Avx2 => kernel.native.avx2,
         };
-        Box::new(Loaded {
+        Box::new(NativeLauncher {
             pool: Arc::clone(&self.pool),
             entry,
             params: work.kernel().params.clone(),
             items: work.kernel().shape.items,
-            turn: kernel.turn,
+            batch_items: kernel.batch_items,
             part_words: part_words(work),
             inputs,
             slots: HashMap::new(),
@@ -104,27 +104,32 @@ impl Cpu {
     }
 }
 
-struct Loaded {
+struct NativeLauncher {
     pool: Arc<ThreadPool>,
     entry: Entry,
     params: Vec<u32>,
     items: u32,
-    turn: u32,
+    batch_items: u32,
     part_words: usize,
     inputs: Vec<Input>,
     slots: HashMap<(usize, u32), Input>,
 }
 
-impl Launcher for Loaded {
+impl Launcher for NativeLauncher {
     fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError> {
         self.slots.insert((input, slot), slice);
         Ok(())
     }
 
-    fn launch(&mut self, parts: &[u32], fed: &[u8], out: &mut [u8]) -> Result<(), KernelError> {
-        let [fed_bytes, part_bytes] =
-            [fed, out].map(|all| all.len() / (parts.len() / self.part_words));
-        let turns = self.items.div_ceil(self.turn) as usize;
+    fn launch(
+        &mut self,
+        parts: &[u32],
+        block_input: &[u8],
+        out: &mut [u8],
+    ) -> Result<(), KernelError> {
+        let [input_bytes, part_bytes] =
+            [block_input, out].map(|all| all.len() / (parts.len() / self.part_words));
+        let batches = self.items.div_ceil(self.batch_items) as usize;
         let next = AtomicUsize::new(0);
         let out = AtomicPtr::new(out.as_mut_ptr());
         self.pool.broadcast(|_| {
@@ -135,20 +140,20 @@ impl Launcher for Loaded {
             // Each slice is passed as an input of its own, so to the kernel it is always in slot 0.
             let mut part = vec![0; self.part_words];
             loop {
-                let turn = next.fetch_add(1, Ordering::Relaxed);
-                let row = turn / turns;
-                let first = (turn % turns) as u32 * self.turn;
+                let batch = next.fetch_add(1, Ordering::Relaxed);
+                let row = batch / batches;
+                let first = (batch % batches) as u32 * self.batch_items;
                 let words = parts.chunks_exact(self.part_words).nth(row);
                 let Some(words) = words.filter(|words| words[0] != IDLE) else { break };
                 part[..2].copy_from_slice(&words[..2]);
                 let slices =
                     words[2..].iter().enumerate().map(|(input, &slot)| &self.slots[&(input, slot)]);
                 inputs.splice(self.inputs.len().., slices.map(|slice| slice.bytes().as_ptr()));
-                inputs.push(fed[row * fed_bytes..].as_ptr());
-                let end = self.items.min(first + self.turn);
+                inputs.push(block_input[row * input_bytes..].as_ptr());
+                let end = self.items.min(first + self.batch_items);
                 // SAFETY: `Builtin::for_work` checked the number of parameters and inputs and the
                 // size of a part's output, of which each item writes only its own share, and
-                // `Width::best` checked the instructions. Indices inside the inputs are trusted, as
+                // `VectorWidth::best` checked the instructions. Indices inside the inputs are trusted, as
                 // a driver would trust them; see the crate's documentation.
                 unsafe {
                     let out = out.add(row * part_bytes);

@@ -104,12 +104,12 @@ layouts! {
         emitter_nodes: u32,
         /// The [`Emitter`]s.
         emitters: u32,
-        /// The [`Lamp`]s.
-        lamps: u32,
+        /// The [`PunctualLight`]s.
+        punctual_lights: u32,
         /// How many emitters there are.
         emitter_count: u32,
         /// How many lamps.
-        lamp_count: u32,
+        punctual_count: u32,
         /// What rays find that hit nothing.
         sky: Sky,
     }
@@ -209,11 +209,11 @@ layouts! {
         /// 1 if it is sampled on the other side too.
         two_sided: u32,
         /// The lanes that lead to it from the root, three bits each, lowest first.
-        trail: u32,
+        bit_trail: u32,
     }
 
     /// A point, spot or directional light.
-    Lamp {
+    PunctualLight {
         /// Where it is.
         place: [f32; 3],
         /// Where it shines; a unit vector.
@@ -227,7 +227,7 @@ layouts! {
         /// The square of the distance at which its light ends.
         range_squared: f32,
         /// The sine of a directional light's angular radius.
-        blur: f32,
+        sine_radius: f32,
         /// 1 if it is infinitely far away.
         directional: u32,
     }

@@ -21,8 +21,13 @@ pub(crate) trait Launcher: Send {
 
     /// Runs some parts, and writes their results to `out`, one after another. For each, `parts` has
     /// [`part_words`] numbers. Idle parts come last, and need no room in `out`.
-    /// If the job is fed, `fed` has a row for each, which is as long as that of any other.
-    fn launch(&mut self, parts: &[u32], fed: &[u8], out: &mut [u8]) -> Result<(), KernelError>;
+    /// If the job is fed, `block_input` has a row for each, which is as long as that of any other.
+    fn launch(
+        &mut self,
+        parts: &[u32],
+        block_input: &[u8],
+        out: &mut [u8],
+    ) -> Result<(), KernelError>;
 }
 
 /// A launch names each part by its block, its number, and a slot of each sliced input.
@@ -68,8 +73,17 @@ impl Session {
             Gather::Reduce(reduce) => Some(Fold::new(reduce, scalar, values as usize)),
             Gather::Join => None,
         };
-        let (slots, occupants, results) = Default::default();
-        Ok(Self { build_log, work, launcher, slots, occupants, out, fold, next_part: 0, results })
+        Ok(Self {
+            build_log,
+            work,
+            launcher,
+            slots: HashMap::new(),
+            occupants: HashMap::new(),
+            out,
+            fold,
+            next_part: 0,
+            results: Vec::new(),
+        })
     }
 
     /// Puts a slice where [`Slots`] has made room for it.
@@ -163,24 +177,24 @@ impl Session {
         &mut self,
         blocks: &[u32],
         steps: Range<u32>,
-        mut fed: Input,
+        mut block_input: Input,
     ) -> Result<&[u8], KernelError> {
-        let [fed_bytes, out_bytes] = self.work.kernel().row_bytes().map(|row| row * blocks.len());
+        let [input_bytes, out_bytes] = self.work.kernel().row_bytes().map(|row| row * blocks.len());
         let most =
             self.work.tiling().map_or(self.work.order.blocks, |tiling| tiling.tiles().into());
         if !(1..=MAX_LAUNCH_PARTS).contains(&(blocks.len() as u64))
             || blocks.iter().any(|&block| u64::from(block) >= most)
-            || (fed.bytes().len(), self.work.block_input().is_some()) != (fed_bytes, true)
-            || (steps.len() != 1 && fed_bytes != out_bytes)
+            || (block_input.bytes().len(), self.work.block_input().is_some()) != (input_bytes, true)
+            || (steps.len() != 1 && input_bytes != out_bytes)
         {
             return Err(KernelError::Mismatch(format!("cannot feed {} blocks so", blocks.len())));
         }
         for step in steps {
             let list: Vec<_> = blocks.iter().flat_map(|&block| [block, step]).collect();
-            self.launcher.launch(&list, fed.bytes(), self.out.resized(out_bytes)?)?;
-            std::mem::swap(&mut fed, &mut self.out);
+            self.launcher.launch(&list, block_input.bytes(), self.out.resized(out_bytes)?)?;
+            std::mem::swap(&mut block_input, &mut self.out);
         }
-        self.out = fed;
+        self.out = block_input;
         Ok(self.out.bytes())
     }
 

@@ -26,12 +26,12 @@ impl Slots {
     }
 
     /// How many blocks from the start of `range` can go into one launch: their slices fit together,
-    /// and each is held or `is_at_hand`.
+    /// and each is held or `is_available`.
     pub fn reach(
         &self,
         work: &Work,
         range: BlockRange,
-        is_at_hand: impl Fn(SliceId) -> bool,
+        is_available: impl Fn(SliceId) -> bool,
     ) -> u64 {
         if self.inputs.is_empty() {
             return range.len();
@@ -42,7 +42,7 @@ impl Slots {
             !seen.insert(slice) || {
                 used[slice.input] += 1;
                 used[slice.input] <= self.inputs[slice.input].0
-                    && (self.holds(slice) || is_at_hand(slice))
+                    && (self.holds(slice) || is_available(slice))
             }
         };
         (range.start..range.end).take_while(|&at| work.slices_at(at).all(&mut fits)).count() as u64

@@ -13,11 +13,11 @@ use crate::pathtrace::{self, TILE};
 
 const PIXELS: usize = (TILE * TILE) as usize;
 /// One stray path can change a pixel by any amount, so this many of the worst are left out.
-const STRAY_PIXELS: usize = 4;
+const OUTLIER_PIXELS: usize = 4;
 /// The rest may always differ by this share of the tile's light, over the root of its samples,
 const LIGHT_SHARE: f64 = 0.03;
 /// or by this share of its light, which is too little to see.
-const LEAST_SLACK: f64 = 1e-3;
+const MIN_SLACK: f64 = 1e-3;
 /// They may also differ by this share of the tile's own noise, once there are this many samples. With
 /// fewer, the stray paths are in few pixels, and the share falls with the root of the samples.
 const NOISE_SHARE: f64 = 0.3;
@@ -68,7 +68,7 @@ impl TileFormat {
                 let b = &b[self.shares().end..];
                 distance(a, b) / lesser(a, b).max(f64::MIN_POSITIVE)
             });
-            without_strays(depths) <= LEAST_SLACK * PIXELS as f64
+            without_outliers(depths) <= MIN_SLACK * PIXELS as f64
                 && (self.agree_by_rounding(a, b) || self.agree_by_stopping(a, b))
         })
         .unwrap_or(false)
@@ -101,7 +101,7 @@ impl TileFormat {
     /// Light and noise are each the lesser of the two results', so that neither can widen its own margin.
     fn agree_by_rounding(&self, a: &Pixels, b: &Pixels) -> bool {
         let light: f64 = a.iter().zip(b).map(|(a, b)| lesser(&a[..3], &b[..3])).sum();
-        let slack = (LIGHT_SHARE / self.samples.sqrt()).max(LEAST_SLACK);
+        let slack = (LIGHT_SHARE / self.samples.sqrt()).max(MIN_SLACK);
         (difference(a, b, 0..3) <= slack * light || self.agree_within_noise(a, b))
             && self.shares_within(a, b, slack)
     }
@@ -109,11 +109,11 @@ impl TileFormat {
     fn agree_within_noise(&self, a: &Pixels, b: &Pixels) -> bool {
         let mut noises: Vec<f64> = (0..PIXELS).map(|at| noise(a, at).min(noise(b, at))).collect();
         let share = NOISE_SHARE * (self.samples / MANY_SAMPLES).min(1.0).sqrt();
-        let is_within = difference(a, b, 0..3) <= share * without_strays(noises.iter().copied());
+        let is_within = difference(a, b, 0..3) <= share * without_outliers(noises.iter().copied());
 
         // A few bright pixels must not outweigh the rest.
         let most =
-            *noises.clone().select_nth_unstable_by(PIXELS - STRAY_PIXELS - 1, f64::total_cmp).1;
+            *noises.clone().select_nth_unstable_by(PIXELS - OUTLIER_PIXELS - 1, f64::total_cmp).1;
         noises.iter_mut().for_each(|noise| *noise = noise.min(most));
         let matches = |at: &usize| {
             let a = &a[*at][..3];
@@ -149,7 +149,7 @@ fn noise(pixels: &Pixels, at: usize) -> f64 {
 
 /// The summed distance of two tiles in these values of each pixel, less the stray pixels.
 fn difference(a: &Pixels, b: &Pixels, values: Range<usize>) -> f64 {
-    without_strays(a.iter().zip(b).map(|(a, b)| distance(&a[values.clone()], &b[values.clone()])))
+    without_outliers(a.iter().zip(b).map(|(a, b)| distance(&a[values.clone()], &b[values.clone()])))
 }
 
 fn distance(a: &[f32], b: &[f32]) -> f64 {
@@ -161,8 +161,8 @@ fn lesser(a: &[f32], b: &[f32]) -> f64 {
 }
 
 /// The sum of all but the largest few.
-fn without_strays(errors: impl Iterator<Item = f64>) -> f64 {
+fn without_outliers(errors: impl Iterator<Item = f64>) -> f64 {
     let mut errors: Vec<f64> = errors.collect();
     errors.sort_by(|a, b| b.total_cmp(a));
-    errors.iter().skip(STRAY_PIXELS).sum()
+    errors.iter().skip(OUTLIER_PIXELS).sum()
 }

@@ -5,5 +5,6 @@ mod comparing;
 mod formats;
 mod geometry;
 mod import;
-mod studio;
+mod integrator;
 mod support;
+mod test_scene;

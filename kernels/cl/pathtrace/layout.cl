@@ -53,10 +53,10 @@ typedef struct {
 
 typedef struct {
     float corner[3], edge[2][3], normal[3], radiance[3], area, margin;
-    uint two_sided, trail;
+    uint two_sided, bit_trail;
 } Emitter;
 
 typedef struct {
-    float place[3], axis[3], colour[3], cone_scale, cone_offset, range_squared, blur;
+    float place[3], axis[3], colour[3], cone_scale, cone_offset, range_squared, sine_radius;
     uint directional;
-} Lamp;
+} PunctualLight;

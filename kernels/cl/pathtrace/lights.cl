@@ -2,7 +2,7 @@
 
 // Light that reaches a point unless something is in the way.
 typedef struct {
-    float3 reach;    // the shadow ray's direction
+    float3 to_light; // the shadow ray's direction
     float limit;     // and where it ends
     float3 incoming; // unit direction towards the light
     float3 light;    // radiance over probability density
@@ -51,12 +51,12 @@ INLINE float emitter_density(const Scene *scene, uint index, float3 point, float
     if (emitter->two_sided) cosine = abs1(cosine);
     if (!(cosine > 0.0f)) return 0.0f;
     float chance = 1.0f;
-    for (uint next = 0, trail = emitter->trail; !(next & TAG_LEAF); trail >>= 3) {
+    for (uint next = 0, bit_trail = emitter->bit_trail; !(next & TAG_LEAF); bit_trail >>= 3) {
         float weights[8];
         float total = weigh_children(scene->emitter_nodes + next, point, normal, weights);
         if (!(total > 0.0f)) return 0.0f;
-        chance *= weights[trail & 7] / total;
-        next = scene->emitter_nodes[next].child[trail & 7];
+        chance *= weights[bit_trail & 7] / total;
+        next = scene->emitter_nodes[next].child[bit_trail & 7];
     }
     return chance * t * t / (emitter->area * cosine);
 }
@@ -87,17 +87,17 @@ INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 norm
 
     __global const Emitter *emitter = scene->emitters + (next & INDEX_BITS);
     float root = sqrt1(u);
-    float3 reach = load3(emitter->corner) - point +
-                   (load3(emitter->edge[0]) * (1.0f - v) + load3(emitter->edge[1]) * v) * root;
-    float squared = dot3(reach, reach);
+    float3 to_light = load3(emitter->corner) - point +
+                      (load3(emitter->edge[0]) * (1.0f - v) + load3(emitter->edge[1]) * v) * root;
+    float squared = dot3(to_light, to_light);
     LightSample sample;
-    sample.incoming = reach * (1.0f / sqrt1(squared));
+    sample.incoming = to_light * (1.0f / sqrt1(squared));
     float facing = -dot3(load3(emitter->normal), sample.incoming);
     float cosine = emitter->two_sided ? abs1(facing) : facing;
     if (!(cosine > 0.0f)) return no_light();
     // Stop short of the emitter by the rounding of both its own coordinates and the ray's.
-    sample.reach =
-        reach + load3(emitter->normal) * flip1(emitter->margin + MARGIN * largest3(abs3(reach)), facing);
+    sample.to_light = to_light + load3(emitter->normal) *
+                                     flip1(emitter->margin + MARGIN * largest3(abs3(to_light)), facing);
     sample.limit = 1.0f;
     sample.emitter = next & INDEX_BITS, sample.weight[0] = (1.0f - v) * root, sample.weight[1] = v * root;
     sample.density = chance * squared / (emitter->area * cosine);
@@ -106,40 +106,41 @@ INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 norm
 }
 
 // A point, spot or directional light, as KHR_lights_punctual defines them.
-INLINE LightSample shine(__global const Lamp *lamp, float3 point) {
+INLINE LightSample evaluate_punctual(__global const PunctualLight *light, float3 point) {
     LightSample sample = no_light();
     float strength = 1.0f;
-    if (lamp->directional) {
-        sample.reach = sample.incoming = -load3(lamp->axis);
+    if (light->directional) {
+        sample.to_light = sample.incoming = -load3(light->axis);
         sample.limit = FAR;
     } else {
-        sample.reach = load3(lamp->place) - point;
-        float squared = dot3(sample.reach, sample.reach), fade = squared / lamp->range_squared;
-        sample.incoming = sample.reach * (1.0f / sqrt1(squared));
-        float cone =
-            min1(max1(lamp->cone_offset - lamp->cone_scale * dot3(load3(lamp->axis), sample.incoming), 0.0f),
-                 1.0f);
+        sample.to_light = load3(light->place) - point;
+        float squared = dot3(sample.to_light, sample.to_light), fade = squared / light->range_squared;
+        sample.incoming = sample.to_light * (1.0f / sqrt1(squared));
+        float cone = min1(
+            max1(light->cone_offset - light->cone_scale * dot3(load3(light->axis), sample.incoming), 0.0f),
+            1.0f);
         strength = cone * cone * max1(1.0f - fade * fade, 0.0f) / squared;
         // A lamp is often placed exactly on a ceiling, which must not shade it.
         sample.limit = 0.9999f;
     }
-    sample.light = load3(lamp->colour) * strength;
+    sample.light = load3(light->colour) * strength;
     sample.density = FAR;
     return sample;
 }
 
 // Picks one lamp, in proportion to the light that it would give if nothing were in the way.
-INLINE LightSample sample_lamps(const Scene *scene, float3 point, float3 normal, float u, float v) {
+INLINE LightSample sample_punctual_lights(const Scene *scene, float3 point, float3 normal, float u, float v) {
     LightSample chosen = no_light();
-    float total = 0.0f, chosen_weight = 0.0f, blur = 0.0f;
-    for (uint i = 0; i < scene->lamp_count; i++) {
-        LightSample sample = shine(scene->lamps + i, point);
-        float weight = largest3(sample.light) * (dot3(normal, sample.incoming) + scene->lamps[i].blur);
+    float total = 0.0f, chosen_weight = 0.0f, sine_radius = 0.0f;
+    for (uint i = 0; i < scene->punctual_count; i++) {
+        LightSample sample = evaluate_punctual(scene->punctual_lights + i, point);
+        float weight =
+            largest3(sample.light) * (dot3(normal, sample.incoming) + scene->punctual_lights[i].sine_radius);
         if (!(weight > 0.0f)) continue;
         total += weight;
         float share = weight / total;
         if (u < share) {
-            chosen = sample, chosen_weight = weight, blur = scene->lamps[i].blur;
+            chosen = sample, chosen_weight = weight, sine_radius = scene->punctual_lights[i].sine_radius;
             u = min1(u / share, ALMOST_ONE);
         } else {
             u = min1((u - share) / (1.0f - share), ALMOST_ONE);
@@ -147,9 +148,10 @@ INLINE LightSample sample_lamps(const Scene *scene, float3 point, float3 normal,
     }
     if (!(chosen_weight > 0.0f)) return chosen;
     chosen.light = chosen.light * (total / chosen_weight);
-    if (blur > 0.0f) {
-        float sine = blur * sqrt1(u);
-        chosen.reach = chosen.incoming = around(chosen.incoming, sine, sqrt1(1.0f - sine * sine), v);
+    if (sine_radius > 0.0f) {
+        float sine = sine_radius * sqrt1(u);
+        chosen.to_light = chosen.incoming =
+            direction_around(chosen.incoming, sine, sqrt1(1.0f - sine * sine), v);
     }
     return chosen;
 }

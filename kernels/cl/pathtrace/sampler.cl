@@ -20,7 +20,7 @@ typedef struct {
     uint reversed_sample;
 } Sampler;
 
-INLINE uint scramble(uint x) {
+INLINE uint hash32(uint x) {
     x = (x ^ x >> 16) * 0x7feb352du;
     x = (x ^ x >> 15) * 0x846ca68bu;
     return x ^ x >> 16;
@@ -34,10 +34,10 @@ INLINE uint reverse_bits(uint x) {
 }
 
 // A number from 0 up to, but not including, 1.
-INLINE float draw(Sampler sampler, uint dimension) {
-    uint shift = scramble(sampler.pixel_key + dimension * 0x9e3779b9u);
+INLINE float sample_1d(Sampler sampler, uint dimension) {
+    uint shift = hash32(sampler.pixel_key + dimension * 0x9e3779b9u);
     uint bits = dimension < LATTICE_DIMENSIONS ? shift + sampler.reversed_sample * LATTICE[dimension]
-                                               : scramble(shift ^ sampler.reversed_sample);
+                                               : hash32(shift ^ sampler.reversed_sample);
     return (float)(int)(bits >> 8) * (1.0f / 16777216);
 }
 

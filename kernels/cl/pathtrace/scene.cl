@@ -11,8 +11,8 @@ typedef struct {
 } Material;
 
 typedef struct {
-    uint nodes, packets, details, instances, materials, emitter_nodes, emitters, lamps;
-    uint emitter_count, lamp_count;
+    uint nodes, packets, details, instances, materials, emitter_nodes, emitters, punctual_lights;
+    uint emitter_count, punctual_count;
     Sky sky;
 } Header;
 
@@ -25,11 +25,11 @@ typedef struct {
     __global const Material *materials;
     __global const EmitterNode *emitter_nodes;
     __global const Emitter *emitters;
-    __global const Lamp *lamps;
-    uint root, emitter_count, lamp_count;
+    __global const PunctualLight *punctual_lights;
+    uint root, emitter_count, punctual_count;
 } Scene;
 
-INLINE Scene open_scene(__global const Header *header) {
+INLINE Scene load_scene(__global const Header *header) {
     Scene scene;
     scene.header = header;
     scene.nodes = SECTION(Node, header, header->nodes);
@@ -39,8 +39,9 @@ INLINE Scene open_scene(__global const Header *header) {
     scene.materials = SECTION(Material, header, header->materials);
     scene.emitter_nodes = SECTION(EmitterNode, header, header->emitter_nodes);
     scene.emitters = SECTION(Emitter, header, header->emitters);
-    scene.lamps = SECTION(Lamp, header, header->lamps);
-    scene.root = 0, scene.emitter_count = header->emitter_count, scene.lamp_count = header->lamp_count;
+    scene.punctual_lights = SECTION(PunctualLight, header, header->punctual_lights);
+    scene.root = 0, scene.emitter_count = header->emitter_count,
+    scene.punctual_count = header->punctual_count;
     return scene;
 }
 

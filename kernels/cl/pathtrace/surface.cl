@@ -31,10 +31,10 @@ INLINE Surface surface_at(const Scene *scene, Hit hit, float3 direction) {
     float3 point = a + ((b - a) * hit.weight[0] + (c - a) * hit.weight[1]), normal = cross3(b - a, c - a);
     float magnitude = max1(largest3(abs3(a)), max1(largest3(abs3(b)), largest3(abs3(c))));
     if (hit.instance != NONE) {
-        __global const Instance *placed = instance_at(scene, hit.instance);
-        point = map_point(placed->to_world, point);
-        normal = map_normal(placed->to_object, normal);
-        magnitude = magnitude * placed->stretch + largest3(abs3(load3(placed->to_world + 9)));
+        __global const Instance *placement = instance_at(scene, hit.instance);
+        point = map_point(placement->to_world, point);
+        normal = map_normal(placement->to_object, normal);
+        magnitude = magnitude * placement->stretch + largest3(abs3(load3(placement->to_world + 9)));
     }
 
     // Its squared length goes with the fourth power of the triangle's size, and could overflow.

@@ -8,7 +8,7 @@
 
 // A face that is hit from behind counts as this many times as far away. Of two that lie back to back, a ray
 // then meets the one that faces it, whatever the rounding.
-#define BEHIND 1.00002f
+#define BACK_FACE_BIAS 1.00002f
 
 // What a ray is for. A shadow ray stops at any hit, and a camera's passes the backs of one-sided faces.
 #define SHADOW_RAY 0u
@@ -22,58 +22,56 @@ typedef struct {
     // The triangle test works in a frame whose third axis is the ray's longest.
     uint axis[3];
     float origin[3], shear[3];
-} Probe;
+} PreparedRay;
 
-INLINE void aim_axis(Probe *probe, uint k, float origin, float inverse) {
+INLINE void prepare_axis(PreparedRay *ray, uint k, float origin, float inverse) {
     float offset = -origin * inverse, slack = abs1(offset) * BOX_SLACK;
-    probe->enter_scale[k] = inverse * (1.0f - BOX_SLACK);
-    probe->leave_scale[k] = inverse * (1.0f + BOX_SLACK);
-    probe->enter_offset[k] = offset * (1.0f - BOX_SLACK) - slack;
-    probe->leave_offset[k] = offset * (1.0f + BOX_SLACK) + slack;
-    probe->enter_row[k] = 2 * k + (as_uint(inverse) >> 31);
+    ray->enter_scale[k] = inverse * (1.0f - BOX_SLACK);
+    ray->leave_scale[k] = inverse * (1.0f + BOX_SLACK);
+    ray->enter_offset[k] = offset * (1.0f - BOX_SLACK) - slack;
+    ray->leave_offset[k] = offset * (1.0f + BOX_SLACK) + slack;
+    ray->enter_row[k] = 2 * k + (as_uint(inverse) >> 31);
 }
 
-INLINE void aim(Probe *probe, float3 origin, float3 direction) {
+INLINE void prepare_ray(PreparedRay *ray, float3 origin, float3 direction) {
     float3 size = abs3(direction);
     float least = largest3(size) * 1e-12f;
     float o[3] = {origin.x, origin.y, origin.z}, d[3] = {direction.x, direction.y, direction.z};
     float inverse[3] = {flip1(1.0f / max1(size.x, least), d[0]), flip1(1.0f / max1(size.y, least), d[1]),
                         flip1(1.0f / max1(size.z, least), d[2])};
-    aim_axis(probe, 0, o[0], inverse[0]);
-    aim_axis(probe, 1, o[1], inverse[1]);
-    aim_axis(probe, 2, o[2], inverse[2]);
+    prepare_axis(ray, 0, o[0], inverse[0]);
+    prepare_axis(ray, 1, o[1], inverse[1]);
+    prepare_axis(ray, 2, o[2], inverse[2]);
 
     // Bit tricks in place of branches, which would be mispredicted half of the time.
     uint z_longest = size.z > max1(size.x, size.y);
     uint kz = z_longest << 1 | ((uint)(size.y > size.x) & ~z_longest);
     uint kx = 0x9u >> 2 * kz & 3, ky = 3 - kx - kz;
-    probe->axis[0] = kx, probe->axis[1] = ky, probe->axis[2] = kz;
-    probe->origin[0] = o[kx], probe->origin[1] = o[ky], probe->origin[2] = o[kz];
-    probe->shear[0] = -d[kx] * inverse[kz], probe->shear[1] = -d[ky] * inverse[kz],
-    probe->shear[2] = inverse[kz];
+    ray->axis[0] = kx, ray->axis[1] = ky, ray->axis[2] = kz;
+    ray->origin[0] = o[kx], ray->origin[1] = o[ky], ray->origin[2] = o[kz];
+    ray->shear[0] = -d[kx] * inverse[kz], ray->shear[1] = -d[ky] * inverse[kz], ray->shear[2] = inverse[kz];
 }
 
 #define ENTER(k) \
-    fma8(load8(node->bounds[probe->enter_row[k]]), splat8(probe->enter_scale[k]), \
-         splat8(probe->enter_offset[k]))
+    fma8(load8(node->bounds[ray->enter_row[k]]), splat8(ray->enter_scale[k]), splat8(ray->enter_offset[k]))
 #define LEAVE(k) \
-    fma8(load8(node->bounds[probe->enter_row[k] ^ 1]), splat8(probe->leave_scale[k]), \
-         splat8(probe->leave_offset[k]))
+    fma8(load8(node->bounds[ray->enter_row[k] ^ 1]), splat8(ray->leave_scale[k]), \
+         splat8(ray->leave_offset[k]))
 
 // The children that the ray enters before `limit`, as bits, and where it enters each.
-INLINE uint hit_boxes(__global const Node *node, const Probe *probe, float limit, float *entries) {
+INLINE uint hit_boxes(__global const Node *node, const PreparedRay *ray, float limit, float *entries) {
     float8 enter = max8(max8(ENTER(0), ENTER(1)), max8(ENTER(2), splat8(0.0f)));
     float8 leave = min8(min8(LEAVE(0), LEAVE(1)), min8(LEAVE(2), splat8(limit)));
     store8(enter, entries);
     return lanes8(enter <= leave);
 }
 
-#define RELATIVE(c, k) (load8(packet->corner[c][probe->axis[k]]) - splat8(probe->origin[k]))
-#define SHEARED(c, k, depth) fma8(depth, splat8(probe->shear[k]), RELATIVE(c, k))
+#define RELATIVE(c, k) (load8(packet->corner[c][ray->axis[k]]) - splat8(ray->origin[k]))
+#define SHEARED(c, k, depth) fma8(depth, splat8(ray->shear[k]), RELATIVE(c, k))
 
 // The watertight test of Woop, Benthin and Wald. Two triangles compute their shared edge from the
 // same two products, and zero counts as inside for both, so no ray passes between them.
-INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const Probe *probe, uint kind,
+INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const PreparedRay *ray, uint kind,
                           AlphaTest *alpha_test, Hit *hit, uint *lane) {
     __global const Packet *packet = packet_at(scene, index);
     float8 az = RELATIVE(0, 2), bz = RELATIVE(1, 2), cz = RELATIVE(2, 2);
@@ -84,7 +82,7 @@ INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const P
     if (!lanes) return false;
 
     float8 inverse = splat8(1.0f) / (u + v + w);
-    float8 t = fma8(u, az, fma8(v, bz, w * cz)) * splat8(probe->shear[2]) * inverse;
+    float8 t = fma8(u, az, fma8(v, bz, w * cz)) * splat8(ray->shear[2]) * inverse;
     lanes &= lanes8(zero < t) & lanes8(t < splat8(hit->t));
     if (!lanes) return false;
     bool any = kind == SHADOW_RAY, is_alpha_tested = needs_alpha_test(packet, lanes, any);
@@ -92,10 +90,10 @@ INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const P
 
     float ts[8], vs[8], ws[8];
     store8(t, ts), store8(v * inverse, vs), store8(w * inverse, ws);
-    uint backs = any ? 0 : lanes & lanes8(inverse * splat8(probe->shear[2]) < zero);
+    uint backs = any ? 0 : lanes & lanes8(inverse * splat8(ray->shear[2]) < zero);
     for (; backs; backs &= backs - 1) {
         uint back = lowest_bit(backs);
-        ts[back] *= BEHIND;
+        ts[back] *= BACK_FACE_BIAS;
         bool is_unseen = kind == CAMERA_RAY && (packet->material[back] & ONE_SIDED);
         if (is_unseen || !(ts[back] < hit->t)) lanes ^= 1u << back;
     }
@@ -120,9 +118,9 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
                  AlphaTest *alpha_test) {
     bool any = kind == SHADOW_RAY;
     Hit hit = {limit, {0.0f, 0.0f}, NONE, NONE};
-    Probe probes[2];
-    Probe *probe = probes;
-    aim(probe, origin, direction);
+    PreparedRay rays[2];
+    PreparedRay *ray = rays;
+    prepare_ray(ray, origin, direction);
 
     uint stack[STACK_SIZE];
     float stack_entry[STACK_SIZE];
@@ -133,7 +131,7 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
         if (next <= INDEX_BITS) {
             __global const Node *node = node_at(scene, next);
             float entries[8];
-            uint lanes = hit_boxes(node, probe, hit.t, entries);
+            uint lanes = hit_boxes(node, ray, hit.t, entries);
             if (lanes) {
                 uint lane = lowest_bit(lanes), first = top;
                 float entry = entries[lane];
@@ -157,16 +155,17 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
             }
         } else if (next & TAG_LEAF) {
             uint packet = next & INDEX_BITS, lane = 0;
-            if (hit_triangles(scene, packet, instance, probe, kind, alpha_test, &hit, &lane)) {
+            if (hit_triangles(scene, packet, instance, ray, kind, alpha_test, &hit, &lane)) {
                 hit.triangle = 8 * packet + lane, hit.instance = instance;
                 if (any) return hit;
             }
         } else {
             instance = next & INDEX_BITS, instance_base = top;
-            __global const Instance *placed = instance_at(scene, instance);
-            probe = probes + 1;
-            aim(probe, map_point(placed->to_object, origin), map_vector(placed->to_object, direction));
-            next = placed->root;
+            __global const Instance *placement = instance_at(scene, instance);
+            ray = rays + 1;
+            prepare_ray(ray, map_point(placement->to_object, origin),
+                        map_vector(placement->to_object, direction));
+            next = placement->root;
             continue;
         }
 
@@ -174,6 +173,6 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
             if (top == 0) return hit;
             next = stack[--top];
         } while (!any && stack_entry[top] > hit.t);
-        if (top < instance_base) probe = probes, instance = NONE, instance_base = 0;
+        if (top < instance_base) ray = rays, instance = NONE, instance_base = 0;
     }
 }

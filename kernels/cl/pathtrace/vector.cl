@@ -40,7 +40,7 @@ INLINE float sine_of_turns(float turns) {
 }
 
 // The direction `turns` (0 to 1) of the way round `axis`, at the angle with this sine and cosine.
-INLINE float3 around(float3 axis, float sine, float cosine, float turns) {
+INLINE float3 direction_around(float3 axis, float sine, float cosine, float turns) {
     float half_turns = turns - 0.5f;
     float x = sine * sine_of_turns(0.25f - abs1(half_turns));
     float y = sine * flip1(sine_of_turns(0.25f - abs1(0.25f - abs1(half_turns))), half_turns);

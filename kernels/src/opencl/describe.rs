@@ -16,7 +16,7 @@ const MICROSOFT: u32 = 0x1414;
 const ON_THE_CPU: [&str; 2] = ["llvmpipe", "SwiftShader"];
 
 /// One fact of a device, as the type that the variant of this name holds.
-macro_rules! fact {
+macro_rules! device_info {
     ($device:expr, $name:ident) => {
         match $device.info(DeviceInfo::$name)? {
             DeviceInfoResult::$name(value) => value,
@@ -27,7 +27,7 @@ macro_rules! fact {
 
 /// The compiler's options. With correct rounding and `fma`, a device gives the native build's bits.
 pub(super) fn build_options(device: Device) -> Result<String, KernelError> {
-    let floats = fact!(device, SingleFpConfig);
+    let floats = device_info!(device, SingleFpConfig);
     let mut options = String::from("-cl-std=CL1.2");
     if floats.contains(DeviceFpConfig::CORRECTLY_ROUNDED_DIVIDE_SQRT) {
         options += " -cl-fp32-correctly-rounded-divide-sqrt";
@@ -44,18 +44,18 @@ pub(super) fn describe(
     device: Device,
     place: Place,
 ) -> Result<Option<DeviceDescription>, KernelError> {
-    let kind = fact!(device, Type);
-    let vendor = fact!(device, VendorId);
+    let kind = device_info!(device, Type);
+    let vendor = device_info!(device, VendorId);
     // What desktops list as accelerators are emulators, which would take the CPU a second time.
     let is_hardware = kind.intersects(DeviceType::CPU | DeviceType::GPU) && vendor != MICROSOFT;
-    if !is_hardware || !fact!(device, Available) {
+    if !is_hardware || !device_info!(device, Available) {
         return Ok(None);
     }
     let name = device.name()?;
     let is_cpu = kind.contains(DeviceType::CPU) || ON_THE_CPU.iter().any(|it| name.contains(it));
-    let extensions = fact!(device, Extensions);
+    let extensions = device_info!(device, Extensions);
     let has = |extension| extensions.split_whitespace().any(|listed| listed == extension);
-    let driver = format!("{} {}", platform.name()?, fact!(device, DriverVersion));
+    let driver = format!("{} {}", platform.name()?, device_info!(device, DriverVersion));
     // Apple's driver has the same version on every macOS, so the system's is part of it.
     let versions = (platform.version()?, System::name(), System::os_version());
     let arithmetic =
@@ -67,10 +67,10 @@ pub(super) fn describe(
         name,
         driver,
         arithmetic: Digest::of(arithmetic.as_bytes()),
-        width: u64::from(fact!(device, MaxComputeUnits)).max(1) * UNIT_WIDTH,
+        width: u64::from(device_info!(device, MaxComputeUnits)).max(1) * UNIT_WIDTH,
         doubles: has("cl_khr_fp64"),
-        memory: fact!(device, GlobalMemSize),
-        buffer: fact!(device, MaxMemAllocSize),
+        memory: device_info!(device, GlobalMemSize),
+        buffer: device_info!(device, MaxMemAllocSize),
     }))
 }
 

@@ -17,7 +17,7 @@ const PARTS: usize = 1;
 const OUT: usize = 2;
 const FIRST_INPUT: usize = 3;
 
-pub(super) struct Loaded {
+pub(super) struct OpenClLauncher {
     kind: DeviceKind,
     items: usize,
     part_words: usize,
@@ -31,13 +31,13 @@ pub(super) struct Loaded {
     list: Option<Buffer<u32>>,
     out: Option<Buffer<u8>>,
     /// If it is fed, the number of that argument, and its buffer.
-    fed: Option<(usize, Option<Buffer<u8>>)>,
+    block_input: Option<(usize, Option<Buffer<u8>>)>,
     _arguments: (Buffer<u32>, Vec<Buffer<u8>>),
     /// It holds the context, and so is dropped after the buffers.
     kernel: Kernel,
 }
 
-impl Loaded {
+impl OpenClLauncher {
     pub fn new(
         kernel: Kernel,
         kind: DeviceKind,
@@ -78,7 +78,9 @@ impl Loaded {
             part_time: Duration::ZERO,
             list: None,
             out: None,
-            fed: work.block_input().map(|_| (FIRST_INPUT + inputs.len() + sliced.len(), None)),
+            block_input: work
+                .block_input()
+                .map(|_| (FIRST_INPUT + inputs.len() + sliced.len(), None)),
             sliced,
             _arguments: (params, inputs),
             kernel,
@@ -105,13 +107,18 @@ fn at_least<'a, T: OclPrm>(
     Ok(kept.insert(buffer))
 }
 
-impl Launcher for Loaded {
+impl Launcher for OpenClLauncher {
     fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError> {
         let (slots, slot_bytes) = &self.sliced[input];
         Ok(slots.write(slice.bytes()).offset(slot as usize * slot_bytes).enq()?)
     }
 
-    fn launch(&mut self, parts: &[u32], fed: &[u8], out: &mut [u8]) -> Result<(), KernelError> {
+    fn launch(
+        &mut self,
+        parts: &[u32],
+        block_input: &[u8],
+        out: &mut [u8],
+    ) -> Result<(), KernelError> {
         let queue = &self.kernel.queue;
         let whole_groups = self.part_words * self.group.map_or(1, |[_, parts]| parts);
         let mut list = parts.to_vec();
@@ -121,10 +128,10 @@ impl Launcher for Loaded {
         list_buffer.write(&list).enq()?;
         self.kernel.set(PARTS, list_buffer)?;
         self.kernel.set(OUT, out_buffer)?;
-        if let Some((argument, kept)) = &mut self.fed {
-            let buffer = at_least(queue, kept, fed.len())?;
-            if !fed.is_empty() {
-                buffer.write(fed).enq()?;
+        if let Some((argument, kept)) = &mut self.block_input {
+            let buffer = at_least(queue, kept, block_input.len())?;
+            if !block_input.is_empty() {
+                buffer.write(block_input).enq()?;
             }
             self.kernel.set(*argument, buffer)?;
         }

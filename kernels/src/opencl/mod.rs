@@ -17,7 +17,7 @@ use ocl::{Platform, Program};
 
 use self::describe::describe;
 use self::kernel::Kernel;
-use self::launcher::Loaded;
+use self::launcher::OpenClLauncher;
 pub use self::plain::run_plainly;
 use self::program::Compiler;
 use self::queue::Queue;
@@ -59,7 +59,7 @@ pub(crate) fn describe_all(platform: usize) -> Result<Vec<DeviceDescription>, Ke
 }
 
 /// An open OpenCL device.
-pub(crate) struct Opened {
+pub(crate) struct OpenClDevice {
     kind: DeviceKind,
     /// By their source.
     programs: HashMap<String, Program>,
@@ -67,7 +67,7 @@ pub(crate) struct Opened {
     queue: Queue,
 }
 
-impl Opened {
+impl OpenClDevice {
     pub fn open(
         platform: usize,
         device: usize,
@@ -103,7 +103,7 @@ impl Opened {
             }
         };
         let kernel = Kernel::new(&self.queue, program, function)?;
-        Ok(Box::new(Loaded::new(kernel, self.kind, work, inputs.into_iter())?))
+        Ok(Box::new(OpenClLauncher::new(kernel, self.kind, work, inputs.into_iter())?))
     }
 
     /// Also returns the compiler's log.
@@ -115,6 +115,6 @@ impl Opened {
         let mut inputs = inputs.into_iter();
         let (program, log) = self.compiler.compile(inputs.next().unwrap_or_default().bytes())?;
         let kernel = Kernel::new(&self.queue, &program, custom::FUNCTION)?;
-        Ok((Box::new(Loaded::new(kernel, self.kind, work, inputs)?), log))
+        Ok((Box::new(OpenClLauncher::new(kernel, self.kind, work, inputs)?), log))
     }
 }

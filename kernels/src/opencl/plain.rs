@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Opened;
+use super::OpenClDevice;
 use super::kernel::{Kernel, Wait};
 use crate::{KernelError, Place};
 
@@ -19,7 +19,7 @@ pub fn run_plainly(
     let Place::OpenCl { platform, device } = place else {
         return Err(KernelError::NoOpenCl("an owner's kernel needs OpenCL".into()));
     };
-    let opened = Opened::open(platform, device, None)?;
+    let opened = OpenClDevice::open(platform, device, None)?;
     let (program, _) = opened.compiler.compile((body.to_owned() + KERNEL).as_bytes())?;
     let out = opened.queue.buffer::<f32>(iterations).fill_val(0.0).build()?;
     let kernel = Kernel::new(&opened.queue, &program, "plain")?;

@@ -13,7 +13,7 @@ use crate::tiles::TileFormat;
 use crate::{Device, Input, KernelError, heat, mandelbrot, matmul, pathtrace};
 
 /// Scenes that the server's code has compiled. The test `self_test_scenes` in `apps` makes these files.
-const MATTE_SCENE: &[u8] = include_bytes!("../../scenes/matte.bin");
+const LAMBERTIAN_SCENE: &[u8] = include_bytes!("../../scenes/lambertian.bin");
 const FULL_SCENE: &[u8] = include_bytes!("../../scenes/full.bin");
 /// The parts in one launch, few enough for the slowest GPU.
 const LAUNCH_PARTS: u64 = 16;
@@ -31,7 +31,7 @@ pub struct TestJob {
 impl TestJob {
     /// A few tiles of a matte scene with instances, an emitter and a lamp.
     pub fn matte_render() -> Self {
-        Self::decode(MATTE_SCENE)
+        Self::decode(LAMBERTIAN_SCENE)
     }
 
     /// A few tiles of a scene with every kind of material and light.

@@ -1,10 +1,10 @@
-//! Tables of how much light each lobe of `cl/studio/bsdf.cl` keeps, by which layers share it out.
+//! Tables of how much light each lobe of `cl/integrator/bsdf.cl` keeps, by which layers share it out.
 
 use std::f32::consts::{PI, TAU};
 use std::sync::LazyLock;
 
 use glam::Vec3;
-use idlegrid_kernels::integrator::{LEAST_SHEEN_ROUGHNESS, TABLE_SIDE, Table};
+use idlegrid_kernels::integrator::{MIN_SHEEN_ROUGHNESS, TABLE_SIDE, Table};
 
 /// A Fibonacci lattice, whose error here is about a thousandth.
 const POINTS: u32 = 377;
@@ -44,7 +44,7 @@ fn tabulate(share: impl Fn(Vec3, f32, Point) -> [f32; 2]) -> Table {
 }
 
 /// The kernel's `sample_facet`.
-fn facet(view: Vec3, alpha: f32, [u, cosine, sine]: Point) -> Vec3 {
+fn sample_visible_normal(view: Vec3, alpha: f32, [u, cosine, sine]: Point) -> Vec3 {
     let squeeze = Vec3::new(alpha, alpha, 1.0);
     let stretched = (view * squeeze).normalize();
     let height = 1.0 - u * (1.0 + stretched.z);
@@ -53,7 +53,7 @@ fn facet(view: Vec3, alpha: f32, [u, cosine, sine]: Point) -> Vec3 {
 }
 
 /// The share of the facets in view that light reaches from this cosine.
-fn lit(view: Vec3, alpha: f32, cosine: f32) -> f32 {
+fn unshadowed(view: Vec3, alpha: f32, cosine: f32) -> f32 {
     let root = |cosine: f32| (alpha * alpha + (1.0 - alpha * alpha) * cosine * cosine).sqrt();
     let cosine = cosine.max(0.0);
     cosine * (view.z + root(view.z)) / (cosine * root(view.z) + view.z * root(cosine))
@@ -61,27 +61,28 @@ fn lit(view: Vec3, alpha: f32, cosine: f32) -> f32 {
 
 fn gloss(view: Vec3, roughness: f32, point: Point) -> [f32; 2] {
     let alpha = roughness * roughness;
-    let middle = facet(view, alpha, point);
-    let kept = lit(view, alpha, -view.reflect(middle).z);
-    let glance = (1.0 - view.dot(middle)).powi(5);
-    [kept * (1.0 - glance), kept * glance]
+    let half_vector = sample_visible_normal(view, alpha, point);
+    let kept = unshadowed(view, alpha, -view.reflect(half_vector).z);
+    let schlick = (1.0 - view.dot(half_vector)).powi(5);
+    [kept * (1.0 - schlick), kept * schlick]
 }
 
 fn sheen(view: Vec3, roughness: f32, [u, cosine, sine]: Point) -> [f32; 2] {
-    let exponent = roughness.max(LEAST_SHEEN_ROUGHNESS).powi(-2);
+    let exponent = roughness.max(MIN_SHEEN_ROUGHNESS).powi(-2);
     // The lobe hugs the horizon, so the points do too.
     let height = u * u;
     let solid_angle = 4.0 * PI * u;
     let radius = (1.0 - height * height).sqrt();
-    let middle = (view + Vec3::new(radius * cosine, radius * sine, height)).normalize();
-    let fibres = (2.0 + exponent) / TAU * (1.0 - middle.z * middle.z).max(0.0).powf(exponent / 2.0);
+    let half_vector = (view + Vec3::new(radius * cosine, radius * sine, height)).normalize();
+    let fibres = (2.0 + exponent) / TAU
+        * (1.0 - half_vector.z * half_vector.z).max(0.0).powf(exponent / 2.0);
     [fibres * height / (4.0 * (height + view.z - height * view.z)) * solid_angle, 0.0]
 }
 
 fn glass_share(view: Vec3, alpha: f32, point: Point, eta: f32, specular: f32) -> f32 {
-    let middle = facet(view, alpha, point);
-    let facing = view.dot(middle);
-    let reflected = lit(view, alpha, -view.reflect(middle).z);
+    let half_vector = sample_visible_normal(view, alpha, point);
+    let facing = view.dot(half_vector);
+    let reflected = unshadowed(view, alpha, -view.reflect(half_vector).z);
     let squared = eta * eta - 1.0 + facing * facing;
     if squared <= 0.0 {
         return reflected;
@@ -90,6 +91,6 @@ fn glass_share(view: Vec3, alpha: f32, point: Point, eta: f32, specular: f32) ->
     let amplitude = |outer: f32| (outer - inner) / (outer + inner);
     let share =
         specular * (amplitude(facing).powi(2) + amplitude(eta * eta * facing).powi(2)) / 2.0;
-    let refracted = (middle * (facing - inner) - view) / eta;
-    share * reflected + (1.0 - share) * lit(view, alpha, -refracted.z)
+    let refracted = (half_vector * (facing - inner) - view) / eta;
+    share * reflected + (1.0 - share) * unshadowed(view, alpha, -refracted.z)
 }

@@ -4,8 +4,8 @@ use idlegrid_kernels::pathtrace::{LANES, MAX_LEVELS, Node, TAG_INSTANCE, TAG_LEA
 use rayon::prelude::*;
 
 use super::bounds::Aabb;
-use super::soup::Triangle;
 use super::split::{self, Item, Summary};
+use super::triangle_list::Triangle;
 
 /// Entering an instance, and the search inside it, cost about as much as this many packets.
 const INSTANCE_COST: u32 = 4;
@@ -35,17 +35,17 @@ impl Reference {
 }
 
 #[derive(Clone, Copy)]
-pub struct Bundle {
+pub struct BoxStats {
     aabb: Aabb,
     triangles: u32,
     instances: u32,
 }
 
 impl Item<4> for Reference {
-    type Summary = Bundle;
+    type Summary = BoxStats;
 
-    fn summary(&self) -> Bundle {
-        Bundle {
+    fn summary(&self) -> BoxStats {
+        BoxStats {
             aabb: self.aabb,
             triangles: (!self.is_instance()).into(),
             instances: self.is_instance().into(),
@@ -58,7 +58,7 @@ impl Item<4> for Reference {
     }
 }
 
-impl Summary for Bundle {
+impl Summary for BoxStats {
     const EMPTY: Self = Self { aabb: Aabb::EMPTY, triangles: 0, instances: 0 };
 
     fn merge(self, other: Self) -> Self {
@@ -74,7 +74,7 @@ impl Summary for Bundle {
             * (self.triangles.div_ceil(LANES as u32) + self.instances * INSTANCE_COST) as f32
     }
 
-    fn urgency(&self) -> Option<f32> {
+    fn split_priority(&self) -> Option<f32> {
         let is_leaf = (self.instances == 0 && self.triangles <= LANES as u32)
             || self.instances + self.triangles == 1;
         (!is_leaf).then(|| self.aabb.half_area())
@@ -82,12 +82,12 @@ impl Summary for Bundle {
 }
 
 /// A tree before it is laid out in arrays.
-pub struct Draft<'a> {
+pub struct BuildNode<'a> {
     children: Vec<(Aabb, Child<'a>)>,
 }
 
 enum Child<'a> {
-    Node(Draft<'a>),
+    Node(BuildNode<'a>),
     Leaf(&'a [Reference]),
 }
 
@@ -100,16 +100,16 @@ pub fn references(triangles: &[Triangle]) -> Vec<Reference> {
     triangles.iter().enumerate().map(refer).collect()
 }
 
-impl<'a> Draft<'a> {
+impl<'a> BuildNode<'a> {
     pub fn new(references: &'a mut [Reference]) -> Self {
         Self::with_levels(references, MAX_LEVELS)
     }
 
     fn with_levels(references: &'a mut [Reference], levels: u32) -> Self {
         let parallel = references.len() >= PARALLEL_ITEMS;
-        let child = |(run, bundle): (&'a mut [Reference], Bundle)| match bundle.urgency() {
-            Some(_) => (bundle.aabb, Child::Node(Self::with_levels(run, levels - 1))),
-            None => (bundle.aabb, Child::Leaf(run)),
+        let child = |(run, stats): (&'a mut [Reference], BoxStats)| match stats.split_priority() {
+            Some(_) => (stats.aabb, Child::Node(Self::with_levels(run, levels - 1))),
+            None => (stats.aabb, Child::Leaf(run)),
         };
         let mut runs = split::children(references, levels);
         runs.retain(|(run, _)| !run.is_empty());
@@ -129,26 +129,26 @@ impl<'a> Draft<'a> {
 pub struct Nodes {
     pub list: Vec<Node>,
     /// Set in every index of a node, packet or instance.
-    mark: u32,
+    flag: u32,
     packets: u32,
 }
 
 impl Nodes {
-    pub fn new(mark: u32) -> Self {
-        Self { list: Vec::new(), mark, packets: 0 }
+    pub fn new(flag: u32) -> Self {
+        Self { list: Vec::new(), flag, packets: 0 }
     }
 
     /// Lays out a draft, and returns its root. Its `leaves` are to become the next packets.
-    pub fn add<'a>(&mut self, draft: &Draft<'a>, leaves: &mut Vec<&'a [Reference]>) -> u32 {
+    pub fn add<'a>(&mut self, tree: &BuildNode<'a>, leaves: &mut Vec<&'a [Reference]>) -> u32 {
         let index = self.list.len();
         let inside_out = std::array::from_fn(|row| {
             [if row % 2 == 0 { f32::INFINITY } else { f32::NEG_INFINITY }; LANES]
         });
         // A ray of NaNs enters even an unused lane, which must not lead it back to the root.
         self.list.push(Node { bounds: inside_out, child: [TAG_LEAF; LANES] });
-        for (lane, (aabb, child)) in draft.children.iter().enumerate() {
+        for (lane, (aabb, child)) in tree.children.iter().enumerate() {
             let target = match child {
-                Child::Node(draft) => self.add(draft, leaves),
+                Child::Node(tree) => self.add(tree, leaves),
                 Child::Leaf([only]) if only.is_instance() => only.target,
                 Child::Leaf(leaf) => {
                     leaves.push(leaf);
@@ -157,7 +157,7 @@ impl Nodes {
                 }
             };
             let node = &mut self.list[index];
-            node.child[lane] = target | self.mark;
+            node.child[lane] = target | self.flag;
             for axis in 0..3 {
                 node.bounds[2 * axis][lane] = aabb.min[axis];
                 node.bounds[2 * axis + 1][lane] = aabb.max[axis];
@@ -173,8 +173,8 @@ mod tests {
 
     use super::*;
 
-    fn depth_and_count(draft: &Draft) -> (u32, usize) {
-        draft.children.iter().fold((1, 0), |(depth, count), (_, child)| match child {
+    fn depth_and_count(tree: &BuildNode) -> (u32, usize) {
+        tree.children.iter().fold((1, 0), |(depth, count), (_, child)| match child {
             Child::Node(node) => {
                 let (below, within) = depth_and_count(node);
                 (depth.max(below + 1), count + within)
@@ -190,8 +190,8 @@ mod tests {
             [&|_| cube(1.0), &|i| cube(1.1f32.powi(i as i32 % 500 - 250))];
         for layout in layouts {
             let mut items: Vec<_> = (0..4096).map(|i| Reference::instance(i, layout(i))).collect();
-            assert_eq!(depth_and_count(&Draft::with_levels(&mut items, 4)), (4, 4096));
-            let (depth, count) = depth_and_count(&Draft::with_levels(&mut items, 6));
+            assert_eq!(depth_and_count(&BuildNode::with_levels(&mut items, 4)), (4, 4096));
+            let (depth, count) = depth_and_count(&BuildNode::with_levels(&mut items, 6));
             assert!(depth <= 6 && count == 4096);
         }
     }

@@ -7,7 +7,7 @@ use idlegrid_kernels::pathtrace::{FAR, View};
 use rayon::prelude::*;
 
 use super::bounds::Extent;
-use super::placing::Placed;
+use super::placement::PlacedModel;
 use crate::scene::{Camera, NamedCamera, Pose};
 
 const DEFAULT_HEIGHT: u32 = 720;
@@ -18,11 +18,11 @@ const HALF_HEIGHT: f64 = 0.3;
 /// How much of the picture's width or height the scene's box may fill.
 const FILL: f64 = 0.92;
 /// The views from which a turntable's scene must fit the picture.
-const TURNS: u32 = 24;
+const TURNTABLE_VIEWS: u32 = 24;
 /// The most cameras that an error lists.
 const LISTED: usize = 20;
 
-pub struct Director<'a> {
+pub struct CameraSelector<'a> {
     spec: &'a RenderSpec,
     /// Among a pose's cameras.
     chosen: Option<usize>,
@@ -31,7 +31,7 @@ pub struct Director<'a> {
     pub size: Size,
 }
 
-impl<'a> Director<'a> {
+impl<'a> CameraSelector<'a> {
     pub fn new(
         spec: &'a RenderSpec,
         first: &Pose,
@@ -77,7 +77,7 @@ impl<'a> Director<'a> {
         let half_height = spec.fov.map(|degrees| (degrees.to_radians() / 2.0).tan());
         let mut camera = match own_camera(pose, self.chosen)? {
             Some(own) => own,
-            None => self.stand_in(half_height.unwrap_or(HALF_HEIGHT)),
+            None => self.auto_camera(half_height.unwrap_or(HALF_HEIGHT)),
         };
         if spec.eye.is_some() || spec.look_at.is_some() {
             camera.eye = spec.eye.map_or(camera.eye, DVec3::from);
@@ -102,7 +102,7 @@ impl<'a> Director<'a> {
     }
 
     /// A camera that sees all of the scene.
-    fn stand_in(&self, half_height: f64) -> Camera {
+    fn auto_camera(&self, half_height: f64) -> Camera {
         let (forward, right, up) = upright(-VIEW_FROM.normalize());
         let distance_for = |offset: DVec3| {
             let aside = (offset.dot(right).abs() / self.aspect()).max(offset.dot(up).abs());
@@ -111,11 +111,15 @@ impl<'a> Director<'a> {
                 false => aside / (FILL * half_height) - offset.dot(forward),
             }
         };
-        let turns = (0..if self.spec.turntable { TURNS } else { 1 }).map(|turn| {
-            DQuat::from_rotation_y(std::f64::consts::TAU * f64::from(turn) / f64::from(TURNS))
+        let rotations =
+            (0..if self.spec.turntable { TURNTABLE_VIEWS } else { 1 }).map(|rotation| {
+                DQuat::from_rotation_y(
+                    std::f64::consts::TAU * f64::from(rotation) / f64::from(TURNTABLE_VIEWS),
+                )
+            });
+        let offsets = rotations.flat_map(|rotation| {
+            self.extent.corners().map(|corner| rotation * (corner - self.target()))
         });
-        let offsets = turns
-            .flat_map(|turn| self.extent.corners().map(|corner| turn * (corner - self.target())));
         let eye = self.target() - forward * offsets.map(distance_for).fold(0.0, f64::max);
         Camera {
             eye,
@@ -131,18 +135,24 @@ impl<'a> Director<'a> {
     }
 
     /// Takes a camera round the upright axis through what it looks at.
-    pub fn orbit(&self, camera: Camera, turn: DQuat) -> Camera {
+    pub fn orbit(&self, camera: Camera, rotation: DQuat) -> Camera {
         let Camera { eye, forward, right, up, .. } = camera;
-        let eye = if turn == DQuat::IDENTITY {
+        let eye = if rotation == DQuat::IDENTITY {
             eye
         } else {
-            self.target() + turn * (eye - self.target())
+            self.target() + rotation * (eye - self.target())
         };
-        Camera { eye, forward: turn * forward, right: turn * right, up: turn * up, ..camera }
+        Camera {
+            eye,
+            forward: rotation * forward,
+            right: rotation * right,
+            up: rotation * up,
+            ..camera
+        }
     }
 
     /// The depth at which the scene is sharp at its start.
-    pub fn focus(&self, camera: &Camera, placed: &[Placed]) -> f64 {
+    pub fn focus(&self, camera: &Camera, placed: &[PlacedModel]) -> f64 {
         let in_middle = || {
             let hits = placed.par_iter().filter_map(|placed| depth_in_middle(camera, placed));
             hits.min_by(f64::total_cmp)
@@ -210,7 +220,7 @@ fn list(cameras: &[NamedCamera]) -> String {
 }
 
 /// How far ahead the camera's axis first meets a mesh.
-fn depth_in_middle(camera: &Camera, placed: &Placed) -> Option<f64> {
+fn depth_in_middle(camera: &Camera, placed: &PlacedModel) -> Option<f64> {
     let offset = placed.extent.centre() - camera.eye;
     if offset.cross(camera.forward).length() > placed.extent.size().length() / 2.0 {
         return None;
@@ -229,9 +239,9 @@ fn depth_in_middle(camera: &Camera, placed: &Placed) -> Option<f64> {
         let [a, b, c] = corners.map(|corner| placed.to_world.transform_vector3(corner.as_dvec3()));
         ((b - a).cross(c - a).dot(camera.forward) < 0.0) != is_mirrored
     };
-    let seen = placed.model.pieces.iter().flat_map(|piece| {
-        let corners = piece.faces().map(|(_, corners)| corners);
-        corners.filter(|corners| !piece.traits.hides_back || faces_camera(corners))
+    let seen = placed.model.submeshes.iter().flat_map(|submesh| {
+        let corners = submesh.faces().map(|(_, corners)| corners);
+        corners.filter(|corners| !submesh.traits.culls_back_faces || faces_camera(corners))
     });
     seen.filter_map(depth).min_by(f64::total_cmp)
 }

@@ -12,7 +12,7 @@ use super::split::{self, Item, Summary};
 
 /// An emissive triangle.
 #[derive(Clone, Copy)]
-pub struct Glow {
+pub struct EmissiveTriangle {
     emitter: Emitter,
     corners: [Vec3; 3],
     power: f64,
@@ -22,16 +22,17 @@ pub struct Glow {
     pub triangle: u32,
 }
 
-impl Glow {
-    /// `glow` is the sum of the channels of its mean radiance.
+impl EmissiveTriangle {
+    /// `emission` is the sum of the channels of its mean radiance.
     pub fn new(
         corners: [Vec3; 3],
         radiance: [f32; 3],
-        glow: f32,
+        emission: f32,
         side: Side,
         varies: bool,
     ) -> Self {
-        let ([a, b, c], cross) = (corners, cross_of(corners));
+        let [a, b, c] = corners;
+        let cross = cross_of(corners);
         let area = cross.length() / 2.0;
         let emitter = Emitter {
             corner: a.into(),
@@ -41,14 +42,14 @@ impl Glow {
             area: area as f32,
             margin: MARGIN * a.abs().max(b.abs()).max(c.abs()).max_element(),
             two_sided: (side == Side::Both).into(),
-            trail: 0,
+            bit_trail: 0,
         };
-        Self { emitter, corners, power: area * f64::from(glow), varies, triangle: NONE }
+        Self { emitter, corners, power: area * f64::from(emission), varies, triangle: NONE }
     }
 }
 
 /// An emitter while the tree is built.
-struct Entry {
+struct TreeItem {
     index: usize,
     corners: [Vec3; 3],
     normal: Vec3,
@@ -65,7 +66,7 @@ struct Cluster {
     count: u32,
 }
 
-impl Item<6> for Entry {
+impl Item<6> for TreeItem {
     type Summary = Cluster;
 
     fn summary(&self) -> Cluster {
@@ -98,7 +99,7 @@ impl Summary for Cluster {
         self.power * self.places.size().length() * (0.1 + self.normals.size().length())
     }
 
-    fn urgency(&self) -> Option<f32> {
+    fn split_priority(&self) -> Option<f32> {
         (self.count > 1).then(|| self.cost())
     }
 }
@@ -112,22 +113,22 @@ pub struct EmitterTree {
 }
 
 impl EmitterTree {
-    pub fn build(glows: &[Glow]) -> Self {
-        let total: f64 = glows.iter().map(|glow| glow.power).sum();
-        let entry = |(index, glow): (usize, &Glow)| Entry {
+    pub fn build(sources: &[EmissiveTriangle]) -> Self {
+        let total: f64 = sources.iter().map(|source| source.power).sum();
+        let entry = |(index, source): (usize, &EmissiveTriangle)| TreeItem {
             index,
-            corners: glow.corners,
-            normal: glow.emitter.normal.into(),
-            two_sided: glow.emitter.two_sided != 0,
-            power: (glow.power / total) as f32,
+            corners: source.corners,
+            normal: source.emitter.normal.into(),
+            two_sided: source.emitter.two_sided != 0,
+            power: (source.power / total) as f32,
         };
-        let mut entries: Vec<Entry> = glows.iter().enumerate().map(entry).collect();
+        let mut entries: Vec<TreeItem> = sources.iter().enumerate().map(entry).collect();
         let mut tree = Self {
             nodes: Vec::new(),
-            emitters: glows.iter().map(|glow| glow.emitter).collect(),
-            triangles: glows
+            emitters: sources.iter().map(|source| source.emitter).collect(),
+            triangles: sources
                 .iter()
-                .map(|glow| if glow.varies { glow.triangle } else { NONE })
+                .map(|source| if source.varies { source.triangle } else { NONE })
                 .collect(),
         };
         if !entries.is_empty() {
@@ -136,7 +137,7 @@ impl EmitterTree {
         tree
     }
 
-    fn add_node(&mut self, entries: &mut [Entry], depth: u32, trail: u32) -> u32 {
+    fn add_node(&mut self, entries: &mut [TreeItem], depth: u32, bit_trail: u32) -> u32 {
         let index = self.nodes.len();
         // An unused lane has no power, and a radius so that its weight is zero rather than NaN.
         self.nodes.push(EmitterNode { radius: [1.0; _], ..EmitterNode::default() });
@@ -144,23 +145,23 @@ impl EmitterTree {
             split::children(entries, MAX_EMITTER_LEVELS - depth).into_iter().enumerate()
         {
             describe(&mut self.nodes[index], lane, run, &cluster);
-            let trail = trail | (lane as u32) << (3 * depth);
+            let bit_trail = bit_trail | (lane as u32) << (3 * depth);
             self.nodes[index].child[lane] = match run {
                 [only] => {
-                    self.emitters[only.index].trail = trail;
+                    self.emitters[only.index].bit_trail = bit_trail;
                     TAG_LEAF | only.index as u32
                 }
-                _ => self.add_node(run, depth + 1, trail),
+                _ => self.add_node(run, depth + 1, bit_trail),
             };
         }
         index as u32
     }
 }
 
-fn describe(node: &mut EmitterNode, lane: usize, run: &[Entry], cluster: &Cluster) {
+fn describe(node: &mut EmitterNode, lane: usize, run: &[TreeItem], cluster: &Cluster) {
     let two_sided = run.iter().any(|entry| entry.two_sided);
     // Where both sides shine, a normal and its opposite are the same.
-    let normal = |entry: &Entry| {
+    let normal = |entry: &TreeItem| {
         if two_sided && entry.normal.dot(run[0].normal) < 0.0 {
             -entry.normal
         } else {

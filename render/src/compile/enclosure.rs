@@ -46,7 +46,8 @@ impl Enclosure {
         let mut solid_angle = 0.0;
         for corners in placed {
             let [a, b, c] = corners.map(|corner| corner.as_dvec3() - eye);
-            let (triple, [la, lb, lc]) = (a.dot(b.cross(c)), [a, b, c].map(DVec3::length));
+            let triple = a.dot(b.cross(c));
+            let [la, lb, lc] = [a, b, c].map(DVec3::length);
             volume += triple;
             solid_angle +=
                 2.0 * triple.atan2(la * lb * lc + a.dot(b) * lc + b.dot(c) * la + c.dot(a) * lb);

@@ -11,21 +11,21 @@ use idlegrid_files::{Content, Draft, Result, refuse};
 use idlegrid_kernels::integrator::{Frame, IN_FRAME};
 use rayon::prelude::*;
 
-use super::camera::Director;
-use super::emitters::{EmitterTree, Glow};
+use super::camera::CameraSelector;
+use super::emitters::{EmissiveTriangle, EmitterTree};
 use super::geometry::{Geometry, Roots};
+use super::material_table::MaterialTable;
 use super::model::Model;
-use super::palette::Palette;
-use super::placing::Placed;
+use super::placement::PlacedModel;
 use super::sections::Sections;
-use super::{lamps, placing};
+use super::{lights, placement};
 use crate::scene::TriangleLimit;
-use crate::scene::{Lamp, Pose, Stage};
+use crate::scene::{Pose, PunctualLight, SceneGraph};
 
 /// The most that all frames may have of their own.
 const MAX_BYTES: u64 = 16 << 30;
 /// A lamp is a point, and a mirror shows it as about this wide, in radians.
-const LAMP_ALPHA: f64 = 0.004;
+const PUNCTUAL_ALPHA: f64 = 0.004;
 
 /// The time in seconds of each frame of an animation; for a still, the scene is at rest.
 pub fn times(spec: &RenderSpec) -> Vec<Option<f64>> {
@@ -34,12 +34,12 @@ pub fn times(spec: &RenderSpec) -> Vec<Option<f64>> {
 }
 
 /// What a frame is made from.
-pub struct Film<'a> {
+pub struct FrameBuilder<'a> {
     pub spec: &'a RenderSpec,
-    pub stage: &'a dyn Stage,
-    pub palette: &'a Palette<'a>,
+    pub graph: &'a dyn SceneGraph,
+    pub material_table: &'a MaterialTable<'a>,
     pub models: &'a [Model<'a>],
-    pub director: Director<'a>,
+    pub camera_selector: CameraSelector<'a>,
     pub times: Vec<Option<f64>>,
     /// The pose of every frame, if nothing moves.
     pub fixed: Option<&'a Pose>,
@@ -47,18 +47,18 @@ pub struct Film<'a> {
     pub origin: DVec3,
     pub roots: Roots,
     /// Those that do not move.
-    pub emitters: Vec<Glow>,
+    pub emitters: Vec<EmissiveTriangle>,
     /// The daylight's, if the scene has no light.
-    pub sun: Option<Lamp>,
+    pub sun: Option<PunctualLight>,
     pub focus: f64,
-    pub most_triangles: TriangleLimit,
+    pub triangle_limit: TriangleLimit,
 }
 
-pub fn deformed_models<'a>(pose: &'a Pose, palette: &Palette) -> Vec<Model<'a>> {
-    pose.deformed.par_iter().map(|(mesh, _)| Model::new(mesh, palette)).collect()
+pub fn deformed_models<'a>(pose: &'a Pose, material_table: &MaterialTable) -> Vec<Model<'a>> {
+    pose.deformed.par_iter().map(|(mesh, _)| Model::new(mesh, material_table)).collect()
 }
 
-impl Film<'_> {
+impl FrameBuilder<'_> {
     fn frame(&self, index: usize) -> Result<Vec<u8>> {
         // Turning the scene one way is turning all that surrounds it the other.
         let angle =
@@ -72,40 +72,44 @@ impl Film<'_> {
         let pose = match self.fixed {
             Some(pose) => pose,
             None => {
-                moved = self.stage.pose(time)?;
+                moved = self.graph.pose(time)?;
                 &moved
             }
         };
-        let turn = DQuat::from_rotation_y(angle);
-        let camera = self.director.orbit(self.director.camera(pose)?, turn);
-        let sun = self.sun.map(|sun| Lamp { axis: turn * sun.axis, ..sun });
-        let lamps: Vec<_> =
-            pose.lamps.iter().chain(&sun).map(|lamp| lamps::lamp(lamp, self.origin)).collect();
+        let rotation = DQuat::from_rotation_y(angle);
+        let camera = self.camera_selector.orbit(self.camera_selector.camera(pose)?, rotation);
+        let sun = self.sun.map(|sun| PunctualLight { axis: rotation * sun.axis, ..sun });
+        let punctual_lights: Vec<_> = pose
+            .punctual_lights
+            .iter()
+            .chain(&sun)
+            .map(|light| lights::for_kernel(light, self.origin))
+            .collect();
         let (sine, cosine) =
             (angle + self.spec.environment_rotation.unwrap_or(0.0).to_radians()).sin_cos();
 
         let mut sections = Sections::after::<Frame>();
         let mut frame = Frame {
-            lamp_count: lamps.len() as u32,
-            lamps: sections.add(lamps),
-            view: self.director.view(&camera, self.origin),
+            punctual_count: punctual_lights.len() as u32,
+            punctual_lights: sections.add(punctual_lights),
+            view: self.camera_selector.view(&camera, self.origin),
             lens_radius: (self.spec.aperture.unwrap_or(0.0) / 2.0) as f32,
-            focus: self.director.refocus(&camera, self.focus) as f32,
-            turn: [cosine as f32, sine as f32],
-            lamp_alpha: sun.map_or(LAMP_ALPHA, |sun| sun.blur / 3.0) as f32,
+            focus: self.camera_selector.refocus(&camera, self.focus) as f32,
+            rotation: [cosine as f32, sine as f32],
+            punctual_alpha: sun.map_or(PUNCTUAL_ALPHA, |sun| sun.angular_radius / 3.0) as f32,
             ..Frame::default()
         };
         if self.fixed.is_none() {
-            let deformed = deformed_models(pose, self.palette);
-            let (placed, _) = placing::place(pose, self.models, &deformed, true);
-            let placed: Vec<Placed> =
-                placed.into_iter().map(|placed| placed.seen_from(self.origin)).collect();
+            let deformed = deformed_models(pose, self.material_table);
+            let (placed, _) = placement::place(pose, self.models, &deformed, true);
+            let placed: Vec<PlacedModel> =
+                placed.into_iter().map(|placed| placed.relative_to(self.origin)).collect();
             let geometry = Geometry::moving(
                 &placed,
                 &self.roots,
                 camera.eye - self.origin,
                 self.emitters.len(),
-                self.most_triangles,
+                self.triangle_limit,
             )?;
             if !geometry.emitters.is_empty() {
                 frame.emitters = sections.add_emitters(EmitterTree::build(

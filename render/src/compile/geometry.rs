@@ -2,25 +2,25 @@
 
 use glam::{DAffine3, DVec3};
 use idlegrid_files::Result;
-use idlegrid_kernels::integrator::{IN_FRAME, VEILED};
+use idlegrid_kernels::integrator::{ALPHA_TESTED, IN_FRAME};
 use idlegrid_kernels::pathtrace::{Instance, LANES, NONE, Node};
 use rayon::prelude::*;
 
 use super::bounds::{Aabb, Extent};
-use super::bvh::{self, Draft, Nodes, Reference};
-use super::emitters::Glow;
+use super::bvh::{self, BuildNode, Nodes, Reference};
+use super::emitters::EmissiveTriangle;
 use super::enclosure::{Enclosure, Side};
 use super::model::Model;
 use super::packets::Packets;
-use super::placing::{Placed, check_size, choose_instanced, stretch};
-use super::soup::Soup;
+use super::placement::{PlacedModel, check_size, choose_instanced, stretch};
+use super::triangle_list::TriangleList;
 use crate::scene::TriangleLimit;
 
 pub struct Geometry {
     pub nodes: Vec<Node>,
     pub packets: Packets,
     pub instances: Vec<Instance>,
-    pub emitters: Vec<Glow>,
+    pub emitters: Vec<EmissiveTriangle>,
     /// Whether its top tree has nothing in it.
     pub is_empty: bool,
 }
@@ -32,18 +32,18 @@ impl Geometry {
     /// What every frame has, with trees for the meshes that are `moving`. `eye` is the camera's place.
     pub fn still(
         models: &[Model],
-        placed: &[Placed],
-        moving: &[Placed],
+        placed: &[PlacedModel],
+        moving: &[PlacedModel],
         eye: DVec3,
-        most_triangles: TriangleLimit,
+        triangle_limit: TriangleLimit,
     ) -> Result<(Self, Roots)> {
         let instanced = choose_instanced(models, placed, moving);
         let meshes: Vec<usize> = (0..models.len()).filter(|&mesh| instanced[mesh]).collect();
-        let (instances, copied): (Vec<&Placed>, Vec<_>) = placed
+        let (instances, copied): (Vec<&PlacedModel>, Vec<_>) = placed
             .iter()
             .partition(|placed| placed.instanceable().is_some_and(|mesh| instanced[mesh]));
         let own = || meshes.iter().map(|&mesh| &models[mesh]);
-        check_size(copied.iter().map(|placed| placed.model).chain(own()), 0, most_triangles)?;
+        check_size(copied.iter().map(|placed| placed.model).chain(own()), 0, triangle_limit)?;
         let (mut geometry, found) =
             Self::build(&copied, &instances, &own().collect::<Vec<_>>(), eye, 0, 0);
         let mut roots = Roots(vec![None; models.len()]);
@@ -54,55 +54,57 @@ impl Geometry {
 
     /// What one frame adds. Its emitters are numbered after the `earlier` ones.
     pub fn moving(
-        placed: &[Placed],
+        placed: &[PlacedModel],
         roots: &Roots,
         eye: DVec3,
         earlier: usize,
-        most_triangles: TriangleLimit,
+        triangle_limit: TriangleLimit,
     ) -> Result<Self> {
-        let (instances, copied): (Vec<&Placed>, Vec<_>) =
+        let (instances, copied): (Vec<&PlacedModel>, Vec<_>) =
             placed.iter().partition(|placed| roots.of(placed).is_some());
-        check_size(copied.iter().map(|placed| placed.model), earlier, most_triangles)?;
+        check_size(copied.iter().map(|placed| placed.model), earlier, triangle_limit)?;
         let (geometry, _) = Self::build(&copied, &instances, &[], eye, earlier, IN_FRAME);
         Ok(Self { instances: roots.instances(&instances), ..geometry })
     }
 
     /// All but the list of instances; and the roots of the `meshes`.
     fn build(
-        copied: &[&Placed],
-        instances: &[&Placed],
+        copied: &[&PlacedModel],
+        instances: &[&PlacedModel],
         meshes: &[&Model],
         eye: DVec3,
         earlier: usize,
-        mark: u32,
+        flag: u32,
     ) -> (Self, Vec<u32>) {
         let (world, mut emitters) = world_of(copied, eye, earlier);
-        let mut soups = vec![world];
-        soups.par_extend(meshes.par_iter().map(|model| {
-            let mut soup = Soup::default();
-            soup.add(model, DAffine3::IDENTITY);
-            soup
+        let mut triangle_lists = vec![world];
+        triangle_lists.par_extend(meshes.par_iter().map(|model| {
+            let mut triangle_list = TriangleList::default();
+            triangle_list.add(model, DAffine3::IDENTITY);
+            triangle_list
         }));
-        let mut references: Vec<_> =
-            soups.par_iter().map(|soup| bvh::references(&soup.triangles)).collect();
+        let mut references: Vec<_> = triangle_lists
+            .par_iter()
+            .map(|triangle_list| bvh::references(&triangle_list.triangles))
+            .collect();
         let boxes = instances.iter().map(|placed| padded(placed.extent));
         references[0]
             .extend(boxes.enumerate().map(|(index, aabb)| Reference::instance(index, aabb)));
         let is_empty = references[0].is_empty();
-        let drafts: Vec<_> =
-            references.par_iter_mut().map(|references| Draft::new(references)).collect();
+        let trees: Vec<_> =
+            references.par_iter_mut().map(|references| BuildNode::new(references)).collect();
 
-        let mut nodes = Nodes::new(mark);
+        let mut nodes = Nodes::new(flag);
         let mut leaves = Vec::new();
         let mut roots = Vec::new();
-        for (draft, soup) in drafts.iter().zip(&soups) {
+        for (tree, triangle_list) in trees.iter().zip(&triangle_lists) {
             let mut own = Vec::new();
-            roots.push(nodes.add(draft, &mut own));
-            leaves.extend(own.into_iter().map(|leaf| (soup, leaf)));
+            roots.push(nodes.add(tree, &mut own));
+            leaves.extend(own.into_iter().map(|leaf| (triangle_list, leaf)));
         }
-        let packets = Packets::fill(&leaves, &soups);
+        let packets = Packets::fill(&leaves, &triangle_lists);
         if !emitters.is_empty() {
-            for (triangle, detail) in (mark * LANES as u32..).zip(packets.details.as_flattened()) {
+            for (triangle, detail) in (flag * LANES as u32..).zip(packets.details.as_flattened()) {
                 if detail.emitter != NONE {
                     emitters[detail.emitter as usize - earlier].triangle = triangle;
                 }
@@ -116,11 +118,11 @@ impl Geometry {
 }
 
 impl Roots {
-    fn of(&self, placed: &Placed) -> Option<u32> {
+    fn of(&self, placed: &PlacedModel) -> Option<u32> {
         self.0[placed.instanceable()?]
     }
 
-    fn instances(&self, placed: &[&Placed]) -> Vec<Instance> {
+    fn instances(&self, placed: &[&PlacedModel]) -> Vec<Instance> {
         placed
             .iter()
             .filter_map(|placed| Some(instance(placed.to_world, self.of(placed)?)))
@@ -129,8 +131,12 @@ impl Roots {
 }
 
 /// The triangles that are copied into the world, and those of them that glow.
-fn world_of<'a>(copied: &[&Placed<'a>], eye: DVec3, earlier: usize) -> (Soup<'a>, Vec<Glow>) {
-    let mut world = Soup::default();
+fn world_of<'a>(
+    copied: &[&PlacedModel<'a>],
+    eye: DVec3,
+    earlier: usize,
+) -> (TriangleList<'a>, Vec<EmissiveTriangle>) {
+    let mut world = TriangleList::default();
     let mut emitters = Vec::new();
     for placed in copied {
         let first = world.triangles.len();
@@ -141,9 +147,9 @@ fn world_of<'a>(copied: &[&Placed<'a>], eye: DVec3, earlier: usize) -> (Soup<'a>
         let corners = || world.triangles[first..].iter().map(|triangle| triangle.corners);
         let seen = match placed
             .model
-            .pieces
+            .submeshes
             .iter()
-            .any(|piece| piece.traits.glows && piece.traits.double_sided)
+            .any(|submesh| submesh.traits.is_emissive && submesh.traits.double_sided)
         {
             true => placed
                 .model
@@ -153,16 +159,17 @@ fn world_of<'a>(copied: &[&Placed<'a>], eye: DVec3, earlier: usize) -> (Soup<'a>
             false => Side::Front,
         };
         for triangle in &mut world.triangles[first..] {
-            let piece = world.copies[triangle.copy as usize].piece;
-            let glow = piece.glow_of(triangle.face as usize);
-            if glow > 0.0 {
+            let submesh = world.copies[triangle.copy as usize].submesh;
+            let emission = submesh.emission_of(triangle.face as usize);
+            if emission > 0.0 {
                 triangle.emitter = (earlier + emitters.len()) as u32;
-                let side = if piece.traits.double_sided { seen } else { Side::Front };
-                let varies = piece.traits.glow_varies || piece.marks & VEILED != 0;
-                emitters.push(Glow::new(
+                let side = if submesh.traits.double_sided { seen } else { Side::Front };
+                let varies =
+                    submesh.traits.has_emission_map || submesh.tagged_material & ALPHA_TESTED != 0;
+                emitters.push(EmissiveTriangle::new(
                     triangle.corners,
-                    piece.traits.emission,
-                    glow,
+                    submesh.traits.emission,
+                    emission,
                     side,
                     varies,
                 ));

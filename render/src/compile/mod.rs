@@ -9,16 +9,16 @@ mod emitters;
 mod enclosure;
 mod frames;
 mod geometry;
-mod lamps;
+mod lights;
+mod material_table;
 mod model;
 mod packets;
-mod palette;
 mod panorama;
-mod placing;
+mod placement;
 mod sections;
-mod soup;
 mod split;
 mod tangents;
+mod triangle_list;
 
 use std::path::Path;
 
@@ -30,16 +30,16 @@ use idlegrid_kernels::{integrator, pathtrace};
 use rayon::prelude::*;
 
 use self::bounds::Extent;
-use self::camera::Director;
+use self::camera::CameraSelector;
 use self::emitters::EmitterTree;
-use self::frames::{Film, deformed_models};
+use self::frames::{FrameBuilder, deformed_models};
 use self::geometry::Geometry;
+use self::material_table::{CURVES, MaterialTable};
 use self::model::Model;
-use self::palette::{CURVES, Palette};
-use self::placing::{Placed, extent_of};
+use self::placement::{PlacedModel, extent_of};
 use self::sections::Sections;
 use crate::scene::material::Panorama;
-use crate::scene::{Lamp, Scene};
+use crate::scene::{PunctualLight, Scene};
 
 /// An animation is measured at its start and so many times after, to frame all of it.
 const FRAMING_POSES: u32 = 24;
@@ -75,47 +75,49 @@ pub enum Kernel {
     },
 }
 
-/// Unless `may_be_matte`, the job asks for something that only the full kernel does.
+/// Unless `may_be_lambertian`, the job asks for something that only the full kernel does.
 pub fn compile(
     scene: Scene,
     panorama: Option<Panorama>,
     spec: &RenderSpec,
-    may_be_matte: bool,
+    may_be_lambertian: bool,
     drafts: &Path,
 ) -> Result<Compiled> {
-    let Scene { meshes, materials, images, stage, mut warnings, most_triangles } = scene;
-    let palette = &Palette::new(&materials, &images);
+    let Scene { meshes, materials, images, graph, mut warnings, triangle_limit } = scene;
+    let material_table = &MaterialTable::new(&materials, &images);
     let times = frames::times(spec);
-    let models: Vec<Model> = meshes.par_iter().map(|mesh| Model::new(mesh, palette)).collect();
+    let models: Vec<Model> =
+        meshes.par_iter().map(|mesh| Model::new(mesh, material_table)).collect();
     // The framing, the sun, the focus and the exposure follow from the whole animation or from its start, so that a
     // frame is the same whichever others are rendered with it.
     let start = spec.animated().map(|_| 0.0);
-    let first = stage.pose(start)?;
-    let deformed = deformed_models(&first, palette);
-    let (placed, left_out) = placing::place(&first, &models, &deformed, false);
-    warnings.extend(left_out.into_iter().chain(timing_warning(spec, stage.duration())));
+    let first = graph.pose(start)?;
+    let deformed = deformed_models(&first, material_table);
+    let (placed, left_out) = placement::place(&first, &models, &deformed, false);
+    warnings.extend(left_out.into_iter().chain(timing_warning(spec, graph.duration())));
 
-    let duration = start.and(stage.duration());
+    let duration = start.and(graph.duration());
     let is_moving = duration.is_some();
     let mut extent = extent_of(&placed);
     for step in (1..=FRAMING_POSES).filter(|_| is_moving) {
-        let pose = stage
+        let pose = graph
             .pose(duration.map(|seconds| seconds * f64::from(step) / f64::from(FRAMING_POSES)))?;
         extent = extent.union(extent_of(
-            &placing::place(&pose, &models, &deformed_models(&pose, palette), true).0,
+            &placement::place(&pose, &models, &deformed_models(&pose, material_table), true).0,
         ));
     }
     if extent.is_empty() {
         let causes: String = warnings.iter().map(|warning| format!("; {warning}")).collect();
         refuse!("the scene has no triangles to draw{causes}");
     }
-    let director = Director::new(spec, &first, extent, &mut warnings)?;
-    let camera = director.camera(&first)?;
-    let size = director.size;
-    let focus = director.focus(&camera, &placed);
+    let camera_selector = CameraSelector::new(spec, &first, extent, &mut warnings)?;
+    let camera = camera_selector.camera(&first)?;
+    let size = camera_selector.size;
+    let focus = camera_selector.focus(&camera, &placed);
 
     let strength = spec.environment_strength.unwrap_or(1.0) as f32;
-    let is_unlit = panorama.is_none() && first.lamps.is_empty() && daylight::is_needed(&placed);
+    let is_unlit =
+        panorama.is_none() && first.punctual_lights.is_empty() && daylight::is_needed(&placed);
     let is_dark = is_unlit || spec.daylight;
     let sun = (is_dark && strength > 0.0).then(|| daylight::sun(&camera, strength));
     let sky = if sun.is_some() { daylight::sky(strength) } else { Sky::default() };
@@ -127,45 +129,46 @@ pub fn compile(
     }
 
     let origin = origin_for(extent);
-    let (moving, still): (Vec<Placed>, Vec<_>) = placed
+    let (moving, still): (Vec<PlacedModel>, Vec<_>) = placed
         .into_iter()
-        .map(|placed| placed.seen_from(origin))
+        .map(|placed| placed.relative_to(origin))
         .partition(|placed| placed.moves && is_moving);
     let (mut geometry, roots) =
-        Geometry::still(&models, &still, &moving, camera.eye - origin, most_triangles)?;
+        Geometry::still(&models, &still, &moving, camera.eye - origin, triangle_limit)?;
     if geometry.is_empty && !is_moving {
         refuse!("the scene has no triangles to draw: its nodes scale them all to nothing");
     }
-    if let Some(materials) =
-        palette.matte().filter(|_| may_be_matte && geometry.packets.colours.is_empty())
+    if let Some(materials) = material_table
+        .lambertian()
+        .filter(|_| may_be_lambertian && geometry.packets.colours.is_empty())
     {
-        let lamps = first.lamps.iter().chain(&sun);
-        let shared = matte_input(geometry, &materials, lamps, origin, sky);
-        let view = director.view(&camera, origin);
+        let punctual_lights = first.punctual_lights.iter().chain(&sun);
+        let shared = lambertian_input(geometry, &materials, punctual_lights, origin, sky);
+        let view = camera_selector.view(&camera, origin);
         return Ok(Compiled { shared, kernel: Kernel::Matte(view), size, is_unlit, warnings });
     }
 
     let used = |holds: bool, feature: u32| if holds { feature } else { 0 };
-    let features = palette.features()
+    let features = material_table.features()
         | used(panorama.is_some(), integrator::PANORAMA)
         | used(is_moving, integrator::MOTION);
     let emitters = std::mem::take(&mut geometry.emitters);
-    let shared = studio_input(
+    let shared = full_input(
         geometry,
         EmitterTree::build(&emitters),
-        palette,
+        material_table,
         panorama.map(|panorama| (panorama, strength)),
         sky,
     );
-    let stage = &*stage;
+    let graph = &*graph;
     let models = &models;
     let fixed = (!is_moving).then_some(&first);
-    let film = Film {
+    let frame_builder = FrameBuilder {
         spec,
-        stage,
-        palette,
+        graph,
+        material_table,
         models,
-        director,
+        camera_selector,
         times,
         fixed,
         origin,
@@ -173,11 +176,11 @@ pub fn compile(
         emitters,
         sun,
         focus,
-        most_triangles,
+        triangle_limit,
     };
-    let start = Content::from(film.frame_at(start, 0.0)?);
+    let start = Content::from(frame_builder.frame_at(start, 0.0)?);
     let (frames, frame_bytes) = match spec.animated() {
-        Some(_) => film.all_frames(drafts)?,
+        Some(_) => frame_builder.all_frames(drafts)?,
         None => (start.clone(), 0),
     };
     Ok(Compiled {
@@ -207,10 +210,10 @@ fn timing_warning(spec: &RenderSpec, duration: Option<f64>) -> Option<String> {
         .then(|| format!("the animation ends at frame {last}; later frames repeat it"))
 }
 
-fn matte_input<'a>(
+fn lambertian_input<'a>(
     geometry: Geometry,
     materials: &[pathtrace::Material],
-    lamps: impl Iterator<Item = &'a Lamp>,
+    punctual_lights: impl Iterator<Item = &'a PunctualLight>,
     origin: DVec3,
     sky: Sky,
 ) -> Vec<u8> {
@@ -218,7 +221,8 @@ fn matte_input<'a>(
     let emitters = sections.add_emitters(EmitterTree::build(&geometry.emitters));
     let integrator::Geometry { nodes, packets, details, instances, .. } =
         sections.add_geometry(geometry);
-    let lamps: Vec<_> = lamps.map(|lamp| lamps::lamp(lamp, origin)).collect();
+    let punctual_lights: Vec<_> =
+        punctual_lights.map(|light| lights::for_kernel(light, origin)).collect();
     let header = pathtrace::Header {
         nodes,
         packets,
@@ -228,18 +232,18 @@ fn matte_input<'a>(
         emitter_nodes: emitters.nodes,
         emitters: emitters.emitters,
         emitter_count: emitters.count,
-        lamp_count: lamps.len() as u32,
-        lamps: sections.add(lamps),
+        punctual_count: punctual_lights.len() as u32,
+        punctual_lights: sections.add(punctual_lights),
         sky,
     };
     sections.finish(header)
 }
 
 /// A panorama comes with its strength.
-fn studio_input(
+fn full_input(
     geometry: Geometry,
     emitters: EmitterTree,
-    palette: &Palette,
+    material_table: &MaterialTable,
     panorama: Option<(Panorama, f32)>,
     sky: Sky,
 ) -> Vec<u8> {
@@ -247,16 +251,16 @@ fn studio_input(
     let header = integrator::Header {
         geometry: sections.add_geometry(geometry),
         emitters: sections.add_emitters(emitters),
-        materials: sections.add(&palette.materials),
-        textures: sections.add(&palette.textures),
+        materials: sections.add(&material_table.materials),
+        textures: sections.add(&material_table.textures),
         curves: sections.add(*CURVES),
-        tables: sections.add(palette.tables()),
+        tables: sections.add(material_table.tables()),
         panorama: panorama
             .map(|(panorama, strength)| panorama::add(&mut sections, panorama, strength))
             .unwrap_or_default(),
         sky,
         texels: sections.add::<u8>([]),
     };
-    palette.images.iter().for_each(|image| sections.extend(&image.texels));
+    material_table.images.iter().for_each(|image| sections.extend(&image.texels));
     sections.finish(header)
 }

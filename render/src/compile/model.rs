@@ -3,18 +3,18 @@
 use std::sync::OnceLock;
 
 use glam::{DVec3, Vec3};
-use idlegrid_kernels::integrator::{COLOURED, SHEER, VEILED};
+use idlegrid_kernels::integrator::{ALPHA_TESTED, COLOURED, PASS_THROUGH};
 use idlegrid_kernels::pathtrace::ONE_SIDED;
 use rayon::prelude::*;
 
 use super::bounds::Extent;
 use super::enclosure::Enclosure;
-use super::palette::{Palette, Traits};
+use super::material_table::{MaterialTable, MaterialTraits};
 use super::tangents::Tangents;
 use crate::scene::{Mesh, Primitive};
 
 pub struct Model<'a> {
-    pub pieces: Vec<Piece<'a>>,
+    pub submeshes: Vec<Submesh<'a>>,
     pub extent: Extent,
     /// Those that have an area.
     pub triangles: u64,
@@ -23,32 +23,34 @@ pub struct Model<'a> {
 }
 
 /// One of its primitives.
-pub struct Piece<'a> {
+pub struct Submesh<'a> {
     pub primitive: &'a Primitive,
-    pub traits: Traits,
+    pub traits: MaterialTraits,
     /// Its material's index, with the marks that all its triangles have.
-    pub marks: u32,
+    pub tagged_material: u32,
     pub tangents: Option<Tangents>,
     /// For each face, the sum of the channels of its mean radiance. Empty if nothing glows.
-    pub glow: Vec<f32>,
+    pub emission: Vec<f32>,
 }
 
 impl<'a> Model<'a> {
-    pub fn new(mesh: &'a Mesh, palette: &Palette) -> Self {
-        let pieces: Vec<_> = mesh.iter().map(|primitive| Piece::new(primitive, palette)).collect();
+    pub fn new(mesh: &'a Mesh, material_table: &MaterialTable) -> Self {
+        let submeshes: Vec<_> =
+            mesh.iter().map(|primitive| Submesh::new(primitive, material_table)).collect();
         let mut triangles = 0;
         let mut emitters = 0;
-        let corners = pieces.iter().flat_map(|piece| piece.faces().map(move |face| (piece, face)));
-        let extent = Extent::around(corners.flat_map(|(piece, (face, corners))| {
+        let corners =
+            submeshes.iter().flat_map(|submesh| submesh.faces().map(move |face| (submesh, face)));
+        let extent = Extent::around(corners.flat_map(|(submesh, (face, corners))| {
             triangles += 1;
-            emitters += u64::from(piece.glow_of(face) > 0.0);
+            emitters += u64::from(submesh.emission_of(face) > 0.0);
             corners.map(|corner| corner.as_dvec3())
         }));
-        Self { pieces, extent, triangles, emitters, enclosure: OnceLock::new() }
+        Self { submeshes, extent, triangles, emitters, enclosure: OnceLock::new() }
     }
 
     pub fn triangles(&self) -> impl Iterator<Item = [Vec3; 3]> {
-        self.pieces.iter().flat_map(Piece::faces).map(|(_, corners)| corners)
+        self.submeshes.iter().flat_map(Submesh::faces).map(|(_, corners)| corners)
     }
 
     /// The corners of every triangle.
@@ -57,26 +59,26 @@ impl<'a> Model<'a> {
     }
 }
 
-impl<'a> Piece<'a> {
-    fn new(primitive: &'a Primitive, palette: &Palette) -> Self {
-        let traits = palette.traits[primitive.material as usize];
+impl<'a> Submesh<'a> {
+    fn new(primitive: &'a Primitive, material_table: &MaterialTable) -> Self {
+        let traits = material_table.traits[primitive.material as usize];
         let colours = &primitive.colours;
-        let veiled =
-            traits.veiled || (traits.heeds_alpha && colours.iter().any(|colour| colour.w < 1.0));
+        let alpha_tested = traits.alpha_tested
+            || (traits.uses_alpha && colours.iter().any(|colour| colour.w < 1.0));
         let coloured = colours.iter().any(|colour| colour.min_element() < 1.0);
-        let mark = |holds: bool, mark: u32| if holds { mark } else { 0 };
-        let glow = |face: &[u32; 3]| palette.glow_of(primitive, *face);
+        let flag = |holds: bool, flag: u32| if holds { flag } else { 0 };
+        let emission = |face: &[u32; 3]| material_table.emission_of(primitive, *face);
         Self {
             primitive,
             traits,
-            marks: primitive.material
-                | mark(veiled, VEILED)
-                | mark(traits.sheer, SHEER)
-                | mark(traits.hides_back, ONE_SIDED)
-                | mark(coloured, COLOURED),
-            tangents: traits.bump_uvs.map(|set| Tangents::new(primitive, set)),
-            glow: if traits.glows {
-                primitive.faces.par_iter().map(glow).collect()
+            tagged_material: primitive.material
+                | flag(alpha_tested, ALPHA_TESTED)
+                | flag(traits.pass_through, PASS_THROUGH)
+                | flag(traits.culls_back_faces, ONE_SIDED)
+                | flag(coloured, COLOURED),
+            tangents: traits.normal_map_uvs.map(|set| Tangents::new(primitive, set)),
+            emission: if traits.is_emissive {
+                primitive.faces.par_iter().map(emission).collect()
             } else {
                 Vec::new()
             },
@@ -90,8 +92,8 @@ impl<'a> Piece<'a> {
         corners.enumerate().filter(|&(_, corners)| cross_of(corners) != DVec3::ZERO)
     }
 
-    pub fn glow_of(&self, face: usize) -> f32 {
-        self.glow.get(face).copied().unwrap_or(0.0)
+    pub fn emission_of(&self, face: usize) -> f32 {
+        self.emission.get(face).copied().unwrap_or(0.0)
     }
 }
 

@@ -6,11 +6,11 @@ use idlegrid_kernels::pathtrace::{Detail, LANES, Lanes, NONE, Packet, SMOOTH};
 use rayon::prelude::*;
 
 use super::bvh::Reference;
-use super::model::{Piece, cross_of};
-use super::soup::{PieceCopy, Soup, Triangle};
+use super::model::{Submesh, cross_of};
+use super::triangle_list::{PlacedSubmesh, Triangle, TriangleList};
 
 /// A leaf, and the soup that its references are to.
-pub type Leaf<'a> = (&'a Soup<'a>, &'a [Reference]);
+pub type Leaf<'a> = (&'a TriangleList<'a>, &'a [Reference]);
 
 /// Those after `details` are empty unless some triangle needs them.
 pub struct Packets {
@@ -22,9 +22,12 @@ pub struct Packets {
 }
 
 impl Packets {
-    pub fn fill(leaves: &[Leaf], soups: &[Soup]) -> Self {
-        let leaves_if = |needs: &dyn Fn(&Piece) -> bool| {
-            let needed = soups.iter().flat_map(|soup| &soup.copies).any(|copy| needs(copy.piece));
+    pub fn fill(leaves: &[Leaf], triangle_lists: &[TriangleList]) -> Self {
+        let leaves_if = |needs: &dyn Fn(&Submesh) -> bool| {
+            let needed = triangle_lists
+                .iter()
+                .flat_map(|triangle_list| &triangle_list.copies)
+                .any(|copy| needs(copy.submesh));
             if needed { leaves } else { &[] }
         };
         let (packets, details) = leaves.par_iter().map(packet).unzip();
@@ -32,30 +35,33 @@ impl Packets {
             packets,
             details,
             uvs: [0, 1].map(|set| {
-                each_lane(leaves_if(&|piece| piece.traits.uvs[set]), |copy, face| {
+                each_lane(leaves_if(&|submesh| submesh.traits.uvs[set]), |copy, face| {
                     uvs(copy, face, set)
                 })
             }),
-            colours: each_lane(leaves_if(&|piece| piece.marks & COLOURED != 0), colours),
-            tangents: each_lane(leaves_if(&|piece| piece.tangents.is_some()), tangents),
+            colours: each_lane(
+                leaves_if(&|submesh| submesh.tagged_material & COLOURED != 0),
+                colours,
+            ),
+            tangents: each_lane(leaves_if(&|submesh| submesh.tangents.is_some()), tangents),
         }
     }
 }
 
 /// A leaf's triangles, each with the copy that it is from and its face there.
 fn triangles<'a>(
-    &(soup, references): &Leaf<'a>,
-) -> impl Iterator<Item = (&'a Triangle, &'a PieceCopy<'a>, [u32; 3])> + use<'a> {
+    &(triangle_list, references): &Leaf<'a>,
+) -> impl Iterator<Item = (&'a Triangle, &'a PlacedSubmesh<'a>, [u32; 3])> + use<'a> {
     references.iter().map(move |reference| {
-        let triangle = &soup.triangles[reference.triangle()];
-        let copy = &soup.copies[triangle.copy as usize];
-        (triangle, copy, copy.piece.primitive.faces[triangle.face as usize])
+        let triangle = &triangle_list.triangles[reference.triangle()];
+        let copy = &triangle_list.copies[triangle.copy as usize];
+        (triangle, copy, copy.submesh.primitive.faces[triangle.face as usize])
     })
 }
 
 fn each_lane<T: Copy + Default + Send>(
     leaves: &[Leaf],
-    of: impl Fn(&PieceCopy, [u32; 3]) -> [T; 3] + Sync,
+    of: impl Fn(&PlacedSubmesh, [u32; 3]) -> [T; 3] + Sync,
 ) -> Vec<Lanes<[T; 3]>> {
     let fill = |leaf| {
         let mut lanes = [[T::default(); 3]; LANES];
@@ -74,10 +80,10 @@ fn packet(leaf: &Leaf) -> (Packet, Lanes<Detail>) {
         for (rows, corner) in packet.corner.iter_mut().zip(triangle.corners) {
             (0..3).for_each(|axis| rows[axis][lane] = corner[axis]);
         }
-        packet.material[lane] = copy.piece.marks;
+        packet.material[lane] = copy.submesh.tagged_material;
         details[lane].emitter = triangle.emitter;
-        let own = at_corners(&copy.piece.primitive.normals, copy.wound(face), Vec3::ZERO);
-        let normals = own.map(|normal| turned(&copy.cofactors, normal));
+        let own = at_corners(&copy.submesh.primitive.normals, copy.wound(face), Vec3::ZERO);
+        let normals = own.map(|normal| transformed(&copy.cofactors, normal));
         if is_smooth(triangle, normals) {
             packet.material[lane] |= SMOOTH;
             details[lane].normal = normals.map(pack_direction);
@@ -90,7 +96,7 @@ fn at_corners<T: Copy>(values: &[T], face: [u32; 3], absent: T) -> [T; 3] {
     face.map(|vertex| values.get(vertex as usize).copied().unwrap_or(absent))
 }
 
-fn turned(matrix: &DMat3, direction: Vec3) -> Vec3 {
+fn transformed(matrix: &DMat3, direction: Vec3) -> Vec3 {
     (*matrix * direction.as_dvec3()).normalize_or_zero().as_vec3()
 }
 
@@ -102,21 +108,22 @@ fn is_smooth(triangle: &Triangle, normals: [Vec3; 3]) -> bool {
     }
 }
 
-fn uvs(copy: &PieceCopy, face: [u32; 3], set: usize) -> [[f32; 2]; 3] {
-    at_corners(&copy.piece.primitive.uvs[set], face, Vec2::ZERO).map(Into::into)
+fn uvs(copy: &PlacedSubmesh, face: [u32; 3], set: usize) -> [[f32; 2]; 3] {
+    at_corners(&copy.submesh.primitive.uvs[set], face, Vec2::ZERO).map(Into::into)
 }
 
-fn colours(copy: &PieceCopy, face: [u32; 3]) -> [[u16; 4]; 3] {
+fn colours(copy: &PlacedSubmesh, face: [u32; 3]) -> [[u16; 4]; 3] {
     let code = |share: f32| (share * 65_535.0 + 0.5) as u16;
-    at_corners(&copy.piece.primitive.colours, face, Vec4::ONE)
+    at_corners(&copy.submesh.primitive.colours, face, Vec4::ONE)
         .map(|colour| colour.to_array().map(code))
 }
 
-fn tangents(copy: &PieceCopy, face: [u32; 3]) -> [u32; 3] {
-    let Some(tangents) = &copy.piece.tangents else { return [0; 3] };
-    let (along, left_handed) = tangents.at(copy.piece.primitive, face);
+fn tangents(copy: &PlacedSubmesh, face: [u32; 3]) -> [u32; 3] {
+    let Some(tangents) = &copy.submesh.tangents else { return [0; 3] };
+    let (along, left_handed) = tangents.at(copy.submesh.primitive, face);
     along.map(|along| {
-        pack_direction(turned(&copy.matrix, along)) & !1 | u32::from(left_handed != copy.mirrored)
+        pack_direction(transformed(&copy.matrix, along)) & !1
+            | u32::from(left_handed != copy.mirrored)
     })
 }
 

@@ -11,7 +11,7 @@ use crate::scene::material::{MAX_RADIANCE, Panorama};
 /// Texels to a guide. A search takes about half as many steps.
 const GUIDE_SPAN: usize = 4;
 /// With less than this share of its light above its mean, a panorama is left to bounces.
-const LEAST_CONTRAST: f64 = 0.02;
+const MIN_CONTRAST: f64 = 0.02;
 
 fn pack(radiance: [f32; 3]) -> [u32; 2] {
     let [red, green, blue] =
@@ -30,13 +30,13 @@ fn level([first, second]: [u32; 2]) -> f32 {
 }
 
 /// The means to pick from a list in proportion to its weights.
-struct Picker {
+struct Distribution {
     total: f64,
     sums: Vec<f32>,
     guides: Vec<u32>,
 }
 
-impl Picker {
+impl Distribution {
     fn new(weights: impl Iterator<Item = f64>) -> Self {
         let mut total = 0.0;
         let running: Vec<f64> = weights
@@ -71,9 +71,10 @@ pub fn add(sections: &mut Sections, panorama: Panorama, strength: f32) -> integr
     let floor = (light / (sines.iter().sum::<f64>() * f64::from(width))) as f32;
 
     let weight = |&texel: &[u32; 2]| f64::from((level(texel) - floor).max(0.0));
-    let columns: Vec<Picker> = rows().map(|row| Picker::new(row.iter().map(weight))).collect();
-    let of_rows = Picker::new(columns.iter().zip(&sines).map(|(row, sine)| row.total * sine));
-    let sampled = of_rows.total > LEAST_CONTRAST * light;
+    let columns: Vec<Distribution> =
+        rows().map(|row| Distribution::new(row.iter().map(weight))).collect();
+    let of_rows = Distribution::new(columns.iter().zip(&sines).map(|(row, sine)| row.total * sine));
+    let sampled = of_rows.total > MIN_CONTRAST * light;
     let scale = if sampled { texels.len() as f64 / (2.0 * PI * PI * of_rows.total) } else { 0.0 };
 
     let mut packed = integrator::Panorama {

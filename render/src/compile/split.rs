@@ -23,7 +23,7 @@ pub trait Summary: Copy {
     /// What it costs to keep these items together; a split minimises the sum over both sides.
     fn cost(&self) -> f32;
     /// Which child to split next: the one with the most. `None` if it is a leaf.
-    fn urgency(&self) -> Option<f32>;
+    fn split_priority(&self) -> Option<f32>;
 }
 
 /// Reorders `items` into at most eight runs. Each needs fewer than `levels` more levels, provided
@@ -37,11 +37,13 @@ pub fn children<T: Item<K>, const K: usize>(
     let summary = summarise(items);
     let mut runs = vec![(items, summary)];
     while runs.len() < LANES {
-        let urgency = |(run, summary): &(&mut [T], T::Summary)| {
-            summary.urgency().map(|urgency| if must_halve { run.len() as f32 } else { urgency })
+        let split_priority = |(run, summary): &(&mut [T], T::Summary)| {
+            summary
+                .split_priority()
+                .map(|split_priority| if must_halve { run.len() as f32 } else { split_priority })
         };
         let candidates =
-            runs.iter().enumerate().filter_map(|(index, run)| Some((index, urgency(run)?)));
+            runs.iter().enumerate().filter_map(|(index, run)| Some((index, split_priority(run)?)));
         let Some((index, _)) = candidates.max_by(|a, b| a.1.total_cmp(&b.1)) else { break };
         let (run, _) = runs.swap_remove(index);
         let cut = if must_halve { None } else { cheapest_cut(run) };

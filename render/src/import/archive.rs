@@ -23,7 +23,7 @@ pub(super) fn is_zip(file: &[u8]) -> bool {
 }
 
 /// The scene within a zip.
-pub(super) struct Unpacked {
+pub(super) struct UnpackedScene {
     pub scene: String,
     pub files: Upload,
     pub warning: Option<String>,
@@ -42,7 +42,7 @@ struct Archive {
 }
 
 /// Of several scenes, it takes glTF before OBJ, and then the one nearest the top.
-pub(super) fn unpack(zip: Bytes, budget: &Budget) -> Result<Unpacked> {
+pub(super) fn unpack(zip: Bytes, budget: &Budget) -> Result<UnpackedScene> {
     let mut archive = Archive::open(zip)?;
     let ends = |path: &str, ending: &str| path.to_lowercase().ends_with(ending);
     let is_scene = |path: &str| [".glb", ".gltf", ".obj"].iter().any(|ending| ends(path, ending));
@@ -64,7 +64,7 @@ pub(super) fn unpack(zip: Bytes, budget: &Budget) -> Result<Unpacked> {
     let files = files.map_err(|error| error.within(plain_text(&scene, 200)))?;
     let warning = (scenes.len() > 1)
         .then(|| format!("the zip has {} scenes, of which {scene:?} is drawn", scenes.len()));
-    Ok(Unpacked { scene, files, warning })
+    Ok(UnpackedScene { scene, files, warning })
 }
 
 fn name_of(path: &str) -> String {

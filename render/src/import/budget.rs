@@ -29,9 +29,9 @@ impl Allowance {
 }
 
 pub struct Budget {
-    most_bytes: u64,
-    pub most_triangles: TriangleLimit,
-    /// What the files themselves take of `most_triangles.memory`.
+    max_bytes: u64,
+    pub triangle_limit: TriangleLimit,
+    /// What the files themselves take of `triangle_limit.memory`.
     file_bytes: u64,
     bytes: AtomicU64,
     triangles: AtomicU64,
@@ -41,8 +41,8 @@ impl Budget {
     /// For files of this size, and a job that may take so much memory.
     pub fn new(size: u64, memory: u64) -> Self {
         Self {
-            most_bytes: BYTES.of(size),
-            most_triangles: TriangleLimit::new(TRIANGLES.of(size), memory),
+            max_bytes: BYTES.of(size),
+            triangle_limit: TriangleLimit::new(TRIANGLES.of(size), memory),
             file_bytes: size,
             bytes: 0.into(),
             triangles: 0.into(),
@@ -51,31 +51,31 @@ impl Budget {
 
     /// Pays for `count` things of `size` bytes.
     pub fn spend(&self, count: u64, size: usize) -> Result<()> {
-        self.afford(add(&self.bytes, count.saturating_mul(size as u64)))
+        self.check_bytes(add(&self.bytes, count.saturating_mul(size as u64)))
     }
 
     /// Checks a cost by itself, without paying it.
-    pub fn afford(&self, bytes: u64) -> Result<()> {
-        if bytes > self.most_bytes {
+    pub fn check_bytes(&self, bytes: u64) -> Result<()> {
+        if bytes > self.max_bytes {
             refuse!(
                 "it is too large: files of this size may unpack to at most {}",
-                ByteSize(self.most_bytes)
+                ByteSize(self.max_bytes)
             );
         }
         // What is unpacked is copied once more, into the kernel's input.
         let taken = self.file_bytes + 2 * bytes;
-        self.most_triangles.check_memory(self.triangles.load(Ordering::Relaxed), taken)
+        self.triangle_limit.check_memory(self.triangles.load(Ordering::Relaxed), taken)
     }
 
     /// Pays for triangles that are stored.
     pub fn spend_triangles(&self, count: u64) -> Result<()> {
-        self.most_triangles.check(add(&self.triangles, count))?;
+        self.triangle_limit.check(add(&self.triangles, count))?;
         self.spend(count, size_of::<[u32; 3]>())
     }
 
     /// The bytes that are still to spend.
     pub fn left(&self) -> u64 {
-        self.most_bytes.saturating_sub(self.bytes.load(Ordering::Relaxed))
+        self.max_bytes.saturating_sub(self.bytes.load(Ordering::Relaxed))
     }
 }
 

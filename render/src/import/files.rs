@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use bytes::Bytes;
 use idlegrid_files::{Result, Upload, refuse};
 
-const MOST_NAMED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 /// Resolved paths.
 pub type Paths = BTreeSet<String>;
@@ -92,6 +92,6 @@ pub fn quoted(name: &str) -> String {
 /// The first of many names.
 pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut names = names.into_iter().map(|name| quoted(name.as_ref()));
-    let first: Vec<_> = names.by_ref().take(MOST_NAMED).collect();
+    let first: Vec<_> = names.by_ref().take(MAX_LISTED).collect();
     first.join(", ") + if names.next().is_some() { " and more" } else { "" }
 }

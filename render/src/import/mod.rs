@@ -47,7 +47,8 @@ fn read(path: &str, upload: &Upload, spec: &RenderSpec, budget: &Budget) -> Resu
         Format::Gltf => gltf::import(path, &file, upload, spec, budget),
         Format::Obj => obj::import(path, &obj::ascii_compatible(file), upload, spec, budget),
         Format::Zip => {
-            let archive::Unpacked { scene: path, files, warning } = archive::unpack(file, budget)?;
+            let archive::UnpackedScene { scene: path, files, warning } =
+                archive::unpack(file, budget)?;
             let mut scene =
                 read(&path, &files, spec, budget).map_err(|error| error.within(&path))?;
             scene.warnings.splice(0..0, warning);
@@ -104,7 +105,7 @@ fn gather_within<E: From<JobError>>(
         Format::Gltf => add(gltf::files_needed(path, &scene, budget)?, &mut upload)?,
         Format::Obj => {
             let scene = obj::ascii_compatible(scene);
-            let needs = obj::Needs::of(path, &scene)?;
+            let needs = obj::Dependencies::of(path, &scene)?;
             add(needs.libraries(), &mut upload)?;
             add(needs.textures(&upload)?, &mut upload)?;
         }

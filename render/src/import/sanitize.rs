@@ -2,20 +2,20 @@
 
 use glam::{Vec2, Vec4};
 
-use crate::scene::{MAX_COORDINATE, Primitive, is_in_reach};
+use crate::scene::{MAX_COORDINATE, Primitive, is_traceable};
 
 /// Drops the faces that cannot be traced, and returns how many they were.
-pub fn drop_unreachable(primitive: &mut Primitive) -> u64 {
+pub fn drop_untraceable(primitive: &mut Primitive) -> u64 {
     let Primitive { positions, faces, .. } = primitive;
     let before = faces.len();
-    if !positions.iter().all(|point| is_in_reach(point.as_dvec3())) {
-        faces.retain(|face| face.iter().all(|&i| is_in_reach(positions[i as usize].as_dvec3())));
+    if !positions.iter().all(|point| is_traceable(point.as_dvec3())) {
+        faces.retain(|face| face.iter().all(|&i| is_traceable(positions[i as usize].as_dvec3())));
     }
     (before - faces.len()) as u64
 }
 
 /// Replaces texture coordinates and colours that are out of range.
-pub fn mend_attributes(primitive: &mut Primitive) {
+pub fn clamp_attributes(primitive: &mut Primitive) {
     for uv in primitive.uvs.iter_mut().flatten().filter(|uv| !uv.is_finite()) {
         *uv = Vec2::ZERO;
     }

@@ -23,7 +23,7 @@ const HEAT_SIDE: u32 = 64;
 const HEAT_PATHS: u32 = 16;
 
 /// The first frame of a render. `files` starts with the first two of `work.files()`.
-fn follower(work: &Work, files: &[Content]) -> Result<PathFollower> {
+fn probe(work: &Work, files: &[Content]) -> Result<PathFollower> {
     let lengths = files.iter().take(work.inputs.len()).map(|file| file.length);
     let lengths = lengths.chain(work.sliced.iter().map(|frames| frames.slice_bytes));
     let inputs = lengths.zip(files).map(|(length, file)| Input::read(length, file.open(0)?));
@@ -38,7 +38,7 @@ pub fn block_costs(kind: CostMap, work: &Work, files: &[Content]) -> Result<Opti
         CostMap::Depth => depth,
         CostMap::Measured | CostMap::Pbt => time,
     };
-    let follower = &follower(work, files)?;
+    let probe = &probe(work, files)?;
     let layout = Layout::of(work)?;
     let tiling = layout.tiling;
     let tiles = u64::from(layout.tiling.tiles());
@@ -47,7 +47,7 @@ pub fn block_costs(kind: CostMap, work: &Work, files: &[Content]) -> Result<Opti
         let [left, top] = layout.place_of(BlockId(tile)).corner;
         let width = TILE.min(tiling.width - left);
         let height = TILE.min(tiling.height - top);
-        cost_of_path(follower, Tile { left, top, width, height }, paths) * f64::from(width * height)
+        cost_of_path(probe, Tile { left, top, width, height }, paths) * f64::from(width * height)
     });
     let costs: Vec<f64> = costs.collect();
     let samples = (0..layout.frame_blocks())
@@ -59,13 +59,14 @@ pub fn block_costs(kind: CostMap, work: &Work, files: &[Content]) -> Result<Opti
 
 /// The time of a path through each of some cells of the first frame.
 pub fn heat_map(work: &Work, files: &[Content]) -> Result<HeatMap> {
-    let (follower, Size { width, height }) = (&follower(work, files)?, Layout::of(work)?.size());
+    let probe = &probe(work, files)?;
+    let Size { width, height } = Layout::of(work)?.size();
     let [across, down] = [width, height].map(|side| (side * HEAT_SIDE).div_ceil(width.max(height)));
     let span = |cell: u32, cells: u32, side: u32| (cell * side / cells, (side / cells).max(1));
     let costs = (0..across * down).into_par_iter().map(|cell| {
-        let ((left, width), (top, height)) =
-            (span(cell % across, across, width), span(cell / across, down, height));
-        time(follower, Tile { left, top, width, height }, HEAT_PATHS)
+        let (left, width) = span(cell % across, across, width);
+        let (top, height) = span(cell / across, down, height);
+        time(probe, Tile { left, top, width, height }, HEAT_PATHS)
     });
     let method = "The time of a few paths through each cell, measured on the server.";
     Ok(HeatMap::new(across, &costs.collect::<Vec<_>>(), method))
@@ -79,20 +80,20 @@ struct Tile {
     height: u32,
 }
 
-fn depth(follower: &PathFollower, tile: Tile, _paths: u32) -> f64 {
+fn depth(probe: &PathFollower, tile: Tile, _paths: u32) -> f64 {
     let centre = [tile.left + tile.width / 2, tile.top + tile.height / 2];
-    follower.rays(centre, 0..DEPTH_PATHS, false).into()
+    probe.rays(centre, 0..DEPTH_PATHS, false).into()
 }
 
 /// Nanoseconds a path.
-fn time(follower: &PathFollower, tile: Tile, paths: u32) -> f64 {
+fn time(probe: &PathFollower, tile: Tile, paths: u32) -> f64 {
     let timing = |sample: u32| {
         let began = Instant::now();
         // This stride reaches every pixel, and spreads any few of them over the tile.
         for item in (0..paths).map(|path| (path + sample * paths) * 27 + 9) {
             let x = item % TILE * tile.width / TILE;
             let y = item / TILE % TILE * tile.height / TILE;
-            follower.rays([tile.left + x, tile.top + y], sample..sample + 1, true);
+            probe.rays([tile.left + x, tile.top + y], sample..sample + 1, true);
         }
         began.elapsed()
     };

@@ -17,11 +17,11 @@ const GOOD_KEYS: std::ops::RangeInclusive<f32> = 0.1..=2.0;
 const WANTED_KEY: f32 = 0.35;
 
 /// The stops by which to brighten a picture of this size, in halves; `None` if it is well exposed, or black.
-pub fn meter(follower: &PathFollower, Size { width, height }: Size) -> Option<f64> {
+pub fn meter(probe: &PathFollower, Size { width, height }: Size) -> Option<f64> {
     let brightness = |point: u32| {
         let middle = |cell: u32, side: u32| (2 * cell + 1) * side / (2 * POINTS);
         let pixel = [middle(point % POINTS, width), middle(point / POINTS, height)];
-        let radiance = follower.radiance(pixel, point * PATHS..(point + 1) * PATHS);
+        let radiance = probe.radiance(pixel, point * PATHS..(point + 1) * PATHS);
         radiance.into_iter().fold(0.0, f32::max)
     };
     let points = (0..POINTS * POINTS).into_par_iter().map(brightness);

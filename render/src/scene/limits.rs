@@ -11,7 +11,7 @@ pub const MAX_EMITTERS: u64 = 1_000_000;
 /// The most nodes that a scene may place.
 pub const MAX_PLACEMENTS: usize = 1_000_000;
 /// The most point, spot and directional lights.
-pub const MAX_LAMPS: usize = 1024;
+pub const MAX_PUNCTUAL_LIGHTS: usize = 1024;
 /// The triangle test multiplies three lengths, which must stay within a 32-bit float.
 pub const MAX_COORDINATE: f64 = 1e11;
 
@@ -19,7 +19,7 @@ pub const MAX_COORDINATE: f64 = 1e11;
 const TRIANGLE_BYTES: u64 = 170;
 
 /// Whether a point is a number, and near enough to be traced.
-pub fn is_in_reach(point: DVec3) -> bool {
+pub fn is_traceable(point: DVec3) -> bool {
     point.abs().cmple(DVec3::splat(MAX_COORDINATE)).all()
 }
 

@@ -7,8 +7,8 @@ use glam::{DAffine3, DVec3, Vec2, Vec3, Vec4};
 use idlegrid_files::Result;
 
 pub use self::limits::{
-    MAX_COORDINATE, MAX_EMITTERS, MAX_LAMPS, MAX_PLACEMENTS, MAX_TRIANGLES, TriangleLimit,
-    is_in_reach,
+    MAX_COORDINATE, MAX_EMITTERS, MAX_PLACEMENTS, MAX_PUNCTUAL_LIGHTS, MAX_TRIANGLES,
+    TriangleLimit, is_traceable,
 };
 use self::material::{Image, Material};
 
@@ -18,14 +18,14 @@ pub struct Scene {
     pub meshes: Vec<Mesh>,
     pub materials: Vec<Material>,
     pub images: Vec<Image>,
-    pub stage: Box<dyn Stage>,
+    pub graph: Box<dyn SceneGraph>,
     pub warnings: Vec<String>,
     /// How many triangles files of its size may have stored.
-    pub most_triangles: TriangleLimit,
+    pub triangle_limit: TriangleLimit,
 }
 
 /// Poses a scene.
-pub trait Stage: Send + Sync {
+pub trait SceneGraph: Send + Sync {
     /// The scene at a time in seconds, or at rest.
     fn pose(&self, seconds: Option<f64>) -> Result<Pose>;
 
@@ -39,13 +39,13 @@ pub struct Pose {
     pub placements: Vec<Placement>,
     /// Skinned and morphed meshes as they are now, each with its transform to the world.
     pub deformed: Vec<(Mesh, DAffine3)>,
-    pub lamps: Vec<Lamp>,
+    pub punctual_lights: Vec<PunctualLight>,
     /// In the file's order, and the same ones at every time.
     pub cameras: Vec<NamedCamera>,
 }
 
 /// A scene in which nothing moves.
-impl Stage for Pose {
+impl SceneGraph for Pose {
     fn pose(&self, _: Option<f64>) -> Result<Pose> {
         Ok(self.clone())
     }
@@ -60,7 +60,7 @@ pub type Mesh = Vec<Primitive>;
 /// Triangles of one material. Every list but `faces` is empty or as long as `positions`.
 #[derive(Clone, Default)]
 pub struct Primitive {
-    /// Those that a face uses are in reach; see [`is_in_reach`].
+    /// Those that a face uses are in reach; see [`is_traceable`].
     pub positions: Vec<Vec3>,
     /// Of any length. A face with one that is zero or not finite is shaded flat.
     pub normals: Vec<Vec3>,
@@ -110,7 +110,7 @@ pub struct Camera {
 
 /// A point, spot or directional light.
 #[derive(Clone, Copy)]
-pub struct Lamp {
+pub struct PunctualLight {
     /// `None` for a directional light.
     pub place: Option<DVec3>,
     pub axis: DVec3,
@@ -119,5 +119,5 @@ pub struct Lamp {
     pub cone: Option<(f64, f64)>,
     pub range: Option<f64>,
     /// A directional light's angular radius, in radians.
-    pub blur: f64,
+    pub angular_radius: f64,
 }

@@ -9,7 +9,7 @@ use zip::write::SimpleFileOptions;
 
 use super::images::{showing, under};
 use super::{assert_refused, fixture, prepare_files};
-use crate::studio::props::{Set, matte};
+use crate::test_scene::{TestScene, lambertian};
 
 const UNPACKS: &str = "files of this size may unpack to at most";
 
@@ -100,9 +100,9 @@ fn compressed_meshes() {
     };
     let views = |scene: &mut Value| {
         for view in scene["bufferViews"].as_array_mut().unwrap() {
-            view.pointer_mut("/extensions/EXT_meshopt_compression/count")
-                .into_iter()
-                .for_each(|count| *count = 900_000_000.into());
+            if let Some(count) = view.pointer_mut("/extensions/EXT_meshopt_compression/count") {
+                *count = 900_000_000.into();
+            }
         }
     };
     assert_refused(changed("meshopt", &views), UNPACKS);
@@ -118,21 +118,21 @@ fn compressed_meshes() {
 
 #[test]
 fn accessors_without_data() {
-    let zeros = |set: &mut Set, count: u64| {
-        let view = set.view(&[0; 12]);
+    let zeros = |scene: &mut TestScene, count: u64| {
+        let view = scene.view(&[0; 12]);
         let sparse = json!({"count": 1, "indices": {"bufferView": view, "componentType": 5125}, "values": {"bufferView": view}});
-        set.glb.push(
+        scene.glb.push(
             "accessors",
             json!({"componentType": 5126, "type": "VEC3", "count": count, "sparse": sparse}),
         )
     };
-    let mut set = Set::default();
-    let positions = zeros(&mut set, 15_000_000);
+    let mut scene = TestScene::default();
+    let positions = zeros(&mut scene, 15_000_000);
     let mesh =
-        set.glb.push("meshes", json!({"primitives": [{"attributes": {"POSITION": positions}}]}));
-    set.glb.node(json!({"mesh": mesh}));
+        scene.glb.push("meshes", json!({"primitives": [{"attributes": {"POSITION": positions}}]}));
+    scene.glb.node(json!({"mesh": mesh}));
     assert_refused(
-        set.try_prepare(json!({})),
+        scene.try_prepare(json!({})),
         "5000000 triangles stored, or more, and the limit for files of this size",
     );
 
@@ -140,11 +140,11 @@ fn accessors_without_data() {
     for (count, cause) in
         [(4_000_000_000, "more than 1000000 meshes"), (5000, "for files of this size")]
     {
-        let mut set = Set::default();
-        let instancing = json!({"attributes": {"TRANSLATION": zeros(&mut set, count)}});
+        let mut scene = TestScene::default();
+        let instancing = json!({"attributes": {"TRANSLATION": zeros(&mut scene, count)}});
         let node =
             json!({"scale": [1, 1, 0], "extensions": {"EXT_mesh_gpu_instancing": instancing}});
-        set.add(&Shape::sphere(20), matte([0.5; 3]), node);
-        assert_refused(set.try_prepare(json!({})), cause);
+        scene.add(&Shape::sphere(20), lambertian([0.5; 3]), node);
+        assert_refused(scene.try_prepare(json!({})), cause);
     }
 }

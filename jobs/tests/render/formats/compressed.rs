@@ -4,25 +4,25 @@ use serde_json::json;
 
 use super::{
     QUARTERS, assert_quarters, assert_refused, fixture, fixture_path, head_on, mean_error,
-    prepare_files, prepare_path, shoot,
+    prepare_files, prepare_path, render,
 };
-use crate::studio::props::Shot;
+use crate::test_scene::Rendered;
 
 const PACKED: [&str; 4] = ["draco", "draco-sequential", "meshopt", "meshopt-khr"];
 
 #[test]
 fn a_compressed_figure_has_the_colours_normals_and_motion_of_the_plain_one() {
-    let film = |name: &str| {
+    let render_frames = |name: &str| {
         let options =
             json!({"size": "24x24", "frames": "0-1", "fps": 2, "layers": true, "bounces": 0});
         let job = prepare_path(&fixture_path(&format!("{name}.gltf")), options);
         assert_eq!(job.warnings, [""; 0], "{name}");
-        Shot::all(&job)
+        Rendered::all(&job)
     };
-    let plain = film("figure");
+    let plain = render_frames("figure");
     assert!(plain[0].distance(&plain[1]) > 0.03, "{}", plain[0].distance(&plain[1]));
     for name in PACKED {
-        for (got, plain) in film(name).iter().zip(&plain) {
+        for (got, plain) in render_frames(name).iter().zip(&plain) {
             for channel in plain.channels.keys().filter(|&name| name != "Z") {
                 let error = mean_error(got, plain, channel);
                 assert!(error < 0.002, "{name}: {channel} is off by {error}");
@@ -56,7 +56,7 @@ fn a_zip_from_a_model_site_is_drawn_with_its_textures() {
     let zip = fixture("finder.zip");
     assert_quarters(
         "zip",
-        &shoot(prepare_files(&[("a.zip", &zip)], head_on(json!({})))),
+        &render(prepare_files(&[("a.zip", &zip)], head_on(json!({})))),
         QUARTERS,
         0.01,
     );

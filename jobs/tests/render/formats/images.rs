@@ -6,20 +6,21 @@ use png::{BitDepth, ColorType};
 use serde_json::{Value, json};
 
 use super::{
-    CARD, QUARTERS, assert_quarters, assert_refused, fixture, head_on, linear, prepare_files, shoot,
+    CARD, QUARTERS, assert_quarters, assert_refused, fixture, head_on, linear, prepare_files,
+    render,
 };
-use crate::studio::props::{Set, assert_near, extension, merged, unlit};
+use crate::test_scene::{TestScene, assert_near, extension, merged, unlit};
 
 /// A card that shows the image, and nothing where that is clear.
 pub fn showing(image: &[u8], options: Value) -> Result<Prepared, JobError> {
-    let mut set = Set::lit_evenly(0.0);
+    let mut scene = TestScene::lit_evenly(0.0);
     let painted =
         json!({"alphaMode": "BLEND", "pbrMetallicRoughness": {"baseColorTexture": {"index": 0}}});
-    set.add_card(merged(unlit([1.0; 3]), painted), json!({}));
-    let view = set.view(image);
-    set.glb.push("images", json!({"bufferView": view}));
-    set.glb.push("textures", json!({"extensions": {"EXT_texture_webp": {"source": 0}}}));
-    set.try_prepare(head_on(merged(json!({"size": "16x16"}), options)))
+    scene.add_card(merged(unlit([1.0; 3]), painted), json!({}));
+    let view = scene.view(image);
+    scene.glb.push("images", json!({"bufferView": view}));
+    scene.glb.push("textures", json!({"extensions": {"EXT_texture_webp": {"source": 0}}}));
+    scene.try_prepare(head_on(merged(json!({"size": "16x16"}), options)))
 }
 
 /// A panorama, seen past a card that is out of view.
@@ -41,7 +42,7 @@ fn jpeg_and_webp_of_each_kind_show_their_colours() {
         ("cmyk.jpg", QUARTERS, 0.02),
         ("grey.jpg", greys, 0.02),
     ] {
-        assert_quarters(name, &shoot(showing(&fixture(name), json!({}))), codes, tolerance);
+        assert_quarters(name, &render(showing(&fixture(name), json!({}))), codes, tolerance);
     }
 }
 
@@ -65,27 +66,27 @@ fn png_of_each_depth_and_colour_type_shows_its_colour() {
             encoder.set_trns(vec![0]);
         }
         encoder.write_header().unwrap().write_image_data(data).unwrap();
-        let got = shoot(showing(&file, json!({}))).mean();
+        let got = render(showing(&file, json!({}))).mean();
         assert_near(&format!("{colours:?} {depth:?}"), got, codes.map(linear), 0.005);
     }
 }
 
 #[test]
 fn the_older_material_model_is_a_dielectric_of_the_same_colour_and_gloss() {
-    let shot = |material: fn(&mut Set) -> Value| {
-        let mut set = Set::default();
-        let material = material(&mut set);
-        set.add_card(material, json!({}));
-        set.add_sun([0.3, 0.0, 1.0], 1.0);
-        set.shoot(head_on(json!({}))).mean()
+    let picture = |material: fn(&mut TestScene) -> Value| {
+        let mut scene = TestScene::default();
+        let material = material(&mut scene);
+        scene.add_card(material, json!({}));
+        scene.add_sun([0.3, 0.0, 1.0], 1.0);
+        scene.render(head_on(json!({}))).mean()
     };
-    let expected = shot(|_| {
+    let expected = picture(|_| {
         let pbr = json!({"baseColorFactor": [0.1, 0.2, 0.3, 1], "metallicFactor": 0, "roughnessFactor": 0.4});
         let tint = extension("specular", json!({"specularColorFactor": [5, 5, 5]}));
         merged(json!({"pbrMetallicRoughness": pbr}), tint)
     });
-    let got = shot(|set| {
-        let map = set.plain_texture([255, 255, 255, 204]);
+    let got = picture(|scene| {
+        let map = scene.plain_texture([255, 255, 255, 204]);
         let glossy = json!({"diffuseFactor": [0.1, 0.2, 0.3, 1], "specularFactor": [0.2, 0.2, 0.2], "glossinessFactor": 0.75, "specularGlossinessTexture": map});
         extension("pbrSpecularGlossiness", glossy)
     });
@@ -102,9 +103,9 @@ fn panoramas_of_each_kind_have_their_sky_above_their_ground() {
     let files = ["sky.hdr", "sky-piz.exr", "sky-zip.exr", "sky-dwa.exr"]
         .map(|name| (name, fixture(name), sky, ground));
     for (name, file, above, below) in files.into_iter().chain([("+Y", upside_down, ground, sky)]) {
-        let shot = shoot(under(&file));
-        assert_near(name, shot.at(8, 0), above, 0.03);
-        assert_near(name, shot.at(8, 15), below, 0.03);
+        let picture = render(under(&file));
+        assert_near(name, picture.at(8, 0), above, 0.03);
+        assert_near(name, picture.at(8, 15), below, 0.03);
     }
 }
 

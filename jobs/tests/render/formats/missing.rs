@@ -4,20 +4,20 @@ use idlegrid_files::JobError;
 use idlegrid_render::gather;
 use serde_json::json;
 
-use super::{CARD, assert_refused, fixture, head_on, prepare_files, refusal, shoot};
-use crate::studio::props::{Set, assert_near, merged, unlit};
+use super::{CARD, assert_refused, fixture, head_on, prepare_files, refusal, render};
+use crate::test_scene::{TestScene, assert_near, merged, unlit};
 
 /// A white card with these images for its colour and, if there are two, for that of another.
 fn painted(uris: &[&str]) -> Vec<u8> {
-    let mut set = Set::default();
+    let mut scene = TestScene::default();
     for (index, uri) in uris.iter().enumerate() {
-        set.glb.push("images", json!({"uri": uri}));
-        set.glb.push("textures", json!({"source": index}));
+        scene.glb.push("images", json!({"uri": uri}));
+        scene.glb.push("textures", json!({"source": index}));
         let map = json!({"pbrMetallicRoughness": {"baseColorTexture": {"index": index}}});
-        set.add_card(merged(unlit([1.0; 3]), map), json!({"translation": [9 * index, 0, 0]}));
+        scene.add_card(merged(unlit([1.0; 3]), map), json!({"translation": [9 * index, 0, 0]}));
     }
-    set.glb.push("images", json!({"uri": "unused.png"}));
-    set.glb.to_glb()
+    scene.glb.push("images", json!({"uri": "unused.png"}));
+    scene.glb.to_glb()
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn when_asked_a_scene_is_drawn_without_them_and_they_are_named_in_warnings() {
         let job = prepare_files(&[("s.glb", &scene), (name, b"text")], skipping.clone());
         let [warning] = &job.as_ref().unwrap().warnings[..] else { panic!("not one warning") };
         assert!(warning.contains("\"a.png\"") && warning.contains(cause), "{warning}");
-        assert_near(name, shoot(job).mean(), [0.5; 3], 0.005);
+        assert_near(name, render(job).mean(), [0.5; 3], 0.005);
     }
     let job = prepare_files(&[("s.obj", CARD.as_bytes())], skipping).unwrap();
     assert_eq!(

@@ -18,7 +18,7 @@ use idlegrid_jobs::Prepared;
 use idlegrid_render::gather;
 use serde_json::{Value, json};
 
-use crate::studio::props::{Set, Shot, assert_near, merged};
+use crate::test_scene::{Rendered, TestScene, assert_near, merged};
 
 /// The square from -1 to 1, facing +Z, with a whole image on it. Its material is in `card.mtl`.
 const CARD: &str = "mtllib card.mtl\nv -1 -1 0\nv 1 -1 0\nv 1 1 0\nv -1 1 0\n\
@@ -63,8 +63,8 @@ fn head_on(more: Value) -> Value {
     merged(json!({"eye": [0, 0, 1], "look_at": [0, 0, 0], "fov": 90, "orthographic": true}), more)
 }
 
-fn shoot(job: Result<Prepared, JobError>) -> Shot {
-    Shot::all(&job.unwrap()).remove(0)
+fn render(job: Result<Prepared, JobError>) -> Rendered {
+    Rendered::all(&job.unwrap()).remove(0)
 }
 
 #[track_caller]
@@ -82,7 +82,7 @@ fn assert_refused(job: Result<Prepared, JobError>, cause: &str) {
     assert!(message.contains(cause), "{message}");
 }
 
-fn mean_error(got: &Shot, expected: &Shot, channel: &str) -> f32 {
+fn mean_error(got: &Rendered, expected: &Rendered, channel: &str) -> f32 {
     let got = &got.channels[channel];
     let expected = &expected.channels[channel];
     got.iter().zip(expected).map(|(a, b)| (a - b).abs()).sum::<f32>() / got.len() as f32
@@ -94,33 +94,33 @@ fn linear(code: u8) -> f64 {
 }
 
 #[track_caller]
-fn assert_quarters(what: &str, shot: &Shot, codes: [[u8; 3]; 4], tolerance: f64) {
+fn assert_quarters(what: &str, picture: &Rendered, codes: [[u8; 3]; 4], tolerance: f64) {
     for ((x, y), codes) in [(3, 3), (12, 3), (3, 12), (12, 12)].into_iter().zip(codes) {
-        assert_near(what, shot.at(x, y), codes.map(linear), tolerance);
+        assert_near(what, picture.at(x, y), codes.map(linear), tolerance);
     }
 }
 
 /// Darkness, and a camera that sees the square from -1 to 1.
-fn dark_set() -> Set {
-    let mut set = Set::lit_evenly(0.0);
-    set.face_card();
-    set
+fn dark_scene() -> TestScene {
+    let mut scene = TestScene::lit_evenly(0.0);
+    scene.face_card();
+    scene
 }
 
 /// The area of what is white in that square, and the X and Y of its middle.
-fn outline(shot: &Shot) -> [f64; 3] {
-    let side = shot.width;
+fn area_and_centre(picture: &Rendered) -> [f64; 3] {
+    let side = picture.width;
     let mut sums = [0.0; 3];
     let place = |pixel: usize| (2 * pixel + 1) as f64 / side as f64 - 1.0;
     for (x, y) in (0..side * side).map(|pixel| (pixel % side, pixel / side)) {
-        let area = shot.at(x, y)[1] * 4.0 / (side * side) as f64;
+        let area = picture.at(x, y)[1] * 4.0 / (side * side) as f64;
         sums = [sums[0] + area, sums[1] + area * place(x), sums[2] - area * place(y)];
     }
     [sums[0], sums[1] / sums[0], sums[2] / sums[0]]
 }
 
 /// Adds an accessor over these bytes.
-fn accessor(set: &mut Set, bytes: &[u8], fields: Value) -> usize {
-    let view = set.view(bytes);
-    set.glb.push("accessors", merged(json!({"bufferView": view}), fields))
+fn accessor(scene: &mut TestScene, bytes: &[u8], fields: Value) -> usize {
+    let view = scene.view(bytes);
+    scene.glb.push("accessors", merged(json!({"bufferView": view}), fields))
 }

@@ -5,10 +5,12 @@ use idlegrid_jobs::Prepared;
 use serde_json::{Value, json};
 
 use super::{
-    CARD, QUARTERS, assert_quarters, assert_refused, fixture, head_on, linear, outline,
-    prepare_files, shoot,
+    CARD, QUARTERS, area_and_centre, assert_quarters, assert_refused, fixture, head_on, linear,
+    prepare_files, render,
 };
-use crate::studio::props::{Set, Shot, assert_near, extension, glass, matte, merged, surface};
+use crate::test_scene::{
+    Rendered, TestScene, assert_near, extension, glass, lambertian, merged, surface,
+};
 
 const GLOWING: &str = "newmtl card\nKd 0\nKs 0\nKe 1 1 1\n";
 
@@ -41,7 +43,7 @@ fn a_concave_face_keeps_its_notch_however_the_file_is_written() {
     ] {
         let job = prepare(&text, GLOWING, json!({}));
         assert_eq!(job.as_ref().unwrap().warnings, [""; 0], "{text}");
-        assert_near(&text, outline(&shoot(job)), [2.5, 0.0, -0.15], 0.01);
+        assert_near(&text, area_and_centre(&render(job)), [2.5, 0.0, -0.15], 0.01);
     }
 }
 
@@ -53,7 +55,7 @@ fn a_large_file_is_read_in_pieces_that_join_up() {
         .replace("f 1/1 2/2", &format!("{filler}f -4/1 -3/2"));
     assert_near(
         "pieces",
-        outline(&shoot(prepare(&text, GLOWING, json!({})))),
+        area_and_centre(&render(prepare(&text, GLOWING, json!({})))),
         [4.0, 0.0, 0.0],
         0.01,
     );
@@ -93,7 +95,7 @@ fn a_map_is_upright_and_placed_by_its_options() {
         ("-clamp on -o 0 0.5 my map.png", [red, green, red, green]),
     ] {
         let mtl = format!("newmtl card\r\nKd 0\r\nKs 0\r\n\tMAP_KE {line}\r\n");
-        assert_quarters(line, &shoot(prepare(CARD, &mtl, json!({}))), codes, 0.005);
+        assert_quarters(line, &render(prepare(CARD, &mtl, json!({}))), codes, 0.005);
     }
 }
 
@@ -123,12 +125,12 @@ fn materials_and_textures_are_found_whatever_the_encoding_of_their_names() {
         let files = [("a.obj", &obj[..]), (&mtl_name, &mtl), (&image_name, &image)];
         let job = prepare_files(&files, head_on(json!({})));
         assert_eq!(job.as_ref().unwrap().warnings, [""; 0], "{encoding}");
-        assert_quarters(encoding, &shoot(job), QUARTERS, 0.005);
+        assert_quarters(encoding, &render(job), QUARTERS, 0.005);
     }
 }
 
-fn layers(obj: &str, mtl: &str) -> Shot {
-    shoot(prepare(
+fn layers(obj: &str, mtl: &str) -> Rendered {
+    render(prepare(
         obj,
         &format!("newmtl card\n{mtl}"),
         json!({"layers": true, "transparent": true, "samples": 256}),
@@ -137,10 +139,10 @@ fn layers(obj: &str, mtl: &str) -> Shot {
 
 #[test]
 fn maps_of_colour_and_opacity_and_vertex_colours_are_read() {
-    let shot = layers(CARD, "Kd 0.1 0.1 0.1\nKs 0\nmap_Kd my map.png");
+    let picture = layers(CARD, "Kd 0.1 0.1 0.1\nKs 0\nmap_Kd my map.png");
     assert_near(
         "map_Kd",
-        shot.layer("albedo.")[3 * 16 + 3].map(f64::from),
+        picture.layer("albedo.")[3 * 16 + 3].map(f64::from),
         QUARTERS[0].map(linear),
         0.01,
     );
@@ -167,11 +169,11 @@ fn faces_of_a_smoothing_group_share_their_normals() {
 fn a_material_looks_like_its_gltf_counterpart() {
     let colour = [0.8, 0.4, 0.2];
     let with = |base, name, fields| merged(base, extension(name, fields));
-    let veiled = json!({"alphaMode": "BLEND", "pbrMetallicRoughness": {"baseColorFactor": [0.8, 0.4, 0.2, 0.25]}});
+    let blended = json!({"alphaMode": "BLEND", "pbrMetallicRoughness": {"baseColorFactor": [0.8, 0.4, 0.2, 0.25]}});
     let coat = json!({"clearcoatFactor": 1, "clearcoatRoughnessFactor": 0.2});
     let sheen = json!({"sheenColorFactor": [1, 1, 0], "sheenRoughnessFactor": 0.5});
     for (keys, material) in [
-        ("illum 1", matte(colour)),
+        ("illum 1", lambertian(colour)),
         ("Ns 640\nKs 0.5 0.5 0.5\nNi 1", surface(colour, 0.0, 0.2)),
         (
             "Ks 0.25\nNi 2",
@@ -181,8 +183,8 @@ fn a_material_looks_like_its_gltf_counterpart() {
                 json!({"specularFactor": 0.5}),
             ),
         ),
-        ("Ks 0\nd 0.25", merged(matte(colour), veiled.clone())),
-        ("Ks 0\nTr 0.75", merged(matte(colour), veiled)),
+        ("Ks 0\nd 0.25", merged(lambertian(colour), blended.clone())),
+        ("Ks 0\nTr 0.75", merged(lambertian(colour), blended)),
         ("Pm 1\nPr 0.3\nPc 1\nPcr 0.2", with(surface(colour, 1.0, 0.3), "clearcoat", coat)),
         ("Ps 1 1 0", with(surface(colour, 0.0, 0.5), "sheen", sheen)),
         ("illum 5\nKs 0.9 0.9 0.9\nNs 1000", surface([0.9; 3], 1.0, 0.0)),
@@ -190,10 +192,10 @@ fn a_material_looks_like_its_gltf_counterpart() {
     ] {
         let options = json!({"environment": "sky.hdr", "size": "8x8", "samples": 256, "eye": [0, -0.6, 0.5], "fov": 40});
         let got =
-            shoot(prepare(CARD, &format!("newmtl card\nKd 0.8 0.4 0.2\n{keys}"), options.clone()));
-        let mut set = Set { panorama: Some(fixture("sky.hdr")), ..Set::default() };
-        set.add_card(material, json!({}));
-        let expected = set.shoot(merged(head_on(options), json!({"environment": "sky.exr"})));
+            render(prepare(CARD, &format!("newmtl card\nKd 0.8 0.4 0.2\n{keys}"), options.clone()));
+        let mut scene = TestScene { panorama: Some(fixture("sky.hdr")), ..TestScene::default() };
+        scene.add_card(material, json!({}));
+        let expected = scene.render(merged(head_on(options), json!({"environment": "sky.exr"})));
         assert_near(keys, got.mean(), expected.mean(), 0.015);
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::{mean_error, prepare_path};
-use crate::studio::props::Shot;
+use crate::test_scene::Rendered;
 
 fn folder() -> Option<PathBuf> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/scenes/real");
@@ -36,7 +36,7 @@ fn all_of_every_file_is_drawn() {
             .iter()
             .find(|warning| warning.contains("not drawn") || warning.contains("left out"));
         assert_eq!(left_out, None, "{path:?}");
-        let light: f64 = Shot::all(&job)[0].mean().iter().sum();
+        let light: f64 = Rendered::all(&job)[0].mean().iter().sum();
         assert!(light.is_finite() && light > 1e-4, "{path:?}: {light}");
     }
 }
@@ -52,7 +52,7 @@ fn a_compressed_file_has_the_shape_and_motion_of_its_plain_one() {
         let options =
             json!({"frames": "1-2", "fps": 1, "eye": eye, "look_at": [0, 0, 0], "layers": true});
         let [expected, got] = [plain, packed]
-            .map(|name| Shot::all(&prepare_path(&folder.join(name), options.clone())));
+            .map(|name| Rendered::all(&prepare_path(&folder.join(name), options.clone())));
         for (expected, got) in expected.iter().zip(&got) {
             let error =
                 ["normal.R", "normal.G", "normal.B"].map(|name| mean_error(got, expected, name));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use idlegrid_files::{Result, refuse};
 
-use super::data::Data;
+use super::data::GltfData;
 use super::document::{self, lookup};
 use crate::import::budget::Budget;
 use crate::import::files::quoted;
@@ -18,12 +18,12 @@ pub const MAT4: &[&str] = &["MAT4"];
 pub const COLOUR: &[&str] = &["VEC3", "VEC4"];
 
 /// Which elements to read.
-pub enum Picks {
+pub enum Selection {
     Range(Range<u32>),
     List(Vec<u32>),
 }
 
-impl Picks {
+impl Selection {
     pub fn count(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),
@@ -121,7 +121,7 @@ struct Elements {
 
 impl Elements {
     fn new(
-        data: &Data,
+        data: &GltfData,
         (view, offset): (usize, u64),
         component: Component,
         width: usize,
@@ -183,7 +183,7 @@ pub struct Accessor<'a> {
 
 impl<'a> Accessor<'a> {
     /// It must be of one of these `kinds`.
-    pub fn open(data: &Data<'a>, index: usize, kinds: &[&str]) -> Result<Self> {
+    pub fn open(data: &GltfData<'a>, index: usize, kinds: &[&str]) -> Result<Self> {
         let source = lookup(&data.document.accessors, index, "accessor")?;
         let open = || {
             let mut accessor = Self::of_zeros(source, kinds, data.budget)?;
@@ -209,7 +209,7 @@ impl<'a> Accessor<'a> {
 
     /// An accessor whose data is elsewhere: `unpack` gives it as floats, so many an element.
     pub fn unpacked(
-        data: &Data<'a>,
+        data: &GltfData<'a>,
         index: usize,
         kinds: &[&str],
         unpack: impl FnOnce(usize) -> Result<Vec<f32>>,
@@ -242,49 +242,54 @@ impl<'a> Accessor<'a> {
         Ok(Self { count, width, component, dense: None, sparse: None, normalised_by, budget })
     }
 
-    pub fn all(&self) -> Result<Picks> {
+    pub fn all(&self) -> Result<Selection> {
         match u32::try_from(self.count) {
-            Ok(count) => Ok(Picks::Range(0..count)),
+            Ok(count) => Ok(Selection::Range(0..count)),
             Err(_) => refuse!("an accessor is too large: it has {} elements", self.count),
         }
     }
 
     /// Components that the elements lack are 1, as a colour's alpha is.
-    pub fn floats<const N: usize, T: From<[f32; N]>>(&self, picks: &Picks) -> Result<Vec<T>> {
+    pub fn floats<const N: usize, T: From<[f32; N]>>(
+        &self,
+        selection: &Selection,
+    ) -> Result<Vec<T>> {
         let component = self.component;
         let size = self.component.size();
         if component == Component::F32 && self.width == N && self.normalised_by.is_none() {
-            return self.read(picks, |element| {
+            return self.read(selection, |element| {
                 let words = &element.as_chunks().0[..N];
                 T::from(std::array::from_fn(|i| f32::from_le_bytes(words[i])))
             });
         }
         let scale = |value: f32| self.normalised_by.map_or(value, |unit| (value / unit).max(-1.0));
-        self.read(picks, |element| {
+        self.read(selection, |element| {
             let number = |i| scale(component.float(&element[i * size..]));
             T::from(std::array::from_fn(|i| if i < self.width { number(i) } else { 1.0 }))
         })
     }
 
     /// The elements must have `N` components.
-    pub fn integers<const N: usize>(&self, picks: &Picks) -> Result<Vec<[u32; N]>> {
+    pub fn integers<const N: usize>(&self, selection: &Selection) -> Result<Vec<[u32; N]>> {
         let component = self.component;
         let size = self.component.size();
-        self.read(picks, |element| std::array::from_fn(|i| component.integer(&element[i * size..])))
+        self.read(selection, |element| {
+            std::array::from_fn(|i| component.integer(&element[i * size..]))
+        })
     }
 
-    fn read<T>(&self, picks: &Picks, parse: impl Fn(&[u8]) -> T) -> Result<Vec<T>> {
-        if picks.end() > self.count {
+    fn read<T>(&self, selection: &Selection, parse: impl Fn(&[u8]) -> T) -> Result<Vec<T>> {
+        if selection.end() > self.count {
             refuse!(
                 "its accessor has only {} elements, where {} are needed",
                 self.count,
-                picks.end()
+                selection.end()
             );
         }
-        self.budget.spend(picks.count() as u64, size_of::<T>())?;
+        self.budget.spend(selection.count() as u64, size_of::<T>())?;
         Ok(match (&self.dense, &self.sparse) {
-            (Some(dense), None) => picks.map(|index| parse(dense.at(index.into()))),
-            (dense, sparse) => picks.map(|index| {
+            (Some(dense), None) => selection.map(|index| parse(dense.at(index.into()))),
+            (dense, sparse) => selection.map(|index| {
                 let replaced = sparse
                     .as_ref()
                     .and_then(|(indices, values)| Some(values.at(indices.find(index)?)));

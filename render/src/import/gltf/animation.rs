@@ -6,13 +6,15 @@ use glam::{DVec3, DVec4};
 use idlegrid_files::{Result, refuse};
 
 use super::accessor::{Accessor, SCALAR, VEC3, VEC4};
-use super::data::Data;
-use super::document::{Animation, Channel, Document, Interpolation, Keys, Node, lookup};
-use super::nodes::{Parts, unit};
+use super::data::GltfData;
+use super::document::{
+    Animation, AnimationSampler, Channel, Document, Interpolation, Node, lookup,
+};
+use super::nodes::{Trs, unit};
 use crate::import::files::{listed, quoted};
 
 /// Exporters key every part of a rig, and round what they write.
-const STILLNESS: f64 = 1e-6;
+const REST_TOLERANCE: f64 = 1e-6;
 
 /// The indices of those to play, and a warning if others had to be left out.
 pub fn choose(all: &[Animation], wanted: Option<&str>) -> Result<(Vec<usize>, Option<String>)> {
@@ -80,11 +82,14 @@ impl Motion {
         ends.map(|&end| f64::from(end.max(0.0))).reduce(f64::max)
     }
 
-    pub fn parts_at(&self, seconds: f64, rest: Parts) -> Parts {
+    pub fn trs_at(&self, seconds: f64, rest: Trs) -> Trs {
         let vector = |track: &Track| DVec3::from_slice(&track.at(seconds));
-        Parts {
+        Trs {
             translation: self.translation.as_ref().map_or(rest.translation, vector),
-            rotation: self.rotation.as_ref().map_or(rest.rotation, |track| track.turn_at(seconds)),
+            rotation: self
+                .rotation
+                .as_ref()
+                .map_or(rest.rotation, |track| track.rotation_at(seconds)),
             scale: self.scale.as_ref().map_or(rest.scale, vector),
         }
     }
@@ -100,7 +105,7 @@ pub fn rest_weights(document: &Document, node: &Node) -> Vec<f32> {
 }
 
 /// By node. A track that only holds its node at rest is left out.
-pub fn read(played: &[usize], data: &Data) -> Result<BTreeMap<usize, Motion>> {
+pub fn read(played: &[usize], data: &GltfData) -> Result<BTreeMap<usize, Motion>> {
     let mut motions = BTreeMap::new();
     for &number in played {
         let animation = &data.document.animations[number];
@@ -116,18 +121,18 @@ pub fn read(played: &[usize], data: &Data) -> Result<BTreeMap<usize, Motion>> {
 fn read_channel(
     animation: &Animation,
     channel: &Channel,
-    data: &Data,
+    data: &GltfData,
     motions: &mut BTreeMap<usize, Motion>,
 ) -> Result<()> {
     // Other targets belong to extensions.
     let Some(index) = channel.target.node else { return Ok(()) };
     let node = lookup(&data.document.nodes, index, "node")?;
-    let parts = Parts::of(node);
+    let trs = Trs::of(node);
     let motion = motions.entry(index).or_default();
     let (place, kinds, rest) = match channel.target.path.as_str() {
-        "translation" => (&mut motion.translation, VEC3, parts.translation.to_array().to_vec()),
-        "rotation" => (&mut motion.rotation, VEC4, parts.rotation.to_array().to_vec()),
-        "scale" => (&mut motion.scale, VEC3, parts.scale.to_array().to_vec()),
+        "translation" => (&mut motion.translation, VEC3, trs.translation.to_array().to_vec()),
+        "rotation" => (&mut motion.rotation, VEC4, trs.rotation.to_array().to_vec()),
+        "scale" => (&mut motion.scale, VEC3, trs.scale.to_array().to_vec()),
         "weights" => (
             &mut motion.weights,
             SCALAR,
@@ -144,7 +149,12 @@ fn read_channel(
 }
 
 impl Track {
-    fn read(keys: &Keys, kinds: &[&str], width: usize, data: &Data) -> Result<Self> {
+    fn read(
+        keys: &AnimationSampler,
+        kinds: &[&str],
+        width: usize,
+        data: &GltfData,
+    ) -> Result<Self> {
         let input = Accessor::open(data, keys.input, SCALAR)?;
         let times = input.floats::<1, [f32; 1]>(&input.all()?)?.into_flattened();
         if times.is_empty() || !times.is_sorted() || !times.iter().all(|time| time.is_finite()) {
@@ -182,8 +192,8 @@ impl Track {
     }
 
     fn holds(&self, rest: &[f64]) -> bool {
-        let is_near = |(a, b): (f64, &f64)| (a - b).abs() <= STILLNESS * b.abs().max(1.0);
-        let is_flat = |row| self.row(row).all(|slope| slope.abs() <= STILLNESS);
+        let is_near = |(a, b): (f64, &f64)| (a - b).abs() <= REST_TOLERANCE * b.abs().max(1.0);
+        let is_flat = |row| self.row(row).all(|slope| slope.abs() <= REST_TOLERANCE);
         (0..self.times.len()).all(|key| {
             self.value(key).zip(rest).all(is_near)
                 && (self.rows() == 1 || is_flat(3 * key) && is_flat(3 * key + 2))
@@ -222,12 +232,12 @@ impl Track {
         ends.zip(slopes).map(hermite).collect()
     }
 
-    fn turn_at(&self, seconds: f64) -> DVec4 {
+    fn rotation_at(&self, seconds: f64) -> DVec4 {
         let (key, t) = self.place_of(seconds);
         if t == 0.0 || self.interpolation != Interpolation::Linear {
             return DVec4::from_slice(&self.at(seconds));
         }
-        let turn = |key| unit(DVec4::from_slice(&self.value(key).collect::<Vec<_>>()));
-        turn(key).slerp(turn(key + 1), t).into()
+        let rotation = |key| unit(DVec4::from_slice(&self.value(key).collect::<Vec<_>>()));
+        rotation(key).slerp(rotation(key + 1), t).into()
     }
 }

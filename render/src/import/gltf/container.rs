@@ -16,13 +16,13 @@ const MAX_VALUES: usize = 40_000_000;
 const BYTES_AN_OBJECT: usize = 384;
 const BYTES_A_VALUE: usize = 24;
 
-pub struct File {
+pub struct GltfFile {
     pub document: Document,
     /// The binary chunk of a `.glb`.
     binary: Option<Bytes>,
 }
 
-impl File {
+impl GltfFile {
     /// Goes by the contents, not by the file's ending.
     pub fn parse(bytes: &Bytes, budget: &Budget) -> Result<Self> {
         let (json, binary) =
@@ -143,7 +143,7 @@ fn parse_json(json: &[u8], budget: &Budget) -> Result<Document> {
             "its JSON is too large: the limits are {MAX_OBJECTS} objects and arrays, and {MAX_VALUES} values"
         );
     }
-    budget.afford((objects * BYTES_AN_OBJECT + values * BYTES_A_VALUE) as u64)?;
+    budget.check_bytes((objects * BYTES_AN_OBJECT + values * BYTES_A_VALUE) as u64)?;
     // A name in a legacy code page need not stop the render.
     let json = String::from_utf8_lossy(json);
     let is_closed = json.trim_end().ends_with('}');

@@ -9,10 +9,10 @@ use meshoptimizer_rs::{Workspace, codec};
 use super::document::{Document, Meshopt, lookup};
 use crate::import::budget::Budget;
 use crate::import::files::quoted;
-use crate::import::images::guarded;
+use crate::import::images::run_decoder;
 
 /// All that is needed to read an accessor.
-pub struct Data<'a> {
+pub struct GltfData<'a> {
     pub document: &'a Document,
     pub budget: &'a Budget,
     buffers: Vec<Bytes>,
@@ -20,7 +20,7 @@ pub struct Data<'a> {
     unpacked: Vec<OnceLock<Result<Bytes, String>>>,
 }
 
-impl<'a> Data<'a> {
+impl<'a> GltfData<'a> {
     pub fn new(document: &'a Document, buffers: Vec<Bytes>, budget: &'a Budget) -> Self {
         let unpacked = document.buffer_views.iter().map(|_| OnceLock::new()).collect();
         Self { document, budget, buffers, unpacked }
@@ -65,7 +65,7 @@ impl<'a> Data<'a> {
         let count = packed.count;
         let stride = packed.byte_stride;
         self.budget.spend(count as u64, stride)?;
-        guarded("meshopt", || {
+        run_decoder("meshopt", || {
             let workspace = &mut Workspace::default();
             let mut bytes = decode(count, stride, &source, workspace)?;
             filter(&mut bytes, count, stride, workspace).map(|()| bytes.into())

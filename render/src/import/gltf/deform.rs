@@ -8,7 +8,7 @@ use crate::scene::Primitive;
 /// The vertices that a morph target moves, and by how much.
 pub type Offsets = Vec<(u32, Vec3)>;
 
-pub struct Target {
+pub struct MorphTarget {
     pub positions: Offsets,
     pub normals: Offsets,
     pub tangents: Offsets,
@@ -21,16 +21,16 @@ pub struct Influences {
 }
 
 /// A primitive that may change its shape.
-pub struct Pliable {
+pub struct Deformable {
     pub rest: Primitive,
-    pub targets: Vec<Target>,
+    pub targets: Vec<MorphTarget>,
     pub influences: Vec<Influences>,
 }
 
-impl Pliable {
+impl Deformable {
     /// About how many bytes are read and written to shape it.
     pub fn cost(&self) -> u64 {
-        let offsets = |target: &Target| {
+        let offsets = |target: &MorphTarget| {
             1 + target.positions.len() + target.normals.len() + target.tangents.len()
         };
         let vertices = self.rest.positions.len() * (64 + 32 * self.influences.len());
@@ -47,7 +47,7 @@ impl Pliable {
 
     /// `joints` lead to the world and reach past [`Self::last_joint`]. A primitive that has no
     /// weights for them goes by `to_world`.
-    pub fn shaped(&self, weights: &[f32], skin: Option<(&[Affine3A], Affine3A)>) -> Primitive {
+    pub fn deformed(&self, weights: &[f32], skin: Option<(&[Affine3A], Affine3A)>) -> Primitive {
         let mut shape = self.rest.clone();
         for (target, &weight) in self.targets.iter().zip(weights).filter(|(_, w)| **w != 0.0) {
             for &(vertex, offset) in &target.positions {
@@ -63,7 +63,7 @@ impl Pliable {
         if let Some((joints, to_world)) = skin {
             self.skin(&mut shape, joints, to_world);
         }
-        sanitize::drop_unreachable(&mut shape);
+        sanitize::drop_untraceable(&mut shape);
         shape
     }
 

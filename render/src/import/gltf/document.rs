@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use idlegrid_files::{Result, refuse};
 use serde::Deserialize;
 
-use super::looks::{Image, Material, Sampler, Texture};
-use super::whole::whole;
+use super::integer::integer;
+use super::material_json::{Image, Material, Sampler, Texture};
 
 /// The entry that an index in the file refers to.
 pub fn lookup<'a, T>(list: &'a [T], index: usize, what: &str) -> Result<&'a T> {
@@ -30,7 +30,7 @@ pub(super) use objects;
 pub type Attributes = BTreeMap<String, usize>;
 
 #[derive(Deserialize)]
-pub struct Target(#[serde(deserialize_with = "whole")] pub Attributes);
+pub struct Target(#[serde(deserialize_with = "integer")] pub Attributes);
 
 objects! {
     Document {
@@ -38,7 +38,7 @@ objects! {
         extensions_used: Vec<String>,
         extensions_required: Vec<String>,
         extensions: DocumentExtensions,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         scene: Option<usize>,
         scenes: Vec<SceneRoots>,
         nodes: Vec<Node>,
@@ -77,22 +77,22 @@ objects! {
         outer_cone_angle: Option<f64>,
     }
     SceneRoots {
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         nodes: Vec<usize>,
     }
     Node {
         name: String,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         children: Vec<usize>,
         matrix: Option<Box<[f64; 16]>>,
         translation: [f64; 3],
         rotation: Option<[f64; 4]>,
         scale: Option<[f64; 3]>,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         mesh: Option<usize>,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         camera: Option<usize>,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         skin: Option<usize>,
         weights: Option<Vec<f32>>,
         extensions: NodeExtensions,
@@ -104,27 +104,27 @@ objects! {
         instancing: Option<Instancing>,
     }
     Instancing {
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         attributes: Attributes,
     }
     Skin {
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         joints: Vec<usize>,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         inverse_bind_matrices: Option<usize>,
     }
     Animation {
         name: String,
         channels: Vec<Channel>,
-        samplers: Vec<Keys>,
+        samplers: Vec<AnimationSampler>,
     }
     Channel {
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         sampler: usize,
         target: ChannelTarget,
     }
     ChannelTarget {
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         node: Option<usize>,
         path: String,
     }
@@ -133,13 +133,13 @@ objects! {
         weights: Vec<f32>,
     }
     Primitive {
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         attributes: Attributes,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         indices: Option<usize>,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         material: Option<usize>,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         mode: Option<u32>,
         targets: Vec<Target>,
         extensions: PrimitiveExtensions,
@@ -166,7 +166,7 @@ objects! {
     }
     Buffer {
         uri: Option<String>,
-        #[serde(deserialize_with = "whole")]
+        #[serde(deserialize_with = "integer")]
         byte_length: u64,
         extensions: BufferExtensions,
     }
@@ -174,20 +174,20 @@ objects! {
 
 #[derive(Deserialize)]
 pub struct LightReference {
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub light: usize,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BufferView {
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub buffer: usize,
-    #[serde(default, deserialize_with = "whole")]
+    #[serde(default, deserialize_with = "integer")]
     pub byte_offset: u64,
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub byte_length: u64,
-    #[serde(default, deserialize_with = "whole")]
+    #[serde(default, deserialize_with = "integer")]
     pub byte_stride: Option<u64>,
     #[serde(default)]
     pub extensions: ViewExtensions,
@@ -196,15 +196,15 @@ pub struct BufferView {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Meshopt {
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub buffer: usize,
-    #[serde(default, deserialize_with = "whole")]
+    #[serde(default, deserialize_with = "integer")]
     pub byte_offset: u64,
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub byte_length: u64,
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub byte_stride: usize,
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub count: usize,
     pub mode: String,
     pub filter: Option<String>,
@@ -213,19 +213,19 @@ pub struct Meshopt {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Draco {
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub buffer_view: usize,
     /// The stream's own id of each.
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub attributes: BTreeMap<String, u32>,
 }
 
 /// An animation's sampler.
 #[derive(Deserialize)]
-pub struct Keys {
-    #[serde(deserialize_with = "whole")]
+pub struct AnimationSampler {
+    #[serde(deserialize_with = "integer")]
     pub input: usize,
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub output: usize,
     #[serde(default)]
     pub interpolation: Interpolation,
@@ -243,15 +243,15 @@ pub enum Interpolation {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Accessor {
-    #[serde(default, deserialize_with = "whole")]
+    #[serde(default, deserialize_with = "integer")]
     pub buffer_view: Option<usize>,
-    #[serde(default, deserialize_with = "whole")]
+    #[serde(default, deserialize_with = "integer")]
     pub byte_offset: u64,
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub component_type: u32,
     #[serde(default)]
     pub normalized: bool,
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub count: u64,
     #[serde(rename = "type")]
     pub kind: String,
@@ -260,7 +260,7 @@ pub struct Accessor {
 
 #[derive(Deserialize)]
 pub struct Sparse {
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub count: u64,
     pub indices: SparseData,
     pub values: SparseData,
@@ -269,12 +269,12 @@ pub struct Sparse {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SparseData {
-    #[serde(deserialize_with = "whole")]
+    #[serde(deserialize_with = "integer")]
     pub buffer_view: usize,
-    #[serde(default, deserialize_with = "whole")]
+    #[serde(default, deserialize_with = "integer")]
     pub byte_offset: u64,
     /// Only `indices` has one.
-    #[serde(default, deserialize_with = "whole")]
+    #[serde(default, deserialize_with = "integer")]
     pub component_type: u32,
 }
 

@@ -4,23 +4,23 @@ use draco_core::{DecodeLimits, DecoderBuffer, Mesh, MeshDecoder};
 use idlegrid_files::{Result, refuse};
 
 use super::accessor::Accessor;
-use super::data::Data;
+use super::data::GltfData;
 use super::document::{Draco, Primitive, lookup};
-use crate::import::images::guarded;
+use crate::import::images::run_decoder;
 
 /// About what the decoder's tables take.
 const BYTES_A_FACE: usize = 64;
 /// Room for a dozen attributes.
 const MAX_BYTES_A_VERTEX: u64 = 192;
 
-pub struct Unpacked<'a> {
+pub struct DracoMesh<'a> {
     packed: &'a Draco,
     mesh: Mesh,
 }
 
-impl<'a> Unpacked<'a> {
+impl<'a> DracoMesh<'a> {
     /// The stream is held to the counts that the primitive's accessors state.
-    pub fn of(packed: &'a Draco, primitive: &Primitive, data: &Data) -> Result<Self> {
+    pub fn of(packed: &'a Draco, primitive: &Primitive, data: &GltfData) -> Result<Self> {
         let count = |index: Option<usize>| {
             let accessor = index.map(|index| lookup(&data.document.accessors, index, "accessor"));
             accessor.transpose().map(|accessor| accessor.map_or(0, |accessor| accessor.count))
@@ -38,7 +38,7 @@ impl<'a> Unpacked<'a> {
             .with_max_decoded_bytes((corners * MAX_BYTES_A_VERTEX).min(data.budget.left()));
         let mut mesh = Mesh::new();
         let mut buffer = DecoderBuffer::new(&stream).with_limits(limits);
-        guarded("Draco", || MeshDecoder::new().decode(&mut buffer, &mut mesh))?;
+        run_decoder("Draco", || MeshDecoder::new().decode(&mut buffer, &mut mesh))?;
         let attributes = (0..mesh.num_attributes()).map(|index| mesh.attribute(index));
         data.budget.spend(attributes.map(|values| values.buffer().data_size() as u64).sum(), 1)?;
         Ok(Self { packed, mesh })
@@ -52,7 +52,7 @@ impl<'a> Unpacked<'a> {
     pub fn attribute<'b>(
         &self,
         name: &str,
-        data: &Data<'b>,
+        data: &GltfData<'b>,
         index: usize,
         kinds: &[&str],
     ) -> Result<Accessor<'b>> {

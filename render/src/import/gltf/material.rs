@@ -6,7 +6,7 @@ use glam::{Affine2, Vec2, Vec3, Vec4};
 use idlegrid_files::Result;
 
 use super::document::{Document, Primitive, lookup};
-use super::looks::{self, Map, TextureInfo};
+use super::material_json::{self, Map, TextureInfo};
 use super::topology::TRIANGLES;
 use crate::import::images::{Channel, Recipe, TextureRequests};
 use crate::scene::material::{Alpha, MAX_RADIANCE, Material, Slot, Texture, Volume, Wrap};
@@ -19,7 +19,7 @@ const USUAL_REFLECTANCE: f32 = 0.04;
 
 /// What a primitive needs to know of its material.
 #[derive(Clone, Copy)]
-pub struct Needs {
+pub struct MaterialNeeds {
     pub material: u32,
     /// The `TEXCOORD_n` that goes into each of its two sets.
     pub uv_sets: [Option<u32>; 2],
@@ -36,7 +36,7 @@ pub struct Materials {
     lacks_image: bool,
     /// or of room for its coordinates.
     lacks_uv_set: bool,
-    needs: HashMap<(Option<usize>, bool), Needs>,
+    needs: HashMap<(Option<usize>, bool), MaterialNeeds>,
 }
 
 /// Its material, and whether it is points or lines without normals, which glTF leaves unlit.
@@ -53,12 +53,12 @@ impl Materials {
         }
         let source =
             index.map(|index| lookup(&document.materials, index, "material")).transpose()?;
-        let plain = looks::Material::default();
+        let plain = material_json::Material::default();
         let source = source.unwrap_or(&plain);
         let mut material = factors(source);
         material.unlit |= is_bare && material.emission == Vec3::ZERO;
         let mut needs =
-            Needs { material: self.list.len() as u32, uv_sets: [None; 2], tangents: false };
+            MaterialNeeds { material: self.list.len() as u32, uv_sets: [None; 2], tangents: false };
         for (slot, info) in maps(source, &material) {
             let texture = self.texture(document, source, slot, info, &mut needs);
             let within = |error: idlegrid_files::JobError| {
@@ -72,7 +72,7 @@ impl Materials {
     }
 
     /// Of a primitive that has been added.
-    pub fn needs(&self, primitive: &Primitive) -> Needs {
+    pub fn needs(&self, primitive: &Primitive) -> MaterialNeeds {
         self.needs[&key(primitive)]
     }
 
@@ -87,10 +87,10 @@ impl Materials {
     fn texture(
         &mut self,
         document: &Document,
-        material: &looks::Material,
+        material: &material_json::Material,
         slot: Slot,
         info: &TextureInfo,
-        needs: &mut Needs,
+        needs: &mut MaterialNeeds,
     ) -> Result<Option<Texture>> {
         let source = lookup(&document.textures, info.index, "texture")?;
         let Some(image) = source.extensions.webp.source.or(source.source) else {
@@ -99,7 +99,7 @@ impl Materials {
         };
         lookup(&document.images, image, "image")?;
         let sampler = source.sampler.map(|index| lookup(&document.samplers, index, "sampler"));
-        let plain = looks::Sampler::default();
+        let plain = material_json::Sampler::default();
         let sampler = sampler.transpose()?.unwrap_or(&plain);
 
         let transform = &info.extensions.transform;
@@ -140,10 +140,10 @@ impl Materials {
     }
 }
 
-fn factors(source: &looks::Material) -> Material {
+fn factors(source: &material_json::Material) -> Material {
     let pbr = &source.pbr_metallic_roughness;
     let extensions = &source.extensions;
-    let looks::MaterialExtensions { clearcoat, sheen, specular, volume, .. } = extensions;
+    let material_json::MaterialExtensions { clearcoat, sheen, specular, volume, .. } = extensions;
     let scale = |map: &Map| map.as_ref().and_then(|info| info.scale).unwrap_or(1.0);
     let strength = extensions.emissive.emissive_strength.unwrap_or(1.0).clamp(0.0, MAX_RADIANCE);
     let emission = source.emissive_factor.map(|factor| factor.clamp(0.0, MAX_RADIANCE) * strength);
@@ -190,10 +190,14 @@ fn factors(source: &looks::Material) -> Material {
 }
 
 /// The textures that can be seen: one that multiplies a factor of zero cannot.
-fn maps<'a>(source: &'a looks::Material, material: &Material) -> Vec<(Slot, &'a TextureInfo)> {
+fn maps<'a>(
+    source: &'a material_json::Material,
+    material: &Material,
+) -> Vec<(Slot, &'a TextureInfo)> {
     let pbr = &source.pbr_metallic_roughness;
     let extensions = &source.extensions;
-    let looks::MaterialExtensions { clearcoat, sheen, specular, transmission, .. } = extensions;
+    let material_json::MaterialExtensions { clearcoat, sheen, specular, transmission, .. } =
+        extensions;
     let (colour, roughness, specular_colour) = match &extensions.glossy {
         Some(glossy) => {
             let both = &glossy.specular_glossiness_texture;

@@ -6,11 +6,11 @@ use glam::{Vec3, Vec4};
 use idlegrid_files::Result;
 use rayon::prelude::*;
 
-use super::accessor::{Accessor, COLOUR, Picks, SCALAR, VEC2, VEC3, VEC4};
-use super::data::Data;
-use super::deform::{Influences, Offsets, Pliable, Target};
+use super::accessor::{Accessor, COLOUR, SCALAR, Selection, VEC2, VEC3, VEC4};
+use super::data::GltfData;
+use super::deform::{Deformable, Influences, MorphTarget, Offsets};
 use super::document::{self, Attributes};
-use super::draco::Unpacked;
+use super::draco::DracoMesh;
 use super::material::Materials;
 use super::topology::{TRIANGLES, Topology};
 use crate::import::sanitize;
@@ -37,30 +37,31 @@ pub fn originals(
 /// The primitives, and how many triangles were left out of them.
 pub fn read(
     mesh: &document::Mesh,
-    data: &Data,
+    data: &GltfData,
     materials: &Materials,
-) -> Result<(Vec<Pliable>, u64)> {
+) -> Result<(Vec<Deformable>, u64)> {
     let read = |(index, source): (usize, &document::Primitive)| {
-        let read = Reader::new(source, data).and_then(|reader| reader.primitive(materials));
+        let read =
+            PrimitiveReader::new(source, data).and_then(|reader| reader.primitive(materials));
         read.map_err(|error| error.within(format_args!("primitive {index}")))
     };
     let all = mesh.primitives.par_iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
     let mut parts: Vec<_> = all.into_iter().flatten().collect();
-    let dropped = parts.iter_mut().map(|part| sanitize::drop_unreachable(&mut part.rest)).sum();
+    let dropped = parts.iter_mut().map(|part| sanitize::drop_untraceable(&mut part.rest)).sum();
     parts.retain(|part| !part.rest.faces.is_empty());
     Ok((parts, dropped))
 }
 
-struct Reader<'a> {
+struct PrimitiveReader<'a> {
     source: &'a document::Primitive,
-    data: &'a Data<'a>,
-    draco: Option<Unpacked<'a>>,
+    data: &'a GltfData<'a>,
+    draco: Option<DracoMesh<'a>>,
 }
 
-impl<'a> Reader<'a> {
-    fn new(source: &'a document::Primitive, data: &'a Data<'a>) -> Result<Self> {
+impl<'a> PrimitiveReader<'a> {
+    fn new(source: &'a document::Primitive, data: &'a GltfData<'a>) -> Result<Self> {
         let draco =
-            source.extensions.draco.as_ref().map(|packed| Unpacked::of(packed, source, data));
+            source.extensions.draco.as_ref().map(|packed| DracoMesh::of(packed, source, data));
         Ok(Self { source, data, draco: draco.transpose()? })
     }
 
@@ -77,18 +78,18 @@ impl<'a> Reader<'a> {
         &self,
         name: &str,
         kinds: &[&str],
-        picks: &Picks,
+        selection: &Selection,
     ) -> Result<Vec<T>> {
         let Some(accessor) = self.open(name, kinds)? else { return Ok(Vec::new()) };
-        accessor.floats(picks).map_err(|error| error.within(name))
+        accessor.floats(selection).map_err(|error| error.within(name))
     }
 
-    fn primitive(&self, materials: &Materials) -> Result<Option<Pliable>> {
+    fn primitive(&self, materials: &Materials) -> Result<Option<Deformable>> {
         let source = self.source;
         let budget = self.data.budget;
         let Some(positions) = self.open("POSITION", VEC3)? else { return Ok(None) };
         let mode = source.mode.unwrap_or(TRIANGLES);
-        let Topology { picks, positions, faces } = match &self.draco {
+        let Topology { selection, positions, faces } = match &self.draco {
             Some(draco) => {
                 let faces = draco.faces();
                 budget.spend_triangles(faces.len() as u64)?;
@@ -105,51 +106,56 @@ impl<'a> Reader<'a> {
             Primitive { positions, faces, material: needs.material, ..Default::default() };
         // The shapes that stand for points and lines have normals of their own.
         if mode >= TRIANGLES {
-            rest.normals = self.floats("NORMAL", VEC3, &picks)?;
+            rest.normals = self.floats("NORMAL", VEC3, &selection)?;
         }
         if needs.tangents && !rest.normals.is_empty() {
-            rest.tangents = self.floats("TANGENT", VEC4, &picks)?;
+            rest.tangents = self.floats("TANGENT", VEC4, &selection)?;
         }
         for (uvs, set) in rest.uvs.iter_mut().zip(needs.uv_sets.into_iter().flatten()) {
-            *uvs = self.floats(&format!("TEXCOORD_{set}"), VEC2, &picks)?;
+            *uvs = self.floats(&format!("TEXCOORD_{set}"), VEC2, &selection)?;
         }
-        rest.colours = self.floats("COLOR_0", COLOUR, &picks)?;
-        sanitize::mend_attributes(&mut rest);
+        rest.colours = self.floats("COLOR_0", COLOUR, &selection)?;
+        sanitize::clamp_attributes(&mut rest);
 
         let targets = source.targets.iter().enumerate().map(|(index, target)| {
-            let read = self.target(&target.0, &rest, &picks);
+            let read = self.target(&target.0, &rest, &selection);
             read.map_err(|error| error.within(format_args!("morph target {index}")))
         });
         let targets = targets.collect::<Result<_>>()?;
-        Ok(Some(Pliable { influences: self.influences(&picks)?, targets, rest }))
+        Ok(Some(Deformable { influences: self.influences(&selection)?, targets, rest }))
     }
 
-    fn target(&self, attributes: &Attributes, rest: &Primitive, picks: &Picks) -> Result<Target> {
+    fn target(
+        &self,
+        attributes: &Attributes,
+        rest: &Primitive,
+        selection: &Selection,
+    ) -> Result<MorphTarget> {
         let offsets = |name: &str, is_used: bool| -> Result<Offsets> {
             let Some(&index) = attributes.get(name).filter(|_| is_used) else {
                 return Ok(Vec::new());
             };
-            let all: Vec<Vec3> = Accessor::open(self.data, index, VEC3)?.floats(picks)?;
+            let all: Vec<Vec3> = Accessor::open(self.data, index, VEC3)?.floats(selection)?;
             Ok((0..).zip(all).filter(|(_, offset)| *offset != Vec3::ZERO).collect())
         };
-        Ok(Target {
+        Ok(MorphTarget {
             positions: offsets("POSITION", true)?,
             normals: offsets("NORMAL", !rest.normals.is_empty())?,
             tangents: offsets("TANGENT", !rest.tangents.is_empty())?,
         })
     }
 
-    fn influences(&self, picks: &Picks) -> Result<Vec<Influences>> {
+    fn influences(&self, selection: &Selection) -> Result<Vec<Influences>> {
         let mut sets = Vec::new();
         loop {
             let [joints, weights] =
                 ["JOINTS", "WEIGHTS"].map(|name| format!("{name}_{}", sets.len()));
             let Some(accessor) = self.open(&joints, VEC4)? else { return Ok(sets) };
-            let weights: Vec<Vec4> = self.floats(&weights, VEC4, picks)?;
+            let weights: Vec<Vec4> = self.floats(&weights, VEC4, selection)?;
             if weights.is_empty() {
                 return Ok(sets);
             }
-            let joints = accessor.integers(picks).map_err(|error| error.within(&joints))?;
+            let joints = accessor.integers(selection).map_err(|error| error.within(&joints))?;
             sets.push(Influences { joints, weights });
         }
     }

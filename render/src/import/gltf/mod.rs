@@ -5,21 +5,21 @@
 
 mod accessor;
 mod animation;
-mod cast;
+mod camera_and_light;
 mod container;
 mod data;
 mod deform;
 mod document;
 mod draco;
-mod features;
-mod looks;
+mod extensions;
+mod graph;
+mod graph_builder;
+mod integer;
 mod material;
+mod material_json;
 mod mesh;
 mod nodes;
-mod rig;
-mod stage;
 mod topology;
-mod whole;
 
 use std::collections::BTreeSet;
 
@@ -28,8 +28,8 @@ use idlegrid_api::spec::RenderSpec;
 use idlegrid_files::{Result, Upload, refuse};
 use rayon::prelude::*;
 
-use self::container::File;
-use self::data::Data;
+use self::container::GltfFile;
+use self::data::GltfData;
 use self::document::{Document, lookup};
 use self::material::Materials;
 use self::nodes::Tree;
@@ -40,20 +40,20 @@ use crate::import::sanitize;
 use crate::scene::Scene;
 
 /// What the JSON alone tells of the default scene.
-struct Outline {
+struct SceneContents {
     tree: Tree,
     meshes: BTreeSet<usize>,
     materials: Materials,
     warnings: Vec<String>,
 }
 
-impl Outline {
+impl SceneContents {
     fn of(document: &Document) -> Result<Self> {
-        let mut warnings = features::undrawn(document)?;
+        let mut warnings = extensions::unsupported(document)?;
         let tree = Tree::of(document)?;
         let mut meshes = BTreeSet::new();
         let mut materials = Materials::default();
-        for node in tree.branches.iter().map(|branch| branch.node) {
+        for node in tree.entries.iter().map(|entry| entry.node) {
             let Some(index) = document.nodes[node].mesh.filter(|&mesh| meshes.insert(mesh)) else {
                 continue;
             };
@@ -69,8 +69,11 @@ impl Outline {
 
 /// The other files that the scene at `path` is drawn from.
 pub fn files_needed(path: &str, scene: &Bytes, budget: &Budget) -> Result<Paths> {
-    let file = File::parse(scene, budget)?;
-    file.external_paths(path, Outline::of(&file.document)?.materials.texture_requests.sources())
+    let file = GltfFile::parse(scene, budget)?;
+    file.external_paths(
+        path,
+        SceneContents::of(&file.document)?.materials.texture_requests.sources(),
+    )
 }
 
 pub fn import(
@@ -80,9 +83,9 @@ pub fn import(
     spec: &RenderSpec,
     budget: &Budget,
 ) -> Result<Scene> {
-    let file = File::parse(scene, budget)?;
+    let file = GltfFile::parse(scene, budget)?;
     let document = &file.document;
-    let Outline { tree, meshes, mut materials, mut warnings } = Outline::of(document)?;
+    let SceneContents { tree, meshes, mut materials, mut warnings } = SceneContents::of(document)?;
     let (played, choice) = match spec.animated() {
         Some(_) => animation::choose(&document.animations, spec.animation.as_deref())?,
         None => Default::default(),
@@ -94,7 +97,7 @@ pub fn import(
         (Ok(_), Some(missing)) if !spec.skip_missing => refuse!("{missing}; {SKIP_HINT}"),
         (buffers, _) => buffers?,
     };
-    let data = Data::new(document, buffers, budget);
+    let data = GltfData::new(document, buffers, budget);
 
     let read = |index: usize| match mesh::read(&document.meshes[index], &data, &materials) {
         Ok((parts, dropped)) => Ok(((index, parts.into()), dropped)),
@@ -111,17 +114,23 @@ pub fn import(
         },
         || images(path, &materials, &files, &data),
     );
-    let (sources, dropped): (cast::Sources, Vec<u64>) = read?.into_iter().unzip();
-    let (meshes, theatre) =
-        cast::cast(tree, sources, &originals, animation::read(&played, &data)?, &data)?;
+    let (sources, dropped): (graph_builder::Sources, Vec<u64>) = read?.into_iter().unzip();
+    let (meshes, graph) =
+        graph_builder::build(tree, sources, &originals, animation::read(&played, &data)?, &data)?;
     warnings.splice(0..0, sanitize::warning(dropped.iter().sum()).into_iter().chain(choice));
-    let images = decoded_images?.settle(spec.skip_missing, &mut materials.list, &mut warnings)?;
-    let stage = Box::new(theatre);
-    let most_triangles = budget.most_triangles;
-    Ok(Scene { meshes, materials: materials.list, images, stage, warnings, most_triangles })
+    let images =
+        decoded_images?.into_images(spec.skip_missing, &mut materials.list, &mut warnings)?;
+    let graph = Box::new(graph);
+    let triangle_limit = budget.triangle_limit;
+    Ok(Scene { meshes, materials: materials.list, images, graph, warnings, triangle_limit })
 }
 
-fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Result<DecodedImages> {
+fn images(
+    path: &str,
+    materials: &Materials,
+    files: &Files,
+    data: &GltfData,
+) -> Result<DecodedImages> {
     let images = &data.document.images;
     let load = |&index: &usize| match (&images[index].uri, images[index].buffer_view) {
         (Some(uri), _) => container::load(uri, files, |written| resolve_loosely(path, written)),
@@ -134,5 +143,5 @@ fn images(path: &str, materials: &Materials, files: &Files, data: &Data) -> Resu
         }
         _ => format!("image {index}"),
     };
-    materials.texture_requests.develop(load, name, data.budget)
+    materials.texture_requests.decode_all(load, name, data.budget)
 }

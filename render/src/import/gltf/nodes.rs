@@ -7,7 +7,7 @@ use super::document::{Document, Node, lookup};
 use crate::scene::MAX_PLACEMENTS;
 
 /// A node, where it hangs in the tree.
-pub struct Branch {
+pub struct TreeEntry {
     pub node: usize,
     /// An earlier branch.
     pub parent: Option<usize>,
@@ -15,11 +15,11 @@ pub struct Branch {
 
 /// The nodes of the default scene, parents first.
 pub struct Tree {
-    pub branches: Vec<Branch>,
+    pub entries: Vec<TreeEntry>,
     /// How many of them are in the scene. The rest are joints from outside it.
     pub placed: usize,
     /// By node.
-    first_branch: Vec<Option<usize>>,
+    first_entry: Vec<Option<usize>>,
     parent_node: Vec<Option<usize>>,
 }
 
@@ -33,7 +33,7 @@ impl Tree {
         };
         let none = vec![None; nodes.len()];
         let mut tree =
-            Self { branches: Vec::new(), placed: 0, first_branch: none.clone(), parent_node: none };
+            Self { entries: Vec::new(), placed: 0, first_entry: none.clone(), parent_node: none };
         for (index, node) in nodes.iter().enumerate() {
             node.children.iter().for_each(|&child| tree.parent_node[child] = Some(index));
         }
@@ -41,8 +41,8 @@ impl Tree {
             lookup(nodes, root, "node")?;
             tree.grow(root, None)?;
         }
-        while let Some(branch) = tree.branches.get(tree.placed) {
-            for &child in &nodes[branch.node].children {
+        while let Some(entry) = tree.entries.get(tree.placed) {
+            for &child in &nodes[entry.node].children {
                 tree.grow(child, Some(tree.placed))?;
             }
             tree.placed += 1;
@@ -51,23 +51,23 @@ impl Tree {
     }
 
     /// A joint's branch, which is added with its ancestors if the scene lacks it.
-    pub fn branch_of(&mut self, node: usize) -> Result<usize> {
-        lookup(&self.first_branch, node, "joint node")?;
+    pub fn entry_of(&mut self, node: usize) -> Result<usize> {
+        lookup(&self.first_entry, node, "joint node")?;
         let ancestors = std::iter::successors(Some(node), |&node| self.parent_node[node]);
         let lacking: Vec<_> =
-            ancestors.take_while(|&node| self.first_branch[node].is_none()).collect();
+            ancestors.take_while(|&node| self.first_entry[node].is_none()).collect();
         for node in lacking.into_iter().rev() {
-            self.grow(node, self.parent_node[node].and_then(|parent| self.first_branch[parent]))?;
+            self.grow(node, self.parent_node[node].and_then(|parent| self.first_entry[parent]))?;
         }
-        Ok(self.first_branch[node].unwrap_or_default())
+        Ok(self.first_entry[node].unwrap_or_default())
     }
 
     fn grow(&mut self, node: usize, parent: Option<usize>) -> Result<()> {
-        if self.branches.len() == MAX_PLACEMENTS {
+        if self.entries.len() == MAX_PLACEMENTS {
             refuse!("the scene is too large: it places more than {MAX_PLACEMENTS} nodes");
         }
-        self.first_branch[node].get_or_insert(self.branches.len());
-        self.branches.push(Branch { node, parent });
+        self.first_entry[node].get_or_insert(self.entries.len());
+        self.entries.push(TreeEntry { node, parent });
         Ok(())
     }
 }
@@ -101,14 +101,14 @@ fn check_tree(nodes: &[Node]) -> Result<Vec<usize>> {
 
 /// A transform in the parts that can be animated.
 #[derive(Clone, Copy)]
-pub struct Parts {
+pub struct Trs {
     pub translation: DVec3,
     /// A quaternion of any length.
     pub rotation: DVec4,
     pub scale: DVec3,
 }
 
-impl Parts {
+impl Trs {
     pub fn of(node: &Node) -> Self {
         if node.matrix.is_some() {
             let (scale, rotation, translation) =
@@ -134,6 +134,6 @@ pub fn unit(rotation: DVec4) -> DQuat {
 pub fn local_transform(node: &Node) -> DAffine3 {
     match &node.matrix {
         Some(matrix) => DAffine3::from_mat4(DMat4::from_cols_array(matrix)),
-        None => Parts::of(node).transform(),
+        None => Trs::of(node).transform(),
     }
 }

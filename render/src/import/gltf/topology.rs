@@ -5,9 +5,9 @@ use std::f32::consts::TAU;
 use glam::Vec3;
 use idlegrid_files::{Result, refuse};
 
-use super::accessor::{Accessor, Picks};
+use super::accessor::{Accessor, Selection};
 use crate::import::budget::Budget;
-use crate::scene::is_in_reach;
+use crate::scene::is_traceable;
 
 const POINTS: u32 = 0;
 const LINES: u32 = 1;
@@ -28,7 +28,7 @@ const PRISM: [[u32; 3]; 6] = [[0, 1, 4], [0, 4, 3], [1, 2, 5], [1, 5, 4], [2, 0,
 /// Triangles, and the vertices that they need.
 pub struct Topology {
     /// Which of the attributes' elements each vertex is.
-    pub picks: Picks,
+    pub selection: Selection,
     pub positions: Vec<Vec3>,
     pub faces: Vec<[u32; 3]>,
 }
@@ -64,7 +64,7 @@ impl Topology {
                 _ => [i, (i + 1) % order.len()],
             };
             let six = each.flat_map(|i| [0, 0, 0, 1, 1, 1].map(|end| order[ends(i)[end]]));
-            return Self::thickened(Picks::List(six.collect()), positions, mode == POINTS);
+            return Self::thickened(Selection::List(six.collect()), positions, mode == POINTS);
         }
         let faces = match mode {
             TRIANGLES => order.as_chunks().0.to_vec(),
@@ -80,9 +80,9 @@ impl Topology {
         let corners = faces.as_flattened_mut();
         let end = check(corners, positions)?;
         let start = corners.iter().copied().min().unwrap_or(0);
-        let picks = if (start..end).len() <= corners.len() {
+        let selection = if (start..end).len() <= corners.len() {
             corners.iter_mut().for_each(|vertex| *vertex -= start);
-            Picks::Range(start..end)
+            Selection::Range(start..end)
         } else {
             let mut used = corners.to_vec();
             used.sort_unstable();
@@ -90,15 +90,15 @@ impl Topology {
             for vertex in corners {
                 *vertex = used.partition_point(|other| other < vertex) as u32;
             }
-            Picks::List(used)
+            Selection::List(used)
         };
-        Ok(Self { positions: positions.floats(&picks)?, picks, faces })
+        Ok(Self { positions: positions.floats(&selection)?, selection, faces })
     }
 
     /// Spreads each six vertices into an octahedron about a point, or a prism along a line.
-    fn thickened(picks: Picks, source: &Accessor, are_points: bool) -> Result<Self> {
-        let mut positions: Vec<Vec3> = source.floats(&picks)?;
-        let sound = positions.iter().filter(|point| is_in_reach(point.as_dvec3()));
+    fn thickened(selection: Selection, source: &Accessor, are_points: bool) -> Result<Self> {
+        let mut positions: Vec<Vec3> = source.floats(&selection)?;
+        let sound = positions.iter().filter(|point| is_traceable(point.as_dvec3()));
         let (low, high) = sound
             .fold((Vec3::MAX, Vec3::MIN), |(low, high), &point| (low.min(point), high.max(point)));
         let diagonal = Some(low.distance(high)).filter(|size| size.is_normal()).unwrap_or(1.0);
@@ -119,7 +119,7 @@ impl Topology {
             shape.iter_mut().zip(offsets).for_each(|(point, offset)| *point += offset * diagonal);
             faces.extend(shape_faces.iter().map(|face| face.map(|vertex| first + vertex)));
         }
-        Ok(Self { picks, positions, faces })
+        Ok(Self { selection, positions, faces })
     }
 }
 

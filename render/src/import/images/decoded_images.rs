@@ -6,33 +6,33 @@ use idlegrid_files::{Result, refuse};
 use crate::import::files::SKIP_HINT;
 use crate::scene::material::{Image, Material, Slot};
 
-const MOST_TOLD: usize = 20;
+const MAX_REPORTED: usize = 20;
 
 pub struct DecodedImages {
     pub(super) images: Vec<Image>,
     /// For each image, whether it is made from a file that is at fault.
-    pub(super) spoilt: Vec<bool>,
+    pub(super) broken: Vec<bool>,
     pub(super) faults: Vec<String>,
 }
 
 impl DecodedImages {
     /// The scene's images. A fault is an error, unless its textures are to be skipped.
-    pub fn settle(
+    pub fn into_images(
         self,
         skip: bool,
         materials: &mut [Material],
         warnings: &mut Vec<String>,
     ) -> Result<Vec<Image>> {
-        let told = &self.faults[..self.faults.len().min(MOST_TOLD)];
-        if !skip && !told.is_empty() {
-            refuse!("{}; {SKIP_HINT}", told.join("; "));
+        let reported = &self.faults[..self.faults.len().min(MAX_REPORTED)];
+        if !skip && !reported.is_empty() {
+            refuse!("{}; {SKIP_HINT}", reported.join("; "));
         }
-        warnings.extend(told.iter().map(|fault| format!("not drawn: {fault}")));
-        if let more @ 1.. = self.faults.len() - told.len() {
+        warnings.extend(reported.iter().map(|fault| format!("not drawn: {fault}")));
+        if let more @ 1.. = self.faults.len() - reported.len() {
             warnings.push(format!("not drawn: {more} more image(s)"));
         }
         for material in materials {
-            for (slot, _) in material.textures.extract_if(.., |(_, map)| self.spoilt[map.image]) {
+            for (slot, _) in material.textures.extract_if(.., |(_, map)| self.broken[map.image]) {
                 // A factor under a texture is usually full, and far from the texture's mean.
                 match slot {
                     Slot::BaseColour => material.base_colour *= Vec4::new(0.5, 0.5, 0.5, 1.0),

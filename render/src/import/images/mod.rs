@@ -27,7 +27,7 @@ pub fn panorama(file: &[u8], budget: &Budget) -> Result<Panorama> {
 }
 
 /// Pays for an image whose texels take `size` bytes each.
-fn admit([width, height]: [usize; 2], size: usize, budget: &Budget) -> Result<()> {
+fn charge_image([width, height]: [usize; 2], size: usize, budget: &Budget) -> Result<()> {
     if width.max(height) > MAX_SIDE {
         refuse!(
             "it is too large: it has {width}x{height} pixels, and the limit is {MAX_SIDE} a side"
@@ -40,7 +40,10 @@ fn admit([width, height]: [usize; 2], size: usize, budget: &Budget) -> Result<()
 }
 
 /// Runs another crate's decoder, and takes its error, or its panic, for damage to the file.
-pub fn guarded<T, E: Display>(format: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+pub fn run_decoder<T, E: Display>(
+    format: &str,
+    decode: impl FnOnce() -> Result<T, E>,
+) -> Result<T> {
     let cause = match catch_unwind(AssertUnwindSafe(decode)) {
         Ok(Ok(decoded)) => return Ok(decoded),
         Ok(Err(error)) => idlegrid_common::protocol::plain_text(error.to_string().trim(), 200),

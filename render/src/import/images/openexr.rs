@@ -8,20 +8,20 @@ use exr::meta::{BlockDescription, MetaData};
 use exr::prelude::{ReadChannels, ReadLayers, Vec2};
 use idlegrid_files::{Result, refuse};
 
-use super::{admit, guarded};
+use super::{charge_image, run_decoder};
 use crate::import::budget::Budget;
 use crate::scene::material::Panorama;
 
 /// The first layer that has R, G and B.
 pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
-    let meta = guarded("EXR", || MetaData::read_from_buffered(file, false))?;
+    let meta = run_decoder("EXR", || MetaData::read_from_buffered(file, false))?;
     for header in &meta.headers {
         // All channels are unpacked, whether they are wanted or not.
         let size = header.channels.bytes_per_pixel.max(size_of::<[f32; 3]>());
-        admit([header.layer_size.0, header.layer_size.1], size, budget)?;
+        charge_image([header.layer_size.0, header.layer_size.1], size, budget)?;
         budget.spend(header.chunk_count as u64, size_of::<u64>())?;
         if let BlockDescription::Tiles(tiles) = header.blocks {
-            admit([tiles.tile_size.0, tiles.tile_size.1], size, budget)?;
+            charge_image([tiles.tile_size.0, tiles.tile_size.1], size, budget)?;
         }
     }
     let has_colours = |header: &exr::meta::header::Header| {
@@ -32,7 +32,7 @@ pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
         refuse!("it has no channels named R, G and B");
     }
     if meta.headers.iter().any(|header| is_dwa(header.compression)) {
-        guarded("EXR", || check_dwa_sizes(file))?;
+        run_decoder("EXR", || check_dwa_sizes(file))?;
     }
 
     let blank = |size: Vec2<usize>, _: &_| Panorama {
@@ -45,7 +45,7 @@ pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
     };
     let colours = exr::prelude::read().no_deep_data().largest_resolution_level();
     let reader = colours.rgb_channels(blank, set).first_valid_layer().all_attributes();
-    let image = guarded("EXR", || reader.from_buffered(Cursor::new(file)))?;
+    let image = run_decoder("EXR", || reader.from_buffered(Cursor::new(file)))?;
     Ok(image.layer_data.channel_data.pixels)
 }
 

@@ -9,17 +9,17 @@ use idlegrid_files::{Result, refuse};
 use image::codecs::hdr::HdrDecoder;
 use image::{ImageDecoder, ImageError};
 
-use super::{admit, guarded};
+use super::{charge_image, run_decoder};
 use crate::import::budget::Budget;
 use crate::scene::material::Panorama;
 
 pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
     let Header { width, height, bottom_up, right_to_left, pixels } = Header::read(file)?;
-    admit([width, height], size_of::<[f32; 3]>(), budget)?;
+    charge_image([width, height], size_of::<[f32; 3]>(), budget)?;
 
     let header = format!("#?RADIANCE\n\n-Y {height} +X {width}\n");
     let mut texels = vec![[0.0f32; 3]; width * height];
-    let is_complete = guarded("Radiance", || {
+    let is_complete = run_decoder("Radiance", || {
         let decoder = HdrDecoder::new(header.as_bytes().chain(pixels))?;
         match decoder.read_image(bytemuck::cast_slice_mut(&mut texels)) {
             Err(ImageError::IoError(error)) if error.kind() == ErrorKind::UnexpectedEof => {

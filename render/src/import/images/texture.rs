@@ -10,7 +10,7 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
-use super::guarded;
+use super::run_decoder;
 use crate::scene::material::Image;
 
 #[derive(Clone, Copy)]
@@ -37,12 +37,14 @@ impl<'a> Encoded<'a> {
             _ => refuse!("it is not a PNG, JPEG or WebP image; save it as one"),
         };
         let (width, height) = match format {
-            Format::Png => guarded("PNG", || png(file).read_header_info().map(png::Info::size))?,
-            Format::Jpeg => guarded("JPEG", || {
+            Format::Png => {
+                run_decoder("PNG", || png(file).read_header_info().map(png::Info::size))?
+            }
+            Format::Jpeg => run_decoder("JPEG", || {
                 let info = jpeg(file)?.info().ok_or(DecodeErrors::FormatStatic("no frame"));
                 info.map(|info| (info.width.into(), info.height.into()))
             })?,
-            Format::WebP => guarded("WebP", || webp(file).map(|decoder| decoder.dimensions()))?,
+            Format::WebP => run_decoder("WebP", || webp(file).map(|decoder| decoder.dimensions()))?,
         };
         if matches!(format, Format::WebP)
             && lossy_frames(file).any(|[w, h]| w > width || h > height)
@@ -58,19 +60,19 @@ impl<'a> Encoded<'a> {
         let mut texels = vec![[0; 4]; width * height];
         let bytes = texels.as_flattened_mut();
         let channels = match self.format {
-            Format::Png => guarded("PNG", || {
+            Format::Png => run_decoder("PNG", || {
                 png(self.file)
                     .read_info()?
                     .next_frame(bytes)
                     .map(|frame| frame.color_type.samples())
             })?,
-            Format::Jpeg => guarded("JPEG", || {
+            Format::Jpeg => run_decoder("JPEG", || {
                 let mut decoder = jpeg(self.file)?;
                 let channels =
                     decoder.output_colorspace().map_or(3, |space| space.num_components());
                 decoder.decode_into(bytes).map(|()| channels)
             })?,
-            Format::WebP => guarded("WebP", || {
+            Format::WebP => run_decoder("WebP", || {
                 let mut decoder = webp(self.file)?;
                 let channels = if decoder.has_alpha() { 4 } else { 3 };
                 decoder.read_image(&mut bytes[..width * height * channels]).map(|()| channels)

@@ -9,7 +9,7 @@ use glam::Vec3;
 use idlegrid_files::Result;
 use rayon::prelude::*;
 
-use super::admit;
+use super::charge_image;
 use super::decoded_images::DecodedImages;
 use super::texture::Encoded;
 use crate::import::budget::Budget;
@@ -23,7 +23,7 @@ const RELIEF: f32 = 0.01;
 pub enum Recipe {
     Plain(usize),
     /// A normal map, or a grey height map that is turned into one.
-    Bumps(usize),
+    NormalOrHeight(usize),
     /// Red, green, blue and alpha, each from a file or else full.
     Mixed([Option<(usize, Channel)>; 4]),
 }
@@ -40,12 +40,12 @@ pub enum Channel {
 }
 
 /// Things numbered in the order of first mention.
-struct Numbered<T> {
+struct Interner<T> {
     list: Vec<T>,
     numbers: HashMap<T, usize>,
 }
 
-impl<T: Clone + Eq + Hash> Numbered<T> {
+impl<T: Clone + Eq + Hash> Interner<T> {
     fn new() -> Self {
         Self { list: Vec::new(), numbers: HashMap::new() }
     }
@@ -60,13 +60,13 @@ impl<T: Clone + Eq + Hash> Numbered<T> {
 
 /// `Source` is how an importer finds a file.
 pub struct TextureRequests<Source> {
-    files: Numbered<Source>,
-    recipes: Numbered<Recipe>,
+    files: Interner<Source>,
+    recipes: Interner<Recipe>,
 }
 
 impl<Source: Clone + Eq + Hash> Default for TextureRequests<Source> {
     fn default() -> Self {
-        Self { files: Numbered::new(), recipes: Numbered::new() }
+        Self { files: Interner::new(), recipes: Interner::new() }
     }
 }
 
@@ -86,7 +86,7 @@ impl<Source: Clone + Eq + Hash + Sync> TextureRequests<Source> {
     }
 
     /// Decodes nothing until all is paid for. `name` says which file an error is in.
-    pub fn develop(
+    pub fn decode_all(
         &self,
         load: impl Fn(&Source) -> Result<Bytes>,
         name: impl Fn(&Source) -> String + Sync,
@@ -109,14 +109,14 @@ impl<Source: Clone + Eq + Hash + Sync> TextureRequests<Source> {
             let image =
                 bytes.and_then(|bytes| Encoded::open(bytes).map_err(|error| error.to_string()));
             if let Ok(image) = &image {
-                admit(image.size, 4, budget).map_err(|error| within(file, error))?;
+                charge_image(image.size, 4, budget).map_err(|error| within(file, error))?;
             }
             encoded.push(image);
         }
         for recipe in recipes.iter().filter(|recipe| !matches!(recipe, Recipe::Plain(_))) {
             let size =
                 recipe.size(|file| encoded[file].as_ref().map_or([1, 1], |image| image.size));
-            admit(size, 4, budget)?;
+            charge_image(size, 4, budget)?;
         }
 
         let decode =
@@ -135,16 +135,16 @@ impl<Source: Clone + Eq + Hash + Sync> TextureRequests<Source> {
                 image.texels = std::mem::take(&mut decoded[file].texels);
             }
         }
-        let is_spoilt = |recipe: &Recipe| recipe.files().any(|file| faults[file].is_some());
-        let spoilt = recipes.iter().map(is_spoilt).collect();
-        Ok(DecodedImages { images, spoilt, faults: faults.into_iter().flatten().collect() })
+        let is_broken = |recipe: &Recipe| recipe.files().any(|file| faults[file].is_some());
+        let broken = recipes.iter().map(is_broken).collect();
+        Ok(DecodedImages { images, broken, faults: faults.into_iter().flatten().collect() })
     }
 }
 
 impl Recipe {
     fn files(&self) -> impl Iterator<Item = usize> {
         let files = match *self {
-            Self::Plain(file) | Self::Bumps(file) => [Some(file), None, None, None],
+            Self::Plain(file) | Self::NormalOrHeight(file) => [Some(file), None, None, None],
             Self::Mixed(channels) => channels.map(|channel| channel.map(|(file, _)| file)),
         };
         files.into_iter().flatten()
@@ -159,7 +159,7 @@ impl Recipe {
         let size = self.size(|file| size_of(&files[file]));
         let texels = match *self {
             Self::Plain(_) => Vec::new(),
-            Self::Bumps(file) => normals(&files[file]),
+            Self::NormalOrHeight(file) => normals(&files[file]),
             Self::Mixed(channels) => {
                 let mut texels = vec![[255; 4]; size[0] * size[1]];
                 for (place, from) in channels.into_iter().enumerate() {

@@ -13,16 +13,16 @@ use crate::scene::material::{Material, Slot};
 use crate::scene::{Mesh, Primitive};
 
 /// How many vertices at a position are tried before another is made. A repeated one does no harm.
-const MOST_TRIED: usize = 4;
+const MAX_TRIED: usize = 4;
 
 #[derive(Clone, Default)]
-struct Part {
+struct PrimitiveBuilder {
     vertices: Vec<Corner>,
     faces: Vec<[u32; 3]>,
 }
 
 /// A vertex of some part.
-struct Made {
+struct VertexLink {
     part: u32,
     index: u32,
     /// The one made before it at the same position.
@@ -31,9 +31,9 @@ struct Made {
 
 struct Assembler {
     vertices: Vertices,
-    parts: Vec<Part>,
-    made: Vec<Made>,
-    /// Among `made`, by position.
+    parts: Vec<PrimitiveBuilder>,
+    links: Vec<VertexLink>,
+    /// Among `links`, by position.
     latest: Vec<u32>,
     /// By position: the first smoothing group to use it, and the normal that it has there.
     smooth: Vec<(u32, u32)>,
@@ -44,13 +44,13 @@ struct Assembler {
 /// Faces before any `usemtl` have the last of the `materials`.
 pub fn assemble(
     vertices: Vertices,
-    pieces: Vec<Faces>,
+    chunks: Vec<Faces>,
     materials: &[Material],
     budget: &Budget,
 ) -> Result<Mesh> {
     let mut assembler = Assembler {
-        parts: vec![Part::default(); materials.len()],
-        made: Vec::new(),
+        parts: vec![PrimitiveBuilder::default(); materials.len()],
+        links: Vec::new(),
         latest: vec![NONE; vertices.positions.len()],
         smooth: vec![(0, NONE); vertices.positions.len()],
         creased: HashMap::new(),
@@ -60,10 +60,10 @@ pub fn assemble(
     let mut group = 0;
     let mut points = Vec::new();
     let mut indices = Vec::new();
-    for mut piece in pieces {
-        let mut rest = &mut piece.corners[..];
-        let before = assembler.made.len();
-        for statement in piece.statements {
+    for mut chunk in chunks {
+        let mut rest = &mut chunk.corners[..];
+        let before = assembler.links.len();
+        for statement in chunk.statements {
             match statement {
                 Statement::Material(index) => part = index,
                 Statement::Smoothing(number) => group = number,
@@ -83,7 +83,7 @@ pub fn assemble(
                 }
             }
         }
-        budget.spend((assembler.made.len() - before) as u64, 64)?;
+        budget.spend((assembler.links.len() - before) as u64, 64)?;
     }
 
     let Assembler { mut vertices, parts, .. } = assembler;
@@ -121,23 +121,25 @@ impl Assembler {
 
     fn vertex(&mut self, part: u32, corner: Corner) -> u32 {
         let vertices = &mut self.parts[part as usize].vertices;
-        let made = &mut self.made;
+        let links = &mut self.links;
         let latest = &mut self.latest[corner[0] as usize];
-        let here =
-            std::iter::successors(made.get(*latest as usize), |one| made.get(one.earlier as usize));
-        let is_same = |one: &&Made| one.part == part && vertices[one.index as usize] == corner;
-        if let Some(same) = here.take(MOST_TRIED).find(is_same) {
+        let here = std::iter::successors(links.get(*latest as usize), |one| {
+            links.get(one.earlier as usize)
+        });
+        let is_same =
+            |one: &&VertexLink| one.part == part && vertices[one.index as usize] == corner;
+        if let Some(same) = here.take(MAX_TRIED).find(is_same) {
             return same.index;
         }
         let index = vertices.len() as u32;
         vertices.push(corner);
-        made.push(Made { part, index, earlier: *latest });
-        *latest = made.len() as u32 - 1;
+        links.push(VertexLink { part, index, earlier: *latest });
+        *latest = links.len() as u32 - 1;
         index
     }
 }
 
-impl Part {
+impl PrimitiveBuilder {
     fn finish(self, all: &Vertices, index: usize, material: &Material) -> Primitive {
         let mut primitive = Primitive {
             positions: self.pick(0, &all.positions, Vec3::ZERO),

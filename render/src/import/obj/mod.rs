@@ -13,8 +13,8 @@ use glam::{DAffine3, Vec4};
 use idlegrid_api::spec::RenderSpec;
 
 pub use self::encoding::ascii_compatible;
-use self::mtl::Entry;
-use self::parse::Outline;
+use self::mtl::MtlMaterial;
+use self::parse::Prescan;
 use idlegrid_files::{Result, Upload, refuse};
 
 use crate::import::budget::Budget;
@@ -36,15 +36,16 @@ pub fn import(
     if let Some(wanted) = &spec.animation {
         refuse!("it has no animations, so not {}", quoted(wanted));
     }
-    let needs = Needs::of(path, scene)?;
-    let Palette { mut materials, texture_requests, undefined, lost } = needs.palette(upload)?;
+    let needs = Dependencies::of(path, scene)?;
+    let UsedMaterials { mut materials, texture_requests, undefined, lost } =
+        needs.used_materials(upload)?;
     let files = Files::load(&texture_requests.sources().iter().cloned().collect(), upload)?;
     if let Some(missing) = name_missing(&(&lost | &files.missing)).filter(|_| !spec.skip_missing) {
         refuse!("{missing}; {SKIP_HINT}");
     }
     let read_mesh = || {
-        let (vertices, faces) = needs.outline.read(budget)?;
-        let mut plain = Entry::default().material(&mut TextureRequests::default());
+        let (vertices, faces) = needs.prescan.read(budget)?;
+        let mut plain = MtlMaterial::default().material(&mut TextureRequests::default());
         if !vertices.colours.is_empty() {
             plain.base_colour = Vec4::ONE;
         }
@@ -52,12 +53,12 @@ pub fn import(
         assemble::assemble(vertices, faces, &materials, budget)
     };
     let read_images =
-        || texture_requests.develop(|path| files.get(path), |path| quoted(path), budget);
+        || texture_requests.decode_all(|path| files.get(path), |path| quoted(path), budget);
     let (mesh, decoded_images) = rayon::join(read_mesh, read_images);
     let mut mesh = mesh?;
-    mesh.iter_mut().for_each(sanitize::mend_attributes);
+    mesh.iter_mut().for_each(sanitize::clamp_attributes);
 
-    let dropped = mesh.iter_mut().map(sanitize::drop_unreachable).sum();
+    let dropped = mesh.iter_mut().map(sanitize::drop_untraceable).sum();
     let mut warnings =
         Vec::from_iter(sanitize::warning(dropped).into_iter().chain(name_missing(&lost)));
     if !undefined.is_empty() {
@@ -66,34 +67,34 @@ pub fn import(
             listed(undefined)
         ));
     }
-    let images = decoded_images?.settle(spec.skip_missing, &mut materials, &mut warnings)?;
-    warnings.extend(needs.outline.undrawn.iter().map(|what| format!("not drawn: {what}")));
+    let images = decoded_images?.into_images(spec.skip_missing, &mut materials, &mut warnings)?;
+    warnings.extend(needs.prescan.undrawn.iter().map(|what| format!("not drawn: {what}")));
     let placements = vec![Placement {
         mesh: 0,
-        to_world: DAffine3::from_translation(needs.outline.origin),
+        to_world: DAffine3::from_translation(needs.prescan.origin),
         moves: false,
     }];
-    let stage = Box::new(Pose { placements, ..Pose::default() });
+    let graph = Box::new(Pose { placements, ..Pose::default() });
     Ok(Scene {
         meshes: vec![mesh],
         materials,
         images,
-        stage,
+        graph,
         warnings,
-        most_triangles: budget.most_triangles,
+        triangle_limit: budget.triangle_limit,
     })
 }
 
 /// An OBJ file names libraries of materials, and they name textures.
-pub struct Needs<'a> {
-    outline: Outline<'a>,
+pub struct Dependencies<'a> {
+    prescan: Prescan<'a>,
     named: Paths,
     /// The library that has the scene's own name. It serves where a renamed file names a lost one.
-    namesake: String,
+    fallback_library: String,
 }
 
 /// The materials that a file uses.
-struct Palette {
+struct UsedMaterials {
     materials: Vec<Material>,
     /// Its files are paths.
     texture_requests: TextureRequests<String>,
@@ -102,12 +103,12 @@ struct Palette {
     lost: Paths,
 }
 
-impl<'a> Needs<'a> {
+impl<'a> Dependencies<'a> {
     pub fn of(path: &str, scene: &'a [u8]) -> Result<Self> {
-        let outline = Outline::of(scene)?;
+        let prescan = Prescan::of(scene)?;
         let mut named = Paths::new();
         // One `mtllib` may name several files, and a name may have spaces.
-        for line in &outline.libraries {
+        for line in &prescan.libraries {
             let lower = line.to_ascii_lowercase();
             let ends = lower.match_indices(".mtl ").map(|(at, ending)| at + ending.len());
             let mut start = 0;
@@ -118,25 +119,25 @@ impl<'a> Needs<'a> {
             }
         }
         let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem);
-        Ok(Self { outline, named, namesake: format!("{stem}.mtl") })
+        Ok(Self { prescan, named, fallback_library: format!("{stem}.mtl") })
     }
 
     pub fn libraries(&self) -> Paths {
-        let all = self.named.iter().chain([&self.namesake]);
-        all.filter(|_| !self.outline.materials.is_empty()).cloned().collect()
+        let all = self.named.iter().chain([&self.fallback_library]);
+        all.filter(|_| !self.prescan.materials.is_empty()).cloned().collect()
     }
 
     /// Those that the libraries in `upload` name.
     pub fn textures(&self, upload: &Upload) -> Result<Paths> {
-        Ok(self.palette(upload)?.texture_requests.sources().iter().cloned().collect())
+        Ok(self.used_materials(upload)?.texture_requests.sources().iter().cloned().collect())
     }
 
-    fn palette(&self, upload: &Upload) -> Result<Palette> {
-        let names = &self.outline.materials;
+    fn used_materials(&self, upload: &Upload) -> Result<UsedMaterials> {
+        let names = &self.prescan.materials;
         let files = Files::load(&self.libraries(), upload)?;
-        let mut entries: Vec<Option<Entry>> = names.iter().map(|_| None).collect();
+        let mut entries: Vec<Option<MtlMaterial>> = names.iter().map(|_| None).collect();
         let mut read = BTreeSet::new();
-        for library in self.named.iter().chain([&self.namesake]) {
+        for library in self.named.iter().chain([&self.fallback_library]) {
             // Many paths may lead to one file.
             if let Some(file) = files.get(library).ok().filter(|file| read.insert(file.as_ptr())) {
                 mtl::read(library, &ascii_compatible(file), names, &mut entries)
@@ -153,7 +154,7 @@ impl<'a> Needs<'a> {
         let materials = entries
             .into_iter()
             .map(|entry| entry.unwrap_or_default().material(&mut texture_requests));
-        Ok(Palette { materials: materials.collect(), texture_requests, undefined, lost })
+        Ok(UsedMaterials { materials: materials.collect(), texture_requests, undefined, lost })
     }
 }
 

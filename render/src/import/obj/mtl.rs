@@ -19,7 +19,7 @@ const MAPS: [&str; 12] = [
 
 /// A material as it is written, by keys in lower case.
 #[derive(Default)]
-pub struct Entry {
+pub struct MtlMaterial {
     factors: HashMap<&'static str, Vec3>,
     maps: HashMap<&'static str, Map>,
 }
@@ -36,7 +36,7 @@ pub fn read(
     path: &str,
     file: &[u8],
     names: &HashMap<String, u32>,
-    entries: &mut [Option<Entry>],
+    entries: &mut [Option<MtlMaterial>],
 ) -> Result<()> {
     let mut lines = Lines::new(file);
     let mut current = None;
@@ -92,7 +92,7 @@ impl Map {
     }
 }
 
-impl Entry {
+impl MtlMaterial {
     fn colour(&self, key: &str) -> Option<Vec3> {
         self.factors.get(key).copied()
     }
@@ -198,7 +198,7 @@ impl Entry {
             add(Slot::MetallicRoughness, map, Recipe::Mixed(channels));
         }
         if let Some((map, file)) = bumps {
-            add(Slot::Normal, map, Recipe::Bumps(file));
+            add(Slot::Normal, map, Recipe::NormalOrHeight(file));
             material.normal_scale = map.strength;
         }
         for (slot, found) in [
@@ -206,7 +206,9 @@ impl Entry {
             (Slot::SpecularColour, specular),
             (Slot::SheenColour, sheen),
         ] {
-            found.into_iter().for_each(|(map, file)| add(slot, map, Recipe::Plain(file)));
+            if let Some((map, file)) = found {
+                add(slot, map, Recipe::Plain(file));
+            }
         }
 
         let white =

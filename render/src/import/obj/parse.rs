@@ -9,9 +9,9 @@ use rayon::prelude::*;
 use super::text::{Lines, Words};
 use crate::import::budget::Budget;
 use crate::import::files::quoted;
-use crate::scene::is_in_reach;
+use crate::scene::is_traceable;
 
-const PIECE_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
 /// Nearer to the origin than this, 32-bit floats are fine enough.
 const FAR_OUT: f64 = 1000.0;
 const MAX_MATERIALS: usize = 65_536;
@@ -25,7 +25,7 @@ pub const NONE: u32 = u32::MAX;
 pub enum Statement {
     /// Of so many corners.
     Face(u32),
-    /// Among [`Outline::materials`].
+    /// Among [`Prescan::materials`].
     Material(u32),
     /// 0 for none.
     Smoothing(u32),
@@ -33,13 +33,13 @@ pub enum Statement {
 
 /// Where a piece begins.
 #[derive(Clone, Copy)]
-struct Start<'a> {
+struct ChunkStart<'a> {
     lines: Lines<'a>,
     /// The positions, texture coordinates and normals before it.
     counts: [u32; 3],
 }
 
-pub struct Outline<'a> {
+pub struct Prescan<'a> {
     /// The text of each `mtllib`.
     pub libraries: BTreeSet<String>,
     /// Numbered in the order of first use.
@@ -48,7 +48,7 @@ pub struct Outline<'a> {
     /// Positions are taken from here. Surveyed models lie so far out that 32-bit floats are too coarse for them.
     pub origin: DVec3,
     /// The last is the end of the file.
-    starts: Vec<Start<'a>>,
+    starts: Vec<ChunkStart<'a>>,
 }
 
 #[derive(Default)]
@@ -67,9 +67,9 @@ pub struct Faces {
     pub corners: Vec<Corner>,
 }
 
-impl<'a> Outline<'a> {
+impl<'a> Prescan<'a> {
     pub fn of(file: &'a [u8]) -> Result<Self> {
-        let mut at = Start { lines: Lines::new(file), counts: [0; 3] };
+        let mut at = ChunkStart { lines: Lines::new(file), counts: [0; 3] };
         let mut starts = vec![at];
         let mut materials = HashMap::new();
         let mut libraries = BTreeSet::new();
@@ -82,7 +82,7 @@ impl<'a> Outline<'a> {
                     // Some programs write an unused vertex at the origin first.
                     if first.is_none() {
                         first = position(&mut words)
-                            .filter(|&point| point != DVec3::ZERO && is_in_reach(point));
+                            .filter(|&point| point != DVec3::ZERO && is_traceable(point));
                     }
                 }
                 b"vt" => at.counts[1] += 1,
@@ -99,7 +99,7 @@ impl<'a> Outline<'a> {
             if materials.len().max(libraries.len()) > MAX_MATERIALS {
                 refuse!("the scene is too large: it names more than {MAX_MATERIALS} materials");
             }
-            if starts[starts.len() - 1].lines.rest.len() - at.lines.rest.len() >= PIECE_BYTES {
+            if starts[starts.len() - 1].lines.rest.len() - at.lines.rest.len() >= CHUNK_BYTES {
                 starts.push(at);
             }
         }
@@ -115,27 +115,27 @@ impl<'a> Outline<'a> {
             refuse!("it is not an OBJ file, or it is empty: it has no vertices");
         }
         budget.spend(totals.into_iter().map(u64::from).sum(), 2 * size_of::<Vec3>())?;
-        let read = |ends: &[Start]| {
-            let mut reader = Reader { outline: self, totals, counts: ends[0].counts, budget };
+        let read = |ends: &[ChunkStart]| {
+            let mut reader = ChunkParser { prescan: self, totals, counts: ends[0].counts, budget };
             let mut lines = ends[0].lines;
-            let mut piece = Default::default();
+            let mut chunk = Default::default();
             while lines.rest.len() > ends[1].lines.rest.len()
                 && let Some((keyword, words)) = lines.statement()
             {
-                let read = reader.statement(keyword, words, &mut piece);
+                let read = reader.statement(keyword, words, &mut chunk);
                 read.map_err(|error| error.within(format_args!("line {}", lines.number)))?;
             }
-            let faces: &Faces = &piece.1;
+            let faces: &Faces = &chunk.1;
             let count =
                 faces.statements.iter().filter(|next| matches!(next, Statement::Face(_))).count();
             budget.spend_triangles((faces.corners.len() - 2 * count) as u64)?;
-            Ok(piece)
+            Ok(chunk)
         };
-        let pieces = self.starts.par_windows(2).map(read).collect::<Result<Vec<_>>>()?;
+        let chunks = self.starts.par_windows(2).map(read).collect::<Result<Vec<_>>>()?;
 
         let mut all = Vertices::default();
         let mut faces = Vec::new();
-        for (vertices, piece) in pieces {
+        for (vertices, chunk) in chunks {
             if !vertices.colours.is_empty() {
                 all.colours.resize(all.positions.len(), Vec3::ONE);
                 all.colours.extend(vertices.colours);
@@ -143,14 +143,14 @@ impl<'a> Outline<'a> {
             all.positions.extend(vertices.positions);
             all.uvs.extend(vertices.uvs);
             all.normals.extend(vertices.normals);
-            faces.push(piece);
+            faces.push(chunk);
         }
         Ok((all, faces))
     }
 }
 
-struct Reader<'a> {
-    outline: &'a Outline<'a>,
+struct ChunkParser<'a> {
+    prescan: &'a Prescan<'a>,
     totals: [u32; 3],
     counts: [u32; 3],
     budget: &'a Budget,
@@ -164,7 +164,7 @@ fn position(words: &mut Words) -> Option<DVec3> {
     Some(DVec3::new(words.number()?, words.number()?, words.number()?))
 }
 
-impl Reader<'_> {
+impl ChunkParser<'_> {
     fn statement(
         &mut self,
         keyword: &[u8],
@@ -173,7 +173,7 @@ impl Reader<'_> {
     ) -> Result<()> {
         match keyword {
             b"v" => {
-                let position = match self.outline.origin {
+                let position = match self.prescan.origin {
                     DVec3::ZERO => vector(&mut words),
                     origin => position(&mut words).map(|point| (point - origin).as_vec3()),
                 };
@@ -201,7 +201,7 @@ impl Reader<'_> {
             }
             b"f" => self.face(words, faces)?,
             b"usemtl" => {
-                faces.statements.push(Statement::Material(self.outline.materials[&words.name()]))
+                faces.statements.push(Statement::Material(self.prescan.materials[&words.name()]))
             }
             b"s" => faces.statements.push(Statement::Smoothing(match words.next() {
                 Some(b"on") => 1,

@@ -2,7 +2,7 @@
 
 use glam::{DVec3, Vec3};
 
-use crate::scene::is_in_reach;
+use crate::scene::is_traceable;
 
 /// Twice the area, along the normal.
 pub fn area(points: &[Vec3]) -> DVec3 {
@@ -21,7 +21,7 @@ pub fn triangulate(points: &[Vec3], mut add: impl FnMut([usize; 3])) {
     let fan =
         |hub: usize| (1..count - 1).map(move |i| [hub, (hub + i) % count, (hub + i + 1) % count]);
     let is_sound =
-        || normal != DVec3::ZERO && points.iter().all(|point| is_in_reach(point.as_dvec3()));
+        || normal != DVec3::ZERO && points.iter().all(|point| is_traceable(point.as_dvec3()));
     if fan(0).all(is_forward) || !is_sound() {
         return fan(0).for_each(add);
     }

@@ -1,0 +1,120 @@
+// From a glTF material at one point to its lobes.
+//
+// A layer passes on what its tabulated albedo leaves, and light that would bounce between facets is
+// put back, so a white material neither gains nor loses any.
+
+// A mirror's lobe has this width, so that it needs no code of its own.
+#define MIN_ALPHA 5e-4f
+// Light is not sampled for a surface whose lobes are all narrower than this.
+#define SHARP_ALPHA 2e-3f
+// A sheet up to this roughness lets light straight through. src/integrator.rs has the same.
+#define PASS_THROUGH_ROUGHNESS 0.06f
+#define MIN_SHEEN_ROUGHNESS 0.15f
+// A highlight shows its surroundings in detail, so it gets more than its share of the samples.
+#define GLOSS_SAMPLE_BOOST 2.0f
+
+// Tilts a shading normal just so far that its mirror direction stays above the triangle.
+INLINE Ggx make_ggx(const Bsdf *bsdf, float3 normal, float roughness) {
+    float3 direction = reflect3(bsdf->outgoing, normal);
+    float lack = min1(0.9f * dot3(bsdf->outgoing, bsdf->side), 0.02f) - dot3(direction, bsdf->side);
+    if (lack > 0.0f) normal = unit3(bsdf->outgoing + unit3(direction + bsdf->side * lack));
+    Ggx ggx = {normal, max1(dot3(normal, bsdf->outgoing), 1e-4f), max1(roughness * roughness, MIN_ALPHA)};
+    return ggx;
+}
+
+// Makes up for the light that facets shadow. `lost` is that share, over the share that is kept.
+INLINE float3 energy_compensation(float3 reflectance, float lost) {
+    return splat3(1.0f) + reflectance * lost;
+}
+
+// Returns the share of the light that reaches what is under it.
+INLINE float add_coat(Bsdf *bsdf, const Scene *scene, const HitPoint *hit_point, const Surface *surface,
+                      uint instance) {
+    __global const Material *material = hit_point->material;
+    bsdf->coat = bsdf->gloss, bsdf->coat_weight = bsdf->chance[COAT_LOBE] = 0.0f;
+    if (!built_for(CLEARCOAT) || !(material->clearcoat > 0.0f)) return 1.0f;
+    float roughness = material->clearcoat_roughness * read_map(hit_point, CLEARCOAT_ROUGHNESS_MAP).rgb.y;
+    float3 normal = mapped_normal(scene, hit_point, surface, instance, CLEARCOAT_NORMAL_MAP,
+                                  material->clearcoat_normal_scale);
+    bsdf->coat = make_ggx(bsdf, normal, roughness);
+    bsdf->coat_weight = material->clearcoat * read_map(hit_point, CLEARCOAT_MAP).rgb.x;
+    float3 kept = read_table(hit_point->header, GLOSS_TABLE, bsdf->coat.cosine, roughness);
+    float albedo = bsdf->coat_weight * (COAT_REFLECTANCE * kept.x + kept.y);
+    bsdf->chance[COAT_LOBE] = 3.0f * GLOSS_SAMPLE_BOOST * albedo;
+    return 1.0f - albedo;
+}
+
+// Likewise. `left` is what the coat has left.
+INLINE float add_sheen(Bsdf *bsdf, const HitPoint *hit_point, float left) {
+    __global const Material *material = hit_point->material;
+    bsdf->sheen = bsdf->albedo = splat3(0.0f), bsdf->sheen_exponent = 0.0f;
+    if (!built_for(SHEEN) || !(largest3(load3(material->sheen_colour)) > 0.0f)) return left;
+    float3 colour = load3(material->sheen_colour) * read_map(hit_point, SHEEN_COLOUR_MAP).rgb * left;
+    float roughness =
+        max1(material->sheen_roughness * read_map(hit_point, SHEEN_ROUGHNESS_MAP).alpha, MIN_SHEEN_ROUGHNESS);
+    float albedo =
+        read_table(hit_point->header, SHEEN_TABLE, max1(dot3(bsdf->normal, bsdf->outgoing), 1e-4f), roughness)
+            .x;
+    bsdf->sheen = colour * (1.0f / max1(albedo, 1.0f)), bsdf->sheen_exponent = 1.0f / (roughness * roughness);
+    bsdf->albedo = bsdf->sheen * albedo;
+    return max1(left - largest3(bsdf->albedo), 0.0f);
+}
+
+// Returns false if the surface scatters nothing.
+INLINE bool make_bsdf(Bsdf *bsdf, const Scene *scene, const HitPoint *hit_point, const Surface *surface,
+                      uint instance, float3 outgoing) {
+    __global const Material *material = hit_point->material;
+    float3 base = base_colour_at(hit_point).rgb,
+           metallic_roughness = read_map(hit_point, METALLIC_ROUGHNESS_MAP).rgb;
+    float roughness = material->roughness * metallic_roughness.y,
+          metallic = min1(material->metallic * metallic_roughness.z, 1.0f);
+    bsdf->outgoing = outgoing, bsdf->side = surface->normal;
+    bsdf->normal = mapped_normal(scene, hit_point, surface, instance, NORMAL_MAP, material->normal_scale);
+    bsdf->gloss = make_ggx(bsdf, bsdf->normal, roughness);
+    float left = add_sheen(bsdf, hit_point, add_coat(bsdf, scene, hit_point, surface, instance));
+    float metal = left * metallic, dielectric = left - metal, through = 0.0f;
+    bsdf->specular = material->specular * read_map(hit_point, SPECULAR_MAP).alpha;
+
+    bsdf->tint = base, bsdf->glass_weight = bsdf->chance[GLASS_LOBE] = 0.0f, bsdf->eta = 1.0f;
+    float glass = 0.0f;
+    if (built_for(TRANSMISSION) && material->transmission > 0.0f) {
+        through = min1(material->transmission * read_map(hit_point, TRANSMISSION_MAP).rgb.x, 1.0f);
+        if (material->solid) {
+            glass = dielectric * through, dielectric -= glass, through = 0.0f;
+            float3 kept = read_table(hit_point->header, material->glass_table, bsdf->gloss.cosine, roughness);
+            bsdf->glass_weight = glass / (surface->front ? kept.x : kept.y);
+            bsdf->eta = surface->front ? material->ior : 1.0f / material->ior;
+            bsdf->chance[GLASS_LOBE] = glass * max1(sum3(base), 0.5f);
+        }
+    }
+
+    float3 kept = read_table(hit_point->header, GLOSS_TABLE, bsdf->gloss.cosine, roughness);
+    float lost = 1.0f / (kept.x + kept.y) - 1.0f;
+    float3 reflectance =
+        at_most3(load3(material->reflectance) * read_map(hit_point, SPECULAR_COLOUR_MAP).rgb, 1.0f);
+    float3 dielectric_scale = energy_compensation(reflectance, lost) * bsdf->specular,
+           metal_scale = energy_compensation(base, lost) * metal;
+    bsdf->f0 = metal_scale * base + dielectric_scale * reflectance * dielectric;
+    bsdf->f90 = metal_scale + dielectric_scale * dielectric;
+    float3 under =
+        base * (dielectric *
+                max1(1.0f - largest3(dielectric_scale * (reflectance * kept.x + splat3(kept.y))), 0.0f));
+    float3 gloss = bsdf->f0 * kept.x + bsdf->f90 * kept.y;
+    bsdf->pass_through = through > 0.0f && roughness <= PASS_THROUGH_ROUGHNESS;
+    bsdf->diffuse = under * (1.0f - through);
+    bsdf->thin = under * (bsdf->pass_through ? through : through * (1.0f + lost));
+
+    bsdf->chance[DIFFUSE_LOBE] = sum3(bsdf->diffuse + bsdf->albedo);
+    bsdf->chance[GLOSS_LOBE] = GLOSS_SAMPLE_BOOST * sum3(gloss);
+    bsdf->chance[THIN_LOBE] = sum3(under) * through;
+    bsdf->albedo = bsdf->albedo + under + gloss + base * glass;
+    float total = 0.0f;
+    for (uint lobe = 0; lobe < LOBES; lobe++) total += bsdf->chance[lobe];
+    float share = 1.0f / total;
+    for (uint lobe = 0; lobe < LOBES; lobe++) bsdf->chance[lobe] *= share;
+    return total > 1e-20f;
+}
+
+INLINE bool is_sharp(const Bsdf *bsdf) {
+    return bsdf->chance[DIFFUSE_LOBE] == 0.0f && max1(bsdf->gloss.alpha, bsdf->coat.alpha) < SHARP_ALPHA;
+}
