@@ -1,4 +1,5 @@
-//! Builds the kernels natively, joins their OpenCL sources, and unhooks `ocl` from `libOpenCL`.
+//! Compiles the kernels as C++, joins each one's OpenCL sources into one file, and keeps `ocl` from
+//! linking against `libOpenCL`.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -72,7 +73,8 @@ fn hash_files(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     paths.iter().try_for_each(|path| hash_files(path, hasher))
 }
 
-/// A driver gets one string, with `#line` marks so that its messages name the real files.
+/// Inlines a file's includes, since a driver is given one string. `#line` marks make its messages
+/// name the real files.
 fn inline_includes(file: &str) -> io::Result<String> {
     let mut joined = format!("#line 1 \"{file}\"\n");
     for (index, line) in fs::read_to_string(Path::new("cl").join(file))?.lines().enumerate() {
@@ -109,7 +111,8 @@ fn compile_native(what: &Build, width: &str, gnu_flags: &[&str], msvc_flags: &[&
     if doubles {
         build.define("DOUBLES", None);
     } else if target("ARCH") == "x86_64" && kernel != "heat" {
-        // The eight-wide code is written out there, and packing float3s costs more than it saves.
+        // These kernels are vectorised by hand, and auto-vectorising their float3 maths costs more
+        // than it saves.
         build.flag_if_supported("-fno-tree-vectorize").flag_if_supported("-fno-tree-slp-vectorize");
     }
     build.define("ENTRY", entry.as_str()).file(format!("native/{kernel}.cpp")).compile(&entry);

@@ -1,7 +1,7 @@
 """Prints the registers, scratch memory and spills of the built-in kernels on three makers' GPUs.
 
-scripts/gpu-registers installs the compilers and runs this. AMD's and Intel's are those of their Linux
-drivers. NVIDIA's front end is not public, so Clang writes the PTX that its assembler is given.
+scripts/gpu-registers installs the compilers and runs this. For AMD and Intel they are the compilers of
+the Linux drivers. NVIDIA's front end is not public, so Clang writes the PTX for NVIDIA's assembler.
 """
 
 import argparse
@@ -20,7 +20,7 @@ CLANG = ["clang-19", "-x", "cl", "-O3", "-S", "-Xclang", "-finclude-default-head
 
 @dataclass
 class Use:
-    """What a kernel takes. Each field is in the compiler's own unit, which it names."""
+    """A kernel's use of one GPU's resources. Each field is text with the compiler's own unit."""
 
     registers: str
     scratch: str

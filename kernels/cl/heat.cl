@@ -1,5 +1,5 @@
-// One step of diffusion. A block is a tile with its neighbours' edges round it, of which one ring fewer is
-// of use after each step. A work-item takes a row, and any that is a tile's length further down.
+// One step of heat diffusion. A block is a tile with a halo of `depth` cells from its neighbours. Each step
+// invalidates one more ring of the halo. A work-item updates one row, and every `tile`th row below it.
 
 typedef struct {
     real rate;
@@ -18,8 +18,8 @@ INLINE void diffuse(__global real *restrict out, __global const real *restrict i
     }
 }
 
-// The cells that change are runs within the plate's rows. `runs` says where each row's runs start in it, and
-// where the last row's end; and then has the first column and the end of each run.
+// Only some cells change, and `runs` lists them as runs within the rows of the grid. It starts with
+// `height + 1` offsets into itself, which delimit each row's runs. A run is its first column and its end.
 __kernel void heat(__global const Params *params, __global const uint *parts, __global real *out,
                    __global const uint *runs, __global const real *in) {
     uint row = (uint)get_global_id(1), block = parts[2 * row];
@@ -31,6 +31,7 @@ __kernel void heat(__global const Params *params, __global const uint *parts, __
         size_t start = ((size_t)row * side + y) * side;
         uint run = 0, last = 0;
         if ((uint)(top + y) < params->height) run = runs[top + y], last = runs[top + y + 1];
+        // Binary search for the first run that ends inside the valid part of the tile.
         for (uint beyond = last; run < beyond;) {
             uint middle = run + (beyond - run) / 4 * 2;
             if ((int)runs[middle + 1] - left <= margin) {

@@ -1,5 +1,6 @@
-// The full path tracer: glTF's materials and textures, panoramas, a lens, layers and animation. It
-// finds hits and chooses lights as the matte one does. A work-item sums a fixed run of samples of one pixel.
+// The full path tracer: glTF's materials and textures, environment maps, depth of field, AOVs and animation.
+// It shares traversal and light sampling with pathtrace.cl. A work-item sums a fixed run of samples of one
+// pixel.
 
 #include "pathtrace/vector.cl"
 #include "pathtrace/layout.cl"
@@ -21,14 +22,14 @@
 // The depth of a pixel that shows nothing.
 #define NO_DEPTH 1e10f
 
-// `x` and `y` are in the whole picture.
+// Starts a path at the camera. `x` and `y` are in the whole picture, not in the crop.
 INLINE void start_path(Path *path, __global const Params *params, __global const Frame *frame, uint x, uint y,
                        uint sample) {
     __global const View *view = &frame->view;
     path->sampler.reversed_sample = reverse_bits(sample);
     CameraRay ray = camera_ray(view, path->sampler, x, y, params->full_size[0], params->full_size[1]);
     if (frame->lens_radius > 0.0f) {
-        // The lens borrows two generators from a late bounce, with shifts of its own.
+        // The lens reuses two lattice dimensions of a late bounce, with random shifts of its own.
         Sampler lens = {~path->sampler.pixel_key, path->sampler.reversed_sample};
         float radius = frame->lens_radius * sqrt1(sample_1d(lens, LATTICE_DIMENSIONS - 3));
         float3 shift =
@@ -68,7 +69,7 @@ OUTLINE Sums sum_samples(const Scene *loaded, __global const Params *params, Sam
         if (built_for(LAYERS) && first && sum3(aovs.albedo + aovs.normal) < FAR) {
             sums.albedo = sums.albedo + aovs.albedo, sums.normal = sums.normal + aovs.normal;
         }
-        // A mean of depths would lie between two objects, so the first sample stands for all.
+        // A mean of depths could lie between two objects, so the first sample's depth stands for all of them.
         if (built_for(LAYERS) && first && sample == 0) {
             float depth = aovs.coverage > 0.0f ? scene.frame->view.znear + aovs.distance * slant : NO_DEPTH;
             sums.depth = depth * (float)params->tiling.samples;
@@ -86,8 +87,8 @@ OUTLINE Sums sum_samples(const Scene *loaded, __global const Params *params, Sam
 
 INLINE void store3(float3 a, __global float *p) { p[0] = a.x, p[1] = a.y, p[2] = a.z; }
 
-// `parts` holds a block, a part of it and, in an animation, the slot of its frame, for each row of
-// work-items. Blocks go by frame, then pass, then tile.
+// For each row of work-items, `parts` holds a block, the number of a part of it and, in an animation, the
+// slot of its frame. Blocks are ordered by frame, then by pass, then by tile.
 __kernel void integrator(__global const Params *params, __global const uint *parts, __global float *out,
                          __global const Header *header, __global const Frame *frames) {
     uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);
@@ -97,7 +98,7 @@ __kernel void integrator(__global const Params *params, __global const uint *par
     uint across = tiles_across(tiling), down = tiles_down(tiling), tile = parts[0] % (across * down);
     uint passes = (tiling->samples + tiling->block_samples - 1) / tiling->block_samples;
     uint pass = parts[0] / (across * down) % passes, left = 0, top = 0;
-    // See halved_tile in src/integrator.rs.
+    // Find the tile's position, as halved_tile in src/integrator.rs does.
     while (params->halving && across * down > 1) {
         if (across >= down) {
             uint part = across / 2;

@@ -1,5 +1,6 @@
-// Branches, wide integers and the floating-point functions that jobs lean on. It has the name and the
-// arguments of the loop round an owner's kernel, so that it can also be run as one, in the sandbox.
+// A self-test of branches, 64-bit integers and the floating-point functions that jobs rely on. It has the
+// name and arguments of custom/loop.cl's entry point, so that it can also run in the sandbox as an owner's
+// kernel.
 
 #pragma OPENCL FP_CONTRACT OFF
 

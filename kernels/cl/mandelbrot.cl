@@ -1,6 +1,6 @@
-// The Mandelbrot set. A block is a tile, and a work-item takes a run of pixels in one of its rows.
-// For each it writes the steps that the point took to leave the circle of radius 2, and how far out
-// it is a few steps later, from which the server smooths the colours.
+// The Mandelbrot set. A block is a tile, and a work-item takes a run of pixels in one of its rows. For each
+// pixel it writes the number of steps that the point took to leave the circle of radius 2, and its squared
+// radius a few steps later, from which the server smooths the colours.
 
 #define TILE_WIDTH 32
 #define TILE_HEIGHT 16

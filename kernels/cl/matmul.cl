@@ -1,11 +1,11 @@
 // A matrix product. A block is a tile of it, a part is a strip two vectors wide, and a work-item keeps
 // six rows of that strip in twelve vectors, which fills the registers of a CPU.
 //
-// The left matrix comes as rows, and the right one packed into strips, so a work-item reads straight
-// through each. Both are padded with zeros, so there are no edges here.
+// The left matrix is stored as rows and the right one is packed into strips, so a work-item reads both
+// sequentially. Both are padded with zeros, so the kernel has no edge cases.
 
 #define ROWS 6
-// Products are summed this many at a time, and then those sums, which rounds far less than one long sum.
+// Products are added in partial sums of this many terms, which loses far less to rounding than one long sum.
 #define PARTIAL_SUM_TERMS 256
 
 typedef struct {

@@ -1,4 +1,4 @@
-// The path tracer for matte scenes: unbiased, with next-event estimation, multiple importance sampling
+// The path tracer for Lambertian scenes: unbiased, with next-event estimation, multiple importance sampling
 // and Russian roulette. A work-item sums a fixed run of samples of one pixel.
 
 #include "pathtrace/vector.cl"
@@ -16,7 +16,8 @@ typedef struct {
     float3 origin, direction;
     float limit;
     float3 throughput, radiance;
-    // How `direction` was chosen, to weigh it against light sampling: the normal and the density.
+    // The shading normal and the density with which `direction` was sampled, for the MIS weight of what it
+    // hits.
     float3 normal;
     float density;
 } Path;
@@ -47,7 +48,8 @@ INLINE void add_emission(const Scene *scene, Path *path, Hit hit, const Surface 
     path->radiance = path->radiance + path->throughput * emission * weight;
 }
 
-// One shadow ray for the emitters and one for the lamps, in a loop so that trace is inlined once.
+// Next-event estimation: one shadow ray for the emitters and one for the punctual lights. They share a loop
+// so that `trace` is inlined only once.
 INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surface, uint dimension) {
     float u = sample_1d(path->sampler, dimension), v = sample_1d(path->sampler, dimension + 1);
     uint last = scene->punctual_count ? 1 : 0;
@@ -63,7 +65,7 @@ INLINE void add_direct_light(const Scene *scene, Path *path, const Surface *surf
     }
 }
 
-// Follows the path to its next surface. Returns whether it goes on from there.
+// Extends the path to its next surface. Returns whether the path continues.
 INLINE bool extend_path(const Scene *scene, Path *path) {
     Hit hit =
         trace(scene, path->origin, path->direction, path->limit, path->bounce ? BOUNCED_RAY : CAMERA_RAY, 0);
@@ -79,7 +81,7 @@ INLINE bool extend_path(const Scene *scene, Path *path) {
     if (!(strength > 0.0f)) return false;
     uint dimension = PIXEL_DIMENSIONS + path->bounce * BOUNCE_DIMENSIONS;
     path->origin = surface.point + surface.normal * surface.margin;
-    // The bounce is chosen first, so that a CPU works it out while it waits on the light sample.
+    // The bounce is sampled first, so that a CPU can overlap it with the latency of the light sample.
     float u = sample_1d(path->sampler, dimension + FOR_DIRECTION), cosine = sqrt1(1.0f - u);
     path->direction = direction_around(surface.shading, sqrt1(u), cosine,
                                        sample_1d(path->sampler, dimension + FOR_DIRECTION + 1));
@@ -98,8 +100,8 @@ INLINE bool extend_path(const Scene *scene, Path *path) {
     return dot3(path->direction, surface.normal) > 0.0f;
 }
 
-// `parts` holds a block and a part of it for each row of work-items. A block is one tile in one
-// pass; tiles come first.
+// For each row of work-items, `parts` holds a block and the number of a part of it. A block is one tile in
+// one pass, and blocks are ordered by pass, then by tile.
 __kernel void pathtrace(__global const Params *params, __global const uint *parts, __global float *out,
                         __global const Header *header) {
     uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);

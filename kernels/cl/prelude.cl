@@ -1,7 +1,7 @@
-// The OpenCL half of the small dialect in which built-in kernels are written. native/prelude.h
-// gives the same names to C++.
+// Built-in kernels are written in a subset of OpenCL C that also compiles as C++. This file defines its
+// macros for OpenCL, and native/prelude.h defines the same names for C++.
 
-// Watertight intersection needs products rounded as written. Fusing is asked for by name.
+// Watertight intersection needs products to be rounded as written, so only explicit calls such as fma8 fuse.
 #pragma OPENCL FP_CONTRACT OFF
 
 // Oclgrind cannot run what LLVM's inliner leaves behind, and is given -DINLINE=static.
@@ -9,10 +9,10 @@
 #define INLINE static inline __attribute__((always_inline))
 #endif
 
-// For what is large, and called from several places.
+// For large functions that are called from several places.
 #define OUTLINE static
 
-// In place of a block, it marks a row of work-items that only fills up a launch.
+// In place of a block number, this marks a row of work-items that only pads a launch.
 #define IDLE 0xFFFFFFFFu
 
 // Never write (float3)(a, b, c): in C++ that is a comma expression.
@@ -28,8 +28,8 @@
 #endif
 
 #ifdef X86_RUNTIME
-// A CPU runtime's library versions of these are calls, or handle cases that cannot arise. Which
-// built-ins there are depends on the version of Clang.
+// A CPU runtime's library versions of these functions are not inlined, or handle cases that cannot arise
+// here. Which built-ins exist depends on the version of Clang.
 #if __has_builtin(__builtin_ia32_vfmaddps256)
 #define fma8(a, b, c) __builtin_ia32_vfmaddps256((a), (b), (c))
 #else

@@ -1,4 +1,4 @@
-// The path tracer as a native function.
+// The Lambertian path tracer as a native function.
 #include "prelude.h"
 
 namespace {

@@ -1,4 +1,4 @@
-// The C++ half of the small dialect in which built-in kernels are written; see cl/prelude.cl.
+// Defines for C++ the OpenCL names that built-in kernels use; see cl/prelude.cl.
 //
 // This is compiled once for each vector width. Everything has internal linkage and calls no inline
 // library function, or the linker could hand a baseline build a copy that needs AVX2.
@@ -25,8 +25,8 @@
 #define __constant static const
 #define IDLE 0xFFFFFFFFu
 
-// Runs some work-items of one part, as a launch with a single row. build.rs names ENTRY after the
-// kernel and the vector width.
+// Defines the entry point, which runs a range of one part's work-items as a launch with a single row.
+// build.rs names ENTRY after the kernel and the vector width.
 #define DEFINE_ENTRY(call) \
     extern "C" void ENTRY(uint first_item, uint end_item, const uint *params, const uint *part, void *out, \
                           const void *const *inputs) { \
@@ -39,8 +39,8 @@
 #define JOIN(a, b) a##b
 #define SUFFIXED(name, suffix) JOIN(name, suffix)
 
-// For cost maps: follows some paths through one pixel, and returns how many rays that took. Unless
-// `shaded`, no light is sampled.
+// Declares the function behind src/path_probe.rs. It traces some paths through one pixel, sums their
+// radiance, and returns the number of rays. Lights are sampled only if `shaded` is set.
 #define DECLARE_PROBE \
     extern "C" uint SUFFIXED(ENTRY, _probe)(const uint *words, const void *const *inputs, uint x, uint y, \
                                             uint first_sample, uint paths, bool shaded, float *radiance)

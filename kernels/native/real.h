@@ -1,4 +1,4 @@
-// The C++ half of cl/real.cl.
+// Defines for C++ the names of cl/real.cl.
 #pragma once
 
 #include "prelude.h"

@@ -1,7 +1,7 @@
-//! Adaptive sampling: a block of a render leaves out its later parts once its noise is low enough.
+//! Adaptive sampling: a block of a render skips its remaining parts once its noise is low enough.
 //!
-//! The decision rests on the block's own earlier parts, and falls at fixed parts, so its result is the
-//! same however launches cut it.
+//! The decision depends only on the block's own earlier parts, and is made only after fixed parts,
+//! so the result is the same however the block is divided into launches.
 
 use std::ops::Range;
 
@@ -10,26 +10,28 @@ use crate::pathtrace::TILE;
 use crate::session::{IDLE, Launcher};
 use crate::{Input, KernelError};
 
-/// Launches only the parts that are needed, and fills in the others with the mean so far.
+/// Wraps a launcher. It launches only the parts that are needed, and fills in the others from the
+/// mean so far.
 pub(crate) struct AdaptiveSampling {
     launcher: Box<dyn Launcher>,
     params: Params,
     part_words: usize,
-    /// The block with which the latest launch ended.
+    /// The last block of the previous launch, which the next launch may continue.
     unfinished: Option<BlockStats>,
     results: Input,
 }
 
-/// What is known of one block.
+/// The running sums of one block.
 struct BlockStats {
     block: u32,
-    /// The sums of its even and its odd parts, and their samples.
+    /// The sums of its even parts and of its odd parts, which are two independent estimates.
     halves: [Vec<f32>; 2],
+    /// The samples of each pixel in each of the `halves`.
     samples: [u32; 2],
     converged: bool,
 }
 
-/// The runs of parts between decisions: 0..2, 2..4, 4..6, 6..8, 8..12, 12..16, 16..24 and so on.
+/// The ranges of parts between decisions: 0..2, 2..4, 4..6, 6..8, 8..12, 12..16, 16..24 and so on.
 fn stages() -> impl Iterator<Item = Range<u32>> {
     std::iter::successors(Some(0..2), |last: &Range<u32>| {
         Some(last.end..last.end.checked_add((1 << last.end.ilog2() >> 1).max(2))?)
@@ -64,14 +66,14 @@ impl BlockStats {
         noise_of((0..(TILE * TILE) as usize).map(|at| [mean(0, at), mean(1, at)]))
     }
 
-    /// What a part of so many samples would add, going by those that were taken.
+    /// Fills `sums` with what a part of `samples` samples would add, going by the mean so far.
     fn extrapolate(&self, params: &Params, samples: u32, sums: &mut [f32]) {
         let scale = samples as f32 / (self.samples[0] + self.samples[1]).max(1) as f32;
         for (sum, (even, odd)) in sums.iter_mut().zip(self.halves[0].iter().zip(&self.halves[1])) {
             *sum = (even + odd) * scale;
         }
         if params.features & LAYERS != 0 {
-            // The first sample has given all of the depth.
+            // The whole depth comes from a pixel's first sample, so later parts add none.
             let values = params.values() as usize;
             sums.iter_mut().skip(values - 1).step_by(values).for_each(|depth| *depth = 0.0);
         }

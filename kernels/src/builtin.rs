@@ -1,9 +1,9 @@
 //! The list of kernels that are compiled into the binary.
 //!
 //! Each has the signature `(params, parts, out, inputs..., sliced inputs...)` and runs over two
-//! dimensions: the items of a part, and the parts of the launch. For each of those, `parts` holds a
-//! block, a part number, and a slot of each sliced input. A kernel that is fed has that as one more argument,
-//! and the number of the step in place of the part's.
+//! dimensions: the items of a part, and the parts of the launch. For each part, `parts` holds its
+//! block, its number, and a slot of each sliced input. A kernel with a block input has that as one
+//! more argument, and gets the number of the step in place of the part's.
 
 use idlegrid_common::{Features, Work};
 
@@ -17,10 +17,10 @@ pub(crate) struct Builtin {
     pub function: &'static str,
     source: &'static str,
     pub native: Entries,
-    /// How many work-items a native thread takes at a time. With few, threads wait little for each
-    /// other at a launch's end; with many, what the items share stays in the cache.
+    /// How many work-items a native thread claims at a time. With few, threads wait little for each
+    /// other at the end of a launch; with many, data that the items share stays in the cache.
     pub batch_items: u32,
-    /// Whether a job gives it the buffers that it will touch.
+    /// Whether a job's parameters and buffers are the ones that the kernel will access.
     fits: fn(&Work) -> bool,
 }
 
@@ -48,7 +48,8 @@ static BUILTINS: [Builtin; 8] = [
     builtin!(heat::KERNEL_F64, "heat", "heat_f64", 32, heat::fits),
 ];
 
-/// The kernels that this release runs on a real device. Whether one runs owners' kernels is said apart.
+/// The names of the kernels that this release can run on a real device. Whether an agent accepts
+/// owners' kernels is reported separately.
 pub fn features() -> Features {
     BUILTINS.iter().map(|kernel| kernel.name).chain([custom::KERNEL]).collect()
 }
@@ -81,7 +82,8 @@ fn fits_mandelbrot(work: &Work) -> bool {
 }
 
 impl Builtin {
-    /// The kernel that `work` names, if `work` fits it.
+    /// The kernel that `work` names. Fails if there is none, or if the job's arguments do not fit
+    /// it.
     pub fn for_work(work: &Work) -> Result<&'static Self, KernelError> {
         let found = BUILTINS.iter().find(|kernel| kernel.name == work.kernel().name);
         let kernel = found.ok_or_else(|| KernelError::UnknownKernel(work.kernel().name.clone()))?;
@@ -92,7 +94,7 @@ impl Builtin {
         Ok(kernel)
     }
 
-    /// Its source, less what `work` has no use for.
+    /// The kernel's OpenCL source, with the features that `work` does not use compiled out.
     pub fn source_for(&self, work: &Work) -> String {
         match integrator::Params::of(work) {
             Some(params) => format!("#define FEATURES {}u\n{}", params.features, self.source),

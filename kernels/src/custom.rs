@@ -1,17 +1,19 @@
-//! An owner's kernel. Its first input is its whole source, which the server has put together.
+//! The pieces that the server puts around a job owner's OpenCL source. The whole program that it
+//! makes of them is the job's first input.
 
 /// The kernel's name.
 pub const KERNEL: &str = "custom/1";
+/// The entry point of every such program, including those that earlier releases stored.
 pub(crate) const FUNCTION: &str = "ig_loop";
-/// What goes before the owner's source.
+/// The random number functions, which go before every owner's source.
 pub const HELPERS: &str = include_str!("../cl/custom/random.cl");
-/// What goes after it.
+/// The entry point of a loop job, which goes after the owner's source.
 pub const LOOP: &str = include_str!("../cl/custom/loop.cl");
-/// What goes after it when a few iterations are tried out.
+/// The entry point for a trial run of a few iterations, in place of [`LOOP`].
 pub const TRIAL: &str = include_str!("../cl/custom/trial.cl");
-/// What else goes before the source of a stepped job, and what goes after it.
+/// The code before and after the owner's source in a stepped job.
 pub const STEPPED: [&str; 2] =
     [include_str!("../cl/custom/step_api.cl"), include_str!("../cl/custom/step.cl")];
-/// The same for a spawning job.
+/// The code before and after the owner's source in a spawning job.
 pub const SPAWNING: [&str; 2] =
     [include_str!("../cl/custom/spawn_api.cl"), include_str!("../cl/custom/spawn.cl")];

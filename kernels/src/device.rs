@@ -13,11 +13,13 @@ use crate::self_test::known_answer;
 use crate::session::part_words;
 use crate::{Input, KernelError, Session, custom, integrator, native, opencl, sleep};
 
-/// The work-items that a thread of a CPU, or a compute unit of a GPU, counts for.
+/// How many work-items one CPU thread, or one compute unit of a GPU, counts for in a device's
+/// width.
 pub const UNIT_WIDTH: u64 = 64;
 /// A hash of every kernel's source, and of the options of the native build.
 pub(crate) const SOURCES_HASH: &str = env!("SOURCES_HASH");
-/// How much of a driver's name is reported, so that the server's limit never cuts off what follows it.
+/// How much of a driver's name is reported, so that the server's length limit never cuts off the
+/// build hash that follows it.
 const REPORTED_DRIVER_BYTES: usize = 160;
 
 /// How to reach a device.
@@ -27,14 +29,14 @@ pub enum Place {
     Native,
     /// A device of an OpenCL driver.
     OpenCl {
-        /// The driver's place in the loader's list.
+        /// The driver's index in the loader's list.
         platform: usize,
-        /// The device's place in the driver's list.
+        /// The device's index in the driver's list.
         device: usize,
     },
-    /// No device, but a stand-in that [sleeps](crate::sleep).
+    /// A simulated device that only [sleeps](crate::sleep).
     Sleeper {
-        /// How many seconds of work it does in one.
+        /// The seconds of work that it does in one second.
         speed: f64,
     },
 }
@@ -46,7 +48,7 @@ pub enum DeviceKind {
     Cpu,
     /// A graphics card.
     Gpu {
-        /// Its maker's PCI id.
+        /// Its PCI vendor id.
         vendor: u32,
     },
 }
@@ -54,31 +56,32 @@ pub enum DeviceKind {
 /// A device that was found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceDescription {
-    /// How to reach it.
+    /// How to open it.
     pub place: Place,
-    /// What it is.
+    /// Whether it is a CPU or a GPU.
     pub kind: DeviceKind,
-    /// Its bus on the PCI tree, where a driver says.
+    /// Its PCI bus number, if the driver reports one.
     pub bus: Option<u32>,
     /// Its model.
     pub name: String,
     /// Its driver and version; for the native build, the release, vector width and system.
     pub driver: String,
-    /// A hash of all that decides how it rounds: the kernels' sources, the compiler's options, and the
-    /// versions of driver, platform and system. Devices that agree in it give the same bits.
+    /// A hash of everything that affects its rounding: the kernels' sources, the compiler's
+    /// options, and the versions of driver, platform and system. Devices with the same hash give
+    /// the same bits.
     pub arithmetic: Digest,
     /// A launch of fewer work-items than this leaves some of its threads or compute units idle.
     pub width: u64,
-    /// Whether it has doubles.
+    /// Whether it supports double precision.
     pub doubles: bool,
-    /// Bytes of memory, where a driver says.
+    /// Its memory in bytes; `u64::MAX` if no driver reports a limit.
     pub memory: u64,
-    /// The largest single buffer.
+    /// The size in bytes of the largest buffer that it can allocate.
     pub buffer: u64,
 }
 
 impl DeviceDescription {
-    /// The CPU, through the native build, which is always there.
+    /// The CPU through the native build, which is always available.
     pub fn native(threads: usize) -> Self {
         let name = format!("{} CPU", std::env::consts::ARCH);
         let driver = format!(
@@ -102,15 +105,17 @@ impl DeviceDescription {
         }
     }
 
-    /// A stand-in that does `speed` seconds of work in one, by [sleeping](crate::sleep).
+    /// A simulated device that does `speed` seconds of work in one second, by
+    /// [sleeping](crate::sleep).
     pub fn sleeper(speed: f64) -> Self {
         let name = format!("sleeper of speed {speed}");
         let driver = "none".into();
         Self { place: Place::Sleeper { speed }, name, driver, width: 1, ..Self::native(1) }
     }
 
-    /// What the server is told. The driver ends in the start of `arithmetic`, because the server
-    /// expects the same bits from all devices of one name and driver.
+    /// The description that is sent to the server. The start of `arithmetic` is appended to the
+    /// driver, because the server expects the same bits from all devices with the same name and
+    /// driver.
     pub fn info(&self, index: DeviceIndex) -> DeviceInfo {
         let driver = plain_text(&self.driver, REPORTED_DRIVER_BYTES);
         let build = &self.arithmetic.to_string()[..12];
@@ -129,7 +134,7 @@ pub fn find_platforms() -> Result<Vec<String>, KernelError> {
     opencl::platform_names()
 }
 
-/// The devices of one of those.
+/// The devices of the driver at this index of [`find_platforms`].
 pub fn devices_of(platform: usize) -> Result<Vec<DeviceDescription>, KernelError> {
     opencl::describe_all(platform)
 }
@@ -144,7 +149,8 @@ enum Backend {
 }
 
 impl Device {
-    /// Opens a device. `threads` binds the native build; OpenCL keeps compiled kernels in `cache`.
+    /// Opens a device. The native build uses `threads` threads, and OpenCL keeps compiled kernels
+    /// in the folder `cache`.
     pub fn open(place: Place, threads: usize, cache: Option<PathBuf>) -> Result<Self, KernelError> {
         Ok(Self(match place {
             Place::Native => {
@@ -157,7 +163,8 @@ impl Device {
         }))
     }
 
-    /// Opens the CPU as one without any optional instructions would. That build rounds a little otherwise.
+    /// Opens the CPU with the build that uses no optional instructions, which rounds slightly
+    /// differently.
     pub fn open_baseline(threads: usize) -> Result<Self, KernelError> {
         Ok(Self(Backend::Native(native::Cpu::new(threads, native::VectorWidth::Baseline)?)))
     }
@@ -166,7 +173,7 @@ impl Device {
         matches!(self.0, Backend::Native(_))
     }
 
-    /// Loads the known-answer kernel as one of this program's own, which the cache keeps.
+    /// Loads the known-answer kernel as a built-in one, so that its compiled binary is cached.
     pub(crate) fn load_known_answer(&mut self) -> Result<Session, KernelError> {
         let Backend::OpenCl(device) = &mut self.0 else {
             return Err(KernelError::NoOpenCl("the known-answer kernel needs OpenCL".into()));
@@ -180,7 +187,7 @@ impl Device {
     /// Compiles the kernel of `work` if need be, and moves its inputs to the device.
     pub fn load(&mut self, work: Arc<Work>, inputs: Vec<Input>) -> Result<Session, KernelError> {
         work.check().map_err(|error| KernelError::Mismatch(error.to_string()))?;
-        // Whoever runs this goes by `needs` in choosing a sandbox.
+        // Callers choose the sandbox by `needs.custom`, so it must agree with the kernel's name.
         if inputs.len() != work.inputs.len()
             || work.needs.custom != (work.kernel().name == custom::KERNEL)
         {

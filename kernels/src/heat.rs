@@ -3,12 +3,13 @@
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{Scalar, Work};
 
-/// The kernel's name in floats.
+/// The name of the single-precision kernel.
 pub const KERNEL_F32: &str = "heat-f32/1";
-/// And in doubles.
+/// The name of the double-precision kernel.
 pub const KERNEL_F64: &str = "heat-f64/1";
 
-/// Its parameters, for a plate of `height` rows whose cells are floats or doubles.
+/// The kernel's parameters for a grid of `height` rows. The size of a cell decides the precision of
+/// `rate`.
 pub fn params(tiling: Tiling, rate: f64, height: u32) -> Vec<u32> {
     let rate = match tiling.cell_bytes {
         4 => vec![(rate as f32).to_bits()],

@@ -6,7 +6,7 @@ use memmap2::MmapMut;
 
 const HUGE_PAGE: usize = 2 << 20;
 
-/// Bytes in pages of their own, so that no vector load straddles two cache lines.
+/// A page-aligned buffer, so that no vector load straddles two cache lines.
 #[derive(Default)]
 pub struct Input {
     pages: Option<MmapMut>,
@@ -38,7 +38,7 @@ impl Input {
         Self::read(bytes.len() as u64, bytes)
     }
 
-    /// Its bytes, at a new length, with no promise of what they hold.
+    /// Sets the length, and returns the bytes. Their contents are unspecified.
     pub(crate) fn resized(&mut self, length: usize) -> io::Result<&mut [u8]> {
         let pages = match self.pages.take().filter(|pages| pages.len() >= length) {
             Some(pages) => pages,
@@ -53,8 +53,8 @@ impl Input {
     }
 }
 
-/// Huge pages are quicker to get and to read through. Linux aligns a mapping that is a whole number
-/// of them, and what is never touched costs nothing.
+/// Maps anonymous memory. Huge pages are quicker to fault in and to read through. Linux aligns a
+/// mapping whose size is a multiple of them, and padding that is never touched costs nothing.
 fn map(length: usize) -> io::Result<MmapMut> {
     if length < HUGE_PAGE {
         return MmapMut::map_anon(length.next_power_of_two());

@@ -1,8 +1,9 @@
 //! The full path tracer's arguments, laid out as `cl/integrator/scene.cl` reads them.
 //!
-//! Its first input is a [`Header`] and the arrays that all frames share. Its second is a [`Frame`] and
-//! the arrays of that frame alone; in an animation it is sliced, with a frame to a slice. Trees and
-//! lights are those of [`pathtrace`](crate::pathtrace).
+//! Its first input is a [`Header`] and the arrays that all frames share. Its second is a [`Frame`]
+//! and the arrays of that frame alone; in an animation this input is sliced, with one frame in each
+//! slice. The BVH and the lights have the layouts of [`pathtrace`](crate::pathtrace). Fields that
+//! name an array hold its offset in [`SECTION_UNIT`]s.
 
 use idlegrid_common::{BlockShape, Work};
 
@@ -13,81 +14,84 @@ pub const KERNEL: &str = "pathtrace/2";
 /// Its OpenCL source, in which a test can call single functions.
 pub const SOURCE: &str = include_str!(concat!(env!("OUT_DIR"), "/integrator.cl"));
 
-/// A feature: some material has a texture.
+/// Feature bit: some material has a texture.
 pub const TEXTURES: u32 = 1;
-/// Some triangle is [`ALPHA_TESTED`].
+/// Feature bit: some triangle may be [`ALPHA_TESTED`].
 pub const CUTOUTS: u32 = 2;
-/// Some material lets light through.
+/// Feature bit: some material is transmissive.
 pub const TRANSMISSION: u32 = 4;
-/// Some material has a clear coat.
+/// Feature bit: some material has a clear coat.
 pub const CLEARCOAT: u32 = 8;
-/// Some material has a sheen.
+/// Feature bit: some material has a sheen.
 pub const SHEEN: u32 = 16;
-/// There are emitters.
+/// Feature bit: there are emissive triangles.
 pub const EMITTERS: u32 = 32;
-/// There is a panorama.
+/// Feature bit: there is an environment map.
 pub const PANORAMA: u32 = 64;
-/// Frames have geometry of their own.
+/// Feature bit: frames have geometry of their own.
 pub const MOTION: u32 = 128;
-/// The background is left out, and a pixel has its coverage.
+/// Feature bit: the background is left out, and a pixel has its coverage.
 pub const TRANSPARENT: u32 = 256;
-/// A pixel has its albedo, normal and depth.
+/// Feature bit: a pixel has the AOVs albedo, normal and depth.
 pub const LAYERS: u32 = 512;
 
-/// Marks the index of a node, packet or instance as one of the frame's.
+/// Set in the index of a node, packet or instance that is in the frame's input, and not in the
+/// shared one.
 pub const IN_FRAME: u32 = 1 << 28;
-/// Marks, in a triangle's material, that its alpha may let a ray pass.
+/// Set in a triangle's material index if its alpha may let a ray pass.
 pub const ALPHA_TESTED: u32 = 1 << 30;
-/// Marks that it may be a clear sheet, which a shadow ray passes.
+/// Set in a triangle's material index if it may be a smooth thin sheet, which shadow rays pass
+/// through.
 pub const PASS_THROUGH: u32 = 1 << 29;
-/// Marks that it has vertex colours.
+/// Set in a triangle's material index if it has vertex colours.
 pub const COLOURED: u32 = 1 << 28;
 
-/// A sheet up to this roughness lets light straight through.
+/// A thin sheet up to this roughness lets light straight through.
 pub const PASS_THROUGH_ROUGHNESS: f32 = 0.06;
-/// A sheen is never smoother than this.
+/// The lower bound on a sheen's roughness.
 pub const MIN_SHEEN_ROUGHNESS: f32 = 0.15;
-/// The textures that a material can have.
+/// The number of textures that a material can have.
 pub const MAPS: usize = 12;
-/// A [`Table`]'s rows and columns.
+/// The number of a [`Table`]'s rows, and of its columns.
 pub const TABLE_SIDE: usize = 32;
 
-/// Pairs of albedos: by roughness from 0 to 1, then by the root of the view's cosine from 0 to 1.
+/// A directional albedo table with two values in each entry. Rows go by roughness from 0 to 1, and
+/// columns by the square root of the view's cosine from 0 to 1.
 pub type Table = [[[f32; 2]; TABLE_SIDE]; TABLE_SIDE];
 
 layouts! {
-    /// What is asked for.
+    /// The kernel's parameters.
     Params {
-        /// The part of the picture that is rendered.
+        /// The size and samples of the rendered region, which is the crop if there is one.
         tiling: Tiling,
-        /// What the job uses. A driver compiles out the rest.
+        /// The job's feature bits. An OpenCL build compiles out the others.
         features: u32,
         /// The width and height of the whole picture.
         whole: [u32; 2],
-        /// Where in it the part is.
+        /// The top left pixel of the rendered region, in the whole picture.
         corner: [u32; 2],
-        /// 1 for a still.
+        /// The number of frames; 1 for a still.
         frames: u32,
-        /// A slice's length in [`SECTION_UNIT`]s; 0 if the second input is whole.
+        /// The length of a frame's slice in [`SECTION_UNIT`]s; 0 if the second input is not sliced.
         frame_units: u32,
         /// 1 if tiles are numbered by [`halved_tile`].
         halving: u32,
         /// The most times that a path changes direction.
         bounces: u32,
-        /// The most radiance that a path gains at once by way of two bounces or more.
+        /// The limit on each contribution of light that arrives by two or more bounces.
         clamp: f32,
         /// A block takes no more samples once its [`noise_of`] is below this.
         noise: f32,
     }
 
-    /// Where the arrays of some trees start. Those after `instances` have an entry for each lane of
-    /// each packet, or are absent.
+    /// The arrays of one or more BVHs. Those after `instances` have an entry for each lane of each
+    /// packet, or are absent.
     Geometry {
         /// The nodes; the first is the root.
         nodes: u32,
-        /// The packets.
+        /// The packets of triangles.
         packets: u32,
-        /// Their details.
+        /// The shading details of each lane of each packet.
         details: u32,
         /// The instances.
         instances: u32,
@@ -99,46 +103,49 @@ layouts! {
         tangents: u32,
     }
 
-    /// Where a tree of emitters starts.
+    /// The arrays of a light tree.
     Emitters {
-        /// Its nodes.
+        /// The tree's nodes.
         nodes: u32,
         /// The emitters.
         emitters: u32,
-        /// For each, its triangle if its light varies from point to point, or else `NONE`.
+        /// For each emitter, its triangle if its radiance varies from point to point, and otherwise
+        /// `NONE`.
         triangles: u32,
-        /// How many there are.
+        /// The number of emitters.
         count: u32,
     }
 
-    /// A picture of the surroundings, and the means to sample it.
+    /// An environment map, and the distributions by which it is sampled.
     Panorama {
-        /// Texels across; 0 if there is none.
+        /// The width in texels; 0 if there is no panorama.
         width: u32,
-        /// Texels down.
+        /// The height in texels.
         height: u32,
-        /// Where they start. Each is two words: the top 21 bits of red and green, and in the 11
-        /// bits below each, half of the top 22 of blue.
+        /// The texels. Each is two words, which hold the top 21 bits of the red float and of the
+        /// green one. The 11 bits below each hold one half of the top 22 bits of blue.
         texels: u32,
-        /// For each row, what turns a texel's weight into a density, times the sine of its latitude.
+        /// For each row, the factor that turns a texel's weight into a density, times the sine of
+        /// the row's angle from straight up.
         row_scales: u32,
-        /// The running sums of the rows' chances, then of the texels' chances in each row.
+        /// The CDF of the rows, then the CDF of the texels in each row.
         sums: u32,
-        /// For even steps through each of those lists, the first sum that is greater.
+        /// A guide table for each of those CDFs: for evenly spaced values, the index of the first
+        /// sum that is greater.
         guides: u32,
-        /// How many guides the rows have; a power of two.
+        /// The length of the guide table of the rows; a power of two.
         row_guides: u32,
-        /// Likewise the texels of a row.
+        /// The length of the guide table of each row's texels; a power of two.
         column_guides: u32,
-        /// 1 if it is sampled, and 0 if it is left to bounces.
+        /// 1 if it is sampled as a light, and 0 if only BSDF sampling finds it.
         sampled: u32,
-        /// A texel's weight is by how much the sum of its channels exceeds this.
+        /// A texel's weight is the amount by which the sum of its channels exceeds this.
         floor: f32,
     }
 
-    /// What all frames share.
+    /// The start of the input that all frames share.
     Header {
-        /// What does not move, and every instanced mesh.
+        /// The static geometry, and the BVH of every instanced mesh.
         geometry: Geometry,
         /// The emitters, unless a frame has its own.
         emitters: Emitters,
@@ -148,72 +155,75 @@ layouts! {
         textures: u32,
         /// Every image's RGBA bytes, top row first.
         texels: u32,
-        /// What each of 256 codes stands for: first as they are, then as sRGB.
+        /// Two lookup tables from a texel's 8-bit code to its value: the linear one, then the sRGB
+        /// one.
         curves: u32,
-        /// [`Table`]s: of a gloss, as the factors of its reflectance head-on and at a glance; of a
-        /// sheen; then of each kind of glass, from outside and from inside.
+        /// The [`Table`]s: the specular lobe's, as the weights of F0 and F90; the sheen's; then one
+        /// for each kind of glass, from outside and from inside.
         tables: u32,
-        /// The surroundings.
+        /// The environment map.
         panorama: Panorama,
-        /// What stands in for them.
+        /// The sky, which is used if there is no environment map.
         sky: Sky,
     }
 
-    /// One instant.
+    /// The start of one frame's input.
     Frame {
-        /// What moves.
+        /// The geometry that moves.
         geometry: Geometry,
-        /// All of the emitters, if any of them moves.
+        /// All of the scene's emitters if any of them moves, and otherwise none.
         emitters: Emitters,
-        /// [`IN_FRAME`] if it has geometry, or else 0.
+        /// The root of the frame's BVH, which is [`IN_FRAME`]; or 0 if the frame has no geometry.
         root: u32,
-        /// The lamps.
+        /// The punctual lights.
         punctual_lights: u32,
-        /// How many there are.
+        /// The number of punctual lights.
         punctual_count: u32,
         /// The camera.
         view: View,
-        /// Half of its aperture.
+        /// Half of the lens's diameter.
         lens_radius: f32,
-        /// The depth at which it is sharp.
+        /// The focus distance.
         focus: f32,
-        /// The cosine and sine of the panorama's turn about the upward axis.
+        /// The cosine and sine of the panorama's rotation about the vertical axis.
         rotation: [f32; 2],
-        /// Lamps see every surface as having this alpha at least, so that a mirror shows them.
+        /// Punctual lights see every surface with at least this GGX alpha, so that mirrors show
+        /// them.
         punctual_alpha: f32,
     }
 
-    /// A glTF material, whose names its fields have.
+    /// A material. Its fields are named after glTF's.
     Material {
         /// Linear RGB.
         base_colour: [f32; 3],
         /// The base colour's alpha.
         opacity: f32,
-        /// Radiance.
+        /// The emitted radiance.
         emission: [f32; 3],
         /// From 0 to 1.
         metallic: f32,
-        /// The root of GGX's alpha.
+        /// The square root of GGX's alpha.
         roughness: f32,
-        /// The strength of a dielectric's gloss.
+        /// The strength of the dielectric specular lobe.
         specular: f32,
-        /// Its reflectance head-on, by its index of refraction and its specular colour.
+        /// F0 of the dielectric specular lobe, from the index of refraction and the specular
+        /// colour.
         reflectance: [f32; 3],
-        /// The share of what is under the gloss that passes through.
+        /// The fraction of the light under the specular layer that is transmitted.
         transmission: f32,
         /// A bit for each entry of `texture` that is in use.
         maps: u32,
-        /// 1 if its back glows too.
+        /// 1 if its back emits light too.
         double_sided: u32,
         /// 1 if it shows its base colour and scatters nothing.
         unlit: u32,
         /// 1 if it bounds a volume.
         solid: u32,
-        /// The least alpha at which it is there; negative if alpha is its chance of being there.
+        /// The alpha cutoff of a mask; negative if alpha is the probability that a ray stops.
         cutoff: f32,
         /// The volume's index of refraction.
         ior: f32,
-        /// How often light is halved in a unit of length inside.
+        /// How many times light is halved in a unit of length inside the volume.
         absorption: [f32; 3],
         /// Multiplies the normal map's tilt.
         normal_scale: f32,
@@ -237,17 +247,17 @@ layouts! {
     Texture {
         /// Applied to the coordinates: three columns of two.
         transform: [f32; 6],
-        /// Where its texels start among all.
+        /// The index of its first texel in [`Header::texels`].
         first_texel: u32,
-        /// Texels across.
+        /// The width in texels.
         width: u32,
-        /// Texels down.
+        /// The height in texels.
         height: u32,
-        /// 0 or 1.
+        /// Which set of texture coordinates it uses: 0 or 1.
         uv_set: u32,
-        /// Across and down: 0 repeats, 1 clamps and 2 mirrors.
+        /// The wrap modes along U and V: 0 repeats, 1 clamps and 2 mirrors.
         wrap: [u32; 2],
-        /// 1 if texels are not blended.
+        /// 1 for nearest-neighbour filtering, and 0 for bilinear.
         nearest: u32,
         /// 1 if its colours are sRGB.
         curve: u32,
@@ -255,7 +265,7 @@ layouts! {
 }
 
 impl Params {
-    /// Those of a job for this kernel.
+    /// A job's parameters; `None` if the job is not for this kernel.
     pub fn of(work: &Work) -> Option<Self> {
         match bytemuck::try_cast_slice(&work.kernel().params) {
             Ok(&[params]) if work.kernel().name == KERNEL => Some(params),
@@ -263,12 +273,13 @@ impl Params {
         }
     }
 
-    /// The numbers in a pixel: colour, then any coverage, then any albedo, normal and depth.
+    /// The number of floats in a pixel: colour, then any coverage, then any albedo, normal and
+    /// depth.
     pub fn values(&self) -> u32 {
         3 + u32::from(self.features & TRANSPARENT != 0) + 7 * u32::from(self.features & LAYERS != 0)
     }
 
-    /// Whether a job gives the kernel the buffers that it will touch.
+    /// Whether a job's buffers are the ones that the kernel will access with these parameters.
     pub(crate) fn fit(&self, work: &Work) -> bool {
         let frames_fit = match &work.sliced[..] {
             [] => work.inputs.len() == 2 && self.frame_units == 0,
@@ -289,8 +300,9 @@ impl Params {
     }
 }
 
-/// The column and row of a tile, when tiles are numbered by halving the picture again and again: across
-/// its longer side, the width on a tie, with the smaller half first. Every such rectangle is one range.
+/// The column and row of a tile, when tiles are numbered by recursive bisection of a picture of
+/// `size` tiles. Each cut is across the longer side (the width on a tie), and the smaller half
+/// comes first. Every rectangle of the bisection is then one range of tile numbers.
 pub fn halved_tile(mut size: [u32; 2], mut tile: u32) -> [u32; 2] {
     let mut place = [0, 0];
     while size[0] * size[1] > 1 {
@@ -306,11 +318,12 @@ pub fn halved_tile(mut size: [u32; 2], mut tile: u32) -> [u32; 2] {
     place
 }
 
-/// How far a tile's colours are from the truth, by how far two estimates of it are apart.
+/// Estimates a tile's noise from the difference between two independent estimates of it.
 ///
-/// `pixels` has both for each, row by row. An error counts by how it shows on a screen: over the root
-/// of the brightness up to 1, and over the brightness above. It is the root mean square in the worst
-/// quarter of the tile, so that an edge is not lost among its calm neighbours.
+/// `pixels` has both estimates of each pixel, row by row. An error is weighted by how visible it is
+/// on a screen: it is divided by the square root of the brightness up to 1, and by the brightness
+/// above that. The result is the root mean square over the tile's worst quarter, so that a noisy
+/// edge is not averaged away by smooth neighbours.
 pub fn noise_of(pixels: impl Iterator<Item = [[f32; 3]; 2]>) -> f32 {
     const DARK: f32 = 1e-3;
     let mut quarters = [0.0; 4];

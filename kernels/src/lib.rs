@@ -1,10 +1,11 @@
-//! The kernels, and running one launch of one on one device.
+//! The built-in kernels, and the code that runs a launch of any kernel on one device.
 //!
 //! Each built-in kernel has one OpenCL C source under `cl/`, which also compiles as C++ into this crate.
 //! [`find_devices`] lists what can run them, and a [`Session`] runs a job's blocks on one device.
 //!
 //! A driver may crash or hang, and a kernel trusts the indices in its inputs, so the agent calls
-//! this crate only from a child process. The server follows paths only in scenes that it compiled.
+//! this crate only from a child process. The server traces paths only in scenes that it compiled
+//! itself.
 
 mod adaptive_sampling;
 mod builtin;
@@ -39,7 +40,7 @@ pub use path_probe::PathFollower;
 pub use session::Session;
 pub use slots::Slots;
 
-/// How to get OpenCL.
+/// Advice for users on installing OpenCL.
 pub const ADVICE: &str = if cfg!(windows) {
     "install the graphics card's driver from its maker, or for the CPU \"Intel CPU Runtime for OpenCL \
      Applications\" from intel.com"
@@ -48,7 +49,7 @@ pub const ADVICE: &str = if cfg!(windows) {
      on Debian and Ubuntu, `dnf install pocl ocl-icd` on Fedora, `pacman -S pocl` on Arch"
 };
 
-/// How to get OpenCL for the CPU, which only owners' kernels need.
+/// Advice for users on installing OpenCL for the CPU, which only owners' kernels need.
 pub const CPU_ADVICE: &str = if cfg!(windows) {
     "install \"Intel CPU Runtime for OpenCL Applications\" from intel.com. Graphics drivers do not \
      include it, and Microsoft's OpenCL Compatibility Pack is no substitute"
@@ -59,7 +60,7 @@ pub const CPU_ADVICE: &str = if cfg!(windows) {
      Fedora, `pacman -S pocl` on Arch"
 };
 
-/// What an error says if there is a loader, but it finds no driver.
+/// The text of the error when the OpenCL library loads but finds no driver.
 pub const NO_DRIVER: &str = "the library lists no driver";
 
 /// Why a kernel could not be loaded or launched.

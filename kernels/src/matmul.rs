@@ -4,9 +4,9 @@
 //! A slice of the left matrix has [`ROWS`] rows of that depth for each item. A slice of the right one
 //! has [`STRIP_BYTES`] for each part and each step of the depth.
 
-/// The kernel's name in floats.
+/// The name of the single-precision kernel.
 pub const KERNEL_F32: &str = "matmul-f32/1";
-/// And in doubles.
+/// The name of the double-precision kernel.
 pub const KERNEL_F64: &str = "matmul-f64/1";
 /// The rows of the product that a work-item computes.
 pub const ROWS: usize = 6;

@@ -12,7 +12,8 @@ use crate::builtin::Builtin;
 use crate::session::{IDLE, Launcher, part_words};
 use crate::{Input, KernelError};
 
-/// Runs some work-items of one part: `(first, end, params, part, out, inputs)`.
+/// The C++ function of `DEFINE_ENTRY`, which runs a range of one part's work-items:
+/// `(first, end, params, part, out, inputs)`.
 pub(crate) type Entry =
     unsafe extern "C" fn(u32, u32, *const u32, *const u32, *mut u8, *const *const u8);
 
@@ -52,7 +53,7 @@ pub(crate) enum VectorWidth {
 }
 
 impl VectorWidth {
-    /// The widest that this CPU can run.
+    /// The widest build that this CPU can run.
     pub fn best() -> Self {
         #[cfg(target_arch = "x86_64")]
         {
@@ -137,7 +138,7 @@ impl Launcher for NativeLauncher {
                 self.inputs.iter().map(|input| input.bytes().as_ptr()).collect();
             let params = self.params.as_ptr();
             let out = out.load(Ordering::Relaxed);
-            // Each slice is passed as an input of its own, so to the kernel it is always in slot 0.
+            // Each slice is passed as an input of its own, so the kernel always sees it in slot 0.
             let mut part = vec![0; self.part_words];
             loop {
                 let batch = next.fetch_add(1, Ordering::Relaxed);

@@ -1,4 +1,5 @@
-//! Follows single paths of a path tracer on the calling thread, to learn what they cost and how bright they are.
+//! Traces single paths of a path tracer on the calling thread, to measure their cost and
+//! brightness.
 
 use std::ops::Range;
 
@@ -8,7 +9,9 @@ use crate::builtin::Builtin;
 use crate::native::VectorWidth;
 use crate::{Input, KernelError, integrator, pathtrace};
 
-/// `(params, inputs, x, y, first sample, paths, shaded, summed radiance)`, which gives the number of rays.
+/// The C++ function of `DECLARE_PROBE`. It takes
+/// `(params, inputs, x, y, first sample, paths, shaded, summed radiance)`, and returns the number
+/// of rays.
 type ProbeFn = unsafe extern "C" fn(
     *const u32,
     *const *const u8,
@@ -54,8 +57,8 @@ pub struct PathFollower {
 }
 
 impl PathFollower {
-    /// `inputs` are the job's whole inputs and one slice of any other. They must be ones that this
-    /// program has compiled, since their indices are trusted.
+    /// `inputs` are the job's whole inputs, then one slice of any sliced input. They must come from
+    /// this program's own scene compiler, because the indices in them are not checked.
     pub fn new(work: &Work, inputs: Vec<Input>) -> Result<Self, KernelError> {
         let complete = inputs.len() == work.inputs.len() + work.sliced.len();
         let probe = match Builtin::for_work(work)?.name {
@@ -66,12 +69,12 @@ impl PathFollower {
         Ok(Self { params: work.kernel().params.clone(), inputs, probe })
     }
 
-    /// How many rays these samples of a pixel follow. Unless `shaded`, no light is sampled.
+    /// The number of rays in these samples of a pixel. Lights are sampled only if `shaded` is set.
     pub fn rays(&self, pixel: [u32; 2], samples: Range<u32>, shaded: bool) -> u32 {
         self.trace(pixel, samples, shaded, &mut [0.0; 3])
     }
 
-    /// The mean of these samples of a pixel.
+    /// The mean radiance of these samples of a pixel.
     pub fn radiance(&self, pixel: [u32; 2], samples: Range<u32>) -> [f32; 3] {
         let mut sums = [0.0; 3];
         self.trace(pixel, samples.clone(), true, &mut sums);
@@ -89,8 +92,9 @@ impl PathFollower {
             .map(|input| input.bytes().as_ptr());
         let params = self.params.as_ptr();
         let paths = samples.len() as u32;
-        // SAFETY: it writes only `sums`, the pixel only aims the camera, `new` checked the number of
-        // parameters and inputs, and `VectorWidth::best` the instructions. Indices inside the inputs are trusted.
+        // SAFETY: the function writes only to `sums`, and uses the pixel only to aim the camera.
+        // `new` checked the number of parameters and inputs, and `VectorWidth::best` that the CPU
+        // has the instructions. Indices inside the inputs are trusted.
         unsafe { (self.probe)(params, inputs.as_ptr(), x, y, samples.start, paths, shaded, sums) }
     }
 }

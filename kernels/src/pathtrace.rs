@@ -1,7 +1,8 @@
-//! The matte path tracer's arguments, laid out as `cl/pathtrace/layout.cl` and `scene.cl` read them.
+//! The Lambertian path tracer's arguments, laid out as `cl/pathtrace/layout.cl` and `scene.cl` read
+//! them.
 //!
-//! Its one input is a [`Header`] followed by the arrays that the header points to. The
-//! [full path tracer](crate::integrator) has the same trees and lights.
+//! Its one input is a [`Header`] followed by the arrays that the header points to. The [full path
+//! tracer](crate::integrator) uses the same layouts for the BVH and the lights.
 
 use idlegrid_common::Work;
 
@@ -11,25 +12,25 @@ pub const KERNEL: &str = "pathtrace/1";
 pub const TILE: u32 = 8;
 /// Children in a node, and triangles in a packet.
 pub const LANES: usize = 8;
-/// The most levels in the top tree, and in each mesh's, that the kernel's stack can hold.
+/// The most levels in the top-level BVH, and in each mesh's, that the kernel's stack can hold.
 pub const MAX_LEVELS: u32 = 12;
-/// The most levels in the tree of emitters, at three bits of a trail each.
+/// The most levels in the light tree, since each takes three bits of [`Emitter::bit_trail`].
 pub const MAX_EMITTER_LEVELS: u32 = 10;
-/// Arrays start at multiples of this many bytes, and the header counts in them.
+/// Arrays start at multiples of this many bytes, which is also the unit of their offsets.
 pub const SECTION_UNIT: usize = 64;
-/// Marks a child as a packet, or in the tree of emitters as an emitter.
+/// Set in a child's index if it is a packet, or in the light tree an emitter.
 pub const TAG_LEAF: u32 = 1 << 31;
-/// Marks a child as an instance.
+/// Set in a child's index if it is an instance.
 pub const TAG_INSTANCE: u32 = 1 << 30;
-/// Marks, in a triangle's material, that its [`Detail`] has normals.
+/// Set in a triangle's material index if its [`Detail`] has vertex normals.
 pub const SMOOTH: u32 = 1 << 31;
-/// Marks a triangle whose back the camera sees through. It still stops light.
+/// Set in a triangle's material index if camera rays ignore its back face. Other rays still hit it.
 pub const ONE_SIDED: u32 = 1 << 27;
-/// In place of an index, it says that there is no such thing.
+/// The index that stands for "none".
 pub const NONE: u32 = u32::MAX;
-/// How far rays keep off a triangle, relative to its largest coordinate.
+/// How far rays stay off a triangle, relative to its largest coordinate.
 pub const MARGIN: f32 = 2e-6;
-/// Farther than anything.
+/// A distance beyond anything in a scene.
 pub const FAR: f32 = 1e30;
 
 /// One value for each lane.
@@ -46,15 +47,15 @@ macro_rules! layouts {
 pub(crate) use layouts;
 
 layouts! {
-    /// The picture and the camera.
+    /// The kernel's parameters.
     Params {
-        /// The picture.
+        /// The picture's size and samples.
         tiling: Tiling,
         /// The camera.
         view: View,
     }
 
-    /// A picture's pixels and samples.
+    /// A picture's size, and how its samples are divided into blocks and parts.
     Tiling {
         /// Pixels across.
         width: u32,
@@ -66,13 +67,13 @@ layouts! {
         part_samples: u32,
         /// Samples of each pixel in one block. With fewer than `samples`, a tile takes several passes.
         block_samples: u32,
-        /// Keys the random numbers.
+        /// The seed of the random numbers.
         seed: [u32; 2],
     }
 
     /// A camera.
     View {
-        /// 1 if rays are parallel.
+        /// 1 if the camera is orthographic.
         orthographic: u32,
         /// Where the camera is.
         eye: [f32; 3],
@@ -80,15 +81,15 @@ layouts! {
         forward: [f32; 3],
         /// From the picture's centre to its right edge, one unit ahead.
         right: [f32; 3],
-        /// Likewise to its top edge.
+        /// From the picture's centre to its top edge, one unit ahead.
         up: [f32; 3],
-        /// The depth at which it starts to see.
+        /// The depth of the near clipping plane.
         znear: f32,
-        /// The depth at which it stops.
+        /// The depth of the far clipping plane.
         zfar: f32,
     }
 
-    /// Where each array starts, and the sky.
+    /// The start of the input: the offset of each array, in [`SECTION_UNIT`]s, and the sky.
     Header {
         /// The [`Node`]s; the first is the root.
         nodes: u32,
@@ -108,9 +109,9 @@ layouts! {
         punctual_lights: u32,
         /// How many emitters there are.
         emitter_count: u32,
-        /// How many lamps.
+        /// How many punctual lights there are.
         punctual_count: u32,
-        /// What rays find that hit nothing.
+        /// The light for rays that hit nothing.
         sky: Sky,
     }
 
@@ -126,7 +127,8 @@ layouts! {
 
     /// A node of the BVH.
     Node {
-        /// The children's least x, greatest x, least y and so on. An unused lane is inside out.
+        /// The children's minimum x, maximum x, minimum y and so on. An unused lane has an inverted
+        /// box.
         bounds: [Lanes; 6],
         /// The index of a node, or a tag and the index of a packet or instance.
         child: Lanes<u32>,
@@ -134,25 +136,25 @@ layouts! {
 
     /// The triangles of a leaf. An unused lane has NaN corners.
     Packet {
-        /// By corner, then axis.
+        /// The triangles' coordinates, indexed by corner and then by axis.
         corner: [[Lanes; 3]; 3],
         /// The index of a material, perhaps with [`SMOOTH`] and [`ONE_SIDED`].
         material: Lanes<u32>,
     }
 
-    /// What only shading needs to know of a triangle.
+    /// The data of a triangle that only shading needs.
     Detail {
-        /// The corners' normals, as two 16-bit coordinates on an unfolded octahedron.
+        /// The corners' normals, each in octahedral encoding with two 16-bit coordinates.
         normal: [u32; 3],
         /// Its index among the emitters, or [`NONE`].
         emitter: u32,
     }
 
-    /// One placing of a mesh that has its own BVH. Such a mesh holds no emitters or instances.
+    /// One placement of a mesh that has its own BVH. Such a mesh holds no emitters or instances.
     Instance {
         /// From the world to the mesh: four columns of three.
         to_object: [f32; 12],
-        /// The inverse.
+        /// The inverse of `to_object`.
         to_world: [f32; 12],
         /// The most by which `to_world` multiplies a coordinate.
         stretch: f32,
@@ -160,23 +162,23 @@ layouts! {
         root: u32,
     }
 
-    /// A Lambertian surface that may glow.
+    /// A Lambertian surface, which may also be emissive.
     Material {
-        /// The share of light that it reflects, on either side.
+        /// The fraction of light that it reflects, on either side.
         albedo: [f32; 3],
-        /// Its radiance.
+        /// Its emitted radiance.
         emission: [f32; 3],
-        /// 1 if its back glows too.
+        /// 1 if its back emits light too.
         double_sided: u32,
     }
 
-    /// A node of the tree of emitters: bounds on where each child is and which way it shines.
+    /// A node of the light tree. For each child it bounds the emitters' positions and normals.
     EmitterNode {
-        /// The centre of its box, by axis.
+        /// The centre of each child's box, by axis.
         centre: [Lanes; 3],
         /// Half of the box's size.
         extent: [Lanes; 3],
-        /// Half of its diagonal.
+        /// Half of the box's diagonal.
         radius: Lanes,
         /// The mean normal.
         axis: [Lanes; 3],
@@ -184,9 +186,9 @@ layouts! {
         thickness: Lanes,
         /// How far any normal is from the axis, as a chord.
         spread: Lanes,
-        /// -1 if it shines against its normals too, or else 1.
+        /// -1 if the child has two-sided emitters, and otherwise 1.
         back: Lanes,
-        /// Its share of all emitted power; 0 in an unused lane.
+        /// The child's fraction of all emitted power; 0 in an unused lane.
         power: Lanes,
         /// The index of a node, or [`TAG_LEAF`] and that of an emitter.
         child: Lanes<u32>,
@@ -196,9 +198,9 @@ layouts! {
     Emitter {
         /// Its first corner.
         corner: [f32; 3],
-        /// From there to the other two.
+        /// The edges from the first corner to the other two.
         edge: [[f32; 3]; 2],
-        /// The side on which it is sampled.
+        /// The unit normal of the side on which it is sampled.
         normal: [f32; 3],
         /// Its material's emission.
         radiance: [f32; 3],
@@ -220,7 +222,8 @@ layouts! {
         axis: [f32; 3],
         /// Its radiant intensity, or if it is directional its irradiance.
         colour: [f32; 3],
-        /// A spot fades as the square of `cone_offset + cone_scale * cosine`, held between 0 and 1.
+        /// A spot light's intensity is multiplied by the square of
+        /// `cone_offset + cone_scale * cosine`, clamped between 0 and 1.
         cone_scale: f32,
         /// See `cone_scale`.
         cone_offset: f32,
@@ -234,7 +237,7 @@ layouts! {
 }
 
 impl Params {
-    /// Those of a job for this kernel.
+    /// A job's parameters; `None` if the job is not for this kernel.
     pub fn of(work: &Work) -> Option<Self> {
         match bytemuck::try_cast_slice(&work.kernel().params) {
             Ok(&[params]) if work.kernel().name == KERNEL => Some(params),

@@ -11,17 +11,17 @@ use idlegrid_common::{
 
 use crate::{Input, KernelError, Slots};
 
-/// In place of a block, it makes a part's work-items do nothing.
+/// In place of a block number, this makes a part's work-items do nothing.
 pub(crate) const IDLE: u32 = u32::MAX;
 
 /// A kernel with its parameters and inputs in place.
 pub(crate) trait Launcher: Send {
-    /// Puts a slice into a slot of a sliced input. It fills the slot.
+    /// Puts a slice into a slot of a sliced input. The slice must be exactly the size of a slot.
     fn place(&mut self, input: usize, slot: u32, slice: Input) -> Result<(), KernelError>;
 
-    /// Runs some parts, and writes their results to `out`, one after another. For each, `parts` has
-    /// [`part_words`] numbers. Idle parts come last, and need no room in `out`.
-    /// If the job is fed, `block_input` has a row for each, which is as long as that of any other.
+    /// Runs some parts, and writes their results to `out`, one after another. `parts` has
+    /// [`part_words`] numbers for each. [`IDLE`] parts come last, and need no room in `out`. If the
+    /// job has a block input, `block_input` has an equal number of bytes for each part.
     fn launch(
         &mut self,
         parts: &[u32],
@@ -30,25 +30,31 @@ pub(crate) trait Launcher: Send {
     ) -> Result<(), KernelError>;
 }
 
-/// A launch names each part by its block, its number, and a slot of each sliced input.
+/// How many words describe one part to a kernel: its block, its number, and a slot of each sliced
+/// input.
 pub fn part_words(work: &Work) -> usize {
     2 + work.sliced.len()
 }
 
-/// Runs a job's blocks, in launches of any size, and always gives a block the same result.
+/// Runs a job's blocks on one device. A block's result is the same however its parts are divided
+/// into launches.
 pub struct Session {
-    /// What the compiler had to say of an owner's kernel that it built.
+    /// The compiler's log, if the job is an owner's kernel.
     pub build_log: String,
     work: Arc<Work>,
     launcher: Box<dyn Launcher>,
-    /// Where each slice is, and what is in each input's slots.
+    /// The slot of each slice that is on the device.
     slots: HashMap<SliceId, u32>,
+    /// The slice in each slot, by input and slot.
     occupants: HashMap<(usize, u32), SliceId>,
     out: Input,
-    /// The block that is being gathered, unless its parts are only joined, and the part it needs next.
+    /// The running sum or reduction of the current block; `None` if a block's parts are only
+    /// concatenated.
     fold: Option<Fold>,
+    /// The part at which a launch may continue an unfinished block.
     next_part: u64,
-    /// The results of the latest launch, then the joined parts of a block that it left unfinished.
+    /// The results of the latest launch, then the concatenated parts of any block that it left
+    /// unfinished.
     results: Vec<u8>,
 }
 
@@ -59,8 +65,10 @@ impl Session {
         build_log: String,
     ) -> Result<Self, KernelError> {
         let BlockShape { items, values, scalar, gather, .. } = work.kernel().shape;
-        // Drivers put off compiling and copying until the first launch, which would then mismeasure.
-        // PoCL goes back to its files for a wider launch than any before, which a sealed sandbox refuses.
+        // Warm up with an idle launch. Drivers put off compiling and copying until the first
+        // launch, which would distort its timing. An owner's kernel gets the widest launch, because
+        // PoCL opens its files again for any launch wider than before, and a sealed sandbox refuses
+        // that.
         let widest = if work.needs.custom { MAX_LAUNCH_PARTS as usize } else { 1 };
         let mut out = Input::default();
         launcher.launch(
@@ -86,7 +94,7 @@ impl Session {
         })
     }
 
-    /// Puts a slice where [`Slots`] has made room for it.
+    /// Puts a slice into the slot that [`Slots::assign`] chose for it.
     pub fn place(&mut self, slice: SliceId, slot: u32, bytes: Input) -> Result<(), KernelError> {
         let fits = self.work.sliced.get(slice.input).is_some_and(|slices| {
             let Range { start, end } = slices.bytes_of(slice.number.min(slices.count() - 1));
@@ -136,8 +144,9 @@ impl Session {
 
     /// Runs one launch, and returns the results of the blocks that it completes.
     ///
-    /// `parts` counts through the blocks in the job's order: the block at position `p` has the
-    /// parts from `p * shape.parts`. It must start a block, or go on where the last launch ended.
+    /// `parts` counts through the blocks in the job's order: the block at position `p` starts at
+    /// part `p * shape.parts`. The range must start at a block's first part, or where the last
+    /// launch ended.
     pub fn launch(&mut self, parts: Range<u64>) -> Result<&[u8], KernelError> {
         let shape = self.work.kernel().shape;
         let per_block = u64::from(shape.parts);
@@ -159,7 +168,7 @@ impl Session {
         let scalar = if shape.gather == Gather::Add { shape.scalar } else { shape.scalar.widest() };
         self.results.clear();
         if parts.start.is_multiple_of(per_block) {
-            // A block may have been dropped half way.
+            // Discard the sums of any block that was abandoned half way.
             fold.take(scalar);
         }
         for (part, values) in parts.zip(out.chunks_exact(shape.part_bytes())) {
@@ -171,8 +180,8 @@ impl Session {
         Ok(&self.results)
     }
 
-    /// Runs some blocks of a job that is fed, once for each of `steps`. Each run but the first is fed what the
-    /// one before wrote, and that of the last is returned.
+    /// Runs some blocks of a job that has a block input, once for each of `steps`. The output of
+    /// each step is the input of the next, and the output of the last is returned.
     pub fn feed(
         &mut self,
         blocks: &[u32],
@@ -198,7 +207,7 @@ impl Session {
         Ok(self.out.bytes())
     }
 
-    /// What the kernel is told of these parts.
+    /// The kernel's `parts` argument for a launch of these parts.
     fn list(&self, parts: Range<u64>) -> Result<Vec<u32>, KernelError> {
         let order = self.work.order;
         let per_block = u64::from(self.work.kernel().shape.parts);

@@ -1,5 +1,5 @@
-//! A stand-in for a device, which sleeps for as long as each block would take. It lets a whole
-//! fleet be measured on one PC.
+//! A simulated device, which sleeps for as long as each block would take. It lets a whole fleet be
+//! measured on one PC.
 //!
 //! Its input is a table of little-endian `f64`: block `i` of `n` takes entry `i * entries / n`, in
 //! seconds at speed 1. A block's result is its own number.
@@ -15,7 +15,7 @@ use crate::{Input, KernelError};
 pub const KERNEL: &str = "sleep/1";
 
 struct Sleeper {
-    /// Seconds for one part.
+    /// The seconds that one part takes, for each entry of the job's table.
     table: Vec<f64>,
     blocks: u64,
 }

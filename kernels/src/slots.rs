@@ -4,29 +4,29 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use idlegrid_common::{BlockRange, SliceId, Work};
 
-/// The slots of a job's sliced inputs. A new slice takes the one that was used longest ago.
+/// Tracks the slots of a job's sliced inputs. A new slice evicts the least recently used one.
 pub struct Slots {
     /// Each slice's slot, and when it was last used.
     held: HashMap<SliceId, (u32, u64)>,
-    /// For each input: how many slots it has, and their slices by that time.
+    /// For each input, its number of slots, and its resident slices by the time of their last use.
     inputs: Vec<(u32, BTreeMap<u64, SliceId>)>,
     clock: u64,
 }
 
 impl Slots {
-    /// All empty.
+    /// Starts with every slot empty.
     pub fn new(work: &Work) -> Self {
         let inputs = work.sliced.iter().map(|slices| (slices.slots, BTreeMap::new())).collect();
         Self { held: HashMap::new(), inputs, clock: 0 }
     }
 
-    /// Whether a slice is in one.
+    /// Whether a slice is in a slot.
     pub fn holds(&self, slice: SliceId) -> bool {
         self.held.contains_key(&slice)
     }
 
-    /// How many blocks from the start of `range` can go into one launch: their slices fit together,
-    /// and each is held or `is_available`.
+    /// How many blocks from the start of `range` can go into one launch. Their slices must fit the
+    /// slots together, and each must be in a slot already or satisfy `is_available`.
     pub fn reach(
         &self,
         work: &Work,
@@ -48,11 +48,11 @@ impl Slots {
         (range.start..range.end).take_while(|&at| work.slices_at(at).all(&mut fits)).count() as u64
     }
 
-    /// Makes room for the slices of a launch within [`reach`](Self::reach), and returns those that
-    /// must be placed, each with its slot.
+    /// Assigns slots to the slices of a launch, which must be no longer than [`Self::reach`]
+    /// allows. Returns the slices that have to be loaded, each with its slot.
     pub fn assign(&mut self, work: &Work, range: BlockRange) -> Vec<(SliceId, u32)> {
         let needed = || (range.start..range.end).flat_map(|position| work.slices_at(position));
-        // Those that are here go first, so that none of them is pushed out.
+        // Mark the resident slices as used first, so that none of them is evicted.
         for slice in needed() {
             if let Some(&(slot, used)) = self.held.get(&slice) {
                 self.inputs[slice.input].1.remove(&used);

@@ -1,8 +1,10 @@
-//! Compares two results for a tile of a render, to tell another device's rounding from missing samples.
+//! Compares two results for a tile of a render, to tell rounding differences between devices from
+//! missing samples.
 //!
-//! Every device follows the same paths, so honest tiles differ in their last bits, and wherever rounding
-//! sends a path another way. Among mirrors and glass that happens to enough paths to show, but it stays
-//! a small share of the tile's noise. A tile with other samples, or fewer, differs by all of its noise.
+//! Every device traces the same paths, so honest tiles differ only in their last bits, and where
+//! rounding sends a path another way. Among mirrors and glass that happens often enough to show,
+//! but it stays a small fraction of the tile's noise. A tile with other samples, or fewer, differs
+//! by all of its noise.
 
 use std::ops::Range;
 
@@ -12,32 +14,37 @@ use crate::integrator::{self, noise_of};
 use crate::pathtrace::{self, TILE};
 
 const PIXELS: usize = (TILE * TILE) as usize;
-/// One stray path can change a pixel by any amount, so this many of the worst are left out.
+/// One diverging path can change a pixel by any amount, so this many of the worst pixels are
+/// ignored.
 const OUTLIER_PIXELS: usize = 4;
-/// The rest may always differ by this share of the tile's light, over the root of its samples,
+/// Two tiles may always differ by this fraction of their light, divided by the square root of the
+/// samples.
 const LIGHT_SHARE: f64 = 0.03;
-/// or by this share of its light, which is too little to see.
+/// The lower bound on the fraction of their light by which two tiles may differ. It is too little
+/// to see.
 const MIN_SLACK: f64 = 1e-3;
-/// They may also differ by this share of the tile's own noise, once there are this many samples. With
-/// fewer, the stray paths are in few pixels, and the share falls with the root of the samples.
+/// Two tiles may also differ by `NOISE_SHARE` of their own noise, once they have `MANY_SAMPLES`.
+/// With fewer samples, diverging paths touch fewer pixels, and the fraction falls with the square
+/// root of the samples.
 const NOISE_SHARE: f64 = 0.3;
 const MANY_SAMPLES: f64 = 128.0;
-/// A texture passes for noise, so that margin needs a sign that the samples were the same: the pixels
-/// that match to within `MATCH_SHARE` of their light must hold `MATCHED_NOISE` of the tile's noise.
-/// Other samples leave no noisy pixel as it was.
+/// A texture looks like noise, so the noise margin needs evidence that both tiles took the same
+/// samples: the pixels that match to within `MATCH_SHARE` of their light must hold `MATCHED_NOISE`
+/// of the tile's noise. Different samples would change every noisy pixel.
 const MATCH_SHARE: f64 = 1e-3;
 const MATCHED_NOISE: f64 = 0.1;
-/// Rounding may let one device stop at a noise threshold where another goes on. Their tiles then
-/// differ by about that much, and may by this many times.
+/// With adaptive sampling, rounding may let one device stop where another continues. Their tiles
+/// then differ by about the noise threshold, and may differ by this many times it.
 const THRESHOLDS: f32 = 1.5;
-/// Their coverage, albedo and normal may then differ by this much in all.
+/// When two devices stopped at different points, a pixel's coverage, albedo and normal may differ
+/// by this much in total, on average.
 const STOPPED_SLACK: f64 = 0.2;
 
 /// What the result of a render's block holds: for each pixel, sums over the block's samples.
 #[derive(Clone, Copy)]
 pub struct TileFormat {
     samples: f64,
-    /// The numbers in a pixel. Colour comes first, and any depth last.
+    /// The number of floats in a pixel. Colour comes first, and any depth last.
     values: usize,
     has_depth: bool,
     /// The noise at which a block stops taking samples, or 0.
@@ -74,12 +81,13 @@ impl TileFormat {
         .unwrap_or(false)
     }
 
-    /// How far apart two results are, in all but their depths; `None` if either is no picture.
+    /// The distance between two results, ignoring depth; `None` if either has invalid sums.
     pub fn distance(&self, a: &[u8], b: &[u8]) -> Option<f64> {
         self.compare(a, b, |a, b| difference(a, b, 0..self.shares().end))
     }
 
-    /// `None` if a result has a sum that is not finite, or negative light.
+    /// Calls `compare` on the pixels of two results. `None` if either has a sum that is not finite,
+    /// or negative light.
     fn compare<T>(&self, a: &[u8], b: &[u8], compare: impl Fn(&Pixels, &Pixels) -> T) -> Option<T> {
         let sums = [a, b].map(bytemuck::pod_collect_to_vec::<u8, f32>);
         let [a, b] = sums.each_ref().map(|sums| sums.chunks(self.values).collect::<Pixels>());
@@ -89,7 +97,7 @@ impl TileFormat {
         a.iter().chain(&b).all(is_sound).then(|| compare(&a, &b))
     }
 
-    /// Where a pixel has its coverage, albedo and normal, to which each sample adds at most 1.
+    /// The indices in a pixel of coverage, albedo and normal, to which each sample adds at most 1.
     fn shares(&self) -> Range<usize> {
         3..self.values - usize::from(self.has_depth)
     }
@@ -98,7 +106,8 @@ impl TileFormat {
         difference(a, b, self.shares()) <= slack * self.samples * PIXELS as f64
     }
 
-    /// Light and noise are each the lesser of the two results', so that neither can widen its own margin.
+    /// The margins use the lesser light and noise of the two results, so that a cheat cannot widen
+    /// its own margin.
     fn agree_by_rounding(&self, a: &Pixels, b: &Pixels) -> bool {
         let light: f64 = a.iter().zip(b).map(|(a, b)| lesser(&a[..3], &b[..3])).sum();
         let slack = (LIGHT_SHARE / self.samples.sqrt()).max(MIN_SLACK);
@@ -126,7 +135,7 @@ impl TileFormat {
 
     fn agree_by_stopping(&self, a: &Pixels, b: &Pixels) -> bool {
         let mean = |sums: &[f32]| [0, 1, 2].map(|c| sums[c] / self.samples as f32);
-        // The noise of one estimate is half of how far two are apart.
+        // `noise_of` gives half the distance between its two estimates.
         let apart = 2.0 * noise_of(a.iter().zip(b).map(|(a, b)| [mean(a), mean(b)]));
         apart < THRESHOLDS * self.threshold && self.shares_within(a, b, STOPPED_SLACK)
     }
@@ -147,7 +156,8 @@ fn noise(pixels: &Pixels, at: usize) -> f64 {
     distances.fold(f64::INFINITY, f64::min)
 }
 
-/// The summed distance of two tiles in these values of each pixel, less the stray pixels.
+/// The summed distance between two tiles in these `values` of each pixel, without the outlier
+/// pixels.
 fn difference(a: &Pixels, b: &Pixels, values: Range<usize>) -> f64 {
     without_outliers(a.iter().zip(b).map(|(a, b)| distance(&a[values.clone()], &b[values.clone()])))
 }
@@ -160,7 +170,7 @@ fn lesser(a: &[f32], b: &[f32]) -> f64 {
     a.iter().zip(b).map(|(a, &b)| f64::from(a.min(b))).sum()
 }
 
-/// The sum of all but the largest few.
+/// The sum of all but the [`OUTLIER_PIXELS`] largest errors.
 fn without_outliers(errors: impl Iterator<Item = f64>) -> f64 {
     let mut errors: Vec<f64> = errors.collect();
     errors.sort_by(|a, b| b.total_cmp(a));

@@ -1,4 +1,4 @@
-//! The built-in scene: a knot afloat over a grid of pillars, some of them at work.
+//! The built-in demo scene: a knot floating over a grid of pillars, some of which glow.
 
 use std::f32::consts::TAU;
 
@@ -15,12 +15,13 @@ pub fn scene() -> Vec<u8> {
     seen_from([8.5, 11.5, 16.0], [0.3, 2.9, 0.0])
 }
 
-/// The same from low down, so that the picture's top is empty and costs next to nothing.
+/// The demo scene seen from low down, so that the top of the picture is empty and costs next to
+/// nothing to render.
 pub fn uneven_scene() -> Vec<u8> {
     seen_from([12.0, 3.0, 24.0], [0.3, 5.5, 0.0])
 }
 
-/// A knobbly, glossy ring of about so many triangles, as a scan might have them.
+/// A bumpy, glossy torus of about this many triangles, standing in for a 3D scan.
 pub fn dense_scene(triangles: usize) -> Vec<u8> {
     let side = (triangles / 2).isqrt().max(2) as u32 + 1;
     let ring = Shape::wrapped(side, side, |row, column| {

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 pub struct Shape {
     /// The vertices.
     pub positions: Vec<[f32; 3]>,
-    /// One for each vertex, or none for flat shading.
+    /// One normal for each vertex, or none for flat shading.
     pub normals: Vec<[f32; 3]>,
-    /// Three for each triangle.
+    /// Three vertex indices for each triangle.
     pub indices: Vec<u32>,
 }
 
@@ -37,7 +37,8 @@ impl Shape {
         }
     }
 
-    /// A smooth surface from a grid of points and normals, joined to itself in both directions.
+    /// A smooth surface from a grid of positions and normals, which wraps around in both
+    /// directions.
     pub fn wrapped(rows: u32, columns: u32, vertex: impl Fn(u32, u32) -> (Vec3, Vec3)) -> Self {
         let mut shape = Self::default();
         for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column)))
@@ -61,7 +62,7 @@ impl Shape {
             let point = Vec3::new(radius * round.cos(), down.cos(), radius * round.sin());
             (point, point)
         });
-        // The last band would join the poles.
+        // Drop the band that wraps around from one pole to the other.
         shape.indices.truncate((12 * rings * rings) as usize);
         shape
     }

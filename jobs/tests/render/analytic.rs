@@ -21,7 +21,8 @@ fn a_furnace_glows_at_the_sum_of_all_bounces_at_any_scale_and_place() {
     }
 }
 
-/// A white object in an even glow cannot be seen, unless rays strike the triangle they start from.
+/// A white object in a uniformly emissive room is invisible, unless rays hit the triangle that they
+/// start from.
 #[test]
 fn white_instances_vanish_in_a_furnace() {
     let mut glb = GlbWriter::default();

@@ -1,4 +1,4 @@
-//! Honest results never differ, and the ways of saving work do.
+//! Comparing results: honest ones always agree, and ones that cheat to save work do not.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Build, compute, prepare};
 
-/// The share of blocks on which two runs on unlike devices disagree.
+/// The fraction of blocks on which two runs disagree, judged as if from different kinds of device.
 pub fn disputed(job: &Prepared, a: &[u8], b: &[u8]) -> f64 {
     let size = job.work.result_bytes();
     let pairs = a.chunks(size).zip(b.chunks(size)).zip(0..);

@@ -16,7 +16,7 @@ fn no_ray_slips_between_triangles() {
         if instanced {
             glb.place(shell, [20.0, 0.0, 0.0], [1.0; 3]);
         }
-        // The lens sees a few hundred floats' width round the pole, where 128 edges meet.
+        // The camera sees a region a few hundred floats wide around the pole, where 128 edges meet.
         glb.camera([0.1, 0.2, 0.3], [0.0, 7.7, 0.0], 1e-5);
         for build in BUILDS {
             assert_eq!(mean(&render(&glb, 32, 64, build)), [0.0; 3], "{build:?}");
@@ -54,7 +54,7 @@ fn instances_look_like_copies_and_are_stored_once() {
 
 #[test]
 fn results_are_the_same_bits_for_any_launch_size_and_thread_count() {
-    // Neither a whole number of tiles, nor of parts, nor of passes.
+    // The size and the samples leave a partial tile, a partial part and a partial pass.
     let job = prepare(balls(true).to_glb(), 13, 555).unwrap();
     assert_eq!(job.work.order.blocks, 8);
     for build in BUILDS {

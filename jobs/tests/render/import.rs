@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::{BLACK, Build, WHITE, mean, mesh, pixels, prepare};
 
-/// Accessor 0 holds its positions, and accessor 1 its indices.
+/// A scene of one cube. Accessor 0 holds its positions, and accessor 1 its indices.
 fn cube() -> GlbWriter {
     let mut glb = GlbWriter::default();
     let cube = mesh(&mut glb, &Shape::cube(), [0.5; 3], BLACK);

@@ -1,3 +1,5 @@
+//! Prepares renders, and runs them on each build of the kernels.
+
 use std::io::Cursor;
 use std::sync::Mutex;
 
@@ -50,7 +52,7 @@ pub fn prepare(file: Vec<u8>, side: u32, samples: u32) -> Result<Prepared, JobEr
 
 /// The results of every block, from launches of `size` parts.
 pub fn compute(job: &Prepared, build: Build, threads: usize, size: u64) -> Vec<u8> {
-    // PoCL does not take kindly to being started from several threads at once.
+    // PoCL is not safe to start from several threads at once.
     static DRIVER: Mutex<()> = Mutex::new(());
     let _alone = matches!(build, Build::OpenCl).then(|| DRIVER.lock());
     let device = match build {

@@ -1,4 +1,4 @@
-//! Parts of scenes, and renders with options.
+//! Builds test scenes, and renders them with job options.
 
 use std::collections::BTreeMap;
 use std::f32::consts::FRAC_1_SQRT_2;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Build, compute, mean};
 
-/// Turns what faces up to face +Z.
+/// The rotation that turns +Y to +Z.
 pub const UPRIGHT: [f32; 4] = [FRAC_1_SQRT_2, 0.0, 0.0, FRAC_1_SQRT_2];
 
 /// A scene, and the panorama around it.
@@ -26,7 +26,7 @@ pub struct TestScene {
     pub panorama: Option<Vec<u8>>,
 }
 
-/// Adds the fields of `more`, at any depth.
+/// Merges the fields of `more` into `value`, at any depth.
 pub fn merged(mut value: Value, more: Value) -> Value {
     match more {
         Value::Object(fields) if value.is_object() => {
@@ -95,7 +95,7 @@ pub fn white_materials(roughness: f32) -> Vec<(&'static str, Value)> {
 }
 
 impl TestScene {
-    /// With the same radiance from all around.
+    /// An empty scene with the same radiance from all around.
     pub fn lit_evenly(radiance: f32) -> Self {
         Self::lit_by([2, 1], |_, _| [radiance; 3])
     }
@@ -121,14 +121,15 @@ impl TestScene {
         mesh
     }
 
-    /// A square that faces +Z, with a whole image on it the right way up.
+    /// Adds a square that faces +Z, with texture coordinates that show a whole image the right way
+    /// up.
     pub fn add_card(&mut self, material: Value, node: Value) -> usize {
         let mesh = self.add(&Shape::square(), material, merged(json!({"rotation": UPRIGHT}), node));
         self.attribute(mesh, "TEXCOORD_0", &[[0.0, 0.0], [0.0, 1.0], [1.0, 1.0], [1.0, 0.0]]);
         mesh
     }
 
-    /// Looks along -Z with parallel rays, at the square from -1 to 1.
+    /// Adds an orthographic camera that looks along -Z at the square from -1 to 1.
     pub fn face_card(&mut self) {
         let lens = json!({"xmag": 1, "ymag": 1, "znear": 0.01, "zfar": 100});
         let camera =
@@ -136,7 +137,7 @@ impl TestScene {
         self.glb.node(json!({"camera": camera, "translation": [0, 0, 5]}));
     }
 
-    /// A directional light that shines from this direction.
+    /// Adds a directional light that shines from this direction.
     pub fn add_sun(&mut self, from: [f32; 3], intensity: f32) {
         let lights = json!({"lights": [{"type": "directional", "intensity": intensity}]});
         self.glb.document["extensions"] = json!({"KHR_lights_punctual": lights});
@@ -166,7 +167,7 @@ impl TestScene {
         self.glb.document["meshes"][mesh]["primitives"][0]["attributes"][name] = accessor.into();
     }
 
-    /// Returns what a material names it by.
+    /// Adds a texture, and returns the JSON by which a material refers to it.
     pub fn texture(&mut self, width: u32, texels: &[[u8; 4]], sampler: Value) -> Value {
         let mut file = Vec::new();
         let mut encoder = png::Encoder::new(&mut file, width, texels.len() as u32 / width);
@@ -190,7 +191,7 @@ impl TestScene {
         self.glb.push("animations", json!({"samplers": [sampler], "channels": [channel]}));
     }
 
-    /// By default 8x8, with 64 samples.
+    /// Prepares a render, by default of 8x8 pixels with 64 samples.
     pub fn try_prepare(&self, options: Value) -> Result<Prepared, JobError> {
         let mut spec = json!({"kind": "render", "scene": "set.glb", "size": "8x8", "samples": 64});
         let mut upload = Upload::of_file("set.glb", self.glb.to_glb().into()).unwrap();
@@ -226,7 +227,7 @@ pub struct Rendered {
 }
 
 impl Rendered {
-    /// Each frame of a job.
+    /// Renders each frame of a job.
     pub fn all(job: &Prepared) -> Vec<Self> {
         let all = BlockRange::new(0, job.work.order.blocks);
         let results = compute(job, Build::Native, 2, 4096);
@@ -258,7 +259,7 @@ impl Rendered {
         Self { width: layer.size.width(), channels: channels.collect() }
     }
 
-    /// `prefix` names a layer, with its dot.
+    /// The pixels of a layer. `prefix` is its name with the dot, or empty for the colour.
     pub fn layer(&self, prefix: &str) -> Vec<[f32; 3]> {
         let channels = ["R", "G", "B"].map(|name| &self.channels[&format!("{prefix}{name}")]);
         (0..channels[0].len()).map(|at| channels.map(|channel| channel[at])).collect()

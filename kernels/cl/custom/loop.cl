@@ -1,14 +1,14 @@
-// The kernel around an owner's `iteration`. It follows their source, whose macros are therefore in
-// force, so every name here starts with ig_. The server defines the upper-case ones.
+// The entry point that calls an owner's `iteration`. It comes after the owner's source, whose macros are
+// still in force, so every name here starts with ig_. The server defines the upper-case ones.
 //
-// A work-item runs IG_RUN iterations. If that is more than one, it reduces them.
-// Where IG_HALVES is 2, the low and the high 32 bits of 64-bit integers are summed apart, so no sum wraps.
+// A work-item runs IG_RUN iterations, and reduces their outputs if that is more than one. When IG_HALVES is
+// 2, the low and high 32 bits of 64-bit integers are summed separately, so that no sum overflows.
 
-// A parameter of the wrong type must not be a mere warning.
+// Make it an error, and not just a warning, if `iteration` has a parameter of the wrong type.
 #pragma clang diagnostic error "-Wincompatible-pointer-types"
 #pragma clang diagnostic error "-Wpointer-sign"
 
-// A work-item's totals replace what its iterations wrote, in a type that may be wider.
+// A work-item's totals overwrite its iterations' output, and may have a wider type, so the two must alias.
 typedef IG_TOTAL __attribute__((__may_alias__)) ig_total;
 
 __kernel void ig_loop(__global const ulong *restrict ig_params, __global const uint *restrict ig_parts,

@@ -1,6 +1,6 @@
-// Counter-based random numbers for owners' kernels: Philox4x32-10 (Salmon, Moraes, Dror and Shaw,
-// 2011). The key is the job's seed, and the counter is the stream and the draws so far, so a number
-// depends on nothing but those.
+// Counter-based random numbers for owners' kernels: Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). The
+// key is the job's seed, and the counter is the stream and the number of draws so far, so a number depends on
+// nothing else.
 
 typedef struct {
     ulong stream, draws;
@@ -43,7 +43,7 @@ static inline ulong ig_ulong(ig_random *random) {
 static inline float ig_uniform(ig_random *random) { return (float)(ig_uint(random) >> 8) * 0x1p-24f; }
 
 static inline float ig_normal(ig_random *random) {
-    // All 32 bits, so that the tails reach 6.7 deviations.
+    // Box-Muller. The radius uses all 32 bits, so that the tails reach 6.7 standard deviations.
     float radius = sqrt(-2.0f * log(((float)ig_uint(random) + 0.5f) * 0x1p-32f));
     return radius * cospi(2.0f * ig_uniform(random));
 }

@@ -1,8 +1,8 @@
-// The kernel around the `iteration` of an owner's spawning job; see loop.cl for the names.
+// The entry point that calls the `iteration` of a spawning job. loop.cl explains the ig_ prefix.
 //
-// A block is one work-item. It runs its task, and then what that spawns, depth first. Its result is the
-// number of tasks that are left, a bit for an iteration that spawned too many and one for a sum that
-// overflowed, the reduced outputs, and those tasks.
+// A block is one work-item. It runs its given item and then, depth first, the items that this spawns. Its
+// result holds, in order: the number of items still pending; fault bits (1 if an iteration spawned too many,
+// 2 if a sum overflowed); the reduced outputs; and the pending items.
 
 #pragma clang diagnostic error "-Wincompatible-pointer-types"
 #pragma clang diagnostic error "-Wpointer-sign"

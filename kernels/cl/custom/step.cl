@@ -1,5 +1,5 @@
-// The kernel around the `iteration` of an owner's stepped job; see loop.cl for the names, and heat.cl for
-// how a tile is laid out and shared among work-items.
+// The entry point that calls the `iteration` of a stepped job. loop.cl explains the ig_ prefix, and heat.cl
+// how a tile is laid out and divided among work-items.
 
 #pragma clang diagnostic error "-Wincompatible-pointer-types"
 #pragma clang diagnostic error "-Wpointer-sign"

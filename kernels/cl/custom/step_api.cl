@@ -1,6 +1,6 @@
-// What an owner's stepped kernel is given. It goes before their source.
+// The types and macros that a stepped job's kernel can use. This goes before the owner's source.
 
-// Where and when a cell is: its column and row, and the number of the step that is being taken, from 0.
+// A cell's column and row, and the number of the current step, from 0.
 typedef struct {
     uint x, y, step;
 } ig_cell;

@@ -1,7 +1,8 @@
-// The kernel around an owner's `iteration` when it is tried out; see loop.cl for the names.
+// The entry point for a trial run of a few of an owner's iterations. loop.cl explains the ig_ prefix.
 //
-// A block is one iteration, and `ig_params` has its number. Its row of the output and its inputs lie between
-// margins. Odd blocks have other bytes there than even ones, so that a result which depends on them shows.
+// A block is one iteration, whose number is in `ig_params`. Its output and its inputs are surrounded by guard
+// bytes. Odd and even blocks have different guard bytes, which exposes a result that depends on reading out
+// of bounds.
 
 #pragma clang diagnostic error "-Wincompatible-pointer-types"
 #pragma clang diagnostic error "-Wpointer-sign"

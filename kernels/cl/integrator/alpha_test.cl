@@ -1,12 +1,13 @@
-// Triangles that a ray may pass: cut-outs, and for a shadow ray clear sheets such as windows.
+// The alpha test, for triangles that a ray may pass through: cut-outs, and for a shadow ray also smooth thin
+// sheets such as windows.
 
 typedef struct {
     Sampler sampler;
     float3 direction;
-    float3 through; // what the sheets so far let through
+    float3 through; // the transmittance of the sheets passed so far
 } AlphaTest;
 
-// `salt` sets a path's rays apart.
+// `salt` gives each ray of a path its own random numbers.
 INLINE AlphaTest alpha_test_for(Sampler sampler, uint salt, float3 direction) {
     AlphaTest alpha_test = {sampler, direction, splat3(1.0f)};
     alpha_test.sampler.pixel_key += salt * 0x632be5abu;
@@ -23,7 +24,8 @@ INLINE bool needs_alpha_test(__global const Packet *packet, uint lanes, bool any
     return false;
 }
 
-// Each triangle has its own draw, so the order in which they are found makes no difference.
+// Whether the ray passes through the hit. Each triangle has its own random number, so the order in which they
+// are found makes no difference.
 OUTLINE bool is_cut_out(const Scene *scene, Sampler sampler, Hit hit) {
     HitPoint hit_point = hit_point_at(scene, hit.triangle, hit.weight[0], hit.weight[1]);
     uint key = hash32(hit.triangle + hash32(hit.instance));
@@ -31,6 +33,7 @@ OUTLINE bool is_cut_out(const Scene *scene, Sampler sampler, Hit hit) {
     return !(sample_1d(sampler, LATTICE_DIMENSIONS - 1 - key % 16) < opacity_at(&hit_point));
 }
 
+// The transmittance of a smooth thin sheet; zero if the surface is not one at this point.
 OUTLINE float3 straight_through(const Scene *scene, Hit hit, float3 direction) {
     HitPoint hit_point = hit_point_at(scene, hit.triangle, hit.weight[0], hit.weight[1]);
     Surface surface = surface_at(scene, hit, direction);
@@ -40,7 +43,7 @@ OUTLINE float3 straight_through(const Scene *scene, Hit hit, float3 direction) {
                : splat3(0.0f);
 }
 
-// Those of a packet's `lanes` that stop the ray.
+// Returns those of a packet's `lanes` that stop the ray.
 INLINE uint run_alpha_test(const Scene *scene, AlphaTest *alpha_test, uint packet, uint instance, uint lanes,
                            const float *vs, const float *ws, bool any) {
     for (uint left = lanes; left; left &= left - 1) {

@@ -1,15 +1,16 @@
-// How a surface scatters light: a sum of lobes, of which a path takes one at a time.
+// The BSDF: a sum of lobes, of which a path samples one at a time.
 
-#define DIFFUSE_LOBE 0 // and the sheen
+#define DIFFUSE_LOBE 0 // includes the sheen
 #define GLOSS_LOBE 1
 #define COAT_LOBE 2
-#define THIN_LOBE 3  // through a sheet: the gloss's mirror image
-#define GLASS_LOBE 4 // off or into a solid
+#define THIN_LOBE 3  // transmission through a thin sheet: the gloss lobe, mirrored
+#define GLASS_LOBE 4 // reflection off a solid, or refraction into it
 #define LOBES 5
 
 #define COAT_REFLECTANCE 0.04f
 
-// Each layer's colours are already dimmed by the layers over it.
+// The BSDF at one point, for one outgoing direction. Each layer's colours are already attenuated by the
+// layers above it.
 typedef struct {
     float3 outgoing;
     float3 side;   // the triangle's normal, towards `outgoing`
@@ -17,13 +18,13 @@ typedef struct {
     Ggx gloss, coat;
     float3 diffuse, f0, f90, thin, tint, sheen;
     float coat_weight, glass_weight, eta, specular, sheen_exponent;
-    bool pass_through; // the thin lobe goes straight on, and is no part of `scattering`
+    bool pass_through; // the thin lobe does not deflect rays, and `scattering` leaves it out
     float chance[LOBES];
     float3 albedo;
 } Bsdf;
 
 typedef struct {
-    float3 value; // times the cosine
+    float3 value; // the BSDF times the cosine
     float density;
 } Scattering;
 
@@ -48,7 +49,7 @@ INLINE Scattering reflection(const Bsdf *bsdf, float3 incoming, float min_alpha)
     if (cosine > 0.0f) {
         float3 weight = bsdf->diffuse;
         if (built_for(SHEEN) && bsdf->sheen_exponent > 0.0f) {
-            // The fibres of Estevez and Kulla, with Ashikhmin's visibility.
+            // The sheen distribution of Estevez and Kulla, with Ashikhmin's visibility term.
             float along = dot3(bsdf->normal, half_vector),
                   seen = max1(dot3(bsdf->normal, bsdf->outgoing), 1e-4f);
             float fibres =
@@ -79,7 +80,7 @@ INLINE Scattering reflection(const Bsdf *bsdf, float3 incoming, float min_alpha)
     return sum;
 }
 
-// Radiance is not scaled on entering a solid, since leaving it would undo that.
+// Radiance is not scaled by eta squared on entering a solid, since leaving it would undo that.
 INLINE Scattering transmission(const Bsdf *bsdf, float3 incoming, float min_alpha) {
     Scattering sum = {splat3(0.0f), 0.0f};
     float cosine = -dot3(bsdf->gloss.normal, incoming);
@@ -104,14 +105,14 @@ INLINE Scattering transmission(const Bsdf *bsdf, float3 incoming, float min_alph
     return sum;
 }
 
-// The share of the light from `incoming` that goes out, and the density with which sample_bsdf gives
-// that direction. No lobe is taken to be sharper than `min_alpha`.
+// Evaluates the BSDF for `incoming`, and the density with which choose_lobe and sample_lobe give that
+// direction. Every lobe's alpha is raised to at least `min_alpha`.
 INLINE Scattering scattering(const Bsdf *bsdf, float3 incoming, float min_alpha) {
     return dot3(bsdf->side, incoming) > 0.0f ? reflection(bsdf, incoming, min_alpha)
                                              : transmission(bsdf, incoming, min_alpha);
 }
 
-// Chooses by the chances, and stretches what is left of `pick`.
+// Chooses a lobe by its probability, and rescales `pick` to [0, 1) so that it can be used again.
 INLINE uint choose_lobe(const Bsdf *bsdf, float *pick) {
     uint lobe = DIFFUSE_LOBE;
     float below = 0.0f, chance = bsdf->chance[DIFFUSE_LOBE], sum = chance;
@@ -125,7 +126,8 @@ INLINE uint choose_lobe(const Bsdf *bsdf, float *pick) {
     return lobe;
 }
 
-// Draws a direction from a lobe that is not sheer. Returns false if it is on the wrong side.
+// Samples a direction from a lobe, which must not be the pass-through one. Returns false if the direction is
+// on the wrong side of the surface.
 INLINE bool sample_lobe(const Bsdf *bsdf, uint lobe, float u, float v, float *pick, float3 *incoming) {
     if (lobe == DIFFUSE_LOBE) {
         *incoming = direction_around(bsdf->normal, sqrt1(u), sqrt1(1.0f - u), v);

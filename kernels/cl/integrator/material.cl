@@ -1,19 +1,20 @@
-// From a glTF material at one point to its lobes.
+// Builds the BSDF of a glTF material at one point.
 //
-// A layer passes on what its tabulated albedo leaves, and light that would bounce between facets is
-// put back, so a white material neither gains nor loses any.
+// Each layer passes on the light that its tabulated albedo does not reflect, and multiple scattering between
+// microfacets is compensated for, so a white material neither gains nor loses energy.
 
-// A mirror's lobe has this width, so that it needs no code of its own.
+// A mirror is a GGX lobe of this alpha, so that it needs no code of its own.
 #define MIN_ALPHA 5e-4f
-// Light is not sampled for a surface whose lobes are all narrower than this.
+// Emitters and the panorama are not sampled from a surface whose lobes are all narrower than this.
 #define SHARP_ALPHA 2e-3f
-// A sheet up to this roughness lets light straight through. src/integrator.rs has the same.
+// A thin sheet up to this roughness lets light straight through. src/integrator.rs has the same value.
 #define PASS_THROUGH_ROUGHNESS 0.06f
 #define MIN_SHEEN_ROUGHNESS 0.15f
-// A highlight shows its surroundings in detail, so it gets more than its share of the samples.
+// A specular lobe shows its surroundings in detail, so it gets this many times its share of the samples.
 #define GLOSS_SAMPLE_BOOST 2.0f
 
-// Tilts a shading normal just so far that its mirror direction stays above the triangle.
+// Sets up a GGX lobe. The shading normal is tilted just far enough that the mirror direction stays above the
+// triangle.
 INLINE Ggx make_ggx(const Bsdf *bsdf, float3 normal, float roughness) {
     float3 direction = reflect3(bsdf->outgoing, normal);
     float lack = min1(0.9f * dot3(bsdf->outgoing, bsdf->side), 0.02f) - dot3(direction, bsdf->side);
@@ -22,12 +23,12 @@ INLINE Ggx make_ggx(const Bsdf *bsdf, float3 normal, float roughness) {
     return ggx;
 }
 
-// Makes up for the light that facets shadow. `lost` is that share, over the share that is kept.
+// The factor that restores the light lost to multiple scattering. `lost` is the ratio of lost to kept energy.
 INLINE float3 energy_compensation(float3 reflectance, float lost) {
     return splat3(1.0f) + reflectance * lost;
 }
 
-// Returns the share of the light that reaches what is under it.
+// Adds the clear coat, and returns the fraction of the light that reaches the layers under it.
 INLINE float add_coat(Bsdf *bsdf, const Scene *scene, const HitPoint *hit_point, const Surface *surface,
                       uint instance) {
     __global const Material *material = hit_point->material;
@@ -44,7 +45,8 @@ INLINE float add_coat(Bsdf *bsdf, const Scene *scene, const HitPoint *hit_point,
     return 1.0f - albedo;
 }
 
-// Likewise. `left` is what the coat has left.
+// Adds the sheen. `left` is the fraction of the light that gets through the coat, and the result is the
+// fraction that gets through both.
 INLINE float add_sheen(Bsdf *bsdf, const HitPoint *hit_point, float left) {
     __global const Material *material = hit_point->material;
     bsdf->sheen = bsdf->albedo = splat3(0.0f), bsdf->sheen_exponent = 0.0f;
@@ -60,7 +62,7 @@ INLINE float add_sheen(Bsdf *bsdf, const HitPoint *hit_point, float left) {
     return max1(left - largest3(bsdf->albedo), 0.0f);
 }
 
-// Returns false if the surface scatters nothing.
+// Fills in `bsdf`. Returns false if the surface scatters nothing.
 INLINE bool make_bsdf(Bsdf *bsdf, const Scene *scene, const HitPoint *hit_point, const Surface *surface,
                       uint instance, float3 outgoing) {
     __global const Material *material = hit_point->material;

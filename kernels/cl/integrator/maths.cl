@@ -1,20 +1,20 @@
-// Functions for which drivers have their own versions, each rounding in its own way.
+// Our own versions of functions that each driver would round differently.
 
 INLINE float3 splat3(float a) { return vec3(a, a, a); }
 INLINE float sum3(float3 a) { return a.x + a.y + a.z; }
 INLINE float3 mix3(float3 a, float3 b, float share) { return a + (b - a) * share; }
 INLINE float3 at_most3(float3 a, float b) { return vec3(min1(a.x, b), min1(a.y, b), min1(a.z, b)); }
 
-// NaN gives `low`, so the result is safe to index by.
+// NaN becomes `low`, so the result is safe to use as an index.
 INLINE float clamp1(float a, float low, float high) { return min1(max1(a, low), high); }
 
-// For what fits an int.
+// Floor, for values that fit an int.
 INLINE int floor1(float a) {
     int whole = (int)a;
     return whole - (int)(a < (float)whole);
 }
 
-// 2 to the power of `x`, which is not above 0. The error is under 2e-6 of it.
+// 2 to the power of `x`, for `x` up to 0. The relative error is under 2e-6.
 INLINE float power_of_two(float x) {
     x = clamp1(x, -120.0f, 0.0f);
     int whole = floor1(x + 0.5f);
@@ -34,7 +34,7 @@ INLINE float log_of(float x) {
            2.88539008f * y * (1.0f + yy * (1.0f / 3 + yy * (1.0f / 5 + yy * (1.0f / 7))));
 }
 
-// The angle of a point, from -1/2 to 1/2 of a turn, to 2e-6. The polynomial is Hastings's.
+// atan2(y, x) in turns, from -1/2 to 1/2, to within 2e-6. The polynomial is Hastings's.
 INLINE float turns_of(float x, float y) {
     float ax = abs1(x), ay = abs1(y), t = min1(ax, ay) / max1(max1(ax, ay), 1e-30f), tt = t * t;
     float turns =
@@ -44,6 +44,6 @@ INLINE float turns_of(float x, float y) {
     return flip1(x < 0.0f ? 0.5f - turns : turns, y);
 }
 
-// For turns from -1/2 to 1/2.
+// Cosine and sine, for turns from -1/2 to 1/2.
 INLINE float cosine_of_turns(float turns) { return sine_of_turns(0.25f - abs1(turns)); }
 INLINE float wide_sine_of_turns(float turns) { return flip1(cosine_of_turns(0.25f - abs1(turns)), turns); }

@@ -1,9 +1,9 @@
 // The GGX distribution of microfacets, with Smith's height-correlated shadowing.
 
-// A rough surface as one direction sees it.
+// A GGX lobe, for one outgoing direction.
 typedef struct {
     float3 normal;
-    float cosine; // between the normal and that direction; above 0
+    float cosine; // between the normal and the outgoing direction; above 0
     float alpha;
 } Ggx;
 
@@ -12,13 +12,13 @@ INLINE float smith_root(float alpha, float cosine) {
 }
 
 typedef struct {
-    float density;    // of a facet's normal among those that are seen, over its cosine with the view
-    float unshadowed; // the share of those that light reaches
+    float density;    // of the half vector among visible normals, over its cosine with the view
+    float unshadowed; // G2 / G1: the fraction of visible microfacets that the light reaches
 } GgxTerms;
 
-// `cosine` is that of the light with the surface's normal.
+// `cosine` is between the incoming direction and the surface's normal.
 INLINE GgxTerms evaluate_ggx(Ggx ggx, float3 half_vector, float cosine) {
-    // A sine from the cosine would be too coarse for a polished surface.
+    // Take the sine from a cross product. Deriving it from the cosine is too coarse for a polished surface.
     float3 aside = cross3(ggx.normal, half_vector);
     float along = dot3(ggx.normal, half_vector), squared = ggx.alpha * ggx.alpha;
     float spread = dot3(aside, aside) + squared * along * along;
@@ -29,8 +29,8 @@ INLINE GgxTerms evaluate_ggx(Ggx ggx, float3 half_vector, float cosine) {
     return terms;
 }
 
-// A facet that `outgoing` sees. Stretched to an alpha of 1 the facets are a dome, whose mirror
-// directions fill a spherical cap evenly (Dupuy and Benyoub, 2023).
+// Samples a microfacet normal that is visible from `outgoing`. Stretched to an alpha of 1, the microfacets
+// form a hemisphere, whose mirror directions fill a spherical cap evenly (Dupuy and Benyoub, 2023).
 INLINE float3 sample_visible_normal(Ggx ggx, float3 outgoing, float u, float v) {
     float3 upright = ggx.normal * ggx.cosine;
     float3 stretched = unit3((outgoing - upright) * ggx.alpha + upright);
@@ -45,13 +45,14 @@ INLINE float3 reflect3(float3 direction, float3 normal) {
     return normal * (2.0f * dot3(direction, normal)) - direction;
 }
 
-// Schlick's share of the way from a surface's reflectance head-on to that at a glance.
+// The weight (1 - cosine)^5 with which Schlick's approximation blends from F0 to F90.
 INLINE float schlick_weight(float cosine) {
     float rest = clamp1(1.0f - cosine, 0.0f, 1.0f), squared = rest * rest;
     return squared * squared * rest;
 }
 
-// Fresnel's reflectance towards a medium `eta` times as dense, times `specular`; 1 if no light enters.
+// The Fresnel reflectance for the relative index of refraction `eta`, times `specular`. It is 1 for total
+// internal reflection.
 INLINE float glass_reflectance(float cosine, float eta, float specular) {
     float squared = eta * eta - 1.0f + cosine * cosine;
     if (!(squared > 0.0f)) return 1.0f;
@@ -60,7 +61,7 @@ INLINE float glass_reflectance(float cosine, float eta, float specular) {
     return 0.5f * specular * (s * s + p * p);
 }
 
-// The pair of albedos that one of the tables has for a view and a roughness, in x and y.
+// Interpolates an albedo table at a view angle and a roughness. Its two values are returned in x and y.
 INLINE float3 read_table(__global const Header *header, uint table, float cosine, float roughness) {
     float x = clamp1(sqrt1(cosine), 0.0f, 0.9999f) * (TABLE_SIDE - 1),
           y = clamp1(roughness, 0.0f, 0.9999f) * (TABLE_SIDE - 1);

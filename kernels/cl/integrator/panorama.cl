@@ -1,7 +1,8 @@
-// Light from a picture of the surroundings, by longitude and latitude.
+// Light from an equirectangular environment map.
 //
-// A sample picks a texel and spreads over its neighbours as blending does, so its density follows
-// the light exactly, even for a sun of one texel. What is below the panorama's floor is left to bounces.
+// A sample picks a texel, and is spread around it with the tent filter of bilinear interpolation. Its density
+// therefore follows the light exactly, even for a sun of one texel. Light below the panorama's `floor` is
+// left to BSDF sampling.
 
 // Light from one direction, and the density with which sample_panorama gives it.
 typedef struct {
@@ -9,7 +10,8 @@ typedef struct {
     float density;
 } EnvironmentLight;
 
-// Three floats of 21 or 22 bits in two words.
+// Adds one texel's share of the radiance and the density. A texel is three floats of 21 or 22 bits in two
+// words.
 INLINE void add_texel(EnvironmentLight *sum, __global const uint *words, float share, float row_scale,
                       float floor_level) {
     float3 radiance = vec3(as_float(words[0] & 0xfffff800u), as_float(words[1] & 0xfffff800u),
@@ -18,7 +20,7 @@ INLINE void add_texel(EnvironmentLight *sum, __global const uint *words, float s
     sum->density += max1(sum3(radiance) - floor_level, 0.0f) * (share * row_scale);
 }
 
-// `sine` is that of the angle from straight up.
+// Interpolates the panorama at (u, v). `sine` is the sine of the angle from straight up.
 INLINE EnvironmentLight read_panorama(__global const Header *header, float u, float v, float sine) {
     __global const Panorama *panorama = &header->panorama;
     TexelPair x = texel_pair(u, panorama->width, REPEAT), y = texel_pair(v, panorama->height, CLAMP);
@@ -36,7 +38,7 @@ INLINE EnvironmentLight read_panorama(__global const Header *header, float u, fl
     return sum;
 }
 
-// What a ray finds when it hits nothing.
+// The light that a ray finds when it hits nothing.
 INLINE EnvironmentLight environment_light(const Scene *scene, float3 direction) {
     if (!built_for(PANORAMA) || scene->header->panorama.width == 0) {
         EnvironmentLight plain = {sky(&scene->header->sky, direction), 0.0f};
@@ -48,8 +50,8 @@ INLINE EnvironmentLight environment_light(const Scene *scene, float3 direction) 
     return read_panorama(scene->header, 0.5f + turns_of(x, z), 2.0f * turns_of(direction.y, sine), sine);
 }
 
-// Picks among texels by their running sums, which end in 1, and returns a place near its centre. One
-// of a power of two of guides says where to start looking.
+// Picks a texel from the CDF `sums`, and returns a tent-distributed coordinate around its centre. `guides`
+// says where to start searching, and `guide_count` is a power of two.
 INLINE float pick_texel(__global const float *sums, __global const uint *guides, uint guide_count, float u,
                         uint *texel) {
     uint index = guides[(int)(u * (float)(int)guide_count)];
@@ -71,7 +73,7 @@ INLINE LightSample sample_panorama(const Scene *scene, float u, float v) {
         guides += panorama->row_guides + row * panorama->column_guides;
     float across =
         pick_texel(sums, guides, panorama->column_guides, v, &column) / (float)(int)panorama->width;
-    // What spreads past a pole is folded back, and what spreads past the seam goes round.
+    // A sample beyond a pole is reflected back, and one beyond the seam wraps around.
     down = 1.0f - abs1(1.0f - abs1(down)), across -= (float)floor1(across);
 
     float sine = wide_sine_of_turns(0.5f * down), c = scene->frame->rotation[0],

@@ -1,12 +1,12 @@
 // One path, from the camera until it ends.
 
-// No bounce can find a lamp, which is a point. So after a rough bounce, lamps see every surface as
-// this rough at least: their caustics are then soft, and not a rare spark or missing.
+// BSDF sampling cannot hit a punctual light. So after a rough bounce, those lights see every surface with an
+// alpha of up to this much (path regularisation). Their caustics are then soft, and not fireflies or missing.
 #define CAUSTIC_ALPHA 0.25f
-// An unlit surface shows to paths that have spread less than this, and so lights nothing.
+// An unlit surface is visible only to paths whose `spread` is below this, so it lights nothing.
 #define UNLIT_SPREAD 0.02f
 
-// The ways to find light, as bits.
+// The light sampling strategies, as bits. FROM_BEHIND gives those for the far side of a transmissive surface.
 #define FROM_PANORAMA 1u
 #define FROM_EMITTERS 2u
 #define FROM_PUNCTUAL 4u
@@ -14,19 +14,21 @@
 
 typedef struct {
     Sampler sampler;
-    uint step;   // surfaces so far
-    uint bounce; // those at which it changed direction
+    uint step;   // surfaces hit so far
+    uint bounce; // surfaces at which the path changed direction
     float3 origin, direction;
     float limit;
     float3 throughput, radiance;
-    float3 absorption; // of the solid that it is in, in halvings for each unit of length
+    float3 absorption; // of the solid that the path is in, as halvings for each unit of length
+    // How much rough bounces have blurred the path, as a GGX alpha.
     float spread;
-    // Where and how `direction` was chosen, to weigh it against light sampling.
+    // Where and with what density `direction` was sampled, and the distance since, for the MIS weight of what
+    // it hits.
     float3 source, normal;
     float density, travelled;
 } Path;
 
-// What the first ray found.
+// The auxiliary outputs (AOVs): what the camera ray hit.
 typedef struct {
     float coverage, distance;
     float3 albedo, normal;
@@ -44,7 +46,7 @@ INLINE float3 absorption_behind(const Path *path, const Surface *surface) {
     return surface->front ? load3(surface->material->absorption) : splat3(0.0f);
 }
 
-// Adds light that reaches the camera after so many bounces.
+// Adds light that reaches the camera after `bounces` bounces. Indirect light is clamped.
 INLINE void add_radiance(Path *path, __global const Params *params, float3 light, uint bounces) {
     light = light * path->throughput;
     float strength = largest3(light);
@@ -78,7 +80,8 @@ INLINE LightSample sample_textured_emitters(const Scene *scene, float3 point, fl
     return sample;
 }
 
-// One shadow ray for each way to find light, in a loop so that trace is inlined once.
+// Next-event estimation: one shadow ray for each strategy. They share a loop so that `trace` is inlined only
+// once.
 INLINE void add_direct_light(const Scene *scene, __global const Params *params, Path *path,
                              const Surface *surface, const Bsdf *bsdf, uint dimension) {
     uint strategies = scene->punctual_count ? FROM_PUNCTUAL : 0;
@@ -121,13 +124,13 @@ INLINE void add_direct_light(const Scene *scene, __global const Params *params, 
     }
 }
 
-// Chooses where the path goes from a surface. Returns whether it does.
+// Samples the path's next direction, and applies Russian roulette. Returns whether the path continues.
 INLINE bool scatter(Path *path, const Surface *surface, const Bsdf *bsdf, uint dimension, bool may_bounce) {
     float pick = sample_1d(path->sampler, dimension + FOR_ROULETTE), side = -1.0f;
     uint lobe = choose_lobe(bsdf, &pick);
     bool straight = built_for(TRANSMISSION) && lobe == THIN_LOBE && bsdf->pass_through;
     if (straight) {
-        // Shadow rays pass here too, so the path is still weighed against those of its last bounce.
+        // Shadow rays pass through here too, so the path keeps the MIS state of its last real bounce.
         path->throughput = path->throughput * bsdf->thin * (1.0f / bsdf->chance[THIN_LOBE]);
     } else {
         float u = sample_1d(path->sampler, dimension + FOR_DIRECTION),
@@ -152,7 +155,7 @@ INLINE bool scatter(Path *path, const Surface *surface, const Bsdf *bsdf, uint d
     return pick < survival;
 }
 
-// Follows the path to its next surface. Returns whether it goes on from there.
+// Extends the path to its next surface. Returns whether the path continues.
 INLINE bool extend_path(const Scene *scene, __global const Params *params, Path *path, Aovs *aovs) {
     AlphaTest alpha_test = alpha_test_for(path->sampler, 32 * path->step, path->direction);
     Hit hit = trace(scene, path->origin, path->direction, path->limit,

@@ -11,7 +11,7 @@
 #define TRANSPARENT 256u
 #define LAYERS 512u
 
-// A driver is told a job's features, and compiles out the rest.
+// An OpenCL build defines FEATURES as the job's features, so that the others are compiled out.
 #ifndef FEATURES
 #define FEATURES 0xffffffffu
 #endif
@@ -139,7 +139,8 @@ INLINE __global const Packet *packet_at(const Scene *scene, uint index) {
     return is_in_frame(index) ? scene->frame_packets + (index - IN_FRAME) : scene->packets + index;
 }
 
-// The input that has a packet or an instance. Both start with their geometry.
+// The geometry that holds a packet or an instance. It is the first field of both inputs, so its address is
+// also the base of their sections.
 INLINE __global const Geometry *geometry_of(const Scene *scene, uint index) {
     return is_in_frame(index) ? &scene->frame->geometry : &scene->header->geometry;
 }
@@ -149,7 +150,7 @@ INLINE __global const Instance *instance_at(const Scene *scene, uint index) {
     return SECTION(Instance, geometry, geometry->instances) + (index & ~IN_FRAME);
 }
 
-// Where a triangle is in the arrays that have an entry for each.
+// A triangle's index in the per-triangle arrays of its geometry.
 INLINE size_t entry_of(uint triangle) { return triangle & ~(8 * IN_FRAME); }
 
 INLINE __global const Detail *detail_at(const Scene *scene, uint triangle) {

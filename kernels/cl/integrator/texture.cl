@@ -5,7 +5,7 @@ typedef struct {
     float alpha;
 } Colour;
 
-// The two texels on either side of a coordinate, and the share of the second.
+// The two texels on either side of a coordinate, and the weight of the second.
 typedef struct {
     uint first, second;
     float share;
@@ -15,7 +15,7 @@ INLINE TexelPair texel_pair(float at, uint size, uint wrap) {
     at = clamp1(at, -1e9f, 1e9f);
     if (wrap == REPEAT) at -= (float)floor1(at);
     if (wrap == MIRROR) at = 1.0f - abs1(at - 2.0f * (float)floor1(0.5f * at) - 1.0f);
-    // Texel centres are at halves; this counts from the centre before the first.
+    // Texel centres are at half-integers. Measure from the centre of the texel before the first.
     float shifted = clamp1(at, 0.0f, 1.0f) * (float)size + 0.5f;
     uint next = (uint)(int)shifted;
     TexelPair pair = {next - 1, next, shifted - (float)(int)next};
@@ -28,7 +28,8 @@ INLINE float3 decode(__global const float *curve, uint texel) {
     return vec3(curve[texel & 255], curve[texel >> 8 & 255], curve[texel >> 16 & 255]);
 }
 
-// Texels are made linear before they are blended. There are no mipmaps: a pixel's samples do that work.
+// A bilinear lookup, which converts texels to linear before blending them. There are no mipmaps, because a
+// pixel's many samples do the filtering.
 OUTLINE Colour read_texture(__global const Header *header, __global const Texture *texture, float u,
                             float v) {
     __global const float *m = texture->transform;
@@ -51,7 +52,7 @@ OUTLINE Colour read_texture(__global const Header *header, __global const Textur
     return colour;
 }
 
-// A point on a triangle.
+// A point on a triangle, with what is needed to look up its textures.
 typedef struct {
     __global const Header *header;
     __global const Geometry *geometry;
@@ -75,7 +76,7 @@ INLINE bool has_map(const HitPoint *hit_point, uint map) {
     return built_for(TEXTURES) && (hit_point->material->maps >> map & 1) != 0;
 }
 
-// White, if the material has no such map.
+// Reads one of the material's textures. The result is white if the material has no such map.
 INLINE Colour read_map(const HitPoint *hit_point, uint map) {
     Colour white = {splat3(1.0f), 1.0f};
     if (!has_map(hit_point, map)) return white;
@@ -110,16 +111,16 @@ INLINE Colour base_colour_at(const HitPoint *hit_point) {
     return colour;
 }
 
-// The chance that a ray finds the surface there.
+// The probability that a ray stops at this point.
 INLINE float opacity_at(const HitPoint *hit_point) {
     if (!built_for(CUTOUTS) || !(hit_point->flags & ALPHA_TESTED)) return 1.0f;
     float alpha = base_colour_at(hit_point).alpha;
     if (hit_point->material->cutoff < 0.0f) return alpha;
-    // Blending texels that all lie at the cutoff may fall short of it by a rounding.
+    // Blending texels that are all exactly at the cutoff may round to just below it.
     return alpha + 1e-6f >= hit_point->material->cutoff ? 1.0f : 0.0f;
 }
 
-// The shading normal as one of the normal maps turns it.
+// The shading normal, perturbed by one of the material's normal maps.
 INLINE float3 mapped_normal(const Scene *scene, const HitPoint *hit_point, const Surface *surface,
                             uint instance, uint map, float scale) {
     if (!has_map(hit_point, map)) return surface->shading;
@@ -142,6 +143,6 @@ INLINE float3 mapped_normal(const Scene *scene, const HitPoint *hit_point, const
     float3 bitangent = cross3(surface->shading, tangent) * (surface->front ? hand : -hand);
     float3 code = read_map(hit_point, map).rgb * 2.0f - splat3(1.0f);
     float3 normal = unit3((tangent * code.x + bitangent * code.y) * scale + surface->shading * code.z);
-    // A tangent along the normal has given NaN by now.
+    // A tangent parallel to the normal gives NaN, which fails this test too.
     return dot3(normal, surface->normal) > 0.01f ? normal : surface->shading;
 }

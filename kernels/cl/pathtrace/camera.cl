@@ -1,6 +1,6 @@
-// From a work-item to its samples, and from a sample to its first ray.
+// Maps a work-item to its samples, and a sample to its camera ray.
 
-// A pixel, and the run of its samples that one part takes.
+// A pixel, and the range of its samples that belongs to one part.
 typedef struct {
     uint x, y, sample, end;
 } SampleRange;
@@ -8,7 +8,7 @@ typedef struct {
 INLINE uint tiles_across(__global const Tiling *tiling) { return (tiling->width + TILE - 1) / TILE; }
 INLINE uint tiles_down(__global const Tiling *tiling) { return (tiling->height + TILE - 1) / TILE; }
 
-// The task of a work-item in the tile at `column` and `row`. Outside the picture it has no samples.
+// The samples of a work-item in the tile at `column` and `row`. The range is empty outside the picture.
 INLINE SampleRange sample_range_of(__global const Tiling *tiling, uint column, uint row, uint item, uint pass,
                                    uint part) {
     SampleRange range;
@@ -24,7 +24,7 @@ INLINE uint key_of_pixel(__global const Tiling *tiling, uint pixel) {
     return hash32(hash32(pixel + tiling->seed[0]) ^ tiling->seed[1]);
 }
 
-// A ray that reaches a depth of one at `origin + ahead`.
+// A camera ray. The point `origin + ahead` is at a depth of 1.
 typedef struct {
     float3 origin, ahead;
 } CameraRay;

@@ -10,7 +10,7 @@
 #define ONE_SIDED 0x08000000u
 #define MATERIAL_BITS 0x07ffffffu
 
-// The array that starts `start` units after `base`.
+// The array at an offset of `start` 64-byte units from `base`.
 #define SECTION(type, base, start) \
     ((__global const type *)((__global const uint *)(base) + (size_t)(start) * 16))
 

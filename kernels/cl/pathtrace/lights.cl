@@ -1,14 +1,14 @@
-// Chooses light for a surface: an emissive triangle through a tree, a lamp, or the sky.
+// Light sampling: emissive triangles through the light tree, punctual lights, and the sky.
 
-// Light that reaches a point unless something is in the way.
+// Light that reaches a point unless it is occluded.
 typedef struct {
-    float3 to_light; // the shadow ray's direction
-    float limit;     // and where it ends
+    float3 to_light; // the shadow ray's direction, not normalised
+    float limit;     // the shadow ray ends at this multiple of `to_light`
     float3 incoming; // unit direction towards the light
     float3 light;    // radiance over probability density
-    float density;   // over solid angle; 0 if there is no light, FAR if only this way finds it
-    uint emitter;    // for an emissive triangle: which it is,
-    float weight[2]; // and where on it
+    float density;   // per solid angle; 0 if there is no light, FAR for a delta light
+    uint emitter;    // the index of the emissive triangle, or NONE
+    float weight[2]; // barycentric coordinates on that triangle
 } LightSample;
 
 // The power heuristic: the weight of a sample drawn with density `own` rather than `other`.
@@ -21,8 +21,8 @@ INLINE float8 dot8(float8 x, float8 y, float8 z, float3 a, float8 plus) {
     return fma8(x, splat8(a.x), fma8(y, splat8(a.y), fma8(z, splat8(a.z), plus)));
 }
 
-// Estimates how much light each child sends to a surface, and returns the sum. An estimate is zero
-// only if the child lies wholly behind the surface or wholly faces away.
+// Estimates how much light each child of a node sends to a surface, and returns the sum. An estimate is zero
+// only if the child lies wholly behind the surface or wholly faces away from it.
 INLINE float weigh_children(__global const EmitterNode *node, float3 point, float3 normal, float *weights) {
     float8 x = load8(node->centre[0]) - splat8(point.x), y = load8(node->centre[1]) - splat8(point.y),
            z = load8(node->centre[2]) - splat8(point.z), radius = load8(node->radius), zero = splat8(0.0f);
@@ -67,7 +67,8 @@ INLINE LightSample no_light(void) {
     return sample;
 }
 
-// Each choice on the way down stretches what is left of `u`, so that the samples stay stratified.
+// Descends the light tree to sample a point on an emitter. `u` is rescaled after each choice and used again,
+// so that the samples stay stratified.
 INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 normal, float u, float v) {
     float chance = 1.0f;
     uint next = 0;
@@ -95,7 +96,7 @@ INLINE LightSample sample_emitters(const Scene *scene, float3 point, float3 norm
     float facing = -dot3(load3(emitter->normal), sample.incoming);
     float cosine = emitter->two_sided ? abs1(facing) : facing;
     if (!(cosine > 0.0f)) return no_light();
-    // Stop short of the emitter by the rounding of both its own coordinates and the ray's.
+    // Stop short of the emitter by the rounding error of both its own coordinates and the ray's.
     sample.to_light = to_light + load3(emitter->normal) *
                                      flip1(emitter->margin + MARGIN * largest3(abs3(to_light)), facing);
     sample.limit = 1.0f;
@@ -120,7 +121,7 @@ INLINE LightSample evaluate_punctual(__global const PunctualLight *light, float3
             max1(light->cone_offset - light->cone_scale * dot3(load3(light->axis), sample.incoming), 0.0f),
             1.0f);
         strength = cone * cone * max1(1.0f - fade * fade, 0.0f) / squared;
-        // A lamp is often placed exactly on a ceiling, which must not shade it.
+        // A light is often placed exactly on a ceiling, which must not shadow it.
         sample.limit = 0.9999f;
     }
     sample.light = load3(light->colour) * strength;
@@ -128,7 +129,7 @@ INLINE LightSample evaluate_punctual(__global const PunctualLight *light, float3
     return sample;
 }
 
-// Picks one lamp, in proportion to the light that it would give if nothing were in the way.
+// Picks one punctual light by reservoir sampling, in proportion to its unoccluded contribution.
 INLINE LightSample sample_punctual_lights(const Scene *scene, float3 point, float3 normal, float u, float v) {
     LightSample chosen = no_light();
     float total = 0.0f, chosen_weight = 0.0f, sine_radius = 0.0f;
@@ -156,7 +157,8 @@ INLINE LightSample sample_punctual_lights(const Scene *scene, float3 point, floa
     return chosen;
 }
 
-// The sky is smooth enough to be found by bounces alone. It is black if the scene has its own light.
+// The default sky, which is smooth enough to need no light sampling. It is black if the scene has its own
+// light.
 INLINE float3 sky(__global const Sky *colours, float3 direction) {
     float3 horizon = load3(colours->horizon);
     float3 pole = direction.y > 0.0f ? load3(colours->zenith) : load3(colours->ground);

@@ -1,14 +1,16 @@
 // Low-discrepancy samples: an extensible rank-1 lattice, shifted at random for each pixel. A value
 // depends on seed, pixel, sample and dimension alone, and costs one multiplication.
 
-// Two dimensions for the place in the pixel, then these for each bounce.
+// The first two dimensions are the position in the pixel. Each bounce then takes BOUNCE_DIMENSIONS more, at
+// the offsets FOR_*.
 #define PIXEL_DIMENSIONS 2
 #define FOR_LIGHT 0
 #define FOR_DIRECTION 2
 #define FOR_ROULETTE 4
 #define BOUNCE_DIMENSIONS 5
 
-// Found by tools/lattice.py. Later dimensions get independent random numbers.
+// The lattice's generating vector, found by tools/lattice.py. Later dimensions get independent random
+// numbers.
 #define LATTICE_DIMENSIONS 32
 __constant uint LATTICE[LATTICE_DIMENSIONS] = {
     1,      760621, 242969, 351587,  919919, 459381, 23537,  839187, 135743, 720481, 890423,
@@ -41,12 +43,13 @@ INLINE float sample_1d(Sampler sampler, uint dimension) {
     return (float)(int)(bits >> 8) * (1.0f / 16777216);
 }
 
-// Roulette keeps a path's throughput near this level.
+// Russian roulette keeps a path's throughput near this level.
 #define ROULETTE_LEVEL 0.35f
-// From this bounce on even a path that has lost nothing may end, or a white room would never finish.
+// From this bounce on, even a path at full throughput may end. Otherwise a closed white room would never
+// finish.
 #define LONG_PATH 16
 
-// The chance that a path of this strength goes on.
+// The probability that a path survives Russian roulette. `strength` is its throughput's largest channel.
 INLINE float survival_of(float strength, uint bounce) {
     return min1(strength * (1.0f / ROULETTE_LEVEL), bounce < LONG_PATH ? 1.0f : 0.97f);
 }

@@ -1,4 +1,4 @@
-// The matte path tracer's arguments; see src/pathtrace.rs.
+// The Lambertian path tracer's arguments; see src/pathtrace.rs.
 
 typedef struct {
     Tiling tiling;
@@ -50,7 +50,7 @@ INLINE Scene load_scene(__global const Header *header) {
 #define detail_at(scene, triangle) ((scene)->details + (triangle))
 #define instance_at(scene, index) ((scene)->instances + (index))
 
-// Every triangle stops every ray.
+// This kernel has no alpha test: every triangle stops every ray.
 typedef int AlphaTest;
 #define needs_alpha_test(packet, lanes, any) false
 #define run_alpha_test(scene, alpha_test, packet, instance, lanes, vs, ws, any) \

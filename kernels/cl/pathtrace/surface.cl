@@ -1,12 +1,12 @@
-// What is at the point that a ray hit.
+// The geometry at the point that a ray hit.
 
-// A new ray starts this far off its triangle, relative to the largest coordinate that went into
-// the point, which bounds the rounding of both the point and the next triangle test.
+// A new ray starts this far off its triangle, relative to the largest coordinate that the point was computed
+// from. That covers the rounding of both the point and the next triangle test.
 #define MARGIN 2e-6f
 
 typedef struct {
     float t;
-    float weight[2]; // of the second and third corner
+    float weight[2]; // barycentric, of the second and third corner
     uint triangle;   // 8 * packet + lane, or NONE
     uint instance;   // or NONE
 } Hit;
@@ -37,7 +37,8 @@ INLINE Surface surface_at(const Scene *scene, Hit hit, float3 direction) {
         magnitude = magnitude * placement->stretch + largest3(abs3(load3(placement->to_world + 9)));
     }
 
-    // Its squared length goes with the fourth power of the triangle's size, and could overflow.
+    // Rescale the normal first: its squared length grows with the fourth power of the triangle's size, and
+    // could overflow.
     normal = normal * (1.0f / largest3(abs3(normal)));
 
     Surface surface;

@@ -1,21 +1,21 @@
 // Finds what a ray hits, in a BVH with eight boxes to a node and eight triangles to a leaf.
 
-// The builder keeps the top tree and each mesh's within 12 levels; a level leaves 7 entries behind.
+// The builder limits the top-level BVH and each mesh's to 12 levels, and each level stacks at most 7 entries.
 #define STACK_SIZE (2 * 12 * 7 + 2)
 
 // Boxes are widened by this much, relatively, so that rounding never lets a ray slip past one.
 #define BOX_SLACK 1e-6f
 
-// A face that is hit from behind counts as this many times as far away. Of two that lie back to back, a ray
-// then meets the one that faces it, whatever the rounding.
+// The distance to a back face is multiplied by this. Of two faces that lie back to back, a ray then hits the
+// one that faces it, whatever the rounding.
 #define BACK_FACE_BIAS 1.00002f
 
-// What a ray is for. A shadow ray stops at any hit, and a camera's passes the backs of one-sided faces.
+// The kinds of ray. A shadow ray stops at any hit, and a camera ray ignores the backs of one-sided faces.
 #define SHADOW_RAY 0u
 #define CAMERA_RAY 1u
 #define BOUNCED_RAY 2u
 
-// A ray, with all that the box and triangle tests can work out beforehand.
+// A ray, with the values that the box and triangle tests precompute.
 typedef struct {
     float enter_scale[3], enter_offset[3], leave_scale[3], leave_offset[3];
     uint enter_row[3];
@@ -58,7 +58,7 @@ INLINE void prepare_ray(PreparedRay *ray, float3 origin, float3 direction) {
     fma8(load8(node->bounds[ray->enter_row[k] ^ 1]), splat8(ray->leave_scale[k]), \
          splat8(ray->leave_offset[k]))
 
-// The children that the ray enters before `limit`, as bits, and where it enters each.
+// Returns a bit for each child that the ray enters before `limit`, and stores the entry distances.
 INLINE uint hit_boxes(__global const Node *node, const PreparedRay *ray, float limit, float *entries) {
     float8 enter = max8(max8(ENTER(0), ENTER(1)), max8(ENTER(2), splat8(0.0f)));
     float8 leave = min8(min8(LEAVE(0), LEAVE(1)), min8(LEAVE(2), splat8(limit)));
@@ -112,8 +112,8 @@ INLINE bool hit_triangles(const Scene *scene, uint index, uint instance, const P
     return true;
 }
 
-// The nearest hit before `limit`; or for a shadow ray whichever is found first, and only its `triangle`.
-// The `alpha_test` decides on triangles that a ray may pass through.
+// Returns the nearest hit before `limit`. For a shadow ray it returns any hit, of which only `triangle` is
+// valid. `alpha_test` decides about triangles that a ray may pass through.
 INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limit, uint kind,
                  AlphaTest *alpha_test) {
     bool any = kind == SHADOW_RAY;
@@ -125,7 +125,8 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
     uint stack[STACK_SIZE];
     float stack_entry[STACK_SIZE];
     uint top = 0, next = scene->root, instance = NONE, instance_base = 0;
-    // What moves has a tree of its own, which is searched before that of the rest.
+    // A frame's moving geometry has its own BVH. Traverse that first, with the static root, node 0, on the
+    // stack.
     if (next != 0) stack[0] = 0, stack_entry[0] = 0.0f, top = 1;
     for (;;) {
         if (next <= INDEX_BITS) {
@@ -136,7 +137,7 @@ INLINE Hit trace(const Scene *scene, float3 origin, float3 direction, float limi
                 uint lane = lowest_bit(lanes), first = top;
                 float entry = entries[lane];
                 next = node->child[lane];
-                // Go on with the nearest child, and stack the others, farthest at the bottom.
+                // Continue with the nearest child, and push the others, farthest first.
                 for (lanes &= lanes - 1; lanes; lanes &= lanes - 1) {
                     lane = lowest_bit(lanes);
                     uint other = node->child[lane], slot = top++;

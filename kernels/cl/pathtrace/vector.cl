@@ -1,4 +1,4 @@
-// Small maths, written out so that both builds do the same cheap arithmetic.
+// Small maths functions, written out so that OpenCL and the native build do the same cheap arithmetic.
 
 #define PI 3.14159265f
 #define FAR 1e30f
@@ -21,7 +21,7 @@ INLINE float3 cross3(float3 a, float3 b) {
     return vec3(a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x);
 }
 
-// A matrix is four columns of three; the last is the translation.
+// A matrix is four columns of three floats, and the last column is the translation.
 INLINE float3 map_vector(__global const float *m, float3 a) {
     return load3(m) * a.x + load3(m + 3) * a.y + load3(m + 6) * a.z;
 }
@@ -39,7 +39,7 @@ INLINE float sine_of_turns(float turns) {
     return x * (1.0f + xx * (-1.0f / 6 + xx * (1.0f / 120 + xx * (-1.0f / 5040 + xx * (1.0f / 362880)))));
 }
 
-// The direction `turns` (0 to 1) of the way round `axis`, at the angle with this sine and cosine.
+// The direction whose angle from `axis` has this sine and cosine, at an azimuth of `turns` (0 to 1).
 INLINE float3 direction_around(float3 axis, float sine, float cosine, float turns) {
     float half_turns = turns - 0.5f;
     float x = sine * sine_of_turns(0.25f - abs1(half_turns));
@@ -51,7 +51,7 @@ INLINE float3 direction_around(float3 axis, float sine, float cosine, float turn
     return local_direction - mirror * (dot3(mirror, local_direction) / (1.0f + abs1(axis.z)));
 }
 
-// A unit vector, up to its length, from two 16-bit coordinates on an unfolded octahedron.
+// Decodes an octahedral direction from two 16-bit coordinates. The result is not normalised.
 INLINE float3 unpack_direction(uint bits) {
     float x = (float)(bits & 0xffffu) * (1.0f / 32767) - 1.0f,
           y = (float)(bits >> 16) * (1.0f / 32767) - 1.0f;

@@ -1,4 +1,4 @@
-//! What a driver says of a device, and what follows from that for building kernels.
+//! Queries a device's properties, and derives the compiler's options from them.
 
 use idlegrid_common::Digest;
 use ocl::enums::{DeviceInfo, DeviceInfoResult};
@@ -15,7 +15,7 @@ const MICROSOFT: u32 = 0x1414;
 /// Other software rasterisers, which some drivers list as GPUs.
 const ON_THE_CPU: [&str; 2] = ["llvmpipe", "SwiftShader"];
 
-/// One fact of a device, as the type that the variant of this name holds.
+/// Queries one property of a device, and unwraps the result's variant of the same name.
 macro_rules! device_info {
     ($device:expr, $name:ident) => {
         match $device.info(DeviceInfo::$name)? {
@@ -38,7 +38,7 @@ pub(super) fn build_options(device: Device) -> Result<String, KernelError> {
     Ok(options)
 }
 
-/// `None` for a device that is never used.
+/// Describes a device. `None` if it is unavailable or emulated, and so is never used.
 pub(super) fn describe(
     platform: Platform,
     device: Device,
@@ -46,7 +46,8 @@ pub(super) fn describe(
 ) -> Result<Option<DeviceDescription>, KernelError> {
     let kind = device_info!(device, Type);
     let vendor = device_info!(device, VendorId);
-    // What desktops list as accelerators are emulators, which would take the CPU a second time.
+    // On desktops, "accelerators" are emulators that run on the CPU, which would then be used
+    // twice.
     let is_hardware = kind.intersects(DeviceType::CPU | DeviceType::GPU) && vendor != MICROSOFT;
     if !is_hardware || !device_info!(device, Available) {
         return Ok(None);
@@ -56,7 +57,8 @@ pub(super) fn describe(
     let extensions = device_info!(device, Extensions);
     let has = |extension| extensions.split_whitespace().any(|listed| listed == extension);
     let driver = format!("{} {}", platform.name()?, device_info!(device, DriverVersion));
-    // Apple's driver has the same version on every macOS, so the system's is part of it.
+    // Apple's driver reports the same version on every macOS, so the system's version is hashed
+    // too.
     let versions = (platform.version()?, System::name(), System::os_version());
     let arithmetic =
         format!("{:?}", (&name, &driver, versions, build_options(device)?, SOURCES_HASH));
@@ -74,7 +76,7 @@ pub(super) fn describe(
     }))
 }
 
-/// Asks by the common extension, then by NVIDIA's, then by AMD's.
+/// A device's PCI bus number, from the Khronos extension, or else NVIDIA's, or else AMD's.
 fn pci_bus(device: Device, has: impl Fn(&'static str) -> bool) -> Option<u32> {
     let ways = [
         ("cl_khr_pci_bus_info", 0x410f, 4..8),

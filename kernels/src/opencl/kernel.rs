@@ -12,7 +12,7 @@ use ocl::{Buffer, Event, OclPrm, Program};
 use super::queue::Queue;
 use crate::KernelError;
 
-/// The shortest and the longest sleep between two looks at a running launch.
+/// The shortest and the longest sleep between two polls of a running launch.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(50);
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 
@@ -24,10 +24,10 @@ pub(super) struct Kernel {
 /// How the calling thread waits for a launch.
 #[derive(Clone, Copy)]
 pub(super) enum Wait {
-    /// In the driver. A CPU's driver sleeps there, or helps with the work.
+    /// Block in the driver. A CPU's driver sleeps there, or uses the thread for the work.
     Blocking,
-    /// By sleeping and looking, more often as this expected time nears. NVIDIA's and Intel's GPU
-    /// drivers spin a core in any call that blocks.
+    /// Sleep and poll, more often as this expected duration nears. NVIDIA's and Intel's GPU drivers
+    /// spin a core in any call that blocks.
     Polling(Duration),
 }
 
@@ -36,12 +36,14 @@ impl Kernel {
         Ok(Self { function: core::create_kernel(program, name)?, queue: queue.clone() })
     }
 
-    /// OpenCL does not retain the buffer, so the caller must keep it for as long as it is the argument.
+    /// Sets an argument. OpenCL does not retain the buffer, so the caller must keep it alive while
+    /// it is set.
     pub fn set<T: OclPrm>(&self, index: usize, buffer: &Buffer<T>) -> Result<(), KernelError> {
         Ok(core::set_kernel_arg(&self.function, index as u32, ArgVal::mem(buffer))?)
     }
 
-    /// The largest work-group of this width that is no higher than `height`; `None` if it is too wide.
+    /// The largest work-group of this `width` and at most this `height` that the device allows;
+    /// `None` if it allows none.
     pub fn fit_group(
         &self,
         [width, height]: [usize; 2],
@@ -67,7 +69,7 @@ impl Kernel {
     ///
     /// # Safety
     ///
-    /// Every argument must be a living buffer that holds all that the work-items read and write.
+    /// Every argument must be a live buffer that covers all that the work-items read and write.
     pub unsafe fn run(
         &self,
         [width, height]: [usize; 2],

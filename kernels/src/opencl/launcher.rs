@@ -11,7 +11,7 @@ use crate::device::UNIT_WIDTH;
 use crate::session::{IDLE, Launcher, part_words};
 use crate::{DeviceKind, Input, KernelError};
 
-/// The numbers of the arguments that every kernel starts with. Its inputs follow.
+/// The indices of the arguments that every kernel starts with. Its inputs follow them.
 const PARAMS: usize = 0;
 const PARTS: usize = 1;
 const OUT: usize = 2;
@@ -21,19 +21,19 @@ pub(super) struct OpenClLauncher {
     kind: DeviceKind,
     items: usize,
     part_words: usize,
-    /// Items and parts in a work-group.
+    /// The items and the parts in a work-group; `None` lets the driver choose.
     group: Option<[usize; 2]>,
-    /// What a part took in the latest launch.
+    /// The time that one part took in the latest launch.
     part_time: Duration,
-    /// Each sliced input's slots, and the size of one.
+    /// For each sliced input, the buffer of its slots and the size of one slot.
     sliced: Vec<(Buffer<u8>, usize)>,
-    /// The list of parts and their output, kept from launch to launch.
+    /// The buffers for the list of parts and for their output, which are reused between launches.
     list: Option<Buffer<u32>>,
     out: Option<Buffer<u8>>,
-    /// If it is fed, the number of that argument, and its buffer.
+    /// If the job has a block input, that argument's index and its buffer.
     block_input: Option<(usize, Option<Buffer<u8>>)>,
     _arguments: (Buffer<u32>, Vec<Buffer<u8>>),
-    /// It holds the context, and so is dropped after the buffers.
+    /// This field holds the context, so it comes last and is dropped after the buffers.
     kernel: Kernel,
 }
 
@@ -61,11 +61,13 @@ impl OpenClLauncher {
 
         let items = work.kernel().shape.items as usize;
         let group = match kind {
-            // A row of a tile is as much work as a group of others' items.
+            // One work-item, a whole row of a tile, is as much work as a group of another kernel's.
             DeviceKind::Cpu if work.block_input().is_some() => [1, 1],
-            // A CPU driver deals out whole groups, and small ones let its threads finish together.
+            // A CPU driver hands out whole groups to threads, and small groups let them finish
+            // together.
             DeviceKind::Cpu if !work.needs.custom => [1, 1],
-            // An owner's body may be tiny, and is vectorised only across the items of a group.
+            // An owner's iteration may be tiny, and the driver vectorises only across the items of
+            // a group.
             DeviceKind::Cpu => [items, 1],
             // A GPU runs work-items in lockstep, so a group takes them from several parts if need be.
             DeviceKind::Gpu { .. } => [items, (UNIT_WIDTH as usize / items).max(1)],
@@ -89,7 +91,7 @@ impl OpenClLauncher {
 }
 
 fn upload<T: OclPrm>(queue: &Queue, data: &[T]) -> ocl::Result<Buffer<T>> {
-    // No buffer may be empty.
+    // OpenCL does not allow an empty buffer.
     let data = if data.is_empty() { &[T::default()] } else { data };
     queue.buffer(data.len()).flags(MemFlags::READ_ONLY).copy_host_slice(data).build()
 }

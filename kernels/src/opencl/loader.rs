@@ -11,7 +11,7 @@ use libloading::Library;
 
 use crate::{ADVICE, KernelError, NO_DRIVER};
 
-/// Names the library, where the system's search does not find it.
+/// The environment variable that names the library, for when the system's search does not find it.
 const LIBRARY_VARIABLE: &str = "IDLEGRID_OPENCL_LIBRARY";
 const LIBRARY_NAME: &str = if cfg!(windows) { "OpenCL.dll" } else { "libOpenCL.so.1" };
 
@@ -55,7 +55,8 @@ macro_rules! forward {
     ($($name:ident($($kind:ty),*) -> $result:ty;)*) => {
         $(forward!(@name $name [$($kind,)*] [] $result);)*
     };
-    // Each step makes a new `argument`, which hygiene keeps apart from the others.
+    // Each step of the recursion adds an `argument`, which macro hygiene keeps distinct from the
+    // others.
     (@name $name:ident [$next:ty, $($kind:ty,)*] [$($named:tt)*] $result:ty) => {
         forward!(@name $name [$($kind,)*] [$($named)* argument: $next,] $result);
     };

@@ -27,7 +27,7 @@ use crate::{DeviceDescription, DeviceKind, Input, KernelError, Place, custom};
 impl From<ocl::Error> for KernelError {
     fn from(error: ocl::Error) -> Self {
         Self::Driver(match error.api_status() {
-            // The crate's own text for these is a page of banners and links.
+            // `ocl`'s own text for an API error is a page of banners and links.
             Some(status) => format!("{status:?}"),
             None => error.to_string(),
         })
@@ -50,7 +50,8 @@ pub(crate) fn platform_names() -> Result<Vec<String>, KernelError> {
     Ok(platforms()?.iter().map(|platform| platform.name().unwrap_or_default()).collect())
 }
 
-/// A driver whose hardware is absent answers with an error, which is taken for an empty list.
+/// The usable devices of one driver. A driver whose hardware is absent returns an error, which
+/// counts as no devices.
 pub(crate) fn describe_all(platform: usize) -> Result<Vec<DeviceDescription>, KernelError> {
     let Some(&driver) = platforms()?.get(platform) else { return Ok(Vec::new()) };
     let devices = ocl::Device::list_all(driver).unwrap_or_default().into_iter().enumerate();
@@ -61,7 +62,7 @@ pub(crate) fn describe_all(platform: usize) -> Result<Vec<DeviceDescription>, Ke
 /// An open OpenCL device.
 pub(crate) struct OpenClDevice {
     kind: DeviceKind,
-    /// By their source.
+    /// The built-in programs that have been compiled, by their source.
     programs: HashMap<String, Program>,
     compiler: Compiler,
     queue: Queue,
@@ -87,7 +88,7 @@ impl OpenClDevice {
         })
     }
 
-    /// Loads the `function` of one of this program's own sources.
+    /// Loads `function` from a built-in source, compiling it only if it is not cached.
     pub fn load(
         &mut self,
         source: String,
@@ -106,7 +107,8 @@ impl OpenClDevice {
         Ok(Box::new(OpenClLauncher::new(kernel, self.kind, work, inputs.into_iter())?))
     }
 
-    /// Also returns the compiler's log.
+    /// Compiles and loads an owner's program, which is the first of the `inputs`. Also returns the
+    /// compiler's log.
     pub fn load_custom(
         &self,
         work: &Work,

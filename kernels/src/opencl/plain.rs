@@ -1,4 +1,4 @@
-//! An owner's loop as they would run it with `ocl` alone, for a benchmark to compare the grid with.
+//! Runs an owner's loop directly through `ocl`, as the baseline of a benchmark.
 
 use std::time::{Duration, Instant};
 

@@ -18,7 +18,7 @@ use crate::{DeviceDescription, KernelError};
 pub(super) struct Compiler {
     queue: Queue,
     options: CString,
-    /// With the source, it is the key of a cached binary.
+    /// Together with the source, this makes the key of a cached binary.
     arithmetic: Digest,
     cache: Option<PathBuf>,
 }
@@ -33,13 +33,13 @@ impl Compiler {
         Ok(Self { queue: queue.clone(), options, arithmetic: device.arithmetic, cache })
     }
 
-    /// The program, and the compiler's log.
+    /// Compiles a source without the cache. Returns the program and the compiler's log.
     pub fn compile(&self, source: &[u8]) -> Result<(Program, String), KernelError> {
         let source = CString::new(source).map_err(io::Error::other)?;
         self.build(core::create_program_with_source(&self.queue.context, &[source])?)
     }
 
-    /// The same through the cache, and without the log.
+    /// Loads a source's binary from the cache, or else compiles it and stores the binary.
     pub fn cached(&self, source: &str) -> Result<Program, KernelError> {
         let key = Digest::of(format!("{}\n{source}", self.arithmetic).as_bytes());
         let file = self.cache.as_ref().map(|folder| folder.join(key.to_string()));
@@ -52,13 +52,14 @@ impl Compiler {
             && let Ok(ProgramInfoResult::Binaries(binaries)) = program.info(ProgramInfo::Binaries)
             && let Some(binary) = binaries.first().filter(|binary| !binary.is_empty())
         {
-            // Without a cache the next start is slower, and that is all.
+            // A failure to write the cache only makes the next start slower.
             write(&file, binary).ok();
         }
         Ok(program)
     }
 
-    /// A cached binary follows its own hash, because a damaged one can crash the driver.
+    /// Loads a cached binary. The file starts with the binary's hash, which is checked because a
+    /// damaged binary can crash the driver.
     fn load(&self, file: &Path) -> Option<Program> {
         let bytes = fs::read(file).ok()?;
         let (hash, binary) = bytes.split_first_chunk()?;
@@ -76,7 +77,7 @@ impl Compiler {
         let ask = |what| core::get_program_build_info(&program, device, what);
         // A driver need not keep a log, nor write it in UTF-8.
         let log = ask(ProgramBuildInfo::BuildLog).map(|log| log.to_string()).unwrap_or_default();
-        // `ocl` takes a failed build for a success if its log is empty.
+        // Check the status too: `ocl` reports a failed build as a success if its log is empty.
         match (ask(ProgramBuildInfo::BuildStatus)?, outcome) {
             (ProgramBuildInfoResult::BuildStatus(ProgramBuildStatus::Success), Ok(())) => {
                 Ok((program.into(), log))

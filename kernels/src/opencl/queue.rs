@@ -3,8 +3,9 @@
 use ocl::builders::BufferBuilder;
 use ocl::{Buffer, Context, Device, OclPrm, Platform};
 
-/// Whoever holds an OpenCL object also holds one of these. A driver may invalidate the context's
-/// handle as soon as the program releases it, even while a queue still uses it, as Intel's does.
+/// Whoever holds an OpenCL object must also hold a `Queue`, to keep the context alive. Some
+/// drivers, such as Intel's, invalidate a context as soon as it is released, even while a queue
+/// still uses it.
 #[derive(Clone)]
 pub(super) struct Queue {
     // Fields are dropped in order, so the context goes last.
@@ -19,7 +20,7 @@ impl Queue {
         Ok(Self { commands: ocl::Queue::new(&context, device, None)?, context, device })
     }
 
-    /// A buffer of `length` elements, for the caller to finish describing.
+    /// Starts building a buffer of `length` elements.
     pub fn buffer<'a, T: OclPrm>(&self, length: usize) -> BufferBuilder<'a, T> {
         Buffer::builder().queue(self.commands.clone()).len(length)
     }

@@ -12,7 +12,7 @@ use crate::integrator::{self, Params};
 use crate::tiles::TileFormat;
 use crate::{Device, Input, KernelError, heat, mandelbrot, matmul, pathtrace};
 
-/// Scenes that the server's code has compiled. The test `self_test_scenes` in `apps` makes these files.
+/// Precompiled scenes. The test `self_test_scenes` in `jobs/tests/render` writes these files.
 const LAMBERTIAN_SCENE: &[u8] = include_bytes!("../../scenes/lambertian.bin");
 const FULL_SCENE: &[u8] = include_bytes!("../../scenes/full.bin");
 /// The parts in one launch, few enough for the slowest GPU.
@@ -20,16 +20,16 @@ const LAUNCH_PARTS: u64 = 16;
 
 /// A job with all of its data.
 pub struct TestJob {
-    /// What a device is told.
+    /// The job's description.
     pub work: Work,
     /// The contents of `work.inputs`.
     pub inputs: Vec<Vec<u8>>,
-    /// The only slice of each sliced input, or the tile that the job is fed.
+    /// The only slice of each sliced input, or the tile that is the job's block input.
     data: Vec<Vec<u8>>,
 }
 
 impl TestJob {
-    /// A few tiles of a matte scene with instances, an emitter and a lamp.
+    /// A few tiles of a Lambertian scene with instances, an emitter and a punctual light.
     pub fn matte_render() -> Self {
         Self::decode(LAMBERTIAN_SCENE)
     }
@@ -39,7 +39,8 @@ impl TestJob {
         Self::decode(FULL_SCENE)
     }
 
-    /// The same scene as a picture that no device finishes soon, for timing.
+    /// The scene of [`Self::full_render`] with so many pixels and samples that no device finishes
+    /// soon, for timing.
     pub fn long_render() -> Self {
         const SIDE: u32 = 512;
         const BLOCK_SAMPLES: u32 = 256;
@@ -61,13 +62,14 @@ impl TestJob {
         job
     }
 
-    /// The paths that one part of a render follows.
+    /// The number of paths in one part of a render.
     pub fn part_paths(&self) -> u64 {
         let samples = integrator::Params::of(&self.work).map_or(0, |it| it.tiling.part_samples);
         u64::from(samples * self.work.kernel().shape.items)
     }
 
-    /// A scene's file, which is a frame: the work and the lengths of its inputs, then the inputs.
+    /// Encodes a precompiled scene as a protocol frame: the work and the lengths of its inputs,
+    /// then the inputs.
     pub fn encode(work: &Work, inputs: &[Vec<u8>]) -> Result<Vec<u8>, frame::FrameError> {
         let lengths: Vec<_> = inputs.iter().map(Vec::len).collect();
         frame::encode(&(work, lengths), &inputs.concat())
@@ -81,7 +83,7 @@ impl TestJob {
     }
 
     pub(super) fn matmul(kernel: &str, doubles: bool) -> Self {
-        // It is deeper than the kernel sums at a time.
+        // This is more than the terms in one of the kernel's partial sums, so that it takes two.
         const DEPTH: usize = 300;
         let items = 5;
         let parts = 3;
@@ -161,7 +163,7 @@ impl TestJob {
         Self { work, inputs: vec![runs], data: vec![tile] }
     }
 
-    /// The results of all its blocks.
+    /// Runs the job on a device, and returns the results of all its blocks.
     pub fn run(&self, device: &mut Device) -> Result<Vec<u8>, KernelError> {
         let inputs = self.inputs.iter().map(|input| Input::copy(input));
         let inputs = inputs.collect::<Result<_, _>>()?;
@@ -170,7 +172,7 @@ impl TestJob {
             let read = |slice: SliceId| Input::copy(&self.data[slice.input]);
             return session.run_all(LAUNCH_PARTS, read);
         };
-        // What is left round the tile is undefined.
+        // The halo is undefined after the last step, so only the tile is returned.
         let padded = session.feed(&[0], tiling.steps_of(0), Input::copy(&self.data[0])?)?;
         let [rim, tile] =
             [tiling.depth, tiling.tile].map(|cells| (cells * tiling.cell_bytes) as usize);
@@ -179,8 +181,9 @@ impl TestJob {
         Ok(rows.flat_map(|row| &row[rim..rim + tile]).copied().collect())
     }
 
-    /// Whether two results for a block differ by no more than rounding. Only a render and a product may
-    /// differ at all, since the other kernels just add and multiply.
+    /// Whether two results for a block differ by no more than rounding. Only a render and a matrix
+    /// product may differ at all: the other kernels use only unfused addition and multiplication,
+    /// which every device rounds alike.
     pub fn agree(&self, a: &[u8], b: &[u8]) -> bool {
         if let Some(format) = TileFormat::of(&self.work) {
             return format.agree(a, b);

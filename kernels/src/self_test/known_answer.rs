@@ -9,10 +9,10 @@ pub const SOURCE: &str = include_str!("../../cl/known_answer.cl");
 const SHAPE: BlockShape =
     BlockShape { parts: 1, items: 64, values: 4, scalar: Scalar::U32, gather: Gather::Join };
 const BLOCKS: u64 = 64;
-/// Far more than OpenCL allows a root, a sine and a quotient to be off by.
+/// Far more than the error that OpenCL allows in a square root, a sine and a division.
 const TOLERANCE: f32 = 1e-4;
 
-/// The kernel as an owner's job. Each block is one part.
+/// The kernel described as an owner's job. Each block is one part.
 pub fn work() -> Work {
     Work {
         inputs: vec![Digest::of(SOURCE.as_bytes())],
@@ -21,7 +21,7 @@ pub fn work() -> Work {
     }
 }
 
-/// Fails unless these are the results of all its blocks.
+/// Fails unless `results` are the right results of all the job's blocks.
 pub fn check(results: &[u8]) -> Result<(), KernelError> {
     let words: Vec<u32> = bytemuck::pod_collect_to_vec(results);
     let mut right = 0;

@@ -22,7 +22,7 @@ pub enum SelfTest {
 }
 
 impl SelfTest {
-    /// All of them, with those that take longest to compile last.
+    /// Every test, with those that take longest to compile last.
     pub const ALL: [Self; 9] = [
         Self::KnownAnswer,
         Self::Matmul { doubles: false },
@@ -60,7 +60,8 @@ impl SelfTest {
         )
     }
 
-    /// Fails unless the device's results are right. Returns how near they are, in words.
+    /// Runs the test, and fails unless the device's results are right. Returns how close they are,
+    /// in words.
     pub fn run(self, device: &mut Device) -> Result<&'static str, KernelError> {
         let job = match self {
             Self::KnownAnswer => {
@@ -75,7 +76,7 @@ impl SelfTest {
             Self::FullRender => TestJob::full_render(),
         };
         let results = job.run(device)?;
-        // The native build itself is tested against the one that any CPU can run.
+        // The native build is itself tested against its baseline variant, which any CPU can run.
         let mut reference = match device.is_native() {
             true => Device::open_baseline(1)?,
             false => Device::open(Place::Native, 1, None)?,

@@ -1,4 +1,5 @@
-//! Tables of how much light each lobe of `cl/integrator/bsdf.cl` keeps, by which layers share it out.
+//! Directional albedo tables: how much light each lobe of `cl/integrator/bsdf.cl` scatters. The
+//! kernel uses them to share energy between layers and to choose a lobe.
 
 use std::f32::consts::{PI, TAU};
 use std::sync::LazyLock;
@@ -6,24 +7,25 @@ use std::sync::LazyLock;
 use glam::Vec3;
 use idlegrid_kernels::integrator::{MIN_SHEEN_ROUGHNESS, TABLE_SIDE, Table};
 
-/// A Fibonacci lattice, whose error here is about a thousandth.
+/// The size and the generator of the Fibonacci lattice that integrates the lobes, with an error of
+/// about a thousandth.
 const POINTS: u32 = 377;
 const STEP: u32 = 233;
 
-/// A gloss's, then a sheen's.
+/// The tables that every scene has: the GGX specular lobe's, then the sheen's.
 pub static COMMON: LazyLock<[Table; 2]> = LazyLock::new(|| [tabulate(gloss), tabulate(sheen)]);
 
-/// A glass's, from outside and from inside.
+/// The table of a rough dielectric. Each entry holds the albedo from outside and from inside.
 pub fn glass(ior: f32, specular: f32) -> Table {
     tabulate(|view, roughness, point| {
         [ior, 1.0 / ior].map(|eta| glass_share(view, roughness * roughness, point, eta, specular))
     })
 }
 
-/// A number from 0 to 1, and the cosine and sine of an angle.
+/// A sample point: a number from 0 to 1, and the cosine and sine of an azimuth.
 type Point = [f32; 3];
 
-/// The means of `share` over the unit square, for each view and roughness.
+/// Averages `share` over the sample points, for each roughness and view angle of a table.
 fn tabulate(share: impl Fn(Vec3, f32, Point) -> [f32; 2]) -> Table {
     let point = |n: u32| {
         let (sine, cosine) = (TAU * ((n * STEP % POINTS) as f32 + 0.5) / POINTS as f32).sin_cos();
@@ -43,7 +45,7 @@ fn tabulate(share: impl Fn(Vec3, f32, Point) -> [f32; 2]) -> Table {
     })
 }
 
-/// The kernel's `sample_facet`.
+/// Samples a GGX microfacet normal, as the kernel's function of the same name does.
 fn sample_visible_normal(view: Vec3, alpha: f32, [u, cosine, sine]: Point) -> Vec3 {
     let squeeze = Vec3::new(alpha, alpha, 1.0);
     let stretched = (view * squeeze).normalize();
@@ -52,13 +54,14 @@ fn sample_visible_normal(view: Vec3, alpha: f32, [u, cosine, sine]: Point) -> Ve
     ((stretched + Vec3::new(radius * cosine, radius * sine, height)) * squeeze).normalize()
 }
 
-/// The share of the facets in view that light reaches from this cosine.
+/// Smith's G2 / G1: the fraction of the visible microfacets that are also lit from this cosine.
 fn unshadowed(view: Vec3, alpha: f32, cosine: f32) -> f32 {
     let root = |cosine: f32| (alpha * alpha + (1.0 - alpha * alpha) * cosine * cosine).sqrt();
     let cosine = cosine.max(0.0);
     cosine * (view.z + root(view.z)) / (cosine * root(view.z) + view.z * root(cosine))
 }
 
+/// One sample of the specular albedo, as the weights of F0 and of F90 in Schlick's approximation.
 fn gloss(view: Vec3, roughness: f32, point: Point) -> [f32; 2] {
     let alpha = roughness * roughness;
     let half_vector = sample_visible_normal(view, alpha, point);
@@ -69,7 +72,7 @@ fn gloss(view: Vec3, roughness: f32, point: Point) -> [f32; 2] {
 
 fn sheen(view: Vec3, roughness: f32, [u, cosine, sine]: Point) -> [f32; 2] {
     let exponent = roughness.max(MIN_SHEEN_ROUGHNESS).powi(-2);
-    // The lobe hugs the horizon, so the points do too.
+    // The lobe is concentrated near the horizon, so the sample points are warped towards it.
     let height = u * u;
     let solid_angle = 4.0 * PI * u;
     let radius = (1.0 - height * height).sqrt();
@@ -79,6 +82,7 @@ fn sheen(view: Vec3, roughness: f32, [u, cosine, sine]: Point) -> [f32; 2] {
     [fibres * height / (4.0 * (height + view.z - height * view.z)) * solid_angle, 0.0]
 }
 
+/// One sample of the light that a rough dielectric reflects or refracts.
 fn glass_share(view: Vec3, alpha: f32, point: Point, eta: f32, specular: f32) -> f32 {
     let half_vector = sample_visible_normal(view, alpha, point);
     let facing = view.dot(half_vector);

@@ -2,7 +2,7 @@
 
 use glam::{DVec3, Vec3, Vec3A};
 
-/// The precise box of a mesh or the scene.
+/// A bounding box in double precision, of a mesh or of the scene.
 #[derive(Clone, Copy)]
 pub struct Extent {
     pub min: DVec3,
@@ -41,7 +41,7 @@ impl Extent {
     }
 }
 
-/// A box as the trees store it.
+/// A bounding box in single precision, as the BVH and the light tree store it.
 #[derive(Clone, Copy)]
 pub struct Aabb {
     pub min: Vec3A,

@@ -7,7 +7,7 @@ use super::bounds::Aabb;
 use super::split::{self, Item, Summary};
 use super::triangle_list::Triangle;
 
-/// Entering an instance, and the search inside it, cost about as much as this many packets.
+/// Entering an instance and traversing it costs about as much as testing this many packets.
 const INSTANCE_COST: u32 = 4;
 /// Below this many items, a subtree is not worth handing to another thread.
 const PARALLEL_ITEMS: usize = 4096;
@@ -16,7 +16,7 @@ const PARALLEL_ITEMS: usize = 4096;
 #[derive(Clone, Copy)]
 pub struct Reference {
     aabb: Aabb,
-    /// The index of a triangle, or a tagged instance.
+    /// The index of a triangle, or that of an instance with [`TAG_INSTANCE`] set.
     target: u32,
 }
 
@@ -34,6 +34,7 @@ impl Reference {
     }
 }
 
+/// What the surface area heuristic needs to know about a group of references.
 #[derive(Clone, Copy)]
 pub struct BoxStats {
     aabb: Aabb,
@@ -52,7 +53,8 @@ impl Item<4> for Reference {
         }
     }
 
-    /// The centre, and the size, by which a room's walls are parted from the things in it.
+    /// The box's centre and size. Splitting by size separates a room's walls from the objects in
+    /// it.
     fn keys(&self) -> [f32; 4] {
         self.aabb.centre().extend(self.aabb.size().max_element()).to_array()
     }
@@ -81,7 +83,7 @@ impl Summary for BoxStats {
     }
 }
 
-/// A tree before it is laid out in arrays.
+/// A node of a BVH that has not been flattened into the kernel's arrays yet.
 pub struct BuildNode<'a> {
     children: Vec<(Aabb, Child<'a>)>,
 }
@@ -113,7 +115,8 @@ impl<'a> BuildNode<'a> {
         };
         let mut runs = split::children(references, levels);
         runs.retain(|(run, _)| !run.is_empty());
-        // A shadow ray tries the first child first, and small, full boxes are the likeliest to stop it.
+        // A shadow ray visits the children in order, and small, dense boxes are the likeliest to
+        // stop it.
         runs.sort_by(|a, b| a.1.aabb.half_area().total_cmp(&b.1.aabb.half_area()));
         Self {
             children: if parallel {
@@ -125,10 +128,10 @@ impl<'a> BuildNode<'a> {
     }
 }
 
-/// The nodes of a top tree and of every instanced mesh.
+/// The flattened nodes of a top-level BVH and of the BVHs of its instanced meshes.
 pub struct Nodes {
     pub list: Vec<Node>,
-    /// Set in every index of a node, packet or instance.
+    /// Set in every child index: `IN_FRAME` for a frame's own geometry, and otherwise 0.
     flag: u32,
     packets: u32,
 }
@@ -138,13 +141,15 @@ impl Nodes {
         Self { list: Vec::new(), flag, packets: 0 }
     }
 
-    /// Lays out a draft, and returns its root. Its `leaves` are to become the next packets.
+    /// Flattens a tree, and returns the index of its root. Its leaves are appended to `leaves`, in
+    /// the order in which their packets must be stored.
     pub fn add<'a>(&mut self, tree: &BuildNode<'a>, leaves: &mut Vec<&'a [Reference]>) -> u32 {
         let index = self.list.len();
         let inside_out = std::array::from_fn(|row| {
             [if row % 2 == 0 { f32::INFINITY } else { f32::NEG_INFINITY }; LANES]
         });
-        // A ray of NaNs enters even an unused lane, which must not lead it back to the root.
+        // A ray of NaNs enters even an unused lane. Index 0 would lead it back to the root for
+        // ever, so unused lanes point to the first packet.
         self.list.push(Node { bounds: inside_out, child: [TAG_LEAF; LANES] });
         for (lane, (aabb, child)) in tree.children.iter().enumerate() {
             let target = match child {

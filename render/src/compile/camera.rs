@@ -1,4 +1,4 @@
-//! Which camera sees each frame: one of the scene's, one that the job places, or a stand-in.
+//! Chooses each frame's camera: one from the scene, one that the job places, or an automatic one.
 
 use glam::{DQuat, DVec3};
 use idlegrid_api::spec::{MAX_SIDE, RenderSpec, Size};
@@ -11,22 +11,24 @@ use super::placement::PlacedModel;
 use crate::scene::{Camera, NamedCamera, Pose};
 
 const DEFAULT_HEIGHT: u32 = 720;
-/// A three-quarter view: from the front (+Z in glTF), the right and above.
+/// The direction to the automatic camera, a three-quarter view: in front (+Z in glTF), to the right
+/// and above.
 const VIEW_FROM: DVec3 = DVec3::new(0.55, 0.42, 0.8);
-/// About a 50 mm lens.
+/// The tangent of half the automatic camera's vertical field of view; about a 50 mm lens.
 const HALF_HEIGHT: f64 = 0.3;
 /// How much of the picture's width or height the scene's box may fill.
 const FILL: f64 = 0.92;
-/// The views from which a turntable's scene must fit the picture.
+/// The automatic camera of a turntable fits the scene into the picture from this many directions.
 const TURNTABLE_VIEWS: u32 = 24;
 /// The most cameras that an error lists.
 const LISTED: usize = 20;
 
+/// Combines the scene's cameras with the job's camera options.
 pub struct CameraSelector<'a> {
     spec: &'a RenderSpec,
-    /// Among a pose's cameras.
+    /// The index among [`Pose::cameras`], if one of the scene's cameras is used.
     chosen: Option<usize>,
-    /// Of all that is ever to be seen.
+    /// The bounds of the scene over the whole animation.
     extent: Extent,
     pub size: Size,
 }
@@ -70,7 +72,7 @@ impl<'a> CameraSelector<'a> {
         self.spec.look_at.map_or(self.extent.centre(), DVec3::from)
     }
 
-    /// The camera of a pose, before a turntable turns it.
+    /// The camera for a pose, before any turntable rotation.
     pub fn camera(&self, pose: &Pose) -> Result<Camera> {
         let spec = self.spec;
         let target = self.target();
@@ -101,7 +103,7 @@ impl<'a> CameraSelector<'a> {
         if depth > 0.0 { depth } else { self.extent.size().length() }
     }
 
-    /// A camera that sees all of the scene.
+    /// A camera that frames the whole scene.
     fn auto_camera(&self, half_height: f64) -> Camera {
         let (forward, right, up) = upright(-VIEW_FROM.normalize());
         let distance_for = |offset: DVec3| {
@@ -134,7 +136,7 @@ impl<'a> CameraSelector<'a> {
         }
     }
 
-    /// Takes a camera round the upright axis through what it looks at.
+    /// Rotates a camera about the vertical axis through its target.
     pub fn orbit(&self, camera: Camera, rotation: DQuat) -> Camera {
         let Camera { eye, forward, right, up, .. } = camera;
         let eye = if rotation == DQuat::IDENTITY {
@@ -151,7 +153,8 @@ impl<'a> CameraSelector<'a> {
         }
     }
 
-    /// The depth at which the scene is sharp at its start.
+    /// The focus distance at the start of the animation. Unless the job gives it or a `look_at`, a
+    /// lens focuses on the surface at the centre of the picture.
     pub fn focus(&self, camera: &Camera, placed: &[PlacedModel]) -> f64 {
         let in_middle = || {
             let hits = placed.par_iter().filter_map(|placed| depth_in_middle(camera, placed));
@@ -164,7 +167,8 @@ impl<'a> CameraSelector<'a> {
             .unwrap_or_else(|| self.depth_of_target(camera))
     }
 
-    /// That of a later frame, in which the focus follows `look_at`.
+    /// The focus distance of any frame: that of `look_at` if the focus follows it, and otherwise
+    /// `first`.
     pub fn refocus(&self, camera: &Camera, first: f64) -> f64 {
         match (self.spec.focus, self.spec.look_at) {
             (None, Some(_)) => self.depth_of_target(camera),
@@ -172,7 +176,8 @@ impl<'a> CameraSelector<'a> {
         }
     }
 
-    /// The camera keeps its height of view, and the picture's shape sets the width.
+    /// The camera as the kernel reads it. The vertical field of view is kept, and the picture's
+    /// aspect ratio sets the horizontal one.
     pub fn view(&self, camera: &Camera, origin: DVec3) -> View {
         View {
             orthographic: camera.orthographic.into(),
@@ -186,7 +191,8 @@ impl<'a> CameraSelector<'a> {
     }
 }
 
-/// Forward, right and up. Looking straight down, -Z is at the top.
+/// The forward, right and up vectors of a camera with no roll. When it looks straight down, -Z is
+/// at the top of the picture.
 fn upright(forward: DVec3) -> (DVec3, DVec3, DVec3) {
     let right = forward.cross(DVec3::Y).normalize_or(DVec3::X);
     (forward, right, right.cross(forward))
@@ -196,6 +202,7 @@ fn own_camera(pose: &Pose, chosen: Option<usize>) -> Result<Option<Camera>> {
     chosen.map(|index| pose.cameras[index].camera.clone().map_err(JobError::Invalid)).transpose()
 }
 
+/// Finds a camera by its exact name, else by its number from 1, else by its name in any case.
 fn find(cameras: &[NamedCamera], wanted: &str) -> Result<usize> {
     let named = |is_same: &dyn Fn(&String) -> bool| {
         cameras.iter().position(|camera| camera.names.iter().any(is_same))
@@ -219,7 +226,7 @@ fn list(cameras: &[NamedCamera]) -> String {
     names.join(", ") + if cameras.len() > LISTED { " and more" } else { "" }
 }
 
-/// How far ahead the camera's axis first meets a mesh.
+/// The distance along the camera's axis to the first visible triangle of a model.
 fn depth_in_middle(camera: &Camera, placed: &PlacedModel) -> Option<f64> {
     let offset = placed.extent.centre() - camera.eye;
     if offset.cross(camera.forward).length() > placed.extent.size().length() / 2.0 {

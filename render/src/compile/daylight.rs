@@ -10,11 +10,11 @@ use super::model::{Model, cross_of};
 use super::placement::PlacedModel;
 use crate::scene::{Camera, PunctualLight};
 
-/// Below this mean radiance over all surfaces, emissive textures are trim, such as a car's
-/// headlights, and leave the rest black.
+/// If the mean radiance over all surfaces is below this, emissive textures are taken for details,
+/// such as a car's headlights, which would leave the rest of the scene black.
 const MIN_LIGHTING_RADIANCE: f64 = 0.05;
 
-/// Whether what glows, if anything does, is not meant to light the scene.
+/// Whether the scene has no emissive surfaces, or only ones that are not meant to light it.
 pub fn is_needed(placed: &[PlacedModel]) -> bool {
     let emissive = placed.iter().filter(|placed| placed.model.emitters > 0);
     let mut submeshes = emissive.flat_map(|placed| &placed.model.submeshes).peekable();
@@ -29,7 +29,8 @@ fn mean_radiance(placed: &[PlacedModel]) -> f64 {
     let mut measured = HashMap::new();
     for &PlacedModel { model, to_world, .. } in placed {
         let own = measured.entry(ptr::from_ref(model)).or_insert_with(|| area_and_power(model));
-        // Right for an even scale, and near enough for another, without a pass over each instance.
+        // This is exact for a uniform scale and near enough for others, and saves a pass over each
+        // instance's triangles.
         let scale = to_world.matrix3.determinant().abs().powf(2.0 / 3.0);
         area += scale * own.0;
         power += scale * own.1;
@@ -37,7 +38,7 @@ fn mean_radiance(placed: &[PlacedModel]) -> f64 {
     power / 3.0 / area
 }
 
-/// Power is the sum of each face's area times its glow.
+/// A model's total area, and the sum over its faces of area times emission.
 fn area_and_power(model: &Model) -> (f64, f64) {
     let mut area = 0.0;
     let mut power = 0.0;
@@ -57,7 +58,7 @@ pub fn sky(strength: f32) -> Sky {
     Sky { zenith, horizon, ground }
 }
 
-/// It stands over the camera's left shoulder.
+/// A sun that shines from above the camera's left shoulder.
 pub fn sun(camera: &Camera, strength: f32) -> PunctualLight {
     let level = |direction: DVec3| direction.with_y(0.0).normalize_or_zero();
     let axis =

@@ -1,4 +1,4 @@
-//! Builds the tree through which the kernel picks an emissive triangle.
+//! Builds the light tree, through which the kernel samples emissive triangles.
 
 use glam::{Vec3, Vec3A};
 use idlegrid_kernels::pathtrace::{
@@ -10,20 +10,20 @@ use super::enclosure::Side;
 use super::model::cross_of;
 use super::split::{self, Item, Summary};
 
-/// An emissive triangle.
+/// An emissive triangle, before it goes into the light tree.
 #[derive(Clone, Copy)]
 pub struct EmissiveTriangle {
     emitter: Emitter,
     corners: [Vec3; 3],
     power: f64,
-    /// Whether a texture or its alpha changes its light from point to point.
+    /// Whether an emission map or alpha makes its radiance vary over the triangle.
     varies: bool,
-    /// Its number in the tree of triangles.
+    /// Its index in the BVH: 8 * packet + lane.
     pub triangle: u32,
 }
 
 impl EmissiveTriangle {
-    /// `emission` is the sum of the channels of its mean radiance.
+    /// `emission` is the triangle's mean radiance, summed over the three channels.
     pub fn new(
         corners: [Vec3; 3],
         radiance: [f32; 3],
@@ -54,7 +54,7 @@ struct TreeItem {
     corners: [Vec3; 3],
     normal: Vec3,
     two_sided: bool,
-    /// Its share of all the power.
+    /// Its fraction of the scene's total emitted power.
     power: f32,
 }
 
@@ -94,7 +94,7 @@ impl Summary for Cluster {
         Self { places, normals, power: self.power + other.power, count: self.count + other.count }
     }
 
-    /// The wider a cluster's places and normals, the worse its light can be estimated.
+    /// The more a cluster's positions and normals are spread, the worse its light can be estimated.
     fn cost(&self) -> f32 {
         self.power * self.places.size().length() * (0.1 + self.normals.size().length())
     }
@@ -106,9 +106,9 @@ impl Summary for Cluster {
 
 pub struct EmitterTree {
     pub nodes: Vec<EmitterNode>,
-    /// In the order in which they were given.
+    /// The emitters, in the order in which they were given.
     pub emitters: Vec<Emitter>,
-    /// The triangle of each whose light varies.
+    /// For each emitter, its triangle in the BVH if its radiance varies, and otherwise [`NONE`].
     pub triangles: Vec<u32>,
 }
 
@@ -139,7 +139,8 @@ impl EmitterTree {
 
     fn add_node(&mut self, entries: &mut [TreeItem], depth: u32, bit_trail: u32) -> u32 {
         let index = self.nodes.len();
-        // An unused lane has no power, and a radius so that its weight is zero rather than NaN.
+        // An unused lane has no power. It needs a radius, or its weight would be NaN rather than
+        // zero.
         self.nodes.push(EmitterNode { radius: [1.0; _], ..EmitterNode::default() });
         for (lane, (run, cluster)) in
             split::children(entries, MAX_EMITTER_LEVELS - depth).into_iter().enumerate()
@@ -158,9 +159,10 @@ impl EmitterTree {
     }
 }
 
+/// Fills one lane of a node with the bounds of a cluster's positions and normals.
 fn describe(node: &mut EmitterNode, lane: usize, run: &[TreeItem], cluster: &Cluster) {
     let two_sided = run.iter().any(|entry| entry.two_sided);
-    // Where both sides shine, a normal and its opposite are the same.
+    // For two-sided emitters, a normal and its opposite are equivalent.
     let normal = |entry: &TreeItem| {
         if two_sided && entry.normal.dot(run[0].normal) < 0.0 {
             -entry.normal

@@ -1,8 +1,9 @@
 //! Finds the side of a closed mesh that the camera's paths can reach.
 //!
-//! Exporters mark nearly everything as double-sided, so half of a lamp's light goes into the lamp
-//! itself. Sampling only the side that counts halves the noise. A wrong guess costs noise but never
-//! bias, since bounces find at full weight whatever is not sampled.
+//! Exporters mark nearly everything as double-sided, so half the light of an emissive mesh goes
+//! into its own interior. Sampling only the reachable side halves the noise. A wrong guess adds
+//! noise but no bias, because BSDF sampling finds at full weight whatever light sampling leaves
+//! out.
 
 use std::collections::HashMap;
 use std::f64::consts::TAU;
@@ -16,6 +17,7 @@ pub enum Side {
     Both,
 }
 
+/// Whether a mesh is closed.
 #[derive(Clone, Copy)]
 pub struct Enclosure {
     closed: bool,
@@ -37,7 +39,7 @@ impl Enclosure {
         Self { closed: balance.values().all(|&count| count == 0) }
     }
 
-    /// The side of one placing of the mesh that is on the same side as `eye`.
+    /// Which side of the `placed` triangles can be reached from `eye`.
     pub fn side_seen(self, placed: impl Iterator<Item = [Vec3; 3]>, eye: DVec3) -> Side {
         if !self.closed {
             return Side::Both;

@@ -1,4 +1,4 @@
-//! What each frame has of its own: its camera, its lamps and whatever moves.
+//! Builds each frame's own input: its camera, its punctual lights and its moving geometry.
 
 use std::f64::consts::TAU;
 use std::io::{self, Read, Seek, Write};
@@ -22,18 +22,18 @@ use super::{lights, placement};
 use crate::scene::TriangleLimit;
 use crate::scene::{Pose, PunctualLight, SceneGraph};
 
-/// The most that all frames may have of their own.
+/// The limit on the total size of all frames' inputs.
 const MAX_BYTES: u64 = 16 << 30;
-/// A lamp is a point, and a mirror shows it as about this wide, in radians.
+/// A punctual light has no size. Mirrors show it as about this wide, in radians.
 const PUNCTUAL_ALPHA: f64 = 0.004;
 
-/// The time in seconds of each frame of an animation; for a still, the scene is at rest.
+/// The time of each frame in seconds. A still has one frame, with no time: the scene at rest.
 pub fn times(spec: &RenderSpec) -> Vec<Option<f64>> {
     let time = |number: u32| Some(f64::from(number) / spec.fps.unwrap_or(DEFAULT_FPS));
     spec.animated().map_or(vec![None], |frames| (frames.first..=frames.last).map(time).collect())
 }
 
-/// What a frame is made from.
+/// Everything that a frame's input is built from.
 pub struct FrameBuilder<'a> {
     pub spec: &'a RenderSpec,
     pub graph: &'a dyn SceneGraph,
@@ -43,12 +43,12 @@ pub struct FrameBuilder<'a> {
     pub times: Vec<Option<f64>>,
     /// The pose of every frame, if nothing moves.
     pub fixed: Option<&'a Pose>,
-    /// Where the kernel's coordinates start.
+    /// The point in the world that is the origin of the kernel's coordinates.
     pub origin: DVec3,
     pub roots: Roots,
-    /// Those that do not move.
+    /// The emissive triangles that do not move.
     pub emitters: Vec<EmissiveTriangle>,
-    /// The daylight's, if the scene has no light.
+    /// The default sun, if the scene is lit by daylight.
     pub sun: Option<PunctualLight>,
     pub focus: f64,
     pub triangle_limit: TriangleLimit,
@@ -60,13 +60,15 @@ pub fn deformed_models<'a>(pose: &'a Pose, material_table: &MaterialTable) -> Ve
 
 impl FrameBuilder<'_> {
     fn frame(&self, index: usize) -> Result<Vec<u8>> {
-        // Turning the scene one way is turning all that surrounds it the other.
+        // A turntable leaves the scene in place, and rotates the camera and the light the other
+        // way.
         let angle =
             if self.spec.turntable { -TAU * index as f64 / self.times.len() as f64 } else { 0.0 };
         self.frame_at(self.times[index], angle)
     }
 
-    /// With the camera and the light turned by `angle` round the scene.
+    /// The input of the frame at `time`, with the camera and the environment rotated by `angle`
+    /// about the scene.
     pub fn frame_at(&self, time: Option<f64>, angle: f64) -> Result<Vec<u8>> {
         let moved;
         let pose = match self.fixed {
@@ -122,7 +124,8 @@ impl FrameBuilder<'_> {
         Ok(sections.finish(frame))
     }
 
-    /// Every frame, each padded to the length of the longest; and that length.
+    /// Writes the inputs of all frames to one file, each padded to the length of the longest.
+    /// Returns the file and that length.
     pub fn all_frames(&self, drafts: &Path) -> Result<(Content, u64)> {
         let mut unpadded = tempfile::tempfile_in(drafts)?;
         let mut lengths = Vec::new();
@@ -132,7 +135,7 @@ impl FrameBuilder<'_> {
             self.frame(index)
                 .map_err(|error| error.within(format_args!("frame {}", first as usize + index)))
         };
-        // A few at a time, since each may be large.
+        // Only a few frames are built at a time, since each may be large.
         let batch = rayon::current_num_threads().min(4);
         for start in (0..count).step_by(batch) {
             let frames: Vec<_> =

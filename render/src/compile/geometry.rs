@@ -1,4 +1,5 @@
-//! Builds the top tree, over copied triangles and instances, and a tree for each instanced mesh.
+//! Builds the top-level BVH, over instances and triangles copied into world space, and a BVH for
+//! each instanced mesh.
 
 use glam::{DAffine3, DVec3};
 use idlegrid_files::Result;
@@ -21,15 +22,16 @@ pub struct Geometry {
     pub packets: Packets,
     pub instances: Vec<Instance>,
     pub emitters: Vec<EmissiveTriangle>,
-    /// Whether its top tree has nothing in it.
+    /// Whether the top-level BVH is empty.
     pub is_empty: bool,
 }
 
-/// For each of the scene's meshes, its root node if it has a tree.
+/// For each of the scene's meshes, the root node of its own BVH if it is instanced.
 pub struct Roots(Vec<Option<u32>>);
 
 impl Geometry {
-    /// What every frame has, with trees for the meshes that are `moving`. `eye` is the camera's place.
+    /// The geometry that all frames share: the `placed` models, and the BVHs of the meshes that
+    /// `moving` will instance. `eye` is the camera's position.
     pub fn still(
         models: &[Model],
         placed: &[PlacedModel],
@@ -52,7 +54,7 @@ impl Geometry {
         Ok((geometry, roots))
     }
 
-    /// What one frame adds. Its emitters are numbered after the `earlier` ones.
+    /// The geometry of a single frame. Its emitters are numbered after the `earlier` static ones.
     pub fn moving(
         placed: &[PlacedModel],
         roots: &Roots,
@@ -67,7 +69,8 @@ impl Geometry {
         Ok(Self { instances: roots.instances(&instances), ..geometry })
     }
 
-    /// All but the list of instances; and the roots of the `meshes`.
+    /// Returns the geometry, with `instances` left for the caller to fill, and the root node of
+    /// each of the `meshes`.
     fn build(
         copied: &[&PlacedModel],
         instances: &[&PlacedModel],
@@ -130,7 +133,7 @@ impl Roots {
     }
 }
 
-/// The triangles that are copied into the world, and those of them that glow.
+/// Copies models into world space. Returns all their triangles, and the emissive ones.
 fn world_of<'a>(
     copied: &[&PlacedModel<'a>],
     eye: DVec3,

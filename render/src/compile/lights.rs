@@ -1,4 +1,4 @@
-//! Lamps as the kernels read them.
+//! Converts punctual lights to the kernels' layout.
 
 use glam::{DVec3, Vec3};
 use idlegrid_kernels::pathtrace;

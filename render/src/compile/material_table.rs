@@ -1,4 +1,4 @@
-//! A scene's materials and textures as the kernels read them, with every value held within bounds.
+//! Converts a scene's materials and textures to the kernels' layout, clamping every value.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -12,15 +12,16 @@ use super::albedo;
 use crate::scene::Primitive;
 use crate::scene::material::{Alpha, Image, MAX_RADIANCE, Material, Slot, Texture, Wrap};
 
-/// With no step in density, a facet could not be told from the direction that it refracts to.
+/// At an index of refraction of 1, the half vector of a refraction is undefined.
 const MIN_IOR: f32 = 1.01;
 const MAX_IOR: f32 = 4.0;
-/// Glasses share a table if their index agrees to a step of this, and their gloss to five of them.
+/// Glass materials share an albedo table if their indices of refraction agree to this step, and
+/// their specular factors to five times this step.
 const GLASS_STEP: f32 = 0.05;
-/// An emissive texture is read at up to the square of this many points of a triangle.
+/// A triangle's emission map is averaged over a grid with at most this many points a side.
 const EMISSION_POINTS: f32 = 16.0;
 
-/// What each code of a texel stands for: as it is, and as sRGB.
+/// Lookup tables from a texel's 8-bit code to its value: the linear one, then the sRGB one.
 pub static CURVES: LazyLock<[[f32; 256]; 2]> = LazyLock::new(|| {
     let plain = std::array::from_fn(|code| code as f32 / 255.0);
     [
@@ -37,29 +38,34 @@ pub struct MaterialTable<'a> {
     pub materials: Vec<integrator::Material>,
     pub traits: Vec<MaterialTraits>,
     pub textures: Vec<integrator::Texture>,
-    /// Each glass's index and gloss, in steps, and the number of its table.
+    /// The index of each glass albedo table, by its quantised index of refraction and specular
+    /// factor.
     glasses: BTreeMap<[u32; 2], u32>,
 }
 
-/// What a material asks of its triangles.
+/// The properties of a material that affect how its triangles are stored and sampled.
 #[derive(Clone, Copy)]
 pub struct MaterialTraits {
-    /// Which sets of texture coordinates it reads, and from which its tangents come.
+    /// Whether the material reads each set of texture coordinates.
     pub uvs: [bool; 2],
+    /// The set of texture coordinates from which tangents are derived, if there is a normal map.
     pub normal_map_uvs: Option<usize>,
-    /// Whether alpha counts, and whether it may be below 1 even with no vertex colours.
+    /// Whether its alpha mode is other than opaque.
     pub uses_alpha: bool,
+    /// Whether rays need an alpha test even if there are no vertex colours.
     pub alpha_tested: bool,
+    /// Whether it may be a smooth, thin, transmissive sheet, which shadow rays pass through.
     pub pass_through: bool,
     pub emission: [f32; 3],
     pub is_emissive: bool,
     pub has_emission_map: bool,
     pub double_sided: bool,
-    /// Whether the camera sees through its back. Within a solid it must see the way out.
+    /// Whether camera rays ignore its back faces. Never so for a solid, whose back faces are the
+    /// way out of it.
     pub culls_back_faces: bool,
 }
 
-/// NaN gives `low`.
+/// Clamps a value. NaN becomes `low`.
 fn clamped(value: f32, low: f32, high: f32) -> f32 {
     if value > low { value.min(high) } else { low }
 }
@@ -159,6 +165,7 @@ impl<'a> MaterialTable<'a> {
         material
     }
 
+    /// The albedo tables, in the order in which the materials index them.
     pub fn tables(&self) -> Vec<Table> {
         let mut glasses: Vec<_> = self.glasses.iter().collect();
         glasses.sort_by_key(|(_, table)| **table);
@@ -186,7 +193,7 @@ impl<'a> MaterialTable<'a> {
         each.filter(|(used, _)| *used).fold(0, |features, (_, feature)| features | feature)
     }
 
-    /// The materials, if the matte kernel can draw them all.
+    /// The materials in the Lambertian kernel's layout, if that kernel can draw them all.
     pub fn lambertian(&self) -> Option<Vec<pathtrace::Material>> {
         let lambertian = |full: &integrator::Material| {
             let albedo = full.base_colour;
@@ -199,8 +206,9 @@ impl<'a> MaterialTable<'a> {
         materials.filter(|_| self.features() & !integrator::EMITTERS == 0)
     }
 
-    /// About the sum of the channels of a face's mean radiance. A face that is wrongly taken for dark
-    /// costs noise but no bias, since bounces find at full weight whatever is not sampled.
+    /// Estimates a face's mean radiance, summed over the channels. Missing a face's light adds
+    /// noise but no bias, because BSDF sampling finds at full weight whatever light sampling leaves
+    /// out.
     pub fn emission_of(&self, primitive: &Primitive, face: [u32; 3]) -> f32 {
         let index = primitive.material as usize;
         let emission = Vec3::from(self.materials[index].emission);
@@ -261,7 +269,7 @@ fn convert_texture(
     }
 }
 
-/// `has_holes` says of each image whether any of its alpha is below 1.
+/// `has_holes` says for each image whether any of its texels has an alpha below 1.
 fn traits_of(
     source: &Material,
     material: &integrator::Material,

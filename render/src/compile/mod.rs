@@ -1,4 +1,4 @@
-//! Turns a scene into the inputs of a path tracer.
+//! The scene compiler: turns an imported scene into the inputs of one of the two path tracers.
 
 mod albedo;
 mod bounds;
@@ -41,18 +41,19 @@ use self::sections::Sections;
 use crate::scene::material::Panorama;
 use crate::scene::{PunctualLight, Scene};
 
-/// An animation is measured at its start and so many times after, to frame all of it.
+/// To frame a whole animation, its bounds are taken at its start and at this many later times.
 const FRAMING_POSES: u32 = 24;
 
 /// A scene in the layout that the path tracer reads.
 pub struct Compiled {
-    /// What every block needs.
+    /// The input that all frames share.
     pub shared: Vec<u8>,
     /// The path tracer that the scene needs.
     pub kernel: Kernel,
-    /// Of the whole picture.
+    /// The size of the whole picture, before any crop.
     pub size: Size,
-    /// Whether all its light is the daylight, whose brightness is known.
+    /// Whether the default daylight is the only light. Its brightness is known, so it needs no
+    /// metering.
     pub is_unlit: bool,
     /// What was left out or simplified.
     pub warnings: Vec<String>,
@@ -60,22 +61,23 @@ pub struct Compiled {
 
 /// Which of the two path tracers renders a scene.
 pub enum Kernel {
-    /// It is quicker.
+    /// The quicker kernel, for Lambertian and emissive surfaces only.
     Matte(View),
-    /// The one with every feature.
+    /// The kernel with every feature.
     Studio {
         /// The bits of the features that the scene uses.
         features: u32,
-        /// What changes from frame to frame, for each frame in turn.
+        /// The per-frame inputs, one after another.
         frames: Content,
-        /// The size of one frame.
+        /// The size of each frame's input in bytes; 0 for a still.
         frame_bytes: u64,
-        /// A frame of the scene at its start.
+        /// The per-frame input for the start of the animation, on which the exposure is metered.
         start: Content,
     },
 }
 
-/// Unless `may_be_lambertian`, the job asks for something that only the full kernel does.
+/// Compiles a scene. `may_be_lambertian` is false if the job has an option that only the full
+/// kernel supports. Temporary files go into the folder `drafts`.
 pub fn compile(
     scene: Scene,
     panorama: Option<Panorama>,
@@ -192,12 +194,13 @@ pub fn compile(
     })
 }
 
-/// Surveyed models sit far from the origin, where 32-bit floats are too coarse.
+/// The origin of the kernel's coordinates. Georeferenced models lie far from the world's origin,
+/// where 32-bit floats are too coarse, so they are moved to it.
 fn origin_for(extent: Extent) -> DVec3 {
     if extent.centre().length() > extent.size().length() { extent.centre() } else { DVec3::ZERO }
 }
 
-/// Says if frames would repeat.
+/// A warning if some of the requested frames would be identical.
 fn timing_warning(spec: &RenderSpec, duration: Option<f64>) -> Option<String> {
     let frames = spec.animated().filter(|frames| frames.count() > 1 && !spec.turntable)?;
     let Some(duration) = duration else {
@@ -239,7 +242,7 @@ fn lambertian_input<'a>(
     sections.finish(header)
 }
 
-/// A panorama comes with its strength.
+/// The shared input of the full kernel. `panorama` is paired with its strength.
 fn full_input(
     geometry: Geometry,
     emitters: EmitterTree,

@@ -1,4 +1,4 @@
-//! A mesh, with what its materials need of it worked out once for all its placings.
+//! A mesh with the data that is derived from its materials, worked out once for all its placements.
 
 use std::sync::OnceLock;
 
@@ -16,20 +16,21 @@ use crate::scene::{Mesh, Primitive};
 pub struct Model<'a> {
     pub submeshes: Vec<Submesh<'a>>,
     pub extent: Extent,
-    /// Those that have an area.
+    /// The number of triangles, not counting degenerate ones.
     pub triangles: u64,
+    /// The number of emissive triangles.
     pub emitters: u64,
     pub enclosure: OnceLock<Enclosure>,
 }
 
-/// One of its primitives.
+/// One primitive of a [`Model`].
 pub struct Submesh<'a> {
     pub primitive: &'a Primitive,
     pub traits: MaterialTraits,
-    /// Its material's index, with the marks that all its triangles have.
+    /// The material's index, with the flag bits that all of the submesh's triangles have.
     pub tagged_material: u32,
     pub tangents: Option<Tangents>,
-    /// For each face, the sum of the channels of its mean radiance. Empty if nothing glows.
+    /// Each face's mean radiance, summed over the channels. Empty if the material is not emissive.
     pub emission: Vec<f32>,
 }
 
@@ -85,7 +86,7 @@ impl<'a> Submesh<'a> {
         }
     }
 
-    /// The number and the corners of each face that has an area.
+    /// The index and the corners of each face that is not degenerate.
     pub fn faces(&self) -> impl Iterator<Item = (usize, [Vec3; 3])> {
         let Primitive { faces, positions, .. } = self.primitive;
         let corners = faces.iter().map(|face| face.map(|vertex| positions[vertex as usize]));
@@ -97,7 +98,7 @@ impl<'a> Submesh<'a> {
     }
 }
 
-/// Points to a triangle's front, and is twice its area long.
+/// A triangle's front-facing normal, with a length of twice its area.
 pub fn cross_of(corners: [Vec3; 3]) -> DVec3 {
     let [a, b, c] = corners.map(|corner| corner.as_dvec3());
     (b - a).cross(c - a)

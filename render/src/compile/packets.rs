@@ -1,4 +1,4 @@
-//! Fills the leaves of trees: eight triangles at a time, and what shading needs of each.
+//! Fills the leaves of the BVH: packets of eight triangles, and the triangles' shading attributes.
 
 use glam::{DMat3, Vec2, Vec3, Vec4};
 use idlegrid_kernels::integrator::COLOURED;
@@ -9,10 +9,11 @@ use super::bvh::Reference;
 use super::model::{Submesh, cross_of};
 use super::triangle_list::{PlacedSubmesh, Triangle, TriangleList};
 
-/// A leaf, and the soup that its references are to.
+/// A leaf's references, and the list of triangles that they index.
 pub type Leaf<'a> = (&'a TriangleList<'a>, &'a [Reference]);
 
-/// Those after `details` are empty unless some triangle needs them.
+/// Arrays with one entry for each leaf. `uvs`, `colours` and `tangents` are empty unless some
+/// triangle needs them.
 pub struct Packets {
     pub packets: Vec<Packet>,
     pub details: Vec<Lanes<Detail>>,
@@ -48,7 +49,7 @@ impl Packets {
     }
 }
 
-/// A leaf's triangles, each with the copy that it is from and its face there.
+/// A leaf's triangles, each with its submesh and its vertex indices there.
 fn triangles<'a>(
     &(triangle_list, references): &Leaf<'a>,
 ) -> impl Iterator<Item = (&'a Triangle, &'a PlacedSubmesh<'a>, [u32; 3])> + use<'a> {
@@ -100,7 +101,7 @@ fn transformed(matrix: &DMat3, direction: Vec3) -> Vec3 {
     (*matrix * direction.as_dvec3()).normalize_or_zero().as_vec3()
 }
 
-/// Exporters store normals for flat faces too; those need no interpolating.
+/// Whether the vertex normals need interpolating. Exporters store normals for flat faces too.
 fn is_smooth(triangle: &Triangle, normals: [Vec3; 3]) -> bool {
     !normals.contains(&Vec3::ZERO) && {
         let flat = cross_of(triangle.corners).normalize_or_zero().as_vec3();
@@ -127,7 +128,7 @@ fn tangents(copy: &PlacedSubmesh, face: [u32; 3]) -> [u32; 3] {
     })
 }
 
-/// The inverse of the kernel's `unpack_direction`.
+/// Octahedral encoding in two 16-bit coordinates; the inverse of the kernel's `unpack_direction`.
 fn pack_direction(direction: Vec3) -> u32 {
     let Vec3 { x, y, z } = direction / direction.abs().element_sum();
     let (x, y) =

@@ -1,4 +1,4 @@
-//! Packs a panorama, with the tables by which the kernel samples it.
+//! Packs an environment map, with the distributions by which the kernel importance-samples it.
 
 use std::f64::consts::PI;
 
@@ -8,11 +8,12 @@ use rayon::prelude::*;
 use super::sections::Sections;
 use crate::scene::material::{MAX_RADIANCE, Panorama};
 
-/// Texels to a guide. A search takes about half as many steps.
+/// Texels for each entry of a guide table. A lookup then takes about half this many steps.
 const GUIDE_SPAN: usize = 4;
-/// With less than this share of its light above its mean, a panorama is left to bounces.
+/// If less than this fraction of a panorama's light is above its mean, only BSDF sampling finds it.
 const MIN_CONTRAST: f64 = 0.02;
 
+/// Packs a texel into two words; see `integrator::Panorama::texels`.
 fn pack(radiance: [f32; 3]) -> [u32; 2] {
     let [red, green, blue] =
         radiance.map(|value| if value > 1e-30 { value.min(MAX_RADIANCE) } else { 0.0 }.to_bits());
@@ -21,7 +22,7 @@ fn pack(radiance: [f32; 3]) -> [u32; 2] {
     [top(red) | blue >> 11, top(green) | blue & 0x7ff]
 }
 
-/// The sum of a texel's channels, as the kernel finds it.
+/// The sum of a packed texel's channels, exactly as the kernel computes it.
 fn level([first, second]: [u32; 2]) -> f32 {
     [first & !0x7ff, second & !0x7ff, first << 21 | (second & 0x7ff) << 10]
         .map(f32::from_bits)
@@ -29,7 +30,8 @@ fn level([first, second]: [u32; 2]) -> f32 {
         .sum()
 }
 
-/// The means to pick from a list in proportion to its weights.
+/// A discrete distribution: its CDF (`sums`), and a guide table that says where to start searching
+/// it.
 struct Distribution {
     total: f64,
     sums: Vec<f32>,
@@ -56,8 +58,8 @@ impl Distribution {
     }
 }
 
-/// Only what is brighter than the mean is sampled, since bounces find the rest as well and at no cost
-/// (Karlík and others, 2019).
+/// Appends a panorama to `sections`. Only the light above the mean is sampled, because BSDF
+/// sampling finds the rest as well and at no cost (MIS compensation; Karlík and others, 2019).
 pub fn add(sections: &mut Sections, panorama: Panorama, strength: f32) -> integrator::Panorama {
     let Panorama { width, height, texels } = panorama;
     let texels: Vec<[u32; 2]> =

@@ -1,4 +1,4 @@
-//! Where each mesh ends up, and whether it is copied into the world or instanced.
+//! Places meshes in the world, and decides which are instanced and which are copied.
 
 use glam::{DAffine3, DMat3, DVec3};
 use idlegrid_files::{Result, refuse};
@@ -9,16 +9,17 @@ use super::model::Model;
 use crate::scene::TriangleLimit;
 use crate::scene::{MAX_COORDINATE, MAX_EMITTERS, Pose, is_traceable};
 
-/// A repeated mesh of at most this many triangles is quicker to trace as copies in the top tree. A
-/// larger one is as quick as an instance, which stays in the cache, and is built only once.
+/// A repeated mesh of at most this many triangles is quicker to trace as copies in the top-level
+/// BVH. A larger one is as quick when instanced, because it stays in the cache, and is then built
+/// only once.
 const SMALL_MESH: u64 = 128;
 /// Small meshes are copied, the smallest first, until the copies come to this many triangles.
 const COPY_BUDGET: u64 = 250_000;
-/// A turned mesh's box is much tighter when it is taken from the vertices than from the corners of
-/// the mesh's own box. That is done for up to this many triangles, shared among the placements.
+/// A rotated mesh gets a much tighter box from its vertices than from the corners of its own box.
+/// This many triangles, divided evenly among the placements, may be transformed for that.
 const EXACT_BUDGET: usize = 50_000_000;
 
-/// A placement, with its box in the world.
+/// One placement of a model, with its bounds in the world.
 #[derive(Clone, Copy)]
 pub struct PlacedModel<'a> {
     pub model: &'a Model<'a>,
@@ -30,22 +31,22 @@ pub struct PlacedModel<'a> {
 }
 
 impl PlacedModel<'_> {
-    /// In coordinates that start from `origin`.
+    /// The same placement in coordinates whose origin is `origin`.
     pub fn relative_to(mut self, origin: DVec3) -> Self {
         self.to_world.translation -= origin;
         self.extent = Extent { min: self.extent.min - origin, max: self.extent.max - origin };
         self
     }
 
-    /// Its mesh, if it can be an instance of that. Each emitter needs its own place in the tree of
-    /// emitters, so a glowing mesh cannot.
+    /// The index of its mesh, if this placement can be an instance. An emissive mesh cannot,
+    /// because each emitter needs its own leaf in the light tree.
     pub fn instanceable(&self) -> Option<usize> {
         self.mesh.filter(|_| self.model.emitters == 0 && !is_nearly_flat(self.to_world.matrix3))
     }
 }
 
-/// What can be drawn of a pose, or of its moving part alone; and a warning of the rest.
-/// `models` are the scene's meshes, and `deformed` the pose's own.
+/// Places the meshes of a pose, or only its moving ones. Also returns a warning if any were left
+/// out for being too far away. `models` are the scene's meshes, and `deformed` the pose's own.
 pub fn place<'a>(
     pose: &Pose,
     models: &'a [Model<'a>],
@@ -87,7 +88,8 @@ pub fn extent_of(placed: &[PlacedModel]) -> Extent {
     Extent::around(placed.iter().flat_map(|placed| [placed.extent.min, placed.extent.max]))
 }
 
-/// For each mesh, whether it gets a tree of its own. One that moves does, so that it travels once.
+/// For each mesh, whether it is instanced. A moving mesh is unless it is emissive, so that its
+/// triangles are sent once and not with every frame.
 pub fn choose_instanced(
     models: &[Model],
     still: &[PlacedModel],
@@ -113,7 +115,8 @@ pub fn choose_instanced(
     instanced
 }
 
-/// Refuses to store more than the limits allow. `earlier` emitters count too.
+/// Fails if the `stored` models exceed the limits on triangles or emitters. The count of emitters
+/// starts at `earlier`.
 pub fn check_size<'a>(
     stored: impl Iterator<Item = &'a Model<'a>>,
     earlier: usize,
@@ -130,14 +133,14 @@ pub fn check_size<'a>(
     triangle_limit.check(triangles)
 }
 
-/// Whether a ray could not be taken through the inverse with enough precision.
+/// Whether a matrix is too ill-conditioned for rays to be transformed by its inverse.
 fn is_nearly_flat(matrix: DMat3) -> bool {
     let well_conditioned =
         matrix.determinant() != 0.0 && stretch(matrix) * stretch(matrix.inverse()) < 1e4;
     !well_conditioned
 }
 
-/// The most by which a matrix multiplies the largest coordinate of a vector.
+/// The infinity norm: the most by which a matrix multiplies a vector's largest coordinate.
 pub fn stretch(matrix: DMat3) -> f64 {
     (matrix.x_axis.abs() + matrix.y_axis.abs() + matrix.z_axis.abs()).max_element()
 }

@@ -1,4 +1,4 @@
-//! Writes an input: a header, then arrays that it points to.
+//! Writes a kernel's input: a header, then the arrays that it points to.
 
 use bytemuck::Pod;
 use idlegrid_kernels::integrator;
@@ -10,12 +10,12 @@ use super::geometry::Geometry;
 pub struct Sections(Vec<u8>);
 
 impl Sections {
-    /// Leaves room for a header.
+    /// Starts an input, leaving room for its header.
     pub fn after<Header>() -> Self {
         Self(vec![0; size_of::<Header>()])
     }
 
-    /// Adds an array, and returns where it starts.
+    /// Appends an array, and returns its offset in [`SECTION_UNIT`]s.
     pub fn add<T: Pod>(&mut self, array: impl AsRef<[T]>) -> u32 {
         self.0.resize(self.0.len().next_multiple_of(SECTION_UNIT), 0);
         let start = self.0.len() / SECTION_UNIT;
@@ -23,16 +23,16 @@ impl Sections {
         start as u32
     }
 
-    /// Makes the last array longer.
+    /// Appends to the most recent array.
     pub fn extend<T: Pod>(&mut self, array: &[T]) {
         self.0.extend_from_slice(bytemuck::cast_slice(array));
     }
 
-    /// Each array is freed as soon as it is copied.
+    /// Appends the geometry's arrays, freeing each as soon as it is copied.
     pub fn add_geometry(&mut self, geometry: Geometry) -> integrator::Geometry {
         let Geometry { nodes, mut packets, instances, .. } = geometry;
         if packets.packets.is_empty() {
-            // Unused lanes lead to the first packet.
+            // Unused lanes of nodes point to the first packet, so there must be one.
             packets.packets.push(Default::default());
         }
         integrator::Geometry {

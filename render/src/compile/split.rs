@@ -1,4 +1,4 @@
-//! Divides items among the children of an eight-wide node, for both the BVH and the tree of emitters.
+//! Divides items among the children of an eight-wide node, for both the BVH and the light tree.
 //!
 //! Ready-made builders do not price a leaf by the packet, nor promise the depth that the kernel's
 //! fixed stack needs.
@@ -7,7 +7,7 @@ use idlegrid_kernels::pathtrace::LANES;
 
 const BINS: usize = 16;
 
-/// Something to put in a tree, which can be ordered in `KEYS` ways.
+/// An item of a tree. It has `KEYS` keys, along any of which a group may be split.
 pub trait Item<const KEYS: usize> {
     type Summary: Summary;
 
@@ -15,24 +15,24 @@ pub trait Item<const KEYS: usize> {
     fn keys(&self) -> [f32; KEYS];
 }
 
-/// What is known of several items together.
+/// The combined bounds and weight of a group of items.
 pub trait Summary: Copy {
     const EMPTY: Self;
 
     fn merge(self, other: Self) -> Self;
     /// What it costs to keep these items together; a split minimises the sum over both sides.
     fn cost(&self) -> f32;
-    /// Which child to split next: the one with the most. `None` if it is a leaf.
+    /// Of a node's children, the one with the highest priority is split next. `None` for a leaf.
     fn split_priority(&self) -> Option<f32>;
 }
 
-/// Reorders `items` into at most eight runs. Each needs fewer than `levels` more levels, provided
-/// that `items` has at most `8^levels` entries.
+/// Partitions `items` into at most eight runs, one for each child. If there are at most `8^levels`
+/// items, each run fits a subtree of `levels - 1` levels.
 pub fn children<T: Item<K>, const K: usize>(
     items: &mut [T],
     levels: u32,
 ) -> Vec<(&mut [T], T::Summary)> {
-    // Halving is the last resort, for input on which the cost heuristic makes no headway.
+    // Median splits guarantee the depth limit where the cost heuristic makes no headway.
     let must_halve = items.len() as u64 > (LANES as u64).pow(levels.saturating_sub(1));
     let summary = summarise(items);
     let mut runs = vec![(items, summary)];
@@ -80,7 +80,8 @@ fn halve<T: Item<K>, const K: usize>(items: &mut [T]) -> (usize, [T::Summary; 2]
     (at, [summarise(&items[..at]), summarise(&items[at..])])
 }
 
-/// Tries every boundary between bins of every key. `None` if the items agree in all keys.
+/// Binned splitting: partitions the items at the cheapest boundary between bins, over all keys.
+/// Returns the size of the first part and both parts' summaries, or `None` if all keys are equal.
 fn cheapest_cut<T: Item<K>, const K: usize>(items: &mut [T]) -> Option<(usize, [T::Summary; 2])> {
     let (low, widths) = key_ranges(items);
     let scales = widths.map(|width| if width > 0.0 { BINS as f32 / width } else { 0.0 });

@@ -1,15 +1,17 @@
-//! The directions in which a normal map's axes lie on a surface.
+//! Tangents for normal mapping.
 
 use glam::{Vec2, Vec3, Vec4};
 
 use super::model::cross_of;
 use crate::scene::Primitive;
 
-/// A file's own tangents where they are of use, and otherwise smooth ones from the texture coordinates.
+/// Gives the file's own tangents where they are usable, and otherwise smooth ones derived from the
+/// texture coordinates.
 pub struct Tangents {
     uv_set: usize,
-    /// For each vertex, the sum over its right-handed faces and that over its left-handed ones, which
-    /// would cancel where a texture is mirrored. Empty if no vertex needs them.
+    /// For each vertex, the summed tangents of its right-handed faces and of its left-handed ones.
+    /// A single sum would cancel where a texture is mirrored. Empty if all the file's tangents are
+    /// usable.
     sums: Vec<[Vec3; 2]>,
 }
 
@@ -28,7 +30,7 @@ impl Tangents {
             let (along, left_handed) = tangents.of_face(primitive, face);
             let corners = face.map(|vertex| primitive.positions[vertex as usize]);
             for c in 0..3 {
-                // Weighed by angle, the sum does not depend on how a polygon was cut into triangles.
+                // Weighting by angle makes the sum independent of how a polygon was triangulated.
                 let [to_next, to_last] =
                     [1, 2].map(|step| (corners[(c + step) % 3] - corners[c]).normalize_or_zero());
                 let angle = to_next.dot(to_last).clamp(-1.0, 1.0).acos();
@@ -38,7 +40,8 @@ impl Tangents {
         tangents
     }
 
-    /// The way in which U grows, or zero; and whether normal x tangent points down the image.
+    /// The direction in which U grows on a face, or zero if there is none; and whether the face is
+    /// left-handed, meaning that normal x tangent points down the image.
     fn of_face(&self, primitive: &Primitive, face: [u32; 3]) -> (Vec3, bool) {
         let [a, b, c] = face.map(|vertex| primitive.positions[vertex as usize]);
         let uv = |vertex: u32| {
@@ -51,7 +54,7 @@ impl Tangents {
         (if area == 0.0 { Vec3::ZERO } else { along.normalize_or_zero() }, area > 0.0)
     }
 
-    /// A face's tangents, none of them zero, and whether they are left-handed.
+    /// The non-zero tangents at a face's corners, and whether they are left-handed.
     pub fn at(&self, primitive: &Primitive, face: [u32; 3]) -> ([Vec3; 3], bool) {
         let own =
             face.map(|vertex| primitive.tangents.get(vertex as usize).filter(|own| is_usable(own)));

@@ -1,4 +1,4 @@
-//! The triangles that go into one tree, each in the tree's own coordinates.
+//! The triangles of one BVH, in that BVH's coordinates.
 
 use glam::{DAffine3, DMat3, DVec3, Vec3};
 use idlegrid_kernels::pathtrace::NONE;
@@ -15,31 +15,33 @@ pub struct TriangleList<'a> {
 pub struct Triangle {
     /// Anticlockwise, seen from the front.
     pub corners: [Vec3; 3],
-    /// Which of the soup's copies it is from, and which face there.
+    /// The index of its submesh in [`TriangleList::copies`].
     pub copy: u32,
+    /// The index of its face in that submesh.
     pub face: u32,
     /// Its index among the emitters, or [`NONE`].
     pub emitter: u32,
 }
 
-/// One placing of a piece.
+/// One placement of a submesh.
 pub struct PlacedSubmesh<'a> {
     pub submesh: &'a Submesh<'a>,
     pub matrix: DMat3,
-    /// They map normals even where there is no inverse. The kernel ignores their sign.
+    /// The cofactor matrix, which transforms normals even if `matrix` has no inverse. It may flip
+    /// them, which the kernel ignores.
     pub cofactors: DMat3,
     pub mirrored: bool,
 }
 
 impl PlacedSubmesh<'_> {
-    /// Puts the corners of a face, or anything of theirs, in the order that keeps its front.
+    /// Reorders a face's corners, or their attributes, so that mirroring does not flip its front.
     pub fn wound<T: Copy>(&self, [a, b, c]: [T; 3]) -> [T; 3] {
         if self.mirrored { [a, c, b] } else { [a, b, c] }
     }
 }
 
 impl<'a> TriangleList<'a> {
-    /// Adds a model's triangles, less those that end up with no area.
+    /// Transforms and adds a model's triangles, leaving out those that become degenerate.
     pub fn add(&mut self, model: &'a Model<'a>, transform: DAffine3) {
         let matrix @ DMat3 { x_axis: x, y_axis: y, z_axis: z } = transform.matrix3;
         let cofactors = DMat3::from_cols(y.cross(z), z.cross(x), x.cross(y));

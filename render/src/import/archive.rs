@@ -13,7 +13,7 @@ use super::budget::Budget;
 use super::files::{Paths, may_stand_for, quoted};
 use super::gather_within;
 
-/// What is unpacked may be so many times the zip's size, and a little more.
+/// A zip may unpack to `MAX_GROWTH` times its size, plus `FREE_BYTES`.
 const MAX_GROWTH: u64 = 100;
 const FREE_BYTES: u64 = 64 << 20;
 const MAX_ENTRIES: usize = 100_000;
@@ -22,7 +22,7 @@ pub(super) fn is_zip(file: &[u8]) -> bool {
     file.starts_with(b"PK\x03\x04") || file.starts_with(b"PK\x05\x06")
 }
 
-/// The scene within a zip.
+/// The scene that was found in a zip, with the files that it needs.
 pub(super) struct UnpackedScene {
     pub scene: String,
     pub files: Upload,
@@ -31,17 +31,18 @@ pub(super) struct UnpackedScene {
 
 struct Archive {
     zip: ZipArchive<Cursor<Bytes>>,
-    /// Each file's path, and its place in the zip.
+    /// Each file's index in the zip, by its path.
     entries: BTreeMap<String, usize>,
-    /// The same, by paths in lower case.
+    /// Each file's index in the zip, by its path in lower case.
     alike: HashMap<String, usize>,
-    /// The path of each name in lower case; `None` where several files have the name.
+    /// Each file's path, by its base name in lower case; `None` where several files share the name.
     named: HashMap<String, Option<String>>,
     limit: u64,
     unpacked: u64,
 }
 
-/// Of several scenes, it takes glTF before OBJ, and then the one nearest the top.
+/// Unpacks a zip's scene. If there are several, glTF is preferred to OBJ, and then the one in the
+/// fewest folders.
 pub(super) fn unpack(zip: Bytes, budget: &Budget) -> Result<UnpackedScene> {
     let mut archive = Archive::open(zip)?;
     let ends = |path: &str, ending: &str| path.to_lowercase().ends_with(ending);
@@ -85,10 +86,10 @@ impl Archive {
         let mut entries = BTreeMap::new();
         for index in 0..zip.len() {
             let Ok(entry) = zip.by_index_raw(index) else { continue };
-            // macOS writes UTF-8 without saying so.
+            // macOS writes names in UTF-8 without setting the zip's flag for that.
             let name = std::str::from_utf8(entry.name_raw()).unwrap_or(entry.name());
             let path = Upload::resolve("", name).ok().filter(|_| !entry.is_dir());
-            // The Finder adds a file of attributes for each real one.
+            // The macOS Finder adds a `._` file of attributes for each real file.
             entries.extend(
                 path.filter(|path| !name_of(path).starts_with("._")).map(|path| (path, index)),
             );
@@ -113,7 +114,7 @@ impl Archive {
         by_path.or_else(by_name).copied()
     }
 
-    /// An entry is held to the size that it states.
+    /// Unpacks one entry, and fails if it is larger than its header says.
     fn read(&mut self, index: usize) -> Result<Bytes> {
         let entry = self.zip.by_index(index).map_err(unreadable)?;
         let size = entry.size();

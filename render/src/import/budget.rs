@@ -1,5 +1,5 @@
-//! What a scene's files may grow to. Every count that a file states is paid for here before memory
-//! or time is spent on it, so that a small file cannot stand for an absurd scene.
+//! The memory budget of an import. Every count that a file states is charged here before memory or
+//! time is spent on it, so that a small file cannot expand into an absurd scene.
 
 #![allow(unexpected_cfgs, reason = "scripts/fuzz sets `fuzzing`")]
 
@@ -10,10 +10,10 @@ use idlegrid_files::{Result, refuse};
 
 use crate::scene::{MAX_TRIANGLES, TriangleLimit};
 
-/// A fixed allowance, so much more for each byte of the files, and a ceiling.
+/// A limit that grows with the files' size: a base, an increase for each byte, and a ceiling.
 struct Allowance(u64, u64, u64);
 
-// With little to spend, the fuzzer can take any large allocation or long run for a fault.
+// Fuzzing uses small limits, so that any large allocation or long run can be reported as a bug.
 const BYTES: Allowance = Allowance(if cfg!(fuzzing) { 8 << 20 } else { 512 << 20 }, 500, 4 << 30);
 const TRIANGLES: Allowance = if cfg!(fuzzing) {
     Allowance(20_000, 0, MAX_TRIANGLES)
@@ -28,17 +28,18 @@ impl Allowance {
     }
 }
 
+/// What an import may use, and what it has used so far.
 pub struct Budget {
     max_bytes: u64,
     pub triangle_limit: TriangleLimit,
-    /// What the files themselves take of `triangle_limit.memory`.
+    /// The size of the files, which counts against the job's memory too.
     file_bytes: u64,
     bytes: AtomicU64,
     triangles: AtomicU64,
 }
 
 impl Budget {
-    /// For files of this size, and a job that may take so much memory.
+    /// The budget for files of `size` bytes, in a job that may use `memory` bytes to prepare.
     pub fn new(size: u64, memory: u64) -> Self {
         Self {
             max_bytes: BYTES.of(size),
@@ -49,12 +50,12 @@ impl Budget {
         }
     }
 
-    /// Pays for `count` things of `size` bytes.
+    /// Charges for `count` items of `size` bytes each.
     pub fn spend(&self, count: u64, size: usize) -> Result<()> {
         self.check_bytes(add(&self.bytes, count.saturating_mul(size as u64)))
     }
 
-    /// Checks a cost by itself, without paying it.
+    /// Fails if `bytes` alone would exceed the budget. Nothing is charged.
     pub fn check_bytes(&self, bytes: u64) -> Result<()> {
         if bytes > self.max_bytes {
             refuse!(
@@ -62,18 +63,18 @@ impl Budget {
                 ByteSize(self.max_bytes)
             );
         }
-        // What is unpacked is copied once more, into the kernel's input.
+        // Unpacked data counts twice, because it is copied into the kernel's input.
         let taken = self.file_bytes + 2 * bytes;
         self.triangle_limit.check_memory(self.triangles.load(Ordering::Relaxed), taken)
     }
 
-    /// Pays for triangles that are stored.
+    /// Charges for triangles that will be stored.
     pub fn spend_triangles(&self, count: u64) -> Result<()> {
         self.triangle_limit.check(add(&self.triangles, count))?;
         self.spend(count, size_of::<[u32; 3]>())
     }
 
-    /// The bytes that are still to spend.
+    /// The bytes that are left in the budget.
     pub fn left(&self) -> u64 {
         self.max_bytes.saturating_sub(self.bytes.load(Ordering::Relaxed))
     }

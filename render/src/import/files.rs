@@ -1,4 +1,4 @@
-//! The files that a scene names.
+//! Finds the files that a scene refers to, and names the missing ones.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -7,13 +7,13 @@ use idlegrid_files::{Result, Upload, refuse};
 
 const MAX_LISTED: usize = 20;
 
-/// Resolved paths.
+/// Paths relative to the root of the upload.
 pub type Paths = BTreeSet<String>;
 
-/// Follows an error about a file that a scene can do without.
+/// Appended to an error about a file that the scene can be drawn without.
 pub const SKIP_HINT: &str = "`skip_missing` draws the scene without";
 
-/// Those of them that were uploaded, and those that were not.
+/// The files that a scene refers to: those that were uploaded, and the paths of the others.
 #[derive(Default)]
 pub struct Files {
     found: HashMap<String, Bytes>,
@@ -34,7 +34,7 @@ impl Files {
 
     pub fn load(paths: &Paths, upload: &Upload) -> Result<Self> {
         Self::check_count(paths)?;
-        // Many paths may lead to one file.
+        // Several paths may resolve to one file, which is read only once.
         let mut read = HashMap::new();
         let mut files = Self::default();
         for path in paths {
@@ -60,7 +60,7 @@ impl Files {
     }
 }
 
-/// Names all that are missing at once, so that one more try is enough.
+/// A message that names all the missing files at once, so that one more try is enough.
 pub fn name_missing(paths: &Paths) -> Option<String> {
     match paths.len() {
         0 => None,
@@ -69,14 +69,15 @@ pub fn name_missing(paths: &Paths) -> Option<String> {
     }
 }
 
-/// Whether the file at `found` may be the one `wanted`. A namesake may, unless the scene `needs` it
-/// in its own right: `oak/colour.png` is not the lost `steel/colour.png`.
+/// Whether the file at `found` may be used for the path `wanted`. A file of the same name in
+/// another folder may, unless the scene `needs` it too: `oak/colour.png` is not the missing
+/// `steel/colour.png`.
 pub fn may_stand_for(found: &str, wanted: &str, needs: &Paths) -> bool {
     !needs.contains(found) || found.to_lowercase() == wanted.to_lowercase()
 }
 
-/// The path of a texture or a library. Programs write where it was on its author's PC, and such a
-/// one is looked for by its name alone.
+/// Resolves the path of a texture or an MTL file. Exporters often write its path on the author's
+/// PC, so a path that leads outside the upload is reduced to its base name.
 pub fn resolve_loosely(from: &str, written: &str) -> Result<String> {
     Upload::resolve(from, written).or_else(|error| match written.rsplit(['/', '\\', ':']).next() {
         None | Some("" | "." | "..") => Err(error),
@@ -84,12 +85,12 @@ pub fn resolve_loosely(from: &str, written: &str) -> Result<String> {
     })
 }
 
-/// A name from a file, fit for a message.
+/// Quotes and shortens an untrusted name, for a message.
 pub fn quoted(name: &str) -> String {
     format!("{:?}", &name[..name.floor_char_boundary(200)])
 }
 
-/// The first of many names.
+/// Lists the first few names, for a message.
 pub fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let mut names = names.into_iter().map(|name| quoted(name.as_ref()));
     let first: Vec<_> = names.by_ref().take(MAX_LISTED).collect();

@@ -23,7 +23,8 @@ enum Format {
 }
 
 impl Format {
-    /// Only an OBJ file has nothing to be known by but its name.
+    /// Zips and glTF files are recognised by their contents. OBJ has no signature, so it goes by
+    /// the name.
     fn of(path: &str, file: &[u8]) -> Self {
         if archive::is_zip(file) {
             Self::Zip
@@ -63,8 +64,8 @@ pub fn panorama(path: &str, upload: &Upload) -> Result<Panorama> {
     images::panorama(&file, &Budget::new(file.len() as u64, upload.memory()))
 }
 
-/// An upload of the scene at `path`, and of those of its files that `fetch` finds. Preparing the job
-/// names the others.
+/// Makes an upload of the scene at `path` and of the files that it refers to, as far as `fetch`
+/// finds them. Missing files are reported later, when the job is prepared.
 pub fn gather<E: From<JobError>>(
     path: &str,
     scene: Content,
@@ -72,7 +73,7 @@ pub fn gather<E: From<JobError>>(
 ) -> Result<Upload, E> {
     let budget = Budget::new(scene.length, u64::MAX);
     gather_within(&budget, path, scene, |wanted, needs| {
-        // Downloaded models often name their textures where their author had them.
+        // Downloaded models often refer to textures by their paths on the author's PC.
         let name = wanted.rsplit('/').next().unwrap_or_default();
         let places = [wanted, name, &format!("textures/{name}")];
         let mut places = places.into_iter().filter(|place| may_stand_for(place, wanted, needs));
@@ -80,7 +81,8 @@ pub fn gather<E: From<JobError>>(
     })
 }
 
-/// `fetch` is also told what else the scene needs.
+/// Like [`gather`], with the caller's budget. `fetch` gets the wanted path, and all the paths that
+/// are wanted along with it.
 fn gather_within<E: From<JobError>>(
     budget: &Budget,
     path: &str,

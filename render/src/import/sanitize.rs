@@ -1,10 +1,10 @@
-//! Keeps a primitive to what [`Primitive`] promises, whatever numbers its file has.
+//! Enforces the invariants of [`Primitive`], whatever numbers the file has.
 
 use glam::{Vec2, Vec4};
 
 use crate::scene::{MAX_COORDINATE, Primitive, is_traceable};
 
-/// Drops the faces that cannot be traced, and returns how many they were.
+/// Drops the faces with a vertex that cannot be traced, and returns their number.
 pub fn drop_untraceable(primitive: &mut Primitive) -> u64 {
     let Primitive { positions, faces, .. } = primitive;
     let before = faces.len();

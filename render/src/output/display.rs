@@ -1,19 +1,21 @@
-//! From radiance to the colours of a screen.
+//! Tone mapping: from radiance to 8-bit sRGB.
 
 use std::sync::LazyLock;
 
 use idlegrid_api::spec::{RenderSpec, ToneMap};
 
-/// The neutral map shows radiance up to this level as it is.
+/// The neutral tone map leaves radiance up to this level unchanged.
 const SHOULDER: f32 = 0.6;
-/// The filmic map leaves this grey as it is, and has this contrast in the shadows.
+/// The filmic tone map leaves this grey unchanged.
 const GREY: f32 = 0.18;
+/// The exponent of the filmic curve in the shadows.
 const CONTRAST: f32 = 1.25;
-/// How much of a colour its dyes spill into each other, so that even a pure one ends as white.
+/// The filmic map's crosstalk between channels, by which even a pure colour saturates to white.
 const SPILL: f32 = 0.15;
-/// Brighter than this is white under any map, and the maps' arithmetic stays finite.
+/// Radiance is clamped to this, which is white under every tone map and keeps their arithmetic
+/// finite.
 const BRIGHTEST: f32 = 1e9;
-/// Fine enough that the steepest part of the sRGB curve moves a fifth of a code at each step.
+/// The size of the sRGB lookup table. Where the curve is steepest, one step is a fifth of a code.
 const SRGB_STEPS: usize = 1 << 14;
 
 static SRGB: LazyLock<Vec<u8>> = LazyLock::new(|| {
@@ -49,7 +51,7 @@ impl Display {
     }
 }
 
-/// Hue is kept, so a material shows its own colour.
+/// Compresses highlights while keeping their hue, so that a material shows its own colour.
 fn neutral(pixel: [f32; 3]) -> [f32; 3] {
     let peak = pixel[0].max(pixel[1]).max(pixel[2]);
     if peak <= SHOULDER {
@@ -62,8 +64,8 @@ fn neutral(pixel: [f32; 3]) -> [f32; 3] {
     pixel.map(|c| shown * (1.0 - colour_kept * (1.0 - c / peak)))
 }
 
-/// Each channel follows an S-curve over the stops. The spill is undone afterwards, which gives
-/// mid-tones their saturation back.
+/// Applies an S-curve in log exposure to each channel. The crosstalk is undone afterwards, which
+/// gives mid-tones their saturation back.
 fn filmic(pixel: [f32; 3]) -> [f32; 3] {
     let mean = |pixel: [f32; 3]| pixel.iter().sum::<f32>() / 3.0;
     let spilt = SPILL * mean(pixel);
@@ -75,7 +77,7 @@ fn filmic(pixel: [f32; 3]) -> [f32; 3] {
     developed.map(|c| (c - spilt) / (1.0 - SPILL))
 }
 
-/// A premultiplied colour as a PNG has it: by itself, in the `codes` that it is shown in.
+/// Converts a premultiplied pixel to the straight alpha of a PNG. `codes` encodes the colour.
 pub fn straight(pixel: [f32; 4], codes: impl Fn([f32; 3]) -> [u8; 3]) -> [u8; 4] {
     let [r, g, b, coverage] = pixel;
     match (255.0 * coverage + 0.5) as u8 {

@@ -6,29 +6,29 @@ use idlegrid_files::{Result, refuse};
 use idlegrid_kernels::pathtrace::{TILE, Tiling};
 use idlegrid_kernels::{integrator, pathtrace};
 
-/// Blocks go frame by frame, within a frame pass by pass, and within a pass tile by tile.
+/// How a render is divided into blocks. They are ordered by frame, then by pass, then by tile.
 ///
-/// A block's result is its tile's pixels, row by row. A pixel is sums over the block's samples: red,
-/// green and blue; then coverage, if there is `alpha`; then albedo (3), normal (3) and depth, if
-/// there are `layers`. Colours are premultiplied by coverage.
+/// A block's result is its tile's pixels, row by row. Each pixel holds sums over the block's
+/// samples: red, green and blue; then coverage, with `alpha`; then albedo (3), normal (3) and
+/// depth, with `layers`. Colours are premultiplied by coverage.
 #[derive(Clone, Copy)]
 pub struct Layout {
     /// The pixels and samples of a frame.
     pub tiling: Tiling,
-    /// 1 for a still.
+    /// The number of frames; 1 for a still.
     pub frames: u32,
     /// Whether a pixel has its coverage.
     pub alpha: bool,
-    /// Whether it has its albedo, normal and depth.
+    /// Whether a pixel has the AOVs: albedo, normal and depth.
     pub layers: bool,
     /// Whether tiles are numbered by [`integrator::halved_tile`], and not row by row.
     pub halving: bool,
 }
 
-/// Where a block is.
+/// A block's position in the render.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BlockPlace {
-    /// From 0.
+    /// The index of its frame, from 0.
     pub frame: u32,
     /// The top left pixel of its tile.
     pub corner: [u32; 2],
@@ -37,7 +37,7 @@ pub struct BlockPlace {
 }
 
 impl Layout {
-    /// That of a render.
+    /// The layout of a render job. Fails if `work` is for neither path tracer.
     pub fn of(work: &Work) -> Result<Self> {
         if let Some(pathtrace::Params { tiling, .. }) = pathtrace::Params::of(work) {
             return Ok(Self { tiling, frames: 1, alpha: false, layers: false, halving: false });
@@ -56,22 +56,22 @@ impl Layout {
         }
     }
 
-    /// Of the files, which for a cropped picture is that of the crop.
+    /// The size of the output images, which is that of the crop if there is one.
     pub fn size(&self) -> Size {
         Size { width: self.tiling.width, height: self.tiling.height }
     }
 
-    /// The numbers in a pixel.
+    /// The number of floats in a pixel.
     pub fn values(&self) -> usize {
         3 + usize::from(self.alpha) + 7 * usize::from(self.layers)
     }
 
-    /// The blocks in a frame.
+    /// The number of blocks in a frame.
     pub fn frame_blocks(&self) -> u64 {
         u64::from(self.tiling.tiles()) * u64::from(self.tiling.passes())
     }
 
-    /// Where a block is.
+    /// The frame, tile and sample count of a block.
     pub fn place_of(&self, BlockId(block): BlockId) -> BlockPlace {
         let Tiling { width, height, samples, block_samples, .. } = self.tiling;
         let frame = block / self.frame_blocks();

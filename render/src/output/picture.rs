@@ -1,4 +1,5 @@
-//! From one frame's summed tiles to its files. It holds one row of tiles at a time, whatever the picture's size.
+//! Writes one frame's PNG and EXR from the results of its blocks. Only one row of tiles is in
+//! memory at a time, whatever the picture's size.
 
 use std::io::{self, BufWriter, Write};
 
@@ -17,17 +18,17 @@ use rayon::prelude::*;
 use super::display::{Display, straight};
 use super::layout::Layout;
 
-/// As denoisers and compositors know them, in the order in which a pixel has them.
+/// The EXR channel names that denoisers and compositors expect, in the order of a pixel's values.
 const LAYER_CHANNELS: [&str; 7] =
     ["albedo.R", "albedo.G", "albedo.B", "normal.R", "normal.G", "normal.B", "Z"];
 const SIDE: usize = TILE as usize;
 const WRITE_BYTES: usize = 1 << 20;
 
-/// A frame's blocks, which it reads as rows of pixels.
+/// The results of one frame's blocks, read as rows of pixels.
 pub struct Picture {
     layout: Layout,
     blocks: ResultBuffer,
-    /// The number of each tile, row by row.
+    /// The block number of each tile in the first pass, listed row by row.
     tiles: Vec<u32>,
 }
 
@@ -43,7 +44,8 @@ impl Picture {
         Self { layout, blocks, tiles }
     }
 
-    /// Its PNG and its EXR. The EXR is uncompressed, because noisy floats shrink little and the owner is waiting.
+    /// Writes the PNG and the EXR. The EXR is uncompressed, because noisy floats shrink little and
+    /// the job's owner is waiting.
     pub fn files(mut self, display: Display) -> Result<[Content; 2]> {
         let size = self.layout.size();
         let colour = if self.layout.alpha { png::ColorType::Rgba } else { png::ColorType::Rgb };
@@ -87,7 +89,8 @@ impl Picture {
         Ok([png_file.finish(), Content::of_draft(exr_file)?])
     }
 
-    /// The pixels of one row of tiles, top row first. Each is the sum of its passes, in order, over the samples.
+    /// The pixels of one row of tiles, top row first. A pixel's passes are summed in order, and
+    /// divided by the number of samples.
     fn band(&mut self, band: usize) -> io::Result<Vec<f32>> {
         let Size { width, height } = self.layout.size();
         let width = width as usize;
@@ -125,11 +128,11 @@ impl Picture {
     }
 }
 
-/// The header, and where in a pixel each of its channels is.
+/// The EXR header, and for each of its channels the index of that value within a pixel.
 fn exr_header(layout: Layout) -> (Header, Vec<usize>) {
     let names = ["R", "G", "B"].into_iter().chain(layout.alpha.then_some("A"));
     let names = names.chain(LAYER_CHANNELS.into_iter().filter(|_| layout.layers));
-    // The format wants them sorted by name.
+    // OpenEXR requires channels to be sorted by name.
     let mut channels: Vec<_> = names.zip(0..).collect();
     channels.sort_unstable();
     let described =
@@ -144,7 +147,7 @@ fn exr_header(layout: Layout) -> (Header, Vec<usize>) {
     (header, channels.into_iter().map(|(_, at)| at).collect())
 }
 
-/// Starts an sRGB file, compressed quickly because its owner is waiting.
+/// Starts an sRGB PNG, with fast compression because the job's owner is waiting.
 pub fn png_writer<W: io::Write>(
     file: W,
     size: Size,

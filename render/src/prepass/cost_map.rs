@@ -1,4 +1,4 @@
-//! Cost maps: what each block of a picture will take, from a few paths through its tile.
+//! Cost maps: estimates of each block's render time, from a few paths through its tile.
 
 use std::time::Instant;
 
@@ -12,17 +12,20 @@ use rayon::prelude::*;
 
 use crate::output::Layout;
 
-/// Paths through the centre of each tile, for its depth. Roulette makes a single one a poor guide.
+/// The paths whose lengths are counted at each tile's centre. Russian roulette makes a single one a
+/// poor guide.
 const DEPTH_PATHS: u32 = 4;
-/// A timed pass follows about this many paths in all, and so takes much the same for any size.
+/// A timed cost map traces about this many paths in all, so it takes much the same time at any
+/// picture size.
 const TIMED_PATHS: u32 = 1 << 18;
-/// It times each tile this often and takes the least, because other programs interrupt it.
+/// Each tile is timed this often and the shortest time counts, because other programs interrupt.
 const TIMINGS: u32 = 2;
-/// The cells along a heat map, and the paths in each timing of one.
+/// The number of cells along a heat map's longer side.
 const HEAT_SIDE: u32 = 64;
+/// The paths in each timing of a heat map's cell.
 const HEAT_PATHS: u32 = 16;
 
-/// The first frame of a render. `files` starts with the first two of `work.files()`.
+/// Loads the first frame of a render. `files` must start with the first two of `work.files()`.
 fn probe(work: &Work, files: &[Content]) -> Result<PathFollower> {
     let lengths = files.iter().take(work.inputs.len()).map(|file| file.length);
     let lengths = lengths.chain(work.sliced.iter().map(|frames| frames.slice_bytes));
@@ -57,7 +60,7 @@ pub fn block_costs(kind: CostMap, work: &Work, files: &[Content]) -> Result<Opti
     Ok(Some(shares.flat_map(|share| costs.iter().map(move |cost| (cost * share) as u32)).collect()))
 }
 
-/// The time of a path through each of some cells of the first frame.
+/// The time that a path takes in each cell of a coarse grid over the first frame.
 pub fn heat_map(work: &Work, files: &[Content]) -> Result<HeatMap> {
     let probe = &probe(work, files)?;
     let Size { width, height } = Layout::of(work)?.size();
@@ -80,16 +83,17 @@ struct Tile {
     height: u32,
 }
 
+/// The number of rays in a few paths through the tile's centre.
 fn depth(probe: &PathFollower, tile: Tile, _paths: u32) -> f64 {
     let centre = [tile.left + tile.width / 2, tile.top + tile.height / 2];
     probe.rays(centre, 0..DEPTH_PATHS, false).into()
 }
 
-/// Nanoseconds a path.
+/// The mean time of a path through the tile, in nanoseconds.
 fn time(probe: &PathFollower, tile: Tile, paths: u32) -> f64 {
     let timing = |sample: u32| {
         let began = Instant::now();
-        // This stride reaches every pixel, and spreads any few of them over the tile.
+        // A stride of 27 visits all 64 pixels, and spreads any few consecutive ones over the tile.
         for item in (0..paths).map(|path| (path + sample * paths) * 27 + 9) {
             let x = item % TILE * tile.width / TILE;
             let y = item / TILE % TILE * tile.height / TILE;

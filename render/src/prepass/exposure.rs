@@ -1,22 +1,24 @@
-//! Meters a scene, as a camera does, so that its PNG is neither white nor black.
+//! Auto-exposure: meters a scene as a camera does, so that its PNG is neither white nor black.
 //!
-//! glTF gives lamps in candelas and emission in no unit at all, so scenes differ by a factor of thousands.
+//! glTF gives punctual lights in candelas and emission in no unit at all, so the brightness of
+//! scenes differs by a factor of thousands.
 
 use idlegrid_api::spec::Size;
 use idlegrid_kernels::PathFollower;
 use rayon::prelude::*;
 
-/// The picture is metered at so many points across and down, with so many paths each.
+/// The picture is metered on a grid of `POINTS` by `POINTS` pixels, with `PATHS` paths each.
 const POINTS: u32 = 24;
 const PATHS: u32 = 3;
-/// The *key* is the mean brightness of the lit points between these shares of them, the darkest first. That
-/// passes over shadows, and over lamps that are in the picture.
+/// The *key* is the mean brightness of the lit points between these two quantiles. That leaves out
+/// shadows, and lights that are in the picture.
 const METERED: [f32; 2] = [0.5, 0.9];
 /// A scene whose key is within these bounds is left as it is.
 const GOOD_KEYS: std::ops::RangeInclusive<f32> = 0.1..=2.0;
 const WANTED_KEY: f32 = 0.35;
 
-/// The stops by which to brighten a picture of this size, in halves; `None` if it is well exposed, or black.
+/// The stops by which to brighten a picture, rounded to a half. `None` if it is well exposed, or
+/// black.
 pub fn meter(probe: &PathFollower, Size { width, height }: Size) -> Option<f64> {
     let brightness = |point: u32| {
         let middle = |cell: u32, side: u32| (2 * cell + 1) * side / (2 * POINTS);

@@ -6,24 +6,25 @@ use idlegrid_files::{JobError, Result, refuse};
 
 /// The most triangles that are stored. Those of an instanced mesh count once.
 pub const MAX_TRIANGLES: u64 = 16_000_000;
-/// The most emissive triangles, counting every placing.
+/// The most emissive triangles, counting every placement of a mesh.
 pub const MAX_EMITTERS: u64 = 1_000_000;
 /// The most nodes that a scene may place.
 pub const MAX_PLACEMENTS: usize = 1_000_000;
 /// The most point, spot and directional lights.
 pub const MAX_PUNCTUAL_LIGHTS: usize = 1024;
-/// The triangle test multiplies three lengths, which must stay within a 32-bit float.
+/// The largest coordinate. The triangle test multiplies three lengths, and the product must fit a
+/// 32-bit float.
 pub const MAX_COORDINATE: f64 = 1e11;
 
-/// About the most memory that a triangle takes while its tree is built.
+/// About the peak memory that a triangle takes while its BVH is built.
 const TRIANGLE_BYTES: u64 = 170;
 
-/// Whether a point is a number, and near enough to be traced.
+/// Whether a point's coordinates are numbers within [`MAX_COORDINATE`].
 pub fn is_traceable(point: DVec3) -> bool {
     point.abs().cmple(DVec3::splat(MAX_COORDINATE)).all()
 }
 
-/// How many triangles a scene may have stored.
+/// The limit on a scene's stored triangles, by count and by memory.
 #[derive(Clone, Copy)]
 pub struct TriangleLimit {
     count: u64,

@@ -2,36 +2,37 @@
 
 use glam::{Affine2, Vec3, Vec4};
 
-/// Brighter than the sun in any unit, yet far from overflowing a sum of samples.
+/// The largest radiance: brighter than the sun in any unit, yet far from overflowing a sum of
+/// samples.
 pub const MAX_RADIANCE: f32 = 1e15;
 
-/// Values may be out of range, or not numbers: the compiler holds them within bounds.
+/// A glTF material. Values may be out of range or NaN; the compiler clamps them.
 #[derive(Clone, Debug)]
 pub struct Material {
     /// Linear RGBA.
     pub base_colour: Vec4,
     pub metallic: f32,
     pub roughness: f32,
-    /// Radiance, with its strength multiplied in.
+    /// Radiance, already multiplied by the emissive strength.
     pub emission: Vec3,
     pub normal_scale: f32,
     pub alpha: Alpha,
-    /// Whether the camera sees its back, and that glows too.
+    /// Whether its back faces are visible to the camera, and emit light too.
     pub double_sided: bool,
-    /// It shows its base colour, whatever the light, and lights nothing.
+    /// An unlit material shows its base colour whatever the lighting, and lights nothing.
     pub unlit: bool,
     pub ior: f32,
     pub specular: f32,
     pub specular_colour: Vec3,
     pub transmission: f32,
-    /// With one, the surface bounds a solid, and bends light. Without, it is a thin sheet.
+    /// With a volume, the surface bounds a solid and refracts. Without one, it is a thin sheet.
     pub volume: Option<Volume>,
     pub clearcoat: f32,
     pub clearcoat_roughness: f32,
     pub clearcoat_normal_scale: f32,
     pub sheen_colour: Vec3,
     pub sheen_roughness: f32,
-    /// At most one for each slot.
+    /// At most one texture for each slot.
     pub textures: Vec<(Slot, Texture)>,
 }
 
@@ -64,20 +65,20 @@ impl Default for Material {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Alpha {
     Opaque,
-    /// The surface is there where alpha is at least this.
+    /// The surface is opaque where alpha is at least this cutoff, and absent elsewhere.
     Mask(f32),
     Blend,
 }
 
-/// White light has this colour after this distance inside.
+/// Absorption inside a solid: white light has become `colour` after travelling `distance`.
 #[derive(Clone, Copy, Debug)]
 pub struct Volume {
     pub colour: Vec3,
     pub distance: f32,
 }
 
-/// What a texture multiplies, in the kernel's order. Its channels and colour space are those that glTF
-/// gives the slot.
+/// The material property that a texture multiplies, in the kernel's order. The texture's channels
+/// and colour space are those that glTF defines for the slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Slot {
     BaseColour,
@@ -96,18 +97,18 @@ pub enum Slot {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Texture {
-    /// Among the scene's images.
+    /// An index into the scene's images.
     pub image: usize,
-    /// 0 or 1.
+    /// Which set of texture coordinates it uses: 0 or 1.
     pub uv_set: usize,
     pub transform: Affine2,
-    /// Across and down.
+    /// The wrap modes along U and V.
     pub wrap: [Wrap; 2],
-    /// Whether texels are shown as squares, and not blended.
+    /// Whether it uses nearest-neighbour filtering, and not bilinear.
     pub nearest: bool,
 }
 
-/// In the kernel's order.
+/// A texture's wrap mode, in the kernel's order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wrap {
     Repeat,
@@ -115,12 +116,13 @@ pub enum Wrap {
     Mirror,
 }
 
-/// At least one texel, top row first, with the codes that its file has.
+/// An image of at least one texel, top row first. Texels are as the file encodes them, with no
+/// colour conversion.
 pub struct Image<Texel = [u8; 4]> {
     pub width: u32,
     pub height: u32,
     pub texels: Vec<Texel>,
 }
 
-/// Linear radiance by longitude and latitude. Values may be negative, or not numbers.
+/// An equirectangular environment map of linear radiance. Values may be negative or NaN.
 pub type Panorama = Image<[f32; 3]>;

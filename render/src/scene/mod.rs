@@ -12,19 +12,19 @@ pub use self::limits::{
 };
 use self::material::{Image, Material};
 
-/// What a scene is made of. A [`Pose`] says where it all is.
+/// A scene's meshes, materials and images. A [`Pose`] from its `graph` places them.
 pub struct Scene {
-    /// Those that keep their shape.
+    /// The meshes that do not deform.
     pub meshes: Vec<Mesh>,
     pub materials: Vec<Material>,
     pub images: Vec<Image>,
     pub graph: Box<dyn SceneGraph>,
     pub warnings: Vec<String>,
-    /// How many triangles files of its size may have stored.
+    /// The limit on stored triangles, which depends on the size of the scene's files.
     pub triangle_limit: TriangleLimit,
 }
 
-/// Poses a scene.
+/// Gives the pose of a scene at any time.
 pub trait SceneGraph: Send + Sync {
     /// The scene at a time in seconds, or at rest.
     fn pose(&self, seconds: Option<f64>) -> Result<Pose>;
@@ -37,14 +37,15 @@ pub trait SceneGraph: Send + Sync {
 #[derive(Clone, Default)]
 pub struct Pose {
     pub placements: Vec<Placement>,
-    /// Skinned and morphed meshes as they are now, each with its transform to the world.
+    /// Skinned and morphed meshes in their shape at this instant, each with its transform to the
+    /// world.
     pub deformed: Vec<(Mesh, DAffine3)>,
     pub punctual_lights: Vec<PunctualLight>,
-    /// In the file's order, and the same ones at every time.
+    /// The cameras in the file's order. Every pose of a scene lists the same ones.
     pub cameras: Vec<NamedCamera>,
 }
 
-/// A scene in which nothing moves.
+/// A single pose serves as the graph of a scene in which nothing moves.
 impl SceneGraph for Pose {
     fn pose(&self, _: Option<f64>) -> Result<Pose> {
         Ok(self.clone())
@@ -60,18 +61,18 @@ pub type Mesh = Vec<Primitive>;
 /// Triangles of one material. Every list but `faces` is empty or as long as `positions`.
 #[derive(Clone, Default)]
 pub struct Primitive {
-    /// Those that a face uses are in reach; see [`is_traceable`].
+    /// Every position that a face uses satisfies [`is_traceable`].
     pub positions: Vec<Vec3>,
-    /// Of any length. A face with one that is zero or not finite is shaded flat.
+    /// Normals need not be unit vectors. A face with a zero or non-finite one is shaded flat.
     pub normals: Vec<Vec3>,
-    /// Along U, and in W the sign by which normal x tangent points up the image. Where they are
-    /// lacking or of no use, the normal map's own coordinates give them.
+    /// XYZ points along U, and W is the sign that makes normal x tangent point up the image.
+    /// Missing or unusable tangents are derived from the normal map's texture coordinates.
     pub tangents: Vec<Vec4>,
-    /// From the top left of an image. They are finite.
+    /// Two sets of finite texture coordinates, whose origin is the top left of an image.
     pub uvs: [Vec<Vec2>; 2],
     /// Linear RGBA, by which the base colour is multiplied.
     pub colours: Vec<Vec4>,
-    /// Indices of vertices, anticlockwise seen from the front. A face may have no area.
+    /// Vertex indices, anticlockwise when seen from the front. Faces may be degenerate.
     pub faces: Vec<[u32; 3]>,
     pub material: u32,
 }
@@ -80,27 +81,27 @@ pub struct Primitive {
 pub struct Placement {
     pub mesh: usize,
     pub to_world: DAffine3,
-    /// Whether it may be elsewhere at another time. Those that do not are the same in every pose.
+    /// Whether it is animated. Placements that are not are the same in every pose.
     pub moves: bool,
 }
 
 #[derive(Clone)]
 pub struct NamedCamera {
-    /// Its node's name and its own, as far as it has them.
+    /// The name of its node and the camera's own name, where they have any.
     pub names: Vec<String>,
-    /// Or what is wrong with it, which matters only if it is chosen.
+    /// The camera, or why it is invalid. That is an error only if this camera is chosen.
     pub camera: Result<Camera, String>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Camera {
     pub eye: DVec3,
-    /// Unit vectors.
+    /// `forward`, `right` and `up` are unit vectors.
     pub forward: DVec3,
     pub right: DVec3,
     pub up: DVec3,
     pub orthographic: bool,
-    /// Half of the picture's height, one unit ahead.
+    /// Half of the view's height: at a distance of one unit, unless the camera is orthographic.
     pub half_height: f64,
     /// Width over height, where the file states it.
     pub aspect: Option<f64>,
@@ -111,7 +112,7 @@ pub struct Camera {
 /// A point, spot or directional light.
 #[derive(Clone, Copy)]
 pub struct PunctualLight {
-    /// `None` for a directional light.
+    /// Its position; `None` for a directional light.
     pub place: Option<DVec3>,
     pub axis: DVec3,
     pub colour: Vec3,

@@ -20,7 +20,7 @@ fn square_at(x: f32) -> TestScene {
     scene
 }
 
-/// Keys at 0.25 s and 2.25 s.
+/// Adds an animation of one property, with keyframes at 0.25 s and 2.25 s.
 fn animate<const N: usize>(
     scene: &mut TestScene,
     node: usize,
@@ -116,7 +116,7 @@ fn a_skin_follows_its_joints_and_not_its_own_node() {
     scene.glb.document["accessors"][matrices]["type"] = "MAT4".into();
     scene.glb.push("skins", json!({"joints": [shoulder, elbow], "inverseBindMatrices": matrices}));
     scene.glb.document["nodes"][NODE] = json!({"mesh": 0, "skin": 0, "translation": [9, 9, 0]});
-    // The elbow's share is in a second set.
+    // The elbow's weights are in a second set of joints.
     for (number, joint, weight) in [(0, 0, 0.5), (1, 1, 0.5)] {
         let fields = json!({"componentType": 5121, "type": "VEC4", "count": 4});
         let joints = accessor(&mut scene, &[0, 0, joint, 0].repeat(4), fields);

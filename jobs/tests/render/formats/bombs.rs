@@ -1,5 +1,6 @@
-//! Small files that say they are huge. Each has too little data for what it says, so the limit is
-//! met, and not the end of the data, only if it is checked before anything is unpacked.
+//! Decompression bombs: small files that claim to be huge. Each has too little data for its claim,
+//! so the error names the limit, and not truncation, only if the limit is checked before anything
+//! is unpacked.
 
 use std::io::{Cursor, Write};
 
@@ -13,7 +14,7 @@ use crate::test_scene::{TestScene, lambertian};
 
 const UNPACKS: &str = "files of this size may unpack to at most";
 
-/// With `bytes` written `offset` after the first `mark`.
+/// Overwrites the file with `bytes`, at `offset` from the start of the first `mark`.
 fn patched(mut file: Vec<u8>, mark: &[u8], offset: usize, bytes: &[u8]) -> Vec<u8> {
     let start = file.windows(mark.len()).position(|found| found == mark).unwrap() + offset;
     file[start..start + bytes.len()].copy_from_slice(bytes);
@@ -106,7 +107,8 @@ fn compressed_meshes() {
         }
     };
     assert_refused(changed("meshopt", &views), UNPACKS);
-    // A stream may have no more faces than its accessors state, and those are paid for.
+    // A Draco stream may have no more faces than its accessors state, and those are charged to the
+    // budget.
     for (corners, cause) in [(900_000_000, UNPACKS), (30, "its Draco data cannot be read")] {
         let indices = |scene: &mut Value| {
             let accessor = scene["meshes"][0]["primitives"][0]["indices"].as_u64().unwrap();

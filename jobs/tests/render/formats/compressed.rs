@@ -49,8 +49,8 @@ fn damage_to_any_byte_of_compressed_data_is_an_error_or_another_shape() {
     }
 }
 
-/// It has a folder that is named like a scene, and a texture that is elsewhere than its MTL file says,
-/// under a name in UTF-8 that is not marked so.
+/// The zip has a folder that is named like a scene. Its texture is not where its MTL file says, and
+/// has a UTF-8 name without the zip's flag for that.
 #[test]
 fn a_zip_from_a_model_site_is_drawn_with_its_textures() {
     let zip = fixture("finder.zip");

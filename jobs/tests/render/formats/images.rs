@@ -11,7 +11,7 @@ use super::{
 };
 use crate::test_scene::{TestScene, assert_near, extension, merged, unlit};
 
-/// A card that shows the image, and nothing where that is clear.
+/// Prepares a square that shows the image, and is invisible where the image is transparent.
 pub fn showing(image: &[u8], options: Value) -> Result<Prepared, JobError> {
     let mut scene = TestScene::lit_evenly(0.0);
     let painted =
@@ -23,7 +23,7 @@ pub fn showing(image: &[u8], options: Value) -> Result<Prepared, JobError> {
     scene.try_prepare(head_on(merged(json!({"size": "16x16"}), options)))
 }
 
-/// A panorama, seen past a card that is out of view.
+/// Prepares a view of a panorama. The scene's only object is behind the camera.
 pub fn under(panorama: &[u8]) -> Result<Prepared, JobError> {
     let options = json!({"environment": "sky", "eye": [0, 0, -1], "look_at": [0, 0, -2], "fov": 120, "skip_missing": true});
     prepare_files(&[("card.obj", CARD.as_bytes()), ("sky", panorama)], options)

@@ -1,4 +1,4 @@
-//! Files that a scene names, and the upload lacks or has elsewhere.
+//! Files that a scene names, but that the upload lacks or has under another path.
 
 use idlegrid_files::JobError;
 use idlegrid_render::gather;
@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{CARD, assert_refused, fixture, head_on, prepare_files, refusal, render};
 use crate::test_scene::{TestScene, assert_near, merged, unlit};
 
-/// A white card with these images for its colour and, if there are two, for that of another.
+/// A scene with one white square for each URI, textured with that image.
 fn painted(uris: &[&str]) -> Vec<u8> {
     let mut scene = TestScene::default();
     for (index, uri) in uris.iter().enumerate() {
@@ -32,7 +32,7 @@ fn every_missing_file_is_named_at_once() {
     }
     let obj = ("s.obj", CARD.as_bytes());
     assert_refused(prepare_files(&[obj], json!({})), "the file \"card.mtl\" is missing");
-    // The library that has the scene's name stands in.
+    // The MTL file with the scene's own name is used in place of the missing one.
     let library = ("s.mtl", &b"newmtl card\nbump b.png\nnewmtl unused\nmap_Kd unused.png"[..]);
     assert_refused(prepare_files(&[obj, library], json!({})), "the file \"b.png\" is missing");
 }

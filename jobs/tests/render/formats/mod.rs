@@ -24,7 +24,7 @@ use crate::test_scene::{Rendered, TestScene, assert_near, merged};
 const CARD: &str = "mtllib card.mtl\nv -1 -1 0\nv 1 -1 0\nv 1 1 0\nv -1 1 0\n\
     vt 0 0\nvt 1 0\nvt 1 1\nvt 0 1\nusemtl card\nf 1/1 2/2 3/3 4/4\n";
 
-/// The codes of each quarter of the images, in reading order.
+/// The sRGB codes of each quarter of the test images, in reading order.
 const QUARTERS: [[u8; 3]; 4] = [[200, 40, 40], [40, 200, 40], [40, 40, 200], [128; 3]];
 
 fn fixture_path(name: &str) -> PathBuf {
@@ -35,21 +35,21 @@ fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(fixture_path(name)).unwrap()
 }
 
-/// By default 16x16, with 16 samples.
+/// Prepares a render, by default of 16x16 pixels with 16 samples.
 fn prepare_upload(scene: &str, upload: &Upload, options: Value) -> Result<Prepared, JobError> {
     let spec = json!({"kind": "render", "scene": scene, "size": "16x16", "samples": 16});
     let spec = JobSpec::read(merged(spec, options)).unwrap();
     idlegrid_jobs::prepare(spec, upload, &std::env::temp_dir())
 }
 
-/// The first file is the scene.
+/// Prepares a render of the first of the files.
 fn prepare_files(files: &[(&str, &[u8])], options: Value) -> Result<Prepared, JobError> {
     let mut upload = Upload::default();
     files.iter().for_each(|(name, file)| upload.add(name, file.to_vec().into()).unwrap());
     prepare_upload(files[0].0, &upload, options)
 }
 
-/// A scene on the disk, with the files that it names.
+/// Prepares a render of a scene on disk, with the files that it names.
 fn prepare_path(path: &Path, options: Value) -> Prepared {
     let name = path.file_name().unwrap().to_str().unwrap();
     let fetch = |name: &str| Ok(std::fs::read(path.with_file_name(name)).ok().map(Into::into));
@@ -58,7 +58,7 @@ fn prepare_path(path: &Path, options: Value) -> Prepared {
         .unwrap_or_else(|error: JobError| panic!("{error}"))
 }
 
-/// The options that make the square from -1 to 1 fill the picture, and these.
+/// Options that make the square from -1 to 1 fill the picture, merged with `more`.
 fn head_on(more: Value) -> Value {
     merged(json!({"eye": [0, 0, 1], "look_at": [0, 0, 0], "fov": 90, "orthographic": true}), more)
 }
@@ -100,14 +100,14 @@ fn assert_quarters(what: &str, picture: &Rendered, codes: [[u8; 3]; 4], toleranc
     }
 }
 
-/// Darkness, and a camera that sees the square from -1 to 1.
+/// A scene with no light, and a camera that sees the square from -1 to 1.
 fn dark_scene() -> TestScene {
     let mut scene = TestScene::lit_evenly(0.0);
     scene.face_card();
     scene
 }
 
-/// The area of what is white in that square, and the X and Y of its middle.
+/// The area and the centre's X and Y of what is white, in a picture of the square from -1 to 1.
 fn area_and_centre(picture: &Rendered) -> [f64; 3] {
     let side = picture.width;
     let mut sums = [0.0; 3];

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{accessor, area_and_centre, assert_refused, dark_scene};
 use crate::test_scene::{Rendered, TestScene, assert_near, lambertian, merged, unlit};
 
-/// A primitive that glows from its front alone, so that a wrong winding shows.
+/// Adds a primitive that emits light only from its front, so that a wrong winding shows.
 fn add(scene: &mut TestScene, primitive: Value, node: Value) {
     let glowing = merged(lambertian([0.0; 3]), json!({"emissiveFactor": [1, 1, 1]}));
     let primitive = merged(json!({"material": scene.glb.push("materials", glowing)}), primitive);
@@ -132,7 +132,7 @@ fn instances_are_scaled_turned_and_moved_within_their_node() {
     let mut scene = dark_scene();
     let positions = vec![[0.0, 0.0, 0.0], [1.0, 0.0, 0.0], [1.0, 1.0, 0.0], [0.0, 1.0, 0.0]];
     let square = Shape { positions, ..Shape::square() };
-    // None, and a quarter turn about Z.
+    // No rotation, and a quarter turn about Z.
     let turns = [0i16, 0, 0, 32_767, 0, 0, 23_170, 23_170];
     let fields = json!({"componentType": 5122, "normalized": true, "type": "VEC4", "count": 2});
     let attributes = json!({

@@ -26,7 +26,7 @@ fn a_camera_is_chosen_by_name_or_number_or_placed() {
         (json!({"camera": "2"}), 1.0 / 16.0),
         (json!({"camera": "Far", "fov": 2.0 * 0.5f64.atan().to_degrees()}), 1.0 / 4.0),
         (json!({"eye": [0, 0, 8], "fov": 90}), 1.0 / 64.0),
-        // It has one side.
+        // The square is one-sided, and so invisible from behind.
         (json!({"eye": [0, 0, -8], "fov": 90}), 0.0),
         (json!({"eye": [0, 0, 2], "look_at": [0, 0, 3]}), 0.0),
         // Seen from 60 degrees aside, and with no perspective.

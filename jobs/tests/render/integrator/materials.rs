@@ -19,14 +19,14 @@ fn glowing(radiance: f32) -> Value {
     )
 }
 
-/// A narrow view of the origin, from so many degrees off the upright.
+/// Adds a camera with a narrow view of the origin, from so many degrees off the vertical.
 fn look_down(scene: &mut TestScene, degrees: f32) {
     let (sine, cosine) = degrees.to_radians().sin_cos();
     scene.glb.camera([0.0, 3.0 * cosine, 3.0 * sine], [0.0; 3], 0.002);
 }
 
-/// A white object in an even glow cannot be seen. Light sampling finds walls that glow, and only
-/// bounces find an even panorama.
+/// A white object under uniform light is invisible. Emissive walls test light sampling, and a
+/// uniform panorama tests BSDF sampling alone.
 #[test]
 fn every_white_material_vanishes_in_a_furnace_from_every_angle() {
     for roughness in [0.0, 0.2, 0.5, 1.0] {
@@ -87,7 +87,8 @@ fn polished_surfaces_reflect_what_gltf_says() {
     }
 }
 
-/// The formulas of glTF's appendix B, which leave out the 1 % that bounces between these facets.
+/// Compares with the formulas of glTF's appendix B, plus the 1 % of multiple scattering that they
+/// leave out.
 #[test]
 fn a_highlight_has_the_shape_of_ggx() {
     let squared = 0.3f64.powi(4);
@@ -121,7 +122,8 @@ fn a_solid_absorbs_by_the_distance_through_it() {
 #[test]
 fn glass_bends_light_by_snells_law_and_a_sheet_does_not() {
     let inside = (0.5f64.sqrt() / 1.5).asin();
-    // Fresnel's reflectance at 45 degrees, and Schlick's guess at it.
+    // The reflectances at 45 degrees are Fresnel's for the glass, and Schlick's approximation for
+    // the sheet.
     for (material, shift, reflected) in
         [(glass(0.0), inside.tan(), 0.0502), (sheet(WHITE, 0.0), 1.0, 0.0421)]
     {

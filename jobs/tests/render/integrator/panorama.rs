@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::support::WHITE;
 use crate::test_scene::{TestScene, assert_near, lambertian, merged};
 
-/// As in Blender, whose +Y is glTF's -Z.
+/// The orientation matches Blender's, whose +Y is glTF's -Z.
 #[test]
 fn its_middle_lies_along_x_and_it_turns_anticlockwise() {
     let mut scene =
@@ -34,7 +34,7 @@ fn a_sun_of_one_texel_lights_a_floor_with_hardly_any_noise() {
     let sky = 0.25;
     let mut scene = TestScene::lit_by([256, 128], |x, y| match (x, y) {
         (70, y) if y == row => [sun, sky, sky],
-        // What a file may hold, and no light can be.
+        // Values that a file may hold, but that are not valid light.
         (_, 100) => [f32::NAN, -1.0, f32::NEG_INFINITY],
         _ => [sky; 3],
     });

@@ -1,7 +1,7 @@
 // Counts where a sampler's directions fall, and integrates its density over the same cells.
 //
-// A case is a material's number, a view's cosine and whether it is from the front. With a negative
-// number it is the panorama.
+// A case is a material's index, the cosine of the view, and whether the view is from the front. A negative
+// index stands for the panorama.
 
 INLINE uint cell_of(float3 direction) {
     float round = atan2pi(direction.y, direction.x) * 0.5f + 0.5f;

@@ -72,6 +72,6 @@ fn materials_and_panoramas_are_sampled_as_their_densities_say() {
         let excess = excess(cells.iter().copied());
         assert!(excess < 5.0, "{name}: {excess}");
     }
-    // The test tells even these two plastics apart.
+    // The test is sensitive enough to tell two similar plastics apart.
     assert!(excess(results[1].iter().zip(&results[4]).map(|(a, b)| [a[0], b[1]])) > 5.0);
 }

@@ -49,7 +49,7 @@ fn samplers_transforms_and_the_second_set_place_an_image() {
         (blocks(CLAMP), wide.clone(), [0.0, 0.0, 0.0, 1.0, 1.0, 1.0, 1.0, 1.0]),
         (blocks(MIRROR), wide, [1.0, 0.0, 0.0, 1.0, 1.0, 0.0, 0.0, 1.0]),
         (blocks(REPEAT), json!({"texCoord": 1}), [1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0]),
-        // Texels are blended as light, and not as codes.
+        // Texels are blended as linear light, and not as sRGB codes.
         (json!({"wrapS": CLAMP}), json!({}), [0.0, 0.0, 0.125, 0.375, 0.625, 0.875, 1.0, 1.0]),
         (json!({}), json!({}), [0.375, 0.125, 0.125, 0.375, 0.625, 0.875, 0.875, 0.625]),
     ] {
@@ -65,7 +65,7 @@ fn samplers_transforms_and_the_second_set_place_an_image() {
     }
 }
 
-/// A map of one texel must draw what the factors alone do, if they are what it stands for.
+/// A map of one texel must give the same picture as the factors that its channels stand for.
 #[test]
 fn each_map_is_read_from_its_own_channels_and_colour_space() {
     let codes = [128, 102, 153, 204];
@@ -133,7 +133,8 @@ fn a_textures_alpha_cuts_out_or_blends() {
     }
 }
 
-/// The map leans the normal to the image's right and top. A light from there then meets it head-on.
+/// The map tilts the normal towards the image's right and top, so a light from there hits it
+/// head-on.
 #[test]
 fn a_normal_map_leans_the_same_way_with_any_tangents_mirror_or_instance() {
     let code = [191u8, 166, 231];

@@ -17,7 +17,7 @@ pub const VEC4: &[&str] = &["VEC4"];
 pub const MAT4: &[&str] = &["MAT4"];
 pub const COLOUR: &[&str] = &["VEC3", "VEC4"];
 
-/// Which elements to read.
+/// Which of an accessor's elements to read.
 pub enum Selection {
     Range(Range<u32>),
     List(Vec<u32>),
@@ -38,7 +38,7 @@ impl Selection {
         }
     }
 
-    /// One past the highest.
+    /// One past the highest selected index.
     fn end(&self) -> u64 {
         match self {
             Self::Range(range) => range.end.into(),
@@ -99,7 +99,8 @@ impl Component {
         }
     }
 
-    /// Indices are unsigned, but some exporters call them signed, or write floats.
+    /// Reads an index. glTF requires unsigned integers, but some exporters declare signed ones or
+    /// floats.
     #[inline]
     fn integer(self, b: &[u8]) -> u32 {
         match self {
@@ -111,7 +112,7 @@ impl Component {
     }
 }
 
-/// Elements that are known to lie within their bytes.
+/// Strided elements that have been checked to lie within `bytes`.
 struct Elements {
     bytes: Bytes,
     stride: usize,
@@ -152,7 +153,8 @@ impl Elements {
         &self.bytes[index as usize * self.stride..]
     }
 
-    /// The place of `wanted` among scalars that the specification requires to be sorted.
+    /// Binary search for `wanted` among sparse indices, which the specification requires to be
+    /// sorted.
     fn find(&self, wanted: u32) -> Option<u64> {
         let mut low = 0;
         let mut high = self.count;
@@ -168,12 +170,13 @@ impl Elements {
     }
 }
 
-/// Opening one costs nothing, however large it is and however many primitives share it.
+/// A glTF accessor. Opening one copies nothing, however large it is and however many primitives
+/// share it.
 pub struct Accessor<'a> {
     pub count: u64,
     width: usize,
     component: Component,
-    /// `None` stands for zeros.
+    /// `None` if the accessor has no buffer view, which means all zeros.
     dense: Option<Elements>,
     /// The indices and values of elements that replace the dense ones.
     sparse: Option<(Elements, Elements)>,
@@ -182,7 +185,7 @@ pub struct Accessor<'a> {
 }
 
 impl<'a> Accessor<'a> {
-    /// It must be of one of these `kinds`.
+    /// Opens accessor `index`, whose type must be one of `kinds`.
     pub fn open(data: &GltfData<'a>, index: usize, kinds: &[&str]) -> Result<Self> {
         let source = lookup(&data.document.accessors, index, "accessor")?;
         let open = || {
@@ -207,7 +210,8 @@ impl<'a> Accessor<'a> {
         open().map_err(|error| error.within(format_args!("accessor {index}")))
     }
 
-    /// An accessor whose data is elsewhere: `unpack` gives it as floats, so many an element.
+    /// Opens an accessor whose data is compressed elsewhere. `unpack` is given the number of
+    /// components in an element, and returns all of them as floats.
     pub fn unpacked(
         data: &GltfData<'a>,
         index: usize,
@@ -249,7 +253,7 @@ impl<'a> Accessor<'a> {
         }
     }
 
-    /// Components that the elements lack are 1, as a colour's alpha is.
+    /// Reads elements as `N` floats. Missing components are 1, as for the alpha of an RGB colour.
     pub fn floats<const N: usize, T: From<[f32; N]>>(
         &self,
         selection: &Selection,
@@ -269,7 +273,7 @@ impl<'a> Accessor<'a> {
         })
     }
 
-    /// The elements must have `N` components.
+    /// Reads elements as integers. The accessor's type must have `N` components.
     pub fn integers<const N: usize>(&self, selection: &Selection) -> Result<Vec<[u32; N]>> {
         let component = self.component;
         let size = self.component.size();

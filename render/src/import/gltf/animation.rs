@@ -1,4 +1,4 @@
-//! Chooses the animations to play, and reads their keys.
+//! Chooses the animations to play, and reads and interpolates their keyframes.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -13,10 +13,12 @@ use super::document::{
 use super::nodes::{Trs, unit};
 use crate::import::files::{listed, quoted};
 
-/// Exporters key every part of a rig, and round what they write.
+/// A track that stays this close to the rest value counts as not animated. Exporters write
+/// keyframes for every joint of a rig, and round them.
 const REST_TOLERANCE: f64 = 1e-6;
 
-/// The indices of those to play, and a warning if others had to be left out.
+/// The indices of the animations to play: the `wanted` one, or else all that do not animate the
+/// same property as an earlier one. Also returns a warning if that left any out.
 pub fn choose(all: &[Animation], wanted: Option<&str>) -> Result<(Vec<usize>, Option<String>)> {
     let name = |index: usize| match all[index].name.as_str() {
         "" => (index + 1).to_string(),
@@ -52,11 +54,11 @@ pub fn choose(all: &[Animation], wanted: Option<&str>) -> Result<(Vec<usize>, Op
     Ok((played, warning))
 }
 
-/// The keys of one property.
+/// The keyframes of one property of a node.
 pub struct Track {
-    /// At least one, in order.
+    /// The times of the keyframes: at least one, in rising order.
     times: Vec<f32>,
-    /// For each key, its value; or for a spline its slope in, its value and its slope out.
+    /// Each keyframe's value; or for a cubic spline its in-tangent, its value and its out-tangent.
     values: Vec<f32>,
     width: usize,
     interpolation: Interpolation,
@@ -104,7 +106,8 @@ pub fn rest_weights(document: &Document, node: &Node) -> Vec<f32> {
     stated.into_iter().flatten().copied().chain(std::iter::repeat(0.0)).take(count).collect()
 }
 
-/// By node. A track that only holds its node at rest is left out.
+/// Reads the `played` animations into a motion for each node. Tracks that never leave the rest
+/// value are left out.
 pub fn read(played: &[usize], data: &GltfData) -> Result<BTreeMap<usize, Motion>> {
     let mut motions = BTreeMap::new();
     for &number in played {
@@ -124,7 +127,7 @@ fn read_channel(
     data: &GltfData,
     motions: &mut BTreeMap<usize, Motion>,
 ) -> Result<()> {
-    // Other targets belong to extensions.
+    // A channel with no node belongs to an extension.
     let Some(index) = channel.target.node else { return Ok(()) };
     let node = lookup(&data.document.nodes, index, "node")?;
     let trs = Trs::of(node);
@@ -178,7 +181,7 @@ impl Track {
         Ok(track)
     }
 
-    /// How many lists of `width` numbers a key has.
+    /// The number of rows of `width` numbers in each keyframe.
     fn rows(&self) -> usize {
         if self.interpolation == Interpolation::CubicSpline { 3 } else { 1 }
     }
@@ -191,6 +194,7 @@ impl Track {
         self.row(key * self.rows() + self.rows() / 2)
     }
 
+    /// Whether the track never leaves the value `rest`.
     fn holds(&self, rest: &[f64]) -> bool {
         let is_near = |(a, b): (f64, &f64)| (a - b).abs() <= REST_TOLERANCE * b.abs().max(1.0);
         let is_flat = |row| self.row(row).all(|slope| slope.abs() <= REST_TOLERANCE);
@@ -200,9 +204,9 @@ impl Track {
         })
     }
 
-    /// The key that is in force, and how far it is to the next, from 0 to 1.
+    /// The keyframe at or before a time, and the fraction of the way from it to the next.
     fn place_of(&self, seconds: f64) -> (usize, f64) {
-        // A frame's time should meet a key's, which was rounded to 32 bits.
+        // Compare in 32 bits, so that a frame's time equals that of a keyframe at the same instant.
         let next = self.times.partition_point(|&time| time <= seconds as f32);
         if next == 0 || next == self.times.len() || self.interpolation == Interpolation::Step {
             return (next.saturating_sub(1), 0.0);

@@ -1,4 +1,4 @@
-//! Cameras and punctual lights.
+//! Converts glTF's cameras and punctual lights.
 
 use std::f64::consts::{FRAC_PI_4, PI};
 
@@ -47,7 +47,7 @@ pub fn camera(source: &document::Camera, to_world: DAffine3) -> Result<Camera> {
     })
 }
 
-/// A light at the origin, shining along -Z; `None` for one that gives none.
+/// Converts a light, placed at the origin and shining along -Z. `None` if it is black.
 pub fn light(source: &document::Light) -> Result<Option<PunctualLight>> {
     let intensity = source.intensity.unwrap_or(1.0).clamp(0.0, MAX_RADIANCE);
     let colour =
@@ -74,7 +74,8 @@ pub fn light(source: &document::Light) -> Result<Option<PunctualLight>> {
     }))
 }
 
-/// `None` where it has no place or direction, as when an animation scales it to nothing.
+/// Transforms a light to the world. `None` if the transform is degenerate or out of range, as when
+/// an animation scales it to zero.
 pub fn place_light(light: PunctualLight, to_world: DAffine3) -> Option<PunctualLight> {
     let (place, axis) = pose(to_world).ok()?;
     Some(PunctualLight { place: light.place.and(Some(place)), axis, ..light })

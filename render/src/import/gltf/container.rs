@@ -10,7 +10,8 @@ use super::document::{Buffer, Document};
 use crate::import::budget::Budget;
 use crate::import::files::{Files, Paths, resolve_loosely};
 
-/// A few bytes of JSON can stand for hundreds in memory, so entries are counted before parsing.
+/// A few bytes of JSON can take hundreds in memory, so objects and values are counted before
+/// parsing.
 const MAX_OBJECTS: usize = 8_000_000;
 const MAX_VALUES: usize = 40_000_000;
 const BYTES_AN_OBJECT: usize = 384;
@@ -23,14 +24,15 @@ pub struct GltfFile {
 }
 
 impl GltfFile {
-    /// Goes by the contents, not by the file's ending.
+    /// Parses a `.glb` or a `.gltf`, which are told apart by their contents.
     pub fn parse(bytes: &Bytes, budget: &Budget) -> Result<Self> {
         let (json, binary) =
             if bytes.starts_with(b"glTF") { split_glb(bytes)? } else { (bytes.clone(), None) };
         Ok(Self { document: parse_json(&json, budget)?, binary })
     }
 
-    /// The files that hold the buffers and these images, for the scene at `path`.
+    /// The paths of the external files that hold the buffers and these `images`. `path` is the
+    /// scene's own.
     pub fn external_paths(&self, path: &str, images: &[usize]) -> Result<Paths> {
         let external =
             |uri: &Option<String>| uri.as_deref().filter(|uri| data_of(uri).is_none()).map(written);
@@ -44,13 +46,13 @@ impl GltfFile {
                 );
             }
         }
-        // An image that names no file at all fails when it is loaded.
+        // An image with an unusable path is left out here, and reported when it is loaded.
         let images = images.iter().filter_map(|&index| external(&self.document.images[index].uri));
         paths.extend(images.filter_map(|uri| resolve_loosely(path, &uri).ok()));
         Ok(paths)
     }
 
-    /// The bytes of each buffer. One that only stands for compressed data is empty.
+    /// The bytes of each buffer. A meshopt fallback buffer is returned empty.
     pub fn buffers(&self, path: &str, files: &Files) -> Result<Vec<Bytes>> {
         let views = &self.document.buffer_views;
         let has_meshopt = views.iter().any(|view| view.extensions.meshopt.is_some());
@@ -82,7 +84,7 @@ impl GltfFile {
     }
 }
 
-/// What a URI stands for.
+/// The contents of a data URI, or of the file that a URI names.
 pub fn load(uri: &str, files: &Files, resolve: impl Fn(&str) -> Result<String>) -> Result<Bytes> {
     match data_of(uri) {
         Some(data) => decode_data(data),
@@ -144,7 +146,7 @@ fn parse_json(json: &[u8], budget: &Budget) -> Result<Document> {
         );
     }
     budget.check_bytes((objects * BYTES_AN_OBJECT + values * BYTES_A_VALUE) as u64)?;
-    // A name in a legacy code page need not stop the render.
+    // A name in a legacy encoding is no reason to refuse the file.
     let json = String::from_utf8_lossy(json);
     let is_closed = json.trim_end().ends_with('}');
     let document: Document =
@@ -178,6 +180,7 @@ fn decode_data(data: &str) -> Result<Bytes> {
         .into())
 }
 
+/// Undoes a URI's percent-encoding.
 fn written(uri: &str) -> String {
     percent_decode_str(uri).decode_utf8_lossy().into_owned()
 }

@@ -1,4 +1,4 @@
-//! A file's buffer views, of which compressed ones are unpacked when they are first read.
+//! A file's buffer views. Those compressed with meshopt are decoded when they are first read.
 
 use std::sync::OnceLock;
 
@@ -16,7 +16,7 @@ pub struct GltfData<'a> {
     pub document: &'a Document,
     pub budget: &'a Budget,
     buffers: Vec<Bytes>,
-    /// By view.
+    /// The decoded bytes of each compressed view, by the view's index.
     unpacked: Vec<OnceLock<Result<Bytes, String>>>,
 }
 

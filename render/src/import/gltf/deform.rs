@@ -14,13 +14,13 @@ pub struct MorphTarget {
     pub tangents: Offsets,
 }
 
-/// Four joints of each vertex.
+/// One `JOINTS_n` and `WEIGHTS_n` pair: four joints and their weights for each vertex.
 pub struct Influences {
     pub joints: Vec<[u32; 4]>,
     pub weights: Vec<Vec4>,
 }
 
-/// A primitive that may change its shape.
+/// A primitive in its rest shape, with its morph targets and skin weights.
 pub struct Deformable {
     pub rest: Primitive,
     pub targets: Vec<MorphTarget>,
@@ -28,7 +28,7 @@ pub struct Deformable {
 }
 
 impl Deformable {
-    /// About how many bytes are read and written to shape it.
+    /// About how many bytes are read and written to deform it once.
     pub fn cost(&self) -> u64 {
         let offsets = |target: &MorphTarget| {
             1 + target.positions.len() + target.normals.len() + target.tangents.len()
@@ -37,7 +37,7 @@ impl Deformable {
         (size_of::<Self>() + vertices + 16 * self.targets.iter().map(offsets).sum::<usize>()) as u64
     }
 
-    /// The highest joint that has any weight.
+    /// The highest joint index that has a positive weight.
     pub fn last_joint(&self) -> Option<u32> {
         let vertices = self.influences.iter().flat_map(|set| set.joints.iter().zip(&set.weights));
         let pairs =
@@ -45,8 +45,9 @@ impl Deformable {
         pairs.filter(|&(_, weight)| weight > 0.0).map(|(joint, _)| joint).max()
     }
 
-    /// `joints` lead to the world and reach past [`Self::last_joint`]. A primitive that has no
-    /// weights for them goes by `to_world`.
+    /// Applies the morph `weights`, and then any skin. `skin` holds the joints' world transforms,
+    /// which must include index [`Self::last_joint`], and the transform for vertices without
+    /// weights.
     pub fn deformed(&self, weights: &[f32], skin: Option<(&[Affine3A], Affine3A)>) -> Primitive {
         let mut shape = self.rest.clone();
         for (target, &weight) in self.targets.iter().zip(weights).filter(|(_, w)| **w != 0.0) {
@@ -90,7 +91,8 @@ impl Deformable {
         }
     }
 
-    /// Weights seldom sum to exactly one, which far from the origin would show.
+    /// The weighted mean of a vertex's joint transforms; `None` if it has no weights. Weights are
+    /// normalised, because they seldom sum to exactly 1 and the error shows far from the origin.
     fn blend(&self, vertex: usize, joints: &[Affine3A]) -> Option<Affine3A> {
         let mut matrix = Mat3A::ZERO;
         let mut translation = Vec3A::ZERO;

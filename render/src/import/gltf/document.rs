@@ -26,7 +26,7 @@ macro_rules! objects {
 }
 pub(super) use objects;
 
-/// The accessor of each attribute, by its name.
+/// The index of each attribute's accessor, by the attribute's name.
 pub type Attributes = BTreeMap<String, usize>;
 
 #[derive(Deserialize)]
@@ -215,12 +215,12 @@ pub struct Meshopt {
 pub struct Draco {
     #[serde(deserialize_with = "integer")]
     pub buffer_view: usize,
-    /// The stream's own id of each.
+    /// Each attribute's id within the Draco stream, by the attribute's name.
     #[serde(deserialize_with = "integer")]
     pub attributes: BTreeMap<String, u32>,
 }
 
-/// An animation's sampler.
+/// The keyframe times and values of an animation channel.
 #[derive(Deserialize)]
 pub struct AnimationSampler {
     #[serde(deserialize_with = "integer")]
@@ -273,7 +273,7 @@ pub struct SparseData {
     pub buffer_view: usize,
     #[serde(default, deserialize_with = "integer")]
     pub byte_offset: u64,
-    /// Only `indices` has one.
+    /// Present only in `sparse.indices`.
     #[serde(default, deserialize_with = "integer")]
     pub component_type: u32,
 }

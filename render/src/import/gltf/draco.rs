@@ -1,4 +1,4 @@
-//! `KHR_draco_mesh_compression`.
+//! Decodes primitives that use `KHR_draco_mesh_compression`.
 
 use draco_core::{DecodeLimits, DecoderBuffer, Mesh, MeshDecoder};
 use idlegrid_files::{Result, refuse};
@@ -8,9 +8,9 @@ use super::data::GltfData;
 use super::document::{Draco, Primitive, lookup};
 use crate::import::images::run_decoder;
 
-/// About what the decoder's tables take.
+/// About the memory that the decoder's tables take for each face.
 const BYTES_A_FACE: usize = 64;
-/// Room for a dozen attributes.
+/// The limit on decoded bytes for each vertex, enough for a dozen attributes.
 const MAX_BYTES_A_VERTEX: u64 = 192;
 
 pub struct DracoMesh<'a> {
@@ -19,7 +19,7 @@ pub struct DracoMesh<'a> {
 }
 
 impl<'a> DracoMesh<'a> {
-    /// The stream is held to the counts that the primitive's accessors state.
+    /// Decodes a primitive's stream, which may not exceed the counts that its accessors state.
     pub fn of(packed: &'a Draco, primitive: &Primitive, data: &GltfData) -> Result<Self> {
         let count = |index: Option<usize>| {
             let accessor = index.map(|index| lookup(&data.document.accessors, index, "accessor"));
@@ -48,7 +48,8 @@ impl<'a> DracoMesh<'a> {
         self.mesh.faces().iter().map(|face| face.map(|vertex| vertex.0)).collect()
     }
 
-    /// The attribute `name`, which accessor `index` describes. It need not be in the stream.
+    /// Opens the attribute `name`, which accessor `index` describes. One that is not in the stream
+    /// is read as an ordinary accessor.
     pub fn attribute<'b>(
         &self,
         name: &str,

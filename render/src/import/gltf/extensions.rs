@@ -1,4 +1,4 @@
-//! What a file uses that is not drawn.
+//! Reports the glTF extensions that are not supported.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use idlegrid_files::{Result, refuse};
 
 use super::document::Document;
 
-/// Those that are drawn, or that change nothing in a picture.
+/// The extensions that are supported, or that have no effect on a picture.
 const EXTENSIONS: [&str; 20] = [
     "EXT_mesh_gpu_instancing",
     "EXT_meshopt_compression",
@@ -32,7 +32,8 @@ const EXTENSIONS: [&str; 20] = [
 ];
 const MAX_EXTENSIONS: usize = 256;
 
-/// A warning for each other extension. Refuses a file that cannot be drawn without one.
+/// Returns a warning for each unsupported extension that the file uses. Fails if the file requires
+/// one.
 pub fn unsupported(document: &Document) -> Result<Vec<String>> {
     let unknown_among = |names: &[String]| -> BTreeSet<String> {
         let unknown = names.iter().filter(|name| !EXTENSIONS.contains(&name.as_str()));

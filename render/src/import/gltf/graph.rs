@@ -13,8 +13,9 @@ use super::nodes::Trs;
 use super::{camera_and_light, document};
 use crate::scene::{Mesh, NamedCamera, Placement, Pose, PunctualLight, SceneGraph};
 
-/// A branch of the tree of nodes. Everything else here names one by its index.
+/// A node of the flattened hierarchy. The other types here refer to one by its index.
 pub struct GraphNode {
+    /// Its index among the document's nodes.
     pub node: usize,
     pub parent: Option<usize>,
     pub rest: DAffine3,
@@ -22,15 +23,15 @@ pub struct GraphNode {
     pub moves: bool,
 }
 
-/// Each joint's bone, and its inverse bind matrix.
+/// For each joint, its graph node and its inverse bind matrix.
 pub type Skin = Vec<(usize, DAffine3)>;
 
-/// A mesh that keeps its shape.
+/// One placement of a mesh that does not deform.
 pub struct RigidMesh {
     pub mesh: usize,
-    /// `None` for the world itself.
+    /// `None` for a skinned mesh, whose vertices are already in world space.
     pub graph_node: Option<usize>,
-    /// Within its node.
+    /// Its transform relative to its node.
     pub instance: DAffine3,
 }
 
@@ -39,7 +40,7 @@ pub struct DeformingMesh {
     pub parts: Arc<Vec<Deformable>>,
     pub graph_node: usize,
     pub skin: Option<Arc<Skin>>,
-    /// At rest.
+    /// The morph weights at rest.
     pub weights: Vec<f32>,
     pub instances: Vec<DAffine3>,
 }
@@ -52,9 +53,9 @@ pub struct CameraNode {
 
 #[derive(Default)]
 pub struct NodeGraph {
-    /// Parents first.
+    /// The nodes, each after its parent.
     pub graph_nodes: Vec<GraphNode>,
-    /// By node, with its transform at rest.
+    /// The animation and the rest transform of each animated node, by its index in the document.
     pub motions: BTreeMap<usize, (Motion, Trs)>,
     pub rigid_meshes: Vec<RigidMesh>,
     pub deforming_meshes: Vec<DeformingMesh>,
@@ -63,7 +64,7 @@ pub struct NodeGraph {
 }
 
 impl NodeGraph {
-    /// Each bone's transform to the world.
+    /// Each graph node's transform to the world, at a time in seconds or at rest.
     pub fn transforms(&self, seconds: Option<f64>) -> Vec<DAffine3> {
         let mut all: Vec<DAffine3> = Vec::with_capacity(self.graph_nodes.len());
         for graph_node in &self.graph_nodes {
@@ -78,7 +79,8 @@ impl NodeGraph {
         all
     }
 
-    /// A skinned mesh comes out in the world, and another in its node.
+    /// Deforms a mesh. The result is in world space if the mesh is skinned, and otherwise in its
+    /// node's space.
     pub fn shape(
         &self,
         deforming: &DeformingMesh,

@@ -1,4 +1,5 @@
-//! Sorts what the nodes carry into what keeps its shape and what does not.
+//! Builds a [`NodeGraph`] from a document's nodes, sorting their meshes into rigid and deforming
+//! ones.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -21,7 +22,7 @@ const MAX_NAME_BYTES: usize = 256;
 /// The document's meshes that are in use, by their indices.
 pub type Sources = BTreeMap<usize, Arc<Vec<Deformable>>>;
 
-/// A mesh of the scene.
+/// A mesh whose shape never changes: either as it was read, or morphed or skinned once.
 enum StaticMesh {
     AsRead(Arc<Vec<Deformable>>),
     Deformed(Mesh),
@@ -35,14 +36,16 @@ struct GraphBuilder<'a> {
     graph: NodeGraph,
     at_rest: Vec<DAffine3>,
     static_meshes: Vec<StaticMesh>,
-    /// Unskinned meshes among `static_meshes`, by their source and the bits of their morph weights.
+    /// Indices into `static_meshes` of the unskinned ones, by their source and the bits of their
+    /// morph weights.
     known: HashMap<(usize, Vec<u32>), usize>,
-    /// How many shapes have been made of each source.
+    /// How many copies have been made of each source mesh.
     copies: HashMap<usize, u64>,
     placed: u64,
 }
 
-/// The scene's meshes, and what places them.
+/// Returns the meshes that do not deform, and the graph that poses the scene. `originals` maps each
+/// mesh to the first identical one.
 pub fn build(
     mut tree: Tree,
     sources: Sources,
@@ -166,7 +169,7 @@ impl GraphBuilder<'_> {
             .get(&graph_nodes[graph_node].node)
             .is_some_and(|(motion, _)| motion.weights.is_some());
         let bends = deforming.skin.as_ref().is_some_and(|skin| {
-            // Vertices without weights follow the node.
+            // Vertices without skin weights follow the mesh's own node.
             let is_loose = || deforming.parts.iter().any(|part| part.influences.is_empty());
             skin.iter().any(|&(joint, _)| graph_nodes[joint].moves)
                 || graph_nodes[graph_node].moves && is_loose()
@@ -203,7 +206,8 @@ impl GraphBuilder<'_> {
         Ok(())
     }
 
-    /// Checks that an actor can be shaped, and pays for so many shapes. Reading paid for the first.
+    /// Checks a mesh's joint indices, and charges the budget for `count` copies of it. The first
+    /// copy of a source was charged when it was read.
     fn charge_copies(
         &mut self,
         deforming: &DeformingMesh,
@@ -227,7 +231,7 @@ impl GraphBuilder<'_> {
         }
     }
 
-    /// Where `EXT_mesh_gpu_instancing` puts copies of a node's mesh.
+    /// The transforms of a node's `EXT_mesh_gpu_instancing` instances; one identity if it has none.
     fn instances(&mut self, node: &Node) -> Result<Vec<DAffine3>> {
         let open = |name: &str, kinds| {
             let index =

@@ -1,4 +1,4 @@
-//! Integers, which glTF allows to be written as `3.0` or `3e0` too.
+//! Deserialises integers, which glTF also allows to be written as `3.0` or `3e0`.
 
 use std::collections::BTreeMap;
 

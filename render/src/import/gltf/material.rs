@@ -14,32 +14,33 @@ use crate::scene::material::{Alpha, MAX_RADIANCE, Material, Slot, Texture, Volum
 const NEAREST: u32 = 9728;
 const CLAMP_TO_EDGE: u32 = 33071;
 const MIRRORED_REPEAT: u32 = 33648;
-/// What a surface with the default index of refraction reflects head-on.
+/// The reflectance at normal incidence (F0) for the default index of refraction.
 const USUAL_REFLECTANCE: f32 = 0.04;
 
-/// What a primitive needs to know of its material.
+/// A material's index in the scene, and the vertex attributes that it needs.
 #[derive(Clone, Copy)]
 pub struct MaterialNeeds {
     pub material: u32,
-    /// The `TEXCOORD_n` that goes into each of its two sets.
+    /// The `n` of the `TEXCOORD_n` that goes into each of the primitive's two sets of coordinates.
     pub uv_sets: [Option<u32>; 2],
     pub tangents: bool,
 }
 
-/// In the order of first use.
+/// The materials that the scene uses, in the order of first use.
 #[derive(Default)]
 pub struct Materials {
     pub list: Vec<Material>,
-    /// Its files are the document's images.
+    /// Files are identified by their index among the document's images.
     pub texture_requests: TextureRequests<usize>,
-    /// Whether a texture was left out for lack of an image in a known format,
+    /// Whether a texture was left out because it has no image in a supported format.
     lacks_image: bool,
-    /// or of room for its coordinates.
+    /// Whether a texture was left out because it needs a third set of coordinates.
     lacks_uv_set: bool,
     needs: HashMap<(Option<usize>, bool), MaterialNeeds>,
 }
 
-/// Its material, and whether it is points or lines without normals, which glTF leaves unlit.
+/// A primitive's material index, and whether it is points or lines without normals, which glTF
+/// draws unlit.
 fn key(primitive: &Primitive) -> (Option<usize>, bool) {
     let is_thin = primitive.mode.is_some_and(|mode| mode < TRIANGLES);
     (primitive.material, is_thin && !primitive.attributes.contains_key("NORMAL"))
@@ -71,7 +72,7 @@ impl Materials {
         Ok(())
     }
 
-    /// Of a primitive that has been added.
+    /// What a primitive's material needs. The primitive must have been passed to [`Self::add`].
     pub fn needs(&self, primitive: &Primitive) -> MaterialNeeds {
         self.needs[&key(primitive)]
     }
@@ -175,7 +176,7 @@ fn factors(source: &material_json::Material) -> Material {
         sheen_roughness: sheen.sheen_roughness_factor,
         textures: Vec::new(),
     };
-    // The older model is a dielectric that may reflect any colour.
+    // Specular-glossiness is converted to a dielectric whose reflectance may be any colour.
     if let Some(glossy) = &extensions.glossy {
         material.base_colour = glossy.diffuse_factor.map_or(Vec4::ONE, Vec4::from);
         material.specular_colour =
@@ -189,7 +190,7 @@ fn factors(source: &material_json::Material) -> Material {
     material
 }
 
-/// The textures that can be seen: one that multiplies a factor of zero cannot.
+/// The textures that affect the picture. One that multiplies a factor of zero does not.
 fn maps<'a>(
     source: &'a material_json::Material,
     material: &Material,

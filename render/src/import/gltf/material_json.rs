@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::document::objects;
 use super::integer::integer;
 
-/// A material's use of a texture, which most leave out.
+/// A material's reference to a texture. It is boxed because most are absent.
 pub type Map = Option<Box<TextureInfo>>;
 
 #[derive(Deserialize)]
@@ -15,7 +15,7 @@ pub struct TextureInfo {
     pub index: usize,
     #[serde(default, deserialize_with = "integer")]
     pub tex_coord: u32,
-    /// Only a normal map has one.
+    /// Present only for a normal map.
     pub scale: Option<f32>,
     #[serde(default)]
     pub extensions: InfoExtensions,

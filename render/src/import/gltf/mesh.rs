@@ -16,8 +16,8 @@ use super::topology::{TRIANGLES, Topology};
 use crate::import::sanitize;
 use crate::scene::Primitive;
 
-/// For each of these meshes, the first that is made of the same accessors and materials. Only that one is read and
-/// stored, and the others are instances of it.
+/// Maps each of the `meshes` to the first that has the same accessors and materials. Only that one
+/// is read and stored, and the others become instances of it.
 pub fn originals(
     document: &document::Document,
     meshes: &BTreeSet<usize>,
@@ -34,7 +34,7 @@ pub fn originals(
     meshes.iter().map(original).collect()
 }
 
-/// The primitives, and how many triangles were left out of them.
+/// Reads a mesh's primitives. Also returns how many triangles were dropped as untraceable.
 pub fn read(
     mesh: &document::Mesh,
     data: &GltfData,
@@ -73,7 +73,7 @@ impl<'a> PrimitiveReader<'a> {
         self.source.attributes.get(name).map(open).transpose()
     }
 
-    /// Empty if there is no such attribute.
+    /// Reads the attribute `name`. The result is empty if the primitive does not have it.
     fn floats<const N: usize, T: From<[f32; N]>>(
         &self,
         name: &str,
@@ -104,7 +104,7 @@ impl<'a> PrimitiveReader<'a> {
         let needs = materials.needs(source);
         let mut rest =
             Primitive { positions, faces, material: needs.material, ..Default::default() };
-        // The shapes that stand for points and lines have normals of their own.
+        // Points and lines are replaced by small solids, to which the file's normals do not apply.
         if mode >= TRIANGLES {
             rest.normals = self.floats("NORMAL", VEC3, &selection)?;
         }

@@ -1,7 +1,9 @@
 //! Reads glTF 2.0, as `.gltf` or `.glb`.
 //!
-//! The `gltf` crate indexes and slices by a file's own numbers, and panics when they are wrong.
-//! Uploads come from anyone, so this reads the part of the format that is drawn, and checks each one.
+//! The `gltf` crate (1.4) is not used. Its accessors do unchecked arithmetic and unwraps on a
+//! file's own numbers, so a malformed file can make it panic, and it has no support for Draco,
+//! meshopt, instancing, clear coat or sheen. Uploads are untrusted, so this module reads the part
+//! of the format that is drawn, checks every index, and charges every count to the import's budget.
 
 mod accessor;
 mod animation;
@@ -39,7 +41,7 @@ use crate::import::images::DecodedImages;
 use crate::import::sanitize;
 use crate::scene::Scene;
 
-/// What the JSON alone tells of the default scene.
+/// What the default scene uses, as far as the JSON tells without any buffer being read.
 struct SceneContents {
     tree: Tree,
     meshes: BTreeSet<usize>,
@@ -67,7 +69,7 @@ impl SceneContents {
     }
 }
 
-/// The other files that the scene at `path` is drawn from.
+/// The paths of the buffers and images that the scene at `path` needs.
 pub fn files_needed(path: &str, scene: &Bytes, budget: &Budget) -> Result<Paths> {
     let file = GltfFile::parse(scene, budget)?;
     file.external_paths(

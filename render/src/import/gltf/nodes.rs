@@ -1,4 +1,4 @@
-//! Walks the tree of nodes, without recursion, however deep or tangled it is.
+//! Flattens the node hierarchy, without recursion, however deep or malformed it is.
 
 use glam::{DAffine3, DMat4, DQuat, DVec3, DVec4};
 use idlegrid_files::{Result, refuse};
@@ -6,19 +6,20 @@ use idlegrid_files::{Result, refuse};
 use super::document::{Document, Node, lookup};
 use crate::scene::MAX_PLACEMENTS;
 
-/// A node, where it hangs in the tree.
+/// One occurrence of a node in the hierarchy. A node with several parents has several.
 pub struct TreeEntry {
     pub node: usize,
-    /// An earlier branch.
+    /// The index of the parent's entry, which comes earlier.
     pub parent: Option<usize>,
 }
 
 /// The nodes of the default scene, parents first.
 pub struct Tree {
     pub entries: Vec<TreeEntry>,
-    /// How many of them are in the scene. The rest are joints from outside it.
+    /// The first `placed` entries are in the scene. The rest are joints from outside it, and their
+    /// ancestors.
     pub placed: usize,
-    /// By node.
+    /// The first entry of each of the document's nodes.
     first_entry: Vec<Option<usize>>,
     parent_node: Vec<Option<usize>>,
 }
@@ -50,7 +51,7 @@ impl Tree {
         Ok(tree)
     }
 
-    /// A joint's branch, which is added with its ancestors if the scene lacks it.
+    /// The index of a joint's entry. If the scene lacks the joint, it is added with its ancestors.
     pub fn entry_of(&mut self, node: usize) -> Result<usize> {
         lookup(&self.first_entry, node, "joint node")?;
         let ancestors = std::iter::successors(Some(node), |&node| self.parent_node[node]);
@@ -83,7 +84,7 @@ fn check_tree(nodes: &[Node]) -> Result<Vec<usize>> {
         }
     }
     let parentless: Vec<usize> = (0..nodes.len()).filter(|&index| parents[index] == 0).collect();
-    // Peel off nodes whose parents are all gone. What is left is in a cycle, or hangs from one.
+    // A topological sort. Any node that it does not reach is in a cycle, or descends from one.
     let mut free = parentless.clone();
     while let Some(index) = free.pop() {
         for &child in &nodes[index].children {
@@ -99,11 +100,11 @@ fn check_tree(nodes: &[Node]) -> Result<Vec<usize>> {
     }
 }
 
-/// A transform in the parts that can be animated.
+/// A transform as translation, rotation and scale, which can each be animated.
 #[derive(Clone, Copy)]
 pub struct Trs {
     pub translation: DVec3,
-    /// A quaternion of any length.
+    /// A quaternion that need not be normalised.
     pub rotation: DVec4,
     pub scale: DVec3,
 }

@@ -1,4 +1,4 @@
-//! The seven modes in which a primitive joins its vertices, all as triangles.
+//! Converts glTF's seven primitive modes to triangles. Points and lines become small solids.
 
 use std::f32::consts::TAU;
 
@@ -17,7 +17,7 @@ pub const TRIANGLES: u32 = 4;
 pub const STRIP: u32 = 5;
 const FAN: u32 = 6;
 
-/// Radii, as shares of the diagonal of the primitive's bounds.
+/// The radii of points and lines, as fractions of the diagonal of the primitive's bounds.
 const POINT_RADIUS: f32 = 1.0 / 100.0;
 const LINE_RADIUS: f32 = 1.0 / 400.0;
 
@@ -27,7 +27,7 @@ const PRISM: [[u32; 3]; 6] = [[0, 1, 4], [0, 4, 3], [1, 2, 5], [1, 5, 4], [2, 0,
 
 /// Triangles, and the vertices that they need.
 pub struct Topology {
-    /// Which of the attributes' elements each vertex is.
+    /// For each vertex, the element of the attribute accessors that it comes from.
     pub selection: Selection,
     pub positions: Vec<Vec3>,
     pub faces: Vec<[u32; 3]>,
@@ -75,7 +75,8 @@ impl Topology {
         Self::of_faces(faces, positions)
     }
 
-    /// Many primitives may share a long list of vertices, so each takes only its part.
+    /// Reads only the vertices that `faces` use, and renumbers them. Many primitives may share one
+    /// long list of vertices.
     pub fn of_faces(mut faces: Vec<[u32; 3]>, positions: &Accessor) -> Result<Self> {
         let corners = faces.as_flattened_mut();
         let end = check(corners, positions)?;
@@ -95,7 +96,8 @@ impl Topology {
         Ok(Self { positions: positions.floats(&selection)?, selection, faces })
     }
 
-    /// Spreads each six vertices into an octahedron about a point, or a prism along a line.
+    /// Turns each run of six selected vertices into an octahedron around a point, or a prism along
+    /// a line.
     fn thickened(selection: Selection, source: &Accessor, are_points: bool) -> Result<Self> {
         let mut positions: Vec<Vec3> = source.floats(&selection)?;
         let sound = positions.iter().filter(|point| is_traceable(point.as_dvec3()));
@@ -103,7 +105,7 @@ impl Topology {
             .fold((Vec3::MAX, Vec3::MIN), |(low, high), &point| (low.min(point), high.max(point)));
         let diagonal = Some(low.distance(high)).filter(|size| size.is_normal()).unwrap_or(1.0);
         let shapes = positions.as_chunks_mut::<6>().0;
-        // The points of a scanned surface should about touch.
+        // In a dense point cloud, shrink the points until neighbours on a surface about touch.
         let point_radius = POINT_RADIUS.min((shapes.len() as f32).sqrt().recip());
         let mut faces = Vec::new();
         for (first, shape) in (0..).step_by(6).zip(shapes) {
@@ -123,7 +125,7 @@ impl Topology {
     }
 }
 
-/// Returns one past the highest index.
+/// Checks that all indices are in range, and returns one past the highest.
 fn check(indices: &[u32], positions: &Accessor) -> Result<u32> {
     let Some(highest) = indices.iter().copied().max() else { return Ok(0) };
     if u64::from(highest) >= positions.count.min(u32::MAX.into()) {

@@ -1,4 +1,4 @@
-//! A scene's images, and what becomes of textures whose files are missing or cannot be read.
+//! A scene's decoded images, and the handling of those that are missing or cannot be read.
 
 use glam::{Vec3, Vec4};
 use idlegrid_files::{Result, refuse};
@@ -10,13 +10,15 @@ const MAX_REPORTED: usize = 20;
 
 pub struct DecodedImages {
     pub(super) images: Vec<Image>,
-    /// For each image, whether it is made from a file that is at fault.
+    /// For each image, whether a file that it is made from is missing or unreadable.
     pub(super) broken: Vec<bool>,
+    /// A message for each missing or unreadable file.
     pub(super) faults: Vec<String>,
 }
 
 impl DecodedImages {
-    /// The scene's images. A fault is an error, unless its textures are to be skipped.
+    /// Returns the images. A missing or unreadable file is an error unless `skip` is set, in which
+    /// case its textures are removed from `materials`, with a warning.
     pub fn into_images(
         self,
         skip: bool,
@@ -33,7 +35,7 @@ impl DecodedImages {
         }
         for material in materials {
             for (slot, _) in material.textures.extract_if(.., |(_, map)| self.broken[map.image]) {
-                // A factor under a texture is usually full, and far from the texture's mean.
+                // The factor of a textured property is usually 1, far above the texture's mean.
                 match slot {
                     Slot::BaseColour => material.base_colour *= Vec4::new(0.5, 0.5, 0.5, 1.0),
                     Slot::Emission => material.emission = Vec3::ZERO,

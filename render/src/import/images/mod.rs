@@ -26,7 +26,7 @@ pub fn panorama(file: &[u8], budget: &Budget) -> Result<Panorama> {
     }
 }
 
-/// Pays for an image whose texels take `size` bytes each.
+/// Checks an image's dimensions, and charges the budget `size` bytes for each texel.
 fn charge_image([width, height]: [usize; 2], size: usize, budget: &Budget) -> Result<()> {
     if width.max(height) > MAX_SIDE {
         refuse!(
@@ -39,7 +39,7 @@ fn charge_image([width, height]: [usize; 2], size: usize, budget: &Budget) -> Re
     budget.spend((width * height) as u64, size)
 }
 
-/// Runs another crate's decoder, and takes its error, or its panic, for damage to the file.
+/// Runs another crate's decoder, and reports its error or its panic as damage to the file.
 pub fn run_decoder<T, E: Display>(
     format: &str,
     decode: impl FnOnce() -> Result<T, E>,

@@ -12,7 +12,7 @@ use super::{charge_image, run_decoder};
 use crate::import::budget::Budget;
 use crate::scene::material::Panorama;
 
-/// The first layer that has R, G and B.
+/// Reads the first layer that has the channels R, G and B.
 pub fn read(file: &[u8], budget: &Budget) -> Result<Panorama> {
     let meta = run_decoder("EXR", || MetaData::read_from_buffered(file, false))?;
     for header in &meta.headers {
@@ -53,8 +53,8 @@ fn is_dwa(compression: Compression) -> bool {
     matches!(compression, Compression::DWAA(_) | Compression::DWAB(_))
 }
 
-/// A DWA chunk starts with a version and nine sizes. The decoder allocates whatever they say, and a
-/// failed allocation ends the process.
+/// Checks the nine sizes that follow the version at the start of each DWA chunk. The decoder
+/// allocates whatever they say, and a failed allocation would abort the process.
 fn check_dwa_sizes(file: &[u8]) -> exr::error::UnitResult {
     let reader = exr::block::read(Cursor::new(file), false)?;
     let headers = reader.headers().to_vec();
@@ -69,7 +69,7 @@ fn check_dwa_sizes(file: &[u8]) -> exr::error::UnitResult {
         let tile = header.get_block_data_indices(&chunk.compressed_block)?;
         let size = header.get_absolute_block_pixel_coordinates(tile)?.size;
         let bytes = header.channels.bytes_per_pixel;
-        // A chunk that would not shrink is stored as it is.
+        // A chunk that compression would not shrink is stored raw, with no such sizes.
         if !is_dwa(header.compression) || packed.len() == size.area() * bytes {
             continue;
         }

@@ -1,4 +1,4 @@
-//! PNG, JPEG and WebP. Colour profiles are ignored, as glTF requires.
+//! Decodes PNG, JPEG and WebP textures. Colour profiles are ignored, as glTF requires.
 
 use std::io::Cursor;
 
@@ -28,7 +28,8 @@ pub struct Encoded<'a> {
 }
 
 impl<'a> Encoded<'a> {
-    /// Goes by the contents, since endings and MIME types are often wrong.
+    /// Reads the header. The format is recognised by the contents, since extensions and MIME types
+    /// are often wrong.
     pub fn open(file: &'a [u8]) -> Result<Self> {
         let format = match file {
             [0x89, b'P', b'N', b'G', ..] => Format::Png,
@@ -54,7 +55,7 @@ impl<'a> Encoded<'a> {
         Ok(Self { file, format, size: [width as usize, height as usize] })
     }
 
-    /// Its size must have been paid for.
+    /// Decodes the image to RGBA. The caller must have charged its size to the budget.
     pub fn decode(&self) -> Result<Image> {
         let [width, height] = self.size;
         let mut texels = vec![[0; 4]; width * height];
@@ -88,7 +89,8 @@ impl<'a> Encoded<'a> {
     }
 }
 
-/// Spreads texels of `N` bytes over all of `bytes`, from the end so that none is overwritten unread.
+/// Expands texels of `N` bytes to RGBA in place. It works from the end, so that no texel is
+/// overwritten before it is read.
 fn widen<const N: usize>(bytes: &mut [u8], to_rgba: impl Fn([u8; N]) -> [u8; 4]) {
     for index in (0..bytes.len() / 4).rev() {
         let narrow = bytes.as_chunks::<N>().0[index];
@@ -104,7 +106,7 @@ fn png(file: &[u8]) -> png::Decoder<Cursor<&[u8]>> {
     decoder
 }
 
-/// With its headers read.
+/// A JPEG decoder that has read the file's headers.
 fn jpeg(file: &[u8]) -> Result<JpegDecoder<ZCursor<&[u8]>>, DecodeErrors> {
     let options = DecoderOptions::default()
         .set_max_width(u16::MAX.into())

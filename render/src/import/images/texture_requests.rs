@@ -1,5 +1,5 @@
-//! The images that a scene's materials ask for. Those of other material models than glTF's are
-//! made from the channels of one or two files.
+//! Collects the images that a scene's materials need, and decodes them together. For a material
+//! model other than glTF's, an image may be assembled from the channels of one or two files.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -15,16 +15,17 @@ use super::texture::Encoded;
 use crate::import::budget::Budget;
 use crate::scene::material::Image;
 
-/// How far white stands above black in a height map, as a share of the image's width.
+/// The height of white above black in a height map, as a fraction of the image's width.
 const RELIEF: f32 = 0.01;
 
-/// How an image is made. Files are known by their numbers in the [`TextureRequests`].
+/// How an image is made from files, which are given by their numbers from
+/// [`TextureRequests::file`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Recipe {
     Plain(usize),
     /// A normal map, or a grey height map that is turned into one.
     NormalOrHeight(usize),
-    /// Red, green, blue and alpha, each from a file or else full.
+    /// The source of each of red, green, blue and alpha: a channel of a file, or `None` for 255.
     Mixed([Option<(usize, Channel)>; 4]),
 }
 
@@ -33,13 +34,13 @@ pub enum Channel {
     Red,
     Green,
     Blue,
-    /// Alpha, or the grey of an image that is opaque all over.
+    /// Alpha; or green, if the image is opaque everywhere and so must be a grey mask.
     Coverage,
-    /// One less glossiness, which is alpha times so many 255ths.
+    /// 1 - glossiness, where glossiness is alpha times this factor, in 255ths.
     Roughness(u8),
 }
 
-/// Things numbered in the order of first mention.
+/// Numbers distinct values in the order in which they are first seen.
 struct Interner<T> {
     list: Vec<T>,
     numbers: HashMap<T, usize>,
@@ -58,7 +59,8 @@ impl<T: Clone + Eq + Hash> Interner<T> {
     }
 }
 
-/// `Source` is how an importer finds a file.
+/// The files and images that have been requested. `Source` is what identifies a file to the
+/// importer.
 pub struct TextureRequests<Source> {
     files: Interner<Source>,
     recipes: Interner<Recipe>,
@@ -71,12 +73,12 @@ impl<Source: Clone + Eq + Hash> Default for TextureRequests<Source> {
 }
 
 impl<Source: Clone + Eq + Hash + Sync> TextureRequests<Source> {
-    /// The number by which recipes know a file.
+    /// Requests a file, and returns the number by which a [`Recipe`] refers to it.
     pub fn file(&mut self, source: Source) -> usize {
         self.files.number(source)
     }
 
-    /// The index that an image will have in the scene.
+    /// Requests an image, and returns the index that it will have in the scene.
     pub fn image(&mut self, recipe: Recipe) -> usize {
         self.recipes.number(recipe)
     }
@@ -85,7 +87,8 @@ impl<Source: Clone + Eq + Hash + Sync> TextureRequests<Source> {
         &self.files.list
     }
 
-    /// Decodes nothing until all is paid for. `name` says which file an error is in.
+    /// Decodes every requested image, after all of them have been charged to the budget. `name`
+    /// describes a file for error messages.
     pub fn decode_all(
         &self,
         load: impl Fn(&Source) -> Result<Bytes>,
@@ -100,7 +103,7 @@ impl<Source: Clone + Eq + Hash + Sync> TextureRequests<Source> {
         let mut encoded = Vec::new();
         for source in sources {
             let bytes = load(source);
-            // Many images may be the same long stretch of bytes.
+            // Many images may point to one long run of bytes, so each is charged for reading it.
             budget.spend(bytes.as_ref().map_or(0, Bytes::len) as u64 + 4096, 1)?;
             files.push(bytes.map_err(|error| error.to_string()));
         }
@@ -154,7 +157,8 @@ impl Recipe {
         self.files().map(size_of).fold([1, 1], |a, b| [a[0].max(b[0]), a[1].max(b[1])])
     }
 
-    /// A plain image is left without texels, to be given its file's when all others are made.
+    /// Makes the image from the decoded `files`. A plain image is returned without texels: the
+    /// caller moves the file's texels into it once the other images are made.
     fn make(&self, files: &[Image]) -> Image {
         let size = self.size(|file| size_of(&files[file]));
         let texels = match *self {
@@ -178,7 +182,7 @@ fn size_of(image: &Image) -> [usize; 2] {
     [image.width as usize, image.height as usize]
 }
 
-/// Stretches `from` over `texels`.
+/// Copies a channel of `from` into channel `place` of `texels`, scaling by nearest neighbour.
 fn copy_channel(
     from: &Image,
     channel: Channel,
@@ -206,8 +210,9 @@ fn copy_channel(
     }
 }
 
+/// Converts a grey height map to a normal map. A coloured image is a normal map already.
 fn normals(image: &Image) -> Vec<[u8; 4]> {
-    // JPEG leaves a little colour in a grey image.
+    // The threshold allows for the slight colour that JPEG leaves in a grey image.
     if image.texels.iter().any(|&[red, _, blue, _]| red.abs_diff(blue) > 32) {
         return image.texels.clone();
     }

@@ -1,4 +1,5 @@
-//! Turns faces, whose corners index three lists, into one primitive for each material.
+//! Turns OBJ faces, whose corners index positions, texture coordinates and normals separately, into
+//! one indexed primitive for each material.
 
 use std::collections::HashMap;
 
@@ -12,7 +13,8 @@ use crate::import::budget::Budget;
 use crate::scene::material::{Material, Slot};
 use crate::scene::{Mesh, Primitive};
 
-/// How many vertices at a position are tried before another is made. A repeated one does no harm.
+/// How many existing vertices at a position are compared before a new one is made. A duplicate
+/// vertex does no harm.
 const MAX_TRIED: usize = 4;
 
 #[derive(Clone, Default)]
@@ -21,11 +23,11 @@ struct PrimitiveBuilder {
     faces: Vec<[u32; 3]>,
 }
 
-/// A vertex of some part.
+/// A vertex of one of the `parts`, in a linked list of the vertices that share a position.
 struct VertexLink {
     part: u32,
     index: u32,
-    /// The one made before it at the same position.
+    /// The previous link at the same position, or [`NONE`].
     earlier: u32,
 }
 
@@ -33,15 +35,16 @@ struct Assembler {
     vertices: Vertices,
     parts: Vec<PrimitiveBuilder>,
     links: Vec<VertexLink>,
-    /// Among `links`, by position.
+    /// For each position, the head of its list in `links`.
     latest: Vec<u32>,
-    /// By position: the first smoothing group to use it, and the normal that it has there.
+    /// For each position, the first smoothing group that used it, and the index of that group's
+    /// normal.
     smooth: Vec<(u32, u32)>,
-    /// The normals of further groups, by position and group.
+    /// The index of the normal of any other smoothing group, by position and group.
     creased: HashMap<(u32, u32), u32>,
 }
 
-/// Faces before any `usemtl` have the last of the `materials`.
+/// Builds the mesh. Faces that come before any `usemtl` get the last of the `materials`.
 pub fn assemble(
     vertices: Vertices,
     chunks: Vec<Faces>,
@@ -93,7 +96,8 @@ pub fn assemble(
 }
 
 impl Assembler {
-    /// Gives corners the mean normal of their group's faces there, weighted by their angles.
+    /// Gives each corner the normal that its smoothing group shares at that position, and adds this
+    /// face to it, weighted by the corner's angle.
     fn smooth(&mut self, corners: &mut [Corner], points: &[Vec3], group: u32) {
         let facing = polygon::area(points).normalize_or_zero().as_vec3();
         let count = points.len();
@@ -150,7 +154,8 @@ impl PrimitiveBuilder {
         if !material.textures.is_empty() {
             primitive.uvs[0] = self.pick(1, &all.uvs, Vec2::Y);
         }
-        // A scan has its colours twice over.
+        // Scans store their colours both at the vertices and in a texture, so only one of them is
+        // used.
         if material.textures.iter().all(|(slot, _)| *slot != Slot::BaseColour) {
             let colours = self.pick(0, &all.colours, Vec3::ONE);
             primitive.colours = colours.into_iter().map(|colour| colour.extend(1.0)).collect();
@@ -158,7 +163,8 @@ impl PrimitiveBuilder {
         Primitive { faces: self.faces, ..primitive }
     }
 
-    /// Empty if no vertex has one.
+    /// One attribute of every vertex, where `kind` is its place in a [`Corner`]. Empty if no vertex
+    /// has it.
     fn pick<T: Copy>(&self, kind: usize, list: &[T], lacking: T) -> Vec<T> {
         let picks = self.vertices.iter().map(|corner| list.get(corner[kind] as usize));
         if picks.clone().all(|pick| pick.is_none()) {
@@ -168,7 +174,7 @@ impl PrimitiveBuilder {
     }
 }
 
-/// Vertex colours are sRGB, up to 1 or up to 255.
+/// Converts vertex colours from sRGB. Files write them either from 0 to 1 or from 0 to 255.
 fn to_linear(colours: &mut [Vec3]) {
     let most = if colours.iter().any(|colour| colour.max_element() >= 2.0) { 255.0 } else { 1.0 };
     let linear =

@@ -1,4 +1,8 @@
 //! Reads Wavefront OBJ, with its MTL files.
+//!
+//! The `tobj` crate (4.0) is not used. It reads on one thread, fails on any line that is not UTF-8,
+//! triangulates only as a fan, which fills in a concave face, and ignores smoothing groups. It also
+//! has no memory limit, and uploads are untrusted.
 
 mod assemble;
 mod encoding;
@@ -85,21 +89,24 @@ pub fn import(
     })
 }
 
-/// An OBJ file names libraries of materials, and they name textures.
+/// The files that an OBJ file depends on: its MTL libraries, and the textures that those name.
 pub struct Dependencies<'a> {
     prescan: Prescan<'a>,
+    /// The libraries that `mtllib` statements name.
     named: Paths,
-    /// The library that has the scene's own name. It serves where a renamed file names a lost one.
+    /// The MTL file with the scene's own name. It is also searched, because renamed files often
+    /// still name the old library.
     fallback_library: String,
 }
 
 /// The materials that a file uses.
 struct UsedMaterials {
     materials: Vec<Material>,
-    /// Its files are paths.
+    /// Files are identified by their paths.
     texture_requests: TextureRequests<String>,
+    /// The materials that no library defines.
     undefined: BTreeSet<String>,
-    /// Libraries that are missing, and would be of use.
+    /// The missing libraries, if any material is undefined.
     lost: Paths,
 }
 
@@ -127,7 +134,7 @@ impl<'a> Dependencies<'a> {
         all.filter(|_| !self.prescan.materials.is_empty()).cloned().collect()
     }
 
-    /// Those that the libraries in `upload` name.
+    /// The textures that the used materials need, according to the libraries in `upload`.
     pub fn textures(&self, upload: &Upload) -> Result<Paths> {
         Ok(self.used_materials(upload)?.texture_requests.sources().iter().cloned().collect())
     }
@@ -138,7 +145,7 @@ impl<'a> Dependencies<'a> {
         let mut entries: Vec<Option<MtlMaterial>> = names.iter().map(|_| None).collect();
         let mut read = BTreeSet::new();
         for library in self.named.iter().chain([&self.fallback_library]) {
-            // Many paths may lead to one file.
+            // Several paths may resolve to one file, which is parsed only once.
             if let Some(file) = files.get(library).ok().filter(|file| read.insert(file.as_ptr())) {
                 mtl::read(library, &ascii_compatible(file), names, &mut entries)
                     .map_err(|error| error.within(library))?;
@@ -158,7 +165,7 @@ impl<'a> Dependencies<'a> {
     }
 }
 
-/// `None` for what names no file, as `map_Kd .` does.
+/// Resolves a path in an OBJ or MTL file. `None` if it names no file, as in `map_Kd .`.
 fn resolve(from: &str, written: &str) -> Option<String> {
     let written = written.trim_matches('"');
     let names_folder = matches!(written.rsplit(['/', '\\']).next(), Some("" | "." | ".."));

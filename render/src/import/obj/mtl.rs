@@ -1,4 +1,4 @@
-//! Materials from MTL files. Programs disagree on what the keys mean, and this sides with Blender.
+//! Reads MTL files. Programs disagree on what the keys mean, and this follows Blender.
 
 use std::collections::HashMap;
 
@@ -17,7 +17,7 @@ const MAPS: [&str; 12] = [
     "map_bump", "bump", "norm",
 ];
 
-/// A material as it is written, by keys in lower case.
+/// A material's statements, by their keys in lower case.
 #[derive(Default)]
 pub struct MtlMaterial {
     factors: HashMap<&'static str, Vec3>,
@@ -31,7 +31,8 @@ struct Map {
     strength: f32,
 }
 
-/// Reads the library at `path` into those of the `entries` that are still lacking.
+/// Parses the library at `path`, and fills in those `entries` that are still `None`. `names` gives
+/// the index of each material that is used.
 pub fn read(
     path: &str,
     file: &[u8],
@@ -61,7 +62,7 @@ pub fn read(
 }
 
 impl Map {
-    /// A name that may have spaces, with options before or after it.
+    /// Parses a map statement: a file name that may have spaces, with options before or after it.
     fn read(library: &str, mut words: Words) -> Option<Self> {
         let mut scale = Vec2::ONE;
         let mut offset = Vec2::ZERO;
@@ -85,7 +86,7 @@ impl Map {
                 _ => break,
             }
         }
-        // The options count V from the bottom.
+        // MTL measures V from the bottom of the image, and a [`Texture`] from the top.
         let corner = Vec2::new(offset.x, 1.0 - scale.y - offset.y);
         let transform = Affine2::from_scale_angle_translation(scale, 0.0, corner);
         Some(Self { path: resolve(library, &name?)?, transform, wrap, strength })
@@ -113,14 +114,14 @@ impl MtlMaterial {
 
     fn factors(&self) -> Material {
         let model = self.factor("illum").map_or(2, |model| model as u32);
-        // Alone, `Tr 1` comes from programs that take it for opacity.
+        // `Tr` is transparency, but `Tr 1` comes from programs that take it for opacity.
         let clear = self.factor("tr").filter(|&clear| clear < 1.0);
         let alpha = self.factor("d").unwrap_or(1.0 - clear.unwrap_or(0.0));
         let from_exponent = |exponent: f32| 1.0 - (exponent / 1000.0).clamp(0.0, 1.0).sqrt();
         let roughness = self.factor("pr").or(self.factor("ns").map(from_exponent));
         let mut material = Material {
             base_colour: self.colour("kd").unwrap_or(Vec3::splat(0.8)).extend(alpha),
-            // Without the PBR keys, Blender keeps it in the ambient colour.
+            // Without the PBR keys, Blender writes the metallic factor as the ambient colour.
             metallic: self
                 .factor("pm")
                 .or(self.factor("ka").filter(|_| matches!(model, 3 | 6)))
@@ -136,7 +137,8 @@ impl MtlMaterial {
             } else {
                 (2.0 * self.factor("ks").unwrap_or(0.5)).min(1.0)
             },
-            // Older programs write `Tf 1 1 1` for what is opaque.
+            // Older programs write `Tf 1 1 1` for opaque materials, so `Tf` counts only along with
+            // PBR keys.
             transmission: self.factor("pr").and(self.factor("tf")).unwrap_or(0.0),
             clearcoat: self.factor("pc").unwrap_or(0.0),
             clearcoat_roughness: self.factor("pcr").unwrap_or(0.0),
@@ -160,7 +162,7 @@ impl MtlMaterial {
         material
     }
 
-    /// A texture takes the place of its factor.
+    /// Adds the textures. In MTL a texture replaces its factor, so that factor is raised to 1.
     fn add_textures(
         &self,
         material: &mut Material,

@@ -1,4 +1,5 @@
-//! Reads an OBJ file's statements: a quick pass that counts, then its pieces in parallel.
+//! Parses an OBJ file in two passes: a quick scan that counts and cuts it into chunks, and then the
+//! chunks in parallel.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,10 +13,10 @@ use crate::import::files::quoted;
 use crate::scene::is_traceable;
 
 const CHUNK_BYTES: usize = 1 << 20;
-/// Nearer to the origin than this, 32-bit floats are fine enough.
+/// A model that is farther than this from the origin is parsed relative to its first vertex.
 const FAR_OUT: f64 = 1000.0;
 const MAX_MATERIALS: usize = 65_536;
-/// Cutting a concave face into triangles can take the square of this.
+/// The most corners in a face. Triangulating a concave one can take quadratic time.
 const MAX_CORNERS: usize = 16_384;
 
 /// Indices from 0 of a position, a texture coordinate and a normal; the last two may be [`NONE`].
@@ -23,40 +24,43 @@ pub type Corner = [u32; 3];
 pub const NONE: u32 = u32::MAX;
 
 pub enum Statement {
-    /// Of so many corners.
+    /// A face with this many corners.
     Face(u32),
-    /// Among [`Prescan::materials`].
+    /// A `usemtl`, with the material's number in [`Prescan::materials`].
     Material(u32),
-    /// 0 for none.
+    /// A smoothing group; 0 turns smoothing off.
     Smoothing(u32),
 }
 
-/// Where a piece begins.
+/// Where a chunk begins.
 #[derive(Clone, Copy)]
 struct ChunkStart<'a> {
     lines: Lines<'a>,
-    /// The positions, texture coordinates and normals before it.
+    /// The numbers of positions, texture coordinates and normals before the chunk.
     counts: [u32; 3],
 }
 
+/// What the first pass over a file finds.
 pub struct Prescan<'a> {
     /// The text of each `mtllib`.
     pub libraries: BTreeSet<String>,
-    /// Numbered in the order of first use.
+    /// The materials, numbered in the order of first use.
     pub materials: HashMap<String, u32>,
     pub undrawn: BTreeSet<&'static str>,
-    /// Positions are taken from here. Surveyed models lie so far out that 32-bit floats are too coarse for them.
+    /// Positions are stored relative to this point. Georeferenced models lie so far out that 32-bit
+    /// floats are too coarse for them.
     pub origin: DVec3,
-    /// The last is the end of the file.
+    /// The start of each chunk, and then the end of the file.
     starts: Vec<ChunkStart<'a>>,
 }
 
 #[derive(Default)]
 pub struct Vertices {
     pub positions: Vec<Vec3>,
-    /// As written. Those of the last positions may be lacking.
+    /// The colours of the positions, as the file has them. The list may be shorter than
+    /// `positions`.
     pub colours: Vec<Vec3>,
-    /// From the top left.
+    /// Texture coordinates, whose origin is the top left of an image.
     pub uvs: Vec<Vec2>,
     pub normals: Vec<Vec3>,
 }
@@ -108,7 +112,7 @@ impl<'a> Prescan<'a> {
         Ok(Self { libraries, materials, undrawn, origin, starts })
     }
 
-    /// The faces come in pieces.
+    /// The second pass. Returns all the vertices, and the faces of each chunk.
     pub fn read(&self, budget: &Budget) -> Result<(Vertices, Vec<Faces>)> {
         let totals = self.starts[self.starts.len() - 1].counts;
         if totals[0] == 0 {
@@ -220,6 +224,7 @@ impl ChunkParser<'_> {
         match faces.corners.len() - before {
             ..3 => faces.corners.truncate(before),
             count @ 3..=MAX_CORNERS => {
+                // Charge for the quadratic time of triangulating.
                 if count > 4 {
                     self.budget.spend(count as u64, count)?;
                 }
@@ -233,7 +238,8 @@ impl ChunkParser<'_> {
     fn corner(&self, word: &[u8]) -> Result<Corner> {
         let mut corner = [NONE; 3];
         for (kind, written) in word.split(|&byte| byte == b'/').take(3).enumerate() {
-            // Some programs write indices of what they then leave out.
+            // Some programs write indices of texture coordinates or normals that the file does not
+            // have.
             if kind > 0 && (self.totals[kind] == 0 || matches!(written, b"" | b"0")) {
                 continue;
             }

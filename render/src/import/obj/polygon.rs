@@ -1,16 +1,17 @@
-//! Cuts a face into triangles.
+//! Triangulates polygons, concave ones included.
 
 use glam::{DVec3, Vec3};
 
 use crate::scene::is_traceable;
 
-/// Twice the area, along the normal.
+/// A polygon's normal, with a length of twice its area.
 pub fn area(points: &[Vec3]) -> DVec3 {
     let from_first = |point: &Vec3| point.as_dvec3() - points[0].as_dvec3();
     points[1..].windows(2).map(|edge| from_first(&edge[0]).cross(from_first(&edge[1]))).sum()
 }
 
-/// Gives `add` the places among `points` of each triangle, which faces as the polygon does.
+/// Calls `add` with each triangle's indices into `points`. The triangles keep the polygon's
+/// winding.
 pub fn triangulate(points: &[Vec3], mut add: impl FnMut([usize; 3])) {
     let count = points.len();
     if count == 3 {

@@ -4,11 +4,12 @@ use std::str::FromStr;
 
 use super::encoding::decode_name;
 
-/// Lines however they end. One that ends in a backslash goes on in the next.
+/// The lines of a file, ending in LF, CR or CRLF. A backslash at the end of a line of geometry
+/// continues it.
 #[derive(Clone, Copy)]
 pub struct Lines<'a> {
     pub rest: &'a [u8],
-    /// That of the line last given.
+    /// The number of the line that was returned last, from 1.
     pub number: u64,
 }
 
@@ -17,7 +18,7 @@ impl<'a> Lines<'a> {
         Self { rest: text, number: 0 }
     }
 
-    /// The next line's first word, and the others.
+    /// The next line's keyword, and its remaining words.
     pub fn statement(&mut self) -> Option<(&'a [u8], Words<'a>)> {
         let text = Some(self.rest).filter(|rest| !rest.is_empty())?;
         let mut start = 0;
@@ -27,7 +28,7 @@ impl<'a> Lines<'a> {
             let ending = if text[end..].starts_with(b"\r\n") { 2 } else { 1 };
             start = text.len().min(end + ending);
             self.number += 1;
-            // A comment or a name may well end in a folder's backslash.
+            // Only geometry continues, because a comment or a path may end in a backslash.
             let goes_on = text[..end].ends_with(b"\\") && matches!(text[0], b'f' | b'v' | b'l');
             if !goes_on || start == text.len() {
                 self.rest = &text[start..];
@@ -38,7 +39,7 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// What is left of a line. It ends at a word that starts with `#`.
+/// The remaining words of a line. A word that starts with `#` begins a comment.
 #[derive(Clone, Copy)]
 pub struct Words<'a>(&'a [u8]);
 
@@ -55,12 +56,13 @@ impl<'a> Iterator for Words<'a> {
 }
 
 impl Words<'_> {
-    /// All that is left, spaces included.
+    /// The rest of the line as a name, spaces included.
     pub fn name(self) -> String {
         decode_name(self.0.trim_ascii())
     }
 
-    /// Takes a name that may have spaces. After its ending, an option or a comment may follow.
+    /// Takes a file name, which may have spaces. It ends where an option or a comment follows its
+    /// extension.
     pub fn file_name(&mut self) -> String {
         let text = self.0;
         let mut has_ending = false;
@@ -91,7 +93,8 @@ impl Words<'_> {
 pub fn number<T: FromStr>(word: &[u8]) -> Option<T> {
     let word = std::str::from_utf8(word).ok()?;
     word.parse().ok().or_else(|| {
-        // Microsoft's C library writes `1.#QNAN` and `-nan(ind)`, and some locales a comma.
+        // Microsoft's C library writes NaN as `1.#QNAN` or `-nan(ind)`, and some locales use a
+        // decimal comma.
         let is_nan = word.contains(".#") || word.contains("nan(");
         if is_nan { "NaN".parse().ok() } else { word.replace(',', ".").parse().ok() }
     })
