@@ -25,10 +25,10 @@ pub fn uneven_scene() -> Vec<u8> {
 pub fn dense_scene(triangles: usize) -> Vec<u8> {
     let side = (triangles / 2).isqrt().max(2) as u32 + 1;
     let ring = Shape::wrapped(side, side, |row, column| {
-        let [along, round] = [row, column].map(|step| TAU * step as f32 / side as f32);
+        let [along, azimuth] = [row, column].map(|step| TAU * step as f32 / side as f32);
         let outwards = Vec3::new(along.cos(), 0.0, along.sin());
-        let normal = outwards * round.cos() + Vec3::Y * round.sin();
-        let knobs = 0.1 * (40.0 * along).sin() * (17.0 * round).sin();
+        let normal = outwards * azimuth.cos() + Vec3::Y * azimuth.sin();
+        let knobs = 0.1 * (40.0 * along).sin() * (17.0 * azimuth).sin();
         (2.0 * outwards + (1.0 + knobs) * normal, normal)
     });
     let mut glb = GlbWriter::default();
@@ -105,10 +105,10 @@ fn trefoil() -> Shape {
     };
     Shape::wrapped(STEPS, SIDES, |step, side| {
         let t = TAU * step as f32 / STEPS as f32;
-        let round = TAU * side as f32 / SIDES as f32;
+        let azimuth = TAU * side as f32 / SIDES as f32;
         let tangent = (curve(t + 0.01) - curve(t - 0.01)).normalize();
         let across = tangent.cross(Vec3::Z).normalize();
-        let normal = across * round.cos() + tangent.cross(across) * round.sin();
+        let normal = across * azimuth.cos() + tangent.cross(across) * azimuth.sin();
         (curve(t) + 0.52 * normal, normal)
     })
 }

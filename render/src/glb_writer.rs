@@ -57,9 +57,9 @@ impl Shape {
         let mut shape = Self::wrapped(rings + 1, 2 * rings, |row, column| {
             let step = TAU / (2 * rings) as f32;
             let down = row as f32 * step;
-            let round = column as f32 * step;
+            let azimuth = column as f32 * step;
             let radius = if row == rings { 0.0 } else { down.sin() };
-            let point = Vec3::new(radius * round.cos(), down.cos(), radius * round.sin());
+            let point = Vec3::new(radius * azimuth.cos(), down.cos(), radius * azimuth.sin());
             (point, point)
         });
         // Drop the band that wraps around from one pole to the other.

@@ -1,4 +1,4 @@
-// Our own versions of functions that each driver would round differently.
+// Portable versions of the maths functions that each driver would round differently.
 
 INLINE float3 splat3(float a) { return vec3(a, a, a); }
 INLINE float sum3(float3 a) { return a.x + a.y + a.z; }

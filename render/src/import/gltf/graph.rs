@@ -54,7 +54,7 @@ pub struct CameraNode {
 #[derive(Default)]
 pub struct NodeGraph {
     /// The nodes, each after its parent.
-    pub graph_nodes: Vec<GraphNode>,
+    pub nodes: Vec<GraphNode>,
     /// The animation and the rest transform of each animated node, by its index in the document.
     pub motions: BTreeMap<usize, (Motion, Trs)>,
     pub rigid_meshes: Vec<RigidMesh>,
@@ -66,8 +66,8 @@ pub struct NodeGraph {
 impl NodeGraph {
     /// Each graph node's transform to the world, at a time in seconds or at rest.
     pub fn transforms(&self, seconds: Option<f64>) -> Vec<DAffine3> {
-        let mut all: Vec<DAffine3> = Vec::with_capacity(self.graph_nodes.len());
-        for graph_node in &self.graph_nodes {
+        let mut all: Vec<DAffine3> = Vec::with_capacity(self.nodes.len());
+        for graph_node in &self.nodes {
             let local = match (seconds, self.motions.get(&graph_node.node)) {
                 (Some(seconds), Some((motion, rest))) if motion.moves() => {
                     motion.trs_at(seconds, *rest).transform()
@@ -87,7 +87,7 @@ impl NodeGraph {
         seconds: Option<f64>,
         transforms: &[DAffine3],
     ) -> Mesh {
-        let motion = self.motions.get(&self.graph_nodes[deforming.graph_node].node);
+        let motion = self.motions.get(&self.nodes[deforming.graph_node].node);
         let weights = match seconds.zip(motion.and_then(|(motion, _)| motion.weights.as_ref())) {
             Some((seconds, track)) => track.at(seconds).into_iter().map(|w| w as f32).collect(),
             None => deforming.weights.clone(),
@@ -116,7 +116,7 @@ impl SceneGraph for NodeGraph {
             to_world: rigid
                 .graph_node
                 .map_or(rigid.instance, |graph_node| transforms[graph_node] * rigid.instance),
-            moves: rigid.graph_node.is_some_and(|graph_node| self.graph_nodes[graph_node].moves),
+            moves: rigid.graph_node.is_some_and(|graph_node| self.nodes[graph_node].moves),
         };
         let deform = |deforming: &DeformingMesh| {
             let base = if deforming.skin.is_some() {
@@ -133,7 +133,7 @@ impl SceneGraph for NodeGraph {
         let view = |CameraNode { graph_node, names, lenses }: &CameraNode| NamedCamera {
             names: names.clone(),
             camera: camera_and_light::camera(lenses, transforms[*graph_node])
-                .map_err(|error| format!("node {}: {error}", self.graph_nodes[*graph_node].node)),
+                .map_err(|error| format!("node {}: {error}", self.nodes[*graph_node].node)),
         };
         let place_light = |&(graph_node, light): &(usize, PunctualLight)| {
             camera_and_light::place_light(light, transforms[graph_node])
@@ -147,8 +147,7 @@ impl SceneGraph for NodeGraph {
     }
 
     fn duration(&self) -> Option<f64> {
-        let motions =
-            self.graph_nodes.iter().filter_map(|graph_node| self.motions.get(&graph_node.node));
+        let motions = self.nodes.iter().filter_map(|graph_node| self.motions.get(&graph_node.node));
         motions.filter_map(|(motion, _)| motion.end()).reduce(f64::max)
     }
 }

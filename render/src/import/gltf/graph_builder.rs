@@ -71,9 +71,9 @@ pub fn build(
     let mut graph = NodeGraph::default();
     for entry in &tree.entries {
         let moves = motions.get(&entry.node).is_some_and(Motion::moves)
-            || entry.parent.is_some_and(|parent| graph.graph_nodes[parent].moves);
+            || entry.parent.is_some_and(|parent| graph.nodes[parent].moves);
         let rest = local_transform(&nodes[entry.node]);
-        graph.graph_nodes.push(GraphNode { node: entry.node, parent: entry.parent, rest, moves });
+        graph.nodes.push(GraphNode { node: entry.node, parent: entry.parent, rest, moves });
     }
     let with_rest = |(node, motion)| (node, (motion, Trs::of(&nodes[node])));
     graph.motions = motions.into_iter().map(with_rest).collect();
@@ -164,7 +164,7 @@ impl GraphBuilder<'_> {
             weights,
             instances: self.instances(node)?,
         };
-        let NodeGraph { graph_nodes, motions, .. } = &self.graph;
+        let NodeGraph { nodes: graph_nodes, motions, .. } = &self.graph;
         let morphs = motions
             .get(&graph_nodes[graph_node].node)
             .is_some_and(|(motion, _)| motion.weights.is_some());
