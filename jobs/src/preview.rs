@@ -46,7 +46,7 @@ impl Canvas {
     /// A cell with nothing in it is transparent.
     fn to_png(&self, display: impl Fn([f32; 3]) -> [u8; 3]) -> io::Result<Vec<u8>> {
         let code = |&[r, g, b, a, weight]: &[f32; 5]| match weight > 0.0 {
-            true => render::straight([r, g, b, a].map(|sum| sum / weight), &display),
+            true => render::unpremultiply([r, g, b, a].map(|sum| sum / weight), &display),
             false => [0; 4],
         };
         let size = Size { width: self.across(), height: self.picture.height.div_ceil(self.shrink) };

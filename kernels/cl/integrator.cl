@@ -94,7 +94,7 @@ __kernel void integrator(__global const Params *params, __global const uint *par
     uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);
     parts += (params->frame_units ? 3 : 2) * row;
     if (parts[0] == IDLE) return;
-    __global const Tiling *tiling = &params->tiling;
+    __global const ImageTiling *tiling = &params->tiling;
     uint across = tiles_across(tiling), down = tiles_down(tiling), tile = parts[0] % (across * down);
     uint passes = (tiling->samples + tiling->block_samples - 1) / tiling->block_samples;
     uint pass = parts[0] / (across * down) % passes, left = 0, top = 0;

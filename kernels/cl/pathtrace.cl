@@ -107,7 +107,7 @@ __kernel void pathtrace(__global const Params *params, __global const uint *part
     uint item = (uint)get_global_id(0), row = (uint)get_global_id(1);
     uint block = parts[2 * row], part = parts[2 * row + 1];
     if (block == IDLE) return;
-    __global const Tiling *tiling = &params->tiling;
+    __global const ImageTiling *tiling = &params->tiling;
     uint across = tiles_across(tiling), tiles = across * tiles_down(tiling), tile = block % tiles;
     SampleRange range = sample_range_of(tiling, tile % across, tile / across, item, block / tiles, part);
     uint x = range.x, y = range.y, sample = range.sample;

@@ -7,7 +7,7 @@
 
 use idlegrid_common::{BlockShape, Work};
 
-use crate::pathtrace::{SECTION_UNIT, Sky, TILE, Tiling, View, layouts};
+use crate::pathtrace::{ImageTiling, SECTION_UNIT, Sky, TILE, View, layouts};
 
 /// The kernel's name. The number changes whenever a layout here does.
 pub const KERNEL: &str = "pathtrace/2";
@@ -63,11 +63,11 @@ layouts! {
     /// The kernel's parameters.
     Params {
         /// The size and samples of the rendered region, which is the crop if there is one.
-        tiling: Tiling,
+        tiling: ImageTiling,
         /// The job's feature bits. An OpenCL build compiles out the others.
         features: u32,
         /// The width and height of the whole picture.
-        whole: [u32; 2],
+        full_size: [u32; 2],
         /// The top left pixel of the rendered region, in the whole picture.
         corner: [u32; 2],
         /// The number of frames; 1 for a still.
@@ -289,7 +289,7 @@ impl Params {
             }
             _ => false,
         };
-        let Tiling { width, height, samples, part_samples, block_samples, .. } = self.tiling;
+        let ImageTiling { width, height, samples, part_samples, block_samples, .. } = self.tiling;
         frames_fit
             && [width, height, samples, part_samples, block_samples]
                 .iter()

@@ -36,7 +36,7 @@ pub use device::{
 };
 pub use input::Input;
 pub use opencl::run_plainly;
-pub use path_probe::PathFollower;
+pub use path_probe::PathProbe;
 pub use session::Session;
 pub use slots::Slots;
 

@@ -50,13 +50,13 @@ macro_rules! probe {
 }
 
 /// One frame of a render, loaded into this process.
-pub struct PathFollower {
+pub struct PathProbe {
     params: Vec<u32>,
     inputs: Vec<Input>,
     probe: ProbeFn,
 }
 
-impl PathFollower {
+impl PathProbe {
     /// `inputs` are the job's whole inputs, then one slice of any sliced input. They must come from
     /// this program's own scene compiler, because the indices in them are not checked.
     pub fn new(work: &Work, inputs: Vec<Input>) -> Result<Self, KernelError> {

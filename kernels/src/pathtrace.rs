@@ -50,13 +50,13 @@ layouts! {
     /// The kernel's parameters.
     Params {
         /// The picture's size and samples.
-        tiling: Tiling,
+        tiling: ImageTiling,
         /// The camera.
         view: View,
     }
 
     /// A picture's size, and how its samples are divided into blocks and parts.
-    Tiling {
+    ImageTiling {
         /// Pixels across.
         width: u32,
         /// Pixels down.
@@ -246,7 +246,7 @@ impl Params {
     }
 }
 
-impl Tiling {
+impl ImageTiling {
     /// How many tiles the picture has.
     pub fn tiles(&self) -> u32 {
         self.width.div_ceil(TILE) * self.height.div_ceil(TILE)

@@ -130,7 +130,7 @@ impl Session {
         while start < work.order.blocks {
             let most =
                 BlockRange::new(start, work.order.blocks.min(start + size.div_ceil(per_block)));
-            let end = start + slots.reach(&work, most, |_| true);
+            let end = start + slots.launchable_blocks(&work, most, |_| true);
             for (slice, slot) in slots.assign(&work, BlockRange::new(start, end)) {
                 self.place(slice, slot, read(slice)?)?;
             }
@@ -182,7 +182,7 @@ impl Session {
 
     /// Runs some blocks of a job that has a block input, once for each of `steps`. The output of
     /// each step is the input of the next, and the output of the last is returned.
-    pub fn feed(
+    pub fn run_steps(
         &mut self,
         blocks: &[u32],
         steps: Range<u32>,

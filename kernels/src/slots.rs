@@ -27,7 +27,7 @@ impl Slots {
 
     /// How many blocks from the start of `range` can go into one launch. Their slices must fit the
     /// slots together, and each must be in a slot already or satisfy `is_available`.
-    pub fn reach(
+    pub fn launchable_blocks(
         &self,
         work: &Work,
         range: BlockRange,
@@ -48,7 +48,7 @@ impl Slots {
         (range.start..range.end).take_while(|&at| work.slices_at(at).all(&mut fits)).count() as u64
     }
 
-    /// Assigns slots to the slices of a launch, which must be no longer than [`Self::reach`]
+    /// Assigns slots to the slices of a launch, which must be no longer than [`Self::launchable_blocks`]
     /// allows. Returns the slices that have to be loaded, each with its slot.
     pub fn assign(&mut self, work: &Work, range: BlockRange) -> Vec<(SliceId, u32)> {
         let needed = || (range.start..range.end).flat_map(|position| work.slices_at(position));

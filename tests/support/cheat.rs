@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut, from_bytes_mut, pod_collect_to_vec};
 use idlegrid_common::protocol::{SyncReply, SyncRequest};
 use idlegrid_common::{SplitMix64, frame};
-use idlegrid_kernels::pathtrace::Tiling;
+use idlegrid_kernels::pathtrace::ImageTiling;
 
 pub enum Cheat {
     Zeros,
@@ -53,7 +53,7 @@ impl Cheat {
         for grant in reply.grants.iter_mut().filter(|_| matches!(self, Self::HalfSamples)) {
             // The parameters of both path tracers start with it.
             let params = cast_slice_mut(&mut Arc::make_mut(&mut grant.work).kernel_mut().params);
-            from_bytes_mut::<Tiling>(&mut params[..size_of::<Tiling>()]).samples /= 2;
+            from_bytes_mut::<ImageTiling>(&mut params[..size_of::<ImageTiling>()]).samples /= 2;
         }
     }
 }

@@ -132,7 +132,7 @@ impl State {
             }
             Request::Launch { job_id, parts } => self.session(job_id)?.launch(parts)?,
             Request::Feed { job_id, blocks, steps } => {
-                self.session(job_id)?.feed(&blocks, steps, files.pop().unwrap_or_default())?
+                self.session(job_id)?.run_steps(&blocks, steps, files.pop().unwrap_or_default())?
             }
         };
         Ok(Some((Reply::Done { busy: began.elapsed().into() }, payload)))

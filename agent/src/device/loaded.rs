@@ -52,7 +52,7 @@ impl Loaded {
     pub fn run_length(&self, range: BlockRange, inputs: &Inputs) -> u64 {
         let blocks = (self.size.parts() / u64::from(self.work.kernel().shape.parts)).max(1);
         let most = BlockRange::new(range.start, range.end.min(range.start + blocks));
-        self.slots.reach(&self.work, most, |slice| inputs.has(self.job_id, Some(slice)))
+        self.slots.launchable_blocks(&self.work, most, |slice| inputs.has(self.job_id, Some(slice)))
     }
 
     /// Sends the slices that a run needs, and returns its parts.

@@ -19,7 +19,7 @@ use crate::{Limits, child};
 
 /// What an OpenCL device must pass before it is lent.
 pub const ALL_TESTS: [SelfTest; 3] =
-    [SelfTest::KnownAnswer, SelfTest::MatteRender, SelfTest::FullRender];
+    [SelfTest::KnownAnswer, SelfTest::LambertianRender, SelfTest::FullRender];
 /// How long those may take, with compiling, and how long the trial of the sandbox may.
 const TESTING_TIME: Duration = Duration::from_secs(300);
 const PROBE_TIME: Duration = Duration::from_secs(120);

@@ -46,7 +46,7 @@ INLINE bool built_for(uint feature) { return (FEATURES & feature) != 0; }
 #define SHEEN_TABLE 1
 
 typedef struct {
-    Tiling tiling;
+    ImageTiling tiling;
     uint features, full_size[2], corner[2], frames, frame_units, halving, bounces;
     float clamp, noise;
 } Params;

@@ -5,12 +5,12 @@ typedef struct {
     uint x, y, sample, end;
 } SampleRange;
 
-INLINE uint tiles_across(__global const Tiling *tiling) { return (tiling->width + TILE - 1) / TILE; }
-INLINE uint tiles_down(__global const Tiling *tiling) { return (tiling->height + TILE - 1) / TILE; }
+INLINE uint tiles_across(__global const ImageTiling *tiling) { return (tiling->width + TILE - 1) / TILE; }
+INLINE uint tiles_down(__global const ImageTiling *tiling) { return (tiling->height + TILE - 1) / TILE; }
 
 // The samples of a work-item in the tile at `column` and `row`. The range is empty outside the picture.
-INLINE SampleRange sample_range_of(__global const Tiling *tiling, uint column, uint row, uint item, uint pass,
-                                   uint part) {
+INLINE SampleRange sample_range_of(__global const ImageTiling *tiling, uint column, uint row, uint item,
+                                   uint pass, uint part) {
     SampleRange range;
     range.x = column * TILE + item % TILE, range.y = row * TILE + item / TILE;
     range.sample = pass * tiling->block_samples + part * tiling->part_samples;
@@ -20,7 +20,7 @@ INLINE SampleRange sample_range_of(__global const Tiling *tiling, uint column, u
     return range;
 }
 
-INLINE uint key_of_pixel(__global const Tiling *tiling, uint pixel) {
+INLINE uint key_of_pixel(__global const ImageTiling *tiling, uint pixel) {
     return hash32(hash32(pixel + tiling->seed[0]) ^ tiling->seed[1]);
 }
 

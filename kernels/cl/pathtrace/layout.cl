@@ -16,7 +16,7 @@
 
 typedef struct {
     uint width, height, samples, part_samples, block_samples, seed[2];
-} Tiling;
+} ImageTiling;
 
 typedef struct {
     uint orthographic;

@@ -1,7 +1,7 @@
 // The Lambertian path tracer's arguments; see src/pathtrace.rs.
 
 typedef struct {
-    Tiling tiling;
+    ImageTiling tiling;
     View view;
 } Params;
 

@@ -30,7 +30,7 @@ pub struct TestJob {
 
 impl TestJob {
     /// A few tiles of a Lambertian scene with instances, an emitter and a punctual light.
-    pub fn matte_render() -> Self {
+    pub fn lambertian_render() -> Self {
         Self::decode(LAMBERTIAN_SCENE)
     }
 
@@ -48,8 +48,8 @@ impl TestJob {
         let mut job = Self::full_render();
         let params: &mut Params =
             &mut bytemuck::cast_slice_mut(&mut job.work.kernel_mut().params)[0];
-        params.whole = [SIDE; 2];
-        params.tiling = pathtrace::Tiling {
+        params.full_size = [SIDE; 2];
+        params.tiling = pathtrace::ImageTiling {
             width: SIDE,
             height: SIDE,
             samples: PASSES * BLOCK_SAMPLES,
@@ -173,7 +173,7 @@ impl TestJob {
             return session.run_all(LAUNCH_PARTS, read);
         };
         // The halo is undefined after the last step, so only the tile is returned.
-        let padded = session.feed(&[0], tiling.steps_of(0), Input::copy(&self.data[0])?)?;
+        let padded = session.run_steps(&[0], tiling.steps_of(0), Input::copy(&self.data[0])?)?;
         let [rim, tile] =
             [tiling.depth, tiling.tile].map(|cells| (cells * tiling.cell_bytes) as usize);
         let rows =

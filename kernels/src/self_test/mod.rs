@@ -17,7 +17,7 @@ pub enum SelfTest {
     Matmul { doubles: bool },
     Mandelbrot { doubles: bool },
     Heat { doubles: bool },
-    MatteRender,
+    LambertianRender,
     FullRender,
 }
 
@@ -31,7 +31,7 @@ impl SelfTest {
         Self::Mandelbrot { doubles: true },
         Self::Heat { doubles: false },
         Self::Heat { doubles: true },
-        Self::MatteRender,
+        Self::LambertianRender,
         Self::FullRender,
     ];
 
@@ -45,7 +45,7 @@ impl SelfTest {
             Self::Mandelbrot { doubles: true } => mandelbrot::KERNEL_F64,
             Self::Heat { doubles: false } => heat::KERNEL_F32,
             Self::Heat { doubles: true } => heat::KERNEL_F64,
-            Self::MatteRender => pathtrace::KERNEL,
+            Self::LambertianRender => pathtrace::KERNEL,
             Self::FullRender => integrator::KERNEL,
         }
     }
@@ -72,7 +72,7 @@ impl SelfTest {
             Self::Matmul { doubles } => TestJob::matmul(self.name(), doubles),
             Self::Mandelbrot { doubles } => TestJob::mandelbrot(self.name(), doubles),
             Self::Heat { doubles } => TestJob::heat(self.name(), doubles),
-            Self::MatteRender => TestJob::matte_render(),
+            Self::LambertianRender => TestJob::lambertian_render(),
             Self::FullRender => TestJob::full_render(),
         };
         let results = job.run(device)?;

@@ -54,7 +54,7 @@ pub struct Compiled {
     pub size: Size,
     /// Whether the default daylight is the only light. Its brightness is known, so it needs no
     /// metering.
-    pub is_unlit: bool,
+    pub has_only_daylight: bool,
     /// What was left out or simplified.
     pub warnings: Vec<String>,
 }
@@ -62,9 +62,9 @@ pub struct Compiled {
 /// Which of the two path tracers renders a scene.
 pub enum Kernel {
     /// The quicker kernel, for Lambertian and emissive surfaces only.
-    Matte(View),
+    Lambertian(View),
     /// The kernel with every feature.
-    Studio {
+    Full {
         /// The bits of the features that the scene uses.
         features: u32,
         /// The per-frame inputs, one after another.
@@ -118,9 +118,9 @@ pub fn compile(
     let focus = camera_selector.focus(&camera, &placed);
 
     let strength = spec.environment_strength.unwrap_or(1.0) as f32;
-    let is_unlit =
+    let has_only_daylight =
         panorama.is_none() && first.punctual_lights.is_empty() && daylight::is_needed(&placed);
-    let is_dark = is_unlit || spec.daylight;
+    let is_dark = has_only_daylight || spec.daylight;
     let sun = (is_dark && strength > 0.0).then(|| daylight::sun(&camera, strength));
     let sky = if sun.is_some() { daylight::sky(strength) } else { Sky::default() };
     if !is_dark && panorama.is_none() && spec.environment_strength.is_some() {
@@ -147,7 +147,13 @@ pub fn compile(
         let punctual_lights = first.punctual_lights.iter().chain(&sun);
         let shared = lambertian_input(geometry, &materials, punctual_lights, origin, sky);
         let view = camera_selector.view(&camera, origin);
-        return Ok(Compiled { shared, kernel: Kernel::Matte(view), size, is_unlit, warnings });
+        return Ok(Compiled {
+            shared,
+            kernel: Kernel::Lambertian(view),
+            size,
+            has_only_daylight,
+            warnings,
+        });
     }
 
     let used = |holds: bool, feature: u32| if holds { feature } else { 0 };
@@ -187,9 +193,9 @@ pub fn compile(
     };
     Ok(Compiled {
         shared,
-        kernel: Kernel::Studio { features, frames, frame_bytes, start },
+        kernel: Kernel::Full { features, frames, frame_bytes, start },
         size,
-        is_unlit,
+        has_only_daylight,
         warnings,
     })
 }

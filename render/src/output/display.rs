@@ -78,7 +78,7 @@ fn filmic(pixel: [f32; 3]) -> [f32; 3] {
 }
 
 /// Converts a premultiplied pixel to the straight alpha of a PNG. `codes` encodes the colour.
-pub fn straight(pixel: [f32; 4], codes: impl Fn([f32; 3]) -> [u8; 3]) -> [u8; 4] {
+pub fn unpremultiply(pixel: [f32; 4], codes: impl Fn([f32; 3]) -> [u8; 3]) -> [u8; 4] {
     let [r, g, b, coverage] = pixel;
     match (255.0 * coverage + 0.5) as u8 {
         0 => [0; 4],

@@ -3,7 +3,7 @@
 use idlegrid_api::spec::Size;
 use idlegrid_common::{BlockId, Work};
 use idlegrid_files::{Result, refuse};
-use idlegrid_kernels::pathtrace::{TILE, Tiling};
+use idlegrid_kernels::pathtrace::{ImageTiling, TILE};
 use idlegrid_kernels::{integrator, pathtrace};
 
 /// How a render is divided into blocks. They are ordered by frame, then by pass, then by tile.
@@ -14,7 +14,7 @@ use idlegrid_kernels::{integrator, pathtrace};
 #[derive(Clone, Copy)]
 pub struct Layout {
     /// The pixels and samples of a frame.
-    pub tiling: Tiling,
+    pub tiling: ImageTiling,
     /// The number of frames; 1 for a still.
     pub frames: u32,
     /// Whether a pixel has its coverage.
@@ -73,7 +73,7 @@ impl Layout {
 
     /// The frame, tile and sample count of a block.
     pub fn place_of(&self, BlockId(block): BlockId) -> BlockPlace {
-        let Tiling { width, height, samples, block_samples, .. } = self.tiling;
+        let ImageTiling { width, height, samples, block_samples, .. } = self.tiling;
         let frame = block / self.frame_blocks();
         let block = (block % self.frame_blocks()) as u32;
         let pass = block / self.tiling.tiles();

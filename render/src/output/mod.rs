@@ -4,6 +4,6 @@ mod display;
 mod layout;
 mod picture;
 
-pub use self::display::{Display, straight};
+pub use self::display::{Display, unpremultiply};
 pub use self::layout::{BlockPlace, Layout};
 pub use self::picture::{Picture, png_writer};

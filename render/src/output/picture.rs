@@ -15,7 +15,7 @@ use idlegrid_files::{Content, JobError, Result, ResultBuffer};
 use idlegrid_kernels::pathtrace::TILE;
 use rayon::prelude::*;
 
-use super::display::{Display, straight};
+use super::display::{Display, unpremultiply};
 use super::layout::Layout;
 
 /// The EXR channel names that denoisers and compositors expect, in the order of a pixel's values.
@@ -121,7 +121,8 @@ impl Picture {
     fn codes(&self, values: &[f32], display: Display) -> Vec<u8> {
         let pixels = values.par_chunks(self.layout.values()).with_min_len(4096);
         if self.layout.alpha {
-            let code = |p: &[f32]| straight([p[0], p[1], p[2], p[3]], |rgb| display.codes(rgb));
+            let code =
+                |p: &[f32]| unpremultiply([p[0], p[1], p[2], p[3]], |rgb| display.codes(rgb));
             return pixels.map(code).collect::<Vec<_>>().into_flattened();
         }
         pixels.map(|p| display.codes([p[0], p[1], p[2]])).collect::<Vec<_>>().into_flattened()

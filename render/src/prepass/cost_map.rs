@@ -7,7 +7,7 @@ use idlegrid_api::spec::{CostMap, Size};
 use idlegrid_common::{BlockId, Work};
 use idlegrid_files::{Content, JobError, Result};
 use idlegrid_kernels::pathtrace::TILE;
-use idlegrid_kernels::{Input, PathFollower};
+use idlegrid_kernels::{Input, PathProbe};
 use rayon::prelude::*;
 
 use crate::output::Layout;
@@ -26,17 +26,17 @@ const HEAT_SIDE: u32 = 64;
 const HEAT_PATHS: u32 = 16;
 
 /// Loads the first frame of a render. `files` must start with the first two of `work.files()`.
-fn probe(work: &Work, files: &[Content]) -> Result<PathFollower> {
+fn probe(work: &Work, files: &[Content]) -> Result<PathProbe> {
     let lengths = files.iter().take(work.inputs.len()).map(|file| file.length);
     let lengths = lengths.chain(work.sliced.iter().map(|frames| frames.slice_bytes));
     let inputs = lengths.zip(files).map(|(length, file)| Input::read(length, file.open(0)?));
-    PathFollower::new(work, inputs.collect::<Result<_, _>>()?)
+    PathProbe::new(work, inputs.collect::<Result<_, _>>()?)
         .map_err(|error| JobError::Invalid(format!("cannot make the cost map: {error}")))
 }
 
 /// The expected cost of each block of the first frame, in no particular unit.
 pub fn block_costs(kind: CostMap, work: &Work, files: &[Content]) -> Result<Option<Vec<u32>>> {
-    let cost_of_path: fn(&PathFollower, Tile, u32) -> f64 = match kind {
+    let cost_of_path: fn(&PathProbe, Tile, u32) -> f64 = match kind {
         CostMap::None => return Ok(None),
         CostMap::Depth => depth,
         CostMap::Measured | CostMap::Pbt => time,
@@ -84,13 +84,13 @@ struct Tile {
 }
 
 /// The number of rays in a few paths through the tile's centre.
-fn depth(probe: &PathFollower, tile: Tile, _paths: u32) -> f64 {
+fn depth(probe: &PathProbe, tile: Tile, _paths: u32) -> f64 {
     let centre = [tile.left + tile.width / 2, tile.top + tile.height / 2];
     probe.rays(centre, 0..DEPTH_PATHS, false).into()
 }
 
 /// The mean time of a path through the tile, in nanoseconds.
-fn time(probe: &PathFollower, tile: Tile, paths: u32) -> f64 {
+fn time(probe: &PathProbe, tile: Tile, paths: u32) -> f64 {
     let timing = |sample: u32| {
         let began = Instant::now();
         // A stride of 27 visits all 64 pixels, and spreads any few consecutive ones over the tile.

@@ -4,7 +4,7 @@
 //! scenes differs by a factor of thousands.
 
 use idlegrid_api::spec::Size;
-use idlegrid_kernels::PathFollower;
+use idlegrid_kernels::PathProbe;
 use rayon::prelude::*;
 
 /// The picture is metered on a grid of `POINTS` by `POINTS` pixels, with `PATHS` paths each.
@@ -19,7 +19,7 @@ const WANTED_KEY: f32 = 0.35;
 
 /// The stops by which to brighten a picture, rounded to a half. `None` if it is well exposed, or
 /// black.
-pub fn meter(probe: &PathFollower, Size { width, height }: Size) -> Option<f64> {
+pub fn meter(probe: &PathProbe, Size { width, height }: Size) -> Option<f64> {
     let brightness = |point: u32| {
         let middle = |cell: u32, side: u32| (2 * cell + 1) * side / (2 * POINTS);
         let pixel = [middle(point % POINTS, width), middle(point / POINTS, height)];

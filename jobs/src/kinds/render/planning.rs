@@ -5,8 +5,8 @@ use std::path::Path;
 use idlegrid_api::spec::{CostMap, Crop, RenderSpec, Size};
 use idlegrid_common::{BlockShape, MAX_BLOCKS, Order, SliceStride, SplitMix64, Work};
 use idlegrid_files::{JobError, Result, Upload, refuse};
-use idlegrid_kernels::pathtrace::{FAR, SECTION_UNIT, TILE, Tiling};
-use idlegrid_kernels::{Input, PathFollower, integrator, pathtrace};
+use idlegrid_kernels::pathtrace::{FAR, ImageTiling, SECTION_UNIT, TILE};
+use idlegrid_kernels::{Input, PathProbe, integrator, pathtrace};
 use idlegrid_render::compile::{Compiled, Kernel, compile};
 use idlegrid_render::{exposure, import};
 
@@ -25,7 +25,7 @@ const FRAME_SLOTS: u64 = 3;
 
 pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
     let mut compiled = import_and_compile(spec, upload, drafts)?;
-    if spec.exposure.is_none() && !compiled.is_unlit {
+    if spec.exposure.is_none() && !compiled.has_only_daylight {
         spec.exposure = exposure::meter(&follower_at_start(&compiled)?, compiled.size);
         compiled.warnings.extend(spec.exposure.map(|stops| {
             let look = if stops < 0.0 { "white" } else { "black" };
@@ -57,11 +57,11 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
         }
     };
     let (features, content, frame_bytes) = match kernel {
-        Kernel::Matte(view) => {
+        Kernel::Lambertian(view) => {
             let params = bytemuck::cast_slice(&[pathtrace::Params { tiling, view }]).to_vec();
             return Ok(Plan { params, ..plan_for(pathtrace::KERNEL, 3) });
         }
-        Kernel::Studio { features, frames, frame_bytes, .. } => (features, frames, frame_bytes),
+        Kernel::Full { features, frames, frame_bytes, .. } => (features, frames, frame_bytes),
     };
 
     let used = |holds: bool, feature: u32| if holds { feature } else { 0 };
@@ -72,7 +72,7 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
         features: features
             | used(spec.transparent, integrator::TRANSPARENT)
             | used(spec.layers, integrator::LAYERS),
-        whole: [size.width, size.height],
+        full_size: [size.width, size.height],
         corner: [crop.left, crop.top],
         frames,
         frame_units: (frame_bytes / SECTION_UNIT as u64) as u32,
@@ -102,21 +102,21 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
 }
 
 /// Follows paths through the whole picture at the scene's start, whatever the job's crop, frames and seed.
-fn follower_at_start(Compiled { shared, kernel, size, .. }: &Compiled) -> Result<PathFollower> {
+fn follower_at_start(Compiled { shared, kernel, size, .. }: &Compiled) -> Result<PathProbe> {
     let tiling = tiling_of(&RenderSpec::new("", None, PART_SAMPLES), *size, 1);
     let mut inputs = vec![Input::copy(shared)?];
     let (name, params) = match *kernel {
-        Kernel::Matte(view) => (
+        Kernel::Lambertian(view) => (
             pathtrace::KERNEL,
             bytemuck::cast_slice(&[pathtrace::Params { tiling, view }]).to_vec(),
         ),
-        Kernel::Studio { features, ref start, .. } => {
+        Kernel::Full { features, ref start, .. } => {
             inputs.push(Input::copy(&start.bytes()?)?);
-            let whole = [size.width, size.height];
+            let full_size = [size.width, size.height];
             let params = integrator::Params {
                 tiling,
                 features,
-                whole,
+                full_size,
                 frames: 1,
                 bounces: u32::MAX,
                 clamp: FAR,
@@ -129,7 +129,7 @@ fn follower_at_start(Compiled { shared, kernel, size, .. }: &Compiled) -> Result
     let bare =
         Work::of_kernel(name, order, BlockShape::summed(1, TILE * TILE, 3)).with_params(params);
     let work = Work { inputs: vec![idlegrid_common::Digest::of(b""); inputs.len()], ..bare };
-    PathFollower::new(&work, inputs)
+    PathProbe::new(&work, inputs)
         .map_err(|error| JobError::Invalid(format!("cannot meter it: {error}")))
 }
 
@@ -160,12 +160,12 @@ fn crop_of(spec: &RenderSpec, size: Size) -> Result<Crop> {
     Ok(crop)
 }
 
-fn tiling_of(spec: &RenderSpec, Size { width, height }: Size, frames: u32) -> Tiling {
+fn tiling_of(spec: &RenderSpec, Size { width, height }: Size, frames: u32) -> ImageTiling {
     let tiles = width.div_ceil(TILE) * height.div_ceil(TILE);
     let wanted = if spec.noise.is_some() { WANTED_ADAPTIVE_BLOCKS } else { WANTED_BLOCKS };
     let passes = (wanted / tiles / frames).min(spec.samples / MIN_BLOCK_SAMPLES).max(1);
     let key = SplitMix64::new(spec.seed).next_u64();
-    Tiling {
+    ImageTiling {
         width,
         height,
         samples: spec.samples,

@@ -64,7 +64,7 @@ fn the_agents_test_scenes_are_what_the_server_would_compile_today() {
         lambertian([0.9, 0.6, 0.2]),
     );
     let scenes: [(_, _, _, fn() -> TestJob); 2] = [
-        ("lambertian.bin", plain, pathtrace::KERNEL, TestJob::matte_render),
+        ("lambertian.bin", plain, pathtrace::KERNEL, TestJob::lambertian_render),
         ("full.bin", full(), integrator::KERNEL, TestJob::full_render),
     ];
     for (file, scene, kernel, built_in) in scenes {
