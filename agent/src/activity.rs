@@ -6,7 +6,7 @@ use idlegrid_common::protocol::Draw;
 use idlegrid_common::{HostId, JobId};
 use serde::{Deserialize, Serialize};
 
-use crate::uplink::Uplink;
+use crate::connection::Uplink;
 
 /// What an agent is doing, and has done since it started.
 #[derive(Clone, Default)]

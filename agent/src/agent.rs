@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::protocol::{REST_REPEAT, Rest};
+use idlegrid_common::protocol::REST_REPEAT;
 use idlegrid_common::{HostId, JoinLink};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,15 +17,17 @@ use tokio_util::sync::CancellationToken;
 
 use crate::activity::DeviceActivity;
 use crate::cache::Cache;
-use crate::device::{self, ActivePeriod};
+use crate::context::Host;
+use crate::device_loop::ActivePeriod;
+use crate::discovery::{Offer, Survey};
 use crate::folder::{INPUTS, KERNELS, LOCK, Lock};
-use crate::hardware::{self, Offer, Survey};
-use crate::host::Host;
 use crate::identity::Identity;
 use crate::limits::DeviceLabel;
 use crate::result_spool::ResultSpool;
-use crate::sleep::SleepWatch;
-use crate::{Activity, DataFolder, Hardware, Limits, Priority, until};
+use crate::suspend::SleepWatch;
+use crate::{
+    Activity, Availability, DataFolder, Hardware, Limits, Priority, device_loop, discovery, until,
+};
 
 /// How long the last calls may take when the agent is stopped.
 const LEAVING_TIME: Duration = Duration::from_secs(5);
@@ -58,17 +60,6 @@ pub struct Config {
     pub availability: watch::Receiver<Availability>,
     /// Where it tells what it does.
     pub activity: watch::Sender<Activity>,
-}
-
-/// How the PC's other uses bear on the agent.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Availability {
-    /// Whether it may work.
-    pub is_available: bool,
-    /// If not, what the server is told.
-    pub rest: Option<Rest>,
-    /// A clock that runs while other programs leave its kernels no CPU.
-    pub starved: Duration,
 }
 
 impl Config {
@@ -120,11 +111,11 @@ impl Agent {
             priority,
             kernel_cache: config.kernel_cache.unwrap_or_else(|| data.join(KERNELS)),
             secret: data.join(LOCK),
-            tests: &hardware::ALL_TESTS,
+            tests: &discovery::ALL_TESTS,
         };
         let survey = match config.sleeper {
             Some(speed) => Survey { devices: vec![Hardware::sleeper(speed)], ..Survey::default() },
-            None => hardware::find(&offer).await?,
+            None => discovery::find(&offer).await?,
         };
         let told = |cause: String| {
             if activity.borrow().server_trouble.as_ref() != Some(&cause) {
@@ -249,7 +240,7 @@ impl Agent {
         self.offer.limits = self.host.limits.borrow().clone();
         self.host.cache.set_limit(self.offer.limits.disk.0);
         let none = |error| Survey { notes: vec![format!("{error:#}")], ..Survey::default() };
-        self.lend(hardware::find(&self.offer).await.unwrap_or_else(none));
+        self.lend(discovery::find(&self.offer).await.unwrap_or_else(none));
     }
 
     fn lend(&mut self, Survey { mut devices, notes, .. }: Survey) {
@@ -295,7 +286,7 @@ impl Agent {
         let active_period = ActivePeriod { end: stop.child_token(), sleep: SleepWatch::start() };
         let mut loops = JoinSet::new();
         for (place, hardware) in self.devices.iter().cloned().enumerate() {
-            loops.spawn(device::work(
+            loops.spawn(device_loop::run(
                 Arc::clone(&self.host),
                 place,
                 hardware,
@@ -311,7 +302,7 @@ impl Agent {
             () = until(&self.host.availability, |availability| !availability.is_available) => {}
             () = self.new_offer() => {}
             () = slept => {}
-            never = self.host.meter.watch(&self.host) => match never {},
+            never = self.host.meter.watch(&self.host.activity) => match never {},
             () = active_period.end.cancelled() => {}
         }
         active_period.end.cancel();

@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::connection::Uplink;
 use crate::folder::{DataFolder, IDENTITY, UNDELIVERED};
 use crate::limits::Limits;
-use crate::uplink::Uplink;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Identity {

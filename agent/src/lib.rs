@@ -9,26 +9,32 @@ mod agent;
 mod availability;
 pub mod bench;
 mod cache;
-pub mod child;
+mod child_processes;
 pub mod commands;
+mod connection;
+mod context;
 mod control;
-mod device;
+mod device_loop;
+mod discovery;
+mod executor;
 mod folder;
 mod hardware;
-mod host;
 mod identity;
+mod input_file;
+mod inputs;
 pub mod limits;
 mod power;
 mod result_spool;
-mod sleep;
+mod suspend;
 pub mod trial;
-mod uplink;
 
 pub use self::activity::Activity;
-pub use self::agent::{Agent, Availability, Config};
+pub use self::agent::{Agent, Config};
+pub use self::availability::Availability;
+pub use self::executor::kernel::process as child;
 pub use self::folder::{DataFolder, Lock};
-pub use self::hardware::{DeviceChoice, Hardware, Priority, cores};
-pub use self::limits::Limits;
+pub use self::hardware::{Hardware, Priority, cores};
+pub use self::limits::{DeviceChoice, Limits};
 
 /// Waits until a value is as `test` wants it. One that can no longer change is waited for for ever.
 async fn until<T>(value: &tokio::sync::watch::Receiver<T>, test: impl FnMut(&T) -> bool) {

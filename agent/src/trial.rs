@@ -9,9 +9,10 @@ use idlegrid_common::{SliceId, Work};
 use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{DeviceDescription, DeviceKind};
 
-use crate::child::{Attachment, Child, ONLY_JOB, Request};
-use crate::hardware::{self, Offer};
-use crate::{DeviceChoice, Limits, Priority};
+use crate::discovery::Offer;
+use crate::executor::kernel::process::{Child, ONLY_JOB, Request};
+use crate::input_file::Attachment;
+use crate::{DeviceChoice, Limits, Priority, discovery};
 
 /// A kernel process with one job in it.
 pub struct Trial {
@@ -39,11 +40,11 @@ impl Trial {
             secret,
             tests: &[SelfTest::KnownAnswer],
         };
-        let mut devices = hardware::find(&offer).await?.devices;
+        let mut devices = discovery::find(&offer).await?.devices;
         devices.sort_by_key(|hardware| hardware.device_for(&work).is_err());
         let hardware = devices.first().context("there is no device")?;
         let device = hardware.device_for(&work)?.clone();
-        let child = hardware.open(&work)?;
+        let child = Child::for_work(hardware, &work)?;
         Ok(Self { device, child, work: Arc::new(work), folder })
     }
 

@@ -3,9 +3,9 @@
 //! It is pure, like the scheduler: the agent passes in the time since its start, and does the I/O.
 
 mod block_inputs;
+mod duty_cycle;
 mod launch_size;
-mod outbox;
-mod pace;
+mod result_queue;
 mod telemetry;
 #[cfg(test)]
 mod tests;
@@ -14,9 +14,9 @@ mod wavefront;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::duty_cycle::Pace;
 pub use self::launch_size::{LAUNCH_TIME, LaunchSize, UNWANTED_LAUNCH_LIMIT};
-use self::outbox::Outbox;
-pub use self::pace::Pace;
+use self::result_queue::Outbox;
 pub use self::telemetry::Telemetry;
 pub use self::wavefront::Wavefront;
 use idlegrid_common::protocol::{

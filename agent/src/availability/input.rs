@@ -6,7 +6,7 @@ use std::time::Duration;
 use idlegrid_system::Sense;
 
 use super::pause_reason::Input;
-use super::probe::Probe;
+use super::sensor_reader::Probe;
 use super::{IdleMonitor, PATIENCE};
 use crate::limits::When;
 

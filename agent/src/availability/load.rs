@@ -7,7 +7,7 @@ use anyhow::Result;
 use idlegrid_system::{CpuTime, Sense};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::child::{Family, family};
+use crate::child_processes::{Family, family};
 
 /// A shorter burst is not worth stepping aside for, at the lowest priority.
 const BURST: Duration = Duration::from_millis(1500);

@@ -4,30 +4,42 @@
 //! must notice a move of the mouse at once; `surroundings`; and `rivals`, which is dear. All are slow while
 //! there is nothing to stop.
 
+mod contention;
 mod input;
 mod load;
 mod pause;
 mod pause_reason;
-mod probe;
-mod rivals;
-mod surroundings;
+mod sensor_reader;
+mod system_state;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
+use idlegrid_common::protocol::Rest;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
 pub use self::pause::Pause;
 pub use self::pause_reason::PauseReason;
 use self::pause_reason::{Facts, Input};
-pub use self::probe::Probe;
+pub use self::sensor_reader::Probe;
 use crate::limits::When;
-use crate::{Activity, Availability, Limits, until};
+use crate::{Activity, Limits, until};
 
 /// How long a sense may take. Longer, and the volunteer would notice.
 const PATIENCE: Duration = Duration::from_secs(1);
 const MOMENT: Duration = Duration::from_millis(30);
+
+/// How the PC's other uses bear on the agent.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Availability {
+    /// Whether it may work.
+    pub is_available: bool,
+    /// If not, what the server is told.
+    pub rest: Option<Rest>,
+    /// A clock that runs while other programs leave its kernels no CPU.
+    pub starved: Duration,
+}
 
 /// What the volunteer has asked for, beside the limits.
 #[derive(Clone, Default, PartialEq)]
@@ -124,8 +136,8 @@ impl IdleMonitor {
         } = idlegrid_system::senses();
         tokio::select! {
             never = input::watch(self, input) => never,
-            never = surroundings::Watcher::new(screen, logins, on_battery, metered).watch(self) => never,
-            never = rivals::Watcher::new(gpu, gpu_temperature).watch(self) => never,
+            never = system_state::Watcher::new(screen, logins, on_battery, metered).watch(self) => never,
+            never = contention::Watcher::new(gpu, gpu_temperature).watch(self) => never,
             never = self.judge() => never,
         }
     }

@@ -18,9 +18,10 @@ use idlegrid_kernels::{DeviceDescription, Place};
 use tokio::time::Instant;
 
 use self::report::{Check, DeviceReport, Report};
-use crate::child::Start;
-use crate::hardware::drivers::{self, Found, Trouble, within};
-use crate::{Hardware, Priority, child, cores};
+use crate::discovery::drivers::{Trouble, within};
+use crate::discovery::{drivers, prove_sandbox};
+use crate::hardware::{Found, Start};
+use crate::{Hardware, Priority, cores};
 
 /// The devices are tested side by side until the first of these times, and then timed one by one until
 /// the second. Both count from the start.
@@ -85,7 +86,7 @@ async fn test(start: &Start, device: &Found, secret: &Path, deadline: Instant) -
     };
     let mut checks = Vec::new();
     if !is_native {
-        let proof = child::prove_sandbox(start, device, secret, limit(false));
+        let proof = prove_sandbox(start, device, secret, limit(false));
         let proof = async { proof.await.map(|()| "right, in the sandbox".into()) };
         checks.push(Check::run(SANDBOX_CHECK, proof).await);
     }

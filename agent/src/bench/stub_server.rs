@@ -19,7 +19,7 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::child::ONLY_JOB;
+use crate::executor::kernel::process::ONLY_JOB;
 
 /// The timed blocks go out in this many leases, so that asking for more is part of what is timed.
 const LEASES: u64 = 4;

@@ -13,12 +13,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::stub_server::{StubServer, Totals};
 use crate::cache::Cache;
-use crate::child::{Attachment, ONLY_JOB, Request};
-use crate::device::{self, ActivePeriod, launch_size};
-use crate::host::Host;
-use crate::sleep::SleepWatch;
-use crate::uplink::Uplink;
-use crate::{Availability, Hardware, Limits};
+use crate::connection::Uplink;
+use crate::context::Host;
+use crate::device_loop::ActivePeriod;
+use crate::executor::kernel::launch_size;
+use crate::executor::kernel::process::{Child, ONLY_JOB, Request};
+use crate::input_file::Attachment;
+use crate::suspend::SleepWatch;
+use crate::{Availability, Hardware, Limits, device_loop};
 
 /// How long each of the two measurements lasts, unless there is less time.
 const MEASURING_TIME: Duration = Duration::from_secs(4);
@@ -78,7 +80,7 @@ async fn launch_directly(
     folder: &Path,
     time: Duration,
 ) -> Result<Launches> {
-    let mut child = hardware.open(&job.work)?;
+    let mut child = Child::for_work(hardware, &job.work)?;
     let files = job.inputs.iter().map(|input| Attachment::of_bytes(input, folder));
     let load = Request::Load { job_id: ONLY_JOB, work: Arc::new(job.work.clone()), seal: false };
     child.send(load, files.collect::<Result<_, _>>()?);
@@ -129,7 +131,7 @@ async fn run_agent(hardware: Hardware, server: &StubServer, folder: &Path) -> Re
     let active_period = ActivePeriod { end: CancellationToken::new(), sleep: SleepWatch::start() };
     tokio::select! {
         totals = server.totals() => totals,
-        ended = device::work(Arc::new(host), 0, hardware, active_period) => {
+        ended = device_loop::run(Arc::new(host), 0, hardware, active_period) => {
             ended?;
             bail!("the PC has slept")
         }

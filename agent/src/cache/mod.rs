@@ -1,6 +1,6 @@
 //! Inputs and slices on disk, by content. Nothing is used without its hash being checked.
 
-mod room;
+mod budget;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -15,9 +15,9 @@ use idlegrid_common::{Backoff, Digest};
 use reqwest::StatusCode;
 use tokio::sync::Mutex;
 
-use self::room::{Hold, Room};
-use crate::child::Attachment;
-use crate::uplink::Uplink;
+use self::budget::{Hold, Room};
+use crate::connection::Uplink;
+use crate::input_file::Attachment;
 
 /// Downloads that may fail before the lease is handed back. What they fetched is kept.
 const TRIES: u32 = 6;

@@ -12,11 +12,11 @@ use tokio::sync::watch;
 use super::install::Installation;
 use crate::availability::{IdleMonitor, PauseReason};
 use crate::control::Remote;
+use crate::discovery::{Offer, Survey};
 use crate::folder::{DataFolder, LIMITS};
-use crate::hardware::{Offer, Survey};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
-use crate::{DeviceChoice, Limits, Priority, hardware};
+use crate::{DeviceChoice, Limits, Priority, discovery};
 
 /// Below this, few jobs' inputs fit.
 const LITTLE_DISK: u64 = 256 << 20;
@@ -27,12 +27,12 @@ async fn survey(limits: &Limits) -> Result<Survey> {
     let kernel_cache = scratch.path().join("kernels");
     let secret = scratch.path().join("secret");
     std::fs::write(&secret, "")?;
-    hardware::find(&Offer {
+    discovery::find(&Offer {
         limits: limits.clone(),
         priority: Priority::Normal,
         kernel_cache,
         secret,
-        tests: &hardware::ALL_TESTS,
+        tests: &discovery::ALL_TESTS,
     })
     .await
 }

@@ -6,8 +6,8 @@ mod install;
 mod join;
 mod leave;
 mod logs;
+mod manage;
 mod run;
-mod steer;
 
 use std::path::PathBuf;
 
@@ -109,20 +109,20 @@ impl AgentCommand {
         let command = async {
             match self.action {
                 Action::Join(join) => join.run(folder, installation).await,
-                Action::Status => steer::status(folder).await,
-                Action::Pause { length } => steer::pause(folder, length).await,
-                Action::Resume => steer::resume(folder).await,
-                Action::Open { print } => steer::open(folder, print).await,
-                Action::Limits { changes } => steer::limits(folder, &changes).await,
+                Action::Status => manage::status(folder).await,
+                Action::Pause { length } => manage::pause(folder, length).await,
+                Action::Resume => manage::resume(folder).await,
+                Action::Open { print } => manage::open(folder, print).await,
+                Action::Limits { changes } => manage::limits(folder, &changes).await,
                 Action::Devices => doctor::devices(folder).await,
                 Action::Doctor => doctor::run(folder, installation).await,
                 Action::Bench(Bench::Devices) => crate::bench::devices().await,
-                Action::Start { no_wait: false } => installation.start().await.map(steer::shown),
+                Action::Start { no_wait: false } => installation.start().await.map(manage::shown),
                 Action::Start { no_wait: true } => installation
                     .launch()
                     .await
                     .map(|()| Outcome { text: String::new(), json: serde_json::json!({}) }),
-                Action::Stop => steer::stop(folder).await,
+                Action::Stop => manage::stop(folder).await,
                 Action::Leave => leave::leave(folder, installation).await,
                 Action::Uninstall => leave::uninstall(folder, installation).await,
                 Action::Logs(logs) => logs.run(folder, &stop).await,

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use idlegrid_client::http::{ProxyChoice, Route};
 use idlegrid_common::ByteSize;
 pub use idlegrid_common::Hours;
 use serde::Deserialize;
@@ -17,9 +18,6 @@ pub use self::shares::{DeviceLabel, Shares};
 pub use self::values::{Bounded, Percent, Rate, Span};
 use self::values::{optional, parsed};
 pub use self::watts::Watts;
-use idlegrid_client::http::{ProxyChoice, Route};
-
-use crate::DeviceChoice;
 
 /// The most threads that can be asked for.
 pub const MAX_THREADS: u32 = 1024;
@@ -59,6 +57,19 @@ pub struct Limits {
     pub ca_file: Option<PathBuf>,
     pub shares: Shares,
     pub watts: Watts,
+}
+
+/// Which devices to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceChoice {
+    /// Every GPU through OpenCL, and the CPU natively
+    #[default]
+    Auto,
+    /// Only the CPU, natively
+    Native,
+    /// Only OpenCL: every GPU, and the CPU if a driver offers it
+    Opencl,
 }
 
 /// When to compute.

@@ -1,6 +1,6 @@
 //! What each device draws: as its volunteer says, or else as a sensor does, or else by a guess.
 
-mod gauge;
+mod estimator;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -10,11 +10,11 @@ use std::time::Duration;
 use idlegrid_common::protocol::{Draw, Source};
 use idlegrid_kernels::DeviceKind;
 use idlegrid_system::watts::{self, NVIDIA, Part};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use self::gauge::Gauge;
+use self::estimator::Gauge;
 use crate::availability::Probe;
-use crate::host::Host;
 use crate::{Activity, Hardware, Limits, until};
 
 /// How often the sensors are read while there is work, and how long they may take.
@@ -101,11 +101,11 @@ impl Meter {
     }
 
     /// Reads the sensors while there is work, and once before and after. An agent that waits costs nothing.
-    pub async fn watch(&self, host: &Host) -> Infallible {
+    pub async fn watch(&self, publisher: &watch::Sender<Activity>) -> Infallible {
         let is_nvidia = |device: &Metered| device.kind == DeviceKind::Gpu { vendor: NVIDIA };
         let has_nvidia = self.state().devices.iter().any(is_nvidia);
         let mut probe = Probe::new(watts::sensors(has_nvidia), READ_EVERY);
-        let activity = host.activity.subscribe();
+        let activity = publisher.subscribe();
         loop {
             // Counters tell nothing until they have been read twice.
             let mut since = None;
@@ -125,7 +125,7 @@ impl Meter {
                         file.display()
                     )
                 });
-                host.activity.send_if_modified(|it| {
+                publisher.send_if_modified(|it| {
                     std::mem::replace(&mut it.sensor_note, note.clone()) != note
                 });
                 if is_idle && span.is_some() {

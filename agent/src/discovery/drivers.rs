@@ -13,18 +13,12 @@ use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{ADVICE, DeviceDescription, NO_DRIVER};
 use tokio::time::timeout;
 
-use crate::child::{Child, Icd, Reply, Request, Setup, Start};
+use crate::executor::kernel::process::{Child, Reply, Request, Setup};
+use crate::hardware::{Found, Icd, Start};
 
 /// How long a driver may take to list its devices.
 const LISTING_TIME: Duration = Duration::from_secs(15);
 const MAX_PLATFORMS: usize = 16;
-
-/// A device, and how a child reaches its driver.
-#[derive(Clone, PartialEq)]
-pub struct Found {
-    pub description: DeviceDescription,
-    pub icd: Option<Icd>,
-}
 
 /// Why there are fewer devices than there might be.
 #[derive(Clone, PartialEq)]

@@ -1,18 +1,12 @@
 //! A PC's devices, and what each may run.
 
-mod choice;
-pub(crate) mod drivers;
-mod survey;
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
 use idlegrid_common::{Abilities, Features, Work};
 use idlegrid_kernels::{DeviceDescription, sleep};
 
-pub use self::choice::DeviceChoice;
-use self::drivers::Found;
-pub(crate) use self::survey::{ALL_TESTS, Offer, Survey, find};
-use crate::child::{Cell, Child, Setup, Start};
 use crate::limits::DeviceLabel;
 
 /// How an agent ranks among the PC's programs.
@@ -25,6 +19,29 @@ pub enum Priority {
     Normal,
 }
 
+/// A file that names one OpenCL driver to the loader.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Icd {
+    pub file: PathBuf,
+    pub library: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Start {
+    pub threads: usize,
+    /// The only driver that its loader is to open.
+    pub icd: Option<Icd>,
+    pub kernel_cache: PathBuf,
+    pub priority: Priority,
+}
+
+/// A device, and how a child reaches its driver.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Found {
+    pub description: DeviceDescription,
+    pub icd: Option<Icd>,
+}
+
 /// One GPU, or the CPU.
 #[derive(Clone)]
 pub struct Hardware {
@@ -35,8 +52,8 @@ pub struct Hardware {
     /// What the server is told.
     pub abilities: Abilities,
     /// Where owners' kernels run, or why they do not. For a native CPU it is an OpenCL driver's.
-    custom: Result<Found, String>,
-    start: Start,
+    pub(crate) custom: Result<Found, String>,
+    pub(crate) start: Start,
 }
 
 impl Hardware {
@@ -85,24 +102,6 @@ impl Hardware {
         match self.abilities.lack(&work.needs) {
             Some(lack) => bail!("{} lacks {lack}", device.name),
             None => Ok(device),
-        }
-    }
-
-    /// Starts a kernel process that is fit for a job.
-    pub(crate) fn open(&self, work: &Work) -> Result<Child> {
-        let (place, Start { threads, kernel_cache, .. }) =
-            (self.device_for(work)?.place, &self.start);
-        let setup = Setup { place, threads: *threads, kernel_cache: None };
-        match self.custom.as_ref().ok().filter(|_| work.needs.custom) {
-            Some(Found { icd, .. }) => {
-                let cell = Cell::for_work(work, &self.start)?;
-                Child::open(&Start { icd: icd.clone(), ..self.start.clone() }, setup, Some(&cell))
-            }
-            None => Child::open(
-                &self.start,
-                Setup { kernel_cache: Some(kernel_cache.clone()), ..setup },
-                None,
-            ),
         }
     }
 }

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use idlegrid_common::{JobId, frame};
 use idlegrid_kernels::{Device, Input, Session};
 
+use super::command::{LOWEST, MARK, PROGRAM};
 use super::messages::Envelope;
-use super::start::{LOWEST, MARK, PROGRAM};
 use super::{Reply, Request, Setup};
 
 /// Call this first in `main`. If this process was started as a child, it does not return.

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::host::Host;
+use crate::context::Host;
 
 /// After so many failures the lease is given up, since a whole team waits for it.
 const TRIES: u32 = 6;

@@ -10,8 +10,8 @@ use idlegrid_client::http::CallError;
 use idlegrid_common::protocol::SyncRequest;
 use idlegrid_common::{Backoff, Digest, frame};
 
+use crate::context::Host;
 use crate::folder::{DataFolder, UNDELIVERED};
-use crate::host::Host;
 
 type Call = (SyncRequest, Vec<u8>);
 

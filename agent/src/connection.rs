@@ -22,7 +22,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::limits::{Limits, Rate};
-use crate::sleep::SleepWatch;
+use crate::suspend::SleepWatch;
 
 /// How long a reply may take, beyond any wait for work and the upload.
 const REPLY_TIME: Duration = Duration::from_secs(20);

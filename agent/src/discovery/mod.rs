@@ -1,5 +1,9 @@
 //! Finds the devices that work, and the terms on which each is lent.
 
+mod choice;
+pub mod drivers;
+mod sandbox_probe;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,11 +15,10 @@ use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{CPU_ADVICE, DeviceDescription, DeviceKind, Place};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
-use super::drivers::{Found, within};
-use super::{DeviceChoice, Hardware, Priority, choice, cores, drivers};
-use crate::child::Start;
-use crate::limits::DeviceLabel;
-use crate::{Limits, child};
+use self::drivers::within;
+pub(crate) use self::sandbox_probe::prove_sandbox;
+use crate::hardware::{Found, Hardware, Priority, Start, cores};
+use crate::limits::{DeviceChoice, DeviceLabel, Limits};
 
 /// What an OpenCL device must pass before it is lent.
 pub const ALL_TESTS: [SelfTest; 3] =
@@ -161,7 +164,7 @@ async fn for_custom(offer: &Offer, start: &Start, device: &Found, listed: &[Foun
         _ => format!("no OpenCL driver offers the CPU; {CPU_ADVICE}"),
     };
     let twin = twin(device, listed).ok_or((Custom::NoOpencl, lack))?;
-    match child::prove_sandbox(start, twin, &offer.secret, PROBE_TIME).await {
+    match prove_sandbox(start, twin, &offer.secret, PROBE_TIME).await {
         Ok(()) => Ok(twin.clone()),
         Err(error) => Err((Custom::NoSandbox, format!("in the sandbox: {error:#}"))),
     }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::IdleMonitor;
 use super::load::{Pressure, own_processes};
 use super::pause_reason::Rivals;
-use super::probe::Probe;
+use super::sensor_reader::Probe;
 use crate::limits::{Limits, When};
 
 /// How often it looks while there is work to stop, and otherwise.

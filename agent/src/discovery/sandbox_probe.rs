@@ -10,12 +10,13 @@ use anyhow::{Result, anyhow, bail, ensure};
 use idlegrid_kernels::self_test::known_answer;
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
 
-use super::{Cell, Child, ONLY_JOB, Request, Setup, Start};
-use crate::hardware::drivers::{Found, within};
+use super::drivers::within;
+use crate::executor::kernel::process::{Cell, Child, ONLY_JOB, Request, Setup};
+use crate::hardware::{Found, Start};
 
 /// Has a sandboxed child try to open the agent's `secret` file and a port, and then run an owner's
 /// kernel on the device. An error ends with whatever the driver printed.
-pub(crate) async fn prove_sandbox(
+pub async fn prove_sandbox(
     start: &Start,
     device: &Found,
     secret: &Path,

@@ -11,10 +11,10 @@ use idlegrid_leases::{AHEAD_SLICES, LeaseTable, Stage};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::pipeline::Pipeline;
 use crate::cache::Wanted;
-use crate::child::Attachment;
-use crate::host::Host;
+use crate::context::Host;
+use crate::executor::kernel::pipeline::Pipeline;
+use crate::input_file::Attachment;
 
 /// How many jobs the server is told that the device has the inputs of.
 const RECENT_JOBS: usize = 8;

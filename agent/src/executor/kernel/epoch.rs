@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::exchange::{Exchanged, Exchanges};
-use crate::host::Host;
+use crate::context::Host;
 
 /// Tiles are kept this long for a next epoch.
 const KEPT_FOR: Duration = Duration::from_secs(120);

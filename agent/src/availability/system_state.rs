@@ -6,10 +6,10 @@ use std::time::Duration;
 use idlegrid_system::{Awake, Logins, Screen, Sense};
 use tokio::time::sleep;
 
-use super::load::{self, CpuLoad, Pressure};
+use super::load::{CpuLoad, Pressure};
 use super::pause_reason::Surroundings;
-use super::probe::Probe;
-use super::{IdleMonitor, PATIENCE};
+use super::sensor_reader::Probe;
+use super::{IdleMonitor, PATIENCE, load};
 use crate::limits::{Limits, When};
 
 /// How often it looks while there is work to stop, and otherwise.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use idlegrid_common::Work;
 
-use super::Start;
+use crate::hardware::Start;
 
 /// The folder, among the compiled kernels, for the scratch folders.
 const FOLDERS: &str = "custom";

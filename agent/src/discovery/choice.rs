@@ -1,27 +1,13 @@
 //! Which of a PC's devices are used. Each piece of hardware is used once, however many drivers list it.
 
-use clap::ValueEnum;
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
-use serde::Deserialize;
 
-use super::drivers::Found;
+use crate::hardware::Found;
+use crate::limits::DeviceChoice;
 
 /// Drivers that reach a GPU through another interface, and are slower than its maker's.
 const GO_BETWEENS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", POCL];
 const POCL: &str = "Portable Computing";
-
-/// Which devices to use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum DeviceChoice {
-    /// Every GPU through OpenCL, and the CPU natively
-    #[default]
-    Auto,
-    /// Only the CPU, natively
-    Native,
-    /// Only OpenCL: every GPU, and the CPU if a driver offers it
-    Opencl,
-}
 
 /// The GPUs, then the CPU.
 pub fn choose(choice: DeviceChoice, listed: &[Found], native: DeviceDescription) -> Vec<Found> {

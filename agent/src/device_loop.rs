@@ -1,18 +1,11 @@
 //! One device's loop. Calls, downloads and launches all go on at once, and `LeaseTable` decides.
 
-mod clock;
-mod epoch;
-mod exchange;
-mod inputs;
-mod loaded;
-mod pipeline;
-mod watch;
-
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use idlegrid_client::http::CallError;
 use idlegrid_common::protocol::{DeviceInfo, Draw, Grant, SyncReply, SyncRequest, plain_text};
 use idlegrid_common::{Abilities, DeviceIndex, JobId};
 use idlegrid_kernels::DeviceDescription;
@@ -20,17 +13,14 @@ use idlegrid_leases::LeaseTable;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use self::epoch::Epochs;
-use self::exchange::Exchanged;
-use self::inputs::{Fetched, Inputs};
-pub(crate) use self::loaded::launch_size;
-use idlegrid_client::http::CallError;
-
-use self::pipeline::{Pipeline, Progress};
 use crate::activity::JobActivity;
+use crate::context::Host;
+use crate::executor::kernel::epoch::Epochs;
+use crate::executor::kernel::exchange::Exchanged;
+use crate::executor::kernel::pipeline::{Pipeline, Progress};
 use crate::hardware::Hardware;
-use crate::host::Host;
-use crate::sleep::SleepWatch;
+use crate::inputs::{Fetched, Inputs};
+use crate::suspend::SleepWatch;
 
 const MAX_LABEL_BYTES: usize = 200;
 /// After this long without the server, a device that cannot go on ends the active period. Its results then wait on
@@ -56,7 +46,7 @@ enum Event {
 
 /// Works until the active period ends, and returns the calls that deliver what is finished and hand back the
 /// rest. `place` is the device's among those that are lent.
-pub(crate) async fn work(
+pub(crate) async fn run(
     host: Arc<Host>,
     place: usize,
     hardware: Hardware,

@@ -7,8 +7,8 @@ use idlegrid_common::{BlockRange, JobId, Work};
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Slots, UNIT_WIDTH};
 use idlegrid_leases::{LaunchSize, Run};
 
-use super::inputs::Inputs;
-use crate::child::{Child, Request};
+use crate::executor::kernel::process::{Child, Request};
+use crate::inputs::Inputs;
 
 pub struct Loaded {
     pub job_id: JobId,

@@ -1,56 +1,37 @@
 //! Kernels run in a child process, so that a driver's crash or an endless loop costs one launch.
 //! The child is this same program. For an owner's kernel it is in a [`Cell`], and is not believed.
 
-mod cell;
+mod command;
 mod messages;
-mod probe;
+mod sandbox;
 mod serve;
-mod start;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::{Bytes, BytesMut};
-use idlegrid_common::{JobId, frame};
+use idlegrid_common::{JobId, Work, frame};
 use idlegrid_kernels::DeviceDescription;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStderr, ChildStdout};
 use tokio::task::JoinHandle;
 
-pub(crate) use self::cell::Cell;
 pub(crate) use self::messages::{Reply, Request, Setup};
-pub(crate) use self::probe::prove_sandbox;
+pub(crate) use self::sandbox::Cell;
 pub use self::serve::serve_if_asked;
-use self::start::Member;
-pub(crate) use self::start::{Family, Icd, Start, family};
+use crate::child_processes::Member;
+use crate::hardware::{Found, Hardware, Start};
+use crate::input_file::Attachment;
 
 /// What a job is called in a child that has no other, and no grid.
 pub(crate) const ONLY_JOB: JobId = JobId(0);
 /// How much is kept of what a sandboxed child prints.
 const PRINTED_BYTES: u64 = 64 << 10;
-
-/// A file that is sent with a request.
-pub(crate) struct Attachment {
-    pub path: PathBuf,
-    pub length: u64,
-    /// Whatever keeps the file in place until then.
-    pub _keeper: Box<dyn Send + Sync>,
-}
-
-impl Attachment {
-    /// A temporary file in `folder`.
-    pub fn of_bytes(bytes: &[u8], folder: &Path) -> io::Result<Self> {
-        let file = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
-        std::fs::write(&file, bytes)?;
-        Ok(Self { path: file.to_path_buf(), length: bytes.len() as u64, _keeper: Box::new(file) })
-    }
-}
 
 /// A request, its files, and one more that is in memory.
 type Sending = (Request, Vec<Attachment>, Option<Vec<u8>>);
@@ -74,6 +55,23 @@ pub(crate) struct Child {
 }
 
 impl Child {
+    /// Starts a kernel process that is fit for a job.
+    pub fn for_work(hardware: &Hardware, work: &Work) -> Result<Self> {
+        let place = hardware.device_for(work)?.place;
+        let start = &hardware.start;
+        let setup = Setup { place, threads: start.threads, kernel_cache: None };
+        match hardware.custom.as_ref().ok().filter(|_| work.needs.custom) {
+            Some(Found { icd, .. }) => {
+                let cell = Cell::for_work(work, start)?;
+                Self::open(&Start { icd: icd.clone(), ..start.clone() }, setup, Some(&cell))
+            }
+            None => {
+                let kernel_cache = Some(start.kernel_cache.clone());
+                Self::open(start, Setup { kernel_cache, ..setup }, None)
+            }
+        }
+    }
+
     pub fn open(start: &Start, setup: Setup, cell: Option<&Cell>) -> Result<Self> {
         let child = Self::spawn(start, cell)?;
         child.send(Request::Open(setup), Vec::new());
@@ -82,8 +80,10 @@ impl Child {
 
     pub fn spawn(start: &Start, cell: Option<&Cell>) -> Result<Self> {
         let (input, pipe) = io::pipe()?;
-        let mut process =
-            start.command(cell)?.stdin(input).spawn().context("cannot start the kernel process")?;
+        let mut process = command::build(start, cell)?
+            .stdin(input)
+            .spawn()
+            .context("cannot start the kernel process")?;
         let _member = Member::new(process.id().unwrap_or_default());
         let replies = process.stdout.take().context("the kernel process has no pipes")?;
         // Wide pipes save switching between the two processes.

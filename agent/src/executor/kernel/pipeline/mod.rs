@@ -18,12 +18,12 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::StepClock;
 use super::epoch::Epochs;
-use super::inputs::Inputs;
+use super::fault_locator::Watch;
 use super::loaded::Loaded;
-use super::watch::Watch;
-use crate::child::{Child, Reply, Request};
+use crate::context::Host;
+use crate::executor::kernel::process::{Child, Reply, Request};
 use crate::hardware::Hardware;
-use crate::host::Host;
+use crate::inputs::Inputs;
 
 /// How many rounds stay in the device's memory, unless more than that are held.
 const MAX_LOADED: usize = 4;
@@ -220,7 +220,10 @@ impl Pipeline {
         let (job_id, work) =
             lease_table.jobs().find(is_ready).map(|(job_id, work)| (job_id, Arc::clone(work)))?;
         let opened = self.hardware.device_for(&work).and_then(|device| {
-            Ok((device, self.child.take().map_or_else(|| self.hardware.open(&work), Ok)?))
+            Ok((
+                device,
+                self.child.take().map_or_else(|| Child::for_work(&self.hardware, &work), Ok)?,
+            ))
         });
         let (device, child) = match opened {
             Ok((device, child)) => (device, self.child.insert(child)),

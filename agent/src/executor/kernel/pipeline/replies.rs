@@ -8,7 +8,7 @@ use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
 use idlegrid_leases::{LeaseTable, Run, Stage};
 
 use super::{LOAD_LIMIT, Launch, Loaded, Pipeline, Progress, Step};
-use crate::child::{Reply, Unsent};
+use crate::executor::kernel::process::{Reply, Unsent};
 
 impl Pipeline {
     pub fn take(&mut self, progress: Progress, lease_table: &mut LeaseTable) {

@@ -12,8 +12,8 @@ use reqwest::StatusCode;
 use tokio::sync::watch;
 
 use crate::cache::Cache;
+use crate::connection::Uplink;
 use crate::power::Meter;
-use crate::uplink::Uplink;
 use crate::{Activity, Availability, Limits};
 
 pub struct Host {

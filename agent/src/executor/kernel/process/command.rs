@@ -1,0 +1,62 @@
+//! How a child's process is started.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use tokio::process::Command;
+
+use super::Cell;
+use crate::hardware::{Icd, Priority, Start};
+
+/// The argument that makes either program the child. A limit on memory after it asks for the sandbox.
+pub(super) const MARK: &str = "--kernel-child";
+/// The argument that has it lower its priority.
+pub(super) const LOWEST: &str = "lowest";
+/// Where drivers keep what they compile, which is otherwise strewn over the home folder.
+const CACHE_VARIABLES: [&str; 5] = [
+    "POCL_CACHE_DIR",
+    "CUDA_CACHE_PATH",
+    "MESA_SHADER_CACHE_DIR",
+    "NEO_CACHE_DIR",
+    "AMD_COMGR_CACHE_DIR",
+];
+
+/// Looked up once: after an upgrade has replaced the file, Linux no longer gives its path.
+pub(super) static PROGRAM: LazyLock<Option<PathBuf>> =
+    LazyLock::new(|| std::env::current_exe().ok());
+
+pub(super) fn build(start: &Start, cell: Option<&Cell>) -> Result<Command> {
+    let mut command =
+        Command::new(PROGRAM.as_ref().context("cannot find this program's own file")?);
+    command.arg(MARK).stdout(Stdio::piped()).kill_on_drop(true);
+    if let Some(cell) = cell {
+        idlegrid_sandbox::isolate(command.as_std_mut(), &cell.scratch);
+        // It must not hold the agent's terminal or log.
+        command.arg(cell.memory.to_string()).stderr(Stdio::piped());
+    } else {
+        let unset = CACHE_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_none());
+        command.envs(unset.map(|name| (name, start.kernel_cache.join("drivers"))));
+    }
+    if let Some(Icd { file, library }) = &start.icd {
+        // One loader takes a file here. The other finds no folder, and takes the library.
+        command.env("OCL_ICD_VENDORS", file).env("OCL_ICD_FILENAMES", library);
+    }
+    // OpenCL has no portable limit on a CPU driver's threads. These are PoCL's, old and new, and Intel's.
+    command.envs(
+        ["POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "CL_CONFIG_CPU_TBB_NUM_WORKERS"]
+            .map(|name| (name, start.threads.to_string())),
+    );
+    // Ctrl-C is for the agent, which must not mistake its child's end for a crash. A child that lowers
+    // itself starts a session, which does the same, and which the leader of a group could not.
+    if start.priority == Priority::Lowest {
+        command.arg(LOWEST);
+    } else {
+        #[cfg(unix)]
+        command.process_group(0);
+    }
+    #[cfg(windows)]
+    command.creation_flags(0x0000_0200); // CREATE_NEW_PROCESS_GROUP
+    Ok(command)
+}

@@ -1,0 +1,3 @@
+//! Runs jobs' programs.
+
+pub mod kernel;
