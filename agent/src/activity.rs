@@ -6,7 +6,7 @@ use idlegrid_common::protocol::Draw;
 use idlegrid_common::{HostId, JobId};
 use serde::{Deserialize, Serialize};
 
-use crate::connection::Uplink;
+use crate::connection::ServerConnection;
 
 /// What an agent is doing, and has done since it started.
 #[derive(Clone, Default)]
@@ -14,7 +14,7 @@ pub struct Activity {
     /// Leases that it was granted.
     pub leases: u64,
     /// Once it has joined, as which host and through what.
-    pub(crate) joined: Option<(HostId, Arc<Uplink>)>,
+    pub(crate) joined: Option<(HostId, Arc<ServerConnection>)>,
     /// The devices that it lends.
     pub(crate) devices: Vec<DeviceActivity>,
     /// What is amiss with the PC's drivers.
@@ -22,9 +22,9 @@ pub struct Activity {
     /// Why a sensor of power cannot be read.
     pub(crate) sensor_note: Option<String>,
     /// Why the last call to the server failed.
-    pub(crate) server_trouble: Option<String>,
+    pub(crate) server_error: Option<String>,
     /// Why blocks were last given up, until others have been delivered.
-    pub(crate) trouble: Option<String>,
+    pub(crate) job_error: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

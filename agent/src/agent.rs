@@ -17,14 +17,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::activity::DeviceActivity;
 use crate::cache::Cache;
-use crate::context::Host;
+use crate::context::AgentContext;
 use crate::device_loop::ActivePeriod;
-use crate::discovery::{Offer, Survey};
+use crate::discovery::{Discovery, DiscoveryOptions};
 use crate::folder::{INPUTS, KERNELS, LOCK, Lock};
 use crate::identity::Identity;
 use crate::limits::DeviceLabel;
 use crate::result_spool::ResultSpool;
-use crate::suspend::SleepWatch;
+use crate::suspend::SuspendDetector;
 use crate::{
     Activity, Availability, DataFolder, Hardware, Limits, Priority, device_loop, discovery, until,
 };
@@ -91,10 +91,10 @@ pub struct Agent {
     data: DataFolder,
     identity: Identity,
     /// The terms on which those devices were found.
-    offer: Offer,
+    options: DiscoveryOptions,
     /// If something was amiss with them, an active period that begins after this looks again.
     retry_drivers_at: Option<Instant>,
-    host: Arc<Host>,
+    context: Arc<AgentContext>,
     _lock: Lock,
 }
 
@@ -106,33 +106,35 @@ impl Agent {
             Some(lock) => lock,
             None => data.lock()?,
         };
-        let offer = Offer {
+        let options = DiscoveryOptions {
             limits: limits.borrow().clone(),
             priority,
             kernel_cache: config.kernel_cache.unwrap_or_else(|| data.join(KERNELS)),
             secret: data.join(LOCK),
             tests: &discovery::ALL_TESTS,
         };
-        let survey = match config.sleeper {
-            Some(speed) => Survey { devices: vec![Hardware::sleeper(speed)], ..Survey::default() },
-            None => discovery::find(&offer).await?,
+        let discovered = match config.sleeper {
+            Some(speed) => {
+                Discovery { devices: vec![Hardware::sleeper(speed)], ..Discovery::default() }
+            }
+            None => discovery::find(&options).await?,
         };
-        let told = |cause: String| {
-            if activity.borrow().server_trouble.as_ref() != Some(&cause) {
+        let on_retry = |cause: String| {
+            if activity.borrow().server_error.as_ref() != Some(&cause) {
                 tracing::warn!("cannot join yet: {cause}");
             }
-            activity.send_modify(|activity| activity.server_trouble = Some(cause));
+            activity.send_modify(|activity| activity.server_error = Some(cause));
         };
         let identity = match config.join {
             Some(link) => {
-                Identity::join(&data, link, limits.clone(), config.patience, told).await?
+                Identity::join(&data, link, limits.clone(), config.patience, on_retry).await?
             }
             None => Identity::load(&data)?,
         };
-        activity.send_modify(|activity| activity.server_trouble = None);
-        let host = Host {
-            uplink: Arc::new(identity.uplink(limits.clone())),
-            cache: Cache::open(&data.join(INPUTS), offer.limits.disk.0)?,
+        activity.send_modify(|activity| activity.server_error = None);
+        let context = AgentContext {
+            connection: Arc::new(identity.connection(limits.clone())),
+            cache: Cache::open(&data.join(INPUTS), options.limits.disk.0)?,
             meter: Default::default(),
             limits,
             availability,
@@ -144,12 +146,12 @@ impl Agent {
             devices: Vec::new(),
             data,
             identity,
-            offer,
+            options,
             retry_drivers_at: None,
-            host: Arc::new(host),
+            context: Arc::new(context),
             _lock: lock,
         };
-        agent.lend(survey);
+        agent.lend(discovered);
         Ok(agent)
     }
 
@@ -160,7 +162,7 @@ impl Agent {
 
     /// Follows what it does.
     pub fn activity(&self) -> watch::Receiver<Activity> {
-        self.host.activity.subscribe()
+        self.context.activity.subscribe()
     }
 
     /// Works until `stop`, then reports what is finished and hands back the rest.
@@ -168,13 +170,13 @@ impl Agent {
         let mut result_spool = ResultSpool::stored(&self.data);
         while let Some(ready) = stop.run_until_cancelled(self.prepare(&mut result_spool)).await {
             ready?;
-            self.work(&stop, &mut result_spool).await?;
+            self.run_active_period(&stop, &mut result_spool).await?;
         }
         // The system may not wait for a server that is out.
-        if self.host.activity.borrow().server_trouble.is_some() {
+        if self.context.activity.borrow().server_error.is_some() {
             result_spool.store(&self.data).ok();
         }
-        timeout(LEAVING_TIME, result_spool.deliver(&self.host)).await.ok();
+        timeout(LEAVING_TIME, result_spool.deliver(&self.context)).await.ok();
         if result_spool.has_results() {
             tracing::warn!(
                 "the server has not taken all finished blocks; they go at the next start"
@@ -186,15 +188,17 @@ impl Agent {
     /// Returns when an active period can begin.
     async fn prepare(&mut self, result_spool: &mut ResultSpool) -> Result<()> {
         // What has to wait does so on disk too, where there is room, in case the PC is switched off.
-        let at_once = timeout(LEAVING_TIME, result_spool.deliver(&self.host)).await;
+        let at_once = timeout(LEAVING_TIME, result_spool.deliver(&self.context)).await;
         at_once.unwrap_or_else(|_| result_spool.store(&self.data).or(Ok(())))?;
-        result_spool.deliver(&self.host).await?;
+        result_spool.deliver(&self.context).await?;
         result_spool.store(&self.data).ok();
         self.show_devices();
         idlegrid_system::trim_memory();
-        if self.host.is_copy.swap(false, Ordering::Relaxed) {
-            if let Err(error) =
-                self.identity.split(&self.data, &self.host.uplink, self.host.instance).await
+        if self.context.is_copy.swap(false, Ordering::Relaxed) {
+            if let Err(error) = self
+                .identity
+                .split(&self.data, &self.context.connection, self.context.instance)
+                .await
             {
                 tracing::warn!("this agent shares its identity with another: {error:#}");
                 sleep(SPLIT_RETRY).await;
@@ -204,48 +208,49 @@ impl Agent {
         loop {
             tokio::select! {
                 biased;
-                () = self.new_offer() => self.survey().await,
-                () = until(&self.host.availability, |availability| availability.is_available) => {
+                () = self.lending_limits_changed() => self.rediscover().await,
+                () = until(&self.context.availability, |availability| availability.is_available) => {
                     if self.retry_drivers_at.is_none_or(|then| then > Instant::now()) {
                         return Ok(());
                     }
-                    self.survey().await;
+                    self.rediscover().await;
                 }
-                never = self.tell_of_rest() => match never {},
+                never = self.report_pause_reason() => match never {},
             }
         }
     }
 
     /// Only the fleet's page depends on it, so a call that fails waits for its next turn.
-    async fn tell_of_rest(&self) -> Infallible {
+    async fn report_pause_reason(&self) -> Infallible {
         loop {
-            let rest = self.host.availability.borrow().rest;
+            let rest = self.context.availability.borrow().rest;
             if let Some(why) = rest {
-                self.host.uplink.rest(why).await.ok();
+                self.context.connection.report_pause(why).await.ok();
             }
             timeout(
                 REST_REPEAT,
-                until(&self.host.availability, |availability| availability.rest != rest),
+                until(&self.context.availability, |availability| availability.rest != rest),
             )
             .await
             .ok();
         }
     }
 
-    async fn new_offer(&self) {
-        until(&self.host.limits, |limits| !limits.offers_same(&self.offer.limits)).await;
+    async fn lending_limits_changed(&self) {
+        until(&self.context.limits, |limits| !limits.lends_same_devices(&self.options.limits))
+            .await;
     }
 
-    async fn survey(&mut self) {
-        self.offer.limits = self.host.limits.borrow().clone();
-        self.host.cache.set_limit(self.offer.limits.disk.0);
-        let none = |error| Survey { notes: vec![format!("{error:#}")], ..Survey::default() };
-        self.lend(discovery::find(&self.offer).await.unwrap_or_else(none));
+    async fn rediscover(&mut self) {
+        self.options.limits = self.context.limits.borrow().clone();
+        self.context.cache.set_limit(self.options.limits.disk.0);
+        let none = |error| Discovery { notes: vec![format!("{error:#}")], ..Discovery::default() };
+        self.lend(discovery::find(&self.options).await.unwrap_or_else(none));
     }
 
-    fn lend(&mut self, Survey { mut devices, notes, .. }: Survey) {
+    fn lend(&mut self, Discovery { mut devices, notes, .. }: Discovery) {
         self.retry_drivers_at = (!notes.is_empty()).then(|| Instant::now() + DRIVER_RETRY);
-        devices.retain(|device| self.offer.limits.shares.of(device.label).0 > 0);
+        devices.retain(|device| self.options.limits.shares.of(device.label).0 > 0);
         if devices.is_empty() {
             tracing::warn!("no device is lent; see `devices`");
         }
@@ -258,37 +263,42 @@ impl Agent {
                 device.driver
             );
         }
-        self.host.meter.lend(&devices);
+        self.context.meter.lend(&devices);
         self.devices = devices;
-        self.host.activity.send_modify(|activity| activity.driver_notes = notes);
+        self.context.activity.send_modify(|activity| activity.driver_notes = notes);
         self.show_devices();
     }
 
     fn show_devices(&self) {
-        let limits = self.host.limits.borrow().clone();
-        let idle = |(place, hardware): (usize, &Hardware)| DeviceActivity {
+        let limits = self.context.limits.borrow().clone();
+        let idle = |(index, hardware): (usize, &Hardware)| DeviceActivity {
             label: hardware.label.to_string(),
             name: hardware.description.name.clone(),
             is_gpu: hardware.label != DeviceLabel::Cpu,
             job: None,
             is_delivering: false,
-            draw: Some(self.host.meter.draw(place, hardware, &limits)),
+            draw: Some(self.context.meter.draw(index, hardware, &limits)),
             stands_by: false,
         };
-        self.host.activity.send_modify(|activity| {
-            activity.joined = Some((self.id(), Arc::clone(&self.host.uplink)));
+        self.context.activity.send_modify(|activity| {
+            activity.joined = Some((self.id(), Arc::clone(&self.context.connection)));
             activity.devices = self.devices.iter().enumerate().map(idle).collect();
         });
     }
 
     /// One active period.
-    async fn work(&self, stop: &CancellationToken, result_spool: &mut ResultSpool) -> Result<()> {
-        let active_period = ActivePeriod { end: stop.child_token(), sleep: SleepWatch::start() };
+    async fn run_active_period(
+        &self,
+        stop: &CancellationToken,
+        result_spool: &mut ResultSpool,
+    ) -> Result<()> {
+        let active_period =
+            ActivePeriod { end: stop.child_token(), sleep: SuspendDetector::start() };
         let mut loops = JoinSet::new();
-        for (place, hardware) in self.devices.iter().cloned().enumerate() {
+        for (index, hardware) in self.devices.iter().cloned().enumerate() {
             loops.spawn(device_loop::run(
-                Arc::clone(&self.host),
-                place,
+                Arc::clone(&self.context),
+                index,
                 hardware,
                 active_period.clone(),
             ));
@@ -299,10 +309,10 @@ impl Agent {
             }
         };
         tokio::select! {
-            () = until(&self.host.availability, |availability| !availability.is_available) => {}
-            () = self.new_offer() => {}
+            () = until(&self.context.availability, |availability| !availability.is_available) => {}
+            () = self.lending_limits_changed() => {}
             () = slept => {}
-            never = self.host.meter.watch(&self.host.activity) => match never {},
+            never = self.context.meter.run(&self.context.activity) => match never {},
             () = active_period.end.cancelled() => {}
         }
         active_period.end.cancel();

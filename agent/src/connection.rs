@@ -22,24 +22,24 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use crate::limits::{Limits, Rate};
-use crate::suspend::SleepWatch;
+use crate::suspend::SuspendDetector;
 
 /// How long a reply may take, beyond any wait for work and the upload.
 const REPLY_TIME: Duration = Duration::from_secs(20);
 /// The slowest upload that is waited for, in bytes a second.
-const SLOWEST_LINE: u64 = 8 << 10;
+const SLOWEST_UPLOAD: u64 = 8 << 10;
 /// The most of a `Retry-After` that is honoured.
 const LONGEST_RETRY_SECONDS: u64 = 60;
 const PROBE_TIME: Duration = Duration::from_secs(1);
 /// A limited upload leaves in pieces of this size.
 const PIECE_BYTES: usize = 16 << 10;
 
-pub struct Uplink {
+pub struct ServerConnection {
     pub server: Address,
     pub download: Throttle,
     upload: Throttle,
     limits: watch::Receiver<Limits>,
-    line: Mutex<Line>,
+    http_state: Mutex<HttpState>,
     /// How many syncs have been answered.
     replies: AtomicU64,
     /// As the latest of them said; 0 on a grid with one server.
@@ -48,20 +48,20 @@ pub struct Uplink {
     calls_given_up: AtomicU64,
 }
 
-struct Line {
+struct HttpState {
     token: String,
     /// Its connections are given up after a sleep or a failed call, as the network may be another.
-    open: Option<(Endpoint, Route, SleepWatch)>,
+    open: Option<(Endpoint, Route, SuspendDetector)>,
 }
 
-impl Uplink {
+impl ServerConnection {
     pub fn new(server: &Address, token: &str, limits: watch::Receiver<Limits>) -> Self {
         Self {
             server: server.clone(),
             download: throttle(limits.clone(), |limits| limits.download),
             upload: throttle(limits.clone(), |limits| limits.upload),
             limits,
-            line: Mutex::new(Line { token: token.to_owned(), open: None }),
+            http_state: Mutex::new(HttpState { token: token.to_owned(), open: None }),
             replies: AtomicU64::new(0),
             term: AtomicU64::new(0),
             calls_given_up: AtomicU64::new(0),
@@ -69,15 +69,15 @@ impl Uplink {
     }
 
     pub fn set_token(&self, token: &str) {
-        *self.line() = Line { token: token.to_owned(), open: None };
+        *self.http_state() = HttpState { token: token.to_owned(), open: None };
     }
 
-    pub fn replies(&self) -> u64 {
+    pub fn reply_count(&self) -> u64 {
         self.replies.load(Ordering::Relaxed)
     }
 
-    fn line(&self) -> MutexGuard<'_, Line> {
-        self.line.lock().unwrap_or_else(PoisonError::into_inner)
+    fn http_state(&self) -> MutexGuard<'_, HttpState> {
+        self.http_state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, CallError> {
@@ -86,20 +86,23 @@ impl Uplink {
 
     fn endpoint(&self) -> Result<Endpoint, CallError> {
         let route = self.limits.borrow().route();
-        let line = &mut *self.line();
-        let open = line.open.take().filter(|(_, used, watch)| *used == route && !watch.has_slept());
+        let http_state = &mut *self.http_state();
+        let open = http_state
+            .open
+            .take()
+            .filter(|(_, used, suspend)| *used == route && !suspend.has_slept());
         let open = match open {
             Some(open) => open,
-            None => match Endpoint::new(&self.server, &line.token, &route) {
-                Ok(endpoint) => (endpoint, route, SleepWatch::start()),
+            None => match Endpoint::new(&self.server, &http_state.token, &route) {
+                Ok(endpoint) => (endpoint, route, SuspendDetector::start()),
                 Err(error) => return Err(CallError::Passing(format!("{error:#}"))),
             },
         };
-        Ok(line.open.insert(open).0.clone())
+        Ok(http_state.open.insert(open).0.clone())
     }
 
     async fn call<T: DeserializeOwned>(&self, call: RequestBuilder) -> Result<T, CallError> {
-        http::call(call).await.inspect_err(|_| self.line().open = None)
+        http::call(call).await.inspect_err(|_| self.http_state().open = None)
     }
 
     pub async fn post<T: DeserializeOwned>(
@@ -118,7 +121,7 @@ impl Uplink {
         http::send(self.request(Method::POST, "agent/leave")?.timeout(REPLY_TIME)).await.map(drop)
     }
 
-    pub async fn rest(&self, why: Rest) -> Result<(), CallError> {
+    pub async fn report_pause(&self, why: Rest) -> Result<(), CallError> {
         let call = self.request(Method::POST, "agent/rest")?.timeout(REPLY_TIME);
         http::send(call.json(&RestRequest { why })).await.map(drop)
     }
@@ -129,9 +132,10 @@ impl Uplink {
         payload: &[u8],
     ) -> Result<SyncReply, CallError> {
         let wait = LONG_POLL * u32::from(request.wants_work && request.claims.is_empty());
-        let (call, time) = self.framed("agent/sync", request, payload)?;
+        let (call, time) = self.frame_request("agent/sync", request, payload)?;
         let calling = async {
-            let response = self.unless_deposed(call.timeout(wait + time), wait.is_zero()).await?;
+            let response =
+                self.send_unless_leader_changes(call.timeout(wait + time), wait.is_zero()).await?;
             if response.status().is_success() {
                 self.calls_given_up.store(0, Ordering::Relaxed);
                 self.term.store(number_in(&response, TERM_HEADER).unwrap_or(0), Ordering::Relaxed);
@@ -144,20 +148,20 @@ impl Uplink {
             }
             http::read_json(http::check(response).await?).await
         };
-        let reply = calling.await.inspect_err(|_| self.line().open = None)?;
+        let reply = calling.await.inspect_err(|_| self.http_state().open = None)?;
         self.replies.fetch_add(1, Ordering::Relaxed);
         Ok(reply)
     }
 
     /// A server that has frozen keeps a call until its time is up. So while an `urgent` one is slow, whichever
     /// server answers is asked whether another has begun to lead.
-    async fn unless_deposed(
+    async fn send_unless_leader_changes(
         &self,
         call: RequestBuilder,
         urgent: bool,
     ) -> Result<Response, CallError> {
         let known = self.term.load(Ordering::Relaxed);
-        let watching = async {
+        let checking = async {
             // A call may also be slow because its line is, and must get through in the end.
             sleep(PROBE_TIME * (1 << self.calls_given_up.load(Ordering::Relaxed).min(16))).await;
             loop {
@@ -175,7 +179,7 @@ impl Uplink {
         };
         tokio::select! {
             response = call.send() => Ok(response?),
-            deposed = watching, if urgent && known > 0 => deposed,
+            changed = checking, if urgent && known > 0 => changed,
         }
     }
 
@@ -185,7 +189,7 @@ impl Uplink {
         request: &ExchangeRequest,
         cells: &[u8],
     ) -> Result<(ExchangeReply, Bytes), CallError> {
-        let (call, time) = self.framed("agent/exchange", request, cells)?;
+        let (call, time) = self.frame_request("agent/exchange", request, cells)?;
         let response = within(EXCHANGE_WAIT + time, call).await?;
         let whole = Bytes::from(http::read(response, Some(&self.download)).await?);
         let (reply, cells) =
@@ -194,7 +198,7 @@ impl Uplink {
     }
 
     /// A call whose body is a frame, and how long it may take if it is not kept waiting.
-    fn framed(
+    fn frame_request(
         &self,
         path: &str,
         message: &impl Serialize,
@@ -205,11 +209,11 @@ impl Uplink {
         let call = (self.request(Method::POST, path)?)
             .header(CONTENT_TYPE, frame::MEDIA_TYPE)
             .header(CONTENT_LENGTH, frame.len());
-        let upload = Duration::from_secs(payload.len() as u64 / SLOWEST_LINE);
-        Ok((call.body(self.paced(frame.into())), upload + REPLY_TIME))
+        let upload = Duration::from_secs(payload.len() as u64 / SLOWEST_UPLOAD);
+        Ok((call.body(self.throttled(frame.into())), upload + REPLY_TIME))
     }
 
-    fn paced(&self, body: Bytes) -> Body {
+    fn throttled(&self, body: Bytes) -> Body {
         if self.upload.time_for(body.len()).is_none() {
             return body.into();
         }

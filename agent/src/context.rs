@@ -12,14 +12,14 @@ use reqwest::StatusCode;
 use tokio::sync::watch;
 
 use crate::cache::Cache;
-use crate::connection::Uplink;
-use crate::power::Meter;
+use crate::connection::ServerConnection;
+use crate::power::PowerMeter;
 use crate::{Activity, Availability, Limits};
 
-pub struct Host {
-    pub uplink: Arc<Uplink>,
+pub struct AgentContext {
+    pub connection: Arc<ServerConnection>,
     pub cache: Cache,
-    pub meter: Meter,
+    pub meter: PowerMeter,
     pub limits: watch::Receiver<Limits>,
     pub availability: watch::Receiver<Availability>,
     pub activity: watch::Sender<Activity>,
@@ -29,10 +29,10 @@ pub struct Host {
     pub is_copy: AtomicBool,
 }
 
-impl Host {
+impl AgentContext {
     /// Takes note of how a call went. It fails only if the server will never take this host's calls.
     pub fn on_call(&self, outcome: &Result<SyncReply, CallError>) -> Result<()> {
-        let trouble = match outcome {
+        let message = match outcome {
             Ok(reply) => {
                 if reply.receipts.contains(&Receipt::Refused) {
                     tracing::warn!("the server refused a result");
@@ -48,17 +48,17 @@ impl Host {
             Err(error) => Some(error.to_string()),
         };
         self.activity.send_modify(|activity| {
-            match (&activity.server_trouble, &trouble) {
+            match (&activity.server_error, &message) {
                 (Some(_), None) => tracing::info!("the server answers again"),
-                (known, Some(new)) if *known != trouble => {
+                (known, Some(new)) if *known != message => {
                     tracing::warn!("{new}; going on, and calling again")
                 }
                 _ => {}
             }
-            activity.server_trouble = trouble;
+            activity.server_error = message;
             if let Ok(reply) = outcome {
                 activity.leases += reply.grants.len() as u64;
-                activity.trouble.take_if(|_| !reply.receipts.is_empty());
+                activity.job_error.take_if(|_| !reply.receipts.is_empty());
             }
         });
         Ok(())
@@ -75,11 +75,11 @@ impl Host {
         let cause = plain_lines(&format!("{error:#}"), MAX_FAILURE_BYTES);
         tracing::warn!("giving up blocks of job {}: {}", job_id, indented(&cause));
         lease_table.fail(job_id, stage, &cause);
-        let trouble = format!(
+        let message = format!(
             "blocks of job {} were given up: {}",
             job_id,
             cause.lines().next().unwrap_or_default()
         );
-        self.activity.send_modify(|activity| activity.trouble = Some(trouble));
+        self.activity.send_modify(|activity| activity.job_error = Some(message));
     }
 }

@@ -20,16 +20,16 @@ pub(crate) const LIMITS: &str = "limits.toml";
 pub(crate) const LOCK: &str = "agent.lock";
 pub(crate) const LOG: &str = "agent.log";
 pub(crate) const OLD_LOG: &str = "agent.old.log";
-pub(crate) const OPENER: &str = "open.html";
+pub(crate) const PAGE_REDIRECT: &str = "open.html";
 pub(crate) const PAUSE: &str = "pause.json";
 pub(crate) const PROGRAM: &str = "program";
 pub(crate) const UNDELIVERED: &str = "undelivered";
 /// What belongs to one grid.
-pub(crate) const OF_THE_GRID: [&str; 5] = [IDENTITY, INPUTS, KERNELS, PAUSE, UNDELIVERED];
+pub(crate) const GRID_FILES: [&str; 5] = [IDENTITY, INPUTS, KERNELS, PAUSE, UNDELIVERED];
 /// And what else there is.
-const OF_THE_PC: [&str; 7] = [CONTROL, LIMITS, LOCK, LOG, OLD_LOG, OPENER, PROGRAM];
+const PC_FILES: [&str; 7] = [CONTROL, LIMITS, LOCK, LOG, OLD_LOG, PAGE_REDIRECT, PROGRAM];
 /// The start of the name of a file that is being written.
-const DRAFT: &str = ".idlegrid-draft";
+const TEMPORARY_PREFIX: &str = ".idlegrid-draft";
 
 /// An absolute path, which need not exist yet.
 #[derive(Clone, PartialEq)]
@@ -76,7 +76,7 @@ impl DataFolder {
         let taken = [INPUTS, KERNELS, PROGRAM, UNDELIVERED]
             .into_iter()
             .find(|name| self.join(name).exists());
-        if let Some(name) = taken.filter(|_| !self.is_agents()) {
+        if let Some(name) = taken.filter(|_| !self.belongs_to_agent()) {
             bail!(WrongCall(format!(
                 "{} already has `{name}`; give the agent a folder of its own",
                 self.0.display()
@@ -96,14 +96,16 @@ impl DataFolder {
     }
 
     /// Whether an agent has used it.
-    pub(crate) fn is_agents(&self) -> bool {
+    pub(crate) fn belongs_to_agent(&self) -> bool {
         self.join(LOCK).exists() || self.join(IDENTITY).exists()
     }
 
     /// The names within it, and whether each is one of the agent's.
     pub(crate) fn entries(&self) -> impl Iterator<Item = (OsString, bool)> {
         let is_own = |name: &str| {
-            name.starts_with(DRAFT) || OF_THE_GRID.contains(&name) || OF_THE_PC.contains(&name)
+            name.starts_with(TEMPORARY_PREFIX)
+                || GRID_FILES.contains(&name)
+                || PC_FILES.contains(&name)
         };
         let names =
             fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.file_name());
@@ -151,7 +153,8 @@ impl DataFolder {
     /// Replaces a file at one stroke, with one that only the folder's owner can read.
     pub(crate) fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
         let write = || {
-            let mut draft = tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.0)?;
+            let mut draft =
+                tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(&self.0)?;
             // An administrator may be changing a service's file.
             #[cfg(unix)]
             std::os::unix::fs::fchown(

@@ -27,7 +27,7 @@ pub(crate) struct Icd {
 }
 
 #[derive(Clone)]
-pub(crate) struct Start {
+pub(crate) struct ProcessOptions {
     pub threads: usize,
     /// The only driver that its loader is to open.
     pub icd: Option<Icd>,
@@ -37,7 +37,7 @@ pub(crate) struct Start {
 
 /// A device, and how a child reaches its driver.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Found {
+pub(crate) struct ListedDevice {
     pub description: DeviceDescription,
     pub icd: Option<Icd>,
 }
@@ -52,8 +52,8 @@ pub struct Hardware {
     /// What the server is told.
     pub abilities: Abilities,
     /// Where owners' kernels run, or why they do not. For a native CPU it is an OpenCL driver's.
-    pub(crate) custom: Result<Found, String>,
-    pub(crate) start: Start,
+    pub(crate) custom: Result<ListedDevice, String>,
+    pub(crate) process_options: ProcessOptions,
 }
 
 impl Hardware {
@@ -67,7 +67,7 @@ impl Hardware {
                 ..Abilities::default()
             },
             custom: Err("it is a stand-in".into()),
-            start: Start {
+            process_options: ProcessOptions {
                 threads: 1,
                 icd: None,
                 kernel_cache: Default::default(),
@@ -77,11 +77,14 @@ impl Hardware {
     }
 
     /// A device with no limits, which is not lent to any grid.
-    pub(crate) fn for_built_in_kernels(device: &Found, start: &Start) -> Self {
+    pub(crate) fn for_built_in_kernels(
+        device: &ListedDevice,
+        process_options: &ProcessOptions,
+    ) -> Self {
         Self {
             description: device.description.clone(),
             abilities: Abilities { features: idlegrid_kernels::features(), ..Abilities::default() },
-            start: Start { icd: device.icd.clone(), ..start.clone() },
+            process_options: ProcessOptions { icd: device.icd.clone(), ..process_options.clone() },
             ..Self::sleeper(1.0)
         }
     }
@@ -92,7 +95,7 @@ impl Hardware {
     }
 
     pub(crate) fn threads(&self) -> usize {
-        self.start.threads
+        self.process_options.threads
     }
 
     /// Where a job would run. The server should lease nothing else, but its word is not taken.

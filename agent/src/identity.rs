@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::connection::Uplink;
+use crate::connection::ServerConnection;
 use crate::folder::{DataFolder, IDENTITY, UNDELIVERED};
 use crate::limits::Limits;
 
@@ -43,29 +43,29 @@ impl Identity {
         }
     }
 
-    /// Joins, and goes on trying for `patience` while the server cannot be reached. Each such cause is `told`.
+    /// Joins, and goes on trying for `patience` while the server cannot be reached. Each such cause is `on_retry`.
     pub async fn join(
         folder: &DataFolder,
         link: JoinLink,
         limits: watch::Receiver<Limits>,
         patience: Duration,
-        told: impl Fn(String),
+        on_retry: impl Fn(String),
     ) -> Result<Self> {
         let link_hash = Digest::of(link.token.as_bytes());
         // Another link may be another grid, which must not learn this one's secret or results.
         let known = folder.read::<Self>(IDENTITY)?.filter(|known| known.link == link_hash);
         let request =
-            application(known.as_ref().map_or_else(secret, |known| Ok(known.secret.clone()))?);
-        let uplink = Uplink::new(&link.server, &link.token, limits.clone());
+            join_request(known.as_ref().map_or_else(secret, |known| Ok(known.secret.clone()))?);
+        let connection = ServerConnection::new(&link.server, &link.token, limits.clone());
         let mut backoff = Backoff::new(getrandom::u64()?);
         let began = Instant::now();
         let JoinReply { host, volunteer, .. } = loop {
-            match uplink.post("agent/join", &request).await {
+            match connection.post("agent/join", &request).await {
                 Ok(reply) => break reply,
                 Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
                     // Revoking a link leaves its hosts in the grid.
                     if let Some(known) = known.filter(|known| known.server == link.server)
-                        && known.uplink(limits).own_host().await.is_ok()
+                        && known.connection(limits).own_host().await.is_ok()
                     {
                         return Ok(known);
                     }
@@ -74,7 +74,7 @@ impl Identity {
                         link.server.url
                     )
                 }
-                Err(CallError::Passing(cause)) if began.elapsed() < patience => told(cause),
+                Err(CallError::Passing(cause)) if began.elapsed() < patience => on_retry(cause),
                 Err(error) => bail!("cannot join {}: {error}", link.server.url),
             }
             tokio::time::sleep(backoff.next_delay().min(patience)).await;
@@ -95,22 +95,22 @@ impl Identity {
     pub async fn split(
         &mut self,
         folder: &DataFolder,
-        uplink: &Uplink,
+        connection: &ServerConnection,
         instance: u64,
     ) -> Result<()> {
-        let request = SplitRequest { instance, host: application(secret()?) };
-        let JoinReply { host, .. } = uplink.post("agent/split", &request).await?;
+        let request = SplitRequest { instance, host: join_request(secret()?) };
+        let JoinReply { host, .. } = connection.post("agent/split", &request).await?;
         tracing::warn!(
             "another agent is host {} too, so this data folder is a copy; going on as host {host}",
             self.host
         );
         (self.secret, self.host) = (request.host.secret, host);
-        uplink.set_token(&self.secret);
+        connection.set_token(&self.secret);
         self.save(folder)
     }
 
-    pub fn uplink(&self, limits: watch::Receiver<Limits>) -> Uplink {
-        Uplink::new(&self.server, &self.secret, limits)
+    pub fn connection(&self, limits: watch::Receiver<Limits>) -> ServerConnection {
+        ServerConnection::new(&self.server, &self.secret, limits)
     }
 
     fn save(&self, folder: &DataFolder) -> Result<()> {
@@ -118,7 +118,7 @@ impl Identity {
     }
 }
 
-fn application(secret: String) -> JoinRequest {
+fn join_request(secret: String) -> JoinRequest {
     let name = gethostname::gethostname().to_string_lossy().into_owned();
     JoinRequest { version: VERSION, name, secret }
 }

@@ -4,18 +4,18 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 /// A file that is sent with a request.
-pub(crate) struct Attachment {
+pub(crate) struct InputFile {
     pub path: PathBuf,
     pub length: u64,
     /// Whatever keeps the file in place until then.
-    pub _keeper: Box<dyn Send + Sync>,
+    pub _guard: Box<dyn Send + Sync>,
 }
 
-impl Attachment {
+impl InputFile {
     /// A temporary file in `folder`.
     pub fn of_bytes(bytes: &[u8], folder: &Path) -> io::Result<Self> {
         let file = tempfile::NamedTempFile::new_in(folder)?.into_temp_path();
         std::fs::write(&file, bytes)?;
-        Ok(Self { path: file.to_path_buf(), length: bytes.len() as u64, _keeper: Box::new(file) })
+        Ok(Self { path: file.to_path_buf(), length: bytes.len() as u64, _guard: Box::new(file) })
     }
 }

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use idlegrid_common::{Digest, JobId, SliceId, Work};
 use idlegrid_leases::{AHEAD_SLICES, LeaseTable, Stage};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::download::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
 use crate::cache::Wanted;
-use crate::context::Host;
+use crate::context::AgentContext;
 use crate::executor::kernel::pipeline::Pipeline;
-use crate::input_file::Attachment;
+use crate::input_file::InputFile;
 
 /// How many jobs the server is told that the device has the inputs of.
 const RECENT_JOBS: usize = 8;
@@ -35,8 +35,8 @@ enum Item {
 type Key = (JobId, Item);
 
 enum State {
-    Fetching { task: AbortHandle, since: Instant },
-    Files(Vec<Attachment>),
+    Fetching { download: AbortHandle, since: Instant },
+    Files(Vec<InputFile>),
     Hashes(Vec<Vec<u8>>),
 }
 
@@ -44,8 +44,8 @@ enum State {
 pub struct Fetched(Key, Result<(State, [u64; 2])>);
 
 pub struct Inputs {
-    host: Arc<Host>,
-    tasks: JoinSet<Fetched>,
+    context: Arc<AgentContext>,
+    downloads: JoinSet<Fetched>,
     states: HashMap<Key, State>,
     recent: VecDeque<JobId>,
     /// When a slice was last ready, and when anything was last downloaded. What overlaps those is not timed again.
@@ -54,11 +54,11 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    pub fn new(host: Arc<Host>) -> Self {
-        let (tasks, states, recent) = Default::default();
+    pub fn new(context: Arc<AgentContext>) -> Self {
+        let (downloads, states, recent) = Default::default();
         Self {
-            host,
-            tasks,
+            context,
+            downloads,
             states,
             recent,
             supplied_at: Instant::now(),
@@ -75,15 +75,15 @@ impl Inputs {
         if !std::mem::take(&mut lease_table.telemetry.is_cache_inventory_wanted) {
             return;
         }
-        let rounds: HashMap<_, _> =
+        let jobs: HashMap<_, _> =
             lease_table.jobs().map(|(job_id, work)| (job_id, Arc::clone(work))).collect();
-        for (job_id, work) in rounds {
+        for (job_id, work) in jobs {
             let Some(State::Hashes(all)) = self.states.get(&(job_id, Item::Hashes)) else {
                 continue;
             };
             for (slices, hashes) in work.sliced.iter().zip(all) {
                 let hashes = (0..).zip(hashes.as_chunks().0);
-                let kept = hashes.filter(|&(_, &hash)| self.host.cache.has(Digest(hash.into())));
+                let kept = hashes.filter(|&(_, &hash)| self.context.cache.has(Digest(hash.into())));
                 lease_table
                     .telemetry
                     .set_cache_inventory(slices.hashes, kept.map(|(number, _)| number));
@@ -108,8 +108,8 @@ impl Inputs {
         }
         self.fetch_slices(lease_table, pipeline, &mut needed);
         for (_, state) in self.states.extract_if(|key, _| !needed.contains(key)) {
-            if let State::Fetching { task, .. } = state {
-                task.abort();
+            if let State::Fetching { download, .. } = state {
+                download.abort();
             }
         }
     }
@@ -120,7 +120,7 @@ impl Inputs {
         pipeline: &Pipeline,
         needed: &mut HashSet<Key>,
     ) {
-        let most_bytes = AHEAD_BYTES.min(self.host.cache.limit() / 4);
+        let most_bytes = AHEAD_BYTES.min(self.context.cache.limit() / 4);
         let blocks = (lease_table.upcoming().filter(|(_, work, _)| !work.sliced.is_empty()))
             .flat_map(|(job_id, work, range)| {
                 let starts = successors(Some(range.start), |&at| Some(work.next_slicing(at)));
@@ -171,15 +171,16 @@ impl Inputs {
         let Some(files) = (!self.states.contains_key(&key)).then(|| files(self)).flatten() else {
             return;
         };
-        let host = Arc::clone(&self.host);
-        let task = self.tasks.spawn(async move { Fetched(key, fetch(&host, key.1, files).await) });
-        self.states.insert(key, State::Fetching { task, since: Instant::now() });
+        let context = Arc::clone(&self.context);
+        let download =
+            self.downloads.spawn(async move { Fetched(key, fetch(&context, key.1, files).await) });
+        self.states.insert(key, State::Fetching { download, since: Instant::now() });
     }
 
     /// The next fetch to end; `None` at once if none is under way.
     pub async fn next_fetched(&mut self) -> Option<Fetched> {
         loop {
-            if let Ok(fetched) = self.tasks.join_next().await? {
+            if let Ok(fetched) = self.downloads.join_next().await? {
                 return Some(fetched);
             }
         }
@@ -195,7 +196,7 @@ impl Inputs {
             Ok(fetched) => fetched,
             Err(error) => {
                 self.states.remove(&key);
-                return self.host.give_up(lease_table, job_id, Stage::Preparing, &error);
+                return self.context.give_up(lease_table, job_id, Stage::Preparing, &error);
             }
         };
         let took =
@@ -227,7 +228,7 @@ impl Inputs {
     }
 
     /// Hands over what it [`has`](Self::has). To be needed again, it is checked again.
-    pub fn hand_over(&mut self, job_id: JobId, slice: Option<SliceId>) -> Vec<Attachment> {
+    pub fn take_files(&mut self, job_id: JobId, slice: Option<SliceId>) -> Vec<InputFile> {
         match self.states.remove(&(job_id, slice.map_or(Item::Whole, Item::Slice))) {
             Some(State::Files(files)) => files,
             _ => Vec::new(),
@@ -239,11 +240,15 @@ fn whole(digests: impl Iterator<Item = Digest>) -> Option<Vec<Result<Wanted>>> {
     Some(digests.map(|digest| Ok(Wanted { digest, part_of: None })).collect())
 }
 
-async fn fetch(host: &Host, item: Item, wanted: Vec<Result<Wanted>>) -> Result<(State, [u64; 2])> {
+async fn fetch(
+    context: &AgentContext,
+    item: Item,
+    wanted: Vec<Result<Wanted>>,
+) -> Result<(State, [u64; 2])> {
     let mut files = Vec::new();
     let mut bytes = [0; 2];
     for wanted in wanted {
-        let (file, was_there) = host.cache.get(&host.uplink, &wanted?).await?;
+        let (file, was_there) = context.cache.get(&context.connection, &wanted?).await?;
         bytes[usize::from(was_there)] += file.length;
         files.push(file);
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 const LEAST: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
-pub struct SleepWatch(Duration);
+pub struct SuspendDetector(Duration);
 
-impl SleepWatch {
+impl SuspendDetector {
     pub fn start() -> Self {
         Self(idlegrid_system::time_asleep())
     }

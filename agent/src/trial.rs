@@ -9,16 +9,16 @@ use idlegrid_common::{SliceId, Work};
 use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{DeviceDescription, DeviceKind};
 
-use crate::discovery::Offer;
-use crate::executor::kernel::process::{Child, ONLY_JOB, Request};
-use crate::input_file::Attachment;
+use crate::discovery::DiscoveryOptions;
+use crate::executor::kernel::process::{KernelProcess, Request, STANDALONE_JOB};
+use crate::input_file::InputFile;
 use crate::{DeviceChoice, Limits, Priority, discovery};
 
 /// A kernel process with one job in it.
 pub struct Trial {
     /// What it runs on.
     pub device: DeviceDescription,
-    child: Child,
+    child: KernelProcess,
     work: Arc<Work>,
     folder: tempfile::TempDir,
 }
@@ -29,7 +29,7 @@ impl Trial {
         let folder = tempfile::tempdir()?;
         let secret = folder.path().join("secret");
         std::fs::write(&secret, "")?;
-        let offer = Offer {
+        let options = DiscoveryOptions {
             limits: Limits {
                 allow_custom: true,
                 device: DeviceChoice::Opencl,
@@ -40,11 +40,11 @@ impl Trial {
             secret,
             tests: &[SelfTest::KnownAnswer],
         };
-        let mut devices = discovery::find(&offer).await?.devices;
+        let mut devices = discovery::find(&options).await?.devices;
         devices.sort_by_key(|hardware| hardware.device_for(&work).is_err());
         let hardware = devices.first().context("there is no device")?;
         let device = hardware.device_for(&work)?.clone();
-        let child = Child::for_work(hardware, &work)?;
+        let child = KernelProcess::for_work(hardware, &work)?;
         Ok(Self { device, child, work: Arc::new(work), folder })
     }
 
@@ -53,7 +53,7 @@ impl Trial {
         let files = inputs.map(|input| self.attach(input.as_ref())).collect::<Result<_>>()?;
         let work = Arc::clone(&self.work);
         let seal = self.device.kind == DeviceKind::Cpu;
-        self.child.send(Request::Load { job_id: ONLY_JOB, work, seal }, files);
+        self.child.send(Request::Load { job_id: STANDALONE_JOB, work, seal }, files);
         Ok(String::from_utf8_lossy(&self.child.receive().await?.1).into_owned())
     }
 
@@ -65,10 +65,13 @@ impl Trial {
     ) -> Result<(Duration, Vec<u8>)> {
         for slice in self.work.slices_at(position) {
             let file = self.attach(read(slice)?.as_ref())?;
-            self.child.send(Request::Place { job_id: ONLY_JOB, slice, slot: 0 }, vec![file]);
+            self.child
+                .send(Request::LoadSlice { job_id: STANDALONE_JOB, slice, slot: 0 }, vec![file]);
         }
-        self.child
-            .send(Request::Launch { job_id: ONLY_JOB, parts: position..position + 1 }, Vec::new());
+        self.child.send(
+            Request::Launch { job_id: STANDALONE_JOB, parts: position..position + 1 },
+            Vec::new(),
+        );
         let (busy, result) = self.child.receive_done().await?;
         Ok((busy, result.into()))
     }
@@ -78,7 +81,7 @@ impl Trial {
         String::from_utf8_lossy(&self.child.end().await).into_owned()
     }
 
-    fn attach(&self, bytes: &[u8]) -> Result<Attachment> {
-        Ok(Attachment::of_bytes(bytes, self.folder.path())?)
+    fn attach(&self, bytes: &[u8]) -> Result<InputFile> {
+        Ok(InputFile::of_bytes(bytes, self.folder.path())?)
     }
 }

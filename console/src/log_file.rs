@@ -21,7 +21,7 @@ pub fn append(entry: &[u8]) -> io::Result<()> {
     let Some((path, old_path)) = &*PATHS.lock().unwrap_or_else(PoisonError::into_inner) else {
         return Ok(());
     };
-    if fs::metadata(path).is_ok_and(|facts| facts.len() >= MAX_BYTES) {
+    if fs::metadata(path).is_ok_and(|metadata| metadata.len() >= MAX_BYTES) {
         fs::rename(path, old_path)?;
     }
     File::options().create(true).append(true).open(path)?.write_all(entry)

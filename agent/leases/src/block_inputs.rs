@@ -8,13 +8,13 @@ use idlegrid_common::{BadWork, BlockInput, BlockRange, LeaseId};
 use super::{LeaseTable, Run};
 
 pub(super) fn check(Grant { lease, work, items, .. }: &Grant) -> Result<(), BadWork> {
-    let is_sound = work.block_input().is_none_or(|fed| match fed {
+    let is_valid = work.block_input().is_none_or(|input| match input {
         BlockInput::Tiles { tiling, .. } => tiling.leased(&lease.ranges).is_some(),
         BlockInput::Items { bytes, .. } => {
             lease.ranges.len().checked_mul(bytes.into()) == Some(items.0.len() as u64)
         }
     });
-    if is_sound { Ok(()) } else { Err(BadWork("lease")) }
+    if is_valid { Ok(()) } else { Err(BadWork("lease")) }
 }
 
 impl LeaseTable {
@@ -27,7 +27,7 @@ impl LeaseTable {
 
     /// Whether more results may wait to be sent.
     pub fn has_room(&self) -> bool {
-        !self.outbox.is_overflowing()
+        !self.result_queue.is_overflowing()
     }
 
     /// Takes a tile as it is at the end of its epoch.
@@ -35,16 +35,16 @@ impl LeaseTable {
         let block = BlockRange::new(position, position + 1);
         for held in self.held.iter_mut().filter(|held| held.grant.lease.id == lease) {
             held.unstarted.remove(block);
-            self.outbox.push(lease, block, busy, cells);
+            self.result_queue.push(lease, block, busy, cells);
             // The balancer needs each tile's own time.
-            self.outbox.seal();
+            self.result_queue.seal();
         }
     }
 
     /// Drops a lease whose epoch the server has called off, and asks at once for the next.
     pub fn abandon(&mut self, lease: LeaseId) {
         for held in self.held.iter_mut().filter(|held| held.grant.lease.id == lease) {
-            (held.unstarted, self.turned_down) = (Default::default(), false);
+            (held.unstarted, self.was_refused_work) = (Default::default(), false);
         }
     }
 

@@ -7,9 +7,9 @@ use idlegrid_common::protocol::{Duty, WINDOW};
 /// A smaller share would make rests too long for any use, and counts as none.
 const LEAST_SHARE: f64 = 1e-3;
 /// The rest that comes before a first launch is that of one at least this long.
-const LEAST_FIRST: Duration = Duration::from_millis(500);
+const MIN_FIRST_LAUNCH: Duration = Duration::from_millis(500);
 /// The longest launch is forgotten by this much with each that follows.
-const FADING: f64 = 0.9997;
+const DECAY: f64 = 0.9997;
 
 /// The volunteer's share and the grid's duty, which multiply.
 pub struct Pace {
@@ -18,7 +18,7 @@ pub struct Pace {
     valid_until: Duration,
     stands_by: bool,
     /// Under a cap, a rest is owed even if the duty rises, since the watts that it saves are counted on.
-    owed_until: Duration,
+    sleep_required_until: Duration,
     /// The lowest duty since the latest launch ended.
     lowest_duty: f64,
     /// When the latest launch ended, and how long it took.
@@ -28,14 +28,14 @@ pub struct Pace {
 
 impl Default for Pace {
     fn default() -> Self {
-        let (stands_by, owed_until, latest, longest) = Default::default();
+        let (stands_by, sleep_required_until, latest, longest) = Default::default();
         Self {
             own_share: 1.0,
             duty: 1.0,
             lowest_duty: 1.0,
             valid_until: Duration::MAX,
             stands_by,
-            owed_until,
+            sleep_required_until,
             latest,
             longest,
         }
@@ -55,25 +55,25 @@ impl Pace {
         self.valid_until = now.saturating_add(valid_for.map_or(Duration::MAX, Duration::from));
         self.stands_by = duty.is_some_and(|duty| duty.stands_by);
         if valid_for.is_none() {
-            self.owed_until = Duration::ZERO;
-        } else if begins && self.owed_until <= now {
+            self.sleep_required_until = Duration::ZERO;
+        } else if begins && self.sleep_required_until <= now {
             // Another device may just have used the same watts, so the first rest comes first.
-            self.owe(self.longest.max(LEAST_FIRST), self.duty, now);
+            self.require_sleep(self.longest.max(MIN_FIRST_LAUNCH), self.duty, now);
         }
         self.lowest_duty = if begins { self.duty } else { self.lowest_duty.min(self.duty) };
     }
 
-    fn owe(&mut self, busy: Duration, duty: f64, now: Duration) {
+    fn require_sleep(&mut self, busy: Duration, duty: f64, now: Duration) {
         if self.valid_until < Duration::MAX && duty >= LEAST_SHARE {
-            self.owed_until = now + busy.div_f64(duty).saturating_sub(busy).min(WINDOW);
+            self.sleep_required_until = now + busy.div_f64(duty).saturating_sub(busy).min(WINDOW);
         }
     }
 
     /// Takes note of a launch that has ended `now`, and returns its time with the volunteer's rest.
     pub(super) fn on_launch(&mut self, busy: Duration, now: Duration) -> Duration {
-        (self.latest, self.longest) = ((now, busy), busy.max(self.longest.mul_f64(FADING)));
+        (self.latest, self.longest) = ((now, busy), busy.max(self.longest.mul_f64(DECAY)));
         let lowest = std::mem::replace(&mut self.lowest_duty, self.duty);
-        self.owe(busy, lowest, now);
+        self.require_sleep(busy, lowest, now);
         busy.div_f64(self.own_share)
     }
 
@@ -92,7 +92,11 @@ impl Pace {
         let (ended, busy) = self.latest;
         let whole = busy.div_f64(self.own_share * self.duty.max(LEAST_SHARE));
         let until = ended + whole.saturating_sub(busy);
-        let until = if self.may_queue() { self.owed_until } else { until.max(self.owed_until) };
+        let until = if self.may_queue() {
+            self.sleep_required_until
+        } else {
+            until.max(self.sleep_required_until)
+        };
         (until > now && !self.is_stopped(now)).then_some(until)
     }
 

@@ -22,7 +22,7 @@ const FILLING_LIMIT: Duration = Duration::from_secs(1);
 const WAVES_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
 const WAVES: u64 = 32;
 /// The most that one is fed, unless a single block needs more. Tiles then stay in a CPU's cache from step to step.
-const MAX_FED_BYTES: usize = 2 << 20;
+const MAX_INPUT_BYTES: usize = 2 << 20;
 
 /// Sizes the launches of one round on one device.
 pub struct LaunchSize {
@@ -66,7 +66,7 @@ impl LaunchSize {
 
     /// Keeps its launches within what one of this job may be fed.
     pub fn fed(self, work: &Work) -> Self {
-        let fitting = MAX_FED_BYTES.checked_div(work.kernel().row_bytes()[0]);
+        let fitting = MAX_INPUT_BYTES.checked_div(work.kernel().row_bytes()[0]);
         let most = fitting.map_or(self.most, |parts| self.most.min(parts.max(1) as u64));
         Self { least: self.least.min(most), most, ..self }
     }

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use self::duty_cycle::Pace;
 pub use self::launch_size::{LAUNCH_TIME, LaunchSize, UNWANTED_LAUNCH_LIMIT};
-use self::result_queue::Outbox;
+use self::result_queue::ResultQueue;
 pub use self::telemetry::Telemetry;
 pub use self::wavefront::Wavefront;
 use idlegrid_common::protocol::{
@@ -27,9 +27,9 @@ use idlegrid_common::{Backoff, BlockRange, JobId, LeaseId, RangeSet, Work};
 /// How far ahead slices are fetched. What the end game then takes away was fetched for nothing.
 pub const AHEAD_SLICES: usize = 16;
 /// A device with this many leases unfinished or undelivered asks for no more.
-const MAX_HELD: usize = 8;
+const MAX_LEASES: usize = 8;
 /// A server cannot make a device fall silent for longer than this.
-const MAX_QUIET: Duration = Duration::from_secs(300);
+const MAX_CALL_INTERVAL: Duration = Duration::from_secs(300);
 
 /// Nor can it make a device that has nothing to do call more often than this.
 const MIN_IDLE_POLL: Duration = Duration::from_secs(1);
@@ -56,15 +56,15 @@ pub enum Stage<'a> {
     Computing(&'a Run),
 }
 
-struct Held {
+struct HeldLease {
     grant: Grant,
     unstarted: RangeSet,
     running: RangeSet,
     /// The time for one block of this round, as last measured.
-    pace: Option<Duration>,
+    block_time: Option<Duration>,
 }
 
-impl Held {
+impl HeldLease {
     fn is_computed(&self) -> bool {
         self.unstarted.is_empty() && self.running.is_empty()
     }
@@ -79,8 +79,8 @@ pub struct LeaseTable {
     device: DeviceInfo,
     run: u64,
     replies: u64,
-    held: Vec<Held>,
-    outbox: Outbox,
+    held: Vec<HeldLease>,
+    result_queue: ResultQueue,
     failures: Vec<Failure>,
     /// The call that is under way.
     call: Option<Call>,
@@ -91,14 +91,14 @@ pub struct LeaseTable {
     retry_at: Option<Duration>,
     backoff: Backoff,
     /// The server had no more work when last asked.
-    turned_down: bool,
+    was_refused_work: bool,
 }
 
 struct Call {
     began: Duration,
     failures: usize,
     wants_work: bool,
-    is_light: bool,
+    has_no_payload: bool,
 }
 
 impl LeaseTable {
@@ -111,14 +111,14 @@ impl LeaseTable {
             run,
             replies: 0,
             held: Vec::new(),
-            outbox: Outbox::default(),
+            result_queue: ResultQueue::default(),
             failures: Vec::new(),
             call: None,
             round_trip: None,
             call_by: Duration::ZERO,
             retry_at: None,
             backoff: Backoff::new(run),
-            turned_down: false,
+            was_refused_work: false,
         }
     }
 
@@ -130,7 +130,7 @@ impl LeaseTable {
 
     /// The blocks that are yet to be started, in the order in which they will be.
     pub fn upcoming(&self) -> impl Iterator<Item = (JobId, &Arc<Work>, BlockRange)> {
-        self.held.iter().flat_map(|Held { grant, unstarted, .. }| {
+        self.held.iter().flat_map(|HeldLease { grant, unstarted, .. }| {
             unstarted.iter().map(|range| (grant.lease.job_id, &grant.work, range))
         })
     }
@@ -142,13 +142,13 @@ impl LeaseTable {
 
     /// Whether any finished blocks have yet to be acknowledged.
     pub fn has_undelivered(&self) -> bool {
-        !self.outbox.is_empty()
+        !self.result_queue.is_empty()
     }
 
     /// Starts the next blocks. `limit` says how many of a round's range to take; none if they are not
     /// ready. Nothing starts while results pile up behind a slow line.
     pub fn start(&mut self, limit: impl Fn(JobId, BlockRange) -> u64) -> Option<Run> {
-        if self.outbox.is_overflowing() {
+        if self.result_queue.is_overflowing() {
             return None;
         }
         self.held.iter_mut().filter(|held| held.grant.work.tiling().is_none()).find_map(|held| {
@@ -186,21 +186,21 @@ impl LeaseTable {
         self.telemetry.on_computed(run.job_id, run.range.len(), busy);
         // A fast device on a slow line is as fast as the line.
         let busy = busy.max(self.telemetry.supply_time(bytes));
-        self.outbox.push(run.lease, run.range, busy, results);
+        self.result_queue.push(run.lease, run.range, busy, results);
         for held in self.held.iter_mut().filter(|held| held.grant.lease.job_id == run.job_id) {
-            held.pace = Some(busy.div_f64(run.range.len() as f64));
+            held.block_time = Some(busy.div_f64(run.range.len() as f64));
             if held.grant.lease.id == run.lease {
                 held.running.remove(run.range);
             }
         }
     }
 
-    /// Gives up the unfinished blocks of `round`, and tells the server why.
-    pub fn fail(&mut self, round: JobId, stage: Stage, message: &str) {
+    /// Gives up the unfinished blocks of `job_id`, and tells the server why.
+    pub fn fail(&mut self, job_id: JobId, stage: Stage, message: &str) {
         for held in self
             .held
             .iter_mut()
-            .filter(|held| held.grant.lease.job_id == round && !held.is_computed())
+            .filter(|held| held.grant.lease.job_id == job_id && !held.is_computed())
         {
             (held.unstarted, held.running) = Default::default();
             let lease = held.grant.lease.id;
@@ -226,11 +226,11 @@ impl LeaseTable {
         if self.call.is_some() {
             return None;
         }
-        let out_of_work = self.held.iter().all(Held::is_computed);
+        let out_of_work = self.held.iter().all(HeldLease::is_computed);
         let urgent = !self.failures.is_empty()
-            || self.outbox.is_full()
-            || (out_of_work && !self.outbox.is_empty())
-            || (self.wants_work() && !self.turned_down);
+            || self.result_queue.is_full()
+            || (out_of_work && !self.result_queue.is_empty())
+            || (self.wants_work() && !self.was_refused_work);
         Some(self.retry_at.unwrap_or(if urgent { Duration::ZERO } else { self.call_by }))
     }
 
@@ -239,22 +239,22 @@ impl LeaseTable {
         let lead =
             2.0 * (self.round_trip.unwrap_or_default() + self.telemetry.slice_time).as_secs_f64();
         let left: Option<f64> = (self.held.iter().filter(|held| !held.is_computed()))
-            .map(|held| Some(held.pace?.as_secs_f64() * held.unstarted.len() as f64))
+            .map(|held| Some(held.block_time?.as_secs_f64() * held.unstarted.len() as f64))
             .sum();
-        self.held.len() < MAX_HELD
-            && !self.outbox.is_backed_up()
+        self.held.len() < MAX_LEASES
+            && !self.result_queue.is_backed_up()
             && left.is_some_and(|left| left <= lead)
     }
 
     /// Makes the next call's message and payload. Any call under way is thereby abandoned.
     pub fn begin_call(&mut self, now: Duration, loaded: Vec<JobId>) -> (SyncRequest, Vec<u8>) {
         let wants_work = self.wants_work();
-        let (reports, payload) = self.outbox.send();
+        let (reports, payload) = self.result_queue.send();
         let claims = self.held.iter().map(|held| Claim {
             lease: held.grant.lease.clone(),
             mac: held.grant.mac,
             open: (held.unstarted.iter().chain(held.running.iter()))
-                .chain(self.outbox.unsent(held.grant.lease.id))
+                .chain(self.result_queue.unsent(held.grant.lease.id))
                 .collect(),
         });
         let mut request = SyncRequest {
@@ -271,10 +271,10 @@ impl LeaseTable {
             longest_launch: self.pace.longest.into(),
             ..SyncRequest::default()
         };
-        self.telemetry.tell(&mut request);
+        self.telemetry.fill_in(&mut request);
         let failures = self.failures.len();
-        let is_light = payload.is_empty();
-        self.call = Some(Call { began: now, failures, wants_work, is_light });
+        let has_no_payload = payload.is_empty();
+        self.call = Some(Call { began: now, failures, wants_work, has_no_payload });
         (request, payload)
     }
 
@@ -286,13 +286,13 @@ impl LeaseTable {
         self.replies += 1;
         self.retry_at = None;
         self.backoff.reset();
-        self.call_by = now + Duration::from(reply.next_call).min(MAX_QUIET);
-        self.turned_down = call.wants_work && reply.grants.is_empty();
+        self.call_by = now + Duration::from(reply.next_call).min(MAX_CALL_INTERVAL);
+        self.was_refused_work = call.wants_work && reply.grants.is_empty();
         self.failures.drain(..call.failures);
-        self.outbox.delivered(took);
+        self.result_queue.delivered(took);
         self.telemetry.on_reply(reply.wants_inventory);
-        self.pace.on_reply(now, reply.duty, self.held.iter().all(Held::is_computed));
-        if call.is_light {
+        self.pace.on_reply(now, reply.duty, self.held.iter().all(HeldLease::is_computed));
+        if call.has_no_payload {
             self.telemetry.latency = took;
         }
 
@@ -303,18 +303,18 @@ impl LeaseTable {
             };
             (held.unstarted, held.running) = (keep(&held.unstarted), keep(&held.running));
         }
-        reply.grants.into_iter().take(MAX_HELD).for_each(|grant| self.hold(grant));
+        reply.grants.into_iter().take(MAX_LEASES).for_each(|grant| self.add_lease(grant));
 
         let had_leases = !self.held.is_empty();
         self.held.retain(|held| {
             let id = held.grant.lease.id;
             !held.is_computed()
-                || self.outbox.unsent(id).next().is_some()
+                || self.result_queue.unsent(id).next().is_some()
                 || self.failures.iter().any(|failure| failure.lease == id)
         });
         if had_leases && self.held.is_empty() {
             // Only a call that claims nothing is kept waiting for work.
-            self.turned_down = false;
+            self.was_refused_work = false;
         } else if self.held.is_empty() {
             self.call_by = self.call_by.max(call.began + MIN_IDLE_POLL);
         }
@@ -323,7 +323,7 @@ impl LeaseTable {
     /// Notes that the call under way got no reply. All that it carried is sent again.
     pub fn on_no_reply(&mut self, now: Duration) {
         self.call = None;
-        self.outbox.undelivered();
+        self.result_queue.undelivered();
         self.retry_at = Some(now + self.backoff.next_delay());
     }
 
@@ -332,15 +332,15 @@ impl LeaseTable {
         for held in &mut self.held {
             (held.unstarted, held.running) = Default::default();
         }
-        self.outbox.use_least_budget();
+        self.result_queue.use_least_budget();
         let mut calls = Vec::new();
         loop {
             let (request, payload) = self.begin_call(Duration::ZERO, Vec::new());
-            self.outbox.forget_sent();
+            self.result_queue.forget_sent();
             self.failures.clear();
             self.replies += 1;
             // Until the last call, the claims keep finished blocks from being leased to others.
-            let leaving = self.outbox.is_empty();
+            let leaving = self.result_queue.is_empty();
             calls.push((SyncRequest { leaving, wants_work: false, ..request }, payload));
             if leaving {
                 return calls;
@@ -348,7 +348,7 @@ impl LeaseTable {
         }
     }
 
-    fn hold(&mut self, grant: Grant) {
+    fn add_lease(&mut self, grant: Grant) {
         let lease = &grant.lease;
         if self.held.iter().any(|held| held.grant.lease.id == lease.id) {
             return;
@@ -371,11 +371,11 @@ impl LeaseTable {
         if !grant.items.is_empty() {
             self.telemetry.on_download(lease.job_id, grant.items.0.len() as u64, None);
         }
-        let pace = self
+        let block_time = self
             .held
             .iter()
             .filter(|held| held.grant.lease.job_id == lease.job_id)
-            .find_map(|held| held.pace);
-        self.held.push(Held { grant, unstarted, running: RangeSet::default(), pace });
+            .find_map(|held| held.block_time);
+        self.held.push(HeldLease { grant, unstarted, running: RangeSet::default(), block_time });
     }
 }

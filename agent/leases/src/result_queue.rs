@@ -27,7 +27,7 @@ struct Entry {
     sealed: bool,
 }
 
-pub(super) struct Outbox {
+pub(super) struct ResultQueue {
     entries: VecDeque<Entry>,
     /// How many entries the call under way carries.
     in_call: usize,
@@ -37,13 +37,13 @@ pub(super) struct Outbox {
     waiting: usize,
 }
 
-impl Default for Outbox {
+impl Default for ResultQueue {
     fn default() -> Self {
         Self { entries: VecDeque::new(), in_call: 0, budget: MIN_BUDGET, waiting: 0 }
     }
 }
 
-impl Outbox {
+impl ResultQueue {
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }

@@ -8,29 +8,29 @@ use idlegrid_common::protocol::{
 use idlegrid_common::{Digest, JobId, Packed};
 
 /// A smaller download takes a round trip, and says little of the line.
-const TELLING_BYTES: u64 = 32 << 10;
+const MIN_SAMPLE_BYTES: u64 = 32 << 10;
 /// How many rounds are told of.
-const RECENT: usize = 8;
+const RECENT_JOBS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-enum News {
-    Untold,
+enum ReportState {
+    Unsent,
     InCall,
-    Told,
+    Acknowledged,
 }
 
 /// It is told whatever happens, and adds to each call what the server has yet to hear.
 #[derive(Default)]
 pub struct Telemetry {
     /// Recent downloads, and the seconds that the line gave them, with fading weights.
-    line: (f64, f64),
+    downloads: (f64, f64),
     /// The same for recent slices, cached ones included; and the time for one more like the last.
     supply: (f64, f64),
     pub(super) slice_time: Duration,
     pub(super) latency: Duration,
     /// The latest comes last in both.
-    usage: Vec<(Usage, News)>,
-    cache_inventories: Vec<(CacheInventory, News)>,
+    usage: Vec<(Usage, ReportState)>,
+    cache_inventories: Vec<(CacheInventory, ReportState)>,
     /// The server has asked for the cache to be looked through.
     pub is_cache_inventory_wanted: bool,
 }
@@ -39,8 +39,8 @@ impl Telemetry {
     /// Some bytes of a round were fetched, for which the line took this long, if that is known.
     pub fn on_download(&mut self, job_id: JobId, bytes: u64, took: Option<Duration>) {
         self.usage_of(job_id).fetched += bytes;
-        if let Some(took) = took.filter(|_| bytes >= TELLING_BYTES) {
-            fade_into(&mut self.line, bytes, took);
+        if let Some(took) = took.filter(|_| bytes >= MIN_SAMPLE_BYTES) {
+            add_decayed(&mut self.downloads, bytes, took);
         }
     }
 
@@ -51,7 +51,7 @@ impl Telemetry {
 
     /// A slice is ready, from wherever, after this long. A lease is asked for that much sooner.
     pub fn on_supplied(&mut self, bytes: u64, took: Duration) {
-        fade_into(&mut self.supply, bytes, took);
+        add_decayed(&mut self.supply, bytes, took);
         self.slice_time = self.supply_time(bytes);
     }
 
@@ -77,20 +77,20 @@ impl Telemetry {
         let slices: Packed =
             slices.take_while(|&number| number < MAX_CACHE_INVENTORY_SLICES).collect();
         self.cache_inventories.retain(|(cache_inventory, _)| cache_inventory.hashes != hashes);
-        self.cache_inventories.push((CacheInventory { hashes, slices }, News::Untold));
+        self.cache_inventories.push((CacheInventory { hashes, slices }, ReportState::Unsent));
         self.cache_inventories
             .drain(..self.cache_inventories.len().saturating_sub(MAX_INVENTORIES));
     }
 
     /// It now has this one too.
     pub fn on_slice(&mut self, hashes: Digest, number: u64) {
-        for (cache_inventory, news) in self
+        for (cache_inventory, state) in self
             .cache_inventories
             .iter_mut()
             .filter(|(cache_inventory, _)| cache_inventory.hashes == hashes)
         {
             if number < MAX_CACHE_INVENTORY_SLICES && cache_inventory.slices.add(number) {
-                *news = News::Untold;
+                *state = ReportState::Unsent;
             }
         }
     }
@@ -98,33 +98,34 @@ impl Telemetry {
     fn usage_of(&mut self, job_id: JobId) -> &mut Usage {
         let known = self.usage.iter().position(|(usage, _)| usage.job_id == job_id);
         let usage = known.map_or(Usage::none(job_id), |at| self.usage.remove(at).0);
-        self.usage.drain(..self.usage.len().saturating_sub(RECENT - 1));
-        &mut self.usage.push_mut((usage, News::Untold)).0
+        self.usage.drain(..self.usage.len().saturating_sub(RECENT_JOBS - 1));
+        &mut self.usage.push_mut((usage, ReportState::Unsent)).0
     }
 
-    pub(super) fn tell(&mut self, request: &mut SyncRequest) {
+    pub(super) fn fill_in(&mut self, request: &mut SyncRequest) {
         request.latency = self.latency.into();
-        request.bandwidth = (self.line.0 / self.line.1) as u64;
+        request.bandwidth = (self.downloads.0 / self.downloads.1) as u64;
         (request.usage, request.cache_inventories) =
-            (untold(&mut self.usage), untold(&mut self.cache_inventories));
+            (unacknowledged(&mut self.usage), unacknowledged(&mut self.cache_inventories));
     }
 
     pub(super) fn on_reply(&mut self, wants_inventory: bool) {
         let all = self.usage.iter_mut().map(|it| &mut it.1);
         let all = all.chain(self.cache_inventories.iter_mut().map(|it| &mut it.1));
-        all.filter(|news| **news == News::InCall).for_each(|news| *news = News::Told);
+        all.filter(|state| **state == ReportState::InCall)
+            .for_each(|state| *state = ReportState::Acknowledged);
         self.is_cache_inventory_wanted |= wants_inventory;
     }
 }
 
-fn fade_into(recent: &mut (f64, f64), bytes: u64, took: Duration) {
+fn add_decayed(recent: &mut (f64, f64), bytes: u64, took: Duration) {
     *recent = (0.8 * recent.0 + bytes as f64, 0.8 * recent.1 + took.as_secs_f64());
 }
 
-fn untold<T: Clone>(all: &mut [(T, News)]) -> Vec<T> {
-    let tell = |(item, news): &mut (T, News)| {
-        *news = News::InCall;
+fn unacknowledged<T: Clone>(all: &mut [(T, ReportState)]) -> Vec<T> {
+    let fill_in = |(item, state): &mut (T, ReportState)| {
+        *state = ReportState::InCall;
         item.clone()
     };
-    all.iter_mut().filter(|(_, news)| *news != News::Told).map(tell).collect()
+    all.iter_mut().filter(|(_, state)| *state != ReportState::Acknowledged).map(fill_in).collect()
 }

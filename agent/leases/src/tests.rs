@@ -23,7 +23,7 @@ fn grant(end: u64, parts: u32) -> Grant {
     }
 }
 
-fn holding(grant: Grant) -> LeaseTable {
+fn table_with(grant: Grant) -> LeaseTable {
     let mut lease_table = LeaseTable::new(DeviceInfo::default(), 1);
     assert!(lease_table.begin_call(Duration::ZERO, vec![]).0.wants_work);
     let reply =
@@ -39,7 +39,7 @@ fn compute(lease_table: &mut LeaseTable, blocks: u64) {
 
 #[test]
 fn asks_for_the_next_chunk_two_round_trips_before_this_one_ends() {
-    let mut lease_table = holding(grant(100, 1));
+    let mut lease_table = table_with(grant(100, 1));
     compute(&mut lease_table, 79);
     assert_eq!(lease_table.call_due(), Some(ROUND_TRIP + HEARTBEAT));
     compute(&mut lease_table, 2);
@@ -52,7 +52,7 @@ fn asks_for_the_next_chunk_two_round_trips_before_this_one_ends() {
 
 #[test]
 fn a_retry_waits_and_repeats_its_number_and_its_reports() {
-    let mut lease_table = holding(grant(100, 1));
+    let mut lease_table = table_with(grant(100, 1));
     compute(&mut lease_table, 10);
     let (first, _) = lease_table.begin_call(HEARTBEAT, vec![]);
     lease_table.on_no_reply(HEARTBEAT);
@@ -65,7 +65,7 @@ fn a_retry_waits_and_repeats_its_number_and_its_reports() {
 
 #[test]
 fn a_shortened_lease_stops_where_the_server_says() {
-    let mut lease_table = holding(grant(100, 1));
+    let mut lease_table = table_with(grant(100, 1));
     lease_table.begin_call(HEARTBEAT, vec![]);
     let kept = vec![Kept { lease: LeaseId(7), ranges: BlockRange::new(0, 30).into() }];
     lease_table.on_reply(HEARTBEAT, SyncReply { kept, ..Default::default() });
@@ -78,7 +78,7 @@ fn a_shortened_lease_stops_where_the_server_says() {
 
 #[test]
 fn a_failure_reports_only_the_blocks_known_to_be_complete() {
-    let mut lease_table = holding(grant(100, 1));
+    let mut lease_table = table_with(grant(100, 1));
     compute(&mut lease_table, 25);
     let run = lease_table.start(|_, _| 25).unwrap();
     lease_table.fail(JOB, Stage::Computing(&run), "the driver broke");
@@ -95,7 +95,7 @@ fn a_failure_reports_only_the_blocks_known_to_be_complete() {
 
 #[test]
 fn senseless_work_is_handed_back_unstarted() {
-    let mut lease_table = holding(grant(100, 0));
+    let mut lease_table = table_with(grant(100, 0));
     assert!(lease_table.start(|_, _| 1).is_none());
     let (request, _) = lease_table.begin_call(HEARTBEAT, vec![]);
     assert!(request.failures[0].message.contains("parts"));
@@ -103,7 +103,7 @@ fn senseless_work_is_handed_back_unstarted() {
 
 #[test]
 fn one_huge_launch_gets_through_a_line_that_refuses_large_calls() {
-    let mut lease_table = holding(grant(1000, 1));
+    let mut lease_table = table_with(grant(1000, 1));
     let run = lease_table.start(|_, _| 1000).unwrap();
     lease_table.finish(&run, Duration::from_secs(1), &vec![0; 1000 * 8192]);
     let mut delivered = RangeSet::default();
@@ -121,7 +121,7 @@ fn one_huge_launch_gets_through_a_line_that_refuses_large_calls() {
 
 #[test]
 fn behind_a_slow_line_it_asks_for_no_more_and_then_stops_computing() {
-    let mut lease_table = holding(grant(1000, 1));
+    let mut lease_table = table_with(grant(1000, 1));
     let mut computed = 0;
     while let Some(run) = lease_table.start(|_, _| 1) {
         lease_table.finish(&run, Duration::ZERO, &vec![0; 1 << 20]);
@@ -135,7 +135,7 @@ fn behind_a_slow_line_it_asks_for_no_more_and_then_stops_computing() {
 fn a_device_that_steps_aside_delivers_what_is_finished_and_gives_up_the_rest() {
     let mut grant = grant(100, 1);
     Arc::make_mut(&mut grant.work).kernel_mut().shape = BlockShape::summed(1, 1024, 1);
-    let mut lease_table = holding(grant);
+    let mut lease_table = table_with(grant);
     let run = lease_table.start(|_, _| 60).unwrap();
     lease_table.finish(&run, Duration::from_secs(1), &[0; 60 * 4096]);
     lease_table.start(|_, _| 10).unwrap();

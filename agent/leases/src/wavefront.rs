@@ -12,7 +12,7 @@ struct Tile {
     /// The next that it takes.
     superstep: u32,
     /// Its cells are here, and it is in no launch.
-    is_at_rest: bool,
+    is_waiting: bool,
     /// No other lease waits for it.
     is_inner: bool,
     /// What its first superstep took, when it had a launch to itself, and all of them so far.
@@ -26,7 +26,7 @@ pub struct Wavefront {
     supersteps: Range<u32>,
     tiles: BTreeMap<u32, Tile>,
     /// For a tile and a superstep, a bit for each halo that has come.
-    heard: HashMap<(u32, u32), u8>,
+    received: HashMap<(u32, u32), u8>,
     /// The earliest superstep goes first, and of that the tiles that others wait for.
     ready: BTreeSet<(u32, bool, u32)>,
     running: BTreeSet<u32>,
@@ -40,11 +40,11 @@ impl Wavefront {
         let tile = |&number: &u32| {
             let is_inner = tiling.neighbours(number).all(|(_, other)| own.contains(&other));
             let (first, busy) = Default::default();
-            (number, Tile { superstep: supersteps.start, is_at_rest: false, is_inner, first, busy })
+            (number, Tile { superstep: supersteps.start, is_waiting: false, is_inner, first, busy })
         };
-        let (tiles, (heard, ready, running)) =
+        let (tiles, (received, ready, running)) =
             (tiles.iter().map(tile).collect(), Default::default());
-        Self { tiling, supersteps, tiles, heard, ready, running }
+        Self { tiling, supersteps, tiles, received, ready, running }
     }
 
     /// Whether an halo is for one of its own tiles.
@@ -62,9 +62,9 @@ impl Wavefront {
         else {
             return Vec::new();
         };
-        own.is_at_rest = true;
+        own.is_waiting = true;
         let superstep = own.superstep;
-        self.consider(tile);
+        self.enqueue_if_ready(tile);
         let halos: Vec<_> =
             self.tiling.neighbours(tile).map(|(side, _)| Halo { tile, side, superstep }).collect();
         halos.iter().for_each(|&halo| self.hear(halo));
@@ -76,15 +76,15 @@ impl Wavefront {
         if let Some(taker) =
             self.tiling.neighbour(halo.tile, halo.side).filter(|_| self.wants(halo))
         {
-            *self.heard.entry((taker, halo.superstep)).or_default() |= 1 << halo.side;
-            self.consider(taker);
+            *self.received.entry((taker, halo.superstep)).or_default() |= 1 << halo.side;
+            self.enqueue_if_ready(taker);
         }
     }
 
-    fn consider(&mut self, tile: u32) {
-        let Tile { superstep, is_at_rest, is_inner, .. } = self.tiles[&tile];
-        let heard = self.heard.get(&(tile, superstep)).map_or(0, |sides| sides.count_ones());
-        if is_at_rest && heard as usize == self.tiling.neighbours(tile).count() {
+    fn enqueue_if_ready(&mut self, tile: u32) {
+        let Tile { superstep, is_waiting, is_inner, .. } = self.tiles[&tile];
+        let received = self.received.get(&(tile, superstep)).map_or(0, |sides| sides.count_ones());
+        if is_waiting && received as usize == self.tiling.neighbours(tile).count() {
             self.ready.insert((superstep, is_inner, tile));
         }
     }
@@ -97,7 +97,7 @@ impl Wavefront {
         let tiles: Vec<_> =
             self.ready.extract_if(alike, |_| true).take(most).map(|(.., tile)| tile).collect();
         for tile in &tiles {
-            self.tiles.entry(*tile).and_modify(|own| own.is_at_rest = false);
+            self.tiles.entry(*tile).and_modify(|own| own.is_waiting = false);
             self.running.insert(*tile);
         }
         Some((superstep, tiles))
@@ -111,7 +111,7 @@ impl Wavefront {
         let mut ended = Vec::new();
         for &tile in tiles.iter().filter(|tile| self.running.remove(tile)) {
             let Some(own) = self.tiles.get_mut(&tile) else { continue };
-            self.heard.remove(&(tile, own.superstep));
+            self.received.remove(&(tile, own.superstep));
             own.busy += busy.mul_f64(weight(own) / whole);
             if own.superstep == self.supersteps.start {
                 own.first = busy;
@@ -125,8 +125,8 @@ impl Wavefront {
     /// The launches under way will not end, so their tiles are to be started again.
     pub fn restart(&mut self) {
         for tile in std::mem::take(&mut self.running) {
-            self.tiles.entry(tile).and_modify(|own| own.is_at_rest = true);
-            self.consider(tile);
+            self.tiles.entry(tile).and_modify(|own| own.is_waiting = true);
+            self.enqueue_if_ready(tile);
         }
     }
 }
@@ -146,23 +146,23 @@ mod tests {
             depth: 1,
             epoch_supersteps: 4,
         };
-        let mut front = Wavefront::new(tiling, 1, &[0, 1, 2, 3]);
+        let mut wavefront = Wavefront::new(tiling, 1, &[0, 1, 2, 3]);
         let mut taken = [0; 4];
-        let mut run = |front: &mut Wavefront| {
-            while let Some((_, tiles)) = front.start(9) {
-                front.finish(&tiles, Duration::from_millis(1));
+        let mut run = |wavefront: &mut Wavefront| {
+            while let Some((_, tiles)) = wavefront.start(9) {
+                wavefront.finish(&tiles, Duration::from_millis(1));
                 for tile in tiles {
                     taken[tile as usize] += 1;
-                    front.rest(tile);
+                    wavefront.rest(tile);
                 }
             }
             taken
         };
-        (0..4).for_each(|tile| _ = front.rest(tile));
-        assert_eq!(run(&mut front), [3, 2, 1, 0]);
-        front.hear(Halo { tile: 4, side: 3, superstep: 1 });
-        assert_eq!(run(&mut front), [4, 3, 2, 1]);
-        (2..5).for_each(|superstep| front.hear(Halo { tile: 4, side: 3, superstep }));
-        assert_eq!(run(&mut front), [4; 4]);
+        (0..4).for_each(|tile| _ = wavefront.rest(tile));
+        assert_eq!(run(&mut wavefront), [3, 2, 1, 0]);
+        wavefront.hear(Halo { tile: 4, side: 3, superstep: 1 });
+        assert_eq!(run(&mut wavefront), [4, 3, 2, 1]);
+        (2..5).for_each(|superstep| wavefront.hear(Halo { tile: 4, side: 3, superstep }));
+        assert_eq!(run(&mut wavefront), [4; 4]);
     }
 }

@@ -73,9 +73,9 @@ pub fn seal() -> io::Result<()> {
 }
 
 /// Removes what the system has kept for the sandbox.
-pub fn forget() {
+pub fn remove_profile() {
     #[cfg(windows)]
-    system::forget();
+    system::remove_profile();
 }
 
 /// Tries a file and a port on loopback that are known to be there, and fails if it reaches either.

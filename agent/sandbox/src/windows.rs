@@ -45,7 +45,7 @@ pub fn seal() -> io::Result<()> {
     Ok(())
 }
 
-pub fn forget() {
+pub fn remove_profile() {
     // Wine has no profiles, and would end this process for asking.
     let profile = std::env::var_os("LOCALAPPDATA")
         .map(|local| Path::new(&local).join(r"Packages\idlegrid.kernel"));

@@ -3,41 +3,41 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use idlegrid_system::{GpuUse, Sense};
+use idlegrid_system::{GpuUse, Sensor};
 use sysinfo::{Component, Components, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::{Instant, sleep};
 
 use super::IdleMonitor;
-use super::load::{Pressure, own_processes};
-use super::pause_reason::Rivals;
-use super::sensor_reader::Probe;
+use super::load::{Debouncer, own_processes};
+use super::pause_reason::Contention;
+use super::sensor_reader::SensorReader;
 use crate::limits::{Limits, When};
 
 /// How often it looks while there is work to stop, and otherwise.
-const WORKING: Duration = Duration::from_secs(3);
-const WAITING: Duration = Duration::from_secs(15);
-const LEAST_REST: Duration = Duration::from_millis(500);
+const WORKING_INTERVAL: Duration = Duration::from_secs(3);
+const WAITING_INTERVAL: Duration = Duration::from_secs(15);
+const MIN_INTERVAL: Duration = Duration::from_millis(500);
 /// NVIDIA's tool samples for a second.
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// How many degrees the PC must cool by.
 const COOLING: f32 = 5.0;
 /// Linux keeps this much of a program's name.
 const NAME_BYTES: usize = 15;
 
-pub struct Watcher {
-    programs: Probe<Vec<String>>,
-    temperature: Probe<Option<f32>>,
-    gpu_temperature: Probe<Option<f32>>,
-    gpu: Probe<Vec<GpuUse>>,
-    pressure: Pressure,
+pub struct ContentionMonitor {
+    programs: SensorReader<Vec<String>>,
+    temperature: SensorReader<Option<f32>>,
+    gpu_temperature: SensorReader<Option<f32>>,
+    gpu: SensorReader<Vec<GpuUse>>,
+    debouncer: Debouncer,
     gpu_read_at: Instant,
     /// Whether the agent was computing on a GPU at the last reading.
     had_gpu: bool,
 }
 
-impl Watcher {
-    pub fn new(mut gpu: Sense<Vec<GpuUse>>, gpu_temperature: Sense<Option<f32>>) -> Self {
-        let others = Sense::new(gpu.name, move || {
+impl ContentionMonitor {
+    pub fn new(mut gpu: Sensor<Vec<GpuUse>>, gpu_temperature: Sensor<Option<f32>>) -> Self {
+        let others = Sensor::new(gpu.name, move || {
             let before = own_processes(&mut System::new()?);
             let mut uses = gpu.read()?;
             let own = [before, own_processes(&mut System::new()?)].concat();
@@ -45,53 +45,61 @@ impl Watcher {
             Ok(uses)
         });
         Self {
-            programs: Probe::new(Sense::new("the list of programs", programs), PATIENCE),
-            temperature: Probe::new(Sense::new("the temperature sensors", temperature), PATIENCE),
-            gpu_temperature: Probe::new(gpu_temperature, PATIENCE),
-            gpu: Probe::new(others, PATIENCE),
-            pressure: Pressure::default(),
+            programs: SensorReader::new(
+                Sensor::new("the list of programs", programs),
+                READ_TIMEOUT,
+            ),
+            temperature: SensorReader::new(
+                Sensor::new("the temperature sensors", temperature),
+                READ_TIMEOUT,
+            ),
+            gpu_temperature: SensorReader::new(gpu_temperature, READ_TIMEOUT),
+            gpu: SensorReader::new(others, READ_TIMEOUT),
+            debouncer: Debouncer::default(),
             gpu_read_at: Instant::now(),
             had_gpu: false,
         }
     }
 
-    pub async fn watch(mut self, idle_monitor: &IdleMonitor) -> Infallible {
+    pub async fn run(mut self, idle_monitor: &IdleMonitor) -> Infallible {
         let mut was_hot = false;
         loop {
             let is_working = idle_monitor.is_working();
             let limits = idle_monitor.limits.borrow().clone();
-            let mut rivals = Rivals::default();
+            let mut contention = Contention::default();
             if !limits.pause_for.is_empty() {
                 let running = self
                     .programs
                     .read()
                     .await
-                    .map_err(|why| rivals.notes.push(why))
+                    .map_err(|why| contention.notes.push(why))
                     .unwrap_or_default();
                 let is_running =
                     |wanted: &&str| running.iter().any(|name| is_same_program(name, wanted));
                 // Several names in one entry are a likelier slip than a name with a comma.
                 let mut wanted = limits.pause_for.iter().flat_map(|entry| entry.split([',', ';']));
-                rivals.program = wanted.find(is_running).map(|name| name.trim().to_owned());
+                contention.program = wanted.find(is_running).map(|name| name.trim().to_owned());
             }
             if let Some(most) = limits.temperature {
                 let readings = [self.temperature.read().await, self.gpu_temperature.read().await];
                 let hottest = readings.into_iter().flatten().flatten().reduce(f32::max);
-                rivals.notes.extend(
+                contention.notes.extend(
                     hottest
                         .is_none()
                         .then(|| "no temperature can be read, so that limit does nothing".into()),
                 );
-                rivals.heat = hottest.filter(|&degrees| {
+                contention.heat = hottest.filter(|&degrees| {
                     degrees >= most.0 as f32 - if was_hot { COOLING } else { 0.0 }
                 });
             }
-            was_hot = rivals.heat.is_some();
-            rivals.notes.extend(self.read_gpus(idle_monitor, &limits).await.err());
-            rivals.is_gpu_wanted = self.pressure.is_on;
-            idle_monitor.facts.send_modify(|facts| facts.rivals = Some(rivals));
-            sleep(LEAST_REST).await;
-            idle_monitor.rest((is_working, &limits), WORKING, WAITING).await;
+            was_hot = contention.heat.is_some();
+            contention.notes.extend(self.read_gpus(idle_monitor, &limits).await.err());
+            contention.is_gpu_wanted = self.debouncer.is_on;
+            idle_monitor.readings.send_modify(|readings| readings.contention = Some(contention));
+            sleep(MIN_INTERVAL).await;
+            idle_monitor
+                .wait_for_next_poll((is_working, &limits), WORKING_INTERVAL, WAITING_INTERVAL)
+                .await;
         }
     }
 
@@ -103,12 +111,14 @@ impl Watcher {
         let activity = idle_monitor.activity.borrow().clone();
         let gpus = || activity.devices.iter().filter(|device| device.is_gpu);
         let had_gpu = std::mem::replace(&mut self.had_gpu, gpus().any(|gpu| gpu.job.is_some()));
-        let span = std::mem::replace(&mut self.gpu_read_at, Instant::now()).elapsed().min(WAITING);
+        let span = std::mem::replace(&mut self.gpu_read_at, Instant::now())
+            .elapsed()
+            .min(WAITING_INTERVAL);
         // Asking wakes a GPU that is powered down, so it is done only when the answer decides something.
-        let decides =
-            activity.is_working() || idle_monitor.finding().holds == [super::PauseReason::GpuLoad];
+        let decides = activity.is_working()
+            || idle_monitor.assessment().pause_reasons == [super::PauseReason::GpuLoad];
         if limits.when == When::Always || gpus().next().is_none() || !decides {
-            self.pressure = Pressure::default();
+            self.debouncer = Debouncer::default();
             return Ok(());
         }
         let uses = self.gpu.read().await;
@@ -117,7 +127,7 @@ impl Watcher {
             .iter()
             .flatten()
             .filter(|used| used.process.is_some() || !(had_gpu || self.had_gpu));
-        self.pressure.take(
+        self.debouncer.take(
             others.map(|used| used.load).sum::<f32>().min(1.0) > limits.others_gpu.share(),
             span,
         );

@@ -4,15 +4,15 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use idlegrid_system::{CpuTime, Sense};
+use idlegrid_system::{CpuTime, Sensor};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::child_processes::{Family, family};
+use crate::child_processes::{ChildProcesses, child_processes};
 
 /// A shorter burst is not worth stepping aside for, at the lowest priority.
 const BURST: Duration = Duration::from_millis(1500);
 /// Once load has stopped, the agent waits as long as it lasted, up to this.
-const MAX_CALM: Duration = Duration::from_secs(30);
+const MAX_COOLDOWN: Duration = Duration::from_secs(30);
 /// Above this, nothing is left for the lowest priority.
 const SATURATED: f32 = 0.9;
 
@@ -25,12 +25,12 @@ pub struct CpuLoad {
 }
 
 /// `None` at first, and when a child has taken its CPU time with it.
-pub fn cpu() -> Sense<Option<CpuLoad>> {
-    let connect = || Ok(Meter { system: System::new()?, last: None });
-    Sense::connected("the CPU's load", connect, Meter::read)
+pub fn cpu() -> Sensor<Option<CpuLoad>> {
+    let connect = || Ok(CpuMeter { system: System::new()?, last: None });
+    Sensor::connected("the CPU's load", connect, CpuMeter::read)
 }
 
-struct Meter {
+struct CpuMeter {
     system: System,
     last: Option<Counters>,
 }
@@ -44,14 +44,15 @@ struct Counters {
     children_ended: u64,
 }
 
-impl Meter {
+impl CpuMeter {
     fn read(&mut self) -> Result<Option<CpuLoad>> {
         let own = own_processes(&mut self.system).into_iter();
         let own =
             own.filter_map(|pid| Some((pid, self.system.process(pid)?.accumulated_cpu_time())));
         let own = own.collect();
         let all = idlegrid_system::cpu_time()?;
-        let now = Counters { at: Instant::now(), all, own, children_ended: family().ended };
+        let now =
+            Counters { at: Instant::now(), all, own, children_ended: child_processes().ended };
         let last =
             self.last.replace(now.clone()).filter(|last| last.children_ended == now.children_ended);
         Ok(last.and_then(|last| now.since(&last)))
@@ -75,7 +76,7 @@ impl Counters {
 
 /// The agent and its children, which this brings up to date.
 pub fn own_processes(system: &mut System) -> Vec<Pid> {
-    let Family { living, .. } = family().clone();
+    let ChildProcesses { living, .. } = child_processes().clone();
     let mut own: Vec<_> =
         living.iter().copied().chain([std::process::id()]).map(Pid::from_u32).collect();
     // Only on Windows does a child have a child for long: its sandboxed self.
@@ -96,13 +97,13 @@ pub fn own_processes(system: &mut System) -> Vec<Pid> {
 
 /// Turns readings that are high or low into an answer that does not flicker.
 #[derive(Default)]
-pub struct Pressure {
+pub struct Debouncer {
     /// How long it has been high, less how long it has been low since.
     built_up: Duration,
     pub is_on: bool,
 }
 
-impl Pressure {
+impl Debouncer {
     /// From a first reading, before which it may have been high for any time.
     pub fn starting(is_high: bool) -> Self {
         Self { built_up: if is_high { BURST } else { Duration::ZERO }, is_on: is_high }
@@ -115,7 +116,7 @@ impl Pressure {
 
     pub fn take(&mut self, is_high: bool, span: Duration) {
         if is_high {
-            self.built_up = (self.built_up + span).min(MAX_CALM);
+            self.built_up = (self.built_up + span).min(MAX_COOLDOWN);
             self.is_on |= self.built_up >= BURST;
         } else {
             self.built_up = self.built_up.saturating_sub(span);
@@ -154,10 +155,10 @@ mod tests {
 
     #[test]
     fn a_burst_is_ignored_and_a_lull_is_waited_out() {
-        let mut pressure = Pressure::default();
+        let mut debouncer = Debouncer::default();
         let mut take = |reading| {
-            pressure.take(reading == '#', Duration::from_secs(1));
-            if pressure.is_on { '#' } else { '.' }
+            debouncer.take(reading == '#', Duration::from_secs(1));
+            if debouncer.is_on { '#' } else { '.' }
         };
         assert_eq!(
             "#.#..####.#.....".chars().map(&mut take).collect::<String>(),

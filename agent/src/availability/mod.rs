@@ -1,7 +1,7 @@
 //! Watches the PC, and says whether it is available for work.
 //!
 //! Three loops sense at their own paces, so that a slow or silent sense holds up no other: `input`, which
-//! must notice a move of the mouse at once; `surroundings`; and `rivals`, which is dear. All are slow while
+//! must notice a move of the mouse at once; `system_state`; and `contention`, which is dear. All are slow while
 //! there is nothing to stop.
 
 mod contention;
@@ -21,14 +21,14 @@ use tokio::time::sleep;
 
 pub use self::pause::Pause;
 pub use self::pause_reason::PauseReason;
-use self::pause_reason::{Facts, Input};
-pub use self::sensor_reader::Probe;
+use self::pause_reason::{Input, Readings};
+pub use self::sensor_reader::SensorReader;
 use crate::limits::When;
 use crate::{Activity, Limits, until};
 
 /// How long a sense may take. Longer, and the volunteer would notice.
-const PATIENCE: Duration = Duration::from_secs(1);
-const MOMENT: Duration = Duration::from_millis(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
+const REFRESH_WAIT: Duration = Duration::from_millis(30);
 
 /// How the PC's other uses bear on the agent.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -43,7 +43,7 @@ pub struct Availability {
 
 /// What the volunteer has asked for, beside the limits.
 #[derive(Clone, Default, PartialEq)]
-pub struct Wishes {
+pub struct ControlState {
     pub pause: Option<Pause>,
     /// Why the file of limits cannot be used.
     pub bad_limits: Option<String>,
@@ -51,8 +51,8 @@ pub struct Wishes {
 
 /// What the idle monitor has found.
 #[derive(Clone, Default)]
-pub struct Finding {
-    pub holds: Vec<PauseReason>,
+pub struct Assessment {
+    pub pause_reasons: Vec<PauseReason>,
     /// What tells it of input.
     pub source: Option<&'static str>,
     /// What cannot be sensed or done.
@@ -62,27 +62,27 @@ pub struct Finding {
 /// What the loops share.
 pub struct IdleMonitor {
     limits: watch::Receiver<Limits>,
-    wishes: watch::Receiver<Wishes>,
+    control_state: watch::Receiver<ControlState>,
     activity: watch::Receiver<Activity>,
-    facts: watch::Sender<Facts>,
+    readings: watch::Sender<Readings>,
     availability: watch::Sender<Availability>,
     /// Somebody wants to know how things stand now.
-    asked: Notify,
+    refresh_requested: Notify,
 }
 
 impl IdleMonitor {
     pub fn new(
         limits: watch::Receiver<Limits>,
-        wishes: watch::Receiver<Wishes>,
+        control_state: watch::Receiver<ControlState>,
         activity: watch::Receiver<Activity>,
     ) -> Self {
         Self {
             limits,
-            wishes,
+            control_state,
             activity,
-            facts: Default::default(),
+            readings: Default::default(),
             availability: Default::default(),
-            asked: Notify::new(),
+            refresh_requested: Notify::new(),
         }
     }
 
@@ -90,42 +90,42 @@ impl IdleMonitor {
         self.availability.subscribe()
     }
 
-    pub fn finding(&self) -> Finding {
-        let facts = self.facts.borrow().clone();
-        let wishes = self.wishes.borrow().clone();
-        let paused = wishes.pause.and_then(Pause::hold);
-        let wished = paused.into_iter().chain(wishes.bad_limits.map(PauseReason::BadLimits));
-        let holds = wished.chain(facts.holds(&self.limits.borrow())).collect();
-        let source = match facts.input {
+    pub fn assessment(&self) -> Assessment {
+        let readings = self.readings.borrow().clone();
+        let control_state = self.control_state.borrow().clone();
+        let paused = control_state.pause.and_then(Pause::reason);
+        let wished = paused.into_iter().chain(control_state.bad_limits.map(PauseReason::BadLimits));
+        let pause_reasons = wished.chain(readings.pause_reasons(&self.limits.borrow())).collect();
+        let source = match readings.input {
             _ if self.limits.borrow().when != When::Idle => None,
             Some(Input::Seen { source, .. }) => Some(source),
             Some(Input::NoDesktop) => Some("the CPU's load, as there is no desktop"),
             _ => None,
         };
-        let notes = facts
-            .surroundings
-            .map(|around| around.notes)
+        let notes = readings
+            .system_state
+            .map(|system| system.notes)
             .into_iter()
-            .chain(facts.rivals.map(|rivals| rivals.notes));
-        Finding { holds, source, notes: notes.flatten().collect() }
+            .chain(readings.contention.map(|contention| contention.notes));
+        Assessment { pause_reasons, source, notes: notes.flatten().collect() }
     }
 
     /// Has the loops look again, and gives them a moment for it.
     pub async fn refresh(&self) {
-        self.asked.notify_waiters();
-        sleep(MOMENT).await;
+        self.refresh_requested.notify_waiters();
+        sleep(REFRESH_WAIT).await;
     }
 
     /// Returns once every sense has been read.
-    pub async fn first_look(&self) {
-        until(&self.facts.subscribe(), |facts| {
-            facts.holds(&self.limits.borrow()) != [PauseReason::Starting]
+    pub async fn wait_for_first_readings(&self) {
+        until(&self.readings.subscribe(), |readings| {
+            readings.pause_reasons(&self.limits.borrow()) != [PauseReason::Starting]
         })
         .await;
     }
 
-    pub async fn watch(&self) -> Infallible {
-        let idlegrid_system::Senses {
+    pub async fn run(&self) -> Infallible {
+        let idlegrid_system::Sensors {
             input,
             screen,
             logins,
@@ -133,43 +133,43 @@ impl IdleMonitor {
             metered,
             gpu,
             gpu_temperature,
-        } = idlegrid_system::senses();
+        } = idlegrid_system::sensors();
         tokio::select! {
-            never = input::watch(self, input) => never,
-            never = system_state::Watcher::new(screen, logins, on_battery, metered).watch(self) => never,
-            never = contention::Watcher::new(gpu, gpu_temperature).watch(self) => never,
-            never = self.judge() => never,
+            never = input::run(self, input) => never,
+            never = system_state::SystemMonitor::new(screen, logins, on_battery, metered).run(self) => never,
+            never = contention::ContentionMonitor::new(gpu, gpu_temperature).run(self) => never,
+            never = self.publish_availability() => never,
         }
     }
 
-    async fn judge(&self) -> Infallible {
-        let mut facts = self.facts.subscribe();
-        let mut wishes = self.wishes.clone();
+    async fn publish_availability(&self) -> Infallible {
+        let mut readings = self.readings.subscribe();
+        let mut control_state = self.control_state.clone();
         let mut logged = Some("starting");
         loop {
-            let holds = self.finding().holds;
-            let starved = self.facts.borrow().surroundings.as_ref().map(|around| around.starved);
+            let pause_reasons = self.assessment().pause_reasons;
+            let starved = self.readings.borrow().system_state.as_ref().map(|system| system.starved);
             let now = Availability {
-                is_available: holds.is_empty(),
-                rest: holds.first().and_then(PauseReason::rest),
+                is_available: pause_reasons.is_empty(),
+                rest: pause_reasons.first().and_then(PauseReason::rest),
                 starved: starved.unwrap_or_default(),
             };
             self.availability
                 .send_if_modified(|availability| std::mem::replace(availability, now) != now);
-            let reason = holds.first().map(PauseReason::reason);
+            let reason = pause_reasons.first().map(PauseReason::name);
             if std::mem::replace(&mut logged, reason) != reason {
-                match holds.first() {
-                    Some(hold) => tracing::info!("stepping aside: {hold}"),
+                match pause_reasons.first() {
+                    Some(pause_reason) => tracing::info!("stepping aside: {pause_reason}"),
                     None => tracing::info!("free to work"),
                 }
             }
             // A pause runs out between readings.
-            let left = holds
-                .iter()
-                .find_map(|hold| if let PauseReason::Paused(left) = hold { *left } else { None });
+            let left = pause_reasons.iter().find_map(|pause_reason| {
+                if let PauseReason::Paused(left) = pause_reason { *left } else { None }
+            });
             tokio::select! {
-                Ok(()) = facts.changed() => {}
-                Ok(()) = wishes.changed() => {}
+                Ok(()) = readings.changed() => {}
+                Ok(()) = control_state.changed() => {}
                 () = sleep(left.unwrap_or(Duration::MAX)) => {}
             }
         }
@@ -181,7 +181,7 @@ impl IdleMonitor {
 
     /// Rests for `working` if there was work at the last reading, and else for `waiting` or until there is.
     /// Limits other than the `known` end it too, and so does being asked.
-    async fn rest(
+    async fn wait_for_next_poll(
         &self,
         (was_working, known): (bool, &Limits),
         working: Duration,
@@ -190,7 +190,7 @@ impl IdleMonitor {
         tokio::select! {
             () = sleep(if was_working { working } else { waiting }) => {}
             () = until(&self.activity, Activity::is_working), if !was_working => {}
-            () = self.asked.notified(), if !was_working => {}
+            () = self.refresh_requested.notified(), if !was_working => {}
             () = until(&self.limits, |limits| limits != known) => {}
         }
     }

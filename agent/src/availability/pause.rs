@@ -25,7 +25,7 @@ impl Pause {
     }
 
     /// `None` once it has run out.
-    pub fn hold(self) -> Option<PauseReason> {
+    pub fn reason(self) -> Option<PauseReason> {
         let left = self.until_ms.map(|until| Duration::from_millis(until).saturating_sub(now()));
         (left != Some(Duration::ZERO)).then_some(PauseReason::Paused(left))
     }

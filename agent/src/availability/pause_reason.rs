@@ -13,10 +13,10 @@ const LOCKED_DELAY: Duration = Duration::from_secs(5);
 
 /// What has been sensed. Each part is `None` until it has been read.
 #[derive(Clone, Default)]
-pub struct Facts {
+pub struct Readings {
     pub input: Option<Input>,
-    pub surroundings: Option<Surroundings>,
-    pub rivals: Option<Rivals>,
+    pub system_state: Option<SystemState>,
+    pub contention: Option<Contention>,
 }
 
 #[derive(Clone)]
@@ -32,7 +32,7 @@ pub enum Input {
 }
 
 #[derive(Clone, Default)]
-pub struct Surroundings {
+pub struct SystemState {
     pub is_within_hours: bool,
     pub on_battery: bool,
     pub is_metered: bool,
@@ -47,7 +47,7 @@ pub struct Surroundings {
 }
 
 #[derive(Clone, Default)]
-pub struct Rivals {
+pub struct Contention {
     /// One of those that pause the agent.
     pub program: Option<String>,
     /// The temperature, while it is too high.
@@ -80,33 +80,33 @@ pub enum PauseReason {
     GpuLoad,
 }
 
-impl Facts {
+impl Readings {
     /// The holds that follow from what is sensed.
-    pub fn holds(&self, limits: &Limits) -> Vec<PauseReason> {
-        let (Some(input), Some(around), Some(rivals)) =
-            (&self.input, &self.surroundings, &self.rivals)
+    pub fn pause_reasons(&self, limits: &Limits) -> Vec<PauseReason> {
+        let (Some(input), Some(system), Some(contention)) =
+            (&self.input, &self.system_state, &self.contention)
         else {
             return vec![PauseReason::Starting];
         };
         let gives_way = limits.when != When::Always;
         let others = [
-            match around.logins {
+            match system.logins {
                 _ if limits.when != When::LoggedOut => None,
                 Some(logins) => logins.anyone.then_some(PauseReason::LoggedIn),
                 None => Some(unknown_logins()),
             },
-            (around.on_battery && !limits.on_battery).then_some(PauseReason::Battery),
-            (around.is_metered && !limits.on_metered).then_some(PauseReason::Metered),
-            (!around.is_within_hours).then_some(PauseReason::Hours),
-            rivals.program.clone().map(PauseReason::Program),
-            rivals.heat.map(PauseReason::Heat),
-            (gives_way && around.is_cpu_wanted).then_some(PauseReason::CpuLoad),
-            (gives_way && rivals.is_gpu_wanted).then_some(PauseReason::GpuLoad),
+            (system.on_battery && !limits.on_battery).then_some(PauseReason::Battery),
+            (system.is_metered && !limits.on_metered).then_some(PauseReason::Metered),
+            (!system.is_within_hours).then_some(PauseReason::Hours),
+            contention.program.clone().map(PauseReason::Program),
+            contention.heat.map(PauseReason::Heat),
+            (gives_way && system.is_cpu_wanted).then_some(PauseReason::CpuLoad),
+            (gives_way && contention.is_gpu_wanted).then_some(PauseReason::GpuLoad),
         ];
-        let person = (limits.when == When::Idle)
-            .then(|| person(input, around, limits.idle_after.0))
+        let presence_reason = (limits.when == When::Idle)
+            .then(|| presence_reason(input, system, limits.idle_after.0))
             .flatten();
-        person.into_iter().chain(others.into_iter().flatten()).collect()
+        presence_reason.into_iter().chain(others.into_iter().flatten()).collect()
     }
 }
 
@@ -115,17 +115,21 @@ fn unknown_logins() -> PauseReason {
 }
 
 /// Whether somebody may be at the PC.
-fn person(input: &Input, around: &Surroundings, idle_after: Duration) -> Option<PauseReason> {
-    let logins = around.logins.unwrap_or_default();
-    let is_locked = around.screen.is_locked || logins.is_locked;
+fn presence_reason(
+    input: &Input,
+    system: &SystemState,
+    idle_after: Duration,
+) -> Option<PauseReason> {
+    let logins = system.logins.unwrap_or_default();
+    let is_locked = system.screen.is_locked || logins.is_locked;
     let delay = if is_locked { idle_after.min(LOCKED_DELAY) } else { idle_after };
     match input {
         _ if logins.other_desktop => Some(PauseReason::OtherUser),
         // A lock screen fills the screen too.
-        _ if around.screen.is_watched && !is_locked => Some(PauseReason::FullScreen),
+        _ if system.screen.is_watched && !is_locked => Some(PauseReason::FullScreen),
         Input::Seen { idle, .. } if *idle < delay => Some(PauseReason::Input(delay - *idle)),
         Input::Unknown(why) if !is_locked => Some(PauseReason::Unknown(why.clone())),
-        Input::NoDesktop if around.logins.is_none() => Some(unknown_logins()),
+        Input::NoDesktop if system.logins.is_none() => Some(unknown_logins()),
         Input::NoDesktop if logins.own_desktop => Some(PauseReason::UnseenDesktop),
         _ => None,
     }
@@ -155,7 +159,7 @@ impl PauseReason {
     }
 
     /// Its name for scripts.
-    pub fn reason(&self) -> &'static str {
+    pub fn name(&self) -> &'static str {
         match self {
             Self::Paused(_) => "paused",
             Self::BadLimits(_) => "bad_limits",
@@ -215,19 +219,23 @@ impl fmt::Display for PauseReason {
 mod tests {
     use super::*;
 
-    fn reasons(when: When, input: &Input, change: impl Fn(&mut Surroundings)) -> Vec<&'static str> {
-        let mut around = Surroundings {
+    fn reasons(when: When, input: &Input, change: impl Fn(&mut SystemState)) -> Vec<&'static str> {
+        let mut system = SystemState {
             is_within_hours: true,
             logins: Some(Logins::default()),
-            ..Surroundings::default()
+            ..SystemState::default()
         };
-        change(&mut around);
-        let facts = Facts {
+        change(&mut system);
+        let readings = Readings {
             input: Some(input.clone()),
-            surroundings: Some(around),
-            rivals: Some(Rivals::default()),
+            system_state: Some(system),
+            contention: Some(Contention::default()),
         };
-        facts.holds(&Limits { when, ..Limits::default() }).iter().map(PauseReason::reason).collect()
+        readings
+            .pause_reasons(&Limits { when, ..Limits::default() })
+            .iter()
+            .map(PauseReason::name)
+            .collect()
     }
 
     fn seen(seconds: u64) -> Input {
@@ -236,9 +244,8 @@ mod tests {
 
     #[test]
     fn a_locked_screen_is_idle_at_once_but_not_while_the_password_is_typed() {
-        let locked = |around: &mut Surroundings| {
-            around.screen = Screen { is_locked: true, is_watched: true }
-        };
+        let locked =
+            |system: &mut SystemState| system.screen = Screen { is_locked: true, is_watched: true };
         assert_eq!(reasons(When::Idle, &seen(6), |_| {}), ["input"]);
         assert!(reasons(When::Idle, &seen(6), locked).is_empty());
         assert_eq!(reasons(When::Idle, &seen(1), locked), ["input"]);
@@ -246,16 +253,16 @@ mod tests {
 
     #[test]
     fn unknown_is_not_idle_and_a_pc_with_no_desktop_goes_by_load() {
-        assert_eq!(Facts::default().holds(&Limits::default()), [PauseReason::Starting]);
+        assert_eq!(Readings::default().pause_reasons(&Limits::default()), [PauseReason::Starting]);
         for when in [When::Idle, When::LoggedOut] {
             assert_eq!(
-                reasons(when, &Input::NoDesktop, |around| around.logins = None),
+                reasons(when, &Input::NoDesktop, |system| system.logins = None),
                 ["unknown"]
             );
         }
         assert_eq!(reasons(When::Idle, &Input::Unknown(String::new()), |_| {}), ["unknown"]);
         assert_eq!(
-            reasons(When::Idle, &Input::NoDesktop, |around| around
+            reasons(When::Idle, &Input::NoDesktop, |system| system
                 .logins
                 .as_mut()
                 .unwrap()
@@ -263,7 +270,7 @@ mod tests {
             ["unknown"]
         );
         assert!(
-            reasons(When::Idle, &Input::NoDesktop, |around| around
+            reasons(When::Idle, &Input::NoDesktop, |system| system
                 .logins
                 .as_mut()
                 .unwrap()
@@ -271,15 +278,15 @@ mod tests {
             .is_empty()
         );
         assert_eq!(
-            reasons(When::Idle, &Input::NoDesktop, |around| around.is_cpu_wanted = true),
+            reasons(When::Idle, &Input::NoDesktop, |system| system.is_cpu_wanted = true),
             ["cpu_load"]
         );
     }
 
     #[test]
     fn always_ignores_people_and_load_but_not_the_battery() {
-        let all = |around: &mut Surroundings| {
-            (around.is_cpu_wanted, around.on_battery, around.logins.as_mut().unwrap().anyone) =
+        let all = |system: &mut SystemState| {
+            (system.is_cpu_wanted, system.on_battery, system.logins.as_mut().unwrap().anyone) =
                 (true, true, true);
         };
         assert_eq!(reasons(When::Always, &seen(0), all), ["battery"]);

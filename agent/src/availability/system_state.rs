@@ -3,75 +3,88 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use idlegrid_system::{Awake, Logins, Screen, Sense};
+use idlegrid_system::{KeepAwakeGuard, Logins, Screen, Sensor};
 use tokio::time::sleep;
 
-use super::load::{CpuLoad, Pressure};
-use super::pause_reason::Surroundings;
-use super::sensor_reader::Probe;
-use super::{IdleMonitor, PATIENCE, load};
+use super::load::{CpuLoad, Debouncer};
+use super::pause_reason::SystemState;
+use super::sensor_reader::SensorReader;
+use super::{IdleMonitor, READ_TIMEOUT, load};
 use crate::limits::{Limits, When};
 
 /// How often it looks while there is work to stop, and otherwise.
-const WORKING: Duration = Duration::from_secs(1);
-const WAITING: Duration = Duration::from_secs(15);
+const WORKING_INTERVAL: Duration = Duration::from_secs(1);
+const WAITING_INTERVAL: Duration = Duration::from_secs(15);
 /// The system's count of CPU time is too coarse for a shorter span.
 const LEAST_SPAN: Duration = Duration::from_millis(250);
 const FIRST_TRIES: u32 = 8;
 
-pub struct Watcher {
+pub struct SystemMonitor {
     /// Each with whether it last saw a film.
-    screen: Vec<(Probe<Screen>, bool)>,
-    logins: Probe<Logins>,
-    on_battery: Probe<bool>,
-    metered: Probe<bool>,
-    cpu: Probe<Option<CpuLoad>>,
-    pressure: Pressure,
+    screen: Vec<(SensorReader<Screen>, bool)>,
+    logins: SensorReader<Logins>,
+    on_battery: SensorReader<bool>,
+    metered: SensorReader<bool>,
+    cpu: SensorReader<Option<CpuLoad>>,
+    debouncer: Debouncer,
     starved: Duration,
-    stay_awake: Probe<Awake>,
+    stay_awake: SensorReader<KeepAwakeGuard>,
     /// Asked for once in each stretch of work.
-    awake: Option<Result<Awake, String>>,
+    awake: Option<Result<KeepAwakeGuard, String>>,
 }
 
-impl Watcher {
+impl SystemMonitor {
     pub fn new(
-        screen: Vec<Sense<Screen>>,
-        logins: Sense<Logins>,
-        on_battery: Sense<bool>,
-        metered: Sense<bool>,
+        screen: Vec<Sensor<Screen>>,
+        logins: Sensor<Logins>,
+        on_battery: Sensor<bool>,
+        metered: Sensor<bool>,
     ) -> Self {
         Self {
-            screen: screen.into_iter().map(|sense| (Probe::new(sense, PATIENCE), false)).collect(),
-            logins: Probe::new(logins, PATIENCE),
-            on_battery: Probe::new(on_battery, PATIENCE),
-            metered: Probe::new(metered, PATIENCE),
-            cpu: Probe::new(load::cpu(), PATIENCE),
-            pressure: Pressure::default(),
+            screen: screen
+                .into_iter()
+                .map(|sensor| (SensorReader::new(sensor, READ_TIMEOUT), false))
+                .collect(),
+            logins: SensorReader::new(logins, READ_TIMEOUT),
+            on_battery: SensorReader::new(on_battery, READ_TIMEOUT),
+            metered: SensorReader::new(metered, READ_TIMEOUT),
+            cpu: SensorReader::new(load::cpu(), READ_TIMEOUT),
+            debouncer: Debouncer::default(),
             starved: Duration::ZERO,
-            stay_awake: Probe::new(
-                Sense::new("keeping the PC awake", idlegrid_system::stay_awake),
-                PATIENCE,
+            stay_awake: SensorReader::new(
+                Sensor::new("keeping the PC awake", idlegrid_system::stay_awake),
+                READ_TIMEOUT,
             ),
             awake: None,
         }
     }
 
-    pub async fn watch(mut self, idle_monitor: &IdleMonitor) -> Infallible {
+    pub async fn run(mut self, idle_monitor: &IdleMonitor) -> Infallible {
         if idle_monitor.limits.borrow().when != When::Always {
             let most = idle_monitor.limits.borrow().others_cpu.share();
-            self.pressure = Pressure::starting(self.first_load().await > most);
+            self.debouncer = Debouncer::starting(self.first_load().await > most);
         }
-        let mut last = Surroundings::default();
+        let mut last = SystemState::default();
         loop {
             let is_working = idle_monitor.is_working();
             let limits = idle_monitor.limits.borrow().clone();
             let is_needed = is_working || idle_monitor.activity.borrow().stands_by();
             last = self.read(&limits, is_needed, last).await;
-            idle_monitor.facts.send_modify(|facts| facts.surroundings = Some(last.clone()));
-            sleep(LEAST_SPAN).await;
-            let waiting = self.pressure.least_left().unwrap_or(WAITING).clamp(WORKING, WAITING);
             idle_monitor
-                .rest((is_working, &limits), WORKING - LEAST_SPAN, waiting - LEAST_SPAN)
+                .readings
+                .send_modify(|readings| readings.system_state = Some(last.clone()));
+            sleep(LEAST_SPAN).await;
+            let waiting = self
+                .debouncer
+                .least_left()
+                .unwrap_or(WAITING_INTERVAL)
+                .clamp(WORKING_INTERVAL, WAITING_INTERVAL);
+            idle_monitor
+                .wait_for_next_poll(
+                    (is_working, &limits),
+                    WORKING_INTERVAL - LEAST_SPAN,
+                    waiting - LEAST_SPAN,
+                )
                 .await;
         }
     }
@@ -89,7 +102,7 @@ impl Watcher {
     }
 
     /// Where a sense fails, what it `last` said stands.
-    async fn read(&mut self, limits: &Limits, is_needed: bool, last: Surroundings) -> Surroundings {
+    async fn read(&mut self, limits: &Limits, is_needed: bool, last: SystemState) -> SystemState {
         let mut screen = Screen::default();
         let mut logins = last.logins;
         let mut notes = Vec::new();
@@ -102,9 +115,9 @@ impl Watcher {
         if limits.when != When::Always {
             logins = self.logins.read().await.map_err(|why| notes.push(why)).ok().or(logins);
         }
-        for (probe, was_watched) in self.screen.iter_mut().filter(|_| limits.when == When::Idle) {
+        for (reader, was_watched) in self.screen.iter_mut().filter(|_| limits.when == When::Idle) {
             let unsure = Screen { is_locked: false, is_watched: *was_watched };
-            let Screen { is_locked, is_watched } = probe.read().await.unwrap_or(unsure);
+            let Screen { is_locked, is_watched } = reader.read().await.unwrap_or(unsure);
             *was_watched = is_watched;
             screen = Screen {
                 is_locked: screen.is_locked || is_locked,
@@ -113,7 +126,7 @@ impl Watcher {
         }
         match self.cpu.read().await {
             Ok(Some(CpuLoad { span, others, starved })) => {
-                self.pressure.take(others > limits.others_cpu.share(), span);
+                self.debouncer.take(others > limits.others_cpu.share(), span);
                 self.starved += starved;
             }
             Ok(None) => {}
@@ -127,9 +140,9 @@ impl Watcher {
         notes.extend(self.awake.as_ref().and_then(|awake| awake.as_ref().err().cloned()));
         let is_within_hours = limits.hours.is_always()
             || limits.hours.contains(jiff::ZonedDateTime::now().datetime());
-        let is_cpu_wanted = self.pressure.is_on;
+        let is_cpu_wanted = self.debouncer.is_on;
         let starved = self.starved;
-        Surroundings {
+        SystemState {
             is_within_hours,
             on_battery,
             is_metered,

@@ -18,9 +18,9 @@ use idlegrid_kernels::{DeviceDescription, Place};
 use tokio::time::Instant;
 
 use self::report::{Check, DeviceReport, Report};
-use crate::discovery::drivers::{Trouble, within};
+use crate::discovery::drivers::{DriverProblem, within};
 use crate::discovery::{drivers, prove_sandbox};
-use crate::hardware::{Found, Start};
+use crate::hardware::{ListedDevice, ProcessOptions};
 use crate::{Hardware, Priority, cores};
 
 /// The devices are tested side by side until the first of these times, and then timed one by one until
@@ -33,7 +33,7 @@ const SANDBOX_CHECK: &str = "owner's kernel";
 pub async fn devices() -> Result<Outcome> {
     let began = Instant::now();
     let scratch = tempfile::Builder::new().prefix("idlegrid-bench-").tempdir()?;
-    let start = Start {
+    let process_options = ProcessOptions {
         threads: cores(),
         icd: None,
         kernel_cache: scratch.path().join("kernels"),
@@ -42,10 +42,14 @@ pub async fn devices() -> Result<Outcome> {
     let secret = scratch.path().join("secret");
     std::fs::write(&secret, "")?;
 
-    let (mut found, troubles) = drivers::list(&start).await;
-    found.push(Found { description: DeviceDescription::native(start.threads), icd: None });
+    let (mut found, problems) = drivers::list(&process_options).await;
+    found.push(ListedDevice {
+        description: DeviceDescription::native(process_options.threads),
+        icd: None,
+    });
     note("Testing each device. This takes up to three minutes, mostly for compiling.");
-    let testing = found.iter().map(|device| test(&start, device, &secret, began + TESTING_ENDS));
+    let testing =
+        found.iter().map(|device| test(&process_options, device, &secret, began + TESTING_ENDS));
     let mut devices = join_all(testing).await;
 
     for (index, (device, report)) in found.iter().zip(&mut devices).enumerate() {
@@ -55,16 +59,16 @@ pub async fn devices() -> Result<Outcome> {
         note(format_args!("Timing {} ({})", report.name, report.driver));
         let time_left = (began + TIMING_ENDS).saturating_duration_since(Instant::now());
         let limit = time_left / (found.len() - index) as u32;
-        let hardware = Hardware::for_built_in_kernels(device, &start);
+        let hardware = Hardware::for_built_in_kernels(device, &process_options);
         let folder = scratch.path().join(index.to_string());
         report.set_timing(within(limit, timing::measure(hardware, &folder, limit)).await);
     }
 
     let mut notes: Vec<_> = idlegrid_system::gpu_obstacle().into_iter().collect();
-    for trouble in troubles {
-        match trouble {
-            Trouble::Missing(advice) => notes.push(advice),
-            Trouble::Failed { driver, cause } => {
+    for problem in problems {
+        match problem {
+            DriverProblem::Missing(advice) => notes.push(advice),
+            DriverProblem::Failed { driver, cause } => {
                 devices.push(DeviceReport::unlisted(driver, cause))
             }
         }
@@ -77,7 +81,12 @@ pub async fn devices() -> Result<Outcome> {
     }
 }
 
-async fn test(start: &Start, device: &Found, secret: &Path, deadline: Instant) -> DeviceReport {
+async fn test(
+    process_options: &ProcessOptions,
+    device: &ListedDevice,
+    secret: &Path,
+    deadline: Instant,
+) -> DeviceReport {
     let description = &device.description;
     let is_native = description.place == Place::Native;
     // Until the last step, each may take half of the time that is left.
@@ -86,7 +95,7 @@ async fn test(start: &Start, device: &Found, secret: &Path, deadline: Instant) -
     };
     let mut checks = Vec::new();
     if !is_native {
-        let proof = prove_sandbox(start, device, secret, limit(false));
+        let proof = prove_sandbox(process_options, device, secret, limit(false));
         let proof = async { proof.await.map(|()| "right, in the sandbox".into()) };
         checks.push(Check::run(SANDBOX_CHECK, proof).await);
     }
@@ -97,7 +106,7 @@ async fn test(start: &Start, device: &Found, secret: &Path, deadline: Instant) -
     for test in SelfTest::ALL.into_iter().filter(applies) {
         let tests = [test];
         let limit = limit(SelfTest::ALL.ends_with(&tests));
-        let running = within(limit, drivers::self_test(start, device, &tests));
+        let running = within(limit, drivers::self_test(process_options, device, &tests));
         checks.push(Check::run(test.name(), running).await);
     }
     DeviceReport::new(description, checks)

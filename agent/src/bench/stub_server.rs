@@ -19,7 +19,7 @@ use tokio::sync::SetOnce;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::executor::kernel::process::ONLY_JOB;
+use crate::executor::kernel::process::STANDALONE_JOB;
 
 /// The timed blocks go out in this many leases, so that asking for more is part of what is timed.
 const LEASES: u64 = 4;
@@ -151,7 +151,7 @@ impl Shared {
         }
         let ranges = BlockRange::new(start, progress.leased).into();
         Some(Grant {
-            lease: Lease { id: LeaseId(start), job_id: ONLY_JOB, ranges },
+            lease: Lease { id: LeaseId(start), job_id: STANDALONE_JOB, ranges },
             mac: Digest::of(b""),
             work: Arc::new(self.job.work.clone()),
             label: Default::default(),

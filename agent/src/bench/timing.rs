@@ -13,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::stub_server::{StubServer, Totals};
 use crate::cache::Cache;
-use crate::connection::Uplink;
-use crate::context::Host;
+use crate::connection::ServerConnection;
+use crate::context::AgentContext;
 use crate::device_loop::ActivePeriod;
 use crate::executor::kernel::launch_size;
-use crate::executor::kernel::process::{Child, ONLY_JOB, Request};
-use crate::input_file::Attachment;
-use crate::suspend::SleepWatch;
+use crate::executor::kernel::process::{KernelProcess, Request, STANDALONE_JOB};
+use crate::input_file::InputFile;
+use crate::suspend::SuspendDetector;
 use crate::{Availability, Hardware, Limits, device_loop};
 
 /// How long each of the two measurements lasts, unless there is less time.
@@ -54,16 +54,16 @@ pub async fn measure(hardware: Hardware, folder: &Path, limit: Duration) -> Resu
     let part_paths = job.part_paths() as f64;
     let block_parts = f64::from(job.work.kernel().shape.parts);
     let server = StubServer::start(job, parts_per_second / block_parts, time).await?;
-    let fed = run_agent(hardware, &server, folder).await.context("under an agent")?;
+    let totals = run_agent(hardware, &server, folder).await.context("under an agent")?;
     Ok(Timing {
         paths_per_second: parts_per_second * part_paths,
         first_launch,
         median_launch: seconds[seconds.len() / 2],
         longest_launch: seconds[seconds.len() - 1],
         cores_used,
-        busy: fed.busy.div_duration_f64(fed.elapsed),
-        agent_paths_per_second: fed.blocks as f64 * block_parts * part_paths
-            / fed.elapsed.as_secs_f64(),
+        busy: totals.busy.div_duration_f64(totals.elapsed),
+        agent_paths_per_second: totals.blocks as f64 * block_parts * part_paths
+            / totals.elapsed.as_secs_f64(),
     })
 }
 
@@ -80,9 +80,10 @@ async fn launch_directly(
     folder: &Path,
     time: Duration,
 ) -> Result<Launches> {
-    let mut child = Child::for_work(hardware, &job.work)?;
-    let files = job.inputs.iter().map(|input| Attachment::of_bytes(input, folder));
-    let load = Request::Load { job_id: ONLY_JOB, work: Arc::new(job.work.clone()), seal: false };
+    let mut child = KernelProcess::for_work(hardware, &job.work)?;
+    let files = job.inputs.iter().map(|input| InputFile::of_bytes(input, folder));
+    let load =
+        Request::Load { job_id: STANDALONE_JOB, work: Arc::new(job.work.clone()), seal: false };
     child.send(load, files.collect::<Result<_, _>>()?);
     child.receive_done().await?;
 
@@ -93,7 +94,10 @@ async fn launch_directly(
     let mut next = 0;
     while launches.is_empty() || began.elapsed() < time {
         let parts = size.parts();
-        child.send(Request::Launch { job_id: ONLY_JOB, parts: next..next + parts }, Vec::new());
+        child.send(
+            Request::Launch { job_id: STANDALONE_JOB, parts: next..next + parts },
+            Vec::new(),
+        );
         let (busy, _) = child.receive_done().await?;
         size.measure(parts, busy);
         launches.push((parts as f64, busy.as_secs_f64()));
@@ -114,8 +118,8 @@ async fn run_agent(hardware: Hardware, server: &StubServer, folder: &Path) -> Re
     let limits = Limits::default();
     let cache = Cache::open(&folder.join("inputs"), limits.disk.0)?;
     let limits = watch::channel(limits).1;
-    let host = Host {
-        uplink: Arc::new(Uplink::new(&server.address, "none", limits.clone())),
+    let context = AgentContext {
+        connection: Arc::new(ServerConnection::new(&server.address, "none", limits.clone())),
         cache,
         meter: Default::default(),
         limits,
@@ -128,10 +132,11 @@ async fn run_agent(hardware: Hardware, server: &StubServer, folder: &Path) -> Re
         instance: 0,
         is_copy: false.into(),
     };
-    let active_period = ActivePeriod { end: CancellationToken::new(), sleep: SleepWatch::start() };
+    let active_period =
+        ActivePeriod { end: CancellationToken::new(), sleep: SuspendDetector::start() };
     tokio::select! {
         totals = server.totals() => totals,
-        ended = device_loop::run(Arc::new(host), 0, hardware, active_period) => {
+        ended = device_loop::run(Arc::new(context), 0, hardware, active_period) => {
             ended?;
             bail!("the PC has slept")
         }

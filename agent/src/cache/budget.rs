@@ -11,20 +11,20 @@ use idlegrid_common::{ByteSize, Digest};
 use tokio::sync::Notify;
 
 /// How long to wait for other devices to be done with their files.
-const PATIENCE: Duration = Duration::from_secs(30);
+const EVICTION_WAIT: Duration = Duration::from_secs(30);
 /// A file counts for at least this, as it does on the disk.
 const LEAST_BYTES: u64 = 4096;
 /// The cache leaves this much of the disk free, or a hundredth of a small one.
 const SPARE_BYTES: u64 = 128 << 20;
 
-pub struct Room {
+pub struct DiskBudget {
     folder: PathBuf,
-    ledger: Mutex<Ledger>,
+    index: Mutex<Index>,
     freed: Notify,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Index {
     limit: u64,
     entries: HashMap<Digest, Entry>,
     /// Those with no users, by when they last had one.
@@ -41,53 +41,53 @@ struct Entry {
 }
 
 /// A file's place in the cache, which is not given to another while this lives.
-pub struct Hold {
-    room: Arc<Room>,
+pub struct Reservation {
+    budget: Arc<DiskBudget>,
     digest: Digest,
 }
 
-impl Room {
+impl DiskBudget {
     /// Takes stock of a folder, and cuts it down to the limit.
     pub fn open(folder: &Path, limit: u64) -> io::Result<Arc<Self>> {
         fs::create_dir_all(folder)?;
-        let ledger = Mutex::new(Ledger { limit, ..Ledger::default() });
-        let room = Arc::new(Self { folder: folder.into(), ledger, freed: Notify::new() });
-        let facts = |entry: fs::DirEntry| {
+        let index = Mutex::new(Index { limit, ..Index::default() });
+        let budget = Arc::new(Self { folder: folder.into(), index, freed: Notify::new() });
+        let describe = |entry: fs::DirEntry| {
             let digest = Digest::try_from(entry.path().file_stem()?.to_str()?.to_owned()).ok()?;
-            let facts = entry.metadata().ok()?;
-            Some((facts.modified().ok()?, digest, facts.len()))
+            let metadata = entry.metadata().ok()?;
+            Some((metadata.modified().ok()?, digest, metadata.len()))
         };
-        let mut files: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(facts).collect();
+        let mut files: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(describe).collect();
         files.sort_by_key(|&(written, ..)| written);
         for (_, digest, bytes) in files {
-            let hold = room.hold(digest);
-            if !hold.try_resize(bytes) {
-                room.delete(digest);
+            let reservation = budget.reserve(digest);
+            if !reservation.try_resize(bytes) {
+                budget.delete(digest);
             }
         }
-        Ok(room)
+        Ok(budget)
     }
 
-    pub fn hold(self: &Arc<Self>, digest: Digest) -> Hold {
-        let ledger = &mut *self.ledger();
-        let entry = ledger.entries.entry(digest).or_default();
+    pub fn reserve(self: &Arc<Self>, digest: Digest) -> Reservation {
+        let index = &mut *self.index();
+        let entry = index.entries.entry(digest).or_default();
         entry.users += 1;
-        ledger.unused.remove(&entry.used);
-        Hold { room: Arc::clone(self), digest }
+        index.unused.remove(&entry.used);
+        Reservation { budget: Arc::clone(self), digest }
     }
 
     pub fn has(&self, digest: Digest) -> bool {
-        self.ledger().entries.get(&digest).is_some_and(|entry| entry.bytes > 0)
+        self.index().entries.get(&digest).is_some_and(|entry| entry.bytes > 0)
     }
 
     pub fn limit(&self) -> u64 {
-        self.ledger().limit
+        self.index().limit
     }
 
     pub fn set_limit(&self, limit: u64) {
-        let ledger = &mut *self.ledger();
-        ledger.limit = limit;
-        while ledger.bytes > limit && self.evict(ledger) {}
+        let index = &mut *self.index();
+        index.limit = limit;
+        while index.bytes > limit && self.evict(index) {}
     }
 
     /// Whether the disk can take this much more, and still have some to spare for its user.
@@ -97,15 +97,15 @@ impl Room {
     }
 
     /// Returns whether there was a file that nobody is using.
-    fn evict(&self, ledger: &mut Ledger) -> bool {
-        let Some((_, oldest)) = ledger.unused.pop_first() else { return false };
-        ledger.bytes -= ledger.entries.remove(&oldest).map_or(0, |entry| entry.bytes);
+    fn evict(&self, index: &mut Index) -> bool {
+        let Some((_, oldest)) = index.unused.pop_first() else { return false };
+        index.bytes -= index.entries.remove(&oldest).map_or(0, |entry| entry.bytes);
         self.delete(oldest);
         true
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    fn index(&self) -> MutexGuard<'_, Index> {
+        self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn delete(&self, digest: Digest) {
@@ -115,60 +115,62 @@ impl Room {
     }
 }
 
-impl Hold {
+impl Reservation {
     pub fn path(&self) -> PathBuf {
-        self.room.folder.join(self.digest.to_string())
+        self.budget.folder.join(self.digest.to_string())
     }
 
     /// Returns once the file may have this size.
     pub async fn resize(&self, bytes: u64) -> io::Result<()> {
-        let growth = bytes.saturating_sub(self.room.ledger().entries[&self.digest].bytes);
-        while !self.room.has_space(growth) {
-            if !self.room.evict(&mut self.room.ledger()) {
+        let growth = bytes.saturating_sub(self.budget.index().entries[&self.digest].bytes);
+        while !self.budget.has_space(growth) {
+            if !self.budget.evict(&mut self.budget.index()) {
                 return Err(io::Error::new(io::ErrorKind::StorageFull, "the disk is full"));
             }
         }
         let waiting = async {
             loop {
-                let freed = self.room.freed.notified();
+                let freed = self.budget.freed.notified();
                 if self.try_resize(bytes) {
                     break;
                 }
                 freed.await;
             }
         };
-        if bytes > self.room.limit() || tokio::time::timeout(PATIENCE, waiting).await.is_err() {
-            let limit = ByteSize(self.room.limit());
+        if bytes > self.budget.limit()
+            || tokio::time::timeout(EVICTION_WAIT, waiting).await.is_err()
+        {
+            let limit = ByteSize(self.budget.limit());
             return Err(io::Error::other(format!("the cache is full at its limit of {limit}")));
         }
         Ok(())
     }
 
     fn try_resize(&self, bytes: u64) -> bool {
-        let ledger = &mut *self.room.ledger();
+        let index = &mut *self.budget.index();
         let bytes = bytes.max(LEAST_BYTES);
-        let own = ledger.entries[&self.digest].bytes;
-        while ledger.bytes - own + bytes > ledger.limit {
-            if bytes > ledger.limit || !self.room.evict(ledger) {
+        let own = index.entries[&self.digest].bytes;
+        while index.bytes - own + bytes > index.limit {
+            if bytes > index.limit || !self.budget.evict(index) {
                 return false;
             }
         }
-        ledger.bytes = ledger.bytes - own + bytes;
-        ledger.entries.entry(self.digest).and_modify(|entry| entry.bytes = bytes);
+        index.bytes = index.bytes - own + bytes;
+        index.entries.entry(self.digest).and_modify(|entry| entry.bytes = bytes);
         true
     }
 }
 
-impl Drop for Hold {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        let ledger = &mut *self.room.ledger();
-        let Some(entry) = ledger.entries.get_mut(&self.digest) else { return };
+        let index = &mut *self.budget.index();
+        let Some(entry) = index.entries.get_mut(&self.digest) else { return };
         entry.users -= 1;
         if entry.users == 0 {
-            ledger.clock += 1;
-            entry.used = ledger.clock;
-            ledger.unused.insert(entry.used, self.digest);
-            self.room.freed.notify_waiters();
+            index.clock += 1;
+            entry.used = index.clock;
+            index.unused.insert(entry.used, self.digest);
+            self.budget.freed.notify_waiters();
         }
     }
 }
@@ -182,12 +184,12 @@ mod tests {
     #[tokio::test]
     async fn the_longest_unused_file_goes_first_and_one_in_use_never() {
         let folder = tempfile::tempdir().unwrap();
-        let room = Room::open(folder.path(), 30 * KIB).unwrap();
+        let budget = DiskBudget::open(folder.path(), 30 * KIB).unwrap();
         let add = async |name: u8| {
-            let hold = room.hold(Digest::of(&[name]));
-            hold.resize(10 * KIB).await.unwrap();
-            fs::write(hold.path(), [name; 10 * KIB as usize]).unwrap();
-            hold
+            let reservation = budget.reserve(Digest::of(&[name]));
+            reservation.resize(10 * KIB).await.unwrap();
+            fs::write(reservation.path(), [name; 10 * KIB as usize]).unwrap();
+            reservation
         };
         let names = || {
             let files = fs::read_dir(folder.path()).unwrap();
@@ -198,12 +200,12 @@ mod tests {
         };
         let _in_use = add(1).await;
         drop((add(2).await, add(3).await));
-        drop(room.hold(Digest::of(&[2])));
+        drop(budget.reserve(Digest::of(&[2])));
         drop(add(4).await);
         assert_eq!(names(), [1, 2, 4]);
-        assert!(room.hold(Digest::of(&[5])).resize(31 * KIB).await.is_err());
+        assert!(budget.reserve(Digest::of(&[5])).resize(31 * KIB).await.is_err());
         assert_eq!(names(), [1, 2, 4]);
-        Room::open(folder.path(), 15 * KIB).unwrap();
+        DiskBudget::open(folder.path(), 15 * KIB).unwrap();
         assert_eq!(names().len(), 1);
     }
 }

@@ -15,9 +15,9 @@ use idlegrid_common::{Backoff, Digest};
 use reqwest::StatusCode;
 use tokio::sync::Mutex;
 
-use self::budget::{Hold, Room};
-use crate::connection::Uplink;
-use crate::input_file::Attachment;
+use self::budget::{DiskBudget, Reservation};
+use crate::connection::ServerConnection;
+use crate::input_file::InputFile;
 
 /// Downloads that may fail before the lease is handed back. What they fetched is kept.
 const TRIES: u32 = 6;
@@ -34,43 +34,47 @@ pub struct Wanted {
 }
 
 pub struct Cache {
-    room: Arc<Room>,
+    budget: Arc<DiskBudget>,
     /// A lock for each input that is being fetched, so that two devices fetch it once.
     fetching: Mutex<HashMap<Digest, Weak<Mutex<()>>>>,
 }
 
 impl Cache {
     pub fn open(folder: &Path, limit: u64) -> Result<Self> {
-        let room = Room::open(folder, limit)
+        let budget = DiskBudget::open(folder, limit)
             .with_context(|| format!("cannot use {}", folder.display()))?;
-        Ok(Self { room, fetching: Mutex::default() })
+        Ok(Self { budget, fetching: Mutex::default() })
     }
 
     pub fn limit(&self) -> u64 {
-        self.room.limit()
+        self.budget.limit()
     }
 
     pub fn set_limit(&self, limit: u64) {
-        self.room.set_limit(limit);
+        self.budget.set_limit(limit);
     }
 
     pub fn is_disk_full(&self) -> bool {
-        !self.room.has_space(0)
+        !self.budget.has_space(0)
     }
 
     /// Whether it has a file, or some of it. That is only a hint.
     pub fn has(&self, digest: Digest) -> bool {
-        self.room.has(digest)
+        self.budget.has(digest)
     }
 
     /// A sound copy, which is fetched if there is none, and stays while the attachment lives. Also says whether
     /// there was one.
-    pub async fn get(&self, uplink: &Uplink, wanted: &Wanted) -> Result<(Attachment, bool)> {
+    pub async fn get(
+        &self,
+        connection: &ServerConnection,
+        wanted: &Wanted,
+    ) -> Result<(InputFile, bool)> {
         let lock = self.lock_for(wanted.digest).await;
         let _mine = lock.lock().await;
-        let hold = self.room.hold(wanted.digest);
-        let path = hold.path();
-        let partial = hold.path().with_extension(PARTIAL);
+        let reservation = self.budget.reserve(wanted.digest);
+        let path = reservation.path();
+        let partial = reservation.path().with_extension(PARTIAL);
         // A file that cannot be read is as damaged as one that is wrong.
         let length = match path.exists() {
             true => Download::open(&path).await.ok().and_then(|file| file.checked(wanted.digest)),
@@ -88,12 +92,12 @@ impl Cache {
                 }
                 // Its user may have deleted the whole cache.
                 partial.parent().map(fs::create_dir_all);
-                let length = fetch(uplink, wanted, &partial, &hold).await?;
+                let length = fetch(connection, wanted, &partial, &reservation).await?;
                 fs::rename(&partial, &path)?;
                 length
             }
         };
-        Ok((Attachment { path, length, _keeper: Box::new(hold) }, was_there))
+        Ok((InputFile { path, length, _guard: Box::new(reservation) }, was_there))
     }
 
     async fn lock_for(&self, digest: Digest) -> Arc<Mutex<()>> {
@@ -106,18 +110,23 @@ impl Cache {
 }
 
 /// Completes `partial`, and returns its length.
-async fn fetch(uplink: &Uplink, wanted: &Wanted, partial: &Path, hold: &Hold) -> Result<u64> {
+async fn fetch(
+    connection: &ServerConnection,
+    wanted: &Wanted,
+    partial: &Path,
+    reservation: &Reservation,
+) -> Result<u64> {
     let mut backoff = Backoff::new(getrandom::u64()?);
     let mut cause = String::new();
     let mut failures = 0;
     while failures < TRIES {
         let mut download = Download::open(partial).await.context("cannot store an input")?;
-        let replies = uplink.replies();
-        download.throttle = Some(uplink.download.clone());
+        let replies = connection.reply_count();
+        download.throttle = Some(connection.download.clone());
         let mut is_outage = false;
         let fetched = match download.checked(wanted.digest) {
             Some(length) => return Ok(length),
-            None => fetch_rest(uplink, wanted, &mut download, hold).await,
+            None => fetch_rest(connection, wanted, &mut download, reservation).await,
         };
         match (fetched.context("cannot store an input")?, download.checked(wanted.digest)) {
             (_, Some(length)) => return Ok(length),
@@ -134,17 +143,17 @@ async fn fetch(uplink: &Uplink, wanted: &Wanted, partial: &Path, hold: &Hold) ->
         }
         tokio::time::sleep(backoff.next_delay()).await;
         // While no call gets through, a download that fails is nobody's error.
-        failures += u32::from(!is_outage || uplink.replies() > replies);
+        failures += u32::from(!is_outage || connection.reply_count() > replies);
     }
     bail!("cannot fetch an input: {cause}")
 }
 
 /// The outer error is the disk's, and the inner one the network's.
 async fn fetch_rest(
-    uplink: &Uplink,
+    connection: &ServerConnection,
     wanted: &Wanted,
     download: &mut Download,
-    hold: &Hold,
+    reservation: &Reservation,
 ) -> io::Result<Result<(), CallError>> {
     let (file, start, end) = match &wanted.part_of {
         Some((file, range)) => (*file, range.start + download.length(), Some(range.end)),
@@ -153,11 +162,11 @@ async fn fetch_rest(
     if end.is_some_and(|end| start >= end) {
         return Ok(Ok(()));
     }
-    let response = match uplink.input(file, start, end).await {
+    let response = match connection.input(file, start, end).await {
         Ok(response) if response.status() == StatusCode::PARTIAL_CONTENT => response,
         Ok(response) if end.is_none() => download.clear().map(|()| response)?,
         Ok(_) => return Ok(Err(CallError::Passing("a proxy on the way ignores `Range`".into()))),
         Err(error) => return Ok(Err(error)),
     };
-    download.append(response, |length| hold.resize(length)).await
+    download.append(response, |length| reservation.resize(length)).await
 }

@@ -11,8 +11,8 @@ use tokio::sync::watch;
 
 use super::install::Installation;
 use crate::availability::{IdleMonitor, PauseReason};
-use crate::control::Remote;
-use crate::discovery::{Offer, Survey};
+use crate::control::ControlClient;
+use crate::discovery::{Discovery, DiscoveryOptions};
 use crate::folder::{DataFolder, LIMITS};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
@@ -22,12 +22,12 @@ use crate::{DeviceChoice, Limits, Priority, discovery};
 const LITTLE_DISK: u64 = 256 << 20;
 
 /// It keeps nothing, so that it leaves no folder where there was none.
-async fn survey(limits: &Limits) -> Result<Survey> {
+async fn discover(limits: &Limits) -> Result<Discovery> {
     let scratch = tempfile::tempdir()?;
     let kernel_cache = scratch.path().join("kernels");
     let secret = scratch.path().join("secret");
     std::fs::write(&secret, "")?;
-    discovery::find(&Offer {
+    discovery::find(&DiscoveryOptions {
         limits: limits.clone(),
         priority: Priority::Normal,
         kernel_cache,
@@ -39,7 +39,7 @@ async fn survey(limits: &Limits) -> Result<Survey> {
 
 pub async fn devices(folder: &DataFolder) -> Result<Outcome> {
     let limits = LimitsFile::read(folder)?.limits(folder)?;
-    let Survey { devices, notes, .. } = survey(&limits).await?;
+    let Discovery { devices, notes, .. } = discover(&limits).await?;
     let mut lines = Vec::new();
     let mut listed = Vec::new();
     for device in &devices {
@@ -115,11 +115,11 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
             "only by hand; `join LINK --start login` changes that",
         ),
     }
-    match checks.passed("agent", Remote::find(folder).await) {
-        Some(Some(Remote { status, .. })) => {
+    match checks.passed("agent", ControlClient::find(folder).await) {
+        Some(Some(ControlClient { status, .. })) => {
             checks.add("agent", Verdict::Ok, "running");
-            let holds = status.holds.into_iter().map(|hold| (hold.reason, hold.text));
-            check_idleness(&mut checks, status.idle_source, holds);
+            let pause_reasons = status.holds.into_iter().map(|pause| (pause.reason, pause.text));
+            check_idleness(&mut checks, status.idle_source, pause_reasons);
         }
         _ => {
             checks.add("agent", Verdict::Note, "not running; use `start`");
@@ -128,17 +128,17 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
                 watch::channel(Default::default()).1,
                 watch::channel(Default::default()).1,
             );
-            tokio::select! { never = idle_monitor.watch() => match never {}, () = idle_monitor.first_look() => {} }
-            let finding = idle_monitor.finding();
-            let holds = finding
-                .holds
+            tokio::select! { never = idle_monitor.run() => match never {}, () = idle_monitor.wait_for_first_readings() => {} }
+            let assessment = idle_monitor.assessment();
+            let pause_reasons = assessment
+                .pause_reasons
                 .iter()
-                .map(|hold: &PauseReason| (hold.reason().into(), hold.to_string()));
-            check_idleness(&mut checks, finding.source.map(str::to_owned), holds);
+                .map(|pause: &PauseReason| (pause.name().into(), pause.to_string()));
+            check_idleness(&mut checks, assessment.source.map(str::to_owned), pause_reasons);
         }
     }
-    if let Some(Survey { devices, notes, has_cpu_driver }) =
-        checks.passed("devices", survey(&limits).await)
+    if let Some(Discovery { devices, notes, has_cpu_driver }) =
+        checks.passed("devices", discover(&limits).await)
     {
         let lent: Vec<_> = devices
             .iter()
@@ -179,7 +179,7 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
 
 async fn check_server(checks: &mut Checks, folder: &DataFolder, limits: &Limits) {
     let Some(identity) = checks.passed("server", Identity::load(folder)) else { return };
-    let host = identity.uplink(watch::channel(limits.clone()).1).own_host().await;
+    let host = identity.connection(watch::channel(limits.clone()).1).own_host().await;
     let Some(host) = checks.passed("server", host.map_err(Into::into)) else { return };
     checks.add(
         "server",
@@ -198,12 +198,12 @@ async fn check_server(checks: &mut Checks, folder: &DataFolder, limits: &Limits)
 fn check_idleness(
     checks: &mut Checks,
     source: Option<String>,
-    holds: impl Iterator<Item = (String, String)>,
+    pause_reasons: impl Iterator<Item = (String, String)>,
 ) {
     if let Some(source) = source {
         checks.add("idleness", Verdict::Ok, format!("it goes by {source}"));
     }
-    for (reason, text) in holds {
+    for (reason, text) in pause_reasons {
         let verdict = if reason == "unknown" { Verdict::Problem } else { Verdict::Note };
         checks.add("idleness", verdict, format!("no work now, because {text}"));
     }

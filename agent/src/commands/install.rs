@@ -11,7 +11,7 @@ use idlegrid_common::Digest;
 use idlegrid_system::startup::{self, Entry, Mode};
 use tokio::time::{Instant, sleep};
 
-use crate::control::{Remote, Status};
+use crate::control::{ControlClient, Status};
 use crate::folder::{DataFolder, PROGRAM};
 use crate::identity::Identity;
 
@@ -95,7 +95,7 @@ impl Installation {
     /// this program first.
     pub async fn launch(&self) -> Result<()> {
         Identity::load(&self.folder)?;
-        Remote::stop(&self.folder).await?;
+        ControlClient::stop(&self.folder).await?;
         let program = match self.mode() {
             Some(mode) if !is_this_program(&self.copy(mode)) => {
                 self.install(mode).map(|()| self.copy(mode))?
@@ -114,8 +114,8 @@ impl Installation {
         loop {
             sleep(POLL).await;
             let is_late = began.elapsed() > STARTING_TIME;
-            match Remote::find(&self.folder).await? {
-                Some(remote) if is_late || remote.status.has_started() => return Ok(remote.status),
+            match ControlClient::find(&self.folder).await? {
+                Some(client) if is_late || client.status.has_started() => return Ok(client.status),
                 Some(_) => was_running = true,
                 None if is_late || was_running => {
                     bail!("the agent did not start; `logs` and `doctor` say why")

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use super::flags::LimitFlags;
 use super::install::Installation;
 use super::leave;
-use crate::control::{Remote, Status};
+use crate::control::{ControlClient, Status};
 use crate::folder::{DataFolder, LIMITS};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
@@ -77,7 +77,7 @@ impl Join {
         let mut file = LimitsFile::read(folder)?.with(&given)?;
         let before = Identity::load(folder).ok();
         let limits = watch::channel(file.limits(folder)?).1;
-        let was_running = Remote::stop(folder).await?;
+        let was_running = ControlClient::stop(folder).await?;
         let lock = folder.lock()?;
         let joined = Identity::join(folder, self.link.clone(), limits, PATIENCE, drop).await;
         drop(lock);
@@ -96,14 +96,15 @@ impl Join {
         }
         file.write(folder)?;
 
-        let asker = Asker { yes: self.yes, is_heard: !self.yes && io::stdin().is_terminal() };
+        let prompter =
+            Prompter { yes: self.yes, is_interactive: !self.yes && io::stdin().is_terminal() };
         // What a flag or an earlier answer has changed is not asked about.
         let usual = LimitsFile::default().values();
         let changed =
             file.values().into_iter().filter(|value| !usual.contains(value)).map(|(key, _)| key);
         let settled: Vec<_> = changed.chain(given.iter().map(|(key, _)| key.clone())).collect();
         let is_open = |key: &str| settled.iter().all(|set| !set.starts_with(key));
-        if is_open("shares") && asker.is_heard {
+        if is_open("shares") && prompter.is_interactive {
             let question =
                 "How hard may it work while the PC is idle? Less is quieter. 1 to 100 % [100]";
             let Bounded::<1, 100>(share) =
@@ -117,7 +118,7 @@ impl Join {
             ("allow_custom", "Also run programs that the grid's users wrote, in a sandbox?", false),
         ] {
             if is_open(key) {
-                file.set(key, &asker.agrees(question, suggested).await?.to_string())?;
+                file.set(key, &prompter.confirm(question, suggested).await?.to_string())?;
             }
         }
         file.write(folder)?;
@@ -126,8 +127,8 @@ impl Join {
             Some(Start::Service) => Some(Mode::Service),
             Some(Start::Manual) => None,
             None if installation.mode().is_some() => installation.mode(),
-            None => asker
-                .agrees("Start now, and whenever you log in?", true)
+            None => prompter
+                .confirm("Start now, and whenever you log in?", true)
                 .await?
                 .then_some(Mode::Login),
         };
@@ -155,15 +156,15 @@ impl Join {
     }
 }
 
-struct Asker {
+struct Prompter {
     yes: bool,
     /// Whether there is somebody to ask. If not, and without `yes`, every answer is no.
-    is_heard: bool,
+    is_interactive: bool,
 }
 
-impl Asker {
-    async fn agrees(&self, question: &str, suggested: bool) -> Result<bool> {
-        if !self.is_heard {
+impl Prompter {
+    async fn confirm(&self, question: &str, suggested: bool) -> Result<bool> {
+        if !self.is_interactive {
             return Ok(self.yes && suggested);
         }
         let (hint, default) = if suggested { ("Y/n", "y") } else { ("y/N", "n") };

@@ -10,8 +10,8 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::install::{Installation, own_data};
-use crate::control::Remote;
-use crate::folder::{DataFolder, IDENTITY, OF_THE_GRID};
+use crate::control::ControlClient;
+use crate::folder::{DataFolder, GRID_FILES, IDENTITY};
 use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
 
@@ -19,7 +19,7 @@ pub async fn leave(folder: &DataFolder, installation: &Installation) -> Result<O
     if !folder.join(IDENTITY).exists() {
         Identity::load(folder)?;
     }
-    let server = part(folder, installation).await?;
+    let server = leave_grid(folder, installation).await?;
     let text = format!(
         "Left {}. The limits and the log are kept; `uninstall` removes them too",
         server.as_deref().unwrap_or("the grid")
@@ -29,16 +29,16 @@ pub async fn leave(folder: &DataFolder, installation: &Installation) -> Result<O
 
 pub async fn uninstall(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
     // Its files have common names, so a folder that no agent has used is left alone.
-    let is_agents = folder.is_locked().map(|_| folder.is_agents())?
+    let belongs_to_agent = folder.is_locked().map(|_| folder.belongs_to_agent())?
         || own_data().is_some_and(|own| own == folder.path());
-    if !is_agents {
+    if !belongs_to_agent {
         installation.remove()?;
         let text = format!("No agent has used {}", folder.path().display());
         return Ok(Outcome { text, json: json!({"left": null}) });
     }
-    let server = part(folder, installation).await?;
+    let server = leave_grid(folder, installation).await?;
     wipe(folder)?;
-    idlegrid_sandbox::forget();
+    idlegrid_sandbox::remove_profile();
     let mut text = "The agent and all that it kept are gone.".to_owned();
     if folder.path().exists() {
         text += &format!(
@@ -53,20 +53,20 @@ pub async fn uninstall(folder: &DataFolder, installation: &Installation) -> Resu
 }
 
 /// Stops the agent for good, tells the server, and removes what was that grid's. Returns the server.
-async fn part(folder: &DataFolder, installation: &Installation) -> Result<Option<String>> {
-    Remote::stop(folder).await?;
+async fn leave_grid(folder: &DataFolder, installation: &Installation) -> Result<Option<String>> {
+    ControlClient::stop(folder).await?;
     installation.remove()?;
     let identity = Identity::load(folder).ok();
     if let Some(identity) = &identity {
         let limits =
             LimitsFile::read(folder).and_then(|file| file.limits(folder)).unwrap_or_default();
-        match identity.uplink(watch::channel(limits).1).leave().await {
+        match identity.connection(watch::channel(limits).1).leave().await {
             Ok(())
             | Err(CallError::Refused(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => {}
             Err(error) => note(format_args!("warning: the server was not told: {error}")),
         }
     }
-    OF_THE_GRID.into_iter().try_for_each(|name| folder.remove(name))?;
+    GRID_FILES.into_iter().try_for_each(|name| folder.remove(name))?;
     Ok(identity.map(|identity| identity.server.url))
 }
 

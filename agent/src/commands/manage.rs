@@ -5,34 +5,34 @@ use idlegrid_console::{Outcome, note};
 use serde_json::{Value, json};
 
 use crate::availability::Pause;
-use crate::control::{Remote, Status};
-use crate::folder::{DataFolder, LIMITS, OPENER};
+use crate::control::{ControlClient, Status};
+use crate::folder::{DataFolder, LIMITS, PAGE_REDIRECT};
 use crate::identity::Identity;
 use crate::limits::Span;
 use crate::limits::file::{Change, LimitsFile};
 
-pub fn shown(status: Status) -> Outcome {
+pub fn outcome_of(status: Status) -> Outcome {
     Outcome { text: status.to_string(), json: json!(status) }
 }
 
 pub async fn status(folder: &DataFolder) -> Result<Outcome> {
-    Ok(shown(
-        Remote::find(folder)
+    Ok(outcome_of(
+        ControlClient::find(folder)
             .await?
-            .map_or_else(|| Status::of_stopped(folder), |remote| remote.status),
+            .map_or_else(|| Status::of_stopped(folder), |client| client.status),
     ))
 }
 
 pub async fn pause(folder: &DataFolder, length: Option<Span>) -> Result<Outcome> {
-    match Remote::find(folder).await? {
-        Some(remote) => remote.pause(length).await.map(shown),
+    match ControlClient::find(folder).await? {
+        Some(client) => client.pause(length).await.map(outcome_of),
         None => pause_stopped(folder, Some(Pause::new(length.map(|length| length.0)))),
     }
 }
 
 pub async fn resume(folder: &DataFolder) -> Result<Outcome> {
-    match Remote::find(folder).await? {
-        Some(remote) => remote.resume().await.map(shown),
+    match ControlClient::find(folder).await? {
+        Some(client) => client.resume().await.map(outcome_of),
         None => pause_stopped(folder, None),
     }
 }
@@ -40,11 +40,11 @@ pub async fn resume(folder: &DataFolder) -> Result<Outcome> {
 fn pause_stopped(folder: &DataFolder, pause: Option<Pause>) -> Result<Outcome> {
     Identity::load(folder)?;
     Pause::save(pause, folder)?;
-    Ok(shown(Status::of_stopped(folder)))
+    Ok(outcome_of(Status::of_stopped(folder)))
 }
 
 pub async fn stop(folder: &DataFolder) -> Result<Outcome> {
-    let was_running = Remote::stop(folder).await?;
+    let was_running = ControlClient::stop(folder).await?;
     let text = if was_running { "Stopped" } else { "It was not running" };
     Ok(Outcome { text: text.into(), json: json!({"was_running": was_running}) })
 }
@@ -53,16 +53,16 @@ pub async fn open(folder: &DataFolder, only_print: bool) -> Result<Outcome> {
     if !folder.is_locked()? {
         Identity::load(folder)?;
     }
-    let Remote { page, .. } =
-        Remote::find(folder).await?.context("the agent is not running; use `start`")?;
+    let ControlClient { page, .. } =
+        ControlClient::find(folder).await?.context("the agent is not running; use `start`")?;
     if !only_print {
         // Other users can read a browser's command line, so it gets a file that leads to the token.
         let opener = format!(
             "<!doctype html><meta http-equiv=refresh content=\"0; url={page}\"><title>idlegrid</title>"
         );
         let opened = folder
-            .write(OPENER, opener.as_bytes())
-            .and_then(|()| Ok(open::that_detached(folder.join(OPENER))?));
+            .write(PAGE_REDIRECT, opener.as_bytes())
+            .and_then(|()| Ok(open::that_detached(folder.join(PAGE_REDIRECT))?));
         note(match opened {
             Ok(()) => "If the page does not appear, open this address, and keep it to yourself:",
             Err(_) => "No browser could be started. Open this address, and keep it to yourself:",
@@ -79,7 +79,7 @@ pub async fn limits(folder: &DataFolder, changes: &[Change]) -> Result<Outcome> 
     file.limits(folder)?;
     if !changes.is_empty() {
         // Asked for its status, a running agent reads the file at once.
-        Remote::find(folder).await.ok();
+        ControlClient::find(folder).await.ok();
     }
     let values = file.values();
     let is_shown =

@@ -117,7 +117,9 @@ impl AgentCommand {
                 Action::Devices => doctor::devices(folder).await,
                 Action::Doctor => doctor::run(folder, installation).await,
                 Action::Bench(Bench::Devices) => crate::bench::devices().await,
-                Action::Start { no_wait: false } => installation.start().await.map(manage::shown),
+                Action::Start { no_wait: false } => {
+                    installation.start().await.map(manage::outcome_of)
+                }
                 Action::Start { no_wait: true } => installation
                     .launch()
                     .await

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_common::{HostId, JoinLink};
 use idlegrid_console::{Outcome, log_file};
-use idlegrid_system::startup::Running;
+use idlegrid_system::startup::ServiceHandle;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -15,8 +15,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::flags::LimitFlags;
-use crate::control::Station;
-use crate::folder::{LIMITS, LOG, Lock, OLD_LOG, OPENER};
+use crate::control::Controller;
+use crate::folder::{LIMITS, LOG, Lock, OLD_LOG, PAGE_REDIRECT};
 use crate::identity::Identity;
 use crate::limits::Span;
 use crate::limits::file::LimitsFile;
@@ -45,56 +45,56 @@ impl Run {
         // Not the caller's own token, whose second cancelling is a demand to exit at once.
         let stop = stop.child_token();
         let asked = stop.clone();
-        let running = self.service.then(|| Running::start(move || asked.cancel()));
+        let running = self.service.then(|| ServiceHandle::start(move || asked.cancel()));
         let overrides = self.limits.changes()?;
         if self.join.is_none() {
             Identity::load(folder)?;
         }
         let lock = folder.lock()?;
         log_file::start(folder.join(LOG), folder.join(OLD_LOG));
-        idlegrid_system::spare_memory();
+        idlegrid_system::limit_allocator_caching();
         if self.priority == Priority::Lowest {
             idlegrid_system::lower_agent();
         }
         if !folder.join(LIMITS).exists() {
             LimitsFile::change(folder, &[]).ok();
         }
-        let station = Station::new(folder.clone(), overrides, stop)?;
+        let controller = Controller::new(folder.clone(), overrides, stop)?;
         let mut background = JoinSet::new();
-        let watching = Arc::clone(&station).watch();
+        let watching = Arc::clone(&controller).run();
         background.spawn(async { match watching.await {} });
-        background.spawn(control::serve(Arc::clone(&station)));
+        background.spawn(control::serve(Arc::clone(&controller)));
         let ended = tokio::select! {
-            ended = self.work(&station, lock.clone()) => ended,
+            ended = self.work(&controller, lock.clone()) => ended,
             // An agent that can no longer see its volunteer must not go on.
             Some(failed) = background.join_next() => failed?.map(|()| None),
         };
         background.shutdown().await;
-        folder.remove(OPENER).ok();
+        folder.remove(PAGE_REDIRECT).ok();
         let logged = |error: &anyhow::Error| {
             log_file::append(format!("error: {error:#}\n").as_bytes()).unwrap_or(())
         };
         let host = ended.inspect_err(logged)?;
-        running.into_iter().for_each(Running::end_well);
+        running.into_iter().for_each(ServiceHandle::report_clean_exit);
         Ok(Outcome { text: String::new(), json: json!({"host": host}) })
     }
 
-    async fn work(self, station: &Station, lock: Lock) -> Result<Option<HostId>> {
+    async fn work(self, controller: &Controller, lock: Lock) -> Result<Option<HostId>> {
         let patience = self.exit_when_no_work.map_or(Duration::MAX, |span| span.0);
         let config = Config {
-            data: station.folder.clone(),
+            data: controller.folder.clone(),
             lock: Some(lock),
             kernel_cache: None,
             join: self.join,
             patience,
             sleeper: None,
             priority: self.priority,
-            limits: station.limits.subscribe(),
-            availability: station.idle_monitor.availability(),
-            activity: station.activity.clone(),
+            limits: controller.limits.subscribe(),
+            availability: controller.idle_monitor.availability(),
+            activity: controller.activity.clone(),
         };
         let Some(agent) =
-            station.stop.run_until_cancelled(Agent::start(config)).await.transpose()?
+            controller.stop.run_until_cancelled(Agent::start(config)).await.transpose()?
         else {
             return Ok(None);
         };
@@ -103,15 +103,15 @@ impl Run {
         let leaving = async {
             no_work_for(patience, &activity).await;
             tracing::info!("no work for {}; exiting", Span(patience));
-            outage = activity.borrow().server_trouble.clone();
-            station.stop.cancel();
+            outage = activity.borrow().server_error.clone();
+            controller.stop.cancel();
         };
         let working = async {
-            let ended = agent.run(station.stop.clone()).await;
-            station.stop.cancel();
+            let ended = agent.run(controller.stop.clone()).await;
+            controller.stop.cancel();
             ended
         };
-        tokio::join!(working, station.stop.run_until_cancelled(leaving)).0?;
+        tokio::join!(working, controller.stop.run_until_cancelled(leaving)).0?;
         if let Some(cause) = outage {
             bail!(cause);
         }
@@ -123,7 +123,7 @@ async fn no_work_for(span: Duration, activity: &watch::Receiver<Activity>) {
     // Results that the server does not take can wait on disk.
     let is_busy = |activity: &Activity| {
         let is_delivering = activity.devices.iter().any(|device| device.is_delivering);
-        activity.is_working() || (is_delivering && activity.server_trouble.is_none())
+        activity.is_working() || (is_delivering && activity.server_error.is_none())
     };
     while timeout(span, until(activity, is_busy)).await.is_ok() {
         until(activity, |activity| !is_busy(activity)).await;

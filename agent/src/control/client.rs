@@ -19,7 +19,7 @@ const STOPPING_TIME: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(50);
 
 /// An agent that is running.
-pub struct Remote {
+pub struct ControlClient {
     /// As it was when it was found.
     pub status: Status,
     /// The address of its page, with the token.
@@ -27,13 +27,13 @@ pub struct Remote {
     endpoint: Endpoint,
 }
 
-impl Remote {
+impl ControlClient {
     /// `None` if no agent is running in this folder.
     pub async fn find(folder: &DataFolder) -> Result<Option<Self>> {
         let began = Instant::now();
         while folder.is_locked()? {
             match Self::reach(folder).await {
-                Ok(remote) => return Ok(Some(remote)),
+                Ok(client) => return Ok(Some(client)),
                 Err(error) if began.elapsed() > STARTING_TIME => {
                     bail!(
                         "an agent is running in {}, but cannot be reached: {error:#}",
@@ -72,9 +72,9 @@ impl Remote {
 
     /// Stops the agent in a folder, and returns whether there was one.
     pub async fn stop(folder: &DataFolder) -> Result<bool> {
-        let Some(remote) = Self::find(folder).await? else { return Ok(false) };
+        let Some(client) = Self::find(folder).await? else { return Ok(false) };
         // It may end before it has answered.
-        http::send(remote.post("stop")).await.ok();
+        http::send(client.post("stop")).await.ok();
         let began = Instant::now();
         while folder.is_locked()? {
             anyhow::ensure!(began.elapsed() < STOPPING_TIME, "the agent does not stop");

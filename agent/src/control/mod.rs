@@ -15,10 +15,10 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use self::client::Remote;
+pub use self::client::ControlClient;
 pub use self::server::serve;
 pub use self::status::Status;
-use crate::availability::{IdleMonitor, Pause, Wishes};
+use crate::availability::{ControlState, IdleMonitor, Pause};
 use crate::folder::LOCK;
 use crate::limits::file::{Change, LimitsFile};
 use crate::{Activity, DataFolder, Limits};
@@ -31,13 +31,13 @@ const CREDIT_AGE: Duration = Duration::from_secs(5);
 const STATUS_WAIT: Duration = Duration::from_millis(500);
 
 /// A running agent, as its volunteer has it.
-pub struct Station {
+pub struct Controller {
     pub folder: DataFolder,
     pub idle_monitor: IdleMonitor,
     pub limits: watch::Sender<Limits>,
     pub activity: watch::Sender<Activity>,
     pub stop: CancellationToken,
-    wishes: watch::Sender<Wishes>,
+    control_state: watch::Sender<ControlState>,
     /// What this run's flags set.
     overrides: Vec<Change>,
     /// The file as it was last read.
@@ -46,7 +46,7 @@ pub struct Station {
     credit: Mutex<(Option<HostStatus>, Option<Instant>)>,
 }
 
-impl Station {
+impl Controller {
     pub fn new(
         folder: DataFolder,
         overrides: Vec<Change>,
@@ -55,32 +55,42 @@ impl Station {
         let defaults = LimitsFile::default().with(&overrides)?.limits(&folder)?;
         let limits = watch::Sender::new(defaults);
         let activity = watch::Sender::default();
-        let wishes = watch::Sender::new(Wishes { pause: Pause::load(&folder), bad_limits: None });
+        let control_state =
+            watch::Sender::new(ControlState { pause: Pause::load(&folder), bad_limits: None });
         let idle_monitor =
-            IdleMonitor::new(limits.subscribe(), wishes.subscribe(), activity.subscribe());
+            IdleMonitor::new(limits.subscribe(), control_state.subscribe(), activity.subscribe());
         let (file, credit) = Default::default();
-        let station =
-            Self { folder, idle_monitor, limits, activity, stop, wishes, overrides, file, credit };
-        station.reload();
-        Ok(Arc::new(station))
+        let controller = Self {
+            folder,
+            idle_monitor,
+            limits,
+            activity,
+            stop,
+            control_state,
+            overrides,
+            file,
+            credit,
+        };
+        controller.reload();
+        Ok(Arc::new(controller))
     }
 
     /// Watches the PC and the file of limits.
-    pub async fn watch(self: Arc<Self>) -> Infallible {
+    pub async fn run(self: Arc<Self>) -> Infallible {
         let reloading = async {
             loop {
                 sleep(RELOAD).await;
-                let station = Arc::clone(&self);
-                spawn_blocking(move || station.reload()).await.ok();
+                let controller = Arc::clone(&self);
+                spawn_blocking(move || controller.reload()).await.ok();
             }
         };
-        tokio::select! { never = self.idle_monitor.watch() => never, never = reloading => never }
+        tokio::select! { never = self.idle_monitor.run() => never, never = reloading => never }
     }
 
     /// Brings what it knows up to date, as far as that goes at once.
     async fn refresh(self: &Arc<Self>) {
-        let station = Arc::clone(self);
-        timeout(STATUS_WAIT, spawn_blocking(move || station.reload())).await.ok();
+        let controller = Arc::clone(self);
+        timeout(STATUS_WAIT, spawn_blocking(move || controller.reload())).await.ok();
         self.idle_monitor.refresh().await;
     }
 
@@ -101,14 +111,14 @@ impl Station {
             file.limits(&self.folder)?;
             Ok(self.limits.send_replace(file.with(&self.overrides)?.limits(&self.folder)?))
         });
-        self.wishes.send_modify(|wishes| {
-            wishes.bad_limits = limits.err().map(|error| format!("{error:#}"))
+        self.control_state.send_modify(|control_state| {
+            control_state.bad_limits = limits.err().map(|error| format!("{error:#}"))
         });
     }
 
     /// It holds even if it cannot be saved.
     fn pause(&self, pause: Option<Pause>) {
-        self.wishes.send_modify(|wishes| wishes.pause = pause);
+        self.control_state.send_modify(|control_state| control_state.pause = pause);
         if let Err(error) = Pause::save(pause, &self.folder) {
             tracing::warn!("the pause will not outlast this run: {error:#}");
         }
@@ -123,16 +133,17 @@ impl Station {
     }
 
     async fn credit(self: &Arc<Self>) -> Option<HostStatus> {
-        let credit =
-            |station: &Self| station.credit.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let (_, uplink) = self.activity.borrow().joined.clone()?;
+        let credit = |controller: &Self| {
+            controller.credit.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        };
+        let (_, connection) = self.activity.borrow().joined.clone()?;
         if credit(self).1.is_none_or(|asked| asked.elapsed() > CREDIT_AGE) {
             self.credit.lock().unwrap_or_else(PoisonError::into_inner).1 = Some(Instant::now());
-            let station = Arc::clone(self);
+            let controller = Arc::clone(self);
             // An answer that comes late serves the next time.
             let asking = tokio::spawn(async move {
-                if let Ok(host) = uplink.own_host().await {
-                    station.credit.lock().unwrap_or_else(PoisonError::into_inner).0 = Some(host);
+                if let Ok(host) = connection.own_host().await {
+                    controller.credit.lock().unwrap_or_else(PoisonError::into_inner).0 = Some(host);
                 }
             });
             timeout(STATUS_WAIT, asking).await.ok();

@@ -1,7 +1,7 @@
 //! The server on loopback.
 //!
 //! Other users are kept out by a token, which is only in files that they cannot read. Other sites are kept
-//! out by that too, and by the check of `Host` and `Origin`. There is no cookie, as every port would get it.
+//! out by that too, and by the check of `AgentContext` and `Origin`. There is no cookie, as every port would get it.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{Station, Status};
+use super::{Controller, Status};
 use crate::availability::Pause;
 use crate::folder::CONTROL;
 use crate::limits::Span;
@@ -43,10 +43,10 @@ pub(super) struct Address {
     pub token: String,
 }
 
-type Shared = State<Arc<Station>>;
+type Shared = State<Arc<Controller>>;
 
 /// Serves until it is dropped.
-pub async fn serve(station: Arc<Station>) -> Result<()> {
+pub async fn serve(controller: Arc<Controller>) -> Result<()> {
     let listener =
         TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
     let address =
@@ -65,12 +65,12 @@ pub async fn serve(station: Arc<Station>) -> Result<()> {
         .route("/api/v1/limits", get(limits).patch(change_limits))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(address.clone(), guard))
-        .with_state(Arc::clone(&station));
+        .with_state(Arc::clone(&controller));
     // Always of one length, so that it can replace the last one on a full disk.
     let json = format!("{:ADDRESS_BYTES$}", serde_json::to_string(&address)?);
     let announce = async {
         let write = || {
-            let folder = station.folder.clone();
+            let folder = controller.folder.clone();
             let json = json.clone();
             tokio::task::spawn_blocking(move || {
                 let in_place = |_| folder.open_in_place(CONTROL)?.write_all(json.as_bytes());
@@ -118,16 +118,16 @@ fn refuse(status: StatusCode, detail: impl Into<String>) -> Response {
     (status, [(CONTENT_TYPE, "application/problem+json")], Json(problem)).into_response()
 }
 
-struct Mistake(anyhow::Error);
+struct InvalidInput(anyhow::Error);
 
-impl IntoResponse for Mistake {
+impl IntoResponse for InvalidInput {
     fn into_response(self) -> Response {
         refuse(StatusCode::UNPROCESSABLE_ENTITY, format!("{:#}", self.0))
     }
 }
 
-async fn status(State(station): Shared) -> Json<Status> {
-    Json(Status::of_running(&station).await)
+async fn status(State(controller): Shared) -> Json<Status> {
+    Json(Status::of_running(&controller).await)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -137,39 +137,39 @@ pub(super) struct PauseRequest {
 }
 
 async fn pause(
-    station: Shared,
+    controller: Shared,
     Json(request): Json<PauseRequest>,
-) -> Result<Json<Status>, Mistake> {
+) -> Result<Json<Status>, InvalidInput> {
     let length = request.length.map(|length| length.parse::<Span>()).transpose();
-    let length = length.map_err(|why| Mistake(anyhow::anyhow!(why)))?;
-    station.pause(Some(Pause::new(length.map(|length| length.0))));
-    Ok(status(station).await)
+    let length = length.map_err(|why| InvalidInput(anyhow::anyhow!(why)))?;
+    controller.pause(Some(Pause::new(length.map(|length| length.0))));
+    Ok(status(controller).await)
 }
 
-async fn resume(station: Shared) -> Json<Status> {
-    station.pause(None);
-    status(station).await
+async fn resume(controller: Shared) -> Json<Status> {
+    controller.pause(None);
+    status(controller).await
 }
 
-async fn stop(State(station): Shared) -> Json<Value> {
+async fn stop(State(controller): Shared) -> Json<Value> {
     tracing::info!("stopping, as another of the agent's commands asks");
-    station.stop.cancel();
+    controller.stop.cancel();
     Json(json!({}))
 }
 
 /// The values in force. It fails while the file has a mistake, since there are none then.
-async fn limits(State(station): Shared) -> Result<Json<Value>, Mistake> {
-    let file = LimitsFile::read(&station.folder).map_err(Mistake)?;
-    file.limits(&station.folder).map_err(Mistake)?;
-    let values = file.with(&station.overrides).map_err(Mistake)?.values();
+async fn limits(State(controller): Shared) -> Result<Json<Value>, InvalidInput> {
+    let file = LimitsFile::read(&controller.folder).map_err(InvalidInput)?;
+    file.limits(&controller.folder).map_err(InvalidInput)?;
+    let values = file.with(&controller.overrides).map_err(InvalidInput)?.values();
     Ok(Json(Value::from_iter(values.into_iter().map(|(key, value)| (key, json!(value))))))
 }
 
 /// The values are text, as it would be typed.
 async fn change_limits(
-    station: Shared,
+    controller: Shared,
     Json(changes): Json<BTreeMap<String, String>>,
-) -> Result<Json<Value>, Mistake> {
-    station.change_limits(&Vec::from_iter(changes)).map_err(Mistake)?;
-    limits(station).await
+) -> Result<Json<Value>, InvalidInput> {
+    controller.change_limits(&Vec::from_iter(changes)).map_err(InvalidInput)?;
+    limits(controller).await
 }

@@ -8,7 +8,7 @@ use idlegrid_common::HostId;
 use idlegrid_common::protocol::plain_text;
 use serde::{Deserialize, Serialize};
 
-use super::Station;
+use super::Controller;
 use crate::DataFolder;
 use crate::activity::{DeviceActivity, JobActivity};
 use crate::availability::{Pause, PauseReason};
@@ -61,23 +61,23 @@ pub struct Reason {
 }
 
 impl From<PauseReason> for Reason {
-    fn from(hold: PauseReason) -> Self {
-        Self { reason: hold.reason().into(), text: hold.to_string() }
+    fn from(pause: PauseReason) -> Self {
+        Self { reason: pause.name().into(), text: pause.to_string() }
     }
 }
 
 impl Status {
-    pub async fn of_running(station: &Arc<Station>) -> Self {
-        let (own, ()) = tokio::join!(station.credit(), station.refresh());
-        let mut activity = station.activity.borrow().clone();
-        let mut finding = station.idle_monitor.finding();
+    pub async fn of_running(controller: &Arc<Controller>) -> Self {
+        let (own, ()) = tokio::join!(controller.credit(), controller.refresh());
+        let mut activity = controller.activity.borrow().clone();
+        let mut assessment = controller.idle_monitor.assessment();
         let has_no_device = activity.joined.is_some() && activity.devices.is_empty();
-        finding.holds.extend(has_no_device.then_some(PauseReason::NoDevice));
-        let state = match &finding.holds[..] {
+        assessment.pause_reasons.extend(has_no_device.then_some(PauseReason::NoDevice));
+        let state = match &assessment.pause_reasons[..] {
             [PauseReason::Starting] => State::Starting,
             [_, ..] => State::Paused,
             [] if activity.is_working() => State::Working,
-            [] if activity.server_trouble.is_some() => State::Offline,
+            [] if activity.server_error.is_some() => State::Offline,
             [] if activity.joined.is_none() => State::Starting,
             [] => State::Waiting,
         };
@@ -85,27 +85,27 @@ impl Status {
             // They are being dropped this instant.
             activity.devices.iter_mut().for_each(|device| device.job = None);
         }
-        let flagged: Vec<_> = station.overrides.iter().map(|(key, _)| &**key).collect();
+        let flagged: Vec<_> = controller.overrides.iter().map(|(key, _)| &**key).collect();
         let flagged = (!flagged.is_empty())
             .then(|| format!("this run's flags override `{}` in the limits", flagged.join("`, `")));
-        let troubles = [activity.server_trouble, activity.trouble].into_iter().flatten();
+        let errors = [activity.server_error, activity.job_error].into_iter().flatten();
         Self {
             state,
-            server: activity.joined.as_ref().map(|(_, uplink)| uplink.server.url.clone()),
+            server: activity.joined.as_ref().map(|(_, connection)| connection.server.url.clone()),
             host: activity.joined.map(|(host, _)| host),
-            holds: finding.holds.into_iter().map(Reason::from).collect(),
-            idle_source: finding.source.map(str::to_owned),
+            holds: assessment.pause_reasons.into_iter().map(Reason::from).collect(),
+            idle_source: assessment.source.map(str::to_owned),
             devices: activity.devices,
             blocks: own.as_ref().map(|own| own.blocks),
             sent: own.as_ref().map(|own| own.sent),
-            overridden: station.overrides.iter().map(|(key, _)| key.clone()).collect(),
+            overridden: controller.overrides.iter().map(|(key, _)| key.clone()).collect(),
             credit: own.as_ref().map(|own| own.credit),
             energy: own.as_ref().map(|own| own.energy.clone()).filter(|energy| energy.kwh > 0.0),
             trust: own.map(|own| own.trust),
-            notes: troubles
+            notes: errors
                 .chain(activity.driver_notes)
                 .chain(activity.sensor_note)
-                .chain(finding.notes)
+                .chain(assessment.notes)
                 .chain(flagged)
                 .collect(),
         }
@@ -117,7 +117,7 @@ impl Status {
             .map(|identity| (identity.server.url, identity.host))
             .unzip();
         let holds =
-            Pause::load(folder).and_then(Pause::hold).map(Reason::from).into_iter().collect();
+            Pause::load(folder).and_then(Pause::reason).map(Reason::from).into_iter().collect();
         let damage = Identity::load(folder).err().filter(|_| folder.join(IDENTITY).exists());
         let notes = damage.iter().map(|error| format!("{error:#}")).collect();
         Self { server, host, holds, notes, ..Self::default() }
@@ -142,7 +142,7 @@ impl fmt::Display for Status {
             State::Working => "Working",
         })?;
         let mut line = |label: &str, text: &dyn fmt::Display| write!(f, "\n  {label:<9}{text}");
-        self.holds.iter().try_for_each(|hold| line("because", &hold.text))?;
+        self.holds.iter().try_for_each(|pause| line("because", &pause.text))?;
         if let (Some(server), Some(host)) = (&self.server, self.host) {
             line("grid", &format_args!("{server}, as host {host}"))?;
         }

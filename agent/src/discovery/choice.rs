@@ -2,52 +2,57 @@
 
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
 
-use crate::hardware::Found;
+use crate::hardware::ListedDevice;
 use crate::limits::DeviceChoice;
 
 /// Drivers that reach a GPU through another interface, and are slower than its maker's.
-const GO_BETWEENS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", POCL];
+const LAYERED_DRIVERS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", POCL];
 const POCL: &str = "Portable Computing";
 
 /// The GPUs, then the CPU.
-pub fn choose(choice: DeviceChoice, listed: &[Found], native: DeviceDescription) -> Vec<Found> {
-    let is_cpu = |found: &&Found| found.description.kind == DeviceKind::Cpu;
-    let mut gpus: Vec<&Found> = listed.iter().filter(|found| !is_cpu(found)).collect();
-    gpus.sort_by_key(|gpu| is_go_between(gpu));
-    let is_used = |&(at, gpu): &(usize, &&Found)| {
+pub fn choose(
+    choice: DeviceChoice,
+    listed: &[ListedDevice],
+    native: DeviceDescription,
+) -> Vec<ListedDevice> {
+    let is_cpu = |found: &&ListedDevice| found.description.kind == DeviceKind::Cpu;
+    let mut gpus: Vec<&ListedDevice> = listed.iter().filter(|found| !is_cpu(found)).collect();
+    gpus.sort_by_key(|gpu| is_layered(gpu));
+    let is_used = |&(at, gpu): &(usize, &&ListedDevice)| {
         let makers = || gpus.iter().filter(|other| other.description.kind == gpu.description.kind);
-        let bus = |found: &Found| found.description.bus;
+        let bus = |found: &ListedDevice| found.description.bus;
         if makers().all(|other| bus(other).is_some()) {
-            let is_same = |other: &&Found| {
+            let is_same = |other: &&ListedDevice| {
                 (other.description.kind, bus(other)) == (gpu.description.kind, bus(gpu))
             };
             return gpus[..at].iter().all(|other| !is_same(other) || same_driver(other, gpu));
         }
         // Drivers name one card differently, so without addresses each maker's cards are taken from a
         // single driver: the first that lists the most. Two identical cards then stay two.
-        let cards = |one: &&&Found| makers().filter(|other| same_driver(one, other)).count();
+        let cards = |one: &&&ListedDevice| makers().filter(|other| same_driver(one, other)).count();
         makers().rev().max_by_key(cards).is_some_and(|best| same_driver(best, gpu))
     };
     let cpu = match choice {
         DeviceChoice::Opencl => best_cpu(listed).cloned(),
-        _ => Some(Found { description: native, icd: None }),
+        _ => Some(ListedDevice { description: native, icd: None }),
     };
     gpus.iter().enumerate().filter(is_used).map(|(_, &gpu)| gpu.clone()).chain(cpu).collect()
 }
 
 /// Of the drivers that offer the CPU, the first with doubles. One that is meant for GPUs comes last.
-pub fn best_cpu(listed: &[Found]) -> Option<&Found> {
+pub fn best_cpu(listed: &[ListedDevice]) -> Option<&ListedDevice> {
     let cpus = listed.iter().filter(|found| found.description.kind == DeviceKind::Cpu);
-    let is_for_gpus = |cpu: &Found| is_go_between(cpu) && !cpu.description.driver.contains(POCL);
+    let is_for_gpus =
+        |cpu: &ListedDevice| is_layered(cpu) && !cpu.description.driver.contains(POCL);
     cpus.min_by_key(|cpu| (is_for_gpus(cpu), !cpu.description.doubles))
 }
 
-fn is_go_between(found: &Found) -> bool {
-    GO_BETWEENS.iter().any(|name| found.description.driver.contains(name))
+fn is_layered(found: &ListedDevice) -> bool {
+    LAYERED_DRIVERS.iter().any(|name| found.description.driver.contains(name))
 }
 
-fn same_driver(one: &Found, other: &Found) -> bool {
-    let platform = |found: &Found| match found.description.place {
+fn same_driver(one: &ListedDevice, other: &ListedDevice) -> bool {
+    let platform = |found: &ListedDevice| match found.description.place {
         Place::OpenCl { platform, .. } => Some(platform),
         _ => None,
     };
@@ -74,7 +79,7 @@ mod tests {
                 place,
                 ..DeviceDescription::native(1)
             };
-            Found { description, icd: None }
+            ListedDevice { description, icd: None }
         };
         let native = DeviceDescription { driver: "native".into(), ..DeviceDescription::native(1) };
         let chosen = choose(choice, &listed.iter().map(found).collect::<Vec<_>>(), native);

@@ -13,8 +13,8 @@ use idlegrid_kernels::self_test::SelfTest;
 use idlegrid_kernels::{ADVICE, DeviceDescription, NO_DRIVER};
 use tokio::time::timeout;
 
-use crate::executor::kernel::process::{Child, Reply, Request, Setup};
-use crate::hardware::{Found, Icd, Start};
+use crate::executor::kernel::process::{DeviceSetup, KernelProcess, Reply, Request};
+use crate::hardware::{Icd, ListedDevice, ProcessOptions};
 
 /// How long a driver may take to list its devices.
 const LISTING_TIME: Duration = Duration::from_secs(15);
@@ -22,14 +22,14 @@ const MAX_PLATFORMS: usize = 16;
 
 /// Why there are fewer devices than there might be.
 #[derive(Clone, PartialEq)]
-pub enum Trouble {
+pub enum DriverProblem {
     /// There is no OpenCL, and this says how to get it.
     Missing(String),
     /// A driver crashed or hung when it was asked for its devices.
     Failed { driver: String, cause: String },
 }
 
-impl fmt::Display for Trouble {
+impl fmt::Display for DriverProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Missing(advice) => f.write_str(advice),
@@ -39,41 +39,46 @@ impl fmt::Display for Trouble {
 }
 
 /// The devices of the drivers that answer, and why each other driver is set aside.
-pub async fn list(start: &Start) -> (Vec<Found>, Vec<Trouble>) {
-    let each = icds().into_iter().map(|icd| list_through(Start { icd, ..start.clone() }));
+pub async fn list(process_options: &ProcessOptions) -> (Vec<ListedDevice>, Vec<DriverProblem>) {
+    let each = icds()
+        .into_iter()
+        .map(|icd| list_through(ProcessOptions { icd, ..process_options.clone() }));
     let (found, notes): (Vec<_>, Vec<_>) = join_all(each).await.into_iter().unzip();
     let mut notes = notes.concat();
     notes.dedup();
     let found = found.concat();
     if found.is_empty() && notes.is_empty() {
-        notes.push(Trouble::Missing(format!("no OpenCL: no driver lists a device; {ADVICE}")));
+        notes
+            .push(DriverProblem::Missing(format!("no OpenCL: no driver lists a device; {ADVICE}")));
     }
     (found, notes)
 }
 
-async fn list_through(start: Start) -> (Vec<Found>, Vec<Trouble>) {
+async fn list_through(process_options: ProcessOptions) -> (Vec<ListedDevice>, Vec<DriverProblem>) {
     let mut found = Vec::new();
     let mut notes = Vec::new();
     let mut names = None;
     let mut platform = 0;
     while platform < names.as_ref().map_or(1, Vec::len).min(MAX_PLATFORMS) {
-        match within(LISTING_TIME, ask(&start, platform, &mut names)).await {
-            Ok(devices) => found.extend(
-                devices
-                    .into_iter()
-                    .map(|description| Found { description, icd: start.icd.clone() }),
-            ),
+        match within(LISTING_TIME, ask(&process_options, platform, &mut names)).await {
+            Ok(devices) => {
+                found.extend(devices.into_iter().map(|description| ListedDevice {
+                    description,
+                    icd: process_options.icd.clone(),
+                }))
+            }
             // Systems install drivers for hardware that is not there, and those list nothing.
-            Err(error) if start.icd.is_some() && error.to_string().contains(NO_DRIVER) => {}
+            Err(error)
+                if process_options.icd.is_some() && error.to_string().contains(NO_DRIVER) => {}
             Err(error) if error.to_string().contains(ADVICE) => {
-                notes.push(Trouble::Missing(error.to_string()))
+                notes.push(DriverProblem::Missing(error.to_string()))
             }
             Err(error) => {
-                let file = start.icd.as_ref().map(|icd| icd.library.clone());
+                let file = process_options.icd.as_ref().map(|icd| icd.library.clone());
                 let name = names.as_ref().and_then(|names| names.get(platform).cloned()).or(file);
                 let driver =
                     name.map_or("OpenCL".into(), |name| format!("the OpenCL driver {name}"));
-                notes.push(Trouble::Failed { driver, cause: format!("{error:#}") });
+                notes.push(DriverProblem::Failed { driver, cause: format!("{error:#}") });
             }
         }
         platform += 1;
@@ -83,11 +88,11 @@ async fn list_through(start: Start) -> (Vec<Found>, Vec<Trouble>) {
 
 /// The platforms' `names` come first, so that they are known even if this one then fails.
 async fn ask(
-    start: &Start,
+    process_options: &ProcessOptions,
     platform: usize,
     names: &mut Option<Vec<String>>,
 ) -> Result<Vec<DeviceDescription>> {
-    let mut child = Child::spawn(start, None)?;
+    let mut child = KernelProcess::spawn(process_options, None)?;
     child.send(Request::FindPlatforms, Vec::new());
     if let (Reply::Platforms(listed), _) = child.receive().await? {
         *names = Some(listed);
@@ -97,14 +102,18 @@ async fn ask(
 
 /// Fails unless the device passes these tests, which share a process. Returns how near the results
 /// of the last were, in words.
-pub async fn self_test(start: &Start, device: &Found, tests: &[SelfTest]) -> Result<String> {
-    let start = Start { icd: device.icd.clone(), ..start.clone() };
-    let setup = Setup {
+pub async fn self_test(
+    process_options: &ProcessOptions,
+    device: &ListedDevice,
+    tests: &[SelfTest],
+) -> Result<String> {
+    let process_options = ProcessOptions { icd: device.icd.clone(), ..process_options.clone() };
+    let setup = DeviceSetup {
         place: device.description.place,
-        threads: start.threads,
-        kernel_cache: Some(start.kernel_cache.clone()),
+        threads: process_options.threads,
+        kernel_cache: Some(process_options.kernel_cache.clone()),
     };
-    let mut child = Child::open(&start, setup, None)?;
+    let mut child = KernelProcess::open(&process_options, setup, None)?;
     let mut verdict = String::new();
     for &test in tests {
         child.send(Request::SelfTest(test), Vec::new());

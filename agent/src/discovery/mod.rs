@@ -17,7 +17,7 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use self::drivers::within;
 pub(crate) use self::sandbox_probe::prove_sandbox;
-use crate::hardware::{Found, Hardware, Priority, Start, cores};
+use crate::hardware::{Hardware, ListedDevice, Priority, ProcessOptions, cores};
 use crate::limits::{DeviceChoice, DeviceLabel, Limits};
 
 /// What an OpenCL device must pass before it is lent.
@@ -28,7 +28,7 @@ const TESTING_TIME: Duration = Duration::from_secs(300);
 const PROBE_TIME: Duration = Duration::from_secs(120);
 
 /// The terms on which devices are lent.
-pub struct Offer {
+pub struct DiscoveryOptions {
     pub limits: Limits,
     pub priority: Priority,
     pub kernel_cache: PathBuf,
@@ -40,7 +40,7 @@ pub struct Offer {
 
 /// What a PC has.
 #[derive(Default)]
-pub struct Survey {
+pub struct Discovery {
     /// Those with a share of 0 too.
     pub devices: Vec<Hardware>,
     /// What is amiss, and how to mend it.
@@ -50,88 +50,97 @@ pub struct Survey {
 }
 
 /// Fails if there is no device at all.
-pub async fn find(offer: &Offer) -> Result<Survey> {
-    let Limits { device: choice, threads, .. } = offer.limits;
+pub async fn find(options: &DiscoveryOptions) -> Result<Discovery> {
+    let Limits { device: choice, threads, .. } = options.limits;
     let threads = threads.map(|threads| threads.0 as usize);
-    let start = Start {
+    let process_options = ProcessOptions {
         threads: threads.unwrap_or_else(cores),
         icd: None,
-        kernel_cache: offer.kernel_cache.clone(),
+        kernel_cache: options.kernel_cache.clone(),
         // On a busy PC, a driver at the lowest priority would be taken for one that hangs.
         priority: Priority::Normal,
     };
     let mut listed = Vec::new();
     let mut notes = Vec::new();
     if choice != DeviceChoice::Native {
-        let (found, troubles) = drivers::list(&start).await;
+        let (found, problems) = drivers::list(&process_options).await;
         listed = found;
-        notes.extend(troubles.iter().map(ToString::to_string));
+        notes.extend(problems.iter().map(ToString::to_string));
         notes.extend(idlegrid_system::gpu_obstacle());
     }
-    let chosen = choose_sound(offer, &start, &mut listed, &mut notes).await;
+    let chosen = choose_working(options, &process_options, &mut listed, &mut notes).await;
     if chosen.is_empty() {
         bail!("no device can be used: {}", notes.join("; "));
     }
 
     // Each GPU keeps a core, so that it never waits to be fed.
-    let is_fed =
-        |label: DeviceLabel| label != DeviceLabel::Cpu && offer.limits.shares.of(label).0 > 0;
-    let gpus = chosen.iter().filter(|(label, _)| is_fed(*label)).count();
+    let is_lent_gpu =
+        |label: DeviceLabel| label != DeviceLabel::Cpu && options.limits.shares.of(label).0 > 0;
+    let gpus = chosen.iter().filter(|(label, _)| is_lent_gpu(*label)).count();
     let threads = threads.unwrap_or(cores().saturating_sub(gpus).max(1));
-    let customs =
-        join_all(chosen.iter().map(|(_, device)| for_custom(offer, &start, device, &listed))).await;
+    let customs = join_all(
+        chosen.iter().map(|(_, device)| for_custom(options, &process_options, device, &listed)),
+    )
+    .await;
     let mut devices = Vec::new();
-    for ((label, Found { description, icd }), custom) in chosen.into_iter().zip(customs) {
-        if let (Err((_, why)), true) = (&custom, offer.limits.allow_custom) {
+    for ((label, ListedDevice { description, icd }), custom) in chosen.into_iter().zip(customs) {
+        if let (Err((_, why)), true) = (&custom, options.limits.allow_custom) {
             notes.push(format!("owners' kernels are refused on {}: {why}", description.name));
         }
-        let abilities = abilities(&offer.limits, &description, &custom);
-        let start = Start { threads, icd, priority: offer.priority, ..start.clone() };
+        let abilities = abilities(&options.limits, &description, &custom);
+        let process_options =
+            ProcessOptions { threads, icd, priority: options.priority, ..process_options.clone() };
         devices.push(Hardware {
             label,
             description,
             abilities,
             custom: custom.map_err(|(_, why)| why),
-            start,
+            process_options,
         });
     }
     let has_cpu_driver = listed.iter().any(|found| found.description.kind == DeviceKind::Cpu);
-    Ok(Survey { devices, notes, has_cpu_driver })
+    Ok(Discovery { devices, notes, has_cpu_driver })
 }
 
 /// Chooses until all that would be used have passed their tests. Those that fail leave `listed`,
 /// so another driver may stand in.
-async fn choose_sound(
-    offer: &Offer,
-    start: &Start,
-    listed: &mut Vec<Found>,
+async fn choose_working(
+    options: &DiscoveryOptions,
+    process_options: &ProcessOptions,
+    listed: &mut Vec<ListedDevice>,
     notes: &mut Vec<String>,
-) -> Vec<(DeviceLabel, Found)> {
-    let mut sound = Vec::new();
+) -> Vec<(DeviceLabel, ListedDevice)> {
+    let mut passed = Vec::new();
     loop {
-        let chosen =
-            choice::choose(offer.limits.device, listed, DeviceDescription::native(start.threads));
-        let label = |(number, found): (usize, Found)| match found.description.kind {
+        let chosen = choice::choose(
+            options.limits.device,
+            listed,
+            DeviceDescription::native(process_options.threads),
+        );
+        let label = |(number, found): (usize, ListedDevice)| match found.description.kind {
             DeviceKind::Cpu => (DeviceLabel::Cpu, found),
             DeviceKind::Gpu { .. } if !notes.is_empty() => (DeviceLabel::UnsureGpu(number), found),
             DeviceKind::Gpu { .. } => (DeviceLabel::Gpu(number), found),
         };
         let chosen: Vec<_> = (1..=MAX_DEVICES).zip(chosen).map(label).collect();
-        let lent = chosen.iter().filter(|(label, _)| offer.limits.shares.of(*label).0 > 0);
+        let lent = chosen.iter().filter(|(label, _)| options.limits.shares.of(*label).0 > 0);
         let used = lent.filter_map(|(_, device)| {
-            if offer.limits.allow_custom { twin(device, listed) } else { Some(device) }
+            if options.limits.allow_custom { opencl_device(device, listed) } else { Some(device) }
         });
-        let is_untried =
-            |device: &&Found| device.description.place != Place::Native && !sound.contains(*device);
+        let is_untried = |device: &&ListedDevice| {
+            device.description.place != Place::Native && !passed.contains(*device)
+        };
         let untried: Vec<_> = used.filter(is_untried).cloned().collect();
         if untried.is_empty() {
             return chosen;
         }
-        let test = |device| within(TESTING_TIME, drivers::self_test(start, device, offer.tests));
+        let test = |device| {
+            within(TESTING_TIME, drivers::self_test(process_options, device, options.tests))
+        };
         let outcomes = join_all(untried.iter().map(test)).await;
         for (device, outcome) in untried.into_iter().zip(outcomes) {
             let Err(error) = outcome else {
-                sound.push(device);
+                passed.push(device);
                 continue;
             };
             let DeviceDescription { name, driver, .. } = &device.description;
@@ -142,7 +151,10 @@ async fn choose_sound(
 }
 
 /// The same hardware under an OpenCL driver.
-fn twin<'a>(device: &'a Found, listed: &'a [Found]) -> Option<&'a Found> {
+fn opencl_device<'a>(
+    device: &'a ListedDevice,
+    listed: &'a [ListedDevice],
+) -> Option<&'a ListedDevice> {
     match device.description.place {
         Place::Native => choice::best_cpu(listed),
         _ => Some(device),
@@ -150,29 +162,35 @@ fn twin<'a>(device: &'a Found, listed: &'a [Found]) -> Option<&'a Found> {
 }
 
 /// Where a device runs owners' kernels, or why it does not.
-type ForCustom = Result<Found, (Custom, String)>;
+type ForCustom = Result<ListedDevice, (Custom, String)>;
 
-async fn for_custom(offer: &Offer, start: &Start, device: &Found, listed: &[Found]) -> ForCustom {
-    if !offer.limits.allow_custom {
+async fn for_custom(
+    options: &DiscoveryOptions,
+    process_options: &ProcessOptions,
+    device: &ListedDevice,
+    listed: &[ListedDevice],
+) -> ForCustom {
+    if !options.limits.allow_custom {
         return Err((
             Custom::NoConsent,
             "its volunteer has not allowed them (--allow-custom)".into(),
         ));
     }
-    let lack = match offer.limits.device {
+    let lack = match options.limits.device {
         DeviceChoice::Native => "they need OpenCL, and the device is set to native".to_owned(),
         _ => format!("no OpenCL driver offers the CPU; {CPU_ADVICE}"),
     };
-    let twin = twin(device, listed).ok_or((Custom::NoOpencl, lack))?;
-    match prove_sandbox(start, twin, &offer.secret, PROBE_TIME).await {
-        Ok(()) => Ok(twin.clone()),
+    let opencl_device = opencl_device(device, listed).ok_or((Custom::NoOpencl, lack))?;
+    match prove_sandbox(process_options, opencl_device, &options.secret, PROBE_TIME).await {
+        Ok(()) => Ok(opencl_device.clone()),
         Err(error) => Err((Custom::NoSandbox, format!("in the sandbox: {error:#}"))),
     }
 }
 
 fn abilities(limits: &Limits, device: &DeviceDescription, custom: &ForCustom) -> Abilities {
     let own @ Capacity { doubles, memory, buffer } = capacity(limits, device);
-    let for_custom = custom.as_ref().ok().map(|twin| capacity(limits, &twin.description));
+    let for_custom =
+        custom.as_ref().ok().map(|opencl_device| capacity(limits, &opencl_device.description));
     Abilities {
         trust: false,
         features: idlegrid_kernels::features(),

@@ -11,14 +11,16 @@ use idlegrid_kernels::self_test::known_answer;
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Place};
 
 use super::drivers::within;
-use crate::executor::kernel::process::{Cell, Child, ONLY_JOB, Request, Setup};
-use crate::hardware::{Found, Start};
+use crate::executor::kernel::process::{
+    DeviceSetup, KernelProcess, Request, STANDALONE_JOB, Sandbox,
+};
+use crate::hardware::{ListedDevice, ProcessOptions};
 
 /// Has a sandboxed child try to open the agent's `secret` file and a port, and then run an owner's
 /// kernel on the device. An error ends with whatever the driver printed.
 pub async fn prove_sandbox(
-    start: &Start,
-    device: &Found,
+    process_options: &ProcessOptions,
+    device: &ListedDevice,
     secret: &Path,
     limit: Duration,
 ) -> Result<()> {
@@ -26,10 +28,11 @@ pub async fn prove_sandbox(
     let file = std::path::absolute(secret)?;
     let port = listener.local_addr()?.port();
     fs::File::open(&file)?;
-    let start = Start { icd: device.icd.clone(), ..start.clone() };
-    let mut child = Child::spawn(&start, Some(&Cell::for_probe(&start)?))?;
+    let process_options = ProcessOptions { icd: device.icd.clone(), ..process_options.clone() };
+    let mut child =
+        KernelProcess::spawn(&process_options, Some(&Sandbox::for_probe(&process_options)?))?;
     child.send(Request::Probe { file, port }, Vec::new());
-    let running = run_known_answer(&mut child, &device.description, start.threads);
+    let running = run_known_answer(&mut child, &device.description, process_options.threads);
     let Err(error) = within(limit, running).await else { return Ok(()) };
     match String::from_utf8_lossy(&child.end().await).trim() {
         "" => Err(error),
@@ -38,7 +41,7 @@ pub async fn prove_sandbox(
 }
 
 async fn run_known_answer(
-    child: &mut Child,
+    child: &mut KernelProcess,
     device: &DeviceDescription,
     threads: usize,
 ) -> Result<()> {
@@ -50,9 +53,12 @@ async fn run_known_answer(
     let work = Arc::new(known_answer::work());
     let parts = 0..work.order.blocks;
     let seal = device.kind == DeviceKind::Cpu;
-    child.send(Request::Open(Setup { place, threads, kernel_cache: None }), Vec::new());
-    child.send_bytes(Request::Load { job_id: ONLY_JOB, work, seal }, known_answer::SOURCE.into());
+    child.send(Request::Open(DeviceSetup { place, threads, kernel_cache: None }), Vec::new());
+    child.send_bytes(
+        Request::Load { job_id: STANDALONE_JOB, work, seal },
+        known_answer::SOURCE.into(),
+    );
     child.receive_done().await?;
-    child.send(Request::Launch { job_id: ONLY_JOB, parts }, Vec::new());
+    child.send(Request::Launch { job_id: STANDALONE_JOB, parts }, Vec::new());
     Ok(known_answer::check(&child.receive_done().await?.1)?)
 }

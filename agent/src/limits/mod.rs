@@ -119,7 +119,7 @@ impl Limits {
     }
 
     /// Whether the same devices are lent on the same terms, so that they need not be found again.
-    pub(crate) fn offers_same(&self, other: &Self) -> bool {
+    pub(crate) fn lends_same_devices(&self, other: &Self) -> bool {
         let offer = |limits: &Self| {
             let Self { device, threads, allow_custom, memory, disk, .. } = *limits;
             (device, threads, allow_custom, memory, disk, limits.shares.unused())

@@ -10,7 +10,7 @@ const LEAST_BUSY: f64 = 2.0;
 const LEAST_SHARE: f64 = 0.3;
 
 #[derive(Clone, Copy, Default)]
-pub struct Gauge {
+pub struct PowerEstimator {
     /// The least that has been read with nothing to compute. Until then, all that is drawn counts.
     idle: Option<f64>,
     /// Joules, and the seconds in which they were drawn and in which the device computed, with fading weights.
@@ -20,7 +20,7 @@ pub struct Gauge {
     pub extra: Option<f64>,
 }
 
-impl Gauge {
+impl PowerEstimator {
     pub fn on_idle(&mut self, watts: f64) {
         self.idle = Some(self.idle.map_or(watts, |idle| idle.min(watts)));
     }
@@ -46,27 +46,27 @@ mod tests {
     const SPAN: Duration = Duration::from_secs(4);
 
     /// After many readings of so many watts, in which launches of these seconds ended in turn.
-    fn settled(gauge: &mut Gauge, watts: f64, launches: &[f64]) -> f64 {
+    fn settled(estimator: &mut PowerEstimator, watts: f64, launches: &[f64]) -> f64 {
         for &busy in launches.iter().cycle().take(120) {
-            gauge.on_work(watts, SPAN, Duration::from_secs_f64(busy));
+            estimator.on_work(watts, SPAN, Duration::from_secs_f64(busy));
         }
-        gauge.extra.unwrap()
+        estimator.extra.unwrap()
     }
 
     #[test]
     fn the_extra_is_the_same_at_any_duty_and_length_of_launch_and_follows_a_change() {
-        let mut gauge = Gauge::default();
-        [35.0, 20.0, 26.0].into_iter().for_each(|watts| gauge.on_idle(watts));
-        assert!((settled(&mut gauge, 120.0, &[4.0]) - 100.0).abs() < 0.1);
-        assert!((settled(&mut gauge, 50.0, &[2.0]) - 60.0).abs() < 0.1);
-        assert!((settled(&mut gauge, 120.0, &[0.0, 0.0, 12.0]) - 100.0).abs() < 10.0);
+        let mut estimator = PowerEstimator::default();
+        [35.0, 20.0, 26.0].into_iter().for_each(|watts| estimator.on_idle(watts));
+        assert!((settled(&mut estimator, 120.0, &[4.0]) - 100.0).abs() < 0.1);
+        assert!((settled(&mut estimator, 50.0, &[2.0]) - 60.0).abs() < 0.1);
+        assert!((settled(&mut estimator, 120.0, &[0.0, 0.0, 12.0]) - 100.0).abs() < 10.0);
     }
 
     #[test]
     fn rests_never_make_a_device_seem_frugal_nor_other_programs_a_resting_one_greedy() {
-        let mut gauge = Gauge::default();
-        assert!((settled(&mut gauge, 20.0 + 100.0, &[2.0]) - 240.0).abs() < 0.1);
-        gauge.on_idle(20.0);
-        assert!(settled(&mut gauge, 20.0 + 10.0 + 30.0, &[0.2]) < 300.0);
+        let mut estimator = PowerEstimator::default();
+        assert!((settled(&mut estimator, 20.0 + 100.0, &[2.0]) - 240.0).abs() < 0.1);
+        estimator.on_idle(20.0);
+        assert!(settled(&mut estimator, 20.0 + 10.0 + 30.0, &[0.2]) < 300.0);
     }
 }

@@ -13,8 +13,8 @@ use idlegrid_system::watts::{self, NVIDIA, Part};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use self::estimator::Gauge;
-use crate::availability::Probe;
+use self::estimator::PowerEstimator;
+use crate::availability::SensorReader;
 use crate::{Activity, Hardware, Limits, until};
 
 /// How often the sensors are read while there is work, and how long they may take.
@@ -26,7 +26,7 @@ const AMD: u32 = 0x1002;
 
 /// What is known of the devices that are lent, by their places.
 #[derive(Default)]
-pub struct Meter(Mutex<State>);
+pub struct PowerMeter(Mutex<State>);
 
 #[derive(Default)]
 struct State {
@@ -39,7 +39,7 @@ struct Metered {
     kind: DeviceKind,
     bus: Option<u32>,
     guess: f64,
-    gauge: Gauge,
+    estimator: PowerEstimator,
     /// Since the last reading.
     busy: Duration,
 }
@@ -59,7 +59,7 @@ fn guess(hardware: &Hardware) -> f64 {
     }
 }
 
-impl Meter {
+impl PowerMeter {
     fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -70,17 +70,17 @@ impl Meter {
             kind: hardware.description.kind,
             bus: hardware.description.bus,
             guess: guess(hardware),
-            gauge: Gauge::default(),
+            estimator: PowerEstimator::default(),
             busy: Duration::ZERO,
         };
         self.state().devices = devices.iter().map(metered).collect();
     }
 
-    pub fn on_launch(&self, place: usize, busy: Duration) {
-        self.state().devices.get_mut(place).into_iter().for_each(|device| device.busy += busy);
+    pub fn on_launch(&self, index: usize, busy: Duration) {
+        self.state().devices.get_mut(index).into_iter().for_each(|device| device.busy += busy);
     }
 
-    pub fn draw(&self, place: usize, hardware: &Hardware, limits: &Limits) -> Draw {
+    pub fn draw(&self, index: usize, hardware: &Hardware, limits: &Limits) -> Draw {
         let state = self.state();
         let known = |declared: Option<f64>, measured: Option<f64>, guess| {
             let declared = declared.map(|watts| (watts, Source::Declared));
@@ -88,7 +88,7 @@ impl Meter {
                 .or(measured.map(|watts| (watts, Source::Measured)))
                 .unwrap_or((guess, Source::Estimated))
         };
-        let measured = state.devices.get(place).and_then(|device| device.gauge.extra);
+        let measured = state.devices.get(index).and_then(|device| device.estimator.extra);
         let (watts, source) = known(limits.watts.of(hardware.label), measured, guess(hardware));
         let (idle, awake_source) = known(limits.watts.idle(), state.idle, IDLE_WATTS);
         let watts = watts * f64::from(limits.shares.of(hardware.label).0) / 100.0;
@@ -101,10 +101,10 @@ impl Meter {
     }
 
     /// Reads the sensors while there is work, and once before and after. An agent that waits costs nothing.
-    pub async fn watch(&self, publisher: &watch::Sender<Activity>) -> Infallible {
+    pub async fn run(&self, publisher: &watch::Sender<Activity>) -> Infallible {
         let is_nvidia = |device: &Metered| device.kind == DeviceKind::Gpu { vendor: NVIDIA };
         let has_nvidia = self.state().devices.iter().any(is_nvidia);
-        let mut probe = Probe::new(watts::sensors(has_nvidia), READ_EVERY);
+        let mut reader = SensorReader::new(watts::sensors(has_nvidia), READ_EVERY);
         let activity = publisher.subscribe();
         loop {
             // Counters tell nothing until they have been read twice.
@@ -112,14 +112,14 @@ impl Meter {
             let mut leases = activity.borrow().leases;
             let mut was_working = activity.borrow().is_working();
             loop {
-                let reading = probe.read().await.unwrap_or_default();
+                let reading = reader.read().await.unwrap_or_default();
                 let is_working = activity.borrow().is_working();
                 let granted = activity.borrow().leases;
                 let is_idle = !std::mem::replace(&mut was_working, is_working) && !is_working;
                 let is_idle = std::mem::replace(&mut leases, granted) == granted && is_idle;
                 let span = since.replace(Instant::now()).map(|since| since.elapsed());
                 self.state().take(&reading.parts, span, is_idle);
-                let note = reading.closed.map(|file| {
+                let note = reading.unreadable.map(|file| {
                     format!(
                         "the CPU's power is not measured, as this user may not read {}",
                         file.display()
@@ -166,8 +166,8 @@ impl State {
                 .map(|watts| if weights > 0.0 { watts * weight(device) / weights } else { 0.0 });
             let busy = std::mem::take(&mut device.busy);
             match own.or(shared).filter(|watts| watts.is_finite()).zip(span) {
-                Some((watts, _)) if is_idle => device.gauge.on_idle(watts),
-                Some((watts, span)) => device.gauge.on_work(watts, span, busy),
+                Some((watts, _)) if is_idle => device.estimator.on_idle(watts),
+                Some((watts, span)) => device.estimator.on_work(watts, span, busy),
                 None => {}
             }
         }
@@ -189,14 +189,14 @@ mod tests {
             kind,
             bus,
             guess,
-            gauge: Gauge::default(),
+            estimator: PowerEstimator::default(),
             busy: Duration::ZERO,
         };
         let mut state = State { devices: devices.iter().map(metered).collect(), idle: None };
         state.take(&readings.iter().map(|it| (it.0, it.1)).collect(), Some(SPAN), true);
         state.devices.iter_mut().for_each(|device| device.busy = SPAN);
         state.take(&readings.iter().map(|it| (it.0, it.2)).collect(), Some(SPAN), false);
-        state.devices.iter().map(|device| device.gauge.extra).collect()
+        state.devices.iter().map(|device| device.estimator.extra).collect()
     }
 
     #[test]

@@ -10,7 +10,7 @@ use idlegrid_client::http::CallError;
 use idlegrid_common::protocol::SyncRequest;
 use idlegrid_common::{Backoff, Digest, frame};
 
-use crate::context::Host;
+use crate::context::AgentContext;
 use crate::folder::{DataFolder, UNDELIVERED};
 
 type Call = (SyncRequest, Vec<u8>);
@@ -44,8 +44,8 @@ impl ResultSpool {
     }
 
     /// Fails only if the server will never take this host's calls. Nothing is lost if this is cancelled.
-    pub async fn deliver(&mut self, host: &Host) -> Result<()> {
-        try_join_all(self.0.iter_mut().map(|calls| deliver(calls, host))).await?;
+    pub async fn deliver(&mut self, context: &AgentContext) -> Result<()> {
+        try_join_all(self.0.iter_mut().map(|calls| deliver(calls, context))).await?;
         self.0.clear();
         Ok(())
     }
@@ -66,11 +66,11 @@ impl ResultSpool {
     }
 }
 
-async fn deliver(calls: &mut VecDeque<Call>, host: &Host) -> Result<()> {
+async fn deliver(calls: &mut VecDeque<Call>, context: &AgentContext) -> Result<()> {
     let mut backoff = Backoff::new(getrandom::u64()?);
     while let Some((request, payload)) = calls.front() {
-        let outcome = host.uplink.sync(request, payload).await;
-        host.on_call(&outcome)?;
+        let outcome = context.connection.sync(request, payload).await;
+        context.on_call(&outcome)?;
         // Leases that are not handed back expire, so only results are worth repeating a call for.
         if matches!(outcome, Err(CallError::Passing(_))) && !request.reports.is_empty() {
             tokio::time::sleep(backoff.next_delay()).await;

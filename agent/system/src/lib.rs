@@ -1,6 +1,6 @@
 //! What the agent asks of Windows, macOS and Linux.
 //!
-//! [`senses`] gives the ways to learn whether the PC is wanted for something else. The rest keeps the
+//! [`sensors`] gives the ways to learn whether the PC is wanted for something else. The rest keeps the
 //! agent out of the way, and has the system [start](startup) it. Nothing here decides anything, and
 //! there is no C dependency, so that the crate can be type-checked for every system.
 
@@ -22,13 +22,13 @@ use anyhow::Result;
 
 /// One way to learn one thing. Reading it may block for ever, so it belongs on one of tokio's
 /// blocking threads.
-pub struct Sense<T> {
+pub struct Sensor<T> {
     /// What the volunteer is told that it is.
     pub name: &'static str,
     read: Box<dyn FnMut() -> Result<T> + Send>,
 }
 
-impl<T> Sense<T> {
+impl<T> Sensor<T> {
     /// A sense that calls `read`.
     pub fn new(name: &'static str, read: impl FnMut() -> Result<T> + Send + 'static) -> Self {
         Self { name, read: Box::new(read) }
@@ -56,22 +56,22 @@ impl<T> Sense<T> {
 }
 
 /// All that this system can tell.
-pub struct Senses {
+pub struct Sensors {
     /// The time since the last key or move of the mouse, best source first. There is none if this
     /// process is outside any desktop.
-    pub input: Vec<Sense<Duration>>,
+    pub input: Vec<Sensor<Duration>>,
     /// What the screen shows. Each source knows some of it.
-    pub screen: Vec<Sense<Screen>>,
+    pub screen: Vec<Sensor<Screen>>,
     /// Who is logged in.
-    pub logins: Sense<Logins>,
+    pub logins: Sensor<Logins>,
     /// Whether the PC runs on a battery.
-    pub on_battery: Sense<bool>,
+    pub on_battery: Sensor<bool>,
     /// Whether its connection is paid for by the byte.
-    pub metered: Sense<bool>,
+    pub metered: Sensor<bool>,
     /// Who uses the GPUs.
-    pub gpu: Sense<Vec<GpuUse>>,
+    pub gpu: Sensor<Vec<GpuUse>>,
     /// The hottest GPU that the system's own sensors miss, in °C.
-    pub gpu_temperature: Sense<Option<f32>>,
+    pub gpu_temperature: Sensor<Option<f32>>,
 }
 
 /// What the screen shows.
@@ -115,16 +115,16 @@ pub struct GpuUse {
 }
 
 /// Keeps the PC from sleeping, but not its screen, until it is dropped.
-pub struct Awake(#[allow(dead_code, reason = "it acts by being dropped")] Box<dyn Send>);
+pub struct KeepAwakeGuard(#[allow(dead_code, reason = "it acts by being dropped")] Box<dyn Send>);
 
 /// The senses of this process's surroundings.
-pub fn senses() -> Senses {
-    system::senses()
+pub fn sensors() -> Sensors {
+    system::sensors()
 }
 
-/// Asks the system to stay awake. It may block, as a [`Sense`] may.
-pub fn stay_awake() -> Result<Awake> {
-    system::stay_awake().map(Awake)
+/// Asks the system to stay awake. It may block, as a [`Sensor`] may.
+pub fn stay_awake() -> Result<KeepAwakeGuard> {
+    system::stay_awake().map(KeepAwakeGuard)
 }
 
 /// Reads the CPU's counters.
@@ -157,9 +157,9 @@ pub fn take_stdout() -> std::io::Result<std::fs::File> {
 }
 
 /// Has the allocator keep little for later, so that [`trim_memory`] can return nearly all.
-pub fn spare_memory() {
+pub fn limit_allocator_caching() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    system::spare_memory();
+    system::limit_allocator_caching();
 }
 
 /// Under a limit on address space (`ulimit -v`), keeps the allocator from reserving most of it. Call it before

@@ -3,15 +3,15 @@
 use std::process::{Command, Stdio};
 
 /// Nothing, where there is no such tool.
-pub fn ask(arguments: &[&str]) -> String {
+pub fn run_smi(arguments: &[&str]) -> String {
     let output = Command::new("nvidia-smi").args(arguments).stdin(Stdio::null()).output();
     output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
 }
 
 #[cfg(not(target_os = "macos"))]
-pub fn temperature() -> crate::Sense<Option<f32>> {
-    crate::Sense::new("nvidia-smi", || {
-        let degrees = ask(&["--query-gpu=temperature.gpu", "--format=csv,noheader"]);
+pub fn temperature() -> crate::Sensor<Option<f32>> {
+    crate::Sensor::new("nvidia-smi", || {
+        let degrees = run_smi(&["--query-gpu=temperature.gpu", "--format=csv,noheader"]);
         Ok(degrees.lines().filter_map(|line| line.trim().parse().ok()).reduce(f32::max))
     })
 }

@@ -29,17 +29,17 @@ pub struct Entry {
 }
 
 /// Answers the system's manager of services, where that expects it. Dropped, it reports a failure.
-pub struct Running(system::Running);
+pub struct ServiceHandle(system::ServiceHandle);
 
-impl Running {
+impl ServiceHandle {
     /// `stop` is called when the manager asks for that.
     pub fn start(stop: impl Fn() + Send + 'static) -> Self {
-        Self(system::Running::start(Box::new(stop)))
+        Self(system::ServiceHandle::start(Box::new(stop)))
     }
 
     /// Reports an end after which it is not to be started again.
-    pub fn end_well(self) {
-        self.0.end_well();
+    pub fn report_clean_exit(self) {
+        self.0.report_clean_exit();
     }
 }
 
@@ -70,25 +70,29 @@ impl Entry {
         {
             return Ok(());
         }
-        let words = self.words(&["run"])?;
-        let mut command = Command::new(&words[0]);
-        command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        let command_line = self.command_line(&["run"])?;
+        let mut command = Command::new(&command_line[0]);
+        command
+            .args(&command_line[1..])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         system::detach(command.current_dir(self.data.ancestors().last().unwrap_or(&self.data)));
-        command.spawn().map(drop).with_context(|| format!("cannot start {}", words[0]))
+        command.spawn().map(drop).with_context(|| format!("cannot start {}", command_line[0]))
     }
 
     /// The command line for one of the agent's commands.
-    pub(crate) fn words(&self, command: &[&str]) -> Result<Vec<String>> {
+    pub(crate) fn command_line(&self, command: &[&str]) -> Result<Vec<String>> {
         let text = |path: &PathBuf| {
             let text = path.to_str().filter(|text| !text.contains(char::is_control));
             text.map(str::to_owned)
                 .with_context(|| format!("the system cannot be given the path {path:?}"))
         };
-        let mut words = vec![text(&self.program)?];
-        words.extend(self.prefix.iter().cloned());
-        words.extend(command.iter().map(|&word| word.to_owned()));
-        words.extend(["--data".to_owned(), text(&self.data)?]);
-        Ok(words)
+        let mut command_line = vec![text(&self.program)?];
+        command_line.extend(self.prefix.iter().cloned());
+        command_line.extend(command.iter().map(|&word| word.to_owned()));
+        command_line.extend(["--data".to_owned(), text(&self.data)?]);
+        Ok(command_line)
     }
 }
 
@@ -108,7 +112,7 @@ pub fn prepare_service(data: &Path) -> Result<()> {
 }
 
 /// Runs one of the system's own tools.
-pub(crate) fn tool(program: &str, arguments: &[&str]) -> Result<()> {
+pub(crate) fn run_tool(program: &str, arguments: &[&str]) -> Result<()> {
     let output = Command::new(program).args(arguments).stdin(Stdio::null()).output();
     let output = output.with_context(|| format!("cannot run {program}"))?;
     let said = String::from_utf8_lossy(&output.stderr);

@@ -33,7 +33,7 @@ pub fn ticks(count: u64) -> Duration {
 }
 
 /// How far one clock is ahead of another.
-pub fn lead(ahead: libc::clockid_t, behind: libc::clockid_t) -> Duration {
+pub fn clock_difference(ahead: libc::clockid_t, behind: libc::clockid_t) -> Duration {
     let read = |clock| {
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: it writes only the `timespec`.
@@ -103,14 +103,14 @@ pub fn remove_entry(path: &Path, folders: usize) -> Result<()> {
 }
 
 /// These systems' managers go by signals and exit codes alone.
-pub struct Running;
+pub struct ServiceHandle;
 
-impl Running {
+impl ServiceHandle {
     pub fn start(_: Box<dyn Fn() + Send>) -> Self {
         Self
     }
 
-    pub fn end_well(self) {}
+    pub fn report_clean_exit(self) {}
 }
 
 pub fn require_root() -> Result<()> {

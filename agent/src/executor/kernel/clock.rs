@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::Availability;
 
 /// A timer that rings this late shows that the whole agent stood still, as in a paused virtual machine.
-const STANDSTILL: Duration = Duration::from_secs(1);
+const MAX_TIMER_DELAY: Duration = Duration::from_secs(1);
 
 pub struct StepClock {
     /// When the child began its current step, or ended its last.
@@ -35,7 +35,7 @@ impl StepClock {
             let deadline = self.deadline(limit);
             match timeout_at(deadline, &mut step).await {
                 Ok(outcome) => return Some(outcome),
-                Err(_) if deadline.elapsed() > STANDSTILL => self.restart(),
+                Err(_) if deadline.elapsed() > MAX_TIMER_DELAY => self.restart(),
                 Err(_) if self.deadline(limit) > deadline => {}
                 Err(_) => return None,
             }

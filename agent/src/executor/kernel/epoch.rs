@@ -13,8 +13,8 @@ use idlegrid_leases::{LeaseTable, Stage, Wavefront};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::exchange::{Exchanged, Exchanges};
-use crate::context::Host;
+use super::exchange::{Exchanges, FinishedExchange};
+use crate::context::AgentContext;
 
 /// Tiles are kept this long for a next epoch.
 const KEPT_FOR: Duration = Duration::from_secs(120);
@@ -23,8 +23,8 @@ type Cells = HashMap<u32, Vec<u8>>;
 
 /// The epoch that a device is on, if any, and the tiles that it has kept from the one before.
 pub struct Epochs {
-    host: Arc<Host>,
-    news: mpsc::UnboundedSender<Exchanged>,
+    context: Arc<AgentContext>,
+    sender: mpsc::UnboundedSender<FinishedExchange>,
     pub current: Option<Epoch>,
     /// As they are at the start of an epoch of a superstep, and since when.
     kept: Option<((JobId, u32), Cells, Instant)>,
@@ -35,7 +35,7 @@ pub struct Epoch {
     pub lease: LeaseId,
     pub tiling: Tiling,
     pub number: u32,
-    pub front: Wavefront,
+    pub wavefront: Wavefront,
     tiles: Cells,
     /// Those that its own tiles are yet to use, and those to be sent.
     halos: HashMap<Halo, Bytes>,
@@ -53,13 +53,13 @@ pub struct Epoch {
 
 impl Epochs {
     /// What comes from the receiver is to be given to [`Self::take`].
-    pub fn new(host: Arc<Host>) -> (Self, mpsc::UnboundedReceiver<Exchanged>) {
-        let (news, receiver) = mpsc::unbounded_channel();
-        (Self { host, news, current: None, kept: None }, receiver)
+    pub fn new(context: Arc<AgentContext>) -> (Self, mpsc::UnboundedReceiver<FinishedExchange>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self { context, sender, current: None, kept: None }, receiver)
     }
 
     /// Reports the tiles that have ended, sends halos, and follows the device's leases.
-    pub fn tend(&mut self, lease_table: &mut LeaseTable) {
+    pub fn sync_with_leases(&mut self, lease_table: &mut LeaseTable) {
         self.current.iter_mut().for_each(|epoch| epoch.deliver(lease_table));
         let grant = lease_table.epochs().last().cloned();
         let lease = grant.as_ref().map(|grant| grant.lease.id);
@@ -87,7 +87,7 @@ impl Epochs {
             lease: lease.id,
             tiling,
             number,
-            front: Wavefront::new(tiling, number, &tiles),
+            wavefront: Wavefront::new(tiling, number, &tiles),
             tiles: Cells::new(),
             halos,
             to_send,
@@ -96,18 +96,18 @@ impl Epochs {
             missing,
             ended,
             finished,
-            exchanges: Exchanges::new(Arc::clone(&self.host), self.news.clone()),
+            exchanges: Exchanges::new(Arc::clone(&self.context), self.sender.clone()),
         };
         for tile in tiles {
             match kept.remove(&tile).filter(|cells| cells.len() == tiling.tile_bytes()) {
                 Some(cells) => {
                     lease_table.telemetry.on_hit(lease.job_id, cells.len() as u64);
-                    epoch.rest(tile, cells);
+                    epoch.store_tile(tile, cells);
                 }
                 None => epoch.missing.push(tile),
             }
         }
-        epoch.listen();
+        epoch.poll_halos();
         epoch.fetch();
         epoch.deliver(lease_table);
         Some(epoch)
@@ -115,7 +115,7 @@ impl Epochs {
 
     pub fn take(
         &mut self,
-        Exchanged { request, outcome, took }: Exchanged,
+        FinishedExchange { request, outcome, took }: FinishedExchange,
         lease_table: &mut LeaseTable,
     ) {
         let Some(epoch) = self.current.as_mut().filter(|epoch| epoch.lease == request.lease) else {
@@ -134,7 +134,7 @@ impl Epochs {
             epoch.take(&request, halos, cells)
         });
         if let Err(error) = taken {
-            self.host.give_up(lease_table, epoch.job_id, Stage::Preparing, &error);
+            self.context.give_up(lease_table, epoch.job_id, Stage::Preparing, &error);
         }
     }
 }
@@ -151,7 +151,7 @@ impl Epoch {
     }
 
     /// It listens even if it has no neighbours, to hear at once if the epoch is called off.
-    fn listen(&mut self) {
+    fn poll_halos(&mut self) {
         self.exchanges
             .start(ExchangeRequest { heard: Some(self.heard), ..self.request() }, Vec::new());
     }
@@ -190,30 +190,30 @@ impl Epoch {
     ) -> Result<()> {
         let tile_bytes = self.tiling.tile_bytes();
         ensure!(
-            halos.iter().all(|&halo| self.front.wants(halo))
+            halos.iter().all(|&halo| self.wavefront.wants(halo))
                 && cells.len() == self.tiling.bytes_of(&halos) + request.tiles.len() * tile_bytes,
             "the server sends cells that were not asked for"
         );
         self.heard += halos.len() as u64;
         for halo in halos {
             self.halos.insert(halo, cells.split_to(self.tiling.halo_bytes(halo.side)));
-            self.front.hear(halo);
+            self.wavefront.hear(halo);
         }
         for (&tile, cells) in request.tiles.iter().zip(cells.chunks(tile_bytes)) {
-            self.rest(tile, cells.to_vec());
+            self.store_tile(tile, cells.to_vec());
         }
         match request {
-            ExchangeRequest { heard: Some(_), .. } => self.listen(),
+            ExchangeRequest { heard: Some(_), .. } => self.poll_halos(),
             ExchangeRequest { sent, .. } if sent.is_empty() => self.fetch(),
             _ => self.is_sending = false,
         }
         Ok(())
     }
 
-    fn rest(&mut self, tile: u32, cells: Vec<u8>) {
-        for halo in self.front.rest(tile) {
+    fn store_tile(&mut self, tile: u32, cells: Vec<u8>) {
+        for halo in self.wavefront.rest(tile) {
             let given = self.tiling.halo_of(&cells, halo.side);
-            match self.front.wants(halo) {
+            match self.wavefront.wants(halo) {
                 true => _ = self.halos.insert(halo, given.into()),
                 false => self.to_send.push_back((halo, given)),
             }
@@ -222,7 +222,7 @@ impl Epoch {
     }
 
     /// The halos that a tile needs for a superstep.
-    fn around(&self, tile: u32, superstep: u32) -> impl Iterator<Item = Halo> + use<> {
+    fn halos_needed(&self, tile: u32, superstep: u32) -> impl Iterator<Item = Halo> + use<> {
         self.tiling.neighbours(tile).map(move |(side, tile)| Halo {
             tile,
             side: 7 - side,
@@ -235,7 +235,7 @@ impl Epoch {
         let mut padded = Vec::with_capacity(tiles.len() * self.tiling.padded_bytes());
         for &tile in tiles {
             let halos =
-                self.around(tile, superstep).map(|halo| (halo.side, &self.halos[&halo][..]));
+                self.halos_needed(tile, superstep).map(|halo| (halo.side, &self.halos[&halo][..]));
             self.tiling.pad(&self.tiles[&tile], halos, &mut padded);
         }
         padded
@@ -243,11 +243,11 @@ impl Epoch {
 
     /// Takes what that launch wrote.
     pub fn finish(&mut self, superstep: u32, tiles: &[u32], busy: Duration, padded: &[u8]) {
-        let ended = self.front.finish(tiles, busy);
+        let ended = self.wavefront.finish(tiles, busy);
         self.ended.extend(ended);
         for (&tile, padded) in tiles.iter().zip(padded.chunks(self.tiling.padded_bytes())) {
-            self.around(tile, superstep).for_each(|halo| _ = self.halos.remove(&halo));
-            self.rest(tile, self.tiling.crop(padded));
+            self.halos_needed(tile, superstep).for_each(|halo| _ = self.halos.remove(&halo));
+            self.store_tile(tile, self.tiling.crop(padded));
         }
     }
 }

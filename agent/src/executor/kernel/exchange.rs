@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use crate::context::Host;
+use crate::context::AgentContext;
 
 /// After so many failures the lease is given up, since a whole team waits for it.
 const TRIES: u32 = 6;
@@ -22,7 +22,7 @@ const TRIES: u32 = 6;
 /// The halos that came and all the cells; `None` if the epoch is over.
 type Outcome = Result<Option<(Vec<Halo>, Bytes)>>;
 
-pub struct Exchanged {
+pub struct FinishedExchange {
     pub request: ExchangeRequest,
     pub outcome: Outcome,
     pub took: Duration,
@@ -30,34 +30,37 @@ pub struct Exchanged {
 
 /// Dropping it ends its calls.
 pub struct Exchanges {
-    host: Arc<Host>,
-    news: mpsc::UnboundedSender<Exchanged>,
-    tasks: JoinSet<()>,
+    context: Arc<AgentContext>,
+    sender: mpsc::UnboundedSender<FinishedExchange>,
+    calls: JoinSet<()>,
 }
 
 impl Exchanges {
-    pub fn new(host: Arc<Host>, news: mpsc::UnboundedSender<Exchanged>) -> Self {
-        Self { host, news, tasks: JoinSet::new() }
+    pub fn new(
+        context: Arc<AgentContext>,
+        sender: mpsc::UnboundedSender<FinishedExchange>,
+    ) -> Self {
+        Self { context, sender, calls: JoinSet::new() }
     }
 
     pub fn start(&mut self, request: ExchangeRequest, cells: Vec<u8>) {
-        while self.tasks.try_join_next().is_some() {}
-        let host = Arc::clone(&self.host);
-        let news = self.news.clone();
+        while self.calls.try_join_next().is_some() {}
+        let context = Arc::clone(&self.context);
+        let sender = self.sender.clone();
         let began = Instant::now();
-        self.tasks.spawn(async move {
-            let outcome = exchange(&host, &request, &cells).await;
-            news.send(Exchanged { request, outcome, took: began.elapsed() }).ok();
+        self.calls.spawn(async move {
+            let outcome = exchange(&context, &request, &cells).await;
+            sender.send(FinishedExchange { request, outcome, took: began.elapsed() }).ok();
         });
     }
 }
 
-async fn exchange(host: &Host, request: &ExchangeRequest, cells: &[u8]) -> Outcome {
+async fn exchange(context: &AgentContext, request: &ExchangeRequest, cells: &[u8]) -> Outcome {
     let mut backoff = Backoff::new(request.lease.0);
     let mut failures = 0;
     loop {
-        let replies = host.uplink.replies();
-        let cause = match host.uplink.exchange(request, cells).await {
+        let replies = context.connection.reply_count();
+        let cause = match context.connection.exchange(request, cells).await {
             Ok((reply, cells)) => return Ok(Some((reply.halos, cells))),
             Err(CallError::Refused(StatusCode::CONFLICT, _)) => return Ok(None),
             Err(CallError::Refused(_, cause)) => bail!("cannot trade edges: {cause}"),
@@ -65,7 +68,7 @@ async fn exchange(host: &Host, request: &ExchangeRequest, cells: &[u8]) -> Outco
         };
         tokio::time::sleep(backoff.next_delay()).await;
         // While no call gets through, one that fails is nobody's error.
-        failures += u32::from(host.uplink.replies() > replies);
+        failures += u32::from(context.connection.reply_count() > replies);
         if failures == TRIES {
             bail!("cannot trade edges: {cause}");
         }

@@ -8,50 +8,50 @@ use std::time::Duration;
 use idlegrid_common::{BlockRange, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, RangeSet, Work};
 
 /// A launch of several blocks is broken up after this long, and this many times the longest yet.
-const FIRST_PATIENCE: Duration = Duration::from_secs(3);
-const PATIENCE_FACTOR: u32 = 8;
+const FIRST_SPLIT_AFTER: Duration = Duration::from_secs(3);
+const SPLIT_FACTOR: u32 = 8;
 /// Crashes that no single block repeats are reported too, once there are more than this.
-const MISHAPS: u32 = 3;
+const MAX_UNEXPLAINED_CRASHES: u32 = 3;
 
-pub struct Watch {
+pub struct FaultLocator {
     limit: Duration,
-    patience: Duration,
+    split_after: Duration,
     longest: Option<Duration>,
     /// The blocks of launches that failed.
-    doubted: RangeSet,
+    suspects: RangeSet,
     crashes: u32,
 }
 
-impl Watch {
+impl FaultLocator {
     pub fn new(work: &Work) -> Self {
         let seconds =
             work.kernel().time_limit.unwrap_or(DEFAULT_TIME_LIMIT).clamp(1, MAX_TIME_LIMIT);
         let limit = Duration::from_secs(seconds.into());
         Self {
             limit,
-            patience: FIRST_PATIENCE,
+            split_after: FIRST_SPLIT_AFTER,
             longest: None,
-            doubted: RangeSet::default(),
+            suspects: RangeSet::default(),
             crashes: 0,
         }
     }
 
     /// The most blocks from the start of `range` that may share a launch.
     pub fn most_blocks(&self, range: BlockRange) -> u64 {
-        let first_doubted = self.doubted.within(range).next();
-        first_doubted.map_or(range.len(), |doubted| (doubted.start - range.start).max(1))
+        let first_suspect = self.suspects.within(range).next();
+        first_suspect.map_or(range.len(), |suspects| (suspects.start - range.start).max(1))
     }
 
     /// Whether any launch of these blocks has failed.
-    pub fn doubts(&self, range: BlockRange) -> bool {
-        self.doubted.within(range).next().is_some()
+    pub fn has_suspects(&self, range: BlockRange) -> bool {
+        self.suspects.within(range).next().is_some()
     }
 
     /// How long a launch of these blocks may take.
     pub fn time_for(&self, range: BlockRange) -> Duration {
         let usual = self.longest.filter(|_| range.len() > 1);
         usual.map_or(self.limit, |longest| {
-            self.limit.min(self.patience.max(longest * PATIENCE_FACTOR))
+            self.limit.min(self.split_after.max(longest * SPLIT_FACTOR))
         })
     }
 
@@ -60,14 +60,14 @@ impl Watch {
     }
 
     /// Notes a launch that failed, and returns whether to try its blocks again before reporting it.
-    pub fn retries(&mut self, range: BlockRange, has_hung: bool) -> bool {
-        let is_certain = range.len() == 1 && (has_hung || self.doubted.covers(range));
-        self.doubted.insert(range);
+    pub fn should_retry(&mut self, range: BlockRange, has_hung: bool) -> bool {
+        let is_certain = range.len() == 1 && (has_hung || self.suspects.covers(range));
+        self.suspects.insert(range);
         if has_hung {
             // If that was a false alarm, the loop is uneven, and there would be more.
-            self.patience = self.limit.min(self.patience * 2);
+            self.split_after = self.limit.min(self.split_after * 2);
         }
         self.crashes += u32::from(!has_hung && !is_certain);
-        !is_certain && (has_hung || self.crashes <= MISHAPS)
+        !is_certain && (has_hung || self.crashes <= MAX_UNEXPLAINED_CRASHES)
     }
 }

@@ -7,7 +7,7 @@ use idlegrid_common::{BlockRange, JobId, Work};
 use idlegrid_kernels::{DeviceDescription, DeviceKind, Slots, UNIT_WIDTH};
 use idlegrid_leases::{LaunchSize, Run};
 
-use crate::executor::kernel::process::{Child, Request};
+use crate::executor::kernel::process::{KernelProcess, Request};
 use crate::inputs::Inputs;
 
 pub struct Loaded {
@@ -34,12 +34,12 @@ impl Loaded {
     pub fn new(
         (job_id, work): (JobId, &Arc<Work>),
         device: &DeviceDescription,
-        child: &Child,
+        child: &KernelProcess,
         inputs: &mut Inputs,
     ) -> Self {
         let is_custom_on_cpu = work.needs.custom && device.kind == DeviceKind::Cpu;
         let load = Request::Load { job_id, work: Arc::clone(work), seal: is_custom_on_cpu };
-        child.send(load, inputs.hand_over(job_id, None));
+        child.send(load, inputs.take_files(job_id, None));
         Self {
             job_id,
             work: Arc::clone(work),
@@ -56,11 +56,11 @@ impl Loaded {
     }
 
     /// Sends the slices that a run needs, and returns its parts.
-    pub fn begin(&mut self, run: &Run, child: &Child, inputs: &mut Inputs) -> Range<u64> {
+    pub fn begin(&mut self, run: &Run, child: &KernelProcess, inputs: &mut Inputs) -> Range<u64> {
         for (slice, slot) in self.slots.assign(&self.work, run.range) {
             child.send(
-                Request::Place { job_id: self.job_id, slice, slot },
-                inputs.hand_over(self.job_id, Some(slice)),
+                Request::LoadSlice { job_id: self.job_id, slice, slot },
+                inputs.take_files(self.job_id, Some(slice)),
             );
         }
         let per_block = u64::from(self.work.kernel().shape.parts);

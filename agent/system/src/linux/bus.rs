@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 use zbus::connection::Builder;
 use zbus::{Connection, DynamicType, Message, OwnedVariant, Type};
 
-use crate::{Screen, Sense};
+use crate::{Screen, Sensor};
 
 /// A sense is given up on long before this, which only lets its thread end.
 const CALL_LIMIT: Duration = Duration::from_secs(10);
@@ -94,15 +94,15 @@ impl Bus {
     }
 }
 
-pub fn gnome_input() -> Sense<Duration> {
-    Sense::connected("GNOME's idle monitor", Bus::session, |bus| {
+pub fn gnome_input() -> Sensor<Duration> {
+    Sensor::connected("GNOME's idle monitor", Bus::session, |bus| {
         let idle = bus.call(MUTTER, "GetIdletime", &())?;
         idle.map(Duration::from_millis).ok_or_else(|| anyhow::anyhow!("GNOME is not running"))
     })
 }
 
-pub fn screen() -> Sense<Screen> {
-    Sense::connected("the desktop's screen saver", Bus::session, |bus| {
+pub fn screen() -> Sensor<Screen> {
+    Sensor::connected("the desktop's screen saver", Bus::session, |bus| {
         let is_so = |answer: Option<bool>| answer == Some(true);
         Ok(Screen {
             is_locked: is_so(bus.call(GNOME_LOCK, "GetActive", &())?)
@@ -113,10 +113,10 @@ pub fn screen() -> Sense<Screen> {
     })
 }
 
-pub fn metered() -> Sense<bool> {
+pub fn metered() -> Sensor<bool> {
     const YES: u32 = 1;
     const GUESSED_YES: u32 = 3;
-    Sense::connected("NetworkManager", Bus::system, |bus| {
+    Sensor::connected("NetworkManager", Bus::system, |bus| {
         let [service, path, interface] = NETWORK_MANAGER;
         let value: Option<OwnedVariant> =
             bus.call([service, path, PROPERTIES], "Get", &(interface, "Metered"))?;

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::{GpuUse, Sense, nvidia};
+use crate::{GpuUse, Sensor, nvidia};
 
 /// Two readings further apart than this say little about now.
 const STALE: Duration = Duration::from_secs(30);
@@ -14,11 +14,11 @@ const STALE: Duration = Duration::from_secs(30);
 /// Nanoseconds of work, and the process, for each client and engine.
 type Counters = HashMap<(String, String), (u64, u32)>;
 
-pub fn load() -> Sense<Vec<GpuUse>> {
+pub fn load() -> Sensor<Vec<GpuUse>> {
     let mut before = (Instant::now(), Counters::new());
-    Sense::new("the GPUs' drivers", move || {
+    Sensor::new("the GPUs' drivers", move || {
         let (then, earlier) = std::mem::replace(&mut before, (Instant::now(), counters()));
-        let mut uses = nvidia_uses(&nvidia::ask(&["pmon", "-c", "1", "-s", "u"]));
+        let mut uses = nvidia_uses(&nvidia::run_smi(&["pmon", "-c", "1", "-s", "u"]));
         if before.0 - then < STALE {
             uses.extend(compare(&earlier, &before.1, before.0 - then));
         }
@@ -48,21 +48,21 @@ fn counters() -> Counters {
         let is_gpu =
             |file: &PathBuf| fs::read_link(file).is_ok_and(|to| to.starts_with("/dev/dri"));
         for file in entries(folder.join("fd")).filter(is_gpu) {
-            let facts = folder.join("fdinfo").join(file.file_name().unwrap_or_default());
-            count(&fs::read_to_string(facts).unwrap_or_default(), process, &mut counters);
+            let properties = folder.join("fdinfo").join(file.file_name().unwrap_or_default());
+            count(&fs::read_to_string(properties).unwrap_or_default(), process, &mut counters);
         }
     }
     counters
 }
 
 /// A client that has several descriptors is counted once.
-fn count(facts: &str, process: u32, counters: &mut Counters) {
-    let facts = || facts.lines().filter_map(|line| line.split_once(':'));
-    let client: String = facts()
+fn count(properties: &str, process: u32, counters: &mut Counters) {
+    let properties = || properties.lines().filter_map(|line| line.split_once(':'));
+    let client: String = properties()
         .filter(|(key, _)| matches!(*key, "drm-pdev" | "drm-client-id"))
         .map(|(_, value)| value)
         .collect();
-    for (key, value) in facts().filter(|(key, _)| key.starts_with("drm-engine-")) {
+    for (key, value) in properties().filter(|(key, _)| key.starts_with("drm-engine-")) {
         if let Some(time) = value.trim().strip_suffix(" ns").and_then(|time| time.parse().ok()) {
             counters.insert((client.clone(), key.to_owned()), (time, process));
         }
@@ -83,14 +83,15 @@ fn compare(earlier: &Counters, later: &Counters, span: Duration) -> Vec<GpuUse> 
 pub fn obstacle() -> Option<String> {
     let is_for_computing = |node: &PathBuf| node.to_string_lossy().contains("renderD");
     let nodes = entries("/dev/dri").filter(is_for_computing);
-    let closed = nodes.chain(["/dev/kfd", "/dev/nvidiactl"].map(PathBuf::from)).find(|node| {
-        let opened = fs::File::options().read(true).write(true).open(node);
-        opened.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-    })?;
+    let unreadable =
+        nodes.chain(["/dev/kfd", "/dev/nvidiactl"].map(PathBuf::from)).find(|node| {
+            let opened = fs::File::options().read(true).write(true).open(node);
+            opened.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        })?;
     Some(format!(
         "this user may not open the GPU at {}; add it to that file's group (usually with `usermod -aG \
          render,video USER`) and log in again",
-        closed.display()
+        unreadable.display()
     ))
 }
 
@@ -101,12 +102,12 @@ mod tests {
     #[test]
     fn a_client_counts_once_with_its_busiest_engine() {
         let read = |graphics: u64, copy: u64| {
-            let facts = format!(
+            let properties = format!(
                 "pos:\t0\ndrm-client-id:\t7\ndrm-pdev:\t0000:03:00.0\ndrm-engine-gfx:\t{graphics} ns\n\
                  drm-engine-dma:\t{copy} ns\ndrm-engine-capacity-video:\t2\n"
             );
             let mut counters = Counters::new();
-            (0..2).for_each(|_| count(&facts, 42, &mut counters));
+            (0..2).for_each(|_| count(&properties, 42, &mut counters));
             counters
         };
         let uses = compare(&read(5, 0), &read(1_500_000_005, 100), Duration::from_secs(2));

@@ -6,14 +6,14 @@ use anyhow::Result;
 use zbus::OwnedObjectPath;
 
 use super::bus::{Bus, LOGIND};
-use crate::{Logins, Sense, unix};
+use crate::{Logins, Sensor, unix};
 
 /// Its id, user, user's name, seat and object.
 type Session = (String, u32, String, String, OwnedObjectPath);
 
-pub fn sense() -> Sense<Logins> {
+pub fn sensor() -> Sensor<Logins> {
     let mut kept = None;
-    Sense::new("logind", move || {
+    Sensor::new("logind", move || {
         let Some(bus) = kept.take().or_else(|| Bus::system().ok()) else {
             return Ok(from_records());
         };
@@ -30,9 +30,9 @@ fn from_logind(bus: &Bus) -> Result<Option<Logins>> {
     let mut logins = Logins::default();
     for (_, user, _, seat, path) in sessions {
         let object = [LOGIND[0], path.as_str(), "org.freedesktop.login1.Session"];
-        let facts = bus.properties(object)?.unwrap_or_default();
-        let text = |key| facts.get(key).and_then(|value| <&str>::try_from(value).ok());
-        let is = |key| facts.get(key).is_some_and(|value| bool::try_from(value) == Ok(true));
+        let properties = bus.properties(object)?.unwrap_or_default();
+        let text = |key| properties.get(key).and_then(|value| <&str>::try_from(value).ok());
+        let is = |key| properties.get(key).is_some_and(|value| bool::try_from(value) == Ok(true));
         // A login screen, cron and a user's manager have sessions too.
         let is_person = text("Class").is_some_and(|class| class.starts_with("user"));
         if !is_person || text("State") == Some("closing") {

@@ -19,9 +19,9 @@ use anyhow::{Result, bail};
 pub use self::gpu::obstacle as gpu_obstacle;
 pub use self::power::stay_awake;
 pub use self::priority::{lower_agent, lower_kernels};
-use crate::{CpuTime, Senses, unix};
+use crate::{CpuTime, Sensors, unix};
 
-pub fn senses() -> Senses {
+pub fn sensors() -> Sensors {
     let variable = |name| env::var(name).unwrap_or_default();
     let kind = variable("XDG_SESSION_TYPE");
     let display = variable("DISPLAY");
@@ -35,10 +35,10 @@ pub fn senses() -> Senses {
     } else {
         (Vec::new(), Vec::new())
     };
-    Senses {
+    Sensors {
         input,
         screen,
-        logins: logins::sense(),
+        logins: logins::sensor(),
         on_battery: power::on_battery(),
         metered: bus::metered(),
         gpu: gpu::load(),
@@ -60,12 +60,12 @@ pub fn cpu_time() -> Result<CpuTime> {
 }
 
 pub fn time_asleep() -> Duration {
-    unix::lead(libc::CLOCK_BOOTTIME, libc::CLOCK_MONOTONIC)
+    unix::clock_difference(libc::CLOCK_BOOTTIME, libc::CLOCK_MONOTONIC)
 }
 
 /// Left alone, these two rise with the largest buffer, and each thread's heap keeps twice that.
 #[cfg(target_env = "gnu")]
-pub fn spare_memory() {
+pub fn limit_allocator_caching() {
     // SAFETY: neither takes a pointer.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);

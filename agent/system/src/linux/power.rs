@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use zbus::OwnedFd;
 
 use super::bus::{Bus, GNOME_SESSION, LOGIND, Object};
-use crate::Sense;
+use crate::Sensor;
 
 const WHO: &str = "idlegrid";
 const WHY: &str = "Computing for a grid";
@@ -20,8 +20,8 @@ const POWER_MANAGER: Object = [
     "org.freedesktop.PowerManagement.Inhibit",
 ];
 
-pub fn on_battery() -> Sense<bool> {
-    Sense::new("the power supplies", || {
+pub fn on_battery() -> Sensor<bool> {
+    Sensor::new("the power supplies", || {
         let mut has_battery = false;
         let mut is_draining = false;
         let mut plugged = None;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::startup::{Entry, Mode, tool};
+use crate::startup::{Entry, Mode, run_tool};
 use crate::unix::{self, remove_entry, write_entry};
-pub use crate::unix::{Running, detach};
+pub use crate::unix::{ServiceHandle, detach};
 
 const ACCOUNT: &str = "idlegrid-agent";
 const DESKTOP_VARIABLES: [&str; 4] =
@@ -43,7 +43,7 @@ fn unit_file(entry: &Entry, mode: Mode) -> Result<PathBuf> {
 
 fn systemctl(mode: Mode, arguments: &[&str]) -> Result<()> {
     let whose = if mode == Mode::Login { "--user" } else { "--system" };
-    tool("systemctl", &[&[whose], arguments].concat())
+    run_tool("systemctl", &[&[whose], arguments].concat())
 }
 
 pub fn is_installed(entry: &Entry, mode: Mode) -> bool {
@@ -76,14 +76,16 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
 
 fn make_account(data: &Path) -> Result<()> {
     let data = data.to_string_lossy();
-    if tool("id", &[ACCOUNT]).is_err() {
+    if run_tool("id", &[ACCOUNT]).is_err() {
         let arguments = ["--system", "--user-group", "--shell", "/usr/sbin/nologin", "-M", "-d"];
-        tool("useradd", &[&arguments[..], &[&data, ACCOUNT]].concat())?;
+        run_tool("useradd", &[&arguments[..], &[&data, ACCOUNT]].concat())?;
     }
-    for group in GPU_GROUPS.into_iter().filter(|group| tool("getent", &["group", group]).is_ok()) {
-        tool("usermod", &["-aG", group, ACCOUNT])?;
+    for group in
+        GPU_GROUPS.into_iter().filter(|group| run_tool("getent", &["group", group]).is_ok())
+    {
+        run_tool("usermod", &["-aG", group, ACCOUNT])?;
     }
-    tool("chown", &["-hR", &format!("{ACCOUNT}:"), &data])
+    run_tool("chown", &["-hR", &format!("{ACCOUNT}:"), &data])
 }
 
 pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
@@ -100,7 +102,7 @@ pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
     match mode {
         Mode::Login => remove_entry(&autostart_file(entry)?, 1),
         // It stays while another service uses it.
-        Mode::Service => tool("userdel", &[ACCOUNT]).or(Ok(())),
+        Mode::Service => run_tool("userdel", &[ACCOUNT]).or(Ok(())),
     }
 }
 
@@ -130,7 +132,7 @@ fn unit(entry: &Entry, mode: Mode) -> Result<String> {
         format!("\"{}\"", if at == 0 { word } else { word.replace('$', "$$") })
     };
     let command =
-        entry.words(&["run"])?.iter().enumerate().map(quote).collect::<Vec<_>>().join(" ");
+        entry.command_line(&["run"])?.iter().enumerate().map(quote).collect::<Vec<_>>().join(" ");
     let place = match mode {
         Mode::Login => "Slice=background.slice\n".to_owned(),
         Mode::Service => {
@@ -156,7 +158,7 @@ fn autostart(entry: &Entry) -> Result<String> {
         _ => c.to_string(),
     };
     let quote = |word: &String| format!("\"{}\"", word.chars().map(escape).collect::<String>());
-    let command = entry.words(&["start"])?.iter().map(quote).collect::<Vec<_>>().join(" ");
+    let command = entry.command_line(&["start"])?.iter().map(quote).collect::<Vec<_>>().join(" ");
     Ok(format!(
         "[Desktop Entry]\nType=Application\nName=idlegrid agent\n\
          Comment=Lends this PC to an idlegrid\nExec={command}\n"

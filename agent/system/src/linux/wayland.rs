@@ -18,42 +18,42 @@ use wayland_protocols_plasma::idle::client::org_kde_kwin_idle_timeout::{
     self as timeout, OrgKdeKwinIdleTimeout,
 };
 
-use crate::Sense;
+use crate::Sensor;
 
 /// How long after the last input the compositor says that it has stopped.
-const QUIET_MS: u32 = 1000;
+const IDLE_DELAY_MS: u32 = 1000;
 
 /// Since when input is known to have stopped.
-struct Quiet(Option<Instant>);
+struct IdleSince(Option<Instant>);
 
-pub fn input() -> Sense<Duration> {
-    Sense::connected("Wayland's idle notifier", connect, |(queue, quiet)| {
-        queue.roundtrip(quiet)?;
-        let before = Duration::from_millis(QUIET_MS.into());
-        Ok(quiet.0.map_or(Duration::ZERO, |since| before + since.elapsed()))
+pub fn input() -> Sensor<Duration> {
+    Sensor::connected("Wayland's idle notifier", connect, |(queue, idle_since)| {
+        queue.roundtrip(idle_since)?;
+        let before = Duration::from_millis(IDLE_DELAY_MS.into());
+        Ok(idle_since.0.map_or(Duration::ZERO, |since| before + since.elapsed()))
     })
 }
 
-fn connect() -> Result<(EventQueue<Quiet>, Quiet)> {
+fn connect() -> Result<(EventQueue<IdleSince>, IdleSince)> {
     let (globals, queue) = registry_queue_init(&Connection::connect_to_env()?)?;
     let events = &queue.handle();
     let seat: WlSeat = globals.bind(events, 1..=1, ()).context("the compositor has no seat")?;
     if let Ok(notifier) = globals.bind::<ExtIdleNotifierV1, _, _>(events, 1..=1, ()) {
-        notifier.get_idle_notification(QUIET_MS, &seat, events, ());
+        notifier.get_idle_notification(IDLE_DELAY_MS, &seat, events, ());
     } else {
         // Compositors from before 2023 have only KDE's protocol.
         let idle = globals.bind::<OrgKdeKwinIdle, _, _>(events, 1..=1, ());
         let idle = idle.ok().context("the compositor has no ext-idle-notify")?;
-        idle.get_idle_timeout(&seat, QUIET_MS, events, ());
+        idle.get_idle_timeout(&seat, IDLE_DELAY_MS, events, ());
     }
-    Ok((queue, Quiet(None)))
+    Ok((queue, IdleSince(None)))
 }
 
 macro_rules! on_event {
-    ($object:ty, $data:ty, |$quiet:pat_param, $event:pat_param| $body:expr) => {
-        impl Dispatch<$object, $data> for Quiet {
+    ($object:ty, $data:ty, |$idle_since:pat_param, $event:pat_param| $body:expr) => {
+        impl Dispatch<$object, $data> for IdleSince {
             fn event(
-                $quiet: &mut Self,
+                $idle_since: &mut Self,
                 _: &$object,
                 $event: <$object as Proxy>::Event,
                 _: &$data,
@@ -66,13 +66,13 @@ macro_rules! on_event {
     };
 }
 
-on_event!(ExtIdleNotificationV1, (), |quiet, event| {
-    quiet.0 = matches!(event, notification::Event::Idled).then(Instant::now);
+on_event!(ExtIdleNotificationV1, (), |idle_since, event| {
+    idle_since.0 = matches!(event, notification::Event::Idled).then(Instant::now);
 });
-on_event!(OrgKdeKwinIdleTimeout, (), |quiet, event| {
-    quiet.0 = matches!(event, timeout::Event::Idle).then(Instant::now);
+on_event!(OrgKdeKwinIdleTimeout, (), |idle_since, event| {
+    idle_since.0 = matches!(event, timeout::Event::Idle).then(Instant::now);
 });
 on_event!(WlRegistry, GlobalListContents, |_, _| ());
-delegate_noop!(Quiet: ignore WlSeat);
-delegate_noop!(Quiet: ExtIdleNotifierV1);
-delegate_noop!(Quiet: OrgKdeKwinIdle);
+delegate_noop!(IdleSince: ignore WlSeat);
+delegate_noop!(IdleSince: ExtIdleNotifierV1);
+delegate_noop!(IdleSince: OrgKdeKwinIdle);

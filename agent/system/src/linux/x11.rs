@@ -9,7 +9,7 @@ use x11rb::protocol::screensaver::{ConnectionExt as _, QueryInfoReply, State};
 use x11rb::protocol::xproto::{AtomEnum, ConnectionExt as _, Window};
 use x11rb::rust_connection::RustConnection;
 
-use crate::{Screen, Sense};
+use crate::{Screen, Sensor};
 
 struct Display {
     connection: RustConnection,
@@ -52,14 +52,14 @@ impl Display {
     }
 }
 
-pub fn input() -> Sense<Duration> {
-    Sense::connected("X11", Display::open, |display| {
+pub fn input() -> Sensor<Duration> {
+    Sensor::connected("X11", Display::open, |display| {
         Ok(Duration::from_millis(display.saver()?.ms_since_user_input.into()))
     })
 }
 
-pub fn screen() -> Sense<Screen> {
-    Sense::connected("X11", Display::open, |display| {
+pub fn screen() -> Sensor<Screen> {
+    Sensor::connected("X11", Display::open, |display| {
         let is_locked = State::from(display.saver()?.state) == State::ON || display.is_dark();
         let states = match display.property(display.root, display.active_window)?[..] {
             [window] if window != x11rb::NONE => display.property(window, display.state)?,

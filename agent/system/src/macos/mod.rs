@@ -16,25 +16,25 @@ use core_foundation::number::CFNumber;
 use core_foundation::string::CFString;
 
 use self::frameworks::*;
-use crate::{CpuTime, GpuUse, Logins, Screen, Sense, Senses, unix};
+use crate::{CpuTime, GpuUse, Logins, Screen, Sensor, Sensors, unix};
 
-pub fn senses() -> Senses {
+pub fn sensors() -> Sensors {
     // A daemon has no window server, which would call the keyboard idle for ever.
     let (input, screen) = match session() {
-        Some(_) => (vec![Sense::new("macOS's events", input)], vec![Sense::new("macOS", screen)]),
+        Some(_) => (vec![Sensor::new("macOS's events", input)], vec![Sensor::new("macOS", screen)]),
         None => (Vec::new(), Vec::new()),
     };
-    Senses {
+    Sensors {
         input,
         screen,
-        logins: Sense::new("the console's owner", logins),
-        on_battery: Sense::new("macOS's power sources", || {
+        logins: Sensor::new("the console's owner", logins),
+        on_battery: Sensor::new("macOS's power sources", || {
             // SAFETY: it has no arguments.
             Ok(unsafe { IOPSGetTimeRemainingEstimate() } != TIME_UNLIMITED)
         }),
         metered: network::metered(),
-        gpu: Sense::new("macOS's GPU statistics", || Ok(gpu_uses())),
-        gpu_temperature: Sense::new("macOS", || Ok(None)),
+        gpu: Sensor::new("macOS's GPU statistics", || Ok(gpu_uses())),
+        gpu_temperature: Sensor::new("macOS", || Ok(None)),
     }
 }
 
@@ -158,7 +158,7 @@ pub fn cpu_time() -> Result<CpuTime> {
 }
 
 pub fn time_asleep() -> Duration {
-    unix::lead(libc::CLOCK_MONOTONIC_RAW, libc::CLOCK_UPTIME_RAW)
+    unix::clock_difference(libc::CLOCK_MONOTONIC_RAW, libc::CLOCK_UPTIME_RAW)
 }
 
 pub fn lower_agent() {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use block2::{DynBlock, RcBlock};
 
-use crate::Sense;
+use crate::Sensor;
 
 type Object = *mut c_void;
 
@@ -25,7 +25,7 @@ static IS_METERED: AtomicBool = AtomicBool::new(false);
 static MONITOR: Once = Once::new();
 
 /// A phone's hotspot is expensive, and Low Data Mode is constrained.
-pub fn metered() -> Sense<bool> {
+pub fn metered() -> Sensor<bool> {
     MONITOR.call_once(|| {
         let handler = RcBlock::new(|path: Object| {
             // SAFETY: the path lives until the handler returns.
@@ -40,5 +40,5 @@ pub fn metered() -> Sense<bool> {
             nw_path_monitor_start(monitor);
         }
     });
-    Sense::new("macOS's network monitor", || Ok(IS_METERED.load(Ordering::Relaxed)))
+    Sensor::new("macOS's network monitor", || Ok(IS_METERED.load(Ordering::Relaxed)))
 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::startup::{Entry, Mode, tool};
+use crate::startup::{Entry, Mode, run_tool};
 use crate::unix::{self, remove_entry, write_entry};
-pub use crate::unix::{Running, detach};
+pub use crate::unix::{ServiceHandle, detach};
 
 /// The account that macOS keeps for daemons.
 const ACCOUNT: &str = "daemon";
@@ -43,12 +43,12 @@ pub fn prepare_service(_: &Path) -> Result<()> {
 
 pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
     let escape = |word: &str| word.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let words = entry.words(&["run"])?;
+    let command_line = entry.command_line(&["run"])?;
     let command: String =
-        words.iter().map(|word| format!("<string>{}</string>", escape(word))).collect();
+        command_line.iter().map(|word| format!("<string>{}</string>", escape(word))).collect();
     let mut account = String::new();
     if mode == Mode::Service {
-        tool("chown", &["-RP", ACCOUNT, &entry.data.to_string_lossy()])?;
+        run_tool("chown", &["-RP", ACCOUNT, &entry.data.to_string_lossy()])?;
         account = format!("<key>UserName</key><string>{ACCOUNT}</string>\n");
     }
     // The agent sets its own priority. Any other type would have launchd throttle an idle Mac.
@@ -65,7 +65,7 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
 
 pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
     // It may not be loaded.
-    tool("launchctl", &["bootout", &format!("{}/{}", domain(mode), entry.name)]).ok();
+    run_tool("launchctl", &["bootout", &format!("{}/{}", domain(mode), entry.name)]).ok();
     remove_entry(&file(entry, mode)?, 0)
 }
 
@@ -73,7 +73,7 @@ pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
 pub fn start(entry: &Entry, mode: Mode) -> Result<bool> {
     let domain = domain(mode);
     let file = file(entry, mode)?;
-    let started = tool("launchctl", &["bootstrap", &domain, &file.to_string_lossy()])
-        .or_else(|_| tool("launchctl", &["kickstart", &format!("{domain}/{}", entry.name)]));
+    let started = run_tool("launchctl", &["bootstrap", &domain, &file.to_string_lossy()])
+        .or_else(|_| run_tool("launchctl", &["kickstart", &format!("{domain}/{}", entry.name)]));
     if mode == Mode::Login { Ok(started.is_ok()) } else { started.map(|()| true) }
 }

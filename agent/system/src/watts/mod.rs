@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use crate::Sense;
+use crate::Sensor;
 
 /// The maker's PCI id.
 pub const NVIDIA: u32 = 0x10de;
@@ -34,17 +34,17 @@ pub struct Watts {
     /// From a counter of energy, the mean since the last reading, and so nothing at the first.
     pub parts: BTreeMap<Part, f64>,
     /// A counter that this user may not read.
-    pub closed: Option<PathBuf>,
+    pub unreadable: Option<PathBuf>,
 }
 
 /// The PC's sensors. NVIDIA's tool takes a process, and is asked only if `has_nvidia`.
-pub fn sensors(has_nvidia: bool) -> Sense<Watts> {
+pub fn sensors(has_nvidia: bool) -> Sensor<Watts> {
     let mut files = Files::under("/sys/class");
-    Sense::new("the power sensors", move || {
+    Sensor::new("the power sensors", move || {
         let mut watts =
             if cfg!(target_os = "linux") { files.read(Instant::now()) } else { Watts::default() };
         if has_nvidia {
-            let table = crate::nvidia::ask(&[
+            let table = crate::nvidia::run_smi(&[
                 "--query-gpu=pci.bus_id,power.draw",
                 "--format=csv,noheader,nounits",
             ]);
@@ -72,7 +72,7 @@ struct Files {
     root: PathBuf,
     /// When each counter was last read, and its microjoules then.
     counters: HashMap<PathBuf, (Instant, u64)>,
-    closed: Option<PathBuf>,
+    unreadable: Option<PathBuf>,
 }
 
 fn text(folder: &Path, name: &str) -> String {
@@ -90,7 +90,7 @@ fn total(each: Vec<Option<f64>>) -> Option<f64> {
 
 impl Files {
     fn under(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), counters: HashMap::new(), closed: None }
+        Self { root: root.into(), counters: HashMap::new(), unreadable: None }
     }
 
     fn class(&self, name: &str) -> Vec<PathBuf> {
@@ -105,14 +105,14 @@ impl Files {
             chips.iter().filter_map(|chip| self.card(chip, now)).collect();
         parts.extend(cpu.map(|watts| (Part::Cpu, watts)));
         parts.extend(self.batteries().map(|watts| (Part::Whole, watts)));
-        Watts { parts, closed: self.closed.take().filter(|_| cpu.is_none()) }
+        Watts { parts, unreadable: self.unreadable.take().filter(|_| cpu.is_none()) }
     }
 
     /// One that falls has wrapped at `range`, or without that been reset.
     fn counter(&mut self, file: PathBuf, range: Option<u64>, now: Instant) -> Option<f64> {
         let read = fs::read_to_string(&file).inspect_err(|error| {
             if error.kind() == ErrorKind::PermissionDenied {
-                self.closed = Some(file.clone());
+                self.unreadable = Some(file.clone());
             }
         });
         let count: u64 = read.ok()?.trim().parse().ok()?;
@@ -159,8 +159,8 @@ impl Files {
         if !matches!(&*text(chip, "name"), "amdgpu" | "i915" | "xe" | "nouveau") {
             return None;
         }
-        let facts = text(chip, "device/uevent");
-        let fact = |key| facts.lines().find_map(|line| line.strip_prefix(key));
+        let properties = text(chip, "device/uevent");
+        let fact = |key| properties.lines().find_map(|line| line.strip_prefix(key));
         let vendor = u32::from_str_radix(fact("PCI_ID=")?.split(':').next()?, 16).ok()?;
         let part = Part::Gpu { vendor, bus: bus_of(fact("PCI_SLOT_NAME=")?)? };
         let watts = number(chip, "power1_average").or_else(|| number(chip, "power1_input"));

@@ -78,7 +78,7 @@ fn a_counter_that_may_not_be_read_is_named_and_the_rest_still_are() {
         tree.1.read(Instant::now())
     };
     let watts = std::thread::scope(|scope| scope.spawn(read).join().unwrap());
-    assert_eq!(watts, Watts { parts: [(Part::Whole, 9.5)].into(), closed: Some(counter) });
+    assert_eq!(watts, Watts { parts: [(Part::Whole, 9.5)].into(), unreadable: Some(counter) });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use windows_sys::Win32::System::Performance::*;
 use windows_sys::core::w;
 
-use crate::{GpuUse, Sense};
+use crate::{GpuUse, Sensor};
 
 struct Counter {
     query: PDH_HQUERY,
@@ -24,8 +24,8 @@ impl Drop for Counter {
     }
 }
 
-pub fn load() -> Sense<Vec<GpuUse>> {
-    Sense::connected("Windows's GPU counters", open, |counter| Ok(read(counter)))
+pub fn load() -> Sensor<Vec<GpuUse>> {
+    Sensor::connected("Windows's GPU counters", open, |counter| Ok(read(counter)))
 }
 
 fn open() -> Result<Counter> {

@@ -23,20 +23,22 @@ use windows_sys::core::BOOL;
 
 pub use self::power::{stay_awake, time_asleep};
 pub use self::stdout::take_stdout;
-use crate::{CpuTime, Screen, Sense, Senses};
+use crate::{CpuTime, Screen, Sensor, Sensors};
 
-pub fn senses() -> Senses {
+pub fn sensors() -> Sensors {
     // Services live in session 0, which gets no input.
     let (input, screen) = match sessions::own() {
         0 => (Vec::new(), Vec::new()),
-        _ => (vec![Sense::new("Windows's last input", input)], vec![Sense::new("Windows", screen)]),
+        _ => {
+            (vec![Sensor::new("Windows's last input", input)], vec![Sensor::new("Windows", screen)])
+        }
     };
-    Senses {
+    Sensors {
         input,
         screen,
-        logins: Sense::new("Windows's sessions", sessions::logins),
-        on_battery: Sense::new("Windows's power status", power::on_battery),
-        metered: Sense::new("Windows's connectivity hint", metered),
+        logins: Sensor::new("Windows's sessions", sessions::logins),
+        on_battery: Sensor::new("Windows's power status", power::on_battery),
+        metered: Sensor::new("Windows's connectivity hint", metered),
         gpu: gpu::load(),
         gpu_temperature: crate::nvidia::temperature(),
     }

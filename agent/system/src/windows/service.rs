@@ -13,9 +13,9 @@ type Stop = Box<dyn Fn() + Send>;
 /// For the service's own thread, to which Windows passes nothing.
 static HANDOVER: Mutex<Option<(Stop, mpsc::Receiver<()>)>> = Mutex::new(None);
 
-pub struct Running(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
+pub struct ServiceHandle(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
 
-impl Drop for Running {
+impl Drop for ServiceHandle {
     fn drop(&mut self) {
         if let Some((running, dispatcher)) = self.0.take() {
             drop(running);
@@ -24,8 +24,8 @@ impl Drop for Running {
     }
 }
 
-impl Running {
-    pub fn end_well(self) {
+impl ServiceHandle {
+    pub fn report_clean_exit(self) {
         self.0.iter().for_each(|(running, _)| running.send(()).unwrap_or(()));
     }
 

@@ -14,8 +14,8 @@ use windows_sys::Win32::Foundation::{HANDLE_FLAG_INHERIT, SetHandleInformation};
 use windows_sys::Win32::System::Console::*;
 use windows_sys::Win32::System::Threading::{CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW};
 
-pub use super::service::Running;
-use crate::startup::{Entry, Mode, tool};
+pub use super::service::ServiceHandle;
+use crate::startup::{Entry, Mode, run_tool};
 
 const RUN_KEY: &str = r"Software\Microsoft\Windows\CurrentVersion\Run";
 const ACCOUNT: &str = r"NT AUTHORITY\LocalService";
@@ -58,9 +58,9 @@ pub fn prepare_service(data: &Path) -> Result<()> {
     manager()?;
     std::fs::create_dir_all(data)?;
     let data = &*data.to_string_lossy();
-    tool("icacls", &[data, "/setowner", "*S-1-5-32-544", "/T", "/L"])?;
-    tool("icacls", &[data, "/reset", "/T", "/L"])?;
-    tool("icacls", &[&[data, "/inheritance:r", "/grant:r"][..], &MAY_USE_DATA].concat())
+    run_tool("icacls", &[data, "/setowner", "*S-1-5-32-544", "/T", "/L"])?;
+    run_tool("icacls", &[data, "/reset", "/T", "/L"])?;
+    run_tool("icacls", &[&[data, "/inheritance:r", "/grant:r"][..], &MAY_USE_DATA].concat())
 }
 
 pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
@@ -68,8 +68,12 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
         // No path has a quote, and backslashes are plain unless one follows.
         let quote =
             |word: &String| format!("\"{word}{}\"", if word.ends_with('\\') { "\\" } else { "" });
-        let command =
-            entry.words(&["start", "--no-wait"])?.iter().map(quote).collect::<Vec<_>>().join(" ");
+        let command = entry
+            .command_line(&["start", "--no-wait"])?
+            .iter()
+            .map(quote)
+            .collect::<Vec<_>>()
+            .join(" ");
         return Ok(CURRENT_USER.create(RUN_KEY)?.set_string(&entry.name, command)?);
     }
     let manager = manager()?;
@@ -81,7 +85,7 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
         error_control: ServiceErrorControl::Normal,
         executable_path: entry.program.clone(),
         launch_arguments: entry
-            .words(&["run", "--service"])?
+            .command_line(&["run", "--service"])?
             .drain(1..)
             .map(OsString::from)
             .collect(),

@@ -18,10 +18,10 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::clock::StepClock;
 use super::epoch::Epochs;
-use super::fault_locator::Watch;
+use super::fault_locator::FaultLocator;
 use super::loaded::Loaded;
-use crate::context::Host;
-use crate::executor::kernel::process::{Child, Reply, Request};
+use crate::context::AgentContext;
+use crate::executor::kernel::process::{KernelProcess, Reply, Request};
 use crate::hardware::Hardware;
 use crate::inputs::Inputs;
 
@@ -31,7 +31,7 @@ const MAX_LOADED: usize = 4;
 const LAUNCH_LIMIT: Duration = Duration::from_secs(30);
 const LOAD_LIMIT: Duration = Duration::from_secs(300);
 /// With nothing to do for this long, the child is ended and its memory is free.
-const LINGER: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A request that awaits its reply.
 enum Step {
@@ -49,30 +49,30 @@ enum Launch {
 }
 
 pub enum Progress {
-    Stepped(Result<(Reply, Bytes)>),
+    Replied(Result<(Reply, Bytes)>),
     Hung(Duration),
     Idle,
-    Rested,
+    SleepEnded,
     /// A launch drags on although its blocks have been computed elsewhere, or cancelled.
-    Stuck,
+    Unwanted,
 }
 
 pub struct Pipeline {
     pub epochs: Epochs,
-    host: Arc<Host>,
+    context: Arc<AgentContext>,
     hardware: Hardware,
-    child: Option<Child>,
+    child: Option<KernelProcess>,
     /// Most recently used last.
     loaded: Vec<Loaded>,
     /// One for each owner's kernel that is held or loaded. It outlives the child.
-    watches: HashMap<JobId, Watch>,
+    fault_locators: HashMap<JobId, FaultLocator>,
     steps: VecDeque<Step>,
     clock: StepClock,
     /// The device's place among those that are lent, and when its lease table's time began.
-    place: usize,
+    index: usize,
     time_origin: Instant,
     /// When the rest ends that kept the queue from being topped up.
-    rest: Option<Instant>,
+    sleep_ends: Option<Instant>,
     /// A run of one heavy block that takes several launches, and its parts that are yet to be sent.
     unsent: Option<(Run, Range<u64>)>,
     /// The time spent on the run that is being computed.
@@ -81,25 +81,25 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(
-        host: Arc<Host>,
-        (place, hardware): (usize, Hardware),
+        context: Arc<AgentContext>,
+        (index, hardware): (usize, Hardware),
         epochs: Epochs,
         time_origin: Instant,
     ) -> Self {
-        let (child, loaded, watches, steps, rest, unsent, busy) = Default::default();
-        let clock = StepClock::new(host.availability.clone());
+        let (child, loaded, fault_locators, steps, sleep_ends, unsent, busy) = Default::default();
+        let clock = StepClock::new(context.availability.clone());
         Self {
             epochs,
-            host,
+            context,
             hardware,
             child,
             loaded,
-            watches,
+            fault_locators,
             steps,
             clock,
-            place,
+            index,
             time_origin,
-            rest,
+            sleep_ends,
             unsent,
             busy,
         }
@@ -118,29 +118,29 @@ impl Pipeline {
     }
 
     /// Whether it has nothing that it can compute.
-    pub fn is_still(&self) -> bool {
-        self.steps.is_empty() && self.rest.is_none()
+    pub fn is_idle(&self) -> bool {
+        self.steps.is_empty() && self.sleep_ends.is_none()
     }
 
     /// Tops up the child's queue.
-    pub fn feed(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
-        self.epochs.tend(lease_table);
+    pub fn fill_queue(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
+        self.epochs.sync_with_leases(lease_table);
         let now = self.time_origin.elapsed();
         let pace = &mut lease_table.pace;
-        let share = self.host.limits.borrow().shares.of(self.hardware.label);
+        let share = self.context.limits.borrow().shares.of(self.hardware.label);
         pace.set_own_share(f64::from(share.0.max(1)) / 100.0);
-        self.rest = pace.resting_until(now).map(|until| self.time_origin + until);
-        let room = match self.rest.is_some() || pace.is_stopped(now) {
+        self.sleep_ends = pace.resting_until(now).map(|until| self.time_origin + until);
+        let queue_depth = match self.sleep_ends.is_some() || pace.is_stopped(now) {
             true => 0,
             false => 1 + usize::from(pace.may_queue()),
         };
-        while self.steps.len() < room {
-            let is_due_elsewhere = lease_table.jobs().next().is_some_and(|(job_id, work)| {
+        while self.steps.len() < queue_depth {
+            let needs_new_process = lease_table.jobs().next().is_some_and(|(job_id, work)| {
                 !self.has(job_id) && inputs.has(job_id, None) && !self.may_share(work, lease_table)
             });
-            if is_due_elsewhere && self.steps.is_empty() {
+            if needs_new_process && self.steps.is_empty() {
                 self.end_child(lease_table);
-            } else if is_due_elsewhere {
+            } else if needs_new_process {
                 break;
             }
             let next = self.next_tiles().or_else(|| self.next_launch(lease_table, inputs));
@@ -154,7 +154,7 @@ impl Pipeline {
 
     /// Whether the child that there is could take this too, beside the rounds that are held.
     fn may_share(&self, work: &Work, lease_table: &LeaseTable) -> bool {
-        let held = self.loaded.iter().filter(|loaded| is_held(lease_table, loaded.job_id));
+        let held = self.loaded.iter().filter(|loaded| is_leased(lease_table, loaded.job_id));
         let memory =
             held.fold(work.needs.memory, |sum, held| sum.saturating_add(held.work.needs.memory));
         let is_built_in =
@@ -167,9 +167,10 @@ impl Pipeline {
         let job_id = epoch.job_id;
         let positions = epoch.tiling.positions(epoch.number);
         let most = self.loaded.iter().find(|loaded| loaded.job_id == job_id)?.size.parts();
-        let is_doubted = self.watches.get(&job_id).is_some_and(|watch| watch.doubts(positions));
-        let (superstep, tiles) = epoch.front.start(if is_doubted { 1 } else { most })?;
-        let request = Request::Feed {
+        let has_suspects =
+            self.fault_locators.get(&job_id).is_some_and(|locator| locator.has_suspects(positions));
+        let (superstep, tiles) = epoch.wavefront.start(if has_suspects { 1 } else { most })?;
+        let request = Request::LaunchWithInput {
             job_id,
             blocks: tiles.clone(),
             steps: epoch.tiling.steps_of(superstep),
@@ -188,8 +189,10 @@ impl Pipeline {
         let unsent = self.unsent.take().filter(|(run, _)| lease_table.is_wanted(run));
         let (run, left) = unsent.or_else(|| {
             let run = lease_table.start(|job_id, range| {
-                let most =
-                    self.watches.get(&job_id).map_or(range.len(), |watch| watch.most_blocks(range));
+                let most = self
+                    .fault_locators
+                    .get(&job_id)
+                    .map_or(range.len(), |locator| locator.most_blocks(range));
                 let range = BlockRange::new(range.start, range.start + most);
                 self.find(job_id).map_or(0, |at| self.loaded[at].run_length(range, inputs))
             })?;
@@ -204,9 +207,12 @@ impl Pipeline {
         let job_id = run.job_id;
         let child = self.child.as_ref()?;
         match lease_table.items_of(&run) {
-            Some(tasks) => {
+            Some(items) => {
                 let blocks = parts.clone().map(|block| block as u32).collect();
-                child.send_bytes(Request::Feed { job_id, blocks, steps: 0..1 }, tasks.to_vec());
+                child.send_bytes(
+                    Request::LaunchWithInput { job_id, blocks, steps: 0..1 },
+                    items.to_vec(),
+                );
             }
             None => child.send(Request::Launch { job_id, parts: parts.clone() }, Vec::new()),
         }
@@ -222,28 +228,31 @@ impl Pipeline {
         let opened = self.hardware.device_for(&work).and_then(|device| {
             Ok((
                 device,
-                self.child.take().map_or_else(|| Child::for_work(&self.hardware, &work), Ok)?,
+                self.child
+                    .take()
+                    .map_or_else(|| KernelProcess::for_work(&self.hardware, &work), Ok)?,
             ))
         });
         let (device, child) = match opened {
             Ok((device, child)) => (device, self.child.insert(child)),
             Err(error) => {
-                self.host.give_up(lease_table, job_id, Stage::Preparing, &error);
+                self.context.give_up(lease_table, job_id, Stage::Preparing, &error);
                 return None;
             }
         };
-        let room = self.hardware.abilities.memory.saturating_sub(work.needs.memory);
+        let spare_memory = self.hardware.abilities.memory.saturating_sub(work.needs.memory);
         while (self.loaded.len() >= MAX_LOADED
-            || self.loaded.iter().map(|loaded| loaded.work.needs.memory).sum::<u64>() > room)
+            || self.loaded.iter().map(|loaded| loaded.work.needs.memory).sum::<u64>()
+                > spare_memory)
             && let Some(unused) =
-                self.loaded.iter().position(|loaded| !is_held(lease_table, loaded.job_id))
+                self.loaded.iter().position(|loaded| !is_leased(lease_table, loaded.job_id))
         {
             child.send(Request::Unload(self.loaded.remove(unused).job_id), Vec::new());
         }
         self.loaded.push(Loaded::new((job_id, &work), device, child, inputs));
-        self.watches.retain(|&job_id, _| is_held(lease_table, job_id));
+        self.fault_locators.retain(|&job_id, _| is_leased(lease_table, job_id));
         if work.needs.custom {
-            self.watches.entry(job_id).or_insert_with(|| Watch::new(&work));
+            self.fault_locators.entry(job_id).or_insert_with(|| FaultLocator::new(&work));
         }
         Some(Step::Load(job_id))
     }
@@ -251,33 +260,33 @@ impl Pipeline {
     /// Waits for the child. Nothing is lost if this is cancelled.
     pub async fn progress(&mut self, lease_table: &LeaseTable) -> Progress {
         if let Some(until) =
-            self.rest.filter(|_| self.steps.is_empty() && lease_table.current().is_some())
+            self.sleep_ends.filter(|_| self.steps.is_empty() && lease_table.current().is_some())
         {
             sleep_until(until).await;
-            return Progress::Rested;
+            return Progress::SleepEnded;
         }
         let Some(child) = &mut self.child else { return std::future::pending().await };
         let (limit, otherwise) = match self.steps.front() {
             Some(Step::Load(job_id))
-                if !is_held(lease_table, *job_id) && self.watches.contains_key(job_id) =>
+                if !is_leased(lease_table, *job_id) && self.fault_locators.contains_key(job_id) =>
             {
-                (UNWANTED_LAUNCH_LIMIT, Progress::Stuck)
+                (UNWANTED_LAUNCH_LIMIT, Progress::Unwanted)
             }
             Some(Step::Load(_)) => (LOAD_LIMIT, Progress::Hung(LOAD_LIMIT)),
             Some(Step::Launch { run, .. }) if lease_table.is_wanted(run) => {
                 let limit = self
-                    .watches
+                    .fault_locators
                     .get(&run.job_id)
-                    .map_or(LAUNCH_LIMIT, |watch| watch.time_for(run.range));
+                    .map_or(LAUNCH_LIMIT, |locator| locator.time_for(run.range));
                 (limit, Progress::Hung(limit))
             }
-            Some(Step::Launch { .. }) => (UNWANTED_LAUNCH_LIMIT, Progress::Stuck),
+            Some(Step::Launch { .. }) => (UNWANTED_LAUNCH_LIMIT, Progress::Unwanted),
             // It may be waiting for a slow line.
-            None if self.loaded.iter().any(|loaded| is_held(lease_table, loaded.job_id)) => {
+            None if self.loaded.iter().any(|loaded| is_leased(lease_table, loaded.job_id)) => {
                 return std::future::pending().await;
             }
             None => {
-                sleep_until(self.clock.since + LINGER).await;
+                sleep_until(self.clock.since + IDLE_TIMEOUT).await;
                 return Progress::Idle;
             }
         };
@@ -285,18 +294,18 @@ impl Pipeline {
             Progress::Hung(_) => self.clock.within(limit, child.receive()).await,
             _ => timeout_at(self.clock.since + limit, child.receive()).await.ok(),
         };
-        reply.map_or(otherwise, Progress::Stepped)
+        reply.map_or(otherwise, Progress::Replied)
     }
 
     fn end_child(&mut self, lease_table: &mut LeaseTable) {
         (self.child, self.unsent) = (None, None);
         self.loaded.clear();
         self.steps.clear();
-        self.epochs.current.iter_mut().for_each(|epoch| epoch.front.restart());
+        self.epochs.current.iter_mut().for_each(|epoch| epoch.wavefront.restart());
         lease_table.restart();
     }
 }
 
-fn is_held(lease_table: &LeaseTable, job_id: JobId) -> bool {
+fn is_leased(lease_table: &LeaseTable, job_id: JobId) -> bool {
     lease_table.jobs().any(|(held, _)| held == job_id)
 }

@@ -8,25 +8,25 @@ use idlegrid_common::protocol::{MAX_FAILURE_BYTES, plain_text};
 use idlegrid_leases::{LeaseTable, Run, Stage};
 
 use super::{LOAD_LIMIT, Launch, Loaded, Pipeline, Progress, Step};
-use crate::executor::kernel::process::{Reply, Unsent};
+use crate::executor::kernel::process::{Reply, UnreadableInput};
 
 impl Pipeline {
     pub fn take(&mut self, progress: Progress, lease_table: &mut LeaseTable) {
         self.clock.restart();
         match (progress, self.steps.pop_front()) {
-            (Progress::Rested, _) => return,
+            (Progress::SleepEnded, _) => return,
             (Progress::Idle, _) => {
                 self.end_child(lease_table);
                 return idlegrid_system::trim_memory();
             }
-            (Progress::Stepped(reply), Some(step)) => {
+            (Progress::Replied(reply), Some(step)) => {
                 match reply.and_then(|reply| self.complete(&step, reply, lease_table)) {
                     Ok(()) => return,
-                    Err(error) => self.blame(&step, &error, false, lease_table),
+                    Err(error) => self.on_failure(&step, &error, false, lease_table),
                 }
             }
             (Progress::Hung(limit), Some(step)) => {
-                let is_custom = matches!(&step, Step::Launch { run, .. } if self.watches.contains_key(&run.job_id));
+                let is_custom = matches!(&step, Step::Launch { run, .. } if self.fault_locators.contains_key(&run.job_id));
                 let advice = if is_custom {
                     "; if it needs longer, raise `time_limit`, or lower a reduction's `batch`"
                 } else {
@@ -34,9 +34,9 @@ impl Pipeline {
                 };
                 let error =
                     anyhow!("the kernel hung, and was ended after {} s{advice}", limit.as_secs());
-                self.blame(&step, &error, true, lease_table);
+                self.on_failure(&step, &error, true, lease_table);
             }
-            (Progress::Stuck, _) => {
+            (Progress::Unwanted, _) => {
                 let name = &self.hardware.description.name;
                 tracing::info!("ending a launch on {name} that is no longer wanted");
             }
@@ -64,8 +64,8 @@ impl Pipeline {
                 return Ok(());
             }
         };
-        self.watches.entry(run.job_id).and_modify(|watch| watch.on_launch(busy));
-        self.host.meter.on_launch(self.place, busy);
+        self.fault_locators.entry(run.job_id).and_modify(|locator| locator.on_launch(busy));
+        self.context.meter.on_launch(self.index, busy);
         let cost = lease_table.on_launch(run.job_id, busy, self.clock.since - self.time_origin);
         let Some(at) = self.find(run.job_id) else { return Ok(()) };
         let Loaded { work, size, .. } = &mut self.loaded[at];
@@ -92,33 +92,41 @@ impl Pipeline {
         Ok(())
     }
 
-    fn blame(&mut self, step: &Step, error: &Error, has_hung: bool, lease_table: &mut LeaseTable) {
+    fn on_failure(
+        &mut self,
+        step: &Step,
+        error: &Error,
+        has_hung: bool,
+        lease_table: &mut LeaseTable,
+    ) {
         match step {
             Step::Load(job_id) | Step::Launch { run: Run { job_id, .. }, .. }
-                if error.is::<Unsent>() =>
+                if error.is::<UnreadableInput>() =>
             {
-                self.host.give_up(lease_table, *job_id, Stage::Preparing, error);
+                self.context.give_up(lease_table, *job_id, Stage::Preparing, error);
             }
-            Step::Load(job_id) if self.host.cache.is_disk_full() => {
-                self.host.give_up(
+            Step::Load(job_id) if self.context.cache.is_disk_full() => {
+                self.context.give_up(
                     lease_table,
                     *job_id,
                     Stage::Preparing,
                     &anyhow!("the disk is full"),
                 );
             }
-            Step::Load(job_id) => self.host.give_up(lease_table, *job_id, Stage::Building, error),
+            Step::Load(job_id) => {
+                self.context.give_up(lease_table, *job_id, Stage::Building, error)
+            }
             Step::Launch { run, .. } => {
                 if self
-                    .watches
+                    .fault_locators
                     .get_mut(&run.job_id)
-                    .is_some_and(|watch| watch.retries(run.range, has_hung))
+                    .is_some_and(|locator| locator.should_retry(run.range, has_hung))
                 {
                     let job = run.job_id;
                     let cause = plain_text(&error.to_string(), MAX_FAILURE_BYTES);
                     tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
                 } else {
-                    self.host.give_up(lease_table, run.job_id, Stage::Computing(run), error);
+                    self.context.give_up(lease_table, run.job_id, Stage::Computing(run), error);
                 }
             }
         }

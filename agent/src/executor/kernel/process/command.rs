@@ -7,13 +7,13 @@ use std::sync::LazyLock;
 use anyhow::{Context, Result};
 use tokio::process::Command;
 
-use super::Cell;
-use crate::hardware::{Icd, Priority, Start};
+use super::Sandbox;
+use crate::hardware::{Icd, Priority, ProcessOptions};
 
 /// The argument that makes either program the child. A limit on memory after it asks for the sandbox.
-pub(super) const MARK: &str = "--kernel-child";
+pub(super) const CHILD_FLAG: &str = "--kernel-child";
 /// The argument that has it lower its priority.
-pub(super) const LOWEST: &str = "lowest";
+pub(super) const LOWEST_PRIORITY_FLAG: &str = "lowest";
 /// Where drivers keep what they compile, which is otherwise strewn over the home folder.
 const CACHE_VARIABLES: [&str; 5] = [
     "POCL_CACHE_DIR",
@@ -27,31 +27,34 @@ const CACHE_VARIABLES: [&str; 5] = [
 pub(super) static PROGRAM: LazyLock<Option<PathBuf>> =
     LazyLock::new(|| std::env::current_exe().ok());
 
-pub(super) fn build(start: &Start, cell: Option<&Cell>) -> Result<Command> {
+pub(super) fn build(
+    process_options: &ProcessOptions,
+    sandbox: Option<&Sandbox>,
+) -> Result<Command> {
     let mut command =
         Command::new(PROGRAM.as_ref().context("cannot find this program's own file")?);
-    command.arg(MARK).stdout(Stdio::piped()).kill_on_drop(true);
-    if let Some(cell) = cell {
-        idlegrid_sandbox::isolate(command.as_std_mut(), &cell.scratch);
+    command.arg(CHILD_FLAG).stdout(Stdio::piped()).kill_on_drop(true);
+    if let Some(sandbox) = sandbox {
+        idlegrid_sandbox::isolate(command.as_std_mut(), &sandbox.scratch);
         // It must not hold the agent's terminal or log.
-        command.arg(cell.memory.to_string()).stderr(Stdio::piped());
+        command.arg(sandbox.memory.to_string()).stderr(Stdio::piped());
     } else {
         let unset = CACHE_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_none());
-        command.envs(unset.map(|name| (name, start.kernel_cache.join("drivers"))));
+        command.envs(unset.map(|name| (name, process_options.kernel_cache.join("drivers"))));
     }
-    if let Some(Icd { file, library }) = &start.icd {
+    if let Some(Icd { file, library }) = &process_options.icd {
         // One loader takes a file here. The other finds no folder, and takes the library.
         command.env("OCL_ICD_VENDORS", file).env("OCL_ICD_FILENAMES", library);
     }
     // OpenCL has no portable limit on a CPU driver's threads. These are PoCL's, old and new, and Intel's.
     command.envs(
         ["POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "CL_CONFIG_CPU_TBB_NUM_WORKERS"]
-            .map(|name| (name, start.threads.to_string())),
+            .map(|name| (name, process_options.threads.to_string())),
     );
     // Ctrl-C is for the agent, which must not mistake its child's end for a crash. A child that lowers
     // itself starts a session, which does the same, and which the leader of a group could not.
-    if start.priority == Priority::Lowest {
-        command.arg(LOWEST);
+    if process_options.priority == Priority::Lowest {
+        command.arg(LOWEST_PRIORITY_FLAG);
     } else {
         #[cfg(unix)]
         command.process_group(0);

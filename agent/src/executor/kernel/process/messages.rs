@@ -1,7 +1,7 @@
 //! What the agent and its child say to each other.
 //!
 //! Frames go down the child's standard input, each followed by the files that it announces, so the
-//! child need open none. Each but `Open`, `Place` and `Unload` gets one reply on its standard output,
+//! child need open none. Each but `Open`, `LoadSlice` and `Unload` gets one reply on its standard output,
 //! in order.
 
 use std::ops::Range;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 /// Which device a child opens, and how.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Setup {
+pub(crate) struct DeviceSetup {
     pub place: Place,
     pub threads: usize,
     pub kernel_cache: Option<PathBuf>,
@@ -33,7 +33,7 @@ pub(crate) enum Request {
         file: PathBuf,
         port: u16,
     },
-    Open(Setup),
+    Open(DeviceSetup),
     SelfTest(SelfTest),
     /// The files are its inputs. With `seal`, the child then gives up all that only a build needs.
     Load {
@@ -43,7 +43,7 @@ pub(crate) enum Request {
     },
     Unload(JobId),
     /// The file is the slice.
-    Place {
+    LoadSlice {
         job_id: JobId,
         slice: SliceId,
         slot: u32,
@@ -53,7 +53,7 @@ pub(crate) enum Request {
         parts: Range<u64>,
     },
     /// A launch for each of the steps. The file is what the first is fed.
-    Feed {
+    LaunchWithInput {
         job_id: JobId,
         blocks: Vec<u32>,
         steps: Range<u32>,

@@ -1,5 +1,5 @@
 //! Kernels run in a child process, so that a driver's crash or an endless loop costs one launch.
-//! The child is this same program. For an owner's kernel it is in a [`Cell`], and is not believed.
+//! The child is this same program. For an owner's kernel it is in a [`Sandbox`], and is not believed.
 
 mod command;
 mod messages;
@@ -21,28 +21,28 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStderr, ChildStdout};
 use tokio::task::JoinHandle;
 
-pub(crate) use self::messages::{Reply, Request, Setup};
-pub(crate) use self::sandbox::Cell;
+pub(crate) use self::messages::{DeviceSetup, Reply, Request};
+pub(crate) use self::sandbox::Sandbox;
 pub use self::serve::serve_if_asked;
-use crate::child_processes::Member;
-use crate::hardware::{Found, Hardware, Start};
-use crate::input_file::Attachment;
+use crate::child_processes::Registration;
+use crate::hardware::{Hardware, ListedDevice, ProcessOptions};
+use crate::input_file::InputFile;
 
 /// What a job is called in a child that has no other, and no grid.
-pub(crate) const ONLY_JOB: JobId = JobId(0);
+pub(crate) const STANDALONE_JOB: JobId = JobId(0);
 /// How much is kept of what a sandboxed child prints.
 const PRINTED_BYTES: u64 = 64 << 10;
 
 /// A request, its files, and one more that is in memory.
-type Sending = (Request, Vec<Attachment>, Option<Vec<u8>>);
+type Sending = (Request, Vec<InputFile>, Option<Vec<u8>>);
 
 /// A failure that is the host's own, and says nothing about the kernel.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read an input: {0}")]
-pub(crate) struct Unsent(String);
+pub(crate) struct UnreadableInput(String);
 
 /// A running child. Dropping this kills it.
-pub(crate) struct Child {
+pub(crate) struct KernelProcess {
     process: tokio::process::Child,
     /// To a thread, so that large files hold up no calls.
     requests: mpsc::Sender<Sending>,
@@ -51,40 +51,48 @@ pub(crate) struct Child {
     /// What has been read of the coming replies.
     received: BytesMut,
     printed: Option<JoinHandle<Vec<u8>>>,
-    _member: Member,
+    _registration: Registration,
 }
 
-impl Child {
+impl KernelProcess {
     /// Starts a kernel process that is fit for a job.
     pub fn for_work(hardware: &Hardware, work: &Work) -> Result<Self> {
         let place = hardware.device_for(work)?.place;
-        let start = &hardware.start;
-        let setup = Setup { place, threads: start.threads, kernel_cache: None };
+        let process_options = &hardware.process_options;
+        let setup = DeviceSetup { place, threads: process_options.threads, kernel_cache: None };
         match hardware.custom.as_ref().ok().filter(|_| work.needs.custom) {
-            Some(Found { icd, .. }) => {
-                let cell = Cell::for_work(work, start)?;
-                Self::open(&Start { icd: icd.clone(), ..start.clone() }, setup, Some(&cell))
+            Some(ListedDevice { icd, .. }) => {
+                let sandbox = Sandbox::for_work(work, process_options)?;
+                Self::open(
+                    &ProcessOptions { icd: icd.clone(), ..process_options.clone() },
+                    setup,
+                    Some(&sandbox),
+                )
             }
             None => {
-                let kernel_cache = Some(start.kernel_cache.clone());
-                Self::open(start, Setup { kernel_cache, ..setup }, None)
+                let kernel_cache = Some(process_options.kernel_cache.clone());
+                Self::open(process_options, DeviceSetup { kernel_cache, ..setup }, None)
             }
         }
     }
 
-    pub fn open(start: &Start, setup: Setup, cell: Option<&Cell>) -> Result<Self> {
-        let child = Self::spawn(start, cell)?;
+    pub fn open(
+        process_options: &ProcessOptions,
+        setup: DeviceSetup,
+        sandbox: Option<&Sandbox>,
+    ) -> Result<Self> {
+        let child = Self::spawn(process_options, sandbox)?;
         child.send(Request::Open(setup), Vec::new());
         Ok(child)
     }
 
-    pub fn spawn(start: &Start, cell: Option<&Cell>) -> Result<Self> {
+    pub fn spawn(process_options: &ProcessOptions, sandbox: Option<&Sandbox>) -> Result<Self> {
         let (input, pipe) = io::pipe()?;
-        let mut process = command::build(start, cell)?
+        let mut process = command::build(process_options, sandbox)?
             .stdin(input)
             .spawn()
             .context("cannot start the kernel process")?;
-        let _member = Member::new(process.id().unwrap_or_default());
+        let _registration = Registration::new(process.id().unwrap_or_default());
         let replies = process.stdout.take().context("the kernel process has no pipes")?;
         // Wide pipes save switching between the two processes.
         #[cfg(target_os = "linux")]
@@ -96,10 +104,18 @@ impl Child {
         let cause = Arc::clone(&unsent);
         std::thread::Builder::new().spawn(move || write_requests(queue, pipe, &cause))?;
         let printed = process.stderr.take().map(|stream| tokio::spawn(keep_beginning(stream)));
-        Ok(Self { process, requests, unsent, replies, received: BytesMut::new(), printed, _member })
+        Ok(Self {
+            process,
+            requests,
+            unsent,
+            replies,
+            received: BytesMut::new(),
+            printed,
+            _registration,
+        })
     }
 
-    pub fn send(&self, request: Request, files: Vec<Attachment>) {
+    pub fn send(&self, request: Request, files: Vec<InputFile>) {
         // If the child has died, the next `receive` says how.
         self.requests.send((request, files, None)).ok();
     }
@@ -125,7 +141,7 @@ impl Child {
             if self.replies.read_buf(&mut self.received).await? == 0 {
                 let status = self.process.wait().await?;
                 match self.unsent.get() {
-                    Some(cause) => bail!(Unsent(cause.clone())),
+                    Some(cause) => bail!(UnreadableInput(cause.clone())),
                     None => bail!("the kernel process died ({status}){}", likely_cause(status)),
                 }
             }

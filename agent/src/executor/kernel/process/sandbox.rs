@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use idlegrid_common::Work;
 
-use crate::hardware::Start;
+use crate::hardware::ProcessOptions;
 
 /// The folder, among the compiled kernels, for the scratch folders.
 const FOLDERS: &str = "custom";
@@ -16,25 +16,25 @@ const THREAD_MEMORY: u64 = 64 << 20;
 /// How many kernels keep their scratch folder, in which drivers cache what they compiled.
 const KEPT_FOLDERS: usize = 32;
 
-pub(crate) struct Cell {
+pub(crate) struct Sandbox {
     pub scratch: PathBuf,
     pub memory: u64,
 }
 
-impl Cell {
+impl Sandbox {
     /// Only the same source gets the same scratch folder again.
-    pub fn for_work(work: &Work, start: &Start) -> Result<Self> {
+    pub fn for_work(work: &Work, process_options: &ProcessOptions) -> Result<Self> {
         let source = work.inputs.first().context("the job has no source")?;
         // An input is copied once on its way to the driver.
-        Self::new(start, &source.to_string(), work.needs.memory.saturating_mul(2))
+        Self::new(process_options, &source.to_string(), work.needs.memory.saturating_mul(2))
     }
 
-    pub fn for_probe(start: &Start) -> Result<Self> {
-        Self::new(start, "probe", 0)
+    pub fn for_probe(process_options: &ProcessOptions) -> Result<Self> {
+        Self::new(process_options, "probe", 0)
     }
 
-    fn new(start: &Start, name: &str, memory: u64) -> Result<Self> {
-        let folders = start.kernel_cache.join(FOLDERS);
+    fn new(process_options: &ProcessOptions, name: &str, memory: u64) -> Result<Self> {
+        let folders = process_options.kernel_cache.join(FOLDERS);
         let written =
             |entry: fs::DirEntry| Some((entry.metadata().ok()?.modified().ok()?, entry.path()));
         let mut others: Vec<_> =
@@ -48,7 +48,8 @@ impl Cell {
             .with_context(|| format!("cannot make {}", scratch.display()))?;
         Ok(Self {
             scratch,
-            memory: memory.saturating_add(BASE_MEMORY + THREAD_MEMORY * start.threads as u64),
+            memory: memory
+                .saturating_add(BASE_MEMORY + THREAD_MEMORY * process_options.threads as u64),
         })
     }
 }

@@ -9,19 +9,19 @@ use anyhow::{Context, Result, anyhow, ensure};
 use idlegrid_common::{JobId, frame};
 use idlegrid_kernels::{Device, Input, Session};
 
-use super::command::{LOWEST, MARK, PROGRAM};
+use super::command::{CHILD_FLAG, LOWEST_PRIORITY_FLAG, PROGRAM};
 use super::messages::Envelope;
-use super::{Reply, Request, Setup};
+use super::{DeviceSetup, Reply, Request};
 
 /// Call this first in `main`. If this process was started as a child, it does not return.
 pub fn serve_if_asked() {
     let mut arguments = std::env::args_os().skip(1);
-    if arguments.next().is_none_or(|argument| argument != MARK) {
+    if arguments.next().is_none_or(|argument| argument != CHILD_FLAG) {
         LazyLock::force(&PROGRAM);
         return;
     }
     let arguments: Vec<_> = arguments.collect();
-    if arguments.iter().any(|argument| argument == LOWEST) {
+    if arguments.iter().any(|argument| argument == LOWEST_PRIORITY_FLAG) {
         idlegrid_system::lower_kernels();
     }
     let memory = arguments.iter().find_map(|limit| limit.to_str()?.parse().ok());
@@ -106,7 +106,7 @@ impl State {
                 idlegrid_sandbox::probe(&file, port).map_err(leak)?;
                 &[]
             }
-            Request::Open(Setup { place, threads, kernel_cache }) => {
+            Request::Open(DeviceSetup { place, threads, kernel_cache }) => {
                 self.device = Some(Device::open(place, threads, kernel_cache)?);
                 return Ok(None);
             }
@@ -126,12 +126,12 @@ impl State {
                 }
                 self.sessions.entry(job_id).insert_entry(session).into_mut().build_log.as_bytes()
             }
-            Request::Place { job_id, slice, slot } => {
+            Request::LoadSlice { job_id, slice, slot } => {
                 self.session(job_id)?.place(slice, slot, files.pop().unwrap_or_default())?;
                 return Ok(None);
             }
             Request::Launch { job_id, parts } => self.session(job_id)?.launch(parts)?,
-            Request::Feed { job_id, blocks, steps } => {
+            Request::LaunchWithInput { job_id, blocks, steps } => {
                 self.session(job_id)?.run_steps(&blocks, steps, files.pop().unwrap_or_default())?
             }
         };
