@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::activity::DeviceActivity;
 use crate::cache::Cache;
-use crate::context::AgentContext;
+use crate::context::{AgentContext, DeviceContext};
 use crate::device_loop::ActivePeriod;
 use crate::discovery::{Discovery, DiscoveryOptions};
 use crate::folder::{INPUTS, KERNELS, LOCK, Lock};
@@ -74,11 +74,7 @@ impl Config {
             sleeper: None,
             priority: Priority::Normal,
             limits: watch::channel(limits).1,
-            availability: watch::channel(Availability {
-                is_available: true,
-                ..Availability::default()
-            })
-            .1,
+            availability: Availability::always(),
             activity: watch::Sender::default(),
         }
     }
@@ -296,12 +292,8 @@ impl Agent {
             ActivePeriod { end: stop.child_token(), sleep: SuspendDetector::start() };
         let mut loops = JoinSet::new();
         for (index, hardware) in self.devices.iter().cloned().enumerate() {
-            loops.spawn(device_loop::run(
-                Arc::clone(&self.context),
-                index,
-                hardware,
-                active_period.clone(),
-            ));
+            let device = DeviceContext::new(Arc::clone(&self.context), index, hardware);
+            loops.spawn(device_loop::run(device, active_period.clone()));
         }
         let slept = async {
             while !active_period.sleep.has_slept() {

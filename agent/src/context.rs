@@ -1,20 +1,24 @@
 //! What the devices of one agent share.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
 use idlegrid_client::http::CallError;
-use idlegrid_common::JobId;
-use idlegrid_common::protocol::{MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines};
+use idlegrid_common::protocol::{
+    Draw, MAX_FAILURE_BYTES, Receipt, SyncReply, indented, plain_lines,
+};
+use idlegrid_common::{Address, JobId};
 use idlegrid_leases::{LeaseTable, Stage};
 use reqwest::StatusCode;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::cache::Cache;
 use crate::connection::ServerConnection;
 use crate::power::PowerMeter;
-use crate::{Activity, Availability, Limits};
+use crate::{Activity, Availability, Hardware, Limits};
 
 pub struct AgentContext {
     pub connection: Arc<ServerConnection>,
@@ -29,7 +33,46 @@ pub struct AgentContext {
     pub is_copy: AtomicBool,
 }
 
+/// One lent device, as its loop and its executors see it during one active period.
+#[derive(Clone)]
+pub struct DeviceContext {
+    pub agent: Arc<AgentContext>,
+    /// The device's position among those that are lent.
+    pub index: usize,
+    pub hardware: Hardware,
+    /// The moment from which the times in the device's lease table count.
+    pub time_origin: Instant,
+}
+
+impl DeviceContext {
+    pub fn new(agent: Arc<AgentContext>, index: usize, hardware: Hardware) -> Self {
+        Self { agent, index, hardware, time_origin: Instant::now() }
+    }
+
+    /// The power that the device draws, as the server is told it.
+    pub fn draw(&self) -> Draw {
+        self.agent.meter.draw(self.index, &self.hardware, &self.agent.limits.borrow())
+    }
+}
+
 impl AgentContext {
+    /// For a device loop that runs outside an agent: always available, and with the default limits.
+    pub fn standalone(server: &Address, cache_folder: &Path) -> Result<Self> {
+        let limits = Limits::default();
+        let cache = Cache::open(cache_folder, limits.disk.0)?;
+        let limits = watch::channel(limits).1;
+        Ok(Self {
+            connection: Arc::new(ServerConnection::new(server, "none", limits.clone())),
+            cache,
+            meter: PowerMeter::default(),
+            limits,
+            availability: Availability::always(),
+            activity: watch::Sender::default(),
+            instance: 0,
+            is_copy: false.into(),
+        })
+    }
+
     /// Takes note of how a call went. It fails only if the server will never take this host's calls.
     pub fn on_call(&self, outcome: &Result<SyncReply, CallError>) -> Result<()> {
         let message = match outcome {

@@ -13,7 +13,6 @@ use tokio::time::Instant;
 
 use crate::cache::Wanted;
 use crate::context::AgentContext;
-use crate::executor::kernel::pipeline::Pipeline;
 use crate::input_file::InputFile;
 
 /// How many jobs the server is told that the device has the inputs of.
@@ -92,10 +91,14 @@ impl Inputs {
     }
 
     /// Starts fetching what will be needed soon, and lets go of the rest.
-    pub fn fetch_missing(&mut self, lease_table: &LeaseTable, pipeline: &Pipeline) {
+    pub fn fetch_missing(
+        &mut self,
+        lease_table: &LeaseTable,
+        is_loaded: impl Fn(JobId, &Work, Option<SliceId>) -> bool,
+    ) {
         let mut needed = HashSet::new();
         for (job_id, work) in lease_table.jobs() {
-            if !pipeline.has(job_id) {
+            if !is_loaded(job_id, work, None) {
                 needed.insert((job_id, Item::Whole));
                 self.begin((job_id, Item::Whole), |_| whole(work.inputs.iter().copied()));
             }
@@ -106,7 +109,7 @@ impl Inputs {
                 });
             }
         }
-        self.fetch_slices(lease_table, pipeline, &mut needed);
+        self.fetch_slices(lease_table, is_loaded, &mut needed);
         for (_, state) in self.states.extract_if(|key, _| !needed.contains(key)) {
             if let State::Fetching { download, .. } = state {
                 download.abort();
@@ -117,7 +120,7 @@ impl Inputs {
     fn fetch_slices(
         &mut self,
         lease_table: &LeaseTable,
-        pipeline: &Pipeline,
+        is_loaded: impl Fn(JobId, &Work, Option<SliceId>) -> bool,
         needed: &mut HashSet<Key>,
     ) {
         let most_bytes = AHEAD_BYTES.min(self.context.cache.limit() / 4);
@@ -130,13 +133,16 @@ impl Inputs {
         let mut bytes = 0;
         let mut in_flight = 0;
         for (index, (job_id, work, position)) in blocks.take(AHEAD_BLOCKS).enumerate() {
-            for slice in work.slices_at(position).filter(|&slice| !pipeline.holds(job_id, slice)) {
+            for slice in
+                work.slices_at(position).filter(|&slice| !is_loaded(job_id, work, Some(slice)))
+            {
                 let key = (job_id, Item::Slice(slice));
                 let size = work.sliced[slice.input].slice_bytes;
                 if needed.contains(&key) {
                     continue;
                 }
-                (slices, bytes) = (slices + 1, bytes + size);
+                slices += 1;
+                bytes += size;
                 if index > 0 && (slices > AHEAD_SLICES || bytes > most_bytes) {
                     return;
                 }
@@ -186,7 +192,7 @@ impl Inputs {
         }
     }
 
-    pub fn take(
+    pub fn on_fetched(
         &mut self,
         Fetched(key @ (job_id, item), outcome): Fetched,
         lease_table: &mut LeaseTable,

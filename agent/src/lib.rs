@@ -26,6 +26,8 @@ pub mod limits;
 mod power;
 mod result_spool;
 mod suspend;
+#[cfg(test)]
+mod tests;
 pub mod trial;
 
 pub use self::activity::Activity;

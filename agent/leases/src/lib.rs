@@ -216,7 +216,12 @@ impl LeaseTable {
 
     /// Puts started blocks back in the queue, because their results will not come.
     pub fn restart(&mut self) {
-        for held in &mut self.held {
+        self.restart_where(|_| true);
+    }
+
+    /// Like [`restart`](Self::restart), for only the leases whose work passes `test`.
+    pub fn restart_where(&mut self, test: impl Fn(&Work) -> bool) {
+        for held in self.held.iter_mut().filter(|held| test(&held.grant.work)) {
             held.unstarted.extend(std::mem::take(&mut held.running).iter());
         }
     }

@@ -41,6 +41,13 @@ pub struct Availability {
     pub starved: Duration,
 }
 
+impl Availability {
+    /// For an agent that has no idle monitor, and may always work.
+    pub(crate) fn always() -> watch::Receiver<Self> {
+        watch::channel(Self { is_available: true, ..Self::default() }).1
+    }
+}
+
 /// What the volunteer has asked for, beside the limits.
 #[derive(Clone, Default, PartialEq)]
 pub struct ControlState {

@@ -7,20 +7,17 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use idlegrid_kernels::self_test::TestJob;
 use serde::Serialize;
-use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::stub_server::{StubServer, Totals};
-use crate::cache::Cache;
-use crate::connection::ServerConnection;
-use crate::context::AgentContext;
+use crate::context::{AgentContext, DeviceContext};
 use crate::device_loop::ActivePeriod;
 use crate::executor::kernel::launch_size;
 use crate::executor::kernel::process::{KernelProcess, Request, STANDALONE_JOB};
 use crate::input_file::InputFile;
 use crate::suspend::SuspendDetector;
-use crate::{Availability, Hardware, Limits, device_loop};
+use crate::{Hardware, device_loop};
 
 /// How long each of the two measurements lasts, unless there is less time.
 const MEASURING_TIME: Duration = Duration::from_secs(4);
@@ -115,28 +112,13 @@ async fn launch_directly(
 
 /// Runs the loop that an agent runs for each device, until the server has all its blocks back.
 async fn run_agent(hardware: Hardware, server: &StubServer, folder: &Path) -> Result<Totals> {
-    let limits = Limits::default();
-    let cache = Cache::open(&folder.join("inputs"), limits.disk.0)?;
-    let limits = watch::channel(limits).1;
-    let context = AgentContext {
-        connection: Arc::new(ServerConnection::new(&server.address, "none", limits.clone())),
-        cache,
-        meter: Default::default(),
-        limits,
-        availability: watch::channel(Availability {
-            is_available: true,
-            ..Availability::default()
-        })
-        .1,
-        activity: watch::Sender::default(),
-        instance: 0,
-        is_copy: false.into(),
-    };
+    let agent = AgentContext::standalone(&server.address, &folder.join("inputs"))?;
+    let device = DeviceContext::new(Arc::new(agent), 0, hardware);
     let active_period =
         ActivePeriod { end: CancellationToken::new(), sleep: SuspendDetector::start() };
     tokio::select! {
         totals = server.totals() => totals,
-        ended = device_loop::run(Arc::new(context), 0, hardware, active_period) => {
+        ended = device_loop::run(device, active_period) => {
             ended?;
             bail!("the PC has slept")
         }

@@ -13,7 +13,8 @@ use idlegrid_common::{Backoff, Digest, frame};
 use crate::context::AgentContext;
 use crate::folder::{DataFolder, UNDELIVERED};
 
-type Call = (SyncRequest, Vec<u8>);
+/// A sync request and its payload.
+pub type Call = (SyncRequest, Vec<u8>);
 
 /// Each device's calls, in order.
 #[derive(Default)]

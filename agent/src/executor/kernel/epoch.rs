@@ -52,7 +52,7 @@ pub struct Epoch {
 }
 
 impl Epochs {
-    /// What comes from the receiver is to be given to [`Self::take`].
+    /// What comes from the receiver is to be given to [`Self::on_exchange`].
     pub fn new(context: Arc<AgentContext>) -> (Self, mpsc::UnboundedReceiver<FinishedExchange>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self { context, sender, current: None, kept: None }, receiver)
@@ -60,7 +60,9 @@ impl Epochs {
 
     /// Reports the tiles that have ended, sends halos, and follows the device's leases.
     pub fn sync_with_leases(&mut self, lease_table: &mut LeaseTable) {
-        self.current.iter_mut().for_each(|epoch| epoch.deliver(lease_table));
+        if let Some(epoch) = &mut self.current {
+            epoch.deliver(lease_table);
+        }
         let grant = lease_table.epochs().last().cloned();
         let lease = grant.as_ref().map(|grant| grant.lease.id);
         if let Some(epoch) = self.current.take_if(|epoch| Some(epoch.lease) != lease) {
@@ -81,7 +83,6 @@ impl Epochs {
         let (number, tiles) = tiling.leased(&lease.ranges)?;
         let kept = self.kept.take().filter(|kept| kept.0 == (lease.job_id, number));
         let mut kept = kept.map(|kept| kept.1).unwrap_or_default();
-        let (halos, to_send, missing, ended, finished) = Default::default();
         let mut epoch = Epoch {
             job_id: lease.job_id,
             lease: lease.id,
@@ -89,13 +90,13 @@ impl Epochs {
             number,
             wavefront: Wavefront::new(tiling, number, &tiles),
             tiles: Cells::new(),
-            halos,
-            to_send,
+            halos: HashMap::new(),
+            to_send: VecDeque::new(),
             is_sending: false,
             heard: 0,
-            missing,
-            ended,
-            finished,
+            missing: Vec::new(),
+            ended: VecDeque::new(),
+            finished: Cells::new(),
             exchanges: Exchanges::new(Arc::clone(&self.context), self.sender.clone()),
         };
         for tile in tiles {
@@ -113,7 +114,7 @@ impl Epochs {
         Some(epoch)
     }
 
-    pub fn take(
+    pub fn on_exchange(
         &mut self,
         FinishedExchange { request, outcome, took }: FinishedExchange,
         lease_table: &mut LeaseTable,
@@ -131,7 +132,7 @@ impl Epochs {
                 cells.len() as u64,
                 request.heard.is_none().then_some(took),
             );
-            epoch.take(&request, halos, cells)
+            epoch.on_reply(&request, halos, cells)
         });
         if let Err(error) = taken {
             self.context.give_up(lease_table, epoch.job_id, Stage::Preparing, &error);
@@ -172,7 +173,8 @@ impl Epoch {
         if count > 0 {
             let (sent, cells): (_, Vec<_>) = self.to_send.drain(..count).unzip();
             self.exchanges.start(ExchangeRequest { sent, ..self.request() }, cells.concat());
-            return self.is_sending = true;
+            self.is_sending = true;
+            return;
         }
         while let Some((tile, busy)) = self.ended.pop_front_if(|_| lease_table.has_room()) {
             let Some(cells) = self.tiles.remove(&tile) else { continue };
@@ -182,7 +184,7 @@ impl Epoch {
         }
     }
 
-    fn take(
+    fn on_reply(
         &mut self,
         request: &ExchangeRequest,
         halos: Vec<Halo>,
@@ -246,7 +248,9 @@ impl Epoch {
         let ended = self.wavefront.finish(tiles, busy);
         self.ended.extend(ended);
         for (&tile, padded) in tiles.iter().zip(padded.chunks(self.tiling.padded_bytes())) {
-            self.halos_needed(tile, superstep).for_each(|halo| _ = self.halos.remove(&halo));
+            for halo in self.halos_needed(tile, superstep) {
+                self.halos.remove(&halo);
+            }
             self.store_tile(tile, self.tiling.crop(padded));
         }
     }

@@ -20,9 +20,9 @@ use super::clock::StepClock;
 use super::epoch::Epochs;
 use super::fault_locator::FaultLocator;
 use super::loaded::Loaded;
-use crate::context::AgentContext;
+use crate::context::DeviceContext;
+use crate::executor::Assignment;
 use crate::executor::kernel::process::{KernelProcess, Reply, Request};
-use crate::hardware::Hardware;
 use crate::inputs::Inputs;
 
 /// How many rounds stay in the device's memory, unless more than that are held.
@@ -59,8 +59,8 @@ pub enum Progress {
 
 pub struct Pipeline {
     pub epochs: Epochs,
-    context: Arc<AgentContext>,
-    hardware: Hardware,
+    device: DeviceContext,
+    assignment: Assignment,
     child: Option<KernelProcess>,
     /// Most recently used last.
     loaded: Vec<Loaded>,
@@ -68,9 +68,6 @@ pub struct Pipeline {
     fault_locators: HashMap<JobId, FaultLocator>,
     steps: VecDeque<Step>,
     clock: StepClock,
-    /// The device's place among those that are lent, and when its lease table's time began.
-    index: usize,
-    time_origin: Instant,
     /// When the rest ends that kept the queue from being topped up.
     sleep_ends: Option<Instant>,
     /// A run of one heavy block that takes several launches, and its parts that are yet to be sent.
@@ -80,28 +77,19 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(
-        context: Arc<AgentContext>,
-        (index, hardware): (usize, Hardware),
-        epochs: Epochs,
-        time_origin: Instant,
-    ) -> Self {
-        let (child, loaded, fault_locators, steps, sleep_ends, unsent, busy) = Default::default();
-        let clock = StepClock::new(context.availability.clone());
+    pub fn new(device: DeviceContext, assignment: Assignment, epochs: Epochs) -> Self {
         Self {
             epochs,
-            context,
-            hardware,
-            child,
-            loaded,
-            fault_locators,
-            steps,
-            clock,
-            index,
-            time_origin,
-            sleep_ends,
-            unsent,
-            busy,
+            clock: StepClock::new(device.agent.availability.clone()),
+            device,
+            assignment,
+            child: None,
+            loaded: Vec::new(),
+            fault_locators: HashMap::new(),
+            steps: VecDeque::new(),
+            sleep_ends: None,
+            unsent: None,
+            busy: Duration::ZERO,
         }
     }
 
@@ -109,11 +97,11 @@ impl Pipeline {
         self.loaded.iter().position(|loaded| loaded.job_id == job_id)
     }
 
-    pub fn has(&self, job_id: JobId) -> bool {
+    pub fn is_loaded(&self, job_id: JobId) -> bool {
         self.find(job_id).is_some()
     }
 
-    pub fn holds(&self, job_id: JobId, slice: SliceId) -> bool {
+    pub fn has_slice(&self, job_id: JobId, slice: SliceId) -> bool {
         self.find(job_id).is_some_and(|at| self.loaded[at].slots.holds(slice))
     }
 
@@ -125,19 +113,21 @@ impl Pipeline {
     /// Tops up the child's queue.
     pub fn fill_queue(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
         self.epochs.sync_with_leases(lease_table);
-        let now = self.time_origin.elapsed();
-        let pace = &mut lease_table.pace;
-        let share = self.context.limits.borrow().shares.of(self.hardware.label);
-        pace.set_own_share(f64::from(share.0.max(1)) / 100.0);
-        self.sleep_ends = pace.resting_until(now).map(|until| self.time_origin + until);
-        let queue_depth = match self.sleep_ends.is_some() || pace.is_stopped(now) {
+        let now = self.device.time_origin.elapsed();
+        let duty_cycle = &lease_table.pace;
+        self.sleep_ends =
+            duty_cycle.resting_until(now).map(|until| self.device.time_origin + until);
+        let queue_depth = match self.sleep_ends.is_some() || duty_cycle.is_stopped(now) {
             true => 0,
-            false => 1 + usize::from(pace.may_queue()),
+            false => 1 + usize::from(duty_cycle.may_queue()),
         };
         while self.steps.len() < queue_depth {
-            let needs_new_process = lease_table.jobs().next().is_some_and(|(job_id, work)| {
-                !self.has(job_id) && inputs.has(job_id, None) && !self.may_share(work, lease_table)
-            });
+            let needs_new_process =
+                self.assignment.jobs(lease_table).next().is_some_and(|(job_id, work)| {
+                    !self.is_loaded(job_id)
+                        && inputs.has(job_id, None)
+                        && !self.may_share(work, lease_table)
+                });
             if needs_new_process && self.steps.is_empty() {
                 self.end_child(lease_table);
             } else if needs_new_process {
@@ -159,7 +149,7 @@ impl Pipeline {
             held.fold(work.needs.memory, |sum, held| sum.saturating_add(held.work.needs.memory));
         let is_built_in =
             !work.needs.custom && !self.loaded.iter().any(|loaded| loaded.work.needs.custom);
-        self.child.is_none() || (is_built_in && memory <= self.hardware.abilities.memory)
+        self.child.is_none() || (is_built_in && memory <= self.device.hardware.abilities.memory)
     }
 
     fn next_tiles(&mut self) -> Option<Step> {
@@ -221,26 +211,29 @@ impl Pipeline {
 
     fn next_load(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) -> Option<Step> {
         let is_ready = |&(job_id, work): &(JobId, &Arc<Work>)| {
-            !self.has(job_id) && inputs.has(job_id, None) && self.may_share(work, lease_table)
+            !self.is_loaded(job_id) && inputs.has(job_id, None) && self.may_share(work, lease_table)
         };
-        let (job_id, work) =
-            lease_table.jobs().find(is_ready).map(|(job_id, work)| (job_id, Arc::clone(work)))?;
-        let opened = self.hardware.device_for(&work).and_then(|device| {
+        let (job_id, work) = self
+            .assignment
+            .jobs(lease_table)
+            .find(is_ready)
+            .map(|(job_id, work)| (job_id, Arc::clone(work)))?;
+        let opened = self.device.hardware.device_for(&work).and_then(|device| {
             Ok((
                 device,
                 self.child
                     .take()
-                    .map_or_else(|| KernelProcess::for_work(&self.hardware, &work), Ok)?,
+                    .map_or_else(|| KernelProcess::for_work(&self.device.hardware, &work), Ok)?,
             ))
         });
         let (device, child) = match opened {
             Ok((device, child)) => (device, self.child.insert(child)),
             Err(error) => {
-                self.context.give_up(lease_table, job_id, Stage::Preparing, &error);
+                self.device.agent.give_up(lease_table, job_id, Stage::Preparing, &error);
                 return None;
             }
         };
-        let spare_memory = self.hardware.abilities.memory.saturating_sub(work.needs.memory);
+        let spare_memory = self.device.hardware.abilities.memory.saturating_sub(work.needs.memory);
         while (self.loaded.len() >= MAX_LOADED
             || self.loaded.iter().map(|loaded| loaded.work.needs.memory).sum::<u64>()
                 > spare_memory)
@@ -259,8 +252,9 @@ impl Pipeline {
 
     /// Waits for the child. Nothing is lost if this is cancelled.
     pub async fn progress(&mut self, lease_table: &LeaseTable) -> Progress {
-        if let Some(until) =
-            self.sleep_ends.filter(|_| self.steps.is_empty() && lease_table.current().is_some())
+        if let Some(until) = self
+            .sleep_ends
+            .filter(|_| self.steps.is_empty() && self.assignment.jobs(lease_table).next().is_some())
         {
             sleep_until(until).await;
             return Progress::SleepEnded;
@@ -298,11 +292,14 @@ impl Pipeline {
     }
 
     fn end_child(&mut self, lease_table: &mut LeaseTable) {
-        (self.child, self.unsent) = (None, None);
+        self.child = None;
+        self.unsent = None;
         self.loaded.clear();
         self.steps.clear();
-        self.epochs.current.iter_mut().for_each(|epoch| epoch.wavefront.restart());
-        lease_table.restart();
+        if let Some(epoch) = &mut self.epochs.current {
+            epoch.wavefront.restart();
+        }
+        self.assignment.restart(lease_table);
     }
 }
 

@@ -11,7 +11,7 @@ use super::{LOAD_LIMIT, Launch, Loaded, Pipeline, Progress, Step};
 use crate::executor::kernel::process::{Reply, UnreadableInput};
 
 impl Pipeline {
-    pub fn take(&mut self, progress: Progress, lease_table: &mut LeaseTable) {
+    pub fn on_progress(&mut self, progress: Progress, lease_table: &mut LeaseTable) {
         self.clock.restart();
         match (progress, self.steps.pop_front()) {
             (Progress::SleepEnded, _) => return,
@@ -37,7 +37,7 @@ impl Pipeline {
                 self.on_failure(&step, &error, true, lease_table);
             }
             (Progress::Unwanted, _) => {
-                let name = &self.hardware.description.name;
+                let name = &self.device.hardware.description.name;
                 tracing::info!("ending a launch on {name} that is no longer wanted");
             }
             _ => {}
@@ -58,15 +58,16 @@ impl Pipeline {
         let (run, launch) = match step {
             Step::Launch { run, launch } => (run, launch),
             Step::Load(job_id) => {
-                let name = &self.hardware.description.name;
+                let name = &self.device.hardware.description.name;
                 let seconds = busy.as_secs_f64();
                 tracing::info!("loaded job {} on {name} in {seconds:.2} s", job_id);
                 return Ok(());
             }
         };
         self.fault_locators.entry(run.job_id).and_modify(|locator| locator.on_launch(busy));
-        self.context.meter.on_launch(self.index, busy);
-        let cost = lease_table.on_launch(run.job_id, busy, self.clock.since - self.time_origin);
+        self.device.agent.meter.on_launch(self.device.index, busy);
+        let cost =
+            lease_table.on_launch(run.job_id, busy, self.clock.since - self.device.time_origin);
         let Some(at) = self.find(run.job_id) else { return Ok(()) };
         let Loaded { work, size, .. } = &mut self.loaded[at];
         let parts = match launch {
@@ -76,7 +77,9 @@ impl Pipeline {
                 ensure!(results.len() == tiles.len() * work.kernel().row_bytes()[1], out_of_turn());
                 lease_table.telemetry.on_computed(run.job_id, tiles.len() as u64, cost);
                 let epoch = self.epochs.current.as_mut().filter(|epoch| epoch.lease == run.lease);
-                epoch.into_iter().for_each(|epoch| epoch.finish(*superstep, tiles, cost, &results));
+                if let Some(epoch) = epoch {
+                    epoch.finish(*superstep, tiles, cost, &results);
+                }
                 return Ok(());
             }
         };
@@ -103,10 +106,10 @@ impl Pipeline {
             Step::Load(job_id) | Step::Launch { run: Run { job_id, .. }, .. }
                 if error.is::<UnreadableInput>() =>
             {
-                self.context.give_up(lease_table, *job_id, Stage::Preparing, error);
+                self.device.agent.give_up(lease_table, *job_id, Stage::Preparing, error);
             }
-            Step::Load(job_id) if self.context.cache.is_disk_full() => {
-                self.context.give_up(
+            Step::Load(job_id) if self.device.agent.cache.is_disk_full() => {
+                self.device.agent.give_up(
                     lease_table,
                     *job_id,
                     Stage::Preparing,
@@ -114,7 +117,7 @@ impl Pipeline {
                 );
             }
             Step::Load(job_id) => {
-                self.context.give_up(lease_table, *job_id, Stage::Building, error)
+                self.device.agent.give_up(lease_table, *job_id, Stage::Building, error)
             }
             Step::Launch { run, .. } => {
                 if self
@@ -126,7 +129,12 @@ impl Pipeline {
                     let cause = plain_text(&error.to_string(), MAX_FAILURE_BYTES);
                     tracing::info!("job {job}: {cause}; trying the launch's blocks singly");
                 } else {
-                    self.context.give_up(lease_table, run.job_id, Stage::Computing(run), error);
+                    self.device.agent.give_up(
+                        lease_table,
+                        run.job_id,
+                        Stage::Computing(run),
+                        error,
+                    );
                 }
             }
         }

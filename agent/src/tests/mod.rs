@@ -1,0 +1,4 @@
+//! Tests of several of the agent's parts together, against a mock server.
+
+mod executor;
+mod mock_server;
