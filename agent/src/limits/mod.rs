@@ -1,6 +1,7 @@
 //! What the volunteer allows. `limits.toml`, beside this file, explains each limit.
 
 pub mod file;
+mod per_device;
 mod shares;
 mod values;
 mod watts;
@@ -14,7 +15,8 @@ use idlegrid_common::ByteSize;
 pub use idlegrid_common::Hours;
 use serde::Deserialize;
 
-pub use self::shares::{DeviceLabel, Shares};
+pub use self::per_device::DeviceLabel;
+pub use self::shares::Shares;
 pub use self::values::{Bounded, Percent, Rate, Span};
 use self::values::{optional, parsed};
 pub use self::watts::Watts;

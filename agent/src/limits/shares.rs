@@ -1,40 +1,14 @@
 //! How much of its time each device gives.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use idlegrid_common::protocol::MAX_DEVICES;
 use serde::Deserialize;
 
 use super::Percent;
+use super::per_device::{DeviceKey, DeviceLabel};
 
 const WHOLE: Percent = Percent(100);
-
-/// What the volunteer calls a device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeviceLabel {
-    /// `cpu`.
-    Cpu,
-    /// `gpu1` and up.
-    Gpu(usize),
-    /// The same, on a PC where something is set aside, so that it may usually have another number.
-    UnsureGpu(usize),
-}
-
-impl DeviceLabel {
-    pub(super) fn all() -> impl Iterator<Item = Self> {
-        (1..=MAX_DEVICES).map(Self::Gpu).chain([Self::Cpu])
-    }
-}
-
-impl fmt::Display for DeviceLabel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cpu => f.write_str("cpu"),
-            Self::Gpu(number) | Self::UnsureGpu(number) => write!(f, "gpu{number}"),
-        }
-    }
-}
 
 /// The shares that are not whole.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -43,7 +17,7 @@ pub struct Shares(BTreeMap<Key, Percent>);
 /// `gpu`, or a device's label.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-struct Key(String);
+struct Key(DeviceKey);
 
 impl Shares {
     /// A device's own share, or else that of all GPUs. One whose number is unsure gets the least that it could have.
@@ -51,12 +25,11 @@ impl Shares {
         if let DeviceLabel::UnsureGpu(first) = device {
             let named = (first..=MAX_DEVICES)
                 .map(DeviceLabel::Gpu)
-                .filter(|gpu| self.0.contains_key(&Key(gpu.to_string())));
+                .filter(|gpu| self.0.contains_key(&Key((*gpu).into())));
             let each = named.chain([DeviceLabel::Gpu(first)]).map(|gpu| self.of(gpu).0);
             return each.min().map_or(WHOLE, Percent);
         }
-        let common = self.0.get(&Key("gpu".into())).filter(|_| device != DeviceLabel::Cpu);
-        self.0.get(&Key(device.to_string())).or(common).copied().unwrap_or(WHOLE)
+        DeviceKey::look_up(device, |key| self.0.get(&Key(key)).copied()).unwrap_or(WHOLE)
     }
 
     pub(super) fn unused(&self) -> Vec<DeviceLabel> {
@@ -74,12 +47,11 @@ impl TryFrom<String> for Key {
     type Error = String;
 
     fn try_from(key: String) -> Result<Self, String> {
-        if key == "gpu" || DeviceLabel::all().any(|device| device.to_string() == key) {
-            return Ok(Self(key));
-        }
-        Err(format!(
-            "{key:?} is not cpu, gpu, gpu1, gpu2 or the like; other limits go above [shares]"
-        ))
+        DeviceKey::parse(&key).map(Self).ok_or_else(|| {
+            format!(
+                "{key:?} is not cpu, gpu, gpu1, gpu2 or the like; other limits go above [shares]"
+            )
+        })
     }
 }
 
@@ -89,8 +61,7 @@ mod tests {
 
     #[test]
     fn a_gpu_that_is_not_lent_stays_so_when_it_moves_up_the_list() {
-        let shares =
-            Shares([(Key("gpu2".into()), Percent(0)), (Key("gpu".into()), Percent(60))].into());
+        let shares: Shares = toml::from_str("gpu2 = 0\ngpu = 60").unwrap();
         let devices = [
             DeviceLabel::Gpu(1),
             DeviceLabel::UnsureGpu(1),
