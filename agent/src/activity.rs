@@ -36,10 +36,8 @@ pub(crate) struct DeviceActivity {
     /// Whether finished blocks are on their way to the server.
     pub is_delivering: bool,
     /// What it last told the server that it draws.
-    #[serde(default)]
     pub draw: Option<Draw>,
     /// Whether a deadline may yet need it.
-    #[serde(default)]
     pub stands_by: bool,
 }
 
