@@ -214,13 +214,9 @@ impl LeaseTable {
         }
     }
 
-    /// Puts started blocks back in the queue, because their results will not come.
-    pub fn restart(&mut self) {
-        self.restart_where(|_| true);
-    }
-
-    /// Like [`restart`](Self::restart), for only the leases whose work passes `test`.
-    pub fn restart_where(&mut self, test: impl Fn(&Work) -> bool) {
+    /// Puts started blocks back in the queue, because their results will not come. It applies to the leases
+    /// whose work passes `test`.
+    pub fn restart(&mut self, test: impl Fn(&Work) -> bool) {
         for held in self.held.iter_mut().filter(|held| test(&held.grant.work)) {
             held.unstarted.extend(std::mem::take(&mut held.running).iter());
         }

@@ -165,8 +165,8 @@ fn after_an_hour_without_a_server_a_thousand_devices_return_spread_over_half_a_m
 fn only_the_selected_leases_are_restarted() {
     let mut lease_table = table_with(grant(10, 1));
     let run = lease_table.start(|_, _| 10).unwrap();
-    lease_table.restart_where(|_| false);
+    lease_table.restart(|_| false);
     assert!(lease_table.is_wanted(&run) && lease_table.start(|_, _| 10).is_none());
-    lease_table.restart_where(|_| true);
+    lease_table.restart(|_| true);
     assert_eq!(lease_table.start(|_, _| 10).unwrap().range, run.range);
 }

@@ -55,7 +55,7 @@ impl Assignment {
 
     /// Puts the executor's started blocks back in the queue, because their results will not come.
     pub fn restart(self, lease_table: &mut LeaseTable) {
-        lease_table.restart_where(|work| self.0(&work.program));
+        lease_table.restart(|work| self.0(&work.program));
     }
 }
 
