@@ -163,7 +163,7 @@ impl Agent {
 
     /// Works until `stop`, then reports what is finished and hands back the rest.
     pub async fn run(mut self, stop: CancellationToken) -> Result<()> {
-        let mut result_spool = ResultSpool::stored(&self.data);
+        let mut result_spool = ResultSpool::load(&self.data);
         while let Some(ready) = stop.run_until_cancelled(self.prepare(&mut result_spool)).await {
             ready?;
             self.run_active_period(&stop, &mut result_spool).await?;

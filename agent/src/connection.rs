@@ -11,7 +11,7 @@ use idlegrid_client::http::{self, CallError, Endpoint, Route};
 use idlegrid_client::throttle::Throttle;
 use idlegrid_common::protocol::{
     EXCHANGE_WAIT, ExchangeReply, ExchangeRequest, LONG_POLL, Rest, RestRequest, SyncReply,
-    SyncRequest, TERM_HEADER,
+    SyncRequest, TERM_HEADER, VERSION,
 };
 use idlegrid_common::{Address, Digest, SplitMix64, frame};
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, RANGE, RETRY_AFTER};
@@ -148,7 +148,10 @@ impl ServerConnection {
             }
             http::read_json(http::check(response).await?).await
         };
-        let reply = calling.await.inspect_err(|_| self.http_state().open = None)?;
+        let reply = calling
+            .await
+            .map_err(retry_if_other_version)
+            .inspect_err(|_| self.http_state().open = None)?;
         self.replies.fetch_add(1, Ordering::Relaxed);
         Ok(reply)
     }
@@ -242,6 +245,23 @@ impl ServerConnection {
             None => call,
         };
         within(REPLY_TIME, call).await
+    }
+}
+
+/// Makes the refusal of a server with another protocol version a transient error. The call will succeed once
+/// one side is upgraded, so its results must be kept.
+fn retry_if_other_version(error: CallError) -> CallError {
+    match error {
+        // A server of version 1 fails to parse a claim before it looks at the request's version.
+        CallError::Refused(_, detail) if detail.contains("missing field `of`") => {
+            CallError::Passing(format!(
+                "the agent speaks protocol version {VERSION}, and the server only 1; upgrade the server"
+            ))
+        }
+        CallError::Refused(_, detail) if detail.contains("upgrade the") => {
+            CallError::Passing(detail)
+        }
+        error => error,
     }
 }
 

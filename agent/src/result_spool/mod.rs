@@ -1,6 +1,8 @@
 //! The last calls of devices that have stopped. They are made as soon as the server takes them, and wait
 //! on disk if the agent ends before that.
 
+mod version_1;
+
 use std::collections::VecDeque;
 use std::fs;
 
@@ -21,19 +23,23 @@ pub type Call = (SyncRequest, Vec<u8>);
 pub struct ResultSpool(Vec<VecDeque<Call>>);
 
 impl ResultSpool {
-    /// What an earlier start left. Each call follows its own hash, so that a damaged one is not sent.
-    pub fn stored(folder: &DataFolder) -> Self {
+    /// Reads what an earlier run of the agent left. A file with calls of protocol version 1 is converted.
+    pub fn load(folder: &DataFolder) -> Self {
         let stored = fs::read(folder.join(UNDELIVERED)).unwrap_or_default();
-        let mut rest = &stored[..];
-        let next = || {
-            let (hash, after) = rest.split_first_chunk()?;
-            let call;
-            (call, rest) = after.split_at_checked(frame::length(after.first_chunk()?).ok()?)?;
-            let is_sound = Digest::of(call).0.as_bytes() == hash;
-            let (request, payload) = frame::decode(call).ok().filter(|_| is_sound)?;
-            Some((request, payload.to_vec()))
-        };
-        Self(vec![std::iter::from_fn(next).collect()])
+        let mut calls = VecDeque::new();
+        let mut is_converted = false;
+        for record in intact_frames(&stored) {
+            let Ok((mut message, payload)) = frame::decode(record) else { break };
+            is_converted |= version_1::convert(&mut message);
+            let Ok(request) = serde_json::from_value(message) else { break };
+            calls.push_back((request, payload.to_vec()));
+        }
+        let spool = Self(vec![calls]);
+        if is_converted {
+            // If this fails, the old file stays whole, and is converted at the next start.
+            spool.store(folder).ok();
+        }
+        spool
     }
 
     pub fn add(&mut self, calls: Vec<Call>) {
@@ -65,6 +71,17 @@ impl ResultSpool {
         }
         folder.write(UNDELIVERED, &stored)
     }
+}
+
+/// The frames of a stored spool, up to the first that is damaged. In the file, each follows its own hash.
+fn intact_frames(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (hash, after_hash) = rest.split_first_chunk()?;
+        let length = frame::length(after_hash.first_chunk()?).ok()?;
+        let (frame, after_frame) = after_hash.split_at_checked(length)?;
+        rest = after_frame;
+        (Digest::of(frame).0.as_bytes() == hash).then_some(frame)
+    })
 }
 
 async fn deliver(calls: &mut VecDeque<Call>, context: &AgentContext) -> Result<()> {

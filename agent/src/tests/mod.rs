@@ -2,3 +2,4 @@
 
 mod executor;
 mod mock_server;
+mod upgrade;
