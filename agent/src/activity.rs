@@ -1,4 +1,4 @@
-//! What an agent is doing, for whoever watches it.
+//! What an agent is doing, as its status, its idle monitor and benchmarks read it.
 
 use std::sync::Arc;
 
@@ -11,19 +11,19 @@ use crate::connection::ServerConnection;
 /// What an agent is doing, and has done since it started.
 #[derive(Clone, Default)]
 pub struct Activity {
-    /// Leases that it was granted.
+    /// How many leases it has been granted.
     pub leases: u64,
-    /// Once it has joined, as which host and through what.
+    /// Its host id and its connection, once it has joined.
     pub(crate) joined: Option<(HostId, Arc<ServerConnection>)>,
     /// The devices that it lends.
     pub(crate) devices: Vec<DeviceActivity>,
-    /// What is amiss with the PC's drivers.
+    /// Problems with the PC's drivers.
     pub(crate) driver_notes: Vec<String>,
-    /// Why a sensor of power cannot be read.
+    /// Why a power sensor cannot be read.
     pub(crate) sensor_note: Option<String>,
     /// Why the last call to the server failed.
     pub(crate) server_error: Option<String>,
-    /// Why blocks were last given up, until others have been delivered.
+    /// Why blocks were last given up. Cleared when the server next acknowledges a result.
     pub(crate) job_error: Option<String>,
 }
 
@@ -35,9 +35,10 @@ pub(crate) struct DeviceActivity {
     pub job: Option<JobActivity>,
     /// Whether finished blocks are on their way to the server.
     pub is_delivering: bool,
-    /// What it last told the server that it draws.
+    /// The power draw that was last reported to the server.
     pub draw: Option<Draw>,
-    /// Whether a deadline may yet need it.
+    /// Whether the server wants the PC kept awake without work, because a deadline may need this
+    /// device.
     pub stands_by: bool,
 }
 

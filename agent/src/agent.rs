@@ -1,5 +1,5 @@
-//! The agent's main loop. It computes during active periods, in which the PC is available, and after each it
-//! delivers the results that are still unsent.
+//! The agent's main loop. It computes during active periods, in which the PC is available. After
+//! each, it delivers the results that are still unsent.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -29,28 +29,30 @@ use crate::{
     Activity, Availability, DataFolder, Hardware, Limits, Priority, device_loop, discovery, until,
 };
 
-/// How long the last calls may take when the agent is stopped.
+/// How long the agent tries to deliver its spool before it writes the spool to disk.
 const LEAVING_TIME: Duration = Duration::from_secs(5);
-/// How often an agent that waits for work asks whether the PC has slept.
+/// How often an agent that waits for work checks whether the PC has slept.
 const SLEEP_CHECK: Duration = Duration::from_secs(10);
-/// How long a copy waits after it has failed to become a host of its own.
+/// How long an agent with a copied identity waits after it has failed to get one of its own.
 const SPLIT_RETRY: Duration = Duration::from_secs(5);
-/// A driver may have been slow, or a GPU closed, only for a while.
+/// How long until drivers that had problems are probed again. A driver may have been slow, or a GPU
+/// inaccessible, only for a while.
 const DRIVER_RETRY: Duration = Duration::from_secs(3600);
 
 /// How to run an agent.
 pub struct Config {
     /// The folder for its identity and its cache of inputs, which no other agent may be using.
     pub data: DataFolder,
-    /// Its lock, if the caller has taken that already.
+    /// The lock on `data`, if the caller has already taken it.
     pub lock: Option<Lock>,
-    /// The folder for compiled kernels, if not within that.
+    /// The folder for compiled kernels. By default it is within `data`.
     pub kernel_cache: Option<PathBuf>,
-    /// The grid to join. Without it, the one that it joined before.
+    /// The grid to join. By default, the one that it joined before.
     pub join: Option<JoinLink>,
     /// How long to go on trying to join.
     pub patience: Duration,
-    /// In place of the PC's devices, one stand-in of this speed, which sleeps for each block's cost.
+    /// For benchmarks: in place of the PC's devices, lend one simulated device of this speed, which
+    /// sleeps for each block's cost.
     pub sleeper: Option<f64>,
     /// How its kernels rank among the PC's programs.
     pub priority: Priority,
@@ -58,7 +60,7 @@ pub struct Config {
     pub limits: watch::Receiver<Limits>,
     /// Whether it may work.
     pub availability: watch::Receiver<Availability>,
-    /// Where it tells what it does.
+    /// Where it publishes what it is doing.
     pub activity: watch::Sender<Activity>,
 }
 
@@ -86,9 +88,9 @@ pub struct Agent {
     pub devices: Vec<Hardware>,
     data: DataFolder,
     identity: Identity,
-    /// The terms on which those devices were found.
+    /// The options with which `devices` were found.
     options: DiscoveryOptions,
-    /// If something was amiss with them, an active period that begins after this looks again.
+    /// If discovery had problems, it is repeated before the first active period after this time.
     retry_drivers_at: Option<Instant>,
     context: Arc<AgentContext>,
     _lock: Lock,
@@ -156,7 +158,7 @@ impl Agent {
         self.identity.host
     }
 
-    /// Follows what it does.
+    /// Subscribes to what it is doing.
     pub fn activity(&self) -> watch::Receiver<Activity> {
         self.context.activity.subscribe()
     }
@@ -168,7 +170,8 @@ impl Agent {
             ready?;
             self.run_active_period(&stop, &mut result_spool).await?;
         }
-        // The system may not wait for a server that is out.
+        // If the server is unreachable, store first: a PC that is shutting down may kill the agent
+        // during the attempt to deliver.
         if self.context.activity.borrow().server_error.is_some() {
             result_spool.store(&self.data).ok();
         }
@@ -181,9 +184,11 @@ impl Agent {
         result_spool.store(&self.data)
     }
 
-    /// Returns when an active period can begin.
+    /// Delivers the spool, replaces a copied identity, follows changes of the limits, and returns
+    /// when an active period can begin.
     async fn prepare(&mut self, result_spool: &mut ResultSpool) -> Result<()> {
-        // What has to wait does so on disk too, where there is room, in case the PC is switched off.
+        // Results that cannot be delivered promptly go to disk, if there is space, in case the PC
+        // is switched off.
         let at_once = timeout(LEAVING_TIME, result_spool.deliver(&self.context)).await;
         at_once.unwrap_or_else(|_| result_spool.store(&self.data).or(Ok(())))?;
         result_spool.deliver(&self.context).await?;
@@ -216,7 +221,8 @@ impl Agent {
         }
     }
 
-    /// Only the fleet's page depends on it, so a call that fails waits for its next turn.
+    /// Tells the server why the agent is paused, at each change and at intervals. Only the fleet
+    /// page shows this, so a failed call is not retried.
     async fn report_pause_reason(&self) -> Infallible {
         loop {
             let rest = self.context.availability.borrow().rest;
@@ -232,6 +238,7 @@ impl Agent {
         }
     }
 
+    /// Waits until the limits change in a way that needs the devices to be found again.
     async fn lending_limits_changed(&self) {
         until(&self.context.limits, |limits| !limits.lends_same_devices(&self.options.limits))
             .await;
@@ -244,6 +251,7 @@ impl Agent {
         self.lend(discovery::find(&self.options).await.unwrap_or_else(none));
     }
 
+    /// Makes the discovered devices whose share is above 0 the ones that are lent.
     fn lend(&mut self, Discovery { mut devices, notes, .. }: Discovery) {
         self.retry_drivers_at = (!notes.is_empty()).then(|| Instant::now() + DRIVER_RETRY);
         devices.retain(|device| self.options.limits.shares.of(device.label).0 > 0);
@@ -265,6 +273,7 @@ impl Agent {
         self.show_devices();
     }
 
+    /// Publishes the lent devices, as idle.
     fn show_devices(&self) {
         let limits = self.context.limits.borrow().clone();
         let idle = |(index, hardware): (usize, &Hardware)| DeviceActivity {
@@ -282,7 +291,8 @@ impl Agent {
         });
     }
 
-    /// One active period.
+    /// Runs every device's loop until the active period ends, and adds their last calls to the
+    /// spool.
     async fn run_active_period(
         &self,
         stop: &CancellationToken,

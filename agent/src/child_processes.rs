@@ -2,11 +2,11 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// This process's children, so that their load is not taken for another program's.
+/// The children that are running, and a count of those that have ended.
 #[derive(Clone, Default)]
 pub(crate) struct ChildProcesses {
     pub living: Vec<u32>,
-    /// How many have ended.
+    /// A change in this count shows that some CPU time has left with its process.
     pub ended: u64,
 }
 
@@ -16,7 +16,7 @@ pub(crate) fn child_processes() -> MutexGuard<'static, ChildProcesses> {
     CHILDREN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A child's place in the family.
+/// Lists a process among the agent's children until it is dropped.
 pub(crate) struct Registration(u32);
 
 impl Registration {

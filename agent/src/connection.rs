@@ -1,4 +1,4 @@
-//! An agent's calls to its server, by the route and at the rates that the limits give.
+//! An agent's calls to its server, through the proxy and at the rates that the limits give.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -24,14 +24,15 @@ use tokio::time::sleep;
 use crate::limits::{Limits, Rate};
 use crate::suspend::SuspendDetector;
 
-/// How long a reply may take, beyond any wait for work and the upload.
+/// How long a reply may take, in addition to the upload and to any wait for work.
 const REPLY_TIME: Duration = Duration::from_secs(20);
 /// The slowest upload that is waited for, in bytes a second.
 const SLOWEST_UPLOAD: u64 = 8 << 10;
 /// The most of a `Retry-After` that is honoured.
 const LONGEST_RETRY_SECONDS: u64 = 60;
+/// The timeout of, and the interval between, checks for a new leader.
 const PROBE_TIME: Duration = Duration::from_secs(1);
-/// A limited upload leaves in pieces of this size.
+/// A throttled upload is sent in pieces of this size.
 const PIECE_BYTES: usize = 16 << 10;
 
 pub struct ServerConnection {
@@ -42,15 +43,17 @@ pub struct ServerConnection {
     http_state: Mutex<HttpState>,
     /// How many syncs have been answered.
     replies: AtomicU64,
-    /// As the latest of them said; 0 on a grid with one server.
+    /// The leader term in the latest reply to a sync; 0 on a grid with one server.
     term: AtomicU64,
-    /// Since then, because another had begun.
+    /// How many syncs were abandoned since that reply, because another server had become the
+    /// leader.
     calls_given_up: AtomicU64,
 }
 
 struct HttpState {
     token: String,
-    /// Its connections are given up after a sleep or a failed call, as the network may be another.
+    /// The HTTP client, and the route that it was made for. It is dropped after system sleep or a
+    /// failed call, since the network may have changed.
     open: Option<(Endpoint, Route, SuspendDetector)>,
 }
 
@@ -72,6 +75,7 @@ impl ServerConnection {
         *self.http_state() = HttpState { token: token.to_owned(), open: None };
     }
 
+    /// How many syncs have been answered. If it does not grow, the server is unreachable.
     pub fn reply_count(&self) -> u64 {
         self.replies.load(Ordering::Relaxed)
     }
@@ -141,7 +145,8 @@ impl ServerConnection {
                 self.term.store(number_in(&response, TERM_HEADER).unwrap_or(0), Ordering::Relaxed);
             }
             if let Some(seconds) = number_in(&response, RETRY_AFTER.as_str()) {
-                // The header counts whole seconds, and a fleet must not come back on the stroke.
+                // The header counts whole seconds, so add jitter, or the whole fleet would return
+                // at once.
                 let jitter = SplitMix64::new(getrandom::u64().unwrap_or(0)).fraction();
                 sleep(Duration::from_secs_f64(seconds.min(LONGEST_RETRY_SECONDS) as f64 + jitter))
                     .await;
@@ -156,8 +161,8 @@ impl ServerConnection {
         Ok(reply)
     }
 
-    /// A server that has frozen keeps a call until its time is up. So while an `urgent` one is slow, whichever
-    /// server answers is asked whether another has begun to lead.
+    /// Sends a call. A frozen server would hold it until its timeout, so while an `urgent` call is
+    /// slow this polls the health route, and gives up once that shows a later leader term.
     async fn send_unless_leader_changes(
         &self,
         call: RequestBuilder,
@@ -165,7 +170,8 @@ impl ServerConnection {
     ) -> Result<Response, CallError> {
         let known = self.term.load(Ordering::Relaxed);
         let checking = async {
-            // A call may also be slow because its line is, and must get through in the end.
+            // The delay doubles with each abandoned call, so that a call on a slow network gets
+            // through in the end.
             sleep(PROBE_TIME * (1 << self.calls_given_up.load(Ordering::Relaxed).min(16))).await;
             loop {
                 let health = self.endpoint()?.health().timeout(PROBE_TIME).send().await;
@@ -186,7 +192,7 @@ impl ServerConnection {
         }
     }
 
-    /// The reply, and its cells.
+    /// Exchanges halos or tiles of a stepped job. Returns the reply and its payload of cells.
     pub async fn exchange(
         &self,
         request: &ExchangeRequest,
@@ -200,7 +206,8 @@ impl ServerConnection {
         Ok((reply, whole.slice_ref(cells)))
     }
 
-    /// A call whose body is a frame, and how long it may take if it is not kept waiting.
+    /// Builds a request whose body is a frame. Also returns its timeout, without any time for a
+    /// long poll.
     fn frame_request(
         &self,
         path: &str,
@@ -231,7 +238,8 @@ impl ServerConnection {
         ))
     }
 
-    /// An input from byte `start` up to `end`, or its own; or all of it, if the status is not 206.
+    /// Requests an input from byte `start` up to `end`, or to its end. A response whose status is
+    /// not 206 has the whole file.
     pub async fn input(
         &self,
         digest: Digest,
@@ -269,7 +277,7 @@ fn number_in(response: &Response, header: &str) -> Option<u64> {
     response.headers().get(header)?.to_str().ok()?.parse().ok()
 }
 
-/// Only the head of the reply need come in that time.
+/// Sends a call, and waits at most `time` for the response's headers. The body may take longer.
 async fn within(time: Duration, call: RequestBuilder) -> Result<Response, CallError> {
     let response = tokio::time::timeout(time, http::send(call)).await;
     response.map_err(|_| CallError::Passing("the server does not answer".into()))?

@@ -1,4 +1,4 @@
-//! What the devices of one agent share.
+//! What the device loops of one agent share, and what each has of its own.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ use crate::connection::ServerConnection;
 use crate::power::PowerMeter;
 use crate::{Activity, Availability, Hardware, Limits};
 
+/// The services and settings that all of an agent's devices use.
 pub struct AgentContext {
     pub connection: Arc<ServerConnection>,
     pub cache: Cache,
@@ -27,7 +28,7 @@ pub struct AgentContext {
     pub limits: watch::Receiver<Limits>,
     pub availability: watch::Receiver<Availability>,
     pub activity: watch::Sender<Activity>,
-    /// Drawn at this start of the agent.
+    /// A random number for this run of the agent, by which the server tells it from a copy.
     pub instance: u64,
     /// The server has said that another agent has this identity.
     pub is_copy: AtomicBool,
@@ -73,7 +74,8 @@ impl AgentContext {
         })
     }
 
-    /// Takes note of how a call went. It fails only if the server will never take this host's calls.
+    /// Logs and publishes the outcome of a sync call. Fails only if the server no longer knows this
+    /// host.
     pub fn on_call(&self, outcome: &Result<SyncReply, CallError>) -> Result<()> {
         let message = match outcome {
             Ok(reply) => {
@@ -107,7 +109,7 @@ impl AgentContext {
         Ok(())
     }
 
-    /// Hands a round's leases back, with the reason.
+    /// Gives up a job's unfinished blocks. The server and the volunteer are told why.
     pub fn give_up(
         &self,
         lease_table: &mut LeaseTable,

@@ -24,14 +24,14 @@ pub(crate) const PAGE_REDIRECT: &str = "open.html";
 pub(crate) const PAUSE: &str = "pause.json";
 pub(crate) const PROGRAM: &str = "program";
 pub(crate) const UNDELIVERED: &str = "undelivered";
-/// What belongs to one grid.
+/// The files that belong to one grid, and are removed when the PC leaves it.
 pub(crate) const GRID_FILES: [&str; 5] = [IDENTITY, INPUTS, KERNELS, PAUSE, UNDELIVERED];
-/// And what else there is.
+/// The agent's other files, which only `uninstall` removes.
 const PC_FILES: [&str; 7] = [CONTROL, LIMITS, LOCK, LOG, OLD_LOG, PAGE_REDIRECT, PROGRAM];
 /// The start of the name of a file that is being written.
 const TEMPORARY_PREFIX: &str = ".idlegrid-draft";
 
-/// An absolute path, which need not exist yet.
+/// The agent's data folder, as an absolute path. It need not exist yet.
 #[derive(Clone, PartialEq)]
 pub struct DataFolder(PathBuf);
 
@@ -55,7 +55,7 @@ impl DataFolder {
         self.0.join(name)
     }
 
-    /// Makes it if need be, for this user alone.
+    /// Creates the folder if it is missing, readable by this user alone.
     pub(crate) fn create(&self) -> Result<()> {
         let mut builder = fs::DirBuilder::new();
         #[cfg(unix)]
@@ -70,9 +70,9 @@ impl DataFolder {
         format!("cannot use {} as the data folder", self.0.display())
     }
 
-    /// Makes it if need be, and keeps other agents out.
+    /// Creates the folder if it is missing, and locks it against other agents.
     pub fn lock(&self) -> Result<Lock> {
-        // The agent empties these, so it must not take over somebody's own.
+        // The agent deletes these names, so refuse a folder in which they are somebody else's.
         let taken = [INPUTS, KERNELS, PROGRAM, UNDELIVERED]
             .into_iter()
             .find(|name| self.join(name).exists());
@@ -85,7 +85,7 @@ impl DataFolder {
         self.create()?;
         let lock = self.open_in_place(LOCK);
         let lock = lock.with_context(|| self.unusable())?;
-        // A command that asks whether an agent runs holds it for an instant.
+        // Retry, because `is_locked` in another process holds the lock for an instant.
         for _ in 0..10 {
             if !matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
                 return Ok(Lock(Arc::new(lock)));
@@ -95,12 +95,12 @@ impl DataFolder {
         bail!("another agent is running in {}", self.0.display())
     }
 
-    /// Whether an agent has used it.
+    /// Whether an agent has used this folder.
     pub(crate) fn belongs_to_agent(&self) -> bool {
         self.join(LOCK).exists() || self.join(IDENTITY).exists()
     }
 
-    /// The names within it, and whether each is one of the agent's.
+    /// The names in the folder, and whether each is one of the agent's.
     pub(crate) fn entries(&self) -> impl Iterator<Item = (OsString, bool)> {
         let is_own = |name: &str| {
             name.starts_with(TEMPORARY_PREFIX)
@@ -112,8 +112,8 @@ impl DataFolder {
         names.map(move |name| (name.clone(), name.to_str().is_some_and(is_own)))
     }
 
-    /// Opens a file to be written over, which a full disk allows. An administrator may be doing this in a
-    /// service's folder, so no link is followed.
+    /// Opens a file to be overwritten in place, which works on a full disk. Symbolic links are not
+    /// followed, since an administrator may be running this in a service's folder.
     pub(crate) fn open_in_place(&self, name: &str) -> io::Result<File> {
         let mut options = File::options();
         #[cfg(unix)]
@@ -124,7 +124,7 @@ impl DataFolder {
         options.create(true).truncate(false).write(true).open(self.join(name))
     }
 
-    /// Whether an agent is running in it.
+    /// Whether an agent is running in this folder.
     pub(crate) fn is_locked(&self) -> Result<bool> {
         match File::open(self.join(LOCK)) {
             Ok(lock) => Ok(matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))),
@@ -139,7 +139,7 @@ impl DataFolder {
         }
     }
 
-    /// `None` if there is no such file, or it is damaged.
+    /// Reads a JSON file. `None` if it is missing or damaged.
     pub(crate) fn read<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         match fs::read(self.join(name)) {
             Ok(json) => Ok(serde_json::from_slice(&json).ok()),
@@ -150,12 +150,13 @@ impl DataFolder {
         }
     }
 
-    /// Replaces a file at one stroke, with one that only the folder's owner can read.
+    /// Replaces a file atomically, with one that only the folder's owner can read.
     pub(crate) fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
         let write = || {
             let mut draft =
                 tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(&self.0)?;
-            // An administrator may be changing a service's file.
+            // An administrator may be changing a service's file, which the service must still be
+            // able to read.
             #[cfg(unix)]
             std::os::unix::fs::fchown(
                 &draft,
@@ -170,7 +171,7 @@ impl DataFolder {
         write().map(drop).with_context(|| format!("cannot write {name} in {}", self.0.display()))
     }
 
-    /// Removes a file or a folder within it, if it is there.
+    /// Removes a file or a subfolder, if it exists.
     pub(crate) fn remove(&self, name: impl AsRef<Path>) -> Result<()> {
         let path = self.join(name);
         match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {

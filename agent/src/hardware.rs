@@ -19,23 +19,24 @@ pub enum Priority {
     Normal,
 }
 
-/// A file that names one OpenCL driver to the loader.
+/// An ICD file, which names one OpenCL driver to the loader.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Icd {
     pub file: PathBuf,
     pub library: String,
 }
 
+/// How to start a process that computes on a device.
 #[derive(Clone)]
 pub(crate) struct ProcessOptions {
     pub threads: usize,
-    /// The only driver that its loader is to open.
+    /// The only driver that the process's OpenCL loader is to open. With `None`, it opens all.
     pub icd: Option<Icd>,
     pub kernel_cache: PathBuf,
     pub priority: Priority,
 }
 
-/// A device, and how a child reaches its driver.
+/// A device that a driver has listed, and the ICD file of that driver.
 #[derive(Clone, PartialEq)]
 pub(crate) struct ListedDevice {
     pub description: DeviceDescription,
@@ -49,15 +50,16 @@ pub struct Hardware {
     pub label: DeviceLabel,
     /// Where built-in kernels run.
     pub description: DeviceDescription,
-    /// What the server is told.
+    /// What the server is told that it can run.
     pub abilities: Abilities,
-    /// Where owners' kernels run, or why they do not. For a native CPU it is an OpenCL driver's.
+    /// Where owners' kernels run, or why they cannot. For a native CPU, this is the CPU under an
+    /// OpenCL driver.
     pub(crate) custom: Result<ListedDevice, String>,
     pub(crate) process_options: ProcessOptions,
 }
 
 impl Hardware {
-    /// A stand-in that does `speed` seconds of work in one.
+    /// A simulated device for benchmarks, which sleeps for a block's cost divided by `speed`.
     pub(crate) fn sleeper(speed: f64) -> Self {
         Self {
             label: DeviceLabel::Cpu,
@@ -76,7 +78,7 @@ impl Hardware {
         }
     }
 
-    /// A device with no limits, which is not lent to any grid.
+    /// A device with no limits, for timing built-in kernels outside any grid.
     pub(crate) fn for_built_in_kernels(
         device: &ListedDevice,
         process_options: &ProcessOptions,
@@ -98,7 +100,8 @@ impl Hardware {
         self.process_options.threads
     }
 
-    /// Where a job would run. The server should lease nothing else, but its word is not taken.
+    /// The device on which a job would run, or why it cannot. The server should lease only jobs
+    /// that fit, but is not trusted to.
     pub(crate) fn device_for(&self, work: &Work) -> Result<&DeviceDescription> {
         let device = if work.needs.custom { self.custom_device() } else { Ok(&self.description) };
         let device = device.map_err(|why| anyhow!("owners' kernels cannot run here: {why}"))?;

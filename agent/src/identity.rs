@@ -1,4 +1,4 @@
-//! Who this host is, and joining a grid.
+//! This host's identity on a grid, and joining a grid.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The stored one.
+    /// Reads the identity that is stored in the data folder.
     pub fn load(folder: &DataFolder) -> Result<Self> {
         let data = folder.path().display();
         let advice = "use `join LINK` or `run --join LINK`, with the link that the server printed";
@@ -43,7 +43,8 @@ impl Identity {
         }
     }
 
-    /// Joins, and goes on trying for `patience` while the server cannot be reached. Each such cause is `on_retry`.
+    /// Joins a grid. While the server cannot be reached it retries for `patience`, and passes the
+    /// cause of each failure to `on_retry`.
     pub async fn join(
         folder: &DataFolder,
         link: JoinLink,
@@ -52,7 +53,8 @@ impl Identity {
         on_retry: impl Fn(String),
     ) -> Result<Self> {
         let link_hash = Digest::of(link.token.as_bytes());
-        // Another link may be another grid, which must not learn this one's secret or results.
+        // Reuse the stored identity only for the same link. Another link may be another grid, which
+        // must not learn this one's secret or results.
         let known = folder.read::<Self>(IDENTITY)?.filter(|known| known.link == link_hash);
         let request =
             join_request(known.as_ref().map_or_else(secret, |known| Ok(known.secret.clone()))?);
@@ -63,7 +65,8 @@ impl Identity {
             match connection.post("agent/join", &request).await {
                 Ok(reply) => break reply,
                 Err(CallError::Refused(StatusCode::UNAUTHORIZED, _)) => {
-                    // Revoking a link leaves its hosts in the grid.
+                    // Revoking a link does not remove the hosts that joined by it, so the stored
+                    // identity may still work.
                     if let Some(known) = known.filter(|known| known.server == link.server)
                         && known.connection(limits).own_host().await.is_ok()
                     {
@@ -84,14 +87,14 @@ impl Identity {
         if known.is_none() {
             folder.remove(UNDELIVERED)?;
         }
-        // A host that is known can start on a full disk.
+        // Write only if something changed, so that a known host can start on a full disk.
         if known.as_ref() != Some(&identity) {
             identity.save(folder)?;
         }
         Ok(identity)
     }
 
-    /// Becomes a host of its own, after the server has said that another agent has this identity.
+    /// Gets a new identity, after the server has said that another agent has this one.
     pub async fn split(
         &mut self,
         folder: &DataFolder,

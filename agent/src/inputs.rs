@@ -1,5 +1,5 @@
-//! Gets inputs onto the disk while the device computes: a round's whole ones before it is loaded, and
-//! the slices of the blocks that come next.
+//! Downloads inputs while the device computes: a job's whole inputs before it is loaded, and the
+//! slices of the blocks that come next.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::iter::successors;
@@ -17,16 +17,19 @@ use crate::input_file::InputFile;
 
 /// How many jobs the server is told that the device has the inputs of.
 const RECENT_JOBS: usize = 8;
-/// Slices are fetched no further ahead than this, even if they are few.
+/// Slices are prefetched for at most this many bytes and blocks ahead, and at most `AHEAD_SLICES`
+/// slices.
 const AHEAD_BYTES: u64 = 64 << 20;
 const AHEAD_BLOCKS: usize = 2048;
-/// Downloads overlap up to this, which hides round trips and does not hold up the first for long.
+/// Downloads run in parallel up to this size in all, which hides round trips and does not slow the
+/// first by much.
 const IN_FLIGHT_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Item {
+    /// All of the job's inputs that are not sliced.
     Whole,
-    /// The hashes of its slices.
+    /// The lists of the hashes of the job's slices.
     Hashes,
     Slice(SliceId),
 }
@@ -39,15 +42,18 @@ enum State {
     Hashes(Vec<Vec<u8>>),
 }
 
-/// An item, with the bytes of it that were downloaded, and those that the cache had.
+/// A finished fetch: its key, the new state, and the bytes that were downloaded and that came from
+/// the cache.
 pub struct Fetched(Key, Result<(State, [u64; 2])>);
 
+/// The inputs that are being fetched for one device, or that wait for its executors.
 pub struct Inputs {
     context: Arc<AgentContext>,
     downloads: JoinSet<Fetched>,
     states: HashMap<Key, State>,
     recent: VecDeque<JobId>,
-    /// When a slice was last ready, and when anything was last downloaded. What overlaps those is not timed again.
+    /// When a slice was last ready, and when anything was last downloaded. The next is timed from
+    /// then at the earliest, so that parallel fetches are not counted twice.
     supplied_at: Instant,
     downloaded_at: Instant,
 }
@@ -69,7 +75,7 @@ impl Inputs {
         self.recent.iter().copied().collect()
     }
 
-    /// Looks through the cache for the slices of the rounds that are held, if the server is to hear of them.
+    /// If the server is to be told, lists which slices of the leased jobs are in the cache.
     pub fn take_cache_inventory(&self, lease_table: &mut LeaseTable) {
         if !std::mem::take(&mut lease_table.telemetry.is_cache_inventory_wanted) {
             return;
@@ -90,7 +96,8 @@ impl Inputs {
         }
     }
 
-    /// Starts fetching what will be needed soon, and lets go of the rest.
+    /// Starts fetching what will be needed soon, and cancels or releases the rest. `is_loaded` says
+    /// whether an executor already has a job's whole inputs, or a slice.
     pub fn fetch_missing(
         &mut self,
         lease_table: &LeaseTable,
@@ -159,7 +166,7 @@ impl Inputs {
         }
     }
 
-    /// `None` until the hashes have come.
+    /// The hash and the position of a slice. `None` until the job's hashes have been fetched.
     fn describe(&self, job_id: JobId, work: &Work, slice: SliceId) -> Option<Result<Wanted>> {
         let State::Hashes(hashes) = self.states.get(&(job_id, Item::Hashes))? else { return None };
         let slices = &work.sliced[slice.input];
@@ -172,7 +179,7 @@ impl Inputs {
         )
     }
 
-    /// Starts fetching an item, unless that has been done or `files` cannot yet say what it is.
+    /// Starts fetching an item, unless that has already been started or `files` returns `None`.
     fn begin(&mut self, key: Key, files: impl FnOnce(&Self) -> Option<Vec<Result<Wanted>>>) {
         let Some(files) = (!self.states.contains_key(&key)).then(|| files(self)).flatten() else {
             return;
@@ -225,7 +232,7 @@ impl Inputs {
         self.recent.truncate(RECENT_JOBS);
     }
 
-    /// Whether a round's whole inputs are on the disk, or else this slice of it.
+    /// Whether a job's whole inputs, or the given slice, are on the disk and ready to be taken.
     pub fn has(&self, job_id: JobId, slice: Option<SliceId>) -> bool {
         matches!(
             self.states.get(&(job_id, slice.map_or(Item::Whole, Item::Slice))),
@@ -233,7 +240,8 @@ impl Inputs {
         )
     }
 
-    /// Hands over what it [`has`](Self::has). To be needed again, it is checked again.
+    /// Hands over files for which [`has`](Self::has) is true. If they are needed again, their
+    /// hashes are checked again.
     pub fn take_files(&mut self, job_id: JobId, slice: Option<SliceId>) -> Vec<InputFile> {
         match self.states.remove(&(job_id, slice.map_or(Item::Whole, Item::Slice))) {
             Some(State::Files(files)) => files,

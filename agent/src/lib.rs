@@ -1,8 +1,12 @@
 //! The agent: it lends a PC's devices to a grid. It knows no job kind.
 //!
-//! [`Agent::start`] joins and finds the devices. It then works in active periods, each of which lasts while the PC is
-//! available (`availability`). In an active period each device has its own loop (`device`), which talks to the server and
-//! feeds a child process (`child`) that runs the kernels.
+//! [`Agent::start`] finds the devices (`discovery`) and joins a grid (`identity`). The agent then
+//! works in active periods, each of which lasts while the PC is available (`availability`) within
+//! the volunteer's [`limits`]. In an active period each device runs a `device_loop`, which gets
+//! leases from the server, downloads their `inputs` into the `cache`, and has an `executor` compute
+//! them. Results that are unsent when the period ends go to the `result_spool`.
+//!
+//! The volunteer's [`commands`] reach a running agent through `control`.
 
 mod activity;
 mod agent;
@@ -38,7 +42,8 @@ pub use self::folder::{DataFolder, Lock};
 pub use self::hardware::{Hardware, Priority, cores};
 pub use self::limits::{DeviceChoice, Limits};
 
-/// Waits until a value is as `test` wants it. One that can no longer change is waited for for ever.
+/// Waits until a watched value passes `test`. If its sender is gone and it does not pass, this
+/// waits for ever.
 async fn until<T>(value: &tokio::sync::watch::Receiver<T>, test: impl FnMut(&T) -> bool) {
     if value.clone().wait_for(test).await.is_err() {
         std::future::pending().await

@@ -1,8 +1,8 @@
-//! Notices that the PC has slept, which costs it its GPU contexts and its connections.
+//! Detects that the PC has slept, which invalidates GPU contexts and network connections.
 
 use std::time::Duration;
 
-/// The two clocks that are compared are not equally fine.
+/// A shorter sleep is ignored, because the two clocks that measure it differ in resolution.
 const LEAST: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]

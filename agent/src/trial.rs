@@ -1,4 +1,5 @@
-//! An owner's kernel on this PC alone, block by block, in the sandbox that a volunteer would use.
+//! Runs an owner's kernel on this PC alone, block by block, in the sandbox that a volunteer would
+//! use.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -57,7 +58,8 @@ impl Trial {
         Ok(String::from_utf8_lossy(&self.child.receive().await?.1).into_owned())
     }
 
-    /// Computes the block at a position, of one part, and returns the time that it took and its result.
+    /// Computes the block at a position, which must have one part. Returns the time that it took,
+    /// and its result.
     pub async fn run<B: AsRef<[u8]>>(
         &mut self,
         position: u64,

@@ -62,12 +62,13 @@ pub fn log_to_stderr(level: Level) {
     tracing_subscriber::registry().with(lines).with(log_filter(level)).init();
 }
 
-/// Which messages that is.
+/// The filter that passes idlegrid's own messages from `level` up, and other crates' errors.
 pub fn log_filter(level: Level) -> Targets {
     Targets::new().with_target("idlegrid", level).with_default(Level::ERROR)
 }
 
-/// Runs a command on so many threads, tells it through its token of Ctrl-C or SIGTERM, and prints its outcome.
+/// Runs a command on a runtime with `threads` workers, prints its outcome, and returns the exit
+/// code. Ctrl-C or SIGTERM cancels the command's token.
 pub fn run<F: Future<Output = Result<Outcome>>>(
     json: bool,
     threads: usize,
@@ -81,7 +82,8 @@ pub fn run<F: Future<Output = Result<Outcome>>>(
         .map_err(anyhow::Error::from)
         .and_then(|runtime| {
             let outcome = runtime.block_on(async { command(stop_on_signal()?).await });
-            // An import that nobody is waiting for any more must not hold up the exit.
+            // Blocking work that nobody waits for any more, such as a scene import, must not delay
+            // the exit.
             runtime.shutdown_background();
             outcome
         });

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
-/// A log of this size becomes the old one.
+/// The log is rotated when it reaches this size.
 const MAX_BYTES: u64 = 1 << 20;
 
 /// The log, and the name that it gets when it is full.
@@ -16,7 +16,8 @@ pub fn start(path: PathBuf, old_path: PathBuf) {
     *PATHS.lock().unwrap_or_else(PoisonError::into_inner) = Some((path, old_path));
 }
 
-/// Entries are rare, so the file is opened for each. It can then be deleted at any time.
+/// Appends an entry to the log file, if there is one. Entries are rare, so the file is opened for
+/// each, and can be deleted at any time.
 pub fn append(entry: &[u8]) -> io::Result<()> {
     let Some((path, old_path)) = &*PATHS.lock().unwrap_or_else(PoisonError::into_inner) else {
         return Ok(());
@@ -27,7 +28,7 @@ pub fn append(entry: &[u8]) -> io::Result<()> {
     File::options().create(true).append(true).open(path)?.write_all(entry)
 }
 
-/// Writes to both. Neither a full disk nor a closed terminal stops the other.
+/// Writes to the log file and to standard error. A failure of one does not stop the other.
 pub struct Tee;
 
 impl Write for Tee {

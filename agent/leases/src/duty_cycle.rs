@@ -1,23 +1,27 @@
-//! Keeps a device to its share of the time, by resting after each launch.
+//! Keeps a device to its share of the time, by sleeping after each launch.
 
 use std::time::Duration;
 
 use idlegrid_common::protocol::{Duty, WINDOW};
 
-/// A smaller share would make rests too long for any use, and counts as none.
+/// A smaller share counts as 0, since the sleeps would be too long for any use.
 const LEAST_SHARE: f64 = 1e-3;
-/// The rest that comes before a first launch is that of one at least this long.
+/// Under a power cap, a device sleeps before its first launch, as if after a launch at least this
+/// long.
 const MIN_FIRST_LAUNCH: Duration = Duration::from_millis(500);
-/// The longest launch is forgotten by this much with each that follows.
+/// The recorded longest launch shrinks by this factor with each launch.
 const DECAY: f64 = 0.9997;
 
-/// The volunteer's share and the grid's duty, which multiply.
+/// When a device may launch. It computes for the volunteer's share of the time, multiplied by the
+/// grid's duty.
 pub struct Pace {
     own_share: f64,
     duty: f64,
+    /// When a duty under a power cap expires; `Duration::MAX` if there is no cap.
     valid_until: Duration,
     stands_by: bool,
-    /// Under a cap, a rest is owed even if the duty rises, since the watts that it saves are counted on.
+    /// Under a power cap, a sleep is not cut short when the duty rises, since the server counts on
+    /// the energy that it saves.
     sleep_required_until: Duration,
     /// The lowest duty since the latest launch ended.
     lowest_duty: f64,
@@ -43,7 +47,7 @@ impl Default for Pace {
 }
 
 impl Pace {
-    /// Sets what the volunteer allows.
+    /// Sets the share of the time that the volunteer allows, from 0 to 1.
     pub fn set_own_share(&mut self, share: f64) {
         self.own_share = share.clamp(LEAST_SHARE, 1.0);
     }
@@ -57,7 +61,8 @@ impl Pace {
         if valid_for.is_none() {
             self.sleep_required_until = Duration::ZERO;
         } else if begins && self.sleep_required_until <= now {
-            // Another device may just have used the same watts, so the first rest comes first.
+            // Another device may just have used the same part of the power budget, so sleep before
+            // the first launch.
             self.require_sleep(self.longest.max(MIN_FIRST_LAUNCH), self.duty, now);
         }
         self.lowest_duty = if begins { self.duty } else { self.lowest_duty.min(self.duty) };
@@ -69,7 +74,8 @@ impl Pace {
         }
     }
 
-    /// Takes note of a launch that has ended `now`, and returns its time with the volunteer's rest.
+    /// Records a launch that has ended `now`. Returns its time plus the sleep that the volunteer's
+    /// share requires.
     pub(super) fn on_launch(&mut self, busy: Duration, now: Duration) -> Duration {
         (self.latest, self.longest) = ((now, busy), busy.max(self.longest.mul_f64(DECAY)));
         let lowest = std::mem::replace(&mut self.lowest_duty, self.duty);
@@ -77,7 +83,8 @@ impl Pace {
         busy.div_f64(self.own_share)
     }
 
-    /// Whether the next launch may be queued behind the running one. With rests it may not.
+    /// Whether the next launch may be queued behind the running one, which is so only if no sleep
+    /// comes between them.
     pub fn may_queue(&self) -> bool {
         self.own_share * self.duty >= 1.0
     }
@@ -87,7 +94,7 @@ impl Pace {
         self.duty < LEAST_SHARE || now >= self.valid_until
     }
 
-    /// When the rest ends, if there is one now.
+    /// If the device must sleep now, when that sleep ends.
     pub fn resting_until(&self, now: Duration) -> Option<Duration> {
         let (ended, busy) = self.latest;
         let whole = busy.div_f64(self.own_share * self.duty.max(LEAST_SHARE));

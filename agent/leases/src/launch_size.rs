@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use idlegrid_common::{BlockShape, MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES, Work};
 
-/// Short enough to keep a desktop smooth and to stop at once, and long enough to hide the gaps.
+/// The target length of a launch: short enough to keep a desktop smooth and to stop at once, and
+/// long enough to hide the gaps between launches.
 pub const LAUNCH_TIME: Duration = Duration::from_millis(50);
 /// A launch that nobody wants any more is taken to be stuck, and ended, once it is this old.
 pub const UNWANTED_LAUNCH_LIMIT: Duration = Duration::from_secs(2);
@@ -12,30 +13,33 @@ pub const UNWANTED_LAUNCH_LIMIT: Duration = Duration::from_secs(2);
 const GROWTH: u64 = 4;
 /// A GPU's compute unit hides its latencies behind up to this many work-groups.
 const GROUPS_IN_A_UNIT: u64 = 16;
-/// To fill a GPU, a launch may take this many times as long as the smallest does, but no longer than
-/// `FILLING_LIMIT`. Windows resets a GPU after 2 s.
+/// To fill a GPU, a launch may take this many times as long as the smallest one does, but no longer
+/// than `FILLING_LIMIT`, since Windows resets a GPU after 2 s.
 const FILLING_FACTOR: u32 = 2;
 const FILLING_LIMIT: Duration = Duration::from_secs(1);
-/// Threads that take whole parts wait half a part for each other at a launch's end. To make that
-/// little, their launches last the first of these times, or up to the second for `WAVES` parts each.
-/// A CPU has no watchdog, and does not hold up the screen.
+/// When each thread takes a whole part, threads idle for half a part on average at a launch's end.
+/// To keep that small, launches last the first of these times, or up to the second if that gives
+/// each thread `WAVES` parts. That is safe on a CPU, which has no watchdog and does not hold up the
+/// screen.
 const WAVES_TIME: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(1));
 const WAVES: u64 = 32;
-/// The most that one is fed, unless a single block needs more. Tiles then stay in a CPU's cache from step to step.
+/// The most block input for one launch, unless a single block needs more. Tiles then stay in a
+/// CPU's cache from step to step.
 const MAX_INPUT_BYTES: usize = 2 << 20;
 
-/// Sizes the launches of one round on one device.
+/// Sizes the launches of one job on one device.
 pub struct LaunchSize {
     /// Fewer parts than this would leave some of the device idle, and take no less time.
     least: u64,
-    /// More parts than this are sure to take longer. Between the two, that depends on the device.
+    /// The number of parts that is sure to fill the device. Between `least` and this, the time may
+    /// or may not grow.
     full: u64,
     most: u64,
     largest: u64,
     is_in_waves: bool,
     /// What a launch takes however small it is.
     latency: Duration,
-    /// Recent launches, added up with fading weights.
+    /// Exponentially decaying sums of the parts and the times of recent launches.
     parts: f64,
     seconds: f64,
 }
@@ -64,7 +68,7 @@ impl LaunchSize {
         Self { full, ..Self::new(shape, width) }
     }
 
-    /// Keeps its launches within what one of this job may be fed.
+    /// Limits launches so that their block input (tiles or items) stays within `MAX_INPUT_BYTES`.
     pub fn fed(self, work: &Work) -> Self {
         let fitting = MAX_INPUT_BYTES.checked_div(work.kernel().row_bytes()[0]);
         let most = fitting.map_or(self.most, |parts| self.most.min(parts.max(1) as u64));
@@ -78,7 +82,7 @@ impl LaunchSize {
 
     /// The size of the next launch.
     pub fn parts(&self) -> u64 {
-        // With nothing measured this is NaN, which makes 0.
+        // With nothing measured this is NaN, which the cast turns into 0.
         let fitting = |time: Duration| (self.parts / self.seconds * time.as_secs_f64()) as u64;
         let filling = fitting((self.latency * FILLING_FACTOR).min(FILLING_LIMIT)).min(self.full);
         let mut parts = fitting(LAUNCH_TIME).max(filling);

@@ -1,6 +1,8 @@
-//! A device's side of the protocol: what it holds, what to compute next, and when to call.
+//! A device's side of the protocol: which leases it holds, what to compute next, and when to call
+//! the server.
 //!
-//! It is pure, like the scheduler: the agent passes in the time since its start, and does the I/O.
+//! It is pure, like the scheduler: the caller passes in the time since its start, and does the I/O.
+//! The agent and the simulator both drive it. Read [`LeaseTable`] first.
 
 mod block_inputs;
 mod duty_cycle;
@@ -24,14 +26,14 @@ use idlegrid_common::protocol::{
 };
 use idlegrid_common::{Backoff, BlockRange, JobId, LeaseId, RangeSet, Work};
 
-/// How far ahead slices are fetched. What the end game then takes away was fetched for nothing.
+/// How many slices are prefetched. More would be wasted when work stealing takes their blocks away.
 pub const AHEAD_SLICES: usize = 16;
 /// A device with this many leases unfinished or undelivered asks for no more.
 const MAX_LEASES: usize = 8;
 /// A server cannot make a device fall silent for longer than this.
 const MAX_CALL_INTERVAL: Duration = Duration::from_secs(300);
 
-/// Nor can it make a device that has nothing to do call more often than this.
+/// A server cannot make a device that has nothing to do call more often than this.
 const MIN_IDLE_POLL: Duration = Duration::from_secs(1);
 
 /// Blocks of one lease that the device has been given to compute.
@@ -45,7 +47,7 @@ pub struct Run {
     pub range: BlockRange,
 }
 
-/// What a device was doing when it had to give a round up.
+/// What a device was doing when it had to give a job up.
 #[derive(Clone, Copy)]
 pub enum Stage<'a> {
     /// Getting its inputs, or anything else that says nothing about the kernel.
@@ -60,7 +62,7 @@ struct HeldLease {
     grant: Grant,
     unstarted: RangeSet,
     running: RangeSet,
-    /// The time for one block of this round, as last measured.
+    /// The time for one block of this job, as last measured.
     block_time: Option<Duration>,
 }
 
@@ -72,12 +74,13 @@ impl HeldLease {
 
 /// The leases and undelivered results of one device.
 pub struct LeaseTable {
-    /// What its calls say for placement.
+    /// The measurements that the device's calls report, for placement.
     pub telemetry: Telemetry,
-    /// When it may launch.
+    /// When the device may launch.
     pub pace: Pace,
     device: DeviceInfo,
     run: u64,
+    /// How many calls have been answered.
     replies: u64,
     held: Vec<HeldLease>,
     result_queue: ResultQueue,
@@ -102,7 +105,7 @@ struct Call {
 }
 
 impl LeaseTable {
-    /// A device that holds nothing. `run` must be random.
+    /// A table with no leases. `run` identifies it to the server, and must be random.
     pub fn new(device: DeviceInfo, run: u64) -> Self {
         Self {
             telemetry: Telemetry::default(),
@@ -122,7 +125,8 @@ impl LeaseTable {
         }
     }
 
-    /// The rounds with blocks still to compute, oldest lease first; a round may come twice.
+    /// The jobs with blocks still to compute, oldest lease first. A job comes once for each of its
+    /// leases.
     pub fn jobs(&self) -> impl Iterator<Item = (JobId, &Arc<Work>)> {
         let open = self.held.iter().filter(|held| !held.is_computed());
         open.map(|held| (held.grant.lease.job_id, &held.grant.work))
@@ -145,8 +149,8 @@ impl LeaseTable {
         !self.result_queue.is_empty()
     }
 
-    /// Starts the next blocks. `limit` says how many of a round's range to take; none if they are not
-    /// ready. Nothing starts while results pile up behind a slow line.
+    /// Starts the next blocks. Given a job and a range, `limit` says how many blocks to take, or 0
+    /// if they are not ready. Nothing starts while too many results wait to be sent.
     pub fn start(&mut self, limit: impl Fn(JobId, BlockRange) -> u64) -> Option<Run> {
         if self.result_queue.is_overflowing() {
             return None;
@@ -169,7 +173,8 @@ impl LeaseTable {
         })
     }
 
-    /// A launch has ended `now`, wanted or not. Returns its time with the rest that the volunteer asks for.
+    /// Records a launch that has ended `now`, wanted or not. Returns its time plus the sleep that
+    /// the volunteer's share requires.
     pub fn on_launch(&mut self, job_id: JobId, busy: Duration, now: Duration) -> Duration {
         let cost = self.pace.on_launch(busy, now);
         self.telemetry.on_launch(job_id, cost);
@@ -184,7 +189,7 @@ impl LeaseTable {
         let held = self.held.iter().find(|held| held.grant.lease.id == run.lease);
         let bytes = held.map_or(0, |held| run.range.len() * held.grant.work.block_slice_bytes());
         self.telemetry.on_computed(run.job_id, run.range.len(), busy);
-        // A fast device on a slow line is as fast as the line.
+        // A device is no faster than the download of its slices.
         let busy = busy.max(self.telemetry.supply_time(bytes));
         self.result_queue.push(run.lease, run.range, busy, results);
         for held in self.held.iter_mut().filter(|held| held.grant.lease.job_id == run.job_id) {
@@ -195,7 +200,7 @@ impl LeaseTable {
         }
     }
 
-    /// Gives up the unfinished blocks of `job_id`, and tells the server why.
+    /// Gives up the unfinished blocks of a job. The next call tells the server why.
     pub fn fail(&mut self, job_id: JobId, stage: Stage, message: &str) {
         for held in self
             .held
@@ -235,7 +240,8 @@ impl LeaseTable {
         Some(self.retry_at.unwrap_or(if urgent { Duration::ZERO } else { self.call_by }))
     }
 
-    /// Whether what is left to start would be over before a new lease could, and its first slices.
+    /// Whether the unstarted blocks would be finished before a new lease and its first slices could
+    /// arrive.
     fn wants_work(&self) -> bool {
         let lead =
             2.0 * (self.round_trip.unwrap_or_default() + self.telemetry.slice_time).as_secs_f64();
@@ -314,7 +320,7 @@ impl LeaseTable {
                 || self.failures.iter().any(|failure| failure.lease == id)
         });
         if had_leases && self.held.is_empty() {
-            // Only a call that claims nothing is kept waiting for work.
+            // The server long-polls only a call that claims nothing, so make one at once.
             self.was_refused_work = false;
         } else if self.held.is_empty() {
             self.call_by = self.call_by.max(call.began + MIN_IDLE_POLL);
@@ -328,7 +334,8 @@ impl LeaseTable {
         self.retry_at = Some(now + self.backoff.next_delay());
     }
 
-    /// Gives up all that is not computed. The calls deliver the rest, and are to be made in order.
+    /// Gives up all blocks that are not computed. Returns the calls that deliver the rest, to be
+    /// made in order.
     pub fn into_last_calls(mut self) -> Vec<(SyncRequest, Vec<u8>)> {
         for held in &mut self.held {
             (held.unstarted, held.running) = Default::default();

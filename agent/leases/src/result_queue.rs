@@ -1,4 +1,4 @@
-//! Finished blocks on their way to the server.
+//! The queue of finished blocks that the server has not yet acknowledged.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,11 +6,14 @@ use std::time::Duration;
 use idlegrid_common::protocol::{MAX_ENTRIES, Paces, Report};
 use idlegrid_common::{BlockRange, LeaseId};
 
-/// Also the size of an entry, which cannot be cut once it has been sent.
+/// The smallest payload budget of a call. It is also the largest size of an entry, since an entry
+/// cannot be split once it has been sent.
 const MIN_BUDGET: usize = 128 << 10;
-/// The server holds a call in memory, for each device that is making one.
+/// The largest payload budget of a call. The server holds one call in memory for each device that
+/// is making one.
 const MAX_BUDGET: usize = 2 << 20;
-/// With this many calls' worth waiting, the line is what limits the device.
+/// A device asks for no more work when its unsent results would fill this many calls, since the
+/// network is then the bottleneck.
 const BACKLOG_CALLS: usize = 16;
 /// The most memory that waiting results take, give or take the launches under way.
 const MAX_WAITING: usize = 128 << 20;
@@ -23,7 +26,8 @@ struct Entry {
     busy: Duration,
     paces: Paces,
     results: Vec<u8>,
-    /// It has been sent once. It must not grow, or a retry would look like another attempt.
+    /// No more results may join it. An entry that has been sent must not grow, or its retry would
+    /// look like another attempt.
     sealed: bool,
 }
 
@@ -31,7 +35,7 @@ pub(super) struct ResultQueue {
     entries: VecDeque<Entry>,
     /// How many entries the call under way carries.
     in_call: usize,
-    /// How many bytes a call should carry; it follows the speed of the line.
+    /// How many bytes a call should carry. It adapts to the speed of the network.
     budget: usize,
     /// The bytes of all entries.
     waiting: usize,
@@ -98,7 +102,7 @@ impl ResultQueue {
         }
     }
 
-    /// Keeps the next results out of the last entry.
+    /// Makes the next results start a new entry.
     pub fn seal(&mut self) {
         self.entries.back_mut().into_iter().for_each(|last| last.sealed = true);
     }
@@ -132,7 +136,8 @@ impl ResultQueue {
         later.filter(move |entry| entry.lease == lease).map(|entry| entry.range)
     }
 
-    /// The call under way was answered after `took`.
+    /// Removes the entries of the call under way, which was answered after `took`, and adapts the
+    /// budget.
     pub fn delivered(&mut self, took: Duration) {
         let sent = self.forget_sent();
         if took > 2 * CALL_TIME {
@@ -142,19 +147,21 @@ impl ResultQueue {
         }
     }
 
-    /// Lets go of what the call under way carries, and returns its size.
+    /// Removes the entries of the call under way, and returns their size.
     pub fn forget_sent(&mut self) -> usize {
         let sent: usize = self.entries.drain(..self.in_call).map(|entry| entry.results.len()).sum();
         (self.in_call, self.waiting) = (0, self.waiting - sent);
         sent
     }
 
-    /// For calls that cannot be made smaller later, should a proxy refuse them.
+    /// Makes calls as small as possible. That suits stored calls, which cannot be split later if a
+    /// proxy refuses their size.
     pub fn use_least_budget(&mut self) {
         self.budget = MIN_BUDGET;
     }
 
-    /// The call under way failed, perhaps for being too large for the line.
+    /// Notes that the call under way failed. The budget is halved, in case the call was too large
+    /// for the network.
     pub fn undelivered(&mut self) {
         self.in_call = 0;
         self.budget = (self.budget / 2).max(MIN_BUDGET);

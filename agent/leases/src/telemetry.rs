@@ -1,4 +1,5 @@
-//! What a device tells the server for placement: its line, its speed, and which slices its host has.
+//! What a device tells the server for placement: its bandwidth, its speed, and which slices its
+//! host has.
 
 use std::time::Duration;
 
@@ -7,9 +8,9 @@ use idlegrid_common::protocol::{
 };
 use idlegrid_common::{Digest, JobId, Packed};
 
-/// A smaller download takes a round trip, and says little of the line.
+/// A smaller download mostly measures latency, so it does not count towards the bandwidth.
 const MIN_SAMPLE_BYTES: u64 = 32 << 10;
-/// How many rounds are told of.
+/// How many jobs' usage is kept and reported.
 const RECENT_JOBS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -19,24 +20,27 @@ enum ReportState {
     Acknowledged,
 }
 
-/// It is told whatever happens, and adds to each call what the server has yet to hear.
+/// Collects a device's measurements, and adds to each call those that the server has not
+/// acknowledged.
 #[derive(Default)]
 pub struct Telemetry {
-    /// Recent downloads, and the seconds that the line gave them, with fading weights.
+    /// Exponentially decaying sums of the bytes and the seconds of recent downloads.
     downloads: (f64, f64),
-    /// The same for recent slices, cached ones included; and the time for one more like the last.
+    /// Exponentially decaying sums of the bytes and the seconds of getting slices ready, cached
+    /// ones included.
     supply: (f64, f64),
+    /// The expected time to get ready one more slice of the latest size.
     pub(super) slice_time: Duration,
     pub(super) latency: Duration,
-    /// The latest comes last in both.
+    /// In both lists, the most recently changed entry is last.
     usage: Vec<(Usage, ReportState)>,
     cache_inventories: Vec<(CacheInventory, ReportState)>,
-    /// The server has asked for the cache to be looked through.
+    /// Whether the cache is to be searched for slices, and the inventory reported.
     pub is_cache_inventory_wanted: bool,
 }
 
 impl Telemetry {
-    /// Some bytes of a round were fetched, for which the line took this long, if that is known.
+    /// Records a download for a job, with its time if that is known.
     pub fn on_download(&mut self, job_id: JobId, bytes: u64, took: Option<Duration>) {
         self.usage_of(job_id).fetched += bytes;
         if let Some(took) = took.filter(|_| bytes >= MIN_SAMPLE_BYTES) {
@@ -44,12 +48,13 @@ impl Telemetry {
         }
     }
 
-    /// Some were needed, and the host had them.
+    /// Records bytes that a job needed and that the host already had.
     pub fn on_hit(&mut self, job_id: JobId, bytes: u64) {
         self.usage_of(job_id).cached += bytes;
     }
 
-    /// A slice is ready, from wherever, after this long. A lease is asked for that much sooner.
+    /// Records how long a slice took to get ready, from the cache or the server. The next lease is
+    /// requested that much sooner.
     pub fn on_supplied(&mut self, bytes: u64, took: Duration) {
         add_decayed(&mut self.supply, bytes, took);
         self.slice_time = self.supply_time(bytes);
@@ -61,7 +66,7 @@ impl Telemetry {
             .unwrap_or_default()
     }
 
-    /// Blocks were computed in this time, not counting their slices'.
+    /// Records the time that blocks took to compute, without the time to fetch their slices.
     pub fn on_computed(&mut self, job_id: JobId, blocks: u64, busy: Duration) {
         let usage = self.usage_of(job_id);
         usage.blocks += blocks;
@@ -72,7 +77,8 @@ impl Telemetry {
         self.usage_of(job_id).drawing.0 += time.as_micros() as u64;
     }
 
-    /// These are the slices that the host has of the input with these hashes.
+    /// Sets which slices the host has of one input, which is named by the digest of its list of
+    /// hashes.
     pub fn set_cache_inventory(&mut self, hashes: Digest, slices: impl Iterator<Item = u64>) {
         let slices: Packed =
             slices.take_while(|&number| number < MAX_CACHE_INVENTORY_SLICES).collect();
@@ -82,7 +88,7 @@ impl Telemetry {
             .drain(..self.cache_inventories.len().saturating_sub(MAX_INVENTORIES));
     }
 
-    /// It now has this one too.
+    /// Adds a slice to the inventory of the input with these hashes.
     pub fn on_slice(&mut self, hashes: Digest, number: u64) {
         for (cache_inventory, state) in self
             .cache_inventories

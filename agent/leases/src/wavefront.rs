@@ -1,6 +1,6 @@
-//! Which of a lease's tiles can take their next superstep. No tile waits for any but its neighbours.
+//! Which of a lease's tiles can take their next superstep. A tile waits only for its neighbours.
 //!
-//! No cells come here, so that the agent and the simulator decide alike.
+//! This tracks no cell data, so the simulator can use it and decide as the agent does.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
@@ -9,14 +9,15 @@ use std::time::Duration;
 use idlegrid_common::stencil::{Halo, Tiling};
 
 struct Tile {
-    /// The next that it takes.
+    /// The next superstep that the tile takes.
     superstep: u32,
-    /// Its cells are here, and it is in no launch.
+    /// The tile's cells are present, and it is in no launch.
     is_waiting: bool,
-    /// No other lease waits for it.
+    /// All of the tile's neighbours are in this lease, so no other lease waits for it.
     is_inner: bool,
-    /// What its first superstep took, when it had a launch to itself, and all of them so far.
+    /// The time of its first superstep, for which it had a launch to itself.
     first: Duration,
+    /// The time of all its supersteps so far.
     busy: Duration,
 }
 
@@ -27,13 +28,14 @@ pub struct Wavefront {
     tiles: BTreeMap<u32, Tile>,
     /// For a tile and a superstep, a bit for each halo that has come.
     received: HashMap<(u32, u32), u8>,
-    /// The earliest superstep goes first, and of that the tiles that others wait for.
+    /// The tiles that can start, as `(superstep, is_inner, tile)`. The earliest superstep sorts
+    /// first, and within it the tiles that other leases wait for.
     ready: BTreeSet<(u32, bool, u32)>,
     running: BTreeSet<u32>,
 }
 
 impl Wavefront {
-    /// It has the cells of none of the tiles yet.
+    /// Starts an epoch for these tiles, none of whose cells are present yet.
     pub fn new(tiling: Tiling, epoch: u32, tiles: &[u32]) -> Self {
         let supersteps = tiling.supersteps_of(epoch);
         let own = BTreeSet::from_iter(tiles);
@@ -47,7 +49,7 @@ impl Wavefront {
         Self { tiling, supersteps, tiles, received, ready, running }
     }
 
-    /// Whether an halo is for one of its own tiles.
+    /// Whether one of this lease's tiles needs a halo, for its next superstep or the two after it.
     pub fn wants(&self, Halo { tile, side, superstep }: Halo) -> bool {
         let taker = self.tiling.neighbour(tile, side).and_then(|taker| self.tiles.get(&taker));
         taker.is_some_and(|taker| {
@@ -55,8 +57,9 @@ impl Wavefront {
         })
     }
 
-    /// A tile's cells have come, or its superstep has ended. Returns the halos that it now gives, which are to
-    /// be sent unless it [`wants`](Self::wants) them itself.
+    /// Notes that a tile's cells have arrived, or that its superstep has ended. Returns the halos
+    /// that the tile now provides. The caller sends those for which [`wants`](Self::wants) is
+    /// false.
     pub fn rest(&mut self, tile: u32) -> Vec<Halo> {
         let Some(own) = self.tiles.get_mut(&tile).filter(|own| own.superstep < self.supersteps.end)
         else {
@@ -71,7 +74,7 @@ impl Wavefront {
         halos
     }
 
-    /// An halo has come.
+    /// Notes that a halo has arrived.
     pub fn hear(&mut self, halo: Halo) {
         if let Some(taker) =
             self.tiling.neighbour(halo.tile, halo.side).filter(|_| self.wants(halo))
@@ -103,8 +106,9 @@ impl Wavefront {
         Some((superstep, tiles))
     }
 
-    /// A launch has ended, and its tiles can [`rest`](Self::rest). Returns those for which that was the
-    /// epoch's last superstep, with the time that each has taken in all.
+    /// Notes that a launch has ended. The caller then passes each of its tiles to
+    /// [`rest`](Self::rest). Returns the tiles that have done the epoch's last superstep, with the
+    /// total time of each.
     pub fn finish(&mut self, tiles: &[u32], busy: Duration) -> Vec<(u32, Duration)> {
         let weight = |own: &Tile| own.first.as_secs_f64().max(1e-9);
         let whole: f64 = tiles.iter().filter_map(|tile| self.tiles.get(tile)).map(weight).sum();
@@ -122,7 +126,7 @@ impl Wavefront {
         ended
     }
 
-    /// The launches under way will not end, so their tiles are to be started again.
+    /// Makes the running tiles ready again, because their launches will not end.
     pub fn restart(&mut self) {
         for tile in std::mem::take(&mut self.running) {
             self.tiles.entry(tile).and_modify(|own| own.is_waiting = true);

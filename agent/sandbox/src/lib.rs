@@ -1,8 +1,8 @@
 //! The operating system's sandbox around the process that runs an owner's kernel.
 //!
-//! The agent starts the process through [`isolate`], and the process calls [`enter`] before anything
-//! else. It then has its pipes, the system's drivers and a scratch folder, and nothing more. The agent
-//! believes that only once [`probe`] has failed to get out.
+//! The agent starts the process through [`isolate`], and the process calls [`enter`] before
+//! anything else. It then has its pipes, the system's drivers and a scratch folder, and nothing
+//! more. The agent trusts the sandbox only after [`probe`] has failed to get out of it.
 //!
 //! There is no C dependency here, so that the crate can be type-checked for every system.
 
@@ -25,7 +25,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-/// Variables that tell where drivers are and how they should run, by the start of their names.
+/// Prefixes of the environment variables that are kept. They say where drivers are and how they
+/// should run.
 const KEPT_VARIABLES: [&str; 21] = [
     "PATH",
     "LD_LIBRARY_PATH",
@@ -50,8 +51,8 @@ const KEPT_VARIABLES: [&str; 21] = [
     "LOCALAPPDATA",
 ];
 
-/// Keeps the user's environment from a process, and points all that a driver writes at `scratch`,
-/// an absolute path.
+/// Clears a command's environment of all that drivers do not need, and points the folders that
+/// drivers write to at `scratch`, an absolute path.
 pub fn isolate(command: &mut Command, scratch: &Path) {
     let kept = std::env::vars_os().filter(|(name, _)| {
         let name = name.to_string_lossy().to_uppercase();
@@ -67,18 +68,20 @@ pub fn enter(memory: u64) -> io::Result<()> {
     system::enter(&std::env::current_dir()?, memory)
 }
 
-/// Takes away what only the compiler needed. It is for a CPU, where the kernel runs as this process.
+/// Forbids what only the compiler needed. Call it for a CPU device, where the kernel's code runs in
+/// this process.
 pub fn seal() -> io::Result<()> {
     system::seal()
 }
 
-/// Removes what the system has kept for the sandbox.
+/// Removes the profile that Windows keeps for the sandbox. Other systems keep nothing.
 pub fn remove_profile() {
     #[cfg(windows)]
     system::remove_profile();
 }
 
-/// Tries a file and a port on loopback that are known to be there, and fails if it reaches either.
+/// Tries to open a file and a port on loopback that are known to exist, and fails if it can open
+/// either.
 pub fn probe(file: &Path, port: u16) -> Result<(), &'static str> {
     if File::open(file).is_ok() {
         return Err("it can open the agent's files");

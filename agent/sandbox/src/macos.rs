@@ -67,7 +67,8 @@ fn peak_bytes() -> u64 {
     }
 }
 
-/// The compiler is a service of the system, so the profile had nothing extra for it.
+/// Does nothing. The compiler is a service of the system, so the profile allows nothing extra for
+/// it.
 pub fn seal() -> io::Result<()> {
     Ok(())
 }

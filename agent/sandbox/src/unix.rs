@@ -5,7 +5,8 @@ use std::io;
 /// The largest file that a compiler may write.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
-/// Limits this process and its children, and closes what the agent inherited and passed on.
+/// Sets resource limits for this process and its children, and closes all descriptors but the
+/// standard three.
 pub fn restrict(memory: u64) -> io::Result<()> {
     let open: Vec<libc::c_int> = std::fs::read_dir("/dev/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())

@@ -40,13 +40,14 @@ pub fn enter(_: &Path, memory: u64) -> io::Result<()> {
     std::process::exit(code.cast_signed())
 }
 
-/// Nothing was left open for the compiler's sake.
+/// Does nothing, since the sandbox allows nothing extra for the compiler.
 pub fn seal() -> io::Result<()> {
     Ok(())
 }
 
 pub fn remove_profile() {
-    // Wine has no profiles, and would end this process for asking.
+    // Check for the profile's folder first. Wine has no profiles, and the call would end this
+    // process there.
     let profile = std::env::var_os("LOCALAPPDATA")
         .map(|local| Path::new(&local).join(r"Packages\idlegrid.kernel"));
     if profile.is_some_and(|profile| profile.exists()) {
@@ -59,7 +60,7 @@ fn check(succeeded: BOOL) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// The new handle that `open` writes.
+/// Calls `open`, and takes ownership of the handle that it writes.
 fn opened(open: impl FnOnce(&mut HANDLE) -> BOOL) -> io::Result<OwnedHandle> {
     let mut handle = null_mut();
     check(open(&mut handle))?;
@@ -72,7 +73,7 @@ fn own_token() -> io::Result<OwnedHandle> {
     // SAFETY: it writes only the handle.
     let open =
         |access| opened(|token| unsafe { OpenProcessToken(GetCurrentProcess(), access, token) });
-    // A contained process may be allowed no more than to ask.
+    // A process in the AppContainer may be allowed only to query its token.
     open(access).or_else(|_| open(TOKEN_QUERY))
 }
 

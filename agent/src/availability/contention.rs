@@ -1,4 +1,5 @@
-//! Programs that pause the agent, heat, and other programs' use of the GPUs.
+//! Polls what is costly to read: the programs that pause the agent, temperatures, and other
+//! programs' use of the GPUs.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -13,15 +14,15 @@ use super::pause_reason::Contention;
 use super::sensor_reader::SensorReader;
 use crate::limits::{Limits, When};
 
-/// How often it looks while there is work to stop, and otherwise.
+/// The polling intervals while there is work to interrupt, and while there is none.
 const WORKING_INTERVAL: Duration = Duration::from_secs(3);
 const WAITING_INTERVAL: Duration = Duration::from_secs(15);
 const MIN_INTERVAL: Duration = Duration::from_millis(500);
-/// NVIDIA's tool samples for a second.
+/// Longer than for other sensors, because `nvidia-smi` samples for a second.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
-/// How many degrees the PC must cool by.
+/// How many degrees below the limit the PC must cool before work resumes.
 const COOLING: f32 = 5.0;
-/// Linux keeps this much of a program's name.
+/// Linux truncates a process's name to this length.
 const NAME_BYTES: usize = 15;
 
 pub struct ContentionMonitor {
@@ -76,7 +77,7 @@ impl ContentionMonitor {
                     .unwrap_or_default();
                 let is_running =
                     |wanted: &&str| running.iter().any(|name| is_same_program(name, wanted));
-                // Several names in one entry are a likelier slip than a name with a comma.
+                // Split entries, since several names in one are likelier than a name with a comma.
                 let mut wanted = limits.pause_for.iter().flat_map(|entry| entry.split([',', ';']));
                 contention.program = wanted.find(is_running).map(|name| name.trim().to_owned());
             }
@@ -114,7 +115,7 @@ impl ContentionMonitor {
         let span = std::mem::replace(&mut self.gpu_read_at, Instant::now())
             .elapsed()
             .min(WAITING_INTERVAL);
-        // Asking wakes a GPU that is powered down, so it is done only when the answer decides something.
+        // Reading its load wakes a GPU that is powered down, so read only when the answer matters.
         let decides = activity.is_working()
             || idle_monitor.assessment().pause_reasons == [super::PauseReason::GpuLoad];
         if limits.when == When::Always || gpus().next().is_none() || !decides {
@@ -122,7 +123,7 @@ impl ContentionMonitor {
             return Ok(());
         }
         let uses = self.gpu.read().await;
-        // A sum over all programs would count the agent too.
+        // Ignore a total over all programs while the agent uses a GPU, since it includes the agent.
         let others = uses
             .iter()
             .flatten()
@@ -156,7 +157,7 @@ fn temperature() -> anyhow::Result<Option<f32>> {
         .reduce(f32::max))
 }
 
-/// Case, a folder and an ending such as `.exe` make no difference.
+/// Compares programs' names, ignoring case, a folder, and an extension such as `.exe`.
 fn is_same_program(running: &str, wanted: &str) -> bool {
     let running = running.to_lowercase();
     let wanted = wanted.trim().to_lowercase();

@@ -1,4 +1,4 @@
-//! The keyboard and the mouse.
+//! Polls the time since the keyboard or the mouse was last used.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -10,10 +10,10 @@ use super::sensor_reader::SensorReader;
 use super::{IdleMonitor, READ_TIMEOUT};
 use crate::limits::When;
 
-/// How often it looks while there is work to stop, and otherwise.
+/// The polling intervals while there is work to interrupt, and while there is none.
 const WORKING_INTERVAL: Duration = Duration::from_millis(50);
 const WAITING_INTERVAL: Duration = Duration::from_secs(5);
-/// And when input has no say.
+/// The polling interval when the limits ignore input, or there is no desktop.
 const UNUSED_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn run(idle_monitor: &IdleMonitor, sensors: Vec<Sensor<Duration>>) -> Infallible {
@@ -38,7 +38,8 @@ pub async fn run(idle_monitor: &IdleMonitor, sensors: Vec<Sensor<Duration>>) -> 
     }
 }
 
-/// The word of the first source that has one, which is asked first from then on.
+/// The reading of the first sensor that answers. That sensor is moved to the front, to be asked
+/// first next time.
 async fn read(readers: &mut [SensorReader<Duration>]) -> Input {
     let mut failures = Vec::new();
     for at in 0..readers.len() {

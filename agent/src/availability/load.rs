@@ -9,22 +9,23 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::child_processes::{ChildProcesses, child_processes};
 
-/// A shorter burst is not worth stepping aside for, at the lowest priority.
+/// Load that lasts less than this does not pause the agent, which has the lowest priority anyway.
 const BURST: Duration = Duration::from_millis(1500);
 /// Once load has stopped, the agent waits as long as it lasted, up to this.
 const MAX_COOLDOWN: Duration = Duration::from_secs(30);
-/// Above this, nothing is left for the lowest priority.
+/// Above this share of all cores, a process of the lowest priority gets no CPU.
 const SATURATED: f32 = 0.9;
 
 pub struct CpuLoad {
     pub span: Duration,
     /// Other programs' share of all cores.
     pub others: f32,
-    /// How much of the span the agent's kernels could not have one core for.
+    /// The part of the span in which the agent's processes could not get even one core.
     pub starved: Duration,
 }
 
-/// `None` at first, and when a child has taken its CPU time with it.
+/// The load since the previous reading. `None` at the first, and after a child has exited, since
+/// its CPU time is then unknown.
 pub fn cpu() -> Sensor<Option<CpuLoad>> {
     let connect = || Ok(CpuMeter { system: System::new()?, last: None });
     Sensor::connected("the CPU's load", connect, CpuMeter::read)
@@ -39,7 +40,7 @@ struct CpuMeter {
 struct Counters {
     at: Instant,
     all: CpuTime,
-    /// The milliseconds of each of the agent's processes.
+    /// The CPU time of each of the agent's processes, in milliseconds.
     own: HashMap<Pid, u64>,
     children_ended: u64,
 }
@@ -74,12 +75,13 @@ impl Counters {
     }
 }
 
-/// The agent and its children, which this brings up to date.
+/// The ids of the agent and its children. Their CPU times in `system` are refreshed.
 pub fn own_processes(system: &mut System) -> Vec<Pid> {
     let ChildProcesses { living, .. } = child_processes().clone();
     let mut own: Vec<_> =
         living.iter().copied().chain([std::process::id()]).map(Pid::from_u32).collect();
-    // Only on Windows does a child have a child for long: its sandboxed self.
+    // Only on Windows does a child have a lasting child of its own: the copy of itself that is in
+    // the sandbox.
     let has_grandchildren = cfg!(windows) && !living.is_empty();
     let which =
         if has_grandchildren { ProcessesToUpdate::All } else { ProcessesToUpdate::Some(&own) };
@@ -98,18 +100,20 @@ pub fn own_processes(system: &mut System) -> Vec<Pid> {
 /// Turns readings that are high or low into an answer that does not flicker.
 #[derive(Default)]
 pub struct Debouncer {
-    /// How long it has been high, less how long it has been low since.
+    /// The time for which readings have been high, less the time for which they have been low
+    /// since.
     built_up: Duration,
     pub is_on: bool,
 }
 
 impl Debouncer {
-    /// From a first reading, before which it may have been high for any time.
+    /// Starts from a first reading. A high one turns it on at once, since the load may have lasted
+    /// any time.
     pub fn starting(is_high: bool) -> Self {
         Self { built_up: if is_high { BURST } else { Duration::ZERO }, is_on: is_high }
     }
 
-    /// How soon it could be off.
+    /// If it is on, the shortest time until it could turn off.
     pub fn least_left(&self) -> Option<Duration> {
         self.is_on.then_some(self.built_up)
     }
@@ -132,7 +136,7 @@ mod tests {
     #[test]
     fn the_agents_own_time_is_no_load_and_what_it_cannot_get_is_starvation() {
         let began = Instant::now();
-        // Of four cores.
+        // The counters of a PC with four cores.
         let after = |seconds: u64, busy: u64, own: u64| Counters {
             at: began + Duration::from_secs(seconds),
             all: CpuTime {

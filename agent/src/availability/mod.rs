@@ -1,8 +1,9 @@
-//! Watches the PC, and says whether it is available for work.
+//! The idle monitor: it reads the PC's state, and says whether the PC is available for work.
 //!
-//! Three loops sense at their own paces, so that a slow or silent sense holds up no other: `input`, which
-//! must notice a move of the mouse at once; `system_state`; and `contention`, which is dear. All are slow while
-//! there is nothing to stop.
+//! Three loops poll at their own rates, so that a slow or hung sensor delays no other. `input` must
+//! notice a move of the mouse at once, `system_state` reads what is cheap, and `contention` reads
+//! what is costly. All poll slowly while there is no work to interrupt. `pause_reason` turns their
+//! readings into a decision.
 
 mod contention;
 mod input;
@@ -26,18 +27,18 @@ pub use self::sensor_reader::SensorReader;
 use crate::limits::When;
 use crate::{Activity, Limits, until};
 
-/// How long a sense may take. Longer, and the volunteer would notice.
+/// How long a sensor may take to answer. With more, the volunteer would notice the delay.
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
 const REFRESH_WAIT: Duration = Duration::from_millis(30);
 
-/// How the PC's other uses bear on the agent.
+/// What the idle monitor tells the rest of the agent.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Availability {
-    /// Whether it may work.
+    /// Whether the agent may work.
     pub is_available: bool,
-    /// If not, what the server is told.
+    /// While the agent may not work, the reason that the server is told.
     pub rest: Option<Rest>,
-    /// A clock that runs while other programs leave its kernels no CPU.
+    /// The total time for which other programs have left the agent's computations no CPU.
     pub starved: Duration,
 }
 
@@ -48,32 +49,32 @@ impl Availability {
     }
 }
 
-/// What the volunteer has asked for, beside the limits.
+/// The pauses that come from the volunteer's commands and files, and not from sensors.
 #[derive(Clone, Default, PartialEq)]
 pub struct ControlState {
     pub pause: Option<Pause>,
-    /// Why the file of limits cannot be used.
+    /// Why `limits.toml` cannot be used.
     pub bad_limits: Option<String>,
 }
 
-/// What the idle monitor has found.
+/// The idle monitor's conclusions, for the volunteer.
 #[derive(Clone, Default)]
 pub struct Assessment {
     pub pause_reasons: Vec<PauseReason>,
-    /// What tells it of input.
+    /// The sensor by which it knows whether somebody is at the PC.
     pub source: Option<&'static str>,
-    /// What cannot be sensed or done.
+    /// Sensors that fail, and requests that the system refuses.
     pub notes: Vec<String>,
 }
 
-/// What the loops share.
+/// Polls the PC's sensors while [`run`](Self::run) is awaited, and publishes an [`Availability`].
 pub struct IdleMonitor {
     limits: watch::Receiver<Limits>,
     control_state: watch::Receiver<ControlState>,
     activity: watch::Receiver<Activity>,
     readings: watch::Sender<Readings>,
     availability: watch::Sender<Availability>,
-    /// Somebody wants to know how things stand now.
+    /// Wakes the polling loops, when fresh readings are wanted.
     refresh_requested: Notify,
 }
 
@@ -117,13 +118,13 @@ impl IdleMonitor {
         Assessment { pause_reasons, source, notes: notes.flatten().collect() }
     }
 
-    /// Has the loops look again, and gives them a moment for it.
+    /// Wakes the polling loops, and waits briefly for their readings.
     pub async fn refresh(&self) {
         self.refresh_requested.notify_waiters();
         sleep(REFRESH_WAIT).await;
     }
 
-    /// Returns once every sense has been read.
+    /// Returns once every loop has published its first readings.
     pub async fn wait_for_first_readings(&self) {
         until(&self.readings.subscribe(), |readings| {
             readings.pause_reasons(&self.limits.borrow()) != [PauseReason::Starting]
@@ -170,7 +171,7 @@ impl IdleMonitor {
                     None => tracing::info!("free to work"),
                 }
             }
-            // A pause runs out between readings.
+            // A timed pause may end before the next reading.
             let left = pause_reasons.iter().find_map(|pause_reason| {
                 if let PauseReason::Paused(left) = pause_reason { *left } else { None }
             });
@@ -186,8 +187,9 @@ impl IdleMonitor {
         self.activity.borrow().is_working()
     }
 
-    /// Rests for `working` if there was work at the last reading, and else for `waiting` or until there is.
-    /// Limits other than the `known` end it too, and so does being asked.
+    /// Waits for a loop's next poll. If there was work at the last poll, that is after `working`.
+    /// Otherwise it is after `waiting`, or as soon as work arrives or a refresh is requested.
+    /// Limits that differ from `known` also end the wait.
     async fn wait_for_next_poll(
         &self,
         (was_working, known): (bool, &Limits),

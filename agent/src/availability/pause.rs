@@ -1,4 +1,5 @@
-//! The volunteer's own pause. It outlasts the agent and a restart of the PC, so it goes by the time of day.
+//! A pause that the volunteer has asked for. It outlasts a restart of the agent or the PC, so it
+//! uses wall-clock time.
 
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +11,7 @@ use crate::folder::{DataFolder, PAUSE};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Pause {
-    /// In milliseconds since 1970 (UTC).
+    /// When it ends, in milliseconds since 1970 (UTC). `None` if it lasts until `resume`.
     until_ms: Option<u64>,
 }
 
@@ -19,12 +20,12 @@ fn now() -> Duration {
 }
 
 impl Pause {
-    /// For so long, or until it is lifted.
+    /// A pause of this length from now, or one that lasts until `resume`.
     pub fn new(length: Option<Duration>) -> Self {
         Self { until_ms: length.map(|length| now().saturating_add(length).as_millis() as u64) }
     }
 
-    /// `None` once it has run out.
+    /// The pause as a reason not to work. `None` once it has ended.
     pub fn reason(self) -> Option<PauseReason> {
         let left = self.until_ms.map(|until| Duration::from_millis(until).saturating_sub(now()));
         (left != Some(Duration::ZERO)).then_some(PauseReason::Paused(left))

@@ -1,4 +1,4 @@
-//! The reasons not to work, and which of them apply. This is pure.
+//! The reasons not to work, and the pure function that says which of them apply.
 
 use std::fmt;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::limits::{Limits, Span, When};
 /// Behind a lock screen, input need have stopped for only this long.
 const LOCKED_DELAY: Duration = Duration::from_secs(5);
 
-/// What has been sensed. Each part is `None` until it has been read.
+/// The latest readings of the three polling loops. Each is `None` until its loop has run.
 #[derive(Clone, Default)]
 pub struct Readings {
     pub input: Option<Input>,
@@ -37,18 +37,18 @@ pub struct SystemState {
     pub on_battery: bool,
     pub is_metered: bool,
     pub screen: Screen,
-    /// `None` if that has never been learnt.
+    /// `None` if the sensor has never answered.
     pub logins: Option<Logins>,
     /// Whether other programs want the CPU, or did a moment ago.
     pub is_cpu_wanted: bool,
     pub starved: Duration,
-    /// What cannot be sensed or done.
+    /// Sensors that fail, and requests that the system refuses.
     pub notes: Vec<String>,
 }
 
 #[derive(Clone, Default)]
 pub struct Contention {
-    /// One of those that pause the agent.
+    /// A running program that `pause_for` lists.
     pub program: Option<String>,
     /// The temperature, while it is too high.
     pub heat: Option<f32>,
@@ -59,12 +59,12 @@ pub struct Contention {
 /// A reason not to work.
 #[derive(Clone, Debug, PartialEq)]
 pub enum PauseReason {
-    /// With the time left, if the pause ends by itself.
+    /// The volunteer has paused the agent. It has the time left, if the pause ends by itself.
     Paused(Option<Duration>),
     BadLimits(String),
     Starting,
     NoDevice,
-    /// With the time left if there is no more input.
+    /// Somebody has used the PC. It has the time until the PC is idle, if there is no more input.
     Input(Duration),
     Unknown(String),
     UnseenDesktop,
@@ -81,7 +81,7 @@ pub enum PauseReason {
 }
 
 impl Readings {
-    /// The holds that follow from what is sensed.
+    /// The reasons not to work that follow from these readings and the limits.
     pub fn pause_reasons(&self, limits: &Limits) -> Vec<PauseReason> {
         let (Some(input), Some(system), Some(contention)) =
             (&self.input, &self.system_state, &self.contention)
@@ -114,7 +114,7 @@ fn unknown_logins() -> PauseReason {
     PauseReason::Unknown("nothing says who is logged in".into())
 }
 
-/// Whether somebody may be at the PC.
+/// The reason to think that somebody is at the PC, if there is one.
 fn presence_reason(
     input: &Input,
     system: &SystemState,
@@ -125,7 +125,7 @@ fn presence_reason(
     let delay = if is_locked { idle_after.min(LOCKED_DELAY) } else { idle_after };
     match input {
         _ if logins.other_desktop => Some(PauseReason::OtherUser),
-        // A lock screen fills the screen too.
+        // A lock screen is full-screen too, and does not count.
         _ if system.screen.is_watched && !is_locked => Some(PauseReason::FullScreen),
         Input::Seen { idle, .. } if *idle < delay => Some(PauseReason::Input(delay - *idle)),
         Input::Unknown(why) if !is_locked => Some(PauseReason::Unknown(why.clone())),
@@ -136,7 +136,7 @@ fn presence_reason(
 }
 
 impl PauseReason {
-    /// As much of it as the server is told.
+    /// The coarser reason that the server is told, which says nothing of what the PC is used for.
     pub fn rest(&self) -> Option<Rest> {
         Some(match self {
             Self::Starting => return None,
@@ -158,7 +158,7 @@ impl PauseReason {
         })
     }
 
-    /// Its name for scripts.
+    /// Its name in JSON output.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Paused(_) => "paused",

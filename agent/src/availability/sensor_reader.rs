@@ -1,4 +1,4 @@
-//! Reads a sense without depending on its answering.
+//! Reads a sensor on a blocking thread, with a time limit, since it may never answer.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use tokio::time::timeout;
 pub struct SensorReader<T> {
     pub name: &'static str,
     time_limit: Duration,
-    /// It is in one of these two. One that hangs so holds one thread, however often it is asked.
+    /// The sensor is either in `ready`, or in the thread of `reading`. So a hung sensor blocks one
+    /// thread, however often it is polled.
     ready: Option<Sensor<T>>,
     reading: Option<JoinHandle<(Sensor<T>, anyhow::Result<T>)>>,
 }
@@ -19,9 +20,9 @@ impl<T: Send + 'static> SensorReader<T> {
         Self { name: sensor.name, time_limit, ready: Some(sensor), reading: None }
     }
 
-    /// An error names the sense.
+    /// Takes a reading. An error includes the sensor's name.
     pub async fn read(&mut self) -> Result<T, String> {
-        // What a late reading says is out of date.
+        // Take the sensor back from a reading that timed out, and discard its stale value.
         if let Some(late) = self.reading.take_if(|reading| reading.is_finished()) {
             self.ready = late.await.ok().map(|(sensor, _)| sensor);
         }

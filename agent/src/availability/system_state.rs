@@ -1,4 +1,5 @@
-//! The screen, logins, power, the connection, the hour and the CPU's load; and keeping the PC awake.
+//! Polls the screen, logins, the battery, the connection, the hour and the CPU's load. It also
+//! keeps the PC awake.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -12,7 +13,7 @@ use super::sensor_reader::SensorReader;
 use super::{IdleMonitor, READ_TIMEOUT, load};
 use crate::limits::{Limits, When};
 
-/// How often it looks while there is work to stop, and otherwise.
+/// The polling intervals while there is work to interrupt, and while there is none.
 const WORKING_INTERVAL: Duration = Duration::from_secs(1);
 const WAITING_INTERVAL: Duration = Duration::from_secs(15);
 /// The system's count of CPU time is too coarse for a shorter span.
@@ -20,7 +21,7 @@ const LEAST_SPAN: Duration = Duration::from_millis(250);
 const FIRST_TRIES: u32 = 8;
 
 pub struct SystemMonitor {
-    /// Each with whether it last saw a film.
+    /// Each sensor of the screen, with its last value of `is_watched`.
     screen: Vec<(SensorReader<Screen>, bool)>,
     logins: SensorReader<Logins>,
     on_battery: SensorReader<bool>,
@@ -29,7 +30,8 @@ pub struct SystemMonitor {
     debouncer: Debouncer,
     starved: Duration,
     stay_awake: SensorReader<KeepAwakeGuard>,
-    /// Asked for once in each stretch of work.
+    /// The request to keep the PC awake, or why it failed. It is made once for each stretch of
+    /// work.
     awake: Option<Result<KeepAwakeGuard, String>>,
 }
 
@@ -89,7 +91,8 @@ impl SystemMonitor {
         }
     }
 
-    /// The children that try the drivers spoil readings for a while.
+    /// Other programs' share of the CPU at the start. It retries, because each child that probes a
+    /// driver invalidates a reading when it exits.
     async fn first_load(&mut self) -> f32 {
         for _ in 0..FIRST_TRIES {
             let reading = self.cpu.read().await;
@@ -101,7 +104,8 @@ impl SystemMonitor {
         0.0
     }
 
-    /// Where a sense fails, what it `last` said stands.
+    /// Reads all sensors. One that fails keeps its value from `last`. `is_needed` says whether to
+    /// keep the PC awake.
     async fn read(&mut self, limits: &Limits, is_needed: bool, last: SystemState) -> SystemState {
         let mut screen = Screen::default();
         let mut logins = last.logins;
@@ -110,7 +114,7 @@ impl SystemMonitor {
             reading.map_err(|why| notes.push(why)).unwrap_or(last)
         };
         let on_battery = or(self.on_battery.read().await, last.on_battery);
-        // Many PCs have nothing that could say.
+        // Many PCs have no such sensor, so its failure gets no note.
         let is_metered = !limits.on_metered && self.metered.read().await.unwrap_or(last.is_metered);
         if limits.when != When::Always {
             logins = self.logins.read().await.map_err(|why| notes.push(why)).ok().or(logins);

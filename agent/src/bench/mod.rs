@@ -23,13 +23,13 @@ use crate::discovery::{drivers, prove_sandbox};
 use crate::hardware::{ListedDevice, ProcessOptions};
 use crate::{Hardware, Priority, cores};
 
-/// The devices are tested side by side until the first of these times, and then timed one by one until
-/// the second. Both count from the start.
+/// The devices are tested in parallel until `TESTING_ENDS`, and then timed one by one until
+/// `TIMING_ENDS`. Both count from the start of the command.
 const TESTING_ENDS: Duration = Duration::from_secs(125);
 const TIMING_ENDS: Duration = Duration::from_secs(170);
 const SANDBOX_CHECK: &str = "owner's kernel";
 
-/// Fails, with the same report, unless every device passes.
+/// Tests and times all devices. If any fails, so does this, with the report in its error.
 pub async fn devices() -> Result<Outcome> {
     let began = Instant::now();
     let scratch = tempfile::Builder::new().prefix("idlegrid-bench-").tempdir()?;
@@ -89,7 +89,7 @@ async fn test(
 ) -> DeviceReport {
     let description = &device.description;
     let is_native = description.place == Place::Native;
-    // Until the last step, each may take half of the time that is left.
+    // Each step but the last may take half of the time that is left.
     let limit = |is_last: bool| {
         deadline.saturating_duration_since(Instant::now()) / if is_last { 1 } else { 2 }
     };

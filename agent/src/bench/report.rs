@@ -30,7 +30,7 @@ pub struct DeviceReport {
     hardware: String,
     passed: bool,
     checks: Vec<Check>,
-    /// On the full path tracer; `None` unless it draws the right picture.
+    /// Its speed on the full path tracer; `None` if that renders a wrong picture.
     paths_per_second: Option<f64>,
     timing: Option<Timing>,
 }
@@ -39,7 +39,7 @@ pub struct DeviceReport {
 pub struct Check {
     name: &'static str,
     passed: bool,
-    /// How near its results were, or why it failed.
+    /// How close its results were to the expected ones, or why it failed.
     detail: String,
     /// Most of this is compiling.
     seconds: f64,

@@ -1,5 +1,5 @@
-//! The least of a server that one device's loop needs: it leases one job's blocks over loopback, and
-//! adds up the reports. An agent can then be timed on a PC that has no server.
+//! A minimal server for one device loop: it leases one job's blocks over loopback, and adds up the
+//! reports. An agent can then be timed on a PC that has no server.
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -23,7 +23,8 @@ use crate::executor::kernel::process::STANDALONE_JOB;
 
 /// The timed blocks go out in this many leases, so that asking for more is part of what is timed.
 const LEASES: u64 = 4;
-/// The share of them that is computed first, untimed, while the job is loaded and launches grow.
+/// This many times fewer blocks are computed first, untimed, while the job is loaded and launches
+/// grow.
 const WARM_UP_SHARE: u64 = 8;
 
 /// A running stand-in for a server. It stops when it is dropped.
@@ -62,7 +63,7 @@ struct Progress {
 }
 
 impl StubServer {
-    /// Offers about `time`'s worth of the job to a device of this speed.
+    /// Offers as many of the job's blocks as a device of this speed computes in about `time`.
     pub async fn start(job: TestJob, blocks_per_second: f64, time: Duration) -> Result<Self> {
         let timed = (blocks_per_second * time.as_secs_f64()) as u64;
         let timed = timed.clamp(1, job.work.order.blocks / 2);
@@ -138,7 +139,7 @@ impl Shared {
         }
     }
 
-    /// The timed blocks are held back until the device has finished the others.
+    /// The next lease. The timed blocks are not leased until the warm-up blocks have been reported.
     fn next_grant(&self, progress: &mut Progress) -> Option<Grant> {
         let start = progress.leased;
         if start == 0 {

@@ -33,12 +33,12 @@ pub struct Timing {
     pub longest_launch: f64,
     /// The cores that the kernel process used meanwhile. For a GPU this should be near 0.
     pub cores_used: f64,
-    /// The share of the time that the device spent in launches, when an agent fed it.
+    /// The share of the time that the device spent in launches, under an agent's device loop.
     pub busy: f64,
     pub agent_paths_per_second: f64,
 }
 
-/// `folder` is for scratch files. It plans to take well under `limit`.
+/// Times a device, in well under `limit`. `folder` is for scratch files.
 pub async fn measure(hardware: Hardware, folder: &Path, limit: Duration) -> Result<Timing> {
     let job = TestJob::long_render();
     let time = MEASURING_TIME.min(limit / 5);

@@ -1,4 +1,5 @@
-//! Keeps the cache under its limit. Files that nobody is using go first, the longest unused first.
+//! Keeps the cache under its size limit, by evicting the least recently used files that are not in
+//! use.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -10,9 +11,9 @@ use std::time::Duration;
 use idlegrid_common::{ByteSize, Digest};
 use tokio::sync::Notify;
 
-/// How long to wait for other devices to be done with their files.
+/// How long to wait for other devices to release files, when only files in use could be evicted.
 const EVICTION_WAIT: Duration = Duration::from_secs(30);
-/// A file counts for at least this, as it does on the disk.
+/// A file counts as at least this size, since it takes a whole block of the disk.
 const LEAST_BYTES: u64 = 4096;
 /// The cache leaves this much of the disk free, or a hundredth of a small one.
 const SPARE_BYTES: u64 = 128 << 20;
@@ -27,7 +28,7 @@ pub struct DiskBudget {
 struct Index {
     limit: u64,
     entries: HashMap<Digest, Entry>,
-    /// Those with no users, by when they last had one.
+    /// The entries that have no reservation, by the value of `clock` when their last one ended.
     unused: BTreeMap<u64, Digest>,
     bytes: u64,
     clock: u64,
@@ -40,14 +41,14 @@ struct Entry {
     used: u64,
 }
 
-/// A file's place in the cache, which is not given to another while this lives.
+/// Keeps a file from being evicted while this lives.
 pub struct Reservation {
     budget: Arc<DiskBudget>,
     digest: Digest,
 }
 
 impl DiskBudget {
-    /// Takes stock of a folder, and cuts it down to the limit.
+    /// Indexes the files in a folder, and evicts the oldest down to the limit.
     pub fn open(folder: &Path, limit: u64) -> io::Result<Arc<Self>> {
         fs::create_dir_all(folder)?;
         let index = Mutex::new(Index { limit, ..Index::default() });
@@ -90,13 +91,13 @@ impl DiskBudget {
         while index.bytes > limit && self.evict(index) {}
     }
 
-    /// Whether the disk can take this much more, and still have some to spare for its user.
+    /// Whether the disk can take this many more bytes, and still have some free for the PC's user.
     pub fn has_space(&self, bytes: u64) -> bool {
         let Ok(disk) = fs4::statvfs(&self.folder) else { return true };
         disk.available_space() >= bytes + SPARE_BYTES.min(disk.total_space() / 100)
     }
 
-    /// Returns whether there was a file that nobody is using.
+    /// Deletes the least recently used file that is not in use. Returns whether there was one.
     fn evict(&self, index: &mut Index) -> bool {
         let Some((_, oldest)) = index.unused.pop_first() else { return false };
         index.bytes -= index.entries.remove(&oldest).map_or(0, |entry| entry.bytes);
@@ -120,7 +121,7 @@ impl Reservation {
         self.budget.folder.join(self.digest.to_string())
     }
 
-    /// Returns once the file may have this size.
+    /// Makes space for the file to have this size, evicting others or waiting for them if need be.
     pub async fn resize(&self, bytes: u64) -> io::Result<()> {
         let growth = bytes.saturating_sub(self.budget.index().entries[&self.digest].bytes);
         while !self.budget.has_space(growth) {

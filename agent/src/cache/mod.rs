@@ -1,4 +1,5 @@
-//! Inputs and slices on disk, by content. Nothing is used without its hash being checked.
+//! A content-addressed disk cache of inputs and slices. A file's hash is checked each time that it
+//! is used.
 
 mod budget;
 
@@ -19,9 +20,10 @@ use self::budget::{DiskBudget, Reservation};
 use crate::connection::ServerConnection;
 use crate::input_file::InputFile;
 
-/// Downloads that may fail before the lease is handed back. What they fetched is kept.
+/// How many attempts at a download may fail before the lease is handed back. What they fetched is
+/// kept.
 const TRIES: u32 = 6;
-/// The ending of a file that is not whole yet.
+/// The extension of a file whose download is incomplete.
 const PARTIAL: &str = "part";
 
 /// Something to fetch.
@@ -29,7 +31,7 @@ const PARTIAL: &str = "part";
 pub struct Wanted {
     /// Its hash.
     pub digest: Digest,
-    /// If it is a slice: of which file, and where.
+    /// For a slice: the hash of the file that it is part of, and its byte range there.
     pub part_of: Option<(Digest, Range<u64>)>,
 }
 
@@ -58,13 +60,14 @@ impl Cache {
         !self.budget.has_space(0)
     }
 
-    /// Whether it has a file, or some of it. That is only a hint.
+    /// Whether the cache has a file, or part of it. Its hash is not checked, so this is only a
+    /// hint.
     pub fn has(&self, digest: Digest) -> bool {
         self.budget.has(digest)
     }
 
-    /// A sound copy, which is fetched if there is none, and stays while the attachment lives. Also says whether
-    /// there was one.
+    /// Returns a file whose hash is right, downloading it if need be, and whether it was already
+    /// cached. The file is not evicted while the `InputFile` lives.
     pub async fn get(
         &self,
         connection: &ServerConnection,
@@ -75,7 +78,7 @@ impl Cache {
         let reservation = self.budget.reserve(wanted.digest);
         let path = reservation.path();
         let partial = reservation.path().with_extension(PARTIAL);
-        // A file that cannot be read is as damaged as one that is wrong.
+        // A file that cannot be read is treated as damaged.
         let length = match path.exists() {
             true => Download::open(&path).await.ok().and_then(|file| file.checked(wanted.digest)),
             false => None,
@@ -90,7 +93,7 @@ impl Cache {
                         wanted.digest
                     );
                 }
-                // Its user may have deleted the whole cache.
+                // The volunteer may have deleted the whole cache folder.
                 partial.parent().map(fs::create_dir_all);
                 let length = fetch(connection, wanted, &partial, &reservation).await?;
                 fs::rename(&partial, &path)?;
@@ -109,7 +112,7 @@ impl Cache {
     }
 }
 
-/// Completes `partial`, and returns its length.
+/// Resumes the download into `partial` until its hash is right, and returns its length.
 async fn fetch(
     connection: &ServerConnection,
     wanted: &Wanted,
@@ -142,13 +145,15 @@ async fn fetch(
             (Err(CallError::Refused(_, detail)), None) => bail!("cannot fetch an input: {detail}"),
         }
         tokio::time::sleep(backoff.next_delay()).await;
-        // While no call gets through, a download that fails is nobody's error.
+        // A failure does not count while the server answers no syncs either, since that is an
+        // outage.
         failures += u32::from(!is_outage || connection.reply_count() > replies);
     }
     bail!("cannot fetch an input: {cause}")
 }
 
-/// The outer error is the disk's, and the inner one the network's.
+/// Appends the missing bytes to `download`. The outer error is the disk's, and the inner one the
+/// network's.
 async fn fetch_rest(
     connection: &ServerConnection,
     wanted: &Wanted,

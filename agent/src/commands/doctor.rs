@@ -1,4 +1,5 @@
-//! `devices` and `doctor`. Both look for themselves, so they work whether or not an agent is running.
+//! `devices` and `doctor`. Both probe the PC themselves, so they work whether or not an agent is
+//! running.
 
 use anyhow::{Result, bail};
 use idlegrid_common::ByteSize;
@@ -21,7 +22,7 @@ use crate::{DeviceChoice, Limits, Priority, discovery};
 /// Below this, few jobs' inputs fit.
 const LITTLE_DISK: u64 = 256 << 20;
 
-/// It keeps nothing, so that it leaves no folder where there was none.
+/// Finds the devices in a temporary folder, so that no data folder is created.
 async fn discover(limits: &Limits) -> Result<Discovery> {
     let scratch = tempfile::tempdir()?;
     let kernel_cache = scratch.path().join("kernels");
@@ -69,7 +70,7 @@ enum Verdict {
     Ok,
     /// The agent works, but could do more.
     Note,
-    /// It does not work.
+    /// The agent cannot work.
     Problem,
 }
 
@@ -151,7 +152,7 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
             }
             false => checks.add("devices", Verdict::Ok, lent.join(", ")),
         }
-        // Where owners' kernels are allowed, a note says this already.
+        // If owners' kernels are allowed, discovery has already added a note about this.
         if !has_cpu_driver && !limits.allow_custom && limits.device != DeviceChoice::Native {
             let text = format!(
                 "to run owners' kernels, the CPU would need an OpenCL driver; {CPU_ADVICE}"

@@ -1,4 +1,4 @@
-//! The flags that set limits: for good under `join`, and for one run under `run`.
+//! The flags that set limits: permanently under `join`, and for one run under `run`.
 
 use std::path::PathBuf;
 
@@ -51,7 +51,7 @@ pub fn change(text: &str) -> Result<Change, &'static str> {
 }
 
 impl LimitFlags {
-    /// Fails if any has a mistake.
+    /// The flags as changes to the limits. Fails if any is invalid.
     pub fn changes(&self) -> Result<Vec<Change>> {
         fn name(value: impl ValueEnum) -> String {
             value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()

@@ -1,5 +1,6 @@
-//! An agent that the system starts. It runs from a copy of this program, which outlives a tidied Downloads
-//! folder, and which a service's account can read.
+//! Installs the agent so that the system starts it. The system runs a copy of this program, because
+//! the original may be deleted from a Downloads folder, and a service's account may not be able to
+//! read it.
 
 use std::env::consts::EXE_SUFFIX;
 use std::fs;
@@ -16,7 +17,7 @@ use crate::folder::{DataFolder, PROGRAM};
 use crate::identity::Identity;
 
 const NAME: &str = "idlegrid-agent";
-/// How long the system may take to start it, and how long its drivers are then waited for.
+/// How long to wait for the agent to start and find its devices.
 const STARTING_TIME: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(100);
 
@@ -27,7 +28,7 @@ pub fn own_data() -> Option<PathBuf> {
 
 pub struct Installation {
     folder: DataFolder,
-    /// Among the system's services.
+    /// The agent's name among the system's services.
     name: String,
     prefix: Vec<String>,
 }
@@ -77,7 +78,7 @@ impl Installation {
         installed.inspect_err(|_| self.remove().unwrap_or(()))
     }
 
-    /// Takes that back.
+    /// Undoes [`install`](Self::install).
     pub fn remove(&self) -> Result<()> {
         self.entry(PathBuf::new()).remove()?;
         for copy in [Mode::Login, Mode::Service]
@@ -91,8 +92,8 @@ impl Installation {
         Ok(())
     }
 
-    /// Starts the agent in the background, in place of any that is running. An installed one is brought up to
-    /// this program first.
+    /// Starts the agent in the background, in place of any that is running. If the installed copy
+    /// is not this program, it is replaced first.
     pub async fn launch(&self) -> Result<()> {
         Identity::load(&self.folder)?;
         ControlClient::stop(&self.folder).await?;
@@ -106,7 +107,7 @@ impl Installation {
         self.entry(program).start()
     }
 
-    /// The same, and waits until it is up.
+    /// Like [`launch`](Self::launch), and waits until the agent is up.
     pub async fn start(&self) -> Result<Status> {
         self.launch().await?;
         let began = Instant::now();

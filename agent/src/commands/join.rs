@@ -21,7 +21,7 @@ use crate::identity::Identity;
 use crate::limits::file::LimitsFile;
 use crate::limits::{Bounded, When};
 
-/// How long it goes on trying a server that does not answer.
+/// How long `join` retries a server that does not answer.
 const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_NAME_BYTES: usize = 100;
 
@@ -98,7 +98,7 @@ impl Join {
 
         let prompter =
             Prompter { yes: self.yes, is_interactive: !self.yes && io::stdin().is_terminal() };
-        // What a flag or an earlier answer has changed is not asked about.
+        // Do not ask about limits that a flag or an earlier answer has changed.
         let usual = LimitsFile::default().values();
         let changed =
             file.values().into_iter().filter(|value| !usual.contains(value)).map(|(key, _)| key);
@@ -158,7 +158,7 @@ impl Join {
 
 struct Prompter {
     yes: bool,
-    /// Whether there is somebody to ask. If not, and without `yes`, every answer is no.
+    /// Whether there is a terminal to ask on. If not, and without `yes`, every answer is no.
     is_interactive: bool,
 }
 
@@ -177,7 +177,7 @@ impl Prompter {
     }
 }
 
-/// Asks until the answer can be `read`.
+/// Repeats a question until `read` accepts the answer.
 async fn ask<T>(question: &str, default: &str, read: impl Fn(&str) -> Option<T>) -> Result<T> {
     loop {
         write!(io::stderr(), "{question} ")?;

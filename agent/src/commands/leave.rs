@@ -28,7 +28,7 @@ pub async fn leave(folder: &DataFolder, installation: &Installation) -> Result<O
 }
 
 pub async fn uninstall(folder: &DataFolder, installation: &Installation) -> Result<Outcome> {
-    // Its files have common names, so a folder that no agent has used is left alone.
+    // The agent's files have common names, so delete nothing from a folder that no agent has used.
     let belongs_to_agent = folder.is_locked().map(|_| folder.belongs_to_agent())?
         || own_data().is_some_and(|own| own == folder.path());
     if !belongs_to_agent {
@@ -52,7 +52,8 @@ pub async fn uninstall(folder: &DataFolder, installation: &Installation) -> Resu
     Ok(Outcome { text, json: json!({"left": server}) })
 }
 
-/// Stops the agent for good, tells the server, and removes what was that grid's. Returns the server.
+/// Stops the agent, removes it from autostart, tells the server, and deletes the grid's files.
+/// Returns the server's address.
 async fn leave_grid(folder: &DataFolder, installation: &Installation) -> Result<Option<String>> {
     ControlClient::stop(folder).await?;
     installation.remove()?;

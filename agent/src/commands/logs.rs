@@ -38,7 +38,7 @@ impl Logs {
         lines.iter().for_each(say);
         while stop.run_until_cancelled(tokio::time::sleep(POLL)).await.is_some() {
             let new = read(folder, LOG);
-            // A shorter log is a new one.
+            // If the log has become shorter, it has been rotated.
             let before = if new.len() < shown { read(folder, OLD_LOG) } else { Vec::new() };
             before.iter().chain(&new).skip(shown.min(before.len().max(new.len()))).for_each(say);
             shown = new.len();

@@ -1,4 +1,5 @@
-//! The commands that show or steer an agent.
+//! The commands that show or control an agent: `status`, `pause`, `resume`, `stop`, `open` and
+//! `limits`.
 
 use anyhow::{Context, Result};
 use idlegrid_console::{Outcome, note};
@@ -56,7 +57,8 @@ pub async fn open(folder: &DataFolder, only_print: bool) -> Result<Outcome> {
     let ControlClient { page, .. } =
         ControlClient::find(folder).await?.context("the agent is not running; use `start`")?;
     if !only_print {
-        // Other users can read a browser's command line, so it gets a file that leads to the token.
+        // Other users can read a browser's command line, so pass it a private file that redirects
+        // to the address with the token.
         let opener = format!(
             "<!doctype html><meta http-equiv=refresh content=\"0; url={page}\"><title>idlegrid</title>"
         );
@@ -78,7 +80,7 @@ pub async fn limits(folder: &DataFolder, changes: &[Change]) -> Result<Outcome> 
     };
     file.limits(folder)?;
     if !changes.is_empty() {
-        // Asked for its status, a running agent reads the file at once.
+        // A request for its status makes a running agent reload the file at once.
         ControlClient::find(folder).await.ok();
     }
     let values = file.values();

@@ -23,7 +23,7 @@ use crate::folder::LOCK;
 use crate::limits::Span;
 use crate::limits::file::Change;
 
-/// The agent's own threads only pass data along, and each costs memory.
+/// The number of worker threads for the agent. They only pass data along, and each costs memory.
 pub const THREADS: usize = 2;
 
 /// A command, and the agent that it is for.
@@ -104,7 +104,7 @@ impl AgentCommand {
         let installation = Installation::new(&folder, prefix);
         let folder = &folder;
         let installation = &installation;
-        // These two end well when they are stopped.
+        // These two handle `stop` themselves, and then succeed.
         let is_endless = matches!(self.action, Action::Run(_) | Action::Logs(_));
         let command = async {
             match self.action {
@@ -137,7 +137,8 @@ impl AgentCommand {
         }
     }
 
-    /// Unless it is named: the user's own, or the service's if there is only that.
+    /// The data folder: the one that `--data` names, or else the user's own, or the service's if
+    /// only that exists.
     fn folder(&self) -> Result<DataFolder> {
         let own = install::own_data();
         let service = idlegrid_system::startup::service_data();

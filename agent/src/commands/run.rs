@@ -42,7 +42,7 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, folder: &DataFolder, stop: &CancellationToken) -> Result<Outcome> {
-        // Not the caller's own token, whose second cancelling is a demand to exit at once.
+        // Use a child token: once the caller's own is cancelled, the next signal exits at once.
         let stop = stop.child_token();
         let asked = stop.clone();
         let running = self.service.then(|| ServiceHandle::start(move || asked.cancel()));
@@ -66,7 +66,7 @@ impl Run {
         background.spawn(control::serve(Arc::clone(&controller)));
         let ended = tokio::select! {
             ended = self.work(&controller, lock.clone()) => ended,
-            // An agent that can no longer see its volunteer must not go on.
+            // The agent must not go on without its idle monitor or its control server.
             Some(failed) = background.join_next() => failed?.map(|()| None),
         };
         background.shutdown().await;
@@ -120,7 +120,8 @@ impl Run {
 }
 
 async fn no_work_for(span: Duration, activity: &watch::Receiver<Activity>) {
-    // Results that the server does not take can wait on disk.
+    // Unsent results do not count as work while the server is unreachable, since they can wait on
+    // disk.
     let is_busy = |activity: &Activity| {
         let is_delivering = activity.devices.iter().any(|device| device.is_delivering);
         activity.is_working() || (is_delivering && activity.server_error.is_none())

@@ -1,4 +1,4 @@
-//! The commands' side of that server.
+//! The client with which commands call a running agent's control server.
 
 use std::time::Duration;
 
@@ -13,14 +13,14 @@ use crate::folder::{CONTROL, DataFolder};
 use crate::limits::Span;
 
 const REPLY_TIME: Duration = Duration::from_secs(10);
-/// How long an agent that has just started may take to listen, and one that is stopped to end.
+/// How long an agent may take to start listening, and to exit once it is told to stop.
 const STARTING_TIME: Duration = Duration::from_secs(5);
 const STOPPING_TIME: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(50);
 
-/// An agent that is running.
+/// A connection to a running agent.
 pub struct ControlClient {
-    /// As it was when it was found.
+    /// The agent's status when it was found.
     pub status: Status,
     /// The address of its page, with the token.
     pub page: String,
@@ -73,7 +73,7 @@ impl ControlClient {
     /// Stops the agent in a folder, and returns whether there was one.
     pub async fn stop(folder: &DataFolder) -> Result<bool> {
         let Some(client) = Self::find(folder).await? else { return Ok(false) };
-        // It may end before it has answered.
+        // The agent may exit before it has answered.
         http::send(client.post("stop")).await.ok();
         let began = Instant::now();
         while folder.is_locked()? {

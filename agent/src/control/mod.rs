@@ -1,4 +1,5 @@
-//! How a volunteer sees and steers a running agent: a server on loopback, for the commands and the page.
+//! How a volunteer sees and controls a running agent: a server on loopback, for the commands and
+//! the page.
 
 mod client;
 mod server;
@@ -23,14 +24,14 @@ use crate::folder::LOCK;
 use crate::limits::file::{Change, LimitsFile};
 use crate::{Activity, DataFolder, Limits};
 
-/// How often the file of limits is read.
+/// How often `limits.toml` is read.
 const RELOAD: Duration = Duration::from_secs(3);
 /// How long the credit is shown before the server is asked again.
 const CREDIT_AGE: Duration = Duration::from_secs(5);
 /// How long a status waits for the server or the disk.
 const STATUS_WAIT: Duration = Duration::from_millis(500);
 
-/// A running agent, as its volunteer has it.
+/// The volunteer's side of a running agent: its limits, its pause, its idle monitor and its status.
 pub struct Controller {
     pub folder: DataFolder,
     pub idle_monitor: IdleMonitor,
@@ -75,7 +76,7 @@ impl Controller {
         Ok(Arc::new(controller))
     }
 
-    /// Watches the PC and the file of limits.
+    /// Runs the idle monitor, and reloads the limits when their file changes.
     pub async fn run(self: Arc<Self>) -> Infallible {
         let reloading = async {
             loop {
@@ -87,7 +88,7 @@ impl Controller {
         tokio::select! { never = self.idle_monitor.run() => never, never = reloading => never }
     }
 
-    /// Brings what it knows up to date, as far as that goes at once.
+    /// Reloads the limits and takes fresh readings of the PC, without waiting long for either.
     async fn refresh(self: &Arc<Self>) {
         let controller = Arc::clone(self);
         timeout(STATUS_WAIT, spawn_blocking(move || controller.reload())).await.ok();
@@ -95,7 +96,7 @@ impl Controller {
     }
 
     fn reload(&self) {
-        // No command could find it any more, and its limits would be gone.
+        // With its folder deleted, no command could find the agent, and its limits would be gone.
         if self.folder.join(LOCK).try_exists().is_ok_and(|is_there| !is_there) {
             tracing::warn!("its data folder has been deleted; stopping");
             return self.stop.cancel();
@@ -107,7 +108,8 @@ impl Controller {
         }
         *known = file.as_ref().ok().cloned();
         let limits = file.and_then(|file| {
-            // As it stands first, so that a mistake has its true line.
+            // Parse the file without the overrides first, so that an error has the right line
+            // number.
             file.limits(&self.folder)?;
             Ok(self.limits.send_replace(file.with(&self.overrides)?.limits(&self.folder)?))
         });
@@ -116,7 +118,7 @@ impl Controller {
         });
     }
 
-    /// It holds even if it cannot be saved.
+    /// Sets or ends the volunteer's pause. That takes effect even if it cannot be saved.
     fn pause(&self, pause: Option<Pause>) {
         self.control_state.send_modify(|control_state| control_state.pause = pause);
         if let Err(error) = Pause::save(pause, &self.folder) {
@@ -132,6 +134,7 @@ impl Controller {
         LimitsFile::change(&self.folder, changes).map(|_| self.reload())
     }
 
+    /// What the server says of this host, cached for `CREDIT_AGE`.
     async fn credit(self: &Arc<Self>) -> Option<HostStatus> {
         let credit = |controller: &Self| {
             controller.credit.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -140,7 +143,7 @@ impl Controller {
         if credit(self).1.is_none_or(|asked| asked.elapsed() > CREDIT_AGE) {
             self.credit.lock().unwrap_or_else(PoisonError::into_inner).1 = Some(Instant::now());
             let controller = Arc::clone(self);
-            // An answer that comes late serves the next time.
+            // A reply that comes after the timeout is kept for the next status.
             let asking = tokio::spawn(async move {
                 if let Ok(host) = connection.own_host().await {
                     controller.credit.lock().unwrap_or_else(PoisonError::into_inner).0 = Some(host);

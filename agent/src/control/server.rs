@@ -1,7 +1,8 @@
-//! The server on loopback.
+//! The control server, on loopback.
 //!
-//! Other users are kept out by a token, which is only in files that they cannot read. Other sites are kept
-//! out by that too, and by the check of `AgentContext` and `Origin`. There is no cookie, as every port would get it.
+//! A token keeps out other users of the PC, since it is only in files that they cannot read. The
+//! token and a check of `Host` and `Origin` keep out other web sites. There is no cookie, because a
+//! browser would send it to every port.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -31,12 +32,12 @@ use crate::limits::file::LimitsFile;
 
 const ADDRESS_BYTES: usize = 128;
 const MAX_BODY_BYTES: usize = 64 << 10;
-/// How often it tries again to leave its address on a disk that is full.
+/// How often writing the address file is retried, as on a full disk.
 const RETRY: Duration = Duration::from_secs(2);
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                       img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-/// Where a running agent listens, and what it must be shown.
+/// The port on which a running agent listens, and the token that calls must have.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Address {
     pub port: u16,
@@ -66,7 +67,7 @@ pub async fn serve(controller: Arc<Controller>) -> Result<()> {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(address.clone(), guard))
         .with_state(Arc::clone(&controller));
-    // Always of one length, so that it can replace the last one on a full disk.
+    // Padded to a fixed length, so that it can overwrite the previous file in place on a full disk.
     let json = format!("{:ADDRESS_BYTES$}", serde_json::to_string(&address)?);
     let announce = async {
         let write = || {
@@ -157,7 +158,7 @@ async fn stop(State(controller): Shared) -> Json<Value> {
     Json(json!({}))
 }
 
-/// The values in force. It fails while the file has a mistake, since there are none then.
+/// The limits in force. Fails while the file is invalid, since none are in force then.
 async fn limits(State(controller): Shared) -> Result<Json<Value>, InvalidInput> {
     let file = LimitsFile::read(&controller.folder).map_err(InvalidInput)?;
     file.limits(&controller.folder).map_err(InvalidInput)?;
@@ -165,7 +166,7 @@ async fn limits(State(controller): Shared) -> Result<Json<Value>, InvalidInput> 
     Ok(Json(Value::from_iter(values.into_iter().map(|(key, value)| (key, json!(value))))))
 }
 
-/// The values are text, as it would be typed.
+/// Changes limits. Each value is text, as it would be typed on the command line.
 async fn change_limits(
     controller: Shared,
     Json(changes): Json<BTreeMap<String, String>>,

@@ -37,7 +37,7 @@ pub struct Status {
     pub trust: Option<Trust>,
     /// The limits that this run's flags set, whatever the file says.
     pub overridden: Vec<String>,
-    /// Whatever else is amiss, or worth knowing.
+    /// Other problems, and anything else worth knowing.
     pub notes: Vec<String>,
 }
 
@@ -82,7 +82,7 @@ impl Status {
             [] => State::Waiting,
         };
         if state == State::Paused {
-            // They are being dropped this instant.
+            // The device loops may not have ended yet, but are about to.
             activity.devices.iter_mut().for_each(|device| device.job = None);
         }
         let flagged: Vec<_> = controller.overrides.iter().map(|(key, _)| &**key).collect();

@@ -9,7 +9,7 @@ use crate::limits::DeviceChoice;
 const LAYERED_DRIVERS: [&str; 5] = ["OpenCLOn12", "Clover", "rusticl", "clvk", POCL];
 const POCL: &str = "Portable Computing";
 
-/// The GPUs, then the CPU.
+/// Picks one driver for each GPU, and one for the CPU. The CPU comes last.
 pub fn choose(
     choice: DeviceChoice,
     listed: &[ListedDevice],
@@ -27,8 +27,9 @@ pub fn choose(
             };
             return gpus[..at].iter().all(|other| !is_same(other) || same_driver(other, gpu));
         }
-        // Drivers name one card differently, so without addresses each maker's cards are taken from a
-        // single driver: the first that lists the most. Two identical cards then stay two.
+        // Drivers name the same card differently. So without PCI addresses, all of a maker's cards
+        // are taken from one driver: the first that lists the most. Two identical cards then stay
+        // two.
         let cards = |one: &&&ListedDevice| makers().filter(|other| same_driver(one, other)).count();
         makers().rev().max_by_key(cards).is_some_and(|best| same_driver(best, gpu))
     };
@@ -39,7 +40,8 @@ pub fn choose(
     gpus.iter().enumerate().filter(is_used).map(|(_, &gpu)| gpu.clone()).chain(cpu).collect()
 }
 
-/// Of the drivers that offer the CPU, the first with doubles. One that is meant for GPUs comes last.
+/// The first driver that offers the CPU with doubles, or else without. Drivers that are meant for
+/// GPUs come last.
 pub fn best_cpu(listed: &[ListedDevice]) -> Option<&ListedDevice> {
     let cpus = listed.iter().filter(|found| found.description.kind == DeviceKind::Cpu);
     let is_for_gpus =

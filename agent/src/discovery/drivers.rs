@@ -1,6 +1,8 @@
-//! Asks each OpenCL driver for its devices, in a child of its own, because one may crash or hang.
+//! Asks each OpenCL driver for its devices in a child process of its own, because a driver may
+//! crash or hang.
 //!
-//! A loader opens every driver that it knows of, so on Linux each child's loader is told of only one.
+//! An OpenCL loader opens every driver that it knows of, so on Linux each child's loader is told of
+//! only one.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -86,7 +88,8 @@ async fn list_through(process_options: ProcessOptions) -> (Vec<ListedDevice>, Ve
     (found, notes)
 }
 
-/// The platforms' `names` come first, so that they are known even if this one then fails.
+/// Lists one platform's devices. It fills in `names` first, so that a platform that then crashes
+/// can be named.
 async fn ask(
     process_options: &ProcessOptions,
     platform: usize,
@@ -100,8 +103,8 @@ async fn ask(
     child.devices_of(platform).await
 }
 
-/// Fails unless the device passes these tests, which share a process. Returns how near the results
-/// of the last were, in words.
+/// Runs self-tests on a device, in one process, and fails unless all pass. Returns a description of
+/// how close the last one's results were.
 pub async fn self_test(
     process_options: &ProcessOptions,
     device: &ListedDevice,
@@ -129,7 +132,8 @@ pub async fn within<T>(limit: Duration, step: impl Future<Output = Result<T>>) -
         .with_context(|| format!("it does not answer within {} s", limit.as_secs()))?
 }
 
-/// The drivers that the loader would open; or `None` alone, where they cannot be told apart.
+/// The ICD file of each driver that the loader would open. Where drivers cannot be loaded singly,
+/// the list is `[None]`.
 fn icds() -> Vec<Option<Icd>> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
     let named = variable("OCL_ICD_VENDORS").or_else(|| variable("OPENCL_VENDOR_PATH"));

@@ -1,4 +1,6 @@
-//! Finds the devices that work, and the terms on which each is lent.
+//! Finds the PC's devices, tests them, and works out what each can run.
+//!
+//! Drivers are loaded only in child processes, because they may crash or hang.
 
 mod choice;
 pub mod drivers;
@@ -23,11 +25,11 @@ use crate::limits::{DeviceChoice, DeviceLabel, Limits};
 /// What an OpenCL device must pass before it is lent.
 pub const ALL_TESTS: [SelfTest; 3] =
     [SelfTest::KnownAnswer, SelfTest::LambertianRender, SelfTest::FullRender];
-/// How long those may take, with compiling, and how long the trial of the sandbox may.
+/// The time limits for a device's self-tests, with compiling, and for the probe of its sandbox.
 const TESTING_TIME: Duration = Duration::from_secs(300);
 const PROBE_TIME: Duration = Duration::from_secs(120);
 
-/// The terms on which devices are lent.
+/// What decides which devices are used, and how.
 pub struct DiscoveryOptions {
     pub limits: Limits,
     pub priority: Priority,
@@ -38,18 +40,18 @@ pub struct DiscoveryOptions {
     pub tests: &'static [SelfTest],
 }
 
-/// What a PC has.
+/// The devices that were found, and any problems.
 #[derive(Default)]
 pub struct Discovery {
-    /// Those with a share of 0 too.
+    /// The usable devices, including those with a share of 0.
     pub devices: Vec<Hardware>,
-    /// What is amiss, and how to mend it.
+    /// Problems, with advice for the volunteer.
     pub notes: Vec<String>,
     /// Whether a driver that works, or that has not been tried, offers the CPU.
     pub has_cpu_driver: bool,
 }
 
-/// Fails if there is no device at all.
+/// Finds and tests the devices. Fails if none can be used.
 pub async fn find(options: &DiscoveryOptions) -> Result<Discovery> {
     let Limits { device: choice, threads, .. } = options.limits;
     let threads = threads.map(|threads| threads.0 as usize);
@@ -73,7 +75,7 @@ pub async fn find(options: &DiscoveryOptions) -> Result<Discovery> {
         bail!("no device can be used: {}", notes.join("; "));
     }
 
-    // Each GPU keeps a core, so that it never waits to be fed.
+    // Leave one core for each GPU, so that a GPU never waits for its next launch.
     let is_lent_gpu =
         |label: DeviceLabel| label != DeviceLabel::Cpu && options.limits.shares.of(label).0 > 0;
     let gpus = chosen.iter().filter(|(label, _)| is_lent_gpu(*label)).count();
@@ -102,8 +104,8 @@ pub async fn find(options: &DiscoveryOptions) -> Result<Discovery> {
     Ok(Discovery { devices, notes, has_cpu_driver })
 }
 
-/// Chooses until all that would be used have passed their tests. Those that fail leave `listed`,
-/// so another driver may stand in.
+/// Chooses devices and tests them, until all that would be used have passed. A device that fails is
+/// removed from `listed`, so that another driver for the same hardware may be chosen.
 async fn choose_working(
     options: &DiscoveryOptions,
     process_options: &ProcessOptions,
@@ -150,7 +152,7 @@ async fn choose_working(
     }
 }
 
-/// The same hardware under an OpenCL driver.
+/// The same hardware under an OpenCL driver, which owners' kernels need.
 fn opencl_device<'a>(
     device: &'a ListedDevice,
     listed: &'a [ListedDevice],
@@ -221,7 +223,8 @@ fn ram() -> u64 {
     system.ok().map(total).filter(|&total| total > 0).unwrap_or(u64::MAX)
 }
 
-/// Rounds down to four bits, so that the server finds like PCs alike.
+/// Rounds down to four significant bits, so that similar PCs report equal abilities and the server
+/// groups them.
 fn rough(bytes: u64) -> u64 {
     let dropped = bytes.max(8).ilog2() - 3;
     bytes >> dropped << dropped

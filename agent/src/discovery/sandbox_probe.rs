@@ -1,4 +1,5 @@
-//! Shows that the sandbox holds, and that a device computes rightly from within it.
+//! Checks that the sandbox blocks files and the network, and that a device computes correctly
+//! inside it.
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};

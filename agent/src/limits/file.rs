@@ -12,14 +12,14 @@ use toml_edit::{DocumentMut, Item, Value};
 use super::Limits;
 use crate::folder::{DataFolder, LIMITS};
 
-/// The file as it first is.
+/// The contents of a new file, which state the defaults.
 const TEMPLATE: &str = include_str!("limits.toml");
 const MAX_BYTES: u64 = 64 << 10;
 
 /// A limit's key, and its value as it is typed.
 pub type Change = (String, String);
 
-/// The file's text, or what it would be if there were one.
+/// The text of `limits.toml`, or the template if there is no such file.
 #[derive(Clone, PartialEq)]
 pub struct LimitsFile(String);
 
@@ -30,7 +30,7 @@ impl Default for LimitsFile {
 }
 
 impl LimitsFile {
-    /// Reads it, whatever an editor has saved it as.
+    /// Reads the file, in any encoding and with any line endings that an editor may have saved.
     pub fn read(folder: &DataFolder) -> Result<Self> {
         let path = folder.join(LIMITS);
         let mut bytes = Vec::new();
@@ -44,11 +44,11 @@ impl LimitsFile {
         Ok(Self(decode_text(&bytes)))
     }
 
-    /// Makes all these changes, or none.
+    /// Applies these changes and saves the file. If any is invalid, nothing is saved.
     pub fn change(folder: &DataFolder, changes: &[Change]) -> Result<Self> {
         let file = Self::read(folder)?;
         if file.0.parse::<DocumentMut>().is_err() {
-            // Its error has the line.
+            // Fail through `limits`, whose error names the line.
             file.limits(folder)?;
         }
         let file = file.with(changes)?;
@@ -58,19 +58,19 @@ impl LimitsFile {
         file.write(folder).map(|()| file)
     }
 
-    /// With these changes, which are not saved.
+    /// Applies these changes, without saving.
     pub fn with(mut self, changes: &[Change]) -> Result<Self> {
         changes.iter().try_for_each(|(key, typed)| self.set(key, typed)).map(|()| self)
     }
 
-    /// Saves it, unless it has a mistake.
+    /// Saves the file, unless it is invalid.
     pub fn write(&self, folder: &DataFolder) -> Result<()> {
         self.limits(folder)?;
         ensure!(self.0.len() as u64 <= MAX_BYTES, "the limits would be over 64 KiB");
         folder.write(LIMITS, self.0.as_bytes())
     }
 
-    /// What it says.
+    /// Parses the limits. An error names the file and the line.
     pub fn limits(&self, folder: &DataFolder) -> Result<Limits> {
         let mut limits: Limits = toml::from_str(&self.0).map_err(|error| {
             let before = error.span().and_then(|span| self.0.get(..span.start)).unwrap_or_default();
@@ -106,7 +106,7 @@ impl LimitsFile {
     /// Sets one limit from text as it is typed: a list needs no brackets, and has `;` between its entries.
     pub fn set(&mut self, key: &str, typed: &str) -> Result<()> {
         let value = value_of(key, typed.trim())?;
-        // Alone first, so that an error is about this value.
+        // Check the value alone first, so that an error elsewhere in the file is not blamed on it.
         let mut alone = DocumentMut::new();
         place(&mut alone, key, value.clone())?;
         if let Err(error) = toml::from_str::<Limits>(&alone.to_string()) {

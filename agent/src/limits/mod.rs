@@ -115,7 +115,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// How the server is reached.
+    /// The proxy and the certificates with which to reach the server.
     pub fn route(&self) -> Route {
         Route { proxy: self.proxy.clone(), ca_file: self.ca_file.clone() }
     }

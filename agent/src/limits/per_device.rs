@@ -11,7 +11,8 @@ pub enum DeviceLabel {
     Cpu,
     /// `gpu1` and up.
     Gpu(usize),
-    /// The same, on a PC where something is set aside, so that it may usually have another number.
+    /// A GPU's number on a PC where a driver or a device has been set aside. With that one back,
+    /// the number may be higher.
     UnsureGpu(usize),
 }
 

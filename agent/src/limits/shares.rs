@@ -10,7 +10,7 @@ use super::per_device::{DeviceKey, DeviceLabel};
 
 const WHOLE: Percent = Percent(100);
 
-/// The shares that are not whole.
+/// The `[shares]` table. A device that it does not cover has 100 %.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Shares(BTreeMap<Key, Percent>);
 
@@ -20,7 +20,8 @@ pub struct Shares(BTreeMap<Key, Percent>);
 struct Key(DeviceKey);
 
 impl Shares {
-    /// A device's own share, or else that of all GPUs. One whose number is unsure gets the least that it could have.
+    /// A device's own share, or else that of all GPUs. A GPU whose number is unsure gets the
+    /// smallest share of any GPU that it could be.
     pub fn of(&self, device: DeviceLabel) -> Percent {
         if let DeviceLabel::UnsureGpu(first) = device {
             let named = (first..=MAX_DEVICES)

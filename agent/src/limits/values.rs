@@ -9,7 +9,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 const MAX_SPAN: Duration = Duration::from_secs(366 * 24 * 3600);
-/// On a slower line, the smallest call would outlast a lease.
+/// At a lower rate, the smallest call would take longer than a lease lasts.
 const MIN_RATE: u64 = 32_000;
 
 /// A whole number within bounds.
@@ -25,12 +25,12 @@ impl<const LEAST: u32, const MOST: u32> FromStr for Bounded<LEAST, MOST> {
     }
 }
 
-/// From 0 to 100.
+/// A whole percentage, from 0 to 100.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Percent(pub u32);
 
 impl Percent {
-    /// From 0 to 1.
+    /// The percentage as a fraction, from 0 to 1.
     pub fn share(self) -> f32 {
         self.0 as f32 / 100.0
     }
@@ -58,7 +58,7 @@ impl FromStr for Rate {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // `Mb` would be bits, and eight times less.
+        // Refuse `Mb`, which means bits and would be taken as eight times too much.
         let size = Some(text.trim().trim_end_matches("/s")).filter(|size| !size.ends_with('b'));
         let bytes = size.and_then(|size| size.parse::<ByteSize>().ok()).map(|size| size.0);
         let rate = bytes.filter(|&bytes| bytes >= MIN_RATE).map(Self);
@@ -80,13 +80,13 @@ impl FromStr for Span {
 }
 
 impl Span {
-    /// As text that is read back as the same.
+    /// Text that parses to exactly this span, which `Display` may round.
     pub fn exactly(self) -> String {
         format!("{}s", self.0.as_secs_f64())
     }
 }
 
-/// To the second, or to the minute from ten minutes up.
+/// Rounds to the second, or to the minute from ten minutes up.
 impl Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.0.as_secs_f64().ceil() as i64;

@@ -8,7 +8,7 @@ use super::per_device::DeviceKey;
 use super::values::optional;
 use super::{Bounded, DeviceLabel};
 
-/// The figures that are given.
+/// The `[watts]` table.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Watts(BTreeMap<Key, Figure>);
 

@@ -4,19 +4,22 @@ use std::time::Duration;
 
 /// Readings lose half of their weight in so many seconds, so that the figure follows the job.
 const HALF_LIFE: f64 = 30.0;
-/// The figure changes only after so many seconds of computing, and while the device computes for this share of
-/// the time. At less, it would be mostly what other programs draw.
+/// The estimate is updated only after `LEAST_BUSY` seconds of computing, and while the device
+/// computes for `LEAST_SHARE` of the time. Below that, it would mostly reflect other programs.
 const LEAST_BUSY: f64 = 2.0;
 const LEAST_SHARE: f64 = 0.3;
 
 #[derive(Clone, Copy, Default)]
 pub struct PowerEstimator {
-    /// The least that has been read with nothing to compute. Until then, all that is drawn counts.
+    /// The lowest reading with nothing to compute. Until there is one, the whole draw counts as
+    /// added.
     idle: Option<f64>,
-    /// Joules, and the seconds in which they were drawn and in which the device computed, with fading weights.
+    /// Exponentially decaying sums of the energy, the time that has passed, and the time spent
+    /// computing.
     joules: f64,
     seconds: f64,
     busy: f64,
+    /// The watts that computing adds, once enough has been measured.
     pub extra: Option<f64>,
 }
 
@@ -25,7 +28,8 @@ impl PowerEstimator {
         self.idle = Some(self.idle.map_or(watts, |idle| idle.min(watts)));
     }
 
-    /// The mean of a `span`, in which launches ended that had taken `busy`.
+    /// Takes the mean `watts` over a `span`, during which launches with a total time of `busy`
+    /// ended.
     pub fn on_work(&mut self, watts: f64, span: Duration, busy: Duration) {
         let kept = (-span.as_secs_f64() / HALF_LIFE).exp2();
         self.joules = kept * self.joules + watts * span.as_secs_f64();
@@ -45,7 +49,7 @@ mod tests {
 
     const SPAN: Duration = Duration::from_secs(4);
 
-    /// After many readings of so many watts, in which launches of these seconds ended in turn.
+    /// The estimate after many readings of `watts`. Their busy seconds cycle through `launches`.
     fn settled(estimator: &mut PowerEstimator, watts: f64, launches: &[f64]) -> f64 {
         for &busy in launches.iter().cycle().take(120) {
             estimator.on_work(watts, SPAN, Duration::from_secs_f64(busy));

@@ -1,4 +1,5 @@
-//! What each device draws: as its volunteer says, or else as a sensor does, or else by a guess.
+//! The power that each device draws: the volunteer's figure, or else a sensor's, or else an
+//! estimate.
 
 mod estimator;
 
@@ -19,12 +20,12 @@ use crate::{Activity, Hardware, Limits, until};
 
 /// How often the sensors are read while there is work, and how long they may take.
 const READ_EVERY: Duration = Duration::from_secs(3);
-/// A guess at a PC that is awake and idle.
+/// An estimate for a PC that is awake and idle.
 const IDLE_WATTS: f64 = 40.0;
 const INTEL: u32 = 0x8086;
 const AMD: u32 = 0x1002;
 
-/// What is known of the devices that are lent, by their places.
+/// Measures the power of the lent devices, which it knows by their index.
 #[derive(Default)]
 pub struct PowerMeter(Mutex<State>);
 
@@ -40,11 +41,12 @@ struct Metered {
     bus: Option<u32>,
     guess: f64,
     estimator: PowerEstimator,
-    /// Since the last reading.
+    /// The time that it has computed since the last reading.
     busy: Duration,
 }
 
-/// Typical figures for desktop parts. A card's memory says roughly how large it is.
+/// Estimates the watts that a device adds, from typical figures for desktop parts. A card's memory
+/// roughly shows its class.
 fn guess(hardware: &Hardware) -> f64 {
     let device = &hardware.description;
     match device.kind {
@@ -64,7 +66,7 @@ impl PowerMeter {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// These are lent from now on.
+    /// Starts measuring these devices, in place of any earlier ones.
     pub fn lend(&self, devices: &[Hardware]) {
         let metered = |hardware: &Hardware| Metered {
             kind: hardware.description.kind,
@@ -100,14 +102,15 @@ impl PowerMeter {
         }
     }
 
-    /// Reads the sensors while there is work, and once before and after. An agent that waits costs nothing.
+    /// Reads the sensors while there is work, and for an idle baseline before and after. While the
+    /// agent waits for work, nothing is read.
     pub async fn run(&self, publisher: &watch::Sender<Activity>) -> Infallible {
         let is_nvidia = |device: &Metered| device.kind == DeviceKind::Gpu { vendor: NVIDIA };
         let has_nvidia = self.state().devices.iter().any(is_nvidia);
         let mut reader = SensorReader::new(watts::sensors(has_nvidia), READ_EVERY);
         let activity = publisher.subscribe();
         loop {
-            // Counters tell nothing until they have been read twice.
+            // An energy counter gives a power only from its second reading.
             let mut since = None;
             let mut leases = activity.borrow().leases;
             let mut was_working = activity.borrow().is_working();
@@ -139,7 +142,8 @@ impl PowerMeter {
 }
 
 impl State {
-    /// A card whose driver names no bus has the sensor of its maker's only card.
+    /// The watts of a device's own sensor. If its driver gives no PCI bus, a GPU has a sensor only
+    /// if it is its maker's only card.
     fn part_of(&self, device: &Metered, parts: &BTreeMap<Part, f64>) -> Option<f64> {
         let DeviceKind::Gpu { vendor } = device.kind else { return parts.get(&Part::Cpu).copied() };
         let mut cards = parts.iter().filter(|(part, _)| {
@@ -155,7 +159,8 @@ impl State {
         if let Some(watts) = whole.filter(|_| is_idle) {
             self.idle = Some(self.idle.map_or(watts, |idle| idle.min(watts)));
         }
-        // What the battery gives beyond idling is shared out by the guesses.
+        // What the battery supplies above the idle draw is divided among the devices, by their
+        // estimates and their busy time.
         let weight = |device: &Metered| device.guess * device.busy.as_secs_f64();
         let weights: f64 = self.devices.iter().map(weight).sum();
         let beyond = whole.zip(self.idle).map(|(whole, idle)| (whole - idle).max(0.0));
@@ -180,7 +185,7 @@ mod tests {
 
     const SPAN: Duration = Duration::from_secs(4);
 
-    /// The extras after one reading idle, and one in which all computed.
+    /// The watts that each device adds, after one reading while idle and one while all computed.
     fn extras(
         devices: &[(DeviceKind, Option<u32>, f64)],
         readings: &[(Part, f64, f64)],

@@ -1,5 +1,5 @@
-//! The last calls of devices that have stopped. They are made as soon as the server takes them, and wait
-//! on disk if the agent ends before that.
+//! The last calls of device loops that have ended. They are sent as soon as the server takes them,
+//! and wait on disk if the agent exits before that.
 
 mod version_1;
 
@@ -50,21 +50,23 @@ impl ResultSpool {
         self.0.iter().flatten().any(|(request, _)| !request.reports.is_empty())
     }
 
-    /// Fails only if the server will never take this host's calls. Nothing is lost if this is cancelled.
+    /// Sends all calls, and retries those that have results. Fails only if the server no longer
+    /// knows this host. If this is cancelled, the unsent calls stay in the spool.
     pub async fn deliver(&mut self, context: &AgentContext) -> Result<()> {
         try_join_all(self.0.iter_mut().map(|calls| deliver(calls, context))).await?;
         self.0.clear();
         Ok(())
     }
 
-    /// Replaces what is stored with what is left.
+    /// Replaces the spool's file with the unsent calls, or removes it if they have no results.
     pub fn store(&self, folder: &DataFolder) -> Result<()> {
         if !self.has_results() {
             return folder.remove(UNDELIVERED);
         }
         let mut stored = Vec::new();
         for (request, payload) in self.0.iter().flatten() {
-            // Or the server would take this start of the agent for one that still lives.
+            // With its `instance`, the server would take a replayed call for one from a copy that
+            // is still running.
             let call = frame::encode(&SyncRequest { instance: None, ..request.clone() }, payload)?;
             stored.extend_from_slice(Digest::of(&call).0.as_bytes());
             stored.extend(call);
@@ -89,7 +91,7 @@ async fn deliver(calls: &mut VecDeque<Call>, context: &AgentContext) -> Result<(
     while let Some((request, payload)) = calls.front() {
         let outcome = context.connection.sync(request, payload).await;
         context.on_call(&outcome)?;
-        // Leases that are not handed back expire, so only results are worth repeating a call for.
+        // Retry only for results. A lease that is not handed back expires anyway.
         if matches!(outcome, Err(CallError::Passing(_))) && !request.reports.is_empty() {
             tokio::time::sleep(backoff.next_delay()).await;
         } else {

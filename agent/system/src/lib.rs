@@ -1,8 +1,8 @@
 //! What the agent asks of Windows, macOS and Linux.
 //!
-//! [`sensors`] gives the ways to learn whether the PC is wanted for something else. The rest keeps the
-//! agent out of the way, and has the system [start](startup) it. Nothing here decides anything, and
-//! there is no C dependency, so that the crate can be type-checked for every system.
+//! [`sensors`] gives the ways to learn whether the PC is in use. The other functions lower the
+//! agent's priority and memory use, and [`startup`] has the system start it. Nothing here makes a
+//! decision. There is no C dependency, so that the crate can be type-checked for every system.
 
 mod nvidia;
 pub mod startup;
@@ -20,21 +20,21 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-/// One way to learn one thing. Reading it may block for ever, so it belongs on one of tokio's
+/// One source of one fact about the PC. Reading it may block for ever, so do that on one of tokio's
 /// blocking threads.
 pub struct Sensor<T> {
-    /// What the volunteer is told that it is.
+    /// Its name, as the volunteer is shown it.
     pub name: &'static str,
     read: Box<dyn FnMut() -> Result<T> + Send>,
 }
 
 impl<T> Sensor<T> {
-    /// A sense that calls `read`.
+    /// A sensor that calls `read`.
     pub fn new(name: &'static str, read: impl FnMut() -> Result<T> + Send + 'static) -> Self {
         Self { name, read: Box::new(read) }
     }
 
-    /// A sense that keeps a connection, and makes a new one after an error.
+    /// A sensor that keeps a connection, and makes a new one after an error.
     pub fn connected<C: Send + 'static>(
         name: &'static str,
         connect: impl Fn() -> Result<C> + Send + 'static,
@@ -55,12 +55,12 @@ impl<T> Sensor<T> {
     }
 }
 
-/// All that this system can tell.
+/// The sensors that this system has.
 pub struct Sensors {
     /// The time since the last key or move of the mouse, best source first. There is none if this
     /// process is outside any desktop.
     pub input: Vec<Sensor<Duration>>,
-    /// What the screen shows. Each source knows some of it.
+    /// What the screen shows. Each sensor knows only part of that, so their readings are combined.
     pub screen: Vec<Sensor<Screen>>,
     /// Who is logged in.
     pub logins: Sensor<Logins>,
@@ -70,23 +70,23 @@ pub struct Sensors {
     pub metered: Sensor<bool>,
     /// Who uses the GPUs.
     pub gpu: Sensor<Vec<GpuUse>>,
-    /// The hottest GPU that the system's own sensors miss, in °C.
+    /// The temperature in °C of the hottest GPU that the system's own sensors do not cover.
     pub gpu_temperature: Sensor<Option<f32>>,
 }
 
 /// What the screen shows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Screen {
-    /// The lock screen or a screen saver.
+    /// It shows the lock screen or a screen saver.
     pub is_locked: bool,
-    /// A film, a game or a talk: a program fills it, or keeps it from going dark.
+    /// A program fills the screen or keeps it on, as for a film, a game or a presentation.
     pub is_watched: bool,
 }
 
 /// Who is logged in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Logins {
-    /// Anybody, in any way.
+    /// Somebody is logged in, in any way.
     pub anyone: bool,
     /// This user has a desktop, which is not known to be locked.
     pub own_desktop: bool,
@@ -99,9 +99,9 @@ pub struct Logins {
 /// How all cores together have spent their time, since some moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CpuTime {
-    /// On any program, or on the system.
+    /// Time spent on any program, or in the system.
     pub busy: Duration,
-    /// On nothing.
+    /// Time spent idle.
     pub idle: Duration,
 }
 
@@ -117,7 +117,7 @@ pub struct GpuUse {
 /// Keeps the PC from sleeping, but not its screen, until it is dropped.
 pub struct KeepAwakeGuard(#[allow(dead_code, reason = "it acts by being dropped")] Box<dyn Send>);
 
-/// The senses of this process's surroundings.
+/// The sensors for this system, and for the desktop that this process is in.
 pub fn sensors() -> Sensors {
     system::sensors()
 }
@@ -132,7 +132,7 @@ pub fn cpu_time() -> Result<CpuTime> {
     system::cpu_time()
 }
 
-/// A clock that runs only while the PC sleeps.
+/// The total time for which the PC has slept, since an arbitrary moment.
 pub fn time_asleep() -> Duration {
     system::time_asleep()
 }
@@ -156,7 +156,8 @@ pub fn take_stdout() -> std::io::Result<std::fs::File> {
     system::take_stdout()
 }
 
-/// Has the allocator keep little for later, so that [`trim_memory`] can return nearly all.
+/// Makes the allocator cache little freed memory, so that [`trim_memory`] can return nearly all of
+/// it.
 pub fn limit_allocator_caching() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     system::limit_allocator_caching();
@@ -175,7 +176,7 @@ pub fn trim_memory() {
     system::trim_memory();
 }
 
-/// What keeps this user from the GPUs, and how to mend it.
+/// If this user may not open the GPUs, a message that says how to fix that.
 pub fn gpu_obstacle() -> Option<String> {
     #[cfg(target_os = "linux")]
     return system::gpu_obstacle();

@@ -1,8 +1,9 @@
-//! What NVIDIA's driver tells only through its own tool, which also keeps its library out of the agent.
+//! Readings that NVIDIA's driver gives only through `nvidia-smi`. Using the tool also keeps
+//! NVIDIA's library out of the agent.
 
 use std::process::{Command, Stdio};
 
-/// Nothing, where there is no such tool.
+/// Runs `nvidia-smi` and returns its output, which is empty if the tool is missing.
 pub fn run_smi(arguments: &[&str]) -> String {
     let output = Command::new("nvidia-smi").args(arguments).stdin(Stdio::null()).output();
     output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()

@@ -28,16 +28,17 @@ pub struct Entry {
     pub data: PathBuf,
 }
 
-/// Answers the system's manager of services, where that expects it. Dropped, it reports a failure.
+/// Reports to the system's service manager, on systems that expect it. Dropping it reports a
+/// failure.
 pub struct ServiceHandle(system::ServiceHandle);
 
 impl ServiceHandle {
-    /// `stop` is called when the manager asks for that.
+    /// Reports that the service is running. `stop` is called when the manager asks it to stop.
     pub fn start(stop: impl Fn() + Send + 'static) -> Self {
         Self(system::ServiceHandle::start(Box::new(stop)))
     }
 
-    /// Reports an end after which it is not to be started again.
+    /// Reports a clean exit, after which the manager does not restart the service.
     pub fn report_clean_exit(self) {
         self.0.report_clean_exit();
     }
@@ -54,7 +55,7 @@ impl Entry {
         [Mode::Service, Mode::Login].into_iter().find(|&mode| system::is_installed(self, mode))
     }
 
-    /// Takes back all that [`install`](Self::install) did.
+    /// Undoes [`install`](Self::install).
     pub fn remove(&self) -> Result<()> {
         while let Some(mode) = self.installed() {
             system::remove(self, mode)?;
@@ -63,7 +64,7 @@ impl Entry {
         Ok(())
     }
 
-    /// Starts it in the background, through the system's manager if that has it.
+    /// Starts the agent in the background, through the system's service manager if that manages it.
     pub fn start(&self) -> Result<()> {
         if let Some(mode) = self.installed()
             && system::start(self, mode)?
@@ -106,7 +107,8 @@ pub fn service_programs() -> PathBuf {
     system::service_programs()
 }
 
-/// Fails unless this user can set up a service with this data folder, and keeps other users out of that.
+/// Checks that this user can set up a service with this data folder. On Windows it also closes the
+/// folder to other users.
 pub fn prepare_service(data: &Path) -> Result<()> {
     system::prepare_service(data)
 }

@@ -25,7 +25,7 @@ pub fn take_stdout() -> io::Result<fs::File> {
     Ok(taken.into())
 }
 
-/// A count of the ticks in which the system keeps CPU time.
+/// Converts a count of the clock ticks in which the system measures CPU time.
 pub fn ticks(count: u64) -> Duration {
     // SAFETY: it takes no pointer.
     let each_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) };
@@ -40,7 +40,7 @@ pub fn clock_difference(ahead: libc::clockid_t, behind: libc::clockid_t) -> Dura
         unsafe { libc::clock_gettime(clock, &mut time) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
     };
-    // A thread that is interrupted between the readings would otherwise see a sleep.
+    // Take the least of three, since preemption between the two readings would look like a sleep.
     let once = |_| {
         let behind = read(behind);
         read(ahead).saturating_sub(behind)
@@ -90,7 +90,7 @@ pub fn write_entry(path: &Path, contents: &str) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Removes such a file if it is there, and the folders that held nothing else, `folders` deep.
+/// Removes a file if it exists, and then up to `folders` of its parent folders if they are empty.
 pub fn remove_entry(path: &Path, folders: usize) -> Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -102,7 +102,7 @@ pub fn remove_entry(path: &Path, folders: usize) -> Result<()> {
     Ok(())
 }
 
-/// These systems' managers go by signals and exit codes alone.
+/// Does nothing, since systemd and launchd use only signals and exit codes.
 pub struct ServiceHandle;
 
 impl ServiceHandle {

@@ -1,8 +1,8 @@
-//! The system calls that are allowed. Any other fails as one that does not exist, which libraries
-//! take in their stride.
+//! The system calls that are allowed. Any other fails with `ENOSYS`, which libraries handle
+//! gracefully.
 //!
-//! Landlock does not cover a file's mode, owner or times, nor every kind of socket, so no call that
-//! changes those or reaches a peer is here.
+//! Landlock does not cover a file's mode, owner or times, nor every kind of socket. So no call that
+//! changes those or reaches a peer is allowed.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,12 +13,13 @@ use seccompiler::{
     SeccompRule,
 };
 
-/// A call, and what must hold of one argument: `(index, mask, value)`. Of several, any will do.
+/// A system call, and optionally a condition `(index, mask, value)` on one argument. A call that is
+/// listed several times must meet any one of its conditions.
 pub type Allowed = (c_long, Option<(u8, c_int, c_int)>);
 
 const ALL_BITS: c_int = -1;
 
-/// Memory, threads, time, and the pipes that are open.
+/// What computing needs: memory, threads, time, and the pipes that are open.
 #[rustfmt::skip]
 const COMPUTING: &[c_long] = &[
     SYS_read, SYS_readv, SYS_write, SYS_writev, SYS_close, SYS_ppoll, SYS_fstat,
@@ -29,7 +30,7 @@ const COMPUTING: &[c_long] = &[
     SYS_getpid, SYS_gettid, SYS_getrandom, SYS_getrusage, SYS_exit, SYS_exit_group,
 ];
 
-/// Files, the linker's process, and a GPU.
+/// What compiling and GPUs need as well: files, a process for the linker, and devices.
 #[rustfmt::skip]
 const BUILDING: &[c_long] = &[
     SYS_openat, SYS_lseek, SYS_pread64, SYS_pwrite64, SYS_getdents64, SYS_getcwd, SYS_chdir,
@@ -44,7 +45,7 @@ const BUILDING: &[c_long] = &[
     SYS_bind, SYS_listen, SYS_setsockopt,
 ];
 
-/// The older forms of those, which x86-64 still has.
+/// The legacy forms of the calls in `BUILDING`, which x86-64 still has.
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 const BUILDING_OLD: &[c_long] = &[
@@ -54,7 +55,8 @@ const BUILDING_OLD: &[c_long] = &[
 #[cfg(not(target_arch = "x86_64"))]
 const BUILDING_OLD: &[c_long] = &[];
 
-/// No new file, process or socket, and no memory that the limit would not count.
+/// The calls for a sealed process. It can open no file, process or socket, and map no memory that
+/// the limit would not count.
 pub fn for_computing() -> Vec<Allowed> {
     let mut allowed: Vec<_> = COMPUTING.iter().map(|&call| (call, None)).collect();
     allowed.extend([
@@ -79,7 +81,7 @@ pub fn for_building() -> Vec<Allowed> {
     ]);
     let options = [PR_SET_NAME, PR_GET_NAME, PR_SET_NO_NEW_PRIVS, PR_CAPBSET_READ];
     allowed.extend(options.map(|option| (SYS_prctl, Some((0, ALL_BITS, option)))));
-    // Not those that have a signal sent to another process.
+    // This leaves out the commands that can have a signal sent to another process.
     let commands =
         [F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_SETLK, F_SETLKW];
     allowed.extend(commands.map(|command| (SYS_fcntl, Some((1, ALL_BITS, command)))));
@@ -98,14 +100,15 @@ pub fn ignore_pinning() -> io::Result<()> {
     })
 }
 
-/// Binds every thread of this process, for good.
+/// Installs the filter on every thread of this process. That cannot be undone.
 pub fn allow_only(allowed: Vec<Allowed>) -> io::Result<()> {
     install(|| {
         let mut rules: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (call, (index, mask, value)) in
             allowed.iter().filter_map(|&(call, test)| Some((call, test?)))
         {
-            // A pointer is tested whole. Of a number, the system reads only the low half.
+            // Compare all 64 bits of a pointer. For an integer argument, the system reads only the
+            // low 32.
             let width = if call == SYS_prlimit64 {
                 SeccompCmpArgLen::Qword
             } else {

@@ -8,10 +8,12 @@ use landlock::{
     Scope, make_bitflags, path_beneath_rules,
 };
 
-/// Older kernels enforce what they know of this, and the filter on system calls covers the rest.
+/// The Landlock ABI. Older kernels enforce the part that they know, and the seccomp filter covers
+/// the rest.
 const VERSION: ABI = ABI::V6;
 
-/// Not all of /usr, /opt or /etc, where people keep things. A `*` ends the start of a name.
+/// The paths that may be read. They leave out the parts of /usr, /opt and /etc where people keep
+/// their own files. A final `*` matches any name with that prefix.
 const SYSTEM: [&str; 29] = [
     "/bin",
     "/lib*",
@@ -111,7 +113,8 @@ fn drivers_elsewhere() -> Vec<PathBuf> {
     libraries.extend(env::var_os("IDLEGRID_OPENCL_LIBRARY").map(PathBuf::from));
     libraries.extend(env::split_paths(&env::var_os("OCL_ICD_FILENAMES").unwrap_or_default()));
     for library in libraries.into_iter().filter(|library| library.is_absolute()) {
-        // What it needs is beside it, but only a folder of libraries is opened for that.
+        // A driver's dependencies are beside it, but allow its folder only if that is a folder of
+        // libraries.
         if let Some(folder) = library.parent().filter(|folder| is_for_libraries(folder)) {
             readable.extend([
                 folder.into(),
@@ -124,8 +127,8 @@ fn drivers_elsewhere() -> Vec<PathBuf> {
     readable
 }
 
-/// What `LD_LIBRARY_PATH` offers. People also put their home or a project there, so of a folder that
-/// is not named for libraries only the shared libraries are opened.
+/// The paths to allow for `LD_LIBRARY_PATH`. People also put their home or a project there, so in a
+/// folder that is not named for libraries only the shared libraries are allowed.
 fn library_path() -> Vec<PathBuf> {
     let is_library = |file: &PathBuf| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
@@ -140,7 +143,8 @@ fn library_path() -> Vec<PathBuf> {
     folders.flat_map(readable).collect()
 }
 
-/// `/var/lib` is where services keep their data, the agent among them.
+/// Whether a folder is named `lib` or `lib64`. `/var/lib` does not count, since services keep their
+/// data there, the agent among them.
 fn is_for_libraries(folder: &Path) -> bool {
     (folder.ends_with("lib") || folder.ends_with("lib64")) && !folder.ends_with("var/lib")
 }

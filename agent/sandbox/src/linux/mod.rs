@@ -8,7 +8,7 @@ use std::path::Path;
 
 pub fn enter(scratch: &Path, memory: u64) -> io::Result<()> {
     crate::unix::restrict(memory)?;
-    // SAFETY: it takes only numbers. A kernel cannot then outlive an agent that is killed.
+    // SAFETY: it takes only numbers. It has this process killed when the agent dies.
     if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
         return Err(io::Error::last_os_error());
     }

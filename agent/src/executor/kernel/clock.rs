@@ -1,4 +1,4 @@
-//! Times a child's step, so that a kernel is not blamed for time in which it could not run.
+//! Times a request to the kernel process, leaving out time in which the process could not run.
 
 use std::time::Duration;
 
@@ -7,13 +7,14 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::Availability;
 
-/// A timer that rings this late shows that the whole agent stood still, as in a paused virtual machine.
+/// A timer that fires this late shows that the whole agent was frozen, as in a paused virtual
+/// machine.
 const MAX_TIMER_DELAY: Duration = Duration::from_secs(1);
 
 pub struct StepClock {
     /// When the child began its current step, or ended its last.
     pub since: Instant,
-    /// How long kernels had been starved of the CPU by then.
+    /// The value of `Availability::starved` at `since`.
     starved: Duration,
     availability: watch::Receiver<Availability>,
 }
@@ -28,7 +29,8 @@ impl StepClock {
         (self.since, self.starved) = (Instant::now(), self.availability.borrow().starved);
     }
 
-    /// `None` once the step has had its `limit`. Nothing is lost if this is cancelled.
+    /// Awaits `step`, or returns `None` once it has had `limit` of time in which it could run.
+    /// Cancel-safe.
     pub async fn within<T>(&mut self, limit: Duration, step: impl Future<Output = T>) -> Option<T> {
         let mut step = std::pin::pin!(step);
         loop {

@@ -1,4 +1,5 @@
-//! A device's lease of a stepped job: its tiles' cells, and the halos that they trade with other leases.
+//! A device's lease of a stepped job: the cells of its tiles, and the halos that they exchange with
+//! other leases.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use tokio::time::Instant;
 use super::exchange::{Exchanges, FinishedExchange};
 use crate::context::AgentContext;
 
-/// Tiles are kept this long for a next epoch.
+/// Finished tiles are kept this long, in case the next epoch's lease has them too.
 const KEPT_FOR: Duration = Duration::from_secs(120);
 
 type Cells = HashMap<u32, Vec<u8>>;
@@ -26,10 +27,12 @@ pub struct Epochs {
     context: Arc<AgentContext>,
     sender: mpsc::UnboundedSender<FinishedExchange>,
     pub current: Option<Epoch>,
-    /// As they are at the start of an epoch of a superstep, and since when.
+    /// The tiles of the last epoch: the job and the epoch that would start from them, their cells,
+    /// and when they were kept.
     kept: Option<((JobId, u32), Cells, Instant)>,
 }
 
+/// One lease's tiles, from one checkpoint to the next.
 pub struct Epoch {
     pub job_id: JobId,
     pub lease: LeaseId,
@@ -37,28 +40,33 @@ pub struct Epoch {
     pub number: u32,
     pub wavefront: Wavefront,
     tiles: Cells,
-    /// Those that its own tiles are yet to use, and those to be sent.
+    /// The halos that this lease's tiles have yet to use.
     halos: HashMap<Halo, Bytes>,
+    /// The halos for other leases that have yet to be sent.
     to_send: VecDeque<(Halo, Vec<u8>)>,
     is_sending: bool,
+    /// How many halos have come from other leases.
     heard: u64,
-    /// Tiles that are yet to be asked for.
+    /// The tiles whose cells have yet to be requested from the server.
     missing: Vec<u32>,
-    /// Those that have ended, with their times. They are reported once no halo is left to send, so that
-    /// a device whose tiles are all stored is of no more concern to the others.
+    /// The tiles that have done their last superstep, with their compute times. They are reported
+    /// only when no halo is left to send, so that no other lease waits for a device whose tiles are
+    /// all stored.
     ended: VecDeque<(u32, Duration)>,
+    /// The tiles that have been reported.
     finished: Cells,
     exchanges: Exchanges,
 }
 
 impl Epochs {
-    /// What comes from the receiver is to be given to [`Self::on_exchange`].
+    /// Each item from the returned receiver must be passed to [`Self::on_exchange`].
     pub fn new(context: Arc<AgentContext>) -> (Self, mpsc::UnboundedReceiver<FinishedExchange>) {
         let (sender, receiver) = mpsc::unbounded_channel();
         (Self { context, sender, current: None, kept: None }, receiver)
     }
 
-    /// Reports the tiles that have ended, sends halos, and follows the device's leases.
+    /// Sends halos and reports finished tiles. Then ends the current epoch or begins another, to
+    /// match the device's leases.
     pub fn sync_with_leases(&mut self, lease_table: &mut LeaseTable) {
         if let Some(epoch) = &mut self.current {
             epoch.deliver(lease_table);
@@ -151,12 +159,14 @@ impl Epoch {
         }
     }
 
-    /// It listens even if it has no neighbours, to hear at once if the epoch is called off.
+    /// Starts a long poll for other leases' halos. A lease with no neighbours polls too, to learn
+    /// at once if the epoch is cancelled.
     fn poll_halos(&mut self) {
         self.exchanges
             .start(ExchangeRequest { heard: Some(self.heard), ..self.request() }, Vec::new());
     }
 
+    /// Requests the next batch of missing tiles.
     fn fetch(&mut self) {
         let count = self.missing.len().min(self.tiling.tiles_at_once());
         if count > 0 {
@@ -165,6 +175,7 @@ impl Epoch {
         }
     }
 
+    /// Sends the next batch of halos, or reports finished tiles if there is none.
     fn deliver(&mut self, lease_table: &mut LeaseTable) {
         if self.is_sending {
             return;
@@ -212,6 +223,7 @@ impl Epoch {
         Ok(())
     }
 
+    /// Stores a tile's cells between supersteps, and queues its halos for its neighbours.
     fn store_tile(&mut self, tile: u32, cells: Vec<u8>) {
         for halo in self.wavefront.rest(tile) {
             let given = self.tiling.halo_of(&cells, halo.side);
@@ -232,7 +244,8 @@ impl Epoch {
         })
     }
 
-    /// What a launch of some tiles is fed. They and their halos are kept until it ends, in case it does not.
+    /// The input of a launch: each tile's cells, padded with its halos. The tiles and halos are
+    /// kept until the launch ends, in case it must be repeated.
     pub fn padded(&self, superstep: u32, tiles: &[u32]) -> Vec<u8> {
         let mut padded = Vec::with_capacity(tiles.len() * self.tiling.padded_bytes());
         for &tile in tiles {
@@ -243,7 +256,7 @@ impl Epoch {
         padded
     }
 
-    /// Takes what that launch wrote.
+    /// Takes the output of a launch whose input came from [`padded`](Self::padded).
     pub fn finish(&mut self, superstep: u32, tiles: &[u32], busy: Duration, padded: &[u8]) {
         let ended = self.wavefront.finish(tiles, busy);
         self.ended.extend(ended);

@@ -1,4 +1,5 @@
-//! The calls of one epoch. Several are under way at once, and each is repeated until it is answered.
+//! The calls to the server for one epoch. Several run at once, and each is retried until it is
+//! answered.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +17,10 @@ use tokio::time::Instant;
 
 use crate::context::AgentContext;
 
-/// After so many failures the lease is given up, since a whole team waits for it.
+/// After this many failures the lease is given up, since the job's whole gang waits for it.
 const TRIES: u32 = 6;
 
-/// The halos that came and all the cells; `None` if the epoch is over.
+/// The halos that came, and the cells of those and of any tiles; `None` if the epoch is over.
 type Outcome = Result<Option<(Vec<Halo>, Bytes)>>;
 
 pub struct FinishedExchange {
@@ -28,7 +29,7 @@ pub struct FinishedExchange {
     pub took: Duration,
 }
 
-/// Dropping it ends its calls.
+/// The calls under way. Dropping this cancels them.
 pub struct Exchanges {
     context: Arc<AgentContext>,
     sender: mpsc::UnboundedSender<FinishedExchange>,
@@ -67,7 +68,8 @@ async fn exchange(context: &AgentContext, request: &ExchangeRequest, cells: &[u8
             Err(CallError::Passing(cause)) => cause,
         };
         tokio::time::sleep(backoff.next_delay()).await;
-        // While no call gets through, one that fails is nobody's error.
+        // A failure does not count while the server answers no syncs either, since that is an
+        // outage.
         failures += u32::from(context.connection.reply_count() > replies);
         if failures == TRIES {
             bail!("cannot trade edges: {cause}");

@@ -1,16 +1,18 @@
 //! Finds the block in which an owner's kernel crashes or hangs, so that its owner can be told.
 //!
 //! A launch has many blocks. When one fails, its blocks are run again singly, and only a failure
-//! among those is reported. That also keeps a mishap on this PC from being held against the kernel.
+//! among those is reported. That also keeps a chance failure on this PC from being blamed on the
+//! kernel.
 
 use std::time::Duration;
 
 use idlegrid_common::{BlockRange, DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, RangeSet, Work};
 
-/// A launch of several blocks is broken up after this long, and this many times the longest yet.
+/// A launch of several blocks is killed and split once it has taken both `FIRST_SPLIT_AFTER` and
+/// `SPLIT_FACTOR` times the longest launch so far.
 const FIRST_SPLIT_AFTER: Duration = Duration::from_secs(3);
 const SPLIT_FACTOR: u32 = 8;
-/// Crashes that no single block repeats are reported too, once there are more than this.
+/// After this many crashes that no single block reproduces, the next is reported anyway.
 const MAX_UNEXPLAINED_CRASHES: u32 = 3;
 
 pub struct FaultLocator {
@@ -64,7 +66,8 @@ impl FaultLocator {
         let is_certain = range.len() == 1 && (has_hung || self.suspects.covers(range));
         self.suspects.insert(range);
         if has_hung {
-            // If that was a false alarm, the loop is uneven, and there would be more.
+            // If the launch was only slow, the blocks' costs are uneven, so allow later launches
+            // more time.
             self.split_after = self.limit.min(self.split_after * 2);
         }
         self.crashes += u32::from(!has_hung && !is_certain);

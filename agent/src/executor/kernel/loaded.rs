@@ -1,4 +1,5 @@
-//! A round that is in a device's memory, and the requests that go to it.
+//! A job that is loaded in the kernel process: the size of its launches, and the slices that it
+//! has.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -30,7 +31,7 @@ pub(crate) fn launch_size(work: &Work, device: &DeviceDescription) -> LaunchSize
 }
 
 impl Loaded {
-    /// Has the child load a round whose inputs are ready.
+    /// Asks the child to load a job whose inputs are ready.
     pub fn new(
         (job_id, work): (JobId, &Arc<Work>),
         device: &DeviceDescription,
@@ -48,7 +49,8 @@ impl Loaded {
         }
     }
 
-    /// How many blocks from the start of `range` the next run should have; none if it must wait.
+    /// How many blocks from the start of `range` the next run should have; 0 if a slice is not
+    /// ready.
     pub fn run_length(&self, range: BlockRange, inputs: &Inputs) -> u64 {
         let blocks = (self.size.parts() / u64::from(self.work.kernel().shape.parts)).max(1);
         let most = BlockRange::new(range.start, range.end.min(range.start + blocks));

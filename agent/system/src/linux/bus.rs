@@ -12,7 +12,7 @@ use zbus::{Connection, DynamicType, Message, OwnedVariant, Type};
 
 use crate::{Screen, Sensor};
 
-/// A sense is given up on long before this, which only lets its thread end.
+/// The agent stops waiting for a sensor long before this. The limit only frees the sensor's thread.
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 /// GNOME's flag for "do not mark the session idle", and KDE's for "do not dim the screen".
 const GNOME_IDLE: u32 = 8;
@@ -21,7 +21,7 @@ const KDE_SCREEN: u32 = 4;
 /// Where a method lives: a service, a path and an interface.
 pub type Object<'a> = [&'a str; 3];
 
-/// An object whose three names are the same words.
+/// An object whose service, path and interface are made of the same words.
 macro_rules! object {
     ($first:literal $(. $rest:literal)*) => {
         [concat!($first $(, ".", $rest)*), concat!("/", $first $(, "/", $rest)*), concat!($first $(, ".", $rest)*)]
@@ -62,7 +62,8 @@ impl Bus {
         Ok(Self(Handle::try_current()?.block_on(builder.method_timeout(CALL_LIMIT).build())?))
     }
 
-    /// `None` if the service is not running, or will not answer this. It is never started for it.
+    /// Calls a method. `None` if the service is not running or returns an error. The call never
+    /// activates a service.
     pub fn call<R: DeserializeOwned + Type>(
         &self,
         object: Object,

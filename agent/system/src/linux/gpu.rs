@@ -26,7 +26,8 @@ pub fn load() -> Sensor<Vec<GpuUse>> {
     })
 }
 
-/// The columns begin with GPU, process, type and the percentage of time, or a hyphen.
+/// Parses `nvidia-smi pmon`. Its first columns are the GPU, the process, the type, and the
+/// percentage of time or a hyphen.
 fn nvidia_uses(table: &str) -> Vec<GpuUse> {
     let read = |line: &str| {
         let mut cells = line.split_whitespace();
@@ -55,7 +56,7 @@ fn counters() -> Counters {
     counters
 }
 
-/// A client that has several descriptors is counted once.
+/// Adds the counters in one `fdinfo` file. A client that has several descriptors is counted once.
 fn count(properties: &str, process: u32, counters: &mut Counters) {
     let properties = || properties.lines().filter_map(|line| line.split_once(':'));
     let client: String = properties()
@@ -69,7 +70,7 @@ fn count(properties: &str, process: u32, counters: &mut Counters) {
     }
 }
 
-/// Each process counts with its busiest engine.
+/// Each process's load between two readings, which is that of its busiest engine.
 fn compare(earlier: &Counters, later: &Counters, span: Duration) -> Vec<GpuUse> {
     let mut loads = HashMap::<u32, f32>::new();
     for (key, &(time, process)) in later {

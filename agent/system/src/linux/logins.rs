@@ -1,4 +1,4 @@
-//! Who is logged in, by logind or else by the old table of logins.
+//! Who is logged in, by logind or else by utmp.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use zbus::OwnedObjectPath;
 use super::bus::{Bus, LOGIND};
 use crate::{Logins, Sensor, unix};
 
-/// Its id, user, user's name, seat and object.
+/// A session as logind lists it: id, user id, user name, seat and object path.
 type Session = (String, u32, String, String, OwnedObjectPath);
 
 pub fn sensor() -> Sensor<Logins> {
@@ -41,7 +41,7 @@ fn from_logind(bus: &Bus) -> Result<Option<Logins>> {
         logins.anyone = true;
         let is_desktop = match text("Type") {
             Some("x11" | "wayland" | "mir") => true,
-            // An X server that is started from a console may leave its type as it was.
+            // A session in which X was started from a console may still have the console's type.
             _ => !seat.is_empty() && Path::new("/tmp/.X11-unix/X0").exists(),
         };
         if !is_desktop || !is("Active") {

@@ -28,7 +28,7 @@ pub fn sensors() -> Sensors {
     // A display that ssh forwards is that of another PC.
     let is_forwarded = !display.starts_with(':') && !variable("SSH_CONNECTION").is_empty();
     let (input, screen) = if kind == "wayland" || !variable("WAYLAND_DISPLAY").is_empty() {
-        // X11 would answer here too, but it sees only its own windows.
+        // Do not ask X11. Xwayland would answer, but it sees only its own windows.
         (vec![wayland::input(), bus::gnome_input()], vec![bus::screen()])
     } else if kind == "x11" || !(display.is_empty() || is_forwarded) {
         (vec![x11::input(), bus::gnome_input()], vec![x11::screen(), bus::screen()])
@@ -63,7 +63,8 @@ pub fn time_asleep() -> Duration {
     unix::clock_difference(libc::CLOCK_BOOTTIME, libc::CLOCK_MONOTONIC)
 }
 
-/// Left alone, these two rise with the largest buffer, and each thread's heap keeps twice that.
+/// Fixes two of glibc's thresholds. By default they rise with the largest buffer, and each thread's
+/// heap then keeps twice that.
 #[cfg(target_env = "gnu")]
 pub fn limit_allocator_caching() {
     // SAFETY: neither takes a pointer.

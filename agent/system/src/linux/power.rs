@@ -13,7 +13,7 @@ const WHO: &str = "idlegrid";
 const WHY: &str = "Computing for a grid";
 /// GNOME's flag for "do not suspend".
 const GNOME_SUSPEND: u32 = 4;
-/// KDE and Xfce have this.
+/// The inhibitor of KDE and Xfce.
 const POWER_MANAGER: Object = [
     "org.freedesktop.PowerManagement",
     "/org/freedesktop/PowerManagement/Inhibit",
@@ -47,8 +47,8 @@ fn attribute(supply: &Path, name: &str) -> String {
     fs::read_to_string(supply.join(name)).unwrap_or_default().trim().to_owned()
 }
 
-/// The desktop is asked first, as it still lets the volunteer put the PC to sleep. What it grants ends
-/// with the connection.
+/// Asks the desktop first, since its inhibitor still lets the volunteer suspend the PC, and
+/// logind's does not. The desktop's lasts as long as the connection.
 pub fn stay_awake() -> Result<Box<dyn Send>> {
     if let Ok(bus) = Bus::session() {
         let gnome = || bus.call::<u32>(GNOME_SESSION, "Inhibit", &(WHO, 0u32, WHY, GNOME_SUSPEND));

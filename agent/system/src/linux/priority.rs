@@ -35,9 +35,10 @@ fn lower_thread(thread: u32) {
     }
 }
 
-/// Most kernels share the CPU out among sessions first, whatever the priorities within them.
+/// Lowers this session's autogroup. Most Linux kernels divide the CPU among sessions first,
+/// whatever the priorities within them.
 fn lower_session() {
-    // The whole system may do this ten times a second.
+    // Retry, because Linux allows only ten such writes a second across the whole system.
     for _ in 0..50 {
         match fs::write("/proc/self/autogroup", "19") {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {

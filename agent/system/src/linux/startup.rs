@@ -101,12 +101,12 @@ pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
     }
     match mode {
         Mode::Login => remove_entry(&autostart_file(entry)?, 1),
-        // It stays while another service uses it.
+        // `userdel` fails, and the account stays, while another service uses it.
         Mode::Service => run_tool("userdel", &[ACCOUNT]).or(Ok(())),
     }
 }
 
-/// Returns whether systemd has it.
+/// Starts the agent through systemd. Returns false if systemd does not manage it.
 pub fn start(entry: &Entry, mode: Mode) -> Result<bool> {
     if mode == Mode::Login {
         if !unit_file(entry, mode)?.exists() || systemctl(mode, &["show-environment"]).is_err() {
@@ -139,7 +139,7 @@ fn unit(entry: &Entry, mode: Mode) -> Result<String> {
             format!("User={ACCOUNT}\nProtectSystem=full\nProtectHome=read-only\nPrivateTmp=yes\n")
         }
     };
-    // `mixed` leaves it to the agent to end its kernels.
+    // With `KillMode=mixed` only the agent gets SIGTERM, and it ends its own kernel processes.
     Ok(format!(
         "[Unit]\nDescription=Lends this PC to an idlegrid\n\n\
          [Service]\nExecStart={command}\nRestart=on-failure\nRestartSec=60\nKillMode=mixed\n\

@@ -1,6 +1,7 @@
-//! A Wayland desktop under KDE or wlroots, which say when input stops and when it starts again.
+//! A Wayland desktop under KDE or wlroots. The compositor sends an event when input stops, and when
+//! it starts again.
 //!
-//! They say nothing while a film or a game keeps the screen on, so that counts as input.
+//! It sends none while a film or a game keeps the screen on, so that counts as input.
 
 use std::time::{Duration, Instant};
 
@@ -23,7 +24,7 @@ use crate::Sensor;
 /// How long after the last input the compositor says that it has stopped.
 const IDLE_DELAY_MS: u32 = 1000;
 
-/// Since when input is known to have stopped.
+/// When the compositor said that input had stopped; `None` while there is input.
 struct IdleSince(Option<Instant>);
 
 pub fn input() -> Sensor<Duration> {

@@ -39,7 +39,7 @@ impl Display {
         Ok(self.connection.screensaver_query_info(self.root)?.reply()?)
     }
 
-    /// Empty if the window has gone.
+    /// The values of a window's property. Empty if the window has gone.
     fn property(&self, window: Window, name: u32) -> Result<Vec<u32>> {
         let reply =
             self.connection.get_property(false, window, name, AtomEnum::ANY, 0, 32)?.reply();

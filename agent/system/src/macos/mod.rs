@@ -19,7 +19,7 @@ use self::frameworks::*;
 use crate::{CpuTime, GpuUse, Logins, Screen, Sensor, Sensors, unix};
 
 pub fn sensors() -> Sensors {
-    // A daemon has no window server, which would call the keyboard idle for ever.
+    // A daemon has no window server, and would see the keyboard as idle for ever.
     let (input, screen) = match session() {
         Some(_) => (vec![Sensor::new("macOS's events", input)], vec![Sensor::new("macOS", screen)]),
         None => (Vec::new(), Vec::new()),
@@ -43,7 +43,7 @@ pub fn sensors() -> Sensors {
 /// # Safety
 /// It must be null, or the caller's to release.
 unsafe fn owned(dictionary: CFDictionaryRef) -> Option<CFDictionary> {
-    // SAFETY: see above.
+    // SAFETY: the caller guarantees that a dictionary which is not null is its own to release.
     (!dictionary.is_null()).then(|| unsafe { CFDictionary::wrap_under_create_rule(dictionary) })
 }
 
@@ -84,7 +84,7 @@ fn screen() -> Result<Screen> {
 }
 
 fn logins() -> Result<Logins> {
-    // It is root's at the login window.
+    // Root owns the console while the login window is shown.
     let at_screen = Some(std::fs::metadata("/dev/console")?.uid()).filter(|&user| user != 0);
     Ok(Logins {
         anyone: at_screen.is_some() || !unix::login_records().is_empty(),
@@ -139,7 +139,7 @@ pub fn stay_awake() -> Result<Box<dyn Send>> {
 }
 
 pub fn cpu_time() -> Result<CpuTime> {
-    // SAFETY: it has no arguments. Each call would add a right to the port, so there is one.
+    // SAFETY: it has no arguments. Each call adds a right to the port, so it is called only once.
     static HOST: LazyLock<u32> = LazyLock::new(|| unsafe { mach_host_self() });
     let mut counts = [0u32; 4];
     let mut length = libc::HOST_CPU_LOAD_INFO_COUNT;
@@ -165,7 +165,8 @@ pub fn lower_agent() {
     lower(19);
 }
 
-/// The background class is lower still, but would leave an idle Mac's fast cores unused.
+/// Uses nice 20. The background class is lower still, but would leave an idle Mac's fast cores
+/// unused.
 pub fn lower_kernels() {
     lower(20);
     // SAFETY: it has no arguments.

@@ -24,7 +24,8 @@ unsafe extern "C" {
 static IS_METERED: AtomicBool = AtomicBool::new(false);
 static MONITOR: Once = Once::new();
 
-/// A phone's hotspot is expensive, and Low Data Mode is constrained.
+/// Counts a path as metered if it is expensive, as a phone's hotspot is, or constrained, as in Low
+/// Data Mode.
 pub fn metered() -> Sensor<bool> {
     MONITOR.call_once(|| {
         let handler = RcBlock::new(|path: Object| {

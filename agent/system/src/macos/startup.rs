@@ -51,7 +51,8 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
         run_tool("chown", &["-RP", ACCOUNT, &entry.data.to_string_lossy()])?;
         account = format!("<key>UserName</key><string>{ACCOUNT}</string>\n");
     }
-    // The agent sets its own priority. Any other type would have launchd throttle an idle Mac.
+    // The type is `Interactive` because the agent sets its own priority. With any other, launchd
+    // would throttle it on an idle Mac.
     let list = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<plist version=\"1.0\"><dict>\n\
          <key>Label</key><string>{}</string>\n<key>ProgramArguments</key><array>{command}</array>\n\
@@ -64,12 +65,13 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
 }
 
 pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
-    // It may not be loaded.
+    // This fails if the job is not loaded, which does no harm.
     run_tool("launchctl", &["bootout", &format!("{}/{}", domain(mode), entry.name)]).ok();
     remove_entry(&file(entry, mode)?, 0)
 }
 
-/// Returns whether launchd has it. It has no launch agents while the user has no desktop.
+/// Starts the agent through launchd. Returns false if launchd cannot, as while the user has no
+/// desktop.
 pub fn start(entry: &Entry, mode: Mode) -> Result<bool> {
     let domain = domain(mode);
     let file = file(entry, mode)?;

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use crate::Sensor;
 
-/// The maker's PCI id.
+/// NVIDIA's PCI vendor id.
 pub const NVIDIA: u32 = 0x10de;
 const MICRO: f64 = 1e-6;
 
@@ -31,13 +31,14 @@ pub enum Part {
 /// What the sensors say.
 #[derive(Debug, Default, PartialEq)]
 pub struct Watts {
-    /// From a counter of energy, the mean since the last reading, and so nothing at the first.
+    /// The watts of each part. An energy counter gives the mean since the last reading, so its part
+    /// is missing from the first.
     pub parts: BTreeMap<Part, f64>,
     /// A counter that this user may not read.
     pub unreadable: Option<PathBuf>,
 }
 
-/// The PC's sensors. NVIDIA's tool takes a process, and is asked only if `has_nvidia`.
+/// The PC's power sensors. `nvidia-smi` costs a process, so it is run only if `has_nvidia`.
 pub fn sensors(has_nvidia: bool) -> Sensor<Watts> {
     let mut files = Files::under("/sys/class");
     Sensor::new("the power sensors", move || {
@@ -54,7 +55,7 @@ pub fn sensors(has_nvidia: bool) -> Sensor<Watts> {
     })
 }
 
-/// A card that has no sensor says `[N/A]`.
+/// Parses the output of `nvidia-smi`. A card that has no sensor shows `[N/A]`, and is left out.
 fn nvidia_cards(table: &str) -> impl Iterator<Item = (Part, f64)> {
     table.lines().filter_map(|line| {
         let (address, watts) = line.split_once(',')?;
@@ -62,7 +63,7 @@ fn nvidia_cards(table: &str) -> impl Iterator<Item = (Part, f64)> {
     })
 }
 
-/// Of `domain:bus:device.function`.
+/// The bus number in a PCI address of the form `domain:bus:device.function`.
 fn bus_of(address: &str) -> Option<u32> {
     u32::from_str_radix(address.split(':').nth(1)?, 16).ok()
 }
@@ -83,7 +84,7 @@ fn number(folder: &Path, name: &str) -> Option<f64> {
     text(folder, name).parse::<i64>().ok().map(|micro| micro as f64 * MICRO)
 }
 
-/// Nothing unless there are some, and every one is known.
+/// The sum, or `None` if the list is empty or any value is unknown.
 fn total(each: Vec<Option<f64>>) -> Option<f64> {
     each.iter().copied().sum::<Option<f64>>().filter(|_| !each.is_empty())
 }
@@ -108,7 +109,8 @@ impl Files {
         Watts { parts, unreadable: self.unreadable.take().filter(|_| cpu.is_none()) }
     }
 
-    /// One that falls has wrapped at `range`, or without that been reset.
+    /// The mean watts since an energy counter was last read. A counter that has fallen has wrapped
+    /// at `range`, or, without a range, been reset.
     fn counter(&mut self, file: PathBuf, range: Option<u64>, now: Instant) -> Option<f64> {
         let read = fs::read_to_string(&file).inspect_err(|error| {
             if error.kind() == ErrorKind::PermissionDenied {
@@ -122,7 +124,8 @@ impl Files {
         (now > then).then(|| spent as f64 * MICRO / (now - then).as_secs_f64())
     }
 
-    /// RAPL. A package's cores and memory have zones of their own, and `intel-rapl-mmio` repeats it.
+    /// The CPU's watts by RAPL. Only packages count: their cores and memory have zones of their
+    /// own, and `intel-rapl-mmio` repeats them.
     fn packages(&mut self, now: Instant) -> Option<f64> {
         let is_package = |zone: &PathBuf| {
             zone.file_name().is_some_and(|name| name.to_string_lossy().starts_with("intel-rapl:"))
@@ -139,7 +142,8 @@ impl Files {
         total(zones.filter(is_package).map(read).collect())
     }
 
-    /// AMD's own drivers, which have a counter for each core and then one for each socket.
+    /// The CPU's watts by AMD's own drivers, which list a counter for each core and then one for
+    /// each socket.
     fn sockets(&mut self, chips: &[PathBuf], now: Instant) -> Option<f64> {
         let mut each = Vec::new();
         for chip in

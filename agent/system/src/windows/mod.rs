@@ -48,7 +48,7 @@ fn check(succeeded: BOOL) -> io::Result<()> {
     if succeeded == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// A function that not every Windows has.
+/// Looks up a function that not every version of Windows has.
 fn function(library: &CStr, name: &CStr) -> Option<unsafe extern "system" fn() -> isize> {
     // SAFETY: both names end in a zero, and the library stays loaded.
     unsafe {
@@ -100,7 +100,7 @@ fn metered() -> Result<bool> {
     Ok(costs.contains(&hint.ConnectivityCost) || hint.Roaming || hint.OverDataLimit)
 }
 
-/// The performance counters tell this too, but on many PCs they are damaged.
+/// Uses `GetSystemTimes`, because the performance counters are damaged on many PCs.
 pub fn cpu_time() -> Result<CpuTime> {
     let [mut idle, mut kernel, mut user] = [FILETIME::default(); 3];
     // SAFETY: it writes only the three times.
@@ -124,7 +124,8 @@ pub fn lower_kernels() {
     lower(IDLE_PRIORITY_CLASS);
 }
 
-/// The documented background mode would also hold the process to 32 MiB of memory.
+/// Sets a priority class, and the lowest I/O priority. The documented background mode is not used,
+/// since it also limits the process to 32 MiB of memory.
 fn lower(class: PROCESS_CREATION_FLAGS) {
     type Set = unsafe extern "system" fn(*mut c_void, u32, *const u32, u32) -> i32;
     const IO_PRIORITY: u32 = 33;

@@ -18,7 +18,7 @@ pub fn on_battery() -> Result<bool> {
     Ok(status.ACLineStatus == 0)
 }
 
-/// As a film in a window does.
+/// Whether a program keeps the screen on, as one that plays a film in a window does.
 pub fn is_screen_kept_on() -> bool {
     let mut state: EXECUTION_STATE = 0;
     // SAFETY: it writes the four bytes that it is told of.
@@ -26,7 +26,7 @@ pub fn is_screen_kept_on() -> bool {
     state & ES_DISPLAY_REQUIRED != 0
 }
 
-/// The request is a thread's, and ends with it.
+/// Windows ties the request to a thread, so one is started that lives until the guard is dropped.
 pub fn stay_awake() -> Result<Box<dyn Send>> {
     let (guard, dropped) = mpsc::channel::<()>();
     std::thread::Builder::new().spawn(move || {
@@ -38,7 +38,7 @@ pub fn stay_awake() -> Result<Box<dyn Send>> {
 }
 
 pub fn time_asleep() -> Duration {
-    // A thread that is interrupted between the readings would otherwise see a sleep.
+    // Take the least of three, since preemption between the two readings would look like a sleep.
     let once = |_| {
         let mut awake = 0;
         // SAFETY: it writes only the time, in units of 100 ns.

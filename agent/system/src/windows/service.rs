@@ -1,4 +1,4 @@
-//! A service's side of its talk with the manager.
+//! Reports a service's state to Windows's service manager, and receives its requests to stop.
 
 use std::ffi::OsString;
 use std::sync::{Mutex, mpsc};
@@ -10,7 +10,7 @@ use windows_service::service_control_handler::{self, ServiceControlHandlerResult
 
 type Stop = Box<dyn Fn() + Send>;
 
-/// For the service's own thread, to which Windows passes nothing.
+/// Passes state to `serve`, which Windows calls on a thread of its own with no context.
 static HANDOVER: Mutex<Option<(Stop, mpsc::Receiver<()>)>> = Mutex::new(None);
 
 pub struct ServiceHandle(Option<(mpsc::Sender<()>, JoinHandle<()>)>);

@@ -27,7 +27,7 @@ pub fn logins() -> Result<Logins> {
         sessions
     };
     let mut logins = Logins::default();
-    // The others wait for a login, or for Remote Desktop's callers.
+    // Sessions in other states wait for a login, or for Remote Desktop connections.
     let may_have_user = |session: &&WTS_SESSION_INFOW| {
         session.SessionId != 0 && [WTSActive, WTSDisconnected].contains(&session.State)
     };
@@ -50,7 +50,8 @@ pub fn logins() -> Result<Logins> {
     Ok(logins)
 }
 
-/// The start of a fact about a session. `T` must be plain numbers.
+/// Queries a session, and returns the first bytes of the answer as a `T`, which must be plain
+/// numbers.
 fn query<T: Copy>(session: u32, class: WTS_INFO_CLASS) -> Option<T> {
     let mut buffer = null_mut();
     let mut bytes = 0;

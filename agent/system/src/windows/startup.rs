@@ -19,7 +19,7 @@ use crate::startup::{Entry, Mode, run_tool};
 
 const RUN_KEY: &str = r"Software\Microsoft\Windows\CurrentVersion\Run";
 const ACCOUNT: &str = r"NT AUTHORITY\LocalService";
-/// That account, the system and the administrators, in any language.
+/// Grants for LocalService, SYSTEM and Administrators, by SID so that they work in any language.
 const MAY_USE_DATA: [&str; 3] =
     ["*S-1-5-19:(OI)(CI)M", "*S-1-5-18:(OI)(CI)F", "*S-1-5-32-544:(OI)(CI)F"];
 
@@ -53,7 +53,7 @@ fn manager() -> Result<ServiceManager> {
     manager.context("only an administrator can set up a service")
 }
 
-/// Any user can make a folder in ProgramData, so one that is there is taken away from its owner.
+/// Any user can create a folder in ProgramData, so an existing one is given to the administrators.
 pub fn prepare_service(data: &Path) -> Result<()> {
     manager()?;
     std::fs::create_dir_all(data)?;
@@ -97,7 +97,7 @@ pub fn install(entry: &Entry, mode: Mode) -> Result<()> {
         manager.create_service(&info, ServiceAccess::CHANGE_CONFIG | ServiceAccess::START)?;
     let restart =
         ServiceAction { action_type: ServiceActionType::Restart, delay: Duration::from_secs(60) };
-    // Without this, which Wine lacks, only a crash has it started again.
+    // Restart after a failure exit too, and not only after a crash. Wine lacks this call.
     service.set_failure_actions_on_non_crash_failures(true).ok();
     Ok(service.update_failure_actions(ServiceFailureActions {
         reset_period: ServiceFailureResetPeriod::Never,
@@ -114,14 +114,14 @@ pub fn remove(entry: &Entry, mode: Mode) -> Result<()> {
     service(entry, ServiceAccess::DELETE)
         .context("only an administrator can remove a service")?
         .delete()?;
-    // It is gone once its process and every handle are.
+    // Windows removes the service only once its process has ended and every handle is closed.
     for _ in (0..100).take_while(|_| is_installed(entry, mode)) {
         std::thread::sleep(Duration::from_millis(100));
     }
     Ok(())
 }
 
-/// Returns whether it is a service.
+/// Starts the agent if it is a service, and returns whether it is.
 pub fn start(entry: &Entry, mode: Mode) -> Result<bool> {
     if mode == Mode::Service {
         service(entry, ServiceAccess::START)?.start::<&str>(&[])?;
@@ -132,7 +132,8 @@ pub fn start(entry: &Entry, mode: Mode) -> Result<bool> {
 /// Makes a process outlive the terminal, with a hidden console that its children share.
 pub fn detach(command: &mut Command) {
     command.creation_flags(CREATE_NO_WINDOW | CREATE_NEW_PROCESS_GROUP);
-    // Or it would hold this process's pipes open, and whoever reads them would wait for ever.
+    // Keep the new process from inheriting this one's pipes, or whoever reads them would wait for
+    // ever.
     for stream in [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE] {
         // SAFETY: neither takes a pointer, and a bad handle is only an error.
         unsafe { SetHandleInformation(GetStdHandle(stream), HANDLE_FLAG_INHERIT, 0) };

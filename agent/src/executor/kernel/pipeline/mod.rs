@@ -1,7 +1,7 @@
-//! Keeps a device's child process busy, with the next launch always queued behind the current one.
+//! Keeps a device's kernel process busy, with the next launch queued behind the current one.
 //!
-//! One child serves all built-in kernels, and each owner's kernel has one to itself. Only one of
-//! them lives at a time.
+//! One process serves all built-in kernels, and each owner's kernel has one to itself. A device has
+//! only one process at a time.
 
 mod replies;
 
@@ -25,7 +25,7 @@ use crate::executor::Assignment;
 use crate::executor::kernel::process::{KernelProcess, Reply, Request};
 use crate::inputs::Inputs;
 
-/// How many rounds stay in the device's memory, unless more than that are held.
+/// How many jobs stay in the device's memory, unless more than that are leased.
 const MAX_LOADED: usize = 4;
 /// A launch of a built-in kernel, or a load, that takes longer than this has hung.
 const LAUNCH_LIMIT: Duration = Duration::from_secs(30);
@@ -41,19 +41,24 @@ enum Step {
 
 enum Launch {
     Parts(Range<u64>),
-    /// A round of some tiles. Its run starts at the first, and is as long as they are many.
+    /// One superstep of some tiles. The range of its `Run` starts at the first tile's position, and
+    /// its length is the number of tiles.
     Tiles {
         superstep: u32,
         tiles: Vec<u32>,
     },
 }
 
+/// What the pipeline was waiting for.
 pub enum Progress {
     Replied(Result<(Reply, Bytes)>),
+    /// The current request has passed this time limit.
     Hung(Duration),
+    /// The process has had nothing to do for `IDLE_TIMEOUT`.
     Idle,
+    /// The duty cycle allows the next launch.
     SleepEnded,
-    /// A launch drags on although its blocks have been computed elsewhere, or cancelled.
+    /// A request is still running although its blocks have been computed elsewhere, or cancelled.
     Unwanted,
 }
 
@@ -62,13 +67,14 @@ pub struct Pipeline {
     device: DeviceContext,
     assignment: Assignment,
     child: Option<KernelProcess>,
-    /// Most recently used last.
+    /// The jobs that are loaded in the child, with the most recently used last.
     loaded: Vec<Loaded>,
-    /// One for each owner's kernel that is held or loaded. It outlives the child.
+    /// One for each owner's kernel that is leased or loaded. They outlive the child.
     fault_locators: HashMap<JobId, FaultLocator>,
+    /// The requests that await replies, oldest first.
     steps: VecDeque<Step>,
     clock: StepClock,
-    /// When the rest ends that kept the queue from being topped up.
+    /// While the duty cycle forbids new launches, when it allows them again.
     sleep_ends: Option<Instant>,
     /// A run of one heavy block that takes several launches, and its parts that are yet to be sent.
     unsent: Option<(Run, Range<u64>)>,
@@ -105,12 +111,12 @@ impl Pipeline {
         self.find(job_id).is_some_and(|at| self.loaded[at].slots.holds(slice))
     }
 
-    /// Whether it has nothing that it can compute.
+    /// Whether no request is under way, and the duty cycle is not delaying one.
     pub fn is_idle(&self) -> bool {
         self.steps.is_empty() && self.sleep_ends.is_none()
     }
 
-    /// Tops up the child's queue.
+    /// Sends requests until two are queued, or as many as the duty cycle allows.
     pub fn fill_queue(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
         self.epochs.sync_with_leases(lease_table);
         let now = self.device.time_origin.elapsed();
@@ -142,7 +148,8 @@ impl Pipeline {
         }
     }
 
-    /// Whether the child that there is could take this too, beside the rounds that are held.
+    /// Whether the current child, if there is one, could load this job beside those that are
+    /// leased.
     fn may_share(&self, work: &Work, lease_table: &LeaseTable) -> bool {
         let held = self.loaded.iter().filter(|loaded| is_leased(lease_table, loaded.job_id));
         let memory =
@@ -152,6 +159,7 @@ impl Pipeline {
         self.child.is_none() || (is_built_in && memory <= self.device.hardware.abilities.memory)
     }
 
+    /// Sends the next launch of the current epoch, if any of its tiles is ready.
     fn next_tiles(&mut self) -> Option<Step> {
         let (epoch, child) = self.epochs.current.as_mut().zip(self.child.as_ref())?;
         let job_id = epoch.job_id;
@@ -175,6 +183,7 @@ impl Pipeline {
         Some(Step::Launch { run, launch: Launch::Tiles { superstep, tiles } })
     }
 
+    /// Sends the next launch of a loaded job that is not stepped.
     fn next_launch(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) -> Option<Step> {
         let unsent = self.unsent.take().filter(|(run, _)| lease_table.is_wanted(run));
         let (run, left) = unsent.or_else(|| {
@@ -209,6 +218,8 @@ impl Pipeline {
         Some(Step::Launch { run, launch: Launch::Parts(parts) })
     }
 
+    /// Loads the next job whose inputs are ready, starting a child and unloading unused jobs if
+    /// need be.
     fn next_load(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) -> Option<Step> {
         let is_ready = |&(job_id, work): &(JobId, &Arc<Work>)| {
             !self.is_loaded(job_id) && inputs.has(job_id, None) && self.may_share(work, lease_table)
@@ -250,7 +261,7 @@ impl Pipeline {
         Some(Step::Load(job_id))
     }
 
-    /// Waits for the child. Nothing is lost if this is cancelled.
+    /// Waits for the child's next reply, or for a time limit. Cancel-safe.
     pub async fn progress(&mut self, lease_table: &LeaseTable) -> Progress {
         if let Some(until) = self
             .sleep_ends
@@ -275,7 +286,8 @@ impl Pipeline {
                 (limit, Progress::Hung(limit))
             }
             Some(Step::Launch { .. }) => (UNWANTED_LAUNCH_LIMIT, Progress::Unwanted),
-            // It may be waiting for a slow line.
+            // A loaded job is still leased, and may be waiting for a slow transfer, so keep the
+            // child.
             None if self.loaded.iter().any(|loaded| is_leased(lease_table, loaded.job_id)) => {
                 return std::future::pending().await;
             }
@@ -291,6 +303,7 @@ impl Pipeline {
         reply.map_or(otherwise, Progress::Replied)
     }
 
+    /// Kills the child, and queues its unfinished blocks again.
     fn end_child(&mut self, lease_table: &mut LeaseTable) {
         self.child = None;
         self.unsent = None;

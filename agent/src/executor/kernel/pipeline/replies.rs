@@ -1,4 +1,4 @@
-//! What follows from the child's replies, and from its silence.
+//! Handles the kernel process's replies, crashes and hangs.
 
 use std::time::Duration;
 
@@ -95,6 +95,8 @@ impl Pipeline {
         Ok(())
     }
 
+    /// Gives up the job of a failed request, or lets an owner's kernel retry to find the failing
+    /// block.
     fn on_failure(
         &mut self,
         step: &Step,

@@ -1,4 +1,4 @@
-//! How a child's process is started.
+//! The command line and the environment of a kernel process.
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -10,11 +10,13 @@ use tokio::process::Command;
 use super::Sandbox;
 use crate::hardware::{Icd, Priority, ProcessOptions};
 
-/// The argument that makes either program the child. A limit on memory after it asks for the sandbox.
+/// The first argument that makes `idlegrid` or `idlegrid-agent` act as a kernel process. A number
+/// after it is a memory limit, and turns on the sandbox.
 pub(super) const CHILD_FLAG: &str = "--kernel-child";
-/// The argument that has it lower its priority.
+/// The argument that makes the process lower its own priority.
 pub(super) const LOWEST_PRIORITY_FLAG: &str = "lowest";
-/// Where drivers keep what they compile, which is otherwise strewn over the home folder.
+/// The variables that tell drivers where to cache compiled kernels. Without them, they write all
+/// over the home folder.
 const CACHE_VARIABLES: [&str; 5] = [
     "POCL_CACHE_DIR",
     "CUDA_CACHE_PATH",
@@ -23,7 +25,8 @@ const CACHE_VARIABLES: [&str; 5] = [
     "AMD_COMGR_CACHE_DIR",
 ];
 
-/// Looked up once: after an upgrade has replaced the file, Linux no longer gives its path.
+/// This program's path. It is read once, because Linux no longer gives it after an upgrade has
+/// replaced the file.
 pub(super) static PROGRAM: LazyLock<Option<PathBuf>> =
     LazyLock::new(|| std::env::current_exe().ok());
 
@@ -36,14 +39,15 @@ pub(super) fn build(
     command.arg(CHILD_FLAG).stdout(Stdio::piped()).kill_on_drop(true);
     if let Some(sandbox) = sandbox {
         idlegrid_sandbox::isolate(command.as_std_mut(), &sandbox.scratch);
-        // It must not hold the agent's terminal or log.
+        // A sandboxed process must not inherit the agent's terminal or log.
         command.arg(sandbox.memory.to_string()).stderr(Stdio::piped());
     } else {
         let unset = CACHE_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_none());
         command.envs(unset.map(|name| (name, process_options.kernel_cache.join("drivers"))));
     }
     if let Some(Icd { file, library }) = &process_options.icd {
-        // One loader takes a file here. The other finds no folder, and takes the library.
+        // ocl-icd accepts a file in the first variable. Khronos's loader finds no folder there, and
+        // uses the second.
         command.env("OCL_ICD_VENDORS", file).env("OCL_ICD_FILENAMES", library);
     }
     // OpenCL has no portable limit on a CPU driver's threads. These are PoCL's, old and new, and Intel's.
@@ -51,8 +55,9 @@ pub(super) fn build(
         ["POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT", "CL_CONFIG_CPU_TBB_NUM_WORKERS"]
             .map(|name| (name, process_options.threads.to_string())),
     );
-    // Ctrl-C is for the agent, which must not mistake its child's end for a crash. A child that lowers
-    // itself starts a session, which does the same, and which the leader of a group could not.
+    // Keep Ctrl-C from reaching the child, or the agent would take its exit for a crash. A child
+    // that lowers its priority does that by starting a session, which the leader of a process group
+    // may not do.
     if process_options.priority == Priority::Lowest {
         command.arg(LOWEST_PRIORITY_FLAG);
     } else {

@@ -1,8 +1,8 @@
-//! What the agent and its child say to each other.
+//! The messages between the agent and a kernel process.
 //!
-//! Frames go down the child's standard input, each followed by the files that it announces, so the
-//! child need open none. Each but `Open`, `LoadSlice` and `Unload` gets one reply on its standard output,
-//! in order.
+//! Requests are frames on the child's standard input. Each is followed by the contents of its
+//! files, so that the child need open none. Every request but `Open`, `LoadSlice` and `Unload` gets
+//! one reply on standard output, in order.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -35,14 +35,15 @@ pub(crate) enum Request {
     },
     Open(DeviceSetup),
     SelfTest(SelfTest),
-    /// The files are its inputs. With `seal`, the child then gives up all that only a build needs.
+    /// Compiles a job's kernel. The files are its inputs. With `seal`, the sandbox then forbids all
+    /// that only compiling needs.
     Load {
         job_id: JobId,
         work: Arc<Work>,
         seal: bool,
     },
     Unload(JobId),
-    /// The file is the slice.
+    /// Puts a slice, which is the file, into one of the job's slots.
     LoadSlice {
         job_id: JobId,
         slice: SliceId,
@@ -52,7 +53,7 @@ pub(crate) enum Request {
         job_id: JobId,
         parts: Range<u64>,
     },
-    /// A launch for each of the steps. The file is what the first is fed.
+    /// One launch for each of the steps. The file is the block input of the first.
     LaunchWithInput {
         job_id: JobId,
         blocks: Vec<u32>,
@@ -67,8 +68,8 @@ pub(super) type Envelope = (Request, Vec<u64>);
 pub(crate) enum Reply {
     Platforms(Vec<String>),
     Devices(Vec<DeviceDescription>),
-    /// After a load the payload is the compiler's log, and after a launch the results of the blocks
-    /// that it completed. After a self-test it says in words how near the results were.
+    /// The payload is the compiler's log after a load, the results of the completed blocks after a
+    /// launch, and a description of how close the results were after a self-test.
     Done {
         busy: Micros,
     },

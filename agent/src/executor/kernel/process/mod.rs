@@ -1,5 +1,7 @@
 //! Kernels run in a child process, so that a driver's crash or an endless loop costs one launch.
-//! The child is this same program. For an owner's kernel it is in a [`Sandbox`], and is not believed.
+//!
+//! The child is this same program. For an owner's kernel it is sandboxed, and its replies are not
+//! trusted.
 
 mod command;
 mod messages;
@@ -28,15 +30,15 @@ use crate::child_processes::Registration;
 use crate::hardware::{Hardware, ListedDevice, ProcessOptions};
 use crate::input_file::InputFile;
 
-/// What a job is called in a child that has no other, and no grid.
+/// The id of the job in a process that runs one job outside any grid.
 pub(crate) const STANDALONE_JOB: JobId = JobId(0);
 /// How much is kept of what a sandboxed child prints.
 const PRINTED_BYTES: u64 = 64 << 10;
 
-/// A request, its files, and one more that is in memory.
+/// A request, the files on disk that follow it, and optionally one more from memory.
 type Sending = (Request, Vec<InputFile>, Option<Vec<u8>>);
 
-/// A failure that is the host's own, and says nothing about the kernel.
+/// An input could not be read from this host's disk, which is no fault of the kernel.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read an input: {0}")]
 pub(crate) struct UnreadableInput(String);
@@ -44,12 +46,15 @@ pub(crate) struct UnreadableInput(String);
 /// A running child. Dropping this kills it.
 pub(crate) struct KernelProcess {
     process: tokio::process::Child,
-    /// To a thread, so that large files hold up no calls.
+    /// The queue of a thread that writes the requests, so that a large file does not block the
+    /// device loop.
     requests: mpsc::Sender<Sending>,
+    /// Why that thread could not read a file.
     unsent: Arc<OnceLock<String>>,
     replies: ChildStdout,
-    /// What has been read of the coming replies.
+    /// Bytes of replies that have been read but not yet decoded.
     received: BytesMut,
+    /// Collects what a sandboxed child prints.
     printed: Option<JoinHandle<Vec<u8>>>,
     _registration: Registration,
 }
@@ -94,7 +99,7 @@ impl KernelProcess {
             .context("cannot start the kernel process")?;
         let _registration = Registration::new(process.id().unwrap_or_default());
         let replies = process.stdout.take().context("the kernel process has no pipes")?;
-        // Wide pipes save switching between the two processes.
+        // Larger pipe buffers mean fewer context switches between the two processes.
         #[cfg(target_os = "linux")]
         for end in [std::os::fd::AsFd::as_fd(&pipe), std::os::fd::AsFd::as_fd(&replies)] {
             rustix::pipe::fcntl_setpipe_size(end, 1 << 20).ok();
@@ -120,12 +125,12 @@ impl KernelProcess {
         self.requests.send((request, files, None)).ok();
     }
 
-    /// The same, with a file that is in memory.
+    /// Like [`send`](Self::send), with one file that is in memory.
     pub fn send_bytes(&self, request: Request, file: Vec<u8>) {
         self.requests.send((request, Vec::new(), Some(file))).ok();
     }
 
-    /// The next reply and its payload; a failure is an error. Nothing is lost if this is cancelled.
+    /// The next reply and its payload. `Reply::Failed` becomes an error. Cancel-safe.
     pub async fn receive(&mut self) -> Result<(Reply, Bytes)> {
         loop {
             let length = self.received.first_chunk().map(frame::length).transpose()?;
@@ -148,7 +153,7 @@ impl KernelProcess {
         }
     }
 
-    /// The next reply, which must be that a step is done: the time that it took, and its payload.
+    /// Receives a reply that must be `Done`, and returns its time and its payload.
     pub async fn receive_done(&mut self) -> Result<(Duration, Bytes)> {
         match self.receive().await? {
             (Reply::Done { busy }, payload) => Ok((busy.into(), payload)),
@@ -156,7 +161,7 @@ impl KernelProcess {
         }
     }
 
-    /// The time that all its threads have had on a CPU.
+    /// The CPU time of all of the child's threads.
     pub fn cpu_time(&self) -> Duration {
         let Ok(mut system) = System::new() else { return Duration::ZERO };
         let id = Pid::from_u32(self.process.id().unwrap_or(0));
@@ -169,12 +174,12 @@ impl KernelProcess {
     pub async fn end(mut self) -> Vec<u8> {
         self.process.kill().await.ok();
         let Some(printed) = self.printed else { return Vec::new() };
-        // A compiler that it started may still hold the pipe.
+        // Wait only briefly, since a compiler that the child started may still hold the pipe.
         let printed = tokio::time::timeout(Duration::from_secs(2), printed).await;
         printed.ok().and_then(Result::ok).unwrap_or_default()
     }
 
-    /// Lists one platform's devices, after whatever it has been asked before.
+    /// Lists one platform's devices, skipping the replies to earlier requests.
     pub async fn devices_of(&mut self, platform: usize) -> Result<Vec<DeviceDescription>> {
         self.send(Request::FindDevices { platform }, Vec::new());
         loop {
@@ -185,7 +190,8 @@ impl KernelProcess {
     }
 }
 
-/// When this returns the pipe closes, and that ends the child.
+/// Writes requests and their files to the child. When this returns the pipe closes, which ends the
+/// child.
 fn write_requests(
     queue: mpsc::Receiver<Sending>,
     mut pipe: io::PipeWriter,

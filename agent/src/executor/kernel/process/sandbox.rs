@@ -1,4 +1,5 @@
-//! The sandbox for one owner's kernel. No other job's kernel or data ever enters it.
+//! The scratch folder and the memory limit of the sandbox for one owner's kernel. No other job's
+//! kernel or data ever enters it.
 
 use std::fs;
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use crate::hardware::ProcessOptions;
 
 /// The folder, among the compiled kernels, for the scratch folders.
 const FOLDERS: &str = "custom";
-/// What a compiler may use, and each of a driver's threads.
+/// The memory that is allowed for the compiler, and for each of a driver's threads.
 const BASE_MEMORY: u64 = 2 << 30;
 const THREAD_MEMORY: u64 = 64 << 20;
 /// How many kernels keep their scratch folder, in which drivers cache what they compiled.
@@ -22,10 +23,11 @@ pub(crate) struct Sandbox {
 }
 
 impl Sandbox {
-    /// Only the same source gets the same scratch folder again.
+    /// The scratch folder is named by the hash of the kernel's source, so no other kernel ever sees
+    /// it.
     pub fn for_work(work: &Work, process_options: &ProcessOptions) -> Result<Self> {
         let source = work.inputs.first().context("the job has no source")?;
-        // An input is copied once on its way to the driver.
+        // Twice the job's memory, because an input is copied once on its way to the driver.
         Self::new(process_options, &source.to_string(), work.needs.memory.saturating_mul(2))
     }
 

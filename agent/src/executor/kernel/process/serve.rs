@@ -1,4 +1,4 @@
-//! The child's side: it does as it is asked, one request at a time.
+//! The kernel process's side: it handles one request at a time.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -13,7 +13,8 @@ use super::command::{CHILD_FLAG, LOWEST_PRIORITY_FLAG, PROGRAM};
 use super::messages::Envelope;
 use super::{DeviceSetup, Reply, Request};
 
-/// Call this first in `main`. If this process was started as a child, it does not return.
+/// Call this first in `main`. If this process was started as a kernel process, it serves requests
+/// and never returns.
 pub fn serve_if_asked() {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_none_or(|argument| argument != CHILD_FLAG) {
@@ -57,7 +58,7 @@ fn serve(memory: Option<u64>) -> Result<()> {
     Ok(())
 }
 
-/// The inner error is a lack of memory.
+/// Reads a request and its files. The inner error means that there was no memory for the files.
 fn read_request() -> Result<(Request, io::Result<Vec<Input>>)> {
     let mut pipe = io::stdin().lock();
     let mut head = [0; frame::HEAD_BYTES];
