@@ -1,4 +1,4 @@
-// The agent's page. All that the server or an owner wrote is put in as text.
+// The agent's page. Whatever the server or a job's owner wrote is inserted as text, never as HTML.
 
 /**
  * @typedef {{id: number, what: string, owner: string}} Job
@@ -49,7 +49,8 @@ function element(tag, text) {
   return Object.assign(document.createElement(tag), { textContent: text });
 }
 
-/** Leaves alone what has not changed, so that it can be selected, and is not read out again.
+/** Replaces an element's children, unless their text is the same. A selection then survives a refresh,
+ * and a screen reader does not repeat the text.
  * @param {string} id @param {HTMLElement[]} children */
 function fill(id, children) {
   if (byId(id).textContent !== children.map((child) => child.textContent).join("")) {
@@ -57,7 +58,7 @@ function fill(id, children) {
   }
 }
 
-/** The token comes after the `#`, and is kept out of the history. */
+/** Moves the token from the URL's fragment to session storage, to keep it out of the browser's history. */
 function takeToken() {
   if (location.hash) {
     sessionStorage.setItem("token", location.hash.slice(1));
@@ -223,7 +224,7 @@ form.oninput = form.onchange = ({ target }) => {
 };
 form.onsubmit = async (event) => {
   event.preventDefault();
-  // Only what was changed here, so that a change to the file is not undone.
+  // Send only the edited fields, so that changes made in the file meanwhile are kept.
   const changed = fields().filter((field) => edited.has(field.name));
   const sent = Object.fromEntries(changed.map((field) => [field.name, typed(field)]));
   try {

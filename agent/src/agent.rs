@@ -258,7 +258,9 @@ impl Agent {
         if devices.is_empty() {
             tracing::warn!("no device is lent; see `devices`");
         }
-        notes.iter().for_each(|note| tracing::warn!("{note}"));
+        for note in &notes {
+            tracing::warn!("{note}");
+        }
         for Hardware { description: device, .. } in &devices {
             tracing::info!(
                 "working as host {} with {} ({})",

@@ -107,7 +107,8 @@ impl Identity {
             "another agent is host {} too, so this data folder is a copy; going on as host {host}",
             self.host
         );
-        (self.secret, self.host) = (request.host.secret, host);
+        self.secret = request.host.secret;
+        self.host = host;
         connection.set_token(&self.secret);
         self.save(folder)
     }

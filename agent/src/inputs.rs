@@ -60,12 +60,11 @@ pub struct Inputs {
 
 impl Inputs {
     pub fn new(context: Arc<AgentContext>) -> Self {
-        let (downloads, states, recent) = Default::default();
         Self {
             context,
-            downloads,
-            states,
-            recent,
+            downloads: JoinSet::new(),
+            states: HashMap::new(),
+            recent: VecDeque::new(),
             supplied_at: Instant::now(),
             downloaded_at: Instant::now(),
         }

@@ -114,8 +114,9 @@ fn stop_on_signal() -> io::Result<CancellationToken> {
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
     };
     #[cfg(windows)]
-    let (mut interrupt, mut terminate) =
-        (tokio::signal::windows::ctrl_c()?, tokio::signal::windows::ctrl_close()?);
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_close()?;
 
     let stop = CancellationToken::new();
     let token = stop.clone();

@@ -46,7 +46,8 @@ impl LeaseTable {
     /// Drops a lease whose epoch the server has cancelled, and asks at once for the next.
     pub fn abandon(&mut self, lease: LeaseId) {
         for held in self.held.iter_mut().filter(|held| held.grant.lease.id == lease) {
-            (held.unstarted, self.was_refused_work) = (Default::default(), false);
+            held.unstarted = Default::default();
+            self.was_refused_work = false;
         }
     }
 

@@ -32,16 +32,15 @@ pub struct Pace {
 
 impl Default for Pace {
     fn default() -> Self {
-        let (stands_by, sleep_required_until, latest, longest) = Default::default();
         Self {
             own_share: 1.0,
             duty: 1.0,
             lowest_duty: 1.0,
             valid_until: Duration::MAX,
-            stands_by,
-            sleep_required_until,
-            latest,
-            longest,
+            stands_by: false,
+            sleep_required_until: Duration::ZERO,
+            latest: (Duration::ZERO, Duration::ZERO),
+            longest: Duration::ZERO,
         }
     }
 }
@@ -77,7 +76,8 @@ impl Pace {
     /// Records a launch that has ended `now`. Returns its time plus the sleep that the volunteer's
     /// share requires.
     pub(super) fn on_launch(&mut self, busy: Duration, now: Duration) -> Duration {
-        (self.latest, self.longest) = ((now, busy), busy.max(self.longest.mul_f64(DECAY)));
+        self.latest = (now, busy);
+        self.longest = busy.max(self.longest.mul_f64(DECAY));
         let lowest = std::mem::replace(&mut self.lowest_duty, self.duty);
         self.require_sleep(busy, lowest, now);
         busy.div_f64(self.own_share)
@@ -130,7 +130,8 @@ mod tests {
         pace.on_reply(Duration::ZERO, duty(0.25, None), false);
         let [mut now, mut worked, mut reported] = [Duration::ZERO; 3];
         for busy in [3, 48, 51, 900, 6].map(Duration::from_millis) {
-            (now, worked) = (now + busy, worked + busy);
+            now += busy;
+            worked += busy;
             reported += pace.on_launch(busy, now);
             now = pace.resting_until(now).unwrap();
         }

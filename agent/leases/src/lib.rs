@@ -67,6 +67,12 @@ struct HeldLease {
 }
 
 impl HeldLease {
+    /// Forgets the blocks that are not computed, so that the next call no longer claims them.
+    fn give_up(&mut self) {
+        self.unstarted = RangeSet::default();
+        self.running = RangeSet::default();
+    }
+
     fn is_computed(&self) -> bool {
         self.unstarted.is_empty() && self.running.is_empty()
     }
@@ -207,7 +213,7 @@ impl LeaseTable {
             .iter_mut()
             .filter(|held| held.grant.lease.job_id == job_id && !held.is_computed())
         {
-            (held.unstarted, held.running) = Default::default();
+            held.give_up();
             let lease = held.grant.lease.id;
             let message = message.to_owned();
             let range = match stage {
@@ -308,9 +314,12 @@ impl LeaseTable {
             let keep = |set: &RangeSet| {
                 kept.map(|kept| set.intersection(&kept.ranges)).unwrap_or_default()
             };
-            (held.unstarted, held.running) = (keep(&held.unstarted), keep(&held.running));
+            held.unstarted = keep(&held.unstarted);
+            held.running = keep(&held.running);
         }
-        reply.grants.into_iter().take(MAX_LEASES).for_each(|grant| self.add_lease(grant));
+        for grant in reply.grants.into_iter().take(MAX_LEASES) {
+            self.add_lease(grant);
+        }
 
         let had_leases = !self.held.is_empty();
         self.held.retain(|held| {
@@ -338,7 +347,7 @@ impl LeaseTable {
     /// made in order.
     pub fn into_last_calls(mut self) -> Vec<(SyncRequest, Vec<u8>)> {
         for held in &mut self.held {
-            (held.unstarted, held.running) = Default::default();
+            held.give_up();
         }
         self.result_queue.use_least_budget();
         let mut calls = Vec::new();

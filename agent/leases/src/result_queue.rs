@@ -104,7 +104,9 @@ impl ResultQueue {
 
     /// Makes the next results start a new entry.
     pub fn seal(&mut self) {
-        self.entries.back_mut().into_iter().for_each(|last| last.sealed = true);
+        if let Some(last) = self.entries.back_mut() {
+            last.sealed = true;
+        }
     }
 
     /// The oldest entries, up to the one that fills the budget, as reports and their payload.
@@ -150,7 +152,8 @@ impl ResultQueue {
     /// Removes the entries of the call under way, and returns their size.
     pub fn forget_sent(&mut self) -> usize {
         let sent: usize = self.entries.drain(..self.in_call).map(|entry| entry.results.len()).sum();
-        (self.in_call, self.waiting) = (0, self.waiting - sent);
+        self.in_call = 0;
+        self.waiting -= sent;
         sent
     }
 

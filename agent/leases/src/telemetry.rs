@@ -111,8 +111,8 @@ impl Telemetry {
     pub(super) fn fill_in(&mut self, request: &mut SyncRequest) {
         request.latency = self.latency.into();
         request.bandwidth = (self.downloads.0 / self.downloads.1) as u64;
-        (request.usage, request.cache_inventories) =
-            (unacknowledged(&mut self.usage), unacknowledged(&mut self.cache_inventories));
+        request.usage = unacknowledged(&mut self.usage);
+        request.cache_inventories = unacknowledged(&mut self.cache_inventories);
     }
 
     pub(super) fn on_reply(&mut self, wants_inventory: bool) {

@@ -41,12 +41,24 @@ impl Wavefront {
         let own = BTreeSet::from_iter(tiles);
         let tile = |&number: &u32| {
             let is_inner = tiling.neighbours(number).all(|(_, other)| own.contains(&other));
-            let (first, busy) = Default::default();
-            (number, Tile { superstep: supersteps.start, is_waiting: false, is_inner, first, busy })
+            let tile = Tile {
+                superstep: supersteps.start,
+                is_waiting: false,
+                is_inner,
+                first: Duration::ZERO,
+                busy: Duration::ZERO,
+            };
+            (number, tile)
         };
-        let (tiles, (received, ready, running)) =
-            (tiles.iter().map(tile).collect(), Default::default());
-        Self { tiling, supersteps, tiles, received, ready, running }
+        let tiles = tiles.iter().map(tile).collect();
+        Self {
+            tiling,
+            supersteps,
+            tiles,
+            received: HashMap::new(),
+            ready: BTreeSet::new(),
+            running: BTreeSet::new(),
+        }
     }
 
     /// Whether one of this lease's tiles needs a halo, for its next superstep or the two after it.
@@ -70,7 +82,9 @@ impl Wavefront {
         self.enqueue_if_ready(tile);
         let halos: Vec<_> =
             self.tiling.neighbours(tile).map(|(side, _)| Halo { tile, side, superstep }).collect();
-        halos.iter().for_each(|&halo| self.hear(halo));
+        for &halo in &halos {
+            self.hear(halo);
+        }
         halos
     }
 

@@ -165,7 +165,8 @@ impl IdleMonitor {
             self.availability
                 .send_if_modified(|availability| std::mem::replace(availability, now) != now);
             let reason = pause_reasons.first().map(PauseReason::name);
-            if std::mem::replace(&mut logged, reason) != reason {
+            if logged != reason {
+                logged = reason;
                 match pause_reasons.first() {
                     Some(pause_reason) => tracing::info!("stepping aside: {pause_reason}"),
                     None => tracing::info!("free to work"),

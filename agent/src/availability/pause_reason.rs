@@ -286,8 +286,9 @@ mod tests {
     #[test]
     fn always_ignores_people_and_load_but_not_the_battery() {
         let all = |system: &mut SystemState| {
-            (system.is_cpu_wanted, system.on_battery, system.logins.as_mut().unwrap().anyone) =
-                (true, true, true);
+            system.is_cpu_wanted = true;
+            system.on_battery = true;
+            system.logins.as_mut().unwrap().anyone = true;
         };
         assert_eq!(reasons(When::Always, &seen(0), all), ["battery"]);
         assert_eq!(reasons(When::LoggedOut, &seen(0), all), ["logged_in", "battery", "cpu_load"]);

@@ -159,7 +159,9 @@ pub async fn run(folder: &DataFolder, installation: &Installation) -> Result<Out
             );
             checks.add("devices", Verdict::Note, text);
         }
-        notes.into_iter().for_each(|note| checks.add("devices", Verdict::Note, note));
+        for note in notes {
+            checks.add("devices", Verdict::Note, note);
+        }
     }
 
     let line = |Check { what, verdict, text }: &Check| {

@@ -45,7 +45,7 @@ impl Run {
         // Use a child token: once the caller's own is cancelled, the next signal exits at once.
         let stop = stop.child_token();
         let asked = stop.clone();
-        let running = self.service.then(|| ServiceHandle::start(move || asked.cancel()));
+        let service = self.service.then(|| ServiceHandle::start(move || asked.cancel()));
         let overrides = self.limits.changes()?;
         if self.join.is_none() {
             Identity::load(folder)?;
@@ -75,7 +75,9 @@ impl Run {
             log_file::append(format!("error: {error:#}\n").as_bytes()).unwrap_or(())
         };
         let host = ended.inspect_err(logged)?;
-        running.into_iter().for_each(ServiceHandle::report_clean_exit);
+        if let Some(service) = service {
+            service.report_clean_exit();
+        }
         Ok(Outcome { text: String::new(), json: json!({"host": host}) })
     }
 

@@ -60,7 +60,6 @@ impl Controller {
             watch::Sender::new(ControlState { pause: Pause::load(&folder), bad_limits: None });
         let idle_monitor =
             IdleMonitor::new(limits.subscribe(), control_state.subscribe(), activity.subscribe());
-        let (file, credit) = Default::default();
         let controller = Self {
             folder,
             idle_monitor,
@@ -69,8 +68,8 @@ impl Controller {
             stop,
             control_state,
             overrides,
-            file,
-            credit,
+            file: Mutex::default(),
+            credit: Mutex::default(),
         };
         controller.reload();
         Ok(Arc::new(controller))

@@ -83,7 +83,9 @@ impl Status {
         };
         if state == State::Paused {
             // The device loops may not have ended yet, but are about to.
-            activity.devices.iter_mut().for_each(|device| device.job = None);
+            for device in &mut activity.devices {
+                device.job = None;
+            }
         }
         let flagged: Vec<_> = controller.overrides.iter().map(|(key, _)| &**key).collect();
         let flagged = (!flagged.is_empty())
@@ -153,7 +155,7 @@ impl fmt::Display for Status {
                 None => String::new(),
             };
             line(label, &format_args!("{name}{doing}"))?;
-            for draw in draw.iter() {
+            if let Some(draw) = draw {
                 line(
                     "",
                     &format_args!("adds {:.0} W while it computes ({})", draw.watts, draw.source),
@@ -163,10 +165,18 @@ impl fmt::Display for Status {
         if let (Some(credit), Some(blocks)) = (self.credit, self.blocks) {
             line("credit", &format_args!("{credit:.1}, and {blocks} blocks accepted"))?;
         }
-        self.sent.iter().try_for_each(|sent| line("blocks", sent))?;
-        self.energy.iter().try_for_each(|it| line("energy", &plain_text(&it.to_string(), 200)))?;
-        self.trust.iter().try_for_each(|trust| line("standing", trust))?;
-        self.idle_source.iter().try_for_each(|source| line("goes by", source))?;
+        if let Some(sent) = &self.sent {
+            line("blocks", sent)?;
+        }
+        if let Some(energy) = &self.energy {
+            line("energy", &plain_text(&energy.to_string(), 200))?;
+        }
+        if let Some(trust) = &self.trust {
+            line("standing", trust)?;
+        }
+        if let Some(source) = &self.idle_source {
+            line("goes by", source)?;
+        }
         self.notes.iter().try_for_each(|note| line("note", note))
     }
 }

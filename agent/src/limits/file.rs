@@ -30,7 +30,7 @@ impl Default for LimitsFile {
 }
 
 impl LimitsFile {
-    /// Reads the file, in any encoding and with any line endings that an editor may have saved.
+    /// Reads the file, in UTF-8 or UTF-16 and with any line endings that an editor may have saved.
     pub fn read(folder: &DataFolder) -> Result<Self> {
         let path = folder.join(LIMITS);
         let mut bytes = Vec::new();

@@ -79,7 +79,9 @@ impl PowerMeter {
     }
 
     pub fn on_launch(&self, index: usize, busy: Duration) {
-        self.state().devices.get_mut(index).into_iter().for_each(|device| device.busy += busy);
+        if let Some(device) = self.state().devices.get_mut(index) {
+            device.busy += busy;
+        }
     }
 
     pub fn draw(&self, index: usize, hardware: &Hardware, limits: &Limits) -> Draw {
@@ -118,8 +120,10 @@ impl PowerMeter {
                 let reading = reader.read().await.unwrap_or_default();
                 let is_working = activity.borrow().is_working();
                 let granted = activity.borrow().leases;
-                let is_idle = !std::mem::replace(&mut was_working, is_working) && !is_working;
-                let is_idle = std::mem::replace(&mut leases, granted) == granted && is_idle;
+                // A lease that came and went between two readings is work too.
+                let is_idle = !was_working && !is_working && leases == granted;
+                was_working = is_working;
+                leases = granted;
                 let span = since.replace(Instant::now()).map(|since| since.elapsed());
                 self.state().take(&reading.parts, span, is_idle);
                 let note = reading.unreadable.map(|file| {

@@ -26,7 +26,8 @@ impl StepClock {
     }
 
     pub fn restart(&mut self) {
-        (self.since, self.starved) = (Instant::now(), self.availability.borrow().starved);
+        self.since = Instant::now();
+        self.starved = self.availability.borrow().starved;
     }
 
     /// Awaits `step`, or returns `None` once it has had `limit` of time in which it could run.

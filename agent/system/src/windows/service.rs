@@ -26,7 +26,9 @@ impl Drop for ServiceHandle {
 
 impl ServiceHandle {
     pub fn report_clean_exit(self) {
-        self.0.iter().for_each(|(running, _)| running.send(()).unwrap_or(()));
+        if let Some((running, _)) = &self.0 {
+            running.send(()).ok();
+        }
     }
 
     pub fn start(stop: Stop) -> Self {

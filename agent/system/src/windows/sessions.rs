@@ -42,7 +42,8 @@ pub fn logins() -> Result<Logins> {
             .map(|info| unsafe { info.Data.WTSInfoExLevel1.SessionFlags });
         let is_away = session.State != WTSActive || flags == Some(WTS_SESSIONSTATE_LOCK as i32);
         if id == own() {
-            (logins.own_desktop, logins.is_locked) = (!is_away, is_away);
+            logins.own_desktop = !is_away;
+            logins.is_locked = is_away;
         } else {
             logins.other_desktop |= !is_away;
         }

@@ -105,7 +105,8 @@ impl KernelProcess {
             rustix::pipe::fcntl_setpipe_size(end, 1 << 20).ok();
         }
 
-        let ((requests, queue), unsent) = (mpsc::channel(), Arc::new(OnceLock::new()));
+        let (requests, queue) = mpsc::channel();
+        let unsent = Arc::new(OnceLock::new());
         let cause = Arc::clone(&unsent);
         std::thread::Builder::new().spawn(move || write_requests(queue, pipe, &cause))?;
         let printed = process.stderr.take().map(|stream| tokio::spawn(keep_beginning(stream)));
