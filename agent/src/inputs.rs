@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use idlegrid_common::{Digest, JobId, SliceId, Work};
 use idlegrid_leases::{AHEAD_SLICES, LeaseTable, Stage};
-use tokio::download::{AbortHandle, JoinSet};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
 use crate::cache::Wanted;

@@ -124,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn both_shares_apply_and_only_the_volunteers_rests_are_reported() {
+    fn both_shares_apply_and_only_the_volunteers_sleeps_are_reported() {
         let mut pace = Pace::default();
         pace.set_own_share(0.5);
         pace.on_reply(Duration::ZERO, duty(0.25, None), false);
@@ -143,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn under_a_cap_a_rest_comes_first_and_is_not_cut_short() {
+    fn under_a_cap_a_sleep_comes_first_and_is_not_cut_short() {
         let mut pace = Pace::default();
         let long = Some(60 * SECOND);
         pace.on_launch(SECOND, SECOND);

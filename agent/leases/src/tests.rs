@@ -94,7 +94,7 @@ fn a_failure_reports_only_the_blocks_known_to_be_complete() {
 }
 
 #[test]
-fn senseless_work_is_handed_back_unstarted() {
+fn invalid_work_is_handed_back_unstarted() {
     let mut lease_table = table_with(grant(100, 0));
     assert!(lease_table.start(|_, _| 1).is_none());
     let (request, _) = lease_table.begin_call(HEARTBEAT, vec![]);
@@ -102,7 +102,7 @@ fn senseless_work_is_handed_back_unstarted() {
 }
 
 #[test]
-fn one_huge_launch_gets_through_a_line_that_refuses_large_calls() {
+fn one_huge_launch_gets_through_a_network_that_refuses_large_calls() {
     let mut lease_table = table_with(grant(1000, 1));
     let run = lease_table.start(|_, _| 1000).unwrap();
     lease_table.finish(&run, Duration::from_secs(1), &vec![0; 1000 * 8192]);
@@ -120,7 +120,7 @@ fn one_huge_launch_gets_through_a_line_that_refuses_large_calls() {
 }
 
 #[test]
-fn behind_a_slow_line_it_asks_for_no_more_and_then_stops_computing() {
+fn on_a_slow_network_it_asks_for_no_more_and_then_stops_computing() {
     let mut lease_table = table_with(grant(1000, 1));
     let mut computed = 0;
     while let Some(run) = lease_table.start(|_, _| 1) {

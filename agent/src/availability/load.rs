@@ -158,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn a_burst_is_ignored_and_a_lull_is_waited_out() {
+    fn a_short_burst_of_load_and_a_short_gap_in_it_are_both_ignored() {
         let mut debouncer = Debouncer::default();
         let mut take = |reading| {
             debouncer.take(reading == '#', Duration::from_secs(1));

@@ -102,8 +102,10 @@ impl IdleMonitor {
         let readings = self.readings.borrow().clone();
         let control_state = self.control_state.borrow().clone();
         let paused = control_state.pause.and_then(Pause::reason);
-        let wished = paused.into_iter().chain(control_state.bad_limits.map(PauseReason::BadLimits));
-        let pause_reasons = wished.chain(readings.pause_reasons(&self.limits.borrow())).collect();
+        let requested =
+            paused.into_iter().chain(control_state.bad_limits.map(PauseReason::BadLimits));
+        let pause_reasons =
+            requested.chain(readings.pause_reasons(&self.limits.borrow())).collect();
         let source = match readings.input {
             _ if self.limits.borrow().when != When::Idle => None,
             Some(Input::Seen { source, .. }) => Some(source),

@@ -67,7 +67,7 @@ mod tests {
     }
 
     #[test]
-    fn rests_never_make_a_device_seem_frugal_nor_other_programs_a_resting_one_greedy() {
+    fn sleeps_do_not_lower_the_estimate_and_other_programs_do_not_inflate_it() {
         let mut estimator = PowerEstimator::default();
         assert!((settled(&mut estimator, 20.0 + 100.0, &[2.0]) - 240.0).abs() < 0.1);
         estimator.on_idle(20.0);

@@ -70,7 +70,8 @@ impl Executor for CopyExecutor {
             return self.agent.give_up(lease_table, run.job_id, Stage::Computing(&run), &error);
         }
         let byte = self.loaded[&run.job_id][run.range.start as usize];
-        lease_table.finish(&run, Duration::from_secs(1), &[byte; 4]);
+        // With blocks this long, no more work is asked for until the last has started.
+        lease_table.finish(&run, Duration::from_secs(3600), &[byte; 4]);
     }
 
     fn has_input(&self, job_id: JobId, _: &Work, _: Option<SliceId>) -> bool {
