@@ -2,4 +2,5 @@
 
 pub mod download;
 pub mod http;
+pub mod pin;
 pub mod throttle;

@@ -17,8 +17,6 @@ mod likeness;
 mod link;
 mod order;
 mod packed;
-#[cfg(feature = "pin")]
-pub mod pin;
 pub mod protocol;
 mod random;
 mod ranges;

@@ -11,7 +11,7 @@ use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy};
 use rustls::CertificateError;
 use url::Url;
 
-use idlegrid_common::pin;
+use crate::pin;
 
 const MAX_CA_BYTES: u64 = 4 << 20;
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use idlegrid_common::Fingerprint;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{
     WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature,
@@ -9,8 +10,6 @@ use rustls::crypto::{
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
-
-use crate::Fingerprint;
 
 /// The error for a server with another key.
 pub const MISMATCH: CertificateError = CertificateError::ApplicationVerificationFailure;
