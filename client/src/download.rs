@@ -1,4 +1,4 @@
-//! A file that a download is added to, for the agent and for the command-line client.
+//! Writes a resumable download to a file, and hashes it on the way.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,19 +12,19 @@ use tokio::task::spawn_blocking;
 use crate::http::{self, CallError};
 use crate::throttle::Throttle;
 
-/// How much is gathered before it is written.
+/// How much is buffered before it is written to the file.
 const BATCH_BYTES: usize = 1 << 20;
 
-/// What has come of a file so far, with its hash.
+/// A partly downloaded file, and the hash of what it holds so far.
 pub struct Download {
     file: Arc<File>,
     hasher: blake3::Hasher,
-    /// The rate limit that it keeps to, if any.
+    /// Limits the download's rate.
     pub throttle: Option<Throttle>,
 }
 
 impl Download {
-    /// Starts a file, or takes up the one that is there.
+    /// Creates the file, or hashes the existing one so that the download can be resumed.
     pub async fn open(path: &Path) -> io::Result<Self> {
         let file =
             File::options().create(true).truncate(false).read(true).write(true).open(path)?;
@@ -36,29 +36,29 @@ impl Download {
         spawn_blocking(read).await?
     }
 
-    /// How many bytes it has.
+    /// How many bytes the file holds.
     pub fn length(&self) -> u64 {
         self.hasher.count()
     }
 
-    /// Its length, if it has this hash.
+    /// The file's length, if its hash is `digest`.
     pub fn checked(&self, digest: Digest) -> Option<u64> {
         (self.hasher.finalize() == digest.0).then(|| self.length())
     }
 
-    /// Starts it afresh.
+    /// Empties the file.
     pub fn clear(&mut self) -> io::Result<()> {
         self.hasher.reset();
         self.file.set_len(0)?;
         io::Seek::rewind(&mut self.file)
     }
 
-    /// Adds a reply's body, or what comes of it. `make_room` is told each length before the file
-    /// has it. The outer error is the disk's, and the inner one the network's.
+    /// Appends as much of a response's body as arrives. Before each write, `before_write` is called with
+    /// the length that the file will have. The outer error is the disk's, and the inner the network's.
     pub async fn append<F: Future<Output = io::Result<()>>>(
         &mut self,
         mut response: Response,
-        make_room: impl Fn(u64) -> F,
+        before_write: impl Fn(u64) -> F,
     ) -> io::Result<Result<(), CallError>> {
         loop {
             let mut batch = Vec::new();
@@ -76,7 +76,7 @@ impl Download {
                     ended => end = Some(ended.map(drop)),
                 }
             }
-            make_room(self.length() + bytes as u64).await?;
+            before_write(self.length() + bytes as u64).await?;
             let mut file = Arc::clone(&self.file);
             let mut hasher = self.hasher.clone();
             let write = move || {

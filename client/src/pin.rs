@@ -1,4 +1,5 @@
-//! Knows a server by the fingerprint of its key, whatever its name, its dates or this PC's clock say.
+//! Certificate pinning: trusts a server by the fingerprint of its public key. The certificate's names and
+//! dates are ignored, so this PC's clock does not matter.
 
 use std::sync::Arc;
 
@@ -11,25 +12,25 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
-/// The error for a server with another key.
+/// The error when the server's key has another fingerprint.
 pub const MISMATCH: CertificateError = CertificateError::ApplicationVerificationFailure;
 
 #[derive(Debug)]
-struct Pin {
+struct PinVerifier {
     expected: Fingerprint,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// For a client that is to accept this key alone.
+/// A TLS configuration that accepts only the key with this fingerprint.
 pub fn config(expected: Fingerprint) -> Result<ClientConfig, Error> {
     let provider = aws_lc_rs::default_provider();
-    let pin = Pin { expected, algorithms: provider.signature_verification_algorithms };
+    let verifier = PinVerifier { expected, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(pin)).with_no_client_auth())
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
 }
 
-impl ServerCertVerifier for Pin {
+impl ServerCertVerifier for PinVerifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,
@@ -44,7 +45,7 @@ impl ServerCertVerifier for Pin {
             .ok_or(MISMATCH.into())
     }
 
-    // These show that the server has the key, and not only a copy of its certificate.
+    // The handshake's signature proves that the server has the private key, and not only the certificate.
     fn verify_tls12_signature(
         &self,
         message: &[u8],

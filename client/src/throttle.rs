@@ -1,25 +1,25 @@
-//! Holds all of an agent's traffic in one direction to a rate.
+//! Limits the rate of an agent's uploads, or of its downloads.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-/// A timer that rings late is made up for, by up to this much.
+/// The most idle time that can be spent later in a burst. It makes up for timers that fire late.
 const SLACK: Duration = Duration::from_millis(50);
 
-/// A rate limit. Its clones share it.
+/// A rate limit, which all its clones share.
 #[derive(Clone)]
 pub struct Throttle {
     rate: Arc<dyn Fn() -> Option<u64> + Send + Sync>,
-    /// When all that has been let through is paid for.
-    paid_at: Arc<Mutex<Instant>>,
+    /// When the bytes allowed so far will have been sent, at the limited rate.
+    busy_until: Arc<Mutex<Instant>>,
 }
 
 impl Throttle {
     /// `rate` gives the bytes a second that are allowed at the moment, or `None` for no limit.
     pub fn new(rate: impl Fn() -> Option<u64> + Send + Sync + 'static) -> Self {
-        Self { rate: Arc::new(rate), paid_at: Arc::new(Mutex::new(Instant::now())) }
+        Self { rate: Arc::new(rate), busy_until: Arc::new(Mutex::new(Instant::now())) }
     }
 
     /// How long this many bytes take, if there is a limit.
@@ -28,14 +28,14 @@ impl Throttle {
         Some(Duration::from_secs_f64(bytes as f64 / rate as f64))
     }
 
-    /// Returns when this many bytes may pass.
+    /// Waits until this many more bytes may be transferred.
     pub async fn pass(&self, bytes: usize) {
         let Some(time) = self.time_for(bytes) else { return };
         let until = {
-            let mut paid_at = self.paid_at.lock().unwrap_or_else(PoisonError::into_inner);
-            let unused = paid_at.elapsed().saturating_sub(SLACK);
-            *paid_at += unused + time;
-            *paid_at
+            let mut busy_until = self.busy_until.lock().unwrap_or_else(PoisonError::into_inner);
+            let unused = busy_until.elapsed().saturating_sub(SLACK);
+            *busy_until += unused + time;
+            *busy_until
         };
         sleep_until(until).await;
     }
@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn all_who_share_it_keep_to_the_rate_together_and_a_lull_saves_nothing_up() {
+    async fn concurrent_senders_share_the_rate_and_idle_time_allows_no_large_burst() {
         let (limit, rate) = tokio::sync::watch::channel(Some(100_000));
         let throttle = Throttle::new(move || *rate.borrow());
         tokio::time::sleep(Duration::from_secs(60)).await;

@@ -1,4 +1,4 @@
-//! Calls to a server, for the agent and for the command-line client.
+//! Sends single HTTP calls, and sorts their failures into those that are worth retrying and the rest.
 
 mod route;
 
@@ -13,19 +13,19 @@ use serde::de::DeserializeOwned;
 pub use self::route::{ProxyChoice, Route};
 use crate::throttle::Throttle;
 
-const CONNECT_TIME: Duration = Duration::from_secs(10);
-/// No honest reply in JSON comes near this.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A limit on replies that are read into memory, far above any that a working server sends.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_DETAIL_BYTES: usize = 4000;
-const MAY_PASS: [StatusCode; 2] = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT];
+const RETRIED_STATUSES: [StatusCode; 2] = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT];
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {
-    /// No proper reply came, or the server asked for patience. The call may be repeated.
+    /// No valid reply came, or the server is busy or failing. The call may be retried.
     #[error("{0}")]
     Passing(String),
-    /// The server said no, and why.
+    /// The server refused the call, with this status and reason. Retrying will not help.
     #[error("{1}")]
     Refused(StatusCode, String),
 }
@@ -44,7 +44,7 @@ impl From<reqwest::Error> for CallError {
     }
 }
 
-/// A server, and the token to show it.
+/// A server's address, and the token that authenticates calls to it.
 #[derive(Clone)]
 pub struct Endpoint {
     client: Client,
@@ -53,11 +53,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Nothing is sent yet.
+    /// Sets up the HTTP client, without connecting yet.
     pub fn new(server: &Address, token: &str, route: &Route) -> anyhow::Result<Self> {
         let client = Client::builder()
             .http1_only()
-            .connect_timeout(CONNECT_TIME)
+            .connect_timeout(CONNECT_TIMEOUT)
             .user_agent(concat!("idlegrid/", env!("CARGO_PKG_VERSION")));
         Ok(Self {
             client: route.apply(server, client)?.build()?,
@@ -66,12 +66,12 @@ impl Endpoint {
         })
     }
 
-    /// Begins a call that any server answers at once.
+    /// A request for `/healthz`, which any server answers at once.
     pub fn health(&self) -> RequestBuilder {
         self.client.get(format!("{}/healthz", self.base))
     }
 
-    /// Begins a call to a path under `/api/v1/`.
+    /// An authenticated request for a path under `/api/v1/`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.client.request(method, format!("{}/api/v1/{path}", self.base)).bearer_auth(&self.token)
     }
@@ -88,12 +88,10 @@ pub async fn check(response: Response) -> Result<Response, CallError> {
     if status.is_success() {
         return Ok(response);
     }
+    let problem = read_json::<Problem>(response).await;
     Err(
-        match read_json::<Problem>(response)
-            .await
-            .map(|problem| plain_text(&problem.detail, MAX_DETAIL_BYTES))
-        {
-            Ok(detail) if status.is_client_error() && !MAY_PASS.contains(&status) => {
+        match problem.map(|problem| plain_text(&problem.detail, MAX_DETAIL_BYTES)) {
+            Ok(detail) if status.is_client_error() && !RETRIED_STATUSES.contains(&status) => {
                 CallError::Refused(status, detail)
             }
             Ok(detail) => CallError::Passing(detail),
@@ -107,7 +105,7 @@ pub async fn check(response: Response) -> Result<Response, CallError> {
                  allow 16 MiB, as nginx does with `client_max_body_size 16m`"
                     .into(),
             ),
-            // Not idlegrid's own words, but those of a proxy or a sign-in page.
+            // The body is not an idlegrid error, so it comes from a proxy or a captive portal.
             Err(_) => CallError::Passing(format!(
                 "the address answers {status}, and not as an idlegrid server does"
             )),
@@ -120,7 +118,7 @@ pub async fn call<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Cal
     read_json(send(request).await?).await
 }
 
-/// The next piece of a download. A line that has gone dead gives no error of its own.
+/// The next piece of a response's body. It times out, since a dead connection may give no error.
 pub async fn next_piece(
     response: &mut Response,
 ) -> Result<Option<impl AsRef<[u8]> + use<>>, CallError> {
@@ -128,7 +126,7 @@ pub async fn next_piece(
     Ok(piece.map_err(|_| CallError::Passing("the download has stalled".into()))??)
 }
 
-/// A whole reply, no faster than a throttle allows.
+/// Reads a whole reply into memory, no faster than `throttle` allows.
 pub async fn read(
     mut response: Response,
     throttle: Option<&Throttle>,

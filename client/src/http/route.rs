@@ -1,4 +1,4 @@
-//! The way to the server: proxies, and whose certificates are trusted.
+//! How a server is reached: through which proxy, and trusting which certificates.
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ const MAX_CA_BYTES: u64 = 4 << 20;
 /// How a server is reached.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Route {
-    /// Through which proxy.
+    /// Which proxy to use.
     pub proxy: ProxyChoice,
     /// Certificates to trust beside the system's.
     pub ca_file: Option<PathBuf>,
@@ -27,12 +27,12 @@ pub struct Route {
 /// Which proxy to use.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum ProxyChoice {
-    /// The one in the environment, or else the system's. There is none for a server on this PC.
+    /// The proxy in the environment, or else the system's. A server on this PC is reached directly.
     #[default]
     Auto,
-    /// None.
+    /// No proxy.
     Direct,
-    /// This one.
+    /// The proxy at this address.
     At(Url),
 }
 
@@ -48,7 +48,7 @@ impl FromStr for ProxyChoice {
     }
 }
 
-/// No error repeats the address, which may hold a password.
+/// Parses a proxy's address. Errors never quote the address, which may hold a password.
 fn proxy_url(address: &str) -> Result<Url, &'static str> {
     let address =
         if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
@@ -65,12 +65,12 @@ fn proxy_url(address: &str) -> Result<Url, &'static str> {
 }
 
 impl Route {
-    /// Fails if its file of certificates cannot be used.
+    /// Fails if `ca_file` cannot be used.
     pub fn check(&self) -> Result<()> {
         self.ca_file.as_deref().map(certificates).transpose().map(drop)
     }
 
-    /// Whether the way to a server depends on this process's variables.
+    /// Whether the proxy for `server` comes from an environment variable, which other processes may lack.
     pub fn needs_this_shell(&self, server: &Address) -> bool {
         let is_proxied =
             !server.is_this_pc() && matches!(proxy_in_environment(server.scheme()), Ok(Some(_)));
@@ -91,18 +91,20 @@ impl Route {
             }
         };
         let own = self.ca_file.as_deref().map(certificates).transpose()?.unwrap_or_default();
-        client = proxy.into_iter().fold(client, ClientBuilder::proxy);
+        if let Some(proxy) = proxy {
+            client = client.proxy(proxy);
+        }
         if let Some(fingerprint) = server.fingerprint {
             return Ok(client.tls_backend_preconfigured(pin::config(fingerprint)?));
         }
-        // Loading the system's certificates is slow, and fails on a system that has none.
+        // Load the system's certificates only if TLS is used: loading is slow, and fails where there are none.
         let is_secure = server.scheme() == "https"
             || matches!(&self.proxy, ProxyChoice::At(url) if url.scheme() == "https");
         Ok(if is_secure { client.tls_certs_merge(own) } else { client.tls_certs_only(own) })
     }
 }
 
-/// The client would read these itself, but would pass over a bad one in silence.
+/// Reads `HTTPS_PROXY` and the like. reqwest would read them itself, but would silently ignore a bad value.
 fn proxy_in_environment(scheme: &str) -> Result<Option<Proxy>> {
     let names = [scheme, "all"].map(|what| format!("{what}_proxy"));
     let set =
@@ -113,12 +115,12 @@ fn proxy_in_environment(scheme: &str) -> Result<Option<Proxy>> {
     Ok(Some(Proxy::all(url)?.no_proxy(NoProxy::from_env())))
 }
 
-/// PEM, or the one certificate in DER that Windows exports.
+/// Reads a PEM bundle, or a single DER certificate such as Windows exports.
 fn certificates(file: &Path) -> Result<Vec<Certificate>> {
     let read = || {
-        let facts = fs::metadata(file)?;
+        let metadata = fs::metadata(file)?;
         ensure!(
-            facts.is_file() && facts.len() <= MAX_CA_BYTES,
+            metadata.is_file() && metadata.len() <= MAX_CA_BYTES,
             "it is not a file of at most 4 MiB"
         );
         let bytes = fs::read(file)?;

@@ -1,126 +1,114 @@
-//! Saving a job's result. It is checked against its hash, and a broken download is taken up again,
-//! even by a later run of the program.
+//! Saves a job's result, and checks it against its hash. An interrupted download is resumed, even by a
+//! later run of the program.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use idlegrid_api::{Frame, Page};
-use idlegrid_client::download::Download;
-use idlegrid_client::http::{self, CallError};
+use futures_util::future::BoxFuture;
+use idlegrid_api::Format;
 use idlegrid_common::{Digest, JobId};
-use indicatif::ProgressBar;
-use reqwest::StatusCode;
 use reqwest::header::{ETAG, RANGE};
+use reqwest::{RequestBuilder, StatusCode};
 
-use super::{Client, REPLY_TIME, patiently};
-use crate::job::output::Output;
-use crate::terminal::progress::transfer_bar;
+use super::Client;
+use crate::download::Download;
+use crate::http::{self, CallError};
 
-enum Fetched {
-    Whole(PathBuf),
-    More,
+/// The hidden file beside `path` that a download is written to until it is complete. `tag` identifies the
+/// contents, so that only a download of the same result resumes it.
+pub fn partial_path(path: &Path, tag: &str) -> PathBuf {
+    let name = Digest::of(path.file_name().unwrap_or_default().as_encoded_bytes());
+    path.with_file_name(format!(".idlegrid-{:.8}-{tag}.part", name.to_string()))
 }
 
-impl Client {
-    /// The file appears only once it is whole.
-    pub async fn download(&self, id: JobId, output: &Output) -> Result<()> {
-        self.save(id, None, output).await
-    }
+/// A job's result, or one frame of it, and where to save it.
+pub(super) struct ResultDownload<'a> {
+    pub client: &'a Client,
+    pub id: JobId,
+    pub frame: Option<u32>,
+    pub format: Format,
+    pub path: &'a Path,
+}
 
-    /// Returns false if the frame has been withdrawn, to be made again.
-    pub async fn download_frame(&self, id: JobId, number: u32, output: &Output) -> Result<bool> {
-        self.save(id, Some(number), output).await.map(|()| true).or_else(|error| {
-            match error.downcast_ref() {
-                Some(CallError::Refused(StatusCode::CONFLICT, _)) => Ok(false),
-                _ => Err(error),
+enum Fetched {
+    /// The whole result is in this partial file.
+    Complete(PathBuf),
+    /// Another request should be made at once.
+    Incomplete,
+}
+
+impl<'a> ResultDownload<'a> {
+    pub fn save(self) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let unwritable = || format!("cannot write {}", self.path.display());
+            // A request that makes progress counts as a success, and so resets the limit on retries.
+            loop {
+                let fetched = self.client.retry(|| self.fetch()).await?;
+                if let Fetched::Complete(partial) = fetched.with_context(unwritable)? {
+                    return std::fs::rename(partial, self.path).with_context(unwritable);
+                }
             }
         })
     }
 
-    /// The frames that have ended, from this number on.
-    pub async fn frames(&self, id: JobId, first: u32) -> Result<Vec<Frame>> {
-        let mut frames = Vec::new();
-        let mut cursor = Some(u64::from(first));
-        while let Some(from) = cursor {
-            let rest = format!("/frames?cursor={from}&limit=1000");
-            let page: Page<Frame> =
-                patiently(|| http::call(self.get_of_job(id, &rest).timeout(REPLY_TIME))).await?;
-            frames.extend(page.items);
-            cursor = page.next.filter(|&next| next > from);
-        }
-        Ok(frames)
+    fn request(&self) -> RequestBuilder {
+        let request = self.client.job_request(self.id, "/result");
+        request.query(&[("format", self.format)]).query(&[("frame", self.frame)])
     }
 
-    async fn save(&self, id: JobId, frame: Option<u32>, output: &Output) -> Result<()> {
-        let unwritable = || format!("cannot write {}", output.path.display());
-        loop {
-            // Each try that gets further starts the patience afresh.
-            if let Fetched::Whole(draft) =
-                patiently(|| self.fetch(id, frame, output)).await?.with_context(unwritable)?
-            {
-                return std::fs::rename(draft, &output.path).with_context(unwritable);
-            }
-        }
-    }
-
-    /// The inner error is the disk's.
-    async fn fetch(
-        &self,
-        id: JobId,
-        frame: Option<u32>,
-        output: &Output,
-    ) -> Result<io::Result<Fetched>, CallError> {
-        let call = || {
-            self.get_of_job(id, "/result")
-                .query(&[("format", output.format)])
-                .query(&[("frame", frame)])
-        };
-        let mut response = http::send(call()).await?;
-        let tag = response.headers().get(ETAG).and_then(|tag| tag.to_str().ok());
-        let digest = tag
+    /// Downloads what the partial file lacks. The outer error is the network's, and the inner the disk's.
+    async fn fetch(&self) -> Result<io::Result<Fetched>, CallError> {
+        let mut response = http::send(self.request()).await?;
+        // The ETag is the result's hash, unless a proxy has replaced it.
+        let etag = response.headers().get(ETAG).and_then(|tag| tag.to_str().ok());
+        let digest = etag
             .and_then(|tag| Digest::try_from(tag.trim_start_matches("W/").replace('"', "")).ok());
-        let draft = output
-            .draft(&digest.map_or(format!("job-{id}"), |digest| digest.to_string()[..16].into()));
-        let mut download = match Download::open(&draft).await {
+        let tag = match digest {
+            Some(digest) => digest.to_string()[..16].to_owned(),
+            None => format!("job-{}", self.id),
+        };
+        let partial = partial_path(self.path, &tag);
+        let mut download = match Download::open(&partial).await {
             Ok(download) => download,
             Err(error) => return Ok(Err(error)),
         };
-        let size = response.content_length();
-        if digest.is_some() && download.length() > 0 {
-            response =
-                http::send(call().header(RANGE, format!("bytes={}-", download.length()))).await?;
+        let total_bytes = response.content_length().unwrap_or(0);
+        let length_before = download.length();
+        if digest.is_some() && length_before > 0 {
+            let range = format!("bytes={length_before}-");
+            response = http::send(self.request().header(RANGE, range)).await?;
         }
-        let before = download.length();
-        let is_rest = response.status() == StatusCode::PARTIAL_CONTENT;
-        let fetching = async {
-            if !is_rest {
+        let is_resumed = response.status() == StatusCode::PARTIAL_CONTENT;
+        let appending = async {
+            if !is_resumed {
                 download.clear()?;
             }
-            // Frames are fetched under the job's own bar.
-            let bar = match frame {
-                Some(_) => ProgressBar::hidden(),
-                None => transfer_bar(&output.path.to_string_lossy(), size.unwrap_or(0))
-                    .map_err(io::Error::other)?,
+            // Frames are fetched while the job's own progress is shown, so they report none.
+            let on_progress = self.frame.is_none().then(|| {
+                self.client.observer.transfer_started(&self.path.to_string_lossy(), total_bytes)
+            });
+            let report = |length| {
+                if let Some(on_progress) = &on_progress {
+                    on_progress(length);
+                }
+                std::future::ready(Ok(()))
             };
-            download
-                .append(response, |length| {
-                    bar.set_position(length);
-                    std::future::ready(Ok(()))
-                })
-                .await
+            download.append(response, report).await
         };
-        match fetching.await {
-            Err(error) => Ok(Err(error)),
-            Ok(Err(_)) if digest.is_some() && download.length() > before => Ok(Ok(Fetched::More)),
-            Ok(Err(broken)) => Err(broken),
-            Ok(Ok(())) if digest.is_none_or(|digest| download.checked(digest).is_some()) => {
-                Ok(Ok(Fetched::Whole(draft)))
+        match appending.await {
+            Err(disk_error) => Ok(Err(disk_error)),
+            Ok(Err(_)) if digest.is_some() && download.length() > length_before => {
+                Ok(Ok(Fetched::Incomplete))
             }
-            // What was there before may be at fault.
-            Ok(Ok(())) if is_rest => Ok(download.clear().map(|()| Fetched::More)),
+            Ok(Err(network_error)) => Err(network_error),
+            Ok(Ok(())) if digest.is_none_or(|digest| download.checked(digest).is_some()) => {
+                Ok(Ok(Fetched::Complete(partial)))
+            }
+            // The hash is wrong, perhaps because of the bytes that were resumed from. Start again.
+            Ok(Ok(())) if is_resumed => Ok(download.clear().map(|()| Fetched::Incomplete)),
             Ok(Ok(())) => {
-                std::fs::remove_file(draft).ok();
+                std::fs::remove_file(partial).ok();
                 let damaged = "the result arrives damaged, from the server's disk or on the way";
                 Err(CallError::Refused(StatusCode::BAD_GATEWAY, damaged.into()))
             }

@@ -1,97 +1,70 @@
-//! The REST API, from the owner's side.
+//! The REST API, as a job's owner or an admin calls it.
 
 mod download;
-mod remote;
+mod observer;
 mod upload;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use idlegrid_api::{JOB_HEADER, JobChange, JobStatus, Page, Timeline, Traffic};
-use idlegrid_client::http::{self, CallError, Endpoint};
+use futures_util::future::BoxFuture;
+use idlegrid_api::spec::JobSpec;
+use idlegrid_api::{Format, Frame, JOB_HEADER, JobChange, JobStatus, Page, Timeline, Traffic};
 use idlegrid_common::{Address, Backoff, JobId};
-use idlegrid_console::note;
-use reqwest::{Method, RequestBuilder, StatusCode};
+use idlegrid_files::Upload;
+pub use reqwest::Method;
+use reqwest::{RequestBuilder, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub use self::remote::{Login, Remote};
-pub use self::upload::LARGE_BYTES;
+use self::download::ResultDownload;
+pub use self::download::partial_path;
+use self::observer::Silent;
+pub use self::observer::{Observer, ProgressCallback};
+pub use self::upload::LARGE_FILE_BYTES;
+use crate::http::{self, CallError, Endpoint};
 
-const REPLY_TIME: Duration = Duration::from_secs(30);
-/// How long a job is followed through a server that does not answer.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
+/// For how long a call is retried while the server does not answer.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(600);
 
+/// Calls one server with one token. Paths are relative to `/api/v1/`.
 pub struct Client {
     endpoint: Endpoint,
     /// The server's address.
     pub url: String,
-    /// The `uid` of each job that has been seen, so that another job with its number is never taken for it.
+    /// The `uid` of each job seen so far. A restored grid can give a job's id to another job, so later
+    /// calls send the `uid` too, and the server refuses them if it differs.
     uids: Mutex<HashMap<JobId, String>>,
+    observer: Box<dyn Observer>,
 }
 
 impl Client {
+    /// Makes a client, without connecting yet.
     pub fn new(server: &Address, token: &str) -> Result<Self> {
         Ok(Self {
             endpoint: Endpoint::new(server, token, &Default::default())?,
             url: server.url.clone(),
             uids: Mutex::default(),
+            observer: Box::new(Silent),
         })
     }
 
-    fn uids(&self) -> MutexGuard<'_, HashMap<JobId, String>> {
-        self.uids.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Reports retries and the progress of transfers to `observer`.
+    pub fn with_observer(self, observer: impl Observer + 'static) -> Self {
+        Self { observer: Box::new(observer), ..self }
     }
 
-    fn remember(&self, job: &JobStatus) {
-        self.uids().insert(job.id, job.uid.clone());
-    }
-
-    /// A call that reads something of a job. `rest` follows the job's path.
-    fn get_of_job(&self, id: JobId, rest: &str) -> RequestBuilder {
-        let call = self.endpoint.request(Method::GET, &format!("jobs/{id}{rest}"));
-        match self.uids().get(&id) {
-            Some(uid) => call.header(JOB_HEADER, uid),
-            None => call,
-        }
-    }
-
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.endpoint.request(method, path).timeout(REPLY_TIME)
-    }
-
+    /// Reads a resource.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        http::call(self.request(Method::GET, path)).await.map_err(explain)
+        http::call(self.request(Method::GET, path)).await.map_err(with_advice)
     }
 
-    pub async fn send<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: &impl Serialize,
-    ) -> Result<T> {
-        http::call(self.request(method, path).json(body)).await.map_err(explain)
-    }
-
-    /// For a call whose reply is empty.
-    pub async fn tell(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&impl Serialize>,
-    ) -> Result<()> {
-        let call = body.into_iter().fold(self.request(method, path), RequestBuilder::json);
-        http::send(call).await.map(drop).map_err(explain)
-    }
-
-    pub async fn delete(&self, path: &str) -> Result<()> {
-        self.tell(Method::DELETE, path, None::<&()>).await
-    }
-
-    /// Every entry of a list whose ids rise.
-    pub async fn all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+    /// Reads every page of a list whose ids rise.
+    pub async fn get_all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
         let mut items = Vec::new();
         let mut cursor = Some(0);
         while let Some(after) = cursor {
@@ -102,79 +75,177 @@ impl Client {
         Ok(items)
     }
 
-    pub async fn list(
+    /// Sends `body` as JSON, and parses the reply.
+    pub async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
+        http::call(self.request(method, path).json(body)).await.map_err(with_advice)
+    }
+
+    /// Posts `body` as JSON to a route whose reply is empty.
+    pub async fn post(&self, path: &str, body: &impl Serialize) -> Result<()> {
+        http::send(self.request(Method::POST, path).json(body)).await.map(drop).map_err(with_advice)
+    }
+
+    /// Deletes a resource.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        http::send(self.request(Method::DELETE, path)).await.map(drop).map_err(with_advice)
+    }
+
+    /// Uploads a job's files, resuming after interruptions, and submits the job.
+    pub fn submit<'a>(
+        &'a self,
+        spec: &'a JobSpec,
+        upload: &'a Upload,
+    ) -> BoxFuture<'a, Result<JobStatus>> {
+        // Boxed so that it is compiled here. An `async fn` is compiled in each crate that awaits it.
+        Box::pin(upload::submit(self, spec, upload))
+    }
+
+    /// Submits a job again, with the same files. There is no timeout, since preparing a job can be slow.
+    pub async fn rerun(&self, id: JobId) -> Result<JobStatus> {
+        let request = self.endpoint.request(Method::POST, &format!("jobs/{id}/rerun"));
+        http::call(request).await.map_err(with_advice)
+    }
+
+    /// One page of jobs, newest first. `filter` is sent as the query string.
+    pub async fn list_jobs(
         &self,
         filter: &impl Serialize,
         cursor: Option<u64>,
         limit: usize,
     ) -> Result<Page<JobStatus>> {
-        let call = self
+        let request = self
             .request(Method::GET, "jobs")
             .query(filter)
             .query(&[("cursor", cursor), ("limit", Some(limit as u64))]);
-        http::call(call).await.map_err(explain)
+        http::call(request).await.map_err(with_advice)
     }
 
-    /// Fails if the address or the token is wrong.
-    async fn try_token(&self) -> Result<()> {
-        self.list(&(), None, 1).await.map(drop)
+    /// A job's status now.
+    pub async fn status(&self, id: JobId) -> Result<JobStatus> {
+        self.poll_status(id, Duration::ZERO).await.map_err(with_advice)
     }
 
-    /// Preparing a job may take longer than other calls do.
-    pub async fn rerun(&self, id: JobId) -> Result<JobStatus> {
-        http::call(self.endpoint.request(Method::POST, &format!("jobs/{id}/rerun")))
-            .await
-            .map_err(explain)
+    /// A job's status as soon as it ends, or else after `wait`. Retries while the server restarts.
+    pub async fn wait(&self, id: JobId, wait: Duration) -> Result<JobStatus> {
+        self.retry(|| self.poll_status(id, wait)).await
     }
 
+    /// How much data a job has moved between the server and its hosts.
     pub async fn traffic(&self, id: JobId) -> Result<Traffic> {
         Ok(self.get::<Timeline>(&format!("jobs/{id}/timeline?limit=1")).await?.traffic)
     }
 
-    pub async fn status(&self, id: JobId) -> Result<JobStatus> {
-        self.status_within(id, Duration::ZERO).await.map_err(explain)
+    /// Applies an `action` to a job: `cancel`, `pause`, `resume` or `accept`.
+    pub async fn control_job(&self, id: JobId, action: &str) -> Result<JobStatus> {
+        let request = self.request(Method::POST, &format!("jobs/{id}/{action}"));
+        http::call(request).await.map_err(with_advice)
     }
 
-    /// The status when the job ends, or after `wait`. It sits out a restart of the server.
-    pub async fn wait(&self, id: JobId, wait: Duration) -> Result<JobStatus> {
-        patiently(|| self.status_within(id, wait)).await
-    }
-
-    async fn status_within(&self, id: JobId, wait: Duration) -> Result<JobStatus, CallError> {
-        let call = self.get_of_job(id, "").query(&[("wait", wait.as_secs_f64())]);
-        http::call(call.timeout(wait + REPLY_TIME)).await.inspect(|job| self.remember(job))
-    }
-
-    /// `action` is `cancel`, `pause`, `resume` or `accept`.
-    pub async fn act(&self, id: JobId, action: &str) -> Result<JobStatus> {
-        http::call(self.request(Method::POST, &format!("jobs/{id}/{action}")))
-            .await
-            .map_err(explain)
-    }
-
-    pub async fn change(&self, id: JobId, change: JobChange) -> Result<JobStatus> {
+    /// Changes a job's priority, deadline or hosts.
+    pub async fn change_job(&self, id: JobId, change: JobChange) -> Result<JobStatus> {
         self.send(Method::PATCH, &format!("jobs/{id}"), &change).await
     }
-}
 
-async fn patiently<T, F: Future<Output = Result<T, CallError>>>(call: impl Fn() -> F) -> Result<T> {
-    let began = Instant::now();
-    let mut backoff = Backoff::new(std::process::id().into());
-    let mut told = false;
-    loop {
-        match call().await {
-            Err(CallError::Passing(cause)) if began.elapsed() < OUTAGE_LIMIT => {
-                if !std::mem::replace(&mut told, true) {
-                    note(format_args!("{cause}; waiting for the server"));
-                }
-                tokio::time::sleep(backoff.next_delay()).await;
+    /// An animation's finished frames, from the number `first` on.
+    pub async fn frames(&self, id: JobId, first: u32) -> Result<Vec<Frame>> {
+        let mut frames = Vec::new();
+        let mut cursor = Some(u64::from(first));
+        while let Some(from) = cursor {
+            let suffix = format!("/frames?cursor={from}&limit=1000");
+            let get_page = || http::call(self.job_request(id, &suffix).timeout(REPLY_TIMEOUT));
+            let page: Page<Frame> = self.retry(get_page).await?;
+            frames.extend(page.items);
+            cursor = page.next.filter(|&next| next > from);
+        }
+        Ok(frames)
+    }
+
+    /// Saves a job's result. The file appears at `path` only once it is complete.
+    pub async fn download(&self, id: JobId, format: Format, path: &Path) -> Result<()> {
+        ResultDownload { client: self, id, frame: None, format, path }.save().await
+    }
+
+    /// Saves one frame of an animation. Returns false if checking has withdrawn the frame, which is then
+    /// being rendered again.
+    pub async fn download_frame(
+        &self,
+        id: JobId,
+        frame: u32,
+        format: Format,
+        path: &Path,
+    ) -> Result<bool> {
+        match (ResultDownload { client: self, id, frame: Some(frame), format, path }).save().await {
+            Ok(()) => Ok(true),
+            Err(error) => match error.downcast_ref() {
+                Some(CallError::Refused(StatusCode::CONFLICT, _)) => Ok(false),
+                _ => Err(error),
+            },
+        }
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.endpoint.request(method, path).timeout(REPLY_TIMEOUT)
+    }
+
+    /// A GET of `jobs/{id}{suffix}`, with the job's `uid` if that is known. It has no timeout.
+    fn job_request(&self, id: JobId, suffix: &str) -> RequestBuilder {
+        let request = self.endpoint.request(Method::GET, &format!("jobs/{id}{suffix}"));
+        match self.uids().get(&id) {
+            Some(uid) => request.header(JOB_HEADER, uid),
+            None => request,
+        }
+    }
+
+    fn uids(&self) -> MutexGuard<'_, HashMap<JobId, String>> {
+        self.uids.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remember_uid(&self, job: &JobStatus) {
+        self.uids().insert(job.id, job.uid.clone());
+    }
+
+    /// Fails, without retrying, if the address or the token is wrong.
+    async fn check_token(&self) -> Result<()> {
+        self.list_jobs(&(), None, 1).await.map(drop)
+    }
+
+    /// One long poll, which the server answers when the job ends or after `wait`.
+    async fn poll_status(&self, id: JobId, wait: Duration) -> Result<JobStatus, CallError> {
+        let request = self.job_request(id, "").query(&[("wait", wait.as_secs_f64())]);
+        let job = http::call(request.timeout(wait + REPLY_TIMEOUT)).await?;
+        self.remember_uid(&job);
+        Ok(job)
+    }
+
+    /// Repeats `call` with backoff while its errors are transient, for up to [`OUTAGE_LIMIT`].
+    async fn retry<T, F: Future<Output = Result<T, CallError>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T> {
+        let began = Instant::now();
+        let mut backoff = Backoff::new(std::process::id().into());
+        let mut is_reported = false;
+        loop {
+            let cause = match call().await {
+                Err(CallError::Passing(cause)) if began.elapsed() < OUTAGE_LIMIT => cause,
+                outcome => return outcome.map_err(with_advice),
+            };
+            if !is_reported {
+                self.observer.retrying(&cause);
+                is_reported = true;
             }
-            outcome => return outcome.map_err(explain),
+            tokio::time::sleep(backoff.next_delay()).await;
         }
     }
 }
 
-fn explain(error: CallError) -> anyhow::Error {
+/// Replaces the server's message about a bad token with one that says how to get a good one.
+fn with_advice(error: CallError) -> anyhow::Error {
     match error {
         CallError::Refused(StatusCode::UNAUTHORIZED, detail) if detail.contains("Bearer") => {
             anyhow::anyhow!(

@@ -1,9 +1,10 @@
-//! Submitting a job. Large files go ahead under their hashes, so that a broken line loses nothing and
-//! a file that the server has is not sent again.
+//! Submits a job. Large files are uploaded first, under their hashes, so that an interrupted upload is
+//! resumed and a file that the server already has is not sent again.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -11,129 +12,172 @@ use std::time::Duration;
 use anyhow::Result;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use futures_util::stream;
+use futures_util::{FutureExt, stream};
 use idlegrid_api::spec::JobSpec;
 use idlegrid_api::{FileStatus, JobStatus};
-use idlegrid_client::http::{self, CallError};
 use idlegrid_common::Digest;
 use idlegrid_files::{Content, Upload};
-use indicatif::ProgressBar;
+use reqwest::header::CONTENT_LENGTH;
 use reqwest::multipart::{Form, Part};
 use reqwest::{Body, Method, StatusCode};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::{Client, explain, patiently};
-use crate::terminal::progress::transfer_bar;
+use super::{Client, ProgressCallback, with_advice};
+use crate::http::{self, CallError};
 
-/// Smaller files go with the submission itself.
-pub const LARGE_BYTES: u64 = 4 << 20;
-/// Each name takes room in one field of the form.
-const MAX_SENT_AHEAD: usize = 40;
-/// Its key makes sure that a submission whose reply was lost does not become two jobs.
+/// Files over this size are uploaded before the submission. Smaller ones go in its form.
+pub const LARGE_FILE_BYTES: u64 = 4 << 20;
+/// The most files that are uploaded first. Their names must all fit into one field of the form.
+const MAX_UPLOADED_FIRST: usize = 40;
 const SUBMIT_TRIES: u32 = 3;
 const READ_BYTES: u64 = 512 << 10;
-/// A file goes in requests of this size, which is halved for as long as a proxy refuses it.
-const LARGEST_PIECE: u64 = 16 << 20;
-const SMALLEST_PIECE: u64 = 128 << 10;
-/// A line that has gone dead gives no error of its own.
-const STALL: Duration = Duration::from_secs(90);
+/// A file is sent in requests of this size. The size is halved each time that a proxy refuses it.
+const MAX_REQUEST_BYTES: u64 = 16 << 20;
+const MIN_REQUEST_BYTES: u64 = 128 << 10;
+/// An upload fails after this long with no progress, since a dead connection may give no error.
+const STALL_TIMEOUT: Duration = Duration::from_secs(90);
 
-impl Client {
-    pub async fn submit(&self, spec: &JobSpec, upload: &Upload) -> Result<JobStatus> {
-        let large = largest_files(upload, LARGE_BYTES);
-        let mut stored = BTreeMap::new();
-        if !large.is_empty() {
-            // Unlike the uploads, this fails at once if the address or the token is wrong.
-            self.try_token().await?;
-            stored = self.send_ahead(&large).await?;
-        }
-        let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
-        let mut tries = 1..SUBMIT_TRIES;
-        loop {
-            let mut form =
-                Form::new().percent_encode_noop().text("spec", serde_json::to_string(spec)?);
-            if !stored.is_empty() {
-                form = form.text("stored", serde_json::to_string(&stored)?);
-            }
-            for (name, file) in upload.files().filter(|(name, _)| !stored.contains_key(name)) {
-                let part = Part::stream_with_length(
-                    body(file, 0..file.length, ProgressBar::hidden()),
-                    file.length,
-                );
-                form = form.part("file", part.file_name(name.to_owned()));
-            }
-            let call = self.endpoint.request(Method::POST, "jobs").header("Idempotency-Key", &key);
-            let submitted = http::call(call.multipart(form)).await;
-            // A proxy that refuses a large request may hang up on it, and its reason is then lost.
-            if let Err(CallError::Passing(_) | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _)) =
-                submitted
-                && let more = largest_files(upload, SMALLEST_PIECE / 2)
-                && more.len() > stored.len()
-            {
-                self.try_token().await?;
-                stored = self.send_ahead(&more).await?;
+pub(super) async fn submit(client: &Client, spec: &JobSpec, upload: &Upload) -> Result<JobStatus> {
+    let large = files_over(upload, LARGE_FILE_BYTES);
+    let mut stored = BTreeMap::new();
+    if !large.is_empty() {
+        stored = upload_files(client, &large).await?;
+    }
+    // With this key, repeating a submission whose reply was lost does not make a second job.
+    let key = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
+    let mut retries = 1..SUBMIT_TRIES;
+    loop {
+        let request = client.endpoint.request(Method::POST, "jobs").header("Idempotency-Key", &key);
+        let submitted = http::call(request.multipart(form(spec, upload, &stored)?)).await;
+        // A proxy that finds the request too large answers 413, or just closes the connection. Move more
+        // of the files out of the form.
+        if let Err(CallError::Passing(_) | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _)) =
+            submitted
+        {
+            let more = files_over(upload, MIN_REQUEST_BYTES / 2);
+            if more.len() > stored.len() {
+                stored = upload_files(client, &more).await?;
                 continue;
             }
-            if let Err(CallError::Passing(_)) = submitted {
-                // A server that refuses the token hangs up on the upload, and its reason is lost.
-                self.try_token().await?;
-                if let Some(number) = tries.next() {
-                    tokio::time::sleep(Duration::from_secs(number.into())).await;
-                    continue;
-                }
+        }
+        if let Err(CallError::Passing(_)) = submitted {
+            // A server that refuses the token closes the connection during the upload, and its reply is lost.
+            client.check_token().await?;
+            if let Some(retry) = retries.next() {
+                tokio::time::sleep(Duration::from_secs(retry.into())).await;
+                continue;
             }
-            return submitted.inspect(|job| self.remember(job)).map_err(explain);
         }
+        return submitted.inspect(|job| client.remember_uid(job)).map_err(with_advice);
+    }
+}
+
+/// A submission's body: the spec, the hashes of the files that are `stored` already, and the other files.
+fn form(spec: &JobSpec, upload: &Upload, stored: &BTreeMap<&str, Digest>) -> Result<Form> {
+    let mut form = Form::new().percent_encode_noop().text("spec", serde_json::to_string(spec)?);
+    if !stored.is_empty() {
+        form = form.text("stored", serde_json::to_string(stored)?);
+    }
+    for (name, file) in upload.files().filter(|(name, _)| !stored.contains_key(name)) {
+        let part = Part::stream_with_length(body(file, 0..file.length, |_| {}), file.length);
+        form = form.part("file", part.file_name(name.to_owned()));
+    }
+    Ok(form)
+}
+
+/// The files larger than `bytes`, largest first, up to [`MAX_UPLOADED_FIRST`] of them.
+fn files_over(upload: &Upload, bytes: u64) -> Vec<(&str, &Content)> {
+    let mut files: Vec<_> = upload.files().filter(|(_, file)| file.length > bytes).collect();
+    files.sort_by_key(|(_, file)| std::cmp::Reverse(file.length));
+    files.truncate(MAX_UPLOADED_FIRST);
+    files
+}
+
+/// Stores each file on the server, and returns its hash by its name.
+async fn upload_files<'a>(
+    client: &Client,
+    files: &[(&'a str, &Content)],
+) -> Result<BTreeMap<&'a str, Digest>> {
+    // The uploads retry for minutes, so first rule out a wrong address or token.
+    client.check_token().await?;
+    let hashing: Vec<_> = files.iter().map(|&(_, file)| hash(file.clone())).collect();
+    let digests = try_join_all(hashing).await?;
+    let request_bytes = AtomicU64::new(MAX_REQUEST_BYTES);
+    let mut stored = BTreeMap::new();
+    for (&(name, file), digest) in files.iter().zip(digests) {
+        let on_progress = client.observer.transfer_started(name, file.length);
+        let upload = FileUpload {
+            client,
+            file,
+            path: format!("files/{digest}"),
+            request_bytes: &request_bytes,
+            progress: Arc::new(Progress { position: AtomicU64::new(0), on_progress }),
+        };
+        // A try that makes progress counts as a success, and so resets the limit on retries.
+        while !client.retry(|| upload.resume()).await? {}
+        stored.insert(name, digest);
+    }
+    Ok(stored)
+}
+
+async fn hash(file: Content) -> Result<Digest> {
+    Ok(spawn_blocking(move || file.digest()).await??)
+}
+
+/// How far into a file its upload has read.
+struct Progress {
+    position: AtomicU64,
+    on_progress: ProgressCallback,
+}
+
+impl Progress {
+    fn set(&self, position: u64) {
+        self.position.store(position, Relaxed);
+        (self.on_progress)(position);
     }
 
-    async fn send_ahead<'a>(
-        &self,
-        files: &[(&'a str, &Content)],
-    ) -> Result<BTreeMap<&'a str, Digest>> {
-        let hash = async |&(name, file): &(&'a str, &Content)| {
-            let file = file.clone();
-            anyhow::Ok((name, spawn_blocking(move || file.digest()).await??))
-        };
-        let digests = try_join_all(files.iter().map(hash)).await?;
-        let piece = AtomicU64::new(LARGEST_PIECE);
-        for (&(name, file), &(_, digest)) in files.iter().zip(&digests) {
-            let bar = transfer_bar(name, file.length)?;
-            // Each try that gets further starts the patience afresh.
-            while !patiently(|| self.send_rest(file, digest, &piece, &bar)).await? {}
+    /// Returns once the position has not changed for [`STALL_TIMEOUT`].
+    async fn stalled(&self) {
+        loop {
+            let before = self.position.load(Relaxed);
+            tokio::time::sleep(STALL_TIMEOUT).await;
+            if self.position.load(Relaxed) == before {
+                return;
+            }
         }
-        Ok(digests.into_iter().collect())
     }
+}
 
-    /// Sends what the server lacks, `piece` bytes at a time. Returns whether the file is now stored, or an error
-    /// if trying again at once would not help.
-    async fn send_rest(
-        &self,
-        file: &Content,
-        digest: Digest,
-        piece: &AtomicU64,
-        bar: &ProgressBar,
-    ) -> Result<bool, CallError> {
-        let path = format!("files/{digest}");
-        // The server reads a whole file to check it.
-        let ask = || {
-            http::call::<FileStatus>(self.endpoint.request(Method::GET, &path).timeout(10 * STALL))
-        };
-        let mut before = ask().await?;
+/// The resumable upload of one file.
+struct FileUpload<'a> {
+    client: &'a Client,
+    file: &'a Content,
+    /// The file's path in the API.
+    path: String,
+    /// How much to send in one request. All the files of a submission share it.
+    request_bytes: &'a AtomicU64,
+    progress: Arc<Progress>,
+}
+
+impl FileUpload<'_> {
+    /// Sends what the server lacks. Returns true once the file is stored, and false if the upload was
+    /// interrupted and is worth resuming at once.
+    async fn resume(&self) -> Result<bool, CallError> {
+        let mut before = self.status().await?;
         let error = loop {
             if before.stored {
                 return Ok(true);
             }
-            let range = before.bytes..file.length.min(before.bytes + piece.load(Relaxed));
-            match self.send_piece(&path, file, range.clone(), bar).await {
+            let end = self.file.length.min(before.bytes + self.request_bytes.load(Relaxed));
+            let range = before.bytes..end;
+            match self.send_range(range.clone()).await {
                 Ok(after) if after.stored || (after.bytes == range.end && !range.is_empty()) => {
                     before = after
                 }
                 Ok(_) => {
-                    return Err(CallError::Refused(
-                        StatusCode::CONFLICT,
-                        "a file shrank while it was sent".into(),
-                    ));
+                    let cause = "a file shrank while it was sent";
+                    return Err(CallError::Refused(StatusCode::CONFLICT, cause.into()));
                 }
                 Err(CallError::Refused(StatusCode::CONFLICT, cause)) => {
                     break CallError::Passing(cause);
@@ -145,71 +189,61 @@ impl Client {
                 Err(refused) => return Err(refused),
             }
         };
-        let after = ask().await?;
+        let after = self.status().await?;
         if after.stored || after.bytes > before.bytes {
             return Ok(after.stored);
         }
-        // A server that refuses a file hangs up on it, and its reason may be lost. An empty piece hears it.
-        let query = [("size", file.length), ("offset", after.bytes)];
-        http::send(self.request(Method::PUT, &path).query(&query)).await?;
-        // The server would take it, so something in between does not.
-        let halve = |bytes| (bytes > SMALLEST_PIECE).then_some(bytes / 2);
-        piece.fetch_update(Relaxed, Relaxed, halve).map(|_| false).map_err(|_| error)
+        // A server that refuses a file closes the connection during the upload, and its reply may be lost.
+        // The reply to a request with no body does arrive.
+        let query = [("size", self.file.length), ("offset", after.bytes)];
+        http::send(self.client.request(Method::PUT, &self.path).query(&query)).await?;
+        // The server accepts the file, so a proxy must be refusing requests of this size.
+        let halve = |bytes| (bytes > MIN_REQUEST_BYTES).then_some(bytes / 2);
+        self.request_bytes.fetch_update(Relaxed, Relaxed, halve).map(|_| false).map_err(|_| error)
     }
 
-    async fn send_piece(
-        &self,
-        path: &str,
-        file: &Content,
-        range: Range<u64>,
-        bar: &ProgressBar,
-    ) -> Result<FileStatus, CallError> {
-        bar.set_position(range.start);
-        let call = (self.endpoint.request(Method::PUT, path))
-            .query(&[("size", file.length), ("offset", range.start)])
-            .header(reqwest::header::CONTENT_LENGTH, range.end.saturating_sub(range.start))
-            .body(body(file, range, bar.clone()));
-        let stalled = async {
-            let mut position = None;
-            while position.replace(bar.position()) != Some(bar.position()) {
-                tokio::time::sleep(STALL).await;
-            }
-        };
+    /// How much of the file the server has. The timeout is long, as the server may first hash all of it.
+    async fn status(&self) -> Result<FileStatus, CallError> {
+        let request = self.client.endpoint.request(Method::GET, &self.path);
+        http::call(request.timeout(10 * STALL_TIMEOUT)).await
+    }
+
+    async fn send_range(&self, range: Range<u64>) -> Result<FileStatus, CallError> {
+        self.progress.set(range.start);
+        let progress = Arc::clone(&self.progress);
+        let request = (self.client.endpoint.request(Method::PUT, &self.path))
+            .query(&[("size", self.file.length), ("offset", range.start)])
+            .header(CONTENT_LENGTH, range.end.saturating_sub(range.start))
+            .body(body(self.file, range, move |position| progress.set(position)));
         tokio::select! {
-            sent = http::call(call) => sent,
-            () = stalled => Err(CallError::Passing("the upload has stalled".into())),
+            sent = http::call(request) => sent,
+            () = self.progress.stalled() => Err(CallError::Passing("the upload has stalled".into())),
         }
     }
 }
 
-/// Those of over so many bytes, as far as there is room to name them.
-fn largest_files(upload: &Upload, bytes: u64) -> Vec<(&str, &Content)> {
-    let mut files: Vec<_> = upload.files().filter(|(_, file)| file.length > bytes).collect();
-    files.sort_by_key(|(_, file)| std::cmp::Reverse(file.length));
-    files.truncate(MAX_SENT_AHEAD);
-    files
-}
-
-/// Part of a file, read a little ahead of the line, and not before it is first asked for.
-fn body(file: &Content, range: Range<u64>, bar: ProgressBar) -> Body {
+/// Streams part of a file. Reading starts when the body is first polled, and stays a few buffers ahead of
+/// the network. `on_read` gets the position in the file after each read.
+fn body(file: &Content, range: Range<u64>, on_read: impl Fn(u64) + Send + 'static) -> Body {
     let file = file.clone();
-    let begin = async move {
-        let (pieces, mut queue) = mpsc::channel(4);
+    let start_reading = async move {
+        let (sender, mut receiver) = mpsc::channel(4);
         spawn_blocking(move || {
             let read_all = || {
-                let mut source =
-                    file.open(range.start)?.take(range.end.saturating_sub(range.start));
+                let length = range.end.saturating_sub(range.start);
+                let mut source = file.open(range.start)?.take(length);
                 loop {
-                    let mut piece = Vec::with_capacity(READ_BYTES.min(source.limit()) as usize);
-                    bar.inc((&mut source).take(READ_BYTES).read_to_end(&mut piece)? as u64);
-                    if piece.is_empty() || pieces.blocking_send(Ok(Bytes::from(piece))).is_err() {
+                    let mut buffer = Vec::with_capacity(READ_BYTES.min(source.limit()) as usize);
+                    (&mut source).take(READ_BYTES).read_to_end(&mut buffer)?;
+                    on_read(range.start + length - source.limit());
+                    if buffer.is_empty() || sender.blocking_send(Ok(Bytes::from(buffer))).is_err() {
                         return io::Result::Ok(());
                     }
                 }
             };
-            read_all().or_else(|error| pieces.blocking_send(Err(error))).ok();
+            read_all().or_else(|error| sender.blocking_send(Err(error))).ok();
         });
-        stream::poll_fn(move |context| queue.poll_recv(context))
+        stream::poll_fn(move |context| receiver.poll_recv(context))
     };
-    Body::wrap_stream(futures_util::FutureExt::flatten_stream(begin))
+    Body::wrap_stream(start_reading.flatten_stream())
 }
