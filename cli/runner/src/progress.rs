@@ -1,145 +1,159 @@
-//! Follows a job to its end: a bar on a terminal, and an occasional line anywhere else.
+//! Follows a job to its end. Progress is a bar on a terminal, and otherwise a line every few seconds.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use idlegrid_api::{ArraySummary, JobState, JobStatus, Prospect, Trouble};
-use idlegrid_common::protocol::{plain_lines, plain_text};
+use futures_util::future::LocalBoxFuture;
+use idlegrid_api::{ArraySummary, JobState, JobStatus, Prospect};
+use idlegrid_client::rest::Client;
 use idlegrid_console::note;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::client::Client;
-use crate::job::frame_files::FrameFiles;
+use crate::output::FrameFiles;
+use crate::terminal::{format_duration, percent, print_warnings, printable, printable_lines};
 
-/// The longest between two looks at the job. Its end is heard of at once.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-const LINE_EVERY: Duration = Duration::from_secs(5);
-pub const LATE: &str =
+/// The longest that one poll of the job's status waits. The server answers at once when the job ends.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+const LINE_INTERVAL: Duration = Duration::from_secs(5);
+/// What to say of a job that [`is_late`] and has not ended.
+pub const LATE_WARNING: &str =
     "the deadline cannot be met on the devices that there are, so it runs flat out";
-const TRIES: u32 = 3;
+const MAX_FAILURES_PER_DEVICE: u32 = 3;
 const BAR_STEPS: u64 = 1000;
 
-/// What to do when devices fail, and nothing gets done.
+/// What to do when the job's devices fail, or cannot run it.
 #[derive(Clone, Copy)]
-pub enum OnTrouble {
-    /// Other PCs may yet come.
+pub enum OnDeviceFailure {
+    /// Keep waiting, since other PCs may join.
     Wait,
-    /// The grid has only so many devices: fail once all of them have, repeatedly.
-    GiveUp { devices: u32 },
+    /// Fail if no device can run the job, or once every device has failed repeatedly.
+    GiveUp {
+        /// How many devices the grid has. No more will join.
+        devices: u32,
+    },
 }
 
-impl OnTrouble {
+impl OnDeviceFailure {
     fn cause_to_give_up(self, job: &JobStatus) -> Option<&String> {
         let Self::GiveUp { devices } = self else { return None };
-        let is_hopeless =
-            |trouble: &&Trouble| trouble.devices >= devices && trouble.failures >= TRIES * devices;
-        job.obstacle.as_ref().or(job
-            .trouble
-            .as_ref()
-            .filter(is_hopeless)
-            .map(|trouble| &trouble.latest))
+        let on_all_devices = job.trouble.as_ref().filter(|trouble| {
+            trouble.devices >= devices && trouble.failures >= MAX_FAILURES_PER_DEVICE * devices
+        });
+        job.obstacle.as_ref().or(on_all_devices.map(|trouble| &trouble.latest))
     }
 }
 
-/// A bar for a file that is sent or fetched. It shows only on a terminal.
-pub fn transfer_bar(name: &str, bytes: u64) -> Result<ProgressBar> {
-    let style = ProgressStyle::with_template("{prefix} [{bar:30}] {bytes}, {bytes_per_sec}")?;
-    let bar = ProgressBar::new(bytes).with_style(style.progress_chars("=> "));
-    Ok(bar.with_prefix(printable(name)).with_finish(ProgressFinish::AndClear))
-}
-
-/// Returns the status of a job that is done; any other end is an error.
-pub async fn follow(client: &Client, job: JobStatus, on_trouble: OnTrouble) -> Result<JobStatus> {
-    follow_saving(client, job, on_trouble, None).await
-}
-
-/// The same, while it saves `frames` as they end.
-pub async fn follow_saving(
-    client: &Client,
+/// Shows a job's progress until it ends, and saves any `frames` as they finish. Fails unless the job ends
+/// as done.
+pub fn follow<'a>(
+    client: &'a Client,
     mut job: JobStatus,
-    on_trouble: OnTrouble,
-    mut frames: Option<&mut FrameFiles<'_>>,
-) -> Result<JobStatus> {
-    show_arrays(&job.arrays);
-    warn(&job.warnings);
-    let told = job.warnings.len();
-    let style =
-        ProgressStyle::with_template("job {prefix} [{bar:30}] {msg}")?.progress_chars("=> ");
-    let bar = ProgressBar::new(BAR_STEPS)
-        .with_style(style)
-        .with_prefix(job.id.to_string())
-        .with_finish(ProgressFinish::AndClear);
-    let mut last_line = Instant::now();
-    let mut last_trouble = String::new();
-    let mut last_report = Instant::now();
-    let mut was_late = false;
-    while !job.state.is_final() {
-        if let Some(cause) = on_trouble.cause_to_give_up(&job) {
-            bail!("the job cannot run on this PC: {}", printable_lines(cause));
-        }
-        let trouble = job.trouble.as_ref().map(|trouble| &trouble.latest);
-        if let Some(news) = job.obstacle.as_ref().or(trouble).filter(|&news| *news != last_trouble)
-        {
-            bar.suspend(|| note(format_args!("warning: {}", printable_lines(news))));
-            last_trouble.clone_from(news);
-        }
-        if is_late(&job) && !std::mem::replace(&mut was_late, true) {
-            bar.suspend(|| note(format_args!("warning: {LATE}")));
-        }
-        bar.set_position((job.progress * BAR_STEPS as f64) as u64);
-        bar.set_message(summary(&job));
-        if !std::io::stderr().is_terminal() && last_line.elapsed() >= LINE_EVERY {
-            note(format_args!("job {}: {}", job.id, summary(&job)));
-            last_line = Instant::now();
-        }
-        let progress_before = job.progress;
-        job = client.wait(job.id, LOOK_EVERY).await?;
-        match &mut frames {
-            Some(frames) if job.state.is_final() => frames.save_all().await?,
-            Some(frames) => frames.catch_up().await?,
-            None => {}
-        }
-        if job.progress != progress_before {
-            last_report = Instant::now();
-        }
-        // Agents report only every few seconds, and have gone on working since.
-        job.seconds_left =
-            job.seconds_left.map(|left| (left - last_report.elapsed().as_secs_f64()).max(1.0));
-    }
-    match job.state {
-        JobState::Done => {
-            bar.finish_and_clear();
-            if is_late(&job) {
-                note("warning: it has missed its deadline");
+    on_failure: OnDeviceFailure,
+    mut frames: Option<&'a mut FrameFiles<'_>>,
+) -> LocalBoxFuture<'a, Result<JobStatus>> {
+    Box::pin(async move {
+        let mut view = ProgressView::start(&job)?;
+        let mut last_progress = Instant::now();
+        while !job.state.is_final() {
+            if let Some(cause) = on_failure.cause_to_give_up(&job) {
+                bail!("the job cannot run on this PC: {}", printable_lines(cause));
             }
-            warn(job.warnings.get(told..).unwrap_or_default());
-            let checking =
-                job.checking.iter().filter(|checking| checking.counts.trusted < job.blocks);
-            checking.for_each(|checking| note(printable(&checking.summary)));
-            Ok(job)
+            view.update(&job);
+            let progress_before = job.progress;
+            job = client.wait(job.id, POLL_INTERVAL).await?;
+            match &mut frames {
+                Some(frames) if job.state.is_final() => frames.save_all().await?,
+                Some(frames) => frames.save_new().await?,
+                None => {}
+            }
+            if job.progress != progress_before {
+                last_progress = Instant::now();
+            }
+            // Agents report only every few seconds, so count the estimate down between their reports.
+            let since = last_progress.elapsed().as_secs_f64();
+            job.seconds_left = job.seconds_left.map(|left| (left - since).max(1.0));
         }
-        JobState::Cancelled => bail!("job {} was cancelled", job.id),
-        _ => {
-            bail!(
-                "job {} failed: {}",
-                job.id,
-                printable_lines(job.error.as_deref().unwrap_or_default())
-            )
+        match job.state {
+            JobState::Done => view.finish(&job),
+            JobState::Cancelled => bail!("job {} was cancelled", job.id),
+            _ => {
+                let cause = printable_lines(job.error.as_deref().unwrap_or_default());
+                bail!("job {} failed: {cause}", job.id)
+            }
+        }
+        Ok(job)
+    })
+}
+
+/// A job's bar, and what has been printed about it so that nothing is printed twice.
+struct ProgressView {
+    bar: ProgressBar,
+    last_line: Instant,
+    last_problem: String,
+    warnings_shown: usize,
+    is_lateness_shown: bool,
+}
+
+impl ProgressView {
+    fn start(job: &JobStatus) -> Result<Self> {
+        print_arrays(&job.arrays);
+        print_warnings(&job.warnings);
+        let style = ProgressStyle::with_template("job {prefix} [{bar:30}] {msg}")?;
+        let bar = ProgressBar::new(BAR_STEPS)
+            .with_style(style.progress_chars("=> "))
+            .with_prefix(job.id.to_string())
+            .with_finish(ProgressFinish::AndClear);
+        Ok(Self {
+            bar,
+            last_line: Instant::now(),
+            last_problem: String::new(),
+            warnings_shown: job.warnings.len(),
+            is_lateness_shown: false,
+        })
+    }
+
+    fn update(&mut self, job: &JobStatus) {
+        let problem = job.obstacle.as_ref().or(job.trouble.as_ref().map(|trouble| &trouble.latest));
+        if let Some(problem) = problem.filter(|&problem| *problem != self.last_problem) {
+            self.bar.suspend(|| note(format_args!("warning: {}", printable_lines(problem))));
+            self.last_problem.clone_from(problem);
+        }
+        if is_late(job) && !self.is_lateness_shown {
+            self.bar.suspend(|| note(format_args!("warning: {LATE_WARNING}")));
+            self.is_lateness_shown = true;
+        }
+        self.bar.set_position((job.progress * BAR_STEPS as f64) as u64);
+        self.bar.set_message(summary(job));
+        if !std::io::stderr().is_terminal() && self.last_line.elapsed() >= LINE_INTERVAL {
+            note(format_args!("job {}: {}", job.id, summary(job)));
+            self.last_line = Instant::now();
+        }
+    }
+
+    /// Clears the bar, and prints what is left to say of a job that is done.
+    fn finish(self, job: &JobStatus) {
+        self.bar.finish_and_clear();
+        if is_late(job) {
+            note("warning: it has missed its deadline");
+        }
+        print_warnings(job.warnings.get(self.warnings_shown..).unwrap_or_default());
+        // There is nothing to say of checking if trusted hosts computed every block.
+        if let Some(checking) = &job.checking
+            && checking.counts.trusted < job.blocks
+        {
+            note(printable(&checking.summary));
         }
     }
 }
 
+/// Whether a job has missed its deadline, or is expected to.
 pub fn is_late(job: &JobStatus) -> bool {
     job.due.as_ref().is_some_and(|due| due.prospect == Prospect::Late)
 }
 
-pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note(format_args!("warning: {}", printable(warning))));
-}
-
-/// Says what was read of a job's arrays and tables.
-pub fn show_arrays(arrays: &[ArraySummary]) {
+/// Prints on stderr what was read from each of a job's arrays and tables.
+pub fn print_arrays(arrays: &[ArraySummary]) {
     for array in arrays {
         note(format_args!("read {}", printable(&array.to_string())));
     }
@@ -153,31 +167,8 @@ fn summary(job: &JobStatus) -> String {
         _ if job.obstacle.is_some() => "held up".to_owned(),
         _ if job.progress >= 1.0 => "checking and writing the result".to_owned(),
         _ if job.devices == 0 => "waiting for an agent".to_owned(),
-        Some(seconds) => format!("{} left on {devices}", span(seconds)),
+        Some(seconds) => format!("{} left on {devices}", format_duration(seconds)),
         None => format!("starting on {devices}"),
     };
     format!("{}, {state}", percent(job.progress))
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{}%", (share * 100.0).floor())
-}
-
-/// A length of time, in the one or two units that matter.
-pub fn span(seconds: f64) -> String {
-    match seconds.ceil() as u64 {
-        whole @ ..60 => format!("{whole} s"),
-        whole @ ..3600 => format!("{} min {} s", whole / 60, whole % 60),
-        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
-    }
-}
-
-/// Text from a server, which must not steer the terminal.
-pub fn printable(text: &str) -> String {
-    plain_text(text, usize::MAX)
-}
-
-/// The same, for text of several lines.
-pub fn printable_lines(text: &str) -> String {
-    plain_lines(text, usize::MAX)
 }

@@ -1,157 +1,159 @@
-//! Submits a job, follows it, and saves its result.
+//! What `idlegrid render` and `idlegrid run` share: chooses a grid, and runs a job on it.
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use clap::Args;
-use futures_util::future::try_join_all;
+use futures_util::future::{LocalBoxFuture, try_join_all};
 use idlegrid_agent::DeviceChoice;
 use idlegrid_api::spec::{
     CostMap, Deadline, Hosts, JobKind, JobName, JobSpec, Owner, Priority, Verify,
 };
-use idlegrid_api::{Format, JobState, JobStatus};
+use idlegrid_api::{Format, JobState};
+use idlegrid_client::rest::Client;
 use idlegrid_common::Digest;
 use idlegrid_console::{Outcome, WrongCall, note};
 use idlegrid_files::{Place, Upload};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{Client, Remote};
-use crate::job::frame_files::FrameFiles;
-use crate::job::output::Output;
-use crate::job::policy_choice::PolicyChoice;
-use crate::job::rule_choice::RuleChoice;
-use crate::job::trial;
-use crate::private::work_folder::{KEPT_DAYS, WorkFolder};
-use crate::private::{Fleet, PrivateGrid};
-use crate::terminal::progress::{self, OnTrouble};
-use crate::unless_stopped;
+use crate::flags::{PolicyFlags, RemoteFlags, RuleFlags};
+use crate::output::OutputFile;
+use crate::private_grid::{AgentFlags, KEPT_DAYS, PrivateGrid, WorkFolder};
+use crate::progress::OnDeviceFailure;
+use crate::results::wait_and_save;
+use crate::{trial, unless_stopped};
+
+const JOB: &str = "Job";
+const SCHEDULING: &str = "Scheduling";
 
 /// Where and how a job runs, and where its result goes.
 #[derive(Args)]
-pub struct Delivery {
+pub struct RunFlags {
     /// The file to write: .png (sRGB) or .exr (linear radiance) for a picture, .npy or .csv for an array.
     /// Frames are numbered (OUT-0001.png, or in the place of ####), or go into a .zip or .exr.zip
-    #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
-    output: Output,
+    #[arg(short, long, value_name = "OUT", value_parser = OutputFile::parser(), display_order = 0)]
+    output: OutputFile,
+
     /// What to call the job in lists [default: its main file and its size]
-    #[arg(long)]
+    #[arg(long, help_heading = JOB)]
     name: Option<JobName>,
-    #[command(flatten)]
-    rule: RuleChoice,
-    #[command(flatten)]
-    policies: PolicyChoice,
-    /// For a render, make chunks hold equal cost rather than equal area: none, depth, measured or pbt [default: none]
-    #[arg(long, value_name = "HOW")]
-    cost_map: Option<CostMap>,
-    /// For an admin: whose share of the grid the job uses [default: your own]
-    #[arg(long, value_name = "NAME")]
-    owner: Option<Owner>,
     /// From -100 to 100; of one owner's jobs, higher goes first [default: 0]
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = JOB)]
     priority: Option<Priority>,
     /// Finish by then with the least energy: a time such as 8h, or a time of day such as 07:30
-    #[arg(long, value_name = "WHEN")]
+    #[arg(long, value_name = "WHEN", help_heading = JOB)]
     deadline: Option<Deadline>,
-    /// How results are checked: none, spot or quorum [default: spot]
-    #[arg(long, value_name = "HOW")]
-    verify: Option<Verify>,
     /// Which PCs may be given the job and its data: trusted, or any, which includes volunteers'
     /// [default: trusted, unless the grid's admin has changed that]
-    #[arg(long, value_name = "WHICH")]
+    #[arg(long, value_name = "WHICH", help_heading = JOB)]
     hosts: Option<Hosts>,
+    /// How results are checked: none, spot or quorum [default: spot]
+    #[arg(long, value_name = "HOW", help_heading = JOB)]
+    verify: Option<Verify>,
+    /// For an admin: whose share of the grid the job uses [default: your own]
+    #[arg(long, value_name = "NAME", help_heading = JOB)]
+    owner: Option<Owner>,
     /// Do not try a few iterations of a kernel on this PC first
-    #[arg(long)]
+    #[arg(long, help_heading = JOB)]
     no_check: bool,
+
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
+
     #[command(flatten)]
-    fleet: Fleet,
+    agents: AgentFlags,
     /// Start again, rather than go on where the same command was interrupted
-    #[arg(long, help_heading = "Private grid")]
+    #[arg(long, help_heading = AgentFlags::HEADING)]
     fresh: bool,
+
+    #[command(flatten, next_help_heading = SCHEDULING)]
+    rule: RuleFlags,
+    #[command(flatten, next_help_heading = SCHEDULING)]
+    policies: PolicyFlags,
+    /// For a render, make chunks hold equal cost rather than equal area: none, depth, measured or pbt [default: none]
+    #[arg(long, value_name = "HOW", help_heading = SCHEDULING)]
+    cost_map: Option<CostMap>,
 }
 
-impl Delivery {
-    pub async fn deliver(
+impl RunFlags {
+    /// Runs a job and saves its result. It runs on the server that the flags, the environment or the saved
+    /// login name, or else on a private grid.
+    pub fn run(
         self,
-        mut spec: JobSpec,
+        spec: JobSpec,
         upload: Upload,
         stop: CancellationToken,
-    ) -> Result<Outcome> {
+    ) -> LocalBoxFuture<'static, Result<Outcome>> {
+        Box::pin(async move {
+            let spec = self.applied_to(spec)?;
+            let server = if self.agents == AgentFlags::default() {
+                self.remote.client()?
+            } else {
+                let why = "--agents, --device and --threads are for a private grid";
+                self.remote.reject_server_flag(why)?;
+                None
+            };
+            self.output.check_writable()?;
+            self.output.check_not_in_upload(&spec, &upload)?;
+            match server {
+                Some(client) => self.run_on_server(&client, &spec, &upload, &stop).await,
+                None => self.run_on_private_grid(&spec, &upload, &stop).await,
+            }
+        })
+    }
+
+    /// The spec, with each flag that was given in place of the spec's own value.
+    fn applied_to(&self, mut spec: JobSpec) -> Result<JobSpec> {
         match (&mut spec.kind, self.cost_map) {
             (JobKind::Render(render), Some(cost_map)) => render.cost_map = cost_map,
-            (_, Some(_)) => return Err(WrongCall("--cost-map is for renders".into()).into()),
+            (_, Some(_)) => bail!(WrongCall("--cost-map is for renders".into())),
             (_, None) => {}
         }
         self.output.check_format(&spec)?;
-        let (rule, rule_params) = self.rule.over(spec.rule, spec.rule_params)?;
+        let (rule, rule_params) = self.rule.applied_to(spec.rule, spec.rule_params)?;
         let spec = JobSpec {
-            name: self.name.or(spec.name),
+            name: self.name.clone().or(spec.name),
             rule,
             rule_params,
             placement: self.policies.placement.unwrap_or(spec.placement),
-            balancer: self.policies.balancer.unwrap_or(spec.balancer),
-            owner: self.owner.unwrap_or(spec.owner),
+            balancer: self.policies.balancer.clone().unwrap_or(spec.balancer),
+            owner: self.owner.clone().unwrap_or(spec.owner),
             priority: self.priority.unwrap_or(spec.priority),
-            deadline: self.deadline.or(spec.deadline).map(by_this_clock),
+            deadline: self.deadline.clone().or(spec.deadline).map(in_local_time),
             verify: self.verify.unwrap_or(spec.verify),
             hosts: self.hosts.or(spec.hosts),
             ..spec
         };
         spec.check_policies().map_err(|error| WrongCall(error.to_string()))?;
-        let remote = if self.fleet == Fleet::default() {
-            self.remote.client()?
-        } else {
-            self.remote.refuse_server("--agents, --device and --threads are for a private grid")?;
-            None
-        };
-        self.output.check()?;
-        self.output.check_apart_from(&spec, &upload)?;
-        let guard = async {
-            match &spec.kind {
-                JobKind::Kernel(kernel) if !self.no_check => {
-                    trial::guard(kernel, &upload, key_of(&spec, &upload, None).await?).await
-                }
-                _ => Ok(()),
+        Ok(spec)
+    }
+
+    /// Tries a few iterations of a kernel job on this PC, unless `--no-check` was given.
+    async fn check_kernel(&self, spec: &JobSpec, upload: &Upload) -> Result<()> {
+        match &spec.kind {
+            JobKind::Kernel(kernel) if !self.no_check => {
+                let key = job_key(spec, upload, None).await?;
+                trial::check_before_submit(kernel, upload, key).await
             }
-        };
-        let Some(client) = remote else {
-            if matches!(&spec.kind, JobKind::Render(render) if render.layers)
-                && self.output.format != Format::Exr
-            {
-                note("warning: only an EXR has layers, and a private grid keeps no other file");
-            }
-            let starting = async {
-                let folder =
-                    WorkFolder::open(Some(key_of(&spec, &upload, self.fleet.device).await?))?;
-                if self.fresh {
-                    folder.empty()?;
-                }
-                PrivateGrid::start_in(folder, self.fleet.for_job(&spec)).await
-            };
-            let both = async { Ok(tokio::join!(starting, guard)) };
-            let (grid, guarded) = unless_stopped(&stop, both).await?;
-            let grid = grid?;
-            let running = async {
-                guarded?;
-                run_privately(&grid, &spec, &upload, &self.output).await
-            };
-            let outcome = unless_stopped(&stop, running).await;
-            match outcome {
-                Ok(_) => grid.stop().await,
-                Err(_) => keep_work(grid).await,
-            }
-            return outcome;
-        };
-        unless_stopped(&stop, guard).await?;
+            _ => Ok(()),
+        }
+    }
+
+    async fn run_on_server(
+        &self,
+        client: &Client,
+        spec: &JobSpec,
+        upload: &Upload,
+        stop: &CancellationToken,
+    ) -> Result<Outcome> {
+        unless_stopped(stop, self.check_kernel(spec, upload)).await?;
         let began = Instant::now();
-        let job = unless_stopped(&stop, client.submit(&spec, &upload)).await?;
+        let job = unless_stopped(stop, client.submit(spec, upload)).await?;
         let id = job.id;
-        let outcome =
-            unless_stopped(&stop, collect(&client, job, &self.output, began, OnTrouble::Wait))
-                .await;
+        let waiting = wait_and_save(client, job, &self.output, began, OnDeviceFailure::Wait);
+        let outcome = unless_stopped(stop, waiting).await;
         if stop.is_cancelled() {
             note(format_args!(
                 "Job {id} stays on the grid: see `idlegrid jobs watch {id}` and `idlegrid jobs cancel {id}`."
@@ -159,19 +161,54 @@ impl Delivery {
         }
         outcome
     }
+
+    async fn run_on_private_grid(
+        &self,
+        spec: &JobSpec,
+        upload: &Upload,
+        stop: &CancellationToken,
+    ) -> Result<Outcome> {
+        if matches!(&spec.kind, JobKind::Render(render) if render.layers)
+            && self.output.format != Format::Exr
+        {
+            note("warning: only an EXR has layers, and a private grid keeps no other file");
+        }
+        let starting = async {
+            let folder = WorkFolder::open(Some(job_key(spec, upload, self.agents.device).await?))?;
+            if self.fresh {
+                folder.clear()?;
+            }
+            PrivateGrid::start_in(folder, self.agents.for_job(spec)).await
+        };
+        // The kernel is checked while the grid starts. A grid that has started must be stopped even if
+        // the check fails.
+        let both = async { Ok(tokio::join!(starting, self.check_kernel(spec, upload))) };
+        let (grid, checked) = unless_stopped(stop, both).await?;
+        let grid = grid?;
+        let running = async {
+            checked?;
+            grid.run_job(spec, upload, &self.output).await
+        };
+        let outcome = unless_stopped(stop, running).await;
+        match outcome {
+            Ok(_) => grid.stop().await,
+            Err(_) => stop_and_keep_work(grid).await,
+        }
+        outcome
+    }
 }
 
-/// The server may be in another time zone.
-pub fn by_this_clock(deadline: Deadline) -> Deadline {
+/// Reads a deadline's time of day in this PC's time zone, since the server may be in another.
+pub fn in_local_time(deadline: Deadline) -> Deadline {
     deadline.pinned(jiff::Timestamp::now().as_millisecond().cast_unsigned())
 }
 
-/// What is the same for two commands only if they compute the same.
-async fn key_of(spec: &JobSpec, upload: &Upload, device: Option<DeviceChoice>) -> Result<Digest> {
+/// A hash of everything that decides what a job computes. Commands with equal keys can share their work.
+async fn job_key(spec: &JobSpec, upload: &Upload, device: Option<DeviceChoice>) -> Result<Digest> {
     let describe = async |(name, file): (&str, &idlegrid_files::Content)| {
         let copy = file.clone();
         let digest = spawn_blocking(move || copy.digest()).await??;
-        // A private grid reads large files where they lie.
+        // A private grid reads large files in place, so its work depends on their paths too.
         let path = match &file.place {
             Place::File(path) => Some(std::path::absolute(path)?),
             _ => None,
@@ -190,15 +227,9 @@ async fn key_of(spec: &JobSpec, upload: &Upload, device: Option<DeviceChoice>) -
     Ok(Digest::of(all.to_string().as_bytes()))
 }
 
-/// A private grid's job, unless it has failed.
-async fn latest_job(grid: &PrivateGrid) -> Result<Option<JobStatus>> {
-    let latest = grid.client.list(&(), None, 1).await?.items.pop();
-    Ok(latest.filter(|job| !matches!(job.state, JobState::Failed | JobState::Cancelled)))
-}
-
 /// Stops a private grid whose result was not saved, and keeps whatever it has computed.
-async fn keep_work(grid: PrivateGrid) {
-    let job = latest_job(&grid).await;
+async fn stop_and_keep_work(grid: PrivateGrid) {
+    let job = grid.resumable_job().await;
     let folder = grid.shut_down().await;
     let what = match job {
         Ok(None) => return folder.delete(),
@@ -210,75 +241,4 @@ async fn keep_work(grid: PrivateGrid) {
         folder.path.display()
     ));
     folder.keep();
-}
-
-/// Runs one job on a private grid, or goes on with the one that it has.
-pub async fn run_privately(
-    grid: &PrivateGrid,
-    spec: &JobSpec,
-    upload: &Upload,
-    output: &Output,
-) -> Result<Outcome> {
-    let began = Instant::now();
-    grid.lend(upload).await;
-    let job = match latest_job(grid).await? {
-        Some(job) => {
-            note(format_args!(
-                "Going on from {}, where this stopped before",
-                progress::percent(job.progress)
-            ));
-            job
-        }
-        None => {
-            // A spot check is against other people's PCs, and there are none.
-            let verify = if spec.verify == Verify::Spot { Verify::None } else { spec.verify };
-            grid.client.submit(&JobSpec { verify, ..spec.clone() }, upload).await?
-        }
-    };
-    collect(&grid.client, job, output, began, OnTrouble::GiveUp { devices: grid.devices }).await
-}
-
-async fn collect(
-    client: &Client,
-    job: JobStatus,
-    output: &Output,
-    began: Instant,
-    on_trouble: OnTrouble,
-) -> Result<Outcome> {
-    let mut frames = FrameFiles::of(client, &job, output);
-    let job = progress::follow_saving(client, job, on_trouble, frames.as_mut()).await?;
-    let (written, mut json) = save(client, &job, output, frames).await?;
-    let seconds = began.elapsed().as_secs_f64();
-    (json["seconds"], json["warnings"], json["checking"]) =
-        (json!(seconds), json!(job.warnings), json!(job.checking));
-    json["traffic"] = json!(client.traffic(job.id).await.ok());
-    (json["energy"], json["oead"], json["due"]) =
-        (json!(job.energy), json!(job.oead), json!(job.due));
-    if job.due.is_some() {
-        note(crate::commands::report::energy(&job));
-    }
-    Ok(Outcome { text: format!("Wrote {written} in {seconds:.1} s"), json })
-}
-
-/// Saves a result, or those of its `frames` that have ended. Says what it wrote, in words and in JSON.
-pub async fn save(
-    client: &Client,
-    job: &JobStatus,
-    output: &Output,
-    frames: Option<FrameFiles<'_>>,
-) -> Result<(String, Value)> {
-    let mut json = json!({"job": job.id, "output": output.path.to_string_lossy()});
-    let Some(mut frames) = frames else {
-        client.download(job.id, output).await?;
-        return Ok((output.path.display().to_string(), json));
-    };
-    frames.save_all().await?;
-    ensure!(
-        !frames.paths().is_empty(),
-        "no frame of job {} has ended: it is {}",
-        job.id,
-        job.state
-    );
-    json["frames"] = json!(frames.paths());
-    Ok((frames.summary(), json))
 }

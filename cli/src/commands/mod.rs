@@ -1,22 +1,9 @@
-//! One module for each command.
+//! The commands, grouped by topic. `idlegrid agent` is in the agent's crate, and `idlegrid bench` and
+//! `idlegrid sim` are in `idlegrid-bench`.
 
 pub mod accounts;
-pub mod backup;
-pub mod check;
-pub mod demo;
-pub mod files;
-pub mod hosts;
+pub mod grid;
 pub mod jobs;
-pub mod login;
-pub mod new;
-pub mod open;
+mod join_advice;
 pub mod plan;
-pub mod power;
-pub mod render;
-pub mod report;
-pub mod ring;
-pub mod secrets;
-pub mod serve;
-pub mod serve_config;
-pub mod settings;
-pub mod sim;
+pub mod server;

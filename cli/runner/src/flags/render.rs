@@ -10,16 +10,16 @@ use idlegrid_api::spec::{
 use idlegrid_console::WrongCall;
 use idlegrid_files::Upload;
 
-use crate::job::scene_files;
+use crate::input::scene_files;
 
 const LIGHT: &str = "Light";
 const CAMERA: &str = "Camera";
-const FILES: &str = "Files";
+const PICTURE_FILE: &str = "Picture file";
 const ANIMATION: &str = "Animation";
 
-/// Each is the key of the same name in a job file.
+/// A render's settings. Each flag is the key of the same name in a job file.
 #[derive(Args)]
-pub struct RenderOptions {
+pub struct RenderFlags {
     /// The picture's size [default: 720 high, in the camera's aspect ratio]
     #[arg(long, value_name = "WxH")]
     size: Option<Size>,
@@ -45,7 +45,7 @@ pub struct RenderOptions {
     /// Multiply the panorama's light, or the daylight [default: 1]
     #[arg(long, value_name = "TIMES", allow_negative_numbers = true, help_heading = LIGHT)]
     environment_strength: Option<f64>,
-    /// Turn it about the upward axis, anticlockwise seen from above
+    /// Turn the panorama or the daylight about the upward axis, anticlockwise seen from above
     #[arg(long, value_name = "DEGREES", allow_hyphen_values = true, help_heading = LIGHT)]
     environment_rotation: Option<f64>,
     /// The most times that a path bounces [default: no limit]
@@ -59,10 +59,10 @@ pub struct RenderOptions {
     #[arg(long, value_name = "NAME", help_heading = CAMERA)]
     camera: Option<String>,
     /// Put the camera here, in the scene's coordinates; Y is up
-    #[arg(long, value_name = "X,Y,Z", value_parser = point, allow_hyphen_values = true, help_heading = CAMERA)]
+    #[arg(long, value_name = "X,Y,Z", value_parser = parse_point, allow_hyphen_values = true, help_heading = CAMERA)]
     eye: Option<[f64; 3]>,
-    /// Aim it here [default with --eye: the middle of the scene]
-    #[arg(long, value_name = "X,Y,Z", value_parser = point, allow_hyphen_values = true, help_heading = CAMERA)]
+    /// Aim the camera here [default with --eye: the middle of the scene]
+    #[arg(long, value_name = "X,Y,Z", value_parser = parse_point, allow_hyphen_values = true, help_heading = CAMERA)]
     look_at: Option<[f64; 3]>,
     /// The angle from the picture's bottom to its top
     #[arg(long, value_name = "DEGREES", allow_negative_numbers = true, help_heading = CAMERA)]
@@ -78,19 +78,19 @@ pub struct RenderOptions {
     focus: Option<f64>,
 
     /// Render only this part of the picture
-    #[arg(long, value_name = "WxH+LEFT+TOP", help_heading = FILES)]
+    #[arg(long, value_name = "WxH+LEFT+TOP", help_heading = PICTURE_FILE)]
     crop: Option<Crop>,
     /// Leave the background out, and add an alpha channel
-    #[arg(long, help_heading = FILES)]
+    #[arg(long, help_heading = PICTURE_FILE)]
     transparent: bool,
     /// Add albedo, normal and depth layers to the EXR
-    #[arg(long, help_heading = FILES)]
+    #[arg(long, help_heading = PICTURE_FILE)]
     layers: bool,
     /// Make the PNG brighter, or darker if this is negative [default: 0, unless that is nearly white or black]
-    #[arg(long, value_name = "STOPS", allow_hyphen_values = true, help_heading = FILES)]
+    #[arg(long, value_name = "STOPS", allow_hyphen_values = true, help_heading = PICTURE_FILE)]
     exposure: Option<f64>,
     /// How the PNG shows what is brighter than a screen: neutral, filmic or none
-    #[arg(long, value_name = "MAP", default_value = "neutral", help_heading = FILES)]
+    #[arg(long, value_name = "MAP", default_value = "neutral", help_heading = PICTURE_FILE)]
     tone_map: ToneMap,
 
     /// Render these frames, to numbered files or a zip
@@ -107,18 +107,19 @@ pub struct RenderOptions {
     turntable: bool,
 }
 
+/// Parses the value of `--samples`.
 pub fn samples_parser() -> clap::builder::RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=i64::from(MAX_SAMPLES))
 }
 
-fn point(text: &str) -> Result<[f64; 3], &'static str> {
+fn parse_point(text: &str) -> Result<[f64; 3], &'static str> {
     let numbers: Option<Vec<f64>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
     numbers.and_then(|numbers| numbers.try_into().ok()).ok_or("a point looks like 2,1.5,-4")
 }
 
-impl RenderOptions {
-    /// A render of this file, and all that it needs.
-    pub fn gather(self, scene: &Path) -> Result<(RenderSpec, Upload)> {
+impl RenderFlags {
+    /// The spec of a render of `scene`, and the files that it needs.
+    pub fn into_job(self, scene: &Path) -> Result<(RenderSpec, Upload)> {
         let mut spec = RenderSpec {
             scene: scene_files::upload_name(scene),
             skip_missing: self.skip_missing,
@@ -150,34 +151,15 @@ impl RenderOptions {
             animation: self.animation,
             turntable: self.turntable,
         };
-        spec.check().map_err(about_flag)?;
-        let upload = gather_files(&mut spec, scene, self.environment.as_deref())?;
+        spec.check().map_err(as_flag_error)?;
+        let upload = scene_files::gather_render(&mut spec, scene, self.environment.as_deref())?;
         Ok((spec, upload))
     }
 }
 
-fn about_flag(error: SpecError) -> WrongCall {
+/// Rewrites an error that begins with a key of the spec, such as `look_at:`, to begin with its flag.
+fn as_flag_error(error: SpecError) -> WrongCall {
     let message = error.to_string();
     let (key, rest) = message.split_once(':').unwrap_or((&message, ""));
     WrongCall(format!("--{}:{rest}", key.replace('_', "-")))
-}
-
-/// Gathers a render's files, and has its spec name them as the upload does.
-pub fn gather_files(
-    spec: &mut RenderSpec,
-    scene: &Path,
-    environment: Option<&Path>,
-) -> Result<Upload> {
-    let (name, mut upload) = scene_files::gather(scene)?;
-    spec.scene = name;
-    if let Some(path) = environment {
-        let file = scene_files::open(path)?;
-        let mut name = scene_files::upload_name(path);
-        while upload.files().any(|(taken, _)| taken == name) {
-            name.insert(0, '_');
-        }
-        upload.add(&name, file)?;
-        spec.environment = Some(name);
-    }
-    Ok(upload)
 }

@@ -1,12 +1,13 @@
-//! `--rule` and `--param`, wherever they are taken.
+//! The flags that choose how chunks are sized.
 
 use anyhow::Result;
 use clap::Args;
 use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_console::WrongCall;
 
+/// `--rule` and `--param`.
 #[derive(Args)]
-pub struct RuleChoice {
+pub struct RuleFlags {
     /// How chunks are sized: adaptive, static, pss, css, fsc, gss, tss, fac, fac2, tfss, wf, awf-b,
     /// awf-c or af [default: adaptive]
     #[arg(long, value_name = "R")]
@@ -17,13 +18,14 @@ pub struct RuleChoice {
     params: Vec<String>,
 }
 
-impl RuleChoice {
+impl RuleFlags {
+    /// The chosen rule and its parameters, or the defaults.
     pub fn get(&self) -> Result<(Rule, RuleParams)> {
-        self.over(Rule::default(), RuleParams::default())
+        self.applied_to(Rule::default(), RuleParams::default())
     }
 
-    /// The choice, laid over that of a job file. Another rule drops the file's parameters.
-    pub fn over(&self, rule: Rule, params: RuleParams) -> Result<(Rule, RuleParams)> {
+    /// Overrides a job file's rule and parameters. Choosing another rule drops the file's parameters.
+    pub(crate) fn applied_to(&self, rule: Rule, params: RuleParams) -> Result<(Rule, RuleParams)> {
         let (rule, mut params) = match self.rule {
             Some(other) if other != rule => (other, RuleParams::default()),
             _ => (rule, params),

@@ -10,12 +10,11 @@ use idlegrid_common::decode_text;
 use idlegrid_files::Upload;
 use idlegrid_jobs::kernel::{MAX_SOURCE_BYTES, files_included};
 
-use crate::job::render_options::gather_files;
-use crate::job::scene_files::{locate, open, upload_name};
+use super::scene_files::{gather_render, locate, open, upload_name};
 
 const MAX_JOB_FILE_BYTES: u64 = 1 << 20;
 
-/// The job, with each file named as it is within the upload.
+/// Returns the job's spec and its files. The spec refers to each file by its name within the upload.
 pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
     let file = open(path)?;
     let gather = || {
@@ -27,12 +26,12 @@ pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
         ensure!(!text.contains('\0'), "a job file must be text, saved as UTF-8");
         let mut spec = JobSpec::read(toml::from_str(&text)?)?;
         let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
-        let mut files = Files { folder, upload: Upload::default(), names: HashMap::new() };
+        let mut files = JobFiles { folder, upload: Upload::default(), names: HashMap::new() };
         match &mut spec.kind {
             JobKind::Render(render) => {
                 let scene = files.path_of(&render.scene);
                 let environment = render.environment.as_ref().map(|name| files.path_of(name));
-                files.upload = gather_files(render, &scene, environment.as_deref())?;
+                files.upload = gather_render(render, &scene, environment.as_deref())?;
             }
             JobKind::Kernel(kernel) => {
                 files.add_source(&mut kernel.source)?;
@@ -66,22 +65,23 @@ pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
     gather().with_context(|| path.display().to_string())
 }
 
-struct Files {
-    /// The job file's.
+/// The files of a job that have been gathered so far.
+struct JobFiles {
+    /// The folder that the job file is in.
     folder: PathBuf,
     upload: Upload,
     /// The name that each file has in the upload.
     names: HashMap<PathBuf, String>,
 }
 
-impl Files {
+impl JobFiles {
     fn path_of(&self, name: &str) -> PathBuf {
         let name = name.replace('\\', "/");
         let exact = self.folder.join(&name);
         if exact.exists() { exact } else { locate(&self.folder, &name).unwrap_or(exact) }
     }
 
-    /// Adds a file that the job file names, which may be anywhere, and renames it for the upload.
+    /// Adds a file that the job file names, which may be anywhere. Sets `name` to its name in the upload.
     fn add(&mut self, name: &mut String) -> Result<()> {
         let path = self.path_of(name);
         if !self.names.contains_key(&path) {
@@ -97,8 +97,10 @@ impl Files {
         Ok(())
     }
 
-    /// Also adds what it includes. Volunteers receive all of that, and a source from elsewhere could
-    /// name any file, so nothing is followed out of the job's folder, or the source's if it is elsewhere.
+    /// Adds a kernel's source and every file that it includes.
+    ///
+    /// Volunteers receive all these files, and a downloaded source could include any file on this PC. So
+    /// includes are followed only within the job's folder, or the source's own if it is outside that.
     fn add_source(&mut self, name: &mut String) -> Result<()> {
         let source = self.path_of(name);
         let is_within = Upload::resolve("", name).is_ok();
@@ -112,14 +114,14 @@ impl Files {
         while let Some((name, path)) = unread.pop() {
             let file = open(&path)?;
             if file.length > MAX_SOURCE_BYTES {
-                // The job is refused for it later, in the same words as through the API.
+                // Preparing the job refuses this file, with the same message as the API gives.
                 continue;
             }
             for included in files_included(&name, &file.bytes()?) {
                 let beside_job = || locate(&root, included.rsplit('/').next()?);
                 let found = locate(&root, &included).or_else(beside_job);
                 if let Some(found) =
-                    found.filter(|found| fs::metadata(found).is_ok_and(|facts| facts.is_file()))
+                    found.filter(|found| fs::metadata(found).is_ok_and(|metadata| metadata.is_file()))
                     && self.upload.files().all(|(known, _)| known != included)
                 {
                     ensure!(

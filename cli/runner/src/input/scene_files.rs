@@ -1,18 +1,29 @@
-//! Gathers a scene and the files that it names. A scene from elsewhere could name any file on this
-//! PC, and volunteers would then receive it, so nothing outside the scene's own folder is read.
+//! Gathers a scene and the files that it refers to.
+//!
+//! Nothing outside the scene's own folder is read. A downloaded scene could refer to any file on this PC,
+//! and volunteers would then receive that file.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use idlegrid_api::spec::RenderSpec;
 use idlegrid_common::ByteSize;
 use idlegrid_files::{Content, Upload};
 
-/// The scene's name within the upload, and the upload.
+const DEMO_NAME: &str = "demo.glb";
+
+/// The built-in scene's name within its upload, and the upload.
+pub fn demo() -> Result<(String, Upload)> {
+    let upload = Upload::of_file(DEMO_NAME, idlegrid_render::demo::scene().into())?;
+    Ok((DEMO_NAME.to_owned(), upload))
+}
+
+/// Returns the scene's name within the upload, and the upload.
 pub fn gather(scene: &Path) -> Result<(String, Upload)> {
     let mut room = Upload::MAX_IN_MEMORY;
     let name = upload_name(scene);
-    let contents = take(scene, &mut room)?;
+    let contents = open_within(scene, &mut room)?;
     let folder =
         std::path::absolute(scene)?.parent().context("the scene has no folder")?.canonicalize()?;
     let upload = idlegrid_render::gather(&name, contents, |path| {
@@ -21,30 +32,52 @@ pub fn gather(scene: &Path) -> Result<(String, Upload)> {
             found.starts_with(&folder),
             "{path:?} is a link that leads out of the scene's folder; put the file itself there"
         );
-        take(&found, &mut room).map(Some)
+        open_within(&found, &mut room).map(Some)
     });
     Ok((name.clone(), upload.context(name)?))
 }
 
-/// The real place of `path` under `folder`. Files made on Windows are careless of case.
-pub fn locate(folder: &Path, path: &str) -> Option<PathBuf> {
+/// Gathers a scene and any panorama, and puts their names within the upload into `spec`.
+pub(crate) fn gather_render(
+    spec: &mut RenderSpec,
+    scene: &Path,
+    environment: Option<&Path>,
+) -> Result<Upload> {
+    let (name, mut upload) = gather(scene)?;
+    spec.scene = name;
+    if let Some(path) = environment {
+        let file = open(path)?;
+        let mut name = upload_name(path);
+        while upload.files().any(|(taken, _)| taken == name) {
+            name.insert(0, '_');
+        }
+        upload.add(&name, file)?;
+        spec.environment = Some(name);
+    }
+    Ok(upload)
+}
+
+/// The canonical path of `path` under `folder`. A name that does not exist is matched without regard to
+/// case, since files made on Windows often refer to each other in the wrong case.
+pub(crate) fn locate(folder: &Path, path: &str) -> Option<PathBuf> {
     let step = |parent: PathBuf, name: &str| {
-        let alike = |entry: &fs::DirEntry| {
+        let has_name = |entry: &fs::DirEntry| {
             entry.file_name().to_string_lossy().to_lowercase() == name.to_lowercase()
         };
         Some(parent.join(name))
             .filter(|exact| exact.exists())
-            .or_else(|| Some(fs::read_dir(&parent).ok()?.flatten().find(alike)?.path()))
+            .or_else(|| Some(fs::read_dir(&parent).ok()?.flatten().find(has_name)?.path()))
     };
     path.split('/').try_fold(folder.to_owned(), step)?.canonicalize().ok()
 }
 
-/// A file's own name, less the characters that a path within an upload gives a meaning to.
-pub fn upload_name(path: &Path) -> String {
+/// A file's name, with `_` for each character that has a special meaning in an upload's paths.
+pub(crate) fn upload_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.replace(|c: char| c.is_control() || ":\\\"".contains(c), "_")
 }
 
+/// Opens a regular file, without reading it yet.
 pub fn open(path: &Path) -> Result<Content> {
     let unreadable = || format!("cannot read {}", path.display());
     ensure!(
@@ -55,8 +88,8 @@ pub fn open(path: &Path) -> Result<Content> {
     Content::of_file(path.to_owned(), None).with_context(unreadable)
 }
 
-/// Opens a file, and takes its size off the `room` that is left in the upload.
-fn take(path: &Path, room: &mut u64) -> Result<Content> {
+/// Opens a file, and subtracts its size from the `room` that is left in the upload.
+fn open_within(path: &Path, room: &mut u64) -> Result<Content> {
     let file = open(path)?;
     let most = ByteSize(Upload::MAX_IN_MEMORY);
     let too_large =

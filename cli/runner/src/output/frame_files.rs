@@ -1,33 +1,35 @@
-//! Saves an animation's frames to numbered files, as they end.
+//! Saves an animation's frames to numbered files, as they finish.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use idlegrid_api::JobStatus;
 use idlegrid_api::spec::Frames;
+use idlegrid_client::rest::Client;
 use idlegrid_common::{Digest, JobId};
 use idlegrid_console::note;
 
-use crate::client::Client;
-use crate::job::output::Output;
+use super::OutputFile;
 
+/// The frames of one job that have been saved so far.
 pub struct FrameFiles<'a> {
     client: &'a Client,
     job: JobId,
     numbers: Frames,
-    output: &'a Output,
+    output: &'a OutputFile,
+    /// The hash of each saved frame, by its number.
     saved: BTreeMap<u32, Digest>,
 }
 
 impl<'a> FrameFiles<'a> {
-    /// `None` if the job's result goes into one file.
-    pub fn of(client: &'a Client, job: &JobStatus, output: &'a Output) -> Option<Self> {
+    /// Returns `None` if the job's result goes into one file.
+    pub fn of(client: &'a Client, job: &JobStatus, output: &'a OutputFile) -> Option<Self> {
         let numbers = job.spec.frames().filter(|_| !output.is_zip())?;
         Some(Self { client, job: job.id, numbers, output, saved: BTreeMap::new() })
     }
 
-    /// Saves those that have ended since the last look.
-    pub async fn catch_up(&mut self) -> Result<()> {
+    /// Saves the frames that have finished since the last call.
+    pub(crate) async fn save_new(&mut self) -> Result<()> {
         let mut numbers = self.numbers.first..=self.numbers.last;
         match numbers.find(|number| !self.saved.contains_key(number)) {
             Some(first) => self.save_from(first).await,
@@ -35,8 +37,9 @@ impl<'a> FrameFiles<'a> {
         }
     }
 
-    /// Also replaces any that checking has had made again, and deletes any that it has withdrawn.
-    pub async fn save_all(&mut self) -> Result<()> {
+    /// Saves every finished frame. Checking can withdraw a frame and have it rendered again, so this also
+    /// replaces saved frames that have changed, and deletes those that are withdrawn.
+    pub(crate) async fn save_all(&mut self) -> Result<()> {
         self.save_from(self.numbers.first).await
     }
 
@@ -54,7 +57,7 @@ impl<'a> FrameFiles<'a> {
             let digest = frame.digest(self.output.format);
             let file = self.output.of_frame(self.numbers, number);
             if self.saved.get(&number) != Some(&digest)
-                && self.client.download_frame(self.job, number, &file).await?
+                && self.client.download_frame(self.job, number, file.format, &file.path).await?
             {
                 self.saved.insert(number, digest);
             }
@@ -62,13 +65,13 @@ impl<'a> FrameFiles<'a> {
         Ok(())
     }
 
-    pub fn paths(&self) -> Vec<String> {
+    pub(crate) fn paths(&self) -> Vec<String> {
         let path = |&number| self.output.of_frame(self.numbers, number).path.display().to_string();
         self.saved.keys().map(path).collect()
     }
 
     /// What has been written, in words.
-    pub fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let paths = self.paths();
         let all = self.numbers.count() as usize;
         match &paths[..] {

@@ -1,4 +1,6 @@
-//! The file that a result goes to.
+//! The files that a result is saved to.
+
+mod frame_files;
 
 use std::collections::HashSet;
 use std::fs;
@@ -7,19 +9,24 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use idlegrid_api::Format;
 use idlegrid_api::spec::{Frames, JobSpec};
-use idlegrid_common::Digest;
+use idlegrid_client::rest::partial_path;
 use idlegrid_console::WrongCall;
 use idlegrid_files::{Place, Upload};
 
+pub use self::frame_files::FrameFiles;
+
+/// The value of `-o`.
 #[derive(Clone)]
-pub struct Output {
+pub struct OutputFile {
+    /// The file to write. For an animation, the pattern for the names of its frames, or a zip.
     pub path: PathBuf,
+    /// The format to download the result in.
     pub format: Format,
 }
 
-impl Output {
-    /// For the command line: the ending picks the format. A zip is of PNGs, unless it is `.exr.zip`.
-    pub fn parse(path: PathBuf) -> Result<Self, &'static str> {
+impl OutputFile {
+    /// Takes the format from the name's extension. A `.zip` holds PNGs, and an `.exr.zip` EXRs.
+    fn parse(path: PathBuf) -> Result<Self, &'static str> {
         let format_of = |path: &Path| path.extension()?.to_str()?.to_ascii_lowercase().parse().ok();
         let format = match is_zip(&path) {
             true => format_of(&path.with_extension("")).or(Some(Format::Png)),
@@ -33,12 +40,12 @@ impl Output {
         })
     }
 
-    pub fn is_zip(&self) -> bool {
+    fn is_zip(&self) -> bool {
         is_zip(&self.path)
     }
 
-    /// The number takes the place of the name's last run of `#`, or else goes before its ending.
-    pub fn of_frame(&self, numbers: Frames, number: u32) -> Self {
+    /// The file of one frame. Its number replaces the name's last run of `#`, or goes before the extension.
+    fn of_frame(&self, numbers: Frames, number: u32) -> Self {
         let stem = self.path.file_stem().unwrap_or_default().to_string_lossy();
         let stem = match stem.rsplit_once('#') {
             Some((before, after)) => {
@@ -47,10 +54,11 @@ impl Output {
             }
             None => format!("{stem}-{}", numbers.padded(number)),
         };
-        let ending = self.path.extension().unwrap_or_default().to_string_lossy();
-        Self { path: self.path.with_file_name(format!("{stem}.{ending}")), format: self.format }
+        let extension = self.path.extension().unwrap_or_default().to_string_lossy();
+        Self { path: self.path.with_file_name(format!("{stem}.{extension}")), format: self.format }
     }
 
+    /// Parses the value of `-o`.
     pub fn parser() -> impl clap::builder::TypedValueParser<Value = Self> {
         clap::builder::TypedValueParser::try_map(
             clap::builder::PathBufValueParser::new(),
@@ -68,33 +76,34 @@ impl Output {
     }
 
     /// Fails now, rather than after the job, if the file could not be written.
-    pub fn check(&self) -> Result<()> {
+    pub fn check_writable(&self) -> Result<()> {
         ensure!(!self.path.is_dir(), "cannot write {}: it is a folder", self.path.display());
-        let trial = self.draft(&std::process::id().to_string());
-        fs::File::create(&trial)
-            .and_then(|_| fs::remove_file(trial))
+        let probe = partial_path(&self.path, &std::process::id().to_string());
+        fs::File::create(&probe)
+            .and_then(|_| fs::remove_file(probe))
             .with_context(|| format!("cannot write {}", self.path.display()))
     }
 
-    /// Fails if the result, or one of its frames, would replace a file of the job.
-    pub fn check_apart_from(&self, spec: &JobSpec, upload: &Upload) -> Result<(), WrongCall> {
+    /// Fails if the result, or one of its frames, would overwrite a file of the upload.
+    pub(crate) fn check_not_in_upload(&self, spec: &JobSpec, upload: &Upload) -> Result<(), WrongCall> {
         let inputs = upload.files().filter_map(|(_, file)| match &file.place {
             Place::File(path) => Some(path.as_path()),
             _ => None,
         });
-        self.check_apart_from_paths(spec, inputs)
+        self.check_not_among(spec, inputs)
     }
 
-    /// The same for a job that is on a grid, whose files have the names that they had beside its job file.
-    pub fn check_apart_from_names(&self, spec: &JobSpec) -> Result<(), WrongCall> {
+    /// Fails if the result would overwrite an input of a job that was submitted earlier. Only the inputs'
+    /// names are known, so they are looked for beside the output and in the current folder.
+    pub fn check_not_named_in(&self, spec: &JobSpec) -> Result<(), WrongCall> {
         let folder = self.path.with_file_name("");
         let names = spec.kind.files();
         let paths: Vec<_> =
             names.iter().flat_map(|name| [folder.join(name), name.into()]).collect();
-        self.check_apart_from_paths(spec, paths.iter().map(PathBuf::as_path))
+        self.check_not_among(spec, paths.iter().map(PathBuf::as_path))
     }
 
-    fn check_apart_from_paths<'a>(
+    fn check_not_among<'a>(
         &self,
         spec: &JobSpec,
         inputs: impl Iterator<Item = &'a Path>,
@@ -114,16 +123,10 @@ impl Output {
             None => Ok(()),
         }
     }
-
-    /// Where the file is gathered, so that nobody sees half of it. `tag` tells its contents from others.
-    pub fn draft(&self, tag: &str) -> PathBuf {
-        let name = Digest::of(self.path.file_name().unwrap_or_default().as_encoded_bytes());
-        self.path.with_file_name(format!(".idlegrid-{:.8}-{tag}.part", name.to_string()))
-    }
 }
 
 fn is_zip(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("zip"))
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("zip"))
 }
 
 #[cfg(test)]
@@ -137,10 +140,10 @@ mod tests {
             ("shot.exr", 10_000, "shot-00007.exr"),
             ("#1 é.###.a.png", 120, "#1 é.007.a.png"),
         ] {
-            let file = Output::parse(name.into()).unwrap().of_frame(Frames { first: 1, last }, 7);
+            let file = OutputFile::parse(name.into()).unwrap().of_frame(Frames { first: 1, last }, 7);
             assert_eq!(file.path, Path::new(expected));
         }
-        let format = |name: &str| Output::parse(name.into()).unwrap().format;
+        let format = |name: &str| OutputFile::parse(name.into()).unwrap().format;
         assert_eq!(["a.v2.zip", "a.EXR.ZIP"].map(format), [Format::Png, Format::Exr]);
     }
 }

@@ -1,93 +1,65 @@
 //! A grid on this PC alone: a real server on loopback and real agents, within this process.
 
-pub mod work_folder;
+mod agent_flags;
+mod work_folder;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
-use idlegrid_agent::limits::{Bounded, MAX_THREADS};
-use idlegrid_agent::{Activity, Agent, DataFolder, DeviceChoice, Limits};
+use futures_util::future::LocalBoxFuture;
+use idlegrid_agent::{Activity, DataFolder};
 use idlegrid_api::spec::{JobSpec, Verify};
+use idlegrid_api::{JobState, JobStatus};
+use idlegrid_client::rest::{Client, LARGE_FILE_BYTES};
 use idlegrid_common::JoinLink;
-use idlegrid_console::count_parser;
+use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
-use idlegrid_server::{Borrower, Config, Places, Server, Timing};
+use idlegrid_server::{Borrower, Config, Places, Timing};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::client::{Client, LARGE_BYTES};
-use crate::private::work_folder::WorkFolder;
+pub use self::agent_flags::{AgentFlags, CustomKernels};
+pub(crate) use self::work_folder::{KEPT_DAYS, WorkFolder};
+use crate::embedded::{run_agent, run_server, start_agent, start_server};
+use crate::output::OutputFile;
+use crate::progress::OnDeviceFailure;
+use crate::results::wait_and_save;
+use crate::terminal::percent;
 
-const MAX_AGENTS: u64 = 64;
-/// Calls cost next to nothing here, and they move the progress bar.
+/// Agents report often, since calls on loopback are cheap and each one moves the progress bar.
 const HEARTBEAT: Duration = Duration::from_millis(500);
 
-#[derive(Args, Clone, Copy, Default, PartialEq)]
-#[command(next_help_heading = "Private grid")]
-pub struct Fleet {
-    /// How many agents to start
-    #[arg(long, value_name = "N", value_parser = count_parser(MAX_AGENTS))]
-    pub agents: Option<usize>,
-    /// Which devices they use [default: auto]
-    #[arg(long, value_enum)]
-    pub device: Option<DeviceChoice>,
-    /// CPU threads for each agent [default: the cores, shared out]
-    #[arg(long, value_name = "N", value_parser = count_parser(MAX_THREADS.into()))]
-    pub threads: Option<usize>,
-    #[arg(skip)]
-    pub kernels: OwnKernels,
-}
-
-/// Whether its agents run owners' kernels, which takes a moment more to set up.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum OwnKernels {
-    #[default]
-    Unused,
-    Welcome,
-    /// The grid is of no use without them.
-    Needed,
-}
-
-impl Fleet {
-    /// The owner's own PC takes the owner's own kernel, and a quorum takes two hosts.
-    pub fn for_job(self, spec: &JobSpec) -> Self {
-        let is_custom = spec.kind.is_custom();
-        let agents =
-            if spec.verify == Verify::Quorum { self.agents.max(Some(2)) } else { self.agents };
-        Self {
-            agents,
-            kernels: if is_custom { OwnKernels::Needed } else { OwnKernels::Unused },
-            ..self
-        }
-    }
-}
-
+/// A running server and its agents.
 pub struct PrivateGrid {
+    /// Calls the server as its admin.
     pub client: Client,
+    /// The token that `client` uses.
     pub admin_token: String,
+    /// The link with which the agents have joined.
     pub join_link: JoinLink,
-    /// It signs a browser in as the admin, once.
+    /// A link that signs a browser in as the admin, once.
     pub sign_in_link: String,
-    /// How many devices its agents have.
+    /// How many devices the agents have in all.
     pub devices: u32,
     /// What each agent is doing.
     pub activity: Vec<watch::Receiver<Activity>>,
     borrower: Borrower,
-    agents: (CancellationToken, JoinSet<Result<()>>),
-    server: (CancellationToken, JoinHandle<Result<()>>),
+    stop_agents: CancellationToken,
+    agents: JoinSet<Result<()>>,
+    stop_server: CancellationToken,
+    server: JoinHandle<Result<()>>,
     folder: WorkFolder,
 }
 
-/// Where compiled kernels outlive a private grid.
+/// The folder in which compiled kernels are kept between runs, if it can be made.
 pub fn kernel_cache() -> Option<PathBuf> {
     Some(dirs::cache_dir()?.join("idlegrid").join("kernels"))
         .filter(|folder| std::fs::create_dir_all(folder).is_ok())
 }
 
-/// A server on loopback that keeps everything in `folder`.
+/// The settings of a server on loopback that keeps everything in `folder`.
 pub fn server_config(folder: &Path) -> Config {
     Config {
         places: Places::within(folder.join("server")),
@@ -105,103 +77,126 @@ pub fn server_config(folder: &Path) -> Config {
 }
 
 impl PrivateGrid {
-    /// A new grid, which leaves nothing behind.
-    pub async fn start(fleet: Fleet) -> Result<Self> {
-        Self::start_in(WorkFolder::open(None)?, fleet).await
+    /// Starts a grid in an empty folder.
+    pub async fn start(flags: AgentFlags) -> Result<Self> {
+        Self::start_in(WorkFolder::open(None)?, flags).await
     }
 
-    /// A grid that goes on with any job that is in its folder.
-    pub async fn start_in(folder: WorkFolder, fleet: Fleet) -> Result<Self> {
-        let timing = Timing { heartbeat: HEARTBEAT, ..Timing::default() };
-        let config = Config { timing, is_durable: false, ..server_config(&folder.path) };
-        let stop_server = CancellationToken::new();
-        let stop_agents = CancellationToken::new();
-        let server = Server::start(config, stop_server.clone()).await.with_context(|| {
-            format!("cannot start a private grid in {} (--fresh empties it)", folder.path.display())
-        })?;
-        let admin_token = server.admin_token.clone();
-        let join_link = server.join_link.clone();
-        let borrower = server.borrower();
-        let sign_in_link = format!("{}{}", server.local.url, server.sign_in_path()?);
-        let server = tokio::spawn(server.run());
-
-        // The agents of an earlier run had joined at another port, so these join afresh.
-        let agent_folders = folder.path.join("agents");
-        std::fs::remove_dir_all(&agent_folders).ok();
-        let count = fleet.agents.unwrap_or(1);
-        let mut agents = JoinSet::new();
-        let mut activity = Vec::new();
-        let mut devices = 0;
-        for index in 0..count {
-            let threads =
-                fleet.threads.or((count > 1).then(|| idlegrid_agent::cores().div_ceil(count)));
-            let limits = Limits {
-                device: match fleet.device.unwrap_or_default() {
-                    // The first agent has the GPUs.
-                    DeviceChoice::Auto if index > 0 && fleet.kernels != OwnKernels::Needed => {
-                        DeviceChoice::Native
-                    }
-                    choice => choice,
-                },
-                threads: threads.map(|threads| Bounded(threads as u32)),
-                allow_custom: fleet.kernels != OwnKernels::Unused,
-                ..Limits::default()
+    /// Starts a grid that resumes any job that an earlier run left in `folder`.
+    pub(crate) fn start_in(
+        folder: WorkFolder,
+        flags: AgentFlags,
+    ) -> LocalBoxFuture<'static, Result<Self>> {
+        Box::pin(async move {
+            let timing = Timing { heartbeat: HEARTBEAT, ..Timing::default() };
+            let config = Config { timing, is_durable: false, ..server_config(&folder.path) };
+            let stop_server = CancellationToken::new();
+            let server = start_server(config, stop_server.clone()).await.with_context(|| {
+                let folder = folder.path.display();
+                format!("cannot start a private grid in {folder} (--fresh empties it)")
+            })?;
+            let mut grid = Self {
+                client: crate::connect(&server.join_link.server, &server.admin_token)?,
+                admin_token: server.admin_token.clone(),
+                join_link: server.join_link.clone(),
+                sign_in_link: format!("{}{}", server.local.url, server.sign_in_path()?),
+                devices: 0,
+                activity: Vec::new(),
+                borrower: server.borrower(),
+                stop_agents: CancellationToken::new(),
+                agents: JoinSet::new(),
+                stop_server,
+                server: tokio::spawn(run_server(server)),
+                folder,
             };
-            let data = DataFolder::at(agent_folders.join(index.to_string()))?;
-            let config = idlegrid_agent::Config::steady(data, join_link.clone(), limits);
-            let agent =
-                Agent::start(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
-                    .await?;
-            if let Some(Err(why)) = agent
-                .devices
-                .iter()
-                .map(|device| device.custom_device())
-                .min_by_key(|custom| custom.is_err())
-                && fleet.kernels == OwnKernels::Needed
-            {
-                bail!("this PC cannot run owners' kernels: {why}");
-            }
-            devices += agent.devices.len() as u32;
-            activity.push(agent.activity());
-            agents.spawn(agent.run(stop_agents.clone()));
-        }
-        let client = Client::new(&join_link.server, &admin_token)?;
-        Ok(Self {
-            client,
-            admin_token,
-            join_link,
-            sign_in_link,
-            devices,
-            activity,
-            borrower,
-            agents: (stop_agents, agents),
-            server: (stop_server, server),
-            folder,
+            grid.start_agents(flags).await?;
+            Ok(grid)
         })
     }
 
-    /// Saves copying large files. Any that cannot be lent is uploaded as usual.
-    pub async fn lend(&self, upload: &Upload) {
-        let mut lending = JoinSet::new();
-        for (_, file) in upload.files().filter(|(_, file)| file.length > LARGE_BYTES) {
-            let borrower = self.borrower.clone();
-            let file = file.clone();
-            lending.spawn_blocking(move || borrower(&file));
+    async fn start_agents(&mut self, flags: AgentFlags) -> Result<()> {
+        // The agents of an earlier run joined a server at another port, so their identities are of no use.
+        let folders = self.folder.path.join("agents");
+        std::fs::remove_dir_all(&folders).ok();
+        for index in 0..flags.count() {
+            let data = DataFolder::at(folders.join(index.to_string()))?;
+            let config =
+                idlegrid_agent::Config::steady(data, self.join_link.clone(), flags.limits(index));
+            let agent =
+                start_agent(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
+                    .await?;
+            // The best device is an error only if none of them can run an owner's kernel.
+            let custom_devices = agent.devices.iter().map(|device| device.custom_device());
+            if let Some(Err(why)) = custom_devices.min_by_key(|custom| custom.is_err())
+                && flags.custom_kernels == CustomKernels::Required
+            {
+                bail!("this PC cannot run owners' kernels: {why}");
+            }
+            self.devices += agent.devices.len() as u32;
+            self.activity.push(agent.activity());
+            self.agents.spawn(run_agent(agent, self.stop_agents.clone()));
         }
-        lending.join_all().await;
+        Ok(())
     }
 
-    /// Stops it and deletes its files.
+    /// Runs a job, or resumes the one that an earlier run left, and saves its result.
+    pub fn run_job<'a>(
+        &'a self,
+        spec: &'a JobSpec,
+        upload: &'a Upload,
+        output: &'a OutputFile,
+    ) -> LocalBoxFuture<'a, Result<Outcome>> {
+        Box::pin(async move {
+            let began = Instant::now();
+            self.share_large_files(upload).await;
+            let job = match self.resumable_job().await? {
+                Some(job) => {
+                    let done = percent(job.progress);
+                    note(format_args!("Going on from {done}, where this stopped before"));
+                    job
+                }
+                None => {
+                    // Spot checks guard against other people's PCs, and a private grid has none.
+                    let verify =
+                        if spec.verify == Verify::Spot { Verify::None } else { spec.verify };
+                    self.client.submit(&JobSpec { verify, ..spec.clone() }, upload).await?
+                }
+            };
+            let on_failure = OnDeviceFailure::GiveUp { devices: self.devices };
+            wait_and_save(&self.client, job, output, began, on_failure).await
+        })
+    }
+
+    /// The grid's latest job, unless it has failed or been cancelled.
+    pub(crate) async fn resumable_job(&self) -> Result<Option<JobStatus>> {
+        let latest = self.client.list_jobs(&(), None, 1).await?.items.pop();
+        Ok(latest.filter(|job| !matches!(job.state, JobState::Failed | JobState::Cancelled)))
+    }
+
+    /// Lets the server read large files in place, so that they are not copied. If that fails for a file,
+    /// the file is uploaded as usual.
+    async fn share_large_files(&self, upload: &Upload) {
+        let mut sharing = JoinSet::new();
+        for (_, file) in upload.files().filter(|(_, file)| file.length > LARGE_FILE_BYTES) {
+            let borrower = self.borrower.clone();
+            let file = file.clone();
+            sharing.spawn_blocking(move || borrower(&file));
+        }
+        sharing.join_all().await;
+    }
+
+    /// Stops the grid and deletes its files.
     pub async fn stop(self) {
         self.shut_down().await.delete();
     }
 
-    /// Stops it, and returns its folder. A failure in stopping changes nothing for its user.
-    pub async fn shut_down(self) -> WorkFolder {
-        self.agents.0.cancel();
-        self.agents.1.join_all().await;
-        self.server.0.cancel();
-        self.server.1.await.ok();
+    /// Stops the grid and returns its folder. Errors in stopping are ignored: the user can do nothing about
+    /// them.
+    pub(crate) async fn shut_down(self) -> WorkFolder {
+        self.stop_agents.cancel();
+        self.agents.join_all().await;
+        self.stop_server.cancel();
+        self.server.await.ok();
         self.folder
     }
 }

@@ -1,4 +1,5 @@
-//! The folder of a private grid. It outlives an interrupted command, so that the same command can go on.
+//! The folder of a private grid. It is kept when a command is interrupted, so that repeating the
+//! command resumes the job.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,9 +12,9 @@ use idlegrid_server::store::is_on_network;
 
 /// For how long the work of an interrupted command is kept.
 pub const KEPT_DAYS: u64 = 7;
-/// The name of a folder whose work nobody will come back for.
-const THROWAWAY: &str = "once";
-/// The command that uses a folder holds a lock on this file in it.
+/// How the name of a folder begins if its work can never be resumed.
+const SINGLE_USE: &str = "once";
+/// The command that uses a folder holds a lock on this file in it. The file's time is that of the last use.
 const LOCK: &str = "in-use";
 
 /// A folder that this process has to itself.
@@ -23,29 +24,30 @@ pub struct WorkFolder {
 }
 
 impl WorkFolder {
-    /// The folder of the work with this `key`, with whatever was left in it. With no key, an empty one.
+    /// Locks the folder for the job with this `key`, which holds whatever an earlier run left. With no key,
+    /// locks an empty folder.
     pub fn open(key: Option<Digest>) -> Result<Self> {
         let parent = parent().context("cannot make a folder for the private grid")?;
-        sweep(&parent);
-        let name = key.map_or(THROWAWAY.into(), |key| format!("{:.24}", key.to_string()));
-        // The same command may be running several times at once.
+        delete_stale(&parent);
+        let name = key.map_or(SINGLE_USE.into(), |key| format!("{:.24}", key.to_string()));
+        // The same command may be running several times at once, so use the first copy that is not locked.
         let mut paths = (0..).map(|copy| parent.join(format!("{name}-{copy}")));
-        let found = paths.find_map(|path| Self::take(path).transpose());
+        let found = paths.find_map(|path| Self::try_lock(path).transpose());
         let unusable = || format!("cannot use {} for the private grid", parent.display());
         let folder = found.with_context(unusable)?.with_context(unusable)?;
         if key.is_none() {
-            folder.empty()?;
+            folder.clear()?;
         }
         folder.lock.set_modified(SystemTime::now())?;
         Ok(folder)
     }
 
-    /// `None` if another process has it.
-    fn take(path: PathBuf) -> io::Result<Option<Self>> {
+    /// Creates the folder if need be, and locks it. Returns `None` if another process is using it.
+    fn try_lock(path: PathBuf) -> io::Result<Option<Self>> {
         let open =
             || File::options().create(true).write(true).truncate(false).open(path.join(LOCK));
         let lock = match fs::create_dir_all(&path).and_then(|()| open()) {
-            // Another process is deleting it.
+            // Another process is deleting the folder.
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             lock => lock?,
         };
@@ -56,8 +58,8 @@ impl WorkFolder {
         }
     }
 
-    /// Deletes the work that is in it.
-    pub fn empty(&self) -> io::Result<()> {
+    /// Deletes everything in the folder but its lock.
+    pub fn clear(&self) -> io::Result<()> {
         let mut entries = fs::read_dir(&self.path)?.flatten();
         entries.try_for_each(|entry| match entry.file_name() == LOCK {
             true => Ok(()),
@@ -65,18 +67,19 @@ impl WorkFolder {
         })
     }
 
-    /// Leaves it for [`KEPT_DAYS`] from now.
+    /// Unlocks the folder, and keeps it for [`KEPT_DAYS`] from now.
     pub fn keep(self) {
         self.lock.set_modified(SystemTime::now()).ok();
     }
 
-    /// What cannot be deleted now is swept up later.
+    /// Deletes the folder. Whatever cannot be deleted now is left for [`delete_stale`].
     pub fn delete(self) {
-        self.empty().and_then(|()| fs::remove_dir_all(&self.path)).ok();
+        self.clear().and_then(|()| fs::remove_dir_all(&self.path)).ok();
     }
 }
 
-/// The folder that has them all: in the user's cache, unless that is a place where SQLite cannot work.
+/// The parent of all work folders. It is in the user's cache folder, unless that cannot be written or is on
+/// a network drive, where SQLite does not work. It is then in the temporary folder.
 fn parent() -> io::Result<PathBuf> {
     let in_cache = dirs::cache_dir().map(|cache| cache.join("idlegrid").join("work"));
     let is_usable = |folder: &PathBuf| {
@@ -93,7 +96,7 @@ fn parent() -> io::Result<PathBuf> {
     make_private(&folder).map(|()| folder)
 }
 
-/// Makes a folder that only this user can open, and can write to.
+/// Makes a folder that only this user can read and write.
 fn make_private(folder: &Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     #[cfg(unix)]
@@ -107,14 +110,14 @@ fn make_private(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Deletes the folders that killed commands have left, once nobody will come back for them.
-fn sweep(parent: &Path) {
+/// Deletes the unlocked folders that are older than [`KEPT_DAYS`], or whose work can never be resumed.
+fn delete_stale(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let used = fs::metadata(entry.path().join(LOCK)).or_else(|_| entry.metadata());
-        let age = used.ok().and_then(|facts| facts.modified().ok()?.elapsed().ok());
+        let age = used.ok().and_then(|metadata| metadata.modified().ok()?.elapsed().ok());
         let is_old = age.is_some_and(|age| age > Duration::from_hours(24 * KEPT_DAYS));
-        if (is_old || entry.file_name().to_string_lossy().starts_with(THROWAWAY))
-            && let Ok(Some(folder)) = WorkFolder::take(entry.path())
+        if (is_old || entry.file_name().to_string_lossy().starts_with(SINGLE_USE))
+            && let Ok(Some(folder)) = WorkFolder::try_lock(entry.path())
         {
             folder.delete();
         }

@@ -1,5 +1,9 @@
-//! What is shown on a terminal, and asked for there.
+//! Text, tables and progress bars for a terminal.
 
-pub mod password;
-pub mod progress;
-pub mod table;
+mod observer;
+mod table;
+mod text;
+
+pub(crate) use self::observer::TerminalObserver;
+pub use self::table::{listing, table};
+pub use self::text::{format_duration, percent, print_warnings, printable, printable_lines};

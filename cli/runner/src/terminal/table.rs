@@ -1,19 +1,19 @@
-//! Figures in columns.
+//! Text in aligned columns.
 
-use crate::terminal::progress::printable;
+use super::printable;
 
-/// What a server has sent, under a heading; or `none` if that is nothing.
+/// A table of text from a server, made safe to print. Returns `if_empty` if there are no rows.
 pub fn listing<const N: usize>(
     heading: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
-    none: &str,
+    if_empty: &str,
 ) -> String {
     let rows = rows.map(|row| row.map(|cell| printable(&cell)).to_vec());
     let rows: Vec<_> = [heading.map(String::from).to_vec()].into_iter().chain(rows).collect();
-    if rows.len() == 1 { none.to_owned() } else { table(&rows) }
+    if rows.len() == 1 { if_empty.to_owned() } else { table(&rows) }
 }
 
-/// Lines up rows of cells: the first column to the left, and the others to the right.
+/// Aligns rows of cells: the first column to the left, and the others to the right.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |column| {
         let cells = rows.iter().filter_map(|row: &Vec<String>| row.get(column));

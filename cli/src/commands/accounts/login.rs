@@ -1,24 +1,24 @@
 //! `idlegrid login`, `signup` and `logout`.
 
+use std::{fs, io};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use idlegrid_api::spec::Owner;
 use idlegrid_api::{Account, NewToken, Role, Secret};
+use idlegrid_api::spec::Owner;
+use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::{Address, Invitation, decode_text};
 use idlegrid_console::{Outcome, WrongCall, note};
-use reqwest::Method;
+use idlegrid_runner::login::SavedLogin;
+use idlegrid_runner::terminal::printable;
 use serde_json::json;
 
-use crate::client::{Client, Login};
-use crate::terminal::password;
-use crate::terminal::progress::printable;
+use super::password;
 
 #[derive(Args)]
-pub struct SignIn {
+pub struct Login {
     /// The grid's address, with any #FINGERPRINT [default: IDLEGRID_SERVER, or that of the saved login]
     #[arg(value_name = "URL")]
     server: Option<Address>,
@@ -31,7 +31,7 @@ pub struct SignIn {
 }
 
 #[derive(Args)]
-pub struct SignUp {
+pub struct Signup {
     /// An invitation, or the address of a grid with open sign-up
     #[arg(value_name = "LINK")]
     link: String,
@@ -40,42 +40,42 @@ pub struct SignUp {
     name: Option<Owner>,
 }
 
-impl SignIn {
+impl Login {
     pub async fn run(self) -> Result<Outcome> {
         let token_name = token_name()?;
         if let Some(data) = &self.data {
-            let server: Address = read(data, "local.url")?
+            let server: Address = read_data_file(data, "local.url")?
                 .parse()
                 .context("local.url is damaged; restart the server")?;
-            let admin = Client::new(&server, &read(data, "admin.token")?)?;
+            let admin = Client::new(&server, &read_data_file(data, "admin.token")?)?;
             let token = admin.send(Method::POST, "tokens", &NewToken { name: token_name }).await?;
-            return keep(server, token).await;
+            return save_login(server, token).await;
         }
-        let named = || std::env::var("IDLEGRID_SERVER").ok().filter(|text| !text.trim().is_empty());
+        let from_environment = || std::env::var("IDLEGRID_SERVER").ok().filter(|text| !text.trim().is_empty());
         let named = self
             .server
             .map(Ok)
-            .or_else(|| Some(named()?.parse()))
+            .or_else(|| Some(from_environment()?.parse()))
             .transpose()
             .context("IDLEGRID_SERVER")?;
-        let Some(server) = named.or_else(|| Some(Login::load().ok()??.server)) else {
+        let Some(server) = named.or_else(|| Some(SavedLogin::load().ok()??.server)) else {
             bail!(WrongCall(
                 "name the grid, as in `idlegrid login https://grid.example.org`".into()
             ));
         };
-        warn_if_plain(&server);
-        let name = name(self.name).await?;
+        warn_if_unencrypted(&server);
+        let name = account_name(self.name).await?;
         let call = idlegrid_api::SignIn {
             name,
             password: password::ask("Password").await?,
             token_name: Some(token_name),
         };
         let token = Client::new(&server, "")?.send(Method::POST, "login", &call).await?;
-        keep(server, token).await
+        save_login(server, token).await
     }
 }
 
-impl SignUp {
+impl Signup {
     pub async fn run(self) -> Result<Outcome> {
         let parsed = match self.link.contains("/invite/") {
             true => self.link.parse().map(|Invitation { server, token }| (server, Some(token))),
@@ -89,19 +89,19 @@ impl SignUp {
                     .into()
             )
         );
-        warn_if_plain(&server);
-        let name = name(self.name).await?;
+        warn_if_unencrypted(&server);
+        let name = account_name(self.name).await?;
         let call = idlegrid_api::SignUp { name, password: password::choose().await?, invitation };
         let token = Client::new(&server, "")?.send(Method::POST, "accounts", &call).await?;
-        keep(server, token).await
+        save_login(server, token).await
     }
 }
 
 pub async fn logout() -> Result<Outcome> {
-    let Some(file) = Login::file().filter(|file| file.exists()) else {
+    let Some(file) = SavedLogin::file().filter(|file| file.exists()) else {
         return Ok(Outcome { text: "Not signed in".into(), json: json!({"revoked": false}) });
     };
-    let revoked = async { revoke(Login::load()?.context("the login has gone")?).await }.await;
+    let revoked = async { revoke(SavedLogin::load()?.context("the login has gone")?).await }.await;
     if let Err(error) = &revoked {
         note(format_args!("warning: its token was not revoked: {error:#}"));
     }
@@ -109,21 +109,22 @@ pub async fn logout() -> Result<Outcome> {
     Ok(Outcome { text: "Signed out".into(), json: json!({"revoked": revoked.is_ok()}) })
 }
 
-async fn revoke(Login { server, token, token_id }: Login) -> Result<()> {
+async fn revoke(SavedLogin { server, token, token_id }: SavedLogin) -> Result<()> {
     Client::new(&server, &token)?.delete(&format!("tokens/{token_id}")).await
 }
 
-async fn keep(server: Address, token: Secret) -> Result<Outcome> {
-    let login = Login {
+/// Saves a new token as the login, and revokes the one that it replaces on the same grid.
+async fn save_login(server: Address, token: Secret) -> Result<Outcome> {
+    let login = SavedLogin {
         server,
         token_id: token.id,
         token: token.secret.context("the server sent no token")?,
     };
     let account: Account = Client::new(&login.server, &login.token)?.get("account").await?;
-    let replaced = Login::load().ok().flatten().filter(|old| old.server == login.server);
+    let replaced = SavedLogin::load().ok().flatten().filter(|old| old.server == login.server);
     login.save()?;
     if let Some(old) = replaced {
-        // Nothing else knows that token. It may well have been revoked already.
+        // Only the replaced file held the old token. Errors are ignored, as it may be revoked already.
         revoke(old).await.ok();
     }
     note(match account.role {
@@ -141,24 +142,26 @@ async fn keep(server: Address, token: Secret) -> Result<Outcome> {
     })
 }
 
-fn read(data: &Path, name: &str) -> Result<String> {
+fn read_data_file(data: &Path, name: &str) -> Result<String> {
     let file = data.join(name);
     let bytes = fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
     Ok(decode_text(&bytes).trim().to_owned())
 }
 
+/// What a login's token is called in `idlegrid tokens`.
 fn token_name() -> Result<Owner> {
     let pc = gethostname::gethostname();
     Ok(format!("login on {}", pc.to_string_lossy()).parse().or_else(|_| "login".parse())?)
 }
 
-fn warn_if_plain(server: &Address) {
+fn warn_if_unencrypted(server: &Address) {
     if server.scheme() == "http" && !server.is_this_pc() {
         note("warning: with http://, the password travels unencrypted");
     }
 }
 
-async fn name(given: Option<Owner>) -> Result<Owner> {
+/// The name that was given, or else one that is asked for on the terminal.
+async fn account_name(given: Option<Owner>) -> Result<Owner> {
     if let Some(name) = given {
         return Ok(name);
     }

@@ -2,23 +2,23 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use idlegrid_api::spec::Owner;
 use idlegrid_api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
+use idlegrid_api::spec::Owner;
+use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::ByteSize;
 use idlegrid_console::{Outcome, WrongCall};
-use reqwest::Method;
+use idlegrid_runner::flags::RemoteFlags;
+use idlegrid_runner::terminal::listing;
 use serde_json::json;
 
-use crate::client::{Client, Remote};
-use crate::terminal::password;
-use crate::terminal::table::listing;
+use super::password;
 
 #[derive(Args)]
 pub struct Accounts {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Subcommand)]
@@ -27,12 +27,12 @@ enum Action {
     List,
     /// Change your password; or, for an admin, set a named account's without knowing the old one
     Password {
-        /// Whose [default: your own]
+        /// The account's name [default: your own]
         name: Option<Owner>,
     },
     /// Change an account's role or quotas
     Set {
-        /// Whose
+        /// The account's name
         name: Owner,
         /// volunteer, owner or admin
         #[arg(long)]
@@ -49,56 +49,56 @@ enum Action {
     },
     /// Show who has earned the most credit
     Leaderboard {
-        /// First say whether it is to name you
+        /// First set whether the leaderboard shows your name
         #[arg(long, value_name = "BOOL")]
         listed: Option<bool>,
     },
     /// Shut an account out, with its tokens, links and hosts
     Disable {
-        /// Whose
+        /// The account's name
         name: Owner,
     },
-    /// Let it back in
+    /// Let a disabled account back in
     Enable {
-        /// Whose
+        /// The account's name
         name: Owner,
     },
 }
 
 impl Accounts {
     pub async fn run(self) -> Result<Outcome> {
-        let client = self.remote.required()?;
-        let none = AccountChange::default();
-        let (name, mut change, asks) = match self.action.unwrap_or(Action::List) {
+        let client = self.remote.require_client()?;
+        let unchanged = AccountChange::default();
+        let (name, mut change, sets_password) = match self.action.unwrap_or(Action::List) {
             Action::List => return list(&client).await,
             Action::Leaderboard { listed } => return leaderboard(&client, listed).await,
             Action::Password { name: None } => return change_own_password(&client).await,
-            Action::Password { name: Some(name) } => (name, none, true),
+            Action::Password { name: Some(name) } => (name, unchanged, true),
             Action::Set { name, role, jobs, storage, hosts } => {
                 let is_any = role.is_some() || jobs.or(hosts).is_some() || storage.is_some();
                 ensure!(is_any, WrongCall("give --role, --jobs, --storage or --hosts".into()));
                 let max_storage = storage.map(|size| size.0);
                 (
                     name,
-                    AccountChange { role, max_jobs: jobs, max_storage, max_hosts: hosts, ..none },
+                    AccountChange { role, max_jobs: jobs, max_storage, max_hosts: hosts, ..unchanged },
                     false,
                 )
             }
             Action::Disable { name } => {
-                (name, AccountChange { disabled: Some(true), ..none }, false)
+                (name, AccountChange { disabled: Some(true), ..unchanged }, false)
             }
             Action::Enable { name } => {
-                (name, AccountChange { disabled: Some(false), ..none }, false)
+                (name, AccountChange { disabled: Some(false), ..unchanged }, false)
             }
         };
-        let all: Vec<Account> = client.all("accounts").await?;
+        let all: Vec<Account> = client.get_all("accounts").await?;
         let found = all.into_iter().find(|account| account.name.key() == name.key());
         let id = found.with_context(|| format!("no account has the name {name}"))?.id;
-        if asks {
+        if sets_password {
             change.password = Some(password::choose().await?);
         }
         let account = client.send(Method::PATCH, &format!("accounts/{id}"), &change).await?;
-        let text = if asks {
+        let text = if sets_password {
             format!("{name} has a new password")
         } else {
             table(std::slice::from_ref(&account))
@@ -109,7 +109,7 @@ impl Accounts {
 
 async fn list(client: &Client) -> Result<Outcome> {
     let own: Account = client.get("account").await?;
-    let accounts = if own.role == Role::Admin { client.all("accounts").await? } else { vec![own] };
+    let accounts = if own.role == Role::Admin { client.get_all("accounts").await? } else { vec![own] };
     Ok(Outcome { text: table(&accounts), json: json!({"accounts": accounts}) })
 }
 
@@ -130,7 +130,7 @@ async fn change_own_password(client: &Client) -> Result<Outcome> {
         old: password::ask("Present password").await?,
         new: password::choose().await?,
     };
-    client.tell(Method::POST, "account/password", Some(&change)).await?;
+    client.post("account/password", &change).await?;
     Ok(Outcome { text: "Your password is changed; your tokens still work".into(), json: json!({}) })
 }
 

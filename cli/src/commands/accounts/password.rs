@@ -1,4 +1,5 @@
-//! Passwords come from the terminal or from standard input, and never from a flag that others could see.
+//! Reads passwords from the terminal or from standard input. No flag takes one, since other users of this
+//! PC can see a command line.
 
 use std::io::{self, BufRead, IsTerminal, Read};
 
@@ -8,6 +9,7 @@ use tokio::task::spawn_blocking;
 
 const MAX_LINE_BYTES: u64 = 4096;
 
+/// Prompts without echo on a terminal, and otherwise reads a line of standard input.
 pub async fn ask(prompt: &'static str) -> Result<String> {
     if !io::stdin().is_terminal() {
         return read_line().await;
@@ -17,7 +19,7 @@ pub async fn ask(prompt: &'static str) -> Result<String> {
         .context("cannot read the password")
 }
 
-/// On a terminal it is asked for twice.
+/// Asks for a new password, twice if on a terminal.
 pub async fn choose() -> Result<String> {
     let password = ask("New password").await?;
     ensure!(
@@ -27,6 +29,7 @@ pub async fn choose() -> Result<String> {
     Ok(password)
 }
 
+/// One line of standard input, without its line ending or a byte-order mark.
 pub async fn read_line() -> Result<String> {
     let read = || {
         let mut line = String::new();

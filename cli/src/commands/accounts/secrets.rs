@@ -2,39 +2,40 @@
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use idlegrid_api::spec::{Owner, SiteName};
 use idlegrid_api::{NewInvitation, NewLink, NewToken, Role, Secret};
+use idlegrid_api::spec::{Owner, SiteName};
+use idlegrid_client::rest::Method;
 use idlegrid_common::SecretId;
 use idlegrid_console::{Outcome, note};
-use reqwest::Method;
+use idlegrid_runner::flags::RemoteFlags;
+use idlegrid_runner::terminal::{listing, printable};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::client::Remote;
-use crate::commands::serve::TRUSTED_LINK;
-use crate::terminal::progress::printable;
-use crate::terminal::table::listing;
+use crate::commands::join_advice::TRUSTED_LINK_WARNING;
 
-/// The flags that make one kind of secret.
-pub trait Kind: Args {
-    /// Its list, in the API.
+/// One kind of secret, as the flags that create one.
+pub trait SecretKind: Args {
+    /// The path of this kind's list in the REST API.
     const PATH: &str;
 
-    fn call(self) -> impl Serialize;
-    /// What to do with a new one.
+    /// The body of the request that creates one.
+    fn request_body(self) -> impl Serialize;
+
+    /// Tells the user what to do with a secret that has just been created.
     fn advice(made: &Secret) -> String;
 }
 
 #[derive(Args)]
-pub struct Secrets<K: Kind> {
+pub struct Secrets<K: SecretKind> {
     #[command(subcommand)]
     action: Option<Action<K>>,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Subcommand)]
-enum Action<K: Kind> {
+enum Action<K: SecretKind> {
     /// List them (the default)
     List,
     /// Make one, and show it this once
@@ -79,10 +80,10 @@ pub struct Invitation {
     role: Role,
 }
 
-impl Kind for Token {
+impl SecretKind for Token {
     const PATH: &str = "tokens";
 
-    fn call(self) -> impl Serialize {
+    fn request_body(self) -> impl Serialize {
         NewToken { name: self.name }
     }
 
@@ -91,10 +92,10 @@ impl Kind for Token {
     }
 }
 
-impl Kind for Link {
+impl SecretKind for Link {
     const PATH: &str = "links";
 
-    fn call(self) -> impl Serialize {
+    fn request_body(self) -> impl Serialize {
         NewLink {
             name: self.name,
             trusted: self.trusted,
@@ -105,22 +106,22 @@ impl Kind for Link {
     }
 
     fn advice(made: &Secret) -> String {
-        let whose = format!(
+        let untrusted = format!(
             "PCs that use this link are lent by {}, and their results are checked. They get only jobs with \
              --hosts any, unless `idlegrid settings --hosts any` has made that the default.",
             made.account
         );
         format!(
             "{} On each, run `idlegrid agent join \"LINK\"`.",
-            if made.trusted { TRUSTED_LINK } else { &whose }
+            if made.trusted { TRUSTED_LINK_WARNING } else { &untrusted }
         )
     }
 }
 
-impl Kind for Invitation {
+impl SecretKind for Invitation {
     const PATH: &str = "invitations";
 
-    fn call(self) -> impl Serialize {
+    fn request_body(self) -> impl Serialize {
         NewInvitation { name: self.name, role: self.role }
     }
 
@@ -129,12 +130,12 @@ impl Kind for Invitation {
     }
 }
 
-impl<K: Kind> Secrets<K> {
+impl<K: SecretKind> Secrets<K> {
     pub async fn run(self) -> Result<Outcome> {
-        let client = self.remote.required()?;
+        let client = self.remote.require_client()?;
         Ok(match self.action.unwrap_or(Action::List) {
             Action::List => {
-                let all: Vec<Secret> = client.all(K::PATH).await?;
+                let all: Vec<Secret> = client.get_all(K::PATH).await?;
                 let text = listing(
                     ["name", "number", "account", "made", ""],
                     all.iter().map(row),
@@ -143,7 +144,7 @@ impl<K: Kind> Secrets<K> {
                 Outcome { text, json: json!({K::PATH: all}) }
             }
             Action::Create(flags) => {
-                let made: Secret = client.send(Method::POST, K::PATH, &flags.call()).await?;
+                let made: Secret = client.send(Method::POST, K::PATH, &flags.request_body()).await?;
                 note(printable(&K::advice(&made)));
                 Outcome {
                     text: printable(made.secret.as_deref().context("the server sent no secret")?),

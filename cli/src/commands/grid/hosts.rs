@@ -2,15 +2,14 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_api::spec::SiteName;
 use idlegrid_api::{HostChange, HostState, HostStatus};
+use idlegrid_api::spec::SiteName;
+use idlegrid_client::rest::Method;
 use idlegrid_common::HostId;
 use idlegrid_console::Outcome;
-use reqwest::Method;
+use idlegrid_runner::flags::RemoteFlags;
+use idlegrid_runner::terminal::listing;
 use serde_json::json;
-
-use crate::client::Remote;
-use crate::terminal::table::listing;
 
 #[derive(Args)]
 pub struct Hosts {
@@ -23,7 +22,7 @@ pub struct Hosts {
     #[arg(long)]
     state: Option<HostState>,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Subcommand)]
@@ -33,7 +32,7 @@ enum Action {
         /// The host's number
         id: HostId,
     },
-    /// Give it work again
+    /// Give a disabled host work again
     Enable {
         /// The host's number
         id: HostId,
@@ -59,10 +58,10 @@ enum Action {
 
 impl Hosts {
     pub async fn run(self) -> Result<Outcome> {
-        let client = self.remote.required()?;
+        let client = self.remote.require_client()?;
         Ok(match self.action {
             None => {
-                let mut hosts: Vec<HostStatus> = client.all("hosts").await?;
+                let mut hosts: Vec<HostStatus> = client.get_all("hosts").await?;
                 hosts.retain(|host| !self.outdated || (host.outdated && host.left_ms.is_none()));
                 hosts.retain(|host| self.state.is_none_or(|state| host.state == state));
                 let heading = [

@@ -2,16 +2,14 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use idlegrid_api::spec::SiteName;
 use idlegrid_api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
+use idlegrid_api::spec::SiteName;
+use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::Hours;
 use idlegrid_console::{Outcome, WrongCall, note};
-use reqwest::Method;
+use idlegrid_runner::flags::RemoteFlags;
+use idlegrid_runner::terminal::{listing, printable};
 use serde_json::json;
-
-use crate::client::{Client, Remote};
-use crate::terminal::progress::printable;
-use crate::terminal::table::listing;
 
 const DAY_SECONDS: u32 = 24 * 3600;
 
@@ -20,7 +18,7 @@ pub struct Power {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Subcommand)]
@@ -28,64 +26,64 @@ enum Action {
     /// Set or lift the cap of the grid, or of a site
     Cap {
         /// Such as 800, 800W or 2kW; or none
-        #[arg(value_parser = watts)]
-        watts: Figure,
+        #[arg(value_parser = parse_watts)]
+        watts: NumberOrNone,
         /// The site, as its join link names it [default: the whole grid]
         #[arg(long, value_name = "NAME")]
         site: Option<SiteName>,
         /// Only in these hours of the server's clock, such as "mon-fri 08:00-18:00"
-        #[arg(long, value_name = "WHEN", value_parser = hours)]
+        #[arg(long, value_name = "WHEN", value_parser = parse_hours)]
         hours: Option<String>,
     },
-    /// Say what energy costs and causes
+    /// Set the price of energy, and the CO2 that it causes
     Rates {
         /// What a kWh costs; or none
-        #[arg(long, value_name = "AMOUNT", value_parser = figure)]
-        price: Option<Figure>,
-        /// In what, such as EUR
+        #[arg(long, value_name = "AMOUNT", value_parser = parse_number)]
+        price: Option<NumberOrNone>,
+        /// The price's currency, such as EUR
         #[arg(long, value_name = "NAME")]
         currency: Option<String>,
         /// The grams of CO2 that a kWh causes; or none
-        #[arg(long, value_name = "GRAMS", value_parser = figure)]
-        co2: Option<Figure>,
+        #[arg(long, value_name = "GRAMS", value_parser = parse_number)]
+        co2: Option<NumberOrNone>,
     },
 }
 
 /// A number, or `none`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Figure(Option<f64>);
+struct NumberOrNone(Option<f64>);
 
-fn figure(text: &str) -> Result<Figure, &'static str> {
+fn parse_number(text: &str) -> Result<NumberOrNone, &'static str> {
     if text.trim().eq_ignore_ascii_case("none") {
-        return Ok(Figure(None));
+        return Ok(NumberOrNone(None));
     }
     let number = text.trim().parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0);
-    number.map(|it| Figure(Some(it))).ok_or("expected a number from 0, such as 0.28; or none")
+    number.map(|it| NumberOrNone(Some(it))).ok_or("expected a number from 0, such as 0.28; or none")
 }
 
-fn watts(text: &str) -> Result<Figure, &'static str> {
+fn parse_watts(text: &str) -> Result<NumberOrNone, &'static str> {
     let text = text.trim().trim_end_matches(['W', 'w']);
-    // A small m would be milli.
+    // Lower-case `m` is not accepted, since it would mean milliwatts.
     let (number, scale) = [("k", 1e3), ("K", 1e3), ("M", 1e6), ("", 1.0)]
         .into_iter()
         .find_map(|(prefix, scale)| Some((text.strip_suffix(prefix)?, scale)))
         .unwrap_or((text, 1.0));
-    let Figure(number) =
-        figure(number).or(Err("expected watts, such as 800, 800W or 2kW; or none"))?;
-    Ok(Figure(number.map(|number| number * scale)))
+    let NumberOrNone(number) =
+        parse_number(number).or(Err("expected watts, such as 800, 800W or 2kW; or none"))?;
+    Ok(NumberOrNone(number.map(|number| number * scale)))
 }
 
-fn hours(text: &str) -> Result<String, String> {
+fn parse_hours(text: &str) -> Result<String, String> {
     text.parse::<Hours>().map(|_| text.trim().to_owned())
 }
 
 impl Power {
     pub async fn run(self) -> Result<Outcome> {
-        let client = self.remote.required()?;
+        let client = self.remote.require_client()?;
         let Some(action) = self.action else { return show(&client).await };
         let mut settings: PowerSettings = client.get("power/settings").await?;
         match action {
-            Action::Cap { watts: Figure(watts), site, hours } => {
+            Action::Cap { watts: NumberOrNone(watts), site, hours } => {
                 if let Some(site) = site.as_ref().filter(|_| watts.is_some()) {
                     warn_if_empty(&client, site).await?;
                 }
@@ -109,13 +107,13 @@ impl Power {
             }
         }
         let settings: PowerSettings = client.send(Method::PUT, "power/settings", &settings).await?;
-        Ok(Outcome { text: in_words(&settings), json: json!({"settings": settings}) })
+        Ok(Outcome { text: describe(&settings), json: json!({"settings": settings}) })
     }
 }
 
-/// A name that is mistyped would cap nothing.
+/// Warns if a site has no host, since a cap on a mistyped name would silently do nothing.
 async fn warn_if_empty(client: &Client, site: &SiteName) -> Result<()> {
-    let hosts: Vec<HostStatus> = client.all("hosts").await?;
+    let hosts: Vec<HostStatus> = client.get_all("hosts").await?;
     if hosts.iter().all(|host| host.site.as_ref() != Some(site)) {
         note(format_args!(
             "warning: no host is in the site {site} yet; see `idlegrid links create --site`"
@@ -126,7 +124,7 @@ async fn warn_if_empty(client: &Client, site: &SiteName) -> Result<()> {
 
 async fn show(client: &Client) -> Result<Outcome> {
     let status: PowerStatus = client.get(&format!("power?seconds={DAY_SECONDS}")).await?;
-    // Only an admin may read them.
+    // Only an admin may read the settings, so others see the rest without them.
     let settings: Option<PowerSettings> = client.get("power/settings").await.ok();
     let row = |name: String, load: &Load| {
         let cap = load.cap.map_or("-".into(), |watts| format!("{watts:.0} W"));
@@ -137,11 +135,11 @@ async fn show(client: &Client) -> Result<Outcome> {
     let mut lines = vec![listing(["", "power", "cap", "known as"], rows, ""), String::new()];
     lines.extend(status.budget.map(|watts| format!("The budget is {watts:.0} W.")));
     lines.push(printable(&format!("In the last day: {}.", status.energy)));
-    lines.extend(settings.as_ref().map(in_words));
+    lines.extend(settings.as_ref().map(describe));
     Ok(Outcome { text: lines.join("\n"), json: json!({"power": status, "settings": settings}) })
 }
 
-fn in_words(settings: &PowerSettings) -> String {
+fn describe(settings: &PowerSettings) -> String {
     let line = |name: String, cap: &Cap| {
         let timed = cap.hours.iter().map(|timed| format!("{} W in {}", timed.watts, timed.when));
         let otherwise = if cap.hours.is_empty() { "" } else { "otherwise " };
@@ -169,9 +167,9 @@ mod tests {
         for (text, expected) in
             [("800", 800.0), ("800 W", 800.0), ("2kW", 2e3), ("1.5 KW", 1500.0), ("0", 0.0)]
         {
-            assert_eq!(watts(text), Ok(Figure(Some(expected))));
+            assert_eq!(parse_watts(text), Ok(NumberOrNone(Some(expected))));
         }
-        assert_eq!(watts("None"), Ok(Figure(None)));
-        assert!(["", "-1", "2kWh", "5mW", "inf", "NaN"].iter().all(|text| watts(text).is_err()));
+        assert_eq!(parse_watts("None"), Ok(NumberOrNone(None)));
+        assert!(["", "-1", "2kWh", "5mW", "inf", "NaN"].iter().all(|text| parse_watts(text).is_err()));
     }
 }

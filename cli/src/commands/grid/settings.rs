@@ -2,41 +2,42 @@
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_api::spec::Hosts;
 use idlegrid_api::{GridSettings, SettingsChange, Storage};
+use idlegrid_api::spec::Hosts;
+use idlegrid_client::rest::Method;
 use idlegrid_common::ByteSize;
 use idlegrid_console::Outcome;
-use reqwest::Method;
+use idlegrid_runner::flags::RemoteFlags;
+use idlegrid_runner::terminal::{print_warnings, printable_lines};
 use serde_json::json;
 
-use crate::client::Remote;
-use crate::terminal::progress::{printable_lines, warn};
+const RETENTION: &str = "How long jobs are kept";
 
 #[derive(Args)]
 pub struct Settings {
-    /// Delete each job this many days after it ends, starting with those that are older already
-    #[arg(long, value_name = "DAYS", value_parser = days)]
-    keep_days: Option<f64>,
-    /// Keep jobs until somebody deletes them
-    #[arg(long, conflicts_with = "keep_days")]
-    keep_forever: bool,
-    /// Delete each job's attempts and timeline this many days after it ends, and keep its result
-    #[arg(long, value_name = "DAYS", value_parser = days)]
-    history_days: Option<f64>,
-    /// Keep those for as long as their jobs
-    #[arg(long, conflicts_with = "history_days")]
-    keep_history: bool,
     /// Say what the grid computes, for anybody who opens its pages
     #[arg(long, value_name = "TEXT")]
     about: Option<String>,
     /// Which PCs are given a new job that does not say: trusted, or any, which includes volunteers'
     #[arg(long, value_name = "WHICH")]
     hosts: Option<Hosts>,
+    /// Delete each job this many days after it ends, starting with those that are older already
+    #[arg(long, value_name = "DAYS", value_parser = parse_days, help_heading = RETENTION)]
+    keep_days: Option<f64>,
+    /// Keep jobs until somebody deletes them
+    #[arg(long, conflicts_with = "keep_days", help_heading = RETENTION)]
+    keep_forever: bool,
+    /// Delete each job's attempts and timeline this many days after it ends, and keep its result
+    #[arg(long, value_name = "DAYS", value_parser = parse_days, help_heading = RETENTION)]
+    history_days: Option<f64>,
+    /// Keep attempts and timelines for as long as their jobs
+    #[arg(long, conflicts_with = "history_days", help_heading = RETENTION)]
+    keep_history: bool,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
-fn days(text: &str) -> Result<f64, &'static str> {
+fn parse_days(text: &str) -> Result<f64, &'static str> {
     text.parse()
         .ok()
         .filter(|&days: &f64| days.is_finite() && days > 0.0)
@@ -45,7 +46,7 @@ fn days(text: &str) -> Result<f64, &'static str> {
 
 impl Settings {
     pub async fn run(self) -> Result<Outcome> {
-        let client = self.remote.required()?;
+        let client = self.remote.require_client()?;
         let change = SettingsChange {
             about: self.about,
             keep_days: self.keep_days.map(Some).or(self.keep_forever.then_some(None)),
@@ -57,7 +58,7 @@ impl Settings {
             false => client.send(Method::PATCH, "settings", &change).await?,
         };
         let storage: Storage = client.get("storage").await?;
-        warn(storage.warning.as_slice());
+        print_warnings(storage.warning.as_slice());
         let kept = settings
             .keep_days
             .map_or("until they are deleted".into(), |days| format!("for {days} days"));

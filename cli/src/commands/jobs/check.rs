@@ -1,4 +1,4 @@
-//! `idlegrid check`: finds a job's mistakes on this PC, before a grid is troubled with it.
+//! `idlegrid check`: finds errors in a job on this PC, before it is sent to a grid.
 
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -14,23 +14,24 @@ use idlegrid_files::Upload;
 use idlegrid_jobs::array::CsvWriter;
 use idlegrid_jobs::kernel::{self, Sample};
 use idlegrid_kernels::DeviceKind;
+use idlegrid_runner::input::job_file;
+use idlegrid_runner::private_grid::kernel_cache;
+use idlegrid_runner::progress::print_arrays;
+use idlegrid_runner::terminal::printable_lines;
+use idlegrid_runner::trial::{self, IterationRun};
 use serde_json::json;
 
-use crate::job::trial::Ran;
-use crate::job::{job_file, trial};
-use crate::private::kernel_cache;
-use crate::terminal::progress::{printable_lines, show_arrays};
-
 const MAX_CHOSEN: usize = 4096;
-/// Unless they were asked for, no more iterations are started after this long.
-const ENOUGH: Duration = Duration::from_secs(3);
+/// No more iterations are started after this long, unless `--at` has named them.
+const TIME_BUDGET: Duration = Duration::from_secs(3);
 const SHOWN_VALUES: usize = 8;
 /// Windows resets a GPU whose kernel runs this long.
 const WATCHDOG: Duration = Duration::from_secs(2);
-/// How many times longer a work-item may take on some GPU than on this CPU, or on this GPU.
+/// How many times longer a work-item may take on a slow GPU than in a trial on a CPU.
 const SLOWER_THAN_CPU: u32 = 20;
+/// How many times longer a work-item may take on a slow GPU than in a trial on a GPU.
 const SLOWER_THAN_GPU: u32 = 4;
-/// What a launch takes with nothing to do, which must not be multiplied.
+/// The time of an empty launch. It is subtracted before an iteration's time is scaled up to a batch.
 const LAUNCH_COST: Duration = Duration::from_micros(300);
 
 #[derive(Args)]
@@ -39,11 +40,11 @@ pub struct Check {
     #[arg(value_name = "JOB.toml")]
     job: PathBuf,
     /// The iterations to run: N, or FIRST-LAST [default: eight, from the first to the last]
-    #[arg(long, value_name = "WHICH", value_parser = span)]
+    #[arg(long, value_name = "WHICH", value_parser = parse_range)]
     at: Option<(u64, u64)>,
 }
 
-fn span(text: &str) -> Result<(u64, u64), String> {
+fn parse_range(text: &str) -> Result<(u64, u64), String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     (first.parse().ok().zip(last.parse().ok()))
         .filter(|&(first, last): &(u64, u64)| first <= last && last - first < MAX_CHOSEN as u64)
@@ -56,11 +57,13 @@ impl Check {
         if let JobKind::Kernel(kernel) = &spec.kind {
             return self.try_kernel(kernel, &upload).await;
         }
-        let drafts = tempfile::tempdir()?;
-        let job = idlegrid_jobs::prepare(spec, &upload, drafts.path())?;
-        job.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
-        show_arrays(&job.arrays);
-        let mut text = format!("The job can be run: {}, {}", job.spec.title(), cut_of(&job.work));
+        let scratch = tempfile::tempdir()?;
+        let job = idlegrid_jobs::prepare(spec, &upload, scratch.path())?;
+        for warning in &job.warnings {
+ note(format_args!("warning: {warning}"));
+}
+        print_arrays(&job.arrays);
+        let mut text = format!("The job can be run: {}, {}", job.spec.title(), describe_blocks(&job.work));
         if job.work.needs.custom {
             let mut trial = Trial::start(job.work.clone(), kernel_cache().as_deref()).await?;
             printable_lines(&trial::build(&mut trial, &job).await?).lines().for_each(note);
@@ -76,40 +79,42 @@ impl Check {
                 bail!(WrongCall(format!("--at: the last iteration is {}", iterations - 1)))
             }
             Some((first, last)) => Ok((first..=last).collect()),
-            None => Ok(trial::spread(iterations)),
+            None => Ok(trial::evenly_spread(iterations)),
         }
     }
 
     async fn try_kernel(&self, spec: &KernelSpec, upload: &Upload) -> Result<Outcome> {
-        let drafts = tempfile::tempdir()?;
+        let scratch = tempfile::tempdir()?;
         let mut shown = Vec::new();
-        let sample = kernel::sample(spec, upload, drafts.path(), |iterations| {
+        let sample = kernel::sample(spec, upload, scratch.path(), |iterations| {
             shown = self.chosen(iterations)?;
             let mut all = shown.clone();
-            all.extend(trial::early(iterations).filter(|_| self.at.is_none()));
+            all.extend(trial::earliest(iterations).filter(|_| self.at.is_none()));
             all.sort_unstable();
             all.dedup();
             anyhow::Ok(all)
         })?;
-        show_arrays(&sample.job.arrays);
+        print_arrays(&sample.job.arrays);
         let mut trial = Trial::start(sample.job.work.clone(), kernel_cache().as_deref()).await?;
         let device = trial.device.clone();
         let ran = self.run_sample(&mut trial, spec, &sample).await;
         let printed = printable_lines(&trial.end().await);
-        // What a compiler prints beside its log says nothing new.
-        let is_news = |line: &&str| !line.ends_with(" generated.");
-        printed.lines().filter(is_news).for_each(note);
+        // Leave out the compiler's own summary, such as "1 warning generated.", which repeats its log.
+        let is_useful = |line: &&str| !line.ends_with(" generated.");
+        printed.lines().filter(is_useful).for_each(note);
         let ran = ran?;
         let warnings =
-            warnings(spec, &sample, device.kind, ran.iter().map(|ran| ran.time).collect());
-        let row = |Ran { iteration, time, out }| {
+            timing_warnings(spec, &sample, device.kind, ran.iter().map(|ran| ran.time).collect());
+        let row = |IterationRun { iteration, time, out }| {
             let text = CsvWriter::new(spec.output.scalar, &[]).write(&out);
             (iteration, time, text.lines().map(str::to_owned).collect::<Vec<_>>())
         };
         let ran: Vec<_> =
             ran.into_iter().filter(|ran| shown.contains(&ran.iteration)).map(row).collect();
 
-        warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+        for warning in &warnings {
+ note(format_args!("warning: {warning}"));
+}
         let mut text =
             format!("{} builds and runs on {} ({})", spec.source, device.name, device.driver);
         let width = shown.last().map_or(0, |last| last.to_string().len());
@@ -136,7 +141,7 @@ impl Check {
         trial: &mut Trial,
         spec: &KernelSpec,
         sample: &Sample,
-    ) -> Result<Vec<Ran>> {
+    ) -> Result<Vec<IterationRun>> {
         printable_lines(&trial::build(trial, &sample.job).await?).lines().for_each(note);
         let began = Instant::now();
         let limit = spec.time_limit;
@@ -150,8 +155,8 @@ impl Check {
                 );
             };
             all.push(ran);
-            // The first iteration cannot show a row that is indexed by `i`.
-            if self.at.is_none() && index > 0 && began.elapsed() > ENOUGH {
+            // Always run a second iteration: iteration 0 cannot reveal a row that is wrongly indexed by `i`.
+            if self.at.is_none() && index > 0 && began.elapsed() > TIME_BUDGET {
                 break;
             }
         }
@@ -159,21 +164,21 @@ impl Check {
     }
 }
 
-/// `times` must not be empty.
-fn warnings(
+/// Warns if a launch could trip a GPU's watchdog or the job's time limit. `times` must not be empty.
+fn timing_warnings(
     spec: &KernelSpec,
     sample: &Sample,
     device: DeviceKind,
     mut times: Vec<Duration>,
 ) -> Vec<String> {
     times.sort();
-    let usual = times[(times.len() - 1) / 2].saturating_sub(LAUNCH_COST);
+    let median = times[(times.len() - 1) / 2].saturating_sub(LAUNCH_COST);
     let longest = times[times.len() - 1];
-    let in_a_row = |count: u64| longest.max(usual.mul_f64(count as f64));
+    let time_for = |count: u64| longest.max(median.mul_f64(count as f64));
     let slower = if device == DeviceKind::Cpu { SLOWER_THAN_CPU } else { SLOWER_THAN_GPU };
     let batch = sample.item_iterations;
     let mut warnings = Vec::new();
-    if in_a_row(batch) * slower >= WATCHDOG {
+    if time_for(batch) * slower >= WATCHDOG {
         let (what, advice) = match batch {
             1 => ("an iteration".to_owned(), "split the work into more, shorter iterations"),
             _ => (format!("a batch of {batch} iterations"), "lower `batch`"),
@@ -181,11 +186,11 @@ fn warnings(
         warnings.push(format!(
             "{what} takes {:.2} s here. A GPU may take {slower} times as long over one, and its \
              watchdog resets it after {} s; {advice}",
-            in_a_row(batch).as_secs_f64(),
+            time_for(batch).as_secs_f64(),
             WATCHDOG.as_secs()
         ));
     }
-    let launch = in_a_row(sample.part_iterations).as_secs_f64();
+    let launch = time_for(sample.part_iterations).as_secs_f64();
     if 2.0 * launch >= spec.time_limit.into() {
         let advice = if batch > 1 { "lower `batch`" } else { "raise `time_limit`" };
         warnings.push(format!(
@@ -196,7 +201,8 @@ fn warnings(
     warnings
 }
 
-fn cut_of(work: &Work) -> String {
+/// How a job is divided into blocks, in words.
+fn describe_blocks(work: &Work) -> String {
     match work.block_input() {
         None => format!("in {} blocks", work.order.blocks),
         Some(BlockInput::Items { .. }) => format!("in up to {} blocks", work.order.blocks),

@@ -5,24 +5,24 @@ use clap::Args;
 use idlegrid_api::spec::{JobKind, JobSpec, MAX_SAMPLES, MandelbrotSpec, RenderSpec, Size, Verify};
 use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
+use idlegrid_runner::flags::samples_parser;
+use idlegrid_runner::input::scene_files;
+use idlegrid_runner::output::OutputFile;
+use idlegrid_runner::private_grid::{AgentFlags, CustomKernels, PrivateGrid};
+use idlegrid_runner::unless_stopped;
 use tokio_util::sync::CancellationToken;
 
-use crate::commands::serve::join_commands;
-use crate::job::deliver::run_privately;
-use crate::job::output::Output;
-use crate::job::render_options::samples_parser;
-use crate::private::{Fleet, OwnKernels, PrivateGrid};
-use crate::unless_stopped;
+use crate::commands::join_advice::join_commands;
 
 const AGENTS: usize = 3;
-const ENCORE_SAMPLES: u32 = 16;
-const NAME: &str = "demo.glb";
+/// How many times more samples the second render of `--keep` has than the first.
+const SAMPLES_FACTOR: u32 = 16;
 
 #[derive(Args)]
 pub struct Demo {
     /// The file to write: .png or .exr
-    #[arg(short, long, value_name = "FILE", default_value = "demo.png", value_parser = Output::parser())]
-    output: Output,
+    #[arg(short, long, value_name = "FILE", default_value = "demo.png", value_parser = OutputFile::parser())]
+    output: OutputFile,
     /// The picture's size
     #[arg(long, value_name = "WxH", default_value = "960x540")]
     size: Size,
@@ -33,19 +33,14 @@ pub struct Demo {
     #[arg(long)]
     keep: bool,
     #[command(flatten)]
-    fleet: Fleet,
+    agents: AgentFlags,
 }
 
-/// The built-in scene's name within the upload, and the upload.
-pub fn scene() -> Result<(String, Upload)> {
-    let upload = Upload::of_file(NAME, idlegrid_render::demo::scene().into())?;
-    Ok((NAME.to_owned(), upload))
-}
-
-/// Something to watch for whoever comes late. A job of their own goes first.
-async fn encore(grid: &PrivateGrid, demo: &JobSpec, upload: &Upload) -> Result<()> {
+/// Submits two longer jobs, so that the pages have something to show. Their priority is low, so that the
+/// user's own jobs go first.
+async fn submit_more_jobs(grid: &PrivateGrid, demo: &JobSpec, upload: &Upload) -> Result<()> {
     let JobKind::Render(render) = &demo.kind else { return Ok(()) };
-    let samples = render.samples.saturating_mul(ENCORE_SAMPLES).min(MAX_SAMPLES);
+    let samples = render.samples.saturating_mul(SAMPLES_FACTOR).min(MAX_SAMPLES);
     let valley = MandelbrotSpec {
         center: [-0.7453, 0.1127],
         width: 0.012,
@@ -66,7 +61,7 @@ async fn encore(grid: &PrivateGrid, demo: &JobSpec, upload: &Upload) -> Result<(
             upload,
         ),
     ] {
-        // A quorum takes two hosts.
+        // A quorum needs two hosts.
         let verify = if grid.activity.len() > 1 { verify } else { Verify::Spot };
         let spec = JobSpec {
             name: Some(name.parse()?),
@@ -81,15 +76,16 @@ async fn encore(grid: &PrivateGrid, demo: &JobSpec, upload: &Upload) -> Result<(
 
 impl Demo {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let (scene, upload) = scene()?;
+        let (scene, upload) = scene_files::demo()?;
         let spec = RenderSpec::new(scene, Some(self.size), self.samples).into();
         self.output.check_format(&spec)?;
-        self.output.check()?;
-        let agents = self.fleet.agents.unwrap_or(AGENTS);
-        let kernels = if self.keep { OwnKernels::Welcome } else { OwnKernels::Unused };
+        self.output.check_writable()?;
+        let agents = self.agents.agents.unwrap_or(AGENTS);
+        let custom_kernels = if self.keep { CustomKernels::Allowed } else { CustomKernels::Off };
+let flags = AgentFlags { agents: Some(agents), custom_kernels, ..self.agents };
         let grid = unless_stopped(
             &stop,
-            PrivateGrid::start(Fleet { agents: Some(agents), kernels, ..self.fleet }),
+            PrivateGrid::start(flags),
         )
         .await?;
         note(format_args!(
@@ -100,12 +96,12 @@ impl Demo {
             note(format_args!("Watch it in a browser:\n\n    {}\n", grid.sign_in_link));
         }
         let mut outcome =
-            unless_stopped(&stop, run_privately(&grid, &spec, &upload, &self.output)).await;
+            unless_stopped(&stop, grid.run_job(&spec, &upload, &self.output)).await;
         if let Ok(done) = &mut outcome
             && self.keep
         {
             note(std::mem::take(&mut done.text));
-            if let Err(error) = unless_stopped(&stop, encore(&grid, &spec, &upload)).await {
+            if let Err(error) = unless_stopped(&stop, submit_more_jobs(&grid, &spec, &upload)).await {
                 note(format_args!("warning: cannot submit more jobs: {error:#}"));
             }
             note(

@@ -5,10 +5,9 @@ use clap::{Args, Subcommand};
 use idlegrid_api::Upload;
 use idlegrid_common::ByteSize;
 use idlegrid_console::Outcome;
+use idlegrid_runner::flags::RemoteFlags;
+use idlegrid_runner::terminal::listing;
 use serde_json::json;
-
-use crate::client::Remote;
-use crate::terminal::table::listing;
 
 /// How many digits of a hash are shown.
 const SHOWN_DIGITS: usize = 12;
@@ -18,12 +17,12 @@ pub struct Files {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
 #[derive(Subcommand)]
 enum Action {
-    /// Delete one, and so free the storage that it takes
+    /// Delete a file, and so free the storage that it takes
     Delete {
         /// Its hash, or the start of it
         #[arg(required_unless_present = "all")]
@@ -36,8 +35,8 @@ enum Action {
 
 impl Files {
     pub async fn run(self) -> Result<Outcome> {
-        let client = self.remote.required()?;
-        let mut files: Vec<Upload> = client.all("files").await?;
+        let client = self.remote.require_client()?;
+        let mut files: Vec<Upload> = client.get_all("files").await?;
         let Some(Action::Delete { hash, .. }) = self.action else {
             let heading = ["hash", "size", "state"];
             let text = listing(heading, files.iter().map(row), "No files that no job uses");

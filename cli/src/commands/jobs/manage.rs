@@ -1,21 +1,20 @@
-//! `idlegrid jobs`.
+//! `idlegrid jobs`: lists and controls the jobs that a grid has.
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
 use idlegrid_api::{JobChange, JobState, JobStatus};
+use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
+use idlegrid_client::rest::Client;
 use idlegrid_common::JobId;
 use idlegrid_console::{Outcome, WrongCall};
+use idlegrid_runner::flags::RemoteFlags;
+use idlegrid_runner::output::{FrameFiles, OutputFile};
+use idlegrid_runner::{progress, results};
+use idlegrid_runner::progress::OnDeviceFailure;
+use idlegrid_runner::run::in_local_time;
+use idlegrid_runner::terminal::{format_duration, percent, print_warnings, printable};
 use serde::Serialize;
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
-
-use crate::client::{Client, Remote};
-use crate::job::deliver;
-use crate::job::frame_files::FrameFiles;
-use crate::job::output::Output;
-use crate::terminal::progress::{self, OnTrouble, percent, printable, span};
-use crate::unless_stopped;
 
 const DEFAULT_LIMIT: usize = 50;
 
@@ -24,10 +23,12 @@ pub struct Jobs {
     #[command(subcommand)]
     action: Option<Action>,
     #[command(flatten)]
-    remote: Remote,
+    remote: RemoteFlags,
 }
 
+/// Which jobs to list. The fields are sent as the query string.
 #[derive(Args, Default, Serialize)]
+#[command(next_help_heading = "Filters")]
 struct Filter {
     /// Only those that are queued, running, paused, done, failed or cancelled
     #[arg(long)]
@@ -88,7 +89,7 @@ enum Action {
     Hosts {
         /// The job's number
         id: JobId,
-        /// any
+        /// Which PCs: any
         hosts: Hosts,
     },
     /// Take a job's results as they are, with no more checks
@@ -121,27 +122,22 @@ enum Action {
         /// The job's number
         id: JobId,
         /// The file to write: .png, .exr, .zip, .npy or .csv [default: job-ID.png or job-ID.npy]
-        #[arg(short, long, value_name = "OUT", value_parser = Output::parser())]
-        output: Option<Output>,
+        #[arg(short, long, value_name = "OUT", value_parser = OutputFile::parser())]
+        output: Option<OutputFile>,
     },
 }
 
 impl Jobs {
-    pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let client = self.remote.required()?;
-        unless_stopped(
-            &stop,
-            self.action
-                .unwrap_or(Action::List { limit: DEFAULT_LIMIT, filter: Filter::default() })
-                .run(&client),
-        )
-        .await
+    pub async fn run(self) -> Result<Outcome> {
+        let client = self.remote.require_client()?;
+        let default = Action::List { limit: DEFAULT_LIMIT, filter: Filter::default() };
+        self.action.unwrap_or(default).run(&client).await
     }
 }
 
 impl Action {
     async fn run(self, client: &Client) -> Result<Outcome> {
-        let stands = |job: JobStatus| Outcome {
+        let state_of = |job: JobStatus| Outcome {
             text: format!("Job {} is {}", job.id, job.state),
             json: json!(job),
         };
@@ -151,15 +147,15 @@ impl Action {
                 Ok(Outcome { text: table(&jobs), json: json!({"jobs": jobs}) })
             }
             Self::Watch { id } => {
-                progress::follow(client, client.status(id).await?, OnTrouble::Wait)
+                progress::follow(client, client.status(id).await?, OnDeviceFailure::Wait, None)
                     .await
-                    .map(stands)
+                    .map(state_of)
             }
-            Self::Pause { id } => client.act(id, "pause").await.map(stands),
-            Self::Resume { id } => client.act(id, "resume").await.map(stands),
+            Self::Pause { id } => client.control_job(id, "pause").await.map(state_of),
+            Self::Resume { id } => client.control_job(id, "resume").await.map(state_of),
             Self::Priority { id, priority } => {
                 let job = client
-                    .change(id, JobChange { priority: Some(priority), ..JobChange::default() })
+                    .change_job(id, JobChange { priority: Some(priority), ..JobChange::default() })
                     .await?;
                 Ok(Outcome { text: format!("Job {id} has priority {priority}"), json: json!(job) })
             }
@@ -170,14 +166,14 @@ impl Action {
                     format!("Job {id} has the deadline {it}")
                 });
                 let change = JobChange {
-                    deadline: Some(deadline.map(deliver::by_this_clock)),
+                    deadline: Some(deadline.map(in_local_time)),
                     ..JobChange::default()
                 };
-                Ok(Outcome { text, json: json!(client.change(id, change).await?) })
+                Ok(Outcome { text, json: json!(client.change_job(id, change).await?) })
             }
             Self::Hosts { id, hosts } => {
                 let job = client
-                    .change(id, JobChange { hosts: Some(hosts), ..JobChange::default() })
+                    .change_job(id, JobChange { hosts: Some(hosts), ..JobChange::default() })
                     .await?;
                 Ok(Outcome {
                     text: format!("Job {id} runs on {}", hosts.in_words()),
@@ -185,27 +181,27 @@ impl Action {
                 })
             }
             Self::Accept { id } => {
-                let job = client.act(id, "accept").await?;
+                let job = client.control_job(id, "accept").await?;
                 Ok(Outcome { text: format!("Job {id} is checked no further"), json: json!(job) })
             }
-            Self::Cancel { id } => client.act(id, "cancel").await.map(stands),
-            Self::Rerun { id } => client.rerun(id).await.map(stands),
+            Self::Cancel { id } => client.control_job(id, "cancel").await.map(state_of),
+            Self::Rerun { id } => client.rerun(id).await.map(state_of),
             Self::Delete { id } => {
                 client.delete(&format!("jobs/{id}")).await?;
                 Ok(Outcome { text: format!("Job {id} is deleted"), json: json!({"deleted": id}) })
             }
-            Self::Report { id } => crate::commands::report::report(client, id).await,
+            Self::Report { id } => super::report::report(client, id).await,
             Self::Download { id, output } => {
                 let job = client.status(id).await?;
-                progress::warn(&job.warnings);
+                print_warnings(&job.warnings);
                 let format = job.spec.format(None)?;
                 let output =
-                    output.unwrap_or(Output { path: format!("job-{id}.{format}").into(), format });
+                    output.unwrap_or(OutputFile { path: format!("job-{id}.{format}").into(), format });
                 output.check_format(&job.spec)?;
-                output.check()?;
-                output.check_apart_from_names(&job.spec)?;
+                output.check_writable()?;
+                output.check_not_named_in(&job.spec)?;
                 let frames = FrameFiles::of(client, &job, &output);
-                let (written, json) = deliver::save(client, &job, &output, frames).await?;
+                let (written, json) = results::save(client, &job, &output, frames).await?;
                 Ok(Outcome { text: format!("Wrote {written}"), json })
             }
         }
@@ -216,7 +212,7 @@ async fn list(client: &Client, filter: &Filter, limit: usize) -> Result<Vec<JobS
     let mut jobs = Vec::new();
     let mut cursor = None;
     while jobs.len() < limit {
-        let page = client.list(filter, cursor, limit - jobs.len()).await?;
+        let page = client.list_jobs(filter, cursor, limit - jobs.len()).await?;
         cursor = page.next.filter(|_| !page.items.is_empty());
         jobs.extend(page.items);
         if cursor.is_none() {
@@ -240,8 +236,8 @@ fn table(jobs: &[JobStatus]) -> String {
     let mut rows = vec![row(["JOB", "STATE", "DONE", "TIME", "OWNER", "PRIORITY", "WHAT"])];
     for job in jobs {
         let time = match (job.ended_ms, job.seconds_left) {
-            (Some(ended), _) => span(ended.saturating_sub(job.submitted_ms) as f64 / 1000.0),
-            (None, Some(left)) => format!("{} left", span(left)),
+            (Some(ended), _) => format_duration(ended.saturating_sub(job.submitted_ms) as f64 / 1000.0),
+            (None, Some(left)) => format!("{} left", format_duration(left)),
             (None, None) => String::new(),
         };
         let flag = job.flagged.then_some("flagged: see `idlegrid jobs report`");
@@ -250,7 +246,7 @@ fn table(jobs: &[JobStatus]) -> String {
             .as_deref()
             .or(job.waiting.as_deref().filter(|_| job.state != JobState::Paused))
             .or(flag)
-            .or((progress::is_late(job) && job.ended_ms.is_none()).then_some(progress::LATE))
+            .or((progress::is_late(job) && job.ended_ms.is_none()).then_some(progress::LATE_WARNING))
             .map(|why| format!(" ({why})"))
             .unwrap_or_default();
         let what = printable(&format!("{}{obstacle}", job.name));

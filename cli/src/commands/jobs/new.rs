@@ -47,7 +47,7 @@ impl Example {
     fn files(self) -> &'static [(&'static str, &'static str)] {
         macro_rules! files {
             ($folder:literal: $($name:literal),*) => {
-                &[$(($name, include_str!(concat!("../../../examples/", $folder, "/", $name)))),*]
+                &[$(($name, include_str!(concat!("../../../../examples/", $folder, "/", $name)))),*]
             };
         }
         match self {

@@ -1,14 +1,13 @@
 //! `idlegrid jobs report`.
 
 use anyhow::{Context, Result};
-use idlegrid_api::{Contribution, JobStatus};
+use idlegrid_api::Contribution;
+use idlegrid_client::rest::Client;
 use idlegrid_common::JobId;
 use idlegrid_console::Outcome;
+use idlegrid_runner::results::energy_summary;
+use idlegrid_runner::terminal::{listing, printable};
 use serde_json::json;
-
-use crate::client::Client;
-use crate::terminal::progress::printable;
-use crate::terminal::table::listing;
 
 pub async fn report(client: &Client, id: JobId) -> Result<Outcome> {
     let job = client.status(id).await?;
@@ -16,24 +15,17 @@ pub async fn report(client: &Client, id: JobId) -> Result<Outcome> {
         .checking
         .clone()
         .with_context(|| format!("job {id} has no report: its state is {}", job.state))?;
-    let hosts: Vec<Contribution> = client.all(&format!("jobs/{id}/hosts")).await?;
+    let hosts: Vec<Contribution> = client.get_all(&format!("jobs/{id}/hosts")).await?;
     let heading = ["lent by", "host", "blocks", "checked", "checks done", "credit", ""];
     let mut lines = vec![printable(&checking.summary)];
     lines.extend(job.warnings.iter().map(|warning| format!("warning: {}", printable(warning))));
     let traffic = client.traffic(id).await?;
     lines.push(format!("Traffic: {traffic}."));
-    lines.push(energy(&job));
+    lines.push(energy_summary(&job));
     lines.push(format!("\n{}", listing(heading, hosts.iter().map(row), "No hosts")));
     let json = json!({"job": id, "checking": checking, "flagged": job.flagged, "warnings": job.warnings, "hosts": hosts, "traffic": traffic,
         "energy": job.energy, "oead": job.oead});
     Ok(Outcome { text: lines.join("\n"), json })
-}
-
-pub fn energy(job: &JobStatus) -> String {
-    let oead = job
-        .oead
-        .map(|oead| format!("; the least possible was {:.0} % of that (OEAD)", 100.0 * oead));
-    printable(&format!("Energy: {}{}.", job.energy, oead.unwrap_or_default()))
 }
 
 fn row(part: &Contribution) -> [String; 7] {

@@ -2,23 +2,22 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Args;
 use idlegrid_console::Outcome;
+use idlegrid_runner::flags::RenderFlags;
+use idlegrid_runner::input::job_file;
+use idlegrid_runner::run::RunFlags;
 use tokio_util::sync::CancellationToken;
-
-use crate::job::deliver::Delivery;
-use crate::job::job_file;
-use crate::job::render_options::RenderOptions;
 
 #[derive(Args)]
 pub struct Render {
     /// A .glb, .gltf or .obj file, or a zip with one in it
     scene: PathBuf,
     #[command(flatten)]
-    options: RenderOptions,
+    options: RenderFlags,
     #[command(flatten)]
-    delivery: Delivery,
+    run: RunFlags,
 }
 
 #[derive(Args)]
@@ -27,19 +26,54 @@ pub struct Run {
     #[arg(value_name = "JOB.toml")]
     job: PathBuf,
     #[command(flatten)]
-    delivery: Delivery,
+    run: RunFlags,
 }
 
 impl Render {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let (render, upload) = self.options.gather(&self.scene)?;
-        self.delivery.deliver(render.into(), upload, stop).await
+        let (render, upload) = self.options.into_job(&self.scene).map_err(name_flag)?;
+        self.run.run(render.into(), upload, stop).await.map_err(name_flag)
     }
 }
 
 impl Run {
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
         let (spec, upload) = job_file::read(&self.job)?;
-        self.delivery.deliver(spec, upload, stop).await
+        self.run.run(spec, upload, stop).await
+    }
+}
+
+/// The error for a missing texture suggests the key `skip_missing`. Suggests the flag in its place.
+fn name_flag(error: anyhow::Error) -> anyhow::Error {
+    let message = format!("{error:#}");
+    match message.rsplit_once("`skip_missing`") {
+        Some((before, after)) => anyhow!("{before}--skip-missing{after}"),
+        None => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use idlegrid_console::WrongCall;
+
+    use super::*;
+
+    #[test]
+    fn the_error_for_a_missing_file_names_the_flag() {
+        #[derive(Parser)]
+        struct Arguments {
+            #[command(flatten)]
+            options: RenderFlags,
+        }
+        let folder = tempfile::tempdir().unwrap();
+        let scene = folder.path().join("s.obj");
+        std::fs::write(&scene, "mtllib lost.mtl\nv 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n").unwrap();
+        let (spec, upload) = Arguments::parse_from(["render"]).options.into_job(&scene).unwrap();
+        let error = idlegrid_jobs::prepare(spec.into(), &upload, folder.path()).err().unwrap();
+        let message = name_flag(error.into()).to_string();
+        assert!(message.ends_with("; --skip-missing draws the scene without"), "{message}");
+        // Other errors keep their type, which decides the exit code.
+        assert!(name_flag(WrongCall("no".into()).into()).is::<WrongCall>());
     }
 }

@@ -1,30 +1,20 @@
-//! `idlegrid plan`.
+//! `idlegrid plan chunks`.
 
 use anyhow::{Result, bail, ensure};
-use clap::{Args, Subcommand};
+use clap::Args;
 use idlegrid_api::spec::Rule;
 use idlegrid_console::{Outcome, WrongCall, count_parser, say};
+use idlegrid_runner::flags::RuleFlags;
 use serde_json::json;
-
-use crate::commands::ring::RingPlan;
-use crate::job::rule_choice::RuleChoice;
 
 const MAX_WORKERS: u64 = 1_000_000;
 const MAX_CHUNKS: usize = 10_000_000;
 const DEFAULT_RATE: f64 = 1000.0;
 
-#[derive(Subcommand)]
-pub enum Plan {
-    /// Print the chunk sizes that a rule gives workers who ask in turn
-    Chunks(Chunks),
-    /// Read keys, one a line, and print the node that owns each on the MD5 ring
-    Ring(RingPlan),
-}
-
 #[derive(Args)]
 pub struct Chunks {
     #[command(flatten)]
-    rule: RuleChoice,
+    rule: RuleFlags,
     /// The length of the loop
     #[arg(long, value_name = "N")]
     iterations: u64,
@@ -32,29 +22,20 @@ pub struct Chunks {
     #[arg(long, value_name = "P", value_parser = count_parser(MAX_WORKERS))]
     workers: usize,
     /// Each worker's iterations a second, for the rules that measure them [default: 1000 each]
-    #[arg(long, value_name = "A,B,...", value_delimiter = ',', value_parser = rate)]
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', value_parser = parse_rate)]
     rates: Vec<f64>,
 }
 
-fn rate(text: &str) -> Result<f64, &'static str> {
+fn parse_rate(text: &str) -> Result<f64, &'static str> {
     let rate = text.trim().parse().ok().filter(|rate| (1e-6..=1e9).contains(rate));
     rate.ok_or("expected a number from 1e-6 to 1e9")
 }
 
-impl Plan {
-    pub fn run(self, is_json: bool) -> Result<Outcome> {
-        match self {
-            Self::Chunks(chunks) => chunks.run(is_json),
-            Self::Ring(ring) => ring.run(is_json),
-        }
-    }
-}
-
 impl Chunks {
-    fn run(self, is_json: bool) -> Result<Outcome> {
+    pub fn run(self, is_json: bool) -> Result<Outcome> {
         let Self { rule, iterations, workers, mut rates } = self;
         let (rule, params) = rule.get()?;
-        // A job falls back on defaults for these, but here they are all that there is to go by.
+        // In a real job these rules' parameters have defaults. Here there is no job to take them from.
         if matches!(rule, Rule::Css | Rule::Fsc | Rule::Fac)
             && let Some(name) = rule.params().iter().find(|name| !params.has(name))
         {

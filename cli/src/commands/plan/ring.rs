@@ -11,7 +11,7 @@ use idlegrid_scheduler::Ring;
 use serde_json::json;
 
 const MAX_INPUT_BYTES: u64 = 256 << 20;
-/// As many as 100,000 nodes of the usual weight have.
+/// The most groups of points on the ring: those of 100,000 nodes of weight 1.
 const MAX_GROUPS: u64 = 4_000_000;
 
 #[derive(Args)]
@@ -20,21 +20,21 @@ pub struct RingPlan {
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', required = true)]
     nodes: Vec<String>,
     /// Their weights, up to 64; at 1 a node has 160 points [default: 1 each]
-    #[arg(long, value_name = "A,B,...", value_delimiter = ',', value_parser = weight)]
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', value_parser = parse_weight)]
     weights: Vec<f64>,
     /// Give no node more than 1.25 times its share of the keys
     #[arg(long)]
     bounded: bool,
 }
 
-fn weight(text: &str) -> Result<f64, &'static str> {
+fn parse_weight(text: &str) -> Result<f64, &'static str> {
     let weight = text.trim().parse().ok().filter(|&weight: &f64| weight > 0.0 && weight <= 64.0);
     weight.ok_or("expected a number above 0 and up to 64")
 }
 
 impl RingPlan {
     pub fn run(self, is_json: bool) -> Result<Outcome> {
-        let nodes = self.weighed()?;
+        let nodes = self.weighted_nodes()?;
         let mut input = Vec::new();
         io::stdin()
             .take(MAX_INPUT_BYTES + 1)
@@ -58,8 +58,8 @@ impl RingPlan {
         })
     }
 
-    /// Each node's name, and its groups of points.
-    fn weighed(&self) -> Result<Vec<(String, u32)>> {
+    /// Each node's name, and how many groups of points its weight gives it on the ring.
+    fn weighted_nodes(&self) -> Result<Vec<(String, u32)>> {
         let given = self.weights.len();
         let mut seen = HashSet::new();
         ensure!(

@@ -7,13 +7,13 @@ use clap::Args;
 use idlegrid_common::ByteSize;
 use idlegrid_common::protocol::plain_text;
 use idlegrid_console::{Failed, Outcome};
-use idlegrid_server::backup::{Depth, Report, RestoreOptions};
 use idlegrid_server::{backup, keep_files_private};
+use idlegrid_server::backup::{Depth, Report, RestoreOptions};
 use serde_json::{Value, json};
 
-use crate::commands::serve_config::PlaceFlags;
+use super::storage_flags::StorageFlags;
 
-/// With `--json` there are all.
+/// The most faults that are printed as text. `--json` gives all of them.
 const FAULTS_SHOWN: usize = 50;
 
 #[derive(Args)]
@@ -22,7 +22,7 @@ pub struct Backup {
     #[arg(value_name = "FOLDER")]
     target: PathBuf,
     #[command(flatten)]
-    places: PlaceFlags,
+    storage: StorageFlags,
 }
 
 #[derive(Args)]
@@ -37,7 +37,7 @@ pub struct Restore {
     #[arg(long)]
     revoke_secrets: bool,
     #[command(flatten)]
-    places: PlaceFlags,
+    storage: StorageFlags,
 }
 
 #[derive(Args)]
@@ -49,24 +49,23 @@ pub struct Fsck {
     #[arg(long)]
     clean: bool,
     #[command(flatten)]
-    places: PlaceFlags,
+    storage: StorageFlags,
 }
 
 impl Backup {
     pub async fn run(self) -> Result<Outcome> {
         keep_files_private();
-        let report = backup::back_up(&self.places.into(), &self.target).await?;
+        let report = backup::back_up(&self.storage.into(), &self.target).await?;
         let text = format!("Backed up {} to {}.", contents(&report), self.target.display());
-        conclude(&report, text, json!(report), "the backup has all the rest")
+        outcome(&report, text, json!(report), "the backup has all the rest")
     }
 }
 
 impl Restore {
     pub async fn run(self) -> Result<Outcome> {
         keep_files_private();
-        let how =
-            RestoreOptions { takes_over: self.take_over, revokes_secrets: self.revoke_secrets };
-        let report = backup::restore(&self.backup, &self.places.into(), how).await?;
+        let how = RestoreOptions { takes_over: self.take_over, revokes_secrets: self.revoke_secrets };
+        let report = backup::restore(&self.backup, &self.storage.into(), how).await?;
         let secrets = match self.revoke_secrets {
             true => "Every token, join link and invitation is revoked; hosts stay joined.".into(),
             false => format!(
@@ -79,32 +78,32 @@ impl Restore {
             "Restored {}. Start `idlegrid serve` with the same settings.\n{secrets}",
             contents(&report)
         );
-        conclude(&report, text, json!(report), "all the rest is restored")
+        outcome(&report, text, json!(report), "all the rest is restored")
     }
 }
 
 impl Fsck {
     pub async fn run(self) -> Result<Outcome> {
         let depth = if self.quick { Depth::Presence } else { Depth::Contents };
-        let (report, strays) = backup::fsck(&self.places.into(), depth, self.clean).await?;
+        let (report, unused) = backup::fsck(&self.storage.into(), depth, self.clean).await?;
         let is_sound = report.faults.is_empty();
         let mut text = format!(
             "Checked {}{}.",
             contents(&report),
             if is_sound { ": all is sound" } else { "" }
         );
-        if strays.blobs > 0 && is_sound {
-            let fate =
+        if unused.blobs > 0 && is_sound {
+            let advice =
                 if self.clean { "The server will delete them" } else { "--clean has them deleted" };
             text += &format!(
-                "\n{} more blobs, of {}, are unused. {fate}.",
-                strays.blobs,
-                ByteSize(strays.bytes)
+                "\n{} more blobs, of {}, are unused. {advice}.",
+                unused.blobs,
+                ByteSize(unused.bytes)
             );
         }
         let mut json = json!(report);
-        json["unused"] = json!(strays);
-        conclude(&report, text, json, "nothing was changed")
+        json["unused"] = json!(unused);
+        outcome(&report, text, json, "nothing was changed")
     }
 }
 
@@ -118,7 +117,9 @@ fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn conclude(report: &Report, mut text: String, json: Value, comfort: &str) -> Result<Outcome> {
+/// Adds the report's faults to `text`. If there are any the command fails, and its error ends with `state`,
+/// which says what was done nonetheless.
+fn outcome(report: &Report, mut text: String, json: Value, state: &str) -> Result<Outcome> {
     text.extend(
         report
             .faults
@@ -129,7 +130,7 @@ fn conclude(report: &Report, mut text: String, json: Value, comfort: &str) -> Re
     match report.faults.len() as u64 {
         0 => Ok(Outcome { text, json }),
         faults => {
-            let cause = format!("found {}; {comfort}", count(faults, "fault"));
+            let cause = format!("found {}; {state}", count(faults, "fault"));
             Err(Failed { cause, outcome: Outcome { text, json } }.into())
         }
     }

@@ -1,7 +1,7 @@
 //! `idlegrid serve`.
 
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,54 +9,56 @@ use clap::{Args, ValueEnum};
 use idlegrid_api::Role;
 use idlegrid_common::ByteSize;
 use idlegrid_console::{Outcome, note, say};
+use idlegrid_runner::embedded::{run_server, start_server};
 use idlegrid_server::{Config, Places, Server, Timing, Transport, keep_files_private};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 use tracing_subscriber::prelude::*;
 
-use crate::commands::serve_config::PlaceFlags;
+use crate::commands::join_advice::{join_commands, quoted};
+use super::storage_flags::StorageFlags;
 
-/// Said wherever one is shown.
-pub const TRUSTED_LINK: &str = "This link is trusted: its PCs get every job, and are hardly checked, so never give it to a volunteer.";
+const ADVANCED: &str = "Advanced";
+const LOG: &str = "Log";
 
 #[derive(Args)]
 #[command(
-    after_help = "Each flag can be set in the environment too, as IDLEGRID_LISTEN and so on. A flag overrides that, and that the file."
+    after_help = "Each flag can be set in the environment too, as IDLEGRID_LISTEN and so on. A flag overrides the environment, and both override the configuration file."
 )]
 pub struct Serve {
     #[command(flatten)]
-    places: PlaceFlags,
+    storage: StorageFlags,
     /// Where to listen; 0.0.0.0:7600 lets other PCs in
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7600")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7600", display_order = 2)]
     listen: String,
     /// The address that goes into the join link, if other PCs know the server by another
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", display_order = 3)]
     public_url: Option<String>,
+    /// Let anybody make an account, as a volunteer or as an owner
+    #[arg(long, value_name = "ROLE", num_args = 0..=1, default_missing_value = "volunteer", value_parser = parse_signup_role, display_order = 4)]
+    open_signup: Option<Role>,
+    #[command(flatten)]
+    encryption: Encryption,
+    /// How lines of the log are written to stderr
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text, help_heading = LOG)]
+    log_format: LogFormat,
+    /// error, warn, info, or debug, which has a line for every call
+    #[arg(long, value_name = "LEVEL", default_value_t = Level::INFO, help_heading = LOG)]
+    log_level: Level,
     /// Where the grid's other servers reach this one, if not where it listens
-    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(long, value_name = "HOST:PORT", help_heading = ADVANCED)]
     peer_address: Option<String>,
     /// The longest that working agents go without reporting; leases expire after five times this [default: 5]
-    #[arg(long, value_name = "SECONDS", value_parser = heartbeat)]
+    #[arg(long, value_name = "SECONDS", value_parser = parse_heartbeat, help_heading = ADVANCED)]
     heartbeat: Option<Duration>,
     /// The memory that it may use. A job that would take over half of it to prepare is refused
     /// [default: what the system allows it]
-    #[arg(long, value_name = "SIZE")]
+    #[arg(long, value_name = "SIZE", help_heading = ADVANCED)]
     memory: Option<ByteSize>,
-    /// Let anybody make an account, as a volunteer or as an owner
-    #[arg(long, value_name = "ROLE", num_args = 0..=1, default_missing_value = "volunteer", value_parser = open_role)]
-    open_signup: Option<Role>,
     /// Start although the grid's files are not in the blob store. Jobs that need them fail
-    #[arg(long)]
+    #[arg(long, help_heading = ADVANCED)]
     accept_lost_blobs: bool,
-    /// How lines of the log are written to stderr
-    #[arg(long, value_name = "FORMAT", value_enum, default_value_t = LogFormat::Text)]
-    log_format: LogFormat,
-    /// error, warn, info, or debug, which has a line for every call
-    #[arg(long, value_name = "LEVEL", default_value_t = Level::INFO)]
-    log_level: Level,
-    #[command(flatten)]
-    encryption: Encryption,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -98,31 +100,13 @@ impl From<Encryption> for Transport {
     }
 }
 
-fn open_role(text: &str) -> Result<Role, &'static str> {
+fn parse_signup_role(text: &str) -> Result<Role, &'static str> {
     text.parse().ok().filter(|&role| role != Role::Admin).ok_or("expected volunteer or owner")
 }
 
-fn heartbeat(text: &str) -> Result<Duration, &'static str> {
+fn parse_heartbeat(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.05..=60.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number from 0.05 to 60")
-}
-
-/// The commands that lend a PC to the grid.
-pub fn join_commands(link: &str) -> String {
-    let link = quoted(link);
-    format!(
-        "To lend a PC of your own to this grid whenever it is idle, run on it:\n\n    \
-         idlegrid agent join {link}\n\nOr to have it work at once, until Ctrl-C:\n\n    \
-         idlegrid agent run --when always --join {link}\n\n{TRUSTED_LINK}\n\
-         For a volunteer, use `idlegrid links create NAME --for VOLUNTEER`.\n"
-    )
-}
-
-/// Brackets round an IPv6 address are a pattern to a shell. Every shell understands double quotes.
-fn quoted(word: &str) -> String {
-    let is_plain =
-        word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/.-_".contains(&byte));
-    if is_plain { word.to_owned() } else { format!("\"{word}\"") }
 }
 
 impl Serve {
@@ -141,86 +125,81 @@ impl Serve {
     }
 
     pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let Self {
-            places,
-            listen,
-            public_url,
-            peer_address,
-            heartbeat,
-            memory,
-            open_signup,
-            encryption,
-            log_format,
-            accept_lost_blobs,
-            ..
-        } = self;
         keep_files_private();
-        let places = Places::from(places);
-        let data = &places.data;
-        let login = format!("idlegrid login --data {}", quoted(&data.to_string_lossy()));
-        let link_file = data.join("join.url");
-        let token_file = data.join("admin.token");
-        let is_proxied = public_url.is_some();
-        let timing = heartbeat.map_or_else(Timing::default, Timing::with_heartbeat);
-        let server = Server::start(
-            Config {
-                places,
-                listen,
-                public_url,
-                transport: encryption.into(),
-                open_signup,
-                peer_address,
-                timing,
-                memory: memory.map(|size| size.0),
-                is_durable: true,
-                takes_sleep_jobs: false,
-                accepts_lost_blobs: accept_lost_blobs,
-            },
-            stop,
-        )
-        .await?;
-
-        let url = server.join_link.server.to_string();
-        say(format_args!("Serving at {url}; the admin token is in {}", token_file.display()));
-        let is_terminal = std::io::stdout().is_terminal();
-        // Anywhere else this is somebody's log, where no secret belongs.
-        if !is_terminal && server.is_new && server.is_leading() {
-            say(format_args!(
-                "A link that opens its pages as the admin, once within an hour, is in {}.\n",
-                server.save_sign_in_link()?.display()
-            ));
-        } else if is_terminal && server.is_leading() {
-            let path = server.sign_in_path()?;
-            let public = &server.join_link.server.url;
-            say(format_args!(
-                "Open its pages as the admin with this link, which works once within an hour:\n\n    {public}{path}\n"
-            ));
-            if server.local.url != *public {
-                say(format_args!("Or, on this PC:\n\n    {}{path}\n", server.local.url));
-            }
-        }
-        say(format_args!(
-            "To be its admin in a terminal on this PC, and for a new link to the pages, run:\n\n    {login}\n    idlegrid open\n"
-        ));
-        if is_terminal {
-            say(join_commands(&server.join_link.to_string()));
-        } else {
-            say(format_args!("Below, LINK is the link in {}.", link_file.display()));
-            say(join_commands("LINK"));
-        }
-        let tell = |advice: String| {
-            if log_format == LogFormat::Json { tracing::warn!("{advice}") } else { note(advice) }
+        let places = Places::from(self.storage);
+        let data = places.data.clone();
+        let has_public_url = self.public_url.is_some();
+        let config = Config {
+            places,
+            listen: self.listen,
+            public_url: self.public_url,
+            transport: self.encryption.into(),
+            open_signup: self.open_signup,
+            peer_address: self.peer_address,
+            timing: self.heartbeat.map_or_else(Timing::default, Timing::with_heartbeat),
+            memory: self.memory.map(|size| size.0),
+            is_durable: true,
+            takes_sleep_jobs: false,
+            accepts_lost_blobs: self.accept_lost_blobs,
         };
-        if server.address.ip().is_loopback() && !is_proxied {
-            tell(format!(
+        let server = start_server(config, stop).await?;
+        print_instructions(&server, &data)?;
+
+        // A JSON log must have nothing but JSON in it.
+        let warn = |advice: String| match self.log_format {
+            LogFormat::Json => tracing::warn!("{advice}"),
+            LogFormat::Text => note(advice),
+        };
+        let url = server.join_link.server.to_string();
+        if server.address.ip().is_loopback() && !has_public_url {
+            warn(format!(
                 "Only this PC can reach that address. For others, add --listen 0.0.0.0:{}",
                 server.address.port()
             ));
         } else if url.starts_with("http:") {
-            tell("warning: passwords, tokens and files travel unencrypted".into());
+            warn("warning: passwords, tokens and files travel unencrypted".into());
         }
-        server.run().await?;
+        run_server(server).await?;
         tracing::info!("stopped");
         Ok(Outcome { text: String::new(), json: json!({"server": url}) })
     }
+}
+
+/// Prints where a server that has started is, how to sign in to it, and how to add PCs.
+///
+/// Secret links are printed only on a terminal. Any other output may end up in a log, so it names the files
+/// in the `data` folder that hold them.
+fn print_instructions(server: &Server, data: &Path) -> Result<()> {
+    say(format_args!(
+        "Serving at {}; the admin token is in {}",
+        server.join_link.server,
+        data.join("admin.token").display()
+    ));
+    let is_terminal = std::io::stdout().is_terminal();
+    if !is_terminal && server.is_new && server.is_leading() {
+        say(format_args!(
+            "A link that opens its pages as the admin, once within an hour, is in {}.\n",
+            server.save_sign_in_link()?.display()
+        ));
+    } else if is_terminal && server.is_leading() {
+        let path = server.sign_in_path()?;
+        let public = &server.join_link.server.url;
+        say(format_args!(
+            "Open its pages as the admin with this link, which works once within an hour:\n\n    {public}{path}\n"
+        ));
+        if server.local.url != *public {
+            say(format_args!("Or, on this PC:\n\n    {}{path}\n", server.local.url));
+        }
+    }
+    let login = format!("idlegrid login --data {}", quoted(&data.to_string_lossy()));
+    say(format_args!(
+        "To be its admin in a terminal on this PC, and for a new link to the pages, run:\n\n    {login}\n    idlegrid open\n"
+    ));
+    if is_terminal {
+        say(join_commands(&server.join_link.to_string()));
+    } else {
+        say(format_args!("Below, LINK is the link in {}.", data.join("join.url").display()));
+        say(join_commands("LINK"));
+    }
+    Ok(())
 }

@@ -1,0 +1,4 @@
+//! Gathers the files that a job needs into an upload.
+
+pub mod job_file;
+pub mod scene_files;

@@ -1,0 +1,16 @@
+//! The commands that write, check, run and manage jobs.
+
+mod check;
+mod demo;
+mod files;
+mod manage;
+mod new;
+mod report;
+mod run;
+
+pub use self::check::Check;
+pub use self::demo::Demo;
+pub use self::files::Files;
+pub use self::manage::Jobs;
+pub use self::new::New;
+pub use self::run::{Render, Run};
