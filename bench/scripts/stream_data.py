@@ -1,6 +1,7 @@
+#!/usr/bin/env python3
 """Runs a large sliced input on a few agents, and reports the server's memory and the downloads.
 
-Usage: python3 tools/stream_data.py target/release/idlegrid [--megabytes N] [--copy] [--agents N] [--again]
+Usage: bench/scripts/stream_data.py target/release/idlegrid [--megabytes N] [--copy] [--agents N] [--again]
 
 The agents reach the server through a relay on loopback, which counts every byte sent to them. With
 --copy the output is as large as the input. With --again the job is run twice, and the second's downloads
@@ -11,12 +12,15 @@ import argparse
 import contextlib
 import json
 import socket
+import sys
 import tempfile
 import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import numpy as np
+
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 from harness import program_path, running, serving
 
 ROW = 256

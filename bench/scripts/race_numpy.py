@@ -1,6 +1,7 @@
+#!/usr/bin/env python3
 """Times a matrix product on idlegrid against NumPy on the same cores, and checks that they agree.
 
-Usage: python3 tools/race_numpy.py target/release/idlegrid [--size N] [--type f4|f8] [--rounds N]
+Usage: bench/scripts/race_numpy.py target/release/idlegrid [--size N] [--type f4|f8] [--rounds N]
                                    [--device native|opencl]
 
 The job runs on a private grid of one agent, or on the grid in IDLEGRID_SERVER. Each round has new

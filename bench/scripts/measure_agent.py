@@ -1,6 +1,7 @@
+#!/usr/bin/env python3
 """Measures what a volunteer could notice of the agent.
 
-Usage: python3 tools/measure_agent.py target/release/idlegrid [MEASURE...] [--device D] [--seconds S]
+Usage: bench/scripts/measure_agent.py target/release/idlegrid [MEASURE...] [--device D] [--seconds S]
 
   yield       how soon after a move of the mouse its kernel process is gone, and the CPU that it then uses
   waiting     its memory and CPU while it waits for work, after a job
@@ -23,6 +24,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 from harness import SCENE, Grid, program_path, running, serving, until, xvfb
 
 TRIALS, PAIRS, PAIR_SECONDS = 20, 12, 2

@@ -14,12 +14,14 @@ import random
 import signal
 import socket
 import socketserver
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 from harness import Grid, program_path, serving, until
 
 

@@ -9,10 +9,12 @@ import argparse
 import contextlib
 import json
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 from harness import program_path, serving
 
 WATTS = (50, 200)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 from harness import program_path
 
 PEERS = ("dask", "hyperqueue")
