@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use idlegrid_common::Digest;
+use idlegrid_common::{Digest, HashingWriter};
 use reqwest::Response;
 use tokio::task::spawn_blocking;
 
@@ -29,8 +29,7 @@ impl Download {
         let file =
             File::options().create(true).truncate(false).read(true).write(true).open(path)?;
         let read = move || {
-            let mut hasher = blake3::Hasher::new();
-            hasher.update_reader(&file)?;
+            let (file, hasher) = HashingWriter::resume(file)?.into_parts();
             Ok(Self { file: Arc::new(file), hasher, throttle: None })
         };
         spawn_blocking(read).await?
@@ -77,14 +76,12 @@ impl Download {
                 }
             }
             before_write(self.length() + bytes as u64).await?;
-            let mut file = Arc::clone(&self.file);
-            let mut hasher = self.hasher.clone();
+            let mut writer = HashingWriter::from_parts(Arc::clone(&self.file), self.hasher.clone());
             let write = move || {
                 for piece in batch {
-                    file.write_all(piece.as_ref())?;
-                    hasher.update(piece.as_ref());
+                    writer.write_all(piece.as_ref())?;
                 }
-                io::Result::Ok(hasher)
+                io::Result::Ok(writer.into_parts().1)
             };
             self.hasher = spawn_blocking(write).await??;
             if let Some(end) = end {
