@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Prints TypeScript types for an OpenAPI description's schemas, so that the pages are checked against it.
 
-They are the types of replies, which have every field.
+No field is optional, since the pages use these types for replies, which have every field.
 """
 
 import argparse
@@ -9,13 +9,19 @@ import json
 from pathlib import Path
 from typing import Any
 
-PLAIN = {"integer": "number", "number": "number", "string": "string", "boolean": "boolean", "null": "null"}
-# Browsers have types of these names.
-TAKEN = {"File", "Storage", "Report", "Request"}
+PRIMITIVES = {
+    "integer": "number",
+    "number": "number",
+    "string": "string",
+    "boolean": "boolean",
+    "null": "null",
+}
+# These names are taken by the browser's own types, so they get a prefix.
+BROWSER_TYPES = {"File", "Storage", "Report", "Request"}
 
 
 def name_of(name: str) -> str:
-    return f"Api{name}" if name in TAKEN else name
+    return f"Api{name}" if name in BROWSER_TYPES else name
 
 
 def type_of(schema: dict[str, Any]) -> str:
@@ -37,7 +43,7 @@ def type_of(schema: dict[str, Any]) -> str:
         )
     if kind == "object":
         return f"Record<string, {type_of(schema.get('additionalProperties') or {})}>"
-    return PLAIN.get(kind, "unknown")
+    return PRIMITIVES.get(kind, "unknown")
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 """Check that a simulator's trace is physically possible, and score it.
 
 It shares no code with the simulator. Prints one line of JSON, or exits with 1 and names the stretch
-that could not have happened. Needs only the standard library.
+of computing that could not have happened. Needs only the standard library.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from typing import NotRequired, TypedDict
 
 # Seconds of rounding that a trace may have.
 SLACK = 1e-3
-# The flatness of the power curve is judged over so many equal bins.
+# The run is divided into this many equal periods, to measure how much its power varies.
 BINS = 20
 
 
@@ -34,6 +34,8 @@ class Scenario(TypedDict):
 
 
 class Stretch(TypedDict):
+    """A line of the trace: one host computing some blocks. `sent` is None if they were never sent."""
+
     host: int
     start: float
     end: float
@@ -51,6 +53,7 @@ def offered(host: Host, until: float) -> float:
 
 
 def ideal_makespan(hosts: list[Host], work: float) -> float:
+    """The time at which the hosts together have offered `work`, found by bisection."""
     low, high = 0.0, 1e9
     for _ in range(60):
         middle = (low + high) / 2
@@ -60,6 +63,7 @@ def ideal_makespan(hosts: list[Host], work: float) -> float:
 
 
 def impossibility(stretch: Stretch, host: Host, work: float, free_at: float) -> str | None:
+    """Why a stretch could not have happened, if it could not. The host was busy until `free_at`."""
     start, end, sent = stretch["start"], stretch["end"], stretch["sent"]
     last = end if sent is None else sent
     if start < free_at - SLACK:
@@ -74,6 +78,7 @@ def impossibility(stretch: Stretch, host: Host, work: float, free_at: float) -> 
 
 
 def least_energy(hosts: list[Host], work: float, deadline: float) -> float:
+    """The joules needed to meet the deadline, if the most efficient hosts are used first."""
     joules = 0.0
     for host in sorted(hosts, key=lambda host: host["watts"] / host["speed"]):
         share = min(work, offered(host, deadline))
@@ -83,7 +88,8 @@ def least_energy(hosts: list[Host], work: float, deadline: float) -> float:
 
 
 def binned_energy(hosts: list[Host], trace: list[Stretch], makespan: float) -> list[float]:
-    width, joules = makespan / BINS, [0.0] * BINS
+    width = makespan / BINS
+    joules = [0.0] * BINS
     for stretch in trace:
         start, end = stretch["start"], stretch["end"]
         for at in range(int(start / width), min(BINS - 1, int(end / width)) + 1):
@@ -95,7 +101,8 @@ def binned_energy(hosts: list[Host], trace: list[Stretch], makespan: float) -> l
 def audit(scenario: Scenario, trace: list[Stretch]) -> dict[str, float]:
     hosts, count, profile = scenario["hosts"], scenario["iterations"], scenario["cost"]
     cost = [profile[i * len(profile) // count] for i in range(count)]
-    arrived, free_at = [math.inf] * count, [0.0] * len(hosts)
+    arrived = [math.inf] * count
+    free_at = [0.0] * len(hosts)
     for stretch in sorted(trace, key=lambda stretch: (stretch["start"], stretch["end"])):
         index, sent = stretch["host"], stretch["sent"]
         work = sum(cost[i] for i in stretch["blocks"])

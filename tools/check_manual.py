@@ -27,7 +27,7 @@ FIRST_GRID = ROOT / "docs/first-grid.md"
 FENCED_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # How each way of starting the program is spelled as arguments of `idlegrid`.
 PROGRAMS = {"idlegrid": [], "idlegrid-agent": ["agent"]}
-PATIENCE_SECONDS = 60
+TIMEOUT_SECONDS = 60
 
 
 class ManualError(Exception):
@@ -181,7 +181,7 @@ class Walkthrough:
     def run(self, line: str, expected: str = "") -> None:
         process, log = self.spawn(line)
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(PATIENCE_SECONDS)
+            process.wait(TIMEOUT_SECONDS)
         if process.returncode != 0:
             raise ManualError(f"`{line}` failed or hung:\n{log.read_text()}")
         if expected not in log.read_text():
@@ -190,7 +190,7 @@ class Walkthrough:
     def start(self, line: str, expected: str) -> subprocess.Popen[bytes]:
         """Leaves a command running, once it has printed `expected`."""
         process, log = self.spawn(line)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         while expected not in log.read_text():
             if process.poll() is not None or time.monotonic() > deadline:
                 raise ManualError(f"`{line}` did not print {expected!r}:\n{log.read_text()}")

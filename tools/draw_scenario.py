@@ -37,8 +37,9 @@ class Kind:
 
 
 LAN, WAN = (0.001, 0.005), (0.03, 0.3)
-# Bytes a second, and round trips.
-OFFICE_LINE, HOME_LINE = ((12e6, 100e6), LAN), ((1e6, 6e6), (0.02, 0.06))
+# The range of a connection's bytes a second, and the range of its round trips.
+OFFICE_NETWORK = ((12e6, 100e6), LAN)
+HOME_NETWORK = ((1e6, 6e6), (0.02, 0.06))
 KINDS = {
     "lab": Kind(32, 1, LAN, 600),
     "mixed": Kind(64, 100, LAN, 600),
@@ -49,8 +50,8 @@ KINDS = {
 }
 
 
-# Each has a deadline of so many times its ideal.
-DUE_KINDS = {
+# Kinds with a deadline, which is given as a multiple of the ideal time.
+DEADLINE_KINDS = {
     "overnight": (Kind(64, 25, LAN, 1200), 4),
     "workday": (Kind(100, 30, LAN, 1800, Churn(1500, 900, 0.1)), 3),
 }
@@ -64,8 +65,8 @@ def draw_windows(kind: Kind, draw: random.Random) -> list[Window]:
     def span(mean: float) -> float:
         return max(0.1, draw.lognormvariate(math.log(mean) - SPREAD**2 / 2, SPREAD))
 
-    is_there = draw.random() < churn.mean_stay / (churn.mean_stay + churn.mean_absence)
-    start = 0.0 if is_there else span(churn.mean_absence)
+    is_online = draw.random() < churn.mean_stay / (churn.mean_stay + churn.mean_absence)
+    start = 0.0 if is_online else span(churn.mean_absence)
     windows: list[Window] = []
     while start < 4 * kind.ideal:
         end = start + span(churn.mean_stay)
@@ -76,7 +77,7 @@ def draw_windows(kind: Kind, draw: random.Random) -> list[Window]:
 
 
 def draw_costs(name: str, draw: random.Random) -> list[float]:
-    """A ramp for the lab; otherwise a few hills on a plain, up to fifty times as high."""
+    """A falling ramp for `lab`. Otherwise a constant cost, with a few peaks up to fifty times as high."""
     if name == "lab":
         return [float(COST_STEPS - step) for step in range(COST_STEPS)]
     hills = [(draw.random(), draw.uniform(0.02, 0.08), draw.uniform(5, 50)) for _ in range(5)]
@@ -87,9 +88,11 @@ def draw_costs(name: str, draw: random.Random) -> list[float]:
 
 
 def draw_scenario(name: str, kind: Kind, draw: random.Random) -> dict[str, Any]:
-    hosts, capacity = [], 0.0
+    hosts = []
+    capacity = 0.0
     for _ in range(kind.hosts):
-        speed, windows = round(kind.top_speed ** draw.random(), 3), draw_windows(kind, draw)
+        speed = round(kind.top_speed ** draw.random(), 3)
+        windows = draw_windows(kind, draw)
         rtt = round(draw.uniform(*kind.round_trips), 4)
         hosts.append({"speed": speed, "rtt": rtt, "online": windows})
         for start, end, _how in windows:
@@ -107,14 +110,14 @@ def draw_powered(name: str, kind: Kind, draw: random.Random) -> dict[str, Any]:
     return scenario
 
 
-def draw_due(name: str, draw: random.Random) -> dict[str, object]:
-    kind, ideals = DUE_KINDS[name]
+def draw_with_deadline(name: str, draw: random.Random) -> dict[str, object]:
+    kind, ideals = DEADLINE_KINDS[name]
     return draw_powered(name, kind, draw) | {"deadline": ideals * kind.ideal}
 
 
 def draw_rooms(draw: random.Random) -> dict[str, object]:
-    """An office in four rooms, each capped at a fifth to a half of what its hosts can draw, and half way
-    through the whole at 0.7 of those caps."""
+    """An office in four rooms, each capped at a fifth to a half of what its hosts can draw. After 900 s
+    the whole office is also capped, at 0.7 of the rooms' caps together."""
     scenario = draw_powered("rooms", Kind(100, 30, LAN, 1200, Churn(1500, 900, 0.1)), draw)
     sites = {}
     for room in range(4):
@@ -125,25 +128,26 @@ def draw_rooms(draw: random.Random) -> dict[str, object]:
     return scenario | {"sites": sites, "cap": [(900, round(0.7 * sum(sites.values())))]}
 
 
-def draw_lined_hosts(count: int, slow_share: float, draw: random.Random) -> list[dict[str, object]]:
-    """Hosts up to ten times apart in speed, some on home lines and the others on an office's."""
+def draw_connected_hosts(count: int, slow_share: float, draw: random.Random) -> list[dict[str, object]]:
+    """Hosts up to ten times apart in speed, some on home connections and the rest on an office's."""
     hosts: list[dict[str, object]] = []
     for place in draw.sample(range(count), count):
-        rates, round_trips = HOME_LINE if place < slow_share * count else OFFICE_LINE
-        line = {"bandwidth": round(draw.uniform(*rates)), "rtt": round(draw.uniform(*round_trips), 4)}
-        hosts.append({"speed": round(10 ** draw.random(), 3), **line, "online": [(0, None, None)]})
+        rates, round_trips = HOME_NETWORK if place < slow_share * count else OFFICE_NETWORK
+        connection = {"bandwidth": round(draw.uniform(*rates)), "rtt": round(draw.uniform(*round_trips), 4)}
+        hosts.append({"speed": round(10 ** draw.random(), 3), **connection, "online": [(0, None, None)]})
     return hosts
 
 
 def scaled(costs: list[float], runs: float, hosts: list[dict[str, object]], ideal: float) -> list[float]:
-    """The costs with which so many runs of the mean one take the hosts `ideal` seconds."""
+    """Scales the costs so that `runs` iterations of mean cost take the hosts `ideal` seconds in all."""
     speed = sum(float(str(host["speed"])) for host in hosts)
     return [float(f"{cost * speed * ideal * len(costs) / (runs * sum(costs)):.4g}") for cost in costs]
 
 
 def draw_second_job(draw: random.Random, gigabytes: int, ideal: float) -> dict[str, object]:
     """A second job over slices of 4 MB. A tenth of the hosts have been replaced since the first."""
-    hosts, iterations = draw_lined_hosts(50, 0.5, draw), 1000 * gigabytes
+    hosts = draw_connected_hosts(50, 0.5, draw)
+    iterations = 1000 * gigabytes
     costs = scaled(draw_costs("second", draw), iterations, hosts, ideal)
     for host in hosts[:5]:
         hosts.append({**host, "online": [(0.001, None, None)]})
@@ -154,14 +158,14 @@ def draw_second_job(draw: random.Random, gigabytes: int, ideal: float) -> dict[s
 
 def draw_panels(draw: random.Random) -> dict[str, object]:
     """A first matrix product of 64 by 64 tiles, each of which needs a panel of either side."""
-    hosts = draw_lined_hosts(32, 0.5, draw)
+    hosts = draw_connected_hosts(32, 0.5, draw)
     slices = [{"bytes": 8_000_000, "every": every, "count": 64} for every in (64, 1)]
     return {"iterations": 4096, "cost": scaled([1], 4096, hosts, 30), "slices": slices, "hosts": hosts}
 
 
 def draw_plate(draw: random.Random) -> dict[str, object]:
     """Heat on 32 by 32 tiles, under a mask of a few discs whose tiles cost five times the others."""
-    hosts = draw_lined_hosts(16, 0, draw)
+    hosts = draw_connected_hosts(16, 0, draw)
     discs = [((draw.uniform(0, 32), draw.uniform(0, 32)), draw.uniform(4, 9)) for _ in range(3)]
     is_inside = [any(math.dist(divmod(tile, 32), at) < size for at, size in discs) for tile in range(1024)]
     costs = scaled([5 if inside else 1 for inside in is_inside], 1024 * 8000, hosts, 240)
@@ -170,8 +174,8 @@ def draw_plate(draw: random.Random) -> dict[str, object]:
 
 
 def draw_tree(draw: random.Random) -> dict[str, object]:
-    """A search that grows from one task to 100,000."""
-    hosts = draw_lined_hosts(32, 0.5, draw)
+    """A search that grows from one item to 100,000."""
+    hosts = draw_connected_hosts(32, 0.5, draw)
     costs = scaled([draw.expovariate(1) for _ in range(COST_STEPS)], 100_000, hosts, 60)
     return {"iterations": 100_000, "cost": costs, "tree": {"roots": 1, "children": 8}, "hosts": hosts}
 
@@ -182,8 +186,8 @@ OTHER_KINDS: dict[str, Callable[[random.Random], dict[str, object]]] = {
     "panels": draw_panels,
     "plate": draw_plate,
     "tree": draw_tree,
-    "overnight": lambda draw: draw_due("overnight", draw),
-    "workday": lambda draw: draw_due("workday", draw),
+    "overnight": lambda draw: draw_with_deadline("overnight", draw),
+    "workday": lambda draw: draw_with_deadline("workday", draw),
     "rooms": draw_rooms,
 }
 

@@ -1,4 +1,4 @@
-"""Starts the programs that the other tools measure."""
+"""Starts servers, agents and X servers for the scripts here and in bench/scripts."""
 
 import contextlib
 import json
@@ -16,10 +16,10 @@ def program_path(path: str) -> str:
     return str(Path(path).absolute())
 
 
-def until(what: str, look: Callable[[], Any], every: float = 0.1, patience: float = 120) -> Any:
-    """Waits until `look` gives something."""
-    deadline = time.monotonic() + patience
-    while not (found := look()):
+def until(what: str, poll: Callable[[], Any], every: float = 0.1, timeout: float = 120) -> Any:
+    """Polls until `poll` returns a true value, and returns that. `what` is for the error on a timeout."""
+    deadline = time.monotonic() + timeout
+    while not (found := poll()):
         if time.monotonic() > deadline:
             raise SystemExit(f"gave up waiting until {what}")
         time.sleep(every)
@@ -28,7 +28,7 @@ def until(what: str, look: Callable[[], Any], every: float = 0.1, patience: floa
 
 @contextlib.contextmanager
 def running(command: list[str | Path], log: Path, ready: str) -> Iterator[int]:
-    """Runs a program until the block ends, and gives its id once it has printed `ready`."""
+    """Runs a program until the block ends, and yields its process id once it has printed `ready`."""
     with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
         try:
             while ready not in log.read_text():
@@ -42,7 +42,7 @@ def running(command: list[str | Path], log: Path, ready: str) -> Iterator[int]:
 
 @contextlib.contextmanager
 def xvfb(folder: Path) -> Iterator[str]:
-    """Runs an X server with no screen, and gives its display."""
+    """Runs an X server with no screen, and yields its display."""
     log = folder / "xvfb.log"
     with running(["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-noreset"], log, "\n"):
         yield ":" + until("Xvfb is up", lambda: [*filter(str.isdigit, log.read_text().splitlines())])[0]
@@ -50,6 +50,8 @@ def xvfb(folder: Path) -> Iterator[str]:
 
 @dataclass
 class Grid:
+    """A running server, with its process id, its join link and its admin's token."""
+
     program: str
     process: int
     link: str
@@ -65,7 +67,7 @@ class Grid:
     def agent(
         self, data: Path, link: str | None = None, *flags: str
     ) -> contextlib.AbstractContextManager[int]:
-        """Runs one that works on one thread, whatever else does."""
+        """Runs an agent that computes on one thread, whether or not this PC is idle."""
         run = [self.program, "agent", "run", "--when=always", "--device=native", "--threads=1", *flags]
         return running(
             [*run, "--join", link or self.link, "--data", data], data.with_suffix(".log"), "working as"
@@ -77,7 +79,7 @@ class Grid:
 
     @contextlib.contextmanager
     def busy(self, folder: Path) -> Iterator[None]:
-        """Has a render that does not end before the block does."""
+        """Keeps the grid busy with a very long render, which is cancelled when the block ends."""
         render = self.command("render", SCENE, "--size=4000x4000", "--samples=500", "-o", folder / "no.png")
         with running(render, folder / "render.log", ""):
             job = until("the job is there", lambda: self.open_jobs())[0]
@@ -90,6 +92,7 @@ class Grid:
 
 @contextlib.contextmanager
 def serving(program: str, folder: Path, *flags: str) -> Iterator[Grid]:
+    """Runs a server on loopback until the block ends."""
     data = folder / "server"
     serve: list[str | Path] = [program, "serve", "--data", data, "--listen", "127.0.0.1:0", *flags]
     with running(serve, folder / "server.log", "--join") as process:

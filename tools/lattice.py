@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Searches for the generating vector in kernels/cl/pathtrace/sampler.cl, and prints it.
 
-The search goes component by component. Each takes the candidate whose worst-case integration error
+The search goes component by component. Each component is the candidate whose worst-case integration error
 is closest to the best possible at every power of two from 8 to 65,536 points. Early dimensions
 count most, and so does the pair of dimensions that make one two-dimensional choice.
 

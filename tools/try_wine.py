@@ -1,4 +1,4 @@
-"""Takes the Windows agent through its life under Wine, against the Linux server.
+"""Tests the Windows agent under Wine against the Linux server, from joining to uninstalling.
 
 Usage: python3 tools/try_wine.py target/release/idlegrid idlegrid-agent.exe
 
@@ -18,18 +18,18 @@ from harness import SCENE, Grid, program_path, serving, until, xvfb
 
 RENDER: list[str | Path] = ["render", SCENE, "--size=160x120", "--samples=64"]
 RUN_KEY = r"HKCU\Software\Microsoft\Windows\CurrentVersion\Run"
-# Other programs' load is not what is tried here.
+# The agent must not pause because other programs are busy.
 ANY_LOAD = "--set=others_cpu=100"
 
 
-def check(what: str, holds: object) -> None:
-    if not holds:
+def check(what: str, is_true: object) -> None:
+    if not is_true:
         raise SystemExit(f"FAILED: {what}")
     print(f"ok: {what}", flush=True)
 
 
 def wine(*words: str) -> str:
-    # Wine's own background processes would hold a pipe open.
+    # The output goes to a file, since Wine's background processes would hold a pipe open.
     with tempfile.TemporaryFile("w+") as output:
         subprocess.run(["wine", *words], stdin=subprocess.DEVNULL, stdout=output, timeout=120)
         output.seek(0)
@@ -43,11 +43,12 @@ def ask(agent: str, *words: str) -> Any:
     return reply
 
 
-def wait_for(agent: str, state: str) -> Any:
+def wait_for_state(agent: str, state: str) -> Any:
     return until(f"it is {state}", lambda: (status := ask(agent, "status"))["state"] == state and status)
 
 
 def leftovers() -> list[Path]:
+    """The files of idlegrid on Wine's C: drive."""
     return [*Path(os.environ["WINEPREFIX"], "drive_c").rglob("*idlegrid*")]
 
 
@@ -56,7 +57,7 @@ def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
     check(f"it joins as host {joined['host']}, and goes by {joined['idle_source']}", joined["idle_source"])
     check("it starts at login", "idlegrid-agent.exe" in wine("reg", "query", RUN_KEY))
 
-    wait_for(agent, "waiting")
+    wait_for_state(agent, "waiting")
     grid.ask(*RENDER, "-o", folder / "windows.exr")
     blocks = grid.ask("jobs")["jobs"][0]["blocks"]
     check(f"the server accepts all its {blocks} blocks", grid.ask("hosts")["hosts"][0]["blocks"] == blocks)
@@ -71,28 +72,31 @@ def try_at_login(grid: Grid, agent: str, folder: Path) -> None:
     ask(agent, "limits", "device=native")
 
     with grid.busy(folder):
-        wait_for(agent, "working")
+        wait_for_state(agent, "working")
         ask(agent, "limits", "idle_after=24h")
-        check("recent input makes it step aside", wait_for(agent, "paused")["holds"][0]["reason"] == "input")
+        check(
+            "recent input makes it step aside",
+            wait_for_state(agent, "paused")["holds"][0]["reason"] == "input",
+        )
         ask(agent, "limits", "idle_after=1s")
-        wait_for(agent, "working")
+        wait_for_state(agent, "working")
         check("it pauses", ask(agent, "pause", "1h")["holds"][0]["reason"] == "paused")
-        until("it has handed back", lambda: grid.ask("jobs")["jobs"][0]["devices"] == 0, patience=10)
+        until("it has handed back", lambda: grid.ask("jobs")["jobs"][0]["devices"] == 0, timeout=10)
     check("doctor finds no problem", all(c["verdict"] != "problem" for c in ask(agent, "doctor")["checks"]))
-    # From the installed copy, which has to delete itself.
+    # Uninstall through the installed copy, which has to delete itself.
     ask(str(next(path for path in leftovers() if path.suffix == ".exe")), "uninstall")
-    until("its files are gone", lambda: not leftovers(), patience=20)
+    until("its files are gone", lambda: not leftovers(), timeout=20)
     check("uninstall leaves nothing", "idlegrid" not in wine("reg", "query", RUN_KEY))
 
 
 def try_as_service(grid: Grid, agent: str, folder: Path) -> None:
     ask(agent, "join", grid.link, "--start=service", ANY_LOAD)
     check("it runs as a service", "idlegrid-agent-service" in wine("net", "start"))
-    # Wine lists no logins, so it works.
+    # Wine reports nobody as logged in, so the service finds the PC idle and computes.
     grid.ask(*RENDER, "-o", folder / "service.exr")
     check("the service renders", (folder / "service.exr").read_bytes() == (folder / "linux.exr").read_bytes())
     wine("net", "stop", "idlegrid-agent-service")
-    check("Windows can stop it", wait_for(agent, "stopped"))
+    check("Windows can stop it", wait_for_state(agent, "stopped"))
     ask(agent, "uninstall")
     check("uninstall leaves nothing", not leftovers())
 
@@ -107,7 +111,7 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ["DISPLAY"] = stack.enter_context(xvfb(folder))
-        # This ends the processes of this prefix alone.
+        # This ends only the processes of this Wine prefix.
         stack.callback(subprocess.run, ["wineserver", "--kill"])
         subprocess.run(["wineserver", "--persistent"], check=True)
         grid = stack.enter_context(serving(options.program, folder))

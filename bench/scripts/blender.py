@@ -16,7 +16,7 @@ Picture = NDArray[np.float32]
 # From the front, the right and above, in Blender's axes.
 VIEW_FROM = Vector((0.55, -0.8, 0.42)).normalized()
 FOV_DEGREES = 30
-# Paths end by roulette long before this.
+# Russian roulette ends paths long before this.
 BOUNCES = 128
 
 
@@ -38,7 +38,7 @@ class Shot:
 
     def render(self, samples: int, seed: int, out: Path) -> tuple[float, Picture]:
         self.scene.cycles.samples, self.scene.cycles.seed = samples, seed
-        # A scene that is kept between renders would not notice.
+        # Without this, a scene that is kept between renders ignores the new samples and seed.
         self.scene.update_tag()
         start = time.perf_counter()
         bpy.ops.render.render()
@@ -55,7 +55,7 @@ def import_model(model: Path) -> None:
         bpy.ops.import_scene.gltf(
             filepath=str(model), export_import_convert_lighting_mode="COMPAT", disable_bone_shape=True
         )
-    # A still is of the scene at rest.
+    # idlegrid draws a single picture with every skeleton in its rest pose.
     for armature in bpy.data.armatures:
         armature.pose_position = "REST"
 

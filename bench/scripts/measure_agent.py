@@ -27,9 +27,11 @@ from typing import Any
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 from harness import SCENE, Grid, program_path, running, serving, until, xvfb
 
-TRIALS, PAIRS, PAIR_SECONDS = 20, 12, 2
+TRIALS = 20
+PAIRS = 12
+PAIR_SECONDS = 2
 CORES = len(os.sched_getaffinity(0))
-# Hashing and walking through memory, so that shared caches count too. It prints the rounds that it made.
+# The foreground benchmark. It also walks through memory, so that shared caches count, and prints its rounds.
 BENCHMARK = f"""
 import hashlib, time
 data, rounds, end = bytearray(8 << 20), 0, time.monotonic() + {PAIR_SECONDS}
@@ -41,7 +43,7 @@ print(rounds)
 
 
 def cpu_seconds(process: int) -> float:
-    """From the process's own CPU clock, which is exact."""
+    """Reads the process's CPU clock, which is exact. Linux derives that clock's id from the process id."""
     return time.clock_gettime(~process << 3 | 2)
 
 
@@ -63,8 +65,8 @@ class Agent:
 
         return [int(stat.parent.name) for stat in Path("/proc").glob("[0-9]*/stat") if is_child(stat)]
 
-    def computes(self) -> int:
-        """Waits until it is well into its launches, and returns its kernel process."""
+    def wait_until_computing(self) -> int:
+        """Waits until the agent has computed for two seconds, and returns the id of its kernel process."""
         until("it works", lambda: self.ask("status")["state"] == "working")
         child: int = until("it has a kernel process", self.children)[0]
         until("it computes", lambda: cpu_seconds(child) > 2)
@@ -82,7 +84,8 @@ def measure_yield(grid: Grid, agent: Agent, _: float) -> dict[str, float]:
     gone, after, back = [], [], []
     with grid.busy(agent.folder):
         for trial in range(TRIALS):
-            child, moved = Path(f"/proc/{agent.computes()}"), time.monotonic()
+            child = Path(f"/proc/{agent.wait_until_computing()}")
+            moved = time.monotonic()
             subprocess.run(["xdotool", "mousemove", str(10 + trial), "10"], check=True)
             while child.exists():
                 time.sleep(0.001)
@@ -125,7 +128,7 @@ def measure_foreground(grid: Grid, agent: Agent, _: float) -> dict[str, list[flo
     with grid.busy(agent.folder):
         for _ in range(PAIRS):
             agent.ask("resume")
-            agent.computes()
+            agent.wait_until_computing()
             beside = {processes: benchmark(processes) for processes in ratios}
             agent.ask("pause")
             for processes, found in ratios.items():
@@ -140,7 +143,7 @@ def measure_foreground(grid: Grid, agent: Agent, _: float) -> dict[str, list[flo
 def measure_share(grid: Grid, agent: Agent, seconds: float) -> dict[str, float]:
     agent.ask("limits", "when=always", "shares.cpu=30", "shares.gpu=30")
     with grid.busy(agent.folder):
-        cores = cores_used([agent.process, agent.computes()], seconds)
+        cores = cores_used([agent.process, agent.wait_until_computing()], seconds)
     agent.ask("limits", "shares.cpu=100", "shares.gpu=100")
     return {"percent_of_all_cores": 100 * cores / CORES}
 
@@ -167,7 +170,8 @@ def main() -> None:
         os.environ.update(
             DISPLAY=stack.enter_context(xvfb(folder)), XDG_SESSION_TYPE="x11", WAYLAND_DISPLAY=""
         )
-        grid, program = stack.enter_context(serving(options.program, folder)), options.program + "-agent"
+        grid = stack.enter_context(serving(options.program, folder))
+        program = options.program + "-agent"
         run = [program, "run", "--join", grid.link, "--device", options.device, "--data", folder / "agent"]
         agent = Agent(program, folder, stack.enter_context(running(run, folder / "agent.log", "working as")))
         for name in options.measures:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Halve a cap over two real agents, and print the share of a core that each uses in each second after.
+"""Halve a power cap over two real agents, and print the share of a core that each then uses, by the second.
 
 They declare 50 and 200 W for the same speed, and the cap goes from 100 to 50 W and then to 25 W.
 Needs Linux, and only the standard library.
@@ -22,7 +22,7 @@ CAPS = (100, 50, 25)
 
 
 def cpu_seconds(process: int) -> float:
-    """Of a process and its children, living or not."""
+    """The CPU time of a process and its children, including those that have exited."""
     fields = Path(f"/proc/{process}/stat").read_text().rsplit(") ", 1)[1].split()
     seconds = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
     for stat in Path("/proc").glob("[0-9]*/stat"):
@@ -52,7 +52,8 @@ def main() -> None:
     options = parser.parse_args()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        grid, agents = stack.enter_context(serving(options.program, folder)), []
+        grid = stack.enter_context(serving(options.program, folder))
+        agents = []
         for watts in WATTS:
             agents.append(
                 stack.enter_context(grid.agent(folder / f"{watts}", None, f"--set=watts.cpu={watts}"))

@@ -25,7 +25,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 from harness import Grid, program_path, serving, until
 
 
-def pump(source: socket.socket, sink: socket.socket) -> None:
+def forward(source: socket.socket, sink: socket.socket) -> None:
     with contextlib.suppress(OSError):
         while piece := source.recv(1 << 16):
             sink.sendall(piece)
@@ -35,11 +35,14 @@ def pump(source: socket.socket, sink: socket.socket) -> None:
 
 @contextlib.contextmanager
 def balancing(grids: list[Grid], first: int) -> Iterator[str]:
-    """Gives a join link. Until `first` connections have been made, all go to the first server."""
+    """Runs a round-robin balancer, and yields a join link through it.
+
+    The `first` connections all go to the first server.
+    """
     ports = [int(grid.url.rsplit(":", 1)[1]) for grid in grids]
     turns = itertools.chain([0] * first, itertools.count())
 
-    class Line(socketserver.BaseRequestHandler):
+    class Forwarder(socketserver.BaseRequestHandler):
         def handle(self) -> None:
             turn = next(turns)
             for port in (ports[(turn + step) % len(ports)] for step in range(len(ports))):
@@ -47,17 +50,18 @@ def balancing(grids: list[Grid], first: int) -> Iterator[str]:
                     contextlib.suppress(ConnectionRefusedError),
                     socket.create_connection(("127.0.0.1", port)) as server,
                 ):
-                    threading.Thread(target=pump, args=(server, self.request), daemon=True).start()
-                    return pump(self.request, server)
+                    threading.Thread(target=forward, args=(server, self.request), daemon=True).start()
+                    return forward(self.request, server)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Line) as balancer:
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forwarder) as balancer:
         balancer.daemon_threads = True
         threading.Thread(target=balancer.serve_forever, daemon=True).start()
         yield grids[0].link.replace(grids[0].url, f"http://127.0.0.1:{balancer.server_address[1]}")
         balancer.shutdown()
 
 
-def stall(program: str, flags: list[str], fault: signal.Signals, is_pinned: bool) -> float:
+def failover_seconds(program: str, flags: list[str], fault: signal.Signals, is_pinned: bool) -> float:
+    """Sends `fault` to the leader, and returns the seconds until the job makes progress again."""
     with contextlib.ExitStack() as stack:
         folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(2)]
         old, new = grids = [stack.enter_context(serving(program, folder, *flags)) for folder in folders]
@@ -75,7 +79,7 @@ def stall(program: str, flags: list[str], fault: signal.Signals, is_pinned: bool
         stack.callback(os.kill, old.process, signal.SIGKILL)
         began = time.monotonic()
         os.kill(old.process, fault)
-        # The new leader answers this, so the time may be too long, but never too short.
+        # This reading waits for the new leader, so the measured time may be too long but is never too short.
         before = progress()
         until("it goes on", lambda: progress() > before, every=0.05)
         return time.monotonic() - began
@@ -86,12 +90,13 @@ def main() -> None:
     parser.add_argument("program", type=program_path)
     parser.add_argument("--database", required=True)
     parser.add_argument("--blobs", required=True)
-    parser.add_argument("--runs", type=int, default=4, help="in every other, all agents are on the leader")
+    parser.add_argument("--runs", type=int, default=4, help="in every second run, all agents call the leader")
     options = parser.parse_args()
     flags = ["--database", options.database, "--blobs", options.blobs]
     for fault in (signal.SIGKILL, signal.SIGSTOP):
         seconds = [
-            round(stall(options.program, flags, fault, run % 2 == 0), 1) for run in range(options.runs)
+            round(failover_seconds(options.program, flags, fault, run % 2 == 0), 1)
+            for run in range(options.runs)
         ]
         print(json.dumps({"fault": fault.name, "seconds": seconds}), flush=True)
 

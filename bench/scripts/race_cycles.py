@@ -27,7 +27,7 @@ from blender import Picture
 from PIL import Image
 from scipy.ndimage import uniform_filter
 
-# From samples and a seed to the seconds that it took, and the picture.
+# Takes a number of samples and a seed. Returns the seconds that the render took, and the picture.
 Renderer = Callable[[int, int], tuple[float, Picture]]
 
 
@@ -37,7 +37,7 @@ def race(renderers: dict[str, Renderer], samples: int, pairs: int) -> dict[str, 
     rounds = [
         {name: render(samples, seed + 1) for name, render in renderers.items()} for seed in range(2 * pairs)
     ]
-    # A mean would forgive whoever had put a firefly into it.
+    # A median, since a firefly would brighten a mean and so lower the weight of its own error.
     truth = np.median([picture for each in rounds for _, picture in each.values()], 0)
     weight = 1 / (uniform_filter(truth, (3, 3, 1)) ** 2 + 0.01)
     figures: dict[str, Any] = {}

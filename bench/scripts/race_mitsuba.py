@@ -160,6 +160,7 @@ def main() -> None:
     renderers: dict[str, Callable[[int], Timed]] = {"mitsuba": lambda seed: render_mitsuba(scene, seed)}
     if args.idlegrid:
         renderers["idlegrid"] = lambda seed: render_idlegrid(args, seed)
+    # The first round is the warm-up.
     rounds = [{name: render(seed) for name, render in renderers.items()} for seed in (1, 2, 3)][1:]
 
     truth = (rounds[0]["mitsuba"][1] + rounds[1]["mitsuba"][1]) / 2

@@ -30,7 +30,7 @@ def race(options: argparse.Namespace, seed: int) -> dict[str, float]:
     """The seconds that NumPy, the kernel alone and the whole job take over one pair of matrices."""
     random = np.random.default_rng(seed)
     a, b = (random.standard_normal((options.size, options.size)).astype(options.type) for _ in "ab")
-    # Into memory that is already there, as the kernel's launches are timed.
+    # Time a second product into existing memory, since the kernel's time has no allocation either.
     product = a @ b
     began = time.perf_counter()
     np.matmul(a, b, out=product)
@@ -38,7 +38,9 @@ def race(options: argparse.Namespace, seed: int) -> dict[str, float]:
 
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        job, result, device = folder / "job.toml", folder / "c.npy", f"--device={options.device}"
+        job = folder / "job.toml"
+        result = folder / "c.npy"
+        device = f"--device={options.device}"
         np.save(folder / "a.npy", a)
         np.save(folder / "b.npy", b)
         job.write_text('kind = "matmul"\na = "a.npy"\nb = "b.npy"\n')

@@ -5,7 +5,7 @@ Usage: bench/scripts/stream_data.py target/release/idlegrid [--megabytes N] [--c
 
 The agents reach the server through a relay on loopback, which counts every byte sent to them. With
 --copy the output is as large as the input. With --again the job is run twice, and the second's downloads
-are set against the first's. Needs NumPy and Linux.
+are compared with the first's. Needs NumPy and Linux.
 """
 
 import argparse
@@ -38,12 +38,13 @@ class Relay:
 
     def accept(self, port: int) -> None:
         while True:
-            near, far = self.listener.accept()[0], socket.create_connection(("127.0.0.1", port))
-            for ends in (near, far, []), (far, near, self.sizes):
-                threading.Thread(target=self.pump, args=ends, daemon=True).start()
+            agent = self.listener.accept()[0]
+            server = socket.create_connection(("127.0.0.1", port))
+            for ends in (agent, server, []), (server, agent, self.sizes):
+                threading.Thread(target=self.forward, args=ends, daemon=True).start()
 
     @staticmethod
-    def pump(source: socket.socket, sink: socket.socket, sizes: list[int]) -> None:
+    def forward(source: socket.socket, sink: socket.socket, sizes: list[int]) -> None:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while piece := source.recv(1 << 20):
@@ -75,11 +76,13 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, float]:
         join = f"--join=http://127.0.0.1:{relay.listener.getsockname()[1]}{link.path}"
         for index in range(options.agents):
             agent = [program, "agent", "run", "--allow-custom", "--threads=1", "--when=always", join]
-            log, own = folder / f"agent-{index}.log", folder / f"agent-{index}"
-            stack.enter_context(running([*agent, "--data", own], log, "working as"))
+            data = folder / f"agent-{index}"
+            log = folder / f"agent-{index}.log"
+            stack.enter_context(running([*agent, "--data", data], log, "working as"))
 
         run = ("run", folder / "job.toml", "-o", folder / "out.npy", "--placement", options.placement)
-        outcome, first = grid.ask(*run), sum(relay.sizes)
+        outcome = grid.ask(*run)
+        first = sum(relay.sizes)
         peak = Path(f"/proc/{grid.process}/status").read_text().split("VmHWM:")[1].split()[0]
         figures = {
             "seconds": outcome["seconds"],
