@@ -1,73 +1,72 @@
-//! `idlegrid bench`.
+//! The commands `idlegrid bench` and `idlegrid sim`.
+//!
+//! The benchmarks are grouped by how much of the grid is real: `end_to_end` has a server and agents,
+//! `server` has a server and fake agents, and `scheduler` has the scheduler alone. The simulator itself is
+//! the crate in `bench/sim`, and the races against other programs are in `bench/scripts`.
 
-mod animation;
-mod balance;
-mod checking;
-mod cost_maps;
-mod dispatch;
-mod import;
-mod kernel;
-mod launches;
-mod line;
-mod load;
-mod overhead;
-mod pages;
-mod pairs;
-mod replay;
-mod restart;
-mod schedule;
-mod script;
-mod wake;
-mod wire;
+mod end_to_end;
+mod scenario_file;
+mod scheduler;
+mod server;
+mod simulate;
+mod statistics;
 
 use anyhow::Result;
 use clap::Subcommand;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use idlegrid_console::Outcome;
+use idlegrid_runner::unless_stopped;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
+pub use self::simulate::Sim;
+
+/// A running command. It is boxed so that it is compiled here, and not in the program's own crate.
+type Running = LocalBoxFuture<'static, Result<Outcome>>;
+
+/// The subcommands of `idlegrid bench`.
 #[derive(Subcommand)]
 pub enum Bench {
     /// Test and time every device of this PC, and print a report to paste
     Devices,
     /// A render through server and agent, against the same kernel run directly
-    Overhead(overhead::Overhead),
+    Overhead(end_to_end::Overhead),
     /// How much of an animation's time the devices of real agents spend computing
-    Animation(animation::Animation),
+    Animation(end_to_end::Animation),
     /// An owner's kernel through server and agent, against one launch of it through `ocl`
-    Kernel(kernel::Kernel),
+    Kernel(end_to_end::Kernel),
     /// The launches of a built-in kind's job alone, with no grid
-    Launches(launches::Launches),
+    Launches(end_to_end::Launches),
     /// The time from submitting a job to a waiting agent holding a lease on it
-    Wake(wake::Wake),
+    Wake(end_to_end::Wake),
     /// The time from submitting a scene of millions of triangles to its first lease
-    Import(import::Import),
+    Import(end_to_end::Import),
     /// A scenario in real time, through a real server and agents whose devices sleep
-    Replay(replay::Replay),
+    Replay(end_to_end::Replay),
     /// How many one-block chunks a real server leases and durably stores in a second
-    Dispatch(dispatch::Dispatch),
+    Dispatch(server::Dispatch),
     /// Dispatch as the history grows, and how soon a killed server has its whole fleet back
-    Restart(restart::Restart),
+    Restart(server::Restart),
     /// The time that the scheduler takes over one event, on a huge fleet and loop
-    Schedule(schedule::Schedule),
+    Schedule(scheduler::Schedule),
     /// The longest that balancing a stepped job keeps the scheduler from calls, against the time that it takes
-    Balance(balance::Balance),
+    Balance(scheduler::Balance),
     /// What each cost map does for each rule, on the timed blocks of a scene
-    CostMaps(cost_maps::CostMaps),
+    CostMaps(scheduler::CostMaps),
     /// What checking catches and what it costs, on simulated fleets with cheats
-    Checking(checking::Checking),
+    Checking(scheduler::Checking),
     /// How soon each page's calls are answered, with many hosts, jobs and chunks
-    Pages(pages::Pages),
+    Pages(server::Pages),
 }
 
 impl Bench {
-    pub async fn run(self, stop: CancellationToken) -> Result<Outcome> {
-        let run = match self {
-            // These have a server to end when they are stopped.
-            Self::Dispatch(dispatch) => return load::on_one_thread(|| dispatch.run(), stop).await,
-            Self::Restart(restart) => return load::on_one_thread(|| restart.run(), stop).await,
+    /// Runs the benchmark, unless `stop` is cancelled first.
+    pub fn run(self, stop: CancellationToken) -> Running {
+        let running = match self {
+            // These two must see `stop` on their own thread, so that their server process is killed.
+            Self::Dispatch(dispatch) => return on_one_thread(|| dispatch.run(), stop),
+            Self::Restart(restart) => return on_one_thread(|| restart.run(), stop),
             Self::Devices => idlegrid_agent::bench::devices().boxed_local(),
             Self::Overhead(overhead) => overhead.run().boxed_local(),
             Self::Animation(animation) => animation.run().boxed_local(),
@@ -82,19 +81,23 @@ impl Bench {
             Self::Checking(checking) => blocking(|| checking.run()),
             Self::CostMaps(cost_maps) => blocking(|| cost_maps.run()),
         };
-        crate::unless_stopped(&stop, run).await
+        async move { unless_stopped(&stop, running).await }.boxed_local()
     }
 }
 
-fn blocking(
-    run: impl FnOnce() -> Result<Outcome> + Send + 'static,
-) -> LocalBoxFuture<'static, Result<Outcome>> {
+/// Runs a command that only computes, on a thread where it does not hold up the handling of Ctrl-C.
+fn blocking(run: impl FnOnce() -> Result<Outcome> + Send + 'static) -> Running {
     async { spawn_blocking(run).await? }.boxed_local()
 }
 
-/// `values` must not be empty.
-fn median(values: &[f64]) -> f64 {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+/// Runs a benchmark on a single thread, so that its fake agents leave all other cores to the server.
+fn on_one_thread<F: Future<Output = Result<Outcome>>>(
+    bench: impl FnOnce() -> F + Send + 'static,
+    stop: CancellationToken,
+) -> Running {
+    idlegrid_server::allow_many_files();
+    blocking(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(unless_stopped(&stop, bench()))
+    })
 }

@@ -1,48 +1,34 @@
 //! `idlegrid sim`.
 
 use std::fs::{self, File};
-use std::io::{BufWriter, Read};
-use std::path::{Path, PathBuf};
+use std::io::BufWriter;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use idlegrid_api::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
 use idlegrid_common::{ByteSize, MAX_BLOCKS};
 use idlegrid_console::{Outcome, WrongCall, note};
-use idlegrid_sim::{self as sim, Policy, Scenario, Score};
+use idlegrid_runner::flags::{PolicyFlags, RuleFlags};
+use idlegrid_runner::terminal::table;
+use idlegrid_sim as sim;
+use idlegrid_sim::{Policy, Scenario, Score};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 
-use crate::job::policy_choice::PolicyChoice;
-use crate::job::rule_choice::RuleChoice;
-use crate::terminal::table::table;
+use crate::scenario_file::read_scenario;
+use crate::{Running, blocking};
 
-const MAX_SCENARIO_BYTES: u64 = 1 << 30;
+const POLICIES: &str = "Other policies";
 
+/// The arguments of `idlegrid sim`.
 #[derive(Args)]
 pub struct Sim {
     /// One job on one fleet
     #[arg(value_name = "SCENARIO.json")]
     scenario: PathBuf,
     #[command(flatten)]
-    rule: RuleChoice,
-    #[command(flatten)]
-    policies: PolicyChoice,
-    /// How results are checked: none, spot or quorum
-    #[arg(long, value_name = "HOW", default_value = "spot")]
-    verify: Verify,
-    /// Decides which blocks are checked, and which a cheat spoils
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
-    /// Run as if the scenario had no deadline
-    #[arg(long)]
-    flat_out: bool,
-    /// Write a line of JSON for each stretch of computing
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
-    /// Draw who computed what and when
-    #[arg(long, value_name = "FILE.svg")]
-    plot: Option<PathBuf>,
+    rule: RuleFlags,
     /// Run every rule, or those listed, side by side
     #[arg(long, value_name = "R,R,...", num_args = 0..=1, require_equals = true, value_delimiter = ',',
           conflicts_with_all = ["rule", "params", "trace"])]
@@ -50,27 +36,35 @@ pub struct Sim {
     /// Run every placement and balancer that the scenario's job can have, side by side
     #[arg(long, conflicts_with_all = ["compare", "placement", "balancer", "trace", "plot"])]
     compare_policies: bool,
-}
+    /// Write a line of JSON for each stretch of computing
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Draw who computed what and when
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
 
-pub fn read_scenario(path: &Path) -> Result<Scenario> {
-    let read = || {
-        let mut json = Vec::new();
-        File::open(path)?.take(MAX_SCENARIO_BYTES + 1).read_to_end(&mut json)?;
-        ensure!(json.len() as u64 <= MAX_SCENARIO_BYTES, "a scenario has at most 1 GiB");
-        Ok(Scenario::read(&json)?)
-    };
-    read().with_context(|| path.display().to_string())
+    #[command(flatten, next_help_heading = POLICIES)]
+    policies: PolicyFlags,
+    /// How results are checked: none, spot or quorum
+    #[arg(long, value_name = "HOW", default_value = "spot", help_heading = POLICIES)]
+    verify: Verify,
+    /// Decides which blocks are checked, and which a cheat spoils
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = POLICIES)]
+    seed: u64,
+    /// Run as if the scenario had no deadline
+    #[arg(long, help_heading = POLICIES)]
+    flat_out: bool,
 }
 
 impl Sim {
-    pub async fn run(self) -> Result<Outcome> {
-        tokio::task::spawn_blocking(move || match &self.compare {
+    /// Simulates the scenario, once or for each rule or policy that is compared.
+    pub fn run(self) -> Running {
+        blocking(move || match &self.compare {
             None if self.compare_policies => self.compare_policies(),
             None => self.run_one(),
             Some(rules) if rules.is_empty() => self.compare(&Rule::ALL),
             Some(rules) => self.compare(rules),
         })
-        .await?
     }
 
     fn policy(&self, scenario: &Scenario, rule: Rule, given: RuleParams) -> Policy {
@@ -130,7 +124,9 @@ impl Sim {
             text +=
                 &format!("\nthe busiest host computed {imbalance:.3} times as long as the mean");
         }
-        score.power.iter().for_each(|power| text += &format!("\n{power}"));
+        if let Some(power) = &score.power {
+            text += &format!("\n{power}");
+        }
         let sim::Honesty { checking, wrong_blocks, cheats_quarantined, honest_quarantined, .. } =
             score.checking;
         if checking.checked + checking.unchecked + wrong_blocks > 0 {
@@ -140,7 +136,7 @@ impl Sim {
                 checking.report().summary
             );
         }
-        Ok(Outcome { text, json: scored(rule, score) })
+        Ok(Outcome { text, json: score_json(rule, score) })
     }
 
     fn compare(&self, rules: &[Rule]) -> Result<Outcome> {
@@ -151,15 +147,15 @@ impl Sim {
             anyhow::Ok((trace.score(&scenario), self.plot.is_some().then_some(trace)))
         };
         let runs: Vec<_> = rules.par_iter().with_max_len(1).map(run).collect();
-        let heads = ["rule", "seconds", "over ideal", "wasted", "chunks", "reports/host/min"];
-        let mut rows = vec![heads.map(String::from).into()];
+        let heading = ["rule", "seconds", "over ideal", "wasted", "chunks", "reports/host/min"];
+        let mut rows = vec![heading.map(String::from).into()];
         let mut scores = vec![];
         let mut traces = vec![];
         for (&rule, run) in rules.iter().zip(&runs) {
             match run {
                 Ok((score, trace)) => {
                     rows.push(row(rule, score));
-                    scores.push(scored(rule, *score));
+                    scores.push(score_json(rule, *score));
                     traces.extend(trace.as_ref().map(|trace| (rule, trace)));
                 }
                 Err(error) => {
@@ -177,11 +173,13 @@ impl Sim {
     }
 
     fn compare_policies(&self) -> Result<Outcome> {
-        let ((rule, given), scenario) = (self.rule.get()?, read_scenario(&self.scenario)?);
+        let (rule, given) = self.rule.get()?;
+        let scenario = read_scenario(&self.scenario)?;
         let balancers = Balancer::all_for(scenario.flow()).into_iter();
         let mut choices: Vec<_> =
             balancers.map(|(name, it)| (name.into(), Placement::Auto, it)).collect();
         if scenario.flow() == Flow::Loop {
+            // The second entry is the balancer `none`. For a loop, compare each placement in its place.
             choices.splice(1..2, Placement::ALL.map(|it| (it.to_string(), it, Balancer::Auto)));
         }
         let run = |(_, placement, balancer): &(String, Placement, Balancer)| {
@@ -192,7 +190,7 @@ impl Sim {
             anyhow::Ok(sim::simulate(&scenario, &policy)?.score(&scenario))
         };
         let scores: Vec<_> = choices.par_iter().with_max_len(1).map(run).collect::<Result<_>>()?;
-        let heads = [
+        let heading = [
             "policy",
             "seconds",
             "over ideal",
@@ -201,7 +199,7 @@ impl Sim {
             "migrations",
             "imbalance",
         ];
-        let mut rows = vec![heads.map(String::from).to_vec()];
+        let mut rows = vec![heading.map(String::from).to_vec()];
         let mut all = Vec::new();
         for ((name, ..), score) in choices.into_iter().zip(scores) {
             let Score { makespan, over_ideal, traffic, imbalance, .. } = score;
@@ -210,7 +208,7 @@ impl Sim {
             let time = format!("{makespan:.1}");
             let over = format!("{over_ideal:.3}");
             let imbalance = imbalance.map_or("-".into(), |it| format!("{it:.3}"));
-            all.push_mut(scored(rule, score))["policy"] = json!(name);
+            all.push_mut(score_json(rule, score))["policy"] = json!(name);
             rows.push(vec![name, time, over, down, up, traffic.migrations.to_string(), imbalance]);
         }
         Ok(Outcome {
@@ -226,7 +224,7 @@ impl Sim {
     }
 }
 
-fn scored(rule: Rule, score: Score) -> Value {
+fn score_json(rule: Rule, score: Score) -> Value {
     let mut json = json!(score);
     json["rule"] = json!(rule);
     json

@@ -69,6 +69,7 @@ fn the_common_commands_come_first() {
     let help = program().render_help().to_string();
     let listing = help.split_once("Commands:\n").unwrap().1;
     let names: Vec<_> = listing.lines().filter_map(|line| line.split_whitespace().next()).collect();
-    let common = ["demo", "render", "run", "new", "check", "serve", "agent", "login", "open", "jobs"];
+    let common =
+        ["demo", "render", "run", "new", "check", "serve", "agent", "login", "open", "jobs"];
     assert_eq!(names[..common.len()], common);
 }

@@ -27,7 +27,10 @@ pub fn config(expected: Fingerprint) -> Result<ClientConfig, Error> {
     let verifier = PinVerifier { expected, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider.into())
         .with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+    Ok(builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_no_client_auth())
 }
 
 impl ServerCertVerifier for PinVerifier {

@@ -1,7 +1,8 @@
 //! How much of an animation's time its devices spend computing.
 //!
-//! The time runs from the job's being on offer to its last frame being saved. A device is busy for as
-//! long as the launches of its accepted blocks took, by its own clock, so copies count as idleness.
+//! The time runs from the reply to the submission until the last frame is saved. A device is busy for as
+//! long as the launches of its accepted blocks took, by its own clock. Time spent on a block that another
+//! device delivered first therefore counts as idle.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -13,15 +14,12 @@ use idlegrid_api::spec::{CostMap, Frames, JobSpec, RenderSpec, Size};
 use idlegrid_api::{Attempt, Format};
 use idlegrid_console::{Outcome, count_parser};
 use idlegrid_files::Upload;
+use idlegrid_runner::flags::samples_parser;
+use idlegrid_runner::input::scene_files;
+use idlegrid_runner::output::{FrameFiles, OutputFile};
+use idlegrid_runner::private_grid::{AgentFlags, PrivateGrid};
+use idlegrid_runner::progress::{self, OnDeviceFailure};
 use serde_json::json;
-
-use crate::commands::demo;
-use crate::job::frame_files::FrameFiles;
-use crate::job::output::Output;
-use crate::job::render_options::samples_parser;
-use crate::job::scene_files;
-use crate::private::{Fleet, PrivateGrid};
-use crate::terminal::progress::{self, OnTrouble};
 
 #[derive(Args)]
 pub struct Animation {
@@ -47,7 +45,7 @@ pub struct Animation {
 impl Animation {
     pub async fn run(self) -> Result<Outcome> {
         let (scene, upload) =
-            self.scene.as_deref().map_or_else(demo::scene, scene_files::gather)?;
+            self.scene.as_deref().map_or_else(scene_files::demo, scene_files::gather)?;
         let spec = RenderSpec {
             frames: Some(self.frames),
             turntable: true,
@@ -56,9 +54,13 @@ impl Animation {
         };
         let agents = Some(self.agents);
         let device = Some(DeviceChoice::Native);
-        let grid =
-            PrivateGrid::start(Fleet { agents, device, threads: Some(1), ..Fleet::default() })
-                .await?;
+        let grid = PrivateGrid::start(AgentFlags {
+            agents,
+            device,
+            threads: Some(1),
+            ..AgentFlags::default()
+        })
+        .await?;
         let devices = grid.devices;
         let run = render(&grid, &spec.into(), &upload).await;
         grid.stop().await;
@@ -79,6 +81,7 @@ impl Animation {
     }
 }
 
+/// Returns the seconds that the job took, and its attempts.
 async fn render(
     grid: &PrivateGrid,
     spec: &JobSpec,
@@ -86,12 +89,12 @@ async fn render(
 ) -> Result<(f64, Vec<Attempt>)> {
     let client = &grid.client;
     let folder = tempfile::tempdir()?;
-    let output = Output { path: folder.path().join("frame.png"), format: Format::Png };
+    let output = OutputFile { path: folder.path().join("frame.png"), format: Format::Png };
     let job = client.submit(spec, upload).await?;
     let began = Instant::now();
     let mut frames = FrameFiles::of(client, &job, &output);
-    let on_trouble = OnTrouble::GiveUp { devices: grid.devices };
-    let job = progress::follow_saving(client, job, on_trouble, frames.as_mut()).await?;
+    let on_failure = OnDeviceFailure::GiveUp { devices: grid.devices };
+    let job = progress::follow(client, job, on_failure, frames.as_mut()).await?;
     let seconds = began.elapsed().as_secs_f64();
-    Ok((seconds, client.all(&format!("jobs/{}/attempts", job.id)).await?))
+    Ok((seconds, client.get_all(&format!("jobs/{}/attempts", job.id)).await?))
 }

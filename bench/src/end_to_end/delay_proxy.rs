@@ -1,4 +1,4 @@
-//! A host's line to the server, on loopback: it delays every byte, and can go dead.
+//! A TCP proxy on loopback between one host and the server. It adds latency, and can stop forwarding.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -11,62 +11,67 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-/// How long the server is left holding a dead connection. Nobody tells it that a host has vanished.
+/// How long connections stay open after the proxy is dropped. A host that vanishes does not close them.
 const LINGER: Duration = Duration::from_secs(30);
 
-/// Dropping it makes the line go dead.
-pub struct Line {
-    /// Where the host calls.
+/// Dropping it stops all forwarding.
+pub struct DelayProxy {
+    /// The address for the host to connect to.
     pub address: SocketAddr,
-    _alive: DropGuard,
+    _stop_on_drop: DropGuard,
 }
 
-impl Line {
+impl DelayProxy {
     pub async fn open(server: SocketAddr, one_way: Duration) -> Result<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let dead = CancellationToken::new();
-        let line = Self { address: listener.local_addr()?, _alive: dead.clone().drop_guard() };
+        let dropped = CancellationToken::new();
+        let proxy =
+            Self { address: listener.local_addr()?, _stop_on_drop: dropped.clone().drop_guard() };
         tokio::spawn(async move {
-            // The agent treats a connection that fails like any other trouble on its line.
-            while let Some(Ok((near, _))) = dead.run_until_cancelled(listener.accept()).await {
-                let Ok(far) = TcpStream::connect(server).await else { continue };
-                near.set_nodelay(true).and(far.set_nodelay(true)).ok();
-                let ((from_host, to_host), (from_server, to_server)) =
-                    (near.into_split(), far.into_split());
-                tokio::spawn(carry(from_host, to_server, one_way, dead.clone()));
-                tokio::spawn(carry(from_server, to_host, one_way, dead.clone()));
+            // A connection that cannot be forwarded is just closed, and the agent retries.
+            while let Some(Ok((host_side, _))) =
+                dropped.run_until_cancelled(listener.accept()).await
+            {
+                let Ok(server_side) = TcpStream::connect(server).await else { continue };
+                host_side.set_nodelay(true).and(server_side.set_nodelay(true)).ok();
+                let (from_host, to_host) = host_side.into_split();
+                let (from_server, to_server) = server_side.into_split();
+                tokio::spawn(forward(from_host, to_server, one_way, dropped.clone()));
+                tokio::spawn(forward(from_server, to_host, one_way, dropped.clone()));
             }
         });
-        Ok(line)
+        Ok(proxy)
     }
 }
 
-async fn carry(
+/// Copies one direction of a connection, each byte `delay` after it was read.
+async fn forward(
     mut from: OwnedReadHalf,
     mut to: OwnedWriteHalf,
     delay: Duration,
-    dead: CancellationToken,
+    dropped: CancellationToken,
 ) {
-    let (sender, mut under_way) = mpsc::unbounded_channel();
-    let take = async {
+    let (sender, mut in_flight) = mpsc::unbounded_channel();
+    let reading = async {
+        // Moved in, so that the channel closes when reading ends.
         let sender = sender;
         let mut piece = Vec::with_capacity(64 << 10);
-        while let Some(Ok(1..)) = dead.run_until_cancelled(from.read_buf(&mut piece)).await
+        while let Some(Ok(1..)) = dropped.run_until_cancelled(from.read_buf(&mut piece)).await
             && sender.send((Instant::now() + delay, piece.clone())).is_ok()
         {
             piece.clear();
         }
     };
-    let deliver = async {
-        while let Some((time, piece)) = under_way.recv().await {
+    let writing = async {
+        while let Some((time, piece)) = in_flight.recv().await {
             sleep_until(time).await;
             if to.write_all(&piece).await.is_err() {
                 break;
             }
         }
     };
-    tokio::join!(take, deliver);
-    if dead.is_cancelled() {
+    tokio::join!(reading, writing);
+    if dropped.is_cancelled() {
         tokio::time::sleep(LINGER).await;
     }
 }

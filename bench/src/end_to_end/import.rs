@@ -10,9 +10,8 @@ use idlegrid_api::spec::{RenderSpec, Size};
 use idlegrid_console::{Outcome, count_parser};
 use idlegrid_files::Upload;
 use idlegrid_render::demo;
+use idlegrid_runner::private_grid::{AgentFlags, PrivateGrid};
 use serde_json::json;
-
-use crate::private::{Fleet, PrivateGrid};
 
 #[derive(Args)]
 pub struct Import {
@@ -25,9 +24,11 @@ impl Import {
     pub async fn run(self) -> Result<Outcome> {
         let upload = Upload::of_file("ring.glb", demo::dense_scene(self.triangles).into())?;
         let spec = RenderSpec::new("ring.glb", Some(Size { width: 64, height: 64 }), 1).into();
-        let grid =
-            PrivateGrid::start(Fleet { device: Some(DeviceChoice::Native), ..Fleet::default() })
-                .await?;
+        let grid = PrivateGrid::start(AgentFlags {
+            device: Some(DeviceChoice::Native),
+            ..AgentFlags::default()
+        })
+        .await?;
         let mut activity = grid.activity[0].clone();
         let began = Instant::now();
         let leased =
@@ -36,7 +37,8 @@ impl Import {
         while !job.state.is_final() {
             job = grid.client.wait(job.id, Duration::from_secs(1)).await?;
         }
-        let [ready, drawn] = [ready, began.elapsed()].map(|time| time.as_secs_f64());
+        let ready = ready.as_secs_f64();
+        let drawn = began.elapsed().as_secs_f64();
         grid.stop().await;
         ensure!(job.state == JobState::Done, "the scene was not drawn");
         Ok(Outcome {

@@ -10,10 +10,9 @@ use idlegrid_common::{MAX_LAUNCH_PARTS, MAX_OUTPUT_BYTES};
 use idlegrid_console::Outcome;
 use idlegrid_jobs::Prepared;
 use idlegrid_kernels::{Device, Place};
+use idlegrid_runner::input::job_file;
+use idlegrid_runner::private_grid::kernel_cache;
 use serde_json::json;
-
-use crate::job::job_file;
-use crate::private::kernel_cache;
 
 #[derive(Args)]
 pub struct Launches {
@@ -21,18 +20,18 @@ pub struct Launches {
     #[arg(value_name = "JOB.toml")]
     job: PathBuf,
     /// Which build of the kernel to run; OpenCL needs a PC with exactly one OpenCL device
-    #[arg(long, value_enum, default_value_t = Build::Native)]
-    device: Build,
+    #[arg(long, value_enum, default_value_t = KernelBuild::Native)]
+    device: KernelBuild,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Build {
+pub enum KernelBuild {
     Native,
     Opencl,
 }
 
-impl Build {
-    /// The device, and how to have an agent use that one alone.
+impl KernelBuild {
+    /// The device for this build, and the choice that makes an agent use only that device.
     pub fn find(self) -> Result<(Place, DeviceChoice)> {
         match self {
             Self::Native => Ok((Place::Native, DeviceChoice::Native)),
@@ -49,8 +48,9 @@ impl Build {
 
 impl Launches {
     pub fn run(self) -> Result<Outcome> {
-        let ((spec, upload), drafts) = (job_file::read(&self.job)?, tempfile::tempdir()?);
-        let job = idlegrid_jobs::prepare(spec, &upload, drafts.path())?;
+        let (spec, upload) = job_file::read(&self.job)?;
+        let scratch = tempfile::tempdir()?;
+        let job = idlegrid_jobs::prepare(spec, &upload, scratch.path())?;
         ensure!(!job.work.needs.custom, "an owner's kernel runs only in the sandbox");
         let (seconds, _) = time_launches(self.device.find()?.0, &job)?;
         Ok(Outcome {
@@ -60,8 +60,8 @@ impl Launches {
     }
 }
 
-/// The seconds that the launches took, which are as large as they can be, and their results.
-/// Preparing, compiling and reading the inputs are not counted.
+/// Runs a job in launches that are as large as possible. Returns the seconds that they took, and their
+/// results. Preparing, compiling and reading the inputs are not counted.
 pub fn time_launches(place: Place, job: &Prepared) -> Result<(f64, Vec<u8>)> {
     let mut session =
         job.load(&mut Device::open(place, idlegrid_agent::cores(), kernel_cache())?)?;

@@ -1,4 +1,4 @@
-//! A job on the grid against the same work done directly, in pairs.
+//! Times a job on a private grid against the same work done directly, in pairs of runs.
 
 use std::time::Instant;
 
@@ -8,17 +8,17 @@ use idlegrid_api::Format;
 use idlegrid_api::spec::JobSpec;
 use idlegrid_console::note;
 use idlegrid_files::Upload;
+use idlegrid_runner::output::OutputFile;
+use idlegrid_runner::private_grid::{AgentFlags, PrivateGrid};
 use serde_json::{Value, json};
 
-use super::median;
-use crate::job::deliver::run_privately;
-use crate::job::output::Output;
-use crate::private::{Fleet, PrivateGrid};
+use crate::statistics::median;
 
 /// The seconds that a run took, and its result.
 pub type Timed = (f64, Vec<u8>);
 
-/// Runs both in alternating order, and returns the median ratio, also as JSON with every time.
+/// Runs both in alternating order, and fails if their results differ. Returns the median ratio of the grid's
+/// time to the direct time, and JSON with that ratio and every time.
 pub async fn compare(
     pairs: usize,
     directly: impl AsyncFn() -> Result<Timed>,
@@ -43,7 +43,7 @@ pub async fn compare(
     Ok((ratio, json!({"ratio": ratio, "direct_seconds": direct, "grid_seconds": grid})))
 }
 
-/// On a new grid each time, so that nothing but compiled kernels is cached.
+/// Times a job on a new private grid, so that nothing but compiled kernels is cached.
 pub async fn run_on_grid(
     device: DeviceChoice,
     spec: &JobSpec,
@@ -51,11 +51,13 @@ pub async fn run_on_grid(
     format: Format,
 ) -> Result<Timed> {
     let folder = tempfile::tempdir()?;
-    let output = Output { path: folder.path().join("result"), format };
-    let grid = PrivateGrid::start(Fleet { device: Some(device), ..Fleet::default() }.for_job(spec))
-        .await?;
+    let output = OutputFile { path: folder.path().join("result"), format };
+    let grid = PrivateGrid::start(
+        AgentFlags { device: Some(device), ..AgentFlags::default() }.for_job(spec),
+    )
+    .await?;
     let began = Instant::now();
-    let outcome = run_privately(&grid, spec, upload, &output).await;
+    let outcome = grid.run_job(spec, upload, &output).await;
     let seconds = began.elapsed().as_secs_f64();
     grid.stop().await;
     outcome?;

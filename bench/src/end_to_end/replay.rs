@@ -13,29 +13,32 @@ use clap::Args;
 use idlegrid_agent::limits::file::LimitsFile;
 use idlegrid_agent::{Agent, DataFolder};
 use idlegrid_api::spec::{JobKind, JobSpec, SleepSpec};
+use idlegrid_client::rest::Client;
 use idlegrid_common::{Address, JoinLink, MAX_BLOCKS};
 use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
 use idlegrid_leases::LAUNCH_TIME;
-use idlegrid_server::{Config, Server};
-use idlegrid_sim::{self as sim, Departure, HostSpec, Policy, Scenario, Window};
+use idlegrid_runner::embedded::{run_agent, run_server, start_agent, start_server};
+use idlegrid_runner::flags::RuleFlags;
+use idlegrid_runner::private_grid::server_config;
+use idlegrid_runner::progress::{self, OnDeviceFailure};
+use idlegrid_runner::terminal::format_duration;
+use idlegrid_server::Config;
+use idlegrid_sim as sim;
+use idlegrid_sim::{Departure, HostSpec, Policy, Scenario, Window};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::line::Line;
-use crate::client::Client;
-use crate::commands::sim::read_scenario;
-use crate::job::rule_choice::RuleChoice;
-use crate::private::server_config;
-use crate::terminal::progress::{self, OnTrouble, span};
+use super::delay_proxy::DelayProxy;
+use crate::scenario_file::read_scenario;
 
-/// Each host that is online has a process.
+/// A limit, since each host that is online has a kernel process.
 const MAX_HOSTS: usize = 1000;
 const MAX_PARTS: f64 = 65_536.0;
-/// For the first calls to reach the server, beyond their round trips.
+/// How long the hosts' first calls are given to wait_until the server, beyond their round trips.
 const SETTLING_TIME: Duration = Duration::from_millis(300);
 
 #[derive(Args)]
@@ -44,7 +47,7 @@ pub struct Replay {
     #[arg(value_name = "SCENARIO.json")]
     scenario: PathBuf,
     #[command(flatten)]
-    rule: RuleChoice,
+    rule: RuleFlags,
 }
 
 impl Replay {
@@ -75,7 +78,7 @@ impl Replay {
         let simulated = sim::simulate(&scenario, &policy)?.score(&scenario);
         note(format_args!(
             "Replaying in real time; the simulator takes {}",
-            span(simulated.makespan)
+            format_duration(simulated.makespan)
         ));
 
         let makespan = replay(&scenario, policy).await?.as_secs_f64();
@@ -98,36 +101,38 @@ async fn replay(scenario: &Scenario, policy: Policy) -> Result<Duration> {
     let stop = CancellationToken::new();
     let _stop_server = stop.clone().drop_guard();
     let config = Config { takes_sleep_jobs: true, ..server_config(folder.path()) };
-    let server = Server::start(config, stop).await?;
+    let server = start_server(config, stop).await?;
     let address = server.address;
     let link = server.join_link.clone();
     let client = Client::new(&link.server, &server.admin_token)?;
-    tokio::spawn(server.run());
+    tokio::spawn(run_server(server));
 
-    let zero = watch::Sender::new(None);
+    let start_time = watch::Sender::new(None);
     let mut hosts = JoinSet::new();
     for (index, spec) in scenario.hosts.iter().enumerate() {
         let data = folder.path().join(format!("agent-{index}"));
-        let host = Host { spec: spec.clone(), data, server: address, token: link.token.clone() };
+        let host =
+            ReplayHost { spec: spec.clone(), data, server: address, token: link.token.clone() };
         // They join in order, so that hosts have the same numbers as in the simulator.
         host.start(address).await?;
-        hosts.spawn(host.live(zero.subscribe()));
+        hosts.spawn(host.follow_schedule(start_time.subscribe()));
     }
-    let slowest_line = scenario.hosts.iter().map(|host| host.rtt).fold(0.0, f64::max);
-    sleep(SETTLING_TIME + Duration::from_secs_f64(2.0 * slowest_line)).await;
+    let longest_round_trip = scenario.hosts.iter().map(|host| host.rtt).fold(0.0, f64::max);
+    sleep(SETTLING_TIME + Duration::from_secs_f64(2.0 * longest_round_trip)).await;
 
-    let (spec, upload) = job(scenario, policy)?;
+    let (spec, upload) = sleep_job(scenario, policy)?;
     let began = Instant::now();
-    zero.send_replace(Some(began));
+    start_time.send_replace(Some(began));
     let run = async {
-        progress::follow(&client, client.submit(&spec, &upload).await?, OnTrouble::Wait).await
+        progress::follow(&client, client.submit(&spec, &upload).await?, OnDeviceFailure::Wait, None)
+            .await
     };
     let watch_hosts = async {
         while let Some(ended) = hosts.join_next().await {
             ended?.context("a host of the replay has failed")?;
         }
-        // What the last host sent may still end the job.
-        sleep(Duration::from_secs_f64(slowest_line) + 10 * SETTLING_TIME).await;
+        // The last host's results may still be on their way, and may complete the job.
+        sleep(Duration::from_secs_f64(longest_round_trip) + 10 * SETTLING_TIME).await;
         anyhow::bail!("the hosts have left for good before the job has ended")
     };
     tokio::select! { ended = run => ended, failed = watch_hosts => failed }?;
@@ -136,7 +141,11 @@ async fn replay(scenario: &Scenario, policy: Policy) -> Result<Duration> {
     Ok(makespan)
 }
 
-fn job(scenario: &Scenario, Policy { rule, params, .. }: Policy) -> Result<(JobSpec, Upload)> {
+/// A job whose blocks sleep for the scenario's costs.
+fn sleep_job(
+    scenario: &Scenario,
+    Policy { rule, params, .. }: Policy,
+) -> Result<(JobSpec, Upload)> {
     let costs = "costs".to_owned();
     let table: Vec<u8> = scenario.cost.iter().flat_map(|cost| cost.to_le_bytes()).collect();
     let upload = Upload::of_file(&costs, table.into())?;
@@ -148,14 +157,16 @@ fn job(scenario: &Scenario, Policy { rule, params, .. }: Policy) -> Result<(JobS
     Ok((JobSpec { rule, rule_params: params, deadline, ..kind.into() }, upload))
 }
 
-struct Host {
+/// One host of the scenario, played by a real agent.
+struct ReplayHost {
     spec: HostSpec,
     data: PathBuf,
     server: SocketAddr,
     token: String,
 }
 
-impl Host {
+impl ReplayHost {
+    /// Starts an agent that calls the server at the address `through`.
     async fn start(&self, through: SocketAddr) -> Result<Agent> {
         let link = JoinLink {
             server: Address::of_url(format!("http://{through}")),
@@ -166,17 +177,24 @@ impl Host {
             self.spec.watts.map(|watts| ("watts.cpu".into(), watts.round().max(1.0).to_string()));
         let limits = LimitsFile::default().with(watts.as_slice())?.limits(&folder)?;
         let config = idlegrid_agent::Config::steady(folder, link, limits);
-        Agent::start(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await
+        start_agent(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await
     }
 
-    /// Comes and goes as the scenario says, whose time 0 is announced through `zero`.
-    async fn live(self, zero: watch::Receiver<Option<Instant>>) -> Result<()> {
-        let reach = |time: Option<f64>| {
-            let mut zero = zero.clone();
+    /// Starts and stops the agent at the scenario's times. `start_time` gets the instant that they count from.
+    async fn follow_schedule(self, start_time: watch::Receiver<Option<Instant>>) -> Result<()> {
+        let wait_until = |time: Option<f64>| {
+            let mut start_time = start_time.clone();
             async move {
-                let zero = zero.wait_for(Option::is_some).await.ok().and_then(|zero| *zero);
+                let start_time = start_time
+                    .wait_for(Option::is_some)
+                    .await
+                    .ok()
+                    .and_then(|start_time| *start_time);
                 let after = time.and_then(|time| Duration::try_from_secs_f64(time).ok());
-                match zero.zip(after).and_then(|(zero, after)| zero.checked_add(after)) {
+                match start_time
+                    .zip(after)
+                    .and_then(|(start_time, after)| start_time.checked_add(after))
+                {
                     Some(instant) => sleep_until(instant).await,
                     None => std::future::pending().await,
                 }
@@ -184,17 +202,17 @@ impl Host {
         };
         for &Window(start, end, how) in &self.spec.online {
             if start > 0.0 {
-                reach(Some(start)).await;
+                wait_until(Some(start)).await;
             }
-            let line =
-                Line::open(self.server, Duration::from_secs_f64(self.spec.rtt / 2.0)).await?;
-            let address = line.address;
+            let proxy =
+                DelayProxy::open(self.server, Duration::from_secs_f64(self.spec.rtt / 2.0)).await?;
+            let address = proxy.address;
             let stop = CancellationToken::new();
             let mut working =
-                Box::pin(async { self.start(address).await?.run(stop.clone()).await });
-            tokio::select! { ended = &mut working => return ended, () = reach(end) => {} }
+                Box::pin(async { run_agent(self.start(address).await?, stop.clone()).await });
+            tokio::select! { ended = &mut working => return ended, () = wait_until(end) => {} }
             if how == Some(Departure::Vanish) {
-                drop(line);
+                drop(proxy);
             } else {
                 stop.cancel();
                 working.await?;

@@ -1,7 +1,7 @@
 //! How soon a waiting agent holds a lease on a new job.
 //!
 //! The clock starts before the submission is sent, so it includes importing and storing a small
-//! scene: the time from the job being ready is less.
+//! scene. The time from the job being ready to its first lease is shorter.
 
 use std::time::{Duration, Instant};
 
@@ -12,13 +12,13 @@ use idlegrid_api::spec::{RenderSpec, Size};
 use idlegrid_console::{Outcome, count_parser};
 use idlegrid_files::Upload;
 use idlegrid_render::glb_writer::{GlbWriter, Shape};
+use idlegrid_runner::private_grid::{AgentFlags, PrivateGrid};
 use serde_json::json;
 
-use super::median;
-use crate::private::{Fleet, PrivateGrid};
+use crate::statistics::median;
 
-/// The agent rests this long before each job, so that its call is truly waiting at the server.
-const REST: Duration = Duration::from_millis(100);
+/// The pause before each job, so that the agent's long poll is already waiting at the server.
+const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Wake {
@@ -36,13 +36,15 @@ impl Wake {
         let upload = Upload::of_file("cube.glb", glb.to_glb().into())?;
         let spec = RenderSpec::new("cube.glb", Some(Size { width: 32, height: 32 }), 16).into();
 
-        let grid =
-            PrivateGrid::start(Fleet { device: Some(DeviceChoice::Native), ..Fleet::default() })
-                .await?;
+        let grid = PrivateGrid::start(AgentFlags {
+            device: Some(DeviceChoice::Native),
+            ..AgentFlags::default()
+        })
+        .await?;
         let mut activity = grid.activity[0].clone();
         let mut times = Vec::new();
         for _ in 0..self.jobs {
-            tokio::time::sleep(REST).await;
+            tokio::time::sleep(PAUSE).await;
             let before = activity.borrow().leases;
             let began = Instant::now();
             let leased = async {

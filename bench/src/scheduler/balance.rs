@@ -1,7 +1,7 @@
-//! What balancing a large stepped job costs the calls of its agents.
+//! How long balancing a large stepped job delays the calls of its agents.
 //!
-//! The server answers no call while the scheduler handles an event, and goes on with them while a balancer
-//! runs. So both are timed here, over some epochs of stand-in hosts that report made-up times.
+//! The server answers no call while the scheduler handles an event, but does answer them while a balancer
+//! runs on another thread. Both are timed here, over a few epochs, with fake hosts that report made-up times.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -13,12 +13,11 @@ use idlegrid_common::protocol::{Claim, Lease, MAX_ENTRIES, Micros, Paces, Report
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{AttemptId, BlockInput, BlockRange, Digest, HostId, JobId, Scalar, Work};
 use idlegrid_console::{Outcome, count_parser};
+use idlegrid_runner::terminal::table;
 use idlegrid_scheduler::{
     Arrangement, Costs, Delivery, Effect, Event, Loop, Scheduler, Ticket, Timing,
 };
 use serde_json::json;
-
-use crate::terminal::table::table;
 
 #[derive(Args)]
 pub struct Balance {
@@ -30,25 +29,26 @@ pub struct Balance {
     hosts: usize,
 }
 
-struct Run {
+/// One job with one balancer.
+struct BalancedJob {
     tiling: Tiling,
     scheduler: Scheduler,
     events: VecDeque<Event>,
     attempts: u64,
-    /// The longest event, and the longest that a balancer ran.
-    longest: [Duration; 2],
+    longest_event: Duration,
+    longest_balancing: Duration,
 }
 
 impl Balance {
     pub fn run(self) -> Result<Outcome> {
         let cut = Cut { tile: Some(128), depth: None, checkpoint: Some(800) };
         let tiling = cut.tiling([128 * self.across as u64; 2], 4, 3000)?;
-        let heads = ["balancer", "balancing, ms", "longest event, ms"];
-        let mut rows = vec![heads.map(String::from).to_vec()];
+        let heading = ["balancer", "balancing, ms", "longest event, ms"];
+        let mut rows = vec![heading.map(String::from).to_vec()];
         let mut all = Vec::new();
         for (name, balancer) in Balancer::all_for(Flow::Stepped) {
             let [event, balancing] =
-                self.job(tiling, &balancer)?.map(|time| time.as_secs_f64() * 1e3);
+                self.time_job(tiling, &balancer)?.map(|time| time.as_secs_f64() * 1e3);
             rows.push(vec![name.into(), format!("{balancing:.1}"), format!("{event:.2}")]);
             all.push(
                 json!({"balancer": name, "balancing_ms": balancing, "longest_event_ms": event}),
@@ -60,7 +60,8 @@ impl Balance {
         })
     }
 
-    fn job(&self, tiling: Tiling, balancer: &Balancer) -> Result<[Duration; 2]> {
+    /// Runs a job to its end. Returns the longest event, and the longest run of the balancer.
+    fn time_job(&self, tiling: Tiling, balancer: &Balancer) -> Result<[Duration; 2]> {
         let block_input = BlockInput::Tiles { tiling, first: Digest::of(b"") };
         let work = Work::of_kernel("", tiling.order(), tiling.shape(Scalar::F32))
             .with_block_input(block_input);
@@ -73,7 +74,14 @@ impl Balance {
         let calls = (1..=self.hosts as u64).map(|host| call(host, SyncRequest::default()));
         let scheduler = Scheduler::new(Timing::default(), 0);
         let events = calls.chain([opened]).collect();
-        let mut run = Run { tiling, scheduler, events, attempts: 0, longest: Default::default() };
+        let mut run = BalancedJob {
+            tiling,
+            scheduler,
+            events,
+            attempts: 0,
+            longest_event: Duration::ZERO,
+            longest_balancing: Duration::ZERO,
+        };
         while let Some(event) = run.events.pop_front() {
             run.handle(event);
         }
@@ -81,7 +89,7 @@ impl Balance {
             run.scheduler.progress(job_id).is_some_and(|it| it.stored == it.blocks),
             "the job did not end"
         );
-        Ok(run.longest)
+        Ok([run.longest_event, run.longest_balancing])
     }
 }
 
@@ -91,20 +99,22 @@ fn call(host: u64, request: SyncRequest) -> Event {
     Event::Called { ticket: Ticket(host), host: HostId(host), request: Box::new(request) }
 }
 
-impl Run {
+impl BalancedJob {
     fn handle(&mut self, event: Event) {
         let began = Instant::now();
         let effects = self.scheduler.handle(event, Duration::ZERO);
-        self.longest[0] = self.longest[0].max(began.elapsed());
+        self.longest_event = self.longest_event.max(began.elapsed());
         for effect in effects {
             match effect {
                 Effect::Plan(planning_request) => {
                     let began = Instant::now();
                     self.events.push_back(Event::Planned(planning_request.solve()));
-                    self.longest[1] = self.longest[1].max(began.elapsed());
+                    self.longest_balancing = self.longest_balancing.max(began.elapsed());
                 }
                 Effect::Answer(Ticket(host), answer) => {
-                    answer.granted.iter().for_each(|it| self.compute(host, it))
+                    for lease in &answer.granted {
+                        self.compute(host, lease);
+                    }
                 }
                 _ => {}
             }
@@ -124,8 +134,8 @@ impl Run {
                 let (epoch, tile) = tiling.at(start);
                 let is_costly = (tile % tiling.across).pow(2) + (tile / tiling.across).pow(2)
                     < tiling.tiles() / 3;
-                let round = if is_costly { 5000 } else { 1000 } / (1 + host % 8);
-                let busy = Micros(round * tiling.supersteps_of(epoch).len() as u64);
+                let superstep_micros = if is_costly { 5000 } else { 1000 } / (1 + host % 8);
+                let busy = Micros(superstep_micros * tiling.supersteps_of(epoch).len() as u64);
                 reports.push(Report {
                     lease: lease.id,
                     range,
@@ -143,7 +153,7 @@ impl Run {
             }
             let claims =
                 vec![Claim { lease: lease.clone(), mac: Digest::of(b""), open: open.clone() }];
-            // A call that repeats its number is taken for a retry.
+            // Each call needs a new number, or the scheduler takes it for a retry.
             self.events.push_back(call(
                 host,
                 SyncRequest { call: self.attempts, claims, reports, ..Default::default() },

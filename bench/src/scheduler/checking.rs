@@ -6,32 +6,24 @@ use idlegrid_api::Trust;
 use idlegrid_api::spec::Verify;
 use idlegrid_common::MAX_BLOCKS;
 use idlegrid_console::{Outcome, WrongCall, count_parser, note};
-use idlegrid_sim::{self as sim, Crowd, Policy, Score};
+use idlegrid_runner::terminal::table;
+use idlegrid_sim as sim;
+use idlegrid_sim::{Crowd, Policy, Score};
 use rayon::prelude::*;
 use serde_json::json;
 
-use crate::terminal::table::table;
-
 /// The cost of checking varies little, so it is measured on this many of the fleets.
 const COSTED_JOBS: usize = 10;
+const VOLUNTEERS: &str = "Volunteers";
 
 #[derive(Args)]
 pub struct Checking {
     /// How many jobs of each sort, each on a fleet of its own
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = count_parser(100_000))]
     jobs: usize,
-    /// The size of each
+    /// The size of each job
     #[arg(long, value_name = "N", default_value_t = 500_000, value_parser = count_parser(MAX_BLOCKS))]
     blocks: usize,
-    /// How many volunteers there are, with a host each
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = count_parser(10_000))]
-    volunteers: usize,
-    /// How many of them cheat
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    cheats: usize,
-    /// The share of its blocks that a cheat spoils
-    #[arg(long, value_name = "SHARE", default_value_t = 0.1)]
-    spoils: f64,
     /// Jobs are owners' kernels, which the server cannot compute itself
     #[arg(long)]
     custom: bool,
@@ -41,6 +33,16 @@ pub struct Checking {
     /// The first job's seed
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u32,
+
+    /// How many volunteers there are, with a host each
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = count_parser(10_000), help_heading = VOLUNTEERS)]
+    volunteers: usize,
+    /// How many of them cheat
+    #[arg(long, value_name = "N", default_value_t = 10, help_heading = VOLUNTEERS)]
+    cheats: usize,
+    /// The share of its blocks that a cheat spoils
+    #[arg(long, value_name = "SHARE", default_value_t = 0.1, help_heading = VOLUNTEERS)]
+    spoils: f64,
 }
 
 impl Checking {
@@ -76,6 +78,7 @@ impl Checking {
             let caught = count(|score| score.checking.cheats_quarantined);
             let struck = count(|score| score.checking.honest_struck);
             let quarantined = count(|score| score.checking.honest_quarantined);
+            // How much more checking costs than no checking: the mean over the fleets, and the most.
             let extra = |of: fn(&Score) -> f64| {
                 let ratios = honest
                     .iter()
@@ -106,6 +109,7 @@ impl Checking {
         Ok(Outcome { text: table(&rows), json: json!({"jobs": self.jobs, "fleets": fleets}) })
     }
 
+    /// Simulates `jobs` jobs, each on a fleet drawn from its own seed.
     fn scores(
         &self,
         jobs: usize,

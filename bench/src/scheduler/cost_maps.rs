@@ -2,7 +2,7 @@
 //!
 //! Every block of a scene is rendered and timed on one thread. Those times are then the true costs
 //! of a scenario, which is simulated with the maps that a server would make. The time to make a map
-//! is given apart.
+//! is reported separately.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -15,14 +15,15 @@ use idlegrid_console::{Outcome, note};
 use idlegrid_files::Upload;
 use idlegrid_jobs::Prepared;
 use idlegrid_kernels::{Device, Place, Slots};
+use idlegrid_runner::flags::samples_parser;
+use idlegrid_runner::input::scene_files;
+use idlegrid_runner::terminal::table;
 use idlegrid_scheduler::Learning;
-use idlegrid_sim::{self as sim, Policy, Scenario};
+use idlegrid_sim as sim;
+use idlegrid_sim::{Policy, Scenario};
 use serde_json::{Value, json};
 
-use crate::commands::sim::read_scenario;
-use crate::job::render_options::samples_parser;
-use crate::job::scene_files;
-use crate::terminal::table::table;
+use crate::scenario_file::read_scenario;
 
 const MAPS: [CostMap; 4] = [CostMap::None, CostMap::Depth, CostMap::Measured, CostMap::Pbt];
 
@@ -52,7 +53,7 @@ impl CostMaps {
     pub fn run(self) -> Result<Outcome> {
         let fleet = read_scenario(&self.scenario)?;
         let (scene, upload) = self.scene.as_deref().map_or_else(built_in, scene_files::gather)?;
-        // In a still, the last is the same as the one before.
+        // For a single picture `pbt` is the same as `measured`, so it is left out.
         let maps = &MAPS[..MAPS.len() - usize::from(self.frames.is_none())];
         let mut trials = Vec::new();
         let mut seconds = Vec::new();
@@ -64,7 +65,7 @@ impl CostMaps {
                 turntable: self.frames.is_some(),
                 ..RenderSpec::new(&scene, Some(self.size), self.samples)
             };
-            // Under a textbook rule, positions are blocks.
+            // A textbook rule does not shuffle the blocks, so a block's position in the loop is its number.
             let spec = JobSpec { rule: Rule::Static, ..render.into() };
             let began = Instant::now();
             let job = idlegrid_jobs::prepare(spec, &upload, &std::env::temp_dir())?;
@@ -76,7 +77,7 @@ impl CostMaps {
                 input_bytes: 0,
                 learning,
             });
-            // Where an animation's costs are learnt, its tiles are numbered otherwise.
+            // An animation whose costs are learnt has its tiles in another order, so they are timed again.
             if times.is_empty() || (frames.is_some() && cost_map == CostMap::Measured) {
                 note("Timing every block");
                 times = time_blocks(&job)?;
@@ -123,6 +124,7 @@ fn built_in() -> Result<(String, Upload)> {
     Ok((name.to_owned(), Upload::of_file(name, scene.into())?))
 }
 
+/// The seconds that each block takes on one thread.
 fn time_blocks(job: &Prepared) -> Result<Vec<f64>> {
     let parts = u64::from(job.work.kernel().shape.parts);
     ensure!(parts <= MAX_LAUNCH_PARTS, "a block has too many samples to be timed in one launch");

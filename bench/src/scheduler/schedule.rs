@@ -1,7 +1,7 @@
 //! What one event costs the scheduler, on a fleet and a loop far beyond any test.
 //!
-//! A whole job is run, from its first probe to the end game, on a virtual clock. The hosts are
-//! simple stand-ins, a hundredfold apart in speed, some of which vanish. Only the scheduler is timed.
+//! A whole job is run, from its first chunk to the work stealing at its end, on a virtual clock. The
+//! hosts are simple fakes. Their speeds differ up to a hundredfold, and some vanish. Only the scheduler is timed.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -35,17 +35,17 @@ pub struct Schedule {
     iterations: u64,
 }
 
-struct Host {
+struct FakeHost {
     /// Blocks a second.
     rate: f64,
-    vanishes: Duration,
+    vanishes_at: Duration,
     calls: u64,
     claims: Vec<Claim>,
-    /// Up to when its computing has been reported.
+    /// The time up to which the host's computing has been reported.
     since: Duration,
 }
 
-impl Host {
+impl FakeHost {
     fn call(&mut self, now: Duration) -> SyncRequest {
         let mut reports = Vec::new();
         for claim in &mut self.claims {
@@ -75,8 +75,8 @@ impl Host {
         }
     }
 
-    /// Returns when it calls next.
-    fn hear(&mut self, now: Duration, answer: Answer, mac: Digest) -> Duration {
+    /// Applies the scheduler's answer, and returns the time of the host's next call.
+    fn on_answer(&mut self, now: Duration, answer: Answer, mac: Digest) -> Duration {
         self.claims.retain_mut(|claim| {
             let kept = answer.kept.iter().find(|kept| kept.lease == claim.lease.id);
             kept.inspect(|kept| claim.open = kept.ranges.clone()).is_some()
@@ -95,39 +95,45 @@ impl Host {
     }
 }
 
-struct Fleet {
+struct TimedRun {
     scheduler: Scheduler,
-    hosts: Vec<Host>,
+    hosts: Vec<FakeHost>,
     mac: Digest,
+    /// The time of each host's next call, and the host's index.
     calls: BinaryHeap<Reverse<(Duration, usize)>>,
     now: Duration,
     is_finished: bool,
     events: u64,
+    /// The real time spent in the scheduler.
     spent: Duration,
 }
 
 impl Schedule {
     pub fn run(self) -> Result<Outcome> {
-        let (rule, params) = Default::default();
         let job_id = JobId(1);
-        let mut fleet = self.fleet();
-        (0..self.hosts).for_each(|host| fleet.call(host));
-        let blocks = Box::new(Loop::new(Costs::even(self.iterations), rule, params));
-        fleet.send(Event::Opened { job_id, blocks, share: Share::default(), stored: Vec::new() });
-        while !fleet.is_finished {
-            let call = fleet.calls.peek().map(|call| call.0.0);
-            let tick = fleet.scheduler.next_deadline();
-            fleet.now = call.into_iter().chain(tick).min().context("every host has vanished")?;
-            match call == Some(fleet.now) {
-                true => {
-                    fleet.calls.pop().into_iter().for_each(|Reverse((_, host))| fleet.call(host))
-                }
-                false => fleet.send(Event::Tick),
+        let mut run = self.set_up();
+        for host in 0..self.hosts {
+            run.call(host);
+        }
+        let blocks = Box::new(Loop::new(
+            Costs::even(self.iterations),
+            Default::default(),
+            Default::default(),
+        ));
+        run.send(Event::Opened { job_id, blocks, share: Share::default(), stored: Vec::new() });
+        while !run.is_finished {
+            let call = run.calls.peek().map(|call| call.0.0);
+            let tick = run.scheduler.next_deadline();
+            run.now = call.into_iter().chain(tick).min().context("every host has vanished")?;
+            if call != Some(run.now) {
+                run.send(Event::Tick);
+            } else if let Some(Reverse((_, host))) = run.calls.pop() {
+                run.call(host);
             }
         }
-        let events = fleet.events;
-        let micros = 1e6 * fleet.spent.as_secs_f64() / fleet.events as f64;
-        let calls: u64 = fleet.hosts.iter().map(|host| host.calls).sum();
+        let events = run.events;
+        let micros = 1e6 * run.spent.as_secs_f64() / run.events as f64;
+        let calls: u64 = run.hosts.iter().map(|host| host.calls).sum();
         let per_call = micros * events as f64 / calls as f64;
         Ok(Outcome {
             text: format!(
@@ -135,27 +141,27 @@ impl Schedule {
                  ({events} events, {} hosts, {} iterations)",
                 self.hosts, self.iterations
             ),
-            json: json!({"micros_per_event": micros, "micros_per_call": per_call, "events": events, "makespan": fleet.now.as_secs_f64()}),
+            json: json!({"micros_per_event": micros, "micros_per_call": per_call, "events": events, "makespan": run.now.as_secs_f64()}),
         })
     }
 
-    fn fleet(&self) -> Fleet {
+    fn set_up(&self) -> TimedRun {
         let mut random = SplitMix64::new(0);
         let speeds: Vec<f64> = (0..self.hosts).map(|_| 100f64.powf(random.fraction())).collect();
         let scale = self.iterations as f64 / SECONDS / speeds.iter().sum::<f64>();
         let host = |speed: &f64| {
-            let fate = random.fraction() / VANISHING;
-            let vanishes =
-                if fate < 1.0 { Duration::from_secs_f64(SECONDS * fate) } else { Duration::MAX };
-            Host {
+            let draw = random.fraction() / VANISHING;
+            let vanishes_at =
+                if draw < 1.0 { Duration::from_secs_f64(SECONDS * draw) } else { Duration::MAX };
+            FakeHost {
                 rate: speed * scale,
-                vanishes,
+                vanishes_at,
                 calls: 0,
                 claims: Vec::new(),
                 since: Duration::ZERO,
             }
         };
-        Fleet {
+        TimedRun {
             scheduler: Scheduler::new(Timing::default(), 0),
             hosts: speeds.iter().map(host).collect(),
             mac: Digest::of(b""),
@@ -168,9 +174,9 @@ impl Schedule {
     }
 }
 
-impl Fleet {
+impl TimedRun {
     fn call(&mut self, index: usize) {
-        if self.hosts[index].vanishes <= self.now {
+        if self.hosts[index].vanishes_at <= self.now {
             return;
         }
         let request = Box::new(self.hosts[index].call(self.now));
@@ -200,7 +206,7 @@ impl Fleet {
         for effect in effects {
             match effect {
                 Effect::Answer(Ticket(index), answer) => {
-                    let time = self.hosts[index as usize].hear(self.now, answer, self.mac);
+                    let time = self.hosts[index as usize].on_answer(self.now, answer, self.mac);
                     self.calls.push(Reverse((time, index as usize)));
                 }
                 Effect::Finished(_) => self.is_finished = true,

@@ -1,5 +1,5 @@
-//! One connection to a server on loopback. A scripted fleet shares the server's cores, and a whole HTTP client
-//! would take as much of them as the server does.
+//! A minimal HTTP client with one connection. The fake agents share the server's cores, and a full client
+//! would use as much CPU time as the server does.
 
 use std::io::Write;
 use std::sync::Arc;
@@ -13,28 +13,28 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-const AGENT: &str = concat!("idlegrid/", env!("CARGO_PKG_VERSION"));
+const USER_AGENT: &str = concat!("idlegrid/", env!("CARGO_PKG_VERSION"));
 /// A reply that grants a lease fits into this.
 const READ_BYTES: usize = 2048;
-const MOST_TRIES: u32 = 100;
+const MAX_TRIES: u32 = 100;
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-pub struct Wire {
+pub struct Connection {
     host: String,
     tls: Option<TlsConnector>,
     stream: Option<Box<dyn Stream>>,
-    /// How often it has been told to come back later, or been cut off.
-    pub setbacks: u64,
+    /// How many calls were repeated, after a `Retry-After` or a broken connection.
+    pub retries: u64,
 }
 
-impl Wire {
-    /// It connects when it is first used, and again if the server has closed it.
+impl Connection {
+    /// The connection is made at the first call, and again whenever the server has closed it.
     pub fn new(server: &Address) -> Result<Self> {
         let tls =
             server.fingerprint.map(pin::config).transpose()?.map(|config| Arc::new(config).into());
-        Ok(Self { host: host_of(server).into(), tls, stream: None, setbacks: 0 })
+        Ok(Self { host: host_of(server).into(), tls, stream: None, retries: 0 })
     }
 
     async fn connect(&mut self) -> Result<Box<dyn Stream>> {
@@ -46,7 +46,7 @@ impl Wire {
         })
     }
 
-    pub fn hang_up(&mut self) {
+    pub fn disconnect(&mut self) {
         self.stream = None;
     }
 
@@ -61,26 +61,26 @@ impl Wire {
         write!(
             call,
             "POST /api/v1/agent/{path} HTTP/1.1\r\nhost: {}\r\nauthorization: Bearer {token}\r\n\
-             user-agent: {AGENT}\r\ncontent-length: {}\r\n\r\n",
+             user-agent: {USER_AGENT}\r\ncontent-length: {}\r\n\r\n",
             self.host,
             body.len()
         )?;
         call.extend_from_slice(body);
-        for tries in 1..=MOST_TRIES {
+        for tries in 1..=MAX_TRIES {
             let seconds = match self.send(&call).await {
                 Ok(Ok(reply)) => return Ok(reply),
                 Ok(Err(seconds)) => seconds,
-                Err(error) if error.is::<std::io::Error>() && tries < MOST_TRIES => 0,
+                Err(error) if error.is::<std::io::Error>() && tries < MAX_TRIES => 0,
                 Err(error) => return Err(error),
             };
-            self.setbacks += 1;
+            self.retries += 1;
             let jitter = SplitMix64::new(getrandom::u64()?).fraction();
             tokio::time::sleep(Duration::from_secs_f64(seconds as f64 + jitter)).await;
         }
         bail!("the server keeps turning a call away")
     }
 
-    /// The reply, or its `Retry-After`.
+    /// Sends one request. Returns the reply, or as the inner error the seconds of its `Retry-After`.
     async fn send<T: DeserializeOwned>(&mut self, call: &[u8]) -> Result<Result<T, usize>> {
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
@@ -117,7 +117,7 @@ impl Wire {
     }
 }
 
-/// `HOST:PORT`.
+/// The `HOST:PORT` of a server's address.
 pub fn host_of(server: &Address) -> &str {
     server.url.rsplit('/').next().unwrap_or_default()
 }

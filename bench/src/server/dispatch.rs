@@ -1,7 +1,7 @@
 //! How many one-block chunks a server leases and stores in a second.
 //!
-//! Each scripted agent has one call under way, which reports a chunk and gets the next, and is answered once
-//! that result is durable.
+//! Each fake agent has one call in flight, which reports a chunk and asks for the next. The server answers
+//! once that result is durable.
 
 use std::time::Duration;
 
@@ -11,10 +11,13 @@ use idlegrid_console::{Outcome, count_parser};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::load::{self, Caller, Rig, Setup, percentile};
+use super::fleet::{self, ConnectedAgent};
+use super::process::{ServerFlags, ServerProcess};
+use crate::statistics::percentile_ms;
 
-/// More than any server takes.
-const MOST_CHUNKS_A_SECOND: usize = 100_000;
+/// An upper bound on any server's rate, which decides how large the jobs are.
+const MAX_CHUNKS_A_SECOND: usize = 100_000;
+/// For how long `--then-wait` leaves the agents waiting.
 const WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Args)]
@@ -32,84 +35,87 @@ pub struct Dispatch {
     #[arg(long)]
     then_wait: bool,
     #[command(flatten)]
-    setup: Setup,
+    server: ServerFlags,
 }
 
 impl Dispatch {
     pub async fn run(self) -> Result<Outcome> {
-        let mut rig = Rig::start(self.setup).await?;
-        let rate = self.every.map_or(MOST_CHUNKS_A_SECOND, |every| self.agents.div_ceil(every));
-        let jobs = rig.submit(rate * self.seconds + 3 * self.agents).await?;
-        let fleet = rig.enrol(self.agents).await?;
+        let mut server = ServerProcess::start(self.server).await?;
+        let rate = self.every.map_or(MAX_CHUNKS_A_SECOND, |every| self.agents.div_ceil(every));
+        let jobs = server.submit(rate * self.seconds + 3 * self.agents).await?;
+        let agents = fleet::join(&server.link, self.agents).await?;
 
-        let cpu_before = rig.cpu_seconds();
+        let cpu_before = server.cpu_seconds();
         let began = Instant::now();
         let seconds = |count| Duration::from_secs(count as u64);
         let every = self.every.map(seconds);
         let end = began + seconds(self.seconds);
-        let first = |at| began + every.unwrap_or_default().mul_f64(at as f64 / self.agents as f64);
-        let (fleet, times) =
-            load::each(fleet, |at, it| call_until(it, first(at), every, end)).await?;
+        // The agents' first calls are spread evenly over one period.
+        let first =
+            |index| began + every.unwrap_or_default().mul_f64(index as f64 / self.agents as f64);
+        let (agents, times) =
+            fleet::run_each(agents, |index, agent| call_until(agent, first(index), every, end))
+                .await?;
         let mut times = times.concat();
         let seconds = (Instant::now().max(end) - began).as_secs_f64();
         let chunks = times.len();
-        let peak = rig.peak_mib();
-        let cpu = rig
+        let peak = server.peak_mib();
+        let cpu = server
             .cpu_seconds()
             .zip(cpu_before)
             .map(|(after, before)| (after - before) * 1e6 / chunks as f64);
-        rig.settle(&jobs, chunks).await?;
-        let turned_away = load::setbacks(&fleet);
+        server.cancel_and_verify(&jobs, chunks).await?;
+        let retries = fleet::retries(&agents);
         let mut waiting_peak = None;
         if self.then_wait {
-            // With no job left, the second call of each is kept waiting.
-            let wait = |_, mut caller: Caller| async {
-                caller.call().await?;
-                timeout(WAIT, caller.call()).await.ok().transpose()?;
-                Ok((caller, ()))
+            // No job is left, so the server holds each agent's second call open.
+            let wait = |_, mut agent: ConnectedAgent| async {
+                agent.call().await?;
+                timeout(WAIT, agent.call()).await.ok().transpose()?;
+                Ok((agent, ()))
             };
-            load::each(fleet, wait).await?;
-            waiting_peak = rig.peak_mib();
+            fleet::run_each(agents, wait).await?;
+            waiting_peak = server.peak_mib();
         }
-        rig.kill().await?;
+        server.kill().await?;
 
-        let (rate, [p50, p99]) =
-            (chunks as f64 / seconds, [50, 99].map(|it| percentile(&mut times, it)));
+        let rate = chunks as f64 / seconds;
+        let [p50, p99] = [50, 99].map(|percent| percentile_ms(&mut times, percent));
         let mut text =
             format!("{rate:.0} durable chunks a second; 99 % of calls take under {p99:.1} ms");
         text.extend(peak.map(|mib| format!(", and the server peaks at {mib:.0} MiB")));
         text.extend(
             waiting_peak.map(|mib| format!("; with all waiting for work, at {mib:.0} MiB")),
         );
-        if turned_away > 0 {
+        if retries > 0 {
             text += &format!(
-                "\n{turned_away} calls were asked to come back later, and their waits count. --every 5 is a working fleet's pace."
+                "\n{retries} calls were asked to come back later, and their waits count. --every 5 is a working fleet's pace."
             );
         }
         let json = json!({"chunks_per_second": rate, "p50_ms": p50, "p99_ms": p99, "server_peak_mib": peak,
             "server_us_a_chunk": cpu, "waiting_peak_mib": waiting_peak,
-            "chunks": chunks, "turned_away": turned_away});
+            "chunks": chunks, "turned_away": retries});
         Ok(Outcome { text, json })
     }
 }
 
-/// The time of each call whose result was accepted. It counts from when the call was due, so that a stall
-/// which holds up the next call too is not overlooked.
+/// Calls until `end`, and returns the latency of each call whose result was accepted. Latency counts from when
+/// a call was due, so a stall also counts against the calls that it delays.
 async fn call_until(
-    mut caller: Caller,
+    mut agent: ConnectedAgent,
     mut due: Instant,
     every: Option<Duration>,
     end: Instant,
-) -> Result<(Caller, Vec<Duration>)> {
+) -> Result<(ConnectedAgent, Vec<Duration>)> {
     let mut times = Vec::new();
     while due < end {
         if every.is_some() {
             sleep_until(due).await;
         }
-        if caller.call().await? {
+        if agent.call().await? {
             times.push(due.elapsed());
         }
         due = every.map_or_else(Instant::now, |every| due + every);
     }
-    Ok((caller, times))
+    Ok((agent, times))
 }

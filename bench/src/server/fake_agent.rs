@@ -1,23 +1,24 @@
-//! Hosts that speak the real protocol and compute nothing, and a job of one-block chunks for them.
+//! An agent that speaks the real protocol and computes nothing, and a job of one-block chunks for it.
 
 use anyhow::{Context, Result};
 use idlegrid_api::spec::{JobSpec, RenderSpec, Rule, Size, Verify};
+use idlegrid_client::rest::Client;
 use idlegrid_common::protocol::{
     Claim, DeviceInfo, Grant, JoinReply, JoinRequest, Micros, Receipt, Report, SyncReply,
     SyncRequest, VERSION,
 };
 use idlegrid_common::{Abilities, JobId, JoinLink, frame};
 use idlegrid_kernels::pathtrace::TILE;
+use idlegrid_runner::input::scene_files;
 
-use super::wire::Wire;
-use crate::client::Client;
-use crate::commands::demo;
+use super::connection::Connection;
 
 /// Submits a render of at least so many blocks, which are leased one at a time.
 pub async fn submit_blocks(client: &Client, blocks: usize) -> Result<JobId> {
-    let ((scene, upload), side) = (demo::scene()?, (blocks.isqrt() as u32 + 1) * TILE);
+    let (scene, upload) = scene_files::demo()?;
+    let side = (blocks.isqrt() as u32 + 1) * TILE;
     let size: Size = format!("{side}x{side}").parse()?;
-    // Its results are made up.
+    // The results are made up, so they must not be checked.
     let spec = JobSpec {
         rule: Rule::Pss,
         verify: Verify::None,
@@ -26,29 +27,29 @@ pub async fn submit_blocks(client: &Client, blocks: usize) -> Result<JobId> {
     Ok(client.submit(&spec, &upload).await?.id)
 }
 
-/// A host that computes nothing.
-pub struct Script {
+/// A host with one device, which reports a gradient as its results.
+pub struct FakeAgent {
     secret: String,
     calls: u64,
     held: Option<Grant>,
 }
 
-impl Script {
-    /// It then holds a lease.
-    pub async fn join(wire: &mut Wire, link: &JoinLink, number: usize) -> Result<Self> {
+impl FakeAgent {
+    /// Joins the grid, and gets a first lease.
+    pub async fn join(connection: &mut Connection, link: &JoinLink, number: usize) -> Result<Self> {
         let request = JoinRequest {
             version: VERSION,
             name: format!("pc-{number}"),
-            // Its host may outlast the benchmark, so it must not be guessed.
+            // The host may stay in a database after the benchmark, so its secret must be hard to guess.
             secret: format!("{}{number}", link.token),
         };
-        wire.post::<JoinReply>("join", &link.token, &serde_json::to_vec(&request)?).await?;
-        let mut host = Self { secret: request.secret, calls: 0, held: None };
-        host.call(wire).await.map(|_| host)
+        connection.post::<JoinReply>("join", &link.token, &serde_json::to_vec(&request)?).await?;
+        let mut agent = Self { secret: request.secret, calls: 0, held: None };
+        agent.call(connection).await.map(|_| agent)
     }
 
     /// Reports its lease, and gets the next. Returns whether a result was accepted.
-    pub async fn call(&mut self, wire: &mut Wire) -> Result<bool> {
+    pub async fn call(&mut self, connection: &mut Connection) -> Result<bool> {
         let device =
             DeviceInfo { name: "script".into(), driver: "none".into(), ..DeviceInfo::default() };
         let mut request = SyncRequest {
@@ -76,8 +77,9 @@ impl Script {
             request.claims.push(Claim { lease, mac, open: Default::default() });
         }
         let mut reply: SyncReply =
-            wire.post("sync", &self.secret, &frame::encode(&request, &payload)?).await?;
-        (self.calls, self.held) = (self.calls + 1, reply.grants.pop());
+            connection.post("sync", &self.secret, &frame::encode(&request, &payload)?).await?;
+        self.calls += 1;
+        self.held = reply.grants.pop();
         Ok(reply.receipts.contains(&Receipt::Accepted))
     }
 }

@@ -1,7 +1,7 @@
 //! How soon the server answers the calls of each page, on a large grid.
 //!
 //! The grid is built through the real API: hosts join, jobs are submitted, and one render is leased and
-//! reported a block at a time. The hosts are scripts, and their results a gradient.
+//! reported a block at a time. The hosts are fake agents, and their results are a gradient.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -12,23 +12,25 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_api::spec::{JobKind, JobSpec, MandelbrotSpec};
 use idlegrid_client::http::{self, Endpoint};
+use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::{JobId, JoinLink};
 use idlegrid_console::{Outcome, count_parser, note};
 use idlegrid_files::Upload;
-use idlegrid_server::{Config, Server, Timing};
-use reqwest::Method;
+use idlegrid_runner::embedded::{run_server, start_server};
+use idlegrid_runner::private_grid::server_config;
+use idlegrid_runner::terminal::listing;
+use idlegrid_server::{Config, Timing};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::median;
-use super::script::{Script, submit_blocks};
-use super::wire::Wire;
-use crate::client::Client;
-use crate::private::server_config;
-use crate::terminal::table::listing;
+use super::connection::Connection;
+use super::fake_agent::{FakeAgent, submit_blocks};
+use crate::statistics::median;
 
-const CALLERS: usize = 64;
-const ROUNDS: usize = 9;
+/// The hosts take turns on this many connections.
+const CONNECTIONS: usize = 64;
+/// How many times each page's calls are timed.
+const REPEATS: usize = 9;
 
 #[derive(Args)]
 pub struct Pages {
@@ -54,12 +56,12 @@ impl Pages {
         let timing =
             Timing { lease_timeout: std::time::Duration::from_secs(3600), ..Timing::default() };
         let server =
-            Server::start(Config { timing, ..server_config(folder.path()) }, stop.clone()).await?;
+            start_server(Config { timing, ..server_config(folder.path()) }, stop.clone()).await?;
         let link = server.join_link.clone();
         let token = server.admin_token.clone();
         let sign_in = server.sign_in_path()?;
-        let client = Client::new(&link.server, &token)?;
-        let serving = tokio::spawn(server.run());
+        let client = idlegrid_runner::connect(&link.server, &token)?;
+        let serving = tokio::spawn(run_server(server));
 
         note(format_args!("Submitting {} jobs", self.jobs));
         let small = &JobSpec::from(JobKind::Mandelbrot(MandelbrotSpec {
@@ -67,7 +69,10 @@ impl Pages {
             ..Default::default()
         }));
         let submit = async |_| {
-            client.act(client.submit(small, &Upload::default()).await?.id, "cancel").await.map(drop)
+            client
+                .control_job(client.submit(small, &Upload::default()).await?.id, "cancel")
+                .await
+                .map(drop)
         };
         stream::iter(0..self.jobs).map(Ok).try_for_each_concurrent(4, submit).await?;
         let job = self.compute(&client, &link).await?;
@@ -77,7 +82,7 @@ impl Pages {
         let mut worst = 0.0f64;
         for (page, calls) in calls_of_pages(job) {
             let mut times = Vec::new();
-            for _ in 0..ROUNDS {
+            for _ in 0..REPEATS {
                 let began = Instant::now();
                 let fetch = async |path: &String| {
                     anyhow::Ok(http::send(admin.request(Method::GET, path)).await?.bytes().await?)
@@ -89,8 +94,8 @@ impl Pages {
             worst = worst.max(slowest);
             rows.push((page, median(&times), slowest));
         }
-        let cells = rows.iter().map(|(page, usual, slowest)| {
-            [page.to_string(), format!("{usual:.0}"), format!("{slowest:.0}")]
+        let cells = rows.iter().map(|(page, median, slowest)| {
+            [page.to_string(), format!("{median:.0}"), format!("{slowest:.0}")]
         });
         let text = listing(["page", "median ms", "worst ms"], cells, "");
         if self.keep {
@@ -102,11 +107,11 @@ impl Pages {
         }
         stop.cancel();
         serving.await??;
-        let pages: Vec<_> = rows.iter().map(|(page, usual, slowest)| json!({"page": page, "median_ms": usual, "worst_ms": slowest})).collect();
+        let pages: Vec<_> = rows.iter().map(|(page, median, slowest)| json!({"page": page, "median_ms": median, "worst_ms": slowest})).collect();
         Ok(Outcome { text, json: json!({"worst_ms": worst, "pages": pages}) })
     }
 
-    /// Leaves the job running, with a lease on every host.
+    /// Submits the large job and computes its chunks. Leaves it running, with a lease on every host.
     async fn compute(&self, client: &Client, link: &JoinLink) -> Result<JobId> {
         let job = submit_blocks(client, self.chunks + 2 * self.hosts).await?;
 
@@ -114,9 +119,9 @@ impl Pages {
         let left = &AtomicU64::new(self.chunks as u64);
         let drive = async |first: usize| {
             let mut hosts = Vec::new();
-            let wire = &mut Wire::new(&link.server)?;
-            for number in (first..self.hosts).step_by(CALLERS) {
-                hosts.push(Script::join(wire, link, number).await?);
+            let connection = &mut Connection::new(&link.server)?;
+            for number in (first..self.hosts).step_by(CONNECTIONS) {
+                hosts.push(FakeAgent::join(connection, link, number).await?);
             }
             for turn in (0..hosts.len()).cycle() {
                 if left
@@ -125,15 +130,15 @@ impl Pages {
                 {
                     break;
                 }
-                hosts[turn].call(wire).await?;
+                hosts[turn].call(connection).await?;
             }
             anyhow::Ok(())
         };
-        try_join_all((0..CALLERS).map(drive)).await.map(|_| job)
+        try_join_all((0..CONNECTIONS).map(drive)).await.map(|_| job)
     }
 }
 
-/// What each page asks for as it opens, with its costliest filter.
+/// The calls that each page makes when it opens, and those of its most expensive filter.
 fn calls_of_pages(job: JobId) -> Vec<(&'static str, Vec<String>)> {
     let of_job = |parts: &[&str]| parts.iter().map(|part| format!("jobs/{job}{part}")).collect();
     let plain = |calls: &[&str]| calls.iter().map(|&call| call.to_owned()).collect();

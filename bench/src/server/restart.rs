@@ -12,9 +12,10 @@ use idlegrid_console::{Outcome, count_parser, note};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::load::{self, Caller, Rig, Setup};
+use super::fleet::{self, ConnectedAgent};
+use super::process::{ServerFlags, ServerProcess};
 
-/// So many of the agents make the history, as fast as they are answered.
+/// This many of the agents build up the history, calling as fast as they are answered.
 const BUSY_AGENTS: usize = 256;
 
 #[derive(Args)]
@@ -26,66 +27,75 @@ pub struct Restart {
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count_parser(50_000))]
     agents: usize,
     #[command(flatten)]
-    setup: Setup,
+    server: ServerFlags,
 }
 
 impl Restart {
     pub async fn run(self) -> Result<Outcome> {
-        let mut rig = Rig::start(self.setup).await?;
+        let mut server = ServerProcess::start(self.server).await?;
         let tenth = self.results.div_ceil(10);
-        let jobs = rig.submit(12 * tenth + 3 * self.agents).await?;
+        let jobs = server.submit(12 * tenth + 3 * self.agents).await?;
         note(format_args!("Storing {} results", 11 * tenth));
-        let mut fleet = rig.enrol(self.agents).await?;
-        let mut busy = fleet.split_off(self.agents.saturating_sub(BUSY_AGENTS));
+        let mut agents = fleet::join(&server.link, self.agents).await?;
+        let mut busy = agents.split_off(self.agents.saturating_sub(BUSY_AGENTS));
         let mut rates = Vec::new();
+        // The second and the fourth phase give the rates with a short history and with a long one.
         for tenths in [1, 1, 8, 1] {
             let began = Instant::now();
             let left = Arc::new(AtomicUsize::new(tenths * tenth));
-            busy = load::each(busy, |_, caller| use_up(caller, Arc::clone(&left))).await?.0;
+            busy = fleet::run_each(busy, |_, agent| call_while_left(agent, Arc::clone(&left)))
+                .await?
+                .0;
             rates.push((tenths * tenth) as f64 / began.elapsed().as_secs_f64());
         }
-        fleet.append(&mut busy);
+        agents.append(&mut busy);
 
-        rig.kill().await?;
-        fleet.iter_mut().for_each(|caller| caller.wire.hang_up());
+        server.kill().await?;
+        for agent in &mut agents {
+            agent.connection.disconnect();
+        }
         let began = Instant::now();
-        let earlier = load::setbacks(&fleet);
-        rig.start_again().await?;
+        let earlier = fleet::retries(&agents);
+        server.restart().await?;
         let ready = began.elapsed().as_secs_f64();
-        let report = move |_, mut caller: Caller| async move {
-            caller.call().await?;
-            Ok((caller, began.elapsed().as_secs_f64()))
+        let report = move |_, mut agent: ConnectedAgent| async move {
+            agent.call().await?;
+            Ok((agent, began.elapsed().as_secs_f64()))
         };
-        let (fleet, times) = load::each(fleet, report).await?;
+        let (agents, times) = fleet::run_each(agents, report).await?;
         let [first, last] =
             [f64::min, f64::max].map(|pick| times.iter().copied().fold(f64::NAN, pick));
-        let turned_away = load::setbacks(&fleet) - earlier;
-        let peak = rig.peak_mib();
-        rig.settle(&jobs, 11 * tenth + self.agents).await?;
-        rig.kill().await?;
+        let retries = fleet::retries(&agents) - earlier;
+        let peak = server.peak_mib();
+        server.cancel_and_verify(&jobs, 11 * tenth + self.agents).await?;
+        server.kill().await?;
 
         let early = rates[1];
         let late = rates[3];
         let text = format!(
             "{early:.0} chunks a second with {tenth} results stored, and {late:.0} with {}: {:.2} times as many\n\
              The server is ready {ready:.2} s after a kill, has its first result after {first:.2} s, and all {} \
-             agents' after {last:.2} s; {turned_away} calls had to be repeated",
+             agents' after {last:.2} s; {retries} calls had to be repeated",
             10 * tenth,
             late / early,
             self.agents
         );
         let json = json!({"early_chunks_per_second": early, "late_chunks_per_second": late, "ready_seconds": ready,
-            "first_result_seconds": first, "all_back_seconds": last, "turned_away": turned_away, "server_peak_mib": peak});
+            "first_result_seconds": first, "all_back_seconds": last, "turned_away": retries, "server_peak_mib": peak});
         Ok(Outcome { text, json })
     }
 }
 
-async fn use_up(mut caller: Caller, left: Arc<AtomicUsize>) -> Result<(Caller, ())> {
+/// Makes calls until the shared count `left` reaches zero.
+async fn call_while_left(
+    mut agent: ConnectedAgent,
+    left: Arc<AtomicUsize>,
+) -> Result<(ConnectedAgent, ())> {
     while left
         .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
         .is_ok()
     {
-        caller.call().await?;
+        agent.call().await?;
     }
-    Ok((caller, ()))
+    Ok((agent, ()))
 }

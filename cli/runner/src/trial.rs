@@ -75,7 +75,8 @@ pub async fn run(
         let running = trial.run(position, |slice| Ok(sample.job.slice(slice)?));
         let Ok(outcome) = timeout(limit, running).await else { return Ok(None) };
         let (time, result) = outcome.with_context(|| format!("iteration {iteration}"))?;
-        let out = sample.output(position, &result).map_err(|cause| KernelBug { iteration, cause })?;
+        let out =
+            sample.output(position, &result).map_err(|cause| KernelBug { iteration, cause })?;
         runs.push(IterationRun { iteration, time, out: out.to_vec() });
     }
     if runs[0].out != runs[1].out {
@@ -89,7 +90,11 @@ pub async fn run(
 
 /// Tries a kernel briefly, and fails if that shows a [`KernelBug`]. Any other failure is left for the grid to
 /// report, since its devices may differ from this PC's. A job whose `key` has passed before is not tried.
-pub(crate) async fn check_before_submit(spec: &KernelSpec, upload: &Upload, key: Digest) -> Result<()> {
+pub(crate) async fn check_before_submit(
+    spec: &KernelSpec,
+    upload: &Upload,
+    key: Digest,
+) -> Result<()> {
     let passed = kernel_cache().map(|folder| folder.join(format!("passed-{key}")));
     if passed.as_ref().is_some_and(|file| file.exists()) {
         return Ok(());
@@ -110,7 +115,8 @@ async fn try_briefly(spec: &KernelSpec, upload: &Upload) -> Result<()> {
     let spec = spec.clone();
     let upload = upload.clone();
     let folder = scratch.path().to_owned();
-    let choose = |iterations| anyhow::Ok(earliest(iterations).chain(evenly_spread(iterations)).collect());
+    let choose =
+        |iterations| anyhow::Ok(earliest(iterations).chain(evenly_spread(iterations)).collect());
     let sample = spawn_blocking(move || kernel::sample(&spec, &upload, &folder, choose)).await??;
     let mut trial = Trial::start(sample.job.work.clone(), kernel_cache().as_deref()).await?;
     build(&mut trial, &sample.job).await?;

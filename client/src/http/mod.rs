@@ -17,7 +17,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A limit on replies that are read into memory, far above any that a working server sends.
 const MAX_REPLY_BYTES: usize = 64 << 20;
 const MAX_DETAIL_BYTES: usize = 4000;
-const RETRIED_STATUSES: [StatusCode; 2] = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT];
+const RETRIED_STATUSES: [StatusCode; 2] =
+    [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT];
 
 /// Why a call failed.
 #[derive(Debug, thiserror::Error)]

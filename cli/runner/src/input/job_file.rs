@@ -120,8 +120,8 @@ impl JobFiles {
             for included in files_included(&name, &file.bytes()?) {
                 let beside_job = || locate(&root, included.rsplit('/').next()?);
                 let found = locate(&root, &included).or_else(beside_job);
-                if let Some(found) =
-                    found.filter(|found| fs::metadata(found).is_ok_and(|metadata| metadata.is_file()))
+                if let Some(found) = found
+                    .filter(|found| fs::metadata(found).is_ok_and(|metadata| metadata.is_file()))
                     && self.upload.files().all(|(known, _)| known != included)
                 {
                     ensure!(

@@ -85,7 +85,11 @@ impl OutputFile {
     }
 
     /// Fails if the result, or one of its frames, would overwrite a file of the upload.
-    pub(crate) fn check_not_in_upload(&self, spec: &JobSpec, upload: &Upload) -> Result<(), WrongCall> {
+    pub(crate) fn check_not_in_upload(
+        &self,
+        spec: &JobSpec,
+        upload: &Upload,
+    ) -> Result<(), WrongCall> {
         let inputs = upload.files().filter_map(|(_, file)| match &file.place {
             Place::File(path) => Some(path.as_path()),
             _ => None,
@@ -140,7 +144,8 @@ mod tests {
             ("shot.exr", 10_000, "shot-00007.exr"),
             ("#1 é.###.a.png", 120, "#1 é.007.a.png"),
         ] {
-            let file = OutputFile::parse(name.into()).unwrap().of_frame(Frames { first: 1, last }, 7);
+            let file =
+                OutputFile::parse(name.into()).unwrap().of_frame(Frames { first: 1, last }, 7);
             assert_eq!(file.path, Path::new(expected));
         }
         let format = |name: &str| OutputFile::parse(name.into()).unwrap().format;

@@ -1,13 +1,13 @@
 //! `idlegrid login`, `signup` and `logout`.
 
-use std::{fs, io};
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use idlegrid_api::{Account, NewToken, Role, Secret};
 use idlegrid_api::spec::Owner;
+use idlegrid_api::{Account, NewToken, Role, Secret};
 use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::{Address, Invitation, decode_text};
 use idlegrid_console::{Outcome, WrongCall, note};
@@ -51,7 +51,8 @@ impl Login {
             let token = admin.send(Method::POST, "tokens", &NewToken { name: token_name }).await?;
             return save_login(server, token).await;
         }
-        let from_environment = || std::env::var("IDLEGRID_SERVER").ok().filter(|text| !text.trim().is_empty());
+        let from_environment =
+            || std::env::var("IDLEGRID_SERVER").ok().filter(|text| !text.trim().is_empty());
         let named = self
             .server
             .map(Ok)

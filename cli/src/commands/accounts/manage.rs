@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use idlegrid_api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
 use idlegrid_api::spec::Owner;
+use idlegrid_api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
 use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::ByteSize;
 use idlegrid_console::{Outcome, WrongCall};
@@ -80,7 +80,13 @@ impl Accounts {
                 let max_storage = storage.map(|size| size.0);
                 (
                     name,
-                    AccountChange { role, max_jobs: jobs, max_storage, max_hosts: hosts, ..unchanged },
+                    AccountChange {
+                        role,
+                        max_jobs: jobs,
+                        max_storage,
+                        max_hosts: hosts,
+                        ..unchanged
+                    },
                     false,
                 )
             }
@@ -109,7 +115,8 @@ impl Accounts {
 
 async fn list(client: &Client) -> Result<Outcome> {
     let own: Account = client.get("account").await?;
-    let accounts = if own.role == Role::Admin { client.get_all("accounts").await? } else { vec![own] };
+    let accounts =
+        if own.role == Role::Admin { client.get_all("accounts").await? } else { vec![own] };
     Ok(Outcome { text: table(&accounts), json: json!({"accounts": accounts}) })
 }
 

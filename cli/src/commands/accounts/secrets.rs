@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use idlegrid_api::{NewInvitation, NewLink, NewToken, Role, Secret};
 use idlegrid_api::spec::{Owner, SiteName};
+use idlegrid_api::{NewInvitation, NewLink, NewToken, Role, Secret};
 use idlegrid_client::rest::Method;
 use idlegrid_common::SecretId;
 use idlegrid_console::{Outcome, note};
@@ -144,7 +144,8 @@ impl<K: SecretKind> Secrets<K> {
                 Outcome { text, json: json!({K::PATH: all}) }
             }
             Action::Create(flags) => {
-                let made: Secret = client.send(Method::POST, K::PATH, &flags.request_body()).await?;
+                let made: Secret =
+                    client.send(Method::POST, K::PATH, &flags.request_body()).await?;
                 note(printable(&K::advice(&made)));
                 Outcome {
                     text: printable(made.secret.as_deref().context("the server sent no secret")?),

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_api::{HostChange, HostState, HostStatus};
 use idlegrid_api::spec::SiteName;
+use idlegrid_api::{HostChange, HostState, HostStatus};
 use idlegrid_client::rest::Method;
 use idlegrid_common::HostId;
 use idlegrid_console::Outcome;

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use idlegrid_api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
 use idlegrid_api::spec::SiteName;
+use idlegrid_api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
 use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::Hours;
 use idlegrid_console::{Outcome, WrongCall, note};
@@ -170,6 +170,8 @@ mod tests {
             assert_eq!(parse_watts(text), Ok(NumberOrNone(Some(expected))));
         }
         assert_eq!(parse_watts("None"), Ok(NumberOrNone(None)));
-        assert!(["", "-1", "2kWh", "5mW", "inf", "NaN"].iter().all(|text| parse_watts(text).is_err()));
+        assert!(
+            ["", "-1", "2kWh", "5mW", "inf", "NaN"].iter().all(|text| parse_watts(text).is_err())
+        );
     }
 }

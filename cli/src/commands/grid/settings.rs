@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use idlegrid_api::{GridSettings, SettingsChange, Storage};
 use idlegrid_api::spec::Hosts;
+use idlegrid_api::{GridSettings, SettingsChange, Storage};
 use idlegrid_client::rest::Method;
 use idlegrid_common::ByteSize;
 use idlegrid_console::Outcome;

@@ -60,10 +60,11 @@ impl Check {
         let scratch = tempfile::tempdir()?;
         let job = idlegrid_jobs::prepare(spec, &upload, scratch.path())?;
         for warning in &job.warnings {
- note(format_args!("warning: {warning}"));
-}
+            note(format_args!("warning: {warning}"));
+        }
         print_arrays(&job.arrays);
-        let mut text = format!("The job can be run: {}, {}", job.spec.title(), describe_blocks(&job.work));
+        let mut text =
+            format!("The job can be run: {}, {}", job.spec.title(), describe_blocks(&job.work));
         if job.work.needs.custom {
             let mut trial = Trial::start(job.work.clone(), kernel_cache().as_deref()).await?;
             printable_lines(&trial::build(&mut trial, &job).await?).lines().for_each(note);
@@ -113,8 +114,8 @@ impl Check {
             ran.into_iter().filter(|ran| shown.contains(&ran.iteration)).map(row).collect();
 
         for warning in &warnings {
- note(format_args!("warning: {warning}"));
-}
+            note(format_args!("warning: {warning}"));
+        }
         let mut text =
             format!("{} builds and runs on {} ({})", spec.source, device.name, device.driver);
         let width = shown.last().map_or(0, |last| last.to_string().len());

@@ -82,12 +82,8 @@ impl Demo {
         self.output.check_writable()?;
         let agents = self.agents.agents.unwrap_or(AGENTS);
         let custom_kernels = if self.keep { CustomKernels::Allowed } else { CustomKernels::Off };
-let flags = AgentFlags { agents: Some(agents), custom_kernels, ..self.agents };
-        let grid = unless_stopped(
-            &stop,
-            PrivateGrid::start(flags),
-        )
-        .await?;
+        let flags = AgentFlags { agents: Some(agents), custom_kernels, ..self.agents };
+        let grid = unless_stopped(&stop, PrivateGrid::start(flags)).await?;
         note(format_args!(
             "Rendering the built-in scene at {} on a private grid of {agents}",
             self.size
@@ -95,13 +91,13 @@ let flags = AgentFlags { agents: Some(agents), custom_kernels, ..self.agents };
         if self.keep {
             note(format_args!("Watch it in a browser:\n\n    {}\n", grid.sign_in_link));
         }
-        let mut outcome =
-            unless_stopped(&stop, grid.run_job(&spec, &upload, &self.output)).await;
+        let mut outcome = unless_stopped(&stop, grid.run_job(&spec, &upload, &self.output)).await;
         if let Ok(done) = &mut outcome
             && self.keep
         {
             note(std::mem::take(&mut done.text));
-            if let Err(error) = unless_stopped(&stop, submit_more_jobs(&grid, &spec, &upload)).await {
+            if let Err(error) = unless_stopped(&stop, submit_more_jobs(&grid, &spec, &upload)).await
+            {
                 note(format_args!("warning: cannot submit more jobs: {error:#}"));
             }
             note(

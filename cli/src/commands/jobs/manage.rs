@@ -2,17 +2,17 @@
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_api::{JobChange, JobState, JobStatus};
 use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
+use idlegrid_api::{JobChange, JobState, JobStatus};
 use idlegrid_client::rest::Client;
 use idlegrid_common::JobId;
 use idlegrid_console::{Outcome, WrongCall};
 use idlegrid_runner::flags::RemoteFlags;
 use idlegrid_runner::output::{FrameFiles, OutputFile};
-use idlegrid_runner::{progress, results};
 use idlegrid_runner::progress::OnDeviceFailure;
 use idlegrid_runner::run::in_local_time;
 use idlegrid_runner::terminal::{format_duration, percent, print_warnings, printable};
+use idlegrid_runner::{progress, results};
 use serde::Serialize;
 use serde_json::json;
 
@@ -195,8 +195,8 @@ impl Action {
                 let job = client.status(id).await?;
                 print_warnings(&job.warnings);
                 let format = job.spec.format(None)?;
-                let output =
-                    output.unwrap_or(OutputFile { path: format!("job-{id}.{format}").into(), format });
+                let output = output
+                    .unwrap_or(OutputFile { path: format!("job-{id}.{format}").into(), format });
                 output.check_format(&job.spec)?;
                 output.check_writable()?;
                 output.check_not_named_in(&job.spec)?;
@@ -236,7 +236,9 @@ fn table(jobs: &[JobStatus]) -> String {
     let mut rows = vec![row(["JOB", "STATE", "DONE", "TIME", "OWNER", "PRIORITY", "WHAT"])];
     for job in jobs {
         let time = match (job.ended_ms, job.seconds_left) {
-            (Some(ended), _) => format_duration(ended.saturating_sub(job.submitted_ms) as f64 / 1000.0),
+            (Some(ended), _) => {
+                format_duration(ended.saturating_sub(job.submitted_ms) as f64 / 1000.0)
+            }
             (None, Some(left)) => format!("{} left", format_duration(left)),
             (None, None) => String::new(),
         };
@@ -246,7 +248,8 @@ fn table(jobs: &[JobStatus]) -> String {
             .as_deref()
             .or(job.waiting.as_deref().filter(|_| job.state != JobState::Paused))
             .or(flag)
-            .or((progress::is_late(job) && job.ended_ms.is_none()).then_some(progress::LATE_WARNING))
+            .or((progress::is_late(job) && job.ended_ms.is_none())
+                .then_some(progress::LATE_WARNING))
             .map(|why| format!(" ({why})"))
             .unwrap_or_default();
         let what = printable(&format!("{}{obstacle}", job.name));

@@ -7,8 +7,8 @@ use clap::Args;
 use idlegrid_common::ByteSize;
 use idlegrid_common::protocol::plain_text;
 use idlegrid_console::{Failed, Outcome};
-use idlegrid_server::{backup, keep_files_private};
 use idlegrid_server::backup::{Depth, Report, RestoreOptions};
+use idlegrid_server::{backup, keep_files_private};
 use serde_json::{Value, json};
 
 use super::storage_flags::StorageFlags;
@@ -64,7 +64,8 @@ impl Backup {
 impl Restore {
     pub async fn run(self) -> Result<Outcome> {
         keep_files_private();
-        let how = RestoreOptions { takes_over: self.take_over, revokes_secrets: self.revoke_secrets };
+        let how =
+            RestoreOptions { takes_over: self.take_over, revokes_secrets: self.revoke_secrets };
         let report = backup::restore(&self.backup, &self.storage.into(), how).await?;
         let secrets = match self.revoke_secrets {
             true => "Every token, join link and invitation is revoked; hosts stay joined.".into(),

@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::Level;
 use tracing_subscriber::prelude::*;
 
-use crate::commands::join_advice::{join_commands, quoted};
 use super::storage_flags::StorageFlags;
+use crate::commands::join_advice::{join_commands, quoted};
 
 const ADVANCED: &str = "Advanced";
 const LOG: &str = "Log";

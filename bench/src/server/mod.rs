@@ -1,0 +1,13 @@
+//! Benchmarks of a real server, under load from fake agents that compute nothing.
+
+mod connection;
+mod dispatch;
+mod fake_agent;
+mod fleet;
+mod pages;
+mod process;
+mod restart;
+
+pub use self::dispatch::Dispatch;
+pub use self::pages::Pages;
+pub use self::restart::Restart;
