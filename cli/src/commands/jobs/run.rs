@@ -68,7 +68,8 @@ mod tests {
         }
         let folder = tempfile::tempdir().unwrap();
         let scene = folder.path().join("s.obj");
-        std::fs::write(&scene, "mtllib lost.mtl\nv 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n").unwrap();
+        std::fs::write(&scene, "mtllib lost.mtl\nusemtl a\nv 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\n")
+            .unwrap();
         let (spec, upload) = Arguments::parse_from(["render"]).options.into_job(&scene).unwrap();
         let error = idlegrid_jobs::prepare(spec.into(), &upload, folder.path()).err().unwrap();
         let message = name_flag(error.into()).to_string();
