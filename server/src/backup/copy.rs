@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Report, look_at};
+use super::{Report, open_grid};
 use crate::Places;
 use crate::blobs::Blobs;
 use crate::cluster::share_secrets;
@@ -20,8 +20,8 @@ use crate::store::{
 };
 
 /// A folder that has it may be written over.
-const MARK: &str = "backup.txt";
-const MARK_TEXT: &str =
+const MARKER_FILE: &str = "backup.txt";
+const MARKER_TEXT: &str =
     "This is a backup of an idlegrid, for `idlegrid restore`. It holds the grid's secrets.";
 const SECRETS: [&str; 4] = [ADMIN_TOKEN, JOIN_LINK, TLS_KEY, TLS_CERTIFICATE];
 /// The claim of a restore that is under way, by which a second try knows the blob store for its own.
@@ -33,12 +33,12 @@ const UNFINISHED: &str = "unfinished.db";
 pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
     let is_empty = fs::read_dir(target).map_or(true, |mut entries| entries.next().is_none());
     ensure!(
-        is_empty || (target.join(MARK).exists() && !target.join(LOCAL_URL).exists()),
+        is_empty || (target.join(MARKER_FILE).exists() && !target.join(LOCAL_URL).exists()),
         "{} has other files; give a new folder, or that of an earlier backup in which no server has run",
         target.display()
     );
     while_pinned(&places.database_url(), async {
-        let (mut snapshot, source) = look_at(places).await?;
+        let (mut snapshot, source) = open_grid(places).await?;
         ensure!(
             places.data.join(ADMIN_TOKEN).exists(),
             "{} has no {ADMIN_TOKEN}; give a server's own data folder, so that the grid's secrets are saved too",
@@ -52,7 +52,7 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
             target.display()
         );
         let folder = DataFolder::open(target)?;
-        folder.keep(MARK, MARK_TEXT)?;
+        folder.keep(MARKER_FILE, MARKER_TEXT)?;
         let draft = folder.path.join(UNFINISHED);
         let needed = snapshot.blobs().await?;
         for leftover in [UNFINISHED.into(), format!("{UNFINISHED}-journal")] {
@@ -64,7 +64,7 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
 
         let blobs = Blobs::open(None, &folder.path, true).await?;
         blobs.clear_drafts()?;
-        report.test_blobs(needed.iter().copied(), |blob| blobs.copy_from(&source, blob)).await?;
+        report.check_blobs(needed.iter().copied(), |blob| blobs.copy_from(&source, blob)).await?;
         copy_files(&SECRETS, &places.data, &folder)?;
         fs::rename(draft, folder.path.join(DATABASE))?;
         if let Some(id) = id {
@@ -107,13 +107,13 @@ pub struct RestoreOptions {
 }
 
 /// Makes a grid of a backup, in an empty database. If it fails, that stays empty.
-pub async fn restore(backup: &Path, places: &Places, how: RestoreOptions) -> Result<Report> {
+pub async fn restore(backup: &Path, places: &Places, options: RestoreOptions) -> Result<Report> {
     ensure!(
-        backup.join(MARK).exists() && backup.join(DATABASE).exists(),
+        backup.join(MARKER_FILE).exists() && backup.join(DATABASE).exists(),
         "{} holds no finished backup",
         backup.display()
     );
-    let (mut snapshot, source) = look_at(&Places::within(backup.into())).await?;
+    let (mut snapshot, source) = open_grid(&Places::within(backup.into())).await?;
     let folder = DataFolder::open(&places.data)?;
     let database = places.database_url();
     let _lock =
@@ -127,27 +127,27 @@ pub async fn restore(backup: &Path, places: &Places, how: RestoreOptions) -> Res
         snapshot = Snapshot::take(&url).await?;
     }
     let blobs = Blobs::open(places.blobs.as_deref(), &folder.path, true).await?;
-    let marked = blobs.owner().await?;
-    let is_unused = match &marked {
-        Some(_) => marked == folder.read(RESTORING)?,
+    let current_owner = blobs.owner().await?;
+    let is_unused = match &current_owner {
+        Some(_) => current_owner == folder.read(RESTORING)?,
         None => blobs.is_empty().await?,
     };
     // The blobs in the data folder are in no server's use, since the folder is locked.
     ensure!(
-        is_unused || places.blobs.is_none() || how.takes_over,
+        is_unused || places.blobs.is_none() || options.takes_over,
         "the blob store {} is a grid's, and each of two grids would delete the other's files. Give an empty one; \
          or if that grid is lost or is to stop, add --take-over",
         blobs.place()
     );
     let id = snapshot.value(names::GRID_ID).await?.unwrap_or(random_key()?.to_string());
-    let claim = new_claim(&id)?;
-    folder.write(RESTORING, &claim)?;
-    blobs.set_owner(&claim).await?;
+    let owner = new_claim(&id)?;
+    folder.write(RESTORING, &owner)?;
+    blobs.set_owner(&owner).await?;
     blobs.clear_drafts()?;
 
     let needed = snapshot.blobs().await?;
     let mut report = Report::of(&mut snapshot, needed.len()).await?;
-    report.test_blobs(needed, |blob| blobs.copy_from(&source, blob)).await?;
+    report.check_blobs(needed, |blob| blobs.copy_from(&source, blob)).await?;
     for name in SECRETS {
         // They may be those of another grid, whose database is elsewhere.
         let earlier = format!("{name}.before-restore");
@@ -156,7 +156,7 @@ pub async fn restore(backup: &Path, places: &Places, how: RestoreOptions) -> Res
         }
     }
     copy_files(&SECRETS, backup, &folder)?;
-    if how.revokes_secrets {
+    if options.revokes_secrets {
         for name in [ADMIN_TOKEN, JOIN_LINK] {
             fs::remove_file(folder.path.join(name)).ok();
         }
@@ -164,9 +164,9 @@ pub async fn restore(backup: &Path, places: &Places, how: RestoreOptions) -> Res
     folder.keep(GRID_ID, &id)?;
     let place = blobs.place();
     let settings =
-        &[(names::GRID_ID, &*id), (names::BLOBS_OWNER, &claim), (names::BLOBS_PLACE, &place)];
+        &[(names::GRID_ID, &*id), (names::BLOBS_OWNER, &owner), (names::BLOBS_PLACE, &place)];
     snapshot
-        .copy_to(&database, CopyOptions { settings, revokes_secrets: how.revokes_secrets })
+        .copy_to(&database, CopyOptions { settings, revokes_secrets: options.revokes_secrets })
         .await?;
     snapshot.close().await?;
     fs::remove_file(folder.path.join(RESTORING))?;

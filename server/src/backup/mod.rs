@@ -9,7 +9,7 @@ use idlegrid_common::Digest;
 use serde::Serialize;
 
 pub use self::copy::{RestoreOptions, back_up, restore};
-pub use self::fsck::{Depth, Strays, fsck};
+pub use self::fsck::{Depth, UnusedBlobs, fsck};
 use crate::Places;
 use crate::blobs::Blobs;
 use crate::data_folder::{self, DATABASE, GRID_ID};
@@ -37,7 +37,7 @@ pub struct Report {
 
 impl Report {
     async fn of(snapshot: &mut Snapshot, blobs: usize) -> Result<Self> {
-        let [jobs, hosts] = snapshot.census().await?;
+        let [jobs, hosts] = snapshot.count_jobs_and_hosts().await?;
         let secrets = snapshot.secrets().await?;
         Ok(Self {
             format: snapshot.format,
@@ -50,7 +50,7 @@ impl Report {
     }
 
     /// Has a fault for each blob that fails a test.
-    async fn test_blobs<F: Future<Output = Result<bool>>>(
+    async fn check_blobs<F: Future<Output = Result<bool>>>(
         &mut self,
         blobs: impl IntoIterator<Item = Digest>,
         test: impl Fn(Digest) -> F,
@@ -58,15 +58,15 @@ impl Report {
         let test = &test;
         let tests = stream::iter(blobs).map(async |blob| anyhow::Ok((blob, test(blob).await?)));
         let mut tests = std::pin::pin!(tests.buffered(BLOBS_AT_ONCE));
-        while let Some((blob, is_sound)) = tests.try_next().await? {
-            self.faults.extend((!is_sound).then(|| format!("blob {blob} is missing or damaged")));
+        while let Some((blob, is_intact)) = tests.try_next().await? {
+            self.faults.extend((!is_intact).then(|| format!("blob {blob} is missing or damaged")));
         }
         Ok(())
     }
 }
 
 /// A grid's database and blobs, to be read.
-async fn look_at(places: &Places) -> Result<(Snapshot, Blobs)> {
+async fn open_grid(places: &Places) -> Result<(Snapshot, Blobs)> {
     ensure!(
         places.database.is_some() || places.data.join(DATABASE).exists(),
         "{} has no {DATABASE}; give the server's data folder, and its --database if it has one",

@@ -27,7 +27,7 @@ use url::Url;
 
 /// A larger file goes up in parts of this size, or in as many as S3 allows.
 const PART_BYTES: u64 = 16 << 20;
-const MOST_PARTS: u64 = 10_000;
+const MAX_PARTS: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 4;
 /// Callers try again themselves.
 const RETRIES: usize = 2;
@@ -129,7 +129,7 @@ impl Bucket {
             let bytes = spawn_blocking(move || content.bytes()).await??;
             return Ok(self.uploader.put(&key, bytes.into()).await.map(drop)?);
         }
-        let size = PART_BYTES.max(content.length.div_ceil(MOST_PARTS));
+        let size = PART_BYTES.max(content.length.div_ceil(MAX_PARTS));
         let upload = self.uploader.put_multipart(&key).await?;
         let mut parts = WriteMultipart::new_with_chunk_size(upload, size as usize);
         let sending = async {
@@ -156,7 +156,8 @@ impl Bucket {
 
     /// `None` if it is not there.
     pub async fn size(&self, digest: Digest) -> Result<Option<u64>> {
-        Ok(super::if_found(self.client.head(&self.key(digest)).await)?.map(|facts| facts.size))
+        Ok(super::if_found(self.client.head(&self.key(digest)).await)?
+            .map(|metadata| metadata.size))
     }
 
     /// All of it, or a range that is not empty; `None` if it is not there.

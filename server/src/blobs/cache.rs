@@ -19,7 +19,7 @@ impl Blobs {
     /// The bucket, once no deletion of this blob is under way there.
     pub(super) async fn bucket_for(&self, digest: Digest) -> Option<&Bucket> {
         let bucket = self.bucket.as_deref()?;
-        self.holds.deletion_is_over(digest).await;
+        self.guards.deletion_is_over(digest).await;
         Some(bucket)
     }
 
@@ -64,7 +64,7 @@ impl Blobs {
         let blobs = self.clone();
         let unwanted = lapsed.into_keys().filter(move |digest| !needed.contains(digest));
         let trim =
-            move || unwanted.filter(|&it| !blobs.holds.has(it)).for_each(|it| blobs.drop_copy(it));
+            move || unwanted.filter(|&it| !blobs.guards.has(it)).for_each(|it| blobs.drop_copy(it));
         Ok(spawn_blocking(trim).await?)
     }
 }

@@ -6,7 +6,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::{Blobs, if_found};
 
-const CLAIM: &str = "idlegrid.owner";
+const OWNER_FILE: &str = "idlegrid.owner";
 
 impl Blobs {
     /// Where they are, as `--blobs` would say it.
@@ -15,7 +15,7 @@ impl Blobs {
     }
 
     pub async fn owner(&self) -> Result<Option<String>> {
-        let (store, key) = self.claim_file();
+        let (store, key) = self.owner_file();
         let read = async {
             let Some(file) = if_found(store.get(&key).await)? else { return Ok(None) };
             anyhow::Ok(Some(String::from_utf8_lossy(&file.bytes().await?).trim().to_owned()))
@@ -24,19 +24,19 @@ impl Blobs {
     }
 
     /// Writes only a change, so that a server can start on a full disk.
-    pub async fn set_owner(&self, claim: &str) -> Result<()> {
-        if self.owner().await?.as_deref() != Some(claim) {
-            let (store, key) = self.claim_file();
-            let writing = store.put(&key, format!("{claim}\n").into());
+    pub async fn set_owner(&self, owner: &str) -> Result<()> {
+        if self.owner().await?.as_deref() != Some(owner) {
+            let (store, key) = self.owner_file();
+            let writing = store.put(&key, format!("{owner}\n").into());
             writing.await.with_context(|| format!("cannot write to {}", self.place()))?;
         }
         Ok(())
     }
 
-    fn claim_file(&self) -> (&dyn ObjectStore, Key) {
+    fn owner_file(&self) -> (&dyn ObjectStore, Key) {
         match &self.bucket {
-            Some(bucket) => bucket.file(CLAIM),
-            None => (&*self.local, CLAIM.into()),
+            Some(bucket) => bucket.file(OWNER_FILE),
+            None => (&*self.local, OWNER_FILE.into()),
         }
     }
 }

@@ -112,7 +112,7 @@ impl Blobs {
     pub async fn received(&self, sender: AccountId, digest: Digest) -> Result<u64> {
         match tokio::fs::metadata(self.partial(sender, digest)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
-            facts => Ok(facts?.len()),
+            metadata => Ok(metadata?.len()),
         }
     }
 

@@ -26,9 +26,10 @@ impl Blobs {
 
     pub(super) async fn list_folder(&self, age: Duration) -> Result<HashMap<Digest, u64>> {
         // Whatever else the admin keeps in the folder is not even looked at.
-        let shelves: Vec<_> = (0..=u8::MAX).map(|byte| format!("{byte:02x}").into()).collect();
-        let shelves: Vec<_> = shelves.iter().map(|shelf| self.local.list(Some(shelf))).collect();
-        blobs_among(futures_util::stream::iter(shelves).flatten().boxed(), age, super::key).await
+        let prefixes: Vec<_> = (0..=u8::MAX).map(|byte| format!("{byte:02x}").into()).collect();
+        let prefixes: Vec<_> =
+            prefixes.iter().map(|prefix| self.local.list(Some(prefix))).collect();
+        blobs_among(futures_util::stream::iter(prefixes).flatten().boxed(), age, super::key).await
     }
 
     /// Reads a blob through, and changes nothing. Returns whether it is there and has its hash.

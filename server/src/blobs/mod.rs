@@ -4,7 +4,7 @@
 mod bucket;
 mod cache;
 mod claim;
-mod holds;
+mod gc;
 mod incoming;
 mod inventory;
 mod reading;
@@ -25,8 +25,8 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use url::Url;
 
 use self::bucket::Bucket;
-pub use self::holds::BlobGuard;
-use self::holds::Holds;
+pub use self::gc::BlobGuard;
+use self::gc::Guards;
 pub use self::incoming::write_stream;
 pub use self::reading::lost;
 
@@ -47,7 +47,7 @@ pub struct Blobs {
     bucket: Option<Arc<Bucket>>,
     is_durable: bool,
     piece_bytes: usize,
-    holds: Holds,
+    guards: Guards,
     hashers: Arc<incoming::Hashers>,
 }
 
@@ -91,7 +91,7 @@ impl Blobs {
             bucket: bucket.map(Arc::new),
             is_durable,
             piece_bytes: PIECE_BYTES,
-            holds: Holds::default(),
+            guards: Guards::default(),
             hashers: Arc::default(),
         })
     }
@@ -129,12 +129,12 @@ impl Blobs {
         let content = Content::from(contents);
         let (content, digest) =
             spawn_blocking(|| content.digest().map(|digest| (content, digest))).await??;
-        let held = self.hold_new(digest);
+        let guard = self.guard_new(digest);
         match self.bucket_for(digest).await {
             Some(bucket) => bucket.upload(digest, content).await?,
             None => self.put_in_folder(digest, content.bytes()?).await?,
         }
-        Ok(held)
+        Ok(guard)
     }
 
     /// Returns once the blob is durable: bytes in memory, a draft, or a file that is in the store already.
@@ -148,7 +148,7 @@ impl Blobs {
         }
         let blobs = self.clone();
         let digest = hashing.await??;
-        let held = self.hold_new(digest);
+        let guard = self.guard_new(digest);
         if let Some(bucket) = self.bucket_for(digest).await
             && !(matches!(place, Place::File(_))
                 && bucket.size(digest).await? == Some(content.length))
@@ -156,7 +156,7 @@ impl Blobs {
             bucket.upload(digest, content).await?;
         }
         if let Place::Memory(bytes) = place {
-            return self.put_in_folder(digest, bytes).await.map(|()| held);
+            return self.put_in_folder(digest, bytes).await.map(|()| guard);
         }
         spawn_blocking(move || {
             if let Place::Draft(draft) = &place {
@@ -169,7 +169,7 @@ impl Blobs {
                 .try_for_each(|path| blobs.sync(path))
         })
         .await??;
-        Ok(held)
+        Ok(guard)
     }
 
     async fn put_in_folder(&self, digest: Digest, bytes: Bytes) -> Result<()> {

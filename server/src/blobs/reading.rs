@@ -80,7 +80,7 @@ impl Blobs {
     }
 
     async fn size_in_folder(&self, digest: Digest) -> Result<Option<u64>> {
-        Ok(if_found(self.local.head(&key(digest)).await)?.map(|facts| facts.size))
+        Ok(if_found(self.local.head(&key(digest)).await)?.map(|metadata| metadata.size))
     }
 
     /// Part of a blob, piece by piece. Nothing is read until the first is asked for.

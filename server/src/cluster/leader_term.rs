@@ -23,16 +23,16 @@ pub struct LeaderTerm {
 
 impl LeaderTerm {
     /// Recovers the jobs, and has calls go to them.
-    pub async fn begin(member: &Node, term: Option<Term>) -> Result<Self> {
+    pub async fn begin(node: &Node, term: Option<Term>) -> Result<Self> {
         let store =
-            Store::open_in(&member.database, term).await.context("cannot open the database")?;
-        let stop = member.stop.child_token();
+            Store::open_in(&node.database, term).await.context("cannot open the database")?;
+        let stop = node.stop.child_token();
         let stopper = stop.clone().drop_guard();
-        let grid = Grid::recover(store, member, stop).await.context("cannot recover the jobs")?;
-        let peers = term.filter(|_| member.blobs.bucket().is_some());
-        let peers = peers.map(|term| Peers { term, pass: member.pass });
-        let app = http::app(Arc::clone(&grid), member.settings.clone(), peers).await?;
-        member.role.send_replace(ClusterRole::Leading(app));
+        let grid = Grid::recover(store, node, stop).await.context("cannot recover the jobs")?;
+        let peers = term.filter(|_| node.blobs.bucket().is_some());
+        let peers = peers.map(|term| Peers { term, pass: node.pass });
+        let app = http::app(Arc::clone(&grid), node.settings.clone(), peers).await?;
+        node.role.send_replace(ClusterRole::Leading(app));
         Ok(Self { grid, term, _stopper: stopper })
     }
 
@@ -49,11 +49,11 @@ impl LeaderTerm {
     }
 
     /// For when the last call has been answered.
-    pub async fn end(self, member: &Node) {
+    pub async fn end(self, node: &Node) {
         self.grid.store_notes().await;
         self.grid.store.close().await;
         if let Some(term) = self.term {
-            Election::new(&member.database).resign(term).await.ok();
+            Election::new(&node.database).resign(term).await.ok();
         }
     }
 }

@@ -24,11 +24,11 @@ use crate::address::PeerAddress;
 use crate::blobs::Blobs;
 use crate::http::{ClusterRole, Leader, Settings};
 use crate::identity::Identity;
-use crate::store::{Candidate, Election, Incumbency, LaterFormat, TERM_LIFE, Term};
+use crate::store::{Candidate, Election, LaterFormat, TERM_LIFE, Term, TermStatus};
 use crate::supervisor::Supervisor;
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const POLL_EVERY: Duration = Duration::from_millis(200);
 /// A leader that has not reached the database for this long starts afresh, since a statement to a machine that
 /// has vanished may never end.
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
@@ -64,7 +64,7 @@ impl Node {
             return Ok(tokio::spawn(stop.cancelled_owned().map(|()| Ok(Some(leader_term)))));
         }
         let mut role = self.role.subscribe();
-        let mut service = tokio::spawn(self.take_part());
+        let mut service = tokio::spawn(self.run_elections());
         tokio::select! {
             biased;
             Ok(_) = role.wait_for(|role| !matches!(role, ClusterRole::Vacant)).map_ok(drop) => Ok(service),
@@ -72,20 +72,20 @@ impl Node {
         }
     }
 
-    async fn take_part(self: Arc<Self>) -> Result<Option<LeaderTerm>> {
+    async fn run_elections(self: Arc<Self>) -> Result<Option<LeaderTerm>> {
         let mut election = Election::new(&self.database);
         let mut has_served = false;
         let mut is_cut_off = false;
         let mut waiting_since = Instant::now();
         while !self.stop.is_cancelled() {
-            match self.stand(&mut election, has_served).await {
+            match self.try_to_take_over(&mut election, has_served).await {
                 Ok(Ok(term)) => {
                     if let Some(leader_term) = self.lead(&mut election, term, has_served).await? {
                         return Ok(Some(leader_term));
                     }
                     (has_served, is_cut_off, waiting_since) = (true, false, Instant::now());
                 }
-                Ok(Err(Incumbency { term, leader: Some(leader), has_expired: false })) => {
+                Ok(Err(TermStatus { term, leader: Some(leader), has_expired: false })) => {
                     is_cut_off = false;
                     has_served |= self.follow(term, leader, waiting_since.elapsed())?;
                 }
@@ -100,18 +100,18 @@ impl Node {
                     waiting_since = Instant::now();
                 }
             }
-            self.stop.run_until_cancelled(sleep(LOOK_EVERY)).await;
+            self.stop.run_until_cancelled(sleep(POLL_EVERY)).await;
         }
         Ok(None)
     }
 
     /// A term of its own, or else the latest.
-    async fn stand(
+    async fn try_to_take_over(
         &self,
         election: &mut Election,
         has_served: bool,
-    ) -> Result<Result<Term, Incumbency>> {
-        let latest = election.look().await?;
+    ) -> Result<Result<Term, TermStatus>> {
+        let latest = election.latest_term().await?;
         // An earlier start in the same folder must be dead, and need not be waited for.
         let is_own = (latest.leader.as_ref()).is_some_and(|leader| {
             leader.pass == self.pass || (!has_served && leader.name == self.name)

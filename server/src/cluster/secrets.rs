@@ -12,23 +12,23 @@ use crate::data_folder::{
 use crate::store::Store;
 
 /// The hashes of the secrets that the folder last agreed to, one to a line.
-const AGREED: &str = "shared.hashes";
+const SHARED_HASHES: &str = "shared.hashes";
 
 pub async fn share_secrets(folder: &DataFolder, database: &str) -> Result<()> {
-    let agreed = folder.read(AGREED)?;
+    let last_shared = folder.read(SHARED_HASHES)?;
     let store = Store::open(database).await?;
-    let agree = async |name: &str, own: Option<String>, fresh: String| {
+    let share = async |name: &str, own: Option<String>, fresh: String| {
         let is_unchanged =
-            |agreed: &String| own.as_ref().is_some_and(|own| agreed.contains(&hash(own)));
-        let overrules = agreed.as_ref().is_some_and(|agreed| !is_unchanged(agreed));
-        store.get_or_set(&format!("shared {name}"), &own.unwrap_or(fresh), overrules).await
+            |last_shared: &String| own.as_ref().is_some_and(|own| last_shared.contains(&hash(own)));
+        let overwrites = last_shared.as_ref().is_some_and(|last_shared| !is_unchanged(last_shared));
+        store.get_or_set(&format!("shared {name}"), &own.unwrap_or(fresh), overwrites).await
     };
-    let token = agree(ADMIN_TOKEN, folder.stored_admin_token()?, new_token()?).await?;
+    let token = share(ADMIN_TOKEN, folder.stored_admin_token()?, new_token()?).await?;
     let own_link = folder.stored_join_link()?;
     let link =
-        agree(JOIN_LINK, own_link.clone().map(|link| link.token), new_trusted_token()?).await?;
+        share(JOIN_LINK, own_link.clone().map(|link| link.token), new_trusted_token()?).await?;
     let fresh_key = KeyPair::generate()?.serialize_pem().trim_end().into();
-    let key = agree(TLS_KEY, folder.read(TLS_KEY)?, fresh_key).await?;
+    let key = share(TLS_KEY, folder.read(TLS_KEY)?, fresh_key).await?;
     store.close().await;
 
     folder.keep(ADMIN_TOKEN, &token)?;
@@ -36,7 +36,7 @@ pub async fn share_secrets(folder: &DataFolder, database: &str) -> Result<()> {
     // The address is put right once it is known, which takes the key.
     let server = own_link.map_or(Address::of_url("http://localhost".into()), |link| link.server);
     folder.keep(JOIN_LINK, &JoinLink { server, token: link.clone() }.to_string())?;
-    folder.keep(AGREED, &[token, link, key].map(|secret| hash(&secret)).join("\n"))
+    folder.keep(SHARED_HASHES, &[token, link, key].map(|secret| hash(&secret)).join("\n"))
 }
 
 fn hash(secret: &str) -> String {

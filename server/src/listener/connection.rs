@@ -21,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::lent::Lent;
+use super::no_shutdown::NoShutdown;
 use super::{App, ConnectionInfo};
 use crate::api_error::ApiError;
 
@@ -43,7 +43,7 @@ const IDLE_AFTER: Duration = Duration::from_millis(200);
 pub struct Idle;
 
 pub(super) struct Connection {
-    pub line: Arc<ConnectionInfo>,
+    pub info: Arc<ConnectionInfo>,
     pub app: App,
     pub stop: CancellationToken,
     pub opened: Instant,
@@ -51,28 +51,28 @@ pub(super) struct Connection {
 
 /// Tells when the latest call has been answered with a [`Idle`], and no other has followed.
 #[derive(Default)]
-struct Quiet {
+struct IdleDetector {
     /// Counts calls twice over, and is odd within an idle period.
-    turn: AtomicU64,
+    phase: AtomicU64,
     began: Notify,
 }
 
-impl Quiet {
+impl IdleDetector {
     fn on_call(&self) {
-        self.turn.store((self.turn.load(Ordering::Relaxed) | 1) + 1, Ordering::Relaxed);
+        self.phase.store((self.phase.load(Ordering::Relaxed) | 1) + 1, Ordering::Relaxed);
     }
 
     fn on_idle(&self) {
-        self.turn.fetch_or(1, Ordering::Relaxed);
+        self.phase.fetch_or(1, Ordering::Relaxed);
         self.began.notify_one();
     }
 
-    async fn has_lasted(&self) {
+    async fn wait_until_idle(&self) {
         loop {
             self.began.notified().await;
-            let turn = self.turn.load(Ordering::Relaxed);
+            let phase = self.phase.load(Ordering::Relaxed);
             sleep(IDLE_AFTER).await;
-            if turn % 2 == 1 && turn == self.turn.load(Ordering::Relaxed) {
+            if phase % 2 == 1 && phase == self.phase.load(Ordering::Relaxed) {
                 return;
             }
         }
@@ -94,8 +94,8 @@ impl Connection {
                 .await?
                 .transpose()?;
             if first == [TLS_HANDSHAKE] {
-                let greeting = timeout_at(deadline, tls.accept(stream).map_ok(Box::new)).boxed();
-                let stream = greeting.await??;
+                let handshake = timeout_at(deadline, tls.accept(stream).map_ok(Box::new)).boxed();
+                let stream = handshake.await??;
                 return self.answer(stream).await;
             }
             if !is_local {
@@ -132,26 +132,26 @@ impl Connection {
         &self,
         stream: S,
     ) -> io::Result<(S, bool)> {
-        let quiet = Arc::new(Quiet::default());
+        let detector = Arc::new(IdleDetector::default());
         let app = self.app.clone();
-        let line = Arc::clone(&self.line);
-        let watcher = Arc::clone(&quiet);
+        let info = Arc::clone(&self.info);
+        let watcher = Arc::clone(&detector);
         let service = service_fn(move |mut call: Request<_>| {
-            call.extensions_mut().insert(Arc::clone(&line));
-            let quiet = Arc::clone(&watcher);
-            quiet.on_call();
+            call.extensions_mut().insert(Arc::clone(&info));
+            let detector = Arc::clone(&watcher);
+            detector.on_call();
             app().oneshot(call).inspect_ok(move |reply| {
-                _ = reply.extensions().get::<Idle>().map(|_| quiet.on_idle())
+                _ = reply.extensions().get::<Idle>().map(|_| detector.on_idle())
             })
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIME).max_buf_size(BUFFER_BYTES);
-        let mut calls = http.serve_connection(TokioIo::new(Lent(stream)), service);
+        let mut calls = http.serve_connection(TokioIo::new(NoShutdown(stream)), service);
         let interruption = async {
             tokio::select! {
                 () = self.stop.cancelled() => false,
-                () = self.is_unauthenticated_after(UNAUTHENTICATED_TIME) => false,
-                () = quiet.has_lasted() => true,
+                () = self.wait_for_auth_deadline(UNAUTHENTICATED_TIME) => false,
+                () = detector.wait_until_idle() => true,
             }
         };
         let is_idle = tokio::select! {
@@ -165,21 +165,21 @@ impl Connection {
         Pin::new(&mut calls).graceful_shutdown();
         tokio::select! {
             ended = &mut calls => ended.map_err(io::Error::other)?,
-            () = self.is_unauthenticated_after(UNAUTHENTICATED_TIME + LAST_CALL_TIME) => return Err(io::ErrorKind::TimedOut.into()),
+            () = self.wait_for_auth_deadline(UNAUTHENTICATED_TIME + LAST_CALL_TIME) => return Err(io::ErrorKind::TimedOut.into()),
         }
         let parts = calls.into_parts();
         Ok((
             parts.io.into_inner().0,
-            is_idle && parts.read_buf.is_empty() && !self.line.is_unauthenticated(),
+            is_idle && parts.read_buf.is_empty() && !self.info.is_unauthenticated(),
         ))
     }
 
     /// Never ends if it is not.
-    async fn is_unauthenticated_after(&self, time: Duration) {
-        if self.line.is_unauthenticated() {
+    async fn wait_for_auth_deadline(&self, time: Duration) {
+        if self.info.is_unauthenticated() {
             sleep_until(self.opened + time).await;
         }
-        if !self.line.is_unauthenticated() {
+        if !self.info.is_unauthenticated() {
             std::future::pending().await
         }
     }

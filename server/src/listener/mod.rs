@@ -1,8 +1,8 @@
 //! Accepts connections, and bounds what one can cost before its caller is known.
 
+mod admission;
 mod connection;
-mod lent;
-mod lines;
+mod no_shutdown;
 pub mod tls;
 
 use std::io;
@@ -17,12 +17,12 @@ use tokio::time::{Instant, sleep};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use self::admission::UnauthenticatedConnections;
+pub use self::admission::{ConnectionInfo, Origin};
 use self::connection::Connection;
 pub use self::connection::Idle;
-use self::lines::UnauthenticatedConnections;
-pub use self::lines::{ConnectionInfo, Origin};
 
-const ACCEPT_PAUSE: Duration = Duration::from_millis(5);
+const ACCEPT_DELAY: Duration = Duration::from_millis(5);
 /// Connections that wait to be accepted, as a whole fleet's do after an outage. The system may allow fewer.
 const BACKLOG: u32 = 16_384;
 
@@ -49,32 +49,32 @@ pub async fn serve(
     stop: CancellationToken,
 ) {
     let app: App = Arc::new(app);
-    let unauthenticated_connections = UnauthenticatedConnections::default();
+    let unauthenticated = UnauthenticatedConnections::default();
     let mut connections = JoinSet::new();
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         let Ok((stream, peer)) = accepted else {
             // Most likely the process has no more files.
-            unauthenticated_connections.evict_one();
-            sleep(ACCEPT_PAUSE).await;
+            unauthenticated.evict_one();
+            sleep(ACCEPT_DELAY).await;
             continue;
         };
-        while unauthenticated_connections.earns_pause() {
-            sleep(ACCEPT_PAUSE).await;
+        while unauthenticated.take_accept_delay() {
+            sleep(ACCEPT_DELAY).await;
         }
         // Replies are small and an agent is waiting for them. Failing to say so costs only time.
         stream.set_nodelay(true).ok();
-        let line = Arc::new(unauthenticated_connections.admit(peer.ip().into()));
+        let info = Arc::new(unauthenticated.admit(peer.ip().into()));
         // A token of its own, or every wake-up of every connection would take the lock of one.
-        let cut = line.cut.clone();
+        let close = info.close.clone();
         let stop = stop.child_token();
-        let connection = Connection { line, app: app.clone(), stop, opened: Instant::now() };
+        let connection = Connection { info, app: app.clone(), stop, opened: Instant::now() };
         let tls = tls.clone();
         let is_local = peer.ip().to_canonical().is_loopback();
         connections.spawn(async move {
             tokio::select! {
                 _ = connection.open(stream, tls, is_local) => {}
-                () = cut.cancelled() => {}
+                () = close.cancelled() => {}
             }
         });
         // So that it can show a secret before a flood of others pushes it out.

@@ -42,7 +42,7 @@ impl Certificate {
     pub fn generated(folder: &DataFolder, host: &str) -> Result<Self> {
         let [chain, key] = [TLS_CERTIFICATE, TLS_KEY].map(|name| folder.path.join(name));
         if let Ok(known) = Self::given(&chain, &key) {
-            let (days_left, is_leaf) = known.terms()?;
+            let (days_left, is_leaf) = known.days_left_and_is_leaf()?;
             if !is_leaf {
                 tracing::warn!(
                     "tls.crt is replaced, because its key could sign for any site. Wherever the old one was put among \
@@ -80,7 +80,7 @@ impl Certificate {
     }
 
     /// The days until it expires, and whether it says that it can sign no other certificate.
-    fn terms(&self) -> Result<(i64, bool)> {
+    fn days_left_and_is_leaf(&self) -> Result<(i64, bool)> {
         let latest = self.latest();
         let (_, own) = x509_parser::parse_x509_certificate(latest.end_entity_cert()?)?;
         let days_left = own.validity().time_to_expiration().map_or(0, |time| time.whole_days());
@@ -130,7 +130,7 @@ impl ResolvesServerCert for Certificate {
 }
 
 fn modified(files: &[impl AsRef<Path>; 2]) -> [Option<SystemTime>; 2] {
-    files.each_ref().map(|file| fs::metadata(file).and_then(|facts| facts.modified()).ok())
+    files.each_ref().map(|file| fs::metadata(file).and_then(|metadata| metadata.modified()).ok())
 }
 
 fn read([chain_file, key_file]: &[PathBuf; 2]) -> Result<Arc<CertifiedKey>> {

@@ -13,7 +13,9 @@ use idlegrid_scheduler::{Judgement, Verdict};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
-use super::{Store, Value, contributions, cursor, deletion, for_rows, json, number, numbers, only};
+use super::{
+    Store, Value, contributions, cursor, deletion, for_rows, json, number, numbers, one_row,
+};
 
 /// The `+ 0` keeps a planner from using the index on ranges, after which it would sort all matches for each page.
 pub(super) const SELECT_RESULTS: &str =
@@ -62,7 +64,7 @@ impl Store {
         }
         let mut transaction = self.writer.begin().await?;
         for verdict in verdicts {
-            contributions::apply(&mut transaction, verdict).await?;
+            contributions::apply_verdict(&mut transaction, verdict).await?;
         }
         let ids = insert(&mut transaction, attempts).await?;
         let mut gains = BTreeMap::<(JobId, HostId), [u64; 3]>::new();
@@ -115,7 +117,7 @@ impl Store {
         let query = sqlx::query("SELECT * FROM attempts WHERE job = $1 AND id = $2")
             .bind(job.0.cast_signed())
             .bind(id.0.cast_signed());
-        read_result(&only(query.fetch_all(&self.readers).await?)?)
+        read_result(&one_row(query.fetch_all(&self.readers).await?)?)
     }
 }
 

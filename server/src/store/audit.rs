@@ -68,7 +68,7 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let mut accepted = RangeSet::default();
     let mut given = BTreeMap::<u64, u64>::new();
     let job_id = job.id;
-    let attempts = deliveries::read_on(connection, job_id, Vec::new()).await?;
+    let attempts = deliveries::read_remaining(connection, job_id, Vec::new()).await?;
     let snapshotted = deliveries::read_attempt_snapshots(connection, job_id).await?;
     ensure!(attempts.starts_with(&snapshotted), "its attempt snapshots differ from its attempts");
     for attempt in attempts {

@@ -95,7 +95,7 @@ pub(super) async fn add(
 }
 
 /// Doing it twice is the same as once.
-pub(super) async fn apply(connection: &mut AnyConnection, verdict: &Verdict) -> Result<()> {
+pub(super) async fn apply_verdict(connection: &mut AnyConnection, verdict: &Verdict) -> Result<()> {
     match *verdict {
         Verdict::Revoked { job_id, host, until, ref blocks } => {
             revoke(connection, job_id, host, until, blocks).await
@@ -177,7 +177,7 @@ async fn revoke(
 
 /// Stores how a job that is done was checked. It is flagged if a host that was caught while it ran has
 /// unchecked blocks in it.
-pub(super) async fn record(
+pub(super) async fn record_findings(
     connection: &mut AnyConnection,
     job: JobId,
     findings: &Findings,

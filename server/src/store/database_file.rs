@@ -83,7 +83,7 @@ impl OpenedFile {
 
     pub fn check(&self) -> Result<()> {
         match fs::metadata(&self.path) {
-            Ok(facts) if inode(&facts) == self.inode => Ok(()),
+            Ok(metadata) if inode(&metadata) == self.inode => Ok(()),
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(error.into()),
             _ => Err(DatabaseGone(self.path.clone()).into()),
         }
@@ -91,8 +91,8 @@ impl OpenedFile {
 }
 
 #[cfg(unix)]
-fn inode(facts: &fs::Metadata) -> u64 {
-    std::os::unix::fs::MetadataExt::ino(facts)
+fn inode(metadata: &fs::Metadata) -> u64 {
+    std::os::unix::fs::MetadataExt::ino(metadata)
 }
 
 /// Windows lets nobody delete a file that SQLite has open.

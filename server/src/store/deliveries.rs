@@ -13,7 +13,7 @@ use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, Row};
 
 use super::attempts::read_range;
-use super::{Store, attempt_snapshot, json, number, numbers, only, run};
+use super::{Store, attempt_snapshot, json, number, numbers, one_row, run};
 
 /// How many attempts an attempt snapshot has. Results wait while one is made.
 pub const ATTEMPTS_PER_SNAPSHOT: usize = 2048;
@@ -27,7 +27,7 @@ impl Store {
         // Through the writer, so that it comes after a commit whose outcome was never heard.
         let mut transaction = self.writer.begin().await?;
         let snapshotted = read_attempt_snapshots(&mut transaction, job_id).await?;
-        let mut all = read_on(&mut transaction, job_id, snapshotted).await?;
+        let mut all = read_remaining(&mut transaction, job_id, snapshotted).await?;
         let query = sqlx::query(
             "SELECT host, void_until FROM contributions WHERE job = $1 AND void_until > 0",
         );
@@ -47,10 +47,13 @@ impl Store {
         let mut transaction = self.writer.begin().await?;
         let sql =
             "SELECT COALESCE(MAX(last_attempt), 0) AS last FROM attempt_snapshots WHERE job = $1";
-        let after = number(&only(about(job_id, sql).fetch_all(&mut *transaction).await?)?, "last")?;
+        let after = number(
+            &one_row(query_for_job(job_id, sql).fetch_all(&mut *transaction).await?)?,
+            "last",
+        )?;
         let page = read_page(&mut transaction, job_id, AttemptId(after)).await?;
         let Some(last) = page.get(ATTEMPTS_PER_SNAPSHOT - 1) else { return Ok(false) };
-        let query = about(job_id, "INSERT INTO attempt_snapshots VALUES ($1, $2, $3)")
+        let query = query_for_job(job_id, "INSERT INTO attempt_snapshots VALUES ($1, $2, $3)")
             .bind(last.id.0.cast_signed());
         query.bind(attempt_snapshot::pack(&page)).execute(&mut *transaction).await?;
         transaction.commit().await?;
@@ -67,7 +70,7 @@ pub(super) async fn read_attempt_snapshots(
     job_id: JobId,
 ) -> Result<Vec<Delivery>> {
     let sql = "SELECT packed FROM attempt_snapshots WHERE job = $1 ORDER BY last_attempt";
-    let rows = about(job_id, sql).fetch_all(connection).await?;
+    let rows = query_for_job(job_id, sql).fetch_all(connection).await?;
     let mut all = Vec::with_capacity((rows.len() + 1) * ATTEMPTS_PER_SNAPSHOT);
     for row in rows {
         attempt_snapshot::unpack(row.try_get("packed")?, &mut all)
@@ -77,7 +80,7 @@ pub(super) async fn read_attempt_snapshots(
 }
 
 /// Adds the attempts that come after the `known` ones.
-pub(super) async fn read_on(
+pub(super) async fn read_remaining(
     connection: &mut AnyConnection,
     job_id: JobId,
     mut known: Vec<Delivery>,
@@ -109,12 +112,13 @@ async fn read_page(
             is_void: false,
         })
     };
-    let query =
-        about(job_id, SELECT_PAGE).bind(after.0.cast_signed()).bind(ATTEMPTS_PER_SNAPSHOT as i64);
+    let query = query_for_job(job_id, SELECT_PAGE)
+        .bind(after.0.cast_signed())
+        .bind(ATTEMPTS_PER_SNAPSHOT as i64);
     query.fetch_all(connection).await?.iter().map(read).collect()
 }
 
-fn about(job_id: JobId, sql: &'static str) -> Query<'static, Any, AnyArguments> {
+fn query_for_job(job_id: JobId, sql: &'static str) -> Query<'static, Any, AnyArguments> {
     sqlx::query(sql).bind(job_id.0.cast_signed())
 }
 

@@ -9,7 +9,7 @@ use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, Row};
 use tokio::time::timeout;
 
-use super::{digest, flag, number, only, schema};
+use super::{digest, flag, number, one_row, schema};
 
 /// How long a term lasts beyond its latest renewal.
 pub const TERM_LIFE: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ pub struct Candidate {
 }
 
 /// The latest term.
-pub struct Incumbency {
+pub struct TermStatus {
     /// Which.
     pub term: Term,
     /// Whose, unless nobody has ever led.
@@ -60,9 +60,9 @@ impl Election {
     }
 
     /// Who leads.
-    pub async fn look(&mut self) -> Result<Incumbency> {
+    pub async fn latest_term(&mut self) -> Result<TermStatus> {
         let sql = "SELECT term, holder, address, pass, blobs, CAST(CAST(expires < now() AS INT) AS BIGINT) AS expired FROM leader";
-        let row = only(self.ask(sqlx::query(sql)).await?)?;
+        let row = one_row(self.fetch(sqlx::query(sql)).await?)?;
         let term = Term(number(&row, "term")?);
         let leader = || {
             anyhow::Ok(Candidate {
@@ -73,7 +73,7 @@ impl Election {
             })
         };
         let leader = (term.0 > 0).then(leader).transpose()?;
-        Ok(Incumbency { term, leader, has_expired: flag(&row, "expired")? })
+        Ok(TermStatus { term, leader, has_expired: flag(&row, "expired")? })
     }
 
     /// Begins the term after `last`, if that has expired or `is_own`, and nobody else has been quicker.
@@ -90,7 +90,7 @@ impl Election {
                  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
                  AND EXISTS (SELECT 1 FROM leader WHERE term = $1 AND ($2 OR expires < now()))",
         );
-        self.ask(ending.bind(last.0.cast_signed()).bind(is_own)).await?;
+        self.fetch(ending.bind(last.0.cast_signed()).bind(is_own)).await?;
         let taking = sqlx::query(
             "UPDATE leader SET term = term + 1, holder = $3, address = $4, pass = $5, blobs = $6,
                  expires = now() + $7 * INTERVAL '1 millisecond'
@@ -103,7 +103,7 @@ impl Election {
         .bind(own.pass.to_string())
         .bind(own.blobs.clone())
         .bind(TERM_LIFE.as_millis() as i64);
-        self.ask(taking).await?.first().map(|row| number(row, "term").map(Term)).transpose()
+        self.fetch(taking).await?.first().map(|row| number(row, "term").map(Term)).transpose()
     }
 
     /// Returns false if another term has begun. An address changes with its certificate's key.
@@ -112,16 +112,16 @@ impl Election {
             "UPDATE leader SET expires = now() + $2 * INTERVAL '1 millisecond', address = $3 WHERE term = $1 RETURNING term",
         );
         let query = query.bind(term.0.cast_signed()).bind(TERM_LIFE.as_millis() as i64);
-        Ok(!self.ask(query.bind(address.to_string())).await?.is_empty())
+        Ok(!self.fetch(query.bind(address.to_string())).await?.is_empty())
     }
 
     /// Lets another take over at once.
     pub async fn resign(&mut self, term: Term) -> Result<()> {
         let query = sqlx::query("UPDATE leader SET expires = '-infinity' WHERE term = $1");
-        self.ask(query.bind(term.0.cast_signed())).await.map(drop)
+        self.fetch(query.bind(term.0.cast_signed())).await.map(drop)
     }
 
-    async fn ask(&mut self, query: Query<'_, Any, AnyArguments>) -> Result<Vec<AnyRow>> {
+    async fn fetch(&mut self, query: Query<'_, Any, AnyArguments>) -> Result<Vec<AnyRow>> {
         let asking = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,

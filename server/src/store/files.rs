@@ -29,14 +29,14 @@ impl Store {
     ) -> Result<()> {
         let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms) VALUES ($1, $2, $3, 0, $4)
                    ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, touched_ms = $4 WHERE account_files.whole = 0";
-        note(sql, account, digest, bytes).commit(&self.writer).await.map(drop)
+        file_query(sql, account, digest, bytes).commit(&self.writer).await.map(drop)
     }
 
     /// Keeps a whole file for the account's next job, even if the jobs that have used it are deleted.
     pub async fn want_file(&self, account: AccountId, digest: Digest, bytes: u64) -> Result<()> {
         let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms, wanted_ms) VALUES ($1, $2, $3, 1, $4, $4)
                    ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, whole = 1, wanted_ms = $4";
-        note(sql, account, digest, bytes).commit(&self.writer).await.map(drop)
+        file_query(sql, account, digest, bytes).commit(&self.writer).await.map(drop)
     }
 
     /// At most `limit` of an account's files that no job of its uses, after the first `skipped`.
@@ -103,7 +103,7 @@ impl Store {
 }
 
 /// For a file that a new job uses.
-pub(super) async fn claim(
+pub(super) async fn mark_used(
     connection: &mut AnyConnection,
     account: AccountId,
     digest: Digest,
@@ -111,11 +111,11 @@ pub(super) async fn claim(
 ) -> Result<()> {
     let sql = "INSERT INTO account_files (account, digest, bytes, whole, touched_ms) VALUES ($1, $2, $3, 1, $4)
                ON CONFLICT (account, digest) DO UPDATE SET bytes = $3, whole = 1, wanted_ms = NULL";
-    note(sql, account, digest, bytes).execute(connection).await?;
+    file_query(sql, account, digest, bytes).execute(connection).await?;
     Ok(())
 }
 
-fn note(
+fn file_query(
     sql: &'static str,
     account: AccountId,
     digest: Digest,

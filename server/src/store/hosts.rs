@@ -10,10 +10,10 @@ use semver::Version;
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row};
 
-use super::search::read_marks;
+use super::search::read_flags;
 use super::{
     HostFlags, Joules, Statement, Store, contributions, digest, flag, id_list, json, now_ms,
-    number, numbers, only, optional_number, site, site_text,
+    number, numbers, one_row, optional_number, site, site_text,
 };
 
 /// A PC that has joined.
@@ -76,7 +76,7 @@ impl Store {
         .bind(site_text(host.site))
         .commit(&self.writer)
         .await?;
-        read_host(&only(rows)?)
+        read_host(&one_row(rows)?)
     }
 
     /// The host that has this secret.
@@ -165,7 +165,7 @@ impl Store {
         );
         let rows =
             sqlx::query(AssertSqlSafe(sql)).persistent(false).fetch_all(&self.readers).await?;
-        rows.iter().map(|row| Ok((read_status(row)?, read_marks(row)?))).collect()
+        rows.iter().map(|row| Ok((read_status(row)?, read_flags(row)?))).collect()
     }
 }
 

@@ -11,8 +11,8 @@ use sqlx::{AssertSqlSafe, Row};
 use super::job_files::Role;
 use super::{
     HistoryUpdate, JobEnergy, Price, Statement, Store, contributions, deletion, deliveries, digest,
-    files, flag, id_list, job_files, json, notes, now_ms, number, only, optional_json,
-    optional_number,
+    files, flag, id_list, job_files, json, now_ms, number, one_row, optional_json, optional_number,
+    telemetry,
 };
 
 /// What tells a submission that is repeated from a new one.
@@ -150,7 +150,7 @@ impl Store {
         .bind(serde_json::to_string(job.arrays)?)
         .fetch_all(&mut *transaction)
         .await?;
-        let stored = read_job(&only(rows)?)?;
+        let stored = read_job(&one_row(rows)?)?;
         sqlx::query("INSERT INTO job_work (job, work) VALUES ($1, $2)")
             .bind(stored.id.0.cast_signed())
             .bind(serde_json::to_string(job.work)?)
@@ -163,7 +163,7 @@ impl Store {
             job_files::add(&mut transaction, stored.id, Role::Input(digest), digest).await?;
         }
         for &(digest, bytes) in job.files {
-            files::claim(&mut transaction, job.account, digest, bytes).await?;
+            files::mark_used(&mut transaction, job.account, digest, bytes).await?;
         }
         if let Some(digest) = job.cost_map {
             job_files::add(&mut transaction, stored.id, Role::CostMap, digest).await?;
@@ -217,10 +217,10 @@ impl Store {
             job_files::add(&mut transaction, id, Role::Output(*format), *digest).await?;
         }
         if let Ending::Done(_, findings) = ending {
-            contributions::record(&mut transaction, id, findings).await?;
+            contributions::record_findings(&mut transaction, id, findings).await?;
         }
         if let Some(history) = &closing.history {
-            notes::keep_history(&mut transaction, history).await?;
+            telemetry::write_history(&mut transaction, history).await?;
         }
         deliveries::drop_attempt_snapshots(&mut transaction, id.0).await?;
         contributions::pay(&mut transaction, id).await?;

@@ -18,13 +18,13 @@ mod frames;
 mod hosts;
 mod job_files;
 mod jobs;
-mod notes;
 mod pin;
 mod rows;
 mod schema;
 mod search;
 mod secrets;
 mod snapshot;
+mod telemetry;
 mod totals;
 mod writer;
 
@@ -47,20 +47,20 @@ pub use self::contributions::Price;
 use self::database_file::OpenedFile;
 pub use self::database_file::{DatabaseGone, database_path, is_on_network, lock_database};
 pub use self::deliveries::ATTEMPTS_PER_SNAPSHOT;
-pub use self::election::{Candidate, Election, Incumbency, TERM_LIFE, Term};
+pub use self::election::{Candidate, Election, TERM_LIFE, Term, TermStatus};
 pub use self::energy::{JobEnergy, Joules, PowerStep};
 pub use self::files::PARTIAL_LIFE;
 pub use self::hosts::{Host, NewHost};
 pub use self::jobs::{Ending, FinalStats, IdempotencyKey, Job, NewJob};
-pub use self::notes::{
-    HistorySummary, HistoryUpdate, HostSeen, THROUGHPUT_STEP_MS, TelemetryBatch,
-};
 pub use self::pin::while_pinned;
 use self::rows::{Value, for_rows};
 pub use self::schema::{Dialect, FORMAT, LaterFormat};
 pub use self::search::{HostFilter, HostFlags, JobFilter};
 pub use self::secrets::{NewSecret, Parent, Purpose, SecretOwner};
 pub use self::snapshot::{CopyOptions, Snapshot, require_empty};
+pub use self::telemetry::{
+    HistorySummary, HistoryUpdate, HostSeen, THROUGHPUT_STEP_MS, TelemetryBatch,
+};
 use self::writer::{Statement, Writer};
 
 /// The names of what the table `settings` has of a grid's identity.
@@ -78,7 +78,7 @@ const SQLITE_WRITER: &str = "PRAGMA cache_size = -32768; PRAGMA journal_size_lim
 /// Every write goes by keys. A plan that is made while a table is small would scan it, and is kept as it grows.
 const POSTGRES_WRITER: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
                                SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off; SET plan_cache_mode = force_generic_plan";
-const FRESH: Duration = Duration::from_millis(100);
+const PING_AFTER: Duration = Duration::from_millis(100);
 const READERS: u32 = 4;
 
 /// The URL of the SQLite database in a file, whatever characters its path has.
@@ -102,7 +102,7 @@ impl Store {
     pub async fn open_in(url: &str, term: Option<Term>) -> Result<Self> {
         let file = database_path(url)?;
         let is_sqlite = file.is_some();
-        let url = schema::secured(&schema::creating(url))?;
+        let url = schema::with_tls_verification(&schema::with_create_mode(url))?;
         // A pool would retry a refused connection, and in the end report only that it timed out.
         let mut first = schema::connect(&url).await?;
         schema::migrate(&mut first, FORMAT).await?;
@@ -113,9 +113,9 @@ impl Store {
                 .acquire_timeout(Duration::from_secs(10))
                 .test_before_acquire(false)
                 // One that was in use a moment ago is not worth a round trip.
-                .before_acquire(|connection, facts| {
+                .before_acquire(|connection, metadata| {
                     Box::pin(async move {
-                        Ok(facts.idle_for < FRESH || connection.ping().await.is_ok())
+                        Ok(metadata.idle_for < PING_AFTER || connection.ping().await.is_ok())
                     })
                 });
             let options = options.after_connect(move |connection, _| {
@@ -173,18 +173,18 @@ impl Store {
         Ok(self.get_or_set("lease_key", &fresh.to_string(), false).await?.try_into()?)
     }
 
-    /// What all servers know by a name. `own` becomes that if there is none yet, or if it `overrules`.
-    pub async fn get_or_set(&self, name: &str, own: &str, overrules: bool) -> Result<String> {
+    /// What all servers know by a name. `own` becomes that if there is none yet, or if it `overwrites`.
+    pub async fn get_or_set(&self, name: &str, own: &str, overwrites: bool) -> Result<String> {
         // With nothing to write, a server can start on a full disk.
-        if let Some(known) = self.value(name).await?.filter(|known| !overrules || known == own) {
+        if let Some(known) = self.value(name).await?.filter(|known| !overwrites || known == own) {
             return Ok(known);
         }
         let query = sqlx::query(
             "INSERT INTO settings (name, value) VALUES ($1, $2)
              ON CONFLICT (name) DO UPDATE SET value = CASE WHEN $3 = 1 THEN $2 ELSE settings.value END RETURNING value",
         );
-        let rows = query.bind(name).bind(own).bind(i64::from(overrules)).commit(&self.writer);
-        Ok(only(rows.await?)?.try_get("value")?)
+        let rows = query.bind(name).bind(own).bind(i64::from(overwrites)).commit(&self.writer);
+        Ok(one_row(rows.await?)?.try_get("value")?)
     }
 
     /// What the admin has set.
@@ -227,7 +227,7 @@ async fn run<const N: usize>(
 }
 
 /// The row of a statement that returns one. `fetch_one` would return before SQLite has committed.
-fn only(mut rows: Vec<AnyRow>) -> Result<AnyRow> {
+fn one_row(mut rows: Vec<AnyRow>) -> Result<AnyRow> {
     rows.pop().ok_or_else(|| sqlx::Error::RowNotFound.into())
 }
 

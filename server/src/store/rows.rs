@@ -9,7 +9,7 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 use super::Dialect;
 
 /// A statement has room for a power of two of rows, or half as many again, so that few are ever prepared.
-const MOST_ROWS: usize = 256;
+const MAX_ROWS: usize = 256;
 
 pub(super) enum Value {
     Number(Option<i64>),
@@ -49,7 +49,7 @@ pub(super) async fn for_rows(
     let dialect = Dialect::of(connection);
     let mut rows = rows.into_iter();
     let mut returned = Vec::new();
-    while let count @ 1.. = rows.len().min(MOST_ROWS) {
+    while let count @ 1.. = rows.len().min(MAX_ROWS) {
         let mut values: Vec<Value> = rows.by_ref().take(count).flatten().map(Into::into).collect();
         let width = values.len() / count;
         let room = count.next_multiple_of((count.next_power_of_two() / 4).max(1));

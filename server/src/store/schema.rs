@@ -75,7 +75,7 @@ impl Dialect {
 }
 
 /// The URL by which a file that is not there is made.
-pub(super) fn creating(url: &str) -> String {
+pub(super) fn with_create_mode(url: &str) -> String {
     match Dialect::of_url(url) {
         Ok(Dialect::Sqlite) if !url.contains('?') => format!("{url}?mode=rwc"),
         _ => url.to_owned(),
@@ -84,13 +84,13 @@ pub(super) fn creating(url: &str) -> String {
 
 pub(super) async fn connect(url: &str) -> Result<AnyConnection> {
     sqlx::any::install_default_drivers();
-    let connection = AnyConnection::connect(&secured(url)?).await;
+    let connection = AnyConnection::connect(&with_tls_verification(url)?).await;
     let mut connection = connection.map_err(|error| {
         let advice = match &error {
-            sqlx::Error::Database(api_error) if api_error.message().contains("extra_float_digits") => {
+            sqlx::Error::Database(cause) if cause.message().contains("extra_float_digits") => {
                 "PgBouncer needs `ignore_startup_parameters = extra_float_digits` and `pool_mode = session`"
             }
-            sqlx::Error::Tls(_) | sqlx::Error::Io(_) if secured(url).is_ok_and(|it| it != url) => {
+            sqlx::Error::Tls(_) | sqlx::Error::Io(_) if with_tls_verification(url).is_ok_and(|it| it != url) => {
                 "beyond this PC, Postgres must have a certificate that this system trusts, unless the URL has an \
                  sslrootcert or another sslmode"
             }
@@ -105,7 +105,7 @@ pub(super) async fn connect(url: &str) -> Result<AnyConnection> {
 }
 
 /// The URL by which Postgres on another machine must prove who it is, unless the admin has said otherwise.
-pub(super) fn secured(url: &str) -> Result<String> {
+pub(super) fn with_tls_verification(url: &str) -> Result<String> {
     if Dialect::of_url(url)? == Dialect::Sqlite {
         return Ok(url.into());
     }
@@ -116,9 +116,9 @@ pub(super) fn secured(url: &str) -> Result<String> {
         || host == "localhost"
         || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
     let mut url = Url::parse(url)?;
-    let is_said = std::env::var_os("PGSSLMODE").is_some()
+    let has_ssl_mode = std::env::var_os("PGSSLMODE").is_some()
         || url.query_pairs().any(|(name, _)| name == "sslmode" || name == "ssl-mode");
-    if !is_local && !is_said {
+    if !is_local && !has_ssl_mode {
         url.query_pairs_mut().append_pair("sslmode", "verify-full");
     }
     Ok(url.into())
@@ -140,12 +140,12 @@ pub(super) async fn migrate(connection: &mut AnyConnection, format: u64) -> Resu
 
 #[cfg(test)]
 mod tests {
-    use super::secured;
+    use super::with_tls_verification;
 
     #[test]
     fn postgres_on_another_machine_must_prove_who_it_is_unless_the_url_says_otherwise() {
         assert_eq!(
-            secured("postgres://u:p@db.lan/g").unwrap(),
+            with_tls_verification("postgres://u:p@db.lan/g").unwrap(),
             "postgres://u:p@db.lan/g?sslmode=verify-full"
         );
         for kept in [
@@ -154,7 +154,7 @@ mod tests {
             "postgres://u@[::1]/g",
             "postgres://localhost/g?host=/run/postgresql",
         ] {
-            assert_eq!(secured(kept).unwrap(), kept);
+            assert_eq!(with_tls_verification(kept).unwrap(), kept);
         }
     }
 }

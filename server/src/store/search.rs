@@ -9,7 +9,7 @@ use idlegrid_scheduler::QUARANTINE_STRIKES;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{Store, accounts_between, cursor, flag, number, only, optional_number};
+use super::{Store, accounts_between, cursor, flag, number, one_row, optional_number};
 
 /// What is left out matches all.
 #[derive(Default)]
@@ -119,13 +119,13 @@ impl Store {
 }
 
 fn sorted_list(rows: Vec<AnyRow>) -> Result<Vec<u64>> {
-    let list: String = only(rows)?.try_get("list")?;
+    let list: String = one_row(rows)?.try_get("list")?;
     let mut numbers = list.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>()?;
     numbers.sort_unstable();
     Ok(numbers)
 }
 
-pub(super) fn read_marks(row: &AnyRow) -> Result<HostFlags> {
+pub(super) fn read_flags(row: &AnyRow) -> Result<HostFlags> {
     Ok(HostFlags {
         has_left: optional_number(row, "left_ms")?.is_some(),
         is_quarantined: number(row, "strikes")? >= QUARANTINE_STRIKES,

@@ -12,7 +12,7 @@ use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, Row};
 
 use super::{
-    Person, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, only, site, site_text,
+    Person, Store, accounts_between, cursor, flag, ms_ago, now_ms, number, one_row, site, site_text,
 };
 
 const INVITATION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -105,7 +105,7 @@ impl Store {
         .bind(site_text(secret.site.as_ref()))
         .bind(secret.parent.map_or("none".into(), Parent::column));
         let rows = self.change_secrets(query).await?;
-        read(&only(rows)?, secret.holder.name.to_string())
+        read(&one_row(rows)?, secret.holder.name.to_string())
     }
 
     /// Whose the token or link with this hash is.

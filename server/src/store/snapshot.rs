@@ -9,14 +9,14 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row};
 
 use super::{
-    Dialect, FORMAT, LaterFormat, Value, deletion, digest, for_rows, number, only, schema,
+    Dialect, FORMAT, LaterFormat, Value, deletion, digest, for_rows, number, one_row, schema,
 };
 
 /// The first in which every blob that a job needs has a row.
 const OLDEST_FORMAT: u64 = 5;
 /// The first that had spent keys.
 const BUCKET_FORMAT: u64 = 7;
-/// Each after those that it refers to. The other tables say something of one place only, or can be made again.
+/// Each after those that it refers to. The other tables say something of one place one_row, or can be made again.
 const TABLES: [&str; 15] = [
     "settings",
     "accounts",
@@ -82,7 +82,7 @@ impl Snapshot {
     }
 
     /// How many jobs and hosts there are.
-    pub async fn census(&mut self) -> Result<[u64; 2]> {
+    pub async fn count_jobs_and_hosts(&mut self) -> Result<[u64; 2]> {
         let jobs = "SELECT COUNT(*) AS value FROM jobs WHERE state <> 'deleted'";
         let hosts = "SELECT COUNT(*) AS value FROM hosts";
         Ok([
@@ -121,7 +121,7 @@ impl Snapshot {
 
     /// Fills an empty database, wholly or not at all, in the same format.
     pub async fn copy_to(&mut self, url: &str, options: CopyOptions<'_>) -> Result<()> {
-        let mut target = schema::connect(&schema::creating(url)).await?;
+        let mut target = schema::connect(&schema::with_create_mode(url)).await?;
         schema::migrate(&mut target, self.format).await?;
         let present = tables(&mut target).await?;
         let mut transaction = target.begin().await?;
@@ -151,7 +151,7 @@ impl Snapshot {
 
 /// Refuses a database in which a copy would replace anything, or which a server is using.
 pub async fn require_empty(url: &str) -> Result<()> {
-    let mut connection = schema::connect(&schema::creating(url)).await?;
+    let mut connection = schema::connect(&schema::with_create_mode(url)).await?;
     let present = tables(&mut connection).await?;
     let signs = [
         ("jobs", "TRUE", "has jobs"),
@@ -250,5 +250,5 @@ async fn set_last_id(connection: &mut AnyConnection, table: &str, last: u64) -> 
 
 /// Of a query whose one row has one column of that name.
 async fn value(connection: &mut AnyConnection, sql: String) -> Result<u64> {
-    number(&only(sqlx::query(AssertSqlSafe(sql)).fetch_all(connection).await?)?, "value")
+    number(&one_row(sqlx::query(AssertSqlSafe(sql)).fetch_all(connection).await?)?, "value")
 }

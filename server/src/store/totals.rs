@@ -5,7 +5,7 @@ use idlegrid_api::{JobState, KindCount, Leader, Storage};
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-use super::{PARTIAL_LIFE, Store, ms_ago, number, only};
+use super::{PARTIAL_LIFE, Store, ms_ago, number, one_row};
 
 impl Store {
     /// How many jobs are in each stored state.
@@ -57,7 +57,7 @@ impl Store {
                 (SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) FROM account_files WHERE whole = 1 OR touched_ms > $1) AS files
              FROM jobs WHERE state <> 'deleted'",
         );
-        let row = only(query.bind(ms_ago(PARTIAL_LIFE)).fetch_all(&self.readers).await?)?;
+        let row = one_row(query.bind(ms_ago(PARTIAL_LIFE)).fetch_all(&self.readers).await?)?;
         let [jobs, files, results] =
             ["jobs", "files", "results"].map(|column| number(&row, column));
         Ok(Storage { jobs: jobs?, files: files?, results: results?, ..Storage::default() })

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio_util::sync::CancellationToken;
 
 const MAX_UNAUTHENTICATED_CONNECTIONS: usize = 1024;
-/// The most pauses that can be saved up. See [`UnauthenticatedConnections::earns_pause`].
-const MAX_PAUSES: u32 = 200;
+/// The most delays that can be saved up. See [`UnauthenticatedConnections::take_accept_delay`].
+const MAX_ACCEPT_DELAYS: u32 = 200;
 
 /// Where calls come from, as far as limits go: one subscriber has a whole /64 of IPv6.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,83 +26,84 @@ impl From<IpAddr> for Origin {
 }
 
 #[derive(Clone, Default)]
-pub struct UnauthenticatedConnections(Arc<Mutex<Crowd>>);
+pub struct UnauthenticatedConnections(Arc<Mutex<State>>);
 
 #[derive(Default)]
-struct Crowd {
-    /// Each origin's connections, oldest first, and how to cut them.
-    lines: HashMap<Origin, BTreeMap<u64, CancellationToken>>,
+struct State {
+    /// Each origin's connections, oldest first, and how to close them.
+    by_origin: HashMap<Origin, BTreeMap<u64, CancellationToken>>,
     count: usize,
     opened: u64,
     /// Pauses that have been taken, and not yet earned back.
-    paused: u32,
+    delays_taken: u32,
 }
 
 /// One connection. Every call on it carries this.
 pub struct ConnectionInfo {
     pub origin: Origin,
-    pub(super) cut: CancellationToken,
+    pub(super) close: CancellationToken,
     number: u64,
-    unauthenticated_connections: UnauthenticatedConnections,
+    unauthenticated: UnauthenticatedConnections,
     /// The hash of the latest good secret, and what that caller's allowance has given for the connection.
-    holder: Mutex<Option<(idlegrid_common::Digest, Box<dyn Any + Send>)>>,
+    caller: Mutex<Option<(idlegrid_common::Digest, Box<dyn Any + Send>)>>,
 }
 
 impl UnauthenticatedConnections {
     pub fn admit(&self, origin: Origin) -> ConnectionInfo {
-        if self.crowd().count >= MAX_UNAUTHENTICATED_CONNECTIONS {
+        if self.state().count >= MAX_UNAUTHENTICATED_CONNECTIONS {
             self.evict_one();
         }
-        let mut crowd = self.crowd();
-        let cut = CancellationToken::new();
-        (crowd.opened, crowd.count) = (crowd.opened + 1, crowd.count + 1);
-        let number = crowd.opened;
-        crowd.lines.entry(origin).or_default().insert(number, cut.clone());
+        let mut state = self.state();
+        let close = CancellationToken::new();
+        (state.opened, state.count) = (state.opened + 1, state.count + 1);
+        let number = state.opened;
+        state.by_origin.entry(origin).or_default().insert(number, close.clone());
         ConnectionInfo {
             origin,
-            cut,
+            close,
             number,
-            unauthenticated_connections: self.clone(),
-            holder: Mutex::default(),
+            unauthenticated: self.clone(),
+            caller: Mutex::default(),
         }
     }
 
     /// Whether a newcomer should wait a moment rather than push another out. A fleet that returns at once
     /// only needs time to show its secrets. Each that does earns one pause, so a flood gets few.
-    pub fn earns_pause(&self) -> bool {
-        let mut crowd = self.crowd();
-        let pauses = crowd.count >= MAX_UNAUTHENTICATED_CONNECTIONS && crowd.paused < MAX_PAUSES;
-        crowd.paused += u32::from(pauses);
-        pauses
+    pub fn take_accept_delay(&self) -> bool {
+        let mut state = self.state();
+        let delays = state.count >= MAX_UNAUTHENTICATED_CONNECTIONS
+            && state.delays_taken < MAX_ACCEPT_DELAYS;
+        state.delays_taken += u32::from(delays);
+        delays
     }
 
     /// Cuts the oldest connection of the origin that has the most.
     pub fn evict_one(&self) {
-        let mut crowd = self.crowd();
-        let oldest = crowd
-            .lines
+        let mut state = self.state();
+        let oldest = state
+            .by_origin
             .iter()
             .filter_map(|(&origin, own)| Some((own.len(), *own.first_key_value()?.0, origin)));
         let victim = oldest.max_by_key(|&(count, number, _)| (count, std::cmp::Reverse(number)));
-        if let Some(cut) = victim.and_then(|(_, number, origin)| crowd.remove(origin, number)) {
-            cut.cancel();
+        if let Some(close) = victim.and_then(|(_, number, origin)| state.remove(origin, number)) {
+            close.cancel();
         }
     }
 
-    fn crowd(&self) -> MutexGuard<'_, Crowd> {
+    fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Crowd {
+impl State {
     fn remove(&mut self, origin: Origin, number: u64) -> Option<CancellationToken> {
-        let own = self.lines.get_mut(&origin)?;
-        let cut = own.remove(&number)?;
+        let own = self.by_origin.get_mut(&origin)?;
+        let close = own.remove(&number)?;
         if own.is_empty() {
-            self.lines.remove(&origin);
+            self.by_origin.remove(&origin);
         }
         self.count -= 1;
-        Some(cut)
+        Some(close)
     }
 }
 
@@ -112,32 +113,32 @@ impl ConnectionInfo {
         UnauthenticatedConnections::default().admit(origin)
     }
 
-    /// Counts the connection as that of the secret's holder, if `allow` lets it. A proxy sends the calls
+    /// Counts the connection as that of the secret's caller, if `allow` lets it. A proxy sends the calls
     /// of many down one.
     pub fn authenticate<T: Send + 'static, E>(
         &self,
         secret: idlegrid_common::Digest,
         allow: impl FnOnce() -> Result<T, E>,
     ) -> Result<(), E> {
-        let mut holder = self.holder.lock().unwrap_or_else(PoisonError::into_inner);
-        if holder.as_ref().is_none_or(|(known, _)| *known != secret) {
-            *holder = Some((secret, Box::new(allow()?)));
-            let mut crowd = self.unauthenticated_connections.crowd();
-            if crowd.remove(self.origin, self.number).is_some() {
-                crowd.paused = crowd.paused.saturating_sub(1);
+        let mut caller = self.caller.lock().unwrap_or_else(PoisonError::into_inner);
+        if caller.as_ref().is_none_or(|(known, _)| *known != secret) {
+            *caller = Some((secret, Box::new(allow()?)));
+            let mut state = self.unauthenticated.state();
+            if state.remove(self.origin, self.number).is_some() {
+                state.delays_taken = state.delays_taken.saturating_sub(1);
             }
         }
         Ok(())
     }
 
     pub(super) fn is_unauthenticated(&self) -> bool {
-        self.holder.lock().unwrap_or_else(PoisonError::into_inner).is_none()
+        self.caller.lock().unwrap_or_else(PoisonError::into_inner).is_none()
     }
 }
 
 impl Drop for ConnectionInfo {
     fn drop(&mut self) {
-        self.unauthenticated_connections.crowd().remove(self.origin, self.number);
+        self.unauthenticated.state().remove(self.origin, self.number);
     }
 }
 
@@ -147,28 +148,26 @@ mod tests {
 
     #[test]
     fn a_flood_from_one_network_cuts_only_its_own_oldest_connections() {
-        let unauthenticated_connections = UnauthenticatedConnections::default();
+        let unauthenticated = UnauthenticatedConnections::default();
         let origin = |text: &str| Origin::from(text.parse::<IpAddr>().unwrap());
-        let other = unauthenticated_connections.admit(origin("2001:db8:1::1"));
-        let known = unauthenticated_connections.admit(origin("2001:db8::1"));
+        let other = unauthenticated.admit(origin("2001:db8:1::1"));
+        let known = unauthenticated.admit(origin("2001:db8::1"));
         known.authenticate(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
-        let flood: Vec<_> = (0..2000)
-            .map(|n| unauthenticated_connections.admit(origin(&format!("2001:db8::{n}"))))
-            .collect();
-        assert!(!other.cut.is_cancelled() && !known.cut.is_cancelled());
+        let flood: Vec<_> =
+            (0..2000).map(|n| unauthenticated.admit(origin(&format!("2001:db8::{n}")))).collect();
+        assert!(!other.close.is_cancelled() && !known.close.is_cancelled());
         assert_eq!(
-            flood.iter().position(|line| !line.cut.is_cancelled()),
+            flood.iter().position(|info| !info.close.is_cancelled()),
             Some(2000 - (MAX_UNAUTHENTICATED_CONNECTIONS - 1))
         );
-        assert_eq!(unauthenticated_connections.crowd().count, MAX_UNAUTHENTICATED_CONNECTIONS);
+        assert_eq!(unauthenticated.state().count, MAX_UNAUTHENTICATED_CONNECTIONS);
 
-        let pauses = || {
-            std::iter::from_fn(|| unauthenticated_connections.earns_pause().then_some(())).count()
-        };
-        assert_eq!([pauses(), pauses()], [MAX_PAUSES as usize, 0]);
+        let delays =
+            || std::iter::from_fn(|| unauthenticated.take_accept_delay().then_some(())).count();
+        assert_eq!([delays(), delays()], [MAX_ACCEPT_DELAYS as usize, 0]);
         other.authenticate(idlegrid_common::Digest::of(b""), || Ok::<_, ()>(())).unwrap();
-        assert_eq!(pauses(), 0, "there is room");
-        let _newcomer = unauthenticated_connections.admit(other.origin);
-        assert_eq!(pauses(), 1);
+        assert_eq!(delays(), 0, "there is room");
+        let _newcomer = unauthenticated.admit(other.origin);
+        assert_eq!(delays(), 1);
     }
 }

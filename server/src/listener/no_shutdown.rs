@@ -7,19 +7,19 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 /// hyper's own way of leaving a stream open leaves the end of a reply unsent too.
-pub struct Lent<S>(pub S);
+pub struct NoShutdown<S>(pub S);
 
-impl<S: AsyncRead + Unpin> AsyncRead for Lent<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for NoShutdown<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context,
-        room: &mut ReadBuf,
+        buffer: &mut ReadBuf,
     ) -> Poll<Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, room)
+        Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Lent<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for NoShutdown<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context,

@@ -70,14 +70,14 @@ pub struct TelemetryBatch {
 
 impl Store {
     /// Stores them in one commit.
-    pub async fn write_telemetry(&self, notes: &TelemetryBatch) -> Result<()> {
-        let TelemetryBatch { histories, sightings, work, power, drawn } = notes;
+    pub async fn write_telemetry(&self, batch: &TelemetryBatch) -> Result<()> {
+        let TelemetryBatch { histories, sightings, work, power, drawn } = batch;
         if histories.len() + sightings.len() + work.len() + power.len() + drawn.len() == 0 {
             return Ok(());
         }
         let mut transaction = self.writer.begin().await?;
-        for history in &notes.histories {
-            keep_history(&mut transaction, history).await?;
+        for history in &batch.histories {
+            write_history(&mut transaction, history).await?;
         }
         let row = |HostSeen { host, devices, seen_ms }: &HostSeen| {
             Ok([Value::from(host.0), serde_json::to_string(devices)?.into(), (*seen_ms).into()])
@@ -86,7 +86,7 @@ impl Store {
             "UPDATE hosts SET devices = COALESCE(NULLIF(column2, '[]'), devices), seen_ms = column3
                    FROM ({rows}) AS sightings WHERE id = column1";
         for_rows(&mut transaction, sql, sightings.iter().map(row).collect::<Result<_>>()?).await?;
-        for (&start_ms, operations) in &notes.work {
+        for (&start_ms, operations) in &batch.work {
             let sql = "INSERT INTO throughput (start_ms, work) VALUES ($1, $2)
                        ON CONFLICT (start_ms) DO UPDATE SET work = throughput.work + excluded.work";
             run(&mut transaction, sql, [start_ms, (operations / 1e3).min(MAX_STEP_WORK) as u64])
@@ -135,18 +135,18 @@ impl Store {
     }
 }
 
-pub(super) async fn keep_history(
+pub(super) async fn write_history(
     connection: &mut AnyConnection,
-    note: &HistoryUpdate,
+    update: &HistoryUpdate,
 ) -> Result<()> {
-    let job = note.job.0.cast_signed();
+    let job = update.job.0.cast_signed();
     let query = sqlx::query(
         "INSERT INTO histories (job, summary) VALUES ($1, $2) ON CONFLICT (job) DO UPDATE SET summary = excluded.summary",
     );
-    query.bind(job).bind(serde_json::to_string(&note.summary)?).execute(&mut *connection).await?;
+    query.bind(job).bind(serde_json::to_string(&update.summary)?).execute(&mut *connection).await?;
     let row = |(number, lane): &(u64, Lane)| {
-        Ok([Value::from(note.job.0), (*number).into(), serde_json::to_string(lane)?.into()])
+        Ok([Value::from(update.job.0), (*number).into(), serde_json::to_string(lane)?.into()])
     };
     let sql = "INSERT INTO lanes (job, number, lane) {rows} ON CONFLICT (job, number) DO UPDATE SET lane = excluded.lane";
-    for_rows(connection, sql, note.lanes.iter().map(row).collect::<Result<_>>()?).await.map(drop)
+    for_rows(connection, sql, update.lanes.iter().map(row).collect::<Result<_>>()?).await.map(drop)
 }

@@ -1,6 +1,6 @@
 //! Deleting a blob without taking it from somebody who is about to name it in a row.
 //!
-//! Whoever writes or looks up a blob holds it until that row is stored. A blob is condemned before the
+//! Whoever writes or looks up a blob holds it until that row is stored. A blob is marked before the
 //! store is asked whether anything uses it, and a hold from then on reprieves it.
 
 use std::collections::{HashMap, HashSet};
@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 use super::Blobs;
 
 #[derive(Clone, Default)]
-pub(super) struct Holds {
+pub(super) struct Guards {
     state: Arc<Mutex<State>>,
     /// The blob that is beyond reprieve, but not yet gone from the bucket.
     deleting: watch::Sender<Option<Digest>>,
@@ -24,7 +24,7 @@ pub(super) struct Holds {
 #[derive(Default)]
 struct State {
     counts: HashMap<Digest, usize>,
-    condemned: Option<Digest>,
+    marked: Option<Digest>,
     /// Blobs that have been written lately. The rows that were to name them may never have been stored.
     written: HashSet<Digest>,
 }
@@ -32,10 +32,10 @@ struct State {
 /// A blob that is not deleted while this lasts.
 pub struct BlobGuard {
     pub digest: Digest,
-    holds: Holds,
+    guards: Guards,
 }
 
-impl Holds {
+impl Guards {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -49,7 +49,7 @@ impl Holds {
     }
 }
 
-struct Deletion(Digest, Holds);
+struct Deletion(Digest, Guards);
 
 impl Drop for Deletion {
     fn drop(&mut self) {
@@ -59,7 +59,7 @@ impl Drop for Deletion {
 
 impl Drop for BlobGuard {
     fn drop(&mut self) {
-        let mut state = self.holds.state();
+        let mut state = self.guards.state();
         if let Some(count @ 2..) = state.counts.remove(&self.digest) {
             state.counts.insert(self.digest, count - 1);
         }
@@ -68,30 +68,30 @@ impl Drop for BlobGuard {
 
 impl Blobs {
     pub fn guard(&self, digest: Digest) -> BlobGuard {
-        let mut state = self.holds.state();
+        let mut state = self.guards.state();
         *state.counts.entry(digest).or_default() += 1;
-        state.condemned.take_if(|condemned| *condemned == digest);
-        BlobGuard { digest, holds: self.holds.clone() }
+        state.marked.take_if(|marked| *marked == digest);
+        BlobGuard { digest, guards: self.guards.clone() }
     }
 
     /// The same for one that is about to be written.
-    pub(super) fn hold_new(&self, digest: Digest) -> BlobGuard {
-        let held = self.guard(digest);
-        self.holds.state().written.insert(digest);
-        held
+    pub(super) fn guard_new(&self, digest: Digest) -> BlobGuard {
+        let guard = self.guard(digest);
+        self.guards.state().written.insert(digest);
+        guard
     }
 
     /// Blobs that have been written since the last call, and that nobody holds any more.
     pub fn take_written(&self) -> Vec<Digest> {
-        let State { written, counts, .. } = &mut *self.holds.state();
+        let State { written, counts, .. } = &mut *self.guards.state();
         written.extract_if(|digest| !counts.contains_key(digest)).collect()
     }
 
-    /// Returns false if the blob is held. Only one is condemned at a time.
+    /// Returns false if the blob is guard. Only one is marked at a time.
     pub fn mark_for_deletion(&self, digest: Digest) -> bool {
-        let mut state = self.holds.state();
-        state.condemned = (!state.counts.contains_key(&digest)).then_some(digest);
-        state.condemned.is_some()
+        let mut state = self.guards.state();
+        state.marked = (!state.counts.contains_key(&digest)).then_some(digest);
+        state.marked.is_some()
     }
 
     /// Returns false if it has been reprieved. `record` stores how many of a blob's keys in the bucket are
@@ -119,16 +119,16 @@ impl Blobs {
 
     fn delete_file(&self) -> io::Result<Option<Deletion>> {
         // Freeing a large file takes long, so under the lock it is only moved.
-        let bin = self.drafts().join("condemned");
-        let mut state = self.holds.state();
-        let Some(digest) = state.condemned.take() else { return Ok(None) };
-        self.holds.deleting.send_replace(Some(digest));
-        let deletion = Deletion(digest, self.holds.clone());
-        let moved = std::fs::rename(self.path(digest), &bin);
+        let trash = self.drafts().join("condemned");
+        let mut state = self.guards.state();
+        let Some(digest) = state.marked.take() else { return Ok(None) };
+        self.guards.deleting.send_replace(Some(digest));
+        let deletion = Deletion(digest, self.guards.clone());
+        let moved = std::fs::rename(self.path(digest), &trash);
         drop(state);
         match moved {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Some(deletion)),
-            moved => moved.and_then(|()| std::fs::remove_file(bin)).map(|()| Some(deletion)),
+            moved => moved.and_then(|()| std::fs::remove_file(trash)).map(|()| Some(deletion)),
         }
     }
 }
@@ -138,15 +138,15 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_blob_outlives_any_hold_that_overlaps_its_trial() {
+    async fn a_blob_is_not_deleted_if_it_is_guarded_before_or_after_it_is_marked() {
         let folder = tempfile::tempdir().unwrap();
         let blobs = Blobs::open(None, folder.path(), false).await.unwrap();
         blobs.clear_drafts().unwrap();
         let delete = async || blobs.delete_marked(async |_, _| {}).await.unwrap();
-        let held = blobs.put("x".into()).await.unwrap();
-        let digest = held.digest;
-        let second = blobs.guard(held.digest);
-        drop(held);
+        let guard = blobs.put("x".into()).await.unwrap();
+        let digest = guard.digest;
+        let second = blobs.guard(guard.digest);
+        drop(guard);
         assert!(!blobs.mark_for_deletion(digest));
         drop(second);
 
