@@ -59,7 +59,9 @@ impl Report {
         let tests = stream::iter(blobs).map(async |blob| anyhow::Ok((blob, test(blob).await?)));
         let mut tests = std::pin::pin!(tests.buffered(BLOBS_AT_ONCE));
         while let Some((blob, is_intact)) = tests.try_next().await? {
-            self.faults.extend((!is_intact).then(|| format!("blob {blob} is missing or damaged")));
+            if !is_intact {
+                self.faults.push(format!("blob {blob} is missing or damaged"));
+            }
         }
         Ok(())
     }

@@ -49,11 +49,14 @@ impl Guards {
     }
 }
 
-struct Deletion(Digest, Guards);
+struct Deletion {
+    digest: Digest,
+    guards: Guards,
+}
 
 impl Drop for Deletion {
     fn drop(&mut self) {
-        self.1.deleting.send_replace(None);
+        self.guards.deleting.send_replace(None);
     }
 }
 
@@ -104,7 +107,8 @@ impl Blobs {
         let Some(deletion) = spawn_blocking(move || blobs.delete_file()).await?? else {
             return Ok(false);
         };
-        let (Some(bucket), digest) = (&self.bucket, deletion.0) else { return Ok(true) };
+        let Some(bucket) = &self.bucket else { return Ok(true) };
+        let digest = deletion.digest;
         let key = bucket.key(digest);
         let spent = bucket.spent_keys(digest);
         record(digest, spent + 1).await;
@@ -123,7 +127,7 @@ impl Blobs {
         let mut state = self.guards.state();
         let Some(digest) = state.marked.take() else { return Ok(None) };
         self.guards.deleting.send_replace(Some(digest));
-        let deletion = Deletion(digest, self.guards.clone());
+        let deletion = Deletion { digest, guards: self.guards.clone() };
         let moved = std::fs::rename(self.path(digest), &trash);
         drop(state);
         match moved {

@@ -10,7 +10,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use idlegrid_api::FileStatus;
-use idlegrid_common::{AccountId, Digest};
+use idlegrid_common::{AccountId, Digest, HashingWriter};
 use idlegrid_files::Content;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
@@ -47,39 +47,18 @@ pub async fn write_stream<W: Write + Send + 'static, E: From<anyhow::Error>>(
     read.map(|()| writer)
 }
 
-/// The beginning of a file, locked, with its hash so far.
-struct Partial {
-    file: File,
-    hasher: blake3::Hasher,
-}
-
-impl Write for Partial {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.file.write(bytes)?;
-        self.hasher.update(&bytes[..written]);
-        Ok(written)
+/// Opens and locks a partial upload, to append to it. Returns `None` if another request has it locked.
+fn open_partial(path: &Path, hashers: &Hashers) -> Result<Option<HashingWriter<File>>> {
+    let file = File::options().create(true).read(true).append(true).open(path)?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => return Ok(None),
+        locked => locked?,
     }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl Partial {
-    /// `None` if another call has it.
-    fn open(path: &Path, hashers: &Hashers) -> Result<Option<Self>> {
-        let file = File::options().create(true).read(true).append(true).open(path)?;
-        match file.try_lock() {
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            locked => locked?,
-        }
-        let length = file.metadata()?.len();
-        let mut hasher = hashers.take(path).filter(|it| it.count() == length).unwrap_or_default();
-        if hasher.count() != length {
-            hasher.update_reader(&file)?;
-        }
-        Ok(Some(Self { file, hasher }))
-    }
+    let length = file.metadata()?.len();
+    Ok(Some(match hashers.take(path).filter(|hasher| hasher.count() == length) {
+        Some(hasher) => HashingWriter::from_parts(file, hasher),
+        None => HashingWriter::resume(file)?,
+    }))
 }
 
 /// The hashes so far of the files that have lately had a piece, so that the next piece does not read them again.
@@ -144,11 +123,11 @@ impl Blobs {
         let opening = spawn_blocking({
             let path = path.clone();
             let hashers = Arc::clone(&self.hashers);
-            move || Partial::open(&path, &hashers)
+            move || open_partial(&path, &hashers)
         });
         let partial = opening.await.map_err(anyhow::Error::from)??;
         let partial = partial.ok_or(ApiError::Unavailable("another call is sending this file"))?;
-        let mut length = partial.hasher.count();
+        let mut length = partial.length();
         if length != offset {
             return Err(ApiError::Conflict(format!("the server has {length} bytes, not {offset}")));
         }
@@ -157,7 +136,7 @@ impl Blobs {
             let excess = || ApiError::Malformed(format!("the body goes past the size, {size}"));
             piece.and_then(|piece| (length <= size).then_some(piece).ok_or_else(excess))
         });
-        let Partial { file: _lock, hasher } = write_stream(body, partial).await?;
+        let (_lock, hasher) = write_stream(body, partial).await?.into_parts();
         if hasher.count() < size {
             let bytes = hasher.count();
             self.hashers.put(path, hasher);

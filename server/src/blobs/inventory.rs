@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use idlegrid_common::Digest;
-use object_store::{ObjectMeta, ObjectStore};
+use object_store::path::Path as Key;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
-use super::Blobs;
+use super::{Blobs, if_found};
+
+const OWNER_FILE: &str = "idlegrid.owner";
 
 impl Blobs {
     pub async fn is_empty(&self) -> Result<bool> {
@@ -57,12 +60,43 @@ impl Blobs {
     pub fn discard(&self, digest: Digest) -> Result<()> {
         Ok(std::fs::remove_file(self.path(digest))?)
     }
+
+    /// Where they are, as `--blobs` would say it.
+    pub fn place(&self) -> String {
+        self.bucket().map_or_else(|| self.folder.display().to_string(), str::to_owned)
+    }
+
+    pub async fn owner(&self) -> Result<Option<String>> {
+        let (store, key) = self.owner_file();
+        let read = async {
+            let Some(file) = if_found(store.get(&key).await)? else { return Ok(None) };
+            anyhow::Ok(Some(String::from_utf8_lossy(&file.bytes().await?).trim().to_owned()))
+        };
+        read.await.with_context(|| format!("cannot use {}", self.place()))
+    }
+
+    /// Writes only a change, so that a server can start on a full disk.
+    pub async fn set_owner(&self, owner: &str) -> Result<()> {
+        if self.owner().await?.as_deref() != Some(owner) {
+            let (store, key) = self.owner_file();
+            let writing = store.put(&key, format!("{owner}\n").into());
+            writing.await.with_context(|| format!("cannot write to {}", self.place()))?;
+        }
+        Ok(())
+    }
+
+    fn owner_file(&self) -> (&dyn ObjectStore, Key) {
+        match &self.bucket {
+            Some(bucket) => bucket.file(OWNER_FILE),
+            None => (&*self.local, OWNER_FILE.into()),
+        }
+    }
 }
 
 async fn blobs_among(
     mut files: BoxStream<'static, object_store::Result<ObjectMeta>>,
     age: Duration,
-    key_of: impl Fn(Digest) -> object_store::path::Path,
+    key_of: impl Fn(Digest) -> Key,
 ) -> Result<HashMap<Digest, u64>> {
     let mut blobs = HashMap::new();
     while let Some(file) = files.try_next().await? {

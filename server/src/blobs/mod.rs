@@ -2,8 +2,6 @@
 //! with a folder as its cache.
 
 mod bucket;
-mod cache;
-mod claim;
 mod gc;
 mod incoming;
 mod inventory;
@@ -103,7 +101,9 @@ impl Blobs {
 
     /// Takes in what the database says, which must come before any use of a bucket.
     pub fn set_spent_keys(&self, all: HashMap<Digest, u64>) {
-        self.bucket.as_ref().inspect(|bucket| bucket.change_spent_keys(|spent| *spent = all));
+        if let Some(bucket) = &self.bucket {
+            bucket.change_spent_keys(|spent| *spent = all);
+        }
     }
 
     /// The same store, for a caller who is or is not trusted with the server's memory.
@@ -126,19 +126,16 @@ impl Blobs {
 
     /// Returns once the blob is durable. It is for what is seldom read, and has no copy in a cache.
     pub async fn put(&self, contents: Bytes) -> Result<BlobGuard> {
-        let content = Content::from(contents);
-        let (content, digest) =
-            spawn_blocking(|| content.digest().map(|digest| (content, digest))).await??;
-        let guard = self.guard_new(digest);
-        match self.bucket_for(digest).await {
-            Some(bucket) => bucket.upload(digest, content).await?,
-            None => self.put_in_folder(digest, content.bytes()?).await?,
-        }
-        Ok(guard)
+        self.write(contents.into(), false).await
     }
 
-    /// Returns once the blob is durable: bytes in memory, a draft, or a file that is in the store already.
+    /// x
     pub async fn keep(&self, content: Content) -> Result<BlobGuard> {
+        self.write(content, true).await
+    }
+
+    /// With a bucket, bytes in memory are written to the cache too only if `is_cached`.
+    async fn write(&self, content: Content, is_cached: bool) -> Result<BlobGuard> {
         let place = content.place.clone();
         let copy = content.clone();
         let hashing = spawn_blocking(move || copy.digest());
@@ -146,7 +143,6 @@ impl Blobs {
             // Before it can replace a copy that other jobs rely on.
             self.flush(draft.to_path_buf()).await??;
         }
-        let blobs = self.clone();
         let digest = hashing.await??;
         let guard = self.guard_new(digest);
         if let Some(bucket) = self.bucket_for(digest).await
@@ -156,8 +152,12 @@ impl Blobs {
             bucket.upload(digest, content).await?;
         }
         if let Place::Memory(bytes) = place {
-            return self.put_in_folder(digest, bytes).await.map(|()| guard);
+            if is_cached || self.bucket.is_none() {
+                self.put_in_folder(digest, bytes).await?;
+            }
+            return Ok(guard);
         }
+        let blobs = self.clone();
         spawn_blocking(move || {
             if let Place::Draft(draft) = &place {
                 blobs.move_in(draft, digest)?;

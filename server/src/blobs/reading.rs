@@ -1,19 +1,25 @@
 //! Getting a blob back: from the folder if it is there, and else from the bucket.
 
+use std::collections::HashSet;
+use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use idlegrid_common::Digest;
-use idlegrid_files::Content;
+use idlegrid_files::{Content, Draft, Place};
 use object_store::ObjectStoreExt;
 use tokio::task::spawn_blocking;
 
-use super::{Blobs, if_found, key};
+use super::bucket::Bucket;
+use super::{Blobs, if_found, key, write_stream};
+
+const COPY_LIFE: Duration = Duration::from_secs(3600);
 
 type Pieces = BoxStream<'static, Result<Bytes>>;
 
@@ -44,7 +50,7 @@ impl Blobs {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
             content => match content?.digest()? == digest {
                 true => Ok(true),
-                false => std::fs::remove_file(path).map(|()| false),
+                false => fs::remove_file(path).map(|()| false),
             },
         };
         Ok(spawn_blocking(check).await??)
@@ -52,15 +58,17 @@ impl Blobs {
 
     /// The whole blob; `None` if it is lost or damaged, which no retry will mend.
     pub async fn get(&self, digest: Digest) -> Result<Option<Bytes>> {
-        let is_sound = |contents: &Bytes| Digest::of(contents) == digest;
+        let is_intact = |contents: &Bytes| Digest::of(contents) == digest;
         if let Some(found) = if_found(self.local.get(&key(digest)).await)?
-            && let Some(contents) = Some(found.bytes().await?).filter(is_sound)
+            && let Some(contents) = Some(found.bytes().await?).filter(is_intact)
         {
             return Ok(Some(contents));
         }
-        let Some(bucket) = self.bucket_for(digest).await else { return Ok(None) };
-        let Some(pieces) = bucket.read(&bucket.key(digest), None).await? else { return Ok(None) };
-        Ok(Some(pieces.try_collect::<Vec<_>>().await?.concat().into()).filter(is_sound))
+        if self.bucket.is_none() {
+            return Ok(None);
+        }
+        let Some(pieces) = self.read_original(digest).await? else { return Ok(None) };
+        Ok(Some(pieces.try_collect::<Vec<_>>().await?.concat().into()).filter(is_intact))
     }
 
     /// `None` if it is lost.
@@ -141,6 +149,58 @@ impl Blobs {
                 Ok(self.size_in_folder(digest).await?.map(|size| self.stream_file(digest, 0..size)))
             }
         }
+    }
+
+    /// The bucket, once no deletion of this blob is under way there.
+    pub(super) async fn bucket_for(&self, digest: Digest) -> Option<&Bucket> {
+        let bucket = self.bucket.as_deref()?;
+        self.guards.deletion_is_over(digest).await;
+        Some(bucket)
+    }
+
+    /// A blob's bytes in a draft, unless they are lost or damaged.
+    pub(super) async fn draft_of(&self, from: &Blobs, digest: Digest) -> Result<Option<Content>> {
+        let Some(pieces) = from.read_original(digest).await? else { return Ok(None) };
+        let draft = write_stream(pieces, Draft::on_disk(&self.drafts())).await?.finish();
+        Ok((draft.digest()? == digest).then_some(draft))
+    }
+
+    /// Makes the copy afresh. Returns false, and leaves none, if the bucket has no sound original.
+    async fn fetch(&self, digest: Digest) -> Result<bool> {
+        let Some(draft) = self.draft_of(self, digest).await? else {
+            self.drop_copy(digest);
+            return Ok(false);
+        };
+        match &draft.place {
+            Place::Draft(file) => self.move_in(file, digest)?,
+            _ => self.put_in_folder(digest, draft.bytes()?).await?,
+        }
+        Ok(true)
+    }
+
+    /// Returns whether there is a copy, which then counts as used.
+    fn touch(&self, digest: Digest) -> bool {
+        let file = File::options().write(true).open(self.path(digest));
+        file.and_then(|file| file.set_modified(SystemTime::now())).is_ok()
+    }
+
+    pub(super) fn drop_copy(&self, digest: Digest) {
+        if self.bucket.is_some() {
+            fs::remove_file(self.path(digest)).ok();
+        }
+    }
+
+    /// Deletes the copies that have lapsed, but for those that are held or `needed`.
+    pub async fn trim_cache(&self, needed: HashSet<Digest>) -> Result<()> {
+        if self.bucket.is_none() {
+            return Ok(());
+        }
+        let lapsed = self.list_folder(COPY_LIFE).await?;
+        let blobs = self.clone();
+        let unwanted = lapsed.into_keys().filter(move |digest| !needed.contains(digest));
+        let trim =
+            move || unwanted.filter(|&it| !blobs.guards.has(it)).for_each(|it| blobs.drop_copy(it));
+        Ok(spawn_blocking(trim).await?)
     }
 }
 

@@ -83,7 +83,9 @@ impl Node {
                     if let Some(leader_term) = self.lead(&mut election, term, has_served).await? {
                         return Ok(Some(leader_term));
                     }
-                    (has_served, is_cut_off, waiting_since) = (true, false, Instant::now());
+                    has_served = true;
+                    is_cut_off = false;
+                    waiting_since = Instant::now();
                 }
                 Ok(Err(TermStatus { term, leader: Some(leader), has_expired: false })) => {
                     is_cut_off = false;
@@ -92,11 +94,12 @@ impl Node {
                 Ok(Err(_)) => {}
                 Err(error) if !has_served => return Err(error.context("cannot open the database")),
                 Err(error) => {
-                    if !std::mem::replace(&mut is_cut_off, true) {
+                    if !is_cut_off {
                         tracing::warn!(
                             "cannot tell which server leads, and will try again: {error:#}"
                         );
                     }
+                    is_cut_off = true;
                     waiting_since = Instant::now();
                 }
             }

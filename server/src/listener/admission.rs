@@ -55,7 +55,8 @@ impl UnauthenticatedConnections {
         }
         let mut state = self.state();
         let close = CancellationToken::new();
-        (state.opened, state.count) = (state.opened + 1, state.count + 1);
+        state.opened += 1;
+        state.count += 1;
         let number = state.opened;
         state.by_origin.entry(origin).or_default().insert(number, close.clone());
         ConnectionInfo {

@@ -141,7 +141,9 @@ impl Connection {
             let detector = Arc::clone(&watcher);
             detector.on_call();
             app().oneshot(call).inspect_ok(move |reply| {
-                _ = reply.extensions().get::<Idle>().map(|_| detector.on_idle())
+                if reply.extensions().get::<Idle>().is_some() {
+                    detector.on_idle();
+                }
             })
         });
         let mut http = http1::Builder::new();

@@ -107,7 +107,8 @@ impl Certificate {
     fn latest(&self) -> Arc<CertifiedKey> {
         let times = modified(&self.files);
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
-        if std::mem::replace(&mut current.1, times) != times {
+        if current.1 != times {
+            current.1 = times;
             match read(&self.files) {
                 Ok(renewed) => current.0 = renewed,
                 Err(error) => tracing::warn!("the certificate stays as it was: {error:#}"),

@@ -14,7 +14,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::{
-    Store, Value, contributions, cursor, deletion, for_rows, json, number, numbers, one_row,
+    Store, Value, contributions, cursor, for_rows, json, number, numbers, one_row, orphans,
 };
 
 /// The `+ 0` keeps a planner from using the index on ranges, after which it would sort all matches for each page.
@@ -75,7 +75,7 @@ impl Store {
                 gain[1] += judged.earned;
                 gain[2] += attempt.range.len();
             } else if let StoredResult::Blob(blob, _) = attempt.result {
-                deletion::orphan(&mut transaction, blob).await?;
+                orphans::add(&mut transaction, blob).await?;
             }
         }
         contributions::add(&mut transaction, &gains).await?;

@@ -64,12 +64,12 @@ async fn next_job(connection: &mut AnyConnection, after: u64) -> Result<Option<A
 
 /// Fails with its first fault.
 async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
-    let (job, work): (_, Work) = (jobs::read_job(row)?, json(row, "work")?);
+    let job = jobs::read_job(row)?;
+    let work: Work = json(row, "work")?;
     let mut accepted = RangeSet::default();
     let mut given = BTreeMap::<u64, u64>::new();
-    let job_id = job.id;
-    let attempts = deliveries::read_remaining(connection, job_id, Vec::new()).await?;
-    let snapshotted = deliveries::read_attempt_snapshots(connection, job_id).await?;
+    let attempts = deliveries::read_remaining(connection, job.id, Vec::new()).await?;
+    let snapshotted = deliveries::read_attempt_snapshots(connection, job.id).await?;
     ensure!(attempts.starts_with(&snapshotted), "its attempt snapshots differ from its attempts");
     for attempt in attempts {
         for range in attempt.accepted.iter() {

@@ -1,16 +1,14 @@
 //! Deleting jobs. One is first marked `deleted`, which hides it and frees its quota. Its rows then go in
 //! small transactions, so that results never wait long, and its blobs go last.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use idlegrid_common::{Digest, JobId};
+use idlegrid_common::JobId;
 use sqlx::AnyConnection;
 
 use super::{
-    PARTIAL_LIFE, Statement, Store, Value, cursor, deliveries, digest, for_rows, frames, ms_ago,
-    number, run,
+    PARTIAL_LIFE, Store, cursor, deliveries, digest, frames, ms_ago, number, orphans, run,
 };
 
 /// The most rows that one step reads or deletes.
@@ -42,7 +40,7 @@ impl Store {
                 .bind(blob.to_string())
                 .execute(&mut *transaction)
                 .await?;
-            orphan(&mut transaction, blob).await?;
+            orphans::add(&mut transaction, blob).await?;
         }
         transaction.commit().await?;
         Ok(true)
@@ -67,7 +65,7 @@ impl Store {
              RETURNING digest",
         );
         for row in query.bind(ms_ago(PARTIAL_LIFE)).fetch_all(&mut *transaction).await? {
-            orphan(&mut transaction, digest(&row, "digest")?).await?;
+            orphans::add(&mut transaction, digest(&row, "digest")?).await?;
         }
         Ok(transaction.commit().await?)
     }
@@ -119,71 +117,6 @@ impl Store {
             }
         }
     }
-
-    /// Some blobs that may be unused, in order from `after`.
-    pub async fn orphans(&self, after: Option<Digest>) -> Result<Vec<Digest>> {
-        let query =
-            sqlx::query("SELECT digest FROM orphans WHERE digest > $1 ORDER BY digest LIMIT $2");
-        let query =
-            query.bind(after.map(String::from).unwrap_or_default()).bind(BATCH.cast_signed());
-        query.fetch_all(&self.readers).await?.iter().map(|row| digest(row, "digest")).collect()
-    }
-
-    /// Whether any row names a blob. It asks through the writer, to come after a commit that is under way.
-    pub async fn uses(&self, blob: Digest) -> Result<bool> {
-        let query = sqlx::query(
-            "SELECT digest FROM job_files WHERE digest = $1
-             UNION ALL SELECT digest FROM account_files WHERE digest = $1 AND whole = 1
-             UNION ALL SELECT result_digest FROM attempts WHERE result_digest = $1 AND result_digest <> '' LIMIT 1",
-        );
-        Ok(!query.bind(blob.to_string()).commit(&self.writer).await?.is_empty())
-    }
-
-    /// Those of some blobs that no row names at this moment.
-    pub async fn unused_among(&self, blobs: &[Digest]) -> Result<Vec<Digest>> {
-        let sql = "SELECT column1 AS digest FROM ({rows}) AS written
-                   WHERE NOT EXISTS (SELECT 1 FROM job_files WHERE digest = column1)
-                   AND NOT EXISTS (SELECT 1 FROM account_files WHERE digest = column1 AND whole = 1)
-                   AND NOT EXISTS (SELECT 1 FROM attempts WHERE result_digest = column1 AND result_digest <> '')";
-        let rows = blobs.iter().map(|blob| [Value::from(blob.to_string())]).collect();
-        let unused = for_rows(&mut *self.readers.acquire().await?, sql, rows).await?;
-        unused.iter().map(|row| digest(row, "digest")).collect()
-    }
-
-    /// How many keys in a bucket each blob has used up, if any.
-    pub async fn spent_keys(&self) -> Result<HashMap<Digest, u64>> {
-        spent_keys(&mut *self.readers.acquire().await?).await
-    }
-
-    /// Changes that for one.
-    pub async fn set_spent_keys(&self, blob: Digest, spent: u64) -> Result<()> {
-        let query = sqlx::query(match spent {
-            0 => "DELETE FROM spent_keys WHERE digest = $1 AND spent > $2",
-            _ => {
-                "INSERT INTO spent_keys VALUES ($1, $2) ON CONFLICT (digest) DO UPDATE SET spent = $2"
-            }
-        });
-        query.bind(blob.to_string()).bind(spent.cast_signed()).commit(&self.writer).await.map(drop)
-    }
-
-    /// For blobs that were made and then not wanted.
-    pub async fn add_orphans(&self, blobs: &[Digest]) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
-        for &blob in blobs {
-            orphan(&mut transaction, blob).await?;
-        }
-        Ok(transaction.commit().await?)
-    }
-
-    /// For orphans that have been deleted, or found to be in use.
-    pub async fn forget_orphans(&self, blobs: &[Digest]) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
-        for blob in blobs {
-            let query = sqlx::query("DELETE FROM orphans WHERE digest = $1").bind(blob.to_string());
-            query.execute(&mut *transaction).await?;
-        }
-        Ok(transaction.commit().await?)
-    }
 }
 
 /// Returns whether that was the last of it.
@@ -207,18 +140,7 @@ async fn delete_some_attempts(connection: &mut AnyConnection, job: u64, end: u64
     deliveries::drop_attempt_snapshots(connection, job).await?;
     // A result that rides in its row has no digest.
     for blob in rows.iter().filter_map(|row| digest(row, "result_digest").ok()) {
-        orphan(connection, blob).await?;
+        orphans::add(connection, blob).await?;
     }
     Ok(rows.len() as u64)
-}
-
-pub(super) async fn orphan(connection: &mut AnyConnection, blob: Digest) -> Result<()> {
-    let query = sqlx::query("INSERT INTO orphans (digest) VALUES ($1) ON CONFLICT DO NOTHING");
-    query.bind(blob.to_string()).execute(connection).await?;
-    Ok(())
-}
-
-pub(super) async fn spent_keys(connection: &mut AnyConnection) -> Result<HashMap<Digest, u64>> {
-    let rows = sqlx::query("SELECT digest, spent FROM spent_keys").fetch_all(connection).await?;
-    rows.iter().map(|row| Ok((digest(row, "digest")?, number(row, "spent")?))).collect()
 }

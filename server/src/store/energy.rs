@@ -54,7 +54,9 @@ impl Joules {
 
 impl AddAssign for Joules {
     fn add_assign(&mut self, more: Self) {
-        self.0.iter_mut().zip(more.0).for_each(|(sum, more)| *sum += more);
+        for (sum, more) in self.0.iter_mut().zip(more.0) {
+            *sum += more;
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::query::Query;
 use sqlx::{Any, AnyConnection, AssertSqlSafe};
 
-use super::{Statement, Store, cursor, deletion, digest, flag, ms_ago, now_ms, number};
+use super::{Statement, Store, cursor, digest, flag, ms_ago, now_ms, number, orphans};
 
 /// The beginning of a file that nobody has added to for this long no longer counts, and may be deleted. So
 /// may a whole one that no job has come for.
@@ -75,7 +75,7 @@ impl Store {
             sqlx::query(AssertSqlSafe(sql)).bind(account.0.cast_signed()).bind(blob.to_string());
         let is_released = query.execute(&mut *transaction).await?.rows_affected() > 0;
         if is_released {
-            deletion::orphan(&mut transaction, blob).await?;
+            orphans::add(&mut transaction, blob).await?;
         }
         transaction.commit().await?;
         Ok(is_released)

@@ -7,7 +7,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Row};
 
 use super::job_files::Role;
-use super::{Store, deletion, digest, job_files, run};
+use super::{Store, digest, job_files, orphans, run};
 
 const FORMATS: [Format; 2] = [Format::Png, Format::Exr];
 
@@ -27,12 +27,12 @@ impl Store {
             );
             let query = query.bind(id.0.cast_signed()).bind(role).bind(name);
             for old in query.fetch_all(&mut *transaction).await? {
-                deletion::orphan(&mut transaction, digest(&old, "digest")?).await?;
+                orphans::add(&mut transaction, digest(&old, "digest")?).await?;
             }
         }
         for &(format, blob) in files {
             if !job_files::add(&mut transaction, id, Role::Frame(number, format), blob).await? {
-                deletion::orphan(&mut transaction, blob).await?;
+                orphans::add(&mut transaction, blob).await?;
             }
         }
         Ok(transaction.commit().await?)

@@ -5,7 +5,7 @@ use idlegrid_api::Format;
 use idlegrid_common::{Digest, JobId};
 use sqlx::{AnyConnection, Row};
 
-use super::{Statement, Store, deletion, digest};
+use super::{Statement, Store, digest, orphans};
 
 /// What a blob is to its job.
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ impl Store {
     pub async fn add_view(&self, id: JobId, name: &str, blob: Digest) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         if !add(&mut transaction, id, Role::View(name), blob).await? {
-            deletion::orphan(&mut transaction, blob).await?;
+            orphans::add(&mut transaction, blob).await?;
         }
         Ok(transaction.commit().await?)
     }

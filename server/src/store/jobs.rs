@@ -10,9 +10,9 @@ use sqlx::{AssertSqlSafe, Row};
 
 use super::job_files::Role;
 use super::{
-    HistoryUpdate, JobEnergy, Price, Statement, Store, contributions, deletion, deliveries, digest,
-    files, flag, id_list, job_files, json, now_ms, number, one_row, optional_json, optional_number,
-    telemetry,
+    HistoryUpdate, JobEnergy, Price, Statement, Store, contributions, deliveries, digest, files,
+    flag, id_list, job_files, json, now_ms, number, one_row, optional_json, optional_number,
+    orphans, telemetry,
 };
 
 /// What tells a submission that is repeated from a new one.
@@ -208,7 +208,7 @@ impl Store {
         .await?;
         if updated.rows_affected() == 0 {
             for &(_, blob) in outputs {
-                deletion::orphan(&mut transaction, blob).await?;
+                orphans::add(&mut transaction, blob).await?;
             }
             transaction.commit().await?;
             return Ok(false);

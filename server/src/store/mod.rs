@@ -7,6 +7,7 @@ mod accounts;
 mod attempt_snapshot;
 mod attempts;
 mod audit;
+mod columns;
 mod contributions;
 mod database_file;
 mod deletion;
@@ -18,11 +19,13 @@ mod frames;
 mod hosts;
 mod job_files;
 mod jobs;
+mod orphans;
 mod pin;
 mod rows;
 mod schema;
 mod search;
 mod secrets;
+mod settings;
 mod snapshot;
 mod telemetry;
 mod totals;
@@ -32,17 +35,16 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use idlegrid_api::GridSettings;
-use idlegrid_api::spec::SiteName;
-use idlegrid_common::{AccountId, Digest};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use sqlx::any::{AnyPoolOptions, AnyRow};
-use sqlx::{AnyConnection, AnyPool, Connection, Row};
+use sqlx::any::AnyPoolOptions;
+use sqlx::{AnyConnection, AnyPool, Connection};
 
 pub use self::accounts::{Admission, NotAdded, Person, ROOT};
 pub use self::attempts::{NewAttempt, StoredResult};
+use self::columns::{
+    accounts_between, cursor, digest, flag, id_list, json, number, numbers, one_row, optional_json,
+    optional_number, site, site_text,
+};
 pub use self::contributions::Price;
 use self::database_file::OpenedFile;
 pub use self::database_file::{DatabaseGone, database_path, is_on_network, lock_database};
@@ -57,19 +59,12 @@ use self::rows::{Value, for_rows};
 pub use self::schema::{Dialect, FORMAT, LaterFormat};
 pub use self::search::{HostFilter, HostFlags, JobFilter};
 pub use self::secrets::{NewSecret, Parent, Purpose, SecretOwner};
+pub(crate) use self::settings::names;
 pub use self::snapshot::{CopyOptions, Snapshot, require_empty};
 pub use self::telemetry::{
     HistorySummary, HistoryUpdate, HostSeen, THROUGHPUT_STEP_MS, TelemetryBatch,
 };
 use self::writer::{Statement, Writer};
-
-/// The names of what the table `settings` has of a grid's identity.
-pub(crate) mod names {
-    pub const GRID_ID: &str = "grid_id";
-    pub const BLOBS_OWNER: &str = "blobs_claim";
-    /// Where the blob store was when it was claimed.
-    pub const BLOBS_PLACE: &str = "blobs_place";
-}
 
 const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
@@ -113,9 +108,9 @@ impl Store {
                 .acquire_timeout(Duration::from_secs(10))
                 .test_before_acquire(false)
                 // One that was in use a moment ago is not worth a round trip.
-                .before_acquire(|connection, metadata| {
+                .before_acquire(|connection, usage| {
                     Box::pin(async move {
-                        Ok(metadata.idle_for < PING_AFTER || connection.ping().await.is_ok())
+                        Ok(usage.idle_for < PING_AFTER || connection.ping().await.is_ok())
                     })
                 });
             let options = options.after_connect(move |connection, _| {
@@ -152,11 +147,6 @@ impl Store {
         Ok(sqlx::query(sql).fetch_optional(&self.readers).await?.is_some())
     }
 
-    /// What is kept under a name.
-    pub async fn value(&self, name: &str) -> Result<Option<String>> {
-        value_of(&mut *self.readers.acquire().await?, name).await
-    }
-
     /// Waits for transactions under way, and closes the connections.
     pub async fn close(&self) {
         self.readers.close().await;
@@ -167,51 +157,6 @@ impl Store {
     pub async fn probe_writer(&self) -> Result<()> {
         Ok(self.writer.begin().await?.commit().await?)
     }
-
-    /// The key that signs leases. `fresh` becomes it if there is none yet.
-    pub async fn lease_key(&self, fresh: Digest) -> Result<Digest> {
-        Ok(self.get_or_set("lease_key", &fresh.to_string(), false).await?.try_into()?)
-    }
-
-    /// What all servers know by a name. `own` becomes that if there is none yet, or if it `overwrites`.
-    pub async fn get_or_set(&self, name: &str, own: &str, overwrites: bool) -> Result<String> {
-        // With nothing to write, a server can start on a full disk.
-        if let Some(known) = self.value(name).await?.filter(|known| !overwrites || known == own) {
-            return Ok(known);
-        }
-        let query = sqlx::query(
-            "INSERT INTO settings (name, value) VALUES ($1, $2)
-             ON CONFLICT (name) DO UPDATE SET value = CASE WHEN $3 = 1 THEN $2 ELSE settings.value END RETURNING value",
-        );
-        let rows = query.bind(name).bind(own).bind(i64::from(overwrites)).commit(&self.writer);
-        Ok(one_row(rows.await?)?.try_get("value")?)
-    }
-
-    /// What the admin has set.
-    pub async fn settings(&self) -> Result<GridSettings> {
-        self.setting("grid").await
-    }
-
-    /// Replaces that.
-    pub async fn set_settings(&self, settings: &GridSettings) -> Result<()> {
-        self.set_setting("grid", settings).await
-    }
-
-    /// What is kept under `name`, or the default if nothing is.
-    async fn setting<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
-        self.value(name)
-            .await?
-            .map_or_else(|| Ok(T::default()), |it| Ok(serde_json::from_str(&it)?))
-    }
-
-    async fn set_setting(&self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.get_or_set(name, &serde_json::to_string(value)?, true).await.map(drop)
-    }
-}
-
-async fn value_of(connection: &mut AnyConnection, name: &str) -> Result<Option<String>> {
-    let query = sqlx::query("SELECT value FROM settings WHERE name = $1").bind(name);
-    Ok(query.fetch_optional(connection).await?.map(|row| row.try_get("value")).transpose()?)
 }
 
 /// Runs a statement whose arguments are all numbers.
@@ -224,69 +169,6 @@ async fn run<const N: usize>(
         arguments.iter().fold(sqlx::query(sql), |query, number| query.bind(number.cast_signed()));
     query.execute(connection).await?;
     Ok(())
-}
-
-/// The row of a statement that returns one. `fetch_one` would return before SQLite has committed.
-fn one_row(mut rows: Vec<AnyRow>) -> Result<AnyRow> {
-    rows.pop().ok_or_else(|| sqlx::Error::RowNotFound.into())
-}
-
-/// Unsigned numbers are stored as the signed ones with the same bits.
-fn number(row: &AnyRow, column: &str) -> Result<u64> {
-    Ok(row.try_get::<i64, _>(column)?.cast_unsigned())
-}
-
-fn numbers<const N: usize>(row: &AnyRow, columns: [&str; N]) -> Result<[u64; N]> {
-    let mut all = [0; N];
-    for (value, column) in all.iter_mut().zip(columns) {
-        *value = number(row, column)?;
-    }
-    Ok(all)
-}
-
-fn optional_number(row: &AnyRow, column: &str) -> Result<Option<u64>> {
-    Ok(row.try_get::<Option<i64>, _>(column)?.map(i64::cast_unsigned))
-}
-
-fn optional_json<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<Option<T>> {
-    let text: Option<String> = row.try_get(column)?;
-    Ok(text.as_deref().map(serde_json::from_str).transpose()?)
-}
-
-fn site(row: &AnyRow) -> Result<Option<SiteName>> {
-    Ok(row.try_get::<Option<String>, _>("site")?.map(|name| name.parse()).transpose()?)
-}
-
-/// As it is bound, to be stored as NULL if it is empty.
-fn site_text(site: Option<&SiteName>) -> String {
-    site.map(SiteName::to_string).unwrap_or_default()
-}
-
-fn flag(row: &AnyRow, column: &str) -> Result<bool> {
-    Ok(number(row, column)? != 0)
-}
-
-fn json<T: DeserializeOwned>(row: &AnyRow, column: &str) -> Result<T> {
-    Ok(serde_json::from_str(&row.try_get::<String, _>(column)?)?)
-}
-
-fn digest(row: &AnyRow, column: &str) -> Result<Digest> {
-    Ok(row.try_get::<String, _>(column)?.try_into()?)
-}
-
-/// The lowest and the highest id of the accounts whose rows are wanted: one's, or everybody's.
-fn accounts_between(only: Option<AccountId>) -> [i64; 2] {
-    only.map_or([0, i64::MAX], |account| [cursor(account.0); 2])
-}
-
-/// A cursor, as something that every id can be compared with.
-fn cursor(id: u64) -> i64 {
-    id.try_into().unwrap_or(i64::MAX)
-}
-
-/// Ids as a list in a statement, which may not be empty.
-fn id_list(ids: impl Iterator<Item = u64>) -> String {
-    ids.fold("0".into(), |list, id| format!("{list}, {}", cursor(id)))
 }
 
 /// The time of day. It decides only when deadlines fall, and when invitations, broken uploads and old jobs lapse.

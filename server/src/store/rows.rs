@@ -53,7 +53,9 @@ pub(super) async fn for_rows(
         let mut values: Vec<Value> = rows.by_ref().take(count).flatten().map(Into::into).collect();
         let width = values.len() / count;
         let room = count.next_multiple_of((count.next_power_of_two() / 4).max(1));
-        (values.len()..room * width).for_each(|at| values.push(values[at % width].null()));
+        for at in values.len()..room * width {
+            values.push(values[at % width].null());
+        }
         values.push((count as u64).into());
         let text = sql.replace("{rows}", &selection(dialect, room, width));
         let query =

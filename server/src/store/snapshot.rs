@@ -9,7 +9,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row};
 
 use super::{
-    Dialect, FORMAT, LaterFormat, Value, deletion, digest, for_rows, number, one_row, schema,
+    Dialect, FORMAT, LaterFormat, Value, digest, for_rows, number, one_row, orphans, schema,
 };
 
 /// The first in which every blob that a job needs has a row.
@@ -105,13 +105,13 @@ impl Snapshot {
     pub async fn spent_keys(&mut self) -> Result<HashMap<Digest, u64>> {
         match self.format {
             ..BUCKET_FORMAT => Ok(HashMap::new()),
-            _ => deletion::spent_keys(&mut self.connection).await,
+            _ => orphans::spent_keys(&mut self.connection).await,
         }
     }
 
     /// See [`Store::value`](super::Store::value).
     pub async fn value(&mut self, name: &str) -> Result<Option<String>> {
-        super::value_of(&mut self.connection, name).await
+        super::settings::value_of(&mut self.connection, name).await
     }
 
     /// How many tokens, join links and invitations there are.
