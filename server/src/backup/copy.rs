@@ -1,4 +1,5 @@
-//! A backup is a data folder of its own, with SQLite and a folder of blobs, whatever it was made from.
+//! Backup and restore. A backup is itself a data folder, with SQLite and a folder of blobs, whatever it was
+//! made from.
 
 use std::fs;
 use std::path::Path;
@@ -19,17 +20,19 @@ use crate::store::{
     self, CopyOptions, Dialect, FORMAT, Snapshot, Store, names, require_empty, while_pinned,
 };
 
-/// A folder that has it may be written over.
+/// Marks a folder as a backup, which a later backup may overwrite.
 const MARKER_FILE: &str = "backup.txt";
 const MARKER_TEXT: &str =
     "This is a backup of an idlegrid, for `idlegrid restore`. It holds the grid's secrets.";
 const SECRETS: [&str; 4] = [ADMIN_TOKEN, JOIN_LINK, TLS_KEY, TLS_CERTIFICATE];
-/// The claim of a restore that is under way, by which a second try knows the blob store for its own.
+/// Holds the owner text that an unfinished restore wrote to the blob store. By it, a second try recognises
+/// that store as its own.
 const RESTORING: &str = "restoring";
+/// The database of a backup that is under way.
 const UNFINISHED: &str = "unfinished.db";
 
-/// Copies a grid as it is at one instant. An earlier backup in the folder stays whole until this one is, and
-/// lends it the blobs that they share.
+/// Copies a grid as it is at one instant. An earlier backup in the folder stays intact until this one is
+/// complete, and the blobs that it already has are not copied again.
 pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
     let is_empty = fs::read_dir(target).map_or(true, |mut entries| entries.next().is_none());
     ensure!(
@@ -70,7 +73,7 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
         if let Some(id) = id {
             folder.keep(GRID_ID, &id)?;
         }
-        // The earlier backup's blobs must not go before its database has.
+        // Make the rename durable before deleting blobs that the earlier backup's database refers to.
         #[cfg(unix)]
         fs::File::open(&folder.path)?.sync_all()?;
         let present = blobs.list(Duration::ZERO).await?.into_keys();
@@ -80,7 +83,8 @@ pub async fn back_up(places: &Places, target: &Path) -> Result<Report> {
     .await
 }
 
-/// Whether a folder has no finished backup, or one of the grid that has this id and data folder.
+/// Whether the folder `backup` has no finished backup, or a backup of the grid that has this `id` and `data`
+/// folder.
 fn is_of_same_grid(backup: &Path, id: Option<&str>, data: &Path) -> Result<bool> {
     if !backup.join(DATABASE).exists() {
         return Ok(true);
@@ -88,7 +92,7 @@ fn is_of_same_grid(backup: &Path, id: Option<&str>, data: &Path) -> Result<bool>
     if let Some(saved) = read(backup, GRID_ID)? {
         return Ok(id == Some(&saved));
     }
-    // A backup from before grids had ids is known by its secrets.
+    // A backup of format 7 or earlier has no grid id, so compare its secrets.
     for name in SECRETS {
         if read(backup, name)?.is_some() && read(backup, name)? == read(data, name)? {
             return Ok(true);
@@ -97,16 +101,16 @@ fn is_of_same_grid(backup: &Path, id: Option<&str>, data: &Path) -> Result<bool>
     Ok(false)
 }
 
-/// What a restore may do.
+/// The options of [`restore`].
 #[derive(Clone, Copy, Default)]
 pub struct RestoreOptions {
-    /// It takes a blob store from the grid that uses it.
+    /// Whether to use a blob store even though it belongs to another grid.
     pub takes_over: bool,
-    /// No token, join link or invitation of the backup works afterwards.
+    /// Whether to revoke every token, join link and invitation in the backup.
     pub revokes_secrets: bool,
 }
 
-/// Makes a grid of a backup, in an empty database. If it fails, that stays empty.
+/// Restores a backup into an empty database, and upgrades its format. If it fails, the database stays empty.
 pub async fn restore(backup: &Path, places: &Places, options: RestoreOptions) -> Result<Report> {
     ensure!(
         backup.join(MARKER_FILE).exists() && backup.join(DATABASE).exists(),
@@ -132,7 +136,7 @@ pub async fn restore(backup: &Path, places: &Places, options: RestoreOptions) ->
         Some(_) => current_owner == folder.read(RESTORING)?,
         None => blobs.is_empty().await?,
     };
-    // The blobs in the data folder are in no server's use, since the folder is locked.
+    // No server can be using the blobs inside the data folder, because this process has locked that folder.
     ensure!(
         is_unused || places.blobs.is_none() || options.takes_over,
         "the blob store {} is a grid's, and each of two grids would delete the other's files. Give an empty one; \
@@ -149,7 +153,7 @@ pub async fn restore(backup: &Path, places: &Places, options: RestoreOptions) ->
     let mut report = Report::of(&mut snapshot, needed.len()).await?;
     report.check_blobs(needed, |blob| blobs.copy_from(&source, blob)).await?;
     for name in SECRETS {
-        // They may be those of another grid, whose database is elsewhere.
+        // Save the folder's own secrets. They may belong to another grid, whose database is elsewhere.
         let earlier = format!("{name}.before-restore");
         if let (Some(own), None) = (folder.read(name)?, folder.read(&earlier)?) {
             folder.write(&earlier, &own)?;
@@ -171,7 +175,7 @@ pub async fn restore(backup: &Path, places: &Places, options: RestoreOptions) ->
     snapshot.close().await?;
     fs::remove_file(folder.path.join(RESTORING))?;
     if blobs.bucket().is_some() && Dialect::of_url(&database)? == Dialect::Postgres {
-        // Or a server with a new folder could start first, and make others.
+        // Otherwise a server with a new data folder could start first, and share new secrets in their place.
         share_secrets(&folder, &database).await?;
     }
     Ok(report)

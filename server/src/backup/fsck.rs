@@ -9,29 +9,29 @@ use super::{Report, open_grid};
 use crate::Places;
 use crate::store::{Store, while_pinned};
 
-/// A younger blob may be about to be named.
+/// A younger blob does not count as unused, because the row that refers to it may be about to be stored.
 const MIN_UNUSED_AGE: Duration = Duration::from_secs(3600);
 
-/// How closely blobs are looked at.
+/// How thoroughly blobs are checked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Depth {
-    /// That they are there.
+    /// Check that each blob exists.
     Presence,
-    /// That they have their hashes.
+    /// Read each blob, and check its hash.
     Contents,
 }
 
-/// Blobs that no row names, as a crash can leave. They are no fault.
+/// Blobs that no row refers to. A crash can leave them, and they are not a fault.
 #[derive(Debug, Serialize)]
 pub struct UnusedBlobs {
-    /// How many.
+    /// How many there are.
     pub blobs: usize,
     /// Their size.
     pub bytes: u64,
 }
 
-/// With `cleans`, the server is asked to delete the unused, which it does once it is sure that nothing has come
-/// to name them.
+/// Checks a grid. With `cleans`, it marks the unused blobs as orphans. The server then deletes each that is
+/// still unused.
 pub async fn fsck(places: &Places, depth: Depth, cleans: bool) -> Result<(Report, UnusedBlobs)> {
     let database = places.database_url();
     let (report, unused) = while_pinned(&database, async {
@@ -50,7 +50,7 @@ pub async fn fsck(places: &Places, depth: Depth, cleans: bool) -> Result<(Report
         Ok((report, unused))
     })
     .await?;
-    // Where rows are lost, a stray may be the only trace of them.
+    // If rows have been lost, an unused blob may be the only trace of them.
     if cleans && report.faults.is_empty() {
         let store = Store::open(&database).await?;
         for some in Vec::from_iter(unused.keys().copied()).chunks(1000) {

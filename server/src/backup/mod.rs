@@ -18,20 +18,20 @@ use crate::store::Snapshot;
 
 const BLOBS_AT_ONCE: usize = 8;
 
-/// What was found of a grid.
+/// What a backup, a restore or a check found in a grid.
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     /// Its database's format.
     pub format: u64,
     /// How many jobs it has.
     pub jobs: u64,
-    /// And hosts.
+    /// How many hosts it has.
     pub hosts: u64,
-    /// And blobs that it needs.
+    /// How many blobs its database refers to.
     pub blobs: u64,
-    /// And tokens, join links and invitations.
+    /// How many tokens, join links and invitations it has.
     pub secrets: u64,
-    /// What is wrong with it.
+    /// A message for each fault.
     pub faults: Vec<String>,
 }
 
@@ -49,7 +49,7 @@ impl Report {
         })
     }
 
-    /// Has a fault for each blob that fails a test.
+    /// Runs `test` on the blobs, several at a time, and adds a fault for each that fails.
     async fn check_blobs<F: Future<Output = Result<bool>>>(
         &mut self,
         blobs: impl IntoIterator<Item = Digest>,
@@ -67,7 +67,7 @@ impl Report {
     }
 }
 
-/// A grid's database and blobs, to be read.
+/// Opens a grid's database and blob store for reading, and checks that they belong together.
 async fn open_grid(places: &Places) -> Result<(Snapshot, Blobs)> {
     ensure!(
         places.database.is_some() || places.data.join(DATABASE).exists(),

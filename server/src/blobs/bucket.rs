@@ -1,7 +1,8 @@
 //! Blobs in S3.
 //!
-//! Nothing can fence a deletion, which a server that froze may send at any later time. So a blob's key counts
-//! as spent, in the database, until its deletion has been answered. If that never happens, the blob has a new key.
+//! S3 cannot fence a deletion, and a server that froze may send one at any later time. So before a blob is
+//! deleted, its key is recorded in the database as spent, until S3 has answered. If no answer comes, the key
+//! stays spent, and the blob gets a new key if it is stored again.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -25,15 +26,16 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use url::Url;
 
-/// A larger file goes up in parts of this size, or in as many as S3 allows.
+/// A larger file is uploaded in parts of this size, or in larger parts if there would be more than S3
+/// allows.
 const PART_BYTES: u64 = 16 << 20;
 const MAX_PARTS: u64 = 10_000;
 const PARTS_AT_ONCE: usize = 4;
-/// Callers try again themselves.
+/// Retries are few, because callers have their own.
 const RETRIES: usize = 2;
 const RETRY_TIME: Duration = Duration::from_secs(10);
-/// The client's limit on silence also runs while it sends, so an upload has a limit of its own: a minute,
-/// and the time that its bytes take at this rate.
+/// The client's read timeout also runs while it sends, so uploads have their own timeout instead: a minute,
+/// plus the time that their bytes take at this rate.
 const SLOWEST_BYTES_A_SECOND: u64 = 16 << 10;
 
 pub struct Bucket {
@@ -41,15 +43,17 @@ pub struct Bucket {
     pub name: String,
     prefix: Key,
     client: AmazonS3,
-    /// It never repeats a call, since the first might arrive after the second has been answered.
+    /// A client that never retries, since a first deletion might arrive after its retry has been answered.
     deleter: AmazonS3,
-    /// It has no limit on silence.
+    /// A client with a read timeout so long that it never applies.
     uploader: AmazonS3,
+    /// How many spent keys each blob has, if it has any.
     spent: RwLock<HashMap<Digest, u64>>,
 }
 
 impl Bucket {
-    /// Nothing is sent yet. Keys come from the variables that AWS's own tools read.
+    /// Sets up the clients, and sends no request. Credentials come from the environment variables that AWS's
+    /// own tools read.
     pub fn new(url: &Url) -> Result<Self> {
         let bucket = url.host_str().context("an S3 URL looks like s3://BUCKET/PREFIX")?;
         ensure!(
@@ -57,7 +61,7 @@ impl Bucket {
             "give the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and not in the URL"
         );
         let prefix = Key::from_url_path(url.path())?;
-        // A download lasts as long as its reader takes.
+        // The overall timeout is long, because a download lasts as long as its reader takes.
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
             .with_disable_bulk_delete(true)
@@ -71,7 +75,8 @@ impl Bucket {
                 _ => Err(anyhow!("{name:?} is not one of endpoint, region and credentials=role"))?,
             }
         }
-        // With no key the client would ask a cloud's metadata address, and elsewhere fail obscurely.
+        // With no key the client would ask a cloud's metadata address, which fails obscurely outside a
+        // cloud.
         ensure!(
             has_role || builder.get_config_value(&Setting::AccessKeyId).is_some(),
             "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or add ?credentials=role to use the machine's role"
@@ -94,7 +99,7 @@ impl Bucket {
         })
     }
 
-    /// Fails unless the bucket is there, and these keys may read it.
+    /// Fails unless the bucket exists and the credentials may list it.
     pub async fn probe(&self) -> Result<()> {
         Ok(self.client.list_with_delimiter(Some(&self.prefix)).await.map(drop)?)
     }
@@ -107,6 +112,7 @@ impl Bucket {
         change(&mut self.spent.write().unwrap_or_else(PoisonError::into_inner));
     }
 
+    /// A blob's current key. It ends in the number of spent keys, if there are any.
     pub fn key(&self, digest: Digest) -> Key {
         let name = match self.spent_keys(digest) {
             0 => digest.to_string(),
@@ -115,7 +121,7 @@ impl Bucket {
         self.prefix.clone().join(&name[..2]).join(&*name)
     }
 
-    /// Returns once it is durable.
+    /// Uploads a blob, and returns once it is durable.
     pub async fn upload(&self, digest: Digest, content: Content) -> Result<()> {
         let limit = Duration::from_secs(60 + content.length / SLOWEST_BYTES_A_SECOND);
         timeout(limit, self.send(digest, content))
@@ -147,20 +153,20 @@ impl Bucket {
         match sending.await {
             Ok(()) => Ok(parts.finish().await.map(drop)?),
             Err(error) => {
-                // Parts that are left behind are paid for.
+                // S3 charges for parts that are left behind.
                 parts.abort().await.ok();
                 Err(error)
             }
         }
     }
 
-    /// `None` if it is not there.
+    /// A blob's size, or `None` if it is missing.
     pub async fn size(&self, digest: Digest) -> Result<Option<u64>> {
         Ok(super::if_found(self.client.head(&self.key(digest)).await)?
             .map(|metadata| metadata.size))
     }
 
-    /// All of it, or a range that is not empty; `None` if it is not there.
+    /// Streams an object, or a non-empty `range` of it. Returns `None` if it is missing.
     pub async fn read(
         &self,
         key: &Key,
@@ -178,7 +184,7 @@ impl Bucket {
             .map(|found| stream::try_unfold(download(found), Download::next).boxed()))
     }
 
-    /// Where a file is that is no blob.
+    /// The client and the key for a file that is not a blob.
     pub fn file(&self, name: &str) -> (&dyn ObjectStore, Key) {
         (&self.client, self.prefix.clone().join(name))
     }
@@ -192,13 +198,13 @@ impl Bucket {
     }
 }
 
-/// A download that goes on from where it was cut.
+/// A download that resumes if its connection breaks.
 struct Download {
     client: AmazonS3,
     key: Key,
     rest: Range<u64>,
     pieces: BoxStream<'static, object_store::Result<Bytes>>,
-    /// How often it has been cut since it last got anywhere.
+    /// How many times it has broken since it last received any bytes.
     breaks: usize,
 }
 

@@ -1,7 +1,8 @@
-//! Deleting a blob without taking it from somebody who is about to name it in a row.
+//! Deletes unused blobs, without deleting one that a new row is about to refer to.
 //!
-//! Whoever writes or looks up a blob holds it until that row is stored. A blob is marked before the
-//! store is asked whether anything uses it, and a hold from then on reprieves it.
+//! Code that writes or looks up a blob keeps a [`BlobGuard`] until its row is stored. To delete a blob, the
+//! server marks it, asks the database whether any row refers to it, and then deletes it if it is still
+//! marked. A guarded blob cannot be marked, and a new guard removes the mark.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{self, ErrorKind};
@@ -14,22 +15,25 @@ use tokio::task::spawn_blocking;
 
 use super::Blobs;
 
+/// The guards and the deletion mark, which all clones of a store share.
 #[derive(Clone, Default)]
 pub(super) struct Guards {
     state: Arc<Mutex<State>>,
-    /// The blob that is beyond reprieve, but not yet gone from the bucket.
+    /// The blob whose deletion can no longer be stopped, but has not finished in the bucket.
     deleting: watch::Sender<Option<Digest>>,
 }
 
 #[derive(Default)]
 struct State {
+    /// How many guards each guarded blob has.
     counts: HashMap<Digest, usize>,
+    /// The blob that is marked for deletion.
     marked: Option<Digest>,
-    /// Blobs that have been written lately. The rows that were to name them may never have been stored.
+    /// Recently written blobs. The rows that were to refer to them may never have been stored.
     written: HashSet<Digest>,
 }
 
-/// A blob that is not deleted while this lasts.
+/// Keeps a blob from being deleted until this is dropped.
 pub struct BlobGuard {
     pub digest: Digest,
     guards: Guards,
@@ -49,6 +53,7 @@ impl Guards {
     }
 }
 
+/// A deletion that is under way. Dropping it wakes those who wait for it.
 struct Deletion {
     digest: Digest,
     guards: Guards,
@@ -70,6 +75,7 @@ impl Drop for BlobGuard {
 }
 
 impl Blobs {
+    /// Keeps a blob from being deleted, and removes any deletion mark from it.
     pub fn guard(&self, digest: Digest) -> BlobGuard {
         let mut state = self.guards.state();
         *state.counts.entry(digest).or_default() += 1;
@@ -77,28 +83,29 @@ impl Blobs {
         BlobGuard { digest, guards: self.guards.clone() }
     }
 
-    /// The same for one that is about to be written.
+    /// Guards a blob that is about to be written, and records it for [`take_written`](Self::take_written).
     pub(super) fn guard_new(&self, digest: Digest) -> BlobGuard {
         let guard = self.guard(digest);
         self.guards.state().written.insert(digest);
         guard
     }
 
-    /// Blobs that have been written since the last call, and that nobody holds any more.
+    /// Returns the written blobs that are no longer guarded, each only once.
     pub fn take_written(&self) -> Vec<Digest> {
         let State { written, counts, .. } = &mut *self.guards.state();
         written.extract_if(|digest| !counts.contains_key(digest)).collect()
     }
 
-    /// Returns false if the blob is guard. Only one is marked at a time.
+    /// Marks a blob for deletion, in place of any that was marked. Returns false if it is guarded.
     pub fn mark_for_deletion(&self, digest: Digest) -> bool {
         let mut state = self.guards.state();
         state.marked = (!state.counts.contains_key(&digest)).then_some(digest);
         state.marked.is_some()
     }
 
-    /// Returns false if it has been reprieved. `record` stores how many of a blob's keys in the bucket are
-    /// spent, however long that takes.
+    /// Deletes the marked blob. Returns false if a guard has removed the mark.
+    ///
+    /// `record` must store a blob's number of spent keys in the database, and retry until it succeeds.
     pub async fn delete_marked<F: Future<Output = ()>>(
         &self,
         record: impl Fn(Digest, u64) -> F,
@@ -122,7 +129,7 @@ impl Blobs {
     }
 
     fn delete_file(&self) -> io::Result<Option<Deletion>> {
-        // Freeing a large file takes long, so under the lock it is only moved.
+        // Deleting a large file is slow, so under the lock it is only renamed.
         let trash = self.drafts().join("condemned");
         let mut state = self.guards.state();
         let Some(digest) = state.marked.take() else { return Ok(None) };

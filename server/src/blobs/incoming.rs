@@ -1,4 +1,4 @@
-//! Files on their way in. One that is sent under its hash can be broken off, and taken up again.
+//! Receives uploads. A file that is sent under its digest can be interrupted and resumed.
 
 use std::fs::{File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -19,11 +19,13 @@ use super::Blobs;
 use crate::api_error::ApiError;
 use crate::store::{PARTIAL_LIFE, ROOT};
 
-/// Pieces that may wait for the disk.
+/// How many pieces of a body may wait in memory for the disk.
 const QUEUED_PIECES: usize = 8;
+/// How many times expired partial uploads are looked for in each [`PARTIAL_LIFE`].
 const SWEEPS_IN_A_LIFE: u32 = 28;
 
-/// Writes a body out while more of it arrives. What came before an error is written too.
+/// Writes a stream to `writer` on a blocking thread, while more of it arrives. If the stream fails, all that
+/// came before the error is still written.
 pub async fn write_stream<W: Write + Send + 'static, E: From<anyhow::Error>>(
     body: impl Stream<Item = Result<Bytes, E>>,
     mut writer: W,
@@ -61,7 +63,7 @@ fn open_partial(path: &Path, hashers: &Hashers) -> Result<Option<HashingWriter<F
     }))
 }
 
-/// The hashes so far of the files that have lately had a piece, so that the next piece does not read them again.
+/// The hash states of recent partial uploads, so that resuming one does not read its file again.
 #[derive(Default)]
 pub(super) struct Hashers(Mutex<Vec<(PathBuf, blake3::Hasher)>>);
 
@@ -81,13 +83,13 @@ impl Hashers {
 }
 
 impl Blobs {
-    /// Each account has its own, so that none can finish or spoil another's.
+    /// The path of a partial upload. Each account has its own, so that none can finish or corrupt another's.
     fn partial(&self, sender: AccountId, digest: Digest) -> PathBuf {
         let name = if sender == ROOT { digest.to_string() } else { format!("{digest}-{sender}") };
         self.folder.join(super::PARTIAL).join(name)
     }
 
-    /// How much has come of a file that an account has yet to finish.
+    /// How many bytes have arrived of an account's partial upload.
     pub async fn received(&self, sender: AccountId, digest: Digest) -> Result<u64> {
         match tokio::fs::metadata(self.partial(sender, digest)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
@@ -95,11 +97,12 @@ impl Blobs {
         }
     }
 
+    /// Deletes an account's partial upload, if there is one.
     pub fn drop_partial(&self, sender: AccountId, digest: Digest) {
         fs::remove_file(self.partial(sender, digest)).ok();
     }
 
-    /// Deletes the beginnings that have lapsed, for as long as it runs.
+    /// Deletes expired partial uploads at intervals. It never returns.
     pub async fn sweep(self) {
         loop {
             tokio::time::sleep(PARTIAL_LIFE / SWEEPS_IN_A_LIFE).await;
@@ -110,8 +113,9 @@ impl Blobs {
         }
     }
 
-    /// Adds to the first `offset` bytes of a file of `size`, and stores it once it is whole. It is
-    /// durable only when a job names it.
+    /// Appends `body` to an upload that has `offset` of its `size` bytes, and stores the blob once it is
+    /// whole. The blob is sure to be durable only after [`keep`](Self::keep), when a job that uses it is
+    /// submitted.
     pub async fn receive(
         &self,
         sender: AccountId,
@@ -149,13 +153,14 @@ impl Blobs {
             return Err(ApiError::BadJob(mismatch.into()));
         }
         if let Some(bucket) = self.bucket_for(digest).await {
-            // If this fails the file is still whole here, and an empty piece has it sent on again.
+            // If this fails, the whole file is still here, and a request with an empty body retries the
+            // upload.
             let file = Content::of_file(path.clone(), Some(digest)).map_err(anyhow::Error::from)?;
             bucket.upload(digest, file).await?;
         }
         self.move_in(&path, digest).map_err(anyhow::Error::from)?;
-        // The disk gets on with it while the rest of the job arrives. An error would go unheard by a
-        // later sync, so it costs the file.
+        // Sync in the background while the job's other files arrive. A later sync would not report this
+        // one's error, so delete the file if it fails.
         let flushing = self.flush(self.path(digest));
         let path = self.path(digest);
         tokio::spawn(async move {
@@ -168,6 +173,7 @@ impl Blobs {
     }
 }
 
+/// Deletes the files in a folder that have not changed for [`PARTIAL_LIFE`].
 pub(super) fn drop_stale(folder: &Path) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

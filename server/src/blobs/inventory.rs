@@ -1,4 +1,4 @@
-//! A whole store at a time, for backups and checks.
+//! Operations on the store as a whole: listing, verifying and copying it, and recording which grid owns it.
 
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
@@ -12,6 +12,7 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::{Blobs, if_found};
 
+/// The file in the store that names the one database which may use it.
 const OWNER_FILE: &str = "idlegrid.owner";
 
 impl Blobs {
@@ -28,14 +29,14 @@ impl Blobs {
     }
 
     pub(super) async fn list_folder(&self, age: Duration) -> Result<HashMap<Digest, u64>> {
-        // Whatever else the admin keeps in the folder is not even looked at.
+        // List only the 256 folders of blobs, and never other files that the admin keeps here.
         let prefixes: Vec<_> = (0..=u8::MAX).map(|byte| format!("{byte:02x}").into()).collect();
         let prefixes: Vec<_> =
             prefixes.iter().map(|prefix| self.local.list(Some(prefix))).collect();
         blobs_among(futures_util::stream::iter(prefixes).flatten().boxed(), age, super::key).await
     }
 
-    /// Reads a blob through, and changes nothing. Returns whether it is there and has its hash.
+    /// Reads a whole blob, and returns whether it exists and matches its hash. It changes nothing.
     pub async fn verify(&self, digest: Digest) -> Result<bool> {
         let Some(mut pieces) = self.read_original(digest).await? else { return Ok(false) };
         let mut hasher = blake3::Hasher::new();
@@ -45,7 +46,8 @@ impl Blobs {
         Ok(hasher.finalize() == digest.0)
     }
 
-    /// Makes sure of a blob of another store. Returns false if neither has it sound.
+    /// Copies a blob from another store, unless this one has it intact. Returns false if neither has it
+    /// intact.
     pub async fn copy_from(&self, other: &Self, digest: Digest) -> Result<bool> {
         if self.verify(digest).await? {
             return Ok(true);
@@ -56,16 +58,17 @@ impl Blobs {
         Ok(true)
     }
 
-    /// For a folder that no server is using.
+    /// Deletes a blob's file, ignoring guards. Use it only on a folder that no server is using.
     pub fn discard(&self, digest: Digest) -> Result<()> {
         Ok(std::fs::remove_file(self.path(digest))?)
     }
 
-    /// Where they are, as `--blobs` would say it.
+    /// Where the store is, in the form that `--blobs` takes.
     pub fn place(&self) -> String {
         self.bucket().map_or_else(|| self.folder.display().to_string(), str::to_owned)
     }
 
+    /// The text of the owner file, if there is one.
     pub async fn owner(&self) -> Result<Option<String>> {
         let (store, key) = self.owner_file();
         let read = async {
@@ -75,7 +78,8 @@ impl Blobs {
         read.await.with_context(|| format!("cannot use {}", self.place()))
     }
 
-    /// Writes only a change, so that a server can start on a full disk.
+    /// Sets the text of the owner file. It writes nothing if that is unchanged, so that a server can start
+    /// on a full disk.
     pub async fn set_owner(&self, owner: &str) -> Result<()> {
         if self.owner().await?.as_deref() != Some(owner) {
             let (store, key) = self.owner_file();
@@ -93,6 +97,7 @@ impl Blobs {
     }
 }
 
+/// The size of each of `files` that is a blob under its current key, and is at least `age` old.
 async fn blobs_among(
     mut files: BoxStream<'static, object_store::Result<ObjectMeta>>,
     age: Duration,

@@ -1,5 +1,5 @@
-//! Files by content: uploads, kernel inputs, large results and outputs. They are in a folder, or in a bucket
-//! with a folder as its cache.
+//! The content-addressed file store, for uploads, kernel inputs, large results and outputs. Blobs are kept
+//! in a folder, or in an S3 bucket with a folder as its cache.
 
 mod bucket;
 mod gc;
@@ -28,16 +28,20 @@ use self::gc::Guards;
 pub use self::incoming::write_stream;
 pub use self::reading::lost;
 
-/// How much of a download is in memory at a time: much for speed, or little where there may be thousands.
+/// How much of a download is in memory at a time, for a trusted caller. Large pieces are faster.
 const PIECE_BYTES: usize = 1 << 20;
+/// The piece size for other callers, of whom there may be thousands.
 const SMALL_PIECE_BYTES: usize = 64 << 10;
-/// Folders within the store, so that a file moves from them without being copied. A start deletes
-/// from both, so their names must be none that the admin could have there already.
+/// The folder for files that are being written. It is inside the store, so that a finished file is renamed
+/// and not copied. The server deletes files from it at start, so its name must be one that no admin would
+/// use.
 const DRAFTS: &str = ".idlegrid-drafts";
+/// The folder for partial uploads, placed and named like [`DRAFTS`].
 const PARTIAL: &str = ".idlegrid-partial";
-/// Within the data folder.
+/// The folder, inside the data folder, that caches a bucket's blobs.
 const CACHE: &str = ".idlegrid-cache";
 
+/// A handle to the blob store. Clones share its state.
 #[derive(Clone)]
 pub struct Blobs {
     local: Arc<LocalFileSystem>,
@@ -50,7 +54,7 @@ pub struct Blobs {
 }
 
 impl Blobs {
-    /// Opens the store at `place`, or else inside the data folder, for the holder of that folder's lock.
+    /// Opens the store at `place`, or else inside the data folder. The caller must hold that folder's lock.
     pub async fn open(place: Option<&str>, data: &Path, is_durable: bool) -> Result<Self> {
         let (folder, bucket) = locate(place, data)?;
         fs::create_dir_all(&folder)
@@ -58,18 +62,18 @@ impl Blobs {
         Self::new(&folder, bucket, is_durable).await
     }
 
-    /// Deletes what an earlier start left half made. It must come before any write, and only once the store is
+    /// Deletes the unfinished files of an earlier run. Call it before any write, and only once the store is
     /// known to be this grid's.
     pub fn clear_drafts(&self) -> Result<()> {
         let folder = &*self.folder;
-        // A bucket's copies are never synced, so a power cut may have damaged any.
+        // Empty a bucket's whole cache. Its files are never synced, so a power cut may have damaged any.
         fs::remove_dir_all(if self.bucket.is_some() { folder.into() } else { self.drafts() }).ok();
         ([DRAFTS, PARTIAL].iter().try_for_each(|name| fs::create_dir_all(folder.join(name))))
             .and_then(|()| incoming::drop_stale(&folder.join(PARTIAL)))
             .with_context(|| format!("cannot keep blobs in {}", folder.display()))
     }
 
-    /// The same store, only to be read, while its server may be running.
+    /// Opens the store only for reading, so its server may be running.
     pub async fn open_to_read(place: Option<&str>, data: &Path) -> Result<Self> {
         let (folder, bucket) = locate(place, data)?;
         Self::new(if bucket.is_some() { data } else { &folder }, bucket, false).await
@@ -83,7 +87,7 @@ impl Blobs {
         }
         let is_durable = is_durable && bucket.is_none();
         Ok(Self {
-            // A row must never point at a blob that a power cut could take.
+            // Sync each write, so that no row refers to a blob that a power cut could lose.
             local: Arc::new(local.with_fsync(is_durable)),
             folder: std::path::absolute(folder)?.into(),
             bucket: bucket.map(Arc::new),
@@ -94,19 +98,19 @@ impl Blobs {
         })
     }
 
-    /// Its name, if they are in one.
+    /// The bucket's name, if the blobs are in one.
     pub fn bucket(&self) -> Option<&str> {
         self.bucket.as_ref().map(|bucket| &*bucket.name)
     }
 
-    /// Takes in what the database says, which must come before any use of a bucket.
+    /// Loads the counts of spent keys from the database. Call it before any use of a bucket.
     pub fn set_spent_keys(&self, all: HashMap<Digest, u64>) {
         if let Some(bucket) = &self.bucket {
             bucket.change_spent_keys(|spent| *spent = all);
         }
     }
 
-    /// The same store, for a caller who is or is not trusted with the server's memory.
+    /// A handle whose downloads buffer less if the caller is not trusted.
     pub fn for_caller(&self, is_trusted: bool) -> Self {
         Self {
             piece_bytes: if is_trusted { PIECE_BYTES } else { SMALL_PIECE_BYTES },
@@ -114,22 +118,24 @@ impl Blobs {
         }
     }
 
-    /// Where files are made that may become blobs.
+    /// The folder in which to write files that may become blobs.
     pub fn drafts(&self) -> PathBuf {
         self.folder.join(DRAFTS)
     }
 
-    /// The size of its disk, and how much of that is free.
+    /// The total and the free bytes of the disk that holds the folder.
     pub fn disk(&self) -> io::Result<(u64, u64)> {
         fs4::statvfs(&self.folder).map(|disk| (disk.total_space(), disk.available_space()))
     }
 
-    /// Returns once the blob is durable. It is for what is seldom read, and has no copy in a cache.
+    /// Stores bytes, and returns once they are durable. With a bucket they are not cached, so use it for
+    /// blobs that are seldom read.
     pub async fn put(&self, contents: Bytes) -> Result<BlobGuard> {
         self.write(contents.into(), false).await
     }
 
-    /// x
+    /// Stores bytes, a draft, or a file that is already in the store's folder, and returns once the blob is
+    /// durable. With a bucket, a copy stays in the cache.
     pub async fn keep(&self, content: Content) -> Result<BlobGuard> {
         self.write(content, true).await
     }
@@ -140,7 +146,7 @@ impl Blobs {
         let copy = content.clone();
         let hashing = spawn_blocking(move || copy.digest());
         if let Place::Draft(draft) = &place {
-            // Before it can replace a copy that other jobs rely on.
+            // Sync the draft before it can replace a copy that other jobs rely on.
             self.flush(draft.to_path_buf()).await??;
         }
         let digest = hashing.await??;
@@ -162,7 +168,7 @@ impl Blobs {
             if let Place::Draft(draft) = &place {
                 blobs.move_in(draft, digest)?;
             }
-            // The file, and the two folders that lead to it. Windows has no such call for a folder.
+            // Sync the file and the two folders above it. Windows cannot sync a folder.
             let path = blobs.path(digest);
             path.ancestors()
                 .take(if cfg!(unix) { 3 } else { 1 })
@@ -176,7 +182,7 @@ impl Blobs {
         Ok(self.local.put(&key(digest), bytes.into()).await.map(drop)?)
     }
 
-    /// Has a file written to the disk, whether or not anybody waits for that.
+    /// Starts to sync a file to disk. The sync goes on even if the handle is dropped.
     fn flush(&self, path: PathBuf) -> JoinHandle<io::Result<()>> {
         let blobs = self.clone();
         spawn_blocking(move || blobs.sync(&path))
@@ -199,8 +205,8 @@ impl Blobs {
         self.folder.join(key(digest).as_ref())
     }
 
-    /// Lets a file of this PC stand for the blob of its contents, where there are links. If the file
-    /// changes, the blob is damaged like any other.
+    /// On Unix, adds a local file to the store as a symbolic link, to save copying it. If the file later
+    /// changes, the blob counts as damaged.
     pub fn link_local_file(&self, file: &Content) -> io::Result<()> {
         #[cfg(unix)]
         if let Place::File(original) = &file.place {
@@ -212,7 +218,7 @@ impl Blobs {
     }
 }
 
-/// The folder, and any bucket of which it is the cache.
+/// Parses `--blobs`. Returns the store's folder and no bucket, or a cache folder and its bucket.
 fn locate(place: Option<&str>, data: &Path) -> Result<(PathBuf, Option<Bucket>)> {
     let Some(place) = place else { return Ok((data.join("blobs"), None)) };
     if !place.contains("://") {
@@ -234,6 +240,7 @@ fn locate(place: Option<&str>, data: &Path) -> Result<(PathBuf, Option<Bucket>)>
     }
 }
 
+/// Turns a "not found" error into `None`.
 fn if_found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -241,6 +248,7 @@ fn if_found<T>(outcome: object_store::Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// A blob's path inside the folder: the first two digits of its digest, and then the whole digest.
 fn key(digest: Digest) -> object_store::path::Path {
     let name = digest.to_string();
     [&name[..2], &name].into_iter().collect()

@@ -1,4 +1,7 @@
-//! Getting a blob back: from the folder if it is there, and else from the bucket.
+//! Reads blobs: from the folder if they are there, and otherwise from the bucket.
+//!
+//! With a bucket the folder is a cache. It holds copies of the blobs that need random access, and of those
+//! that were written recently.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -19,12 +22,13 @@ use tokio::task::spawn_blocking;
 use super::bucket::Bucket;
 use super::{Blobs, if_found, key, write_stream};
 
+/// A cached copy is deleted when it has not been used for this long.
 const COPY_LIFE: Duration = Duration::from_secs(3600);
 
 type Pieces = BoxStream<'static, Result<Bytes>>;
 
 impl Blobs {
-    /// A blob, to be read at will; `None` if it is lost.
+    /// A blob as a local file, for random access. Returns `None` if it is missing.
     pub async fn find(&self, digest: Digest) -> Result<Option<Content>> {
         if self.bucket.is_some() && !self.touch(digest) {
             self.fetch(digest).await?;
@@ -35,12 +39,13 @@ impl Blobs {
         }
     }
 
-    /// The same, for one whose loss is an error like any other.
+    /// Like [`find`](Self::find), but a missing blob is an error.
     pub async fn content(&self, digest: Digest) -> Result<Content> {
         self.find(digest).await?.with_context(|| lost(digest))
     }
 
-    /// Whether a blob is there and has its hash. A damaged one can then be sent again.
+    /// Whether a blob exists and matches its hash. A damaged file in the folder is deleted, so that the blob
+    /// can be uploaded again.
     pub async fn is_intact(&self, digest: Digest) -> Result<bool> {
         if self.bucket.is_some() {
             return self.fetch(digest).await;
@@ -56,7 +61,7 @@ impl Blobs {
         Ok(spawn_blocking(check).await??)
     }
 
-    /// The whole blob; `None` if it is lost or damaged, which no retry will mend.
+    /// Reads a whole blob. Returns `None` if it is missing or damaged, in which case a retry will not help.
     pub async fn get(&self, digest: Digest) -> Result<Option<Bytes>> {
         let is_intact = |contents: &Bytes| Digest::of(contents) == digest;
         if let Some(found) = if_found(self.local.get(&key(digest)).await)?
@@ -71,7 +76,7 @@ impl Blobs {
         Ok(Some(pieces.try_collect::<Vec<_>>().await?.concat().into()).filter(is_intact))
     }
 
-    /// `None` if it is lost.
+    /// A blob's size, or `None` if it is missing.
     pub async fn size(&self, digest: Digest) -> Result<Option<u64>> {
         match self.size_in_folder(digest).await? {
             None => self.original_size(digest).await,
@@ -79,7 +84,7 @@ impl Blobs {
         }
     }
 
-    /// The same, whatever copy there is.
+    /// Like [`size`](Self::size), but ignores the cache.
     pub async fn original_size(&self, digest: Digest) -> Result<Option<u64>> {
         match self.bucket_for(digest).await {
             Some(bucket) => bucket.size(digest).await,
@@ -91,7 +96,7 @@ impl Blobs {
         Ok(if_found(self.local.head(&key(digest)).await)?.map(|metadata| metadata.size))
     }
 
-    /// Part of a blob, piece by piece. Nothing is read until the first is asked for.
+    /// Streams a range of a blob. Nothing is read until the stream is polled.
     pub fn stream(&self, digest: Digest, range: Range<u64>) -> Pieces {
         let blobs = self.clone();
         let opening = async move {
@@ -103,12 +108,12 @@ impl Blobs {
         stream::once(opening).try_flatten().boxed()
     }
 
-    /// By this another server can send it.
+    /// A blob's key in the bucket, with which a follower can send it by [`stream_key`](Self::stream_key).
     pub fn key_in_bucket(&self, digest: Digest) -> Option<String> {
         Some(self.bucket.as_ref()?.key(digest).into())
     }
 
-    /// Part of what the bucket has under a key.
+    /// Streams a range of the bucket's object that has this key.
     pub fn stream_key(&self, key: String, range: Range<u64>) -> Pieces {
         if range.is_empty() {
             return stream::empty().boxed();
@@ -141,7 +146,7 @@ impl Blobs {
         stream::iter(range.step_by(step)).then(read).boxed()
     }
 
-    /// All of it, and never from a copy.
+    /// Streams a whole blob, ignoring the cache. Returns `None` if it is missing.
     pub(super) async fn read_original(&self, digest: Digest) -> Result<Option<Pieces>> {
         match self.bucket_for(digest).await {
             Some(bucket) => bucket.read(&bucket.key(digest), None).await,
@@ -151,21 +156,22 @@ impl Blobs {
         }
     }
 
-    /// The bucket, once no deletion of this blob is under way there.
+    /// The bucket, if there is one. First waits for any deletion of this blob that is under way.
     pub(super) async fn bucket_for(&self, digest: Digest) -> Option<&Bucket> {
         let bucket = self.bucket.as_deref()?;
         self.guards.deletion_is_over(digest).await;
         Some(bucket)
     }
 
-    /// A blob's bytes in a draft, unless they are lost or damaged.
+    /// Copies a blob of the store `from` into a draft. Returns `None` if it is missing or damaged.
     pub(super) async fn draft_of(&self, from: &Blobs, digest: Digest) -> Result<Option<Content>> {
         let Some(pieces) = from.read_original(digest).await? else { return Ok(None) };
         let draft = write_stream(pieces, Draft::on_disk(&self.drafts())).await?.finish();
         Ok((draft.digest()? == digest).then_some(draft))
     }
 
-    /// Makes the copy afresh. Returns false, and leaves none, if the bucket has no sound original.
+    /// Downloads a blob into the cache. If the bucket has no intact blob, deletes any cached copy and
+    /// returns false.
     async fn fetch(&self, digest: Digest) -> Result<bool> {
         let Some(draft) = self.draft_of(self, digest).await? else {
             self.drop_copy(digest);
@@ -178,7 +184,7 @@ impl Blobs {
         Ok(true)
     }
 
-    /// Returns whether there is a copy, which then counts as used.
+    /// Marks a cached copy as used now. Returns false if there is none.
     fn touch(&self, digest: Digest) -> bool {
         let file = File::options().write(true).open(self.path(digest));
         file.and_then(|file| file.set_modified(SystemTime::now())).is_ok()
@@ -190,7 +196,7 @@ impl Blobs {
         }
     }
 
-    /// Deletes the copies that have lapsed, but for those that are held or `needed`.
+    /// Deletes the cached copies that have expired, except those that are guarded or `needed`.
     pub async fn trim_cache(&self, needed: HashSet<Digest>) -> Result<()> {
         if self.bucket.is_none() {
             return Ok(());
@@ -204,6 +210,7 @@ impl Blobs {
     }
 }
 
+/// The error message for a missing blob.
 pub fn lost(blob: impl std::fmt::Display) -> String {
     format!("blob {blob} is missing from the store")
 }

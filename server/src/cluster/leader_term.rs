@@ -1,4 +1,4 @@
-//! The time for which a server runs the grid.
+//! The period in which a server is the leader, and runs the grid.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,9 +12,11 @@ use crate::grid::Grid;
 use crate::http::{self, ClusterRole, Peers};
 use crate::store::{Election, Store, Term};
 
+/// A leader that has not been able to write for this long steps down.
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
-/// When it is dropped, the grid's tasks end, and the calls that wait on it are turned away.
+/// A running grid. Dropping it ends the grid's background tasks, and fails the calls that are waiting on
+/// them.
 pub struct LeaderTerm {
     grid: Arc<Grid>,
     term: Option<Term>,
@@ -22,7 +24,7 @@ pub struct LeaderTerm {
 }
 
 impl LeaderTerm {
-    /// Recovers the jobs, and has calls go to them.
+    /// Recovers the open jobs from the database, and then routes calls to the grid.
     pub async fn begin(node: &Node, term: Option<Term>) -> Result<Self> {
         let store =
             Store::open_in(&node.database, term).await.context("cannot open the database")?;
@@ -36,7 +38,8 @@ impl LeaderTerm {
         Ok(Self { grid, term, _stopper: stopper })
     }
 
-    /// Ends if nothing could be written for long. A connection may die unnoticed while others work.
+    /// Returns an error once no write has succeeded for a minute. The writer's connection can die
+    /// unnoticed while the election's still works.
     pub async fn until_stuck(&self) -> anyhow::Error {
         let mut written_at = Instant::now();
         while written_at.elapsed() < LONGEST_STALL {
@@ -48,7 +51,8 @@ impl LeaderTerm {
         anyhow::anyhow!("its connection for writing is stuck")
     }
 
-    /// For when the last call has been answered.
+    /// Stores the last telemetry, closes the database and resigns. Call it after the last call has been
+    /// answered.
     pub async fn end(self, node: &Node) {
         self.grid.store_notes().await;
         self.grid.store.close().await;

@@ -1,7 +1,8 @@
-//! What a server is at each moment: the leader, which runs the grid, or a follower, which passes calls on.
+//! Decides whether a server is the leader, which runs the grid, or a follower, which forwards calls to the
+//! leader.
 //!
-//! On SQLite it leads for as long as it runs. On Postgres it leads for a term, and the database refuses its
-//! writes once another has begun, so nothing here need be in time for results to be safe.
+//! On SQLite a server leads for as long as it runs. On Postgres it leads for a term, and the database
+//! refuses its writes once a later term has begun. So results stay safe however late any step here runs.
 
 mod leader_term;
 mod secrets;
@@ -29,22 +30,24 @@ use crate::supervisor::Supervisor;
 
 const RENEW_EVERY: Duration = Duration::from_millis(500);
 const POLL_EVERY: Duration = Duration::from_millis(200);
-/// A leader that has not reached the database for this long starts afresh, since a statement to a machine that
-/// has vanished may never end.
+/// A leader that has not reached the database for this long steps down and reconnects, since a statement to
+/// a machine that has vanished may never end.
 const LONGEST_SILENCE: Duration = Duration::from_secs(20);
 
-/// All that a server needs in order to lead.
+/// One server of a grid: all that it keeps from one leader term to the next.
 pub struct Node {
-    /// Its machine and its data folder, on which it has a lock.
+    /// The names of its machine and of its data folder, which it has locked.
     pub name: String,
     pub identity: Identity,
     pub supervisor: Supervisor,
     pub address: PeerAddress,
+    /// The secret by which followers authenticate to it while it leads.
     pub pass: Digest,
+    /// The database's URL.
     pub database: String,
     pub blobs: Blobs,
     pub timing: Timing,
-    /// The bytes that the server may use.
+    /// The bytes of memory that the server may use.
     pub memory: u64,
     pub settings: Settings,
     pub role: watch::Sender<ClusterRole>,
@@ -52,8 +55,8 @@ pub struct Node {
 }
 
 impl Node {
-    /// Returns once it leads or follows. The task goes on with that until the server stops, and then has any
-    /// leader term that is to be ended.
+    /// Returns once the server leads or follows. The returned task takes part in elections until the server
+    /// stops. It then yields the server's leader term, if it has one, for the caller to end.
     pub async fn start(
         self: Arc<Self>,
         has_elections: bool,
@@ -108,14 +111,15 @@ impl Node {
         Ok(None)
     }
 
-    /// A term of its own, or else the latest.
+    /// Begins a new term if the latest has expired or was this server's. Otherwise returns the latest term's
+    /// status.
     async fn try_to_take_over(
         &self,
         election: &mut Election,
         has_served: bool,
     ) -> Result<Result<Term, TermStatus>> {
         let latest = election.latest_term().await?;
-        // An earlier start in the same folder must be dead, and need not be waited for.
+        // An earlier process with the same data folder must be dead, so its term need not expire first.
         let is_own = (latest.leader.as_ref()).is_some_and(|leader| {
             leader.pass == self.pass || (!has_served && leader.name == self.name)
         });
@@ -138,7 +142,8 @@ impl Node {
         Ok(election.take_over(latest.term, is_own, &own).await?.ok_or(latest))
     }
 
-    /// Returns false while it waits to see whether a server that it cannot work with is alive.
+    /// Follows a leader, and returns true. A leader with another blob store cannot be followed: this returns
+    /// false while that leader's term might still expire, and then fails.
     fn follow(&self, term: Term, leader: Candidate, waited: Duration) -> Result<bool> {
         let Candidate { name, address, pass, blobs } = leader;
         if self.blobs.bucket() != Some(&blobs) {
@@ -158,7 +163,8 @@ impl Node {
         Ok(true)
     }
 
-    /// Returns the leader term if it lasts until the server stops.
+    /// Leads for one term. Returns the term if it lasts until the server stops, and `None` if it ends
+    /// sooner.
     async fn lead(
         &self,
         election: &mut Election,
@@ -174,7 +180,7 @@ impl Node {
             }
             self.stop.run_until_cancelled(leader_term.until_stuck()).await.map_or(Ok(()), Err)
         };
-        // On a task of its own, so that no long step of the recovery makes a renewal late.
+        // Renew on a task of its own, so that a long step of recovery cannot delay a renewal.
         let mut renewing = JoinSet::new();
         let own = std::mem::replace(election, Election::new(&self.database));
         renewing.spawn(keep_renewing(own, term, self.address.clone()));
@@ -195,13 +201,13 @@ impl Node {
             return Err(error);
         }
         tracing::error!("cannot lead, and will try again: {error:#}");
-        // Another may fare better.
+        // Give another server the chance to take over.
         self.stop.run_until_cancelled(sleep(TERM_LIFE)).await;
         Ok(None)
     }
 }
 
-/// Returns why it has ceased to.
+/// Renews a term until it is lost, and returns the reason.
 async fn keep_renewing(mut election: Election, term: Term, address: PeerAddress) -> anyhow::Error {
     let mut renewed_at = Instant::now();
     loop {

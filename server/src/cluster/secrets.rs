@@ -1,6 +1,7 @@
-//! Gives all servers of a grid the same admin token, join link and key, through their database.
+//! Gives all servers of a grid the same admin token, join link and TLS key, through their database.
 //!
-//! A folder takes what the database has, unless its own file has been changed or deleted since it last did.
+//! A data folder takes each secret from the database. But if its own file has been changed or deleted since
+//! it last did so, its new secret replaces the database's.
 
 use anyhow::Result;
 use idlegrid_common::{Address, Digest, JoinLink};
@@ -11,9 +12,10 @@ use crate::data_folder::{
 };
 use crate::store::Store;
 
-/// The hashes of the secrets that the folder last agreed to, one to a line.
+/// The file with the hashes of the secrets that the folder last shared with the database, one to a line.
 const SHARED_HASHES: &str = "shared.hashes";
 
+/// Makes the secrets of a data folder and of its database the same.
 pub async fn share_secrets(folder: &DataFolder, database: &str) -> Result<()> {
     let last_shared = folder.read(SHARED_HASHES)?;
     let store = Store::open(database).await?;
@@ -33,7 +35,7 @@ pub async fn share_secrets(folder: &DataFolder, database: &str) -> Result<()> {
 
     folder.keep(ADMIN_TOKEN, &token)?;
     folder.keep(TLS_KEY, &key)?;
-    // The address is put right once it is known, which takes the key.
+    // The address is a placeholder until the server has worked out the real one, for which it needs the key.
     let server = own_link.map_or(Address::of_url("http://localhost".into()), |link| link.server);
     folder.keep(JOIN_LINK, &JoinLink { server, token: link.clone() }.to_string())?;
     folder.keep(SHARED_HASHES, &[token, link, key].map(|secret| hash(&secret)).join("\n"))

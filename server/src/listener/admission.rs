@@ -1,5 +1,5 @@
-//! Whose each connection is. Until a call on it shows a good secret it is an unauthenticated caller's, and unauthenticated callers
-//! make way for each other.
+//! Limits the number of unauthenticated connections. A connection is unauthenticated until a request on it
+//! shows a valid secret. At the limit, a new one evicts an older one.
 
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap};
@@ -9,10 +9,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio_util::sync::CancellationToken;
 
 const MAX_UNAUTHENTICATED_CONNECTIONS: usize = 1024;
-/// The most delays that can be saved up. See [`UnauthenticatedConnections::take_accept_delay`].
+/// The size of the budget of [`UnauthenticatedConnections::take_accept_delay`].
 const MAX_ACCEPT_DELAYS: u32 = 200;
 
-/// Where calls come from, as far as limits go: one subscriber has a whole /64 of IPv6.
+/// A caller's address as limits count it. An IPv6 address is cut to its /64, since one subscriber has a
+/// whole /64.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Origin(pub IpAddr);
 
@@ -25,30 +26,35 @@ impl From<IpAddr> for Origin {
     }
 }
 
+/// The open connections that have not authenticated.
 #[derive(Clone, Default)]
 pub struct UnauthenticatedConnections(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// Each origin's connections, oldest first, and how to close them.
+    /// Each origin's connections by their numbers, so oldest first, with the token that closes each.
     by_origin: HashMap<Origin, BTreeMap<u64, CancellationToken>>,
+    /// How many connections `by_origin` has in all.
     count: usize,
+    /// How many connections have ever been opened, which is the number of the latest.
     opened: u64,
-    /// Pauses that have been taken, and not yet earned back.
+    /// The accept delays that have been taken and not yet earned back.
     delays_taken: u32,
 }
 
-/// One connection. Every call on it carries this.
+/// The origin and the caller of one connection. Every request on it has this as an extension.
 pub struct ConnectionInfo {
     pub origin: Origin,
     pub(super) close: CancellationToken,
     number: u64,
     unauthenticated: UnauthenticatedConnections,
-    /// The hash of the latest good secret, and what that caller's allowance has given for the connection.
+    /// The hash of the latest valid secret, and the permit that counts this connection against that caller's
+    /// limit.
     caller: Mutex<Option<(idlegrid_common::Digest, Box<dyn Any + Send>)>>,
 }
 
 impl UnauthenticatedConnections {
+    /// Registers a new connection. At the limit, it first evicts another.
     pub fn admit(&self, origin: Origin) -> ConnectionInfo {
         if self.state().count >= MAX_UNAUTHENTICATED_CONNECTIONS {
             self.evict_one();
@@ -68,8 +74,10 @@ impl UnauthenticatedConnections {
         }
     }
 
-    /// Whether a newcomer should wait a moment rather than push another out. A fleet that returns at once
-    /// only needs time to show its secrets. Each that does earns one pause, so a flood gets few.
+    /// Whether to wait a moment before admitting a connection that would evict another.
+    ///
+    /// A fleet that reconnects all at once only needs time to authenticate. Delays come from a budget, to
+    /// which each connection that authenticates returns one, so a flood causes few.
     pub fn take_accept_delay(&self) -> bool {
         let mut state = self.state();
         let delays = state.count >= MAX_UNAUTHENTICATED_CONNECTIONS
@@ -78,7 +86,7 @@ impl UnauthenticatedConnections {
         delays
     }
 
-    /// Cuts the oldest connection of the origin that has the most.
+    /// Closes the oldest connection of the origin that has the most.
     pub fn evict_one(&self) {
         let mut state = self.state();
         let oldest = state
@@ -109,13 +117,13 @@ impl State {
 }
 
 impl ConnectionInfo {
-    /// For one call that another server has passed on, and whose connection is that server's to bound.
+    /// The info for one request that another server has forwarded. That server limits the real connection.
     pub fn forwarded(origin: Origin) -> Self {
         UnauthenticatedConnections::default().admit(origin)
     }
 
-    /// Counts the connection as that of the secret's caller, if `allow` lets it. A proxy sends the calls
-    /// of many down one.
+    /// Counts the connection as that of the caller with this secret, if `allow` returns a permit. The caller
+    /// can change, because a proxy sends many callers' requests over one connection.
     pub fn authenticate<T: Send + 'static, E>(
         &self,
         secret: idlegrid_common::Digest,

@@ -1,5 +1,5 @@
-//! One connection, from its first byte to its last call. There may be one for each device of a large fleet, so
-//! what it needs only at times is on the heap, and only then.
+//! Serves one connection. A large fleet has one for each device, so the state that is needed only at times
+//! (a TLS handshake, hyper's buffers) is boxed, and freed in between.
 
 use std::io;
 use std::pin::Pin;
@@ -25,20 +25,23 @@ use super::no_shutdown::NoShutdown;
 use super::{App, ConnectionInfo};
 use crate::api_error::ApiError;
 
-/// An unauthenticated caller's connection takes no new call after this long, and is cut a little later.
+/// A connection that is still unauthenticated after this long takes no new request.
 const UNAUTHENTICATED_TIME: Duration = Duration::from_secs(10);
+/// The extra time for an unauthenticated connection's last request, and the time allowed for any shutdown.
 const LAST_CALL_TIME: Duration = Duration::from_secs(2);
-/// Anybody's is closed after this long with no call. It is longer than clients keep theirs.
+/// Any connection is closed after this long with no request. Clients close theirs sooner.
 const IDLE_TIME: Duration = Duration::from_secs(120);
-/// The most that a connection buffers, and so the largest head of a call.
+/// The most that a connection buffers, which also limits the size of a request's headers.
 const BUFFER_BYTES: usize = 64 << 10;
-/// How every TLS connection begins.
+/// The first byte of every TLS connection.
 const TLS_HANDSHAKE: u8 = 0x16;
-/// An idle period that has lasted this long is likely to last seconds.
+/// How long after an [`Idle`] reply the buffers are freed. A caller that is silent this long is likely to be
+/// silent for seconds.
 const IDLE_AFTER: Duration = Duration::from_millis(200);
 
-/// It marks the reply to a call that was read to its end, and whose caller will be quiet for a while. The
-/// connection then does without its buffers, which are most of what a host costs the server.
+/// A response extension which says that the request was read to its end, and that its caller will be silent
+/// for a while. The connection then frees its buffers, which are most of the memory that a host costs the
+/// server.
 #[derive(Clone)]
 pub struct Idle;
 
@@ -49,10 +52,10 @@ pub(super) struct Connection {
     pub opened: Instant,
 }
 
-/// Tells when the latest call has been answered with a [`Idle`], and no other has followed.
+/// Detects that the latest reply was marked [`Idle`], and that no request has followed it.
 #[derive(Default)]
 struct IdleDetector {
-    /// Counts calls twice over, and is odd within an idle period.
+    /// Goes up to the next even number at each request, and is odd after an [`Idle`] reply.
     phase: AtomicU64,
     began: Notify,
 }
@@ -67,6 +70,7 @@ impl IdleDetector {
         self.began.notify_one();
     }
 
+    /// Returns once no request has come for [`IDLE_AFTER`] after an [`Idle`] reply.
     async fn wait_until_idle(&self) {
         loop {
             self.began.notified().await;
@@ -80,7 +84,7 @@ impl IdleDetector {
 }
 
 impl Connection {
-    /// With TLS, plain HTTP is still served to this PC.
+    /// Serves the connection until it closes. A server with TLS still serves plain HTTP to its own machine.
     pub async fn open(
         mut self,
         stream: TcpStream,
@@ -112,7 +116,7 @@ impl Connection {
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     ) -> io::Result<()> {
-        // Room for the one byte that ends an idle period. Larger reads pass it by.
+        // The buffer holds the one byte that ends an idle period. Larger reads bypass it.
         let mut stream = BufReader::with_capacity(1, stream);
         loop {
             let may_go_on;
@@ -127,7 +131,8 @@ impl Connection {
         }
     }
 
-    /// Returns whether it is an idle period that has ended the calls.
+    /// Serves requests until the connection is idle or must close. Returns the stream, and true if it is
+    /// idle and may be used again.
     async fn answer_until_idle<S: AsyncRead + AsyncWrite + Unpin + Send + 'static>(
         &self,
         stream: S,
@@ -176,7 +181,8 @@ impl Connection {
         ))
     }
 
-    /// Never ends if it is not.
+    /// Returns when the connection is `time` old, if it is still unauthenticated then. Otherwise it never
+    /// returns.
     async fn wait_for_auth_deadline(&self, time: Duration) {
         if self.info.is_unauthenticated() {
             sleep_until(self.opened + time).await;

@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds what one can cost before its caller is known.
+//! Accepts connections, and limits what each can cost before its caller has authenticated.
 
 mod admission;
 mod connection;
@@ -23,17 +23,18 @@ use self::connection::Connection;
 pub use self::connection::Idle;
 
 const ACCEPT_DELAY: Duration = Duration::from_millis(5);
-/// Connections that wait to be accepted, as a whole fleet's do after an outage. The system may allow fewer.
+/// How many connections may wait to be accepted, as a whole fleet's do after an outage. The system may allow
+/// fewer.
 const BACKLOG: u32 = 16_384;
 
-/// Gives what is to answer the next call.
+/// Returns the router for the next request.
 type App = Arc<dyn Fn() -> Router + Send + Sync>;
 
-/// On the first of its addresses that works.
+/// Listens on the first address that `address` resolves to and that can be bound.
 pub async fn bind(address: &str) -> io::Result<TcpListener> {
     let listen = |address: SocketAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        // On Windows this would let another program take the port.
+        // On Windows, `SO_REUSEADDR` would let another program take the port.
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address).and_then(|()| socket.listen(BACKLOG))
     };
@@ -54,7 +55,7 @@ pub async fn serve(
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         while connections.try_join_next().is_some() {}
         let Ok((stream, peer)) = accepted else {
-            // Most likely the process has no more files.
+            // Most likely the process has run out of file descriptors.
             unauthenticated.evict_one();
             sleep(ACCEPT_DELAY).await;
             continue;
@@ -62,10 +63,11 @@ pub async fn serve(
         while unauthenticated.take_accept_delay() {
             sleep(ACCEPT_DELAY).await;
         }
-        // Replies are small and an agent is waiting for them. Failing to say so costs only time.
+        // Replies are small, and an agent is waiting for them. If this fails, they are only slower.
         stream.set_nodelay(true).ok();
         let info = Arc::new(unauthenticated.admit(peer.ip().into()));
-        // A token of its own, or every wake-up of every connection would take the lock of one.
+        // Each connection gets a child of `stop`. Otherwise all of them would contend for one token's lock
+        // whenever they wake.
         let close = info.close.clone();
         let stop = stop.child_token();
         let connection = Connection { info, app: app.clone(), stop, opened: Instant::now() };
@@ -77,20 +79,21 @@ pub async fn serve(
                 () = close.cancelled() => {}
             }
         });
-        // So that it can show a secret before a flood of others pushes it out.
+        // Let the new connection authenticate before a flood of others evicts it.
         tokio::task::yield_now().await;
     }
     drop(listener);
     while connections.join_next().await.is_some() {}
 }
 
-/// Each host has a connection or two, and systems start a process with room for few.
+/// Raises the limit on open files as far as the system allows. Each host has a connection or two, and the
+/// default limit is low.
 pub fn allow_many_files() {
     #[cfg(unix)]
     {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
         let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-        // macOS has no stated maximum, and refuses more than this.
+        // macOS reports no maximum, but refuses more than this.
         let most = Some(maximum.unwrap_or(10_240));
         if current.is_some() && current < most {
             setrlimit(Resource::Nofile, Rlimit { current: most, maximum }).ok();

@@ -1,4 +1,4 @@
-//! A stream that hyper may use and flush, but not close.
+//! A stream wrapper that keeps hyper from closing the connection.
 
 use std::io::{IoSlice, Result};
 use std::pin::Pin;
@@ -6,7 +6,8 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// hyper's own way of leaving a stream open leaves the end of a reply unsent too.
+/// A stream whose shutdown only flushes. hyper's own way to leave a stream open can leave the end of a reply
+/// unsent.
 pub struct NoShutdown<S>(pub S);
 
 impl<S: AsyncRead + Unpin> AsyncRead for NoShutdown<S> {

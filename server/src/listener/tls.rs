@@ -1,4 +1,4 @@
-//! The server's certificate: one that is given, or one that it makes.
+//! The server's TLS certificate, which the admin gives or the server generates.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -28,17 +28,20 @@ const RENEWED_WITH_DAYS_LEFT: i64 = 90;
 #[derive(Debug)]
 pub struct Certificate {
     files: [PathBuf; 2],
+    /// The loaded certificate, and the files' modification times when they were last read.
     current: Mutex<(Arc<CertifiedKey>, [Option<SystemTime>; 2])>,
 }
 
 impl Certificate {
+    /// Loads a certificate chain and its key from PEM files.
     pub fn given(chain: &Path, key: &Path) -> Result<Self> {
         let files = [chain.to_owned(), key.to_owned()];
         let times = modified(&files);
         Ok(Self { current: Mutex::new((read(&files)?, times)), files })
     }
 
-    /// The one in the data folder. Agents know the server by its key, so a new name or a renewal keeps that.
+    /// Loads the self-signed certificate in the data folder, and replaces it if it is missing, about to
+    /// expire, or not for `host`. A replacement keeps the key, because agents recognise the server by it.
     pub fn generated(folder: &DataFolder, host: &str) -> Result<Self> {
         let [chain, key] = [TLS_CERTIFICATE, TLS_KEY].map(|name| folder.path.join(name));
         if let Ok(known) = Self::given(&chain, &key) {
@@ -66,7 +69,7 @@ impl Certificate {
         let mut params =
             CertificateParams::new(local.chain([host]).map(String::from).collect::<Vec<_>>())?;
         params.distinguished_name.push(DnType::CommonName, "idlegrid server");
-        // People put it among their root certificates, where it must not vouch for any other.
+        // People add it to their root certificates, so it must not be able to sign others.
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -79,7 +82,7 @@ impl Certificate {
         Self::given(&chain, &key)
     }
 
-    /// The days until it expires, and whether it says that it can sign no other certificate.
+    /// The days until it expires, and whether it is marked as unable to sign other certificates.
     fn days_left_and_is_leaf(&self) -> Result<(i64, bool)> {
         let latest = self.latest();
         let (_, own) = x509_parser::parse_x509_certificate(latest.end_entity_cert()?)?;
@@ -87,7 +90,7 @@ impl Certificate {
         Ok((days_left, own.basic_constraints()?.is_some_and(|it| !it.value.ca)))
     }
 
-    /// Whether it is for this DNS name or address.
+    /// Whether it is valid for this DNS name or IP address.
     pub fn covers(&self, host: &str) -> bool {
         let covers = |own: ParsedCertificate| {
             ServerName::try_from(host).is_ok_and(|name| verify_server_name(&own, &name).is_ok())
@@ -103,7 +106,8 @@ impl Certificate {
         Ok(look(self.latest().end_entity_cert()?.try_into()?))
     }
 
-    /// While a renewal has replaced only one of the files, the old pair serves.
+    /// The certificate, reloaded if its files have changed. While a renewal has replaced only one of them,
+    /// the old pair stays in use.
     fn latest(&self) -> Arc<CertifiedKey> {
         let times = modified(&self.files);
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
@@ -143,7 +147,7 @@ fn read([chain_file, key_file]: &[PathBuf; 2]) -> Result<Arc<CertifiedKey>> {
         CertificateDer::pem_slice_iter(text(chain_file)?.as_bytes()).collect();
     let chain = chain.unwrap_or_default();
     ensure!(!chain.is_empty(), "{} holds no certificate in PEM", chain_file.display());
-    // The error could quote the key.
+    // Drop the parser's error, which could quote the key.
     let key = PrivateKeyDer::from_pem_slice(text(key_file)?.as_bytes()).ok();
     let key = key.with_context(|| {
         format!("{} holds no unencrypted private key in PEM", key_file.display())

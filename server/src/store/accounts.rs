@@ -1,4 +1,4 @@
-//! People, and how much of the grid they use.
+//! Accounts, with their quotas and their usage.
 
 use anyhow::{Context, Result};
 use idlegrid_api::spec::Owner;
@@ -12,7 +12,7 @@ use super::{Joules, PARTIAL_LIFE, Store, cursor, flag, hosts, ms_ago, number, se
 /// The account of the data folder's `admin.token` and `join.url`. It is always an admin.
 pub const ROOT: AccountId = AccountId(1);
 
-/// An account, without what takes time to add up.
+/// An account without its usage and credit, which are slow to add up.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Person {
     /// Its id.
@@ -21,32 +21,32 @@ pub struct Person {
     pub name: Owner,
     /// What it may do.
     pub role: Role,
-    /// Whether it is shut out.
+    /// Whether it is disabled, and so cannot sign in or call the API.
     pub is_disabled: bool,
-    /// What it may have, unless it is an admin.
+    /// Its quotas, which do not apply to an admin.
     pub quotas: Amounts,
 }
 
 impl Person {
-    /// Whose things it may see: its own, or with `None` everybody's.
+    /// The only account whose jobs, hosts and secrets this person may see, or `None` if they may see all.
     pub fn scope(&self) -> Option<AccountId> {
         (self.role != Role::Admin).then_some(self.id)
     }
 }
 
-/// By what right an account is made.
+/// What allows a new account to be made, and gives its role.
 #[derive(Clone, Copy)]
 pub enum Admission {
-    /// The caller has seen to that.
+    /// The caller has already checked that an account with this role is allowed.
     As(Role),
-    /// The invitation that has this hash, which is used up.
+    /// The invitation that has this hash. Making the account uses it up.
     Invited(Digest),
 }
 
 /// Why an account was not made.
 #[derive(Debug, PartialEq)]
 pub enum NotAdded {
-    /// Another has its name.
+    /// Another account has that name.
     NameTaken,
     /// The invitation is unknown, used or too old.
     NoInvitation,
@@ -87,7 +87,7 @@ impl Store {
         query.fetch_optional(&self.readers).await?.as_ref().map(read_person).transpose()
     }
 
-    /// The one that has this name, in any case of letters, and the hash of its password.
+    /// The account that has this name, ignoring case, and the hash of its password.
     pub async fn person_named(&self, name: &Owner) -> Result<Option<(Person, String)>> {
         let query = sqlx::query("SELECT * FROM accounts WHERE name_key = $1").bind(name.key());
         let read = |row: AnyRow| Ok((read_person(&row)?, row.try_get("password_hash")?));
@@ -145,14 +145,17 @@ impl Store {
         rows.iter().map(read).collect()
     }
 
-    /// Has the leaderboard name an account, or leave it out.
+    /// Sets whether the leaderboard shows an account.
     pub async fn set_listed(&self, id: AccountId, is_listed: bool) -> Result<()> {
         let sql = "UPDATE accounts SET listed = $1 WHERE id = $2";
         self.writer.run(sql, [is_listed.into(), id.0]).await
     }
 
-    /// Changes all that is given, except that a password is given as its hash. What only an admin can
-    /// have goes when the account is no longer one. A new password ends every session but the `caller`'s.
+    /// Applies the fields of `change` that are set, taking a new password from `password_hash`.
+    ///
+    /// A new password ends every session except the one whose hash is `caller`. An account that is disabled
+    /// or is no longer an admin loses its trusted links and its invitations. One that is no longer an admin
+    /// also loses its trusted hosts.
     pub async fn change_account(
         &self,
         id: AccountId,

@@ -1,5 +1,7 @@
-//! Deliveries as numbers in LEB128: an id, a host, a range, and then the two sets, each as a count and its ranges.
-//! A range is its start and its length. This is stored, so it may not change.
+//! The encoding of an attempt snapshot. Databases hold it, so it must not change.
+//!
+//! Each delivery is a series of LEB128 numbers: its id, its host, its range, its accepted set and its
+//! checked set. A range is its start and its length. A set is a count of ranges, and then those ranges.
 
 use idlegrid_common::{AttemptId, BlockRange, HostId, RangeSet};
 use idlegrid_scheduler::Delivery;
@@ -25,7 +27,7 @@ pub(super) fn pack(deliveries: &[Delivery]) -> Vec<u8> {
     bytes
 }
 
-/// `None` if it is damaged.
+/// Appends a snapshot's deliveries to `all`. Returns `None` if the bytes are damaged.
 pub(super) fn unpack(mut bytes: &[u8], all: &mut Vec<Delivery>) -> Option<()> {
     while !bytes.is_empty() {
         let rest = &mut bytes;

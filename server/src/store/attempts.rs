@@ -1,4 +1,4 @@
-//! Results, as they came.
+//! Attempts: the results that hosts have sent, one row for each reported range of blocks.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
@@ -25,35 +25,36 @@ pub(super) const SELECT_RESULTS: &str =
 /// Where an attempt's result is.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StoredResult {
-    /// In its row.
+    /// In the attempt's own row.
     Inline(Bytes),
-    /// In the blob store, from this byte of a blob on.
+    /// In a blob, starting at this byte offset.
     Blob(Digest, u64),
 }
 
 /// An attempt to be stored.
 #[derive(Clone, Debug)]
 pub struct NewAttempt {
-    /// Whose blocks.
+    /// The job that its blocks belong to.
     pub job_id: JobId,
-    /// Which blocks.
+    /// The blocks that were computed.
     pub range: BlockRange,
-    /// Under which lease.
+    /// The lease under which they were computed.
     pub lease: LeaseId,
-    /// Computed by which host.
+    /// The host that computed them.
     pub host: HostId,
-    /// And which device.
+    /// The device that computed them.
     pub device: DeviceInfo,
-    /// In what time.
+    /// How long the device took.
     pub busy: Micros,
-    /// With what result.
+    /// Where their result is.
     pub result: StoredResult,
 }
 
 impl Store {
-    /// Stores verdicts and then attempts, in one commit, and returns the attempts' ids. One that is already
-    /// there, from the same host and lease for the same range, is left as it is, and gets none. Nor does
-    /// one whose job is gone.
+    /// Stores verdicts and then attempts in one commit, and returns each attempt's new id.
+    ///
+    /// An attempt is skipped, and its id is `None`, if its job is gone or if it is a duplicate: one with the
+    /// same job, range, host and lease is already stored.
     pub async fn append(
         &self,
         verdicts: &[Verdict],
@@ -92,7 +93,8 @@ impl Store {
         query.fetch_all(&self.readers).await?.iter().map(read_attempt).collect()
     }
 
-    /// The same with their results, of those among some `attempts` that have any of these `blocks`.
+    /// At most `limit` attempts of a job with their results, oldest first: those whose ids are in `attempts`
+    /// and whose ranges overlap `blocks`.
     pub async fn results(
         &self,
         job: JobId,
@@ -121,10 +123,11 @@ impl Store {
     }
 }
 
-/// What makes an attempt the same as another.
+/// The columns of the unique key, by which a duplicate attempt is recognised.
 const KEY: [&str; 5] = ["job", "range_start", "range_end", "host", "lease"];
 
 impl NewAttempt {
+    /// The values of the [`KEY`] columns.
     fn key(&self) -> [u64; 5] {
         let Self { job_id, range, host, lease, .. } = self;
         [job_id.0, range.start, range.end, host.0, lease.0]
@@ -149,6 +152,7 @@ impl NewAttempt {
     }
 }
 
+/// Inserts the attempts that are new and whose jobs exist, and returns their ids.
 async fn insert(
     connection: &mut AnyConnection,
     attempts: &[(&NewAttempt, &Judgement)],

@@ -1,4 +1,4 @@
-//! What must hold of the rows, whatever has crashed.
+//! The checks of `fsck` on the database: invariants that must hold even after a crash.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use sqlx::{AnyConnection, Row};
 
 use super::{Dialect, FORMAT, Snapshot, deliveries, jobs, json, number, numbers};
 
-/// Each query finds the rows that break a rule, and says so.
+/// Each query returns a message for every row that breaks one rule.
 const RULES: [&str; 4] = [
     "SELECT 'job ' || id || ' is done, but has no output' FROM jobs
      WHERE state = 'done' AND NOT EXISTS (SELECT 1 FROM job_files WHERE job = id AND role IN ('output', 'png frame'))",
@@ -28,7 +28,7 @@ const SQLITE_RULES: [&str; 2] = [
 ];
 
 impl Snapshot {
-    /// Says what is wrong.
+    /// Returns a message for each fault. Fails if the database is not in this release's format.
     pub async fn audit(&mut self) -> Result<Vec<String>> {
         let connection = &mut self.connection;
         let format = self.format;
@@ -53,7 +53,8 @@ impl Snapshot {
     }
 }
 
-/// Of those that have their attempts.
+/// The next job after the id `after`, with its work. Jobs whose attempts are deleted or being pruned are
+/// skipped.
 async fn next_job(connection: &mut AnyConnection, after: u64) -> Result<Option<AnyRow>> {
     let query = sqlx::query(
         "SELECT jobs.*, work FROM jobs JOIN job_work ON job = id
@@ -62,7 +63,7 @@ async fn next_job(connection: &mut AnyConnection, after: u64) -> Result<Option<A
     Ok(query.bind(after.cast_signed()).fetch_all(connection).await?.pop())
 }
 
-/// Fails with its first fault.
+/// Checks one job's attempts, and returns the first fault as an error.
 async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     let job = jobs::read_job(row)?;
     let work: Work = json(row, "work")?;
@@ -98,6 +99,7 @@ async fn audit_job(connection: &mut AnyConnection, row: &AnyRow) -> Result<()> {
     Ok(())
 }
 
+/// The accepted blocks of each host, according to the job's contributions.
 async fn counted(connection: &mut AnyConnection, job: JobId) -> Result<BTreeMap<u64, u64>> {
     let query =
         sqlx::query("SELECT host, blocks FROM contributions WHERE job = $1 AND blocks <> 0");

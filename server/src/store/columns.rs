@@ -1,4 +1,4 @@
-//! x
+//! Conversions between Rust values and the columns and arguments of statements.
 
 use anyhow::Result;
 use idlegrid_api::spec::SiteName;
@@ -7,12 +7,13 @@ use serde::de::DeserializeOwned;
 use sqlx::Row;
 use sqlx::any::AnyRow;
 
-/// The row of a statement that returns one. `fetch_one` would return before SQLite has committed.
+/// The row of a statement that returns one. Use it with `fetch_all`, because `fetch_one` returns before
+/// SQLite has committed.
 pub(super) fn one_row(mut rows: Vec<AnyRow>) -> Result<AnyRow> {
     rows.pop().ok_or_else(|| sqlx::Error::RowNotFound.into())
 }
 
-/// Unsigned numbers are stored as the signed ones with the same bits.
+/// Reads an unsigned number, which is stored as the signed one with the same bits.
 pub(super) fn number(row: &AnyRow, column: &str) -> Result<u64> {
     Ok(row.try_get::<i64, _>(column)?.cast_unsigned())
 }
@@ -38,7 +39,7 @@ pub(super) fn site(row: &AnyRow) -> Result<Option<SiteName>> {
     Ok(row.try_get::<Option<String>, _>("site")?.map(|name| name.parse()).transpose()?)
 }
 
-/// As it is bound, to be stored as NULL if it is empty.
+/// A site as an argument. No site is the empty string, which statements store as NULL.
 pub(super) fn site_text(site: Option<&SiteName>) -> String {
     site.map(SiteName::to_string).unwrap_or_default()
 }
@@ -55,17 +56,18 @@ pub(super) fn digest(row: &AnyRow, column: &str) -> Result<Digest> {
     Ok(row.try_get::<String, _>(column)?.try_into()?)
 }
 
-/// The lowest and the highest id of the accounts whose rows are wanted: one's, or everybody's.
+/// The bounds for `account BETWEEN`, to match `only` that account, or with `None` every account.
 pub(super) fn accounts_between(only: Option<AccountId>) -> [i64; 2] {
     only.map_or([0, i64::MAX], |account| [cursor(account.0); 2])
 }
 
-/// A cursor, as something that every id can be compared with.
+/// A number as an argument to compare ids with. It saturates, so a large one does not turn negative.
 pub(super) fn cursor(id: u64) -> i64 {
     id.try_into().unwrap_or(i64::MAX)
 }
 
-/// Ids as a list in a statement, which may not be empty.
+/// Ids for `IN (...)`. The list starts with 0, which matches no row, because an empty list is a syntax
+/// error.
 pub(super) fn id_list(ids: impl Iterator<Item = u64>) -> String {
     ids.fold("0".into(), |list, id| format!("{list}, {}", cursor(id)))
 }

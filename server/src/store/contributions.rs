@@ -1,4 +1,5 @@
-//! Each host's part in a job: what it gave, what checking made of that, and what it earns.
+//! Each host's part in a job: the blocks that it computed, how they were verified, and the credit that they
+//! earn.
 
 use std::collections::BTreeMap;
 
@@ -11,9 +12,9 @@ use sqlx::{AnyConnection, Row};
 
 use super::{Store, cursor, deliveries, flag, for_rows, json, number, run};
 
-/// The most operations that one job pays for, and the credit at which a host's stops, so that no sum
-/// overflows.
+/// The most operations that one job pays for, so that no sum overflows.
 const MAX_OPERATIONS: f64 = 1e18;
+/// A host with this much credit gets no more, so that its total cannot overflow.
 const MAX_CREDIT: i64 = 1 << 62;
 
 /// What one block earns, in thousands of operations.
@@ -21,12 +22,13 @@ const MAX_CREDIT: i64 = 1 << 62;
 pub struct Price(pub(super) u64);
 
 impl Price {
-    /// Every block of a job earns the same, because every chunk is a fair sample of them.
+    /// Divides a job's operations evenly among its blocks. That is fair because every chunk is an even
+    /// sample of the blocks.
     pub fn of_block(operations: f64, blocks: u64) -> Self {
         Self((operations.min(MAX_OPERATIONS) / 1e3 / blocks as f64).ceil() as u64)
     }
 
-    /// The operations in so many blocks.
+    /// The operations that this many blocks are paid for.
     pub fn operations(self, blocks: u64) -> f64 {
         self.0 as f64 * 1e3 * blocks as f64
     }
@@ -71,7 +73,8 @@ impl Store {
     }
 }
 
-/// Adds the blocks that are accepted, those that earn credit, and all that were sent.
+/// Adds new attempts to the totals of their contributions and hosts. Each gain counts three sorts of blocks:
+/// those accepted, those that earn credit, and all that were sent.
 pub(super) async fn add(
     connection: &mut AnyConnection,
     gains: &BTreeMap<(JobId, HostId), [u64; 3]>,
@@ -94,7 +97,7 @@ pub(super) async fn add(
     for_rows(connection, sql, hosts.into_values().collect()).await.map(drop)
 }
 
-/// Doing it twice is the same as once.
+/// Stores what a verdict changes. It is idempotent, so a commit can be retried.
 pub(super) async fn apply_verdict(connection: &mut AnyConnection, verdict: &Verdict) -> Result<()> {
     match *verdict {
         Verdict::Revoked { job_id, host, until, ref blocks } => {
@@ -129,6 +132,7 @@ async fn set_standing(
     run(connection, sql, [standing.passed, standing.strikes, standing.mismatches, host.0]).await
 }
 
+/// Withdraws the acceptance of `blocks` from a host's attempts up to `until`, and the credit for them.
 async fn revoke(
     connection: &mut AnyConnection,
     job_id: JobId,
@@ -164,7 +168,7 @@ async fn revoke(
     let sql = "UPDATE contributions SET blocks = blocks - $1, earned = CASE WHEN earned > $1 THEN earned - $1 ELSE 0 END, void_until = $2
                WHERE job = $3 AND host = $4";
     run(connection, sql, [lost, until.0, job_id.0, host.0]).await?;
-    // A job that is cancelled at this very moment has paid already.
+    // Take back any credit that is already paid, as it is if the job was cancelled just now.
     let sql = "UPDATE hosts SET credit = hosts.credit - (contributions.credit - earned * price),
                    paid_blocks = paid_blocks - (contributions.credit / price - earned) FROM contributions, jobs
                WHERE job = $1 AND host = $2 AND jobs.id = job AND hosts.id = host AND contributions.credit > earned * price";
@@ -175,8 +179,8 @@ async fn revoke(
     run(connection, "UPDATE hosts SET blocks = blocks - $1 WHERE id = $2", [lost, host.0]).await
 }
 
-/// Stores how a job that is done was checked. It is flagged if a host that was caught while it ran has
-/// unchecked blocks in it.
+/// Stores how a finished job was verified. The job is flagged if it has unchecked blocks from a host that
+/// was caught with a wrong result while it ran.
 pub(super) async fn record_findings(
     connection: &mut AnyConnection,
     job: JobId,
@@ -198,7 +202,7 @@ pub(super) async fn record_findings(
     Ok(())
 }
 
-/// Pays for a job that has ended, once.
+/// Credits the hosts of a job that has ended, except those in quarantine. Call it only once for a job.
 pub(super) async fn pay(connection: &mut AnyConnection, job: JobId) -> Result<()> {
     let sql = "UPDATE contributions SET credit = earned * (SELECT price FROM jobs WHERE id = $1)
                WHERE job = $1 AND (SELECT strikes FROM hosts WHERE id = host) < $2";

@@ -1,4 +1,4 @@
-//! The file of an SQLite database, which one server has to itself.
+//! The file of an SQLite database: its path, its lock, and checks that it is safe to write to.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -8,12 +8,12 @@ use sqlx::sqlite::SqliteConnectOptions;
 
 use super::Dialect;
 
-/// The file has been deleted or replaced under a running server, whose writes would be lost.
+/// The database file has been deleted or replaced under a running server, whose writes would be lost.
 #[derive(Debug, thiserror::Error)]
 #[error("the database {} has been deleted or replaced; restore a backup", .0.display())]
 pub struct DatabaseGone(PathBuf);
 
-/// Where a URL has its database, if that is SQLite.
+/// The file that an SQLite URL names, or `None` for a Postgres URL.
 pub fn database_path(url: &str) -> Result<Option<PathBuf>> {
     match Dialect::of_url(url)? {
         Dialect::Sqlite => Ok(Some(url.parse::<SqliteConnectOptions>()?.get_filename().into())),
@@ -21,8 +21,8 @@ pub fn database_path(url: &str) -> Result<Option<PathBuf>> {
     }
 }
 
-/// Keeps other servers from a database for as long as the returned file is open. The lock is a file of its
-/// own, because closing any handle to the database would drop SQLite's locks.
+/// Locks a database against other servers for as long as the returned file is open. The lock is on a
+/// separate file, because closing any handle to the database itself would drop SQLite's locks.
 pub fn lock_database(path: &Path) -> Result<File> {
     let unusable = || format!("cannot lock the database {}", path.display());
     let real = path.canonicalize().or_else(|_| std::path::absolute(path)).with_context(unusable)?;

@@ -1,5 +1,7 @@
-//! Deleting jobs. One is first marked `deleted`, which hides it and frees its quota. Its rows then go in
-//! small transactions, so that results never wait long, and its blobs go last.
+//! Deletes jobs and their histories.
+//!
+//! A job is first marked `deleted`, which hides it and frees its quota. Its rows are then deleted in small
+//! transactions, so that commits of results never wait long. Its blobs become orphans, and go last.
 
 use std::time::Duration;
 
@@ -15,7 +17,8 @@ use super::{
 const BATCH: u64 = 2000;
 
 impl Store {
-    /// Hides a job that has ended, and lets go of its files. Returns false if there is no such job.
+    /// Marks an ended job as deleted, and its files as orphans. Returns false if there is no such job, or it
+    /// has not ended.
     pub async fn delete_job(&self, id: JobId) -> Result<bool> {
         let job = id.0.cast_signed();
         let mut transaction = self.writer.begin().await?;
@@ -46,7 +49,7 @@ impl Store {
         Ok(true)
     }
 
-    /// Some jobs that ended longer ago than this.
+    /// One batch of the jobs that ended more than `age` ago.
     pub async fn jobs_older_than(&self, age: Duration) -> Result<Vec<JobId>> {
         let query =
             sqlx::query("SELECT id FROM jobs WHERE ended_ms < $1 AND state <> 'deleted' LIMIT $2");
@@ -55,7 +58,7 @@ impl Store {
         rows.iter().map(|row| number(row, "id").map(JobId)).collect()
     }
 
-    /// Lets go of files that were sent ahead for a job that never came.
+    /// Marks as orphans the uploaded files that no job has used within [`PARTIAL_LIFE`].
     pub async fn release_unused_files(&self) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         let query = sqlx::query(
@@ -70,7 +73,8 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Deletes some rows of a deleted job. Returns false if there are none.
+    /// Deletes one batch of the rows of a job that is marked as deleted. Returns false if there is no such
+    /// job.
     pub async fn purge_some(&self) -> Result<bool> {
         let query = sqlx::query("SELECT id FROM jobs WHERE state = 'deleted' LIMIT 1");
         let Some(row) = query.fetch_optional(&self.readers).await? else { return Ok(false) };
@@ -89,8 +93,8 @@ impl Store {
         Ok(true)
     }
 
-    /// Deletes some of the attempts and lanes of jobs that ended longer ago than this. Returns false if there
-    /// are none.
+    /// Deletes one batch of the attempts and lanes of a job that ended more than `age` ago, or whose pruning
+    /// has begun. Returns false if there is no such job.
     pub async fn prune_some(&self, age: Option<Duration>) -> Result<bool> {
         let query = sqlx::query(
             "SELECT id FROM jobs WHERE pruning < 2 AND (ended_ms < $1 OR pruning = 1) AND state <> 'deleted' LIMIT 1",
@@ -106,7 +110,8 @@ impl Store {
         Ok(true)
     }
 
-    /// Deletes a job's attempts for the blocks before a position: a stepped job's old checkpoints.
+    /// Deletes, in batches, a job's attempts for the blocks before `position`. This drops a stepped job's
+    /// old checkpoints.
     pub async fn drop_attempts_before(&self, job: JobId, position: u64) -> Result<()> {
         loop {
             let mut transaction = self.writer.begin().await?;
@@ -119,7 +124,8 @@ impl Store {
     }
 }
 
-/// Returns whether that was the last of it.
+/// Deletes one batch of a job's attempts, and after the last batch its lanes and summary. Returns true once
+/// all are gone.
 async fn delete_some_history(connection: &mut AnyConnection, job: u64) -> Result<bool> {
     if delete_some_attempts(connection, job, u64::MAX).await? == BATCH {
         return Ok(false);
@@ -128,7 +134,7 @@ async fn delete_some_history(connection: &mut AnyConnection, job: u64) -> Result
     run(connection, "DELETE FROM histories WHERE job = $1", [job]).await.map(|()| true)
 }
 
-/// Of those that end by a position. Returns how many.
+/// Deletes one batch of a job's attempts whose ranges end at or before `end`, and returns how many.
 async fn delete_some_attempts(connection: &mut AnyConnection, job: u64, end: u64) -> Result<u64> {
     let query = sqlx::query(
         "DELETE FROM attempts WHERE job = $1 AND range_end <= $2 AND id <=
@@ -138,7 +144,7 @@ async fn delete_some_attempts(connection: &mut AnyConnection, job: u64, end: u64
     let query = [job, end, BATCH].into_iter().fold(query, |query, it| query.bind(cursor(it)));
     let rows = query.fetch_all(&mut *connection).await?;
     deliveries::drop_attempt_snapshots(connection, job).await?;
-    // A result that rides in its row has no digest.
+    // An inline result has an empty digest, which does not parse.
     for blob in rows.iter().filter_map(|row| digest(row, "result_digest").ok()) {
         orphans::add(connection, blob).await?;
     }

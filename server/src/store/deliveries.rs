@@ -1,7 +1,8 @@
-//! A round's attempts as the scheduler knows them.
+//! Reads a job's attempts in the form that the scheduler needs when the job resumes.
 //!
-//! A restart waits for these, and a million rows with their results take seconds to read. So each few thousand
-//! are also kept as an attempt snapshot of a few bytes each, until any attempt of their job is changed or deleted.
+//! A restart waits for this, and a million rows with their results take seconds to read. So each few
+//! thousand attempts are also stored as an attempt snapshot, with a few bytes for each. A job's snapshots
+//! are dropped whenever one of its attempts is changed or deleted.
 
 use std::collections::HashMap;
 
@@ -15,16 +16,17 @@ use sqlx::{Any, AnyConnection, Row};
 use super::attempts::read_range;
 use super::{Store, attempt_snapshot, json, number, numbers, one_row, run};
 
-/// How many attempts an attempt snapshot has. Results wait while one is made.
+/// How many attempts one snapshot holds. It is small because commits of results wait while a snapshot is
+/// written.
 pub const ATTEMPTS_PER_SNAPSHOT: usize = 2048;
 
 const SELECT_PAGE: &str = "SELECT id, host, range_start, range_end, accepted, checks FROM attempts
                            WHERE job = $1 AND id > $2 ORDER BY id LIMIT $3";
 
 impl Store {
-    /// A round's attempts, oldest first.
+    /// A job's attempts, oldest first.
     pub async fn deliveries(&self, job_id: JobId) -> Result<Vec<Delivery>> {
-        // Through the writer, so that it comes after a commit whose outcome was never heard.
+        // Read through the writer, so that this sees any commit whose acknowledgement was lost.
         let mut transaction = self.writer.begin().await?;
         let snapshotted = read_attempt_snapshots(&mut transaction, job_id).await?;
         let mut all = read_remaining(&mut transaction, job_id, snapshotted).await?;
@@ -42,7 +44,7 @@ impl Store {
         Ok(all)
     }
 
-    /// Makes a round's next attempt snapshot. Returns false if it has too few attempts for one.
+    /// Writes a job's next attempt snapshot. Returns false if too few attempts have come since the last one.
     pub async fn write_attempt_snapshot(&self, job_id: JobId) -> Result<bool> {
         let mut transaction = self.writer.begin().await?;
         let sql =
@@ -79,7 +81,7 @@ pub(super) async fn read_attempt_snapshots(
     Ok(all)
 }
 
-/// Adds the attempts that come after the `known` ones.
+/// Appends to `known` the job's attempts that come after its last.
 pub(super) async fn read_remaining(
     connection: &mut AnyConnection,
     job_id: JobId,
@@ -118,6 +120,7 @@ async fn read_page(
     query.fetch_all(connection).await?.iter().map(read).collect()
 }
 
+/// A query with the job's id bound as `$1`.
 fn query_for_job(job_id: JobId, sql: &'static str) -> Query<'static, Any, AnyArguments> {
     sqlx::query(sql).bind(job_id.0.cast_signed())
 }

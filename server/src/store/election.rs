@@ -1,4 +1,5 @@
-//! Which of the servers on one Postgres leads. Only the database's clock decides that a term is over.
+//! Elects the leader among the servers that share a Postgres database. Only the database's clock decides
+//! when a term has expired.
 
 use std::time::Duration;
 
@@ -14,52 +15,53 @@ use super::{digest, flag, number, one_row, schema};
 /// How long a term lasts beyond its latest renewal.
 pub const TERM_LIFE: Duration = Duration::from_secs(3);
 
-/// The fencing number. Each leader has a higher one than the last.
+/// The number of a leader term, used as a fencing token. Each term has a higher number than the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term(pub u64);
 
 impl Term {
-    /// One in which nothing can be written.
+    /// A term that never begins. A store that is opened with it cannot write.
     pub const NEVER: Self = Self(u64::MAX);
 }
 
-/// What a server tells the others of itself.
+/// What a server publishes about itself when it becomes the leader.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Candidate {
-    /// Its machine and its data folder.
+    /// The names of its machine and its data folder.
     pub name: String,
-    /// Where they reach it.
+    /// Where the other servers reach it.
     pub address: Address,
-    /// What shows it that a call is from one of them.
+    /// The secret by which the other servers authenticate to it.
     pub pass: Digest,
-    /// Where it keeps blobs.
+    /// Its bucket, or empty if it keeps blobs in a folder.
     pub blobs: String,
 }
 
-/// The latest term.
+/// The state of the latest term.
 pub struct TermStatus {
-    /// Which.
+    /// Its number.
     pub term: Term,
-    /// Whose, unless nobody has ever led.
+    /// Its leader, or `None` if no server has ever led.
     pub leader: Option<Candidate>,
-    /// Whether anybody may take over.
+    /// Whether it has expired, so that any server may take over.
     pub has_expired: bool,
 }
 
-/// It has a connection of its own, so that no other statement can make a renewal late. Each of its statements
-/// is a whole transaction, so a server that freezes holds no lock through it.
+/// Reads and changes the `leader` row. It has its own connection, so that no other statement can delay a
+/// renewal. Each statement is a whole transaction, so a server that freezes holds no lock on this
+/// connection.
 pub struct Election {
     url: String,
     connection: Option<AnyConnection>,
 }
 
 impl Election {
-    /// It connects when it is first used, and again after any failure.
+    /// Does not connect yet. It connects on first use, and again after any failure.
     pub fn new(url: &str) -> Self {
         Self { url: url.to_owned(), connection: None }
     }
 
-    /// Who leads.
+    /// The latest term and its leader.
     pub async fn latest_term(&mut self) -> Result<TermStatus> {
         let sql = "SELECT term, holder, address, pass, blobs, CAST(CAST(expires < now() AS INT) AS BIGINT) AS expired FROM leader";
         let row = one_row(self.fetch(sqlx::query(sql)).await?)?;
@@ -76,14 +78,15 @@ impl Election {
         Ok(TermStatus { term, leader, has_expired: flag(&row, "expired")? })
     }
 
-    /// Begins the term after `last`, if that has expired or `is_own`, and nobody else has been quicker.
+    /// Begins the term after `last`, if `last` has expired or `is_own` is true. Returns `None` if it is
+    /// still running, or another server took over first.
     pub async fn take_over(
         &mut self,
         last: Term,
         is_own: bool,
         own: &Candidate,
     ) -> Result<Option<Term>> {
-        // A leader that froze within a transaction would hold its locks for ever.
+        // End the old leader's transactions. If it froze within one, it would hold its locks for ever.
         let ending = sqlx::query(
             "SELECT CAST(pg_terminate_backend(pid) AS TEXT) FROM pg_locks
              WHERE relation = CAST('leader' AS REGCLASS) AND mode = 'RowShareLock'
@@ -106,7 +109,8 @@ impl Election {
         self.fetch(taking).await?.first().map(|row| number(row, "term").map(Term)).transpose()
     }
 
-    /// Returns false if another term has begun. An address changes with its certificate's key.
+    /// Extends a term, and returns false if a later one has begun. It also updates the address, which
+    /// changes with the certificate's key.
     pub async fn renew(&mut self, term: Term, address: &Address) -> Result<bool> {
         let query = sqlx::query(
             "UPDATE leader SET expires = now() + $2 * INTERVAL '1 millisecond', address = $3 WHERE term = $1 RETURNING term",
@@ -115,7 +119,7 @@ impl Election {
         Ok(!self.fetch(query.bind(address.to_string())).await?.is_empty())
     }
 
-    /// Lets another take over at once.
+    /// Expires a term, so that another server can take over at once.
     pub async fn resign(&mut self, term: Term) -> Result<()> {
         let query = sqlx::query("UPDATE leader SET expires = '-infinity' WHERE term = $1");
         self.fetch(query.bind(term.0.cast_signed())).await.map(drop)

@@ -1,4 +1,4 @@
-//! Energy that was drawn, and what the admin has set about power.
+//! The energy that hosts have used, and the admin's power settings.
 
 use std::ops::AddAssign;
 
@@ -14,37 +14,38 @@ use super::{Store, for_rows, number, optional_number, run};
 
 const JOULES_A_KWH: f64 = 3.6e6;
 
-/// Joules, by how they are known, in the order of [`Source::ALL`].
+/// Energy in joules, split by the source of the figure, in the order of [`Source::ALL`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Joules(pub [f64; 3]);
 
 impl Joules {
-    /// So many of one kind.
+    /// Energy that is all from one source.
     pub fn of(source: Source, joules: f64) -> Self {
         Self(Source::ALL.map(|each| if each == source { joules } else { 0.0 }))
     }
 
-    /// Of all kinds.
+    /// The sum over all sources.
     pub fn total(self) -> f64 {
         self.0.iter().sum()
     }
 
-    /// Each times a factor.
+    /// Multiplies each source's joules by `factor`.
     pub fn times(self, factor: f64) -> Self {
         Self(self.0.map(|joules| joules * factor))
     }
 
-    /// The kinds of which there are any.
+    /// The sources that have any energy, with their joules.
     pub fn parts(self) -> impl Iterator<Item = (Source, f64)> {
         Source::ALL.into_iter().zip(self.0).filter(|part| part.1 > 0.0)
     }
 
-    /// Not yet priced.
+    /// Converts to the API's kilowatt-hours. The cost and the emissions are left unset.
     pub fn energy(self) -> Energy {
         let kwh = self.times(1.0 / JOULES_A_KWH);
         Energy { kwh: kwh.total(), sources: kwh.parts().collect(), ..Energy::default() }
     }
 
+    /// Reads the three columns of millijoules.
     pub(super) fn read(row: &AnyRow) -> Result<Self> {
         let [measured, declared, estimated] =
             ["measured", "declared", "estimated"].map(|it| number(row, it));
@@ -60,23 +61,23 @@ impl AddAssign for Joules {
     }
 }
 
-/// What was drawn for a job that has ended.
+/// The energy that a job used, stored when it ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobEnergy {
-    /// In all.
+    /// The energy in all.
     pub joules: Joules,
-    /// The least that it could have been, over that.
+    /// The job's energy efficiency: the least energy that it could have used, divided by what it did use.
     pub oead: Option<f64>,
 }
 
 /// The whole grid's power over a span of time.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct PowerStep {
-    /// What was drawn.
+    /// The energy that was used.
     pub joules: Joules,
-    /// The watts that were planned for.
+    /// The power that the scheduler planned for, in watts.
     pub budget: Option<f64>,
-    /// And allowed.
+    /// The power that was allowed, in watts.
     pub cap: Option<f64>,
 }
 
@@ -85,17 +86,18 @@ fn milli(amount: f64) -> u64 {
 }
 
 impl Store {
-    /// What the admin has set about power.
+    /// The admin's power settings.
     pub async fn power_settings(&self) -> Result<PowerSettings> {
         self.setting("power").await
     }
 
-    /// Replaces that.
+    /// Replaces the power settings.
     pub async fn set_power_settings(&self, settings: &PowerSettings) -> Result<()> {
         self.set_setting("power", settings).await
     }
 
-    /// Each span of `step_ms` from `start_ms` of which anything is known, by its number.
+    /// The grid's power in spans of `step_ms` from `start_ms`, each with its index. Spans with no data are
+    /// left out.
     pub async fn power(&self, start_ms: u64, step_ms: u64) -> Result<Vec<(u64, PowerStep)>> {
         let query = sqlx::query(
             "SELECT (start_ms - $1) / $2 AS span, CAST(SUM(measured) AS BIGINT) AS measured,
@@ -135,7 +137,7 @@ pub(super) async fn add_step(
     step: PowerStep,
 ) -> Result<()> {
     let [measured, declared, estimated] = step.joules.0.map(milli);
-    // These are the bits of -1.
+    // `u64::MAX` is bound as -1, which the statement stores as NULL.
     let [budget, cap] = [step.budget, step.cap].map(|watts| watts.map_or(u64::MAX, milli));
     let sql = "INSERT INTO power (start_ms, measured, declared, estimated, budget, cap)
                VALUES ($1, $2, $3, $4, NULLIF($5, -1), NULLIF($6, -1))

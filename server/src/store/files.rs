@@ -1,4 +1,4 @@
-//! Which account has which blobs. Knowing a file's hash is not having it.
+//! Records which account has uploaded which blobs, so that knowing a file's hash does not give access to it.
 
 use std::time::Duration;
 
@@ -11,16 +11,17 @@ use sqlx::{Any, AnyConnection, AssertSqlSafe};
 
 use super::{Statement, Store, cursor, digest, flag, ms_ago, now_ms, number, orphans};
 
-/// The beginning of a file that nobody has added to for this long no longer counts, and may be deleted. So
-/// may a whole one that no job has come for.
+/// How long a partial upload is kept after its last piece, and a whole upload while no job uses it. After
+/// that it may be deleted, and a partial one no longer counts towards a quota.
 pub const PARTIAL_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// Whether no job of a file's account uses it.
+/// A condition on a row of `account_files`: no job of that account uses the file.
 const UNUSED: &str = "NOT EXISTS (SELECT 1 FROM job_files JOIN jobs ON id = job
                       WHERE job_files.digest = account_files.digest AND jobs.account = account_files.account)";
 
 impl Store {
-    /// Notes the room that the beginning of an account's file takes. A whole file stays so, and keeps its size.
+    /// Records the bytes that a partial upload counts towards its account's quota. Does nothing if the
+    /// account has the whole file.
     pub async fn record_partial_upload(
         &self,
         account: AccountId,
@@ -39,7 +40,7 @@ impl Store {
         file_query(sql, account, digest, bytes).commit(&self.writer).await.map(drop)
     }
 
-    /// At most `limit` of an account's files that no job of its uses, after the first `skipped`.
+    /// At most `limit` of an account's files that none of its jobs uses, after the first `skipped`.
     pub async fn unused_files(
         &self,
         account: AccountId,
@@ -66,7 +67,8 @@ impl Store {
         rows.iter().map(read).collect()
     }
 
-    /// Lets go of one of those, and returns whether it was one.
+    /// Takes a file from an account, and marks it as an orphan. Returns false if the account does not have
+    /// it, or one of its jobs uses it.
     pub async fn release_file(&self, account: AccountId, blob: Digest) -> Result<bool> {
         let sql =
             format!("DELETE FROM account_files WHERE account = $1 AND digest = $2 AND {UNUSED}");
@@ -81,7 +83,8 @@ impl Store {
         Ok(is_released)
     }
 
-    /// What was last noted.
+    /// The recorded size of an account's file, and whether it is whole. `None` if there is none, or it has
+    /// expired.
     pub async fn account_file(
         &self,
         account: AccountId,
@@ -102,7 +105,7 @@ impl Store {
     }
 }
 
-/// For a file that a new job uses.
+/// Records that a new job of this account uses a whole file.
 pub(super) async fn mark_used(
     connection: &mut AnyConnection,
     account: AccountId,
@@ -115,6 +118,7 @@ pub(super) async fn mark_used(
     Ok(())
 }
 
+/// A query with the account, the digest, the size and the present time bound as `$1` to `$4`.
 fn file_query(
     sql: &'static str,
     account: AccountId,

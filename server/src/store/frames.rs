@@ -1,4 +1,4 @@
-//! The files of an animation's frames. Each is one of its job's files, named by its frame's number.
+//! The files of an animation's frames. Each is a row of `job_files` whose name is the frame's number.
 
 use anyhow::Result;
 use idlegrid_api::{Format, Frame};
@@ -12,7 +12,7 @@ use super::{Store, digest, job_files, orphans, run};
 const FORMATS: [Format; 2] = [Format::Png, Format::Exr];
 
 impl Store {
-    /// Stores a frame's files in the place of any that it had. With none, it has not ended.
+    /// Replaces a frame's files. With no files, the frame counts as unfinished again.
     pub async fn set_frame(
         &self,
         id: JobId,
@@ -38,12 +38,12 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// The blob of a frame that has ended.
+    /// The blob of a finished frame.
     pub async fn frame(&self, id: JobId, number: u32, format: Format) -> Result<Option<Digest>> {
         self.file(id, Role::Frame(number, format)).await
     }
 
-    /// At most `limit` of the frames that have ended, in order, from the number `first` on.
+    /// At most `limit` finished frames, in order, starting at the number `first`.
     pub async fn frames(&self, id: JobId, first: u32, limit: u32) -> Result<Vec<Frame>> {
         let [(png, first), (exr, _)] = FORMATS.map(|format| Role::Frame(first, format).columns());
         let query = sqlx::query(
@@ -60,7 +60,8 @@ impl Store {
     }
 }
 
-/// Lets go of all of a job's frames and views at once, since there may be thousands.
+/// Marks all of a job's frames and views as orphans. It uses two statements in all, since there may be
+/// thousands.
 pub(super) async fn release(connection: &mut AnyConnection, job: JobId) -> Result<()> {
     for sql in [
         "INSERT INTO orphans (digest) SELECT DISTINCT digest FROM job_files

@@ -25,18 +25,19 @@ pub struct Host {
     pub name: String,
     /// Its agent's release, as last seen.
     pub release: Option<String>,
-    /// Who lends it.
+    /// The account that lends it.
     pub account: AccountId,
-    /// As it was when this was read. Once the scheduler has met the host, it knows better.
+    /// Its record in verification when the row was read. Once the scheduler knows the host, the scheduler's
+    /// record is newer.
     pub standing: Standing,
     /// Whether it is kept from all work.
     pub is_disabled: bool,
-    /// The site whose cap it counts towards.
+    /// The site whose power cap it counts towards.
     pub site: Option<SiteName>,
 }
 
 impl Host {
-    /// Whether it is one of an admin's own.
+    /// Whether it joined by a trusted link, and so is not a volunteer's.
     pub fn is_trusted(&self) -> bool {
         self.standing.volunteer.is_none()
     }
@@ -49,13 +50,13 @@ pub struct NewHost<'a> {
     pub secret_hash: Digest,
     /// What it calls itself.
     pub name: &'a str,
-    /// Who lends it.
+    /// The account that lends it.
     pub account: AccountId,
-    /// Whether it is one of an admin's own.
+    /// Whether it joins by a trusted link.
     pub is_trusted: bool,
-    /// The host whose data folder it began as a copy of.
+    /// The original host, if its data folder began as a copy of another's.
     pub copy_of: Option<HostId>,
-    /// The site of its link. One that is already in a site leaves it only for another.
+    /// The site of its join link. With `None`, a host that is already in a site stays there.
     pub site: Option<&'a SiteName>,
 }
 
@@ -86,7 +87,7 @@ impl Store {
         query.fetch_optional(&self.readers).await?.as_ref().map(read_host).transpose()
     }
 
-    /// At most `limit` of those that have not left, with the hashes of their secrets: the latest to be seen.
+    /// The `limit` most recently seen hosts that have not left, each with the hash of its secret.
     pub async fn recent_hosts(&self, limit: u32) -> Result<Vec<(Digest, Host)>> {
         let query = sqlx::query(
             "SELECT * FROM hosts WHERE left_ms IS NULL ORDER BY COALESCE(seen_ms, joined_ms) DESC LIMIT $1",
@@ -97,7 +98,7 @@ impl Store {
             .await
     }
 
-    /// The one that has this id.
+    /// The host that has this id.
     pub async fn host_by_id(&self, id: HostId) -> Result<Option<Host>> {
         let query = sqlx::query("SELECT * FROM hosts WHERE id = $1").bind(id.0.cast_signed());
         query.fetch_optional(&self.readers).await?.as_ref().map(read_host).transpose()
@@ -112,7 +113,7 @@ impl Store {
         rows.iter().map(read).collect()
     }
 
-    /// Those that have an attempt at a job.
+    /// The hosts that have an attempt at a job.
     pub async fn contributors(&self, job: JobId) -> Result<Vec<Host>> {
         let query = sqlx::query(
             "SELECT * FROM hosts WHERE id IN (SELECT host FROM contributions WHERE job = $1)",
@@ -126,14 +127,14 @@ impl Store {
             .collect()
     }
 
-    /// Notes the release that a host's agent has now.
+    /// Records the release of a host's agent.
     pub async fn set_release(&self, host: HostId, release: &str) -> Result<()> {
         let query = sqlx::query("UPDATE hosts SET release = $1 WHERE id = $2");
         query.bind(release.to_owned()).bind(host.0.cast_signed()).commit(&self.writer).await?;
         Ok(())
     }
 
-    /// Forgets a host's secret. Its attempts stay.
+    /// Marks a host as having left, and forgets its secret. Its attempts are kept.
     pub async fn dismiss(&self, host: HostId) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         dismiss(&mut transaction, host).await?;
@@ -153,7 +154,8 @@ impl Store {
         Ok(())
     }
 
-    /// What is stored of these hosts, oldest first. Each is taken to be offline.
+    /// The stored status of these hosts, oldest first. Each is marked offline, because only the caller knows
+    /// which are online.
     pub async fn hosts(&self, ids: &[HostId]) -> Result<Vec<(HostStatus, HostFlags)>> {
         let sql = format!(
             "SELECT hosts.*, accounts.name AS volunteer,

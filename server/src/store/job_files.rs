@@ -10,18 +10,20 @@ use super::{Statement, Store, digest, orphans};
 /// What a blob is to its job.
 #[derive(Clone, Copy)]
 pub(super) enum Role<'a> {
-    /// By its path.
+    /// A file that was submitted with the job, with its path.
     Upload(&'a str),
+    /// A file that the job's work refers to.
     Input(Digest),
     CostMap,
     Output(Format),
-    /// By its number.
+    /// A frame of an animation, with its number.
     Frame(u32, Format),
-    /// Made when it was first asked for.
+    /// A named file for the job's page, made when it is first requested.
     View(&'a str),
 }
 
 impl Role<'_> {
+    /// The values of the columns `role` and `name`.
     pub fn columns(self) -> (&'static str, String) {
         match self {
             Self::Upload(path) => ("upload", path.into()),
@@ -41,7 +43,7 @@ impl Store {
         self.file(id, Role::Output(format)).await
     }
 
-    /// For an output or a frame that has been made again, and may have come out otherwise.
+    /// Replaces the blob of an output or a frame that was assembled again, and may now have another digest.
     pub async fn replace_output(&self, id: JobId, old: Digest, new: Digest) -> Result<()> {
         let query = sqlx::query(
             "UPDATE job_files SET digest = $1 WHERE job = $2 AND digest = $3 AND role IN ('output', 'png frame', 'exr frame')",
@@ -50,24 +52,25 @@ impl Store {
         query.commit(&self.writer).await.map(drop)
     }
 
-    /// Some of the blobs of the latest jobs.
+    /// At most `limit` blobs of the latest jobs.
     pub async fn some_blobs(&self, limit: u32) -> Result<Vec<Digest>> {
         let query = sqlx::query("SELECT digest FROM job_files ORDER BY job DESC LIMIT $1");
         let rows = query.bind(i64::from(limit)).fetch_all(&self.readers).await?;
         rows.iter().map(|row| digest(row, "digest")).collect()
     }
 
-    /// The blob of a round's cost map: a little-endian `u32` for each position.
+    /// The blob of a job's cost map: a little-endian `u32` for each position.
     pub async fn cost_map(&self, job_id: JobId) -> Result<Option<Digest>> {
         self.file(job_id, Role::CostMap).await
     }
 
-    /// The blob of something that has been made from a job for its page.
+    /// The blob of a view: a file that was made from a job for its page.
     pub async fn view(&self, id: JobId, name: &str) -> Result<Option<Digest>> {
         self.file(id, Role::View(name)).await
     }
 
-    /// Keeps such a blob, unless the job has one of that name or has been deleted.
+    /// Stores a view. If the job has been deleted, or has a view of that name, the blob becomes an orphan
+    /// instead.
     pub async fn add_view(&self, id: JobId, name: &str, blob: Digest) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         if !add(&mut transaction, id, Role::View(name), blob).await? {
@@ -94,7 +97,8 @@ impl Store {
     }
 }
 
-/// Returns whether it was added.
+/// Adds a blob to a job's files. Returns false if the job has been deleted, or has a file of that role and
+/// name.
 pub(super) async fn add(
     connection: &mut AnyConnection,
     job: JobId,

@@ -1,4 +1,4 @@
-//! Jobs and their rounds.
+//! Jobs, and the [`Work`] of each.
 
 use anyhow::Result;
 use idlegrid_api::spec::{Hosts, JobName, JobSpec};
@@ -15,12 +15,12 @@ use super::{
     orphans, telemetry,
 };
 
-/// What tells a submission that is repeated from a new one.
+/// Tells a repeated submission from a new one.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IdempotencyKey {
-    /// What its sender calls it.
+    /// The `Idempotency-Key` header that the client sent.
     pub key: String,
-    /// The hash of its spec and its files.
+    /// The hash of the submission's spec and files.
     pub hash: Digest,
 }
 
@@ -30,13 +30,13 @@ pub struct NewJob<'a> {
     pub spec: &'a JobSpec,
     /// What its owner calls it.
     pub name: Option<&'a JobName>,
-    /// Its submission, if that may be repeated.
+    /// Its idempotency key, if the client sent one.
     pub request: Option<&'a IdempotencyKey>,
-    /// Its first round.
+    /// What devices need to compute its blocks.
     pub work: &'a Work,
-    /// What its owner should know.
+    /// Warnings for its owner.
     pub warnings: &'a [String],
-    /// What was read of its arrays.
+    /// A summary of each input array, as it was read.
     pub arrays: &'a [ArraySummary],
     /// The uploaded files, kept so that a later release can prepare the job again.
     pub uploads: &'a [(String, Digest)],
@@ -46,7 +46,7 @@ pub struct NewJob<'a> {
     pub account: AccountId,
     /// The blobs that it uses, with their sizes.
     pub files: &'a [(Digest, u64)],
-    /// What a block of it earns.
+    /// The credit that one of its blocks earns.
     pub price: Price,
 }
 
@@ -63,68 +63,68 @@ pub struct Job {
     pub spec: JobSpec,
     /// What its owner calls it.
     pub name: Option<JobName>,
-    /// What a block of it earns.
+    /// The credit that one of its blocks earns.
     pub price: Price,
-    /// What its owner should know.
+    /// Warnings for its owner.
     pub warnings: Vec<String>,
-    /// What was read of its arrays.
+    /// A summary of each input array, as it was read.
     pub arrays: Vec<ArraySummary>,
     /// How many blocks it has.
     pub blocks: u64,
-    /// How many were stored when it ended.
+    /// How many blocks were stored when it ended.
     pub blocks_stored: u64,
     /// Why it failed.
     pub error: Option<String>,
     /// When it was submitted, in milliseconds since 1970.
     pub submitted_ms: u64,
-    /// When it ended.
+    /// When it ended, in milliseconds since 1970.
     pub ended_ms: Option<u64>,
     /// How it was checked, once it is done.
     pub checking: Option<Checking>,
-    /// Whether a host that gave unchecked blocks to its result has been found wrong.
+    /// Whether its result has unchecked blocks from a host that has been caught with a wrong result.
     pub is_flagged: bool,
-    /// Its time against the ideal, once it is done.
+    /// The time that it took and the ideal time, once it is done.
     pub finish: Option<Finish>,
-    /// When its deadline falls.
+    /// Its deadline, in milliseconds since 1970.
     pub due_ms: Option<u64>,
-    /// What was drawn for it, once it has ended.
+    /// The energy that it used, once it has ended.
     pub spent: Option<JobEnergy>,
 }
 
 impl Job {
-    /// Which hosts may be given it. One that ended before jobs had this setting was given to any.
+    /// Which hosts may be given the job. A job whose spec does not say could go to any host.
     pub fn hosts(&self) -> Hosts {
         self.spec.hosts.unwrap_or(Hosts::Any)
     }
 }
 
-/// What is known of a job as it ends.
+/// The figures that are stored with a job when it ends.
 #[derive(Default)]
 pub struct FinalStats {
     /// How many of its blocks are stored.
     pub blocks_stored: u64,
-    /// How many it has, since a spawning job was stored with the most that it might.
+    /// Its final number of blocks, if that has changed. A spawning job is first stored with its upper limit.
     pub blocks: Option<u64>,
-    /// Its time against the ideal.
+    /// The time that it took, and the ideal time.
     pub finish: Option<Finish>,
-    /// What was drawn for it.
+    /// The energy that it used.
     pub spent: Option<JobEnergy>,
-    /// What is not yet stored of how it went.
+    /// The part of its history that is not stored yet.
     pub history: Option<HistoryUpdate>,
 }
 
 /// How a job ends.
 pub enum Ending {
-    /// With these outputs, checked this far.
+    /// It is done, with these outputs and these findings from verification.
     Done(Vec<(Format, Digest)>, Findings),
-    /// For this reason.
+    /// It failed for this reason.
     Failed(String),
-    /// At its owner's wish.
+    /// Its owner cancelled it.
     Cancelled,
 }
 
 impl Store {
-    /// Stores a job with its first round.
+    /// Stores a new job, with its work and the list of its files.
     pub async fn add_job(&self, job: NewJob<'_>) -> Result<Job> {
         let name = job.name.map(JobName::to_string).unwrap_or_default();
         let now = now_ms();
@@ -186,7 +186,8 @@ impl Store {
         Ok(())
     }
 
-    /// Ends a job, and pays its hosts. Returns false, and lets any outputs go, if it had already ended.
+    /// Ends a job, and credits its hosts. If the job has already ended, returns false and marks any outputs
+    /// as orphans.
     pub async fn end_job(&self, id: JobId, ending: &Ending, closing: &FinalStats) -> Result<bool> {
         let (state, error, outputs) = match ending {
             Ending::Done(outputs, _) => (JobState::Done, "", &outputs[..]),
@@ -228,26 +229,26 @@ impl Store {
         Ok(true)
     }
 
-    /// How often the making of a job's output has been begun and not ended.
+    /// How many times a server has begun to assemble a job's output, and died before it finished.
     pub async fn unfinished_assemblies(&self, id: JobId) -> Result<u64> {
         let query =
             sqlx::query("SELECT assemblies FROM jobs WHERE id = $1").bind(id.0.cast_signed());
         query.fetch_optional(&self.readers).await?.map_or(Ok(0), |row| number(&row, "assemblies"))
     }
 
-    /// Sets that number.
+    /// Sets the count that [`unfinished_assemblies`](Self::unfinished_assemblies) returns.
     pub async fn set_unfinished_assemblies(&self, id: JobId, count: u64) -> Result<()> {
         self.writer.run("UPDATE jobs SET assemblies = $2 WHERE id = $1", [id.0, count]).await
     }
 
-    /// One job.
+    /// The job with this id, unless it has been deleted.
     pub async fn job(&self, id: JobId) -> Result<Option<Job>> {
         let query = sqlx::query("SELECT * FROM jobs WHERE id = $1 AND state <> 'deleted'")
             .bind(id.0.cast_signed());
         query.fetch_optional(&self.readers).await?.as_ref().map(read_job).transpose()
     }
 
-    /// Those of these jobs that there are, newest first.
+    /// The jobs with these ids, newest first. Unknown and deleted ids are skipped.
     pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
         let ids = id_list(ids.iter().map(|id| id.0));
         let sql = format!(
@@ -257,7 +258,7 @@ impl Store {
         query.fetch_all(&self.readers).await?.iter().map(read_job).collect()
     }
 
-    /// The job that an account submitted under a key, and the hash of that submission.
+    /// The job that an account submitted with an idempotency key, and the hash of that submission.
     pub async fn job_for_key(
         &self,
         account: AccountId,
@@ -269,14 +270,14 @@ impl Store {
         row.await?.map(|row| Ok((read_job(&row)?, digest(&row, "request_hash")?))).transpose()
     }
 
-    /// What devices are told of a round.
+    /// What devices need to compute a job's blocks.
     pub async fn work(&self, job_id: JobId) -> Result<Option<Work>> {
         let query = sqlx::query("SELECT work FROM job_work WHERE job = $1");
         let row = query.bind(job_id.0.cast_signed()).fetch_optional(&self.readers);
         row.await?.map(|row| json(&row, "work")).transpose()
     }
 
-    /// The rounds of every job that has not ended.
+    /// Every job that has not ended, with its work, oldest first.
     pub async fn open_jobs(&self) -> Result<Vec<(Job, Work)>> {
         let query = "SELECT jobs.*, work FROM jobs JOIN job_work ON job = id WHERE state IN ('queued', 'paused') ORDER BY id";
         let read = |row: &AnyRow| Ok((read_job(row)?, json(row, "work")?));

@@ -1,7 +1,8 @@
-//! Hard state, in SQLite or Postgres. Each method is one whole transaction.
+//! The durable state, in SQLite or Postgres. Each public method is one whole transaction, unless it says
+//! that it works in batches.
 //!
-//! One set of queries serves both through sqlx's `Any` driver, so columns are only 64-bit integers,
-//! text and bytes.
+//! One set of queries serves both databases through sqlx's `Any` driver, so columns are only 64-bit
+//! integers, text and bytes.
 
 mod accounts;
 mod attempt_snapshot;
@@ -68,11 +69,14 @@ use self::writer::{Statement, Writer};
 
 const SQLITE_SETTINGS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
-/// Room for the pages of 100,000 hosts, and a log that shrinks again after a backup has held it up.
+/// The cache holds the pages of 100,000 hosts. The size limit shrinks the write-ahead log after a backup has
+/// made it grow.
 const SQLITE_WRITER: &str = "PRAGMA cache_size = -32768; PRAGMA journal_size_limit = 67108864";
-/// Every write goes by keys. A plan that is made while a table is small would scan it, and is kept as it grows.
+/// Forces index scans, since every write looks rows up by key. A plan that is made while a table is small
+/// would scan the table, and Postgres would keep that plan as the table grows.
 const POSTGRES_WRITER: &str = "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
                                SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off; SET plan_cache_mode = force_generic_plan";
+/// A pooled connection that has been idle for this long is pinged before it is used.
 const PING_AFTER: Duration = Duration::from_millis(100);
 const READERS: u32 = 4;
 
@@ -93,7 +97,7 @@ impl Store {
         Self::open_in(url, None).await
     }
 
-    /// The same. With a term, every write fails once another has begun.
+    /// Like [`open`](Self::open). With a `term`, every write fails once a later leader term has begun.
     pub async fn open_in(url: &str, term: Option<Term>) -> Result<Self> {
         let file = database_path(url)?;
         let is_sqlite = file.is_some();
@@ -107,7 +111,7 @@ impl Store {
                 .max_connections(connections)
                 .acquire_timeout(Duration::from_secs(10))
                 .test_before_acquire(false)
-                // One that was in use a moment ago is not worth a round trip.
+                // A connection that was in use a moment ago is not worth a round trip.
                 .before_acquire(|connection, usage| {
                     Box::pin(async move {
                         Ok(usage.idle_for < PING_AFTER || connection.ping().await.is_ok())
@@ -136,12 +140,12 @@ impl Store {
         self.writer.file().map(OpenedFile::path)
     }
 
-    /// Fails with [`DatabaseGone`] if that is no longer the one that was opened.
+    /// Fails with [`DatabaseGone`] if the SQLite file has been deleted or replaced since it was opened.
     pub fn check_file(&self) -> Result<()> {
         self.writer.file().map_or(Ok(()), OpenedFile::check)
     }
 
-    /// Whether it has ever had a job, a host or an upload.
+    /// Whether the database holds any job, host or upload.
     pub async fn has_history(&self) -> Result<bool> {
         let sql = "SELECT id FROM jobs UNION ALL SELECT id FROM hosts UNION ALL SELECT account FROM account_files LIMIT 1";
         Ok(sqlx::query(sql).fetch_optional(&self.readers).await?.is_some())
@@ -153,7 +157,7 @@ impl Store {
         self.writer.close().await;
     }
 
-    /// Returns once a transaction has had its turn.
+    /// Commits an empty transaction, to show that writing still works.
     pub async fn probe_writer(&self) -> Result<()> {
         Ok(self.writer.begin().await?.commit().await?)
     }
@@ -171,12 +175,13 @@ async fn run<const N: usize>(
     Ok(())
 }
 
-/// The time of day. It decides only when deadlines fall, and when invitations, broken uploads and old jobs lapse.
+/// The wall-clock time, in milliseconds since 1970. It decides only when deadlines fall, and when
+/// invitations, partial uploads and old jobs expire.
 pub fn now_ms() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }
 
-/// What it was this long ago, to be compared with a column.
+/// The wall-clock time `span` ago, to compare with a `_ms` column.
 fn ms_ago(span: Duration) -> i64 {
     now_ms().cast_signed() - span.as_millis() as i64
 }

@@ -1,4 +1,5 @@
-//! x
+//! The database's part in deleting blobs. An orphan is a blob that something has stopped using. It is
+//! deleted unless another row still refers to it.
 
 use std::collections::HashMap;
 
@@ -12,7 +13,7 @@ use super::{Statement, Store, Value, digest, for_rows, number};
 const BATCH: u64 = 2000;
 
 impl Store {
-    /// Some blobs that may be unused, in order from `after`.
+    /// One batch of orphans in the order of their digests, starting after `after`.
     pub async fn orphans(&self, after: Option<Digest>) -> Result<Vec<Digest>> {
         let query =
             sqlx::query("SELECT digest FROM orphans WHERE digest > $1 ORDER BY digest LIMIT $2");
@@ -21,7 +22,8 @@ impl Store {
         query.fetch_all(&self.readers).await?.iter().map(|row| digest(row, "digest")).collect()
     }
 
-    /// Whether any row names a blob. It asks through the writer, to come after a commit that is under way.
+    /// Whether any row refers to a blob. It reads through the writer, so it waits for any commit that is
+    /// under way.
     pub async fn uses(&self, blob: Digest) -> Result<bool> {
         let query = sqlx::query(
             "SELECT digest FROM job_files WHERE digest = $1
@@ -31,7 +33,7 @@ impl Store {
         Ok(!query.bind(blob.to_string()).commit(&self.writer).await?.is_empty())
     }
 
-    /// Those of some blobs that no row names at this moment.
+    /// Those of `blobs` that no row refers to at this moment.
     pub async fn unused_among(&self, blobs: &[Digest]) -> Result<Vec<Digest>> {
         let sql = "SELECT column1 AS digest FROM ({rows}) AS written
                    WHERE NOT EXISTS (SELECT 1 FROM job_files WHERE digest = column1)
@@ -42,12 +44,13 @@ impl Store {
         unused.iter().map(|row| digest(row, "digest")).collect()
     }
 
-    /// How many keys in a bucket each blob has used up, if any.
+    /// For each blob that has any, how many of its keys in the bucket are spent. A key is spent, and never
+    /// used again, if a request to delete it may still be on its way.
     pub async fn spent_keys(&self) -> Result<HashMap<Digest, u64>> {
         spent_keys(&mut *self.readers.acquire().await?).await
     }
 
-    /// Changes that for one.
+    /// Sets how many of a blob's keys in the bucket are spent.
     pub async fn set_spent_keys(&self, blob: Digest, spent: u64) -> Result<()> {
         let query = sqlx::query(match spent {
             0 => "DELETE FROM spent_keys WHERE digest = $1 AND spent > $2",
@@ -58,7 +61,7 @@ impl Store {
         query.bind(blob.to_string()).bind(spent.cast_signed()).commit(&self.writer).await.map(drop)
     }
 
-    /// For blobs that were made and then not wanted.
+    /// Marks blobs as orphans, such as those that were written for a row that was never stored.
     pub async fn add_orphans(&self, blobs: &[Digest]) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         for &blob in blobs {
@@ -67,7 +70,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// For orphans that have been deleted, or found to be in use.
+    /// Removes blobs from the orphans, once they have been deleted or found to be in use.
     pub async fn forget_orphans(&self, blobs: &[Digest]) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
         for blob in blobs {
@@ -78,6 +81,7 @@ impl Store {
     }
 }
 
+/// Marks a blob as an orphan.
 pub(super) async fn add(connection: &mut AnyConnection, blob: Digest) -> Result<()> {
     let query = sqlx::query("INSERT INTO orphans (digest) VALUES ($1) ON CONFLICT DO NOTHING");
     query.bind(blob.to_string()).execute(connection).await?;

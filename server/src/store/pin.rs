@@ -7,12 +7,14 @@ use sqlx::Connection;
 
 use super::{Store, now_ms, run, schema};
 
-/// A reader that dies holds up deletions for this long. It is far more than two machines' clocks differ by.
+/// How long a pin lasts unless it is renewed, and so how long a reader that dies delays deletions. It is far
+/// more than two machines' clocks differ by.
 const PIN_LIFE: Duration = Duration::from_secs(600);
 const RENEW_EVERY: Duration = Duration::from_secs(30);
 
 impl Store {
-    /// Whether anybody is reading. If not, no snapshot will name a blob that was found unused before this call.
+    /// Whether a backup or a check is reading blobs. If not, a blob that was found unused before this call
+    /// is safe to delete, because no later snapshot can refer to it.
     pub async fn is_pinned(&self) -> Result<bool> {
         let query =
             sqlx::query("SELECT id FROM pins WHERE until_ms > $1").bind(now_ms().cast_signed());
@@ -20,8 +22,10 @@ impl Store {
     }
 }
 
-/// Does `reading`, even if there can be no pin: on a full disk, or in an earlier format. It then finds for
-/// itself if a blob has gone.
+/// Runs `reading` while a pin in the database keeps the server from deleting blobs.
+///
+/// It runs `reading` even if the pin cannot be written, as on a full disk or in an old format. `reading` may
+/// then find that a blob is missing.
 pub async fn while_pinned<T>(url: &str, reading: impl Future<Output = Result<T>>) -> Result<T> {
     let id = getrandom::u64()?;
     let pin = async |life: Duration| {

@@ -1,4 +1,4 @@
-//! Many rows in one statement, since a statement costs far more than a row.
+//! Binds many rows to one statement, since a statement costs far more than a row.
 
 use std::fmt::Write;
 
@@ -8,9 +8,10 @@ use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::Dialect;
 
-/// A statement has room for a power of two of rows, or half as many again, so that few are ever prepared.
+/// The most rows in one statement.
 const MAX_ROWS: usize = 256;
 
+/// One cell of a row. `None` is NULL.
 pub(super) enum Value {
     Number(Option<i64>),
     Text(Option<String>),
@@ -18,6 +19,7 @@ pub(super) enum Value {
 }
 
 impl Value {
+    /// NULL of the same type.
     fn null(&self) -> Self {
         match self {
             Self::Number(_) => Self::Number(None),
@@ -39,8 +41,8 @@ impl From<String> for Value {
     }
 }
 
-/// Runs `sql` with a query for these rows in the place of `{rows}`, and returns what it does. Both databases
-/// call their columns `column1`, `column2` and so on.
+/// Runs `sql` with `{rows}` replaced by a `SELECT` of these rows, and returns the rows that it gives. Both
+/// databases name the columns `column1`, `column2` and so on.
 pub(super) async fn for_rows(
     connection: &mut AnyConnection,
     sql: &str,
@@ -52,6 +54,8 @@ pub(super) async fn for_rows(
     while let count @ 1.. = rows.len().min(MAX_ROWS) {
         let mut values: Vec<Value> = rows.by_ref().take(count).flatten().map(Into::into).collect();
         let width = values.len() / count;
+        // Pad with rows of NULL to a power of two, or 1.5 times one, so that few distinct statements are
+        // prepared.
         let room = count.next_multiple_of((count.next_power_of_two() / 4).max(1));
         for at in values.len()..room * width {
             values.push(values[at % width].null());
@@ -69,13 +73,14 @@ pub(super) async fn for_rows(
     Ok(returned)
 }
 
-/// Its last argument says how many of the rows count.
+/// A `SELECT` of `rows` rows of `width` arguments each. One more argument is the `LIMIT` that cuts off the
+/// padding.
 fn selection(dialect: Dialect, rows: usize, width: usize) -> String {
     let mut text = String::from("SELECT * FROM (VALUES (");
     let places = rows * width;
     for place in 1..=places + 1 {
         match dialect {
-            // It would search all names for each numbered one.
+            // SQLite looks up each `$n` among all the names before it, which is slow for thousands.
             Dialect::Sqlite => text.push('?'),
             Dialect::Postgres => _ = write!(text, "${place}"),
         }

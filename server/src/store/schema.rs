@@ -1,4 +1,4 @@
-//! Reaching a database, and the formats that it can be in.
+//! Connects to a database, and migrates its schema.
 
 use std::net::IpAddr;
 
@@ -33,12 +33,12 @@ const MIGRATIONS: [(&str, &str, &str); 8] = [
 /// The format that this release writes. A format is the number of migrations that a database has had.
 pub const FORMAT: u64 = MIGRATIONS.len() as u64;
 
-/// A result is acknowledged once its commit returns, so that must wait for the disk. Every other value of the
-/// setting does.
+/// Turns `synchronous_commit` on if it is off. A result is acknowledged once its commit returns, so a commit
+/// must wait for the disk. Every value but `off` does that.
 pub(super) const POSTGRES_DURABLE: &str = "SELECT set_config('synchronous_commit', 'on', false)
                                            WHERE current_setting('synchronous_commit') = 'off'";
 
-/// The format of a database that is not to be touched.
+/// The database has a later format than this release knows, so it is left untouched.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "a later release of idlegrid has upgraded it to format {0}, and this one ({release}) knows none above \
@@ -50,14 +50,14 @@ pub struct LaterFormat(pub u64);
 /// Which kind of database.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dialect {
-    /// A file.
+    /// SQLite, in a file.
     Sqlite,
-    /// A server.
+    /// A Postgres server.
     Postgres,
 }
 
 impl Dialect {
-    /// That of a URL.
+    /// The kind of database that a URL names.
     pub fn of_url(url: &str) -> Result<Self> {
         match url.split_once(':') {
             Some(("sqlite", _)) if url.contains(":memory:") || url.contains("mode=memory") => {
@@ -74,7 +74,7 @@ impl Dialect {
     }
 }
 
-/// The URL by which a file that is not there is made.
+/// Changes an SQLite URL so that connecting creates the file if it is missing.
 pub(super) fn with_create_mode(url: &str) -> String {
     match Dialect::of_url(url) {
         Ok(Dialect::Sqlite) if !url.contains('?') => format!("{url}?mode=rwc"),
@@ -104,7 +104,8 @@ pub(super) async fn connect(url: &str) -> Result<AnyConnection> {
     Ok(connection)
 }
 
-/// The URL by which Postgres on another machine must prove who it is, unless the admin has said otherwise.
+/// Adds `sslmode=verify-full` to the URL of a Postgres on another machine, unless the admin has set an
+/// `sslmode`.
 pub(super) fn with_tls_verification(url: &str) -> Result<String> {
     if Dialect::of_url(url)? == Dialect::Sqlite {
         return Ok(url.into());
@@ -124,7 +125,7 @@ pub(super) fn with_tls_verification(url: &str) -> Result<String> {
     Ok(url.into())
 }
 
-/// Brings a database up to a format.
+/// Runs the migrations that a database lacks, up to `format`. Each is one transaction.
 pub(super) async fn migrate(connection: &mut AnyConnection, format: u64) -> Result<()> {
     let is_sqlite = Dialect::of(connection) == Dialect::Sqlite;
     let steps = MIGRATIONS.iter().zip(1..=format.cast_signed());

@@ -1,5 +1,7 @@
-//! Which jobs and hosts a list is to have. Only ids are read, since what runs is known only in memory
-//! and may rule many of them out. They come as one text, because a row costs ten times what its id does.
+//! Finds the jobs and hosts that match a list's filter.
+//!
+//! Only ids are read, because the caller may rule many out by state that is only in memory. The ids come
+//! joined in one string, because fetching a row costs ten times as much as parsing an id.
 
 use anyhow::Result;
 use idlegrid_api::JobState;
@@ -11,31 +13,31 @@ use sqlx::any::AnyRow;
 
 use super::{Store, accounts_between, cursor, flag, number, one_row, optional_number};
 
-/// What is left out matches all.
+/// Which jobs to find. A field that is `None` or empty matches every job.
 #[derive(Default)]
 pub struct JobFilter {
-    /// Whose jobs the caller may see.
+    /// The only account whose jobs the caller may see.
     pub scope: Option<AccountId>,
-    /// Who submitted them.
+    /// The name of the account that submitted them.
     pub account: Option<Owner>,
     /// Their state. The store cannot tell `Running` from `Queued`.
     pub state: Option<JobState>,
     /// Their kind.
     pub kind: Option<KindName>,
-    /// Part of their name, or that of their main file.
+    /// Part of their name, or of the name of their main file.
     pub text: String,
 }
 
-/// What is left out matches all.
+/// Which hosts to find. A field that is `None` or empty matches every host.
 #[derive(Default)]
 pub struct HostFilter {
-    /// Whose hosts the caller may see.
+    /// The only account whose hosts the caller may see.
     pub scope: Option<AccountId>,
-    /// Part of their name, their volunteer's, or a device's.
+    /// Part of the name of the host, its volunteer or one of its devices.
     pub text: String,
 }
 
-/// What is stored of a host that decides its state.
+/// The stored facts on which a host's state depends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct HostFlags {
     /// Whether it has left.
@@ -46,7 +48,7 @@ pub struct HostFlags {
     pub is_disabled: bool,
 }
 
-/// A pattern for `LIKE ... ESCAPE '!'` in which the text stands for itself.
+/// A pattern for `LIKE ... ESCAPE '!'` that matches any string which contains `text`.
 fn containing(text: &str) -> String {
     let escaped =
         text.trim().replace('\0', "").replace('!', "!!").replace('%', "!%").replace('_', "!_");
@@ -118,6 +120,7 @@ impl Store {
     }
 }
 
+/// Parses the space-separated numbers in the column `list`, and sorts them.
 fn sorted_list(rows: Vec<AnyRow>) -> Result<Vec<u64>> {
     let list: String = one_row(rows)?.try_get("list")?;
     let mut numbers = list.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>()?;

@@ -1,4 +1,4 @@
-//! API tokens, join links and invitations, each known only by its hash.
+//! API tokens, join links and invitations. Only the hash of each is stored.
 
 use std::fmt;
 use std::time::Duration;
@@ -17,10 +17,10 @@ use super::{
 
 const INVITATION_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// What a secret admits to.
+/// What a secret allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Purpose {
-    /// The REST API.
+    /// Calling the REST API.
     Token,
     /// Enrolling hosts.
     Link,
@@ -40,11 +40,11 @@ impl fmt::Display for Purpose {
 
 /// A secret to be stored.
 pub struct NewSecret<'a> {
-    /// Whose it is.
+    /// The account that it belongs to.
     pub holder: &'a Person,
-    /// What it admits to.
+    /// What it allows.
     pub purpose: Purpose,
-    /// What it is for.
+    /// The label that its owner gave it.
     pub name: String,
     /// For a link, whether its hosts are trusted.
     pub is_trusted: bool,
@@ -52,18 +52,18 @@ pub struct NewSecret<'a> {
     pub site: Option<SiteName>,
     /// For an invitation, the role that it gives.
     pub gives: Option<Role>,
-    /// For a browser's session, how it was begun.
+    /// For a browser's session, the credential that began it.
     pub parent: Option<Parent>,
 }
 
-/// What a session was begun with. It ends when that is revoked or changed.
+/// The credential that began a session. The session ends when that credential is revoked or changed.
 #[derive(Clone, Copy)]
 pub enum Parent {
     /// Its account's password.
     Password,
     /// The token or session that has this hash.
     Token(Digest),
-    /// The data folder's token, which has this hash.
+    /// The data folder's admin token, which has this hash.
     AdminToken(Digest),
 }
 
@@ -77,14 +77,14 @@ impl Parent {
     }
 }
 
-/// Whose a secret is, and for a link what it makes of its hosts.
+/// The account that a secret belongs to, and for a join link the settings of its hosts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SecretOwner {
-    /// Whose.
+    /// The account.
     pub account: AccountId,
-    /// Whether they are trusted.
+    /// Whether the link's hosts are trusted.
     pub is_trusted: bool,
-    /// Their site.
+    /// The site of the link's hosts.
     pub site: Option<SiteName>,
 }
 
@@ -108,7 +108,7 @@ impl Store {
         read(&one_row(rows)?, secret.holder.name.to_string())
     }
 
-    /// Whose the token or link with this hash is.
+    /// The owner of the token or link that has this hash.
     pub async fn secret_owner(
         &self,
         purpose: Purpose,
@@ -151,7 +151,8 @@ impl Store {
         rows.iter().map(|row| read(row, row.try_get("holder")?)).collect()
     }
 
-    /// Deletes all but the latest `kept` of an account's tokens that have this name, and returns whether there were any.
+    /// Deletes all but the latest `kept` of an account's tokens that have this name. Returns whether it
+    /// deleted any.
     pub async fn revoke_older(&self, account: AccountId, name: &str, kept: u32) -> Result<bool> {
         let query = sqlx::query(
             "DELETE FROM secrets WHERE account = $1 AND purpose = 'token' AND name = $2 AND id <=
@@ -168,7 +169,7 @@ impl Store {
         self.change_secrets(query).await.map(drop)
     }
 
-    /// For when the data folder's token may have been replaced by the one that has this hash.
+    /// Ends the sessions that were begun with an earlier admin token. `hash` is that of the current one.
     pub async fn end_sessions_of_other_admin_tokens(&self, hash: Digest) -> Result<()> {
         let query = sqlx::query("DELETE FROM secrets WHERE parent LIKE 'admin %' AND parent <> $1");
         self.change_secrets(query.bind(Parent::AdminToken(hash).column())).await.map(drop)
@@ -185,7 +186,7 @@ impl Store {
         Ok(rows)
     }
 
-    /// Deletes a secret, and returns whose it was.
+    /// Deletes a secret, and returns the account that it belonged to.
     pub async fn revoke(
         &self,
         purpose: Purpose,
@@ -226,7 +227,7 @@ pub(super) async fn end_sessions(
 ) -> Result<()> {
     for sql in [
         "DELETE FROM secrets WHERE account = $1 AND parent IS NOT NULL AND hash <> $2",
-        // It has shown the password now.
+        // The kept session has just set the password, so it now depends on that and not on a token.
         "UPDATE secrets SET parent = '' WHERE account = $1 AND parent IS NOT NULL AND hash = $2",
     ] {
         let query = sqlx::query(sql).bind(of.0.cast_signed());

@@ -1,4 +1,4 @@
-//! x
+//! The table `settings`: named values that all servers of a grid share.
 
 use anyhow::Result;
 use idlegrid_api::GridSettings;
@@ -9,28 +9,31 @@ use sqlx::{AnyConnection, Row};
 
 use super::{Statement, Store, one_row};
 
-/// The names of what the table `settings` has of a grid's identity.
+/// The names of the settings that record a grid's identity.
 pub(crate) mod names {
+    /// The grid's random id.
     pub const GRID_ID: &str = "grid_id";
+    /// The text that the blob store's owner file has if the store belongs to this database.
     pub const BLOBS_OWNER: &str = "blobs_claim";
-    /// Where the blob store was when it was claimed.
+    /// Where the blob store was when this database last took ownership of it.
     pub const BLOBS_PLACE: &str = "blobs_place";
 }
 
 impl Store {
-    /// What is kept under a name.
+    /// The value of a setting, if it has one.
     pub async fn value(&self, name: &str) -> Result<Option<String>> {
         value_of(&mut *self.readers.acquire().await?, name).await
     }
 
-    /// The key that signs leases. `fresh` becomes it if there is none yet.
+    /// The key that signs leases. If there is none yet, `fresh` is stored as the key.
     pub async fn lease_key(&self, fresh: Digest) -> Result<Digest> {
         Ok(self.get_or_set("lease_key", &fresh.to_string(), false).await?.try_into()?)
     }
 
-    /// What all servers know by a name. `own` becomes that if there is none yet, or if it `overwrites`.
+    /// Returns the value of a setting. First sets it to `own`, if it has no value or if `overwrites` is
+    /// true.
     pub async fn get_or_set(&self, name: &str, own: &str, overwrites: bool) -> Result<String> {
-        // With nothing to write, a server can start on a full disk.
+        // Write nothing if nothing changes, so that a server can start on a full disk.
         if let Some(known) = self.value(name).await?.filter(|known| !overwrites || known == own) {
             return Ok(known);
         }
@@ -42,17 +45,17 @@ impl Store {
         Ok(one_row(rows.await?)?.try_get("value")?)
     }
 
-    /// What the admin has set.
+    /// The grid's settings, as the admin has set them.
     pub async fn settings(&self) -> Result<GridSettings> {
         self.setting("grid").await
     }
 
-    /// Replaces that.
+    /// Replaces the grid's settings.
     pub async fn set_settings(&self, settings: &GridSettings) -> Result<()> {
         self.set_setting("grid", settings).await
     }
 
-    /// What is kept under `name`, or the default if nothing is.
+    /// Parses a setting's JSON. Returns the default if the setting has no value.
     pub(super) async fn setting<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
         self.value(name)
             .await?

@@ -1,4 +1,4 @@
-//! A database as it was at one instant, whatever a server goes on to write, and its copy in either kind.
+//! A read-only view of a database at one instant, which can be copied into SQLite or Postgres.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,11 +12,12 @@ use super::{
     Dialect, FORMAT, LaterFormat, Value, digest, for_rows, number, one_row, orphans, schema,
 };
 
-/// The first in which every blob that a job needs has a row.
+/// The oldest format that can be copied. In earlier ones, no row lists a job's input blobs.
 const OLDEST_FORMAT: u64 = 5;
-/// The first that had spent keys.
+/// The first format that has the table `spent_keys`.
 const BUCKET_FORMAT: u64 = 7;
-/// Each after those that it refers to. The other tables say something of one place one_row, or can be made again.
+/// The tables that are copied, each after those that it refers to. The other tables can be rebuilt, or apply
+/// only to the original's servers and blob store.
 const TABLES: [&str; 15] = [
     "settings",
     "accounts",
@@ -35,21 +36,22 @@ const TABLES: [&str; 15] = [
     "throughput",
     "power",
 ];
-/// Those whose ids are never given twice.
+/// The tables whose ids come from a sequence, which a copy must continue.
 const NUMBERED_TABLES: [&str; 5] = ["accounts", "secrets", "hosts", "jobs", "attempts"];
-/// A result of up to 256 KiB may ride in each.
+/// The rows that are copied in one batch. Each may hold a result of up to 256 KiB.
 const ROWS_AT_ONCE: usize = 128;
 
 /// How a copy differs from its original.
 #[derive(Clone, Copy, Default)]
 pub struct CopyOptions<'a> {
-    /// Names and values that it has unless the original has them.
+    /// Settings to add, as names and values. One that the original has is not replaced.
     pub settings: &'a [(&'a str, &'a str)],
-    /// Whether it has no tokens, join links or invitations.
+    /// Whether to leave out all tokens, join links and invitations.
     pub revokes_secrets: bool,
 }
 
-/// It changes nothing, not even an earlier format.
+/// A read transaction, which does not see later writes. It changes nothing, and does not migrate an older
+/// format.
 pub struct Snapshot {
     pub(super) connection: AnyConnection,
     /// The database's format.
@@ -57,7 +59,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Of a database that is there.
+    /// Takes a snapshot of an existing database.
     pub async fn take(url: &str) -> Result<Self> {
         let mut connection = schema::connect(url).await?;
         let opening = match Dialect::of(&connection) {
@@ -76,7 +78,7 @@ impl Snapshot {
         Ok(Self { connection, format })
     }
 
-    /// Lets go of it, so that SQLite can fold its log back into the file.
+    /// Ends the transaction, so that SQLite can checkpoint its write-ahead log.
     pub async fn close(self) -> Result<()> {
         Ok(self.connection.close().await?)
     }
@@ -91,7 +93,7 @@ impl Snapshot {
         ])
     }
 
-    /// Every blob that a row names.
+    /// Every blob that a row refers to.
     pub async fn blobs(&mut self) -> Result<HashSet<Digest>> {
         let query = sqlx::query(
             "SELECT digest FROM job_files UNION ALL SELECT digest FROM account_files WHERE whole = 1
@@ -119,14 +121,14 @@ impl Snapshot {
         value(&mut self.connection, "SELECT COUNT(*) AS value FROM secrets".into()).await
     }
 
-    /// Fills an empty database, wholly or not at all, in the same format.
+    /// Copies the snapshot into an empty database, in one transaction. The copy has the snapshot's format.
     pub async fn copy_to(&mut self, url: &str, options: CopyOptions<'_>) -> Result<()> {
         let mut target = schema::connect(&schema::with_create_mode(url)).await?;
         schema::migrate(&mut target, self.format).await?;
         let present = tables(&mut target).await?;
         let mut transaction = target.begin().await?;
         let wanted: Vec<_> = TABLES.into_iter().filter(|&table| present.contains(table)).collect();
-        // Even an empty grid has its admin, and perhaps a token.
+        // Even an empty grid has its admin account, and perhaps a token.
         for table in wanted.iter().rev() {
             sqlx::raw_sql(AssertSqlSafe(format!("DELETE FROM {table}")))
                 .execute(&mut *transaction)
@@ -149,7 +151,7 @@ impl Snapshot {
     }
 }
 
-/// Refuses a database in which a copy would replace anything, or which a server is using.
+/// Fails if a copy into this database would replace anything, or if a server is using it.
 pub async fn require_empty(url: &str) -> Result<()> {
     let mut connection = schema::connect(&schema::with_create_mode(url)).await?;
     let present = tables(&mut connection).await?;
@@ -171,10 +173,11 @@ pub async fn require_empty(url: &str) -> Result<()> {
 async fn copy_table(from: &mut AnyConnection, to: &mut AnyConnection, table: &str) -> Result<()> {
     let (names, kinds): (Vec<_>, Vec<_>) = columns(to, table).await?.into_iter().unzip();
     let clause = match table {
-        // A host comes after the one that it is a copy of.
+        // A host's `copy_of` refers to an earlier host, which must be inserted first.
         "hosts" => "ORDER BY id",
-        // No key is ever written to the copy, whose free pages would keep it. The copy gives out ids that the
-        // original may have too, so a lease from that must not pass there. And it does not own the blobs.
+        // Keys are never written to the copy, because its free pages would keep them even if they were
+        // deleted. The copy gives out ids that the original may give out too, so it must not accept the
+        // original's leases. It also does not own the original's blob store.
         "settings" => {
             "WHERE name <> 'lease_key' AND name NOT LIKE 'shared %' AND name NOT LIKE 'blobs%'"
         }
@@ -208,7 +211,7 @@ async fn tables(connection: &mut AnyConnection) -> Result<HashSet<String>> {
     query.fetch_all(connection).await?.iter().map(|row| Ok(row.try_get(0)?)).collect()
 }
 
-/// The name and the type of each.
+/// The name and the type of each column of a table.
 async fn columns(connection: &mut AnyConnection, table: &str) -> Result<Vec<(String, String)>> {
     let query = sqlx::query(match Dialect::of(connection) {
         Dialect::Sqlite => "SELECT name, LOWER(type) FROM pragma_table_info($1)",
@@ -221,6 +224,7 @@ async fn columns(connection: &mut AnyConnection, table: &str) -> Result<Vec<(Str
     rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
+/// The last id that a table's sequence has given out, or 0.
 async fn last_id(connection: &mut AnyConnection, table: &str) -> Result<u64> {
     let sql = match Dialect::of(connection) {
         Dialect::Sqlite => format!(
@@ -248,7 +252,7 @@ async fn set_last_id(connection: &mut AnyConnection, table: &str, last: u64) -> 
     Ok(())
 }
 
-/// Of a query whose one row has one column of that name.
+/// Runs a query that returns one row with a number in the column `value`.
 async fn value(connection: &mut AnyConnection, sql: String) -> Result<u64> {
     number(&one_row(sqlx::query(AssertSqlSafe(sql)).fetch_all(connection).await?)?, "value")
 }

@@ -1,4 +1,5 @@
-//! What the pages show of the past. It is written every few seconds, so a crash loses the latest.
+//! The history that the web pages show: timelines, throughput, power, and when hosts were last seen. It is
+//! written every few seconds, so a crash loses the latest.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,62 +15,63 @@ use super::{Joules, PowerStep, Store, Value, cursor, energy, for_rows, json, ms_
 /// Throughput is counted in steps of this length.
 pub const THROUGHPUT_STEP_MS: u64 = 5000;
 const THROUGHPUT_LIFE: Duration = Duration::from_secs(25 * 3600);
-/// Far more than any fleet does in a step, and little enough that a day's sum does not overflow.
+/// The limit on one step's work, in thousands of operations. It is far more than any fleet does, and small
+/// enough that a day's sum does not overflow.
 const MAX_STEP_WORK: f64 = 1e14;
 
-/// A job's history, but for its lanes.
+/// A job's history without its lanes. A lane is one device's row in the job's timeline.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct HistorySummary {
-    /// How many lanes it has.
+    /// How many lanes the history has.
     pub lanes: u64,
-    /// All of their stretches as one.
+    /// The stretches of all lanes, merged into one.
     pub total: Stretch,
-    /// What its parts took, once it has ended, unless it is a picture.
+    /// How long each part of the job took. It is set when the job ends, unless the job is a picture.
     pub heat: Option<HeatMap>,
-    /// What has travelled for it.
+    /// The data that has been transferred for the job.
     pub traffic: Traffic,
-    /// What has been drawn for it.
+    /// The energy that the job has used.
     pub joules: Joules,
 }
 
-/// What has changed of a job's history.
+/// The changes to a job's history since it was last stored.
 pub struct HistoryUpdate {
-    /// Whose.
+    /// The job.
     pub job: JobId,
-    /// The whole of it.
+    /// The whole summary, which replaces the stored one.
     pub summary: HistorySummary,
-    /// Each with its number, from 0.
+    /// The lanes that have changed, each with its index.
     pub lanes: Vec<(u64, Lane)>,
 }
 
-/// A host, as last seen.
+/// A host as it was at its latest call.
 pub struct HostSeen {
-    /// Which.
+    /// The host.
     pub host: HostId,
-    /// Its devices.
+    /// Its devices. If this is empty, the stored list is kept.
     pub devices: Vec<DeviceStatus>,
-    /// When.
+    /// When it called, in milliseconds since 1970.
     pub seen_ms: u64,
 }
 
-/// What has changed lately.
+/// The telemetry that has built up since the last write.
 #[derive(Default)]
 pub struct TelemetryBatch {
-    /// Of jobs.
+    /// The changes to jobs' histories.
     pub histories: Vec<HistoryUpdate>,
-    /// Of hosts.
+    /// The hosts that have called.
     pub sightings: Vec<HostSeen>,
-    /// Operations to add to the step that starts at each time.
+    /// Operations to add to the grid's throughput, by the start of their step.
     pub work: BTreeMap<u64, f64>,
-    /// Energy to add to those steps,
+    /// Energy to add to the grid's power, by the start of its step.
     pub power: BTreeMap<u64, PowerStep>,
-    /// and to hosts.
+    /// Energy to add to each host's total.
     pub drawn: Vec<(HostId, Joules)>,
 }
 
 impl Store {
-    /// Stores them in one commit.
+    /// Stores a batch in one commit, and deletes the steps of throughput and power that have expired.
     pub async fn write_telemetry(&self, batch: &TelemetryBatch) -> Result<()> {
         let TelemetryBatch { histories, sightings, work, power, drawn } = batch;
         if histories.len() + sightings.len() + work.len() + power.len() + drawn.len() == 0 {
@@ -102,7 +104,7 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// A job's summary, which is empty if no device has had any of it.
+    /// The summary of a job's history. It is empty if no device has worked on the job.
     pub async fn summary(&self, job: JobId) -> Result<HistorySummary> {
         let query =
             sqlx::query("SELECT summary FROM histories WHERE job = $1").bind(job.0.cast_signed());
@@ -110,7 +112,7 @@ impl Store {
         row.map_or_else(|| Ok(HistorySummary::default()), |row| json(&row, "summary"))
     }
 
-    /// At most `limit` of a job's lanes, from the number `first` on.
+    /// At most `limit` of a job's lanes, starting at the index `first`.
     pub async fn lanes(&self, job: JobId, first: u64, limit: u32) -> Result<Vec<Lane>> {
         let query = sqlx::query(
             "SELECT lane FROM lanes WHERE job = $1 AND number >= $2 ORDER BY number LIMIT $3",
@@ -119,7 +121,8 @@ impl Store {
         query.fetch_all(&self.readers).await?.iter().map(|row| json(row, "lane")).collect()
     }
 
-    /// The operations in each span of `step_ms` from `start_ms` that has any, by its number.
+    /// The grid's operations in spans of `step_ms` from `start_ms`, each with its index. Spans with none are
+    /// left out.
     pub async fn throughput(&self, start_ms: u64, step_ms: u64) -> Result<Vec<(u64, f64)>> {
         let query = sqlx::query(
             "SELECT (start_ms - $1) / $2 AS span, CAST(SUM(work) AS BIGINT) AS work FROM throughput WHERE start_ms >= $1 GROUP BY 1",

@@ -49,7 +49,7 @@ impl Store {
         query.fetch_all(&self.readers).await?.iter().map(read).collect()
     }
 
-    /// What all accounts store. The disk is left at 0.
+    /// The bytes that all accounts store. The figures for the disk are left at 0.
     pub async fn storage(&self) -> Result<Storage> {
         let query = sqlx::query(
             "SELECT COUNT(*) AS jobs,

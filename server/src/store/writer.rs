@@ -1,4 +1,4 @@
-//! The one way to write. Among several servers, it works only for as long as this one leads.
+//! The connection through which a store writes. With several servers, it works only while this one leads.
 
 use anyhow::{Result, ensure};
 use sqlx::any::{AnyArguments, AnyRow};
@@ -8,10 +8,11 @@ use sqlx::{Any, AnyPool, Transaction};
 use super::{OpenedFile, Term};
 
 pub(super) struct Writer {
-    /// One connection, so that writers queue here and never meet a lock.
+    /// It has one connection, so that writers queue here and never wait for a lock in the database.
     pool: AnyPool,
-    /// For SQLite.
+    /// The database's file, if it is SQLite.
     file: Option<OpenedFile>,
+    /// The leader term that must still be the latest for a write to succeed.
     term: Option<Term>,
 }
 
@@ -24,9 +25,11 @@ impl Writer {
         self.file.as_ref()
     }
 
-    /// The lock that it takes keeps the next term from beginning until this has ended, one way or the other.
+    /// Begins a transaction. With a term, it locks the `leader` row, so the next term cannot begin until the
+    /// transaction has ended.
     pub async fn begin(&self) -> Result<Transaction<'static, Any>> {
-        // A backup's pin is written beside this, and SQLite waits for another writer only at a transaction's start.
+        // A backup writes its pin on another connection. SQLite waits for another writer only at the start
+        // of a transaction, so take the write lock there.
         let opening = if self.file.is_some() { "BEGIN IMMEDIATE" } else { "BEGIN" };
         let mut transaction = self.pool.begin_with(opening).await?;
         if let Some(file) = &self.file {
@@ -53,7 +56,7 @@ impl Writer {
 }
 
 pub(super) trait Statement {
-    /// Runs as a transaction of its own, and returns any rows.
+    /// Runs the statement as a transaction of its own, and returns its rows.
     async fn commit(self, writer: &Writer) -> Result<Vec<AnyRow>>;
 }
 
