@@ -1,4 +1,4 @@
-//! Backups, restoring, checks, and letting history go.
+//! `backup`, `restore` and `fsck`, and the pruning of old jobs' histories.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,7 +30,7 @@ fn blob_path(folder: &Path, contents: &[u8]) -> PathBuf {
     folder.join("blobs").join(&name[..2]).join(name)
 }
 
-/// A grid that is made of another's backup.
+/// Restores a backup into a new data folder, and starts a server on it.
 pub fn restored(backup: &Path, database: Database, flags: &[&str]) -> Grid {
     let folder = scratch();
     let mut restore = idlegrid(["restore", "--data=server"]);
@@ -125,7 +125,7 @@ fn a_backup_is_brought_up_to_date_and_never_overwrites_anything_else() {
 }
 
 #[test]
-fn no_blob_is_deleted_while_a_backup_reads_and_fsck_has_strays_deleted() {
+fn no_blob_is_deleted_while_a_backup_reads_and_fsck_has_unused_blobs_deleted() {
     let grid = Grid::start(Database::Sqlite);
     let _agent = grid.agent("a");
     let url = url_of(&grid);
@@ -135,7 +135,7 @@ fn no_blob_is_deleted_while_a_backup_reads_and_fsck_has_strays_deleted() {
     let delete = || {
         let later = grid.submit(&small_job());
         grid.cancel(later);
-        // One pass of tidying is over when the next has taken the second job's rows.
+        // Once the second job's rows are gone, the clean-up pass that deleted the first job's is over.
         for (job, left) in [(JobId(1), 1), (later, 0)] {
             grid.admin().ask(&grid, &format!("DELETE jobs/{job}"), Value::Null);
             until("its rows are gone", || {
@@ -167,7 +167,7 @@ fn no_blob_is_deleted_while_a_backup_reads_and_fsck_has_strays_deleted() {
         1
     );
     tidy();
-    until("the stray is deleted", || (!old.exists()).then_some(()));
+    until("the unused blob is deleted", || (!old.exists()).then_some(()));
     assert!(young.exists());
 }
 
@@ -190,7 +190,9 @@ fn fsck_names_each_kind_of_damage(database: Database) {
         ("UPDATE contributions SET credit = 2 * credit WHERE job = 5".into(), "job 5 has paid host 1 more than it earned"),
         ("DELETE FROM job_files WHERE job = 1 AND role = 'output'".into(), "job 1 is done, but has no output"),
     ];
-    damages.iter().for_each(|(sql, _)| _ = ask(&url, sql));
+    for (sql, _) in &damages {
+        ask(&url, sql);
+    }
     fs::write(blob_path(&grid.path("server"), &pictures[0]), "rot").unwrap();
     let faults = |flags: &[&str]| {
         Process::ends_with(grid.data_command(&["fsck"]).args(flags), 1).json()["faults"].to_string()

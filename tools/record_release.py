@@ -1,8 +1,15 @@
 #!/usr/bin/env python3
-"""Record what a release stores and what its agent says, for tests/releases.rs to hold later ones to.
+"""Record what a release stores and what its agent sends, for tests/releases.rs to check later releases with.
 
-The zip has a stopped server's data folder, with a job that is done and one that is paused half way;
-what the API said of them; and every call with which a new agent then finished the second.
+Run it once for each released format: record_release.py target/release/idlegrid tests/releases/format-N.zip
+
+The zip holds:
+  server/      a stopped server's data folder. Host 1 has finished job 1, and part of the paused job 2
+  script.json  a password, the API's answers, and the calls with which a new agent finished job 2
+  calls/N      the body of each of those calls
+  done.exr     the picture of job 1
+  resumed.exr  the picture of job 2
+
 Needs only the standard library.
 """
 
@@ -23,8 +30,12 @@ from typing import Any
 from harness import SCENE, Grid, program_path, serving, until
 
 PERSON = {"name": "Zoë", "password": "a recorded password"}
-LISTS = ("accounts", "settings", "links", "jobs/1", "jobs/1/attempts", "jobs/1/hosts", "jobs/1/timeline")
-LISTS_OF_PAUSED = ("jobs/2/attempts", "jobs/2/hosts")
+# The API paths whose answers are recorded.
+PATHS = (
+    *("accounts", "settings", "links"),
+    *("jobs/1", "jobs/1/attempts", "jobs/1/hosts", "jobs/1/timeline"),
+    *("jobs/2/attempts", "jobs/2/hosts"),
+)
 KEPT_HEADERS = ("authorization", "content-type", "range", "user-agent")
 
 Call = tuple[dict[str, Any], bytes]
@@ -45,7 +56,7 @@ def ask(grid: Grid, path: str, body: object = None) -> Any:
 
 @contextlib.contextmanager
 def recording(grid: Grid, calls: list[Call]) -> Iterator[str]:
-    """Gives a join link by which an agent's calls are noted as they are answered."""
+    """Runs a proxy that appends each call and its reply to `calls`, and yields a join link through it."""
 
     class Proxy(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -76,15 +87,16 @@ def recording(grid: Grid, calls: list[Call]) -> Iterator[str]:
 
 
 def fill(grid: Grid, folder: Path, kept: Path) -> None:
+    """Gives a new grid an account, a join link, a finished job and a paused one."""
     invitation = ask(grid, "invitations", {"name": "first", "role": "owner"})["secret"]
     ask(grid, "accounts", {**PERSON, "invitation": invitation.rsplit("/", 1)[1]})
-    ask(grid, "links", {"name": "home", "volunteer": PERSON["name"]})
+    ask(grid, "links", {"name": "home", "volunteer": PERSON["name"], "existing": True})
     with grid.agent(folder / "first"):
         grid.ask("render", SCENE, "--size=24x16", "--samples=8", "-o", kept / "done.exr")
         slow = grid.command(
             "render", SCENE, "--size=32x32", "--samples=500", "--rule=pss", "-o", folder / "no.exr"
         )
-        # Ended any other way, it would cancel its job.
+        # The client is killed, because it cancels its job if it is ended in any other way.
         with subprocess.Popen(slow, stderr=subprocess.DEVNULL) as client:
             until("it is there", grid.open_jobs, every=0.005)
             until("it is under way", lambda: ask(grid, "jobs/2")["progress"] > 0.3, every=0.005)
@@ -97,20 +109,23 @@ def main() -> None:
     parser.add_argument("program", type=program_path)
     parser.add_argument("zip", type=Path)
     options = parser.parse_args()
+    if options.zip.exists():
+        parser.error(f"{options.zip} exists, and a recording is never replaced")
     with tempfile.TemporaryDirectory() as name:
-        folder, kept = Path(name), Path(name, "kept")
+        folder = Path(name)
+        kept = folder / "kept"
         (kept / "calls").mkdir(parents=True)
         with serving(options.program, folder) as grid:
             fill(grid, folder, kept)
         shutil.copytree(folder / "server", kept / "server")
         calls: list[Call] = []
         with serving(options.program, folder) as grid:
-            answers = {path: ask(grid, path) for path in LISTS + LISTS_OF_PAUSED}
+            answers = {path: ask(grid, path) for path in PATHS}
             ask(grid, "jobs/2/resume", {})
             with recording(grid, calls) as link, grid.agent(folder / "second", link):
                 until("it is done", lambda: ask(grid, "jobs/2")["state"] == "done")
             (kept / "resumed.exr").write_bytes(fetch(grid, "jobs/2/result?format=exr"))
-        # What follows the last result only waits for work.
+        # Drop the calls after the last result, which only wait for work.
         while not (calls[-1][0]["reply"] or {}).get("receipts"):
             calls.pop()
         for number, (_, body) in enumerate(calls):
