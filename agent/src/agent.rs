@@ -66,7 +66,7 @@ pub struct Config {
 
 impl Config {
     /// For an agent that may always work, at normal priority, with limits that never change.
-    pub fn steady(data: DataFolder, link: JoinLink, limits: Limits) -> Self {
+    pub fn always_available(data: DataFolder, link: JoinLink, limits: Limits) -> Self {
         Self {
             data,
             lock: None,

@@ -78,7 +78,7 @@ pub(crate) async fn run_with(
     let mut last_reply_at = time_origin;
     loop {
         let share = agent.limits.borrow().shares.of(hardware.label);
-        lease_table.pace.set_own_share(f64::from(share.0.max(1)) / 100.0);
+        lease_table.duty_cycle.set_own_share(f64::from(share.0.max(1)) / 100.0);
         executor.start_work(&mut lease_table, &mut inputs);
         inputs.fetch_missing(&lease_table, |job_id, work, slice| {
             executor.has_input(job_id, work, slice)
@@ -115,7 +115,7 @@ pub(crate) async fn run_with(
                     Ok(reply) => {
                         last_reply_at = Instant::now();
                         lease_table.on_reply(time_origin.elapsed(), reply);
-                        show_power(device, lease_table.pace.stands_by());
+                        show_power(device, lease_table.duty_cycle.stands_by());
                     }
                     Err(_)
                         if last_reply_at.elapsed() > OUTAGE

@@ -17,7 +17,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    idlegrid_agent::child::serve_if_asked();
+    idlegrid_agent::serve_if_kernel_process();
     let Arguments { command, json } = Arguments::parse();
     idlegrid_console::log_to_stderr(command.log_level());
     idlegrid_console::run(json, commands::THREADS, |stop| command.run(&[], stop))

@@ -94,7 +94,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    idlegrid_agent::child::serve_if_asked();
+    idlegrid_agent::serve_if_kernel_process();
     let given = std::env::args_os().collect();
     let args = match server::add_configured_flags(Arguments::command(), given) {
         Ok(args) => args,

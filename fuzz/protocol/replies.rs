@@ -30,7 +30,7 @@ pub fn play(replies: &[&[u8]]) {
         lease_table.jobs().for_each(|(_, work)| lay_out(work));
         lease_table.telemetry.on_supplied(1 << 20, BUSY);
         compute(&mut lease_table, 2, BUSY, now);
-        now = lease_table.pace.resting_until(now).unwrap_or(now);
+        now = lease_table.duty_cycle.sleeping_until(now).unwrap_or(now);
         lease_table.call_due();
     }
     lease_table.into_last_calls().iter().for_each(|(request, _)| _ = sent(request));
@@ -71,7 +71,7 @@ fn lay_out(work: &Work) {
         LaunchSize::new(work.kernel().shape, 1 << 16),
         LaunchSize::in_waves(work.kernel().shape, 8),
     ] {
-        let mut size = size.fed(work);
+        let mut size = size.within_input_limit(work);
         size.measure(size.parts(), BUSY);
         assert!(size.parts() > 0);
     }
@@ -83,10 +83,10 @@ fn step(Grant { lease, work, .. }: &Grant, halos: &[Halo]) {
     let (epoch, mut tiles) = tiling.leased(&lease.ranges).unwrap();
     tiles.truncate(8);
     let mut front = Wavefront::new(tiling, epoch, &tiles);
-    halos.iter().for_each(|&halo| front.hear(halo));
+    halos.iter().for_each(|&halo| front.receive_halo(halo));
     assert!(tiling.tiles_at_once() > 0);
     for _ in 0..16 {
-        let given: Vec<Halo> = tiles.iter().flat_map(|&tile| front.rest(tile)).collect();
+        let given: Vec<Halo> = tiles.iter().flat_map(|&tile| front.tile_ready(tile)).collect();
         assert!(given.is_empty() || tiling.halos_at_once(given.into_iter()) > 0);
         let Some((round, started)) = front.start(4) else { return };
         assert!(!tiling.steps_of(round).is_empty());

@@ -27,7 +27,7 @@ impl LeaseTable {
     }
 
     /// Whether the queue of unsent results can take more.
-    pub fn has_room(&self) -> bool {
+    pub fn can_queue_results(&self) -> bool {
         !self.result_queue.is_overflowing()
     }
 

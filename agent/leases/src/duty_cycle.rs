@@ -14,7 +14,7 @@ const DECAY: f64 = 0.9997;
 
 /// When a device may launch. It computes for the volunteer's share of the time, multiplied by the
 /// grid's duty.
-pub struct Pace {
+pub struct DutyCycle {
     own_share: f64,
     duty: f64,
     /// When a duty under a power cap expires; `Duration::MAX` if there is no cap.
@@ -30,7 +30,7 @@ pub struct Pace {
     pub(super) longest: Duration,
 }
 
-impl Default for Pace {
+impl Default for DutyCycle {
     fn default() -> Self {
         Self {
             own_share: 1.0,
@@ -45,7 +45,7 @@ impl Default for Pace {
     }
 }
 
-impl Pace {
+impl DutyCycle {
     /// Sets the share of the time that the volunteer allows, from 0 to 1.
     pub fn set_own_share(&mut self, share: f64) {
         self.own_share = share.clamp(LEAST_SHARE, 1.0);
@@ -95,7 +95,7 @@ impl Pace {
     }
 
     /// If the device must sleep now, when that sleep ends.
-    pub fn resting_until(&self, now: Duration) -> Option<Duration> {
+    pub fn sleeping_until(&self, now: Duration) -> Option<Duration> {
         let (ended, busy) = self.latest;
         let whole = busy.div_f64(self.own_share * self.duty.max(LEAST_SHARE));
         let until = ended + whole.saturating_sub(busy);
@@ -125,43 +125,43 @@ mod tests {
 
     #[test]
     fn both_shares_apply_and_only_the_volunteers_sleeps_are_reported() {
-        let mut pace = Pace::default();
-        pace.set_own_share(0.5);
-        pace.on_reply(Duration::ZERO, duty(0.25, None), false);
+        let mut duty_cycle = DutyCycle::default();
+        duty_cycle.set_own_share(0.5);
+        duty_cycle.on_reply(Duration::ZERO, duty(0.25, None), false);
         let [mut now, mut worked, mut reported] = [Duration::ZERO; 3];
         for busy in [3, 48, 51, 900, 6].map(Duration::from_millis) {
             now += busy;
             worked += busy;
-            reported += pace.on_launch(busy, now);
-            now = pace.resting_until(now).unwrap();
+            reported += duty_cycle.on_launch(busy, now);
+            now = duty_cycle.sleeping_until(now).unwrap();
         }
         assert_eq!((now, reported), (worked * 8, worked * 2));
-        pace.on_launch(SECOND, now);
-        pace.set_own_share(1.0);
-        pace.on_reply(now, None, false);
-        assert_eq!((pace.resting_until(now), pace.may_queue()), (None, true));
+        duty_cycle.on_launch(SECOND, now);
+        duty_cycle.set_own_share(1.0);
+        duty_cycle.on_reply(now, None, false);
+        assert_eq!((duty_cycle.sleeping_until(now), duty_cycle.may_queue()), (None, true));
     }
 
     #[test]
     fn under_a_cap_a_sleep_comes_first_and_is_not_cut_short() {
-        let mut pace = Pace::default();
+        let mut duty_cycle = DutyCycle::default();
         let long = Some(60 * SECOND);
-        pace.on_launch(SECOND, SECOND);
-        pace.on_reply(10 * SECOND, duty(0.25, long), true);
-        assert_eq!(pace.resting_until(10 * SECOND), Some(13 * SECOND));
-        pace.on_launch(SECOND, 14 * SECOND);
-        pace.on_reply(15 * SECOND, duty(1.0, long), false);
-        assert_eq!(pace.resting_until(15 * SECOND), Some(17 * SECOND));
-        pace.on_reply(16 * SECOND, None, false);
-        assert_eq!(pace.resting_until(16 * SECOND), None);
+        duty_cycle.on_launch(SECOND, SECOND);
+        duty_cycle.on_reply(10 * SECOND, duty(0.25, long), true);
+        assert_eq!(duty_cycle.sleeping_until(10 * SECOND), Some(13 * SECOND));
+        duty_cycle.on_launch(SECOND, 14 * SECOND);
+        duty_cycle.on_reply(15 * SECOND, duty(1.0, long), false);
+        assert_eq!(duty_cycle.sleeping_until(15 * SECOND), Some(17 * SECOND));
+        duty_cycle.on_reply(16 * SECOND, None, false);
+        assert_eq!(duty_cycle.sleeping_until(16 * SECOND), None);
     }
 
     #[test]
     fn a_duty_under_a_cap_runs_out() {
-        let mut pace = Pace::default();
-        pace.on_reply(SECOND, duty(1.0, Some(SECOND)), false);
-        assert_eq!([SECOND, 2 * SECOND].map(|now| pace.is_stopped(now)), [false, true]);
-        pace.on_reply(SECOND, duty(-3.0, Some(Duration::MAX)), false);
-        assert!(pace.is_stopped(SECOND));
+        let mut duty_cycle = DutyCycle::default();
+        duty_cycle.on_reply(SECOND, duty(1.0, Some(SECOND)), false);
+        assert_eq!([SECOND, 2 * SECOND].map(|now| duty_cycle.is_stopped(now)), [false, true]);
+        duty_cycle.on_reply(SECOND, duty(-3.0, Some(Duration::MAX)), false);
+        assert!(duty_cycle.is_stopped(SECOND));
     }
 }

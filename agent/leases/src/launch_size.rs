@@ -69,7 +69,7 @@ impl LaunchSize {
     }
 
     /// Limits launches so that their block input (tiles or items) stays within `MAX_INPUT_BYTES`.
-    pub fn fed(self, work: &Work) -> Self {
+    pub fn within_input_limit(self, work: &Work) -> Self {
         let fitting = MAX_INPUT_BYTES.checked_div(work.kernel().row_bytes()[0]);
         let most = fitting.map_or(self.most, |parts| self.most.min(parts.max(1) as u64));
         Self { least: self.least.min(most), most, ..self }

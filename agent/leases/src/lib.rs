@@ -16,7 +16,7 @@ mod wavefront;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::duty_cycle::Pace;
+pub use self::duty_cycle::DutyCycle;
 pub use self::launch_size::{LAUNCH_TIME, LaunchSize, UNWANTED_LAUNCH_LIMIT};
 use self::result_queue::ResultQueue;
 pub use self::telemetry::Telemetry;
@@ -83,7 +83,7 @@ pub struct LeaseTable {
     /// The measurements that the device's calls report, for placement.
     pub telemetry: Telemetry,
     /// When the device may launch.
-    pub pace: Pace,
+    pub duty_cycle: DutyCycle,
     device: DeviceInfo,
     run: u64,
     /// How many calls have been answered.
@@ -115,7 +115,7 @@ impl LeaseTable {
     pub fn new(device: DeviceInfo, run: u64) -> Self {
         Self {
             telemetry: Telemetry::default(),
-            pace: Pace::default(),
+            duty_cycle: DutyCycle::default(),
             device,
             run,
             replies: 0,
@@ -182,7 +182,7 @@ impl LeaseTable {
     /// Records a launch that has ended `now`, wanted or not. Returns its time plus the sleep that
     /// the volunteer's share requires.
     pub fn on_launch(&mut self, job_id: JobId, busy: Duration, now: Duration) -> Duration {
-        let cost = self.pace.on_launch(busy, now);
+        let cost = self.duty_cycle.on_launch(busy, now);
         self.telemetry.on_launch(job_id, cost);
         cost
     }
@@ -281,7 +281,7 @@ impl LeaseTable {
             loaded,
             wants_work,
             round_trip: self.round_trip.unwrap_or_default().into(),
-            longest_launch: self.pace.longest.into(),
+            longest_launch: self.duty_cycle.longest.into(),
             ..SyncRequest::default()
         };
         self.telemetry.fill_in(&mut request);
@@ -304,7 +304,7 @@ impl LeaseTable {
         self.failures.drain(..call.failures);
         self.result_queue.delivered(took);
         self.telemetry.on_reply(reply.wants_inventory);
-        self.pace.on_reply(now, reply.duty, self.held.iter().all(HeldLease::is_computed));
+        self.duty_cycle.on_reply(now, reply.duty, self.held.iter().all(HeldLease::is_computed));
         if call.has_no_payload {
             self.telemetry.latency = took;
         }

@@ -72,7 +72,7 @@ impl Wavefront {
     /// Notes that a tile's cells have arrived, or that its superstep has ended. Returns the halos
     /// that the tile now provides. The caller sends those for which [`wants`](Self::wants) is
     /// false.
-    pub fn rest(&mut self, tile: u32) -> Vec<Halo> {
+    pub fn tile_ready(&mut self, tile: u32) -> Vec<Halo> {
         let Some(own) = self.tiles.get_mut(&tile).filter(|own| own.superstep < self.supersteps.end)
         else {
             return Vec::new();
@@ -83,13 +83,13 @@ impl Wavefront {
         let halos: Vec<_> =
             self.tiling.neighbours(tile).map(|(side, _)| Halo { tile, side, superstep }).collect();
         for &halo in &halos {
-            self.hear(halo);
+            self.receive_halo(halo);
         }
         halos
     }
 
     /// Notes that a halo has arrived.
-    pub fn hear(&mut self, halo: Halo) {
+    pub fn receive_halo(&mut self, halo: Halo) {
         if let Some(taker) =
             self.tiling.neighbour(halo.tile, halo.side).filter(|_| self.wants(halo))
         {
@@ -121,7 +121,7 @@ impl Wavefront {
     }
 
     /// Notes that a launch has ended. The caller then passes each of its tiles to
-    /// [`rest`](Self::rest). Returns the tiles that have done the epoch's last superstep, with the
+    /// [`tile_ready`](Self::tile_ready). Returns the tiles that have done the epoch's last superstep, with the
     /// total time of each.
     pub fn finish(&mut self, tiles: &[u32], busy: Duration) -> Vec<(u32, Duration)> {
         let weight = |own: &Tile| own.first.as_secs_f64().max(1e-9);
@@ -171,16 +171,16 @@ mod tests {
                 wavefront.finish(&tiles, Duration::from_millis(1));
                 for tile in tiles {
                     taken[tile as usize] += 1;
-                    wavefront.rest(tile);
+                    wavefront.tile_ready(tile);
                 }
             }
             taken
         };
-        (0..4).for_each(|tile| _ = wavefront.rest(tile));
+        (0..4).for_each(|tile| _ = wavefront.tile_ready(tile));
         assert_eq!(run(&mut wavefront), [3, 2, 1, 0]);
-        wavefront.hear(Halo { tile: 4, side: 3, superstep: 1 });
+        wavefront.receive_halo(Halo { tile: 4, side: 3, superstep: 1 });
         assert_eq!(run(&mut wavefront), [4, 3, 2, 1]);
-        (2..5).for_each(|superstep| wavefront.hear(Halo { tile: 4, side: 3, superstep }));
+        (2..5).for_each(|superstep| wavefront.receive_halo(Halo { tile: 4, side: 3, superstep }));
         assert_eq!(run(&mut wavefront), [4; 4]);
     }
 }

@@ -114,8 +114,8 @@ impl<'a> Session<'a> {
                 self.running.as_ref().map_or(now, |Launch { run, start, end, .. }| {
                     if run.range.len() == 1 { end.saturating_sub(LAUNCH_TIME) } else { *start }
                 });
-            let pace = &self.lease_table.pace;
-            let rest = pace.resting_until(now).filter(|_| self.running.is_none());
+            let pace = &self.lease_table.duty_cycle;
+            let rest = pace.sleeping_until(now).filter(|_| self.running.is_none());
             let may_start = rest.is_none()
                 && !pace.is_stopped(now)
                 && (self.running.is_none() || pace.may_queue());

@@ -57,7 +57,9 @@ impl Tiles {
             self.epoch = lease.and_then(|lease| self.begin(tiling, lease, now, &mut means));
         }
         let Epoch { lease, number, front, size, coming, running } = self.epoch.as_mut()?;
-        self.heard.extract_if(.., |it| it.0 == lease.id).for_each(|(_, halo)| front.hear(halo));
+        self.heard
+            .extract_if(.., |it| it.0 == lease.id)
+            .for_each(|(_, halo)| front.receive_halo(halo));
         let mut resting = Vec::new();
         while let Some((tile, _)) = coming.pop_front_if(|(_, time)| *time <= now) {
             resting.push(tile);
@@ -82,13 +84,13 @@ impl Tiles {
             resting.extend(tiles);
         }
         for tile in resting {
-            let halos = front.rest(tile);
+            let halos = front.tile_ready(tile);
             self.to_send.extend(halos.into_iter().filter(|&halo| !front.wants(halo)));
         }
-        let rest = means.lease_table.pace.resting_until(now);
+        let rest = means.lease_table.duty_cycle.sleeping_until(now);
         if running.is_none()
             && rest.is_none()
-            && !means.lease_table.pace.is_stopped(now)
+            && !means.lease_table.duty_cycle.is_stopped(now)
             && let Some((superstep, tiles)) = front.start(size.parts())
         {
             let step: f64 =
@@ -130,7 +132,7 @@ impl Tiles {
         means.lease_table.telemetry.on_download(lease.job_id, all * bytes, took);
         let work = &means.truth.work;
         let front = Wavefront::new(tiling, number, &tiles);
-        let size = LaunchSize::new(work.kernel().shape, 1).fed(work);
+        let size = LaunchSize::new(work.kernel().shape, 1).within_input_limit(work);
         Some(Epoch { lease, number, front, size, coming, running: None })
     }
 

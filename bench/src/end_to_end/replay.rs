@@ -176,7 +176,7 @@ impl ReplayHost {
         let watts =
             self.spec.watts.map(|watts| ("watts.cpu".into(), watts.round().max(1.0).to_string()));
         let limits = LimitsFile::default().with(watts.as_slice())?.limits(&folder)?;
-        let config = idlegrid_agent::Config::steady(folder, link, limits);
+        let config = idlegrid_agent::Config::always_available(folder, link, limits);
         start_agent(idlegrid_agent::Config { sleeper: Some(self.spec.speed), ..config }).await
     }
 

@@ -187,7 +187,8 @@ impl Epoch {
             self.is_sending = true;
             return;
         }
-        while let Some((tile, busy)) = self.ended.pop_front_if(|_| lease_table.has_room()) {
+        while let Some((tile, busy)) = self.ended.pop_front_if(|_| lease_table.can_queue_results())
+        {
             let Some(cells) = self.tiles.remove(&tile) else { continue };
             let position = self.tiling.positions(self.number).start + u64::from(tile);
             lease_table.finish_tile(self.lease, position, busy, &cells);
@@ -210,7 +211,7 @@ impl Epoch {
         self.heard += halos.len() as u64;
         for halo in halos {
             self.halos.insert(halo, cells.split_to(self.tiling.halo_bytes(halo.side)));
-            self.wavefront.hear(halo);
+            self.wavefront.receive_halo(halo);
         }
         for (&tile, cells) in request.tiles.iter().zip(cells.chunks(tile_bytes)) {
             self.store_tile(tile, cells.to_vec());
@@ -225,7 +226,7 @@ impl Epoch {
 
     /// Stores a tile's cells between supersteps, and queues its halos for its neighbours.
     fn store_tile(&mut self, tile: u32, cells: Vec<u8>) {
-        for halo in self.wavefront.rest(tile) {
+        for halo in self.wavefront.tile_ready(tile) {
             let given = self.tiling.halo_of(&cells, halo.side);
             match self.wavefront.wants(halo) {
                 true => _ = self.halos.insert(halo, given.into()),

@@ -27,7 +27,7 @@ pub(crate) fn launch_size(work: &Work, device: &DeviceDescription) -> LaunchSize
         }
         DeviceKind::Cpu => LaunchSize::new(work.kernel().shape, device.width),
     };
-    size.fed(work)
+    size.within_input_limit(work)
 }
 
 impl Loaded {

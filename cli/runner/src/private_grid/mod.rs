@@ -120,8 +120,11 @@ impl PrivateGrid {
         std::fs::remove_dir_all(&folders).ok();
         for index in 0..flags.count() {
             let data = DataFolder::at(folders.join(index.to_string()))?;
-            let config =
-                idlegrid_agent::Config::steady(data, self.join_link.clone(), flags.limits(index));
+            let config = idlegrid_agent::Config::always_available(
+                data,
+                self.join_link.clone(),
+                flags.limits(index),
+            );
             let agent =
                 start_agent(idlegrid_agent::Config { kernel_cache: kernel_cache(), ..config })
                     .await?;

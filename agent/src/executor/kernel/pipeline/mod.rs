@@ -120,9 +120,9 @@ impl Pipeline {
     pub fn fill_queue(&mut self, lease_table: &mut LeaseTable, inputs: &mut Inputs) {
         self.epochs.sync_with_leases(lease_table);
         let now = self.device.time_origin.elapsed();
-        let duty_cycle = &lease_table.pace;
+        let duty_cycle = &lease_table.duty_cycle;
         self.sleep_ends =
-            duty_cycle.resting_until(now).map(|until| self.device.time_origin + until);
+            duty_cycle.sleeping_until(now).map(|until| self.device.time_origin + until);
         let queue_depth = match self.sleep_ends.is_some() || duty_cycle.is_stopped(now) {
             true => 0,
             false => 1 + usize::from(duty_cycle.may_queue()),

@@ -25,7 +25,7 @@ use tokio::task::JoinHandle;
 
 pub(crate) use self::messages::{DeviceSetup, Reply, Request};
 pub(crate) use self::sandbox::Sandbox;
-pub use self::serve::serve_if_asked;
+pub use self::serve::serve_if_kernel_process;
 use crate::child_processes::Registration;
 use crate::hardware::{Hardware, ListedDevice, ProcessOptions};
 use crate::input_file::InputFile;

@@ -15,7 +15,7 @@ use super::{DeviceSetup, Reply, Request};
 
 /// Call this first in `main`. If this process was started as a kernel process, it serves requests
 /// and never returns.
-pub fn serve_if_asked() {
+pub fn serve_if_kernel_process() {
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_none_or(|argument| argument != CHILD_FLAG) {
         LazyLock::force(&PROGRAM);
