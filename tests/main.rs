@@ -19,6 +19,7 @@ mod drivers;
 mod edit_loop;
 mod large_renders;
 mod leases;
+mod old_agents;
 mod operations;
 mod overload;
 mod packages;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use idlegrid_common::protocol::VERSION;
+use idlegrid_common::protocol::checks::InvalidRequest;
 use idlegrid_files::JobError;
 
 /// Each variant has its own HTTP status, and its text is for the caller.
@@ -10,34 +12,37 @@ pub enum ApiError {
     /// The call is malformed.
     #[error("{0}")]
     Malformed(String),
-    /// It has no token, or not the one that it needs.
+    /// The agent speaks this version of the protocol, and the server another.
+    #[error("{}", wrong_version(*.0))]
+    WrongVersion(u32),
+    /// The call has no token, or not the one that it needs.
     #[error("this call needs the header `Authorization: Bearer TOKEN` with {0}")]
     Unauthorised(&'static str),
-    /// Its name and password do not go together.
+    /// The name and the password do not match.
     #[error("the name or the password is wrong")]
     WrongPassword,
     /// The caller is known, and may not do this.
     #[error("{0}")]
     Forbidden(String),
-    /// Its body comes too slowly.
+    /// The body arrives too slowly.
     #[error("the body comes more slowly than 1 KiB a second")]
     TooSlow,
     /// The caller has asked for too much at once, and should wait this long.
     #[error("{0}; try again in {seconds} s", seconds = .1.as_secs() + 1)]
     TooMany(&'static str, Duration),
-    /// What it names does not exist.
+    /// What the call names does not exist.
     #[error("{0}")]
     NotFound(String),
-    /// What it names is no longer there.
+    /// What the call names existed, and no longer does.
     #[error("{0}")]
     Gone(String),
-    /// It does not fit the job's state.
+    /// The call does not fit the state of what it names.
     #[error("{0}")]
     Conflict(String),
-    /// Its body is over a limit.
+    /// The body is over a limit.
     #[error("{0}")]
     TooLarge(String),
-    /// The job in it cannot be run.
+    /// The submitted job cannot be run.
     #[error("{0}")]
     BadJob(String),
     /// The server has too much to do, and has room for the call after this long.
@@ -48,7 +53,24 @@ pub enum ApiError {
     Unavailable(&'static str),
 }
 
-/// A failure of the database or the blob store.
+fn wrong_version(version: u32) -> String {
+    let release = env!("CARGO_PKG_VERSION");
+    let advice = match version > VERSION {
+        true => "upgrade the server",
+        false => "upgrade the agent, which keeps its host and its credit",
+    };
+    format!(
+        "the agent speaks protocol version {version}, and this server (release {release}) only version {VERSION}; {advice}"
+    )
+}
+
+impl From<InvalidRequest> for ApiError {
+    fn from(error: InvalidRequest) -> Self {
+        Self::Malformed(error.to_string())
+    }
+}
+
+/// Treats the error as a failure of the database or the blob store. Its cause is logged, and not sent.
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         tracing::error!("{error:#}");
@@ -59,7 +81,7 @@ impl From<anyhow::Error> for ApiError {
 impl From<JobError> for ApiError {
     fn from(error: JobError) -> Self {
         match error {
-            JobError::Invalid(mistake) => Self::BadJob(mistake),
+            JobError::Invalid(cause) => Self::BadJob(cause),
             JobError::OutOfMemory(_) => Self::BadJob(error.to_string()),
             JobError::Io(error) => anyhow::Error::from(error).into(),
         }

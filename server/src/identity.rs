@@ -26,7 +26,7 @@ pub struct Identity {
 #[error(
     "the blob store {0} is no longer this grid's: it has been emptied, or a restored copy has taken it over"
 )]
-pub struct Dispossessed(String);
+pub struct BlobStoreLost(String);
 
 impl Identity {
     /// Refuses places that are not of one grid, and marks those that are new. With `accepts_loss`, a store that
@@ -61,9 +61,9 @@ impl Identity {
         Ok(Self { id: id.try_into()?, claim })
     }
 
-    /// Fails with [`Dispossessed`] unless the store still has this grid's claim.
+    /// Fails with [`BlobStoreLost`] unless the store still has this grid's claim.
     pub async fn check(&self, blobs: &Blobs) -> Result<()> {
-        ensure!(blobs.owner().await?.as_ref() == Some(&self.claim), Dispossessed(blobs.place()));
+        ensure!(blobs.owner().await?.as_ref() == Some(&self.claim), BlobStoreLost(blobs.place()));
         Ok(())
     }
 }

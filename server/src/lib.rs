@@ -7,20 +7,30 @@
 
 mod address;
 mod api_error;
+mod background;
 pub mod backup;
 mod blobs;
 mod cluster;
+mod commit;
 mod data_folder;
+mod dispatch;
 mod grid;
 mod http;
 mod identity;
+mod jobs;
 mod listener;
 mod metrics;
+mod monitoring;
 mod quotas;
-mod signer;
+mod settings;
 pub mod store;
 mod supervisor;
+mod sync;
 mod tally;
+mod telemetry;
+#[cfg(test)]
+mod testing;
+mod verification;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -188,7 +198,7 @@ impl Server {
             database,
             blobs,
             timing: config.timing,
-            memory: config.memory.unwrap_or_else(grid::memory_limit),
+            memory: config.memory.unwrap_or_else(jobs::memory_limit),
             settings: Settings {
                 admin_token: admin_token.clone(),
                 join_link: join_link.clone(),

@@ -78,7 +78,8 @@ fn a_time_of_day_is_by_the_owners_clock() {
     Process::ends_with(command.env("TZ", "<+0545>-5:45"), 0);
     let job = grid.status(job);
     assert_eq!(job.due.as_ref().unwrap().asked, "07:30+05:45");
-    assert_eq!((job.due.unwrap().at_ms % 86_400_000, job.spec.deadline), (105 * 60_000, None));
+    assert_eq!(job.due.unwrap().at_ms % 86_400_000, 105 * 60_000);
+    assert_eq!(job.spec.deadline.unwrap().to_string(), "07:30+05:45");
     assert_eq!(ask(&grid, &["jobs", "rerun", "1"])["due"]["asked"], "07:30+05:45");
 }
 

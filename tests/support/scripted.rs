@@ -27,7 +27,7 @@ impl Scripted {
         let secret = format!("{:x<32}", name.replace(|c: char| !c.is_ascii_alphanumeric(), "0"));
         let call = grid.request(Method::POST, "/api/v1/agent/join").bearer_auth(&link.token);
         let reply: JoinReply = call
-            .json(&json!({"version": 1, "name": name, "secret": secret}))
+            .json(&json!({"version": VERSION, "name": name, "secret": secret}))
             .send()
             .unwrap()
             .json()

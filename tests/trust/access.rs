@@ -94,7 +94,7 @@ const TABLE: &[(&str, [u16; 7])] = &[
 
 /// A good body for a call under `/api/v1/`.
 fn body(call: &str) -> Value {
-    let host = json!({"version": 1, "name": "pc", "secret": "s".repeat(32)});
+    let host = json!({"version": 2, "name": "pc", "secret": "s".repeat(32)});
     match call {
         "POST login" => json!({"name": "olga", "password": PASSWORD}),
         "POST accounts" => json!({"name": "new", "password": PASSWORD}),

@@ -18,7 +18,7 @@ on_both_databases!(
 );
 
 fn joining(grid: &Grid, link: &JoinLink, name: &str) -> reqwest::blocking::Response {
-    let request = json!({"version": 1, "name": name, "secret": format!("{name:x<32}")});
+    let request = json!({"version": 2, "name": name, "secret": format!("{name:x<32}")});
     Person(link.token.clone()).send(grid, "POST agent/join", request)
 }
 

@@ -247,7 +247,7 @@ fn a_cloned_data_folder_becomes_a_host_of_its_own(database: Database) {
 
     // No other host can make itself a new one.
     let split =
-        json!({"instance": 1, "host": {"version": 1, "name": "", "secret": "x".repeat(32)}});
+        json!({"instance": 1, "host": {"version": 2, "name": "", "secret": "x".repeat(32)}});
     let call = grid
         .request(Method::POST, "/api/v1/agent/split")
         .bearer_auth(Scripted::join(&grid, "s").secret);
@@ -278,7 +278,7 @@ fn an_old_agent_is_served_and_listed_and_one_that_cannot_be_is_told_what_it_need
             "Wh", "outdated"
         ]
     );
-    for (version, advice) in [(0, "only 1 to 1; upgrade the agent"), (9, "upgrade the server")] {
+    for (version, advice) in [(0, "only version 2; upgrade the agent"), (9, "upgrade the server")] {
         let call = grid.request(Method::POST, "/api/v1/agent/join").bearer_auth(&grid.link.token);
         let refusal = call
             .json(&json!({"version": version, "name": "", "secret": old.secret}))

@@ -3,6 +3,7 @@
 //! Only agents call. Every call is safe to repeat, unknown fields are ignored, and times are
 //! durations, so that no two clocks need agree.
 
+pub mod checks;
 mod exchange;
 mod host;
 mod power;

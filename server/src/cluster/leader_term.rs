@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::DropGuard;
 
 use super::Node;
-use crate::grid::Grid;
+use crate::grid::{Grid, GridConfig};
 use crate::http::{self, ClusterRole, Peers};
 use crate::store::{Election, Store, Term};
 
@@ -30,7 +30,14 @@ impl LeaderTerm {
             Store::open_in(&node.database, term).await.context("cannot open the database")?;
         let stop = node.stop.child_token();
         let stopper = stop.clone().drop_guard();
-        let grid = Grid::recover(store, node, stop).await.context("cannot recover the jobs")?;
+        let config = GridConfig {
+            blobs: node.blobs.clone(),
+            identity: node.identity.clone(),
+            supervisor: node.supervisor.clone(),
+            timing: node.timing,
+            memory: node.memory,
+        };
+        let grid = Grid::recover(store, config, stop).await.context("cannot recover the jobs")?;
         let peers = term.filter(|_| node.blobs.bucket().is_some());
         let peers = peers.map(|term| Peers { term, pass: node.pass });
         let app = http::app(Arc::clone(&grid), node.settings.clone(), peers).await?;
@@ -54,7 +61,7 @@ impl LeaderTerm {
     /// Stores the last telemetry, closes the database and resigns. Call it after the last call has been
     /// answered.
     pub async fn end(self, node: &Node) {
-        self.grid.store_notes().await;
+        self.grid.recorder.flush().await;
         self.grid.store.close().await;
         if let Some(term) = self.term {
             Election::new(&node.database).resign(term).await.ok();

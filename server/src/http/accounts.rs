@@ -10,8 +10,9 @@ use idlegrid_common::{AccountId, Digest};
 use super::auth::{Admin, Member, Token, require_enabled};
 use super::body::Message;
 use super::paging::Paging;
-use super::{App, AppState, secrets, to_the_end};
+use super::{App, AppState, secrets};
 use crate::api_error::ApiError;
+use crate::background::run_to_completion;
 use crate::listener::Origin;
 use crate::store::{Admission, NotAdded, Parent, Person, ROOT};
 
@@ -114,7 +115,7 @@ pub async fn list_accounts(
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Account>>, ApiError> {
     let accounts = app.grid.store.accounts(paging.cursor.unwrap_or(0), paging.limit()).await?;
-    let accounts = accounts.into_iter().map(|account| app.grid.with_rates(account)).collect();
+    let accounts = accounts.into_iter().map(|account| app.grid.power.with_rates(account)).collect();
     Ok(paging.page(accounts, |account| account.id.0))
 }
 
@@ -144,7 +145,7 @@ pub async fn change_account(
     }
     apply(app.clone(), id, change, token).await?;
     tracing::info!("{} changed the account {}", admin.name, person.name);
-    Ok(Json(app.grid.account(id).await?))
+    Ok(Json(app.grid.power.account_with_rates(id).await?))
 }
 
 /// Get the caller's own account, with its quotas and its credit.
@@ -154,7 +155,7 @@ pub async fn get_own_account(
     State(app): AppState,
     Member(person): Member,
 ) -> Result<Json<Account>, ApiError> {
-    Ok(Json(app.grid.account(person.id).await?))
+    Ok(Json(app.grid.power.account_with_rates(person.id).await?))
 }
 
 /// Change the caller's own password.
@@ -193,7 +194,7 @@ async fn apply(
         Some(password) => Some(app.passwords.hash(password).await?),
         None => None,
     };
-    Ok(to_the_end(async move {
+    Ok(run_to_completion(async move {
         if hash.is_some() {
             app.settings.codes.forget(id);
         }
@@ -203,7 +204,7 @@ async fn apply(
         // A host that has been shut out may have a call that waits for work.
         for (host, has_left) in app.grid.store.hosts_of(id).await? {
             if has_left || change.disabled == Some(true) {
-                app.grid.dismiss(host);
+                app.grid.dispatcher.dismiss(host);
             }
         }
         Ok(())

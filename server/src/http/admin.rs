@@ -21,7 +21,7 @@ const KEEP_DAYS: RangeInclusive<f64> = 1e-5..=36_500.0;
 #[utoipa::path(get, path = "/api/v1/settings", tag = "admin", security(("api_token" = ["admin"])),
     responses((status = OK, description = "The settings", body = GridSettings)))]
 pub async fn get_settings(State(app): AppState, _: Admin) -> Json<GridSettings> {
-    Json(app.grid.settings())
+    Json(app.grid.settings.get())
 }
 
 /// Replace the grid's settings.
@@ -71,7 +71,7 @@ async fn change(
             )));
         }
     }
-    let settings = app.grid.change_settings(settings).await?;
+    let settings = app.grid.settings.change(settings).await?;
     let time = settings.keep_days.map_or("ever".into(), |days| format!("{days} days"));
     tracing::info!("{} changed the settings; jobs are kept for {time}", admin.name);
     Ok(Json(settings))
@@ -81,7 +81,7 @@ async fn change(
 #[utoipa::path(get, path = "/api/v1/storage", tag = "admin", security(("api_token" = ["admin"])),
     responses((status = OK, description = "The figures", body = Storage)))]
 pub async fn get_storage(State(app): AppState, _: Admin) -> Result<Json<Storage>, ApiError> {
-    Ok(Json(app.grid.storage().await?))
+    Ok(Json(app.grid.storage.usage().await?))
 }
 
 /// Get the metrics, for Prometheus.
@@ -89,5 +89,5 @@ pub async fn get_storage(State(app): AppState, _: Admin) -> Result<Json<Storage>
     responses((status = OK, description = "The metrics", body = String, content_type = "application/openmetrics-text")))]
 pub async fn get_metrics(State(app): AppState, _: Admin) -> Result<impl IntoResponse, ApiError> {
     let media_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    Ok(([(CONTENT_TYPE, media_type)], app.grid.measure().await?))
+    Ok(([(CONTENT_TYPE, media_type)], app.grid.exporter.export().await?))
 }

@@ -13,7 +13,8 @@ use idlegrid_common::protocol::{
     SyncRequest, VERSION, plain_text,
 };
 use idlegrid_common::{ByteSize, Digest, HostId, frame};
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::allowance::FrameRoom;
 use super::auth::{Fetcher, Invited, unauthorised};
@@ -23,7 +24,7 @@ use super::download::File;
 use super::{App, AppState, body, download};
 use crate::api_error::ApiError;
 use crate::listener::Idle;
-use crate::quotas::Room;
+use crate::quotas::Quota;
 use crate::store::{Host, NewHost, Person};
 
 /// More than the longest lists that a call may have take.
@@ -44,6 +45,14 @@ pub async fn join_grid(
     Invited(link): Invited,
     Message(request): Message<JoinRequest>,
 ) -> Result<Json<JoinReply>, ApiError> {
+    if request.version != VERSION {
+        // An agent that was given its link as a flag joins at every start, and gets no further.
+        let known = app.grid.store.host(Digest::of(request.secret.as_bytes())).await?;
+        return Err(match known {
+            Some(host) => refuse_version(&app, &host, request.version),
+            None => ApiError::WrongVersion(request.version),
+        });
+    }
     enrol(&app, request, (&link.person, link.is_trusted, link.site.as_ref()), None).await
 }
 
@@ -61,8 +70,11 @@ pub async fn split_host(
     original: Host,
     Message(request): Message<SplitRequest>,
 ) -> Result<Json<JoinReply>, ApiError> {
-    app.grid.register_host(&original)?;
-    if !app.grid.is_copy(original.id, request.instance) {
+    app.grid.dispatcher.register_host(&original)?;
+    if request.host.version != VERSION {
+        return Err(refuse_version(&app, &original, request.host.version));
+    }
+    if !app.grid.dispatcher.is_copy(original.id, request.instance) {
         return Err(ApiError::Conflict(format!("no other agent is known as host {}", original.id)));
     }
     let lender = app
@@ -86,7 +98,6 @@ async fn enrol(
     (lender, is_trusted, site): (&Person, bool, Option<&SiteName>),
     copy_of: Option<HostId>,
 ) -> Result<Json<JoinReply>, ApiError> {
-    check_version(request.version)?;
     if !(32..=128).contains(&request.secret.len())
         || !request.secret.bytes().all(|byte| byte.is_ascii_alphanumeric())
     {
@@ -98,7 +109,7 @@ async fn enrol(
     let _turn = app.quota_turn(lender).await;
     let known = store.host(secret).await?;
     if known.is_none() {
-        Room::of(store, lender).await?.for_host()?;
+        Quota::of(store, lender).await?.check_host()?;
         lender
             .scope()
             .iter()
@@ -138,10 +149,12 @@ pub async fn sync_device(
     host: Host,
     body: Body,
 ) -> Result<impl IntoResponse, ApiError> {
-    app.grid.require_room()?;
+    app.grid.commits.require_room()?;
     let (request, payload, _room) = read_frame::<SyncRequest>(&app, &host, body).await?;
-    check_version(request.version)?;
-    Ok((Extension(Idle), Json(app.grid.sync(&host, request, payload).await?)))
+    if request.version != VERSION {
+        return Err(refuse_version(&app, &host, request.version));
+    }
+    Ok((Extension(Idle), Json(app.grid.sync.sync(&host, request, payload).await?)))
 }
 
 /// Trade a stepped job's halos, and fetch its tiles.
@@ -160,7 +173,7 @@ pub async fn exchange_halos(
     body: Body,
 ) -> Result<Response, ApiError> {
     let (request, cells, _room) = read_frame::<ExchangeRequest>(&app, &host, body).await?;
-    let (reply, cells) = app.grid.exchange(host.id, &request, &cells).await?;
+    let (reply, cells) = app.grid.halo_relay.exchange(host.id, &request, &cells).await?;
     let reply = frame::encode(&reply, &cells).map_err(anyhow::Error::from)?;
     Ok(([(CONTENT_TYPE, frame::MEDIA_TYPE)], reply).into_response())
 }
@@ -171,10 +184,10 @@ async fn read_frame<T: DeserializeOwned>(
     host: &Host,
     body: Body,
 ) -> Result<(T, Bytes, FrameRoom), ApiError> {
-    app.grid.register_host(host)?;
+    app.grid.dispatcher.register_host(host)?;
     let mut room = app.authenticator.allowances.frame(host.standing.volunteer);
     let make_room = |bytes| match room.grow(bytes) {
-        Err(_) if host.is_trusted() => Err(app.grid.retry_times.turn_away()),
+        Err(_) if host.is_trusted() => Err(app.grid.commits.overloaded()),
         grown => grown,
     };
     let body = body::whole(body, frame::HEAD_BYTES + frame::MAX_BYTES, make_room).await?;
@@ -182,8 +195,10 @@ async fn read_frame<T: DeserializeOwned>(
         let limit = ByteSize(MAX_MESSAGE_BYTES as u64);
         return Err(ApiError::TooLarge(format!("a frame's message has at most {limit}")));
     }
-    let (message, payload) =
-        frame::decode(&body).map_err(|it| ApiError::Malformed(it.to_string()))?;
+    let (message, payload) = frame::decode(&body).map_err(|error| match version_of(&body) {
+        Some(version) if version != VERSION => refuse_version(app, host, version),
+        _ => ApiError::Malformed(error.to_string()),
+    })?;
     Ok((message, body.slice_ref(payload), room))
 }
 
@@ -198,7 +213,7 @@ pub async fn note_rest(
     host: Host,
     Message(request): Message<RestRequest>,
 ) -> StatusCode {
-    app.grid.on_rest(&host, request.why);
+    app.grid.dispatcher.on_rest(&host, request.why);
     StatusCode::NO_CONTENT
 }
 
@@ -216,19 +231,25 @@ pub async fn get_input(
     Path(digest): Path<Digest>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {
-    app.grid.allow_input(&host, digest)?;
+    app.grid.dispatcher.allow_input(&host, digest)?;
     let blobs = app.grid.blobs.for_caller(host.is_trusted());
     download::send(&blobs, digest, "application/octet-stream", &headers).await
 }
 
-/// Every release serves all earlier versions.
-fn check_version(version: u32) -> Result<(), ApiError> {
-    if (1..=VERSION).contains(&version) {
-        return Ok(());
+/// The protocol version of a frame whose message may not otherwise parse.
+fn version_of(frame: &[u8]) -> Option<u32> {
+    #[derive(Deserialize)]
+    struct AnyMessage {
+        version: Option<u32>,
+        /// An `exchange` call has no version, but only in version 1 does it have this field.
+        of: Option<IgnoredAny>,
     }
-    let release = env!("CARGO_PKG_VERSION");
-    let older = if version > VERSION { "server" } else { "agent" };
-    Err(ApiError::Malformed(format!(
-        "the agent speaks protocol version {version}, and this server (release {release}) only 1 to {VERSION}; upgrade the {older}"
-    )))
+    let (AnyMessage { version, of }, _) = frame::decode(frame).ok()?;
+    version.or(of.map(|_| 1))
+}
+
+/// The error for a host's agent that speaks another protocol version. The host's status then gives that reason.
+fn refuse_version(app: &App, host: &Host, version: u32) -> ApiError {
+    app.grid.dispatcher.on_wrong_version(host, version);
+    ApiError::WrongVersion(version)
 }

@@ -62,7 +62,7 @@ extractor!(OwnJob, |parts, app| {
     let path = Path::from_request_parts(parts, app).await;
     let Path(id) = path.map_err(|error| ApiError::Malformed(error.body_text()))?;
     let uid = parts.headers.get(JOB_HEADER).map(|uid| uid.to_str().unwrap_or_default());
-    app.grid.allow_job(&owner, id, uid).await.map(|()| Self(id, owner))
+    app.grid.statuses.allow_access(&owner, id, uid).await.map(|()| Self(id, owner))
 });
 
 extractor!(Invited, |parts, app| {
@@ -150,7 +150,7 @@ impl Token {
         let person = &caller.person;
         !person.is_disabled
             && person.role >= Role::Owner
-            && app.grid.allow_job(person, job, None).await.is_ok()
+            && app.grid.statuses.allow_access(person, job, None).await.is_ok()
     }
 }
 

@@ -12,9 +12,10 @@ use utoipa::IntoParams;
 use super::auth::Submitter;
 use super::download::File;
 use super::paging::Paging;
-use super::{App, AppState, body, to_the_end};
+use super::{App, AppState, body};
 use crate::api_error::ApiError;
-use crate::quotas::Room;
+use crate::background::run_to_completion;
+use crate::quotas::Quota;
 use crate::store::Person;
 
 /// What the beginning of a file counts for, however short it is.
@@ -48,7 +49,7 @@ pub async fn delete_file(
     Submitter(person): Submitter,
     Path(digest): Path<Digest>,
 ) -> Result<StatusCode, ApiError> {
-    match app.grid.delete_upload(person.id, digest).await? {
+    match app.grid.collector.delete_upload(person.id, digest).await? {
         true => Ok(StatusCode::NO_CONTENT),
         false => Err(ApiError::NotFound(format!("you have no unused file {digest}"))),
     }
@@ -66,7 +67,7 @@ pub async fn get_file(
     Path(digest): Path<Digest>,
 ) -> Result<Json<FileStatus>, ApiError> {
     let blobs = &app.grid.blobs;
-    let _held = app.grid.blobs.guard(digest);
+    let _guard = app.grid.blobs.guard(digest);
     // Reading a file through takes long, so only an admin's call does. A job finds any damage later.
     let is_usable = match person.scope() {
         None => blobs.is_intact(digest).await?,
@@ -116,12 +117,12 @@ pub async fn put_file(
     let excess = ApiError::Malformed(format!("the body goes past the size, {size}"));
     let body = body::pieces(body, size, excess)?;
     let share = app.authenticator.allowances.upload(&person).await?;
-    let held = app.grid.blobs.guard(digest);
+    let guard = app.grid.blobs.guard(digest);
     reserve(&app, &person, digest, size).await?;
-    let receiving = to_the_end(async move {
+    let receiving = run_to_completion(async move {
         let blobs = &app.grid.blobs;
         let _share = share;
-        let _held = held;
+        let _guard = guard;
         let outcome = blobs.receive(person.id, digest, (offset.unwrap_or(0), size), body).await;
         let store = &app.grid.store;
         match outcome {
@@ -157,7 +158,7 @@ async fn reserve(app: &App, person: &Person, digest: Digest, size: u64) -> Resul
         )));
     }
     let bytes = size.max(counted.map_or(LEAST_CHARGE, |file| file.bytes));
-    Room::of(store, person).await?.for_files(&[(digest, bytes)], 0).await?;
+    Quota::of(store, person).await?.check_files(&[(digest, bytes)], 0).await?;
     Ok(store.record_partial_upload(person.id, digest, bytes).await?)
 }
 

@@ -20,7 +20,7 @@ use super::body::SMALL_BYTES;
 use super::{App, body, files};
 use crate::api_error::ApiError;
 use crate::blobs::write_stream;
-use crate::grid::Submission;
+use crate::jobs::Submission;
 use crate::store::Person;
 
 /// The most of a form that may be read and not yet taken. The parser would keep an endless head of a part.
@@ -85,7 +85,7 @@ async fn read_form(
     app: &App,
     person: &Person,
 ) -> Result<Submission, ApiError> {
-    let mut held = Vec::new();
+    let mut guards = Vec::new();
     let mut spec = None;
     let mut upload = Upload::default();
     let blobs = &app.grid.blobs;
@@ -107,7 +107,7 @@ async fn read_form(
             (Some("stored"), None) => {
                 for (name, digest) in read_json::<BTreeMap<String, Digest>>(field, "stored").await?
                 {
-                    held.push(blobs.guard(digest));
+                    guards.push(blobs.guard(digest));
                     let file = match files::may_use(app, person, digest).await? {
                         true => blobs.find(digest).await?,
                         false => None,
@@ -135,7 +135,7 @@ async fn read_form(
         }
     }
     let spec = spec.ok_or_else(|| ApiError::Malformed("the form has no field `spec`".into()))?;
-    Ok(Submission { spec, upload, held, key: None })
+    Ok(Submission { spec, upload, guards, key: None })
 }
 
 async fn read_small(mut field: Field<'_>, name: &str) -> Result<Vec<u8>, ApiError> {

@@ -14,8 +14,9 @@ use utoipa::IntoParams;
 use super::auth::{Admin, Member};
 use super::body::Message;
 use super::paging::Paging;
-use super::{App, AppState, to_the_end};
+use super::{App, AppState};
 use crate::api_error::ApiError;
+use crate::background::run_to_completion;
 use crate::store::{Host, HostFilter, Person};
 
 const DEFAULT_SPAN: u32 = 600;
@@ -46,8 +47,11 @@ pub async fn list_hosts(
     let state =
         state.map(|name| name.parse::<HostState>()).transpose().map_err(ApiError::Malformed)?;
     let wanted = state.map(|wanted| move |state| state == wanted);
-    let hosts =
-        app.grid.find_hosts(&filter, wanted, paging.cursor.unwrap_or(0), paging.limit()).await?;
+    let hosts = app
+        .grid
+        .fleet
+        .find_hosts(&filter, wanted, paging.cursor.unwrap_or(0), paging.limit())
+        .await?;
     Ok(paging.page(hosts, |host| host.id.0))
 }
 
@@ -72,7 +76,7 @@ pub async fn get_fleet(
     _: Member,
     Query(span): Query<Span>,
 ) -> Result<Json<FleetStatus>, ApiError> {
-    Ok(Json(app.grid.fleet_status(span.get()).await?))
+    Ok(Json(app.grid.fleet.status(span.get()).await?))
 }
 
 /// Get a host.
@@ -108,7 +112,7 @@ pub async fn change_host(
 ) -> Result<Json<HostStatus>, ApiError> {
     let host = visible(&app, &admin, id).await?;
     let changer = Arc::clone(&app);
-    to_the_end(async move {
+    run_to_completion(async move {
         if let Some(site) = site {
             changer.grid.store.set_site(id, site.as_ref()).await?;
             changer.authenticator.directory.forget_host_by_id(host.id).await;
@@ -119,9 +123,9 @@ pub async fn change_host(
         changer.grid.store.disable(id, disabled).await?;
         changer.authenticator.directory.forget_host_by_id(host.id).await;
         if disabled {
-            changer.grid.dismiss(id)
+            changer.grid.dispatcher.dismiss(id)
         } else {
-            changer.grid.on_enabled()
+            changer.grid.dispatcher.on_host_enabled()
         }
         tracing::info!(
             "{} {} host {id}",
@@ -166,7 +170,8 @@ pub async fn pardon_host(
     Admin(admin): Admin,
     Path(id): Path<HostId>,
 ) -> Result<Json<HostStatus>, ApiError> {
-    app.grid.pardon(&visible(&app, &admin, id).await?).await?;
+    app.grid.dispatcher.pardon(&visible(&app, &admin, id).await?);
+    app.grid.commits.flush_verdicts().await?;
     tracing::info!("{} pardoned host {id}", admin.name);
     status(&app, id).await
 }
@@ -198,14 +203,14 @@ async fn visible(app: &App, person: &Person, id: HostId) -> Result<Host, ApiErro
 }
 
 async fn status(app: &App, id: HostId) -> Result<Json<HostStatus>, ApiError> {
-    app.grid.host_statuses(&[id]).await?.pop().map(Json).ok_or_else(|| no_such_host(id))
+    app.grid.fleet.hosts(&[id]).await?.pop().map(Json).ok_or_else(|| no_such_host(id))
 }
 
 async fn dismiss(app: Arc<App>, host: Host) -> Result<StatusCode, ApiError> {
-    Ok(to_the_end(async move {
+    Ok(run_to_completion(async move {
         app.grid.store.dismiss(host.id).await?;
         app.authenticator.directory.forget_host_by_id(host.id).await;
-        app.grid.dismiss(host.id);
+        app.grid.dispatcher.dismiss(host.id);
         tracing::info!("host {} left: {}", host.id, host.name);
         Ok(StatusCode::NO_CONTENT)
     })

@@ -15,7 +15,7 @@ use super::auth::{OwnJob, Submitter};
 use super::body::Message;
 use super::paging::Paging;
 use crate::api_error::ApiError;
-use crate::grid::Change;
+use crate::jobs::Change;
 use crate::store::JobFilter;
 
 const MAX_WAIT_SECONDS: f64 = 60.0;
@@ -47,7 +47,7 @@ pub async fn list_jobs(
     let filter =
         JobFilter { scope: person.scope(), account, state, kind, text: q.unwrap_or_default() };
     let jobs =
-        app.grid.find_jobs(&filter, paging.cursor.unwrap_or(u64::MAX), paging.limit()).await?;
+        app.grid.statuses.find(&filter, paging.cursor.unwrap_or(u64::MAX), paging.limit()).await?;
     Ok(paging.page(jobs, |job| job.id.0))
 }
 
@@ -73,7 +73,7 @@ pub async fn get_job(
     let wait =
         Duration::try_from_secs_f64(patience.wait.unwrap_or(0.0).clamp(0.0, MAX_WAIT_SECONDS))
             .unwrap_or_default();
-    Ok(Json(app.grid.status(id, wait).await?))
+    Ok(Json(app.grid.statuses.get(id, wait).await?))
 }
 
 /// Delete a job that has ended.
@@ -90,7 +90,12 @@ pub async fn delete_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
 ) -> Result<StatusCode, ApiError> {
-    app.grid.delete(id).await.map(|()| StatusCode::NO_CONTENT)
+    let state = app.grid.statuses.get(id, Duration::ZERO).await?.state;
+    if !state.is_final() {
+        return Err(ApiError::Conflict(format!("job {id} is {state}; cancel it first")));
+    }
+    app.grid.collector.delete_job(id).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Cancel a job.
@@ -107,7 +112,7 @@ pub async fn cancel_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
 ) -> Result<Json<JobStatus>, ApiError> {
-    Ok(Json(app.grid.cancel(id).await?))
+    Ok(Json(app.grid.lifecycle.cancel(id).await?))
 }
 
 /// Pause a job.
@@ -124,7 +129,7 @@ pub async fn pause_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
 ) -> Result<Json<JobStatus>, ApiError> {
-    Ok(Json(app.grid.change(id, Change::Pause).await?))
+    Ok(Json(app.grid.lifecycle.change(id, Change::Pause).await?))
 }
 
 /// Resume a paused job.
@@ -139,7 +144,7 @@ pub async fn resume_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
 ) -> Result<Json<JobStatus>, ApiError> {
-    Ok(Json(app.grid.change(id, Change::Resume).await?))
+    Ok(Json(app.grid.lifecycle.change(id, Change::Resume).await?))
 }
 
 /// Accept a job's results unchecked.
@@ -156,7 +161,7 @@ pub async fn accept_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
 ) -> Result<Json<JobStatus>, ApiError> {
-    Ok(Json(app.grid.change(id, Change::Accept).await?))
+    Ok(Json(app.grid.lifecycle.change(id, Change::Accept).await?))
 }
 
 /// Change a job's priority, its deadline, or which hosts may be given it.
@@ -173,7 +178,7 @@ pub async fn change_job(
     OwnJob(id, _): OwnJob,
     Message(change): Message<JobChange>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    Ok(Json(app.grid.change(id, Change::Terms(change)).await?))
+    Ok(Json(app.grid.lifecycle.change(id, Change::Terms(change)).await?))
 }
 
 /// List who computed what, oldest first.
@@ -188,7 +193,7 @@ pub async fn list_attempts(
     OwnJob(id, _): OwnJob,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Attempt>>, ApiError> {
-    app.grid.status(id, Duration::ZERO).await?;
+    app.grid.statuses.get(id, Duration::ZERO).await?;
     let attempts = app.grid.store.attempts(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
     Ok(paging.page(attempts, |attempt| attempt.id))
 }
@@ -207,7 +212,7 @@ pub async fn list_contributions(
     OwnJob(id, _): OwnJob,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Contribution>>, ApiError> {
-    app.grid.status(id, Duration::ZERO).await?;
+    app.grid.statuses.get(id, Duration::ZERO).await?;
     let hosts =
         app.grid.store.contributions(id, paging.cursor.unwrap_or(0), paging.limit()).await?;
     Ok(paging.page(hosts, |part| part.host.0))

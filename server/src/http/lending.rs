@@ -56,11 +56,11 @@ async fn builds(app: &App) -> anyhow::Result<Vec<Build>> {
     responses((status = OK, description = "What it computes, and how to join it", body = GridInfo)))]
 pub async fn get_grid(State(app): AppState) -> Result<Json<GridInfo>, ApiError> {
     Ok(Json(GridInfo {
-        about: app.grid.settings().about,
+        about: app.grid.settings.get().about,
         release: env!("CARGO_PKG_VERSION").into(),
         address: app.settings.join_link.server.to_string(),
         open_signup: app.settings.open_signup,
-        hosts: app.grid.settings().hosts,
+        hosts: app.grid.settings.get().hosts,
         builds: builds(&app).await?,
     }))
 }
@@ -138,8 +138,8 @@ async fn lending(app: &App, person: &Person) -> Result<Json<Lending>, ApiError> 
     let store = &app.grid.store;
     let own = HostFilter { scope: Some(person.id), ..HostFilter::default() };
     let (account, hosts, leaders, kinds) = tokio::try_join!(
-        app.grid.account(person.id),
-        app.grid.find_hosts(&own, Some(|state| state != HostState::Left), 0, OWN_HOSTS),
+        app.grid.power.account_with_rates(person.id),
+        app.grid.fleet.find_hosts(&own, Some(|state| state != HostState::Left), 0, OWN_HOSTS),
         store.leaders(),
         store.latest_kinds(),
     )?;

@@ -49,7 +49,7 @@ pub use self::gateway::{ClusterRole, Gateway, Leader};
 use self::passwords::Passwords;
 pub use self::peers::Peers;
 pub use self::session::Codes;
-use crate::grid::{Grid, to_the_end};
+use crate::grid::Grid;
 use crate::store::Person;
 
 /// What the operator and the data folder have settled.

@@ -20,7 +20,7 @@ pub async fn get_power(
     Member(person): Member,
     Query(span): Query<Span>,
 ) -> Result<Json<PowerStatus>, ApiError> {
-    let mut status = app.grid.power_status(span.get()).await?;
+    let mut status = app.grid.power.status(span.get()).await?;
     status.sites.retain(|_, _| person.role == Role::Admin);
     Ok(Json(status))
 }
@@ -29,7 +29,7 @@ pub async fn get_power(
 #[utoipa::path(get, path = "/api/v1/power/settings", tag = "admin", security(("api_token" = ["admin"])),
     responses((status = OK, description = "The settings", body = PowerSettings)))]
 pub async fn get_power_settings(State(app): AppState, _: Admin) -> Json<PowerSettings> {
-    Json(app.grid.power_settings())
+    Json(PowerSettings::clone(&app.grid.power_caps.settings()))
 }
 
 /// Replace the caps on power, and the rates for energy.
@@ -43,7 +43,7 @@ pub async fn put_power_settings(
     Admin(admin): Admin,
     Message(settings): Message<PowerSettings>,
 ) -> Result<Json<PowerSettings>, ApiError> {
-    app.grid.change_power_settings(settings.clone()).await?;
+    app.grid.power_caps.change(settings.clone()).await?;
     tracing::info!("{} changed the caps or the rates", admin.name);
     Ok(Json(settings))
 }

@@ -15,6 +15,9 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = match self {
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
+            // An agent of version 1 shows the detail of a 400, keeps its identity and its results, and calls again.
+            // It would stop at a 401, and drop a stepped job's lease in silence at a 409.
+            Self::WrongVersion(_) => StatusCode::BAD_REQUEST,
             Self::Unauthorised(_) | Self::WrongPassword => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,

@@ -46,7 +46,7 @@ pub async fn follow_job(
     token: Token,
     Query(Span { seconds }): Query<Span>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let first = app.grid.status(id, Duration::ZERO).await?;
+    let first = app.grid.statuses.get(id, Duration::ZERO).await?;
     let deadline = seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
     let events =
         stream::unfold(Some((app, token, first, String::new())), move |state| async move {
@@ -64,7 +64,7 @@ pub async fn follow_job(
                 {
                     return None;
                 }
-                job = app.grid.status(id, EVENT_PAUSE).await.ok()?;
+                job = app.grid.statuses.get(id, EVENT_PAUSE).await.ok()?;
                 token.still_sees(&app, id).await.then_some(())?;
             }
         });
@@ -100,10 +100,10 @@ pub async fn get_preview(
     OwnJob(id, _): OwnJob,
     Query(Size { small, frame }): Query<Size>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let job = app.grid.status(id, Duration::ZERO).await?;
+    let job = app.grid.statuses.get(id, Duration::ZERO).await?;
     Ok((
         [(CONTENT_TYPE, Format::Png.media_type())],
-        app.grid.preview(&job, frame, small == Some(true)).await?,
+        app.grid.previews.preview(&job, frame, small == Some(true)).await?,
     ))
 }
 
@@ -119,8 +119,8 @@ pub async fn get_timeline(
     OwnJob(id, _): OwnJob,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Timeline>, ApiError> {
-    app.grid.status(id, Duration::ZERO).await?;
-    Ok(Json(app.grid.timeline(id, paging.cursor.unwrap_or(0), paging.limit()).await?))
+    app.grid.statuses.get(id, Duration::ZERO).await?;
+    Ok(Json(app.grid.statuses.timeline(id, paging.cursor.unwrap_or(0), paging.limit()).await?))
 }
 
 /// Get what the parts of a job cost.
@@ -135,6 +135,6 @@ pub async fn get_costs(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
 ) -> Result<Json<HeatMap>, ApiError> {
-    let job = app.grid.status(id, Duration::ZERO).await?;
-    Ok(Json(app.grid.heat_map(&job).await?))
+    let job = app.grid.statuses.get(id, Duration::ZERO).await?;
+    Ok(Json(app.grid.previews.heat_map(&job).await?))
 }

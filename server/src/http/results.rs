@@ -46,7 +46,7 @@ pub async fn get_result(
     Query(wanted): Query<Wanted>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, ApiError> {
-    let job = app.grid.status(id, Duration::ZERO).await?;
+    let job = app.grid.statuses.get(id, Duration::ZERO).await?;
     let format =
         job.spec.format(wanted.format).map_err(|error| ApiError::Malformed(error.to_string()))?;
     let store = &app.grid.store;
@@ -55,9 +55,12 @@ pub async fn get_result(
     let stem = format!("job-{id}");
     let (name, file) = match (wanted.frame, job.spec.frames()) {
         (Some(number), _) => {
-            let (numbers, blob) = app.grid.frame(&job, number, format).await?;
-            let blob =
-                app.grid.sound_output(&job, number - numbers.first, format, blob, true).await?;
+            let (numbers, blob) = app.grid.statuses.frame(&job, number, format).await?;
+            let blob = app
+                .grid
+                .assembler
+                .intact_output(&job, number - numbers.first, format, blob, true)
+                .await?;
             let file = download::send(&blobs, blob, format.media_type(), &headers).await?;
             (format!("{stem}-{}.{format}", numbers.padded(number)), file)
         }
@@ -70,7 +73,8 @@ pub async fn get_result(
             for frame in frames {
                 let index = frame.number - numbers.first;
                 let blob = frame.digest(format);
-                let blob = app.grid.sound_output(&job, index, format, blob, false).await?;
+                let blob =
+                    app.grid.assembler.intact_output(&job, index, format, blob, false).await?;
                 files.push((format!("{stem}-{}.{format}", numbers.padded(frame.number)), blob));
             }
             (format!("{stem}.{format}.zip"), download::send_as_zip(blobs, files))
@@ -78,8 +82,11 @@ pub async fn get_result(
         (None, None) => {
             let stored_as = if format == Format::Csv { Format::Npy } else { format };
             let output = store.output(id, stored_as).await?.ok_or_else(none)?;
-            let output =
-                app.grid.sound_output(&job, 0, stored_as, output, format == stored_as).await?;
+            let output = app
+                .grid
+                .assembler
+                .intact_output(&job, 0, stored_as, output, format == stored_as)
+                .await?;
             let file = match format {
                 Format::Csv => download::send_as_csv(&blobs, output, job.spec.headings()).await?,
                 _ => download::send(&blobs, output, format.media_type(), &headers).await?,
@@ -106,7 +113,7 @@ pub async fn list_frames(
     OwnJob(id, _): OwnJob,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Frame>>, ApiError> {
-    app.grid.status(id, Duration::ZERO).await?;
+    app.grid.statuses.get(id, Duration::ZERO).await?;
     let frames = match u32::try_from(paging.cursor.unwrap_or(0)) {
         Ok(first @ ..=LAST_FRAME) => app.grid.store.frames(id, first, paging.limit()).await?,
         _ => Vec::new(),

@@ -11,8 +11,9 @@ use idlegrid_common::{Digest, Invitation, JoinLink, SecretId};
 use super::auth::{Admin, Member};
 use super::body::Message;
 use super::paging::Paging;
-use super::{App, AppState, to_the_end};
+use super::{App, AppState};
 use crate::api_error::ApiError;
+use crate::background::run_to_completion;
 use crate::data_folder::{new_token, new_trusted_token};
 use crate::store::{Admission, NewSecret, Parent, Person, Purpose};
 
@@ -265,7 +266,7 @@ async fn revoke(
     purpose: Purpose,
     id: SecretId,
 ) -> Result<StatusCode, ApiError> {
-    let revoking = to_the_end(async move {
+    let revoking = run_to_completion(async move {
         let Some(holder) = app.grid.store.revoke(purpose, person.scope(), id).await? else {
             return Ok(None);
         };

@@ -20,8 +20,9 @@ use utoipa::ToSchema;
 use super::auth::{Member, Token, require_enabled};
 use super::body::Message;
 use super::directory::Credential;
-use super::{App, AppState, accounts, to_the_end};
+use super::{App, AppState, accounts};
 use crate::api_error::ApiError;
+use crate::background::run_to_completion;
 use crate::data_folder::new_token;
 use crate::listener::Origin;
 use crate::store::{Parent, Person};
@@ -140,7 +141,7 @@ pub async fn get_session(
     member: Result<Member, ApiError>,
 ) -> Result<Json<Session>, ApiError> {
     let account = match member {
-        Ok(Member(person)) => Some(app.grid.account(person.id).await?),
+        Ok(Member(person)) => Some(app.grid.power.account_with_rates(person.id).await?),
         Err(ApiError::Unauthorised(_) | ApiError::Forbidden(_)) => None,
         Err(passing) => return Err(passing),
     };
@@ -176,7 +177,11 @@ pub async fn start_session(
     let (status, Json(token)) =
         accounts::issue_login(&app, &person, TOKEN_NAME.into(), Some(parent)).await?;
     let cookie = set_cookie(&app, &headers, &token.secret.unwrap_or_default(), COOKIE_LIFE);
-    Ok((status, cookie, Json(Session { account: Some(app.grid.account(person.id).await?) })))
+    Ok((
+        status,
+        cookie,
+        Json(Session { account: Some(app.grid.power.account_with_rates(person.id).await?) }),
+    ))
 }
 
 /// Whose a sign-in link or a token is.
@@ -213,7 +218,7 @@ pub async fn end_session(
         && let Some(caller) =
             app.authenticator.directory.find(&app.grid.store, Credential::Token, token).await?
     {
-        to_the_end(async move {
+        run_to_completion(async move {
             app.grid.store.revoke_by_hash(token).await?;
             app.authenticator.directory.forget(caller.person.id).await;
             Ok(())

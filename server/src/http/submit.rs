@@ -20,8 +20,8 @@ use super::body::SMALL_BYTES;
 use super::download::File;
 use super::{App, AppState, body, files, form};
 use crate::api_error::ApiError;
-use crate::grid::{self, Submitted};
-use crate::quotas::Room;
+use crate::jobs::{self, Submitted};
+use crate::quotas::Quota;
 use crate::store::Person;
 
 /// An account that has used up its storage can still send files of this size again.
@@ -79,24 +79,24 @@ pub async fn submit_job(
     let key = key_in(call.headers())?;
     let store = &app.grid.store;
     let _share = app.authenticator.allowances.upload(&person).await?;
-    let room = Room::of(store, &person).await?;
+    let quota = Quota::of(store, &person).await?;
     // The job that a repeat stands for may itself have filled the quota.
     let is_repeat = match &key {
         Some(key) => store.job_for_key(person.id, key).await?.is_some(),
         None => false,
     };
-    let limit = match room
-        .storage()
+    let limit = match quota
+        .storage_left()
         .saturating_add(if is_repeat { person.quotas.storage } else { 0 })
         .saturating_add(SPARE_BYTES)
     {
-        limit @ ..MAX_UPLOAD_BYTES => (limit, room.lack_of_storage()),
+        limit @ ..MAX_UPLOAD_BYTES => (limit, quota.storage_exceeded()),
         _ => (MAX_UPLOAD_BYTES, files::too_large()),
     };
     let submission =
-        form::read(&app, &person, call, limit, if is_repeat { Ok(()) } else { room.for_job() })
+        form::read(&app, &person, call, limit, if is_repeat { Ok(()) } else { quota.check_job() })
             .await?;
-    submit(&app, &person, grid::Submission { key, ..submission }).await
+    submit(&app, &person, jobs::Submission { key, ..submission }).await
 }
 
 /// Run a job again, as a new job with the same files.
@@ -123,7 +123,7 @@ pub async fn rerun_job(
             text if text.is_empty() => None,
             text => body::parse(&text).map_err(|error| ApiError::Malformed(error.to_string()))?,
         };
-    let job = grid.store.job(id).await?.ok_or_else(|| grid::no_such_job(id))?;
+    let job = grid.store.job(id).await?.ok_or_else(|| jobs::no_such_job(id))?;
     let old = serde_json::to_value(JobSpec { name: job.name, ..job.spec })
         .and_then(serde_json::from_value);
     let mut keys: Map<String, Value> = old.map_err(anyhow::Error::from)?;
@@ -133,9 +133,9 @@ pub async fn rerun_job(
         JobSpec::read(keys.into()).map_err(|error| ApiError::BadJob(format!("spec: {error}")))?;
 
     let mut upload = Upload::default();
-    let mut held = Vec::new();
+    let mut guards = Vec::new();
     for (name, digest) in grid.store.uploads(id).await? {
-        held.push(grid.blobs.guard(digest));
+        guards.push(grid.blobs.guard(digest));
         let lost = || {
             ApiError::BadJob(format!(
                 "the server has lost the file {name:?}; submit the job afresh"
@@ -143,13 +143,13 @@ pub async fn rerun_job(
         };
         upload.add(&name, grid.blobs.find(digest).await?.ok_or_else(lost)?)?;
     }
-    submit(&app, &person, grid::Submission { spec, upload, held, key }).await
+    submit(&app, &person, jobs::Submission { spec, upload, guards, key }).await
 }
 
 async fn submit(
     app: &App,
     person: &Person,
-    mut submission: grid::Submission,
+    mut submission: jobs::Submission,
 ) -> Result<Response, ApiError> {
     let spec = &mut submission.spec;
     // Only an admin may spend somebody else's share of the grid.
@@ -159,7 +159,7 @@ async fn submit(
     if matches!(spec.kind, JobKind::Sleep(_)) && !app.settings.takes_sleep_jobs {
         return Err(ApiError::BadJob(SLEEP_IS_FOR_REPLAYS.into()));
     }
-    let (job, replayed) = match app.grid.submit(person, submission).await? {
+    let (job, replayed) = match app.grid.intake.submit(person, submission).await? {
         Submitted::New(job) => (job, None),
         Submitted::Again(job) => (job, Some([("idempotent-replayed", "true")])),
     };

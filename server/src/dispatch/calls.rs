@@ -1,0 +1,214 @@
+//! The dispatcher's steps in a `sync` call. [`crate::sync`] runs them in order, with the commit between them.
+
+use std::sync::Arc;
+
+use idlegrid_common::protocol::{
+    DeviceInfo, Grant, LONG_POLL, Lease, MAX_FAILURE_BYTES, Receipt, Report, SyncReply,
+    SyncRequest, VERSION, checks, indented, plain_lines, plain_text,
+};
+use idlegrid_common::{DeviceId, JobId};
+use idlegrid_scheduler::{Answer, Event, Ticket};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
+
+use super::{Dispatcher, FollowUp, State};
+use crate::api_error::ApiError;
+use crate::store::Host;
+
+/// The most that is kept of a device's name, and of its driver's.
+const MAX_NAME_BYTES: usize = 200;
+/// A volunteer's host may send this many times a job's blocks without being asked for them, and `SURPLUS_BLOCKS`
+/// more. With no limit it could fill the disk under a single lease.
+const SURPLUS_JOBS: u64 = 2;
+const SURPLUS_BLOCKS: u64 = 100;
+
+impl Dispatcher {
+    /// Checks a request, drops the claims whose signature is wrong, and records all but its results.
+    pub fn begin_call(&self, host: &Host, request: &mut SyncRequest) -> Result<(), ApiError> {
+        {
+            let state = self.lock();
+            checks::check_claims(request, |id| state.jobs.get(&id).map(|job| &*job.work))?;
+        }
+        for device in [&mut request.device].into_iter().chain(&mut request.custom_device) {
+            device.name = plain_text(&device.name, MAX_NAME_BYTES);
+            device.driver = plain_text(&device.driver, MAX_NAME_BYTES);
+        }
+        request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
+
+        let State { jobs, telemetry, .. } = &mut *self.lock();
+        for claim in &request.claims {
+            if let Some(job) = jobs.get_mut(&claim.lease.job_id) {
+                job.workers.entry(host.id).or_default();
+            }
+        }
+        telemetry.on_call(jobs, host, request, self.timing.heartbeat);
+        checks::trim_inventories(request, |id| jobs.get(&id).map(|job| &*job.work));
+        Ok(())
+    }
+
+    /// Returns a report's job if the report is fit to be stored, and otherwise the receipt that refuses it.
+    pub fn admit(
+        &self,
+        host: &Host,
+        request: &SyncRequest,
+        report: &Report,
+    ) -> Result<JobId, Receipt> {
+        let claim = request.claim(report.lease).ok_or(Receipt::Refused)?;
+        let job_id = claim.lease.job_id;
+        let state = self.lock();
+        let job = state.jobs.get(&job_id).ok_or(Receipt::JobOver)?;
+        let surplus = job.workers.get(&host.id).copied().unwrap_or(0);
+        let is_fit = checks::is_within_lease(report, claim)
+            && checks::has_expected_size(report, &job.work)
+            && (host.is_trusted()
+                || surplus <= SURPLUS_JOBS * job.work.order.blocks + SURPLUS_BLOCKS);
+        if is_fit { Ok(job_id) } else { Err(Receipt::Refused) }
+    }
+
+    /// The device, with its driver, on which the caller computes a job.
+    pub fn device_for<'a>(&self, job_id: JobId, request: &'a SyncRequest) -> &'a DeviceInfo {
+        device_for(&self.lock(), job_id, request)
+    }
+
+    /// Asks the scheduler for the reply to a call whose results have been committed. A call that wants work and
+    /// claims nothing may wait here until there is work.
+    pub async fn answer(
+        self: &Arc<Self>,
+        host: &Host,
+        request: SyncRequest,
+        receipts: Vec<Receipt>,
+    ) -> Result<SyncReply, ApiError> {
+        let id = DeviceId { host: host.id, index: request.device.index };
+        let is_copy = |instance| self.lock().copies.on_call(host.id, instance, id.index);
+        if request.instance.is_some_and(is_copy) {
+            // The scheduler must not see the call, since it would take the copy for the original.
+            return Ok(SyncReply {
+                version: VERSION,
+                receipts,
+                is_copy: true,
+                ..SyncReply::default()
+            });
+        }
+        self.record_failures(host, &request);
+        let began = Instant::now();
+        {
+            let State { jobs, telemetry, .. } = &mut *self.lock();
+            telemetry.on_claims(jobs, id, &request);
+        }
+        let device = request.device.clone();
+        let may_wait = request.claims.is_empty();
+        let answer = match host.is_disabled {
+            true => self.answer_disabled(host, &request).await,
+            false => self.ask_scheduler(id, request).await?,
+        };
+        self.metrics.leases_granted.inc_by(answer.granted.len() as u64);
+        let mut state = self.lock();
+        let stands_by = answer.duty.is_some_and(|duty| duty.stands_by);
+        state.telemetry.on_answer(id, stands_by, may_wait && !answer.granted.is_empty());
+        let grant = |lease| self.grant(&mut state, id, &device, lease);
+        Ok(SyncReply {
+            version: VERSION,
+            receipts,
+            kept: answer.kept,
+            grants: answer.granted.into_iter().filter_map(grant).collect(),
+            next_call: answer.next_call.into(),
+            waited: began.elapsed().into(),
+            is_copy: false,
+            wants_inventory: answer.wants_inventory,
+            duty: answer.duty,
+        })
+    }
+
+    /// Signs a new lease, and adds what the device needs to compute it. `None` if the job has ended meanwhile.
+    fn grant(
+        &self,
+        state: &mut State,
+        id: DeviceId,
+        device: &DeviceInfo,
+        lease: Lease,
+    ) -> Option<Grant> {
+        let job = state.jobs.get_mut(&lease.job_id)?;
+        job.workers.entry(id.host).or_default();
+        let migrations = state.scheduler.progress(lease.job_id).map_or(0, |it| it.migrations);
+        state.telemetry.on_grant(&mut job.telemetry, id, device, &lease, migrations);
+        Some(Grant {
+            mac: self.signer.sign(id.host, &lease),
+            work: Arc::clone(&job.work),
+            label: job.stored.spec.label(),
+            items: job.spawned_items.as_ref().map(|all| all.of_lease(&lease)).unwrap_or_default(),
+            lease,
+        })
+    }
+
+    /// Logs the failures that a call reports, and adds them to their jobs' statuses.
+    fn record_failures(&self, host: &Host, request: &SyncRequest) {
+        let id = DeviceId { host: host.id, index: request.device.index };
+        for failure in &request.failures {
+            let Some(claim) = request.claim(failure.lease) else { continue };
+            let job_id = claim.lease.job_id;
+            let cause = plain_lines(&failure.message, MAX_FAILURE_BYTES);
+            let mut state = self.lock();
+            let DeviceInfo { name, driver, .. } = device_for(&state, job_id, request);
+            let message = format!("{name} ({driver}) on {} (host {}): {cause}", host.name, host.id);
+            tracing::warn!("job {job_id}: {}", indented(&message));
+            let Some(job) = state.jobs.get_mut(&job_id) else { continue };
+            job.failures.record(id, message, failure.range.is_some() || failure.in_build);
+            if job.failures.begin_input_check() {
+                self.follow_up(FollowUp::CheckInputs(job_id));
+            }
+        }
+    }
+
+    /// A disabled host loses its leases. If it asks for work it waits, as any host does for which there is none.
+    async fn answer_disabled(self: &Arc<Self>, host: &Host, request: &SyncRequest) -> Answer {
+        self.dismiss(host.id);
+        if request.wants_work && request.claims.is_empty() {
+            let enabled = self.spawner.stop().run_until_cancelled(self.host_enabled.notified());
+            timeout(LONG_POLL, enabled).await.ok();
+        }
+        Answer::default()
+    }
+
+    async fn ask_scheduler(
+        self: &Arc<Self>,
+        device: DeviceId,
+        request: SyncRequest,
+    ) -> Result<Answer, ApiError> {
+        let (caller, mut answer) = oneshot::channel();
+        let _call = {
+            let mut state = self.lock();
+            state.tickets_issued += 1;
+            let ticket = Ticket(state.tickets_issued);
+            state.calls.insert(ticket, caller);
+            let request = Box::new(request);
+            self.handle(&mut state, Event::Called { ticket, host: device.host, request });
+            if let Ok(at_once) = answer.try_recv() {
+                return Ok(at_once);
+            }
+            WaitingCall { dispatcher: self, device, ticket }
+        };
+        let answer = self.spawner.stop().run_until_cancelled(answer).await.and_then(Result::ok);
+        answer.ok_or(ApiError::Unavailable("the server is stopping"))
+    }
+}
+
+fn device_for<'a>(state: &State, job_id: JobId, request: &'a SyncRequest) -> &'a DeviceInfo {
+    let is_custom = state.jobs.get(&job_id).is_some_and(|job| job.work.needs.custom);
+    request.custom_device.as_ref().filter(|_| is_custom).unwrap_or(&request.device)
+}
+
+/// Tells the scheduler if a call is dropped before its answer, so that no work is granted to a closed connection.
+struct WaitingCall<'a> {
+    dispatcher: &'a Arc<Dispatcher>,
+    device: DeviceId,
+    ticket: Ticket,
+}
+
+impl Drop for WaitingCall<'_> {
+    fn drop(&mut self) {
+        let mut state = self.dispatcher.lock();
+        if state.calls.remove(&self.ticket).is_some() {
+            self.dispatcher.handle(&mut state, Event::HungUp(self.device, self.ticket));
+        }
+    }
+}

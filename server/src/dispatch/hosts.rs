@@ -1,0 +1,96 @@
+//! Hosts: their standing, which inputs they may read, and the power that they may draw.
+
+use std::sync::Arc;
+
+use idlegrid_api::spec::SiteName;
+use idlegrid_common::protocol::Rest;
+use idlegrid_common::{Digest, HostId};
+use idlegrid_scheduler::{Caps, Event, Standing};
+use tokio::time::Instant;
+
+use super::Dispatcher;
+use crate::api_error::ApiError;
+use crate::store::Host;
+
+impl Dispatcher {
+    /// Tells the scheduler a host's stored standing, unless it knows the host, and the host's site. Otherwise it
+    /// would treat the host as new. Returns the present standing.
+    pub fn introduce(self: &Arc<Self>, host: &Host) -> Standing {
+        let mut state = self.lock();
+        if !state.scheduler.has_met(host.id) {
+            self.handle(&mut state, Event::Met(host.id, host.standing));
+        }
+        let site = host.site.as_ref().map(SiteName::id);
+        if state.scheduler.site(host.id) != site {
+            self.handle(&mut state, Event::Sited(host.id, site));
+        }
+        state.scheduler.standing(host.id)
+    }
+
+    /// Introduces a calling host to the scheduler, and refuses it if it is in quarantine.
+    pub fn register_host(self: &Arc<Self>, host: &Host) -> Result<(), ApiError> {
+        if !self.introduce(host).is_quarantined() {
+            return Ok(());
+        }
+        Err(ApiError::Forbidden(format!(
+            "host {} is in quarantine for returning wrong results; test its hardware, and ask the grid's admin for a pardon",
+            host.id
+        )))
+    }
+
+    /// Clears a host's strikes. That is durable once the waiting verdicts have been committed.
+    pub fn pardon(self: &Arc<Self>, host: &Host) {
+        self.introduce(host);
+        self.handle(&mut self.lock(), Event::Pardoned(host.id));
+    }
+
+    /// Takes a host's leases back at once.
+    pub fn dismiss(self: &Arc<Self>, host: HostId) {
+        let state = &mut *self.lock();
+        self.handle(state, Event::Dismissed(host));
+        state.telemetry.on_dismissal(&mut state.jobs, host);
+    }
+
+    /// Answers the waiting calls of all disabled hosts, so that one that has been enabled calls again.
+    pub fn on_host_enabled(&self) {
+        self.host_enabled.notify_waiters();
+    }
+
+    /// Records why a host's agent asks for no work.
+    pub fn on_rest(&self, host: &Host, why: Rest) {
+        self.lock().telemetry.fleet.on_rest(host, why);
+    }
+
+    /// Records that a host's agent speaks another protocol version, so that its status can say so.
+    pub fn on_wrong_version(&self, host: &Host, version: u32) {
+        self.lock().telemetry.fleet.on_wrong_version(host, version);
+    }
+
+    /// Whether an agent has been found to share its identity with an earlier one.
+    pub fn is_copy(&self, host: HostId, instance: u64) -> bool {
+        self.lock().copies.is_copy(host, instance)
+    }
+
+    /// Refuses unless the blob is an input of an open job on which the host has had a lease.
+    pub fn allow_input(self: &Arc<Self>, host: &Host, digest: Digest) -> Result<(), ApiError> {
+        self.register_host(host)?;
+        let state = self.lock();
+        let mut own_jobs = state.jobs.values().filter(|job| job.workers.contains_key(&host.id));
+        if own_jobs.any(|job| job.work.files().any(|file| file == digest)) {
+            return Ok(());
+        }
+        Err(match state.telemetry.fleet.host(host.id).and_then(|record| record.wrong_version()) {
+            Some(version) => ApiError::WrongVersion(version),
+            None if Instant::now() < self.claims_due_at => ApiError::Unavailable(
+                "the server has restarted, and has yet to hear of this host's leases",
+            ),
+            None => ApiError::NotFound(format!(
+                "no open job that this host works on has the input {digest}"
+            )),
+        })
+    }
+
+    pub(super) fn set_caps(self: &Arc<Self>, caps: Caps) {
+        self.handle(&mut self.lock(), Event::Capped(caps));
+    }
+}

@@ -1,0 +1,180 @@
+//! The jobs that have not ended: opening, changing and closing them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use idlegrid_api::JobState;
+use idlegrid_api::spec::{Hosts, JobSpec, Verify};
+use idlegrid_common::{HostId, JobId, Needs, Work};
+use idlegrid_jobs::Referee;
+use idlegrid_scheduler::{Arrangement, Checks, Costs, Delivery, Due, Event, Loop, Share};
+use tokio_util::sync::CancellationToken;
+
+use super::epochs::Epochs;
+use super::failures::Failures;
+use super::frames::{self, FrameTracker};
+use super::spawned_items::SpawnedItems;
+use super::{Dispatcher, FollowUp, State};
+use crate::store::{FinalStats, Job, now_ms};
+use crate::telemetry::{History, JobTelemetry, TrackedJob};
+
+/// All that the server keeps in memory of an open job, apart from the scheduler's own state.
+pub struct OpenJob {
+    /// Its row in the store.
+    pub stored: Job,
+    pub work: Arc<Work>,
+    pub failures: Failures,
+    pub telemetry: JobTelemetry,
+    /// Cancelled once the job's end is stored.
+    pub ended: CancellationToken,
+    /// Only for an animation.
+    pub frames: Option<FrameTracker>,
+    /// Only for a stepped job.
+    pub epochs: Option<Epochs>,
+    /// Only for a spawning job.
+    pub spawned_items: Option<SpawnedItems>,
+    /// The hosts that have had a lease on it, each with the number of blocks that it has sent unasked.
+    pub(super) workers: HashMap<HostId, u64>,
+    /// About how many of its attempts are in no attempt snapshot.
+    pub(super) attempts_since_snapshot: usize,
+}
+
+impl TrackedJob for OpenJob {
+    fn telemetry(&mut self) -> &mut JobTelemetry {
+        &mut self.telemetry
+    }
+
+    fn has_worker(&self, host: HostId) -> bool {
+        self.workers.contains_key(&host)
+    }
+}
+
+/// How far a job has come when it is opened.
+#[derive(Default)]
+pub struct JobProgress {
+    pub deliveries: Vec<Delivery>,
+    pub history: History,
+    pub spawned_items: Option<SpawnedItems>,
+}
+
+impl Dispatcher {
+    /// Offers a stored job to devices. Calls that wait for work are answered at once.
+    pub fn open(
+        self: &Arc<Self>,
+        job: Job,
+        work: Work,
+        costs: Option<Costs>,
+        JobProgress { deliveries, history, spawned_items }: JobProgress,
+    ) {
+        let job_id = job.id;
+        let count = work.order.blocks;
+        let costs = costs.map_or(Costs::even(count), |costs| costs.repeated_over(count));
+        let JobSpec { rule, placement, ref balancer, .. } = job.spec;
+        let spawned = spawned_items.as_ref().map_or(0, SpawnedItems::blocks);
+        let blocks = Box::new(Loop {
+            arrangement: Arrangement::new(&work, rule, placement, balancer, spawned),
+            group_size: work.order.group_size,
+            block_bytes: work.block_slice_bytes() + work.result_bytes() as u64,
+            needs: Needs { is_private: job.hosts() == Hosts::Trusted, ..work.needs.clone() },
+            frames: frames::for_scheduler(&job.spec, &work),
+            checks: Checks {
+                verify: job.spec.verify,
+                server_can_compute: Referee::can_compute(&job.spec.kind, &work),
+                key: self.signer.checking_key(),
+            },
+            ..Loop::new(costs, rule, job.spec.rule_params.clone())
+        });
+        let work = Arc::new(work);
+        let (frames, animation) = FrameTracker::new(job_id, &job.spec, &work, &deliveries).unzip();
+        if let Some(animation) = animation {
+            self.follow_up(FollowUp::MakeFrames(Box::new(animation)));
+        }
+        let fault = spawned_items.as_ref().and_then(SpawnedItems::fault).map(str::to_owned);
+        let share = self.share_of(&job);
+        let open = OpenJob {
+            telemetry: JobTelemetry::new(history, job.submitted_ms),
+            stored: job,
+            failures: Failures::default(),
+            ended: CancellationToken::new(),
+            frames,
+            epochs: work.tiling().map(|tiling| Epochs::new(tiling, &deliveries)),
+            spawned_items,
+            workers: HashMap::new(),
+            attempts_since_snapshot: deliveries.len(),
+            work,
+        };
+        let opened = Event::Opened { job_id, blocks, share, stored: deliveries };
+        let mut state = self.lock();
+        state.storage_failure = None;
+        state.jobs.insert(job_id, open);
+        match fault {
+            None => self.handle(&mut state, opened),
+            Some(fault) => self.fail(job_id, fault),
+        }
+    }
+
+    /// Replaces an open job's row by one that has been stored, and tells the scheduler of its new terms.
+    pub fn update(self: &Arc<Self>, job: Job) {
+        let id = job.id;
+        let events = [
+            Some(Event::Shared(id, self.share_of(&job))),
+            (job.hosts() == Hosts::Any).then_some(Event::OpenedToVolunteers(id)),
+            (job.spec.verify == Verify::None).then_some(Event::Waived(id)),
+        ];
+        let mut state = self.lock();
+        if let Some(open) = state.jobs.get_mut(&id) {
+            open.stored = job;
+        }
+        for event in events.into_iter().flatten() {
+            self.handle(&mut state, event);
+        }
+    }
+
+    /// Has a job ended without a result, as soon as that can be stored. It does not take the lock.
+    pub fn fail(&self, id: JobId, cause: String) {
+        self.follow_up(FollowUp::Fail(id, cause));
+    }
+
+    /// The figures to store with a job's end. `is_done` is false if it failed or was cancelled.
+    pub fn final_stats(&self, id: JobId, is_done: bool) -> FinalStats {
+        let State { scheduler, jobs, telemetry, .. } = &mut *self.lock();
+        let Some(job) = jobs.get_mut(&id) else { return FinalStats::default() };
+        telemetry.final_stats(&mut job.telemetry, &job.stored, &job.work, scheduler, is_done)
+    }
+
+    /// Forgets a job whose end has been stored, and wakes the calls that wait for that.
+    pub fn close(self: &Arc<Self>, id: JobId) {
+        let mut state = self.lock();
+        // The job stays in the map for this event, whose effects may end its epoch.
+        if state.jobs.contains_key(&id) {
+            self.handle(&mut state, Event::Closed(id));
+        }
+        if let Some(job) = state.jobs.remove(&id) {
+            job.ended.cancel();
+        }
+    }
+
+    /// Records that a job's inputs were found intact, after a [`FollowUp::CheckInputs`].
+    pub fn on_inputs_checked(&self, id: JobId) {
+        if let Some(job) = self.lock().jobs.get_mut(&id) {
+            job.failures.end_input_check();
+        }
+    }
+
+    /// Adds bytes of halos to a stepped job's traffic.
+    pub fn count_uploaded(&self, id: JobId, bytes: u64) {
+        if let Some(job) = self.lock().jobs.get_mut(&id) {
+            job.telemetry.history.traffic.uploaded += bytes;
+        }
+    }
+
+    fn share_of(&self, job: &Job) -> Share {
+        let due = job.due_ms.map(|due| {
+            let span = Duration::from_millis(due.saturating_sub(now_ms()));
+            Due { at: self.now() + span, span }
+        });
+        let is_paused = job.state == JobState::Paused;
+        Share { owner: job.spec.owner.id(), priority: job.spec.priority, is_paused, due }
+    }
+}

@@ -1,0 +1,231 @@
+//! Builds the parts that run a grid, starts their background work, and holds them for the HTTP handlers.
+//!
+//! Each folder uses only those before it: `telemetry`, `dispatch`, `commit`, `jobs`, and then `verification` and
+//! `monitoring`. Work goes the other way through channels.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use idlegrid_scheduler::Timing;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::background::Spawner;
+use crate::blobs::Blobs;
+use crate::commit::{CommitQueue, Committer, write_snapshots};
+use crate::data_folder::random_key;
+use crate::dispatch::{Dispatcher, PowerCaps};
+use crate::identity::Identity;
+use crate::jobs::{
+    Assembler, FollowUps, GarbageCollector, HaloRelay, Importer, Intake, Lifecycle, Previews,
+    Statuses,
+};
+use crate::metrics::Metrics;
+use crate::monitoring::{FleetView, MetricsExporter, PowerView, StorageMonitor};
+use crate::settings::SettingsCache;
+use crate::store::Store;
+use crate::supervisor::Supervisor;
+use crate::sync::SyncService;
+use crate::telemetry::Recorder;
+use crate::verification::Verifier;
+
+/// What a grid needs of its server, apart from the database.
+pub struct GridConfig {
+    pub blobs: Blobs,
+    pub identity: Identity,
+    pub supervisor: Supervisor,
+    pub timing: Timing,
+    /// The bytes of memory that the server may use.
+    pub memory: u64,
+}
+
+/// The parts of a running grid. They last for one leader term.
+pub struct Grid {
+    pub store: Arc<Store>,
+    pub blobs: Blobs,
+    /// Cancelled when the leader term ends.
+    pub stop: CancellationToken,
+    pub metrics: Arc<Metrics>,
+    pub settings: Arc<SettingsCache>,
+    pub dispatcher: Arc<Dispatcher>,
+    pub power_caps: Arc<PowerCaps>,
+    pub recorder: Arc<Recorder>,
+    pub commits: Arc<CommitQueue>,
+    pub sync: SyncService,
+    pub halo_relay: HaloRelay,
+    pub intake: Arc<Intake>,
+    pub statuses: Arc<Statuses>,
+    pub lifecycle: Arc<Lifecycle>,
+    pub assembler: Arc<Assembler>,
+    pub previews: Arc<Previews>,
+    pub collector: Arc<GarbageCollector>,
+    pub fleet: Arc<FleetView>,
+    pub power: Arc<PowerView>,
+    pub storage: Arc<StorageMonitor>,
+    pub exporter: MetricsExporter,
+}
+
+impl Grid {
+    /// Builds the parts, opens every job that had not ended, and starts the background work, which runs until
+    /// `stop` is cancelled.
+    pub async fn recover(
+        store: Store,
+        GridConfig { blobs, identity, supervisor, timing, memory }: GridConfig,
+        stop: CancellationToken,
+    ) -> Result<Arc<Self>> {
+        let store = Arc::new(store);
+        let spawner = Spawner::new(supervisor, stop.clone());
+        let metrics = Arc::new(Metrics::default());
+        // Wakes the garbage collector.
+        let garbage = Arc::new(Notify::new());
+        blobs.set_spent_keys(store.spent_keys().await?);
+        let settings = SettingsCache::load(store.clone(), garbage.clone()).await?;
+        let open_jobs = store.open_jobs().await?;
+        let lease_key = store.lease_key(random_key()?).await?;
+
+        let may_have_leases = !open_jobs.is_empty();
+        let (dispatcher, outputs) =
+            Dispatcher::new(timing, lease_key, may_have_leases, spawner.clone(), metrics.clone())?;
+        let power_caps = PowerCaps::load(store.clone(), dispatcher.clone()).await?;
+        let recorder = Arc::new(Recorder::new(store.clone(), dispatcher.clone()));
+        let (commits, commit_requests) = CommitQueue::new();
+
+        let statuses = Arc::new(Statuses {
+            store: store.clone(),
+            dispatcher: dispatcher.clone(),
+            settings: settings.clone(),
+            power_caps: power_caps.clone(),
+            grid_id: identity.id,
+            stop: stop.clone(),
+        });
+        let previews = Arc::new(Previews::new(
+            store.clone(),
+            blobs.clone(),
+            statuses.clone(),
+            spawner.clone(),
+        ));
+        let lifecycle = Arc::new(Lifecycle::new(
+            store.clone(),
+            dispatcher.clone(),
+            commits.clone(),
+            recorder.clone(),
+            statuses.clone(),
+            previews.clone(),
+        ));
+        let assembler = Arc::new(Assembler::new(
+            store.clone(),
+            blobs.clone(),
+            dispatcher.clone(),
+            commits.clone(),
+        ));
+        let collector = Arc::new(GarbageCollector::new(
+            store.clone(),
+            blobs.clone(),
+            identity.clone(),
+            dispatcher.clone(),
+            settings.clone(),
+            previews.clone(),
+            garbage.clone(),
+        ));
+        let intake = Arc::new(Intake {
+            store: store.clone(),
+            blobs: blobs.clone(),
+            dispatcher: dispatcher.clone(),
+            importer: Importer::new(memory),
+            lifecycle: lifecycle.clone(),
+            statuses: statuses.clone(),
+            settings: settings.clone(),
+            garbage: garbage.clone(),
+            spawner: spawner.clone(),
+        });
+        let follow_ups = FollowUps {
+            store: store.clone(),
+            blobs: blobs.clone(),
+            dispatcher: dispatcher.clone(),
+            assembler: assembler.clone(),
+            lifecycle: lifecycle.clone(),
+            collector: collector.clone(),
+            spawner: spawner.clone(),
+        };
+        let stale_previews = previews.clone();
+        let committer = Committer {
+            store: store.clone(),
+            dispatcher: dispatcher.clone(),
+            requests: commit_requests,
+            garbage,
+            on_revoked: Box::new(move |job| stale_previews.forget(job)),
+        };
+
+        let fleet = Arc::new(FleetView {
+            store: store.clone(),
+            dispatcher: dispatcher.clone(),
+            power_caps: power_caps.clone(),
+            recorder: recorder.clone(),
+        });
+        let power = Arc::new(PowerView {
+            store: store.clone(),
+            dispatcher: dispatcher.clone(),
+            power_caps: power_caps.clone(),
+            recorder: recorder.clone(),
+        });
+        let storage =
+            Arc::new(StorageMonitor { store: store.clone(), blobs: blobs.clone(), identity });
+
+        spawner.spawn(follow_ups.run(outputs.follow_ups));
+        // The rest starts only once every job is open. The garbage collector, for one, must see all their inputs.
+        intake.resume_all(open_jobs).await?;
+        for queue in [outputs.pair_comparisons, outputs.server_comparisons] {
+            let verifier = Verifier::new(store.clone(), blobs.clone(), dispatcher.clone());
+            spawner.spawn(verifier.run(queue, lifecycle.clone()));
+        }
+        spawner.spawn(blobs.clone().sweep());
+        spawner.spawn(storage.clone().run(spawner.clone(), timing.lease_timeout));
+        spawner.spawn(dispatcher.clone().run_timer());
+        spawner.spawn(recorder.clone().run());
+        spawner.spawn(write_snapshots(store.clone(), dispatcher.clone()));
+        spawner.spawn(collector.clone().run());
+        spawner.spawn(power_caps.clone().run());
+        spawner.spawn_on_thread("committer", committer.run())?;
+
+        Ok(Arc::new(Self {
+            sync: SyncService {
+                dispatcher: dispatcher.clone(),
+                commits: commits.clone(),
+                blobs: blobs.clone(),
+            },
+            halo_relay: HaloRelay {
+                store: store.clone(),
+                blobs: blobs.clone(),
+                dispatcher: dispatcher.clone(),
+                stop: stop.clone(),
+            },
+            exporter: MetricsExporter {
+                metrics: metrics.clone(),
+                store: store.clone(),
+                dispatcher: dispatcher.clone(),
+                commits: commits.clone(),
+                fleet: fleet.clone(),
+                power: power.clone(),
+                storage: storage.clone(),
+            },
+            store,
+            blobs,
+            stop,
+            metrics,
+            settings,
+            dispatcher,
+            power_caps,
+            recorder,
+            commits,
+            intake,
+            statuses,
+            lifecycle,
+            assembler,
+            previews,
+            collector,
+            fleet,
+            power,
+            storage,
+        }))
+    }
+}

@@ -1,0 +1,218 @@
+//! Opens jobs: a new one from its owner's files, or a stored one after a restart.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use idlegrid_api::JobStatus;
+use idlegrid_api::spec::JobSpec;
+use idlegrid_common::{Digest, JobId, Work};
+use idlegrid_files::Upload;
+use idlegrid_jobs::Prepared;
+use idlegrid_scheduler::Costs;
+use tokio::sync::Notify;
+
+use super::{Importer, Lifecycle, Statuses};
+use crate::api_error::ApiError;
+use crate::background::{Spawner, retry, run_to_completion};
+use crate::blobs::{BlobGuard, Blobs};
+use crate::dispatch::{Dispatcher, JobProgress, SpawnedItems, for_each_spawn_batch};
+use crate::quotas::Quota;
+use crate::settings::SettingsCache;
+use crate::store::{IdempotencyKey, Job, NewJob, Person, Price, Store};
+use crate::telemetry::History;
+
+/// A job as its owner sent it.
+pub struct Submission {
+    pub spec: JobSpec,
+    pub upload: Upload,
+    /// Keeps those of its files that are blobs already from being deleted.
+    pub guards: Vec<BlobGuard>,
+    /// Its `Idempotency-Key`.
+    pub key: Option<String>,
+}
+
+pub enum Submitted {
+    New(JobStatus),
+    /// The job that an earlier submission with the same key made.
+    Again(JobStatus),
+}
+
+impl Submission {
+    /// The key, with a hash of the spec and the files, by which a repeat of this submission is recognised.
+    fn idempotency_key(&self) -> anyhow::Result<Option<IdempotencyKey>> {
+        let Some(key) = self.key.clone() else { return Ok(None) };
+        let files = self.upload.files().map(|(name, file)| Ok((name, file.digest()?)));
+        let whole = serde_json::to_vec(&(&self.spec, files.collect::<anyhow::Result<Vec<_>>>()?))?;
+        Ok(Some(IdempotencyKey { key, hash: Digest::of(&whole) }))
+    }
+}
+
+pub struct Intake {
+    pub store: Arc<Store>,
+    pub blobs: Blobs,
+    pub dispatcher: Arc<Dispatcher>,
+    pub importer: Importer,
+    pub lifecycle: Arc<Lifecycle>,
+    pub statuses: Arc<Statuses>,
+    pub settings: Arc<SettingsCache>,
+    /// Wakes the garbage collector.
+    pub garbage: Arc<Notify>,
+    pub spawner: Spawner,
+}
+
+impl Intake {
+    /// Imports and stores a job. Returns once it is durable, and open to devices.
+    pub async fn submit(
+        self: &Arc<Self>,
+        person: &Person,
+        submission: Submission,
+    ) -> Result<Submitted, ApiError> {
+        let request = submission.idempotency_key()?;
+        if let Some(again) = self.repeated(person, request.as_ref()).await? {
+            return Ok(again);
+        }
+        let Submission { mut spec, upload, mut guards, .. } = submission;
+        let name = spec.name.take();
+        spec.hosts.get_or_insert(self.settings.get().hosts);
+        let (prepared, _memory) = self.importer.prepare(spec, &upload, self.blobs.drafts()).await?;
+        let operations = idlegrid_jobs::operations(&prepared);
+        let price = Price::of_block(operations, prepared.work.order.blocks);
+        let Prepared { spec, work, files, costs, warnings, arrays } = prepared;
+        // A sliced input may be the uploaded file itself, and must be moved only once.
+        let mut uploads = Vec::new();
+        let mut distinct = HashMap::new();
+        for (name, file) in upload.files() {
+            let digest = file.digest().map_err(anyhow::Error::from)?;
+            uploads.push((name.to_owned(), digest));
+            distinct.insert(digest, file.clone());
+        }
+        distinct.extend(work.files().zip(files));
+        let sizes: Vec<_> = distinct.iter().map(|(&digest, file)| (digest, file.length)).collect();
+
+        let result_bytes = work.stored_bytes();
+        Quota::of(&self.store, person).await?.check_job_and_files(&sizes, result_bytes).await?;
+        guards
+            .extend(try_join_all(distinct.into_values().map(|file| self.blobs.keep(file))).await?);
+        let mut cost_map = None;
+        if let Some(costs) = &costs {
+            let map =
+                self.blobs.put(costs.iter().flat_map(|cost| cost.to_le_bytes()).collect()).await?;
+            cost_map = Some(map.digest);
+            guards.push(map);
+        }
+
+        let spawned_items = SpawnedItems::from_roots(&self.blobs, &spec, &work).await?;
+        let progress = JobProgress { spawned_items, ..JobProgress::default() };
+
+        let this = Arc::clone(self);
+        let person = person.clone();
+        let add = async move {
+            let _changing = this.lifecycle.lock_changes().await;
+            let _guards = guards;
+            // Check again: the same submission, or another of this owner's, may have been added meanwhile.
+            if let Some(again) = this.repeated(&person, request.as_ref()).await? {
+                return Ok(again);
+            }
+            Quota::of(&this.store, &person)
+                .await?
+                .check_job_and_files(&sizes, result_bytes)
+                .await?;
+            let job = NewJob {
+                spec: &spec,
+                name: name.as_ref(),
+                request: request.as_ref(),
+                work: &work,
+                warnings: &warnings,
+                arrays: &arrays,
+                uploads: &uploads,
+                cost_map,
+                account: person.id,
+                files: &sizes,
+                price,
+            };
+            let added = this.store.add_job(job).await;
+            let job =
+                added.inspect_err(|_| this.spawner.spawn(Arc::clone(&this).resume_unopened()))?;
+            tracing::info!("job {} submitted: {:?}, {} blocks", job.id, spec.title(), job.blocks);
+            this.dispatcher.open(job.clone(), work, costs.map(Costs::mapped), progress);
+            Ok(Submitted::New(this.statuses.describe(job)))
+        };
+        // If the job is not added, the blobs that were kept for it are garbage.
+        run_to_completion(async { Ok(add.await) }).await?.inspect_err(|_| self.garbage.notify_one())
+    }
+
+    /// Opens the jobs that had not ended when the server stopped. A job that cannot be opened fails, and does not
+    /// stop the others. A failure of storage is returned, since it may pass.
+    pub async fn resume_all(&self, jobs: Vec<(Job, Work)>) -> Result<()> {
+        for (job, work) in jobs {
+            let id = job.id;
+            let Err(error) = self.resume(job, work).await else { continue };
+            if error.chain().any(|it| it.is::<sqlx::Error>() || it.is::<object_store::Error>()) {
+                return Err(error);
+            }
+            self.dispatcher.fail(id, format!("it cannot be taken up again: {error:#}"));
+        }
+        Ok(())
+    }
+
+    /// The job that an earlier submission with this key made, if there is one.
+    async fn repeated(
+        &self,
+        person: &Person,
+        request: Option<&IdempotencyKey>,
+    ) -> Result<Option<Submitted>, ApiError> {
+        let Some(IdempotencyKey { key, hash }) = request else { return Ok(None) };
+        match self.store.job_for_key(person.id, key).await? {
+            Some((job, earlier)) if earlier != *hash => Err(ApiError::BadJob(format!(
+                "the Idempotency-Key {key:?} is that of job {}, which has another spec or other files",
+                job.id
+            ))),
+            found => Ok(found.map(|(job, _)| Submitted::Again(self.statuses.describe(job)))),
+        }
+    }
+
+    /// Opens a stored job, with the blocks that it has already.
+    async fn resume(&self, job: Job, work: Work) -> Result<()> {
+        let id = job.id;
+        for host in self.store.contributors(id).await? {
+            self.dispatcher.introduce(&host);
+        }
+        let deliveries = self.store.deliveries(id).await?;
+        let accepted: u64 = deliveries.iter().map(|delivery| delivery.accepted.len()).sum();
+        tracing::info!("job {id} resumes with {accepted} of {} blocks", job.blocks);
+        let costs = self.stored_costs(id).await?;
+        let lanes = self.store.lanes(id, 0, u32::MAX).await?;
+        let history = History::resume(self.store.summary(id).await?, lanes);
+        let mut spawned_items = SpawnedItems::from_roots(&self.blobs, &job.spec, &work).await?;
+        if let Some(items) = &mut spawned_items {
+            for_each_spawn_batch(&self.store, id, |batch| items.add(batch)).await?;
+        }
+        self.dispatcher.open(job, work, costs, JobProgress { deliveries, history, spawned_items });
+        Ok(())
+    }
+
+    /// Opens any stored job that the dispatcher lacks. Adding a job may report an error, and still go through.
+    async fn resume_unopened(self: Arc<Self>) {
+        let look = || async {
+            let _frozen = self.lifecycle.freeze().await;
+            for (job, work) in self.store.open_jobs().await? {
+                if !self.dispatcher.state().jobs.contains_key(&job.id) {
+                    self.resume(job, work).await?;
+                }
+            }
+            Ok(())
+        };
+        retry("look for a new job", look).await;
+    }
+
+    /// A job's cost map. It only helps to size chunks, so a job whose map is lost goes on without one.
+    async fn stored_costs(&self, id: JobId) -> Result<Option<Costs>> {
+        let Some(digest) = self.store.cost_map(id).await? else { return Ok(None) };
+        let read =
+            |map: Bytes| Costs::mapped(map.as_chunks().0.iter().copied().map(u32::from_le_bytes));
+        Ok(self.blobs.get(digest).await?.map(read))
+    }
+}

@@ -1,0 +1,35 @@
+//! A job's life outside the scheduler, from its submission to its deletion.
+//!
+//! | part | does |
+//! |---|---|
+//! | [`Intake`] | imports and stores a new job, or reads one back after a restart, and opens it |
+//! | [`Statuses`] | says how a job stands |
+//! | [`Lifecycle`] | changes, cancels and ends a job |
+//! | [`Assembler`] | turns stored results into output files |
+//! | [`FollowUps`] | carries out what the dispatcher decides about a job |
+//! | [`HaloRelay`] | passes a stepped job's halos and tiles between devices |
+//! | [`Previews`] | makes previews and heat maps |
+//! | [`GarbageCollector`] | deletes jobs, and the blobs that nothing refers to |
+
+mod assembler;
+mod follow_ups;
+mod frames;
+mod garbage;
+mod halo_relay;
+mod importer;
+mod intake;
+mod lifecycle;
+mod previews;
+mod status;
+#[cfg(test)]
+mod tests;
+
+pub use self::assembler::Assembler;
+pub use self::follow_ups::FollowUps;
+pub use self::garbage::GarbageCollector;
+pub use self::halo_relay::HaloRelay;
+pub use self::importer::{Importer, memory_limit};
+pub use self::intake::{Intake, Submission, Submitted};
+pub use self::lifecycle::{Change, Lifecycle};
+pub use self::previews::Previews;
+pub use self::status::{Statuses, no_such_job, state_of};

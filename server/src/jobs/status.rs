@@ -1,0 +1,260 @@
+//! How a job stands: its row in the store, joined with what the dispatcher knows of it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use idlegrid_api::spec::Frames;
+use idlegrid_api::{Checking, Due, Format, HeatMap, JobState, JobStatus, Prospect, Timeline};
+use idlegrid_common::{Digest, JobId, Lack};
+use idlegrid_scheduler::{Progress, Stall};
+use tokio_util::sync::CancellationToken;
+
+use crate::api_error::ApiError;
+use crate::dispatch::{Dispatcher, PowerCaps, State};
+use crate::settings::SettingsCache;
+use crate::store::{Job, JobEnergy, JobFilter, Person, Store, now_ms};
+use crate::telemetry;
+
+const FLAGGED: &str = "a host that gave unchecked blocks to this result has been found wrong; \
+                       run the job again to be sure";
+
+/// Answers questions about jobs. It changes nothing.
+pub struct Statuses {
+    pub store: Arc<Store>,
+    pub dispatcher: Arc<Dispatcher>,
+    pub settings: Arc<SettingsCache>,
+    pub power_caps: Arc<PowerCaps>,
+    pub grid_id: Digest,
+    pub stop: CancellationToken,
+}
+
+impl Statuses {
+    /// Refuses unless the person may see the job. To anybody but its owner and the admins, a job does not exist.
+    /// If a `uid` is given, the job must have it.
+    pub async fn allow_access(
+        &self,
+        person: &Person,
+        id: JobId,
+        uid: Option<&str>,
+    ) -> Result<(), ApiError> {
+        if person.scope().is_none() && uid.is_none() {
+            return Ok(());
+        }
+        let facts = |job: &Job| (job.account, self.uid(job));
+        let open = self.dispatcher.state().jobs.get(&id).map(|job| facts(&job.stored));
+        let found = match open {
+            None => self.store.job(id).await?.as_ref().map(facts),
+            known => known,
+        };
+        let is_visible = |(account, _): &_| person.scope().is_none_or(|own| own == *account);
+        match (found.filter(is_visible), uid) {
+            (Some(_), None) => Ok(()),
+            (Some((_, own)), Some(uid)) if own == uid => Ok(()),
+            (None, None) => Err(no_such_job(id)),
+            (_, Some(_)) => Err(ApiError::Gone(format!(
+                "your job {id} is gone: it was deleted, or the grid was restored from a backup without it"
+            ))),
+        }
+    }
+
+    /// An id that no other job has, even after a restore makes the grid use job numbers again.
+    fn uid(&self, job: &Job) -> String {
+        self.grid_id.keyed([job.id.0, job.submitted_ms]).to_string()[..32].into()
+    }
+
+    /// The job's status, once it has ended or `wait` has passed.
+    pub async fn get(&self, id: JobId, wait: Duration) -> Result<JobStatus, ApiError> {
+        let ended = self.dispatcher.state().jobs.get(&id).map(|job| job.ended.clone());
+        if let Some(ended) = ended {
+            tokio::time::timeout(wait, self.stop.run_until_cancelled(ended.cancelled())).await.ok();
+            let job = self.dispatcher.state().jobs.get(&id).map(|job| job.stored.clone());
+            if let Some(status) = job.map(|job| self.describe(job))
+                && !ended.is_cancelled()
+            {
+                return Ok(status);
+            }
+        }
+        let job = self.store.job(id).await?.ok_or_else(|| no_such_job(id))?;
+        Ok(self.describe(job))
+    }
+
+    /// At most `limit` jobs with ids below `before`, newest first.
+    pub async fn find(
+        &self,
+        filter: &JobFilter,
+        before: u64,
+        limit: u32,
+    ) -> Result<Vec<JobStatus>> {
+        // The store cannot tell a queued job from a running one, so those are filtered here.
+        let open_state =
+            filter.state.filter(|state| matches!(state, JobState::Queued | JobState::Running));
+        let mut ids = self
+            .store
+            .find_jobs(filter, before, if open_state.is_some() { u32::MAX } else { limit })
+            .await?;
+        if let Some(wanted) = open_state {
+            let state = self.dispatcher.state();
+            let state_now =
+                |id| Some(state_of(&state.jobs.get(&id)?.stored, state.scheduler.progress(id)));
+            ids = ids
+                .into_iter()
+                .filter(|&id| state_now(id) == Some(wanted))
+                .take(limit as usize)
+                .collect();
+        }
+        Ok(self.store.jobs(&ids).await?.into_iter().map(|job| self.describe(job)).collect())
+    }
+
+    /// The status of a stored job, with what is known of it in memory.
+    pub fn describe(&self, job: Job) -> JobStatus {
+        let retention_ms = self.settings.job_retention().map(|time| time.as_millis() as u64);
+        let rates = self.power_caps.settings();
+        let state = self.dispatcher.state();
+        let open = state.jobs.get(&job.id);
+        let progress = state.scheduler.progress(job.id).filter(|_| !job.state.is_final());
+        let check_warnings = job.checking.into_iter().flat_map(Checking::warnings);
+        let check_warnings = check_warnings.chain(job.is_flagged.then(|| FLAGGED.to_owned()));
+        let stall = progress.and_then(|progress| progress.stall);
+        let obstacle = (state.storage_failure.clone().filter(|_| progress.is_some()))
+            .or_else(|| Some(explain_stall(stall?, job.id)))
+            .or_else(|| explain_lacks(state.scheduler.lacks(job.id)));
+        let blocks = progress.map_or(job.blocks, |progress| progress.blocks);
+        let drawn = open.map(|job| JobEnergy { joules: job.telemetry.history.joules, oead: None });
+        let spent = job.spent.or(drawn).unwrap_or_default();
+        let asked = job.spec.deadline.as_ref().map(ToString::to_string).unwrap_or_default();
+        let prospect = |at_ms| match (job.state, job.ended_ms) {
+            (JobState::Done, Some(ended)) if ended <= at_ms => Prospect::OnTime,
+            (JobState::Done, _) => Prospect::Late,
+            (_, Some(_)) => Prospect::Unknown,
+            (_, None) if now_ms() > at_ms => Prospect::Late,
+            (_, None) => state.scheduler.prospect(job.id),
+        };
+        JobStatus {
+            id: job.id,
+            uid: self.uid(&job),
+            hosts: job.hosts(),
+            awaits_check: stall.is_some(),
+            name: job.name.as_ref().map_or_else(|| job.spec.title(), ToString::to_string),
+            state: state_of(&job, progress),
+            waiting: progress
+                .and_then(|progress| why_waiting(&state, &job, progress, obstacle.as_deref())),
+            finish: job.finish,
+            due: job.due_ms.map(|at_ms| Due { asked, at_ms, prospect: prospect(at_ms) }),
+            energy: spent.joules.energy().priced(&rates),
+            oead: spent.oead,
+            formats: job.spec.formats().into(),
+            expires_ms: job.ended_ms.zip(retention_ms).map(|(ended, kept)| ended + kept),
+            progress: progress.map_or(job.blocks_stored, |progress| progress.stored) as f64
+                / blocks as f64,
+            blocks,
+            seconds_left: progress
+                .and_then(|progress| progress.time_left)
+                .map(|left| left.as_secs_f64()),
+            devices: progress.map_or(0, |progress| progress.devices),
+            spec: job.spec,
+            warnings: job.warnings.into_iter().chain(check_warnings).collect(),
+            arrays: job.arrays,
+            checking: job.checking.map(Checking::report),
+            flagged: job.is_flagged,
+            error: job.error,
+            obstacle,
+            trouble: open.and_then(|job| job.failures.summary()),
+            submitted_ms: job.submitted_ms,
+            ended_ms: job.ended_ms,
+        }
+    }
+
+    /// The numbers of all of an animation's frames, and the blob of one frame that has ended.
+    pub async fn frame(
+        &self,
+        &JobStatus { id, ref spec, .. }: &JobStatus,
+        number: u32,
+        format: Format,
+    ) -> Result<(Frames, Digest), ApiError> {
+        let numbers = spec.frames().filter(|all| (all.first..=all.last).contains(&number));
+        let numbers =
+            numbers.ok_or_else(|| ApiError::NotFound(format!("job {id} has no frame {number}")))?;
+        let early = || ApiError::Conflict(format!("frame {number} of job {id} has not ended"));
+        Ok((numbers, self.store.frame(id, number, format).await?.ok_or_else(early)?))
+    }
+
+    /// At most `limit` of a job's lanes, from the number `first` on.
+    pub async fn timeline(&self, id: JobId, first: u64, limit: u32) -> Result<Timeline> {
+        if let Some(job) = self.dispatcher.state().jobs.get(&id) {
+            return Ok(job.telemetry.history.timeline(first, limit, job.telemetry.age()));
+        }
+        let summary = self.store.summary(id).await?;
+        Ok(telemetry::timeline(&summary, first, self.store.lanes(id, first, limit).await?))
+    }
+
+    /// How long the parts of a loop took, as far as devices have reported.
+    pub(super) async fn reported_heat(&self, id: JobId) -> Result<Option<HeatMap>> {
+        if let Some(job) = self.dispatcher.state().jobs.get(&id) {
+            return Ok(job.telemetry.history.heat_map());
+        }
+        Ok(self.store.summary(id).await?.heat)
+    }
+}
+
+pub fn no_such_job(id: JobId) -> ApiError {
+    ApiError::NotFound(format!("there is no job {id}"))
+}
+
+/// A job's state. The store has a running job as queued, since only the scheduler knows that it has started.
+pub fn state_of(job: &Job, progress: Option<Progress>) -> JobState {
+    let has_started = progress.is_some_and(|progress| progress.started);
+    if job.state == JobState::Queued && has_started { JobState::Running } else { job.state }
+}
+
+/// Why an open job has no device working on it; `None` if it has.
+fn why_waiting(
+    state: &State,
+    job: &Job,
+    progress: Progress,
+    obstacle: Option<&str>,
+) -> Option<String> {
+    let is_failing = state.jobs.get(&job.id).is_some_and(|job| job.failures.summary().is_some());
+    let why = match obstacle {
+        _ if job.state == JobState::Paused => "it is paused",
+        Some(obstacle) => obstacle,
+        None if progress.stored == progress.blocks => {
+            "every block is in, and the result is being checked and put together"
+        }
+        None if is_failing => "devices have failed on it, and will try again shortly",
+        None if progress.devices > 0 => return None,
+        None if state.scheduler.is_capped_out() => "the caps on power leave no room for any device",
+        None if state.scheduler.devices_online() > 0 => {
+            "every device that can run it is on another job; it gets one when its owner's share and its priority allow"
+        }
+        None if state.telemetry.fleet.is_anybody_resting() => {
+            "no PC is free: those that are switched on are in use, or paused"
+        }
+        None => "no PC is connected",
+    };
+    Some(why.into())
+}
+
+fn explain_stall(stall: Stall, id: JobId) -> String {
+    let why = match stall {
+        Stall::Unchecked(blocks) => format!(
+            "{blocks} of its blocks wait to be checked by another volunteer, or another trusted host"
+        ),
+        Stall::Disputed(blocks) => format!(
+            "hosts disagree on {blocks} of its blocks, and there is no majority. One of them may be faulty, or \
+             the kernel may not give the same result every time"
+        ),
+    };
+    format!("{why}. To take the result as it is, use `idlegrid jobs accept {id}`")
+}
+
+/// Says why no device can run a job, given how many devices lack each thing.
+fn explain_lacks(lacks: BTreeMap<Lack, u64>) -> Option<String> {
+    let clause = |(lack, devices)| match devices {
+        1 => format!("1 device lacks {lack}"),
+        _ => format!("{devices} devices lack {lack}"),
+    };
+    let clauses: Vec<_> = lacks.into_iter().map(clause).collect();
+    (!clauses.is_empty()).then(|| format!("no connected device can run it: {}", clauses.join("; ")))
+}
