@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 use idlegrid_api::{GridSettings, SettingsChange, Storage};
 
 use super::auth::Admin;
-use super::body::Message;
+use super::wire::body::Message;
 use super::{App, AppState};
 use crate::api_error::ApiError;
 use crate::store::Person;

@@ -16,12 +16,13 @@ use idlegrid_common::{ByteSize, Digest, HostId, frame};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::allowance::FrameRoom;
+use super::auth::caller_cache::Credential;
+use super::auth::limits::FrameRoom;
 use super::auth::{Fetcher, Invited, unauthorised};
-use super::body::Message;
-use super::directory::Credential;
-use super::download::File;
-use super::{App, AppState, body, download};
+use super::wire::body::Message;
+use super::wire::download::File;
+use super::wire::{body, download};
+use super::{App, AppState};
 use crate::api_error::ApiError;
 use crate::listener::Idle;
 use crate::quotas::Quota;

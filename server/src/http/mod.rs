@@ -3,31 +3,14 @@
 mod accounts;
 mod admin;
 mod agents;
-mod allowance;
 mod auth;
-mod authenticator;
-mod body;
-mod description;
-mod directory;
-mod download;
-mod every_call;
-mod files;
-mod form;
-mod gateway;
-mod hosts;
+mod fleet;
+mod forwarding;
 mod jobs;
-mod lending;
+mod observe;
+mod openapi;
 mod pages;
-mod paging;
-mod passwords;
-mod peers;
-mod power;
-mod problem;
-mod progress;
-mod results;
-mod secrets;
-mod session;
-mod submit;
+mod wire;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -44,11 +27,15 @@ use utoipa::OpenApi;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
-use self::authenticator::Authenticator;
-pub use self::gateway::{ClusterRole, Gateway, Leader};
-use self::passwords::Passwords;
-pub use self::peers::Peers;
-pub use self::session::Codes;
+use self::accounts::{secrets, session};
+use self::auth::authenticator::Authenticator;
+use self::auth::passwords::Passwords;
+use self::auth::sign_in_codes::Codes;
+use self::fleet::{hosts, lending, power};
+pub use self::forwarding::gateway::{ClusterRole, Gateway, Leader};
+use self::forwarding::peers;
+pub use self::forwarding::peers::Peers;
+use self::jobs::{files, progress, results, submit};
 use crate::grid::Grid;
 use crate::store::Person;
 
@@ -93,7 +80,7 @@ pub async fn app(
     settings: Settings,
     peers: Option<Peers>,
 ) -> anyhow::Result<Router> {
-    let (router, description) = OpenApiRouter::with_openapi(description::Head::openapi())
+    let (router, description) = OpenApiRouter::with_openapi(openapi::Head::openapi())
         .routes(routes!(get_health))
         .routes(routes!(get_description))
         .routes(routes!(submit::submit_job, jobs::list_jobs).layer(DefaultBodyLimit::disable()))
@@ -148,7 +135,7 @@ pub async fn app(
         .routes(routes!(agents::note_rest))
         .routes(routes!(agents::get_input))
         .split_for_parts();
-    let description = description::finish(description).into();
+    let description = openapi::finish(description).into();
 
     let (passwords, quota_turn) = Default::default();
     let app = Arc::new(App {
@@ -163,7 +150,7 @@ pub async fn app(
     app.authenticator.directory.learn_hosts(&app.grid.store).await?;
     let router = router
         .merge(pages::routes())
-        .layer(middleware::from_fn_with_state(Arc::clone(&app), every_call::observe))
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), observe::observe))
         .with_state(app);
     Ok(match peers {
         Some(peers) => router.layer(middleware::from_fn_with_state(peers, peers::receive)),

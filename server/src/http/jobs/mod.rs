@@ -1,5 +1,11 @@
 //! Jobs that have been submitted.
 
+pub mod files;
+mod form;
+pub mod progress;
+pub mod results;
+pub mod submit;
+
 use std::time::Duration;
 
 use axum::Json;
@@ -12,8 +18,8 @@ use utoipa::IntoParams;
 
 use super::AppState;
 use super::auth::{OwnJob, Submitter};
-use super::body::Message;
-use super::paging::Paging;
+use super::wire::body::Message;
+use super::wire::paging::Paging;
 use crate::api_error::ApiError;
 use crate::jobs::Change;
 use crate::store::JobFilter;

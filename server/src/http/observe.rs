@@ -17,8 +17,9 @@ use idlegrid_common::SplitMix64;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::session::PAGE_HEADER;
-use super::{AppState, problem};
+use super::AppState;
+use super::auth::cookie::PAGE_HEADER;
+use super::wire::problem;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_ID_BYTES: usize = 64;

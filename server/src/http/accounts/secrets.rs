@@ -8,13 +8,13 @@ use axum::http::StatusCode;
 use idlegrid_api::{NewInvitation, NewLink, NewToken, Page, Role, Secret};
 use idlegrid_common::{Digest, Invitation, JoinLink, SecretId};
 
-use super::auth::{Admin, Member};
-use super::body::Message;
-use super::paging::Paging;
-use super::{App, AppState};
 use crate::api_error::ApiError;
 use crate::background::run_to_completion;
 use crate::data_folder::{new_token, new_trusted_token};
+use crate::http::auth::{Admin, Member};
+use crate::http::wire::body::Message;
+use crate::http::wire::paging::Paging;
+use crate::http::{App, AppState};
 use crate::store::{Admission, NewSecret, Parent, Person, Purpose};
 
 /// With this many of a kind, anybody but an admin can make no more. They can still sign in.

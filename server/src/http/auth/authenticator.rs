@@ -7,11 +7,11 @@ use axum::http::request::Parts;
 use idlegrid_api::Role;
 use idlegrid_common::Digest;
 
-use super::allowance::Allowances;
-use super::auth::{line, require_enabled, unauthorised};
-use super::directory::{Caller, Credential, Directory};
-use super::{Settings, session};
+use super::caller_cache::{Caller, Credential, Directory};
+use super::limits::Allowances;
+use super::{cookie, line, require_enabled, unauthorised};
 use crate::api_error::ApiError;
+use crate::http::Settings;
 use crate::listener::Origin;
 use crate::store::Store;
 
@@ -19,7 +19,7 @@ pub struct Authenticator {
     pub directory: Directory,
     pub allowances: Allowances,
     /// The name of a session's cookie.
-    pub cookie: String,
+    pub cookie_name: String,
     is_proxied: bool,
 }
 
@@ -28,7 +28,7 @@ impl Authenticator {
         Self {
             directory: Directory::new(&settings.admin_token, &settings.join_link.token),
             allowances: Allowances::default(),
-            cookie: session::cookie_name(&settings.join_link.token),
+            cookie_name: cookie::cookie_name(&settings.join_link.token),
             is_proxied: settings.is_proxied,
         }
     }
@@ -37,7 +37,7 @@ impl Authenticator {
     pub fn secret_in(&self, parts: &Parts, kind: Credential) -> Result<Digest, ApiError> {
         let secret = match bearer(parts) {
             None if kind == Credential::Token => {
-                session::token_in(&self.cookie, &parts.method, &parts.headers)?
+                cookie::token_in(&self.cookie_name, &parts.method, &parts.headers)?
             }
             given => given,
         };

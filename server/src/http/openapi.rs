@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, OpenApi, Ref, RefOr, ResponseBuilder};
 
-use super::problem::MEDIA_TYPE;
+use super::wire::problem::MEDIA_TYPE;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(

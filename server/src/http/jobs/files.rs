@@ -9,12 +9,13 @@ use idlegrid_common::{ByteSize, Digest};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::auth::Submitter;
-use super::download::File;
-use super::paging::Paging;
-use super::{App, AppState, body};
 use crate::api_error::ApiError;
 use crate::background::run_to_completion;
+use crate::http::auth::Submitter;
+use crate::http::wire::body;
+use crate::http::wire::download::File;
+use crate::http::wire::paging::Paging;
+use crate::http::{App, AppState};
 use crate::quotas::Quota;
 use crate::store::Person;
 

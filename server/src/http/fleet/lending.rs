@@ -17,11 +17,12 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 
-use super::auth::{Lender, Unauthenticated};
-use super::body::Message;
-use super::download::File;
-use super::{App, AppState, download};
 use crate::api_error::ApiError;
+use crate::http::auth::{Lender, Unauthenticated};
+use crate::http::wire::body::Message;
+use crate::http::wire::download;
+use crate::http::wire::download::File;
+use crate::http::{App, AppState};
 use crate::store::{HostFilter, Person};
 
 const MAX_BUILDS: usize = 100;

@@ -15,10 +15,10 @@ use idlegrid_common::Digest;
 use idlegrid_files::Bundle;
 use idlegrid_jobs::array::CsvWriter;
 use idlegrid_jobs::array::npy::Header;
+use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use utoipa::ToSchema;
 
-use super::peers::Errand;
 use crate::api_error::ApiError;
 use crate::blobs::{Blobs, lost};
 
@@ -26,6 +26,13 @@ use crate::blobs::{Blobs, lost};
 #[derive(ToSchema)]
 #[schema(value_type = String, format = Binary)]
 pub struct File(#[expect(dead_code, reason = "it exists for the API's description")] Vec<u8>);
+
+/// The body of a reply, for a follower to fetch.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Errand {
+    pub key: String,
+    pub range: Range<u64>,
+}
 
 pub async fn send(
     blobs: &Blobs,

@@ -13,11 +13,11 @@ use serde::Deserialize;
 use tokio::time::Instant;
 use utoipa::IntoParams;
 
-use super::AppState;
-use super::auth::{OwnJob, Token};
-use super::download::File;
-use super::paging::Paging;
 use crate::api_error::ApiError;
+use crate::http::AppState;
+use crate::http::auth::{OwnJob, Token};
+use crate::http::wire::download::File;
+use crate::http::wire::paging::Paging;
 
 /// A status is looked at this often, and at once when the job ends.
 const EVENT_PAUSE: Duration = Duration::from_millis(250);

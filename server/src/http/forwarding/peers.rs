@@ -4,7 +4,6 @@
 //! answer is a blob, the leader only says which, and the follower sends it from the bucket.
 
 use std::net::IpAddr;
-use std::ops::Range;
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -19,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::api_error::ApiError;
+use crate::http::wire::download::Errand;
 use crate::listener::ConnectionInfo;
 use crate::store::Term;
 
@@ -39,13 +39,6 @@ pub struct Escort {
     pub pass: Digest,
     /// Where the follower had the call from.
     pub origin: IpAddr,
-}
-
-/// The body of a reply, for a follower to fetch.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Errand {
-    pub key: String,
-    pub range: Range<u64>,
 }
 
 pub fn to_header(message: &impl Serialize) -> anyhow::Result<HeaderValue> {

@@ -16,10 +16,12 @@ use idlegrid_files::{Draft, Upload};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::body::SMALL_BYTES;
-use super::{App, body, files};
+use super::files;
 use crate::api_error::ApiError;
 use crate::blobs::write_stream;
+use crate::http::App;
+use crate::http::wire::body;
+use crate::http::wire::body::SMALL_BYTES;
 use crate::jobs::Submission;
 use crate::store::Person;
 

@@ -20,12 +20,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use tower::ServiceExt;
 
-use super::auth;
-use super::authenticator::Authenticator;
-use super::peers::{self, ERRAND, ESCORT, Errand, Escort, MISDIRECTED};
-use super::{Settings, body, every_call, pages, problem};
+use super::peers::{self, ERRAND, ESCORT, Escort, MISDIRECTED};
 use crate::api_error::ApiError;
 use crate::blobs::Blobs;
+use crate::http::auth::authenticator::Authenticator;
+use crate::http::wire::download::Errand;
+use crate::http::wire::{body, problem};
+use crate::http::{Settings, auth, observe, pages};
 use crate::listener::Idle;
 use crate::store::{Store, Term};
 
@@ -109,7 +110,7 @@ impl Gateway {
         let follower = pages::routes()
             .route("/healthz", get(get_health))
             .layer(middleware::map_response(problem::from_plain_error))
-            .layer(middleware::map_response(async |reply| every_call::confine(reply)))
+            .layer(middleware::map_response(async |reply| observe::confine(reply)))
             .fallback(pass_on)
             .with_state(state);
         Self { role, follower }

@@ -4,11 +4,11 @@ use axum::Json;
 use axum::extract::{Query, State};
 use idlegrid_api::{PowerSettings, PowerStatus, Role};
 
-use super::AppState;
-use super::auth::{Admin, Member};
-use super::body::Message;
 use super::hosts::Span;
 use crate::api_error::ApiError;
+use crate::http::AppState;
+use crate::http::auth::{Admin, Member};
+use crate::http::wire::body::Message;
 
 /// Get the grid's power, against its budget over time.
 ///

@@ -1,5 +1,8 @@
 //! Signing up and in, and looking after accounts.
 
+pub mod secrets;
+pub mod session;
+
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
@@ -8,9 +11,9 @@ use idlegrid_api::{Account, AccountChange, Page, PasswordChange, Role, Secret, S
 use idlegrid_common::{AccountId, Digest};
 
 use super::auth::{Admin, Member, Token, require_enabled};
-use super::body::Message;
-use super::paging::Paging;
-use super::{App, AppState, secrets};
+use super::wire::body::Message;
+use super::wire::paging::Paging;
+use super::{App, AppState};
 use crate::api_error::ApiError;
 use crate::background::run_to_completion;
 use crate::listener::Origin;

@@ -1,5 +1,12 @@
 //! Who is calling. A handler states whom it is for by taking one of these extractors.
 
+pub mod authenticator;
+pub mod caller_cache;
+pub mod cookie;
+pub mod limits;
+pub mod passwords;
+pub mod sign_in_codes;
+
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path};
@@ -8,9 +15,9 @@ use axum::http::request::Parts;
 use idlegrid_api::{JOB_HEADER, Role};
 use idlegrid_common::{Digest, JobId};
 
+use self::caller_cache::{Caller, Credential};
+use self::limits::Holder;
 use super::App;
-use super::allowance::Holder;
-use super::directory::{Caller, Credential};
 use crate::api_error::ApiError;
 use crate::listener::{ConnectionInfo, Origin};
 use crate::store::{Host, Person};

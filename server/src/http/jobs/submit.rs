@@ -15,11 +15,13 @@ use idlegrid_files::Upload;
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
-use super::auth::{OwnJob, Submitter};
-use super::body::SMALL_BYTES;
-use super::download::File;
-use super::{App, AppState, body, files, form};
+use super::{files, form};
 use crate::api_error::ApiError;
+use crate::http::auth::{OwnJob, Submitter};
+use crate::http::wire::body;
+use crate::http::wire::body::SMALL_BYTES;
+use crate::http::wire::download::File;
+use crate::http::{App, AppState};
 use crate::jobs::{self, Submitted};
 use crate::quotas::Quota;
 use crate::store::Person;

@@ -11,12 +11,12 @@ use idlegrid_common::HostId;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::auth::{Admin, Member};
-use super::body::Message;
-use super::paging::Paging;
-use super::{App, AppState};
 use crate::api_error::ApiError;
 use crate::background::run_to_completion;
+use crate::http::auth::{Admin, Member};
+use crate::http::wire::body::Message;
+use crate::http::wire::paging::Paging;
+use crate::http::{App, AppState};
 use crate::store::{Host, HostFilter, Person};
 
 const DEFAULT_SPAN: u32 = 600;

@@ -12,11 +12,12 @@ use idlegrid_api::{Format, Frame, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::auth::OwnJob;
-use super::download::File;
-use super::paging::Paging;
-use super::{AppState, download};
 use crate::api_error::ApiError;
+use crate::http::AppState;
+use crate::http::auth::OwnJob;
+use crate::http::wire::download;
+use crate::http::wire::download::File;
+use crate::http::wire::paging::Paging;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]

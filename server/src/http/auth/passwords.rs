@@ -11,7 +11,7 @@ use idlegrid_api::spec::Owner;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_blocking;
 
-use super::allowance::{Rate, busy};
+use super::limits::{Rate, busy};
 use crate::api_error::ApiError;
 use crate::listener::Origin;
 

@@ -1,0 +1,5 @@
+//! The routes about hosts: their states, the power that they draw, and the volunteers who lend them.
+
+pub mod hosts;
+pub mod lending;
+pub mod power;

@@ -1,0 +1,6 @@
+//! What all routes share on the wire: request bodies, downloads, pages of lists, and errors.
+
+pub mod body;
+pub mod download;
+pub mod paging;
+pub mod problem;
