@@ -1,4 +1,4 @@
-//! How other PCs reach the server: its address, and what protects the way there.
+//! How other PCs reach the server: its addresses, and its TLS.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
@@ -11,24 +11,25 @@ use url::Url;
 use crate::data_folder::DataFolder;
 use crate::listener::tls::Certificate;
 
-/// What protects calls on their way.
+/// How calls to the server are encrypted.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Transport {
-    /// Nothing on loopback, and a generated certificate anywhere else.
+    /// No encryption on loopback, and a generated certificate anywhere else.
     #[default]
     Auto,
     /// A generated certificate, whose fingerprint goes into every link.
     Generated,
     /// A certificate chain and its key, in PEM files.
     Given(PathBuf, PathBuf),
-    /// Nothing.
+    /// No encryption.
     Plain,
-    /// A reverse proxy, whose `X-Forwarded-For` is believed.
+    /// A reverse proxy encrypts them, and its `X-Forwarded-For` is believed.
     Proxied,
 }
 
-/// The address for links, from the operator's URL if there is one, and any TLS that goes with it.
-pub fn settle(
+/// The address that goes into links, and the certificate if the server itself speaks TLS. `given` is the operator's
+/// public URL. Without one, the address is guessed from where the server is `bound`.
+pub fn public(
     given: Option<&str>,
     bound: SocketAddr,
     transport: &Transport,
@@ -39,7 +40,7 @@ pub fn settle(
         Transport::Generated | Transport::Given(..) => true,
         Transport::Plain | Transport::Proxied => false,
     };
-    let url = given.map_or_else(|| guess(bound, has_tls), read)?;
+    let url = given.map_or_else(|| guess(bound, has_tls), parse_url)?;
     let mut address = Address::of_url(url.as_str().trim_end_matches('/').to_owned());
     ensure!(
         url.scheme() == "https"
@@ -69,7 +70,7 @@ pub fn settle(
     Ok((address, Some(Arc::new(certificate))))
 }
 
-/// Where the grid's other servers reach this one. They know it by its key, whatever its certificate's name.
+/// Where the grid's other servers reach this one. They pin its key, so the name in its certificate does not matter.
 #[derive(Clone)]
 pub struct PeerAddress {
     url: String,
@@ -77,7 +78,7 @@ pub struct PeerAddress {
 }
 
 impl PeerAddress {
-    /// From the operator's `HOST:PORT`, if there is one.
+    /// `given` is the operator's `HOST:PORT`. Without one, the address is guessed from where the server is `bound`.
     pub fn new(
         given: Option<&str>,
         bound: SocketAddr,
@@ -94,14 +95,14 @@ impl PeerAddress {
         Ok(Self { url: url.as_str().trim_end_matches('/').into(), certificate })
     }
 
-    /// A certificate that is renewed may have a new key.
+    /// The address with the present fingerprint, which may change when the certificate is renewed.
     pub fn now(&self) -> Result<Address> {
         let fingerprint = self.certificate.as_deref().map(Certificate::fingerprint).transpose()?;
         Ok(Address { url: self.url.clone(), fingerprint })
     }
 }
 
-/// The address that works on the server's own PC, whatever has become of its name or its proxy.
+/// An address that works on the server's own PC, even if its public name or its proxy does not.
 pub fn local(bound: SocketAddr, public: &Address) -> Address {
     let ip = match bound.ip() {
         IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
@@ -112,7 +113,7 @@ pub fn local(bound: SocketAddr, public: &Address) -> Address {
     Address::of_url(format!("http://{}", SocketAddr::new(ip, bound.port())))
 }
 
-fn read(text: &str) -> Result<Url> {
+fn parse_url(text: &str) -> Result<Url> {
     match Url::parse(text) {
         Ok(url)
             if matches!(url.scheme(), "http" | "https")
@@ -131,7 +132,7 @@ fn guess(bound: SocketAddr, has_tls: bool) -> Result<Url> {
     } else {
         bound.ip()
     };
-    read(&format!(
+    parse_url(&format!(
         "{}://{}",
         if has_tls { "https" } else { "http" },
         SocketAddr::new(ip, bound.port())

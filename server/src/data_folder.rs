@@ -13,7 +13,7 @@ pub const ADMIN_TOKEN: &str = "admin.token";
 pub const JOIN_LINK: &str = "join.url";
 pub const TLS_KEY: &str = "tls.key";
 pub const TLS_CERTIFICATE: &str = "tls.crt";
-/// Every start writes it, and no backup has it.
+/// The server's address on its own PC. Every start writes it, so backups leave it out.
 pub const LOCAL_URL: &str = "local.url";
 pub const GRID_ID: &str = "grid.id";
 pub const SIGN_IN_LINK: &str = "sign-in.url";
@@ -32,7 +32,7 @@ pub fn new_token() -> Result<String> {
     Ok(random_key()?.to_string()[..32].to_owned())
 }
 
-/// Whoever is shown a trusted link can see what it is.
+/// The token of a trusted join link. It starts with `trusted`, so that whoever sees the link can tell.
 pub fn new_trusted_token() -> Result<String> {
     Ok(format!("trusted{}", new_token()?))
 }
@@ -43,14 +43,14 @@ pub fn keep_files_private() {
     rustix::process::umask(rustix::fs::Mode::RWXG | rustix::fs::Mode::RWXO);
 }
 
-/// Closes a folder that was there before to other users. It leaves one that all users share, such as `/tmp`,
-/// and one of another user, such as a mounted volume. [`keep_files_private`] protects what is in those.
+/// Takes away other users' access to an existing folder. A folder that all users share, such as `/tmp`, is left as
+/// it is, and so is another user's, such as a mounted volume. [`keep_files_private`] protects the files in those.
 fn make_private(folder: &Path) {
     #[cfg(unix)]
     {
         use std::os::unix::fs::PermissionsExt;
         const STICKY: u32 = 0o1000;
-        if fs::metadata(folder).is_ok_and(|facts| facts.permissions().mode() & STICKY == 0) {
+        if fs::metadata(folder).is_ok_and(|metadata| metadata.permissions().mode() & STICKY == 0) {
             fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).ok();
         }
     }
@@ -109,7 +109,7 @@ impl DataFolder {
         Ok(Some(token))
     }
 
-    /// The link keeps its token when the server's address changes.
+    /// The trusted join link, which is made if there is none. It keeps its token when the server's address changes.
     pub fn join_link(&self, server: Address) -> Result<JoinLink> {
         let token =
             self.stored_join_link()?.map_or_else(new_trusted_token, |link| Ok(link.token))?;
@@ -122,7 +122,7 @@ impl DataFolder {
         stored.context("join.url is damaged; delete it to get a new link")
     }
 
-    /// Writes only what has changed, so that a server can start on a full disk.
+    /// Writes a file unless it has this text already, so that a server can start on a full disk.
     pub fn keep(&self, name: &str, text: &str) -> Result<()> {
         if self.read(name)?.as_deref() == Some(text) { Ok(()) } else { self.write(name, text) }
     }
@@ -131,7 +131,7 @@ impl DataFolder {
         read(&self.path, name)
     }
 
-    /// A temporary file is readable by its owner alone, and stays so when it is renamed.
+    /// Replaces a file atomically. Only the server's user can read it, because it begins as a temporary file.
     pub fn write(&self, name: &str, secret: &str) -> Result<()> {
         let write = || -> std::io::Result<()> {
             let mut draft = tempfile::NamedTempFile::new_in(&self.path)?;

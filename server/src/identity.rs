@@ -1,8 +1,8 @@
 //! Makes sure that a data folder, a database and a blob store are one grid's.
 //!
-//! The database has the grid's id, and the data folder and every backup have it too. The blob store has a
-//! *claim*, which names the one database that may use it. A restored copy of a grid has the same id and a
-//! new claim, so it cannot delete the blobs of the original.
+//! The database has the grid's id, and the data folder and every backup have it too. The blob store has an owner
+//! file. It holds a *claim*: a token that names the one database that may use the store. A restored copy of a grid
+//! has the same id and a new claim, so it cannot delete the blobs of the original.
 
 use anyhow::{Context, Result, bail, ensure};
 use idlegrid_common::Digest;
@@ -11,17 +11,17 @@ use crate::blobs::Blobs;
 use crate::data_folder::{DataFolder, GRID_ID, new_token, random_key};
 use crate::store::{Snapshot, Store, names};
 
-/// How many of the blobs that a database names are looked for in a store that has no claim.
+/// If a blob store has no claim, this many of the database's blobs are looked for in it.
 const BLOBS_TRIED: u32 = 32;
 
-/// What a running server knows of its grid.
+/// The grid's id, and its claim on the blob store.
 #[derive(Clone)]
 pub struct Identity {
     pub id: Digest,
     claim: String,
 }
 
-/// The store has been given to another database.
+/// The blob store has been emptied, or claimed by another database.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the blob store {0} is no longer this grid's: it has been emptied, or a restored copy has taken it over"
@@ -29,15 +29,16 @@ pub struct Identity {
 pub struct BlobStoreLost(String);
 
 impl Identity {
-    /// Refuses places that are not of one grid, and marks those that are new. With `accepts_loss`, a store that
-    /// nobody has claimed will do, though the grid's blobs are not in it.
-    pub async fn settle(
+    /// Fails unless the folder, the database and the blob store belong to one grid, and marks any that is new as
+    /// the grid's. With `accepts_loss`, an unclaimed blob store is accepted although it lacks the grid's blobs.
+    pub async fn establish(
         folder: &DataFolder,
         store: &Store,
         blobs: &Blobs,
         accepts_loss: bool,
     ) -> Result<Self> {
-        // Another server may be starting too. It claims the store before it notes that, so this is read first.
+        // Another server may be starting too. It writes its claim before it records the place in the database,
+        // so the two are read in the opposite order.
         let claimed = store.value(names::BLOBS_PLACE).await?;
         let marked = blobs.owner().await?;
         let stored_id = store.value(names::GRID_ID).await?;
@@ -72,7 +73,7 @@ pub fn new_claim(grid_id: &str) -> Result<String> {
     Ok(format!("{grid_id} {}", new_token()?))
 }
 
-/// The same test as a server makes at its start, for a command that only reads.
+/// Checks that a data folder, a database and a blob store belong to one grid, and writes nothing.
 pub async fn check_places(
     folder_id: Option<&str>,
     snapshot: &mut Snapshot,
@@ -122,7 +123,8 @@ fn check_claim(marked: &str, own: Option<&str>, grid_id: Option<&str>, place: &s
     }
 }
 
-/// For a store with no claim, which is new, or from before there were claims.
+/// Fails unless a blob store with no claim may be taken as this grid's. It may be new, or from a release that
+/// wrote no claims.
 async fn require_own_blobs(store: &Store, blobs: &Blobs, claimed: Option<String>) -> Result<()> {
     let place = blobs.place();
     if let Some(claimed) = claimed {

@@ -1,9 +1,21 @@
 //! The server: it keeps jobs, carries out the scheduler's decisions, and answers HTTP.
 //!
-//! `listener` takes connections, `http` speaks HTTP, `grid` holds the scheduler and what is
-//! running, and [`store`] and `blobs` hold what must survive. `cluster` settles which of several servers runs
-//! the grid, and [`backup`] copies and checks what is stored. A handler fails with an `ApiError`, which reaches the
-//! caller as it is; anything that goes wrong below becomes "try again later", and its cause goes to the log.
+//! | folder | does |
+//! |---|---|
+//! | `listener`, `http` | take connections, and answer calls |
+//! | `dispatch` | holds the scheduler and the open jobs behind one lock, and grants leases |
+//! | `commit` | makes results durable, in groups |
+//! | `jobs` | imports, changes, assembles and deletes jobs |
+//! | `verification` | compares results |
+//! | `telemetry`, `monitoring` | gather statistics, and show them |
+//! | [`store`], `blobs` | keep what must survive a restart |
+//! | `cluster` | elects which of several servers runs the grid |
+//! | [`backup`] | copies and checks what is stored |
+//!
+//! Read `sync.rs` first, which follows an agent's call from end to end, and then `grid.rs`, which builds the parts.
+//!
+//! A handler fails with an `ApiError`, whose text reaches the caller. Any other error becomes "try again shortly",
+//! and its cause goes to the log.
 
 mod address;
 mod api_error;
@@ -75,7 +87,7 @@ pub struct Places {
 }
 
 impl Places {
-    /// All in one folder.
+    /// Keeps everything in one folder.
     pub fn within(data: PathBuf) -> Self {
         Self { data, database: None, blobs: None }
     }
@@ -93,9 +105,9 @@ pub struct Config {
     pub listen: String,
     /// The address at which other PCs reach it, if that is not where it listens.
     pub public_url: Option<String>,
-    /// What protects calls on their way.
+    /// How calls are encrypted.
     pub transport: Transport,
-    /// What anybody may become without an invitation.
+    /// The role that anybody may sign up for without an invitation.
     pub open_signup: Option<Role>,
     /// The `HOST:PORT` at which the grid's other servers reach it, if that is not where it listens.
     pub peer_address: Option<String>,
@@ -132,12 +144,13 @@ pub struct Server {
     tls: Option<TlsAcceptor>,
     member: Arc<Node>,
     gateway: Gateway,
-    /// It ends when the server is stopped, or cannot go on.
+    /// Leads or follows. It ends when the server is stopped, or cannot go on.
     service: JoinHandle<Result<Option<LeaderTerm>>>,
 }
 
 impl Server {
-    /// Does all that can fail. Once `stop` is cancelled, [`Server::run`] winds down.
+    /// Binds the port, opens the database and the blobs, and leads or follows. Once `stop` is cancelled,
+    /// [`Server::run`] winds down.
     pub async fn start(config: Config, stop: CancellationToken) -> Result<Self> {
         let folder = DataFolder::open(&config.places.data)?;
         let listener = listener::bind(&config.listen)
@@ -163,23 +176,24 @@ impl Server {
             Blobs::open(config.places.blobs.as_deref(), &folder.path, config.is_durable).await?;
         let is_new = folder.read(ADMIN_TOKEN)?.is_none();
         let store = Store::open(&database).await.context(unopened)?;
-        let identity = Identity::settle(&folder, &store, &blobs, config.accepts_lost_blobs).await;
+        let identity =
+            Identity::establish(&folder, &store, &blobs, config.accepts_lost_blobs).await;
         store.close().await;
         let identity = identity?;
         blobs.clear_drafts()?;
-        // What a follower needs of the database, which is only to know its callers.
-        let onlooker = match Dialect::of_url(&database).context(unopened)? {
+        // A follower only reads the database, to identify its callers. Its term never allows a write.
+        let follower_store = match Dialect::of_url(&database).context(unopened)? {
             Dialect::Sqlite => None,
             Dialect::Postgres => {
                 Some(Store::open_in(&database, Some(Term::NEVER)).await.context(unopened)?)
             }
         };
-        if onlooker.is_some() && blobs.bucket().is_some() {
+        if follower_store.is_some() && blobs.bucket().is_some() {
             cluster::share_secrets(&folder, &database).await?;
         }
 
         let (public, certificate) =
-            address::settle(config.public_url.as_deref(), address, &config.transport, &folder)?;
+            address::public(config.public_url.as_deref(), address, &config.transport, &folder)?;
         let local = address::local(address, &public);
         folder.keep(LOCAL_URL, &local.to_string())?;
         let admin_token = folder.admin_token()?;
@@ -212,9 +226,9 @@ impl Server {
             stop,
         });
         let tls = certificate.map(Certificate::acceptor).transpose()?;
-        let service = Arc::clone(&member).start(onlooker.is_some()).await?;
+        let service = Arc::clone(&member).start(follower_store.is_some()).await?;
         let gateway =
-            Gateway::new(member.role.subscribe(), &member.settings, &member.blobs, onlooker);
+            Gateway::new(member.role.subscribe(), &member.settings, &member.blobs, follower_store);
         Ok(Self {
             address,
             local,
@@ -236,19 +250,20 @@ impl Server {
         matches!(*self.member.role.borrow(), ClusterRole::Leading(_))
     }
 
-    /// What follows its address in a link that signs the admin in, once, within an hour, while it leads.
+    /// The part after the server's address of a link that signs the admin in. The link works once, within an hour,
+    /// while this server leads.
     pub fn sign_in_path(&self) -> Result<String> {
         self.member.settings.codes.issue(store::ROOT, Digest::of(self.admin_token.as_bytes()))
     }
 
-    /// Writes such a link into a file that only the server's user can read, and returns its path.
+    /// Writes a link that signs the admin in into a file that only the server's user can read, and returns its path.
     pub fn save_sign_in_link(&self) -> Result<PathBuf> {
         let link = format!("{}{}", self.join_link.server.url, self.sign_in_path()?);
         self.folder.write(SIGN_IN_LINK, &link).map(|()| self.folder.path.join(SIGN_IN_LINK))
     }
 
-    /// For a server that ends with its one job: a way to have it read a file where that lies, so that
-    /// the file need not be uploaded.
+    /// A function that lets the server read a local file in place, so that the file need not be uploaded. It is
+    /// only for a server that ends with its one job.
     pub fn borrower(&self) -> Borrower {
         let blobs = self.member.blobs.clone();
         Arc::new(move |file| blobs.link_local_file(file))

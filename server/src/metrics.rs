@@ -1,4 +1,4 @@
-//! What is counted for Prometheus.
+//! The Prometheus metrics.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -19,7 +19,7 @@ use crate::store::Joules;
 type Labels<const N: usize> = [(&'static str, String); N];
 type Watts = Gauge<f64, AtomicU64>;
 
-/// Gauges are set just before they are read.
+/// Counters are increased as things happen. Gauges are set just before they are read.
 pub struct Metrics {
     registry: Registry,
     calls: Family<Labels<3>, Counter>,
@@ -131,7 +131,8 @@ impl Metrics {
         self.call_seconds.get_or_create(&[method, route]).observe(time.as_secs_f64());
     }
 
-    /// The empty site stands for the hosts that have none, and among the caps for the grid.
+    /// Sets the metrics of power and energy. The empty site stands for the hosts that have no site, and among the
+    /// caps for the whole grid.
     pub fn set_power(
         &self,
         mut grid: Load,
@@ -143,7 +144,7 @@ impl Metrics {
         self.caps.clear();
         self.budget.clear();
         let set = |site: String, load: &Load| {
-            // The library writes a label's value as it is.
+            // The library does not escape a label's value.
             let site = ("site", site.replace('\\', "\\\\").replace('"', "\\\""));
             for source in Source::ALL {
                 let watts = load.sources.get(&source).map_or(0.0, |watts| watts.max(0.0));
@@ -151,23 +152,27 @@ impl Metrics {
                     .get_or_create(&[site.clone(), ("source", source.to_string())])
                     .set(watts);
             }
-            load.cap.map(|watts| self.caps.get_or_create(&[site]).set(watts));
+            if let Some(watts) = load.cap {
+                self.caps.get_or_create(&[site]).set(watts);
+            }
         };
         for (site, load) in sites {
             set(site.into(), &load);
-            load.sources
-                .iter()
-                .for_each(|(&source, watts)| *grid.sources.entry(source).or_default() -= watts);
+            for (&source, watts) in &load.sources {
+                *grid.sources.entry(source).or_default() -= watts;
+            }
         }
         set(String::new(), &grid);
-        budget.map(|watts| self.budget.get_or_create(&[]).set(watts));
+        if let Some(watts) = budget {
+            self.budget.get_or_create(&[]).set(watts);
+        }
         for (source, joules) in Source::ALL.into_iter().zip(total.0) {
             let counter = self.energy.get_or_create(&[("source", source.to_string())]);
             counter.inc_by((joules - counter.get()).max(0.0));
         }
     }
 
-    /// In the OpenMetrics format.
+    /// All metrics, in the OpenMetrics format.
     pub fn text(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
         encode(&mut text, &self.registry).map(|()| text)

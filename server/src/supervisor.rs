@@ -17,26 +17,27 @@ impl Supervisor {
         Self { stop, cause: Arc::default() }
     }
 
+    /// Stops the server with an error. Only the first cause is kept.
     pub fn abort(&self, cause: String) {
         if self.cause.set(cause).is_ok() {
             self.stop.cancel();
         }
     }
 
-    /// Why it was ended, if it was.
+    /// Why the server was aborted, if it was.
     pub fn cause(&self) -> Option<&str> {
         self.cause.get().map(String::as_str)
     }
 
-    /// Runs a task that the server cannot do without.
-    pub async fn watch(self, task: impl Future<Output = ()>) {
-        if AssertUnwindSafe(task).catch_unwind().await.is_err() {
+    /// Runs a future that the server cannot do without. If it panics, the server is aborted.
+    pub async fn watch(self, future: impl Future<Output = ()>) {
+        if AssertUnwindSafe(future).catch_unwind().await.is_err() {
             self.abort("one of the server's tasks has crashed, and its log says where".into());
         }
     }
 }
 
-/// Whether an error is the crash of a task on another thread, which would crash again.
+/// Whether an error is a panic on another thread. A retry would panic again.
 pub fn is_crash(error: &anyhow::Error) -> bool {
     error.downcast_ref::<tokio::task::JoinError>().is_some_and(|error| error.is_panic())
 }

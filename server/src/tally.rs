@@ -1,4 +1,4 @@
-//! Shares of something scarce, which are given back when they are dropped.
+//! Counts how much of a scarce resource each holder has. A reservation is given back when it is dropped.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 /// How much each holder has now.
 pub struct Tally<K>(Arc<Mutex<HashMap<K, u64>>>);
 
-pub struct Share<K: Eq + Hash> {
+pub struct Reservation<K: Eq + Hash> {
     tally: Tally<K>,
     holder: K,
     amount: u64,
@@ -20,14 +20,14 @@ impl<K> Default for Tally<K> {
 }
 
 impl<K: Copy + Eq + Hash> Tally<K> {
-    /// One more for a holder, unless it has `limit` already.
-    pub fn take(&self, holder: K, limit: u64) -> Option<Share<K>> {
-        let mut share = self.empty_share(holder);
-        share.grow(1, limit).then_some(share)
+    /// Reserves one more for a holder, unless it has `limit` already.
+    pub fn take(&self, holder: K, limit: u64) -> Option<Reservation<K>> {
+        let mut reservation = self.empty_reservation(holder);
+        reservation.grow(1, limit).then_some(reservation)
     }
 
-    pub fn empty_share(&self, holder: K) -> Share<K> {
-        Share { tally: Self(Arc::clone(&self.0)), holder, amount: 0 }
+    pub fn empty_reservation(&self, holder: K) -> Reservation<K> {
+        Reservation { tally: Self(Arc::clone(&self.0)), holder, amount: 0 }
     }
 }
 
@@ -37,8 +37,8 @@ impl<K> Tally<K> {
     }
 }
 
-impl<K: Copy + Eq + Hash> Share<K> {
-    /// Returns false, and takes nothing, if its holder would then have more than `limit` in all.
+impl<K: Copy + Eq + Hash> Reservation<K> {
+    /// Reserves `amount` more. Returns false, and takes nothing, if the holder would then have more than `limit` in all.
     pub fn grow(&mut self, amount: u64, limit: u64) -> bool {
         let mut held = self.tally.held();
         let total = held.get(&self.holder).copied().unwrap_or(0) + amount;
@@ -50,7 +50,7 @@ impl<K: Copy + Eq + Hash> Share<K> {
     }
 }
 
-impl<K: Eq + Hash> Drop for Share<K> {
+impl<K: Eq + Hash> Drop for Reservation<K> {
     fn drop(&mut self) {
         let mut held = self.tally.held();
         if let Some(total) = held.get_mut(&self.holder) {
@@ -67,7 +67,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_holder_at_its_limit_waits_for_its_own_shares_and_hinders_no_other() {
+    fn a_holder_at_its_limit_waits_for_its_own_reservations_and_hinders_no_other() {
         let tally = Tally::default();
         let mut first = tally.take('a', 3).unwrap();
         assert!(first.grow(2, 3) && !first.grow(1, 3));

@@ -38,7 +38,7 @@ impl Fixture {
         let store = open_store(&folder).await;
         let blobs = Blobs::open(None, folder.path(), false).await.unwrap();
         let data = DataFolder::open(folder.path()).unwrap();
-        let identity = Identity::settle(&data, &store, &blobs, false).await.unwrap();
+        let identity = Identity::establish(&data, &store, &blobs, false).await.unwrap();
         let stop = CancellationToken::new();
         let spawner = Spawner::new(Supervisor::new(stop.clone()), stop);
         let key = Digest::of(b"leases");

@@ -1,4 +1,4 @@
-//! Looking after the server: its settings, its storage and its metrics.
+//! The admin's routes for the grid's settings, its storage and its metrics.
 
 use std::ops::RangeInclusive;
 
@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 use idlegrid_api::{GridSettings, SettingsChange, Storage};
 
 use super::auth::Admin;
-use super::wire::body::Message;
+use super::wire::body::JsonBody;
 use super::{App, AppState};
 use crate::api_error::ApiError;
 use crate::store::Person;
@@ -33,7 +33,7 @@ pub async fn get_settings(State(app): AppState, _: Admin) -> Json<GridSettings> 
 pub async fn put_settings(
     State(app): AppState,
     Admin(admin): Admin,
-    Message(settings): Message<GridSettings>,
+    JsonBody(settings): JsonBody<GridSettings>,
 ) -> Result<Json<GridSettings>, ApiError> {
     change(&app, &admin, settings.into()).await
 }
@@ -47,7 +47,7 @@ pub async fn put_settings(
 pub async fn change_settings(
     State(app): AppState,
     Admin(admin): Admin,
-    Message(settings): Message<SettingsChange>,
+    JsonBody(settings): JsonBody<SettingsChange>,
 ) -> Result<Json<GridSettings>, ApiError> {
     change(&app, &admin, settings).await
 }

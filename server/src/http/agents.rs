@@ -17,9 +17,9 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::auth::caller_cache::Credential;
-use super::auth::limits::FrameRoom;
-use super::auth::{Fetcher, Invited, unauthorised};
-use super::wire::body::Message;
+use super::auth::limits::FrameMemory;
+use super::auth::{DownloadingHost, LinkHolder, unauthorised};
+use super::wire::body::JsonBody;
 use super::wire::download::File;
 use super::wire::{body, download};
 use super::{App, AppState};
@@ -28,13 +28,14 @@ use crate::listener::Idle;
 use crate::quotas::Quota;
 use crate::store::{Host, NewHost, Person};
 
-/// More than the longest lists that a call may have take.
+/// The limit of a frame's JSON. It is more than a call needs even with every list at its longest.
 const MAX_MESSAGE_BYTES: usize = 8 << 20;
 const MAX_NAME_BYTES: usize = 100;
 
 /// Enrol a host.
 ///
-/// Repeating the call with the same secret gives the same host.
+/// Repeating the call with the same secret gives the same host. An agent of another protocol version gets 400
+/// for this call and for its calls for work, with advice on what to upgrade.
 #[utoipa::path(post, path = "/api/v1/agent/join", tag = "agents", security(("join_token" = [])),
     request_body = JoinRequest,
     responses(
@@ -43,8 +44,8 @@ const MAX_NAME_BYTES: usize = 100;
     ))]
 pub async fn join_grid(
     State(app): AppState,
-    Invited(link): Invited,
-    Message(request): Message<JoinRequest>,
+    LinkHolder(link): LinkHolder,
+    JsonBody(request): JsonBody<JoinRequest>,
 ) -> Result<Json<JoinReply>, ApiError> {
     if request.version != VERSION {
         // An agent that was given its link as a flag joins at every start, and gets no further.
@@ -69,7 +70,7 @@ pub async fn join_grid(
 pub async fn split_host(
     State(app): AppState,
     original: Host,
-    Message(request): Message<SplitRequest>,
+    JsonBody(request): JsonBody<SplitRequest>,
 ) -> Result<Json<JoinReply>, ApiError> {
     app.grid.dispatcher.register_host(&original)?;
     if request.host.version != VERSION {
@@ -93,6 +94,7 @@ pub async fn split_host(
     .await
 }
 
+/// Adds a host to `lender`'s account, or renames the one that has the request's secret.
 async fn enrol(
     app: &App,
     request: JoinRequest,
@@ -107,14 +109,13 @@ async fn enrol(
     let secret = Digest::of(request.secret.as_bytes());
     let name = plain_text(&request.name, MAX_NAME_BYTES);
     let store = &app.grid.store;
-    let _turn = app.quota_turn(lender).await;
+    let _quotas = app.lock_quotas(lender).await;
     let known = store.host(secret).await?;
     if known.is_none() {
         Quota::of(store, lender).await?.check_host()?;
-        lender
-            .scope()
-            .iter()
-            .try_for_each(|account| app.authenticator.allowances.new_hosts.check(account))?;
+        if let Some(account) = lender.scope() {
+            app.authenticator.limits.new_hosts.check(&account)?;
+        }
     } else if known.is_some_and(|known| known.account != lender.id) {
         return Err(ApiError::Conflict("somebody else's host has this secret".into()));
     }
@@ -130,7 +131,7 @@ async fn enrol(
         }
         None => tracing::info!("host {} joined: {name}, {whose}", host.id),
     }
-    app.authenticator.directory.forget_secret(secret).await;
+    app.authenticator.callers.forget_secret(secret).await;
     Ok(Json(JoinReply { version: VERSION, host: host.id, volunteer }))
 }
 
@@ -151,47 +152,48 @@ pub async fn sync_device(
     body: Body,
 ) -> Result<impl IntoResponse, ApiError> {
     app.grid.commits.require_room()?;
-    let (request, payload, _room) = read_frame::<SyncRequest>(&app, &host, body).await?;
+    let (request, payload, _memory) = read_frame::<SyncRequest>(&app, &host, body).await?;
     if request.version != VERSION {
         return Err(refuse_version(&app, &host, request.version));
     }
     Ok((Extension(Idle), Json(app.grid.sync.sync(&host, request, payload).await?)))
 }
 
-/// Trade a stepped job's halos, and fetch its tiles.
+/// Exchange a stepped job's halos, and fetch its tiles.
 ///
 /// The body and the reply are frames. A call with `heard` waits up to 10 seconds for halos.
 #[utoipa::path(post, path = "/api/v1/agent/exchange", tag = "agents", security(("host_secret" = [])),
     request_body(content((ExchangeRequest = "application/vnd.idlegrid.frame"), (File = "application/octet-stream"))),
     responses(
-        (status = OK, description = "The edges have been passed on", body = ExchangeReply, content_type = "application/vnd.idlegrid.frame"),
-        (status = CONFLICT, description = "The lease's leg is over, or has been called off"),
+        (status = OK, description = "The halos have been passed on", body = ExchangeReply, content_type = "application/vnd.idlegrid.frame"),
+        (status = CONFLICT, description = "The lease's epoch is over, or has been called off"),
         (status = PAYLOAD_TOO_LARGE, description = "The frame is over 64 MiB"),
     ))]
 pub async fn exchange_halos(
     State(app): AppState,
-    Fetcher(host): Fetcher,
+    DownloadingHost(host): DownloadingHost,
     body: Body,
 ) -> Result<Response, ApiError> {
-    let (request, cells, _room) = read_frame::<ExchangeRequest>(&app, &host, body).await?;
+    let (request, cells, _memory) = read_frame::<ExchangeRequest>(&app, &host, body).await?;
     let (reply, cells) = app.grid.halo_relay.exchange(host.id, &request, &cells).await?;
     let reply = frame::encode(&reply, &cells).map_err(anyhow::Error::from)?;
     Ok(([(CONTENT_TYPE, frame::MEDIA_TYPE)], reply).into_response())
 }
 
-/// Its message, its payload, and the room that it takes up.
+/// Reads a frame from a host that is not in quarantine. Returns its message, its payload, and the memory that is
+/// reserved for it.
 async fn read_frame<T: DeserializeOwned>(
     app: &App,
     host: &Host,
     body: Body,
-) -> Result<(T, Bytes, FrameRoom), ApiError> {
+) -> Result<(T, Bytes, FrameMemory), ApiError> {
     app.grid.dispatcher.register_host(host)?;
-    let mut room = app.authenticator.allowances.frame(host.standing.volunteer);
-    let make_room = |bytes| match room.grow(bytes) {
+    let mut memory = app.authenticator.limits.frame(host.standing.volunteer);
+    let reserve = |bytes| match memory.grow(bytes) {
         Err(_) if host.is_trusted() => Err(app.grid.commits.overloaded()),
         grown => grown,
     };
-    let body = body::whole(body, frame::HEAD_BYTES + frame::MAX_BYTES, make_room).await?;
+    let body = body::whole(body, frame::HEAD_BYTES + frame::MAX_BYTES, reserve).await?;
     if body.first_chunk().is_some_and(|head| frame::message_length(head) > MAX_MESSAGE_BYTES) {
         let limit = ByteSize(MAX_MESSAGE_BYTES as u64);
         return Err(ApiError::TooLarge(format!("a frame's message has at most {limit}")));
@@ -200,7 +202,7 @@ async fn read_frame<T: DeserializeOwned>(
         Some(version) if version != VERSION => refuse_version(app, host, version),
         _ => ApiError::Malformed(error.to_string()),
     })?;
-    Ok((message, body.slice_ref(payload), room))
+    Ok((message, body.slice_ref(payload), memory))
 }
 
 /// Say why the agent asks for no work.
@@ -208,11 +210,11 @@ async fn read_frame<T: DeserializeOwned>(
 /// An agent calls this when the reason changes, and every five minutes.
 #[utoipa::path(post, path = "/api/v1/agent/rest", tag = "agents", security(("host_secret" = [])),
     request_body = RestRequest,
-    responses((status = NO_CONTENT, description = "It is noted")))]
+    responses((status = NO_CONTENT, description = "The reason is recorded")))]
 pub async fn note_rest(
     State(app): AppState,
     host: Host,
-    Message(request): Message<RestRequest>,
+    JsonBody(request): JsonBody<RestRequest>,
 ) -> StatusCode {
     app.grid.dispatcher.on_rest(&host, request.why);
     StatusCode::NO_CONTENT
@@ -228,7 +230,7 @@ pub async fn note_rest(
     ))]
 pub async fn get_input(
     State(app): AppState,
-    Fetcher(host): Fetcher,
+    DownloadingHost(host): DownloadingHost,
     Path(digest): Path<Digest>,
     headers: HeaderMap,
 ) -> Result<Response, ApiError> {

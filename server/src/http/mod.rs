@@ -1,4 +1,7 @@
-//! HTTP. The routes and their OpenAPI description come from one list.
+//! The REST API and the pages. The routes and their OpenAPI description come from one list, in [`app`].
+//!
+//! Handlers are grouped by topic. `auth` finds out who calls, `wire` reads and writes bodies, and `forwarding`
+//! sends a follower's calls to the leader.
 
 mod accounts;
 mod admin;
@@ -30,7 +33,7 @@ use utoipa_axum::routes;
 use self::accounts::{secrets, session};
 use self::auth::authenticator::Authenticator;
 use self::auth::passwords::Passwords;
-use self::auth::sign_in_codes::Codes;
+use self::auth::sign_in_codes::SignInCodes;
 use self::fleet::{hosts, lending, power};
 pub use self::forwarding::gateway::{ClusterRole, Gateway, Leader};
 use self::forwarding::peers;
@@ -39,7 +42,7 @@ use self::jobs::{files, progress, results, submit};
 use crate::grid::Grid;
 use crate::store::Person;
 
-/// What the operator and the data folder have settled.
+/// The settings that come from the command line and the data folder, and are fixed while the server runs.
 #[derive(Clone)]
 pub struct Settings {
     pub admin_token: String,
@@ -49,15 +52,16 @@ pub struct Settings {
     pub takes_sleep_jobs: bool,
     /// The folder of the agent's builds.
     pub downloads: PathBuf,
-    pub codes: Arc<Codes>,
+    pub codes: Arc<SignInCodes>,
 }
 
+/// The state that every handler shares.
 pub struct App {
     grid: Arc<Grid>,
     settings: Settings,
     authenticator: Authenticator,
     passwords: Passwords,
-    quota_turn: Mutex<()>,
+    quota_lock: Mutex<()>,
     description: Bytes,
 }
 
@@ -66,15 +70,16 @@ impl App {
         Digest::of(self.settings.admin_token.as_bytes())
     }
 
-    /// Held from checking a quota until what it allowed is counted.
-    async fn quota_turn(&self, person: &Person) -> Option<MutexGuard<'_, ()>> {
+    /// To be held from checking a quota until the new use is stored. An admin has no quotas, and needs no lock.
+    async fn lock_quotas(&self, person: &Person) -> Option<MutexGuard<'_, ()>> {
         person.scope()?;
-        Some(self.quota_turn.lock().await)
+        Some(self.quota_lock.lock().await)
     }
 }
 
 type AppState = State<Arc<App>>;
 
+/// The leader's router. `peers` is given if followers may forward calls to it.
 pub async fn app(
     grid: Arc<Grid>,
     settings: Settings,
@@ -137,17 +142,16 @@ pub async fn app(
         .split_for_parts();
     let description = openapi::finish(description).into();
 
-    let (passwords, quota_turn) = Default::default();
     let app = Arc::new(App {
         grid,
         authenticator: Authenticator::new(&settings),
         settings,
-        passwords,
-        quota_turn,
+        passwords: Passwords::default(),
+        quota_lock: Mutex::default(),
         description,
     });
     app.grid.store.end_sessions_of_other_admin_tokens(app.admin_token_hash()).await?;
-    app.authenticator.directory.learn_hosts(&app.grid.store).await?;
+    app.authenticator.callers.preload_hosts(&app.grid.store).await?;
     let router = router
         .merge(pages::routes())
         .layer(middleware::from_fn_with_state(Arc::clone(&app), observe::observe))
@@ -160,7 +164,7 @@ pub async fn app(
 
 /// Whether the server is ready.
 #[utoipa::path(get, path = "/healthz", tag = "server", security(),
-    responses((status = OK, description = "It is", body = String, content_type = "text/plain")))]
+    responses((status = OK, description = "The server is ready", body = String, content_type = "text/plain")))]
 async fn get_health() -> &'static str {
     "ok\n"
 }

@@ -1,5 +1,5 @@
-//! What every call gets: an id, a line in the log, a count, one form of error, and the headers that confine a
-//! browser. It is one layer, as each costs every call a few allocations.
+//! The middleware around every call: a request id, a line in the log, metrics, one format for errors, and the
+//! security headers. These share one layer, because each layer costs every call a few allocations.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::LazyLock;
@@ -25,7 +25,7 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_ID_BYTES: usize = 64;
 const METHODS: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
 
-/// The caller's own, if it is fit for a log.
+/// The request id: the caller's own if it is safe to log, and otherwise a new one.
 fn id_of(call: &Request) -> String {
     static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| getrandom::u64().unwrap_or(0).into());
     let is_plain = |id: &&str| {
@@ -38,7 +38,7 @@ fn id_of(call: &Request) -> String {
     given.map_or_else(fresh, str::to_owned)
 }
 
-/// Calls that are made over and over, and are logged only at the level `debug` unless they fail.
+/// Whether a call is of a sort that is made over and over. Those are logged at the level `debug`, unless they fail.
 fn is_routine(call: &Request, route: &str) -> bool {
     let is_polling = call.headers().contains_key(PAGE_HEADER)
         || route.ends_with("/frames")
@@ -53,14 +53,14 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
     let route = route.as_ref().map_or("other", MatchedPath::as_str);
     let method =
         METHODS.into_iter().find(|&known| known == call.method().as_str()).unwrap_or("other");
-    // Any other path may hold a secret, as a link's does.
+    // Outside the API a path may hold a secret, as a join link's does, so only its route is logged.
     let path = if route.starts_with("/api/") { call.uri().path() } else { route };
     let path = idlegrid_common::protocol::plain_text(path, 200);
     let id = id_of(&call);
     let is_routine = is_routine(&call, route);
     let began = Instant::now();
 
-    // At this level, so that a line has its id whatever is left out of the log.
+    // The span has the level `error`, so that lines have the request id under any log filter.
     let span = tracing::error_span!("call", request_id = %id);
     let reply = AssertUnwindSafe(next.run(call)).catch_unwind().instrument(span.clone()).await;
     let fault =
@@ -73,7 +73,7 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
     let ms = time.as_micros() as f64 / 1e3;
     span.in_scope(|| {
         match (has_failed || !is_routine)
-            && app.authenticator.allowances.log_lines.check(&has_failed).is_ok()
+            && app.authenticator.limits.log_lines.check(&has_failed).is_ok()
         {
             true => tracing::info!(%method, %path, status, ms, "answered"),
             false => tracing::debug!(%method, %path, status, ms, "answered"),
@@ -81,11 +81,11 @@ pub async fn observe(State(app): AppState, call: Request, next: Next) -> Respons
     });
 
     reply.headers_mut().extend(HeaderValue::try_from(id).map(|id| (REQUEST_ID, id)));
-    if route.starts_with("/api/v1/agent/") { reply } else { confine(reply) }
+    if route.starts_with("/api/v1/agent/") { reply } else { add_security_headers(reply) }
 }
 
-/// For a reply that a browser may get.
-pub fn confine(mut reply: Response) -> Response {
+/// Adds the headers for a reply that a browser may get.
+pub fn add_security_headers(mut reply: Response) -> Response {
     let headers = reply.headers_mut();
     let policy = idlegrid_web::CONTENT_SECURITY_POLICY;
     headers.insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(policy));

@@ -1,4 +1,4 @@
-//! What the OpenAPI description has beyond what each route says of itself.
+//! The parts of the OpenAPI document that belong to no single route.
 
 use idlegrid_api::spec::KindName;
 use idlegrid_api::{Format, HostState, JobState, Problem};
@@ -28,6 +28,7 @@ use super::wire::problem::MEDIA_TYPE;
 )]
 pub struct Head;
 
+/// Completes the document that the routes have made, and returns it as JSON.
 pub fn finish(mut api: OpenApi) -> String {
     for scheme in ["api_token", "join_token", "host_secret"] {
         let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
@@ -39,7 +40,8 @@ pub fn finish(mut api: OpenApi) -> String {
     format!("{api:#}")
 }
 
-/// A kind refuses unknown keys, so it cannot be joined to the keys of every job by `allOf`, as it is derived.
+/// Copies the keys that all jobs share into each kind's schema. The derived schema joins the two with `allOf`,
+/// which nothing satisfies, because a kind refuses unknown keys.
 fn flatten_job_spec(schemas: &mut Value) {
     let Some(kinds) = schemas.as_object_mut().and_then(|all| all.remove("JobKind")) else { return };
     let spec = schemas["JobSpec"].take();
@@ -63,7 +65,7 @@ fn flatten_job_spec(schemas: &mut Value) {
     schemas["JobSpec"] = json!({"description": spec["description"], "oneOf": choices});
 }
 
-/// Gives each operation the errors that all of its sort share, and every error its body.
+/// Adds the common errors to each operation that can have them, and the problem's schema to every error.
 fn add_errors(api: &mut OpenApi) {
     for operation in api
         .paths

@@ -23,7 +23,7 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
         .route("/invite/{token}", get(async |Path(token): Path<String>| to_page("invite", &token)))
 }
 
-/// Join links and invitations open in a browser too.
+/// Redirects a join link or an invitation that is opened in a browser to its page.
 fn to_page(page: &str, token: &str) -> Redirect {
     Redirect::to(&format!("../#/{page}/{}", utf8_percent_encode(token, NON_ALPHANUMERIC)))
 }

@@ -1,4 +1,4 @@
-//! Signing up and in, and looking after accounts.
+//! Signing up, signing in, and managing accounts.
 
 pub mod secrets;
 pub mod session;
@@ -11,7 +11,7 @@ use idlegrid_api::{Account, AccountChange, Page, PasswordChange, Role, Secret, S
 use idlegrid_common::{AccountId, Digest};
 
 use super::auth::{Admin, Member, Token, require_enabled};
-use super::wire::body::Message;
+use super::wire::body::JsonBody;
 use super::wire::paging::Paging;
 use super::{App, AppState};
 use crate::api_error::ApiError;
@@ -20,7 +20,7 @@ use crate::listener::Origin;
 use crate::store::{Admission, NotAdded, Parent, Person, ROOT};
 
 const LOGIN_TOKEN_NAME: &str = "login";
-/// A script that signs in at every run leaves no more tokens behind than this.
+/// How many tokens of one name an account keeps, so that a script that signs in at every run cannot pile them up.
 const LOGINS_KEPT: u32 = 100;
 
 /// Sign in.
@@ -36,13 +36,13 @@ const LOGINS_KEPT: u32 = 100;
 pub async fn sign_in(
     State(app): AppState,
     origin: Origin,
-    Message(SignIn { name, password, token_name }): Message<SignIn>,
+    JsonBody(SignIn { name, password, token_name }): JsonBody<SignIn>,
 ) -> Result<(StatusCode, Json<Secret>), ApiError> {
     let person = verify(&app, origin, &name, password).await?;
     issue_login(&app, &person, token_name.map_or(LOGIN_TOKEN_NAME.into(), String::from), None).await
 }
 
-/// The account that has this name and password.
+/// Returns the account with this name, if the password is right and the account is enabled.
 pub async fn verify(
     app: &App,
     origin: Origin,
@@ -56,6 +56,7 @@ pub async fn verify(
     require_enabled(&person).map(|()| person)
 }
 
+/// Makes an API token, and revokes the account's oldest of that name if there are too many.
 pub async fn issue_login(
     app: &App,
     person: &Person,
@@ -63,7 +64,7 @@ pub async fn issue_login(
     parent: Option<Parent>,
 ) -> Result<(StatusCode, Json<Secret>), ApiError> {
     if app.grid.store.revoke_older(person.id, &name, LOGINS_KEPT - 1).await? {
-        app.authenticator.directory.forget(person.id).await;
+        app.authenticator.callers.forget(person.id).await;
     }
     secrets::issue_token(app, person, name, parent).await
 }
@@ -80,12 +81,14 @@ pub async fn issue_login(
 pub async fn sign_up(
     State(app): AppState,
     origin: Origin,
-    Message(form): Message<SignUp>,
+    JsonBody(form): JsonBody<SignUp>,
 ) -> Result<(StatusCode, Json<Secret>), ApiError> {
-    issue_login(&app, &admit(&app, origin, form).await?, LOGIN_TOKEN_NAME.into(), None).await
+    issue_login(&app, &create_account(&app, origin, form).await?, LOGIN_TOKEN_NAME.into(), None)
+        .await
 }
 
-pub async fn admit(
+/// Makes an account, if the form has a good invitation or sign-up is open.
+pub async fn create_account(
     app: &App,
     origin: Origin,
     SignUp { name, password, invitation }: SignUp,
@@ -122,7 +125,7 @@ pub async fn list_accounts(
     Ok(paging.page(accounts, |account| account.id.0))
 }
 
-/// Change an account's role, password or quotas, or shut it out.
+/// Change an account's role, password or quotas, or disable it.
 #[utoipa::path(patch, path = "/api/v1/accounts/{id}", tag = "accounts", security(("api_token" = ["admin"])),
     params(("id" = u64, Path, description = "The account")),
     request_body = AccountChange,
@@ -136,7 +139,7 @@ pub async fn change_account(
     Admin(admin): Admin,
     token: Token,
     Path(id): Path<AccountId>,
-    Message(change): Message<AccountChange>,
+    JsonBody(change): JsonBody<AccountChange>,
 ) -> Result<Json<Account>, ApiError> {
     let person = app.grid.store.person(id).await?;
     let person = person.ok_or_else(|| ApiError::NotFound(format!("there is no account {id}")))?;
@@ -172,12 +175,12 @@ pub async fn change_password(
     Member(person): Member,
     origin: Origin,
     token: Token,
-    Message(PasswordChange { old, new }): Message<PasswordChange>,
+    JsonBody(PasswordChange { old, new }): JsonBody<PasswordChange>,
 ) -> Result<StatusCode, ApiError> {
     app.passwords.count_try(origin, &person.name)?;
     let known = app.grid.store.person_named(&person.name).await?;
     if let Some((_, hash)) = known.filter(|(_, hash)| !hash.is_empty()) {
-        app.passwords.verify(old, hash).await.map_err(|api_error| match api_error {
+        app.passwords.verify(old, hash).await.map_err(|error| match error {
             ApiError::WrongPassword => ApiError::Forbidden("the present password is wrong".into()),
             other => other,
         })?;
@@ -187,6 +190,7 @@ pub async fn change_password(
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Stores a change to an account, and dismisses the hosts that it shuts out. `caller` stays signed in.
 async fn apply(
     app: std::sync::Arc<App>,
     id: AccountId,
@@ -202,7 +206,7 @@ async fn apply(
             app.settings.codes.forget(id);
         }
         let changed = app.grid.store.change_account(id, &change, hash, Some(caller.0)).await;
-        app.authenticator.directory.forget(id).await;
+        app.authenticator.callers.forget(id).await;
         changed?;
         // A host that has been shut out may have a call that waits for work.
         for (host, has_left) in app.grid.store.hosts_of(id).await? {

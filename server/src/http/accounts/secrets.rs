@@ -12,12 +12,12 @@ use crate::api_error::ApiError;
 use crate::background::run_to_completion;
 use crate::data_folder::{new_token, new_trusted_token};
 use crate::http::auth::{Admin, Member};
-use crate::http::wire::body::Message;
+use crate::http::wire::body::JsonBody;
 use crate::http::wire::paging::Paging;
 use crate::http::{App, AppState};
 use crate::store::{Admission, NewSecret, Parent, Person, Purpose};
 
-/// With this many of a kind, anybody but an admin can make no more. They can still sign in.
+/// The most secrets of one kind that an account may make, unless it is an admin's. Signing in is not limited by this.
 const MAX_SECRETS: u32 = 1000;
 
 type Issued = Result<(StatusCode, Json<Secret>), ApiError>;
@@ -29,7 +29,7 @@ type Listing = Result<Json<Page<Secret>>, ApiError>;
 pub async fn create_token(
     State(app): AppState,
     Member(person): Member,
-    Message(NewToken { name }): Message<NewToken>,
+    JsonBody(NewToken { name }): JsonBody<NewToken>,
 ) -> Issued {
     require_room(&app, &person, Purpose::Token).await?;
     issue_token(&app, &person, name.into(), None).await
@@ -50,7 +50,7 @@ pub async fn list_tokens(
 
 /// Revoke an API token.
 #[utoipa::path(delete, path = "/api/v1/tokens/{id}", tag = "secrets", security(("api_token" = [])),
-    params(("id" = u64, Path, description = "Which")),
+    params(("id" = u64, Path, description = "Its id")),
     responses(
         (status = NO_CONTENT, description = "It no longer works"),
         (status = NOT_FOUND, description = "The caller has no such API token"),
@@ -75,7 +75,7 @@ pub async fn revoke_token(
 pub async fn create_link(
     State(app): AppState,
     Member(person): Member,
-    Message(link): Message<NewLink>,
+    JsonBody(link): JsonBody<NewLink>,
 ) -> Issued {
     let NewLink { name, trusted, volunteer, existing, site } = link;
     if person.role != Role::Admin && (trusted || volunteer.is_some() || site.is_some()) {
@@ -96,7 +96,8 @@ pub async fn create_link(
             store.add_account(&volunteer, "", Admission::As(Role::Volunteer)).await?.ok();
             let found = store.person_named(&volunteer).await?;
             let (holder, _) = found.ok_or(ApiError::Unavailable("the account is not there yet"))?;
-            // Whoever has the link sees the account's hosts, and counts as the same voter in checking.
+            // An existing account must not be chosen by accident: whoever has the link sees its hosts, and
+            // counts as the same voter in checking.
             let is_meant =
                 holder.role == Role::Volunteer && holder.name.to_string() == volunteer.to_string();
             if !is_meant && !existing {
@@ -138,7 +139,7 @@ pub async fn list_links(
 ///
 /// Hosts that have joined with it stay.
 #[utoipa::path(delete, path = "/api/v1/links/{id}", tag = "secrets", security(("api_token" = [])),
-    params(("id" = u64, Path, description = "Which")),
+    params(("id" = u64, Path, description = "Its id")),
     responses(
         (status = NO_CONTENT, description = "It no longer works"),
         (status = NOT_FOUND, description = "The caller has no such join link"),
@@ -158,7 +159,7 @@ pub async fn revoke_link(
 pub async fn create_invitation(
     State(app): AppState,
     Admin(admin): Admin,
-    Message(NewInvitation { name, role }): Message<NewInvitation>,
+    JsonBody(NewInvitation { name, role }): JsonBody<NewInvitation>,
 ) -> Issued {
     let holder = &admin;
     let purpose = Purpose::Invitation;
@@ -190,7 +191,7 @@ pub async fn list_invitations(
 
 /// Revoke an invitation.
 #[utoipa::path(delete, path = "/api/v1/invitations/{id}", tag = "secrets", security(("api_token" = ["admin"])),
-    params(("id" = u64, Path, description = "Which")),
+    params(("id" = u64, Path, description = "Its id")),
     responses(
         (status = NO_CONTENT, description = "It no longer works"),
         (status = NOT_FOUND, description = "The caller has no such invitation"),
@@ -270,7 +271,7 @@ async fn revoke(
         let Some(holder) = app.grid.store.revoke(purpose, person.scope(), id).await? else {
             return Ok(None);
         };
-        app.authenticator.directory.forget(holder).await;
+        app.authenticator.callers.forget(holder).await;
         tracing::info!("{} revoked {purpose} {id}", person.name);
         Ok(Some(StatusCode::NO_CONTENT))
     });

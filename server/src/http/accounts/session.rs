@@ -16,7 +16,7 @@ use crate::background::run_to_completion;
 use crate::http::auth::caller_cache::Credential;
 use crate::http::auth::cookie::{require_own_page, set_cookie, token_in};
 use crate::http::auth::{Member, Token, require_enabled};
-use crate::http::wire::body::Message;
+use crate::http::wire::body::JsonBody;
 use crate::http::{App, AppState};
 use crate::listener::Origin;
 use crate::store::{Parent, Person};
@@ -24,16 +24,16 @@ use crate::store::{Parent, Person};
 const TOKEN_NAME: &str = "browser";
 const COOKIE_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
 
-/// Whose a browser is.
+/// The account that a browser is signed in as.
 #[derive(Serialize, ToSchema)]
 pub struct Session {
-    /// Null if it is not signed in.
+    /// Null if the browser is not signed in.
     account: Option<Account>,
 }
 
 /// Get a browser's session.
 #[utoipa::path(get, path = "/api/v1/session", tag = "sessions", security(),
-    responses((status = OK, description = "Whose it is", body = Session)))]
+    responses((status = OK, description = "The session", body = Session)))]
 pub async fn get_session(
     State(app): AppState,
     member: Result<Member, ApiError>,
@@ -41,7 +41,7 @@ pub async fn get_session(
     let account = match member {
         Ok(Member(person)) => Some(app.grid.power.account_with_rates(person.id).await?),
         Err(ApiError::Unauthorised(_) | ApiError::Forbidden(_)) => None,
-        Err(passing) => return Err(passing),
+        Err(error) => return Err(error),
     };
     Ok(Json(Session { account }))
 }
@@ -62,14 +62,14 @@ pub async fn start_session(
     State(app): AppState,
     origin: Origin,
     headers: HeaderMap,
-    Message(entry): Message<Entry>,
+    JsonBody(entry): JsonBody<Entry>,
 ) -> Result<impl IntoResponse, ApiError> {
     require_own_page(&Method::POST, &headers)?;
     let (person, parent) = match entry {
         Entry::SignIn(form) => {
             (super::verify(&app, origin, &form.name, form.password).await?, Parent::Password)
         }
-        Entry::SignUp(form) => (super::admit(&app, origin, form).await?, Parent::Password),
+        Entry::SignUp(form) => (super::create_account(&app, origin, form).await?, Parent::Password),
         Entry::Code(code) => holder_of(&app, Digest::of(code.trim().as_bytes())).await?,
     };
     let (status, Json(token)) =
@@ -87,11 +87,10 @@ pub async fn start_session(
     ))
 }
 
-/// Whose a sign-in link or a token is.
+/// The account of a sign-in link's code or of an API token, and what the new session then depends on.
 async fn holder_of(app: &App, code: Digest) -> Result<(Person, Parent), ApiError> {
     let token = app.settings.codes.redeem(code).unwrap_or(code);
-    let caller =
-        app.authenticator.directory.find(&app.grid.store, Credential::Token, token).await?;
+    let caller = app.authenticator.callers.find(&app.grid.store, Credential::Token, token).await?;
     let person = caller.map(|caller| caller.person.clone());
     let parent = if token == app.admin_token_hash() {
         Parent::AdminToken(token)
@@ -101,7 +100,7 @@ async fn holder_of(app: &App, code: Digest) -> Result<(Person, Parent), ApiError
     let cause = "this is no API token, and no sign-in link that is unused and under an hour old; `idlegrid open` makes one";
     let person = person.ok_or_else(|| ApiError::Forbidden(cause.into()))?;
     require_enabled(&person)?;
-    app.authenticator.allowances.count_call(&person).map(|()| (person, parent))
+    app.authenticator.limits.count_call(&person).map(|()| (person, parent))
 }
 
 /// Sign a browser out, and revoke its token.
@@ -119,11 +118,11 @@ pub async fn end_session(
     let cookie = set_cookie(&app.authenticator.cookie_name, &headers, "", Duration::ZERO);
     if let Some(token) = token_in(&app.authenticator.cookie_name, &Method::DELETE, &headers)?
         && let Some(caller) =
-            app.authenticator.directory.find(&app.grid.store, Credential::Token, token).await?
+            app.authenticator.callers.find(&app.grid.store, Credential::Token, token).await?
     {
         run_to_completion(async move {
             app.grid.store.revoke_by_hash(token).await?;
-            app.authenticator.directory.forget(caller.person.id).await;
+            app.authenticator.callers.forget(caller.person.id).await;
             Ok(())
         })
         .await?;

@@ -1,4 +1,4 @@
-//! From a secret to its holder, with no query for one who has called before.
+//! A cache from a secret to its holder, so that a known caller costs no query.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -10,9 +10,10 @@ use idlegrid_common::{AccountId, Digest, HostId};
 
 use crate::store::{Host, Person, Purpose, ROOT, SecretOwner, Store};
 
-const HOSTS_LEARNT: u32 = 50_000;
-/// So many hosts are sooner read together than as each calls.
-const FLEET: usize = 200;
+/// The most hosts that are loaded in bulk.
+const MAX_PRELOADED: u32 = 50_000;
+/// If more callers than this are dropped at once, reloading hosts in bulk is quicker than a query for each.
+const BULK_RELOAD_THRESHOLD: usize = 200;
 
 /// Which kind of secret a call needs.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,21 +35,21 @@ pub struct Caller {
 }
 
 /// Secrets are kept, and compared, only as hashes.
-pub struct Directory {
-    /// Those in the data folder.
+pub struct CallerCache {
+    /// The two secrets that are in the data folder, and not in the database.
     admin_token: Digest,
     join_token: Digest,
     known: Mutex<HashMap<(Credential, Digest), Arc<Caller>>>,
-    /// Held over a query, so that false secrets take up one connection to the database, and so that no
-    /// answer outlives [`Directory::forget`]. It says whether that has lost a fleet.
-    asking: tokio::sync::Mutex<bool>,
+    /// Held during a query. False secrets then take up only one connection to the database, and no stale answer
+    /// is inserted after [`CallerCache::forget`]. Its value says whether the hosts are to be reloaded in bulk.
+    query_lock: tokio::sync::Mutex<bool>,
 }
 
-impl Directory {
+impl CallerCache {
     pub fn new(admin_token: &str, join_token: &str) -> Self {
         let [admin_token, join_token] =
             [admin_token, join_token].map(|token| Digest::of(token.as_bytes()));
-        Self { admin_token, join_token, known: Mutex::default(), asking: Default::default() }
+        Self { admin_token, join_token, known: Mutex::default(), query_lock: Default::default() }
     }
 
     pub async fn find(
@@ -60,8 +61,8 @@ impl Directory {
         if let Some(caller) = self.known().get(&(kind, secret)) {
             return Ok(Some(Arc::clone(caller)));
         }
-        let mut has_lost_a_fleet = self.asking.lock().await;
-        if kind == Credential::HostSecret && std::mem::take(&mut *has_lost_a_fleet) {
+        let mut needs_reload = self.query_lock.lock().await;
+        if kind == Credential::HostSecret && std::mem::take(&mut *needs_reload) {
             self.read_hosts(store).await?;
         }
         if let Some(caller) = self.known().get(&(kind, secret)) {
@@ -75,7 +76,7 @@ impl Directory {
             Credential::Link => (store.secret_owner(Purpose::Link, secret).await?, None),
             Credential::HostSecret => {
                 let host = store.host(secret).await?;
-                (host.as_ref().map(holding), host)
+                (host.as_ref().map(owner_of), host)
             }
         };
         let Some(SecretOwner { account, is_trusted, site }) = holder else { return Ok(None) };
@@ -88,15 +89,15 @@ impl Directory {
     }
 
     /// Reads the hosts that are likely to call, since after an outage they all do at once.
-    pub async fn learn_hosts(&self, store: &Store) -> Result<()> {
-        let _turn = self.asking.lock().await;
+    pub async fn preload_hosts(&self, store: &Store) -> Result<()> {
+        let _querying = self.query_lock.lock().await;
         self.read_hosts(store).await
     }
 
     async fn read_hosts(&self, store: &Store) -> Result<()> {
         let mut people = HashMap::new();
-        for (secret, host) in store.recent_hosts(HOSTS_LEARNT).await? {
-            let SecretOwner { account, is_trusted, site } = holding(&host);
+        for (secret, host) in store.recent_hosts(MAX_PRELOADED).await? {
+            let SecretOwner { account, is_trusted, site } = owner_of(&host);
             if let Entry::Vacant(place) = people.entry(account) {
                 place.insert(store.person(account).await?);
             }
@@ -107,16 +108,16 @@ impl Directory {
         Ok(())
     }
 
-    /// For after a change to an account, its secrets or its hosts.
+    /// Drops all of an account's callers. Call it after a change to the account, its secrets or its hosts.
     pub async fn forget(&self, account: AccountId) {
-        let mut has_lost_a_fleet = self.asking.lock().await;
+        let mut needs_reload = self.query_lock.lock().await;
         let forgotten = self.known().extract_if(|_, caller| caller.person.id == account).count();
-        *has_lost_a_fleet |= forgotten > FLEET;
+        *needs_reload |= forgotten > BULK_RELOAD_THRESHOLD;
     }
 
-    /// For after that has been stored. A whole fleet may be upgraded at once.
+    /// Updates a host's release, once that is stored. The entry is kept, as a whole fleet may be upgraded at once.
     pub async fn set_release(&self, secret: Digest, release: &str) {
-        let _turn = self.asking.lock().await;
+        let _querying = self.query_lock.lock().await;
         if let Some(caller) = self.known().get_mut(&(Credential::HostSecret, secret))
             && let Some(host) = &mut Arc::make_mut(caller).host
         {
@@ -124,17 +125,17 @@ impl Directory {
         }
     }
 
-    /// For after its holder has changed, as a host's name may.
+    /// Drops the holder of one secret.
     pub async fn forget_secret(&self, secret: Digest) {
-        let _turn = self.asking.lock().await;
+        let _querying = self.query_lock.lock().await;
         for kind in [Credential::Token, Credential::Link, Credential::HostSecret] {
             self.known().remove(&(kind, secret));
         }
     }
 
-    /// For after a change to a host whose secret is not at hand.
+    /// Drops a host whose secret is not at hand. This searches the whole cache.
     pub async fn forget_host_by_id(&self, id: HostId) {
-        let _turn = self.asking.lock().await;
+        let _querying = self.query_lock.lock().await;
         self.known().retain(|_, caller| caller.host.as_ref().is_none_or(|host| host.id != id));
     }
 
@@ -143,6 +144,6 @@ impl Directory {
     }
 }
 
-fn holding(host: &Host) -> SecretOwner {
+fn owner_of(host: &Host) -> SecretOwner {
     SecretOwner { account: host.account, is_trusted: host.is_trusted(), site: host.site.clone() }
 }

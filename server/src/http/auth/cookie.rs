@@ -13,7 +13,7 @@ use crate::api_error::ApiError;
 
 pub const PAGE_HEADER: &str = "idlegrid-page";
 
-/// Cookies are not kept apart by port, so each grid has a name of its own.
+/// The name of a grid's cookie. Each grid has its own, because browsers do not keep cookies apart by port.
 pub fn cookie_name(join_token: &str) -> String {
     format!("idlegrid-{:.8}", Digest::of(format!("cookie {join_token}").as_bytes()).to_string())
 }
@@ -33,6 +33,7 @@ pub fn token_in(
         .transpose()
 }
 
+/// Refuses a call from another site, and one that changes something and lacks [`PAGE_HEADER`].
 pub fn require_own_page(method: &Method, headers: &HeaderMap) -> Result<(), ApiError> {
     // `none` is an address that was typed or bookmarked.
     let is_foreign =
@@ -44,7 +45,8 @@ pub fn require_own_page(method: &Method, headers: &HeaderMap) -> Result<(), ApiE
     Ok(())
 }
 
-/// The browser knows better than a server behind a proxy whether the page is encrypted.
+/// The header that sets the cookie. It is marked `Secure` if the page's `Origin` is encrypted, since a server behind
+/// a proxy cannot tell that for itself.
 pub fn set_cookie(
     name: &str,
     headers: &HeaderMap,

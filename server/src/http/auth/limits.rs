@@ -1,4 +1,4 @@
-//! How much of the server one caller may take up. Admins and their own PCs are limited only in memory.
+//! Limits on the calls, connections and memory of each caller. Admins and trusted hosts are limited only in memory.
 
 use std::hash::Hash;
 use std::num::NonZeroU32;
@@ -12,11 +12,11 @@ use idlegrid_common::{AccountId, HostId};
 use crate::api_error::ApiError;
 use crate::listener::Origin;
 use crate::store::Person;
-use crate::tally::{Share, Tally};
+use crate::tally::{Reservation, Tally};
 
 /// A host has up to 32 devices, each with a call and a few downloads.
 const HOST_CONNECTIONS: u64 = 128;
-/// An account has so many, and more for each host of its quota.
+/// An account may have this many connections, and `CONNECTIONS_PER_HOST` more for each host of its quota.
 const OWN_CONNECTIONS: u64 = 64;
 const CONNECTIONS_PER_HOST: u64 = 8;
 const UPLOADS: Limit = Limit { each: 8, all: 128 };
@@ -25,16 +25,18 @@ const UPLOAD_TRIES: u32 = 600;
 const UPLOAD_PAUSE: Duration = Duration::from_millis(100);
 /// The bytes of agents' calls that are in memory.
 const FRAME_BYTES: Limit = Limit { each: 128 << 20, all: 512 << 20 };
-/// Keys that have not been used for a while are dropped after this many checks.
+/// A rate limiter drops its idle keys once in this many checks.
 const SWEEP_EVERY: u64 = 4096;
 
+/// A limit for each caller, and one for all of them together.
 struct Limit {
     each: u64,
     all: u64,
 }
 
+/// Whom something is counted against.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Holder {
+pub enum LimitKey {
     Host(HostId),
     Account(AccountId),
     Unauthenticated(Origin),
@@ -42,22 +44,18 @@ pub enum Holder {
     Everybody,
 }
 
-/// A burst of events for each key, and then a steady trickle.
-pub struct Rate<K: Clone + Eq + Hash> {
+/// Allows each key a burst of events, and after that one event in each period.
+pub struct RateLimiter<K: Clone + Eq + Hash> {
     limiter: DefaultKeyedRateLimiter<K>,
     checks: AtomicU64,
-    complaint: &'static str,
+    message: &'static str,
 }
 
-impl<K: Clone + Eq + Hash> Rate<K> {
-    pub fn new(burst: u32, then_one_in: Duration, complaint: &'static str) -> Self {
-        let quota = Quota::with_period(then_one_in).unwrap_or(Quota::per_second(NonZeroU32::MAX));
+impl<K: Clone + Eq + Hash> RateLimiter<K> {
+    pub fn new(burst: u32, period: Duration, message: &'static str) -> Self {
+        let quota = Quota::with_period(period).unwrap_or(Quota::per_second(NonZeroU32::MAX));
         let quota = quota.allow_burst(NonZeroU32::MIN.saturating_add(burst - 1));
-        Self {
-            limiter: DefaultKeyedRateLimiter::keyed(quota),
-            checks: AtomicU64::new(0),
-            complaint,
-        }
+        Self { limiter: DefaultKeyedRateLimiter::keyed(quota), checks: AtomicU64::new(0), message }
     }
 
     pub fn check(&self, key: &K) -> Result<(), ApiError> {
@@ -65,118 +63,133 @@ impl<K: Clone + Eq + Hash> Rate<K> {
             self.limiter.retain_recent();
         }
         let refuse = |early: governor::NotUntil<_>| {
-            ApiError::TooMany(self.complaint, early.wait_time_from(self.limiter.clock().now()))
+            ApiError::TooMany(self.message, early.wait_time_from(self.limiter.clock().now()))
         };
         self.limiter.check_key(key).map_err(refuse)
     }
 }
 
-pub struct Allowances {
-    pub calls: Rate<Holder>,
-    pub downloads: Rate<HostId>,
-    /// These two are writes to the database that cost a caller nothing.
-    pub new_hosts: Rate<AccountId>,
-    pub upgrades: Rate<HostId>,
-    /// Lines in the log, for calls that fail and for others.
-    pub log_lines: Rate<bool>,
-    connections: Tally<Holder>,
-    uploads: Tally<Holder>,
-    frames: Tally<Holder>,
+pub struct Limits {
+    pub calls: RateLimiter<LimitKey>,
+    pub downloads: RateLimiter<HostId>,
+    /// Enrolling a host writes to the database, at no cost to the caller.
+    pub new_hosts: RateLimiter<AccountId>,
+    /// A change of a host's release also writes to the database.
+    pub upgrades: RateLimiter<HostId>,
+    /// Lines in the log. The key is whether the call failed, so that neither sort crowds out the other.
+    pub log_lines: RateLimiter<bool>,
+    connections: Tally<LimitKey>,
+    uploads: Tally<LimitKey>,
+    frames: Tally<LimitKey>,
 }
 
-/// Memory for one agent's call.
-pub struct FrameRoom([Option<(Share<Holder>, u64)>; 2]);
+/// The memory reserved for one agent's call: a reservation and its limit, for the account and for all callers.
+pub struct FrameMemory([Option<(Reservation<LimitKey>, u64)>; 2]);
 
-impl Default for Allowances {
+impl Default for Limits {
     fn default() -> Self {
-        let (connections, uploads, frames) = Default::default();
         Self {
-            calls: Rate::new(
+            calls: RateLimiter::new(
                 500,
                 Duration::from_millis(10),
                 "a caller may make 100 calls a second",
             ),
-            downloads: Rate::new(
+            downloads: RateLimiter::new(
                 5000,
                 Duration::from_millis(1),
                 "a host may start 1,000 downloads a second",
             ),
-            new_hosts: Rate::new(
+            new_hosts: RateLimiter::new(
                 2000,
                 Duration::from_secs(60),
                 "this account has had too many new hosts",
             ),
-            upgrades: Rate::new(
+            upgrades: RateLimiter::new(
                 5,
                 Duration::from_secs(600),
                 "this host changes its release too often",
             ),
-            log_lines: Rate::new(1000, Duration::from_millis(50), "too many lines"),
-            connections,
-            uploads,
-            frames,
+            log_lines: RateLimiter::new(1000, Duration::from_millis(50), "too many lines"),
+            connections: Tally::default(),
+            uploads: Tally::default(),
+            frames: Tally::default(),
         }
     }
 }
 
-impl Allowances {
+impl Limits {
     pub fn count_call(&self, person: &Person) -> Result<(), ApiError> {
-        person.scope().map_or(Ok(()), |account| self.calls.check(&Holder::Account(account)))
+        person.scope().map_or(Ok(()), |account| self.calls.check(&LimitKey::Account(account)))
     }
 
-    /// For a connection on which anybody fetches a build.
-    pub fn unauthenticated_download(&self, origin: Origin) -> Result<[Share<Holder>; 2], ApiError> {
-        let own =
-            self.connections.take(Holder::Unauthenticated(origin), UNAUTHENTICATED_DOWNLOADS.each);
-        let shares =
-            own.zip(self.connections.take(Holder::Everybody, UNAUTHENTICATED_DOWNLOADS.all));
-        shares.map(Into::into).ok_or(busy("too many builds are being fetched"))
+    /// Reserves a connection on which an unauthenticated caller downloads a build.
+    pub fn unauthenticated_download(
+        &self,
+        origin: Origin,
+    ) -> Result<[Reservation<LimitKey>; 2], ApiError> {
+        let own = self
+            .connections
+            .take(LimitKey::Unauthenticated(origin), UNAUTHENTICATED_DOWNLOADS.each);
+        let reservations =
+            own.zip(self.connections.take(LimitKey::Everybody, UNAUTHENTICATED_DOWNLOADS.all));
+        reservations.map(Into::into).ok_or(busy("too many builds are being fetched"))
     }
 
-    /// For a connection of an account, or of one of its hosts.
+    /// Reserves a connection for an account, or for one of its hosts.
     pub fn connection(
         &self,
         person: &Person,
         host: Option<HostId>,
-    ) -> Result<Vec<Share<Holder>>, ApiError> {
+    ) -> Result<Vec<Reservation<LimitKey>>, ApiError> {
         let shared = (
-            Holder::Account(person.id),
+            LimitKey::Account(person.id),
             OWN_CONNECTIONS + CONNECTIONS_PER_HOST * person.quotas.hosts,
         );
-        let own = host.map(|host| (Holder::Host(host), HOST_CONNECTIONS));
-        let shares = own
+        let own = host.map(|host| (LimitKey::Host(host), HOST_CONNECTIONS));
+        let reservations = own
             .into_iter()
             .chain([shared])
             .map(|(holder, limit)| self.connections.take(holder, limit));
-        shares.collect::<Option<_>>().ok_or(busy("this caller has too many connections open"))
+        reservations.collect::<Option<_>>().ok_or(busy("this caller has too many connections open"))
     }
 
-    /// For as long as an upload lasts. It waits for a turn, since few scripts would send a file twice.
-    pub async fn upload(&self, person: &Person) -> Result<Option<[Share<Holder>; 2]>, ApiError> {
+    /// Reserves a slot for an upload. It waits up to a minute for one, because few scripts retry a refused upload.
+    pub async fn upload(
+        &self,
+        person: &Person,
+    ) -> Result<Option<[Reservation<LimitKey>; 2]>, ApiError> {
         let Some(account) = person.scope() else { return Ok(None) };
         for _ in 0..UPLOAD_TRIES {
-            let own = self.uploads.take(Holder::Account(account), UPLOADS.each);
-            if let Some(shares) = own.zip(self.uploads.take(Holder::Everybody, UPLOADS.all)) {
-                return Ok(Some(shares.into()));
+            let own = self.uploads.take(LimitKey::Account(account), UPLOADS.each);
+            if let Some(reservations) = own.zip(self.uploads.take(LimitKey::Everybody, UPLOADS.all))
+            {
+                return Ok(Some(reservations.into()));
             }
             tokio::time::sleep(UPLOAD_PAUSE).await;
         }
         Err(busy("too many uploads are under way"))
     }
 
-    /// Trusted hosts have as much room as all volunteers, and none of theirs.
-    pub fn frame(&self, volunteer: Option<AccountId>) -> FrameRoom {
-        let share = |holder, limit| (self.frames.empty_share(holder), limit);
-        let own = volunteer.map(|account| share(Holder::Account(account), FRAME_BYTES.each));
-        let all = share(volunteer.map_or(Holder::Trusted, |_| Holder::Everybody), FRAME_BYTES.all);
-        FrameRoom([own, Some(all)])
+    /// An empty reservation for a frame. Trusted hosts have a pool of their own, as large as that of all volunteers.
+    pub fn frame(&self, volunteer: Option<AccountId>) -> FrameMemory {
+        let reservation = |holder, limit| (self.frames.empty_reservation(holder), limit);
+        let own =
+            volunteer.map(|account| reservation(LimitKey::Account(account), FRAME_BYTES.each));
+        let all = reservation(
+            volunteer.map_or(LimitKey::Trusted, |_| LimitKey::Everybody),
+            FRAME_BYTES.all,
+        );
+        FrameMemory([own, Some(all)])
     }
 }
 
-impl FrameRoom {
+impl FrameMemory {
     pub fn grow(&mut self, bytes: usize) -> Result<(), ApiError> {
-        let fits =
-            self.0.iter_mut().flatten().all(|(share, limit)| share.grow(bytes as u64, *limit));
+        let fits = self
+            .0
+            .iter_mut()
+            .flatten()
+            .all(|(reservation, limit)| reservation.grow(bytes as u64, *limit));
         if fits { Ok(()) } else { Err(busy("too many large results are arriving at once")) }
     }
 }

@@ -1,4 +1,4 @@
-//! Who is calling. A handler states whom it is for by taking one of these extractors.
+//! Authentication. A handler states who may call it by taking one of the extractors in this file.
 
 pub mod authenticator;
 pub mod caller_cache;
@@ -16,7 +16,7 @@ use idlegrid_api::{JOB_HEADER, Role};
 use idlegrid_common::{Digest, JobId};
 
 use self::caller_cache::{Caller, Credential};
-use self::limits::Holder;
+use self::limits::LimitKey;
 use super::App;
 use crate::api_error::ApiError;
 use crate::listener::{ConnectionInfo, Origin};
@@ -29,12 +29,12 @@ pub struct Member(pub Person);
 /// An owner or an admin.
 pub struct Submitter(pub Person);
 pub struct Admin(pub Person);
-/// The job in the path, which is the caller's own unless that is an admin.
+/// The job in the path, and the caller, who must be its owner or an admin.
 pub struct OwnJob(pub JobId, pub Person);
 /// The holder of a join link.
-pub struct Invited(pub Arc<Caller>);
-/// A host that fetches an input, which it may do more often than it calls.
-pub struct Fetcher(pub Host);
+pub struct LinkHolder(pub Arc<Caller>);
+/// A host that downloads an input or exchanges halos. That has a higher rate limit than its other calls.
+pub struct DownloadingHost(pub Host);
 /// Any account, or the holder of one of its join links.
 pub struct Lender {
     pub person: Person,
@@ -72,17 +72,17 @@ extractor!(OwnJob, |parts, app| {
     app.grid.statuses.allow_access(&owner, id, uid).await.map(|()| Self(id, owner))
 });
 
-extractor!(Invited, |parts, app| {
+extractor!(LinkHolder, |parts, app| {
     let (_, caller) = app.authenticator.identify(&app.grid.store, parts, Credential::Link).await?;
     if !caller.is_trusted {
-        app.authenticator.allowances.calls.check(&Holder::Account(caller.person.id))?;
+        app.authenticator.limits.calls.check(&LimitKey::Account(caller.person.id))?;
     }
     Ok(Self(caller))
 });
 
 extractor!(Lender, |parts, app| match person(parts, app, Role::Volunteer).await {
     Err(no_token @ ApiError::Unauthorised(_)) =>
-        match Invited::from_request_parts(parts, app).await {
+        match LinkHolder::from_request_parts(parts, app).await {
             Err(ApiError::Unauthorised(_)) => Err(no_token),
             link => Ok(Self { person: link?.0.person.clone(), has_only_link: true }),
         },
@@ -99,29 +99,30 @@ extractor!(Unauthenticated, |parts, app| app
 extractor!(Host, |parts, app| {
     let (secret, mut host) = host(parts, app).await?;
     if !host.is_trusted() {
-        app.authenticator.allowances.calls.check(&Holder::Host(host.id))?;
+        app.authenticator.limits.calls.check(&LimitKey::Host(host.id))?;
     }
     if let Some(release) =
         release(parts).filter(|&release| host.release.as_deref() != Some(release))
-        && app.authenticator.allowances.upgrades.check(&host.id).is_ok()
+        && app.authenticator.limits.upgrades.check(&host.id).is_ok()
     {
         app.grid.store.set_release(host.id, release).await?;
-        app.authenticator.directory.set_release(secret, release).await;
+        app.authenticator.callers.set_release(secret, release).await;
         host.release = Some(release.to_owned());
     }
     Ok(host)
 });
 
-extractor!(Fetcher, |parts, app| {
+extractor!(DownloadingHost, |parts, app| {
     let (_, host) = host(parts, app).await?;
     if !host.is_trusted() {
-        app.authenticator.allowances.downloads.check(&host.id)?;
+        app.authenticator.limits.downloads.check(&host.id)?;
     }
     Ok(Self(host))
 });
 
 extractor!(Origin, |parts, app| app.authenticator.origin(parts));
 
+/// The account of the call's API token, which must have at least the role `least`.
 async fn person(parts: &Parts, app: &App, least: Role) -> Result<Person, ApiError> {
     let person = app
         .authenticator
@@ -130,7 +131,7 @@ async fn person(parts: &Parts, app: &App, least: Role) -> Result<Person, ApiErro
         .1
         .person
         .clone();
-    app.authenticator.allowances.count_call(&person)?;
+    app.authenticator.limits.count_call(&person)?;
     if person.role < least {
         let Person { name, role, .. } = person;
         return Err(ApiError::Forbidden(format!(
@@ -147,10 +148,10 @@ async fn host(parts: &Parts, app: &App) -> Result<(Digest, Host), ApiError> {
 }
 
 impl Token {
-    /// Whether its holder may still see a job.
+    /// Whether the token's holder may still see a job.
     pub async fn still_sees(&self, app: &App, job: JobId) -> bool {
         let Ok(Some(caller)) =
-            app.authenticator.directory.find(&app.grid.store, Credential::Token, self.0).await
+            app.authenticator.callers.find(&app.grid.store, Credential::Token, self.0).await
         else {
             return false;
         };
@@ -180,11 +181,11 @@ pub fn unauthorised(needed: Credential) -> ApiError {
     })
 }
 
-pub fn line(parts: &Parts) -> Result<&Arc<ConnectionInfo>, ApiError> {
+pub fn connection(parts: &Parts) -> Result<&Arc<ConnectionInfo>, ApiError> {
     parts.extensions.get().ok_or(ApiError::Unavailable("the connection is unknown"))
 }
 
-/// Every agent names its release in `User-Agent`.
+/// The agent's release, from its `User-Agent` header.
 fn release(parts: &Parts) -> Option<&str> {
     let release = parts.headers.get(USER_AGENT)?.to_str().ok()?.strip_prefix("idlegrid/")?;
     (release.len() <= MAX_RELEASE_BYTES && semver::Version::parse(release).is_ok())

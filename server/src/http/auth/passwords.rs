@@ -1,4 +1,5 @@
-//! Argon2 takes 19 MiB and tens of milliseconds, so calls that need it are limited, and wait their turn.
+//! Hashes and verifies passwords. Argon2 takes 19 MiB and tens of milliseconds, so tries are limited, and run one at
+//! a time.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use idlegrid_api::spec::Owner;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_blocking;
 
-use super::limits::{Rate, busy};
+use super::limits::{RateLimiter, busy};
 use crate::api_error::ApiError;
 use crate::listener::Origin;
 
@@ -19,25 +20,30 @@ const PASSWORD_BYTES: std::ops::RangeInclusive<usize> = 8..=1024;
 const MAX_WAITING: usize = 64;
 
 pub struct Passwords {
-    /// Charged in this order, so that one origin's guesses cannot use up a name's.
-    by_origin_and_name: Rate<(Origin, String)>,
-    by_origin: Rate<Origin>,
-    by_name: Rate<String>,
+    /// The three limits are checked in this order, so that one origin cannot use up all the tries for a name.
+    by_origin_and_name: RateLimiter<(Origin, String)>,
+    by_origin: RateLimiter<Origin>,
+    by_name: RateLimiter<String>,
     waiting: Semaphore,
-    /// Whoever has it has the turn. The allocator would keep most of a new one for each hash.
+    /// Argon2's working memory, which is locked for each hash. It is reused, because the allocator would not give
+    /// most of a fresh buffer back to the system.
     memory: Arc<Mutex<Vec<Block>>>,
 }
 
 impl Default for Passwords {
     fn default() -> Self {
         Self {
-            by_origin_and_name: Rate::new(
+            by_origin_and_name: RateLimiter::new(
                 10,
                 Duration::from_secs(6),
                 "too many tries for this name",
             ),
-            by_origin: Rate::new(60, Duration::from_secs(1), "too many tries from this address"),
-            by_name: Rate::new(100, Duration::from_secs(5), "too many tries for this name"),
+            by_origin: RateLimiter::new(
+                60,
+                Duration::from_secs(1),
+                "too many tries from this address",
+            ),
+            by_name: RateLimiter::new(100, Duration::from_secs(5), "too many tries for this name"),
             waiting: Semaphore::new(MAX_WAITING),
             memory: Arc::default(),
         }
@@ -61,7 +67,8 @@ impl Passwords {
         Ok(self.derive(password, None).await?.to_string())
     }
 
-    /// With no hash it takes as long, so that the time does not tell which names exist.
+    /// Checks a password against a hash. An empty hash takes just as long, so the time does not reveal which names
+    /// exist.
     pub async fn verify(&self, password: String, hash: String) -> Result<(), ApiError> {
         let known = PasswordHash::new(&hash).ok();
         let derived = self.derive(password, known.clone()).await?;
@@ -88,7 +95,7 @@ impl Passwords {
     }
 }
 
-/// With the salt and the costs of another hash, or else with a new salt and the usual costs.
+/// Hashes a password with the salt and the costs of `like`, or else with a new salt and the default costs.
 fn derive(
     password: &[u8],
     like: Option<PasswordHash>,

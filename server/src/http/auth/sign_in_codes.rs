@@ -14,18 +14,19 @@ const CODES_KEPT: usize = 10;
 
 /// The codes in sign-in links, by their hashes. A restart forgets them.
 #[derive(Default)]
-pub struct Codes(Mutex<HashMap<Digest, Code>>);
+pub struct SignInCodes(Mutex<HashMap<Digest, Code>>);
 
 #[derive(Clone, Copy)]
 struct Code {
     account: AccountId,
-    /// The hash of the token that asked for it. It works only as long as that does.
+    /// The hash of the API token that asked for the code. The code works only for as long as that token does.
     token: Digest,
     made: Instant,
 }
 
-impl Codes {
-    /// What follows the server's address in a link. The code is in its fragment, which no proxy logs.
+impl SignInCodes {
+    /// Makes a code, and returns the part of its link that follows the server's address. The code is in the URL's
+    /// fragment, which no proxy logs.
     pub fn issue(&self, account: AccountId, token: Digest) -> anyhow::Result<String> {
         let code = new_token()?;
         let mut codes = self.codes();

@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 use crate::api_error::ApiError;
 use crate::background::run_to_completion;
 use crate::http::auth::{Admin, Member};
-use crate::http::wire::body::Message;
+use crate::http::wire::body::JsonBody;
 use crate::http::wire::paging::Paging;
 use crate::http::{App, AppState};
 use crate::store::{Host, HostFilter, Person};
@@ -24,7 +24,7 @@ const MAX_SPAN: u32 = 24 * 3600;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Which {
+pub struct HostQuery {
     /// Only those in this state.
     #[param(value_type = Option<HostState>)]
     state: Option<String>,
@@ -35,12 +35,12 @@ pub struct Which {
 /// List hosts, oldest first.
 ///
 /// An admin sees everybody's.
-#[utoipa::path(get, path = "/api/v1/hosts", tag = "hosts", security(("api_token" = [])), params(Which, Paging),
+#[utoipa::path(get, path = "/api/v1/hosts", tag = "hosts", security(("api_token" = [])), params(HostQuery, Paging),
     responses((status = OK, description = "A page of hosts", body = Page<HostStatus>)))]
 pub async fn list_hosts(
     State(app): AppState,
     Member(person): Member,
-    Query(Which { state, q }): Query<Which>,
+    Query(HostQuery { state, q }): Query<HostQuery>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<HostStatus>>, ApiError> {
     let filter = HostFilter { scope: person.scope(), text: q.unwrap_or_default() };
@@ -57,24 +57,24 @@ pub async fn list_hosts(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Span {
+pub struct ChartQuery {
     /// How far back the chart goes: 600 seconds at least and unless given, and at most a day.
     seconds: Option<u32>,
 }
 
-impl Span {
+impl ChartQuery {
     pub fn get(self) -> Duration {
         Duration::from_secs(self.seconds.unwrap_or(DEFAULT_SPAN).min(MAX_SPAN).into())
     }
 }
 
 /// Get the whole fleet's figures, and its throughput over time.
-#[utoipa::path(get, path = "/api/v1/fleet", tag = "hosts", security(("api_token" = [])), params(Span),
+#[utoipa::path(get, path = "/api/v1/fleet", tag = "hosts", security(("api_token" = [])), params(ChartQuery),
     responses((status = OK, description = "The figures", body = FleetStatus)))]
 pub async fn get_fleet(
     State(app): AppState,
     _: Member,
-    Query(span): Query<Span>,
+    Query(span): Query<ChartQuery>,
 ) -> Result<Json<FleetStatus>, ApiError> {
     Ok(Json(app.grid.fleet.status(span.get()).await?))
 }
@@ -108,20 +108,20 @@ pub async fn change_host(
     State(app): AppState,
     Admin(admin): Admin,
     Path(id): Path<HostId>,
-    Message(HostChange { disabled, site }): Message<HostChange>,
+    JsonBody(HostChange { disabled, site }): JsonBody<HostChange>,
 ) -> Result<Json<HostStatus>, ApiError> {
     let host = visible(&app, &admin, id).await?;
     let changer = Arc::clone(&app);
     run_to_completion(async move {
         if let Some(site) = site {
             changer.grid.store.set_site(id, site.as_ref()).await?;
-            changer.authenticator.directory.forget_host_by_id(host.id).await;
+            changer.authenticator.callers.forget_host_by_id(host.id).await;
             let site = site.map_or("no site".into(), |site| format!("the site {site}"));
             tracing::info!("{} put host {id} in {site}", admin.name);
         }
         let Some(disabled) = disabled else { return Ok(()) };
         changer.grid.store.disable(id, disabled).await?;
-        changer.authenticator.directory.forget_host_by_id(host.id).await;
+        changer.authenticator.callers.forget_host_by_id(host.id).await;
         if disabled {
             changer.grid.dispatcher.dismiss(id)
         } else {
@@ -196,6 +196,7 @@ fn no_such_host(id: HostId) -> ApiError {
     ApiError::NotFound(format!("there is no host {id}"))
 }
 
+/// A host, if it is the person's own or the person is an admin.
 async fn visible(app: &App, person: &Person, id: HostId) -> Result<Host, ApiError> {
     let host = app.grid.store.host_by_id(id).await?;
     host.filter(|host| person.scope().is_none_or(|own| own == host.account))
@@ -206,10 +207,11 @@ async fn status(app: &App, id: HostId) -> Result<Json<HostStatus>, ApiError> {
     app.grid.fleet.hosts(&[id]).await?.pop().map(Json).ok_or_else(|| no_such_host(id))
 }
 
+/// Removes a host from the grid: its secret stops working, and its leases are taken back.
 async fn dismiss(app: Arc<App>, host: Host) -> Result<StatusCode, ApiError> {
     Ok(run_to_completion(async move {
         app.grid.store.dismiss(host.id).await?;
-        app.authenticator.directory.forget_host_by_id(host.id).await;
+        app.authenticator.callers.forget_host_by_id(host.id).await;
         app.grid.dispatcher.dismiss(host.id);
         tracing::info!("host {} left: {}", host.id, host.name);
         Ok(StatusCode::NO_CONTENT)

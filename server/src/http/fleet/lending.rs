@@ -19,7 +19,7 @@ use tokio_util::io::ReaderStream;
 
 use crate::api_error::ApiError;
 use crate::http::auth::{Lender, Unauthenticated};
-use crate::http::wire::body::Message;
+use crate::http::wire::body::JsonBody;
 use crate::http::wire::download;
 use crate::http::wire::download::File;
 use crate::http::{App, AppState};
@@ -28,7 +28,7 @@ use crate::store::{HostFilter, Person};
 const MAX_BUILDS: usize = 100;
 const OWN_HOSTS: u32 = 100;
 
-/// The files in a folder, but for hidden ones.
+/// The files in a folder, except hidden ones.
 fn builds_in(folder: &FilePath) -> io::Result<Vec<Build>> {
     let entries = match std::fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
@@ -38,7 +38,7 @@ fn builds_in(folder: &FilePath) -> io::Result<Vec<Build>> {
         let name = entry.file_name().into_string().ok().filter(|name| !name.starts_with('.'))?;
         Some(Build {
             name,
-            bytes: entry.path().metadata().ok().filter(|facts| facts.is_file())?.len(),
+            bytes: entry.path().metadata().ok().filter(|metadata| metadata.is_file())?.len(),
         })
     };
     let mut builds: Vec<_> = entries.flatten().filter_map(build).take(MAX_BUILDS).collect();
@@ -46,7 +46,7 @@ fn builds_in(folder: &FilePath) -> io::Result<Vec<Build>> {
     Ok(builds)
 }
 
-/// A folder that cannot be read must not take the pages down with it.
+/// The agent's builds that can be downloaded. An unreadable folder counts as empty, so that the pages still work.
 async fn builds(app: &App) -> anyhow::Result<Vec<Build>> {
     let folder = app.settings.downloads.clone();
     Ok(spawn_blocking(move || builds_in(&folder)).await?.unwrap_or_default())
@@ -87,11 +87,11 @@ pub async fn get_build(
     let mut file = tokio::fs::File::open(app.settings.downloads.join(&name))
         .await
         .map_err(anyhow::Error::from)?;
-    let facts = file.metadata().await.map_err(anyhow::Error::from)?;
-    let changed = facts.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-    let version = format!("{}-{}", facts.len(), changed.unwrap_or_default().as_nanos());
+    let metadata = file.metadata().await.map_err(anyhow::Error::from)?;
+    let changed = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let version = format!("{}-{}", metadata.len(), changed.unwrap_or_default().as_nanos());
     let reply =
-        download::ranged(&headers, facts.len(), &version, "application/octet-stream", |range| {
+        download::ranged(&headers, metadata.len(), &version, "application/octet-stream", |range| {
             let part = async move {
                 file.seek(SeekFrom::Start(range.start)).await?;
                 io::Result::Ok(ReaderStream::with_capacity(
@@ -109,7 +109,7 @@ pub async fn get_build(
 ///
 /// The token of one of their join links will do too.
 #[utoipa::path(get, path = "/api/v1/lending", tag = "lending", security(("api_token" = []), ("join_token" = [])),
-    responses((status = OK, description = "All that", body = Lending)))]
+    responses((status = OK, description = "The hosts, the credit and the leaderboard", body = Lending)))]
 pub async fn get_lending(
     State(app): AppState,
     Lender { person, .. }: Lender,
@@ -126,7 +126,7 @@ pub async fn get_lending(
 pub async fn change_lending(
     State(app): AppState,
     Lender { person, has_only_link }: Lender,
-    Message(LendingChange { listed }): Message<LendingChange>,
+    JsonBody(LendingChange { listed }): JsonBody<LendingChange>,
 ) -> Result<Json<Lending>, ApiError> {
     if has_only_link && app.grid.store.account(person.id).await?.has_password {
         return Err(ApiError::Forbidden(format!("sign in as {} to change this", person.name)));

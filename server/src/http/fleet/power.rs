@@ -4,21 +4,21 @@ use axum::Json;
 use axum::extract::{Query, State};
 use idlegrid_api::{PowerSettings, PowerStatus, Role};
 
-use super::hosts::Span;
+use super::hosts::ChartQuery;
 use crate::api_error::ApiError;
 use crate::http::AppState;
 use crate::http::auth::{Admin, Member};
-use crate::http::wire::body::Message;
+use crate::http::wire::body::JsonBody;
 
 /// Get the grid's power, against its budget over time.
 ///
 /// Only an admin sees the sites.
-#[utoipa::path(get, path = "/api/v1/power", tag = "hosts", security(("api_token" = [])), params(Span),
+#[utoipa::path(get, path = "/api/v1/power", tag = "hosts", security(("api_token" = [])), params(ChartQuery),
     responses((status = OK, description = "The figures", body = PowerStatus)))]
 pub async fn get_power(
     State(app): AppState,
     Member(person): Member,
-    Query(span): Query<Span>,
+    Query(span): Query<ChartQuery>,
 ) -> Result<Json<PowerStatus>, ApiError> {
     let mut status = app.grid.power.status(span.get()).await?;
     status.sites.retain(|_, _| person.role == Role::Admin);
@@ -41,7 +41,7 @@ pub async fn get_power_settings(State(app): AppState, _: Admin) -> Json<PowerSet
 pub async fn put_power_settings(
     State(app): AppState,
     Admin(admin): Admin,
-    Message(settings): Message<PowerSettings>,
+    JsonBody(settings): JsonBody<PowerSettings>,
 ) -> Result<Json<PowerSettings>, ApiError> {
     app.grid.power_caps.change(settings.clone()).await?;
     tracing::info!("{} changed the caps or the rates", admin.name);

@@ -1,5 +1,5 @@
-//! Where a call goes: to this server's grid if it leads. Otherwise it serves the pages and the blobs, and passes
-//! the rest on to the leader. A call that comes between two leaders waits for the second.
+//! Decides where a call goes. A server that leads handles it. A follower serves the pages and the blobs itself, and
+//! forwards the rest to the leader. A call that arrives while there is no leader waits for one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,27 +20,27 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 use tower::ServiceExt;
 
-use super::peers::{self, ERRAND, ESCORT, Escort, MISDIRECTED};
+use super::peers::{self, BLOB_LOCATION_HEADER, FORWARDED_HEADER, Forwarded, MISDIRECTED};
 use crate::api_error::ApiError;
 use crate::blobs::Blobs;
 use crate::http::auth::authenticator::Authenticator;
-use crate::http::wire::download::Errand;
+use crate::http::wire::download::BlobLocation;
 use crate::http::wire::{body, problem};
 use crate::http::{Settings, auth, observe, pages};
 use crate::listener::Idle;
 use crate::store::{Store, Term};
 
 /// How long a call waits for there to be a leader that answers.
-const PATIENCE: Duration = Duration::from_secs(8);
-/// A leader that could not be reached is tried again after this long, unless there is another before.
+const LEADER_WAIT: Duration = Duration::from_secs(8);
+/// A leader that could not be reached is tried again after this long, or sooner if the leader changes.
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// A body of up to this size is kept, so that it can be sent to the next leader too.
 const KEPT_BYTES: usize = 256 << 10;
-/// Less than the leader keeps a connection.
+/// How long an idle connection to the leader is kept. It is less than the leader would keep it.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 const NO_LEADER: ApiError = ApiError::Unavailable("no server of the grid is ready to lead");
 
-/// What a server is.
+/// A server's present role in its grid.
 #[derive(Clone)]
 pub enum ClusterRole {
     Leading(Router),
@@ -48,6 +48,7 @@ pub enum ClusterRole {
     Vacant,
 }
 
+/// A follower's client for the leader.
 pub struct Leader {
     pub term: Term,
     pub address: Address,
@@ -62,7 +63,7 @@ impl Leader {
             .http1_only()
             .redirect(reqwest::redirect::Policy::none())
             .pool_idle_timeout(IDLE_TIME)
-            .connect_timeout(PATIENCE / 2);
+            .connect_timeout(LEADER_WAIT / 2);
         let client = match address.fingerprint {
             Some(fingerprint) => client.tls_backend_preconfigured(pin::config(fingerprint)?),
             None => client.tls_certs_only([]),
@@ -71,11 +72,13 @@ impl Leader {
     }
 
     fn call(&self, head: &Parts, body: Body) -> Result<reqwest::RequestBuilder, ApiError> {
-        let escort = Escort { pass: self.pass, origin: auth::line(head)?.origin.0 };
+        let forwarded = Forwarded { pass: self.pass, origin: auth::connection(head)?.origin.0 };
         let path = head.uri.path_and_query().map_or("/", |path| path.as_str());
         let mut headers = head.headers.clone();
-        [CONNECTION, EXPECT, TRANSFER_ENCODING].iter().for_each(|name| _ = headers.remove(name));
-        headers.insert(ESCORT, peers::to_header(&escort)?);
+        for name in [CONNECTION, EXPECT, TRANSFER_ENCODING] {
+            headers.remove(name);
+        }
+        headers.insert(FORWARDED_HEADER, peers::to_header(&forwarded)?);
         let call = self.client.request(head.method.clone(), format!("{}{path}", self.address.url));
         Ok(match body.size_hint().exact() {
             Some(0) => call.headers(headers),
@@ -92,7 +95,7 @@ pub struct Gateway {
 struct Follower {
     role: watch::Receiver<ClusterRole>,
     blobs: Blobs,
-    /// Only to bound connections. It may be out of date, and the leader decides who may do what.
+    /// Used only to limit connections. Its cache may be out of date, and the leader decides who may do what.
     authenticator: Authenticator,
     store: Option<Store>,
 }
@@ -110,8 +113,8 @@ impl Gateway {
         let follower = pages::routes()
             .route("/healthz", get(get_health))
             .layer(middleware::map_response(problem::from_plain_error))
-            .layer(middleware::map_response(async |reply| observe::confine(reply)))
-            .fallback(pass_on)
+            .layer(middleware::map_response(async |reply| observe::add_security_headers(reply)))
+            .fallback(forward)
             .with_state(state);
         Self { role, follower }
     }
@@ -131,7 +134,8 @@ async fn get_health(State(follower): State<Arc<Follower>>) -> Result<impl IntoRe
     }
 }
 
-async fn pass_on(
+/// Forwards a call to the leader, and tries again while that is safe and there is time.
+async fn forward(
     State(follower): State<Arc<Follower>>,
     call: Request,
 ) -> Result<Response, ApiError> {
@@ -155,19 +159,19 @@ async fn pass_on(
             ClusterRole::Leading(app) => {
                 return Ok(app.oneshot(Request::from_parts(head, body()?)).await.into_response());
             }
-            // It would go round in circles.
-            ClusterRole::Following(_) if head.headers.contains_key(ESCORT) => {
+            // A call is forwarded only once, or two followers could pass it back and forth.
+            ClusterRole::Following(_) if head.headers.contains_key(FORWARDED_HEADER) => {
                 return Err(MISDIRECTED);
             }
             ClusterRole::Following(leader) => {
                 let sending = leader.call(&head, body()?)?.send();
-                let is_unheard = tokio::select! {
+                let was_never_sent = tokio::select! {
                     sent = sending => match sent {
                         Ok(reply) => {
                             if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&reply.status()) {
-                                follower.authenticator.doubt(&head).await;
+                                follower.authenticator.forget_caller(&head).await;
                             }
-                            return Ok(follower.pass_back(reply, role));
+                            return Ok(follower.relay_reply(reply, role));
                         }
                         Err(error) => error.is_connect(),
                     },
@@ -176,7 +180,7 @@ async fn pass_on(
                         false
                     }
                 };
-                if !is_unheard && !may_repeat {
+                if !was_never_sent && !may_repeat {
                     return Err(ApiError::Unavailable(
                         "the leading server did not answer, and may have done it",
                     ));
@@ -184,7 +188,7 @@ async fn pass_on(
             }
             ClusterRole::Vacant => {}
         }
-        let deadline = *deadline.get_or_insert(Instant::now() + PATIENCE);
+        let deadline = *deadline.get_or_insert(Instant::now() + LEADER_WAIT);
         timeout_at(deadline.min(Instant::now() + RETRY_PAUSE), role.changed()).await.ok();
         if Instant::now() >= deadline {
             return Err(NO_LEADER);
@@ -193,7 +197,8 @@ async fn pass_on(
 }
 
 impl Follower {
-    fn pass_back(
+    /// Turns the leader's reply into the caller's.
+    fn relay_reply(
         &self,
         mut reply: reqwest::Response,
         role: watch::Receiver<ClusterRole>,
@@ -201,13 +206,17 @@ impl Follower {
         let is_sync = reply.status().is_success() && reply.url().path() == "/api/v1/agent/sync";
         let status = reply.status();
         let mut headers = std::mem::take(reply.headers_mut());
-        [CONNECTION, TRANSFER_ENCODING].iter().for_each(|name| _ = headers.remove(name));
-        let body = match headers.remove(ERRAND).as_ref().and_then(peers::from_header) {
-            Some(Errand { key, range }) => {
+        for name in [CONNECTION, TRANSFER_ENCODING] {
+            headers.remove(name);
+        }
+        let body = match headers.remove(BLOB_LOCATION_HEADER).as_ref().and_then(peers::from_header)
+        {
+            Some(BlobLocation { key, range }) => {
                 headers.insert(CONTENT_LENGTH, range.end.saturating_sub(range.start).into());
                 Body::from_stream(self.blobs.stream_key(key, range))
             }
-            // A leader that has frozen would never end it, and a body that is cut must not look whole.
+            // A frozen leader would never end the body, so a change of leader ends it. That is an error, so that a
+            // truncated body does not look complete.
             None => Body::from_stream(stream::try_unfold(
                 (reply, role),
                 async |(mut reply, mut role)| {

@@ -1,7 +1,7 @@
-//! What a follower and the leader tell each other, and the leader's side of that.
+//! The headers that a follower and the leader send each other, and the leader's middleware for them.
 //!
-//! A follower passes on a caller's own headers, so the leader decides all that it would have. But where the
-//! answer is a blob, the leader only says which, and the follower sends it from the bucket.
+//! A follower forwards a caller's own headers, so the leader decides everything as it would for a direct call. If
+//! the reply is a blob, the leader only says where it is, and the follower sends it from the bucket.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,26 +18,26 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::api_error::ApiError;
-use crate::http::wire::download::Errand;
+use crate::http::wire::download::BlobLocation;
 use crate::listener::ConnectionInfo;
 use crate::store::Term;
 
-pub const ESCORT: HeaderName = HeaderName::from_static("idlegrid-escort");
-pub const ERRAND: HeaderName = HeaderName::from_static("idlegrid-errand");
+pub const FORWARDED_HEADER: HeaderName = HeaderName::from_static("idlegrid-escort");
+pub const BLOB_LOCATION_HEADER: HeaderName = HeaderName::from_static("idlegrid-errand");
 pub const MISDIRECTED: ApiError = ApiError::Unavailable("another server has begun to lead");
 
-/// What a leader needs if there may be others.
+/// What a leader needs if it may have followers: its term, and the secret by which they prove themselves.
 #[derive(Clone, Copy)]
 pub struct Peers {
     pub term: Term,
     pub pass: Digest,
 }
 
-/// It comes with a call that is passed on.
+/// What a follower adds to a call that it forwards.
 #[derive(Serialize, Deserialize)]
-pub struct Escort {
+pub struct Forwarded {
     pub pass: Digest,
-    /// Where the follower had the call from.
+    /// The original caller's address.
     pub origin: IpAddr,
 }
 
@@ -49,26 +49,31 @@ pub fn from_header<T: DeserializeOwned>(value: &HeaderValue) -> Option<T> {
     serde_json::from_slice(value.as_bytes()).ok()
 }
 
+/// The leader's middleware. It gives a forwarded call its original caller's address, and replaces a blob in the
+/// reply by its location.
 pub async fn receive(
     State(peers): State<Peers>,
     mut call: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let escort = call.headers_mut().remove(ESCORT);
-    if let Some(escort) = &escort {
+    let forwarded = call.headers_mut().remove(FORWARDED_HEADER);
+    if let Some(forwarded) = &forwarded {
         // Digests are compared in constant time.
-        let escort = from_header(escort).filter(|escort: &Escort| escort.pass == peers.pass);
-        let own = Arc::new(ConnectionInfo::forwarded(escort.ok_or(MISDIRECTED)?.origin.into()));
-        if let Some(line) = call.extensions_mut().insert(own) {
-            line.authenticate(peers.pass, || Ok::<_, ApiError>(()))?;
+        let forwarded =
+            from_header(forwarded).filter(|forwarded: &Forwarded| forwarded.pass == peers.pass);
+        let own = Arc::new(ConnectionInfo::forwarded(forwarded.ok_or(MISDIRECTED)?.origin.into()));
+        if let Some(connection) = call.extensions_mut().insert(own) {
+            connection.authenticate(peers.pass, || Ok::<_, ApiError>(()))?;
         }
     }
-    let has_porter = escort.is_some() && call.method() == Method::GET;
+    let follower_sends_blob = forwarded.is_some() && call.method() == Method::GET;
     let mut reply = next.run(call).await;
-    if let Some(errand) = reply.extensions_mut().remove::<Errand>().filter(|_| has_porter) {
+    if let Some(location) =
+        reply.extensions_mut().remove::<BlobLocation>().filter(|_| follower_sends_blob)
+    {
         *reply.body_mut() = Body::empty();
         reply.headers_mut().remove(CONTENT_LENGTH);
-        reply.headers_mut().insert(ERRAND, to_header(&errand)?);
+        reply.headers_mut().insert(BLOB_LOCATION_HEADER, to_header(&location)?);
     }
     reply.headers_mut().insert(TERM_HEADER, peers.term.0.into());
     Ok(reply)

@@ -19,7 +19,7 @@ use crate::http::{App, AppState};
 use crate::quotas::Quota;
 use crate::store::Person;
 
-/// What the beginning of a file counts for, however short it is.
+/// The least that a partial upload counts against a quota, however short it is.
 const LEAST_CHARGE: u64 = 64 << 10;
 
 /// List the caller's files that no job uses, oldest first.
@@ -69,7 +69,7 @@ pub async fn get_file(
 ) -> Result<Json<FileStatus>, ApiError> {
     let blobs = &app.grid.blobs;
     let _guard = app.grid.blobs.guard(digest);
-    // Reading a file through takes long, so only an admin's call does. A job finds any damage later.
+    // Hashing a file takes long, so only an admin's call does that. A job would find any damage later.
     let is_usable = match person.scope() {
         None => blobs.is_intact(digest).await?,
         Some(_) => may_use(&app, &person, digest).await?,
@@ -86,7 +86,7 @@ pub async fn get_file(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Piece {
+pub struct UploadQuery {
     /// The size of the whole file.
     size: u64,
     /// Where the body starts in it, which must be the `bytes` that the server has: 0 unless given.
@@ -97,7 +97,7 @@ pub struct Piece {
 ///
 /// What arrives is kept if the call breaks off. A job names a stored file in its field `stored`.
 #[utoipa::path(put, path = "/api/v1/files/{digest}", tag = "files", security(("api_token" = ["owner"])),
-    params(("digest" = String, Path, description = "The BLAKE3 hash of its contents"), Piece),
+    params(("digest" = String, Path, description = "The BLAKE3 hash of its contents"), UploadQuery),
     request_body(content = File, content_type = "application/octet-stream"),
     responses(
         (status = OK, description = "How much the server has now", body = FileStatus),
@@ -109,7 +109,7 @@ pub async fn put_file(
     State(app): AppState,
     Submitter(person): Submitter,
     Path(digest): Path<Digest>,
-    Query(Piece { size, offset }): Query<Piece>,
+    Query(UploadQuery { size, offset }): Query<UploadQuery>,
     body: Body,
 ) -> Result<Json<FileStatus>, ApiError> {
     if size > MAX_UPLOAD_BYTES {
@@ -117,12 +117,12 @@ pub async fn put_file(
     }
     let excess = ApiError::Malformed(format!("the body goes past the size, {size}"));
     let body = body::pieces(body, size, excess)?;
-    let share = app.authenticator.allowances.upload(&person).await?;
+    let slot = app.authenticator.limits.upload(&person).await?;
     let guard = app.grid.blobs.guard(digest);
     reserve(&app, &person, digest, size).await?;
     let receiving = run_to_completion(async move {
         let blobs = &app.grid.blobs;
-        let _share = share;
+        let _slot = slot;
         let _guard = guard;
         let outcome = blobs.receive(person.id, digest, (offset.unwrap_or(0), size), body).await;
         let store = &app.grid.store;
@@ -130,7 +130,7 @@ pub async fn put_file(
             Ok(FileStatus { stored: true, bytes }) => {
                 store.want_file(person.id, digest, bytes).await?
             }
-            // The reservation may be that of another call, which is sending it.
+            // Another call may be sending the file, so its reservation is left alone.
             Err(ApiError::Unavailable(_)) => {}
             _ => {
                 store
@@ -150,7 +150,7 @@ pub async fn put_file(
 /// Counts a file's full size against the quota while it is being sent.
 async fn reserve(app: &App, person: &Person, digest: Digest, size: u64) -> Result<(), ApiError> {
     let store = &app.grid.store;
-    let _turn = app.quota_turn(person).await;
+    let _quotas = app.lock_quotas(person).await;
     let counted = store.account_file(person.id, digest).await?;
     if let Some(FileStatus { bytes, .. }) = counted.filter(|file| file.stored && file.bytes != size)
     {
@@ -163,7 +163,8 @@ async fn reserve(app: &App, person: &Person, digest: Digest, size: u64) -> Resul
     Ok(store.record_partial_upload(person.id, digest, bytes).await?)
 }
 
-/// Whether an account has sent a file itself. Others may know its hash, as every host that used it does.
+/// Whether an account may use a stored file: only if it has sent the file itself, or is an admin's. Knowing the hash
+/// proves nothing, since every host that used the file knows it.
 pub async fn may_use(app: &App, person: &Person, digest: Digest) -> anyhow::Result<bool> {
     let Some(own) = person.scope() else { return Ok(true) };
     Ok(app.grid.store.account_file(own, digest).await?.is_some_and(|file| file.stored))

@@ -1,4 +1,4 @@
-//! Reads the form in which a job comes.
+//! Reads the multipart form in which a job is submitted.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -25,14 +25,16 @@ use crate::http::wire::body::SMALL_BYTES;
 use crate::jobs::Submission;
 use crate::store::Person;
 
-/// The most of a form that may be read and not yet taken. The parser would keep an endless head of a part.
+/// The most bytes that the parser may have read and not yet handed over. With no limit, it would buffer a part's
+/// headers for ever.
 const MAX_BACKLOG_BYTES: usize = 16 << 20;
-/// Small files stay in memory, but only so many.
+/// How many of the first files may stay in memory, if they are small.
 const FILES_IN_MEMORY: usize = 64;
 /// How long the rest of a refused form is still read.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// Reads a form of up to `limit` bytes, if it `is_allowed`.
+/// Reads a form, which fails with `excess` beyond `limit` bytes. If `is_allowed` is an error, the form is only
+/// drained, and that error is returned.
 pub async fn read(
     app: &App,
     person: &Person,
@@ -43,7 +45,7 @@ pub async fn read(
     let (mut form, backlog) = open_form(call, limit, excess).await?;
     let read = match is_allowed {
         Ok(()) => read_form(&mut form, &backlog, app, person).await,
-        Err(api_error) => Err(api_error),
+        Err(error) => Err(error),
     };
     if read.is_err() {
         // Many clients lose the answer if the connection closes while they are still sending.
@@ -59,13 +61,15 @@ pub async fn read(
     read
 }
 
-/// The form, and the count of its backlog, which its reader must clear.
+/// Returns the form's parser, and a count of the bytes that it has read. The caller must reset the count whenever
+/// it takes data from the parser.
 async fn open_form(
     call: Request,
     limit: u64,
     excess: ApiError,
 ) -> Result<(Multipart, Arc<AtomicUsize>), ApiError> {
-    let ((head, body), backlog) = (call.into_parts(), Arc::new(AtomicUsize::new(0)));
+    let (head, body) = call.into_parts();
+    let backlog = Arc::new(AtomicUsize::new(0));
     let count = Arc::clone(&backlog);
     let body = body::pieces(body, limit, excess)?.map(move |piece| {
         let piece = piece?;

@@ -1,4 +1,4 @@
-//! Jobs that have been submitted.
+//! The routes about jobs. This file lists, reads, changes and deletes them.
 
 pub mod files;
 mod form;
@@ -18,7 +18,7 @@ use utoipa::IntoParams;
 
 use super::AppState;
 use super::auth::{OwnJob, Submitter};
-use super::wire::body::Message;
+use super::wire::body::JsonBody;
 use super::wire::paging::Paging;
 use crate::api_error::ApiError;
 use crate::jobs::Change;
@@ -28,7 +28,7 @@ const MAX_WAIT_SECONDS: f64 = 60.0;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Which {
+pub struct JobQuery {
     /// Only those in this state.
     state: Option<JobState>,
     /// Only those of this kind.
@@ -42,12 +42,12 @@ pub struct Which {
 /// List jobs, newest first.
 ///
 /// An admin sees everybody's.
-#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Which, Paging),
+#[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(JobQuery, Paging),
     responses((status = OK, description = "A page of jobs", body = Page<JobStatus>)))]
 pub async fn list_jobs(
     State(app): AppState,
     Submitter(person): Submitter,
-    Query(Which { state, kind, account, q }): Query<Which>,
+    Query(JobQuery { state, kind, account, q }): Query<JobQuery>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<JobStatus>>, ApiError> {
     let filter =
@@ -59,14 +59,14 @@ pub async fn list_jobs(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Patience {
+pub struct WaitQuery {
     /// Wait up to this many seconds (at most 60) for the job to end before replying.
     wait: Option<f64>,
 }
 
 /// Get a job's status.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}", tag = "jobs", security(("api_token" = ["owner"])),
-    params(("id" = u64, Path, description = "The job"), Patience),
+    params(("id" = u64, Path, description = "The job"), WaitQuery),
     responses(
         (status = OK, description = "Its status", body = JobStatus),
         (status = NOT_FOUND, description = "There is no such job"),
@@ -74,11 +74,10 @@ pub struct Patience {
 pub async fn get_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
-    Query(patience): Query<Patience>,
+    Query(query): Query<WaitQuery>,
 ) -> Result<Json<JobStatus>, ApiError> {
-    let wait =
-        Duration::try_from_secs_f64(patience.wait.unwrap_or(0.0).clamp(0.0, MAX_WAIT_SECONDS))
-            .unwrap_or_default();
+    let wait = Duration::try_from_secs_f64(query.wait.unwrap_or(0.0).clamp(0.0, MAX_WAIT_SECONDS))
+        .unwrap_or_default();
     Ok(Json(app.grid.statuses.get(id, wait).await?))
 }
 
@@ -177,12 +176,12 @@ pub async fn accept_job(
     responses(
         (status = OK, description = "It is changed", body = JobStatus),
         (status = NOT_FOUND, description = "There is no such job"),
-        (status = CONFLICT, description = "It has ended, can have no deadline, or has been let out to volunteers"),
+        (status = CONFLICT, description = "It has ended, can have no deadline, or has been opened to volunteers"),
     ))]
 pub async fn change_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
-    Message(change): Message<JobChange>,
+    JsonBody(change): JsonBody<JobChange>,
 ) -> Result<Json<JobStatus>, ApiError> {
     Ok(Json(app.grid.lifecycle.change(id, Change::Terms(change)).await?))
 }

@@ -19,13 +19,13 @@ use crate::http::auth::{OwnJob, Token};
 use crate::http::wire::download::File;
 use crate::http::wire::paging::Paging;
 
-/// A status is looked at this often, and at once when the job ends.
+/// How often an event stream polls the job's status. The job's end is sent at once.
 const EVENT_PAUSE: Duration = Duration::from_millis(250);
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Span {
+pub struct EventsQuery {
     /// End the stream after this many seconds, even if the job goes on.
     seconds: Option<u32>,
 }
@@ -35,7 +35,7 @@ pub struct Span {
 /// Each event's data is the job's status, as JSON: one at once, and one whenever it changes. The stream ends
 /// after the event `end`, which has the final status; the others have no name.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/events", tag = "jobs", security(("api_token" = ["owner"])),
-    params(("id" = u64, Path, description = "The job"), Span),
+    params(("id" = u64, Path, description = "The job"), EventsQuery),
     responses(
         (status = OK, description = "The events", content(("text/event-stream"))),
         (status = NOT_FOUND, description = "There is no such job"),
@@ -44,7 +44,7 @@ pub async fn follow_job(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
     token: Token,
-    Query(Span { seconds }): Query<Span>,
+    Query(EventsQuery { seconds }): Query<EventsQuery>,
 ) -> Result<impl IntoResponse, ApiError> {
     let first = app.grid.statuses.get(id, Duration::ZERO).await?;
     let deadline = seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds.into()));
@@ -77,7 +77,7 @@ pub async fn follow_job(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Size {
+pub struct PreviewQuery {
     /// Whether it is to have at most 320 pixels on a side.
     small: Option<bool>,
     /// A frame of an animation that has ended. By default the first, as far as it has come.
@@ -89,7 +89,7 @@ pub struct Size {
 /// It has at most 1,280 pixels on a side, unless it is done and under 8 MiB (a frame: 1 MiB).
 /// What has no result yet is transparent.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/preview", tag = "jobs", security(("api_token" = ["owner"])),
-    params(("id" = u64, Path, description = "The job"), Size),
+    params(("id" = u64, Path, description = "The job"), PreviewQuery),
     responses(
         (status = OK, description = "The picture", body = File, content_type = "image/png"),
         (status = NOT_FOUND, description = "There is no such job, or no such frame"),
@@ -98,7 +98,7 @@ pub struct Size {
 pub async fn get_preview(
     State(app): AppState,
     OwnJob(id, _): OwnJob,
-    Query(Size { small, frame }): Query<Size>,
+    Query(PreviewQuery { small, frame }): Query<PreviewQuery>,
 ) -> Result<impl IntoResponse, ApiError> {
     let job = app.grid.statuses.get(id, Duration::ZERO).await?;
     Ok((

@@ -21,7 +21,7 @@ use crate::http::wire::paging::Paging;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-pub struct Wanted {
+pub struct ResultQuery {
     /// By default `png` for a picture, and `npy` for an array.
     format: Option<Format>,
     /// Only this frame of an animation, which may still be running.
@@ -33,7 +33,7 @@ pub struct Wanted {
 /// An animation's result is a zip of its frames in that format; if it was cancelled or has failed, of those
 /// that had ended. Except for CSV and zips, the `ETag` is the BLAKE3 hash of the file.
 #[utoipa::path(get, path = "/api/v1/jobs/{id}/result", tag = "jobs", security(("api_token" = ["owner"])),
-    params(("id" = u64, Path, description = "The job"), Wanted),
+    params(("id" = u64, Path, description = "The job"), ResultQuery),
     responses(
         (status = OK, description = "The output file", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"), (File = "text/csv"), (File = "application/zip"))),
         (status = PARTIAL_CONTENT, description = "Part of it, for a `Range` of `bytes=A-B`, `A-` or `-N`; never of a CSV or a zip", content((File = "image/png"), (File = "image/x-exr"), (File = "application/octet-stream"))),
@@ -44,17 +44,17 @@ pub struct Wanted {
 pub async fn get_result(
     State(app): AppState,
     OwnJob(id, person): OwnJob,
-    Query(wanted): Query<Wanted>,
+    Query(query): Query<ResultQuery>,
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, ApiError> {
     let job = app.grid.statuses.get(id, Duration::ZERO).await?;
     let format =
-        job.spec.format(wanted.format).map_err(|error| ApiError::Malformed(error.to_string()))?;
+        job.spec.format(query.format).map_err(|error| ApiError::Malformed(error.to_string()))?;
     let store = &app.grid.store;
     let blobs = app.grid.blobs.for_caller(person.scope().is_none());
     let none = || ApiError::Conflict(format!("job {id} has no result: its state is {}", job.state));
     let stem = format!("job-{id}");
-    let (name, file) = match (wanted.frame, job.spec.frames()) {
+    let (name, file) = match (query.frame, job.spec.frames()) {
         (Some(number), _) => {
             let (numbers, blob) = app.grid.statuses.frame(&job, number, format).await?;
             let blob = app

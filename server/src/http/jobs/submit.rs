@@ -1,4 +1,4 @@
-//! Taking in a job: a new one, or an old one again.
+//! Submitting a job, and running one again.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -26,7 +26,8 @@ use crate::jobs::{self, Submitted};
 use crate::quotas::Quota;
 use crate::store::Person;
 
-/// An account that has used up its storage can still send files of this size again.
+/// How far a form may exceed the account's free storage. It may hold files that the account has already, and those
+/// cost nothing.
 const SPARE_BYTES: u64 = 64 << 20;
 const MAX_KEY_BYTES: usize = 255;
 
@@ -45,7 +46,7 @@ struct Submission {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
 #[expect(dead_code, reason = "it exists for the API's description")]
-struct Repeatable {
+struct IdempotencyHeader {
     /// Makes the call safe to repeat: for as long as its job is kept, the same key and submission give that
     /// job again, with the header `Idempotent-Replayed`.
     #[param(rename = "Idempotency-Key", nullable = false, min_length = 1, max_length = 255)]
@@ -66,7 +67,7 @@ fn key_in(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
 /// Submit a job.
 ///
 /// The files are checked before the reply, so a job that is accepted can be run.
-#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(Repeatable),
+#[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(IdempotencyHeader),
     request_body(content = Submission, content_type = "multipart/form-data"),
     responses(
         (status = CREATED, description = "The job is stored and on offer", body = JobStatus),
@@ -80,9 +81,9 @@ pub async fn submit_job(
 ) -> Result<Response, ApiError> {
     let key = key_in(call.headers())?;
     let store = &app.grid.store;
-    let _share = app.authenticator.allowances.upload(&person).await?;
+    let _slot = app.authenticator.limits.upload(&person).await?;
     let quota = Quota::of(store, &person).await?;
-    // The job that a repeat stands for may itself have filled the quota.
+    // A repeat is exempt from the quotas here, because the original job may itself have filled them.
     let is_repeat = match &key {
         Some(key) => store.job_for_key(person.id, key).await?.is_some(),
         None => false,
@@ -105,7 +106,7 @@ pub async fn submit_job(
 ///
 /// Any keys in the body take the place of those in its spec, and null puts one back to its default.
 #[utoipa::path(post, path = "/api/v1/jobs/{id}/rerun", tag = "jobs", security(("api_token" = ["owner"])),
-    params(("id" = u64, Path, description = "The job"), Repeatable),
+    params(("id" = u64, Path, description = "The job"), IdempotencyHeader),
     request_body(content = Option<Object>, example = json!({"samples": 1024})),
     responses(
         (status = CREATED, description = "The new job", body = JobStatus),

@@ -15,12 +15,12 @@ use crate::api_error::ApiError;
 
 /// The limit of every body but files and frames.
 pub const SMALL_BYTES: usize = 64 << 10;
-/// A sender starts with this much time in hand, earns a second for each KiB, and can save up so much.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+/// A sender starts with this much time to spend, earns a second for each KiB, and can save up to `MAX_TIME_BUDGET`.
+const FIRST_TIME_BUDGET: Duration = Duration::from_secs(10);
 const BYTES_PER_SECOND: f64 = 1024.0;
-const MAX_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_TIME_BUDGET: Duration = Duration::from_secs(60);
 
-/// A body's pieces. One that states a length over `limit` is refused unread.
+/// Streams a body. It fails with `excess` beyond `limit` bytes, and at once if it declares a greater length.
 pub fn pieces(
     body: Body,
     limit: u64,
@@ -29,11 +29,11 @@ pub fn pieces(
     if body.size_hint().lower() > limit {
         return Err(excess);
     }
-    let start = (body.into_data_stream(), limit, FIRST_PATIENCE, excess);
-    Ok(stream::try_unfold(start, async |(mut body, left, patience, excess)| {
+    let start = (body.into_data_stream(), limit, FIRST_TIME_BUDGET, excess);
+    Ok(stream::try_unfold(start, async |(mut body, left, time_budget, excess)| {
         // Only the time spent waiting for the sender counts, and not that spent on the disk.
         let began = Instant::now();
-        let Some(piece) = timeout(patience, body.next()).await.map_err(|_| ApiError::TooSlow)?
+        let Some(piece) = timeout(time_budget, body.next()).await.map_err(|_| ApiError::TooSlow)?
         else {
             return Ok(None);
         };
@@ -41,16 +41,18 @@ pub fn pieces(
             piece.map_err(|error| ApiError::Malformed(format!("the body broke off: {error}")))?;
         let left = left.checked_sub(piece.len() as u64).ok_or_else(|| excess.clone())?;
         let earned = Duration::from_secs_f64(piece.len() as f64 / BYTES_PER_SECOND);
-        let patience = (patience.saturating_sub(began.elapsed()) + earned).min(MAX_PATIENCE);
-        Ok(Some((piece, (body, left, patience, excess))))
+        let time_budget =
+            (time_budget.saturating_sub(began.elapsed()) + earned).min(MAX_TIME_BUDGET);
+        Ok(Some((piece, (body, left, time_budget, excess))))
     }))
 }
 
-/// A whole body. `make_room` is told of each piece beyond the first [`SMALL_BYTES`].
+/// Reads a whole body. Beyond the first [`SMALL_BYTES`], `reserve` is called with the size of each piece, and may
+/// refuse it.
 pub async fn whole(
     body: Body,
     limit: usize,
-    mut make_room: impl FnMut(usize) -> Result<(), ApiError>,
+    mut reserve: impl FnMut(usize) -> Result<(), ApiError>,
 ) -> Result<Bytes, ApiError> {
     let excess =
         ApiError::TooLarge(format!("the body of this call has at most {}", ByteSize(limit as u64)));
@@ -59,7 +61,7 @@ pub async fn whole(
     let mut pieces = pin!(pieces(body, limit as u64, excess)?);
     while let Some(piece) = pieces.next().await.transpose()? {
         if all.len() + piece.len() > SMALL_BYTES {
-            make_room(piece.len())?;
+            reserve(piece.len())?;
             all.reserve(stated.saturating_sub(all.len()));
         }
         all.extend_from_slice(&piece);
@@ -68,9 +70,9 @@ pub async fn whole(
 }
 
 /// A small body of JSON, whatever its `Content-Type` says.
-pub struct Message<T>(pub T);
+pub struct JsonBody<T>(pub T);
 
-impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Message<T> {
+impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = ApiError;
 
     async fn from_request(call: Request, _: &S) -> Result<Self, ApiError> {
@@ -79,7 +81,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Message<T> {
     }
 }
 
-/// JSON, as an editor may have saved it.
+/// Parses JSON, which may begin with a byte order mark.
 pub fn parse<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
 }

@@ -1,5 +1,6 @@
-//! Sends a blob.
+//! Sends blobs: whole or in part, as a zip, or as CSV.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
@@ -10,6 +11,7 @@ use axum::http::header::{
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use http_range_header::parse_range_header_with_max_ranges;
 use idlegrid_api::Format;
 use idlegrid_common::Digest;
 use idlegrid_files::Bundle;
@@ -27,13 +29,14 @@ use crate::blobs::{Blobs, lost};
 #[schema(value_type = String, format = Binary)]
 pub struct File(#[expect(dead_code, reason = "it exists for the API's description")] Vec<u8>);
 
-/// The body of a reply, for a follower to fetch.
+/// Where a reply's body is in the bucket. A follower that gets this sends the bytes itself.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Errand {
+pub struct BlobLocation {
     pub key: String,
     pub range: Range<u64>,
 }
 
+/// Sends a blob, or the part of it that a `Range` header asks for.
 pub async fn send(
     blobs: &Blobs,
     digest: Digest,
@@ -41,16 +44,20 @@ pub async fn send(
     headers: &HeaderMap,
 ) -> Result<Response, ApiError> {
     let size = blobs.size(digest).await?.with_context(|| lost(digest))?;
-    let mut errand = None;
+    let mut location = None;
     let mut reply = ranged(headers, size, &digest.to_string(), media_type, |range| {
-        errand = blobs.key_in_bucket(digest).map(|key| Errand { key, range: range.clone() });
+        location =
+            blobs.key_in_bucket(digest).map(|key| BlobLocation { key, range: range.clone() });
         Body::from_stream(blobs.stream(digest, range))
     });
-    errand.map(|errand| reply.extensions_mut().insert(errand));
+    if let Some(location) = location {
+        reply.extensions_mut().insert(location);
+    }
     Ok(reply)
 }
 
-/// Honours one range, unless `If-Range` names another version. Any other gets the whole file, as HTTP allows.
+/// Replies with the part of a file that `read` gives. A single satisfiable range is honoured, unless `If-Range`
+/// names another version. Any other request gets the whole file, as HTTP allows.
 pub fn ranged(
     headers: &HeaderMap,
     size: u64,
@@ -61,7 +68,7 @@ pub fn ranged(
     let tag = format!("\"{version}\"");
     let part = asked_range(headers, size)
         .filter(|_| headers.get(IF_RANGE).is_none_or(|known| *known == tag));
-    let which = (part.as_ref())
+    let content_range = (part.as_ref())
         .map(|Range { start, end }| [(CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1))]);
     let (status, range) =
         part.map_or((StatusCode::OK, 0..size), |part| (StatusCode::PARTIAL_CONTENT, part));
@@ -71,21 +78,17 @@ pub fn ranged(
         (ACCEPT_RANGES, "bytes".to_owned()),
         (ETAG, tag),
     ];
-    (status, which, head, read(range)).into_response()
+    (status, content_range, head, read(range)).into_response()
 }
 
 fn asked_range(headers: &HeaderMap, size: u64) -> Option<Range<u64>> {
-    let (first, last) =
-        headers.get(RANGE)?.to_str().ok()?.strip_prefix("bytes=")?.split_once('-')?;
-    let range = match (first, last) {
-        ("", length) => size.saturating_sub(length.parse().ok()?)..size,
-        (first, "") => first.parse().ok()?..size,
-        (first, last) => first.parse().ok()?..size.min(last.parse::<u64>().ok()?.saturating_add(1)),
-    };
-    Some(range).filter(|range| !range.is_empty())
+    let asked = headers.get(RANGE)?.to_str().ok()?;
+    let ranges = parse_range_header_with_max_ranges(asked, NonZeroUsize::MIN).ok()?;
+    let range = ranges.validate(size).ok()?.pop()?;
+    Some(*range.start()..range.end() + 1)
 }
 
-/// Sends these names and blobs, with one piece of them in memory at a time.
+/// Sends blobs as a zip with these names. Only one piece is in memory at a time.
 pub fn send_as_zip(blobs: Blobs, files: Vec<(String, Digest)>) -> Response {
     let runtime = tokio::runtime::Handle::current();
     let open = move |digest| runtime.block_on(blobs.content(digest)).map_err(std::io::Error::other);
@@ -105,4 +108,27 @@ pub async fn send_as_csv(blobs: &Blobs, digest: Digest, headings: &[String]) -> 
     let text = blobs.stream(digest, header.start..size).map_ok(move |piece| writer.write(&piece));
     let text = stream::iter([Ok(CsvWriter::heading(headings))]).chain(text);
     Ok(([(CONTENT_TYPE, Format::Csv.media_type())], Body::from_stream(text)).into_response())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_satisfiable_range_is_honoured_and_any_other_is_ignored() {
+        let asked = |header: &str, size| {
+            asked_range(&HeaderMap::from_iter([(RANGE, header.parse().unwrap())]), size)
+        };
+        for (header, range) in
+            [("2-4", 2..5), ("2-", 2..10), ("2-99", 2..10), ("-3", 7..10), ("-99", 0..10)]
+        {
+            assert_eq!(asked(&format!("bytes={header}"), 10), Some(range), "{header}");
+        }
+        for header in
+            ["bytes=10-", "bytes=4-2", "bytes=-0", "bytes=0-1,4-5", "bytes=x", "items=0-1"]
+        {
+            assert_eq!(asked(header, 10), None, "{header}");
+        }
+        assert_eq!(asked("bytes=0-", 0), None);
+    }
 }

@@ -22,6 +22,7 @@ impl Paging {
         self.limit.unwrap_or(DEFAULT_PAGE).clamp(1, MAX_PAGE)
     }
 
+    /// Wraps items as a page. If the page is full, `id` gives the next cursor from its last item.
     pub fn page<T>(&self, items: Vec<T>, id: impl Fn(&T) -> u64) -> Json<Page<T>> {
         let next = items.last().filter(|_| items.len() == self.limit() as usize).map(id);
         Json(Page { items, next })
