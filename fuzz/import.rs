@@ -1,4 +1,4 @@
-//! Takes any bytes for a render's files, through the importers and the scene compiler.
+//! Treats any bytes as a render's files, and runs the importers and the scene compiler on them.
 //!
 //! An input has up to four parts: a scene, its buffer or MTL file, its image, and a panorama.
 
@@ -6,9 +6,8 @@
 
 use idlegrid_api::spec::RenderSpec;
 use idlegrid_files::{Content, JobError};
-use idlegrid_fuzz::{mutate, parts, unless_mistaken};
+use idlegrid_fuzz::{mutate, parts, unless_invalid};
 use idlegrid_jobs::prepare;
-use idlegrid_render;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 
 fn submit(input: &[u8]) -> Result<(), JobError> {
@@ -17,7 +16,7 @@ fn submit(input: &[u8]) -> Result<(), JobError> {
     let file = |index| part(index).map(|part| Content::from(part.to_vec()));
     // A zip and a .glb are known by their contents.
     let name = if input.starts_with(b"{") { "scene.gltf" } else { "scene.obj" };
-    let mut upload = render::gather::<JobError>(name, parts[0].to_vec().into(), |path| {
+    let mut upload = idlegrid_render::gather::<JobError>(name, parts[0].to_vec().into(), |path| {
         Ok(file(if path.ends_with(".bin") || path.ends_with(".mtl") { 1 } else { 2 }))
     })?;
     let mut spec = RenderSpec::new(name, "8x8".parse().ok(), 1);
@@ -31,7 +30,7 @@ fn submit(input: &[u8]) -> Result<(), JobError> {
 }
 
 fuzz_target!(|input: &[u8]| {
-    unless_mistaken(submit(input));
+    unless_invalid(submit(input));
 });
 
 fuzz_mutator!(|input: &mut [u8], size: usize, room: usize, seed: u32| {

@@ -1,14 +1,14 @@
-//! Inputs that come in parts, and how those are changed.
+//! Splits an input into parts, and mutates it part by part.
 
 use idlegrid_common::SplitMix64;
 use libfuzzer_sys::fuzzer_mutate;
 
 const SEPARATOR: &[u8] = b"<PART>";
-/// Where types end, and glTF's codes for them.
+/// Numbers at the limits of their types, and glTF's codes for component types.
 const NUMBERS: &str = "-1 0.5 -0.0 255 65536 999999 16000000 4294967295 4294967296 9223372036854775807 \
     18446744073709551615 5e-324 1e-45 1e-20 1e-6 1e10 1e20 3e38 1e308 -1e300 5120 5121 5122 5123 5125 5126";
 
-/// There is always at least one.
+/// Splits an input at each separator. There is always at least one part.
 pub fn parts(mut input: &[u8]) -> Vec<&[u8]> {
     let mut parts = Vec::new();
     while let Some(end) = input.windows(SEPARATOR.len()).position(|bytes| bytes == SEPARATOR) {
@@ -25,7 +25,7 @@ pub fn mutate(input: &mut [u8], size: usize, room: usize, seed: u32) -> usize {
     let mut parts: Vec<Vec<u8>> = parts(&input[..size]).into_iter().map(Vec::from).collect();
     let chosen = random.pick(parts.len());
     match random.pick(16) {
-        // Where parts are calls, that is a call which comes again, or never.
+        // Repeat or drop a part. Where parts are calls, that is a repeated or a lost call.
         0 => parts.insert(random.pick(parts.len()) + 1, parts[chosen].clone()),
         1 if chosen > 0 => _ = parts.remove(chosen),
         2..10 if swap_number(&mut parts[chosen], &mut random) => {}
@@ -37,7 +37,7 @@ pub fn mutate(input: &mut [u8], size: usize, room: usize, seed: u32) -> usize {
     length
 }
 
-/// Returns whether it has one.
+/// Replaces one number in a part. Returns false if the part has none.
 fn swap_number(part: &mut Vec<u8>, random: &mut SplitMix64) -> bool {
     let starts = (1..part.len()).filter(|&at| {
         b":,[(= /\n".contains(&part[at - 1]) && (part[at].is_ascii_digit() || part[at] == b'-')

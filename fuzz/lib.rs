@@ -6,10 +6,10 @@ use idlegrid_files::JobError;
 
 pub use input::{mutate, parts};
 
-/// A file may be refused, but only as its owner's mistake.
-pub fn unless_mistaken<T>(outcome: Result<T, JobError>) -> Option<T> {
+/// A file may be refused as invalid input, but never with an I/O error, which the server would retry.
+pub fn unless_invalid<T>(outcome: Result<T, JobError>) -> Option<T> {
     if let Err(JobError::Io(error)) = &outcome {
-        panic!("a mistake in a file was taken for a fault of the disk: {error}");
+        panic!("invalid input was taken for a fault of the disk: {error}");
     }
     outcome.ok()
 }

@@ -3,11 +3,11 @@
 use idlegrid_api::spec::JobKind;
 use idlegrid_common::Scalar;
 use idlegrid_files::Upload;
-use idlegrid_fuzz::unless_mistaken;
+use idlegrid_fuzz::unless_invalid;
 use idlegrid_jobs::array::{CsvWriter, npy};
 use serde_json::json;
 
-/// Its parameters are hidden in a macro, so an array of any type will do.
+/// A kernel whose parameters are hidden in a macro, so an array of any type will do.
 const SOURCE: &[u8] = b"void iteration(PARAMETERS) {}";
 
 /// `scalar` is the type that text is read as, in JSON.
@@ -19,20 +19,20 @@ pub fn read(scalar: &[u8], file: &[u8]) {
     let saved = [npy::header(scalar, &[count]), numbers.clone()].concat();
     assert_eq!(numbers_of(&saved, scalar).as_ref(), Some(&numbers));
 
-    // Texts are compared, since they do not tell one NaN from another.
+    // CSV does not tell one NaN from another, so the texts are compared, and not the numbers.
     let shape = [[count, 1], [1, count]][file.len() % 2];
     let text = |numbers: &[u8]| CsvWriter::new(scalar, &shape).write(numbers);
     let first = text(&numbers);
     assert_eq!(numbers_of(first.as_bytes(), scalar).map(|again| text(&again)), Some(first));
 }
 
-/// What a kernel is given.
+/// The numbers of a file, as a kernel would be given them.
 fn numbers_of(file: &[u8], scalar: Scalar) -> Option<Vec<u8>> {
     let spec = json!({"source": "a", "iterations": 1, "output": {"type": scalar}, "inputs": [{"file": "b"}]});
     let mut upload = Upload::of_file("a", SOURCE.to_vec().into()).unwrap();
     upload.add("b", file.to_vec().into()).unwrap();
     let spec = serde_json::from_value(spec).unwrap();
     let spec = JobKind::Kernel(spec).into();
-    let job = unless_mistaken(idlegrid_jobs::prepare(spec, &upload, &std::env::temp_dir()))?;
+    let job = unless_invalid(idlegrid_jobs::prepare(spec, &upload, &std::env::temp_dir()))?;
     Some(job.files[1].bytes().unwrap().into())
 }

@@ -2,7 +2,7 @@
 
 use idlegrid_api::spec::{JobKind, JobSpec};
 use idlegrid_files::Upload;
-use idlegrid_fuzz::unless_mistaken;
+use idlegrid_fuzz::unless_invalid;
 use idlegrid_jobs::{kernel, name_block, prepare};
 
 /// The files are named `a`, `b` and so on.
@@ -22,7 +22,7 @@ pub fn submit(spec: &[u8], files: &[&[u8]]) {
         kernel::files_included(name, file);
         upload.add(name, file.to_vec().into()).unwrap();
     }
-    if let Some(job) = unless_mistaken(prepare(spec, &upload, &std::env::temp_dir())) {
+    if let Some(job) = unless_invalid(prepare(spec, &upload, &std::env::temp_dir())) {
         name_block(&job.spec, &job.work, job.work.order.blocks - 1);
     }
 }

@@ -1,4 +1,4 @@
-//! Takes any bytes for what people type, and for their files other than scenes.
+//! Treats any bytes as what people type, or as their files other than scenes.
 //!
 //! An input's first part says what the others are.
 

@@ -1,4 +1,4 @@
-//! Whatever is written in a word or a line. What prints itself must read back as the same.
+//! The values that are parsed from a word or a line. A value that can be printed must parse back to itself.
 
 use std::fmt::Display;
 use std::str::FromStr;

@@ -18,7 +18,7 @@ use crate::server::{HOSTS, Server};
 
 const MAX_CALLS: usize = 64;
 
-/// Each of some devices waits, computes and calls.
+/// One step of a run: each of `devices` in turn waits, computes and calls.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Turn {
@@ -26,10 +26,11 @@ struct Turn {
     /// In milliseconds.
     wait: u16,
     blocks: u8,
-    /// Whether their results are wrong, and whether the replies are lost.
+    /// Whether their results are wrong.
     spoils: bool,
+    /// Whether the replies are lost.
     loses: bool,
-    /// What is written over each call.
+    /// JSON that is merged over each honest call.
     lie: Option<Value>,
 }
 
@@ -56,9 +57,10 @@ pub fn play(grid: &[u8], turns: &[&[u8]]) {
             Device { lease_table, call: None }
         });
         compute(lease_table, turn.blocks.into(), time, server.now);
-        let loaded = lease_table.rounds().map(|(job_id, _)| job_id).collect();
+        let loaded = lease_table.jobs().map(|(job_id, _)| job_id).collect();
         let (mut request, _) = lease_table.begin_call(server.now, loaded);
-        (request.abilities.custom, request.draw) = (Custom::Runs, Some(request.believed_draw()));
+        request.abilities.custom = Custom::Runs;
+        request.draw = Some(request.believed_draw());
         let request = turn.lie.as_ref().and_then(|lie| with_lie(&request, lie)).unwrap_or(request);
         let is_leaving = request.leaving;
         *call = server.sync(host, request, turn.spoils).filter(|_| !turn.loses);
@@ -67,7 +69,7 @@ pub fn play(grid: &[u8], turns: &[&[u8]]) {
         }
         deliver(&mut server, &mut devices);
     }
-    // Every lease runs out.
+    // Let every lease expire.
     server.wait(Duration::from_secs(60));
 }
 
@@ -88,8 +90,9 @@ fn with_lie(request: &SyncRequest, lie: &Value) -> Option<SyncRequest> {
 fn overwrite(truth: &mut Value, lie: &Value) {
     match (truth, lie) {
         (Value::Object(truth), Value::Object(lie)) => {
-            lie.iter()
-                .for_each(|(key, lie)| overwrite(truth.entry(key).or_insert(Value::Null), lie));
+            for (key, lie) in lie {
+                overwrite(truth.entry(key).or_insert(Value::Null), lie);
+            }
         }
         (Value::Array(truth), Value::Array(lie)) if !lie.is_empty() => {
             truth.resize(truth.len().max(lie.len()), Value::Null);

@@ -22,7 +22,7 @@ pub struct Job {
     placement: Placement,
     balancer: Balancer,
     verify: Verify,
-    /// In seconds.
+    /// The seconds until its deadline.
     deadline: Option<u16>,
 }
 
@@ -32,7 +32,7 @@ enum Kind {
     #[default]
     Plain,
     Custom,
-    /// With so many blocks to a slice.
+    /// It has a sliced input, with this many blocks for each slice.
     Sliced(u8),
     Animated(CostMap),
     Stepped,
@@ -40,7 +40,7 @@ enum Kind {
 }
 
 impl Job {
-    /// `None` if it would be refused.
+    /// The job's work; `None` if the server would refuse the job.
     pub fn work(&self) -> Option<Work> {
         let size = u64::from(self.size.max(1));
         let first = Digest::of(b"");
@@ -60,10 +60,8 @@ impl Job {
                 let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
                 let tiling = cut.tiling([size.min(32); 2], 1, 50).ok()?;
                 let block_input = BlockInput::Tiles { tiling, first };
-                (
-                    Flow::Stepped,
-                    Work { fed, shape: tiling.shape(Scalar::U8), ..bare(tiling.order()) },
-                )
+                let work = Work::of_kernel("", tiling.order(), tiling.shape(Scalar::U8));
+                (Flow::Stepped, work.with_block_input(block_input))
             }
             Kind::Spawning => {
                 let block_input = BlockInput::Items { bytes: 1, first };
@@ -78,7 +76,7 @@ impl Job {
         work.check().ok().map(|()| work)
     }
 
-    /// A spawning one starts with a single block.
+    /// The job as the scheduler is given it. A spawning job starts with a single block.
     pub fn blocks(&self, work: &Work) -> Loop {
         let count = work.order.blocks;
         let each = work.order.frame(0).end;
@@ -98,7 +96,7 @@ impl Job {
             arrangement: Arrangement::new(work, self.rule, self.placement, &self.balancer, 1),
             group_size: work.order.group_size,
             block_bytes: work.block_slice_bytes() + work.result_bytes() as u64,
-            needs: work.needs,
+            needs: work.needs.clone(),
             checks: Checks { verify: self.verify, server_can_compute, ..Checks::default() },
             frames,
             ..Loop::new(costs, self.rule, self.params.clone())

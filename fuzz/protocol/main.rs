@@ -1,4 +1,4 @@
-//! Takes any bytes for what an agent or a server has sent, into whatever consumes that without I/O.
+//! Treats any bytes as messages from an agent or a server, and feeds them to the code that handles those without I/O.
 //!
 //! An input's first part says what the others are: `calls`, `replies`, or else a frame.
 
@@ -16,7 +16,7 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target};
 fuzz_target!(|input: &[u8]| match parts(input)[..] {
     [b"calls", grid, ref turns @ ..] => calls::play(grid, turns),
     [b"replies", ref replies @ ..] => replies::play(replies),
-    // Chance seldom gets a frame's lengths right.
+    // Random bytes seldom have a frame's lengths right, so two parts are framed here.
     [json, payload] => messages::decode_all(&messages::framed(json, payload)),
     _ => messages::decode_all(input),
 });

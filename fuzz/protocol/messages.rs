@@ -1,4 +1,4 @@
-//! Every message, out of a frame and into one.
+//! Decodes a frame as each of the messages, and checks that whatever decodes can be encoded and decoded again.
 
 use idlegrid_common::frame;
 use idlegrid_common::protocol::{

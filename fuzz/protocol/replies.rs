@@ -11,7 +11,7 @@ use crate::messages::{decode, framed, sent};
 
 const BUSY: Duration = Duration::from_millis(50);
 
-/// Each is the reply to a sync or to an exchange. Any other is a failure of the device's.
+/// Plays replies to a sync or to an exchange. A part that is neither counts as a lost reply and a failed job.
 pub fn play(replies: &[&[u8]]) {
     let mut lease_table = LeaseTable::new(DeviceInfo::default(), 1);
     let mut now = Duration::ZERO;
@@ -36,7 +36,7 @@ pub fn play(replies: &[&[u8]]) {
     lease_table.into_last_calls().iter().for_each(|(request, _)| _ = sent(request));
 }
 
-/// Finishes up to so many blocks of a chunk, and as many tiles.
+/// Finishes up to `blocks` blocks of a chunk, and up to as many tiles.
 pub fn compute(lease_table: &mut LeaseTable, blocks: u64, busy: Duration, now: Duration) {
     let work = lease_table.upcoming().map(|(_, work, _)| work).find(|work| work.tiling().is_none());
     if let Some(work) = work.cloned()
@@ -56,7 +56,7 @@ pub fn compute(lease_table: &mut LeaseTable, blocks: u64, busy: Duration, now: D
     }
 }
 
-/// The sums that an agent does on work which has passed its check.
+/// Does the arithmetic that an agent does on work that has passed its check. None of it may panic.
 fn lay_out(work: &Work) {
     let blocks = work.order.blocks;
     for position in [0, blocks / 2, blocks - 1] {
@@ -77,20 +77,20 @@ fn lay_out(work: &Work) {
     }
 }
 
-/// Takes a few of a lease's tiles as far as these halos let them go.
+/// Advances a few of a lease's tiles as far as these halos let them go.
 fn step(Grant { lease, work, .. }: &Grant, halos: &[Halo]) {
     let tiling = work.tiling().unwrap();
     let (epoch, mut tiles) = tiling.leased(&lease.ranges).unwrap();
     tiles.truncate(8);
-    let mut front = Wavefront::new(tiling, epoch, &tiles);
-    halos.iter().for_each(|&halo| front.receive_halo(halo));
+    let mut wavefront = Wavefront::new(tiling, epoch, &tiles);
+    halos.iter().for_each(|&halo| wavefront.receive_halo(halo));
     assert!(tiling.tiles_at_once() > 0);
     for _ in 0..16 {
-        let given: Vec<Halo> = tiles.iter().flat_map(|&tile| front.tile_ready(tile)).collect();
+        let given: Vec<Halo> = tiles.iter().flat_map(|&tile| wavefront.tile_ready(tile)).collect();
         assert!(given.is_empty() || tiling.halos_at_once(given.into_iter()) > 0);
-        let Some((round, started)) = front.start(4) else { return };
-        assert!(!tiling.steps_of(round).is_empty());
-        front.finish(&started, BUSY);
+        let Some((superstep, started)) = wavefront.start(4) else { return };
+        assert!(!tiling.steps_of(superstep).is_empty());
+        wavefront.finish(&started, BUSY);
         tiles = started;
     }
 }

@@ -1,12 +1,10 @@
-//! A real scheduler, behind no more checks than `server/src/grid/sync.rs` makes.
+//! A real scheduler, behind the same checks as the server makes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use idlegrid_common::protocol::{
-    Grant, Lease, MAX_DEVICES, MAX_ENTRIES, Report, SyncReply, SyncRequest,
-};
+use idlegrid_common::protocol::{Grant, Lease, Report, SyncReply, SyncRequest, checks};
 use idlegrid_common::{
     AccountId, AttemptId, BlockInput, DeviceId, Digest, HostId, JobId, LeaseId, Likeness, Packed,
     Work,
@@ -24,31 +22,41 @@ pub const HOSTS: u64 = 4;
 #[serde(default)]
 pub struct Grid {
     jobs: Vec<Job>,
-    /// So many hosts are lent by volunteers, and have passed so many checks.
+    /// How many hosts are volunteers'.
     volunteers: u64,
+    /// How many checks each of those has passed.
     passed: u16,
-    /// In watts.
+    /// The grid's cap on power, in watts.
     cap: Option<u16>,
 }
 
 pub struct Server {
     pub now: Duration,
-    /// Those that no device has taken yet.
+    /// The replies that no device has taken yet.
     pub replies: Vec<(Ticket, SyncReply)>,
     scheduler: Scheduler,
-    rounds: BTreeMap<JobId, Arc<Work>>,
+    open_jobs: BTreeMap<JobId, Arc<Work>>,
     /// Who made each call, by its ticket.
     callers: Vec<HostId>,
+    /// The leases that each host has been granted.
     signed: BTreeMap<HostId, Vec<Lease>>,
     stored: BTreeSet<(HostId, LeaseId, u64, u64)>,
+    /// The attempts that differ from every other.
     wrong: BTreeSet<AttemptId>,
 }
 
 impl Server {
     pub fn new(grid: &Grid) -> Self {
-        let (now, replies, rounds, callers, signed, stored, wrong) = Default::default();
-        let scheduler = Scheduler::new(Timing::default(), 1);
-        let mut server = Self { now, replies, scheduler, rounds, callers, signed, stored, wrong };
+        let mut server = Self {
+            now: Duration::ZERO,
+            replies: Vec::new(),
+            scheduler: Scheduler::new(Timing::default(), 1),
+            open_jobs: BTreeMap::new(),
+            callers: Vec::new(),
+            signed: BTreeMap::new(),
+            stored: BTreeSet::new(),
+            wrong: BTreeSet::new(),
+        };
         let steps = grid.cap.map(|watts| vec![(Duration::ZERO, watts.into())]);
         server.handle(Event::Capped(Caps { grid: steps, ..Caps::default() }));
         for host in 1..=grid.volunteers.min(HOSTS) {
@@ -61,7 +69,7 @@ impl Server {
             let Some(work) = job.work() else { continue };
             let job_id = JobId(id);
             let blocks = Box::new(job.blocks(&work));
-            server.rounds.insert(job_id, Arc::new(work));
+            server.open_jobs.insert(job_id, Arc::new(work));
             server.handle(Event::Opened { job_id, blocks, share: job.share(), stored: Vec::new() });
         }
         server
@@ -75,47 +83,34 @@ impl Server {
         }
         self.now = end;
         // The pages ask these at any time.
-        for &job_id in self.rounds.keys() {
+        for &job_id in self.open_jobs.keys() {
             self.scheduler.progress(job_id);
             self.scheduler.findings(job_id);
             self.scheduler.prospect(job_id);
         }
     }
 
-    /// `None` if the call is refused.
+    /// Returns the ticket of the reply, or `None` if the call is refused. There is no payload, so the sizes of
+    /// results are not checked. `is_wrong` says whether the results differ from all others.
     pub fn sync(
         &mut self,
         host: HostId,
         mut request: SyncRequest,
         is_wrong: bool,
     ) -> Option<Ticket> {
-        let SyncRequest { claims, reports, failures, loaded, usage, cache_inventories, .. } =
-            &request;
-        let lists = [
-            claims.len(),
-            reports.len(),
-            failures.len(),
-            loaded.len(),
-            usage.len(),
-            cache_inventories.len(),
-        ];
-        let ranges = claims.iter().map(|claim| claim.open.iter().count());
-        if lists.into_iter().chain(ranges).any(|length| length > MAX_ENTRIES)
-            || usize::from(request.device.index.0) >= MAX_DEVICES
-        {
-            return None;
-        }
+        let work_of = |job_id: JobId| self.open_jobs.get(&job_id).map(|work| &**work);
         self.make_genuine(host, &mut request);
-        self.trim_inventories(&mut request);
+        checks::check_limits(&request).ok()?;
+        checks::check_claims(&request, work_of).ok()?;
+        checks::trim_inventories(&mut request, work_of);
         let device = DeviceId { host, index: request.device.index };
         let mut offers = Vec::new();
         for report @ Report { lease, range, .. } in std::mem::take(&mut request.reports) {
-            if let Some(Lease { job_id, ranges, .. }) = request.claim(lease).map(|it| &it.lease)
-                && self.rounds.contains_key(job_id)
-                && !range.is_empty()
-                && ranges.covers(range)
+            if let Some(claim) = request.claim(lease)
+                && self.open_jobs.contains_key(&claim.lease.job_id)
+                && checks::is_within_lease(&report, claim)
             {
-                offers.push(Offer { job_id: *job_id, range, device, lease });
+                offers.push(Offer { job_id: claim.lease.job_id, range, device, lease });
                 request.reports.push(report);
             }
         }
@@ -128,27 +123,23 @@ impl Server {
         Some(ticket)
     }
 
-    /// No MAC can be guessed, so an unknown lease stands for one that the host has had, counted from its last.
+    /// Replaces each unknown lease by one that the host has had. The fuzzer cannot guess a signature, so an unknown id
+    /// counts back from the host's last lease.
     fn make_genuine(&self, host: HostId, request: &mut SyncRequest) {
         let Some(own) = self.signed.get(&host) else { return request.claims.clear() };
         let genuine = |id: LeaseId| {
             let counted = &own[own.len() - 1 - id.0 as usize % own.len()];
             own.iter().find(|lease| lease.id == id).unwrap_or(counted)
         };
-        request.claims.iter_mut().for_each(|it| it.lease = genuine(it.lease.id).clone());
-        request.reports.iter_mut().for_each(|it| it.lease = genuine(it.lease).id);
-        request.failures.iter_mut().for_each(|it| it.lease = genuine(it.lease).id);
-    }
-
-    fn trim_inventories(&self, SyncRequest { cache_inventories, claims, .. }: &mut SyncRequest) {
-        cache_inventories.retain_mut(|cache_inventory| {
-            let works = claims.iter().filter_map(|claim| self.rounds.get(&claim.lease.job_id));
-            let input =
-                works.flat_map(|work| &work.sliced).find(|it| it.hashes == cache_inventory.hashes);
-            input
-                .inspect(|it| cache_inventory.slices.0.truncate(it.count().div_ceil(8) as usize))
-                .is_some()
-        });
+        for claim in &mut request.claims {
+            claim.lease = genuine(claim.lease.id).clone();
+        }
+        for report in &mut request.reports {
+            report.lease = genuine(report.lease).id;
+        }
+        for failure in &mut request.failures {
+            failure.lease = genuine(failure.lease).id;
+        }
     }
 
     fn store(
@@ -165,7 +156,7 @@ impl Server {
         let host = device.host;
         self.wrong.extend(is_wrong.then_some(id));
         if let Some((work, progress)) =
-            self.rounds.get(&job_id).zip(self.scheduler.progress(job_id))
+            self.open_jobs.get(&job_id).zip(self.scheduler.progress(job_id))
             && let Some(BlockInput::Items { .. }) = work.block_input()
             && let children @ 1.. = (3 * accepted.len()).min(work.order.blocks - progress.blocks)
         {
@@ -193,7 +184,8 @@ impl Server {
                         events.push_back(Event::Compared(asked, vec![(asked.range, likeness)]));
                     }
                     Effect::Finished(job_id) | Effect::Failed(job_id, _) => {
-                        events.extend(self.rounds.remove(&job_id).map(|_| Event::Closed(job_id)));
+                        events
+                            .extend(self.open_jobs.remove(&job_id).map(|_| Event::Closed(job_id)));
                     }
                     _ => {}
                 }
@@ -205,15 +197,15 @@ impl Server {
         let Answer { kept, granted, next_call, wants_inventory, duty } = answer;
         let mut grants = Vec::new();
         for lease in granted {
-            let Some(work) = self.rounds.get(&lease.job_id).cloned() else { continue };
+            let Some(work) = self.open_jobs.get(&lease.job_id).cloned() else { continue };
             let end = lease.ranges.iter().next_back().map(|last| last.end);
             assert!(end.is_some_and(|end| end <= work.order.blocks), "{lease:?} is not of its job");
             self.signed.entry(self.callers[ticket.0 as usize]).or_default().push(lease.clone());
-            let has_tasks = matches!(work.block_input(), Some(BlockInput::Items { .. }));
-            let tasks = Packed(vec![0; if has_tasks { lease.ranges.len() as usize } else { 0 }]);
+            let has_items = matches!(work.block_input(), Some(BlockInput::Items { .. }));
+            let items = Packed(vec![0; if has_items { lease.ranges.len() as usize } else { 0 }]);
             let mac = Digest([0; 32].into());
             let label = Default::default();
-            grants.push(Grant { lease, mac, work, label, tasks });
+            grants.push(Grant { lease, mac, work, label, items });
         }
         let next_call = next_call.into();
         let reply =
