@@ -170,7 +170,7 @@ fn malformed_calls_are_refused_by_cause_and_absurd_numbers_do_no_harm() {
     let job = grid.submit(&small_job());
     let mut host = Scripted::join(&grid, "wild");
     let grant = host.lease(&grid);
-    let sound = SyncRequest { version: 1, ..reporting(&grant, BlockRange::new(0, 1), 768) };
+    let sound = SyncRequest { version: 2, ..reporting(&grant, BlockRange::new(0, 1), 768) };
     let changed = |change: fn(&mut SyncRequest)| {
         let mut request = sound.clone();
         change(&mut request);

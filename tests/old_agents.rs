@@ -10,11 +10,15 @@ use crate::support::grid::{Grid, unchecked_job};
 use crate::support::postgres::Database;
 use crate::support::scripted::Scripted;
 
-/// Such an agent shows the detail of a 400 and calls again. It would stop at a 401, and ignore a 409.
+/// For a call for work. At a status from 400 to 499, such an agent would discard the results in its spool.
+const RETRY: u16 = 503;
+/// For a call that enrols a host. The agent reports it at once.
+const REFUSED: u16 = 400;
+
 #[track_caller]
-fn assert_told_to_upgrade(call: RequestBuilder) {
+fn assert_told_to_upgrade(status: u16, call: RequestBuilder) {
     let reply = call.send().unwrap();
-    assert_eq!(reply.status(), 400);
+    assert_eq!(reply.status(), status);
     let problem: Value = reply.json().unwrap();
     let detail = problem["detail"].as_str().unwrap();
     assert!(
@@ -44,18 +48,21 @@ fn every_call_for_work_says_to_upgrade_and_the_host_goes_on_afterwards() {
             "claims": claims, "reports": [], "failures": [], "loaded": loaded, "stocks": [],
             "wants_work": true, "leaving": false, "round_trip": 0,
         });
-        assert_told_to_upgrade(call(Method::POST, "sync").body(frame::encode(&sync, &[]).unwrap()));
+        assert_told_to_upgrade(
+            RETRY,
+            call(Method::POST, "sync").body(frame::encode(&sync, &[]).unwrap()),
+        );
     }
     let exchange = frame::encode(&json!({"of": of, "lease": grant.lease.id}), &[]).unwrap();
-    assert_told_to_upgrade(call(Method::POST, "exchange").body(exchange));
-    assert_told_to_upgrade(call(Method::GET, &format!("inputs/{}", Digest::of(b"input"))));
+    assert_told_to_upgrade(RETRY, call(Method::POST, "exchange").body(exchange));
+    assert_told_to_upgrade(RETRY, call(Method::GET, &format!("inputs/{}", Digest::of(b"input"))));
     for secret in [host.secret.clone(), "n".repeat(32)] {
         let join = json!({"version": 1, "name": "pc", "secret": secret});
         let joining =
             grid.request(Method::POST, "/api/v1/agent/join").bearer_auth(&grid.link.token);
-        assert_told_to_upgrade(joining.json(&join));
+        assert_told_to_upgrade(REFUSED, joining.json(&join));
         let split = json!({"instance": 1, "host": join});
-        assert_told_to_upgrade(call(Method::POST, "split").json(&split));
+        assert_told_to_upgrade(REFUSED, call(Method::POST, "split").json(&split));
     }
     assert!(call(Method::GET, "host").send().unwrap().status().is_success());
 
@@ -70,7 +77,7 @@ fn an_admin_sees_why_the_host_does_not_work() {
     let grid = Grid::patient(Database::Sqlite);
     let mut host = Scripted::join(&grid, "pc");
     let sync = frame::encode(&json!({"version": 1}), &[]).unwrap();
-    assert_eq!(host.send(&grid, sync).status(), 400);
+    assert_eq!(host.send(&grid, sync).status(), RETRY);
     let status = grid.host(1);
     assert_eq!(status.state, HostState::Waiting);
     assert!(status.why.unwrap().contains("upgrade the agent"));

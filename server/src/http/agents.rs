@@ -34,8 +34,8 @@ const MAX_NAME_BYTES: usize = 100;
 
 /// Enrol a host.
 ///
-/// Repeating the call with the same secret gives the same host. An agent of another protocol version gets 400
-/// for this call and for its calls for work, with advice on what to upgrade.
+/// Repeating the call with the same secret gives the same host. An agent of an older protocol version gets 400
+/// for this call, and 503 for its calls for work, with advice on what to upgrade.
 #[utoipa::path(post, path = "/api/v1/agent/join", tag = "agents", security(("join_token" = [])),
     request_body = JoinRequest,
     responses(
@@ -48,12 +48,9 @@ pub async fn join_grid(
     JsonBody(request): JsonBody<JoinRequest>,
 ) -> Result<Json<JoinReply>, ApiError> {
     if request.version != VERSION {
-        // An agent that was given its link as a flag joins at every start, and gets no further.
+        // An agent that was given its link as a flag joins at every start, so its host may be known.
         let known = app.grid.store.host(Digest::of(request.secret.as_bytes())).await?;
-        return Err(match known {
-            Some(host) => refuse_version(&app, &host, request.version),
-            None => ApiError::WrongVersion(request.version),
-        });
+        return Err(refuse_enrolment(&app, known.as_ref(), request.version));
     }
     enrol(&app, request, (&link.person, link.is_trusted, link.site.as_ref()), None).await
 }
@@ -74,7 +71,7 @@ pub async fn split_host(
 ) -> Result<Json<JoinReply>, ApiError> {
     app.grid.dispatcher.register_host(&original)?;
     if request.host.version != VERSION {
-        return Err(refuse_version(&app, &original, request.host.version));
+        return Err(refuse_enrolment(&app, Some(&original), request.host.version));
     }
     if !app.grid.dispatcher.is_copy(original.id, request.instance) {
         return Err(ApiError::Conflict(format!("no other agent is known as host {}", original.id)));
@@ -255,4 +252,13 @@ fn version_of(frame: &[u8]) -> Option<u32> {
 fn refuse_version(app: &App, host: &Host, version: u32) -> ApiError {
     app.grid.dispatcher.on_wrong_version(host, version);
     ApiError::WrongVersion(version)
+}
+
+/// The error for a `join` or a `split` in another protocol version. No results are at stake, so it is a 400, which
+/// the agent reports at once and does not retry.
+fn refuse_enrolment(app: &App, known: Option<&Host>, version: u32) -> ApiError {
+    if let Some(host) = known {
+        app.grid.dispatcher.on_wrong_version(host, version);
+    }
+    ApiError::Malformed(ApiError::WrongVersion(version).to_string())
 }

@@ -5,6 +5,7 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTI
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use idlegrid_api::Problem;
+use idlegrid_common::protocol::VERSION;
 
 use crate::api_error::ApiError;
 
@@ -15,8 +16,9 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let status = match self {
             Self::Malformed(_) => StatusCode::BAD_REQUEST,
-            // An agent of version 1 shows the detail of a 400, keeps its identity and its results, and calls again.
-            // It would stop at a 401, and drop a stepped job's lease in silence at a 409.
+            // An agent shows the detail of a 503, keeps its results, and calls again. One of version 1 would stop
+            // at a 401, and would discard the results in its spool at most other statuses from 400 to 499.
+            Self::WrongVersion(..VERSION) => StatusCode::SERVICE_UNAVAILABLE,
             Self::WrongVersion(_) => StatusCode::BAD_REQUEST,
             Self::Unauthorised(_) | Self::WrongPassword => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
@@ -36,7 +38,9 @@ impl IntoResponse for ApiError {
             Self::TooMany(_, wait) | Self::Overloaded(wait) => {
                 Some([(RETRY_AFTER, (wait.as_secs() + 1).to_string())])
             }
-            Self::Unavailable(_) => Some([(RETRY_AFTER, "1".to_owned())]),
+            Self::Unavailable(_) | Self::WrongVersion(..VERSION) => {
+                Some([(RETRY_AFTER, "1".to_owned())])
+            }
             _ => None,
         };
         (status, header, [(CONTENT_TYPE, MEDIA_TYPE)], body(status, &self.to_string()))
