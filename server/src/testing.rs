@@ -37,6 +37,7 @@ impl Fixture {
         let folder = tempfile::tempdir().unwrap();
         let store = open_store(&folder).await;
         let blobs = Blobs::open(None, folder.path(), false).await.unwrap();
+        blobs.clear_drafts().unwrap();
         let data = DataFolder::open(folder.path()).unwrap();
         let identity = Identity::establish(&data, &store, &blobs, false).await.unwrap();
         let stop = CancellationToken::new();
@@ -80,6 +81,9 @@ impl Fixture {
     pub async fn open_job(&self) -> (JobId, Work) {
         let prepared =
             idlegrid_jobs::prepare(small_spec(), &Upload::default(), &self.blobs.drafts()).unwrap();
+        for file in prepared.files {
+            self.blobs.keep(file).await.unwrap();
+        }
         let work = prepared.work;
         let job = NewJob {
             spec: &prepared.spec,

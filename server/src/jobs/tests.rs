@@ -55,7 +55,7 @@ async fn a_job_outlasts_a_restart_and_a_lost_output_is_made_again() {
     let grid = fixture.start_grid().await;
     compute_from(&grid, &host, grant).await;
     let job = grid.statuses.get(id, PATIENCE).await.unwrap();
-    assert_eq!((job.state, job.progress), (JobState::Done, 1.0));
+    assert_eq!((job.state, job.progress), (JobState::Done, 1.0), "{:?}", job.waiting);
     assert!(grid.dispatcher.state().jobs.is_empty());
     assert_eq!(grid.statuses.timeline(id, 0, 10).await.unwrap().total.accepted, job.blocks);
     assert!(grid.previews.preview(&job, None, true).await.unwrap().starts_with(b"\x89PNG"));
