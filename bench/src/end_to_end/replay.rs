@@ -38,7 +38,7 @@ use crate::scenario_file::read_scenario;
 /// A limit, since each host that is online has a kernel process.
 const MAX_HOSTS: usize = 1000;
 const MAX_PARTS: f64 = 65_536.0;
-/// How long the hosts' first calls are given to wait_until the server, beyond their round trips.
+/// How long the hosts' first calls are given to reach the server, beyond their round trips.
 const SETTLING_TIME: Duration = Duration::from_millis(300);
 
 #[derive(Args)]

@@ -21,7 +21,7 @@ use serde_json::json;
 
 #[derive(Args)]
 pub struct Balance {
-    /// Tiles along the square plate
+    /// Tiles along each side of the square plate
     #[arg(long, value_name = "N", default_value = "100", value_parser = count_parser(128))]
     across: usize,
     /// How many hosts

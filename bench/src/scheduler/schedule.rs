@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_common::protocol::{Claim, Paces, Report, SyncRequest};
 use idlegrid_common::{AttemptId, DeviceId, Digest, HostId, JobId, SplitMix64};
 use idlegrid_console::{Outcome, count_parser};
@@ -18,7 +19,7 @@ use idlegrid_scheduler::{
 };
 use serde_json::json;
 
-/// The job's ideal time.
+/// The job's ideal time, if no host vanished.
 const SECONDS: f64 = 120.0;
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 /// The share of hosts that vanish at some time in the job.
@@ -117,8 +118,8 @@ impl Schedule {
         }
         let blocks = Box::new(Loop::new(
             Costs::even(self.iterations),
-            Default::default(),
-            Default::default(),
+            Rule::default(),
+            RuleParams::default(),
         ));
         run.send(Event::Opened { job_id, blocks, share: Share::default(), stored: Vec::new() });
         while !run.is_finished {

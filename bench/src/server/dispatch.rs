@@ -25,13 +25,13 @@ pub struct Dispatch {
     /// How many agents call, each on a connection of its own
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = count_parser(50_000))]
     agents: usize,
-    /// For how long
+    /// For how long they call
     #[arg(long, value_name = "S", default_value_t = 10, value_parser = count_parser(600))]
     seconds: usize,
-    /// Have each report once in so many seconds, as agents at work do [default: as fast as it is answered]
+    /// Have each agent report once in this many seconds, as agents at work do [default: as fast as it is answered]
     #[arg(long, value_name = "S", value_parser = count_parser(60))]
     every: Option<usize>,
-    /// Then cancel the jobs, and give the server's peak once all have waited for work together
+    /// Then cancel the jobs, and give the server's peak memory once all have waited for work together
     #[arg(long)]
     then_wait: bool,
     #[command(flatten)]

@@ -13,7 +13,7 @@ use idlegrid_runner::input::scene_files;
 
 use super::connection::Connection;
 
-/// Submits a render of at least so many blocks, which are leased one at a time.
+/// Submits a render of at least this many blocks, which are leased one at a time.
 pub async fn submit_blocks(client: &Client, blocks: usize) -> Result<JobId> {
     let (scene, upload) = scene_files::demo()?;
     let side = (blocks.isqrt() as u32 + 1) * TILE;

@@ -68,49 +68,50 @@ enum Action {
 impl Accounts {
     pub async fn run(self) -> Result<Outcome> {
         let client = self.remote.require_client()?;
-        let unchanged = AccountChange::default();
-        let (name, mut change, sets_password) = match self.action.unwrap_or(Action::List) {
+        let (name, change) = match self.action.unwrap_or(Action::List) {
             Action::List => return list(&client).await,
             Action::Leaderboard { listed } => return leaderboard(&client, listed).await,
             Action::Password { name: None } => return change_own_password(&client).await,
-            Action::Password { name: Some(name) } => (name, unchanged, true),
+            Action::Password { name: Some(name) } => return set_password(&client, &name).await,
             Action::Set { name, role, jobs, storage, hosts } => {
                 let is_any = role.is_some() || jobs.or(hosts).is_some() || storage.is_some();
                 ensure!(is_any, WrongCall("give --role, --jobs, --storage or --hosts".into()));
-                let max_storage = storage.map(|size| size.0);
-                (
-                    name,
-                    AccountChange {
-                        role,
-                        max_jobs: jobs,
-                        max_storage,
-                        max_hosts: hosts,
-                        ..unchanged
-                    },
-                    false,
-                )
+                let change = AccountChange {
+                    role,
+                    max_jobs: jobs,
+                    max_storage: storage.map(|size| size.0),
+                    max_hosts: hosts,
+                    ..AccountChange::default()
+                };
+                (name, change)
             }
             Action::Disable { name } => {
-                (name, AccountChange { disabled: Some(true), ..unchanged }, false)
+                (name, AccountChange { disabled: Some(true), ..AccountChange::default() })
             }
             Action::Enable { name } => {
-                (name, AccountChange { disabled: Some(false), ..unchanged }, false)
+                (name, AccountChange { disabled: Some(false), ..AccountChange::default() })
             }
         };
-        let all: Vec<Account> = client.get_all("accounts").await?;
-        let found = all.into_iter().find(|account| account.name.key() == name.key());
-        let id = found.with_context(|| format!("no account has the name {name}"))?.id;
-        if sets_password {
-            change.password = Some(password::choose().await?);
-        }
-        let account = client.send(Method::PATCH, &format!("accounts/{id}"), &change).await?;
-        let text = if sets_password {
-            format!("{name} has a new password")
-        } else {
-            table(std::slice::from_ref(&account))
-        };
-        Ok(Outcome { text, json: json!(account) })
+        let path = account_path(&client, &name).await?;
+        let account: Account = client.send(Method::PATCH, &path, &change).await?;
+        Ok(Outcome { text: table(std::slice::from_ref(&account)), json: json!(account) })
     }
+}
+
+/// The path in the API of the account with this name.
+async fn account_path(client: &Client, name: &Owner) -> Result<String> {
+    let all: Vec<Account> = client.get_all("accounts").await?;
+    let found = all.into_iter().find(|account| account.name.key() == name.key());
+    let account = found.with_context(|| format!("no account has the name {name}"))?;
+    Ok(format!("accounts/{}", account.id))
+}
+
+async fn set_password(client: &Client, name: &Owner) -> Result<Outcome> {
+    let path = account_path(client, name).await?;
+    let change =
+        AccountChange { password: Some(password::choose().await?), ..AccountChange::default() };
+    let account: Account = client.send(Method::PATCH, &path, &change).await?;
+    Ok(Outcome { text: format!("{name} has a new password"), json: json!(account) })
 }
 
 async fn list(client: &Client) -> Result<Outcome> {

@@ -30,26 +30,26 @@ pub struct Restore {
     /// The folder that `idlegrid backup` wrote
     #[arg(value_name = "FOLDER")]
     backup: PathBuf,
+    #[command(flatten)]
+    storage: StorageFlags,
     /// Use a blob store that is another grid's, or another copy's. Its server stops, and cannot start again
     #[arg(long)]
     take_over: bool,
     /// Revoke every token, join link and invitation, since some may have been revoked after the backup was made
     #[arg(long)]
     revoke_secrets: bool,
-    #[command(flatten)]
-    storage: StorageFlags,
 }
 
 #[derive(Args)]
 pub struct Fsck {
+    #[command(flatten)]
+    storage: StorageFlags,
     /// Only see that each blob is there, without reading it through
     #[arg(long)]
     quick: bool,
     /// Have the server delete the blobs that nothing uses, if all else is sound
     #[arg(long)]
     clean: bool,
-    #[command(flatten)]
-    storage: StorageFlags,
 }
 
 impl Backup {
