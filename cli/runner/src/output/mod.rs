@@ -68,11 +68,24 @@ impl OutputFile {
 
     /// Fails if a job has no result of this format.
     pub fn check_format(&self, spec: &JobSpec) -> Result<(), WrongCall> {
-        let wrong = |error| WrongCall(format!("cannot write {}: {error}", self.path.display()));
-        if self.is_zip() && spec.frames().is_none() {
-            return Err(wrong("only an animation's result is a zip".to_owned()));
-        }
-        spec.format(Some(self.format)).map(drop).map_err(|error| wrong(error.to_string()))
+        self.check_format_among(spec.formats(), spec.frames().is_some())
+    }
+
+    /// Fails unless this format is one of a job's `formats`, or if it is a zip and the job is no animation.
+    pub fn check_format_among(
+        &self,
+        formats: &[Format],
+        is_animation: bool,
+    ) -> Result<(), WrongCall> {
+        let cause = if self.is_zip() && !is_animation {
+            "only an animation's result is a zip".to_owned()
+        } else if formats.contains(&self.format) {
+            return Ok(());
+        } else {
+            let names: Vec<_> = formats.iter().map(Format::to_string).collect();
+            format!("this job's result is {}, not {}", names.join(" or "), self.format)
+        };
+        Err(WrongCall(format!("cannot write {}: {cause}", self.path.display())))
     }
 
     /// Fails now, rather than after the job, if the file could not be written.
@@ -150,5 +163,24 @@ mod tests {
         }
         let format = |name: &str| OutputFile::parse(name.into()).unwrap().format;
         assert_eq!(["a.v2.zip", "a.EXR.ZIP"].map(format), [Format::Png, Format::Exr]);
+    }
+
+    #[test]
+    fn a_format_that_the_job_lacks_is_refused() {
+        let check = |name: &str, is_animation| {
+            let file = OutputFile::parse(name.into()).unwrap();
+            let checked = file.check_format_among(&[Format::Png, Format::Exr], is_animation);
+            checked.map_err(|error| error.to_string())
+        };
+        assert_eq!(check("a.exr", false), Ok(()));
+        assert_eq!(check("a.zip", true), Ok(()));
+        assert_eq!(
+            check("a.npy", false).unwrap_err(),
+            "cannot write a.npy: this job's result is png or exr, not npy"
+        );
+        assert_eq!(
+            check("a.zip", false).unwrap_err(),
+            "cannot write a.zip: only an animation's result is a zip"
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! `idlegrid jobs`: lists and controls the jobs that a grid has.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
 use idlegrid_api::{JobChange, JobState, JobStatus};
@@ -194,10 +194,13 @@ impl Action {
             Self::Download { id, output } => {
                 let job = client.status(id).await?;
                 print_warnings(&job.warnings);
-                let format = job.spec.format(None)?;
+                // The formats come from the server, since this program may not know the job's kind.
+                let format = *job.formats.first().with_context(|| {
+                    format!("job {id} has no result in a format that this program knows")
+                })?;
                 let output = output
                     .unwrap_or(OutputFile { path: format!("job-{id}.{format}").into(), format });
-                output.check_format(&job.spec)?;
+                output.check_format_among(&job.formats, job.spec.frames().is_some())?;
                 output.check_writable()?;
                 output.check_not_named_in(&job.spec)?;
                 let frames = FrameFiles::of(client, &job, &output);
