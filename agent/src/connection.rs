@@ -99,7 +99,7 @@ impl ServerConnection {
             Some(open) => open,
             None => match Endpoint::new(&self.server, &http_state.token, &route) {
                 Ok(endpoint) => (endpoint, route, SuspendDetector::start()),
-                Err(error) => return Err(CallError::Passing(format!("{error:#}"))),
+                Err(error) => return Err(CallError::Transient(format!("{error:#}"))),
             },
         };
         Ok(http_state.open.insert(open).0.clone())
@@ -181,7 +181,7 @@ impl ServerConnection {
                     .is_some_and(|term| term > known)
                 {
                     self.calls_given_up.fetch_add(1, Ordering::Relaxed);
-                    return Err(CallError::Passing("another server has begun to lead".into()));
+                    return Err(CallError::Transient("another server has begun to lead".into()));
                 }
                 sleep(PROBE_TIME).await;
             }
@@ -202,7 +202,7 @@ impl ServerConnection {
         let response = within(EXCHANGE_WAIT + time, call).await?;
         let whole = Bytes::from(http::read(response, Some(&self.download)).await?);
         let (reply, cells) =
-            frame::decode(&whole).map_err(|it| CallError::Passing(it.to_string()))?;
+            frame::decode(&whole).map_err(|it| CallError::Transient(it.to_string()))?;
         Ok((reply, whole.slice_ref(cells)))
     }
 
@@ -215,7 +215,7 @@ impl ServerConnection {
         payload: &[u8],
     ) -> Result<(RequestBuilder, Duration), CallError> {
         let frame =
-            frame::encode(message, payload).map_err(|it| CallError::Passing(it.to_string()))?;
+            frame::encode(message, payload).map_err(|it| CallError::Transient(it.to_string()))?;
         let call = (self.request(Method::POST, path)?)
             .header(CONTENT_TYPE, frame::MEDIA_TYPE)
             .header(CONTENT_LENGTH, frame.len());
@@ -232,7 +232,7 @@ impl ServerConnection {
             |(mut rest, throttle)| async {
                 let piece = Some(rest.split_to(rest.len().min(PIECE_BYTES)))
                     .filter(|piece| !piece.is_empty())?;
-                throttle.pass(piece.len()).await;
+                throttle.acquire(piece.len()).await;
                 Some((std::io::Result::Ok(piece), (rest, throttle)))
             },
         ))
@@ -262,12 +262,12 @@ fn retry_if_other_version(error: CallError) -> CallError {
     match error {
         // A server of version 1 fails to parse a claim before it looks at the request's version.
         CallError::Refused(_, detail) if detail.contains("missing field `of`") => {
-            CallError::Passing(format!(
+            CallError::Transient(format!(
                 "the agent speaks protocol version {VERSION}, and the server only 1; upgrade the server"
             ))
         }
         CallError::Refused(_, detail) if detail.contains("upgrade the") => {
-            CallError::Passing(detail)
+            CallError::Transient(detail)
         }
         error => error,
     }
@@ -280,7 +280,7 @@ fn number_in(response: &Response, header: &str) -> Option<u64> {
 /// Sends a call, and waits at most `time` for the response's headers. The body may take longer.
 async fn within(time: Duration, call: RequestBuilder) -> Result<Response, CallError> {
     let response = tokio::time::timeout(time, http::send(call)).await;
-    response.map_err(|_| CallError::Passing("the server does not answer".into()))?
+    response.map_err(|_| CallError::Transient("the server does not answer".into()))?
 }
 
 /// A throttle that follows one of the limits as it changes.

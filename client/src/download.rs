@@ -41,7 +41,7 @@ impl Download {
     }
 
     /// The file's length, if its hash is `digest`.
-    pub fn checked(&self, digest: Digest) -> Option<u64> {
+    pub fn verified_length(&self, digest: Digest) -> Option<u64> {
         (self.hasher.finalize() == digest.0).then(|| self.length())
     }
 
@@ -67,7 +67,7 @@ impl Download {
                 match http::next_piece(&mut response).await {
                     Ok(Some(piece)) => {
                         if let Some(throttle) = &self.throttle {
-                            throttle.pass(piece.as_ref().len()).await;
+                            throttle.acquire(piece.as_ref().len()).await;
                         }
                         bytes += piece.as_ref().len();
                         batch.push(piece);

@@ -29,7 +29,7 @@ impl Throttle {
     }
 
     /// Waits until this many more bytes may be transferred.
-    pub async fn pass(&self, bytes: usize) {
+    pub async fn acquire(&self, bytes: usize) {
         let Some(time) = self.time_for(bytes) else { return };
         let until = {
             let mut busy_until = self.busy_until.lock().unwrap_or_else(PoisonError::into_inner);
@@ -53,7 +53,7 @@ mod tests {
         let began = Instant::now();
         let send = async || {
             for _ in 0..50 {
-                throttle.pass(10_000).await;
+                throttle.acquire(10_000).await;
             }
         };
         tokio::join!(send(), send());

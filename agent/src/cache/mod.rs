@@ -80,7 +80,10 @@ impl Cache {
         let partial = reservation.path().with_extension(PARTIAL);
         // A file that cannot be read is treated as damaged.
         let length = match path.exists() {
-            true => Download::open(&path).await.ok().and_then(|file| file.checked(wanted.digest)),
+            true => Download::open(&path)
+                .await
+                .ok()
+                .and_then(|file| file.verified_length(wanted.digest)),
             false => None,
         };
         let was_there = length.is_some();
@@ -127,11 +130,11 @@ async fn fetch(
         let replies = connection.reply_count();
         download.throttle = Some(connection.download.clone());
         let mut is_outage = false;
-        let fetched = match download.checked(wanted.digest) {
+        let fetched = match download.verified_length(wanted.digest) {
             Some(length) => return Ok(length),
             None => fetch_rest(connection, wanted, &mut download, reservation).await,
         };
-        match (fetched.context("cannot store an input")?, download.checked(wanted.digest)) {
+        match (fetched.context("cannot store an input")?, download.verified_length(wanted.digest)) {
             (_, Some(length)) => return Ok(length),
             (Ok(()), None) => {
                 tracing::warn!(
@@ -141,7 +144,7 @@ async fn fetch(
                 download.clear()?;
                 cause = "it arrives with the wrong contents".into();
             }
-            (Err(CallError::Passing(passing)), None) => (cause, is_outage) = (passing, true),
+            (Err(CallError::Transient(why)), None) => (cause, is_outage) = (why, true),
             (Err(CallError::Refused(_, detail)), None) => bail!("cannot fetch an input: {detail}"),
         }
         tokio::time::sleep(backoff.next_delay()).await;
@@ -170,7 +173,7 @@ async fn fetch_rest(
     let response = match connection.input(file, start, end).await {
         Ok(response) if response.status() == StatusCode::PARTIAL_CONTENT => response,
         Ok(response) if end.is_none() => download.clear().map(|()| response)?,
-        Ok(_) => return Ok(Err(CallError::Passing("a proxy on the way ignores `Range`".into()))),
+        Ok(_) => return Ok(Err(CallError::Transient("a proxy on the way ignores `Range`".into()))),
         Err(error) => return Ok(Err(error)),
     };
     download.append(response, |length| reservation.resize(length)).await

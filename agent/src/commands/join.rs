@@ -138,7 +138,7 @@ impl Join {
             }
             None => installation.remove()?,
         }
-        if mode.is_some() && file.limits(folder)?.route().needs_this_shell(&server) {
+        if mode.is_some() && file.limits(folder)?.route().uses_environment_proxy(&server) {
             note(
                 "warning: an agent that the system starts does not see this shell's proxy; if it needs that, give --proxy",
             );

@@ -25,7 +25,7 @@ const RETRIED_STATUSES: [StatusCode; 2] =
 pub enum CallError {
     /// No valid reply came, or the server is busy or failing. The call may be retried.
     #[error("{0}")]
-    Passing(String),
+    Transient(String),
     /// The server refused the call, with this status and reason. Retrying will not help.
     #[error("{1}")]
     Refused(StatusCode, String),
@@ -36,9 +36,9 @@ impl From<reqwest::Error> for CallError {
         let server =
             error.url().map_or("the server".into(), |url| url.origin().ascii_serialization());
         if let Some(problem) = route::certificate_problem(&error) {
-            return Self::Passing(format!("the certificate of {server} {problem}"));
+            return Self::Transient(format!("the certificate of {server} {problem}"));
         }
-        Self::Passing(format!(
+        Self::Transient(format!(
             "no reply from {server}: {}",
             anyhow::Error::from(error).root_cause()
         ))
@@ -95,8 +95,8 @@ pub async fn check(response: Response) -> Result<Response, CallError> {
             Ok(detail) if status.is_client_error() && !RETRIED_STATUSES.contains(&status) => {
                 CallError::Refused(status, detail)
             }
-            Ok(detail) => CallError::Passing(detail),
-            Err(_) if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => CallError::Passing(
+            Ok(detail) => CallError::Transient(detail),
+            Err(_) if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED => CallError::Transient(
                 "the proxy wants a name and a password, as in http://USER:PASSWORD@HOST:PORT"
                     .into(),
             ),
@@ -107,7 +107,7 @@ pub async fn check(response: Response) -> Result<Response, CallError> {
                     .into(),
             ),
             // The body is not an idlegrid error, so it comes from a proxy or a captive portal.
-            Err(_) => CallError::Passing(format!(
+            Err(_) => CallError::Transient(format!(
                 "the address answers {status}, and not as an idlegrid server does"
             )),
         },
@@ -124,7 +124,7 @@ pub async fn next_piece(
     response: &mut Response,
 ) -> Result<Option<impl AsRef<[u8]> + use<>>, CallError> {
     let piece = tokio::time::timeout(Duration::from_secs(60), response.chunk()).await;
-    Ok(piece.map_err(|_| CallError::Passing("the download has stalled".into()))??)
+    Ok(piece.map_err(|_| CallError::Transient("the download has stalled".into()))??)
 }
 
 /// Reads a whole reply into memory, no faster than `throttle` allows.
@@ -135,11 +135,11 @@ pub async fn read(
     let mut body = Vec::new();
     while let Some(piece) = next_piece(&mut response).await? {
         if let Some(throttle) = throttle {
-            throttle.pass(piece.as_ref().len()).await;
+            throttle.acquire(piece.as_ref().len()).await;
         }
         body.extend_from_slice(piece.as_ref());
         if body.len() > MAX_REPLY_BYTES {
-            return Err(CallError::Passing("the server's reply is absurdly long".into()));
+            return Err(CallError::Transient("the server's reply is absurdly long".into()));
         }
     }
     Ok(body)
@@ -148,6 +148,6 @@ pub async fn read(
 /// Reads a whole reply as JSON.
 pub async fn read_json<T: DeserializeOwned>(response: Response) -> Result<T, CallError> {
     serde_json::from_slice(&read(response, None).await?).map_err(|error| {
-        CallError::Passing(format!("the reply is not that of an idlegrid server: {error}"))
+        CallError::Transient(format!("the reply is not that of an idlegrid server: {error}"))
     })
 }

@@ -71,7 +71,7 @@ impl Route {
     }
 
     /// Whether the proxy for `server` comes from an environment variable, which other processes may lack.
-    pub fn needs_this_shell(&self, server: &Address) -> bool {
+    pub fn uses_environment_proxy(&self, server: &Address) -> bool {
         let is_proxied =
             !server.is_this_pc() && matches!(proxy_in_environment(server.scheme()), Ok(Some(_)));
         self.proxy == ProxyChoice::Auto && is_proxied

@@ -102,7 +102,9 @@ impl<'a> ResultDownload<'a> {
                 Ok(Ok(Fetched::Incomplete))
             }
             Ok(Err(network_error)) => Err(network_error),
-            Ok(Ok(())) if digest.is_none_or(|digest| download.checked(digest).is_some()) => {
+            Ok(Ok(()))
+                if digest.is_none_or(|digest| download.verified_length(digest).is_some()) =>
+            {
                 Ok(Ok(Fetched::Complete(partial)))
             }
             // The hash is wrong, perhaps because of the bytes that were resumed from. Start again.

@@ -232,7 +232,7 @@ impl Client {
         let mut is_reported = false;
         loop {
             let cause = match call().await {
-                Err(CallError::Passing(cause)) if began.elapsed() < OUTAGE_LIMIT => cause,
+                Err(CallError::Transient(cause)) if began.elapsed() < OUTAGE_LIMIT => cause,
                 outcome => return outcome.map_err(with_advice),
             };
             if !is_reported {

@@ -52,7 +52,7 @@ pub(super) async fn submit(client: &Client, spec: &JobSpec, upload: &Upload) -> 
         let submitted = http::call(request.multipart(form(spec, upload, &stored)?)).await;
         // A proxy that finds the request too large answers 413, or just closes the connection. Move more
         // of the files out of the form.
-        if let Err(CallError::Passing(_) | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _)) =
+        if let Err(CallError::Transient(_) | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _)) =
             submitted
         {
             let more = files_over(upload, MIN_REQUEST_BYTES / 2);
@@ -61,7 +61,7 @@ pub(super) async fn submit(client: &Client, spec: &JobSpec, upload: &Upload) -> 
                 continue;
             }
         }
-        if let Err(CallError::Passing(_)) = submitted {
+        if let Err(CallError::Transient(_)) = submitted {
             // A server that refuses the token closes the connection during the upload, and its reply is lost.
             client.check_token().await?;
             if let Some(retry) = retries.next() {
@@ -180,10 +180,10 @@ impl FileUpload<'_> {
                     return Err(CallError::Refused(StatusCode::CONFLICT, cause.into()));
                 }
                 Err(CallError::Refused(StatusCode::CONFLICT, cause)) => {
-                    break CallError::Passing(cause);
+                    break CallError::Transient(cause);
                 }
                 Err(
-                    error @ (CallError::Passing(_)
+                    error @ (CallError::Transient(_)
                     | CallError::Refused(StatusCode::PAYLOAD_TOO_LARGE, _)),
                 ) => break error,
                 Err(refused) => return Err(refused),
@@ -217,7 +217,7 @@ impl FileUpload<'_> {
             .body(body(self.file, range, move |position| progress.set(position)));
         tokio::select! {
             sent = http::call(request) => sent,
-            () = self.progress.stalled() => Err(CallError::Passing("the upload has stalled".into())),
+            () = self.progress.stalled() => Err(CallError::Transient("the upload has stalled".into())),
         }
     }
 }
