@@ -11,7 +11,7 @@ use idlegrid_scheduler::{Answer, Event, Ticket};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 
-use super::{Dispatcher, FollowUp, State};
+use super::{DispatchState, Dispatcher, FollowUp};
 use crate::api_error::ApiError;
 use crate::store::Host;
 
@@ -35,7 +35,7 @@ impl Dispatcher {
         }
         request.claims.retain(|claim| self.signer.sign(host.id, &claim.lease) == claim.mac);
 
-        let State { jobs, telemetry, .. } = &mut *self.lock();
+        let DispatchState { jobs, telemetry, .. } = &mut *self.lock();
         for claim in &request.claims {
             if let Some(job) = jobs.get_mut(&claim.lease.job_id) {
                 job.workers.entry(host.id).or_default();
@@ -92,7 +92,7 @@ impl Dispatcher {
         self.record_failures(host, &request);
         let began = Instant::now();
         {
-            let State { jobs, telemetry, .. } = &mut *self.lock();
+            let DispatchState { jobs, telemetry, .. } = &mut *self.lock();
             telemetry.on_claims(jobs, id, &request);
         }
         let device = request.device.clone();
@@ -122,7 +122,7 @@ impl Dispatcher {
     /// Signs a new lease, and adds what the device needs to compute it. `None` if the job has ended meanwhile.
     fn grant(
         &self,
-        state: &mut State,
+        state: &mut DispatchState,
         id: DeviceId,
         device: &DeviceInfo,
         lease: Lease,
@@ -192,7 +192,11 @@ impl Dispatcher {
     }
 }
 
-fn device_for<'a>(state: &State, job_id: JobId, request: &'a SyncRequest) -> &'a DeviceInfo {
+fn device_for<'a>(
+    state: &DispatchState,
+    job_id: JobId,
+    request: &'a SyncRequest,
+) -> &'a DeviceInfo {
     let is_custom = state.jobs.get(&job_id).is_some_and(|job| job.work.needs.custom);
     request.custom_device.as_ref().filter(|_| is_custom).unwrap_or(&request.device)
 }

@@ -47,7 +47,7 @@ use crate::telemetry::{Telemetry, TelemetrySource, cap_at};
 
 pub struct Dispatcher {
     /// Never held across an `await`.
-    state: Mutex<State>,
+    state: Mutex<DispatchState>,
     signer: Signer,
     timing: Timing,
     /// The zero of the scheduler's clock.
@@ -68,7 +68,7 @@ pub struct Dispatcher {
 }
 
 /// What is behind the dispatcher's lock. Code outside this folder can only read it.
-pub struct State {
+pub struct DispatchState {
     pub scheduler: Scheduler,
     pub jobs: HashMap<JobId, OpenJob>,
     pub telemetry: Telemetry,
@@ -117,7 +117,7 @@ impl Dispatcher {
         spawner: Spawner,
         metrics: Arc<Metrics>,
     ) -> anyhow::Result<(Arc<Self>, Outputs)> {
-        let state = State {
+        let state = DispatchState {
             scheduler: Scheduler::new(timing, getrandom::u64()?),
             jobs: HashMap::new(),
             telemetry: Telemetry::default(),
@@ -149,7 +149,7 @@ impl Dispatcher {
     }
 
     /// Takes the lock, in order to read. Every agent's call waits until the guard is dropped.
-    pub fn state(&self) -> impl Deref<Target = State> {
+    pub fn state(&self) -> impl Deref<Target = DispatchState> {
         self.lock()
     }
 
@@ -178,7 +178,7 @@ impl Dispatcher {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, DispatchState> {
         self.state.lock().unwrap_or_else(|poisoned| {
             // The panic may have left the scheduler's state half changed.
             self.spawner.abort("the scheduler has crashed, and the log says where".into());
@@ -192,7 +192,7 @@ impl Dispatcher {
     }
 
     /// Gives the scheduler an event, and carries out the effects that it returns.
-    fn handle(self: &Arc<Self>, state: &mut State, event: Event) {
+    fn handle(self: &Arc<Self>, state: &mut DispatchState, event: Event) {
         for effect in state.scheduler.handle(event, self.now()) {
             self.apply(state, effect);
         }
@@ -208,7 +208,7 @@ impl Dispatcher {
         });
     }
 
-    fn apply(self: &Arc<Self>, state: &mut State, effect: Effect) {
+    fn apply(self: &Arc<Self>, state: &mut DispatchState, effect: Effect) {
         match effect {
             Effect::Answer(ticket, answer) => {
                 // If the caller has hung up, its retry gets the same answer.
@@ -275,7 +275,7 @@ impl Dispatcher {
 
 impl TelemetrySource for Dispatcher {
     fn sample_power_budget(&self) {
-        let State { scheduler, jobs, telemetry, .. } = &mut *self.lock();
+        let DispatchState { scheduler, jobs, telemetry, .. } = &mut *self.lock();
         // A grid with no jobs records nothing, so that it does not write to the database while it is idle.
         if let Some(budget) = scheduler.power_budget().filter(|_| !jobs.is_empty()) {
             telemetry.meter.set_budget(budget, cap_at(scheduler.caps().grid.as_ref(), self.now()));
@@ -283,12 +283,12 @@ impl TelemetrySource for Dispatcher {
     }
 
     fn take_batch(&self, max_hosts: usize) -> TelemetryBatch {
-        let State { jobs, telemetry, .. } = &mut *self.lock();
+        let DispatchState { jobs, telemetry, .. } = &mut *self.lock();
         telemetry.take_batch(jobs, max_hosts)
     }
 
     fn restore_batch(&self, batch: &TelemetryBatch) {
-        let State { jobs, telemetry, .. } = &mut *self.lock();
+        let DispatchState { jobs, telemetry, .. } = &mut *self.lock();
         telemetry.restore_batch(jobs, batch);
     }
 }

@@ -15,7 +15,7 @@ use super::epochs::Epochs;
 use super::failures::Failures;
 use super::frames::{self, FrameTracker};
 use super::spawned_items::SpawnedItems;
-use super::{Dispatcher, FollowUp, State};
+use super::{DispatchState, Dispatcher, FollowUp};
 use crate::store::{FinalStats, Job, now_ms};
 use crate::telemetry::{History, JobTelemetry, TrackedJob};
 
@@ -138,7 +138,7 @@ impl Dispatcher {
 
     /// The figures to store with a job's end. `is_done` is false if it failed or was cancelled.
     pub fn final_stats(&self, id: JobId, is_done: bool) -> FinalStats {
-        let State { scheduler, jobs, telemetry, .. } = &mut *self.lock();
+        let DispatchState { scheduler, jobs, telemetry, .. } = &mut *self.lock();
         let Some(job) = jobs.get_mut(&id) else { return FinalStats::default() };
         telemetry.final_stats(&mut job.telemetry, &job.stored, &job.work, scheduler, is_done)
     }

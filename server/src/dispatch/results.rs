@@ -7,7 +7,7 @@ use idlegrid_common::{AttemptId, BlockRange, DeviceId, JobId, Likeness};
 use idlegrid_scheduler::{Comparison, Delivery, Event, Judgement, Offer, Verdict};
 
 use super::spawned_items::SpawnBatch;
-use super::{Dispatcher, State};
+use super::{DispatchState, Dispatcher};
 use crate::store::{ATTEMPTS_PER_SNAPSHOT, NewAttempt};
 
 impl Dispatcher {
@@ -110,7 +110,7 @@ impl Dispatcher {
     }
 
     /// Logs a verdict, and queues it for the next commit.
-    pub(super) fn queue_verdict(&self, state: &mut State, verdict: Verdict) {
+    pub(super) fn queue_verdict(&self, state: &mut DispatchState, verdict: Verdict) {
         match &verdict {
             Verdict::Struck(host, standing) if standing.is_quarantined() => {
                 tracing::warn!("host {host} has been wrong more than once, and is in quarantine");
@@ -135,7 +135,7 @@ impl Dispatcher {
         state.verdicts.push(verdict);
     }
 
-    fn deliver(self: &Arc<Self>, state: &mut State, job_id: JobId, delivery: Delivery) {
+    fn deliver(self: &Arc<Self>, state: &mut DispatchState, job_id: JobId, delivery: Delivery) {
         if let Some(job) = state.jobs.get_mut(&job_id) {
             if job.spawned_items.as_ref().is_some_and(|items| items.fault().is_some()) {
                 // The items that this attempt spawned were not added, so the job must not appear complete.
@@ -152,7 +152,7 @@ impl Dispatcher {
     }
 
     /// If the job is a spawning one, adds the items that an attempt spawned, and tells the scheduler of them.
-    fn add_spawned(self: &Arc<Self>, state: &mut State, job_id: JobId, batch: &SpawnBatch) {
+    fn add_spawned(self: &Arc<Self>, state: &mut DispatchState, job_id: JobId, batch: &SpawnBatch) {
         let items = state.jobs.get_mut(&job_id).and_then(|job| job.spawned_items.as_mut());
         let Some(items) = items.filter(|items| items.fault().is_none()) else { return };
         let before = items.blocks();

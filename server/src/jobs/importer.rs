@@ -62,7 +62,8 @@ impl Importer {
 pub fn memory_limit() -> u64 {
     let ram = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
     let mut limits = Vec::new();
-    if let (Ok(mut system), Ok(own)) = (System::new_with_specifics(ram), sysinfo::get_current_pid())
+    if let Ok(mut system) = System::new_with_specifics(ram)
+        && let Ok(own) = sysinfo::get_current_pid()
     {
         system.refresh_processes(ProcessesToUpdate::Some(&[own]), false);
         let group = system.process(own).and_then(|process| process.cgroup_limits());

@@ -12,7 +12,7 @@ use idlegrid_scheduler::{Progress, Stall};
 use tokio_util::sync::CancellationToken;
 
 use crate::api_error::ApiError;
-use crate::dispatch::{Dispatcher, PowerCaps, State};
+use crate::dispatch::{DispatchState, Dispatcher, PowerCaps};
 use crate::settings::SettingsCache;
 use crate::store::{Job, JobEnergy, JobFilter, Person, Store, now_ms};
 use crate::telemetry;
@@ -210,7 +210,7 @@ pub fn state_of(job: &Job, progress: Option<Progress>) -> JobState {
 
 /// Why an open job has no device working on it; `None` if it has.
 fn why_waiting(
-    state: &State,
+    state: &DispatchState,
     job: &Job,
     progress: Progress,
     obstacle: Option<&str>,

@@ -11,7 +11,7 @@ use idlegrid_common::{DeviceId, HostId};
 use idlegrid_scheduler::{Doing, Spared};
 
 use super::chart::{self, CHART_POINTS};
-use crate::dispatch::{Dispatcher, PowerCaps, State};
+use crate::dispatch::{DispatchState, Dispatcher, PowerCaps};
 use crate::store::{HostFilter, HostFlags, Store};
 use crate::telemetry::Recorder;
 
@@ -84,7 +84,7 @@ impl FleetView {
 
 /// Adds what is known in memory to a host's stored status.
 fn complete(
-    state: &State,
+    state: &DispatchState,
     mut host: HostStatus,
     flags: HostFlags,
     rates: &PowerSettings,
@@ -114,12 +114,12 @@ fn complete(
 }
 
 /// What each of a host's online devices is doing.
-fn activities(state: &State, host: HostId) -> impl Iterator<Item = Doing> {
+fn activities(state: &DispatchState, host: HostId) -> impl Iterator<Item = Doing> {
     let devices = state.telemetry.fleet.host(host).into_iter().flat_map(|record| record.devices());
     devices.filter_map(move |it| state.scheduler.doing(DeviceId { host, index: it.info.index }))
 }
 
-fn host_state(state: &State, host: HostId, flags: HostFlags) -> HostState {
+fn host_state(state: &DispatchState, host: HostId, flags: HostFlags) -> HostState {
     let record = state.telemetry.fleet.host(host);
     // `None` if no device is online.
     let is_working = activities(state, host).map(|doing| matches!(doing, Doing::Working(_))).max();
@@ -135,7 +135,7 @@ fn host_state(state: &State, host: HostId, flags: HostFlags) -> HostState {
     }
 }
 
-fn why_not_working(state: &State, host: HostId, host_state: HostState) -> Option<String> {
+fn why_not_working(state: &DispatchState, host: HostId, host_state: HostState) -> Option<String> {
     let record = state.telemetry.fleet.host(host);
     if matches!(host_state, HostState::Waiting | HostState::Offline)
         && let Some(version) = record.and_then(|record| record.wrong_version())

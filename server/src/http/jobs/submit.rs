@@ -34,7 +34,8 @@ const MAX_KEY_BYTES: usize = 255;
 /// A job file and the files that it names.
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it exists for the API's description")]
-struct Submission {
+#[schema(as = Submission)]
+struct SubmissionForm {
     /// The job file, as JSON; or as it is, if this part's `filename` ends in `.toml`.
     spec: JobSpec,
     /// One part for each file, named by its `filename`.
@@ -68,7 +69,7 @@ fn key_in(headers: &HeaderMap) -> Result<Option<String>, ApiError> {
 ///
 /// The files are checked before the reply, so a job that is accepted can be run.
 #[utoipa::path(post, path = "/api/v1/jobs", tag = "jobs", security(("api_token" = ["owner"])), params(IdempotencyHeader),
-    request_body(content = Submission, content_type = "multipart/form-data"),
+    request_body(content = SubmissionForm, content_type = "multipart/form-data"),
     responses(
         (status = CREATED, description = "The job is stored and on offer", body = JobStatus),
         (status = PAYLOAD_TOO_LARGE, description = "The upload is over 256 GiB"),
