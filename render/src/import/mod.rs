@@ -1,4 +1,4 @@
-//! Turns uploaded files into a [`Scene`] or a [`Panorama`], whatever their format.
+//! Reads uploaded files into a scene or a panorama, whatever their format.
 
 mod archive;
 mod budget;
