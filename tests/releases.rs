@@ -101,6 +101,8 @@ fn a_recorded_grid_is_upgraded_in_postgres_and_goes_on() {
             snapshot.close().await.unwrap();
         });
         fs::remove_file(file).unwrap();
+        // From format 8 on, the blob store names the database that owns it, and a copy is not that one.
+        fs::remove_file(folder.path().join("server/blobs/idlegrid.owner")).ok();
         check(&Grid::in_folder(folder, database, &[]), &recording);
     }
 }
@@ -190,7 +192,7 @@ fn finish_paused_job(grid: &Grid, recording: &Recording) {
 }
 
 #[test]
-fn the_calls_of_a_recorded_agent_are_served_if_its_protocol_is_this_one() {
+fn the_calls_of_a_recorded_agent_are_served_or_it_is_told_to_upgrade() {
     for recording in Recording::all() {
         let grid = Grid::in_folder(unpack(&recording.zip), Database::Sqlite, &["--heartbeat=60"]);
         grid.act(PAUSED_JOB, "resume").error_for_status().unwrap();
@@ -206,8 +208,8 @@ fn the_calls_of_a_recorded_agent_are_served_if_its_protocol_is_this_one() {
         };
         if calls[0]["reply"]["version"] != VERSION {
             // Its first call joins, and its second asks for work.
-            let replies = [0, 1].map(|number| send(number).text().unwrap()).concat();
-            assert!(!replies.contains("\"lease\""), "{replies}");
+            assert_has(&send(0).text().unwrap(), &["upgrade"]);
+            assert!(!send(1).status().is_success());
             continue;
         }
         for (number, call) in calls.iter().enumerate() {
