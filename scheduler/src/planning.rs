@@ -1,36 +1,38 @@
-//! Decisions that take too long for an event. The caller works them out wherever it likes, and the
-//! scheduler goes on answering calls meanwhile.
+//! Decisions that take too long to make within an event. The caller solves them on another thread,
+//! and the scheduler goes on answering calls meanwhile.
 
 use std::fmt;
 use std::sync::Arc;
 
 use idlegrid_common::JobId;
 
-use crate::Scheduler;
-use crate::placement::{Shares, Situation};
-use crate::stencil::{Lineup, Survey};
+use crate::placement::{QueuePlan, QueueProblem};
+use crate::stencil::{EpochPlan, EpochProblem};
 
-/// A copy of all that a placement or a balancer needs to know of a round.
+/// A snapshot of all that a placement policy or a balancer needs to know about a job.
 #[derive(Clone)]
 pub struct PlanningRequest {
-    /// The round.
+    /// The job.
     pub job_id: JobId,
     problem: Arc<Problem>,
 }
 
 pub(crate) enum Problem {
-    Loop(Situation),
-    Epoch(Survey),
+    Queues(QueueProblem),
+    Epoch(EpochProblem),
 }
 
 /// The answer to a [`PlanningRequest`].
 #[derive(Clone, Debug)]
-pub struct Solution(JobId, Plan);
+pub struct Solution {
+    pub(crate) job_id: JobId,
+    pub(crate) plan: Plan,
+}
 
 #[derive(Clone, Debug)]
-enum Plan {
-    Loop(Shares),
-    Epoch(Lineup),
+pub(crate) enum Plan {
+    Queues(QueuePlan),
+    Epoch(EpochPlan),
 }
 
 impl PlanningRequest {
@@ -38,13 +40,13 @@ impl PlanningRequest {
         Self { job_id, problem: Arc::new(problem) }
     }
 
-    /// It may take a second.
+    /// Computes the plan, which may take a second.
     pub fn solve(&self) -> Solution {
         let plan = match &*self.problem {
-            Problem::Loop(situation) => Plan::Loop(situation.share_out()),
-            Problem::Epoch(survey) => Plan::Epoch(survey.line_up()),
+            Problem::Queues(problem) => Plan::Queues(problem.solve()),
+            Problem::Epoch(problem) => Plan::Epoch(problem.solve()),
         };
-        Solution(self.job_id, plan)
+        Solution { job_id: self.job_id, plan }
     }
 }
 
@@ -56,15 +58,6 @@ impl PartialEq for PlanningRequest {
 
 impl fmt::Debug for PlanningRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Question").field("of", &self.job_id).finish_non_exhaustive()
-    }
-}
-
-impl Scheduler {
-    pub(crate) fn on_solution(&mut self, Solution(job_id, plan): Solution) {
-        match plan {
-            Plan::Loop(shares) => self.on_shares(job_id, shares),
-            Plan::Epoch(lineup) => self.on_lineup(job_id, lineup),
-        }
+        f.debug_struct("PlanningRequest").field("job_id", &self.job_id).finish_non_exhaustive()
     }
 }

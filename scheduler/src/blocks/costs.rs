@@ -1,10 +1,10 @@
-//! What a round's blocks are expected to cost, counted in blocks of the mean cost.
+//! What a job's blocks are expected to cost, counted in blocks of the mean cost.
 
 use std::sync::Arc;
 
 use idlegrid_common::{BlockRange, RangeSet};
 
-/// A round's blocks, with its cost map if it has one.
+/// A job's blocks, with its cost map if it has one.
 #[derive(Clone, Debug)]
 pub struct Costs {
     blocks: u64,
@@ -19,7 +19,7 @@ impl Costs {
         Self { blocks, sums: None }
     }
 
-    /// Blocks with these costs, in any unit, by position. None counts as less than 1.
+    /// Blocks with these costs, in any unit, by position. A cost of 0 counts as 1.
     pub fn mapped(costs: impl IntoIterator<Item = u32>) -> Self {
         let mut sums = vec![0];
         for cost in costs {
@@ -28,7 +28,7 @@ impl Costs {
         Self { blocks: sums.len() as u64 - 1, sums: Some(sums.into()) }
     }
 
-    /// A loop of so many blocks, in which these costs come again and again.
+    /// A loop of `blocks` blocks, over which these costs repeat.
     pub fn repeated_over(self, blocks: u64) -> Self {
         Self { blocks, ..self }
     }
@@ -42,7 +42,7 @@ impl Costs {
         self.sums.is_some()
     }
 
-    /// Its sums, their number of blocks, and the cost of all of those.
+    /// If there is a map: its prefix sums, how many blocks it covers, and their total cost.
     fn map(&self) -> Option<(&[u64], u64, u64)> {
         let sums = self.sums.as_deref().filter(|sums| sums.len() > 1)?;
         Some((sums, sums.len() as u64 - 1, sums[sums.len() - 1]))
@@ -67,7 +67,7 @@ impl Costs {
         self.before(self.blocks) as f64 / self.blocks as f64
     }
 
-    /// The first position before which the blocks cost at least `raw`, or else the end.
+    /// The first position before which the blocks cost at least `raw`, or else the end of the loop.
     fn reaching(&self, raw: u128) -> u64 {
         let first = |(sums, period, whole): (&[u64], u64, u64)| {
             let laps = raw / u128::from(whole);
@@ -81,7 +81,7 @@ impl Costs {
         ranges.into_iter().map(|range| self.raw(range)).sum::<u64>() as f64 / self.mean()
     }
 
-    /// The shortest start of `set` that weighs at least `size`, within its first `ranges` ranges.
+    /// The shortest prefix of `set` that weighs at least `size`, within its first `ranges` ranges.
     pub(crate) fn front(&self, set: &RangeSet, size: u64, ranges: usize) -> RangeSet {
         let mut wanted = (u128::from(size) * self.total()).div_ceil(self.blocks.into());
         let pieces = set.iter().take(ranges).map_while(|range| {
@@ -93,7 +93,7 @@ impl Costs {
         pieces.collect()
     }
 
-    /// The longest end of `set` that weighs at most `size`.
+    /// The longest suffix of `set` that weighs at most `size`.
     pub(crate) fn back(&self, set: &RangeSet, size: f64) -> RangeSet {
         let mut allowed = (size * self.mean()) as u64;
         let mut taken = RangeSet::default();
@@ -113,14 +113,14 @@ impl Costs {
     }
 }
 
-/// A set of blocks that knows its cost.
-pub(crate) struct Tally {
+/// A set of blocks that keeps track of their total cost.
+pub(crate) struct WeightedSet {
     costs: Costs,
     blocks: RangeSet,
     raw: u64,
 }
 
-impl Tally {
+impl WeightedSet {
     pub fn new(costs: &Costs) -> Self {
         Self { costs: costs.clone(), blocks: RangeSet::default(), raw: 0 }
     }
@@ -151,7 +151,7 @@ impl Tally {
     }
 }
 
-impl std::ops::Deref for Tally {
+impl std::ops::Deref for WeightedSet {
     type Target = RangeSet;
 
     fn deref(&self) -> &RangeSet {
@@ -200,7 +200,7 @@ mod tests {
         let set = |ranges: &[(u64, u64)]| -> RangeSet {
             ranges.iter().map(|&(start, end)| BlockRange::new(start, end)).collect()
         };
-        let mut free = Tally::new(&costs);
+        let mut free = WeightedSet::new(&costs);
         free.insert(BlockRange::new(0, 10));
         free.remove(BlockRange::new(2, 5));
         // The mean is 2.4, and 18 of 24 are left.

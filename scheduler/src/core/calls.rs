@@ -1,186 +1,228 @@
 //! What a device's call, or its silence, means for its leases.
 
-use idlegrid_common::protocol::{Claim, Kept, LONG_POLL, Lease, SyncRequest};
-use idlegrid_common::{Abilities, DeviceId, HostId, RangeSet};
+use std::time::Duration;
 
-use crate::device::{Device, Held, Waiting};
-use crate::round::RoundState;
-use crate::work_stealing::{block, first_block};
-use crate::{Answer, Effect, MAX_LEASES, Scheduler, Ticket};
+use idlegrid_common::protocol::{Claim, Failure, LONG_POLL, Lease, Report, SyncRequest};
+use idlegrid_common::{Abilities, DeviceId, HostId};
+
+use super::Scheduler;
+use super::agenda::FollowUp;
+use crate::events::{Answer, Effect};
+use crate::fleet::{Device, WaitingCall};
+use crate::job::busy_seconds;
+use crate::verification::Standing;
+use crate::{MAX_LEASES, Ticket};
+
+/// A device's records are kept for at most this many jobs.
+const MAX_RECORDS: usize = 32;
 
 impl Scheduler {
-    pub(crate) fn on_call(&mut self, ticket: Ticket, host: HostId, request: &SyncRequest) {
+    pub(super) fn on_call(&mut self, ticket: Ticket, host: HostId, request: &SyncRequest) {
         let id = DeviceId { host, index: request.device.index };
-        let call = (request.run, request.call);
-        let overtook =
-            |device: &Device| device.latest_call.0 == call.0 && device.latest_call.1 > call.1;
         let standing = self.standing(host);
-        if standing.is_quarantined() {
-            return self.effects.push(Effect::Answer(ticket, Answer::default()));
+        if standing.is_quarantined() || self.fleet.is_overtaken(id, request) {
+            return self.answer_with_nothing(ticket);
         }
-        if self.devices.get(&id).is_some_and(|device| overtook(device))
-            || self.departed.get(&id) == Some(&request.run)
-        {
-            // A later call has overtaken this one, so nobody is listening, and its list is out of date.
-            return self.effects.push(Effect::Answer(ticket, Answer::default()));
+        let is_new = self.fleet.get(id).is_none();
+        let mut device = self.take_caller(id, standing, &request.abilities);
+        if let Some(abandoned) = device.waiting.take() {
+            self.answer_with_nothing(abandoned.ticket);
         }
-        let abilities =
-            Abilities { trust: standing.volunteer.is_none(), ..request.abilities.clone() };
-        let is_new = !self.devices.contains_key(&id);
-        let mut device = self.take_device(id).unwrap_or_else(|| {
-            let device = Device::new(id, standing.voter(host), abilities.clone());
-            self.classes.join(&device);
-            self.on_fleet_change(self.online());
-            Box::new(device)
-        });
+        if request.leaving {
+            self.record_telemetry(&mut device, request);
+            self.power.withdraw_reservation(&device, self.moment());
+            self.drop_device(&mut device);
+            self.fleet.on_departure(id, request.run);
+            return self.answer_with_nothing(ticket);
+        }
+        self.record_progress(&mut device, request);
+        self.record_telemetry(&mut device, request);
+        let granted = self.renew_leases(&mut device, request);
+        self.bill(&mut device);
+
+        let online = self.fleet.len_with_taken();
+        let is_idle = request.wants_work && request.claims.is_empty() && granted.is_empty();
+        let mut wait =
+            if is_idle { LONG_POLL } else { self.pacer.next_call(&device, &self.jobs, online) };
+        if is_new {
+            wait = super::pacing::stagger(wait, online, &mut self.random);
+        }
+        if is_idle {
+            device.waiting = Some(WaitingCall { ticket, until: self.now + wait });
+            self.set_duty(&mut device);
+        } else {
+            device.next_call = wait;
+            let wants_inventory = self.wants_inventory(&device);
+            let duty = self.set_duty(&mut device);
+            let next_call = device.next_call;
+            let answer = Answer { kept: device.kept(), granted, next_call, wants_inventory, duty };
+            self.effects.push(Effect::Answer(ticket, answer));
+        }
+        let job_id = device.current_job();
+        self.put_device(device);
+        if let Some(job_id) = job_id {
+            self.update_placement(job_id);
+        }
+    }
+
+    fn answer_with_nothing(&mut self, ticket: Ticket) {
+        self.effects.push(Effect::Answer(ticket, Answer::default()));
+    }
+
+    /// Takes out the device that is calling, or creates it, and updates its abilities.
+    fn take_caller(&mut self, id: DeviceId, standing: Standing, stated: &Abilities) -> Box<Device> {
+        let abilities = Abilities { trust: standing.volunteer.is_none(), ..stated.clone() };
+        let Some(mut device) = self.take_device(id) else {
+            let device = Box::new(Device::new(id, standing.voter(id.host), abilities));
+            self.fleet.join_class(&device);
+            self.power.on_join(self.moment());
+            return device;
+        };
         if device.abilities != abilities {
             self.leave_class(&device);
             device.abilities = abilities;
-            self.classes.join(&device);
+            self.fleet.join_class(&device);
         }
-        if let Some(abandoned) = device.waiting.take() {
-            self.effects.push(Effect::Answer(abandoned.ticket, Answer::default()));
-        }
-        if request.leaving {
-            self.take_telemetry(&mut device, request);
-            self.drop_device(&mut device);
-            self.withdraw_reservation(&device);
-            self.departed.insert(id, request.run);
-            return self.effects.push(Effect::Answer(ticket, Answer::default()));
-        }
-        self.take_news(&mut device, request);
-        self.take_telemetry(&mut device, request);
+        device
+    }
 
-        let mut granted = self.settle_leases(&mut device, request);
-        if self.shed(&mut device) {
+    /// Learns from the reports and failures in a call.
+    fn record_progress(&mut self, device: &mut Device, request: &SyncRequest) {
+        self.pacer.on_call(device, request.run, self.now);
+        let reports = device.on_call(request, self.now);
+        self.record_reports(device, request, reports);
+        for failure in &request.failures {
+            self.record_failure(device, failure);
+        }
+        device.records.retain(|&(job_id, _)| self.jobs.get(job_id).is_some());
+        let excess = device.records.len().saturating_sub(MAX_RECORDS);
+        for (job_id, _) in device.records.drain(..excess) {
+            self.change_job(job_id, |job| job.on_leave(device.id));
+        }
+    }
+
+    fn record_reports(&mut self, device: &mut Device, request: &SyncRequest, reports: &[Report]) {
+        let job_of = |report: &Report| request.claim(report.lease).map(|it| it.lease.job_id);
+        // A device is only as fast as its results arrive, so the times that it states are stretched
+        // to fill the time that has passed. A job's first report is exempt, as it includes the load.
+        let elapsed = self.now.saturating_sub(device.progressed_at).as_secs_f64();
+        let stretch = (elapsed / reports.iter().map(busy_seconds).sum::<f64>()).max(1.0);
+        let was_loading = reports.iter().filter_map(job_of).any(|job| device.rate(job).is_none());
+        let stretch = if was_loading { 1.0 } else { stretch };
+
+        for report in reports {
+            let Some(job_id) = job_of(report) else { continue };
+            let Some(job) = self.jobs.get_mut(job_id) else { continue };
+            let effort = job.on_report(device, report, stretch, self.now);
+            if let Some(range) = device.record_mut(job_id).failed_on.take() {
+                self.change_job(job_id, |job| job.faults.confirm(range, device.voter));
+            }
+            self.power.on_report(device, job_id, effort, stretch, self.moment());
+        }
+        for at in 0..device.leases.len() {
+            let held = &mut device.leases[at];
+            let job_id = held.lease.job_id;
+            if request.claim(held.lease.id).is_some_and(|claim| claim.open.is_empty())
+                && let Some(job) = self.jobs.get_mut(job_id)
+                && held.done.blocks > 0.0
+            {
+                let chunk = std::mem::take(&mut held.done);
+                job.on_chunk_done(device, chunk);
+            }
+        }
+    }
+
+    fn record_failure(&mut self, device: &mut Device, failure: &Failure) {
+        // A repeated call finds the lease gone, so each failure counts once.
+        let Some(held) = device.leases.iter().find(|held| held.lease.id == failure.lease) else {
+            return;
+        };
+        let job_id = held.lease.job_id;
+        let Some(job) = self.jobs.get_mut(job_id) else { return };
+        if job.needs.cpu_first {
+            // A CPU's driver may be unable to run the job, so GPUs get it too from now on.
+            job.needs.cpu_first = false;
+            self.agenda.add(FollowUp::Offer, job_id);
+        }
+        let able = self.fleet.classes().able(&job.needs);
+        let launch =
+            failure.range.filter(|&range| !range.is_empty() && held.lease.ranges.covers(range));
+        let now = self.now;
+        self.change_job(job_id, |job| job.on_failure(device, launch, failure.in_build, able, now));
+    }
+
+    /// Learns from the measurements in a call. Record the call's reports first.
+    fn record_telemetry(&mut self, device: &mut Device, request: &SyncRequest) {
+        device.telemetry.measure_link(request);
+        let mut is_new =
+            self.inventories.update(device.id.host, &request.cache_inventories, self.now);
+        for &usage in &request.usage {
+            if let Some(job) = self.jobs.get_mut(usage.job_id)
+                && device.record(usage.job_id).is_some()
+            {
+                is_new |= job.on_usage(device, usage, self.now);
+                if let Some(placer) = job.placer.as_mut().filter(|_| is_new) {
+                    placer.mark_stale();
+                }
+            }
+        }
+    }
+
+    /// Decides which leases a calling device keeps, and returns those to grant it.
+    fn renew_leases(&mut self, device: &mut Device, request: &SyncRequest) -> Vec<Lease> {
+        let mut granted = self.reconcile_claims(device, request);
+        if self.enforce_power_plan(device) {
             granted.clear();
         }
-        let post = device
-            .post
-            .map(|(job_id, _)| job_id)
-            .filter(|&job_id| self.has_power_for(&device, job_id));
-        let latest = device.current_round().or(post);
-        self.post(&mut device, latest);
-        if let Some(&job_id) = self.teams.get(&id) {
-            if let Some(lease) = self.lease_tiles(&mut device, job_id) {
+        let last_job = device.assigned_job().filter(|&job_id| self.power.allows(device.id, job_id));
+        self.jobs.assign(device, device.current_job().or(last_job));
+        if let Some(job_id) = self.gangs.job_of(device.id) {
+            if let Some(lease) = self.lease_tiles(device, job_id) {
                 granted = vec![lease];
             }
         } else if granted.is_empty() && device.leases.len() < MAX_LEASES {
             granted.extend(match request.wants_work {
-                true => self.grant(&mut device, None),
-                false => self.preempt(&mut device),
+                true => self.grant(device, None),
+                false => self.preempt(device),
             });
         }
-        self.bill(&mut device);
-        if request.wants_work && request.claims.is_empty() && granted.is_empty() {
-            let wait = if is_new { self.out_of_step(LONG_POLL) } else { LONG_POLL };
-            device.waiting = Some(Waiting { ticket, until: self.now + wait });
-            self.reservation(&mut device);
-        } else {
-            let wait = self.next_call(&device);
-            device.next_call = if is_new { self.out_of_step(wait) } else { wait };
-            let wants_inventory = self.wants_inventory(&device);
-            let duty = self.reservation(&mut device);
-            let known = device.leases.iter().filter(|held| held.granted_in.is_none());
-            let kept = known.map(|held| Kept {
-                lease: held.lease.id,
-                ranges: held.open.iter().chain(held.racing.map(block)).collect(),
-            });
-            let next_call = device.next_call;
-            let answer = Answer { kept: kept.collect(), granted, next_call, wants_inventory, duty };
-            self.effects.push(Effect::Answer(ticket, answer));
-        }
-        let job_id = device.current_round();
-        self.put_device(device);
-        job_id.into_iter().for_each(|job_id| self.revise(job_id));
-    }
-
-    /// Brings the device's leases into line with its claims, and returns those to grant again.
-    fn settle_leases(&mut self, device: &mut Device, request: &SyncRequest) -> Vec<Lease> {
-        let mut granted = Vec::new();
-        for held in &mut device.leases {
-            let claim = request.claim(held.lease.id);
-            let is_running =
-                self.rounds.get(&held.lease.job_id).is_some_and(RoundState::is_running);
-            if claim.is_none() && held.granted_in == Some(device.latest_call) && is_running {
-                // The reply was lost, and this is the same call again.
-                granted.push(held.lease.clone());
-                continue;
-            }
-            let claimed =
-                claim.filter(|_| is_running).map(|claim| held.open.intersection(&claim.open));
-            let claimed = claimed.unwrap_or_default();
-            let open = self.change_round(held.lease.job_id, |round| {
-                round.release(device.voter, &held.open.difference(&claimed));
-                round.still_wanted(device.voter, &claimed)
-            });
-            (held.open, held.racing, held.granted_in) = (open.unwrap_or_default(), None, None);
-        }
-        for (place, claim) in
-            request.claims.iter().filter(|claim| !claim.open.is_empty()).enumerate()
-        {
-            self.adopt(device, claim, place);
-        }
-        if let Some(first) =
-            device.leases.first().filter(|held| held.is_empty() && held.granted_in.is_none())
-        {
-            // Any time since its last result has come to nothing, and its next starts afresh.
-            let job_id = first.lease.job_id;
-            let stall = device.stall();
-            device
-                .records
-                .iter_mut()
-                .filter(|(round, _)| *round == job_id)
-                .for_each(|(_, record)| record.waste(stall));
-            device.progressed_at = self.now;
-        }
-        device.leases.retain(|held| !held.is_empty() || held.granted_in.is_some());
         granted
     }
 
-    /// Takes up what is left of a claim, which is at this `place` among those with blocks to compute.
-    fn adopt(&mut self, device: &mut Device, claim: &Claim, place: usize) {
-        let job_id = claim.lease.job_id;
-        // An epoch that has been called off is never taken up again.
-        let round = self.rounds.get_mut(&job_id).filter(|it| it.is_running() && it.team.is_none());
-        let Some(round) = round.filter(|round| !round.ledger.barred.contains_key(&device.id.host))
-        else {
-            return;
-        };
-        let known = device.leases.iter().position(|held| held.lease.id == claim.lease.id);
-        let at = match known {
-            Some(at) => at,
-            None if device.leases.iter().filter(|held| !held.is_empty()).count() >= MAX_LEASES => {
-                return;
+    /// Brings a device's leases into line with its claims. Returns the leases to grant again,
+    /// because the reply that granted them was lost.
+    fn reconcile_claims(&mut self, device: &mut Device, request: &SyncRequest) -> Vec<Lease> {
+        let mut granted = Vec::new();
+        for held in &mut device.leases {
+            let claim = request.claim(held.lease.id);
+            let is_running = self.jobs.is_running(held.lease.job_id);
+            if claim.is_none() && held.granted_in == Some(device.latest_call) && is_running {
+                granted.push(held.lease.clone());
+                continue;
             }
-            None => {
-                // It expired, or dates from before a restart, and gets what nobody else has taken.
-                let open = round.take_free(&claim.open.intersection(&claim.lease.ranges));
-                let record = device.record_mut(job_id);
-                record.largest_chunk =
-                    record.largest_chunk.max(round.costs.weigh(claim.lease.ranges.iter()));
-                let at = place.min(device.leases.len());
-                device.leases.insert(at, Held::new(claim.lease.clone(), open, None));
-                at
-            }
-        };
-        // The block that it is in the middle of stays its to finish, even if another device has it.
-        let held = &mut device.leases[at];
-        if let Some(running) =
-            first_block(&claim.open).filter(|_| place == 0 && round.has_work_stealing)
-            && !held.open.covers(running)
-            && !round.still_wanted(device.voter, &running.into()).is_empty()
-            && (held.checks.covers(running) || !round.ledger.accepted.covers(running))
-            && claim.lease.ranges.covers(running)
-        {
-            held.open.extend(round.take_free(&RangeSet::from(running)).iter());
-            held.racing = (!held.open.covers(running)).then_some(running.start);
+            let claim = claim.filter(|_| is_running);
+            let claimed = claim.map(|it| held.open.intersection(&it.open)).unwrap_or_default();
+            let open = self.change_job(held.lease.job_id, |job| {
+                job.release(device.voter, &held.open.difference(&claimed));
+                job.still_wanted(device.voter, &claimed)
+            });
+            held.open = open.unwrap_or_default();
+            held.copied_block = None;
+            held.granted_in = None;
         }
-        self.relist(job_id);
+        let unfinished = request.claims.iter().filter(|claim| !claim.open.is_empty());
+        for (place, claim @ Claim { lease, .. }) in unfinished.enumerate() {
+            let job = self.jobs.get_mut(lease.job_id);
+            if job.is_some_and(|job| job.adopt(device, claim, place)) {
+                self.relist(lease.job_id);
+            }
+        }
+        device.drop_empty_leases(self.now);
+        granted
     }
 
-    pub(crate) fn on_hang_up(&mut self, id: DeviceId, ticket: Ticket) {
-        let waiting = self.devices.get(&id).and_then(|device| device.waiting);
+    pub(super) fn on_hang_up(&mut self, id: DeviceId, ticket: Ticket) {
+        let waiting = self.fleet.get(id).and_then(|device| device.waiting);
         if waiting.is_some_and(|waiting| waiting.ticket == ticket)
             && let Some(mut device) = self.take_device(id)
         {
@@ -188,30 +230,38 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn on_dismissal(&mut self, host: HostId) {
-        while let Some((&id, _)) = self.devices.range(DeviceId::all_of(host)).next()
-            && let Some(mut device) = self.take_device(id)
-        {
-            let waiting = device.waiting.take();
-            self.effects.extend(waiting.map(|call| Effect::Answer(call.ticket, Answer::default())));
+    pub(super) fn on_dismissal(&mut self, host: HostId) {
+        let ids: Vec<_> = self.fleet.devices_of(host).collect();
+        for id in ids {
+            let Some(mut device) = self.take_device(id) else { continue };
+            if let Some(call) = device.waiting.take() {
+                self.answer_with_nothing(call.ticket);
+            }
             self.drop_device(&mut device);
         }
     }
 
-    pub(crate) fn on_deadline(&mut self, id: DeviceId) {
-        if self.devices.get(&id).is_some_and(|device| device.waiting.is_some()) {
+    /// A device's timer has fired: its waiting call or its backoff is over, it is late, or its
+    /// leases have expired.
+    pub(super) fn on_deadline(&mut self, id: DeviceId) {
+        if self.fleet.is_waiting(id) {
             self.wake(id, None);
             return;
         }
         let Some(mut device) = self.take_device(id) else { return };
-        if self.now < device.answered_at + self.timing.lease_timeout {
+        if self.now < self.expiry(&device) {
             device.is_late = true;
             return self.put_device(device);
         }
         if !device.leases.is_empty() {
-            self.churn.on_vanish();
+            self.pacer.on_vanish();
             self.effects.push(Effect::Expired(id));
         }
         self.drop_device(&mut device);
+    }
+
+    /// When a device's leases expire, unless it calls.
+    pub(super) fn expiry(&self, device: &Device) -> Duration {
+        device.answered_at + self.timing.lease_timeout
     }
 }

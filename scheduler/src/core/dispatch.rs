@@ -1,206 +1,144 @@
-//! Which round a device works on next, and which waiting device gets new work.
+//! Which job a device works on next, and which waiting device gets new work.
+//!
+//! Every `&mut Device` here has been taken out of the fleet.
 
-use std::collections::BTreeSet;
-use std::ops::Bound;
 use std::time::Duration;
 
 use idlegrid_common::protocol::Lease;
-use idlegrid_common::{DeviceId, DeviceIndex, JobId, LeaseId, RangeSet};
+use idlegrid_common::{DeviceId, HostId, JobId, LeaseId, RangeSet};
 
-use crate::device::{Device, Held};
-use crate::pacing::call_spacing;
-use crate::round::Phase;
+use super::Scheduler;
+use super::eligibility::Eligibility;
+use super::work_stealing::{NEVER, Steal, StealSearch};
+use crate::events::{Answer, Effect};
+use crate::fleet::{CopyEstimate, Device, HeldLease, call_spacing, next_after};
+use crate::job::JobState;
 use crate::rules::Ask;
-use crate::shares::Service;
-use crate::work_stealing::RateEstimate;
-use crate::{Answer, Effect, Scheduler};
 
-/// A device stays with its job until that is this far ahead of a needier one, in time for each
-/// device that is online. Changing jobs costs a download and a load.
-const SLICE: Duration = Duration::from_secs(5);
-/// A device that is moved to a needier job keeps this much of its work, to do meanwhile.
-const NOTICE: Duration = Duration::from_millis(500);
-/// What taking over from another device must save, if there is no other work and if there is.
+/// A device that is moved off a job keeps this much of its work, to do while it changes over.
+const CHANGEOVER_WORK: Duration = Duration::from_millis(500);
+/// The time that a steal must save, if the thief has no other work.
 const IDLE_GAIN: Duration = Duration::from_millis(20);
+/// The time that a steal must save, if another job has work for the thief.
 const BUSY_GAIN: Duration = Duration::from_secs(1);
-/// How many rounds in their end game a device looks at, besides its own.
-const ENDINGS_CONSIDERED: usize = 3;
-/// Benched devices are last in line, and an offer stops after this many. Any that it misses has
-/// failed of late, and is woken by its own timer.
-const BENCHED_CONSIDERED: usize = 32;
+/// How many stealable jobs a device looks at, besides its own.
+const STEALABLE_CONSIDERED: usize = 3;
+/// An offer stops after skipping this many devices. Devices that have failed of late are last in
+/// the queue, so any that it misses is one of those, and is woken by its own timer.
+const MAX_SKIPPED: usize = 32;
 /// How many waiting devices are offered checks in one event.
 const VOTERS_CONSIDERED: usize = 32;
 
 impl Scheduler {
-    /// Leases a chunk to a device that has been taken out, if there is any that it should have.
-    /// `hint` is a round that may need help.
-    pub(crate) fn grant(&mut self, device: &mut Device, hint: Option<JobId>) -> Option<Lease> {
-        if let Some(&job_id) = self.teams.get(&device.id) {
+    pub(super) fn eligibility(&self) -> Eligibility<'_> {
+        Eligibility {
+            jobs: &self.jobs,
+            fleet: &self.fleet,
+            gangs: &self.gangs,
+            power: &self.power,
+            now: self.now,
+            heartbeat: self.timing.heartbeat,
+        }
+    }
+
+    /// Grants a device a lease, if there is any that it should have. It tries to steal first, from
+    /// `hint` or its own job and then from a few others, and otherwise leases free blocks.
+    pub(super) fn grant(&mut self, device: &mut Device, hint: Option<JobId>) -> Option<Lease> {
+        if let Some(job_id) = self.gangs.job_of(device.id) {
             return self.lease_tiles(device, job_id);
         }
-        if !self.has_power(device) {
+        if !self.power.can_start(device, self.now) {
             return None;
         }
-        let neediest = self.neediest(device);
-        let own = hint
-            .or(device.post.map(|(job_id, _)| job_id))
-            .filter(|job_id| self.ending.contains(job_id));
-        let others: Vec<_> = (0..ENDINGS_CONSIDERED.min(self.ending.len()))
-            .filter_map(|_| self.next_ending().filter(|&job_id| Some(job_id) != own))
+        let neediest = self.eligibility().neediest(device);
+        let own = hint.or(device.assigned_job()).filter(|job| self.jobs.stealable().contains(job));
+        let others: Vec<_> = (0..STEALABLE_CONSIDERED.min(self.jobs.stealable().len()))
+            .filter_map(|_| self.jobs.next_stealable().filter(|&job_id| Some(job_id) != own))
             .collect();
+        let least_gain = if neediest.is_some() { BUSY_GAIN } else { IDLE_GAIN };
         for job_id in own.into_iter().chain(others) {
-            let gain = if neediest.is_some() { BUSY_GAIN } else { IDLE_GAIN };
-            if self.may_run(device, job_id)
-                && !self.has_work(device, job_id)
-                && neediest.is_none_or(|neediest| self.may_keep(job_id, neediest))
-                && let Some(help) = self.find_help(device, job_id, gain)
+            let eligibility = self.eligibility();
+            if eligibility.may_run(device, job_id)
+                && !eligibility.has_work(device, job_id)
+                && neediest.is_none_or(|neediest| eligibility.may_keep(job_id, neediest))
+                && let Some(lease) = self.steal(device, job_id, least_gain)
             {
-                return Some(self.lease(device, job_id, help.blocks, help.rate_estimate));
+                return Some(lease);
             }
         }
-        let job_id = self.warmest(device, neediest?);
+        let job_id = self.eligibility().preferred_job(device, neediest?);
         self.lease_chunk(device, job_id)
     }
 
     /// Moves a busy device to a job that has a better right to it, so that a new job need not wait
     /// for long chunks to end.
-    pub(crate) fn preempt(&mut self, device: &mut Device) -> Option<Lease> {
-        let job_id = device.current_round()?;
-        let neediest = self.neediest(device)?;
-        if self.may_keep(job_id, neediest) {
+    pub(super) fn preempt(&mut self, device: &mut Device) -> Option<Lease> {
+        let job_id = device.current_job()?;
+        let neediest = self.eligibility().neediest(device)?;
+        if self.eligibility().may_keep(job_id, neediest) || !self.cut_short(device, job_id) {
             return None;
         }
-        self.give_notice(device, job_id)?;
         self.lease_chunk(device, neediest)
     }
 
-    /// Takes back all but a moment's worth of what a device holds of a round, unless it has yet to report. It is
-    /// then still loading, and would never get anything done.
-    pub(crate) fn give_notice(&mut self, device: &mut Device, job_id: JobId) -> Option<()> {
-        let mut notice = (device.rate(job_id)? * NOTICE.as_secs_f64()).ceil() as u64;
+    /// Takes back all but a moment's worth of a device's blocks of a job. Returns false, and takes
+    /// nothing, if the device has yet to report: it is still loading, and would never get a block done.
+    pub(super) fn cut_short(&mut self, device: &mut Device, job_id: JobId) -> bool {
+        let Some(rate) = device.rate(job_id) else { return false };
+        let mut to_keep = (rate * CHANGEOVER_WORK.as_secs_f64()).ceil() as u64;
         for held in device.leases.iter_mut().filter(|held| held.lease.job_id == job_id) {
-            self.change_round(job_id, |round| {
-                let kept = round.costs.front(&held.open, std::mem::take(&mut notice), usize::MAX);
-                round.release(device.voter, &held.open.difference(&kept));
+            self.change_job(job_id, |job| {
+                let kept = job.costs.front(&held.open, std::mem::take(&mut to_keep), usize::MAX);
+                job.release(device.voter, &held.open.difference(&kept));
                 held.open = kept;
             });
         }
         device.leases.retain(|held| !held.is_empty());
-        Some(())
+        true
     }
 
-    /// Charges a device's job for the time that it has used, and for a slice in advance, so that
-    /// devices which ask at the same moment are shared out too.
-    pub(crate) fn bill(&mut self, device: &mut Device) {
-        let micros = |time: Duration| Service::try_from(time.as_micros()).unwrap_or(Service::MAX);
-        let old =
-            device.billed.take().map(|(job_id, until)| (job_id, micros(self.now) - micros(until)));
-        device.billed = device.current_round().map(|job_id| (job_id, self.now + SLICE));
-        match (old, device.billed) {
-            (Some((was, owed)), Some((job_id, _))) if was == job_id => {
-                self.charge(job_id, owed + micros(SLICE))
-            }
-            (old, new) => {
-                let charges = old.into_iter().chain(new.map(|(job_id, _)| (job_id, micros(SLICE))));
-                charges.for_each(|(job_id, amount)| self.charge(job_id, amount));
-            }
-        }
-    }
-
-    fn charge(&mut self, job_id: JobId, amount: Service) {
-        // A team stays to the end of its epoch, however far ahead that takes it, so the others keep all their credit.
-        let is_stepped = self.rounds.get(&job_id).is_some_and(|round| round.team.is_some());
-        let lead = if is_stepped { Service::MAX / 2 } else { self.lead(self.online()) };
-        self.shares.charge(job_id, amount, lead);
-    }
-
-    /// How far a job may get ahead of a needier one before devices leave it.
-    pub(crate) fn lead(&self, slices: u64) -> Service {
-        (SLICE.as_micros() as u64 * slices) as Service
-    }
-
-    pub(crate) fn may_run(&self, device: &Device, job_id: JobId) -> bool {
-        self.is_able(device, job_id) && self.has_power_for(device, job_id)
-    }
-
-    pub(crate) fn is_able(&self, device: &Device, job_id: JobId) -> bool {
-        self.rounds.get(&job_id).is_some_and(|round| {
-            self.classes.admits(&device.abilities, &round.needs)
-                && !round.ledger.barred.contains_key(&device.id.host)
-        }) && !device.is_benched(job_id, self.now)
-    }
-
-    pub(crate) fn has_work(&self, device: &Device, job_id: JobId) -> bool {
-        self.rounds.get(&job_id).is_some_and(|round| round.has_work_for(device.voter))
-            && !self.must_spare(device, job_id)
-    }
-
-    pub(crate) fn may_keep(&self, job_id: JobId, neediest: JobId) -> bool {
-        job_id == neediest || self.shares.may_keep(job_id, neediest, self.lead(self.online()))
-    }
-
-    fn neediest(&self, device: &Device) -> Option<JobId> {
-        self.shares
-            .wanting()
-            .find(|&job_id| self.may_run(device, job_id) && self.has_work(device, job_id))
-    }
-
-    /// The round that the device is on, or else one whose inputs it has, if shares allow.
-    fn warmest(&self, device: &Device, neediest: JobId) -> JobId {
-        let loaded = device.loaded.iter().filter_map(|job| self.rounds.get_key_value(job));
-        let mut warm = device
-            .post
-            .map(|(job_id, _)| job_id)
-            .into_iter()
-            .chain(loaded.map(|(&job_id, _)| job_id));
-        let is_fit = |&job_id: &JobId| {
-            self.has_work(device, job_id)
-                && self.may_run(device, job_id)
-                && self.may_keep(job_id, neediest)
+    /// Leases a device blocks from another device's lease, if that saves at least `least_gain`.
+    fn steal(&mut self, thief: &mut Device, job_id: JobId, least_gain: Duration) -> Option<Lease> {
+        let search = StealSearch {
+            jobs: &self.jobs,
+            fleet: &self.fleet,
+            inventories: &self.inventories,
+            now: self.now,
         };
-        warm.find(is_fit).unwrap_or(neediest)
+        let Steal { victim, lease, blocks, estimate } = search.find(thief, job_id, least_gain)?;
+        let mut victim = self.take_device(victim)?;
+        victim.lose_blocks(lease, &blocks);
+        self.put_device(victim);
+        Some(self.lease(thief, job_id, blocks, estimate))
     }
 
-    /// The rounds in their end game, in turn.
-    fn next_ending(&mut self) -> Option<JobId> {
-        self.last_ending =
-            next_after(&self.ending, self.last_ending).or(self.ending.first().copied());
-        self.last_ending
-    }
-
+    /// Leases a device the next chunk of a job.
     fn lease_chunk(&mut self, device: &mut Device, job_id: JobId) -> Option<Lease> {
-        self.post(device, Some(job_id));
+        self.jobs.assign(device, Some(job_id));
+        let job = self.jobs.get_mut(job_id)?;
         let worker = device.id;
-        let round = self.rounds.get(&job_id)?;
-        let failing = round.faults.others_failing(worker);
-        let workers = self.classes.able(&round.needs).saturating_sub(failing).max(1);
-        let call_spacing = call_spacing(device.round_trip, workers);
-        let devices = &self.devices;
-        let workers_of = |host| {
-            let [first, last] =
-                [0, u8::MAX].map(|index| DeviceId { host, index: DeviceIndex(index) });
-            devices.range(first..=last).count() as u64 + u64::from(host == worker.host)
-        };
         let voter = device.voter;
-        let taker = self.taker(device, job_id);
-        let round = self.rounds.get_mut(&job_id)?;
+        let failing = job.faults.others_failing(worker);
+        let workers = self.fleet.classes().able(&job.needs).saturating_sub(failing).max(1);
+        let call_spacing = call_spacing(device.round_trip, workers);
+        let workers_of = |host: HostId| {
+            self.fleet.devices_of(host).count() as u64 + u64::from(host == worker.host)
+        };
+        let recipient = job.recipient(device, &self.inventories);
         let record = &*device.record_mut(job_id);
-        let ranges = round.take_chunk(
-            voter,
-            &Ask {
-                worker,
-                remaining: round.free.size(),
-                workers,
-                workers_of: &workers_of,
-                record,
-                total_rate: round.crew.total_rate().max(record.rate().unwrap_or(0.0)),
-                call_spacing,
-                leap: round.leap,
-            },
-            taker,
-        );
+        let ask = Ask {
+            worker,
+            remaining: job.free.size(),
+            workers,
+            workers_of: &workers_of,
+            record,
+            total_rate: job.workers.total_rate().max(record.rate().unwrap_or(0.0)),
+            call_spacing,
+            max_jump: job.max_jump,
+        };
+        let ranges = job.take_chunk(voter, &ask, recipient);
         self.relist(job_id);
-        Some(self.lease(device, job_id, ranges, RateEstimate::NONE))
+        Some(self.lease(device, job_id, ranges, CopyEstimate::NONE))
     }
 
     fn lease(
@@ -208,46 +146,46 @@ impl Scheduler {
         device: &mut Device,
         job_id: JobId,
         ranges: RangeSet,
-        rate_estimate: RateEstimate,
+        estimate: CopyEstimate,
     ) -> Lease {
         let id = LeaseId(self.random.next_u64());
-        self.hold(device, Lease { id, job_id, ranges }, rate_estimate)
+        self.hand_over(device, Lease { id, job_id, ranges }, estimate)
     }
 
-    pub(crate) fn hold(
+    /// Records that a device holds a new lease.
+    pub(super) fn hand_over(
         &mut self,
         device: &mut Device,
         lease: Lease,
-        rate_estimate: RateEstimate,
+        estimate: CopyEstimate,
     ) -> Lease {
-        let Lease { job_id, ref ranges, .. } = lease;
-        self.post(device, Some(job_id));
-        let size = self.rounds.get(&job_id).map_or(0.0, |round| round.costs.weigh(ranges.iter()));
-        let record = device.record_mut(job_id);
+        self.jobs.assign(device, Some(lease.job_id));
+        let job = self.jobs.get(lease.job_id);
+        let size = job.map_or(0.0, |job| job.costs.weigh(lease.ranges.iter()));
+        let record = device.record_mut(lease.job_id);
         record.largest_chunk = record.largest_chunk.max(size);
         if device.leases.is_empty() {
             device.progressed_at = self.now + device.round_trip;
         }
-        let held = Held::new(lease.clone(), lease.ranges.clone(), Some(device.latest_call));
-        let checks =
-            self.rounds.get(&job_id).map(|round| lease.ranges.intersection(&round.ledger.wanted));
-        device.leases.push(Held { rate_estimate, checks: checks.unwrap_or_default(), ..held });
+        let checks = job.map(|job| lease.ranges.intersection(job.ledger.wanted()));
+        let held = HeldLease::new(lease.clone(), lease.ranges.clone(), Some(device.latest_call));
+        device.leases.push(HeldLease { estimate, checks: checks.unwrap_or_default(), ..held });
         lease
     }
 
-    /// Gives a round's work to waiting devices: first to those that have its inputs, fastest first.
-    pub(crate) fn offer(&mut self, job_id: JobId) {
+    /// Gives a job's work to waiting devices.
+    pub(super) fn offer(&mut self, job_id: JobId) {
         self.reclaim_late(job_id);
-        if self.is_paced(job_id) {
-            // Each plan wakes the devices that it has chosen.
+        if self.power.is_paced(job_id) {
+            // Each power plan wakes the devices that it has chosen for the job.
             return;
         }
-        self.offer_in_order(job_id);
-        // Checks are not for everybody, so one who is turned down says nothing of the next.
+        self.offer_blocks(job_id);
+        // Which checks a device may take depends on its voter, so a refusal says nothing of the next.
         let mut last = None;
         for _ in 0..VOTERS_CONSIDERED {
-            let round = self.rounds.get(&job_id).filter(|round| !round.ledger.wanted.is_empty());
-            let next = round.and_then(|round| self.classes.next_voter(&round.needs, last));
+            let job = self.jobs.get(job_id).filter(|job| !job.ledger.wanted().is_empty());
+            let next = job.and_then(|job| self.fleet.classes().next_voter(&job.needs, last));
             let Some((voter, id)) = next else { return };
             if !self.wake(id, Some(job_id)) {
                 last = Some(voter);
@@ -255,31 +193,32 @@ impl Scheduler {
         }
     }
 
-    fn offer_in_order(&mut self, job_id: JobId) {
+    /// Wakes the devices that have the job's inputs, fastest first, and then the others. It stops at
+    /// the first that gets nothing, since a slower one would get nothing either.
+    fn offer_blocks(&mut self, job_id: JobId) {
+        let is_on_offer = |job: &&JobState| job.phase().has_anything();
         let mut last = None;
-        while let Some(round) =
-            self.rounds.get(&job_id).filter(|round| round.phase() != Phase::default())
-            && let Some((rate, id)) = next_after(&round.waiting_warm, last)
+        while let Some(job) = self.jobs.get(job_id).filter(is_on_offer)
+            && let Some((rate, id)) = next_after(&job.waiting_warm, last)
         {
-            // If this one cannot help, a slower one cannot.
-            let is_admitted = |it: &Device| self.classes.admits(&it.abilities, &round.needs);
-            let is_spare = !round.ledger.barred.contains_key(&id.host)
-                && !self.teams.contains_key(&id)
-                && self.devices.get(&id).is_some_and(|device| is_admitted(device));
-            if is_spare && !self.wake(id, Some(job_id)) {
+            let is_admitted = |it: &Device| self.fleet.classes().admits(&it.abilities, &job.needs);
+            let is_available = !job.ledger.is_barred(id.host)
+                && self.gangs.job_of(id).is_none()
+                && self.fleet.get(id).is_some_and(is_admitted);
+            if is_available && !self.wake(id, Some(job_id)) {
                 return;
             }
             last = Some((rate, id));
         }
         let mut last = None;
-        let mut benched = 0;
-        while let Some(round) =
-            self.rounds.get(&job_id).filter(|round| round.phase() != Phase::default())
-            && benched < BENCHED_CONSIDERED
-            && let Some((since, id)) = self.classes.next_waiting(&round.needs, last)
+        let mut skipped = 0;
+        while let Some(job) = self.jobs.get(job_id).filter(is_on_offer)
+            && skipped < MAX_SKIPPED
+            && let Some((since, id)) = self.fleet.classes().next_waiting(&job.needs, last)
         {
-            if !self.may_run(&self.devices[&id], job_id) || self.teams.contains_key(&id) {
-                benched += 1;
+            let may_run = |device: &Device| self.eligibility().may_run(device, job_id);
+            if !self.fleet.get(id).is_some_and(may_run) || self.gangs.job_of(id).is_some() {
+                skipped += 1;
             } else if !self.wake(id, Some(job_id)) {
                 return;
             }
@@ -287,27 +226,43 @@ impl Scheduler {
         }
     }
 
-    /// Answers a device's waiting call, if there is work for it or its time is up. Returns whether
-    /// it did.
-    pub(crate) fn wake(&mut self, id: DeviceId, hint: Option<JobId>) -> bool {
+    /// Frees the leases of devices that have missed their call, if the job has nothing else to
+    /// lease. A device that comes back gets what is still free, as it would after an expiry.
+    fn reclaim_late(&mut self, job_id: JobId) {
+        if self.jobs.get(job_id).is_none_or(|job| !job.phase().is_stealable) {
+            return;
+        }
+        while let Some(&(NEVER, id, _)) =
+            self.jobs.get(job_id).and_then(|job| job.leases_by_finish.last())
+            && let Some(mut device) = self.take_device(id)
+        {
+            self.revoke_leases(&mut device, |held| held.lease.job_id == job_id);
+            self.put_device(device);
+        }
+    }
+
+    /// Answers a device's waiting call, if there is work for it or the call's time is up. Returns
+    /// whether it did.
+    pub(super) fn wake(&mut self, id: DeviceId, hint: Option<JobId>) -> bool {
         let Some(mut device) = self.take_device(id) else { return false };
         device.answered_at = self.now;
         let granted: Vec<_> = self.grant(&mut device, hint).into_iter().collect();
         let answered = device.waiting.take_if(|call| !granted.is_empty() || call.until <= self.now);
         if let Some(call) = answered {
-            device.next_call =
-                if granted.is_empty() { Duration::ZERO } else { self.next_call(&device) };
+            device.next_call = match granted.is_empty() {
+                true => Duration::ZERO,
+                false => self.pacer.next_call(&device, &self.jobs, self.fleet.len_with_taken()),
+            };
             self.bill(&mut device);
-            let duty = self.reservation(&mut device);
-            let next_call = device.next_call;
-            let answer = Answer { granted, next_call, duty, ..Answer::default() };
+            let duty = self.set_duty(&mut device);
+            let answer = Answer { granted, next_call: device.next_call, duty, ..Answer::default() };
             self.effects.push(Effect::Answer(call.ticket, answer));
         }
         self.put_device(device);
         answered.is_some()
     }
-}
 
-pub(crate) fn next_after<T: Copy + Ord>(set: &BTreeSet<T>, last: Option<T>) -> Option<T> {
-    set.range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded)).next().copied()
+    pub(super) fn bill(&mut self, device: &mut Device) {
+        self.jobs.bill(device, self.now, self.fleet.len_with_taken());
+    }
 }

@@ -1,5 +1,5 @@
-//! Whose turn it is: owners get equal device time, which goes to their jobs of the highest
-//! priority, equally again.
+//! Fair sharing. Owners get equal device time. An owner's time is divided equally among their jobs
+//! of the highest priority.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,20 +8,20 @@ use idlegrid_api::spec::Priority;
 use idlegrid_common::{JobId, OwnerId};
 
 /// Device time in microseconds.
-pub(crate) type Service = i64;
+pub(super) type Service = i64;
 
 type Rank = (OwnerId, Reverse<Priority>);
 
 #[derive(Default)]
-pub(crate) struct Shares {
-    /// An owner's account outlives their jobs, so that a stream of small ones earns no extra.
+pub(super) struct FairShare {
+    /// An owner's account outlives their jobs, so that a stream of small jobs earns no extra time.
     owners: Accounts<OwnerId>,
     ranks: BTreeMap<Rank, Accounts<JobId>>,
     rank_of: BTreeMap<JobId, Rank>,
 }
 
-impl Shares {
-    /// Enters a round, or moves it.
+impl FairShare {
+    /// Adds a job, or moves it to another owner or priority.
     pub fn place(&mut self, job_id: JobId, owner: OwnerId, priority: Priority) {
         let rank = (owner, Reverse(priority));
         if self.rank_of.get(&job_id) != Some(&rank) {
@@ -34,17 +34,17 @@ impl Shares {
     pub fn remove(&mut self, job_id: JobId) {
         self.set_wanting(job_id, false, 0);
         if let Some(rank) = self.rank_of.remove(&job_id)
-            && let Some(rounds) = self.ranks.get_mut(&rank)
+            && let Some(jobs) = self.ranks.get_mut(&rank)
         {
-            rounds.service.remove(&job_id);
-            if rounds.service.is_empty() {
+            jobs.service.remove(&job_id);
+            if jobs.service.is_empty() {
                 self.ranks.remove(&rank);
             }
         }
     }
 
-    /// Says whether a round has blocks to lease. One that had none comes back at most `head_start`
-    /// behind the others, rather than making up for lost time.
+    /// Sets whether a job has blocks to lease. A job that had none comes back at most `head_start`
+    /// behind the others, and does not make up for lost time.
     pub fn set_wanting(&mut self, job_id: JobId, wanting: bool, head_start: Service) {
         let Some(&rank) = self.rank_of.get(&job_id) else { return };
         self.ranks.entry(rank).or_default().set_wanting(job_id, wanting, head_start);
@@ -52,8 +52,8 @@ impl Shares {
         self.owners.set_wanting(rank.0, owner_wants, head_start);
     }
 
-    /// Adds to a round's service, and its owner's. A negative amount is a refund. Devices leave a
-    /// round that is `lead` ahead, if they can.
+    /// Adds to the service of a job and of its owner. A negative amount is a refund. `lead` is how
+    /// far ahead a job may get before devices leave it.
     pub fn charge(&mut self, job_id: JobId, amount: Service, lead: Service) {
         let Some(&rank) = self.rank_of.get(&job_id) else { return };
         self.ranks.entry(rank).or_default().charge(job_id, amount, lead);
@@ -64,13 +64,13 @@ impl Shares {
         self.rank_of.get(&job_id).map(|rank| rank.0)
     }
 
-    /// The rounds that have blocks to lease, neediest first.
+    /// The jobs that have blocks to lease, neediest first.
     pub fn wanting(&self) -> impl Iterator<Item = JobId> {
         self.owners.wanting().flat_map(|owner| self.wanting_of(owner))
     }
 
-    /// Whether `of` may have a device although `neediest` wants one: it does not rank lower, and is
-    /// less than `lead` ahead.
+    /// Whether `job_id` may have a device although `neediest` wants one: it does not rank lower,
+    /// and is less than `lead` ahead.
     pub fn may_keep(&self, job_id: JobId, neediest: JobId, lead: Service) -> bool {
         let (Some(&rank), Some(&(other, _))) =
             (self.rank_of.get(&job_id), self.rank_of.get(&neediest))
@@ -87,16 +87,16 @@ impl Shares {
 
     fn wanting_of(&self, owner: OwnerId) -> impl Iterator<Item = JobId> {
         let ranks = self.ranks.range((owner, Reverse(Priority::HIGHEST))..);
-        ranks.take_while(move |(rank, _)| rank.0 == owner).flat_map(|(_, rounds)| rounds.wanting())
+        ranks.take_while(move |(rank, _)| rank.0 == owner).flat_map(|(_, jobs)| jobs.wanting())
     }
 }
 
-/// The service that each of some equals has had.
+/// The service that each of some peers has had: the owners, or the jobs of one owner and priority.
 struct Accounts<K> {
     service: BTreeMap<K, Service>,
-    /// Those that want a device, least served first.
+    /// The peers that want a device, least served first.
     queue: BTreeSet<(Service, K)>,
-    /// The service that all of those have reached. It never falls.
+    /// The service that every peer in `queue` has reached. It never falls.
     level: Service,
 }
 
@@ -125,8 +125,8 @@ impl<K: Copy + Ord> Accounts<K> {
             self.queue.insert((*service, key));
         }
         let (service, floor) = (*service, service.saturating_sub(2 * lead));
-        // One that falls this far behind is one that devices cannot run. It earns no more credit,
-        // and must not hold down the level at which newcomers start.
+        // A peer falls this far behind only if devices cannot run it. It earns no more credit, and
+        // must not hold down the level at which newcomers start.
         if let Some(&(_, laggard)) = self.queue.first().filter(|&&(least, _)| least < floor) {
             self.queue.pop_first();
             self.queue.insert((floor, laggard));

@@ -1,57 +1,63 @@
-//! The state machine: its state, and the events that do not come from devices.
+//! The state machine. It owns the jobs, the devices and the components, and routes each event.
+//!
+//! `Scheduler` is implemented here (events and queries), and in `calls` (what a device reports),
+//! `dispatch` (what it is granted), `indices` (changing a job or a device) and `components`
+//! (carrying out what the components decide). The other files are types of their own.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod agenda;
+mod calls;
+mod components;
+mod demand;
+mod dispatch;
+mod eligibility;
+mod fair_share;
+mod indices;
+#[cfg(test)]
+pub(crate) mod invariants;
+mod job_table;
+mod pacing;
+mod work_stealing;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Lack, RangeSet, SplitMix64};
+use idlegrid_api::Prospect;
+use idlegrid_common::{DeviceId, HostId, JobId, Lack, SiteId, SplitMix64};
 
-use crate::classes::Classes;
-use crate::device::Device;
-use crate::pacing::Churn;
-use crate::power::Power;
-use crate::round::{Phase, RoundState};
-use crate::shares::Shares;
-use crate::telemetry::CacheInventories;
-use crate::verification::{Voter, Watch};
-use crate::work_stealing::block;
-use crate::{Doing, Effect, Event, Findings, Judgement, Offer, Progress, Share, Standing, Timing};
+use self::agenda::{Agenda, FollowUp};
+use self::job_table::JobTable;
+use self::pacing::Pacer;
+use crate::Timing;
+use crate::events::{Doing, Effect, Event};
+use crate::fleet::Fleet;
+use crate::job::{JobState, Loop, Progress, Share};
+use crate::placement::CacheInventories;
+use crate::planning::{Plan, Solution};
+use crate::power::{Caps, Power};
+use crate::stencil::GangRoster;
+use crate::verification::{
+    BatchJudge, Delivery, Findings, Judgement, Offer, Standing, Timers, Verifier,
+};
 
-/// How many rounds are looked at for why a device has no work.
-const ROUNDS_TO_EXPLAIN: usize = 16;
+/// How many jobs are looked at to explain why a device has no work.
+const JOBS_TO_EXPLAIN: usize = 16;
 
 /// Decides which device computes which blocks, and when.
 pub struct Scheduler {
-    pub(crate) timing: Timing,
-    pub(crate) random: SplitMix64,
-    pub(crate) now: Duration,
-    pub(crate) rounds: BTreeMap<JobId, RoundState>,
-    pub(crate) shares: Shares,
-    /// Rounds in their end game, and the one that a device last looked at.
-    pub(crate) ending: BTreeSet<JobId>,
-    pub(crate) last_ending: Option<JobId>,
-    /// Devices that are online. One that is being dealt with is taken out, and put back after.
-    pub(crate) devices: BTreeMap<DeviceId, Box<Device>>,
-    /// The run in which each departed device said that it was leaving.
-    pub(crate) departed: BTreeMap<DeviceId, u64>,
-    pub(crate) classes: Classes,
-    /// Each device's next deadline.
-    pub(crate) timers: BTreeSet<(Duration, DeviceId)>,
-    pub(crate) churn: Churn,
-    pub(crate) standings: BTreeMap<HostId, Standing>,
-    /// When any round last had a block accepted.
-    pub(crate) busy_at: Duration,
-    /// Rounds whose checks must be looked at now, and when each of the others must.
-    pub(crate) to_tend: BTreeSet<JobId>,
-    pub(crate) round_timers: BTreeSet<(Duration, JobId)>,
-    /// Rounds that may have something new for waiting devices.
-    pub(crate) to_offer: BTreeSet<JobId>,
-    pub(crate) cache_inventories: CacheInventories,
-    /// The stepped round that each device is kept for, those that have no device, and those to be looked at now.
-    pub(crate) teams: BTreeMap<DeviceId, JobId>,
-    pub(crate) gathering: BTreeSet<JobId>,
-    pub(crate) to_steer: BTreeSet<JobId>,
-    pub(crate) power: Power,
-    pub(crate) effects: Vec<Effect>,
+    timing: Timing,
+    random: SplitMix64,
+    now: Duration,
+    jobs: JobTable,
+    fleet: Fleet,
+    pacer: Pacer,
+    agenda: Agenda,
+    // The components' state for the whole grid. A job holds its own ledger, placer and gang.
+    verifier: Verifier,
+    inventories: CacheInventories,
+    gangs: GangRoster,
+    power: Power,
+    /// The effects of the event that is being handled.
+    effects: Vec<Effect>,
 }
 
 impl Scheduler {
@@ -61,249 +67,214 @@ impl Scheduler {
             timing,
             random: SplitMix64::new(seed),
             now: Duration::ZERO,
-            rounds: BTreeMap::new(),
-            shares: Shares::default(),
-            ending: BTreeSet::new(),
-            last_ending: None,
-            devices: BTreeMap::new(),
-            departed: BTreeMap::new(),
-            classes: Classes::default(),
-            timers: BTreeSet::new(),
-            churn: Churn::default(),
-            standings: BTreeMap::new(),
-            busy_at: Duration::ZERO,
-            to_tend: BTreeSet::new(),
-            round_timers: BTreeSet::new(),
-            to_offer: BTreeSet::new(),
-            cache_inventories: CacheInventories::default(),
-            teams: BTreeMap::new(),
-            gathering: BTreeSet::new(),
-            to_steer: BTreeSet::new(),
-            power: Power::default(),
+            jobs: JobTable::default(),
+            fleet: Fleet::default(),
+            pacer: Pacer::new(timing.heartbeat),
+            agenda: Agenda::default(),
+            verifier: Verifier::new(timing.lease_timeout),
+            inventories: CacheInventories::new(timing.heartbeat),
+            gangs: GangRoster::default(),
+            power: Power::new(timing.heartbeat),
             effects: Vec::new(),
         }
     }
 
-    /// Takes in one event. `now` is monotonic, from any starting point.
+    /// Handles one event. `now` is monotonic, from any starting point.
     pub fn handle(&mut self, event: Event, now: Duration) -> Vec<Effect> {
         self.now = self.now.max(now);
         match event {
             Event::Opened { job_id, blocks, share, stored } => {
-                if !self.rounds.contains_key(&job_id) {
-                    let quiet = self.timing.lease_timeout * u32::from(!stored.is_empty());
-                    self.rounds.insert(
-                        job_id,
-                        RoundState::new(job_id, *blocks, self.now, Watch::new(self.now, quiet)),
-                    );
-                    self.on_shared(job_id, share);
-                }
-                if !stored.is_empty() {
-                    self.defer(job_id);
-                    self.on_resumed();
-                }
-                self.on_stored(job_id, &stored);
-                self.change_round(job_id, RoundState::resume);
-                self.revise(job_id);
+                self.on_opened(job_id, *blocks, share, &stored);
             }
-            Event::Spawned(job_id, parent, blocks) => {
-                let mut random = SplitMix64::new(self.random.next_u64());
-                self.change_round(job_id, |round| round.grow(blocks, parent, &mut random));
-            }
-            Event::Planned(solution) => self.on_solution(solution),
-            Event::Stored(job_id, delivery) => self.on_stored(job_id, &[delivery]),
-            Event::Compared(asked, outcome) => self.on_compared(asked, &outcome),
-            Event::Met(host, standing) => _ = self.standings.entry(host).or_insert(standing),
-            Event::Pardoned(host) => self.on_pardon(host),
-            Event::Dismissed(host) => self.on_dismissal(host),
-            Event::Shared(job, share) => self.on_shared(job, share),
+            Event::Shared(job_id, share) => self.on_share_changed(job_id, share),
             Event::OpenedToVolunteers(job_id) => {
-                self.change_round(job_id, |round| round.needs.is_private = false);
-                self.to_offer.insert(job_id);
-                self.to_steer.insert(job_id);
-                self.to_tend.insert(job_id);
+                self.change_job(job_id, |job| job.needs.is_private = false);
+                self.agenda.add_all(job_id);
             }
             Event::Waived(job_id) => {
-                self.change_round(job_id, |round| {
-                    round.ledger.waive();
-                    round.touch(BlockRange::new(0, round.ledger.blocks));
-                });
-                self.to_tend.insert(job_id);
+                self.change_job(job_id, JobState::waive_checks);
+                self.agenda.add(FollowUp::Verify, job_id);
             }
-            Event::Capped(caps) => self.on_caps(caps),
-            Event::Sited(host, site) => self.on_site(host, site),
-            Event::Closed(job_id) => {
-                self.retire(job_id);
-                let freed = self.disband(job_id);
-                self.rounds.remove(&job_id);
-                self.shares.remove(job_id);
-                self.ending.remove(&job_id);
-                self.gathering.remove(&job_id);
-                freed.into_iter().for_each(|id| self.set_free(id));
-                // Those that waited their turn behind it.
-                self.to_steer
-                    .extend(self.shares.wanting().find(|job_id| self.gathering.contains(job_id)));
+            Event::Closed(job_id) => self.on_closed(job_id),
+            Event::Stored(job_id, delivery) => self.on_stored(job_id, &[delivery]),
+            Event::Spawned(job_id, parent, blocks) => {
+                let mut random = SplitMix64::new(self.random.next_u64());
+                self.change_job(job_id, |job| job.grow(blocks, parent, &mut random));
             }
+            Event::Planned(Solution { job_id, plan }) => match plan {
+                Plan::Queues(plan) => self.on_queue_plan(job_id, plan),
+                Plan::Epoch(plan) => self.on_epoch_plan(job_id, plan),
+            },
+            Event::Compared(asked, outcome) => {
+                let now = self.now;
+                self.change_job(asked.job_id, |job| job.on_compared(asked, &outcome, now));
+                self.agenda.add(FollowUp::Verify, asked.job_id);
+            }
+            Event::Met(host, standing) => self.verifier.load_standing(host, standing),
+            Event::Pardoned(host) => {
+                self.effects.extend(self.verifier.pardon(host).map(Effect::Decided));
+            }
+            Event::Dismissed(host) => self.on_dismissal(host),
+            Event::Capped(caps) => self.power.set_caps(caps, self.now),
+            Event::Sited(host, site) => self.power.set_site(host, site, self.moment()),
             Event::Called { ticket, host, request } => self.on_call(ticket, host, &request),
             Event::HungUp(device, ticket) => self.on_hang_up(device, ticket),
             Event::Tick => {
-                while let Some(&(deadline, device)) = self.timers.first()
+                while let Some((deadline, device)) = self.fleet.next_deadline()
                     && deadline <= self.now
                 {
                     self.on_deadline(device);
                 }
-                while let Some(&(deadline, job_id)) = self.round_timers.first()
-                    && deadline <= self.now
-                {
-                    self.round_timers.pop_first();
-                    self.to_tend.insert(job_id);
-                    self.to_steer.insert(job_id);
-                    self.to_offer.insert(job_id);
-                }
+                self.agenda.fire_timers(self.now);
             }
         }
         loop {
-            if let Some(job_id) = self.to_tend.pop_first() {
-                self.tend(job_id);
-            } else if let Some(job_id) = self.to_steer.pop_first() {
-                self.steer(job_id);
-            } else if let Some(job_id) = self.to_offer.pop_first() {
-                self.offer(job_id);
-            } else if !self.plan_power_if_due() {
-                return std::mem::take(&mut self.effects);
+            match self.agenda.pop() {
+                Some((FollowUp::Verify, job_id)) => self.verify(job_id),
+                Some((FollowUp::AdvanceEpoch, job_id)) => self.advance_epoch(job_id),
+                Some((FollowUp::Offer, job_id)) => self.offer(job_id),
+                None if self.power.is_plan_due(self.now) => self.plan_power(),
+                None => return std::mem::take(&mut self.effects),
             }
         }
     }
 
-    /// As it was made with.
-    pub fn timing(&self) -> Timing {
-        self.timing
+    fn on_opened(&mut self, job_id: JobId, blocks: Loop, share: Share, stored: &[Delivery]) {
+        let is_resumed = !stored.is_empty();
+        if self.jobs.get(job_id).is_none() {
+            let grace = if is_resumed { self.timing.lease_timeout } else { Duration::ZERO };
+            self.jobs.insert(JobState::new(job_id, blocks, Timers::new(self.now, grace)));
+            self.power.open_job(job_id, self.now);
+            self.on_share_changed(job_id, share);
+        }
+        if is_resumed {
+            self.defer_first_epoch(job_id);
+            self.power.on_restart(self.now);
+        }
+        self.on_stored(job_id, stored);
+        self.change_job(job_id, JobState::resume);
+        self.update_placement(job_id);
+    }
+
+    fn on_share_changed(&mut self, job_id: JobId, share: Share) {
+        if self.jobs.get(job_id).is_none() {
+            return;
+        }
+        self.jobs.set_rank(job_id, share.owner, share.priority, self.fleet.len_with_taken());
+        self.power.set_deadline(job_id, share.due, self.moment());
+        let now = self.now;
+        self.change_job(job_id, |job| job.set_paused(share.is_paused, now));
+        self.agenda.add(FollowUp::Offer, job_id);
+        self.agenda.add(FollowUp::Verify, job_id);
+    }
+
+    fn on_closed(&mut self, job_id: JobId) {
+        self.power.close_job(job_id, self.moment());
+        let released = self.disband(job_id);
+        self.jobs.remove(job_id);
+        self.wake_released(released);
+        // Another stepped job may have been waiting for this one's devices.
+        if let Some(next) = self.jobs.wanting().find(|&other| self.gangs.lacks_devices(other)) {
+            self.agenda.add(FollowUp::AdvanceEpoch, next);
+        }
     }
 
     /// When an [`Event::Tick`] is next needed.
     pub fn next_deadline(&self) -> Option<Duration> {
-        let device = self.timers.first().map(|&(deadline, _)| deadline);
-        let round = self.round_timers.first().map(|&(deadline, _)| deadline);
-        [device, round, self.power.plan_at].into_iter().flatten().min()
+        let device = self.fleet.next_deadline().map(|(deadline, _)| deadline);
+        [device, self.agenda.next_timer(), self.power.next_plan()].into_iter().flatten().min()
     }
 
-    /// What results are good for that are about to be stored together: the first to arrive is the
-    /// accepted one. Each must be [`Event::Stored`] before the next call.
+    /// Judges results that are about to be stored together. The first result to arrive for a block
+    /// is the accepted one. Send [`Event::Stored`] for each before judging more.
     pub fn judge(&self, offers: impl IntoIterator<Item = Offer>) -> Vec<Judgement> {
-        let mut earlier: BTreeMap<JobId, RangeSet> = BTreeMap::new();
-        let mut earlier_own: BTreeMap<(JobId, Voter), RangeSet> = BTreeMap::new();
-        let verdict = |Offer { job_id, range, device, lease }| {
-            let ledger = self.rounds.get(&job_id).map(|round| &round.ledger);
-            let Some(ledger) = ledger.filter(|ledger| !ledger.barred.contains_key(&device.host))
-            else {
-                return Judgement::default();
-            };
-            let offered = RangeSet::from(range);
-            let earlier = earlier.entry(job_id).or_default();
-            let accepted = offered.difference(&ledger.accepted).difference(earlier);
-            earlier.insert(range);
-            // Anybody can send blocks again under an old lease, so a copy must have been asked for.
-            let voter = self.standing(device.host).voter(device.host);
-            let earlier_own = earlier_own.entry((job_id, voter)).or_default();
-            let copies = offered.difference(&accepted).difference(earlier_own);
-            earlier_own.insert(range);
-            // A voter is paid for each block once.
-            let paid = |blocks: &RangeSet| ledger.new_from(voter, blocks).len();
-            let mut leases = self.devices.get(&device).into_iter().flat_map(|own| &own.leases);
-            let Some(held) =
-                leases.find(|held| held.lease.id == lease).filter(|_| !copies.is_empty())
-            else {
-                return Judgement {
-                    earned: paid(&accepted),
-                    accepted,
-                    checks: RangeSet::default(),
-                };
-            };
-            let checks = ledger.awaiting(voter, &copies.intersection(&held.checks));
-            let asked: RangeSet = held.open.within(range).chain(held.racing.map(block)).collect();
-            let wanted = copies.intersection(&asked).iter().chain(checks.iter()).collect();
-            Judgement { earned: paid(&accepted) + paid(&wanted), accepted, checks }
+        let mut judge = BatchJudge::default();
+        let judgement = |offer: Offer| {
+            let Some(job) = self.jobs.get(offer.job_id) else { return Judgement::default() };
+            let voter = self.standing(offer.device.host).voter(offer.device.host);
+            let mut leases = self.fleet.get(offer.device).into_iter().flat_map(|it| &it.leases);
+            judge.judge(&job.ledger, offer, voter, leases.find(|it| it.lease.id == offer.lease))
         };
-        offers.into_iter().map(verdict).collect()
+        offers.into_iter().map(judgement).collect()
     }
 
-    /// What checking has made of an open round. It takes time for each of its attempts.
+    /// What verification has found in an open job. The cost is linear in the job's attempts.
     pub fn findings(&self, job_id: JobId) -> Option<Findings> {
-        self.rounds.get(&job_id).map(|round| round.ledger.findings())
+        self.jobs.get(job_id).map(|job| job.ledger.findings())
     }
 
-    /// How far an open round has come.
+    /// How far an open job has come.
     pub fn progress(&self, job_id: JobId) -> Option<Progress> {
-        self.rounds.get(&job_id).map(|round| round.progress(self.now))
+        self.jobs.get(job_id).map(|job| job.progress(self.now))
     }
 
-    /// If no device that is online can run a round, how many of them lack what.
+    /// If no online device can run a job, how many of them lack each thing that it needs.
     pub fn lacks(&self, job_id: JobId) -> BTreeMap<Lack, u64> {
-        self.rounds.get(&job_id).map(|round| self.classes.lacks(&round.needs)).unwrap_or_default()
+        self.jobs.get(job_id).map(|job| self.fleet.classes().lacks(&job.needs)).unwrap_or_default()
     }
 
-    /// Whether an [`Event::Met`] would tell it nothing.
-    pub fn has_met(&self, host: HostId) -> bool {
-        self.standings.contains_key(&host)
+    /// What an online device is doing.
+    pub fn doing(&self, id: DeviceId) -> Option<Doing> {
+        let device = self.fleet.get(id)?;
+        let is_running = |job_id| self.jobs.is_running(job_id);
+        let leased = device.leases.iter().map(|held| held.lease.job_id);
+        if let Some(job_id) = leased.chain(self.gangs.job_of(id)).find(|&job| is_running(job)) {
+            return Some(Doing::Working(job_id));
+        }
+        let mut records = device.records.iter();
+        if records.any(|(job_id, record)| record.backoff_until > self.now && is_running(*job_id)) {
+            return Some(Doing::Benched);
+        }
+        if let Some(reason) = self.power.idle_reason(id) {
+            return Some(Doing::Spared(reason));
+        }
+        let mut running = self.jobs.iter().take(JOBS_TO_EXPLAIN).filter(|job| job.is_running());
+        let lack = running.find_map(|job| device.abilities.lack(&job.needs));
+        Some(lack.map_or(Doing::Waiting, Doing::Unfit))
+    }
+
+    /// The timing that it was created with.
+    pub fn timing(&self) -> Timing {
+        self.timing
     }
 
     /// How many devices are online.
     pub fn devices_online(&self) -> u64 {
-        self.devices.len() as u64
+        self.fleet.len()
     }
 
-    /// What a device is doing, if it is online.
-    pub fn doing(&self, id: DeviceId) -> Option<Doing> {
-        let device = self.devices.get(&id)?;
-        let is_running =
-            |job_id: &JobId| self.rounds.get(job_id).is_some_and(RoundState::is_running);
-        let leased = device.leases.iter().map(|held| held.lease.job_id);
-        if let Some(job_id) = leased.chain(self.teams.get(&id).copied()).find(is_running) {
-            return Some(Doing::Working(job_id));
-        }
-        if device
-            .records
-            .iter()
-            .any(|(job_id, record)| record.benched_until > self.now && is_running(job_id))
-        {
-            return Some(Doing::Benched);
-        }
-        if let Some(why) = device.power.posting.spared() {
-            return Some(Doing::Spared(why));
-        }
-        let mut running =
-            self.rounds.values().take(ROUNDS_TO_EXPLAIN).filter(|round| round.is_running());
-        Some(
-            running
-                .find_map(|round| device.abilities.lack(&round.needs))
-                .map_or(Doing::Waiting, Doing::Unfit),
-        )
+    /// A host's present standing.
+    pub fn standing(&self, host: HostId) -> Standing {
+        self.verifier.standing(host)
     }
 
-    fn on_shared(&mut self, job_id: JobId, Share { owner, priority, is_paused, due }: Share) {
-        if self.rounds.contains_key(&job_id) {
-            self.shares.place(job_id, owner, priority);
-            self.set_due(job_id, due);
-            // Even a round with nothing to lease needs an account that is level with the others.
-            self.shares.set_wanting(job_id, true, self.head_start());
-            self.ending.remove(&job_id);
-            let now = self.now;
-            self.change_round(job_id, |round| {
-                round.ledger.watch.on_progress(now);
-                (round.is_paused, round.listed_as) =
-                    (is_paused, Phase { is_leasing: true, is_ending: false })
-            });
-            self.to_offer.insert(job_id);
-            self.to_tend.insert(job_id);
-        }
+    /// Whether a host's standing is known, so that an [`Event::Met`] would be ignored.
+    pub fn has_met(&self, host: HostId) -> bool {
+        self.verifier.has_standing(host)
     }
 
-    /// Devices online, counting one that has been taken out.
-    pub(crate) fn online(&self) -> u64 {
-        self.devices.len() as u64 + 1
+    /// The caps of the latest [`Event::Capped`].
+    pub fn caps(&self) -> &Caps {
+        self.power.caps()
     }
 
-    /// A job that joins the others starts far enough behind for devices to leave them at once.
-    pub(crate) fn head_start(&self) -> i64 {
-        self.lead(self.online() + 1)
+    /// A host's site, as of the latest [`Event::Sited`].
+    pub fn site(&self, host: HostId) -> Option<SiteId> {
+        self.power.site(host)
+    }
+
+    /// The watts that devices are planned to draw, while there is a cap or a deadline.
+    pub fn power_budget(&self) -> Option<f64> {
+        self.power.budget()
+    }
+
+    /// Whether an open job is expected to meet its deadline.
+    pub fn prospect(&self, job_id: JobId) -> Prospect {
+        self.power.prospect(job_id)
+    }
+
+    /// Whether some job wants devices, and the power caps leave room for none.
+    pub fn is_capped_out(&self) -> bool {
+        self.power.is_capped_out()
     }
 }

@@ -1,27 +1,26 @@
-//! The devices that are online, by what they can run. A job then never looks at those that cannot
-//! run it, however many they are.
+//! The online devices, grouped into classes by their abilities. A job never has to look at the
+//! devices that cannot run it, however many they are.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use idlegrid_common::{Abilities, DeviceId, DeviceIndex, HostId, Lack, Needs};
 
-use crate::device::Device;
-use crate::dispatch::next_after;
-use crate::verification::Voter;
+use super::{Device, Voter, next_after};
 
-/// A waiting device's turn: lower goes first.
-pub(crate) type PlaceInLine = (Duration, DeviceId);
+/// Orders waiting devices: the lowest is offered work first.
+pub(crate) type QueuePosition = (Duration, DeviceId);
 
 #[derive(Default)]
 struct Class {
     online: u64,
-    /// Those with a call that waits for work.
-    waiting: BTreeSet<PlaceInLine>,
-    /// Those that a power cap leaves nothing.
+    /// The devices with a call that waits for work.
+    waiting: BTreeSet<QueuePosition>,
+    /// The waiting devices that a power cap leaves nothing. They are not in `waiting`.
     capped: BTreeSet<DeviceId>,
-    /// Those online and those that wait, by voter.
+    /// How many online devices each voter has.
     voters: BTreeMap<Voter, u64>,
+    /// The devices in `waiting`, by voter.
     waiting_voters: BTreeSet<(Voter, DeviceId)>,
 }
 
@@ -35,40 +34,41 @@ impl Classes {
         *class.voters.entry(device.voter).or_default() += 1;
     }
 
-    pub fn leave(&mut self, &Device { ref abilities, voter, .. }: &Device) {
-        let Some(class) = self.0.get_mut(abilities) else { return };
+    /// Returns whether the device was the last of its class.
+    pub(super) fn leave(&mut self, &Device { ref abilities, voter, .. }: &Device) -> bool {
+        let Some(class) = self.0.get_mut(abilities) else { return true };
         class.online -= 1;
         match class.voters.get_mut(&voter) {
             Some(devices @ 2..) => *devices -= 1,
             _ => _ = class.voters.remove(&voter),
         }
-        if class.online == 0 {
+        let was_last = class.online == 0;
+        if was_last {
             self.0.remove(abilities);
         }
+        was_last
     }
 
-    pub fn set_waiting(&mut self, device: &Device, is_waiting: bool) {
+    /// Lists a waiting device: as capped out, or else as available for work.
+    pub(super) fn list(&mut self, device: &Device) {
         let Some(class) = self.0.get_mut(&device.abilities) else { return };
-        let place = device.place_in_line();
-        let member = (device.voter, device.id);
-        class.capped.remove(&device.id);
-        if is_waiting {
-            class.waiting.insert(place);
-            class.waiting_voters.insert(member);
-        } else {
-            class.waiting.remove(&place);
-            class.waiting_voters.remove(&member);
-        }
-    }
-
-    /// For a waiting device that is not listed as one. It counts as capped until `set_waiting`.
-    pub fn set_capped(&mut self, device: &Device) {
-        if let Some(class) = self.0.get_mut(&device.abilities) {
+        if device.is_capped_out {
             class.capped.insert(device.id);
+        } else {
+            class.waiting.insert(device.queue_position());
+            class.waiting_voters.insert((device.voter, device.id));
         }
     }
 
-    /// Whether a device with these abilities may have a job, given the others that are online.
+    pub(super) fn unlist(&mut self, device: &Device) {
+        let Some(class) = self.0.get_mut(&device.abilities) else { return };
+        class.capped.remove(&device.id);
+        class.waiting.remove(&device.queue_position());
+        class.waiting_voters.remove(&(device.voter, device.id));
+    }
+
+    /// Whether a device with these abilities may have a job. A GPU may have a job that prefers CPUs
+    /// only while no CPU can take it.
     pub fn admits(&self, abilities: &Abilities, needs: &Needs) -> bool {
         let has_cpu = || {
             self.0.iter().any(|(other, class)| {
@@ -78,46 +78,46 @@ impl Classes {
         abilities.meets(needs) && !(abilities.gpu && needs.cpu_first && has_cpu())
     }
 
-    /// Whether any device with these abilities is online.
-    pub fn has(&self, abilities: &Abilities) -> bool {
-        self.0.contains_key(abilities)
-    }
-
-    /// The voters with a device that has what it takes. One may come several times.
+    /// The voters that have a device which can run a job. A voter may be listed several times.
     pub fn voters(&self, needs: &Needs) -> impl Iterator<Item = Voter> {
         self.meeting(needs).flat_map(|class| class.voters.keys().copied())
     }
 
-    /// How many there are: exactly if they are few, and otherwise at least.
+    /// How many voters can run a job. The count is exact if they are few, and otherwise a lower
+    /// bound.
     pub fn voter_count(&self, needs: &Needs) -> u64 {
         const FEW: usize = 32;
         let most = self.meeting(needs).map(|class| class.voters.len()).max().unwrap_or(0);
         (if most < FEW { self.voters(needs).collect::<BTreeSet<_>>().len() } else { most }) as u64
     }
 
-    /// A waiting device of the voter that comes after `last`.
+    /// The next voter after `last` that has a waiting device which can run a job, and that device.
     pub fn next_voter(&self, needs: &Needs, last: Option<Voter>) -> Option<(Voter, DeviceId)> {
         let end = DeviceId { host: HostId(u64::MAX), index: DeviceIndex(u8::MAX) };
         let last = last.map(|voter| (voter, end));
         self.meeting(needs).filter_map(|class| next_after(&class.waiting_voters, last)).min()
     }
 
-    /// Each kind that is online.
+    /// The abilities of each class that is online.
     pub fn abilities(&self) -> impl Iterator<Item = &Abilities> {
         self.0.keys()
     }
 
-    /// How many devices have what it takes.
+    /// How many devices can run a job.
     pub fn able(&self, needs: &Needs) -> u64 {
         self.meeting(needs).map(|class| class.online).sum()
     }
 
-    /// Of those, the one that waits next after `last`.
-    pub fn next_waiting(&self, needs: &Needs, last: Option<PlaceInLine>) -> Option<PlaceInLine> {
+    /// The next waiting device after `last` that can run a job.
+    pub fn next_waiting(
+        &self,
+        needs: &Needs,
+        last: Option<QueuePosition>,
+    ) -> Option<QueuePosition> {
         self.meeting(needs).filter_map(|class| next_after(&class.waiting, last)).min()
     }
 
-    /// How many devices lack what. It is empty if any lacks nothing.
+    /// How many devices lack each thing that a job needs. It is empty if any device lacks nothing.
     pub fn lacks(&self, needs: &Needs) -> BTreeMap<Lack, u64> {
         let mut lacks = BTreeMap::new();
         for (abilities, class) in &self.0 {

@@ -1,21 +1,18 @@
-//! How one device has done on one round.
+//! How one device has done on one job.
 
 use std::time::Duration;
 
 use idlegrid_common::BlockRange;
 use idlegrid_common::protocol::Usage;
 
-/// A measurement loses half of its weight once both so many seconds and so many blocks have
+use crate::stats::sane_rate;
+
+/// A measurement loses half of its weight once both this many blocks and this many seconds have
 /// followed it. Single blocks vary too much for time alone to decide.
 const STEADY_HALF_LIFE: Effort = Effort { blocks: 64.0, seconds: 10.0 };
 const RECENT_HALF_LIFE: Effort = Effort { blocks: 8.0, seconds: 0.5 };
-const FIRST_BENCH: Duration = Duration::from_millis(500);
-const LONGEST_BENCH: Duration = Duration::from_secs(120);
-
-/// Blocks a second, held within a range in which no device's claim can wreck a sum of rates.
-pub(crate) fn sane_rate(rate: f64) -> f64 {
-    if rate > 1e-6 { rate.min(1e9) } else { 1e-6 }
-}
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(120);
 
 /// Blocks, and the time that they took.
 #[derive(Clone, Copy, Default)]
@@ -29,6 +26,7 @@ impl Effort {
         (self.blocks > 0.0).then(|| sane_rate(self.blocks / self.seconds))
     }
 
+    /// Adds a new effort to a decaying sum.
     pub fn fade_into(&mut self, new: Self, half_life: Self) {
         let kept = (-(new.blocks / half_life.blocks).min(new.seconds / half_life.seconds)).exp2();
         self.blocks = self.blocks * kept + new.blocks;
@@ -40,18 +38,19 @@ impl Effort {
 pub(crate) struct Record {
     steady: Effort,
     recent: Effort,
-    /// Blocks a second by its own word, with no transfers, and the figures that that was last taken from.
+    /// Blocks a second as the device itself measures them, without transfers.
     pub speed: Option<f64>,
+    /// The running totals that it last reported.
     pub usage: Option<Usage>,
     /// The largest chunk that it has been leased.
     pub largest_chunk: f64,
-    /// The quickest and the largest chunk that it has finished.
+    /// The quickest chunk and the largest chunk that it has finished.
     extremes: Option<(Effort, Effort)>,
-    /// Since it last reported a block.
+    /// How many times it has failed since it last reported a block.
     pub failures: u32,
-    pub benched_until: Duration,
+    pub backoff_until: Duration,
     /// The blocks on which it last failed, until it shows that it can compute others.
-    pub accused: Option<BlockRange>,
+    pub failed_on: Option<BlockRange>,
 }
 
 impl Record {
@@ -60,12 +59,13 @@ impl Record {
         self.steady.rate()
     }
 
-    /// Seconds a block, with any recent slowing taken at its word.
+    /// Seconds a block. A recent slowdown counts in full.
     pub fn pace(&self) -> Option<f64> {
         Some(1.0 / self.steady.rate()?.min(self.recent.rate()?))
     }
 
-    /// The seconds that a chunk takes whatever its size, once two of unlike size have shown it.
+    /// The seconds that a chunk takes whatever its size. It is 0 until two chunks of very different
+    /// sizes have been finished.
     pub fn fixed_cost(&self) -> f64 {
         match self.extremes {
             Some((quick, large)) if large.blocks >= 2.0 * quick.blocks => {
@@ -88,12 +88,12 @@ impl Record {
         self.failures = 0;
     }
 
-    /// It spent this long on blocks that it never finished.
+    /// Counts time that the device spent on blocks which it never finished.
     pub fn waste(&mut self, time: Duration) {
         self.recent.seconds += time.as_secs_f64();
     }
 
-    /// For one that has finished no block, the seconds in which it has failed to.
+    /// For a device that has finished no block, the seconds that it has spent trying.
     pub fn least_pace(&self) -> f64 {
         self.recent.seconds
     }
@@ -108,15 +108,15 @@ impl Record {
         }
     }
 
-    /// Whether its latest news of the round was a result.
+    /// Whether the last thing that it reported for the job was a result, and not a failure.
     pub fn is_proven(&self) -> bool {
         self.rate().is_some() && self.failures == 0
     }
 
-    /// Keeps the device off the round for a time that doubles with each failure in a row.
-    pub fn bench(&mut self, now: Duration) {
-        self.benched_until =
-            now + FIRST_BENCH.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_BENCH);
+    /// Keeps the device off the job, for a time that doubles with each failure in a row.
+    pub fn back_off(&mut self, now: Duration) {
+        self.backoff_until = now
+            + FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(self.failures)).min(LONGEST_BACKOFF);
         self.failures = self.failures.saturating_add(1);
     }
 }

@@ -1,4 +1,4 @@
-//! What a job's placement and balancer come to, once `auto` has been decided.
+//! Resolves a job's placement and balancer, including `auto`.
 
 use std::sync::Arc;
 
@@ -6,20 +6,22 @@ use idlegrid_api::spec::{Balancer, Placement, Rule};
 use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{BlockInput, Work};
 
-use crate::placement::{Policy, Tasks};
+use crate::placement::{Bundles, Policy};
 
-/// How a round's blocks depend on each other, and how they are placed. By default they do not, and are not.
+/// How a job's blocks depend on each other, and how they are placed. By default they are
+/// independent, and are not placed.
 #[derive(Clone, Debug, Default)]
 pub struct Arrangement {
     pub(crate) policy: Option<Policy>,
-    pub(crate) plate: Option<(Tiling, Balancer)>,
-    /// If its blocks make more, how many there are so far.
+    /// Present for a stepped job.
+    pub(crate) stencil: Option<(Tiling, Balancer)>,
+    /// For a spawning job, how many blocks there are so far.
     pub(crate) spawned: Option<u64>,
 }
 
 impl Arrangement {
-    /// For a job whose policies have been [checked](Balancer::check). If it is spawning, it has `spawned`
-    /// blocks so far.
+    /// The policies must have been [checked](Balancer::check). For a spawning job, `spawned` is how
+    /// many blocks it has so far.
     pub fn new(
         work: &Work,
         rule: Rule,
@@ -29,9 +31,10 @@ impl Arrangement {
     ) -> Self {
         match work.block_input() {
             Some(BlockInput::Tiles { tiling, .. }) => {
-                Self { plate: Some((tiling, balancer.clone())), ..Self::default() }
+                Self { stencil: Some((tiling, balancer.clone())), ..Self::default() }
             }
-            // Every task passes through the server, so by default one pool serves all devices.
+            // Every item passes through the server anyway, so by default one pool serves all
+            // devices.
             Some(BlockInput::Items { .. }) => Self {
                 policy: if let &Balancer::Seeds(how) = balancer {
                     Some(Policy::Seeds(how))
@@ -39,11 +42,12 @@ impl Arrangement {
                     None
                 },
                 spawned: Some(spawned),
-                plate: None,
+                stencil: None,
             },
             None => {
                 let has_dlapgf = *balancer == Balancer::Dlapgf;
-                // A frame's slice is needed by every host, and the textbook rules stay exact.
+                // `auto` does not place an animation, since every host needs a frame's slice. Nor
+                // does it place a job with a textbook rule, whose chunks stay exactly as published.
                 let has_data = !work.sliced.is_empty() && work.order.frame_blocks.is_none();
                 let placement = match placement {
                     Placement::Auto if has_dlapgf => Placement::Shas,
@@ -51,9 +55,9 @@ impl Arrangement {
                     Placement::Auto | Placement::None => return Self::default(),
                     chosen => chosen,
                 };
-                let tasks = Arc::new(Tasks::new(work));
+                let bundles = Arc::new(Bundles::new(work));
                 Self {
-                    policy: Some(Policy::Loop { tasks, placement, has_dlapgf }),
+                    policy: Some(Policy::Loop { bundles, placement, has_dlapgf }),
                     ..Self::default()
                 }
             }
@@ -62,6 +66,6 @@ impl Arrangement {
 
     /// Whether other blocks are built on a block's result, which can then never be revoked.
     pub fn is_chained(&self) -> bool {
-        self.plate.is_some() || self.spawned.is_some()
+        self.stencil.is_some() || self.spawned.is_some()
     }
 }

@@ -1,153 +1,273 @@
-//! The state of one round of one job.
+//! The state of one open job: where each block is, and the job's part of each component.
 
+mod arrangement;
 mod chunks;
+mod faults;
+mod frames;
+mod reports;
+mod spec;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use idlegrid_api::spec::{Rule, Verify};
-use idlegrid_common::{BlockRange, DeviceId, JobId, LeaseId, Needs, RangeSet, SplitMix64};
+use idlegrid_common::{
+    BlockRange, DeviceId, JobId, LeaseId, Likeness, Needs, RangeSet, SplitMix64,
+};
 
-use crate::costs::{Costs, Tally};
-use crate::crew::Crew;
-use crate::faults::Faults;
-use crate::frames::FrameState;
+pub use self::arrangement::Arrangement;
+pub use self::faults::Fault;
+use self::faults::Faults;
+use self::frames::FrameState;
+pub use self::frames::{Frames, Learning};
+pub(crate) use self::reports::busy_seconds;
+pub use self::spec::{Loop, Progress, Share};
+use crate::blocks::{Costs, WeightedSet};
+use crate::fleet::{Classes, Device, Record, Voter, Workers};
 use crate::placement::Placer;
-use crate::power::{Due, Yields};
-use crate::rules::ChunkRule;
-use crate::stencil::Team;
-use crate::verification::{Ledger, Place, Voter, Watch};
-use crate::{Arrangement, Loop, Progress, rules};
+use crate::rules::{self, ChunkRule};
+use crate::stats::FloatKey;
+use crate::stencil::Gang;
+use crate::verification::{Comparison, Ledger, Need, Timers};
 
-/// The bytes that any line is trusted to carry soon, before it has shown its speed.
-const UNTRIED_LINE_BYTES: f64 = 4e6;
-/// The most blocks in a lease that carries their tasks.
-const MAX_CARRIED: u64 = 4096;
+/// The bytes that any network link is assumed to carry quickly, before it has been measured.
+const UNMEASURED_LINK_BYTES: f64 = 4e6;
+/// The most blocks in a lease of a spawning job, since the grant carries each block's item.
+const MAX_SPAWNED_IN_LEASE: u64 = 4096;
 
-/// Each block is stored, free, in the ledger's pool, or open in one lease. One that wants another
-/// opinion does not count as stored. A lease may still list stored blocks; it is trimmed when it is
-/// next looked at, so that storing never searches the leases.
-pub(crate) struct RoundState {
+/// Each block is in one place: stored, free, in the ledger's pool of checks, or open in one lease.
+/// A block that wants another opinion does not count as stored.
+///
+/// A lease may still list stored blocks. It is trimmed when it is next looked at, so that storing a
+/// result never searches the leases.
+pub(crate) struct JobState {
+    pub id: JobId,
     pub costs: Costs,
-    pub stored: Tally,
-    pub free: Tally,
-    pub ledger: Ledger,
-    pub frames: Option<FrameState>,
-    pub placer: Option<Placer>,
-    /// If it is stepped. None of its blocks is then ever free.
-    pub team: Option<Box<Team>>,
-    /// Whether other blocks are built on its results, which can then never be revoked.
-    pub is_chained: bool,
-    most_blocks: u64,
-    pub rule: Box<dyn ChunkRule>,
     pub needs: Needs,
+    pub stored: WeightedSet,
+    pub free: WeightedSet,
+    pub ledger: Ledger,
+    /// Present if the job is placed.
+    pub placer: Option<Placer>,
+    /// Present if the job is stepped. None of its blocks is then ever free.
+    pub gang: Option<Box<Gang>>,
+    frames: Option<FrameState>,
+    rule: Box<dyn ChunkRule>,
     group_size: u64,
-    /// The most blocks that a chunk may leap to on a device's own word. A first rate leaves out the
-    /// line, which may be far slower.
-    pub leap: f64,
-    /// Whether idle devices take over from others. The textbook rules stay as they are published.
+    /// The most blocks in one lease.
+    most_blocks: u64,
+    /// The most blocks that a chunk may jump to on a device's own word. A first rate leaves out the
+    /// network, which may be far slower than the device.
+    pub max_jump: f64,
+    /// Only the default rule has work stealing, so that the textbook rules stay as published.
     pub has_work_stealing: bool,
-    pub is_paused: bool,
-    pub due: Option<Due>,
-    pub opened_at: Duration,
-    pub yields: Yields,
-    pub crew: Crew,
+    pub workers: Workers,
     pub faults: Faults,
+    is_paused: bool,
     was_leased: bool,
     is_finished: bool,
-    /// If it has an end game, its leases by when each should be finished.
-    pub stragglers: BTreeSet<(Duration, DeviceId, LeaseId)>,
-    /// Waiting devices that have its inputs and are not failing, fastest first.
-    pub waiting_warm: BTreeSet<(Reverse<RateKey>, DeviceId)>,
-    /// What the scheduler's indices have it as.
+    /// If the job has work stealing, its leases by when each should be finished.
+    pub leases_by_finish: BTreeSet<(Duration, DeviceId, LeaseId)>,
+    /// The waiting devices that have its inputs and are not failing, fastest first.
+    pub waiting_warm: BTreeSet<(Reverse<FloatKey>, DeviceId)>,
+    /// The phase under which the scheduler's indices list it.
     pub listed_as: Phase,
 }
 
-/// The bits of a rate, which sort as it does.
-pub(crate) type RateKey = u64;
-
-/// What a round has for a device that asks.
+/// What a job has to offer a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Phase {
-    /// Blocks that are in no lease.
+    /// It has blocks that are in no lease.
     pub is_leasing: bool,
-    /// Perhaps a share of another device's lease.
-    pub is_ending: bool,
+    /// It has no free blocks, and a device may steal from another's lease.
+    pub is_stealable: bool,
 }
 
-impl RoundState {
-    pub fn new(job_id: JobId, blocks: Loop, now: Duration, watch: Watch) -> Self {
+impl Phase {
+    pub fn has_anything(self) -> bool {
+        self.is_leasing || self.is_stealable
+    }
+}
+
+/// What the scheduler must act on after [`JobState::change`].
+#[must_use]
+pub(crate) struct Change {
+    pub new_fault: Option<Fault>,
+    pub has_more_to_lease: bool,
+    /// Any change of a stepped job may end its epoch.
+    pub is_stepped: bool,
+}
+
+impl JobState {
+    pub fn new(id: JobId, blocks: Loop, timers: Timers) -> Self {
         let Loop { costs, rule, params, group_size, block_bytes, frames, arrangement, .. } = blocks;
+        let group_size = group_size.max(1);
         let is_chained = arrangement.is_chained();
         let mut needs = blocks.needs;
         let mut checks = blocks.checks;
         if is_chained {
-            needs.trust = std::mem::replace(&mut checks.verify, Verify::None) != Verify::None;
-            // Tiles cross a GPU's bus at every step, and a launch of spawned tasks has few work-items.
+            // Its results cannot be checked, so an owner who wants checks gets trusted hosts instead.
+            needs.trust = checks.verify != Verify::None;
+            checks.verify = Verify::None;
+            // Tiles cross a GPU's bus at every step, and a launch of spawned items has few work-items.
             needs.cpu_first = true;
         }
-        let Arrangement { policy, plate, spawned } = arrangement;
+        let Arrangement { policy, stencil, spawned } = arrangement;
         let count = spawned.unwrap_or(costs.blocks());
-        let mut free = Tally::new(&costs);
-        if plate.is_none() {
+        let mut free = WeightedSet::new(&costs);
+        if stencil.is_none() {
             free.insert(BlockRange::new(0, count));
         }
+        let ledger = Ledger::new(id, count, group_size, checks, timers);
         Self {
-            stored: Tally::new(&costs),
-            placer: policy.map(Placer::new),
-            has_work_stealing: rule == Rule::Adaptive && plate.is_none(),
-            team: plate.map(|(tiling, balancer)| Box::new(Team::new(tiling, balancer))),
-            is_chained,
-            most_blocks: if spawned.is_some() { MAX_CARRIED } else { u64::MAX },
+            id,
+            needs,
+            stored: WeightedSet::new(&costs),
             free,
-            ledger: Ledger::new(job_id, count, group_size.max(1), checks, watch),
-            is_finished: false,
+            ledger: if is_chained { ledger.irrevocable() } else { ledger },
+            placer: policy.map(|policy| Placer::new(id, policy)),
+            has_work_stealing: rule == Rule::Adaptive && stencil.is_none(),
+            gang: stencil.map(|(tiling, balancer)| Box::new(Gang::new(tiling, balancer))),
             frames: frames.map(|frames| FrameState::new(frames, &costs)),
             costs,
             rule: rules::new(rule, &params),
-            needs,
-            group_size: group_size.max(1),
-            leap: UNTRIED_LINE_BYTES / block_bytes as f64,
-            is_paused: false,
-            due: None,
-            opened_at: now,
-            yields: Yields::default(),
-            crew: Crew::default(),
+            group_size,
+            most_blocks: if spawned.is_some() { MAX_SPAWNED_IN_LEASE } else { u64::MAX },
+            max_jump: UNMEASURED_LINK_BYTES / block_bytes as f64,
+            workers: Workers::default(),
             faults: Faults::default(),
+            is_paused: false,
             was_leased: false,
-            stragglers: BTreeSet::new(),
+            is_finished: false,
+            leases_by_finish: BTreeSet::new(),
             waiting_warm: BTreeSet::new(),
             listed_as: Phase::default(),
         }
     }
 
-    /// For when the attempts that it was opened with are in.
-    pub fn resume(&mut self) {
-        if let Some(placer) = &mut self.placer {
-            placer.queues.loose.clone_from(&self.free);
-            // There is nothing to plan, and checking may yet free some blocks.
-            placer.is_ready |= self.free.is_empty();
-        }
-        // The server keeps only a stepped round's last checkpoints, and an epoch that has a result follows whole ones.
-        let last = self.ledger.accepted.iter().next_back();
-        if let Some((team, last)) = self.team.as_ref().zip(last) {
-            let (epoch, _) = team.tiling.at(last.end - 1);
-            self.ledger.assume(BlockRange::new(0, team.tiling.positions(epoch).start));
+    /// Applies an edit, and brings the stored and free blocks into line with the ledger.
+    pub fn change<T>(&mut self, edit: impl FnOnce(&mut Self) -> T) -> (T, Change) {
+        let unleased = |job: &Self| job.free.len() + job.ledger.unleased();
+        let was_unleased = unleased(self);
+        let had_failed = self.faults.fault().is_some();
+        let outcome = edit(self);
+        self.follow_ledger();
+        let change = Change {
+            new_fault: self.faults.fault().filter(|_| !had_failed),
+            has_more_to_lease: unleased(self) > was_unleased,
+            is_stepped: self.gang.is_some(),
+        };
+        (outcome, change)
+    }
+
+    fn follow_ledger(&mut self) {
+        // Joining them turns the thousands of results that are read at a restart into a few ranges.
+        for alike in self.ledger.take_new_needs().chunk_by(|a, b| a.1 == b.1) {
+            let blocks: RangeSet = alike.iter().map(|&(range, _)| range).collect();
+            for range in blocks.iter() {
+                self.set_need(range, alike[0].1);
+            }
         }
     }
 
-    /// Adds the blocks that a device's have spawned.
+    fn set_need(&mut self, range: BlockRange, need: Need) {
+        self.touch_frames(range);
+        if need == Need::Nothing {
+            self.stored.insert(range);
+            self.faults.on_stored(range, &self.stored);
+        } else {
+            self.stored.remove(range);
+        }
+        if need == Need::Result { self.free.insert(range) } else { self.free.remove(range) }
+    }
+
+    /// Completes the opening of a job, once the attempts that it was opened with are recorded.
+    pub fn resume(&mut self) {
+        if let Some(placer) = &mut self.placer {
+            placer.resume(&self.free);
+        }
+        // The server keeps only a stepped job's latest checkpoints. If an epoch has any result, all
+        // the epochs before it were complete.
+        let last = self.ledger.accepted().iter().next_back();
+        if let Some((gang, last)) = self.gang.as_ref().zip(last) {
+            self.ledger.assume_accepted(BlockRange::new(0, gang.epoch_start(last.end - 1)));
+        }
+    }
+
+    /// Adds the blocks that `parent`'s results have spawned.
     pub fn grow(&mut self, blocks: u64, parent: DeviceId, random: &mut SplitMix64) {
-        let new = BlockRange::new(self.ledger.blocks, self.ledger.blocks + blocks);
-        self.ledger.blocks = new.end;
+        let new = self.ledger.grow(blocks);
         self.free.insert(new);
-        self.placer.iter_mut().for_each(|placer| placer.sow(new, parent, random));
+        if let Some(placer) = &mut self.placer {
+            placer.on_spawn(new, parent, random);
+        }
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool, now: Duration) {
+        self.ledger.restart_timeout(now);
+        self.is_paused = is_paused;
+    }
+
+    #[cfg(test)]
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    /// Accepts the results as they are.
+    pub fn waive_checks(&mut self) {
+        self.ledger.waive();
+        self.touch_frames(BlockRange::new(0, self.ledger.blocks()));
+    }
+
+    pub fn on_compared(
+        &mut self,
+        asked: Comparison,
+        outcome: &[(BlockRange, Likeness)],
+        now: Duration,
+    ) {
+        self.ledger.time_comparison(asked, now);
+        if !self.is_finished {
+            self.ledger.on_compared(asked, outcome);
+            self.touch_frames(asked.range);
+        }
+    }
+
+    pub fn on_leave(&mut self, device: DeviceId) {
+        self.rule.on_leave(device);
+        if let Some(placer) = &mut self.placer {
+            placer.on_leave(device);
+        }
+        if let Some(gang) = &mut self.gang {
+            gang.on_leave(device);
+        }
+        self.faults.on_recovery(device);
+    }
+
+    /// Marks the frames of these blocks to be looked at by `announce_frames`.
+    fn touch_frames(&mut self, range: BlockRange) {
+        if let Some(frames) = &mut self.frames {
+            frames.touch(range);
+        }
+    }
+
+    /// Calls `on_end` with the index of each frame that has newly ended.
+    pub fn announce_frames(&mut self, on_end: impl FnMut(u32)) {
+        if self.is_ready_to_finish() {
+            self.touch_frames(BlockRange::new(0, self.ledger.blocks()));
+        }
+        if let Some(frames) = &mut self.frames {
+            frames.announce(&self.ledger, self.faults.fault().is_some(), on_end);
+        }
     }
 
     /// Whether devices should go on with it.
     pub fn is_running(&self) -> bool {
-        !self.is_paused && self.faults.verdict.is_none() && !self.is_finished()
+        !self.is_paused && self.faults.fault().is_none() && !self.is_finished
+    }
+
+    pub fn is_ready_to_finish(&self) -> bool {
+        self.ledger.is_settled() && !self.is_finished && self.faults.fault().is_none()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -163,123 +283,74 @@ impl RoundState {
         let has_free = !self.free.is_empty();
         Phase {
             is_leasing: is_running
-                && (has_free || self.ledger.unleased() > 0 || self.team.is_some()),
-            is_ending: is_running && !has_free && self.has_work_stealing,
+                && (has_free || self.ledger.unleased() > 0 || self.gang.is_some()),
+            is_stealable: is_running && !has_free && self.has_work_stealing,
         }
     }
 
-    /// Whether it has blocks in no lease that a voter may compute.
+    /// Whether a device has what the job needs, and is neither barred from it nor backing off.
+    pub fn admits(&self, device: &Device, classes: &Classes, now: Duration) -> bool {
+        classes.admits(&device.abilities, &self.needs)
+            && !self.ledger.is_barred(device.id.host)
+            && !device.is_backing_off(self.id, now)
+    }
+
+    /// Adds a device to `waiting_warm`, or removes it.
+    pub fn list_as_warm(&mut self, device: &Device, is_waiting: bool) {
+        let record = device.record(self.id);
+        let rate = record.and_then(Record::pace).map_or(0.0, f64::recip);
+        let entry = (Reverse(rate.to_bits()), device.id);
+        let is_sound = record.is_none_or(|record| record.failures == 0);
+        if is_waiting && is_sound && device.abilities.meets(&self.needs) {
+            self.waiting_warm.insert(entry);
+        } else {
+            self.waiting_warm.remove(&entry);
+        }
+    }
+
+    /// Whether it has unleased blocks that a voter may compute.
     pub fn has_work_for(&self, voter: Voter) -> bool {
         self.is_running()
-            && self.placer.as_ref().is_none_or(|placer| placer.is_ready)
-            && (!self.free.is_empty() || !self.ledger.pick(voter, 1).is_empty())
+            && self.placer.as_ref().is_none_or(Placer::is_ready)
+            && (!self.free.is_empty() || self.ledger.has_check_for(voter))
     }
 
-    /// Brings the blocks into line with the ledger.
-    pub fn follow_ledger(&mut self) {
-        let moves = std::mem::take(&mut self.ledger.moves);
-        // Thousands of results that are read at a restart make a few ranges.
-        let joined = moves
-            .chunk_by(|a, b| a.1 == b.1)
-            .map(|alike| (alike.iter().map(|&(range, _)| range).collect::<RangeSet>(), alike[0].1));
-        for (blocks, place) in joined {
-            blocks.iter().for_each(|range| self.follow_move(range, place));
-        }
+    /// Whether delay scheduling keeps all of its unleased blocks from a device, for now.
+    pub fn withholds_from(&self, device: DeviceId, now: Duration) -> bool {
+        self.ledger.unleased() == 0
+            && self.placer.as_ref().is_some_and(|placer| placer.withholds_from(device, now))
     }
 
-    fn follow_move(&mut self, range: BlockRange, place: Place) {
-        self.frames.iter_mut().for_each(|frames| frames.touch(range));
-        if place == Place::Nothing {
-            self.stored.insert(range);
-            self.faults.on_stored(range, &self.stored);
-        } else {
-            self.stored.remove(range);
-        }
-        if place == Place::Result { self.free.insert(range) } else { self.free.remove(range) }
+    /// The position of the first block that has no accepted result.
+    pub fn first_without_result(&self) -> Option<u64> {
+        let all = RangeSet::from(BlockRange::new(0, self.costs.blocks()));
+        all.difference(self.ledger.accepted()).iter().next().map(|range| range.start)
     }
 
-    /// Has the frames of these blocks looked at when the round is next tended.
-    pub fn touch(&mut self, range: BlockRange) {
-        self.frames.iter_mut().for_each(|frames| frames.touch(range));
-    }
-
-    /// Some blocks took as long as this many of the mean cost take on the same device.
-    pub fn learn(&mut self, range: BlockRange, work: f64) {
-        let forecast = self.frames.as_mut().and_then(|frames| frames.forecast.as_mut());
-        let Some(forecast) = forecast else { return };
-        forecast.measure(range, work);
-        if let Some(map) = forecast.next_map(self.crew.devices) {
-            self.costs = map.repeated_over(self.costs.blocks());
-            self.stored.recount(&self.costs);
-            self.free.recount(&self.costs);
-        }
-    }
-
-    /// Those of a voter's leased blocks that it is still to compute.
-    pub fn still_wanted(&self, voter: Voter, blocks: &RangeSet) -> RangeSet {
-        if self.team.is_some() {
-            // Even a tile that is stored must take its rounds, for its neighbours' sake.
-            return blocks.clone();
-        }
-        let open = blocks.difference(&self.stored);
-        open.difference(&self.ledger.closed_to(voter, &open))
-    }
-
-    /// Takes a voter's leased blocks back.
-    pub fn release(&mut self, voter: Voter, blocks: &RangeSet) {
-        if let Some(team) = &mut self.team {
-            return team.on_release(blocks);
-        }
-        self.ledger.give_back(voter, blocks);
-        for range in blocks.difference(&self.ledger.accepted).iter() {
-            self.free.insert(range);
-            self.placer.iter_mut().for_each(|placer| placer.queues.loose.insert(range));
-        }
-    }
-
-    /// Takes those of `wanted` that have no result, and are in no lease. A claim gets no checks, because
-    /// a host must not choose whom it checks.
-    pub fn take_free(&mut self, wanted: &RangeSet) -> RangeSet {
-        let taken = wanted.intersection(&self.free);
-        taken.iter().for_each(|range| self.free.remove(range));
-        self.was_leased |= !taken.is_empty();
-        taken
-    }
-
-    /// A device has gone.
-    pub fn on_leave(&mut self, device: DeviceId) {
-        self.rule.on_leave(device);
-        self.placer.iter_mut().for_each(|placer| placer.on_leave(device));
-        self.team.iter_mut().for_each(|team| team.on_leave(device));
-        self.faults.on_recovery(device);
-    }
-
-    /// What is still to be computed, in blocks of the mean cost.
+    /// What is still to be computed, in blocks of the mean cost. It is at least 1.
     pub fn blocks_left(&self) -> u64 {
-        let copies =
-            (self.ledger.blocks - self.ledger.accepted.len()) * u64::from(self.ledger.is_quorum());
-        (self.ledger.blocks - self.stored.size() + copies).max(1)
+        let blocks = self.ledger.blocks();
+        let copies = (blocks - self.ledger.accepted().len()) * u64::from(self.ledger.is_quorum());
+        (blocks - self.stored.size() + copies).max(1)
     }
 
-    /// How long the rest will take at the crew's measured rates.
+    /// How long the rest will take at its workers' measured rates.
     pub fn time_left(&self) -> Option<Duration> {
-        Duration::try_from_secs_f64(self.blocks_left() as f64 / self.crew.total_rate()).ok()
+        Duration::try_from_secs_f64(self.blocks_left() as f64 / self.workers.total_rate()).ok()
     }
 
     pub fn progress(&self, now: Duration) -> Progress {
-        let stored = self.ledger.accepted.len();
-        let placer = self.placer.as_ref();
-        let team = self.team.as_ref();
+        let stored = self.ledger.accepted().len();
+        let gang = self.gang.as_deref();
+        let migrations = self.placer.as_ref().map(Placer::migrations);
+        let time_left = gang.map_or_else(|| self.time_left(), |gang| gang.time_left(now));
         Progress {
-            blocks: self.ledger.blocks,
-            migrations: placer
-                .map_or(team.map_or(0, |it| it.migrations), |it| it.queues.migrations),
+            blocks: self.ledger.blocks(),
+            migrations: migrations.or(gang.map(Gang::migrations)).unwrap_or(0),
             stored,
-            started: self.was_leased || stored > 0 || team.is_some_and(|it| !it.map.is_empty()),
-            devices: if self.is_paused { 0 } else { self.crew.devices },
-            time_left: team
-                .map_or_else(|| self.time_left(), |team| team.time_left(now))
-                .filter(|_| !self.is_paused),
+            started: self.was_leased || stored > 0 || gang.is_some_and(Gang::has_started),
+            devices: if self.is_paused { 0 } else { self.workers.count() },
+            time_left: time_left.filter(|_| !self.is_paused),
             stall: self.ledger.stall(),
         }
     }

@@ -1,24 +1,25 @@
-//! A loop, cut into the tasks that are placed: runs of whole groups, with the slices that each needs.
+//! A loop cut into *bundles*, the units of placement. A bundle is a run of whole groups of blocks,
+//! with the slices that they need.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use idlegrid_common::{BlockRange, Digest, Packed, SliceId, Slices, Work};
+use idlegrid_common::{BlockRange, Digest, RangeSet, SliceId, Slices, Work};
 
-/// A loop has about this many at the most, or one for each frame.
-const MAX_TASKS: u64 = 4096;
-/// At so many places in a task, at the most, is it looked up which slices are needed.
+/// A loop has at most about this many bundles, or else one for each frame.
+const MAX_BUNDLES: u64 = 4096;
+/// A bundle's slices are looked up at no more than this many of its positions.
 const SAMPLES: u64 = 64;
 
 #[derive(Debug)]
-pub(crate) struct Tasks {
-    /// In order, and without gaps.
+pub(crate) struct Bundles {
+    /// Each bundle's blocks, in order and without gaps.
     pub ranges: Vec<BlockRange>,
+    /// The slices that each bundle needs.
     pub slices: Vec<Vec<SliceId>>,
-    /// What each is known by on the ring. It is the same from frame to frame, and from job to job.
+    /// Each bundle's key on the ring. It is the same from frame to frame, and from job to job.
     pub keys: Vec<String>,
     pub inputs: Vec<Input>,
-    /// Whether tasks have slices in common.
+    /// Whether bundles have slices in common.
     pub share_slices: bool,
 }
 
@@ -30,15 +31,12 @@ pub(crate) struct Input {
     pub slice_bytes: u64,
 }
 
-/// For each sliced input, the slices that a host has.
-pub(crate) type Shelves = Vec<Option<Arc<Packed>>>;
-
-impl Tasks {
+impl Bundles {
     pub fn new(work: &Work) -> Self {
         let order = work.order;
         let frame = work.order.frame(0).len();
         let group = if order.group_size < frame { order.group_size.max(1) } else { 1 };
-        let in_a_frame = (MAX_TASKS / (order.blocks / frame)).max(1);
+        let in_a_frame = (MAX_BUNDLES / (order.blocks / frame)).max(1);
         let length = frame.div_ceil(in_a_frame).next_multiple_of(group);
         let mut ranges = Vec::new();
         let mut slices = Vec::<Vec<_>>::new();
@@ -68,12 +66,17 @@ impl Tasks {
         Self { ranges, slices, keys, inputs, share_slices }
     }
 
-    /// The task that has a position.
+    /// The index of the bundle that has a position.
     pub fn at(&self, position: u64) -> usize {
         self.ranges.partition_point(|range| range.end <= position).min(self.ranges.len() - 1)
     }
 
-    /// A number for each slice, through all inputs.
+    /// The bundles that have any of `blocks`, in order. One may be listed twice in a row.
+    pub fn covering(&self, blocks: &RangeSet) -> impl Iterator<Item = usize> {
+        blocks.iter().flat_map(|range| self.at(range.start)..=self.at(range.end - 1))
+    }
+
+    /// A slice's *file number*, which is unique across all inputs.
     pub fn file(&self, SliceId { input, number }: SliceId) -> u64 {
         self.inputs[..input].iter().map(|input| input.slices).sum::<u64>() + number
     }

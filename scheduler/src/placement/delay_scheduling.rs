@@ -1,70 +1,66 @@
-//! The one time that a device waits beside free blocks: when the hosts that have their slices are about to
-//! be through with them. Fetching those again would save the job a moment, and cost the line most.
+//! Delay scheduling: the one case in which a device waits although blocks are free.
+//!
+//! Near the end of a job, the hosts that have the last blocks' slices are about to compute them.
+//! Downloading those slices to another host would save a moment, at a high cost in traffic.
 
 use std::time::Duration;
 
-use idlegrid_common::JobId;
+use idlegrid_common::DeviceId;
 
-use crate::Scheduler;
-use crate::device::Device;
+use super::Placer;
+use crate::fleet::Record;
 use crate::rules::PROBE;
 
-/// The wait begins once no queue has more than this left, and lasts at most that.
+/// The delay begins once no queue has more than this much work left.
 const BACKLOG: Duration = Duration::from_secs(1);
-const GRACE: Duration = Duration::from_secs(2);
+/// How long the delay lasts.
+const DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum DelayScheduling {
+pub(super) enum Delay {
     /// The job did not find its slices in caches.
     Never,
-    Due,
+    /// It will begin when the queues are nearly empty.
+    Pending,
     Until(Duration),
 }
 
-impl Scheduler {
-    pub(super) fn consider_delay(&mut self, job_id: JobId) {
-        let Some(placer) = self.rounds.get(&job_id).and_then(|round| round.placer.as_ref()) else {
-            return;
-        };
-        if placer.delay_scheduling != DelayScheduling::Due {
-            return;
+impl Placer {
+    /// Starts the delay if its time has come, and returns when it ends. `record_of` gives a device's
+    /// record for this job.
+    pub fn start_delay<'a>(
+        &mut self,
+        record_of: impl Fn(DeviceId) -> Option<&'a Record>,
+        now: Duration,
+    ) -> Option<Duration> {
+        if self.delay != Delay::Pending {
+            return None;
         }
-        // A probe's rate is mostly its overheads.
-        let rate = |id| {
-            self.devices
-                .get(&id)?
-                .record(job_id)
-                .filter(|it| it.largest_chunk > PROBE as f64)?
-                .rate()
-        };
+        // The rate of a first small chunk is mostly overhead, and is ignored.
+        let rate = |id| record_of(id).filter(|it| it.largest_chunk > PROBE as f64)?.rate();
         let is_soon = |blocks: u64, rate: f64| blocks as f64 <= rate * BACKLOG.as_secs_f64();
-        let loads = || placer.queues.loads();
+        let loads = || self.queues.loads();
         if loads().any(|(id, blocks)| rate(id).is_some_and(|rate| !is_soon(blocks, rate))) {
-            return;
+            return None;
         }
-        let fastest = loads().filter_map(|(id, _)| rate(id)).reduce(f64::max);
-        if fastest.is_some_and(|fastest| loads().all(|(_, blocks)| is_soon(blocks, fastest)))
-            && placer.queues.loose.is_empty()
-            && let Some(placer) =
-                self.rounds.get_mut(&job_id).and_then(|round| round.placer.as_mut())
+        let fastest = loads().filter_map(|(id, _)| rate(id)).reduce(f64::max)?;
+        if !loads().all(|(_, blocks)| is_soon(blocks, fastest)) || !self.queues.unqueued.is_empty()
         {
-            placer.delay_scheduling = DelayScheduling::Until(self.now + GRACE);
-            self.round_timers.insert((self.now + GRACE, job_id));
+            return None;
         }
+        self.delay = Delay::Until(now + DELAY);
+        Some(now + DELAY)
     }
 
-    /// Whether nobody is to fetch slices that another host has, for now.
-    pub(crate) fn is_delaying(&self, job_id: JobId) -> bool {
-        let placer = self.rounds.get(&job_id).and_then(|round| round.placer.as_ref());
-        placer.is_some_and(|placer| matches!(placer.delay_scheduling, DelayScheduling::Until(end) if self.now < end))
+    /// Whether no device may download slices that another host has, for now.
+    pub fn is_delaying(&self, now: Duration) -> bool {
+        matches!(self.delay, Delay::Until(end) if now < end)
     }
 
-    /// Whether that leaves a device nothing of a round's free blocks.
-    pub(crate) fn must_spare(&self, device: &Device, job_id: JobId) -> bool {
-        let round = self.rounds.get(&job_id).filter(|round| round.ledger.unleased() == 0);
-        round.and_then(|round| round.placer.as_ref()).is_some_and(|placer| {
-            let has_own = placer.queues.get(device.id).is_some_and(|own| !own.ranges.is_empty());
-            self.is_delaying(job_id) && !has_own && placer.queues.loose.is_empty()
-        })
+    /// Whether the delay leaves a device none of the free blocks.
+    pub fn withholds_from(&self, id: DeviceId, now: Duration) -> bool {
+        self.is_delaying(now)
+            && self.queues.get(id).is_none_or(|own| own.ranges.is_empty())
+            && self.queues.unqueued.is_empty()
     }
 }

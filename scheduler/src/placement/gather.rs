@@ -1,32 +1,40 @@
-//! For tasks that share slices, as a matrix product's tiles do: which loose ones a device takes on next.
+//! Picks a device's next bundles when bundles share slices, as the tiles of a matrix product do.
 //!
-//! It fetches the slices that open up the most tasks. Its part of a product so grows as a square, whose area
-//! is work and whose sides are traffic.
+//! The device downloads the slices that make the most bundles computable. Its part of a product
+//! then grows as a square, whose area is its work and whose sides are its traffic.
 
 use std::collections::HashMap;
 
 use idlegrid_common::{BlockRange, RangeSet, SliceId, SplitMix64};
 
-use super::{Taker, Tasks};
+use super::{Bundles, Recipient};
 
-/// The loose blocks that need no more than the next few slices.
-pub(super) fn next(tasks: &Tasks, loose: &RangeSet, mut taker: Taker) -> Vec<BlockRange> {
-    let spans = loose.iter().flat_map(|range| tasks.at(range.start)..=tasks.at(range.end - 1));
-    let mut open: Vec<_> = spans.map(|task| (task, taker.lacks(tasks, task).count())).collect();
+/// The unqueued blocks that the device can compute after downloading the best next bundle's slices.
+pub(super) fn next(
+    bundles: &Bundles,
+    unqueued: &RangeSet,
+    mut recipient: Recipient,
+) -> Vec<BlockRange> {
+    let mut open: Vec<_> = bundles
+        .covering(unqueued)
+        .map(|bundle| (bundle, recipient.lacks(bundles, bundle).count()))
+        .collect();
     open.dedup();
     let fewest = open.iter().map(|&(_, lacking)| lacking).min();
     open.retain(|&(_, lacking)| Some(lacking) == fewest);
 
     let mut opens_up = HashMap::<SliceId, u64>::new();
-    for slice in open.iter().flat_map(|&(task, _)| taker.lacks(tasks, task)) {
+    for slice in open.iter().flat_map(|&(bundle, _)| recipient.lacks(bundles, bundle)) {
         *opens_up.entry(slice).or_default() += 1;
     }
-    // Ties fall differently for each device, so that they start far apart.
-    let lot = |task: usize| SplitMix64::new(taker.id.host.0 << 32 ^ task as u64).next_u64();
-    let worth =
-        |&task: &usize| (taker.lacks(tasks, task).map(|it| opens_up[&it]).sum::<u64>(), lot(task));
-    let best = open.iter().map(|&(task, _)| task).max_by_key(worth);
-    best.into_iter().for_each(|task| _ = taker.fetch(tasks, task));
-    open.retain(|&(task, _)| taker.lacks(tasks, task).next().is_none());
-    open.into_iter().flat_map(|(task, _)| loose.within(tasks.ranges[task])).collect()
+    // Ties are broken differently for each device, so that devices start far apart.
+    let lot = |bundle: usize| SplitMix64::new(recipient.id.host.0 << 32 ^ bundle as u64).next_u64();
+    let worth = |&bundle: &usize| {
+        (recipient.lacks(bundles, bundle).map(|it| opens_up[&it]).sum::<u64>(), lot(bundle))
+    };
+    if let Some(best) = open.iter().map(|&(bundle, _)| bundle).max_by_key(worth) {
+        recipient.fetch(bundles, best);
+    }
+    open.retain(|&(bundle, _)| recipient.lacks(bundles, bundle).next().is_none());
+    open.into_iter().flat_map(|(bundle, _)| unqueued.within(bundles.ranges[bundle])).collect()
 }

@@ -1,118 +1,179 @@
-//! Which of a loop's blocks a device gets by preference.
+//! Placement: which of a job's blocks a device gets by preference.
 //!
-//! A policy fills a queue for each device. One that asks takes the front of its own, then blocks that are
-//! meant for nobody, and then the back of the queue that would finish last.
+//! A policy fills a queue for each device. A device that asks takes the front of its own queue, then
+//! blocks that are in no queue, and then the back of the queue that would finish last.
+//!
+//! Each placed job has a [`Placer`], and [`CacheInventories`] has what the hosts have cached. Plans
+//! are slow, so a placer hands out a [`QueueProblem`] and is later given its [`QueuePlan`].
 
+mod bundles;
 mod delay_scheduling;
-pub(crate) mod dlapgf;
+mod dlapgf;
 mod gather;
+mod inventories;
+mod queue_plan;
 mod queues;
-mod revise;
+mod recipient;
+mod replanning;
 mod ring;
-pub(crate) mod seeds;
-mod sharing_out;
-pub(crate) mod shas;
-mod taker;
-mod tasks;
+mod seeds;
+mod shas;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_api::spec::{Placement, Seeding};
-use idlegrid_common::{BlockRange, DeviceId, RangeSet, SplitMix64};
+use idlegrid_common::{BlockRange, DeviceId, JobId, RangeSet, SplitMix64};
 
-use self::delay_scheduling::DelayScheduling;
+pub(crate) use self::bundles::Bundles;
+use self::delay_scheduling::Delay;
+pub(crate) use self::inventories::CacheInventories;
+pub(crate) use self::queue_plan::{QueuePlan, QueueProblem};
 use self::queues::Queues;
+pub(crate) use self::recipient::Recipient;
 pub use self::ring::Ring;
-pub(crate) use self::sharing_out::{Shares, Situation};
-pub(crate) use self::taker::Taker;
-pub(crate) use self::tasks::{Shelves, Tasks};
-use crate::Costs;
+use crate::blocks::{Costs, block};
+use crate::fleet::Device;
 
 /// The most ranges in a chunk.
 const MAX_RANGES: usize = 128;
-/// The most devices that blocks are queued for. Any others take what those leave.
-const MAX_SEATS: usize = 512;
+/// The most devices that have a queue. Any others take what those leave.
+const MAX_QUEUES: usize = 512;
 
 /// What fills the queues.
 #[derive(Clone, Debug)]
 pub(crate) enum Policy {
-    Loop { tasks: Arc<Tasks>, placement: Placement, has_dlapgf: bool },
+    /// A loop's blocks are planned in advance.
+    Loop { bundles: Arc<Bundles>, placement: Placement, has_dlapgf: bool },
+    /// A spawning job's items are queued as they appear, and moved by a seed balancer.
     Seeds(Seeding),
 }
 
+/// The placement of one job.
 pub(crate) struct Placer {
+    job_id: JobId,
     policy: Policy,
-    pub queues: Queues,
+    queues: Queues,
     /// Nothing is leased until the first plan has come, which takes milliseconds.
-    pub is_ready: bool,
-    is_asking: bool,
-    delay_scheduling: DelayScheduling,
+    is_ready: bool,
+    /// A plan has been requested, and has not come yet.
+    is_planning: bool,
     /// A device has come, gone, or been measured since the last plan.
-    pub is_stale: bool,
-    /// When it may next place afresh, and how long it will then wait; and when it next balances.
-    replan: (Duration, Duration),
+    is_stale: bool,
+    delay: Delay,
+    /// The earliest time for the next full plan, and the pause that was left after the last one.
+    replan_at: Duration,
+    replan_pause: Duration,
+    /// When the balancer next runs.
     balance_at: Duration,
-    /// Each device's groups on the ring, which are fixed when it joins, and the strength that has the usual number.
-    groups: BTreeMap<DeviceId, u32>,
-    reference: Option<f64>,
+    /// Each device's number of groups on the ring, which is fixed when it joins.
+    ring_groups: BTreeMap<DeviceId, u32>,
+    /// The relative speed that gets the usual number of groups on the ring.
+    reference_speed: Option<f64>,
 }
 
 impl Placer {
-    pub fn new(policy: Policy) -> Self {
-        let is_ready = matches!(policy, Policy::Seeds(_));
-        let (queues, replan, balance_at, groups, reference) = Default::default();
+    pub fn new(job_id: JobId, policy: Policy) -> Self {
         Self {
+            job_id,
+            is_ready: matches!(policy, Policy::Seeds(_)),
             policy,
-            queues,
-            is_ready,
-            is_asking: false,
-            delay_scheduling: DelayScheduling::Never,
+            queues: Queues::default(),
+            is_planning: false,
             is_stale: true,
-            replan,
-            balance_at,
-            groups,
-            reference,
+            delay: Delay::Never,
+            replan_at: Duration::ZERO,
+            replan_pause: Duration::ZERO,
+            balance_at: Duration::ZERO,
+            ring_groups: BTreeMap::new(),
+            reference_speed: None,
         }
     }
 
-    pub fn tasks(&self) -> Option<&Tasks> {
-        if let Policy::Loop { tasks, .. } = &self.policy { Some(tasks) } else { None }
+    /// Starts from the blocks that are free when the job is opened.
+    pub fn resume(&mut self, free: &RangeSet) {
+        self.queues.unqueued.clone_from(free);
+        // With nothing free no plan is requested, yet verification may still free some blocks.
+        self.is_ready |= free.is_empty();
+    }
+
+    /// Whether blocks may be leased.
+    pub fn is_ready(&self) -> bool {
+        self.is_ready
+    }
+
+    /// How many times a block has been moved between devices.
+    pub fn migrations(&self) -> u64 {
+        self.queues.migrations
+    }
+
+    /// The job's bundles, unless it is a spawning job.
+    pub fn bundles(&self) -> Option<&Bundles> {
+        if let Policy::Loop { bundles, .. } = &self.policy { Some(bundles) } else { None }
+    }
+
+    /// Whether the job has sliced inputs, so that hosts' caches matter to it.
+    pub fn has_slices(&self) -> bool {
+        self.bundles().is_some_and(|bundles| !bundles.inputs.is_empty())
+    }
+
+    /// Asks for a new plan, since more is now known about a device.
+    pub fn mark_stale(&mut self) {
+        self.is_stale = true;
     }
 
     pub fn on_leave(&mut self, id: DeviceId) {
         self.is_stale |= self.queues.dissolve(id);
-        self.groups.remove(&id);
+        self.ring_groups.remove(&id);
     }
 
-    /// Queues the blocks that a device's have spawned.
-    pub fn sow(&mut self, blocks: BlockRange, parent: DeviceId, random: &mut SplitMix64) {
+    /// Leased blocks are free again.
+    pub fn on_release(&mut self, blocks: BlockRange) {
+        self.queues.unqueued.insert(blocks);
+    }
+
+    /// Queues the blocks that `parent`'s results have spawned.
+    pub fn on_spawn(&mut self, blocks: BlockRange, parent: DeviceId, random: &mut SplitMix64) {
         if matches!(self.policy, Policy::Seeds(Seeding::Random)) && self.queues.loads().len() > 0 {
             let all: Vec<_> = self.queues.loads().map(|(id, _)| id).collect();
             for at in blocks.start..blocks.end {
-                let block = BlockRange::new(at, at + 1);
-                self.queues.change(all[random.pick(all.len())], |queue| queue.push_back(block));
+                self.queues.change(all[random.pick(all.len())], |queue| queue.push_back(block(at)));
             }
         } else if self.queues.get(parent).is_some() {
             self.queues.change(parent, |queue| queue.push_back(blocks));
         } else {
-            self.queues.loose.insert(blocks);
+            self.queues.unqueued.insert(blocks);
         }
     }
 
-    /// Free blocks that weigh about `size`, or fewer if they would need more than `most_bytes` fetched. It may
-    /// find none, since a block that was set aside when its turn came is in no queue.
+    /// Describes a device for [`choose`](Self::choose). The slices of its leases count as on their way.
+    pub fn recipient(&self, device: &Device, inventories: &CacheInventories) -> Recipient {
+        let cached = self.bundles().map(|bundles| inventories.of(device.id.host, bundles));
+        let mut recipient = Recipient::new(device, self.job_id, cached.unwrap_or_default());
+        if let Some(bundles) = self.bundles() {
+            for held in device.leases.iter().filter(|held| held.lease.job_id == self.job_id) {
+                recipient.fetch_all(bundles, &held.open);
+            }
+        }
+        recipient
+    }
+
+    /// Picks free blocks that weigh about `size`, or fewer if they would need more than `most_bytes`
+    /// downloaded. It may find none, since a block that was suspect when its turn came is in no queue.
     pub fn choose(
         &mut self,
-        mut taker: Taker,
-        (free, costs): (&RangeSet, &Costs),
+        mut recipient: Recipient,
+        free: &RangeSet,
+        costs: &Costs,
         size: u64,
         most_bytes: f64,
     ) -> RangeSet {
-        let id = taker.id;
-        self.is_stale |= self.queues.get(id).is_none() && self.queues.loads().len() < MAX_SEATS;
-        self.queues.change(id, |queue| queue.rate = taker.rate.unwrap_or(queue.rate));
+        let id = recipient.id;
+        self.is_stale |= self.queues.get(id).is_none() && self.queues.loads().len() < MAX_QUEUES;
+        self.queues.change(id, |queue| queue.rate = recipient.rate.unwrap_or(queue.rate));
         let mut chunk = RangeSet::default();
         let mut left = size;
         let mut bytes = 0;
@@ -120,16 +181,17 @@ impl Placer {
         while let room @ 1.. = MAX_RANGES.saturating_sub(chunk.iter().count())
             && left > 0
         {
-            // It steals only if it has nothing else, since it may not need to once this is done.
-            let own = self.next_own(&taker, free, left).map(|range| (id, range));
+            // A device that has found blocks of its own does not top them up by stealing. By the time
+            // that it has computed them, it may not need to.
+            let own = self.next_own(&recipient, free, left).map(|range| (id, range));
             let may_steal = chunk.is_empty() || is_stealing;
             let Some((owner, range)) =
-                own.or_else(|| may_steal.then(|| self.steal(&taker, left)).flatten())
+                own.or_else(|| may_steal.then(|| self.steal(&recipient, left)).flatten())
             else {
                 break;
             };
             let open = free.within(range).collect::<RangeSet>().difference(&chunk);
-            let new = self.tasks().map_or(0, |tasks| taker.fetch_all(tasks, &open));
+            let new = self.bundles().map_or(0, |bundles| recipient.fetch_all(bundles, &open));
             bytes += new;
             if new > 0 && bytes as f64 > most_bytes && !chunk.is_empty() {
                 self.queues.change(owner, |queue| match owner == id {
@@ -146,39 +208,46 @@ impl Placer {
             left = left.saturating_sub(costs.weigh(taken.iter()).ceil() as u64);
             chunk.extend(taken.iter());
         }
-        if self.queues.loads().len() > MAX_SEATS {
+        if self.queues.loads().len() > MAX_QUEUES {
             self.queues.dissolve(id);
         }
         chunk
     }
 
-    /// The front of a device's queue, or else loose blocks: a whole task, or at most so many.
-    fn next_own(&mut self, taker: &Taker, free: &RangeSet, most: u64) -> Option<BlockRange> {
+    /// Takes the front of a device's queue, or else unqueued blocks: a whole bundle of a loop, or at
+    /// most `most` spawned items.
+    fn next_own(
+        &mut self,
+        recipient: &Recipient,
+        free: &RangeSet,
+        most: u64,
+    ) -> Option<BlockRange> {
         let queues = &mut self.queues;
-        if let Some(range) = queues.change(taker.id, |queue| queue.take(0)) {
+        if let Some(range) = queues.change(recipient.id, |queue| queue.take(0)) {
             return Some(range);
         }
-        let Policy::Loop { tasks, placement, .. } = &self.policy else {
-            return queues.loose.take_first(most);
+        let Policy::Loop { bundles, placement, .. } = &self.policy else {
+            return queues.unqueued.take_first(most);
         };
-        if *placement == Placement::Cached && tasks.share_slices {
-            queues.loose = queues.loose.intersection(free);
-            for range in gather::next(tasks, &queues.loose, taker.clone()) {
-                queues.loose.remove(range);
-                queues.change(taker.id, |queue| queue.push_back(range));
+        if *placement == Placement::Cached && bundles.share_slices {
+            queues.unqueued = queues.unqueued.intersection(free);
+            for range in gather::next(bundles, &queues.unqueued, recipient.clone()) {
+                queues.unqueued.remove(range);
+                queues.change(recipient.id, |queue| queue.push_back(range));
             }
-            return queues.change(taker.id, |queue| queue.take(0));
+            return queues.change(recipient.id, |queue| queue.take(0));
         }
-        let start = queues.loose.iter().next()?.start;
-        queues.loose.take_first(tasks.ranges[tasks.at(start)].end - start)
+        let start = queues.unqueued.iter().next()?.start;
+        queues.unqueued.take_first(bundles.ranges[bundles.at(start)].end - start)
     }
 
-    /// A task is taken whole, or two hosts would fetch its slices.
-    fn steal(&mut self, taker: &Taker, most: u64) -> Option<(DeviceId, BlockRange)> {
+    /// Takes blocks from another device's queue, and says whose they were. A bundle is taken whole,
+    /// or two hosts would download its slices.
+    fn steal(&mut self, recipient: &Recipient, most: u64) -> Option<(DeviceId, BlockRange)> {
         match &self.policy {
-            Policy::Loop { tasks, .. } => self
-                .queues
-                .steal(u64::MAX, |it| taker.lacks(tasks, tasks.at(it.start)).next().is_none()),
+            Policy::Loop { bundles, .. } => self.queues.steal(u64::MAX, |range| {
+                recipient.lacks(bundles, bundles.at(range.start)).next().is_none()
+            }),
             Policy::Seeds(_) => self.queues.steal(most, |_| false),
         }
     }

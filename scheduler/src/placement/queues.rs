@@ -1,15 +1,17 @@
-//! The blocks that are meant for each device. They are a preference, and stay free until they are leased.
+//! The blocks that are meant for each device. A queue is only a preference: its blocks stay free
+//! until they are leased.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use idlegrid_common::{BlockRange, DeviceId, RangeSet};
 
-use crate::round::RateKey;
+use crate::stats::FloatKey;
 
-/// How far from the back of a queue a thief looks for something that it has the slices of.
+/// How far from the back of a queue a thief looks for a range whose slices it has.
 const LOOK_BACK: usize = 32;
 
-/// It may list blocks that have been leased or stored since. They are passed over when their turn comes.
+/// A queue may list blocks that have since been leased or stored. They are skipped when their turn
+/// comes.
 #[derive(Default)]
 pub(crate) struct Queue {
     pub ranges: VecDeque<BlockRange>,
@@ -19,7 +21,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    fn seconds(&self) -> RateKey {
+    fn seconds(&self) -> FloatKey {
         (self.blocks as f64 / self.rate).to_bits()
     }
 
@@ -39,7 +41,7 @@ impl Queue {
         self.ranges.remove(place).inspect(|range| self.blocks -= range.len())
     }
 
-    /// At most so many blocks from the back.
+    /// Takes at most `most` blocks from the back.
     pub fn take_back(&mut self, most: u64) -> Option<BlockRange> {
         let BlockRange { start, end } = self.take(self.ranges.len().checked_sub(1)?)?;
         let cut = start.max(end.saturating_sub(most));
@@ -51,11 +53,11 @@ impl Queue {
 #[derive(Default)]
 pub(crate) struct Queues {
     queues: BTreeMap<DeviceId, Queue>,
-    /// Those that have any blocks, by how long they would take.
-    by_time: BTreeSet<(RateKey, DeviceId)>,
-    /// Blocks that are meant for nobody.
-    pub loose: RangeSet,
-    /// Blocks that have gone from one queue to another, or been taken from another's.
+    /// The queues that have any blocks, by how long those would take.
+    by_time: BTreeSet<(FloatKey, DeviceId)>,
+    /// The blocks that are in no queue.
+    pub unqueued: RangeSet,
+    /// How many blocks have been moved from one queue to another, or stolen.
     pub migrations: u64,
 }
 
@@ -69,7 +71,7 @@ impl Queues {
         self.queues.iter().map(|(&id, queue)| (id, queue.blocks))
     }
 
-    /// Changes a device's queue, which is made if need be.
+    /// Changes a device's queue, which is created if there is none.
     pub fn change<T>(&mut self, id: DeviceId, change: impl FnOnce(&mut Queue) -> T) -> T {
         let queue = self.queues.entry(id).or_insert(Queue { rate: 1.0, ..Queue::default() });
         self.by_time.remove(&(queue.seconds(), id));
@@ -78,25 +80,25 @@ impl Queues {
         outcome
     }
 
-    /// Ends a device's queue, and sets its blocks loose. Returns whether it had one.
+    /// Removes a device's queue, whose blocks become unqueued. Returns whether it had one.
     pub fn dissolve(&mut self, id: DeviceId) -> bool {
         let Some(queue) = self.queues.remove(&id) else { return false };
         self.by_time.remove(&(queue.seconds(), id));
-        self.loose.extend(queue.ranges);
+        self.unqueued.extend(queue.ranges);
         true
     }
 
-    /// Takes from the back of the queue that would finish last: the last range there that `is_at_hand`, or
-    /// else at most so many blocks. Also says whose it was.
+    /// Steals from the back of the queue that would finish last, and says whose it was. It takes
+    /// the last range there that `is_cached`, or else at most `most` blocks.
     pub fn steal(
         &mut self,
         most: u64,
-        is_at_hand: impl Fn(BlockRange) -> bool,
+        is_cached: impl Fn(BlockRange) -> bool,
     ) -> Option<(DeviceId, BlockRange)> {
         let &(_, victim) = self.by_time.last()?;
         let range = self.change(victim, |queue| {
             let mut last = (0..queue.ranges.len()).rev().take(LOOK_BACK);
-            match last.find(|&at| is_at_hand(queue.ranges[at])) {
+            match last.find(|&at| is_cached(queue.ranges[at])) {
                 Some(place) => queue.take(place),
                 None => queue.take_back(most),
             }
@@ -104,13 +106,14 @@ impl Queues {
         Some((victim, range?))
     }
 
-    /// Moves so many blocks from the back of one queue to the back of another.
+    /// Moves `blocks` blocks from the back of one queue to the back of another.
     pub fn shift(&mut self, from: DeviceId, to: DeviceId, mut blocks: u64) {
         while blocks > 0
             && let Some(range) = self.change(from, |queue| queue.take_back(blocks))
         {
             self.change(to, |queue| queue.push_back(range));
-            (blocks, self.migrations) = (blocks - range.len(), self.migrations + range.len());
+            blocks -= range.len();
+            self.migrations += range.len();
         }
     }
 }

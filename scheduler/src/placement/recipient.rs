@@ -1,67 +1,63 @@
-//! A device that is about to be given blocks, and what those would make it fetch.
+//! A device that is about to be given blocks, and what those would make it download.
 
 use idlegrid_common::{DeviceId, JobId, Packed, RangeSet, SliceId};
 
-use super::{Shelves, Tasks};
-use crate::Scheduler;
-use crate::device::Device;
+use super::Bundles;
+use super::inventories::CachedSlices;
+use crate::fleet::Device;
 
 #[derive(Clone)]
-pub(crate) struct Taker {
-    pub id: DeviceId,
+pub(crate) struct Recipient {
+    pub(super) id: DeviceId,
+    /// Its blocks a second on the job.
     pub rate: Option<f64>,
-    /// The bytes a second of its line.
+    /// The bytes a second of its network link.
     pub bandwidth: Option<f64>,
-    /// The slices that its host has, and by their file numbers those that it is about to fetch.
-    shelves: Shelves,
+    cached: CachedSlices,
+    /// The slices that it is about to download, by [file number](Bundles::file).
     coming: Packed,
 }
 
-impl Taker {
-    pub fn lacks(&self, tasks: &Tasks, task: usize) -> impl Iterator<Item = SliceId> {
-        let is_kept =
-            |it: SliceId| self.shelves[it.input].as_ref().is_some_and(|own| own.has(it.number));
-        let needed = tasks.slices[task].iter().copied();
-        needed.filter(move |&slice| !is_kept(slice) && !self.coming.has(tasks.file(slice)))
-    }
-
-    /// Counts a task's slices as on their way, and returns the bytes of those that were not.
-    pub fn fetch(&mut self, tasks: &Tasks, task: usize) -> u64 {
-        let new: Vec<_> = self.lacks(tasks, task).collect();
-        new.iter().for_each(|&slice| _ = self.coming.add(tasks.file(slice)));
-        new.iter().map(|slice| tasks.inputs[slice.input].slice_bytes).sum()
-    }
-
-    /// The same for all the tasks of some blocks.
-    pub fn fetch_all(&mut self, tasks: &Tasks, blocks: &RangeSet) -> u64 {
-        let spans = blocks.iter().flat_map(|range| tasks.at(range.start)..=tasks.at(range.end - 1));
-        spans.map(|task| self.fetch(tasks, task)).sum()
-    }
-
-    /// The seconds that its line would take for the slices of some blocks.
-    pub fn fetch_time(&self, tasks: &Tasks, blocks: &RangeSet) -> f64 {
-        self.bandwidth.map_or(0.0, |line| self.clone().fetch_all(tasks, blocks) as f64 / line)
-    }
-}
-
-impl Scheduler {
-    /// `None` unless the round is placed. An agent of an earlier release tells nothing of its cache or its line,
-    /// and is better off with the next blocks in order.
-    pub(crate) fn taker(&self, device: &Device, job_id: JobId) -> Option<Taker> {
-        let is_mute =
-            || device.record(job_id).is_some_and(|it| it.rate().is_some() && it.usage.is_none());
-        let tasks = self.rounds.get(&job_id)?.placer.as_ref().filter(|_| !is_mute())?.tasks();
-        let shelves =
-            tasks.map(|tasks| self.cache_inventories.of(device.id.host, tasks)).unwrap_or_default();
-        let id = device.id;
-        let rate = device.rate(job_id);
-        let bandwidth = device.telemetry.bandwidth;
-        let mut taker = Taker { id, rate, bandwidth, shelves, coming: Packed::default() };
-        for (tasks, held) in
-            tasks.into_iter().cycle().zip(&device.leases).filter(|it| it.1.lease.job_id == job_id)
-        {
-            taker.fetch_all(tasks, &held.open);
+impl Recipient {
+    pub(super) fn new(device: &Device, job_id: JobId, cached: CachedSlices) -> Self {
+        Self {
+            id: device.id,
+            rate: device.rate(job_id),
+            bandwidth: device.telemetry.bandwidth,
+            cached,
+            coming: Packed::default(),
         }
-        Some(taker)
+    }
+
+    /// The slices of a bundle that are neither cached nor on their way.
+    pub(super) fn lacks(&self, bundles: &Bundles, bundle: usize) -> impl Iterator<Item = SliceId> {
+        let is_cached =
+            |it: SliceId| self.cached[it.input].as_ref().is_some_and(|own| own.has(it.number));
+        let needed = bundles.slices[bundle].iter().copied();
+        needed.filter(move |&slice| !is_cached(slice) && !self.coming.has(bundles.file(slice)))
+    }
+
+    /// Counts a bundle's slices as on their way, and returns the bytes of those that were lacking.
+    pub(super) fn fetch(&mut self, bundles: &Bundles, bundle: usize) -> u64 {
+        let new: Vec<_> = self.lacks(bundles, bundle).collect();
+        for &slice in &new {
+            self.coming.add(bundles.file(slice));
+        }
+        new.iter().map(|slice| bundles.inputs[slice.input].slice_bytes).sum()
+    }
+
+    /// Calls [`fetch`](Self::fetch) for every bundle that has any of `blocks`.
+    pub(super) fn fetch_all(&mut self, bundles: &Bundles, blocks: &RangeSet) -> u64 {
+        bundles.covering(blocks).map(|bundle| self.fetch(bundles, bundle)).sum()
+    }
+
+    /// The bytes that it would have to download for some blocks.
+    pub fn missing_bytes(&self, bundles: &Bundles, blocks: &RangeSet) -> u64 {
+        self.clone().fetch_all(bundles, blocks)
+    }
+
+    /// The seconds that it would take to download what some blocks need.
+    pub fn fetch_time(&self, bundles: &Bundles, blocks: &RangeSet) -> f64 {
+        self.bandwidth.map_or(0.0, |rate| self.missing_bytes(bundles, blocks) as f64 / rate)
     }
 }

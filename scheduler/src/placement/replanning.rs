@@ -1,149 +1,192 @@
-//! When a round's queues are planned again, and from what.
+//! When a job's queues are planned again, from what, and how a plan is applied.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
 use idlegrid_api::spec::{Placement, Seeding};
-use idlegrid_common::{JobId, Packed};
+use idlegrid_common::{DeviceId, Packed, RangeSet, SplitMix64};
 
-use super::sharing_out::Seat;
+use super::inventories::CachedSlices;
+use super::queue_plan::Participant;
 use super::shas::Runner;
-use super::{DelayScheduling, MAX_SEATS, Placer, Policy, Ring, Shares, Situation, Tasks, seeds};
-use crate::device::Device;
-use crate::planning_request::Problem;
-use crate::telemetry::{median, usual_line};
-use crate::{Effect, PlanningRequest, Scheduler};
+use super::{
+    Bundles, CacheInventories, Delay, MAX_QUEUES, Placer, Policy, QueuePlan, QueueProblem, Ring,
+    seeds,
+};
+use crate::blocks::Costs;
+use crate::fleet::{Device, Link};
+use crate::stats::median;
 
-/// After a plan, the next waits at least this long: at first, and however often that has been doubled.
-const REPLAN: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(16));
+/// The pause after each full plan doubles, from the shortest to the longest.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 const DLAPGF_EVERY: Duration = Duration::from_secs(5);
 const SEEDS_EVERY: Duration = Duration::from_millis(500);
 
-impl Scheduler {
-    /// Does what is due of a round's placing. Its devices' calls bring this about, so a round that nobody
-    /// works on costs nothing.
-    pub(crate) fn revise(&mut self, job_id: JobId) {
-        self.consider_delay(job_id);
-        let now = self.now;
-        let round = self.rounds.get_mut(&job_id);
-        let round = round.filter(|round| !round.free.is_empty());
-        let Some(placer) = round.and_then(|round| round.placer.as_mut()) else { return };
-        match &placer.policy {
-            &Policy::Seeds(seeding) if now >= placer.balance_at => {
-                placer.balance_at = now + SEEDS_EVERY;
-                let (ids, mut loads): (Vec<_>, Vec<_>) = placer.queues.loads().unzip();
-                let shifts = match seeding {
-                    Seeding::Random => Vec::new(),
-                    Seeding::Neighbor(layout) => seeds::level(layout, &mut loads),
-                    Seeding::Spray => seeds::spray(&mut loads, &mut self.random),
-                };
-                for seeds::Shift { from, to, tasks } in shifts {
-                    placer.queues.shift(ids[from], ids[to], tasks);
-                }
+/// A plan that is due. Pass it to [`Placer::snapshot`].
+#[must_use]
+pub(crate) struct Replan {
+    bundles: Arc<Bundles>,
+    /// The policy by which to place the blocks afresh, if that is due.
+    placement: Option<Placement>,
+    runs_dlapgf: bool,
+}
+
+impl Placer {
+    /// Runs a spawning job's balancer if it is due. For a loop, returns the plan that is due, if any.
+    pub fn rebalance(&mut self, now: Duration, random: &mut SplitMix64) -> Option<Replan> {
+        match &self.policy {
+            &Policy::Seeds(seeding) if now >= self.balance_at => {
+                self.balance_at = now + SEEDS_EVERY;
+                self.balance_seeds(seeding, random);
+                None
             }
-            Policy::Loop { tasks, placement, has_dlapgf } if !placer.is_asking => {
-                let is_placed = placer.is_stale && now >= placer.replan.0;
-                let is_adjusted = *has_dlapgf && now >= placer.balance_at;
-                if is_placed {
-                    let wait = (placer.replan.1 * 2).clamp(REPLAN.0, REPLAN.1);
-                    (placer.is_stale, placer.replan) = (false, (now + wait, wait));
-                } else if !is_adjusted {
-                    return;
+            Policy::Loop { bundles, placement, has_dlapgf } if !self.is_planning => {
+                let is_full = self.is_stale && now >= self.replan_at;
+                let runs_dlapgf = *has_dlapgf && now >= self.balance_at;
+                if is_full {
+                    self.is_stale = false;
+                    self.replan_pause =
+                        (self.replan_pause * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                    self.replan_at = now + self.replan_pause;
                 }
-                if is_adjusted {
-                    placer.balance_at = now + DLAPGF_EVERY;
+                if runs_dlapgf {
+                    self.balance_at = now + DLAPGF_EVERY;
                 }
-                placer.is_asking = true;
-                let placement = if is_placed { *placement } else { Placement::None };
-                let tasks = Arc::clone(tasks);
-                let round = &self.rounds[&job_id];
-                let costs = round.costs.clone();
-                let free = (*round.free).clone();
-                let seats = self.seats(job_id, &tasks, is_placed);
-                let situation = Situation { tasks, costs, free, placement, is_adjusted, seats };
-                self.effects
-                    .push(Effect::Plan(PlanningRequest::new(job_id, Problem::Loop(situation))));
+                self.is_planning = is_full || runs_dlapgf;
+                self.is_planning.then(|| Replan {
+                    bundles: Arc::clone(bundles),
+                    placement: is_full.then_some(*placement),
+                    runs_dlapgf,
+                })
             }
-            _ => {}
+            _ => None,
         }
     }
 
-    fn seats(&mut self, job_id: JobId, tasks: &Tasks, is_placed: bool) -> Vec<Seat> {
-        let able = self.devices.values().filter(|device| self.may_run(device, job_id));
-        let mut able: Vec<_> =
-            able.map(|it| (&**it, self.cache_inventories.of(it.id.host, tasks))).collect();
-        if able.len() > MAX_SEATS {
-            able.sort_by_key(|(device, shelves)| {
-                Reverse((shelves.iter().any(Option::is_some), device.telemetry.strength.to_bits()))
-            });
-            able.truncate(MAX_SEATS);
-            able.sort_by_key(|(device, _)| device.id);
-        }
-        let measured = |device: &Device| device.record(job_id)?.speed;
-        let usual_speed = median(able.iter().filter_map(|(device, _)| measured(device)));
-        let usual_strength = median(able.iter().map(|(device, _)| device.telemetry.strength));
-        let usual_line = usual_line(able.iter().map(|(device, _)| *device));
-        let round = &self.rounds[&job_id];
-        let Some(Placer { queues, groups, reference, .. }) = &round.placer else {
-            return Vec::new();
+    fn balance_seeds(&mut self, seeding: Seeding, random: &mut SplitMix64) {
+        let (ids, mut loads): (Vec<_>, Vec<_>) = self.queues.loads().unzip();
+        let shifts = match seeding {
+            Seeding::Random => Vec::new(),
+            Seeding::Neighbor(layout) => seeds::level(layout, &mut loads),
+            Seeding::Spray => seeds::spray(&mut loads, random),
         };
-        let reference = reference.or(usual_strength);
-        let weight = |device: &Device| device.telemetry.strength / reference.unwrap_or(1.0);
-        let seat = |(device, shelves): (&Device, _)| {
+        for seeds::Shift { from, to, items } in shifts {
+            self.queues.shift(ids[from], ids[to], items);
+        }
+    }
+
+    /// Copies all that a plan needs. `devices` are those that may run the job, in the order of their ids.
+    pub fn snapshot(
+        &mut self,
+        Replan { bundles, placement, runs_dlapgf }: Replan,
+        devices: Vec<&Device>,
+        inventories: &CacheInventories,
+        free: &RangeSet,
+        costs: &Costs,
+    ) -> QueueProblem {
+        let devices = best_devices(devices, inventories, &bundles);
+        let all = || devices.iter().map(|&(device, _)| device);
+        let measured = |device: &Device| device.record(self.job_id)?.speed;
+        let usual_speed = median(all().filter_map(measured));
+        let usual_relative = median(all().map(|device| device.telemetry.relative_speed));
+        let usual_link = Link::typical(all());
+        let reference = self.reference_speed.or(usual_relative);
+        let participant = |(device, cached): (&Device, CachedSlices)| {
             let id = device.id;
-            let strength = device.telemetry.strength / usual_strength.unwrap_or(1.0);
-            // Until anybody is measured, a task is taken to last a second.
-            let guess = usual_speed.unwrap_or(tasks.ranges[0].len() as f64) * strength;
+            let relative_speed = device.telemetry.relative_speed;
+            // Until any device is measured, a bundle is taken to last a second.
+            let guess = usual_speed.unwrap_or(bundles.ranges[0].len() as f64)
+                * (relative_speed / usual_relative.unwrap_or(1.0));
             let speed = measured(device).unwrap_or(guess);
-            let own = device.leases.iter().filter(|held| held.lease.job_id == job_id);
-            let busy = round.costs.weigh(own.flat_map(|held| held.open.iter())) / speed;
-            let (latency, bandwidth) = device.telemetry.line_or(usual_line);
-            let cached = Packed::default();
-            let queue = Vec::new();
-            Seat {
+            let own = device.leases.iter().filter(|held| held.lease.job_id == self.job_id);
+            let busy = costs.weigh(own.flat_map(|held| held.open.iter())) / speed;
+            let Link { latency, bandwidth } = device.telemetry.link_or(usual_link);
+            let groups = self.ring_groups.get(&id).copied();
+            Participant {
                 id,
-                runner: Runner { speed, latency, bandwidth, busy, cached, queue },
-                shelves,
-                queue: queues.get(id).map(|own| own.ranges.clone().into()).unwrap_or_default(),
-                groups: groups.get(&id).copied().unwrap_or(Ring::groups(weight(device))),
-                is_new: !groups.contains_key(&id),
+                runner: Runner {
+                    speed,
+                    latency,
+                    bandwidth,
+                    busy,
+                    cached: Packed::default(),
+                    queue: Vec::new(),
+                },
+                cached,
+                queue: self.queues.get(id).map(|own| own.ranges.clone().into()).unwrap_or_default(),
+                groups: groups.unwrap_or(Ring::groups(relative_speed / reference.unwrap_or(1.0))),
+                is_new: groups.is_none(),
             }
         };
-        let seats: Vec<_> = able.into_iter().map(seat).collect();
-        if let Some(placer) = self.rounds.get_mut(&job_id).and_then(|round| round.placer.as_mut())
-            && is_placed
-        {
-            placer.reference = reference;
-            placer.groups = seats.iter().map(|seat| (seat.id, seat.groups)).collect();
+        let participants: Vec<_> = devices.into_iter().map(participant).collect();
+        if placement.is_some() {
+            self.reference_speed = reference;
+            self.ring_groups = participants.iter().map(|it| (it.id, it.groups)).collect();
         }
-        seats
+        QueueProblem {
+            bundles,
+            costs: costs.clone(),
+            free: free.clone(),
+            placement: placement.unwrap_or(Placement::None),
+            runs_dlapgf,
+            participants,
+        }
     }
 
-    /// Replaces a round's queues. Blocks that have been leased meanwhile are passed over in their turn.
-    pub(crate) fn on_shares(&mut self, job_id: JobId, shares: Shares) {
-        let Some(round) = self.rounds.get_mut(&job_id) else { return };
-        let Some(placer) = &mut round.placer else { return };
-        let old = std::mem::take(&mut placer.queues);
-        let queues = &mut placer.queues;
-        (queues.loose, queues.migrations) = (old.loose, old.migrations + shares.migrations);
-        queues.loose.extend(shares.loose.iter());
-        for (id, speed, ranges) in shares.queues {
-            ranges.iter().for_each(|&range| queues.loose.remove(range));
+    /// Replaces the queues. Blocks that have been leased since the snapshot are skipped in their turn.
+    /// `free` blocks are free now, and `online` looks up a device that is still online.
+    pub fn apply<'a>(
+        &mut self,
+        plan: QueuePlan,
+        free: u64,
+        online: impl Fn(DeviceId) -> Option<&'a Device>,
+    ) {
+        let old = std::mem::take(&mut self.queues);
+        let queues = &mut self.queues;
+        queues.migrations = old.migrations + plan.migrations;
+        queues.unqueued = old.unqueued;
+        queues.unqueued.extend(plan.unqueued.iter());
+        for (id, speed, ranges) in plan.queues {
+            ranges.iter().for_each(|&range| queues.unqueued.remove(range));
             queues.change(id, |queue| {
-                queue.rate = self.devices.get(&id).and_then(|it| it.rate(job_id)).unwrap_or(speed);
+                queue.rate = online(id).and_then(|it| it.rate(self.job_id)).unwrap_or(speed);
                 ranges.into_iter().for_each(|range| queue.push_back(range));
             });
-            if !self.devices.contains_key(&id) {
+            if online(id).is_none() {
                 queues.dissolve(id);
             }
         }
-        let is_warm = 2 * queues.loose.len() < round.free.len();
-        let is_by_cache = matches!(&placer.policy, Policy::Loop { tasks, placement: Placement::Cached, .. } if !tasks.inputs.is_empty() && !tasks.share_slices);
-        if is_warm && is_by_cache && !placer.is_ready {
-            placer.delay_scheduling = DelayScheduling::Due;
+        let is_mostly_cached = 2 * queues.unqueued.len() < free;
+        if let Policy::Loop { bundles, placement: Placement::Cached, .. } = &self.policy
+            && !self.is_ready
+            && is_mostly_cached
+            && self.has_slices()
+            && !bundles.share_slices
+        {
+            self.delay = Delay::Pending;
         }
-        (placer.is_ready, placer.is_asking) = (true, false);
-        self.to_offer.insert(job_id);
+        self.is_ready = true;
+        self.is_planning = false;
     }
+}
+
+/// The devices that get a queue, each with its cached slices. If there are too many, those with a
+/// known cache are preferred, and then the fastest.
+fn best_devices<'a>(
+    devices: Vec<&'a Device>,
+    inventories: &CacheInventories,
+    bundles: &Bundles,
+) -> Vec<(&'a Device, CachedSlices)> {
+    let mut best: Vec<_> =
+        devices.into_iter().map(|it| (it, inventories.of(it.id.host, bundles))).collect();
+    if best.len() > MAX_QUEUES {
+        best.sort_by_key(|(device, cached)| {
+            Reverse((cached.iter().any(Option::is_some), device.telemetry.relative_speed.to_bits()))
+        });
+        best.truncate(MAX_QUEUES);
+        best.sort_by_key(|(device, _)| device.id);
+    }
+    best
 }

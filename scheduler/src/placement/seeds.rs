@@ -1,27 +1,29 @@
-//! The seed balancers that move queued tasks. Hosts are ranked from 0, and a load is a count of tasks.
+//! The seed balancers, which move a spawning job's queued items. Hosts are ranked from 0, and a
+//! load is a count of items.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use idlegrid_api::spec::Layout;
 use idlegrid_common::SplitMix64;
 
-/// Spray begins at this many times the average load and the slack.
+/// A host sprays once its load is `SPRAY_FACTOR` times the sum of the average load and
+/// `SPRAY_SLACK`.
 const SPRAY_FACTOR: f64 = 1.2;
 const SPRAY_SLACK: f64 = 10.0;
 
-/// So many tasks go from the back of one queue to the back of another.
+/// A move of items from the back of one queue to the back of another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Shift {
     pub from: usize,
     pub to: usize,
-    pub tasks: u64,
+    pub items: u64,
 }
 
 pub(crate) fn neighbours(layout: Layout, rank: usize, hosts: usize) -> BTreeSet<usize> {
     let around = |reach: usize| {
         (1..=reach).flat_map(move |by| [rank + by, rank + hosts - by % hosts]).map(|at| at % hosts)
     };
-    let tiling = |digits: u32| {
+    let mesh = |digits: u32| {
         let base = (1..).find(|base: &usize| base.pow(digits) >= hosts).unwrap_or(1);
         let along = move |step: usize| {
             let digit = rank / step % base;
@@ -32,8 +34,8 @@ pub(crate) fn neighbours(layout: Layout, rank: usize, hosts: usize) -> BTreeSet<
     let mut ranks: BTreeSet<_> = match layout {
         Layout::Ring => around(1).collect(),
         Layout::Dense => around(((hosts as f64).sqrt() / 2.0).ceil() as usize).collect(),
-        Layout::Mesh2d => tiling(2).collect(),
-        Layout::Mesh3d => tiling(3).collect(),
+        Layout::Mesh2d => mesh(2).collect(),
+        Layout::Mesh3d => mesh(3).collect(),
     };
     ranks.retain(|&other| other != rank && other < hosts);
     ranks
@@ -48,15 +50,16 @@ pub(crate) fn level(layout: Layout, loads: &mut [u64]) -> Vec<Shift> {
         let level = 1 + all / (1 + near.len() as u64);
         near.sort_by_key(|&at| loads[at]);
         for to in near.into_iter().take(if loads[from] > level + 1 { usize::MAX } else { 0 }) {
-            let tasks = (loads[from] - level).min(level.saturating_sub(loads[to]));
-            (loads[from], loads[to]) = (loads[from] - tasks, loads[to] + tasks);
-            shifts.extend((tasks > 0).then_some(Shift { from, to, tasks }));
+            let items = (loads[from] - level).min(level.saturating_sub(loads[to]));
+            loads[from] -= items;
+            loads[to] += items;
+            shifts.extend((items > 0).then_some(Shift { from, to, items }));
         }
     }
     shifts
 }
 
-/// Each host that is far above the average sends all that it has over that to random others.
+/// Each host that is far above the average load sends its excess to random others.
 pub(crate) fn spray(loads: &mut [u64], random: &mut SplitMix64) -> Vec<Shift> {
     let average = loads.iter().sum::<u64>() as f64 / loads.len() as f64;
     let mut shifts = Vec::new();
@@ -69,9 +72,10 @@ pub(crate) fn spray(loads: &mut [u64], random: &mut SplitMix64) -> Vec<Shift> {
             let other = random.pick(loads.len() - 1);
             *counts.entry(other + usize::from(other >= from)).or_default() += 1;
         }
-        for (to, tasks) in counts {
-            (loads[from], loads[to]) = (loads[from] - tasks, loads[to] + tasks);
-            shifts.push(Shift { from, to, tasks });
+        for (to, items) in counts {
+            loads[from] -= items;
+            loads[to] += items;
+            shifts.push(Shift { from, to, items });
         }
     }
     shifts

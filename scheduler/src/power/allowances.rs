@@ -1,4 +1,5 @@
-//! Maps the caps onto devices: the most efficient get all that they draw, and one at each level the rest.
+//! Divides the caps among devices. The most efficient get all that they draw, and one under each
+//! cap gets the remainder.
 
 use std::collections::BTreeSet;
 
@@ -6,46 +7,50 @@ use idlegrid_common::SiteId;
 use idlegrid_common::protocol::WINDOW;
 
 use super::caps::Room;
-use super::model::{Unit, in_order};
+use super::model::{Unit, by_efficiency};
 
-/// A device is not worth loading for less of its time than this, unless no other works.
+/// A device is not worth loading for a lower duty than this, unless no other device works.
 pub(super) const LEAST_DUTY: f64 = 0.02;
-/// A device whose launches may be long gets a part only if this share of a cap would go unused.
+/// A device whose launches may be long gets a partial duty only if this share of a cap would
+/// otherwise go unused.
 const UNUSED: f64 = 0.1;
-/// A device that gets a part leaves this share of the cap, for a launch that is longer than any yet.
+/// A device with a partial duty leaves this share of the cap unused, in case of a launch that is
+/// longer than any yet.
 const HEADROOM: f64 = 1e-3;
 const ROUNDING: f64 = 1e-9;
 
 /// What a device may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Allowance {
-    /// The share of its time.
+pub(super) struct Allowance {
+    /// The share of its time that it may work.
     pub duty: f64,
-    /// What that is counted as, with its host's staying awake if it pays for that.
+    /// The watts that are counted against the caps, including `awake_watts`.
     pub watts: f64,
+    /// The watts that keep its host awake, if it is the device that pays for those.
     pub awake_watts: f64,
 }
 
-/// How a device can be held back.
+/// Converts between a device's duty and the watts that it may draw over a window.
 #[derive(Clone, Copy)]
 pub(super) struct Throttle {
     pub watts: f64,
-    /// The seconds of its longest launch; `None` if its agent follows no duty.
+    /// The seconds of its longest launch; `None` if it follows no duty.
     pub launch: Option<f64>,
 }
 
 impl Throttle {
-    /// A window can hold one launch more than its share of them.
+    /// The share of a window that one launch takes. A window can hold one launch more than the duty
+    /// allows.
     fn burst(self) -> f64 {
         self.launch.map_or(1.0, |launch| (launch / WINDOW.as_secs_f64()).min(1.0))
     }
 
-    /// The least that a duty needs.
+    /// The smallest allowance that permits a duty.
     pub fn for_duty(self, duty: f64, awake_watts: f64) -> Allowance {
         self.within(awake_watts + self.watts * (duty + (1.0 - duty) * self.burst()), awake_watts)
     }
 
-    /// The most that fits into so many watts, of which it pays `awake_watts` for its host.
+    /// The largest allowance within `room` watts, of which `awake_watts` go to keep the host awake.
     pub fn within(self, room: f64, awake_watts: f64) -> Allowance {
         let share = (room - awake_watts) / self.watts;
         if share >= 1.0 - ROUNDING {
@@ -61,23 +66,23 @@ impl Throttle {
 
 /// A device that some job wants.
 #[derive(Clone, Copy)]
-pub(super) struct Seat {
+pub(super) struct Consumer {
     pub unit: Unit,
     pub site: Option<SiteId>,
     pub throttle: Throttle,
-    /// Whether its launches are known to be short, so that it can keep to a part of its time.
-    pub is_sure: bool,
+    /// Whether its launches are known to be short, so that it can keep to a partial duty.
+    pub has_short_launches: bool,
 }
 
-/// Each seat's allowance, out of what is `free` of the `whole` caps.
-pub(super) fn grant(seats: &[Seat], free: &Room, whole: &Room) -> Vec<Allowance> {
-    let order = in_order(&seats.iter().map(|seat| seat.unit).collect::<Vec<_>>());
+/// Each consumer's allowance, out of the `free` part of the `whole` caps.
+pub(super) fn allocate(consumers: &[Consumer], free: &Room, whole: &Room) -> Vec<Allowance> {
+    let order = by_efficiency(&consumers.iter().map(|consumer| consumer.unit).collect::<Vec<_>>());
     let mut room = free.clone();
     let mut awake = BTreeSet::new();
-    let mut allowances = vec![Allowance::default(); seats.len()];
-    for pass in [Pass::Sure, Pass::Unsure, Pass::Any] {
+    let mut allowances = vec![Allowance::default(); consumers.len()];
+    for pass in [Pass::Safe, Pass::LongLaunches, Pass::LastResort] {
         for &(at, _) in &order {
-            let Seat { unit, site, throttle, is_sure } = seats[at];
+            let Consumer { unit, site, throttle, has_short_launches } = consumers[at];
             let left = room.left(site);
             let cap = whole.left(site);
             if allowances[at].duty > 0.0 || left <= ROUNDING {
@@ -89,9 +94,9 @@ pub(super) fn grant(seats: &[Seat], free: &Room, whole: &Room) -> Vec<Allowance>
                 allowance.duty = throttle.within(left - HEADROOM * cap, awake_watts).duty;
             }
             let is_taken = match pass {
-                Pass::Sure => allowance.duty >= if is_sure { LEAST_DUTY } else { 1.0 },
-                Pass::Unsure => allowance.duty >= LEAST_DUTY && left > UNUSED * cap,
-                Pass::Any => {
+                Pass::Safe => allowance.duty >= if has_short_launches { LEAST_DUTY } else { 1.0 },
+                Pass::LongLaunches => allowance.duty >= LEAST_DUTY && left > UNUSED * cap,
+                Pass::LastResort => {
                     // The cap is too low for even one launch in a window, and holds only over a longer time.
                     let launch = throttle.launch.map(|_| 0.0);
                     allowance = Throttle { launch, ..throttle }.within(left, awake_watts);
@@ -108,9 +113,13 @@ pub(super) fn grant(seats: &[Seat], free: &Room, whole: &Room) -> Vec<Allowance>
     allowances
 }
 
+/// The passes over the consumers, in order.
 #[derive(Clone, Copy)]
 enum Pass {
-    Sure,
-    Unsure,
-    Any,
+    /// Full duties, and partial ones for devices with short launches.
+    Safe,
+    /// Partial duties for other devices, if much of a cap is still unused.
+    LongLaunches,
+    /// Any duty at all, under a cap that no device has got any of.
+    LastResort,
 }

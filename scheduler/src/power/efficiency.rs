@@ -1,56 +1,62 @@
-//! How much of one round each device does for a joule.
+//! How much of one job each device does for a joule.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use idlegrid_common::DeviceId;
 
-use crate::record::Effort;
-use crate::telemetry::median;
+use crate::fleet::Effort;
+use crate::stats::median;
 
-/// Far longer than a rate's, since devices that differ by a few percent are to be told apart.
+/// The half-life of a measurement. It is far longer than for a rate, since devices that differ by a
+/// few percent must be told apart.
 const HALF_LIFE: Effort = Effort { blocks: 4096.0, seconds: 120.0 };
-/// A device's cost is in doubt by the first of these over the root of its blocks, as times vary, and by the second
-/// over their number, as a few blocks may all be heavy;
-const DOUBTS: (f64, f64) = (0.5, 12.0);
-/// unless the round has fewer blocks than this for each device, and so too few to try them all.
+/// The uncertainty of a device's cost after `n` blocks is `NOISE / sqrt(n) + SKEW / n`. Times vary,
+/// and a few blocks may all be heavy.
+const NOISE: f64 = 0.5;
+const SKEW: f64 = 12.0;
+/// The uncertainty is scaled down if the job has fewer blocks than this for each device, which is
+/// too few to try them all.
 const BLOCKS_TO_TRY: f64 = 200.0;
 /// A device that is being tried goes on until it has done this many times the blocks that it had.
 const TRIAL_GROWTH: f64 = 2.5;
-/// After so many blocks, little that it reports is news, and its longest launch is taken to have been seen.
-pub(super) const SURE: f64 = 32.0;
+/// After this many blocks a device is well measured: a report no longer triggers a plan, and its
+/// longest launch is taken to have been seen.
+pub(super) const WELL_MEASURED: f64 = 32.0;
 
 #[derive(Default)]
-pub(crate) struct Yields {
-    /// Each with the watts that it drew.
+pub(super) struct Efficiency {
+    /// Each device's effort, and the watts that it drew.
     efforts: BTreeMap<DeviceId, (Effort, f64)>,
-    /// The time that all of them have given.
+    /// The seconds that all devices together have given.
     seconds: f64,
 }
 
-/// What is believed of a device on a round.
+/// What is believed of a device on a job.
 #[derive(Clone, Copy)]
 pub(super) struct Estimate {
-    /// Blocks a second, without rests.
+    /// Blocks a second, at full duty.
     pub rate: f64,
-    /// How many times as fast it might yet prove. Ranking by that has each device tried until it is known to be
-    /// among the best, or not.
-    pub hope: f64,
-    /// The same while it works, so that its trial is not broken into many short ones.
-    pub hope_at_work: f64,
+    /// How many times as fast it might yet prove. Ranking by the optimistic rate has each device
+    /// tried until it is known whether it is among the best.
+    pub optimism: f64,
+    /// The optimism while it is working. It is higher, so that a trial is not broken into many
+    /// short ones.
+    pub optimism_at_work: f64,
 }
 
-impl Yields {
-    /// Returns whether little was known of the device.
+impl Efficiency {
+    /// Records an effort. Returns whether the device was not yet well measured.
     pub fn measure(&mut self, id: DeviceId, effort: Effort, watts: f64) -> bool {
         let known = self.efforts.entry(id).or_default();
-        let is_news = known.0.blocks < SURE;
+        let was_little_known = known.0.blocks < WELL_MEASURED;
         known.0.fade_into(effort, HALF_LIFE);
-        (known.1, self.seconds) = (watts, self.seconds + effort.seconds);
-        is_news
+        known.1 = watts;
+        self.seconds += effort.seconds;
+        was_little_known
     }
 
-    /// The time that devices have given, as far as that is possible in a round of this age.
+    /// The seconds that devices have given, up to what is possible in a job of this age.
     pub(super) fn seconds(&self, age: Duration) -> f64 {
         self.seconds.min(age.as_secs_f64() * self.efforts.len() as f64)
     }
@@ -67,13 +73,14 @@ impl Yields {
     /// `guess` is the rate to believe until it has reported.
     pub(super) fn estimate(&self, id: DeviceId, guess: f64, blocks_for_each: f64) -> Estimate {
         let effort = self.efforts.get(&id).map(|known| known.0).unwrap_or_default();
-        let doubt = |blocks: f64| DOUBTS.0 / blocks.sqrt() + DOUBTS.1 / blocks;
-        let hope =
-            |blocks: f64| 1.0 + doubt(blocks + 1.0) * (blocks_for_each / BLOCKS_TO_TRY).min(1.0);
+        let uncertainty = |blocks: f64| NOISE / blocks.sqrt() + SKEW / blocks;
+        let optimism = |blocks: f64| {
+            1.0 + uncertainty(blocks + 1.0) * (blocks_for_each / BLOCKS_TO_TRY).min(1.0)
+        };
         Estimate {
             rate: effort.rate().unwrap_or(guess),
-            hope: hope(effort.blocks),
-            hope_at_work: hope(effort.blocks / TRIAL_GROWTH),
+            optimism: optimism(effort.blocks),
+            optimism_at_work: optimism(effort.blocks / TRIAL_GROWTH),
         }
     }
 }

@@ -11,7 +11,7 @@ const DAYS: u64 = 7;
 pub(super) struct LoadForecast {
     /// By the hours since the scheduler's start.
     hours: BTreeMap<u64, Hour>,
-    /// Up to when devices have been counted, and how many there have been since.
+    /// The time up to which devices have been counted, and how many have been online since.
     counted: (Duration, u64),
 }
 
@@ -28,7 +28,7 @@ fn hour_of(time: Duration) -> u64 {
 }
 
 impl LoadForecast {
-    /// There are so many devices from now on.
+    /// Notes that `devices` are online from now on.
     pub fn count(&mut self, now: Duration, devices: u64) {
         let (since, before) = std::mem::replace(&mut self.counted, (now, devices));
         let oldest = hour_of(now).saturating_sub(DAYS * DAY_HOURS);
@@ -42,7 +42,7 @@ impl LoadForecast {
         }
     }
 
-    /// A job has ended that took so many seconds of devices' time.
+    /// Notes the end of a job that took `seconds` of device time.
     pub fn on_job(&mut self, now: Duration, seconds: f64) {
         let devices = self.counted.1.max(1) as f64;
         self.hours.entry(hour_of(now)).or_default().load += seconds / devices / HOUR as f64;
@@ -57,8 +57,9 @@ impl LoadForecast {
         (count > 0.0).then(|| sum / count)
     }
 
-    /// The share of the fleet to use now for a job that needs `current`. It is more if the grid has been busy, or
-    /// usually is in the coming hour, so that the job is out of the way by then.
+    /// The share of the fleet to use now, for a job that needs the share `current`. It is more if
+    /// the grid has been busy, or usually is in the coming hour, so that the job is out of the way
+    /// by then.
     pub fn load(&self, now: Duration, current: f64) -> f64 {
         let load_of = |hour| self.hours.get(&hour).map_or(0.0, |hour| hour.load);
         let gone = (now.as_secs() % HOUR) as f64 / HOUR as f64;

@@ -1,19 +1,27 @@
-//! Whether a device works at all: the power budget. It is off unless there is a cap or a deadline.
+//! The power budget, which decides whether a device works at all. It is off unless there is a cap or
+//! a deadline.
 //!
-//! A `plan` posts each device an allowance under the caps, and perhaps a deadline to work for. `duties` carries
-//! that out as devices call, within the `reservations` that others still hold.
+//! From time to time [`Power::plan`] gives each device an allowance under the caps, and perhaps a job
+//! with a deadline to work for. It learns about the jobs through [`Demand`]. `duties` carries the plan
+//! out as devices call, within the `reservations` that other devices still hold.
+//!
+//! A *duty* is the share of its time that a device works. A job is *paced* while it keeps to the
+//! devices that the plan has chosen for its deadline. Otherwise it runs *flat out*.
 
+mod allowances;
 mod caps;
 mod deadlines;
+mod device_state;
 mod duties;
-mod grants;
+mod efficiency;
 mod load_forecast;
 mod model;
 mod plan;
+mod planner;
 mod reservations;
 mod selection;
-mod survey;
-mod yields;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -21,208 +29,198 @@ use std::time::Duration;
 use idlegrid_api::Prospect;
 use idlegrid_common::{DeviceId, HostId, JobId, SiteId};
 
-pub use self::caps::{Caps, Room, Steps, least as least_cap};
+pub use self::caps::{Caps, Room, Steps, least_cap};
 pub use self::deadlines::Due;
-pub(crate) use self::duties::Supply;
-use self::grants::Allowance;
+use self::device_state::DeviceState;
+pub use self::device_state::Spared;
+use self::efficiency::Efficiency;
 use self::load_forecast::LoadForecast;
 pub use self::model::{Unit, least_energy};
+pub(crate) use self::plan::Demand;
 use self::reservations::Reservations;
-use self::selection::Verdict;
-pub(crate) use self::yields::Yields;
-use crate::Scheduler;
+use self::selection::Pacing;
 
-/// A plan is made this often, and this soon after news;
+/// A plan is made this often.
 const PLAN_EVERY: Duration = Duration::from_secs(1);
+/// After a change, a plan is made at once, but no sooner than this after the last.
 const PLAN_SOONEST: Duration = Duration::from_millis(50);
-/// but on a large fleet only once in this time for each device.
+/// On a large fleet, plans are at least this far apart for each device.
 const PLAN_SPACING: Duration = Duration::from_micros(200);
+
+/// The time and the size of the fleet, which together decide when the next plan may be made.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub now: Duration,
+    /// The devices online, not counting one that is joining, calling or leaving.
+    pub devices: u64,
+}
+
+impl Moment {
+    fn plan_spacing(self, least: Duration) -> Duration {
+        least.max(PLAN_SPACING.saturating_mul(self.devices.try_into().unwrap_or(u32::MAX)))
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Power {
+    /// How long before a cap falls devices are told of it.
+    notice: Duration,
     caps: Caps,
     sites: BTreeMap<HostId, SiteId>,
-    /// The deadlines of open rounds, the earliest first.
-    dues: BTreeSet<(Due, JobId)>,
-    verdicts: BTreeMap<JobId, Verdict>,
+    jobs: BTreeMap<JobId, JobPower>,
+    /// The deadlines of open jobs, earliest first.
+    deadlines: BTreeSet<(Due, JobId)>,
+    /// What the latest plan made of each deadline.
+    pacings: BTreeMap<JobId, Pacing>,
+    /// The online devices that have been planned for. It empties while the budget is off.
+    devices: BTreeMap<DeviceId, DeviceState>,
     reservations: Reservations,
     load_forecast: LoadForecast,
-    /// Each device's joules for a block of its latest job, over the median's. It is where the next job starts.
+    /// Each device's joules for a block of its latest job, over the median device's. It is the first
+    /// guess for the next job.
     relative_costs: BTreeMap<DeviceId, f64>,
-    /// Until then, devices may be drawing on the word of the server's last run.
-    quiet_until: Duration,
-    /// The watts that the plan comes to.
+    /// After a restart, devices may draw power until this time on the permits of the last run.
+    old_permits_end: Duration,
+    /// The watts that the plan adds up to.
     budget: f64,
     planned_at: Option<Duration>,
-    pub plan_at: Option<Duration>,
+    next_plan: Option<Duration>,
+}
+
+/// What is kept for each open job, whether or not the budget is on.
+struct JobPower {
+    opened_at: Duration,
+    due: Option<Due>,
+    efficiency: Efficiency,
 }
 
 impl Power {
-    fn is_on(&self) -> bool {
-        !self.caps.is_empty() || !self.dues.is_empty()
+    pub fn new(heartbeat: Duration) -> Self {
+        Self { notice: 2 * heartbeat, ..Self::default() }
     }
 
-    fn site(&self, host: HostId) -> Option<SiteId> {
+    fn is_on(&self) -> bool {
+        !self.caps.is_empty() || !self.deadlines.is_empty()
+    }
+
+    fn device(&self, id: DeviceId) -> &DeviceState {
+        self.devices.get(&id).unwrap_or(&DeviceState::UNPLANNED)
+    }
+
+    pub fn caps(&self) -> &Caps {
+        &self.caps
+    }
+
+    pub fn site(&self, host: HostId) -> Option<SiteId> {
         self.sites.get(&host).copied()
     }
-}
 
-/// A device's part in the plan.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Posting {
-    /// `None` if no job wanted it, or it was silent, or it has come since.
-    allowance: Option<Allowance>,
-    /// The job with a deadline that it works for.
-    round: Option<JobId>,
-    /// The share of its time that jobs want, and whether one of them runs flat out.
-    duty: f64,
-    is_hurried: bool,
-    stands_by: bool,
-    /// If there is work for it, the seconds that a block should take it; 0 if nobody can tell.
-    block_time: Option<f64>,
-}
-
-/// Why the budget leaves a device idle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spared {
-    /// More efficient devices take up a cap.
-    ByCap,
-    /// More efficient devices are enough for the deadlines.
-    ToSaveEnergy,
-}
-
-impl Posting {
-    pub fn spared(&self) -> Option<Spared> {
-        match self.allowance?.duty {
-            0.0 => Some(Spared::ByCap),
-            _ => (self.duty == 0.0).then_some(Spared::ToSaveEnergy),
-        }
-    }
-}
-
-impl Scheduler {
-    /// The watts that devices are planned to draw, while there is a cap or a deadline.
-    pub fn power_budget(&self) -> Option<f64> {
-        self.power.is_on().then_some(self.power.budget)
+    /// The watts that devices are planned to draw, while the budget is on.
+    pub fn budget(&self) -> Option<f64> {
+        self.is_on().then_some(self.budget)
     }
 
-    /// The site that a host was last said to be in.
-    pub fn site(&self, host: HostId) -> Option<SiteId> {
-        self.power.site(host)
-    }
-
-    /// How an open round stands to its deadline.
     pub fn prospect(&self, job_id: JobId) -> Prospect {
-        self.power.verdicts.get(&job_id).map(|verdict| verdict.prospect).unwrap_or_default()
+        self.pacings.get(&job_id).map(|pacing| pacing.prospect).unwrap_or_default()
+    }
+
+    /// Whether a job keeps to the devices that are chosen for it. A job with a new deadline does so
+    /// until it has been planned.
+    pub fn is_paced(&self, job_id: JobId) -> bool {
+        self.pacings.get(&job_id).is_some_and(|pacing| pacing.is_paced)
     }
 
     /// Whether some job wants devices, and the caps leave room for none.
     pub fn is_capped_out(&self) -> bool {
-        let mut wanted =
-            self.devices.values().filter_map(|it| it.power.posting.allowance).peekable();
-        !self.power.caps.is_empty()
-            && self.power.budget == 0.0
+        let mut wanted = self.devices.values().filter_map(|it| it.plan.allowance).peekable();
+        !self.caps.is_empty()
+            && self.budget == 0.0
             && wanted.peek().is_some()
-            && wanted.all(|it| it.duty == 0.0)
+            && wanted.all(|allowance| allowance.duty == 0.0)
     }
 
-    /// Whether a round keeps to the devices that are posted to it. A new one does until it has been planned.
-    pub(crate) fn is_paced(&self, job_id: JobId) -> bool {
-        self.power.verdicts.get(&job_id).is_some_and(|verdict| verdict.is_paced)
-    }
-
-    /// How long before a cap falls devices are told.
-    fn notice(&self) -> Duration {
-        2 * self.timing.heartbeat
-    }
-
-    /// Those of the latest [`Event::Capped`](crate::Event::Capped).
-    pub fn caps(&self) -> &Caps {
-        &self.power.caps
-    }
-
-    pub(crate) fn on_caps(&mut self, caps: Caps) {
-        if self.power.caps != caps {
-            self.power.caps = caps;
-            self.power.plan_at = Some(self.now);
+    pub fn set_caps(&mut self, caps: Caps, now: Duration) {
+        if self.caps != caps {
+            self.caps = caps;
+            self.next_plan = Some(now);
         }
     }
 
-    pub(crate) fn on_site(&mut self, host: HostId, site: Option<SiteId>) {
+    pub fn set_site(&mut self, host: HostId, site: Option<SiteId>, moment: Moment) {
         match site {
-            Some(site) => self.power.sites.insert(host, site),
-            None => self.power.sites.remove(&host),
+            Some(site) => self.sites.insert(host, site),
+            None => self.sites.remove(&host),
         };
-        self.replan_soon();
+        self.replan_soon(moment);
     }
 
-    pub(crate) fn on_resumed(&mut self) {
-        self.power.quiet_until = self.now + self.notice();
+    /// The server has restarted, and devices may still hold permits that it knows nothing of.
+    pub fn on_restart(&mut self, now: Duration) {
+        self.old_permits_end = now + self.notice;
     }
 
-    pub(crate) fn set_due(&mut self, job_id: JobId, due: Option<Due>) {
-        let Some(round) = self.rounds.get_mut(&job_id) else { return };
-        if let Some(old) = std::mem::replace(&mut round.due, due) {
-            self.power.dues.remove(&(old, job_id));
-            self.power.verdicts.remove(&job_id);
-            self.power.plan_at = Some(self.now);
+    pub fn open_job(&mut self, job_id: JobId, now: Duration) {
+        let job = JobPower { opened_at: now, due: None, efficiency: Efficiency::default() };
+        self.jobs.insert(job_id, job);
+    }
+
+    pub fn set_deadline(&mut self, job_id: JobId, due: Option<Due>, moment: Moment) {
+        let Some(job) = self.jobs.get_mut(&job_id) else { return };
+        if let Some(old) = std::mem::replace(&mut job.due, due) {
+            self.deadlines.remove(&(old, job_id));
+            self.pacings.remove(&job_id);
+            self.next_plan = Some(moment.now);
         }
         if let Some(due) = due {
-            self.power.dues.insert((due, job_id));
-            self.power
-                .verdicts
-                .insert(job_id, Verdict { prospect: Prospect::Unknown, is_paced: true });
+            self.deadlines.insert((due, job_id));
+            self.pacings.insert(job_id, Pacing { prospect: Prospect::Unknown, is_paced: true });
         }
-        self.replan_soon();
+        self.replan_soon(moment);
     }
 
-    /// Keeps what a round that is about to be closed has shown.
-    pub(crate) fn retire(&mut self, job_id: JobId) {
-        self.set_due(job_id, None);
-        let Some(round) = self.rounds.get(&job_id) else { return };
-        let yields = &round.yields;
-        self.power.load_forecast.on_job(self.now, yields.seconds(self.now - round.opened_at));
-        if let Some(usual) = yields.usual_cost() {
-            self.power.relative_costs.extend(yields.costs().map(|(id, cost)| (id, cost / usual)));
-        }
-    }
-
-    /// A device has come or gone.
-    pub(crate) fn on_fleet_change(&mut self, online: u64) {
-        self.power.load_forecast.count(self.now, online);
-        self.replan_soon();
-    }
-
-    pub(crate) fn replan_soon(&mut self) {
-        self.replan_by(self.now);
-    }
-
-    fn replan_by(&mut self, time: Duration) {
-        if self.power.is_on() {
-            let soonest = self
-                .power
-                .planned_at
-                .map_or(self.now, |last| last + self.plan_spacing(PLAN_SOONEST))
-                .max(time);
-            self.power.plan_at = Some(self.power.plan_at.map_or(soonest, |due| due.min(soonest)));
+    /// Forgets a job, but keeps what it has shown about the grid's load and the devices' efficiency.
+    pub fn close_job(&mut self, job_id: JobId, moment: Moment) {
+        self.set_deadline(job_id, None, moment);
+        let Some(JobPower { opened_at, efficiency, .. }) = self.jobs.remove(&job_id) else {
+            return;
+        };
+        self.load_forecast.on_job(moment.now, efficiency.seconds(moment.now - opened_at));
+        if let Some(usual) = efficiency.usual_cost() {
+            self.relative_costs.extend(efficiency.costs().map(|(id, cost)| (id, cost / usual)));
         }
     }
 
-    /// Makes a plan if one is due, and returns whether it did.
-    pub(crate) fn plan_power_if_due(&mut self) -> bool {
-        if self.power.plan_at.take_if(|due| *due <= self.now).is_none() {
-            return false;
-        }
-        self.power.planned_at = Some(self.now);
-        self.power.load_forecast.count(self.now, self.devices.len() as u64);
-        if self.power.is_on() && !self.rounds.is_empty() && !self.devices.is_empty() {
-            self.power.plan_at = Some(self.now + self.plan_spacing(PLAN_EVERY));
-        }
-        self.plan_power();
-        true
+    pub fn on_join(&mut self, moment: Moment) {
+        self.load_forecast.count(moment.now, moment.devices + 1);
+        self.replan_soon(moment);
     }
 
-    fn plan_spacing(&self, least: Duration) -> Duration {
-        least.max(PLAN_SPACING.saturating_mul(self.devices.len().try_into().unwrap_or(u32::MAX)))
+    /// Forgets a device. Its reservation stays until that runs out.
+    pub fn on_leave(&mut self, id: DeviceId, moment: Moment) {
+        self.devices.remove(&id);
+        self.load_forecast.count(moment.now, moment.devices);
+        self.replan_soon(moment);
+    }
+
+    pub fn next_plan(&self) -> Option<Duration> {
+        self.next_plan
+    }
+
+    pub fn is_plan_due(&self, now: Duration) -> bool {
+        self.next_plan.is_some_and(|due| due <= now)
+    }
+
+    /// Asks for a plan as soon as the spacing of plans allows.
+    pub fn replan_soon(&mut self, moment: Moment) {
+        self.replan_at(moment.now, moment);
+    }
+
+    /// Asks for a plan at `time`, or as soon after that as the spacing of plans allows.
+    fn replan_at(&mut self, time: Duration, moment: Moment) {
+        if self.is_on() {
+            let after_last = self.planned_at.map(|last| last + moment.plan_spacing(PLAN_SOONEST));
+            let time = after_last.unwrap_or(moment.now).max(time);
+            self.next_plan = Some(self.next_plan.map_or(time, |due| due.min(time)));
+        }
     }
 }

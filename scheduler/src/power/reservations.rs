@@ -1,5 +1,6 @@
-//! What devices have been told that they may draw. A plan is only a wish: a device gets its watts once those
-//! that had them before have heard, or their word has run out.
+//! The watts that devices have been told that they may draw. A plan is only an intention: a device
+//! gets its watts once their previous holders have been told to stop, or their permits have run
+//! out.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,14 +12,14 @@ use super::caps::Room;
 #[derive(Default)]
 pub(super) struct Reservations {
     by_device: BTreeMap<DeviceId, Reservation>,
-    /// The caps, less all of those.
+    /// The caps, less all reservations.
     room: Room,
 }
 
 #[derive(Default)]
 struct Reservation {
     site: Option<SiteId>,
-    /// Watts that it may be drawing, each until a time. The greatest counts.
+    /// Amounts of watts that the device may be drawing, each with its end. The greatest counts.
     parts: Vec<(f64, Duration)>,
 }
 
@@ -29,7 +30,8 @@ impl Reservation {
 }
 
 impl Reservations {
-    /// Lets go of what has run out, and counts the rest against these caps. Returns when more runs out.
+    /// Drops the reservations that have run out, and counts the rest against `caps`. Returns when
+    /// the next one runs out.
     pub fn recount(&mut self, caps: Room, now: Duration) -> Option<Duration> {
         self.room = caps;
         self.by_device.retain(|_, reservation| {
@@ -40,19 +42,22 @@ impl Reservations {
         self.by_device.values().flat_map(|reservation| &reservation.parts).map(|part| part.1).min()
     }
 
-    /// The most that a device can be told now. What it has, it may keep.
+    /// The most watts that a device can be permitted now. That includes what it has reserved
+    /// already.
     pub fn room_for(&self, id: DeviceId, site: Option<SiteId>) -> f64 {
         let own = self.by_device.get(&id).filter(|reservation| reservation.site == site);
         own.map_or(0.0, Reservation::watts) + self.room.left(site).max(0.0)
     }
 
-    /// What a device was told before ends at `heard`, and it may now draw `watts` until `until`.
+    /// Lets a device draw `watts` until `until`. Its earlier permits end at `heard`, when it has
+    /// acted on this one.
     pub fn renew(
         &mut self,
         id: DeviceId,
         site: Option<SiteId>,
         heard: Duration,
-        (watts, until): (f64, Duration),
+        watts: f64,
+        until: Duration,
     ) {
         let reservation = self.by_device.entry(id).or_default();
         self.room.take(reservation.site, -reservation.watts());

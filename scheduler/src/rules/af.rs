@@ -6,7 +6,7 @@ use idlegrid_common::DeviceId;
 use idlegrid_common::protocol::Paces;
 
 use super::{Ask, ChunkRule, ceil};
-use crate::record::sane_rate;
+use crate::stats::sane_rate;
 
 #[derive(Default)]
 pub(super) struct Af {

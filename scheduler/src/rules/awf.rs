@@ -1,6 +1,7 @@
 //! Adaptive weighted factoring: weights are measured, and a later chunk counts for more.
 //!
-//! AWF-B fixes the weights and what is left at the start of each batch; AWF-C reads both each time.
+//! AWF-B reads the weights and the remaining blocks at the start of each batch. AWF-C reads both at
+//! every request.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use idlegrid_common::DeviceId;
 use super::batch::Batch;
 use super::fac2::half_share;
 use super::{Ask, ChunkRule, ceil};
-use crate::record::sane_rate;
+use crate::stats::sane_rate;
 
 #[derive(Default)]
 pub(super) struct Awf {

@@ -1,4 +1,4 @@
-//! A batch is as many consecutive requests as there were devices at its first.
+//! A batch is a run of consecutive requests: as many as there were devices at its first request.
 
 use super::Ask;
 

@@ -3,7 +3,7 @@
 use super::replanned::Replanned;
 use super::{Ask, ChunkRule};
 
-/// Chunks for each device, when the owner gives no `k`.
+/// How many chunks each device gets, when the owner gives no `k`.
 const DEFAULT_CHUNKS: u64 = 20;
 
 pub(super) struct Css {

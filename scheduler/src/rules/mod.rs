@@ -11,6 +11,7 @@ mod fac;
 mod fac2;
 mod fsc;
 mod gss;
+mod preview;
 mod replanned;
 mod r#static;
 mod tfss;
@@ -23,30 +24,32 @@ use idlegrid_api::spec::{Rule, RuleParams};
 use idlegrid_common::protocol::Paces;
 use idlegrid_common::{DeviceId, HostId};
 
-use crate::costs::Costs;
-use crate::record::Record;
+pub(crate) use self::adaptive::{PROBE, largest_chunk};
+pub use self::preview::chunk_sizes;
+use crate::blocks::Costs;
+use crate::fleet::Record;
 
 /// What a rule may know when a device asks for work.
 pub(crate) struct Ask<'a> {
     pub worker: DeviceId,
     /// Blocks that are neither stored nor leased; at least 1.
     pub remaining: u64,
-    /// Devices that are online, the asker included.
+    /// How many online devices can run the job, the asker included.
     pub workers: u64,
-    /// How many of those a host has.
+    /// How many online devices a host has.
     pub workers_of: &'a dyn Fn(HostId) -> u64,
-    /// How the asker has done in this round.
+    /// How the asker has done on this job.
     pub record: &'a Record,
-    /// The summed rates of all devices on this round, the asker included.
+    /// The summed rates of all devices on this job, the asker included.
     pub total_rate: f64,
     /// The least time that the asker should leave between calls.
     pub call_spacing: Duration,
-    /// The most blocks whose data an untried line is trusted with.
-    pub leap: f64,
+    /// The most blocks whose data an unmeasured network link is assumed to carry quickly.
+    pub max_jump: f64,
 }
 
 pub(crate) trait ChunkRule: Send {
-    /// The size of the next chunk. The caller holds it between 1 and what remains.
+    /// The size of the next chunk. The caller clamps it between 1 and what remains.
     fn size(&mut self, ask: &Ask) -> u64;
 
     /// Where the next chunk ends, for a rule that cuts a cost map itself.
@@ -84,9 +87,7 @@ pub(crate) fn new(rule: Rule, params: &RuleParams) -> Box<dyn ChunkRule> {
     }
 }
 
-pub(crate) use adaptive::{PROBE, largest_chunk};
-
-/// Rounds up, unless it is only a float's error that lifts `size` over a whole number.
+/// Rounds up, unless only a floating-point error lifts `size` over a whole number.
 fn ceil(size: f64) -> u64 {
     (size - (size * 1e-14).min(1e-3)).ceil() as u64
 }

@@ -1,7 +1,7 @@
 //! Static chunking: one equal piece for each device that is there at the first request.
 
 use super::{Ask, ChunkRule};
-use crate::costs::Costs;
+use crate::blocks::Costs;
 
 #[derive(Default)]
 pub(super) struct Static {
@@ -31,7 +31,7 @@ impl ChunkRule for Static {
 
     fn cut(&mut self, ask: &Ask, costs: &Costs, start: u64) -> Option<u64> {
         self.plan_once(ask);
-        // After a restart what is left is no longer the whole map.
+        // After a restart the remaining blocks are no longer the whole map, so the map is not cut.
         (self.blocks == costs.blocks()).then(|| costs.next_cut(self.pieces, start))
     }
 }

@@ -7,7 +7,7 @@ use super::fac2::half_share;
 use super::{Ask, ChunkRule};
 
 pub(super) struct Wf {
-    /// Of host 1, host 2 and so on. Any other has 1.
+    /// The weights of host 1, host 2 and so on. Any other host has weight 1.
     weights: Vec<u32>,
     /// The batch's blocks, and the summed weights of the devices that were online at its start.
     batch: Batch<(u128, u128)>,

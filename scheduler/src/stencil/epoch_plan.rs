@@ -1,53 +1,72 @@
-//! Decides which device has which tiles in the next epoch. It works on a copy, apart from the scheduler.
+//! Decides which device has which tiles in the next epoch. It works on a snapshot, away from the
+//! scheduler.
 
 use idlegrid_api::spec::{Balancer, Mapper};
+use idlegrid_common::protocol::Lease;
 use idlegrid_common::stencil::Tiling;
-use idlegrid_common::{DeviceId, Order, RangeSet, SplitMix64};
+use idlegrid_common::{DeviceId, JobId, LeaseId, Order, RangeSet, SplitMix64};
 
-use crate::balancers::{self, Halos, Loads, Map, Worker, least};
-use crate::work_stealing::block;
+use super::balancers::{self, Halos, Loads, Map, Worker};
+use crate::blocks::block;
+use crate::stats::least;
 
-/// A map that is there stays, unless another would save this share of the time that is left.
+/// The current map is kept, unless another would save this share of the time that is left.
 const LEAST_GAIN: f64 = 0.02;
 
-/// The share of the shorter of computing and trading halos that the longer is taken not to hide.
+/// Computing and exchanging halos overlap. This share of the shorter of the two is assumed not to.
 const UNHIDDEN: f64 = 0.2;
 
-/// What a round is taken to cost a device. A map is judged as its balancer sees it.
+/// How the cost of a superstep is modelled. A map is judged by the model that its balancer uses.
 #[derive(Clone, Copy)]
 enum Model {
+    /// Computing and exchanging halos are added up.
     Summed(Halos),
-    /// Edges travel while the inner tiles are computed.
+    /// Halos are exchanged while the inner tiles are computed.
     Overlapped,
 }
 
-/// How things stood when the plan was requested.
-pub(crate) struct Survey {
-    pub tiling: Tiling,
-    pub epoch: u32,
-    pub balancer: Balancer,
-    /// Lowest first, and in the order of `hosts`.
-    pub devices: Vec<DeviceId>,
-    pub hosts: Vec<Worker>,
-    /// Of each tile, once an epoch has been measured.
-    pub work: Option<Vec<f64>>,
-    /// Who had each tile, if anybody has, and whether that was only for measuring.
-    pub before: Vec<DeviceId>,
-    pub was_sample: bool,
-    pub seed: u64,
+/// A snapshot of a job and its gang, from when the plan was requested.
+pub(crate) struct EpochProblem {
+    pub(super) tiling: Tiling,
+    pub(super) epoch: u32,
+    pub(super) balancer: Balancer,
+    /// Sorted, and in the same order as `hosts`.
+    pub(super) devices: Vec<DeviceId>,
+    pub(super) hosts: Vec<Worker>,
+    /// The work of each tile, once an epoch has been measured.
+    pub(super) work: Option<Vec<f64>>,
+    /// Each tile's device in the last epoch. It is empty before the first.
+    pub(super) before: Vec<DeviceId>,
+    /// Whether `before` was only for measuring.
+    pub(super) was_sample: bool,
+    pub(super) seed: u64,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Lineup {
-    pub map: Vec<DeviceId>,
-    pub is_sample: bool,
+pub(crate) struct EpochPlan {
+    /// Each tile's device.
+    pub(super) map: Vec<DeviceId>,
+    /// Whether the map is only for measuring.
+    pub(super) is_sample: bool,
     /// The positions of each device that has any.
-    pub shares: Vec<(DeviceId, RangeSet)>,
-    pub migrations: u64,
+    pub(super) shares: Vec<(DeviceId, RangeSet)>,
+    pub(super) migrations: u64,
 }
 
-impl Survey {
-    pub fn line_up(&self) -> Lineup {
+impl EpochPlan {
+    /// Makes a lease of each device's positions.
+    pub fn take_leases(
+        &mut self,
+        job_id: JobId,
+        random: &mut SplitMix64,
+    ) -> Vec<(DeviceId, Lease)> {
+        let lease = |(id, ranges)| (id, Lease { id: LeaseId(random.next_u64()), job_id, ranges });
+        self.shares.drain(..).map(lease).collect()
+    }
+}
+
+impl EpochProblem {
+    pub fn solve(&self) -> EpochPlan {
         let map = self.work.as_ref().map_or_else(|| self.sample(), |work| self.balanced(work));
         let mut shares: Vec<_> = self.devices.iter().map(|&id| (id, RangeSet::default())).collect();
         for (position, &host) in (self.tiling.positions(self.epoch).start..).zip(&map) {
@@ -56,10 +75,11 @@ impl Survey {
         shares.retain(|(_, share)| !share.is_empty());
         let map: Vec<_> = map.into_iter().map(|host| self.devices[host]).collect();
         let migrations = self.before.iter().zip(&map).filter(|(was, is)| was != is).count() as u64;
-        Lineup { map, is_sample: self.work.is_none(), shares, migrations }
+        EpochPlan { map, is_sample: self.work.is_none(), shares, migrations }
     }
 
-    /// Tiles from all over the plate for each device, as many as its speed on earlier jobs suggests.
+    /// A map for measuring. Each device gets tiles from all over the tiling, as many as its speed
+    /// on earlier jobs suggests.
     fn sample(&self) -> Map {
         let tiles = self.tiling.tiles() as usize;
         let order = Order::scattered(tiles as u64, 1);
@@ -111,8 +131,8 @@ impl Survey {
         best.filter(|map| self.was_sample || is_worth_it(map)).unwrap_or(start)
     }
 
-    /// Straight cuts, plain and refined, over all devices, the faster half of them, and so on. On a small plate
-    /// the halos cost more than the others can give.
+    /// Maps made by straight cuts, plain and refined: over all devices, over the faster half, and
+    /// so on. On a small tiling, more devices cost more in halos than they give.
     fn fresh_maps(&self, loads: &Loads) -> Vec<Map> {
         let mut chosen: Vec<_> = (0..self.hosts.len()).collect();
         let mut maps = Vec::new();
@@ -130,14 +150,15 @@ impl Survey {
         maps
     }
 
-    /// The seconds until the job ends under a map: the longest fetching of moved tiles, and then the rounds.
+    /// The seconds until the job ends under a map: the longest download of moved tiles, and then
+    /// the supersteps.
     fn time_left(&self, loads: &Loads, map: &Map, held: &[Option<usize>], model: Model) -> f64 {
         let mut fetching = vec![0.0; self.hosts.len()];
         for (&host, _) in map.iter().zip(held).filter(|(host, held)| Some(**host) != **held) {
             fetching[host] += self.tiling.tile_bytes() as f64 / self.hosts[host].bandwidth;
         }
         let longest = |times: Vec<f64>| times.into_iter().fold(0.0, f64::max);
-        let round = match model {
+        let superstep = match model {
             Model::Summed(halos) => longest(loads.times(map, halos)),
             Model::Overlapped => {
                 let [plain, all] =
@@ -145,13 +166,13 @@ impl Survey {
                 let time = |((plain, all), host): ((f64, f64), &Worker)| {
                     let computing = plain - host.background;
                     let bytes = all - plain;
-                    let trading = if bytes > 0.0 { bytes + host.background } else { 0.0 };
-                    computing.max(trading) + UNHIDDEN * computing.min(trading)
+                    let exchanging = if bytes > 0.0 { bytes + host.background } else { 0.0 };
+                    computing.max(exchanging) + UNHIDDEN * computing.min(exchanging)
                 };
                 longest(plain.into_iter().zip(all).zip(&self.hosts).map(time).collect())
             }
         };
-        let rounds = self.tiling.supersteps() - self.tiling.supersteps_of(self.epoch).start;
-        longest(fetching) + f64::from(rounds) * round
+        let supersteps = self.tiling.supersteps() - self.tiling.supersteps_of(self.epoch).start;
+        longest(fetching) + f64::from(supersteps) * superstep
     }
 }

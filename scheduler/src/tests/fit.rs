@@ -1,11 +1,15 @@
+//! Jobs that only some devices can run, and chunks that a network link can carry.
+
 use std::time::Duration;
 
 use idlegrid_api::spec::Rule;
 use idlegrid_common::protocol::{Failure, SyncRequest};
-use idlegrid_common::{Abilities, ByteSize, Capacity, Custom, HostId, Lack, Needs, RangeSet};
+use idlegrid_common::{
+    Abilities, ByteSize, Capacity, Custom, HostId, JobId, Lack, Needs, RangeSet,
+};
 
-use super::bench::{Bench, asking, blocks, claim, even, round};
-use crate::work_stealing::first_block;
+use super::harness::{Harness, asking, blocks, claim, even};
+use crate::blocks::first_block;
 use crate::{Effect, Event, Fault, Loop, Standing};
 
 fn willing() -> Abilities {
@@ -23,55 +27,55 @@ fn asking_as(abilities: Abilities, call: u64) -> SyncRequest {
 
 #[test]
 fn a_job_waits_for_a_device_that_can_run_it_says_what_is_missing_and_holds_up_no_other() {
-    let mut bench = Bench::new();
+    let mut harness = Harness::new();
     for host in 0..100 {
         let abilities = match host % 4 {
             0 => Abilities { doubles: false, ..willing() },
             1 => Abilities { memory: 999, ..willing() },
             _ => Abilities::default(),
         };
-        assert_eq!(bench.call(host, asking_as(abilities, 0)), None);
+        assert_eq!(harness.call(host, asking_as(abilities, 0)), None);
     }
-    bench.open_loop(1, custom(1));
-    assert_eq!(bench.effects, []);
-    let lacks: Vec<_> = bench.scheduler.lacks(round(1)).into_iter().collect();
+    harness.open_loop(1, custom(1));
+    assert_eq!(harness.effects, []);
+    let lacks: Vec<_> = harness.scheduler.lacks(JobId(1)).into_iter().collect();
     let consent = Lack::Custom(Custom::NoConsent);
     assert_eq!(lacks, [(consent, 50), (Lack::Doubles, 25), (Lack::Memory(ByteSize(1000)), 25)]);
 
-    assert_eq!(bench.lease(100, asking_as(willing(), 0)).job_id, round(1));
-    assert!(bench.scheduler.lacks(round(1)).is_empty());
-    bench.call(101, asking_as(willing(), 0));
-    bench.effects.clear();
-    bench.open_loop(2, custom(1));
-    assert_eq!(bench.answer_to(101).unwrap().granted[0].job_id, round(2), "it is last in line");
-    // Nor do the others copy those blocks in the end game.
-    bench.wait(Duration::from_secs(20));
-    assert_eq!(bench.effects, []);
-    bench.open(3, Rule::Adaptive, 1 << 20);
-    assert!((0..100).all(|host| bench.answer_to(host).unwrap().granted[0].job_id == round(3)));
+    assert_eq!(harness.lease(100, asking_as(willing(), 0)).job_id, JobId(1));
+    assert!(harness.scheduler.lacks(JobId(1)).is_empty());
+    harness.call(101, asking_as(willing(), 0));
+    harness.effects.clear();
+    harness.open_loop(2, custom(1));
+    assert_eq!(harness.answer_to(101).unwrap().granted[0].job_id, JobId(2), "it is last in line");
+    // Nor do the others copy those blocks by work stealing.
+    harness.wait(Duration::from_secs(20));
+    assert_eq!(harness.effects, []);
+    harness.open(3, Rule::Adaptive, 1 << 20);
+    assert!((0..100).all(|host| harness.answer_to(host).unwrap().granted[0].job_id == JobId(3)));
 }
 
 /// Has each of `failing` give up a lease, and returns the verdict.
 fn verdict(hosts: u64, failing: u64, count: u64, in_build: bool) -> Option<Fault> {
-    let mut bench = Bench::new();
-    (0..hosts).for_each(|host| bench.send(Event::Met(HostId(host), Standing::default())));
-    bench.open_loop(1, custom(count));
+    let mut harness = Harness::new();
+    (0..hosts).for_each(|host| harness.send(Event::Met(HostId(host), Standing::default())));
+    harness.open_loop(1, custom(count));
     let leases: Vec<_> =
-        (0..hosts).map(|host| bench.lease(host, asking_as(willing(), 0))).collect();
+        (0..hosts).map(|host| harness.lease(host, asking_as(willing(), 0))).collect();
     for (host, lease) in (0..failing).zip(&leases) {
         let range = first_block(&lease.ranges).filter(|_| !in_build);
         let failures = vec![Failure { lease: lease.id, message: String::new(), range, in_build }];
         let claims = vec![claim(lease, RangeSet::default())];
-        bench.call(host, SyncRequest { failures, claims, ..asking_as(willing(), 1) });
+        harness.call(host, SyncRequest { failures, claims, ..asking_as(willing(), 1) });
     }
-    bench.effects.iter().find_map(|effect| match effect {
+    harness.effects.iter().find_map(|effect| match effect {
         Effect::Failed(_, fault) => Some(*fault),
         _ => None,
     })
 }
 
 #[test]
-fn an_owners_kernel_fails_on_the_word_of_most_of_its_crew_or_of_all_that_can_run_it() {
+fn an_owners_kernel_fails_on_the_word_of_most_of_its_workers_or_of_all_that_can_run_it() {
     for (hosts, enough) in [(1, 1), (2, 2), (3, 3), (5, 3), (20, 11)] {
         assert_eq!(verdict(hosts, enough, 10_000, true), Some(Fault::Build), "{hosts}");
         assert!(verdict(hosts, enough, 10_000, false).is_some(), "{hosts}");
@@ -82,16 +86,16 @@ fn an_owners_kernel_fails_on_the_word_of_most_of_its_crew_or_of_all_that_can_run
 }
 
 #[test]
-fn chunks_of_heavy_data_grow_only_as_the_line_proves_itself_and_end_with_a_slice() {
+fn chunks_of_heavy_data_grow_only_as_the_link_proves_itself_and_end_with_a_slice() {
     let sizes = |block_bytes| {
-        let mut bench = Bench::new();
-        bench.open_loop(1, Loop { group_size: 10, block_bytes, ..even(Rule::Adaptive, 1 << 20) });
-        let mut lease = bench.lease(1, asking(0, &[]));
+        let mut harness = Harness::new();
+        harness.open_loop(1, Loop { group_size: 10, block_bytes, ..even(Rule::Adaptive, 1 << 20) });
+        let mut lease = harness.lease(1, asking(0, &[]));
         let next = |call| {
-            // The device says 10,000 blocks a second, and the line carries ten.
-            bench.wait(Duration::from_millis(100 * lease.ranges.len().min(200)));
-            let request = bench.finishing(call, &lease, 10_000.0);
-            lease = bench.lease(1, request);
+            // The device says 10,000 blocks a second, and its link carries ten.
+            harness.wait(Duration::from_millis(100 * lease.ranges.len().min(200)));
+            let request = harness.finishing(call, &lease, 10_000.0);
+            lease = harness.lease(1, request);
             lease.ranges.clone()
         };
         (1..4).map(next).collect::<Vec<_>>()

@@ -1,12 +1,13 @@
 //! Animations: when frames end, in what order they are handed out, and what is learnt of their cost.
 //!
-//! `Fleet` checks each frame's end against its store.
+//! `TestGrid` checks each frame's end against its store.
 
 use idlegrid_api::spec::{Rule, Verify};
-use idlegrid_common::BlockRange;
+use idlegrid_common::{BlockRange, JobId};
 
-use super::bench::{Bench, asking, blocks, even, round};
-use super::fleet::Fleet;
+use super::grid::TestGrid;
+use super::harness::{Harness, asking, blocks, even};
+use crate::core::invariants::job_state;
 use crate::{Checks, Costs, Frames, Learning, Loop, Share};
 
 const TILES: [u32; 2] = [8, 4];
@@ -19,23 +20,23 @@ fn animation(rule: Rule, count: u64, blocks: u64, learning: Option<Learning>) ->
 fn every_frame_ends_through_any_mishap_under_every_rule_and_map() {
     for (seed, rule) in (0..42).zip(Rule::ALL.into_iter().cycle()) {
         let learning = [None, Some(Learning::Map), Some(Learning::Tree(TILES))][seed % 3];
-        let mut fleet = Fleet::new(2 + seed % 4, seed as u64);
-        fleet.is_chaotic = true;
+        let mut grid = TestGrid::new(2 + seed % 4, seed as u64);
+        grid.is_chaotic = true;
         let jobs = [rule, Rule::Adaptive]
-            .map(|rule| fleet.submit_loop(animation(rule, 6, 64, learning), Share::default()));
-        fleet.run_until(|fleet| fleet.jobs.iter().all(|job| job.is_finished));
-        assert!(jobs.iter().all(|&job| fleet.jobs[job].ended.len() == 6), "seed {seed}");
+            .map(|rule| grid.submit_loop(animation(rule, 6, 64, learning), Share::default()));
+        grid.run_until(|grid| grid.jobs.iter().all(|job| job.is_finished));
+        assert!(jobs.iter().all(|&job| grid.jobs[job].ended.len() == 6), "seed {seed}");
     }
 }
 
 #[test]
 fn frames_end_in_turn_all_through_the_job_and_no_host_waits_between_them() {
-    let mut fleet = Fleet::new(3, 1);
+    let mut grid = TestGrid::new(3, 1);
     // A frame takes the fleet two seconds.
-    let job = fleet.submit_loop(animation(Rule::Adaptive, 24, 480, None), Share::default());
+    let job = grid.submit_loop(animation(Rule::Adaptive, 24, 480, None), Share::default());
     let mut seconds = 0.0;
     for frame in 0..24 {
-        seconds += fleet.run_until(|fleet| fleet.jobs[job].ended.contains(&frame));
+        seconds += grid.run_until(|grid| grid.jobs[job].ended.contains(&frame));
         assert!(seconds < 2.0 * f64::from(frame + 4), "frame {frame} ends after {seconds} s");
     }
     assert!(seconds < 48.0 * 1.03, "{seconds}");
@@ -47,29 +48,29 @@ fn a_frame_waits_for_its_quorum_and_ends_again_if_its_host_is_caught_later() {
         checks: Checks { verify, server_can_compute: true, ..Checks::none() },
         ..animation(Rule::Adaptive, 20, 100, None)
     };
-    let mut fleet = Fleet::of_volunteers(&[Some(1), Some(2), Some(3)], 1);
-    let job = fleet.submit_loop(checked(Verify::Quorum), Share::default());
-    fleet.run_until(|fleet| !fleet.jobs[job].ended.is_empty());
-    let findings = fleet.bench.scheduler.findings(round(job as u64)).unwrap();
-    assert!(findings.checking.checked >= 100 && !fleet.jobs[job].is_done());
-    fleet.run_until(|fleet| fleet.jobs[job].is_finished);
+    let mut grid = TestGrid::of_volunteers(&[Some(1), Some(2), Some(3)], 1);
+    let job = grid.submit_loop(checked(Verify::Quorum), Share::default());
+    grid.run_until(|grid| !grid.jobs[job].ended.is_empty());
+    let findings = grid.harness.scheduler.findings(JobId(job as u64)).unwrap();
+    assert!(findings.checking.checked >= 100 && !grid.jobs[job].is_done());
+    grid.run_until(|grid| grid.jobs[job].is_finished);
 
-    let job = fleet.submit_loop(checked(Verify::Spot), Share::default());
-    fleet.run_until(|fleet| fleet.jobs[job].ended.len() >= 5);
-    fleet.records.conducts[0] = |_| 1;
-    fleet.run_until(|fleet| fleet.jobs[job].is_finished);
-    assert!(fleet.jobs[job].reopenings > 0 && fleet.jobs[job].ended.len() == 20);
+    let job = grid.submit_loop(checked(Verify::Spot), Share::default());
+    grid.run_until(|grid| grid.jobs[job].ended.len() >= 5);
+    grid.store.behaviours[0] = |_| 1;
+    grid.run_until(|grid| grid.jobs[job].is_finished);
+    assert!(grid.jobs[job].reopenings > 0 && grid.jobs[job].ended.len() == 20);
 }
 
 /// One device computes so many frames, in which the last 4 of 32 tiles take 20 times as long.
-fn after_frames(count: u64, rule: Rule, learning: Learning) -> (Bench, u64) {
-    let mut bench = Bench::new();
-    bench.open_loop(1, animation(rule, 100, 32, Some(learning)));
+fn after_frames(count: u64, rule: Rule, learning: Learning) -> (Harness, u64) {
+    let mut harness = Harness::new();
+    harness.open_loop(1, animation(rule, 100, 32, Some(learning)));
     let mut request = asking(0, &[]);
-    while bench.progress(1).stored < count * 32 {
+    while harness.progress(1).stored < count * 32 {
         let call = request.call + 1;
-        let lease = bench.lease(1, request);
-        request = bench.finishing(call, &lease, 1.0);
+        let lease = harness.lease(1, request);
+        request = harness.finishing(call, &lease, 1.0);
         for report in &mut request.reports {
             let cost = |at| if at % 32 >= 28 { 20 } else { 1 };
             let millis = (report.range.start..report.range.end).map(cost).sum();
@@ -78,15 +79,15 @@ fn after_frames(count: u64, rule: Rule, learning: Learning) -> (Bench, u64) {
     }
     request.wants_work = false;
     let call = request.call + 1;
-    bench.call(1, request);
-    (bench, call)
+    harness.call(1, request);
+    (harness, call)
 }
 
 #[test]
 fn reported_times_teach_the_map_where_a_picture_is_costly() {
     for learning in [Learning::Map, Learning::Tree(TILES)] {
-        let (bench, _) = after_frames(8, Rule::Pss, learning);
-        let costs = &bench.scheduler.rounds[&round(1)].costs;
+        let (harness, _) = after_frames(8, Rule::Pss, learning);
+        let costs = &job_state(&harness.scheduler, JobId(1)).unwrap().costs;
         let cheap = BlockRange::new(640, 644);
         let costly = BlockRange::new(668, 672);
         let ratio = costs.weigh([costly]) / costs.weigh([cheap]);
@@ -96,14 +97,15 @@ fn reported_times_teach_the_map_where_a_picture_is_costly() {
 
 #[test]
 fn a_tree_hands_out_whole_leaves_costliest_first_and_has_split_the_costly_ones() {
-    let (mut bench, call) = after_frames(8, Rule::Pss, Learning::Tree(TILES));
-    let lease = bench.lease(1, asking(call, &[]));
+    let (mut harness, call) = after_frames(8, Rule::Pss, Learning::Tree(TILES));
+    let lease = harness.lease(1, asking(call, &[]));
     let first = lease.ranges.iter().next().unwrap().start;
     assert!(lease.ranges.len() == 1 && first % 32 >= 28, "{lease:?}");
 
     // Before any frame is measured, it goes by the map that it was given.
-    let mut bench = Bench::new();
+    let mut harness = Harness::new();
     let costs = Costs::mapped((0..32).map(|at| if at == 9 { 2 } else { 1 })).repeated_over(64);
-    bench.open_loop(1, Loop { costs, ..animation(Rule::Pss, 2, 32, Some(Learning::Tree(TILES))) });
-    assert_eq!(bench.lease(1, asking(0, &[])).ranges, blocks(8, 12));
+    harness
+        .open_loop(1, Loop { costs, ..animation(Rule::Pss, 2, 32, Some(Learning::Tree(TILES))) });
+    assert_eq!(harness.lease(1, asking(0, &[])).ranges, blocks(8, 12));
 }

@@ -1,17 +1,19 @@
-mod balancers;
-mod bench;
+//! The whole scheduler, driven by events. Each component also has tests in its own folder.
+
 mod chaos;
-mod checking;
 mod faults;
 mod fit;
-mod fleet;
 mod frames;
+mod grid;
+mod harness;
 mod leases;
-mod placing;
+mod placement;
 mod power;
-mod records;
-mod ring;
 mod rules;
 mod sharing;
 mod sizes;
-mod stepping;
+mod stencil;
+mod store;
+mod verification;
+
+pub(crate) use self::harness::sliced;

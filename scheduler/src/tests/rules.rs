@@ -7,9 +7,9 @@ use idlegrid_common::protocol::{Paces, SyncRequest};
 use idlegrid_common::{DeviceId, DeviceIndex, HostId, SplitMix64};
 use serde::Deserialize;
 
-use super::bench::{Bench, asking, blocks};
+use super::harness::{Harness, asking, blocks};
 use super::sizes::chunks;
-use crate::record::Record;
+use crate::fleet::Record;
 use crate::rules::{Ask, ChunkRule};
 use crate::{Costs, chunk_sizes, rules};
 
@@ -36,7 +36,7 @@ fn ask(rule: &mut dyn ChunkRule, host: u64, remaining: u64, workers: u64) -> u64
         record: &Record::default(),
         total_rate: 0.0,
         call_spacing: Duration::ZERO,
-        leap: f64::INFINITY,
+        max_jump: f64::INFINITY,
     })
 }
 
@@ -168,12 +168,12 @@ fn each_rule_reads_the_fleet_when_it_should() {
 
 #[test]
 fn a_lost_static_piece_goes_whole_to_the_next_asker() {
-    let mut bench = Bench::new();
-    (1..=3).for_each(|host| assert_eq!(bench.call(host, asking(0, &[])), None));
-    bench.open(1, Rule::Static, 1000);
-    assert_eq!(bench.call(4, asking(0, &[])), None);
-    bench.call(2, SyncRequest { leaving: true, ..asking(1, &[]) });
-    assert_eq!(bench.answer_to(4).unwrap().granted[0].ranges, blocks(334, 667));
+    let mut harness = Harness::new();
+    (1..=3).for_each(|host| assert_eq!(harness.call(host, asking(0, &[])), None));
+    harness.open(1, Rule::Static, 1000);
+    assert_eq!(harness.call(4, asking(0, &[])), None);
+    harness.call(2, SyncRequest { leaving: true, ..asking(1, &[]) });
+    assert_eq!(harness.answer_to(4).unwrap().granted[0].ranges, blocks(334, 667));
 }
 
 #[test]

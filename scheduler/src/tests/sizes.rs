@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use idlegrid_api::spec::{Rule, RuleParams};
+use idlegrid_common::JobId;
 use idlegrid_common::protocol::{Lease, SyncRequest};
 
-use super::bench::{Bench, asking, round};
+use super::harness::{Harness, asking};
 use crate::{Costs, Effect, Loop};
 
 /// Devices of these rates ask in turn, each after finishing its last chunk, and no time passes.
@@ -17,13 +18,13 @@ pub fn chunks(
     rates: &[f64],
     round_trip: Duration,
 ) -> Vec<u64> {
-    let mut bench = Bench::new();
+    let mut harness = Harness::new();
     let count = costs.blocks();
     let hosts = 1..=rates.len() as u64;
-    hosts.clone().for_each(|host| assert_eq!(bench.call(host, asking(0, &[])), None));
-    bench.open_loop(1, Loop::new(costs, rule, params));
+    hosts.clone().for_each(|host| assert_eq!(harness.call(host, asking(0, &[])), None));
+    harness.open_loop(1, Loop::new(costs, rule, params));
     let mut held: Vec<Option<Lease>> =
-        hosts.map(|host| bench.answer_to(host)?.granted.pop()).collect();
+        hosts.map(|host| harness.answer_to(host)?.granted.pop()).collect();
     let mut sizes: Vec<u64> = held.iter().flatten().map(|lease| lease.ranges.len()).collect();
     for call in 1.. {
         if held.iter().all(Option::is_none) {
@@ -33,15 +34,15 @@ pub fn chunks(
             let Some(lease) = slot.take() else { continue };
             let request = SyncRequest {
                 round_trip: round_trip.into(),
-                // Sizes in the end game are not the rule's.
+                // The sizes of stolen chunks are not the rule's.
                 wants_work: sizes.iter().sum::<u64>() < count,
-                ..bench.finishing(call, &lease, rate)
+                ..harness.finishing(call, &lease, rate)
             };
-            *slot = bench.call(host, request).unwrap().granted.pop();
+            *slot = harness.call(host, request).unwrap().granted.pop();
             sizes.extend(slot.as_ref().map(|lease| lease.ranges.len()));
         }
     }
-    assert!(bench.effects.contains(&Effect::Finished(round(1))));
+    assert!(harness.effects.contains(&Effect::Finished(JobId(1))));
     sizes
 }
 
@@ -51,16 +52,16 @@ fn adaptive(blocks: u64, rates: &[f64], round_trip: Duration) -> Vec<u64> {
 
 /// The seconds that a lone device's chunks take, if `seconds` gives them from turn and size.
 fn durations(blocks: u64, seconds: impl Fn(usize, f64) -> f64) -> Vec<f64> {
-    let mut bench = Bench::with_job(Rule::Adaptive, blocks);
+    let mut harness = Harness::with_job(Rule::Adaptive, blocks);
     let mut durations = Vec::new();
-    let mut next = Some(bench.lease(1, asking(0, &[])));
+    let mut next = Some(harness.lease(1, asking(0, &[])));
     while let Some(lease) = next {
         let size = lease.ranges.len() as f64;
         let time = seconds(durations.len(), size);
         durations.push(time);
-        bench.now += Duration::from_secs_f64(time);
-        let request = bench.finishing(durations.len() as u64, &lease, size / time);
-        next = bench.call(1, request).unwrap().granted.pop();
+        harness.now += Duration::from_secs_f64(time);
+        let request = harness.finishing(durations.len() as u64, &lease, size / time);
+        next = harness.call(1, request).unwrap().granted.pop();
     }
     durations
 }

@@ -1,84 +1,104 @@
-//! Who gave which blocks of a round, and what others say of them.
+//! One job's record of who computed which blocks, and of the second opinions on them.
 
 use std::collections::BTreeMap;
 
 use idlegrid_api::spec::Verify;
 use idlegrid_common::{AttemptId, BlockRange, HostId, JobId, Likeness, RangeSet};
 
+use super::poll::Timers;
 use super::pool::Pool;
 use super::sample::{Author, TRUSTED_GAP, sample_size};
-use super::tend::Watch;
-use super::votes::{Draw, Verdict, Vote, Votes};
-use super::{Checks, Comparison, Delivery, Standing, Voter};
-use crate::work_stealing::block;
+use super::votes::{CheckLevel, Outcome, Vote, Votes};
+use super::{Checks, Comparison, Delivery, Standing};
+use crate::blocks::block;
+use crate::fleet::Voter;
 
 /// In a job too small for `TRUSTED_GAP` to reach them, up to this many trusted hosts still have a block
 /// checked, if the job has `BLOCKS_PER_FIRST_CHECK` for each.
 const FIRST_CHECKS: u64 = 8;
 const BLOCKS_PER_FIRST_CHECK: u64 = 25;
 
-/// What blocks need of the devices.
+/// What some blocks still need from the devices.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
+pub(crate) enum Need {
     Nothing,
     Result,
     Opinion,
 }
 
-/// What a change of the ledger means for the rest of the scheduler.
-pub(crate) enum Note {
+/// A consequence of a change to the ledger. Notes are turned into [`Action`](super::Action)s.
+pub(super) enum Note {
     Compare(Comparison),
-    /// A host's result is wrong. It is not blamed if other hardware may explain that.
+    /// A host's result is wrong. The host is not blamed if different hardware may explain that.
     Wrong {
         host: HostId,
         blocks: u64,
         is_blamed: bool,
     },
     Revoked(HostId, RangeSet),
+    /// The results for the block at this position have no majority.
     Unsettled(u64),
 }
 
 pub(crate) struct Ledger {
-    job_id: JobId,
+    pub(super) job_id: JobId,
     pub(super) checks: Checks,
-    pub blocks: u64,
+    blocks: u64,
+    /// Whether other blocks are built on the results, so that none can be revoked.
+    pub(super) is_irrevocable: bool,
+    /// The last attempt that was recorded.
     pub(super) latest: Option<AttemptId>,
     /// The blocks that have an accepted attempt.
-    pub accepted: RangeSet,
+    accepted: RangeSet,
     pub(super) authors: BTreeMap<HostId, Author>,
-    /// By first position, with their ends. Results that nobody is to check have none.
+    /// The votes on each run of blocks, keyed by the run's start and stored with its end. Results
+    /// that nobody is to check are in no run.
     pub(super) runs: BTreeMap<u64, (u64, Votes)>,
-    /// The blocks that want another opinion, those on which opinions differ, and those not leased.
-    pub wanted: RangeSet,
+    /// The blocks that want another opinion.
+    pub(super) wanted: RangeSet,
+    /// The wanted blocks on which opinions differ.
     pub(super) disputed: RangeSet,
+    /// The wanted blocks that are in no lease.
     pub(super) pool: Pool,
+    /// The blocks that wait for a comparison.
     pub(super) comparing: RangeSet,
-    /// Those on which opinions differ, and no more are asked for.
+    /// The blocks on which opinions differ, and for which no more are asked.
     pub(super) unsettled: RangeSet,
-    /// Hosts that are outvoted again and again, but may not be to blame.
-    pub barred: BTreeMap<HostId, Voter>,
-    /// All that each voter has sent, and that has not been revoked.
+    /// The hosts that are kept off this job. They have been outvoted repeatedly, but may not be to
+    /// blame.
+    pub(super) barred: BTreeMap<HostId, Voter>,
+    /// The blocks that each voter has sent, and that have not been revoked.
     sent: BTreeMap<Voter, RangeSet>,
-    pub watch: Watch,
+    pub(super) timers: Timers,
     group_size: u64,
-    /// How many authors are volunteers' hosts under spot checks, and whether one of those has been caught.
+    /// How many authors are volunteers' hosts under spot checks.
     pub(super) sampled: u64,
+    /// Whether one of the sampled authors has been caught.
     has_cheat: bool,
-    /// The blocks of trusted hosts that have been drawn.
-    drawn_lightly: u64,
+    /// How many blocks of trusted hosts have been drawn for checking.
+    drawn_from_trusted: u64,
     /// Once no more blocks than this are left, every author's sample is topped up.
     sweep_at: u64,
+    /// How many results have been revoked.
     pub(super) redone: u64,
-    pub moves: Vec<(BlockRange, Place)>,
-    pub notes: Vec<Note>,
+    /// The changes in what blocks need, which the job has yet to take.
+    new_needs: Vec<(BlockRange, Need)>,
+    pub(super) notes: Vec<Note>,
 }
 
 impl Ledger {
-    pub fn new(job_id: JobId, blocks: u64, group_size: u64, checks: Checks, watch: Watch) -> Self {
+    pub fn new(
+        job_id: JobId,
+        blocks: u64,
+        group_size: u64,
+        checks: Checks,
+        timers: Timers,
+    ) -> Self {
         Self {
             job_id,
             checks,
             blocks,
+            is_irrevocable: false,
             latest: None,
             accepted: RangeSet::default(),
             authors: BTreeMap::new(),
@@ -90,16 +110,52 @@ impl Ledger {
             unsettled: RangeSet::default(),
             barred: BTreeMap::new(),
             sent: BTreeMap::new(),
-            watch,
+            timers,
             group_size,
             sampled: 0,
             has_cheat: false,
-            drawn_lightly: 0,
+            drawn_from_trusted: 0,
             sweep_at: blocks / 2,
             redone: 0,
-            moves: Vec::new(),
+            new_needs: Vec::new(),
             notes: Vec::new(),
         }
+    }
+
+    /// Marks the ledger of a job whose blocks are built on each other's results.
+    pub fn irrevocable(self) -> Self {
+        Self { is_irrevocable: true, ..self }
+    }
+
+    /// How many blocks the job has.
+    pub fn blocks(&self) -> u64 {
+        self.blocks
+    }
+
+    /// Adds spawned blocks, and returns their range.
+    pub fn grow(&mut self, blocks: u64) -> BlockRange {
+        self.blocks += blocks;
+        BlockRange::new(self.blocks - blocks, self.blocks)
+    }
+
+    /// The blocks that have an accepted attempt.
+    pub fn accepted(&self) -> &RangeSet {
+        &self.accepted
+    }
+
+    /// The blocks that want another opinion.
+    pub fn wanted(&self) -> &RangeSet {
+        &self.wanted
+    }
+
+    /// Whether a host is kept off this job.
+    pub fn is_barred(&self, host: HostId) -> bool {
+        self.barred.contains_key(&host)
+    }
+
+    /// The changes in what blocks need since the last call, in order.
+    pub fn take_new_needs(&mut self) -> Vec<(BlockRange, Need)> {
+        std::mem::take(&mut self.new_needs)
     }
 
     pub fn is_quorum(&self) -> bool {
@@ -111,13 +167,15 @@ impl Ledger {
         self.accepted.len() == self.blocks
     }
 
-    /// Whether nothing more is to be done. From then on the ledger does not change.
+    /// Whether every block has a result and no check is outstanding. The ledger then no longer
+    /// changes.
     pub fn is_settled(&self) -> bool {
         self.is_complete()
             && [&self.wanted, &self.comparing, &self.unsettled].iter().all(|it| it.is_empty())
     }
 
-    /// Its owner accepts the results as they are: no more opinions are asked for, and no dispute holds it up.
+    /// Accepts the results as they are: no more opinions are asked for, and no dispute holds the
+    /// job up.
     pub fn waive(&mut self) {
         self.checks.verify = Verify::None;
         let open: Vec<_> = self.wanted.iter().chain(self.unsettled.iter()).collect();
@@ -126,14 +184,14 @@ impl Ledger {
         }
     }
 
-    /// What is to be done about some votes.
-    fn outcome(&self, votes: &Votes) -> Verdict {
-        match votes.verdict() {
-            verdict if self.checks.verify != Verify::None => verdict,
-            Verdict::Due | Verdict::Tied | Verdict::Outvoted | Verdict::Unsettled => {
-                Verdict::Unchecked
+    /// The outcome of some votes, allowing for checks that have been waived.
+    fn effective_outcome(&self, votes: &Votes) -> Outcome {
+        match votes.outcome() {
+            outcome if self.checks.verify != Verify::None => outcome,
+            Outcome::Due | Outcome::Tied | Outcome::Outvoted | Outcome::Unsettled => {
+                Outcome::Unchecked
             }
-            verdict => verdict,
+            outcome => outcome,
         }
     }
 
@@ -144,8 +202,8 @@ impl Ledger {
             .any(|it| it.within(range).next().is_some())
     }
 
-    /// Takes in an attempt of a host that has this standing.
-    pub fn record(&mut self, delivery: &Delivery, standing: Standing) {
+    /// Records an attempt by a host that has this standing.
+    pub(super) fn record(&mut self, delivery: &Delivery, standing: Standing) {
         let Delivery { id, host, range, is_void, .. } = *delivery;
         if Some(id) <= self.latest {
             return;
@@ -153,7 +211,7 @@ impl Ledger {
         self.latest = Some(id);
         let all = RangeSet::from(BlockRange::new(0, self.blocks));
         let accepted = delivery.accepted.intersection(&all).difference(&self.accepted);
-        if standing.is_quarantined() && !is_void {
+        if standing.is_quarantined() && !is_void && !self.is_irrevocable {
             return self.notes.push(Note::Revoked(host, accepted));
         }
         let verify = self.checks.verify;
@@ -173,18 +231,18 @@ impl Ledger {
         author.give(&accepted);
         let is_drawn =
             verify == Verify::Quorum || (verify == Verify::Spot && author.is_on_probation);
-        let draw = if is_drawn { Draw::Required } else { Draw::No };
+        let level = if is_drawn { CheckLevel::Required } else { CheckLevel::No };
         let needs_runs = is_drawn || author.quota > 0;
         let voter = author.voter;
         let vote = Vote { attempt: Some(id), host, voter, is_accepted: true };
         for part in accepted.iter() {
             self.accepted.insert(part);
-            self.moves.push((part, Place::Nothing));
+            self.new_needs.push((part, Need::Nothing));
             if needs_runs {
                 self.fill(part);
             }
             if !self.runs.is_empty() {
-                self.cast(part, vote, Some(draw));
+                self.cast(part, vote, Some(level));
             }
         }
         for part in delivery.checks.iter().filter(|_| !is_void) {
@@ -195,28 +253,28 @@ impl Ledger {
         }
         if verify == Verify::Spot && !accepted.is_empty() {
             if !needs_runs {
-                self.draw_lightly(vote, &accepted);
+                self.draw_trusted(vote, &accepted);
             }
             self.draw(host);
         }
     }
 
-    /// Has one of the blocks checked that a trusted host has just given, if that is due.
-    fn draw_lightly(&mut self, vote: Vote, blocks: &RangeSet) {
+    /// Draws one of the blocks that a trusted host has just delivered, if a check is due.
+    fn draw_trusted(&mut self, vote: Vote, blocks: &RangeSet) {
         let first_checks = FIRST_CHECKS.min(self.blocks / BLOCKS_PER_FIRST_CHECK / self.group_size);
         let is_due = self.authors.len() as u64 <= first_checks;
         // A check that is drawn near the end would hold the job up.
         let is_early = self.accepted.len() < self.blocks - self.blocks / 10;
         let most = (self.blocks / TRUSTED_GAP).max(first_checks);
         let is_first = self.authors.get(&vote.host).is_some_and(|author| author.drawn == 0);
-        let has_room = (is_due && is_first) || (is_early && self.drawn_lightly < most);
+        let has_room = (is_due && is_first) || (is_early && self.drawn_from_trusted < most);
         let author = self.authors.get_mut(&vote.host).filter(|_| has_room);
         if let Some(position) =
-            author.and_then(|it| it.draw_lightly(blocks, self.group_size, is_due))
+            author.and_then(|it| it.draw_trusted(blocks, self.group_size, is_due))
         {
-            self.drawn_lightly += 1;
+            self.drawn_from_trusted += 1;
             self.fill(block(position));
-            self.cast(block(position), vote, Some(Draw::Optional));
+            self.cast(block(position), vote, Some(CheckLevel::Optional));
         }
     }
 
@@ -229,18 +287,18 @@ impl Ledger {
         }
     }
 
-    /// Has all that volunteers have given checked, as far as second opinions are at hand.
+    /// Asks for an optional check of every block that volunteers have delivered.
     pub(super) fn draw_all(&mut self) {
         let sampled = self.authors.values().filter(|author| author.quota > 0);
         for range in sampled.flat_map(|author| author.given.iter()).collect::<Vec<_>>() {
-            self.change(range, |_, votes| votes.draw = votes.draw.max(Draw::Optional));
+            self.change(range, |_, votes| votes.level = votes.level.max(CheckLevel::Optional));
         }
     }
 
-    /// Takes blocks to be accepted whose attempts are no longer kept.
-    pub fn assume(&mut self, range: BlockRange) {
+    /// Counts blocks as accepted, although their attempts are no longer kept.
+    pub fn assume_accepted(&mut self, range: BlockRange) {
         self.accepted.insert(range);
-        self.moves.push((range, Place::Nothing));
+        self.new_needs.push((range, Need::Nothing));
     }
 
     /// Those of `blocks` that a voter has not sent before.
@@ -248,28 +306,31 @@ impl Ledger {
         self.sent.get(&voter).map_or_else(|| blocks.clone(), |sent| blocks.difference(sent))
     }
 
-    pub(super) fn cast(&mut self, range: BlockRange, vote: Vote, draw: Option<Draw>) {
+    /// Adds a vote on `range`, and asks for the comparisons that it calls for.
+    pub(super) fn cast(&mut self, range: BlockRange, vote: Vote, level: Option<CheckLevel>) {
         let job_id = self.job_id;
         let mut notes = Vec::new();
         let mut authors = Vec::new();
-        let has_referee = self.checks.server_can_compute;
+        let server_can_compute = self.checks.server_can_compute;
         self.change(range, |range, votes| {
-            votes.draw = draw.unwrap_or(votes.draw);
-            votes.has_referee = has_referee;
+            votes.level = level.unwrap_or(votes.level);
+            votes.server_can_compute = server_can_compute;
             authors.extend(votes.accepted().filter(|own| own.voter != vote.voter));
             let compare =
                 |(attempt, other)| Note::Compare(Comparison { job_id, range, attempt, other });
             notes.extend(votes.add(vote).into_iter().map(compare));
         });
         for Vote { host, .. } in authors {
-            self.authors.entry(host).and_modify(|author| _ = author.witnesses.insert(vote.voter));
+            if let Some(author) = self.authors.get_mut(&host) {
+                author.witnesses.insert(vote.voter);
+            }
         }
-        self.watch.on_notes(&notes);
+        self.timers.on_notes(&notes);
         self.notes.append(&mut notes);
     }
 
-    /// Takes in a comparison. With no outcome, the server could not compute the blocks.
-    pub fn learn(&mut self, asked: Comparison, outcome: &[(BlockRange, Likeness)]) {
+    /// Records a comparison. An empty outcome means that the server could not compute the blocks.
+    pub fn on_compared(&mut self, asked: Comparison, outcome: &[(BlockRange, Likeness)]) {
         for &(range, likeness) in outcome {
             self.change(range, |_, votes| votes.learn((asked.attempt, asked.other), likeness));
         }
@@ -277,11 +338,12 @@ impl Ledger {
             self.checks.server_can_compute = false;
             self.change(asked.range, |_, votes| votes.remove(|vote| vote.voter == Voter::Server));
             for range in self.disputed.iter().collect::<Vec<_>>() {
-                self.change(range, |_, votes| votes.has_referee = false);
+                self.change(range, |_, votes| votes.server_can_compute = false);
             }
         }
     }
 
+    /// Tops up the sample of `host`. Each time that the remaining blocks have halved, it tops up all.
     fn draw(&mut self, host: HostId) {
         if self.sampled == 0 {
             return;
@@ -298,7 +360,7 @@ impl Ledger {
         for host in hosts {
             let author = self.authors.get_mut(&host);
             for position in author.map(|author| author.draw(left, size)).unwrap_or_default() {
-                self.change(block(position), |_, votes| votes.draw = Draw::Required);
+                self.change(block(position), |_, votes| votes.level = CheckLevel::Required);
             }
         }
     }
@@ -321,7 +383,7 @@ impl Ledger {
         }
     }
 
-    /// Changes the votes on `range`, and keeps everything that follows from them true.
+    /// Changes the votes on `range`, and updates everything that follows from them.
     pub(super) fn change(
         &mut self,
         range: BlockRange,
@@ -340,41 +402,42 @@ impl Ledger {
             let author = votes.accepted();
             change(part, &mut votes);
             let author = author.or(votes.accepted());
-            while let Verdict::Wrong(vote) = votes.verdict() {
+            while let Outcome::Wrong(vote) = votes.outcome() {
                 let is_blamed = votes.likenesses_of(&vote).any(|l| l == Likeness::Different);
                 self.notes.push(Note::Wrong { host: vote.host, blocks: part.len(), is_blamed });
                 votes.remove(|other| *other == vote);
             }
             if let Some(author) = author {
-                self.place(part, author, self.outcome(&votes));
+                self.file_run(part, author, self.effective_outcome(&votes));
             }
             self.runs.insert(part.start, (part.end, votes));
         }
     }
 
-    fn place(&mut self, part: BlockRange, author: Vote, after: Verdict) {
+    /// Files a run of blocks under its new outcome.
+    fn file_run(&mut self, part: BlockRange, author: Vote, after: Outcome) {
         let was_wanted = self.wanted.covers(part);
         let mark =
             |set: &mut RangeSet, is_in| if is_in { set.insert(part) } else { set.remove(part) };
         mark(&mut self.wanted, after.wants_opinion());
-        mark(&mut self.disputed, matches!(after, Verdict::Tied | Verdict::Outvoted));
-        mark(&mut self.comparing, after == Verdict::Comparing);
-        mark(&mut self.unsettled, after == Verdict::Unsettled);
+        mark(&mut self.disputed, matches!(after, Outcome::Tied | Outcome::Outvoted));
+        mark(&mut self.comparing, after == Outcome::Comparing);
+        mark(&mut self.unsettled, after == Outcome::Unsettled);
         if after.wants_opinion() && !was_wanted {
             self.pool.insert(author, part);
-            self.moves.push((part, Place::Opinion));
+            self.new_needs.push((part, Need::Opinion));
         } else if was_wanted && !after.wants_opinion() {
             self.pool.remove(author, part);
-            self.moves.push((part, Place::Nothing));
+            self.new_needs.push((part, Need::Nothing));
         }
         match after {
-            Verdict::Open => self.revoke(author.host, part.into()),
-            Verdict::Unsettled => self.notes.push(Note::Unsettled(part.start)),
+            Outcome::Open => self.revoke(author.host, part.into()),
+            Outcome::Unsettled => self.notes.push(Note::Unsettled(part.start)),
             _ => {}
         }
     }
 
-    /// For blocks that have no accepted vote.
+    /// Reopens blocks that `host` had delivered. Their accepted votes must already be gone.
     pub(super) fn revoke(&mut self, host: HostId, blocks: RangeSet) {
         for range in blocks.iter() {
             self.accepted.remove(range);
@@ -382,7 +445,7 @@ impl Ledger {
                 author.given.remove(range);
                 self.sent.entry(author.voter).and_modify(|sent| sent.remove(range));
             }
-            self.moves.push((range, Place::Result));
+            self.new_needs.push((range, Need::Result));
         }
         self.redone += blocks.len();
         match self.notes.last_mut() {

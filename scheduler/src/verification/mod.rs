@@ -1,40 +1,51 @@
-//! Believing results: which blocks are computed again, by whom, and what follows a mismatch.
+//! Verification: which blocks are computed again, by whom, and what follows a mismatch.
 //!
-//! No result's bytes come here. The scheduler asks for a [`Comparison`], and is told a [`Likeness`].
-//! `sample` draws the blocks, `pool` hands them out, `votes` weighs the opinions on them, and a
-//! round's `ledger` holds all three.
+//! No result's bytes come here. The scheduler asks for a [`Comparison`], and is told a
+//! [`Likeness`](idlegrid_common::Likeness). The [`Verifier`] keeps the hosts' standings, and each job
+//! has a [`Ledger`], which asks for what it needs through [`Action`]s. Within a ledger, `sample` picks
+//! the blocks to check, `pool` hands them out, `votes` weighs the opinions on them, and `poll` deals
+//! with checks that no host does.
+//!
+//! A block's *author* is the host whose result for it was accepted.
 
+mod actions;
+mod judge;
 mod ledger;
-mod look_back;
+mod poll;
 mod pool;
 mod report;
 mod sample;
-mod tend;
+#[cfg(test)]
+mod tests;
+mod verifier;
 mod votes;
 
 use idlegrid_api::spec::Verify;
 use idlegrid_common::{AccountId, AttemptId, BlockRange, Digest, HostId, JobId, RangeSet};
 
-pub(crate) use self::ledger::{Ledger, Note, Place};
+pub(crate) use self::actions::Action;
+pub(crate) use self::judge::BatchJudge;
+pub use self::judge::{Judgement, Offer};
+pub(crate) use self::ledger::{Ledger, Need};
+pub(crate) use self::poll::Timers;
+pub use self::poll::{SERVER_BLOCK_LIMIT, Stall};
 pub use self::report::{Findings, HostFindings};
-pub(crate) use self::tend::Watch;
-pub use self::tend::{SERVER_BLOCK_LIMIT, Stall};
+pub(crate) use self::verifier::{Checkers, Verifier};
+use crate::fleet::Voter;
 
 /// A host is proven once this many of its blocks have been confirmed.
 const PROVEN_AFTER: u64 = 500;
-/// After this many its strike is forgotten.
-const FORGIVEN_AFTER: u64 = 5000;
-/// With this many strikes a host is in quarantine.
+/// A host with this many strikes is in quarantine.
 pub const QUARANTINE_STRIKES: u64 = 2;
 
-/// How a round's results are checked.
+/// How a job's results are checked.
 #[derive(Clone, Copy, Debug)]
 pub struct Checks {
-    /// How many of them.
+    /// Whether none, a sample or all of them are checked.
     pub verify: Verify,
-    /// Whether the server can compute its blocks.
+    /// Whether the server can compute the job's blocks itself.
     pub server_can_compute: bool,
-    /// Picks the blocks. It is secret, and the same after a restart.
+    /// Seeds the choice of blocks. It is secret, and the same after a restart.
     pub key: Digest,
 }
 
@@ -45,30 +56,30 @@ impl Checks {
     }
 }
 
-/// What a host's word is worth.
+/// How far a host's results are trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
-    /// Who lends it; `None` if it is trusted.
+    /// The volunteer who lends the host; `None` if the host is trusted.
     pub volunteer: Option<AccountId>,
-    /// Its blocks that others have confirmed since its last mismatch.
+    /// How many of its blocks others have confirmed since its last mismatch.
     pub passed: u64,
-    /// Its wrong blocks that still count against it.
+    /// How many of its wrong blocks still count against it.
     pub strikes: u64,
-    /// All that it has ever had.
+    /// How many wrong blocks it has ever had.
     pub mismatches: u64,
 }
 
 impl Standing {
-    /// That of a host which the scheduler has not been told about: a new one, of a volunteer with no account.
-    pub(crate) const UNKNOWN: Self =
+    /// For a host whose standing has not been loaded: it is new, and its volunteer has no account.
+    const UNKNOWN: Self =
         Self { volunteer: Some(AccountId(u64::MAX)), passed: 0, strikes: 0, mismatches: 0 };
 
-    /// Whether it is checked lightly.
+    /// Whether the host has passed enough checks to be checked lightly.
     pub fn is_proven(self) -> bool {
         self.passed >= PROVEN_AFTER
     }
 
-    /// Whether it gets no work, and its results count for nothing.
+    /// Whether the host gets no work, and its results count for nothing.
     pub fn is_quarantined(self) -> bool {
         self.strikes >= QUARANTINE_STRIKES
     }
@@ -78,68 +89,48 @@ impl Standing {
     }
 }
 
-/// Those whose results count as independent of each other's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Voter {
-    Volunteer(AccountId),
-    Trusted(HostId),
-    Server,
-}
-
-/// An attempt that is durable.
+/// An attempt that has been stored durably.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Delivery {
-    /// Later attempts have higher ones. One that is no higher than the last is passed over.
+    /// Later attempts have higher ids. A delivery whose id is no higher than the last is ignored.
     pub id: AttemptId,
-    /// Who computed it.
+    /// The host that computed it.
     pub host: HostId,
     /// Its blocks.
     pub range: BlockRange,
-    /// Those for which it is the accepted attempt.
-    pub accepted: RangeSet,
-    /// Those on which it is a second opinion.
-    pub checks: RangeSet,
-    /// A [`Verdict::Revoked`] has touched it, so it vouches for nothing.
-    pub is_void: bool,
-}
-
-/// What an attempt is good for.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Judgement {
     /// The blocks for which it is the accepted attempt.
     pub accepted: RangeSet,
-    /// Those on which it is a second opinion. Only the scheduler can ask for one, or friends would check each other.
+    /// The blocks on which it is a second opinion.
     pub checks: RangeSet,
-    /// How many earn credit: those, and any end-game copies that the device was asked for, unless its
-    /// volunteer has sent them before.
-    pub earned: u64,
+    /// A [`Verdict::Revoked`] covers it, so it confirms no other result.
+    pub is_void: bool,
 }
 
 /// Two results for the same blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Comparison {
-    /// Whose blocks.
+    /// The job.
     pub job_id: JobId,
-    /// Which blocks.
+    /// The blocks.
     pub range: BlockRange,
     /// One attempt.
     pub attempt: AttemptId,
-    /// The other; with `None`, the server is to compute the blocks itself.
+    /// The other attempt. With `None`, the server is to compute the blocks itself.
     pub other: Option<AttemptId>,
 }
 
-/// A change to hard state. They must be stored in order, and before any later attempt.
+/// A change to durable state. Verdicts must be stored in order, and before any later attempt.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     /// Some of a host's attempts are void.
     Revoked {
-        /// In which round.
+        /// The job.
         job_id: JobId,
-        /// Whose.
+        /// The host.
         host: HostId,
-        /// All up to this one.
+        /// The host's attempts up to and including this one are void.
         until: AttemptId,
-        /// They are no longer the accepted ones for these blocks.
+        /// The blocks for which those attempts are no longer the accepted ones.
         blocks: RangeSet,
     },
     /// A host has been outvoted on a block, and now has this standing.

@@ -1,38 +1,39 @@
-//! How much of a round was checked, and by whom.
+//! How much of a job was checked, and by whom.
 
 use std::collections::BTreeMap;
 
 use idlegrid_api::Checking;
 use idlegrid_common::{BlockRange, HostId};
 
-use super::votes::{Draw, Verdict};
-use super::{Ledger, Voter};
+use super::Ledger;
+use super::votes::{CheckLevel, Outcome};
+use crate::fleet::Voter;
 
-/// The cheat for whom the odds are given spoils one block in this many.
+/// The odds of catching a cheat are given for one that spoils one block in this many.
 const CHEAT_RARITY: u64 = 10;
 
-/// What checking has made of a round.
+/// What verification has found in a job.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Findings {
-    /// For the round as a whole.
+    /// The totals for the whole job.
     pub checking: Checking,
-    /// For each host that delivered anything.
+    /// The figures of each host that delivered anything.
     pub hosts: BTreeMap<HostId, HostFindings>,
 }
 
-/// One host's part in a round.
+/// One host's part in a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct HostFindings {
-    /// The blocks for which its attempt is the accepted one.
+    /// How many blocks have its attempt as the accepted one.
     pub blocks: u64,
-    /// Those that another voter has confirmed.
+    /// How many of its blocks another voter has confirmed.
     pub checked: u64,
-    /// Others' blocks that it has confirmed.
+    /// How many blocks of other hosts it has confirmed.
     pub vouched: u64,
 }
 
 impl Ledger {
-    /// It takes time for each run of blocks.
+    /// Sums up the votes. The cost is linear in the number of runs.
     pub fn findings(&self) -> Findings {
         let mut hosts = BTreeMap::new();
         for (&host, author) in &self.authors {
@@ -44,13 +45,14 @@ impl Ledger {
         let mut checking = Checking { redone: self.redone, odds: 1.0, ..Checking::default() };
         // Only blocks that were drawn count towards the odds.
         let mut sampled = BTreeMap::<HostId, u64>::new();
-        for (range, votes) in self.runs_in(BlockRange::new(0, self.blocks)) {
-            let (Some(own), blocks) = (votes.accepted(), range.len()) else { continue };
-            match votes.verdict() {
-                Verdict::Confirmed => {
+        for (range, votes) in self.runs_in(BlockRange::new(0, self.blocks())) {
+            let Some(own) = votes.accepted() else { continue };
+            let blocks = range.len();
+            match votes.outcome() {
+                Outcome::Confirmed => {
                     checking.checked += blocks;
                     *sampled.entry(own.host).or_default() +=
-                        blocks * u64::from(votes.draw != Draw::No);
+                        blocks * u64::from(votes.level != CheckLevel::No);
                     for vote in &votes.votes {
                         match hosts.get_mut(&vote.host).filter(|_| vote.voter != Voter::Server) {
                             Some(host) if vote.is_accepted => host.checked += blocks,
@@ -59,10 +61,10 @@ impl Ledger {
                         }
                     }
                 }
-                Verdict::Unsettled | Verdict::Tied | Verdict::Outvoted => {
+                Outcome::Unsettled | Outcome::Tied | Outcome::Outvoted => {
                     checking.disputed += blocks
                 }
-                _ if votes.draw == Draw::Required => checking.skipped += blocks,
+                _ if votes.level == CheckLevel::Required => checking.skipped += blocks,
                 _ => {}
             }
         }
@@ -80,11 +82,11 @@ impl Ledger {
     }
 }
 
-/// The chance that a random sample of a cheat's blocks has any of those that it spoiled.
+/// The chance that a random sample of a cheat's blocks includes one that it spoiled.
 fn odds_of_catching(blocks: u64, sample: u64) -> f64 {
     let sound = blocks - blocks.div_ceil(CHEAT_RARITY);
     let each = |drawn: u64| sound.saturating_sub(drawn) as f64 / (blocks - drawn) as f64;
-    // Beyond a thousand, the rest is lost in the rounding.
+    // After a thousand draws, the chance of a miss is lost in the rounding.
     1.0 - (0..sample.min(1000)).map(each).product::<f64>()
 }
 

@@ -1,8 +1,9 @@
 //! Which of a host's blocks are checked.
 //!
-//! Each block of a volunteer has a secret lot, and the sample is those with the lowest. It is drawn after
-//! the results are in, so nothing that a host is sent depends on it. It grows with the job, slowly at
-//! first, because a block that is drawn early may be displaced by a later one with a lower lot.
+//! Each block of a volunteer's host has a secret pseudo-random number, its *lot*, and the sample is
+//! the blocks with the lowest lots. It is drawn after the results are in, so nothing that a host is
+//! sent depends on it. It grows with the job, slowly at first, because a block that is drawn early
+//! may be displaced by a later one with a lower lot.
 //!
 //! A trusted host may be faulty, but does not cheat. A few of its blocks are drawn as they arrive.
 
@@ -10,23 +11,28 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use idlegrid_common::{Digest, HostId, JobId, RangeSet, SplitMix64};
 
-use super::{Standing, Voter};
+use super::Standing;
+use crate::fleet::Voter;
 
 /// Mixed into each host's key. Changing it would draw new samples for jobs that are open during an upgrade.
 const SAMPLE_KEY_VERSION: u64 = 0;
-/// The smallest samples. 70 catch a host that spoils a tenth of its blocks 9,994 times in 10,000.
+/// The smallest samples. A sample of 70 catches a host that spoils a tenth of its blocks 9,994
+/// times in 10,000.
 const LEAST_IF_PROVEN: u64 = 70;
 const LEAST_IF_NEW: u64 = 100;
-/// Samples grow beyond that up to this size, as long as all of them together are at most one block in
+/// Samples grow to this size, as long as all of them together are at most one block in
 /// `BLOCKS_PER_CHECK`.
 const USUAL_SAMPLE: u64 = 280;
 const BLOCKS_PER_CHECK: u64 = 19;
-/// Cheats seldom come alone, so this is every sample's size once one has been caught in the job.
+/// The size of every sample once a cheat has been caught in the job, since cheats seldom come
+/// alone.
 const LARGEST_SAMPLE: u64 = 4 * USUAL_SAMPLE;
-/// One of a trusted host's first so many groups is drawn, then one of the next twice as many, and so on.
+/// One block is drawn from a trusted host's first this many groups, then one from the next twice as
+/// many, and so on.
 pub(super) const TRUSTED_GAP: u64 = 256;
 
-/// The size of a sample in a job of `blocks` that so many volunteers' hosts have given to.
+/// The size of a sample in a job of `blocks` blocks, to which `hosts` volunteers' hosts have
+/// delivered.
 pub(super) fn sample_size(blocks: u64, hosts: u64, has_cheat: bool) -> u64 {
     if has_cheat {
         LARGEST_SAMPLE
@@ -35,26 +41,28 @@ pub(super) fn sample_size(blocks: u64, hosts: u64, has_cheat: bool) -> u64 {
     }
 }
 
-/// A host that has delivered something in a round.
+/// A host that has delivered something for a job.
 pub(super) struct Author {
     pub voter: Voter,
     /// The blocks for which its attempt is the accepted one.
     pub given: RangeSet,
     /// The least size of its sample; 0 unless it is a volunteer's host under spot checks.
     pub quota: u64,
-    /// It has been found wrong while the round was open, and all that it gives is checked.
+    /// It has been found wrong while the job was open, so all that it delivers is checked.
     pub is_on_probation: bool,
-    pub convictions: u32,
-
-    /// Who has given an opinion on any of its blocks.
+    /// How many times it has been outvoted in the job without being blamed.
+    pub overrulings: u32,
+    /// The voters that have given an opinion on any of its blocks.
     pub witnesses: BTreeSet<Voter>,
-    /// The blocks that were left when it came.
+    /// How many blocks of the job were left at its first delivery.
     span: u64,
     key: [u64; 2],
-    /// The lots and positions of its lowest blocks, and whether each has been drawn.
+    /// The lot and position of each of its blocks with the lowest lots, and whether it has been
+    /// drawn.
     lowest: BTreeMap<(u64, u64), bool>,
     /// For a trusted host: how many more of its blocks pass before the next is drawn.
     countdown: Option<u64>,
+    /// How many of its blocks have been drawn.
     pub drawn: u64,
 }
 
@@ -65,8 +73,7 @@ impl Author {
             given: RangeSet::default(),
             quota: 0,
             is_on_probation: false,
-            convictions: 0,
-
+            overrulings: 0,
             witnesses: BTreeSet::new(),
             span,
             key: [0; 2],
@@ -87,6 +94,7 @@ impl Author {
         self.key = [0, 1].map(|at| u64::from_le_bytes(words[at]));
     }
 
+    /// Adds accepted blocks, and keeps those with the lowest lots for the sample.
     pub fn give(&mut self, blocks: &RangeSet) {
         self.given.extend(blocks.iter());
         if self.quota == 0 || self.is_on_probation {
@@ -117,7 +125,8 @@ impl Author {
         self.lowest.clear();
     }
 
-    /// The positions that are newly due for a sample of `size`, with `left` blocks of the round to come.
+    /// Draws the positions that are newly due for a sample of `size`, when `left` blocks of the job
+    /// are still to come.
     pub fn draw(&mut self, left: u64, size: u64) -> Vec<u64> {
         let progress = 1.0 - left.min(self.span) as f64 / self.span.max(1) as f64;
         let target = (size.max(self.quota) as f64 * progress * progress).ceil().max(1.0);
@@ -132,8 +141,9 @@ impl Author {
         positions
     }
 
-    /// Which of the blocks that a trusted host has just given is drawn, if any. With `is_due` its first is.
-    pub fn draw_lightly(
+    /// Draws one of the blocks that a trusted host has just delivered, if one is due. With
+    /// `is_due`, the host's first check comes from these blocks.
+    pub fn draw_trusted(
         &mut self,
         blocks: &RangeSet,
         group_size: u64,

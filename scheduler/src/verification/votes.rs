@@ -2,10 +2,10 @@
 
 use idlegrid_common::{AttemptId, HostId, Likeness};
 
-use super::Voter;
+use crate::fleet::Voter;
 
-/// Cheats who all return zeros agree with each other, so while there are more volunteers to ask,
-/// a host is blamed only once it is this far behind.
+/// While there are more volunteers to ask, a host is blamed only once it is outvoted by this
+/// margin. Cheats who all return zeros agree with each other.
 const SURE_MARGIN: isize = 3;
 const MAX_VOTES: usize = 7;
 /// This many results of which no two agree show that the kernel is not repeatable.
@@ -13,7 +13,7 @@ const HOPELESS_VOTES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Vote {
-    /// `None` for the server's own.
+    /// `None` for a result that the server computed.
     pub attempt: Option<AttemptId>,
     pub host: HostId,
     pub voter: Voter,
@@ -28,23 +28,27 @@ impl Vote {
 /// Two votes' attempts, the higher first.
 pub(super) type Pair = (AttemptId, Option<AttemptId>);
 
+/// What the votes on a run of blocks add up to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Outcome {
     /// There is no accepted result.
     Open,
     Comparing,
     Unchecked,
     Confirmed,
-    /// These three want another opinion.
+    /// The one result is to be checked.
     Due,
+    /// Results differ, and none is outnumbered.
     Tied,
+    /// A result is outnumbered, but not yet by enough to blame its host.
     Outvoted,
+    /// This vote is wrong.
     Wrong(Vote),
-    /// The results differ, and no more will be asked for. Only the job's owner can end that.
+    /// The results differ, and no more will be asked for. Only the job's owner can end the dispute.
     Unsettled,
 }
 
-impl Verdict {
+impl Outcome {
     pub fn wants_opinion(self) -> bool {
         matches!(self, Self::Due | Self::Tied | Self::Outvoted)
     }
@@ -52,25 +56,25 @@ impl Verdict {
 
 /// Whether an accepted result is to be checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Draw {
+pub(super) enum CheckLevel {
     #[default]
     No,
-    /// If a second opinion is at hand.
+    /// It is checked if a second opinion is easy to get.
     Optional,
-    /// The job waits for one.
+    /// The job waits for a second opinion.
     Required,
 }
 
-/// At most one vote for each voter.
+/// The votes on one run of blocks. Each voter has at most one.
 #[derive(Clone, Default)]
 pub(super) struct Votes {
     pub votes: Vec<Vote>,
     likenesses: Vec<(Pair, Option<Likeness>)>,
-    pub draw: Draw,
-    /// Nobody else is there to be asked.
+    pub level: CheckLevel,
+    /// No other voter is available to ask.
     pub is_closed: bool,
-    /// The server could have the last word, so no number of hosts has it.
-    pub has_referee: bool,
+    /// The server can compute these blocks, so no majority of hosts is final.
+    pub server_can_compute: bool,
 }
 
 fn pair(a: &Vote, b: &Vote) -> Option<Pair> {
@@ -86,7 +90,7 @@ impl Votes {
         self.votes.iter().any(|vote| vote.voter == voter)
     }
 
-    /// Returns the comparisons that it calls for.
+    /// Adds a vote, and returns the comparisons that it calls for.
     pub fn add(&mut self, vote: Vote) -> Vec<Pair> {
         if vote.is_accepted {
             self.remove(|earlier| earlier.voter == vote.voter);
@@ -119,8 +123,8 @@ impl Votes {
         self.votes.iter().filter_map(|other| self.likeness(vote, other))
     }
 
-    /// Whether the server, a trusted host or two volunteers have the same bits as a vote.
-    pub fn is_borne_out(&self, vote: &Vote) -> bool {
+    /// Whether the server, a trusted host or two volunteers have exactly the same bits as a vote.
+    pub fn is_corroborated(&self, vote: &Vote) -> bool {
         let same = self.votes.iter().filter(|it| self.likeness(vote, it) == Some(Likeness::Same));
         same.map(|it| if matches!(it.voter, Voter::Volunteer(_)) { 1 } else { 2 }).sum::<u32>() >= 2
     }
@@ -134,7 +138,8 @@ impl Votes {
         self.likeness(a, b).is_some_and(|likeness| !likeness.agrees())
     }
 
-    /// By how many the largest camp against a vote outnumbers those who agree with it.
+    /// By how many votes the largest group that disagrees with a vote outnumbers those that agree
+    /// with it.
     fn margin_against(&self, vote: &Vote) -> isize {
         let against = || self.votes.iter().filter(|other| self.differ(vote, other));
         let camps =
@@ -153,39 +158,39 @@ impl Votes {
         self.votes.iter().find(loses).copied()
     }
 
-    pub fn verdict(&self) -> Verdict {
+    pub fn outcome(&self) -> Outcome {
         let count = self.votes.len();
         if self.accepted().is_none() {
-            return Verdict::Open;
+            return Outcome::Open;
         } else if count == 1 {
-            return match self.draw {
-                Draw::Required => Verdict::Due,
-                Draw::Optional if !self.is_closed => Verdict::Due,
-                _ => Verdict::Unchecked,
+            return match self.level {
+                CheckLevel::Required => Outcome::Due,
+                CheckLevel::Optional if !self.is_closed => Outcome::Due,
+                _ => Outcome::Unchecked,
             };
         } else if self.likenesses.iter().any(|(_, likeness)| likeness.is_none()) {
-            return Verdict::Comparing;
+            return Outcome::Comparing;
         } else if self.has_heard(Voter::Server) {
             let wrong = self.votes.iter().find(|vote| self.differ(vote, &Vote::SERVER));
-            return wrong.map_or(Verdict::Confirmed, |&vote| Verdict::Wrong(vote));
+            return wrong.map_or(Outcome::Confirmed, |&vote| Outcome::Wrong(vote));
         }
         let margins = self.votes.iter().map(|vote| (self.margin_against(vote), *vote));
         let is_final = self.is_closed || count >= MAX_VOTES;
         let none_agree = || self.likenesses.iter().flat_map(|known| known.1).all(|l| !l.agrees());
         let is_hopeless = || count >= MAX_VOTES || (count >= HOPELESS_VOTES && none_agree());
-        let waits = self.has_referee && !self.is_closed;
+        let waits = self.server_can_compute && !self.is_closed;
         if let Some(vote) = self.against_trusted().filter(|_| is_final && !waits) {
-            return Verdict::Wrong(vote);
+            return Outcome::Wrong(vote);
         }
         match margins.max_by_key(|&(margin, _)| margin) {
             Some((margin @ 1.., vote)) if !waits && (is_final || margin >= SURE_MARGIN) => {
-                Verdict::Wrong(vote)
+                Outcome::Wrong(vote)
             }
-            Some((1.., _)) => Verdict::Outvoted,
-            Some((0, _)) if is_hopeless() && waits => Verdict::Outvoted,
-            Some((0, _)) if is_hopeless() => Verdict::Unsettled,
-            Some((0, _)) => Verdict::Tied,
-            _ => Verdict::Confirmed,
+            Some((1.., _)) => Outcome::Outvoted,
+            Some((0, _)) if is_hopeless() && waits => Outcome::Outvoted,
+            Some((0, _)) if is_hopeless() => Outcome::Unsettled,
+            Some((0, _)) => Outcome::Tied,
+            _ => Outcome::Confirmed,
         }
     }
 }
@@ -196,7 +201,7 @@ mod tests {
 
     /// Each result is a number, and two agree if they are at most 1 apart. The first is accepted.
     fn votes(results: &[u64]) -> Votes {
-        let mut votes = Votes { draw: Draw::Required, ..Votes::default() };
+        let mut votes = Votes { level: CheckLevel::Required, ..Votes::default() };
         for at in 0..results.len() as u64 {
             let attempt = Some(AttemptId(at));
             let host = HostId(at);
@@ -212,15 +217,15 @@ mod tests {
 
     #[test]
     fn a_host_is_blamed_only_by_a_clear_majority_or_by_all_that_there_are() {
-        let loser = |votes: &Votes| match votes.verdict() {
-            Verdict::Wrong(vote) => Some(vote.host.0),
+        let loser = |votes: &Votes| match votes.outcome() {
+            Outcome::Wrong(vote) => Some(vote.host.0),
             _ => None,
         };
-        assert_eq!(votes(&[5]).verdict(), Verdict::Due);
-        assert_eq!(votes(&[5, 6]).verdict(), Verdict::Confirmed);
-        assert_eq!(votes(&[5, 0]).verdict(), Verdict::Tied);
-        assert_eq!(votes(&[5, 0, 0]).verdict(), Verdict::Outvoted);
-        assert_eq!(votes(&[5, 0, 0, 5]).verdict(), Verdict::Tied);
+        assert_eq!(votes(&[5]).outcome(), Outcome::Due);
+        assert_eq!(votes(&[5, 6]).outcome(), Outcome::Confirmed);
+        assert_eq!(votes(&[5, 0]).outcome(), Outcome::Tied);
+        assert_eq!(votes(&[5, 0, 0]).outcome(), Outcome::Outvoted);
+        assert_eq!(votes(&[5, 0, 0, 5]).outcome(), Outcome::Tied);
         assert_eq!(loser(&votes(&[5, 0, 5, 5, 5])), Some(1));
         assert_eq!(loser(&Votes { is_closed: true, ..votes(&[0, 5, 5]) }), Some(0));
     }
@@ -230,22 +235,25 @@ mod tests {
         for results in [&[5, 0][..], &[5, 0, 0]] {
             let mut votes = Votes { is_closed: true, ..votes(results) };
             votes.votes[0].voter = Voter::Trusted(HostId(0));
-            assert!(matches!(votes.verdict(), Verdict::Wrong(vote) if vote.host == HostId(1)));
+            assert!(matches!(votes.outcome(), Outcome::Wrong(vote) if vote.host == HostId(1)));
         }
-        assert_eq!(Votes { is_closed: true, ..votes(&[5, 0]) }.verdict(), Verdict::Tied);
+        assert_eq!(Votes { is_closed: true, ..votes(&[5, 0]) }.outcome(), Outcome::Tied);
     }
 
     #[test]
     fn no_majority_and_no_chaos_goes_over_the_servers_head() {
         for results in [&[5, 0, 0, 0, 0][..], &[0, 10, 20, 30]] {
-            assert_eq!(Votes { has_referee: true, ..votes(results) }.verdict(), Verdict::Outvoted);
+            assert_eq!(
+                Votes { server_can_compute: true, ..votes(results) }.outcome(),
+                Outcome::Outvoted
+            );
         }
     }
 
     #[test]
     fn a_result_between_two_others_reconciles_them_and_chaos_blames_nobody() {
-        assert_eq!(votes(&[4, 6, 5]).verdict(), Verdict::Confirmed);
-        assert_eq!(votes(&[0, 10, 20]).verdict(), Verdict::Tied);
-        assert_eq!(votes(&[0, 10, 20, 30]).verdict(), Verdict::Unsettled);
+        assert_eq!(votes(&[4, 6, 5]).outcome(), Outcome::Confirmed);
+        assert_eq!(votes(&[0, 10, 20]).outcome(), Outcome::Tied);
+        assert_eq!(votes(&[0, 10, 20, 30]).outcome(), Outcome::Unsettled);
     }
 }

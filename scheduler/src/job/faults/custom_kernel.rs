@@ -1,73 +1,77 @@
 //! Decides that an owner's kernel is at fault.
 //!
-//! A built-in kernel is presumed sound and its hosts are doubted (see `faults`). An owner's kernel
-//! has no such credit: the word of a few hosts ends its job, or of all that could run it.
+//! A built-in kernel is presumed sound, and the hosts on which it fails are doubted. An owner's
+//! kernel is not: its job fails once it has failed on a few hosts, or on all that could run it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use idlegrid_common::{BlockRange, DeviceId};
 
-use crate::faults::{Fault, WITNESSES};
-use crate::verification::Voter;
+use super::{Fault, WITNESSES};
+use crate::fleet::Voter;
 
-/// Beyond this many blocks, complaints count only against the kernel as a whole.
+/// Failures are tracked for this many single blocks. Any more count only against the kernel as a
+/// whole.
 const MAX_BLOCKS: usize = 64;
 
-/// Who could speak for a round.
+/// How many devices could show whether a kernel works.
 #[derive(Clone, Copy)]
-pub(crate) struct Jury {
-    /// Devices online that can run it.
+pub(crate) struct FleetSize {
+    /// The online devices that can run the job.
     pub able: u64,
-    /// Devices that are working on it.
-    pub crew: u64,
+    /// The devices that are working on the job.
+    pub working: u64,
 }
 
 #[derive(Default)]
-struct Voices(BTreeSet<(Voter, DeviceId)>);
+struct FailedDevices(BTreeSet<(Voter, DeviceId)>);
 
-impl Voices {
+impl FailedDevices {
     fn len(&self) -> u64 {
         self.0.len() as u64
     }
 
-    /// Adds a device, and returns whether they are now several voters, or all that there are.
-    fn add(&mut self, device: (Voter, DeviceId), jury: Jury) -> bool {
+    /// Adds a device. Returns whether the set now has enough voters, or every able device.
+    fn add(&mut self, device: (Voter, DeviceId), size: FleetSize) -> bool {
         self.0.insert(device);
         let mut last = None;
         let mut voters = self.0.iter().filter(|(voter, _)| last.replace(voter) != Some(voter));
-        voters.nth(WITNESSES - 1).is_some() || self.len() >= jury.able
+        voters.nth(WITNESSES - 1).is_some() || self.len() >= size.able
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Complaints {
-    /// Since a block was last stored.
-    of_anything: Voices,
-    of_blocks: BTreeMap<u64, Voices>,
+pub(super) struct KernelFailures {
+    /// The devices that have failed in any way, since a block was last stored.
+    on_anything: FailedDevices,
+    /// The devices that have failed on each single block.
+    by_block: BTreeMap<u64, FailedDevices>,
 }
 
-impl Complaints {
-    /// A device could not compute these blocks or, with none, build the kernel.
-    pub fn hear(
+impl KernelFailures {
+    /// Notes that a device could not compute `launch` or, with `None`, could not build the kernel.
+    /// Returns a fault if the job should now fail.
+    pub fn add(
         &mut self,
         device: (Voter, DeviceId),
         launch: Option<BlockRange>,
-        jury: Jury,
+        size: FleetSize,
     ) -> Option<Fault> {
-        let is_general = self.of_anything.add(device, jury);
+        let is_general = self.on_anything.add(device, size);
         if let Some(BlockRange { start, .. }) = launch.filter(|range| range.len() == 1)
-            && (self.of_blocks.len() < MAX_BLOCKS || self.of_blocks.contains_key(&start))
-            && self.of_blocks.entry(start).or_default().add(device, jury)
+            && (self.by_block.len() < MAX_BLOCKS || self.by_block.contains_key(&start))
+            && self.by_block.entry(start).or_default().add(device, size)
         {
             return Some(Fault::Block(start));
         }
-        // A few broken hosts fail sooner than many sound ones succeed.
-        (is_general && 2 * self.of_anything.len() > jury.crew)
+        // Most of the workers must have failed, since a few broken hosts fail sooner than many
+        // sound ones succeed.
+        (is_general && 2 * self.on_anything.len() > size.working)
             .then_some(launch.map_or(Fault::Build, Fault::Everywhere))
     }
 
     pub fn on_stored(&mut self, range: BlockRange) {
-        self.of_anything.0.clear();
-        self.of_blocks.retain(|block, _| !(range.start..range.end).contains(block));
+        self.on_anything.0.clear();
+        self.by_block.retain(|block, _| !(range.start..range.end).contains(block));
     }
 }

@@ -1,30 +1,35 @@
 //! Tells blocks that fail on every host from hosts that fail on every block.
 //!
-//! The blocks of a failed launch are set aside for devices that are known to work, and narrowed
-//! down as they fail again. A host's word against them counts once it has computed other blocks.
+//! The blocks of a failed launch become suspect. They are kept for devices that are known to work,
+//! and narrowed down as they fail again. A host that fails on them is an *accuser*. It becomes a
+//! *witness*, whose failure counts in full, once it has gone on to compute other blocks.
+
+mod custom_kernel;
 
 use std::collections::BTreeSet;
 
 use idlegrid_common::{BlockRange, DeviceId, RangeSet};
 
-use crate::complaints::Complaints;
-use crate::verification::Voter;
+pub(super) use self::custom_kernel::FleetSize;
+use self::custom_kernel::KernelFailures;
+use crate::fleet::Voter;
 
-/// This many hosts, each trusted or of another volunteer, must agree before a job is given up.
-pub(crate) const WITNESSES: usize = 3;
-/// With no other blocks left on which to show that they work, this many must.
+/// This many voters must agree before a job is given up.
+const WITNESSES: usize = 3;
+/// This many accusers are enough, if no other blocks are left on which they could show that they
+/// work.
 const UNPROVEN_WITNESSES: usize = 6;
 /// Blocks that have failed twice are tried again in this many pieces.
 const PIECES: u64 = 8;
 /// Beyond this many suspects, the blocks of a failed launch are leased like any others.
 const MAX_SUSPECTS: usize = 16;
 
-/// Why a round cannot be finished.
+/// Why a job cannot be finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// The block at this position fails on hosts that are otherwise sound.
     Block(u64),
-    /// Every device fails, and one did on these blocks.
+    /// Every device fails. These are the blocks of one such failure.
     Everywhere(BlockRange),
     /// An owner's kernel does not build.
     Build,
@@ -33,43 +38,61 @@ pub enum Fault {
 }
 
 /// A lease that a device has given up.
-pub(crate) struct Failed {
+pub(super) struct FailedLease {
     pub device: DeviceId,
     pub voter: Voter,
     /// The blocks of the launch, unless it failed before any.
     pub launch: Option<BlockRange>,
-    /// It has reported nothing since its last failure.
+    /// The device has failed before, and has reported no result since.
     pub is_repeat: bool,
-    /// Any such failures were on these same blocks.
+    /// The device has not failed since its last result, except on these same blocks.
     pub was_sound: bool,
 }
 
 struct Suspect {
     range: BlockRange,
     has_failed_twice: bool,
-    /// Hosts that were sound until they failed on it, and those that have been sound since.
+    /// The voters that were sound until they failed on it.
     accusers: BTreeSet<Voter>,
+    /// The voters that failed on it, and have computed other blocks since.
     witnesses: BTreeSet<Voter>,
 }
 
 #[derive(Default)]
 pub(crate) struct Faults {
     suspects: Vec<Suspect>,
-    /// Devices whose latest news was a failure.
+    /// The devices whose latest report was a failure.
     failing: BTreeSet<DeviceId>,
-    /// Since a block was last stored: devices that have failed again, and hosts whose launches have.
-    hopeless: BTreeSet<DeviceId>,
+    /// The devices that have failed twice in a row, since a block was last stored.
+    failing_again: BTreeSet<DeviceId>,
+    /// The voters that have had a launch fail, since a block was last stored.
     crashed: BTreeSet<Voter>,
-    pub complaints: Complaints,
-    pub verdict: Option<Fault>,
+    custom_kernel: KernelFailures,
+    fault: Option<Fault>,
 }
 
 impl Faults {
-    /// `online` devices are there to try.
-    pub fn on_failure(&mut self, failed: Failed, free: &RangeSet, online: u64) {
-        let Failed { device, voter, launch, is_repeat, was_sound } = failed;
+    /// Why the job has failed, if it has.
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault
+    }
+
+    /// Fails the job, unless it has failed already.
+    pub fn fail(&mut self, fault: Fault) {
+        self.fault.get_or_insert(fault);
+    }
+
+    /// Counts a failure against an owner's kernel. Call `on_failure` as well.
+    pub(super) fn on_custom_kernel_failure(&mut self, failed: &FailedLease, size: FleetSize) {
+        let fault = self.custom_kernel.add((failed.voter, failed.device), failed.launch, size);
+        self.fault = self.fault.or(fault);
+    }
+
+    /// `online` is how many devices could run the job.
+    pub(super) fn on_failure(&mut self, failed: FailedLease, free: &RangeSet, online: u64) {
+        let FailedLease { device, voter, launch, is_repeat, was_sound } = failed;
         self.failing.insert(device);
-        self.hopeless.extend(is_repeat.then_some(device));
+        self.failing_again.extend(is_repeat.then_some(device));
         let Some(range) = launch else { return };
         self.crashed.insert(voter);
         let accuser = was_sound.then_some(voter);
@@ -83,16 +106,16 @@ impl Faults {
             let witnesses = BTreeSet::new();
             self.suspects.push(Suspect { range, has_failed_twice: false, accusers, witnesses });
         }
-        self.judge(self.set_aside(free).len() == free.len());
-        if self.hopeless.len() as u64 >= online && self.crashed.len() >= WITNESSES {
-            self.verdict.get_or_insert(Fault::Everywhere(range));
+        self.judge(self.suspect_blocks(free).len() == free.len());
+        if self.failing_again.len() as u64 >= online && self.crashed.len() >= WITNESSES {
+            self.fail(Fault::Everywhere(range));
         }
     }
 
-    /// A host that failed on `range` has computed other blocks.
-    pub fn confirm(&mut self, range: BlockRange, host: Voter) {
+    /// A voter that failed on `range` has since computed other blocks, and so is a witness.
+    pub fn confirm(&mut self, range: BlockRange, voter: Voter) {
         if let Some(suspect) = self.suspect_in(range) {
-            suspect.witnesses.insert(host);
+            suspect.witnesses.insert(voter);
             self.judge(false);
         }
     }
@@ -100,32 +123,33 @@ impl Faults {
     /// A device works again, or has gone.
     pub fn on_recovery(&mut self, device: DeviceId) {
         self.failing.remove(&device);
-        self.hopeless.remove(&device);
+        self.failing_again.remove(&device);
     }
 
     pub fn on_stored(&mut self, range: BlockRange, stored: &RangeSet) {
-        self.complaints.on_stored(range);
-        self.hopeless.clear();
+        self.custom_kernel.on_stored(range);
+        self.failing_again.clear();
         self.crashed.clear();
         self.suspects.retain(|suspect| !stored.covers(suspect.range));
     }
 
-    /// How many devices besides this one cannot run the round at present.
+    /// How many devices besides this one cannot run the job at present.
     pub fn others_failing(&self, device: DeviceId) -> u64 {
         self.failing.len() as u64 - u64::from(self.failing.contains(&device))
     }
 
     /// The free blocks that are under suspicion.
-    pub fn set_aside(&self, free: &RangeSet) -> RangeSet {
+    pub fn suspect_blocks(&self, free: &RangeSet) -> RangeSet {
         self.suspects.iter().flat_map(|suspect| free.within(suspect.range)).collect()
     }
 
-    /// Suspect blocks to try next. Given a `host`, only where its trying would tell something new.
-    pub fn to_try(&self, free: &RangeSet, host: Option<Voter>) -> Option<BlockRange> {
+    /// The suspect blocks to try next. Given a `voter`, it skips those on which that voter's
+    /// failure would show nothing new.
+    pub fn to_try(&self, free: &RangeSet, voter: Option<Voter>) -> Option<BlockRange> {
         self.suspects.iter().find_map(|Suspect { range, has_failed_twice, accusers, .. }| {
-            let has_said_it = |host| accusers.contains(&host) || accusers.len() >= WITNESSES;
-            let is_old_news = range.len() == 1 && host.is_some_and(has_said_it);
-            let first = free.within(*range).next().filter(|_| !is_old_news)?;
+            let has_tried = |voter| accusers.contains(&voter) || accusers.len() >= WITNESSES;
+            let is_known = range.len() == 1 && voter.is_some_and(has_tried);
+            let first = free.within(*range).next().filter(|_| !is_known)?;
             let size = range.len().div_ceil(if *has_failed_twice { PIECES } else { 1 });
             Some(BlockRange::new(first.start, first.start + first.len().min(size)))
         })
@@ -135,11 +159,12 @@ impl Faults {
         self.suspects.iter_mut().find(|suspect| suspect.range.overlaps(range))
     }
 
+    /// Fails the job if enough voters have failed on a single block.
     fn judge(&mut self, is_all_that_is_left: bool) {
         let guilty = self.suspects.iter().find(|Suspect { range, accusers, witnesses, .. }| {
             let is_outvoted = is_all_that_is_left && accusers.len() >= UNPROVEN_WITNESSES;
             range.len() == 1 && (witnesses.len() >= WITNESSES || is_outvoted)
         });
-        self.verdict = self.verdict.or(guilty.map(|suspect| Fault::Block(suspect.range.start)));
+        self.fault = self.fault.or(guilty.map(|suspect| Fault::Block(suspect.range.start)));
     }
 }

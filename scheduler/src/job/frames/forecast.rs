@@ -4,28 +4,28 @@ use idlegrid_common::{BlockRange, RangeSet};
 
 use super::Learning;
 use super::tree::Tree;
-use crate::Costs;
+use crate::blocks::Costs;
 
-/// What a block of the mean cost has in a map.
+/// The value that a block of the mean cost has in a cost map.
 const MEAN: f64 = 65_536.0;
-/// Hosts state their own times, so one report changes a cost by at most this factor,
+/// One report changes a cost by at most this factor, since hosts state their own times.
 const MAX_STEP: f64 = 16.0;
-/// and no block is taken to be further from the mean than this.
+/// No block's cost is further from the mean than this factor.
 const MAX_SPREAD: f64 = 1024.0;
 const LEAVES_PER_WORKER: u64 = 8;
 /// The most separate ranges in a chunk of leaves.
 const MAX_RANGES: usize = 64;
 
 pub(crate) struct Forecast {
-    /// For each block of a frame, in blocks of the mean cost.
+    /// The cost of each block of a frame, in blocks of the mean cost.
     costs: Vec<f32>,
     tree: Option<Tree>,
     /// The tiles of the tree's leaves, costliest first.
     queue: Vec<BlockRange>,
-    /// The frame that is being handed out, and how many of those it has none left of.
-    turn: (u64, usize),
-    /// Blocks that have been reported since the last map.
-    news: u64,
+    /// The frame that is being handed out, and how many leaves of `queue` it has used up.
+    cursor: (u64, usize),
+    /// How many blocks have been reported since the last map.
+    measured: u64,
 }
 
 impl Forecast {
@@ -36,8 +36,8 @@ impl Forecast {
             costs: (0..blocks).map(cost).collect(),
             tree,
             queue: Vec::new(),
-            turn: (0, 0),
-            news: 0,
+            cursor: (0, 0),
+            measured: 0,
         }
     }
 
@@ -49,23 +49,24 @@ impl Forecast {
         let laps = (range.len() as f64 / blocks as f64).max(1.0);
         let expected = laps * places().map(|at| f64::from(self.costs[at])).sum::<f64>();
         let ratio = (work / expected).clamp(1.0 / MAX_STEP, MAX_STEP);
-        // A tree's leaves take what was measured as it is.
+        // With a tree, the measurement counts in full. Without one, a cost moves halfway.
         let factor = if self.tree.is_some() { ratio } else { ratio.midpoint(1.0) };
         for at in places() {
             let cost = f64::from(self.costs[at]) * factor;
             self.costs[at] = cost.clamp(1.0 / MAX_SPREAD, MAX_SPREAD) as f32;
         }
-        self.news += range.len();
+        self.measured += range.len();
     }
 
-    /// A new map for a frame, once a frame's worth of blocks has been measured. A new map takes
-    /// time for each block and each lease, so a large fleet waits for a block for each worker.
+    /// A new cost map for a frame, once a frame's worth of blocks has been measured. A new map
+    /// costs time for each block and each lease, so a large fleet waits until it has measured a
+    /// block for each worker.
     pub fn next_map(&mut self, workers: u64) -> Option<Costs> {
         let blocks = self.costs.len() as u64;
-        if self.news < blocks.max(workers) {
+        if self.measured < blocks.max(workers) {
             return None;
         }
-        self.news = 0;
+        self.measured = 0;
         self.adapt_tree(workers);
         let mean = self.costs.iter().copied().map(f64::from).sum::<f64>() / blocks as f64;
         self.costs.iter_mut().for_each(|cost| *cost /= mean as f32);
@@ -91,11 +92,11 @@ impl Forecast {
             costs.chunks_exact_mut(tiles).for_each(|pass| pass[span(leaf)].fill(each));
         }
         self.queue = leaves.into_iter().map(|(leaf, _)| leaf).collect();
-        self.turn.1 = 0;
+        self.cursor.1 = 0;
     }
 
-    /// If there is a tree, a chunk of the earliest frames' `free` leaves, costliest first: as many as
-    /// fit into `size`, and at least one.
+    /// If there is a tree, a chunk of the earliest frames' `free` leaves, costliest first. It has
+    /// as many as fit into `size`, and at least one.
     pub fn leaves(&mut self, free: &RangeSet, costs: &Costs, size: u64, workers: u64) -> RangeSet {
         let mut chunk = RangeSet::default();
         let mut weight = 0.0;
@@ -105,12 +106,12 @@ impl Forecast {
         }
         let blocks = self.costs.len() as u64;
         let first = free.iter().next().map_or(0, |range| range.start / blocks);
-        if self.turn.0 != first {
-            self.turn = (first, 0);
+        if self.cursor.0 != first {
+            self.cursor = (first, 0);
         }
-        while self.turn.0 * blocks < costs.blocks() {
-            let frame = self.turn.0;
-            let leaf = self.queue[self.turn.1];
+        while self.cursor.0 * blocks < costs.blocks() {
+            let frame = self.cursor.0;
+            let leaf = self.queue[self.cursor.1];
             let passes = (frame * blocks..(frame + 1) * blocks).step_by(tiles as usize);
             let in_pass = |at| free.within(BlockRange::new(at + leaf.start, at + leaf.end));
             let own: Vec<_> = passes.flat_map(in_pass).take(MAX_RANGES).collect();
@@ -124,7 +125,7 @@ impl Forecast {
                 // Some of this leaf may be left.
                 break;
             }
-            self.turn = match self.turn.1 + 1 {
+            self.cursor = match self.cursor.1 + 1 {
                 next if next < self.queue.len() => (frame, next),
                 // Blocks of this frame that have been given back since go first.
                 _ if chunk.is_empty() => return chunk,

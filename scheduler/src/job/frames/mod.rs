@@ -1,29 +1,30 @@
-//! A loop that is a run of frames: when each ends, and what one's cost says of the next.
+//! Animations: when each frame ends, and what one frame's cost says about the next.
 
 mod forecast;
 mod tree;
 
 use idlegrid_api::spec::CostMap;
-use idlegrid_common::{BlockRange, JobId, RangeSet};
+use idlegrid_common::{BlockRange, RangeSet};
 
-pub(crate) use self::forecast::Forecast;
+use self::forecast::Forecast;
+use crate::blocks::Costs;
 use crate::rules::Ask;
 use crate::verification::Ledger;
-use crate::{Costs, Effect};
 
-/// A chunk of the default rule lasts at least this long, and this long for each byte of a frame's
-/// own input, which a device fetches however little of the frame it computes.
+/// A chunk of the default rule may last this many seconds, even if that spans several frames.
 const LEAST_SECONDS: f64 = 1.0;
+/// It may also last this long for each byte of a frame's own input, since a device downloads all of
+/// that however little of the frame it computes.
 const SECONDS_PER_BYTE: f64 = 1e-6;
 
 /// How a loop is divided into frames.
 #[derive(Clone, Copy, Debug)]
 pub struct Frames {
-    /// The blocks in each, which are alike from frame to frame.
+    /// The blocks in each frame. They correspond from frame to frame.
     pub blocks: u64,
-    /// The size of the input that each has to itself.
+    /// The size of the input that belongs to each frame alone.
     pub input_bytes: u64,
-    /// What is learnt from the time that they take.
+    /// What is learnt from the time that frames take.
     pub learning: Option<Learning>,
 }
 
@@ -32,13 +33,13 @@ pub struct Frames {
 pub enum Learning {
     /// Each block's cost moves halfway to what was measured.
     Map,
-    /// By a prediction binary tree over so many tiles across and down. A frame's blocks are passes
-    /// over the tiles, in the order of that tree's leaves.
+    /// A prediction binary tree, over this many tiles across and down. A frame's blocks are passes
+    /// over the tiles, in the order of the tree's leaves.
     Tree([u32; 2]),
 }
 
 impl Learning {
-    /// What a kind of map learns, of a picture of so many tiles across and down.
+    /// The learning for a kind of cost map, in a picture of `tiles` across and down.
     pub fn of(map: CostMap, tiles: [u32; 2]) -> Option<Self> {
         match map {
             CostMap::None | CostMap::Depth => None,
@@ -50,8 +51,9 @@ impl Learning {
 
 pub(crate) struct FrameState {
     frames: Frames,
-    /// By index: those that have been announced, and those whose blocks have changed since.
+    /// The indices of the frames whose end has been announced.
     ended: RangeSet,
+    /// The indices of the frames whose blocks have changed since the last announcement.
     touched: RangeSet,
     pub forecast: Option<Forecast>,
 }
@@ -67,23 +69,17 @@ impl FrameState {
         self.touched.insert(BlockRange::new(start / size, end.div_ceil(size)));
     }
 
-    /// Tells of the frames that have ended. None does once the round `has_failed`, which may be over
-    /// a block on which hosts disagree.
-    pub fn announce(
-        &mut self,
-        job_id: JobId,
-        ledger: &Ledger,
-        has_failed: bool,
-        effects: &mut Vec<Effect>,
-    ) {
+    /// Calls `on_end` for each touched frame that has newly ended. No frame ends once the job
+    /// `has_failed`, since the failure may be a block on which hosts disagree.
+    pub fn announce(&mut self, ledger: &Ledger, has_failed: bool, mut on_end: impl FnMut(u32)) {
         let size = self.frames.blocks;
         for index in std::mem::take(&mut self.touched).iter().flat_map(|run| run.start..run.end) {
             let frame = BlockRange::new(index, index + 1);
             let blocks = BlockRange::new(index * size, (index + 1) * size);
-            match (self.ended.covers(frame), ledger.accepted.covers(blocks)) {
+            match (self.ended.covers(frame), ledger.accepted().covers(blocks)) {
                 (false, true) if !has_failed && !ledger.is_checking(blocks) => {
                     self.ended.insert(frame);
-                    effects.push(Effect::FrameEnded(job_id, index as u32));
+                    on_end(index as u32);
                 }
                 (true, false) => self.ended.remove(frame),
                 _ => {}
@@ -91,8 +87,8 @@ impl FrameState {
         }
     }
 
-    /// What the default rule is told is left. A chunk is then a device's share of one frame, or of a
-    /// few quick ones, so that frames end in turn.
+    /// The number of blocks that the default rule is told remain. A chunk is then a device's share
+    /// of one frame, or of a few quick ones, so that frames end in order.
     pub fn horizon(&self, ask: &Ask) -> u64 {
         let seconds = LEAST_SECONDS.max(self.frames.input_bytes as f64 * SECONDS_PER_BYTE);
         let batch = self.frames.blocks.max((ask.total_rate * seconds) as u64);

@@ -14,16 +14,21 @@ const ROOT: Node = 1;
 pub(super) struct Tree {
     size: [u32; 2],
     leaves: BTreeMap<Node, u64>,
-    /// By cost: the leaves that have several tiles, and the parents of two leaves.
+    /// The leaves that have several tiles, by cost.
     divisible: BTreeSet<(u64, Node)>,
+    /// The parents of two leaves, by cost.
     twins: BTreeSet<(u64, Node)>,
 }
 
 impl Tree {
-    /// One leaf, of so many tiles across and down, which costs its area.
+    /// A tree of one leaf, of `size` tiles across and down. Its cost is its area.
     pub fn new(size: [u32; 2]) -> Self {
-        let (leaves, divisible, twins) = Default::default();
-        let mut tree = Self { size, leaves, divisible, twins };
+        let mut tree = Self {
+            size,
+            leaves: BTreeMap::new(),
+            divisible: BTreeSet::new(),
+            twins: BTreeSet::new(),
+        };
         tree.insert(ROOT, tree.tiles());
         tree
     }
@@ -69,7 +74,7 @@ impl Tree {
         self.insert(2 * leaf + 1, cost - cost / 2);
     }
 
-    /// Splits the costliest leaf until there are so many, or one for each tile.
+    /// Splits the costliest leaf until there are `leaves` of them, or one for each tile.
     pub fn grow_to(&mut self, leaves: u64) {
         while (self.leaves.len() as u64) < leaves
             && let Some(&(_, leaf)) = self.divisible.last()
@@ -80,7 +85,8 @@ impl Tree {
 
     /// Gives each leaf the cost of its tiles.
     pub fn weigh(&mut self, cost_of: impl Fn(BlockRange) -> u64) {
-        (self.divisible, self.twins) = Default::default();
+        self.divisible.clear();
+        self.twins.clear();
         for leaf in std::mem::take(&mut self.leaves).into_keys() {
             self.insert(leaf, cost_of(self.tiles_of(leaf)));
         }

@@ -30,7 +30,7 @@ fn tiles(count: usize) -> Vec<String> {
 #[test]
 fn it_gives_the_vectors_in_any_order_of_nodes() {
     let vectors: Value =
-        serde_json::from_str(include_str!("../../../tests/vectors/ketama.json")).unwrap();
+        serde_json::from_str(include_str!("../../../../tests/vectors/ketama.json")).unwrap();
     let table =
         |path| serde_json::from_value::<Owners>(vectors.pointer(path).unwrap().clone()).unwrap();
     let mut four = nodes(["host-c", "host-a", "host-d", "host-b"]);

@@ -3,11 +3,13 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 
-use super::{Loads, Map, least};
+use super::{Loads, Map};
+use crate::stats::least;
 
 type Halves = [Vec<usize>; 2];
 
-/// `split` is given two blocks or more, lowest first, and the speeds of both sides.
+/// Bisects until each part has one host. `split` is given at least two blocks, sorted, and the
+/// speeds of both sides.
 pub(super) fn recurse(loads: &Loads, mut split: impl FnMut(Vec<usize>, [f64; 2]) -> Halves) -> Map {
     let mut map = vec![0; loads.work.len()];
     let mut left = vec![(0..loads.hosts.len(), Vec::from_iter(0..map.len()))];
@@ -46,8 +48,8 @@ pub(super) fn breadth_first(loads: &Loads) -> Map {
     })
 }
 
-/// For a plate with so many blocks in a row: each cut goes straight across the longer side. That leaves
-/// short borders, which shift only a little when the loads do.
+/// For a tiling with `across` blocks in a row: each cut goes straight across the longer side. That
+/// leaves short borders, which move only a little when the loads change.
 pub(crate) fn straight(loads: &Loads, across: usize) -> Map {
     recurse(loads, |mut blocks, speeds| {
         let place = |block: usize| [block % across, block / across];

@@ -11,15 +11,16 @@ use super::{Loads, Map, bisect};
 
 /// By how much a part may exceed its share, over all levels.
 const IMBALANCE: f64 = 1.1;
-/// The weight of the heaviest block, and the bytes in an edge of weight 1.
+/// The weight that the heaviest block gets in the graph.
 const TOP_WEIGHT: f64 = 256.0;
+/// The bytes of halo that make an edge of weight 1.
 const EDGE_UNIT: f64 = 1024.0;
 
 /// METIS keeps its random numbers, and the signal handlers that it displaces, in globals.
-static ALONE: Mutex<()> = Mutex::new(());
+static METIS_LOCK: Mutex<()> = Mutex::new(());
 
 pub(super) fn partition(loads: &Loads) -> Map {
-    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+    let _guard = METIS_LOCK.lock().unwrap_or_else(PoisonError::into_inner);
     let heaviest = loads.work.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
     let levels = f64::from(loads.hosts.len().next_power_of_two().ilog2().max(1));
     let imbalance = [IMBALANCE.powf(levels.recip()) as Real];
@@ -46,7 +47,7 @@ pub(super) fn partition(loads: &Loads) -> Map {
             with_handlers_kept(|| graph.part_recursive(&mut sides)).ok()
         });
         if cut.is_none() {
-            // It has run out of memory. Any map gives the right result.
+            // METIS has run out of memory. Any map gives the right result, only more slowly.
             sides.fill(Idx::from(share < 0.5));
         }
         let on = |side| blocks.iter().zip(&sides).filter(move |(_, its)| **its == side);
@@ -54,7 +55,8 @@ pub(super) fn partition(loads: &Loads) -> Map {
     })
 }
 
-/// METIS traps two signals while it runs, and puts their handlers back without their flags.
+/// Makes a call to METIS and then restores two signal handlers. METIS replaces them while it runs,
+/// and puts them back without their flags.
 #[cfg(unix)]
 fn with_handlers_kept<T>(call: impl FnOnce() -> T) -> T {
     use std::ptr::{null, null_mut};

@@ -1,11 +1,13 @@
-//! Maps a stepped job's blocks to hosts, from their measured loads. Each is a pure function, and ties go to
-//! the lowest block and then the lowest host.
+//! The balancers, which map a stepped job's blocks to hosts from their measured loads. Each is a
+//! pure function. Ties go to the lowest block, and then to the lowest host.
 
 mod bisect;
 mod greedy;
 #[allow(unsafe_code, reason = "puts back the signal handlers that METIS replaces")]
 mod metis;
 mod refine;
+#[cfg(test)]
+mod tests;
 
 use idlegrid_api::spec::Mapper;
 use idlegrid_common::SplitMix64;
@@ -13,10 +15,10 @@ use idlegrid_common::SplitMix64;
 pub(crate) use self::bisect::straight;
 pub(crate) use self::greedy::fill;
 
-/// For each block, its host's place among the hosts.
+/// For each block, the index of its host.
 pub(crate) type Map = Vec<usize>;
 
-/// The load database. Everything in it is for one round.
+/// The load database. Every figure in it is for one superstep.
 #[derive(Clone)]
 pub(crate) struct Loads {
     /// Each block's seconds at speed 1.
@@ -31,11 +33,11 @@ pub(crate) struct Worker {
     pub speed: f64,
     /// Bytes a second.
     pub bandwidth: f64,
-    /// The seconds that it loses to neither blocks nor bytes, if it has any block.
+    /// The seconds of overhead that it has if it has any block, whatever its blocks and bytes.
     pub background: f64,
 }
 
-/// Whether an edge between two hosts counts towards their loads.
+/// Whether the halos that two hosts exchange count towards their loads.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Halos {
     Free,
@@ -43,23 +45,23 @@ pub(crate) enum Halos {
 }
 
 impl Loads {
-    /// Each host's seconds.
-    pub fn times(&self, map: &[usize], edges: Halos) -> Vec<f64> {
+    /// The seconds that a superstep takes each host.
+    pub fn times(&self, map: &[usize], halos: Halos) -> Vec<f64> {
         let mut times = vec![None; self.hosts.len()];
         for (block, &host) in map.iter().enumerate() {
-            let cut = self.bytes(block, edges, |other| map[other] != host);
+            let cut = self.bytes(block, halos, |other| map[other] != host);
             *times[host].get_or_insert(self.hosts[host].background) += self.cost(block, host, cut);
         }
         times.into_iter().map(Option::unwrap_or_default).collect()
     }
 
-    /// What a block exchanges with those of its neighbours that `count`.
-    fn bytes(&self, block: usize, edges: Halos, count: impl Fn(usize) -> bool) -> f64 {
-        let links = self.links[block].iter().filter(|_| edges == Halos::Counted);
+    /// The bytes that a block exchanges with those of its neighbours that `count`.
+    fn bytes(&self, block: usize, halos: Halos, count: impl Fn(usize) -> bool) -> f64 {
+        let links = self.links[block].iter().filter(|_| halos == Halos::Counted);
         links.filter(|(other, _)| count(*other)).map(|(_, bytes)| bytes).sum()
     }
 
-    /// What a block and so many bytes take a host.
+    /// The seconds that a block and `bytes` of halos take a host.
     fn cost(&self, block: usize, host: usize, bytes: f64) -> f64 {
         self.work[block] / self.hosts[host].speed + bytes / self.hosts[host].bandwidth
     }
@@ -80,9 +82,4 @@ impl Loads {
             Mapper::RecBisectBf => bisect::breadth_first(self),
         })
     }
-}
-
-/// The first of those with the least key.
-pub(crate) fn least<T>(all: impl Iterator<Item = T>, key: impl Fn(&T) -> f64) -> Option<T> {
-    all.map(|item| (key(&item), item)).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, item)| item)
 }

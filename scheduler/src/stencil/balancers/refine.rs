@@ -1,34 +1,39 @@
-//! RefineLB and RefineCommLB: moves blocks off the most loaded host until it is near the level.
+//! RefineLB and RefineCommLB: they move blocks off the most loaded host until it is near the mean
+//! load, the *level*.
 
 use std::collections::BTreeSet;
 
-use super::{Halos, Loads, Map, least};
+use super::{Halos, Loads, Map};
+use crate::stats::least;
 
-/// How far over the level a host may be, without and with edges.
+/// How far over the level a host may be, without and with halos.
 const TOLERANCES: [f64; 2] = [1.05, 1.003];
-/// When no move is left, that grows by this; and once it is over 2, by this share.
+/// When no move is left, the tolerance grows by this much. Once it is over 2, it grows by this
+/// share.
 const RELAXATION: f64 = 0.01;
 
 struct Move {
     block: usize,
     receiver: usize,
-    /// What it leaves the donor and the receiver with.
+    /// The donor's time and the receiver's time after the move.
     times: (f64, f64),
 }
 
 struct Refiner<'a> {
     loads: &'a Loads,
-    edges: Halos,
+    halos: Halos,
     map: Map,
     times: Vec<f64>,
     blocks_of: Vec<BTreeSet<usize>>,
 }
 
-pub(super) fn refine(loads: &Loads, map: Map, edges: Halos) -> Map {
+pub(super) fn refine(loads: &Loads, map: Map, halos: Halos) -> Map {
     let mut blocks_of = vec![BTreeSet::new(); loads.hosts.len()];
-    map.iter().enumerate().for_each(|(block, &host)| _ = blocks_of[host].insert(block));
-    let mut state = Refiner { loads, edges, times: loads.times(&map, edges), map, blocks_of };
-    let mut tolerance = TOLERANCES[usize::from(edges == Halos::Counted)];
+    for (block, &host) in map.iter().enumerate() {
+        blocks_of[host].insert(block);
+    }
+    let mut state = Refiner { loads, halos, times: loads.times(&map, halos), map, blocks_of };
+    let mut tolerance = TOLERANCES[usize::from(halos == Halos::Counted)];
     let speeds = || loads.hosts.iter().map(|host| host.speed);
     while let Some(donor) = least(0..loads.hosts.len(), |&host| -state.times[host]) {
         let load: f64 = speeds().zip(&state.times).map(|(speed, time)| speed * time).sum();
@@ -42,17 +47,18 @@ pub(super) fn refine(loads: &Loads, map: Map, edges: Halos) -> Map {
         };
         state.blocks_of[donor].remove(&block);
         state.blocks_of[receiver].insert(block);
-        (state.map[block], state.times[donor], state.times[receiver]) =
-            (receiver, times.0, times.1);
+        state.map[block] = receiver;
+        (state.times[donor], state.times[receiver]) = times;
     }
     state.map
 }
 
 impl Refiner<'_> {
-    /// What a block adds to a host's time: its edges to that host's other blocks are then not cut.
+    /// What a block adds to a host's time. The halos that it exchanges with that host's other
+    /// blocks no longer count.
     fn adds(&self, block: usize, host: usize) -> f64 {
         let bytes =
-            |is_own| self.loads.bytes(block, self.edges, |at| (self.map[at] == host) == is_own);
+            |is_own| self.loads.bytes(block, self.halos, |at| (self.map[at] == host) == is_own);
         let is_alone = self.blocks_of[host].len() == usize::from(self.map[block] == host);
         let background = if is_alone { self.loads.hosts[host].background } else { 0.0 };
         background + self.loads.cost(block, host, bytes(false) - bytes(true))

@@ -5,7 +5,7 @@ use idlegrid_api::spec::Mapper::*;
 use idlegrid_common::SplitMix64;
 use idlegrid_common::stencil::Tiling;
 
-use crate::balancers::{Halos, Loads, Worker, fill, straight};
+use super::{Halos, Loads, Worker, fill, straight};
 
 const ALL: [Mapper; 7] = [Greedy, GreedyComm, Refine, RefineComm, RandCent, Metis, RecBisectBf];
 
@@ -22,8 +22,8 @@ fn plate(across: u32, work: Vec<f64>, speeds: &[f64]) -> Loads {
     Loads { work, links: (0..across * down).map(links).collect(), hosts: hosts.collect() }
 }
 
-fn longest(loads: &Loads, map: &[usize], edges: Halos) -> f64 {
-    loads.times(map, edges).into_iter().fold(0.0, f64::max)
+fn longest(loads: &Loads, map: &[usize], halos: Halos) -> f64 {
+    loads.times(map, halos).into_iter().fold(0.0, f64::max)
 }
 
 #[test]
@@ -41,14 +41,14 @@ fn each_balancer_gives_its_worked_example() {
         (&[RecBisectBf], "AAACBC", [8.0, 7.0, 9.0], [9.0, 9.0, 12.0]),
         (&[RecBisectBf, RefineComm], "AAAABC", [10.0, 7.0, 5.0], [11.0, 9.0, 6.0]),
     ];
-    for (pipeline, letters, plain, with_edges) in rows {
+    for (pipeline, letters, plain, with_halos) in rows {
         let map = balance(pipeline);
         assert_eq!(
             map.iter().map(|&host| (b'A' + host as u8) as char).collect::<String>(),
             letters
         );
         assert_eq!(loads.times(&map, Halos::Free), plain, "{pipeline:?}");
-        assert_eq!(loads.times(&map, Halos::Counted), with_edges, "{pipeline:?}");
+        assert_eq!(loads.times(&map, Halos::Counted), with_halos, "{pipeline:?}");
     }
     // Which end of the chain is whose varies with the version of METIS and the C library's random numbers.
     let map = balance(&[Metis]);
@@ -86,9 +86,9 @@ fn on_any_loads_each_keeps_its_promise() {
         let bound =
             (work.iter().sum::<f64>() + (hosts - 1) as f64 * heaviest) / speeds.iter().sum::<f64>();
         assert!(longest(&loads, &balance(Greedy, &start), Halos::Free) <= bound * (1.0 + 1e-9));
-        for (mapper, edges) in [(Refine, Halos::Free), (RefineComm, Halos::Counted)] {
-            let before = longest(&loads, &start, edges);
-            let after = longest(&loads, &balance(mapper, &start), edges);
+        for (mapper, halos) in [(Refine, Halos::Free), (RefineComm, Halos::Counted)] {
+            let before = longest(&loads, &start, halos);
+            let after = longest(&loads, &balance(mapper, &start), halos);
             assert!(after <= before * (1.0 + 1e-9), "seed {seed}");
         }
         // Only the blocks of a host that has gone are placed anew.

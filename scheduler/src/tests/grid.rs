@@ -12,8 +12,9 @@ use idlegrid_common::{
 };
 use idlegrid_leases::{LeaseTable, Run, Stage};
 
-use super::bench::{Bench, round};
-use super::records::Records;
+use super::harness::Harness;
+use super::store::TestStore;
+use crate::core::invariants::job_state;
 use crate::{
     Checks, Costs, Effect, Event, Fault, Loop, Offer, PlanningRequest, Scheduler, Share, Ticket,
     Timing,
@@ -21,10 +22,10 @@ use crate::{
 
 pub const STEP: Duration = Duration::from_millis(50);
 
-pub struct Host {
+pub struct TestHost {
     lease_table: LeaseTable,
     pub blocks_a_step: u64,
-    /// Its every launch fails.
+    /// Every launch on it fails.
     pub is_broken: bool,
     pub failures: u32,
     running: Option<Run>,
@@ -33,7 +34,7 @@ pub struct Host {
     pub asleep_until: Duration,
 }
 
-pub struct Job {
+pub struct TestJob {
     blocks: Loop,
     work: Arc<Work>,
     pub share: Share,
@@ -50,7 +51,7 @@ pub struct Job {
     pub reopenings: u32,
 }
 
-impl Job {
+impl TestJob {
     fn revoke(&mut self, blocks: &RangeSet) {
         self.accepted = self.accepted.difference(blocks);
         let Some(frames) = self.blocks.frames else { return };
@@ -64,44 +65,44 @@ impl Job {
     }
 }
 
-pub struct Fleet {
-    pub bench: Bench,
+pub struct TestGrid {
+    pub harness: Harness,
     pub random: SplitMix64,
     /// Whether the link, the agents and the server misbehave.
     pub is_chaotic: bool,
-    pub hosts: Vec<Host>,
-    /// By id.
-    pub jobs: Vec<Job>,
-    pub records: Records,
+    pub hosts: Vec<TestHost>,
+    /// Indexed by job id.
+    pub jobs: Vec<TestJob>,
+    pub store: TestStore,
     in_transit: Vec<(Duration, Ticket, usize, SyncRequest)>,
-    /// They are answered a step later.
+    /// These are answered one step later.
     planning_requests: Vec<PlanningRequest>,
     tickets: u64,
 }
 
-impl Fleet {
+impl TestGrid {
     pub fn new(hosts: usize, seed: u64) -> Self {
         Self::of_volunteers(&vec![None; hosts], seed)
     }
 
-    /// Each host is lent by that volunteer, or else trusted.
+    /// One host for each entry: lent by that volunteer, or trusted if it is `None`.
     pub fn of_volunteers(volunteers: &[Option<u64>], seed: u64) -> Self {
         let hosts = volunteers.len();
-        let mut fleet = Self {
-            bench: Bench::new(),
+        let mut grid = Self {
+            harness: Harness::new(),
             random: SplitMix64::new(seed),
             is_chaotic: false,
             hosts: vec![],
             jobs: vec![],
-            records: Records::new(volunteers),
+            store: TestStore::new(volunteers),
             in_transit: vec![],
             planning_requests: vec![],
             tickets: 0,
         };
-        fleet.hosts = (0..hosts).map(|_| fleet.new_host(4)).collect();
-        fleet.restart();
-        fleet.run_for(2 * STEP);
-        fleet
+        grid.hosts = (0..hosts).map(|_| grid.new_host(4)).collect();
+        grid.restart();
+        grid.run_for(2 * STEP);
+        grid
     }
 
     pub fn submit(&mut self, rule: Rule, blocks: u64, share: Share) -> usize {
@@ -131,7 +132,7 @@ impl Fleet {
 
     pub fn submit_work(&mut self, (work, blocks): (Work, Loop), share: Share) -> usize {
         let none = RangeSet::default;
-        self.jobs.push(Job {
+        self.jobs.push(TestJob {
             work: work.into(),
             blocks,
             share,
@@ -149,7 +150,7 @@ impl Fleet {
 
     pub fn change(&mut self, job: usize, share: Share) {
         self.jobs[job].share = share;
-        self.bench.send(Event::Shared(JobId(job as u64), share));
+        self.harness.send(Event::Shared(JobId(job as u64), share));
     }
 
     pub fn run_for(&mut self, time: Duration) {
@@ -159,24 +160,24 @@ impl Fleet {
     /// Returns how many seconds it took.
     #[track_caller]
     pub fn run_until(&mut self, holds: impl Fn(&Self) -> bool) -> f64 {
-        let began = self.bench.now;
+        let began = self.harness.now;
         while !holds(self) {
-            assert!(self.bench.now - began < Duration::from_secs(900), "it never happens");
+            assert!(self.harness.now - began < Duration::from_secs(900), "it never happens");
             self.step();
         }
-        (self.bench.now - began).as_secs_f64()
+        (self.harness.now - began).as_secs_f64()
     }
 
     pub fn step(&mut self) {
-        self.bench.wait(STEP);
+        self.harness.wait(STEP);
         for planning_request in std::mem::take(&mut self.planning_requests) {
-            self.bench.send(Event::Planned(planning_request.solve()));
+            self.harness.send(Event::Planned(planning_request.solve()));
         }
-        if self.mishap(0.002) {
+        if self.has_mishap(0.002) {
             self.restart();
         }
         (0..self.hosts.len()).for_each(|host| self.step_host(host));
-        let now = self.bench.now;
+        let now = self.harness.now;
         for (_, ticket, host, request) in
             self.in_transit.extract_if(.., |call| call.0 <= now).collect::<Vec<_>>()
         {
@@ -188,21 +189,21 @@ impl Fleet {
     /// Starts the scheduler again from what is stored.
     pub fn restart(&mut self) {
         self.planning_requests.clear();
-        self.bench.effects.retain(|effect| !matches!(effect, Effect::Plan(_)));
-        self.bench.scheduler = Scheduler::new(Timing::default(), self.random.next_u64());
-        for (&standing, host) in self.records.standings.iter().zip(0..) {
-            self.bench.send(Event::Met(HostId(host), standing));
+        self.harness.effects.retain(|effect| !matches!(effect, Effect::Plan(_)));
+        self.harness.scheduler = Scheduler::new(Timing::default(), self.random.next_u64());
+        for (&standing, host) in self.store.standings.iter().zip(0..) {
+            self.harness.send(Event::Met(HostId(host), standing));
         }
         (0..self.jobs.len()).for_each(|job| self.open(job));
         self.carry_out_effects();
     }
 
-    pub fn mishap(&mut self, chance: f64) -> bool {
+    pub fn has_mishap(&mut self, chance: f64) -> bool {
         self.is_chaotic && self.random.fraction() < chance
     }
 
-    fn new_host(&mut self, blocks_a_step: u64) -> Host {
-        Host {
+    fn new_host(&mut self, blocks_a_step: u64) -> TestHost {
+        TestHost {
             lease_table: LeaseTable::new(DeviceInfo::default(), self.random.next_u64()),
             blocks_a_step,
             is_broken: false,
@@ -214,24 +215,25 @@ impl Fleet {
     }
 
     fn open(&mut self, id: usize) {
-        let (Job { blocks, share, is_finished, .. }, job_id) = (&self.jobs[id], round(id as u64));
+        let TestJob { blocks, share, is_finished, .. } = &self.jobs[id];
+        let job_id = JobId(id as u64);
         if !is_finished {
             let blocks = Box::new(blocks.clone());
-            let stored = self.records.deliveries(job_id);
-            self.bench.send(Event::Opened { job_id, blocks, share: *share, stored });
+            let stored = self.store.deliveries(job_id);
+            self.harness.send(Event::Opened { job_id, blocks, share: *share, stored });
         }
     }
 
     fn step_host(&mut self, index: usize) {
-        let now = self.bench.now;
-        if self.mishap(0.001) {
+        let now = self.harness.now;
+        if self.has_mishap(0.001) {
             let speed = 1 + self.random.next_u64() % 8;
             self.hosts[index] = self.new_host(speed);
-        } else if self.mishap(0.002) {
+        } else if self.has_mishap(0.002) {
             self.hosts[index].asleep_until = now + Duration::from_secs(self.random.next_u64() % 40);
         }
-        let is_unlucky = self.mishap(0.003);
-        let copies = if self.mishap(0.15) { 0 } else { 1 + u64::from(self.mishap(0.15)) };
+        let is_unlucky = self.has_mishap(0.003);
+        let copies = if self.has_mishap(0.15) { 0 } else { 1 + u64::from(self.has_mishap(0.15)) };
         let host = &mut self.hosts[index];
         if host.asleep_until > now {
             return;
@@ -269,8 +271,8 @@ impl Fleet {
         if host.lease_table.call_due().is_some_and(|due| due <= now) {
             let (request, _) = host.lease_table.begin_call(now, Vec::new());
             self.tickets += 1;
-            let patience = if request.claims.is_empty() { LONG_POLL } else { Duration::ZERO };
-            host.call = Some((Ticket(self.tickets), now + patience + 10 * STEP));
+            let long_poll = if request.claims.is_empty() { LONG_POLL } else { Duration::ZERO };
+            host.call = Some((Ticket(self.tickets), now + long_poll + 10 * STEP));
             for copy in 0..copies {
                 let steps =
                     self.random.next_u64() % if self.is_chaotic { 3 + 100 * copy } else { 1 };
@@ -285,22 +287,21 @@ impl Fleet {
             let job_id = request.claim(report.lease).unwrap().lease.job_id;
             let device = DeviceId { host: HostId(host as u64), index: request.device.index };
             let offer = Offer { job_id, range: report.range, device, lease: report.lease };
-            let judged = self.bench.scheduler.judge([offer]).remove(0);
+            let judged = self.harness.scheduler.judge([offer]).remove(0);
             let job = &mut self.jobs[job_id.0 as usize];
             // Whatever has become of its lease, a result is accepted for exactly the blocks that
             // have none, so it can overwrite nothing.
-            let is_barred =
-                |round: &crate::round::RoundState| round.ledger.barred.contains_key(&device.host);
-            if !self.bench.scheduler.rounds.get(&job_id).is_some_and(is_barred) {
+            let state = job_state(&self.harness.scheduler, job_id);
+            if !state.is_some_and(|state| state.ledger.is_barred(device.host)) {
                 assert_eq!(judged.accepted, RangeSet::from(report.range).difference(&job.accepted));
             }
-            if let Some(delivery) = self.records.append(offer, judged) {
+            if let Some(delivery) = self.store.append(offer, judged) {
                 job.accepted.extend(delivery.accepted.iter());
-                self.bench.send(Event::Stored(job_id, delivery));
+                self.harness.send(Event::Stored(job_id, delivery));
                 self.carry_out_effects();
             }
         }
-        self.bench.send(Event::Called {
+        self.harness.send(Event::Called {
             ticket,
             host: HostId(host as u64),
             request: Box::new(request),
@@ -308,9 +309,11 @@ impl Fleet {
     }
 
     fn carry_out_effects(&mut self) {
-        while !self.bench.effects.is_empty() {
-            match self.bench.effects.remove(0) {
-                Effect::Answer(ticket, answer) if !self.mishap(0.1) => self.answer(ticket, answer),
+        while !self.harness.effects.is_empty() {
+            match self.harness.effects.remove(0) {
+                Effect::Answer(ticket, answer) if !self.has_mishap(0.1) => {
+                    self.answer(ticket, answer)
+                }
                 Effect::Finished(job_id) => {
                     let job = &mut self.jobs[job_id.0 as usize];
                     assert!(job.is_done() && !std::mem::replace(&mut job.is_finished, true));
@@ -325,13 +328,13 @@ impl Fleet {
                 Effect::Plan(planning_request) => self.planning_requests.push(planning_request),
                 Effect::Failed(job_id, fault) => self.jobs[job_id.0 as usize].fault = Some(fault),
                 Effect::Compare(asked) => {
-                    self.bench.send(Event::Compared(asked, self.records.compare(asked)));
+                    self.harness.send(Event::Compared(asked, self.store.compare(asked)));
                 }
-                Effect::Decided(ruling) => {
-                    if let crate::Verdict::Revoked { job_id, blocks, .. } = &ruling {
+                Effect::Decided(verdict) => {
+                    if let crate::Verdict::Revoked { job_id, blocks, .. } = &verdict {
                         self.jobs[job_id.0 as usize].revoke(blocks);
                     }
-                    self.records.rule(ruling);
+                    self.store.apply(verdict);
                 }
                 _ => {}
             }
@@ -339,7 +342,7 @@ impl Fleet {
     }
 
     fn answer(&mut self, ticket: Ticket, answer: crate::Answer) {
-        let is_caller = |host: &&mut Host| host.call.is_some_and(|(own, _)| own == ticket);
+        let is_caller = |host: &&mut TestHost| host.call.is_some_and(|(own, _)| own == ticket);
         let Some(host) = self.hosts.iter_mut().find(is_caller) else { return };
         let grants = answer.granted.into_iter().map(|lease| {
             let work = Arc::clone(&self.jobs[lease.job_id.0 as usize].work);
@@ -348,11 +351,12 @@ impl Fleet {
         });
         let kept = answer.kept;
         let next_call = answer.next_call.into();
-        let waited = host.call.take().filter(|&(_, give_up)| give_up > self.bench.now + 10 * STEP);
-        let waited = waited.map(|(_, give_up)| self.bench.now + LONG_POLL + 10 * STEP - give_up);
+        let waited =
+            host.call.take().filter(|&(_, give_up)| give_up > self.harness.now + 10 * STEP);
+        let waited = waited.map(|(_, give_up)| self.harness.now + LONG_POLL + 10 * STEP - give_up);
         let grants = grants.collect();
         let waited = waited.unwrap_or_default().into();
         let reply = SyncReply { kept, grants, next_call, waited, ..SyncReply::default() };
-        host.lease_table.on_reply(self.bench.now, reply);
+        host.lease_table.on_reply(self.harness.now, reply);
     }
 }

@@ -5,37 +5,37 @@ use idlegrid_common::{AccountId, AttemptId, BlockRange, HostId, JobId, Likeness}
 use crate::{Comparison, Delivery, Judgement, Offer, Standing, Verdict};
 
 /// A host's result for the block at a position.
-pub type Conduct = fn(u64) -> u64;
+pub type Behaviour = fn(u64) -> u64;
 
 struct Attempt {
     offer: Offer,
     delivery: Delivery,
     earned: u64,
-    conduct: Conduct,
+    behaviour: Behaviour,
 }
 
-pub struct Records {
-    /// These two are by host.
+pub struct TestStore {
+    /// Indexed by host, as `behaviours` is.
     pub standings: Vec<Standing>,
-    pub conducts: Vec<Conduct>,
-    /// What is made of results that differ.
+    pub behaviours: Vec<Behaviour>,
+    /// The likeness of results that differ.
     pub mismatch: Likeness,
     attempts: Vec<Attempt>,
 }
 
-impl Records {
+impl TestStore {
     pub fn new(volunteers: &[Option<u64>]) -> Self {
         let standing =
             |id: &Option<u64>| Standing { volunteer: id.map(AccountId), ..Standing::default() };
         Self {
             standings: volunteers.iter().map(standing).collect(),
-            conducts: vec![|_| 0; volunteers.len()],
+            behaviours: vec![|_| 0; volunteers.len()],
             mismatch: Likeness::Different,
             attempts: Vec::new(),
         }
     }
 
-    /// `None` if it is there already.
+    /// Stores an attempt. Returns `None` if it is stored already.
     pub fn append(
         &mut self,
         offer: Offer,
@@ -48,8 +48,8 @@ impl Records {
         let id = AttemptId(self.attempts.len() as u64);
         let host = offer.device.host;
         let delivery = Delivery { id, host, range: offer.range, accepted, checks, is_void: false };
-        let conduct = self.conducts[host.0 as usize];
-        self.attempts.push(Attempt { offer, delivery: delivery.clone(), earned, conduct });
+        let behaviour = self.behaviours[host.0 as usize];
+        self.attempts.push(Attempt { offer, delivery: delivery.clone(), earned, behaviour });
         Some(delivery)
     }
 
@@ -65,18 +65,18 @@ impl Records {
         self.of(job_id).filter(|own| own.delivery.host == host).map(|own| own.earned).sum()
     }
 
-    /// How many blocks of a round's result are wrong.
+    /// How many blocks of a job's result are wrong.
     pub fn wrong(&self, job_id: JobId) -> usize {
         let in_one = |own: &Attempt| {
             let accepted = own.delivery.accepted.iter().flat_map(|range| range.start..range.end);
-            accepted.filter(|&at| (own.conduct)(at) != 0).count()
+            accepted.filter(|&at| (own.behaviour)(at) != 0).count()
         };
         self.of(job_id).map(in_one).sum()
     }
 
     pub fn compare(&self, asked: Comparison) -> Vec<(BlockRange, Likeness)> {
         let result = |id: Option<AttemptId>, at| {
-            id.map_or(0, |id| (self.attempts[id.0 as usize].conduct)(at))
+            id.map_or(0, |id| (self.attempts[id.0 as usize].behaviour)(at))
         };
         let mut runs: Vec<(BlockRange, Likeness)> = Vec::new();
         for at in asked.range.start..asked.range.end {
@@ -90,8 +90,8 @@ impl Records {
         runs
     }
 
-    pub fn rule(&mut self, ruling: Verdict) {
-        match ruling {
+    pub fn apply(&mut self, verdict: Verdict) {
+        match verdict {
             Verdict::Revoked { job_id, host, blocks, .. } => {
                 let is_its =
                     |own: &&mut Attempt| (own.offer.job_id, own.delivery.host) == (job_id, host);

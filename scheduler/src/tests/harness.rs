@@ -9,25 +9,18 @@ use idlegrid_common::{
     SliceStride, Slices, Work,
 };
 
-use crate::device::Held;
-use crate::round::Phase;
-use crate::stencil::Stage;
-use crate::work_stealing::NEVER;
+use crate::core::invariants::check_invariants;
 use crate::{
     Answer, Arrangement, Costs, Delivery, Effect, Event, Loop, Progress, Scheduler, Share, Ticket,
     Timing,
 };
 
-pub struct Bench {
+pub struct Harness {
     pub scheduler: Scheduler,
     pub now: Duration,
     /// Effects that no test step has taken yet.
     pub effects: Vec<Effect>,
     attempts: u64,
-}
-
-pub fn round(job: u64) -> JobId {
-    JobId(job)
 }
 
 pub fn blocks(start: u64, end: u64) -> RangeSet {
@@ -38,7 +31,7 @@ pub fn even(rule: Rule, blocks: u64) -> Loop {
     Loop::new(Costs::even(blocks), rule, RuleParams::default())
 }
 
-/// A loop of which so many blocks share each slice.
+/// A loop in which each `every` blocks share a slice.
 pub fn sliced(rule: Rule, blocks: u64, every: u32) -> Work {
     let file = Digest::of(b"");
     let count = (blocks as u32).div_ceil(every);
@@ -63,7 +56,7 @@ pub fn placed(work: &Work, rule: Rule, placement: Placement, balancer: &str) -> 
     Loop { arrangement, group_size: work.order.group_size, ..even(rule, work.order.blocks) }
 }
 
-/// A plate of so many tiles each way, with a checkpoint every ten steps.
+/// A stepped job of `tiles` tiles each way, with a checkpoint every ten steps.
 pub fn stepped(tiles: u64, steps: u64, balancer: &str) -> (Work, Loop) {
     let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
     let tiling = cut.tiling([4 * tiles; 2], 1, steps).unwrap();
@@ -84,7 +77,7 @@ pub fn asking(call: u64, held: &[Lease]) -> SyncRequest {
     SyncRequest { call, claims, wants_work: true, ..SyncRequest::default() }
 }
 
-impl Bench {
+impl Harness {
     pub fn new() -> Self {
         Self {
             scheduler: Scheduler::new(Timing::default(), 1),
@@ -95,9 +88,9 @@ impl Bench {
     }
 
     pub fn with_job(rule: Rule, blocks: u64) -> Self {
-        let mut bench = Self::new();
-        bench.open(1, rule, blocks);
-        bench
+        let mut harness = Self::new();
+        harness.open(1, rule, blocks);
+        harness
     }
 
     pub fn send(&mut self, event: Event) {
@@ -121,7 +114,7 @@ impl Bench {
     pub fn open_loop(&mut self, job: u64, blocks: Loop) {
         let blocks = Box::new(blocks);
         let share = Share::default();
-        self.send(Event::Opened { job_id: round(job), blocks, share, stored: Vec::new() });
+        self.send(Event::Opened { job_id: JobId(job), blocks, share, stored: Vec::new() });
     }
 
     /// An attempt of a trusted host, accepted for all of its blocks.
@@ -147,7 +140,7 @@ impl Bench {
     }
 
     pub fn progress(&self, job: u64) -> Progress {
-        self.scheduler.progress(round(job)).unwrap()
+        self.scheduler.progress(JobId(job)).unwrap()
     }
 
     pub fn wait(&mut self, time: Duration) {
@@ -195,79 +188,4 @@ impl Bench {
             ..asking(call, &[])
         }
     }
-}
-
-/// Each block is in exactly one place, the indices are true, and nobody waits beside free work.
-pub fn check_invariants(scheduler: &Scheduler) {
-    for (id, job_id) in &scheduler.teams {
-        assert!(scheduler.rounds[job_id].team.as_ref().unwrap().members.contains_key(id));
-    }
-    for (&job_id, round) in &scheduler.rounds {
-        if let Some(team) = &round.team {
-            assert!(team.stage != Stage::Broken && round.free.is_empty());
-            assert!(team.members.keys().all(|id| scheduler.teams[id] == job_id));
-            let is_its = |held: &&Held| held.lease.job_id == job_id;
-            for device in scheduler.devices.values() {
-                let own = team.members.get(&device.id).and_then(|member| member.lease.as_ref());
-                assert!(device.leases.iter().filter(is_its).all(|held| Some(&held.lease) == own));
-            }
-            continue;
-        }
-        let leases = || {
-            let all = scheduler.devices.values().flat_map(|device| &device.leases);
-            all.filter(|held| held.lease.job_id == job_id && !held.open.is_empty())
-        };
-        let mut seen = RangeSet::clone(&round.stored);
-        let leased = scheduler.devices.values().flat_map(|device| {
-            let own = device.leases.iter().filter(|held| held.lease.job_id == job_id);
-            own.map(|held| round.still_wanted(device.voter, &held.open))
-        });
-        for part in leased.chain([RangeSet::clone(&round.free), round.ledger.pooled()]) {
-            // A block that checking has opened again may be in a lease that had yet to hear that it was stored.
-            let is_checked = round.ledger.has_runs();
-            assert!(is_checked || part.intersection(&seen).is_empty(), "{part:?} is in two places");
-            seen.extend(part.iter());
-        }
-        assert_eq!(seen, blocks(0, round.ledger.blocks), "blocks are lost");
-        assert_eq!(round.ledger.accepted.difference(&round.ledger.wanted), *round.stored);
-        assert!(round.free.intersection(&round.ledger.accepted).is_empty());
-        assert!((round.free.size() as f64 - round.costs.weigh(round.free.iter())).abs() <= 1.0);
-
-        let Phase { is_leasing, is_ending } = round.phase();
-        assert_eq!(scheduler.shares.wanting().any(|wanting| wanting == job_id), is_leasing);
-        assert_eq!(scheduler.ending.contains(&job_id), is_ending);
-        assert_eq!(round.stragglers.len(), leases().filter(|_| round.has_work_stealing).count());
-        assert!(!is_ending || round.stragglers.iter().all(|&(due, ..)| due != NEVER));
-        assert!(round.waiting_warm.iter().all(|(_, id)| scheduler.devices[id].waiting.is_some()));
-        let posted = scheduler.devices.values().filter_map(|device| device.post);
-        assert!(
-            round.is_paused
-                || round.progress(scheduler.now).devices
-                    == posted.filter(|post| post.0 == job_id).count() as u64
-        );
-        let able = || {
-            scheduler
-                .devices
-                .values()
-                .filter(|d| scheduler.classes.admits(&d.abilities, &round.needs))
-        };
-        assert_eq!(scheduler.classes.able(&round.needs), able().count() as u64);
-        for device in
-            able().filter(|device| is_leasing && !round.free.is_empty() && device.waiting.is_some())
-        {
-            assert!(
-                device.is_benched(job_id, scheduler.now)
-                    || round.ledger.barred.contains_key(&device.id.host)
-                    || round.placer.as_ref().is_some_and(|placer| !placer.is_ready)
-                    || scheduler.power_budget().is_some()
-                    || scheduler.must_spare(device, job_id)
-                    || scheduler.teams.contains_key(&device.id)
-                    || device.deadline <= scheduler.now,
-                "{:?} waits beside free work",
-                device.id
-            );
-        }
-    }
-    assert_eq!(scheduler.timers.len(), scheduler.devices.len());
-    assert!(scheduler.devices.values().all(|device| device.leases.len() <= crate::MAX_LEASES));
 }

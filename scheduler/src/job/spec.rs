@@ -1,0 +1,83 @@
+//! How the caller describes a job, and what it is told of the job's progress.
+
+use std::time::Duration;
+
+use idlegrid_api::spec::{Priority, Rule, RuleParams};
+use idlegrid_common::{Needs, OwnerId};
+
+use super::{Arrangement, Frames};
+use crate::blocks::Costs;
+use crate::power::Due;
+use crate::verification::{Checks, Stall};
+
+/// A job's blocks, and how they are cut into chunks.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    /// How many blocks there are, and what each is expected to cost.
+    pub costs: Costs,
+    /// How chunks are sized.
+    pub rule: Rule,
+    /// The rule's parameters.
+    pub params: RuleParams,
+    /// How many consecutive blocks need the same slices.
+    pub group_size: u64,
+    /// The bytes that are transferred for each block.
+    pub block_bytes: u64,
+    /// What a device must have to run the job.
+    pub needs: Needs,
+    /// How results are checked.
+    pub checks: Checks,
+    /// The job's frames, if it is an animation.
+    pub frames: Option<Frames>,
+    /// How the blocks depend on each other, and how they are placed.
+    pub arrangement: Arrangement,
+}
+
+impl Loop {
+    /// A loop that carries no data, that any device can run, and that is not checked.
+    pub fn new(costs: Costs, rule: Rule, params: RuleParams) -> Self {
+        Self {
+            costs,
+            rule,
+            params,
+            group_size: 1,
+            block_bytes: 0,
+            needs: Needs::default(),
+            checks: Checks::none(),
+            frames: None,
+            arrangement: Arrangement::default(),
+        }
+    }
+}
+
+/// A job's claim on the grid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Share {
+    /// Owners with work get equal device time.
+    pub owner: OwnerId,
+    /// An owner's time goes to their jobs of the highest priority.
+    pub priority: Priority,
+    /// A paused job's leases are taken back, and it gets no more.
+    pub is_paused: bool,
+    /// A job with a deadline keeps to the most efficient devices, for as long as it can afford to.
+    pub due: Option<Due>,
+}
+
+/// How far a job has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Progress {
+    /// How many blocks it has. The number grows if it is spawning.
+    pub blocks: u64,
+    /// How many times a block has been moved between devices.
+    pub migrations: u64,
+    /// How many blocks are durably stored.
+    pub stored: u64,
+    /// Whether any block has been leased or stored.
+    pub started: bool,
+    /// How many devices are working on it.
+    pub devices: u64,
+    /// How long the rest will take at those devices' measured rates.
+    pub time_left: Option<Duration>,
+    /// Why it cannot end, although it has all its results.
+    pub stall: Option<Stall>,
+}

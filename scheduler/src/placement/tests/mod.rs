@@ -1,0 +1,3 @@
+mod algorithms;
+mod placer;
+mod ring;
