@@ -1,6 +1,6 @@
-//! Results that are only right or wrong, and a store and a server that compare them.
+//! A store of results that are only right or wrong, and the server's comparisons of them.
 //!
-//! Every spoiled result is the same, as zeros are, so cheats bear each other out.
+//! Every spoiled result is the same, as if it were all zeros, so cheats confirm each other.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -25,14 +25,14 @@ pub struct Honesty {
     pub cheats_quarantined: u64,
     /// Hosts that spoil none, and have a strike.
     pub honest_struck: u64,
-    /// Those of them that are in quarantine.
+    /// Hosts that spoil none, and are in quarantine.
     pub honest_quarantined: u64,
 }
 
 pub(crate) struct Store<'a> {
     scenario: &'a Scenario,
     seed: u64,
-    /// By id: each attempt's host, and whether that had begun to cheat.
+    /// By attempt id: the attempt's host, and whether that host had begun to cheat.
     attempts: Vec<(HostId, bool)>,
     /// For each host, its spoiled blocks that are accepted.
     wrong: Vec<RangeSet>,
@@ -52,9 +52,15 @@ impl HostSpec {
 
 impl<'a> Store<'a> {
     pub fn new(scenario: &'a Scenario, seed: u64) -> Self {
-        let (attempts, struck, quarantined) = Default::default();
         let wrong = vec![RangeSet::default(); scenario.hosts.len()];
-        Self { scenario, seed, attempts, wrong, struck, quarantined }
+        Self {
+            scenario,
+            seed,
+            attempts: Vec::new(),
+            wrong,
+            struck: BTreeSet::new(),
+            quarantined: BTreeSet::new(),
+        }
     }
 
     fn spec(&self, host: HostId) -> &HostSpec {
@@ -96,7 +102,7 @@ impl<'a> Store<'a> {
         }
     }
 
-    /// The outcome, and how long the server takes over it.
+    /// The outcome of a comparison, and how long it takes the server.
     pub fn compare(
         &self,
         asked: Comparison,
@@ -124,8 +130,8 @@ impl<'a> Store<'a> {
         }
     }
 
-    pub fn rule(&mut self, ruling: Verdict) {
-        match ruling {
+    pub fn apply(&mut self, verdict: Verdict) {
+        match verdict {
             Verdict::Revoked { host, blocks, .. } => {
                 blocks.iter().for_each(|range| self.wrong[host.0 as usize - 1].remove(range));
             }

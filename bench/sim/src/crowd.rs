@@ -6,7 +6,7 @@ use crate::scenario::{Departure, HostSpec, Scenario, Window};
 
 /// The ideal time of a job, in seconds.
 const SECONDS: f64 = 300.0;
-/// The share of hosts that are there only for some of it.
+/// The share of hosts that are online for only part of the job.
 const COMING_AND_GOING: f64 = 0.3;
 
 /// What kind of job and fleet to draw.
@@ -14,22 +14,23 @@ const COMING_AND_GOING: f64 = 0.3;
 pub struct Crowd {
     /// The job's size.
     pub blocks: u64,
-    /// Each has one host. Their speeds are up to a hundred times apart.
+    /// How many volunteers there are. Each has one host, and speeds are up to a hundred times
+    /// apart.
     pub volunteers: u64,
     /// How many of them cheat.
     pub cheats: u64,
     /// The share of its blocks that a cheat spoils.
     pub spoils: f64,
-    /// Whether all have earned trust on earlier jobs.
+    /// Whether all hosts have proved themselves on earlier jobs.
     pub is_proven: bool,
-    /// Whether the hosts are the admin's own, and no volunteers'.
+    /// Whether the hosts are the admin's own, and not volunteers'.
     pub is_trusted: bool,
     /// Whether the kernel is built in, so that the server can compute blocks.
     pub is_built_in: bool,
 }
 
 impl Crowd {
-    /// One job on one such fleet.
+    /// Generates one job on one such fleet.
     pub fn draw(self, seed: u64) -> Scenario {
         let mut random = SplitMix64::new(seed);
         let mut host = |index| {
@@ -46,7 +47,7 @@ impl Crowd {
             HostSpec {
                 speed,
                 rtt,
-                // The last is honest, and stays.
+                // The last host is honest, and stays online.
                 online: vec![if index + 1 == self.volunteers {
                     Window(0.0, None, None)
                 } else {

@@ -10,20 +10,21 @@ use idlegrid_common::protocol::{DeviceInfo, SyncReply, SyncRequest};
 use idlegrid_common::{BlockRange, BlockShape, JobId, LeaseId, MAX_RESULT_BYTES, Work};
 use idlegrid_leases::{LAUNCH_TIME, LaunchSize, LeaseTable, Run, UNWANTED_LAUNCH_LIMIT};
 
-use crate::line::{Cache, Line};
+use crate::link::{Cache, Link};
 use crate::scenario::{HORIZON, HostSpec, Profile};
-use crate::tiles::{Means, Tiles};
+use crate::tiles::{HostParts, Tiles};
 use crate::trace::{Fate, Piece};
 use crate::workload::SpawnedTree;
 
 pub(crate) const SHAPE: BlockShape = BlockShape::summed(1, 1, 1);
+/// Stands in for the bytes of any result.
 pub(crate) static RESULTS: [u8; MAX_RESULT_BYTES] = [0; _];
 
-/// What is true of the job, and hidden from scheduler and agent alike.
+/// The facts about the job that are hidden from both the scheduler and the agents.
 pub(crate) struct Truth<'a> {
     pub profile: Profile<'a>,
     pub work: Arc<Work>,
-    pub brood: Option<SpawnedTree>,
+    pub tree: Option<SpawnedTree>,
     pub traffic: RefCell<Traffic>,
     /// The scenario's time 0 on the simulator's clock.
     pub zero: Duration,
@@ -32,14 +33,14 @@ pub(crate) struct Truth<'a> {
 impl Truth<'_> {
     /// The seconds that some blocks take at speed 1.
     pub fn cost(&self, range: BlockRange) -> f64 {
-        let block = |at| match &self.brood {
-            Some(brood) => brood.iteration_at(at),
+        let block = |at| match &self.tree {
+            Some(tree) => tree.iteration_at(at),
             None => self.work.order.block_at(at),
         };
         (range.start..range.end).map(|at| self.profile.cost(block(at))).sum()
     }
 
-    /// How long some work takes a host from `start`.
+    /// How long `work` takes a host that begins it at `start`.
     pub fn time_for(&self, spec: &HostSpec, start: Duration, work: f64) -> Duration {
         spec.time_for(start.saturating_sub(self.zero).as_secs_f64(), work)
     }
@@ -52,29 +53,31 @@ struct Launch {
     is_cut_short: bool,
 }
 
+/// One host, for one of the windows in which it is online.
 pub(crate) struct Session<'a> {
     index: u32,
     spec: &'a HostSpec,
     truth: &'a Truth<'a>,
     lease_table: LeaseTable,
-    pub line: Line,
+    pub link: Link,
     pub tiles: Tiles,
     size: LaunchSize,
     /// As in the agent, one more launch is queued behind the one that is running.
     running: Option<Launch>,
     queued: Option<Run>,
     loaded: Option<JobId>,
-    /// Finished blocks that no call has carried yet, and how many the call under way does carry.
+    /// Finished blocks that no call has carried yet.
     unsent: VecDeque<Piece>,
+    /// How many blocks the call under way carries.
     in_call: u64,
 }
 
 impl<'a> Session<'a> {
     pub fn new(index: u32, spec: &'a HostSpec, truth: &'a Truth, run: u64, cache: Cache) -> Self {
-        let mut line = Line::default();
-        line.cache = cache;
+        let mut link = Link::default();
+        link.cache = cache;
         Self {
-            line,
+            link,
             tiles: Tiles::default(),
             index,
             spec,
@@ -89,19 +92,23 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Computes up to `now`, and returns when there is next something to do.
+    /// Computes up to `now`, and returns when it next has something to do.
     pub fn advance(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
         let host = self.index;
         let spec = self.spec;
         let truth = self.truth;
         if truth.work.tiling().is_some() {
             let lease_table = &mut self.lease_table;
-            let down = &mut self.line.down;
-            return self.tiles.advance(now, Means { host, spec, truth, lease_table, down }, trace);
+            let down = &mut self.link.down;
+            return self.tiles.advance(
+                now,
+                HostParts { host, spec, truth, lease_table, down },
+                trace,
+            );
         }
-        self.line.fetch(now, &mut self.lease_table, spec, truth);
+        self.link.fetch(now, &mut self.lease_table, spec, truth);
         let computing = self.compute(now, trace);
-        computing.into_iter().chain(self.line.fetch(now, &mut self.lease_table, spec, truth)).min()
+        computing.into_iter().chain(self.link.fetch(now, &mut self.lease_table, spec, truth)).min()
     }
 
     fn compute(&mut self, now: Duration, trace: &mut Vec<Piece>) -> Option<Duration> {
@@ -122,7 +129,7 @@ impl<'a> Session<'a> {
             if self.queued.is_none() && queue_at <= now && may_start {
                 self.queued = self
                     .lease_table
-                    .start(|_, range| self.line.reach(self.truth, range, self.size.parts()));
+                    .start(|_, range| self.link.ready_blocks(self.truth, range, self.size.parts()));
             }
             if let Some(launch) = &self.running {
                 return Some(if queue_at > now { queue_at } else { launch.end });
@@ -149,18 +156,19 @@ impl<'a> Session<'a> {
         self.lease_table.call_due()
     }
 
-    /// The server has called an epoch off.
+    /// The server has aborted the epoch of this lease.
     pub fn abandon(&mut self, lease: LeaseId) {
         self.lease_table.abandon(lease);
     }
 
-    /// Also returns when the last of the call has left the host.
+    /// Returns the request, and when its last byte will have left the host.
     pub fn begin_call(&mut self, now: Duration, trace: &mut Vec<Piece>) -> (SyncRequest, Duration) {
         let (request, payload) =
             self.lease_table.begin_call(now, self.loaded.into_iter().collect());
         self.truth.traffic.borrow_mut().uploaded += payload.len() as u64;
         let carried: u64 = request.reports.iter().map(|report| report.range.len()).sum();
-        // A last call carries again what the one that it abandons did.
+        // The call that says that a host is leaving repeats the reports of the call that it
+        // abandons.
         let mut fresh = carried - std::mem::replace(&mut self.in_call, carried).min(carried);
         while fresh > 0
             && let Some(mut piece) = self.unsent.pop_front()
@@ -177,7 +185,7 @@ impl<'a> Session<'a> {
             trace.push(Piece { fate: Fate::Sent(now), ..piece });
         }
         let request = SyncRequest { draw: Some(self.spec.draw()), ..request };
-        (request, self.line.up.carry(self.spec, now, payload.len() as u64))
+        (request, self.link.up.carry(self.spec, now, payload.len() as u64))
     }
 
     pub fn on_reply(&mut self, now: Duration, reply: SyncReply) {
@@ -186,17 +194,18 @@ impl<'a> Session<'a> {
         self.cut_short_if_unwanted(now);
     }
 
-    /// Ends the session. What it has not sent meets this `fate`.
+    /// Ends the session, and returns the host's cache. Work that it has not sent gets this `fate`.
     pub fn end(mut self, now: Duration, fate: Fate, trace: &mut Vec<Piece>) -> Cache {
         trace.extend(self.unsent.iter().map(|&piece| Piece { fate, ..piece }));
         if let Some(launch) = self.running.take() {
             let launch = Launch { end: launch.end.min(now), is_cut_short: true, ..launch };
             trace.push(Piece { fate, ..self.piece(&launch) });
         }
-        self.line.cache
+        self.link.cache
     }
 
-    /// A heavy block stops after its current launch, and a launch that is stuck is killed.
+    /// Ends a launch early if it is no longer wanted. A heavy block stops after its current launch,
+    /// and a launch that is stuck is killed.
     fn cut_short_if_unwanted(&mut self, now: Duration) {
         if let Some(launch) = self.running.as_mut().filter(|l| !self.lease_table.is_wanted(&l.run))
         {
@@ -210,7 +219,8 @@ impl<'a> Session<'a> {
     }
 
     fn finish(&mut self, launch: &Launch, trace: &mut Vec<Piece>) {
-        let (Launch { run, .. }, piece) = (launch, self.piece(launch));
+        let run = &launch.run;
+        let piece = self.piece(launch);
         let busy = self.lease_table.on_launch(run.job_id, launch.end - launch.start, launch.end);
         if !launch.is_cut_short {
             self.size.measure(run.range.len(), busy);
@@ -224,7 +234,8 @@ impl<'a> Session<'a> {
                 if (last.lease, last.end, last.range.end)
                     == (piece.lease, piece.start, piece.range.start) =>
             {
-                (last.end, last.range.end) = (piece.end, piece.range.end);
+                last.end = piece.end;
+                last.range.end = piece.range.end;
             }
             _ => self.unsent.push_back(piece),
         }

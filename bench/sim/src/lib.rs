@@ -1,12 +1,13 @@
 //! The simulator: the real scheduler and the agent's own decision logic, on a virtual clock.
 //!
-//! They exchange the messages of the real protocol. Only the devices, the lines and the store are
-//! models, and neither side sees a true speed, a true cost or a host's future.
+//! They exchange the messages of the real protocol. Only the devices, the network links and the
+//! store are models, and neither side sees a true speed, a true cost or a host's future. Start at
+//! [`Scenario`] and [`simulate`].
 
 mod cheats;
 mod crowd;
 mod host;
-mod line;
+mod link;
 mod plot;
 mod power;
 mod run;

@@ -1,4 +1,4 @@
-//! A host's line, and the slices that it fetches over that and keeps.
+//! A host's network link, and the slices that it downloads and caches.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::time::Duration;
@@ -9,17 +9,17 @@ use idlegrid_leases::{AHEAD_SLICES, LeaseTable};
 use crate::host::Truth;
 use crate::scenario::HostSpec;
 
-/// Downloads overlap up to so many.
+/// The most downloads that are under way at once.
 const IN_FLIGHT: usize = 2;
 
-/// One way of a line. It carries one thing after another.
+/// One direction of a link. It carries one transfer after another.
 #[derive(Default)]
-pub(crate) struct Lane {
+pub(crate) struct Channel {
     free_at: Duration,
 }
 
-impl Lane {
-    /// When bytes that can start at `start` are through.
+impl Channel {
+    /// Queues a transfer that can start at `start`, and returns when it is complete.
     pub fn carry(&mut self, spec: &HostSpec, start: Duration, bytes: u64) -> Duration {
         let Some(bandwidth) = spec.bandwidth.filter(|_| bytes > 0) else { return start };
         self.free_at = self.free_at.max(start) + Duration::from_secs_f64(bytes as f64 / bandwidth);
@@ -27,7 +27,7 @@ impl Lane {
     }
 }
 
-/// It outlasts a host's sessions. The longest unused slice goes first.
+/// A least-recently-used cache of slices. It outlasts a host's sessions.
 #[derive(Default)]
 pub(crate) struct Cache {
     used: HashMap<SliceId, u64>,
@@ -54,20 +54,21 @@ impl Cache {
 }
 
 #[derive(Default)]
-pub(crate) struct Line {
-    pub up: Lane,
-    pub down: Lane,
+pub(crate) struct Link {
+    pub up: Channel,
+    pub down: Channel,
     pub cache: Cache,
-    /// The round whose slices are being fetched, and those that its next blocks have.
+    /// The job whose slices are being downloaded.
     job_id: Option<JobId>,
+    /// The slices that are at hand for the coming blocks.
     ready: HashSet<SliceId>,
-    /// Each with when it was asked for, and will have come.
+    /// The slices under way, each with when it was requested and when it will arrive.
     fetching: VecDeque<(SliceId, Duration, Duration)>,
     last_came: Duration,
 }
 
-impl Line {
-    /// Fetches ahead as an agent does, and returns when the next slice comes.
+impl Link {
+    /// Prefetches slices as an agent does, and returns when the next one arrives.
     pub fn fetch(
         &mut self,
         now: Duration,
@@ -87,8 +88,10 @@ impl Line {
         }
         let job_id = lease_table.current().map(|grant| grant.lease.job_id).or(self.job_id)?;
         let telemetry = &mut lease_table.telemetry;
-        if self.job_id.replace(job_id) != Some(job_id) {
-            (self.ready, telemetry.is_cache_inventory_wanted) = (HashSet::new(), true);
+        if self.job_id != Some(job_id) {
+            self.job_id = Some(job_id);
+            self.ready.clear();
+            telemetry.is_cache_inventory_wanted = true;
         }
         if std::mem::take(&mut telemetry.is_cache_inventory_wanted) {
             for (input, slices) in work.sliced.iter().enumerate() {
@@ -127,7 +130,7 @@ impl Line {
     }
 
     /// How many blocks from the start of `range` have their slices, up to `most`.
-    pub fn reach(&self, truth: &Truth, range: BlockRange, most: u64) -> u64 {
+    pub fn ready_blocks(&self, truth: &Truth, range: BlockRange, most: u64) -> u64 {
         if truth.work.sliced.is_empty() {
             return most;
         }

@@ -13,7 +13,7 @@ const MARGIN: f64 = 20.0;
 const LEGEND_HEIGHT: f64 = 34.0;
 const TITLE_HEIGHT: f64 = 26.0;
 const AXIS_HEIGHT: f64 = 26.0;
-/// Of a larger fleet, only this many are drawn.
+/// The most hosts that are drawn.
 const MAX_ROWS: usize = 500;
 /// When runs are compared, time is cut off at this many times the ideal.
 const MAX_SPAN: f64 = 3.0;
@@ -134,7 +134,8 @@ impl Plot<'_> {
         Ok(())
     }
 
-    /// One host's pieces as classes and edges, with the shade changing at each new lease.
+    /// One host's pieces as bars, each with its CSS class and its edges. The shade changes at each
+    /// new lease.
     fn bars<'p>(
         &self,
         pieces: impl Iterator<Item = (&'p Piece, &'p bool)>,

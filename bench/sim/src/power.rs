@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::scenario::{HORIZON, HostSpec, Scenario, require};
 use crate::trace::{Piece, Trace};
 
-/// The flatness of the power curve is judged over so many equal bins.
+/// The flatness of the power curve is measured over this many equal bins of time.
 const BINS: usize = 20;
 
 /// A cap in a scenario.
@@ -34,7 +34,7 @@ impl CapSpec {
         }
     }
 
-    /// On a clock on which the scenario's time 0 is `zero`.
+    /// The cap's steps, on a clock that shows `zero` at the scenario's time 0.
     fn steps(&self, zero: Duration) -> Steps {
         let at = |time: f64| {
             if time == 0.0 { Duration::ZERO } else { zero + Duration::from_secs_f64(time) }
@@ -55,7 +55,7 @@ impl HostSpec {
         self.watts.map_or(Draw::ASSUMED, |watts| Draw::new(watts, Source::Declared))
     }
 
-    /// Its work up to a time, in seconds at its full speed.
+    /// The work that the host can do between two times, in seconds at its full speed.
     fn available(&self, from: f64, until: f64) -> f64 {
         let windows =
             self.online.iter().map(|it| (it.0.max(from), it.1.unwrap_or(until).min(until)));
@@ -90,7 +90,7 @@ impl Scenario {
         self.cap.iter().map(|cap| (None, cap)).chain(sites)
     }
 
-    /// Whether it has any cap.
+    /// Whether the scenario has any power cap.
     pub fn has_caps(&self) -> bool {
         self.levels().next().is_some()
     }
@@ -135,22 +135,23 @@ impl Scenario {
     }
 }
 
-/// What a run drew.
+/// The energy and power figures of a run.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct PowerScore {
     /// Its energy, lost and repeated work included.
     pub kwh: f64,
-    /// The least energy with which the job could have ended by its end or its deadline, over that.
+    /// The least energy that would finish the job by its end or its deadline, whichever is later,
+    /// over the energy that it used.
     pub oead: f64,
-    /// The standard deviation of its power over the mean, in 20 equal bins.
+    /// The standard deviation of its power over the mean power, in 20 equal bins of time.
     pub power_variation: f64,
-    /// Its time over its deadline.
+    /// The run's time as a share of the time to its deadline.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub over_deadline: Option<f64>,
     /// The highest share of any cap that was drawn in any ten seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub over_cap: Option<f64>,
-    /// The job's work over the most that the caps allowed in its time.
+    /// The job's work as a share of the most that the caps allowed in its time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub of_capped_best: Option<f64>,
 }
@@ -208,11 +209,12 @@ impl fmt::Display for PowerScore {
     }
 }
 
-/// From each time on which it changes: the joules drawn before, and the watts.
+/// A power curve. At each time when the power changes, it has the joules drawn so far and the new
+/// watts.
 struct Curve(BTreeMap<Duration, (f64, f64)>);
 
 impl Curve {
-    /// Of one site's hosts, or of all.
+    /// The curve of one site's hosts, or of all hosts.
     fn of(scenario: &Scenario, pieces: &[Piece], site: Option<&SiteName>) -> Self {
         let mut points = BTreeMap::<Duration, (f64, f64)>::new();
         for piece in pieces {
@@ -227,7 +229,8 @@ impl Curve {
         let mut watts = 0.0;
         for (&time, point) in &mut points {
             joules += watts * (time - since).as_secs_f64();
-            (since, watts) = (time, watts + point.1);
+            since = time;
+            watts += point.1;
             *point = (joules, watts);
         }
         Self(points)
@@ -238,7 +241,8 @@ impl Curve {
         point.map_or(0.0, |(&since, (joules, watts))| joules + watts * (time - since).as_secs_f64())
     }
 
-    /// The worst window begins or ends at a change. One that spans a step is held to the higher cap.
+    /// The highest share of a cap that was drawn in any window. The worst window begins or ends at
+    /// a change of power. A window that spans a step of the cap is held to the higher value.
     fn peak(&self, cap: &Steps) -> f64 {
         let starts = self.0.keys().flat_map(|&time| [time, time.saturating_sub(WINDOW)]);
         let share = |start: Duration| {

@@ -12,7 +12,7 @@ use crate::host::{Session, Truth};
 use crate::scenario::{HORIZON, HostSpec, Profile, Scenario, ScenarioError, Window};
 use crate::trace::{EarlierRun, Fate, Trace};
 use crate::workload::SpawnedTree;
-use crate::world::{Host, World};
+use crate::world::{SimHost, World};
 
 /// A run in which this many calls in a row bring no new block is taken never to end.
 const MAX_FRUITLESS_CALLS: u64 = 5_000_000;
@@ -20,7 +20,7 @@ const MAX_FRUITLESS_CALLS: u64 = 5_000_000;
 /// How the scenario's job is to be scheduled.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// Its rule.
+    /// The chunk rule.
     pub rule: Rule,
     /// The rule's parameters.
     pub params: RuleParams,
@@ -28,7 +28,8 @@ pub struct Policy {
     pub placement: Placement,
     /// How work is moved.
     pub balancer: Balancer,
-    /// A cost map: what each block is expected to cost, in any unit. With frames, each of one.
+    /// A cost map: what each block is expected to cost, in any unit. With frames, it covers one
+    /// frame.
     pub cost_map: Option<Vec<u32>>,
     /// Its frames, if it is an animation. Their size must divide the loop's.
     pub frames: Option<Frames>,
@@ -41,7 +42,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Refuses what the scenario's job has no use for.
+    /// Returns an error if the policy does not suit the scenario's job.
     pub fn check(&self, scenario: &Scenario) -> Result<(), ScenarioError> {
         let fits = self.balancer.check(self.placement, scenario.flow());
         let fits = fits.and_then(|()| scenario.flow().check(self.rule, self.verify));
@@ -64,8 +65,8 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     // Hosts that are there at the start already have a call waiting, as on any running grid.
     let start = Duration::from_secs_f64(scenario.hosts.iter().map(|h| h.rtt).fold(1e-3, f64::max));
     let zero = start + Duration::from_secs_f64(scenario.earlier.unwrap_or(0.0));
-    let brood = scenario.tree.map(|tree| SpawnedTree::new(tree, scenario.iterations, policy.seed));
-    let truth = Truth { profile, work: work.into(), brood, traffic: RefCell::default(), zero };
+    let tree = scenario.tree.map(|tree| SpawnedTree::new(tree, scenario.iterations, policy.seed));
+    let truth = Truth { profile, work: work.into(), tree, traffic: RefCell::default(), zero };
     let mut world = World::new(scenario, &truth, policy.seed);
     for (spec, id) in scenario.hosts.iter().zip(1..) {
         world.handle(Event::Met(HostId(id), spec.standing()));
@@ -86,7 +87,8 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     }
     world.run_job(JobId(1 + u64::from(earlier.is_some())), zero, policy)?;
     let findings = world.scheduler.findings(world.job_id).unwrap_or_default();
-    (world.trace.honesty, world.trace.earlier) = (world.store.honesty(findings.checking), earlier);
+    world.trace.honesty = world.store.honesty(findings.checking);
+    world.trace.earlier = earlier;
     for session in world.hosts.into_iter().filter_map(|host| host.session) {
         session.end(world.now, Fate::Cancelled, &mut world.trace.pieces);
     }
@@ -96,16 +98,19 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
 impl World<'_> {
     fn run_job(
         &mut self,
-        job: JobId,
+        job_id: JobId,
         start: Duration,
         policy: &Policy,
     ) -> Result<(), ScenarioError> {
         while self.next_time().is_some_and(|time| time < start) {
             self.step();
         }
-        let job_id = job;
-        (self.now, self.job_id, self.is_finished, self.fruitless_calls) = (start, job_id, false, 0);
-        (self.store, self.trace) = (Store::new(self.scenario, policy.seed), Trace::new(self.truth));
+        self.now = start;
+        self.job_id = job_id;
+        self.is_finished = false;
+        self.fruitless_calls = 0;
+        self.store = Store::new(self.scenario, policy.seed);
+        self.trace = Trace::new(self.truth);
         self.truth.traffic.take();
         let blocks = Box::new(self.blocks(policy));
         let span =
@@ -150,7 +155,7 @@ impl World<'_> {
             Costs::mapped((0..order.frame(0).end).map(|position| cost(order.block_at(position))))
                 .repeated_over(order.blocks)
         });
-        let roots = self.truth.brood.as_ref().map_or(0, SpawnedTree::plant);
+        let roots = self.truth.tree.as_ref().map_or(0, SpawnedTree::reset);
         let server_can_compute = self.scenario.server_speed.is_some();
         Loop {
             group_size: order.group_size,
@@ -168,10 +173,10 @@ impl World<'_> {
         }
     }
 
-    /// Why checking will never let the job end, if that is so.
+    /// Why verification will never let the job end, if that is so.
     fn dead_end(&self, job_id: JobId) -> Option<&'static str> {
         const LACKS: &str = "the job does not end: it needs the opinion of another volunteer";
-        let will_come = |(host, spec): (&Host, &HostSpec)| {
+        let will_come = |(host, spec): (&SimHost, &HostSpec)| {
             spec.online.len() > host.window as usize + usize::from(host.session.is_some())
         };
         let is_alone = self.fruitless_calls > 0 || self.agenda.is_empty();
@@ -184,10 +189,11 @@ impl World<'_> {
         }
     }
 
-    /// Whether nothing would ever change without an end game. It looks only now and then.
+    /// Whether the job can never end without work stealing. To save time, it checks only now and
+    /// then.
     fn is_stuck(&self) -> bool {
         let is_for_ever =
-            |(host, spec): (&Host, &HostSpec)| match spec.online.get(host.window as usize) {
+            |(host, spec): (&SimHost, &HostSpec)| match spec.online.get(host.window as usize) {
                 Some(Window(_, end, _)) => {
                     end.is_none() && host.session.as_ref().is_some_and(Session::is_at_rest)
                 }

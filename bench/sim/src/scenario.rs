@@ -13,9 +13,9 @@ use crate::workload::{Plate, SlicedInput, Tree};
 const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
 const MAX_HOSTS: usize = 1_000_000;
 const MAX_ROUND_TRIP: f64 = 10.0;
-/// On a slower line, a single call could outlast its leases.
+/// On a slower link, a single call could outlast its leases.
 const MIN_BANDWIDTH: f64 = 1e5;
-/// No time in a scenario, and no run of one, is longer than these seconds.
+/// No time in a scenario, and no run of one, is longer than this many seconds.
 pub(crate) const HORIZON: f64 = 1e9;
 const SPEEDS: (f64, f64) = (1e-9, 1e12);
 
@@ -32,25 +32,26 @@ pub struct Scenario {
     pub iterations: u64,
     /// At speed 1, iteration `i` takes `cost[i * cost.len() / iterations]` seconds.
     pub cost: Vec<f64>,
-    /// Each has one device.
+    /// The hosts. Each has one device.
     pub hosts: Vec<HostSpec>,
-    /// The speed at which the server computes blocks itself; without it, it cannot.
+    /// The speed at which the server computes blocks itself. Without it, the server cannot.
     #[serde(default)]
     pub server_speed: Option<f64>,
     /// The inputs of which an iteration needs one slice.
     #[serde(default)]
     pub slices: Vec<SlicedInput>,
-    /// If the job is stepped.
+    /// Present if the job is stepped.
     pub plate: Option<Plate>,
-    /// If it is spawning.
+    /// Present if the job is spawning.
     pub tree: Option<Tree>,
-    /// The same job was also submitted so many seconds before, to the hosts whose first window starts at 0.
+    /// The same job was also submitted this many seconds before, to the hosts whose first window
+    /// starts at 0.
     pub earlier: Option<f64>,
     /// By when the job is wanted, with the least energy.
     pub deadline: Option<f64>,
-    /// The most that all hosts may draw,
+    /// The most power that all hosts together may draw.
     pub cap: Option<CapSpec>,
-    /// and those of each site, by its name.
+    /// The most power that each site's hosts may draw, by the site's name.
     #[serde(default)]
     pub sites: BTreeMap<SiteName, CapSpec>,
 }
@@ -62,34 +63,35 @@ pub struct HostSpec {
     pub speed: f64,
     /// The seconds that a call's round trip takes, half each way.
     pub rtt: f64,
-    /// The bytes a second that its line carries each way; without it, they take no time.
+    /// The bytes a second that its link carries each way. Without it, transfers take no time.
     pub bandwidth: Option<f64>,
-    /// The bytes of slices that it keeps; without it, all.
+    /// The bytes of slices that it caches. Without it, the cache has no limit.
     pub cache: Option<f64>,
     /// When it can work, in order.
     pub online: Vec<Window>,
-    /// From each time on, it runs at that share of its speed. At 0 it calls but gets nowhere.
+    /// From each time on, it runs at that share of its speed. At 0 it still calls, but makes no
+    /// progress.
     #[serde(default)]
     pub slowdowns: Vec<(f64, f64)>,
-    /// The number of the volunteer who lends it; without it, it is trusted.
+    /// The number of the volunteer who lends it. Without it, the host is trusted.
     #[serde(default)]
     pub volunteer: Option<u64>,
     /// How many of its blocks earlier jobs have confirmed.
     #[serde(default)]
     pub passed: u64,
-    /// The share of its blocks that it gets wrong,
+    /// The share of its blocks that it gets wrong.
     #[serde(default)]
     pub spoils: f64,
-    /// from this time on.
+    /// The time from which it gets blocks wrong.
     #[serde(default)]
     pub spoils_from: f64,
-    /// What it draws while it computes, which its agent declares.
+    /// The watts that it draws while it computes, as its agent declares them.
     pub watts: Option<f64>,
     /// The site whose cap it counts towards.
     pub site: Option<SiteName>,
 }
 
-/// When a host comes, when it goes if ever, and how.
+/// A time during which a host is online: when it comes, when it goes if ever, and how it goes.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Window(pub f64, pub Option<f64>, pub Option<Departure>);
 
@@ -197,7 +199,7 @@ impl HostSpec {
         })
     }
 
-    /// Its stretches of one speed from `start` on, as their beginning, end and speed.
+    /// The host's periods of constant speed from `start` on, each as its beginning, end and speed.
     fn speeds(&self, start: f64) -> impl Iterator<Item = (f64, f64, f64)> {
         let changes = || self.slowdowns.iter().copied();
         let ends = changes().map(|(time, _)| time).chain([f64::INFINITY]);
@@ -212,7 +214,7 @@ impl HostSpec {
         self.speeds(start).map(|(from, to, speed)| speed * (to.min(end) - from).max(0.0)).sum()
     }
 
-    /// How long `work` takes from `start`; at most twice the horizon.
+    /// How long `work` takes from `start`. The result is at most twice the horizon.
     pub(crate) fn time_for(&self, start: f64, mut work: f64) -> Duration {
         let ending = self.speeds(start).find_map(|(from, to, speed)| {
             let taken = work / speed;

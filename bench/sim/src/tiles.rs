@@ -9,17 +9,18 @@ use idlegrid_common::{BlockId, BlockRange, LeaseId};
 use idlegrid_leases::{LaunchSize, LeaseTable, Wavefront};
 
 use crate::host::{RESULTS, Truth};
-use crate::line::Lane;
+use crate::link::Channel;
 use crate::scenario::HostSpec;
 use crate::trace::{Fate, Piece};
 
 #[derive(Default)]
 pub(crate) struct Tiles {
     epoch: Option<Epoch>,
-    /// The tiles that it has as they are at the start of an epoch.
+    /// An epoch, and the tiles for which the host has the state at the start of that epoch.
     kept: (u32, Vec<u32>),
-    /// Edges that have come, which may be before their lease has; and those to be sent.
-    pub heard: Vec<(LeaseId, Halo)>,
+    /// Halos that have arrived, possibly before their lease.
+    pub received: Vec<(LeaseId, Halo)>,
+    /// Halos that are to be sent.
     pub to_send: Vec<Halo>,
 }
 
@@ -28,36 +29,36 @@ struct Epoch {
     number: u32,
     front: Wavefront,
     size: LaunchSize,
-    /// Tiles that are on their way, and when each comes.
+    /// The tiles that are being downloaded, and when each arrives.
     coming: VecDeque<(u32, Duration)>,
-    /// The tiles of the launch, its start and its end.
+    /// The running launch: its tiles, its start and its end.
     running: Option<(Vec<u32>, Duration, Duration)>,
 }
 
-/// What a host has to work with.
-pub(crate) struct Means<'a> {
+/// The parts of a host's session that its tiles need.
+pub(crate) struct HostParts<'a> {
     pub host: u32,
     pub spec: &'a HostSpec,
     pub truth: &'a Truth<'a>,
     pub lease_table: &'a mut LeaseTable,
-    pub down: &'a mut Lane,
+    pub down: &'a mut Channel,
 }
 
 impl Tiles {
-    /// Computes up to `now`, and returns when there is next something to do.
+    /// Computes up to `now`, and returns when it next has something to do.
     pub fn advance(
         &mut self,
         now: Duration,
-        mut means: Means,
+        mut parts: HostParts,
         trace: &mut Vec<Piece>,
     ) -> Option<Duration> {
-        let tiling = means.truth.work.tiling()?;
-        let lease = means.lease_table.epochs().next().map(|grant| grant.lease.clone());
+        let tiling = parts.truth.work.tiling()?;
+        let lease = parts.lease_table.epochs().next().map(|grant| grant.lease.clone());
         if lease.as_ref() != self.epoch.as_ref().map(|epoch| &epoch.lease) {
-            self.epoch = lease.and_then(|lease| self.begin(tiling, lease, now, &mut means));
+            self.epoch = lease.and_then(|lease| self.begin(tiling, lease, now, &mut parts));
         }
         let Epoch { lease, number, front, size, coming, running } = self.epoch.as_mut()?;
-        self.heard
+        self.received
             .extract_if(.., |it| it.0 == lease.id)
             .for_each(|(_, halo)| front.receive_halo(halo));
         let mut resting = Vec::new();
@@ -67,13 +68,13 @@ impl Tiles {
         if let Some((tiles, start, end)) = running.take_if(|launch| launch.2 <= now) {
             let range = BlockRange::new(0, 0);
             let fate = Fate::Sent(end);
-            trace.push(Piece { host: means.host, lease: lease.id, start, end, range, fate });
-            means.lease_table.on_launch(lease.job_id, end - start, end);
-            means.lease_table.telemetry.on_computed(lease.job_id, tiles.len() as u64, end - start);
+            trace.push(Piece { host: parts.host, lease: lease.id, start, end, range, fate });
+            parts.lease_table.on_launch(lease.job_id, end - start, end);
+            parts.lease_table.telemetry.on_computed(lease.job_id, tiles.len() as u64, end - start);
             size.measure(tiles.len() as u64, end - start);
             for (tile, busy) in front.finish(&tiles, end - start) {
                 let position = tiling.positions(*number).start + u64::from(tile);
-                means.lease_table.finish_tile(
+                parts.lease_table.finish_tile(
                     lease.id,
                     position,
                     busy,
@@ -87,16 +88,16 @@ impl Tiles {
             let halos = front.tile_ready(tile);
             self.to_send.extend(halos.into_iter().filter(|&halo| !front.wants(halo)));
         }
-        let rest = means.lease_table.duty_cycle.sleeping_until(now);
+        let rest = parts.lease_table.duty_cycle.sleeping_until(now);
         if running.is_none()
             && rest.is_none()
-            && !means.lease_table.duty_cycle.is_stopped(now)
+            && !parts.lease_table.duty_cycle.is_stopped(now)
             && let Some((superstep, tiles)) = front.start(size.parts())
         {
             let step: f64 =
-                tiles.iter().map(|&at| means.truth.profile.cost(BlockId(at.into()))).sum();
+                tiles.iter().map(|&at| parts.truth.profile.cost(BlockId(at.into()))).sum();
             let work = step * tiling.steps_of(superstep).len() as f64;
-            *running = Some((tiles, now, now + means.truth.time_for(means.spec, now, work)));
+            *running = Some((tiles, now, now + parts.truth.time_for(parts.spec, now, work)));
         }
         running
             .iter()
@@ -111,7 +112,7 @@ impl Tiles {
         tiling: Tiling,
         lease: Lease,
         now: Duration,
-        means: &mut Means,
+        parts: &mut HostParts,
     ) -> Option<Epoch> {
         let (number, tiles) = tiling.leased(&lease.ranges)?;
         let (kept_for, mut kept) = std::mem::replace(&mut self.kept, (number + 1, Vec::new()));
@@ -119,18 +120,18 @@ impl Tiles {
         let (here, missing): (Vec<u32>, Vec<u32>) =
             tiles.iter().partition(|tile| kept_for == number && kept.binary_search(tile).is_ok());
         let bytes = tiling.tile_bytes() as u64;
-        let mut traffic = means.truth.traffic.borrow_mut();
+        let mut traffic = parts.truth.traffic.borrow_mut();
         traffic.cache_hits += bytes * here.len() as u64;
         traffic.downloaded += bytes * missing.len() as u64;
         let mut coming: VecDeque<_> = here.into_iter().map(|tile| (tile, now)).collect();
-        let asked = now + Duration::from_secs_f64(means.spec.rtt);
+        let asked = now + Duration::from_secs_f64(parts.spec.rtt);
         let all = missing.len() as u64;
         coming.extend(
-            missing.into_iter().map(|tile| (tile, means.down.carry(means.spec, asked, bytes))),
+            missing.into_iter().map(|tile| (tile, parts.down.carry(parts.spec, asked, bytes))),
         );
         let took = coming.back().map(|last| last.1 - now);
-        means.lease_table.telemetry.on_download(lease.job_id, all * bytes, took);
-        let work = &means.truth.work;
+        parts.lease_table.telemetry.on_download(lease.job_id, all * bytes, took);
+        let work = &parts.truth.work;
         let front = Wavefront::new(tiling, number, &tiles);
         let size = LaunchSize::new(work.kernel().shape, 1).within_input_limit(work);
         Some(Epoch { lease, number, front, size, coming, running: None })

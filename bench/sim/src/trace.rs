@@ -13,12 +13,12 @@ use crate::host::Truth;
 use crate::power::PowerScore;
 use crate::scenario::Scenario;
 
-/// What became of some computing.
+/// What became of the results of some computing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
     /// Its results left the host at this time.
     Sent(Duration),
-    /// Its host went before they could.
+    /// Its host went offline before it could send them.
     Lost,
     /// It was no longer wanted.
     Cancelled,
@@ -44,7 +44,7 @@ impl Piece {
 
 /// All the computing of one run, lost and repeated work included.
 pub struct Trace {
-    /// By host and then time, once the run has ended.
+    /// Sorted by host and then by time, once the run has ended.
     pub(crate) pieces: Vec<Piece>,
     pub(crate) makespan: Duration,
     pub(crate) calls: u64,
@@ -65,7 +65,7 @@ pub struct Score {
     pub makespan: f64,
     /// The seconds that no schedule beats.
     pub ideal: f64,
-    /// The one over the other.
+    /// `makespan` over `ideal`.
     pub over_ideal: f64,
     /// Work that was lost or repeated, as a share of the loop's.
     pub wasted: f64,
@@ -75,17 +75,18 @@ pub struct Score {
     pub chunks: u64,
     /// Calls that reached the server, with results or without.
     pub calls: u64,
-    /// What checking achieved.
+    /// What verification achieved.
     pub checking: Honesty,
-    /// What travelled.
+    /// The bytes that were transferred.
     pub traffic: Traffic,
-    /// For a stepped job, the computing time of each epoch's busiest host over the mean of all that were online.
+    /// For a stepped job, the computing time of each epoch's busiest host over the mean of all
+    /// online hosts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub imbalance: Option<f64>,
-    /// The job before, if there was one.
+    /// The earlier job, if there was one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier: Option<EarlierRun>,
-    /// If the scenario has watts, a deadline or a cap.
+    /// Present if the scenario has watts, a deadline or a cap.
     #[serde(flatten)]
     pub power: Option<PowerScore>,
 }
@@ -93,14 +94,15 @@ pub struct Score {
 /// How the same job went on hosts that had nothing in their caches.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct EarlierRun {
-    /// Its seconds.
+    /// The seconds that it took.
     pub makespan: f64,
-    /// What travelled.
+    /// The bytes that were transferred.
     pub traffic: Traffic,
 }
 
+/// One line of a trace file.
 #[derive(Serialize)]
-struct Line {
+struct TraceLine {
     host: u32,
     start: f64,
     end: f64,
@@ -124,11 +126,12 @@ impl Trace {
         }
     }
 
-    /// Puts the pieces in order, and on the scenario's clock.
+    /// Sorts the pieces, and converts their times to the scenario's clock.
     pub(crate) fn ended_at(mut self, now: Duration) -> Self {
         self.pieces.sort_by_key(|piece| (piece.host, piece.start, piece.end));
         for piece in &mut self.pieces {
-            (piece.start, piece.end) = (piece.start - self.zero, piece.end - self.zero);
+            piece.start -= self.zero;
+            piece.end -= self.zero;
             if let Fate::Sent(time) = &mut piece.fate {
                 *time -= self.zero;
             }
@@ -136,7 +139,7 @@ impl Trace {
         Self { makespan: now - self.zero, ..self }
     }
 
-    /// Pieces that one host computed without a rest, and sent together or not at all.
+    /// The runs of pieces that one host computed without a pause, and sent together or not at all.
     fn stretches(&self) -> impl Iterator<Item = &[Piece]> {
         self.pieces.chunk_by(|a, b| (a.host, a.end, a.sent()) == (b.host, b.start, b.sent()))
     }
@@ -174,7 +177,7 @@ impl Trace {
     pub fn write(&self, mut file: impl Write) -> io::Result<()> {
         for stretch in self.stretches() {
             let positions = stretch.iter().flat_map(|piece| piece.range.start..piece.range.end);
-            let line = Line {
+            let line = TraceLine {
                 host: stretch[0].host,
                 start: stretch[0].start.as_secs_f64(),
                 end: stretch[stretch.len() - 1].end.as_secs_f64(),

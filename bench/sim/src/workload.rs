@@ -14,7 +14,7 @@ use crate::host::SHAPE;
 use crate::scenario::{Scenario, require};
 
 const CELL: Scalar = Scalar::F32;
-pub(crate) const TASK_BYTES: u32 = 16;
+pub(crate) const ITEM_BYTES: u32 = 16;
 const MAX_INPUTS: usize = 8;
 const MAX_SLICES: u64 = 1 << 17;
 
@@ -27,7 +27,8 @@ pub struct SlicedInput {
     count: u32,
 }
 
-/// Makes the job a stepped one, whose iterations are its tiles, and their costs those of one step.
+/// Makes the job a stepped one. Its iterations are its tiles, and their costs are those of one
+/// step.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Plate {
     across: u64,
@@ -37,11 +38,11 @@ pub struct Plate {
     checkpoint: Option<u32>,
 }
 
-/// Makes it a spawning one. Each iteration but the roots is the child of an earlier one.
+/// Makes the job a spawning one. Every iteration but the roots is the child of an earlier one.
 #[derive(Clone, Copy, Debug, Deserialize)]
 pub struct Tree {
     roots: u64,
-    /// Half of the iterations have so many, and the others none.
+    /// Half of the iterations have this many children, and the others have none.
     children: u64,
 }
 
@@ -54,7 +55,7 @@ impl Scenario {
             .unwrap_or(Flow::Loop)
     }
 
-    /// Whether its job is a loop that carries no data, and meets a fleet that has done nothing before.
+    /// Whether the job is a loop that carries no data, on a fleet that has run nothing before.
     pub fn is_bare(&self) -> bool {
         self.flow() == Flow::Loop && self.slices.is_empty() && self.earlier.is_none()
     }
@@ -107,7 +108,8 @@ impl Scenario {
         self.tiling().map(drop)
     }
 
-    /// What its devices are told. `order` is that of a loop whose blocks are in groups of a given size.
+    /// The job as its devices see it. `order` gives the order of a loop whose blocks are in groups
+    /// of a given size.
     pub(crate) fn describe(&self, order: impl Fn(u64) -> Order) -> Work {
         let first = Digest::of(b"");
         if let Ok(Some(tiling)) = self.tiling() {
@@ -115,7 +117,7 @@ impl Scenario {
             return Work::of_kernel("", tiling.order(), tiling.shape(CELL))
                 .with_block_input(block_input);
         } else if self.tree.is_some() {
-            let block_input = BlockInput::Items { bytes: TASK_BYTES, first };
+            let block_input = BlockInput::Items { bytes: ITEM_BYTES, first };
             let shape = BlockShape { gather: Gather::Join, ..SHAPE };
             return Work::of_kernel("", Order::sequential(self.iterations, 1), shape)
                 .with_block_input(block_input);
@@ -142,7 +144,7 @@ impl Scenario {
 
 /// A spawning job's tree, and as much of it as the server has seen.
 pub(crate) struct SpawnedTree {
-    /// Each iteration's children end here, and start where those of the one before end.
+    /// Where each iteration's children end. They start where those of the iteration before end.
     ends: Vec<u64>,
     roots: u64,
     /// The iteration at each position.
@@ -152,24 +154,24 @@ pub(crate) struct SpawnedTree {
 impl SpawnedTree {
     pub fn new(Tree { roots, children }: Tree, iterations: u64, seed: u64) -> Self {
         let mut random = SplitMix64::new(seed);
-        let mut born = roots;
+        let mut spawned = roots;
         let ends = (0..iterations).map(|parent| {
-            if random.pick(2) == 0 || parent + 1 == born {
-                born = born.saturating_add(children).min(iterations);
+            if random.pick(2) == 0 || parent + 1 == spawned {
+                spawned = spawned.saturating_add(children).min(iterations);
             }
-            born
+            spawned
         });
         Self { ends: ends.collect(), roots, seen: RefCell::default() }
     }
 
-    /// Forgets all but the roots, and returns how many those are.
-    pub fn plant(&self) -> u64 {
+    /// Forgets all but the roots, and returns how many roots there are.
+    pub fn reset(&self) -> u64 {
         self.seen.replace((0..self.roots).collect());
         self.roots
     }
 
     pub fn iteration_at(&self, position: u64) -> BlockId {
-        // A host may still be on a block of the job before.
+        // A host may still be on a block of the earlier job.
         BlockId(self.seen.borrow().get(position as usize).copied().unwrap_or(0))
     }
 

@@ -78,7 +78,7 @@ fn on_an_uneven_plate_the_default_evens_the_hosts_out_with_under_half_of_greedys
 }
 
 #[test]
-fn a_plate_too_small_to_be_worth_its_edges_goes_to_one_host() {
+fn a_plate_too_small_to_be_worth_its_halos_goes_to_one_host() {
     let host = json!({"speed": 1, "rtt": 0.05, "bandwidth": 1e7, "online": [[0, null, null]]});
     let plate = json!({"across": 8, "tile": 16, "steps": 2000});
     let scenario =
@@ -89,7 +89,7 @@ fn a_plate_too_small_to_be_worth_its_edges_goes_to_one_host() {
 }
 
 #[test]
-fn a_member_that_stops_or_crawls_but_goes_on_calling_does_not_hold_its_team() {
+fn a_member_that_stops_or_crawls_but_goes_on_calling_does_not_hold_its_gang() {
     for share in [0.0, 0.01] {
         let mut hosts = vec![json!({"speed": 1, "rtt": 0.002, "online": [[0, null, null]]}); 4];
         hosts[2]["slowdowns"] = json!([[40, share]]);
