@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
-use idlegrid_console::WrongCall;
+use idlegrid_console::UsageError;
 use serde::de::DeserializeOwned;
 
 pub(crate) const CONTROL: &str = "control.json";
@@ -77,7 +77,7 @@ impl DataFolder {
             .into_iter()
             .find(|name| self.join(name).exists());
         if let Some(name) = taken.filter(|_| !self.belongs_to_agent()) {
-            bail!(WrongCall(format!(
+            bail!(UsageError(format!(
                 "{} already has `{name}`; give the agent a folder of its own",
                 self.0.display()
             )));

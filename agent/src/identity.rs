@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use idlegrid_client::http::CallError;
 use idlegrid_common::protocol::{JoinReply, JoinRequest, SplitRequest, VERSION};
 use idlegrid_common::{Address, Backoff, Digest, HostId, JoinLink};
-use idlegrid_console::WrongCall;
+use idlegrid_console::UsageError;
 use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -39,7 +39,7 @@ impl Identity {
             None if folder.join(IDENTITY).exists() => {
                 bail!("{IDENTITY} in {data} is damaged; {advice}")
             }
-            None => bail!(WrongCall(format!("no grid has been joined in {data}; {advice}"))),
+            None => bail!(UsageError(format!("no grid has been joined in {data}; {advice}"))),
         }
     }
 

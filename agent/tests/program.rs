@@ -14,5 +14,5 @@ fn without_a_grid_it_says_how_to_join_one() {
     assert_eq!(output.status.code(), Some(2));
     let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
     assert!(report["error"].as_str().unwrap().contains("`join LINK` or `run --join LINK`"));
-    assert!(!data.exists(), "a wrong call leaves nothing behind");
+    assert!(!data.exists(), "a usage error leaves nothing behind");
 }

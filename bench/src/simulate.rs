@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use idlegrid_api::spec::{Balancer, Flow, Placement, Rule, RuleParams, Verify};
 use idlegrid_common::{ByteSize, MAX_BLOCKS};
-use idlegrid_console::{Outcome, WrongCall, note};
+use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_runner::flags::{PolicyFlags, RuleFlags};
 use idlegrid_runner::terminal::table;
 use idlegrid_sim as sim;
@@ -92,7 +92,7 @@ impl Sim {
             "a trace is of a loop, and this job is stepped or spawning"
         );
         let policy = self.policy(&scenario, rule, given);
-        policy.check(&scenario).map_err(|error| WrongCall(error.to_string()))?;
+        policy.check(&scenario).map_err(|error| UsageError(error.to_string()))?;
         let own = self.scenario.canonicalize().ok();
         ensure!(
             own.is_none() || self.trace.as_ref().and_then(|path| path.canonicalize().ok()) != own,

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use idlegrid_agent::commands::{AgentCommand, THREADS};
 use idlegrid_bench::{Bench, Sim};
-use idlegrid_console::{Outcome, WrongCall};
+use idlegrid_console::{Outcome, UsageError};
 use idlegrid_runner::unless_stopped;
 use tracing::Level;
 
@@ -101,7 +101,7 @@ fn main() -> ExitCode {
         Err(error) => {
             let json = std::env::args_os().any(|arg| arg == "--json");
             return idlegrid_console::run(json, 1, async |_| {
-                Err(WrongCall(format!("{error:#}")).into())
+                Err(UsageError(format!("{error:#}")).into())
             });
         }
     };

@@ -26,7 +26,7 @@ pub struct Outcome {
 /// A mistake in the command line that its parser cannot see. It gives exit code 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct WrongCall(pub String);
+pub struct UsageError(pub String);
 
 /// A command that has a result, but is to give exit code 1.
 #[derive(Debug, thiserror::Error)]
@@ -101,7 +101,7 @@ pub fn run<F: Future<Output = Result<Outcome>>>(
                 _ if json => say(json!({"error": format!("{error:#}")})),
                 _ => {}
             }
-            return ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 });
+            return ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 });
         }
     }
     ExitCode::SUCCESS

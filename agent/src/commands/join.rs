@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use idlegrid_common::JoinLink;
 use idlegrid_common::protocol::plain_text;
-use idlegrid_console::{Outcome, WrongCall, note};
+use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_system::startup::{self, Mode};
 use serde_json::json;
 use tokio::sync::watch;
@@ -67,7 +67,7 @@ impl Join {
             let is_shared = folder.entries().any(|(_, is_own)| !is_own);
             ensure!(
                 !is_shared,
-                WrongCall(format!(
+                UsageError(format!(
                     "a service needs a folder of its own, and {} holds other files",
                     folder.path().display()
                 ))

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use idlegrid_console::{Outcome, WrongCall};
+use idlegrid_console::{Outcome, UsageError};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
 
@@ -149,7 +149,7 @@ impl AgentCommand {
         };
         let path = self.data.clone().or(if is_for_service { Some(service) } else { own });
         DataFolder::at(path.ok_or_else(|| {
-            WrongCall("this user has no data folder; name one with --data".into())
+            UsageError("this user has no data folder; name one with --data".into())
         })?)
     }
 }

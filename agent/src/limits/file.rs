@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Read};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use idlegrid_common::decode_text;
 use idlegrid_common::protocol::plain_text;
-use idlegrid_console::WrongCall;
+use idlegrid_console::UsageError;
 use toml_edit::{DocumentMut, Item, Value};
 
 use super::Limits;
@@ -110,7 +110,7 @@ impl LimitsFile {
         let mut alone = DocumentMut::new();
         place(&mut alone, key, value.clone())?;
         if let Err(error) = toml::from_str::<Limits>(&alone.to_string()) {
-            bail!(WrongCall(format!("{key}: {}", error.message())));
+            bail!(UsageError(format!("{key}: {}", error.message())));
         }
         let mut document =
             self.0.parse().ok().context("limits.toml is not valid TOML; mend or delete it")?;
@@ -130,10 +130,10 @@ fn value_of(key: &str, typed: &str) -> Result<Value> {
         (Some(Item::Value(Value::Boolean(_))), _) => match &*typed.to_lowercase() {
             "true" | "yes" | "on" => true.into(),
             "false" | "no" | "off" => false.into(),
-            _ => bail!(WrongCall(format!("{key}: expected true or false"))),
+            _ => bail!(UsageError(format!("{key}: expected true or false"))),
         },
         (Some(Item::Table(_)), _) => {
-            bail!(WrongCall(format!("name one of them, as in {key}.cpu=50")))
+            bail!(UsageError(format!("name one of them, as in {key}.cpu=50")))
         }
         (_, Ok(plain @ (Value::Boolean(_) | Value::Integer(_) | Value::String(_)))) => plain,
         _ => typed.into(),

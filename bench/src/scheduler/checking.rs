@@ -5,7 +5,7 @@ use clap::Args;
 use idlegrid_api::Trust;
 use idlegrid_api::spec::Verify;
 use idlegrid_common::MAX_BLOCKS;
-use idlegrid_console::{Outcome, WrongCall, count_parser, note};
+use idlegrid_console::{Outcome, UsageError, count_parser, note};
 use idlegrid_runner::terminal::table;
 use idlegrid_sim as sim;
 use idlegrid_sim::{Crowd, Policy, Score};
@@ -49,9 +49,9 @@ impl Checking {
     pub fn run(self) -> Result<Outcome> {
         ensure!(
             self.cheats < self.volunteers,
-            WrongCall("--cheats must be fewer than --volunteers".into())
+            UsageError("--cheats must be fewer than --volunteers".into())
         );
-        ensure!((0.0..=1.0).contains(&self.spoils), WrongCall("--spoils is from 0 to 1".into()));
+        ensure!((0.0..=1.0).contains(&self.spoils), UsageError("--spoils is from 0 to 1".into()));
         let heading = [
             "fleet",
             "right",

@@ -12,7 +12,7 @@ use idlegrid_api::spec::{
 use idlegrid_api::{Format, JobState};
 use idlegrid_client::rest::Client;
 use idlegrid_common::Digest;
-use idlegrid_console::{Outcome, WrongCall, note};
+use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_files::{Place, Upload};
 use serde_json::json;
 use tokio::task::spawn_blocking;
@@ -108,7 +108,7 @@ impl RunFlags {
     fn applied_to(&self, mut spec: JobSpec) -> Result<JobSpec> {
         match (&mut spec.kind, self.cost_map) {
             (JobKind::Render(render), Some(cost_map)) => render.cost_map = cost_map,
-            (_, Some(_)) => bail!(WrongCall("--cost-map is for renders".into())),
+            (_, Some(_)) => bail!(UsageError("--cost-map is for renders".into())),
             (_, None) => {}
         }
         self.output.check_format(&spec)?;
@@ -126,7 +126,7 @@ impl RunFlags {
             hosts: self.hosts.or(spec.hosts),
             ..spec
         };
-        spec.check_policies().map_err(|error| WrongCall(error.to_string()))?;
+        spec.check_policies().map_err(|error| UsageError(error.to_string()))?;
         Ok(spec)
     }
 

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use idlegrid_client::rest::Client;
 use idlegrid_common::Address;
-use idlegrid_console::WrongCall;
+use idlegrid_console::UsageError;
 
 use crate::login::SavedLogin;
 
@@ -25,17 +25,17 @@ impl RemoteFlags {
     /// A client for a command that needs a server. Fails if none is named.
     pub fn require_client(&self) -> Result<Client> {
         let advice = "name a grid with `idlegrid login`, with --server and --token, or with IDLEGRID_SERVER and IDLEGRID_TOKEN";
-        Ok(self.client()?.ok_or_else(|| WrongCall(advice.into()))?)
+        Ok(self.client()?.ok_or_else(|| UsageError(advice.into()))?)
     }
 
     /// Fails if `--server` is on the command line. A server in the environment or in the saved login is
     /// only a default, and is no error.
-    pub(crate) fn reject_server_flag(&self, why: &str) -> Result<(), WrongCall> {
+    pub(crate) fn reject_server_flag(&self, why: &str) -> Result<(), UsageError> {
         let is_flag = |word: std::ffi::OsString| {
             word == "--server" || word.as_encoded_bytes().starts_with(b"--server=")
         };
         match self.server.is_some() && std::env::args_os().any(is_flag) {
-            true => Err(WrongCall(format!("{why}, and cannot go with --server"))),
+            true => Err(UsageError(format!("{why}, and cannot go with --server"))),
             false => Ok(()),
         }
     }
@@ -63,7 +63,7 @@ impl RemoteFlags {
         let Some(token) =
             token.or(saved_token).filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()))
         else {
-            bail!(WrongCall(format!(
+            bail!(UsageError(format!(
                 "use `idlegrid login`, or give --token or IDLEGRID_TOKEN: an API token for {}, such as its admin.token",
                 server.url
             )));
@@ -72,6 +72,6 @@ impl RemoteFlags {
     }
 }
 
-fn parse_address(text: &str) -> Result<Address, WrongCall> {
-    text.parse().map_err(|error| WrongCall(format!("--server: {error}")))
+fn parse_address(text: &str) -> Result<Address, UsageError> {
+    text.parse().map_err(|error| UsageError(format!("--server: {error}")))
 }

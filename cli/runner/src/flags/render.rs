@@ -7,7 +7,7 @@ use clap::Args;
 use idlegrid_api::spec::{
     Crop, DEFAULT_SAMPLES, Frames, MAX_SAMPLES, RenderSpec, Size, SpecError, ToneMap,
 };
-use idlegrid_console::WrongCall;
+use idlegrid_console::UsageError;
 use idlegrid_files::Upload;
 
 use crate::input::scene_files;
@@ -158,8 +158,8 @@ impl RenderFlags {
 }
 
 /// Rewrites an error that begins with a key of the spec, such as `look_at:`, to begin with its flag.
-fn as_flag_error(error: SpecError) -> WrongCall {
+fn as_flag_error(error: SpecError) -> UsageError {
     let message = error.to_string();
     let (key, rest) = message.split_once(':').unwrap_or((&message, ""));
-    WrongCall(format!("--{}:{rest}", key.replace('_', "-")))
+    UsageError(format!("--{}:{rest}", key.replace('_', "-")))
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 use idlegrid_api::spec::{Rule, RuleParams};
-use idlegrid_console::WrongCall;
+use idlegrid_console::UsageError;
 
 /// `--rule` and `--param`.
 #[derive(Args)]
@@ -32,7 +32,7 @@ impl RuleFlags {
         };
         let set = self.params.iter().try_for_each(|setting| params.set(setting));
         set.and_then(|()| params.check(rule))
-            .map_err(|error| WrongCall(format!("--param: {error}")))?;
+            .map_err(|error| UsageError(format!("--param: {error}")))?;
         Ok((rule, params))
     }
 }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use idlegrid_api::Format;
 use idlegrid_api::spec::{Frames, JobSpec};
 use idlegrid_client::rest::partial_path;
-use idlegrid_console::WrongCall;
+use idlegrid_console::UsageError;
 use idlegrid_files::{Place, Upload};
 
 pub use self::frame_files::FrameFiles;
@@ -67,7 +67,7 @@ impl OutputFile {
     }
 
     /// Fails if a job has no result of this format.
-    pub fn check_format(&self, spec: &JobSpec) -> Result<(), WrongCall> {
+    pub fn check_format(&self, spec: &JobSpec) -> Result<(), UsageError> {
         self.check_format_among(spec.formats(), spec.frames().is_some())
     }
 
@@ -76,7 +76,7 @@ impl OutputFile {
         &self,
         formats: &[Format],
         is_animation: bool,
-    ) -> Result<(), WrongCall> {
+    ) -> Result<(), UsageError> {
         let cause = if self.is_zip() && !is_animation {
             "only an animation's result is a zip".to_owned()
         } else if formats.contains(&self.format) {
@@ -85,7 +85,7 @@ impl OutputFile {
             let names: Vec<_> = formats.iter().map(Format::to_string).collect();
             format!("this job's result is {}, not {}", names.join(" or "), self.format)
         };
-        Err(WrongCall(format!("cannot write {}: {cause}", self.path.display())))
+        Err(UsageError(format!("cannot write {}: {cause}", self.path.display())))
     }
 
     /// Fails now, rather than after the job, if the file could not be written.
@@ -102,7 +102,7 @@ impl OutputFile {
         &self,
         spec: &JobSpec,
         upload: &Upload,
-    ) -> Result<(), WrongCall> {
+    ) -> Result<(), UsageError> {
         let inputs = upload.files().filter_map(|(_, file)| match &file.place {
             Place::File(path) => Some(path.as_path()),
             _ => None,
@@ -112,7 +112,7 @@ impl OutputFile {
 
     /// Fails if the result would overwrite an input of a job that was submitted earlier. Only the inputs'
     /// names are known, so they are looked for beside the output and in the current folder.
-    pub fn check_not_named_in(&self, spec: &JobSpec) -> Result<(), WrongCall> {
+    pub fn check_not_named_in(&self, spec: &JobSpec) -> Result<(), UsageError> {
         let folder = self.path.with_file_name("");
         let names = spec.kind.files();
         let paths: Vec<_> =
@@ -124,7 +124,7 @@ impl OutputFile {
         &self,
         spec: &JobSpec,
         inputs: impl Iterator<Item = &'a Path>,
-    ) -> Result<(), WrongCall> {
+    ) -> Result<(), UsageError> {
         let inputs: HashSet<_> = inputs.filter_map(|path| path.canonicalize().ok()).collect();
         let written = match spec.frames().filter(|_| !self.is_zip()) {
             Some(all) => {
@@ -133,7 +133,7 @@ impl OutputFile {
             None => vec![self.path.clone()],
         };
         match written.iter().find(|path| path.canonicalize().is_ok_and(|it| inputs.contains(&it))) {
-            Some(path) => Err(WrongCall(format!(
+            Some(path) => Err(UsageError(format!(
                 "cannot write {}: it is one of the job's own inputs; choose another -o",
                 path.display()
             ))),

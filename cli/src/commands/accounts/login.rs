@@ -10,7 +10,7 @@ use idlegrid_api::spec::Owner;
 use idlegrid_api::{Account, NewToken, Role, Secret};
 use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::{Address, Invitation, decode_text};
-use idlegrid_console::{Outcome, WrongCall, note};
+use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_runner::login::SavedLogin;
 use idlegrid_runner::terminal::printable;
 use serde_json::json;
@@ -60,7 +60,7 @@ impl Login {
             .transpose()
             .context("IDLEGRID_SERVER")?;
         let Some(server) = named.or_else(|| Some(SavedLogin::load().ok()??.server)) else {
-            bail!(WrongCall(
+            bail!(UsageError(
                 "name the grid, as in `idlegrid login https://grid.example.org`".into()
             ));
         };
@@ -82,10 +82,10 @@ impl Signup {
             true => self.link.parse().map(|Invitation { server, token }| (server, Some(token))),
             false => self.link.parse().map(|server| (server, None)),
         };
-        let (server, invitation) = parsed.map_err(|error| WrongCall(error.to_string()))?;
+        let (server, invitation) = parsed.map_err(|error| UsageError(error.to_string()))?;
         ensure!(
             !self.link.contains("/join/"),
-            WrongCall(
+            UsageError(
                 "that is a join link, which is for `idlegrid agent join` and needs no account"
                     .into()
             )
@@ -166,7 +166,7 @@ async fn account_name(given: Option<Owner>) -> Result<Owner> {
     if let Some(name) = given {
         return Ok(name);
     }
-    ensure!(io::stdin().is_terminal(), WrongCall("give the account's name with --name".into()));
+    ensure!(io::stdin().is_terminal(), UsageError("give the account's name with --name".into()));
     eprint!("Name: ");
     Ok(password::read_line().await?.parse()?)
 }

@@ -6,7 +6,7 @@ use idlegrid_api::spec::Owner;
 use idlegrid_api::{Account, AccountChange, Lending, LendingChange, PasswordChange, Role};
 use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::ByteSize;
-use idlegrid_console::{Outcome, WrongCall};
+use idlegrid_console::{Outcome, UsageError};
 use idlegrid_runner::flags::RemoteFlags;
 use idlegrid_runner::terminal::listing;
 use serde_json::json;
@@ -75,7 +75,7 @@ impl Accounts {
             Action::Password { name: Some(name) } => return set_password(&client, &name).await,
             Action::Set { name, role, jobs, storage, hosts } => {
                 let is_any = role.is_some() || jobs.or(hosts).is_some() || storage.is_some();
-                ensure!(is_any, WrongCall("give --role, --jobs, --storage or --hosts".into()));
+                ensure!(is_any, UsageError("give --role, --jobs, --storage or --hosts".into()));
                 let change = AccountChange {
                     role,
                     max_jobs: jobs,

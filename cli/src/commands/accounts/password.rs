@@ -4,7 +4,7 @@
 use std::io::{self, BufRead, IsTerminal, Read};
 
 use anyhow::{Context, Result, ensure};
-use idlegrid_console::WrongCall;
+use idlegrid_console::UsageError;
 use tokio::task::spawn_blocking;
 
 const MAX_LINE_BYTES: u64 = 4096;
@@ -38,7 +38,7 @@ pub async fn read_line() -> Result<String> {
     let line = spawn_blocking(read).await?.context("cannot read standard input")?;
     ensure!(
         !line.is_empty(),
-        WrongCall("standard input has ended; give each password on a line of it".into())
+        UsageError("standard input has ended; give each password on a line of it".into())
     );
     Ok(line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }

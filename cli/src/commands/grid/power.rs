@@ -6,7 +6,7 @@ use idlegrid_api::spec::SiteName;
 use idlegrid_api::{Cap, HostStatus, Load, PowerSettings, PowerStatus, TimedCap, sources};
 use idlegrid_client::rest::{Client, Method};
 use idlegrid_common::Hours;
-use idlegrid_console::{Outcome, WrongCall, note};
+use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_runner::flags::RemoteFlags;
 use idlegrid_runner::terminal::{listing, printable};
 use serde_json::json;
@@ -100,7 +100,7 @@ impl Power {
             }
             Action::Rates { price, currency, co2 } => {
                 let is_any = price.or(co2).is_some() || currency.is_some();
-                ensure!(is_any, WrongCall("give --price, --currency or --co2".into()));
+                ensure!(is_any, UsageError("give --price, --currency or --co2".into()));
                 settings.price = price.map_or(settings.price, |it| it.0);
                 settings.co2 = co2.map_or(settings.co2, |it| it.0);
                 settings.currency = currency.unwrap_or(settings.currency);

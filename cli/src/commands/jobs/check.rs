@@ -9,7 +9,7 @@ use clap::Args;
 use idlegrid_agent::trial::Trial;
 use idlegrid_api::spec::{JobKind, KernelSpec};
 use idlegrid_common::{BlockInput, Work};
-use idlegrid_console::{Outcome, WrongCall, note};
+use idlegrid_console::{Outcome, UsageError, note};
 use idlegrid_files::Upload;
 use idlegrid_jobs::array::CsvWriter;
 use idlegrid_jobs::kernel::{self, Sample};
@@ -77,7 +77,7 @@ impl Check {
     fn chosen(&self, iterations: u64) -> Result<Vec<u64>> {
         match self.at {
             Some((_, last)) if last >= iterations => {
-                bail!(WrongCall(format!("--at: the last iteration is {}", iterations - 1)))
+                bail!(UsageError(format!("--at: the last iteration is {}", iterations - 1)))
             }
             Some((first, last)) => Ok((first..=last).collect()),
             None => Ok(trial::evenly_spread(iterations)),

@@ -6,7 +6,7 @@ use idlegrid_api::spec::{Deadline, Hosts, KindName, Owner, Priority};
 use idlegrid_api::{JobChange, JobState, JobStatus};
 use idlegrid_client::rest::Client;
 use idlegrid_common::JobId;
-use idlegrid_console::{Outcome, WrongCall};
+use idlegrid_console::{Outcome, UsageError};
 use idlegrid_runner::flags::RemoteFlags;
 use idlegrid_runner::output::{FrameFiles, OutputFile};
 use idlegrid_runner::progress::OnDeviceFailure;
@@ -161,7 +161,7 @@ impl Action {
             }
             Self::Deadline { id, when } => {
                 let given = (!when.eq_ignore_ascii_case("none")).then(|| when.parse::<Deadline>());
-                let deadline = given.transpose().map_err(|error| WrongCall(error.to_string()))?;
+                let deadline = given.transpose().map_err(|error| UsageError(error.to_string()))?;
                 let text = deadline.as_ref().map_or(format!("Job {id} has no deadline"), |it| {
                     format!("Job {id} has the deadline {it}")
                 });

@@ -55,7 +55,7 @@ fn name_flag(error: anyhow::Error) -> anyhow::Error {
 #[cfg(test)]
 mod tests {
     use clap::Parser;
-    use idlegrid_console::WrongCall;
+    use idlegrid_console::UsageError;
 
     use super::*;
 
@@ -75,6 +75,6 @@ mod tests {
         let message = name_flag(error.into()).to_string();
         assert!(message.ends_with("; --skip-missing draws the scene without"), "{message}");
         // Other errors keep their type, which decides the exit code.
-        assert!(name_flag(WrongCall("no".into()).into()).is::<WrongCall>());
+        assert!(name_flag(UsageError("no".into()).into()).is::<UsageError>());
     }
 }

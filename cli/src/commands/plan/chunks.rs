@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use clap::Args;
 use idlegrid_api::spec::Rule;
-use idlegrid_console::{Outcome, WrongCall, count_parser, say};
+use idlegrid_console::{Outcome, UsageError, count_parser, say};
 use idlegrid_runner::flags::RuleFlags;
 use serde_json::json;
 
@@ -39,7 +39,7 @@ impl Chunks {
         if matches!(rule, Rule::Css | Rule::Fsc | Rule::Fac)
             && let Some(name) = rule.params().iter().find(|name| !params.has(name))
         {
-            bail!(WrongCall(format!("{rule} needs --param {name}=VALUE")));
+            bail!(UsageError(format!("{rule} needs --param {name}=VALUE")));
         }
         if rates.is_empty() {
             rates = vec![DEFAULT_RATE; workers];
@@ -48,7 +48,7 @@ impl Chunks {
         for (what, given) in [("rates", rates.len()), ("weights", weights)] {
             ensure!(
                 given == workers,
-                WrongCall(format!("there are {given} {what} for {workers} workers"))
+                UsageError(format!("there are {given} {what} for {workers} workers"))
             );
         }
         let sizes = idlegrid_scheduler::chunk_sizes(rule, &params, iterations, &rates);

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use idlegrid_common::{ByteSize, decode_text};
-use idlegrid_console::{Outcome, WrongCall};
+use idlegrid_console::{Outcome, UsageError};
 use idlegrid_scheduler::Ring;
 use serde_json::json;
 
@@ -64,19 +64,19 @@ impl RingPlan {
         let mut seen = HashSet::new();
         ensure!(
             given == 0 || given == self.nodes.len(),
-            WrongCall(format!("there are {given} weights for {} nodes", self.nodes.len()))
+            UsageError(format!("there are {given} weights for {} nodes", self.nodes.len()))
         );
         let names = self.nodes.iter().map(|name| name.trim().to_owned());
         let weights = self.weights.iter().copied().chain(std::iter::repeat(1.0));
         let nodes: Vec<_> = names.zip(weights.map(Ring::groups)).collect();
         for (name, _) in &nodes {
-            ensure!(!name.is_empty(), WrongCall("--nodes: a name is empty".into()));
-            ensure!(seen.insert(name), WrongCall(format!("--nodes: {name:?} comes twice")));
+            ensure!(!name.is_empty(), UsageError("--nodes: a name is empty".into()));
+            ensure!(seen.insert(name), UsageError(format!("--nodes: {name:?} comes twice")));
         }
         let groups: u64 = nodes.iter().map(|node| u64::from(node.1)).sum();
         ensure!(
             groups <= MAX_GROUPS,
-            WrongCall("--nodes: their weights add up to over 100,000".into())
+            UsageError("--nodes: their weights add up to over 100,000".into())
         );
         Ok(nodes)
     }
