@@ -20,11 +20,6 @@ const DOWNLOAD_SLACK: f64 = 1.5;
 impl JobState {
     /// A device as the job's placement sees it, if the job is placed.
     pub fn recipient(&self, device: &Device, inventories: &CacheInventories) -> Option<Recipient> {
-        let is_mute =
-            || device.record(self.id).is_some_and(|it| it.rate().is_some() && it.usage.is_none());
-        if self.placer.is_some() && is_mute() {
-            return None;
-        }
         self.placer.as_ref().map(|placer| placer.recipient(device, inventories))
     }
 

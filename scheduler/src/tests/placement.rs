@@ -60,18 +60,6 @@ fn a_job_that_resumes_with_only_checks_left_needs_no_plan() {
 }
 
 #[test]
-fn an_agent_of_an_earlier_release_has_its_chunks_grow_as_if_nothing_were_placed() {
-    let mut harness = Harness::new();
-    let mut work = sliced(Rule::Adaptive, 4000, 1);
-    work.sliced[0].slice_bytes = 4 << 20;
-    harness.open_loop(1, placed(&work, Rule::Adaptive, Placement::Auto, "auto"));
-    harness.solve();
-    let probe = harness.lease(1, asking(0, &[]));
-    let request = harness.finishing(1, &probe, 100.0);
-    assert_eq!(harness.lease(1, request).ranges.len(), 200);
-}
-
-#[test]
 fn slices_that_their_host_is_about_to_use_are_left_to_it_but_only_for_two_seconds() {
     let mut harness = Harness::new();
     let work = sliced(Rule::Adaptive, 400, 1);
