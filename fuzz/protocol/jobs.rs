@@ -7,7 +7,7 @@ use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{
     BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work,
 };
-use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, Learning, Loop, Share};
+use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Frames, JobSetup, Learning, Share};
 use serde::Deserialize;
 
 const SHAPE: BlockShape = BlockShape { gather: Gather::Join, ..BlockShape::summed(1, 1, 1) };
@@ -77,7 +77,7 @@ impl Job {
     }
 
     /// The job as the scheduler is given it. A spawning job starts with a single block.
-    pub fn blocks(&self, work: &Work) -> Loop {
+    pub fn blocks(&self, work: &Work) -> JobSetup {
         let count = work.order.blocks;
         let each = work.order.frame(0).end;
         let (costs, frames) = match self.kind {
@@ -92,14 +92,14 @@ impl Job {
             _ => (Costs::even(count), None),
         };
         let server_can_compute = !work.needs.custom;
-        Loop {
+        JobSetup {
             arrangement: Arrangement::new(work, self.rule, self.placement, &self.balancer, 1),
             group_size: work.order.group_size,
             block_bytes: work.block_slice_bytes() + work.result_bytes() as u64,
             needs: work.needs.clone(),
             checks: Checks { verify: self.verify, server_can_compute, ..Checks::default() },
             frames,
-            ..Loop::new(costs, self.rule, self.params.clone())
+            ..JobSetup::new(costs, self.rule, self.params.clone())
         }
     }
 

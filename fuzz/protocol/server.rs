@@ -58,12 +58,12 @@ impl Server {
             wrong: BTreeSet::new(),
         };
         let steps = grid.cap.map(|watts| vec![(Duration::ZERO, watts.into())]);
-        server.handle(Event::Capped(Caps { grid: steps, ..Caps::default() }));
+        server.handle(Event::CapsChanged(Caps { grid: steps, ..Caps::default() }));
         for host in 1..=grid.volunteers.min(HOSTS) {
             let volunteer = Some(AccountId(host));
             let passed = grid.passed.into();
             let standing = Standing { volunteer, passed, ..Standing::default() };
-            server.handle(Event::Met(HostId(host), standing));
+            server.handle(Event::StandingLoaded(HostId(host), standing));
         }
         for (id, job) in (1..=3).zip(&grid.jobs) {
             let Some(work) = job.work() else { continue };

@@ -6,9 +6,9 @@ use idlegrid_common::protocol::{Duty, Kept, Lease, SyncRequest};
 use idlegrid_common::{BlockRange, DeviceId, HostId, JobId, Lack, Likeness, SiteId};
 
 use crate::Ticket;
-use crate::job::{Fault, Loop, Share};
+use crate::job::{Fault, JobSetup, Share};
 use crate::planning::{PlanningRequest, Solution};
-use crate::power::{Caps, Spared};
+use crate::power::{Caps, IdleReason};
 use crate::verification::{Comparison, Delivery, Standing, Verdict};
 
 /// Something that happened.
@@ -19,14 +19,14 @@ pub enum Event {
         /// The job.
         job_id: JobId,
         /// Its blocks, and how they are cut into chunks.
-        blocks: Box<Loop>,
+        blocks: Box<JobSetup>,
         /// Its claim on the grid.
         share: Share,
         /// The attempts that are already stored for it, oldest first.
         stored: Vec<Delivery>,
     },
     /// A job's claim on the grid has changed.
-    Shared(JobId, Share),
+    ShareChanged(JobId, Share),
     /// A job's owner lets volunteers' hosts run it from now on.
     OpenedToVolunteers(JobId),
     /// A job's owner accepts its results unchecked.
@@ -44,15 +44,15 @@ pub enum Event {
     Compared(Comparison, Vec<(BlockRange, Likeness)>),
     /// A host's stored standing. It is ignored if the scheduler has one already. A host with no
     /// standing counts as a new volunteer's.
-    Met(HostId, Standing),
+    StandingLoaded(HostId, Standing),
     /// The admin has cleared a host's strikes.
     Pardoned(HostId),
     /// A host is to have no work: its leases are taken back, and its devices are forgotten.
     Dismissed(HostId),
     /// The power caps have changed.
-    Capped(Caps),
+    CapsChanged(Caps),
     /// A host is in this site from now on.
-    Sited(HostId, Option<SiteId>),
+    SiteChanged(HostId, Option<SiteId>),
     /// A device called. The caller has authenticated its claims, and has sent [`Event::Stored`] for
     /// its reports.
     Called {
@@ -112,15 +112,15 @@ pub struct Answer {
 
 /// What an online device is doing.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doing {
+pub enum Occupation {
     /// It holds a lease of this job.
     Working(JobId),
     /// It has failed on a job, and is kept off that job for a while.
-    Benched,
+    BackingOff,
     /// It lacks something that one of the oldest running jobs needs.
     Unfit(Lack),
     /// The power budget leaves it idle.
-    Spared(Spared),
+    PowerIdle(IdleReason),
     /// There is no work for it.
     Waiting,
 }

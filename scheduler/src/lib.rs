@@ -40,11 +40,11 @@ use std::time::Duration;
 
 pub use self::blocks::Costs;
 pub use self::core::Scheduler;
-pub use self::events::{Answer, Doing, Effect, Event};
-pub use self::job::{Arrangement, Fault, Frames, Learning, Loop, Progress, Share};
+pub use self::events::{Answer, Effect, Event, Occupation};
+pub use self::job::{Arrangement, Fault, Frames, JobSetup, Learning, Progress, Share};
 pub use self::placement::Ring;
 pub use self::planning::{PlanningRequest, Solution};
-pub use self::power::{Caps, Due, Room, Spared, Steps, Unit, least_cap, least_energy};
+pub use self::power::{Caps, Due, IdleReason, Room, Steps, Unit, least_cap, least_energy};
 pub use self::rules::chunk_sizes;
 pub use self::verification::{
     Checks, Comparison, Delivery, Findings, HostFindings, Judgement, Offer, QUARANTINE_STRIKES,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use idlegrid_api::spec::{Balancer, Flow, Placement, Rule, RuleParams, SiteName, Verify};
 use idlegrid_common::{BlockId, Digest, HostId, JobId};
-use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Event, Frames, Loop, Share};
+use idlegrid_scheduler::{Arrangement, Checks, Costs, Due, Event, Frames, JobSetup, Share};
 
 use crate::cheats::Store;
 use crate::host::{Session, Truth};
@@ -69,10 +69,10 @@ pub fn simulate(scenario: &Scenario, policy: &Policy) -> Result<Trace, ScenarioE
     let truth = Truth { profile, work: work.into(), tree, traffic: RefCell::default(), zero };
     let mut world = World::new(scenario, &truth, policy.seed);
     for (spec, id) in scenario.hosts.iter().zip(1..) {
-        world.handle(Event::Met(HostId(id), spec.standing()));
-        world.handle(Event::Sited(HostId(id), spec.site.as_ref().map(SiteName::id)));
+        world.handle(Event::StandingLoaded(HostId(id), spec.standing()));
+        world.handle(Event::SiteChanged(HostId(id), spec.site.as_ref().map(SiteName::id)));
     }
-    world.handle(Event::Capped(scenario.caps(zero)));
+    world.handle(Event::CapsChanged(scenario.caps(zero)));
     let mut earlier = None;
     if scenario.earlier.is_some() {
         world.run_job(JobId(1), start, policy)?;
@@ -146,7 +146,7 @@ impl World<'_> {
         Ok(())
     }
 
-    fn blocks(&self, policy: &Policy) -> Loop {
+    fn blocks(&self, policy: &Policy) -> JobSetup {
         let work = &self.truth.work;
         let key = Digest::of(&policy.seed.to_le_bytes());
         let order = work.order;
@@ -157,7 +157,7 @@ impl World<'_> {
         });
         let roots = self.truth.tree.as_ref().map_or(0, SpawnedTree::reset);
         let server_can_compute = self.scenario.server_speed.is_some();
-        Loop {
+        JobSetup {
             group_size: order.group_size,
             block_bytes: work.block_slice_bytes(),
             checks: Checks { verify: policy.verify, server_can_compute, key },
@@ -169,7 +169,7 @@ impl World<'_> {
                 &policy.balancer,
                 roots,
             ),
-            ..Loop::new(costs, policy.rule, policy.params.clone())
+            ..JobSetup::new(costs, policy.rule, policy.params.clone())
         }
     }
 

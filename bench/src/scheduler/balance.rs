@@ -15,7 +15,7 @@ use idlegrid_common::{AttemptId, BlockInput, BlockRange, Digest, HostId, JobId, 
 use idlegrid_console::{Outcome, count_parser};
 use idlegrid_runner::terminal::table;
 use idlegrid_scheduler::{
-    Arrangement, Costs, Delivery, Effect, Event, Loop, Scheduler, Ticket, Timing,
+    Arrangement, Costs, Delivery, Effect, Event, JobSetup, Scheduler, Ticket, Timing,
 };
 use serde_json::json;
 
@@ -66,9 +66,10 @@ impl Balance {
         let work = Work::of_kernel("", tiling.order(), tiling.shape(Scalar::F32))
             .with_block_input(block_input);
         let arrangement = Arrangement::new(&work, Rule::Adaptive, Placement::Auto, balancer, 0);
-        let plain = Loop::new(Costs::even(work.order.blocks), Rule::Adaptive, Default::default());
+        let plain =
+            JobSetup::new(Costs::even(work.order.blocks), Rule::Adaptive, Default::default());
         let job_id = JobId(1);
-        let blocks = Box::new(Loop { arrangement, ..plain });
+        let blocks = Box::new(JobSetup { arrangement, ..plain });
         let opened =
             Event::Opened { job_id, blocks, share: Default::default(), stored: Vec::new() };
         let calls = (1..=self.hosts as u64).map(|host| call(host, SyncRequest::default()));

@@ -14,7 +14,7 @@ use idlegrid_common::protocol::{Claim, Paces, Report, SyncRequest};
 use idlegrid_common::{AttemptId, DeviceId, Digest, HostId, JobId, SplitMix64};
 use idlegrid_console::{Outcome, count_parser};
 use idlegrid_scheduler::{
-    Answer, Costs, Delivery, Effect, Event, Judgement, Loop, Offer, Scheduler, Share, Ticket,
+    Answer, Costs, Delivery, Effect, Event, JobSetup, Judgement, Offer, Scheduler, Share, Ticket,
     Timing,
 };
 use serde_json::json;
@@ -116,7 +116,7 @@ impl Schedule {
         for host in 0..self.hosts {
             run.call(host);
         }
-        let blocks = Box::new(Loop::new(
+        let blocks = Box::new(JobSetup::new(
             Costs::even(self.iterations),
             Rule::default(),
             RuleParams::default(),

@@ -28,9 +28,9 @@ use self::agenda::{Agenda, FollowUp};
 use self::job_table::JobTable;
 use self::pacing::Pacer;
 use crate::Timing;
-use crate::events::{Doing, Effect, Event};
+use crate::events::{Effect, Event, Occupation};
 use crate::fleet::Fleet;
-use crate::job::{JobState, Loop, Progress, Share};
+use crate::job::{JobSetup, JobState, Progress, Share};
 use crate::placement::CacheInventories;
 use crate::planning::{Plan, Solution};
 use crate::power::{Caps, Power};
@@ -86,7 +86,7 @@ impl Scheduler {
             Event::Opened { job_id, blocks, share, stored } => {
                 self.on_opened(job_id, *blocks, share, &stored);
             }
-            Event::Shared(job_id, share) => self.on_share_changed(job_id, share),
+            Event::ShareChanged(job_id, share) => self.on_share_changed(job_id, share),
             Event::OpenedToVolunteers(job_id) => {
                 self.change_job(job_id, |job| job.needs.is_private = false);
                 self.agenda.add_all(job_id);
@@ -110,13 +110,13 @@ impl Scheduler {
                 self.change_job(asked.job_id, |job| job.on_compared(asked, &outcome, now));
                 self.agenda.add(FollowUp::Verify, asked.job_id);
             }
-            Event::Met(host, standing) => self.verifier.load_standing(host, standing),
+            Event::StandingLoaded(host, standing) => self.verifier.load_standing(host, standing),
             Event::Pardoned(host) => {
                 self.effects.extend(self.verifier.pardon(host).map(Effect::Decided));
             }
             Event::Dismissed(host) => self.on_dismissal(host),
-            Event::Capped(caps) => self.power.set_caps(caps, self.now),
-            Event::Sited(host, site) => self.power.set_site(host, site, self.moment()),
+            Event::CapsChanged(caps) => self.power.set_caps(caps, self.now),
+            Event::SiteChanged(host, site) => self.power.set_site(host, site, self.moment()),
             Event::Called { ticket, host, request } => self.on_call(ticket, host, &request),
             Event::HungUp(device, ticket) => self.on_hang_up(device, ticket),
             Event::Tick => {
@@ -139,7 +139,7 @@ impl Scheduler {
         }
     }
 
-    fn on_opened(&mut self, job_id: JobId, blocks: Loop, share: Share, stored: &[Delivery]) {
+    fn on_opened(&mut self, job_id: JobId, blocks: JobSetup, share: Share, stored: &[Delivery]) {
         let is_resumed = !stored.is_empty();
         if self.jobs.get(job_id).is_none() {
             let grace = if is_resumed { self.timing.lease_timeout } else { Duration::ZERO };
@@ -214,23 +214,23 @@ impl Scheduler {
     }
 
     /// What an online device is doing.
-    pub fn doing(&self, id: DeviceId) -> Option<Doing> {
+    pub fn occupation(&self, id: DeviceId) -> Option<Occupation> {
         let device = self.fleet.get(id)?;
         let is_running = |job_id| self.jobs.is_running(job_id);
         let leased = device.leases.iter().map(|held| held.lease.job_id);
         if let Some(job_id) = leased.chain(self.gangs.job_of(id)).find(|&job| is_running(job)) {
-            return Some(Doing::Working(job_id));
+            return Some(Occupation::Working(job_id));
         }
         let mut records = device.records.iter();
         if records.any(|(job_id, record)| record.backoff_until > self.now && is_running(*job_id)) {
-            return Some(Doing::Benched);
+            return Some(Occupation::BackingOff);
         }
         if let Some(reason) = self.power.idle_reason(id) {
-            return Some(Doing::Spared(reason));
+            return Some(Occupation::PowerIdle(reason));
         }
         let mut running = self.jobs.iter().take(JOBS_TO_EXPLAIN).filter(|job| job.is_running());
         let lack = running.find_map(|job| device.abilities.lack(&job.needs));
-        Some(lack.map_or(Doing::Waiting, Doing::Unfit))
+        Some(lack.map_or(Occupation::Waiting, Occupation::Unfit))
     }
 
     /// The timing that it was created with.
@@ -248,17 +248,17 @@ impl Scheduler {
         self.verifier.standing(host)
     }
 
-    /// Whether a host's standing is known, so that an [`Event::Met`] would be ignored.
-    pub fn has_met(&self, host: HostId) -> bool {
+    /// Whether a host's standing is known, so that an [`Event::StandingLoaded`] would be ignored.
+    pub fn has_standing(&self, host: HostId) -> bool {
         self.verifier.has_standing(host)
     }
 
-    /// The caps of the latest [`Event::Capped`].
+    /// The caps of the latest [`Event::CapsChanged`].
     pub fn caps(&self) -> &Caps {
         self.power.caps()
     }
 
-    /// A host's site, as of the latest [`Event::Sited`].
+    /// A host's site, as of the latest [`Event::SiteChanged`].
     pub fn site(&self, host: HostId) -> Option<SiteId> {
         self.power.site(host)
     }

@@ -22,7 +22,7 @@ use self::faults::Faults;
 use self::frames::FrameState;
 pub use self::frames::{Frames, Learning};
 pub(crate) use self::reports::busy_seconds;
-pub use self::spec::{Loop, Progress, Share};
+pub use self::spec::{JobSetup, Progress, Share};
 use crate::blocks::{Costs, WeightedSet};
 use crate::fleet::{Classes, Device, Record, Voter, Workers};
 use crate::placement::Placer;
@@ -100,8 +100,9 @@ pub(crate) struct Change {
 }
 
 impl JobState {
-    pub fn new(id: JobId, blocks: Loop, timers: Timers) -> Self {
-        let Loop { costs, rule, params, group_size, block_bytes, frames, arrangement, .. } = blocks;
+    pub fn new(id: JobId, blocks: JobSetup, timers: Timers) -> Self {
+        let JobSetup { costs, rule, params, group_size, block_bytes, frames, arrangement, .. } =
+            blocks;
         let group_size = group_size.max(1);
         let is_chained = arrangement.is_chained();
         let mut needs = blocks.needs;

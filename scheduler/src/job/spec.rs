@@ -12,7 +12,7 @@ use crate::verification::{Checks, Stall};
 
 /// A job's blocks, and how they are cut into chunks.
 #[derive(Clone, Debug)]
-pub struct Loop {
+pub struct JobSetup {
     /// How many blocks there are, and what each is expected to cost.
     pub costs: Costs,
     /// How chunks are sized.
@@ -33,7 +33,7 @@ pub struct Loop {
     pub arrangement: Arrangement,
 }
 
-impl Loop {
+impl JobSetup {
     /// A loop that carries no data, that any device can run, and that is not checked.
     pub fn new(costs: Costs, rule: Rule, params: RuleParams) -> Self {
         Self {

@@ -30,7 +30,7 @@ const LATE_REPLY_GRACE: Duration = Duration::from_secs(1);
 
 /// Why the power budget leaves a device idle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spared {
+pub enum IdleReason {
     /// More efficient devices use up a cap.
     ByCap,
     /// More efficient devices are enough to meet the deadlines.
@@ -64,10 +64,10 @@ impl DevicePlan {
         block_time: None,
     };
 
-    pub fn idle_reason(&self) -> Option<Spared> {
+    pub fn idle_reason(&self) -> Option<IdleReason> {
         match self.allowance?.duty {
-            0.0 => Some(Spared::ByCap),
-            _ => (self.duty == 0.0).then_some(Spared::ToSaveEnergy),
+            0.0 => Some(IdleReason::ByCap),
+            _ => (self.duty == 0.0).then_some(IdleReason::ToSaveEnergy),
         }
     }
 

@@ -9,7 +9,7 @@ use super::allowances::Allowance;
 use super::device_state::{
     DevicePlan, DeviceState, draw, has_short_launches, permit_life, throttle,
 };
-use super::{Moment, PLAN_EVERY, Power, Spared};
+use super::{IdleReason, Moment, PLAN_EVERY, Power};
 use crate::fleet::{Device, Effort};
 
 /// What a device is told about its power.
@@ -41,7 +41,7 @@ impl Power {
         self.device(id).plan.allowed_duty()
     }
 
-    pub fn idle_reason(&self, id: DeviceId) -> Option<Spared> {
+    pub fn idle_reason(&self, id: DeviceId) -> Option<IdleReason> {
         self.device(id).plan.idle_reason()
     }
 
@@ -75,7 +75,7 @@ impl Power {
     pub fn must_stop(&self, device: &Device, now: Duration) -> bool {
         // A device that follows no duty can be stopped only by leaving it nothing to do.
         self.is_capped(device.id)
-            && (self.idle_reason(device.id) == Some(Spared::ByCap)
+            && (self.idle_reason(device.id) == Some(IdleReason::ByCap)
                 || (device.telemetry.draw.is_none() && !self.can_start(device, now)))
     }
 

@@ -32,7 +32,7 @@ use idlegrid_common::{DeviceId, HostId, JobId, SiteId};
 pub use self::caps::{Caps, Room, Steps, least_cap};
 pub use self::deadlines::Due;
 use self::device_state::DeviceState;
-pub use self::device_state::Spared;
+pub use self::device_state::IdleReason;
 use self::efficiency::Efficiency;
 use self::load_forecast::LoadForecast;
 pub use self::model::{Unit, least_energy};

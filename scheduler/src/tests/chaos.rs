@@ -63,7 +63,7 @@ fn every_job_ends_under_caps_and_deadlines_that_keep_changing() {
         let steps = (0..6)
             .map(|at| (Duration::from_secs(12 * at), 100.0 * (1 + grid.random.pick(4)) as f64));
         let caps = Caps { grid: Some(steps.collect()), ..Caps::default() };
-        grid.harness.send(Event::Capped(caps));
+        grid.harness.send(Event::CapsChanged(caps));
         shake(grid);
     }
 }

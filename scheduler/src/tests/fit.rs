@@ -10,15 +10,15 @@ use idlegrid_common::{
 
 use super::harness::{Harness, asking, blocks, claim, even};
 use crate::blocks::first_block;
-use crate::{Effect, Event, Fault, Loop, Standing};
+use crate::{Effect, Event, Fault, JobSetup, Standing};
 
 fn willing() -> Abilities {
     Abilities { custom: Custom::Runs, doubles: true, ..Abilities::default() }
 }
 
-fn custom(count: u64) -> Loop {
+fn custom(count: u64) -> JobSetup {
     let needs = Needs { custom: true, doubles: true, memory: 1000, ..Needs::default() };
-    Loop { needs, ..even(Rule::Adaptive, count) }
+    JobSetup { needs, ..even(Rule::Adaptive, count) }
 }
 
 fn asking_as(abilities: Abilities, call: u64) -> SyncRequest {
@@ -58,7 +58,8 @@ fn a_job_waits_for_a_device_that_can_run_it_says_what_is_missing_and_holds_up_no
 /// Has each of `failing` give up a lease, and returns the verdict.
 fn verdict(hosts: u64, failing: u64, count: u64, in_build: bool) -> Option<Fault> {
     let mut harness = Harness::new();
-    (0..hosts).for_each(|host| harness.send(Event::Met(HostId(host), Standing::default())));
+    (0..hosts)
+        .for_each(|host| harness.send(Event::StandingLoaded(HostId(host), Standing::default())));
     harness.open_loop(1, custom(count));
     let leases: Vec<_> =
         (0..hosts).map(|host| harness.lease(host, asking_as(willing(), 0))).collect();
@@ -89,7 +90,10 @@ fn an_owners_kernel_fails_on_the_word_of_most_of_its_workers_or_of_all_that_can_
 fn chunks_of_heavy_data_grow_only_as_the_link_proves_itself_and_end_with_a_slice() {
     let sizes = |block_bytes| {
         let mut harness = Harness::new();
-        harness.open_loop(1, Loop { group_size: 10, block_bytes, ..even(Rule::Adaptive, 1 << 20) });
+        harness.open_loop(
+            1,
+            JobSetup { group_size: 10, block_bytes, ..even(Rule::Adaptive, 1 << 20) },
+        );
         let mut lease = harness.lease(1, asking(0, &[]));
         let next = |call| {
             // The device says 10,000 blocks a second, and its link carries ten.

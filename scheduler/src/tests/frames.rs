@@ -8,12 +8,15 @@ use idlegrid_common::{BlockRange, JobId};
 use super::grid::TestGrid;
 use super::harness::{Harness, asking, blocks, even};
 use crate::core::invariants::job_state;
-use crate::{Checks, Costs, Frames, Learning, Loop, Share};
+use crate::{Checks, Costs, Frames, JobSetup, Learning, Share};
 
 const TILES: [u32; 2] = [8, 4];
 
-fn animation(rule: Rule, count: u64, blocks: u64, learning: Option<Learning>) -> Loop {
-    Loop { frames: Some(Frames { blocks, input_bytes: 0, learning }), ..even(rule, count * blocks) }
+fn animation(rule: Rule, count: u64, blocks: u64, learning: Option<Learning>) -> JobSetup {
+    JobSetup {
+        frames: Some(Frames { blocks, input_bytes: 0, learning }),
+        ..even(rule, count * blocks)
+    }
 }
 
 #[test]
@@ -44,7 +47,7 @@ fn frames_end_in_turn_all_through_the_job_and_no_host_waits_between_them() {
 
 #[test]
 fn a_frame_waits_for_its_quorum_and_ends_again_if_its_host_is_caught_later() {
-    let checked = |verify| Loop {
+    let checked = |verify| JobSetup {
         checks: Checks { verify, server_can_compute: true, ..Checks::none() },
         ..animation(Rule::Adaptive, 20, 100, None)
     };
@@ -105,7 +108,9 @@ fn a_tree_hands_out_whole_leaves_costliest_first_and_has_split_the_costly_ones()
     // Before any frame is measured, it goes by the map that it was given.
     let mut harness = Harness::new();
     let costs = Costs::mapped((0..32).map(|at| if at == 9 { 2 } else { 1 })).repeated_over(64);
-    harness
-        .open_loop(1, Loop { costs, ..animation(Rule::Pss, 2, 32, Some(Learning::Tree(TILES))) });
+    harness.open_loop(
+        1,
+        JobSetup { costs, ..animation(Rule::Pss, 2, 32, Some(Learning::Tree(TILES))) },
+    );
     assert_eq!(harness.lease(1, asking(0, &[])).ranges, blocks(8, 12));
 }

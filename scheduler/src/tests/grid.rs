@@ -16,8 +16,8 @@ use super::harness::Harness;
 use super::store::TestStore;
 use crate::core::invariants::job_state;
 use crate::{
-    Checks, Costs, Effect, Event, Fault, Loop, Offer, PlanningRequest, Scheduler, Share, Ticket,
-    Timing,
+    Checks, Costs, Effect, Event, Fault, JobSetup, Offer, PlanningRequest, Scheduler, Share,
+    Ticket, Timing,
 };
 
 pub const STEP: Duration = Duration::from_millis(50);
@@ -35,7 +35,7 @@ pub struct TestHost {
 }
 
 pub struct TestJob {
-    blocks: Loop,
+    blocks: JobSetup,
     work: Arc<Work>,
     pub share: Share,
     /// What the store has.
@@ -110,7 +110,7 @@ impl TestGrid {
     }
 
     pub fn submit_with(&mut self, rule: Rule, costs: Costs, share: Share) -> usize {
-        self.submit_loop(Loop::new(costs, rule, RuleParams::default()), share)
+        self.submit_loop(JobSetup::new(costs, rule, RuleParams::default()), share)
     }
 
     pub fn submit_checked(
@@ -120,17 +120,17 @@ impl TestGrid {
         server_can_compute: bool,
     ) -> usize {
         let key = Digest::of(&self.random.next_u64().to_le_bytes());
-        let plain = Loop::new(Costs::even(blocks), Rule::Adaptive, RuleParams::default());
+        let plain = JobSetup::new(Costs::even(blocks), Rule::Adaptive, RuleParams::default());
         let checks = Checks { verify, server_can_compute, key };
-        self.submit_loop(Loop { checks, ..plain }, Share::default())
+        self.submit_loop(JobSetup { checks, ..plain }, Share::default())
     }
 
-    pub fn submit_loop(&mut self, blocks: Loop, share: Share) -> usize {
+    pub fn submit_loop(&mut self, blocks: JobSetup, share: Share) -> usize {
         let order = Order::sequential(blocks.costs.blocks(), 1);
         self.submit_work((Work::of_kernel("", order, BlockShape::summed(1, 1, 1)), blocks), share)
     }
 
-    pub fn submit_work(&mut self, (work, blocks): (Work, Loop), share: Share) -> usize {
+    pub fn submit_work(&mut self, (work, blocks): (Work, JobSetup), share: Share) -> usize {
         let none = RangeSet::default;
         self.jobs.push(TestJob {
             work: work.into(),
@@ -150,7 +150,7 @@ impl TestGrid {
 
     pub fn change(&mut self, job: usize, share: Share) {
         self.jobs[job].share = share;
-        self.harness.send(Event::Shared(JobId(job as u64), share));
+        self.harness.send(Event::ShareChanged(JobId(job as u64), share));
     }
 
     pub fn run_for(&mut self, time: Duration) {
@@ -192,7 +192,7 @@ impl TestGrid {
         self.harness.effects.retain(|effect| !matches!(effect, Effect::Plan(_)));
         self.harness.scheduler = Scheduler::new(Timing::default(), self.random.next_u64());
         for (&standing, host) in self.store.standings.iter().zip(0..) {
-            self.harness.send(Event::Met(HostId(host), standing));
+            self.harness.send(Event::StandingLoaded(HostId(host), standing));
         }
         (0..self.jobs.len()).for_each(|job| self.open(job));
         self.carry_out_effects();

@@ -11,8 +11,8 @@ use idlegrid_common::{
 
 use crate::core::invariants::check_invariants;
 use crate::{
-    Answer, Arrangement, Costs, Delivery, Effect, Event, Loop, Progress, Scheduler, Share, Ticket,
-    Timing,
+    Answer, Arrangement, Costs, Delivery, Effect, Event, JobSetup, Progress, Scheduler, Share,
+    Ticket, Timing,
 };
 
 pub struct Harness {
@@ -27,8 +27,8 @@ pub fn blocks(start: u64, end: u64) -> RangeSet {
     BlockRange::new(start, end).into()
 }
 
-pub fn even(rule: Rule, blocks: u64) -> Loop {
-    Loop::new(Costs::even(blocks), rule, RuleParams::default())
+pub fn even(rule: Rule, blocks: u64) -> JobSetup {
+    JobSetup::new(Costs::even(blocks), rule, RuleParams::default())
 }
 
 /// A loop in which each `every` blocks share a slice.
@@ -51,13 +51,13 @@ pub fn sliced(rule: Rule, blocks: u64, every: u32) -> Work {
     }
 }
 
-pub fn placed(work: &Work, rule: Rule, placement: Placement, balancer: &str) -> Loop {
+pub fn placed(work: &Work, rule: Rule, placement: Placement, balancer: &str) -> JobSetup {
     let arrangement = Arrangement::new(work, rule, placement, &balancer.parse().unwrap(), 0);
-    Loop { arrangement, group_size: work.order.group_size, ..even(rule, work.order.blocks) }
+    JobSetup { arrangement, group_size: work.order.group_size, ..even(rule, work.order.blocks) }
 }
 
 /// A stepped job of `tiles` tiles each way, with a checkpoint every ten steps.
-pub fn stepped(tiles: u64, steps: u64, balancer: &str) -> (Work, Loop) {
+pub fn stepped(tiles: u64, steps: u64, balancer: &str) -> (Work, JobSetup) {
     let cut = Cut { tile: Some(4), depth: None, checkpoint: Some(10) };
     let tiling = cut.tiling([4 * tiles; 2], 1, steps).unwrap();
     let block_input = BlockInput::Tiles { tiling, first: Digest::of(b"") };
@@ -111,7 +111,7 @@ impl Harness {
         self.open_loop(job, even(rule, blocks));
     }
 
-    pub fn open_loop(&mut self, job: u64, blocks: Loop) {
+    pub fn open_loop(&mut self, job: u64, blocks: JobSetup) {
         let blocks = Box::new(blocks);
         let share = Share::default();
         self.send(Event::Opened { job_id: JobId(job), blocks, share, stored: Vec::new() });

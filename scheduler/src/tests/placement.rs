@@ -45,7 +45,7 @@ fn a_job_that_resumes_with_only_checks_left_needs_no_plan() {
     let work = sliced(Rule::Adaptive, 6, 1);
     let mut job = placed(&work, Rule::Adaptive, Placement::Auto, "auto");
     job.checks.verify = Verify::Quorum;
-    harness.send(Event::Met(
+    harness.send(Event::StandingLoaded(
         HostId(2),
         Standing { volunteer: Some(AccountId(1)), ..Standing::default() },
     ));

@@ -8,7 +8,7 @@ use idlegrid_common::protocol::{Draw, Lease, Source, SyncRequest};
 use idlegrid_common::{Abilities, JobId, Needs};
 
 use super::harness::{Harness, asking, even};
-use crate::{Answer, Caps, Due, Event, Loop, Share};
+use crate::{Answer, Caps, Due, Event, JobSetup, Share};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -18,8 +18,10 @@ fn drawing(watts: f64, request: SyncRequest) -> SyncRequest {
 }
 
 fn cap(harness: &mut Harness, watts: f64) {
-    harness
-        .send(Event::Capped(Caps { grid: Some(vec![(Duration::ZERO, watts)]), ..Caps::default() }));
+    harness.send(Event::CapsChanged(Caps {
+        grid: Some(vec![(Duration::ZERO, watts)]),
+        ..Caps::default()
+    }));
 }
 
 fn lease_and_share(answer: Option<Answer>) -> (Lease, f64) {
@@ -61,7 +63,7 @@ fn a_part_of_a_device_leaves_room_for_a_launch_and_an_agent_that_cannot_rest_get
     let (_, share) = lease_and_share(harness.answer_to(2));
     assert!((share - 0.4895 / 0.99).abs() < 1e-9 && harness.scheduler.power_budget() == Some(50.0));
 
-    harness.send(Event::Capped(Caps::default()));
+    harness.send(Event::CapsChanged(Caps::default()));
     assert_eq!(harness.answer_to(1).map(|it| (it.granted.len(), it.duty)), Some((1, None)));
     assert_eq!(harness.scheduler.power_budget(), None);
 }
@@ -76,7 +78,7 @@ fn due_in(harness: &mut Harness, seconds: u32) -> (Prospect, Option<f64>) {
         lease = harness.lease(1, drawing(100.0, done));
     }
     assert_eq!(harness.progress(1).stored, 1004);
-    harness.send(Event::Shared(JobId(1), Share { due: Some(due), ..Share::default() }));
+    harness.send(Event::ShareChanged(JobId(1), Share { due: Some(due), ..Share::default() }));
     harness.wait(SECOND / 10);
     let answer = harness.call(1, drawing(100.0, asking(4, &[lease]))).unwrap();
     let verdict =
@@ -113,7 +115,7 @@ fn a_grid_that_has_been_busy_gets_a_deadline_out_of_the_way_sooner() {
 #[test]
 fn a_job_gets_the_watts_that_a_paced_one_leaves_however_many_others_cannot_run() {
     let mut harness = Harness::with_job(Rule::Adaptive, 10_000);
-    let needing = |memory| Loop {
+    let needing = |memory| JobSetup {
         needs: Needs { memory, ..Needs::default() },
         ..even(Rule::Adaptive, 10_000)
     };
@@ -133,7 +135,7 @@ fn a_job_gets_the_watts_that_a_paced_one_leaves_however_many_others_cannot_run()
     let done = harness.finishing(1, &probe, 1.0);
     harness.call(2, having(2, SyncRequest { wants_work: false, ..done }));
     let due = Some(Due { at: 100_000 * SECOND, span: 100_000 * SECOND });
-    harness.send(Event::Shared(JobId(1), Share { due, ..Share::default() }));
+    harness.send(Event::ShareChanged(JobId(1), Share { due, ..Share::default() }));
     cap(&mut harness, 100.0);
     (2..50).for_each(|job| harness.open_loop(job, needing(if job == 49 { 2 } else { 3 })));
     harness.wait(SECOND);

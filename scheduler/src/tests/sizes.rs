@@ -7,7 +7,7 @@ use idlegrid_common::JobId;
 use idlegrid_common::protocol::{Lease, SyncRequest};
 
 use super::harness::{Harness, asking};
-use crate::{Costs, Effect, Loop};
+use crate::{Costs, Effect, JobSetup};
 
 /// Devices of these rates ask in turn, each after finishing its last chunk, and no time passes.
 /// Returns the sizes in the order of asking.
@@ -22,7 +22,7 @@ pub fn chunks(
     let count = costs.blocks();
     let hosts = 1..=rates.len() as u64;
     hosts.clone().for_each(|host| assert_eq!(harness.call(host, asking(0, &[])), None));
-    harness.open_loop(1, Loop::new(costs, rule, params));
+    harness.open_loop(1, JobSetup::new(costs, rule, params));
     let mut held: Vec<Option<Lease>> =
         hosts.map(|host| harness.answer_to(host)?.granted.pop()).collect();
     let mut sizes: Vec<u64> = held.iter().flatten().map(|lease| lease.ranges.len()).collect();

@@ -8,7 +8,7 @@ use idlegrid_common::{Abilities, AccountId, BlockRange, HostId, JobId, Lack, Own
 
 use super::grid::TestGrid;
 use super::harness::{Harness, asking, blocks, claim, even, stepped};
-use crate::{Arrangement, Effect, Event, Loop, Share, Standing};
+use crate::{Arrangement, Effect, Event, JobSetup, Share, Standing};
 
 /// Hosts 1 and 2 wait, and then have the first epoch of sixteen tiles.
 fn begun() -> (Harness, [Lease; 2]) {
@@ -117,7 +117,7 @@ fn volunteers_hosts_get_it_only_if_its_owner_wants_no_checks() {
     for verify in [Verify::Spot, Verify::None] {
         let mut harness = Harness::new();
         let mut job = stepped(4, 100, "auto").1;
-        harness.send(Event::Met(
+        harness.send(Event::StandingLoaded(
             HostId(1),
             Standing { volunteer: Some(AccountId(1)), ..Standing::default() },
         ));
@@ -153,9 +153,9 @@ fn asking_as_gpu(call: u64) -> SyncRequest {
     SyncRequest { abilities: Abilities { gpu: true, ..Abilities::default() }, ..asking(call, &[]) }
 }
 
-fn spawning() -> Loop {
+fn spawning() -> JobSetup {
     let arrangement = Arrangement { spawned: Some(1000), ..Arrangement::default() };
-    Loop { arrangement, ..even(Rule::Adaptive, 1 << 20) }
+    JobSetup { arrangement, ..even(Rule::Adaptive, 1 << 20) }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use idlegrid_common::{AccountId, AttemptId, DeviceId, DeviceIndex, HostId, JobId
 use super::grid::TestGrid;
 use super::harness::{Harness, asking, even};
 use crate::{
-    Checks, Delivery, Event, Fault, Findings, Judgement, Loop, Offer, Share, Stall, Standing,
+    Checks, Delivery, Event, Fault, Findings, JobSetup, Judgement, Offer, Share, Stall, Standing,
 };
 
 /// A fleet of `count` volunteers, with one host each.
@@ -105,7 +105,7 @@ fn a_job_waits_for_its_owner_if_the_other_volunteer_takes_checks_and_never_does_
 fn a_host_that_the_scheduler_was_not_told_of_counts_as_new() {
     let mut harness = Harness::new();
     let checks = Checks { verify: Verify::Spot, ..Checks::none() };
-    harness.open_loop(0, Loop { checks, ..even(Rule::Adaptive, 1) });
+    harness.open_loop(0, JobSetup { checks, ..even(Rule::Adaptive, 1) });
     let lease = harness.call(7, asking(0, &[])).unwrap().granted.remove(0);
     deliver(&mut harness, 7, &lease, 1);
     assert!(!harness.effects.iter().any(|effect| matches!(effect, crate::Effect::Finished(_))));
@@ -198,14 +198,14 @@ fn cheats_are_caught_through_lost_calls_and_restarts() {
 fn one_block(verify: Verify) -> Harness {
     let mut harness = Harness::new();
     for (host, volunteer) in [(1, 1), (2, 2), (3, 2)] {
-        harness.send(Event::Met(
+        harness.send(Event::StandingLoaded(
             HostId(host),
             Standing { volunteer: Some(AccountId(volunteer)), ..Standing::default() },
         ));
     }
     harness.open_loop(
         0,
-        Loop { checks: Checks { verify, ..Checks::none() }, ..even(Rule::Adaptive, 1) },
+        JobSetup { checks: Checks { verify, ..Checks::none() }, ..even(Rule::Adaptive, 1) },
     );
     harness
 }
@@ -268,7 +268,7 @@ fn a_long_pause_costs_a_job_none_of_its_checks() {
     grid.run_until(|grid| grid.jobs[job].is_done());
     assert!(!grid.jobs[job].is_finished);
     for (is_paused, seconds) in [(true, 200), (false, 0)] {
-        grid.harness.send(Event::Shared(JobId(0), Share { is_paused, ..Share::default() }));
+        grid.harness.send(Event::ShareChanged(JobId(0), Share { is_paused, ..Share::default() }));
         grid.run_for(Duration::from_secs(seconds));
     }
     assert_eq!(finish(&mut grid, job).checking.skipped, 0);

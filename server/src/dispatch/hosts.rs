@@ -17,12 +17,12 @@ impl Dispatcher {
     /// would treat the host as new. Returns the present standing.
     pub fn introduce(self: &Arc<Self>, host: &Host) -> Standing {
         let mut state = self.lock();
-        if !state.scheduler.has_met(host.id) {
-            self.handle(&mut state, Event::Met(host.id, host.standing));
+        if !state.scheduler.has_standing(host.id) {
+            self.handle(&mut state, Event::StandingLoaded(host.id, host.standing));
         }
         let site = host.site.as_ref().map(SiteName::id);
         if state.scheduler.site(host.id) != site {
-            self.handle(&mut state, Event::Sited(host.id, site));
+            self.handle(&mut state, Event::SiteChanged(host.id, site));
         }
         state.scheduler.standing(host.id)
     }
@@ -91,6 +91,6 @@ impl Dispatcher {
     }
 
     pub(super) fn set_caps(self: &Arc<Self>, caps: Caps) {
-        self.handle(&mut self.lock(), Event::Capped(caps));
+        self.handle(&mut self.lock(), Event::CapsChanged(caps));
     }
 }

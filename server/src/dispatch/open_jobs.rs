@@ -8,7 +8,7 @@ use idlegrid_api::JobState;
 use idlegrid_api::spec::{Hosts, JobSpec, Verify};
 use idlegrid_common::{HostId, JobId, Needs, Work};
 use idlegrid_jobs::Referee;
-use idlegrid_scheduler::{Arrangement, Checks, Costs, Delivery, Due, Event, Loop, Share};
+use idlegrid_scheduler::{Arrangement, Checks, Costs, Delivery, Due, Event, JobSetup, Share};
 use tokio_util::sync::CancellationToken;
 
 use super::epochs::Epochs;
@@ -72,7 +72,7 @@ impl Dispatcher {
         let costs = costs.map_or(Costs::even(count), |costs| costs.repeated_over(count));
         let JobSpec { rule, placement, ref balancer, .. } = job.spec;
         let spawned = spawned_items.as_ref().map_or(0, SpawnedItems::blocks);
-        let blocks = Box::new(Loop {
+        let blocks = Box::new(JobSetup {
             arrangement: Arrangement::new(&work, rule, placement, balancer, spawned),
             group_size: work.order.group_size,
             block_bytes: work.block_slice_bytes() + work.result_bytes() as u64,
@@ -83,7 +83,7 @@ impl Dispatcher {
                 server_can_compute: Referee::can_compute(&job.spec.kind, &work),
                 key: self.signer.checking_key(),
             },
-            ..Loop::new(costs, rule, job.spec.rule_params.clone())
+            ..JobSetup::new(costs, rule, job.spec.rule_params.clone())
         });
         let work = Arc::new(work);
         let (frames, animation) = FrameTracker::new(job_id, &job.spec, &work, &deliveries).unzip();
@@ -118,7 +118,7 @@ impl Dispatcher {
     pub fn update(self: &Arc<Self>, job: Job) {
         let id = job.id;
         let events = [
-            Some(Event::Shared(id, self.share_of(&job))),
+            Some(Event::ShareChanged(id, self.share_of(&job))),
             (job.hosts() == Hosts::Any).then_some(Event::OpenedToVolunteers(id)),
             (job.spec.verify == Verify::None).then_some(Event::Waived(id)),
         ];

@@ -8,7 +8,7 @@ use anyhow::Result;
 use idlegrid_api::{DeviceStatus, FleetStatus, HostState, HostStatus, PowerSettings};
 use idlegrid_common::protocol::{Rest, VERSION};
 use idlegrid_common::{DeviceId, HostId};
-use idlegrid_scheduler::{Doing, Spared};
+use idlegrid_scheduler::{IdleReason, Occupation};
 
 use super::chart::{self, CHART_POINTS};
 use crate::dispatch::{DispatchState, Dispatcher, PowerCaps};
@@ -101,8 +101,9 @@ fn complete(
             .speed
             .or_else(|| host.devices.iter().find(|old| old.info == device.info)?.speed),
         draw: device.draw,
-        job: match state.scheduler.doing(DeviceId { host: host.id, index: device.info.index }) {
-            Some(Doing::Working(job)) => Some(job),
+        job: match state.scheduler.occupation(DeviceId { host: host.id, index: device.info.index })
+        {
+            Some(Occupation::Working(job)) => Some(job),
             _ => None,
         },
     };
@@ -114,15 +115,17 @@ fn complete(
 }
 
 /// What each of a host's online devices is doing.
-fn activities(state: &DispatchState, host: HostId) -> impl Iterator<Item = Doing> {
+fn activities(state: &DispatchState, host: HostId) -> impl Iterator<Item = Occupation> {
     let devices = state.telemetry.fleet.host(host).into_iter().flat_map(|record| record.devices());
-    devices.filter_map(move |it| state.scheduler.doing(DeviceId { host, index: it.info.index }))
+    devices
+        .filter_map(move |it| state.scheduler.occupation(DeviceId { host, index: it.info.index }))
 }
 
 fn host_state(state: &DispatchState, host: HostId, flags: HostFlags) -> HostState {
     let record = state.telemetry.fleet.host(host);
     // `None` if no device is online.
-    let is_working = activities(state, host).map(|doing| matches!(doing, Doing::Working(_))).max();
+    let is_working =
+        activities(state, host).map(|doing| matches!(doing, Occupation::Working(_))).max();
     match is_working {
         _ if flags.has_left => HostState::Left,
         _ if flags.is_quarantined => HostState::Quarantined,
@@ -160,13 +163,17 @@ fn why_not_working(state: &DispatchState, host: HostId, host_state: HostState) -
             Rest::Other => "something needs attention, which `idlegrid-agent status` names there",
         },
         HostState::Waiting => {
-            match activities(state, host).find(|&doing| doing != Doing::Waiting) {
-                Some(Doing::Unfit(lack)) => {
+            match activities(state, host).find(|&doing| doing != Occupation::Waiting) {
+                Some(Occupation::Unfit(lack)) => {
                     return Some(format!("a job needs {lack}, which it lacks"));
                 }
-                Some(Doing::Benched) => "it has failed on a job, and will try again shortly",
-                Some(Doing::Spared(Spared::ByCap)) => "a cap on power leaves no room for it",
-                Some(Doing::Spared(Spared::ToSaveEnergy)) => {
+                Some(Occupation::BackingOff) => {
+                    "it has failed on a job, and will try again shortly"
+                }
+                Some(Occupation::PowerIdle(IdleReason::ByCap)) => {
+                    "a cap on power leaves no room for it"
+                }
+                Some(Occupation::PowerIdle(IdleReason::ToSaveEnergy)) => {
                     "more efficient devices are enough for the deadlines"
                 }
                 _ => "no job has work for it",

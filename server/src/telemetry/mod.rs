@@ -16,7 +16,7 @@ use std::time::Duration;
 use idlegrid_api::{Format, Stretch};
 use idlegrid_common::protocol::{DeviceInfo, Lease, SyncRequest};
 use idlegrid_common::{DeviceId, HostId, JobId, Work};
-use idlegrid_scheduler::{Doing, Judgement, Scheduler};
+use idlegrid_scheduler::{Judgement, Occupation, Scheduler};
 
 pub use self::fleet::Fleet;
 use self::history::{ChunkState, Worker};
@@ -161,7 +161,7 @@ impl Telemetry {
         let ahead = stored.due_ms.map_or(0, |due| due.saturating_sub(now_ms())) as f64 / 1e3;
         let online = |device| {
             let uptime = self.fleet.device(device).and_then(|device| device.uptime.as_ref());
-            uptime.map_or(0.0, |uptime| uptime.seconds(scheduler.doing(device).map(|_| ahead)))
+            uptime.map_or(0.0, |uptime| uptime.seconds(scheduler.occupation(device).map(|_| ahead)))
         };
         let oead = if is_done { job.energy.oead(is_stepped, online) } else { None };
         let spent = Some(JobEnergy { joules: job.history.joules, oead });
@@ -176,9 +176,9 @@ impl Telemetry {
         if let Some(update) = &history {
             job.history.mark_unsaved(update);
         }
-        let is_free = |device| match scheduler.doing(device) {
-            Some(Doing::Working(other)) => other == id,
-            doing => doing == Some(Doing::Waiting),
+        let is_free = |device| match scheduler.occupation(device) {
+            Some(Occupation::Working(other)) => other == id,
+            doing => doing == Some(Occupation::Waiting),
         };
         // The ideal time is worked out from blocks a second, which means nothing if epochs differ in length.
         let has_ideal = is_done && !is_stepped;

@@ -9,7 +9,7 @@ use idlegrid_common::{DeviceId, JobId, LeaseId, OwnerId, RangeSet};
 
 use crate::Ticket;
 use crate::fleet::{Device, Effort, Fleet, HeldLease, WaitingCall};
-use crate::power::{Caps, Demand, Due, Moment, Power, Spared};
+use crate::power::{Caps, Demand, Due, IdleReason, Moment, Power};
 
 const JOB: JobId = JobId(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -101,7 +101,7 @@ fn a_cap_goes_to_the_efficient_device_and_passes_on_only_when_its_permit_has_run
     cap(&mut power, 100.0);
     assert!(power.is_plan_due(Duration::ZERO));
     power.plan(&fleet, &OneJob, Duration::ZERO);
-    assert_eq!([1, 2].map(|host| power.idle_reason(id(host))), [None, Some(Spared::ByCap)]);
+    assert_eq!([1, 2].map(|host| power.idle_reason(id(host))), [None, Some(IdleReason::ByCap)]);
     assert!(power.must_stop(&device(2), Duration::ZERO) && power.budget() == Some(100.0));
 
     let mut working = device(1);
