@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use idlegrid_api::spec::{Balancer, CostMap, Cut, Flow, Placement, Rule, RuleParams, Verify};
-use idlegrid_common::stencil::Tiling;
 use idlegrid_common::{
     BlockInput, BlockShape, Digest, Gather, Order, Scalar, SliceStride, Slices, Work,
 };
@@ -97,7 +96,7 @@ impl Job {
             group_size: work.order.group_size,
             block_bytes: work.block_slice_bytes() + work.result_bytes() as u64,
             needs: work.needs.clone(),
-            checks: Checks { verify: self.verify, server_can_compute, ..Checks::default() },
+            checks: Checks { verify: self.verify, server_can_compute, ..Checks::none() },
             frames,
             ..JobSetup::new(costs, self.rule, self.params.clone())
         }
