@@ -237,10 +237,11 @@ pub struct Leader {
 }
 
 /// So many jobs of one kind.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct KindCount {
     /// The kind.
-    pub kind: KindName,
+    #[schema(value_type = KindName)]
+    pub kind: String,
     /// How many.
     pub jobs: u64,
 }

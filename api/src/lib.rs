@@ -5,6 +5,7 @@ mod checking;
 mod grid;
 mod history;
 mod hosts;
+mod later_release;
 mod power;
 pub mod spec;
 
@@ -83,6 +84,10 @@ pub struct JobStatus {
     /// How many devices are working on it.
     pub devices: u64,
     /// What was asked for, with the priority that it has now.
+    #[serde(
+        deserialize_with = "later_release::read_spec",
+        serialize_with = "later_release::write_spec"
+    )]
     pub spec: JobSpec,
     /// Which hosts may be given it.
     #[serde(default)]
@@ -123,7 +128,7 @@ pub struct JobStatus {
     #[serde(default)]
     pub oead: Option<f64>,
     /// The formats of its result, the default first.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "later_release::known_entries")]
     pub formats: Vec<Format>,
     /// What has gone wrong on devices since a block was last stored.
     pub trouble: Option<Trouble>,

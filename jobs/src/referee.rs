@@ -11,7 +11,8 @@ use idlegrid_kernels::{
     Device, DeviceDescription, Input, KernelError, Place, Session, Slots, integrator, pathtrace,
 };
 
-use crate::Prepared;
+use crate::kind::Prepared;
+use crate::kinds::kind_of;
 
 /// The most memory that a job may need, to be loaded beside all else that a server does.
 const MAX_MEMORY: u64 = 1 << 30;
@@ -35,9 +36,7 @@ struct Runner {
 impl Referee {
     /// Whether it can compute such a job. It never runs an owner's kernel.
     pub fn can_compute(kind: &JobKind, work: &idlegrid_common::Work) -> bool {
-        !matches!(kind, JobKind::Kernel(_) | JobKind::Sleep(_))
-            && work.block_input().is_none()
-            && work.needs.memory <= MAX_MEMORY
+        kind_of(kind).server_can_compute() && work.needs.memory <= MAX_MEMORY
     }
 
     /// What it computes with.
@@ -109,7 +108,9 @@ impl Runner {
         }
         let mut inputs = job.whole_inputs()?;
         // The second input of the full path tracer is a still's frame.
-        inputs.get_mut(1).into_iter().for_each(nudge_frame);
+        if let Some(frame) = inputs.get_mut(1) {
+            nudge_frame(frame);
+        }
         let session = Device::open_baseline(1)?.load(Arc::new(work), inputs)?;
         Ok(Self { session, slots: Slots::new(&job.work), is_perturbed: true })
     }

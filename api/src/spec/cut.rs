@@ -1,9 +1,11 @@
 //! How a plate and its steps are cut. It depends on the job alone.
 
-use idlegrid_common::stencil::{MAX_TILES, Tiling};
+use idlegrid_common::stencil::{MAX_DEPTH, MAX_STEPS, MAX_TILE, MAX_TILES, Tiling};
 use idlegrid_common::{ByteSize, MAX_BLOCKS, MAX_RESULT_BYTES};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use crate::spec::{Cut, SpecError};
+use crate::spec::{SpecError, within};
 
 /// Enough for a balancer to share among unequal hosts, if the tiles are then no smaller than the least.
 const WANTED_TILES: u64 = 256;
@@ -23,7 +25,35 @@ const MAX_PLATE_BYTES: u64 = 4 << 30;
 /// The server has a row of tiles in its memory at a time.
 const MAX_BAND_BYTES: u64 = 128 << 20;
 
+/// How a stepped job is cut. It never changes the result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a table such as { checkpoint = 500 }")]
+pub struct Cut {
+    /// Cells along a tile.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tile: Option<u32>,
+    /// Steps between two exchanges of halos.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub depth: Option<u32>,
+    /// The most steps between two checkpoints.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<u32>,
+}
+
 impl Cut {
+    pub(super) fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Checks its limits, and the number of `steps`.
+    pub fn check(self, steps: u64) -> Result<(), SpecError> {
+        within("steps", steps, 1..=MAX_STEPS)?;
+        within("cut.tile", self.tile.unwrap_or(4).into(), 4..=MAX_TILE.into())?;
+        let deepest = self.tile.unwrap_or(MAX_DEPTH).min(MAX_DEPTH);
+        within("cut.depth", self.depth.unwrap_or(1).into(), 1..=deepest.into())?;
+        within("cut.checkpoint", self.checkpoint.unwrap_or(1).into(), 1..=MAX_STEPS)
+    }
+
     /// Cuts a plate of `size` cells across and down, filling in what the owner has not chosen.
     pub fn tiling(self, size: [u64; 2], cell_bytes: u32, steps: u64) -> Result<Tiling, SpecError> {
         self.check(steps)?;

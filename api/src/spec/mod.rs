@@ -1,46 +1,33 @@
 //! What an owner asks for: the job file.
 
-mod builtin;
-mod chained;
 mod cut;
 mod deadline;
-mod kernel;
-mod kind;
+mod kind_spec;
+mod kinds;
+mod names;
 mod policy;
-mod ranges;
-mod render;
-mod render_limits;
 mod rule;
-mod share;
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use serde::de::{DeserializeOwned, IntoDeserializer};
-use serde::{Deserialize, Serialize};
+use idlegrid_common::protocol::Label;
+use serde::de::{DeserializeOwned, Error, IntoDeserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-pub use self::builtin::*;
-pub use self::chained::*;
+pub use self::cut::Cut;
 pub use self::deadline::{Deadline, MAX_DEADLINE};
-pub use self::kernel::*;
-pub use self::kind::*;
+use self::kind_spec::ARRAY_FORMATS;
+pub use self::kind_spec::{KindSpec, NamedFile};
+pub use self::kinds::*;
+pub use self::names::{JobName, Owner, Priority, SiteName};
 pub use self::policy::{Balancer, Flow, Layout, Mapper, Placement, Seeding};
-pub use self::ranges::*;
-pub use self::render::*;
-pub use self::render_limits::*;
 pub use self::rule::{Rule, RuleParams};
-pub use self::share::{JobName, Owner, Priority, SiteName};
 use crate::{Format, JobState, Role};
 
-const KINDS: &str =
-    r#""render", "kernel", "stepped", "spawning", "matmul", "mandelbrot" or "heat""#;
-
-/// Why a job of the kind `sleep` is refused.
-pub const SLEEP_IS_FOR_REPLAYS: &str = "kind: \"sleep\" is only for `idlegrid bench replay`";
-
-/// A mistake in a job's spec.
+/// What is wrong with a job's spec, in words for its owner.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct SpecError(pub(crate) String);
@@ -179,27 +166,14 @@ impl JobSpec {
         let deadline = take(&mut keys, "deadline")?.flatten();
         let verify = take(&mut keys, "verify")?.unwrap_or_default();
         let hosts = take(&mut keys, "hosts")?.flatten();
-        let kind = match take::<String>(&mut keys, "kind")?.as_deref() {
-            Some("render") => JobKind::Render(rest(keys)?),
-            Some("kernel") => JobKind::Kernel(rest(keys)?),
-            Some("stepped") => JobKind::Stepped(rest(keys)?),
-            Some("spawning") => JobKind::Spawning(rest(keys)?),
-            Some("heat") => JobKind::Heat(rest(keys)?),
-            Some("matmul") => JobKind::Matmul(rest(keys)?),
-            Some("mandelbrot") => JobKind::Mandelbrot(rest(keys)?),
-            Some("sleep") => JobKind::Sleep(rest(keys)?),
-            Some(other) => return Err(SpecError(format!("kind: expected {KINDS}, not {other:?}"))),
-            None => return Err(SpecError(format!("missing field `kind`, which is {KINDS}"))),
+        let kind_name = match take::<String>(&mut keys, "kind")? {
+            Some(name) => name
+                .parse()
+                .map_err(|_| format!("kind: expected {}, not {name:?}", KindName::choices())),
+            None => Err(format!("missing field `kind`, which is {}", KindName::choices())),
         };
-        match &kind {
-            JobKind::Render(render) => render.check()?,
-            JobKind::Kernel(kernel) => kernel.check()?,
-            JobKind::Stepped(stepped) => stepped.check()?,
-            JobKind::Spawning(spawning) => spawning.check()?,
-            JobKind::Heat(heat) => heat.check()?,
-            JobKind::Mandelbrot(picture) => picture.check()?,
-            JobKind::Matmul(_) | JobKind::Sleep(_) => {}
-        }
+        let kind = JobKind::read(kind_name.map_err(SpecError)?, keys)?;
+        kind.spec().check()?;
         let spec = Self {
             kind,
             name,
@@ -220,71 +194,46 @@ impl JobSpec {
     pub fn check_policies(&self) -> Result<(), SpecError> {
         let flow = self.kind.flow();
         flow.check(self.rule, self.verify)?;
-        self.deadline.iter().try_for_each(|_| flow.check_deadline())?;
+        if self.deadline.is_some() {
+            flow.check_deadline()?;
+        }
         self.balancer.check(self.placement, flow)
     }
 
     /// What to call the job in a list.
     pub fn title(&self) -> String {
-        match &self.kind {
-            JobKind::Render(render) => render.title(),
-            JobKind::Kernel(kernel) => {
-                format!("{}, {} iterations", kernel.source, kernel.iterations)
-            }
-            JobKind::Stepped(SteppedSpec { source, steps, .. }) => {
-                format!("{source}, {steps} steps")
-            }
-            JobKind::Spawning(spawning) => format!("{}, spawning", spawning.source),
-            JobKind::Heat(HeatSpec { initial, steps, .. }) => {
-                format!("heat from {initial}, {steps} steps")
-            }
-            JobKind::Matmul(MatmulSpec { a, b }) => format!("{a} times {b}"),
-            JobKind::Mandelbrot(picture) => format!("mandelbrot, {}", picture.size),
-            JobKind::Sleep(_) => "sleep".into(),
-        }
+        self.kind.spec().title()
     }
 
     /// What the volunteers who compute it are told.
-    pub fn label(&self) -> idlegrid_common::protocol::Label {
-        let what = match &self.kind {
-            JobKind::Render(render) => match render.animated() {
-                Some(frames) => format!("an animation of {} frames", frames.count()),
-                None => format!("a render with {} samples", render.samples),
-            },
-            JobKind::Kernel(kernel) => format!("a loop of {} iterations", kernel.iterations),
-            JobKind::Stepped(stepped) => format!("a simulation of {} steps", stepped.steps),
-            JobKind::Spawning(_) => "a loop that grows".into(),
-            JobKind::Heat(_) => "the flow of heat".into(),
-            JobKind::Matmul(_) => "a matrix product".into(),
-            JobKind::Mandelbrot(_) => "the Mandelbrot set".into(),
-            JobKind::Sleep(_) => "a replay".into(),
-        };
-        idlegrid_common::protocol::Label { what, owner: self.owner.to_string() }
+    pub fn label(&self) -> Label {
+        Label { what: self.kind.spec().public_label(), owner: self.owner.to_string() }
     }
 
     /// The frames of its result, if that is an animation.
     pub fn frames(&self) -> Option<Frames> {
-        if let JobKind::Render(render) = &self.kind { render.animated() } else { None }
+        self.kind.spec().frames()
     }
 
     /// The names of its result's columns, if it gives any.
     pub fn headings(&self) -> &[String] {
-        if let JobKind::Kernel(kernel) = &self.kind { &kernel.headings } else { &[] }
+        self.kind.spec().headings()
     }
 
     /// The formats of its result, the default first.
     pub fn formats(&self) -> &'static [Format] {
-        match self.kind {
-            JobKind::Render(_) => &[Format::Png, Format::Exr],
-            JobKind::Mandelbrot(_) => &[Format::Png, Format::Npy, Format::Csv],
-            _ => &[Format::Npy, Format::Csv],
-        }
+        self.kind.spec().formats()
     }
 
     /// The format that is `wanted`, if its result has that, or else by default its first.
     pub fn format(&self, wanted: Option<Format>) -> Result<Format, SpecError> {
         let formats = self.formats();
-        match wanted.unwrap_or(formats[0]) {
+        let Some(&default) = formats.first() else {
+            return Err(SpecError(
+                "this release does not know the job's result; upgrade idlegrid".into(),
+            ));
+        };
+        match wanted.unwrap_or(default) {
             format if formats.contains(&format) => Ok(format),
             format => {
                 let names: Vec<_> = formats.iter().map(Format::to_string).collect();
@@ -309,9 +258,13 @@ fn take<T: DeserializeOwned>(
     value.transpose().map_err(|error| SpecError(format!("{key}: {error}")))
 }
 
-fn rest<T: DeserializeOwned>(keys: Map<String, Value>) -> Result<T, SpecError> {
-    serde_path_to_error::deserialize(Value::Object(keys))
-        .map_err(|error| SpecError(error.to_string()))
+/// Reads a count that may be written as 1e12, which JSON and TOML take for a float. Every allowed count fits
+/// a float exactly.
+pub fn whole_number<'de, D: Deserializer<'de>>(reader: D) -> Result<u64, D::Error> {
+    let number = f64::deserialize(reader)
+        .map_err(|error| D::Error::custom(format!("must be a whole number; {error}")))?;
+    let whole = (number.fract() == 0.0 && number >= 0.0).then_some(number as u64);
+    whole.ok_or_else(|| D::Error::custom(format!("must be a whole number, not {number}")))
 }
 
 #[cfg(test)]
@@ -330,7 +283,7 @@ mod tests {
     }
 
     #[test]
-    fn each_mistake_is_named() {
+    fn each_wrong_key_is_named() {
         for (key, value, expected) in [
             ("sample", json!(4), "unknown field `sample`"),
             ("samples", json!("many"), "samples: invalid type"),

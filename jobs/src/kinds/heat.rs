@@ -1,21 +1,48 @@
 //! `kind = "heat"`: diffusion on a plate.
 
+use std::io;
+use std::path::Path;
+
 use idlegrid_api::spec::HeatSpec;
-use idlegrid_common::Scalar;
+use idlegrid_common::{Scalar, Work};
 use idlegrid_files::{Result, refuse};
 use idlegrid_kernels::heat::{self, KERNEL_F32, KERNEL_F64};
 
 use crate::array::{Array, ArrayReader, npy};
-use crate::compare::reals;
-use crate::kinds::plate::Plate;
-use crate::plan::Plan;
+use crate::floats::reals;
+use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results};
+use crate::plate::{self, Plate};
 
-/// For a cell in a step.
-pub(crate) const OPERATIONS: f64 = 7.0;
 /// Every host gets all the runs of a mask, at 8 bytes each.
 const MAX_RUNS: usize = 1 << 25;
 
-pub(crate) fn plan(spec: &HeatSpec, reader: &ArrayReader) -> Result<Plan> {
+impl Kind for HeatSpec {
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
+        plan(self, reader)
+    }
+
+    fn operations(&self, job: &Prepared) -> f64 {
+        plate::operations(&job.work)
+    }
+
+    fn results_agree(&self, _job: &Prepared, _results: Results) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn server_can_compute(&self) -> bool {
+        false
+    }
+
+    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+        InOrder::start(work, frame, drafts, plate::outputs)
+    }
+
+    fn describe_block(&self, work: &Work, position: u64) -> Option<String> {
+        plate::place_of(work, position)
+    }
+}
+
+fn plan(spec: &HeatSpec, reader: &ArrayReader) -> Result<Plan> {
     let drafts = reader.drafts;
     let array = reader.open(&spec.initial, Scalar::F64)?;
     let name = &spec.initial;

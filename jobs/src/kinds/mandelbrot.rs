@@ -2,10 +2,11 @@
 
 use std::f32::consts::TAU;
 use std::io::{self, Write};
+use std::path::Path;
 
 use idlegrid_api::spec::{MandelbrotSpec, Size};
 use idlegrid_api::{Format, HeatMap};
-use idlegrid_common::{BlockId, Scalar};
+use idlegrid_common::{BlockId, Scalar, Work};
 use idlegrid_files::{Content, Result, ResultBuffer, refuse};
 use idlegrid_kernels::mandelbrot::{
     KERNEL_F32, KERNEL_F64, SHAPE, SMOOTHING_STEPS, TILE_HEIGHT, TILE_WIDTH,
@@ -13,10 +14,9 @@ use idlegrid_kernels::mandelbrot::{
 use idlegrid_render::png_writer;
 use rayon::prelude::*;
 
-use crate::array::npy;
-use crate::compare::within;
-use crate::plan::Plan;
-use crate::preview::Canvas;
+use crate::array::{ArrayReader, npy};
+use crate::floats::within;
+use crate::kind::{Assembler, Canvas, InOrder, Kind, Picture, Plan, Prepared, Results, as_codes};
 
 /// Floats will do while a pixel is at least this wide, which is some eighty of their steps near 2.
 const FLOAT_PIXEL: f64 = 1e-5;
@@ -27,11 +27,60 @@ const DOUBLE_PIXEL: f64 = 4e-16;
 const HEAT_SIDE: u32 = 160;
 const HEAT_STEPS: u32 = 1 << 26;
 
+impl Kind for MandelbrotSpec {
+    fn plan(&mut self, _reader: &ArrayReader) -> Result<Plan> {
+        plan(self)
+    }
+
+    fn operations(&self, _job: &Prepared) -> f64 {
+        operations(self)
+    }
+
+    fn results_agree(&self, _job: &Prepared, results: Results) -> io::Result<bool> {
+        Ok(!results.is_same_class && is_close(results.a, results.b))
+    }
+
+    fn server_can_compute(&self) -> bool {
+        true
+    }
+
+    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+        let spec = self.clone();
+        InOrder::start(work, frame, drafts, move |_, results| outputs(&spec, results))
+    }
+
+    fn describe_block(&self, work: &Work, position: u64) -> Option<String> {
+        Some(place_of(self, work.order.block_at(position)))
+    }
+
+    fn picture(&self) -> Option<&dyn Picture> {
+        Some(self)
+    }
+}
+
+impl Picture for MandelbrotSpec {
+    fn size(&self, _work: &Work) -> Option<Size> {
+        Some(self.size)
+    }
+
+    fn paint(&self, _work: &Work, block: BlockId, result: &[u8], canvas: &mut Canvas) {
+        paint(self, block, result, canvas);
+    }
+
+    fn to_png(&self, canvas: &Canvas) -> io::Result<Vec<u8>> {
+        canvas.to_png(as_codes)
+    }
+
+    fn heat_map(&self, _work: &Work, _files: &[Content]) -> Result<HeatMap> {
+        Ok(heat_map(self))
+    }
+}
+
 fn tiles(Size { width, height }: Size) -> (usize, usize) {
     ((width as usize).div_ceil(TILE_WIDTH), (height as usize).div_ceil(TILE_HEIGHT))
 }
 
-pub(crate) fn plan(spec: &MandelbrotSpec) -> Result<Plan> {
+fn plan(spec: &MandelbrotSpec) -> Result<Plan> {
     let (Size { width, height }, (across, down)) = (spec.size, tiles(spec.size));
     let pixel = spec.width / f64::from(width);
     if pixel < DOUBLE_PIXEL {
@@ -73,13 +122,13 @@ fn steps_on_grid(spec: &MandelbrotSpec, [columns, rows]: [u32; 2], most: u32) ->
 }
 
 /// Ten for each step, counted on a coarse grid of points.
-pub(crate) fn operations(spec: &MandelbrotSpec) -> f64 {
+fn operations(spec: &MandelbrotSpec) -> f64 {
     let steps = steps_on_grid(spec, [12; 2], spec.max_iterations);
     let pixels = f64::from(spec.size.width) * f64::from(spec.size.height);
     10.0 * pixels * steps.iter().sum::<f64>() / steps.len() as f64
 }
 
-pub(crate) fn heat_map(spec: &MandelbrotSpec) -> HeatMap {
+fn heat_map(spec: &MandelbrotSpec) -> HeatMap {
     // The more steps a point may take, the fewer points are tried.
     let side = (HEAT_STEPS / spec.max_iterations).isqrt().min(HEAT_SIDE);
     let Size { width, height } = spec.size;
@@ -88,7 +137,7 @@ pub(crate) fn heat_map(spec: &MandelbrotSpec) -> HeatMap {
     HeatMap::new(grid[0], &steps, "The steps of one point in each cell, counted on the server.")
 }
 
-pub(crate) fn paint(spec: &MandelbrotSpec, block: BlockId, result: &[u8], canvas: &mut Canvas) {
+fn paint(spec: &MandelbrotSpec, block: BlockId, result: &[u8], canvas: &mut Canvas) {
     let [left, top] = corner_of(spec, block);
     for (index, &pixel) in result.as_chunks::<4>().0.as_chunks().0.iter().enumerate() {
         let place = [left + index % TILE_WIDTH, top + index / TILE_WIDTH];
@@ -103,7 +152,7 @@ fn corner_of(spec: &MandelbrotSpec, BlockId(block): BlockId) -> [usize; 2] {
 }
 
 /// The steps take only sums and products, which every device rounds alike.
-pub(crate) fn is_close(a: &[u8], b: &[u8]) -> bool {
+fn is_close(a: &[u8], b: &[u8]) -> bool {
     let pixels = |bytes| bytemuck::cast_slice::<u8, [[u8; 4]; 2]>(bytes).iter();
     pixels(a).zip(pixels(b)).all(|([steps, far], [other_steps, other_far])| {
         let [far, other] = [far, other_far].map(|far| f64::from(f32::from_le_bytes(*far)));
@@ -112,15 +161,12 @@ pub(crate) fn is_close(a: &[u8], b: &[u8]) -> bool {
 }
 
 /// Where in the picture a block is.
-pub(crate) fn place_of(spec: &MandelbrotSpec, block: BlockId) -> String {
+fn place_of(spec: &MandelbrotSpec, block: BlockId) -> String {
     let [x, y] = corner_of(spec, block);
     format!("the {TILE_WIDTH}x{TILE_HEIGHT} pixels from x = {x}, y = {y}")
 }
 
-pub(crate) fn outputs(
-    spec: &MandelbrotSpec,
-    result_buffer: ResultBuffer,
-) -> Result<Vec<(Format, Content)>> {
+fn outputs(spec: &MandelbrotSpec, result_buffer: ResultBuffer) -> Result<Vec<(Format, Content)>> {
     let Size { width, height } = spec.size;
     let mut array = result_buffer.draft();
     let mut picture = result_buffer.draft();

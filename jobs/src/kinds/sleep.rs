@@ -1,14 +1,40 @@
 //! `kind = "sleep"`: blocks that only take time, for measuring the grid itself.
 
+use std::io;
+use std::path::Path;
+
 use idlegrid_api::Format;
 use idlegrid_api::spec::SleepSpec;
-use idlegrid_common::BlockShape;
+use idlegrid_common::{BlockShape, Work};
 use idlegrid_files::{Content, Result, Upload, refuse};
 use idlegrid_kernels::sleep::KERNEL;
 
-use crate::plan::Plan;
+use crate::array::ArrayReader;
+use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results};
 
-pub(crate) fn plan(spec: &SleepSpec, upload: &Upload) -> Result<Plan> {
+impl Kind for SleepSpec {
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
+        plan(self, reader.upload)
+    }
+
+    fn operations(&self, _job: &Prepared) -> f64 {
+        0.0
+    }
+
+    fn results_agree(&self, _job: &Prepared, _results: Results) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn server_can_compute(&self) -> bool {
+        false
+    }
+
+    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+        InOrder::start(work, frame, drafts, |_, results| outputs(&results.into_floats()?))
+    }
+}
+
+fn plan(spec: &SleepSpec, upload: &Upload) -> Result<Plan> {
     let table = upload.get(&spec.costs)?.clone();
     Ok(Plan {
         params: vec![(table.length / size_of::<f64>() as u64) as u32],
@@ -18,7 +44,7 @@ pub(crate) fn plan(spec: &SleepSpec, upload: &Upload) -> Result<Plan> {
 }
 
 /// There is no file, but each block must have come back with its own number.
-pub(crate) fn outputs(blocks: &[f32]) -> Result<Vec<(Format, Content)>> {
+fn outputs(blocks: &[f32]) -> Result<Vec<(Format, Content)>> {
     if let Some((block, _)) = blocks.iter().enumerate().find(|&(block, &id)| id != block as f32) {
         refuse!("block {block} has the result of another");
     }

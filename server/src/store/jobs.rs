@@ -142,7 +142,7 @@ impl Store {
         .bind(job.price.0.cast_signed())
         .bind(job.work.stored_bytes().div_ceil(job.work.order.blocks).cast_signed())
         .bind(name.clone())
-        .bind(job.spec.kind.name().to_string())
+        .bind(job.spec.kind.name())
         .bind(format!("{name} {}", job.spec.title()).to_lowercase().replace('\0', ""))
         .bind(job.request.map(|request| request.key.clone()).unwrap_or_default())
         .bind(job.request.map(|request| request.hash.to_string()).unwrap_or_default())

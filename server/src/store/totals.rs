@@ -24,12 +24,8 @@ impl Store {
             "SELECT kind, COUNT(*) AS jobs FROM (SELECT kind FROM jobs WHERE state <> 'deleted' ORDER BY id DESC LIMIT 1000) AS latest
              GROUP BY kind ORDER BY 2 DESC",
         );
-        let read = |row: &AnyRow| {
-            Ok(KindCount {
-                kind: row.try_get::<String, _>("kind")?.parse()?,
-                jobs: number(row, "jobs")?,
-            })
-        };
+        let read =
+            |row: &AnyRow| Ok(KindCount { kind: row.try_get("kind")?, jobs: number(row, "jobs")? });
         query.fetch_all(&self.readers).await?.iter().map(read).collect()
     }
 

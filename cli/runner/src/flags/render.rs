@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use idlegrid_api::spec::{
-    Crop, DEFAULT_SAMPLES, Frames, MAX_SAMPLES, RenderSpec, Size, SpecError, ToneMap,
+    Crop, DEFAULT_SAMPLES, Frames, KindSpec, MAX_SAMPLES, RenderSpec, Size, SpecError, ToneMap,
 };
 use idlegrid_console::UsageError;
 use idlegrid_files::Upload;

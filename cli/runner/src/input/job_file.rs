@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use idlegrid_api::spec::{JobKind, JobSpec, Roots, SLEEP_IS_FOR_REPLAYS};
+use anyhow::{Context, Result, ensure};
+use idlegrid_api::spec::{JobKind, JobSpec, NamedFile, SLEEP_IS_FOR_REPLAYS};
 use idlegrid_common::decode_text;
 use idlegrid_files::Upload;
 use idlegrid_jobs::kernel::{MAX_SOURCE_BYTES, files_included};
 
-use super::scene_files::{gather_render, locate, open, upload_name};
+use super::scene_files::{gather, locate, open, upload_name};
 
 const MAX_JOB_FILE_BYTES: u64 = 1 << 20;
 
 /// Returns the job's spec and its files. The spec refers to each file by its name within the upload.
 pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
     let file = open(path)?;
-    let gather = || {
+    let read = || {
         ensure!(
             file.length <= MAX_JOB_FILE_BYTES,
             "it is far too large for a job file, which is text in UTF-8"
@@ -27,42 +27,17 @@ pub fn read(path: &Path) -> Result<(JobSpec, Upload)> {
         let mut spec = JobSpec::read(toml::from_str(&text)?)?;
         let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
         let mut files = JobFiles { folder, upload: Upload::default(), names: HashMap::new() };
-        match &mut spec.kind {
-            JobKind::Render(render) => {
-                let scene = files.path_of(&render.scene);
-                let environment = render.environment.as_ref().map(|name| files.path_of(name));
-                files.upload = gather_render(render, &scene, environment.as_deref())?;
+        ensure!(!matches!(spec.kind, JobKind::Sleep(_)), SLEEP_IS_FOR_REPLAYS);
+        for named in spec.kind.spec_mut().files() {
+            match named {
+                NamedFile::Data(name) => files.add(name)?,
+                NamedFile::Source(name) => files.add_source(name)?,
+                NamedFile::Scene(name) => files.add_scene(name)?,
             }
-            JobKind::Kernel(kernel) => {
-                files.add_source(&mut kernel.source)?;
-                kernel.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
-            }
-            JobKind::Stepped(stepped) => {
-                files.add_source(&mut stepped.source)?;
-                files.add(&mut stepped.initial)?;
-                stepped.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
-            }
-            JobKind::Spawning(spawning) => {
-                files.add_source(&mut spawning.source)?;
-                if let Roots::File(name) = &mut spawning.roots {
-                    files.add(name)?;
-                }
-                spawning.inputs.iter_mut().try_for_each(|input| files.add(&mut input.file))?;
-            }
-            JobKind::Heat(heat) => {
-                files.add(&mut heat.initial)?;
-                heat.mask.iter_mut().try_for_each(|mask| files.add(mask))?;
-            }
-            JobKind::Matmul(matmul) => {
-                files.add(&mut matmul.a)?;
-                files.add(&mut matmul.b)?;
-            }
-            JobKind::Mandelbrot(_) => {}
-            JobKind::Sleep(_) => bail!(SLEEP_IS_FOR_REPLAYS),
         }
         Ok((spec, files.upload))
     };
-    gather().with_context(|| path.display().to_string())
+    read().with_context(|| path.display().to_string())
 }
 
 /// The files of a job that have been gathered so far.
@@ -87,13 +62,23 @@ impl JobFiles {
         if !self.names.contains_key(&path) {
             let as_written = Upload::resolve("", name).ok().filter(|name| !name.contains('"'));
             let mut new = as_written.unwrap_or_else(|| upload_name(&path));
-            while self.names.values().any(|taken| *taken == new) {
+            while self.upload.files().any(|(taken, _)| taken == new) {
                 new.insert(0, '_');
             }
             self.upload.add(&new, open(&path)?)?;
             self.names.insert(path.clone(), new);
         }
         name.clone_from(&self.names[&path]);
+        Ok(())
+    }
+
+    /// Adds a scene and every file that it names.
+    fn add_scene(&mut self, name: &mut String) -> Result<()> {
+        let (scene, upload) = gather(&self.path_of(name))?;
+        *name = scene;
+        for (path, file) in upload.files() {
+            self.upload.add(path, file.clone())?;
+        }
         Ok(())
     }
 

@@ -46,7 +46,7 @@ impl AgentFlags {
         let agents =
             if spec.verify == Verify::Quorum { self.agents.max(Some(2)) } else { self.agents };
         let custom_kernels =
-            if spec.kind.is_custom() { CustomKernels::Required } else { CustomKernels::Off };
+            if spec.kind.runs_owners_code() { CustomKernels::Required } else { CustomKernels::Off };
         Self { agents, custom_kernels, ..self }
     }
 

@@ -3,7 +3,7 @@
 use idlegrid_api::spec::KernelSpec;
 use idlegrid_common::{Scalar, Work};
 
-use crate::compare::{reals, within};
+use crate::floats::{reals, within};
 
 const FLOAT_TOLERANCE: f64 = 1e-4;
 const DOUBLE_TOLERANCE: f64 = 1e-9;

@@ -1,41 +1,59 @@
-//! `kind = "kernel"`: an owner's own loop. Their stepped and spawning kernels are read the same way.
+//! `kind = "kernel"`: an owner's own loop.
 
-mod body;
-mod branches;
 mod compare;
-mod fed;
-mod layout;
-mod program;
-mod signature;
-mod source;
-pub(crate) mod spawning;
-pub(crate) mod stepped;
-mod sum;
 mod trial;
+
+use std::io;
+use std::path::Path;
 
 use idlegrid_api::Format;
 use idlegrid_api::spec::KernelSpec;
 use idlegrid_common::{BlockId, Fold, SliceStride, Work};
+use idlegrid_files::{Content, Result, ResultBuffer};
 use idlegrid_kernels::custom::KERNEL;
 
-use self::body::Body;
-pub(crate) use self::compare::is_close;
-use self::layout::{Layout, block_length, is_exact_sum, result_type};
-pub use self::source::{MAX_SOURCE_BYTES, files_included};
-use self::sum::ExactSum;
+use self::compare::is_close;
 pub use self::trial::{Sample, sample};
-use idlegrid_files::{Content, Result, ResultBuffer};
-
 use crate::array::{ArrayReader, npy};
-use crate::plan::{Plan, Sliced};
+use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results, Sliced};
+use crate::opencl::body::Body;
+use crate::opencl::layout::{Layout, block_length, is_exact_sum, result_type};
+pub use crate::opencl::source::{MAX_SOURCE_BYTES, files_included};
+use crate::opencl::sum::ExactSum;
+use crate::opencl::{USUAL_OPERATIONS, program};
 
 /// The device memory for slices: enough for a launch that fills a GPU.
 const RESIDENT_BYTES: u64 = 64 << 20;
-/// What an iteration is taken to cost, unless its owner says.
-pub(crate) const USUAL_OPERATIONS: f64 = 1000.0;
+
+impl Kind for KernelSpec {
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
+        plan(self, reader)
+    }
+
+    fn operations(&self, _job: &Prepared) -> f64 {
+        self.iterations as f64 * self.operations.unwrap_or(USUAL_OPERATIONS)
+    }
+
+    fn results_agree(&self, job: &Prepared, results: Results) -> io::Result<bool> {
+        Ok(is_close(self, &job.work, results.a, results.b))
+    }
+
+    fn server_can_compute(&self) -> bool {
+        false
+    }
+
+    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+        let spec = self.clone();
+        InOrder::start(work, frame, drafts, move |work, results| outputs(&spec, work, results))
+    }
+
+    fn describe_block(&self, work: &Work, position: u64) -> Option<String> {
+        place_of(self, work, work.order.block_at(position))
+    }
+}
 
 /// Fills in `iterations` if the job leaves that to a sliced input.
-pub(crate) fn plan(spec: &mut KernelSpec, reader: &ArrayReader) -> Result<Plan> {
+fn plan(spec: &mut KernelSpec, reader: &ArrayReader) -> Result<Plan> {
     let drafts = reader.drafts;
     let body = &Body::read(spec, reader)?;
     let layout = Layout::new(spec, body.row_bytes())?;
@@ -68,7 +86,7 @@ pub(crate) fn plan(spec: &mut KernelSpec, reader: &ArrayReader) -> Result<Plan> 
 }
 
 /// Which iterations a block has.
-pub(crate) fn place_of(spec: &KernelSpec, work: &Work, BlockId(block): BlockId) -> Option<String> {
+fn place_of(spec: &KernelSpec, work: &Work, BlockId(block): BlockId) -> Option<String> {
     let length = block_length(work.kernel().shape, (*work.kernel().params.first()?).into());
     let first = block * length;
     let last = spec.iterations.min((block + 1) * length) - 1;
@@ -79,7 +97,7 @@ pub(crate) fn place_of(spec: &KernelSpec, work: &Work, BlockId(block): BlockId) 
     })
 }
 
-pub(crate) fn outputs(
+fn outputs(
     spec: &KernelSpec,
     work: &Work,
     result_buffer: ResultBuffer,

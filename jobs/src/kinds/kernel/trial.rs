@@ -11,12 +11,11 @@ use idlegrid_common::{BlockShape, Gather, MAX_RESULT_BYTES, Scalar, SliceStride}
 use idlegrid_files::{Draft, Result, Upload};
 use idlegrid_kernels::custom::{KERNEL, TRIAL};
 
-use super::body::{Argument, Body};
-use super::layout::Layout;
-use super::program;
-use crate::Prepared;
 use crate::array::ArrayReader;
-use crate::plan::{Plan, Sliced};
+use crate::kind::{Plan, Prepared, Sliced};
+use crate::opencl::body::{Argument, Body};
+use crate::opencl::layout::Layout;
+use crate::opencl::program;
 
 /// As numbers of any type, both are finite and not zero.
 const FILLERS: [u8; 2] = [0x41, 0x3d];

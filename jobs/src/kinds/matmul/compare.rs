@@ -5,8 +5,8 @@ use std::io;
 use idlegrid_kernels::matmul::{ROWS, STRIP_BYTES};
 
 use super::Cut;
-use crate::Prepared;
-use crate::compare::{reals, within};
+use crate::floats::{reals, within};
+use crate::kind::Prepared;
 
 /// The kernel adds up this many products at a time, and then those sums.
 const STRETCH: f64 = 256.0;

@@ -8,19 +8,21 @@ mod compare;
 mod pack;
 mod product;
 
+use std::io;
+use std::path::Path;
+
 use bytemuck::{Pod, Zeroable};
 use idlegrid_api::MAX_UPLOAD_BYTES;
 use idlegrid_api::spec::MatmulSpec;
 use idlegrid_common::{BlockId, BlockShape, ByteSize, Gather, Scalar, SliceStride, Work};
+use idlegrid_files::{Result, refuse};
 use idlegrid_kernels::matmul::{KERNEL_F32, KERNEL_F64, ROWS, STRIP_BYTES};
 
-pub(crate) use self::compare::is_close;
+use self::compare::is_close;
 use self::pack::{pack_columns, pack_rows};
-pub(crate) use self::product::outputs;
-use idlegrid_files::{Result, refuse};
-
+use self::product::outputs;
 use crate::array::{Array, ArrayReader, npy};
-use crate::plan::{Plan, Sliced};
+use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results, Sliced};
 
 /// With these a block is some ten milliseconds of a core, and a panel a few MiB. Where the product is
 /// narrow one way, a tile is longer the other.
@@ -32,6 +34,32 @@ const MAX_DEPTH: u64 = 8192;
 const BAND: u64 = 4;
 /// The device memory for the panels of one side.
 const RESIDENT_BYTES: u64 = 128 << 20;
+
+impl Kind for MatmulSpec {
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
+        plan(self, reader)
+    }
+
+    fn operations(&self, job: &Prepared) -> f64 {
+        operations(&job.work)
+    }
+
+    fn results_agree(&self, job: &Prepared, results: Results) -> io::Result<bool> {
+        Ok(!results.is_same_class && is_close(job, results.position, results.a, results.b)?)
+    }
+
+    fn server_can_compute(&self) -> bool {
+        true
+    }
+
+    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+        InOrder::start(work, frame, drafts, outputs)
+    }
+
+    fn describe_block(&self, work: &Work, position: u64) -> Option<String> {
+        place_of(work, work.order.block_at(position))
+    }
+}
 
 /// The kernel's parameters, and then what the assembly needs.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -86,7 +114,7 @@ fn open(reader: &ArrayReader, name: &str) -> Result<Array> {
     Ok(array)
 }
 
-pub(crate) fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
+fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
     let drafts = reader.drafts;
     let mut a = open(reader, &spec.a)?;
     let b = open(reader, &spec.b)?;
@@ -164,13 +192,13 @@ pub(crate) fn plan(spec: &MatmulSpec, reader: &ArrayReader) -> Result<Plan> {
     })
 }
 
-pub(crate) fn operations(work: &Work) -> f64 {
+fn operations(work: &Work) -> f64 {
     let sides = |cut: Cut| [2, cut.rows, cut.columns, cut.depth, cut.slabs].map(f64::from);
     Cut::of(work).map_or(0.0, |cut| sides(cut).iter().product())
 }
 
 /// Where in the product a block is.
-pub(crate) fn place_of(work: &Work, BlockId(block): BlockId) -> Option<String> {
+fn place_of(work: &Work, BlockId(block): BlockId) -> Option<String> {
     let cut = Cut::of(work)?;
     let tile = block / u64::from(cut.slabs);
     let band = u64::from(cut.band);

@@ -7,7 +7,7 @@ use idlegrid_files::{Content, Result, ResultBuffer};
 use idlegrid_kernels::pathtrace::TILE;
 use idlegrid_render::{BlockPlace, Display, Layout, Picture};
 
-use crate::preview::Canvas;
+use crate::kind::Canvas;
 
 /// The size of its files.
 pub(crate) fn size_of(work: &Work) -> Option<Size> {

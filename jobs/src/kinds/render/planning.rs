@@ -10,7 +10,7 @@ use idlegrid_kernels::{Input, PathProbe, integrator, pathtrace};
 use idlegrid_render::compile::{Compiled, Kernel, compile};
 use idlegrid_render::{exposure, import};
 
-use crate::plan::{Plan, Sliced};
+use crate::kind::{Plan, Sliced};
 
 /// Samples that one work-item takes: few enough for a short launch on a GPU.
 const PART_SAMPLES: u32 = 16;
@@ -26,7 +26,7 @@ const FRAME_SLOTS: u64 = 3;
 pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Result<Plan> {
     let mut compiled = import_and_compile(spec, upload, drafts)?;
     if spec.exposure.is_none() && !compiled.has_only_daylight {
-        spec.exposure = exposure::meter(&follower_at_start(&compiled)?, compiled.size);
+        spec.exposure = exposure::meter(&probe_at_start(&compiled)?, compiled.size);
         compiled.warnings.extend(spec.exposure.map(|stops| {
             let look = if stops < 0.0 { "white" } else { "black" };
             format!(
@@ -53,6 +53,7 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
         Plan {
             inputs: vec![shared.into()],
             warnings,
+            learns_costs: matches!(spec.cost_map, CostMap::Measured | CostMap::Pbt),
             ..Plan::new(kernel, frame_blocks * u64::from(frames), shape)
         }
     };
@@ -102,7 +103,7 @@ pub(crate) fn plan(spec: &mut RenderSpec, upload: &Upload, drafts: &Path) -> Res
 }
 
 /// Follows paths through the whole picture at the scene's start, whatever the job's crop, frames and seed.
-fn follower_at_start(Compiled { shared, kernel, size, .. }: &Compiled) -> Result<PathProbe> {
+fn probe_at_start(Compiled { shared, kernel, size, .. }: &Compiled) -> Result<PathProbe> {
     let tiling = tiling_of(&RenderSpec::new("", None, PART_SAMPLES), *size, 1);
     let mut inputs = vec![Input::copy(shared)?];
     let (name, params) = match *kernel {

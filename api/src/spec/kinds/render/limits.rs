@@ -2,7 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Crop, MAX_SAMPLES, RenderSpec, Size, SpecError, within};
+use super::{Crop, MAX_SAMPLES, RenderSpec, Size};
+use crate::spec::{SpecError, within};
 
 /// The highest limit that can be put on a path's bounces.
 pub const MAX_BOUNCES: u32 = 1024;
@@ -13,7 +14,7 @@ const MAX_NAME_BYTES: usize = 1024;
 
 impl RenderSpec {
     /// Finds what is wrong with it, short of reading its files. The error starts with the key.
-    pub fn check(&self) -> Result<(), SpecError> {
+    pub(super) fn check_keys(&self) -> Result<(), SpecError> {
         self.check_ranges()?;
         let has_sky = self.environment.is_some();
         let has_frames = self.animated().is_some();
@@ -129,7 +130,7 @@ mod tests {
             assert!(message.starts_with(expected), "{message}");
         }
         let spec = RenderSpec { exposure: Some(f64::NAN), ..RenderSpec::new("a.glb", None, 1) };
-        assert!(spec.check().unwrap_err().to_string().starts_with("exposure: NaN"));
+        assert!(spec.check_keys().unwrap_err().to_string().starts_with("exposure: NaN"));
     }
 
     #[test]

@@ -29,7 +29,7 @@ const WANTED_SLICES: u64 = 1024;
 const SLICE_BYTES: (u64, u64) = (64 << 10, 4 << 20);
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Layout {
+pub(crate) struct Layout {
     pub blocks: u64,
     /// Blocks in a slice.
     pub group: u64,
@@ -100,21 +100,21 @@ impl Layout {
     }
 }
 
-pub(super) fn is_exact_sum(spec: &KernelSpec) -> bool {
+pub(crate) fn is_exact_sum(spec: &KernelSpec) -> bool {
     spec.reduce == Some(Reduce::Sum) && !spec.output.scalar.is_float() && !spec.wrap
 }
 
 /// The numbers in which a device sums each column: 2 for 64-bit integers that must not wrap.
-pub(super) fn halves(spec: &KernelSpec) -> u32 {
+pub(crate) fn halves(spec: &KernelSpec) -> u32 {
     1 + u32::from(is_exact_sum(spec) && spec.output.scalar.bytes() == 8)
 }
 
 /// The iterations in each block of a job with this shape, whose work-items each take `run`.
-pub(super) fn block_length(shape: BlockShape, run: u64) -> u64 {
+pub(crate) fn block_length(shape: BlockShape, run: u64) -> u64 {
     run * u64::from(shape.items) * u64::from(shape.parts)
 }
 
 /// As in NumPy, integers are summed in 64 bits.
-pub(super) fn result_type(scalar: Scalar, reduce: Option<Reduce>) -> Scalar {
+pub(crate) fn result_type(scalar: Scalar, reduce: Option<Reduce>) -> Scalar {
     if reduce == Some(Reduce::Sum) && !scalar.is_float() { scalar.widest() } else { scalar }
 }

@@ -1,17 +1,46 @@
 //! `kind = "stepped"`: an owner's own rule for the cells of a plate.
 
+use std::io;
+use std::path::Path;
+
 use idlegrid_api::spec::SteppedSpec;
-use idlegrid_common::Scalar;
+use idlegrid_common::{Scalar, Work};
 use idlegrid_files::Result;
 use idlegrid_kernels::custom::{KERNEL, STEPPED};
 
-use super::body::Source;
-use super::fed::{Recipe, Wrapping};
 use crate::array::ArrayReader;
-use crate::kinds::plate::Plate;
-use crate::plan::Plan;
+use crate::kind::{Assembler, InOrder, Kind, Plan, Prepared, Results};
+use crate::opencl::body::Source;
+use crate::opencl::wrapping::{Recipe, Wrapping};
+use crate::plate::{self, Plate};
 
-pub(crate) fn plan(spec: &SteppedSpec, reader: &ArrayReader) -> Result<Plan> {
+impl Kind for SteppedSpec {
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
+        plan(self, reader)
+    }
+
+    fn operations(&self, job: &Prepared) -> f64 {
+        plate::operations(&job.work)
+    }
+
+    fn results_agree(&self, _job: &Prepared, _results: Results) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn server_can_compute(&self) -> bool {
+        false
+    }
+
+    fn assembler(&self, work: &Work, frame: u32, drafts: &Path) -> Result<Box<dyn Assembler>> {
+        InOrder::start(work, frame, drafts, plate::outputs)
+    }
+
+    fn describe_block(&self, work: &Work, position: u64) -> Option<String> {
+        plate::place_of(work, position)
+    }
+}
+
+fn plan(spec: &SteppedSpec, reader: &ArrayReader) -> Result<Plan> {
     let SteppedSpec { source: name, initial, steps, params, inputs, seed, time_limit, cut } = spec;
     let source = Source::read(reader.upload, name, params)?;
     let array = reader.open(initial, source.scalar(1).unwrap_or(Scalar::F32))?;

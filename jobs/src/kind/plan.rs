@@ -3,36 +3,38 @@
 use std::io;
 use std::ops::Range;
 
-use idlegrid_api::spec::{CostMap, JobKind, JobSpec};
+use idlegrid_api::spec::JobSpec;
 use idlegrid_common::{
     BlockInput, BlockShape, MAX_OUTPUT_BYTES, Needs, Order, SliceStride, Slices, Work,
 };
 use idlegrid_files::{Content, JobError, Result};
 use rayon::prelude::*;
 
-use crate::Prepared;
-use crate::kinds::render;
+use super::Prepared;
 
-/// What a kind makes of a job.
-pub(crate) struct Plan {
+/// How a kind has cut a job into blocks, with the kernel and the inputs that compute them.
+pub struct Plan {
     pub kernel: &'static str,
     pub params: Vec<u32>,
+    /// The files that every block needs.
     pub inputs: Vec<Content>,
     pub sliced: Vec<Sliced>,
     pub blocks: u64,
+    /// How many consecutive blocks need the same slices.
     pub group_size: u64,
     pub shape: BlockShape,
+    /// Whether the kernel computes with `f64`.
     pub doubles: bool,
     pub time_limit: Option<u32>,
-    /// With the file that it names.
-    pub fed: Option<(BlockInput, Content)>,
-    /// By block. A render's are measured later, on its finished work.
-    pub costs: Option<Vec<u32>>,
+    /// What each block is given, and the file of the first blocks' inputs.
+    pub block_input: Option<(BlockInput, Content)>,
+    /// Whether the scheduler learns the costs of an animation's blocks from the frames before.
+    pub learns_costs: bool,
     pub warnings: Vec<String>,
 }
 
 /// An input that is to be cut into [`Slices`].
-pub(crate) struct Sliced {
+pub struct Sliced {
     pub content: Content,
     pub extent: Range<u64>,
     pub slice_bytes: u64,
@@ -42,7 +44,7 @@ pub(crate) struct Sliced {
 }
 
 impl Sliced {
-    /// Also returns the file of hashes.
+    /// Hashes each slice. Returns the description for devices, and the file of those hashes.
     fn describe(&self) -> io::Result<(Slices, Content)> {
         let (Range { start, end }, slice_bytes) = (self.extent.clone(), self.slice_bytes);
         let count = (end - start).div_ceil(slice_bytes);
@@ -73,29 +75,25 @@ impl Plan {
             shape,
             doubles: false,
             time_limit: None,
-            fed: None,
-            costs: None,
+            block_input: None,
+            learns_costs: false,
             warnings: Vec::new(),
         }
     }
 
     fn order(&self, spec: &JobSpec) -> Order {
-        match self.fed {
+        match self.block_input {
             Some((BlockInput::Tiles { tiling, .. }, _)) => return tiling.order(),
             Some((BlockInput::Items { .. }, _)) => return Order::sequential(self.blocks, 1),
             None => {}
         }
-        let (JobKind::Render(render), Some(frames)) = (&spec.kind, spec.frames()) else {
+        let Some(frames) = spec.frames().map(|frames| frames.count()) else {
             return spec.rule.order(self.blocks, self.group_size);
         };
-        let is_learning = matches!(render.cost_map, CostMap::Measured | CostMap::Pbt);
-        spec.rule.order_of_frames(
-            self.blocks / u64::from(frames.count()),
-            frames.count(),
-            is_learning,
-        )
+        spec.rule.order_of_frames(self.blocks / u64::from(frames), frames, self.learns_costs)
     }
 
+    /// Hashes the inputs, and works out what a device needs to run the job.
     pub fn prepare(self, spec: JobSpec) -> Result<Prepared> {
         let order = self.order(&spec);
         let mut work = Work::of_kernel(self.kernel, order, self.shape);
@@ -113,15 +111,15 @@ impl Plan {
         }
         buffers.push(MAX_OUTPUT_BYTES as u64);
         let mut plate = 0;
-        if let Some((fed, first)) = self.fed {
-            work = work.with_block_input(fed);
+        if let Some((block_input, first)) = self.block_input {
+            work = work.with_block_input(block_input);
             // The agent holds its tiles, and a single host may come to have them all.
             plate = work.tiling().map_or(0, |_| first.length);
             files.push(first);
         }
         let needs = Needs {
             features: work.features(),
-            custom: spec.kind.is_custom(),
+            custom: spec.kind.runs_owners_code(),
             doubles: self.doubles,
             memory: buffers.iter().sum::<u64>() + plate,
             buffer: buffers.into_iter().max().unwrap_or_default(),
@@ -131,14 +129,6 @@ impl Plan {
         work.kernel_mut().time_limit = self.time_limit;
         let work = Work { needs, ..work.with_params(self.params) };
         work.check().map_err(|error| JobError::Invalid(error.to_string()))?;
-        let costs = match &spec.kind {
-            JobKind::Render(render) => render::block_costs(render.cost_map, &work, &files)?,
-            _ => self.costs,
-        };
-        let costs = costs.map(|costs| {
-            let cost = |position| costs[order.block_at(position).0 as usize];
-            (0..order.frame(0).end).map(cost).collect()
-        });
-        Ok(Prepared { spec, work, files, costs, warnings: self.warnings, arrays: Vec::new() })
+        Ok(Prepared { spec, work, files, costs: None, warnings: self.warnings, arrays: Vec::new() })
     }
 }

@@ -1,21 +1,13 @@
-//! The built-in kinds besides renders.
+//! `kind = "mandelbrot"`: a picture of the Mandelbrot set.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Size, SpecError, within};
+use super::Size;
+use crate::Format;
+use crate::spec::{Flow, KindSpec, NamedFile, SpecError, within};
 
 const MAX_ESCAPE_ITERATIONS: u64 = 1_000_000;
-
-/// The product of two matrices.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct MatmulSpec {
-    /// The name of the uploaded `.npy` or CSV file on the left.
-    pub a: String,
-    /// And of the one on the right.
-    pub b: String,
-}
 
 /// A picture of the Mandelbrot set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -39,8 +31,8 @@ impl Default for MandelbrotSpec {
     }
 }
 
-impl MandelbrotSpec {
-    pub(super) fn check(&self) -> Result<(), SpecError> {
+impl KindSpec for MandelbrotSpec {
+    fn check(&self) -> Result<(), SpecError> {
         if self.center.iter().any(|part| part.abs() > 100.0) {
             return Err(SpecError("center: each part is from -100 to 100".into()));
         }
@@ -49,16 +41,28 @@ impl MandelbrotSpec {
         }
         within("max_iterations", self.max_iterations.into(), 1..=MAX_ESCAPE_ITERATIONS)
     }
-}
 
-/// A loop for devices that sleep.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SleepSpec {
-    /// The loop's length. Each iteration is a block.
-    pub iterations: u64,
-    /// The name of the uploaded table of their seconds.
-    pub costs: String,
-    /// How many launches a block can be cut into.
-    pub parts: u32,
+    fn title(&self) -> String {
+        format!("mandelbrot, {}", self.size)
+    }
+
+    fn public_label(&self) -> String {
+        "the Mandelbrot set".into()
+    }
+
+    fn runs_owners_code(&self) -> bool {
+        false
+    }
+
+    fn flow(&self) -> Flow {
+        Flow::Loop
+    }
+
+    fn files(&mut self) -> Vec<NamedFile<'_>> {
+        Vec::new()
+    }
+
+    fn formats(&self) -> &'static [Format] {
+        &[Format::Png, Format::Npy, Format::Csv]
+    }
 }

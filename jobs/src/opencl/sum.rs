@@ -4,7 +4,7 @@ use idlegrid_common::Scalar;
 use idlegrid_files::{Result, refuse};
 
 /// Adds up rows of 64-bit integers in 128 bits.
-pub(super) struct ExactSum {
+pub(crate) struct ExactSum {
     scalar: Scalar,
     totals: Vec<i128>,
     /// Whether a row has the sums of the numbers' low 32 bits, and then those of their high 32 bits.
@@ -50,4 +50,4 @@ impl ExactSum {
     }
 }
 
-pub(super) const ADVICE: &str = "sum in f64, or set `wrap = true` for its lowest 64 bits";
+pub(crate) const ADVICE: &str = "sum in f64, or set `wrap = true` for its lowest 64 bits";

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_SIDE, Size, SpecError};
+use super::{MAX_SIDE, Size};
+use crate::spec::SpecError;
 
 /// The most frames in one job.
 pub const MAX_FRAMES: u32 = 10_000;

@@ -12,7 +12,7 @@ use super::body::{Argument, Body};
 use super::layout::{Layout, block_length, halves};
 
 /// The program of a whole job.
-pub(super) fn for_job(spec: &KernelSpec, body: &Body, layout: &Layout) -> Result<String> {
+pub(crate) fn for_job(spec: &KernelSpec, body: &Body, layout: &Layout) -> Result<String> {
     let shape = layout.shape;
     let (neutral, reduced) = match shape.gather {
         Gather::Reduce(reduce) => reduction(reduce, spec.output.scalar),
@@ -46,7 +46,7 @@ pub(super) fn for_job(spec: &KernelSpec, body: &Body, layout: &Layout) -> Result
 
 /// The owner's source within the kernel `after`, which needs these `settings`. `offsets` are expressions for
 /// where in each input an iteration's numbers start.
-pub(super) fn write(
+pub(crate) fn write(
     spec: &KernelSpec,
     body: &Body,
     after: &'static str,
@@ -87,7 +87,7 @@ pub(super) fn write(
 }
 
 /// What idlegrid puts round an owner's source, besides the helpers that all have.
-pub(super) struct Frame {
+pub(crate) struct Frame {
     pub before: &'static str,
     pub after: &'static str,
     /// Constants, each of whose names is to follow `IG_`.
@@ -122,7 +122,7 @@ impl Frame {
 }
 
 /// The number that changes nothing, and how `ig_a` and `ig_b` become one.
-pub(super) fn reduction(reduce: Reduce, scalar: Scalar) -> (String, &'static str) {
+pub(crate) fn reduction(reduce: Reduce, scalar: Scalar) -> (String, &'static str) {
     let name = scalar.c_name().to_uppercase().replace("SHORT", "SHRT");
     let (lowest, highest) = match scalar.widest() {
         Scalar::F64 => ("(-INFINITY)".to_owned(), "INFINITY".to_owned()),

@@ -12,7 +12,7 @@ use super::source::Joined;
 use crate::array::{Array, ArrayReader, npy, table};
 
 /// An input, as `iteration` gets it.
-pub(super) struct Argument {
+pub(crate) struct Argument {
     pub array: Array,
     pub is_sliced: bool,
     /// What its parameter points to, such as `float4`; `void` for a struct.
@@ -27,7 +27,7 @@ impl Argument {
 }
 
 /// An owner's source, and what its `iteration` is declared to take.
-pub(super) struct Source {
+pub(crate) struct Source {
     /// With its includes in place.
     pub text: String,
     /// `None` if only the compiler can tell.
@@ -97,7 +97,7 @@ impl Source {
     }
 }
 
-pub(super) struct Body {
+pub(crate) struct Body {
     /// The source, with its includes in place.
     pub text: String,
     pub arguments: Vec<Argument>,

@@ -1,12 +1,18 @@
 //! `kind = "render"`, and the size of a picture.
 
+mod limits;
+mod ranges;
+
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::{Crop, Frames, SpecError};
+pub use self::limits::*;
+pub use self::ranges::*;
+use crate::Format;
+use crate::spec::{Flow, KindSpec, NamedFile, SpecError};
 
 /// The most pixels along one side of a picture.
 pub const MAX_SIDE: u32 = 16_384;
@@ -131,8 +137,14 @@ impl RenderSpec {
     pub fn animated(&self) -> Option<Frames> {
         self.frames.or(self.turntable.then_some(Frames::TURNTABLE))
     }
+}
 
-    pub(super) fn title(&self) -> String {
+impl KindSpec for RenderSpec {
+    fn check(&self) -> Result<(), SpecError> {
+        self.check_keys()
+    }
+
+    fn title(&self) -> String {
         let size = match (self.crop, self.size) {
             (Some(crop), Some(size)) => format!(", {crop} of {size}"),
             (None, Some(size)) => format!(", {size}"),
@@ -147,6 +159,35 @@ impl RenderSpec {
         let limit = if self.noise.is_some() { "up to " } else { "" };
         let plural = if self.samples == 1 { "" } else { "s" };
         format!("{}{size}, {limit}{} sample{plural}{frames}", self.scene, self.samples)
+    }
+
+    fn public_label(&self) -> String {
+        match self.animated() {
+            Some(frames) => format!("an animation of {} frames", frames.count()),
+            None => format!("a render with {} samples", self.samples),
+        }
+    }
+
+    fn runs_owners_code(&self) -> bool {
+        false
+    }
+
+    fn flow(&self) -> Flow {
+        Flow::Loop
+    }
+
+    fn files(&mut self) -> Vec<NamedFile<'_>> {
+        let mut files = vec![NamedFile::Scene(&mut self.scene)];
+        files.extend(self.environment.as_mut().map(NamedFile::Data));
+        files
+    }
+
+    fn formats(&self) -> &'static [Format] {
+        &[Format::Png, Format::Exr]
+    }
+
+    fn frames(&self) -> Option<Frames> {
+        self.animated()
     }
 }
 

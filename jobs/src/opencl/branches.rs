@@ -23,7 +23,7 @@ struct Branch {
 }
 
 #[derive(Default)]
-pub(super) struct Branches {
+pub(crate) struct Branches {
     macros: HashMap<String, Macro>,
     open: Vec<Branch>,
 }

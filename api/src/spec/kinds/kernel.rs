@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use idlegrid_common::{DEFAULT_TIME_LIMIT, MAX_TIME_LIMIT, Reduce, Scalar};
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{SpecError, within};
+use crate::Format;
+use crate::spec::{ARRAY_FORMATS, Flow, KindSpec, NamedFile, SpecError, whole_number, within};
 
 /// The longest loop.
 pub const MAX_ITERATIONS: u64 = 1_000_000_000_000_000;
@@ -127,16 +127,8 @@ fn one() -> u32 {
     1
 }
 
-/// People write a long loop as 1e12, which JSON and TOML take for a fraction. Every allowed one is exact.
-pub fn whole_number<'de, D: Deserializer<'de>>(reader: D) -> Result<u64, D::Error> {
-    let number = f64::deserialize(reader)
-        .map_err(|error| D::Error::custom(format!("must be a whole number; {error}")))?;
-    let whole = (number.fract() == 0.0 && number >= 0.0).then_some(number as u64);
-    whole.ok_or_else(|| D::Error::custom(format!("must be a whole number, not {number}")))
-}
-
-impl KernelSpec {
-    pub(super) fn check(&self) -> Result<(), SpecError> {
+impl KindSpec for KernelSpec {
+    fn check(&self) -> Result<(), SpecError> {
         match self.iterations {
             0 if self.inputs.iter().any(|input| input.slice) => {}
             0 => return Err(SpecError(
@@ -162,6 +154,38 @@ impl KernelSpec {
         check_inputs(&self.inputs, self.time_limit)
     }
 
+    fn title(&self) -> String {
+        format!("{}, {} iterations", self.source, self.iterations)
+    }
+
+    fn public_label(&self) -> String {
+        format!("a loop of {} iterations", self.iterations)
+    }
+
+    fn runs_owners_code(&self) -> bool {
+        true
+    }
+
+    fn flow(&self) -> Flow {
+        Flow::Loop
+    }
+
+    fn files(&mut self) -> Vec<NamedFile<'_>> {
+        let mut files = vec![NamedFile::Source(&mut self.source)];
+        files.extend(self.inputs.iter_mut().map(|input| NamedFile::Data(&mut input.file)));
+        files
+    }
+
+    fn formats(&self) -> &'static [Format] {
+        ARRAY_FORMATS
+    }
+
+    fn headings(&self) -> &[String] {
+        &self.headings
+    }
+}
+
+impl KernelSpec {
     fn check_headings(&self) -> Result<(), SpecError> {
         let names = &self.headings;
         let count = self.output.count as usize;
@@ -179,10 +203,18 @@ impl KernelSpec {
 }
 
 /// The limits that every owner's kernel has.
-pub(super) fn check_inputs(inputs: &[InputSpec], time_limit: u32) -> Result<(), SpecError> {
+fn check_inputs(inputs: &[InputSpec], time_limit: u32) -> Result<(), SpecError> {
     within("the number of inputs", inputs.len() as u64, 0..=MAX_INPUTS)?;
     for columns in inputs.iter().filter_map(|input| input.columns.as_ref()) {
         within("the number of columns", columns.len() as u64, 1..=MAX_COLUMNS)?;
     }
     within("time_limit", time_limit.into(), 1..=MAX_TIME_LIMIT.into())
+}
+
+/// The same limits, for a kind that cannot slice its inputs.
+pub(super) fn check_whole_inputs(inputs: &[InputSpec], time_limit: u32) -> Result<(), SpecError> {
+    if inputs.iter().any(|input| input.slice) {
+        return Err(SpecError("inputs: only those of kind = \"kernel\" can be sliced".into()));
+    }
+    check_inputs(inputs, time_limit)
 }

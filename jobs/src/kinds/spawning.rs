@@ -1,22 +1,25 @@
 //! `kind = "spawning"`: an owner's own loop, whose iterations make more.
 
+use std::io;
 use std::ops::Range;
+use std::path::Path;
 
 use idlegrid_api::Format;
 use idlegrid_api::spec::{Roots, SpawningSpec};
 use idlegrid_common::{
-    BlockInput, BlockRange, BlockShape, ByteSize, Fold, Gather, RangeSet, Reduce, Scalar,
+    BlockInput, BlockRange, BlockShape, ByteSize, Fold, Gather, RangeSet, Reduce, Scalar, Work,
 };
 use idlegrid_files::{Content, Result, refuse};
 use idlegrid_kernels::custom::{KERNEL, SPAWNING};
 
-use super::body::Source;
-use super::fed::{Recipe, Wrapping};
-use super::layout::result_type;
-use super::program::reduction;
-use super::sum::{self, ExactSum};
 use crate::array::{ArrayReader, npy};
-use crate::plan::Plan;
+use crate::kind::{Assembler, Kind, Outputs, Plan, Prepared, Results};
+use crate::opencl::body::Source;
+use crate::opencl::layout::result_type;
+use crate::opencl::program::reduction;
+use crate::opencl::sum::ExactSum;
+use crate::opencl::wrapping::{Recipe, Wrapping};
+use crate::opencl::{USUAL_OPERATIONS, sum};
 
 /// A block keeps the tasks of so many iterations, and of no fewer in all than the second.
 const STACK: (usize, usize) = (4, 32);
@@ -26,12 +29,34 @@ const HEAD_BYTES: usize = 8;
 /// A bit in the second word of a result. The lowest says that an iteration spawned too many.
 const SUM_OVERFLOWED: usize = 2;
 
+impl Kind for SpawningSpec {
+    fn plan(&mut self, reader: &ArrayReader) -> Result<Plan> {
+        plan(self, reader)
+    }
+
+    fn operations(&self, _job: &Prepared) -> f64 {
+        self.max_blocks as f64 * USUAL_OPERATIONS
+    }
+
+    fn results_agree(&self, _job: &Prepared, _results: Results) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn server_can_compute(&self) -> bool {
+        false
+    }
+
+    fn assembler(&self, _work: &Work, _frame: u32, _drafts: &Path) -> Result<Box<dyn Assembler>> {
+        Ok(Box::new(Reducer { spec: self.clone(), layout: Layout::of(self), rows: Vec::new() }))
+    }
+}
+
 /// Where things are in a block's result; see `spawn.cl`.
 #[derive(Clone)]
 struct Layout {
     totals: Range<usize>,
-    tasks_at: usize,
-    task_bytes: usize,
+    items_at: usize,
+    item_bytes: usize,
     stack: usize,
     bytes: usize,
 }
@@ -39,11 +64,11 @@ struct Layout {
 impl Layout {
     fn of(spec: &SpawningSpec) -> Self {
         let totals = HEAD_BYTES..HEAD_BYTES + spec.output.count as usize * total_type(spec).bytes();
-        let tasks_at = totals.end.next_multiple_of(8);
-        let task_bytes = spec.task_bytes();
+        let items_at = totals.end.next_multiple_of(8);
+        let item_bytes = spec.task_bytes();
         let stack = (STACK.0 * spec.children as usize).max(STACK.1);
-        let bytes = (tasks_at + stack * task_bytes).next_multiple_of(8);
-        Self { totals, tasks_at, task_bytes, stack, bytes }
+        let bytes = (items_at + stack * item_bytes).next_multiple_of(8);
+        Self { totals, items_at, item_bytes, stack, bytes }
     }
 
     /// The results of those blocks of `range` that are `accepted`.
@@ -101,10 +126,10 @@ fn roots(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Content> {
     Ok(array.bare(reader.drafts)?)
 }
 
-pub(crate) fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
+fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
     let layout = Layout::of(spec);
     let source = Source::read(reader.upload, &spec.source, &spec.params)?;
-    let memory = spec.max_blocks * (layout.task_bytes + layout.totals.len()) as u64;
+    let memory = spec.max_blocks * (layout.item_bytes + layout.totals.len()) as u64;
     if memory > MAX_MEMORY {
         let memory = ByteSize(memory);
         let most = ByteSize(MAX_MEMORY);
@@ -130,7 +155,7 @@ pub(crate) fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
             ("RUN", spec.batch.to_string()),
             ("CHILDREN", spec.children.to_string()),
             ("STACK", layout.stack.to_string()),
-            ("TASKS_AT", layout.tasks_at.to_string()),
+            ("TASKS_AT", layout.items_at.to_string()),
             ("RESULT_BYTES", layout.bytes.to_string()),
         ],
         declaration: format!("const {task} *task, {out} *out, ig_brood *brood"),
@@ -139,8 +164,11 @@ pub(crate) fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
     };
     let values = layout.bytes as u32;
     let shape = BlockShape { parts: 1, items: 1, values, scalar: Scalar::U8, gather: Gather::Join };
-    let fed = BlockInput::Items { bytes: layout.task_bytes as u32, first: roots.digest()? };
-    let plan = Plan { fed: Some((fed, roots)), ..Plan::new(KERNEL, spec.max_blocks, shape) };
+    let block_input = BlockInput::Items { bytes: layout.item_bytes as u32, first: roots.digest()? };
+    let plan = Plan {
+        block_input: Some((block_input, roots)),
+        ..Plan::new(KERNEL, spec.max_blocks, shape)
+    };
     let SpawningSpec { source: name, params, inputs, seed, time_limit, .. } = spec;
     let recipe =
         Recipe { name, params, inputs, seed: *seed, time_limit: *time_limit, wraps: spec.wrap };
@@ -164,12 +192,12 @@ impl SpawnedTree {
 
     /// How many blocks there are so far.
     pub fn blocks(&self) -> u64 {
-        (self.tasks.len() / self.layout.task_bytes) as u64
+        (self.tasks.len() / self.layout.item_bytes) as u64
     }
 
     /// The tasks of some blocks.
     pub fn tasks(&self, blocks: &RangeSet) -> Vec<u8> {
-        let byte = |position| position as usize * self.layout.task_bytes;
+        let byte = |position| position as usize * self.layout.item_bytes;
         let each =
             blocks.iter().filter_map(|range| self.tasks.get(byte(range.start)..byte(range.end)));
         each.collect::<Vec<_>>().concat()
@@ -177,7 +205,7 @@ impl SpawnedTree {
 
     /// From the results of the blocks in `range`, takes what those that are `accepted` have spawned.
     pub fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) -> Result<()> {
-        let (Layout { tasks_at, task_bytes, stack, .. }, (children, most)) =
+        let (Layout { items_at, item_bytes, stack, .. }, (children, most)) =
             (self.layout.clone(), self.limits);
         for result in self.layout.each(range, results, accepted) {
             let [left, faults] = head(result);
@@ -191,7 +219,7 @@ impl SpawnedTree {
                      runs more iterations, or `max_blocks`"
                 );
             }
-            self.tasks.extend_from_slice(&result[tasks_at..][..left * task_bytes]);
+            self.tasks.extend_from_slice(&result[items_at..][..left * item_bytes]);
         }
         Ok(())
     }
@@ -202,24 +230,23 @@ fn head(result: &[u8]) -> [usize; 2] {
 }
 
 /// The outputs of a spawning job's blocks, on their way to being reduced.
-pub(crate) struct Harvest {
+struct Reducer {
+    spec: SpawningSpec,
     layout: Layout,
     rows: Vec<u8>,
 }
 
-impl Harvest {
-    pub fn new(spec: &SpawningSpec) -> Self {
-        Self { layout: Layout::of(spec), rows: Vec::new() }
-    }
-
-    pub fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) {
+impl Assembler for Reducer {
+    fn add(&mut self, range: BlockRange, results: &[u8], accepted: &RangeSet) -> Result<()> {
         for result in self.layout.each(range, results, accepted) {
             self.rows.extend_from_slice(&result[self.layout.totals.clone()]);
         }
+        Ok(())
     }
 
-    /// Blocks are numbered as they happen to come. Sorted, their outputs are summed in one order every time.
-    pub fn outputs(self, spec: &SpawningSpec) -> Result<Vec<(Format, Content)>> {
+    /// Block numbers depend on timing, so the outputs are sorted first, to be summed in the same order every time.
+    fn finish(self: Box<Self>) -> Result<Outputs> {
+        let spec = &self.spec;
         let mut rows: Vec<_> = self.rows.chunks_exact(self.layout.totals.len()).collect();
         rows.sort_unstable();
         let scalar = total_type(spec);

@@ -112,7 +112,7 @@ pub fn files_included(path: &str, file: &[u8]) -> Vec<String> {
 
 /// An owner's source with its includes in place.
 #[derive(Default)]
-pub(super) struct Joined {
+pub(crate) struct Joined {
     /// What the compiler gets.
     pub text: String,
     /// The same with no quoted text, marks or skipped branches, to be searched.

@@ -10,12 +10,12 @@ use serde_json::Value;
 use super::body::Source;
 use super::program::Frame;
 use crate::array::ArrayReader;
-use crate::plan::Plan;
+use crate::kind::Plan;
 
 const OWN_PARAMETERS: usize = 3;
 
 /// The keys of a job that say what its kernel is.
-pub(super) struct Recipe<'a> {
+pub(crate) struct Recipe<'a> {
     pub name: &'a str,
     pub params: &'a BTreeMap<String, Value>,
     pub inputs: &'a [InputSpec],
@@ -25,7 +25,7 @@ pub(super) struct Recipe<'a> {
 }
 
 /// What a kind adds to that.
-pub(super) struct Wrapping {
+pub(crate) struct Wrapping {
     /// What goes before the source, and after it.
     pub frame: [&'static str; 2],
     pub settings: Vec<(&'static str, String)>,

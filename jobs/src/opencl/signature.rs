@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use idlegrid_common::Scalar;
 
 /// Names and marks. A directive ends in a "\n", and other lines in nothing.
-pub(super) fn tokens(code: &str) -> Vec<&str> {
+pub(crate) fn tokens(code: &str) -> Vec<&str> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let mut tokens = Vec::new();
     for line in code.lines() {
@@ -25,7 +25,7 @@ pub(super) fn tokens(code: &str) -> Vec<&str> {
 }
 
 /// Whether the source names any type or function of doubles.
-pub(super) fn uses_doubles(tokens: &[&str]) -> bool {
+pub(crate) fn uses_doubles(tokens: &[&str]) -> bool {
     tokens.iter().any(|token| {
         let name = ["convert_", "as_", "ig_uniform_", "ig_normal_"]
             .into_iter()
@@ -36,7 +36,7 @@ pub(super) fn uses_doubles(tokens: &[&str]) -> bool {
 }
 
 /// The first use of what plain OpenCL has for telling work-items apart, and for sharing among them.
-pub(super) fn work_group_word<'a>(tokens: &[&'a str]) -> Option<&'a str> {
+pub(crate) fn work_group_word<'a>(tokens: &[&'a str]) -> Option<&'a str> {
     const CALLS: [&str; 5] =
         ["get_global_id", "get_global_size", "get_local_id", "get_group_id", "barrier"];
     let is_defined = |name| {
@@ -70,7 +70,7 @@ pub(super) fn work_group_word<'a>(tokens: &[&'a str]) -> Option<&'a str> {
 
 /// One parameter.
 #[derive(Debug, Default)]
-pub(super) struct Parameter {
+pub(crate) struct Parameter {
     /// As it is written, give or take spaces.
     pub text: String,
     /// Its type of number and how many make a vector; `None` if some word is not understood.
@@ -85,7 +85,7 @@ pub(super) struct Parameter {
 
 /// The parameters of each definition of `iteration`; there may be several under `#if`. `None`
 /// stands for one that is too deep in macros to be read.
-pub(super) fn definitions(tokens: &[&str]) -> Vec<Option<Vec<Parameter>>> {
+pub(crate) fn definitions(tokens: &[&str]) -> Vec<Option<Vec<Parameter>>> {
     let aliases = aliases(tokens);
     let mut found = Vec::new();
     let mut rest = tokens;

@@ -10,10 +10,12 @@ use idlegrid_common::{BlockInput, Scalar, Work};
 use idlegrid_files::{Content, Draft, JobError, Result, ResultBuffer, refuse};
 
 use crate::array::{Array, npy};
-use crate::plan::Plan;
+use crate::kind::Plan;
 
 /// The most numbers in a cell.
 const MAX_VALUES: u64 = 64;
+/// The operations that one cell is taken to cost in one step.
+const CELL_OPERATIONS: f64 = 7.0;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Plate {
@@ -78,19 +80,22 @@ impl Plate {
         }
         params.extend([self.width, self.height, self.values]);
         let tiles = tiles.finish();
-        let fed = Some((BlockInput::Tiles { tiling, first: tiles.digest()? }, tiles));
+        let block_input = Some((BlockInput::Tiles { tiling, first: tiles.digest()? }, tiles));
         Ok(Plan {
             params,
-            fed,
+            block_input,
             ..Plan::new(kernel, tiling.order().blocks, tiling.shape(self.scalar))
         })
     }
 }
 
-/// The cells of a job's plate, each counted once for each step.
-pub(crate) fn updates(work: &Work) -> f64 {
+/// About how many operations a stepped job takes.
+pub(crate) fn operations(work: &Work) -> f64 {
     work.tiling().map_or(0.0, |tiling| {
-        f64::from(tiling.tiles()) * f64::from(tiling.tile.pow(2)) * f64::from(tiling.steps)
+        CELL_OPERATIONS
+            * f64::from(tiling.tiles())
+            * f64::from(tiling.tile.pow(2))
+            * f64::from(tiling.steps)
     })
 }
 
