@@ -53,3 +53,8 @@ type Description = {
   paths: Record<string, Record<string, Operation>>;
   components: { schemas: Record<string, Schema> };
 };
+
+/** What `site/vendor/blake3.js` defines. */
+declare const hashwasm: {
+  createBLAKE3(): Promise<{ update(bytes: Uint8Array): void; digest(encoding: "hex"): string }>;
+};

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use parse_size::Config;
+
 const UNITS: [&str; 5] = ["B", "KiB", "MiB", "GiB", "TiB"];
 
 /// A number of bytes.
@@ -22,19 +24,17 @@ impl FromStr for ByteSize {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let unit = unit.trim().to_ascii_uppercase();
-        let size = || {
-            let power = "BKMGT".find(unit.chars().next()?)?;
-            let base: f64 = match unit.get(1..)? {
-                "" | "IB" => 1024.0,
-                "B" => 1000.0,
-                _ => return None,
-            };
-            let number = number.trim().parse::<f64>().ok().filter(|&number| number >= 0.0)?;
-            Some(Self((number * base.powi(power as i32)) as u64))
+        let text = text.trim();
+        // As in `du` and `dd`, `2G` is 2 GiB and `2GB` is decimal. A bare number has no unit, and is refused.
+        let units = match text.chars().last() {
+            Some('b' | 'B') => Some(Config::new()),
+            Some('k' | 'K' | 'm' | 'M' | 'g' | 'G' | 't' | 'T') => {
+                Some(Config::new().with_binary())
+            }
+            _ => None,
         };
-        size().ok_or("a size looks like 500MB or 10GiB")
+        let bytes = units.and_then(|units| units.parse_size(text).ok());
+        bytes.map(Self).ok_or("a size looks like 500MB or 10GiB")
     }
 }
 

@@ -5,9 +5,10 @@
 
 use std::borrow::Cow;
 
-/// Nothing but the server's own files may load or run, and a script may not write markup at all.
-pub const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
-     img-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+/// Nothing but the server's own files may load or run, and a script may not write markup at all. WebAssembly
+/// is allowed because the library that hashes uploads is written in it.
+pub const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self' 'wasm-unsafe-eval'; \
+     style-src 'self'; img-src 'self' blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
      require-trusted-types-for 'script'; trusted-types 'none'";
 
 #[derive(rust_embed::Embed)]

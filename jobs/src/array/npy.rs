@@ -4,11 +4,14 @@ use std::io::Read;
 
 use idlegrid_common::Scalar;
 use idlegrid_files::{Content, Result, refuse};
+use py_literal::Value;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// The size of every header that is written here.
 pub const HEADER_BYTES: usize = idlegrid_files::HEADER_BYTES;
 const MAX_HEADER_BYTES: usize = 1 << 16;
+/// The most text in a header, apart from the spaces that pad it.
+const MAX_TABLE_BYTES: usize = 2048;
 const MAX_DIMENSIONS: usize = 64;
 
 /// What a `.npy` file holds.
@@ -68,19 +71,19 @@ impl Header {
         let Some(table) = rest.get(..length as usize) else {
             refuse!("the file is truncated, or its header is over {MAX_HEADER_BYTES} bytes");
         };
-        let table: String =
-            String::from_utf8_lossy(table).replace('"', "'").split_whitespace().collect();
-        let value = |key: &str| Some(table.split_once(&format!("'{key}':"))?.1);
-        let is_fortran = value("fortran_order").and_then(|rest| match rest.get(..4)? {
-            "True" => Some(true),
-            other => (other == "Fals").then_some(false),
-        });
-        let (Some(kind), Some(is_fortran), Some(shape)) =
-            (value("descr"), is_fortran, value("shape").and_then(read_shape))
+        let table = parse_table(table)?;
+        let value = |key: &str| {
+            table
+                .iter()
+                .find(|(name, _)| name.as_string().is_some_and(|name| name == key))
+                .map(|(_, value)| value)
+        };
+        let (Some(Value::String(type_name)), Some(&Value::Boolean(is_fortran)), Some(shape)) =
+            (value("descr"), value("fortran_order"), value("shape").and_then(read_shape))
         else {
             refuse!("its header is damaged");
         };
-        let (scalar, is_swapped) = read_type(kind)?;
+        let (scalar, is_swapped) = read_type(type_name)?;
 
         let start = (head.len() - rest.len()) as u64 + u64::from(length);
         let needed = shape.iter().try_fold(scalar.bytes() as u64, |bytes, &n| bytes.checked_mul(n));
@@ -96,17 +99,30 @@ impl Header {
     }
 }
 
-fn read_shape(text: &str) -> Option<Vec<u64>> {
-    let lengths = text.strip_prefix('(')?.split_once(')')?.0.split_terminator(',');
+/// Parses the header's Python dictionary.
+///
+/// `npyz` is not used for the whole header: it allocates whatever length a file states, and overflows on a huge shape.
+fn parse_table(text: &[u8]) -> Result<Vec<(Value, Value)>> {
     // Python 2 wrote an L after a long number.
-    let shape: Option<Vec<_>> = lengths.map(|n| n.trim_end_matches('L').parse().ok()).collect();
-    shape.filter(|shape| shape.len() <= MAX_DIMENSIONS)
+    let text = String::from_utf8_lossy(text).replace("L,", ",").replace("L)", ")");
+    if text.contains('[') {
+        refuse!("it holds records; save each field as an array of its own");
+    }
+    // The parser recurses, and its time doubles with each level. A plain array has one dictionary and one tuple.
+    let is_flat = text.matches(['{', '(']).count() <= 2 && text.trim().len() <= MAX_TABLE_BYTES;
+    match is_flat.then(|| text.trim().parse()) {
+        Some(Ok(Value::Dict(table))) => Ok(table),
+        _ => refuse!("its header is damaged"),
+    }
 }
 
-fn read_type(text: &str) -> Result<(Scalar, bool)> {
-    let Some((name, _)) = text.strip_prefix('\'').and_then(|text| text.split_once('\'')) else {
-        refuse!("it holds records; save each field as an array of its own");
-    };
+fn read_shape(value: &Value) -> Option<Vec<u64>> {
+    let lengths = value.as_tuple().filter(|lengths| lengths.len() <= MAX_DIMENSIONS)?;
+    lengths.iter().map(|length| length.as_integer()?.try_into().ok()).collect()
+}
+
+/// The type of the numbers, and whether they are big-endian.
+fn read_type(name: &str) -> Result<(Scalar, bool)> {
     let wanted = name.trim_start_matches(['<', '>', '|', '=']).replace("b1", "u1");
     match Scalar::ALL.into_iter().find(|&scalar| code(scalar) == wanted) {
         Some(scalar) => Ok((scalar, name.starts_with('>') && scalar.bytes() > 1)),
@@ -114,5 +130,43 @@ fn read_type(text: &str) -> Result<(Scalar, bool)> {
             "its type is {name:.20?}, and only integers, booleans, float32 and float64 are read; \
              convert it with astype"
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(table: &str) -> Result<Header> {
+        let length = (table.len() as u16).to_le_bytes();
+        Header::read(&[MAGIC, &[1, 0], &length, table.as_bytes(), &[0; 48]].concat().into())
+    }
+
+    #[test]
+    fn headers_are_read_as_any_writer_spells_them() {
+        for table in [
+            "{'descr': '>f8', 'fortran_order': True, 'shape': (2, 3), }    \n",
+            "{\"shape\":(2L,3L),\"fortran_order\":True,\"descr\":\">f8\"}",
+        ] {
+            let header = read(table).unwrap();
+            assert_eq!((header.scalar, header.shape), (Scalar::F64, vec![2, 3]));
+            assert!(header.is_swapped && header.is_fortran);
+        }
+    }
+
+    #[test]
+    fn a_hostile_header_is_refused_with_its_cause() {
+        let with_shape =
+            |shape: &str| format!("{{'descr': '<f8', 'fortran_order': False, 'shape': {shape}}}");
+        for (table, cause) in [
+            (with_shape(&"(".repeat(1000)), "damaged"),
+            (with_shape(&format!("({}1,)", "-".repeat(1901))), "damaged"),
+            (with_shape("(-1,)"), "damaged"),
+            (with_shape("(4294967296, 4294967296)"), "truncated"),
+            ("{'descr': [('x', '<f8')], 'fortran_order': False, 'shape': (1,)}".into(), "records"),
+        ] {
+            let message = read(&table).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
     }
 }

@@ -8,6 +8,7 @@ import { submitSample } from "../lib/submit.js";
 import { badge, bar, button, empty, heading, table } from "../parts/bits.js";
 import { paged } from "../parts/paged.js";
 
+/** @type {Record<string, string>} */
 const SIGNS = {
   render: "3D",
   mandelbrot: "z²",
@@ -42,7 +43,7 @@ function row(job) {
   const thumb =
     state === "done" && formats.includes("png")
       ? h("img", { class: "thumb", alt: "", loading: "lazy", src: address(`jobs/${id}/preview?small=true`) })
-      : h("span", { class: "thumb", "aria-hidden": "true" }, SIGNS[spec.kind]);
+      : h("span", { class: "thumb", "aria-hidden": "true" }, SIGNS[spec.kind] ?? spec.kind[0]);
   const about = [
     `#${id}`,
     spec.kind,

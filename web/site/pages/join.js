@@ -10,6 +10,7 @@ import { hostTable } from "../parts/hosts.js";
 import { joinSteps, newLink } from "../parts/join-steps.js";
 import { energyCell } from "../parts/power.js";
 
+/** @type {Record<string, string>} */
 const KINDS = {
   render: "path-traced picture",
   kernel: "custom kernel",
@@ -124,7 +125,7 @@ export function joinPage({ body, argument, signal }) {
     update(
       kinds,
       lending.kinds.length > 0 &&
-        `Its latest jobs: ${lending.kinds.map(({ kind, jobs }) => count(jobs, KINDS[kind])).join(", ")}.`,
+        `Its latest jobs: ${lending.kinds.map(({ kind, jobs }) => count(jobs, KINDS[kind] ?? `${kind} job`)).join(", ")}.`,
     );
     update(
       own,
