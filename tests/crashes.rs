@@ -97,7 +97,7 @@ fn opencl_gives_the_same_bits_through_a_killed_agent_and_a_killed_server() {
 
 #[test]
 fn a_crash_of_postgres_only_delays_a_job() {
-    let mut grid = Grid::start(Database::postgres());
+    let mut grid = Grid::start(Database::own_postgres());
     let agent = grid.agent("a");
     let job = grid.submit(&medium_job());
     grid.wait_for_progress(job, 0.2);

@@ -11,9 +11,10 @@ use crate::support::{fixture, scratch, until};
 
 #[test]
 fn the_packaged_server_and_agent_render_a_scene() {
-    let needed = ["/etc/debian_version", "/usr/bin/dpkg-deb", "/usr/bin/dpkg-shlibdeps"];
-    if let Some(missing) = needed.into_iter().find(|path| !Path::new(path).exists()) {
-        return eprintln!("skipped: there is no {missing}");
+    if !Path::new("/etc/debian_version").exists() {
+        return eprintln!(
+            "skipped: Debian's packages can only be built on Debian and its relatives"
+        );
     }
     let folder = scratch();
     let path = |name: &str| folder.path().join(name);

@@ -23,7 +23,10 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(flags: &[&str]) -> Self {
-        let database = Database::postgres();
+        Self::on(Database::postgres(), flags)
+    }
+
+    pub fn on(database: Database, flags: &[&str]) -> Self {
         let s3 = S3::start();
         let line = Relay::start(s3.port());
         let places = [

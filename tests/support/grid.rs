@@ -12,6 +12,7 @@ use reqwest::blocking::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::port::Port;
 use super::postgres::Database;
 use super::process::{Process, idlegrid};
 use super::{fixture, scratch, until};
@@ -28,6 +29,8 @@ pub struct Grid {
     /// What the server is started with.
     pub flags: Vec<String>,
     folder: TempDir,
+    /// Keeps the port for a restart.
+    _port: Port,
 }
 
 /// A job of `box.glb` that one thread takes a few seconds over. It has 247 blocks.
@@ -83,7 +86,8 @@ impl Grid {
     /// The server's data is in `server` there.
     pub fn in_folder(folder: TempDir, database: Database, flags: &[&str]) -> Self {
         let flags: Vec<_> = flags.iter().map(|&flag| flag.into()).collect();
-        let server = serve(folder.path(), "127.0.0.1:0", &database, &flags, &[]);
+        let port = Port::reserve();
+        let server = serve(folder.path(), &port.address(), &database, &flags, &[]);
         let read = |name| fs::read_to_string(folder.path().join("server").join(name)).unwrap();
         let link = read("join.url").parse().unwrap();
         let token = read("admin.token").trim().to_owned();
@@ -95,6 +99,7 @@ impl Grid {
             http: Client::builder().no_proxy().build().unwrap(),
             flags,
             folder,
+            _port: port,
         }
     }
 

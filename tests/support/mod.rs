@@ -10,6 +10,7 @@ pub mod drivers;
 pub mod examples;
 pub mod grid;
 pub mod people;
+pub mod port;
 pub mod postgres;
 pub mod process;
 pub mod proxy;

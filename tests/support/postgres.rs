@@ -1,43 +1,52 @@
-//! A throwaway Postgres for each test that wants one.
+//! Databases for the tests. One Postgres serves them all, apart from those that crash it.
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::process::Signal;
 use tempfile::TempDir;
 
+use super::port::Port;
 use super::process::Process;
 
 pub enum Database {
     Sqlite,
+    /// The URL of a database in the shared Postgres.
+    Shared(String),
+    /// A Postgres of the test's own.
     Postgres(Box<Postgres>),
 }
 
 impl Database {
+    /// An empty database in the shared Postgres.
     pub fn postgres() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        Process::ends_with(
-            tool("initdb", folder.path()).args([
-                "--no-sync",
-                "--auth=trust",
-                "--username=grid",
-                "--encoding=UTF8",
-                "--no-locale",
-            ]),
-            0,
-        );
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        Self::Postgres(Box::new(Postgres { process: serve(folder.path(), port), folder, port }))
+        static SHARED: LazyLock<(Postgres, Child)> = LazyLock::new(|| {
+            let postgres = Postgres::start();
+            let janitor = postgres.stop_at_exit();
+            (postgres, janitor)
+        });
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let postgres = &SHARED.0;
+        let name = format!("test_{}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let port = postgres.port.number().to_string();
+        let mut create = tool("createdb", postgres.folder.path());
+        Process::ends_with(create.args(["-h", "127.0.0.1", "-p", &port, "-U", "grid", &name]), 0);
+        Self::Shared(postgres.url(&name))
+    }
+
+    /// A Postgres that the test may crash.
+    pub fn own_postgres() -> Self {
+        Self::Postgres(Box::new(Postgres::start()))
     }
 
     /// `None` stands for the default, SQLite in the data folder.
     pub fn url(&self) -> Option<String> {
         match self {
             Self::Sqlite => None,
-            Self::Postgres(postgres) => {
-                Some(format!("postgres://grid@127.0.0.1:{}/postgres", postgres.port))
-            }
+            Self::Shared(url) => Some(url.clone()),
+            Self::Postgres(postgres) => Some(postgres.url("postgres")),
         }
     }
 }
@@ -45,17 +54,40 @@ impl Database {
 pub struct Postgres {
     process: Process,
     folder: TempDir,
-    port: u16,
+    port: Port,
 }
 
 impl Postgres {
+    fn start() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let options =
+            ["--no-sync", "--auth=trust", "--username=grid", "--encoding=UTF8", "--no-locale"];
+        Process::ends_with(tool("initdb", folder.path()).args(options), 0);
+        let port = Port::reserve();
+        Self { process: serve(folder.path(), port.number()), folder, port }
+    }
+
+    fn url(&self, database: &str) -> String {
+        format!("postgres://grid@{}/{database}", self.port.address())
+    }
+
+    /// A static is never dropped. So this starts a shell that waits for its input to close, as it does when the
+    /// tests end in any way, and then stops Postgres and removes its folder.
+    fn stop_at_exit(&self) -> Child {
+        let script = r#"trap '' INT; cat; tries=0; kill -QUIT "$(head -n 1 "$0/data/postmaster.pid")"
+            while [ -e "$0/data/postmaster.pid" ] && [ $((tries += 1)) -lt 100 ]; do sleep 0.1; done; rm -rf "$0""#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]).arg(self.folder.path());
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    }
+
     /// Stops it as a crash would.
     pub fn crash(&mut self) {
         self.process.end(Signal::QUIT);
     }
 
     pub fn restart(&mut self) {
-        self.process = serve(self.folder.path(), self.port);
+        self.process = serve(self.folder.path(), self.port.number());
     }
 }
 
@@ -72,6 +104,7 @@ fn serve(folder: &Path, port: u16) -> Process {
     let process = Process::start(tool("postgres", folder).args([
         "-h",
         "127.0.0.1",
+        "--max_connections=300",
         "-k",
         "",
         "-p",

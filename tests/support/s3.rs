@@ -1,11 +1,11 @@
 //! A throwaway S3 server, which is SeaweedFS, with one bucket.
 
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
 
+use super::port::Port;
 use super::process::{Process, apart};
 use super::{fixture, until};
 
@@ -16,6 +16,7 @@ const SERVICES: [&str; 4] = ["s3", "master", "volume", "filer"];
 pub struct S3 {
     _process: Process,
     ports: [u16; 8],
+    _reserved: [Port; 8],
     _folder: TempDir,
 }
 
@@ -37,15 +38,20 @@ impl S3 {
             "-master.volumeSizeLimitMB=256",
             "-volume.minFreeSpace=0",
         ]);
-        let ports = [(); 8].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let ports = ports.map(|listener| listener.local_addr().unwrap().port());
+        let reserved = [(); 8].map(|()| Port::reserve());
+        let ports = reserved.each_ref().map(Port::number);
         for (service, pair) in SERVICES.iter().zip(ports.chunks(2)) {
             weed.args([
                 format!("-{service}.port={}", pair[0]),
                 format!("-{service}.port.grpc={}", pair[1]),
             ]);
         }
-        let s3 = Self { _process: Process::start(&mut weed), ports, _folder: folder };
+        let s3 = Self {
+            _process: Process::start(&mut weed),
+            ports,
+            _reserved: reserved,
+            _folder: folder,
+        };
         until("S3 makes a bucket", || s3.call("PUT", ""));
         until("S3 stores a file", || s3.call("PUT", "/not-the-grids"));
         s3

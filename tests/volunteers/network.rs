@@ -15,6 +15,7 @@ use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 
 use crate::support::grid::{Grid, small_job};
+use crate::support::port::Port;
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::proxy::{Proxy, Record};
@@ -81,8 +82,8 @@ fn a_bad_certificate_is_told_from_an_absent_server_and_a_companys_authority_can_
     let [good, expired, misnamed] =
         [("127.0.0.1", 4000), ("127.0.0.1", 2001), ("other.test", 4000)]
             .map(|(name, year)| secure(&runtime, &grid, &authority, name, year));
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let absent = format!("https://{closed}/join/a");
+    let closed = Port::reserve();
+    let absent = format!("https://{}/join/a", closed.address());
     std::thread::scope(|scope| {
         for (at, (words, cause)) in [
             (vec![&*expired, &trusting], "has expired"),
