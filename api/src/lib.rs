@@ -134,7 +134,7 @@ pub struct JobStatus {
     pub trouble: Option<Trouble>,
     /// When it was submitted, in milliseconds since 1970 (UTC).
     pub submitted_ms: u64,
-    /// When it ended, likewise.
+    /// When it ended, in milliseconds since 1970 (UTC).
     pub ended_ms: Option<u64>,
     /// When it will be deleted, if the grid keeps jobs only for a time.
     #[serde(default)]

@@ -13,23 +13,23 @@ use crate::{ByteSize, Features};
 pub struct Needs {
     /// What its agent must be able to run.
     pub features: Features,
-    /// Whether the kernel is its owner's own.
+    /// Whether the kernel was written by the job's owner.
     pub custom: bool,
     /// Whether it computes with doubles.
     pub doubles: bool,
-    /// Bytes of the device's memory.
+    /// The bytes of device memory that the job takes.
     pub memory: u64,
-    /// The largest single buffer among those.
+    /// The size of the job's largest buffer.
     pub buffer: u64,
-    /// Bytes of the agent's cache.
+    /// The bytes that the job takes in the agent's cache.
     pub disk: u64,
-    /// Whether its owner keeps it from volunteers' hosts. Only the scheduler asks this.
+    /// Whether the owner keeps the job from volunteers' hosts. It is not sent to agents.
     #[serde(skip)]
     pub is_private: bool,
-    /// Whether its host must be trusted, because it cannot be checked. Only the scheduler asks this.
+    /// Whether the job needs a trusted host, because its results cannot be checked. It is not sent to agents.
     #[serde(skip)]
     pub trust: bool,
-    /// Whether GPUs get it only while no CPU can take it. Only the scheduler asks this.
+    /// Whether GPUs get the job only while no CPU can take it. It is not sent to agents.
     #[serde(skip)]
     pub cpu_first: bool,
 }
@@ -55,12 +55,12 @@ pub struct Abilities {
     pub custom_capacity: Option<Capacity>,
     /// The limit of its agent's cache.
     pub disk: u64,
-    /// Whether its host is trusted, which is not for the host to say.
+    /// Whether its host is trusted. The scheduler sets this, and never takes it from the agent.
     #[serde(skip)]
     pub trust: bool,
 }
 
-/// The numbers and the memory that a driver offers.
+/// The precision and the memory that a driver offers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 pub struct Capacity {
     /// Whether it has doubles.
@@ -91,7 +91,7 @@ impl Default for Abilities {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Custom {
-    /// It does.
+    /// It runs them.
     Runs,
     /// It has no OpenCL driver to compile them.
     NoOpencl,
@@ -147,7 +147,7 @@ impl Abilities {
     }
 }
 
-/// What is missing, to follow "lacks".
+/// Names what is missing, in words that follow "the device lacks".
 impl fmt::Display for Lack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,19 +1,19 @@
-//! Reductions. Devices fold a block's rows with this, and the server the blocks' partials.
+//! Reductions. A device reduces the rows of each block, and the server then reduces the blocks' results.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::Scalar;
 
-/// How many rows of numbers become one. A NaN in any row gives NaN, and integer sums wrap.
+/// The way in which rows of numbers are reduced to one row. A NaN in any row gives NaN, and integer sums wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Reduce {
     /// The sum of each column.
     Sum,
-    /// Its least number.
+    /// The least number of each column.
     Min,
-    /// Its greatest.
+    /// The greatest number of each column.
     Max,
 }
 
@@ -87,7 +87,7 @@ impl Fold {
 
     fn combine<W: Wide>(&mut self, values: impl Iterator<Item = W>, pair: impl Fn(W, W) -> W) {
         if let [only] = &mut self.total[..] {
-            // Kept in a register, which a light loop's time depends on.
+            // A single column is folded in a register, since this dominates the time of a cheap kernel.
             *only = bytemuck::cast(values.fold(bytemuck::cast(*only), pair));
             return;
         }

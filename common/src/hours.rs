@@ -9,17 +9,17 @@ const DAYS: [&str; 7] =
     ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const DAY_MINUTES: u32 = 24 * 60;
 
-/// With no window, every time is within them.
+/// Windows of time within the week. Having no window means always.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Hours(Vec<Window>);
 
-/// One that runs past midnight belongs to the day on which it starts.
+/// A span of time on some weekdays. One that runs past midnight belongs to the day on which it starts.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 struct Window {
-    /// From Monday.
+    /// The weekdays that it applies to, from Monday.
     days: [bool; 7],
-    /// In minutes.
+    /// Minutes since midnight.
     start: u32,
     length: u32,
 }
@@ -30,7 +30,7 @@ impl Hours {
         self.0.is_empty()
     }
 
-    /// Whether this local time is.
+    /// Whether a local time is within them.
     pub fn contains(&self, time: DateTime) -> bool {
         let day = time.weekday().to_monday_zero_offset() as usize;
         let minute = time.hour() as u32 * 60 + time.minute() as u32;
@@ -43,7 +43,7 @@ impl Hours {
     }
 }
 
-/// A single window.
+/// Parses a single window.
 impl FromStr for Hours {
     type Err = String;
 

@@ -67,7 +67,7 @@ id!(
     DeviceIndex(u8)
 );
 id!(
-    /// A lease. Drawn at random, so that ids from before a restart do not come round again.
+    /// A lease. Drawn at random, so that ids from before a restart are not used again.
     LeaseId(u64)
 );
 

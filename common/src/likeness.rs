@@ -1,6 +1,6 @@
 //! How two results for one block compare.
 
-/// What a job's kind makes of them.
+/// How alike two results for one block are, as their job's kind judges it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Likeness {
     /// They have the same bits.

@@ -49,7 +49,7 @@ pub struct Invitation {
 pub struct BadLink(&'static str);
 
 impl Fingerprint {
-    /// That of a certificate's `SubjectPublicKeyInfo`, in DER.
+    /// The fingerprint of a certificate's `SubjectPublicKeyInfo`, in DER.
     pub fn of_key(key: &[u8]) -> Self {
         Self(Sha256::digest(key).into())
     }
@@ -101,7 +101,7 @@ impl Address {
         self.fingerprint.iter().try_for_each(|fingerprint| write!(f, "#{fingerprint}"))
     }
 
-    /// Takes the token that follows `marker` off its end.
+    /// Splits a link into its address and the token that follows `marker`.
     fn of_link(text: &str, marker: &str, shape: &'static str) -> Result<(Self, String), BadLink> {
         if !text.contains(marker) || !text.contains("://") {
             return Err(BadLink(shape));
@@ -115,7 +115,7 @@ impl Address {
         Ok((server.checked().map_err(|_| BadLink(shape))?, token.to_owned()))
     }
 
-    /// Paths are added to the text as it is, so that must need none of the repairs that `Url` makes.
+    /// Refuses a URL that `Url` would have to normalise, because paths are later appended to its text as it is.
     fn checked(self) -> Result<Self, BadLink> {
         let is_stray = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '?' | '\\');
         let is_sound = !self.url.contains(is_stray) && Url::parse(&self.url).is_ok();
@@ -130,7 +130,7 @@ impl Address {
     }
 }
 
-/// With no scheme it is `https`, or `http` for this PC.
+/// An address with no scheme gets `https`, or `http` if it names this PC.
 impl FromStr for Address {
     type Err = BadLink;
 

@@ -11,7 +11,7 @@ use crate::{BlockId, BlockRange};
 /// short group stays last. A loop that has frames is visited frame by frame, each in that way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Order {
-    /// How many blocks a round has.
+    /// How many blocks the job has.
     pub blocks: u64,
     /// How many consecutive blocks need the same inputs.
     pub group_size: u64,
@@ -40,7 +40,7 @@ impl Order {
         Self { blocks, group_size, stride, frame_blocks: None }
     }
 
-    /// So many frames, each of which is visited in this order.
+    /// The order of `frames` frames, each of which is visited in this order.
     pub fn repeated(self, frames: u32) -> Self {
         Self { blocks: self.blocks * u64::from(frames), frame_blocks: Some(self.blocks), ..self }
     }

@@ -18,7 +18,7 @@ impl SplitMix64 {
         z ^ (z >> 31)
     }
 
-    /// One of `count` places, of which there must be some.
+    /// A random index below `count`, which must not be 0.
     pub fn pick(&mut self, count: usize) -> usize {
         (self.next_u64() % count as u64) as usize
     }

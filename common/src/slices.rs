@@ -32,12 +32,12 @@ pub struct Slices {
     pub slots: u32,
 }
 
-/// `block / every % count * step`.
+/// One term of a slice's number: `block / every % count * step`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct SliceStride {
-    /// It goes up after this many blocks.
+    /// The term goes up after this many blocks.
     pub every: u32,
-    /// It has this many values.
+    /// The term starts again after this many values.
     pub count: u32,
     /// What each adds to the slice's number.
     pub step: u32,

@@ -32,7 +32,7 @@ impl Write for Pipe {
 }
 
 impl<I: Iterator<Item = io::Result<(String, Content)>>> Bundle<I> {
-    /// Of these names and files, each of which is under 4 GiB.
+    /// A zip of these names and files. Each file must be under 4 GiB.
     pub fn new(files: I) -> Self {
         let (pipe, written) = mpsc::channel();
         Self { files, open: None, writer: Some(ZipWriter::new_stream(Pipe(pipe))), written }

@@ -20,9 +20,9 @@ const SMALL_BYTES: usize = 32 << 10;
 pub enum Place {
     /// In memory.
     Memory(Bytes),
-    /// In a file that somebody else looks after.
+    /// In a file that this type never deletes.
     File(PathBuf),
-    /// In a file that goes when the last copy of this does, unless it has been moved.
+    /// In a temporary file, which is deleted with the last clone unless it has been moved.
     Draft(Arc<TempPath>),
 }
 
@@ -102,7 +102,7 @@ impl Content {
         Ok(Digest(hasher.finalize()))
     }
 
-    /// Shows `visit` a range, in pieces of `size` bytes and a shorter last one.
+    /// Calls `visit` with a range of its bytes, in pieces of `size` bytes and a shorter last one.
     pub fn each_piece(
         &self,
         range: Range<u64>,

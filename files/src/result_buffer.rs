@@ -37,7 +37,7 @@ impl ResultBuffer {
         Ok(Self { space, block_bytes, bytes, drafts: drafts.into() })
     }
 
-    /// An empty one, for an output that is not written from front to back.
+    /// A second, empty buffer, for an output that is not written from front to back.
     pub fn another(&self, bytes: u64) -> io::Result<Self> {
         Self::new(bytes, self.block_bytes, &self.drafts)
     }
@@ -70,7 +70,7 @@ impl ResultBuffer {
         Draft::new(&self.drafts)
     }
 
-    /// The same for one that is not written from front to back.
+    /// Starts an output file that is not written from front to back.
     pub fn scratch_file(&self) -> io::Result<NamedTempFile> {
         NamedTempFile::new_in(&self.drafts)
     }
@@ -89,7 +89,7 @@ impl ResultBuffer {
         }
     }
 
-    /// Shows `visit` the results of so many blocks at a time.
+    /// Calls `visit` with the results in order, `blocks` blocks at a time.
     pub fn each_run(
         self,
         blocks: usize,

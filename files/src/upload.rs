@@ -98,7 +98,7 @@ impl Upload {
         Ok(parts.join("/"))
     }
 
-    /// A resolved path, if there is such a file. Failing that, the only one with the same name in any
+    /// Finds the file at a resolved path. Failing that, finds the only file with the same name in any
     /// folder and case: browsers and `curl` drop folders, and files made on Windows are careless of case.
     pub fn find(&self, path: &str) -> Result<&str> {
         if let Some((exact, _)) = self.files.get_key_value(path) {

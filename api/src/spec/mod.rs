@@ -38,7 +38,7 @@ pub struct JobSpec {
     /// What to compute.
     #[serde(flatten)]
     pub kind: JobKind,
-    /// What to call it. A job's status has this beside its spec, and not in it.
+    /// What to call it. A job's status has it in `name`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<JobName>,
     /// How chunks are sized.
@@ -61,8 +61,7 @@ pub struct JobSpec {
     #[serde(default)]
     pub priority: Priority,
     /// By when it is wanted, with the least energy: a time such as `8h`, a time of day such as `07:30` (by the
-    /// server's clock) or `07:30+01:00`, or an instant. Without it, it runs as fast as the caps allow. A
-    /// job's status has it in `due`, and not in its spec.
+    /// server's clock) or `07:30+01:00`, or an instant. Without it, it runs as fast as the caps allow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>, example = "8h")]
     pub deadline: Option<Deadline>,
@@ -70,7 +69,7 @@ pub struct JobSpec {
     #[serde(default)]
     pub verify: Verify,
     /// Which hosts may be given the job and its data. By default the grid's setting says, which is `trusted`
-    /// unless an admin has changed it. A job's status has this beside its spec, and not in it.
+    /// unless an admin has changed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hosts: Option<Hosts>,
 }
@@ -87,7 +86,7 @@ pub enum Hosts {
 }
 
 impl Hosts {
-    /// To follow "runs on".
+    /// Describes it in words that follow "runs on".
     pub fn in_words(self) -> &'static str {
         match self {
             Self::Trusted => "trusted hosts only",

@@ -35,7 +35,7 @@ pub enum Balancer {
     /// Whatever suits the job.
     #[default]
     Auto,
-    /// It is not.
+    /// Work is not moved.
     None,
     /// For a loop: between the queues of near hosts, when the gain factor says so.
     Dlapgf,
@@ -50,11 +50,11 @@ pub enum Balancer {
 pub enum Mapper {
     /// The heaviest block first, each to the device that would end it soonest.
     Greedy,
-    /// The same, counting its edges.
+    /// Like `Greedy`, but counting the cost of halos.
     GreedyComm,
     /// Few moves, off the most loaded device.
     Refine,
-    /// The same, counting edges.
+    /// Like `Refine`, but counting the cost of halos.
     RefineComm,
     /// At random.
     RandCent,
@@ -64,7 +64,7 @@ pub enum Mapper {
     RecBisectBf,
 }
 
-/// Where a task that has just been spawned is queued.
+/// Where an item that has just been spawned is queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seeding {
     /// On any device.
@@ -90,14 +90,14 @@ pub enum Layout {
 pub enum Flow {
     /// Its blocks are independent, and known from the start.
     Loop,
-    /// Its blocks last from round to round, and need their neighbours.
+    /// Its blocks last from step to step, and need their neighbours.
     Stepped,
     /// Its blocks make more.
     Spawning,
 }
 
 impl Flow {
-    /// Only a loop can be paced: a team goes at its slowest member's pace, and a tree's size is not known.
+    /// Only a loop can be paced: a gang goes at its slowest member's pace, and a tree's size is not known.
     pub fn check_deadline(self) -> Result<(), SpecError> {
         match self {
             Self::Loop => Ok(()),
@@ -200,7 +200,7 @@ fn names(flow: Flow) -> String {
     Balancer::all_for(flow).iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")
 }
 
-/// The literature writes `RefineCommLB` for `refine-comm`.
+/// Normalises a balancer's name, so that the literature's `RefineCommLB` matches `refine-comm`.
 fn bare(name: &str) -> String {
     let bare = name.to_lowercase().replace(['-', '_', ':', ' '], "").replace("bour", "bor");
     match bare.strip_suffix("lb").unwrap_or(&bare) {

@@ -21,7 +21,7 @@ pub struct ExchangeRequest {
     /// Its tiles' halos, for other leases.
     #[serde(default)]
     pub sent: Vec<Halo>,
-    /// Waits for halos from other leases, of which it has had this many.
+    /// If given, the call waits for halos from other leases. It is the number of halos received so far.
     #[serde(default)]
     pub heard: Option<u64>,
     /// Asks for these of its tiles, as they were when the epoch began.
@@ -32,6 +32,6 @@ pub struct ExchangeRequest {
 /// The answer, as a frame whose payload is the cells of `halos`, and then those of the tiles.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct ExchangeReply {
-    /// Those that follow the ones that it has had.
+    /// The halos that come after those that the device has already received.
     pub halos: Vec<Halo>,
 }

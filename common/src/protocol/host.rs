@@ -16,7 +16,7 @@ pub struct JoinRequest {
     pub secret: String,
 }
 
-/// Gives an agent that was told that it is a copy a host of its own.
+/// Asks for a new host, from an agent whose identity was copied from another PC.
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct SplitRequest {
     /// The `instance` of its calls.
@@ -40,7 +40,7 @@ pub struct JoinReply {
 /// Tells the server that an agent runs, and why it asks for no work.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
 pub struct RestRequest {
-    /// Why.
+    /// The reason.
     pub why: Rest,
 }
 

@@ -73,7 +73,7 @@ pub struct DeviceInfo {
 pub struct Lease {
     /// Its id.
     pub id: LeaseId,
-    /// Whose blocks these are.
+    /// The job that the blocks belong to.
     pub job_id: JobId,
     /// The chunk as it was granted.
     pub ranges: RangeSet,
@@ -93,10 +93,10 @@ pub struct SyncRequest {
     /// For a CPU that runs built-in kernels natively, the OpenCL device through which it runs owners'.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub custom_device: Option<DeviceInfo>,
-    /// Drawn afresh each time that the agent starts, and the same for all its devices.
+    /// A random number that is new each time the agent starts, and the same for all its devices.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<u64>,
-    /// Drawn afresh each time that the device starts, or comes back after leaving.
+    /// A random number that is new each time the device starts, or comes back after leaving.
     pub run: u64,
     /// How many replies this device has had in this run. A retry therefore repeats the number.
     pub call: u64,
@@ -114,16 +114,16 @@ pub struct SyncRequest {
     pub leaving: bool,
     /// How long its recent calls took, not counting any wait for work.
     pub round_trip: Micros,
-    /// How long the latest of them took that carried no results; 0 if there has been none.
+    /// How long its latest call without results took; 0 if there has been none.
     #[serde(default)]
     pub latency: Micros,
     /// The bytes a second of its recent downloads; 0 if it does not know.
     #[serde(default)]
     pub bandwidth: u64,
-    /// For each job for which that has changed, what it has done.
+    /// What it has done for each job, if that has changed since its last call.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub usage: Vec<Usage>,
-    /// For each input of which that has changed or been asked, the slices that its host has.
+    /// The slices of each input that its host has, if they have changed or the server has asked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cache_inventories: Vec<CacheInventory>,
     /// What it draws. A device that does not say is taken not to follow a `duty` either.
@@ -235,7 +235,7 @@ pub struct SyncReply {
     /// The device is to look through its cache, and send its `cache_inventories` with its next call.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub wants_inventory: bool,
-    /// What the power budget asks of the device from now on. Without it, nothing.
+    /// What the power budget asks of the device from now on. If absent, the device is not limited.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duty: Option<Duty>,
 }
@@ -297,13 +297,13 @@ pub fn plain_text(text: &str, bytes: usize) -> String {
     kept.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-/// The same, but lines stay lines, as a compiler's log needs.
+/// Like [`plain_text`], but keeps line breaks, as a compiler's log needs.
 pub fn plain_lines(text: &str, bytes: usize) -> String {
     let lines = text[..text.floor_char_boundary(bytes)].lines();
     lines.map(|line| plain_text(line, bytes)).collect::<Vec<_>>().join("\n")
 }
 
-/// For a log, in which further lines must not pass for entries.
+/// Indents every line after the first, so that in a log none is mistaken for a new entry.
 pub fn indented(text: &str) -> String {
     text.replace('\n', "\n    ")
 }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::Micros;
 
-/// What a device, or a PC that is kept awake, is believed to draw at least and at most.
+/// The least and the most watts that are believed of a device, or of a PC that is kept awake.
 pub const WATTS: (f64, f64) = (0.01, 10_000.0);
 
 /// A cap holds for the mean over any span of this length.
@@ -57,15 +57,15 @@ pub struct Draw {
 }
 
 impl Draw {
-    /// For a device that does not say.
+    /// What a device is taken to draw until it reports a figure.
     pub const ASSUMED: Self = Self::new(100.0, Source::Estimated);
 
-    /// On a PC that is awake anyway.
+    /// The draw of a device whose PC is awake anyway.
     pub const fn new(watts: f64, source: Source) -> Self {
         Self { watts, source, awake_watts: 0.0, awake_source: source }
     }
 
-    /// Within the bounds in which no device's word can wreck a sum.
+    /// Clamps it to [`WATTS`], so that one device's report cannot ruin a total.
     pub fn believed(self) -> Self {
         let within = |watts: f64, least| if watts > least { watts.min(WATTS.1) } else { least };
         let watts = within(self.watts, WATTS.0);

@@ -6,9 +6,9 @@ use utoipa::ToSchema;
 use super::Micros;
 use crate::{Digest, JobId, Packed};
 
-/// How many sliced inputs a host's cache inventory is known of.
+/// The most sliced inputs for which a host reports a cache inventory.
 pub const MAX_INVENTORIES: usize = 16;
-/// And up to how many slices of each.
+/// The most slices that one cache inventory covers.
 pub const MAX_CACHE_INVENTORY_SLICES: u64 = 1 << 17;
 
 /// The slices of one input that a host has in its cache.
@@ -20,26 +20,26 @@ pub struct CacheInventory {
     pub slices: Packed,
 }
 
-/// What a device has done for one round in this run, so far.
+/// What a device has done for one job in this run, so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
-    /// The round.
+    /// The job.
     pub job_id: JobId,
     /// The bytes that it has downloaded.
     pub fetched: u64,
-    /// Those that it needed, and found on its host.
+    /// The bytes that it needed, and found in its host's cache.
     pub cached: u64,
-    /// The blocks that it has computed. In a stepped job, each round of a tile counts.
+    /// The blocks that it has computed. In a stepped job, each superstep of a tile counts.
     pub blocks: u64,
     /// The time that they took, apart from any wait for slices.
     pub computing: Micros,
-    /// The time of all its launches, those that came to nothing included.
+    /// The time of all its launches, including those whose results were not used.
     #[serde(default)]
     pub drawing: Micros,
 }
 
 impl Usage {
-    /// Nothing yet.
+    /// The usage of a device that has done nothing for the job yet.
     pub fn none(job_id: JobId) -> Self {
         Self { job_id, fetched: 0, cached: 0, blocks: 0, computing: Micros(0), drawing: Micros(0) }
     }

@@ -19,8 +19,8 @@ impl Tiling {
         self.cut(tile, length, area)
     }
 
-    /// Appends a tile to `padded`, with the halos that its neighbours gave it, each by the side that it
-    /// left its giver on. Beyond the plate there are zeros.
+    /// Appends a tile to `padded`, with the halos that its neighbours gave it, each with the side of the
+    /// neighbour that it came from. Beyond the plate there are zeros.
     pub fn pad<'a>(
         self,
         tile: &[u8],

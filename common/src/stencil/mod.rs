@@ -1,7 +1,7 @@
 //! Stepped jobs: a plate of cells, cut into tiles that trade their halos from superstep to superstep.
 //!
 //! A *superstep* is a few steps, for which a tile needs that many cells from each of its eight neighbours.
-//! A *epoch* is the supersteps between two checkpoints. The blocks that are leased and stored are the tiles as
+//! An *epoch* is the supersteps between two checkpoints. The blocks that are leased and stored are the tiles as
 //! they are at the end of each epoch, so position `p` is tile `p % tiles` of epoch `p / tiles`.
 
 mod cells;
@@ -25,7 +25,7 @@ pub const MAX_STEPS: u64 = 1_000_000_000;
 pub const MAX_DEPTH: u32 = 32;
 /// The most halos that an exchange carries each way, and their most bytes.
 const EXCHANGE: (usize, usize) = (4096, MAX_RESULT_BYTES);
-/// The most bytes of tiles that one asks for.
+/// The most bytes of tiles that one exchange asks for.
 const FETCH_BYTES: usize = 4 * MAX_RESULT_BYTES;
 /// The first epochs are short, so that speeds are measured early. Each is this many times the last.
 const EPOCH_GROWTH: u64 = 8;
@@ -45,9 +45,9 @@ pub struct Tiling {
     pub cell_bytes: u32,
     /// Steps in all.
     pub steps: u32,
-    /// Steps in a superstep, and cells across an halo.
+    /// Steps in a superstep, and cells across a halo.
     pub depth: u32,
-    /// Rounds in a full epoch.
+    /// Supersteps in a full epoch.
     pub epoch_supersteps: u32,
 }
 
@@ -73,12 +73,12 @@ impl Tiling {
         (self.tile * self.tile) as usize * self.cell_bytes as usize
     }
 
-    /// And with its neighbours' halos around it, which is how a kernel has it.
+    /// The size of a tile with its neighbours' halos around it, as a kernel gets it.
     pub fn padded_bytes(self) -> usize {
         (self.tile + 2 * self.depth).pow(2) as usize * self.cell_bytes as usize
     }
 
-    /// The size of an halo.
+    /// The size of a halo.
     pub fn halo_bytes(self, side: u8) -> usize {
         let along = |offset| if offset == 0 { self.tile } else { self.depth } as usize;
         SIDES[usize::from(side)].map(along).iter().product::<usize>() * self.cell_bytes as usize
@@ -89,7 +89,7 @@ impl Tiling {
         halos.iter().map(|halo| self.halo_bytes(halo.side)).sum()
     }
 
-    /// How many of the first of some halos one exchange carries.
+    /// How many of `halos`, counted from the first, fit in one exchange.
     pub fn halos_at_once(self, halos: impl Iterator<Item = Halo>) -> usize {
         let sums = halos.take(EXCHANGE.0).scan(0, |sum, halo| {
             *sum += self.halo_bytes(halo.side);
@@ -98,7 +98,7 @@ impl Tiling {
         sums.take_while(|&sum| sum <= EXCHANGE.1).count()
     }
 
-    /// And how many tiles.
+    /// How many tiles fit in one exchange.
     pub fn tiles_at_once(self) -> usize {
         (FETCH_BYTES / self.tile_bytes()).min(EXCHANGE.0)
     }
@@ -180,7 +180,7 @@ impl Tiling {
         Order::sequential(self.tiles().into(), 1).repeated(self.epochs())
     }
 
-    /// A tile of such numbers, with a work-item for each row.
+    /// The shape of a tile of `scalar` numbers, with a work-item for each row.
     pub fn shape(self, scalar: Scalar) -> BlockShape {
         let values = self.tile * self.cell_bytes / scalar.bytes() as u32;
         BlockShape { parts: 1, items: self.tile, values, scalar, gather: Gather::Join }

@@ -17,7 +17,7 @@ use self::npy::Header;
 pub(crate) use self::reader::ArrayReader;
 use idlegrid_files::{Content, Draft, PIECE_BYTES};
 
-/// How much of an array in Fortran order is turned at a time.
+/// How much of an array in Fortran order is transposed at a time.
 const BAND_BYTES: u64 = 16 << 20;
 /// Reading through a gap of up to this size is quicker than seeking past it.
 const SMALL_GAP_BYTES: u64 = 4096;
@@ -53,7 +53,7 @@ impl Array {
         self.header.start..self.header.start + self.rows() * self.row_bytes()
     }
 
-    /// A file that has its numbers as they are, and where. That is its own file, if possible.
+    /// A file with its numbers in C order and little-endian, and their range in it. That is its own file, if possible.
     pub fn in_place(&self, drafts: &Path) -> io::Result<(Content, Range<u64>)> {
         if !self.header.is_swapped && !self.header.is_fortran {
             return Ok((self.content.clone(), self.extent()));
@@ -145,7 +145,7 @@ fn transpose<const SIZE: usize>(numbers: &[[u8; SIZE]], row_shape: &[u64]) -> Ve
     const ROWS_AT_A_TIME: usize = 16;
     let row_len = row_shape.iter().product::<u64>() as usize;
     let rows = numbers.len() / row_len;
-    // A place in a row has the same digits in both orders, the other way round.
+    // An element's indices are the same in both orders, but their significance is reversed.
     let in_c_order = |mut place: u64| match row_shape {
         [_] => place,
         _ => row_shape.iter().fold(0, |turned, length| {

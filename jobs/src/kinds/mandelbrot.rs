@@ -18,7 +18,7 @@ use crate::array::{ArrayReader, npy};
 use crate::floats::within;
 use crate::kind::{Assembler, Canvas, InOrder, Kind, Picture, Plan, Prepared, Results, as_codes};
 
-/// Floats will do while a pixel is at least this wide, which is some eighty of their steps near 2.
+/// `f32` is precise enough while a pixel is at least this wide, which is about eighty ulps near 2.
 const FLOAT_PIXEL: f64 = 1e-5;
 /// Under this, neighbouring pixels are the same double.
 const DOUBLE_PIXEL: f64 = 4e-16;
@@ -121,7 +121,7 @@ fn steps_on_grid(spec: &MandelbrotSpec, [columns, rows]: [u32; 2], most: u32) ->
     (0..columns * rows).into_par_iter().map(steps).collect()
 }
 
-/// Ten for each step, counted on a coarse grid of points.
+/// Estimates the job's operations, at ten for each step of a coarse grid of points.
 fn operations(spec: &MandelbrotSpec) -> f64 {
     let steps = steps_on_grid(spec, [12; 2], spec.max_iterations);
     let pixels = f64::from(spec.size.width) * f64::from(spec.size.height);

@@ -21,7 +21,7 @@ use crate::opencl::sum::ExactSum;
 use crate::opencl::wrapping::{Recipe, Wrapping};
 use crate::opencl::{USUAL_OPERATIONS, sum};
 
-/// A block keeps the tasks of so many iterations, and of no fewer in all than the second.
+/// A block's stack holds the children of the first number of iterations, and at least the second number of items.
 const STACK: (usize, usize) = (4, 32);
 /// What the tasks and the outputs of all blocks may take in the server's memory.
 const MAX_MEMORY: u64 = 512 << 20;
@@ -175,31 +175,31 @@ fn plan(spec: &SpawningSpec, reader: &ArrayReader) -> Result<Plan> {
     recipe.complete(plan, &source, wrapping, reader)
 }
 
-/// The task of each block of a spawning job. New ones are numbered in the order in which their parents' results
+/// The item of each block of a spawning job. New ones are numbered in the order in which their parents' results
 /// were accepted, so the stored attempts give the same numbers again.
 pub struct SpawnedTree {
     layout: Layout,
-    tasks: Vec<u8>,
+    items: Vec<u8>,
     /// The job's `children` and `max_blocks`.
     limits: (u32, u64),
 }
 
 impl SpawnedTree {
-    /// `roots` is the job's file of first tasks.
+    /// `roots` is the job's file of root items.
     pub fn new(spec: &SpawningSpec, roots: Vec<u8>) -> Self {
-        Self { layout: Layout::of(spec), tasks: roots, limits: (spec.children, spec.max_blocks) }
+        Self { layout: Layout::of(spec), items: roots, limits: (spec.children, spec.max_blocks) }
     }
 
     /// How many blocks there are so far.
     pub fn blocks(&self) -> u64 {
-        (self.tasks.len() / self.layout.item_bytes) as u64
+        (self.items.len() / self.layout.item_bytes) as u64
     }
 
-    /// The tasks of some blocks.
-    pub fn tasks(&self, blocks: &RangeSet) -> Vec<u8> {
+    /// The items of some blocks.
+    pub fn items(&self, blocks: &RangeSet) -> Vec<u8> {
         let byte = |position| position as usize * self.layout.item_bytes;
         let each =
-            blocks.iter().filter_map(|range| self.tasks.get(byte(range.start)..byte(range.end)));
+            blocks.iter().filter_map(|range| self.items.get(byte(range.start)..byte(range.end)));
         each.collect::<Vec<_>>().concat()
     }
 
@@ -219,7 +219,7 @@ impl SpawnedTree {
                      runs more iterations, or `max_blocks`"
                 );
             }
-            self.tasks.extend_from_slice(&result[items_at..][..left * item_bytes]);
+            self.items.extend_from_slice(&result[items_at..][..left * item_bytes]);
         }
         Ok(())
     }

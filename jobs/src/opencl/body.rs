@@ -48,7 +48,7 @@ impl Source {
         }
         let mut definitions = signature::definitions(&tokens);
         let is_absent = definitions.is_empty();
-        // Of several, only the compiler knows which counts.
+        // If there are several definitions, only the compiler knows which one is used.
         let parameters = definitions.pop().filter(|_| definitions.is_empty()).flatten();
         Ok(Self { text, parameters, is_absent, uses_doubles: signature::uses_doubles(&tokens) })
     }
@@ -101,7 +101,7 @@ pub(crate) struct Body {
     /// The source, with its includes in place.
     pub text: String,
     pub arguments: Vec<Argument>,
-    /// Likewise for `out`.
+    /// The type that the parameter `out` points to.
     pub out_element: String,
     pub doubles: bool,
 }
@@ -145,7 +145,7 @@ impl Body {
         Ok(body)
     }
 
-    /// What one iteration has of all sliced inputs.
+    /// The bytes of all sliced inputs that one iteration reads.
     pub fn row_bytes(&self) -> u64 {
         let sliced = self.arguments.iter().filter(|argument| argument.is_sliced);
         sliced.map(|argument| argument.array.row_bytes()).sum()

@@ -1,22 +1,22 @@
 //! Follows an owner's simple `#if`s, so that code which the compiler will skip is not mistaken for
-//! the kernel. Whatever is not plain is taken to be possible.
+//! the kernel. A condition that is not simple is taken to be possibly true.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::Value;
 
-/// How the names start that a compiler, or idlegrid, may have defined.
+/// The prefixes of macros that a compiler, or idlegrid, may have defined.
 const PREDEFINED: [&str; 9] = ["_", "cl_", "CL", "IG_", "FP_", "FLT_", "DBL_", "M_", "POCL"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Macro {
-    /// With its truth in an `#if`, if that is plain.
+    /// It is defined. This holds its truth value in an `#if`, if that is known.
     Defined(Option<bool>),
     /// It was defined or undefined in a branch that may not be taken.
     Uncertain,
 }
 
-/// `None` is "perhaps".
+/// An open `#if`. In its fields, `None` means that only the compiler can tell.
 struct Branch {
     is_taken: Option<bool>,
     was_any_taken: Option<bool>,

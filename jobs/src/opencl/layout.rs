@@ -1,5 +1,5 @@
 //! How an owner's loop is cut into blocks. It depends on the job alone, which is what makes a
-//! reduction repeatable. Nothing is known of what an iteration costs, so the cut is fine.
+//! reduction repeatable. Nothing is known of what an iteration costs, so the blocks are small.
 
 use idlegrid_api::MAX_UPLOAD_BYTES;
 use idlegrid_api::spec::{KernelSpec, MAX_BATCH};
@@ -39,7 +39,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// `row_bytes` is what one iteration has of all sliced inputs.
+    /// `row_bytes` is the size of one iteration's rows of all sliced inputs.
     pub fn new(spec: &KernelSpec, row_bytes: u64) -> Result<Self> {
         let iterations = spec.iterations;
         let count = u64::from(spec.output.count * halves(spec));

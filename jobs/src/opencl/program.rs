@@ -86,7 +86,7 @@ pub(crate) fn write(
     )
 }
 
-/// What idlegrid puts round an owner's source, besides the helpers that all have.
+/// What idlegrid puts around an owner's source, besides the helpers that all have.
 pub(crate) struct Frame {
     pub before: &'static str,
     pub after: &'static str,
@@ -121,7 +121,7 @@ impl Frame {
     }
 }
 
-/// The number that changes nothing, and how `ig_a` and `ig_b` become one.
+/// The reduction's identity element, and the expression that combines `ig_a` and `ig_b`.
 pub(crate) fn reduction(reduce: Reduce, scalar: Scalar) -> (String, &'static str) {
     let name = scalar.c_name().to_uppercase().replace("SHORT", "SHRT");
     let (lowest, highest) = match scalar.widest() {
@@ -160,7 +160,7 @@ fn constant(name: &str, value: &Value, doubles: bool) -> Result<String> {
     Ok(format!("#define {name} {text}\n"))
 }
 
-/// A fraction is a float unless the kernel has doubles anyway: it must not slow a GPU thirtyfold.
+/// Writes a constant. A fraction is a `float` unless the kernel uses doubles anyway, which can slow a GPU thirtyfold.
 fn number(number: &Number, doubles: bool) -> String {
     let text = match (number.as_i64(), number.as_u64(), number.as_f64().unwrap_or_default()) {
         (Some(i64::MIN), ..) => "LONG_MIN".to_owned(),

@@ -1,12 +1,12 @@
 //! Reads the parameters of an owner's `iteration`, so that a mismatch is named with no compiler.
 //!
-//! What macros hide is given the benefit of the doubt here, and the compiler then has the last word.
+//! Whatever macros hide is accepted here, and left to the compiler.
 
 use std::collections::HashMap;
 
 use idlegrid_common::Scalar;
 
-/// Names and marks. A directive ends in a "\n", and other lines in nothing.
+/// Splits code into identifiers and punctuation. Only the line end of a directive is kept as a token.
 pub(crate) fn tokens(code: &str) -> Vec<&str> {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';
     let mut tokens = Vec::new();
@@ -35,7 +35,7 @@ pub(crate) fn uses_doubles(tokens: &[&str]) -> bool {
     })
 }
 
-/// The first use of what plain OpenCL has for telling work-items apart, and for sharing among them.
+/// The first use of an OpenCL work-item or work-group function, such as `get_global_id` or `barrier`.
 pub(crate) fn work_group_word<'a>(tokens: &[&'a str]) -> Option<&'a str> {
     const CALLS: [&str; 5] =
         ["get_global_id", "get_global_size", "get_local_id", "get_group_id", "barrier"];

@@ -24,7 +24,7 @@ pub(crate) struct Recipe<'a> {
     pub wraps: bool,
 }
 
-/// What a kind adds to that.
+/// What a kind puts around the owner's source.
 pub(crate) struct Wrapping {
     /// What goes before the source, and after it.
     pub frame: [&'static str; 2],

@@ -63,7 +63,7 @@ impl SpawnedItems {
 
     /// The items of a lease's blocks.
     pub(super) fn of_lease(&self, lease: &Lease) -> Packed {
-        Packed(self.tree.tasks(&lease.ranges))
+        Packed(self.tree.items(&lease.ranges))
     }
 
     /// Why the job cannot go on, if it cannot.

@@ -11,7 +11,7 @@ use super::numbers::{is_missing, is_number};
 
 /// In the order in which they are tried. Text and numbers may have the later ones within a cell.
 const DELIMITERS: [u8; 5] = *b"\t;|, ";
-/// Parts no cells, for a table of one column.
+/// A delimiter that no text has, for a table of one column.
 const NO_DELIMITER: u8 = 0x1f;
 const ROWS_SEEN: usize = 40;
 /// Cells beyond these are only counted.
@@ -151,7 +151,7 @@ fn usual_width(rows: &[Row]) -> usize {
     numeric().map(|row| row.width).max_by_key(count).unwrap_or(1)
 }
 
-/// The delimiter, and the first rows as it parts them.
+/// The delimiter, and the first rows as it splits them.
 fn first_rows(text: &str, options: &Options) -> (u8, Vec<Row>) {
     if let Some(delimiter) = stated_delimiter(text.as_bytes()) {
         return (delimiter, read_rows(text, delimiter));

@@ -74,7 +74,7 @@ fn all_of(packed: Draft) -> (Content, Range<u64>) {
     (content.clone(), 0..content.length)
 }
 
-/// Likewise for the right matrix, which is always rewritten.
+/// A file with the right matrix's panels, and where they are. It is always rewritten.
 pub(super) fn pack_columns(
     b: &Array,
     cut: Cut,
