@@ -49,8 +49,8 @@ fn a_follower_serves_pages_and_files_and_passes_on_all_other_calls() {
     follower.fsck();
 
     // With the leader's copies spoilt, only the follower can have read the bucket.
-    for shelf in leader.path("server/.idlegrid-cache").read_dir().unwrap() {
-        for copy in shelf.unwrap().path().read_dir().unwrap().map(|copy| copy.unwrap().path()) {
+    for folder in leader.path("server/.idlegrid-cache").read_dir().unwrap() {
+        for copy in folder.unwrap().path().read_dir().unwrap().map(|copy| copy.unwrap().path()) {
             fs::write(&copy, vec![0; copy.metadata().unwrap().len() as usize]).unwrap();
         }
     }

@@ -153,7 +153,7 @@ fn describe_device(
         instance: Some(device.agent.instance),
         abilities: device.hardware.abilities.clone(),
         custom_device: custom_device.clone(),
-        draw: Some(device.draw()),
+        draw: device.draw(),
         ..request
     };
     (request, payload)

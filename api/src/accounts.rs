@@ -96,11 +96,11 @@ pub struct SignIn {
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    /// With a name and a password.
+    /// Signs in with a name and a password.
     SignIn(SignIn),
     /// By making an account.
     SignUp(SignUp),
-    /// With the code of a sign-in link, or an API token.
+    /// Signs in with the code of a sign-in link, or an API token.
     Code(String),
 }
 
@@ -134,9 +134,9 @@ pub struct AccountChange {
     pub password: Option<String>,
     /// Its quota of jobs that have not ended.
     pub max_jobs: Option<u32>,
-    /// Of bytes.
+    /// The most bytes that it may store.
     pub max_storage: Option<u64>,
-    /// Of hosts.
+    /// The most hosts that it may lend.
     pub max_hosts: Option<u32>,
 }
 

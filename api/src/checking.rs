@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 pub struct Checking {
     /// Confirmed by another volunteer, a trusted host or the server.
     pub checked: u64,
-    /// Of those, the ones that the server computed itself.
+    /// The checked blocks that the server computed itself.
     pub by_server: u64,
     /// Not confirmed, and from trusted hosts.
     pub trusted: u64,
@@ -18,7 +18,7 @@ pub struct Checking {
     pub unchecked: u64,
     /// Due to be checked, and accepted by the owner without that.
     pub skipped: u64,
-    /// With results that differ, and no majority. The owner accepted the first to arrive.
+    /// The blocks whose results differ, with no majority. The owner accepted the first to arrive.
     pub disputed: u64,
     /// Computed again, because their host was found wrong.
     pub redone: u64,
@@ -40,7 +40,7 @@ pub struct Contribution {
     pub trusted: bool,
     /// The blocks of the result that are its own.
     pub blocks: u64,
-    /// Those that somebody else confirmed.
+    /// The blocks that somebody else confirmed.
     pub checked: u64,
     /// Others' blocks that it confirmed.
     pub vouched: u64,

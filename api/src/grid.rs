@@ -61,11 +61,11 @@ pub struct SettingsChange {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(max_length = 2000)]
     pub about: Option<String>,
-    /// For how long jobs are kept; with null, for ever.
+    /// The days for which jobs are kept; with null, for ever.
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<f64>, minimum = 0.00001, maximum = 36_500)]
     pub keep_days: Option<Option<f64>>,
-    /// For how long their histories are; with null, as long as the jobs.
+    /// The days for which jobs' histories are kept; with null, as long as the jobs.
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<f64>, minimum = 0.00001, maximum = 36_500)]
     pub history_days: Option<Option<f64>>,

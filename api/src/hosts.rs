@@ -50,7 +50,7 @@ pub struct HostStatus {
     pub copy_of: Option<HostId>,
     /// When it joined, in milliseconds since 1970 (UTC).
     pub joined_ms: u64,
-    /// When it left, likewise.
+    /// When it left, in milliseconds since 1970 (UTC).
     pub left_ms: Option<u64>,
     /// What it is doing.
     #[serde(default)]
@@ -61,7 +61,7 @@ pub struct HostStatus {
     /// Its devices that have ever called.
     #[serde(default)]
     pub devices: Vec<DeviceStatus>,
-    /// When it was last heard from, likewise; after a restart of the server, to within ten minutes.
+    /// When it was last heard from, in milliseconds since 1970 (UTC); after a restart of the server, to within ten minutes.
     #[serde(default)]
     pub seen_ms: Option<u64>,
 }
@@ -69,11 +69,11 @@ pub struct HostStatus {
 /// The blocks that a host has sent, checks and copies included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct SentBlocks {
-    /// Those for which it has its credit.
+    /// The blocks for which it has its credit.
     pub paid: u64,
-    /// Those that will be paid when their jobs end.
+    /// The blocks that will be paid when their jobs end.
     pub pending: u64,
-    /// Those that earn nothing: they were revoked, had been sent before, or were not asked for.
+    /// The blocks that earn nothing: they were revoked, had been sent before, or were not asked for.
     pub refused: u64,
 }
 
@@ -221,7 +221,7 @@ pub struct Lending {
     pub hosts: Vec<HostStatus>,
     /// The 100 people with the most credit, of those who are listed.
     pub leaders: Vec<Leader>,
-    /// Of what kinds the grid's latest 1,000 jobs were.
+    /// The kinds of the grid's latest 1,000 jobs.
     pub kinds: Vec<KindCount>,
 }
 
@@ -236,7 +236,7 @@ pub struct Leader {
     pub hosts: u64,
 }
 
-/// So many jobs of one kind.
+/// A count of the jobs of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct KindCount {
     /// The kind.

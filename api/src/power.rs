@@ -37,9 +37,9 @@ pub struct TimedCap {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct PowerSettings {
-    /// For the whole grid.
+    /// The cap of the whole grid.
     pub cap: Cap,
-    /// For up to 1,000 sites, by their names.
+    /// The caps of up to 1,000 sites, by their names.
     pub sites: BTreeMap<SiteName, Cap>,
     /// What a kWh costs.
     #[schema(minimum = 0, maximum = 1e12)]
@@ -57,7 +57,7 @@ pub struct PowerSettings {
 pub struct Energy {
     /// How much.
     pub kwh: f64,
-    /// The same, by how each part of it is known.
+    /// That total, split by whether it is measured, declared or estimated.
     pub sources: BTreeMap<Source, f64>,
     /// What it cost.
     pub cost: Option<f64>,
@@ -162,7 +162,7 @@ pub struct Due {
 pub struct Load {
     /// Over the latest ten seconds that devices have reported on.
     pub watts: f64,
-    /// The same, by how each part of it is known.
+    /// That total, split by whether it is measured, declared or estimated.
     pub sources: BTreeMap<Source, f64>,
     /// The cap that holds now.
     pub cap: Option<f64>,
@@ -171,9 +171,9 @@ pub struct Load {
 /// The grid's power.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct PowerStatus {
-    /// Of all hosts.
+    /// The load of all hosts.
     pub grid: Load,
-    /// Of each site that has a cap, or a host that has called since the server started.
+    /// The load of each site that has a cap, or a host that has called since the server started.
     pub sites: BTreeMap<SiteName, Load>,
     /// The watts that the scheduler plans for, while there is a cap or a deadline.
     pub budget: Option<f64>,
@@ -194,7 +194,7 @@ pub struct PowerPoint {
     pub watts: f64,
     /// The budget, while there was one.
     pub budget: Option<f64>,
-    /// The grid's cap, likewise.
+    /// The grid's cap at that time, in watts.
     pub cap: Option<f64>,
 }
 

@@ -37,8 +37,7 @@ fn assert_grouped(command: &Command) {
         let most = if heading == "Options" { MAX_UNGROUPED } else { MAX_IN_A_GROUP };
         assert!(flags.len() <= most, "`{name}` has too many flags under {heading}: {flags:?}");
     }
-    // The agent's commands are defined in its own crate.
-    for subcommand in command.get_subcommands().filter(|command| command.get_name() != "agent") {
+    for subcommand in command.get_subcommands() {
         assert_grouped(subcommand);
     }
 }

@@ -60,7 +60,7 @@ pub fn play(grid: &[u8], turns: &[&[u8]]) {
         let loaded = lease_table.jobs().map(|(job_id, _)| job_id).collect();
         let (mut request, _) = lease_table.begin_call(server.now, loaded);
         request.abilities.custom = Custom::Runs;
-        request.draw = Some(request.believed_draw());
+        request.draw = request.draw.believed();
         let request = turn.lie.as_ref().and_then(|lie| with_lie(&request, lie)).unwrap_or(request);
         let is_leaving = request.leaving;
         *call = server.sync(host, request, turn.spoils).filter(|_| !turn.loses);

@@ -10,6 +10,7 @@
 mod adaptive_sampling;
 mod builtin;
 pub mod custom;
+mod description;
 mod device;
 pub mod heat;
 mod input;
@@ -30,10 +31,8 @@ mod slots;
 pub mod tiles;
 
 pub use builtin::features;
-pub use device::{
-    Device, DeviceDescription, DeviceKind, Place, UNIT_WIDTH, devices_of, find_devices,
-    find_platforms,
-};
+pub use description::{DeviceDescription, DeviceKind, Place, UNIT_WIDTH};
+pub use device::{Device, devices_of, find_devices, find_platforms};
 pub use input::Input;
 pub use opencl::run_plainly;
 pub use path_probe::PathProbe;

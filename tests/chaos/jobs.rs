@@ -72,7 +72,7 @@ fn status(grid: &Grid, id: JobId) -> Option<JobStatus> {
 }
 
 impl Jobs {
-    /// Results that ride in rows, results in blobs, frames, and legs.
+    /// Results that ride in rows, results in blobs, frames, and epochs.
     pub fn new() -> Self {
         let scene = |name| Some((name, fs::read(fixture("scenes").join(name)).unwrap()));
         let row = |y: u32| Vec::from_iter((0..96).map(|x| ((x * y) % 17).to_string())).join(",");

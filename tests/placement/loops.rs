@@ -4,7 +4,7 @@ use std::fs::File;
 
 use serde_json::Value;
 
-use super::{Team, alone};
+use super::{GridWithAgents, alone};
 use crate::support::desk::{Desk, assert_has};
 use crate::support::fixture;
 use crate::support::grid::Grid;
@@ -31,7 +31,7 @@ fn folding(rows: u64) -> Desk {
 
 #[test]
 fn every_placement_gives_a_single_hosts_output_though_a_host_is_killed() {
-    let mut team = Team::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
+    let mut setup = GridWithAgents::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
     let desk = folding(40_001);
     let wanted = alone(&desk, "opencl");
     desk.numpy("same(np.load('out.npy'), np.bitwise_xor.reduce(np.load('rows.npy').reshape(-1, 16, 16), 1))");
@@ -43,7 +43,7 @@ fn every_placement_gives_a_single_hosts_output_though_a_host_is_killed() {
         "--balancer=dlapgf",
         "--placement=cached",
     ] {
-        let (output, traffic) = team.run_with_a_loss(&desk, flags);
+        let (output, traffic) = setup.run_with_a_loss(&desk, flags);
         assert!(output == wanted, "{flags}");
         migrations.push(traffic.migrations);
     }

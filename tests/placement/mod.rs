@@ -14,15 +14,15 @@ use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::until;
 
-/// A grid, and agents for it, each of which is the host of the number after its place.
-struct Team {
+/// A grid and its agents. The agent at index `n` is host `n + 1`.
+struct GridWithAgents {
     grid: Grid,
     agents: Vec<Process>,
     flags: Vec<&'static str>,
     jobs: u64,
 }
 
-impl Team {
+impl GridWithAgents {
     fn new(database: Database, agents: usize, flags: &[&'static str]) -> Self {
         let grid = Grid::with_heartbeat(database, 0.4);
         let agents = (0..agents).map(|at| grid.willing_agent(&format!("a{at}"), flags)).collect();

@@ -2,7 +2,7 @@
 
 use idlegrid_api::spec::{Balancer, Flow};
 
-use super::{Team, alone};
+use super::{GridWithAgents, alone};
 use crate::support::desk::assert_has;
 use crate::support::examples::example;
 use crate::support::on_both_databases;
@@ -15,20 +15,20 @@ const SLOW_UPLOAD: &str = "--set=upload=300KB";
 
 #[test]
 fn every_seed_balancer_gives_a_single_hosts_integral_to_the_bit_though_a_host_is_killed() {
-    let mut team = Team::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
+    let mut setup = GridWithAgents::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
     let desk = example("integrate");
     let wanted = alone(&desk, "opencl");
     // The integral from 0 is sin 1 - Ci 1, and that up to 0.0001 is under 1e-8.
     desk.numpy("assert abs(np.load('out.npy')[0] - 0.5040670619) < 2e-8");
     for (name, _) in Balancer::all_for(Flow::Spawning).into_iter().skip(1) {
-        let (output, traffic) = team.run_with_a_loss(&desk, &format!("--balancer={name}"));
+        let (output, traffic) = setup.run_with_a_loss(&desk, &format!("--balancer={name}"));
         assert!(output == wanted, "{name}");
         assert_eq!(traffic.migrations == 0, name == "none", "{name}: {traffic}");
     }
 }
 
 fn a_search_goes_on_after_a_restart_and_counts_each_solution_once(database: Database) {
-    let mut team = Team::new(database, 2, &[SLOW_UPLOAD]);
+    let mut setup = GridWithAgents::new(database, 2, &[SLOW_UPLOAD]);
     let desk = example("queens");
     let job = String::from_utf8(desk.read("job.toml")).unwrap();
     desk.write(
@@ -36,7 +36,7 @@ fn a_search_goes_on_after_a_restart_and_counts_each_solution_once(database: Data
         job.replace("100000", "5000").replace("[[0, 0, 0]]", "'empty board.csv'"),
     );
     desk.write("empty board.csv", "0;0;0\r\n");
-    team.run_with_a_restart(&desk);
+    setup.run_with_a_restart(&desk);
     desk.numpy("same(np.load('out.npy'), np.array([73712], 'u8'))");
 }
 

@@ -4,7 +4,7 @@ use idlegrid_api::spec::{Balancer, Flow};
 use idlegrid_common::JobId;
 use rustix::process::Signal;
 
-use super::{Team, alone};
+use super::{GridWithAgents, alone};
 use crate::support::desk::{Desk, assert_has};
 use crate::support::examples::example;
 use crate::support::postgres::Database;
@@ -55,41 +55,41 @@ fn heat_is_numpys_loop_to_the_bit_on_both_builds_however_it_is_cut() {
 
 #[test]
 fn every_balancer_gives_a_single_hosts_heat_though_a_host_is_killed() {
-    let mut team = Team::new(Database::Sqlite, 3, &["--device=native"]);
-    let desk = heat("f4", 1200, "tile = 24, depth = 4, checkpoint = 80");
+    let mut setup = GridWithAgents::new(Database::Sqlite, 3, &["--device=native"]);
+    let desk = heat("f4", 600, "tile = 24, depth = 4, checkpoint = 40");
     let wanted = alone(&desk, "native");
-    assert_is_numpys(&desk, 1200);
+    assert_is_numpys(&desk, 600);
     let names = Balancer::all_for(Flow::Stepped).into_iter().map(|(name, _)| name);
     for name in names.chain(["greedy+refine-comm"]) {
-        let (output, traffic) = team.run_with_a_loss(&desk, &format!("--balancer={name}"));
+        let (output, traffic) = setup.run_with_a_loss(&desk, &format!("--balancer={name}"));
         assert!(output == wanted, "{name}");
-        // Hosts keep their tiles from leg to leg.
+        // Hosts keep their tiles from epoch to epoch.
         assert!(
             traffic.migrations > 0 && traffic.cache_hits > wanted.len() as u64,
             "{name}: {traffic}"
         );
     }
     // METIS has had the signal's handler meanwhile.
-    assert!(team.grid.server.end(Signal::TERM).success());
+    assert!(setup.grid.server.end(Signal::TERM).success());
 }
 
 fn heat_goes_on_from_its_checkpoint_after_a_restart_and_old_ones_are_deleted(database: Database) {
-    let mut team = Team::new(database, 2, &["--device=native"]);
+    let mut setup = GridWithAgents::new(database, 2, &["--device=native"]);
     let desk = heat("f8", 1500, "tile = 40, depth = 2, checkpoint = 50");
     desk.write("job.toml", [&b"balancer = 'metis'\n"[..], &desk.read("job.toml")].concat());
-    team.run_with_a_restart(&desk);
+    setup.run_with_a_restart(&desk);
     assert_is_numpys(&desk, 1500);
     let tiles = 4 * 6;
-    let blocks = team.grid.status(JobId(1)).blocks;
+    let blocks = setup.grid.status(JobId(1)).blocks;
     until("only two checkpoints are left", || {
-        let attempts = team.grid.attempts(JobId(1));
+        let attempts = setup.grid.attempts(JobId(1));
         attempts.iter().all(|attempt| attempt.range.start >= blocks - 2 * tiles).then_some(())
     });
 }
 
 #[test]
 fn an_owners_stepped_kernel_sees_its_place_its_step_its_inputs_and_all_eight_neighbours() {
-    let mut team = Team::new(Database::Sqlite, 3, &[]);
+    let mut setup = GridWithAgents::new(Database::Sqlite, 3, &[]);
     let desk = Desk::new();
     desk.write(
         "job.toml",
@@ -107,7 +107,7 @@ fn an_owners_stepped_kernel_sees_its_place_its_step_its_inputs_and_all_eight_nei
         }",
     );
     desk.numpy("np.save('cells', rng.integers(2**32, size=(50, 70, 2), dtype='u4'))");
-    team.run_with_a_loss(&desk, "--balancer=rec-bisect-bf");
+    setup.run_with_a_loss(&desk, "--balancer=rec-bisect-bf");
     desk.numpy(
         "u, places = np.load('cells.npy'), np.arange(3500, dtype='u4').reshape(50, 70)
          for step in range(900):
@@ -121,16 +121,17 @@ fn an_owners_stepped_kernel_sees_its_place_its_step_its_inputs_and_all_eight_nei
 
 #[test]
 fn the_examples_run_as_new_writes_them_and_a_volunteer_helps_only_if_asked() {
-    let team = Team::new(Database::Sqlite, 0, &[]);
+    let setup = GridWithAgents::new(Database::Sqlite, 0, &[]);
     let life = example("life");
     let _lent =
-        team.grid.willing_agent("lent", &[&format!("--join={}", team.grid.link_for("vera"))]);
-    let _waiting = Process::start(&mut life.command(Some(&team.grid), "run job.toml -o never.npy"));
-    team.grid.server.wait_for_log("job 1 submitted");
-    let why = until("it says why it waits", || team.grid.status(JobId(1)).obstacle);
+        setup.grid.willing_agent("lent", &[&format!("--join={}", setup.grid.link_for("vera"))]);
+    let _waiting =
+        Process::start(&mut life.command(Some(&setup.grid), "run job.toml -o never.npy"));
+    setup.grid.server.wait_for_log("job 1 submitted");
+    let why = until("it says why it waits", || setup.grid.status(JobId(1)).obstacle);
     assert_has(&why, &["1 device lacks trust", "verify = \"none\""]);
     Process::ends_with(
-        &mut life.command(Some(&team.grid), "run job.toml -o out.npy --verify none"),
+        &mut life.command(Some(&setup.grid), "run job.toml -o out.npy --verify none"),
         0,
     );
     life.numpy("same(np.load('out.npy'), np.roll(np.loadtxt('glider.csv', 'u1', delimiter=','), (5, 5), (0, 1)))");

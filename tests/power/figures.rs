@@ -27,7 +27,7 @@ fn energy_is_counted_once_for_job_host_and_volunteer_and_kept(database: Database
         let [computing, drawing] = [100_000, 200_000].map(|micros| Micros(micros * blocks));
         let request = SyncRequest {
             usage: vec![Usage { blocks, computing, drawing, ..Usage::none(grant.lease.job_id) }],
-            draw: Some(Draw::new(3600.0, Source::Measured)),
+            draw: Draw::new(3600.0, Source::Measured),
             wants_work: true,
             ..reporting(&grant, range, results.len())
         };

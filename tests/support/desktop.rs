@@ -133,7 +133,7 @@ impl Compositor {
         )
     }
 
-    /// GNOME's, likewise.
+    /// Starts GNOME's compositor.
     pub fn mutter(screen: &Xvfb, bus: &Bus) -> Self {
         let words = ["mutter", "--wayland", "--nested", "--no-x11", "--sm-disable"];
         Self::start(

@@ -38,12 +38,12 @@ pub fn medium_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "150x100", "samples": 200, "seed": 5})
 }
 
-/// The same picture, over in a moment.
+/// A job of `box.glb` that is over in a moment.
 pub fn small_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "64x64", "samples": 4})
 }
 
-/// That one, for hosts whose results are made up.
+/// The small job with no checks, for hosts whose results are made up.
 pub fn unchecked_job() -> Value {
     with(small_job(), json!({"verify": "none"}))
 }

@@ -2,7 +2,7 @@
 
 import { get } from "./lib/api.js";
 import { byId, h, update } from "./lib/dom.js";
-import { patiently } from "./lib/live.js";
+import { withRetries } from "./lib/live.js";
 import { go, may, session } from "./lib/session.js";
 import { accountPage } from "./pages/account.js";
 import { adminPage } from "./pages/admin.js";
@@ -100,7 +100,7 @@ function show(movesFocus) {
 
 document.documentElement.dataset.theme = localStorage.theme ?? "auto";
 byId("skip").onclick = () => view.focus();
-[session.grid, { account: session.account }] = await patiently(() =>
+[session.grid, { account: session.account }] = await withRetries(() =>
   Promise.all([get("grid"), get("session")]),
 );
 addEventListener("hashchange", () => show(true));

@@ -35,10 +35,10 @@ pub struct LimitFlags {
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
     /// The proxy to use, such as proxy.example:3128
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS", help_heading = "Network")]
     proxy: Option<String>,
     /// Certificates to trust beside the system's
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = "Network")]
     ca_file: Option<PathBuf>,
     /// Any other limit, such as shares.cpu=50; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = change)]

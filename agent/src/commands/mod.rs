@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
+use futures_util::future::LocalBoxFuture;
 use idlegrid_console::{Outcome, UsageError};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
@@ -99,7 +100,17 @@ impl AgentCommand {
     }
 
     /// Carries the command out. `prefix` is what came between the program and the command.
-    pub async fn run(self, prefix: &[&str], stop: CancellationToken) -> Result<Outcome> {
+    ///
+    /// The future is boxed so that it is compiled here, and not again in each program that awaits it.
+    pub fn run<'a>(
+        self,
+        prefix: &'a [&str],
+        stop: CancellationToken,
+    ) -> LocalBoxFuture<'a, Result<Outcome>> {
+        Box::pin(self.carry_out(prefix, stop))
+    }
+
+    async fn carry_out(self, prefix: &[&str], stop: CancellationToken) -> Result<Outcome> {
         let folder = self.folder()?;
         let installation = Installation::new(&folder, prefix);
         let folder = &folder;

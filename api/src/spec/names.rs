@@ -81,12 +81,12 @@ impl fmt::Display for JobName {
 }
 
 impl Owner {
-    /// The same for all names that differ only in the case of their letters.
+    /// A key that is equal for all names that differ only in the case of their letters.
     pub fn key(&self) -> String {
         self.0.to_lowercase()
     }
 
-    /// The same for every job of this name.
+    /// The id of the owner of this name.
     pub fn id(&self) -> idlegrid_common::OwnerId {
         idlegrid_common::OwnerId(number_of(&self.0))
     }
@@ -104,7 +104,7 @@ fn number_of(name: &str) -> u64 {
 pub struct SiteName(String);
 
 impl SiteName {
-    /// The same for every host of this site.
+    /// The id of the site of this name.
     pub fn id(&self) -> idlegrid_common::SiteId {
         idlegrid_common::SiteId(number_of(&self.0))
     }

@@ -65,7 +65,7 @@ impl Rule {
         }
     }
 
-    /// The same for so many frames of so many blocks. If costs are to be learnt, each frame is visited
+    /// The order for an animation's frames. If costs are to be learnt, each frame is visited
     /// in its own order: a chunk's time says what a part of it costs only if its blocks lie together.
     pub fn order_of_frames(self, blocks: u64, frames: u32, is_learning: bool) -> Order {
         if is_learning { Order::sequential(blocks, 1) } else { self.order(blocks, 1) }

@@ -184,7 +184,7 @@ impl<'a> Session<'a> {
             fresh -= piece.range.len();
             trace.push(Piece { fate: Fate::Sent(now), ..piece });
         }
-        let request = SyncRequest { draw: Some(self.spec.draw()), ..request };
+        let request = SyncRequest { draw: self.spec.draw(), ..request };
         (request, self.link.up.carry(self.spec, now, payload.len() as u64))
     }
 

@@ -126,20 +126,15 @@ pub struct SyncRequest {
     /// The slices of each input that its host has, if they have changed or the server has asked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cache_inventories: Vec<CacheInventory>,
-    /// What it draws. A device that does not say is taken not to follow a `duty` either.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub draw: Option<Draw>,
+    /// The power that it draws.
+    #[serde(default)]
+    pub draw: Draw,
     /// The longest of its recent launches, within which it cannot rest.
     #[serde(default)]
     pub longest_launch: Micros,
 }
 
 impl SyncRequest {
-    /// What the device is taken to draw, whether or not its agent says.
-    pub fn believed_draw(&self) -> Draw {
-        self.draw.map_or(Draw::ASSUMED, Draw::believed)
-    }
-
     /// The device's claim to a lease.
     pub fn claim(&self, lease: LeaseId) -> Option<&Claim> {
         self.claims.iter().find(|claim| claim.lease.id == lease)

@@ -56,6 +56,12 @@ pub struct Draw {
     pub awake_source: Source,
 }
 
+impl Default for Draw {
+    fn default() -> Self {
+        Self::ASSUMED
+    }
+}
+
 impl Draw {
     /// What a device is taken to draw until it reports a figure.
     pub const ASSUMED: Self = Self::new(100.0, Source::Estimated);

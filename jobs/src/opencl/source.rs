@@ -12,9 +12,9 @@ use serde_json::Value;
 
 use super::branches::Branches;
 
-/// For all files together, each counted as often as it is included.
+/// The most bytes in all source files together, each counted as often as it is included.
 pub const MAX_SOURCE_BYTES: u64 = 4 << 20;
-/// With its `#line` marks, each of which repeats a file's path.
+/// The most bytes in the joined source, with its `#line` marks, each of which repeats a file's path.
 const MAX_JOINED_BYTES: u64 = 8 * MAX_SOURCE_BYTES;
 const MAX_DEPTH: usize = 32;
 /// What an `#include` counts for at the least, so that empty files cannot nest without end.
@@ -25,7 +25,7 @@ struct Line {
     /// Where it starts in its file.
     number: usize,
     text: String,
-    /// The same, with quoted text blanked out.
+    /// The line's text, with quoted text blanked out.
     code: String,
 }
 
@@ -115,7 +115,7 @@ pub fn files_included(path: &str, file: &[u8]) -> Vec<String> {
 pub(crate) struct Joined {
     /// What the compiler gets.
     pub text: String,
-    /// The same with no quoted text, marks or skipped branches, to be searched.
+    /// The source without quoted text, `#line` marks or skipped branches, for searching.
     pub code: String,
     bytes: u64,
     /// The files that are being read, outermost first.

@@ -6,7 +6,7 @@ use ocl::flags::{DeviceFpConfig, DeviceType};
 use ocl::{Device, Platform};
 use sysinfo::System;
 
-use crate::device::{SOURCES_HASH, UNIT_WIDTH};
+use crate::description::{SOURCES_HASH, UNIT_WIDTH};
 use crate::{DeviceDescription, DeviceKind, KernelError, Place};
 
 /// The vendor id of Windows's software rasteriser. It is listed as a CPU or as a GPU, and is far slower

@@ -7,7 +7,7 @@ use ocl::{Buffer, MemFlags, OclPrm};
 
 use super::kernel::{Kernel, Wait};
 use super::queue::Queue;
-use crate::device::UNIT_WIDTH;
+use crate::description::UNIT_WIDTH;
 use crate::session::{IDLE, Launcher, part_words};
 use crate::{DeviceKind, Input, KernelError};
 

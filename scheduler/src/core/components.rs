@@ -286,7 +286,7 @@ impl Scheduler {
         if let Some(job_id) = self.power.job_to_leave(device) {
             self.cut_short(device, job_id);
         }
-        let must_stop = self.power.must_stop(device, self.now);
+        let must_stop = self.power.must_stop(device);
         if must_stop {
             self.revoke_leases(device, |_| true);
         }

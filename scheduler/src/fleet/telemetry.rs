@@ -41,8 +41,8 @@ pub(crate) struct Telemetry {
     pub bandwidth: Option<f64>,
     /// The device's rate over the mean rate of the devices on the same job, averaged over its jobs.
     pub relative_speed: f64,
-    /// The power that it draws. A device that reports none is taken not to follow a duty either.
-    pub draw: Option<Draw>,
+    /// The power that it draws.
+    pub draw: Draw,
     pub longest_launch: Duration,
 }
 
@@ -51,7 +51,7 @@ impl Telemetry {
         latency: None,
         bandwidth: None,
         relative_speed: 1.0,
-        draw: None,
+        draw: Draw::ASSUMED,
         longest_launch: Duration::ZERO,
     };
 
@@ -79,7 +79,7 @@ impl Telemetry {
     }
 
     pub(super) fn note_power(&mut self, request: &SyncRequest) {
-        self.draw = request.draw.map(Draw::believed);
+        self.draw = request.draw.believed();
         self.longest_launch = Duration::from(request.longest_launch).min(WINDOW);
     }
 }

@@ -34,15 +34,15 @@ pub(super) struct Allowance {
 #[derive(Clone, Copy)]
 pub(super) struct Throttle {
     pub watts: f64,
-    /// The seconds of its longest launch; `None` if it follows no duty.
-    pub launch: Option<f64>,
+    /// The seconds of its longest launch.
+    pub launch: f64,
 }
 
 impl Throttle {
     /// The share of a window that one launch takes. A window can hold one launch more than the duty
     /// allows.
     fn burst(self) -> f64 {
-        self.launch.map_or(1.0, |launch| (launch / WINDOW.as_secs_f64()).min(1.0))
+        (self.launch / WINDOW.as_secs_f64()).min(1.0)
     }
 
     /// The smallest allowance that permits a duty.
@@ -98,8 +98,7 @@ pub(super) fn allocate(consumers: &[Consumer], free: &Room, whole: &Room) -> Vec
                 Pass::LongLaunches => allowance.duty >= LEAST_DUTY && left > UNUSED * cap,
                 Pass::LastResort => {
                     // The cap is too low for even one launch in a window, and holds only over a longer time.
-                    let launch = throttle.launch.map(|_| 0.0);
-                    allowance = Throttle { launch, ..throttle }.within(left, awake_watts);
+                    allowance = Throttle { launch: 0.0, ..throttle }.within(left, awake_watts);
                     allowance.duty > 0.0 && left >= cap
                 }
             };

@@ -151,7 +151,7 @@ impl DeviceState {
 }
 
 pub(super) fn draw(device: &Device) -> Draw {
-    device.telemetry.draw.unwrap_or(Draw::ASSUMED)
+    device.telemetry.draw
 }
 
 /// The longest that a launch on a device is assumed to last.
@@ -161,8 +161,7 @@ fn launch_seconds(device: &Device) -> f64 {
 }
 
 pub(super) fn throttle(device: &Device) -> Throttle {
-    let launch = device.telemetry.draw.map(|_| launch_seconds(device));
-    Throttle { watts: draw(device).watts, launch }
+    Throttle { watts: draw(device).watts, launch: launch_seconds(device) }
 }
 
 /// Whether a device's launches on a job are known to be short, so that it can keep to a partial duty.

@@ -72,11 +72,8 @@ impl Power {
     }
 
     /// Whether a device must give up all its leases, because a cap has no room for it.
-    pub fn must_stop(&self, device: &Device, now: Duration) -> bool {
-        // A device that follows no duty can be stopped only by leaving it nothing to do.
-        self.is_capped(device.id)
-            && (self.idle_reason(device.id) == Some(IdleReason::ByCap)
-                || (device.telemetry.draw.is_none() && !self.can_start(device, now)))
+    pub fn must_stop(&self, device: &Device) -> bool {
+        self.is_capped(device.id) && self.idle_reason(device.id) == Some(IdleReason::ByCap)
     }
 
     /// Decides the duty of a device that is being answered or kept waiting, and reserves its watts.
@@ -95,7 +92,7 @@ impl Power {
         if self.is_capped(device.id) {
             self.reserve(device, &plan, &mut permit, moment);
         }
-        if !device.leases.is_empty() && device.telemetry.draw.is_some() {
+        if !device.leases.is_empty() {
             let state = self.devices.entry(device.id).or_insert(DeviceState::UNPLANNED);
             state.on_told(permit.duty.share, device, moment.now + permit.next_call);
         }

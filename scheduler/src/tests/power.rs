@@ -14,7 +14,7 @@ const SECOND: Duration = Duration::from_secs(1);
 
 fn drawing(watts: f64, request: SyncRequest) -> SyncRequest {
     let longest_launch = Duration::from_millis(50).into();
-    SyncRequest { draw: Some(Draw::new(watts, Source::Declared)), longest_launch, ..request }
+    SyncRequest { draw: Draw::new(watts, Source::Declared), longest_launch, ..request }
 }
 
 fn cap(harness: &mut Harness, watts: f64) {
@@ -52,15 +52,15 @@ fn a_device_gets_its_watts_only_once_the_one_before_has_heard() {
 }
 
 #[test]
-fn a_part_of_a_device_leaves_room_for_a_launch_and_an_agent_that_cannot_rest_gets_none() {
+fn a_part_of_a_device_leaves_room_for_a_launch() {
     let mut harness = Harness::with_job(Rule::Adaptive, 100_000);
     cap(&mut harness, 50.0);
-    harness.call(1, asking(0, &[]));
-    harness.wait(SECOND);
-    assert!(harness.answer_to(1).is_none() && harness.scheduler.is_capped_out());
     harness.call(2, drawing(100.0, asking(0, &[])));
     harness.wait(SECOND);
     let (_, share) = lease_and_share(harness.answer_to(2));
+    harness.call(1, drawing(200.0, asking(0, &[])));
+    harness.wait(SECOND);
+    assert!(harness.answer_to(1).is_none());
     assert!((share - 0.4895 / 0.99).abs() < 1e-9 && harness.scheduler.power_budget() == Some(50.0));
 
     harness.send(Event::CapsChanged(Caps::default()));

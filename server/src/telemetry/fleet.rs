@@ -87,7 +87,7 @@ impl Fleet {
             record.rest = None;
         }
         let info = &request.device;
-        let draw = Some(request.believed_draw());
+        let draw = Some(request.draw.believed());
         let new_status = || DeviceStatus { info: info.clone(), speed: None, draw, job: None };
         let devices = &mut record.devices;
         let found = devices.binary_search_by_key(&info.index, |device| device.status.info.index);

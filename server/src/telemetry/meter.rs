@@ -114,7 +114,7 @@ impl Meter {
         awake_until: &mut Option<Instant>,
     ) {
         let id = DeviceId { host: host.id, index: request.device.index };
-        let draw = request.believed_draw();
+        let draw = request.draw.believed();
         for Usage { job_id, blocks, computing, drawing, .. } in usage {
             let Some(job) = jobs.get_mut(&job_id).map(TrackedJob::telemetry) else { continue };
             let time = Duration::from(drawing).min(reportable);

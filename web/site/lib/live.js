@@ -24,7 +24,7 @@ function sleep(ms) {
  * @param {() => Promise<T>} attempt
  * @param {AbortSignal} [signal]
  */
-export async function patiently(attempt, signal) {
+export async function withRetries(attempt, signal) {
   let hasFailed = false;
   try {
     for (;;) {
@@ -61,7 +61,7 @@ export function keepLooking(signal, pauseMs, look, onRefusal = complain) {
     isLooking = true;
     let goesOn = false;
     try {
-      goesOn = (await patiently(look, signal)) !== false;
+      goesOn = (await withRetries(look, signal)) !== false;
     } catch (error) {
       if (!signal.aborted) (isSignedOut(error) ? complain : onRefusal)(/** @type {Error} */ (error));
     }

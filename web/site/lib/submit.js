@@ -3,7 +3,7 @@
 
 import { address, get, PAGE_HEADER, Problem, request } from "./api.js";
 import { hash } from "./blake3.js";
-import { patiently } from "./live.js";
+import { withRetries } from "./live.js";
 
 const LARGE_BYTES = 256 << 10;
 /** Each name takes room in one field of the form. */
@@ -82,7 +82,7 @@ async function sendAhead(entry, signal, onProgress) {
     signal.throwIfAborted();
     onProgress(`Reading ${name}`, done / file.size);
   });
-  await patiently(async () => {
+  await withRetries(async () => {
     await requireReadable(entry);
     /** @type {FileStatus} */
     let known = await get(`files/${digest}`, signal);
@@ -123,7 +123,7 @@ export async function submit(spec, files, signal, onProgress) {
   }
   form.append("stored", JSON.stringify(Object.fromEntries(stored)));
   const key = crypto.getRandomValues(new Uint32Array(4)).join("-");
-  return patiently(async () => {
+  return withRetries(async () => {
     if (spec instanceof File) await requireReadable([spec.name, spec]);
     return send("POST", "jobs", {
       body: form,

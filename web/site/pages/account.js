@@ -6,7 +6,7 @@ import { bytes, credit, date, whole } from "../lib/format.js";
 import { keepLooking, toast } from "../lib/live.js";
 import { go, session, startAfresh } from "../lib/session.js";
 import { badge, button, card, figure, heading, table } from "../parts/bits.js";
-import { field, form, Mistake, submitButton } from "../parts/forms.js";
+import { FieldError, field, form, submitButton } from "../parts/forms.js";
 import { paged } from "../parts/paged.js";
 import { energyFigures } from "../parts/power.js";
 import { secretsCard } from "../parts/secrets.js";
@@ -16,7 +16,7 @@ export function passwordForm(onChanged) {
   /** @param {Record<string, string>} values */
   const change = async ({ old = "", password }) => {
     await call("POST", "account/password", { body: { old, new: password } }).catch((error) => {
-      throw error.status === 403 ? new Mistake("old", error.message) : error;
+      throw error.status === 403 ? new FieldError("old", error.message) : error;
     });
     session.account = await get("account");
     element.reset();

@@ -2,7 +2,7 @@
 
 import { h, update } from "../lib/dom.js";
 import { dropZone } from "../parts/drop.js";
-import { labelled, Mistake, select } from "../parts/forms.js";
+import { FieldError, labelled, select } from "../parts/forms.js";
 import { renderFields } from "./render-fields.js";
 
 /** What a job can start from. The earlier kinds are preferred. */
@@ -55,7 +55,7 @@ export function filesForm(visit, common) {
     gather({ scene }) {
       const file = files.get(scene);
       if (!file)
-        throw new Mistake(
+        throw new FieldError(
           "files",
           files.size
             ? "none of these is a .glb, .gltf, .obj, .zip or .toml file"

@@ -4,7 +4,7 @@ import { h, update } from "../lib/dom.js";
 import { showAgain } from "../lib/session.js";
 import { Verbatim } from "../lib/submit.js";
 import { dropZone } from "../parts/drop.js";
-import { checkbox, field, labelled, Mistake, select } from "../parts/forms.js";
+import { checkbox, FieldError, field, labelled, select } from "../parts/forms.js";
 
 const SOURCE_NAME = "kernel.cl";
 const STARTER = {
@@ -60,7 +60,7 @@ function constants(text) {
         JSON.parse(value);
         return [name, new Verbatim(value)];
       } catch {
-        throw new Mistake("params", `write “${line.trim()}” as NAME = 1.5, NAME = true or NAME = [1, 2]`);
+        throw new FieldError("params", `write “${line.trim()}” as NAME = 1.5, NAME = true or NAME = [1, 2]`);
       }
     }),
   );

@@ -6,7 +6,7 @@ import { toast } from "../lib/live.js";
 import { go, session } from "../lib/session.js";
 import { submit } from "../lib/submit.js";
 import { bar, button, heading, tabs } from "../parts/bits.js";
-import { field, form, labelled, Mistake, select, submitButton } from "../parts/forms.js";
+import { FieldError, field, form, labelled, select, submitButton } from "../parts/forms.js";
 import { hostsField } from "../parts/hosts.js";
 import { deadlineField, deadlineOf } from "../parts/power.js";
 import { filesForm } from "./files-form.js";
@@ -105,7 +105,7 @@ export function newJobPage(visit) {
       // What names no field of this form is about the files, unless it is about the account.
       const isAboutField = !(spec instanceof File) && error.message.startsWith("spec: ");
       const isAboutAccount = error instanceof Problem && [401, 403].includes(error.status);
-      throw isAboutField || isAboutAccount ? error : new Mistake(kind.blame(error.message), error.message);
+      throw isAboutField || isAboutAccount ? error : new FieldError(kind.blame(error.message), error.message);
     } finally {
       update(status);
       removeEventListener("beforeunload", warn);

@@ -5,7 +5,7 @@ import { h, update } from "../lib/dom.js";
 import { watts } from "../lib/format.js";
 import { keepLooking, toast } from "../lib/live.js";
 import { button, card, empty, table } from "../parts/bits.js";
-import { ask, changes, field, form, Mistake, submitButton } from "../parts/forms.js";
+import { ask, changes, FieldError, field, form, submitButton } from "../parts/forms.js";
 
 const AMOUNT = { type: "number", min: 0, max: 1e12, step: "any" };
 
@@ -70,7 +70,7 @@ function askForCap(change) {
       await change((latest) => setCap(latest, site.trim().toLowerCase(), hours.trim(), Number(amount)));
     } catch (error) {
       const [, problem] = /** @type {Error} */ (error).message.split(".hours: ");
-      throw problem ? new Mistake("hours", problem) : error;
+      throw problem ? new FieldError("hours", problem) : error;
     }
   });
 }

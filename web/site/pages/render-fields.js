@@ -1,7 +1,7 @@
 // The fields that say what a render looks like. Each is named as its key in a job file.
 
 import { h, update } from "../lib/dom.js";
-import { checkbox, field, labelled, Mistake, select } from "../parts/forms.js";
+import { checkbox, FieldError, field, labelled, select } from "../parts/forms.js";
 
 const PANORAMA = /\.(hdr|exr)$/i;
 const TEXTS = ["size", "crop", "camera", "frames", "animation", "environment", "tone_map", "cost_map"];
@@ -107,7 +107,7 @@ function read(control) {
   if (!POINTS.includes(name)) return TEXTS.includes(name) ? text : Number(text);
   const point = text.split(/\s*,\s*|\s+/).map((part) => (part ? Number(part) : Number.NaN));
   if (point.length !== 3 || !point.every(Number.isFinite))
-    throw new Mistake(name, "a point looks like 2, 1.5, -4");
+    throw new FieldError(name, "a point looks like 2, 1.5, -4");
   return point;
 }
 

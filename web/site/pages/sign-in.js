@@ -3,9 +3,9 @@
 import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
-import { patiently, toast } from "../lib/live.js";
+import { toast, withRetries } from "../lib/live.js";
 import { go, may, session, showAgain, signIn } from "../lib/session.js";
-import { field, form, Mistake, submitButton } from "../parts/forms.js";
+import { FieldError, field, form, submitButton } from "../parts/forms.js";
 
 /** Goes on to the page that was asked for, or else to the first. */
 async function enter() {
@@ -23,7 +23,7 @@ export function signInPage({ body, argument, signal }) {
     submitButton("Sign in"),
   );
   /** @param {Error} error */
-  const refuse = (error) => Promise.reject(new Mistake("token", error.message));
+  const refuse = (error) => Promise.reject(new FieldError("token", error.message));
   const byToken = form(
     ({ token }) => signIn({ code: token }).then(enter, refuse),
     field("API token", "token", { required: true, type: "password" }, [
@@ -47,7 +47,7 @@ export function signInPage({ body, argument, signal }) {
   if (!argument) return body.append(page);
 
   history.replaceState(null, "", "#/sign-in");
-  patiently(() => signIn({ code: argument }), signal).then(enter, (error) => {
+  withRetries(() => signIn({ code: argument }), signal).then(enter, (error) => {
     if (session.account) return enter();
     body.append(page);
     toast(sentence(error.message));

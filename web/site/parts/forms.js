@@ -8,7 +8,7 @@ import { button } from "./bits.js";
 let fieldsMade = 0;
 
 /** A mistake in the field of this name. */
-export class Mistake extends Error {
+export class FieldError extends Error {
   /**
    * @param {string} field
    * @param {string} message
@@ -77,7 +77,7 @@ export function checkbox(label, attributes) {
  * @returns {[Element | RadioNodeList | null, string]}
  */
 function blame(form, error) {
-  if (error instanceof Mistake) return [form.elements.namedItem(error.field), error.message];
+  if (error instanceof FieldError) return [form.elements.namedItem(error.field), error.message];
   const [, key = "", rest = ""] = error.message.match(/^(?:spec: )?([\w.]+): (.*)$/s) ?? [];
   const named = form.elements.namedItem(key) ?? form.elements.namedItem(key.split(".")[0]);
   if (named) return [named, rest];

@@ -3,7 +3,7 @@
 import { address, get, Problem, request } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { count, whole } from "../lib/format.js";
-import { complain, keepLooking, patiently } from "../lib/live.js";
+import { complain, keepLooking, withRetries } from "../lib/live.js";
 import { button } from "./bits.js";
 
 const LIST_PAUSE_MS = 700;
@@ -33,7 +33,7 @@ function previews(signal, id) {
   const load = async ({ number, png }) => {
     try {
       const path = `jobs/${id}/preview?frame=${number}`;
-      const file = await patiently(() => request("GET", path, { signal }, (reply) => reply.blob()), signal);
+      const file = await withRetries(() => request("GET", path, { signal }, (reply) => reply.blob()), signal);
       for (const old of [...kept.keys()].slice(0, -Math.ceil(KEPT_BYTES / file.size))) kept.delete(old);
       return file;
     } catch (error) {

@@ -109,7 +109,9 @@ fn row(host: &HostStatus) -> [String; 13] {
         HostStatus { strikes: 1, .. } => "one strike".to_owned(),
         HostStatus { outdated: true, .. } => "outdated".to_owned(),
         HostStatus { copy_of: Some(original), .. } => format!("copied from {original}"),
-        HostStatus { state: HostState::Resting, why: Some(why), .. } => why.clone(),
+        HostStatus { state: HostState::Resting | HostState::Waiting, why: Some(why), .. } => {
+            why.clone()
+        }
         _ => String::new(),
     };
     let HostStatus { id, name, volunteer, trust, credit, blocks, release, .. } = host.clone();

@@ -64,7 +64,7 @@ fn id(host: u64) -> DeviceId {
 /// A waiting device that draws 100 W.
 fn device(host: u64) -> Device {
     let mut device = Device::of_host(host);
-    device.telemetry.draw = Some(Draw::new(100.0, Source::Declared));
+    device.telemetry.draw = Draw::new(100.0, Source::Declared);
     device.waiting = Some(WaitingCall { ticket: Ticket(host), until: Duration::MAX });
     device
 }
@@ -102,7 +102,7 @@ fn a_cap_goes_to_the_efficient_device_and_passes_on_only_when_its_permit_has_run
     assert!(power.is_plan_due(Duration::ZERO));
     power.plan(&fleet, &OneJob, Duration::ZERO);
     assert_eq!([1, 2].map(|host| power.idle_reason(id(host))), [None, Some(IdleReason::ByCap)]);
-    assert!(power.must_stop(&device(2), Duration::ZERO) && power.budget() == Some(100.0));
+    assert!(power.must_stop(&device(2)) && power.budget() == Some(100.0));
 
     let mut working = device(1);
     let lease = Lease { id: LeaseId(1), job_id: JOB, ranges: RangeSet::default() };
