@@ -47,6 +47,7 @@ mod tests {
         ];
         let items = specs.clone().map(|spec| {
             json!({"id": 1, "state": "done", "progress": 1, "blocks": 1, "devices": 0, "spec": spec,
+                   "arrays": [{"file": "a", "type": "f128", "shape": [], "columns": [], "remarks": []}],
                    "warnings": [], "formats": ["cake", "csv"], "submitted_ms": 0})
         });
         let page: Page<JobStatus> = serde_json::from_value(json!({"items": items})).unwrap();

@@ -99,7 +99,7 @@ pub struct JobStatus {
     /// What its files use that is not drawn, and any reason to doubt its result.
     pub warnings: Vec<String>,
     /// What was read of each of its arrays and tables.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "later_release::known_entries")]
     pub arrays: Vec<ArraySummary>,
     /// How it was checked, once it is done.
     #[serde(default)]

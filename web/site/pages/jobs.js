@@ -8,16 +8,18 @@ import { submitSample } from "../lib/submit.js";
 import { badge, bar, button, empty, heading, table } from "../parts/bits.js";
 import { paged } from "../parts/paged.js";
 
-/** @type {Record<string, string>} */
-const SIGNS = {
+/**
+ * The kinds that the list can be filtered by, each with what stands in place of a picture.
+ * @type {Record<string, string>}
+ */
+const SYMBOLS = {
   render: "3D",
-  mandelbrot: "z²",
   kernel: "{ }",
   stepped: "t+1",
   spawning: "1→n",
-  heat: "∇²",
   matmul: "A·B",
-  sleep: "zz",
+  mandelbrot: "z²",
+  heat: "∇²",
 };
 
 /** @param {JobStatus} job */
@@ -43,7 +45,7 @@ function row(job) {
   const thumb =
     state === "done" && formats.includes("png")
       ? h("img", { class: "thumb", alt: "", loading: "lazy", src: address(`jobs/${id}/preview?small=true`) })
-      : h("span", { class: "thumb", "aria-hidden": "true" }, SIGNS[spec.kind] ?? spec.kind[0]);
+      : h("span", { class: "thumb", "aria-hidden": "true" }, SYMBOLS[spec.kind] ?? spec.kind[0]);
   const about = [
     `#${id}`,
     spec.kind,
@@ -93,7 +95,7 @@ export function jobsPage({ body, query, signal }) {
     { class: "row filters" },
     list.search("Search jobs"),
     list.choice("state", ["queued", "running", "paused", "done", "failed", "cancelled"]),
-    list.choice("kind", ["render", "kernel", "stepped", "spawning", "matmul", "mandelbrot", "heat"]),
+    list.choice("kind", Object.keys(SYMBOLS)),
   );
   body.append(
     heading("Jobs", h("a", { class: "button primary", href: "#/new" }, "New job")),

@@ -33,7 +33,7 @@ struct Filter {
     /// Only those that are queued, running, paused, done, failed or cancelled
     #[arg(long)]
     state: Option<JobState>,
-    /// Only those of the kind render, kernel, stepped, spawning, heat, matmul or mandelbrot
+    /// Only those of this kind, such as render or kernel
     #[arg(long)]
     kind: Option<KindName>,
     /// Only those that this account submitted
