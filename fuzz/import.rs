@@ -14,7 +14,7 @@ fn submit(input: &[u8]) -> Result<(), JobError> {
     let parts = parts(input);
     let part = |index: usize| parts.get(index).filter(|part| !part.is_empty());
     let file = |index| part(index).map(|part| Content::from(part.to_vec()));
-    // A zip and a .glb are known by their contents.
+    // Zips and .glb files are recognised by their contents, so they need no name of their own.
     let name = if input.starts_with(b"{") { "scene.gltf" } else { "scene.obj" };
     let mut upload = idlegrid_render::gather::<JobError>(name, parts[0].to_vec().into(), |path| {
         Ok(file(if path.ends_with(".bin") || path.ends_with(".mtl") { 1 } else { 2 }))

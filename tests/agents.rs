@@ -1,4 +1,4 @@
-//! A real agent, when its PC, driver or line misbehaves.
+//! A real agent, with faults in its PC, driver or network connection.
 
 use std::collections::HashSet;
 use std::fs;
@@ -21,7 +21,7 @@ fn knots(samples: u32) -> Value {
 #[test]
 fn the_printed_command_joins_and_the_identity_is_kept() {
     let mut grid = Grid::patient(Database::Sqlite);
-    // The link itself is shown only on a terminal.
+    // The server prints the join link only to a terminal, so restart it under `script`.
     grid.server.end(Signal::TERM);
     let serve = format!("exec \"$PROGRAM\" serve --data server --listen {}", grid.address());
     let mut terminal = std::process::Command::new("script");
@@ -194,14 +194,15 @@ fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
     assert!(proxy.record().calls.iter().flat_map(|(_, reply)| &reply.grants).count() >= 5);
     assert_eq!((proxy.record().downloads.len(), agent.log().matches("loaded job").count()), (1, 1));
 
-    // Nor does a restart, or another picture of the same scene, fetch or compile it again.
+    // Neither a restart nor another render of the same scene may download or compile anything
+    // again.
     let compiled = || {
         fs::read_dir(grid.path("a/kernels"))
             .unwrap()
             .map(|file| file.unwrap().metadata().unwrap().modified().unwrap())
             .collect::<Vec<_>>()
     };
-    // The kernels of the self-test are there too.
+    // This count includes the self-test's kernels.
     let before = compiled();
     agent.end(Signal::TERM);
     let _agent = start();
@@ -218,7 +219,7 @@ fn an_input_with_one_wrong_byte_is_fetched_again() {
     assert!(grid.finish(grid.submit(&small_job())) == expected);
     assert_eq!(proxy.record().downloads.len(), 3);
 
-    // The same when the byte goes wrong on the agent's own disk.
+    // A corrupt byte in the agent's own cache must be detected too.
     let cached = fs::read_dir(grid.path("a/inputs")).unwrap().next().unwrap().unwrap().path();
     let mut contents = fs::read(&cached).unwrap();
     contents[200] ^= 1;
@@ -264,7 +265,7 @@ fn a_cancelled_job_stops_on_every_agent_at_its_next_call() {
     let record = proxy.record();
     let runs: HashSet<u64> = record.calls.iter().map(|(request, _)| request.run).collect();
     for run in runs {
-        // The first reply may have left before the cancellation, and the second brings the news.
+        // Skip two calls: the first reply may predate the cancellation, and the second reports it.
         let later = record.calls[calls_before..]
             .iter()
             .map(|(request, _)| request)

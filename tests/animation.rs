@@ -1,4 +1,4 @@
-//! Animations on a real grid: frames that end while the job runs, numbered files, and zips.
+//! Animations on a real grid: frames that finish while the job runs, numbered files, and zips.
 
 use std::fs;
 use std::io::{Cursor, Read};
@@ -23,7 +23,7 @@ on_both_databases!(a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash
 /// The blocks in a frame of [`turntable_job`].
 const FRAME_BLOCKS: u64 = 48;
 
-/// [`turntable_job`] from the command line.
+/// The command line that is equivalent to [`turntable_job`].
 fn render(desk: &Desk, grid: Option<&Grid>, flags: &str) -> Command {
     let line = "render --size 64x48 --samples 8 --eye 0,1,0.8 --turntable --frames 0-11";
     let mut command = desk.command(grid, &format!("{line} {flags}"));
@@ -31,7 +31,7 @@ fn render(desk: &Desk, grid: Option<&Grid>, flags: &str) -> Command {
     command
 }
 
-/// The EXRs of [`turntable_job`] from one undisturbed device, made once.
+/// The EXRs of [`turntable_job`], rendered once on a single device with no faults.
 fn reference() -> &'static [Vec<u8>] {
     static FRAMES: std::sync::OnceLock<Vec<Vec<u8>>> = std::sync::OnceLock::new();
     FRAMES.get_or_init(|| {
@@ -58,12 +58,12 @@ fn unzipped(zip: Vec<u8>) -> (Vec<String>, Vec<Vec<u8>>) {
     (0..).map_while(entry).unzip()
 }
 
-/// A proxy whose agent gets no further than this many frames' worth of blocks.
+/// A proxy that blocks all calls once `frames` frames' worth of blocks are acknowledged.
 fn gated(link: &idlegrid_common::JoinLink, frames: u64) -> Proxy {
     Proxy::start(link, Record { gate: Some(frames * FRAME_BLOCKS), ..Record::default() })
 }
 
-/// A chunk to a frame, so that a gate stops it early however fast the machine is.
+/// A job with one chunk per frame, so that [`gated`] stops it early however fast the machine is.
 fn frame_by_frame() -> Value {
     with(turntable_job(), json!({"rule": "css", "rule_params": {"k": FRAME_BLOCKS}}))
 }

@@ -56,7 +56,8 @@ fn jobs_are_cancelled_and_listed_in_pages(database: Database) {
     }
 }
 
-/// So that a change to the API shows in review. `UPDATE_OPENAPI=1` rewrites the copy.
+/// The description is checked in so that API changes show in review. `UPDATE_OPENAPI=1` rewrites
+/// it.
 #[test]
 fn the_description_in_the_docs_is_the_servers_own() {
     let served = Grid::patient(Database::Sqlite).get("openapi.json").text().unwrap() + "\n";

@@ -1,4 +1,4 @@
-//! Every kind's results, against NumPy's.
+//! Compares the results of each kind of array job with NumPy's.
 
 use crate::support::desk::Desk;
 use crate::support::grid::Grid;
@@ -50,7 +50,7 @@ fn a_loop_of_any_length_reads_every_kind_of_npy_file() {
 #[test]
 fn reductions_equal_numpys_in_type_and_value() {
     let (grid, _agents) = grid_of(2);
-    // In the longest, a work-item takes several iterations.
+    // At the greatest length, each work-item runs several iterations.
     for (length, reduce, scalar, c_name, dtype) in [
         (8_388_617, "sum", "u8", "uchar", "u1"),
         (8_388_617, "max", "i32", "int", "i4"),
@@ -112,7 +112,7 @@ fn the_random_numbers_are_philox() {
         }",
     );
     let ran = Process::ends_with(&mut desk.command(None, "check job.toml --json"), 0).json();
-    // The published answer for a counter and a key of zeros.
+    // The random number generator's published test vector for an all-zero counter and key.
     let zeros =
         serde_json::json!([0x6627_e8d5_u32, 0xe169_c58d_u32, 0xbc57_ac4c_u32, 0x9b00_dbd8_u32, 0]);
     assert_eq!(ran["iterations"][0]["out"], zeros);

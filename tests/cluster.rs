@@ -40,7 +40,7 @@ fn a_follower_serves_pages_and_files_and_passes_on_all_other_calls() {
     assert_eq!(zip::ZipArchive::new(std::io::Cursor::new(zip)).unwrap().len(), 12);
     assert_has(&follower.get(&format!("jobs/{frames}/events")).text().unwrap(), &["\"done\""]);
 
-    // These files go to the bucket in parts.
+    // These files are large enough to need multipart uploads to the bucket.
     let desk = Desk::new();
     desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'");
     desk.numpy("np.save('a', rng.integers(0, 4, (9000, 512)).astype('f4')); np.save('b', np.ones((512, 8), 'f4'))");
@@ -48,7 +48,8 @@ fn a_follower_serves_pages_and_files_and_passes_on_all_other_calls() {
     desk.numpy("same(np.load('out.npy'), np.load('a.npy') @ np.load('b.npy'))");
     follower.fsck();
 
-    // With the leader's copies spoilt, only the follower can have read the bucket.
+    // Corrupt the leader's cached copies, so that correct data can come only from the follower
+    // reading the bucket.
     for folder in leader.path("server/.idlegrid-cache").read_dir().unwrap() {
         for copy in folder.unwrap().path().read_dir().unwrap().map(|copy| copy.unwrap().path()) {
             fs::write(&copy, vec![0; copy.metadata().unwrap().len() as usize]).unwrap();
@@ -114,7 +115,7 @@ fn a_frozen_leader_that_wakes_writes_nothing() {
     new.server.wait_for_log("this server leads");
     assert_eq!(new.cancel(job).status(), 200);
     std::thread::scope(|scope| {
-        // To the old leader the job is still open, and this call is there as it wakes.
+        // Send a result as the old leader resumes, while it still believes that the job is open.
         let range = grant.lease.ranges.iter().next().unwrap();
         let payload = vec![0; range.len() as usize * grant.work.result_bytes()];
         let mut request = reporting(&grant, range, payload.len());

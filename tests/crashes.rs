@@ -1,4 +1,4 @@
-//! Whatever dies on the way, the picture has the same bits.
+//! A picture must be bit-identical whichever process crashes during the render.
 
 use std::collections::HashSet;
 
@@ -30,7 +30,7 @@ fn three_agents_draw_what_one_does(database: Database) {
     }
 }
 
-/// No block of it is leased again to be checked.
+/// The medium job without verification, so that no block is leased a second time as a check.
 fn unchecked_medium_job() -> serde_json::Value {
     crate::support::grid::with(medium_job(), serde_json::json!({"verify": "none"}))
 }
@@ -130,7 +130,7 @@ fn no_work_is_sent_to_an_agent_that_died_while_it_waited() {
     until("it has long been idle", || dead.children().is_empty().then_some(()));
     dead.end(Signal::KILL);
     let _living = grid.agent("living");
-    // A lease in the dead agent's hands would outlast the test's patience.
+    // If the dead agent were granted a lease, the test would time out before it expired.
     grid.finish(grid.submit(&small_job()));
 }
 

@@ -16,7 +16,7 @@ on_both_databases!(a_large_result_outlives_its_server_and_an_agent);
 
 const CHECK: &str = "same(np.load('out.npy'), np.load('rows.npy') + 1)";
 
-/// A job whose input and output are each of so many rows of 1 KiB.
+/// A job whose input and output each have `rows` rows of 1 KiB.
 fn copying(rows: u64) -> Desk {
     let desk = Desk::with_kernel(
         &format!(
@@ -84,7 +84,7 @@ fn the_cache_stays_under_its_limit_through_an_input_many_times_as_large() {
     let mut owner = Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"));
     let mut fullest = 0;
     until("the job ends", || {
-        // A folder that is changing cannot be measured.
+        // Stop the agent so that the folder does not change while it is measured.
         agent.signal(Signal::STOP);
         fullest = fullest.max(size_of_folder(&grid.path("a/inputs")));
         agent.signal(Signal::CONT);
@@ -112,7 +112,8 @@ fn a_fast_device_on_a_slow_line_gets_what_its_line_can_carry() {
             .collect()
     };
     until("it has been measured", || (leases().len() >= 3).then_some(()));
-    // A block is 2 KiB, so the line carries a hundred a second, and the device many thousands.
+    // A block is 2 KiB, so the connection carries 100 a second, while the device could compute many
+    // thousands. Leases must be sized for the connection.
     assert!(leases().iter().all(|&blocks| blocks < 1000), "{:?}", leases());
     let _fast = grid.willing_agent("fast", &[]);
     assert!(owner.wait().success());

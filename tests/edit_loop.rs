@@ -1,4 +1,4 @@
-//! An owner's mistakes, and kernels that fail.
+//! Invalid jobs, and kernels that fail.
 
 use idlegrid_api::{JobState, JobStatus, Page};
 use idlegrid_common::JobId;

@@ -54,7 +54,7 @@ fn a_frame_takes_the_server_less_memory_than_its_picture() {
     let _agent = grid.agent("a");
     grid.finish(grid.submit(&small_job()));
     let before = grid.server.peak_memory();
-    // A corner beside the box keeps this quick.
+    // Crop to a corner beside the box, so that the render is quick.
     let keys = json!({"size": "16000x4000", "crop": "1280x720+0+0", "samples": 1, "layers": true});
     let picture = grid.finish(grid.submit(&with(small_job(), keys))).len() as u64;
     let growth = grid.server.peak_memory() - before;

@@ -21,7 +21,7 @@ on_both_databases!(
     a_large_result_goes_through_the_blob_store,
 );
 
-/// Eight blocks in a row, in loop order, of which a lone device is leased four.
+/// A picture of eight blocks in one row, in loop order. A single device's first lease has four.
 fn strip() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "64x8", "samples": 1, "rule": "fac2"})
 }

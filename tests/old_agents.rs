@@ -10,9 +10,9 @@ use crate::support::grid::{Grid, unchecked_job};
 use crate::support::postgres::Database;
 use crate::support::scripted::Scripted;
 
-/// For a call for work. At a status from 400 to 499, such an agent would discard the results in its spool.
+/// The status for a sync. On any 4xx status, a version 1 agent would discard its spooled results.
 const RETRY: u16 = 503;
-/// For a call that enrols a host. The agent reports it at once.
+/// The status for a request to join. The agent reports this error at once.
 const REFUSED: u16 = 400;
 
 #[track_caller]

@@ -100,7 +100,7 @@ fn an_agent_stays_away_for_as_long_as_it_is_asked_to() {
 fn the_benchmarks_find_every_acknowledged_chunk_stored(database: Database) {
     let bench = |line: &str| {
         let mut command = idlegrid(["bench", "--json"].into_iter().chain(line.split(' ')));
-        // None of the user's settings may reach its server.
+        // The benchmark's own server must ignore the user's settings, such as this one.
         command.env("IDLEGRID_TLS", "true");
         Process::ends_with(command.args(database.url().map(|url| format!("--database={url}"))), 0)
             .json()

@@ -27,8 +27,8 @@ fn the_packaged_server_and_agent_render_a_scene() {
     };
     let shell = |line: &str| Process::ends_with(command("sh".as_ref()).args(["-ec", line]), 0);
 
-    // Cargo builds the agent's own program only along with that crate's tests, as `scripts/test` has it do.
-    // Without it, `idlegrid` is packed in its place.
+    // Cargo builds `idlegrid-agent` only together with that crate's tests, as in `scripts/test`. If
+    // it is missing, pack `idlegrid` in its place.
     let whole = Path::new(env!("CARGO_BIN_EXE_idlegrid"));
     let alone = Some(whole.with_file_name("idlegrid-agent")).filter(|program| program.exists());
     symlink(whole, path("idlegrid")).unwrap();
@@ -45,7 +45,8 @@ fn the_packaged_server_and_agent_render_a_scene() {
         shell(&format!("dpkg-deb --extract dist/{name}_*.deb root"));
     }
 
-    // The unit's command and the settings, moved into the folder and to a free port.
+    // Run the systemd unit's command with the packaged settings, changed to use this folder and a
+    // free port.
     let root = path("root").display().to_string();
     let config = "root/etc/idlegrid/idlegrid.toml";
     assert_eq!(fs::metadata(path(config)).unwrap().permissions().mode() & 0o777, 0o640);

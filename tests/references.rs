@@ -24,7 +24,8 @@ fn assert_matches(scene: &str, device: &str, environment: &[(&str, &str)]) {
     let wanted = patches(&pixels(&std::fs::read(fixture(&format!("scenes/{scene}.exr"))).unwrap()));
     let mut levels = wanted.concat();
     levels.sort_by(f64::total_cmp);
-    // The reference's own noise is relatively largest in the dark.
+    // The reference's relative noise is largest in dark patches, so put a floor under the
+    // brightness.
     let floor = 0.25 * levels[levels.len() / 2];
     for c in 0..3 {
         let total = |patches: &[[f64; 3]]| patches.iter().map(|patch| patch[c]).sum::<f64>();

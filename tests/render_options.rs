@@ -13,7 +13,7 @@ use crate::support::grid::{Grid, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 
-/// Two by one pixels of this grey, as a Radiance file.
+/// A grey Radiance image of 2 x 1 pixels, whose value is `SKY_RADIANCE`.
 const SKY: &[u8] =
     b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 1 +X 2\n\x80\x80\x80\x7f\x80\x80\x80\x7f";
 const SKY_RADIANCE: f32 = 0.25;
@@ -109,7 +109,8 @@ fn a_job_file_names_its_environment_and_a_crop_is_that_part_of_the_picture() {
     assert_eq!(json!(grid.status(JobId(2)).spec)["environment"], "Grey é.HDR");
 }
 
-/// The server launches a block part by part, and an agent launches many blocks at once.
+/// The results must agree although the server launches a block in parts, and an agent launches many
+/// blocks at once.
 #[test]
 fn tiles_that_stop_at_a_noise_threshold_pass_their_checks() {
     let grid = Grid::start(Database::Sqlite);

@@ -11,7 +11,8 @@ use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::{shim, until};
 
-/// On a CPU a kernel is machine code in the child, and can ask the system for anything.
+/// On a CPU a kernel runs as machine code in the agent's child process, so it can make any system
+/// call.
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn a_kernel_cannot_open_a_file_or_a_socket_or_take_all_memory() {
@@ -72,7 +73,7 @@ fn a_kernel_cannot_open_a_file_or_a_socket_or_take_all_memory() {
     }
 }
 
-/// The assembler has an include of its own, which only the sandbox stops.
+/// The assembler has its own include directive, which only the sandbox can block.
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn the_compiler_cannot_read_a_file_either() {

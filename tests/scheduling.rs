@@ -1,4 +1,4 @@
-//! Rules, cost maps and the end game, with real kernels.
+//! Chunk rules, cost maps and work stealing, with real kernels.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{scope, sleep};
@@ -67,7 +67,8 @@ fn a_cost_map_makes_a_chunk_of_empty_sky_larger_also_after_a_restart() {
         let spec = json!({"kind": "render", "scene": "a.glb", "size": "160x96", "rule": "fac2", "cost_map": map});
         let form = reqwest::blocking::multipart::Form::new().part("file", scene.file_name("a.glb"));
         assert_eq!(grid.post_job(form.text("spec", spec.to_string())).status(), 201);
-        // A lone device gets half of the cost, from the top of the picture's 240 tiles.
+        // A single device's first lease is half of the total cost, starting at the top of the
+        // picture's 240 tiles.
         let first = Scripted::join(&grid, "a").lease(&grid).lease.ranges;
         assert!(
             first.len() >= least && (map != "none" || first.len() == least),

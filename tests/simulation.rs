@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::process::{Process, idlegrid};
 use crate::support::{fixture, scratch};
 
-/// Each kind of scenario, and the most that the default rule may take over the ideal.
+/// Each kind of scenario, and the largest ratio of the default rule's time to the ideal time.
 const TARGETS: [(&str, f64); 6] = [
     ("lab", 1.02),
     ("mixed", 1.02),
@@ -35,7 +35,8 @@ fn write(folder: &Path, scenario: impl AsRef<[u8]>) -> PathBuf {
     folder.join("scénario 1.JSON")
 }
 
-/// Simulates, and returns the audit's score, with which the simulator's own must agree. The audit knows nothing of checks.
+/// Runs the simulator, audits its trace, and returns the audit's score after checking that the two
+/// agree. Verification is off because the audit does not model it.
 fn audited(scenario: &Path, rule: &str) -> Value {
     let own =
         run(&format!("sim --json --verify none --rule {rule} --trace t.jsonl"), scenario, 0).json();
@@ -77,7 +78,7 @@ fn and_on_other_draws_of_them() {
     });
 }
 
-/// About two seconds of work, on hosts that come and go in every way.
+/// A scenario of about two seconds, whose hosts join and leave in every possible way.
 fn small() -> String {
     let hosts = json!([
         {"speed": 4, "rtt": 0.01, "online": [[0, 0.5, "vanish"], [0.8, null, null]]},
@@ -136,7 +137,8 @@ fn the_plot_has_a_panel_for_each_rule_and_shows_lost_work() {
 fn a_replay_runs_the_scenario_in_real_time() {
     let folder = scratch();
     let score = run("bench replay --json --rule fac2", &write(folder.path(), small()), 0).json();
-    // Sleeping cannot beat the ideal. How close it comes is for the benchmark to say.
+    // A real run cannot beat the ideal time. How close it comes depends on the machine, so that is
+    // not tested.
     assert!(score["over_ideal"].as_f64().unwrap() > 1.0, "{score}");
     assert_eq!(score["simulated"]["ideal"], score["ideal"]);
 }
@@ -155,7 +157,7 @@ fn the_cost_map_benchmark_scores_every_rule() {
     let lab = fixture("scenarios/lab.json");
     let scores = run("bench cost-maps --json --size 320x200 --samples 2", &lab, 0).json();
     let row = &scores["rules"][1];
-    // Which is better rests on timings, and is for the benchmark to say.
+    // Which cost map is better depends on timings, so that is not tested.
     assert!(
         row["rule"] == "static" && row["depth"] != row["none"] && row["depth"].as_f64() > Some(1.0),
         "{row}"

@@ -1,4 +1,5 @@
-//! A `.npy` or CSV file, whose numbers must be the same after they are written as either and read again.
+//! Parses a `.npy` or CSV file, and checks that its numbers survive a round trip through each
+//! format.
 
 use idlegrid_api::spec::JobKind;
 use idlegrid_common::Scalar;
@@ -10,7 +11,7 @@ use serde_json::json;
 /// A kernel whose parameters are hidden in a macro, so an array of any type will do.
 const SOURCE: &[u8] = b"void iteration(PARAMETERS) {}";
 
-/// `scalar` is the type that text is read as, in JSON.
+/// `scalar` is JSON that names the number type of a CSV file.
 pub fn read(scalar: &[u8], file: &[u8]) {
     let Ok(scalar) = serde_json::from_slice(scalar) else { return };
     let Some(numbers) = numbers_of(file, scalar) else { return };

@@ -1,4 +1,4 @@
-//! A job's spec, and then its source and arrays.
+//! Parses a job's spec, and then its source and arrays.
 
 use idlegrid_api::spec::{JobKind, JobSpec};
 use idlegrid_files::Upload;
@@ -9,12 +9,12 @@ use idlegrid_jobs::{kernel, name_block, prepare};
 pub fn submit(spec: &[u8], files: &[&[u8]]) {
     let Ok(Ok(spec)) = serde_json::from_slice(spec).map(JobSpec::read) else { return };
     assert!(!spec.title().is_empty() && !spec.label().what.is_empty());
-    // The command line sends it on, and the server stores it.
+    // The spec must survive a round trip, since the CLI sends it as JSON and the server stores it.
     let json = serde_json::to_value(&spec).unwrap();
     assert_eq!(JobSpec::read(json.clone()).unwrap(), spec);
     assert_eq!(serde_json::from_value::<JobSpec>(json).unwrap(), spec);
     if matches!(spec.kind, JobKind::Render(_)) {
-        // Scenes have a target of their own.
+        // The `import` target fuzzes scenes.
         return;
     }
     let mut upload = Upload::default();

@@ -1,4 +1,4 @@
-//! Treats any bytes as what people type, or as their files other than scenes.
+//! Fuzzes the parsers of what users type, and of all their files except scenes.
 //!
 //! An input's first part says what the others are.
 

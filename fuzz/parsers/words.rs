@@ -36,7 +36,7 @@ pub fn read(bytes: &[u8]) {
         hours.contains("2027-01-03T23:59".parse().unwrap());
     }
     if let Ok(size @ ByteSize(bytes)) = text.parse() {
-        // It is printed rounded up to a tenth, by way of a double.
+        // A size is converted to a double, and rounded up to one decimal place when printed.
         let ByteSize(printed) = size.to_string().parse().unwrap();
         assert!(bytes > 1 << 50 || (bytes..=bytes + bytes / 10).contains(&printed), "{size}");
     }

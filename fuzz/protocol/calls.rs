@@ -1,6 +1,7 @@
-//! Devices that call a scheduler, and lie.
+//! Simulates devices that send a scheduler false or malformed requests.
 //!
-//! Each call starts as an honest device's, since calls that are made up from nothing never get far into a job.
+//! Each request is a valid one with some fields overwritten, since wholly random requests never get
+//! far into a job.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -98,7 +99,7 @@ fn overwrite(truth: &mut Value, lie: &Value) {
             truth.resize(truth.len().max(lie.len()), Value::Null);
             truth.iter_mut().zip(lie).for_each(|(truth, lie)| overwrite(truth, lie));
         }
-        // An object in place of a list is written over each entry.
+        // If the override for a list is an object, apply it to every entry.
         (Value::Array(truth), Value::Object(_)) => {
             truth.iter_mut().for_each(|it| overwrite(it, lie))
         }

@@ -1,4 +1,4 @@
-//! The jobs that are open when devices call. They are small, and such as the server could have planned.
+//! The jobs that the simulated devices work on: small ones that the server could have planned.
 
 use std::time::Duration;
 

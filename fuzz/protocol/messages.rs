@@ -13,7 +13,7 @@ pub fn framed(json: &[u8], payload: &[u8]) -> Vec<u8> {
     [&first, &second, json, payload].concat()
 }
 
-/// A message as the other side gets it.
+/// Encodes and decodes a message, as sending it would.
 pub fn sent<T: Serialize + DeserializeOwned>(message: &T) -> T {
     let frame = frame::encode(message, b"payload").unwrap();
     let (message, payload) = frame::decode(&frame)

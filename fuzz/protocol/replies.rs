@@ -1,4 +1,4 @@
-//! A device whose server may say anything.
+//! Feeds arbitrary server replies to a device's lease table.
 
 use std::time::Duration;
 

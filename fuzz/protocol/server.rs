@@ -22,9 +22,9 @@ pub const HOSTS: u64 = 4;
 #[serde(default)]
 pub struct Grid {
     jobs: Vec<Job>,
-    /// How many hosts are volunteers'.
+    /// How many of the hosts belong to volunteers.
     volunteers: u64,
-    /// How many checks each of those has passed.
+    /// How many checks each volunteer's host has passed.
     passed: u16,
     /// The grid's cap on power, in watts.
     cap: Option<u16>,
@@ -41,7 +41,7 @@ pub struct Server {
     /// The leases that each host has been granted.
     signed: BTreeMap<HostId, Vec<Lease>>,
     stored: BTreeSet<(HostId, LeaseId, u64, u64)>,
-    /// The attempts that differ from every other.
+    /// The attempts whose results match no other attempt's.
     wrong: BTreeSet<AttemptId>,
 }
 
@@ -82,7 +82,7 @@ impl Server {
             self.handle(Event::Tick);
         }
         self.now = end;
-        // The pages ask these at any time.
+        // The web pages may make these queries in any state, so they must not panic.
         for &job_id in self.open_jobs.keys() {
             self.scheduler.progress(job_id);
             self.scheduler.findings(job_id);
@@ -123,8 +123,9 @@ impl Server {
         Some(ticket)
     }
 
-    /// Replaces each unknown lease by one that the host has had. The fuzzer cannot guess a signature, so an unknown id
-    /// counts back from the host's last lease.
+    /// Replaces each unknown lease with one that was granted to the host, since the fuzzer cannot
+    /// guess a signature. An unknown id is used as an index, counting back from the host's latest
+    /// lease.
     fn make_genuine(&self, host: HostId, request: &mut SyncRequest) {
         let Some(own) = self.signed.get(&host) else { return request.claims.clear() };
         let genuine = |id: LeaseId| {

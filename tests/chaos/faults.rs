@@ -1,4 +1,4 @@
-//! What is done to the processes and their disks, and how it is undone.
+//! Injects faults into processes and their disks, and recovers from them.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,7 +15,7 @@ use crate::support::postgres::Postgres;
 use crate::support::process::Process;
 use crate::support::shim;
 
-/// The last is a volunteer's, whose results are checked.
+/// The last agent belongs to a volunteer, so its results are checked.
 const AGENTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +43,7 @@ pub struct Victims<'a> {
     links: Vec<JoinLink>,
     pub network: Network,
     random: SplitMix64,
-    /// Every kind comes once before any comes again.
+    /// The kinds of fault not yet used in this round. Every kind is used once before any repeats.
     deck: Vec<Fault>,
     pub tally: BTreeMap<Fault, u64>,
     full_disk: (TempDir, PathBuf),
@@ -80,7 +80,8 @@ impl<'a> Victims<'a> {
         self.tally.values().sum()
     }
 
-    /// One fault, or two that overlap, for a time that may or may not outlast a lease and a leader's term.
+    /// Injects one fault, or two at once, and undoes them after a random time. That time may be
+    /// longer or shorter than a lease and a leader's term.
     pub fn strike(&mut self) {
         let mut faults = vec![self.deal()];
         let second = (self.draw(3) == 0).then(|| self.deal());
@@ -170,7 +171,7 @@ impl<'a> Victims<'a> {
         }
     }
 
-    /// Its disk is full while this file is there.
+    /// The path of a flag file. The victim's disk is full while that file exists.
     fn switch(&self, victim: Victim) -> PathBuf {
         self.folder(victim).with_extension("full")
     }

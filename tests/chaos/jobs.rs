@@ -1,4 +1,4 @@
-//! The work that goes on through the faults, and what must be true of it afterwards.
+//! The jobs that run while faults are injected, and the invariants that are checked afterwards.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
@@ -21,8 +21,9 @@ struct Kind {
     spec: Value,
     file: Option<(&'static str, Vec<u8>)>,
     format: &'static str,
-    /// What a quiet grid makes of it, and pays for a block.
+    /// The job's output on a grid with no faults.
     output: Vec<u8>,
+    /// The credit for one block on a grid with no faults.
     price: f64,
 }
 
@@ -33,7 +34,7 @@ pub struct Jobs {
 }
 
 impl Kind {
-    /// The key makes it safe to repeat. Servers may still be finding their feet.
+    /// Submits the job, and retries while servers recover. The idempotency key makes that safe.
     fn submit(&self, grid: &Grid, key: usize) -> JobId {
         until("a job is taken", || {
             let mut form = Form::new().text("spec", self.spec.to_string());
@@ -49,7 +50,7 @@ impl Kind {
     fn finish(&self, grid: &Grid, id: JobId) -> Vec<u8> {
         let job = until("the job ends", || status(grid, id).filter(|job| job.state.is_final()));
         assert_eq!(job.state, JobState::Done, "job {id}: {:?}", job.error);
-        // A zip of them would have the job's number in it.
+        // Fetch frames one by one: their zip contains the job's id, so it differs between jobs.
         let frames = match job.spec.frames() {
             Some(_) => (0..FRAMES).map(|frame| format!("&frame={frame}")).collect(),
             None => vec![String::new()],
@@ -61,7 +62,7 @@ impl Kind {
             .collect()
     }
 
-    /// It keeps only the attempts of its latest checkpoints.
+    /// Whether this is a stepped job, which keeps only the attempts of its latest checkpoints.
     fn is_stepped(&self) -> bool {
         self.spec["kind"] == "heat"
     }
@@ -72,7 +73,8 @@ fn status(grid: &Grid, id: JobId) -> Option<JobStatus> {
 }
 
 impl Jobs {
-    /// Results that ride in rows, results in blobs, frames, and epochs.
+    /// The jobs cover results stored in database rows, results stored in blobs, animation frames
+    /// and checkpoint epochs.
     pub fn new() -> Self {
         let scene = |name| Some((name, fs::read(fixture("scenes").join(name)).unwrap()));
         let row = |y: u32| Vec::from_iter((0..96).map(|x| ((x * y) % 17).to_string())).join(",");
@@ -122,7 +124,7 @@ impl Jobs {
         self.open.push(id);
     }
 
-    /// Waits for them all, and returns how many there were.
+    /// Waits for all jobs, checks their invariants, and returns how many there were.
     pub fn check(&mut self, grid: &Grid, network: &Network) -> usize {
         while self.submitted.len() < self.kinds.len() {
             self.submit_next(grid);
@@ -144,8 +146,9 @@ impl Jobs {
             if kind.is_stepped() {
                 continue;
             }
-            // Blocks that are computed again, under another lease, can take the same time to the microsecond:
-            // where the line is what limits a device, it reports an estimate.
+            // An attempt is identified by its range and busy time. Two leases of the same blocks
+            // can report the same time, because a device that is limited by the network reports an
+            // estimate. So allow one stored attempt for each lease that sent such a report.
             let attempts = grid.attempts(id);
             let marks = attempts
                 .iter()

@@ -1,4 +1,4 @@
-//! Seeded faults, one or two at a time, on grids that are at work.
+//! Injects seeded random faults, one or two at a time, into grids that are running jobs.
 //!
 //! `FAULTS=200 SEED=7 scripts/test chaos -- --nocapture` is a long run. The seed fixes which faults come in what
 //! order, and not where in the work each lands.
@@ -37,7 +37,7 @@ fn storm(servers: &mut [Grid], postgres: Option<&mut Postgres>) {
     let mut jobs = Jobs::new();
     let mut victims = Victims::new(servers, postgres, SplitMix64::new(seed));
     while victims.struck() < count {
-        // Each fault then meets a grid that has got going again.
+        // Wait for the grid to make progress again before injecting the next fault.
         let before = victims.network.acknowledged().len();
         until("a result is acknowledged", || {
             jobs.top_up(&victims.servers[0]);

@@ -1,4 +1,5 @@
-//! A load balancer between agents and servers that spoils calls, and notes what was acknowledged.
+//! A load balancer between agents and servers that injects network faults, and records
+//! acknowledgements.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -16,7 +17,7 @@ use tokio::time::sleep;
 use crate::support::grid::Grid;
 use crate::support::proxy::broken_off;
 
-/// One call in so many is spoilt.
+/// One call in this many gets a fault.
 const ODDS: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +27,7 @@ pub enum Mishap {
     CutCall,
     CutReply,
     Delay,
-    /// It reaches the server again later, after calls that were made after it.
+    /// The call is delivered a second time, after later calls.
     Repeat,
 }
 
@@ -65,7 +66,7 @@ impl Network {
         Self { address, shared, _runtime: runtime }
     }
 
-    /// Every report that a server has said is stored, whether or not its agent heard that.
+    /// Every report that a server has acknowledged, even if the reply never reached the agent.
     pub fn acknowledged(&self) -> Vec<Acknowledged> {
         self.shared.acknowledged.lock().unwrap().clone()
     }

@@ -1,4 +1,4 @@
-//! A data folder, a database, a blob store and a backup are one grid's, or are refused.
+//! A data folder, database, blob store or backup belongs to one grid, and other grids refuse it.
 
 use std::fs;
 
@@ -12,7 +12,7 @@ use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};
 use crate::support::scratch;
 
-/// What a command that is run beside a grid's data folder fails with.
+/// Runs a command in the grid's folder, expects it to fail, and returns the error.
 #[track_caller]
 fn refusal(grid: &Grid, arguments: &[&str]) -> String {
     let listen = (arguments[0] == "serve").then_some("--listen=127.0.0.1:0");

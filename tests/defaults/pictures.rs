@@ -1,4 +1,4 @@
-//! Scenes as people's programs export them.
+//! Renders scenes in the forms that modelling programs export.
 
 use std::io::Cursor;
 

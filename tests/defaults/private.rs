@@ -1,4 +1,4 @@
-//! A private grid keeps its work, and its job stays on this PC.
+//! A private grid keeps its progress, and its job never leaves this PC.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::{fixture, until};
 
-/// The render of `medium_job`, with the desk as its user's cache.
+/// The command that renders `medium_job`, with the test's folder as the user's cache folder.
 fn render(desk: &Desk, output: &str) -> Command {
     let line = format!(
         "render --size=150x100 --samples=200 --seed=5 --device=native --threads=1 -o {output}"
@@ -30,7 +30,7 @@ fn folders(desk: &Desk) -> Vec<PathBuf> {
     entries.map(|entry| entry.unwrap().path()).collect()
 }
 
-/// Waits until some of its 247 blocks are stored.
+/// Waits until some of the render's 247 blocks are stored.
 fn wait_for_blocks(desk: &Desk) {
     let data = until("its server is up", || {
         folders(desk)

@@ -1,4 +1,4 @@
-//! An array is right, or the job is refused with the cause.
+//! An array job either gives the right result, or is refused with a reason.
 
 use std::fs;
 

@@ -1,4 +1,4 @@
-//! A server outlives large jobs, its own crashes, slow lines and strict proxies.
+//! A server survives large jobs, its own crashes, slow connections and strict proxies.
 
 use std::fs;
 use std::io::{Read, Write};
@@ -65,7 +65,7 @@ fn a_job_that_kills_the_server_cannot_stop_it_from_starting() {
     assert_eq!(ended(&grid, job).state, JobState::Failed);
 }
 
-/// So many meshes that all have the same accessor of 12,000 triangles.
+/// Writes a scene of `count` meshes that all share one accessor of 12,000 triangles.
 fn write_shared_meshes(desk: &Desk, count: usize) {
     let mut random = idlegrid_common::SplitMix64::new(1);
     let corners: Vec<_> =
@@ -135,7 +135,7 @@ fn a_bucket_behind_a_slow_line_that_breaks_is_written_and_backed_up() {
     let grid = Grid::with_flags(Database::Sqlite, &[&format!("--blobs={}", s3.url_at(line.port))]);
     let file = vec![7; 1 << 20];
     let digest = Digest::of(&file);
-    // So its one request takes over a minute.
+    // At this speed the single request that uploads the file takes over a minute.
     line.slow_uploads_to(16_500);
     let put = grid.admin().request(&grid, &format!("PUT files/{digest}?size={}", file.len()));
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Drivers that crash, hang, lie or repeat each other.
+//! Drivers that crash, hang, give wrong results or list the same device as another.
 
 use std::fs;
 use std::path::Path;
@@ -83,7 +83,8 @@ fn a_gpu_that_this_user_may_not_open_is_told_from_a_missing_opencl() {
         std::os::unix::fs::PermissionsExt::from_mode(0o000),
     )
     .unwrap();
-    // Where a user other than root can reach them. That user has no home, as a service has none.
+    // Copy the files to where a user other than root can read them. Like a service, that user has
+    // no home folder.
     fs::copy(library, at("shim.so")).unwrap();
     let program = Path::new(env!("CARGO_BIN_EXE_idlegrid")).with_file_name("idlegrid-agent");
     Process::ends_with(std::process::Command::new("cp").arg(program).arg(at("agent")), 0);

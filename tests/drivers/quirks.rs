@@ -1,4 +1,4 @@
-//! What is known of drivers that these tests cannot have, played by PoCL behind a shim.
+//! Known quirks of drivers that the tests cannot run, imitated by PoCL behind a shim.
 
 use std::fs;
 use std::process::Command;
@@ -14,7 +14,7 @@ use crate::support::process::Process;
 use crate::support::volunteer::{agent_command, ask};
 use crate::support::{fixture, scratch};
 
-/// What `devices` says on a PC that allows owners' kernels.
+/// The output of `devices` on a PC that allows owners' kernels.
 fn devices(choose_driver: impl FnOnce(&mut Command) -> &mut Command) -> Value {
     let data = scratch();
     ask(data.path(), &["limits", "allow_custom=true"]);

@@ -1,4 +1,4 @@
-//! A device that is off by as much as OpenCL allows is told from a cheat.
+//! Verification tells a device with the largest rounding errors that OpenCL allows from a cheat.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,7 @@ use crate::support::process::Process;
 use crate::support::proxy::{Proxy, Record};
 use crate::support::{fixture, until};
 
-/// A grid of one such device and one native CPU, each of another volunteer.
+/// A grid with one inexact OpenCL device and one native CPU, which belong to different volunteers.
 fn mixed_grid(driver: &QuirkyDriver) -> (Grid, [Process; 2]) {
     let grid = Grid::patient(Database::Sqlite);
     let mut command = grid.agent_command("rounding", &grid.link_for("vera"), "opencl");
@@ -69,7 +69,7 @@ fn it_gets_no_strike_on_any_real_scene() {
     }
 }
 
-/// Each claims a device of its own, which gets it the widest margin that there is.
+/// Each cheat reports a unique driver, so its results are compared with the widest tolerance.
 #[test]
 fn every_cheat_is_still_caught_among_mirrors_and_glass() {
     for cheat in [

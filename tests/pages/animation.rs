@@ -1,4 +1,4 @@
-//! A render's options in the form, and an animation that plays as its frames end.
+//! A render's options in the form, and an animation that plays as its frames finish.
 
 use idlegrid_common::JobId;
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! What holds of all pages.
+//! Properties that every page must have.
 
 use idlegrid_common::protocol::{DeviceInfo, SyncRequest, VERSION};
 use idlegrid_common::{Abilities, frame};
@@ -15,7 +15,8 @@ use crate::support::volunteer::put;
 
 const MARKUP: &str = "<img src=x id=planted onerror=alert(1)>";
 
-/// In a wide, light window and in a narrow, dark one.
+/// Checks accessibility in a wide window with the light theme, and a narrow one with the dark
+/// theme.
 #[track_caller]
 pub fn assert_accessible(browser: &Browser, page: &str) {
     if browser.evaluate("typeof axe") == "undefined" {
@@ -64,7 +65,7 @@ fn markup_stays_text_nothing_overflows_and_axe_finds_no_fault() {
     let job: Value =
         owner.request(&grid, "POST jobs").multipart(form).send().unwrap().json().unwrap();
 
-    // It vanishes with a lease, and a real agent finishes the job.
+    // This host takes a lease and disappears. A real agent then finishes the job.
     let host = Scripted::join_with(&grid, &format!("h{MARKUP}"), &link);
     let device =
         DeviceInfo { name: format!("d{MARKUP}"), driver: "W".repeat(200), ..DeviceInfo::default() };

@@ -17,7 +17,7 @@ fn visit(browser: &Browser, grid: &Grid, page: &str) {
     browser.open(&format!("{}/#/{page}", grid.link.server));
 }
 
-/// A browser that a link has signed in.
+/// Starts a browser, and signs it in as `person` with a sign-in link.
 fn browser_of(grid: &Grid, person: &Person) -> Browser {
     let browser = Browser::start();
     let link = person.ask(grid, "POST session/links", Value::Null);
@@ -26,7 +26,8 @@ fn browser_of(grid: &Grid, person: &Person) -> Browser {
     browser
 }
 
-/// Chromium logs each refused call as an error, so those that a test provokes are named by their status.
+/// Asserts that the console has no errors, except for requests that failed with one of `statuses`.
+/// Chromium logs every failed request as an error.
 #[track_caller]
 fn assert_console_has_only(browser: &Browser, statuses: &[u16]) {
     let mut complaints = browser.complaints();

@@ -1,4 +1,4 @@
-//! From a file to a result, with no terminal.
+//! An owner goes from a file to a result using only the browser.
 
 use idlegrid_common::{Digest, JobId};
 use rustix::process::Signal;
@@ -37,7 +37,7 @@ fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_down
     browser.press("Start the job");
     wait_for_mistake(&browser, "size", "640x480");
     browser.fill("[name=size]", "96x64");
-    // The first host's results are made up.
+    // Turn verification off, because the first host sends made-up results.
     browser.press("More options");
     browser.click("[name=verify] [value=none]");
     browser.press("Start the job");

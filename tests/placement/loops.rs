@@ -12,10 +12,10 @@ use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::proxy::{Proxy, Record};
 
-/// Agents then go at one pace, however loaded the machine is.
+/// An upload limit makes all agents run at the same speed, however loaded the machine is.
 const SLOW_UPLOAD: &str = "--set=upload=500KB";
 
-/// So many rows of 1 KiB, each of which gives 64 bytes.
+/// A job over `rows` rows of 1 KiB, each of which gives 64 bytes of output.
 fn folding(rows: u64) -> Desk {
     let desk = Desk::with_kernel(
         &format!(
@@ -47,7 +47,8 @@ fn every_placement_gives_a_single_hosts_output_though_a_host_is_killed() {
         assert!(output == wanted, "{flags}");
         migrations.push(traffic.migrations);
     }
-    // A lost host's queue is simply dissolved, so a single run may need none.
+    // A lost host's queued blocks are released without being migrated, so any one run may have no
+    // migrations.
     assert!(migrations[0] == 0 && migrations.iter().any(|&count| count > 0), "{migrations:?}");
 }
 
@@ -68,8 +69,8 @@ fn a_second_job_over_the_same_data_finds_most_of_it_in_the_caches() {
     let changed = String::from_utf8(desk.read("body.cl")).unwrap().replace("^=", "+=");
     desk.write("body.cl", changed);
     let (second, [_, hits]) = run();
-    // Hosts that a busy machine holds back lose blocks to others, so the simulator's tests hold the close figure.
-    // With no regard to caches, three quarters would be fetched again.
+    // Scheduling that ignored caches would download 75 % again. The bound is loose because on a
+    // busy machine slow hosts lose blocks to others; the simulator's tests check a tight one.
     assert!(
         second <= first * 40 / 100 && hits >= (128_000 << 10) - second,
         "{second} after {first}"
@@ -99,7 +100,7 @@ fn plan_ring_prints_the_owners_of_the_vectors() {
         ("/bounded/owners", " --bounded"),
     ] {
         let table = vectors.pointer(path).unwrap().as_object().unwrap();
-        // As Windows would save them.
+        // Write the keys as Windows would, with a byte order mark and CRLF.
         desk.write("keys", table.keys().fold("\u{feff}".to_owned(), |all, key| all + key + "\r\n"));
         let (_, process) = plan(&format!("host-a,host-b,host-c,host-d{flags}"));
         assert!(

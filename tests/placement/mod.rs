@@ -29,7 +29,7 @@ impl GridWithAgents {
         Self { grid, agents, flags: flags.into(), jobs: 0 }
     }
 
-    /// Submits `job.toml`, and returns once more than a share of it is stored.
+    /// Submits `job.toml`, and returns once its progress exceeds `share`.
     fn start(&mut self, desk: &Desk, flags: &str, share: f64) -> (JobId, Process) {
         self.jobs += 1;
         let line = format!("run job.toml -o out.npy --json --no-check {flags}");
@@ -44,7 +44,8 @@ impl GridWithAgents {
         self.grid.get(&format!("jobs/{id}/timeline")).json().unwrap()
     }
 
-    /// Runs `job.toml`, and kills a host that holds some of it. That host is back for the next job.
+    /// Runs `job.toml`, and kills a host that is working on it. That host is restarted for the next
+    /// job.
     #[track_caller]
     fn run_with_a_loss(&mut self, desk: &Desk, flags: &str) -> (Vec<u8>, Traffic) {
         let (id, mut client) = self.start(desk, flags, 0.1);

@@ -1,4 +1,4 @@
-//! Jobs whose iterations make more.
+//! Jobs whose iterations spawn more iterations.
 
 use idlegrid_api::spec::{Balancer, Flow};
 
@@ -10,7 +10,7 @@ use crate::support::postgres::Database;
 
 on_both_databases!(a_search_goes_on_after_a_restart_and_counts_each_solution_once);
 
-/// A job then lasts some seconds, and takes next to no computing.
+/// An upload limit makes a job last a few seconds while using almost no CPU.
 const SLOW_UPLOAD: &str = "--set=upload=300KB";
 
 #[test]
@@ -18,7 +18,7 @@ fn every_seed_balancer_gives_a_single_hosts_integral_to_the_bit_though_a_host_is
     let mut setup = GridWithAgents::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
     let desk = example("integrate");
     let wanted = alone(&desk, "opencl");
-    // The integral from 0 is sin 1 - Ci 1, and that up to 0.0001 is under 1e-8.
+    // The exact integral from 0 is sin(1) - Ci(1). The part below 0.0001 is less than 1e-8.
     desk.numpy("assert abs(np.load('out.npy')[0] - 0.5040670619) < 2e-8");
     for (name, _) in Balancer::all_for(Flow::Spawning).into_iter().skip(1) {
         let (output, traffic) = setup.run_with_a_loss(&desk, &format!("--balancer={name}"));

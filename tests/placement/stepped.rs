@@ -13,7 +13,7 @@ use crate::support::{on_both_databases, until};
 
 on_both_databases!(heat_goes_on_from_its_checkpoint_after_a_restart_and_old_ones_are_deleted);
 
-/// A plate whose sides are no multiple of its tiles', and a mask of a disc with some holes in it.
+/// A heat job whose plate is not a whole number of tiles, masked by a disc with holes.
 fn heat(dtype: &str, steps: u32, cut: &str) -> Desk {
     let desk = Desk::new();
     desk.write(
@@ -69,7 +69,7 @@ fn every_balancer_gives_a_single_hosts_heat_though_a_host_is_killed() {
             "{name}: {traffic}"
         );
     }
-    // METIS has had the signal's handler meanwhile.
+    // METIS replaces the SIGTERM handler while it runs. The server must still shut down cleanly.
     assert!(setup.grid.server.end(Signal::TERM).success());
 }
 

@@ -1,4 +1,4 @@
-//! Jobs that are wanted by a time.
+//! Jobs with deadlines.
 
 use idlegrid_api::Prospect;
 use rustix::process::Signal;
@@ -43,7 +43,7 @@ fn a_far_deadline_keeps_to_the_efficient_agent_through_a_restart_until_it_is_lif
     is_paced(&grid);
     assert_eq!(grid.status(job).due.unwrap().at_ms, due);
 
-    // A job without one has every device meanwhile.
+    // Meanwhile, a job without a deadline uses every device.
     let other = grid.submit(&endless_job());
     until("both work on it", || (grid.contributions(other).len() == 2).then_some(()));
     grid.cancel(other);
@@ -95,7 +95,7 @@ fn a_pc_that_no_deadline_needs_is_let_sleep() {
     until("it keeps the PC awake", || daemons.is_kept_awake().then_some(()));
     grid.wait_for_progress(job, 0.0);
 
-    // This one draws more while it computes, but is awake anyway.
+    // This host draws more power while it computes, but does not have to be kept awake.
     let _other = agent(&grid, &grid.link, 20);
     wait_for_why(&grid, 1, NOT_NEEDED);
     until("it has let go of its device", || volunteer.process.children().is_empty().then_some(()));

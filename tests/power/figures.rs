@@ -1,4 +1,4 @@
-//! What is counted of energy, and where its figures come from.
+//! Energy accounting, and the sources of its figures.
 
 use idlegrid_common::protocol::{Draw, Micros, Source, SyncRequest, Usage};
 use rustix::process::Signal;
@@ -19,7 +19,7 @@ fn energy_is_counted_once_for_job_host_and_volunteer_and_kept(database: Database
     let job = grid.submit(&unchecked_job());
     let mut grant = host.lease(&grid);
     let mut blocks = 0;
-    // Each block takes 100 ms at 3,600 W, and as much again comes to nothing.
+    // Each block draws 3,600 W for 200 ms: 100 ms of computing, and 100 ms that is wasted.
     loop {
         let range = grant.lease.ranges.iter().next().unwrap();
         let results = vec![0; range.len() as usize * grant.work.result_bytes()];

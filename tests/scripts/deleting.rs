@@ -15,7 +15,8 @@ fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database:
     let grid = Grid::patient(database);
     let owner = grid.person("olga", "owner");
     let agent = grid.agent("a");
-    // One chunk, whose result is too large for its row. The twins share every blob.
+    // The job is one chunk, whose result is too large for a database row and so goes in a blob. Two
+    // such jobs share all their blobs.
     let spec = with(
         small_job(),
         json!({"size": "200x200", "samples": 1, "rule": "css", "rule_params": {"k": 1000}}),

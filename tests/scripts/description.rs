@@ -1,4 +1,5 @@
-//! The description and the manual, against the server. These use the Python that `scripts/test` sets up.
+//! Checks the OpenAPI description and the manual against the server, with the Python that
+//! `scripts/test` sets up.
 
 use std::fs;
 use std::process::Command;
@@ -32,7 +33,8 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_descrip
     drop(agent);
     grid.submit(&small_job());
     let host = Scripted::join(&grid, "fuzzed");
-    // Left to itself it would wait out streams and polls, and seldom name a job that is there.
+    // Without this configuration, Schemathesis would wait for streams and long polls to end, and
+    // would seldom use the id of an existing job.
     desk.write("schemathesis.toml", fs::read(fixture("scripts/schemathesis.toml")).unwrap());
     let (examples, phases) = match std::env::var("SCHEMATHESIS_EXAMPLES") {
         Ok(examples) => (examples, "examples,coverage,fuzzing,stateful"),

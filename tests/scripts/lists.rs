@@ -1,4 +1,4 @@
-//! Filters.
+//! Filtering the API's lists.
 
 use serde_json::{Value, json};
 

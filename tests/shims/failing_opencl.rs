@@ -12,7 +12,8 @@ type Enqueue = unsafe extern "C" fn(P, P, u32, P, P, P, u32, P, P) -> i32;
 const CL_OUT_OF_RESOURCES: i32 = -5;
 const RTLD_NEXT: P = -1isize as _;
 
-/// The process that tests the device begins with the known answer, which is written as an owner's loop.
+/// Whether this process is the device's self-test, whose launches must succeed. The self-test is
+/// recognised by its known-answer kernel, `ig_loop`.
 static IS_SELF_TEST: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {

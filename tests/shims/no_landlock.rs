@@ -1,8 +1,8 @@
-//! A Linux without Landlock, for the program that loads this and for all that it starts.
+//! Makes Landlock unavailable to the program that loads this library, and to its children.
 
 use std::ffi::{c_int, c_ulong};
 
-/// An operation, where to jump if it holds and if not, and its number.
+/// A BPF instruction: opcode, jump if true, jump if false, and operand.
 #[repr(C)]
 struct Instruction(u16, u8, u8, u32);
 

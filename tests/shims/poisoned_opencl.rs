@@ -1,4 +1,4 @@
-//! The real OpenCL library, except that the process dies when a launch has a certain block.
+//! The real OpenCL library, except that the process dies when a launch includes a certain block.
 //!
 //! Every other function is found in the library that this one is linked against.
 

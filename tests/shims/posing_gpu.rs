@@ -21,7 +21,7 @@ unsafe extern "C" {
     fn clFinish(queue: P) -> i32;
 }
 
-/// Keeps the link to the real library.
+/// Uses a symbol of the real library, so that the linker keeps it as a dependency.
 #[used]
 static LINKED: unsafe extern "C" fn(P) -> i32 = clFinish;
 

@@ -191,7 +191,7 @@ unsafe extern "C" fn clEnqueueNDRangeKernel(
     unsafe {
         timing::begin(std::slice::from_raw_parts(global, dimensions as usize).iter().product());
         let status = real!(clEnqueueNDRangeKernel(queue => P, kernel => P, dimensions => u32, offset => P, global => *const usize, local => P, waits => u32, wait_list => P, event => P) -> i32);
-        // This also keeps the link to the real library.
+        // Calling this also makes the linker keep the real library as a dependency.
         clFinish(queue);
         status
     }

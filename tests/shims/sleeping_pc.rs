@@ -1,5 +1,6 @@
-//! A PC that has slept for a minute for each byte of the file `SLEEPS`. Preloaded, this moves the clock that
-//! counts sleep. As the OpenCL library, it fails the launches of a process that launched before a sleep.
+//! Simulates system sleep: one minute for each byte in the file `SLEEPS`. When preloaded, this
+//! advances `CLOCK_BOOTTIME`. When used as the OpenCL library, it fails every launch of a process
+//! whose first launch came before a sleep.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;

@@ -35,7 +35,7 @@ fn each_attempt_is_stored_once_and_is_there_after_reopening(database: Database) 
         let good = attempt(&store, open.id, 9, results[0].clone()).await;
         let late = attempt(&store, JobId(99), 0, results[0].clone()).await;
         assert_eq!(append(&store, &[(&late, &late.range.into())]).await.unwrap(), [None]);
-        // A group with one bad row leaves none.
+        // If one row of a batch is invalid, none is stored.
         let orphan = NewAttempt { host: HostId(99), ..good.clone() };
         assert!(
             append(&store, &[(&good, &good.range.into()), (&orphan, &orphan.range.into())])

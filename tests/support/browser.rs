@@ -140,7 +140,7 @@ impl Browser {
         })
     }
 
-    /// A command of Chromium's own protocol.
+    /// Sends a Chrome DevTools Protocol command.
     pub fn devtools(&self, command: &str, params: Value) -> Value {
         self.post("/goog/cdp/execute", json!({"cmd": command, "params": params}))
     }

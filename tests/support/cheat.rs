@@ -1,4 +1,4 @@
-//! What a [`Proxy`](super::proxy::Proxy) does to make a real agent a dishonest or a broken one.
+//! Ways for a [`Proxy`](super::proxy::Proxy) to make a real agent appear dishonest or broken.
 
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use idlegrid_kernels::pathtrace::ImageTiling;
 pub enum Cheat {
     Zeros,
     Noise(SplitMix64),
-    /// Every block gets the result of the one before, which is kept here.
+    /// Each block gets the previous block's result, which this field stores.
     OtherBlock(Vec<u8>),
-    /// The agent is told of half the samples, and its sums are doubled.
+    /// The agent is asked for half the samples, and its sums are doubled.
     HalfSamples,
-    /// So many more calls have one wrong bit.
+    /// Flips one bit of the results in each of this many calls.
     FlippedBits(u32),
 }
 
@@ -43,7 +43,8 @@ impl Cheat {
             Self::FlippedBits(_) => {}
         }
         if !matches!(self, Self::FlippedBits(_)) {
-            // So that it is allowed another device's rounding.
+            // Report a unique driver, so that results are compared with the tolerance for different
+            // devices.
             request.device.driver += " of its own";
         }
         frame::encode(&request, cast_slice(&floats)).unwrap()
@@ -51,7 +52,7 @@ impl Cheat {
 
     pub fn spoil_reply(&self, reply: &mut SyncReply) {
         for grant in reply.grants.iter_mut().filter(|_| matches!(self, Self::HalfSamples)) {
-            // The parameters of both path tracers start with it.
+            // The parameters of both path tracers start with an `ImageTiling`.
             let params = cast_slice_mut(&mut Arc::make_mut(&mut grant.work).kernel_mut().params);
             from_bytes_mut::<ImageTiling>(&mut params[..size_of::<ImageTiling>()]).samples /= 2;
         }

@@ -13,11 +13,11 @@ use super::relay::Relay;
 use super::s3::S3;
 
 pub struct Cluster {
-    /// The first leads, to begin with.
+    /// The first server is the initial leader.
     pub servers: [Grid; 2],
     pub database: Database,
     pub s3: S3,
-    /// The servers' line to the bucket.
+    /// The relay through which the servers reach the bucket.
     pub line: Relay,
 }
 
@@ -42,7 +42,7 @@ impl Cluster {
         }
     }
 
-    /// The one number that a query gives.
+    /// Runs a query that returns one number.
     pub fn ask(&self, sql: &str) -> i64 {
         ask(&self.database.url().unwrap(), sql).unwrap()
     }
@@ -59,7 +59,8 @@ pub fn ask(url: &str, sql: &str) -> Option<i64> {
     })
 }
 
-/// It passes each connection to the next server that accepts it, beginning with the first.
+/// A load balancer that passes each connection to the next server that accepts it, starting with
+/// the first.
 pub struct Balancer {
     pub link: JoinLink,
     _runtime: Runtime,

@@ -1,4 +1,4 @@
-//! Stand-ins for the daemons of a desktop, on a real bus. A test sets what they say.
+//! Fake desktop daemons on a real D-Bus. A test sets the state that they report.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -57,7 +57,8 @@ impl Daemons {
         self.world.lock().unwrap()
     }
 
-    /// As under GNOME, a request lasts as long as the connection that made it.
+    /// Whether suspend is inhibited. As in GNOME, that lasts as long as the connection that asked
+    /// for it.
     pub fn is_kept_awake(&self) -> bool {
         let Some(asker) = self.world().inhibitor.clone() else { return false };
         let bus = Some("org.freedesktop.DBus");
@@ -92,7 +93,7 @@ impl SessionManager {
         flags: u32,
         #[zbus(header)] header: Header<'_>,
     ) -> u32 {
-        // Suspending alone: the screen must still go dark.
+        // Accept only flag 4, which inhibits suspend. The agent must still let the screen turn off.
         self.0.lock().unwrap().inhibitor =
             header.sender().map(ToString::to_string).filter(|_| flags == 4);
         1
@@ -103,7 +104,7 @@ struct NetworkManager(Shared);
 
 #[interface(name = "org.freedesktop.NetworkManager")]
 impl NetworkManager {
-    /// Its guesses, yes and no.
+    /// NetworkManager's codes: 3 is "guessed metered", and 4 is "guessed not metered".
     #[zbus(property)]
     fn metered(&self) -> u32 {
         if self.0.lock().unwrap().is_metered { 3 } else { 4 }

@@ -15,7 +15,7 @@ impl Desk {
         Self(scratch())
     }
 
-    /// With a `job.toml` of the kind `kernel`, and its `body.cl`.
+    /// Creates a folder with a `job.toml` of the kind `kernel`, and its source in `body.cl`.
     pub fn with_kernel(keys: &str, source: &str) -> Self {
         let desk = Self::new();
         desk.write_kernel(keys, source);
@@ -40,7 +40,8 @@ impl Desk {
         fs::read(self.path(name)).unwrap()
     }
 
-    /// Runs Python here, with `np`, a seeded `rng`, and `same(got, wanted)` for type, shape and values.
+    /// Runs Python in this folder. The script can use `np`, a seeded `rng`, and `same(got,
+    /// wanted)`, which compares type, shape and values.
     #[track_caller]
     pub fn numpy(&self, script: &str) {
         let installed = fixture("../target/numpy/bin/python");
@@ -61,7 +62,7 @@ impl Desk {
         command
     }
 
-    /// Runs `job.toml` to `out.npy`, without the time that trying its kernel first would take.
+    /// Runs `job.toml` and writes `out.npy`. Skips the local trial of the kernel, to save time.
     #[track_caller]
     pub fn run(&self, grid: &Grid) -> Process {
         Process::ends_with(
@@ -70,7 +71,7 @@ impl Desk {
         )
     }
 
-    /// What a command that fails has to say.
+    /// Runs a command that must fail, and returns its error message.
     #[track_caller]
     pub fn refusal(&self, grid: Option<&Grid>, line: &str) -> String {
         let process = Process::ends_with(&mut self.command(grid, &format!("{line} --json")), 1);

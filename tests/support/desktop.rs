@@ -66,7 +66,7 @@ impl Xvfb {
 }
 
 impl Drop for Xvfb {
-    /// SIGKILL would leave its socket behind.
+    /// Stops the X server with SIGTERM, since SIGKILL would leave its socket behind.
     fn drop(&mut self) {
         self.process.signal(Signal::CONT);
         self.process.end(Signal::TERM);
@@ -80,7 +80,7 @@ pub struct Bus {
 }
 
 impl Bus {
-    /// It starts no services, and is open to the user that a compositor runs as.
+    /// Starts a bus that activates no services, and accepts the user that the compositors run as.
     pub fn start() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let configuration = format!(
@@ -110,7 +110,7 @@ pub struct Compositor {
 }
 
 impl Compositor {
-    /// wlroots, with no screen at all.
+    /// Starts Sway, a wlroots compositor, with no screen.
     pub fn sway() -> Self {
         let variables = [
             ("WLR_BACKENDS", "headless"),
@@ -123,7 +123,7 @@ impl Compositor {
         )
     }
 
-    /// KDE's, in a window whose input is its own.
+    /// Starts KDE's compositor in a window on `screen`, from which it takes its input.
     pub fn kwin(screen: &Xvfb, bus: &Bus) -> Self {
         let words =
             ["kwin_wayland", "--no-lockscreen", "--x11-display", screen.display.to_str().unwrap()];
@@ -144,7 +144,8 @@ impl Compositor {
 
     fn start(words: &[&str], environment: &[(&str, &OsStr)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        // KWin's own file has a capability, and cannot be run where that is withheld.
+        // Run a copy: KWin's installed file has a capability, and cannot start where that is not
+        // permitted.
         Process::ends_with(
             Command::new("cp").arg(Path::new("/usr/bin").join(words[0])).arg(folder.path()),
             0,
@@ -172,7 +173,7 @@ impl Compositor {
         Self { socket: socket.into(), process, _folder: folder }
     }
 
-    /// Through a virtual keyboard, which only wlroots offers.
+    /// Presses a key on a virtual keyboard, which only wlroots supports.
     pub fn press_key(&self) {
         Process::ends_with(Command::new("wtype").arg("a").env("WAYLAND_DISPLAY", &self.socket), 0);
     }

@@ -12,12 +12,12 @@ pub enum Driver {
     Pocl,
     /// Intel's runtime for CPUs, which exists only for x86-64.
     Intel,
-    /// Mesa's, on its software rasteriser.
+    /// Mesa's OpenCL driver, on its software rasteriser.
     Rusticl,
 }
 
 impl Driver {
-    /// What its `.icd` file says.
+    /// The driver's library, as its `.icd` file names it.
     pub fn library(self) -> String {
         let installed = |name: &str| {
             let mut files = Path::new("/etc/OpenCL/vendors").read_dir().unwrap().flatten();
@@ -44,7 +44,7 @@ impl Driver {
             let folder =
                 Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("vendors-{}", self as u8));
             fs::create_dir_all(&folder).unwrap();
-            // Another run of the tests may be reading it.
+            // Replace the file atomically, since another test run may be reading it.
             let draft = tempfile::NamedTempFile::new_in(&folder).unwrap();
             fs::write(&draft, self.library()).unwrap();
             draft.persist(folder.join("only.icd")).unwrap();
@@ -52,7 +52,7 @@ impl Driver {
         })
     }
 
-    /// Makes it the only driver that a program finds.
+    /// Makes this the only driver that the command finds.
     pub fn alone(self, command: &mut Command) -> &mut Command {
         if matches!(self, Self::Rusticl) {
             command.envs([("RUSTICL_ENABLE", "llvmpipe"), ("LP_CL", "1")]);
@@ -74,7 +74,7 @@ impl QuirkyDriver {
         Self { quirks, folder, library }
     }
 
-    /// Makes it the only driver that a program finds.
+    /// Makes this the only driver that the command finds.
     pub fn alone<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         let command = Driver::Pocl.alone(command);
         command.env("IDLEGRID_OPENCL_LIBRARY", &self.library).env("POCL_QUIRK", self.quirks)

@@ -1,10 +1,10 @@
-//! The examples that `idlegrid new` writes, and their right results.
+//! The examples that `idlegrid new` writes, and their expected results.
 
 use super::desk::Desk;
 use super::grid::Grid;
 use super::process::Process;
 
-/// Each has Python that checks its result, `out`.
+/// Each example's name, and Python code that checks its result, `out`.
 pub const EXAMPLES: [(&str, &str); 10] = [
     ("starter", "np.testing.assert_allclose(out[:, 0], np.arange(1e5) ** 0.5 / 2, 1e-6); assert abs(out[:, 1].std() - 1) < 0.01"),
     (
@@ -31,7 +31,7 @@ pub const EXAMPLES: [(&str, &str); 10] = [
         "plate, fixed = np.load('plate.npy'), np.load('mask.npy') == 0
          same(out[fixed], plate[fixed]); assert plate.min() <= out.min() < out.max() <= plate.max() and (out != plate).any()",
     ),
-    // The integral from 0 is sin 1 - Ci 1, and that up to 0.0001 is under 1e-8.
+    // The exact integral from 0 is sin(1) - Ci(1). The part below 0.0001 is less than 1e-8.
     ("integrate", "assert abs(out[0] - 0.5040670619) < 2e-8"),
     ("queens", "same(out, np.array([73712], 'u8'))"),
 ];
@@ -50,7 +50,7 @@ pub fn run_and_check(grid: &Grid, name: &str) -> Desk {
     {
         desk.numpy(&format!("import runpy; runpy.run_path('{script}')"));
     }
-    // The heat example's own length takes minutes on a slow driver.
+    // Shorten the heat example, which takes minutes on a slow driver.
     let job = String::from_utf8(desk.read("job.toml")).unwrap();
     desk.write("job.toml", job.replace("steps = 2000", "steps = 100"));
     Process::ends_with(&mut desk.command(Some(grid), "run job.toml -o out.npy"), 0);

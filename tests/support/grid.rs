@@ -33,12 +33,12 @@ pub struct Grid {
     _port: Port,
 }
 
-/// A job of `box.glb` that one thread takes a few seconds over. It has 247 blocks.
+/// A render of `box.glb` that takes a few seconds on one thread. It has 247 blocks.
 pub fn medium_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "150x100", "samples": 200, "seed": 5})
 }
 
-/// A job of `box.glb` that is over in a moment.
+/// A very short render of `box.glb`.
 pub fn small_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "64x64", "samples": 4})
 }
@@ -48,19 +48,19 @@ pub fn unchecked_job() -> Value {
     with(small_job(), json!({"verify": "none"}))
 }
 
-/// Twelve small frames from inside the room, each over in a moment.
+/// A very short animation of twelve frames, seen from inside the room.
 pub fn turntable_job() -> Value {
     json!({"kind": "render", "scene": "knots.glb", "size": "64x48", "samples": 8, "eye": [0, 1, 0.8],
         "turntable": true, "frames": "0-11"})
 }
 
-/// A job with more keys.
+/// Adds `keys` to a job's spec, replacing any that it has.
 pub fn with(mut job: Value, keys: Value) -> Value {
     job.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
     job
 }
 
-/// A job that no test waits out.
+/// A job that is too long to finish during a test.
 pub fn endless_job() -> Value {
     json!({"kind": "render", "scene": "box.glb", "size": "4000x4000", "samples": 500})
 }
@@ -83,7 +83,7 @@ impl Grid {
         Self::in_folder(scratch(), database, flags)
     }
 
-    /// The server's data is in `server` there.
+    /// Starts a server whose data folder is `folder/server`.
     pub fn in_folder(folder: TempDir, database: Database, flags: &[&str]) -> Self {
         let flags: Vec<_> = flags.iter().map(|&flag| flag.into()).collect();
         let port = Port::reserve();
@@ -122,14 +122,14 @@ impl Grid {
         self.folder.path().join(name)
     }
 
-    /// The files of its blobs, if they are in its data folder.
+    /// The paths of the blobs that are stored in the server's data folder.
     pub fn blobs(&self) -> Vec<PathBuf> {
         let entries =
             |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|it| it.path());
         entries(self.path("server/blobs")).flat_map(entries).collect()
     }
 
-    /// The size of them all.
+    /// The total size of [`Self::blobs`].
     pub fn blob_bytes(&self) -> u64 {
         self.blobs().iter().flat_map(fs::metadata).map(|facts| facts.len()).sum()
     }
@@ -138,7 +138,7 @@ impl Grid {
     pub fn agent_command(&self, name: &str, link: &JoinLink, device: &str) -> Command {
         let mut command =
             idlegrid(["agent", "run", "--when", "always", "--threads", "1", "--device", device]);
-        // At the lowest priority it would starve while another test computes.
+        // At its default, lowest priority the agent would starve while another test computes.
         command
             .args(["--priority=normal", "--join", &link.to_string()])
             .arg("--data")
@@ -156,7 +156,7 @@ impl Grid {
         agent
     }
 
-    /// One that runs owners' kernels. `flags` may name another link or device.
+    /// Starts an agent that runs owners' kernels. `flags` may override the link or the device.
     pub fn willing_agent(&self, name: &str, flags: &[&str]) -> Process {
         let mut command = idlegrid([
             "agent",
@@ -174,7 +174,7 @@ impl Grid {
         agent
     }
 
-    /// A client command that knows this grid from its environment.
+    /// A client command, with this grid's address and token in its environment.
     pub fn client(&self, arguments: &[&str]) -> Command {
         let mut command = idlegrid(arguments);
         command
@@ -196,7 +196,7 @@ impl Grid {
         command
     }
 
-    /// Nothing that is stored may be amiss.
+    /// Asserts that `fsck` finds no problem.
     #[track_caller]
     pub fn fsck(&self) {
         let mut check = Process::start(&mut self.data_command(&["fsck"]));
@@ -255,7 +255,7 @@ impl Grid {
         self.get(&format!("jobs/{id}")).json().unwrap()
     }
 
-    /// Waits until more than `share` is stored, and returns how much is.
+    /// Waits until the job's progress exceeds `share`, and returns the progress.
     #[track_caller]
     pub fn wait_for_progress(&self, id: JobId, share: f64) -> f64 {
         until("the job gets on", || {
@@ -316,7 +316,7 @@ fn serve(
     server
 }
 
-/// The EXR of a job on a private grid of one undisturbed agent. Every fault must leave it unchanged.
+/// Renders a job on a new grid with one agent and no faults. Tests of faults compare with this EXR.
 pub fn undisturbed(spec: &Value, device: &str) -> Vec<u8> {
     undisturbed_with(spec, device, &[])
 }

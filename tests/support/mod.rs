@@ -1,4 +1,4 @@
-//! What the tests build their grids from.
+//! Helpers and fixtures for the end-to-end tests.
 
 pub mod browser;
 pub mod cheat;
@@ -26,10 +26,11 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-/// Far longer than anything should take, even on a loaded machine. `PATIENCE_SECONDS` changes it.
+/// The timeout of [`until`], generous even for a loaded machine. The variable `PATIENCE_SECONDS`
+/// overrides it.
 const PATIENCE_SECONDS: u64 = 120;
 
-/// Waits until `look` gives something.
+/// Polls `look` until it returns `Some`. On a timeout, panics with a message that includes `what`.
 #[track_caller]
 pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
@@ -41,7 +42,7 @@ pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
             began.elapsed().as_secs() < knob("PATIENCE_SECONDS", PATIENCE_SECONDS),
             "gave up waiting until {what}"
         );
-        // Looking costs as much as what is waited for, if it goes on being this frequent.
+        // Back off, since frequent polling takes CPU time from the work that is being waited for.
         std::thread::sleep(
             (began.elapsed() / 20).clamp(Duration::from_millis(10), Duration::from_millis(60)),
         );
@@ -53,12 +54,12 @@ pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(path)
 }
 
-/// Its name has what people's folders have, and URLs and shells dislike.
+/// A temporary folder whose name has characters that need escaping in URLs and shells.
 pub fn scratch() -> tempfile::TempDir {
     tempfile::Builder::new().prefix("idlegrid é 100%? #").tempdir().unwrap()
 }
 
-/// Runs a command in `folder`. Under root, both become those of a user with no rights.
+/// Runs a command in `folder`. If the tests run as root, it runs as `nobody`, who gets the folder.
 pub fn as_nobody<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command {
     const NOBODY: u32 = 65_534;
     if rustix::process::geteuid().is_root() {
@@ -68,12 +69,12 @@ pub fn as_nobody<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command
     command.current_dir(folder)
 }
 
-/// A number that the environment may change, for a longer run.
+/// The number in the environment variable `name`, or `usual` if that is not set.
 pub fn knob(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |text| text.parse().unwrap())
 }
 
-/// The bytes of all files within it.
+/// The total size of the files in a folder and its subfolders.
 pub fn size_of_folder(folder: &Path) -> u64 {
     let size = |entry: std::fs::DirEntry| match entry.metadata() {
         Ok(facts) if facts.is_dir() => size_of_folder(&entry.path()),
@@ -108,7 +109,7 @@ pub fn shim(name: &str) -> (tempfile::TempDir, PathBuf) {
     (folder, library)
 }
 
-/// Runs each function of a `Database` as two tests, one on each.
+/// Turns each function that takes a `Database` into two tests: one on SQLite and one on Postgres.
 macro_rules! on_both_databases {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -140,7 +141,7 @@ pub fn pixels(file: &[u8]) -> Vec<[f32; 3]> {
     image.unwrap().layer_data.channel_data.pixels.1
 }
 
-/// The reply must be this error, and name this cause.
+/// Asserts that the response is an API error with this status, and that it mentions `cause`.
 #[track_caller]
 pub fn assert_problem(response: reqwest::blocking::Response, status: u16, cause: &str) {
     assert_eq!(response.headers()["content-type"], "application/problem+json", "{response:?}");

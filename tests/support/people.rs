@@ -1,4 +1,4 @@
-//! Accounts on a [`Grid`], and calls in their names.
+//! Accounts on a [`Grid`], and API calls made as those accounts.
 
 use idlegrid_api::{Contribution, HostStatus, Page};
 use idlegrid_common::{HostId, Invitation, JobId, JoinLink};
@@ -27,7 +27,7 @@ impl Person {
         if body.is_null() { request } else { request.json(&body) }.send().unwrap()
     }
 
-    /// For a call that must succeed.
+    /// Makes a call that must succeed, and returns its JSON.
     #[track_caller]
     pub fn ask(&self, grid: &Grid, call: &str, body: Value) -> Value {
         let response = self.send(grid, call, body);
@@ -64,7 +64,7 @@ impl Grid {
         Person(String::new())
     }
 
-    /// A new account, by invitation.
+    /// Creates an account through an invitation.
     pub fn person(&self, name: &str, role: &str) -> Person {
         let link = self.admin().make(self, "invitations", json!({"name": name, "role": role}));
         let invitation = link.parse::<Invitation>().unwrap().token;
@@ -78,12 +78,12 @@ impl Grid {
         self.admin().ask(self, &format!("PATCH accounts/{id}"), change);
     }
 
-    /// Lets volunteers' hosts be given the jobs that come from now on.
+    /// Allows volunteers' hosts to run the jobs that are submitted from now on.
     pub fn open_to_volunteers(&self) {
         self.admin().ask(self, "PATCH settings", json!({"hosts": "any"}));
     }
 
-    /// A link whose hosts are lent by the volunteer of this name, and are given the jobs that come from now on.
+    /// Creates a join link for the named volunteer, and calls [`Self::open_to_volunteers`].
     pub fn link_for(&self, volunteer: &str) -> JoinLink {
         self.open_to_volunteers();
         self.admin()

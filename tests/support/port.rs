@@ -1,4 +1,4 @@
-//! Ports for programs that must be told theirs.
+//! Reserves ports for programs that need their port number before they start.
 
 use std::net::Ipv4Addr;
 

@@ -1,4 +1,4 @@
-//! Programs that a test starts, and that end with it.
+//! Child processes that are stopped when their test ends.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -81,7 +81,7 @@ impl Process {
         fs::read_to_string(&self.stdout).unwrap()
     }
 
-    /// The last line of its output.
+    /// Parses the last line of standard output as JSON.
     pub fn json(&self) -> Value {
         serde_json::from_str(self.stdout().lines().last().unwrap()).unwrap()
     }
@@ -95,7 +95,7 @@ impl Process {
         until(&format!("the log says {text:?}"), || self.log().contains(text).then_some(()));
     }
 
-    /// For a test that has made it panic.
+    /// Waits for the process to panic, and keeps that panic from failing the test.
     #[track_caller]
     pub fn expect_panic(&mut self) {
         self.wait_for_log("panicked");
@@ -123,7 +123,7 @@ impl Process {
         self.child.id()
     }
 
-    /// The most bytes of memory that it has had.
+    /// The process's peak resident memory, in bytes.
     pub fn peak_memory(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
@@ -139,7 +139,7 @@ impl Process {
     }
 }
 
-/// `None` once the process has ended.
+/// The id of a process's parent, or `None` if the process has ended.
 pub fn parent_of_living(pid: Pid) -> Option<u32> {
     let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');

@@ -1,4 +1,4 @@
-//! Stands between agents and a server, to watch their calls and to spoil some.
+//! An HTTP proxy between agents and a server, which records calls and injects faults.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use idlegrid_common::{JoinLink, RangeSet, frame};
 
 use super::cheat::Cheat;
 
-/// What the proxy has seen, and what it is to spoil. It expects a single job.
+/// What the proxy has recorded, and which faults it is to inject. It assumes a single job.
 #[derive(Default)]
 pub struct Record {
     /// Each call that the server answered.
@@ -23,29 +23,32 @@ pub struct Record {
     pub leased_again: RangeSet,
     /// The `Range` header of each download of an input.
     pub downloads: Vec<Option<String>>,
-    /// Once this many blocks are acknowledged no call gets through, so the job cannot end before
-    /// the test has done its worst, however fast the machine is.
+    /// Once this many blocks are acknowledged, every call fails. That keeps the job from finishing
+    /// before the test has injected its fault, however fast the machine is.
     pub gate: Option<u64>,
-    /// This many more replies that grant a lease are lost.
+    /// How many more replies that grant a lease are to be dropped.
     pub grants_to_lose: u32,
-    /// This many more calls are told to come back in 2 s, and when that was.
+    /// How many more syncs are to get a 503 with `Retry-After: 2`.
     pub calls_to_turn_away: u32,
+    /// When each of those replies was sent.
     pub turned_away_at: Vec<Instant>,
-    /// This many more downloads get one wrong byte.
+    /// How many more input downloads are to get one wrong byte.
     pub downloads_to_corrupt: u32,
-    /// This many more downloads break off half way.
+    /// How many more input downloads are to be cut off half way.
     pub downloads_to_cut: u32,
-    /// The bytes of all downloads of inputs, and the speed of the one line that they share.
+    /// The total size of all input downloads.
     pub bytes_downloaded: u64,
+    /// A bandwidth limit that all input downloads share.
     pub bytes_a_second: Option<u64>,
-    /// The bytes of files that were sent ahead of a job.
+    /// The total size of the files that were uploaded with `PUT` before a job.
     pub bytes_put: u64,
-    /// This many more downloads of a result break off half way, and the `Range` of each that has one.
+    /// How many more result downloads are to be cut off half way.
     pub results_to_cut: u32,
+    /// The `Range` header of each result download that has one.
     pub result_ranges: Vec<String>,
     /// A request with a larger body is refused, as nginx does it.
     pub largest_body: Option<usize>,
-    /// What it makes of the agent behind it.
+    /// How the proxy falsifies the agent's results.
     pub cheat: Option<Cheat>,
 }
 
@@ -181,7 +184,7 @@ async fn forward(
     (status, tag, reply).into_response()
 }
 
-/// A body that ends in a broken connection, once its beginning has been sent.
+/// A body that sends `beginning`, and then breaks the connection.
 pub fn broken_off(beginning: Vec<u8>) -> Body {
     use futures_util::{StreamExt, stream};
     let breaking = async {

@@ -1,4 +1,4 @@
-//! A TCP line to a port on loopback, which can be made slow, or be cut.
+//! A TCP relay to a port on loopback, which can be slowed down or cut.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-/// Only a connection that has brought this much is cut, so that small calls pass.
+/// A connection is cut only after it has downloaded this much, so small calls are not affected.
 const CUT_AT_BYTES: usize = 200_000;
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Relay {
         self.faults.lock().unwrap().upload_bytes_a_second = Some(bytes_a_second);
     }
 
-    /// The next large download stands still for this long, and is then cut.
+    /// Makes the next large download stall for `pause`, and then cuts it.
     pub fn cut_a_download_after(&self, pause: Duration) {
         self.faults.lock().unwrap().cut_after = Some(pause);
     }

@@ -57,12 +57,12 @@ impl S3 {
         s3
     }
 
-    /// For `--blobs`.
+    /// The bucket's URL, for `--blobs`.
     pub fn url(&self) -> String {
         self.url_at(self.port())
     }
 
-    /// The same, through a relay at this port.
+    /// The bucket's URL through a relay at `port`.
     pub fn url_at(&self, port: u16) -> String {
         format!("s3://grid/some/where?endpoint=http://127.0.0.1:{port}")
     }
@@ -79,7 +79,7 @@ impl S3 {
         blobs.map(|rest| rest[3..].split_once('<').unwrap().0.to_owned()).collect()
     }
 
-    /// Puts other bytes in an object's place.
+    /// Overwrites an object with wrong contents.
     pub fn spoil(&self, name: &str) {
         self.call("PUT", &format!("/some/where/{}/{name}", &name[..2])).unwrap();
     }
@@ -101,7 +101,8 @@ impl S3 {
 }
 
 impl Drop for S3 {
-    /// It has no flag that moves all of its sockets.
+    /// Removes the sockets that SeaweedFS leaves in `/tmp`. It has no flag that moves them all
+    /// elsewhere.
     fn drop(&mut self) {
         for (service, pair) in SERVICES.iter().zip(self.ports.chunks(2)) {
             for name in [format!("{service}-{}", pair[0]), format!("{service}-grpc-{}", pair[1])] {

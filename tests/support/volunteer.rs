@@ -1,4 +1,4 @@
-//! An agent as its volunteer has it: with a file of limits, and commands to ask and steer it.
+//! An agent set up as a volunteer would: with a limits file, and controlled through its commands.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -11,7 +11,7 @@ use super::grid::Grid;
 use super::process::{Process, idlegrid};
 use super::until;
 
-/// Other tests keep the CPU busy, which must not count as somebody wanting it.
+/// A limit that makes the agent ignore CPU load, since other tests keep the CPU busy.
 pub const ANY_LOAD: &str = "others_cpu=100";
 
 pub struct Volunteer {
@@ -19,27 +19,27 @@ pub struct Volunteer {
     pub data: PathBuf,
 }
 
-/// One of the agent's commands.
+/// An `idlegrid agent` command for this data folder.
 pub fn agent_command(data: &Path, words: &[&str]) -> Command {
     let mut command = idlegrid(["agent"].iter().chain(words));
     command.arg("--data").arg(data);
     command
 }
 
-/// Runs one that must succeed, and returns its JSON.
+/// Runs an agent command that must succeed, and returns its JSON.
 #[track_caller]
 pub fn ask(data: &Path, words: &[&str]) -> Value {
     Process::ends_with(agent_command(data, words).arg("--json"), 0).json()
 }
 
-/// Waits until the status is as `test` wants it.
+/// Waits until the agent's status satisfies `test`.
 #[track_caller]
 pub fn wait_for_status(data: &Path, what: &str, test: impl Fn(&Value) -> bool) -> Value {
     until(what, || Some(ask(data, &["status"])).filter(&test))
 }
 
 impl Volunteer {
-    /// On one native thread, unless `limits` say otherwise.
+    /// Starts an agent with one native thread, unless `limits` say otherwise.
     pub fn start(grid: &Grid, limits: &[&str], environment: &[(&str, &OsStr)]) -> Self {
         Self::with_link(grid, &grid.link.to_string(), limits, environment)
     }
@@ -61,7 +61,8 @@ impl Volunteer {
         ask(&self.data, words)
     }
 
-    /// Its only reason not to work is this. Returns the status once its kernel process is gone.
+    /// Waits until `reason` is the agent's only pause reason and its kernel process has exited.
+    /// Returns the status.
     #[track_caller]
     pub fn steps_aside_for(&self, reason: &str) -> Value {
         let is_only = |status: &Value| {

@@ -17,7 +17,8 @@ use crate::support::scripted::Scripted;
 const CALLERS: [&str; 7] =
     ["nobody", "a link", "a host", "a volunteer", "another owner", "the owner", "an admin"];
 
-/// What each of [`CALLERS`] gets. An `{id}` is of something that is the owner's, or else the admin's.
+/// The status that each of [`CALLERS`] gets from each route. An `{id}` names something of the
+/// owner's if possible, and otherwise of the admin's.
 #[rustfmt::skip]
 const TABLE: &[(&str, [u16; 7])] = &[
     ("GET /healthz",                       [200, 200, 200, 200, 200, 200, 200]),
@@ -92,7 +93,7 @@ const TABLE: &[(&str, [u16; 7])] = &[
     ("POST /api/v1/agent/leave",           [401, 401, 204, 401, 401, 401, 401]),
 ];
 
-/// A good body for a call under `/api/v1/`.
+/// A valid body for a call under `/api/v1/`.
 fn body(call: &str) -> Value {
     let host = json!({"version": 2, "name": "pc", "secret": "s".repeat(32)});
     match call {

@@ -103,7 +103,7 @@ fn what_is_revoked_or_disabled_stops_working_at_once(database: Database) {
     vera.ask(&grid, &format!("DELETE links/{}", link["id"]), Value::Null);
     assert_eq!(statuses(), [401, 200]);
     assert_problem(joining(&grid, &join_link, "second"), 401, "join link");
-    // One that has joined still starts with the link on its command line.
+    // An agent that has already joined still starts with the revoked link on its command line.
     drop(grid.agent_via("agent", &join_link));
     vera.ask(&grid, "DELETE hosts/1", Value::Null);
     assert_eq!(statuses(), [401, 401]);
@@ -134,7 +134,7 @@ fn only_an_admin_has_trusted_links_and_hosts(database: Database) {
     assert!(grid.server.stdout().contains("This link is trusted"));
     Scripted::join_with(&grid, "own", &trusted);
     Scripted::join_with(&grid, "friend", &plain);
-    // Another link does not raise a host that has joined.
+    // Joining again with a trusted link does not make an existing host trusted.
     Scripted::join_with(&grid, "friend", &trusted);
     assert_eq!([1, 2].map(|id| grid.host(id).trust), [Trust::Trusted, Trust::New]);
 
@@ -164,7 +164,7 @@ fn quotas_bind_everybody_but_an_admin(database: Database) {
     assert_problem(owner.submit(&grid, &small_job()), 403, "quota of 1 unfinished jobs");
     owner.ask(&grid, "POST jobs/1/cancel", Value::Null);
     assert_eq!(owner.submit(&grid, &small_job()).status(), 201);
-    // What was never sent takes next to no room.
+    // An upload counts towards the quota by the bytes received, not by its declared size.
     assert_eq!(
         [(b"a", 0), (b"b", 599_999), (b"c", 0)]
             .map(|(name, bytes)| put(&owner, name, bytes).status()),

@@ -89,7 +89,7 @@ fn two_volunteers_catch_a_cheat_where_the_server_cannot_compute() {
     let _cheat = grid.willing_agent("zeros", &[&format!("--join={}", proxy.link)]);
     let job = submit_kernel(&grid, "spot");
     grid.wait_for_progress(job, 0.0);
-    // Both must be there before either can finish the job.
+    // Pause the job until both honest agents have joined, so that neither finishes it alone.
     grid.act(job, "pause");
     let _honest = ["ann", "bob"].map(|name| willing(&grid, name, name));
     finish_kernel(&grid, submit_kernel(&grid, "quorum"));

@@ -1,4 +1,5 @@
-//! Too much, too slowly and too often, all on loopback and all bounded.
+//! The server's limits on requests that are too large, too slow or too frequent. All traffic is
+//! bounded and on loopback.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -17,7 +18,7 @@ use crate::support::{assert_problem, until};
 const MEMORY_CAP: u64 = 400 << 20;
 const FORM: &str = "Content-Type: multipart/form-data; boundary=b\r\n";
 
-/// Sends the head of a call, with `more` headers, and leaves its body to the caller.
+/// Sends a request's line and headers, including those in `more`. The caller sends the body.
 fn begin(grid: &Grid, call: &str, token: &str, more: &str) -> TcpStream {
     let (mut stream, (method, path)) = (connect(grid), call.split_once(' ').unwrap());
     let head = format!(
@@ -48,7 +49,7 @@ fn status(mut stream: &TcpStream) -> Option<u16> {
     read.ok().map(|()| String::from_utf8_lossy(&line[9..]).parse().unwrap())
 }
 
-/// Four callers, each until it is refused for its rate.
+/// Repeats `call` on four threads, until each is rate-limited.
 fn flood(call: impl Fn(usize) -> reqwest::blocking::Response + Sync) {
     std::thread::scope(|scope| {
         for caller in 0..4 {
@@ -76,7 +77,7 @@ fn floods_are_refused_under_a_memory_cap_while_an_honest_agent_works() {
         ["poller", "sender", "hog"].map(|name| Scripted::join_with(&grid, name, &link).secret);
     let job = grid.submit(&medium_job());
 
-    // Heads that never end, and bodies that never come.
+    // Open connections that never finish their headers, or never send their body.
     let head = format!("GET /healthz HTTP/1.1\r\nX: {}", "x".repeat(60_000));
     let silent: Vec<_> = (0..3000)
         .map(|_| connect(&grid))
@@ -88,7 +89,7 @@ fn floods_are_refused_under_a_memory_cap_while_an_honest_agent_works() {
     ];
     let _agent = grid.agent_via("honest", &grid.link_for("vera"));
 
-    // Each of these is answered with none of its body sent.
+    // The server must answer each of these without waiting for the body.
     for (call, token, bytes, expected) in [
         ("POST login", "", 1 << 20, 413),
         ("POST agent/sync", &*sender, 65 << 20, 413),
@@ -102,10 +103,10 @@ fn floods_are_refused_under_a_memory_cap_while_an_honest_agent_works() {
             "{call}"
         );
     }
-    // These are cut off: a body with no stated length, a part whose head has no end, and more frames than
-    // one volunteer may have in memory.
+    // The server must cut these off: a body with no declared length, a multipart header that never
+    // ends, and more frames than one volunteer may have in memory.
     let megabyte = vec![b'x'; 1 << 20];
-    // Some systems swallow what is sent after the other end has closed, so only the reply tells.
+    // On some systems a write succeeds after the peer has closed, so check the reply instead.
     let feed = |mut stream: TcpStream, megabytes| {
         (0..megabytes).try_for_each(|_| stream.write_all(&megabyte)).ok();
         stream
@@ -117,7 +118,7 @@ fn floods_are_refused_under_a_memory_cap_while_an_honest_agent_works() {
     let frames: Vec<_> = (0..10)
         .map(|_| feed(begin(&grid, "POST agent/sync", &sender, &length(frame::MAX_BYTES)), 60))
         .collect();
-    // Only a frame that is still being read can be found to end too soon.
+    // Count the frames that the server is still reading: only those get a 400 for being truncated.
     let cut_short = frames.iter().filter(|stream| {
         stream.shutdown(Shutdown::Write).ok();
         status(stream) == Some(400)

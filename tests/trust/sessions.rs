@@ -1,4 +1,4 @@
-//! What a browser's cookie is good for.
+//! What a browser's session cookie does and does not allow.
 
 use reqwest::Method;
 use serde_json::{Value, json};

@@ -13,7 +13,7 @@ use crate::support::postgres::Database;
 use crate::support::process::{Process, apart, idlegrid};
 use crate::support::{scratch, until};
 
-/// Whether `curl` believes the server, given these certificates.
+/// Whether `curl` accepts the server's certificate when it trusts `certificates`.
 fn curl_trusts(url: &str, certificates: &Path) -> bool {
     let mut curl = Command::new("curl");
     apart(&mut curl).args(["-sf", &format!("{url}/healthz"), "--cacert"]).arg(certificates);

@@ -1,4 +1,4 @@
-//! When an agent is welcome, and how it steps aside.
+//! When an agent may work, and how it pauses when the PC is in use.
 
 use std::fs;
 use std::process::Command;
@@ -23,7 +23,7 @@ fn busy_grid() -> Grid {
     grid
 }
 
-/// Gives input until the agent has stepped aside for it, and returns the source that saw it.
+/// Generates input until the agent pauses for it, and returns the idle source that detected it.
 #[track_caller]
 fn interrupt(volunteer: &Volunteer, input: impl Fn()) -> String {
     let status = wait_for_status(&volunteer.data, "it steps aside", |status| {
@@ -35,7 +35,8 @@ fn interrupt(volunteer: &Volunteer, input: impl Fn()) -> String {
 
 #[test]
 fn a_move_of_the_mouse_keeps_the_finished_blocks_and_hands_back_the_rest() {
-    // Nothing expires here, and reports are rare, so all that is stored came by stepping aside.
+    // Leases do not expire here and reports are rare, so any stored result was sent when the agent
+    // paused.
     let grid = Grid::patient(Database::Sqlite);
     let screen = Xvfb::start();
     let proxy = Proxy::start(&grid.link, Record::default());
@@ -204,7 +205,7 @@ fn a_pc_with_no_desktop_goes_by_load() {
     volunteer.ask(&["limits", "others_cpu=0"]);
     volunteer.steps_aside_for("cpu_load");
 
-    // Nor does it begin on a busy PC.
+    // An agent that starts on a busy PC must not begin work either.
     drop(volunteer);
     let volunteer = Volunteer::start(&grid, &["others_cpu=0"], &[]);
     volunteer.steps_aside_for("cpu_load");
@@ -307,7 +308,8 @@ fn the_agent_and_its_kernels_have_the_lowest_priority() {
             Process::ends_with(Command::new("ionice").args(["-p", &process.to_string()]), 0);
         assert_eq!(class.stdout(), "idle\n");
     }
-    // Where sessions share out the CPU first, its own session is lowered, and not this one.
+    // With autogroup scheduling, the child's group must have the lowest priority, and must not be
+    // the test's group.
     if let Ok(group) = fs::read_to_string(format!("/proc/{child}/autogroup")) {
         assert!(
             group.ends_with("nice 19\n")

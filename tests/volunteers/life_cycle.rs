@@ -57,7 +57,7 @@ impl User {
 }
 
 impl Drop for User {
-    /// Its agent is no child of the test's.
+    /// Stops the user's agent, which is not a child process of the test.
     fn drop(&mut self) {
         self.prepare(Command::new(Self::program())).arg("stop").output().ok();
     }
@@ -90,7 +90,7 @@ fn one_command_installs_it_and_one_leaves_nothing_behind() {
     assert!(user.run(&["logs"], 0).stdout().contains("loaded job 1"));
     assert!(user.run(&["run"], 1).log().contains("another agent is running"));
 
-    // The next login.
+    // Simulate the next login: stop the agent, and run its autostart entry.
     user.run(&["stop"], 0);
     let entry = user.0.join(".config/autostart/idlegrid-agent.desktop");
     let line =
@@ -144,7 +144,7 @@ fn with_systemd_it_is_a_user_unit_that_is_given_the_desktop() {
     let grid = Grid::patient(Database::Sqlite);
     let user = User::new(&grid);
     let tool = grid.path("bin/systemctl");
-    // It notes each call, and starts a unit's command as the real one would.
+    // A fake `systemctl`, which logs each call and starts a unit's command as the real one would.
     let script = r#"#!/bin/sh
 echo "$*" >>"$HOME/../calls"
 [ "$2" = restart ] || exit 0
@@ -245,7 +245,7 @@ fn a_cloned_data_folder_becomes_a_host_of_its_own(database: Database) {
     clone.end(Signal::TERM);
     start().wait_for_log("working as host 2");
 
-    // No other host can make itself a new one.
+    // A host that has not been cloned may not split off a new host.
     let split =
         json!({"instance": 1, "host": {"version": 2, "name": "", "secret": "x".repeat(32)}});
     let call = grid

@@ -29,7 +29,7 @@ fn hours_programs_and_mistakes_in_the_file_apply_without_a_restart() {
     let editor = grid.path("Vidéo editor");
     std::os::unix::fs::symlink("/bin/sh", &editor).unwrap();
     let running = Process::start(Command::new(editor).args(["-c", "kill -STOP $$"]));
-    // As Notepad saves it.
+    // Rewrite the file as Notepad would save it.
     let file = volunteer.data.join("limits.toml");
     let text = fs::read_to_string(&file)
         .unwrap()

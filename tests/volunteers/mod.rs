@@ -1,4 +1,4 @@
-//! The agent, as the people who lend their PCs know it.
+//! The agent, from a volunteer's point of view.
 
 mod idleness;
 mod life_cycle;

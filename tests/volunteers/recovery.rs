@@ -59,7 +59,7 @@ fn work_that_is_finished_while_the_server_is_gone_outlasts_a_pause_and_a_restart
     volunteer.ask(&["pause"]);
     assert!(volunteer.process.end(Signal::TERM).success());
 
-    // It is still paused, so what arrives was computed before.
+    // The agent is still paused, so any result that arrives was computed before its restart.
     proxy.record().gate = None;
     let volunteer = start();
     grid.wait_for_progress(job, stored);
@@ -90,7 +90,7 @@ fn an_agent_whose_disk_fills_says_so_hands_back_and_recovers() {
     assert!(until("the owner hears", || grid.status(job).trouble).latest.contains("No space left"));
     assert_eq!(volunteer.ask(&["pause", "1s"])["state"], "paused");
 
-    // It even starts on a full disk.
+    // The agent must also start on a full disk.
     assert!(volunteer.process.end(Signal::TERM).success());
     let volunteer = Volunteer::start(&grid, &[], &environment);
     volunteer.process.wait_for_log("working as host 1");

@@ -2,8 +2,9 @@
 
 use crate::has;
 
-/// A root is up to 2.5 ulp off, where OpenCL allows 3. A divisor is up to 1 ulp off, which leaves
-/// its quotient within the 2.5 that are allowed. The errors follow from a hash of the value.
+/// Makes square roots up to 2.5 ulp off, where OpenCL allows 3. Makes divisors up to 1 ulp off,
+/// which keeps quotients within the 2.5 ulp allowed. Each error is derived from a hash of the
+/// value.
 const ROUNDING: &str = r#"
 #define PORTABLE_FLOAT8
 #define OVERLOAD static inline __attribute__((overloadable))
