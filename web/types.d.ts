@@ -21,7 +21,7 @@ type JobForm = (
   fields: Child;
   gather(values: Record<string, string>): { spec: object | File; files: Map<string, Blob> };
   /** The field that one of the server's messages is about, if it names none. */
-  blame(message: string): string;
+  fieldForError(message: string): string;
   onSubmitted(job: JobStatus): void;
 };
 

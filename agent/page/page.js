@@ -35,7 +35,7 @@ const HEADINGS = {
 const form = /** @type {HTMLFormElement} */ (byId("limits"));
 /** The fields that have been edited since they were last saved. @type {Set<string>} */
 const edited = new Set();
-/** Counts saves, so that limits which were read before one are not shown after it. */
+/** Counts saves, so that a read of the limits that started before a save can be discarded. */
 let saves = 0;
 let isFileBroken = false;
 
@@ -85,14 +85,14 @@ async function call(method, path, body) {
 }
 
 /** @param {Device} device */
-function doing({ name: model, job, is_delivering, draw }) {
+function describeDevice({ name: model, job, is_delivering, draw }) {
   const name = draw ? `${model} (${Math.round(draw.watts)} W, ${draw.source})` : model;
   if (job) return `${name}: ${job.what} for ${job.owner} (job ${job.id})`;
   return is_delivering ? `${name}: sending results` : name;
 }
 
 /** @param {Energy} energy */
-function spent({ kwh, sources, cost, currency }) {
+function describeEnergy({ kwh, sources, cost, currency }) {
   const rough = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 }).format;
   const price = cost === null ? "" : `, costing ${rough(cost)} ${currency}`;
   return `${rough(kwh)} kWh (${Object.keys(sources).join(" and ")})${price}`;
@@ -122,7 +122,7 @@ function show(status) {
   byId("pause").hidden = isPaused;
   byId("pause-hour").hidden = isPaused;
   const facts = [
-    ...status.devices.map((device) => [device.label.toUpperCase(), doing(device)]),
+    ...status.devices.map((device) => [device.label.toUpperCase(), describeDevice(device)]),
     ["Credit", status.credit?.toLocaleString(undefined, { maximumFractionDigits: 1 })],
     ["Accepted", status.blocks !== null && `${status.blocks.toLocaleString()} blocks`],
     [
@@ -130,7 +130,7 @@ function show(status) {
       status.sent &&
         `${status.sent.paid} paid, ${status.sent.pending} pending, ${status.sent.refused} refused`,
     ],
-    ["Energy", status.energy && spent(status.energy)],
+    ["Energy", status.energy && describeEnergy(status.energy)],
     ["Standing", status.trust !== null && status.trust],
     ["Grid", status.server && `${status.server}, as host ${status.host}`],
     ["Goes by", status.idle_source],

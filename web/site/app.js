@@ -1,4 +1,4 @@
-// The frame round every page, and which page an address means.
+// The header that all pages share, and the router that picks a page from the URL.
 
 import { get } from "./lib/api.js";
 import { byId, h, update } from "./lib/dom.js";
@@ -38,10 +38,10 @@ const ROUTES = {
 const THEMES = ["auto", "light", "dark"];
 
 const view = byId("view");
-let leaving = new AbortController();
+let pageController = new AbortController();
 
 /** @param {string} current */
-function showFrame(current) {
+function showHeader(current) {
   const menu = Object.entries(ROUTES).filter(([, route]) => route.inMenu && may(route.needs));
   update(
     byId("nav"),
@@ -53,7 +53,7 @@ function showFrame(current) {
   const onclick = () => {
     const next = THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length];
     document.documentElement.dataset.theme = localStorage.theme = next;
-    showFrame(current);
+    showHeader(current);
   };
   update(
     byId("who"),
@@ -72,20 +72,20 @@ function showFrame(current) {
 
 /** @param {boolean} movesFocus */
 function show(movesFocus) {
-  leaving.abort();
-  leaving = new AbortController();
+  pageController.abort();
+  pageController = new AbortController();
   const [path, query] = location.hash.slice(2).split("?");
   const [name, argument = ""] = path.split("/");
   if (!name) return go(may("owner") || !session.account ? "jobs" : "join", true);
 
   const route = Object.hasOwn(ROUTES, name) ? ROUTES[name] : undefined;
-  showFrame(name);
+  showHeader(name);
   if (session.account) sessionStorage.account = session.account.id;
   document.title = `${route?.title ?? "Not found"} · idlegrid`;
   const body = h("div", { class: "page" });
   view.replaceChildren(body);
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-  const visit = { body, argument, query: new URLSearchParams(query), signal: leaving.signal };
+  const visit = { body, argument, query: new URLSearchParams(query), signal: pageController.signal };
   if (!route)
     body.append(empty("There is no such page", h("a", { href: "#/" }, "Go to the first page"), "h1"));
   else if (may(route.needs)) route.page(visit);

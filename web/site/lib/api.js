@@ -2,7 +2,7 @@
 
 export const PAGE_HEADER = { "Idlegrid-Page": "1" };
 
-/** A call that failed. Its status is 0 if there was no answer. */
+/** A failed API call. Its status is 0 if the server did not respond. */
 export class Problem extends Error {
   /**
    * @param {number} status
@@ -12,7 +12,7 @@ export class Problem extends Error {
     super(detailOf(body) ?? (status ? `the server answered ${status}` : "the server does not answer"));
     this.status = status;
     /** Whether the same call may succeed later. */
-    this.isPassing = [0, 408, 429, 502, 503, 504].includes(status);
+    this.isRetryable = [0, 408, 429, 502, 503, 504].includes(status);
   }
 }
 
@@ -34,7 +34,7 @@ export function address(path) {
 }
 
 /**
- * A path with those of these parameters that have a value.
+ * Appends a query string to `path`, leaving out parameters that are empty, null or undefined.
  * @param {string} path
  * @param {Record<string, string | number | null | undefined>} parameters
  */

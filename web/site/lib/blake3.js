@@ -1,4 +1,4 @@
-// BLAKE3, by which the server knows files. Browsers do not have it.
+// Computes BLAKE3 hashes, which the server uses to identify files. Browsers have no built-in BLAKE3.
 
 /** How much is read at a time: little enough that the page stays responsive. */
 const PIECE_BYTES = 2 << 20;
@@ -10,7 +10,7 @@ const LIBRARY = new URL("../vendor/blake3.js", import.meta.url).href;
  * @param {(bytes: number) => void} onProgress
  */
 export async function hash(file, onProgress) {
-  // The library is no module: it sets the global `hashwasm`.
+  // The library is not an ES module: loading it sets the global `hashwasm`.
   await import(LIBRARY);
   const hasher = await hashwasm.createBLAKE3();
   for (let start = 0; start < file.size; start += PIECE_BYTES) {

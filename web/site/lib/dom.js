@@ -26,7 +26,7 @@ function nodes(children) {
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") Object.assign(element, { [name]: value });
-    // The content security policy forbids the attribute `style`, but not this.
+    // The content security policy forbids `style` attributes, but allows `setProperty`.
     else if (name.startsWith("--")) element.style.setProperty(name, `${value}`);
     else if (value !== false && value !== null && value !== undefined)
       element.setAttribute(name, value === true ? "" : `${value}`);
@@ -55,8 +55,8 @@ export function svg(tag, attributes = {}, ...children) {
 }
 
 /**
- * Makes an element's children look like these. It changes only what differs, so that focus, a selection
- * and scrolling outlast it. Elements with different `data-key`s are never taken for each other.
+ * Updates an element's children to match `children`. It changes only what differs, which preserves focus,
+ * selection and scroll position. An element is reused only if its `data-key` matches.
  * @param {Element} parent
  * @param {Child[]} children
  */

@@ -1,4 +1,4 @@
-// Numbers and times, in words.
+// Formats numbers and times for display.
 
 const WHOLE = new Intl.NumberFormat("en");
 const ROUGH = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
@@ -63,7 +63,7 @@ export function mass(kg) {
 }
 
 /**
- * How a sum of power or energy is known.
+ * Describes the sources of a power or energy total, with each one's percentage if there are several.
  * @param {Record<string, number>} parts
  */
 export function sources(parts) {
@@ -100,7 +100,7 @@ export function ago(ms) {
 }
 
 /**
- * The server's messages start in lower case, and have no full stop. A file's name keeps its case.
+ * Turns a server message into a sentence, with a capital and a full stop. A leading file name keeps its case.
  * @param {string} text
  */
 export function sentence(text) {

@@ -1,25 +1,25 @@
-// Keeps pages up to date, and has them sit out a server that is away.
+// Polls the server, retries calls while it is unreachable, and shows errors.
 
 import { Problem } from "./api.js";
 import { byId, h, update } from "./dom.js";
 import { sentence } from "./format.js";
-import { session, showAgain } from "./session.js";
+import { rerender, session } from "./session.js";
 
 const RETRY_MS = 1000;
 const HIDDEN_PAUSE_MS = 15_000;
 const TOAST_MS = 6000;
 
 /** How many calls are waiting for the server to come back. */
-let stalled = 0;
+let retryingCalls = 0;
 let toastTimer = 0;
 
 /** @param {number} ms */
 function sleep(ms) {
-  return new Promise((wake) => setTimeout(wake, ms));
+  return new Promise((resolve) => setTimeout(resolve, ms));
 }
 
 /**
- * Repeats a call until the server gives an answer that will not change.
+ * Retries a call until it succeeds or fails permanently, and shows an outage notice meanwhile.
  * @template T
  * @param {() => Promise<T>} attempt
  * @param {AbortSignal} [signal]
@@ -32,42 +32,45 @@ export async function withRetries(attempt, signal) {
         signal?.throwIfAborted();
         return await attempt();
       } catch (error) {
-        if (!(error instanceof Problem && error.isPassing)) throw error;
-        if (!hasFailed) stalled += 1;
+        if (!(error instanceof Problem && error.isRetryable)) throw error;
+        if (!hasFailed) retryingCalls += 1;
         hasFailed = true;
         update(byId("outage"), h("p", {}, `${sentence(error.message)} This page goes on when it can.`));
         await sleep(RETRY_MS * (1 + Math.random()));
       }
     }
   } finally {
-    if (hasFailed && --stalled === 0) update(byId("outage"));
+    if (hasFailed && --retryingCalls === 0) update(byId("outage"));
   }
 }
 
 /**
- * Runs `look` now, and again after each pause until it returns false. A hidden tab looks seldom.
+ * Runs `tick` now, and again after each pause until it returns false. A hidden tab polls less often.
  * @param {AbortSignal} signal
  * @param {number} pauseMs
- * @param {() => Promise<unknown>} look
- * @param {(error: Error) => void} onRefusal
- * @returns {() => void} Has it look at once, even if it had stopped.
+ * @param {() => Promise<unknown>} tick
+ * @param {(error: Error) => void} onError
+ * @returns {() => void} Runs `tick` at once, even if polling had stopped.
  */
-export function keepLooking(signal, pauseMs, look, onRefusal = complain) {
-  let [timer, isLooking, isWanted] = [0, false, false];
+export function poll(signal, pauseMs, tick, onError = showError) {
+  let timer = 0;
+  let isRunning = false;
+  let isQueued = false;
   const run = async () => {
     clearTimeout(timer);
-    isWanted = isLooking;
-    if (isLooking || signal.aborted) return;
-    isLooking = true;
-    let goesOn = false;
+    isQueued = isRunning;
+    if (isRunning || signal.aborted) return;
+    isRunning = true;
+    let shouldContinue = false;
     try {
-      goesOn = (await withRetries(look, signal)) !== false;
+      shouldContinue = (await withRetries(tick, signal)) !== false;
     } catch (error) {
-      if (!signal.aborted) (isSignedOut(error) ? complain : onRefusal)(/** @type {Error} */ (error));
+      if (!signal.aborted) (isSignedOut(error) ? showError : onError)(/** @type {Error} */ (error));
     }
-    isLooking = false;
-    if (isWanted) run();
-    else if (goesOn) timer = setTimeout(run, document.hidden ? Math.max(pauseMs, HIDDEN_PAUSE_MS) : pauseMs);
+    isRunning = false;
+    if (isQueued) run();
+    else if (shouldContinue)
+      timer = setTimeout(run, document.hidden ? Math.max(pauseMs, HIDDEN_PAUSE_MS) : pauseMs);
   };
   document.addEventListener("visibilitychange", () => document.hidden || run(), { signal });
   queueMicrotask(run);
@@ -90,10 +93,10 @@ export function toast(text) {
 }
 
 /** @param {Error} error */
-export function complain(error) {
+export function showError(error) {
   const text = sentence(error.message);
   if (!isSignedOut(error)) return toast(text);
   session.account = null;
   toast("You have been signed out.");
-  showAgain();
+  rerender();
 }

@@ -1,4 +1,4 @@
-// Who is looking, at which grid.
+// The signed-in account, the grid's details, and navigation.
 
 import { call } from "./api.js";
 
@@ -13,31 +13,31 @@ export function may(role) {
 
 /**
  * @param {string} path
- * @param {boolean} isInstead Whether it takes the present page's place in the history.
+ * @param {boolean} shouldReplace Whether to replace the current history entry instead of adding one.
  */
-export function go(path, isInstead = false) {
-  if (isInstead) history.replaceState(null, "", `#/${path}`);
+export function go(path, shouldReplace = false) {
+  if (shouldReplace) history.replaceState(null, "", `#/${path}`);
   else history.pushState(null, "", `#/${path}`);
-  showAgain();
+  rerender();
 }
 
-export function showAgain() {
+export function rerender() {
   dispatchEvent(new Event("hashchange"));
 }
 
 /** @param {object} entry */
 export async function signIn(entry) {
   const { account } = await call("POST", "session", { body: entry }).catch((error) => {
-    // A wrong password says nothing of a session that this browser may have.
+    // Drop the 401 status, so that a wrong password is not mistaken for an expired session.
     throw error.status === 401 ? new Error(error.message) : error;
   });
   const isSomebodyElse = (sessionStorage.account ?? `${account.id}`) !== `${account.id}`;
   session.account = account;
-  if (isSomebodyElse) startAfresh();
+  if (isSomebodyElse) resetTab();
 }
 
-/** Leaves nothing of an account's drafts and files in this tab. */
-export function startAfresh() {
+/** Reloads the page, and discards the drafts and files that this tab holds. */
+export function resetTab() {
   sessionStorage.clear();
   location.replace(location.pathname);
 }

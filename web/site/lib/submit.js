@@ -1,17 +1,17 @@
-// Submits a job. Large files go ahead under their hashes, so that a broken line loses nothing, and a file
-// that the server has is not sent again.
+// Submits a job. Large files are uploaded first, under their hashes, so that an interrupted upload can resume
+// and a file that the server already has is not sent again.
 
 import { address, get, PAGE_HEADER, Problem, request } from "./api.js";
 import { hash } from "./blake3.js";
 import { withRetries } from "./live.js";
 
 const LARGE_BYTES = 256 << 10;
-/** Each name takes room in one field of the form. */
+/** The names of all files uploaded in advance must fit in one form field. */
 const MAX_SENT_AHEAD = 200;
-/** A proxy may limit the size of one call. */
+/** Files are uploaded in pieces, since a proxy may limit the size of a request. */
 const PIECE_BYTES = 16 << 20;
 
-/** A value that is JSON already. */
+/** JSON text that `toJson` inserts unchanged. */
 export class Verbatim {
   /** @param {string} text */
   constructor(text) {
@@ -31,7 +31,7 @@ function toJson(value) {
 }
 
 /**
- * Unlike `fetch`, this tells how much has been sent.
+ * Sends a request with `XMLHttpRequest`, which unlike `fetch` reports upload progress.
  * @param {string} method
  * @param {string} path
  * @param {{body: Blob | FormData, key?: string, signal: AbortSignal, onProgress: (share: number) => void}} options
@@ -59,7 +59,8 @@ function send(method, path, { body, key, signal, onProgress }) {
 }
 
 /**
- * A file that has changed since it was chosen fails to send just as if the line were down.
+ * Throws if a file has changed since it was chosen. Uploading it would fail like a network error, and be
+ * retried for ever.
  * @param {[string, Blob]} entry
  */
 async function requireReadable([name, file]) {
@@ -94,7 +95,7 @@ async function sendAhead(entry, signal, onProgress) {
         signal,
         onProgress: (share) => onProgress(`Sending ${name}`, (offset + share * body.size) / file.size),
       }).catch((error) => {
-        // The rest of a call that broke off may have arrived meanwhile.
+        // An interrupted request may have moved the offset meanwhile. Retry, which reads the offset again.
         throw error instanceof Problem && error.status === 409 ? new Problem(0) : error;
       });
     }

@@ -1,10 +1,10 @@
-// One's own account.
+// The signed-in user's account page.
 
 import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { bytes, credit, date, whole } from "../lib/format.js";
-import { keepLooking, toast } from "../lib/live.js";
-import { go, session, startAfresh } from "../lib/session.js";
+import { poll, toast } from "../lib/live.js";
+import { go, resetTab, session } from "../lib/session.js";
 import { badge, button, card, figure, heading, table } from "../parts/bits.js";
 import { FieldError, field, form, submitButton } from "../parts/forms.js";
 import { paged } from "../parts/paged.js";
@@ -73,7 +73,7 @@ export function accountPage({ body, signal }) {
   const figures = h("dl", { class: "card figures" });
   const signOut = async () => {
     await call("DELETE", "session");
-    startAfresh();
+    resetTab();
   };
   body.append(
     heading(name, badge(role), button("Sign out", signOut)),
@@ -87,7 +87,7 @@ export function accountPage({ body, signal }) {
       passwordForm(() => go("account", true)),
     ),
   );
-  keepLooking(signal, 10_000, async () => {
+  poll(signal, 10_000, async () => {
     /** @type {Account} */
     const account = await get("account", signal);
     /** @type {(label: string, key: keyof Amounts, show: (amount: number) => string) => Child} */

@@ -1,9 +1,9 @@
-// People, their secrets, and what the server keeps.
+// The admin page: accounts, tokens, join links, power, storage and settings.
 
 import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { bytes, count, credit, sentence, whole } from "../lib/format.js";
-import { keepLooking, toast } from "../lib/live.js";
+import { poll, toast } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import { badge, bar, button, card, figure, heading, table, tabs } from "../parts/bits.js";
 import {
@@ -175,8 +175,9 @@ function settingsForm(settings) {
 
 /** @param {AbortSignal} signal */
 function storage(signal) {
-  const [use, settings] = [h("div", { class: "stack" }), h("div", { class: "narrow" })];
-  keepLooking(signal, 5000, async () => {
+  const use = h("div", { class: "stack" });
+  const settings = h("div", { class: "narrow" });
+  poll(signal, 5000, async () => {
     /** @type {ApiStorage} */
     const { jobs, files, results, disk, free, warning } = await get("storage", signal);
     update(
@@ -192,7 +193,7 @@ function storage(signal) {
       bar(1 - free / (disk || 1), "The disk in use"),
     );
   });
-  keepLooking(signal, 0, async () => {
+  poll(signal, 0, async () => {
     if (!settings.firstChild) settings.append(settingsForm(await get("settings", signal)));
     return false;
   });

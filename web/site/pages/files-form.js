@@ -1,18 +1,18 @@
-// A job from a scene, or from a job file, with the files that it names.
+// The form for submitting a scene or a job file, with the files that it refers to.
 
 import { h, update } from "../lib/dom.js";
 import { dropZone } from "../parts/drop.js";
 import { FieldError, labelled, select } from "../parts/forms.js";
 import { renderFields } from "./render-fields.js";
 
-/** What a job can start from. The earlier kinds are preferred. */
+/** The files that can be a job's main file, in order of preference. */
 const MAIN_FILES = [/\.toml$/i, /\.(glb|gltf)$/i, /\.obj$/i, /\.zip$/i];
 
-/** The buffers, materials and images that a scene may name. Whatever else lies in its folder stays there. */
+/** The buffers, materials and images that a scene may refer to. Other files are not uploaded. */
 const SCENE_PARTS =
   /\.(bin|buf|dat|data|raw|glbin|glbuf|mtl|png|jpe?g|webp|tga|bmp|gif|tiff?|avif|ktx2?|dds)$|(^|\/)[^./]+$/i;
 
-/** They outlast a visit to another page. */
+/** The chosen files. They are module state, so that they survive navigating to another page. */
 const files = /** @type {Map<string, File>} */ (new Map());
 
 /** @param {string} name */
@@ -82,7 +82,7 @@ export function filesForm(visit, common) {
         ),
       };
     },
-    blame: (message) => options.blame(message) ?? "files",
+    fieldForError: (message) => options.fieldForError(message) ?? "files",
     onSubmitted: () => files.clear(),
   };
 }

@@ -1,9 +1,9 @@
-// The PCs, how much they get done, and what they draw.
+// The fleet page: the hosts, their throughput and their power draw.
 
 import { get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { count, speed, whole } from "../lib/format.js";
-import { keepLooking } from "../lib/live.js";
+import { poll } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { card, empty, figure, heading, switcher } from "../parts/bits.js";
 import { chart } from "../parts/chart.js";
@@ -16,7 +16,8 @@ const SPANS = { "10 min": 600, "2 hours": 7200, "A day": 86_400 };
 
 /** @param {FleetStatus} fleet */
 function throughputChart(fleet) {
-  const [peak, latest] = [Math.max(...fleet.throughput), fleet.throughput.at(-1) ?? 0];
+  const peak = Math.max(...fleet.throughput);
+  const latest = fleet.throughput.at(-1) ?? 0;
   if (!peak) return empty("No work was done in this time", "The chart fills in while a job runs.");
   return chart(
     `Throughput: at most ${speed(peak)}, and lately ${speed(latest)}`,
@@ -28,10 +29,12 @@ function throughputChart(fleet) {
 
 /** @type {Page} */
 export function fleetPage({ body, query, signal }) {
-  const [figures, spans, plot] = [h("dl", { class: "card figures" }), h("div"), h("div")];
+  const figures = h("dl", { class: "card figures" });
+  const spans = h("div");
+  const plot = h("div");
   const power = h("div", { class: "stack" });
   let span = "10 min";
-  const refresh = keepLooking(signal, 2500, async () => {
+  const refresh = poll(signal, 2500, async () => {
     /** @type {FleetStatus} */
     const fleet = await get(`fleet?seconds=${SPANS[span]}`, signal);
     const { working = 0, waiting = 0, resting = 0, offline = 0, disabled = 0, quarantined = 0 } = fleet.hosts;

@@ -1,4 +1,4 @@
-// What can be done to a job.
+// The buttons on a job's page.
 
 import { address, call } from "../lib/api.js";
 import { h } from "../lib/dom.js";

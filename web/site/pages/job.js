@@ -1,14 +1,14 @@
-// One job.
+// The page of one job.
 
 import { get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { bytes, count, credit, date, duration, percent, sentence, whole } from "../lib/format.js";
-import { keepLooking } from "../lib/live.js";
+import { poll } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { badge, bar, card, empty, figure, table } from "../parts/bits.js";
 import { paged } from "../parts/paged.js";
 import { dueFigure, energyFigures } from "../parts/power.js";
-import { stage } from "../parts/stage.js";
+import { resultPanel } from "../parts/result-panel.js";
 import { timelineChart } from "../parts/timeline.js";
 import { actions } from "./job-actions.js";
 
@@ -177,21 +177,19 @@ function contributions(hosts, { ended_ms }) {
  * @param {JobStatus} job
  * @returns {(job: JobStatus) => void}
  */
-function lay({ body, signal }, job) {
-  const [head, news, side, facts, checking, traffic, spent] = [
-    h("div", { class: "heading" }),
-    h("div", { class: "stack", "aria-live": "polite" }),
-    h("section", { class: "card", "aria-label": "Progress" }),
-    h("div"),
-    h("p"),
-    h("dl", { class: "figures" }),
-    h("dl", { class: "figures" }),
-  ];
-  const goesOn = () => !job.ended_ms;
-  const result = stage(signal, () => job);
+function buildPage({ body, signal }, job) {
+  const head = h("div", { class: "heading" });
+  const noticeList = h("div", { class: "stack", "aria-live": "polite" });
+  const side = h("section", { class: "card", "aria-label": "Progress" });
+  const facts = h("div");
+  const checking = h("p");
+  const traffic = h("dl", { class: "figures" });
+  const energy = h("dl", { class: "figures" });
+  const shouldContinue = () => !job.ended_ms;
+  const result = resultPanel(signal, () => job);
   const lanes = paged(
     signal,
-    { path: `jobs/${job.id}/timeline`, limit: 24, pauseMs: 700, goesOn },
+    { path: `jobs/${job.id}/timeline`, limit: 24, pauseMs: 700, shouldContinue },
     (/** @type {Timeline} */ page) => {
       update(traffic, trafficFigures(page.traffic));
       return timelineChart(page, job);
@@ -199,12 +197,12 @@ function lay({ body, signal }, job) {
   );
   const hosts = paged(
     signal,
-    { path: `jobs/${job.id}/hosts`, limit: 20, pauseMs: 3000, goesOn },
+    { path: `jobs/${job.id}/hosts`, limit: 20, pauseMs: 3000, shouldContinue },
     (/** @type {Page_Contribution} */ page) => contributions(page.items, job),
   );
   body.append(
     head,
-    news,
+    noticeList,
     h(
       "div",
       { class: "split" },
@@ -212,13 +210,13 @@ function lay({ body, signal }, job) {
       h("div", { class: "stack" }, side, card("What was asked", null, facts)),
     ),
     card("Timeline", h("small", { class: "pointed" }), lanes.element),
-    card("Energy", null, spent),
+    card("Energy", null, energy),
     card("Traffic", null, traffic),
     card("Checking", null, checking, hosts.element),
   );
   /** @param {JobStatus} latest */
   const show = (latest) => {
-    // The reply to an older call may come after the one that ended it.
+    // Responses can arrive out of order, so ignore a stale one that shows an ended job as unfinished.
     if (signal.aborted || (job.ended_ms && !latest.ended_ms)) return;
     const hasJustEnded = latest.ended_ms && !job.ended_ms;
     job = latest;
@@ -228,10 +226,10 @@ function lay({ body, signal }, job) {
       h("div", { class: "row" }, h("h1", {}, job.name), badge(job.state)),
       h("div", { class: "row", "data-key": `${!job.ended_ms}` }, actions(job, show)),
     );
-    update(news, notices(job));
+    update(noticeList, notices(job));
     update(side, figures(job));
     update(
-      spent,
+      energy,
       energyFigures(job.energy, "Drawn"),
       job.oead !== null && figure("OEAD", job.oead.toFixed(2), "the least possible, over that"),
       job.due && dueFigure(job.due),
@@ -249,14 +247,14 @@ export function jobPage(visit) {
   const { body, argument, signal } = visit;
   /** @type {((job: JobStatus) => void) | undefined} */
   let show;
-  const look = async () => {
+  const refresh = async () => {
     /** @type {JobStatus} */
     const job = await get(`jobs/${encodeURIComponent(argument)}?wait=${show ? 0.4 : 0}`, signal);
-    show ??= lay(visit, job);
+    show ??= buildPage(visit, job);
     show(job);
     return !job.ended_ms;
   };
-  keepLooking(signal, 100, look, (error) =>
+  poll(signal, 100, refresh, (error) =>
     body.replaceChildren(empty(sentence(error.message), h("a", { href: "#/jobs" }, "See all jobs"), "h1")),
   );
 }

@@ -3,7 +3,7 @@
 import { call, Problem } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { count, credit, whole } from "../lib/format.js";
-import { complain, keepLooking } from "../lib/live.js";
+import { poll, showError } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import { button, card, empty, heading, table } from "../parts/bits.js";
 import { hostTable } from "../parts/hosts.js";
@@ -54,13 +54,11 @@ function leaderboard({ leaders, name }) {
 
 /** @type {Page} */
 export function joinPage({ body, argument, signal }) {
-  // It goes into a command, so it must be no more than a token.
+  // The argument goes into a shell command, so accept only the characters of a token.
   const token = /^[A-Za-z0-9]+$/.test(argument) ? argument : undefined;
-  const [kinds, steps, own] = [
-    h("p", { class: "faint" }),
-    h("div", { class: "stack" }),
-    h("div", { class: "stack" }),
-  ];
+  const kinds = h("p", { class: "faint" });
+  const steps = h("div", { class: "stack" });
+  const own = h("div", { class: "stack" });
   const makeLink = async () => steps.replaceChildren(joinSteps(await newLink(false)));
   if (token) steps.append(joinSteps(linkOf(token)));
   else if (session.account)
@@ -155,15 +153,15 @@ export function joinPage({ body, argument, signal }) {
       ),
     );
   };
-  const look = async () => {
-    // A link that is no good says nothing about the session.
-    const refuse = (/** @type {Error} */ error) =>
+  const refresh = async () => {
+    // Drop the 401 status, so that an invalid link is not mistaken for an expired session.
+    const rethrow = (/** @type {Error} */ error) =>
       Promise.reject(token && error instanceof Problem && error.status === 401 ? new Error("link") : error);
-    show(await call("GET", "lending", { token, signal }).catch(refuse));
+    show(await call("GET", "lending", { token, signal }).catch(rethrow));
   };
-  keepLooking(signal, 4000, look, (error) =>
+  poll(signal, 4000, refresh, (error) =>
     error instanceof Problem
-      ? complain(error)
+      ? showError(error)
       : steps.replaceChildren(
           empty("This link has been revoked, or cut short", "Ask the grid's admin for another."),
         ),

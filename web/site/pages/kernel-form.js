@@ -1,7 +1,7 @@
-// A job from a kernel that is written in the page. The draft stays, to be mended and run again.
+// The form for writing a kernel in the page. The draft is kept, so that it can be edited and run again.
 
 import { h, update } from "../lib/dom.js";
-import { showAgain } from "../lib/session.js";
+import { rerender } from "../lib/session.js";
 import { Verbatim } from "../lib/submit.js";
 import { dropZone } from "../parts/drop.js";
 import { checkbox, FieldError, field, labelled, select } from "../parts/forms.js";
@@ -24,11 +24,11 @@ void iteration(ulong i, __global float *out) {
   job: 0,
 };
 
-/** They outlast a visit to another page. */
+/** The chosen files. They are module state, so that they survive navigating to another page. */
 const files = /** @type {Map<string, File>} */ (new Map());
 const sliced = /** @type {Set<string>} */ (new Set());
-/** What has been typed of how to read each table. */
-const readings = /** @type {Map<string, {columns?: string, header?: string, decimal?: string}>} */ (
+/** The CSV options that the user has entered, by file name. */
+const csvOptions = /** @type {Map<string, {columns?: string, header?: string, decimal?: string}>} */ (
   new Map()
 );
 
@@ -48,7 +48,7 @@ export function isDraftOf(job) {
 }
 
 /**
- * In a kernel 2.0 is not 2, so each value goes as it was typed.
+ * Parses lines of `NAME = value`. Each value is sent as typed, since in a kernel 2.0 differs from 2.
  * @param {string} text
  */
 function constants(text) {
@@ -77,23 +77,23 @@ function names(text) {
 
 /** @param {string} file */
 function tableFields(file) {
-  const reading = readings.get(file) ?? {};
-  readings.set(file, reading);
-  /** @type {(key: keyof typeof reading) => Attributes} */
+  const options = csvOptions.get(file) ?? {};
+  csvOptions.set(file, options);
+  /** @type {(key: keyof typeof options) => Attributes} */
   const into = (key) => ({
     onchange: (/** @type {Event} */ { target }) => {
-      reading[key] = /** @type {HTMLInputElement} */ (target).value;
+      options[key] = /** @type {HTMLInputElement} */ (target).value;
     },
   });
   /** @type {(label: string, key: "header" | "decimal", choices: [string, string][]) => Child} */
   const choice = (label, key, choices) =>
-    labelled(label, select(into(key), [["", "Automatic"], ...choices], reading[key]));
+    labelled(label, select(into(key), [["", "Automatic"], ...choices], options[key]));
   return h(
     "div",
     { class: "columns", "data-key": `reading ${file}` },
     labelled(
       `Columns of ${file}`,
-      h("input", { ...into("columns"), value: reading.columns, placeholder: "All" }),
+      h("input", { ...into("columns"), value: options.columns, placeholder: "All" }),
     ),
     choice("Its first row", "header", [
       ["true", "A heading"],
@@ -108,7 +108,7 @@ function tableFields(file) {
 
 /** @param {string} file */
 function input(file) {
-  const { columns = "", header, decimal } = readings.get(file) ?? {};
+  const { columns = "", header, decimal } = csvOptions.get(file) ?? {};
   return {
     file,
     slice: sliced.has(file),
@@ -160,7 +160,7 @@ export function kernelForm(visit) {
       files.delete(name);
       file.text().then((source) => {
         keep({ source });
-        showAgain();
+        rerender();
       });
     }
     const boxes = arrays().map((name) => {
@@ -247,7 +247,7 @@ export function kernelForm(visit) {
       },
       files: new Map([...files, [SOURCE_NAME, new Blob([source])]]),
     }),
-    blame: (message) =>
+    fieldForError: (message) =>
       !message.startsWith(SOURCE_NAME) && arrays().some((name) => message.includes(name))
         ? "files"
         : "source",

@@ -63,7 +63,8 @@ function commonFields() {
 /** @type {Page} */
 export function newJobPage(visit) {
   const { body, argument, signal } = visit;
-  const [common, status] = [commonFields(), h("div", { class: "sending", role: "status" })];
+  const common = commonFields();
+  const status = h("div", { class: "sending", role: "status" });
   const kind = (argument === "kernel" ? kernelForm : filesForm)(visit, common);
   /** @param {Record<string, string>} values */
   const start = async (values) => {
@@ -102,10 +103,12 @@ export function newJobPage(visit) {
     } catch (error) {
       if (signal.aborted) return toast("The job was not started. Its files are still on the page “New job”.");
       if (!(error instanceof Error) || error.name === "AbortError") return;
-      // What names no field of this form is about the files, unless it is about the account.
+      // An error that is about neither a spec field nor the account is shown beside the files or the source.
       const isAboutField = !(spec instanceof File) && error.message.startsWith("spec: ");
       const isAboutAccount = error instanceof Problem && [401, 403].includes(error.status);
-      throw isAboutField || isAboutAccount ? error : new FieldError(kind.blame(error.message), error.message);
+      throw isAboutField || isAboutAccount
+        ? error
+        : new FieldError(kind.fieldForError(error.message), error.message);
     } finally {
       update(status);
       removeEventListener("beforeunload", warn);

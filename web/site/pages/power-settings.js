@@ -3,19 +3,20 @@
 import { call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { watts } from "../lib/format.js";
-import { keepLooking, toast } from "../lib/live.js";
+import { poll, toast } from "../lib/live.js";
 import { button, card, empty, table } from "../parts/bits.js";
 import { ask, changes, FieldError, field, form, submitButton } from "../parts/forms.js";
 
 const AMOUNT = { type: "number", min: 0, max: 1e12, step: "any" };
 
 /**
- * Changes the latest settings, so that another admin's change is not undone.
+ * Fetches the latest settings, applies a change and saves them, so that another admin's change is kept.
  * @typedef {(change: (settings: PowerSettings) => void) => Promise<void>} Change
  */
 
 /**
- * Sets one cap, or with null lifts it. The empty site is the grid, and the empty `when` is at all other times.
+ * Sets one cap, or removes it if `amount` is null. An empty `site` means the whole grid. An empty `when`
+ * means the default, which applies outside all listed hours.
  * @param {PowerSettings} settings
  * @param {string} site
  * @param {string} when
@@ -98,7 +99,8 @@ function ratesForm({ price, currency, co2 }, change) {
 
 /** @param {AbortSignal} signal */
 export function powerSettings(signal) {
-  const [caps, rates] = [h("div"), h("div", { class: "narrow" })];
+  const caps = h("div");
+  const rates = h("div", { class: "narrow" });
   /** @type {Change} */
   const change = async (edit) => {
     const body = await get("power/settings");
@@ -106,7 +108,7 @@ export function powerSettings(signal) {
     update(caps, capTable(await call("PUT", "power/settings", { body }), change));
     toast("Saved.");
   };
-  keepLooking(signal, 0, async () => {
+  poll(signal, 0, async () => {
     const settings = await get("power/settings", signal);
     update(caps, capTable(settings, change));
     if (!rates.firstChild) rates.append(ratesForm(settings, change));

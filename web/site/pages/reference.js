@@ -1,8 +1,8 @@
-// The API's reference, made from the server's own description of it.
+// The API reference, built from the server's OpenAPI description.
 
 import { address, get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { keepLooking } from "../lib/live.js";
+import { poll } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import { card, copyable, heading } from "../parts/bits.js";
 
@@ -12,17 +12,17 @@ const NEEDS = {
   host_secret: "a host's secret",
 };
 
-/** What stands between backticks is code. */
+/** Renders text, with the parts between backticks as code. */
 function prose(text = "") {
   return text.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part));
 }
 
 /**
- * A fold whose body is made when it is first opened, since schemas nest deeply.
+ * A `<details>` element whose body is built when it is first opened, since schemas nest deeply.
  * @param {Child} summary
  * @param {() => Child} body
  */
-function fold(summary, body) {
+function lazyDetails(summary, body) {
   const element = h("details", {}, h("summary", {}, summary));
   element.addEventListener("toggle", () => element.append(h("div", { class: "stack" }, body())), {
     once: true,
@@ -48,10 +48,8 @@ class Reference {
       return { ...this.resolve(only), ...(schema.description ? { description: schema.description } : {}) };
     const parts = (schema.allOf ?? []).map((part) => this.resolve(part));
     if (!parts.length) return schema;
-    const [properties, required] = [
-      Object.assign({}, ...parts.map((part) => part.properties)),
-      parts.flatMap((part) => part.required ?? []),
-    ];
+    const properties = Object.assign({}, ...parts.map((part) => part.properties));
+    const required = parts.flatMap((part) => part.required ?? []);
     return { description: schema.description, type: "object", properties, required };
   }
 
@@ -88,7 +86,7 @@ class Reference {
       " ",
       h("small", {}, facts.filter(Boolean).join(" · ")),
       h("p", {}, prose(schema.description)),
-      (inner.properties ?? inner.oneOf) && fold(`Inside ${name}`, () => this.fields(inner)),
+      (inner.properties ?? inner.oneOf) && lazyDetails(`Inside ${name}`, () => this.fields(inner)),
     );
   }
 
@@ -99,7 +97,9 @@ class Reference {
   fields(given) {
     const { oneOf, properties, required = [] } = this.resolve(given);
     if (oneOf)
-      return oneOf.map((choice) => fold(prose(this.resolve(choice).description), () => this.fields(choice)));
+      return oneOf.map((choice) =>
+        lazyDetails(prose(this.resolve(choice).description), () => this.fields(choice)),
+      );
     return (
       properties &&
       h(
@@ -136,7 +136,7 @@ class Reference {
       h("code", {}, path),
       h("span", { class: "faint" }, summary),
     ];
-    const element = fold(title, () => [
+    const element = lazyDetails(title, () => [
       h("p", {}, prose(description), ` It needs ${needs.join(", or ") || "no token"}.`),
       copyable(example, "the example"),
       parameters.length > 0 && [
@@ -177,10 +177,12 @@ class Reference {
 
 /** @type {Page} */
 export function referencePage({ body, signal }) {
-  const [search, sections] = [
-    h("input", { type: "search", placeholder: "Search the calls", "aria-label": "Search the calls" }),
-    h("div", { class: "stack" }),
-  ];
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search the calls",
+    "aria-label": "Search the calls",
+  });
+  const sections = h("div", { class: "stack" });
   search.oninput = () => {
     for (const call of sections.querySelectorAll(".operation")) {
       call.toggleAttribute(
@@ -202,7 +204,7 @@ export function referencePage({ body, signal }) {
     ),
     sections,
   );
-  keepLooking(signal, 0, async () => {
+  poll(signal, 0, async () => {
     if (sections.firstChild) return false;
     /** @type {Description} */
     const description = await get("openapi.json", signal);

@@ -1,4 +1,4 @@
-// The fields that say what a render looks like. Each is named as its key in a job file.
+// The form fields for a render's options. Each field's name is its key in a job file.
 
 import { h, update } from "../lib/dom.js";
 import { checkbox, FieldError, field, labelled, select } from "../parts/forms.js";
@@ -11,7 +11,7 @@ const SIZES = ["640x360", "1280x720", "1920x1080", "3840x2160"];
 /**
  * @param {string} label
  * @param {string} name
- * @param {string} placeholder What an empty one means.
+ * @param {string} placeholder The default that applies if the field is empty.
  * @param {string} hint
  */
 function number(label, name, placeholder, hint) {
@@ -101,7 +101,8 @@ function groups() {
 
 /** @param {HTMLInputElement | HTMLSelectElement} control */
 function read(control) {
-  const [name, text] = [control.name, control.value.trim()];
+  const name = control.name;
+  const text = control.value.trim();
   if (control instanceof HTMLInputElement && control.type === "checkbox") return control.checked || undefined;
   if (!text) return undefined;
   if (!POINTS.includes(name)) return TEXTS.includes(name) ? text : Number(text);
@@ -166,10 +167,10 @@ export function renderFields() {
     },
     environment: () => panorama.value,
     /**
-     * The field that a message about the job's files is really about, if any.
+     * The name of the field that a server error about the job's files should be shown beside, if any.
      * @param {string} message
      */
-    blame(message) {
+    fieldForError(message) {
       if (element.hidden) return undefined;
       if (panorama.value && message.startsWith(`${panorama.value}: `)) return "environment";
       return message.match(/(?:: it has no (?=animation|camera)|^the (?=crop))(animation|camera|crop)/)?.[1];

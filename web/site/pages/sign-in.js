@@ -4,12 +4,12 @@ import { get } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
 import { toast, withRetries } from "../lib/live.js";
-import { go, may, session, showAgain, signIn } from "../lib/session.js";
+import { go, may, rerender, session, signIn } from "../lib/session.js";
 import { FieldError, field, form, submitButton } from "../parts/forms.js";
 
-/** Goes on to the page that was asked for, or else to the first. */
-async function enter() {
-  if (!/^#\/(sign-in|sign-up|invite|jobs$)/.test(location.hash)) return showAgain();
+/** After signing in, shows the page that was requested, or else the home page. */
+async function afterSignIn() {
+  if (!/^#\/(sign-in|sign-up|invite|jobs$)/.test(location.hash)) return rerender();
   const isNew = may("admin") && !(await get("jobs?limit=1")).items.length;
   go(isNew ? "start" : "", true);
 }
@@ -17,15 +17,15 @@ async function enter() {
 /** @type {Page} */
 export function signInPage({ body, argument, signal }) {
   const byPassword = form(
-    ({ name, password }) => signIn({ sign_in: { name, password } }).then(enter),
+    ({ name, password }) => signIn({ sign_in: { name, password } }).then(afterSignIn),
     field("Name", "name", { required: true, autocomplete: "username", autocapitalize: "none" }),
     field("Password", "password", { required: true, type: "password", autocomplete: "current-password" }),
     submitButton("Sign in"),
   );
   /** @param {Error} error */
-  const refuse = (error) => Promise.reject(new FieldError("token", error.message));
+  const rejectToken = (error) => Promise.reject(new FieldError("token", error.message));
   const byToken = form(
-    ({ token }) => signIn({ code: token }).then(enter, refuse),
+    ({ token }) => signIn({ code: token }).then(afterSignIn, rejectToken),
     field("API token", "token", { required: true, type: "password" }, [
       "The admin's is in the file ",
       h("code", {}, "admin.token"),
@@ -47,8 +47,8 @@ export function signInPage({ body, argument, signal }) {
   if (!argument) return body.append(page);
 
   history.replaceState(null, "", "#/sign-in");
-  withRetries(() => signIn({ code: argument }), signal).then(enter, (error) => {
-    if (session.account) return enter();
+  withRetries(() => signIn({ code: argument }), signal).then(afterSignIn, (error) => {
+    if (session.account) return afterSignIn();
     body.append(page);
     toast(sentence(error.message));
   });
@@ -58,7 +58,8 @@ export function signInPage({ body, argument, signal }) {
 export function signUpPage({ body, argument }) {
   const isOpen = argument || session.grid.open_signup;
   const fields = form(
-    ({ name, password }) => signIn({ sign_up: { name, password, invitation: argument || null } }).then(enter),
+    ({ name, password }) =>
+      signIn({ sign_up: { name, password, invitation: argument || null } }).then(afterSignIn),
     field(
       "Name",
       "name",

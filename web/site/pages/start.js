@@ -1,9 +1,9 @@
-// From a new server to its first picture.
+// The getting-started page, which takes an admin from a new server to a first render.
 
 import { get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { count, whole } from "../lib/format.js";
-import { keepLooking } from "../lib/live.js";
+import { poll } from "../lib/live.js";
 import { go, session } from "../lib/session.js";
 import { submitSample } from "../lib/submit.js";
 import { badge, button, copyable, heading } from "../parts/bits.js";
@@ -20,7 +20,8 @@ function step(title, ...body) {
 
 /** @type {Page} */
 export function startPage({ body, signal }) {
-  const [commands, news] = [h("div", { class: "stack" }), h("p", { role: "status" })];
+  const commands = h("div", { class: "stack" });
+  const status = h("p", { role: "status" });
   const showCommands = async () => {
     const secret = await newLink(true);
     const isLocal = /\/\/(127\.|localhost|\[::1\])/.test(secret);
@@ -52,7 +53,7 @@ export function startPage({ body, signal }) {
       "The server only hands out work. PCs with the agent on them do it, and this one can be the first.",
     ),
     commands,
-    news,
+    status,
   );
   const password = step(
     "Choose a password",
@@ -81,7 +82,7 @@ export function startPage({ body, signal }) {
       password,
     ),
   );
-  keepLooking(signal, 1500, async () => {
+  poll(signal, 1500, async () => {
     /** @type {FleetStatus} */
     const fleet = await get("fleet", signal);
     const states = Object.entries(fleet.hosts).filter(([state]) => state !== "left");
@@ -89,7 +90,7 @@ export function startPage({ body, signal }) {
     const each = states.map(([state, number]) => [` ${whole(number)} `, badge(state)]);
     hosts.classList.toggle("finished", joined > 0);
     update(
-      news,
+      status,
       joined
         ? [h("a", { href: "#/fleet" }, `${count(joined, "PC")} joined`), ":", each]
         : h("span", { class: "faint" }, "No PC has joined yet."),

@@ -1,7 +1,7 @@
-// Small pieces that several pages have.
+// Small components that several pages share.
 
 import { h } from "../lib/dom.js";
-import { complain, toast } from "../lib/live.js";
+import { showError, toast } from "../lib/live.js";
 
 /**
  * @param {string} title
@@ -69,7 +69,7 @@ export function bar(share, label) {
 }
 
 /**
- * A button that takes no second click while its action runs, and says so if that fails.
+ * A button that ignores clicks while its action runs, and shows the error if the action fails.
  * @param {string} text
  * @param {() => unknown} action
  * @param {Attributes} attributes
@@ -82,7 +82,7 @@ export function button(text, action, attributes = {}) {
     try {
       await action();
     } catch (error) {
-      complain(/** @type {Error} */ (error));
+      showError(/** @type {Error} */ (error));
     }
     busy.delete(currentTarget);
   };
@@ -93,13 +93,13 @@ export function button(text, action, attributes = {}) {
 const busy = new WeakSet();
 
 /**
- * Text to be pasted elsewhere.
+ * Text with a button that copies it.
  * @param {string} text
  * @param {string} what
  */
 export function copyable(text, what) {
   const copy = async () => {
-    // There is no clipboard on a page that is not encrypted.
+    // Browsers offer the clipboard API only in a secure context.
     if (!navigator.clipboard) return toast("Select the text, and copy it from the menu.");
     await navigator.clipboard.writeText(text);
     toast("Copied.");
@@ -113,8 +113,8 @@ export function copyable(text, what) {
 }
 
 /**
- * On a narrow screen each row becomes a block, whose cells are labelled. A heading that starts with ">" is
- * that of numbers, and an empty one that of buttons.
+ * A table. On a narrow screen each row becomes a block with labelled cells. A heading that starts with ">"
+ * marks a column of numbers, and an empty heading marks a column of buttons.
  * @param {string[]} headings
  * @param {{key: string | number, cells: Child[]}[]} rows
  */
@@ -155,7 +155,7 @@ export function table(headings, rows) {
 
 /**
  * @param {string} label
- * @param {[string, string][]} choices Each address, and its text.
+ * @param {[string, string][]} choices Each tab's path and text.
  * @param {string} current
  */
 export function tabs(label, choices, current) {

@@ -1,19 +1,20 @@
-// A figure over time.
+// A line chart of a value over time.
 
 import { h, svg } from "../lib/dom.js";
 
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
 
 /**
- * @param {string} label What it shows, for those who cannot see it.
+ * @param {string} label A description for screen readers.
  * @param {{start_ms: number, step_ms: number}} time
  * @param {(value: number) => string} show
  * @param {number[]} values
- * @param {Record<string, (number | null)[]>} marks More lines, by their classes. They break where there is no value.
+ * @param {Record<string, (number | null)[]>} marks Extra lines, by CSS class. A null leaves a gap.
  */
 export function chart(label, { start_ms, step_ms }, show, values, marks = {}) {
   const all = [values, ...Object.values(marks)].flat();
-  const [peak, last] = [Math.max(...all.map((value) => value ?? 0)), values.length - 1];
+  const peak = Math.max(...all.map((value) => value ?? 0));
+  const last = values.length - 1;
   const decade = 10 ** Math.floor(Math.log10(peak));
   const top = decade * ([1, 2, 4, 6, 8].find((step) => step * decade >= peak) ?? 10);
   /** @param {(number | null)[]} points */

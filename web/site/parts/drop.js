@@ -2,7 +2,7 @@
 
 import { h, update } from "../lib/dom.js";
 import { bytes, count } from "../lib/format.js";
-import { complain } from "../lib/live.js";
+import { showError } from "../lib/live.js";
 import { button } from "./bits.js";
 import { labelled } from "./forms.js";
 
@@ -83,16 +83,16 @@ export function dropZone({ signal }, { label, prompt, files, onChange }) {
       for await (const [path, file] of found) {
         if (/(^|\/)\./.test(path)) continue;
         if (files.size === MAX_FILES) throw new Error(`a job has at most ${count(MAX_FILES, "file")}`);
-        // A path within an upload gives a meaning to these, or cannot carry them.
+        // Replace the characters that are special or forbidden in the path of an uploaded file.
         const name = path.replace(/[\p{Cc}:\\"]/gu, "_");
-        // A file that has been mended comes back without its folder.
-        const [twin, other] = name.includes("/")
+        // A file that is added again on its own has no folder. If just one file has its name, replace that.
+        const [sameName, other] = name.includes("/")
           ? []
           : [...files.keys()].filter((known) => `/${known}`.endsWith(`/${name}`));
-        files.set(twin && !other ? twin : name, file);
+        files.set(sameName && !other ? sameName : name, file);
       }
     } catch (error) {
-      complain(/** @type {Error} */ (error));
+      showError(/** @type {Error} */ (error));
     }
     show();
   };
@@ -103,14 +103,15 @@ export function dropZone({ signal }, { label, prompt, files, onChange }) {
     };
   }
 
-  // A file that misses the zone would otherwise take the page's place.
+  // Handle drops on the whole window, since the browser would open a file that misses the zone.
   /** @param {DragEvent} event */
   const onDrag = (event) => {
     if (!event.dataTransfer?.types.includes("Files")) return;
     event.preventDefault();
     area.classList.toggle("over", event.type === "dragover");
     for (const item of event.type === "drop" ? event.dataTransfer.items : []) {
-      const [entry, file] = [item.webkitGetAsEntry(), item.getAsFile()];
+      const entry = item.webkitGetAsEntry();
+      const file = item.getAsFile();
       if (entry) add(filesIn(entry));
       else if (file) add([[file.name, file]]);
     }

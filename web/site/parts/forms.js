@@ -1,13 +1,13 @@
-// Forms and dialogs. A mistake is shown beside its field, and what was typed stays.
+// Forms and dialogs. An error is shown beside its field, and the user's input is kept.
 
 import { h, update } from "../lib/dom.js";
 import { sentence } from "../lib/format.js";
-import { complain, isSignedOut } from "../lib/live.js";
+import { isSignedOut, showError } from "../lib/live.js";
 import { button } from "./bits.js";
 
 let fieldsMade = 0;
 
-/** A mistake in the field of this name. */
+/** An error to show beside the named field. */
 export class FieldError extends Error {
   /**
    * @param {string} field
@@ -71,12 +71,13 @@ export function checkbox(label, attributes) {
 }
 
 /**
- * The server starts a message with the key that is wrong. Failing that, a field's name in it will do.
+ * Finds the field that an error is about, and the text to show there. The server starts a message with the
+ * invalid key. Otherwise a message that mentions "password" or "name" goes to that field.
  * @param {HTMLFormElement} form
  * @param {Error} error
  * @returns {[Element | RadioNodeList | null, string]}
  */
-function blame(form, error) {
+function fieldForError(form, error) {
   if (error instanceof FieldError) return [form.elements.namedItem(error.field), error.message];
   const [, key = "", rest = ""] = error.message.match(/^(?:spec: )?([\w.]+): (.*)$/s) ?? [];
   const named = form.elements.namedItem(key) ?? form.elements.namedItem(key.split(".")[0]);
@@ -116,8 +117,8 @@ export function form(action, ...children) {
     try {
       await action(/** @type {Record<string, string>} */ (Object.fromEntries(new FormData(element))));
     } catch (error) {
-      if (isSignedOut(error)) complain(error);
-      else if (error instanceof Error && error.name !== "AbortError") mark(...blame(element, error));
+      if (isSignedOut(error)) showError(error);
+      else if (error instanceof Error && error.name !== "AbortError") mark(...fieldForError(element, error));
     }
     element.ariaBusy = null;
   };
@@ -177,8 +178,8 @@ export function confirm(question, consequence, verb, action) {
 }
 
 /**
- * The entries that differ from those that a form opened with. Sending only these leaves alone what somebody
- * else has changed meanwhile.
+ * The entries that differ from the values that a form opened with. Sending only these preserves changes that
+ * somebody else has made meanwhile.
  * @template {object} T
  * @param {T} wanted
  * @param {object} opened

@@ -1,4 +1,4 @@
-// A table of hosts, and what can be done to one.
+// The table of hosts, with its buttons.
 
 import { call } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -27,14 +27,14 @@ export function hostsField(label, chosen) {
 }
 
 /** @param {SentBlocks} sent */
-function fate({ paid, pending, refused }) {
+function sentSummary({ paid, pending, refused }) {
   return (
     paid + pending + refused > 0 && `${count(paid, "block")} paid, ${pending} pending, ${refused} refused`
   );
 }
 
 /** @param {HostStatus} host */
-function doing({ state, why, seen_ms, devices }) {
+function stateCell({ state, why, seen_ms, devices }) {
   const jobs = [...new Set(devices.flatMap(({ job }) => job ?? []))];
   const links = jobs.map((job) => [
     " ",
@@ -96,7 +96,7 @@ export function hostTable(hosts, refresh) {
       host.trust,
       host.site && `site ${host.site}`,
       host.strikes > 0 && count(host.strikes, "strike"),
-      fate(host.sent),
+      sentSummary(host.sent),
       host.outdated && `outdated (${host.release})`,
     ];
     const total = host.devices.reduce((sum, device) => sum + (device.speed ?? 0), 0);
@@ -122,7 +122,7 @@ export function hostTable(hosts, refresh) {
     );
     const cells = [
       [h("strong", {}, host.name), h("small", {}, remarks.filter(Boolean).join(" · "))],
-      doing(host),
+      stateCell(host),
       devices.length ? devices : h("small", {}, "None seen yet"),
       total ? speed(total) : "–",
       credit(host.credit),

@@ -1,4 +1,4 @@
-// How to put the agent on a PC of each system.
+// Instructions for installing the agent on each operating system.
 
 import { address, call, get } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
@@ -22,14 +22,14 @@ function ownSystem() {
 }
 
 /**
- * One for each program that the downloads hold.
+ * The join commands: one for each distinct program name among the builds.
  * @param {string} system
  * @param {Build[]} builds
  * @param {string} link
  */
 function commands(system, builds, link) {
   if (!builds.length) return [`idlegrid-agent join "${link}"`];
-  // Only a name that means nothing to a shell goes into a command.
+  // Put a file name in a command only if it has no shell metacharacters.
   const programs = builds.map(({ name }) =>
     ARCHIVE.test(name) || !/^\w[\w.-]*$/.test(name) ? "idlegrid-agent" : name,
   );
@@ -39,7 +39,7 @@ function commands(system, builds, link) {
 }
 
 /**
- * A build whose name gives no system is offered where there is no other.
+ * The builds for a system. If there are none, the builds whose names mention no system.
  * @param {string} system
  */
 function buildsFor(system) {
@@ -51,7 +51,7 @@ function buildsFor(system) {
 }
 
 /**
- * Makes a link of one's own. Its name tells it from others that were made the same way.
+ * Creates a join link for the signed-in user. Its name includes the time, to tell it from earlier ones.
  * @param {boolean} trusted
  * @returns {Promise<string>}
  */

@@ -2,7 +2,7 @@
 
 import { get, withQuery } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { keepLooking } from "../lib/live.js";
+import { poll } from "../lib/live.js";
 import { button } from "./bits.js";
 import { select } from "./forms.js";
 
@@ -11,43 +11,44 @@ const TYPING_MS = 200;
 /**
  * @template {{items: unknown[], next: number | null}} P
  * @param {AbortSignal} signal
- * @param {{path: string, limit: number, pauseMs?: number, query?: URLSearchParams, goesOn?: () => boolean}} list
+ * @param {{path: string, limit: number, pauseMs?: number, query?: URLSearchParams, shouldContinue?: () => boolean}} list
  * @param {(page: P) => Child} show
  */
-export function paged(signal, { path, limit, pauseMs = 5000, query, goesOn = () => true }, show) {
+export function paged(signal, { path, limit, pauseMs = 5000, query, shouldContinue = () => true }, show) {
   const element = h("div", { class: "paged" });
   /** The cursors of the pages after the first, up to this one. */
-  const trail = /** @type {number[]} */ ([]);
-  const wanted = () => withQuery(path, { limit, cursor: trail.at(-1), ...Object.fromEntries(query ?? []) });
+  const cursors = /** @type {number[]} */ ([]);
+  const wanted = () => withQuery(path, { limit, cursor: cursors.at(-1), ...Object.fromEntries(query ?? []) });
   /** @param {number | null} next */
-  const turn = (next) => {
-    if (next === null) trail.pop();
-    else if (trail.at(-1) !== next) trail.push(next);
+  const turnPage = (next) => {
+    if (next === null) cursors.pop();
+    else if (cursors.at(-1) !== next) cursors.push(next);
     refresh();
   };
-  const refresh = keepLooking(signal, pauseMs, async () => {
-    const [asked, mayChange] = [wanted(), goesOn()];
+  const refresh = poll(signal, pauseMs, async () => {
+    const asked = wanted();
+    const mayChange = shouldContinue();
     /** @type {P} */
     const page = await get(asked, signal);
     if (asked !== wanted()) return;
-    const isOnlyPage = trail.length === 0 && page.next === null;
+    const isOnlyPage = cursors.length === 0 && page.next === null;
     update(
       element,
-      page.items.length || !trail.length ? show(page) : h("p", { class: "empty" }, "There are no more."),
+      page.items.length || !cursors.length ? show(page) : h("p", { class: "empty" }, "There are no more."),
       !isOnlyPage &&
         h(
           "div",
           { class: "row pager" },
-          button("Previous", () => turn(null), { disabled: trail.length === 0 }),
-          h("span", {}, `Page ${trail.length + 1}`),
-          button("Next", () => turn(page.next), { disabled: page.next === null }),
+          button("Previous", () => turnPage(null), { disabled: cursors.length === 0 }),
+          h("span", {}, `Page ${cursors.length + 1}`),
+          button("Next", () => turnPage(page.next), { disabled: page.next === null }),
         ),
     );
     return mayChange;
   });
 
   /**
-   * Filters are kept in the address, so that going back finds them.
+   * Sets a filter. Filters are stored in the URL, so that the Back button restores them.
    * @param {string} name
    * @param {string} value
    */
@@ -56,7 +57,7 @@ export function paged(signal, { path, limit, pauseMs = 5000, query, goesOn = () 
     if (value) query?.set(name, value);
     else query?.delete(name);
     history.replaceState(null, "", `${location.hash.split("?")[0]}?${query}`);
-    trail.length = 0;
+    cursors.length = 0;
     refresh();
   };
   /** @param {string} label */

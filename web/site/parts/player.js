@@ -1,14 +1,15 @@
-// Plays the frames of an animation that have ended, and takes in more as they do.
+// Plays an animation's finished frames, and adds more as they finish.
 
 import { address, get, Problem, request } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
 import { count, whole } from "../lib/format.js";
-import { complain, keepLooking, withRetries } from "../lib/live.js";
+import { poll, showError, withRetries } from "../lib/live.js";
 import { button } from "./bits.js";
 
 const LIST_PAUSE_MS = 700;
-/** How many frames are fetched before their turn, and how many bytes of them are kept. */
+/** How many frames are prefetched. */
 const AHEAD = 4;
+/** How many bytes of previews are cached. */
 const KEPT_BYTES = 256 << 20;
 
 /**
@@ -22,7 +23,7 @@ export function framesOf(spec) {
 }
 
 /**
- * Gives a frame's preview, or null if checking has withdrawn it.
+ * Returns a caching function that fetches a frame's preview, or null if verification has withdrawn the frame.
  * @param {AbortSignal} signal
  * @param {number} id
  */
@@ -53,16 +54,20 @@ function previews(signal, id) {
  * @param {AbortSignal} signal
  * @param {() => JobStatus} job
  * @param {{first: number, last: number, fps: number}} frames
- * @param {HTMLElement} screen What it shows gives way to the first frame that ends.
+ * @param {HTMLElement} screen Its contents are replaced when the first frame finishes.
  */
 export function player(signal, job, { first, last, fps }, screen) {
   const { id, formats } = job();
   const previewOf = previews(signal, id);
   /** @type {Map<number, Frame>} */
   let ended = new Map();
-  let [at, turns, isPlaying] = [first, 0, false];
+  let at = first;
+  let latestRequest = 0;
+  let isPlaying = false;
   const canvas = h("canvas", { role: "img", id: "film" });
-  const [lack, links, tally] = [h("p"), h("span", { class: "row" }), h("span")];
+  const placeholder = h("p");
+  const links = h("span", { class: "row" });
+  const frameCount = h("span");
   const toggle = button("Play", () => (isPlaying ? pause() : void play().catch(fail)));
   const slider = h("input", { type: "range", min: first, max: last, value: first, "aria-label": "Frame" });
   const counter = h("span", { class: "counter", "--digits": `${last}`.length });
@@ -70,13 +75,13 @@ export function player(signal, job, { first, last, fps }, screen) {
     "div",
     { class: "player", hidden: true },
     h("div", { class: "controls" }, toggle, slider, counter),
-    h("div", { class: "row faint" }, tally, links),
+    h("div", { class: "row faint" }, frameCount, links),
   );
 
   /** @param {Error} error */
   const fail = (error) => {
     pause();
-    if (!signal.aborted) complain(error);
+    if (!signal.aborted) showError(error);
   };
   const describe = () => {
     const { state, ended_ms } = job();
@@ -93,7 +98,7 @@ export function player(signal, job, { first, last, fps }, screen) {
     ];
     update(toggle, isPlaying ? "Pause" : "Play");
     toggle.ariaLabel = isPlaying ? "Pause the preview" : "Play the preview";
-    update(tally, `${whole(ended.size)} of ${count(last - first + 1, "frame")}`);
+    update(frameCount, `${whole(ended.size)} of ${count(last - first + 1, "frame")}`);
     update(
       links,
       !isPlaying && ended.has(at) && downloads("This frame:", `&frame=${at}`),
@@ -102,24 +107,26 @@ export function player(signal, job, { first, last, fps }, screen) {
   };
   /** @param {number} number */
   const show = async (number) => {
-    const [frame, turn] = [ended.get(number), ++turns];
+    const frame = ended.get(number);
+    const ownRequest = ++latestRequest;
     at = slider.valueAsNumber = number;
     update(counter, number);
     describe();
     const file = frame && (await previewOf(frame));
     const picture = file && (await createImageBitmap(file));
-    if (turn === turns) {
+    if (ownRequest === latestRequest) {
       canvas.hidden = !picture;
       canvas.ariaLabel = `Frame ${number}`;
-      update(lack, !picture && `Frame ${number} has not ended.`);
+      update(placeholder, !picture && `Frame ${number} has not ended.`);
       if (picture) {
-        [canvas.width, canvas.height] = [picture.width, picture.height];
+        canvas.width = picture.width;
+        canvas.height = picture.height;
         canvas.getContext("2d")?.drawImage(picture, 0, 0);
       }
     }
     picture?.close();
   };
-  /** The next that has ended, going round. */
+  /** The next finished frame after `number`, wrapping round at the end. */
   const after = (/** @type {number} */ number) => {
     let next = number;
     do next = next === last ? first : next + 1;
@@ -138,13 +145,13 @@ export function player(signal, job, { first, last, fps }, screen) {
     describe();
     let due = performance.now() + 1000 / fps;
     for (;;) {
-      // A hidden tab gets no such calls, and so fetches nothing.
+      // A hidden tab gets no animation frames, so it fetches nothing.
       const now = await new Promise(requestAnimationFrame);
       if (!isPlaying || own !== plays || signal.aborted) return;
       if (now < due || after(at) === at) continue;
-      // On a slow line it plays slowly, and skips nothing.
+      // On a slow connection, play more slowly rather than skip frames.
       due = Math.max(due + 1000 / fps, now);
-      for (let [coming, left] = [after(at), AHEAD]; left > 0; [coming, left] = [after(coming), left - 1]) {
+      for (let coming = after(at), left = AHEAD; left > 0; coming = after(coming), left -= 1) {
         const frame = ended.get(coming);
         if (frame) previewOf(frame).catch(() => {});
       }
@@ -156,9 +163,10 @@ export function player(signal, job, { first, last, fps }, screen) {
     show(slider.valueAsNumber).catch(fail);
   };
 
-  const refresh = keepLooking(signal, LIST_PAUSE_MS, async () => {
-    const [isOver, wasShown] = [Boolean(job().ended_ms), ended.get(at)?.png];
-    // Checking may have had any of them made again, so the last look is at all.
+  const refresh = poll(signal, LIST_PAUSE_MS, async () => {
+    const isOver = Boolean(job().ended_ms);
+    const wasShown = ended.get(at)?.png;
+    // Verification may have replaced any frame, so list them all again once the job has ended.
     const known = new Map(isOver ? [] : ended);
     /** @type {number | null | undefined} */
     let cursor = first;
@@ -172,7 +180,7 @@ export function player(signal, job, { first, last, fps }, screen) {
     ended = known;
     if (element.hidden && ended.size) {
       await show(after(last));
-      screen.replaceChildren(canvas, lack);
+      screen.replaceChildren(canvas, placeholder);
       element.hidden = false;
       if (last > first && !matchMedia("(prefers-reduced-motion)").matches) play().catch(fail);
     } else if (ended.get(at)?.png !== wasShown) await show(at);

@@ -1,4 +1,4 @@
-// Power and energy, wherever they are shown, and asking for a deadline.
+// Components that show power and energy, and the deadline field.
 
 import { h } from "../lib/dom.js";
 import { date, energy, mass, rough, sources, watts } from "../lib/format.js";
@@ -21,7 +21,7 @@ export function energyFigures({ kwh, sources: parts, cost, currency, co2_kg }, l
 }
 
 /**
- * For a table.
+ * Energy, cost and emissions as the contents of a table cell.
  * @param {Energy} spent
  */
 export function energyCell({ kwh, sources: parts, cost, currency, co2_kg }) {
@@ -45,7 +45,7 @@ export function deadlineField() {
 }
 
 /**
- * A time of day gets this browser's offset, since the server may be in another time zone.
+ * Adds the browser's UTC offset to a time of day, since the server may be in another time zone.
  * @param {string} typed
  */
 export function deadlineOf(typed) {
@@ -63,7 +63,7 @@ function powerChart(status) {
   const drawn = status.history.map((point) => point.watts);
   const peak = Math.max(...drawn);
   if (!peak) return empty("Nothing was drawn in this time", "The chart fills in while a job runs.");
-  // A cap that is far out of reach would flatten the rest.
+  // Leave out a cap that is far above the peak, since it would flatten the chart.
   const cap = status.history.map((point) => (point.cap !== null && point.cap <= 4 * peak ? point.cap : null));
   const marks = { cap, budget: status.history.map((point) => point.budget) };
   const keys = Object.entries(marks).filter(([, points]) => points.some((point) => point !== null));

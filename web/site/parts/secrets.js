@@ -97,7 +97,7 @@ export function secretsCard(signal, path) {
     };
     const { secret } = await call("POST", path, { body });
     list.refresh();
-    // After the dialog that asked has closed, and given the focus back.
+    // Defer this dialog until the form's dialog has closed and restored the focus.
     setTimeout(dialog, 0, `Your new ${noun}`, (/** @type {() => void} */ close) => [
       h("p", {}, "Copy it now: the server keeps only a hash of it."),
       copyable(secret, `the ${noun}`),

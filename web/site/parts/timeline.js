@@ -5,7 +5,7 @@ import { count, duration, whole } from "../lib/format.js";
 import { empty } from "./bits.js";
 
 const WIDTH = 1000;
-/** Each kind of stretch has its own height too, for those who cannot tell the colours apart. */
+/** The bar height of each kind of segment. Heights differ so that colour is not the only cue. */
 const KINDS = { even: 20, odd: 20, checks: 15, copied: 10, lost: 5 };
 const KEY = [
   ["even", "A chunk"],
@@ -15,7 +15,7 @@ const KEY = [
 ];
 
 /**
- * A stretch's parts, by their share of its time.
+ * Splits a timeline entry into segments, each with its kind and its share of the entry's time.
  * @param {Stretch} stretch
  * @param {number} place
  * @returns {[keyof typeof KINDS, number][]}
@@ -24,7 +24,7 @@ function partsOf({ accepted, checks, copied, lost, open, chunks }, place) {
   const own = place % 2 ? "odd" : "even";
   const computed = accepted + checks + copied;
   if (!computed) return [[lost ? "lost" : open ? own : "copied", 1]];
-  // A loss that has been joined with chunks counts as one more.
+  // If the entry merges lost work with finished chunks, draw the loss as one more chunk.
   const kept = lost ? chunks / (chunks + 1) : 1;
   return [
     [own, (kept * accepted) / computed],

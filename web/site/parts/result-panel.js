@@ -1,17 +1,18 @@
-// What a job makes: its picture as it fills in, or the start of its array; and what its parts cost.
+// A job's result panel: a live preview of its picture or the first rows of its array, and its cost heat map.
 
 import { get, request } from "../lib/api.js";
 import { h, update } from "../lib/dom.js";
-import { keepLooking } from "../lib/live.js";
+import { poll } from "../lib/live.js";
 import { empty, switcher } from "./bits.js";
 import { framesOf, player } from "./player.js";
 
 const PREVIEW_PAUSE_MS = 400;
 const HEAT_PAUSE_MS = 2000;
-/** A preview that is behind the job goes on changing for a while. */
-const STILL_LOOKS = 3;
-const [ROWS_SHOWN, COLUMNS_SHOWN] = [12, 8];
-/** From cheap to costly. Each is lighter than the one before. */
+/** A preview can lag behind the job's progress, so fetch it until it is unchanged this many times. */
+const MAX_UNCHANGED_POLLS = 3;
+const ROWS_SHOWN = 12;
+const COLUMNS_SHOWN = 8;
+/** The heat map's colours, from cheap to costly. Each is lighter than the one before. */
 const HEAT = [
   [20, 16, 60],
   [106, 28, 129],
@@ -21,7 +22,7 @@ const HEAT = [
 ];
 
 /**
- * Cells are coloured on a logarithmic scale, between all but the most extreme.
+ * Draws a heat map, on a logarithmic scale that spans at least the 2nd to the 98th percentile.
  * @param {HeatMap} map
  */
 function heatView({ columns, cells, method }) {
@@ -43,7 +44,8 @@ function heatView({ columns, cells, method }) {
     if (!cell) return;
     const level =
       Math.max(0, Math.min(0.999, Math.log(cell / low) / Math.log(high / low))) * (HEAT.length - 1);
-    const [from, to] = [HEAT[Math.floor(level)], HEAT[Math.floor(level) + 1]];
+    const from = HEAT[Math.floor(level)];
+    const to = HEAT[Math.floor(level) + 1];
     image.data.set([...from.map((code, c) => code + (to[c] - code) * (level % 1)), 255], 4 * at);
   });
   canvas.getContext("2d")?.putImageData(image, 0, 0);
@@ -85,26 +87,31 @@ async function firstRows(reply) {
  * @param {AbortSignal} signal
  * @param {() => JobStatus} job
  */
-export function stage(signal, job) {
+export function resultPanel(signal, job) {
   const { id, formats, spec } = job();
   const isPicture = formats.includes("png");
-  const [choices, result, heat] = [h("div"), h("div"), h("div", { hidden: true })];
+  const choices = h("div");
+  const result = h("div");
+  const heat = h("div", { hidden: true });
   const size = ("crop" in spec && spec.crop) || ("size" in spec && spec.size) || "16x9";
   const [width, height] = size.split(/[x+]/);
-  const isClear = "transparent" in spec && spec.transparent;
-  // The blurred copy behind it stands in for the tiles that have yet to come.
-  const [glow, picture] = [
-    h("img", { class: "glow", alt: "", hidden: isClear }),
-    h("img", { alt: "The job's picture", id: "preview" }),
-  ];
-  const frame = h("div", { class: isClear ? "frame clear" : "frame", "--aspect": `${width} / ${height}` });
+  const isTransparent = "transparent" in spec && spec.transparent;
+  // A blurred copy behind the picture fills the gaps where tiles are still missing.
+  const backdrop = h("img", { class: "glow", alt: "", hidden: isTransparent });
+  const picture = h("img", { alt: "The job's picture", id: "preview" });
+  const frame = h("div", {
+    class: isTransparent ? "frame clear" : "frame",
+    "--aspect": `${width} / ${height}`,
+  });
   const blank = h("p");
   frame.append(blank);
   const frames = framesOf(spec);
-  const film = frames && player(signal, job, frames, frame);
-  if (isPicture) result.append(frame, film?.element ?? "");
+  const animation = frames && player(signal, job, frames, frame);
+  if (isPicture) result.append(frame, animation?.element ?? "");
 
-  let [shown, stillFor, lastSize] = ["", 0, 0];
+  let shown = "";
+  let unchangedPolls = 0;
+  let lastSize = 0;
   const showPicture = async () => {
     if (!frame.contains(blank)) return false;
     const { state, progress, ended_ms } = job();
@@ -113,16 +120,18 @@ export function stage(signal, job) {
       progress === 0 && (ended_ms ? "None of it was computed." : "The picture appears here, tile by tile."),
     );
     const wanted = `${state === "done"} ${progress}`;
-    if (shown === wanted && (stillFor >= STILL_LOOKS || state === "done")) return !ended_ms;
+    if (shown === wanted && (unchangedPolls >= MAX_UNCHANGED_POLLS || state === "done")) return !ended_ms;
     const file = await request("GET", `jobs/${id}/preview`, { signal }, (reply) => reply.blob());
     const isSame = shown === wanted && file.size === lastSize;
-    [shown, stillFor, lastSize] = [wanted, isSame ? stillFor + 1 : 0, file.size];
+    shown = wanted;
+    unchangedPolls = isSame ? unchangedPolls + 1 : 0;
+    lastSize = file.size;
     if (isSame) return true;
     const old = picture.src;
-    glow.src = picture.src = URL.createObjectURL(file);
+    backdrop.src = picture.src = URL.createObjectURL(file);
     await picture.decode().catch(() => {});
     URL.revokeObjectURL(old);
-    if (!picture.isConnected && frame.contains(blank)) frame.append(glow, picture);
+    if (!picture.isConnected && frame.contains(blank)) frame.append(backdrop, picture);
     return true;
   };
   const showArray = async () => {
@@ -142,9 +151,9 @@ export function stage(signal, job) {
     return !ended_ms;
   };
   signal.addEventListener("abort", () => URL.revokeObjectURL(picture.src));
-  const refresh = keepLooking(signal, PREVIEW_PAUSE_MS, isPicture ? showPicture : showArray);
+  const refresh = poll(signal, PREVIEW_PAUSE_MS, isPicture ? showPicture : showArray);
 
-  const refreshHeat = keepLooking(signal, HEAT_PAUSE_MS, async () => {
+  const refreshHeat = poll(signal, HEAT_PAUSE_MS, async () => {
     if (heat.hidden) return false;
     const mayChange = !isPicture && !job().ended_ms;
     if (!heat.firstChild) heat.append(empty("Measuring", "This takes a moment the first time."));
@@ -156,7 +165,8 @@ export function stage(signal, job) {
   /** @param {string} chosen */
   const choose = (chosen) => {
     update(choices, switcher("What to show", names, chosen, choose));
-    [result.hidden, heat.hidden] = [chosen === "Cost", chosen !== "Cost"];
+    result.hidden = chosen === "Cost";
+    heat.hidden = chosen !== "Cost";
     if (!heat.hidden) refreshHeat();
   };
   choose(names[0]);
@@ -164,7 +174,7 @@ export function stage(signal, job) {
     element: h("section", { class: "card stage", "aria-label": "Result" }, choices, result, heat),
     refresh() {
       refresh();
-      film?.refresh();
+      animation?.refresh();
     },
   };
 }
