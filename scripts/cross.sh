@@ -4,7 +4,7 @@
 # conda-forge has this release's standard library for Windows and macOS, and its source.
 CONDA_RUST=1.96.0
 
-# rust_for TARGET...: puts a Rust on the PATH that can build for them: rustup's, or else conda-forge's.
+# rust_for TARGET...: puts a Rust toolchain for these targets on the PATH, from rustup or else conda-forge.
 rust_for() {
     if rustup target add "$@" 2>/dev/null; then
         return

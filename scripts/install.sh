@@ -24,7 +24,7 @@ install_packages() {
     fi
 }
 
-# python_packages FOLDER REQUIREMENTS: makes a virtual environment with them, unless it is there.
+# python_packages FOLDER REQUIREMENTS: installs them in a virtual environment, unless already installed.
 python_packages() {
     local wanted
     wanted=$(cat "$2")
@@ -36,7 +36,7 @@ python_packages() {
     fi
 }
 
-# node_packages FOLDER LIST: fetches them with npm, unless they are there.
+# node_packages FOLDER LIST: installs the listed npm packages in FOLDER, unless already installed.
 node_packages() {
     local wanted
     wanted=$(cat "$2")
@@ -47,7 +47,7 @@ node_packages() {
     fi
 }
 
-# conda_packages FOLDER PACKAGE...: installs them there, unless they are.
+# conda_packages FOLDER PACKAGE...: installs conda-forge packages in FOLDER, unless already installed.
 conda_packages() {
     local folder=$1
     shift
@@ -59,7 +59,7 @@ conda_packages() {
     fi
 }
 
-# seaweedfs_release FOLDER: fetches its makers' build of `weed`, an S3 server, unless it is there.
+# seaweedfs_release FOLDER: downloads the official build of `weed`, an S3 server, unless it is there.
 seaweedfs_release() {
     local machine
     machine=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')

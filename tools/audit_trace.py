@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 from typing import NotRequired, TypedDict
 
-# Seconds of rounding that a trace may have.
-SLACK = 1e-3
+# The tolerance for rounding in a trace, in seconds.
+TOLERANCE = 1e-3
 # The run is divided into this many equal periods, to measure how much its power varies.
 BINS = 20
 
@@ -48,7 +48,7 @@ def windows(host: Host) -> list[tuple[float, float]]:
 
 
 def offered(host: Host, until: float) -> float:
-    """The seconds at speed 1 that a host offers before `until`."""
+    """The work that a host can do before `until`, in seconds at speed 1."""
     return host["speed"] * sum(max(0.0, min(end, until) - start) for start, end in windows(host))
 
 
@@ -62,17 +62,17 @@ def ideal_makespan(hosts: list[Host], work: float) -> float:
     return high
 
 
-def impossibility(stretch: Stretch, host: Host, work: float, free_at: float) -> str | None:
+def find_violation(stretch: Stretch, host: Host, work: float, free_at: float) -> str | None:
     """Why a stretch could not have happened, if it could not. The host was busy until `free_at`."""
     start, end, sent = stretch["start"], stretch["end"], stretch["sent"]
     last = end if sent is None else sent
-    if start < free_at - SLACK:
+    if start < free_at - TOLERANCE:
         return "computes two things at once"
-    if end - start < work / host["speed"] - SLACK:
+    if end - start < work / host["speed"] - TOLERANCE:
         return "faster than its speed"
-    if last < end - SLACK:
+    if last < end - TOLERANCE:
         return "sent before it was computed"
-    if not any(came - SLACK <= start and last <= went + SLACK for came, went in windows(host)):
+    if not any(came - TOLERANCE <= start and last <= went + TOLERANCE for came, went in windows(host)):
         return "not online for all of it"
     return None
 
@@ -99,14 +99,17 @@ def binned_energy(hosts: list[Host], trace: list[Stretch], makespan: float) -> l
 
 
 def audit(scenario: Scenario, trace: list[Stretch]) -> dict[str, float]:
-    hosts, count, profile = scenario["hosts"], scenario["iterations"], scenario["cost"]
+    hosts = scenario["hosts"]
+    count = scenario["iterations"]
+    profile = scenario["cost"]
     cost = [profile[i * len(profile) // count] for i in range(count)]
     arrived = [math.inf] * count
     free_at = [0.0] * len(hosts)
     for stretch in sorted(trace, key=lambda stretch: (stretch["start"], stretch["end"])):
-        index, sent = stretch["host"], stretch["sent"]
+        index = stretch["host"]
+        sent = stretch["sent"]
         work = sum(cost[i] for i in stretch["blocks"])
-        if problem := impossibility(stretch, hosts[index], work, free_at[index]):
+        if problem := find_violation(stretch, hosts[index], work, free_at[index]):
             sys.exit(f"host {index} at {stretch['start']}: {problem}")
         free_at[index] = stretch["end"]
         if sent is not None:

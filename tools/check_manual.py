@@ -25,7 +25,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FIRST_GRID = ROOT / "docs/first-grid.md"
 FENCED_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
-# How each way of starting the program is spelled as arguments of `idlegrid`.
+# The arguments of `idlegrid` that each program name is equivalent to.
 PROGRAMS = {"idlegrid": [], "idlegrid-agent": ["agent"]}
 TIMEOUT_SECONDS = 60
 
@@ -174,7 +174,7 @@ class Walkthrough:
     def add_agent(self, line: str) -> None:
         self.agents += 1
         line = line.replace("LINK", "$(cat grid/join.url)")
-        # It must compute on a busy machine and on a laptop too, and spend no time on OpenCL.
+        # The agent must compute even on a busy machine or a laptop, and must not spend time on OpenCL.
         flags = "--device native --priority normal --set on_battery=true --set on_metered=true"
         self.start(f"{line} {flags}", f"working as host {self.agents}")
 

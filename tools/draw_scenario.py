@@ -36,7 +36,8 @@ class Kind:
     churn: Churn | None = None
 
 
-LAN, WAN = (0.001, 0.005), (0.03, 0.3)
+LAN = (0.001, 0.005)
+WAN = (0.03, 0.3)
 # The range of a connection's bytes a second, and the range of its round trips.
 OFFICE_NETWORK = ((12e6, 100e6), LAN)
 HOME_NETWORK = ((1e6, 6e6), (0.02, 0.06))
@@ -80,9 +81,9 @@ def draw_costs(name: str, draw: random.Random) -> list[float]:
     """A falling ramp for `lab`. Otherwise a constant cost, with a few peaks up to fifty times as high."""
     if name == "lab":
         return [float(COST_STEPS - step) for step in range(COST_STEPS)]
-    hills = [(draw.random(), draw.uniform(0.02, 0.08), draw.uniform(5, 50)) for _ in range(5)]
+    peaks = [(draw.random(), draw.uniform(0.02, 0.08), draw.uniform(5, 50)) for _ in range(5)]
     return [
-        1 + sum(top * math.exp(-(((step / COST_STEPS - at) / width) ** 2)) for at, width, top in hills)
+        1 + sum(top * math.exp(-(((step / COST_STEPS - at) / width) ** 2)) for at, width, top in peaks)
         for step in range(COST_STEPS)
     ]
 
@@ -157,7 +158,7 @@ def draw_second_job(draw: random.Random, gigabytes: int, ideal: float) -> dict[s
 
 
 def draw_panels(draw: random.Random) -> dict[str, object]:
-    """A first matrix product of 64 by 64 tiles, each of which needs a panel of either side."""
+    """A matrix product of 64 by 64 tiles, with empty caches. Each tile needs a panel of each matrix."""
     hosts = draw_connected_hosts(32, 0.5, draw)
     slices = [{"bytes": 8_000_000, "every": every, "count": 64} for every in (64, 1)]
     return {"iterations": 4096, "cost": scaled([1], 4096, hosts, 30), "slices": slices, "hosts": hosts}
@@ -197,5 +198,6 @@ if __name__ == "__main__":
     parser.add_argument("kind", choices=[*KINDS, *OTHER_KINDS])
     parser.add_argument("seed", type=int)
     arguments = parser.parse_args()
-    name, draw = arguments.kind, random.Random(f"{arguments.kind} {arguments.seed}")
+    name = arguments.kind
+    draw = random.Random(f"{arguments.kind} {arguments.seed}")
     print(json.dumps(draw_scenario(name, KINDS[name], draw) if name in KINDS else OTHER_KINDS[name](draw)))

@@ -1,4 +1,4 @@
-"""Has Blender's Cycles draw a model as idlegrid does: with the same camera, panorama and pixel filter."""
+"""Renders a model with Blender's Cycles, using the same camera, panorama and pixel filter as idlegrid."""
 
 import math
 import time
@@ -31,13 +31,14 @@ def in_gltf_axes(point: Any) -> str:
 
 @dataclass
 class Shot:
-    """The scene that Blender has loaded, and the flags with which idlegrid sees the same."""
+    """The scene that Blender has loaded, and the flags that give idlegrid the same view."""
 
     scene: Any
     flags: list[str]
 
     def render(self, samples: int, seed: int, out: Path) -> tuple[float, Picture]:
-        self.scene.cycles.samples, self.scene.cycles.seed = samples, seed
+        self.scene.cycles.samples = samples
+        self.scene.cycles.seed = seed
         # Without this, a scene that is kept between renders ignores the new samples and seed.
         self.scene.update_tag()
         start = time.perf_counter()
@@ -70,7 +71,8 @@ def add_camera(scene: Any, zoom: float) -> list[str]:
     target = (low + high) / 2
     distance = (high - low).length / 2 / math.tan(math.radians(FOV_DEGREES) / 2) / zoom
     lens = bpy.data.cameras.new("view")
-    lens.sensor_fit, lens.angle_y = "VERTICAL", math.radians(FOV_DEGREES)
+    lens.sensor_fit = "VERTICAL"
+    lens.angle_y = math.radians(FOV_DEGREES)
     lens.clip_start, lens.clip_end = distance / 1000, distance * 10
     scene.camera = bpy.data.objects.new("view", lens)
     scene.camera.location = eye = target + VIEW_FROM * distance
@@ -91,10 +93,13 @@ def add_panorama(scene: Any, panorama: Path) -> list[str]:
 def load(model: Path, panorama: Path, size: tuple[int, int], zoom: float) -> Shot:
     import_model(model.absolute())
     scene = bpy.context.scene
-    render, cycles = scene.render, scene.cycles
-    render.engine, render.use_persistent_data = "CYCLES", True
+    render = scene.render
+    cycles = scene.cycles
+    render.engine = "CYCLES"
+    render.use_persistent_data = True
     render.resolution_x, render.resolution_y = size
-    render.image_settings.file_format, render.image_settings.color_depth = "OPEN_EXR", "32"
+    render.image_settings.file_format = "OPEN_EXR"
+    render.image_settings.color_depth = "32"
     cycles.use_denoising = cycles.use_adaptive_sampling = False
     cycles.pixel_filter_type = "BOX"
     cycles.sample_clamp_indirect = cycles.blur_glossy = 0

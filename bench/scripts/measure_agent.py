@@ -74,14 +74,17 @@ class Agent:
 
 
 def cores_used(processes: list[int], seconds: float) -> float:
-    began, before = time.monotonic(), sum(map(cpu_seconds, processes))
+    began = time.monotonic()
+    before = sum(map(cpu_seconds, processes))
     time.sleep(seconds)
     return (sum(map(cpu_seconds, processes)) - before) / (time.monotonic() - began)
 
 
 def measure_yield(grid: Grid, agent: Agent, _: float) -> dict[str, float]:
     agent.ask("limits", "when=idle", "idle_after=2s")
-    gone, after, back = [], [], []
+    gone = []
+    after = []
+    back = []
     with grid.busy(agent.folder):
         for trial in range(TRIALS):
             child = Path(f"/proc/{agent.wait_until_computing()}")

@@ -37,7 +37,7 @@ def race(renderers: dict[str, Renderer], samples: int, pairs: int) -> dict[str, 
     rounds = [
         {name: render(samples, seed + 1) for name, render in renderers.items()} for seed in range(2 * pairs)
     ]
-    # A median, since a firefly would brighten a mean and so lower the weight of its own error.
+    # Use the median: a firefly would raise the mean, and so lower the weight of its own error.
     truth = np.median([picture for each in rounds for _, picture in each.values()], 0)
     weight = 1 / (uniform_filter(truth, (3, 3, 1)) ** 2 + 0.01)
     figures: dict[str, Any] = {}
@@ -63,7 +63,7 @@ def race(renderers: dict[str, Renderer], samples: int, pairs: int) -> dict[str, 
 
 
 def shown(picture: Picture) -> Picture:
-    """About what a screen shows, from 0 to 1."""
+    """Approximates the values that a screen shows: clipped to 0..1, and gamma-encoded."""
     return np.asarray(np.clip(picture, 0, 1) ** (1 / 2.2), np.float32)
 
 

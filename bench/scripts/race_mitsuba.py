@@ -93,7 +93,8 @@ def mitsuba_scene(path: str, size: int, samples: int, sampler: str) -> Any:
         for primitive in document["meshes"][node["mesh"]]["primitives"] if "mesh" in node else ():
             vertices = triples(primitive["attributes"]["POSITION"], "<f4") @ world[:3, :3].T + world[:3, 3]
             faces = triples(primitive["indices"], "<u2")[:, :: -1 if np.linalg.det(world) < 0 else 1]
-            material, properties = document["materials"][primitive["material"]], mi.Properties()
+            material = document["materials"][primitive["material"]]
+            properties = mi.Properties()
             properties["bsdf"] = bsdfs[primitive["material"]]
             if "emissiveFactor" in material:
                 strength = material["extensions"]["KHR_materials_emissive_strength"]["emissiveStrength"]
@@ -169,7 +170,8 @@ def main() -> None:
     cost = {}
     for name in renderers:
         (time_a, a), (time_b, b) = rounds[0][name], rounds[1][name]
-        variance, seconds = float(np.mean(weight * (a - b) ** 2) / 2), min(time_a, time_b)
+        variance = float(np.mean(weight * (a - b) ** 2) / 2)
+        seconds = min(time_a, time_b)
         if variance == 0 or not abs(a.mean() / truth.mean() - 1) < 0.015:
             sys.exit(f"{name} ignores its seed, or draws a different picture")
         cost[name] = seconds * variance

@@ -1,4 +1,4 @@
-// A matched filter. IG_LENGTH_0 and IG_LENGTH_1 are how many numbers the two inputs show an iteration.
+// A matched filter. IG_LENGTH_0 and IG_LENGTH_1 are the lengths of the two inputs, as one iteration sees them.
 void iteration(ulong i, __global float *out, __global const float *pulse, __global const float *recording) {
     out[1] = -INFINITY;
     for (int start = 0; start + IG_LENGTH_0 <= IG_LENGTH_1; start++) {

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-RECORDINGS, SAMPLES, TAPS = 20_000, 1024, 32
+RECORDINGS = 20_000
+SAMPLES = 1024
+TAPS = 32
 
 random = np.random.default_rng(1)
 pulse = np.sin(np.arange(TAPS) ** 2 / 24).astype(np.float32)
