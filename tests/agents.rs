@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::support::grid::{Grid, endless_job, medium_job, medium_picture, small_job, undisturbed};
 use crate::support::postgres::Database;
-use crate::support::process::{Process, apart, idlegrid};
+use crate::support::process::{Process, idlegrid, isolate};
 use crate::support::proxy::{Proxy, Record};
 use crate::support::{shim, until};
 
@@ -26,7 +26,7 @@ fn the_printed_command_joins_and_the_identity_is_kept() {
     let serve = format!("exec \"$PROGRAM\" serve --data server --listen {}", grid.address());
     let mut terminal = std::process::Command::new("script");
     terminal.args(["-qfc", &serve, "/dev/null"]).env("PROGRAM", env!("CARGO_BIN_EXE_idlegrid"));
-    grid.server = Process::start(apart(&mut terminal).current_dir(grid.path("")));
+    grid.server = Process::start(isolate(&mut terminal).current_dir(grid.path("")));
     let printed =
         until("it is up", || Some(grid.server.stdout()).filter(|text| text.contains("is trusted")));
     let words: Vec<&str> =
@@ -62,7 +62,7 @@ fn the_volunteers_program_works_with_no_opencl_library() {
     let program =
         std::path::Path::new(env!("CARGO_BIN_EXE_idlegrid")).with_file_name("idlegrid-agent");
     let mut command = std::process::Command::new(program);
-    apart(&mut command)
+    isolate(&mut command)
         .args([
             "run",
             "--when=always",

@@ -252,7 +252,7 @@ fn each_example_runs_as_new_writes_it() {
     let (grid, _agents) = grid_of(2);
     for name in ["starter", "monte-carlo", "sweep", "search", "filter", "mandelbrot"] {
         let desk = crate::support::examples::run_and_check(&grid, name);
-        assert!(desk.refusal(None, "new").contains("job.toml is already there"));
+        assert!(desk.error_message(None, "new").contains("job.toml is already there"));
     }
     let picture = grid.get("jobs/6/result").bytes().unwrap();
     let mut reader = png::Decoder::new(std::io::Cursor::new(picture)).read_info().unwrap();

@@ -101,7 +101,7 @@ fn a_backup_is_brought_up_to_date_and_never_overwrites_anything_else() {
     assert_has(&refusal(&["backup", "server"]), &["other files"]);
     assert_has(&refusal(&["restore", "a"]), &["no finished backup"]);
     assert_has(&refusal(&["restore", "copy"]), &["has jobs already"]);
-    assert_has(&Desk::new().refusal(None, "backup copy --data nowhere"), &["no idlegrid.db"]);
+    assert_has(&Desk::new().error_message(None, "backup copy --data nowhere"), &["no idlegrid.db"]);
 
     let mut fresh = Grid::start(Database::Sqlite);
     fresh.admin().make(&fresh, "tokens", json!({"name": "tried out"}));

@@ -208,9 +208,9 @@ fn a_deletion_that_reaches_the_bucket_late_takes_nothing_that_is_needed() {
         .into_iter()
         .find(|name| name.contains('.'))
         .expect("a blob has a new key");
-    cluster.s3.spoil(&moved[..64]);
+    cluster.s3.corrupt(&moved[..64]);
     new.fsck();
-    cluster.s3.spoil(&moved);
+    cluster.s3.corrupt(&moved);
     assert_has(
         &Process::ends_with(&mut new.data_command(&["fsck"]), 1).stdout(),
         &[&moved[..64], "damaged"],
@@ -240,7 +240,7 @@ fn a_secret_that_is_deleted_on_one_server_is_replaced_on_all() {
         cluster.database.url().unwrap()
     );
     assert_has(
-        &Desk::new().refusal(None, &forgetful),
+        &Desk::new().error_message(None, &forgetful),
         &["keeps its blobs in s3://grid/some/where"],
     );
 }

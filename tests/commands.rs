@@ -194,5 +194,5 @@ fn the_benchmarks_run_and_report_their_figures() {
 fn the_manuals_commands_exist_and_its_first_grid_runs() {
     let mut python = std::process::Command::new("python3");
     python.arg(fixture("../tools/check_manual.py")).arg(env!("CARGO_BIN_EXE_idlegrid"));
-    Process::ends_with(crate::support::process::apart(&mut python), 0);
+    Process::ends_with(crate::support::process::isolate(&mut python), 0);
 }

@@ -74,15 +74,15 @@ fn each_mistake_in_a_job_is_named_before_there_is_a_job() {
         ),
     ] {
         desk.write_kernel(&keys, source);
-        assert_has(&desk.refusal(Some(&grid), "run job.toml -o out.npy"), &[expected]);
-        assert_has(&desk.refusal(None, "check job.toml"), &[expected]);
+        assert_has(&desk.error_message(Some(&grid), "run job.toml -o out.npy"), &[expected]);
+        assert_has(&desk.error_message(None, "check job.toml"), &[expected]);
     }
     for (files, expected) in [
         ("a = 'rows.npy'\nb = 'rows.npy'", "has the shape (5, 2)"),
         ("a = 'rows.npy'\nb = 'whole.npy'", "it holds i64"),
     ] {
         desk.write("job.toml", format!("kind = 'matmul'\n{files}"));
-        assert_has(&desk.refusal(Some(&grid), "run job.toml -o out.npy"), &[expected]);
+        assert_has(&desk.error_message(Some(&grid), "run job.toml -o out.npy"), &[expected]);
     }
     Process::ends_with(&mut desk.command(Some(&grid), "run job.toml -o out.png"), 2);
     assert!(grid.get("jobs").json::<Page<JobStatus>>().unwrap().items.is_empty());
@@ -99,12 +99,12 @@ fn check_names_the_owners_file_and_line_a_crash_and_an_iteration_that_is_too_lon
         "#pragma once\n#if 0\n#include \"é.h\"\n#endif\nfloat f(void) { return nothing; }",
     );
     assert_has(
-        &desk.refusal(None, "check job.toml"),
+        &desk.error_message(None, "check job.toml"),
         &["My Lib/é.h:5:24", "'nothing'", "body.cl:5:12"],
     );
 
     desk.write("body.cl", WILD);
-    let crash = desk.refusal(None, "check job.toml --at 77770-77779");
+    let crash = desk.error_message(None, "check job.toml --at 77770-77779");
     assert_has(&crash, &["iteration 77777", "SIGSEGV", "wild pointer"]);
     let calm = Process::ends_with(&mut desk.command(None, "check job.toml"), 0);
     assert!(calm.stdout().contains("i = 99999") && !calm.log().contains("watchdog"));
@@ -160,7 +160,7 @@ fn a_bad_kernel_fails_its_job_and_the_agents_run_the_next(agents: usize) {
         (&ENDLESS.replace("==", "!="), &["iterations ", "hung"]),
     ] {
         let error =
-            Desk::with_kernel(&keys, source).refusal(Some(&grid), "run job.toml -o out.npy");
+            Desk::with_kernel(&keys, source).error_message(Some(&grid), "run job.toml -o out.npy");
         assert_has(&error, expected);
         assert_has(&error, &["failed: the kernel", "Portable Computing Language", "(host "]);
     }

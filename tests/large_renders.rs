@@ -10,7 +10,7 @@ use crate::support::process::Process;
 use crate::support::until;
 
 /// One strip of triangles between random points, which takes seconds to import.
-fn write_thicket(desk: &Desk) {
+fn write_large_scene(desk: &Desk) {
     const POINTS: usize = 60_000;
     const CORNERS: usize = 4_000_000;
     let mut random = SplitMix64::new(1);
@@ -35,7 +35,7 @@ fn another_job_runs_from_submission_to_download_during_a_long_import() {
     let grid = Grid::patient(Database::Sqlite);
     let desk = Desk::new();
     let _agent = grid.agent("a");
-    write_thicket(&desk);
+    write_large_scene(&desk);
     let before = grid.server.peak_memory();
     let mut client =
         Process::start(&mut desk.command(Some(&grid), "render thicket.gltf -o out.png"));

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::support::grid::{small_job, undisturbed};
-use crate::support::process::{Process, apart};
+use crate::support::process::{Process, isolate};
 use crate::support::{fixture, scratch, until};
 
 #[test]
@@ -21,7 +21,7 @@ fn the_packaged_server_and_agent_render_a_scene() {
     let read = |name: &str| fs::read_to_string(path(name)).unwrap();
     let command = |program: &Path| {
         let mut command = Command::new(program);
-        apart(&mut command).current_dir(&folder);
+        isolate(&mut command).current_dir(&folder);
         command.envs(["CONFIG", "CACHE"].map(|kind| (format!("XDG_{kind}_HOME"), path(kind))));
         command
     };

@@ -44,7 +44,7 @@ pub struct Victims<'a> {
     pub network: Network,
     random: SplitMix64,
     /// The kinds of fault not yet used in this round. Every kind is used once before any repeats.
-    deck: Vec<Fault>,
+    unused: Vec<Fault>,
     pub tally: BTreeMap<Fault, u64>,
     full_disk: (TempDir, PathBuf),
 }
@@ -64,10 +64,10 @@ impl<'a> Victims<'a> {
             .into_iter()
             .map(|token| JoinLink { server: network.address.clone(), token })
             .collect();
-        let (agents, deck, tally) = Default::default();
+        let (agents, unused, tally) = Default::default();
         let full_disk = shim("full_disk");
         let mut victims =
-            Self { servers, postgres, agents, links, network, random, deck, tally, full_disk };
+            Self { servers, postgres, agents, links, network, random, unused, tally, full_disk };
         for at in 0..victims.servers.len() {
             victims.servers[at].server.end(Signal::TERM);
             victims.start_server(at);
@@ -76,15 +76,15 @@ impl<'a> Victims<'a> {
         victims
     }
 
-    pub fn struck(&self) -> u64 {
+    pub fn injected(&self) -> u64 {
         self.tally.values().sum()
     }
 
     /// Injects one fault, or two at once, and undoes them after a random time. That time may be
     /// longer or shorter than a lease and a leader's term.
-    pub fn strike(&mut self) {
-        let mut faults = vec![self.deal()];
-        let second = (self.draw(3) == 0).then(|| self.deal());
+    pub fn inject(&mut self) {
+        let mut faults = vec![self.next_fault()];
+        let second = (self.draw(3) == 0).then(|| self.next_fault());
         faults.extend(second.filter(|second| second.1 != faults[0].1));
         for &(fault, victim) in &faults {
             *self.tally.entry(fault).or_default() += 1;
@@ -105,10 +105,10 @@ impl<'a> Victims<'a> {
         (self.random.next_u64() % bound as u64) as usize
     }
 
-    fn deal(&mut self) -> (Fault, Victim) {
+    fn next_fault(&mut self) -> (Fault, Victim) {
         use Fault::*;
-        if self.deck.is_empty() {
-            self.deck = vec![
+        if self.unused.is_empty() {
+            self.unused = vec![
                 KillAgent,
                 FreezeAgent,
                 FillAgentsDisk,
@@ -116,10 +116,10 @@ impl<'a> Victims<'a> {
                 FreezeServer,
                 FillServersDisk,
             ];
-            self.deck.extend(self.postgres.as_ref().map(|_| CrashDatabase));
+            self.unused.extend(self.postgres.as_ref().map(|_| CrashDatabase));
         }
-        let card = self.draw(self.deck.len());
-        match self.deck.swap_remove(card) {
+        let index = self.draw(self.unused.len());
+        match self.unused.swap_remove(index) {
             fault @ (KillAgent | FreezeAgent | FillAgentsDisk) => {
                 (fault, Victim::Agent(self.draw(AGENTS)))
             }

@@ -14,7 +14,7 @@ use self::jobs::Jobs;
 use crate::support::cluster::Cluster;
 use crate::support::grid::Grid;
 use crate::support::postgres::{Database, Postgres};
-use crate::support::{knob, until};
+use crate::support::{env_number, until};
 
 const HEARTBEAT: &str = "--heartbeat=0.2";
 
@@ -32,18 +32,18 @@ fn two_servers_on_postgres_and_s3_lose_nothing() {
 }
 
 fn storm(servers: &mut [Grid], postgres: Option<&mut Postgres>) {
-    let count = knob("FAULTS", 12);
-    let seed = knob("SEED", 1);
+    let count = env_number("FAULTS", 12);
+    let seed = env_number("SEED", 1);
     let mut jobs = Jobs::new();
     let mut victims = Victims::new(servers, postgres, SplitMix64::new(seed));
-    while victims.struck() < count {
+    while victims.injected() < count {
         // Wait for the grid to make progress again before injecting the next fault.
         let before = victims.network.acknowledged().len();
         until("a result is acknowledged", || {
             jobs.top_up(&victims.servers[0]);
             (victims.network.acknowledged().len() > before).then_some(())
         });
-        victims.strike();
+        victims.inject();
     }
     let jobs = jobs.check(&victims.servers[0], &victims.network);
     println!(

@@ -21,7 +21,7 @@ use crate::support::proxy::broken_off;
 const ODDS: u64 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Mishap {
+pub enum NetworkFault {
     DropCall,
     DropReply,
     CutCall,
@@ -39,7 +39,7 @@ struct Shared {
     random: Mutex<SplitMix64>,
     acknowledged: Mutex<Vec<Acknowledged>>,
     sent: Mutex<Vec<Report>>,
-    tally: Mutex<BTreeMap<Mishap, u64>>,
+    tally: Mutex<BTreeMap<NetworkFault, u64>>,
 }
 
 pub struct Network {
@@ -76,7 +76,7 @@ impl Network {
         self.shared.sent.lock().unwrap().clone()
     }
 
-    pub fn tally(&self) -> BTreeMap<Mishap, u64> {
+    pub fn tally(&self) -> BTreeMap<NetworkFault, u64> {
         self.shared.tally.lock().unwrap().clone()
     }
 }
@@ -88,23 +88,23 @@ async fn pass(
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    use Mishap::*;
+    use NetworkFault::*;
     if uri.path().ends_with("/sync") {
         let request: SyncRequest = frame::decode(&body).unwrap().0;
         shared.sent.lock().unwrap().extend(request.reports);
     }
     let draw = |bound: u64| shared.random.lock().unwrap().next_u64() % bound;
-    let mishap = [DropCall, DropReply, CutCall, CutReply, Delay, Repeat]
+    let fault = [DropCall, DropReply, CutCall, CutReply, Delay, Repeat]
         .get(draw(6 * ODDS) as usize)
         .copied();
-    mishap.inspect(|&mishap| *shared.tally.lock().unwrap().entry(mishap).or_default() += 1);
+    fault.inspect(|&fault| *shared.tally.lock().unwrap().entry(fault).or_default() += 1);
     let call = || {
         let server = &shared.servers[draw(shared.servers.len() as u64) as usize];
         shared.client.request(method.clone(), format!("{server}{uri}")).headers(headers.clone())
     };
     let lag = Duration::from_millis(draw(700));
     let hang_up = || broken_off(Vec::new()).into_response();
-    match mishap {
+    match fault {
         Some(DropCall) => return hang_up(),
         Some(CutCall) => {
             let half = broken_off(body[..body.len() / 2].into()).into_data_stream();
@@ -123,7 +123,7 @@ async fn pass(
         }
         _ => {}
     }
-    match (shared.send(call(), body.clone()).await, mishap) {
+    match (shared.send(call(), body.clone()).await, fault) {
         (None, _) | (_, Some(DropReply)) => hang_up(),
         (Some((head, reply)), Some(CutReply)) => {
             (head, broken_off(reply[..reply.len() / 2].into())).into_response()

@@ -43,7 +43,7 @@ fn a_table_gives_its_length_and_what_was_read_of_it_is_shown() {
     }
     assert_eq!(grid.admin().get(&grid, "jobs/2")["arrays"][0]["columns"], json!(["mass", "speed"]));
     let doubtful = echo_of("0,1\n1.5,10.0\n2.5,20.0\n", "");
-    assert_has(&doubtful.refusal(Some(&grid), "run job.toml -o out.csv"), &["header = true"]);
+    assert_has(&doubtful.error_message(Some(&grid), "run job.toml -o out.csv"), &["header = true"]);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn an_integer_that_overflows_is_an_error_unless_wrapping_is_asked_for() {
     let keys = "iterations = 1e7\nreduce = 'sum'\noutput = { type = 'u64' }";
     let desk = Desk::with_kernel(keys, squares);
     let run = "run job.toml -o out.csv";
-    assert_has(&desk.refusal(Some(&grid), run), &["333333283333335000000", "wrap = true"]);
+    assert_has(&desk.error_message(Some(&grid), run), &["333333283333335000000", "wrap = true"]);
     desk.write_kernel(&format!("{keys}\nwrap = true"), squares);
     Process::ends_with(&mut desk.command(Some(&grid), run), 0);
     assert_eq!(desk.read("out.csv"), b"1291890006563070912\n");
@@ -63,7 +63,7 @@ fn an_integer_that_overflows_is_an_error_unless_wrapping_is_asked_for() {
         "iterations = 1\nparams = { C = 100000 }\noutput = { type = 'i64' }",
         "void iteration(ulong i, __global long *out) { out[0] = C * C; }",
     );
-    assert_has(&desk.refusal(Some(&grid), run), &["overflow"]);
+    assert_has(&desk.error_message(Some(&grid), run), &["overflow"]);
 
     desk.write_kernel(
         "output = { type = 'f32' }\ninputs = [{ file = 'a.npy', slice = true }]",
@@ -71,7 +71,7 @@ fn an_integer_that_overflows_is_an_error_unless_wrapping_is_asked_for() {
          void iteration(ulong i, __global float *out, __global const Point *p) { out[0] = p->x; }",
     );
     desk.numpy("np.save('a', rng.random((4, 2)))");
-    assert_has(&desk.refusal(Some(&grid), run), &["f64", "a field of f32"]);
+    assert_has(&desk.error_message(Some(&grid), run), &["f64", "a field of f32"]);
 }
 
 #[test]
@@ -90,8 +90,8 @@ fn the_habits_of_plain_opencl_are_named_by_check_and_by_run_before_the_job_goes_
             "output = { type = 'f32' }\ninputs = [{ file = 'a.npy', slice = true }]",
             &format!("void iteration(ulong i, __global float *out, __global const float *row) {{ {body} }}"),
         );
-        assert_has(&desk.refusal(None, "check job.toml"), &[cause]);
-        assert_has(&desk.refusal(Some(&grid), "run job.toml -o out.npy"), &[cause]);
+        assert_has(&desk.error_message(None, "check job.toml"), &[cause]);
+        assert_has(&desk.error_message(Some(&grid), "run job.toml -o out.npy"), &[cause]);
     }
     assert_eq!(grid.admin().get(&grid, "jobs")["items"], json!([]));
 }

@@ -101,7 +101,7 @@ fn a_table_on_one_line_and_meshes_that_share_their_data_take_little_memory() {
     assert!(growth < 40 << 20, "{growth} bytes");
 
     let small = Grid::with_flags(Database::Sqlite, &["--memory=2MiB"]);
-    assert_has(&desk.refusal(Some(&small), render), &["of memory that the server has"]);
+    assert_has(&desk.error_message(Some(&small), render), &["of memory that the server has"]);
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn under_a_limit_on_address_space_the_allocator_leaves_room_for_jobs() {
         grid.address(),
     ]);
     grid.server = Process::start(
-        crate::support::process::apart(&mut limited).arg("--data").arg(grid.path("server")),
+        crate::support::process::isolate(&mut limited).arg("--data").arg(grid.path("server")),
     );
     until("it is up", || grid.server.stdout().contains("Serving at").then_some(()));
     let _agent = grid.agent("a");
@@ -187,8 +187,8 @@ fn a_pooler_that_refuses_a_startup_parameter_is_answered_with_its_setting() {
         line.write_all(&[b"E", &(fields.len() as u32 + 4).to_be_bytes()[..], fields].concat())
             .unwrap();
     });
-    let refusal =
-        Desk::new().refusal(None, &format!("serve --data=d --listen=127.0.0.1:0 --database={url}"));
+    let refusal = Desk::new()
+        .error_message(None, &format!("serve --data=d --listen=127.0.0.1:0 --database={url}"));
     assert_has(&refusal, &["ignore_startup_parameters = extra_float_digits"]);
 }
 

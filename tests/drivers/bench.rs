@@ -4,13 +4,13 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::support::drivers::{Driver, QuirkyDriver};
-use crate::support::process::{Process, apart, idlegrid};
+use crate::support::process::{Process, idlegrid, isolate};
 
 #[test]
 fn the_agent_alone_tests_and_times_every_device() {
     let program = Path::new(env!("CARGO_BIN_EXE_idlegrid")).with_file_name("idlegrid-agent");
     let mut command = Command::new(program);
-    let command = Driver::Pocl.alone(apart(&mut command)).args(["bench", "devices", "--json"]);
+    let command = Driver::Pocl.alone(isolate(&mut command)).args(["bench", "devices", "--json"]);
     let report = Process::ends_with(command, 0).json();
     let devices = report["devices"].as_array().unwrap();
     let checks: Vec<_> = devices.iter().map(|it| it["checks"].as_array().unwrap().len()).collect();

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::support::drivers::Driver;
 use crate::support::grid::{Grid, small_job, undisturbed};
 use crate::support::postgres::Database;
-use crate::support::process::{Process, apart};
+use crate::support::process::{Process, isolate};
 use crate::support::volunteer::{Volunteer, agent_command, ask, put};
 use crate::support::{as_nobody, scratch, shim};
 
@@ -92,7 +92,7 @@ fn a_gpu_that_this_user_may_not_open_is_told_from_a_missing_opencl() {
     put(at("data/limits.toml"), "allow_custom = true");
     let devices = |variable: (&str, &Path)| {
         let mut command = std::process::Command::new(at("agent"));
-        apart(&mut command)
+        isolate(&mut command)
             .args(["devices", "--data", "data"])
             .env("HOME", "/absent")
             .env("OCL_ICD_VENDORS", at("vendors"))

@@ -30,11 +30,11 @@ fn browser_of(grid: &Grid, person: &Person) -> Browser {
 /// Chromium logs every failed request as an error.
 #[track_caller]
 fn assert_console_has_only(browser: &Browser, statuses: &[u16]) {
-    let mut complaints = browser.complaints();
-    complaints.retain(|line| {
+    let mut errors = browser.console_errors();
+    errors.retain(|line| {
         !statuses.iter().any(|status| line.contains(&format!("with a status of {status} ")))
     });
-    assert_eq!(complaints, [""; 0]);
+    assert_eq!(errors, [""; 0]);
 }
 
 /// The text in the first box that can be copied, once there is one.

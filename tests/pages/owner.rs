@@ -64,7 +64,7 @@ fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_down
     browser.wait_for_text("This page goes on when it can");
     grid.restart();
     browser.wait_until("!document.getElementById('outage').textContent");
-    assert!(browser.complaints().iter().all(|line| line.contains("net::ERR_")));
+    assert!(browser.console_errors().iter().all(|line| line.contains("net::ERR_")));
     let _agent = grid.agent("a");
     browser.press("Resume");
     browser.wait_until(&format!("{PAINTED} === 96 * 64"));

@@ -55,6 +55,6 @@ fn growth_has_its_limits_and_each_mistake_is_named() {
         let kind = "kind = 'spawning'\nsource = 'kernel.cl'\nparams = { N = 13 }";
         let types = "task = { type = 'u32', count = 3 }\noutput = { type = 'u64' }";
         desk.write("job.toml", format!("{kind}\n{types}\n{keys}"));
-        assert_has(&desk.refusal(None, "run job.toml -o out.npy --agents 1"), &[cause]);
+        assert_has(&desk.error_message(None, "run job.toml -o out.npy --agents 1"), &[cause]);
     }
 }

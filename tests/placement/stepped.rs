@@ -140,7 +140,7 @@ fn the_examples_run_as_new_writes_them_and_a_volunteer_helps_only_if_asked() {
         "kernel.cl",
         String::from_utf8(life.read("kernel.cl")).unwrap().replace("living ==", "alive =="),
     );
-    assert_has(&life.refusal(None, "check job.toml"), &["kernel.cl:7:", "alive"]);
+    assert_has(&life.error_message(None, "check job.toml"), &["kernel.cl:7:", "alive"]);
 
     let heat = example("heat");
     heat.numpy("import runpy; runpy.run_path('make_plate.py')");
@@ -173,6 +173,6 @@ fn each_mistake_in_a_stepped_job_is_named() {
         ),
     ] {
         desk.write("job.toml", format!("steps = 20\n{keys}"));
-        assert_has(&desk.refusal(None, "run job.toml -o out.npy --agents 1"), &[cause]);
+        assert_has(&desk.error_message(None, "run job.toml -o out.npy --agents 1"), &[cause]);
     }
 }

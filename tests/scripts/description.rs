@@ -9,7 +9,7 @@ use crate::support::fixture;
 use crate::support::grid::{Grid, small_job};
 use crate::support::on_both_databases;
 use crate::support::postgres::Database;
-use crate::support::process::{Process, apart};
+use crate::support::process::{Process, isolate};
 use crate::support::scripted::Scripted;
 
 on_both_databases!(
@@ -18,7 +18,7 @@ on_both_databases!(
 
 fn program(name: &str, desk: &Desk) -> Command {
     let mut command = Command::new(fixture("../target/api-clients/bin").join(name));
-    apart(&mut command).current_dir(desk.path(""));
+    isolate(&mut command).current_dir(desk.path(""));
     command
 }
 
@@ -90,7 +90,7 @@ fn the_examples_in_the_manual_work() {
         let blocks =
             manual.split("```").filter_map(|block| block.strip_prefix(&format!("{language}\n")));
         let script: String = blocks.collect();
-        apart(&mut command)
+        isolate(&mut command)
             .args([if language == "sh" { "-ec" } else { "-c" }, &script])
             .current_dir(desk.path(""));
         command

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::process::{Process, apart};
+use super::process::{Process, isolate};
 use super::until;
 
 const FLAGS: [&str; 7] = [
@@ -34,7 +34,7 @@ impl Browser {
         let profile = tempfile::tempdir().unwrap();
         let mut command = Command::new("chromedriver");
         let driver = Process::start(
-            apart(&mut command).arg("--port=0").env("TMPDIR", profile.path()).process_group(0),
+            isolate(&mut command).arg("--port=0").env("TMPDIR", profile.path()).process_group(0),
         );
         let port = until("the browser's driver is up", || {
             Some(
@@ -146,14 +146,14 @@ impl Browser {
     }
 
     /// The console's warnings and errors since the last call.
-    pub fn complaints(&self) -> Vec<String> {
+    pub fn console_errors(&self) -> Vec<String> {
         let log = self.post("/se/log", json!({"type": "browser"}));
-        let grave = log
+        let errors = log
             .as_array()
             .unwrap()
             .iter()
             .filter(|entry| entry["level"] == "SEVERE" || entry["level"] == "WARNING");
-        grave.map(|entry| entry["message"].as_str().unwrap().to_owned()).collect()
+        errors.map(|entry| entry["message"].as_str().unwrap().to_owned()).collect()
     }
 
     #[track_caller]

@@ -73,7 +73,7 @@ impl Desk {
 
     /// Runs a command that must fail, and returns its error message.
     #[track_caller]
-    pub fn refusal(&self, grid: Option<&Grid>, line: &str) -> String {
+    pub fn error_message(&self, grid: Option<&Grid>, line: &str) -> String {
         let process = Process::ends_with(&mut self.command(grid, &format!("{line} --json")), 1);
         process.json()["error"].as_str().unwrap().to_owned()
     }

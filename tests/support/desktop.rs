@@ -14,7 +14,7 @@ use x11rb::protocol::xtest::ConnectionExt as _;
 use x11rb::rust_connection::RustConnection;
 use x11rb::wrapper::ConnectionExt as _;
 
-use super::process::{Process, apart};
+use super::process::{Process, isolate};
 use super::{as_nobody, until};
 
 pub struct Xvfb {
@@ -152,7 +152,7 @@ impl Compositor {
         );
         let mut command = Command::new(folder.path().join(words[0]));
         std::fs::write(folder.path().join("empty"), "xwayland disable\n").unwrap();
-        apart(&mut command).args(&words[1..]).envs(environment.iter().copied()).process_group(0);
+        isolate(&mut command).args(&words[1..]).envs(environment.iter().copied()).process_group(0);
         command.envs(["HOME", "XDG_RUNTIME_DIR"].map(|name| (name, folder.path())));
         std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .unwrap();

@@ -39,7 +39,7 @@ pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(
-            began.elapsed().as_secs() < knob("PATIENCE_SECONDS", PATIENCE_SECONDS),
+            began.elapsed().as_secs() < env_number("PATIENCE_SECONDS", PATIENCE_SECONDS),
             "gave up waiting until {what}"
         );
         // Back off, since frequent polling takes CPU time from the work that is being waited for.
@@ -70,7 +70,7 @@ pub fn as_nobody<'a>(command: &'a mut Command, folder: &Path) -> &'a mut Command
 }
 
 /// The number in the environment variable `name`, or `usual` if that is not set.
-pub fn knob(name: &str, usual: u64) -> u64 {
+pub fn env_number(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |text| text.parse().unwrap())
 }
 

@@ -24,8 +24,8 @@ impl Database {
     pub fn postgres() -> Self {
         static SHARED: LazyLock<(Postgres, Child)> = LazyLock::new(|| {
             let postgres = Postgres::start();
-            let janitor = postgres.stop_at_exit();
-            (postgres, janitor)
+            let cleanup = postgres.stop_at_exit();
+            (postgres, cleanup)
         });
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let postgres = &SHARED.0;

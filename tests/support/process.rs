@@ -16,12 +16,12 @@ pub fn idlegrid(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Comma
     let mut command = Command::new(env!("CARGO_BIN_EXE_idlegrid"));
     command.args(arguments).env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"));
     command.env("XDG_CONFIG_HOME", concat!(env!("CARGO_TARGET_TMPDIR"), "/no-login"));
-    apart(&mut command).envs(super::s3::KEYS);
+    isolate(&mut command).envs(super::s3::KEYS);
     command
 }
 
 /// Hides the developer's own grid, desktop, daemons, drivers and proxy from a program.
-pub fn apart(command: &mut Command) -> &mut Command {
+pub fn isolate(command: &mut Command) -> &mut Command {
     let is_own = |name: &str| {
         ["IDLEGRID_", "AWS_", "XDG_SESSION", "XDG_RUNTIME", "SSH_"]
             .iter()

@@ -6,7 +6,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::port::Port;
-use super::process::{Process, apart};
+use super::process::{Process, isolate};
 use super::{fixture, until};
 
 pub const KEYS: [(&str, &str); 2] =
@@ -26,7 +26,7 @@ impl S3 {
         let installed = fixture("../target/seaweedfs/bin/weed");
         let mut weed =
             Command::new(if installed.exists() { installed } else { PathBuf::from("weed") });
-        apart(&mut weed).envs(KEYS).current_dir(&folder).args([
+        isolate(&mut weed).envs(KEYS).current_dir(&folder).args([
             "server",
             "-s3",
             "-dir=.",
@@ -80,13 +80,13 @@ impl S3 {
     }
 
     /// Overwrites an object with wrong contents.
-    pub fn spoil(&self, name: &str) {
+    pub fn corrupt(&self, name: &str) {
         self.call("PUT", &format!("/some/where/{}/{name}", &name[..2])).unwrap();
     }
 
     fn call(&self, method: &str, path: &str) -> Option<String> {
         let mut curl = Command::new("curl");
-        apart(&mut curl).args(["-sf", "-X", method, "--aws-sigv4", "aws:amz:us-east-1:s3"]);
+        isolate(&mut curl).args(["-sf", "-X", method, "--aws-sigv4", "aws:amz:us-east-1:s3"]);
         curl.args([
             "-u",
             &format!("{}:{}", KEYS[0].1, KEYS[1].1),

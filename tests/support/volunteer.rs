@@ -64,7 +64,7 @@ impl Volunteer {
     /// Waits until `reason` is the agent's only pause reason and its kernel process has exited.
     /// Returns the status.
     #[track_caller]
-    pub fn steps_aside_for(&self, reason: &str) -> Value {
+    pub fn pauses_for(&self, reason: &str) -> Value {
         let is_only = |status: &Value| {
             status["holds"]
                 .as_array()

@@ -10,13 +10,13 @@ use serde_json::json;
 
 use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
-use crate::support::process::{Process, apart, idlegrid};
+use crate::support::process::{Process, idlegrid, isolate};
 use crate::support::{scratch, until};
 
 /// Whether `curl` accepts the server's certificate when it trusts `certificates`.
 fn curl_trusts(url: &str, certificates: &Path) -> bool {
     let mut curl = Command::new("curl");
-    apart(&mut curl).args(["-sf", &format!("{url}/healthz"), "--cacert"]).arg(certificates);
+    isolate(&mut curl).args(["-sf", &format!("{url}/healthz"), "--cacert"]).arg(certificates);
     curl.output().unwrap().status.success()
 }
 

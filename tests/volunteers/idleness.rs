@@ -70,7 +70,7 @@ fn a_full_screen_window_is_not_idle() {
     let volunteer = Volunteer::start(&grid, &["idle_after=0s"], &[("DISPLAY", &screen.display)]);
     volunteer.works();
     screen.set_full_screen(true);
-    volunteer.steps_aside_for("full_screen");
+    volunteer.pauses_for("full_screen");
     screen.set_full_screen(false);
     volunteer.works();
 }
@@ -84,7 +84,7 @@ fn typing_under_wlroots_is_seen() {
     assert_eq!(interrupt(&volunteer, || sway.press_key()), "Wayland's idle notifier");
     volunteer.works();
     drop(sway);
-    volunteer.steps_aside_for("unknown");
+    volunteer.pauses_for("unknown");
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn under_wayland_an_idle_x_server_proves_nothing_and_unknown_says_what_to_do() {
     let screen = Xvfb::start();
     let environment = [("DISPLAY", &*screen.display), ("WAYLAND_DISPLAY", "/absent".as_ref())];
     let volunteer = Volunteer::start(&grid, &["idle_after=0s"], &environment);
-    let status = volunteer.steps_aside_for("unknown");
+    let status = volunteer.pauses_for("unknown");
     let text = status["holds"][0]["text"].as_str().unwrap();
     assert!(text.contains("Wayland") && text.contains("idlegrid-agent start"), "{text}");
     let doctor = Process::ends_with(&mut agent_command(&volunteer.data, &["doctor"]), 1);
@@ -141,7 +141,7 @@ fn a_source_that_never_answers_gives_way_to_the_next_and_status_and_pause_go_on(
     assert_eq!(volunteer.ask(&["pause"])["state"], "paused");
     volunteer.ask(&["resume"]);
     drop(daemons);
-    assert!(volunteer.steps_aside_for("unknown").to_string().contains("X11 does not answer"));
+    assert!(volunteer.pauses_for("unknown").to_string().contains("X11 does not answer"));
     screen.process.signal(Signal::CONT);
     goes_by("X11");
 }
@@ -159,20 +159,20 @@ fn a_film_a_metered_connection_and_a_locked_screen_are_heeded() {
     daemons.world().idle_ms = 60_000;
     daemons.world().session = Some((geteuid().as_raw(), "wayland"));
     let volunteer = Volunteer::start(&grid, &["keep_awake=true"], &environment);
-    volunteer.steps_aside_for("input");
+    volunteer.pauses_for("input");
     assert!(!daemons.is_kept_awake());
     daemons.world().is_locked = true;
     volunteer.works();
     until("it keeps the PC awake", || daemons.is_kept_awake().then_some(()));
 
     daemons.world().is_metered = true;
-    volunteer.steps_aside_for("metered");
+    volunteer.pauses_for("metered");
     until("it lets the PC sleep", || (!daemons.is_kept_awake()).then_some(()));
     volunteer.ask(&["limits", "on_metered=true", "idle_after=1s"]);
     volunteer.works();
     daemons.world().is_film_playing = true;
     daemons.world().is_locked = false;
-    volunteer.steps_aside_for("full_screen");
+    volunteer.pauses_for("full_screen");
 }
 
 #[test]
@@ -190,7 +190,7 @@ fn outside_a_desktop_it_goes_by_who_is_logged_in() {
     ] {
         daemons.world().session = Some(session);
         volunteer.ask(&["limits", &format!("when={when}")]);
-        volunteer.steps_aside_for(reason);
+        volunteer.pauses_for(reason);
     }
     daemons.world().session = None;
     volunteer.works();
@@ -203,12 +203,12 @@ fn a_pc_with_no_desktop_goes_by_load() {
     assert!(volunteer.works()["idle_source"].as_str().unwrap().contains("no desktop"));
     let _hog = Process::start(Command::new("sh").args(["-c", "while :; do :; done"]));
     volunteer.ask(&["limits", "others_cpu=0"]);
-    volunteer.steps_aside_for("cpu_load");
+    volunteer.pauses_for("cpu_load");
 
     // An agent that starts on a busy PC must not begin work either.
     drop(volunteer);
     let volunteer = Volunteer::start(&grid, &["others_cpu=0"], &[]);
-    volunteer.steps_aside_for("cpu_load");
+    volunteer.pauses_for("cpu_load");
     assert!(!volunteer.process.log().contains("free to work"));
 }
 
@@ -232,16 +232,13 @@ fn an_unplugged_laptop_pauses_until_it_is_on_mains_and_a_hot_one_until_it_has_co
     let job = grid.submit(&endless_job());
     volunteer.works();
     set("power_supply/AC/online", "0");
-    assert_eq!(
-        volunteer.steps_aside_for("battery")["holds"][0]["text"],
-        "the PC is on its battery"
-    );
+    assert_eq!(volunteer.pauses_for("battery")["holds"][0]["text"], "the PC is on its battery");
     until("it has handed back", || (grid.status(job).devices == 0).then_some(()));
     set("power_supply/AC/online", "1");
     volunteer.works();
 
     set("hwmon/hwmon0/temp1_input", "81000");
-    volunteer.steps_aside_for("temperature");
+    volunteer.pauses_for("temperature");
     set("hwmon/hwmon0/temp1_input", "77000");
     volunteer.ask(&["limits", "others_gpu=50"]);
     wait_for_status(&volunteer.data, "it is still too warm", |status| {
@@ -268,7 +265,7 @@ fn a_game_on_the_gpu_is_seen_and_the_agents_own_kernels_are_not() {
     let volunteer = Volunteer::start(&grid, &["device=opencl"], &environment);
     volunteer.works();
     put(&table, "# gpu pid type sm\n0 1 G 90 game\n");
-    volunteer.steps_aside_for("gpu_load");
+    volunteer.pauses_for("gpu_load");
     put(&table, format!("0 1 G 2 desktop\n0 {} C 98 agent\n", volunteer.process.id()));
     volunteer.works();
 }

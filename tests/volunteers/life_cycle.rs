@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::support::grid::{Grid, medium_job, medium_picture, small_job};
 use crate::support::postgres::Database;
-use crate::support::process::{Process, apart};
+use crate::support::process::{Process, isolate};
 use crate::support::scripted::Scripted;
 use crate::support::volunteer::{ANY_LOAD, agent_command, ask, put};
 use crate::support::{on_both_databases, until};
@@ -29,7 +29,7 @@ impl User {
     }
 
     fn prepare(&self, mut command: Command) -> Command {
-        apart(&mut command).env("HOME", &self.0).env("PATH", self.0.with_file_name("bin"));
+        isolate(&mut command).env("HOME", &self.0).env("PATH", self.0.with_file_name("bin"));
         for variable in ["XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"] {
             command.env_remove(variable);
         }

@@ -22,7 +22,7 @@ fn hours_programs_and_mistakes_in_the_file_apply_without_a_restart() {
     volunteer.works();
     let hour = (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / 3600 + 5) % 24;
     volunteer.ask(&["limits", &format!("hours={}-{hour}", (hour + 2) % 24)]);
-    volunteer.steps_aside_for("hours");
+    volunteer.pauses_for("hours");
     volunteer.ask(&["limits", &format!("hours={hour}-{}", (hour + 2) % 24)]);
     volunteer.works();
 
@@ -36,7 +36,7 @@ fn hours_programs_and_mistakes_in_the_file_apply_without_a_restart() {
         .replace("pause_for = []", "pause_for = ['obs, VIDÉO EDITOR.exe']");
     let wide = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     fs::write(&file, wide.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
-    volunteer.steps_aside_for("program");
+    volunteer.pauses_for("program");
     drop(running);
     volunteer.ask(&["limits", "pause_for="]);
     volunteer.works();
@@ -44,7 +44,7 @@ fn hours_programs_and_mistakes_in_the_file_apply_without_a_restart() {
     fs::write(&file, format!("\ncpu_share = 30\n{text}")).unwrap();
     assert!(
         volunteer
-            .steps_aside_for("bad_limits")
+            .pauses_for("bad_limits")
             .to_string()
             .contains("line 2: unknown field `cpu_share`")
     );
@@ -66,7 +66,7 @@ fn devices_memory_and_disk_change_in_the_middle_of_a_job() {
     let job = grid.submit(&medium_job());
     grid.wait_for_progress(job, 0.0);
     volunteer.ask(&["limits", "shares.cpu=0", "disk=1KB"]);
-    volunteer.steps_aside_for("no_device");
+    volunteer.pauses_for("no_device");
     assert!(
         volunteer.process.children().is_empty()
             && size_of_folder(&volunteer.data.join("inputs")) == 0
@@ -110,7 +110,7 @@ fn a_pause_outlasts_a_restart_and_a_timed_one_ends_by_itself() {
 
     let job = grid.submit(&small_job());
     let volunteer = start();
-    volunteer.steps_aside_for("paused");
+    volunteer.pauses_for("paused");
     assert!(proxy.record().calls.iter().all(|(_, reply)| reply.grants.is_empty()));
     volunteer.ask(&["pause", "1s"]);
     grid.finish(job);

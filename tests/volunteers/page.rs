@@ -41,7 +41,7 @@ fn the_page_shows_the_work_pauses_it_and_changes_the_limits() {
     assert_eq!(browser.evaluate("[location.hash, document.images.length]"), json!(["", 0]));
     browser.click("#pause-hour");
     browser.wait_for_text("ou paused it, for another 1h");
-    volunteer.steps_aside_for("paused");
+    volunteer.pauses_for("paused");
     browser.wait_for_text(" blocks");
 
     browser.fill("[name=hours]", "whenever");
