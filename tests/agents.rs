@@ -20,7 +20,7 @@ fn knots(samples: u32) -> Value {
 
 #[test]
 fn the_printed_command_joins_and_the_identity_is_kept() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     // The server prints the join link only to a terminal, so restart it under `script`.
     grid.server.end(Signal::TERM);
     let serve = format!("exec \"$PROGRAM\" serve --data server --listen {}", grid.address());
@@ -58,7 +58,7 @@ fn the_printed_command_joins_and_the_identity_is_kept() {
 
 #[test]
 fn the_volunteers_program_works_with_no_opencl_library() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let program =
         std::path::Path::new(env!("CARGO_BIN_EXE_idlegrid")).with_file_name("idlegrid-agent");
     let mut command = std::process::Command::new(program);
@@ -83,7 +83,7 @@ fn the_volunteers_program_works_with_no_opencl_library() {
 #[test]
 fn sigterm_makes_an_agent_report_and_hand_back() {
     // Nothing expires here, so the job ends only if the leases are handed back.
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record::default());
     let mut leaver = grid.agent_via("leaver", &proxy.link);
     let job = grid.submit(&medium_job());
@@ -212,7 +212,7 @@ fn a_scene_is_fetched_compiled_and_loaded_once_for_all_its_chunks() {
 
 #[test]
 fn an_input_with_one_wrong_byte_is_fetched_again() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record { downloads_to_corrupt: 2, ..Record::default() });
     let _agent = grid.agent_via("a", &proxy.link);
     let expected = undisturbed(&small_job(), "native");
@@ -230,7 +230,7 @@ fn an_input_with_one_wrong_byte_is_fetched_again() {
 
 #[test]
 fn a_broken_download_goes_on_where_it_stopped() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record { downloads_to_cut: 1, ..Record::default() });
     let agent = grid.agent_via("a", &proxy.link);
     grid.finish(grid.submit(&knots(1)));

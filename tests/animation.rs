@@ -11,11 +11,11 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::cheat::Cheat;
-use crate::support::desk::Desk;
 use crate::support::grid::{Grid, turntable_job, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::proxy::{Proxy, Record};
+use crate::support::work_dir::WorkDir;
 use crate::support::{assert_problem, fixture, on_both_databases, until};
 
 on_both_databases!(a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash);
@@ -24,9 +24,9 @@ on_both_databases!(a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash
 const FRAME_BLOCKS: u64 = 48;
 
 /// The command line that is equivalent to [`turntable_job`].
-fn render(desk: &Desk, grid: Option<&Grid>, flags: &str) -> Command {
+fn render(work_dir: &WorkDir, grid: Option<&Grid>, flags: &str) -> Command {
     let line = "render --size 64x48 --samples 8 --eye 0,1,0.8 --turntable --frames 0-11";
-    let mut command = desk.command(grid, &format!("{line} {flags}"));
+    let mut command = work_dir.command(grid, &format!("{line} {flags}"));
     command.arg(fixture("scenes/knots.glb"));
     command
 }
@@ -35,9 +35,10 @@ fn render(desk: &Desk, grid: Option<&Grid>, flags: &str) -> Command {
 fn reference() -> &'static [Vec<u8>] {
     static FRAMES: std::sync::OnceLock<Vec<Vec<u8>>> = std::sync::OnceLock::new();
     FRAMES.get_or_init(|| {
-        let desk = Desk::new();
-        Process::ends_with(&mut render(&desk, None, "--device native -o ##.exr"), 0);
-        let frames: Vec<_> = (0..12).map(|number| desk.read(&format!("{number:02}.exr"))).collect();
+        let work_dir = WorkDir::new();
+        Process::ends_with(&mut render(&work_dir, None, "--device native -o ##.exr"), 0);
+        let frames: Vec<_> =
+            (0..12).map(|number| work_dir.read(&format!("{number:02}.exr"))).collect();
         assert!(frames.windows(2).all(|pair| pair[0] != pair[1]), "the scene does not turn");
         frames
     })
@@ -102,43 +103,45 @@ fn a_frame_is_downloaded_while_the_job_runs_and_outlasts_a_crash(database: Datab
 #[test]
 fn the_client_writes_frames_as_they_end_and_the_scene_travels_once() {
     let grid = Grid::start(Database::Sqlite);
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let proxy = gated(&grid.link, 2);
     let _agent = grid.agent_via("agent", &proxy.link);
     let flags = "--rule css --param k=48 -o é.exr --json";
-    let mut client = Process::start(&mut render(&desk, Some(&grid), flags));
-    let first = until("a frame is written", || fs::read(desk.path("é-0000.exr")).ok());
+    let mut client = Process::start(&mut render(&work_dir, Some(&grid), flags));
+    let first = until("a frame is written", || fs::read(work_dir.path("é-0000.exr")).ok());
     assert!(first == reference()[0] && !client.has_ended());
     let before = proxy.record().bytes_downloaded;
     proxy.record().gate = None;
     assert!(client.wait().success());
     assert_eq!(client.json()["frames"][11], "é-0011.exr");
-    assert!((0..12).all(|number| desk.read(&format!("é-{number:04}.exr")) == reference()[number]));
+    assert!(
+        (0..12).all(|number| work_dir.read(&format!("é-{number:04}.exr")) == reference()[number])
+    );
     let after = proxy.record().bytes_downloaded - before;
     assert!(after < before / 10, "{before} bytes for the first frames, and {after} for the rest");
 
-    Process::ends_with(&mut desk.command(Some(&grid), "jobs download 1 -o all.zip"), 0);
-    let (names, files) = unzipped(desk.read("all.zip"));
+    Process::ends_with(&mut work_dir.command(Some(&grid), "jobs download 1 -o all.zip"), 0);
+    let (names, files) = unzipped(work_dir.read("all.zip"));
     assert_eq!(names[11], "job-1-0011.png");
     assert!(files[3] == grid.get("jobs/1/result?frame=3").bytes().unwrap());
-    desk.numpy("import zipfile; assert zipfile.ZipFile('all.zip').testzip() is None");
+    work_dir.numpy("import zipfile; assert zipfile.ZipFile('all.zip').testzip() is None");
 }
 
 #[test]
 fn a_frame_with_a_cheats_blocks_is_withdrawn_and_made_again() {
     let grid = Grid::start(Database::Sqlite);
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let proxy = gated(&grid.link_for("mallory"), 2);
     let _cheat = grid.agent_via("cheat", &proxy.link);
     let flags = "--rule css --param k=48 -o #.exr";
-    let mut client = Process::start(&mut render(&desk, Some(&grid), flags));
-    until("a frame is written", || desk.path("0.exr").exists().then_some(()));
+    let mut client = Process::start(&mut render(&work_dir, Some(&grid), flags));
+    until("a frame is written", || work_dir.path("0.exr").exists().then_some(()));
     *proxy.record() = Record { cheat: Some(Cheat::Zeros), ..Record::default() };
     grid.server.wait_for_log("frame 0 is done again");
     until("the cheat is out", || (grid.host(1).strikes >= 2).then_some(()));
     let _honest = grid.agent("honest");
     assert!(client.wait().success());
-    assert!((0..12).all(|number| desk.read(&format!("{number}.exr")) == reference()[number]));
+    assert!((0..12).all(|number| work_dir.read(&format!("{number}.exr")) == reference()[number]));
     assert!(unzipped(grid.finish(JobId(1))).1 == reference());
 }
 

@@ -14,7 +14,7 @@ use crate::support::{assert_problem, fixture, on_both_databases};
 on_both_databases!(a_job_goes_from_queued_to_a_picture, jobs_are_cancelled_and_listed_in_pages);
 
 fn a_job_goes_from_queued_to_a_picture(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let job =
         grid.submit(&json!({"kind": "render", "scene": "box.glb", "size": "50x30", "samples": 8}));
     let status: Value = grid.get(&format!("jobs/{job}?wait=0.01")).json().unwrap();
@@ -37,7 +37,7 @@ fn a_job_goes_from_queued_to_a_picture(database: Database) {
 }
 
 fn jobs_are_cancelled_and_listed_in_pages(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let jobs = [(); 3].map(|()| grid.submit(&small_job()));
     for _ in 0..2 {
         assert_eq!(grid.cancel(jobs[1]).json::<Value>().unwrap()["state"], "cancelled");
@@ -60,7 +60,7 @@ fn jobs_are_cancelled_and_listed_in_pages(database: Database) {
 /// it.
 #[test]
 fn the_description_in_the_docs_is_the_servers_own() {
-    let served = Grid::patient(Database::Sqlite).get("openapi.json").text().unwrap() + "\n";
+    let served = Grid::without_expiry(Database::Sqlite).get("openapi.json").text().unwrap() + "\n";
     let copy = fixture("../docs/openapi.json");
     if std::env::var_os("UPDATE_OPENAPI").is_some() {
         fs::write(&copy, &served).unwrap();
@@ -79,7 +79,7 @@ fn the_description_in_the_docs_is_the_servers_own() {
 
 #[test]
 fn each_mistake_in_a_call_is_named_and_leaves_no_job() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let scene = fs::read(fixture("scenes/box.glb")).unwrap();
     let file = |name: &'static str, bytes: &[u8]| {
         Form::new().part("file", Part::bytes(bytes.to_vec()).file_name(name))

@@ -11,12 +11,12 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::cluster::ask;
-use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::{Grid, medium_job, medium_picture, small_job};
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};
 use crate::support::proxy::{Proxy, Record};
 use crate::support::s3::S3;
+use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{on_both_databases, scratch, until};
 
 on_both_databases!(fsck_names_each_kind_of_damage, an_old_history_goes_and_its_result_stays);
@@ -101,7 +101,10 @@ fn a_backup_is_brought_up_to_date_and_never_overwrites_anything_else() {
     assert_has(&refusal(&["backup", "server"]), &["other files"]);
     assert_has(&refusal(&["restore", "a"]), &["no finished backup"]);
     assert_has(&refusal(&["restore", "copy"]), &["has jobs already"]);
-    assert_has(&Desk::new().error_message(None, "backup copy --data nowhere"), &["no idlegrid.db"]);
+    assert_has(
+        &WorkDir::new().error_message(None, "backup copy --data nowhere"),
+        &["no idlegrid.db"],
+    );
 
     let mut fresh = Grid::start(Database::Sqlite);
     fresh.admin().make(&fresh, "tokens", json!({"name": "tried out"}));

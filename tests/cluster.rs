@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use sqlx::{AnyConnection, Connection};
 
 use crate::support::cluster::{Balancer, Cluster};
-use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::{
     Grid, endless_job, medium_job, medium_picture, small_job, turntable_job,
 };
@@ -19,6 +18,7 @@ use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::s3::S3;
 use crate::support::scripted::{Scripted, reporting};
+use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{assert_problem, until};
 
 #[test]
@@ -41,11 +41,11 @@ fn a_follower_serves_pages_and_files_and_passes_on_all_other_calls() {
     assert_has(&follower.get(&format!("jobs/{frames}/events")).text().unwrap(), &["\"done\""]);
 
     // These files are large enough to need multipart uploads to the bucket.
-    let desk = Desk::new();
-    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'");
-    desk.numpy("np.save('a', rng.integers(0, 4, (9000, 512)).astype('f4')); np.save('b', np.ones((512, 8), 'f4'))");
-    desk.run(follower);
-    desk.numpy("same(np.load('out.npy'), np.load('a.npy') @ np.load('b.npy'))");
+    let work_dir = WorkDir::new();
+    work_dir.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'");
+    work_dir.numpy("np.save('a', rng.integers(0, 4, (9000, 512)).astype('f4')); np.save('b', np.ones((512, 8), 'f4'))");
+    work_dir.run(follower);
+    work_dir.numpy("same(np.load('out.npy'), np.load('a.npy') @ np.load('b.npy'))");
     follower.fsck();
 
     // Corrupt the leader's cached copies, so that correct data can come only from the follower
@@ -240,7 +240,7 @@ fn a_secret_that_is_deleted_on_one_server_is_replaced_on_all() {
         cluster.database.url().unwrap()
     );
     assert_has(
-        &Desk::new().error_message(None, &forgetful),
+        &WorkDir::new().error_message(None, &forgetful),
         &["keeps its blobs in s3://grid/some/where"],
     );
 }
@@ -249,9 +249,10 @@ fn a_secret_that_is_deleted_on_one_server_is_replaced_on_all() {
 fn a_server_refuses_to_share_a_database_but_not_its_blobs_and_names_a_bad_bucket() {
     let grid = Grid::start(Database::postgres());
     let s3 = S3::start();
-    let desk = Desk::new();
-    let serve =
-        |flags: &str| desk.command(None, &format!("serve --data d --listen 127.0.0.1:0 {flags}"));
+    let work_dir = WorkDir::new();
+    let serve = |flags: &str| {
+        work_dir.command(None, &format!("serve --data d --listen 127.0.0.1:0 {flags}"))
+    };
     let refusal = |command: &mut _| Process::ends_with(command, 1).log();
     let second = refusal(&mut serve(&format!("--database {}", grid.database.url().unwrap())));
     assert_has(&second, &["it keeps its blobs in", "--blobs s3://"]);

@@ -159,7 +159,7 @@ fn jobs_lists_watches_cancels_and_downloads() {
 
 #[test]
 fn a_second_server_stays_out_of_a_folder_in_use() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let second = Process::ends_with(
         idlegrid(["serve", "--listen", "127.0.0.1:0", "--data"]).arg(grid.path("server")),
         1,

@@ -110,7 +110,7 @@ fn a_crash_of_postgres_only_delays_a_job() {
 
 #[test]
 fn sigterm_stops_the_server_cleanly_and_it_keeps_its_jobs_and_secrets() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     let _waiting = grid.agent("a");
     let job = grid.submit(&small_job());
     let picture = grid.finish(job);
@@ -124,7 +124,7 @@ fn sigterm_stops_the_server_cleanly_and_it_keeps_its_jobs_and_secrets() {
 
 #[test]
 fn no_work_is_sent_to_an_agent_that_died_while_it_waited() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let mut dead = grid.agent("dead");
     grid.finish(grid.submit(&small_job()));
     until("it has long been idle", || dead.children().is_empty().then_some(()));

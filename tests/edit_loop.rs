@@ -3,11 +3,11 @@
 use idlegrid_api::{JobState, JobStatus, Page};
 use idlegrid_common::JobId;
 
-use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::until;
+use crate::support::work_dir::{WorkDir, assert_has};
 
 const FLOATS: &str = "iterations = 100000\noutput = { type = 'f32' }";
 const SOUND: &str = "void iteration(ulong i, __global float *out) { out[0] = i; }";
@@ -19,9 +19,9 @@ const ENDLESS: &str = "void iteration(ulong i, __global float *out) {
 
 #[test]
 fn each_mistake_in_a_job_is_named_before_there_is_a_job() {
-    let grid = Grid::patient(Database::Sqlite);
-    let desk = Desk::new();
-    desk.numpy(
+    let grid = Grid::without_expiry(Database::Sqlite);
+    let work_dir = WorkDir::new();
+    work_dir.numpy(
         "np.save('rows', np.ones((5, 2), 'f4')); np.save('half', np.ones(5, 'f2')); np.savez('zip', a=1)
          np.save('none', np.ones((0, 2))); np.save('whole', np.ones((2, 2), int))
          open('cut.npy', 'wb').write(open('rows.npy', 'rb').read()[:-1])",
@@ -73,43 +73,43 @@ fn each_mistake_in_a_job_is_named_before_there_is_a_job() {
             "body.cl:2: \"../body.cl\" leads out",
         ),
     ] {
-        desk.write_kernel(&keys, source);
-        assert_has(&desk.error_message(Some(&grid), "run job.toml -o out.npy"), &[expected]);
-        assert_has(&desk.error_message(None, "check job.toml"), &[expected]);
+        work_dir.write_kernel(&keys, source);
+        assert_has(&work_dir.error_message(Some(&grid), "run job.toml -o out.npy"), &[expected]);
+        assert_has(&work_dir.error_message(None, "check job.toml"), &[expected]);
     }
     for (files, expected) in [
         ("a = 'rows.npy'\nb = 'rows.npy'", "has the shape (5, 2)"),
         ("a = 'rows.npy'\nb = 'whole.npy'", "it holds i64"),
     ] {
-        desk.write("job.toml", format!("kind = 'matmul'\n{files}"));
-        assert_has(&desk.error_message(Some(&grid), "run job.toml -o out.npy"), &[expected]);
+        work_dir.write("job.toml", format!("kind = 'matmul'\n{files}"));
+        assert_has(&work_dir.error_message(Some(&grid), "run job.toml -o out.npy"), &[expected]);
     }
-    Process::ends_with(&mut desk.command(Some(&grid), "run job.toml -o out.png"), 2);
+    Process::ends_with(&mut work_dir.command(Some(&grid), "run job.toml -o out.png"), 2);
     assert!(grid.get("jobs").json::<Page<JobStatus>>().unwrap().items.is_empty());
 }
 
 #[test]
 fn check_names_the_owners_file_and_line_a_crash_and_an_iteration_that_is_too_long() {
-    let desk = Desk::with_kernel(
+    let work_dir = WorkDir::with_kernel(
         FLOATS,
         &format!("\u{feff}/* é\r\n*/\r\n#include \"My Lib/é.h\"\r\n{SOUND}\r\nint late = ;"),
     );
-    desk.write(
+    work_dir.write(
         "my lib/é.h",
         "#pragma once\n#if 0\n#include \"é.h\"\n#endif\nfloat f(void) { return nothing; }",
     );
     assert_has(
-        &desk.error_message(None, "check job.toml"),
+        &work_dir.error_message(None, "check job.toml"),
         &["My Lib/é.h:5:24", "'nothing'", "body.cl:5:12"],
     );
 
-    desk.write("body.cl", WILD);
-    let crash = desk.error_message(None, "check job.toml --at 77770-77779");
+    work_dir.write("body.cl", WILD);
+    let crash = work_dir.error_message(None, "check job.toml --at 77770-77779");
     assert_has(&crash, &["iteration 77777", "SIGSEGV", "wild pointer"]);
-    let calm = Process::ends_with(&mut desk.command(None, "check job.toml"), 0);
+    let calm = Process::ends_with(&mut work_dir.command(None, "check job.toml"), 0);
     assert!(calm.stdout().contains("i = 99999") && !calm.log().contains("watchdog"));
 
-    desk.write(
+    work_dir.write(
         "body.cl",
         "void iteration(ulong i, __global float *out) {
             printf(\"at %d\\n\", (int)i);
@@ -117,27 +117,27 @@ fn check_names_the_owners_file_and_line_a_crash_and_an_iteration_that_is_too_lon
         }",
     );
     assert_has(
-        &Process::ends_with(&mut desk.command(None, "check job.toml --at 3"), 0).log(),
+        &Process::ends_with(&mut work_dir.command(None, "check job.toml --at 3"), 0).log(),
         &["at 3", "watchdog"],
     );
 
     let batched = "iterations = 1e12\nreduce = 'sum'\noutput = { type = 'f32' }";
-    desk.write_kernel(
+    work_dir.write_kernel(
         batched,
-        &String::from_utf8(desk.read("body.cl")).unwrap().replace("300000000", "2000000"),
+        &String::from_utf8(work_dir.read("body.cl")).unwrap().replace("300000000", "2000000"),
     );
     assert_has(
-        &Process::ends_with(&mut desk.command(None, "check job.toml"), 0).log(),
+        &Process::ends_with(&mut work_dir.command(None, "check job.toml"), 0).log(),
         &["a batch of 1024", "lower `batch`"],
     );
 }
 
 #[test]
 fn with_no_driver_the_error_says_what_to_install() {
-    let desk = Desk::with_kernel(FLOATS, SOUND);
+    let work_dir = WorkDir::with_kernel(FLOATS, SOUND);
     for line in ["check job.toml", "run job.toml -o out.npy"] {
         let refused = Process::ends_with(
-            desk.command(None, line).env("IDLEGRID_OPENCL_LIBRARY", "absent.so"),
+            work_dir.command(None, line).env("IDLEGRID_OPENCL_LIBRARY", "absent.so"),
             1,
         );
         assert_has(&refused.log(), &["apt install pocl-opencl-icd"]);
@@ -159,14 +159,14 @@ fn a_bad_kernel_fails_its_job_and_the_agents_run_the_next(agents: usize) {
         (ENDLESS, &[place, "hung", "time_limit"]),
         (&ENDLESS.replace("==", "!="), &["iterations ", "hung"]),
     ] {
-        let error =
-            Desk::with_kernel(&keys, source).error_message(Some(&grid), "run job.toml -o out.npy");
+        let error = WorkDir::with_kernel(&keys, source)
+            .error_message(Some(&grid), "run job.toml -o out.npy");
         assert_has(&error, expected);
         assert_has(&error, &["failed: the kernel", "Portable Computing Language", "(host "]);
     }
-    let desk = Desk::with_kernel(FLOATS, SOUND);
-    desk.run(&grid);
-    desk.numpy("same(np.load('out.npy'), np.arange(1e5, dtype='f4')[:, None])");
+    let work_dir = WorkDir::with_kernel(FLOATS, SOUND);
+    work_dir.run(&grid);
+    work_dir.numpy("same(np.load('out.npy'), np.arange(1e5, dtype='f4')[:, None])");
     assert!(grid.attempts(JobId(5))[0].device.driver.starts_with("Portable Computing Language"));
     grid.finish(grid.submit(&small_job()));
     assert!(agents.iter_mut().all(|agent| !agent.has_ended()));
@@ -184,19 +184,19 @@ fn a_bad_kernel_fails_its_job_on_several_hosts() {
 
 #[test]
 fn a_job_that_nobody_can_run_says_why_lets_others_by_and_runs_when_somebody_can() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agents = [
         grid.agent("unwilling"),
         grid.willing_agent("native", &["--device=native"]),
         grid.willing_agent("small", &["--memory-limit=33MiB"]),
         grid.willing_agent("full", &["--cache-limit=1MB"]),
     ];
-    let desk = Desk::with_kernel(
+    let work_dir = WorkDir::with_kernel(
         &format!("{FLOATS}\ninputs = [{{ file = 'table.npy' }}]"),
         "void iteration(ulong i, __global float *out, __global const float *table) { out[0] = table[i]; }",
     );
-    desk.numpy("np.save('table', rng.random(10**6, 'f4'))");
-    let mut owner = Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"));
+    work_dir.numpy("np.save('table', rng.random(10**6, 'f4'))");
+    let mut owner = Process::start(&mut work_dir.command(Some(&grid), "run job.toml -o out.npy"));
     owner.wait_for_log("no connected device can run it");
     let obstacle = until("all have called", || {
         grid.status(JobId(1)).obstacle.filter(|why| why.matches("lacks").count() == 4)

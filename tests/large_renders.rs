@@ -3,14 +3,14 @@
 use idlegrid_common::SplitMix64;
 use serde_json::json;
 
-use crate::support::desk::Desk;
 use crate::support::grid::{Grid, small_job, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::until;
+use crate::support::work_dir::WorkDir;
 
 /// One strip of triangles between random points, which takes seconds to import.
-fn write_large_scene(desk: &Desk) {
+fn write_large_scene(work_dir: &WorkDir) {
     const POINTS: usize = 60_000;
     const CORNERS: usize = 4_000_000;
     let mut random = SplitMix64::new(1);
@@ -19,7 +19,7 @@ fn write_large_scene(desk: &Desk) {
         (0..CORNERS).map(|_| (random.next_u64() % POINTS as u64) as u16).collect();
     let [points, corners]: [&[u8]; 2] =
         [bytemuck::cast_slice(&points), bytemuck::cast_slice(&corners)];
-    desk.write("thicket.bin", [points, corners].concat());
+    work_dir.write("thicket.bin", [points, corners].concat());
     let scene = json!({"asset": {"version": "2.0"}, "scenes": [{"nodes": [0]}], "nodes": [{"mesh": 0}],
         "meshes": [{"primitives": [{"attributes": {"POSITION": 0}, "indices": 1, "mode": 5}]}],
         "accessors": [{"bufferView": 0, "componentType": 5126, "count": POINTS, "type": "VEC3"},
@@ -27,18 +27,18 @@ fn write_large_scene(desk: &Desk) {
         "bufferViews": [{"buffer": 0, "byteLength": points.len()},
             {"buffer": 0, "byteOffset": points.len(), "byteLength": corners.len()}],
         "buffers": [{"uri": "thicket.bin", "byteLength": points.len() + corners.len()}]});
-    desk.write("thicket.gltf", scene.to_string());
+    work_dir.write("thicket.gltf", scene.to_string());
 }
 
 #[test]
 fn another_job_runs_from_submission_to_download_during_a_long_import() {
-    let grid = Grid::patient(Database::Sqlite);
-    let desk = Desk::new();
+    let grid = Grid::without_expiry(Database::Sqlite);
+    let work_dir = WorkDir::new();
     let _agent = grid.agent("a");
-    write_large_scene(&desk);
+    write_large_scene(&work_dir);
     let before = grid.server.peak_memory();
     let mut client =
-        Process::start(&mut desk.command(Some(&grid), "render thicket.gltf -o out.png"));
+        Process::start(&mut work_dir.command(Some(&grid), "render thicket.gltf -o out.png"));
     until("the import is under way", || {
         assert!(!client.has_ended(), "{}", client.log());
         (grid.server.peak_memory() > before + (100 << 20)).then_some(())
@@ -50,7 +50,7 @@ fn another_job_runs_from_submission_to_download_during_a_long_import() {
 
 #[test]
 fn a_frame_takes_the_server_less_memory_than_its_picture() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agent = grid.agent("a");
     grid.finish(grid.submit(&small_job()));
     let before = grid.server.peak_memory();

@@ -28,7 +28,7 @@ fn strip() -> Value {
 
 #[test]
 fn a_grant_whose_reply_is_lost_many_times_is_given_again_unchanged() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record { grants_to_lose: 5, ..Record::default() });
     let job = grid.submit(&small_job());
     let _agent = grid.agent_via("a", &proxy.link);
@@ -102,7 +102,7 @@ fn a_result_that_arrives_ten_times_counts_once(database: Database) {
 }
 
 fn a_lease_outlives_a_restart_and_a_forged_one_is_refused(database: Database) {
-    let mut grid = Grid::patient(database);
+    let mut grid = Grid::without_expiry(database);
     let job = grid.submit(&strip());
     let other_job = grid.submit(&strip());
     let mut holder = Scripted::join(&grid, "holder");
@@ -132,7 +132,7 @@ fn a_lease_outlives_a_restart_and_a_forged_one_is_refused(database: Database) {
 }
 
 fn a_large_result_goes_through_the_blob_store(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let spec = json!({"kind": "render", "scene": "box.glb", "size": "256x256", "samples": 1, "rule": "fac2",
         "verify": "none"});
     let mut host = Scripted::join(&grid, "bulk");

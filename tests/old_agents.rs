@@ -29,7 +29,7 @@ fn assert_told_to_upgrade(status: u16, call: RequestBuilder) {
 
 #[test]
 fn every_call_for_work_says_to_upgrade_and_the_host_goes_on_afterwards() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let mut host = Scripted::join(&grid, "pc");
     let job = grid.submit(&unchecked_job());
     let grant = host.lease(&grid);
@@ -74,7 +74,7 @@ fn every_call_for_work_says_to_upgrade_and_the_host_goes_on_afterwards() {
 
 #[test]
 fn an_admin_sees_why_the_host_does_not_work() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let mut host = Scripted::join(&grid, "pc");
     let sync = frame::encode(&json!({"version": 1}), &[]).unwrap();
     assert_eq!(host.send(&grid, sync).status(), RETRY);

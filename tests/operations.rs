@@ -5,17 +5,17 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::until;
+use crate::support::work_dir::{WorkDir, assert_has};
 
 #[test]
 fn a_flag_overrides_the_environment_and_that_the_file() {
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let file = "\u{feff}data = 'my grid'\r\nlisten = '127.0.0.1:0'\r\npublic-url = 'https://file.example'\r\nbehind_proxy = true\r\n";
-    desk.write("etc/grid.toml", file);
+    work_dir.write("etc/grid.toml", file);
     for (variable, flag, url) in [
         ("", "", "https://file.example"),
         ("https://env.example", "", "https://env.example"),
@@ -25,13 +25,13 @@ fn a_flag_overrides_the_environment_and_that_the_file() {
             "http://flag.example",
         ),
     ] {
-        let mut command = desk.command(None, &format!("serve --config etc/grid.toml{flag}"));
+        let mut command = work_dir.command(None, &format!("serve --config etc/grid.toml{flag}"));
         let mut server = Process::start(command.env("IDLEGRID_PUBLIC_URL", variable));
         until("it is up", || {
             (server.has_ended() || server.stdout().contains("For a volunteer")).then_some(())
         });
         assert!(server.end(Signal::TERM).success());
-        assert_has(&String::from_utf8(desk.read("etc/my grid/join.url")).unwrap(), &[url]);
+        assert_has(&String::from_utf8(work_dir.read("etc/my grid/join.url")).unwrap(), &[url]);
         assert_eq!(
             server.stdout().contains("sign-in.url"),
             variable.is_empty(),
@@ -39,12 +39,12 @@ fn a_flag_overrides_the_environment_and_that_the_file() {
         );
     }
 
-    desk.write("grid/idlegrid.toml", "open_signup = true\nlisten = '127.0.0.1:0'");
+    work_dir.write("grid/idlegrid.toml", "open_signup = true\nlisten = '127.0.0.1:0'");
     let mut server = Process::start(
-        desk.command(None, "serve --data grid").env("IDLEGRID_OPEN_SIGNUP", "false"),
+        work_dir.command(None, "serve --data grid").env("IDLEGRID_OPEN_SIGNUP", "false"),
     );
     until("it is up", || server.stdout().contains("For a volunteer").then_some(()));
-    let url = String::from_utf8(desk.read("grid/local.url")).unwrap();
+    let url = String::from_utf8(work_dir.read("grid/local.url")).unwrap();
     let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
     let info: Value =
         http.get(format!("{}/api/v1/grid", url.trim())).send().unwrap().json().unwrap();
@@ -56,8 +56,8 @@ fn a_flag_overrides_the_environment_and_that_the_file() {
         ("\ndatabase = 'postgres://u:hunter2@h", "", &["idlegrid.toml", "line 2"]),
         ("", "xml", &["IDLEGRID_LOG_FORMAT", "xml"]),
     ] {
-        desk.write("grid/idlegrid.toml", text);
-        let mut command = desk.command(None, "serve");
+        work_dir.write("grid/idlegrid.toml", text);
+        let mut command = work_dir.command(None, "serve");
         let log = Process::ends_with(
             command.env("IDLEGRID_DATA", "grid").env("IDLEGRID_LOG_FORMAT", variable),
             2,
@@ -117,11 +117,11 @@ fn a_call_is_found_in_the_log_by_its_id_and_counted_in_the_metrics() {
 
 #[test]
 fn bash_completes_commands() {
-    let desk = Desk::new();
-    let script = Process::ends_with(&mut desk.command(None, "completions bash"), 0).stdout();
-    desk.write("try.sh", script + "COMP_WORDS=(idlegrid jobs rer); COMP_CWORD=2; _idlegrid idlegrid rer jobs; echo ${COMPREPLY[*]}");
+    let work_dir = WorkDir::new();
+    let script = Process::ends_with(&mut work_dir.command(None, "completions bash"), 0).stdout();
+    work_dir.write("try.sh", script + "COMP_WORDS=(idlegrid jobs rer); COMP_CWORD=2; _idlegrid idlegrid rer jobs; echo ${COMPREPLY[*]}");
     assert_eq!(
-        Process::ends_with(Command::new("bash").arg(desk.path("try.sh")), 0).stdout(),
+        Process::ends_with(Command::new("bash").arg(work_dir.path("try.sh")), 0).stdout(),
         "rerun\n"
     );
 }
@@ -129,7 +129,7 @@ fn bash_completes_commands() {
 #[test]
 fn the_pages_benchmark_builds_its_grid_and_times_every_page() {
     let mut command =
-        Desk::new().command(None, "bench pages --hosts=3 --jobs=2 --chunks=20 --json");
+        WorkDir::new().command(None, "bench pages --hosts=3 --jobs=2 --chunks=20 --json");
     let figures = Process::ends_with(command.current_dir("/"), 0).json();
     assert!(
         figures["pages"].as_array().unwrap().len() == 10

@@ -8,12 +8,12 @@ use idlegrid_common::frame;
 use idlegrid_server::store::sqlite_url;
 use sqlx::{AnyConnection, Connection};
 
-use crate::support::desk::Desk;
 use crate::support::grid::{Grid, small_job, unchecked_job};
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};
 use crate::support::proxy::{Proxy, Record};
 use crate::support::scripted::{Scripted, reporting};
+use crate::support::work_dir::WorkDir;
 use crate::support::{on_both_databases, until};
 
 on_both_databases!(the_benchmarks_find_every_acknowledged_chunk_stored);
@@ -21,7 +21,7 @@ on_both_databases!(the_benchmarks_find_every_acknowledged_chunk_stored);
 #[test]
 fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_once() {
     idlegrid_server::allow_many_files();
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let job = grid.submit(&unchecked_job());
     let mut host = Scripted::join(&grid, "pc");
     let grant = host.lease(&grid);
@@ -68,11 +68,11 @@ fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_onc
 
 #[test]
 fn a_slow_reader_that_asked_for_the_connection_to_close_gets_the_last_byte() {
-    let grid = Grid::patient(Database::Sqlite);
-    let desk = Desk::new();
+    let grid = Grid::without_expiry(Database::Sqlite);
+    let work_dir = WorkDir::new();
     let _agent = grid.agent("a");
-    desk.write("job.toml", "kind = 'mandelbrot'\nsize = '2000x1500'\nmax_iterations = 5");
-    desk.run(&grid);
+    work_dir.write("job.toml", "kind = 'mandelbrot'\nsize = '2000x1500'\nmax_iterations = 5");
+    work_dir.run(&grid);
     let mut line = TcpStream::connect(grid.address()).unwrap();
     let mut reply = Vec::new();
     write!(
@@ -84,12 +84,12 @@ fn a_slow_reader_that_asked_for_the_connection_to_close_gets_the_last_byte() {
     while (&line).take(64 << 10).read_to_end(&mut reply).unwrap() > 0 {
         std::thread::sleep(Duration::from_millis(5));
     }
-    assert!(reply.ends_with(&desk.read("out.npy")));
+    assert!(reply.ends_with(&work_dir.read("out.npy")));
 }
 
 #[test]
 fn an_agent_stays_away_for_as_long_as_it_is_asked_to() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record { calls_to_turn_away: 2, ..Record::default() });
     let _agent = grid.agent_via("a", &proxy.link);
     grid.finish(grid.submit(&small_job()));

@@ -14,10 +14,10 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::backups::restored;
-use crate::support::desk::assert_has;
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};
+use crate::support::work_dir::assert_has;
 use crate::support::{fixture, pixels, scratch};
 
 const DONE_JOB: JobId = JobId(1);

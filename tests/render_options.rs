@@ -7,11 +7,11 @@ use exr::prelude::{ReadChannels, ReadLayers};
 use idlegrid_common::JobId;
 use serde_json::json;
 
-use crate::support::desk::{Desk, assert_has};
 use crate::support::fixture;
 use crate::support::grid::{Grid, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
+use crate::support::work_dir::{WorkDir, assert_has};
 
 /// A grey Radiance image of 2 x 1 pixels, whose value is `SKY_RADIANCE`.
 const SKY: &[u8] =
@@ -25,14 +25,14 @@ const TRIANGLE: &str = r#"{"asset": {"version": "2.0"}, "scenes": [{"nodes": [0]
     "accessors": [{"bufferView": 0, "componentType": 5126, "count": 3, "type": "VEC3", "min": [-1, -1, 0], "max": [1, 1, 0]}],
     "bufferViews": [{"buffer": 0, "byteLength": 36}], "buffers": [{"uri": "corners.bin", "byteLength": 36}]}"#;
 
-fn desk() -> Desk {
-    let desk = Desk::new();
+fn work_dir() -> WorkDir {
+    let work_dir = WorkDir::new();
     let corners = [[-1f32, -1.0, 0.0], [1.0, -1.0, 0.0], [0.0, 1.0, 0.0]];
-    desk.write("triangle.gltf", TRIANGLE);
-    desk.write("corners.bin", bytemuck::cast_slice(&corners));
-    std::fs::create_dir(desk.path("skies")).unwrap();
-    desk.write("skies/Grey é.HDR", SKY);
-    desk
+    work_dir.write("triangle.gltf", TRIANGLE);
+    work_dir.write("corners.bin", bytemuck::cast_slice(&corners));
+    std::fs::create_dir(work_dir.path("skies")).unwrap();
+    work_dir.write("skies/Grey é.HDR", SKY);
+    work_dir
 }
 
 fn channels(exr: &[u8]) -> BTreeMap<String, Vec<f32>> {
@@ -56,12 +56,12 @@ fn srgb(linear: f32) -> f32 {
 #[test]
 fn an_exr_is_linear_and_premultiplied_with_named_layers_and_a_png_is_exposed_and_straight() {
     let grid = Grid::start(Database::Sqlite);
-    let desk = desk();
+    let work_dir = work_dir();
     let _agent = grid.agent("a");
     let line = "render triangle.gltf --size 21x21 --samples 64 --eye 0,0,4 --look-at 0,0,-1 --fov 40 \
         --transparent --layers --exposure -.5 --tone-map none --environment-strength 4 -o out.exr";
-    Process::ends_with(desk.command(Some(&grid), line).args(["--env", "skies/Grey é.HDR"]), 0);
-    let exr = channels(&desk.read("out.exr"));
+    Process::ends_with(work_dir.command(Some(&grid), line).args(["--env", "skies/Grey é.HDR"]), 0);
+    let exr = channels(&work_dir.read("out.exr"));
     let names: Vec<_> = exr.keys().map(String::as_str).collect();
     assert_eq!(names.join(" "), "A B G R Z albedo.B albedo.G albedo.R normal.B normal.G normal.R");
     let middle = 21 * 21 / 2;
@@ -92,14 +92,14 @@ fn an_exr_is_linear_and_premultiplied_with_named_layers_and_a_png_is_exposed_and
 #[test]
 fn a_job_file_names_its_environment_and_a_crop_is_that_part_of_the_picture() {
     let grid = Grid::start(Database::Sqlite);
-    let desk = desk();
+    let work_dir = work_dir();
     let _agent = grid.agent("a");
     let keys = "kind = 'render'\nscene = 'triangle.gltf'\nsize = '30x20'\nsamples = 4\n\
         environment = 'skies\\grey é.hdr'\neye = [0, 0, -4.5]\n";
     let render = |more: &str| {
-        desk.write("job.toml", format!("{keys}{more}"));
-        Process::ends_with(&mut desk.command(Some(&grid), "run job.toml -o out.exr"), 0);
-        channels(&desk.read("out.exr")).remove("G").unwrap()
+        work_dir.write("job.toml", format!("{keys}{more}"));
+        Process::ends_with(&mut work_dir.command(Some(&grid), "run job.toml -o out.exr"), 0);
+        channels(&work_dir.read("out.exr")).remove("G").unwrap()
     };
     let whole = render("");
     let part = render("crop = '11x9+10+5'");
@@ -133,7 +133,7 @@ fn tiles_that_stop_at_a_noise_threshold_pass_their_checks() {
 
 #[test]
 fn a_wrong_flag_is_a_wrong_call_that_names_it() {
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     for (flags, cause) in [
         ("--fov -3 -o a.png", "--fov: -3 is not from"),
         ("--exposure nan -o a.png", "--exposure: NaN is not"),
@@ -143,7 +143,7 @@ fn a_wrong_flag_is_a_wrong_call_that_names_it() {
         ("--fps 30 -o a.png", "--fps: it has no effect without frames"),
         ("-o a.zip", "only an animation's result is a zip"),
     ] {
-        let mut command = desk.command(None, &format!("render {flags}"));
+        let mut command = work_dir.command(None, &format!("render {flags}"));
         assert_has(&Process::ends_with(command.arg(fixture("scenes/box.glb")), 2).log(), &[cause]);
     }
 }

@@ -5,10 +5,10 @@ use std::net::TcpListener;
 
 use idlegrid_common::JobId;
 
-use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
 use crate::support::process::Process;
+use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{shim, until};
 
 /// On a CPU a kernel runs as machine code in the agent's child process, so it can make any system
@@ -33,7 +33,7 @@ fn a_kernel_cannot_open_a_file_or_a_socket_or_take_all_memory() {
             out[6] = ask(9, 0, 1L << 40, 3, 0x4022) > 0;                           // mmap, not reserved
             out[7] = ask(9, 0, 1L << 40, 3, 0x4021) > 0;                           // and shared
         }"#;
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut command = grid.agent_command("a", &grid.link, "opencl");
     let agent = Process::start(command.arg("--allow-custom").env("IDLEGRID_TOKEN", "a secret"));
@@ -42,24 +42,24 @@ fn a_kernel_cannot_open_a_file_or_a_socket_or_take_all_memory() {
          inputs = [{{ file = 'path.csv' }}, {{ file = 'address.csv' }}]",
         agent.id()
     );
-    let desk = Desk::with_kernel(&keys, source);
-    desk.write("private.txt", "the volunteer's");
+    let work_dir = WorkDir::with_kernel(&keys, source);
+    work_dir.write("private.txt", "the volunteer's");
     let as_csv =
         |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte}\n")).collect::<String>() + "0";
-    desk.write("path.csv", as_csv(desk.path("private.txt").as_os_str().as_encoded_bytes()));
+    work_dir.write("path.csv", as_csv(work_dir.path("private.txt").as_os_str().as_encoded_bytes()));
     let [high, low] = listener.local_addr().unwrap().port().to_be_bytes();
-    desk.write("address.csv", as_csv(&[2, 0, high, low, 127, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0]));
+    work_dir.write("address.csv", as_csv(&[2, 0, high, low, 127, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0]));
 
-    desk.run(&grid);
-    desk.numpy("same(np.load('out.npy')[0], np.float32([1, 1, 0, 0, 0, 0, 0, 0]))");
+    work_dir.run(&grid);
+    work_dir.numpy("same(np.load('out.npy')[0], np.float32([1, 1, 0, 0, 0, 0, 0, 0]))");
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err());
 
-    desk.write_kernel(
+    work_dir.write_kernel(
         "iterations = 1e12\nreduce = 'sum'\noutput = { type = 'f32' }",
         "void iteration(ulong i, __global float *out) { *out = sin((float)i); }",
     );
-    let _owner = Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"));
+    let _owner = Process::start(&mut work_dir.command(Some(&grid), "run job.toml -o out.npy"));
     agent.wait_for_log("loaded job 2");
     grid.wait_for_progress(JobId(2), 0.0);
     let child = format!("/proc/{}", agent.children()[0].as_raw_nonzero());
@@ -86,8 +86,8 @@ fn the_compiler_cannot_read_a_file_either() {
                 __asm__(".pushsection .rodata; 1: .incbin \"{path}\"; .byte 0; .popsection; mov 1b(%%rip), %0" : "=r"(*out));
             }}"#
         );
-        let desk = Desk::with_kernel("iterations = 1\noutput = { type = 'u8' }", &source);
-        let mut check = Process::start(&mut desk.command(None, "check job.toml --json"));
+        let work_dir = WorkDir::with_kernel("iterations = 1\noutput = { type = 'u8' }", &source);
+        let mut check = Process::start(&mut work_dir.command(None, "check job.toml --json"));
         check.wait();
         check.json()["iterations"][0]["out"][0].as_u64().unwrap_or(0)
     };
@@ -97,15 +97,15 @@ fn the_compiler_cannot_read_a_file_either() {
 
 #[test]
 fn with_no_sandbox_owners_kernels_are_refused() {
-    let (grid, (_folder, library)) = (Grid::patient(Database::Sqlite), shim("no_landlock"));
+    let (grid, (_folder, library)) = (Grid::without_expiry(Database::Sqlite), shim("no_landlock"));
     let mut command = grid.agent_command("a", &grid.link, "auto");
     let agent = Process::start(command.arg("--allow-custom").env("LD_PRELOAD", library));
     agent.wait_for_log("owners' kernels are refused");
     assert_has(&agent.log(), &["Landlock"]);
-    let desk = Desk::with_kernel(
+    let work_dir = WorkDir::with_kernel(
         "iterations = 1\noutput = { type = 'f32' }",
         "void iteration(ulong i, __global float *out) {}",
     );
-    let owner = Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"));
+    let owner = Process::start(&mut work_dir.command(Some(&grid), "run job.toml -o out.npy"));
     until("the owner is told", || owner.log().contains("lacks a sandbox").then_some(()));
 }

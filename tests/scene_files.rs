@@ -42,7 +42,7 @@ fn render(folder: &Path, scene: &str, code: i32) -> Process {
 
 #[test]
 fn no_path_in_a_scene_reaches_a_file_outside_the_upload_or_the_network() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     // The file would make a good buffer, so a scene that reached it would be accepted.
     let secret = grid.path("secret.bin");
     fs::write(&secret, scene("").1).unwrap();

@@ -18,7 +18,7 @@ use crate::support::{shim, until};
 
 #[test]
 fn every_rule_with_every_cost_map_gives_the_same_bits() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agents = ["a", "b"].map(|name| grid.agent(name));
     let job = with(small_job(), json!({"size": "61x43"}));
     let expected = undisturbed(&job, "native");
@@ -32,7 +32,7 @@ fn every_rule_with_every_cost_map_gives_the_same_bits() {
 
 #[test]
 fn a_rules_parameters_reach_the_scheduler_from_the_file_and_the_command_line() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record::default());
     let _agent = grid.agent_via("a", &proxy.link);
     let scene = crate::support::fixture("scenes/box.glb");
@@ -61,7 +61,7 @@ fn a_rules_parameters_reach_the_scheduler_from_the_file_and_the_command_line() {
 #[test]
 fn a_cost_map_makes_a_chunk_of_empty_sky_larger_also_after_a_restart() {
     for (map, least) in [("none", 120), ("depth", 150), ("measured", 150)] {
-        let mut grid = Grid::patient(Database::Sqlite);
+        let mut grid = Grid::without_expiry(Database::Sqlite);
         let scene =
             reqwest::blocking::multipart::Part::bytes(idlegrid_render::demo::uneven_scene());
         let spec = json!({"kind": "render", "scene": "a.glb", "size": "160x96", "rule": "fac2", "cost_map": map});
@@ -83,7 +83,7 @@ fn a_cost_map_makes_a_chunk_of_empty_sky_larger_also_after_a_restart() {
 #[test]
 fn a_slowed_agent_and_a_stopped_one_do_not_make_the_job_wait_for_an_expiry() {
     // A lease lasts five minutes here, which is longer than the test would wait.
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let expected = medium_picture();
     let proxy = Proxy::start(&grid.link, Record::default());
     let _sound = grid.agent("sound");
@@ -121,7 +121,7 @@ impl<F: Fn()> Drop for OnDrop<F> {
 
 #[test]
 fn an_agent_that_calls_but_gets_nowhere_loses_its_blocks_and_its_stuck_process() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let expected = medium_picture();
     let stuck = grid.agent("stuck");
     let job = grid.submit(&medium_job());
@@ -137,7 +137,8 @@ fn an_agent_that_calls_but_gets_nowhere_loses_its_blocks_and_its_stuck_process()
 
 #[test]
 fn a_block_that_crashes_every_host_fails_the_job_by_name_and_the_hosts_go_on() {
-    let (grid, (_folder, library)) = (Grid::patient(Database::Sqlite), shim("poisoned_opencl"));
+    let (grid, (_folder, library)) =
+        (Grid::without_expiry(Database::Sqlite), shim("poisoned_opencl"));
     let _agents = ["a", "b", "c"].map(|name| {
         let mut command = grid.agent_command(name, &grid.link, "opencl");
         let agent = Process::start(

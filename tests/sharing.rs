@@ -74,7 +74,7 @@ fn a_job_waits_for_its_owners_higher_priority_until_it_is_raised() {
 
 #[test]
 fn wrong_changes_are_refused_by_cause() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let open = grid.submit(&small_job());
     let ended = grid.submit(&small_job());
     grid.act(ended, "pause");

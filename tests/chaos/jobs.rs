@@ -94,7 +94,7 @@ impl Jobs {
             ),
             (heat, Some(("plate.csv", plate)), "npy"),
         ];
-        let quiet = Grid::patient(Database::Sqlite);
+        let quiet = Grid::without_expiry(Database::Sqlite);
         let _agent = quiet.agent("alone");
         let learn = |(key, (spec, file, format))| {
             let kind = Kind { spec, file, format, output: Vec::new(), price: 0.0 };

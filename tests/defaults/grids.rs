@@ -6,11 +6,11 @@ use idlegrid_server::store::sqlite_url;
 use rustix::process::Signal;
 
 use crate::support::cluster::ask;
-use crate::support::desk::assert_has;
 use crate::support::grid::{Grid, small_job};
 use crate::support::postgres::Database;
 use crate::support::process::{Process, idlegrid};
 use crate::support::scratch;
+use crate::support::work_dir::assert_has;
 
 /// Runs a command in the grid's folder, expects it to fail, and returns the error.
 #[track_caller]
@@ -21,7 +21,7 @@ fn refusal(grid: &Grid, arguments: &[&str]) -> String {
 
 #[test]
 fn a_new_grid_never_replaces_the_backup_of_one_that_was_lost() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     grid.submit(&small_job());
     Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     let saved = fs::read(grid.path("copy/idlegrid.db")).unwrap();
@@ -83,7 +83,7 @@ fn a_restore_takes_a_blob_store_that_is_in_use_only_when_told_and_its_old_grid_t
 
 #[test]
 fn two_servers_never_share_an_sqlite_file() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let database = format!("--database={}", sqlite_url(&grid.path("server/idlegrid.db")));
     assert_has(
         &refusal(&grid, &["serve", "--data=other", &database]),

@@ -11,12 +11,12 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::support::cluster::Cluster;
-use crate::support::desk::assert_has;
 use crate::support::grid::{Grid, small_job, with};
 use crate::support::people::{PASSWORD, Person};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::scripted::Scripted;
+use crate::support::work_dir::assert_has;
 use crate::support::{assert_problem, scratch, size_of_folder, until};
 
 #[test]
@@ -83,7 +83,7 @@ fn the_generated_certificate_can_sign_nothing_and_an_old_one_is_replaced_under_t
 
 #[test]
 fn the_waiting_call_of_a_disabled_accounts_host_ends_with_no_work() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     grid.open_to_volunteers();
     let vera = grid.person("vera", "volunteer");
     let link: JoinLink = vera.make(&grid, "links", json!({"name": "PCs"})).parse().unwrap();
@@ -108,7 +108,7 @@ fn browser(grid: &Grid, entry: Value) -> Option<Person> {
 
 #[test]
 fn a_session_and_a_sign_in_link_end_with_the_token_or_the_password_that_they_came_from() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let olga = grid.person("olga", "owner");
     let made = olga.ask(&grid, "POST tokens", json!({"name": "script"}));
     let script = Person(made["secret"].as_str().unwrap().into());
@@ -131,7 +131,7 @@ fn a_session_and_a_sign_in_link_end_with_the_token_or_the_password_that_they_cam
 
 #[test]
 fn a_restore_says_that_it_revives_tokens_and_can_revoke_them() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let olga = grid.person("olga", "owner");
     Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     for (flags, said, status) in
@@ -150,7 +150,7 @@ fn a_restore_says_that_it_revives_tokens_and_can_revoke_them() {
 
 #[test]
 fn the_first_sign_in_link_is_in_a_private_file_and_not_in_the_log() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let file = grid.path("server/sign-in.url");
     let link = fs::read_to_string(&file).unwrap();
     let code = link.trim().rsplit('/').next().unwrap();
@@ -161,7 +161,7 @@ fn the_first_sign_in_link_is_in_a_private_file_and_not_in_the_log() {
 
 #[test]
 fn a_link_for_a_volunteer_joins_an_owners_account_only_when_that_is_meant() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     grid.person("Olga", "owner");
     let link = json!({"name": "PCs", "volunteer": "olga"});
     assert_problem(grid.admin().send(&grid, "POST links", link.clone()), 409, "the owner Olga");

@@ -2,19 +2,19 @@
 
 use std::io::Cursor;
 
-use crate::support::desk::{Desk, assert_has};
 use crate::support::process::Process;
+use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{fixture, pixels};
 
-fn render(desk: &Desk, scene: &str, flags: &str) -> Process {
+fn render(work_dir: &WorkDir, scene: &str, flags: &str) -> Process {
     let line = format!("render --size=48x32 --samples=16 --device=native {flags}");
-    Process::ends_with(desk.command(None, &line).arg(fixture("scenes/cases").join(scene)), 0)
+    Process::ends_with(work_dir.command(None, &line).arg(fixture("scenes/cases").join(scene)), 0)
 }
 
 fn radiance(scene: &str, flags: &str) -> Vec<[f32; 3]> {
-    let desk = Desk::new();
-    render(&desk, scene, &format!("-o out.exr{flags}"));
-    pixels(&desk.read("out.exr"))
+    let work_dir = WorkDir::new();
+    render(&work_dir, scene, &format!("-o out.exr{flags}"));
+    pixels(&work_dir.read("out.exr"))
 }
 
 /// The mean difference of two pictures, as a share of the first's brightness.
@@ -33,10 +33,10 @@ fn share_of_white(file: &[u8]) -> f64 {
 
 #[test]
 fn a_lamp_as_blender_exports_it_gives_a_well_exposed_png_and_leaves_the_exr_alone() {
-    let desk = Desk::new();
-    assert_has(&render(&desk, "lamp.gltf", "-o auto.png").log(), &["its exposure is set to -"]);
-    render(&desk, "lamp.gltf", "-o raw.png --exposure=0");
-    let white = ["auto.png", "raw.png"].map(|name| share_of_white(&desk.read(name)));
+    let work_dir = WorkDir::new();
+    assert_has(&render(&work_dir, "lamp.gltf", "-o auto.png").log(), &["its exposure is set to -"]);
+    render(&work_dir, "lamp.gltf", "-o raw.png --exposure=0");
+    let white = ["auto.png", "raw.png"].map(|name| share_of_white(&work_dir.read(name)));
     assert!(white[0] < 0.05 && white[1] > 0.2, "{white:?}");
     let linear = radiance("lamp.gltf", "");
     assert_eq!(linear, radiance("lamp.gltf", " --exposure=0"));
@@ -62,8 +62,8 @@ fn of_faces_that_lie_back_to_back_the_camera_sees_the_one_that_faces_it() {
 
 #[test]
 fn part_of_an_animation_is_framed_as_the_whole_is() {
-    let desk = Desk::new();
-    render(&desk, "slide.gltf", "-o whole.exr --frames=1-8");
-    render(&desk, "slide.gltf", "-o part.exr --frames=5-8");
-    assert!(desk.read("whole-0006.exr") == desk.read("part-0006.exr"));
+    let work_dir = WorkDir::new();
+    render(&work_dir, "slide.gltf", "-o whole.exr --frames=1-8");
+    render(&work_dir, "slide.gltf", "-o part.exr --frames=5-8");
+    assert!(work_dir.read("whole-0006.exr") == work_dir.read("part-0006.exr"));
 }

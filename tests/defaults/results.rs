@@ -6,40 +6,40 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::blob_path;
-use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::{Grid, endless_job, small_job};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
+use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{assert_problem, fixture, until};
 
 const ECHO: &str = "void iteration(ulong i, __global double *out, __global const double *row) {
     out[0] = row[0], out[1] = row[1];
 }";
 
-fn echo_of(table: &str, keys: &str) -> Desk {
+fn echo_of(table: &str, keys: &str) -> WorkDir {
     let job = format!(
         "output = {{ type = 'f64', count = 2 }}\nheadings = ['m, in kg', 'v']\n\
          [[inputs]]\nfile = 'in.csv'\nslice = true\n{keys}"
     );
-    let desk = Desk::with_kernel(&job, ECHO);
-    desk.write("in.csv", table);
-    desk
+    let work_dir = WorkDir::with_kernel(&job, ECHO);
+    work_dir.write("in.csv", table);
+    work_dir
 }
 
 #[test]
 fn a_table_gives_its_length_and_what_was_read_of_it_is_shown() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agent = grid.willing_agent("a", &[]);
     for (table, keys) in [
         (",mass,speed\n0,1.5,10.0\n1,2.5,20.0\n2,3.5,30.0\n", ""),
         ("speed;who;mass\n10;a;1,5\n20;b;2,5\n30;c;3,5\n", "columns = ['mass', 'speed']"),
     ] {
-        let desk = echo_of(table, keys);
+        let work_dir = echo_of(table, keys);
         for line in ["check job.toml", "run job.toml -o out.csv"] {
-            let log = Process::ends_with(&mut desk.command(Some(&grid), line), 0).log();
+            let log = Process::ends_with(&mut work_dir.command(Some(&grid), line), 0).log();
             assert_has(&log, &["in.csv: 3 x 2 f64, under the heading mass, speed"]);
         }
-        assert_eq!(desk.read("out.csv"), b"\"m, in kg\",v\n1.5,10.0\n2.5,20.0\n3.5,30.0\n");
+        assert_eq!(work_dir.read("out.csv"), b"\"m, in kg\",v\n1.5,10.0\n2.5,20.0\n3.5,30.0\n");
     }
     assert_eq!(grid.admin().get(&grid, "jobs/2")["arrays"][0]["columns"], json!(["mass", "speed"]));
     let doubtful = echo_of("0,1\n1.5,10.0\n2.5,20.0\n", "");
@@ -48,37 +48,40 @@ fn a_table_gives_its_length_and_what_was_read_of_it_is_shown() {
 
 #[test]
 fn an_integer_that_overflows_is_an_error_unless_wrapping_is_asked_for() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agent = grid.willing_agent("a", &[]);
     let squares = "void iteration(ulong i, __global ulong *out) { out[0] = i * i; }";
     let keys = "iterations = 1e7\nreduce = 'sum'\noutput = { type = 'u64' }";
-    let desk = Desk::with_kernel(keys, squares);
+    let work_dir = WorkDir::with_kernel(keys, squares);
     let run = "run job.toml -o out.csv";
-    assert_has(&desk.error_message(Some(&grid), run), &["333333283333335000000", "wrap = true"]);
-    desk.write_kernel(&format!("{keys}\nwrap = true"), squares);
-    Process::ends_with(&mut desk.command(Some(&grid), run), 0);
-    assert_eq!(desk.read("out.csv"), b"1291890006563070912\n");
+    assert_has(
+        &work_dir.error_message(Some(&grid), run),
+        &["333333283333335000000", "wrap = true"],
+    );
+    work_dir.write_kernel(&format!("{keys}\nwrap = true"), squares);
+    Process::ends_with(&mut work_dir.command(Some(&grid), run), 0);
+    assert_eq!(work_dir.read("out.csv"), b"1291890006563070912\n");
 
-    desk.write_kernel(
+    work_dir.write_kernel(
         "iterations = 1\nparams = { C = 100000 }\noutput = { type = 'i64' }",
         "void iteration(ulong i, __global long *out) { out[0] = C * C; }",
     );
-    assert_has(&desk.error_message(Some(&grid), run), &["overflow"]);
+    assert_has(&work_dir.error_message(Some(&grid), run), &["overflow"]);
 
-    desk.write_kernel(
+    work_dir.write_kernel(
         "output = { type = 'f32' }\ninputs = [{ file = 'a.npy', slice = true }]",
         "typedef struct { float x, y; } Point;
          void iteration(ulong i, __global float *out, __global const Point *p) { out[0] = p->x; }",
     );
-    desk.numpy("np.save('a', rng.random((4, 2)))");
-    assert_has(&desk.error_message(Some(&grid), run), &["f64", "a field of f32"]);
+    work_dir.numpy("np.save('a', rng.random((4, 2)))");
+    assert_has(&work_dir.error_message(Some(&grid), run), &["f64", "a field of f32"]);
 }
 
 #[test]
 fn the_habits_of_plain_opencl_are_named_by_check_and_by_run_before_the_job_goes_out() {
-    let grid = Grid::patient(Database::Sqlite);
-    let desk = Desk::new();
-    desk.numpy("np.save('a', rng.random((800, 2), 'f4'))");
+    let grid = Grid::without_expiry(Database::Sqlite);
+    let work_dir = WorkDir::new();
+    work_dir.numpy("np.save('a', rng.random((800, 2), 'f4'))");
     for (body, cause) in [
         ("out[i] = i * 2;", "it writes out[1]"),
         ("out[0] = out[1] = 1;", "it writes out[1]"),
@@ -86,19 +89,19 @@ fn the_habits_of_plain_opencl_are_named_by_check_and_by_run_before_the_job_goes_
         ("out[0] = row[2 * i];", "reads outside"),
         ("out[0] = get_global_id(0);", "`get_global_id` has no meaning"),
     ] {
-        desk.write_kernel(
+        work_dir.write_kernel(
             "output = { type = 'f32' }\ninputs = [{ file = 'a.npy', slice = true }]",
             &format!("void iteration(ulong i, __global float *out, __global const float *row) {{ {body} }}"),
         );
-        assert_has(&desk.error_message(None, "check job.toml"), &[cause]);
-        assert_has(&desk.error_message(Some(&grid), "run job.toml -o out.npy"), &[cause]);
+        assert_has(&work_dir.error_message(None, "check job.toml"), &[cause]);
+        assert_has(&work_dir.error_message(Some(&grid), "run job.toml -o out.npy"), &[cause]);
     }
     assert_eq!(grid.admin().get(&grid, "jobs")["items"], json!([]));
 }
 
 #[test]
 fn a_client_that_waits_across_a_restore_is_told_that_its_job_is_gone() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     Process::ends_with(&mut grid.data_command(&["backup", "copy"]), 0);
     let scene = fixture("scenes/box.glb");
     let mut client = Process::start(grid.client(&["render", "-o", "mine.png"]).arg(scene));
@@ -120,12 +123,12 @@ fn a_client_that_waits_across_a_restore_is_told_that_its_job_is_gone() {
 fn an_output_that_is_damaged_or_lost_is_made_again_from_its_blocks() {
     let grid = Grid::start(Database::Sqlite);
     let _agent = grid.agent("a");
-    let desk = Desk::new();
-    desk.write("job.toml", "kind = 'mandelbrot'\nsize = '40x30'");
-    desk.run(&grid);
+    let work_dir = WorkDir::new();
+    work_dir.write("job.toml", "kind = 'mandelbrot'\nsize = '40x30'");
+    work_dir.run(&grid);
     let as_csv = || grid.get("jobs/1/result?format=csv");
     let right = as_csv().text().unwrap();
-    let mut array = desk.read("out.npy");
+    let mut array = work_dir.read("out.npy");
     let blob = blob_path(&grid.path("server"), &array);
     array[999] ^= 1;
     fs::write(&blob, array).unwrap();

@@ -12,7 +12,6 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{blob_path, ended};
-use crate::support::desk::{Desk, assert_has};
 use crate::support::grid::{Grid, small_job, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
@@ -20,6 +19,7 @@ use crate::support::proxy::{Proxy, Record};
 use crate::support::relay::Relay;
 use crate::support::s3::S3;
 use crate::support::until;
+use crate::support::work_dir::{WorkDir, assert_has};
 
 fn crashing(step: &str) -> Grid {
     let mut grid = Grid::start(Database::Sqlite);
@@ -66,11 +66,11 @@ fn a_job_that_kills_the_server_cannot_stop_it_from_starting() {
 }
 
 /// Writes a scene of `count` meshes that all share one accessor of 12,000 triangles.
-fn write_shared_meshes(desk: &Desk, count: usize) {
+fn write_shared_meshes(work_dir: &WorkDir, count: usize) {
     let mut random = idlegrid_common::SplitMix64::new(1);
     let corners: Vec<_> =
         (0..108_000).map(|at| (at / 9) as f32 + random.fraction() as f32).collect();
-    desk.write("shared.bin", bytemuck::cast_slice(&corners));
+    work_dir.write("shared.bin", bytemuck::cast_slice(&corners));
     let nodes: Vec<_> =
         (0..count).map(|at| json!({"mesh": at, "translation": [at, 0, 0]})).collect();
     let scene = json!({"asset": {"version": "2.0"}, "scenes": [{"nodes": Vec::from_iter(0..count)}],
@@ -78,7 +78,7 @@ fn write_shared_meshes(desk: &Desk, count: usize) {
         "accessors": [{"bufferView": 0, "componentType": 5126, "count": 36_000, "type": "VEC3"}],
         "bufferViews": [{"buffer": 0, "byteLength": 432_000}],
         "buffers": [{"uri": "shared.bin", "byteLength": 432_000}]});
-    desk.write("shared.gltf", scene.to_string());
+    work_dir.write("shared.gltf", scene.to_string());
 }
 
 #[test]
@@ -87,26 +87,26 @@ fn a_table_on_one_line_and_meshes_that_share_their_data_take_little_memory() {
     let _agent = grid.willing_agent("a", &[]);
     grid.finish(grid.submit(&small_job()));
     let before = grid.server.peak_memory();
-    let desk = Desk::with_kernel(
+    let work_dir = WorkDir::with_kernel(
         "iterations = 1\noutput = { type = 'u8' }\ninputs = [{ file = 'line.csv' }]",
         "void iteration(ulong i, __global uchar *out, __global const uchar *all) { *out = all[2000000]; }",
     );
-    desk.write("line.csv", "7,".repeat(2 << 20) + "7");
-    Process::ends_with(&mut desk.command(Some(&grid), "run job.toml -o out.csv --no-check"), 0);
-    assert_eq!(desk.read("out.csv"), b"7\n");
-    write_shared_meshes(&desk, 200);
+    work_dir.write("line.csv", "7,".repeat(2 << 20) + "7");
+    Process::ends_with(&mut work_dir.command(Some(&grid), "run job.toml -o out.csv --no-check"), 0);
+    assert_eq!(work_dir.read("out.csv"), b"7\n");
+    write_shared_meshes(&work_dir, 200);
     let render = "render shared.gltf --size=8x8 --samples=1 -o out.png";
-    Process::ends_with(&mut desk.command(Some(&grid), render), 0);
+    Process::ends_with(&mut work_dir.command(Some(&grid), render), 0);
     let growth = grid.server.peak_memory() - before;
     assert!(growth < 40 << 20, "{growth} bytes");
 
     let small = Grid::with_flags(Database::Sqlite, &["--memory=2MiB"]);
-    assert_has(&desk.error_message(Some(&small), render), &["of memory that the server has"]);
+    assert_has(&work_dir.error_message(Some(&small), render), &["of memory that the server has"]);
 }
 
 #[test]
 fn under_a_limit_on_address_space_the_allocator_leaves_room_for_jobs() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     grid.server.end(Signal::TERM);
     let mut limited = std::process::Command::new("prlimit");
     limited.args([
@@ -153,22 +153,22 @@ fn a_bucket_behind_a_slow_line_that_breaks_is_written_and_backed_up() {
 
 #[test]
 fn files_get_through_a_proxy_that_takes_only_small_requests_and_its_refusal_is_named() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agent = grid.agent("a");
     let proxy =
         Proxy::start(&grid.link, Record { largest_body: Some(1 << 20), ..Record::default() });
-    let desk = Desk::new();
-    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'");
+    let work_dir = WorkDir::new();
+    work_dir.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'b.npy'");
     let run = || {
-        let mut command = desk.command(Some(&grid), "run job.toml -o out.npy");
+        let mut command = work_dir.command(Some(&grid), "run job.toml -o out.npy");
         command.env("IDLEGRID_SERVER", proxy.link.server.to_string());
         command
     };
-    desk.numpy(
+    work_dir.numpy(
         "np.save('a', np.ones((3, 500000), 'f4')); np.save('b', np.ones((500000, 1), 'f4'))",
     );
     Process::ends_with(&mut run(), 0);
-    desk.numpy("same(np.load('out.npy'), np.full((3, 1), 500000, 'f4')); np.save('a', np.zeros((3, 500000), 'f4'))");
+    work_dir.numpy("same(np.load('out.npy'), np.full((3, 1), 500000, 'f4')); np.save('a', np.zeros((3, 500000), 'f4'))");
     proxy.record().largest_body = Some(1000);
     assert_has(
         &Process::ends_with(&mut run(), 1).log(),
@@ -187,7 +187,7 @@ fn a_pooler_that_refuses_a_startup_parameter_is_answered_with_its_setting() {
         line.write_all(&[b"E", &(fields.len() as u32 + 4).to_be_bytes()[..], fields].concat())
             .unwrap();
     });
-    let refusal = Desk::new()
+    let refusal = WorkDir::new()
         .error_message(None, &format!("serve --data=d --listen=127.0.0.1:0 --database={url}"));
     assert_has(&refusal, &["ignore_startup_parameters = extra_float_digits"]);
 }
@@ -196,12 +196,15 @@ fn a_pooler_that_refuses_a_startup_parameter_is_answered_with_its_setting() {
 fn the_upload_of_a_refused_job_is_listed_and_can_be_deleted() {
     let grid = Grid::start(Database::Sqlite);
     let owner = grid.person("olga", "owner");
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let file = vec![b'x'; 5 << 20];
-    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'a.npy'");
-    desk.write("a.npy", &file);
+    work_dir.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'a.npy'");
+    work_dir.write("a.npy", &file);
     let run = |line: &str, code| {
-        Process::ends_with(desk.command(Some(&grid), line).env("IDLEGRID_TOKEN", &owner.0), code)
+        Process::ends_with(
+            work_dir.command(Some(&grid), line).env("IDLEGRID_TOKEN", &owner.0),
+            code,
+        )
     };
     run("run job.toml -o out.npy", 1);
     let hash = &Digest::of(&file).to_string()[..12];

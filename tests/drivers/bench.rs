@@ -37,8 +37,8 @@ fn one_failure_hides_no_other_check_or_device() {
 #[test]
 #[ignore = "takes minutes, and makes a release build"]
 fn the_kit_passes_cpu_drivers_in_an_empty_environment_and_names_a_failure() {
-    use crate::support::desk::assert_has;
     use crate::support::fixture;
+    use crate::support::work_dir::assert_has;
 
     let folder = tempfile::tempdir().unwrap();
     let run = |command: &mut Command| command.current_dir(&folder).output().unwrap();

@@ -14,7 +14,7 @@ use crate::support::{as_nobody, scratch, shim};
 
 #[test]
 fn a_driver_that_crashes_or_hangs_is_named_and_hides_no_other() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let bad = ["crashing_driver", "hanging_driver"].map(shim);
     let vendors = grid.path("vendors");
     put(vendors.join("a.icd"), bad[0].1.to_str().unwrap());
@@ -40,7 +40,7 @@ fn a_driver_that_crashes_or_hangs_is_named_and_hides_no_other() {
 
 #[test]
 fn a_driver_that_computes_wrongly_gets_no_work() {
-    let (grid, (_folder, library)) = (Grid::patient(Database::Sqlite), shim("wrong_opencl"));
+    let (grid, (_folder, library)) = (Grid::without_expiry(Database::Sqlite), shim("wrong_opencl"));
     let volunteer = Volunteer::start(
         &grid,
         &["device=auto", "allow_custom=true"],

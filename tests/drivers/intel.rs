@@ -9,7 +9,7 @@ use crate::support::{fixture, until};
 
 #[test]
 fn intel_pocl_and_the_native_build_agree_on_every_block() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agents = [
         ("intel", Driver::Intel, "opencl"),
         ("pocl", Driver::Pocl, "opencl"),
@@ -36,7 +36,7 @@ fn intel_pocl_and_the_native_build_agree_on_every_block() {
 
 #[test]
 fn every_example_runs_on_it_in_the_sandbox() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let mut command = grid.agent_command("intel", &grid.link, "opencl");
     let agent = started(Driver::Intel.alone(command.arg("--allow-custom")));
     assert!(agent.log().contains("Intel(R) OpenCL"));

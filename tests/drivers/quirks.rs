@@ -6,12 +6,12 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{render_without_dispute, started};
-use crate::support::desk::{Desk, assert_has};
 use crate::support::drivers::{Driver, QuirkyDriver};
 use crate::support::grid::{Grid, small_job, with};
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::volunteer::{agent_command, ask};
+use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{fixture, scratch};
 
 /// The output of `devices` on a PC that allows owners' kernels.
@@ -49,7 +49,7 @@ fn mesas_driver_is_set_aside_with_a_reason_or_draws_the_right_picture() {
     if found["notes"].to_string().contains("set aside") {
         return assert_refuses_kernels(&found, &["set aside under the driver rusticl"]);
     }
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let mut command = grid.agent_command("mesa", &grid.link_for("vera"), "opencl");
     let _agents = [started(Driver::Rusticl.alone(&mut command)), grid.agent("native")];
     render_without_dispute(
@@ -81,27 +81,27 @@ fn a_driver_that_fails_only_when_it_launches_in_the_sandbox_is_given_no_owners_k
 
 #[test]
 fn a_cpu_driver_without_doubles_does_not_take_them_from_the_native_build() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let driver = QuirkyDriver::new("single");
     let _agent =
         started(driver.alone(grid.agent_command("a", &grid.link, "auto").arg("--allow-custom")));
-    let desk = Desk::new();
-    desk.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'a.npy'");
-    desk.numpy("np.save('a', rng.integers(9, size=(9, 9)).astype('f8'))");
-    desk.run(&grid);
-    desk.numpy("same(np.load('out.npy'), np.load('a.npy') @ np.load('a.npy'))");
+    let work_dir = WorkDir::new();
+    work_dir.write("job.toml", "kind = 'matmul'\na = 'a.npy'\nb = 'a.npy'");
+    work_dir.numpy("np.save('a', rng.integers(9, size=(9, 9)).astype('f8'))");
+    work_dir.run(&grid);
+    work_dir.numpy("same(np.load('out.npy'), np.load('a.npy') @ np.load('a.npy'))");
 
-    desk.write_kernel(
+    work_dir.write_kernel(
         "iterations = 1\noutput = { type = 'f64' }",
         "void iteration(ulong i, __global double *out) { *out = i; }",
     );
-    Process::start(&mut desk.command(Some(&grid), "run job.toml -o out.npy"))
+    Process::start(&mut work_dir.command(Some(&grid), "run job.toml -o out.npy"))
         .wait_for_log("1 device lacks doubles");
 }
 
 #[test]
 fn a_new_version_of_the_platform_is_another_class_and_compiles_afresh() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let [(first, compiled), (second, compiled_again)] = ["", "updated"].map(|quirks| {
         let driver = QuirkyDriver::new(quirks);
         let _agent = started(driver.alone(&mut grid.agent_command("a", &grid.link, "opencl")));
@@ -116,7 +116,7 @@ fn a_new_version_of_the_platform_is_another_class_and_compiles_afresh() {
 /// The device has 96 units and takes 20 µs for a work-item, so 1,024 of them for each unit would take 2 s.
 #[test]
 fn a_slow_gpu_gets_short_launches_and_no_core_spins_for_it() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let driver = QuirkyDriver::new("slow_gpu");
     let mut command = grid.agent_command("a", &grid.link, "opencl");
     let _agent = started(driver.alone(&mut command).env("POCL_QUIRK_LOG", grid.path("log")));

@@ -16,7 +16,7 @@ use crate::support::{fixture, until};
 
 /// A grid with one inexact OpenCL device and one native CPU, which belong to different volunteers.
 fn mixed_grid(driver: &QuirkyDriver) -> (Grid, [Process; 2]) {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let mut command = grid.agent_command("rounding", &grid.link_for("vera"), "opencl");
     let agents =
         [started(driver.alone(&mut command)), grid.agent_via("native", &grid.link_for("bob"))];

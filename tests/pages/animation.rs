@@ -5,11 +5,11 @@ use serde_json::json;
 
 use super::every_page::assert_accessible;
 use super::{assert_console_has_only, browser_of, visit, wait_for_mistake};
-use crate::support::desk::Desk;
 use crate::support::fixture;
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
 use crate::support::proxy::{Proxy, Record};
+use crate::support::work_dir::WorkDir;
 
 const SHOWN: &str = "document.getElementById('film')?.ariaLabel";
 const PICTURE: &str = "document.getElementById('film').toDataURL()";
@@ -20,11 +20,11 @@ const HOME: &str = "\u{e011}";
 #[test]
 fn the_form_makes_a_turntable_that_plays_while_it_runs_and_is_scrubbed_by_keyboard() {
     let grid = Grid::start(Database::Sqlite);
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let browser = browser_of(&grid, &grid.admin());
-    desk.write("sky.hdr", b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 1 +X 1\n\x80\x80\x80\x80");
+    work_dir.write("sky.hdr", b"#?RADIANCE\nFORMAT=32-bit_rle_rgbe\n\n-Y 1 +X 1\n\x80\x80\x80\x80");
     visit(&browser, &grid, "new");
-    browser.choose_files(&[fixture("scenes/knots.glb"), desk.path("sky.hdr")]);
+    browser.choose_files(&[fixture("scenes/knots.glb"), work_dir.path("sky.hdr")]);
     browser.fill("[name=environment_rotation]", "-22.5");
     browser.fill("[name=size]", "64x48");
     browser.fill("[name=samples]", "4");

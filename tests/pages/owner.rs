@@ -6,10 +6,10 @@ use serde_json::json;
 
 use super::{assert_console_has_only, browser_of, copyable, visit, wait_for_mistake};
 use crate::support::browser::Browser;
-use crate::support::desk::Desk;
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
 use crate::support::scripted::Scripted;
+use crate::support::work_dir::WorkDir;
 use crate::support::{fixture, until};
 
 /// How many pixels of the preview are not transparent.
@@ -22,7 +22,7 @@ const PAINTED: &str = "((image) => {
 
 #[test]
 fn the_first_link_leads_to_a_picture_that_fills_in_through_a_restart_and_is_downloaded() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     let browser = Browser::start();
     browser.open(std::fs::read_to_string(grid.path("server/sign-in.url")).unwrap().trim());
     browser.press("Show the command");
@@ -118,14 +118,14 @@ fn a_broken_kernel_shows_its_compilers_log_as_text_and_is_mended_in_the_page() {
 #[test]
 fn a_job_file_comes_with_its_arrays_and_a_large_one_is_resumed_and_sent_only_once() {
     let grid = Grid::start(Database::Sqlite);
-    let desk = Desk::new();
-    desk.numpy("np.save('big é.npy', rng.integers(0, 9, (1100, 700)).astype('f4')); np.save('b.npy', np.ones((700, 2), 'f4'))");
-    desk.write(
+    let work_dir = WorkDir::new();
+    work_dir.numpy("np.save('big é.npy', rng.integers(0, 9, (1100, 700)).astype('f4')); np.save('b.npy', np.ones((700, 2), 'f4'))");
+    work_dir.write(
         "JOB.TOML",
         "\u{feff}kind = 'matmul'\r\na = 'big é.npy'\r\nb = 'b.npy'\r\nname = 'Row sums'\r\n",
     );
     let owner = grid.person("olga", "owner");
-    let big = desk.read("big é.npy");
+    let big = work_dir.read("big é.npy");
     let _agent = grid.agent("a");
     let beginning = format!("PUT files/{}?size={}", Digest::of(&big), big.len());
     owner.request(&grid, &beginning).body(big[..1000].to_vec()).send().unwrap();
@@ -133,15 +133,15 @@ fn a_job_file_comes_with_its_arrays_and_a_large_one_is_resumed_and_sent_only_onc
     let browser = browser_of(&grid, &owner);
     for job in [1, 2] {
         visit(&browser, &grid, "new");
-        browser.choose_files(&["JOB.TOML", "big é.npy"].map(|name| desk.path(name)));
+        browser.choose_files(&["JOB.TOML", "big é.npy"].map(|name| work_dir.path(name)));
         browser.press("Start the job");
         wait_for_mistake(&browser, "files", "b.npy");
-        browser.choose_files(&[desk.path("b.npy")]);
+        browser.choose_files(&[work_dir.path("b.npy")]);
         browser.press("Start the job");
         browser.wait_for_text("Row sums");
         browser.press("Download NPY");
-        desk.write("out.npy", browser.downloaded(&format!("job-{job}.npy")));
-        desk.numpy("same(np.load('out.npy'), np.load('big é.npy') @ np.load('b.npy'))");
+        work_dir.write("out.npy", browser.downloaded(&format!("job-{job}.npy")));
+        work_dir.numpy("same(np.load('out.npy'), np.load('big é.npy') @ np.load('b.npy'))");
     }
     let sent = "performance.getEntriesByType('resource').flatMap(({name}) => name.match(/offset=\\d+/) ?? [])";
     assert_eq!(browser.evaluate(sent), json!(["offset=1000"]));
@@ -161,8 +161,8 @@ fn a_job_file_comes_with_its_arrays_and_a_large_one_is_resumed_and_sent_only_onc
     }
 
     visit(&browser, &grid, "new");
-    desk.write("scene.gltf", "{");
-    browser.choose_files(&[desk.path("scene.gltf")]);
+    work_dir.write("scene.gltf", "{");
+    browser.choose_files(&[work_dir.path("scene.gltf")]);
     browser.press("Start the job");
     wait_for_mistake(&browser, "files", "scene.gltf: ");
     browser.press("Remove scene.gltf");

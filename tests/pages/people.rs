@@ -15,7 +15,7 @@ const ENTER: &str = "\u{e007}";
 
 #[test]
 fn an_invited_owner_signs_up_revokes_a_token_and_signs_in_again_by_keyboard() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let browser = Browser::start();
     browser.open(&grid.admin().make(
         &grid,

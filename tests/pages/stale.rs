@@ -9,7 +9,7 @@ use crate::support::until;
 
 #[test]
 fn an_old_form_neither_restores_a_retention_nor_enables_an_account() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let admin = grid.admin();
     let olga = grid.person("olga", "owner");
     admin.ask(&grid, "PATCH settings", json!({"keep_days": 1}));

@@ -8,11 +8,11 @@ use idlegrid_api::{JobState, Timeline, Traffic};
 use idlegrid_common::JobId;
 use rustix::process::Signal;
 
-use crate::support::desk::Desk;
 use crate::support::grid::Grid;
 use crate::support::postgres::Database;
 use crate::support::process::Process;
 use crate::support::until;
+use crate::support::work_dir::WorkDir;
 
 /// A grid and its agents. The agent at index `n` is host `n + 1`.
 struct GridWithAgents {
@@ -30,11 +30,11 @@ impl GridWithAgents {
     }
 
     /// Submits `job.toml`, and returns once its progress exceeds `share`.
-    fn start(&mut self, desk: &Desk, flags: &str, share: f64) -> (JobId, Process) {
+    fn start(&mut self, work_dir: &WorkDir, flags: &str, share: f64) -> (JobId, Process) {
         self.jobs += 1;
         let line = format!("run job.toml -o out.npy --json --no-check {flags}");
         let id = JobId(self.jobs);
-        let client = Process::start(&mut desk.command(Some(&self.grid), line.trim()));
+        let client = Process::start(&mut work_dir.command(Some(&self.grid), line.trim()));
         until("the job is there", || self.grid.get(&format!("jobs/{id}")).error_for_status().ok());
         self.grid.wait_for_progress(id, share);
         (id, client)
@@ -47,8 +47,8 @@ impl GridWithAgents {
     /// Runs `job.toml`, and kills a host that is working on it. That host is restarted for the next
     /// job.
     #[track_caller]
-    fn run_with_a_loss(&mut self, desk: &Desk, flags: &str) -> (Vec<u8>, Traffic) {
-        let (id, mut client) = self.start(desk, flags, 0.1);
+    fn run_with_a_loss(&mut self, work_dir: &WorkDir, flags: &str) -> (Vec<u8>, Traffic) {
+        let (id, mut client) = self.start(work_dir, flags, 0.1);
         let victim = until("a host holds a lease", || {
             assert_eq!(self.grid.status(id).state, JobState::Running, "{flags}");
             let mut lanes = self.timeline(id).items.into_iter();
@@ -59,25 +59,25 @@ impl GridWithAgents {
         assert!(self.grid.status(id).progress < 1.0, "{flags}");
         assert!(client.wait().success(), "{flags}");
         self.agents[victim] = self.grid.willing_agent(&format!("a{victim}"), &self.flags);
-        (desk.read("out.npy"), self.timeline(id).traffic)
+        (work_dir.read("out.npy"), self.timeline(id).traffic)
     }
 
     /// Runs `job.toml`, and kills the server on the way.
     #[track_caller]
-    fn run_with_a_restart(&mut self, desk: &Desk) -> Vec<u8> {
-        let (id, mut client) = self.start(desk, "", 0.3);
+    fn run_with_a_restart(&mut self, work_dir: &WorkDir) -> Vec<u8> {
+        let (id, mut client) = self.start(work_dir, "", 0.3);
         self.grid.server.end(Signal::KILL);
         self.grid.restart();
         self.grid.server.wait_for_log(&format!("job {id} resumes"));
         assert!(client.wait().success());
-        desk.read("out.npy")
+        work_dir.read("out.npy")
     }
 }
 
 /// The result of `job.toml` on a single host.
 #[track_caller]
-fn alone(desk: &Desk, device: &str) -> Vec<u8> {
+fn alone(work_dir: &WorkDir, device: &str) -> Vec<u8> {
     let line = format!("run job.toml -o out.npy --no-check --agents 1 --device {device}");
-    Process::ends_with(&mut desk.command(None, &line), 0);
-    desk.read("out.npy")
+    Process::ends_with(&mut work_dir.command(None, &line), 0);
+    work_dir.read("out.npy")
 }

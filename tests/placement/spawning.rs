@@ -3,10 +3,10 @@
 use idlegrid_api::spec::{Balancer, Flow};
 
 use super::{GridWithAgents, alone};
-use crate::support::desk::assert_has;
 use crate::support::examples::example;
 use crate::support::on_both_databases;
 use crate::support::postgres::Database;
+use crate::support::work_dir::assert_has;
 
 on_both_databases!(a_search_goes_on_after_a_restart_and_counts_each_solution_once);
 
@@ -16,12 +16,12 @@ const SLOW_UPLOAD: &str = "--set=upload=300KB";
 #[test]
 fn every_seed_balancer_gives_a_single_hosts_integral_to_the_bit_though_a_host_is_killed() {
     let mut setup = GridWithAgents::new(Database::Sqlite, 3, &[SLOW_UPLOAD]);
-    let desk = example("integrate");
-    let wanted = alone(&desk, "opencl");
+    let work_dir = example("integrate");
+    let wanted = alone(&work_dir, "opencl");
     // The exact integral from 0 is sin(1) - Ci(1). The part below 0.0001 is less than 1e-8.
-    desk.numpy("assert abs(np.load('out.npy')[0] - 0.5040670619) < 2e-8");
+    work_dir.numpy("assert abs(np.load('out.npy')[0] - 0.5040670619) < 2e-8");
     for (name, _) in Balancer::all_for(Flow::Spawning).into_iter().skip(1) {
-        let (output, traffic) = setup.run_with_a_loss(&desk, &format!("--balancer={name}"));
+        let (output, traffic) = setup.run_with_a_loss(&work_dir, &format!("--balancer={name}"));
         assert!(output == wanted, "{name}");
         assert_eq!(traffic.migrations == 0, name == "none", "{name}: {traffic}");
     }
@@ -29,20 +29,20 @@ fn every_seed_balancer_gives_a_single_hosts_integral_to_the_bit_though_a_host_is
 
 fn a_search_goes_on_after_a_restart_and_counts_each_solution_once(database: Database) {
     let mut setup = GridWithAgents::new(database, 2, &[SLOW_UPLOAD]);
-    let desk = example("queens");
-    let job = String::from_utf8(desk.read("job.toml")).unwrap();
-    desk.write(
+    let work_dir = example("queens");
+    let job = String::from_utf8(work_dir.read("job.toml")).unwrap();
+    work_dir.write(
         "job.toml",
         job.replace("100000", "5000").replace("[[0, 0, 0]]", "'empty board.csv'"),
     );
-    desk.write("empty board.csv", "0;0;0\r\n");
-    setup.run_with_a_restart(&desk);
-    desk.numpy("same(np.load('out.npy'), np.array([73712], 'u8'))");
+    work_dir.write("empty board.csv", "0;0;0\r\n");
+    setup.run_with_a_restart(&work_dir);
+    work_dir.numpy("same(np.load('out.npy'), np.array([73712], 'u8'))");
 }
 
 #[test]
 fn growth_has_its_limits_and_each_mistake_is_named() {
-    let desk = example("queens");
+    let work_dir = example("queens");
     for (keys, cause) in [
         ("roots = [[0, 0, 0]]\nmax_blocks = 50", "it has grown beyond 50 blocks"),
         ("roots = [[0, 0, 0]]\nchildren = 12", "spawned more than 12 tasks; raise `children`"),
@@ -54,7 +54,7 @@ fn growth_has_its_limits_and_each_mistake_is_named() {
     ] {
         let kind = "kind = 'spawning'\nsource = 'kernel.cl'\nparams = { N = 13 }";
         let types = "task = { type = 'u32', count = 3 }\noutput = { type = 'u64' }";
-        desk.write("job.toml", format!("{kind}\n{types}\n{keys}"));
-        assert_has(&desk.error_message(None, "run job.toml -o out.npy --agents 1"), &[cause]);
+        work_dir.write("job.toml", format!("{kind}\n{types}\n{keys}"));
+        assert_has(&work_dir.error_message(None, "run job.toml -o out.npy --agents 1"), &[cause]);
     }
 }

@@ -5,32 +5,32 @@ use idlegrid_common::JobId;
 use rustix::process::Signal;
 
 use super::{GridWithAgents, alone};
-use crate::support::desk::{Desk, assert_has};
 use crate::support::examples::example;
 use crate::support::postgres::Database;
 use crate::support::process::Process;
+use crate::support::work_dir::{WorkDir, assert_has};
 use crate::support::{on_both_databases, until};
 
 on_both_databases!(heat_goes_on_from_its_checkpoint_after_a_restart_and_old_ones_are_deleted);
 
 /// A heat job whose plate is not a whole number of tiles, masked by a disc with holes.
-fn heat(dtype: &str, steps: u32, cut: &str) -> Desk {
-    let desk = Desk::new();
-    desk.write(
+fn heat(dtype: &str, steps: u32, cut: &str) -> WorkDir {
+    let work_dir = WorkDir::new();
+    work_dir.write(
         "job.toml",
         format!("kind = 'heat'\ninitial = 'plate.npy'\nmask = 'mask é.npy'\nrate = 0.2\nsteps = {steps}\ncut = {{ {cut} }}"),
     );
-    desk.numpy(&format!(
+    work_dir.numpy(&format!(
         "np.save('plate', np.asfortranarray(rng.random((150, 211)).astype('{dtype}')))
          y, x = np.mgrid[:150, :211]
          np.save('mask é', (np.hypot(x - 70, y - 60) < 110) & (rng.random(x.shape) < 0.98))"
     ));
-    desk
+    work_dir
 }
 
 #[track_caller]
-fn assert_is_numpys(desk: &Desk, steps: u32) {
-    desk.numpy(&format!(
+fn assert_is_numpys(work_dir: &WorkDir, steps: u32) {
+    work_dir.numpy(&format!(
         "u, mask = np.load('plate.npy'), np.load('mask é.npy')[1:-1, 1:-1]
          for _ in range({steps}):
          |    around, own = u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:], u[1:-1, 1:-1]
@@ -47,21 +47,21 @@ fn heat_is_numpys_loop_to_the_bit_on_both_builds_however_it_is_cut() {
         ("f4", "opencl", 61, "tile = 32, depth = 7, checkpoint = 20"),
         ("f8", "opencl", 23, "tile = 9, depth = 9"),
     ] {
-        let desk = heat(dtype, steps, cut);
-        alone(&desk, device);
-        assert_is_numpys(&desk, steps);
+        let work_dir = heat(dtype, steps, cut);
+        alone(&work_dir, device);
+        assert_is_numpys(&work_dir, steps);
     }
 }
 
 #[test]
 fn every_balancer_gives_a_single_hosts_heat_though_a_host_is_killed() {
     let mut setup = GridWithAgents::new(Database::Sqlite, 3, &["--device=native"]);
-    let desk = heat("f4", 600, "tile = 24, depth = 4, checkpoint = 40");
-    let wanted = alone(&desk, "native");
-    assert_is_numpys(&desk, 600);
+    let work_dir = heat("f4", 600, "tile = 24, depth = 4, checkpoint = 40");
+    let wanted = alone(&work_dir, "native");
+    assert_is_numpys(&work_dir, 600);
     let names = Balancer::all_for(Flow::Stepped).into_iter().map(|(name, _)| name);
     for name in names.chain(["greedy+refine-comm"]) {
-        let (output, traffic) = setup.run_with_a_loss(&desk, &format!("--balancer={name}"));
+        let (output, traffic) = setup.run_with_a_loss(&work_dir, &format!("--balancer={name}"));
         assert!(output == wanted, "{name}");
         // Hosts keep their tiles from epoch to epoch.
         assert!(
@@ -75,10 +75,10 @@ fn every_balancer_gives_a_single_hosts_heat_though_a_host_is_killed() {
 
 fn heat_goes_on_from_its_checkpoint_after_a_restart_and_old_ones_are_deleted(database: Database) {
     let mut setup = GridWithAgents::new(database, 2, &["--device=native"]);
-    let desk = heat("f8", 1500, "tile = 40, depth = 2, checkpoint = 50");
-    desk.write("job.toml", [&b"balancer = 'metis'\n"[..], &desk.read("job.toml")].concat());
-    setup.run_with_a_restart(&desk);
-    assert_is_numpys(&desk, 1500);
+    let work_dir = heat("f8", 1500, "tile = 40, depth = 2, checkpoint = 50");
+    work_dir.write("job.toml", [&b"balancer = 'metis'\n"[..], &work_dir.read("job.toml")].concat());
+    setup.run_with_a_restart(&work_dir);
+    assert_is_numpys(&work_dir, 1500);
     let tiles = 4 * 6;
     let blocks = setup.grid.status(JobId(1)).blocks;
     until("only two checkpoints are left", || {
@@ -90,14 +90,14 @@ fn heat_goes_on_from_its_checkpoint_after_a_restart_and_old_ones_are_deleted(dat
 #[test]
 fn an_owners_stepped_kernel_sees_its_place_its_step_its_inputs_and_all_eight_neighbours() {
     let mut setup = GridWithAgents::new(Database::Sqlite, 3, &[]);
-    let desk = Desk::new();
-    desk.write(
+    let work_dir = WorkDir::new();
+    work_dir.write(
         "job.toml",
         "kind = 'stepped'\nsource = 'rule.cl'\ninitial = 'cells.npy'\nsteps = 900\nparams = { MIX = 3 }
          inputs = [{ file = 'weights.csv' }]\ncut = { tile = 16, depth = 3, checkpoint = 45 }",
     );
-    desk.write("weights.csv", "1,2,3\r\n5,7,11\r\n13,17,19\r\n");
-    desk.write(
+    work_dir.write("weights.csv", "1,2,3\r\n5,7,11\r\n13,17,19\r\n");
+    work_dir.write(
         "rule.cl",
         "void iteration(ig_cell at, __global uint2 *out, __global const uint2 *in, __global const uint *weights) {
             uint sum = in->y;
@@ -106,9 +106,9 @@ fn an_owners_stepped_kernel_sees_its_place_its_step_its_inputs_and_all_eight_nei
             if (at.step % 2) out->y = MIX * in->x + at.step;
         }",
     );
-    desk.numpy("np.save('cells', rng.integers(2**32, size=(50, 70, 2), dtype='u4'))");
-    setup.run_with_a_loss(&desk, "--balancer=rec-bisect-bf");
-    desk.numpy(
+    work_dir.numpy("np.save('cells', rng.integers(2**32, size=(50, 70, 2), dtype='u4'))");
+    setup.run_with_a_loss(&work_dir, "--balancer=rec-bisect-bf");
+    work_dir.numpy(
         "u, places = np.load('cells.npy'), np.arange(3500, dtype='u4').reshape(50, 70)
          for step in range(900):
          |    x, around = u[..., 0].copy(), np.pad(u[..., 0], 1)
@@ -152,9 +152,9 @@ fn the_examples_run_as_new_writes_them_and_a_volunteer_helps_only_if_asked() {
 
 #[test]
 fn each_mistake_in_a_stepped_job_is_named() {
-    let desk = example("life");
-    desk.numpy("np.save('cube', np.zeros((2, 2, 2, 2))); np.save('whole', np.zeros((3, 3), 'i4')); np.save('real', np.zeros((3, 4)))");
-    desk.write("wild.cl", "void iteration(ig_cell at, __global int *out, __global const int *in) { if (at.step == 5) out[1L << 40] = 1; }");
+    let work_dir = example("life");
+    work_dir.numpy("np.save('cube', np.zeros((2, 2, 2, 2))); np.save('whole', np.zeros((3, 3), 'i4')); np.save('real', np.zeros((3, 4)))");
+    work_dir.write("wild.cl", "void iteration(ig_cell at, __global int *out, __global const int *in) { if (at.step == 5) out[1L << 40] = 1; }");
     for (keys, cause) in [
         ("kind = 'heat'\ninitial = 'whole.npy'", "heat takes f32 or f64"),
         ("kind = 'heat'\ninitial = 'real.npy'\nmask = 'whole.npy'", "mask: its shape is (3, 3)"),
@@ -172,7 +172,7 @@ fn each_mistake_in_a_stepped_job_is_named() {
             "from x = 0, y = 0, in steps 2 to 17",
         ),
     ] {
-        desk.write("job.toml", format!("steps = 20\n{keys}"));
-        assert_has(&desk.error_message(None, "run job.toml -o out.npy --agents 1"), &[cause]);
+        work_dir.write("job.toml", format!("steps = 20\n{keys}"));
+        assert_has(&work_dir.error_message(None, "run job.toml -o out.npy --agents 1"), &[cause]);
     }
 }

@@ -79,7 +79,7 @@ fn a_sites_cap_holds_its_own_hosts_alone_and_outlasts_a_restart(database: Databa
 
 #[test]
 fn a_mistake_in_a_cap_is_named_and_only_an_admin_names_sites() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     for (settings, cause) in [
         (json!({"cap": {"watts": -1}}), "cap.watts: it must be from 0"),
         (

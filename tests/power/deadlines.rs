@@ -72,7 +72,7 @@ fn one_that_cannot_be_met_says_so_and_runs_flat_out() {
 
 #[test]
 fn a_time_of_day_is_by_the_owners_clock() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let job = grid.submit(&small_job());
     let mut command = grid.client(&["jobs", "deadline", "1", "7:30"]);
     Process::ends_with(command.env("TZ", "<+0545>-5:45"), 0);

@@ -14,7 +14,7 @@ use crate::support::{on_both_databases, shim, until};
 on_both_databases!(energy_is_counted_once_for_job_host_and_volunteer_and_kept);
 
 fn energy_is_counted_once_for_job_host_and_volunteer_and_kept(database: Database) {
-    let mut grid = Grid::patient(database);
+    let mut grid = Grid::without_expiry(database);
     let mut host = Scripted::join(&grid, "pc");
     let job = grid.submit(&unchecked_job());
     let mut grant = host.lease(&grid);

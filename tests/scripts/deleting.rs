@@ -12,7 +12,7 @@ use crate::support::{assert_problem, fixture, on_both_databases, until};
 on_both_databases!(a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses);
 
 fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let owner = grid.person("olga", "owner");
     let agent = grid.agent("a");
     // The job is one chunk, whose result is too large for a database row and so goes in a blob. Two
@@ -68,7 +68,7 @@ fn a_deleted_job_frees_its_storage_and_takes_nothing_that_another_uses(database:
 
 #[test]
 fn a_file_that_a_client_was_told_is_stored_outlasts_the_job_that_brought_it() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let owner = grid.person("olga", "owner");
     let scene = Digest::of(&std::fs::read(fixture("scenes/box.glb")).unwrap());
     owner.submit(&grid, &small_job());

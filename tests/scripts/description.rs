@@ -4,21 +4,21 @@
 use std::fs;
 use std::process::Command;
 
-use crate::support::desk::Desk;
 use crate::support::fixture;
 use crate::support::grid::{Grid, small_job};
 use crate::support::on_both_databases;
 use crate::support::postgres::Database;
 use crate::support::process::{Process, isolate};
 use crate::support::scripted::Scripted;
+use crate::support::work_dir::WorkDir;
 
 on_both_databases!(
     schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_description
 );
 
-fn program(name: &str, desk: &Desk) -> Command {
+fn program(name: &str, work_dir: &WorkDir) -> Command {
     let mut command = Command::new(fixture("../target/api-clients/bin").join(name));
-    isolate(&mut command).current_dir(desk.path(""));
+    isolate(&mut command).current_dir(work_dir.path(""));
     command
 }
 
@@ -27,7 +27,7 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_descrip
     database: Database,
 ) {
     let grid = Grid::start(database);
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let agent = grid.agent("a");
     grid.finish(grid.submit(&small_job()));
     drop(agent);
@@ -35,12 +35,12 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_descrip
     let host = Scripted::join(&grid, "fuzzed");
     // Without this configuration, Schemathesis would wait for streams and long polls to end, and
     // would seldom use the id of an existing job.
-    desk.write("schemathesis.toml", fs::read(fixture("scripts/schemathesis.toml")).unwrap());
+    work_dir.write("schemathesis.toml", fs::read(fixture("scripts/schemathesis.toml")).unwrap());
     let (examples, phases) = match std::env::var("SCHEMATHESIS_EXAMPLES") {
         Ok(examples) => (examples, "examples,coverage,fuzzing,stateful"),
         Err(_) => ("10".into(), "examples,fuzzing"),
     };
-    let mut command = program("schemathesis", &desk);
+    let mut command = program("schemathesis", &work_dir);
     command.args(["run", &format!("{}/api/v1/openapi.json", grid.link.server)]).args([
         "--max-examples",
         &examples,
@@ -77,27 +77,27 @@ fn schemathesis_finds_no_server_error_and_no_reply_that_departs_from_the_descrip
 #[test]
 fn the_examples_in_the_manual_work() {
     let grid = Grid::start(Database::Sqlite);
-    let desk = Desk::new();
+    let work_dir = WorkDir::new();
     let owner = grid.person("olga", "owner");
     let _agent = grid.agent("a");
-    desk.write("box.glb", fs::read(fixture("scenes/box.glb")).unwrap());
-    desk.numpy("np.save('a.npy', rng.integers(0, 9, (300, 200)).astype('f4'))");
-    desk.numpy("np.save('b.npy', np.eye(200, dtype='f4'))");
+    work_dir.write("box.glb", fs::read(fixture("scenes/box.glb")).unwrap());
+    work_dir.numpy("np.save('a.npy', rng.integers(0, 9, (300, 200)).astype('f4'))");
+    work_dir.numpy("np.save('b.npy', np.eye(200, dtype='f4'))");
     let manual = fs::read_to_string(fixture("../docs/api.md")).unwrap();
     for (language, mut command) in
-        [("sh", Command::new("sh")), ("python", program("python", &desk))]
+        [("sh", Command::new("sh")), ("python", program("python", &work_dir))]
     {
         let blocks =
             manual.split("```").filter_map(|block| block.strip_prefix(&format!("{language}\n")));
         let script: String = blocks.collect();
         isolate(&mut command)
             .args([if language == "sh" { "-ec" } else { "-c" }, &script])
-            .current_dir(desk.path(""));
+            .current_dir(work_dir.path(""));
         command
             .env("IDLEGRID_SERVER", grid.link.server.to_string())
             .env("IDLEGRID_TOKEN", &owner.0);
         assert!(Process::ends_with(&mut command, 0).stdout().contains("done"));
     }
-    assert!(desk.read("box.png").starts_with(b"\x89PNG"));
-    desk.numpy("same(np.load('product.npy'), np.load('a.npy'))");
+    assert!(work_dir.read("box.png").starts_with(b"\x89PNG"));
+    work_dir.numpy("same(np.load('product.npy'), np.load('a.npy'))");
 }

@@ -11,7 +11,7 @@ use crate::support::{assert_problem, on_both_databases};
 on_both_databases!(jobs_and_hosts_are_found_by_state_owner_and_text);
 
 fn jobs_and_hosts_are_found_by_state_owner_and_text(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let admin = grid.admin();
     let owner = grid.person("Olga", "owner");
     grid.submit(&with(small_job(), json!({"name": "Élan 100%"})));

@@ -17,7 +17,7 @@ on_both_databases!(a_timeline_marks_lost_and_copied_work_and_outlasts_restarts);
 
 #[test]
 fn events_follow_a_job_to_its_end_and_stop_for_a_revoked_token() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let owner = grid.person("olga", "owner");
     owner.submit(&grid, &small_job());
     let [mut own, mut admins] = [&owner, &grid.admin()].map(|person| {

@@ -14,7 +14,7 @@ use crate::support::{assert_problem, fixture, on_both_databases};
 on_both_databases!(a_key_makes_one_job_however_often_it_is_sent);
 
 fn a_key_makes_one_job_however_often_it_is_sent(database: Database) {
-    let mut grid = Grid::patient(database);
+    let mut grid = Grid::without_expiry(database);
     let [olga, otto] = ["olga", "otto"].map(|name| grid.person(name, "owner"));
     let send = |grid: &Grid, person: &Person, key: &str, spec: Value| {
         let form = Form::new()
@@ -67,7 +67,7 @@ fn zip_of(files: &[(&str, &[u8])]) -> Vec<u8> {
 
 #[test]
 fn a_zipped_scene_and_a_rerun_give_the_same_picture_and_a_bomb_is_refused() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agent = grid.agent("a");
     let glb = std::fs::read(fixture("scenes/box.glb")).unwrap();
     let picture = grid.finish(grid.submit(&small_job()));

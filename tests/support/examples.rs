@@ -1,8 +1,8 @@
 //! The examples that `idlegrid new` writes, and their expected results.
 
-use super::desk::Desk;
 use super::grid::Grid;
 use super::process::Process;
+use super::work_dir::WorkDir;
 
 /// Each example's name, and Python code that checks its result, `out`.
 pub const EXAMPLES: [(&str, &str); 10] = [
@@ -37,24 +37,25 @@ pub const EXAMPLES: [(&str, &str); 10] = [
 ];
 
 /// A new folder with this example in it.
-pub fn example(name: &str) -> Desk {
-    let desk = Desk::new();
-    Process::ends_with(&mut desk.command(None, &format!("new --from {name}")), 0);
-    desk
+pub fn example(name: &str) -> WorkDir {
+    let work_dir = WorkDir::new();
+    Process::ends_with(&mut work_dir.command(None, &format!("new --from {name}")), 0);
+    work_dir
 }
 
 #[track_caller]
-pub fn run_and_check(grid: &Grid, name: &str) -> Desk {
-    let desk = example(name);
-    for script in ["make_data.py", "make_plate.py"].into_iter().filter(|it| desk.path(it).exists())
+pub fn run_and_check(grid: &Grid, name: &str) -> WorkDir {
+    let work_dir = example(name);
+    for script in
+        ["make_data.py", "make_plate.py"].into_iter().filter(|it| work_dir.path(it).exists())
     {
-        desk.numpy(&format!("import runpy; runpy.run_path('{script}')"));
+        work_dir.numpy(&format!("import runpy; runpy.run_path('{script}')"));
     }
     // Shorten the heat example, which takes minutes on a slow driver.
-    let job = String::from_utf8(desk.read("job.toml")).unwrap();
-    desk.write("job.toml", job.replace("steps = 2000", "steps = 100"));
-    Process::ends_with(&mut desk.command(Some(grid), "run job.toml -o out.npy"), 0);
+    let job = String::from_utf8(work_dir.read("job.toml")).unwrap();
+    work_dir.write("job.toml", job.replace("steps = 2000", "steps = 100"));
+    Process::ends_with(&mut work_dir.command(Some(grid), "run job.toml -o out.npy"), 0);
     let (_, check) = EXAMPLES.iter().find(|(listed, _)| *listed == name).unwrap();
-    desk.numpy(&format!("out = np.load('out.npy')\n{check}"));
-    desk
+    work_dir.numpy(&format!("out = np.load('out.npy')\n{check}"));
+    work_dir
 }

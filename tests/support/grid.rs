@@ -71,7 +71,7 @@ impl Grid {
     }
 
     /// A grid on which no lease expires while a test runs.
-    pub fn patient(database: Database) -> Self {
+    pub fn without_expiry(database: Database) -> Self {
         Self::with_heartbeat(database, 60.0)
     }
 

@@ -4,7 +4,6 @@ pub mod browser;
 pub mod cheat;
 pub mod cluster;
 pub mod daemons;
-pub mod desk;
 pub mod desktop;
 pub mod drivers;
 pub mod examples;
@@ -18,6 +17,7 @@ pub mod relay;
 pub mod s3;
 pub mod scripted;
 pub mod volunteer;
+pub mod work_dir;
 
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;

@@ -119,7 +119,7 @@ fn body(call: &str) -> Value {
 
 #[test]
 fn every_route_answers_each_caller_as_the_table_says_and_no_secret_is_logged_or_stored() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     let people = [("vera", "volunteer"), ("otto", "owner"), ("olga", "owner"), ("ada", "admin")];
     let [volunteer, other, owner, admin] = people.map(|(name, role)| grid.person(name, role));
     let link: JoinLink = owner.make(&grid, "links", json!({"name": "PCs"})).parse().unwrap();
@@ -208,7 +208,7 @@ fn every_route_answers_each_caller_as_the_table_says_and_no_secret_is_logged_or_
 
 #[test]
 fn lists_show_people_only_their_own() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let owners = ["olga", "otto"].map(|name| (name, grid.person(name, "owner")));
     for (name, owner) in &owners {
         let mut spec = small_job();
@@ -241,7 +241,7 @@ fn lists_show_people_only_their_own() {
 
 #[test]
 fn a_host_reads_only_its_jobs_inputs_and_a_hash_gives_an_owner_nothing() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     let [mut worker, idler] =
         ["worker", "idler"].map(|name| Scripted::join_with(&grid, name, &grid.link_for("vera")));
     let job = grid.submit(&small_job());

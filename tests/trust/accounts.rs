@@ -23,7 +23,7 @@ fn joining(grid: &Grid, link: &JoinLink, name: &str) -> reqwest::blocking::Respo
 }
 
 fn an_invitation_makes_one_account_and_a_password_makes_tokens(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let link = grid.admin().make(&grid, "invitations", json!({"name": "Zoë", "role": "owner"}));
     let invitation = link.parse::<Invitation>().unwrap().token;
     let sign_up = |name, password| {
@@ -73,7 +73,7 @@ fn open_sign_up_gives_the_role_that_the_admin_chose() {
 }
 
 fn what_is_revoked_or_disabled_stops_working_at_once(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let vera = grid.person("vera", "volunteer");
     let [token, link] = ["tokens", "links"]
         .map(|list| vera.ask(&grid, &format!("POST {list}"), json!({"name": "n"})));
@@ -115,7 +115,7 @@ fn what_is_revoked_or_disabled_stops_working_at_once(database: Database) {
 }
 
 fn only_an_admin_has_trusted_links_and_hosts(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let owner = grid.person("olga", "owner");
     let ada = grid.person("ada", "admin");
     for wish in [json!({"name": "n", "trusted": true}), json!({"name": "n", "volunteer": "ada"})] {
@@ -147,7 +147,7 @@ fn only_an_admin_has_trusted_links_and_hosts(database: Database) {
 }
 
 fn quotas_bind_everybody_but_an_admin(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     let quotas = json!({"max_jobs": 1, "max_hosts": 1, "max_storage": 1 << 20});
     let owner = grid.person("olga", "owner");
     let ada = grid.person("ada", "admin");

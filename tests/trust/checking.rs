@@ -142,7 +142,7 @@ fn one_flipped_bit_is_a_strike_that_flags_old_jobs_and_a_second_is_quarantine(da
 
 #[test]
 fn native_and_opencl_results_never_dispute_each_other() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agents = ["native", "opencl"].map(|device| {
         let agent = Process::start(&mut grid.agent_command(device, &grid.link_for(device), device));
         agent.wait_for_log("working as host");
@@ -167,7 +167,7 @@ fn native_and_opencl_results_never_dispute_each_other() {
 
 #[test]
 fn one_volunteers_hosts_never_vouch_for_each_other_so_their_job_waits_for_its_owner() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _own = ["first", "second"].map(|folder| willing(&grid, folder, "vera"));
     let spot = submit_kernel(&grid, "spot");
     let obstacle = until("it says why it waits", || grid.status(spot).obstacle);
@@ -204,7 +204,7 @@ fn a_trusted_host_wins_a_tie_against_a_cheat_who_is_struck_and_not_paid() {
 
 #[test]
 fn trusted_hosts_are_hardly_checked_by_spot_and_are_independent_in_a_quorum() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agents = ["a", "b"].map(|name| grid.agent(name));
     let [spot, quorum] = ["spot", "quorum"].map(|verify| {
         let job = grid.submit(&with(small_job(), json!({"verify": verify})));

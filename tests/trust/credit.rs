@@ -12,7 +12,7 @@ use crate::support::{on_both_databases, size_of_folder};
 on_both_databases!(neither_repeats_nor_claims_of_time_earn_anything);
 
 fn neither_repeats_nor_claims_of_time_earn_anything(database: Database) {
-    let grid = Grid::patient(database);
+    let grid = Grid::without_expiry(database);
     grid.open_to_volunteers();
     let job = grid.submit(&with(small_job(), json!({"verify": "none"})));
     for (name, micros, repeats) in
@@ -38,7 +38,7 @@ fn neither_repeats_nor_claims_of_time_earn_anything(database: Database) {
 
 #[test]
 fn a_volunteer_cannot_fill_the_disk_under_one_lease() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     grid.open_to_volunteers();
     let job = grid.submit(&with(small_job(), json!({"verify": "none", "size": "16x16"})));
     let mut host = Scripted::join_with(&grid, "pc", &grid.link_for("vera"));
@@ -53,7 +53,7 @@ fn a_volunteer_cannot_fill_the_disk_under_one_lease() {
 
 #[test]
 fn a_refused_result_is_stored_nowhere() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     grid.open_to_volunteers();
     grid.submit(&small_job());
     let mut host = Scripted::join_with(&grid, "pc", &grid.link_for("vera"));

@@ -70,7 +70,7 @@ fn flood(call: impl Fn(usize) -> reqwest::blocking::Response + Sync) {
 fn floods_are_refused_under_a_memory_cap_while_an_honest_agent_works() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let owner = grid.person("olga", "owner");
     let link = grid.link_for("mallory");
     let [poller, sender, hog] =

@@ -88,7 +88,7 @@ fn an_admin_invites_an_owner_who_renders_on_a_volunteers_pc_all_under_tls() {
 
 #[test]
 fn an_admin_who_has_lost_the_password_and_the_token_gets_back_in() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     grid.admin().ask(&grid, "PATCH accounts/1", serde_json::json!({"password": "long forgotten"}));
     grid.server.end(rustix::process::Signal::TERM);
     fs::remove_file(grid.path("server/admin.token")).unwrap();

@@ -11,7 +11,7 @@ use crate::support::volunteer::put;
 
 #[test]
 fn a_link_signs_in_once_and_another_site_can_do_nothing_with_the_cookie() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let link = Process::ends_with(&mut grid.client(&["open"]), 0).stdout();
     let entry = || {
         grid.request(Method::POST, "/api/v1/session")
@@ -62,7 +62,7 @@ fn a_link_signs_in_once_and_another_site_can_do_nothing_with_the_cookie() {
 
 #[test]
 fn strangers_get_only_the_pages_and_the_builds_and_a_link_cannot_list_who_has_a_password() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     put(grid.path("server/downloads/.hidden"), "no");
     put(grid.path("server/downloads/agent é"), "program");
     let get = |path: &str| grid.request(Method::GET, path).send().unwrap();

@@ -117,7 +117,7 @@ fn beyond_loopback_plain_http_needs_its_flag() {
 #[test]
 fn only_behind_a_proxy_is_the_forwarded_address_believed() {
     for is_proxied in [false, true] {
-        let mut grid = Grid::patient(Database::Sqlite);
+        let mut grid = Grid::without_expiry(Database::Sqlite);
         if is_proxied {
             grid.server.end(Signal::TERM);
             grid.flags =

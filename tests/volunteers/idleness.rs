@@ -37,7 +37,7 @@ fn interrupt(volunteer: &Volunteer, input: impl Fn()) -> String {
 fn a_move_of_the_mouse_keeps_the_finished_blocks_and_hands_back_the_rest() {
     // Leases do not expire here and reports are rare, so any stored result was sent when the agent
     // paused.
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let screen = Xvfb::start();
     let proxy = Proxy::start(&grid.link, Record::default());
     let link = proxy.link.to_string();
@@ -214,7 +214,7 @@ fn a_pc_with_no_desktop_goes_by_load() {
 
 #[test]
 fn an_unplugged_laptop_pauses_until_it_is_on_mains_and_a_hot_one_until_it_has_cooled() {
-    let (grid, (_folder, library)) = (Grid::patient(Database::Sqlite), shim("other_pc"));
+    let (grid, (_folder, library)) = (Grid::without_expiry(Database::Sqlite), shim("other_pc"));
     let root = grid.path("pc");
     let set =
         |file: &str, value: &str| put(root.join("sys/class").join(file), format!("{value}\n"));

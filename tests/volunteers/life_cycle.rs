@@ -69,7 +69,7 @@ fn hosts(grid: &Grid) -> Vec<HostStatus> {
 
 #[test]
 fn one_command_installs_it_and_one_leaves_nothing_behind() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let user = User::new(&grid);
     let link = grid.link.to_string();
     assert!(user.run(&["status"], 0).stdout().contains("No grid has been joined"));
@@ -108,7 +108,7 @@ fn one_command_installs_it_and_one_leaves_nothing_behind() {
 
 #[test]
 fn join_asks_on_a_terminal_and_installs_nothing_unasked_elsewhere() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let user = User::new(&grid);
     let link = grid.link.to_string();
     let mut script = user.prepare(Command::new("/bin/sh"));
@@ -141,7 +141,7 @@ fn join_asks_on_a_terminal_and_installs_nothing_unasked_elsewhere() {
 
 #[test]
 fn with_systemd_it_is_a_user_unit_that_is_given_the_desktop() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let user = User::new(&grid);
     let tool = grid.path("bin/systemctl");
     // A fake `systemctl`, which logs each call and starts a unit's command as the real one would.
@@ -171,7 +171,7 @@ eval "$(/bin/sed -n 's/%%/%/g; s/^ExecStart=//p' "$HOME/.config/systemd/user/$3.
 
 #[test]
 fn uninstall_takes_only_the_agents_own_files() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let data = grid.path("documents");
     put(data.join("inputs/thesis.txt"), "mine");
     put(data.join("thesis/notes.txt"), "mine");
@@ -194,7 +194,7 @@ fn uninstall_takes_only_the_agents_own_files() {
 
 #[test]
 fn it_stops_when_its_data_folder_is_deleted() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let mut agent = grid.agent("a");
     fs::rename(grid.path("a"), grid.path("bin")).unwrap();
     assert!(agent.wait().success() && agent.log().contains("its data folder has been deleted"));
@@ -202,7 +202,7 @@ fn it_stops_when_its_data_folder_is_deleted() {
 
 #[test]
 fn in_a_batch_slot_it_exits_when_there_is_no_work() {
-    let mut grid = Grid::patient(Database::Sqlite);
+    let mut grid = Grid::without_expiry(Database::Sqlite);
     let job = grid.submit(&medium_job());
     let link = grid.link.clone();
     let slot = |grid: &Grid, code| {
@@ -256,7 +256,7 @@ fn a_cloned_data_folder_becomes_a_host_of_its_own(database: Database) {
 
 #[test]
 fn an_old_agent_is_served_and_listed_and_one_that_cannot_be_is_told_what_it_needs() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _current = grid.agent("current");
     let mut old = Scripted::join(&grid, "old");
     let call = grid.request(Method::GET, "/api/v1/agent/host").bearer_auth(&old.secret);

@@ -60,7 +60,7 @@ fn hours_programs_and_mistakes_in_the_file_apply_without_a_restart() {
 
 #[test]
 fn devices_memory_and_disk_change_in_the_middle_of_a_job() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let volunteer =
         Volunteer::start(&grid, &["shares.cpu=50", "upload=200KB", "download=100KB"], &[]);
     let job = grid.submit(&medium_job());
@@ -79,7 +79,7 @@ fn devices_memory_and_disk_change_in_the_middle_of_a_job() {
 
 #[test]
 fn a_runs_flags_override_the_file_and_leave_it_as_it_is() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let data = grid.path("a");
     let before = ask(&data, &["limits", "shares.cpu=0", "when=logged-out"]);
     let mut command = grid.agent_command("a", &grid.link, "native");
@@ -96,7 +96,7 @@ fn a_runs_flags_override_the_file_and_leave_it_as_it_is() {
 
 #[test]
 fn a_pause_outlasts_a_restart_and_a_timed_one_ends_by_itself() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record::default());
     let start = || Volunteer::with_link(&grid, &proxy.link.to_string(), &[], &[]);
     let mut volunteer = start();

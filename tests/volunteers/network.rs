@@ -68,7 +68,7 @@ fn join(grid: &Grid, words: &[&str], environment: &[(&str, &Path)], code: i32) -
 
 #[test]
 fn a_bad_certificate_is_told_from_an_absent_server_and_a_companys_authority_can_be_trusted() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let runtime = Runtime::new().unwrap();
     let mut facts = CertificateParams::default();
     facts.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -116,7 +116,7 @@ fn a_bad_certificate_is_told_from_an_absent_server_and_a_companys_authority_can_
 
 #[test]
 fn a_proxy_with_no_scheme_is_used_and_one_that_cannot_be_is_explained() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record::default());
     let address = proxy.link.server.url.replace("http://", "");
     // Only the proxy knows this name.

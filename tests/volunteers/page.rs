@@ -65,7 +65,7 @@ fn the_page_shows_the_work_pauses_it_and_changes_the_limits() {
 
 #[test]
 fn the_form_shows_the_limits_in_force_and_none_while_their_file_is_broken() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let _agent = grid.agent("a");
     let data = grid.path("a");
     let browser = Browser::start();
@@ -80,7 +80,7 @@ fn the_form_shows_the_limits_in_force_and_none_while_their_file_is_broken() {
 
 #[test]
 fn it_is_closed_to_other_sites_and_other_users() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let volunteer = Volunteer::start(&grid, &[], &[]);
     wait_for_status(&volunteer.data, "it waits", |status| status["state"] == "waiting");
     let url = volunteer.ask(&["open", "--print"])["url"].take();

@@ -47,7 +47,7 @@ fn five_sleeps_that_each_lose_the_gpus_context_blame_nobody() {
 
 #[test]
 fn work_that_is_finished_while_the_server_is_gone_outlasts_a_pause_and_a_restart() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let proxy = Proxy::start(&grid.link, Record { gate: Some(20), ..Record::default() });
     let start = || Volunteer::with_link(&grid, &proxy.link.to_string(), &[], &[]);
     let mut volunteer = start();
@@ -127,7 +127,7 @@ fn a_server_whose_disk_fills_warns_the_owner_and_the_agent_keeps_the_results() {
 
 #[test]
 fn damage_to_every_file_that_it_can_do_without_stops_nothing() {
-    let grid = Grid::patient(Database::Sqlite);
+    let grid = Grid::without_expiry(Database::Sqlite);
     let mut volunteer = Volunteer::start(&grid, &["device=opencl"], &[]);
     let expected = grid.finish(grid.submit(&small_job()));
     volunteer.process.end(Signal::KILL);

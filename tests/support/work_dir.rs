@@ -8,18 +8,18 @@ use super::grid::Grid;
 use super::process::{Process, idlegrid};
 use super::{fixture, scratch};
 
-pub struct Desk(tempfile::TempDir);
+pub struct WorkDir(tempfile::TempDir);
 
-impl Desk {
+impl WorkDir {
     pub fn new() -> Self {
         Self(scratch())
     }
 
     /// Creates a folder with a `job.toml` of the kind `kernel`, and its source in `body.cl`.
     pub fn with_kernel(keys: &str, source: &str) -> Self {
-        let desk = Self::new();
-        desk.write_kernel(keys, source);
-        desk
+        let work_dir = Self::new();
+        work_dir.write_kernel(keys, source);
+        work_dir
     }
 
     pub fn write_kernel(&self, keys: &str, source: &str) {
