@@ -119,7 +119,7 @@ fn a_frozen_leader_that_wakes_writes_nothing() {
         let range = grant.lease.ranges.iter().next().unwrap();
         let payload = vec![0; range.len() as usize * grant.work.result_bytes()];
         let mut request = reporting(&grant, range, payload.len());
-        request.version = 1;
+        request.version = idlegrid_common::protocol::VERSION;
         let call = scope.spawn(move || {
             host.send(old, idlegrid_common::frame::encode(&request, &payload).unwrap())
         });

@@ -29,7 +29,7 @@ fn calls_beyond_the_queue_are_told_when_to_come_back_and_the_rest_are_stored_onc
     let bytes = grant.work.result_bytes();
     let range = idlegrid_common::BlockRange::new(range.start, range.start + 1);
     let mut request = reporting(&grant, range, bytes);
-    request.version = 1;
+    request.version = idlegrid_common::protocol::VERSION;
     let body = frame::encode(&request, &vec![0; bytes]).unwrap();
     let head = format!(
         "POST /api/v1/agent/sync HTTP/1.1\r\nauthorization: Bearer {}\r\ncontent-length: {}\r\n\r\n",
