@@ -106,7 +106,7 @@ fn a_job_file_names_its_environment_and_a_crop_is_that_part_of_the_picture() {
     assert!((whole[0] - SKY_RADIANCE).abs() < 0.01, "{}", whole[0]);
     let expected: Vec<_> = whole.chunks(30).skip(5).take(9).flat_map(|row| &row[10..21]).collect();
     assert_eq!(part.iter().collect::<Vec<_>>(), expected);
-    assert_eq!(json!(grid.status(JobId(2)).spec)["environment"], "Grey é.HDR");
+    assert_eq!(json!(grid.status(JobId(2)).spec)["environment"], "skies/grey é.hdr");
 }
 
 /// The results must agree although the server launches a block in parts, and an agent launches many

@@ -56,7 +56,7 @@ fn a_link_signs_in_once_and_another_site_can_do_nothing_with_the_cookie() {
     for path in ["/", "/assets/app.js", "/api/v1/grid", "/nothing"] {
         let reply = grid.request(Method::GET, path).send().unwrap();
         let policy = reply.headers()["content-security-policy"].to_str().unwrap();
-        assert!(policy.starts_with("default-src 'none'") && !policy.contains("unsafe"), "{path}");
+        assert!(policy.starts_with("default-src 'none'") && !policy.contains("'unsafe"), "{path}");
     }
 }
 

@@ -79,7 +79,12 @@ fn one_command_installs_it_and_one_leaves_nothing_behind() {
     let joined = user
         .run(&["join", &link, "--yes", "--allow-custom", "--set", ANY_LOAD, "--json"], 0)
         .json();
-    assert_eq!((&joined["state"], &joined["host"]), (&json!("waiting"), &json!(1)));
+    // At its lowest priority, on a busy machine, the agent may still be starting when `join` returns.
+    assert!(["starting", "waiting"].contains(&joined["state"].as_str().unwrap()), "{joined}");
+    until("it waits for work", || {
+        let status = user.run(&["status", "--json"], 0).json();
+        (status["state"] == "waiting" && status["host"] == 1).then_some(())
+    });
     let job = grid.submit(&small_job());
     grid.finish(job);
     until("its credit shows", || {
